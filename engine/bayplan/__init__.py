@@ -1,0 +1,1 @@
+"""A whole-stack placement and update planner for OpenStack."""

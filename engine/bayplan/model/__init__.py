@@ -1,0 +1,1 @@
+"""Frozen values and errors. Imports nothing else of ours."""

@@ -1,0 +1,157 @@
+"""The mutable side of a snapshot."""
+
+from collections.abc import Iterable, Mapping
+from typing import TypeVar
+
+import numpy as np
+import numpy.typing as npt
+
+from bayplan.model.cloud import Cloud
+from bayplan.model.deployment import DeploymentKey
+from bayplan.model.flavor import Flavor
+from bayplan.model.fleet import Fleet
+from bayplan.model.resources import Amounts, added
+from bayplan.model.server import Server, ServerGroup
+
+_Key = TypeVar("_Key")
+
+
+class CloudBuilder:
+    """Keeps a cloud's totals and indexes true, one change at a time.
+
+    A change costs the same in a cloud of any size, and `build` makes only
+    shallow copies, since values are replaced and never altered. Read the
+    attributes freely, but change them only through the methods. Not
+    thread-safe.
+    """
+
+    def __init__(self, fleet: Fleet | None = None) -> None:
+        self.fleet = fleet or Fleet()
+        self.flavors: dict[str, Flavor] = {}
+        self.servers: dict[str, Server] = {}
+        self.server_groups: dict[str, ServerGroup] = {}
+        self.allocations: dict[str, Mapping[str, Amounts]] = {}
+        self.residents: dict[str, frozenset[str]] = {}
+        self._members: dict[DeploymentKey, frozenset[str]] = {}
+        self._charged: dict[str, Amounts] = {}
+        self._used: dict[str, npt.NDArray[np.int64]] = {}
+        self._built: Cloud | None = None
+
+    def build(self) -> Cloud:
+        """Return a snapshot: the same one, if nothing has changed."""
+        if self._built is None:
+            self._built = Cloud(
+                fleet=self.fleet,
+                flavors=self.flavors.copy(),
+                servers=self.servers.copy(),
+                server_groups=self.server_groups.copy(),
+                allocations=self.allocations.copy(),
+                used={name: c.copy() for name, c in self._used.items()},
+                residents=self.residents.copy(),
+                members=self._members.copy(),
+                charged=self._charged.copy(),
+            )
+        return self._built
+
+    def set_fleet(self, fleet: Fleet) -> None:
+        """Replace the hosts. Usage of a host that is not there is kept."""
+        same_order = fleet.position == self.fleet.position
+        self.fleet, self._built = fleet, None
+        if not same_order:
+            self._used = {}
+            for host, consumers in self.allocations.items():
+                self._count(host, consumers.values(), ())
+
+    def put_flavor(self, flavor: Flavor) -> None:
+        self.flavors[flavor.name] = flavor
+        self._built = None
+
+    def drop_flavor(self, name: str) -> None:
+        self.flavors.pop(name, None)
+        self._built = None
+
+    def put_server_group(self, group: ServerGroup) -> None:
+        self.server_groups[group.id] = group
+        self._built = None
+
+    def drop_server_group(self, group_id: str) -> None:
+        self.server_groups.pop(group_id, None)
+        self._built = None
+
+    def put_server(self, server: Server) -> None:
+        """Add or replace a server. Its usage is set apart, by `allocate`."""
+        self._reindex(self.servers.get(server.key), server)
+        self.servers[server.key] = server
+
+    def drop_server(self, key: str) -> None:
+        self._reindex(self.servers.pop(key, None), None)
+
+    def allocate(self, host: str, consumer: str, amounts: Amounts) -> None:
+        """Set what one consumer has on a host; nothing removes it."""
+        consumers = dict(self.allocations.get(host, {}))
+        before = consumers.pop(consumer, {})
+        if before == amounts:
+            return
+        if amounts:
+            consumers[consumer] = amounts
+        self._count(host, [amounts], [before])
+        self._store(host, consumers)
+
+    def set_allocations(
+        self, host: str, consumers: Mapping[str, Amounts]
+    ) -> None:
+        """Replace all that is allocated on a host."""
+        before = self.allocations.get(host, {})
+        if before != consumers:
+            self._count(host, consumers.values(), before.values())
+            self._store(host, dict(consumers))
+
+    def _store(self, host: str, consumers: Mapping[str, Amounts]) -> None:
+        if consumers:
+            self.allocations[host] = consumers
+        else:
+            del self.allocations[host]
+        self._built = None
+
+    def _count(
+        self, host: str, more: Iterable[Amounts], less: Iterable[Amounts]
+    ) -> None:
+        if (at := self.fleet.position.get(host)) is None:
+            return
+        change: dict[str, int] = {}
+        for sign, allocations in ((1, more), (-1, less)):
+            for amounts in allocations:
+                for name, amount in amounts.items():
+                    change[name] = change.get(name, 0) + sign * amount
+        for name, amount in change.items():
+            if name not in self._used:
+                self._used[name] = np.zeros(len(self.fleet), np.int64)
+            self._used[name][at] += amount
+
+    def _reindex(self, old: Server | None, new: Server | None) -> None:
+        self._built = None
+        if old and new and _indexed(old) == _indexed(new):
+            return
+        for server, sign in ((old, -1), (new, 1)):
+            if server is None:
+                continue
+            for host in server.hosts:
+                _file(self.residents, host, server.key, sign)
+            if deployment := server.deployment:
+                _file(self._members, deployment, server.key, sign)
+            if project := server.project:
+                charged = self._charged.pop(project, {})
+                if charged := added(charged, server.demand.charge, sign):
+                    self._charged[project] = charged
+
+
+def _indexed(server: Server) -> tuple[object, ...]:
+    return server.hosts, server.project, server.member, server.demand.charge
+
+
+def _file(
+    index: dict[_Key, frozenset[str]], under: _Key, key: str, sign: int
+) -> None:
+    keys = index.pop(under, frozenset())
+    if keys := keys | {key} if sign > 0 else keys - {key}:
+        index[under] = keys

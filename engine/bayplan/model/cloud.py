@@ -1,0 +1,58 @@
+"""A snapshot: everything that a plan depends on, at one moment."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+import numpy.typing as npt
+
+from bayplan.model.deployment import DEFAULT_PROJECT, DeploymentKey
+from bayplan.model.flavor import Flavor
+from bayplan.model.fleet import Fleet
+from bayplan.model.ledger import Ledger
+from bayplan.model.policy import PlacementPolicy
+from bayplan.model.resources import Amounts
+from bayplan.model.server import Server, ServerGroup
+
+
+@dataclass(frozen=True, eq=False)
+class Cloud:
+    """Made by CloudBuilder. Set the last five with dataclasses.replace."""
+
+    fleet: Fleet
+    # By name.
+    flavors: Mapping[str, Flavor]
+    # By Server.key.
+    servers: Mapping[str, Server]
+    # By id.
+    server_groups: Mapping[str, ServerGroup]
+    # By host, then consumer: a Server.key, a migration or something unknown.
+    allocations: Mapping[str, Mapping[str, Amounts]]
+
+    # Derived from those above, by the builder.
+    # Of each resource class, on each host in the fleet's order.
+    used: Mapping[str, npt.NDArray[np.int64]]
+    # Server keys, by host and by deployment.
+    residents: Mapping[str, frozenset[str]]
+    members: Mapping[DeploymentKey, frozenset[str]]
+    # What each project's servers count for against its quota.
+    charged: Mapping[str, Amounts]
+
+    # Limits by project. A limit that is not there is no limit.
+    quotas: Mapping[str, Amounts] = field(default_factory=dict)
+    # Names and ids; None if they are not to be checked.
+    images: frozenset[str] | None = None
+    ledger: Ledger = field(default_factory=Ledger)
+    policy: PlacementPolicy = field(default_factory=PlacementPolicy)
+    # Whose request it is, when an offline request does not say.
+    default_project: str = DEFAULT_PROJECT
+
+    def servers_of(self, deployment: DeploymentKey) -> Iterator[Server]:
+        for key in sorted(self.members.get(deployment, ())):
+            yield self.servers[key]
+
+    def occupants(self, host: str) -> frozenset[str]:
+        """Return the servers and other consumers that take room on a host."""
+        return self.residents.get(host, frozenset()).union(
+            self.allocations.get(host, ())
+        )

@@ -1,0 +1,39 @@
+"""Faults. A request that does not fit is an answer, not one of these."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class BayplanError(Exception):
+    """A failure whose message is fit to show to the caller."""
+
+
+class InvalidInput(BayplanError):
+    """A document or an argument is wrong, or past a stated limit."""
+
+
+class NotFound(BayplanError):
+    """There is no such thing, or the caller may not know of it."""
+
+
+class Conflict(BayplanError):
+    """The call clashes with an earlier one."""
+
+
+class Forbidden(BayplanError):
+    """Policy does not allow the call."""
+
+
+class Unavailable(BayplanError):
+    """The engine, or something that it needs, cannot answer now."""
+
+
+class UnsafePlan(BayplanError):
+    """The verifier rejected what the search found: a bug in Bayplan."""
+
+
+def suggestion(word: str, choices: Iterable[str]) -> str:
+    """Return "; did you mean 'x'?" for a likely spelling, or nothing."""
+    spellings = {choice.casefold(): choice for choice in choices}
+    close = difflib.get_close_matches(word[:255].casefold(), spellings, n=1)
+    return f"; did you mean {spellings[close[0]]!r}?" if close else ""

@@ -1,0 +1,110 @@
+"""The hosts of a cloud, without what runs on them."""
+
+import enum
+import functools
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from bayplan.model.resources import Inventory
+
+HOST = "host"
+ZONE = "zone"
+
+
+class HostState(enum.StrEnum):
+    UP = "up"
+    DISABLED = "disabled"
+    DOWN = "down"
+
+
+@dataclass(frozen=True, slots=True)
+class Host:
+    """One compute node: a root provider of Placement's."""
+
+    name: str
+    # Child providers' inventories are added in, and named in nested_classes.
+    inventories: Mapping[str, Inventory]
+    topology: Mapping[str, str] = field(default_factory=dict)
+    state: HostState = HostState.UP
+    traits: frozenset[str] = frozenset()
+    nested_classes: frozenset[str] = frozenset()
+    nested_traits: frozenset[str] = frozenset()
+    uuid: str | None = None
+    # Nova's service host and hypervisor name, where they differ from `name`.
+    service: str | None = None
+    node: str | None = None
+
+    def domain(self, level: str) -> str | None:
+        return self.name if level == HOST else self.topology.get(level)
+
+
+@dataclass(frozen=True, slots=True)
+class Aggregate:
+    name: str
+    # By Host.name.
+    hosts: frozenset[str] = frozenset()
+    metadata: Mapping[str, str] = field(default_factory=dict)
+    uuid: str | None = None
+
+    def values(self, key: str) -> list[str]:
+        """Read a metadata value as Nova's filters do: a comma list."""
+        if key not in self.metadata:
+            return []
+        return [part.strip() for part in self.metadata[key].split(",")]
+
+
+class Fleet:
+    """Hosts in name order, with their aggregates. Never changed once made.
+
+    A fleet outlives many snapshots, so what is derived from it is cached.
+    """
+
+    def __init__(
+        self, hosts: Iterable[Host] = (), aggregates: Iterable[Aggregate] = ()
+    ) -> None:
+        self.hosts = tuple(sorted(hosts, key=lambda host: host.name))
+        self.aggregates = tuple(sorted(aggregates, key=lambda a: a.name))
+        self.position: Mapping[str, int] = {
+            host.name: at for at, host in enumerate(self.hosts)
+        }
+        self._domains: dict[str, Mapping[str, Sequence[Host]]] = {}
+
+    def __len__(self) -> int:
+        return len(self.hosts)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self.position
+
+    def __getitem__(self, name: str) -> Host:
+        return self.hosts[self.position[name]]
+
+    @functools.cached_property
+    def levels(self) -> frozenset[str]:
+        return frozenset([HOST]).union(*(h.topology for h in self.hosts))
+
+    @functools.cached_property
+    def aggregate_keys(self) -> frozenset[str]:
+        return frozenset().union(*(a.metadata for a in self.aggregates))
+
+    def domains(self, level: str) -> Mapping[str, Sequence[Host]]:
+        """Return the hosts of each rack, zone or other domain of a level."""
+        if level not in self.levels:
+            return {}
+        if level not in self._domains:
+            found: dict[str, list[Host]] = {}
+            for host in self.hosts:
+                if (domain := host.domain(level)) is not None:
+                    found.setdefault(domain, []).append(host)
+            self._domains[level] = found
+        return self._domains[level]
+
+    def aggregates_of(self, host: str) -> Sequence[Aggregate]:
+        return self._memberships.get(host, ())
+
+    @functools.cached_property
+    def _memberships(self) -> Mapping[str, Sequence[Aggregate]]:
+        found: dict[str, list[Aggregate]] = {}
+        for aggregate in self.aggregates:
+            for host in aggregate.hosts:
+                found.setdefault(host, []).append(aggregate)
+        return found

@@ -1,0 +1,120 @@
+"""What Bayplan itself has on record: deployments, and room held for them."""
+
+import dataclasses
+import datetime
+import functools
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Self, TypeVar
+
+from bayplan.model.deployment import Deployment, DeploymentKey
+from bayplan.model.resources import Amounts, added
+from bayplan.model.rule import RuleType
+
+_Key = TypeVar("_Key")
+_Value = TypeVar("_Value")
+
+
+@dataclass(frozen=True, slots=True)
+class Slot:
+    """Room on one host for any one server of a group."""
+
+    group: str
+    host: str
+    flavor: str
+    resources: Amounts
+    charge: Amounts
+    # The id of the Nova server group that the server will join.
+    server_group: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Hold:
+    id: str
+    deployment: Deployment
+    # Those that no server has filled yet.
+    slots: tuple[Slot, ...]
+    expires_at: datetime.datetime | None = None
+    plan_id: str | None = None
+
+
+@dataclass(frozen=True)
+class Ledger:
+    """Start from an empty one; each change gives a new ledger.
+
+    Holds count until they are taken out: the ledger has no clock.
+    """
+
+    # Manifests as last applied.
+    deployments: Mapping[DeploymentKey, Deployment] = field(
+        default_factory=dict
+    )
+    # A deployment has at most one.
+    holds: Mapping[DeploymentKey, Hold] = field(default_factory=dict)
+    # Totals over the holds: by resource class and host, and by project.
+    held: Mapping[str, Mapping[str, int]] = field(default_factory=dict)
+    charged: Mapping[str, Amounts] = field(default_factory=dict)
+
+    def with_deployments(self, *deployments: Deployment) -> Self:
+        more = {deployment.key: deployment for deployment in deployments}
+        return dataclasses.replace(
+            self, deployments={**self.deployments, **more}
+        )
+
+    def without_deployment(self, key: DeploymentKey) -> Self:
+        return dataclasses.replace(
+            self, deployments=_without(self.deployments, key)
+        )
+
+    def with_hold(self, hold: Hold) -> Self:
+        """Add a hold, in place of any that its deployment has."""
+        key = hold.deployment.key
+        rest = self.without_hold(key)
+        return rest._counting(hold, 1, {**rest.holds, key: hold})
+
+    def without_hold(self, key: DeploymentKey) -> Self:
+        if key not in self.holds:
+            return self
+        return self._counting(self.holds[key], -1, _without(self.holds, key))
+
+    @functools.cached_property
+    def with_exclusive_rules(self) -> tuple[Deployment, ...]:
+        """The manifests, applied or held, whose rules bind other servers."""
+        held = (hold.deployment for hold in self.holds.values())
+        return tuple(
+            deployment
+            for deployment in (*self.deployments.values(), *held)
+            if not deployment.absent
+            and any(r.type is RuleType.EXCLUSIVE for r in deployment.rules)
+        )
+
+    def _counting(
+        self, hold: Hold, sign: int, holds: Mapping[DeploymentKey, Hold]
+    ) -> Self:
+        project = hold.deployment.project
+        charge = self.charged.get(project, {})
+        change: dict[str, dict[str, int]] = {}
+        for slot in hold.slots:
+            charge = added(charge, slot.charge, sign)
+            for name, amount in slot.resources.items():
+                by_host = change.setdefault(name, {})
+                by_host[slot.host] = by_host.get(slot.host, 0) + amount
+        held = dict(self.held)
+        for name, by_host in change.items():
+            held[name] = added(held.get(name, {}), by_host, sign)
+        return dataclasses.replace(
+            self,
+            holds=holds,
+            held=_filled(held),
+            charged=_filled({**self.charged, project: charge}),
+        )
+
+
+def _without(items: Mapping[_Key, _Value], key: _Key) -> dict[_Key, _Value]:
+    rest = dict(items)
+    rest.pop(key, None)
+    return rest
+
+
+def _filled(items: Mapping[_Key, _Value]) -> dict[_Key, _Value]:
+    return {key: value for key, value in items.items() if value}

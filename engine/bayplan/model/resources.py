@@ -1,0 +1,41 @@
+"""Resource classes and inventories, as Placement defines them."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+VCPU = "VCPU"
+PCPU = "PCPU"
+MEMORY_MB = "MEMORY_MB"
+DISK_GB = "DISK_GB"
+# Not a class of Placement's: the key under which a quota counts servers.
+INSTANCES = "instances"
+
+# Placement's own ceiling for every figure in an inventory or an allocation.
+MAX_AMOUNT = 2**31 - 1
+
+Amounts = Mapping[str, int]
+
+
+@dataclass(frozen=True, slots=True)
+class Inventory:
+    total: int
+    reserved: int = 0
+    allocation_ratio: float = 1.0
+    min_unit: int = 1
+    max_unit: int = MAX_AMOUNT
+    step_size: int = 1
+
+    @property
+    def capacity(self) -> int:
+        return int((self.total - self.reserved) * self.allocation_ratio)
+
+
+def added(base: Amounts, more: Amounts, times: int = 1) -> dict[str, int]:
+    """Return base + times * more, without the keys that come to zero."""
+    total = dict(base)
+    for name, amount in more.items():
+        if result := total.get(name, 0) + times * amount:
+            total[name] = result
+        else:
+            total.pop(name, None)
+    return total

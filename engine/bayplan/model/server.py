@@ -1,0 +1,61 @@
+"""Servers that exist, and Nova's own groups of them."""
+
+import enum
+from dataclasses import dataclass
+
+from bayplan.model.deployment import DeploymentKey, Group, Member
+from bayplan.model.flavor import Demand, Flavor
+
+
+@dataclass(frozen=True, slots=True)
+class Server:
+    # Unique in the cloud, and the server's name as a consumer of resources:
+    # Nova's UUID, or whatever a written snapshot identifies it by.
+    key: str
+    name: str
+    # As it was when the server got it; the cloud's flavor may have changed.
+    flavor: Flavor
+    # None before it is scheduled and while it is shelved.
+    host: str | None = None
+    # Where else it takes room: the other end of a move, or a first claim.
+    also_on: tuple[str, ...] = ()
+    project: str | None = None
+    member: Member | None = None
+    # Nova's vm_state.
+    state: str = "active"
+    boot_from_volume: bool = False
+    pinned_zone: str | None = None
+    # What it was built from, where that is not its deployment's group.
+    applied: Group | None = None
+
+    @property
+    def hosts(self) -> tuple[str, ...]:
+        return (self.host, *self.also_on) if self.host else self.also_on
+
+    @property
+    def demand(self) -> Demand:
+        return self.flavor.demand(self.boot_from_volume)
+
+    @property
+    def deployment(self) -> DeploymentKey | None:
+        if self.member is None or self.project is None:
+            return None
+        return DeploymentKey(self.project, self.member.deployment)
+
+
+class GroupPolicy(enum.StrEnum):
+    AFFINITY = "affinity"
+    ANTI_AFFINITY = "anti-affinity"
+    SOFT_AFFINITY = "soft-affinity"
+    SOFT_ANTI_AFFINITY = "soft-anti-affinity"
+
+
+@dataclass(frozen=True, slots=True)
+class ServerGroup:
+    id: str
+    name: str
+    project: str
+    policy: GroupPolicy
+    max_per_host: int = 1
+    # By Server.key. Nova announces no departures, so some may be gone.
+    members: frozenset[str] = frozenset()
