@@ -1,0 +1,338 @@
+"""The RPC client, for other services and for the command line.
+
+It runs inside Nova and Heat too, so it needs only oslo.messaging and leaves
+the choice of oslo.service's backend to the program that imports it.
+"""
+
+import json
+import threading
+import time
+from collections.abc import Iterator, Mapping
+from concurrent import futures
+from typing import Any, Literal, NotRequired, Protocol, TypedDict, cast
+
+import kombu.exceptions
+import oslo_messaging
+
+from bayplan.model import errors
+
+EXCHANGE = "bayplan"
+VERSION = "1.0"
+DEFAULT_REGION = "RegionOne"
+DEFAULT_TIMEOUT = 30.0
+
+Doc = dict[str, Any]
+
+_ERRORS = {
+    error.__name__: error
+    for error in (errors.BayplanError, *errors.BayplanError.__subclasses__())
+    if error.__module__ == errors.__name__
+}
+
+
+class RequestContext(Protocol):
+    def to_dict(self) -> Mapping[str, Any]: ...
+
+
+Context = RequestContext | Mapping[str, Any]
+
+
+class Plan(TypedDict):
+    version: int
+    outcome: str
+    deployment: str
+    project: str
+    servers: list[Doc]
+    steps: list[Doc]
+    refusal: Doc | None
+    doubt: Doc | None
+    shortfalls: list[Doc]
+    warnings: list[str]
+
+
+class HoldReceipt(TypedDict):
+    id: str
+    expires_at: str | None
+
+
+class Decision(Plan):
+    """A stored plan: the answer to a call that changes something."""
+
+    id: str
+    request_id: str
+    created_at: str
+    hold: HoldReceipt | None
+
+
+class PlanSummary(TypedDict):
+    id: str
+    project: str
+    deployment: str
+    outcome: str
+    created_at: str
+
+
+class Hold(TypedDict):
+    id: str
+    project: str
+    deployment: str
+    state: Literal["active", "released", "expired", "filled"]
+    manifest: Doc
+    slots: list[Doc]
+    expires_at: str | None
+    plan_id: str | None
+
+
+class Host(TypedDict):
+    name: str
+    state: str
+    topology: dict[str, str]
+    capacity: dict[str, int]
+    used: dict[str, int]
+    held: dict[str, int]
+    servers: int
+
+
+class Deployment(TypedDict):
+    name: str
+    project: str
+    # None until a server has filled a slot of its hold.
+    manifest: Doc | None
+    hold: HoldReceipt | None
+    servers: list[Doc]
+
+
+class Event(TypedDict):
+    sequence: int
+    message_id: str
+    event_type: str
+    publisher_id: str
+    timestamp: str
+    payload: Doc
+
+
+class Status(TypedDict):
+    region: str
+    ready: bool
+    last_sequence: int
+    # For those who may see hosts.
+    epoch: NotRequired[int]
+    holds: NotRequired[int]
+    unsent_events: NotRequired[int]
+    tracker: NotRequired[Doc]
+
+
+def topic(region: str) -> str:
+    return f"bayplan.{region}"
+
+
+class Client:
+    """Calls one region's engine. Make one and share it between threads.
+
+    Every failure is a `bayplan.model.errors.BayplanError`. After
+    `Unavailable` the call may or may not have run: repeat it with its key.
+    A `project` is a name or an id, and defaults to the context's.
+    """
+
+    def __init__(
+        self,
+        transport: oslo_messaging.Transport,
+        region: str = DEFAULT_REGION,
+        timeout: float = DEFAULT_TIMEOUT,
+    ) -> None:
+        self._region = region
+        self._timeout = timeout
+        target = oslo_messaging.Target(
+            exchange=EXCHANGE, topic=topic(region), version=VERSION
+        )
+        self._rpc = oslo_messaging.get_rpc_client(transport, target, retry=1)
+        self._overdue: futures.Future[Any] | None = None
+
+    def plan(
+        self,
+        context: Context,
+        manifest: Mapping[str, Any],
+        *,
+        project: str | None = None,
+        time_limit: float | None = None,
+    ) -> Plan:
+        """Say where a deployment would go. Nothing is held or stored."""
+        answer = self._call(
+            context,
+            "plan",
+            manifest=manifest,
+            project=project,
+            time_limit=time_limit,
+        )
+        return cast(Plan, answer)
+
+    def reserve(
+        self,
+        context: Context,
+        manifest: Mapping[str, Any],
+        *,
+        key: str,
+        project: str | None = None,
+        ttl: float | None = None,
+        time_limit: float | None = None,
+    ) -> Decision:
+        """Plan a deployment and, if it fits, hold its room for `ttl` s."""
+        answer = self._call(
+            context,
+            "reserve",
+            manifest=manifest,
+            key=key,
+            project=project,
+            ttl=ttl,
+            time_limit=time_limit,
+        )
+        return cast(Decision, answer)
+
+    def release(self, context: Context, hold_id: str, *, key: str) -> Hold:
+        """Give a hold's room back. One that has ended stays as it is."""
+        answer = self._call(context, "release", hold_id=hold_id, key=key)
+        return cast(Hold, answer)
+
+    def get_plan(self, context: Context, plan_id: str) -> Decision:
+        return cast(Decision, self._call(context, "get_plan", plan_id=plan_id))
+
+    def list_plans(
+        self,
+        context: Context,
+        *,
+        project: str | None = None,
+        deployment: str | None = None,
+    ) -> Iterator[PlanSummary]:
+        """Yield the stored plans, newest first."""
+        return self._items(
+            context, "list_plans", project=project, deployment=deployment
+        )
+
+    def get_hold(self, context: Context, hold_id: str) -> Hold:
+        return cast(Hold, self._call(context, "get_hold", hold_id=hold_id))
+
+    def list_holds(
+        self,
+        context: Context,
+        *,
+        project: str | None = None,
+        deployment: str | None = None,
+    ) -> Iterator[Hold]:
+        """Yield the active holds."""
+        return self._items(
+            context, "list_holds", project=project, deployment=deployment
+        )
+
+    def get_host(self, context: Context, name: str) -> Host:
+        return cast(Host, self._call(context, "get_host", name=name))
+
+    def list_hosts(self, context: Context) -> Iterator[Host]:
+        return self._items(context, "list_hosts")
+
+    def get_deployment(
+        self, context: Context, name: str, *, project: str | None = None
+    ) -> Deployment:
+        answer = self._call(
+            context, "get_deployment", name=name, project=project
+        )
+        return cast(Deployment, answer)
+
+    def list_deployments(
+        self, context: Context, *, project: str | None = None
+    ) -> Iterator[Deployment]:
+        return self._items(context, "list_deployments", project=project)
+
+    def list_events(
+        self, context: Context, *, project: str | None = None, after: int = 0
+    ) -> Iterator[Event]:
+        """Yield the events past a sequence number, oldest first."""
+        return self._items(
+            context, "list_events", project=project, after=after
+        )
+
+    def get_snapshot(
+        self, context: Context, *, project: str | None = None
+    ) -> Doc:
+        """Return the cloud that a plan for the project would be made on."""
+        pieces = self._items(context, "get_snapshot", project=project)
+        return cast(Doc, json.loads("".join(pieces)))
+
+    def get_status(self, context: Context) -> Status:
+        return cast(Status, self._call(context, "get_status"))
+
+    def _items(
+        self, context: Context, method: str, **arguments: Any
+    ) -> Iterator[Any]:
+        marker = None
+        while True:
+            page = self._call(context, method, marker=marker, **arguments)
+            yield from page["items"]
+            if (marker := page["next"]) is None:
+                return
+
+    def _call(self, context: Context, method: str, **arguments: Any) -> Any:
+        if not isinstance(context, Mapping):
+            context = context.to_dict()
+        given = {k: v for k, v in arguments.items() if v is not None}
+        timeout = self._timeout + _search_time(given.get("time_limit"))
+        try:
+            return self._call_within(timeout, dict(context), method, given)
+        except Exception as error:
+            raise self._translated(error, timeout) from None
+
+    def _call_within(
+        self, timeout: float, context: Doc, method: str, arguments: Doc
+    ) -> Any:
+        """Call on a thread: oslo.messaging waits for a broker for ever."""
+        deadline = time.monotonic() + timeout
+        # While one call is stuck, leave no more threads behind it.
+        if stuck := self._overdue:
+            stuck.exception(timeout)
+        rpc = self._rpc.prepare(timeout=max(deadline - time.monotonic(), 0.01))
+        outcome: futures.Future[Any] = futures.Future()
+
+        def call() -> None:
+            try:
+                outcome.set_result(rpc.call(context, method, **arguments))
+            except Exception as error:
+                outcome.set_exception(error)
+
+        threading.Thread(target=call, daemon=True).start()
+        try:
+            return outcome.result(deadline - time.monotonic())
+        finally:
+            if not outcome.done():
+                self._overdue = outcome
+
+    def _translated(
+        self, error: Exception, timeout: float
+    ) -> errors.BayplanError:
+        # oslo.messaging adds the remote traceback to an error's text.
+        if isinstance(error, oslo_messaging.RemoteError):
+            kind = _ERRORS.get(error.exc_type, errors.BayplanError)
+            return kind(error.value)
+        if isinstance(error, errors.BayplanError):
+            name = type(error).__name__.removesuffix("_Remote")
+            return _ERRORS.get(name, errors.BayplanError)(*error.args)
+        if isinstance(error, TimeoutError | oslo_messaging.MessagingTimeout):
+            return errors.Unavailable(
+                f"the engine of region {self._region} did not answer within "
+                f"{timeout:g} s"
+            )
+        if isinstance(
+            error,
+            OSError
+            | kombu.exceptions.KombuError
+            | oslo_messaging.MessagingException,
+        ):
+            return errors.Unavailable(f"cannot reach the broker: {error}")
+        if isinstance(error, TypeError | ValueError | RecursionError):
+            return errors.InvalidInput(f"not plain JSON: {error}")
+        return errors.BayplanError(f"the call failed: {error!r}")
+
+
+def _search_time(time_limit: object) -> float:
+    """A limit that makes no sense adds no wait; the engine will refuse it."""
+    if isinstance(time_limit, int | float) and 0 < time_limit <= 86_400:
+        return time_limit
+    return 0
