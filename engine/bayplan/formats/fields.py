@@ -1,0 +1,336 @@
+"""Checked reading of a document's values, which may be of any shape.
+
+A reader takes a value and returns it clean, or raises Misread. Readers of
+containers add their key as the error passes, so that a path costs nothing
+until something is wrong.
+"""
+
+import contextlib
+import decimal
+import enum
+import re
+from collections.abc import Callable, Collection, Iterator, Mapping
+from typing import Any, TypeVar
+
+from bayplan.formats import VERSION
+from bayplan.model.errors import InvalidInput, suggestion
+from bayplan.model.resources import MAX_AMOUNT
+
+MAX_NAME = 255
+MAX_TEXT = 4096
+MAX_ITEMS = 10_000
+# Top-level keys that start so are ignored: a home for YAML anchors.
+EXTENSION = "x-"
+
+_T = TypeVar("_T")
+_Choice = TypeVar("_Choice", bound=enum.StrEnum)
+Reader = Callable[[object], _T]
+Readers = Mapping[str, Reader[Any]]
+Key = str | int
+
+_NUMBER = re.compile(r"[-+]?(\d+(_\d+)*\.?\d*|\.\d+)([eE][-+]?\d{1,3})?", re.A)
+_ONE_OR_THOUSAND = re.compile(r"[1-9]\d{0,2}\.\d{3}")
+_SEPARATORS = re.compile(r"[-_\s]")
+_FLAGS = {
+    **dict.fromkeys(("true", "yes", "y", "on", "1"), True),
+    **dict.fromkeys(("false", "no", "n", "off", "0"), False),
+}
+
+
+class Misread(Exception):
+    """What is wrong with a value, and the keys that lead to it."""
+
+    def __init__(self, problem: str, *path: Key) -> None:
+        self.problem, self.path = problem, path
+
+    def under(self, *keys: Key) -> "Misread":
+        return Misread(self.problem, *keys, *self.path)
+
+    def __str__(self) -> str:
+        where = "".join(map(step, self.path)).removeprefix(".")
+        return f"{where}: {self.problem}" if where else self.problem
+
+
+def step(key: Key) -> str:
+    """Spell one step of a path such as rules[0].type."""
+    if isinstance(key, int):
+        return f"[{key}]"
+    plain = key.isprintable() and 0 < len(key) <= MAX_NAME
+    return f".{key if plain else shown(key)}"
+
+
+@contextlib.contextmanager
+def reading(source: str) -> Iterator[None]:
+    """Turn a Misread into the error that callers see."""
+    try:
+        yield
+    except Misread as error:
+        raise InvalidInput(f"{source}: {error}") from None
+
+
+def shown(value: object) -> str:
+    """Quote a value for a message: briefly, and never a container's."""
+    if isinstance(value, str):
+        return repr(value if len(value) <= 60 else value[:57] + "...")
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, int | float):
+        return repr(value) if not abs(value) > 1e30 else "a huge number"
+    return kind(value)
+
+
+def kind(value: object) -> str:
+    """Describe a value without showing it, as it may be a secret."""
+    match value:
+        case None:
+            return "nothing"
+        case dict():
+            return "a mapping"
+        case list() | tuple():
+            return "a list"
+        case str() | int() | float():
+            return "a single value"
+    return f"a {type(value).__name__} object"
+
+
+def text(value: object) -> str:
+    """Read any short text. What is plainly a word is spelled back."""
+    if isinstance(value, str):
+        if len(value) > MAX_TEXT:
+            raise Misread(f"longer than the limit of {MAX_TEXT:,} characters")
+        return value
+    if isinstance(value, int) and abs(value) < 1e30:
+        return str(value).lower()
+    advice = "; put it in quotes" if isinstance(value, float) else ""
+    raise Misread(f"expected text, found {shown(value)}{advice}")
+
+
+def name(value: object) -> str:
+    """Read a name: one short line, without the spaces around it."""
+    # Another program's YAML parser has made this of no, on, or the like.
+    if isinstance(value, bool):
+        raise Misread(f"expected a name, found {shown(value)}; use quotes")
+    word = text(value).strip()
+    if not word:
+        raise Misread("a name cannot be empty")
+    if len(word) > MAX_NAME:
+        raise Misread(f"longer than the limit of {MAX_NAME} characters")
+    if not word.isprintable():
+        raise Misread(f"{shown(word)} has a character that cannot be printed")
+    return word
+
+
+def level(value: object) -> str:
+    """Read a topology level, whose case does not matter."""
+    return name(name(value).lower())
+
+
+def flag(value: object) -> bool:
+    if isinstance(value, bool):
+        return value
+    if isinstance(value, str | int):
+        found = _FLAGS.get(text(value).strip().lower())
+        if found is not None:
+            return found
+    raise Misread(f"expected true or false, found {shown(value)}")
+
+
+def _decimal(value: object, wanted: str) -> decimal.Decimal:
+    if isinstance(value, str):
+        if len(value) < 64 and _NUMBER.fullmatch(value.strip()):
+            return decimal.Decimal(value)
+    elif isinstance(value, int | float) and not isinstance(value, bool):
+        found = decimal.Decimal(value)
+        if found.is_finite():
+            return found
+    raise Misread(f"expected {wanted}, found {shown(value)}")
+
+
+def whole(low: int = 0, high: int = MAX_AMOUNT) -> Reader[int]:
+    def read(value: object) -> int:
+        if type(value) is int and low <= value <= high:
+            return value
+        if isinstance(value, str) and _ONE_OR_THOUSAND.fullmatch(value):
+            raise Misread(f"{value!r} is ambiguous; write it without the dot")
+        found = _decimal(value, "a whole number")
+        if not low <= found <= high:
+            raise Misread(
+                f"must be from {low:,} to {high:,}, not {shown(value)}"
+            )
+        if found != int(found):
+            raise Misread(f"expected a whole number, found {shown(value)}")
+        return int(found)
+
+    return read
+
+
+def number(below: float) -> Reader[float]:
+    def read(value: object) -> float:
+        found = float(_decimal(value, "a number"))
+        if not 0 <= found < below:
+            raise Misread(
+                f"must be at least 0 and below {below:,}, not {shown(value)}"
+            )
+        return found
+
+    return read
+
+
+def choice(options: Mapping[str, _T]) -> Reader[_T]:
+    """Read one of a few words, in any case and with any separators."""
+    folded = {_fold(word): meaning for word, meaning in options.items()}
+
+    def read(value: object) -> _T:
+        word = text(value)
+        if word in options:
+            return options[word]
+        if _fold(word) in folded:
+            return folded[_fold(word)]
+        raise Misread(
+            f"{shown(word)} is not one of {', '.join(options)}"
+            + suggestion(word, options)
+        )
+
+    return read
+
+
+def member_of(options: type[_Choice], **aliases: _Choice) -> Reader[_Choice]:
+    others = {word.replace("_", "-"): to for word, to in aliases.items()}
+    return choice({option.value: option for option in options} | others)
+
+
+def _fold(word: str) -> str:
+    return _SEPARATORS.sub("", word).casefold()
+
+
+def version(value: object) -> int:
+    if (found := whole()(value)) != VERSION:
+        raise Misread(f"this release reads version {VERSION}, not {found}")
+    return found
+
+
+def anything(value: object) -> object:
+    """Pass a value through, to be read once others are known."""
+    return value
+
+
+def known(word: str, among: Collection[str], what: str, *path: Key) -> str:
+    if word not in among:
+        advice = suggestion(word, among)
+        raise Misread(f"no {what} {shown(word)}{advice}", *path)
+    return word
+
+
+def mapping(value: object) -> dict[Any, object]:
+    if not isinstance(value, dict):
+        raise Misread(f"expected keys with values, found {kind(value)}")
+    return value
+
+
+def list_of(item: Reader[_T], limit: int = MAX_ITEMS) -> Reader[list[_T]]:
+    def read(value: object) -> list[_T]:
+        if not isinstance(value, list | tuple):
+            raise Misread(f"expected a list, found {kind(value)}")
+        _within(limit, value)
+        found: list[_T] = []
+        try:
+            for each in value:
+                found.append(item(each))
+        except Misread as error:
+            raise error.under(len(found)) from None
+        return found
+
+    return read
+
+
+def words(
+    item: Reader[str] = name, limit: int = MAX_ITEMS
+) -> Reader[tuple[str, ...]]:
+    """Read a list of words, or a lone one, and keep each once."""
+    many = list_of(item, limit)
+
+    def read(value: object) -> tuple[str, ...]:
+        if isinstance(value, str | int):
+            return (item(value),)
+        return tuple(dict.fromkeys(many(value)))
+
+    return read
+
+
+def word_set(
+    item: Reader[str] = text, limit: int = MAX_ITEMS
+) -> Reader[frozenset[str]]:
+    read = words(item, limit)
+    return lambda value: frozenset(read(value))
+
+
+def table(
+    key: Reader[str], item: Reader[_T], limit: int = MAX_ITEMS
+) -> Reader[dict[str, _T]]:
+    """Read a mapping whose keys the author chooses."""
+
+    def read(value: object) -> dict[str, _T]:
+        entries = mapping(value)
+        _within(limit, entries)
+        found: dict[str, _T] = {}
+        for written, each in entries.items():
+            try:
+                if (clean := key(written)) in found:
+                    raise Misread("duplicate key")
+                found[clean] = item(each)
+            except Misread as error:
+                raise error.under(_spelled(written)) from None
+        return found
+
+    return read
+
+
+def record(value: object, readers: Readers, *required: str) -> dict[str, Any]:
+    """Read a mapping of known keys. A key with no value is left out."""
+    found = {}
+    for key, each in mapping(value).items():
+        if (reader := readers.get(key)) is None:
+            raise _unknown(_spelled(key), readers)
+        if each is not None:
+            try:
+                found[key] = reader(each)
+            except Misread as error:
+                raise error.under(key) from None
+    for key in required:
+        if key not in found:
+            raise Misread("is required", key)
+    return found
+
+
+def document(
+    value: object, readers: Readers, *required: str
+) -> dict[str, Any]:
+    """Read the top of a document: a record that may also keep anchors."""
+    if value is None:
+        raise Misread("the document is empty")
+    top = {
+        key: each
+        for key, each in mapping(value).items()
+        if not _spelled(key).startswith(EXTENSION)
+    }
+    for key in top:
+        if key not in readers:
+            aside = f" (keep YAML anchors under a key starting {EXTENSION})"
+            raise _unknown(_spelled(key), readers, aside)
+    return record(top, readers, *required)
+
+
+def _unknown(key: str, among: Collection[str], aside: str = "") -> Misread:
+    advice = suggestion(key, among) or (
+        f"; the keys here are {', '.join(among)}{aside}"
+    )
+    return Misread(f"unknown key{advice}", key)
+
+
+def _spelled(key: object) -> str:
+    return key if isinstance(key, str) else shown(key)
+
+
+def _within(limit: int, items: Collection[object]) -> None:
+    if len(items) > limit:
+        raise Misread(f"{len(items):,} entries; the limit is {limit:,}")

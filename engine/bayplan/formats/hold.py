@@ -1,0 +1,119 @@
+"""Holds as JSON: on their own, and inside snapshots."""
+
+import datetime
+
+from bayplan.formats import Doc, fields, manifest
+from bayplan.formats.fields import Misread
+from bayplan.model.deployment import MAX_SERVERS
+from bayplan.model.ledger import Hold, Slot
+
+_OPEN = (
+    "id",
+    "deployment",
+    "project",
+    "state",
+    "plan_id",
+    "expires_at",
+    "manifest",
+)
+_OPEN_IN_SLOT = ("group", "flavor")
+
+
+def write(hold: Hold) -> Doc:
+    return {
+        "id": hold.id,
+        "deployment": hold.deployment.name,
+        "project": hold.deployment.project,
+        "plan_id": hold.plan_id,
+        "expires_at": hold.expires_at and write_time(hold.expires_at),
+        "slots": [
+            {
+                "group": slot.group,
+                "host": slot.host,
+                "flavor": slot.flavor,
+                "resources": dict(slot.resources),
+                "charge": dict(slot.charge),
+                "server_group": slot.server_group,
+            }
+            for slot in hold.slots
+        ],
+        "manifest": manifest.write(hold.deployment),
+    }
+
+
+def write_time(moment: datetime.datetime) -> str:
+    return _in_utc(moment).isoformat().replace("+00:00", "Z")
+
+
+def for_tenant(doc: Doc) -> Doc:
+    """Return a written hold, or a summary of one, without its hosts."""
+    shown = {key: doc[key] for key in _OPEN if key in doc}
+    if "slots" in doc:
+        shown["slots"] = [
+            {key: slot[key] for key in _OPEN_IN_SLOT} for slot in doc["slots"]
+        ]
+    return shown
+
+
+def read(doc: object) -> Hold:
+    with fields.reading("hold"):
+        return parse(doc)
+
+
+def parse(doc: object) -> Hold:
+    found = fields.record(doc, _HOLD, "id", "project", "slots", "manifest")
+    try:
+        deployment = manifest.parse(found["manifest"], found["project"])
+    except Misread as error:
+        raise error.under("manifest") from None
+    if found.get("deployment", deployment.name) != deployment.name:
+        raise Misread("differs from the manifest's name", "deployment")
+    for at, slot in enumerate(found["slots"]):
+        fields.known(slot.group, deployment.groups, "group", "slots", at)
+    return Hold(
+        id=found["id"],
+        deployment=deployment,
+        slots=tuple(found["slots"]),
+        expires_at=found.get("expires_at"),
+        plan_id=found.get("plan_id"),
+    )
+
+
+def _time(value: object) -> datetime.datetime:
+    try:
+        return _in_utc(datetime.datetime.fromisoformat(fields.text(value)))
+    except (ValueError, OverflowError):
+        raise Misread(
+            "expected a time such as 2026-01-31T12:00:00Z, found "
+            + fields.shown(value)
+        ) from None
+
+
+def _in_utc(moment: datetime.datetime) -> datetime.datetime:
+    # As everywhere in OpenStack, a time without a zone is in UTC.
+    zone = moment.tzinfo or datetime.UTC
+    return moment.replace(tzinfo=zone).astimezone(datetime.UTC)
+
+
+def _slot(doc: object) -> Slot:
+    required = "group", "host", "flavor", "resources", "charge"
+    return Slot(**fields.record(doc, _SLOT, *required))
+
+
+_SLOT: fields.Readers = {
+    "group": fields.text,
+    "host": fields.text,
+    "flavor": fields.text,
+    "resources": fields.table(fields.text, fields.whole()),
+    "charge": fields.table(fields.text, fields.whole()),
+    "server_group": fields.text,
+}
+_HOLD: fields.Readers = {
+    "id": fields.text,
+    "deployment": fields.text,
+    "project": fields.text,
+    "plan_id": fields.text,
+    "expires_at": _time,
+    "slots": fields.list_of(_slot, MAX_SERVERS),
+    "manifest": fields.anything,
+}

@@ -1,0 +1,120 @@
+"""Plans as JSON, whole or as a tenant may see them."""
+
+from collections.abc import Iterable
+
+from bayplan.formats import VERSION, Doc, hold
+from bayplan.model.plan import Plan, Refusal
+
+# What a tenant sees is listed, so that a new key is hidden until it is here.
+_OPEN = (
+    "version",
+    "id",
+    "request_id",
+    "created_at",
+    "outcome",
+    "deployment",
+    "project",
+    "undecided",
+    "shortfalls",
+    "warnings",
+)
+_OPEN_IN_SERVER = ("id", "flavor")
+_OPEN_IN_STEP = ("id", "action", "server", "after", "reason", "reversible")
+_OPEN_IN_FIX = ("code", "message", "operator_only")
+
+
+def write(plan: Plan) -> Doc:
+    doubt = plan.doubt
+    return {
+        "version": VERSION,
+        "outcome": plan.outcome.value,
+        "deployment": plan.deployment,
+        "project": plan.project,
+        "servers": [
+            {
+                "id": server.id,
+                "flavor": server.flavor,
+                "host": server.host,
+                "topology": dict(server.topology),
+            }
+            for server in plan.servers
+        ],
+        "steps": [
+            {
+                "id": step.id,
+                "action": str(step.action),
+                "server": step.server,
+                "host": step.host,
+                "after": list(step.after),
+                "reason": step.reason,
+                "reversible": step.reversible,
+            }
+            for step in plan.steps
+        ],
+        "refusal": plan.refusal and _write_refusal(plan.refusal),
+        "undecided": doubt and {"code": doubt.code, "message": doubt.message},
+        "shortfalls": [
+            {"rule": s.rule, "servers": s.servers, "message": s.message}
+            for s in plan.shortfalls
+        ],
+        "warnings": list(plan.warnings),
+    }
+
+
+def _write_refusal(refusal: Refusal) -> Doc:
+    return {
+        "code": refusal.code,
+        "message": refusal.message,
+        "tenant_message": refusal.tenant_message,
+        "conflict": list(refusal.conflict),
+        "fixes": [
+            {
+                "code": fix.code,
+                "message": fix.message,
+                "operator_only": fix.operator_only,
+            }
+            for fix in refusal.fixes
+        ],
+        "funnels": [
+            {
+                "group": funnel.group,
+                "hosts": funnel.hosts,
+                "removed": [
+                    {"condition": condition, "hosts": count}
+                    for condition, count in funnel.removed
+                ],
+                "left": funnel.left,
+            }
+            for funnel in refusal.funnels
+        ],
+    }
+
+
+def for_tenant(doc: Doc) -> Doc:
+    """Return a written plan without word of hosts or other projects."""
+    shown = _only(_OPEN, doc)
+    shown["servers"] = [_only(_OPEN_IN_SERVER, s) for s in doc["servers"]]
+    shown["steps"] = [_only(_OPEN_IN_STEP, step) for step in doc["steps"]]
+    shown["refusal"] = doc["refusal"] and _refusal_for_tenant(doc["refusal"])
+    if "hold" in doc:
+        shown["hold"] = doc["hold"] and hold.for_tenant(doc["hold"])
+    return shown
+
+
+def _refusal_for_tenant(refusal: Doc) -> Doc:
+    return {
+        "code": refusal["code"],
+        "message": refusal["tenant_message"],
+        "tenant_message": refusal["tenant_message"],
+        "conflict": refusal["conflict"],
+        "fixes": [
+            _only(_OPEN_IN_FIX, fix)
+            for fix in refusal["fixes"]
+            if not fix["operator_only"]
+        ],
+        "funnels": [],
+    }
+
+
+def _only(keys: Iterable[str], doc: Doc) -> Doc:
+    return {key: doc[key] for key in keys if key in doc}

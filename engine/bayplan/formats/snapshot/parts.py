@@ -1,0 +1,168 @@
+"""Readers for the parts of a snapshot that refer to no other part."""
+
+import difflib
+import functools
+import re
+from typing import Any, TypeVar, cast
+
+from bayplan.formats import fields
+from bayplan.formats.fields import Misread
+from bayplan.model.fleet import HOST, HostState
+from bayplan.model.policy import Fill, PlacementPolicy
+from bayplan.model.resources import (
+    DISK_GB,
+    INSTANCES,
+    MEMORY_MB,
+    PCPU,
+    VCPU,
+    Amounts,
+    Inventory,
+)
+
+MAX_HOSTS = 250_000
+MAX_ENTRIES = 2_500_000
+# Overcommitted. The sum over MAX_HOSTS hosts fits in 63 bits.
+MAX_CAPACITY = 10**13
+
+_T = TypeVar("_T")
+_CLASS = re.compile(r"[A-Z0-9_]{1,255}")
+_USUAL = (VCPU, PCPU, MEMORY_MB, DISK_GB)
+_MISTAKEN = {name: name for name in _USUAL} | {
+    "CPU": VCPU,
+    "CORES": VCPU,
+    "RAM": MEMORY_MB,
+    "RAM_MB": MEMORY_MB,
+    "DISK": DISK_GB,
+    INSTANCES.upper(): INSTANCES,
+}
+_amount = fields.whole()
+_limit = fields.whole(-1)
+
+
+@functools.lru_cache(maxsize=1024)
+def _first_equal(value: object) -> object:
+    return value
+
+
+def _shared(value: _T) -> _T:
+    """Return one object for equal values, which most hosts' are."""
+    return cast(_T, _first_equal(value))
+
+
+def _resource_class(value: object) -> str:
+    return _spelled_right(fields.text(value))
+
+
+@functools.lru_cache(maxsize=1024)
+def _spelled_right(name: str) -> str:
+    # The set is open, but a near miss would silently mean "none of it".
+    if name in _USUAL:
+        return name
+    near = difflib.get_close_matches(name.upper(), _MISTAKEN, 1, cutoff=0.8)
+    if near:
+        meant = _MISTAKEN[near[0]]
+        raise Misread(f"not a resource class; did you mean {meant!r}?")
+    if not _CLASS.fullmatch(name):
+        raise Misread("not a resource class, such as VCPU or CUSTOM_FPGA")
+    return name
+
+
+def _quota_key(value: object) -> str:
+    return INSTANCES if value == INSTANCES else _resource_class(value)
+
+
+def _inventory(value: object) -> Inventory:
+    if not isinstance(value, dict):
+        return _shared(Inventory(_amount(value)))
+    found = Inventory(**fields.record(value, _INVENTORY, "total"))
+    if found.reserved > found.total:
+        raise Misread("is more than the total", "reserved")
+    if found.capacity > MAX_CAPACITY:
+        raise Misread(f"overcommits past the limit of {MAX_CAPACITY:,}")
+    return _shared(found)
+
+
+def _level(value: object) -> str:
+    if (level := fields.level(value)) == HOST:
+        raise Misread("every host is its own domain at this level")
+    return level
+
+
+def _label(value: object) -> str | None:
+    return None if value is None else fields.text(value)
+
+
+def _topology(value: object) -> dict[str, str]:
+    return {key: label for key, label in _labels(value).items() if label}
+
+
+def _shared_set(value: object) -> frozenset[str]:
+    return _shared(_words(value))
+
+
+def host(doc: object) -> dict[str, Any]:
+    found = fields.record(doc, _HOST, "capacity")
+    found["inventories"] = found.pop("capacity")
+    return found
+
+
+def flavor(doc: object) -> dict[str, Any]:
+    return fields.record(doc, FLAVOR, "vcpus", "ram_mb")
+
+
+def amounts(value: object) -> Amounts:
+    return {name: n for name, n in _amounts(value).items() if n}
+
+
+def quota(value: object) -> Amounts:
+    """Read limits, of which -1 is none, as in Nova."""
+    return {name: n for name, n in _limits(value).items() if n >= 0}
+
+
+def policy(doc: object) -> PlacementPolicy:
+    return PlacementPolicy(**fields.record(doc, _POLICY))
+
+
+metadata = fields.table(fields.text, fields.text)
+_words = fields.word_set()
+_labels = fields.table(_level, _label)
+_amounts = fields.table(_resource_class, _amount)
+_limits = fields.table(_quota_key, _limit)
+
+_INVENTORY: fields.Readers = {
+    "total": _amount,
+    "reserved": _amount,
+    "allocation_ratio": fields.number(below=MAX_CAPACITY),
+    "min_unit": fields.whole(1),
+    "max_unit": _amount,
+    "step_size": fields.whole(1),
+}
+_HOST: fields.Readers = {
+    "topology": _topology,
+    "capacity": fields.table(_resource_class, _inventory),
+    "state": fields.member_of(HostState),
+    "traits": _shared_set,
+    "nested_classes": _shared_set,
+    "nested_traits": _shared_set,
+    "uuid": fields.text,
+    "service": fields.text,
+    "node": fields.text,
+}
+FLAVOR: fields.Readers = {
+    "vcpus": _amount,
+    "ram_mb": _amount,
+    "disk_gb": _amount,
+    "ephemeral_gb": _amount,
+    "swap_mb": _amount,
+    "extra_specs": metadata,
+    "id": fields.text,
+    "projects": fields.word_set(limit=MAX_ENTRIES),
+    "disabled": fields.flag,
+}
+_POLICY: fields.Readers = {
+    "fill": fields.member_of(Fill),
+    "standby": fields.number(below=1),
+    "aggregate_extra_specs": fields.flag,
+    "tenant_isolation": fields.flag,
+    "isolated_aggregates": fields.flag,
+}

@@ -1,0 +1,229 @@
+"""A snapshot document to a cloud."""
+
+import dataclasses
+from collections import defaultdict
+from typing import Any
+
+from bayplan.formats import fields, hold, manifest
+from bayplan.formats.fields import Misread
+from bayplan.formats.snapshot import parts
+from bayplan.formats.snapshot.parts import MAX_ENTRIES, MAX_HOSTS
+from bayplan.model.builder import CloudBuilder
+from bayplan.model.cloud import Cloud
+from bayplan.model.deployment import (
+    DEFAULT_PROJECT,
+    Deployment,
+    DeploymentKey,
+    Group,
+    Member,
+)
+from bayplan.model.flavor import Flavor
+from bayplan.model.fleet import Aggregate, Fleet, Host
+from bayplan.model.ledger import Hold, Ledger
+from bayplan.model.policy import PlacementPolicy
+from bayplan.model.resources import Amounts
+from bayplan.model.server import GroupPolicy, Server, ServerGroup
+
+_SNAPSHOT: fields.Readers = {
+    "version": fields.version,
+    "flavors": fields.table(fields.text, parts.flavor, MAX_ENTRIES),
+    "hosts": fields.table(fields.text, parts.host, MAX_HOSTS),
+    "unlisted_hosts": fields.words(fields.text, MAX_HOSTS),
+    "images": fields.word_set(limit=MAX_ENTRIES),
+    "default_project": fields.text,
+    "quota": parts.quota,
+    "quotas": fields.table(fields.text, parts.quota, MAX_ENTRIES),
+    "policy": parts.policy,
+    # These refer to those above, and are read after them.
+    "aggregates": fields.anything,
+    "servers": fields.anything,
+    "allocations": fields.anything,
+    "server_groups": fields.anything,
+    "deployments": fields.anything,
+    "holds": fields.anything,
+}
+_SERVER_GROUP: fields.Readers = {
+    "id": fields.text,
+    "name": fields.text,
+    "project": fields.text,
+    "policy": fields.member_of(GroupPolicy),
+    "max_per_host": fields.whole(1),
+    "members": fields.word_set(limit=MAX_ENTRIES),
+}
+_FORMER_FLAVOR: fields.Readers = {"name": fields.text, **parts.FLAVOR}
+
+
+def read(doc: object, source: str = "snapshot") -> Cloud:
+    with fields.reading(source):
+        if isinstance(doc, dict) and "groups" in doc and "hosts" not in doc:
+            raise Misread("this is a manifest, where a snapshot is expected")
+        return _Reader(fields.document(doc, _SNAPSHOT, "hosts")).cloud()
+
+
+class _Reader:
+    """Reads each section once those that it refers to are known."""
+
+    def __init__(self, found: dict[str, Any]) -> None:
+        self.found = found
+        self.project: str = found.get("default_project", DEFAULT_PROJECT)
+        self.host_names = {*found["hosts"], *found.get("unlisted_hosts", ())}
+        self.builder = CloudBuilder()
+        self.former_flavors: dict[Flavor, Flavor] = {}
+        self.usage: dict[str, dict[str, Amounts]] = defaultdict(dict)
+        self.consumers: set[str] = set()
+        self.deployments: dict[DeploymentKey, Deployment] = {}
+        self.ledger = Ledger()
+        self.aggregate_keys: fields.Readers = {
+            "name": fields.text,
+            "hosts": fields.word_set(self._host, MAX_HOSTS),
+            "metadata": parts.metadata,
+            "uuid": fields.text,
+        }
+        self.server_keys: fields.Readers = {
+            "name": fields.text,
+            "uuid": fields.text,
+            "host": self._host,
+            "flavor": self._flavor,
+            "deployment": fields.text,
+            "member": fields.text,
+            "project": fields.text,
+            "state": fields.text,
+            "also_on": fields.words(self._host),
+            "boot_from_volume": fields.flag,
+            "pinned_zone": fields.text,
+            "applied": fields.anything,
+        }
+
+    def cloud(self) -> Cloud:
+        found, builder = self.found, self.builder
+        for name, settings in found.get("flavors", {}).items():
+            builder.put_flavor(Flavor(name, **settings))
+        hosts = (Host(name, **host) for name, host in found["hosts"].items())
+        aggregates = self._each("aggregates", self._aggregate)
+        builder.set_fleet(Fleet(hosts, aggregates))
+        self._each("servers", self._server)
+        self._allocate()
+        self._each("server_groups", self._server_group)
+        self._each("deployments", self._deployment)
+        self._each("holds", self._hold)
+        return dataclasses.replace(
+            builder.build(),
+            quotas=self._quotas(),
+            images=found.get("images"),
+            ledger=self.ledger.with_deployments(*self.deployments.values()),
+            policy=found.get("policy", PlacementPolicy()),
+            default_project=self.project,
+        )
+
+    def _section(self, key: str, reader: fields.Reader[Any]) -> Any:
+        section = {key: self.found.get(key)}
+        return fields.record(section, {key: reader}).get(key)
+
+    def _each(self, key: str, reader: fields.Reader[Any]) -> list[Any]:
+        return self._section(key, fields.list_of(reader, MAX_ENTRIES)) or []
+
+    def _host(self, value: object) -> str:
+        return fields.known(fields.text(value), self.host_names, "host")
+
+    def _aggregate(self, doc: object) -> Aggregate:
+        return Aggregate(**fields.record(doc, self.aggregate_keys, "name"))
+
+    def _flavor(self, value: object) -> Flavor:
+        flavors = self.builder.flavors
+        if not isinstance(value, dict):
+            return flavors[fields.known(fields.text(value), flavors, "flavor")]
+        required = "name", "vcpus", "ram_mb"
+        flavor = Flavor(**fields.record(value, _FORMER_FLAVOR, *required))
+        return self.former_flavors.setdefault(flavor, flavor)
+
+    def _server(self, doc: object) -> None:
+        found = fields.record(doc, self.server_keys, "name", "flavor")
+        if member := _member(found):
+            found.setdefault("project", self.project)
+        if "applied" in found:
+            found["applied"] = _applied(found["applied"], member)
+        key = found.pop("uuid", str(member or found["name"]))
+        if key in self.builder.servers:
+            raise Misread(
+                f"another server is also {fields.shown(key)}; give each a "
+                "name or a uuid of its own"
+            )
+        server = Server(key, member=member, **found)
+        self.builder.put_server(server)
+        self.consumers.add(key)
+        for host in server.hosts:
+            self.usage[host][key] = server.demand.resources
+
+    def _allocate(self) -> None:
+        by_consumer = fields.table(fields.text, parts.amounts, MAX_ENTRIES)
+        by_host = fields.table(self._host, by_consumer, MAX_HOSTS)
+        given = self._section("allocations", by_host) or {}
+        for host, consumers in given.items():
+            self.usage[host].update(consumers)
+            self.consumers.update(consumers)
+        for host, consumers in self.usage.items():
+            taking = {key: used for key, used in consumers.items() if used}
+            self.builder.set_allocations(host, taking)
+
+    def _server_group(self, doc: object) -> None:
+        found = fields.record(doc, _SERVER_GROUP, "name", "policy")
+        defaults = {"id": found["name"], "project": self.project}
+        group = ServerGroup(**defaults | found)
+        if group.id in self.builder.server_groups:
+            raise Misread(f"another group is also {fields.shown(group.id)}")
+        for member in sorted(group.members):
+            fields.known(member, self.consumers, "server", "members")
+        self.builder.put_server_group(group)
+
+    def _deployment(self, doc: object) -> None:
+        rest = dict(fields.mapping(doc))
+        owner = {"project": rest.pop("project", None)}
+        owner = fields.record(owner, {"project": fields.text})
+        deployment = manifest.parse(rest, owner.get("project", self.project))
+        if deployment.key in self.deployments:
+            raise Misread("its project has another of this name", "name")
+        self.deployments[deployment.key] = deployment
+
+    def _hold(self, doc: object) -> None:
+        held: Hold = hold.parse(
+            {"project": self.project} | fields.mapping(doc)
+        )
+        if held.deployment.key in self.ledger.holds:
+            raise Misread("its deployment has another hold")
+        for at, slot in enumerate(held.slots):
+            fields.known(slot.host, self.host_names, "host", "slots", at)
+        self.ledger = self.ledger.with_hold(held)
+
+    def _quotas(self) -> dict[str, Amounts]:
+        quotas: dict[str, Amounts] = self.found.get("quotas", {})
+        if "quota" in self.found:
+            if self.project in quotas:
+                raise Misread("quotas has the default project's too", "quota")
+            quotas[self.project] = self.found["quota"]
+        return quotas
+
+
+def _member(server: dict[str, Any]) -> Member | None:
+    """Take a server's place in its deployment out of its record."""
+    key = "member" if "member" in server else "name"
+    place = server.pop("member", server["name"])
+    if "deployment" not in server:
+        if key == "member":
+            raise Misread("is for a server of a deployment", key)
+        return None
+    if member := Member.parse(f"{server.pop('deployment')}/{place}"):
+        return member
+    raise Misread(
+        "a server of a deployment is named GROUP-INDEX, such as db-0, with "
+        "no '/' there or in the deployment's name",
+        key,
+    )
+
+
+def _applied(doc: object, member: Member | None) -> Group:
+    if member is None:
+        raise Misread("is for a server of a deployment", "applied")
+    try:
+        return manifest.parse_group(member.group, doc)
+    except Misread as error:
+        raise error.under("applied") from None

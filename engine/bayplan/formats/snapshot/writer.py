@@ -1,0 +1,154 @@
+"""A cloud to a snapshot document that plans the same."""
+
+import dataclasses
+import functools
+from collections import defaultdict
+from collections.abc import Mapping
+from typing import Any
+
+from bayplan.formats import VERSION, Doc, hold, manifest
+from bayplan.model.cloud import Cloud
+from bayplan.model.deployment import DEFAULT_PROJECT
+from bayplan.model.flavor import Flavor
+from bayplan.model.fleet import Host
+from bayplan.model.resources import Inventory
+from bayplan.model.server import Server
+
+
+def write(cloud: Cloud) -> Doc:
+    """Write a cloud in a stable order, leaving out what is the default."""
+    ledger = cloud.ledger
+    doc = {
+        "version": VERSION,
+        "flavors": {
+            name: _settings(flavor, "name")
+            for name, flavor in sorted(cloud.flavors.items())
+        },
+        "hosts": {host.name: _host(host) for host in cloud.fleet.hosts},
+    }
+    optional = {
+        "unlisted_hosts": _unlisted_hosts(cloud),
+        "aggregates": [_settings(a) for a in cloud.fleet.aggregates],
+        "servers": [
+            _server(cloud.servers[key], cloud.flavors)
+            for key in sorted(cloud.servers)
+        ],
+        "allocations": _unusual_allocations(cloud),
+        "server_groups": _server_groups(cloud),
+        "deployments": [
+            manifest.write(deployment) | {"project": deployment.project}
+            for _, deployment in sorted(ledger.deployments.items())
+        ],
+        "holds": [hold.write(h) for _, h in sorted(ledger.holds.items())],
+        "quotas": {p: dict(q) for p, q in sorted(cloud.quotas.items())},
+        "policy": _settings(cloud.policy),
+    }
+    doc |= {key: value for key, value in optional.items() if value}
+    if cloud.images is not None:
+        doc["images"] = sorted(cloud.images)
+    if cloud.default_project != DEFAULT_PROJECT:
+        doc["default_project"] = cloud.default_project
+    return doc
+
+
+def _settings(value: Any, *apart: str) -> Doc:
+    """Write a model value's fields that differ from their defaults."""
+    return {
+        name: _plain(found)
+        for name, default in _defaults(value.__class__)
+        if name not in apart and (found := getattr(value, name)) != default
+    }
+
+
+@functools.cache
+def _defaults(sort: Any) -> list[tuple[str, object]]:
+    return [
+        (f.name, f.default_factory())
+        if callable(f.default_factory)
+        else (f.name, f.default)
+        for f in dataclasses.fields(sort)
+    ]
+
+
+def _plain(value: object) -> object:
+    match value:
+        case str():
+            return str(value)
+        case frozenset():
+            return sorted(value)
+        case tuple():
+            return list(value)
+        case Mapping():
+            return dict(value)
+    return value
+
+
+def _host(host: Host) -> Doc:
+    capacity = {name: _inventory(i) for name, i in host.inventories.items()}
+    return _settings(host, "name", "inventories") | {"capacity": capacity}
+
+
+def _inventory(inventory: Inventory) -> Doc | int:
+    doc = _settings(inventory)
+    return doc if len(doc) > 1 else inventory.total
+
+
+def _server(server: Server, flavors: Mapping[str, Flavor]) -> Doc:
+    doc = _settings(server, "key", "flavor", "member", "applied")
+    flavor, member = server.flavor, server.member
+    current = _is_current(flavor, flavors.get(flavor.name))
+    doc["flavor"] = flavor.name if current else _settings(flavor)
+    if server.key != str(member or server.name):
+        doc["uuid"] = server.key
+    if member:
+        doc["deployment"] = member.deployment
+        if member.name != server.name:
+            doc["member"] = member.name
+        if server.applied:
+            doc["applied"] = manifest.write_group(server.applied)
+    return doc
+
+
+def _is_current(own: Flavor, listed: Flavor | None) -> bool:
+    # Nova tells neither the id of a server's flavor nor who may use it.
+    return own is listed or (
+        listed is not None
+        and own.id in (None, listed.id)
+        and _shape(own) == _shape(listed)
+    )
+
+
+def _shape(flavor: Flavor) -> tuple[object, ...]:
+    disks = flavor.disk_gb, flavor.ephemeral_gb, flavor.swap_mb
+    return flavor.vcpus, flavor.ram_mb, disks, flavor.extra_specs
+
+
+def _unlisted_hosts(cloud: Cloud) -> list[str]:
+    named = {*cloud.residents, *cloud.allocations}
+    named.update(*(aggregate.hosts for aggregate in cloud.fleet.aggregates))
+    for held in cloud.ledger.holds.values():
+        named.update(slot.host for slot in held.slots)
+    return sorted(named.difference(cloud.fleet.position))
+
+
+def _unusual_allocations(cloud: Cloud) -> Doc:
+    """Write the usage that is not simply each server's flavor."""
+    unusual: dict[str, Doc] = defaultdict(dict)
+    for host in sorted({*cloud.residents, *cloud.allocations}):
+        residents = cloud.residents.get(host, frozenset())
+        for key in sorted(cloud.occupants(host)):
+            actual = cloud.allocations.get(host, {}).get(key, {})
+            usual = (
+                cloud.servers[key].demand.resources if key in residents else {}
+            )
+            if actual != usual:
+                unusual[host][key] = dict(actual)
+    return dict(unusual)
+
+
+def _server_groups(cloud: Cloud) -> list[Doc]:
+    present = set(cloud.servers).union(*cloud.allocations.values())
+    return [
+        _settings(dataclasses.replace(group, members=group.members & present))
+        for _, group in sorted(cloud.server_groups.items())
+    ]
