@@ -1,0 +1,23 @@
+"""Settings that must be made before any test module is imported."""
+
+import os
+
+import hypothesis
+from oslo_service import backend
+
+# Importing oslo.messaging first would select eventlet.
+backend.init_backend(backend.BackendType.THREADING)
+
+# No deadlines: a busy machine must not fail a test.
+_untimed = hypothesis.settings(
+    deadline=None,
+    database=None,
+    suppress_health_check=[hypothesis.HealthCheck.too_slow],
+)
+hypothesis.settings.register_profile(
+    "quick", _untimed, derandomize=True, max_examples=50
+)
+hypothesis.settings.register_profile(
+    "thorough", _untimed, derandomize=False, max_examples=2000, print_blob=True
+)
+hypothesis.settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))

@@ -1,0 +1,96 @@
+"""The real OpenStack of tools/lab, as a fixture."""
+
+import functools
+import os
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import fixtures
+import openstack
+import yaml
+
+from tests import support
+from tests.support import paths
+
+
+def run(home, *words):
+    """Run a verb on the lab in ``home``, and return what it printed."""
+    done = subprocess.run(
+        [sys.executable, paths.LAB / "lab", *words],
+        env=os.environ | {"LAB_HOME": str(home)},
+        capture_output=True,
+        text=True,
+    )
+    if done.returncode:
+        raise RuntimeError(
+            f"lab {' '.join(words)} failed:\n{done.stdout}{done.stderr}"
+        )
+    return done.stdout
+
+
+@functools.cache
+def exports(home):
+    """The variables of ``lab env``."""
+    words = shlex.split(run(home, "env"))
+    return dict(word.split("=", 1) for word in words if word != "export")
+
+
+class Lab(fixtures.Fixture):
+    """The running lab that ``eval "$(tools/lab/lab env)"`` points at.
+
+    ``admin``, ``alpha`` and ``beta`` are openstacksdk connections. The cloud
+    is shared between tests, so each must delete what it creates.
+    """
+
+    def setUp(self):
+        # Not in _setUp, which would turn a skip into an error.
+        if not {"LAB_HOME", "LAB_BIN"} <= os.environ.keys():
+            raise support.unavailable("needs a lab: run tools/test lab")
+        super().setUp()
+
+    def _setUp(self):
+        self.home = Path(os.environ["LAB_HOME"])
+        variables = exports(self.home)
+        self.bin = Path(variables["LAB_BIN"])
+        self.transport_url = variables["LAB_TRANSPORT_URL"]
+        self.amqp_url = variables["LAB_AMQP_URL"]
+        self.database_url = variables["LAB_DATABASE_URL"]
+        clouds_file = Path(variables["OS_CLIENT_CONFIG_FILE"])
+        self._clouds = yaml.safe_load(clouds_file.read_text())["clouds"]
+        self.admin = self._connect("admin")
+        self.alpha = self._connect("alpha")
+        self.beta = self._connect("beta")
+
+    def credentials(self, cloud="admin"):
+        """keystoneauth's options, as in a section of a configuration file."""
+        entry = self._clouds[cloud]
+        return {
+            "auth_type": "password",
+            "region_name": entry["region_name"],
+            **entry["auth"],
+        }
+
+    def _connect(self, cloud):
+        connection = openstack.connect(
+            load_yaml_config=False, load_envvars=False, **self._clouds[cloud]
+        )
+        self.addCleanup(connection.close)
+        return connection
+
+    def run(self, *words):
+        """Run a verb of the lab, and return what it printed."""
+        return run(self.home, *words)
+
+    def start(self, *services):
+        self.run("start", *services)
+
+    def stop(self, *services, kill=False):
+        """Stop services or hosts, until the end of the test at most."""
+        self.addCleanup(self.start, *services)
+        self.run("stop", *services, *(["--kill"] if kill else []))
+
+    def restart(self, *services, kill=False):
+        self.stop(*services, kill=kill)
+        self.start(*services)

@@ -1,0 +1,93 @@
+"""Nova's fake virt driver, with a settable size and a memory.
+
+The stock driver forgets its guests when the process ends and keeps them on
+the source of a live migration. This one behaves like a hypervisor in both.
+"""
+
+import functools
+import json
+import pathlib
+import threading
+
+from nova import conf
+from nova.compute import power_state
+from nova.virt import fake
+from oslo_config import cfg
+
+CONF = conf.CONF
+CONF.register_opts(
+    [cfg.IntOpt(name, min=1) for name in ("vcpus", "memory_mb", "local_gb")],
+    group="lab_host",
+)
+
+
+def _saving(method):
+    @functools.wraps(method)
+    def call_and_save(self, *args, **kwargs):
+        result = method(self, *args, **kwargs)
+        self._save()
+        return result
+
+    return call_and_save
+
+
+class LabDriver(fake.FakeDriverWithoutFakeNodes):
+    def __init__(self, virtapi, read_only=False):
+        self.vcpus = CONF.lab_host.vcpus
+        self.memory_mb = CONF.lab_host.memory_mb
+        self.local_gb = CONF.lab_host.local_gb
+        super().__init__(virtapi, read_only)
+        self._file = pathlib.Path(CONF.state_path, "guests.json")
+        self._file_lock = threading.Lock()
+        if self._file.exists():
+            for guest in json.loads(self._file.read_text()):
+                self.instances[guest["uuid"]] = fake.FakeInstance(**guest)
+
+    def _save(self):
+        with self._file_lock:
+            draft = self._file.with_suffix(".new")
+            draft.write_text(
+                json.dumps([vars(g) for g in list(self.instances.values())])
+            )
+            draft.replace(self._file)
+
+    def _set_power(self, instance, state):
+        self.instances[instance.uuid].state = state
+        self._save()
+
+    spawn = _saving(fake.FakeDriver.spawn)
+    destroy = _saving(fake.FakeDriver.destroy)
+    power_on = _saving(fake.FakeDriver.power_on)
+    power_off = _saving(fake.FakeDriver.power_off)
+    finish_revert_migration = _saving(fake.FakeDriver.finish_revert_migration)
+
+    def pause(self, instance):
+        self._set_power(instance, power_state.PAUSED)
+
+    def unpause(self, instance):
+        self._set_power(instance, power_state.RUNNING)
+
+    def suspend(self, context, instance):
+        self._set_power(instance, power_state.SUSPENDED)
+
+    def resume(self, context, instance, *args, **kwargs):
+        self._set_power(instance, power_state.RUNNING)
+
+    def post_live_migration(
+        self, context, instance, block_device_info, migrate_data=None
+    ):
+        self.destroy(context, instance, None)
+
+    def detach_interface(self, context, instance, vif):
+        self._interfaces.pop(
+            vif["id"], None
+        )  # unknown after a move or a restart
+
+    def get_available_resource(self, nodename):
+        # The stock 0 would be shown as the host's free disk.
+        return super().get_available_resource(nodename) | {
+            "disk_available_least": None
+        }
+
+    def get_host_ip_addr(self):
+        return CONF.my_ip

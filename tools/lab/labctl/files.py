@@ -1,0 +1,28 @@
+"""Configuration files and private folders."""
+
+from .settings import CONF
+
+
+def option_lines(options):
+    return "".join(f"{key} = {value}\n" for key, value in options.items())
+
+
+def ini(*layers):
+    """The text of a file; later layers of {section: options} override."""
+    sections = {}
+    for layer in layers:
+        for section, options in layer.items():
+            sections.setdefault(section, {}).update(options)
+    return "\n".join(
+        f"[{section}]\n" + option_lines(options)
+        for section, options in sections.items()
+    )
+
+
+def write_ini(name, *layers):
+    (CONF / name).write_text(ini(*layers))
+
+
+def make_folder(path):
+    path.mkdir(mode=0o700, parents=True, exist_ok=True)
+    return path
