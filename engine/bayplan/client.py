@@ -45,7 +45,7 @@ class Plan(TypedDict):
     servers: list[Doc]
     steps: list[Doc]
     refusal: Doc | None
-    doubt: Doc | None
+    undecided: Doc | None
     shortfalls: list[Doc]
     warnings: list[str]
 
@@ -91,6 +91,11 @@ class Host(TypedDict):
     used: dict[str, int]
     held: dict[str, int]
     servers: int
+    # From get_host only.
+    uuid: NotRequired[str | None]
+    traits: NotRequired[list[str]]
+    aggregates: NotRequired[list[str]]
+    consumers: NotRequired[list[Doc]]
 
 
 class Deployment(TypedDict):

@@ -1,0 +1,214 @@
+"""The options of bayplan.conf."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+
+from oslo_config import cfg
+
+from bayplan import client
+from bayplan.model.errors import InvalidInput
+from bayplan.model.policy import Fill, PlacementPolicy
+
+PROJECT = "bayplan"
+
+_DAY = 86_400
+_POLICY = PlacementPolicy()
+
+_OPTIONS: dict[str, list[cfg.Opt]] = {
+    "DEFAULT": [
+        cfg.StrOpt(
+            "region",
+            default=client.DEFAULT_REGION,
+            regex=r"^[A-Za-z0-9_.-]{1,64}$",
+            help="The region that this engine serves, or that a command "
+            "calls. It names the RPC topic and scopes the database's rows.",
+        ),
+        cfg.StrOpt(
+            "snapshot_file",
+            help="Run over this snapshot instead of a cloud. Its policy "
+            "stands in for that of [planning], and a region that is new to "
+            "the database starts with its holds and deployments.",
+        ),
+    ],
+    "planning": [
+        cfg.StrOpt(
+            "fill",
+            default=_POLICY.fill.value,
+            choices=[
+                (Fill.PACK.value, "Fill hosts, to keep others whole."),
+                (Fill.SPREAD.value, "Prefer the emptiest hosts."),
+            ],
+            help="Which hosts to prefer where the rules leave a choice.",
+        ),
+        cfg.FloatOpt(
+            "standby_share",
+            default=_POLICY.standby,
+            min=0,
+            max=0.99,
+            help="The share of each host's CPU, memory and disk that no plan "
+            "may use.",
+        ),
+        cfg.BoolOpt(
+            "aggregate_extra_specs",
+            default=_POLICY.aggregate_extra_specs,
+            help="Whether Nova runs AggregateInstanceExtraSpecsFilter.",
+        ),
+        cfg.BoolOpt(
+            "tenant_isolation",
+            default=_POLICY.tenant_isolation,
+            help="Whether Nova keeps aggregates with filter_tenant_id for "
+            "those projects.",
+        ),
+        cfg.BoolOpt(
+            "isolated_aggregates",
+            default=_POLICY.isolated_aggregates,
+            help="Whether Nova sets enable_isolated_aggregate_filtering.",
+        ),
+        cfg.FloatOpt(
+            "time_limit",
+            default=10.0,
+            min=0.001,
+            max=_DAY,
+            help="Seconds that a search may take, unless the call says.",
+        ),
+        cfg.FloatOpt(
+            "max_time_limit",
+            default=120.0,
+            min=0.001,
+            max=_DAY,
+            help="The longest time limit that a call may ask for.",
+        ),
+    ],
+    "holds": [
+        cfg.IntOpt(
+            "ttl",
+            default=900,
+            min=1,
+            max=365 * _DAY,
+            help="Seconds that a hold lasts, unless the call says.",
+        ),
+        cfg.IntOpt(
+            "max_ttl",
+            default=_DAY,
+            min=1,
+            max=365 * _DAY,
+            help="The longest that a call may ask a hold to last.",
+        ),
+    ],
+    "topology": [
+        cfg.DictOpt(
+            "aggregate_keys",
+            default={"rack": "rack"},
+            help="LEVEL:KEY pairs: the key of aggregate metadata that labels "
+            "hosts at each level. Zones need no entry.",
+        ),
+        cfg.StrOpt(
+            "host_pattern",
+            help="A regular expression for host names, whose named groups "
+            "are levels, such as (?P<rack>r[0-9]+)-.*",
+        ),
+        cfg.StrOpt("file", help="A YAML or JSON file of each host's labels."),
+    ],
+    "tracker": [
+        cfg.StrOpt(
+            "transport_url",
+            secret=True,
+            help="Where Nova sends its notifications, if that is not "
+            "[DEFAULT] transport_url.",
+        ),
+        cfg.StrOpt(
+            "exchange", default="nova", help="Nova's control_exchange."
+        ),
+        cfg.ListOpt(
+            "topics",
+            default=["versioned_notifications", "notifications"],
+            help="Nova's topics to listen to, versioned or legacy.",
+        ),
+        cfg.StrOpt(
+            "pool",
+            default="bayplan-tracker.$region",
+            help="The queue that gets our copy of each notification. Make it "
+            "empty only if the topics are ours alone: the engine then reads "
+            "the topics' own queues, so that they do not grow.",
+        ),
+        cfg.IntOpt(
+            "prefetch",
+            default=100,
+            min=1,
+            max=65_535,
+            help="How many notifications may wait in the engine's memory.",
+        ),
+        cfg.FloatOpt(
+            "sync_interval",
+            default=300.0,
+            min=1,
+            max=30 * _DAY,
+            help="Seconds between full reads of Nova and Placement.",
+        ),
+        cfg.FloatOpt(
+            "service_interval",
+            default=30.0,
+            min=1,
+            max=30 * _DAY,
+            help="Seconds between reads of the compute services' state. Nova "
+            "sends no notification when a host falls silent.",
+        ),
+    ],
+    "events": [
+        cfg.ListOpt(
+            "topics",
+            default=["bayplan_notifications"],
+            help="Where events go, on the exchange 'bayplan'. The queue "
+            "TOPIC.info grows for ever unless something reads it. With no "
+            "topic, events are only stored.",
+        ),
+    ],
+}
+
+
+def list_opts() -> list[tuple[str, list[cfg.Opt]]]:
+    """For oslo-config-generator."""
+    # openstacksdk is slow to import, and a client has no need of it.
+    from bayplan.openstack import connection
+
+    return [*_OPTIONS.items(), *connection.list_opts()]
+
+
+def new_conf() -> cfg.ConfigOpts:
+    conf = cfg.ConfigOpts()
+    for group, options in _OPTIONS.items():
+        conf.register_opts(options, None if group == "DEFAULT" else group)
+    return conf
+
+
+def parse(conf: cfg.ConfigOpts, argv: Sequence[str]) -> None:
+    """Read the command line and the files, and check our options."""
+    with reading():
+        conf(list(argv), project=PROJECT)
+        for group, options in _OPTIONS.items():
+            section = conf if group == "DEFAULT" else conf[group]
+            for option in options:
+                section.get(option.dest)
+    for group, name in (("planning", "time_limit"), ("holds", "ttl")):
+        if not conf[group][name] <= conf[group][f"max_{name}"]:
+            raise InvalidInput(f"[{group}] {name} is above max_{name}")
+
+
+@contextlib.contextmanager
+def reading() -> Iterator[None]:
+    """oslo.config finds a wrong value only when it is first read."""
+    try:
+        yield
+    except (cfg.Error, UnicodeError) as error:
+        raise InvalidInput(f"configuration: {error}") from None
+
+
+def placement_policy(conf: cfg.ConfigOpts) -> PlacementPolicy:
+    planning = conf.planning
+    return PlacementPolicy(
+        fill=Fill(planning.fill),
+        standby=planning.standby_share,
+        aggregate_extra_specs=planning.aggregate_extra_specs,
+        tenant_isolation=planning.tenant_isolation,
+        isolated_aggregates=planning.isolated_aggregates,
+    )
