@@ -1,0 +1,94 @@
+"""Bayplan as a user gets it: built, and installed away from the checkout."""
+
+import contextlib
+import os
+import shutil
+import sqlite3
+import subprocess
+import sys
+import tempfile
+import unittest
+import zipfile
+from pathlib import Path
+
+from tests.support import paths
+
+BUILD_FILES = (
+    "LICENSE",
+    "README.rst",
+    "pyproject.toml",
+    "setup.cfg",
+    "setup.py",
+)
+
+
+class InstalledTest(unittest.TestCase):
+    @classmethod
+    def setUpClass(cls):
+        cls.folder = Path(cls.enterClassContext(tempfile.TemporaryDirectory()))
+        cls.programs = cls.folder / "venv/bin"
+        source = cls.folder / "source"
+        # An old egg-info would supply files that setup.cfg does not ask for.
+        litter = shutil.ignore_patterns("*.egg-info", "__pycache__", ".*")
+        shutil.copytree(
+            paths.ROOT / "engine", source / "engine", ignore=litter
+        )
+        for name in BUILD_FILES:
+            shutil.copy(paths.ROOT / name, source)
+        cls.source_files = {
+            path.relative_to(source / "engine").as_posix()
+            for path in (source / "engine").rglob("*")
+            if path.is_file()
+        }
+        # This builds an sdist, and then the wheel from that.
+        cls.call(sys.executable, "-m", "build", "--outdir=dist", source)
+        shutil.rmtree(source)
+        (cls.wheel,) = cls.folder.glob("dist/*.whl")
+        cls.call(sys.executable, "-m", "venv", "venv")
+        cls.call(cls.programs / "pip", "install", "--no-compile", cls.wheel)
+
+    @classmethod
+    def call(cls, *argv):
+        done = subprocess.run(
+            argv,
+            cwd=cls.folder,
+            env=os.environ | {"PYTHONPATH": ""},
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            timeout=900,
+        )
+        if done.returncode:
+            raise AssertionError(f"{argv}:\n{done.stdout}{done.stderr}")
+        return done.stdout
+
+    def test_the_wheel_has_every_file_of_the_package(self):
+        with zipfile.ZipFile(self.wheel) as wheel:
+            packed = {n for n in wheel.namelist() if ".dist-info/" not in n}
+        self.assertEqual(self.source_files, packed)
+
+    def test_every_entry_point_loads(self):
+        loaded = self.call(
+            self.programs / "python",
+            "-c",
+            "from importlib.metadata import distribution\n"
+            "for point in distribution('bayplan').entry_points:\n"
+            "    print(point.name, point.load())",
+        )
+        self.assertIn("bayplan-engine", loaded)
+
+    def test_the_demo_places_one_request_and_refuses_another(self):
+        output = self.call(self.programs / "bayplan", "demo").lower()
+        self.assertIn("planned", output)
+        self.assertIn("refused", output)
+
+    def test_db_sync_creates_the_schema(self):
+        database, conf = self.folder / "db.sqlite", self.folder / "db.conf"
+        conf.write_text(f"[database]\nconnection = sqlite:///{database}\n")
+
+        manage = self.programs / "bayplan-manage"
+        self.call(manage, "--config-file", conf, "db", "sync")
+
+        with contextlib.closing(sqlite3.connect(database)) as connection:
+            versions = connection.execute("SELECT * FROM alembic_version")
+            self.assertEqual(1, len(versions.fetchall()))

@@ -1,0 +1,136 @@
+"""The servers that tests need, each for the length of a `with` block.
+
+Both kinds are labs, in a home of the tests' own. The block is given the
+variables that lead to them.
+"""
+
+import contextlib
+import os
+import shlex
+import shutil
+import socket
+import subprocess
+import sys
+
+from lab.labctl import install, settings
+
+HOMES = settings.CACHE / "bayplan-tests"
+# Clear of a lab's default ports, and of those that Linux gives to clients.
+PORT_BASES = range(15100, 16100, 20)
+
+
+class Unavailable(Exception):
+    """The servers are not installed, and cannot be installed from here."""
+
+
+class Failed(Exception):
+    """The servers could not be started or stopped."""
+
+
+def _lab(home, *words, **options):
+    done = subprocess.run(
+        [sys.executable, settings.SOURCE / "lab", *words],
+        env=os.environ | {"LAB_HOME": str(home)},
+        text=True,
+        **options,
+    )
+    if done.returncode:
+        raise Failed(f"`lab {words[0]}` failed in {home}")
+    return done.stdout
+
+
+def _is_up(home):
+    try:
+        _lab(home, "status", capture_output=True)
+    except Failed:
+        print(f"The lab in {home} is not up, so the tests start their own.")
+        return False
+    return True
+
+
+def _exports(home):
+    words = shlex.split(_lab(home, "env", stdout=subprocess.PIPE))
+    return dict(word.split("=", 1) for word in words if word != "export")
+
+
+def _may_install():
+    if not shutil.which("apt-get"):
+        return False
+    if os.geteuid() == 0:
+        return True
+    sudo = shutil.which("sudo")
+    return bool(sudo) and not subprocess.call(
+        [sudo, "-n", "true"], stderr=subprocess.DEVNULL
+    )
+
+
+def _is_free(port):
+    with socket.socket() as probe:
+        try:
+            probe.bind((settings.LOOPBACK, port))
+        except OSError:
+            return False
+    return True
+
+
+def _free_port_base():
+    for base in PORT_BASES:
+        if all(map(_is_free, range(base, base + len(settings.PORTS)))):
+            return base
+    raise Failed(f"no free ports from {PORT_BASES.start} to {PORT_BASES.stop}")
+
+
+def _wipe(home):
+    # In its own session, so that Ctrl-C at the terminal does not reach it.
+    _lab(home, "down", "--wipe", start_new_session=True)
+    shutil.rmtree(home / "etc", ignore_errors=True)
+
+
+@contextlib.contextmanager
+def _own_lab(home, results, openstack):
+    missing = install.missing_packages(openstack)
+    if missing and not _may_install():
+        raise Unavailable(
+            f"it needs the Debian or Ubuntu packages {' '.join(missing)}"
+        )
+    _wipe(home)  # a run that was killed leaves its processes and state
+    try:
+        mode = "--openstack" if openstack else "--no-openstack"
+        _lab(home, "up", mode, f"--port-base={_free_port_base()}")
+        yield
+    finally:
+        try:
+            with contextlib.suppress(FileNotFoundError):
+                shutil.copytree(home / "state/log", results / "log")
+        finally:
+            _wipe(home)
+
+
+@contextlib.contextmanager
+def nothing(results):
+    yield {}
+
+
+@contextlib.contextmanager
+def broker_and_database(results):
+    """RabbitMQ and MariaDB. Their logs are kept in `results`."""
+    home = os.environ.get("BAYPLAN_TEST_SERVICES")
+    if home and _is_up(home):
+        yield {}
+        return
+    home = HOMES / "services"
+    with _own_lab(home, results, openstack=False):
+        yield {"BAYPLAN_TEST_SERVICES": str(home)}
+
+
+@contextlib.contextmanager
+def cloud(results):
+    """A whole OpenStack. Its logs are kept in `results`."""
+    # LAB_HOME alone only says where a lab would be; `lab env` sets both.
+    home = os.environ.get("LAB_BIN") and os.environ.get("LAB_HOME")
+    if home and _is_up(home):
+        yield {}
+        return
+    home = HOMES / "lab"
+    with _own_lab(home, results, openstack=True):
+        yield _exports(home)
