@@ -27,9 +27,12 @@ class TallyTest(testtools.TestCase):
         self.folder = Path(self.useFixture(fixtures.TempDir()).path)
 
     def python(self, *words):
+        python = Path(sys.executable)
         return subprocess.run(
-            [sys.executable, *words],
+            [python, *words],
             cwd=self.folder,
+            # stestr does not quote its Python's path, so give it a bare name.
+            env={"PATH": python.parent, "PYTHON": python.name},
             capture_output=True,
             text=True,
         ).stdout

@@ -7,20 +7,17 @@ def option_lines(options):
     return "".join(f"{key} = {value}\n" for key, value in options.items())
 
 
-def ini(*layers):
-    """The text of a file; later layers of {section: options} override."""
+def write_ini(name, *layers):
+    """Write a file; later layers of {section: options} override."""
     sections = {}
     for layer in layers:
         for section, options in layer.items():
             sections.setdefault(section, {}).update(options)
-    return "\n".join(
+    text = "\n".join(
         f"[{section}]\n" + option_lines(options)
         for section, options in sections.items()
     )
-
-
-def write_ini(name, *layers):
-    (CONF / name).write_text(ini(*layers))
+    (CONF / name).write_text(text)
 
 
 def make_folder(path):

@@ -108,7 +108,7 @@ def _broker_and_database(settings):
             ["mariadbd", f"--defaults-file={CONF / 'mariadb.cnf'}"],
             env,
             port=port("mariadb"),
-            files=(CONF / "mariadb.cnf",),
+            files=(CONF / "mariadb.cnf", CONF / "mariadb-init.sql"),
         ),
     ]
 

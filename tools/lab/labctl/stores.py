@@ -15,6 +15,7 @@ DATABASES = (
     "nova_cell0",
     "heat",
     "cinder",
+    "bayplan",
     "spare",
 )
 
