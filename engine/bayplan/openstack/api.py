@@ -1,0 +1,142 @@
+"""Raw reads through openstacksdk, whose resource objects cost too much."""
+
+import contextlib
+from collections.abc import Iterator
+from http import HTTPStatus
+from typing import Any
+from urllib.parse import quote
+
+import requests
+from keystoneauth1.exceptions import ClientException, HttpError
+from openstack.connection import Connection
+from openstack.exceptions import SDKException
+
+from bayplan.model.errors import Unavailable
+
+Json = dict[str, Any]
+
+_HINTS = {
+    HTTPStatus.UNAUTHORIZED: "; check the credentials in [nova]",
+    HTTPStatus.FORBIDDEN: "; Bayplan's user needs the admin role",
+    HTTPStatus.NOT_ACCEPTABLE: "; the cloud is older than Bayplan supports",
+}
+
+
+class Refused(Unavailable):
+    """An API answered with an error."""
+
+    def __init__(self, message: str, status: int) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+def segment(text: str) -> str:
+    """Make text one segment of a path, whatever it holds."""
+    return quote(text, safe="", errors="replace")
+
+
+class Api:
+    """One service. Errors never quote a body, which may hold user data."""
+
+    def __init__(
+        self,
+        connection: Connection,
+        service_type: str,
+        name: str,
+        microversion: str | None = None,
+    ) -> None:
+        self._connection = connection
+        self._service_type = service_type
+        self._name = name
+        self._microversion = microversion
+
+    def get(
+        self, path: str, microversion: str | None = None, **query: object
+    ) -> Json:
+        with self._reaching():
+            response = getattr(self._connection, self._service_type).get(
+                path,
+                params=query,
+                microversion=microversion or self._microversion,
+                raise_exc=False,
+                # Debug logging would show servers' user data.
+                log=False,
+            )
+        if response.status_code != HTTPStatus.OK:
+            raise self._refusal(path, response)
+        with self.parsing():
+            body: Json = response.json()
+            return body
+
+    def find(
+        self, path: str, microversion: str | None = None, **query: object
+    ) -> Json | None:
+        """Get something that may not exist."""
+        try:
+            return self.get(path, microversion, **query)
+        except Refused as fault:
+            if fault.status == HTTPStatus.NOT_FOUND:
+                return None
+            raise
+
+    def listing(
+        self,
+        path: str,
+        key: str,
+        microversion: str | None = None,
+        **query: object,
+    ) -> Iterator[Json]:
+        """Go through a list that is paged by marker.
+
+        Only an empty page ends it: Nova gives no next link after a page from
+        which it has filtered something out.
+        """
+        markers = set()
+        while page := self.get(path, microversion, **query)[key]:
+            yield from page
+            query["marker"] = marker = page[-1]["id"]
+            if marker in markers:
+                raise Unavailable(f"{self._name} repeats a page of {path}")
+            markers.add(marker)
+
+    def supports(self, microversion: str) -> bool:
+        with self._reaching():
+            proxy = getattr(self._connection, self._service_type)
+            newest = proxy.get_endpoint_data().max_microversion
+        return tuple(map(int, microversion.split("."))) <= (newest or ())
+
+    @contextlib.contextmanager
+    def parsing(self) -> Iterator[None]:
+        """Treat an answer of the wrong shape as a failed read."""
+        try:
+            yield
+        except (AttributeError, LookupError, TypeError, ValueError) as fault:
+            missing = f": no {fault}" if type(fault) is KeyError else ""
+            raise Unavailable(
+                f"{self._name}'s answer is not as expected{missing}"
+            ) from None
+
+    @contextlib.contextmanager
+    def _reaching(self) -> Iterator[None]:
+        try:
+            yield
+        except HttpError as fault:
+            status = fault.http_status
+            raise Unavailable(
+                f"cannot sign in to {self._name}: HTTP {status}{_hint(status)}"
+            ) from None
+        except (ClientException, SDKException, OSError) as fault:
+            raise Unavailable(f"cannot reach {self._name}: {fault}") from None
+
+    def _refusal(self, path: str, response: requests.Response) -> Refused:
+        status = response.status_code
+        request = response.headers.get("X-OpenStack-Request-ID")
+        return Refused(
+            f"{self._name} answered GET {path} with HTTP {status}"
+            f"{f' ({request})' if request else ''}{_hint(status)}",
+            status,
+        )
+
+
+def _hint(status: int) -> str:
+    return next((hint for s, hint in _HINTS.items() if s == status), "")

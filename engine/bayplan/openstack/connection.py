@@ -1,0 +1,91 @@
+"""The connection to a cloud, from keystoneauth's options."""
+
+from typing import Any
+
+from keystoneauth1 import exceptions, loading
+from keystoneauth1.loading import adapter
+from openstack.config import cloud_region
+from openstack.connection import Connection
+from oslo_config import cfg
+
+from bayplan.model.errors import InvalidInput
+
+# The one set of credentials is in this section.
+NOVA = "nova"
+# Each of these sections says where its service is, by default as Nova's does.
+_SERVICE_TYPES = {
+    NOVA: "compute",
+    "placement": "placement",
+    "keystone": "identity",
+}
+_ENDPOINT_OPTIONS = (
+    "service_name",
+    "valid_interfaces",
+    "region_name",
+    "endpoint_override",
+    "connect_retries",
+    "connect_retry_delay",
+    "status_code_retries",
+    "status_code_retry_delay",
+    "retriable_status_codes",
+)
+
+
+def list_opts() -> list[tuple[str, list[cfg.Opt]]]:
+    """Return the options by section, with those of a password to show."""
+    password = loading.get_auth_plugin_conf_options("password")
+    return [
+        (section, _options(section) + (password if section == NOVA else []))
+        for section in _SERVICE_TYPES
+    ]
+
+
+def connect(conf: cfg.ConfigOpts) -> Connection:
+    """Return a connection that renews its own token. Nothing is sent yet."""
+    for section in _SERVICE_TYPES:
+        conf.register_opts(_options(section), section)
+    try:
+        auth = loading.load_auth_from_conf_options(conf, NOVA)
+        if auth is None:
+            raise InvalidInput(
+                "[nova] auth_type is not set: Bayplan needs an admin's "
+                "credentials there to read Nova and Placement"
+            )
+        session = loading.load_session_from_conf_options(conf, NOVA, auth=auth)
+        endpoints = _endpoints(conf)
+    except (exceptions.ClientException, cfg.Error) as fault:
+        raise InvalidInput(f"[nova]: {fault}") from None
+    region = cloud_region.from_session(
+        session,
+        region_name=conf[NOVA].region_name,
+        interface=conf[NOVA].valid_interfaces,
+        **endpoints,
+    )
+    return Connection(config=region)
+
+
+def _options(section: str) -> list[cfg.Opt]:
+    options = [
+        option
+        for option in adapter.get_conf_options(include_deprecated=False)
+        if option.dest in _ENDPOINT_OPTIONS
+    ]
+    cfg.set_defaults(options, connect_retries=1)
+    if section == NOVA:
+        options += loading.get_session_conf_options()
+        options += loading.get_auth_common_conf_options()
+        # With no timeout, one silent API would stop every later read.
+        cfg.set_defaults(
+            options, timeout=60, valid_interfaces=["internal", "public"]
+        )
+    return options
+
+
+def _endpoints(conf: cfg.ConfigOpts) -> dict[str, Any]:
+    settings = {}
+    for section, service_type in _SERVICE_TYPES.items():
+        for name in _ENDPOINT_OPTIONS:
+            if (value := conf[section][name]) is not None:
+                key = "interface" if name == "valid_interfaces" else name
+                settings[f"{service_type}_{key}"] = value
+    return settings

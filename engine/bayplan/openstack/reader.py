@@ -1,0 +1,271 @@
+"""A real cloud as the tracker's source."""
+
+import dataclasses
+import re
+import sys
+from collections.abc import Collection, Iterator, Mapping
+from datetime import datetime
+from http import HTTPStatus
+
+from openstack.connection import Connection
+
+from bayplan.model.errors import InvalidInput, NotFound, Unavailable
+from bayplan.model.flavor import Flavor
+from bayplan.model.fleet import Aggregate, Host
+from bayplan.model.resources import INSTANCES, MEMORY_MB, VCPU, Amounts
+from bayplan.model.server import GroupPolicy, Server, ServerGroup
+from bayplan.openstack.api import Api, Json, Refused, segment
+from bayplan.openstack.nodes import Nodes
+from bayplan.openstack.providers import Providers
+from bayplan.tracker.source import (
+    CellDown,
+    Node,
+    Service,
+    Sighting,
+    embedded_flavor,
+    member_of,
+    read_each,
+    shared_text,
+)
+
+# The first that tells of cells that are down, and of pinned zones.
+NOVA_MICROVERSION = "2.69"
+PINNED_ZONES = "2.96"
+# The first whose summaries of providers cover whole trees.
+PLACEMENT_MICROVERSION = "1.29"
+
+_QUOTAS = {"cores": VCPU, "ram": MEMORY_MB, "instances": INSTANCES}
+_ID = re.compile(r"[\w-]{1,64}", re.ASCII)
+_KEYSTONE_ID = re.compile(r"[0-9a-f]{32}")
+
+
+class OpenStackSource:
+    live = True
+
+    def __init__(self, connection: Connection, page_size: int = 1000) -> None:
+        self._nova = Api(connection, "compute", "Nova", NOVA_MICROVERSION)
+        self._keystone = Api(connection, "identity", "Keystone")
+        self._providers = Providers(
+            Api(connection, "placement", "Placement", PLACEMENT_MICROVERSION)
+        )
+        self._nodes = Nodes(self._nova, self._providers, page_size)
+        self._page_size = page_size
+
+    def services(self) -> Collection[Service]:
+        body = self._nova.get("/os-services", binary="nova-compute")
+        with self._nova.parsing():
+            return [_service(row) for row in body["services"]]
+
+    def nodes(self, services: Collection[Service]) -> Collection[Node]:
+        return self._nodes.read({s.host: s.alive for s in services})
+
+    def problems(self) -> Collection[str]:
+        return self._nodes.problems
+
+    def allocations(self, host: Host) -> Mapping[str, Amounts]:
+        return self._providers.allocations(host.uuid or host.name)
+
+    def aggregates(self) -> Collection[Aggregate]:
+        body = self._nova.get("/os-aggregates")
+        with self._nova.parsing():
+            return [
+                Aggregate(
+                    row["name"],
+                    frozenset(row["hosts"]),
+                    {k: v or "" for k, v in row["metadata"].items()},
+                    row["uuid"],
+                )
+                for row in body["aggregates"]
+            ]
+
+    def flavors(self) -> Collection[Flavor]:
+        rows = self._nova.listing(
+            "/flavors/detail",
+            "flavors",
+            is_public="None",
+            limit=self._page_size,
+        )
+        with self._nova.parsing():
+            flavors = [_flavor(row) for row in rows]
+        private = [flavor for flavor in flavors if flavor.projects is not None]
+        flavors = [flavor for flavor in flavors if flavor.projects is None]
+        for flavor, projects in read_each(self._access, private):
+            if isinstance(projects, Unavailable):
+                raise projects
+            if projects is not None:
+                flavors.append(dataclasses.replace(flavor, projects=projects))
+        return flavors
+
+    def server_groups(self) -> Collection[ServerGroup]:
+        groups: dict[str, ServerGroup] = {}
+        offset = 0
+        with self._nova.parsing():
+            while True:
+                page = self._nova.get(
+                    "/os-server-groups",
+                    all_projects=True,
+                    limit=self._page_size,
+                    offset=offset,
+                )["server_groups"]
+                if all(row["id"] in groups for row in page):
+                    return groups.values()
+                groups.update((row["id"], _group(row)) for row in page)
+                offset += len(page)
+
+    def server_group(self, group_id: str) -> ServerGroup | None:
+        if not _ID.fullmatch(group_id):
+            return None
+        body = self._nova.find(f"/os-server-groups/{group_id}")
+        with self._nova.parsing():
+            return None if body is None else _group(body["server_group"])
+
+    def servers(self) -> Iterator[Sighting]:
+        rows = self._nova.listing(
+            "/servers/detail",
+            "servers",
+            self._servers_microversion(),
+            all_tenants=True,
+            limit=self._page_size,
+        )
+        with self._nova.parsing():
+            for row in rows:
+                if not _is_stub(row):
+                    yield self._sighting(row)
+
+    def server(self, server_id: str) -> Sighting | None:
+        if not _ID.fullmatch(server_id):
+            return None
+        path = f"/servers/{server_id}"
+        if (
+            body := self._nova.find(path, self._servers_microversion())
+        ) is None:
+            return None
+        with self._nova.parsing():
+            if _is_stub(body["server"]):
+                raise CellDown(f"the cell of server {server_id} is down")
+            return self._sighting(body["server"])
+
+    def project(self, name_or_id: str) -> str:
+        keystone = self._keystone
+        try:
+            with keystone.parsing():
+                if _ID.fullmatch(name_or_id) and (
+                    body := keystone.find(f"/projects/{name_or_id}")
+                ):
+                    return str(body["project"]["id"])
+                rows = keystone.get("/projects", name=name_or_id)["projects"]
+                # Keystone takes an empty filter for no filter.
+                ids = [str(row["id"]) for row in rows if name_or_id]
+        except Refused as fault:
+            forbidden = fault.status == HTTPStatus.FORBIDDEN
+            if forbidden and _KEYSTONE_ID.fullmatch(name_or_id):
+                return name_or_id
+            raise
+        if len(ids) > 1:
+            raise InvalidInput(
+                f"{len(ids)} projects are named {name_or_id!r}; give the id"
+            )
+        if not ids:
+            raise NotFound(f"no project {name_or_id!r}")
+        return ids[0]
+
+    def quota(self, project_id: str) -> Amounts:
+        body = self._nova.get(f"/os-quota-sets/{segment(project_id)}")
+        with self._nova.parsing():
+            limits = {n: int(body["quota_set"][k]) for k, n in _QUOTAS.items()}
+        return {name: limit for name, limit in limits.items() if limit >= 0}
+
+    def _access(self, flavor: Flavor) -> frozenset[str] | None:
+        path = f"/flavors/{segment(flavor.id or '')}/os-flavor-access"
+        if (body := self._nova.find(path)) is None:
+            return None
+        with self._nova.parsing():
+            return frozenset(row["tenant_id"] for row in body["flavor_access"])
+
+    def _servers_microversion(self) -> str:
+        pins = self._nova.supports(PINNED_ZONES)
+        return PINNED_ZONES if pins else NOVA_MICROVERSION
+
+    def _sighting(self, row: Json) -> Sighting:
+        flavor, state = row["flavor"], row["OS-EXT-STS:vm_state"]
+        server = Server(
+            key=row["id"],
+            name=row["name"] or row["id"],
+            flavor=embedded_flavor(
+                flavor["original_name"],
+                int(flavor["vcpus"]),
+                int(flavor["ram"]),
+                int(flavor["disk"] or 0),
+                int(flavor["ephemeral"] or 0),
+                int(flavor["swap"] or 0),
+                frozenset(flavor.get("extra_specs", {}).items()),
+            ),
+            host=shared_text(row["OS-EXT-SRV-ATTR:host"]),
+            also_on=self._resized_from(row["id"])
+            if state == "resized"
+            else (),
+            project=shared_text(row["tenant_id"]),
+            member=member_of(row["metadata"]),
+            state=sys.intern(state),
+            boot_from_volume=not row["image"],
+            pinned_zone=shared_text(row.get("pinned_availability_zone")),
+        )
+        # For a row that has never been changed, Nova gives the present time.
+        unsaved = state == "building" and server.host is None
+        updated = datetime.fromisoformat(row["updated"]).timestamp()
+        return Sighting(
+            server,
+            shared_text(row["OS-EXT-SRV-ATTR:hypervisor_hostname"]),
+            shared_text(row["OS-EXT-STS:task_state"]),
+            0.0 if unsaved else updated,
+        )
+
+    def _resized_from(self, server_id: str) -> tuple[str, ...]:
+        """Return the host that an unconfirmed resize would go back to."""
+        moves = self._nova.get(
+            "/os-migrations", instance_uuid=server_id, status="finished"
+        )["migrations"]
+        return tuple(move["source_compute"] for move in moves[:1])
+
+
+def _is_stub(row: Json) -> bool:
+    """Say whether a record is what Nova shows of a server in a down cell."""
+    return row["status"] == "UNKNOWN" and "name" not in row
+
+
+def _service(row: Json) -> Service:
+    if "state" not in row:
+        return Service(row["host"], alive=False, reachable=False)
+    return Service(
+        row["host"],
+        shared_text(row["zone"]),
+        disabled=row["status"] == "disabled",
+        forced_down=row["forced_down"],
+        alive=row["state"] == "up",
+    )
+
+
+def _flavor(row: Json) -> Flavor:
+    return Flavor(
+        name=row["name"],
+        vcpus=int(row["vcpus"]),
+        ram_mb=int(row["ram"]),
+        disk_gb=int(row["disk"] or 0),
+        ephemeral_gb=int(row["OS-FLV-EXT-DATA:ephemeral"] or 0),
+        swap_mb=int(row["swap"] or 0),
+        extra_specs=dict(row["extra_specs"]),
+        id=row["id"],
+        projects=None if row["os-flavor-access:is_public"] else frozenset(),
+        disabled=row["OS-FLV-DISABLED:disabled"],
+    )
+
+
+def _group(row: Json) -> ServerGroup:
+    return ServerGroup(
+        id=row["id"],
+        name=row["name"],
+        project=row["project_id"],
+        policy=GroupPolicy(row["policy"]),
+        max_per_host=int(row["rules"].get("max_server_per_host", 1)),
+        members=frozenset(row["members"]),
+    )

@@ -1,0 +1,1 @@
+"""Notifications and reads of a cloud, made into its current snapshot."""

@@ -1,0 +1,134 @@
+"""Reads that are still to be made, and reads that are under way."""
+
+import enum
+import math
+from collections import OrderedDict
+from collections.abc import Callable, Iterable
+
+# Nova frees room just after it notifies, and registers a compute node just
+# after its service. So some reads are made again, this many seconds later.
+ECHOES = (1.0, 10.0)
+RETRY_SECONDS = 2.0
+# Past this many reads of one kind, the next sync is the cheaper way.
+MOST_PENDING = 100_000
+
+
+class Kind(enum.StrEnum):
+    """What can be read, in the order in which a refresh reads it."""
+
+    NODES = "nodes"
+    AGGREGATES = "aggregates"
+    SERVICES = "services"
+    FLAVORS = "flavors"
+    SERVER_GROUPS = "server_groups"
+    SERVERS = "servers"
+    USAGE = "usage"
+
+
+# In place of a key: everything of a kind.
+ALL = ""
+
+
+class Backlog:
+    """Coalesces requests to read. Used under the tracker's lock."""
+
+    def __init__(
+        self, clock: Callable[[], float], wake: Callable[[], None]
+    ) -> None:
+        self._clock = clock
+        self._wake = wake
+        self._due: dict[Kind, set[str]] = {kind: set() for kind in Kind}
+        self._failed: dict[Kind, set[str]] = {kind: set() for kind in Kind}
+        self._retry_at = math.inf
+        # For each delay, when each read falls due; so the earliest is first.
+        self._echoes: dict[float, OrderedDict[tuple[Kind, str], float]] = {
+            delay: OrderedDict() for delay in ECHOES
+        }
+        self._closed = False
+
+    def __len__(self) -> int:
+        return sum(len(self._due[k] | self._failed[k]) for k in Kind)
+
+    def has(self, kind: Kind, key: str) -> bool:
+        return key in self._due[kind] or key in self._failed[kind]
+
+    def failed(self, kind: Kind) -> frozenset[str]:
+        return frozenset(self._failed[kind])
+
+    def ask(self, kind: Kind, key: str = ALL, echo: bool = False) -> None:
+        if self._closed or len(self._due[kind]) >= MOST_PENDING:
+            return
+        self._due[kind].add(key)
+        if echo:
+            for delay, waiting in self._echoes.items():
+                waiting[kind, key] = self._clock() + delay
+                waiting.move_to_end((kind, key))
+        self._wake()
+
+    def hasten(self) -> None:
+        """Read usage that awaits an echo now as well."""
+        for waiting in self._echoes.values():
+            self._due[Kind.USAGE].update(
+                key for kind, key in waiting if kind == Kind.USAGE
+            )
+
+    def take(self, kind: Kind) -> set[str]:
+        now = self._clock()
+        for waiting in self._echoes.values():
+            while waiting and next(iter(waiting.values())) <= now:
+                (ripe, key), _ = waiting.popitem(last=False)
+                self._due[ripe].add(key)
+        keys = self._due[kind] | self._failed[kind]
+        self._due[kind], self._failed[kind] = set(), set()
+        return keys
+
+    def put_back(self, kind: Kind, keys: Iterable[str]) -> None:
+        """Keep reads that failed. They wake nobody for a while."""
+        self._failed[kind].update(keys)
+        self._retry_at = self._clock() + RETRY_SECONDS
+        self._wake()
+
+    def seconds_to_work(self) -> float:
+        if any(self._due.values()):
+            return 0.0
+        times = [next(iter(w.values())) for w in self._echoes.values() if w]
+        if any(self._failed.values()):
+            times.append(self._retry_at)
+        return max(0.0, min(times, default=math.inf) - self._clock())
+
+    def close(self) -> None:
+        """Forget every request, and take no more."""
+        self._closed = True
+        self._due = {kind: set() for kind in Kind}
+        self._echoes = {}
+
+
+class Reading:
+    """A read under way, and what has been learnt since it began."""
+
+    def __init__(self) -> None:
+        self.news: set[tuple[str, ...]] = set()
+
+    def outdated(self, *subject: str) -> bool:
+        return subject in self.news
+
+
+class Readings:
+    """Keeps a read from overwriting anything newer. It needs no clock."""
+
+    def __init__(self) -> None:
+        self._open: list[Reading] = []
+
+    def begin(self) -> Reading:
+        self._open.append(Reading())
+        return self._open[-1]
+
+    def end(self, reading: Reading) -> None:
+        self._open.remove(reading)
+
+    def outdate(self, *subject: str, by: Reading | None = None) -> None:
+        """Tell of news: all reads, or those older than the one that has it."""
+        for reading in self._open:
+            if reading is by:
+                break
+            reading.news.add(subject)

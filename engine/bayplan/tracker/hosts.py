@@ -1,0 +1,139 @@
+"""Compute nodes, services and aggregates, and the fleet that they make."""
+
+import dataclasses
+import logging
+from collections.abc import Collection, Iterable, Mapping
+
+from bayplan.model.fleet import Aggregate, Fleet, Host
+from bayplan.tracker.source import Node, Service
+from bayplan.tracker.topology import ZONE_KEY, Conflict, Labeller, Labels
+
+LOG = logging.getLogger(__name__)
+
+
+def aggregate_key(aggregate: Aggregate) -> str:
+    return aggregate.uuid or aggregate.name
+
+
+class Hosts:
+    """Read the attributes freely; change them only through the methods."""
+
+    def __init__(self, labeller: Labeller) -> None:
+        # By Host.name, by service host, and by aggregate_key.
+        self.nodes: dict[str, Node] = {}
+        self.services: dict[str, Service] = {}
+        self.aggregates: dict[str, Aggregate] = {}
+        self.conflicts: list[Conflict] = []
+        self._labeller = labeller
+        self._of_service: dict[str, list[str]] = {}
+        self._of_node: dict[str, str] = {}
+        self._fleet = Fleet()
+        self._changed = False
+
+    def name(self, service: str | None, node: str | None = None) -> str | None:
+        """Return the host that Nova means, if that can be told."""
+        if service is None:
+            return None
+        names = self._of_service.get(service, ())
+        if len(names) == 1:
+            return names[0]
+        if node in self._of_node:
+            return self._of_node[node]
+        return node if names else service
+
+    def names(self, service: str) -> Collection[str]:
+        return self._of_service.get(service, ())
+
+    def service_of(self, host: str | None) -> Service | None:
+        node = self.nodes.get(host or "")
+        return self.services.get(node.service) if node else None
+
+    def set_nodes(self, nodes: Iterable[Node]) -> None:
+        before = self.nodes
+        self.nodes = {node.host.name: node for node in nodes}
+        if _described(before) == _described(self.nodes):
+            return
+        self._changed = True
+        self._of_service, self._of_node = {}, {}
+        for name, node in self.nodes.items():
+            self._of_service.setdefault(node.service, []).append(name)
+            self._of_node[node.host.node or name] = name
+
+    def put_service(self, service: Service) -> None:
+        if self.services.get(service.host) != service:
+            self.services[service.host] = service
+            self._changed = True
+
+    def drop_service(self, host: str) -> None:
+        if self.services.pop(host, None):
+            self._changed = True
+
+    def set_aggregate(self, key: str, aggregate: Aggregate | None) -> bool:
+        """Replace or drop an aggregate. Say whether a host left its zone."""
+        before = self.aggregates.pop(key, None)
+        if aggregate:
+            self.aggregates[key] = aggregate
+        self._changed |= before != aggregate
+        leavers = _zoned(before) - _zoned(aggregate)
+        for host in leavers & self.services.keys():
+            # Only Nova knows the name of its default zone.
+            service = self.services[host]
+            self.put_service(dataclasses.replace(service, zone=None))
+        return bool(leavers)
+
+    def set_listed_labels(self, listed: Mapping[str, Labels]) -> None:
+        self._changed |= listed != self._labeller.listed
+        self._labeller.listed = listed
+
+    def fleet(self) -> Fleet:
+        """Return the fleet: the same one, unless it really has changed."""
+        if self._changed:
+            self._changed = False
+            fleet, last = self._build(), self._fleet
+            if (
+                fleet.hosts != last.hosts
+                or fleet.aggregates != last.aggregates
+            ):
+                self._fleet = fleet
+        return self._fleet
+
+    def _build(self) -> Fleet:
+        aggregates = [self._by_name(a) for a in self.aggregates.values()]
+        memberships = Fleet((), aggregates)
+        hosts: list[Host] = []
+        conflicts: list[Conflict] = []
+        for name, node in self.nodes.items():
+            service = self.services.get(node.service) or Service(
+                node.service, reachable=False
+            )
+            labels, clashes = self._labeller.label(
+                node.host, memberships.aggregates_of(name), service.zone
+            )
+            conflicts += clashes
+            hosts.append(
+                dataclasses.replace(
+                    node.host, topology=labels, state=service.state
+                )
+            )
+        for conflict in set(conflicts).difference(self.conflicts):
+            LOG.warning("Conflicting labels: %s", conflict)
+        self.conflicts = sorted(conflicts, key=str)
+        return Fleet(hosts, aggregates)
+
+    def _by_name(self, aggregate: Aggregate) -> Aggregate:
+        names = frozenset(
+            name for host in aggregate.hosts for name in self.names(host)
+        )
+        if names == aggregate.hosts:
+            return aggregate
+        return dataclasses.replace(aggregate, hosts=names)
+
+
+def _described(nodes: Mapping[str, Node]) -> Mapping[str, tuple[Host, str]]:
+    return {name: (node.host, node.service) for name, node in nodes.items()}
+
+
+def _zoned(aggregate: Aggregate | None) -> frozenset[str]:
+    if aggregate and aggregate.metadata.get(ZONE_KEY):
+        return aggregate.hosts
+    return frozenset()

@@ -1,0 +1,136 @@
+"""How the result of a read changes the picture, without undoing later news."""
+
+import dataclasses
+from collections.abc import Collection, Iterable, Mapping
+
+from bayplan.model.flavor import Flavor
+from bayplan.model.fleet import Aggregate
+from bayplan.model.server import ServerGroup
+from bayplan.tracker.backlog import Kind, Reading
+from bayplan.tracker.hosts import aggregate_key
+from bayplan.tracker.picture import Picture
+from bayplan.tracker.servers import DELETED
+from bayplan.tracker.source import Node, Service, Sighting
+
+
+class Merge:
+    """The picture, as one read sees it. Used under the tracker's lock."""
+
+    def __init__(self, picture: Picture, reading: Reading) -> None:
+        self._picture = picture
+        self._reading = reading
+
+    def services(self, services: Iterable[Service]) -> None:
+        if not self._is_latest(Kind.SERVICES):
+            return
+        hosts = self._picture.hosts
+        read = {service.host: service for service in services}
+        for host in read.keys() | hosts.services.keys():
+            if self._reading.outdated(Kind.SERVICES, host):
+                continue
+            service, known = read.get(host), hosts.services.get(host)
+            if service and (service.reachable or not known):
+                self._picture.put_service(service)
+            elif known and (service or hosts.names(host)):
+                hosts.put_service(dataclasses.replace(known, reachable=False))
+            else:
+                hosts.drop_service(host)
+
+    def aggregates(self, aggregates: Iterable[Aggregate]) -> None:
+        if not self._is_latest(Kind.AGGREGATES):
+            return
+        hosts = self._picture.hosts
+        read = {aggregate_key(a): a for a in aggregates}
+        for key in read.keys() | hosts.aggregates.keys():
+            if self._reading.outdated(Kind.AGGREGATES, key):
+                continue
+            if hosts.set_aggregate(key, read.get(key)):
+                self._picture.backlog.ask(Kind.SERVICES)
+
+    def flavors(self, flavors: Iterable[Flavor]) -> None:
+        if not self._is_latest(Kind.FLAVORS):
+            return
+        builder = self._picture.builder
+        read = {flavor.name: flavor for flavor in flavors}
+        for name in read.keys() | builder.flavors.keys():
+            if self._reading.outdated(Kind.FLAVORS, name):
+                continue
+            if name in read:
+                self._picture.put_flavor(read[name])
+            else:
+                builder.drop_flavor(name)
+
+    def server_groups(self, read: Mapping[str, ServerGroup | None]) -> None:
+        """Merge groups by id; None for one that is certainly gone."""
+        if not self._is_latest(Kind.SERVER_GROUPS):
+            return
+        known = self._picture.builder.server_groups
+        for key, group in read.items():
+            outdated = self._reading.outdated(Kind.SERVER_GROUPS, key)
+            if group is None:
+                self._picture.drop_group(key)
+            elif key in known or not outdated:
+                self._picture.put_group(group, merge=outdated)
+
+    def server(self, key: str, seen: Sighting | None, verify: bool) -> bool:
+        """Merge a server, or its absence. Say whether that was a change."""
+        picture, servers = self._picture, self._picture.servers
+        before = picture.builder.servers.get(key)
+        picture.readings.outdate(Kind.SERVERS, key, by=self._reading)
+        if seen is None or seen.server.state == DELETED:
+            servers.remove(key)
+            return before is not None
+        if not self._reading.outdated(Kind.SERVERS, key):
+            servers.deleted.forget(key)
+            servers.observe(seen, evacuating=False, verify=verify)
+            return picture.builder.servers[key] is not before
+        if last := servers.last_seen.get(key):
+            if seen.updated <= last.updated:
+                zone = seen.server.pinned_zone
+                server = dataclasses.replace(last.server, pinned_zone=zone)
+                seen = last._replace(server=server, notified=False)
+            servers.observe(seen)
+        return False
+
+    def nodes(self, nodes: Collection[Node]) -> Mapping[str, Node] | None:
+        """Replace the nodes. Return those of before, unless this is stale."""
+        if not self._is_latest(Kind.NODES):
+            return None
+        picture = self._picture
+        before = picture.hosts.nodes
+        picture.hosts.set_nodes(nodes)
+        if before.keys() != picture.hosts.nodes.keys():
+            # The same service host and node may now go by another name.
+            for seen in list(picture.servers.last_seen.values()):
+                picture.servers.observe(seen, verify=False)
+            for name in before.keys() - picture.hosts.nodes.keys():
+                picture.builder.set_allocations(name, {})
+        return before
+
+    def totals(self, before: Mapping[str, Node]) -> int:
+        """Have the doubtful hosts read. Count those that had drifted."""
+        servers, backlog = self._picture.servers, self._picture.backlog
+        guests, drifted = servers.guests(), 0
+        for name, node in self._picture.hosts.nodes.items():
+            known = before.get(name)
+            outdated = known and self._reading.outdated(Kind.USAGE, name)
+            if node.used is None:
+                if not known:
+                    # Until it is read, a host is full rather than empty.
+                    pools = node.host.inventories.items()
+                    servers.make_up(name, {n: i.capacity for n, i in pools})
+            elif node.used != servers.usage(name):
+                if not outdated:
+                    servers.make_up(name, node.used)
+                    expected = not known or backlog.has(Kind.USAGE, name)
+                    drifted += not expected
+            elif name not in guests and (
+                not known or known.generation == node.generation
+            ):
+                continue
+            backlog.ask(Kind.USAGE, name)
+        return drifted
+
+    def _is_latest(self, kind: Kind) -> bool:
+        self._picture.readings.outdate(kind, by=self._reading)
+        return not self._reading.outdated(kind)

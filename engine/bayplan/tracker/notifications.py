@@ -1,0 +1,243 @@
+"""Nova's notifications as plain news. Reading one changes nothing."""
+
+import sys
+from typing import NamedTuple
+
+from bayplan.model.flavor import Flavor
+from bayplan.model.fleet import Aggregate
+from bayplan.model.server import GroupPolicy, Server, ServerGroup
+from bayplan.tracker.backlog import ALL, Kind
+from bayplan.tracker.payload import DATA, Fields, Malformed
+from bayplan.tracker.source import (
+    Service,
+    Sighting,
+    embedded_flavor,
+    member_of,
+    shared_text,
+)
+
+# Nova's default service_down_time.
+HEARTBEAT_SECONDS = 60
+
+_AGGREGATE_ACTIONS = frozenset(
+    f"{action}.end"
+    for action in (
+        "create",
+        "delete",
+        "add_host",
+        "remove_host",
+        "update_metadata",
+        "update_prop",
+    )
+)
+
+
+class ServerNews(NamedTuple):
+    action: str
+    seen: Sighting
+    # The host in publisher_id. It means something for some actions only.
+    sender: str | None
+    new_flavor: Flavor | None
+
+
+class AggregateNews(NamedTuple):
+    aggregate: Aggregate
+    deleted: bool
+    # False if the payload left out its hosts or its metadata.
+    whole: bool
+
+
+class FlavorNews(NamedTuple):
+    flavor: Flavor
+    deleted: bool
+    # False if the payload left out its extra specs or its projects.
+    whole: bool
+
+
+class GroupNews(NamedTuple):
+    group: ServerGroup
+    deleted: bool
+
+
+class ServiceNews(NamedTuple):
+    service: Service
+    deleted: bool
+
+
+class Prompt(NamedTuple):
+    """Something has changed, and only a read can tell how."""
+
+    kind: Kind
+    key: str = ALL
+    # Pairs of service host and node whose usage may have changed too.
+    places: tuple[tuple[str | None, str | None], ...] = ()
+
+
+News = (
+    ServerNews | AggregateNews | FlavorNews | GroupNews | ServiceNews | Prompt
+)
+
+
+def read(
+    event_type: object, publisher_id: object, payload: object, sent: float
+) -> News | None:
+    """Return a notification's news, if it has any; or raise Malformed."""
+    if not isinstance(event_type, str):
+        raise Malformed("event_type is not text")
+    publisher = publisher_id if isinstance(publisher_id, str) else ""
+    subject, _, action = event_type.partition(".")
+    deleted = action.startswith("delete")
+    match subject:
+        case "instance":
+            data = Fields(payload).versioned()
+            return _server(action, publisher, data, sent)
+        case "flavor":
+            return _flavor(action, Fields(payload).versioned())
+        case "server_group":
+            return GroupNews(_group(Fields(payload).versioned()), deleted)
+        case "service":
+            service = _service(Fields(payload).versioned(), sent)
+            return ServiceNews(service, deleted) if service else None
+        case "aggregate" | "compute_task" if DATA not in Fields(payload).data:
+            return _legacy(subject, action, publisher, Fields(payload))
+        case "aggregate" if action in _AGGREGATE_ACTIONS:
+            return _aggregate(Fields(payload).versioned(), deleted)
+        case "compute_task":
+            key = Fields(payload).versioned().text("instance_uuid")
+            return Prompt(Kind.SERVERS, key)
+        case "compute" if action.startswith("instance."):
+            return _legacy(subject, action, publisher, Fields(payload))
+        case "servergroup" | "HostAPI":
+            return _legacy(subject, action, publisher, Fields(payload))
+    return None
+
+
+def _server(
+    action: str, publisher: str, data: Fields, sent: float
+) -> ServerNews:
+    key = data.text("uuid")
+    server = Server(
+        key=key,
+        name=data.optional_text("display_name") or key,
+        flavor=_embedded(data.child("flavor")),
+        host=shared_text(data.nullable_text("host")),
+        project=shared_text(data.optional_text("tenant_id")),
+        member=member_of(data.mapping("metadata") or {}),
+        state=sys.intern(data.text("state")),
+        boot_from_volume=not data.nullable_text("image_uuid"),
+    )
+    seen = Sighting(
+        server,
+        shared_text(data.optional_text("node")),
+        shared_text(data.optional_text("task_state")),
+        data.time("updated_at"),
+        True,
+        sent,
+    )
+    new_flavor = None
+    if data.data.get("new_flavor") is not None:
+        new_flavor = _embedded(data.child("new_flavor"))
+    sender = publisher.partition(":")[2] or None
+    return ServerNews(action, seen, sender, new_flavor)
+
+
+def _embedded(data: Fields) -> Flavor:
+    return embedded_flavor(
+        data.text("name"),
+        data.amount("vcpus"),
+        data.amount("memory_mb"),
+        data.amount("root_gb", null=0),
+        data.amount("ephemeral_gb", null=0),
+        data.amount("swap", null=0),
+        frozenset((data.mapping("extra_specs") or {}).items()),
+    )
+
+
+def _flavor(action: str, data: Fields) -> FlavorNews:
+    size = _embedded(data)
+    public, projects = data.flag("is_public"), data.names("projects")
+    flavor = Flavor(
+        size.name,
+        size.vcpus,
+        size.ram_mb,
+        size.disk_gb,
+        size.ephemeral_gb,
+        size.swap_mb,
+        size.extra_specs,
+        id=data.text("flavorid"),
+        projects=None if public else projects or frozenset(),
+        disabled=data.flag("disabled"),
+    )
+    whole = action == "create" or (
+        data.mapping("extra_specs") is not None
+        and (public or projects is not None)
+    )
+    return FlavorNews(flavor, action == "delete", whole)
+
+
+def _aggregate(data: Fields, deleted: bool) -> AggregateNews:
+    hosts, metadata = data.names("hosts"), data.mapping("metadata")
+    aggregate = Aggregate(
+        data.text("name"),
+        hosts or frozenset(),
+        metadata or {},
+        data.text("uuid"),
+    )
+    return AggregateNews(aggregate, deleted, None not in (hosts, metadata))
+
+
+def _group(data: Fields) -> ServerGroup:
+    # Before Rocky a group had a list of policies, with one in it.
+    policy = data.optional_text("policy") or min(
+        data.names("policies") or (), default=""
+    )
+    most = (data.mapping("rules") or {}).get("max_server_per_host", "1")
+    try:
+        known, per_host = GroupPolicy(policy), int(most)
+    except ValueError:
+        raise Malformed("policy or rules is not one of Nova's") from None
+    if per_host < 1:
+        raise Malformed("rules allows no server on a host")
+    return ServerGroup(
+        id=data.text("uuid"),
+        name=data.optional_text("name") or "",
+        project=data.text("project_id"),
+        policy=known,
+        max_per_host=per_host,
+        members=data.names("members") or frozenset(),
+    )
+
+
+def _service(data: Fields, sent: float) -> Service | None:
+    if data.text("binary") != "nova-compute":
+        return None
+    heartbeat = data.time("last_seen_up")
+    return Service(
+        data.text("host"),
+        disabled=data.flag("disabled"),
+        forced_down=data.flag("forced_down"),
+        alive=heartbeat > 0 and sent - heartbeat <= HEARTBEAT_SECONDS,
+    )
+
+
+def _legacy(
+    subject: str, action: str, publisher: str, data: Fields
+) -> Prompt | None:
+    match subject:
+        case "compute" if action != "instance.exists":
+            place = data.optional_text("host"), data.optional_text("node")
+            sender = publisher.partition(".")[2] or None, None
+            key = data.text("instance_id")
+            return Prompt(Kind.SERVERS, key, (place, sender))
+        case "compute_task":
+            key = data.optional_text("instance_id") or ALL
+            return Prompt(Kind.SERVERS, key) if key else None
+        case "aggregate" if action.endswith(".end"):
+            if not data.data.keys() & {"aggregate_id", "name"}:
+                raise Malformed("no aggregate is named")
+            return Prompt(Kind.AGGREGATES)
+        case "servergroup":
+            return Prompt(Kind.SERVER_GROUPS)
+        case "HostAPI" if action.endswith(".end"):
+            return Prompt(Kind.SERVICES)
+    return None

@@ -1,0 +1,242 @@
+"""Servers, and the usage of every consumer on every host."""
+
+import dataclasses
+from collections.abc import Collection, Mapping
+
+from bayplan.model.builder import CloudBuilder
+from bayplan.model.deployment import DeploymentKey
+from bayplan.model.fleet import HostState
+from bayplan.model.resources import Amounts, added
+from bayplan.model.server import Server
+from bayplan.tracker.backlog import Backlog, Kind, Reading, Readings
+from bayplan.tracker.footprint import RESIZED, Claim, Footprint
+from bayplan.tracker.hosts import Hosts
+from bayplan.tracker.recent import Recent
+from bayplan.tracker.source import Sighting
+
+DELETED = "deleted"
+TOMBSTONES = 50_000
+# The consumer that stands for usage whose owners have not been read yet.
+UNREAD = "unread-usage"
+
+
+class Servers:
+    """Infers usage from changes to servers, until a read gives the truth.
+
+    Only a change is inferred from: what a read has put right stays right,
+    however many notifications repeat what was already known.
+    """
+
+    def __init__(
+        self,
+        builder: CloudBuilder,
+        hosts: Hosts,
+        backlog: Backlog,
+        readings: Readings,
+    ) -> None:
+        self._builder = builder
+        self._hosts = hosts
+        self._backlog = backlog
+        self._readings = readings
+        self.last_seen: dict[str, Sighting] = {}
+        self.deleted: Recent[str, None] = Recent(TOMBSTONES)
+        self.changed_deployments: set[DeploymentKey] = set()
+        # Only of the servers that are not simply at rest.
+        self._moves: dict[str, Footprint] = {}
+
+    def observe(
+        self,
+        seen: Sighting,
+        inbound: Claim | None = None,
+        evacuating: bool | None = None,
+        verify: bool = True,
+    ) -> None:
+        """Take a sighting as true; `verify` has inferred usage read too."""
+        key = seen.server.key
+        before = self._builder.servers.get(key)
+        now = self._as_tracked(seen, before)
+        if now == before:
+            now = before
+        if now.host == seen.server.host and not now.also_on:
+            # Keep one copy of a server in memory, not two.
+            seen = Sighting(now, *seen[1:])
+        self.last_seen[key] = seen
+        if now is before and not inbound and key not in self._moves:
+            return
+
+        was = self._moves.get(key) or Footprint.at_rest(before)
+        start = was._replace(
+            inbound=inbound or was.inbound,
+            evacuating=was.evacuating if evacuating is None else evacuating,
+        )
+        will = start.follow(before, now, seen.task)
+        if now.state == RESIZED and not will.left and seen.server.also_on:
+            source = self._hosts.name(seen.server.also_on[0])
+            will = will._replace(left=Claim(source, {}) if source else None)
+        if will.moving:
+            self._moves[key] = will
+        else:
+            self._moves.pop(key, None)
+
+        old, new = was.by_host(), will.by_host()
+        kept = set(now.also_on).difference(old)
+        if before and before.host and self._strands(before, now, start):
+            old.pop(before.host, None)
+            new.pop(before.host, None)
+            kept.add(before.host)
+        also_on = tuple(sorted(kept.union(new) - {now.host}))
+        if also_on != now.also_on:
+            now = dataclasses.replace(now, also_on=also_on)
+        self._put(before, now)
+        if old != new:
+            self._infer(key, old, new, verify)
+
+    def remove(self, key: str, also_from: str | None = None) -> None:
+        self.deleted.put(key, None)
+        self.last_seen.pop(key, None)
+        self._moves.pop(key, None)
+        hosts = {also_from} if also_from else set()
+        if server := self._builder.servers.get(key):
+            hosts.update(server.hosts)
+            self._builder.drop_server(key)
+            if server.deployment:
+                self.changed_deployments.add(server.deployment)
+        for host in hosts:
+            self._allocate(host, key, {})
+            self._backlog.ask(Kind.USAGE, host, echo=True)
+
+    def release_evacuated(self, host: str) -> None:
+        """Free what a restarted host held for servers that have left it."""
+        for key in self._builder.residents.get(host, ()):
+            server = self._builder.servers[key]
+            if server.host != host and key not in self._moves:
+                self._allocate(host, key, {})
+                self._set_guest(server, host, present=False)
+
+    def guests(self) -> set[str]:
+        """Return the hosts where a server takes room without being there."""
+        servers = self._builder.servers.values()
+        return {host for server in servers for host in server.also_on}
+
+    def usage(self, host: str) -> Amounts:
+        total: dict[str, int] = {}
+        for amounts in self._builder.allocations.get(host, {}).values():
+            for name, amount in amounts.items():
+                total[name] = total.get(name, 0) + amount
+        return total
+
+    def make_up(self, host: str, total: Amounts) -> None:
+        """Have a host's usage reach a total, until its consumers are read."""
+        self._builder.allocate(host, UNREAD, {})
+        short = added(total, self.usage(host), -1)
+        missing = {name: n for name, n in short.items() if n > 0}
+        self._builder.allocate(host, UNREAD, missing)
+
+    def set_usage(
+        self, host: str, read: Mapping[str, Amounts], reading: Reading
+    ) -> None:
+        """Take Placement's word, except for consumers with later news."""
+        self._readings.outdate(Kind.USAGE, host, by=reading)
+        before = self._builder.allocations.get(host, {})
+        consumers = dict(read)
+        guests = self._builder.residents.get(host, ())
+        for key in {*before, *read, *guests}:
+            if reading.outdated(Kind.USAGE, host, key):
+                consumers.pop(key, None)
+                if key in before:
+                    consumers[key] = before[key]
+            elif server := self._builder.servers.get(key):
+                if server.host != host:
+                    self._check_guest(server, host, key in read, before)
+                elif key in before and key not in read:
+                    self._check_departure(key)
+        self._builder.set_allocations(host, consumers)
+
+    def _check_guest(
+        self, server: Server, host: str, present: bool, before: Collection[str]
+    ) -> None:
+        move = self._moves.get(server.key)
+        if move and move.left and move.left.host == host:
+            # Placement has this room under the migration's id.
+            return
+        if present or server.key in before:
+            self._set_guest(server, host, present)
+        if move and move.inbound and move.inbound.host == host and not present:
+            self._moves[server.key] = Footprint(move.own, None, move.left)
+
+    def _check_departure(self, key: str) -> None:
+        # Unless it is known to be moving, a notification has gone missing.
+        if key not in self._moves:
+            self._backlog.ask(Kind.SERVERS, key)
+
+    def _set_guest(self, server: Server, host: str, present: bool) -> None:
+        hosts = set(server.also_on) - {host} | ({host} if present else set())
+        also_on = tuple(sorted(hosts))
+        self._put(server, dataclasses.replace(server, also_on=also_on))
+
+    def _as_tracked(self, seen: Sighting, before: Server | None) -> Server:
+        """Name the server's host, and add what the sighting cannot show."""
+        server = seen.server
+        host = self._hosts.name(server.host, seen.node)
+        also_on = before.also_on if before else ()
+        if server.also_on:
+            named = filter(None, map(self._hosts.name, server.also_on))
+            also_on = tuple(sorted({*also_on, *named}))
+        zone, applied = server.pinned_zone, server.applied
+        if before:
+            applied = applied or before.applied
+            zone = before.pinned_zone if seen.notified else zone
+        wanted = host, also_on, zone, applied
+        given = server.host, server.also_on, server.pinned_zone, server.applied
+        if wanted == given:
+            return server
+        return dataclasses.replace(
+            server,
+            host=host,
+            also_on=also_on,
+            pinned_zone=zone,
+            applied=applied,
+        )
+
+    def _strands(self, before: Server, now: Server, move: Footprint) -> bool:
+        """Say whether a server has left room that waits for a restart."""
+        if now.host in (None, before.host):
+            return False
+        service = self._hosts.service_of(before.host)
+        return move.evacuating or bool(
+            service and service.state == HostState.DOWN
+        )
+
+    def _infer(
+        self,
+        key: str,
+        old: Mapping[str, Amounts],
+        new: Mapping[str, Amounts],
+        verify: bool,
+    ) -> None:
+        for host in old.keys() | new.keys():
+            if old.get(host) != new.get(host):
+                amounts = new.get(host, {})
+                if host not in old:
+                    # A read may have seen the real allocation already.
+                    read = self._builder.allocations.get(host, {})
+                    amounts = read.get(key, amounts)
+                self._allocate(host, key, amounts, news=verify)
+            if verify:
+                freeing = host in old and old[host] != new.get(host)
+                self._backlog.ask(Kind.USAGE, host, echo=freeing)
+
+    def _allocate(
+        self, host: str, key: str, amounts: Amounts, news: bool = True
+    ) -> None:
+        self._builder.allocate(host, key, amounts)
+        if news:
+            self._readings.outdate(Kind.USAGE, host)
+            self._readings.outdate(Kind.USAGE, host, key)
+
+    def _put(self, before: Server | None, now: Server) -> None:
+        if now != before:
+            self._builder.put_server(now)
+            for server in (before, now):
+                if server and server.deployment:
+                    self.changed_deployments.add(server.deployment)

@@ -1,0 +1,169 @@
+"""The reads that the tracker needs of a cloud, in plain types."""
+
+import functools
+import sys
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from concurrent import futures
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol, TypeVar
+
+from bayplan.model.deployment import MEMBER_KEY, Member
+from bayplan.model.errors import Unavailable
+from bayplan.model.flavor import Flavor
+from bayplan.model.fleet import Aggregate, Host, HostState
+from bayplan.model.resources import Amounts
+from bayplan.model.server import Server, ServerGroup
+
+PARALLEL_READS = 8
+# After this many failures in a row it is the service that is at fault.
+FAILURES_IN_A_ROW = 32
+
+_Item = TypeVar("_Item")
+_Result = TypeVar("_Result")
+
+
+class CellDown(Unavailable):
+    """Nova knows of the server, but cannot reach the cell that has it."""
+
+
+@dataclass(frozen=True, slots=True)
+class Service:
+    """A nova-compute service."""
+
+    host: str
+    zone: str | None = None
+    disabled: bool = False
+    forced_down: bool = False
+    alive: bool = True
+    # False if its cell did not answer, when nothing else is known of it.
+    reachable: bool = True
+
+    @property
+    def state(self) -> HostState:
+        if self.forced_down or not (self.alive and self.reachable):
+            return HostState.DOWN
+        return HostState.DISABLED if self.disabled else HostState.UP
+
+
+@dataclass(frozen=True, slots=True)
+class Node:
+    """A compute node. The tracker adds the state and topology of its host."""
+
+    host: Host
+    service: str
+    # Placement's totals, without zeros; None if they could not be read.
+    used: Amounts | None = None
+    # Changes when something is allocated here, though not when it is freed.
+    generation: int = 0
+
+
+class Sighting(NamedTuple):
+    """A server as Nova described it once: its hosts are service hosts."""
+
+    server: Server
+    node: str | None = None
+    # Nova's task_state.
+    task: str | None = None
+    # When its database row last changed.
+    updated: float = 0.0
+    # Whether a notification said so, and when that was sent.
+    notified: bool = False
+    sent: float = 0.0
+
+
+class Source(Protocol):
+    """A cloud. Any read may raise Unavailable, and from any thread."""
+
+    # False if it never changes, so that only notifications bring news.
+    live: bool
+
+    def services(self) -> Collection[Service]: ...
+
+    def nodes(self, services: Collection[Service]) -> Collection[Node]:
+        """Return every compute node, given the services as just read."""
+
+    def allocations(self, host: Host) -> Mapping[str, Amounts]:
+        """Return what each consumer has on a host."""
+
+    def aggregates(self) -> Collection[Aggregate]:
+        """Return the aggregates, whose hosts are service hosts."""
+
+    def flavors(self) -> Collection[Flavor]: ...
+
+    def server_groups(self) -> Collection[ServerGroup]:
+        """Return the groups of all projects. Some may be left out."""
+
+    def server_group(self, group_id: str) -> ServerGroup | None:
+        """Return a group, or None if it is certainly gone."""
+
+    def servers(self) -> Iterable[Sighting]:
+        """Return the servers of all projects. Some may be left out."""
+
+    def server(self, server_id: str) -> Sighting | None:
+        """Return a server, or None if it is certainly gone."""
+
+    def project(self, name_or_id: str) -> str:
+        """Return a project's id, or raise NotFound."""
+
+    def quota(self, project_id: str) -> Amounts:
+        """Return the limits that a project has."""
+
+    def problems(self) -> Collection[str]:
+        """Say what the last call of `nodes` had to do without."""
+
+
+def read_each(
+    read: Callable[[_Item], _Result], items: Collection[_Item]
+) -> Iterator[tuple[_Item, _Result | Unavailable]]:
+    """Read a few items at a time, and give each with its result or fault."""
+    faults: list[Unavailable] = []
+
+    def attempt(item: _Item) -> tuple[_Item, _Result | Unavailable]:
+        if len(recent := faults.copy()) >= FAILURES_IN_A_ROW:
+            return item, recent[-1]
+        try:
+            result = read(item)
+        except Unavailable as fault:
+            faults.append(fault)
+            return item, fault
+        faults.clear()
+        return item, result
+
+    if len(items) <= 1:
+        yield from map(attempt, items)
+        return
+    with futures.ThreadPoolExecutor(PARALLEL_READS, "bayplan-read") as pool:
+        yield from pool.map(attempt, items)
+
+
+# A cloud has few distinct flavors and allocations, and many servers.
+
+
+@functools.lru_cache(maxsize=4096)
+def embedded_flavor(
+    name: str,
+    vcpus: int,
+    ram_mb: int,
+    disk_gb: int,
+    ephemeral_gb: int,
+    swap_mb: int,
+    extra_specs: frozenset[tuple[str, str]],
+) -> Flavor:
+    """Return a server's own copy of its flavor, shared with its like."""
+    specs = dict(sorted(extra_specs))
+    return Flavor(name, vcpus, ram_mb, disk_gb, ephemeral_gb, swap_mb, specs)
+
+
+@functools.lru_cache(maxsize=4096)
+def shared_amounts(amounts: frozenset[tuple[str, int]]) -> Amounts:
+    return {name: amount for name, amount in sorted(amounts) if amount}
+
+
+def shared_text(text: str | None) -> str | None:
+    return sys.intern(text) if text else None
+
+
+def member_of(metadata: Mapping[str, object]) -> Member | None:
+    """Return the place in a deployment that a server's metadata claims."""
+    text = metadata.get(MEMBER_KEY)
+    return Member.parse(text) if isinstance(text, str) else None

@@ -1,0 +1,63 @@
+"""A snapshot as a source, for an engine with no cloud behind it."""
+
+from collections.abc import Collection, Mapping
+
+from bayplan.model.cloud import Cloud
+from bayplan.model.flavor import Flavor
+from bayplan.model.fleet import Aggregate, Host, HostState
+from bayplan.model.resources import Amounts
+from bayplan.model.server import ServerGroup
+from bayplan.tracker.source import Node, Service, Sighting
+
+
+class StaticSource:
+    """Read once. From then on, notifications alone change the picture."""
+
+    live = False
+
+    def __init__(self, cloud: Cloud) -> None:
+        self.cloud = cloud
+
+    def services(self) -> Collection[Service]:
+        return [
+            Service(
+                host.name,
+                disabled=host.state == HostState.DISABLED,
+                forced_down=host.state == HostState.DOWN,
+            )
+            for host in self.cloud.fleet.hosts
+        ]
+
+    def nodes(self, services: Collection[Service]) -> Collection[Node]:
+        return [Node(host, host.name) for host in self.cloud.fleet.hosts]
+
+    def allocations(self, host: Host) -> Mapping[str, Amounts]:
+        return self.cloud.allocations.get(host.name, {})
+
+    def aggregates(self) -> Collection[Aggregate]:
+        return self.cloud.fleet.aggregates
+
+    def flavors(self) -> Collection[Flavor]:
+        return self.cloud.flavors.values()
+
+    def server_groups(self) -> Collection[ServerGroup]:
+        return self.cloud.server_groups.values()
+
+    def server_group(self, group_id: str) -> ServerGroup | None:
+        return self.cloud.server_groups.get(group_id)
+
+    def servers(self) -> Collection[Sighting]:
+        return [Sighting(server) for server in self.cloud.servers.values()]
+
+    def server(self, server_id: str) -> Sighting | None:
+        server = self.cloud.servers.get(server_id)
+        return Sighting(server) if server else None
+
+    def project(self, name_or_id: str) -> str:
+        return name_or_id
+
+    def quota(self, project_id: str) -> Amounts:
+        return self.cloud.quotas.get(project_id, {})
+
+    def problems(self) -> Collection[str]:
+        return ()

@@ -1,0 +1,281 @@
+"""The current picture of a cloud, for any number of threads."""
+
+import logging
+import re
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable
+from typing import Any
+
+from bayplan.model.cloud import Cloud
+from bayplan.model.deployment import DeploymentKey
+from bayplan.model.errors import InvalidInput, Unavailable
+from bayplan.model.resources import Amounts
+from bayplan.tracker import notifications
+from bayplan.tracker.backlog import ALL, Backlog, Kind
+from bayplan.tracker.payload import Fields, Malformed
+from bayplan.tracker.picture import Picture
+from bayplan.tracker.reads import Reads
+from bayplan.tracker.recent import Recent
+from bayplan.tracker.source import Source
+from bayplan.tracker.topology import Labeller, TopologyRules
+
+LOG = logging.getLogger(__name__)
+
+MESSAGE_IDS = 25_000
+PROJECTS = 10_000
+PROJECT_SECONDS = 300.0
+QUOTA_SECONDS = 30.0
+# Lists in the status stop here, so that it stays small on a bad day.
+MOST_LISTED = 100
+
+_OUTCOMES = ("applied", "duplicate", "stale", "ignored", "malformed")
+_EVENT_TYPE = re.compile(r"[A-Za-z_]{1,32}(\.[a-z_]{1,32}){1,4}")
+
+
+class Tracker:
+    """Owns no thread: its user calls `notify`, `refresh` and `sync`."""
+
+    def __init__(
+        self,
+        source: Source,
+        topology: TopologyRules,
+        clock: Callable[[], float] = time.time,
+    ) -> None:
+        self._source = source
+        self._clock = clock
+        self._labeller = Labeller(topology)
+        # Guards the picture and the counts. Never held during I/O.
+        self._lock = threading.Lock()
+        self._work = threading.Condition(self._lock)
+        self._syncing = threading.Lock()
+        self._refreshing = threading.Lock()
+        self._backlog = Backlog(clock, self._work.notify_all)
+        self._picture = Picture(self._labeller, self._backlog)
+        self._reads = Reads(source, self._picture, self._lock)
+        self._heard: Recent[str, None] = Recent(MESSAGE_IDS)
+        # With the time at which each was read.
+        self._projects: Recent[str, tuple[str, float]] = Recent(PROJECTS)
+        self._quotas: Recent[str, tuple[Amounts, float]] = Recent(PROJECTS)
+        self._counts: Counter[str] = Counter()
+        self._synced_at: float | None = None
+        self._services_at: float | None = None
+        self._notified_at: float | None = None
+        self._sync_error: str | None = None
+        self._file_error: str | None = None
+
+    def notify(
+        self,
+        event_type: object,
+        publisher_id: object,
+        payload: object,
+        metadata: object,
+    ) -> None:
+        """Apply one of Nova's notifications. Never raises; does no I/O."""
+        try:
+            envelope = Fields(metadata or {}, "metadata")
+            message_id = envelope.optional_text("message_id")
+            sent = envelope.time("timestamp") or self._clock()
+            news = notifications.read(event_type, publisher_id, payload, sent)
+            with self._lock:
+                self._notified_at = self._clock()
+                self._counts[self._hear(news, message_id, sent)] += 1
+        except Malformed as fault:
+            self._reject(event_type, str(fault))
+        except Exception as fault:
+            # Its text could quote the payload, so only its kind is logged.
+            self._reject(event_type, f"unexpected {type(fault).__name__}")
+
+    def sync(self) -> None:
+        """Read the whole cloud; or raise Unavailable, and keep the picture."""
+        with self._syncing:
+            self._reload_labels()
+            began, first = self._clock(), self._synced_at is None
+            if first or self._source.live:
+                self._read_everything(began, first)
+            with self._lock:
+                if not self._source.live:
+                    self._backlog.close()
+                self._synced_at = self._services_at = began
+                self._sync_error = None
+                self._counts["syncs"] += 1
+                self._picture.snapshot()
+                self._work.notify_all()
+
+    def refresh(self, thorough: bool = False) -> bool:
+        """Make the pending reads, after any that are under way.
+
+        Say whether there were any. Those that fail stay pending, and
+        Unavailable is raised. `thorough`, for use before a refusal, also
+        reads the hosts where Nova was about to free room a moment ago.
+        """
+        if self._synced_at is None:
+            return False
+        waited = self._refreshing.locked()
+        with self._refreshing:
+            if thorough:
+                with self._lock:
+                    self._backlog.hasten()
+            return self._reads.pending() or waited
+
+    def check_services(self) -> None:
+        """Read the services alone: Nova never notifies a lost heartbeat."""
+        began = self._clock()
+        if self._source.live:
+            self._reads.some(Kind.SERVICES, {ALL})
+        with self._lock:
+            self._services_at = began
+
+    def wait_for_work(self, timeout: float) -> bool:
+        """Wait until `refresh` has something to do, and say if it has."""
+        deadline = time.monotonic() + timeout
+        with self._work:
+            while True:
+                pause = left = deadline - time.monotonic()
+                if self._synced_at is not None:
+                    if not (idle := self._backlog.seconds_to_work()):
+                        return True
+                    pause = min(left, idle)
+                if left <= 0:
+                    return False
+                self._work.wait(pause)
+
+    def snapshot(self) -> Cloud:
+        with self._lock:
+            if self._synced_at is None:
+                cause = f": {self._sync_error}" if self._sync_error else ""
+                raise Unavailable(f"the cloud has not been read yet{cause}")
+            return self._picture.snapshot()
+
+    def project(self, name_or_id: str) -> str:
+        """Return a project's id; NotFound if there is no such project."""
+        with self._lock:
+            cached = self._projects.get(name_or_id)
+        if cached and self._clock() - cached[1] < PROJECT_SECONDS:
+            return cached[0]
+        try:
+            found = self._source.project(name_or_id)
+        except Unavailable:
+            if cached:
+                return cached[0]
+            raise
+        with self._lock:
+            self._projects.put(name_or_id, (found, self._clock()))
+        return found
+
+    def quota(self, project_id: str, fresh: bool = False) -> Amounts | None:
+        """Return a project's limits, or None if they cannot be read."""
+        began = self._clock()
+        with self._lock:
+            cached = self._quotas.get(project_id)
+        if cached and not fresh and began - cached[1] < QUOTA_SECONDS:
+            return cached[0]
+        try:
+            limits = self._source.quota(project_id)
+        except Unavailable as fault:
+            LOG.warning("Cannot read the quota of %r: %s", project_id, fault)
+            return None
+        with self._lock:
+            self._quotas.put(project_id, (limits, began))
+        return limits
+
+    def take_changed_deployments(self) -> set[DeploymentKey]:
+        """Return the deployments whose servers changed since the last call."""
+        with self._lock:
+            servers = self._picture.servers
+            changed = servers.changed_deployments
+            servers.changed_deployments = set()
+            return changed
+
+    def status(self) -> dict[str, Any]:
+        """Describe the tracker's health in plain JSON, for an operator."""
+        problems = [*self._source.problems(), self._file_error]
+        with self._lock:
+            hosts, counts = self._picture.hosts, self._counts
+            hosts.fleet()
+            silent = [s for s in hosts.services.values() if not s.reachable]
+            unread = self._backlog.failed(Kind.USAGE)
+            return {
+                "synced": self._synced_at is not None,
+                "sync_age": self._age(self._synced_at),
+                "services_age": self._age(self._services_at),
+                "notification_age": self._age(self._notified_at),
+                "syncs": counts["syncs"],
+                "failed_syncs": counts["failed_syncs"],
+                "sync_error": self._sync_error,
+                "hosts": len(hosts.nodes),
+                "servers": len(self._picture.builder.servers),
+                "notifications": {name: counts[name] for name in _OUTCOMES},
+                "drift": {
+                    "hosts": counts["drifted_hosts"],
+                    "servers": counts["drifted_servers"],
+                },
+                "pending_reads": len(self._backlog),
+                "unconfirmed_servers": counts["unconfirmed_servers"],
+                "unread_hosts": sorted(unread)[:MOST_LISTED],
+                "unreachable_hosts": sorted(s.host for s in silent)[
+                    :MOST_LISTED
+                ],
+                "conflicting_labels": [
+                    str(conflict) for conflict in hosts.conflicts[:MOST_LISTED]
+                ],
+                "problems": [p for p in problems if p][:MOST_LISTED],
+            }
+
+    def _hear(
+        self,
+        news: notifications.News | None,
+        message_id: str | None,
+        sent: float,
+    ) -> str:
+        if message_id:
+            if message_id in self._heard:
+                return "duplicate"
+            self._heard.put(message_id, None)
+        if news is None:
+            return "ignored"
+        return "applied" if self._picture.hear(news, sent) else "stale"
+
+    def _reject(self, event_type: object, reason: str) -> None:
+        plain = type(event_type) is str and _EVENT_TYPE.fullmatch(event_type)
+        name = event_type if plain else "unnamed"
+        LOG.warning("Skipped a malformed %s notification: %s", name, reason)
+        with self._lock:
+            self._counts["malformed"] += 1
+
+    def _read_everything(self, began: float, first: bool) -> None:
+        try:
+            found = self._reads.everything()
+        except Unavailable as fault:
+            with self._lock:
+                self._counts["failed_syncs"] += 1
+                self._sync_error = str(fault)
+            raise
+        with self._lock:
+            self._picture.listed_at = began
+            self._counts["unconfirmed_servers"] = found.unconfirmed_servers
+            if not first:
+                self._counts["drifted_hosts"] += found.drifted_hosts
+                self._counts["drifted_servers"] += found.drifted_servers
+        try:
+            with self._refreshing:
+                self._reads.pending()
+        except Unavailable as fault:
+            LOG.warning("Some reads of the sync are still pending: %s", fault)
+
+    def _reload_labels(self) -> None:
+        try:
+            listed = self._labeller.read_file()
+        except InvalidInput as fault:
+            LOG.warning("Keeping the last good topology file: %s", fault)
+            self._file_error = str(fault)
+        else:
+            self._file_error = None
+            with self._lock:
+                self._picture.hosts.set_listed_labels(listed)
+
+    def _age(self, moment: float | None) -> float | None:
+        if moment is None:
+            return None
+        return round(max(0.0, self._clock() - moment), 3)
