@@ -41,6 +41,12 @@ def write(hold: Hold) -> Doc:
     }
 
 
+def write_receipt(hold: Hold) -> Doc:
+    """Write as much of a hold as a plan or a deployment tells."""
+    expires_at = hold.expires_at and write_time(hold.expires_at)
+    return {"id": hold.id, "expires_at": expires_at}
+
+
 def write_time(moment: datetime.datetime) -> str:
     return _in_utc(moment).isoformat().replace("+00:00", "Z")
 

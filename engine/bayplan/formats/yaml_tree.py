@@ -24,8 +24,14 @@ _TAGS = frozenset({None, "!"}) | {
     for tag in ("str", "int", "float", "bool", "timestamp", "seq", "map")
 }
 _NULL_TAG = "tag:yaml.org,2002:null"
-_MERGE = "<<"
 _SECRET = "user_data"
+
+
+class _Merge(str):
+    """The key << where it is unquoted, and so not just text."""
+
+
+_MERGE = _Merge("<<")
 
 
 class Malformed(Exception):
@@ -90,6 +96,8 @@ class _Builder:
             _check_tag(event)
         elif value in _NULLS and not event.style and not self._at_key():
             value = None
+        elif value == _MERGE and not event.style and self._at_key():
+            value = _MERGE
         if event.anchor:
             self.anchors[event.anchor] = value, 1, 0
         self.values += 1
@@ -145,7 +153,7 @@ class _Builder:
             top.value.append(value)
         elif top.key is None:
             top.key = self._new_key(top, value)
-        elif top.key == _MERGE:
+        elif top.key is _MERGE:
             top.inherited, top.key = _bases(value), None
         else:
             top.value[top.key], top.key = value, None
@@ -154,7 +162,7 @@ class _Builder:
     def _new_key(self, top: _Open, key: object) -> str:
         if not isinstance(key, str):
             raise ValueError(f"a key must be text, not {fields.kind(key)}")
-        if key in top.value or (key == _MERGE and top.inherited is not None):
+        if key in top.value or (key is _MERGE and top.inherited is not None):
             path = [
                 len(each.value) if each.key is None else each.key
                 for each in self.stack[:-1]

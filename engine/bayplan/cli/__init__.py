@@ -1,0 +1,1 @@
+"""The commands: bayplan, bayplan-engine and bayplan-manage."""

@@ -1,0 +1,175 @@
+"""What the commands share: options, output and exit statuses."""
+
+import abc
+import argparse
+import contextlib
+import enum
+import json
+import logging
+import os
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from cliff import app, command
+
+from bayplan.formats import fields, loading, snapshot
+from bayplan.formats.text.layout import escaped
+from bayplan.model import errors
+from bayplan.model.cloud import Cloud
+
+if TYPE_CHECKING:
+    from bayplan.cli.remote import Engine
+
+LOG = logging.getLogger(__name__)
+
+_T = TypeVar("_T")
+_CALLERS_FAULT = (
+    errors.InvalidInput,
+    errors.NotFound,
+    errors.Conflict,
+    errors.Forbidden,
+)
+
+
+class Exit(enum.IntEnum):
+    OK = 0
+    REFUSED = 1
+    BAD_INPUT = 2
+    UNDECIDED = 3
+    FAILED = 4
+
+
+def tell(application: app.App, message: str) -> None:
+    with contextlib.suppress(OSError):
+        print(f"bayplan: {escaped(message)}", file=application.stderr)
+
+
+class Command(command.Command):
+    """A command whose failures are one line and the right exit status."""
+
+    # Shown when the command may call the engine.
+    epilog = (
+        "--config-file, --config-dir and --region say where the engine is."
+    )
+
+    def __init__(
+        self, application: app.App, options: argparse.Namespace | None
+    ) -> None:
+        # Without a name, cliff spends no time in search of hooks.
+        super().__init__(application, options)
+
+    def get_epilog(self) -> str:
+        return self.epilog
+
+    def get_parser(self, prog_name: str) -> argparse.ArgumentParser:
+        parser = super().get_parser(prog_name)
+        parser.allow_abbrev = False
+        self.add_arguments(parser)
+        return parser
+
+    @abc.abstractmethod
+    def add_arguments(self, parser: argparse.ArgumentParser) -> None: ...
+
+    def run(self, parsed_args: argparse.Namespace) -> int:
+        # Left to cliff, any failure would exit 1, which means "refused".
+        try:
+            status = super().run(parsed_args)
+            self.app.stdout.flush()
+        except BrokenPipeError:
+            raise
+        except errors.BayplanError as error:
+            tell(self.app, str(error))
+            ours = not isinstance(error, _CALLERS_FAULT)
+            return Exit.FAILED if ours else Exit.BAD_INPUT
+        except OSError as error:
+            tell(self.app, str(error))
+            return Exit.FAILED
+        except Exception as error:
+            LOG.exception("Unexpected failure")
+            tell(self.app, f"internal error: {error!r}; --debug tells more")
+            return Exit.FAILED
+        return status
+
+    def engine(self) -> contextlib.AbstractContextManager["Engine"]:
+        # Imported late: oslo.messaging is slow to load, and needless offline.
+        from bayplan.cli import remote
+
+        return remote.connect(self.app.options)
+
+    def say(self, lines: Iterable[str]) -> None:
+        self.app.stdout.write("".join(f"{line}\n" for line in lines))
+        self.app.stdout.flush()
+
+    def show(
+        self,
+        args: argparse.Namespace,
+        doc: Any,
+        as_text: Callable[[Any], Iterable[str]],
+    ) -> None:
+        as_json = args.format == "json"
+        self.say([json.dumps(doc, indent=2)] if as_json else as_text(doc))
+
+
+def read_cloud(path: str) -> Cloud:
+    file = loading.open_file(path, loading.SNAPSHOT_LIMITS)
+    with file.blamed():
+        return snapshot.read(file.doc, file.name)
+
+
+def own_project(args: argparse.Namespace) -> str | None:
+    """Return the project named by --project, or else by an openrc file."""
+    environment = os.environ.get
+    return (
+        args.project
+        or environment("OS_PROJECT_ID")
+        or environment("OS_PROJECT_NAME")
+        or None
+    )
+
+
+def checked(reader: fields.Reader[_T]) -> Callable[[str], _T]:
+    """Make an argparse type of a document's reader."""
+
+    def convert(word: str) -> _T:
+        try:
+            return reader(word)
+        except fields.Misread as error:
+            raise argparse.ArgumentTypeError(str(error)) from None
+
+    return convert
+
+
+def add_format(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "-f",
+        "--format",
+        type=str.lower,
+        choices=("text", "json"),
+        default="text",
+        help="json prints the document alone (default: text)",
+    )
+
+
+def add_snapshot(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--snapshot",
+        metavar="FILE",
+        help="work offline on this cloud, in place of calling the engine",
+    )
+
+
+def add_project(
+    parser: argparse.ArgumentParser,
+    default: str = "$OS_PROJECT_ID or $OS_PROJECT_NAME",
+) -> None:
+    parser.add_argument(
+        "--project",
+        type=checked(fields.name),
+        help=f"a project's name or id (default: {default})",
+    )
+
+
+def add_hold(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "hold", metavar="HOLD", help="a hold's id, or its deployment's name"
+    )

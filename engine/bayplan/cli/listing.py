@@ -1,0 +1,181 @@
+"""Commands that only read: hosts, holds, plans, deployments and status."""
+
+import argparse
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from bayplan.cli import base
+from bayplan.formats import Doc, deployment, hold, host
+from bayplan.formats.text import listings, plans
+from bayplan.model.cloud import Cloud
+from bayplan.model.errors import Conflict, NotFound, suggestion
+
+_Rows = Sequence[Mapping[str, Any]]
+_EVERY_PROJECT = "all"
+
+
+def _holds(cloud: Cloud, project: str | None) -> list[Doc]:
+    return [
+        hold.write(held) | {"state": "active"}
+        for key, held in sorted(cloud.ledger.holds.items())
+        if project in (None, key.project)
+    ]
+
+
+class ListHosts(base.Command):
+    """List the hosts, with their load as used+held/capacity."""
+
+    def add_arguments(self, parser: argparse.ArgumentParser) -> None:
+        base.add_format(parser)
+        base.add_snapshot(parser)
+
+    def take_action(self, args: argparse.Namespace) -> None:
+        rows: _Rows
+        if args.snapshot is not None:
+            cloud = base.read_cloud(args.snapshot)
+            rows = [host.write(cloud, each) for each in cloud.fleet.hosts]
+        else:
+            with self.engine() as engine:
+                rows = list(engine.client.list_hosts(engine.context))
+        self.show(args, rows, listings.hosts)
+
+
+class ShowHost(base.Command):
+    """Show a host, and what takes room on it."""
+
+    def add_arguments(self, parser: argparse.ArgumentParser) -> None:
+        parser.add_argument("name", metavar="HOST")
+        base.add_format(parser)
+        base.add_snapshot(parser)
+
+    def take_action(self, args: argparse.Namespace) -> None:
+        doc: Mapping[str, Any]
+        if args.snapshot is not None:
+            cloud = base.read_cloud(args.snapshot)
+            if args.name not in cloud.fleet:
+                advice = suggestion(args.name, cloud.fleet.position)
+                raise NotFound(f"no host {args.name!r}{advice}")
+            doc = host.write_in_full(cloud, cloud.fleet[args.name])
+        else:
+            with self.engine() as engine:
+                doc = engine.client.get_host(engine.context, args.name)
+        self.show(args, doc, listings.host)
+
+
+class ListHolds(base.Command):
+    """List the holds in force."""
+
+    def add_arguments(self, parser: argparse.ArgumentParser) -> None:
+        base.add_format(parser)
+        base.add_snapshot(parser)
+        base.add_project(parser, _EVERY_PROJECT)
+
+    def take_action(self, args: argparse.Namespace) -> None:
+        rows: _Rows
+        if args.snapshot is not None:
+            rows = _holds(base.read_cloud(args.snapshot), args.project)
+        else:
+            with self.engine() as engine:
+                client, context = engine.client, engine.context
+                rows = list(client.list_holds(context, project=args.project))
+        self.show(args, rows, listings.holds)
+
+
+class ShowHold(base.Command):
+    """Show a hold, and where its room is."""
+
+    def add_arguments(self, parser: argparse.ArgumentParser) -> None:
+        base.add_hold(parser)
+        base.add_format(parser)
+        base.add_snapshot(parser)
+        base.add_project(parser)
+
+    def take_action(self, args: argparse.Namespace) -> None:
+        doc: Mapping[str, Any]
+        if args.snapshot is not None:
+            holds = _holds(base.read_cloud(args.snapshot), args.project)
+            doc = _only_hold(holds, args.hold)
+        else:
+            with self.engine() as engine:
+                doc = engine.find_hold(args.hold, base.own_project(args))
+        self.show(args, doc, listings.hold)
+
+
+def _only_hold(holds: Sequence[Doc], word: str) -> Doc:
+    found = [h for h in holds if word in (h["id"], h["deployment"])]
+    if len(found) > 1:
+        raise Conflict(f"several holds are {word!r}; give --project, or an id")
+    if not found:
+        raise NotFound(f"no hold {word!r}")
+    return found[0]
+
+
+class ListPlans(base.Command):
+    """List the plans that reserve has stored, newest first."""
+
+    def add_arguments(self, parser: argparse.ArgumentParser) -> None:
+        base.add_format(parser)
+        base.add_project(parser, _EVERY_PROJECT)
+        parser.add_argument(
+            "--deployment", metavar="NAME", help="only this deployment's"
+        )
+
+    def take_action(self, args: argparse.Namespace) -> None:
+        with self.engine() as engine:
+            found = engine.client.list_plans(
+                engine.context,
+                project=args.project,
+                deployment=args.deployment,
+            )
+            rows = list(found)
+        self.show(args, rows, listings.plans)
+
+
+class ShowPlan(base.Command):
+    """Show a stored plan."""
+
+    def add_arguments(self, parser: argparse.ArgumentParser) -> None:
+        parser.add_argument("id", metavar="ID")
+        base.add_format(parser)
+
+    def take_action(self, args: argparse.Namespace) -> None:
+        with self.engine() as engine:
+            doc = engine.client.get_plan(engine.context, args.id)
+        self.show(args, doc, plans.plan)
+
+
+class ListDeployments(base.Command):
+    """List the deployments."""
+
+    def add_arguments(self, parser: argparse.ArgumentParser) -> None:
+        base.add_format(parser)
+        base.add_snapshot(parser)
+        base.add_project(parser, _EVERY_PROJECT)
+
+    def take_action(self, args: argparse.Namespace) -> None:
+        rows: _Rows
+        if args.snapshot is not None:
+            cloud = base.read_cloud(args.snapshot)
+            rows = [
+                deployment.write(cloud, key)
+                for key in sorted(deployment.keys(cloud))
+                if args.project in (None, key.project)
+            ]
+        else:
+            with self.engine() as engine:
+                found = engine.client.list_deployments(
+                    engine.context, project=args.project
+                )
+                rows = list(found)
+        self.show(args, rows, listings.deployments)
+
+
+class ShowStatus(base.Command):
+    """Show how the engine and its picture of the cloud are doing."""
+
+    def add_arguments(self, parser: argparse.ArgumentParser) -> None:
+        base.add_format(parser)
+
+    def take_action(self, args: argparse.Namespace) -> None:
+        with self.engine() as engine:
+            self.show(args, engine.status, listings.status)

@@ -1,0 +1,76 @@
+"""The way from a command to its region's engine."""
+
+import argparse
+import contextlib
+import dataclasses
+from collections.abc import Iterator
+
+import oslo_messaging
+from oslo_config import cfg
+from oslo_context.context import RequestContext
+from oslo_utils import uuidutils
+
+from bayplan.client import Client, Hold, Status
+from bayplan.model.errors import Conflict, InvalidInput, NotFound
+from bayplan.service import bus, connecting, options
+
+# An engine answers get_status at once, whatever else it is doing.
+_PROBE_SECONDS = 5
+
+
+@dataclasses.dataclass(frozen=True)
+class Engine:
+    conf: cfg.ConfigOpts
+    client: Client
+    context: RequestContext
+    status: Status
+
+    def find_hold(self, word: str, project: str | None) -> Hold:
+        """Find a hold by its id, or by the name of its deployment."""
+        if uuidutils.is_uuid_like(word):
+            with contextlib.suppress(NotFound):
+                return self.client.get_hold(self.context, word)
+        holds = list(
+            self.client.list_holds(
+                self.context, project=project, deployment=word
+            )
+        )
+        if len(holds) > 1:
+            raise Conflict(
+                f"{len(holds)} projects have a hold for {word!r}; give "
+                "--project, or the hold's id"
+            )
+        return holds[0] if holds else self.client.get_hold(self.context, word)
+
+
+@contextlib.contextmanager
+def connect(args: argparse.Namespace) -> Iterator[Engine]:
+    """Reach the engine, or fail within seconds."""
+    conf = connecting.load_conf(args.config_file or (), args.config_dir or ())
+    if args.region is not None:
+        try:
+            conf.set_override("region", args.region)
+        except ValueError as error:
+            raise InvalidInput(f"--region: {error}") from None
+    with options.reading():
+        _check_configured(conf)
+        transport = bus.rpc_transport(conf)
+    try:
+        context = connecting.operator_context()
+        probe = Client(transport, conf.region, _PROBE_SECONDS)
+        status = probe.get_status(context)
+        yield Engine(conf, Client(transport, conf.region), context, status)
+    finally:
+        bus.within(0.5, transport.cleanup)
+
+
+def _check_configured(conf: cfg.ConfigOpts) -> None:
+    """Left unset, oslo.messaging would try a broker on this machine."""
+    conf.register_opts(dict(oslo_messaging.opts.list_opts())[None])
+    origin = conf.get_location("transport_url")
+    if not (origin and origin.location.is_user_controlled):
+        raise InvalidInput(
+            "no engine is configured: set transport_url in "
+            "/etc/bayplan/bayplan.conf or in a --config-file. To work "
+            "offline, give --snapshot FILE"
+        )

@@ -1,0 +1,82 @@
+"""The command that saves a live cloud to a file."""
+
+import argparse
+import contextlib
+import os
+import tempfile
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from bayplan.cli import base
+from bayplan.formats import dumping
+from bayplan.formats.text.layout import counted
+from bayplan.model.errors import InvalidInput
+
+_STDOUT = "-"
+
+
+class Snapshot(base.Command):
+    """Save the cloud to a file that plans the same offline."""
+
+    def add_arguments(self, parser: argparse.ArgumentParser) -> None:
+        parser.add_argument(
+            "file",
+            metavar="FILE",
+            nargs="?",
+            default=_STDOUT,
+            help="replaced whole or not at all (default: standard output)",
+        )
+        parser.add_argument(
+            "-f",
+            "--format",
+            type=str.lower,
+            choices=("json", "yaml"),
+            help="default: yaml if FILE ends .yaml or .yml, or else json",
+        )
+        base.add_project(parser)
+
+    def take_action(self, args: argparse.Namespace) -> None:
+        with self.engine() as engine:
+            doc = engine.client.get_snapshot(
+                engine.context, project=base.own_project(args)
+            )
+        suffix = Path(args.file).suffix.lower()
+        as_yaml = (args.format or suffix[1:]) in ("yaml", "yml")
+        pieces = dumping.as_yaml(doc) if as_yaml else dumping.as_json(doc)
+        if args.file == _STDOUT:
+            self.app.stdout.writelines(pieces)
+            return
+        try:
+            save(Path(args.file), pieces)
+        except OSError as error:
+            raise InvalidInput(f"{args.file}: {error.strerror}") from None
+        hosts = counted(len(doc["hosts"]), "host")
+        servers = counted(len(doc.get("servers", ())), "server")
+        base.tell(self.app, f"saved {hosts} and {servers} to {args.file}")
+
+
+def save(path: Path, pieces: Iterable[str]) -> None:
+    """Write a file whole, or leave what was there."""
+    if path.exists() and not path.is_file():
+        # A pipe or a device must not be replaced.
+        with path.open("w", encoding="utf-8") as stream:
+            stream.writelines(pieces)
+        return
+    with _draft_of(path.resolve()) as draft:
+        with open(draft, "w", encoding="utf-8", closefd=False) as stream:
+            stream.writelines(pieces)
+        os.fsync(draft)
+
+
+@contextlib.contextmanager
+def _draft_of(path: Path) -> Iterator[int]:
+    # Private unless it replaces a file that is not: it names every project.
+    draft, name = tempfile.mkstemp(dir=path.parent, prefix=".bayplan-")
+    try:
+        if path.exists():
+            os.fchmod(draft, path.stat().st_mode & 0o777)
+        yield draft
+        os.replace(name, path)
+    finally:
+        os.close(draft)
+        Path(name).unlink(missing_ok=True)

@@ -1,0 +1,177 @@
+"""Hosts, holds, deployments, stored plans, events and the engine's state."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from bayplan.formats import Doc
+from bayplan.formats.text.layout import (
+    counted,
+    escaped,
+    first,
+    levels,
+    sections,
+    table,
+)
+from bayplan.formats.text.plans import moment
+from bayplan.model.resources import DISK_GB, MEMORY_MB, PCPU, VCPU
+
+_MAX_ROWS = 40
+
+
+def hosts(docs: Sequence[Doc]) -> Iterator[str]:
+    columns = levels(host["topology"] for host in docs)
+    offered = set[str]().union(*(host["capacity"] for host in docs))
+    classes = [c for c in (VCPU, PCPU, MEMORY_MB, DISK_GB) if c in offered]
+    return table(
+        ["HOST", "STATE", *map(str.upper, columns), "SERVERS", *classes],
+        (
+            [
+                host["name"],
+                host["state"],
+                *map(host["topology"].get, columns),
+                host["servers"],
+                *(_load(host, name) for name in classes),
+            ]
+            for host in docs
+        ),
+    )
+
+
+def _load(host: Doc, name: str) -> str | None:
+    """Show a class as used/capacity, or used+held/capacity."""
+    if name not in host["capacity"]:
+        return None
+    held = f"+{host['held'][name]}" if host["held"].get(name) else ""
+    return f"{host['used'].get(name, 0)}{held}/{host['capacity'][name]}"
+
+
+def host(doc: Doc) -> Iterator[str]:
+    facts = [
+        ("host", doc["name"]),
+        ("state", doc["state"]),
+        *doc["topology"].items(),
+        ("aggregates", ", ".join(doc["aggregates"]) or None),
+        ("traits", len(doc["traits"])),
+    ]
+    load = [
+        (name, capacity, doc["used"][name], doc["held"][name])
+        for name, capacity in doc["capacity"].items()
+    ]
+    consumers, more = first(_MAX_ROWS, doc["consumers"])
+    rows = [
+        (c["server"], c["id"], c["project"], _pairs(c["resources"]))
+        for c in consumers
+    ]
+    return sections(
+        table((), facts),
+        table(["CLASS", "CAPACITY", "USED", "HELD"], load),
+        [*table(["SERVER", "CONSUMER", "PROJECT", "TAKES"], rows), *more]
+        if rows
+        else (),
+    )
+
+
+def _pairs(doc: Doc) -> str | None:
+    return " ".join(f"{key}={value}" for key, value in doc.items()) or None
+
+
+def _expiry(hold: Doc) -> str:
+    return moment(hold["expires_at"]) if hold["expires_at"] else "never"
+
+
+def holds(docs: Sequence[Doc]) -> Iterator[str]:
+    return table(
+        ["ID", "DEPLOYMENT", "PROJECT", "SLOTS", "EXPIRES"],
+        (
+            (
+                h["id"],
+                h["deployment"],
+                h["project"],
+                len(h["slots"]),
+                _expiry(h),
+            )
+            for h in docs
+        ),
+    )
+
+
+def hold(doc: Doc) -> Iterator[str]:
+    facts = [
+        ("hold", doc["id"]),
+        ("state", doc["state"]),
+        ("deployment", doc["deployment"]),
+        ("project", doc["project"]),
+        ("plan", doc["plan_id"]),
+        ("expires", _expiry(doc)),
+    ]
+    slots = Counter(
+        (slot["group"], slot["flavor"], slot.get("host"))
+        for slot in doc["slots"]
+    )
+    rows, more = first(_MAX_ROWS, [(*where, n) for where, n in slots.items()])
+    return sections(
+        table((), facts),
+        [*table(["GROUP", "FLAVOR", "HOST", "SLOTS"], rows), *more]
+        if rows
+        else (),
+    )
+
+
+def ended_hold(doc: Doc) -> Iterator[str]:
+    yield escaped(f"{doc['deployment']}: hold {doc['id']} {doc['state']}")
+
+
+def plans(docs: Sequence[Doc]) -> Iterator[str]:
+    keys = "id", "deployment", "project", "outcome"
+    return table(
+        [*map(str.upper, keys), "CREATED"],
+        ([*map(plan.get, keys), moment(plan["created_at"])] for plan in docs),
+    )
+
+
+def deployments(docs: Sequence[Doc]) -> Iterator[str]:
+    return table(
+        ["NAME", "PROJECT", "SERVERS", "HOLD"],
+        (
+            (
+                each["name"],
+                each["project"],
+                len(each["servers"]),
+                each["hold"] and each["hold"]["id"],
+            )
+            for each in docs
+        ),
+    )
+
+
+def status(doc: Doc) -> Iterator[str]:
+    return table((), _flattened(doc))
+
+
+def _flattened(doc: Doc, prefix: str = "") -> Iterator[tuple[str, object]]:
+    for key, value in doc.items():
+        name = prefix + key.replace("_", " ")
+        if isinstance(value, dict):
+            yield from _flattened(value, f"{name} ")
+        elif isinstance(value, list):
+            items, more = first(_MAX_ROWS, value or [None])
+            yield from ((name, item) for item in (*items, *more))
+        elif isinstance(value, bool):
+            yield name, "yes" if value else "no"
+        else:
+            yield name, round(value, 1) if isinstance(value, float) else value
+
+
+def event(doc: Doc) -> str:
+    data = doc["payload"]["bayplan_object.data"]
+    words = [data.get("deployment"), data.get("outcome")]
+    if hold := data.get("hold"):
+        words.append(counted(len(hold["slots"]), "slot"))
+    elif plan := data.get("plan"):
+        refusal, servers = plan["refusal"], plan["servers"]
+        words.append(refusal and f"({refusal['code']})")
+        words.append(servers and f"({counted(len(servers), 'server')})")
+    return escaped(
+        f"{doc['timestamp'][11:19]}  #{data['sequence']}  "
+        f"{doc['event_type']:<21}  {' '.join(filter(None, words))}"
+    )

@@ -1,0 +1,187 @@
+"""A plan, or a manifest's servers, on one screen however large it is."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+
+from bayplan.formats import Doc
+from bayplan.formats.text.layout import (
+    counted,
+    escaped,
+    first,
+    levels,
+    paragraph,
+    sections,
+    table,
+)
+
+_MAX_ROWS = 24
+_MAX_NOTES = 5
+
+
+def plan(doc: Doc) -> Iterator[str]:
+    undecided = doc.get("undecided")
+    return sections(
+        [escaped(f"{doc['deployment']}: {doc['outcome']}")],
+        _servers(doc),
+        _refusal(doc["refusal"]) if doc["refusal"] else (),
+        paragraph(undecided["message"]) if undecided else (),
+        _notes("Short: ", [each["message"] for each in doc["shortfalls"]]),
+        _notes("Warning: ", doc["warnings"]),
+        [*_totals(doc), *_record(doc)],
+    )
+
+
+def _by_group(servers: Sequence[Doc]) -> list[tuple[str, list[Doc]]]:
+    groups = defaultdict(list)
+    for server in servers:
+        groups[_group_of(server["id"])].append(server)
+    return list(groups.items())
+
+
+def _group_of(server_id: str) -> str:
+    return server_id.rpartition("/")[2].rpartition("-")[0]
+
+
+def _place(server: Doc) -> Doc:
+    """Return a server's domain at each level; nothing, for a tenant."""
+    if "host" not in server:
+        return {}
+    return {**server.get("topology", {}), "host": server["host"]}
+
+
+def _servers(doc: Doc) -> Iterator[str]:
+    if not (servers := doc["servers"]):
+        return
+    found = levels(map(_place, servers))
+    columns = sorted(found, key=lambda level: level == "host")
+    if len(servers) > _MAX_ROWS:
+        yield from _groups(servers, columns)
+        return
+    actions = {step["server"]: step["action"] for step in doc["steps"]}
+    yield from table(
+        ["ACTION", "SERVER", "FLAVOR", *map(str.upper, columns)],
+        (
+            [
+                actions.get(server["id"], "keep"),
+                server["id"],
+                server["flavor"],
+                *map(_place(server).get, columns),
+            ]
+            for server in servers
+        ),
+    )
+
+
+def _groups(servers: Sequence[Doc], columns: Sequence[str]) -> Iterator[str]:
+    groups, more = first(_MAX_ROWS, _by_group(servers))
+    yield from table(
+        ["GROUP", "SERVERS", "FLAVOR", *(f"{c.upper()}S" for c in columns)],
+        (
+            [
+                name,
+                len(members),
+                members[0]["flavor"],
+                *(_spread(members, level) for level in columns),
+            ]
+            for name, members in groups
+        ),
+    )
+    yield from more
+
+
+def _spread(servers: Sequence[Doc], level: str) -> str | None:
+    domains = Counter(_place(server).get(level) for server in servers)
+    del domains[None]
+    if not domains:
+        return None
+    least, most = min(domains.values()), max(domains.values())
+    each = str(most) if least == most else f"{least}-{most}"
+    return f"{len(domains)} ({each} each)"
+
+
+def _refusal(refusal: Doc) -> Iterator[str]:
+    funnels, more = first(_MAX_NOTES, refusal["funnels"])
+    conflict, rest = first(_MAX_ROWS, refusal["conflict"])
+    named = ", ".join([*conflict, *rest])
+    return sections(
+        paragraph(refusal["message"]),
+        *map(_funnel, funnels),
+        more,
+        [
+            *paragraph(named, "Conflict: "),
+            *_notes("Fix: ", [fix["message"] for fix in refusal["fixes"]]),
+        ],
+    )
+
+
+def _funnel(funnel: Doc) -> Iterator[str]:
+    yield escaped(f"Hosts for {funnel['group']}:")
+    rows = [
+        (f"{funnel['hosts']:,}", "in the cloud"),
+        *((f"-{r['hosts']:,}", r["condition"]) for r in funnel["removed"]),
+        (f"{funnel['left']:,}", "left"),
+    ]
+    for number, meaning in rows:
+        yield escaped(f"{number:>8}  {meaning}")
+
+
+def _notes(lead: str, notes: Sequence[str]) -> Iterator[str]:
+    shown, more = first(_MAX_NOTES, notes)
+    for note in shown:
+        yield from paragraph(note, lead)
+    yield from more
+
+
+def _totals(doc: Doc) -> Iterator[str]:
+    if not (servers := doc["servers"]):
+        return
+    steps = [step for step in doc["steps"] if step["server"]]
+    totals = Counter(f"to {step['action']}" for step in steps)
+    totals["to keep"] = len(servers) - len({step["server"] for step in steps})
+    line = ", ".join(f"{n:,} {what}" for what, n in totals.items() if n)
+    if hosts := {server["host"] for server in servers if "host" in server}:
+        line += f", on {counted(len(hosts), 'host')}"
+    yield escaped(f"{line}.")
+
+
+def _record(doc: Doc) -> Iterator[str]:
+    if "id" in doc:
+        yield escaped(f"Plan {doc['id']}")
+    if hold := doc.get("hold"):
+        until = hold["expires_at"] and f", until {moment(hold['expires_at'])}"
+        yield escaped(f"Hold {hold['id']}{until or ''}")
+
+
+def moment(stamp: str) -> str:
+    """Shorten a time in UTC to whole seconds."""
+    return f"{stamp[:10]} {stamp[11:19]} UTC"
+
+
+def expansion(name: str, doc: Doc) -> Iterator[str]:
+    """Show what `validate` found in a manifest."""
+    groups, more_groups = first(_MAX_ROWS, _by_group(doc["servers"]))
+    rules, more_rules = first(_MAX_ROWS, doc["rules"])
+    group_rows = [(g, len(ones), ones[0]["flavor"]) for g, ones in groups]
+    servers = counted(len(doc["servers"]), "server")
+    return sections(
+        [
+            escaped(
+                f"{name}: valid, with {servers} and "
+                + counted(len(doc["rules"]), "rule")
+            )
+        ],
+        [*table(["GROUP", "SERVERS", "FLAVOR"], group_rows), *more_groups]
+        if groups
+        else (),
+        [*table(["RULE", "LEVEL", "GROUPS"], map(_rule, rules)), *more_rules]
+        if rules
+        else (),
+    )
+
+
+def _rule(rule: Doc) -> list[object]:
+    groups = list(dict.fromkeys(map(_group_of, rule["servers"])))
+    if len(groups) > _MAX_NOTES:
+        groups[_MAX_NOTES:] = [f"and {len(groups) - _MAX_NOTES:,} more"]
+    kind = f"soft {rule['type']}" if rule["soft"] else rule["type"]
+    return [kind, rule["level"], ", ".join(groups) or None]
