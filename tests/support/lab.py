@@ -57,6 +57,7 @@ class Lab(fixtures.Fixture):
         self.transport_url = variables["LAB_TRANSPORT_URL"]
         self.amqp_url = variables["LAB_AMQP_URL"]
         self.database_url = variables["LAB_DATABASE_URL"]
+        self.bayplan_conf = Path(variables["LAB_BAYPLAN_CONF"])
         clouds_file = Path(variables["OS_CLIENT_CONFIG_FILE"])
         self._clouds = yaml.safe_load(clouds_file.read_text())["clouds"]
         self.admin = self._connect("admin")

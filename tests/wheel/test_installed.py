@@ -1,4 +1,4 @@
-"""Bayplan as a user gets it: built, and installed away from the checkout."""
+"""Bayplan as a user gets it: from a new checkout, or from a wheel."""
 
 import contextlib
 import os
@@ -22,19 +22,51 @@ BUILD_FILES = (
 )
 
 
-class InstalledTest(unittest.TestCase):
+def copy_source(target, *folders):
+    # An old egg-info would supply files that setup.cfg does not ask for.
+    litter = shutil.ignore_patterns("*.egg-info", "__pycache__", ".*")
+    for name in folders:
+        shutil.copytree(paths.ROOT / name, target / name, ignore=litter)
+    for name in BUILD_FILES:
+        shutil.copy(paths.ROOT / name, target)
+
+
+def call(folder, *argv):
+    done = subprocess.run(
+        argv,
+        cwd=folder,
+        env=os.environ | {"PYTHONPATH": ""},
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+        timeout=900,
+    )
+    if done.returncode:
+        raise AssertionError(f"{argv}:\n{done.stdout}{done.stderr}")
+    return done
+
+
+class CheckoutTest(unittest.TestCase):
+    def test_tools_run_sets_itself_up_once_and_runs_the_demo(self):
+        folder = Path(self.enterContext(tempfile.TemporaryDirectory()))
+        checkout = folder / "my checkout"
+        copy_source(checkout, "engine", "tools")
+
+        first = call(folder, checkout / "tools/run", "demo")
+        second = call(folder, checkout / "tools/run", "--version")
+
+        self.assertIn("refused", first.stdout.lower())
+        self.assertIn("Setting up", first.stderr)
+        self.assertEqual("", second.stderr)
+
+
+class WheelTest(unittest.TestCase):
     @classmethod
     def setUpClass(cls):
         cls.folder = Path(cls.enterClassContext(tempfile.TemporaryDirectory()))
         cls.programs = cls.folder / "venv/bin"
         source = cls.folder / "source"
-        # An old egg-info would supply files that setup.cfg does not ask for.
-        litter = shutil.ignore_patterns("*.egg-info", "__pycache__", ".*")
-        shutil.copytree(
-            paths.ROOT / "engine", source / "engine", ignore=litter
-        )
-        for name in BUILD_FILES:
-            shutil.copy(paths.ROOT / name, source)
+        copy_source(source, "engine")
         cls.source_files = {
             path.relative_to(source / "engine").as_posix()
             for path in (source / "engine").rglob("*")
@@ -49,18 +81,7 @@ class InstalledTest(unittest.TestCase):
 
     @classmethod
     def call(cls, *argv):
-        done = subprocess.run(
-            argv,
-            cwd=cls.folder,
-            env=os.environ | {"PYTHONPATH": ""},
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            text=True,
-            timeout=900,
-        )
-        if done.returncode:
-            raise AssertionError(f"{argv}:\n{done.stdout}{done.stderr}")
-        return done.stdout
+        return call(cls.folder, *argv).stdout
 
     def test_the_wheel_has_every_file_of_the_package(self):
         with zipfile.ZipFile(self.wheel) as wheel:
