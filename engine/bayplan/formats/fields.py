@@ -9,6 +9,7 @@ import contextlib
 import decimal
 import enum
 import re
+import unicodedata
 from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any, TypeVar
 
@@ -31,6 +32,8 @@ Key = str | int
 _NUMBER = re.compile(r"[-+]?(\d+(_\d+)*\.?\d*|\.\d+)([eE][-+]?\d{1,3})?", re.A)
 _ONE_OR_THOUSAND = re.compile(r"[1-9]\d{0,2}\.\d{3}")
 _SEPARATORS = re.compile(r"[-_\s]")
+# Invisible, but some scripts and emoji cannot be written without them.
+_JOINERS = "\N{ZERO WIDTH JOINER}\N{ZERO WIDTH NON-JOINER}"
 _FLAGS = {
     **dict.fromkeys(("true", "yes", "y", "on", "1"), True),
     **dict.fromkeys(("false", "no", "n", "off", "0"), False),
@@ -115,9 +118,16 @@ def name(value: object) -> str:
         raise Misread("a name cannot be empty")
     if len(word) > MAX_NAME:
         raise Misread(f"longer than the limit of {MAX_NAME} characters")
-    if not word.isprintable():
-        raise Misread(f"{shown(word)} has a character that cannot be printed")
+    if not word.isprintable() and any(map(_is_control, word)):
+        raise Misread(f"{shown(word)} has a control character")
     return word
+
+
+def _is_control(character: str) -> bool:
+    return (
+        unicodedata.category(character) in ("Cc", "Cf", "Cs", "Zl", "Zp")
+        and character not in _JOINERS
+    )
 
 
 def level(value: object) -> str:
@@ -200,7 +210,7 @@ def member_of(options: type[_Choice], **aliases: _Choice) -> Reader[_Choice]:
 
 
 def _fold(word: str) -> str:
-    return _SEPARATORS.sub("", word).casefold()
+    return _SEPARATORS.sub("", unicodedata.normalize("NFKC", word)).casefold()
 
 
 def version(value: object) -> int:
@@ -215,10 +225,9 @@ def anything(value: object) -> object:
 
 
 def known(word: str, among: Collection[str], what: str, *path: Key) -> str:
-    if word not in among:
-        advice = suggestion(word, among)
-        raise Misread(f"no {what} {shown(word)}{advice}", *path)
-    return word
+    if word in among or (word := word.strip()) in among:
+        return word
+    raise Misread(f"no {what} {shown(word)}{suggestion(word, among)}", *path)
 
 
 def mapping(value: object) -> dict[Any, object]:

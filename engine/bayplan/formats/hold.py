@@ -75,7 +75,8 @@ def parse(doc: object) -> Hold:
     if found.get("deployment", deployment.name) != deployment.name:
         raise Misread("differs from the manifest's name", "deployment")
     for at, slot in enumerate(found["slots"]):
-        fields.known(slot.group, deployment.groups, "group", "slots", at)
+        if slot.group not in deployment.groups:
+            raise Misread(f"no group {fields.shown(slot.group)}", "slots", at)
     return Hold(
         id=found["id"],
         deployment=deployment,

@@ -37,7 +37,7 @@ _ENCODINGS = (
     (re.compile(rb"\xff\xfe|.\0", re.S), "utf-16-le"),
 )
 _BOM = codecs.BOM_UTF8.decode()
-_LIKE_JSON = re.compile(r'\s*(\[|\{\s*["}])')
+_LIKE_JSON = re.compile(r'\s*(\[|/[/*]|\{\s*["}/])')
 
 
 @dataclass(frozen=True)
@@ -137,8 +137,10 @@ def _parse(text: str, limits: Limits) -> object:
         raise
     except yaml_tree.Malformed:
         if isinstance(complaint, json.JSONDecodeError):
+            comment = text.startswith("/", complaint.pos)
+            cause = "a comment" if comment else complaint.msg
             raise yaml_tree.Malformed(
-                f"not JSON: {complaint.msg} (column {complaint.colno})",
+                f"not JSON: {cause} (column {complaint.colno})",
                 complaint.lineno,
             ) from None
         raise fields.Misread(str(complaint)) from None

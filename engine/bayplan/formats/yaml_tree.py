@@ -6,6 +6,7 @@ two equal keys, recurse without bound, and turn a rack named `no`, `010` or
 reader that knows what a key means makes a number or a flag of it.
 """
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -25,6 +26,12 @@ _TAGS = frozenset({None, "!"}) | {
 }
 _NULL_TAG = "tag:yaml.org,2002:null"
 _SECRET = "user_data"
+# What is hard to see, or is left over from a web page.
+_CAUSES = (
+    (re.compile(r" *\t"), "indented with a tab; use spaces"),
+    (re.compile(r"( *|[^:]*:)\xa0"), "a no-break space; use a plain one"),
+    (re.compile(r"```"), "a Markdown fence; remove it"),
+)
 
 
 class _Merge(str):
@@ -216,10 +223,16 @@ def _events(text: str) -> Iterator[Any]:
 def _malformed(error: yaml.MarkedYAMLError, text: str) -> Malformed:
     problem = error.problem or "a syntax error"
     line = error.problem_mark.line if error.problem_mark else 0
-    written = "".join(text.split("\n", line + 1)[line : line + 1])
-    if written.lstrip(" ").startswith("\t"):
-        problem = "indented with a tab; use spaces"
-    elif error.context_mark and error.context_mark.line != line:
+    # Some builds of libyaml have a limit too, which they meet looking ahead.
+    if "nesting depth" in problem:
+        return Malformed(TOO_DEEP, line + 1)
+    lines = text.split("\n", line + 1)[: line + 1]
+    # The parser may notice a line late.
+    for at in range(max(len(lines) - 2, 0), len(lines)):
+        for sign, cause in _CAUSES:
+            if sign.match(lines[at]):
+                return Malformed(cause, at + 1)
+    if error.context_mark and error.context_mark.line != line:
         problem += f", {error.context} from line {error.context_mark.line + 1}"
     return Malformed(problem, line + 1)
 

@@ -89,7 +89,7 @@ def _level(value: object) -> str:
 
 
 def _label(value: object) -> str | None:
-    return None if value is None else fields.text(value)
+    return None if value is None else fields.text(value).strip()
 
 
 def _topology(value: object) -> dict[str, str]:

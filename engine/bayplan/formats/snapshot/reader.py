@@ -171,8 +171,11 @@ class _Reader:
         group = ServerGroup(**defaults | found)
         if group.id in self.builder.server_groups:
             raise Misread(f"another group is also {fields.shown(group.id)}")
-        for member in sorted(group.members):
+        members = frozenset(
             fields.known(member, self.consumers, "server", "members")
+            for member in sorted(group.members)
+        )
+        group = dataclasses.replace(group, members=members)
         self.builder.put_server_group(group)
 
     def _deployment(self, doc: object) -> None:
@@ -191,7 +194,10 @@ class _Reader:
         if held.deployment.key in self.ledger.holds:
             raise Misread("its deployment has another hold")
         for at, slot in enumerate(held.slots):
-            fields.known(slot.host, self.host_names, "host", "slots", at)
+            if slot.host not in self.host_names:
+                raise Misread(
+                    f"no host {fields.shown(slot.host)}", "slots", at
+                )
         self.ledger = self.ledger.with_hold(held)
 
     def _quotas(self) -> dict[str, Amounts]:
@@ -211,11 +217,12 @@ def _member(server: dict[str, Any]) -> Member | None:
         if key == "member":
             raise Misread("is for a server of a deployment", key)
         return None
-    if member := Member.parse(f"{server.pop('deployment')}/{place}"):
+    server_id = f"{server.pop('deployment')}/{place}"
+    if member := Member.parse(server_id):
         return member
     raise Misread(
-        "a server of a deployment is named GROUP-INDEX, such as db-0, with "
-        "no '/' there or in the deployment's name",
+        f"{fields.shown(server_id)} is not DEPLOYMENT/GROUP-INDEX, such as "
+        "shop/db-0",
         key,
     )
 
