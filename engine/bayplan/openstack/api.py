@@ -15,7 +15,7 @@ from bayplan.model.errors import Unavailable
 
 Json = dict[str, Any]
 
-_HINTS = {
+_HINTS: dict[int, str] = {
     HTTPStatus.UNAUTHORIZED: "; check the credentials in [nova]",
     HTTPStatus.FORBIDDEN: "; Bayplan's user needs the admin role",
     HTTPStatus.NOT_ACCEPTABLE: "; the cloud is older than Bayplan supports",
@@ -28,6 +28,10 @@ class Refused(Unavailable):
     def __init__(self, message: str, status: int) -> None:
         super().__init__(message)
         self.status = status
+
+
+class Missing(Refused):
+    """The service itself says that there is no such thing."""
 
 
 def segment(text: str) -> str:
@@ -58,6 +62,7 @@ class Api:
                 path,
                 params=query,
                 microversion=microversion or self._microversion,
+                headers={"Accept": "application/json"},
                 raise_exc=False,
                 # Debug logging would show servers' user data.
                 log=False,
@@ -74,10 +79,8 @@ class Api:
         """Get something that may not exist."""
         try:
             return self.get(path, microversion, **query)
-        except Refused as fault:
-            if fault.status == HTTPStatus.NOT_FOUND:
-                return None
-            raise
+        except Missing:
+            return None
 
     def listing(
         self,
@@ -122,8 +125,9 @@ class Api:
             yield
         except HttpError as fault:
             status = fault.http_status
+            hint = _HINTS.get(status, "")
             raise Unavailable(
-                f"cannot sign in to {self._name}: HTTP {status}{_hint(status)}"
+                f"cannot sign in to {self._name}: HTTP {status}{hint}"
             ) from None
         except (ClientException, SDKException, OSError) as fault:
             raise Unavailable(f"cannot reach {self._name}: {fault}") from None
@@ -131,12 +135,11 @@ class Api:
     def _refusal(self, path: str, response: requests.Response) -> Refused:
         status = response.status_code
         request = response.headers.get("X-OpenStack-Request-ID")
-        return Refused(
+        # A proxy with no service behind it may say 404 too, but not in JSON.
+        own = "json" in response.headers.get("Content-Type", "")
+        missing = own and status == HTTPStatus.NOT_FOUND
+        return (Missing if missing else Refused)(
             f"{self._name} answered GET {path} with HTTP {status}"
-            f"{f' ({request})' if request else ''}{_hint(status)}",
+            f"{f' ({request})' if request else ''}{_HINTS.get(status, '')}",
             status,
         )
-
-
-def _hint(status: int) -> str:
-    return next((hint for s, hint in _HINTS.items() if s == status), "")

@@ -32,12 +32,12 @@ _ENDPOINT_OPTIONS = (
 
 
 def list_opts() -> list[tuple[str, list[cfg.Opt]]]:
-    """Return the options by section, with those of a password to show."""
-    password = loading.get_auth_plugin_conf_options("password")
-    return [
-        (section, _options(section) + (password if section == NOVA else []))
-        for section in _SERVICE_TYPES
-    ]
+    """Return the options by section.
+
+    Those of the plug-in that `auth_type` names are registered by `connect`:
+    plug-ins define the same names in ways that clash.
+    """
+    return [(section, _options(section)) for section in _SERVICE_TYPES]
 
 
 def connect(conf: cfg.ConfigOpts) -> Connection:

@@ -110,7 +110,7 @@ class Nodes:
             return
         for root in roots:
             query = {"hypervisor_hostname_pattern": root.name}
-            if body := self._nova.find(path, version, **query):
+            if (body := self._nova.find(path, version, **query)) is not None:
                 yield from body["hypervisors"]
 
 

@@ -13,7 +13,7 @@ from bayplan.model.resources import (
     Inventory,
     added,
 )
-from bayplan.openstack.api import Api, Json, Refused
+from bayplan.openstack.api import Api, Json, Missing
 from bayplan.tracker.source import read_each, shared_amounts
 
 SHARES = "MISC_SHARES_VIA_AGGREGATE"
@@ -83,18 +83,18 @@ class Providers:
         self.by_uuid, self.trees = found, trees
         return problems
 
-    def allocations(self, root: str) -> Mapping[str, Amounts]:
+    def allocations(self, root: str) -> Mapping[str, Amounts] | None:
         """Read a tree's allocations. Any thread may call this."""
         consumers: dict[str, Amounts] = {}
         tree = self.trees.get(root, [])
         for uuid in [root, *(p.uuid for p in tree[1:] if p.inventories)]:
-            path = f"/resource_providers/{uuid}/allocations"
-            # A host that has gone stays as it was until the list says so.
-            body = (
-                self._api.get(path) if uuid == root else self._api.find(path)
-            )
+            body = self._api.find(f"/resource_providers/{uuid}/allocations")
+            if body is None:
+                if uuid == root:
+                    return None
+                continue
             with self._api.parsing():
-                for key, row in (body["allocations"] if body else {}).items():
+                for key, row in body["allocations"].items():
                     amounts = added(consumers.get(key, {}), row["resources"])
                     consumers[key] = shared_amounts(frozenset(amounts.items()))
         return consumers
@@ -118,10 +118,8 @@ class Providers:
             with self._api.parsing():
                 row = row or self._api.get(f"/resource_providers/{uuid}")
                 return self._provider(row, summary)
-        except Refused as fault:
-            if fault.status == 404:
-                return None
-            raise
+        except Missing:
+            return None
 
     def _provider(self, row: Json, summary: Json | None) -> Provider:
         """Read no more of a provider than its summary and the cache lack."""

@@ -62,7 +62,7 @@ class OpenStackSource:
     def problems(self) -> Collection[str]:
         return self._nodes.problems
 
-    def allocations(self, host: Host) -> Mapping[str, Amounts]:
+    def allocations(self, host: Host) -> Mapping[str, Amounts] | None:
         return self._providers.allocations(host.uuid or host.name)
 
     def aggregates(self) -> Collection[Aggregate]:

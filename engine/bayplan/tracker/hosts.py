@@ -27,6 +27,8 @@ class Hosts:
         self._labeller = labeller
         self._of_service: dict[str, list[str]] = {}
         self._of_node: dict[str, str] = {}
+        # Kept between fleets, since most changes concern few hosts.
+        self._labelled: dict[str, tuple[Host, list[Conflict]]] = {}
         self._fleet = Fleet()
         self._changed = False
 
@@ -53,7 +55,7 @@ class Hosts:
         self.nodes = {node.host.name: node for node in nodes}
         if _described(before) == _described(self.nodes):
             return
-        self._changed = True
+        self._changed, self._labelled = True, {}
         self._of_service, self._of_node = {}, {}
         for name, node in self.nodes.items():
             self._of_service.setdefault(node.service, []).append(name)
@@ -62,18 +64,20 @@ class Hosts:
     def put_service(self, service: Service) -> None:
         if self.services.get(service.host) != service:
             self.services[service.host] = service
-            self._changed = True
+            self._relabel([service.host])
 
     def drop_service(self, host: str) -> None:
         if self.services.pop(host, None):
-            self._changed = True
+            self._relabel([host])
 
     def set_aggregate(self, key: str, aggregate: Aggregate | None) -> bool:
         """Replace or drop an aggregate. Say whether a host left its zone."""
         before = self.aggregates.pop(key, None)
         if aggregate:
             self.aggregates[key] = aggregate
-        self._changed |= before != aggregate
+        if before != aggregate:
+            for version in filter(None, (before, aggregate)):
+                self._relabel(version.hosts)
         leavers = _zoned(before) - _zoned(aggregate)
         for host in leavers & self.services.keys():
             # Only Nova knows the name of its default zone.
@@ -82,8 +86,9 @@ class Hosts:
         return bool(leavers)
 
     def set_listed_labels(self, listed: Mapping[str, Labels]) -> None:
-        self._changed |= listed != self._labeller.listed
-        self._labeller.listed = listed
+        if listed != self._labeller.listed:
+            self._labeller.listed = listed
+            self._changed, self._labelled = True, {}
 
     def fleet(self) -> Fleet:
         """Return the fleet: the same one, unless it really has changed."""
@@ -97,24 +102,29 @@ class Hosts:
                 self._fleet = fleet
         return self._fleet
 
+    def _relabel(self, services: Iterable[str]) -> None:
+        self._changed = True
+        for service in services:
+            for name in self.names(service):
+                self._labelled.pop(name, None)
+
     def _build(self) -> Fleet:
         aggregates = [self._by_name(a) for a in self.aggregates.values()]
         memberships = Fleet((), aggregates)
-        hosts: list[Host] = []
-        conflicts: list[Conflict] = []
-        for name, node in self.nodes.items():
+        for name in self.nodes.keys() - self._labelled.keys():
+            node = self.nodes[name]
             service = self.services.get(node.service) or Service(
                 node.service, reachable=False
             )
             labels, clashes = self._labeller.label(
                 node.host, memberships.aggregates_of(name), service.zone
             )
-            conflicts += clashes
-            hosts.append(
-                dataclasses.replace(
-                    node.host, topology=labels, state=service.state
-                )
+            host = dataclasses.replace(
+                node.host, topology=labels, state=service.state
             )
+            self._labelled[name] = host, clashes
+        hosts = [host for host, _ in self._labelled.values()]
+        conflicts = [c for _, found in self._labelled.values() for c in found]
         for conflict in set(conflicts).difference(self.conflicts):
             LOG.warning("Conflicting labels: %s", conflict)
         self.conflicts = sorted(conflicts, key=str)

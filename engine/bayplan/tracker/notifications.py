@@ -78,6 +78,15 @@ News = (
 )
 
 
+def envelope(metadata: object) -> tuple[str | None, float]:
+    """Return a message's id and when it was sent. Both can be done without."""
+    try:
+        fields = Fields(metadata)
+        return fields.optional_text("message_id"), fields.time("timestamp")
+    except Malformed:
+        return None, 0.0
+
+
 def read(
     event_type: object, publisher_id: object, payload: object, sent: float
 ) -> News | None:

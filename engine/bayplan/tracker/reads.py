@@ -132,7 +132,9 @@ class Reads:
                 fault = read
                 continue
             with self._lock:
-                if host.name in self._picture.hosts.nodes:
+                if read is None:
+                    self._picture.backlog.ask(Kind.NODES)
+                elif host.name in self._picture.hosts.nodes:
                     self._picture.servers.set_usage(host.name, read, reading)
             names.remove(host.name)
         if fault:

@@ -84,6 +84,7 @@ class Servers:
             old.pop(before.host, None)
             new.pop(before.host, None)
             kept.add(before.host)
+            self._backlog.ask(Kind.USAGE, before.host)
         also_on = tuple(sorted(kept.union(new) - {now.host}))
         if also_on != now.also_on:
             now = dataclasses.replace(now, also_on=also_on)

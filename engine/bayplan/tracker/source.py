@@ -82,8 +82,8 @@ class Source(Protocol):
     def nodes(self, services: Collection[Service]) -> Collection[Node]:
         """Return every compute node, given the services as just read."""
 
-    def allocations(self, host: Host) -> Mapping[str, Amounts]:
-        """Return what each consumer has on a host."""
+    def allocations(self, host: Host) -> Mapping[str, Amounts] | None:
+        """Return what each consumer has on a host; None if it is gone."""
 
     def aggregates(self) -> Collection[Aggregate]:
         """Return the aggregates, whose hosts are service hosts."""

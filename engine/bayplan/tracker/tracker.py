@@ -14,7 +14,7 @@ from bayplan.model.errors import InvalidInput, Unavailable
 from bayplan.model.resources import Amounts
 from bayplan.tracker import notifications
 from bayplan.tracker.backlog import ALL, Backlog, Kind
-from bayplan.tracker.payload import Fields, Malformed
+from bayplan.tracker.payload import Malformed
 from bayplan.tracker.picture import Picture
 from bayplan.tracker.reads import Reads
 from bayplan.tracker.recent import Recent
@@ -74,9 +74,8 @@ class Tracker:
     ) -> None:
         """Apply one of Nova's notifications. Never raises; does no I/O."""
         try:
-            envelope = Fields(metadata or {}, "metadata")
-            message_id = envelope.optional_text("message_id")
-            sent = envelope.time("timestamp") or self._clock()
+            message_id, sent = notifications.envelope(metadata)
+            sent = sent or self._clock()
             news = notifications.read(event_type, publisher_id, payload, sent)
             with self._lock:
                 self._notified_at = self._clock()
