@@ -125,6 +125,32 @@ class InferenceTest(fakes.TrackerTest):
         self.tell("create.end", "b", "h2")
         self.assert_usage(h1=ONE_SMALL, h2=real)
 
+    def test_an_allocation_read_before_its_server_is_known_stays(self):
+        real = {"PCPU": 1, "MEMORY_MB": 2048}
+        self.cloud.placement["h2"]["b"] = real
+        self.tracker.sync()
+        self.tell("create.end", "b", "h2")
+        self.assert_usage(h1=ONE_SMALL, h2=real)
+
+    def test_any_host_that_a_server_leaves_is_read_again(self):
+        self.tell("update", "a", None, state="shelved_offloaded")
+        self.tracker.refresh()
+        self.assert_usage(h1=ONE_SMALL)
+        self.cloud.placement["h1"] = {}
+        self.now += 1
+        self.tracker.refresh()
+        self.assert_usage()
+
+    def test_a_resize_has_its_new_size_while_nova_shows_the_old(self):
+        self.tell(
+            "resize_prep.start",
+            *("a", "h1", "h2"),
+            task_state="resize_prep",
+            new_flavor=fakes.flavor_payload(LARGE),
+        )
+        self.tell("resize.end", "a", "h2", "h1", task_state="resize_migrated")
+        self.assert_usage(h1=ONE_SMALL, h2=ONE_LARGE)
+
     def test_reads_of_a_host_are_coalesced(self):
         for key in "bcdef":
             self.cloud.boot(key, "h2")
