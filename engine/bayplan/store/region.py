@@ -1,0 +1,259 @@
+"""One region's rows, which only its newest engine may write."""
+
+import contextlib
+import datetime
+import itertools
+import threading
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import sqlalchemy as sa
+from oslo_utils import timeutils
+
+from bayplan.model.errors import Unavailable
+from bayplan.store import documents
+from bayplan.store.database import Database
+from bayplan.store.records import (
+    Change,
+    Contents,
+    Doc,
+    HoldRecord,
+    HoldState,
+    Receipt,
+)
+from bayplan.store.tables import (
+    deployments,
+    events,
+    holds,
+    plans,
+    receipts,
+    regions,
+)
+
+
+class RegionStore:
+    """Each method is one transaction, and fails with Unavailable."""
+
+    def __init__(self, database: Database, region: str) -> None:
+        self.region = region
+        self.epoch = 0
+        # Set on finding that a newer engine has taken the region.
+        self.deposed = threading.Event()
+        self._database = database
+
+    def take_over(self, seed: Change | None = None) -> None:
+        """Fence off older engines. `seed` starts a region that is new."""
+        with self._database.writing() as connection:
+            raised = self._update(regions).values(epoch=regions.c.epoch + 1)
+            if not connection.execute(raised).rowcount:
+                first = {"epoch": 1, "sequence": 0, "sent": 0}
+                self._insert(connection, regions, first)
+                if seed:
+                    self._write(connection, seed)
+            epoch = connection.execute(self._select(regions.c.epoch))
+            self.epoch = epoch.scalar_one()
+
+    def check_epoch(self) -> None:
+        with self._database.reading() as connection:
+            if connection.scalar(self._select(regions.c.epoch)) != self.epoch:
+                raise self._lost()
+
+    def load(self) -> Contents:
+        # Behind the fence, so as to wait for a commit that is still in doubt.
+        with self._fenced(epoch=self.epoch) as connection:
+            last = connection.execute(self._select(regions.c.sequence))
+            sequence = last.scalar_one()
+            held = connection.execute(
+                self._select(holds.c.document, holds.c.state).where(
+                    holds.c.state == HoldState.ACTIVE.value
+                )
+            ).all()
+            recorded = connection.execute(
+                self._select(deployments.c.document, deployments.c.project)
+            ).all()
+        return Contents(
+            sequence,
+            list(itertools.starmap(documents.load_hold, held)),
+            list(itertools.starmap(documents.load_deployment, recorded)),
+        )
+
+    def commit(self, change: Change) -> None:
+        with self._fenced(sequence=change.sequence) as connection:
+            self._write(connection, change)
+
+    def receipt(self, project: str, key: str) -> Receipt | None:
+        row = self._first(
+            self._select(receipts.c.fingerprint, receipts.c.answer_id).where(
+                receipts.c.project == project,
+                receipts.c.idempotency_key == key,
+            )
+        )
+        return Receipt(project, key, *row) if row else None
+
+    def hold(self, hold_id: str) -> HoldRecord | None:
+        query = self._select(holds.c.document, holds.c.state)
+        row = self._first(query.where(holds.c.id == hold_id))
+        return documents.load_hold(*row) if row else None
+
+    def plan(self, plan_id: str) -> Doc | None:
+        query = self._select(plans.c.document)
+        row = self._first(query.where(plans.c.id == plan_id))
+        return documents.load(*row) if row else None
+
+    def plan_summaries(
+        self,
+        project: str | None,
+        deployment: str | None,
+        before: int | None,
+        limit: int,
+    ) -> list[tuple[int, Doc]]:
+        """Return sequence numbers and summaries, newest first."""
+        fields = plans.c["id", "project", "deployment", "outcome"]
+        query = self._select(plans.c.sequence, plans.c.created_at, *fields)
+        if project is not None:
+            query = query.where(plans.c.project == project)
+        if deployment is not None:
+            query = query.where(plans.c.deployment == deployment)
+        if before is not None:
+            query = query.where(plans.c.sequence < before)
+        query = query.order_by(plans.c.sequence.desc()).limit(limit)
+        with self._database.reading() as connection:
+            rows: Sequence[Sequence[Any]] = connection.execute(query).all()
+        return [
+            (
+                sequence,
+                dict(zip(fields.keys(), values, strict=True))
+                | {"created_at": f"{created_at.isoformat()}Z"},
+            )
+            for sequence, created_at, *values in rows
+        ]
+
+    def events(
+        self, after: int, project: str | None, limit: int, max_bytes: int
+    ) -> tuple[list[Doc], bool]:
+        """Return the next events, at least one if any, and if more follow."""
+        wanted = [events.c.sequence > after]
+        if project is not None:
+            wanted.append(events.c.project == project)
+
+        def first(count: int, column: sa.Column[Any]) -> sa.Select[Any]:
+            query = self._select(column).where(*wanted)
+            return query.order_by(events.c.sequence).limit(count)
+
+        with self._database.reading() as connection:
+            sizes = connection.scalars(first(limit + 1, events.c.size)).all()
+            if not sizes:
+                return [], False
+            totals = itertools.accumulate(sizes[:limit])
+            count = max(1, sum(total <= max_bytes for total in totals))
+            texts = connection.scalars(first(count, events.c.document)).all()
+        return [documents.load(text) for text in texts], count < len(sizes)
+
+    def last_sent(self) -> int:
+        with self._database.reading() as connection:
+            sent = connection.execute(self._select(regions.c.sent))
+            return int(sent.scalar_one())
+
+    def mark_sent(self, sequence: int) -> None:
+        with self._database.writing() as connection:
+            self._fence(connection, sent=sequence)
+
+    def _write(self, connection: sa.Connection, change: Change) -> None:
+        self._insert(
+            connection,
+            plans,
+            *(_plan_row(*numbered) for numbered in change.plans.items()),
+        )
+        self._insert(connection, holds, *map(_hold_row, change.new_holds))
+        for record in change.changed_holds:
+            update = self._update(holds).where(holds.c.id == record.hold.id)
+            connection.execute(update, _hold_row(record))
+        for key, deployment in change.deployments.items():
+            row = {"project": key.project, "name": key.name}
+            delete = deployments.delete().filter_by(region=self.region, **row)
+            connection.execute(delete)
+            if deployment:
+                row["document"] = documents.dump_deployment(deployment)
+                self._insert(connection, deployments, row)
+        if change.receipt:
+            self._insert(connection, receipts, _receipt_row(change.receipt))
+        self._insert(
+            connection,
+            events,
+            *itertools.starmap(_event_row, change.events),
+        )
+
+    @contextlib.contextmanager
+    def _fenced(self, **values: int) -> Iterator[sa.Connection]:
+        with self._database.writing() as connection:
+            self._fence(connection, **values)
+            yield connection
+
+    def _fence(self, connection: sa.Connection, **values: int) -> None:
+        """Update the region's row, which keeps it locked until the commit."""
+        mine = self._update(regions).where(regions.c.epoch == self.epoch)
+        if not connection.execute(mine.values(values)).rowcount:
+            raise self._lost()
+
+    def _lost(self) -> Unavailable:
+        self.deposed.set()
+        return Unavailable(f"a newer engine has taken over {self.region}")
+
+    def _select(self, *columns: Any) -> sa.Select[Any]:
+        table = columns[0].table
+        return sa.select(*columns).where(table.c.region == self.region)
+
+    def _update(self, table: sa.Table) -> sa.Update:
+        return table.update().where(table.c.region == self.region)
+
+    def _insert(
+        self, connection: sa.Connection, table: sa.Table, *rows: Doc
+    ) -> None:
+        if rows:
+            scoped = [{"region": self.region, **row} for row in rows]
+            connection.execute(table.insert(), scoped)
+
+    def _first(self, query: sa.Select[Any]) -> Sequence[Any] | None:
+        with self._database.reading() as connection:
+            return connection.execute(query).first()
+
+
+def _plan_row(sequence: int, doc: Doc) -> Doc:
+    created_at = datetime.datetime.fromisoformat(doc["created_at"])
+    return {
+        "sequence": sequence,
+        "id": doc["id"],
+        "project": doc["project"],
+        "deployment": doc["deployment"],
+        "outcome": doc["outcome"],
+        "created_at": timeutils.normalize_time(created_at),
+        "document": documents.dump(doc),
+    }
+
+
+def _hold_row(record: HoldRecord) -> Doc:
+    return {
+        "id": record.hold.id,
+        "state": record.state.value,
+        "document": documents.dump_hold(record),
+    }
+
+
+def _receipt_row(receipt: Receipt) -> Doc:
+    return {
+        "project": receipt.project,
+        "idempotency_key": receipt.key,
+        "fingerprint": receipt.fingerprint,
+        "answer_id": receipt.answer_id,
+        "created_at": timeutils.utcnow(),
+    }
+
+
+def _event_row(sequence: int, project: str, doc: Doc) -> Doc:
+    text = documents.dump(doc)
+    return {
+        "sequence": sequence,
+        "project": project,
+        "size": len(text),
+        "document": text,
+    }

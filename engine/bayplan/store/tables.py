@@ -1,0 +1,72 @@
+"""The schema as the newest migration leaves it. Times are in UTC."""
+
+import sqlalchemy as sa
+from sqlalchemy.dialects import mysql
+from sqlalchemy.schema import SchemaItem
+
+METADATA = sa.MetaData()
+
+_DOCUMENT = sa.Text().with_variant(mysql.LONGTEXT(), "mysql", "mariadb")
+
+
+def _table(name: str, *items: SchemaItem) -> sa.Table:
+    region = sa.Column("region", sa.String(64), primary_key=True)
+    return sa.Table(name, METADATA, region, *items)
+
+
+regions = _table(
+    "regions",
+    # Raised by each engine that starts. Only the newest may write.
+    sa.Column("epoch", sa.BigInteger, nullable=False),
+    # Of the last event, and of the last that the broker has confirmed.
+    sa.Column("sequence", sa.BigInteger, nullable=False),
+    sa.Column("sent", sa.BigInteger, nullable=False),
+)
+
+plans = _table(
+    "plans",
+    # Of the event that announced it.
+    sa.Column("sequence", sa.BigInteger, primary_key=True),
+    sa.Column("id", sa.String(36), nullable=False),
+    sa.Column("project", sa.String(255), nullable=False),
+    sa.Column("deployment", sa.String(255), nullable=False),
+    sa.Column("outcome", sa.String(32), nullable=False),
+    sa.Column("created_at", sa.DateTime, nullable=False),
+    sa.Column("document", _DOCUMENT, nullable=False),
+    sa.Index("plans_by_id", "region", "id", unique=True),
+    sa.Index("plans_by_project", "region", "project", "sequence"),
+)
+
+holds = _table(
+    "holds",
+    sa.Column("id", sa.String(255), primary_key=True),
+    sa.Column("state", sa.String(32), nullable=False),
+    sa.Column("document", _DOCUMENT, nullable=False),
+    sa.Index("holds_by_state", "region", "state"),
+)
+
+deployments = _table(
+    "deployments",
+    sa.Column("project", sa.String(255), primary_key=True),
+    sa.Column("name", sa.String(255), primary_key=True),
+    sa.Column("document", _DOCUMENT, nullable=False),
+)
+
+receipts = _table(
+    "receipts",
+    sa.Column("project", sa.String(255), primary_key=True),
+    sa.Column("idempotency_key", sa.String(255), primary_key=True),
+    sa.Column("fingerprint", sa.String(64), nullable=False),
+    sa.Column("answer_id", sa.String(255), nullable=False),
+    sa.Column("created_at", sa.DateTime, nullable=False),
+)
+
+events = _table(
+    "events",
+    sa.Column("sequence", sa.BigInteger, primary_key=True),
+    sa.Column("project", sa.String(255), nullable=False),
+    # Of the document, so that a page can be cut without reading it.
+    sa.Column("size", sa.Integer, nullable=False),
+    sa.Column("document", _DOCUMENT, nullable=False),
+    sa.Index("events_by_project", "region", "project", "sequence"),
+)

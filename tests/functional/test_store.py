@@ -1,0 +1,7 @@
+from tests.support import services
+from tests.unit.store import test_store
+
+
+class MariaDBStoreTest(test_store.StoreTest):
+    def url(self):
+        return self.useFixture(services.MariaDB()).url
