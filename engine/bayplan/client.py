@@ -23,9 +23,9 @@ DEFAULT_TIMEOUT = 30.0
 
 Doc = dict[str, Any]
 
-_ERRORS = {
+_ERRORS: dict[str, type[errors.BayplanError]] = {
     error.__name__: error
-    for error in (errors.BayplanError, *errors.BayplanError.__subclasses__())
+    for error in errors.BayplanError.__subclasses__()
     if error.__module__ == errors.__name__
 }
 

@@ -1,13 +1,15 @@
 """Transports, and a check that says why a broker cannot be used."""
 
+import contextlib
 import ssl
 import threading
 from collections.abc import Callable
 from typing import Any
 
-import kombu
 import oslo_messaging
+from kombu.connection import Connection
 from oslo_config import cfg
+from oslo_messaging import opts as messaging_options
 from oslo_utils import netutils
 
 from bayplan.model.errors import InvalidInput, Unavailable
@@ -23,7 +25,7 @@ def rpc_transport(
 
 def event_transport(conf: cfg.ConfigOpts) -> oslo_messaging.Transport:
     section = "oslo_messaging_notifications"
-    conf.register_opts(dict(oslo_messaging.opts.list_opts())[section], section)
+    conf.register_opts(dict(messaging_options.list_opts())[section], section)
     url = conf[section].transport_url
     make = oslo_messaging.get_notification_transport
     return _transport(make, conf, url, section)
@@ -40,11 +42,22 @@ def nova_transport(conf: cfg.ConfigOpts) -> oslo_messaging.Transport:
     )
 
 
-def within(seconds: float, action: Callable[[], object]) -> None:
-    """Run what would block for ever if the broker were gone."""
+def within(seconds: float, action: Callable[[], object]) -> bool:
+    """Run what may wait for a dead broker, and say whether it finished."""
     thread = threading.Thread(target=action, daemon=True)
     thread.start()
     thread.join(seconds)
+    return not thread.is_alive()
+
+
+def open_connection(
+    conf: cfg.ConfigOpts, url: str | None = None, heartbeat: int = 0
+) -> Connection:
+    """Connect to RabbitMQ below oslo.messaging, with its settings."""
+    parsed = _parsed(conf, url, "DEFAULT")
+    # It connects lazily, and adds the URL's query to the options.
+    transport = oslo_messaging.get_rpc_transport(conf, parsed)
+    return _connect(parsed, transport.conf.oslo_messaging_rabbit, heartbeat)
 
 
 def _transport(
@@ -54,48 +67,57 @@ def _transport(
     section: str,
     **settings: str,
 ) -> oslo_messaging.Transport:
-    try:
-        parsed = oslo_messaging.TransportURL.parse(conf, url)
-        parsed.query.update(settings)
-        transport = make(conf, parsed)
-    except cfg.Error:
-        raise
-    except (oslo_messaging.MessagingException, ValueError):
-        # Their messages can quote the URL, and so the password.
-        raise InvalidInput(
-            f"[{section if url else 'DEFAULT'}] transport_url is not a "
-            "transport URL, such as rabbit://USER:PASSWORD@HOST:5672/"
-        ) from None
-    if parsed.transport == "rabbit":
-        _check(parsed, transport.conf.oslo_messaging_rabbit)
+    parsed = _parsed(conf, url, section)
+    parsed.query.update(settings)
+    transport = make(conf, parsed)
+    if parsed.transport != "kombu+memory":
+        _connect(parsed, transport.conf.oslo_messaging_rabbit).release()
     return transport
 
 
-def _check(url: oslo_messaging.TransportURL, rabbit: Any) -> None:
+def _parsed(
+    conf: cfg.ConfigOpts, url: str | None, section: str
+) -> oslo_messaging.TransportURL:
+    # The parser's own messages can quote the URL, and so the password.
+    with contextlib.suppress(oslo_messaging.InvalidTransportURL, ValueError):
+        parsed = oslo_messaging.TransportURL.parse(conf, url)
+        if parsed.transport == "kombu+memory" or (
+            parsed.transport in ("rabbit", "kombu") and parsed.hosts
+        ):
+            return parsed
+    raise InvalidInput(
+        f"[{section if url else 'DEFAULT'}] transport_url must name a "
+        "broker, as in rabbit://USER:PASSWORD@HOST:5672/"
+    )
+
+
+def _connect(
+    url: oslo_messaging.TransportURL, rabbit: Any, heartbeat: int = 0
+) -> Connection:
     """Raise unless a broker lets us in. oslo.messaging would only retry."""
     failures = []
-    for host in url.hosts or [oslo_messaging.TransportHost()]:
-        name, port = host.hostname or "localhost", host.port or 5672
-        anonymous = "" if url.hosts else "guest"
-        connection = kombu.Connection(
+    for host in url.hosts:
+        address = netutils.escape_ipv6(host.hostname)
+        connection = Connection(
             transport="amqp",
-            hostname=netutils.escape_ipv6(name),
-            port=port,
-            userid=host.username or anonymous,
-            password=host.password or anonymous,
+            hostname=address,
+            port=host.port or 5672,
+            userid=host.username or "",
+            password=host.password or "",
             virtual_host=url.virtual_host or "/",
-            ssl=_tls(rabbit, name),
+            ssl=_tls(rabbit, host.hostname),
             login_method=rabbit.rabbit_login_method,
             connect_timeout=_CONNECT_SECONDS,
+            heartbeat=heartbeat,
         )
         try:
-            with connection:
-                connection.ensure_connection(
-                    max_retries=0, reraise_as_library_errors=False
-                )
-            return
+            connection.ensure_connection(
+                max_retries=0, reraise_as_library_errors=False
+            )
+            return connection
         except Exception as error:
-            failures.append(f"{name}:{port} ({error})")
+            connection.collect()
+            failures.append(f"{address}:{connection.port} ({error})")
     raise Unavailable(f"cannot use the broker at {', '.join(failures)}")
 
 

@@ -1,14 +1,11 @@
-"""A client for commands, made from bayplan.conf."""
+"""What a command needs in order to call the engine."""
 
-import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from oslo_config import cfg
 from oslo_context.context import RequestContext
 
-from bayplan.client import DEFAULT_TIMEOUT, Client
-from bayplan.model.errors import InvalidInput
-from bayplan.service import bus, options
+from bayplan.service import options
 
 
 def load_conf(
@@ -19,28 +16,6 @@ def load_conf(
     argv += [f"--config-dir={path}" for path in config_dirs]
     options.parse(conf, argv)
     return conf
-
-
-@contextlib.contextmanager
-def connect(
-    config_files: Sequence[str] = (),
-    config_dirs: Sequence[str] = (),
-    transport_url: str | None = None,
-    region: str | None = None,
-    timeout: float | None = None,
-) -> Iterator[Client]:
-    conf = load_conf(config_files, config_dirs)
-    if region is not None:
-        try:
-            conf.set_override("region", region)
-        except ValueError as error:
-            raise InvalidInput(f"region: {error}") from None
-    with options.reading():
-        transport = bus.rpc_transport(conf, transport_url)
-    try:
-        yield Client(transport, conf.region, timeout or DEFAULT_TIMEOUT)
-    finally:
-        bus.within(0.5, transport.cleanup)
 
 
 def operator_context() -> RequestContext:

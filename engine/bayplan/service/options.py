@@ -1,6 +1,7 @@
 """The options of bayplan.conf."""
 
 import contextlib
+import math
 from collections.abc import Iterator, Sequence
 
 from oslo_config import cfg
@@ -122,7 +123,9 @@ _OPTIONS: dict[str, list[cfg.Opt]] = {
         cfg.ListOpt(
             "topics",
             default=["versioned_notifications", "notifications"],
-            help="Nova's topics to listen to, versioned or legacy.",
+            help="Nova's topics to listen to, versioned or legacy. Each "
+            "legacy notification costs reads of the APIs, so where Nova "
+            "sends both formats, list only the versioned topic.",
         ),
         cfg.StrOpt(
             "pool",
@@ -147,7 +150,7 @@ _OPTIONS: dict[str, list[cfg.Opt]] = {
         ),
         cfg.FloatOpt(
             "service_interval",
-            default=30.0,
+            default=60.0,
             min=1,
             max=30 * _DAY,
             help="Seconds between reads of the compute services' state. Nova "
@@ -188,7 +191,11 @@ def parse(conf: cfg.ConfigOpts, argv: Sequence[str]) -> None:
         for group, options in _OPTIONS.items():
             section = conf if group == "DEFAULT" else conf[group]
             for option in options:
-                section.get(option.dest)
+                value = section.get(option.dest)
+                if isinstance(value, float) and math.isnan(value):
+                    raise InvalidInput(f"[{group}] {option.dest} is no number")
+    if not any(conf.tracker.topics):
+        raise InvalidInput("[tracker] topics must name a topic")
     for group, name in (("planning", "time_limit"), ("holds", "ttl")):
         if not conf[group][name] <= conf[group][f"max_{name}"]:
             raise InvalidInput(f"[{group}] {name} is above max_{name}")
@@ -199,7 +206,11 @@ def reading() -> Iterator[None]:
     """oslo.config finds a wrong value only when it is first read."""
     try:
         yield
-    except (cfg.Error, UnicodeError) as error:
+    except cfg.ConfigFileParseError as error:
+        # The rest of the message quotes the line, which may have a password.
+        where = str(error).partition(", ")[0]
+        raise InvalidInput(f"configuration: {where}") from None
+    except (cfg.Error, UnicodeError, IsADirectoryError) as error:
         raise InvalidInput(f"configuration: {error}") from None
 
 

@@ -1,0 +1,154 @@
+"""Plans on the present state of the cloud. It holds and stores nothing."""
+
+import dataclasses
+import time
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from oslo_log import log
+
+from bayplan.model.cloud import Cloud
+from bayplan.model.deployment import Deployment
+from bayplan.model.errors import Unavailable
+from bayplan.model.plan import Outcome, Plan
+from bayplan.model.policy import PlacementPolicy
+from bayplan.model.resources import Amounts
+from bayplan.planner import planning, verify
+from bayplan.planner.budget import Budget
+from bayplan.service.books import Books
+from bayplan.service.keeper import Keeper
+from bayplan.tracker.tracker import Tracker
+
+LOG = log.getLogger(__name__)
+
+QUOTA_WARNING = "the project's quota could not be read, and was not checked"
+# What a quick search gets when the call's own time is spent.
+_GRACE_SECONDS = 1.0
+
+
+@dataclass(frozen=True)
+class View:
+    """A cloud to plan on, and what it was put together from."""
+
+    cloud: Cloud
+    picture: Cloud
+    quota: Amounts | None
+
+    def same_as(self, other: "View") -> bool:
+        return (
+            self.picture is other.picture
+            and self.cloud.ledger is other.cloud.ledger
+            and self.quota == other.quota
+        )
+
+
+class Request(NamedTuple):
+    deployment: Deployment
+    # By time.monotonic.
+    deadline: float
+
+    @property
+    def seconds_left(self) -> float:
+        return self.deadline - time.monotonic()
+
+
+class Answer(NamedTuple):
+    plan: Plan
+    view: View
+    # Whether only the first tier of the search was run.
+    quick: bool
+
+    @property
+    def fits(self) -> bool:
+        return self.plan.outcome in (Outcome.PLANNED, Outcome.UNCHANGED)
+
+
+class Adviser:
+    def __init__(
+        self,
+        tracker: Tracker,
+        books: Books,
+        keeper: Keeper,
+        policy: PlacementPolicy,
+        images: frozenset[str] | None,
+    ) -> None:
+        self._tracker = tracker
+        self._books = books
+        self._keeper = keeper
+        self._policy = policy
+        self._images = images
+
+    def view(self, project: str, quota: Amounts | None) -> View:
+        # The ledger first. A slot leaves it only after its server is in the
+        # picture, so in this order their room is never missing from both.
+        ledger = self._books.ledger()
+        picture = self._tracker.snapshot()
+        cloud = dataclasses.replace(
+            picture,
+            ledger=ledger,
+            policy=self._policy,
+            images=self._images,
+            quotas={project: quota} if quota else {},
+            default_project=project,
+        )
+        return View(cloud, picture, quota)
+
+    def view_for(self, project: str) -> View:
+        return self.view(project, self._tracker.quota(project))
+
+    def answer(self, request: Request) -> Answer:
+        view = self.view_for(request.deployment.project)
+        answer = _search(request, view, quick=request.seconds_left <= 0)
+        return answer if answer.fits else self.reconsider(request, answer)
+
+    def reconsider(self, request: Request, answer: Answer) -> Answer:
+        """Make sure that a no is not owed to old news or to haste."""
+        project, refusal = request.deployment.project, answer.plan.refusal
+        try:
+            self._tracker.refresh(thorough=True)
+        except Unavailable as error:
+            LOG.warning("Cannot finish the pending reads: %s", error)
+            if refusal:
+                raise Unavailable(
+                    "the request does not seem to fit, but Nova or Placement "
+                    "cannot be read to make sure"
+                ) from None
+        self._keeper.settle()
+        quota = answer.view.quota
+        if refusal and (
+            refusal.code == "quota" or "quota" in refusal.conflict
+        ):
+            reread = self._tracker.quota(project, fresh=True)
+            quota = quota if reread is None else reread
+        view = self.view(project, quota)
+        spent = request.seconds_left <= 0
+        hasty = answer.quick and not refusal and not spent
+        if view.same_as(answer.view) and not hasty:
+            return answer
+        return _search(request, view, quick=spent)
+
+    def recheck(self, request: Request, answer: Answer) -> Answer:
+        """Carry a plan that fits over to the present, or quickly make another.
+
+        It reads no API, since the committer calls it under the lock.
+        """
+        deployment = request.deployment
+        view = self.view(deployment.project, answer.view.quota)
+        if view.same_as(answer.view):
+            return answer
+        was, now = answer.view.cloud.members, view.cloud.members
+        if was.get(deployment.key) != now.get(deployment.key) or verify.faults(
+            view.cloud, deployment, answer.plan
+        ):
+            return _search(request, view, quick=True)
+        return answer._replace(view=view)
+
+
+def _search(request: Request, view: View, quick: bool) -> Answer:
+    seconds = max(request.seconds_left, _GRACE_SECONDS if quick else 0)
+    budget = Budget(seconds, time.monotonic, quick=quick)
+    plan = planning.plan(view.cloud, request.deployment, budget)
+    if view.quota is None:
+        warnings = (*plan.warnings, QUOTA_WARNING)
+        plan = dataclasses.replace(plan, warnings=warnings)
+    return Answer(plan, view, quick)

@@ -1,0 +1,100 @@
+"""Checks of what a call brings, which may be any JSON at all."""
+
+import inspect
+import math
+from collections.abc import Callable, Mapping
+
+from bayplan.model.errors import InvalidInput, suggestion
+
+MAX_TEXT = 255
+MAX_PAGE = 1000
+MAX_SEQUENCE = 2**63 - 1
+
+
+def text(name: str, value: object) -> None:
+    # MariaDB would take "a " for "a".
+    if not (
+        isinstance(value, str)
+        and 0 < len(value) <= MAX_TEXT
+        and value.isprintable()
+        and value == value.strip()
+    ):
+        raise InvalidInput(
+            f"{name}: expected 1 to {MAX_TEXT} printable characters, with no "
+            "space at either end"
+        )
+
+
+def _seconds(name: str, value: object) -> None:
+    if isinstance(value, bool) or not (
+        isinstance(value, int | float) and 0 < value < math.inf
+    ):
+        raise InvalidInput(f"{name}: expected a number of seconds above 0")
+
+
+def _whole(low: int, high: int) -> Callable[[str, object], None]:
+    def check(name: str, value: object) -> None:
+        if type(value) is not int or not low <= value <= high:
+            raise InvalidInput(
+                f"{name}: expected a whole number from {low} to {high}"
+            )
+
+    return check
+
+
+def _document(name: str, value: object) -> None:
+    if not isinstance(value, dict):
+        raise InvalidInput(f"{name}: expected a JSON object")
+
+
+def _marker(name: str, value: object) -> None:
+    if not isinstance(value, str):
+        raise bad_marker()
+
+
+# An argument means the same in every method.
+_CHECKS = {
+    "after": _whole(0, MAX_SEQUENCE),
+    "deployment": text,
+    "hold_id": text,
+    "key": text,
+    "limit": _whole(1, MAX_PAGE),
+    "manifest": _document,
+    "marker": _marker,
+    "name": text,
+    "plan_id": text,
+    "project": text,
+    "time_limit": _seconds,
+    "ttl": _seconds,
+}
+
+
+def checked(
+    given: Mapping[str, object], parameters: Mapping[str, inspect.Parameter]
+) -> dict[str, object]:
+    """Return the arguments to pass on. A null is as good as left out."""
+    for name in given:
+        if name not in parameters:
+            raise InvalidInput(
+                f"unknown argument {name[:MAX_TEXT]!r}"
+                + suggestion(name, parameters)
+            )
+    present = {k: v for k, v in given.items() if v is not None}
+    for name, parameter in parameters.items():
+        if name in present:
+            _CHECKS[name](name, present[name])
+        elif parameter.default is parameter.empty:
+            raise InvalidInput(f"{name}: this argument is required")
+    return present
+
+
+def at_most(
+    name: str, value: float | None, default: float, maximum: float
+) -> float:
+    if value is not None and value > maximum:
+        raise InvalidInput(f"{name}: at most {maximum:g} seconds are allowed")
+    return default if value is None else value
+
+
+def bad_marker() -> InvalidInput:
+    return InvalidInput("marker: expected the 'next' of an earlier page")

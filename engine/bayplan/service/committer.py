@@ -1,0 +1,187 @@
+"""The calls that change something. Each takes effect once for its key."""
+
+import contextlib
+import dataclasses
+import datetime
+import hashlib
+import json
+import threading
+import uuid
+import weakref
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from oslo_log import log
+
+from bayplan.formats import Doc
+from bayplan.formats import hold as hold_format
+from bayplan.formats import plan as plan_format
+from bayplan.model.deployment import DeploymentKey
+from bayplan.model.errors import Conflict
+from bayplan.model.ledger import Hold
+from bayplan.model.plan import Outcome
+from bayplan.planner import holding
+from bayplan.service.adviser import Adviser, Answer, Request
+from bayplan.service.books import Books
+from bayplan.service.events import Announcer
+from bayplan.service.keeper import Clock, Keeper
+from bayplan.store.records import Change, HoldRecord, HoldState, Receipt
+
+LOG = log.getLogger(__name__)
+
+
+class Ticket(NamedTuple):
+    """What identifies a call, and tells a repeat from a key's reuse."""
+
+    project: str
+    key: str
+    body: object
+    request_id: str
+
+    @property
+    def fingerprint(self) -> str:
+        text = json.dumps(self.body, sort_keys=True)
+        return hashlib.sha256(text.encode()).hexdigest()
+
+    def receipt(self, answer_id: str) -> Receipt:
+        return Receipt(self.project, self.key, self.fingerprint, answer_id)
+
+
+class Committer:
+    def __init__(
+        self,
+        books: Books,
+        adviser: Adviser,
+        keeper: Keeper,
+        announcer: Announcer,
+        now: Clock,
+    ) -> None:
+        self._books = books
+        self._adviser = adviser
+        self._keeper = keeper
+        self._announcer = announcer
+        self._now = now
+        self._keys_in_use: weakref.WeakValueDictionary[
+            tuple[str, str], threading.Lock
+        ] = weakref.WeakValueDictionary()
+        self._keys_lock = threading.Lock()
+
+    def reserve(self, ticket: Ticket, request: Request, ttl: float) -> Doc:
+        with self._earlier_answer(ticket) as plan_id:
+            if plan_id and (plan := self._books.store.plan(plan_id)):
+                return plan
+            return self._reserve(ticket, request, ttl)
+
+    def release(self, ticket: Ticket, hold: Hold) -> HoldRecord:
+        """End a hold, unless it has ended. Return it as it is now."""
+        with self._earlier_answer(ticket) as repeated:
+            if not repeated:
+                self._release(ticket, hold)
+        ended = self._books.store.hold(hold.id)
+        assert ended, "holds are never deleted"
+        return ended
+
+    @contextlib.contextmanager
+    def _earlier_answer(self, ticket: Ticket) -> Iterator[str | None]:
+        """Wait for any call with the same key, and yield its answer's id."""
+        with self._keys_lock:
+            turn = self._keys_in_use.setdefault(
+                (ticket.project, ticket.key), threading.Lock()
+            )
+        with turn:
+            self._books.catch_up()
+            receipt = self._books.store.receipt(ticket.project, ticket.key)
+            if receipt and receipt.fingerprint != ticket.fingerprint:
+                raise Conflict(
+                    f"the key {ticket.key!r} was used for a different request"
+                )
+            yield receipt.answer_id if receipt else None
+
+    def _reserve(self, ticket: Ticket, request: Request, ttl: float) -> Doc:
+        key = request.deployment.key
+        if key in self._books.ledger().holds:
+            self._keeper.settle(key)
+            self._refuse_second_hold(key)
+        answer = self._adviser.answer(request)
+        last_round = False
+        while True:
+            with self._books.locked() as change:
+                self._refuse_second_hold(key)
+                considered = not answer.fits or last_round
+                if answer.fits:
+                    answer = self._adviser.recheck(request, answer)
+                if answer.fits or considered:
+                    return self._commit(change, ticket, request, answer, ttl)
+            answer = self._adviser.reconsider(request, answer)
+            last_round = request.seconds_left <= 0
+
+    def _refuse_second_hold(self, key: DeploymentKey) -> None:
+        if hold := self._books.ledger().holds.get(key):
+            raise Conflict(
+                f"deployment {key.name!r} already has the hold {hold.id}: "
+                "release it first"
+            )
+
+    def _commit(
+        self,
+        change: Change,
+        ticket: Ticket,
+        request: Request,
+        answer: Answer,
+        ttl: float,
+    ) -> Doc:
+        deployment, cloud = request.deployment, answer.view.cloud
+        plan_id, now = str(uuid.uuid4()), self._now()
+        hold = None
+        if answer.plan.outcome is Outcome.PLANNED and (
+            slots := holding.slots(cloud, deployment, answer.plan)
+        ):
+            expires_at = _whole_second(now + datetime.timedelta(seconds=ttl))
+            hold_id = str(uuid.uuid4())
+            hold = Hold(hold_id, deployment, slots, expires_at, plan_id)
+        doc = plan_format.write(answer.plan) | {
+            "id": plan_id,
+            "request_id": ticket.request_id,
+            "created_at": hold_format.write_time(now.replace(microsecond=0)),
+            "hold": hold and hold_format.write_receipt(hold),
+        }
+        self._announcer.plan_decided(change, doc)
+        change.plans[change.sequence] = doc
+        change.receipt = ticket.receipt(plan_id)
+        if hold:
+            existing = cloud.members.get(deployment.key, frozenset())
+            record = HoldRecord(hold, ticket.request_id, counted=existing)
+            change.new_holds.append(record)
+            self._announcer.hold_changed(change, record, ticket.request_id)
+        self._books.commit(change)
+        LOG.info(
+            "Plan %s for %s of project %s: %s",
+            plan_id,
+            deployment.name,
+            deployment.project,
+            answer.plan.outcome,
+        )
+        return doc
+
+    def _release(self, ticket: Ticket, hold: Hold) -> None:
+        key = hold.deployment.key
+        # Servers that were built in the held room must be on record first.
+        self._keeper.settle(key)
+        with self._books.locked() as change:
+            record = self._books.holds.get(key)
+            if record and record.hold.id == hold.id:
+                record = dataclasses.replace(record, state=HoldState.RELEASED)
+                change.changed_holds.append(record)
+                self._announcer.hold_changed(change, record, ticket.request_id)
+                recorded = self._books.deployments.get(key)
+                if recorded and not recorded.servers:
+                    change.deployments[key] = None
+            change.receipt = ticket.receipt(hold.id)
+            self._books.commit(change)
+
+
+def _whole_second(moment: datetime.datetime) -> datetime.datetime:
+    """Round up."""
+    return moment + datetime.timedelta(
+        microseconds=-moment.microsecond % 10**6
+    )

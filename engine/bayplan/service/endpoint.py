@@ -1,0 +1,315 @@
+"""The RPC methods."""
+
+import bisect
+import json
+import time
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import ClassVar
+
+import oslo_messaging
+from oslo_config import cfg
+from oslo_policy.policy import Enforcer
+
+from bayplan import client
+from bayplan.formats import Doc, snapshot
+from bayplan.formats import deployment as deployment_format
+from bayplan.formats import hold as hold_format
+from bayplan.formats import host as host_format
+from bayplan.formats import manifest as manifest_format
+from bayplan.formats import plan as plan_format
+from bayplan.model.cloud import Cloud
+from bayplan.model.deployment import DEFAULT_PROJECT, DeploymentKey
+from bayplan.model.errors import (
+    InvalidInput,
+    NotFound,
+    Unavailable,
+    suggestion,
+)
+from bayplan.service import arguments, events, paging
+from bayplan.service.adviser import Adviser, Request
+from bayplan.service.books import Books
+from bayplan.service.committer import Committer, Ticket
+from bayplan.service.outbox import Outbox
+from bayplan.service.paging import DEFAULT_LIMIT
+from bayplan.service.policy import Caller
+from bayplan.service.rpc import call
+from bayplan.store.records import HoldRecord, HoldState
+from bayplan.tracker.tracker import Tracker
+
+
+@dataclass
+class Endpoint:
+    target: ClassVar = oslo_messaging.Target(version=client.VERSION)
+
+    conf: cfg.ConfigOpts
+    enforcer: Enforcer
+    tracker: Tracker
+    books: Books
+    adviser: Adviser
+    committer: Committer
+    outbox: Outbox
+    # For an operator who names none. Only a snapshot has one.
+    default_project: str | None
+    downloads: paging.Downloads = field(default_factory=paging.Downloads)
+
+    def identify(self, context: Doc) -> Caller:
+        return Caller(self.enforcer, context, self.tracker.project)
+
+    @call
+    def plan(
+        self,
+        caller: Caller,
+        *,
+        manifest: Doc,
+        project: str | None = None,
+        time_limit: float | None = None,
+    ) -> Doc:
+        request = self._request(caller, manifest, project, time_limit)
+        plan = self.adviser.answer(request).plan
+        return _shown_plan(caller, plan_format.write(plan))
+
+    @call
+    def reserve(
+        self,
+        caller: Caller,
+        *,
+        manifest: Doc,
+        key: str,
+        project: str | None = None,
+        ttl: float | None = None,
+        time_limit: float | None = None,
+    ) -> Doc:
+        holds = self.conf.holds
+        lifetime = arguments.at_most("ttl", ttl, holds.ttl, holds.max_ttl)
+        request = self._request(caller, manifest, project, time_limit)
+        deployment = request.deployment
+        seconds = [given and float(given) for given in (ttl, time_limit)]
+        body = ["reserve", manifest_format.write(deployment), *seconds]
+        ticket = Ticket(deployment.project, key, body, caller.request_id)
+        plan = self.committer.reserve(ticket, request, lifetime)
+        return _shown_plan(caller, plan)
+
+    @call
+    def release(self, caller: Caller, *, hold_id: str, key: str) -> Doc:
+        hold = self._hold(caller, hold_id).hold
+        body = ["release", hold_id]
+        ticket = Ticket(hold.deployment.project, key, body, caller.request_id)
+        ended = self.committer.release(ticket, hold)
+        return _shown_hold(caller, events.hold_doc(ended))
+
+    @call
+    def get_plan(self, caller: Caller, *, plan_id: str) -> Doc:
+        plan = self.books.store.plan(plan_id)
+        if not plan or not caller.sees(plan["project"]):
+            raise NotFound(f"no plan {plan_id!r}")
+        return _shown_plan(caller, plan)
+
+    @call
+    def list_plans(
+        self,
+        caller: Caller,
+        *,
+        project: str | None = None,
+        deployment: str | None = None,
+        marker: str | None = None,
+        limit: int = DEFAULT_LIMIT,
+    ) -> Doc:
+        before = None if marker is None else paging.number(marker)
+        rows = self.books.store.plan_summaries(
+            caller.listing_for(project), deployment, before, limit + 1
+        )
+        return paging.page(((str(at), row) for at, row in rows), limit)
+
+    @call
+    def get_hold(self, caller: Caller, *, hold_id: str) -> Doc:
+        record = self._hold(caller, hold_id)
+        return _shown_hold(caller, events.hold_doc(record))
+
+    @call
+    def list_holds(
+        self,
+        caller: Caller,
+        *,
+        project: str | None = None,
+        deployment: str | None = None,
+        marker: str | None = None,
+        limit: int = DEFAULT_LIMIT,
+    ) -> Doc:
+        holds = self.books.ledger().holds
+
+        def show(key: DeploymentKey) -> Doc:
+            state = {"state": HoldState.ACTIVE.value}
+            return _shown_hold(caller, hold_format.write(holds[key]) | state)
+
+        keys = [key for key in holds if deployment in (None, key.name)]
+        return _page(keys, caller.listing_for(project), marker, limit, show)
+
+    @call
+    def get_deployment(
+        self, caller: Caller, *, name: str, project: str | None = None
+    ) -> Doc:
+        key = DeploymentKey(self._project(caller, project), name)
+        cloud = self._cloud()
+        if key not in (known := deployment_format.keys(cloud)):
+            own = (
+                other.name for other in known if other.project == key.project
+            )
+            raise NotFound(f"no deployment {name!r}{suggestion(name, own)}")
+        return _shown_deployment(caller, cloud, key)
+
+    @call
+    def list_deployments(
+        self,
+        caller: Caller,
+        *,
+        project: str | None = None,
+        marker: str | None = None,
+        limit: int = DEFAULT_LIMIT,
+    ) -> Doc:
+        cloud = self._cloud()
+        return _page(
+            deployment_format.keys(cloud),
+            caller.listing_for(project),
+            marker,
+            limit,
+            lambda key: _shown_deployment(caller, cloud, key),
+        )
+
+    @call
+    def get_host(self, caller: Caller, *, name: str) -> Doc:
+        cloud = self._cloud()
+        if name not in cloud.fleet:
+            hint = suggestion(name, cloud.fleet.position)
+            raise NotFound(f"no host {name!r}{hint}")
+        return host_format.write_in_full(cloud, cloud.fleet[name])
+
+    @call
+    def list_hosts(
+        self, caller: Caller, *, marker: str = "", limit: int = DEFAULT_LIMIT
+    ) -> Doc:
+        cloud = self._cloud()
+        hosts = cloud.fleet.hosts
+        start = bisect.bisect_right(hosts, marker, key=lambda host: host.name)
+        rows = ((h.name, host_format.write(cloud, h)) for h in hosts[start:])
+        return paging.page(rows, limit)
+
+    @call
+    def list_events(
+        self,
+        caller: Caller,
+        *,
+        project: str | None = None,
+        after: int = 0,
+        marker: str | None = None,
+        limit: int = DEFAULT_LIMIT,
+    ) -> Doc:
+        items, more = self.books.store.events(
+            after if marker is None else paging.number(marker),
+            caller.listing_for(project),
+            limit,
+            paging.MAX_BYTES,
+        )
+        if not caller.sees_hosts:
+            items = [events.for_tenant(event) for event in items]
+        last = str(items[-1]["sequence"]) if more else None
+        return {"items": items, "next": last}
+
+    @call
+    def get_snapshot(
+        self,
+        caller: Caller,
+        *,
+        project: str | None = None,
+        marker: str | None = None,
+    ) -> Doc:
+        if marker is not None:
+            return self.downloads.next(marker)
+        if owner := caller.acting_for(project) or self.default_project:
+            cloud = self.adviser.view_for(owner).cloud
+        else:
+            cloud = self._cloud()
+        doc = snapshot.write(cloud)
+        return self.downloads.first(json.dumps(doc, separators=(",", ":")))
+
+    @call
+    def get_status(self, caller: Caller) -> Doc:
+        store, sequence = self.books.store, self.books.sequence
+        status = {
+            "region": store.region,
+            "ready": self._ready(),
+            "last_sequence": sequence,
+        }
+        if not caller.sees_hosts:
+            return status
+        return status | {
+            "epoch": store.epoch,
+            "holds": len(self.books.holds),
+            "unsent_events": max(sequence - self.outbox.sent, 0),
+            "tracker": self.tracker.status(),
+        }
+
+    def _ready(self) -> bool:
+        try:
+            self._cloud()
+        except Unavailable:
+            return False
+        return True
+
+    def _cloud(self) -> Cloud:
+        return self.adviser.view(DEFAULT_PROJECT, quota=None).cloud
+
+    def _project(self, caller: Caller, project: str | None) -> str:
+        if owner := caller.acting_for(project) or self.default_project:
+            return owner
+        raise InvalidInput("project: say which project this is for")
+
+    def _request(
+        self,
+        caller: Caller,
+        manifest: Doc,
+        project: str | None,
+        time_limit: float | None,
+    ) -> Request:
+        limits = self.conf.planning
+        seconds = arguments.at_most(
+            "time_limit", time_limit, limits.time_limit, limits.max_time_limit
+        )
+        owner = self._project(caller, project)
+        deployment = manifest_format.read(manifest, owner)
+        return Request(deployment, time.monotonic() + seconds)
+
+    def _hold(self, caller: Caller, hold_id: str) -> HoldRecord:
+        record = self.books.store.hold(hold_id)
+        if not record or not caller.sees(record.hold.deployment.project):
+            raise NotFound(f"no hold {hold_id!r}")
+        return record
+
+
+def _page(
+    keys: Iterable[DeploymentKey],
+    project: str | None,
+    marker: str | None,
+    limit: int,
+    show: Callable[[DeploymentKey], Doc],
+) -> Doc:
+    marked = sorted(
+        (f"{key.project}/{key.name}", key)
+        for key in keys
+        if project in (None, key.project)
+    )
+    rows = ((at, show(key)) for at, key in marked if at > (marker or ""))
+    return paging.page(rows, limit)
+
+
+def _shown_plan(caller: Caller, doc: Doc) -> Doc:
+    return doc if caller.sees_hosts else plan_format.for_tenant(doc)
+
+
+def _shown_hold(caller: Caller, doc: Doc) -> Doc:
+    return doc if caller.sees_hosts else hold_format.for_tenant(doc)
+
+
+def _shown_deployment(caller: Caller, cloud: Cloud, key: DeploymentKey) -> Doc:
+    doc = deployment_format.write(cloud, key)
+    return doc if caller.sees_hosts else deployment_format.for_tenant(doc)

@@ -1,0 +1,207 @@
+"""One region's engine: its parts, its threads, and their start and end."""
+
+import datetime
+import functools
+import socket
+import threading
+from collections.abc import Callable
+
+import oslo_messaging
+from oslo_config import cfg
+from oslo_context.context import generate_request_id
+from oslo_log import log
+from oslo_service import service
+
+from bayplan import client
+from bayplan.model.cloud import Cloud
+from bayplan.service import bus, options, policy
+from bayplan.service.adviser import Adviser
+from bayplan.service.books import Books
+from bayplan.service.committer import Committer
+from bayplan.service.endpoint import Endpoint
+from bayplan.service.events import Announcer
+from bayplan.service.keeper import Clock, Keeper
+from bayplan.service.listener import NovaListener
+from bayplan.service.loop import Loop
+from bayplan.service.outbox import Outbox
+from bayplan.store.database import Database
+from bayplan.store.records import Change, DeploymentRecord, HoldRecord
+from bayplan.store.region import RegionStore
+from bayplan.tracker.tracker import Tracker
+
+LOG = log.getLogger(__name__)
+
+# In seconds.
+_TICK = 0.25
+# Long enough for a burst of work to be done in one go.
+_COALESCE = 0.05
+_EPOCH_INTERVAL = 2.0
+_BROKER_PATIENCE = 6.0
+
+utc_now = functools.partial(datetime.datetime.now, datetime.UTC)
+
+
+class Engine(service.ServiceBase):  # type: ignore[misc]
+    """Making one checks its surroundings, and then takes the region over.
+
+    `snapshot` is the cloud that the tracker reads, if that is not a live one.
+    """
+
+    def __init__(
+        self,
+        conf: cfg.ConfigOpts,
+        tracker: Tracker,
+        snapshot: Cloud | None = None,
+        now: Clock = utc_now,
+    ) -> None:
+        self.tracker = tracker
+        self.synced = threading.Event()
+        self._conf = conf
+        self._stopping = threading.Event()
+        self._loops: list[Loop] = []
+
+        enforcer = policy.new_enforcer(conf)
+        self._transports = calls, nova, events = (
+            bus.rpc_transport(conf),
+            bus.nova_transport(conf),
+            bus.event_transport(conf),
+        )
+        self._database = Database(conf)
+        self._database.require_current_schema()
+
+        self.store = RegionStore(self._database, conf.region)
+        self.store.take_over(_seed(snapshot) if snapshot else None)
+        self._books = Books(self.store)
+        self._outbox = Outbox(self.store, events, conf.events.topics)
+        announcer = Announcer(conf.region)
+        self.keeper = Keeper(self._books, tracker, announcer, now)
+        adviser = Adviser(
+            tracker,
+            self._books,
+            self.keeper,
+            snapshot.policy if snapshot else options.placement_policy(conf),
+            snapshot.images if snapshot else None,
+        )
+        self.endpoint = Endpoint(
+            conf,
+            enforcer,
+            tracker,
+            self._books,
+            adviser,
+            Committer(self._books, adviser, self.keeper, announcer, now),
+            self._outbox,
+            snapshot.default_project if snapshot else None,
+        )
+        self.listener = NovaListener(conf, nova, tracker)
+        self._rpc = oslo_messaging.get_rpc_server(
+            calls,
+            oslo_messaging.Target(
+                exchange=client.EXCHANGE,
+                topic=client.topic(conf.region),
+                server=socket.gethostname(),
+            ),
+            [self.endpoint],
+            access_policy=oslo_messaging.ExplicitRPCAccessPolicy,
+        )
+
+    def launch(self) -> None:
+        """Start and wait, with oslo.service handling the signals."""
+        # Not forked: a supervisor would restart an engine that was deposed.
+        service.launch(self._conf, self, restart_method="mutate", no_fork=True)
+
+    def start(self) -> None:
+        service_interval = self._conf.tracker.service_interval
+        # Before the first sync, so that no change falls between the two.
+        self.listener.start()
+        self._run("sync", self._sync, self._conf.tracker.sync_interval)
+        self._run("refresh", self._refresh, _COALESCE)
+        self._run("upkeep of holds", self._upkeep, _TICK)
+        self._run("sending of events", self._send_events, _COALESCE)
+        self._run(
+            "check of the epoch", self.store.check_epoch, _EPOCH_INTERVAL
+        )
+        self._run("check of services", self._check_services, service_interval)
+        self._rpc.start()
+        LOG.info(
+            "Serving %s, in epoch %d", self.store.region, self.store.epoch
+        )
+
+    def wait(self) -> None:
+        """Return when stopped, or when a newer engine has taken over."""
+        while not self._stopping.is_set():
+            if self.store.deposed.wait(_TICK):
+                return
+
+    def stop(self) -> None:
+        """Answer the calls under way and send their events, then stop."""
+        if self._stopping.is_set():
+            return
+        for server in (self._rpc, self.listener.server):
+            if bus.within(_BROKER_PATIENCE, server.stop):
+                patience = self._conf.planning.max_time_limit
+                bus.within(patience + _BROKER_PATIENCE, server.wait)
+        self._stopping.set()
+        bus.within(_BROKER_PATIENCE, self._finish)
+
+    def reset(self) -> None:
+        """On SIGHUP. Only logging can change, and oslo.log sees to that."""
+
+    def _run(
+        self, name: str, step: Callable[[], object], pause: float
+    ) -> None:
+        self._loops.append(Loop(name, step, pause, self._stopping))
+        self._loops[-1].start()
+
+    def _finish(self) -> None:
+        for loop in self._loops:
+            loop.join()
+        try:
+            if not self.store.deposed.is_set():
+                self._outbox.flush()
+        except Exception as error:
+            LOG.warning("Events are left for the next engine: %s", error)
+        for transport in self._transports:
+            transport.cleanup()
+        self._database.close()
+
+    def _sync(self) -> None:
+        self.tracker.sync()
+        if not self.synced.is_set():
+            LOG.info(
+                "Ready, with %d hosts", len(self.tracker.snapshot().fleet)
+            )
+            self.synced.set()
+        self.keeper.settle_all()
+
+    def _refresh(self) -> None:
+        if self.tracker.wait_for_work(_TICK):
+            self.tracker.refresh()
+
+    def _check_services(self) -> None:
+        if self.synced.is_set():
+            self.tracker.check_services()
+
+    def _upkeep(self) -> None:
+        self.endpoint.downloads.drop_abandoned()
+        self._books.catch_up()
+        if self.synced.is_set():
+            self.keeper.settle()
+
+    def _send_events(self) -> None:
+        if self._books.sequence > self._outbox.sent:
+            self._outbox.flush()
+
+
+def _seed(cloud: Cloud) -> Change:
+    ledger, request_id = cloud.ledger, generate_request_id()
+    return Change(
+        sequence=0,
+        new_holds=[
+            HoldRecord(hold, request_id, cloud.members.get(key, frozenset()))
+            for key, hold in ledger.holds.items()
+        ],
+        deployments={
+            key: DeploymentRecord(deployment, {})
+            for key, deployment in ledger.deployments.items()
+        },
+    )

@@ -1,0 +1,104 @@
+"""The events, in the envelope of Nova's versioned notifications."""
+
+import datetime
+import json
+import socket
+import uuid
+
+from bayplan.formats import Doc
+from bayplan.formats import hold as hold_format
+from bayplan.formats import plan as plan_format
+from bayplan.model.deployment import DeploymentKey
+from bayplan.store.records import Change, Event, HoldRecord, HoldState
+
+VERSION = "1.0"
+DATA = "bayplan_object.data"
+# An event that the broker refused would hold up all that come after it.
+MAX_DOCUMENT_BYTES = 4 * 2**20
+
+
+def hold_doc(record: HoldRecord) -> Doc:
+    return hold_format.write(record.hold) | {"state": record.state.value}
+
+
+def for_tenant(event: Doc) -> Doc:
+    data = dict(event["payload"][DATA])
+    if data.get("plan"):
+        data["plan"] = plan_format.for_tenant(data["plan"])
+    if data.get("hold"):
+        data["hold"] = hold_format.for_tenant(data["hold"])
+    return event | {
+        "publisher_id": "bayplan-engine",
+        "payload": event["payload"] | {DATA: data},
+    }
+
+
+class Announcer:
+    """Adds events to a change, numbering them."""
+
+    def __init__(self, region: str) -> None:
+        self._region = region
+        self._publisher = f"bayplan-engine:{socket.gethostname()}"
+
+    def plan_decided(self, change: Change, plan: Doc) -> None:
+        self._add(
+            change,
+            "plan.decided",
+            DeploymentKey(plan["project"], plan["deployment"]),
+            plan["request_id"],
+            plan_id=plan["id"],
+            outcome=plan["outcome"],
+            hold_id=plan["hold"] and plan["hold"]["id"],
+            plan=_unless_huge(plan),
+        )
+
+    def hold_changed(
+        self, change: Change, record: HoldRecord, request_id: str
+    ) -> None:
+        what = "created" if record.state is HoldState.ACTIVE else record.state
+        self._add(
+            change,
+            f"hold.{what}",
+            record.hold.deployment.key,
+            request_id,
+            hold_id=record.hold.id,
+            plan_id=record.hold.plan_id,
+            hold=_unless_huge(hold_doc(record)),
+        )
+
+    def _add(
+        self,
+        change: Change,
+        what: str,
+        about: DeploymentKey,
+        request_id: str,
+        **data: object,
+    ) -> None:
+        change.sequence += 1
+        subject = what.partition(".")[0]
+        now = datetime.datetime.now(datetime.UTC)
+        doc = {
+            "sequence": change.sequence,
+            "message_id": str(uuid.uuid4()),
+            "event_type": f"bayplan.{what}",
+            "publisher_id": self._publisher,
+            "timestamp": f"{now:%Y-%m-%d %H:%M:%S.%f}",
+            "payload": {
+                "bayplan_object.name": f"{subject.title()}Payload",
+                "bayplan_object.namespace": "bayplan",
+                "bayplan_object.version": VERSION,
+                DATA: {
+                    "region": self._region,
+                    "sequence": change.sequence,
+                    "request_id": request_id,
+                    "project": about.project,
+                    "deployment": about.name,
+                    **data,
+                },
+            },
+        }
+        change.events.append(Event(change.sequence, about.project, doc))
+
+
+def _unless_huge(doc: Doc) -> Doc | None:
+    return doc if len(json.dumps(doc)) <= MAX_DOCUMENT_BYTES else None

@@ -1,0 +1,60 @@
+"""What every RPC method does before and after its own work."""
+
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import oslo_messaging
+from oslo_log import log
+
+from bayplan.formats import Doc
+from bayplan.model.errors import BayplanError, Unavailable, UnsafePlan
+from bayplan.service import arguments
+
+LOG = log.getLogger(__name__)
+
+_NOT_NOW = "the engine cannot answer now: repeat the call later"
+
+
+def call(method: Callable[..., Doc]) -> Callable[..., Doc]:
+    """Open a method to callers whom the policy rule of its name allows.
+
+    It takes the Caller that its object's `identify` makes of the context,
+    and then the call's arguments as keywords only.
+    """
+    parameters = {
+        name: parameter
+        for name, parameter in inspect.signature(method).parameters.items()
+        if parameter.kind is parameter.KEYWORD_ONLY
+    }
+
+    def guarded(self: Any, context: Doc, /, **given: object) -> Doc:
+        request_id, sees_hosts = "this call", False
+        try:
+            caller = self.identify(context)
+            request_id, sees_hosts = caller.request_id, caller.sees_hosts
+            caller.require(method.__name__)
+            return method(self, caller, **arguments.checked(given, parameters))
+        except UnsafePlan:
+            LOG.exception("The verifier rejected a plan")
+            failure: BayplanError = UnsafePlan(_see_log(request_id))
+        except Unavailable as error:
+            # The cause may name a host, a database or an API's address.
+            LOG.warning("Cannot answer %s: %s", method.__name__, error)
+            failure = Unavailable(str(error) if sees_hosts else _NOT_NOW)
+        except BayplanError as error:
+            failure = type(error)(str(error))
+        except Exception:
+            LOG.exception("Failed to answer %s", method.__name__)
+            failure = BayplanError(_see_log(request_id))
+        # A new error, with no traceback or cause to travel to the caller.
+        expected = oslo_messaging.ExpectedException()
+        expected.exc_info = type(failure), failure, None
+        raise expected
+
+    exposed: Callable[..., Doc] = oslo_messaging.expose(guarded)
+    return exposed
+
+
+def _see_log(request_id: str) -> str:
+    return f"a fault in the engine; its log has the cause, under {request_id}"
