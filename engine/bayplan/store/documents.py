@@ -1,6 +1,11 @@
-"""Records as the versioned JSON text of a `document` column."""
+"""Records as the versioned, compressed JSON of a `document` column.
+
+Plans repeat themselves, and shrink tenfold in less time than it would take to
+quote and send them whole.
+"""
 
 import json
+import zlib
 
 from bayplan.formats import hold as hold_format
 from bayplan.formats import manifest
@@ -10,13 +15,17 @@ from bayplan.store.records import DeploymentRecord, Doc, HoldRecord, HoldState
 VERSION = 1
 
 
-def dump(body: Doc) -> str:
-    stored = {"version": VERSION, "body": body}
-    return json.dumps(stored, separators=(",", ":"))
+def dump(body: Doc) -> bytes:
+    return dump_with_size(body)[0]
 
 
-def load(text: str) -> Doc:
-    stored = json.loads(text)
+def dump_with_size(body: Doc) -> tuple[bytes, int]:
+    text = json.dumps({"version": VERSION, "body": body})
+    return zlib.compress(text.encode(), level=1), len(text)
+
+
+def load(data: bytes) -> Doc:
+    stored = json.loads(zlib.decompress(data))
     if stored["version"] != VERSION:
         raise Unavailable(
             f"the database has a document of version {stored['version']}, "
@@ -26,7 +35,7 @@ def load(text: str) -> Doc:
     return body
 
 
-def dump_hold(record: HoldRecord) -> str:
+def dump_hold(record: HoldRecord) -> bytes:
     return dump(
         {
             "hold": hold_format.write(record.hold),
@@ -36,8 +45,8 @@ def dump_hold(record: HoldRecord) -> str:
     )
 
 
-def load_hold(text: str, state: str) -> HoldRecord:
-    body = load(text)
+def load_hold(data: bytes, state: str) -> HoldRecord:
+    body = load(data)
     return HoldRecord(
         hold=hold_format.read(body["hold"]),
         request_id=body["request_id"],
@@ -46,7 +55,7 @@ def load_hold(text: str, state: str) -> HoldRecord:
     )
 
 
-def dump_deployment(record: DeploymentRecord) -> str:
+def dump_deployment(record: DeploymentRecord) -> bytes:
     return dump(
         {
             "manifest": manifest.write(record.deployment),
@@ -55,7 +64,7 @@ def dump_deployment(record: DeploymentRecord) -> str:
     )
 
 
-def load_deployment(text: str, project: str) -> DeploymentRecord:
-    body = load(text)
+def load_deployment(data: bytes, project: str) -> DeploymentRecord:
+    body = load(data)
     deployment = manifest.read(body["manifest"], project)
     return DeploymentRecord(deployment, body["servers"])

@@ -146,8 +146,8 @@ class RegionStore:
                 return [], False
             totals = itertools.accumulate(sizes[:limit])
             count = max(1, sum(total <= max_bytes for total in totals))
-            texts = connection.scalars(first(count, events.c.document)).all()
-        return [documents.load(text) for text in texts], count < len(sizes)
+            found = connection.scalars(first(count, events.c.document)).all()
+        return [documents.load(data) for data in found], count < len(sizes)
 
     def last_sent(self) -> int:
         with self._database.reading() as connection:
@@ -169,7 +169,7 @@ class RegionStore:
             update = self._update(holds).where(holds.c.id == record.hold.id)
             connection.execute(update, _hold_row(record))
         for key, deployment in change.deployments.items():
-            row = {"project": key.project, "name": key.name}
+            row: Doc = {"project": key.project, "name": key.name}
             delete = deployments.delete().filter_by(region=self.region, **row)
             connection.execute(delete)
             if deployment:
@@ -250,10 +250,10 @@ def _receipt_row(receipt: Receipt) -> Doc:
 
 
 def _event_row(sequence: int, project: str, doc: Doc) -> Doc:
-    text = documents.dump(doc)
+    document, size = documents.dump_with_size(doc)
     return {
         "sequence": sequence,
         "project": project,
-        "size": len(text),
-        "document": text,
+        "size": size,
+        "document": document,
     }

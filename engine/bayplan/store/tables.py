@@ -6,7 +6,7 @@ from sqlalchemy.schema import SchemaItem
 
 METADATA = sa.MetaData()
 
-_DOCUMENT = sa.Text().with_variant(mysql.LONGTEXT(), "mysql", "mariadb")
+_DOCUMENT = sa.LargeBinary().with_variant(mysql.LONGBLOB(), "mysql", "mariadb")
 
 
 def _table(name: str, *items: SchemaItem) -> sa.Table:
@@ -65,7 +65,7 @@ events = _table(
     "events",
     sa.Column("sequence", sa.BigInteger, primary_key=True),
     sa.Column("project", sa.String(255), nullable=False),
-    # Of the document, so that a page can be cut without reading it.
+    # Of the document's JSON, so that a page can be cut without reading it.
     sa.Column("size", sa.Integer, nullable=False),
     sa.Column("document", _DOCUMENT, nullable=False),
     sa.Index("events_by_project", "region", "project", "sequence"),

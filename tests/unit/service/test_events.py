@@ -57,12 +57,10 @@ class EventTest(story.EngineTest):
 
     def test_user_data_is_neither_stored_logged_nor_sent(self):
         self.start()
-        self.reserve(manifest(user_data="hunter2"))
-        sent = json.dumps([self.heard(), self.heard()])
-        with open(f"{self.folder}/db", encoding="latin-1") as database:
-            self.assertNotIn(
-                "hunter2", database.read() + sent + self.log.output
-            )
+        decision = self.reserve(manifest(user_data="hunter2"))
+        stored = self.engine.store.hold(decision["hold"]["id"])
+        seen = decision, stored, self.heard(), self.heard(), self.log.output
+        self.assertNotIn("hunter2", repr(seen))
 
     def test_the_samples_in_the_docs_are_true(self):
         """Run with BAYPLAN_WRITE_SAMPLES=1 to write them anew."""

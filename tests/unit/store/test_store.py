@@ -2,6 +2,8 @@
 
 import dataclasses
 import datetime
+import random
+from unittest import mock
 
 import fixtures
 import sqlalchemy as sa
@@ -14,7 +16,7 @@ from oslo_db import options as db_options
 from bayplan.model.deployment import Deployment, Group
 from bayplan.model.errors import Unavailable
 from bayplan.model.ledger import Hold, Slot
-from bayplan.store import tables
+from bayplan.store import documents, tables
 from bayplan.store.database import Database
 from bayplan.store.records import (
     Change,
@@ -109,8 +111,8 @@ class StoreTest(testtools.TestCase):
 
     def test_a_document_from_a_newer_release_is_refused(self):
         store = self.take()
-        store.commit(decision(1))
-        self.execute("""UPDATE holds SET document = '{"version": 2}'""")
+        with mock.patch.object(documents, "VERSION", 2):
+            store.commit(decision(1))
         self.assertIn(
             "version 2", str(self.assertRaises(Unavailable, store.load))
         )
@@ -177,6 +179,7 @@ class StoreTest(testtools.TestCase):
             self.assertEqual(text, summary["project"])
 
     def test_a_document_may_have_many_megabytes(self):
-        store, change = self.take(), decision(1, padding="x" * 12 * 2**20)
+        noise = random.Random(1).randbytes(4 * 2**20).hex()
+        store, change = self.take(), decision(1, padding=noise)
         store.commit(change)
         self.assertTrue(change.plans[1] == store.plan("1"))

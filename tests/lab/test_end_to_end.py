@@ -1,0 +1,289 @@
+"""A real bayplan-engine beside real Nova, with callers and listeners."""
+
+import contextlib
+import json
+import socket
+import subprocess
+import uuid
+
+import fixtures
+import kombu
+import oslo_messaging
+import sqlalchemy as sa
+import testtools
+
+from bayplan.model.deployment import MEMBER_KEY
+from tests.functional.engine_process import Bus, EngineProcess
+from tests.support import lab
+from tests.unit.service.story import eventually
+
+OPERATOR = {"roles": ["admin"]}
+MANIFEST = {
+    "version": 1,
+    "name": "shop",
+    "groups": {"db": {"count": 3, "flavor": "large"}},
+    "rules": [{"type": "anti-affinity", "level": "rack", "members": ["db"]}],
+}
+
+
+class EndToEndTest(testtools.TestCase):
+    def setUp(self):
+        super().setUp()
+        self.useFixture(fixtures.FakeLogger())
+        self.lab = self.useFixture(lab.Lab())
+        self.nova = self.lab.admin.compute
+        self.region = f"test-{uuid.uuid4().hex[:8]}"
+        self.addCleanup(self.delete_queues)
+        folder = self.useFixture(fixtures.TempDir()).path
+        self.engine = self.useFixture(
+            EngineProcess(
+                DEFAULT={
+                    "transport_url": self.lab.transport_url,
+                    "region": self.region,
+                },
+                database={"connection": self.database()},
+                nova=self.lab.credentials(),
+                tracker={"sync_interval": 86_400},
+                events={"topics": f"{self.region}-events"},
+            )
+        )
+        self.files = f"{folder}/shop.json", f"{folder}/cloud.yaml"
+        self.bus = self.useFixture(Bus(self.lab.transport_url))
+        self.events = self.bus.listen("bayplan", f"{self.region}-events")
+        self.engine.start()
+
+    def test_the_engine_follows_nova_reserves_announces_and_remembers(self):
+        resized, migrated, evacuated, deleted = (self.boot() for _ in range(4))
+        self.assert_agrees_with_placement(servers=4)
+
+        medium = self.nova.find_flavor("medium")
+        self.nova.resize_server(resized, medium)
+        self.reach(resized, "VERIFY_RESIZE")
+        self.assert_agrees_with_placement(servers=4)
+        self.nova.confirm_server_resize(resized)
+        self.reach(resized, "ACTIVE")
+        self.assert_agrees_with_placement(servers=4)
+
+        self.nova.live_migrate_server(migrated, block_migration="auto")
+        migrated = self.reach(migrated, "ACTIVE", moved=True)
+        self.assert_agrees_with_placement(servers=4)
+        self.nova.migrate_server(migrated)
+        self.reach(migrated, "VERIFY_RESIZE", moved=True)
+        self.nova.confirm_server_resize(migrated)
+        self.reach(migrated, "ACTIVE")
+        self.assert_agrees_with_placement(servers=4)
+
+        with self.failed(evacuated.compute_host):
+            self.nova.evacuate_server(evacuated)
+            self.reach(evacuated, "SHUTOFF", moved=True)
+            self.assert_agrees_with_placement(servers=4)
+        self.assert_agrees_with_placement(servers=4)
+
+        self.delete(deleted)
+        self.assert_agrees_with_placement(servers=3)
+        self.assertEqual(1, self.call("get_status")["tracker"]["syncs"])
+
+        plan = self.reserve()
+        racks = {
+            aggregate.metadata["rack"]
+            for aggregate in self.nova.aggregates()
+            for server in plan["servers"]
+            if "rack" in aggregate.metadata
+            and server["host"] in aggregate.hosts
+        }
+        self.assertEqual(3, len(racks))
+        self.assertEqual(plan, self.heard("bayplan.plan.decided")["plan"])
+
+        hold = self.call("get_hold", hold_id=plan["hold"]["id"])
+        self.assertEqual(0, self.engine.terminate())
+        self.engine.start()
+        self.assertEqual([hold], self.call("list_holds")["items"])
+        held = [host["held"]["VCPU"] for host in self.hosts()]
+        self.assertEqual([4, 4, 4], [amount for amount in held if amount])
+
+    def test_a_snapshot_plans_the_same_offline(self):
+        self.boot()
+        self.assert_agrees_with_placement(servers=1)
+        self.call(
+            "reserve",
+            manifest=MANIFEST | {"name": "other"},
+            key="other",
+            project="beta",
+        )
+        manifest, cloud = self.files
+        live = "--config-file", self.engine.config, "--project", "alpha"
+        with open(cloud, "w") as file:
+            file.write(self.bayplan("snapshot", *live).stdout)
+        for count, status in (3, 0), (99, 1):
+            groups = {"db": {"count": count, "flavor": "large"}}
+            with open(manifest, "w") as file:
+                json.dump(MANIFEST | {"groups": groups}, file)
+            online, offline = (
+                self.bayplan("plan", manifest, "-f", "json", *where)
+                for where in (live, ("--snapshot", cloud))
+            )
+            self.assertEqual(status, online.returncode, online.stderr)
+            self.assertEqual(status, offline.returncode, offline.stderr)
+            self.assertEqual(
+                json.loads(online.stdout), json.loads(offline.stdout)
+            )
+
+    def test_servers_booted_on_the_planned_hosts_fill_the_hold(self):
+        # Only an admin may name a host, and boots in the admin's project.
+        project = self.lab.admin.current_project_id
+        plan = self.reserve(project)
+        servers = []
+        for left, planned in zip((2, 1, 0), plan["servers"], strict=True):
+            servers.append(
+                self.boot(
+                    "large",
+                    host=planned["host"],
+                    metadata={MEMBER_KEY: planned["id"]},
+                )
+            )
+            eventually(
+                lambda left=left: (
+                    left
+                    == len(
+                        self.call("get_hold", hold_id=plan["hold"]["id"])[
+                            "slots"
+                        ]
+                    )
+                )
+            )
+        filled = self.heard("bayplan.hold.filled")
+        self.assertEqual(plan["hold"]["id"], filled["hold_id"])
+        self.assert_agrees_with_placement(servers=3)
+        self.assertEqual({0}, {host["held"]["VCPU"] for host in self.hosts()})
+        again = self.call("plan", manifest=MANIFEST, project=project)
+        self.assertEqual("unchanged", again["outcome"])
+        for server in servers:
+            self.delete(server)
+        eventually(lambda: not self.call("list_deployments")["items"])
+
+    def call(self, method, **arguments):
+        """With oslo.messaging alone."""
+        target = oslo_messaging.Target(
+            exchange="bayplan", topic=f"bayplan.{self.region}", version="1.0"
+        )
+        rpc = oslo_messaging.get_rpc_client(self.bus.calls, target, timeout=60)
+        return rpc.call(OPERATOR, method, **arguments)
+
+    def reserve(self, project="alpha"):
+        plan = self.call(
+            "reserve", manifest=MANIFEST, key="k", project=project
+        )
+        self.assertEqual(("planned", []), (plan["outcome"], plan["warnings"]))
+        return plan
+
+    def hosts(self):
+        return self.call("list_hosts")["items"]
+
+    def heard(self, wanted):
+        while True:
+            event_type, payload, _ = self.events.get(timeout=60)
+            if event_type == wanted:
+                return payload["bayplan_object.data"]
+
+    def bayplan(self, *words):
+        program = self.engine.command("bayplan")[0]
+        return subprocess.run(
+            [program, *words], capture_output=True, text=True, timeout=120
+        )
+
+    def assert_agrees_with_placement(self, servers):
+        def get(path):
+            return self.lab.admin.placement.get(path).json()
+
+        def both():
+            theirs = {
+                p["name"]: get(f"/resource_providers/{p['uuid']}/usages")[
+                    "usages"
+                ]
+                for p in get("/resource_providers")["resource_providers"]
+            }
+            return theirs, {
+                host["name"]: host["used"] for host in self.hosts()
+            }
+
+        with contextlib.suppress(AssertionError):
+            eventually(lambda: dict.__eq__(*both()))
+        theirs, ours = both()
+        self.assertEqual(theirs, ours)
+        self.assertGreaterEqual(sum(u["VCPU"] for u in ours.values()), servers)
+
+    def boot(self, flavor="small", **more):
+        request = {
+            "name": self.region,
+            "flavorRef": self.nova.find_flavor(flavor).id,
+            "imageRef": self.lab.admin.image.find_image("image-a").id,
+            "networks": "none",
+            **more,
+        }
+        reply = self.nova.post(
+            "/servers", json={"server": request}, microversion="2.74"
+        )
+        reply.raise_for_status()
+        server = self.nova.get_server(reply.json()["server"]["id"])
+        self.addCleanup(self.delete, server)
+        return self.reach(server, "ACTIVE")
+
+    def reach(self, server, status, moved=False):
+        origin = server.compute_host if moved else None
+
+        def there():
+            now = self.nova.get_server(server.id)
+            self.assertNotEqual("ERROR", now.status)
+            settled = now.status == status and not now.task_state
+            return now if settled and now.compute_host != origin else None
+
+        return eventually(there, 120)
+
+    def delete(self, server):
+        self.nova.delete_server(server.id, ignore_missing=True)
+        self.nova.wait_for_delete(server, interval=0.2)
+
+    @contextlib.contextmanager
+    def failed(self, host):
+        (service,) = self.nova.services(host=host, binary="nova-compute")
+
+        def force_down(value):
+            self.nova.put(
+                f"/os-services/{service.id}",
+                json={"forced_down": value},
+                microversion="2.53",
+            ).raise_for_status()
+
+        self.lab.stop(host, kill=True)
+        force_down(True)
+        try:
+            yield
+        finally:
+            # Nova wants the host to clean up before the flag is lifted.
+            self.lab.start(host)
+            force_down(False)
+
+    def database(self):
+        url, name = (
+            sa.make_url(self.lab.database_url),
+            self.region.replace("-", "_"),
+        )
+        server = sa.create_engine(url, poolclass=sa.NullPool)
+
+        def execute(statement):
+            with server.begin() as connection:
+                connection.exec_driver_sql(statement)
+
+        execute(f"CREATE DATABASE {name}")
+        self.addCleanup(execute, f"DROP DATABASE {name}")
+        return url.set(database=name).render_as_string(hide_password=False)
+
+    def delete_queues(self):
+        with kombu.Connection(self.lab.amqp_url) as connection:
+            for name in (
+                f"bayplan-tracker.{self.region}",
+                f"bayplan.{self.region}",
+                f"bayplan.{self.region}.{socket.gethostname()}",
+                f"{self.region}-events.info",
+            ):
+                connection.default_channel.queue_delete(name)
