@@ -92,7 +92,7 @@ class Validate(base.Command):
 
 
 class Plan(base.Command):
-    """Say where a deployment would go. Nothing is held."""
+    """Say where a deployment would go, holding nothing."""
 
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:
         _add_manifest(parser)

@@ -5,14 +5,19 @@ import contextlib
 import dataclasses
 from collections.abc import Iterator
 
-import oslo_messaging
+# Before oslo.messaging, so that it can choose oslo.service's backend.
+from bayplan.service import bus, connecting, options
+
+# isort: split
 from oslo_config import cfg
 from oslo_context.context import RequestContext
+from oslo_messaging import opts
 from oslo_utils import uuidutils
 
+from bayplan.cli import tap
 from bayplan.client import Client, Hold, Status
+from bayplan.formats import Doc
 from bayplan.model.errors import Conflict, InvalidInput, NotFound
-from bayplan.service import bus, connecting, options
 
 # An engine answers get_status at once, whatever else it is doing.
 _PROBE_SECONDS = 5
@@ -24,6 +29,9 @@ class Engine:
     client: Client
     context: RequestContext
     status: Status
+
+    def events(self) -> contextlib.AbstractContextManager[Iterator[Doc]]:
+        return tap.events(self.conf)
 
     def find_hold(self, word: str, project: str | None) -> Hold:
         """Find a hold by its id, or by the name of its deployment."""
@@ -66,7 +74,7 @@ def connect(args: argparse.Namespace) -> Iterator[Engine]:
 
 def _check_configured(conf: cfg.ConfigOpts) -> None:
     """Left unset, oslo.messaging would try a broker on this machine."""
-    conf.register_opts(dict(oslo_messaging.opts.list_opts())[None])
+    conf.register_opts(dict(opts.list_opts())[None])
     origin = conf.get_location("transport_url")
     if not (origin and origin.location.is_user_controlled):
         raise InvalidInput(

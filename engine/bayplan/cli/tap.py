@@ -12,9 +12,10 @@ import uuid
 from collections.abc import Iterator
 
 import amqp
-import kombu
-import oslo_messaging
+import kombu.exceptions
+from kombu.connection import Connection
 from oslo_config import cfg
+from oslo_messaging import opts
 
 from bayplan.client import EXCHANGE, Event
 from bayplan.formats import Doc
@@ -32,8 +33,7 @@ def events(conf: cfg.ConfigOpts) -> Iterator[Iterator[Doc]]:
     if not conf.events.topics:
         raise InvalidInput("[events] topics is empty, so no event is sent")
     with options.reading():
-        known = dict(oslo_messaging.opts.list_opts())
-        conf.register_opts(known[_SECTION], _SECTION)
+        conf.register_opts(dict(opts.list_opts())[_SECTION], _SECTION)
         connection = bus.open_connection(
             conf, conf[_SECTION].transport_url, _HEARTBEAT_SECONDS
         )
@@ -55,7 +55,7 @@ def events(conf: cfg.ConfigOpts) -> Iterator[Iterator[Doc]]:
 
 
 def _arrivals(
-    connection: kombu.Connection, bodies: collections.deque[bytes], region: str
+    connection: Connection, bodies: collections.deque[bytes], region: str
 ) -> Iterator[Doc]:
     while True:
         try:

@@ -23,12 +23,10 @@ class Watch(base.Command):
         )
 
     def take_action(self, args: argparse.Namespace) -> None:
-        from bayplan.cli import tap
-
         line = json.dumps if args.format == "json" else listings.event
         with contextlib.ExitStack() as stack:
             with self.engine() as engine:
-                events = stack.enter_context(tap.events(engine.conf))
+                events = stack.enter_context(engine.events())
             base.tell(self.app, f"watching region {engine.conf.region}")
             for event in itertools.islice(events, args.count):
                 self.say([line(event)])

@@ -27,7 +27,7 @@ def _load(name: str) -> object:
 
 
 class Demo(base.Command):
-    """Watch the engine work on a sample cloud. Needs nothing else."""
+    """Watch the engine work on a sample cloud."""
 
     epilog = ""
 
