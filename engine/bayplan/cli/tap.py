@@ -10,10 +10,10 @@ import contextlib
 import json
 import uuid
 from collections.abc import Iterator
+from typing import Any
 
 import amqp
 import kombu.exceptions
-from kombu.connection import Connection
 from oslo_config import cfg
 from oslo_messaging import opts
 
@@ -34,7 +34,8 @@ def events(conf: cfg.ConfigOpts) -> Iterator[Iterator[Doc]]:
         raise InvalidInput("[events] topics is empty, so no event is sent")
     with options.reading():
         conf.register_opts(dict(opts.list_opts())[_SECTION], _SECTION)
-        connection = bus.open_connection(
+        # kombu has no types.
+        connection: Any = bus.open_connection(
             conf, conf[_SECTION].transport_url, _HEARTBEAT_SECONDS
         )
     bodies: collections.deque[bytes] = collections.deque()
@@ -55,7 +56,7 @@ def events(conf: cfg.ConfigOpts) -> Iterator[Iterator[Doc]]:
 
 
 def _arrivals(
-    connection: Connection, bodies: collections.deque[bytes], region: str
+    connection: Any, bodies: collections.deque[bytes], region: str
 ) -> Iterator[Doc]:
     while True:
         try:
