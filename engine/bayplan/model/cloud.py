@@ -47,6 +47,22 @@ class Cloud:
     # Whose request it is, when an offline request does not say.
     default_project: str = DEFAULT_PROJECT
 
+    def flavor(self, name_or_id: str) -> Flavor | None:
+        return self.flavors.get(name_or_id) or next(
+            (f for f in self.flavors.values() if f.id == name_or_id), None
+        )
+
+    def server_groups_called(
+        self, name_or_id: str, project: str
+    ) -> list[ServerGroup]:
+        """Nova lets a project give several groups the same name."""
+        return [
+            group
+            for group in self.server_groups.values()
+            if group.project == project
+            and name_or_id in (group.id, group.name)
+        ]
+
     def servers_of(self, deployment: DeploymentKey) -> Iterator[Server]:
         for key in sorted(self.members.get(deployment, ())):
             yield self.servers[key]

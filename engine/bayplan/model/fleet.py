@@ -5,6 +5,7 @@ import functools
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from bayplan.model import extra_specs
 from bayplan.model.resources import Inventory
 
 HOST = "host"
@@ -51,6 +52,31 @@ class Aggregate:
         if key not in self.metadata:
             return []
         return [part.strip() for part in self.metadata[key].split(",")]
+
+    def offers(self, key: str, requirement: str) -> bool:
+        return any(
+            extra_specs.matches(value, requirement)
+            for value in self.values(key)
+        )
+
+    @property
+    def tenants(self) -> list[str]:
+        """The projects that its hosts are kept for; empty for all."""
+        return [
+            project
+            for key in self.metadata
+            if key.startswith("filter_tenant_id")
+            for project in self.values(key)
+        ]
+
+    @property
+    def required_traits(self) -> list[str]:
+        """What a flavor must require, where aggregates are isolated."""
+        return [
+            key.removeprefix("trait:")
+            for key, value in self.metadata.items()
+            if key.startswith("trait:") and value == "required"
+        ]
 
 
 class Fleet:

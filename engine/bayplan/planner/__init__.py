@@ -1,0 +1,1 @@
+"""A snapshot and a request in, a plan out. No I/O, options or clock."""

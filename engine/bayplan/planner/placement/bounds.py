@@ -1,0 +1,201 @@
+"""Counting arguments: quick proofs that no layout exists.
+
+Each one overstates the room, so a shortage that it finds is certain.
+"""
+
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from bayplan.model.fleet import HOST
+from bayplan.planner.budget import Budget
+from bayplan.planner.placement.problem import (
+    Avoid,
+    Band,
+    Constraint,
+    Ints,
+    Problem,
+    Together,
+)
+from bayplan.planner.placement.tally import tally_for
+
+
+@dataclass(frozen=True)
+class Shortage:
+    """Some groups need more servers placed, or more of a class, than fit."""
+
+    groups: tuple[int, ...]
+    needed: int
+    available: int
+    constraint: Constraint | None = None
+    resource_class: str | None = None
+
+
+def shortage(problem: Problem, budget: Budget) -> Shortage | None:
+    """Find a proof, the simplest kind first."""
+    for count in (_by_group, _by_rule, _by_class, _by_size):
+        for found in count(problem):
+            if found.available < found.needed:
+                return found
+            budget.check()
+    return None
+
+
+def lacking(problem: Problem, together: Together, free: Ints) -> Ints:
+    """Return how many new members each domain surely has no room for."""
+    level, groups = together.level, together.groups
+    count = problem.count_of(groups)
+    short = np.zeros(level.size, np.int64)
+    for group in groups:
+        seats = level.total(problem.seats(group, free))
+        short += np.maximum(problem.needs[group].count - seats, 0)
+    seats = _seats(problem, groups, free)
+    short = np.maximum(short, count - level.total(seats))
+    for row, needed in zip(free, problem.demand_of(groups), strict=True):
+        short = np.maximum(short, level.total(row * (seats > 0)) < needed)
+    for band in problem.hard:
+        if isinstance(band, Band) and (both := {*groups} & {*band.groups}):
+            # Count each piece that the two levels cut the hosts into.
+            pieces, piece_of = np.unique(
+                level.codes * band.level.size + band.level.codes,
+                return_inverse=True,
+            )
+            room = np.bincount(piece_of, _seats(problem, both, free))
+            room = np.minimum(room, _headroom(band)[pieces % band.level.size])
+            fit = np.bincount(pieces // band.level.size, room, level.size)
+            short = np.maximum(
+                short, problem.count_of(both) - fit.astype(np.int64)
+            )
+    return short
+
+
+def least_soft_cost(problem: Problem) -> int:
+    """Return a cost of the soft constraints that no layout gets under."""
+    total = 0
+    for constraint in problem.constraints:
+        if not constraint.weight:
+            continue
+        groups, tally = constraint.groups, tally_for(constraint)
+        count = problem.count_of(groups)
+        seats = constraint.level.total(_seats(problem, groups, problem.free))
+        if isinstance(constraint, Band):
+            tally.counts += _evenly(count, tally.counts, seats)
+            least = tally.cost()
+        elif isinstance(constraint, Together):
+            short = lacking(problem, constraint, problem.free)
+            least = int((short - tally.counts).min() + tally.counts.sum())
+        elif isinstance(constraint, Avoid):
+            least = max(0, count - int(seats[0]))
+        else:
+            least = tally.cost()
+        total += constraint.weight * least
+    return total
+
+
+def _evenly(count: int, present: Ints, seats: Ints) -> Ints:
+    """Share servers out so that the domains end as level as they can."""
+    low, high = 0, int(present.max()) + count
+    while low < high:
+        middle = (low + high + 1) // 2
+        if np.clip(middle - present, 0, seats).sum() <= count:
+            low = middle
+        else:
+            high = middle - 1
+    shares = np.clip(low - present, 0, seats)
+    open_ = np.flatnonzero((shares < seats) & (present + shares == low))
+    shares[open_[: count - shares.sum()]] += 1
+    return shares
+
+
+def _by_group(problem: Problem) -> Iterator[Shortage]:
+    for group in problem.wanting:
+        seats = int(problem.seats(group).sum())
+        yield Shortage((group,), problem.needs[group].count, seats)
+
+
+def _by_rule(problem: Problem) -> Iterator[Shortage]:
+    for constraint in problem.hard:
+        groups = tuple(g for g in constraint.groups if problem.needs[g].count)
+        count = problem.count_of(groups)
+        if isinstance(constraint, Together):
+            short = lacking(problem, constraint, problem.free).min()
+            yield Shortage(groups, count, count - int(short), constraint)
+        elif isinstance(constraint, Band):
+            parts = [groups, *((g,) for g in groups if len(groups) > 1)]
+            for part in parts:
+                fit = _within_band(problem, constraint, part, part is groups)
+                yield Shortage(part, problem.count_of(part), fit, constraint)
+
+
+def _within_band(
+    problem: Problem, band: Band, groups: Collection[int], whole: bool
+) -> int:
+    seats = band.level.total(_seats(problem, groups, problem.free))
+    headroom = _headroom(band)
+    if whole and band.floored is not None and band.floored.any():
+        # The domain that can have fewest holds all the others down.
+        present = tally_for(band).counts
+        ceiling = (present + seats)[band.floored].min() + band.width
+        if present.max() > min(ceiling, band.ceiling):
+            return 0
+        headroom = np.minimum(headroom, ceiling - present)
+    return int(np.minimum(seats, headroom).sum())
+
+
+def _by_class(problem: Problem) -> Iterator[Shortage]:
+    useful = np.zeros(problem.free.shape, np.bool_)
+    for group in problem.wanting:
+        asked = problem.needs[group].demand > 0
+        useful[asked] |= problem.seats(group) > 0
+        # Lets the caller look at the clock.
+        yield Shortage((), 0, 0)
+    needed = problem.demand_of(problem.wanting).tolist()
+    free = (problem.free * useful).sum(axis=1).tolist()
+    for name, need, have in zip(problem.classes, needed, free, strict=True):
+        yield Shortage(problem.wanting, need, have, resource_class=name)
+
+
+def _by_size(problem: Problem) -> Iterator[Shortage]:
+    """Servers that are at least as large as one flavor share its seats."""
+    groups = np.array(problem.wanting, np.int64)
+    demands = np.array([problem.needs[g].demand for g in groups])
+    counts = np.array([problem.needs[g].count for g in groups])
+    anywhere = np.zeros(problem.hosts, np.bool_)
+    for group in groups:
+        anywhere |= problem.allowed(group)
+    free = problem.free[:, anywhere]
+    for size in np.unique(demands, axis=0):
+        if size.any():
+            larger = (demands >= size).all(axis=1)
+            seats = (free[size > 0] // size[size > 0, None]).min(axis=0)
+            yield Shortage(
+                tuple(groups[larger].tolist()),
+                int(counts[larger].sum()),
+                int(seats.sum()),
+            )
+
+
+def _seats(problem: Problem, groups: Collection[int], free: Ints) -> Ints:
+    """Return how many servers of these groups each host could take."""
+    groups = [group for group in groups if problem.needs[group].count]
+    seats = np.zeros(problem.hosts, np.int64)
+    for group in groups:
+        seats += problem.seats(group, free)
+    if len(groups) > 1:
+        least = np.min([problem.needs[g].demand for g in groups], axis=0)
+        for row, amount in zip(free, least.tolist(), strict=True):
+            if amount:
+                np.minimum(seats, row // amount, out=seats)
+    for band in problem.hard:
+        if (
+            isinstance(band, Band)
+            and band.level.name == HOST
+            and set(groups).issubset(band.groups)
+        ):
+            np.minimum(seats, _headroom(band)[band.level.codes], out=seats)
+    return seats
+
+
+def _headroom(band: Band) -> Ints:
+    return np.maximum(band.ceiling - tally_for(band).counts, 0)

@@ -1,0 +1,150 @@
+"""A fleet as NumPy columns, each made when it is first needed."""
+
+import weakref
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from typing import Any, TypeVar, cast
+
+import numpy as np
+
+from bayplan.model.fleet import Aggregate, Fleet, Host, HostState
+from bayplan.model.policy import PlacementPolicy
+from bayplan.model.resources import Inventory
+from bayplan.planner.placement.problem import Ints, Level, Mask
+
+_Column = TypeVar("_Column")
+
+_NOTHING = Inventory(total=0)
+# Keeps sums over a whole fleet inside 64 bits, whatever the ratios.
+_MOST_CAPACITY = 2**45
+
+# Only the fleet and the flavors, never a tenant's text, make keys here.
+_made: weakref.WeakKeyDictionary[Fleet, dict[Hashable, Any]] = (
+    weakref.WeakKeyDictionary()
+)
+
+
+class Columns:
+    """The arrays are shared between requests: never write to one."""
+
+    def __init__(self, fleet: Fleet) -> None:
+        self.fleet = fleet
+        self._made = _made.setdefault(fleet, {})
+
+    def mask(self, names: Iterable[str]) -> Mask:
+        mask = np.zeros(len(self.fleet), np.bool_)
+        position = self.fleet.position
+        mask[[position[name] for name in names if name in position]] = True
+        return mask
+
+    def in_state(self, state: HostState) -> Mask:
+        return self._where(state, lambda host: host.state is state)
+
+    def with_trait(self, trait: str, nested: bool) -> Mask:
+        return self._where(
+            ("trait", trait, nested),
+            lambda host: (
+                trait in host.traits
+                or (nested and trait in host.nested_traits)
+            ),
+        )
+
+    def offering(self, key: str, requirement: str) -> Mask:
+        return self._once(
+            ("metadata", key, requirement),
+            lambda: self._hosts_of(
+                a for a in self.fleet.aggregates if a.offers(key, requirement)
+            ),
+        )
+
+    def open_to(self, project: str) -> Mask:
+        kept = self._once(
+            "tenants", lambda: [a for a in self.fleet.aggregates if a.tenants]
+        )
+        closed = self._once("closed", lambda: self._hosts_of(kept))
+        return ~closed | self._hosts_of(
+            a for a in kept if project in a.tenants
+        )
+
+    def isolated_from(self, traits: frozenset[str]) -> Mask:
+        return self._once(
+            ("isolated", traits),
+            lambda: self._hosts_of(
+                aggregate
+                for aggregate in self.fleet.aggregates
+                if not traits.issuperset(aggregate.required_traits)
+            ),
+        )
+
+    def usable(self, name: str, policy: PlacementPolicy) -> Ints:
+        """Return each host's capacity, less its standby share."""
+
+        def make() -> Ints:
+            kinds, kind_of = self._inventories(name)
+            sizes = [min(kind.capacity, _MOST_CAPACITY) for kind in kinds]
+            usable = [max(0, n - policy.kept_free(name, n)) for n in sizes]
+            return np.array(usable, np.int64)[kind_of]
+
+        return self._once(("usable", name, policy.standby), make)
+
+    def allocating(self, name: str, amount: int) -> Mask:
+        """Return the hosts whose unit limits admit this amount."""
+
+        def make() -> Mask:
+            kinds, kind_of = self._inventories(name)
+            admits = [
+                kind.min_unit <= amount <= kind.max_unit
+                and amount % kind.step_size == 0
+                for kind in kinds
+            ]
+            return np.array(admits, np.bool_)[kind_of]
+
+        return self._once(("units", name, amount), make)
+
+    def level(self, name: str) -> Level:
+        def make() -> Level:
+            numbers = self.domain_numbers(name)
+            codes = np.full(len(self.fleet), len(numbers), np.int64)
+            if numbers:
+                codes[:] = [
+                    numbers.get(host.domain(name), len(numbers))
+                    for host in self.fleet.hosts
+                ]
+            return Level(name, codes, len(numbers) + 1)
+
+        if name not in self.fleet.levels:
+            return make()
+        return self._once(("level", name), make)
+
+    def domain_numbers(self, level: str) -> Mapping[str | None, int]:
+        if level not in self.fleet.levels:
+            return {}
+        return self._once(
+            ("numbers", level),
+            lambda: {d: n for n, d in enumerate(self.fleet.domains(level))},
+        )
+
+    def _inventories(self, name: str) -> tuple[list[Inventory], Ints]:
+        """Return the distinct inventories of a class, and each host's."""
+
+        def make() -> tuple[list[Inventory], Ints]:
+            kinds: dict[Inventory, int] = {}
+            kind_of = [
+                kinds.setdefault(h.inventories.get(name, _NOTHING), len(kinds))
+                for h in self.fleet.hosts
+            ]
+            return list(kinds), np.array(kind_of, np.int64)
+
+        return self._once(("inventories", name), make)
+
+    def _hosts_of(self, aggregates: Iterable[Aggregate]) -> Mask:
+        return self.mask(host for a in aggregates for host in a.hosts)
+
+    def _where(self, key: Hashable, test: Callable[[Host], bool]) -> Mask:
+        return self._once(
+            key, lambda: np.fromiter(map(test, self.fleet.hosts), np.bool_)
+        )
+
+    def _once(self, key: Hashable, make: Callable[[], _Column]) -> _Column:
+        if key not in self._made:
+            self._made[key] = make()
+        return cast(_Column, self._made[key])

@@ -1,0 +1,72 @@
+"""From a request to a problem."""
+
+import numpy as np
+
+from bayplan.model.policy import Fill
+from bayplan.planner.budget import Budget
+from bayplan.planner.placement import screens
+from bayplan.planner.placement.columns import Columns
+from bayplan.planner.placement.problem import Ints, Need, Problem
+from bayplan.planner.placement.rules import RuleCompiler
+from bayplan.planner.request import Request
+
+
+def compile_request(request: Request, budget: Budget) -> Problem:
+    """Groups keep the request's order, and hosts the fleet's."""
+    cloud, columns = request.cloud, Columns(request.cloud.fleet)
+    classes = sorted(
+        {
+            name
+            for wanted in request.groups.values()
+            if wanted.missing
+            for name in wanted.demand.resources
+        }
+    )
+    usable = np.zeros((len(classes), len(cloud.fleet)), np.int64)
+    for row, name in enumerate(classes):
+        usable[row] = columns.usable(name, cloud.policy)
+
+    rules = RuleCompiler(request, columns)
+    rules.compile(budget)
+    common = [
+        s for s in screens.for_all(request, columns) if not s.passes.all()
+    ]
+    needs = []
+    for number, (name, wanted) in enumerate(request.groups.items()):
+        budget.check()
+        own = screens.for_group(request, columns, wanted)
+        resources = wanted.demand.resources
+        needs.append(
+            Need(
+                name,
+                wanted.flavor.name,
+                len(wanted.missing),
+                np.array([resources.get(c, 0) for c in classes], np.int64),
+                (
+                    *common,
+                    *(screen for screen in own if not screen.passes.all()),
+                    *rules.screens.get(number, ()),
+                ),
+            )
+        )
+    return Problem(
+        tuple(classes),
+        _free(request, classes, usable),
+        usable,
+        tuple(needs),
+        tuple(rules.constraints),
+        pack=cloud.policy.fill is Fill.PACK,
+    )
+
+
+def _free(request: Request, classes: list[str], usable: Ints) -> Ints:
+    cloud, position = request.cloud, request.cloud.fleet.position
+    free = usable.copy()
+    for row, name in zip(free, classes, strict=True):
+        row -= cloud.used.get(name, 0)
+        held = cloud.ledger.held.get(name, {})
+        known = [host for host in held if host in position]
+        if known:
+            row[[position[h] for h in known]] -= [held[h] for h in known]
+    # Usage can exceed capacity, which harms no server that asks for none.
+    return np.maximum(free, 0, out=free)

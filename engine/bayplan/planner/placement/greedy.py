@@ -1,0 +1,234 @@
+"""The first tier: each server in turn takes the best host that is left.
+
+A group's hosts are scored once, as an array. After that a server costs one
+argmin and an update of the domains that it entered.
+"""
+
+import math
+from collections.abc import Iterable
+
+import numpy as np
+
+from bayplan.planner.budget import Budget
+from bayplan.planner.placement import bounds
+from bayplan.planner.placement.problem import (
+    HARD,
+    Band,
+    Floats,
+    Layout,
+    Problem,
+    Separate,
+    Together,
+)
+from bayplan.planner.placement.tally import Tally, tally_for
+
+# A host's own score is from 0 to 1, so any rule outweighs it. A domain that
+# is below a hard floor outweighs any soft rule.
+_UNIT = 2.0
+_OWED = 1e9
+# How many domains to try for groups that must stay together.
+_ANCHORS = 12
+
+
+def place(
+    problem: Problem,
+    budget: Budget,
+    start: Layout | None = None,
+    rank: Floats | None = None,
+) -> Layout:
+    """Place all that fits beside `start`, breaking no hard constraint.
+
+    `rank` scores the hosts from 0 (best) to 1, in place of the fill policy.
+    """
+    greedy = _Greedy(problem, budget, rank)
+    for group, hosts in enumerate(start or ()):
+        for host in hosts:
+            greedy.seat(group, host)
+    for cluster in greedy.clusters():
+        greedy.place_cluster(cluster)
+    greedy.drop_below_floor()
+    return greedy.layout
+
+
+class _Greedy:
+    def __init__(
+        self, problem: Problem, budget: Budget, rank: Floats | None
+    ) -> None:
+        self.problem, self.budget, self.rank = problem, budget, rank
+        self.free = problem.free.copy()
+        self.layout: Layout = [[] for _ in problem.needs]
+        self.tallies = [tally_for(c) for c in problem.constraints]
+        self.tallies_of: list[list[Tally]] = [[] for _ in problem.needs]
+        for tally in self.tallies:
+            for group in tally.constraint.groups:
+                self.tallies_of[group].append(tally)
+        largest = problem.usable.max(axis=1, initial=1)
+        self.share = 1 / (largest * max(1, len(largest)))
+        # How empty each host is, from 0 to 1.
+        self.room: Floats = np.zeros(problem.hosts)
+        for row, share in zip(self.free, self.share, strict=True):
+            self.room += row * share
+        self.sizes = [
+            float((n.demand * self.share).sum()) for n in problem.needs
+        ]
+        # Of each Together: how many members each domain has no room for.
+        self.lacking: dict[Tally, Floats] = {}
+
+    def clusters(self) -> list[list[int]]:
+        """Gather the groups that must stay together; hardest first."""
+        problem = self.problem
+        cluster_of = {
+            group: [group] for group in problem.unplaced(self.layout)
+        }
+        for constraint in problem.hard:
+            if isinstance(constraint, Together):
+                merged = sorted(
+                    {
+                        m
+                        for g in constraint.groups
+                        for m in cluster_of.get(g, ())
+                    }
+                )
+                cluster_of.update(dict.fromkeys(merged, merged))
+        key = {group: self._ease(group) for group in cluster_of}
+        clusters = {cluster[0]: cluster for cluster in cluster_of.values()}
+        ordered = [sorted(c, key=key.__getitem__) for c in clusters.values()]
+        return sorted(ordered, key=lambda cluster: key[cluster[0]])
+
+    def _ease(self, group: int) -> tuple[float, ...]:
+        self.budget.check()
+        need, size = self.problem.needs[group], self.sizes[group]
+        choice = int(np.count_nonzero(self.problem.allowed(group)))
+        for tally in self.tallies_of[group]:
+            if isinstance(tally.constraint, Together):
+                size = max(size, self.sizes[group] * need.count)
+        # A few hosts more or less should not put a small server first.
+        scarcity = round(
+            math.log(max(1, choice) / max(1, self.problem.hosts), 4)
+        )
+        return scarcity, -size, -len(self.tallies_of[group]), group
+
+    def place_cluster(self, cluster: list[int]) -> None:
+        """Place groups; if they get stuck together, try another domain."""
+        before = {group: len(self.layout[group]) for group in cluster}
+        for tally in dict.fromkeys(self._together(cluster)):
+            if tally not in self.lacking:
+                assert isinstance(tally.constraint, Together)
+                self.lacking[tally] = bounds.lacking(
+                    self.problem, tally.constraint, self.free
+                ).astype(np.float64)
+        for _ in range(_ANCHORS):
+            stuck = [g for g in cluster if not self._place_group(g)]
+            anchors = [
+                tally
+                for tally in self._together(stuck)
+                if tally.constraint.weight == HARD and tally.counts.any()
+            ]
+            if not anchors:
+                return
+            widest = min(anchors, key=lambda tally: tally.level.size)
+            self.lacking[widest][widest.counts.argmax()] = 1
+            for group in cluster:
+                while len(self.layout[group]) > before[group]:
+                    self.unseat(group)
+
+    def _together(self, groups: Iterable[int]) -> Iterable[Tally]:
+        for group in groups:
+            for tally in self.tallies_of[group]:
+                if isinstance(tally.constraint, Together):
+                    yield tally
+
+    def _place_group(self, group: int) -> bool:
+        need, tallies = self.problem.needs[group], self.tallies_of[group]
+        # Spreading a group that keeps others out would waste whole domains.
+        pack = self.problem.pack or any(
+            isinstance(tally.constraint, Separate | Together)
+            for tally in tallies
+        )
+        score = None
+        while len(self.layout[group]) < need.count:
+            self.budget.check()
+            if score is None:
+                score = self._scores(group, pack)
+            host = int(score.argmin()) if len(score) else None
+            if host is None or score[host] == np.inf:
+                return False
+            entered = [(t, int(t.level.codes[host])) for t in tallies]
+            old = [self._price_at(t, group, domain) for t, domain in entered]
+            reshuffled = any(t.reprices_all(domain) for t, domain in entered)
+            self.seat(group, host)
+            if reshuffled:
+                score = None
+                continue
+            for (tally, domain), was in zip(entered, old, strict=True):
+                if change := self._price_at(tally, group, domain) - was:
+                    score[tally.level.hosts_in(domain)] += change
+            if (self.free[:, host] < need.demand).any():
+                score[host] = np.inf
+            elif not pack:
+                score[host] += self.sizes[group]
+        return True
+
+    def _scores(self, group: int, pack: bool) -> Floats:
+        fits = self.problem.allowed(group)
+        demand = self.problem.needs[group].demand.tolist()
+        for row, amount in zip(self.free, demand, strict=True):
+            fits &= row >= amount
+        rank = self.rank
+        if rank is None:
+            rank = self.room if pack else 1 - self.room
+        score = np.where(fits, rank, np.inf)
+        for tally in self.tallies_of[group]:
+            prices = self._prices(tally, group)
+            if prices is not None:
+                score += prices[tally.level.codes]
+        return score
+
+    def _prices(self, tally: Tally, group: int) -> Floats | None:
+        cost = tally.joining(group)
+        if tally in self.lacking:
+            lacking = self.lacking[tally]
+            if tally.constraint.weight != HARD:
+                # Where the others cannot be joined, start the largest rest.
+                prices: Floats = cost + lacking / (lacking.max() + 1)
+                return prices * (tally.constraint.weight * _UNIT)
+            if not tally.counts.any():
+                cost = (lacking > 0).astype(np.int64)
+        if not cost.any():
+            return None
+        if tally.constraint.weight == HARD:
+            return np.where(cost > 0, np.inf, cost * _OWED)
+        return cost.astype(np.float64) * (tally.constraint.weight * _UNIT)
+
+    def _price_at(self, tally: Tally, group: int, domain: int) -> float:
+        cost = tally.joining_at(group, domain)
+        if tally.constraint.weight == HARD:
+            return np.inf if cost > 0 else cost * _OWED
+        return cost * tally.constraint.weight * _UNIT
+
+    def seat(self, group: int, host: int) -> None:
+        self.layout[group].append(host)
+        self._count(group, host, 1)
+
+    def unseat(self, group: int) -> None:
+        self._count(group, self.layout[group].pop(), -1)
+
+    def _count(self, group: int, host: int, count: int) -> None:
+        self.free[:, host] -= self.problem.needs[group].demand * count
+        self.room[host] -= self.sizes[group] * count
+        for tally in self.tallies_of[group]:
+            tally.put(group, int(tally.level.codes[host]), count)
+
+    def drop_below_floor(self) -> None:
+        """Take back a server where a floor was missed, to show the failure."""
+        for tally in self.tallies:
+            band = tally.constraint
+            if (
+                isinstance(band, Band)
+                and band.weight == HARD
+                and band.floored is not None
+                and tally.cost()
+            ):
+                placed = [g for g in band.groups if self.layout[g]]
+                if placed:
+                    self.unseat(placed[-1])

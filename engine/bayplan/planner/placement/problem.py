@@ -1,0 +1,266 @@
+"""A request reduced to numbers, for every tier of the search.
+
+Hosts, groups, resource classes and domains are positions in arrays. The six
+rule types and Nova's four policies come down to four constraints and to
+screens. Each limit names its `cause`, which is what a refusal reports.
+"""
+
+import dataclasses
+import functools
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Self
+
+import numpy as np
+import numpy.typing as npt
+
+Ints = npt.NDArray[np.int64]
+Floats = npt.NDArray[np.float64]
+Mask = npt.NDArray[np.bool_]
+
+# For each group, the host of each of its new servers so far.
+Layout = list[list[int]]
+
+# What it costs to break a constraint.
+HARD = 0
+PREFERRED = 1
+SOFT = 1000
+
+
+@dataclass(frozen=True, eq=False)
+class Level:
+    """A division of the hosts into domains."""
+
+    name: str
+    # Each host's domain. Hosts without the label share the last one.
+    codes: Ints
+    size: int
+
+    def hosts_in(self, domain: int) -> Ints:
+        order, starts = self._sorted
+        return order[starts[domain] : starts[domain + 1]]
+
+    def total(self, by_host: Ints | Mask) -> Ints:
+        """Add a figure up over each domain's hosts."""
+        totals = np.zeros(self.size, np.int64)
+        np.add.at(totals, self.codes, by_host.astype(np.int64, copy=False))
+        return totals
+
+    @functools.cached_property
+    def _sorted(self) -> tuple[Ints, Ints]:
+        order = np.argsort(self.codes, kind="stable")
+        bounds = np.arange(self.size + 1)
+        return order, np.searchsorted(self.codes[order], bounds)
+
+
+@dataclass(frozen=True, eq=False)
+class Screen:
+    """A condition that each host meets or fails by itself."""
+
+    # Of the hosts that fail, such as "outside its zones".
+    label: str
+    passes: Mask
+    # None for a fact of the cloud, which no change to the request removes.
+    cause: str | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Need:
+    """The new servers of one group."""
+
+    name: str
+    flavor: str
+    count: int
+    # Of each resource class, for one server.
+    demand: Ints
+    screens: tuple[Screen, ...]
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Constraint:
+    cause: str
+    level: Level
+    groups: tuple[int, ...]
+    weight: int = HARD
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Band(Constraint):
+    """For some floor, each domain has floor to floor + width members."""
+
+    width: int
+    floors: range = range(1)
+    # The domains that the floor applies to; None when it is always 0.
+    floored: Mask | None = None
+    # Existing members, by domain.
+    present: Mapping[int, int] = field(default_factory=dict)
+
+    @property
+    def ceiling(self) -> int:
+        return self.floors[-1] + self.width
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Together(Constraint):
+    """All members share a domain."""
+
+    present: Mapping[int, int] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Separate(Constraint):
+    """No domain has members of two sides."""
+
+    # Of each group.
+    side: Mapping[int, int]
+    # Existing members, by domain and side.
+    present: Mapping[tuple[int, int], int] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Avoid(Constraint):
+    """No member is in domain 1 of two. It is a screen made soft."""
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    classes: tuple[str, ...]
+    # Both by class, then host. Usable is what an empty host would have free.
+    free: Ints
+    usable: Ints
+    needs: tuple[Need, ...]
+    constraints: tuple[Constraint, ...]
+    # Whether to prefer the fullest hosts or the emptiest.
+    pack: bool = True
+
+    @property
+    def hosts(self) -> int:
+        return int(self.free.shape[1])
+
+    @property
+    def servers(self) -> int:
+        return sum(need.count for need in self.needs)
+
+    @functools.cached_property
+    def hard(self) -> tuple[Constraint, ...]:
+        return tuple(c for c in self.constraints if c.weight == HARD)
+
+    @functools.cached_property
+    def wanting(self) -> tuple[int, ...]:
+        """The groups that have servers to place."""
+        return tuple(g for g, need in enumerate(self.needs) if need.count)
+
+    @functools.cached_property
+    def causes(self) -> tuple[str, ...]:
+        """All that a conflict can be made of: rules first, classes last."""
+        needs = [self.needs[group] for group in self.wanting]
+        asked = self.demand_of(self.wanting)
+        causes = [
+            *(c.cause for c in self.hard),
+            *(s.cause for need in needs for s in need.screens if s.cause),
+        ]
+        classes = [c for c, n in zip(self.classes, asked, strict=True) if n]
+        rest = (cause for cause in causes if cause not in self.classes)
+        return (*dict.fromkeys(rest), *classes)
+
+    def count_of(self, groups: Collection[int]) -> int:
+        return sum(self.needs[group].count for group in groups)
+
+    def demand_of(self, groups: Collection[int]) -> Ints:
+        total = np.zeros(len(self.classes), np.int64)
+        for group in groups:
+            total += self.needs[group].demand * self.needs[group].count
+        return total
+
+    def allowed(self, group: int) -> Mask:
+        """Return the hosts that pass all the screens of a group."""
+        passes = np.ones(self.hosts, np.bool_)
+        for screen in self.needs[group].screens:
+            passes &= screen.passes
+        return passes
+
+    def seats(self, group: int, free: Ints | None = None) -> Ints:
+        """Return how many of a group's servers each host has room for."""
+        need = self.needs[group]
+        seats = self.allowed(group) * np.int64(need.count)
+        free = self.free if free is None else free
+        for row, amount in zip(free, need.demand.tolist(), strict=True):
+            if amount:
+                np.minimum(seats, row // amount, out=seats)
+        return seats
+
+    def unplaced(self, layout: Layout) -> list[int]:
+        return [
+            g for g in self.wanting if len(layout[g]) < self.needs[g].count
+        ]
+
+    def load(self, layout: Layout) -> Ints:
+        load = np.zeros_like(self.free)
+        for need, hosts in zip(self.needs, layout, strict=True):
+            if hosts:
+                np.add.at(load.T, hosts, need.demand)
+        return load
+
+    def caused_by(self, causes: Collection[str]) -> Self:
+        """Keep only the hard limits that have one of these causes."""
+        kept = {*causes, None}
+        counted = np.array([name in kept for name in self.classes], np.int64)
+        return dataclasses.replace(
+            self,
+            needs=tuple(
+                dataclasses.replace(
+                    need,
+                    demand=need.demand * counted,
+                    screens=tuple(s for s in need.screens if s.cause in kept),
+                )
+                for need in self.needs
+            ),
+            constraints=tuple(c for c in self.hard if c.cause in kept),
+        )
+
+    def only(self, groups: Collection[int]) -> Self:
+        """Leave out the other groups. If that has no layout, nor has this."""
+        kept = set(groups)
+        return dataclasses.replace(
+            self,
+            needs=tuple(
+                need if group in kept else dataclasses.replace(need, count=0)
+                for group, need in enumerate(self.needs)
+            ),
+            constraints=tuple(
+                c
+                for c in self.constraints
+                if kept.issuperset(c.groups)
+                # A floor counts on every member's arrival.
+                or not (
+                    kept.isdisjoint(c.groups)
+                    or (isinstance(c, Band) and c.floored is not None)
+                )
+            ),
+        )
+
+    def on(self, hosts: Sequence[int] | Ints) -> Self:
+        """Leave out the other hosts. Domains keep their numbers."""
+        screens = {
+            screen: dataclasses.replace(screen, passes=screen.passes[hosts])
+            for screen in {s for need in self.needs for s in need.screens}
+        }
+        levels = {
+            level: dataclasses.replace(level, codes=level.codes[hosts])
+            for level in {c.level for c in self.constraints}
+        }
+        return dataclasses.replace(
+            self,
+            free=self.free[:, hosts],
+            usable=self.usable[:, hosts],
+            needs=tuple(
+                dataclasses.replace(
+                    need, screens=tuple(screens[s] for s in need.screens)
+                )
+                for need in self.needs
+            ),
+            constraints=tuple(
+                dataclasses.replace(c, level=levels[c.level])
+                for c in self.constraints
+            ),
+        )

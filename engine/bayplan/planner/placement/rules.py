@@ -1,0 +1,328 @@
+"""Rules and Nova's server groups, as constraints and screens."""
+
+import functools
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from typing import assert_never
+
+import numpy as np
+
+from bayplan.model.deployment import Deployment
+from bayplan.model.fleet import HOST, HostState
+from bayplan.model.rule import Rule, RuleType
+from bayplan.model.server import GroupPolicy, Server, ServerGroup
+from bayplan.planner.budget import Budget
+from bayplan.planner.placement import screens
+from bayplan.planner.placement.columns import Columns
+from bayplan.planner.placement.problem import (
+    HARD,
+    PREFERRED,
+    SOFT,
+    Avoid,
+    Band,
+    Constraint,
+    Level,
+    Mask,
+    Screen,
+    Separate,
+    Together,
+)
+from bayplan.planner.request import Request
+
+
+class RuleCompiler:
+    """Collects `constraints`, and `screens` by group."""
+
+    def __init__(self, request: Request, columns: Columns) -> None:
+        self._request, self._cloud = request, request.cloud
+        self._columns = columns
+        # Of the groups that have servers to place.
+        self._number = {
+            name: number
+            for number, (name, wanted) in enumerate(request.groups.items())
+            if wanted.missing
+        }
+        self.constraints: list[Constraint] = []
+        self.screens: dict[int, list[Screen]] = {
+            number: [] for number in self._number.values()
+        }
+
+    def compile(self, budget: Budget) -> None:
+        self._keep_out_of_others()
+        for rule in self._request.deployment.rules:
+            budget.check()
+            self._add_rule(rule)
+        joining: dict[ServerGroup, list[str]] = {}
+        for name in self._number:
+            if group := self._request.groups[name].server_group:
+                joining.setdefault(group, []).append(name)
+        for group, names in joining.items():
+            budget.check()
+            self._add_server_group(group, names)
+
+    def _add_rule(self, rule: Rule) -> None:
+        level, groups = (
+            self._columns.level(rule.level),
+            self._new(rule.members),
+        )
+        if groups and rule.level != HOST:
+            labelled = level.codes != level.size - 1
+            label = f"without a {level.name} label"
+            self._restrict(rule, groups, labelled, label)
+        # This one binds the other groups too, so it counts with none new.
+        if rule.type is RuleType.EXCLUSIVE:
+            self._add_exclusive(rule, level)
+            return
+        if not groups:
+            return
+        present = self._present(level, rule.members)
+        match rule.type:
+            case RuleType.AFFINITY:
+                self._add_together(rule, level, present)
+            case RuleType.ANTI_AFFINITY:
+                self._add_cap(
+                    rule, level, self._claimed(level, rule), rule.max
+                )
+            case RuleType.QUORUM:
+                wanted = self._request.groups
+                voters = sum(wanted[name].group.count for name in rule.members)
+                limit = max(1, (voters - 1) // 2)
+                self._add_cap(rule, level, self._claimed(level, rule), limit)
+                if limit > 1:
+                    self._add_cap(rule, level, present, 1, PREFERRED)
+            case RuleType.SPREAD:
+                self._add_spread(rule, level, present)
+            case RuleType.APART:
+                sides = [(name,) for name in rule.members]
+                self._add_separate(rule, level, sides)
+            case _:
+                assert_never(rule.type)
+
+    def _add_server_group(self, group: ServerGroup, names: list[str]) -> None:
+        cloud, level = self._cloud, self._columns.level(HOST)
+        members = group.members & cloud.servers.keys()
+        hosts = [host for key in members for host in cloud.servers[key].hosts]
+        hosts += (
+            slot.host
+            for hold in cloud.ledger.holds.values()
+            for slot in hold.slots
+            if slot.server_group == group.id
+        )
+        present = Counter(sorted(self._domains(level, hosts)))
+        rule = Rule(
+            f"server-group:{group.name}",
+            RuleType(group.policy.removeprefix("soft-")),
+            tuple(names),
+            soft=group.policy
+            in (GroupPolicy.SOFT_AFFINITY, GroupPolicy.SOFT_ANTI_AFFINITY),
+        )
+        if rule.type is RuleType.ANTI_AFFINITY:
+            self._add_cap(rule, level, present, group.max_per_host)
+        elif hosts:
+            # Nova admits any host that has a member, even if several do.
+            beside = self._columns.mask(hosts)
+            self._restrict(rule, self._new(names), beside, "without a member")
+        else:
+            self._add_together(rule, level, present)
+
+    def _add_cap(
+        self,
+        rule: Rule,
+        level: Level,
+        present: Counter[int],
+        limit: int,
+        weight: int | None = None,
+    ) -> None:
+        weight = _weight(rule) if weight is None else weight
+        if weight == HARD:
+            # A domain that is over the limit already only takes no more.
+            present = Counter({d: min(n, limit) for d, n in present.items()})
+        self.constraints.append(
+            Band(
+                cause=rule.name,
+                level=level,
+                groups=self._new(rule.members),
+                weight=weight,
+                width=limit,
+                present=present,
+            )
+        )
+
+    def _add_together(
+        self, rule: Rule, level: Level, present: Counter[int]
+    ) -> None:
+        groups = self._new(rule.members)
+        if present and not rule.soft:
+            beside = np.isin(level.codes, list(present))
+            label = f"in a {level.name} without its other members"
+            self._restrict(rule, groups, beside, label)
+            return
+        self.constraints.append(
+            Together(
+                cause=rule.name,
+                level=level,
+                groups=groups,
+                weight=_weight(rule),
+                present=present,
+            )
+        )
+
+    def _add_spread(
+        self, rule: Rule, level: Level, present: Counter[int]
+    ) -> None:
+        members = [self._request.groups[name] for name in rule.members]
+        counted = self._columns.in_state(HostState.UP)
+        if all(wanted.group.zones for wanted in members):
+            zones = {zone for w in members for zone in w.group.zones}
+            counted = counted & screens.in_zones(self._columns, zones)
+        floored = level.total(counted) > 0
+        floored[-1] = False
+        servers = sum(len(wanted.missing) for wanted in members) + sum(
+            count for domain, count in present.items() if floored[domain]
+        )
+        # The emptiest domain has at most the mean, and the fullest at least.
+        mean, rest = divmod(servers, max(1, int(floored.sum())))
+        lowest = max(0, mean + bool(rest) - rule.max_skew)
+        self.constraints.append(
+            Band(
+                cause=rule.name,
+                level=level,
+                groups=self._new(rule.members),
+                weight=_weight(rule),
+                width=rule.max_skew,
+                floors=range(min(lowest, mean), mean + 1),
+                floored=floored,
+                present=present,
+            )
+        )
+
+    def _add_exclusive(self, rule: Rule, level: Level) -> None:
+        others = sorted(self._request.groups.keys() - set(rule.members))
+        self._add_separate(rule, level, [rule.members, others])
+        members = self._existing(rule.members)
+        keys = {server.key for server in members}
+        occupied = self._occupied.copy()
+        for host in {host for server in members for host in server.hosts}:
+            if host in self._cloud.fleet and not (
+                self._cloud.occupants(host) - keys or host in self._held
+            ):
+                occupied[self._cloud.fleet.position[host]] = False
+        empty = (level.total(occupied) == 0)[level.codes]
+        label = "with other servers" + (
+            "" if level.name == HOST else f" in their {level.name}"
+        )
+        self._restrict(rule, self._new(rule.members), empty, label)
+
+    def _add_separate(
+        self, rule: Rule, level: Level, sides: Sequence[Collection[str]]
+    ) -> None:
+        unlabelled = level.size - 1
+        present = {
+            (domain, side): count
+            for side, names in enumerate(sides)
+            for domain, count in self._present(level, names).items()
+            if domain != unlabelled
+        }
+        side_of = {
+            group: side
+            for side, names in enumerate(sides)
+            for group in self._new(names)
+        }
+        if side_of:
+            self.constraints.append(
+                Separate(
+                    cause=rule.name,
+                    level=level,
+                    groups=tuple(side_of),
+                    weight=_weight(rule),
+                    side=side_of,
+                    present=present,
+                )
+            )
+
+    def _keep_out_of_others(self) -> None:
+        """Honour the exclusive rules of the cloud's other deployments."""
+        hosts: dict[tuple[str, bool], list[str]] = {}
+        for other in self._cloud.ledger.with_exclusive_rules:
+            if other.key != self._request.deployment.key:
+                for rule in other.rules:
+                    if rule.type is RuleType.EXCLUSIVE:
+                        hosts.setdefault((rule.level, rule.soft), []).extend(
+                            self._hosts_of(other, rule)
+                        )
+        groups = tuple(self._number.values())
+        for (name, soft), theirs in sorted(hosts.items()):
+            level = self._columns.level(name)
+            taken = level.total(self._columns.mask(theirs)) > 0
+            taken[-1] = False
+            screen = Screen(
+                "exclusive to another deployment", ~taken[level.codes]
+            )
+            self._apply(screen, groups, soft)
+
+    def _hosts_of(self, other: Deployment, rule: Rule) -> Iterator[str]:
+        for server in self._cloud.servers_of(other.key):
+            if server.member and server.member.group in rule.members:
+                yield from server.hosts
+        if hold := self._cloud.ledger.holds.get(other.key):
+            yield from (s.host for s in hold.slots if s.group in rule.members)
+
+    def _restrict(
+        self, rule: Rule, groups: tuple[int, ...], passes: Mask, label: str
+    ) -> None:
+        screen = Screen(f"{label} ({rule.name})", passes, rule.name)
+        self._apply(screen, groups, rule.soft)
+
+    def _apply(
+        self, screen: Screen, groups: tuple[int, ...], soft: bool
+    ) -> None:
+        if not groups or screen.passes.all():
+            return
+        if soft:
+            level = Level("", (~screen.passes).astype(np.int64), 2)
+            cause = screen.cause or screen.label
+            self.constraints.append(
+                Avoid(cause=cause, level=level, groups=groups, weight=SOFT)
+            )
+        else:
+            for group in groups:
+                self.screens[group].append(screen)
+
+    @functools.cached_property
+    def _held(self) -> set[str]:
+        return set().union(*self._cloud.ledger.held.values())
+
+    @functools.cached_property
+    def _occupied(self) -> Mask:
+        cloud = self._cloud
+        return self._columns.mask(
+            self._held.union(cloud.allocations, cloud.residents)
+        )
+
+    def _new(self, names: Iterable[str]) -> tuple[int, ...]:
+        return tuple(
+            sorted(self._number[n] for n in names if n in self._number)
+        )
+
+    def _existing(self, names: Iterable[str]) -> list[Server]:
+        return [s for n in names for s in self._request.groups[n].existing]
+
+    def _present(self, level: Level, names: Iterable[str]) -> Counter[int]:
+        hosts = (server.hosts[0] for server in self._existing(names))
+        return Counter(self._domains(level, hosts))
+
+    def _claimed(self, level: Level, rule: Rule) -> Counter[int]:
+        """Count existing members at both ends of any move."""
+        return Counter(
+            domain
+            for server in self._existing(rule.members)
+            for domain in sorted(set(self._domains(level, server.hosts)))
+        )
+
+    def _domains(self, level: Level, hosts: Iterable[str]) -> Iterator[int]:
+        position = self._cloud.fleet.position
+        return (int(level.codes[position[h]]) for h in hosts if h in position)
+
+
+def _weight(rule: Rule) -> int:
+    return SOFT if rule.soft else HARD

@@ -1,0 +1,1 @@
+"""Why a request is impossible, and what would make it possible."""

@@ -1,0 +1,123 @@
+"""A deployment's names looked up in a cloud."""
+
+import dataclasses
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+from bayplan.model.cloud import Cloud
+from bayplan.model.deployment import Deployment, Group, Member
+from bayplan.model.errors import InvalidInput, suggestion
+from bayplan.model.flavor import Demand, Flavor
+from bayplan.model.fleet import ZONE
+from bayplan.model.server import Server, ServerGroup
+
+
+@dataclass(frozen=True, slots=True)
+class Wanted:
+    """One group: the servers that it has, and those that it lacks."""
+
+    group: Group
+    flavor: Flavor
+    server_group: ServerGroup | None
+    existing: tuple[Server, ...]
+    missing: tuple[Member, ...]
+
+    @property
+    def demand(self) -> Demand:
+        return self.flavor.demand(self.group.boot_from_volume)
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    # Without the deployment's own hold, which a new plan would replace.
+    cloud: Cloud
+    deployment: Deployment
+    # In name order, so that the manifest's order changes no placement.
+    groups: Mapping[str, Wanted]
+
+
+def resolve(cloud: Cloud, deployment: Deployment) -> Request:
+    """Raises InvalidInput for a name that the project cannot use."""
+    existing: dict[str, dict[int, Server]] = {}
+    for server in cloud.servers_of(deployment.key):
+        if member := server.member:
+            existing.setdefault(member.group, {})[member.number] = server
+    groups = {}
+    for name in () if deployment.absent else sorted(deployment.groups):
+        group, have = deployment.groups[name], existing.get(name, {})
+        _check_image(cloud, group)
+        numbers = [n for n in range(group.count) if n not in have]
+        groups[name] = Wanted(
+            group,
+            _flavor(cloud, deployment.project, group),
+            _server_group(cloud, deployment.project, group),
+            tuple(have[number] for number in sorted(have)),
+            tuple(
+                Member(deployment.name, name, number)
+                for number in numbers[: max(0, group.count - len(have))]
+            ),
+        )
+    ledger = cloud.ledger.without_hold(deployment.key)
+    if ledger is not cloud.ledger:
+        cloud = dataclasses.replace(cloud, ledger=ledger)
+    return Request(cloud, deployment, groups)
+
+
+def misspellings(request: Request) -> Iterator[str]:
+    """Name the zones and levels that no host has.
+
+    They are not errors: one manifest may serve several clouds.
+    """
+    fleet = request.cloud.fleet
+    zones = fleet.domains(ZONE)
+    named = {z for w in request.groups.values() for z in w.group.zones}
+    for zone in sorted(named - zones.keys())[:10]:
+        yield f"No host is in zone {zone!r}{suggestion(zone, zones) or '.'}"
+    levels = {rule.level for rule in request.deployment.rules}
+    for level in sorted(levels - fleet.levels)[:10]:
+        hint = suggestion(level, fleet.levels)
+        yield f"No host has a {level!r} label{hint or '.'}"
+
+
+def _flavor(cloud: Cloud, project: str, group: Group) -> Flavor:
+    flavor = cloud.flavor(group.flavor)
+    where = f"groups.{group.name}.flavor"
+    if flavor is None or not flavor.open_to(project):
+        # Another project's private flavor looks like none at all.
+        known = (f.name for f in cloud.flavors.values() if f.open_to(project))
+        hint = suggestion(group.flavor, known)
+        raise InvalidInput(f"{where}: no flavor {group.flavor!r}{hint}")
+    if flavor.disabled:
+        raise InvalidInput(f"{where}: flavor {flavor.name!r} is disabled")
+    return flavor
+
+
+def _check_image(cloud: Cloud, group: Group) -> None:
+    image, known = group.image, cloud.images
+    if image is not None and known is not None and image not in known:
+        raise InvalidInput(
+            f"groups.{group.name}.image: no image {image!r}"
+            + suggestion(image, known)
+        )
+
+
+def _server_group(
+    cloud: Cloud, project: str, group: Group
+) -> ServerGroup | None:
+    name = group.server_group
+    if name is None:
+        return None
+    found = cloud.server_groups_called(name, project)
+    where = f"groups.{group.name}.server_group"
+    if len(found) > 1:
+        raise InvalidInput(
+            f"{where}: {len(found)} server groups are called {name!r}; "
+            "give its UUID"
+        )
+    if not found:
+        groups = cloud.server_groups.values()
+        hint = suggestion(
+            name, (g.name for g in groups if g.project == project)
+        )
+        raise InvalidInput(f"{where}: no server group {name!r}{hint}")
+    return found[0]

@@ -1,0 +1,71 @@
+"""Whether one host may take new servers."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+
+from bayplan.model import extra_specs
+from bayplan.model.cloud import Cloud
+from bayplan.model.deployment import Group
+from bayplan.model.flavor import Demand, Flavor
+from bayplan.model.fleet import ZONE, Host, HostState
+
+
+def objections(
+    cloud: Cloud, project: str, group: Group, flavor: Flavor, host: Host
+) -> Iterator[str]:
+    """Say why the host is no place for a server of the group."""
+    demand = flavor.demand(group.boot_from_volume)
+    if host.state is not HostState.UP:
+        yield f"is {host.state}"
+    if group.zones and host.domain(ZONE) not in group.zones:
+        yield "is in another zone"
+    for trait in demand.required_traits:
+        if trait not in host.traits and trait not in host.nested_traits:
+            yield f"lacks {trait}"
+    for trait in demand.forbidden_traits & host.traits:
+        yield f"has {trait}"
+    for name, amount in demand.resources.items():
+        inventory = host.inventories.get(name)
+        if (
+            inventory is None
+            or not inventory.min_unit <= amount <= inventory.max_unit
+            or amount % inventory.step_size
+        ):
+            yield f"cannot allocate {amount} {name} at once"
+
+    aggregates = cloud.fleet.aggregates_of(host.name)
+    if cloud.policy.tenant_isolation:
+        tenants = [tenant for a in aggregates for tenant in a.tenants]
+        if tenants and project not in tenants:
+            yield "is kept for other projects"
+    if cloud.policy.isolated_aggregates:
+        for aggregate in aggregates:
+            if not demand.required_traits >= set(aggregate.required_traits):
+                yield f"is isolated by {aggregate.name}"
+    if cloud.policy.aggregate_extra_specs:
+        for key, requirement in extra_specs.for_aggregates(
+            flavor.extra_specs, cloud.fleet.aggregate_keys
+        ):
+            if not any(a.offers(key, requirement) for a in aggregates):
+                yield f"is in no aggregate with {key}={requirement}"
+
+
+def overruns(
+    cloud: Cloud, host: Host, arrivals: Iterable[Demand]
+) -> Iterator[str]:
+    """Name the resource classes that the new servers would exhaust."""
+    wanted: Counter[str] = Counter()
+    for demand in arrivals:
+        for name, amount in demand.resources.items():
+            wanted[name] += amount
+    allocations = cloud.allocations.get(host.name, {}).values()
+    for name, amount in wanted.items():
+        inventory = host.inventories.get(name)
+        capacity = inventory.capacity if inventory else 0
+        taken = (
+            sum(amounts.get(name, 0) for amounts in allocations)
+            + cloud.ledger.held.get(name, {}).get(host.name, 0)
+            + cloud.policy.kept_free(name, capacity)
+        )
+        if taken + amount > capacity:
+            yield name
