@@ -1,10 +1,29 @@
-"""How long one request may take."""
+"""How long one request may take, and where its hard searches run."""
 
 from collections.abc import Callable
+from typing import Protocol, TypeVar
+
+_Input = TypeVar("_Input")
+_Result = TypeVar("_Result")
 
 
 class OutOfTime(Exception):
     """The budget is spent. It never leaves the planner."""
+
+
+class Offload(Protocol):
+    """Runs a search somewhere that holds up no other request.
+
+    The search and its input can be pickled. It is given a budget for the
+    time that is left, and OutOfTime is raised if that ends first.
+    """
+
+    def __call__(
+        self,
+        search: "Callable[[_Input, Budget], _Result]",
+        problem: _Input,
+        budget: "Budget",
+    ) -> _Result: ...
 
 
 class Budget:
@@ -15,11 +34,16 @@ class Budget:
     """
 
     def __init__(
-        self, seconds: float, clock: Callable[[], float], quick: bool = False
+        self,
+        seconds: float,
+        clock: Callable[[], float],
+        quick: bool = False,
+        offload: Offload | None = None,
     ) -> None:
         self.seconds = seconds
         # Only the greedy tier and the counting bounds may run.
         self.quick = quick
+        self._offload = offload
         self._clock = clock
         self._ends_at = clock() + seconds
 
@@ -30,3 +54,10 @@ class Budget:
     def check(self) -> None:
         if self.left <= 0:
             raise OutOfTime
+
+    def run(
+        self, search: "Callable[[_Input, Budget], _Result]", problem: _Input
+    ) -> _Result:
+        if self._offload is None:
+            return search(problem, self)
+        return self._offload(search, problem, self)

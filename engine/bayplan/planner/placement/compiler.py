@@ -3,12 +3,16 @@
 import numpy as np
 
 from bayplan.model.policy import Fill
+from bayplan.model.resources import DISK_GB, MEMORY_MB, VCPU
 from bayplan.planner.budget import Budget
 from bayplan.planner.placement import screens
 from bayplan.planner.placement.columns import Columns
 from bayplan.planner.placement.problem import Ints, Need, Problem
 from bayplan.planner.placement.rules import RuleCompiler
 from bayplan.planner.request import Request
+
+# The order in which a refusal blames resource classes.
+_FIRST = {VCPU: 0, MEMORY_MB: 1, DISK_GB: 2}
 
 
 def compile_request(request: Request, budget: Budget) -> Problem:
@@ -20,7 +24,8 @@ def compile_request(request: Request, budget: Budget) -> Problem:
             for wanted in request.groups.values()
             if wanted.missing
             for name in wanted.demand.resources
-        }
+        },
+        key=lambda name: (_FIRST.get(name, len(_FIRST)), name),
     )
     usable = np.zeros((len(classes), len(cloud.fleet)), np.int64)
     for row, name in enumerate(classes):

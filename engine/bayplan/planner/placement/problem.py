@@ -152,7 +152,7 @@ class Problem:
 
     @functools.cached_property
     def causes(self) -> tuple[str, ...]:
-        """All that a conflict can be made of: rules first, classes last."""
+        """All that a conflict can be made of, in the order to acquit it."""
         needs = [self.needs[group] for group in self.wanting]
         asked = self.demand_of(self.wanting)
         causes = [
@@ -161,7 +161,7 @@ class Problem:
         ]
         classes = [c for c, n in zip(self.classes, asked, strict=True) if n]
         rest = (cause for cause in causes if cause not in self.classes)
-        return (*dict.fromkeys(rest), *classes)
+        return (*dict.fromkeys(rest), *reversed(classes))
 
     def count_of(self, groups: Collection[int]) -> int:
         return sum(self.needs[group].count for group in groups)

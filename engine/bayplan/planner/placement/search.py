@@ -15,7 +15,7 @@ class Verdict:
     impossible: bool = False
 
 
-def solve(problem: Problem, budget: Budget) -> Verdict:
+def solve(problem: Problem, budget: Budget, brief: bool = False) -> Verdict:
     layout = greedy.place(problem, budget)
     if not problem.unplaced(layout):
         return Verdict(layout)
