@@ -27,6 +27,14 @@ PREFERRED = 1
 SOFT = 1000
 
 
+@dataclass(frozen=True)
+class Verdict:
+    """A layout, a proof that there is none, or neither."""
+
+    layout: Layout | None = None
+    impossible: bool = False
+
+
 @dataclass(frozen=True, eq=False)
 class Level:
     """A division of the hosts into domains."""

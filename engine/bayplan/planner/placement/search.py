@@ -1,22 +1,133 @@
-"""The tiers of the search, cheapest first."""
+"""The tiers of the search, cheapest first.
 
-from dataclasses import dataclass
+Tiers take turns by amounts of work, never by the clock, so that the same
+problem has the same layout on any machine.
+"""
 
-from bayplan.planner.budget import Budget
-from bayplan.planner.placement import bounds, greedy
-from bayplan.planner.placement.problem import Layout, Problem
+import dataclasses
+import functools
+import itertools
 
+from bayplan.planner.budget import Budget, OutOfTime
+from bayplan.planner.placement import bounds, folding, greedy
+from bayplan.planner.placement.local import LocalSearch
+from bayplan.planner.placement.problem import Layout, Problem, Verdict
+from bayplan.planner.placement.tally import soft_cost
 
-@dataclass(frozen=True)
-class Verdict:
-    """A layout, a proof that there is none, or neither."""
+# The first turn of each tier. Later turns are longer by _GROWTH each.
+_LOCAL_WORK = 6_000_000
+_EXACT_EFFORT = 0.03
+_EXACT_CHOICES = 1500
+_GROWTH = 3
+# A larger model takes CP-SAT longer to load than any time limit allows.
+_MOST_CHOICES = 400_000
+_LOCAL_HOSTS = 2000
+# How often to set the troublesome groups apart before searching all at once.
+_CORES = 2
 
-    layout: Layout | None = None
-    impossible: bool = False
+_IMPROVING_CHOICES = 4000
+_IMPROVING_EFFORT = 0.5
 
 
 def solve(problem: Problem, budget: Budget, brief: bool = False) -> Verdict:
+    """Decide a problem, or raise OutOfTime.
+
+    A brief search, or one on a quick budget, may end without a decision,
+    and a brief one takes no trouble over soft constraints.
+    """
     layout = greedy.place(problem, budget)
-    if not problem.unplaced(layout):
+    if problem.unplaced(layout):
+        if bounds.shortage(problem, budget):
+            return Verdict(impossible=True)
+        if budget.quick:
+            return Verdict()
+        deep = functools.partial(_deep, start=layout, brief=brief)
+        verdict = budget.run(deep, problem)
+        if verdict.layout is None:
+            return verdict
+        layout = verdict.layout
+    if brief or not (cost := soft_cost(problem, layout)):
         return Verdict(layout)
-    return Verdict(impossible=bool(bounds.shortage(problem, budget)))
+    if cost <= (least := bounds.least_soft_cost(problem)):
+        return Verdict(layout)
+    if budget.quick:
+        return Verdict()
+    try:
+        better = functools.partial(_improved, layout=layout, least=least)
+        return Verdict(budget.run(better, problem))
+    except OutOfTime:
+        return Verdict(layout)
+
+
+def _deep(
+    problem: Problem, budget: Budget, start: Layout, brief: bool
+) -> Verdict:
+    """Most of a large request is easy, so try the rest by itself first."""
+    core: set[int] = set()
+    layout = start
+    for _ in range(_CORES):
+        stuck = set(problem.unplaced(layout))
+        core |= stuck.union(
+            *(c.groups for c in problem.hard if not stuck.isdisjoint(c.groups))
+        )
+        if problem.count_of(core) * 2 > problem.servers:
+            break
+        part = problem.only(core)
+        verdict = _take_turns(part, greedy.place(part, budget), budget, True)
+        if verdict.impossible:
+            return verdict
+        if verdict.layout is None:
+            break
+        layout = greedy.place(problem, budget, verdict.layout)
+        if not problem.unplaced(layout):
+            return Verdict(layout)
+    return _take_turns(problem, start, budget, brief)
+
+
+def _take_turns(
+    problem: Problem, start: Layout, budget: Budget, brief: bool
+) -> Verdict:
+    if not problem.unplaced(start):
+        return Verdict(start)
+    problem = dataclasses.replace(problem, constraints=problem.hard)
+    near = folding.shortlist(problem, start, _LOCAL_HOSTS, budget)
+    local = LocalSearch(
+        problem.on(near), folding.narrowed(start, near), budget
+    )
+    essential, choices = folding.essential(problem, budget)
+    model = None
+    for turn in range(1) if brief else itertools.count():
+        scale = _GROWTH**turn
+        if layout := local.run(_LOCAL_WORK * scale):
+            return Verdict(folding.widened(layout, near))
+        if choices > min(_EXACT_CHOICES * scale, _MOST_CHOICES):
+            continue
+        if model is None:
+            from bayplan.planner.placement import exact
+
+            model = exact.Model(problem.on(essential), budget)
+        verdict = model.solve(_EXACT_EFFORT * scale)
+        if verdict.layout:
+            return Verdict(folding.widened(verdict.layout, essential))
+        if verdict.impossible:
+            return verdict
+    return Verdict()
+
+
+def _improved(
+    problem: Problem, budget: Budget, layout: Layout, least: int
+) -> Layout:
+    """Keep the soft constraints better, if a bounded search finds how."""
+    from bayplan.planner.placement import exact
+
+    size = _IMPROVING_CHOICES // len(problem.wanting)
+    near = folding.shortlist(problem, layout, size, budget)
+    if len(near) * len(problem.wanting) > _IMPROVING_CHOICES * 5:
+        return layout
+    model = exact.Model(problem.on(near), budget)
+    model.minimize_soft_cost(folding.narrowed(layout, near), least)
+    found = model.solve(_IMPROVING_EFFORT).layout
+    if found is None:
+        return layout
+    candidates = (layout, folding.widened(found, near))
+    return min(candidates, key=lambda each: soft_cost(problem, each))

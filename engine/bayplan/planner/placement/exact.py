@@ -1,0 +1,216 @@
+"""The third tier: CP-SAT, which can prove that no layout exists.
+
+Importing OR-Tools takes half a second and a hundred megabytes, so this
+module is imported only when a search gets this far.
+"""
+
+from collections.abc import Collection, Iterable, Sequence
+
+import numpy as np
+from ortools.sat.python import cp_model
+
+from bayplan.planner.budget import Budget, OutOfTime
+from bayplan.planner.placement.problem import (
+    HARD,
+    Band,
+    Constraint,
+    Layout,
+    Problem,
+    Separate,
+    Together,
+    Verdict,
+)
+
+_Sum = cp_model.LinearExpr.sum
+_Count = cp_model.LinearExpr | int
+
+
+def solve(
+    model: cp_model.CpModel, effort: float, budget: Budget
+) -> tuple[cp_model.CpSolver | None, bool]:
+    """Return a solver that holds a solution, and whether none can exist.
+
+    Effort is CP-SAT's deterministic time. With one worker, that makes the
+    result the same on every machine.
+    """
+    budget.check()
+    solver = cp_model.CpSolver()
+    solver.parameters.num_workers = 1
+    solver.parameters.catch_sigint_signal = False
+    solver.parameters.max_deterministic_time = effort
+    solver.parameters.max_time_in_seconds = max(budget.left, 1e-3)
+    status = solver.solve(model)
+    if status in (cp_model.OPTIMAL, cp_model.FEASIBLE):
+        return solver, False
+    if status == cp_model.UNKNOWN and budget.left <= 0:
+        raise OutOfTime
+    return None, status == cp_model.INFEASIBLE
+
+
+class Model:
+    """One variable for each group and host: how many servers go there."""
+
+    def __init__(self, problem: Problem, budget: Budget) -> None:
+        self._problem, self._budget = problem, budget
+        self._model = cp_model.CpModel()
+        self._on: list[dict[int, cp_model.IntVar]] = [
+            {} for _ in problem.needs
+        ]
+        self._costs: list[_Count] = []
+        for group in problem.wanting:
+            budget.check()
+            seats = problem.seats(group)
+            self._on[group] = {
+                host: self._model.new_int_var(0, int(seats[host]), "")
+                for host in np.flatnonzero(seats).tolist()
+            }
+            placed = _Sum(list(self._on[group].values()))
+            self._model.add(placed == problem.needs[group].count)
+        self._add_capacity()
+        for constraint in problem.constraints:
+            budget.check()
+            self._add(constraint)
+
+    def solve(self, effort: float) -> Verdict:
+        solver, impossible = solve(self._model, effort, self._budget)
+        if solver is None:
+            return Verdict(impossible=impossible)
+        return Verdict(
+            [
+                [
+                    host
+                    for host, n in on.items()
+                    for _ in range(solver.value(n))
+                ]
+                for on in self._on
+            ]
+        )
+
+    def minimize_soft_cost(self, start: Layout, least: int) -> None:
+        cost = _Sum(self._costs)
+        self._model.add(cost >= least)
+        self._model.minimize(cost)
+        for on, hosts in zip(self._on, start, strict=True):
+            counts = np.bincount(hosts, minlength=self._problem.hosts)
+            for host, variable in on.items():
+                self._model.add_hint(variable, int(counts[host]))
+
+    def _add_capacity(self) -> None:
+        problem = self._problem
+        demands = [need.demand.tolist() for need in problem.needs]
+        for host, free in enumerate(problem.free.T.tolist()):
+            self._budget.check()
+            groups = [g for g in problem.wanting if host in self._on[g]]
+            # One group alone is held by its variable's bound.
+            if len(groups) < 2:
+                continue
+            counts = [self._on[group][host] for group in groups]
+            for row, room in enumerate(free):
+                amounts = [demands[group][row] for group in groups]
+                load = cp_model.LinearExpr.weighted_sum(counts, amounts)
+                self._model.add(load <= room)
+
+    def _add(self, constraint: Constraint) -> None:
+        match constraint:
+            case Band():
+                breaches = self._band(constraint)
+            case Together():
+                breaches = self._together(constraint)
+            case Separate():
+                breaches = self._separate(constraint)
+            case _:
+                breaches = self._inside(constraint, constraint.groups).get(
+                    1, []
+                )
+        self._costs += (constraint.weight * breach for breach in breaches)
+
+    def _band(self, band: Band) -> Sequence[_Count]:
+        counts = self._counts(band, band.groups, band.present.items())
+        floor = self._model.new_int_var(band.floors[0], band.floors[-1], "")
+        most = self._problem.count_of(band.groups)
+        breaches: list[_Count] = []
+        for domain, count in counts.items():
+            reach = most + band.present.get(domain, 0) - band.width
+            breaches += self._excess(band, count - floor - band.width, reach)
+        if band.floored is not None and band.floors[-1]:
+            for domain in np.flatnonzero(band.floored).tolist():
+                lack = floor - counts.get(domain, 0)
+                breaches += self._excess(band, lack, band.floors[-1])
+        return breaches
+
+    def _excess(self, band: Band, amount: _Count, reach: int) -> list[_Count]:
+        """Forbid a positive amount, or charge 1 + 2 + ... for it."""
+        if band.weight == HARD:
+            self._model.add(amount <= 0)
+            return []
+        cost = self._model.new_int_var(0, max(0, reach) ** 2, "")
+        for n in range(1, reach + 1):
+            self._model.add(cost >= n * amount - n * (n - 1) // 2)
+        self._budget.check()
+        return [cost]
+
+    def _together(self, together: Together) -> Sequence[_Count]:
+        present = together.present
+        counts = self._counts(together, together.groups, present.items())
+        total = self._problem.count_of(together.groups) + sum(present.values())
+        return self._all_but_one(together, counts.values(), total)
+
+    def _separate(self, separate: Separate) -> Sequence[_Count]:
+        sides: dict[int, list[int]] = {}
+        for group, side in separate.side.items():
+            sides.setdefault(side, []).append(group)
+        by_domain: dict[int, dict[int, _Count]] = {}
+        for (domain, side), count in separate.present.items():
+            by_domain.setdefault(domain, {})[side] = count
+        for side, groups in sides.items():
+            for domain, new in self._inside(separate, groups).items():
+                there = by_domain.setdefault(domain, {})
+                there[side] = there.get(side, 0) + _Sum(new)
+        by_domain.pop(separate.level.size - 1, None)
+        total = self._problem.count_of(separate.groups)
+        total += sum(separate.present.values())
+        return [
+            breach
+            for there in by_domain.values()
+            for breach in self._all_but_one(separate, there.values(), total)
+        ]
+
+    def _all_but_one(
+        self, constraint: Constraint, counts: Collection[_Count], most: int
+    ) -> list[_Count]:
+        """Let one count be positive; forbid the others, or charge for them."""
+        if len(counts) < 2:
+            return []
+        self._budget.check()
+        chosen = [self._model.new_bool_var("") for _ in counts]
+        self._model.add_exactly_one(chosen)
+        breaches: list[_Count] = []
+        for count, choice in zip(counts, chosen, strict=True):
+            if constraint.weight == HARD:
+                self._model.add(count <= most * choice)
+            else:
+                breach = self._model.new_int_var(0, most, "")
+                self._model.add(count <= most * choice + breach)
+                breaches.append(breach)
+        return breaches
+
+    def _counts(
+        self,
+        constraint: Constraint,
+        groups: Iterable[int],
+        present: Iterable[tuple[int, int]],
+    ) -> dict[int, _Count]:
+        counts: dict[int, _Count] = dict(present)
+        for domain, new in self._inside(constraint, groups).items():
+            counts[domain] = counts.get(domain, 0) + _Sum(new)
+        return counts
+
+    def _inside(
+        self, constraint: Constraint, groups: Iterable[int]
+    ) -> dict[int, list[_Count]]:
+        codes = constraint.level.codes.tolist()
+        inside: dict[int, list[_Count]] = {}
+        for group in groups:
+            for host, variable in self._on[group].items():
+                inside.setdefault(codes[host], []).append(variable)
+        return inside

@@ -1,0 +1,181 @@
+"""The second tier: move and swap servers until nothing is violated.
+
+Every server is placed from the start, overfilling hosts and breaking rules
+if need be. Each step takes one violation and makes the best move or swap
+that eases it. When none does, the violation's weight goes up, so that what
+stays violated comes to outweigh the damage of mending it.
+"""
+
+import random
+
+import numpy as np
+import numpy.typing as npt
+
+from bayplan.planner.budget import Budget
+from bayplan.planner.placement.pressure import Pressure
+from bayplan.planner.placement.problem import Ints, Layout, Problem
+
+_Costs = npt.NDArray[np.float32]
+
+# How many of an overfull host's servers a step considers.
+_SAMPLE = 6
+_TENURE = 3
+_GROWTH = 1.0
+_FIXED = 0.1
+_DECAY_EVERY = 1000
+_DECAY = 0.9
+# The fixed cost of a step, in array elements.
+_STEP_WORK = 8000
+
+
+class LocalSearch:
+    """A move is a swap with a blank, of which each host has one."""
+
+    def __init__(
+        self, problem: Problem, start: Layout, budget: Budget
+    ) -> None:
+        self._problem, self._budget = problem, budget
+        self._random = random.Random(0)
+        needs, hosts = problem.needs, problem.hosts
+        self._servers = problem.servers
+        blank = len(needs)
+        self._group: Ints = np.repeat(
+            np.arange(blank + 1), [*(need.count for need in needs), hosts]
+        )
+        self._host: Ints = np.concatenate(
+            [np.full(self._servers, -1), np.arange(hosts)]
+        )
+        demands = np.zeros((len(problem.classes), blank + 1), np.int64)
+        self._barred = np.zeros((blank + 1, hosts), np.float32)
+        for group in problem.wanting:
+            budget.check()
+            demands[:, group] = needs[group].demand
+            self._barred[group, problem.seats(group) == 0] = np.inf
+        self._any_barred = bool(self._barred.any())
+        self._demand = np.ascontiguousarray(demands[:, self._group])
+        # Exact, while the floats below only steer.
+        self._excess = -problem.free
+        self._overfull: dict[int, None] = {}
+        # A class counts in units of an average server's demand.
+        mean = problem.demand_of(problem.wanting) / self._servers
+        self._unit = (1 / np.maximum(mean, 1)).astype(np.float32)[:, None]
+        self._size = self._demand.astype(np.float32) * self._unit
+        self._over = self._excess.astype(np.float32) * self._unit
+        self._weight = np.ones(self._over.shape, np.float32)
+        self._pressure = Pressure(problem, self._group)
+        self._moved_at = np.full(len(self._host), -1000)
+        self._steps = 0
+        self._begin(start)
+
+    def run(self, work: int) -> Layout | None:
+        """Go on from where the last run stopped."""
+        while violations := len(self._overfull) + len(self._pressure.broken):
+            if work <= 0:
+                return None
+            self._budget.check()
+            work -= self._step(self._random.randrange(violations))
+        layout: Layout = [[] for _ in self._problem.needs]
+        for server in range(self._servers):
+            layout[self._group[server]].append(int(self._host[server]))
+        return layout
+
+    def _begin(self, start: Layout) -> None:
+        first = np.searchsorted(self._group, np.arange(len(start)))
+        for group, hosts in enumerate(start):
+            self._budget.check()
+            for server, host in enumerate(hosts, first[group]):
+                self._move(server, host)
+        self._pressure.settle()
+        waiting = np.flatnonzero(self._host < 0)
+        sizes = self._size[:, waiting].sum(axis=0)
+        for server in waiting[np.argsort(-sizes, kind="stable")].tolist():
+            self._budget.check()
+            group, size = self._group[server], self._size[:, server, None]
+            cost = np.maximum(self._over + size, 0) - np.maximum(self._over, 0)
+            total = cost.sum(axis=0) + self._barred[group]
+            self._move(
+                server, int((total + self._pressure.entry(group)).argmin())
+            )
+            self._pressure.settle()
+
+    def _step(self, violation: int) -> int:
+        self._steps += 1
+        rule = None
+        if violation < len(self._overfull):
+            host = list(self._overfull)[violation]
+            servers = np.flatnonzero(self._host[: self._servers] == host)
+            if len(servers) > _SAMPLE:
+                servers = servers[
+                    self._random.sample(range(len(servers)), _SAMPLE)
+                ]
+        else:
+            rule = list(self._pressure.broken)[violation - len(self._overfull)]
+            culprits = self._pressure.culprits(rule, self._host)
+            servers = culprits[[self._random.randrange(len(culprits))]]
+            host = int(self._host[servers[0]])
+
+        change = self._changes(host, servers)
+        change[:, self._moved_at > self._steps - _TENURE] = np.inf
+        which, other = divmod(int(change.argmin()), change.shape[1])
+        best = change[which, other]
+        if best > -1e-5:
+            if rule is None:
+                self._weight[self._excess[:, host] > 0, host] += _GROWTH
+            else:
+                self._pressure.raise_weight(rule)
+        if best < 1e-5:
+            server = int(servers[which])
+            self._move(server, int(self._host[other]))
+            self._moved_at[server] = self._steps
+            if other < self._servers:
+                self._move(other, host)
+                self._moved_at[other] = self._steps
+        self._pressure.settle()
+        if self._steps % _DECAY_EVERY == 0:
+            self._weight = 1 + (self._weight - 1) * _DECAY
+        work = _STEP_WORK + change.size * len(self._over)
+        return work * 3 if self._problem.hard else work
+
+    def _changes(self, host: int, servers: Ints) -> _Costs:
+        """Price the swap of each of these servers with everything else."""
+        where = self._host
+        # By class, server that leaves, and server that arrives.
+        gain = self._size[:, None, :] - self._size[:, servers, None]
+        here = self._penalty(self._over[:, host, None, None] + gain)
+        here *= self._weight[:, host, None, None]
+        there = self._penalty(self._over.take(where, axis=1)[:, None] - gain)
+        there *= self._weight.take(where, axis=1)[:, None]
+        here += there
+        now = (self._penalty(self._over.copy()) * self._weight).sum(axis=0)
+        change: _Costs = here.sum(axis=0)
+        change -= now[where] + now[host]
+        groups = self._group[servers]
+        if self._any_barred:
+            change += self._barred[groups][:, where]
+            change += self._barred[:, host][self._group]
+        self._pressure.add_changes(change, host, servers, where)
+        change[:, where == host] = np.inf
+        change[groups[:, None] == self._group] = np.inf
+        return change
+
+    @staticmethod
+    def _penalty(over: _Costs) -> _Costs:
+        np.maximum(over, 0, out=over)
+        if _FIXED:
+            over += (over > 1e-6) * np.float32(_FIXED)
+        return over
+
+    def _move(self, server: int, target: int) -> None:
+        group, source = int(self._group[server]), int(self._host[server])
+        self._host[server] = target
+        for host, count in ((source, -1), (target, 1)):
+            if host < 0:
+                continue
+            excess = self._excess[:, host]
+            excess += self._demand[:, server] * count
+            self._over[:, host] = excess * self._unit[:, 0]
+            if excess.max(initial=0) > 0:
+                self._overfull[host] = None
+            else:
+                self._overfull.pop(host, None)
+            self._pressure.put(group, host, count)

@@ -1,0 +1,134 @@
+"""What the hard constraints add to the price of a move, in local search."""
+
+import numpy as np
+import numpy.typing as npt
+
+from bayplan.planner.placement.problem import (
+    Constraint,
+    Ints,
+    Level,
+    Problem,
+    Separate,
+)
+from bayplan.planner.placement.tally import tally_for
+
+_Costs = npt.NDArray[np.float32]
+
+
+class _Side:
+    """Groups that one constraint treats alike, and its prices for them."""
+
+    def __init__(
+        self, groups: list[int], level: Level, group_of: Ints
+    ) -> None:
+        self.groups = groups
+        self.rows = np.array(groups)[:, None]
+        self.servers = np.flatnonzero(np.isin(group_of, groups))
+        self.joining: _Costs = np.zeros(level.size, np.float32)
+        self.leaving: _Costs = np.zeros(level.size, np.float32)
+
+
+class Rule:
+    def __init__(self, constraint: Constraint, group_of: Ints) -> None:
+        self.tally, self.level = tally_for(constraint), constraint.level
+        self.weight = 1
+        sides: dict[int, list[int]] = {}
+        for group in constraint.groups:
+            side = (
+                constraint.side[group]
+                if isinstance(constraint, Separate)
+                else 0
+            )
+            sides.setdefault(side, []).append(group)
+        self.sides = [_Side(g, self.level, group_of) for g in sides.values()]
+
+
+class Pressure:
+    """Weighted prices of joining and leaving each domain, for each group.
+
+    They are summed over the rules of a level, so that one lookup prices a
+    swap with any server. Call `settle` after changes, before reading them.
+    """
+
+    def __init__(self, problem: Problem, group_of: Ints) -> None:
+        self.broken: dict[Rule, None] = {}
+        self._group_of, self._hosts = group_of, problem.hosts
+        rows = len(problem.needs) + 1
+        self._prices = {
+            level: np.zeros((2, rows, level.size), np.float32)
+            for level in dict.fromkeys(c.level for c in problem.hard)
+        }
+        self._rules_of: list[list[tuple[Rule, _Side]]] = [
+            [] for _ in range(rows)
+        ]
+        self._changed = {Rule(c, group_of): None for c in problem.hard}
+        for rule in self._changed:
+            for side in rule.sides:
+                for group in side.groups:
+                    self._rules_of[group].append((rule, side))
+
+    def put(self, group: int, host: int, count: int) -> None:
+        for rule, _ in self._rules_of[group]:
+            rule.tally.put(group, int(rule.level.codes[host]), count)
+            self._changed[rule] = None
+
+    def raise_weight(self, rule: Rule) -> None:
+        rule.weight += 1
+        self._changed[rule] = None
+
+    def settle(self) -> None:
+        for rule in self._changed:
+            if rule.tally.cost():
+                self.broken[rule] = None
+            else:
+                self.broken.pop(rule, None)
+            joining, leaving = self._prices[rule.level]
+            for side in rule.sides:
+                for total, share, cost in (
+                    (joining, side.joining, rule.tally.joining),
+                    (leaving, side.leaving, rule.tally.leaving),
+                ):
+                    change = cost(side.groups[0]) * rule.weight - share
+                    changed = np.flatnonzero(change)
+                    total[side.rows, changed] += change[changed]
+                    share += change
+        self._changed.clear()
+
+    def entry(self, group: int) -> _Costs:
+        """Price each host for a server that has none yet."""
+        price = np.zeros(self._hosts, np.float32)
+        for level, (joining, _) in self._prices.items():
+            price += joining[group][level.codes]
+        return price
+
+    def culprits(self, rule: Rule, host_of: Ints) -> Ints:
+        """Return the servers whose leaving would help, or else all."""
+        everyone = np.concatenate([side.servers for side in rule.sides])
+        gains = np.concatenate(
+            [
+                side.leaving[rule.level.codes[host_of[side.servers]]]
+                for side in rule.sides
+            ]
+        )
+        return everyone[gains > 0] if (gains > 0).any() else everyone
+
+    def add_changes(
+        self, change: _Costs, host: int, servers: Ints, host_of: Ints
+    ) -> None:
+        """Add the price of swapping each of a host's servers with any."""
+        groups = self._group_of[servers]
+        for level, (joining, leaving) in self._prices.items():
+            here, there = level.codes[host], level.codes[host_of]
+            price = joining[groups][:, there] - leaving[groups, here][:, None]
+            price += joining[:, here][self._group_of]
+            price -= leaving[self._group_of, there]
+            for row, group in zip(price, groups.tolist(), strict=True):
+                # A rule does not notice two of one side changing places.
+                for rule, side in self._rules_of[group]:
+                    if rule.level is level:
+                        net = side.joining - side.leaving
+                        row[side.servers] -= (
+                            net[there[side.servers]] + net[here]
+                        )
+            price[:, there == here] = 0
+            change += price
