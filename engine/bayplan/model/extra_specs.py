@@ -1,11 +1,29 @@
 """Which extra specs of a flavor ask for an aggregate, and what meets them."""
 
-import functools
 from collections.abc import Container, Iterator, Mapping
 
 from oslo_utils import specs_matcher
 
 _SCOPE = "aggregate_instance_extra_specs:"
+# Nova takes oslo's other operators, such as > and <range-in>, for plain text.
+_COMPARISONS = frozenset(
+    {
+        "=",
+        "==",
+        "!=",
+        ">=",
+        "<=",
+        "s==",
+        "s!=",
+        "s<",
+        "s<=",
+        "s>",
+        "s>=",
+        "<in>",
+    }
+)
+# Keys with no scope that are known to be meant for something else.
+_NOT_FOR_AGGREGATES = frozenset({"group_policy", "hide_hypervisor_id"})
 
 
 def for_aggregates(
@@ -24,16 +42,30 @@ def for_aggregates(
             yield key, requirement
 
 
-@functools.lru_cache(maxsize=4096)
+def passed_over(
+    specs: Mapping[str, str], keys_in_use: Container[str]
+) -> Iterator[str]:
+    """Yield the keys that Nova's filter might read and we do not."""
+    for key in specs:
+        if not (
+            ":" in key or key in keys_in_use or key in _NOT_FOR_AGGREGATES
+        ):
+            yield key
+
+
 def matches(value: str, requirement: str) -> bool:
     """Compare as Nova does: by an operator such as <or> or >=, or as text."""
-    words = requirement.split()
-    if not words or words[0] not in specs_matcher.op_methods:
-        return value == requirement
-    if words[0] == "<all-in>":
+    operator, *words = requirement.split() or [""]
+    if operator == "<or>":
+        return value in words[::2]
+    if operator == "<all-in>":
         # Nova looks for parts of a text here, and oslo for items of a list.
-        return len(words) > 1 and all(word in value for word in words[1:])
+        return bool(words) and all(word in value for word in words)
+    if operator not in _COMPARISONS:
+        return value == requirement
     try:
-        return bool(specs_matcher.match(value, requirement))
-    except (TypeError, ValueError, SyntaxError):
+        return bool(
+            words and specs_matcher.op_methods[operator](value, words[0])
+        )
+    except ValueError:
         return False

@@ -4,9 +4,10 @@ import functools
 import math
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from bayplan.model import features
 from bayplan.model.resources import (
     DISK_GB,
     INSTANCES,
@@ -19,20 +20,7 @@ from bayplan.model.resources import (
 
 _REQUEST_KEY = re.compile(r"(resources|trait)([\w-]{1,64})?:(.+)", re.ASCII)
 _CPU_RANGE = re.compile(r"(\^?)\s*(\d{1,4})(?:\s*-\s*(\d{1,4}))?", re.ASCII)
-_HYPERTHREADING = "HW_CPU_HYPERTHREADING"
-
-# Extra specs that Nova decides on facts that its APIs do not show.
-_UNJUDGED = {
-    "hw:numa_": "NUMA fit",
-    "hw:mem_page_size": "huge pages",
-    "hw:pmem": "persistent memory",
-    "hw:tpm_": "vTPM support",
-    "hw:mem_encryption": "memory encryption",
-    "hw:ephemeral_encryption": "disk encryption",
-    "pci_passthrough:": "PCI devices",
-    "accel:": "accelerators",
-    "capabilities:": "host capabilities",
-}
+_CLASS_NAME = re.compile("[A-Z0-9_]+")
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,6 +32,8 @@ class Demand:
     charge: Amounts
     required_traits: frozenset[str]
     forbidden_traits: frozenset[str]
+    # Those of the required traits that open an isolated aggregate.
+    admitting_traits: frozenset[str]
     # What Nova checks as well and we cannot, in an operator's words.
     unjudged: tuple[str, ...]
 
@@ -78,36 +68,46 @@ class Flavor:
 
 
 def _demand(flavor: Flavor, root_gb: int) -> Demand:
+    specs = flavor.extra_specs
+    plain: dict[str, int] = {}
     named: Counter[str] = Counter()
     traits: dict[str, set[str]] = {"required": set(), "forbidden": set()}
-    for key, value in flavor.extra_specs.items():
-        # Nova logs and skips a value that it cannot read; so do we.
-        if match := _REQUEST_KEY.fullmatch(key):
-            if match[1] == "trait" and value in traits:
-                traits[value].add(match[3])
-            elif match[1] == "resources" and (n := _amount(value)) >= 0:
-                named[match[3]] += n
+    unjudged = set(features.unjudged(specs))
+    for match in filter(None, map(_REQUEST_KEY.fullmatch, specs)):
+        (kind, suffix, name), value = match.groups(), specs[match[0]]
+        if suffix:
+            unjudged.add("numbered resource groups")
+        # Nova logs and skips what it cannot read; so do we.
+        if kind == "trait":
+            traits.get(value, set()).add(name)
+        elif _CLASS_NAME.fullmatch(name) and (amount := _amount(value)) >= 0:
+            group = named if suffix else plain
+            group[name] = group.get(name, 0) + amount
+    traits["required"].update(features.requested_traits(specs))
+    if specs.get("hw:cpu_thread_policy") == "isolate":
+        traits["forbidden"].add(features.HYPERTHREADING)
 
-    threads = flavor.extra_specs.get("hw:cpu_thread_policy")
-    if threads == "isolate":
-        traits["forbidden"].add(_HYPERTHREADING)
-    elif threads == "require":
-        traits["required"].add(_HYPERTHREADING)
-
-    wanted = {} if VCPU in named or PCPU in named else _cpus(flavor)
-    wanted[MEMORY_MB] = flavor.ram_mb
-    wanted[DISK_GB] = (
-        root_gb + flavor.ephemeral_gb + math.ceil(flavor.swap_mb / 1024)
-    )
-    resources = {name: n for name, n in {**wanted, **named}.items() if n}
+    # A feature overrides a named amount, which overrides the flavor's own.
+    named.update(plain | _pinned_cpus(flavor) | features.resources(specs))
+    disk_gb = root_gb + flavor.ephemeral_gb + math.ceil(flavor.swap_mb / 1024)
+    own = {
+        VCPU: 0 if PCPU in named else flavor.vcpus,
+        MEMORY_MB: flavor.ram_mb,
+        DISK_GB: disk_gb,
+    }
+    resources = {name: n for name, n in {**own, **named}.items() if n}
+    if PCPU in resources:
+        unjudged.add("NUMA fit")
     # Nova's cores and ram quotas count the flavor's own figures.
     counted = {VCPU: flavor.vcpus, MEMORY_MB: flavor.ram_mb, INSTANCES: 1}
+    required = frozenset(traits["required"])
     return Demand(
         resources=resources,
         charge=resources | counted,
-        required_traits=frozenset(traits["required"]),
+        required_traits=required.union(features.prefiltered_traits(specs)),
         forbidden_traits=frozenset(traits["forbidden"]),
-        unjudged=tuple(sorted(set(_unjudged(flavor, resources)))),
+        admitting_traits=required,
+        unjudged=tuple(sorted(unjudged)),
     )
 
 
@@ -120,18 +120,18 @@ def _amount(text: str) -> int:
         return -1
 
 
-def _cpus(flavor: Flavor) -> dict[str, int]:
+def _pinned_cpus(flavor: Flavor) -> dict[str, int]:
     specs = flavor.extra_specs
     policy = specs.get("hw:cpu_policy")
-    if policy not in ("dedicated", "mixed"):
-        return {VCPU: flavor.vcpus}
-    pinned = flavor.vcpus
-    if policy == "mixed":
-        mask = specs.get("hw:cpu_dedicated_mask") or specs.get(
-            "hw:cpu_realtime_mask", ""
-        )
-        pinned = _count_cpus(mask, flavor.vcpus)
-    emulator = specs.get("hw:emulator_threads_policy") == "isolate"
+    emulator = int(specs.get("hw:emulator_threads_policy") == "isolate")
+    if policy == "dedicated":
+        return {PCPU: flavor.vcpus + emulator}
+    if policy != "mixed":
+        return {}
+    mask = specs.get("hw:cpu_dedicated_mask", "")
+    if not mask and features.enabled(specs, "hw:cpu_realtime"):
+        mask = specs.get("hw:cpu_realtime_mask") or f"0-{flavor.vcpus - 1}"
+    pinned = _count_cpus(mask, flavor.vcpus)
     return {VCPU: flavor.vcpus - pinned, PCPU: pinned + emulator}
 
 
@@ -145,14 +145,3 @@ def _count_cpus(mask: str, vcpus: int) -> int:
     if mask.strip().startswith("^"):
         return vcpus - len(excluded)
     return len(chosen - excluded)
-
-
-def _unjudged(flavor: Flavor, resources: Amounts) -> Iterator[str]:
-    if PCPU in resources:
-        yield "NUMA fit"
-    for key in flavor.extra_specs:
-        if (match := _REQUEST_KEY.fullmatch(key)) and match[2]:
-            yield "numbered resource groups"
-        for prefix, subject in _UNJUDGED.items():
-            if key.startswith(prefix):
-                yield subject

@@ -4,6 +4,7 @@ import dataclasses
 import itertools
 from collections.abc import Iterator, Mapping
 
+from bayplan.model import extra_specs
 from bayplan.model.cloud import Cloud
 from bayplan.model.deployment import Deployment, Member
 from bayplan.model.errors import UnsafePlan
@@ -114,6 +115,11 @@ def _guesses(request: Request, answer: Plan) -> Iterator[str]:
     for wanted in request.groups.values() if hosts else ():
         demand = wanted.demand
         subjects = unjudged.setdefault(wanted.flavor.name, set())
+        if wanted.missing and request.cloud.policy.aggregate_extra_specs:
+            keys = extra_specs.passed_over(
+                wanted.flavor.extra_specs, request.cloud.fleet.aggregate_keys
+            )
+            subjects.update(f"the extra spec {key!r}" for key in keys)
         for member in wanted.missing:
             host = request.cloud.fleet[hosts[str(member)] or ""]
             subjects.update(demand.unjudged)

@@ -42,7 +42,7 @@ def for_group(
             label = f"in no aggregate with {key}={requirement}"
             yield Screen(label, offering, cause)
     if policy.isolated_aggregates:
-        isolated = columns.isolated_from(demand.required_traits)
+        isolated = columns.isolated_from(demand.admitting_traits)
         yield Screen("in an isolated aggregate", ~isolated, cause)
 
     for name, amount in demand.resources.items():

@@ -40,7 +40,7 @@ def objections(
             yield "is kept for other projects"
     if cloud.policy.isolated_aggregates:
         for aggregate in aggregates:
-            if not demand.required_traits >= set(aggregate.required_traits):
+            if not demand.admitting_traits >= set(aggregate.required_traits):
                 yield f"is isolated by {aggregate.name}"
     if cloud.policy.aggregate_extra_specs:
         for key, requirement in extra_specs.for_aggregates(
