@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from bayplan.model.fleet import ZONE
-from bayplan.model.rule import RuleType
+from bayplan.model.rule import Rule, RuleType
 from bayplan.model.server import Server
 from bayplan.planner import verify
 from bayplan.planner.request import Request, Wanted
@@ -28,10 +28,25 @@ def changes(request: Request) -> Iterator[str]:
             if change := _change(request, wanted, server):
                 yield f"{server.member} {change}"
     for rule in verify.broken_now(cloud, deployment):
-        growing = any(request.groups[name].missing for name in rule.members)
-        # New servers can even out a spread; they mend no other rule.
-        if not (growing and rule.type is RuleType.SPREAD):
+        if not _new_servers_may_mend(request, rule):
             yield f"servers would move to keep {rule.name}"
+
+
+def _new_servers_may_mend(request: Request, rule: Rule) -> bool:
+    """They can even out a spread of labelled hosts, and mend nothing else."""
+    fleet = request.cloud.fleet
+    members = [request.groups[name] for name in rule.members]
+    return (
+        rule.type is RuleType.SPREAD
+        and any(wanted.missing for wanted in members)
+        and all(
+            fleet[host].domain(rule.level) is not None
+            for wanted in members
+            for server in wanted.existing
+            for host in server.hosts[:1]
+            if host in fleet
+        )
+    )
 
 
 def _change(request: Request, wanted: Wanted, server: Server) -> str | None:

@@ -45,11 +45,14 @@ def resolve(cloud: Cloud, deployment: Deployment) -> Request:
     groups = {}
     for name in () if deployment.absent else sorted(deployment.groups):
         group, have = deployment.groups[name], existing.get(name, {})
-        _check_image(cloud, group)
+        flavor = _flavor(cloud, deployment.project, group)
+        if group.count > len(have):
+            # Servers that exist outlive their image and a disabled flavor.
+            _check_bootable(cloud, group, flavor)
         numbers = [n for n in range(group.count) if n not in have]
         groups[name] = Wanted(
             group,
-            _flavor(cloud, deployment.project, group),
+            flavor,
             _server_group(cloud, deployment.project, group),
             tuple(have[number] for number in sorted(have)),
             tuple(
@@ -87,12 +90,14 @@ def _flavor(cloud: Cloud, project: str, group: Group) -> Flavor:
         known = (f.name for f in cloud.flavors.values() if f.open_to(project))
         hint = suggestion(group.flavor, known)
         raise InvalidInput(f"{where}: no flavor {group.flavor!r}{hint}")
-    if flavor.disabled:
-        raise InvalidInput(f"{where}: flavor {flavor.name!r} is disabled")
     return flavor
 
 
-def _check_image(cloud: Cloud, group: Group) -> None:
+def _check_bootable(cloud: Cloud, group: Group, flavor: Flavor) -> None:
+    if flavor.disabled:
+        raise InvalidInput(
+            f"groups.{group.name}.flavor: flavor {flavor.name!r} is disabled"
+        )
     image, known = group.image, cloud.images
     if image is not None and known is not None and image not in known:
         raise InvalidInput(

@@ -216,6 +216,8 @@ class RuleCompiler:
     def _add_separate(
         self, rule: Rule, level: Level, sides: Sequence[Collection[str]]
     ) -> None:
+        if not rule.soft:
+            self._keep_from_moves(rule, level, sides)
         unlabelled = level.size - 1
         present = {
             (domain, side): count
@@ -239,6 +241,20 @@ class RuleCompiler:
                     present=present,
                 )
             )
+
+    def _keep_from_moves(
+        self, rule: Rule, level: Level, sides: Sequence[Collection[str]]
+    ) -> None:
+        """A moving server may yet end at the far end of its move."""
+        sides_in: dict[int, set[int]] = {}
+        for side, names in enumerate(sides):
+            hosts = (h for s in self._existing(names) for h in s.hosts[1:])
+            for domain in set(self._domains(level, hosts)) - {level.size - 1}:
+                sides_in.setdefault(domain, set()).add(side)
+        for side, names in enumerate(sides) if sides_in else ():
+            theirs = [d for d, there in sides_in.items() if there != {side}]
+            clear = ~np.isin(level.codes, theirs)
+            self._restrict(rule, self._new(names), clear, "part of a move")
 
     def _keep_out_of_others(self) -> None:
         """Honour the exclusive rules of the cloud's other deployments."""

@@ -12,7 +12,7 @@ from bayplan.model.fleet import Host
 from bayplan.model.plan import Action, Plan, Shortfall
 from bayplan.model.rule import Rule, RuleType
 from bayplan.model.server import GroupPolicy, ServerGroup
-from bayplan.planner.verify import hosts, rules
+from bayplan.planner.verify import hosts, order, rules
 from bayplan.planner.verify.rules import Standing
 
 
@@ -40,6 +40,8 @@ def faults(cloud: Cloud, deployment: Deployment, plan: Plan) -> list[str]:
             *outcome.wrong_hosts(),
             *outcome.over_quota(),
             *outcome.trespasses(),
+            *outcome.clashes_with_moves(),
+            *order.faults(deployment, plan),
             *(f"{name} is broken" for name, _ in outcome.unkept(soft=False)),
         ]
     except _Meaningless as error:
@@ -105,7 +107,11 @@ class _Outcome:
             raise _Meaningless(f"{server} is not of this deployment")
         group = deployment.groups[member.group]
         flavor = self.cloud.flavor(group.flavor)
-        if not flavor or not flavor.open_to(deployment.project):
+        if (
+            not flavor
+            or flavor.disabled
+            or not flavor.open_to(deployment.project)
+        ):
             raise _Meaningless(f"there is no flavor {group.flavor}")
         if host not in self.cloud.fleet:
             raise _Meaningless(f"there is no host {host}")
@@ -122,6 +128,10 @@ class _Outcome:
             yield "a server would exist twice"
         if dict(end) != {s.id: s.host for s in self.plan.servers}:
             yield "the steps do not lead to the servers that the plan lists"
+        flavors = {server.id: server.flavor for server in self.plan.servers}
+        for a in self.arrivals:
+            if flavors.get(str(a.member), a.flavor.name) != a.flavor.name:
+                yield f"{a.member} is listed with another flavor"
         wanted = {} if deployment.absent else deployment.groups
         for name in sorted(wanted.keys() | self.servers.keys()):
             count = len(self.servers.get(name, ()))
@@ -181,6 +191,21 @@ class _Outcome:
                     if group in rule.members and host in cloud.fleet
                 ):
                     yield f"{rule.name} of {other.name} would be broken"
+
+    def clashes_with_moves(self) -> Iterator[str]:
+        """A move may be completed or undone; new servers allow for both."""
+        cloud, deployment = self.cloud, self.deployment
+        far_ends = [
+            Standing(server.member.group, cloud.fleet[host], server.key)
+            for server in cloud.servers_of(deployment.key)
+            for host in server.hosts[1:]
+            if server.member and host in cloud.fleet
+        ]
+        for rule in _rules(deployment) if far_ends else ():
+            if not rule.soft and rules.spoiled(
+                cloud, deployment, rule, self.servers, far_ends
+            ):
+                yield f"{rule.name} may be broken by a server that is moving"
 
     def unkept(self, soft: bool) -> Iterator[tuple[str, int]]:
         """Yield the rules and server groups that do not hold, and by what."""

@@ -49,7 +49,7 @@ def misplaced(
             voters = sum(deployment.groups[g].count for g in rule.members)
             count = _beyond(max(1, math.ceil(voters / 2) - 1), sizes)
         case RuleType.SPREAD:
-            count = _uneven(cloud, deployment, rule, inside)
+            count = _uneven(cloud, deployment, rule, inside, unlabelled)
         case RuleType.EXCLUSIVE:
             count = _in_company(cloud, rule, inside, servers)
         case RuleType.APART:
@@ -62,6 +62,32 @@ def misplaced(
     return unlabelled + count
 
 
+def spoiled(
+    cloud: Cloud,
+    deployment: Deployment,
+    rule: Rule,
+    servers: dict[str, list[Standing]],
+    far_ends: Sequence[Standing],
+) -> bool:
+    """Whether a domain with a new server breaks the rule, far ends and all."""
+    if rule.type in (RuleType.AFFINITY, RuleType.SPREAD):
+        return False
+    bound = servers if rule.type is RuleType.EXCLUSIVE else rule.members
+    concerned = [s for group in bound for s in servers.get(group, ())]
+    entered = {s.host.domain(rule.level) for s in concerned if s.key is None}
+    there: dict[str, list[Standing]] = {}
+    seen = set()
+    for server in (*concerned, *far_ends):
+        domain = server.host.domain(rule.level)
+        if domain is None or domain not in entered:
+            continue
+        # A move inside one domain leaves one member there.
+        if server.key is None or (server.key, domain) not in seen:
+            seen.add((server.key, domain))
+            there.setdefault(server.group, []).append(server)
+    return misplaced(cloud, deployment, rule, there) > 0
+
+
 def _beyond(limit: int, sizes: Collection[int]) -> int:
     return sum(max(0, size - limit) for size in sizes)
 
@@ -71,6 +97,7 @@ def _uneven(
     deployment: Deployment,
     rule: Rule,
     inside: dict[str, list[Standing]],
+    unlabelled: int,
 ) -> int:
     zone_lists = [deployment.groups[name].zones for name in rule.members]
     zones = set().union(*zone_lists) if all(zone_lists) else None
@@ -91,13 +118,16 @@ def _uneven(
         for domain, hosts in domains.items()
         if open_to_members(hosts)
     )
-    # One move mends a surplus and a lack together.
+    mean = (sum(sizes) + unlabelled) // counted.total() if counted else 0
+    # One move mends a surplus and a lack together, and a server on an
+    # unlabelled host has to move anyway.
     return min(
         max(
             _beyond(floor + rule.max_skew, sizes),
-            sum(max(0, floor - size) * n for size, n in counted.items()),
+            sum(max(0, floor - size) * n for size, n in counted.items())
+            - unlabelled,
         )
-        for floor in range(max(sizes) + 1 if counted else 1)
+        for floor in range(mean + 1)
     )
 
 
