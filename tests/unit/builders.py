@@ -7,6 +7,7 @@ from collections import Counter
 
 from bayplan.formats import manifest as _manifest
 from bayplan.formats import snapshot as _snapshot
+from bayplan.model.plan import Action, Outcome, Plan, PlannedServer, Step
 from bayplan.planner import planning
 from bayplan.planner.budget import Budget
 
@@ -98,6 +99,33 @@ def endless(quick=False):
 
 def plan(snapshot, manifest, quick=False):
     return planning.plan(*read(snapshot, manifest), endless(quick))
+
+
+def plan_to(cloud, deployment, layout):
+    """Write a plan for any layout, good or bad, without the planner."""
+    servers = [
+        PlannedServer(str(server.member), server.flavor.name, server.host)
+        for server in cloud.servers_of(deployment.key)
+    ]
+    steps = []
+    for name, hosts in layout.items():
+        prefix = f"{deployment.name}/{name}-"
+        first = sum(server.id.startswith(prefix) for server in servers)
+        for number, host in enumerate(hosts, first):
+            new = f"{prefix}{number}"
+            servers.append(
+                PlannedServer(new, deployment.groups[name].flavor, host)
+            )
+            steps.append(
+                Step(len(steps) + 1, Action.CREATE, new, host, (), "new")
+            )
+    return Plan(
+        Outcome.PLANNED,
+        deployment.name,
+        deployment.project,
+        tuple(servers),
+        tuple(steps),
+    )
 
 
 def layout(plan):
