@@ -54,19 +54,19 @@ def lacking(problem: Problem, together: Together, free: Ints) -> Ints:
     short = np.maximum(short, count - level.total(seats))
     for row, needed in zip(free, problem.demand_of(groups), strict=True):
         short = np.maximum(short, level.total(row * (seats > 0)) < needed)
-    for band in problem.hard:
-        if isinstance(band, Band) and (both := {*groups} & {*band.groups}):
-            # Count each piece that the two levels cut the hosts into.
-            pieces, piece_of = np.unique(
-                level.codes * band.level.size + band.level.codes,
-                return_inverse=True,
-            )
-            room = np.bincount(piece_of, _seats(problem, both, free))
-            room = np.minimum(room, _headroom(band)[pieces % band.level.size])
-            fit = np.bincount(pieces // band.level.size, room, level.size)
-            short = np.maximum(
-                short, problem.count_of(both) - fit.astype(np.int64)
-            )
+    for band in dict.fromkeys(b for g in groups for b in problem.bands_of[g]):
+        both = {*groups} & {*band.groups}
+        # Count each piece that the two levels cut the hosts into.
+        pieces, piece_of = np.unique(
+            level.codes * band.level.size + band.level.codes,
+            return_inverse=True,
+        )
+        room = np.bincount(piece_of, _seats(problem, both, free))
+        room = np.minimum(room, _headroom(band)[pieces % band.level.size])
+        fit = np.bincount(pieces // band.level.size, room, level.size)
+        short = np.maximum(
+            short, problem.count_of(both) - fit.astype(np.int64)
+        )
     return short
 
 
@@ -187,11 +187,9 @@ def _seats(problem: Problem, groups: Collection[int], free: Ints) -> Ints:
         for row, amount in zip(free, least.tolist(), strict=True):
             if amount:
                 np.minimum(seats, row // amount, out=seats)
-    for band in problem.hard:
-        if (
-            isinstance(band, Band)
-            and band.level.name == HOST
-            and set(groups).issubset(band.groups)
+    for band in problem.bands_of[groups[0]] if groups else ():
+        if band.level.name == HOST and (
+            len(groups) == 1 or set(groups).issubset(band.groups)
         ):
             np.minimum(seats, _headroom(band)[band.level.codes], out=seats)
     return seats

@@ -86,17 +86,20 @@ class Columns:
 
         return self._once(("usable", name, policy.standby), make)
 
-    def allocating(self, name: str, amount: int) -> Mask:
-        """Return the hosts whose unit limits admit this amount."""
+    def allocating(self, name: str, amount: int) -> Mask | None:
+        """Return the hosts whose unit limits admit an amount; None if all."""
+        kinds, kind_of = self._inventories(name)
 
-        def make() -> Mask:
-            kinds, kind_of = self._inventories(name)
-            admits = [
-                kind.min_unit <= amount <= kind.max_unit
-                and amount % kind.step_size == 0
-                for kind in kinds
-            ]
-            return np.array(admits, np.bool_)[kind_of]
+        def limits() -> Ints:
+            rows = [(k.min_unit, k.max_unit, k.step_size) for k in kinds]
+            return np.array(rows, np.int64).reshape(-1, 3).T
+
+        def make() -> Mask | None:
+            least, most, step = self._once(("units", name), limits)
+            admits = (
+                (least <= amount) & (amount <= most) & (amount % step == 0)
+            )
+            return None if admits.all() else admits[kind_of]
 
         return self._once(("units", name, amount), make)
 

@@ -17,14 +17,16 @@ from bayplan.planner.placement.problem import Ints, Layout, Problem
 
 _Costs = npt.NDArray[np.float32]
 
-# How many of an overfull host's servers a step considers.
+# A step looks at this many of an overfull host's servers, or at fewer if
+# that would price more than _MOST_PRICES swaps and classes.
 _SAMPLE = 6
+_MOST_PRICES = 40_000
+# For how many steps a server that has moved is not swapped again.
 _TENURE = 3
-_GROWTH = 1.0
-_FIXED = 0.1
-_DECAY_EVERY = 1000
-_DECAY = 0.9
-# The fixed cost of a step, in array elements.
+# What being overfull costs at all, beside the excess itself.
+_FIXED_COST = np.float32(0.1)
+_DECAY, _DECAY_EVERY = 0.9, 1000
+# The fixed cost of a step, counted in prices.
 _STEP_WORK = 8000
 
 
@@ -65,6 +67,7 @@ class LocalSearch:
         self._pressure = Pressure(problem, self._group)
         self._moved_at = np.full(len(self._host), -1000)
         self._steps = 0
+        self._sample = min(_SAMPLE, 1 + _MOST_PRICES // (1 + self._size.size))
         self._begin(start)
 
     def run(self, work: int) -> Layout | None:
@@ -104,10 +107,9 @@ class LocalSearch:
         if violation < len(self._overfull):
             host = list(self._overfull)[violation]
             servers = np.flatnonzero(self._host[: self._servers] == host)
-            if len(servers) > _SAMPLE:
-                servers = servers[
-                    self._random.sample(range(len(servers)), _SAMPLE)
-                ]
+            if len(servers) > self._sample:
+                picks = self._random.sample(range(len(servers)), self._sample)
+                servers = servers[picks]
         else:
             rule = list(self._pressure.broken)[violation - len(self._overfull)]
             culprits = self._pressure.culprits(rule, self._host)
@@ -120,7 +122,7 @@ class LocalSearch:
         best = change[which, other]
         if best > -1e-5:
             if rule is None:
-                self._weight[self._excess[:, host] > 0, host] += _GROWTH
+                self._weight[self._excess[:, host] > 0, host] += 1
             else:
                 self._pressure.raise_weight(rule)
         if best < 1e-5:
@@ -161,8 +163,7 @@ class LocalSearch:
     @staticmethod
     def _penalty(over: _Costs) -> _Costs:
         np.maximum(over, 0, out=over)
-        if _FIXED:
-            over += (over > 1e-6) * np.float32(_FIXED)
+        over += (over > 1e-6) * _FIXED_COST
         return over
 
     def _move(self, server: int, target: int) -> None:

@@ -154,6 +154,16 @@ class Problem:
         return tuple(c for c in self.constraints if c.weight == HARD)
 
     @functools.cached_property
+    def bands_of(self) -> Sequence[Sequence[Band]]:
+        """For each group, the hard bands that it is in."""
+        bands: list[list[Band]] = [[] for _ in self.needs]
+        for constraint in self.hard:
+            if isinstance(constraint, Band):
+                for group in constraint.groups:
+                    bands[group].append(constraint)
+        return bands
+
+    @functools.cached_property
     def wanting(self) -> tuple[int, ...]:
         """The groups that have servers to place."""
         return tuple(g for g, need in enumerate(self.needs) if need.count)

@@ -46,8 +46,9 @@ def for_group(
         yield Screen("in an isolated aggregate", ~isolated, cause)
 
     for name, amount in demand.resources.items():
-        label = f"unable to give one server {amount} {name}"
-        yield Screen(label, columns.allocating(name, amount), name)
+        if (able := columns.allocating(name, amount)) is not None:
+            label = f"unable to give one server {amount} {name}"
+            yield Screen(label, able, name)
 
 
 def in_zones(columns: Columns, zones: Collection[str]) -> Mask:

@@ -8,6 +8,8 @@ import dataclasses
 import functools
 import itertools
 
+import numpy as np
+
 from bayplan.planner.budget import Budget, OutOfTime
 from bayplan.planner.placement import bounds, folding, greedy
 from bayplan.planner.placement.local import LocalSearch
@@ -24,6 +26,11 @@ _MOST_CHOICES = 400_000
 _LOCAL_HOSTS = 2000
 # How often to set the troublesome groups apart before searching all at once.
 _CORES = 2
+
+_DIVING_TURN = 2
+_DIVING_KINDS = 16
+_DIVING_GROUPS = 2000
+_DIVING_SERVERS_PER_HOST = 6
 
 _IMPROVING_CHOICES = 4000
 _IMPROVING_EFFORT = 0.5
@@ -91,15 +98,17 @@ def _take_turns(
         return Verdict(start)
     problem = dataclasses.replace(problem, constraints=problem.hard)
     near = folding.shortlist(problem, start, _LOCAL_HOSTS, budget)
-    local = LocalSearch(
-        problem.on(near), folding.narrowed(start, near), budget
-    )
+    nearby = problem.on(near)
+    searches = [LocalSearch(nearby, folding.narrowed(start, near), budget)]
     essential, choices = folding.essential(problem, budget)
     model = None
     for turn in range(1) if brief else itertools.count():
         scale = _GROWTH**turn
-        if layout := local.run(_LOCAL_WORK * scale):
-            return Verdict(folding.widened(layout, near))
+        if turn == _DIVING_TURN and (dived := _dive(nearby, budget)):
+            searches.insert(0, LocalSearch(nearby, dived, budget))
+        for local in searches:
+            if layout := local.run(_LOCAL_WORK * scale // len(searches)):
+                return Verdict(folding.widened(layout, near))
         if choices > min(_EXACT_CHOICES * scale, _MOST_CHOICES):
             continue
         if model is None:
@@ -112,6 +121,21 @@ def _take_turns(
         if verdict.impossible:
             return verdict
     return Verdict()
+
+
+def _dive(problem: Problem, budget: Budget) -> Layout | None:
+    """Pack by patterns, if the hosts are of few kinds and take few servers."""
+    problem = dataclasses.replace(problem, constraints=())
+    kinds = folding.classes(problem, np.arange(problem.hosts))
+    if (
+        kinds.max() >= _DIVING_KINDS
+        or len(problem.wanting) > _DIVING_GROUPS
+        or problem.servers > problem.hosts * _DIVING_SERVERS_PER_HOST
+    ):
+        return None
+    from bayplan.planner.placement import diving
+
+    return diving.dive(problem, kinds, budget)
 
 
 def _improved(
