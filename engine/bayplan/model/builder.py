@@ -10,6 +10,7 @@ from bayplan.model.cloud import Cloud
 from bayplan.model.deployment import DeploymentKey
 from bayplan.model.flavor import Flavor
 from bayplan.model.fleet import Fleet
+from bayplan.model.layers import Snapshots
 from bayplan.model.resources import Amounts, added
 from bayplan.model.server import Server, ServerGroup
 
@@ -19,8 +20,8 @@ _Key = TypeVar("_Key")
 class CloudBuilder:
     """Keeps a cloud's totals and indexes true, one change at a time.
 
-    A change costs the same in a cloud of any size, and `build` makes only
-    shallow copies, since values are replaced and never altered. Read the
+    A change costs the same in a cloud of any size, and snapshots share what
+    has not changed, since values are replaced and never altered. Read the
     attributes freely, but change them only through the methods. Not
     thread-safe.
     """
@@ -32,10 +33,15 @@ class CloudBuilder:
         self.server_groups: dict[str, ServerGroup] = {}
         self.allocations: dict[str, Mapping[str, Amounts]] = {}
         self.residents: dict[str, frozenset[str]] = {}
+        # The sum of each host's allocations, in the fleet or not.
+        self.totals: dict[str, Amounts] = {}
         self._members: dict[DeploymentKey, frozenset[str]] = {}
         self._charged: dict[str, Amounts] = {}
         self._used: dict[str, npt.NDArray[np.int64]] = {}
         self._built: Cloud | None = None
+        self._past_servers = Snapshots(self.servers)
+        self._past_allocations = Snapshots(self.allocations)
+        self._past_residents = Snapshots(self.residents)
 
     def build(self) -> Cloud:
         """Return a snapshot: the same one, if nothing has changed."""
@@ -43,11 +49,11 @@ class CloudBuilder:
             self._built = Cloud(
                 fleet=self.fleet,
                 flavors=self.flavors.copy(),
-                servers=self.servers.copy(),
+                servers=self._past_servers.take(),
                 server_groups=self.server_groups.copy(),
-                allocations=self.allocations.copy(),
+                allocations=self._past_allocations.take(),
                 used={name: c.copy() for name, c in self._used.items()},
-                residents=self.residents.copy(),
+                residents=self._past_residents.take(),
                 members=self._members.copy(),
                 charged=self._charged.copy(),
             )
@@ -59,8 +65,8 @@ class CloudBuilder:
         self.fleet, self._built = fleet, None
         if not same_order:
             self._used = {}
-            for host, consumers in self.allocations.items():
-                self._count(host, consumers.values(), ())
+            for host, total in self.totals.items():
+                self._add_to_columns(host, total)
 
     def put_flavor(self, flavor: Flavor) -> None:
         self.flavors[flavor.name] = flavor
@@ -82,9 +88,11 @@ class CloudBuilder:
         """Add or replace a server. Its usage is set apart, by `allocate`."""
         self._reindex(self.servers.get(server.key), server)
         self.servers[server.key] = server
+        self._past_servers.changed(server.key)
 
     def drop_server(self, key: str) -> None:
         self._reindex(self.servers.pop(key, None), None)
+        self._past_servers.changed(key)
 
     def allocate(self, host: str, consumer: str, amounts: Amounts) -> None:
         """Set what one consumer has on a host; nothing removes it."""
@@ -110,19 +118,24 @@ class CloudBuilder:
         if consumers:
             self.allocations[host] = consumers
         else:
-            del self.allocations[host]
+            del self.allocations[host], self.totals[host]
+        self._past_allocations.changed(host)
         self._built = None
 
     def _count(
         self, host: str, more: Iterable[Amounts], less: Iterable[Amounts]
     ) -> None:
-        if (at := self.fleet.position.get(host)) is None:
-            return
         change: dict[str, int] = {}
         for sign, allocations in ((1, more), (-1, less)):
             for amounts in allocations:
                 for name, amount in amounts.items():
                     change[name] = change.get(name, 0) + sign * amount
+        self.totals[host] = added(self.totals.get(host, {}), change)
+        self._add_to_columns(host, change)
+
+    def _add_to_columns(self, host: str, change: Amounts) -> None:
+        if (at := self.fleet.position.get(host)) is None:
+            return
         for name, amount in change.items():
             if name not in self._used:
                 self._used[name] = np.zeros(len(self.fleet), np.int64)
@@ -137,6 +150,7 @@ class CloudBuilder:
                 continue
             for host in server.hosts:
                 _file(self.residents, host, server.key, sign)
+                self._past_residents.changed(host)
             if deployment := server.deployment:
                 _file(self._members, deployment, server.key, sign)
             if project := server.project:

@@ -1,0 +1,61 @@
+"""Snapshots of a large dictionary, at the cost of its recent changes."""
+
+from collections.abc import Iterator, Mapping
+from typing import Generic, TypeVar
+
+_Key = TypeVar("_Key")
+_Value = TypeVar("_Value")
+
+# Once one entry in this many has changed, a whole copy is the cheaper way.
+_WORTH_A_COPY = 128
+
+
+class Snapshots(Generic[_Key, _Value]):
+    """Of a dictionary that holds no None. Tell it of each changed key."""
+
+    def __init__(self, live: dict[_Key, _Value]) -> None:
+        self._live = live
+        self._base: dict[_Key, _Value] | None = None
+        self._changes: dict[_Key, _Value | None] = {}
+
+    def changed(self, key: _Key) -> None:
+        if self._base is not None:
+            self._changes[key] = self._live.get(key)
+            if len(self._changes) * _WORTH_A_COPY > len(self._live):
+                self._base, self._changes = None, {}
+
+    def take(self) -> Mapping[_Key, _Value]:
+        if self._base is None:
+            self._base = self._live.copy()
+        if not self._changes:
+            return self._base
+        return _Layered(self._base, self._changes.copy(), len(self._live))
+
+
+class _Layered(Mapping[_Key, _Value]):
+    """A base that snapshots share, under changes in which None removes."""
+
+    __slots__ = ("_base", "_changes", "_size")
+
+    def __init__(
+        self,
+        base: dict[_Key, _Value],
+        changes: dict[_Key, _Value | None],
+        size: int,
+    ) -> None:
+        self._base, self._changes, self._size = base, changes, size
+
+    def __getitem__(self, key: _Key) -> _Value:
+        if key not in self._changes:
+            return self._base[key]
+        if (value := self._changes[key]) is None:
+            raise KeyError(key)
+        return value
+
+    def __iter__(self) -> Iterator[_Key]:
+        changes = self._changes
+        yield from (key for key in self._base if key not in changes)
+        yield from (key for key, v in changes.items() if v is not None)
+
+    def __len__(self) -> int:
+        return self._size
