@@ -29,6 +29,8 @@ class Hosts:
         self._of_node: dict[str, str] = {}
         # Kept between fleets, since most changes concern few hosts.
         self._labelled: dict[str, tuple[Host, list[Conflict]]] = {}
+        # The aggregates alone, with their hosts by Host.name.
+        self._memberships: Fleet | None = None
         self._fleet = Fleet()
         self._changed = False
 
@@ -53,9 +55,16 @@ class Hosts:
     def set_nodes(self, nodes: Iterable[Node]) -> None:
         before = self.nodes
         self.nodes = {node.host.name: node for node in nodes}
-        if _described(before) == _described(self.nodes):
+        altered = [
+            name
+            for name in before.keys() | self.nodes.keys()
+            if not _alike(before.get(name), self.nodes.get(name))
+        ]
+        if not altered:
             return
-        self._changed, self._labelled = True, {}
+        for name in altered:
+            self._labelled.pop(name, None)
+        self._changed, self._memberships = True, None
         self._of_service, self._of_node = {}, {}
         for name, node in self.nodes.items():
             self._of_service.setdefault(node.service, []).append(name)
@@ -76,8 +85,8 @@ class Hosts:
         if aggregate:
             self.aggregates[key] = aggregate
         if before != aggregate:
-            for version in filter(None, (before, aggregate)):
-                self._relabel(version.hosts)
+            self._memberships = None
+            self._relabel(_concerned(before, aggregate))
         leavers = _zoned(before) - _zoned(aggregate)
         for host in leavers & self.services.keys():
             # Only Nova knows the name of its default zone.
@@ -109,8 +118,9 @@ class Hosts:
                 self._labelled.pop(name, None)
 
     def _build(self) -> Fleet:
-        aggregates = [self._by_name(a) for a in self.aggregates.values()]
-        memberships = Fleet((), aggregates)
+        if (memberships := self._memberships) is None:
+            aggregates = map(self._by_name, self.aggregates.values())
+            memberships = self._memberships = Fleet((), aggregates)
         for name in self.nodes.keys() - self._labelled.keys():
             node = self.nodes[name]
             service = self.services.get(node.service) or Service(
@@ -128,7 +138,7 @@ class Hosts:
         for conflict in set(conflicts).difference(self.conflicts):
             LOG.warning("Conflicting labels: %s", conflict)
         self.conflicts = sorted(conflicts, key=str)
-        return Fleet(hosts, aggregates)
+        return Fleet(hosts, memberships.aggregates)
 
     def _by_name(self, aggregate: Aggregate) -> Aggregate:
         names = frozenset(
@@ -139,8 +149,17 @@ class Hosts:
         return dataclasses.replace(aggregate, hosts=names)
 
 
-def _described(nodes: Mapping[str, Node]) -> Mapping[str, tuple[Host, str]]:
-    return {name: (node.host, node.service) for name, node in nodes.items()}
+def _alike(one: Node | None, other: Node | None) -> bool:
+    if one is None or other is None:
+        return False
+    return one.service == other.service and one.host == other.host
+
+
+def _concerned(old: Aggregate | None, new: Aggregate | None) -> frozenset[str]:
+    """Return the hosts whose labels a change to an aggregate may change."""
+    if old and new and (old.name, old.metadata) == (new.name, new.metadata):
+        return old.hosts ^ new.hosts
+    return frozenset().union(*(a.hosts for a in (old, new) if a))
 
 
 def _zoned(aggregate: Aggregate | None) -> frozenset[str]:

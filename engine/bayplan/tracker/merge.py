@@ -99,11 +99,10 @@ class Merge:
         picture = self._picture
         before = picture.hosts.nodes
         picture.hosts.set_nodes(nodes)
-        if before.keys() != picture.hosts.nodes.keys():
-            # The same service host and node may now go by another name.
-            for seen in list(picture.servers.last_seen.values()):
-                picture.servers.observe(seen, verify=False)
-            for name in before.keys() - picture.hosts.nodes.keys():
+        after = picture.hosts.nodes
+        if names := before.keys() ^ after.keys():
+            self._rename([before.get(name) or after[name] for name in names])
+            for name in before.keys() - after.keys():
                 picture.builder.set_allocations(name, {})
         return before
 
@@ -130,6 +129,20 @@ class Merge:
                 continue
             backlog.ask(Kind.USAGE, name)
         return drifted
+
+    def _rename(self, come_or_gone: Collection[Node]) -> None:
+        """The same service host and node may now go by another name."""
+        services = {node.service for node in come_or_gone}
+        nodes = {node.host.node or node.host.name for node in come_or_gone}
+        servers = self._picture.servers
+        for seen in [
+            seen
+            for seen in servers.last_seen.values()
+            if seen.server.host in services
+            or seen.node in nodes
+            or seen.server.also_on
+        ]:
+            servers.observe(seen, verify=False)
 
     def _is_latest(self, kind: Kind) -> bool:
         self._picture.readings.outdate(kind, by=self._reading)

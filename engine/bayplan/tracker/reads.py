@@ -2,9 +2,11 @@
 
 import contextlib
 import functools
+import random
 import threading
-from collections.abc import Collection, Iterator, Mapping
-from typing import NamedTuple
+import time
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from typing import NamedTuple, TypeVar
 
 from bayplan.model.errors import Unavailable
 from bayplan.model.server import ServerGroup
@@ -18,6 +20,15 @@ from bayplan.tracker.source import (
     Source,
     read_each,
 )
+
+_Item = TypeVar("_Item")
+
+# A sync goes through this many servers at a time, and between times leaves
+# the lock for long enough that a waiting thread can wake and take it.
+_STRIDE = 500
+_BREATH_SECONDS = 0.0005
+# How many other things are tried before a failure is blamed on the service.
+_WITNESSES = 2
 
 
 class Findings(NamedTuple):
@@ -48,8 +59,9 @@ class Reads:
             services = source.services()
             absent, unconfirmed = self._absent(listed, services, reading)
             nodes = source.nodes(services)
+            merge = Merge(self._picture, reading)
+            changed = self._confirm(list(listed.values()), merge)
             with self._lock:
-                merge = Merge(self._picture, reading)
                 merge.flavors(flavors)
                 merge.server_groups(groups)
                 merge.aggregates(aggregates)
@@ -59,7 +71,7 @@ class Reads:
                 verify = before is None
                 servers = sum(
                     merge.server(key, seen, verify)
-                    for key, seen in {**listed, **absent}.items()
+                    for key, seen in {**changed, **absent}.items()
                 )
                 hosts = 0 if before is None else merge.totals(before)
         return Findings(servers, hosts, unconfirmed)
@@ -97,6 +109,24 @@ class Reads:
                 self._list(kind, Merge(self._picture, reading))
                 keys.clear()
 
+    def _confirm(
+        self, listed: Sequence[Sighting], merge: Merge
+    ) -> dict[str, Sighting]:
+        """Merge the servers that are as known, and return the few others.
+
+        Those go in all at once, lest a plan see room freed but not taken.
+        """
+        changed = {}
+        for start in range(0, len(listed), _STRIDE):
+            with self._lock:
+                for seen in listed[start : start + _STRIDE]:
+                    if self._picture.servers.is_known(seen):
+                        merge.server(seen.server.key, seen, verify=False)
+                    else:
+                        changed[seen.server.key] = seen
+            time.sleep(_BREATH_SECONDS)
+        return changed
+
     def _list(self, kind: Kind, merge: Merge) -> None:
         source = self._source
         match kind:
@@ -127,7 +157,7 @@ class Reads:
             names.intersection_update(nodes)
             hosts = [nodes[name].host for name in names]
         fault = None
-        for host, read in read_each(self._source.allocations, hosts):
+        for host, read in read_each(self._source.allocations, _mixed(hosts)):
             if isinstance(read, Unavailable):
                 fault = read
                 continue
@@ -138,11 +168,13 @@ class Reads:
                     self._picture.servers.set_usage(host.name, read, reading)
             names.remove(host.name)
         if fault:
-            raise fault
+            # The nodes are replaced, never altered, so need no lock.
+            others = [n.host for name, n in nodes.items() if name not in names]
+            _raise_if_general(fault, self._source.allocations, others)
 
     def _servers(self, keys: set[str], reading: Reading) -> None:
         fault = None
-        for key, seen in read_each(self._source.server, list(keys)):
+        for key, seen in read_each(self._source.server, _mixed(keys)):
             if not isinstance(seen, Unavailable):
                 with self._lock:
                     Merge(self._picture, reading).server(key, seen, True)
@@ -152,7 +184,10 @@ class Reads:
             # A cell can be down for long; a later sync will catch up.
             keys.remove(key)
         if fault:
-            raise fault
+            with self._lock:
+                known = list(self._picture.servers.last_seen)
+            others = [key for key in known if key not in keys]
+            _raise_if_general(fault, self._source.server, others)
 
     def _groups(self) -> Mapping[str, ServerGroup | None]:
         with self._lock:
@@ -199,3 +234,19 @@ class Reads:
         finally:
             with self._lock:
                 self._picture.readings.end(reading)
+
+
+def _mixed(items: Collection[_Item]) -> list[_Item]:
+    """A run of failures ends a round of reads; let it not hide the same."""
+    return random.sample(list(items), len(items))
+
+
+def _raise_if_general(
+    fault: Unavailable, read: Callable[[_Item], object], others: list[_Item]
+) -> None:
+    """Tell a service that is down from a few things that it cannot show."""
+    for other in random.sample(others, min(len(others), _WITNESSES)):
+        with contextlib.suppress(Unavailable):
+            read(other)
+            return
+    raise fault

@@ -43,6 +43,8 @@ class Servers:
         self.changed_deployments: set[DeploymentKey] = set()
         # Only of the servers that are not simply at rest.
         self._moves: dict[str, Footprint] = {}
+        # The servers that take room on a second host.
+        self._straddlers: set[str] = set()
 
     def observe(
         self,
@@ -60,7 +62,8 @@ class Servers:
         if now.host == seen.server.host and not now.also_on:
             # Keep one copy of a server in memory, not two.
             seen = Sighting(now, *seen[1:])
-        self.last_seen[key] = seen
+        if seen != self.last_seen.get(key):
+            self.last_seen[key] = seen
         if now is before and not inbound and key not in self._moves:
             return
 
@@ -92,10 +95,21 @@ class Servers:
         if old != new:
             self._infer(key, old, new, verify)
 
+    def is_known(self, seen: Sighting) -> bool:
+        """Say whether a sighting tells nothing new of a server at rest."""
+        key = seen.server.key
+        last = self.last_seen.get(key)
+        return (
+            last is not None
+            and key not in self._moves
+            and (last.server, last.node) == (seen.server, seen.node)
+        )
+
     def remove(self, key: str, also_from: str | None = None) -> None:
         self.deleted.put(key, None)
         self.last_seen.pop(key, None)
         self._moves.pop(key, None)
+        self._straddlers.discard(key)
         hosts = {also_from} if also_from else set()
         if server := self._builder.servers.get(key):
             hosts.update(server.hosts)
@@ -116,15 +130,11 @@ class Servers:
 
     def guests(self) -> set[str]:
         """Return the hosts where a server takes room without being there."""
-        servers = self._builder.servers.values()
-        return {host for server in servers for host in server.also_on}
+        servers = self._builder.servers
+        return {h for key in self._straddlers for h in servers[key].also_on}
 
     def usage(self, host: str) -> Amounts:
-        total: dict[str, int] = {}
-        for amounts in self._builder.allocations.get(host, {}).values():
-            for name, amount in amounts.items():
-                total[name] = total.get(name, 0) + amount
-        return total
+        return self._builder.totals.get(host, {})
 
     def make_up(self, host: str, total: Amounts) -> None:
         """Have a host's usage reach a total, until its consumers are read."""
@@ -238,6 +248,10 @@ class Servers:
     def _put(self, before: Server | None, now: Server) -> None:
         if now != before:
             self._builder.put_server(now)
+            if now.also_on:
+                self._straddlers.add(now.key)
+            else:
+                self._straddlers.discard(now.key)
             for server in (before, now):
                 if server and server.deployment:
                     self.changed_deployments.add(server.deployment)

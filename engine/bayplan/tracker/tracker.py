@@ -106,8 +106,9 @@ class Tracker:
         """Make the pending reads, after any that are under way.
 
         Say whether there were any. Those that fail stay pending, and
-        Unavailable is raised. `thorough`, for use before a refusal, also
-        reads the hosts where Nova was about to free room a moment ago.
+        Unavailable is raised unless only some hosts or servers are at fault.
+        `thorough`, for use before a refusal, also reads the hosts where Nova
+        was about to free room a moment ago.
         """
         if self._synced_at is None:
             return False
@@ -117,6 +118,10 @@ class Tracker:
                 with self._lock:
                     self._backlog.hasten()
             return self._reads.pending() or waited
+
+    def has_failed_reads(self) -> bool:
+        with self._lock:
+            return any(map(self._backlog.failed, Kind))
 
     def check_services(self) -> None:
         """Read the services alone: Nova never notifies a lost heartbeat."""

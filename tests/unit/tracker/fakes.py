@@ -119,7 +119,8 @@ class FakeSource:
     def server(self, server_id):
         if server_id in self.in_down_cell:
             raise CellDown("cell down")
-        return self._answer("server", self.server_records.get(server_id))
+        seen = self.server_records.get(server_id)
+        return self._answer("server", seen, server_id)
 
     def project(self, name_or_id):
         return self._answer("project", f"id-of-{name_or_id}")

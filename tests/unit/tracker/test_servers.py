@@ -180,7 +180,8 @@ class InferenceTest(fakes.TrackerTest):
         self.tell("create.end", "b", "h2")
         self.tell("create.end", "c", "h3")
         self.cloud.failing = {("allocations", "h2")}
-        self.assertRaises(Unavailable, self.tracker.refresh)
+        self.tracker.refresh()
+        self.assertTrue(self.tracker.has_failed_reads())
         self.assert_usage(h1=ONE_SMALL, h2=ONE_SMALL, h3=ONE_LARGE)
         self.assertEqual(["h2"], self.tracker.status()["unread_hosts"])
         self.assertFalse(self.tracker.wait_for_work(0))
@@ -189,6 +190,24 @@ class InferenceTest(fakes.TrackerTest):
         self.cloud.failing.clear()
         self.tracker.refresh()
         self.assert_usage(h1=ONE_SMALL, h2=ONE_LARGE, h3=ONE_LARGE)
+        self.assertFalse(self.tracker.has_failed_reads())
+
+    def test_a_refresh_fails_for_a_whole_service_but_not_for_one_host(self):
+        self.tell("create.end", "b", "h2")
+        self.cloud.failing = {"allocations"}
+        self.assertRaises(Unavailable, self.tracker.refresh)
+        self.cloud.failing = {("allocations", "h2")}
+        for _ in range(3):
+            self.assertTrue(self.tracker.refresh(thorough=True))
+        self.assertEqual(["h2"], self.tracker.status()["unread_hosts"])
+
+    def test_a_refresh_fails_for_a_whole_service_but_not_for_one_server(self):
+        self.tell("update", "odd", None, sent=self.now - 600)
+        self.cloud.failing = {"server"}
+        self.assertRaises(Unavailable, self.tracker.refresh)
+        self.cloud.failing = {("server", "odd")}
+        self.tracker.refresh()
+        self.assertTrue(self.tracker.has_failed_reads())
 
     def test_a_late_message_does_not_bring_a_server_back(self):
         self.tell("delete.end", "a", "h1")

@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import threading
+from unittest import mock
 
 from bayplan.model.builder import CloudBuilder
 from bayplan.model.deployment import Group, Member
@@ -36,6 +37,23 @@ class SyncTest(fakes.TrackerTest):
         self.tracker.sync()
         self.assertEqual(1, self.cloud.calls["allocations"])
         self.assertEqual(self.cloud.placement, self.picture.allocations)
+
+    def test_a_long_sync_lets_others_in_but_shows_its_changes_at_once(self):
+        for number in range(1200):
+            self.cloud.boot(f"idle{number}", "h3")
+        self.tracker.sync()
+        self.cloud.delete("a")
+        self.cloud.delete("b")
+        self.cloud.boot("b", "h1")
+        before, between = self.picture, []
+
+        def look(seconds):
+            between.append(self.picture)
+
+        with mock.patch("time.sleep", look):
+            self.tracker.sync()
+        self.assertEqual([before] * 3, between)
+        self.assertEqual({"b"}, self.picture.residents["h1"])
 
     def test_a_sync_of_a_quiet_cloud_reads_no_host_and_changes_nothing(self):
         self.cloud.placement["h3"]["orphan"] = ONE_LARGE
