@@ -17,11 +17,15 @@ from bayplan.planner import planning, verify
 from bayplan.planner.budget import Budget
 from bayplan.service.books import Books
 from bayplan.service.keeper import Keeper
+from bayplan.service.workers import Offload, Workers
 from bayplan.tracker.tracker import Tracker
 
 LOG = log.getLogger(__name__)
 
 QUOTA_WARNING = "the project's quota could not be read, and was not checked"
+STALE_WARNING = (
+    "some hosts or servers could not be read again, and count as last known"
+)
 # What a quick search gets when the call's own time is spent.
 _GRACE_SECONDS = 1.0
 
@@ -62,6 +66,11 @@ class Answer(NamedTuple):
     def fits(self) -> bool:
         return self.plan.outcome in (Outcome.PLANNED, Outcome.UNCHANGED)
 
+    def warning(self, text: str) -> "Answer":
+        warnings = (*self.plan.warnings, text)
+        plan = dataclasses.replace(self.plan, warnings=warnings)
+        return self._replace(plan=plan)
+
 
 class Adviser:
     def __init__(
@@ -69,12 +78,14 @@ class Adviser:
         tracker: Tracker,
         books: Books,
         keeper: Keeper,
+        workers: Workers,
         policy: PlacementPolicy,
         images: frozenset[str] | None,
     ) -> None:
         self._tracker = tracker
         self._books = books
         self._keeper = keeper
+        self._workers = workers
         self._policy = policy
         self._images = images
 
@@ -98,7 +109,7 @@ class Adviser:
 
     def answer(self, request: Request) -> Answer:
         view = self.view_for(request.deployment.project)
-        answer = _search(request, view, quick=request.seconds_left <= 0)
+        answer = self._search(request, view, quick=request.seconds_left <= 0)
         return answer if answer.fits else self.reconsider(request, answer)
 
     def reconsider(self, request: Request, answer: Answer) -> Answer:
@@ -122,10 +133,13 @@ class Adviser:
             quota = quota if reread is None else reread
         view = self.view(project, quota)
         spent = request.seconds_left <= 0
-        hasty = answer.quick and not refusal and not spent
-        if view.same_as(answer.view) and not hasty:
-            return answer
-        return _search(request, view, quick=spent)
+        # A quick refusal is sound, but has no fixes.
+        hasty = answer.quick and not spent
+        if hasty or not view.same_as(answer.view):
+            answer = self._search(request, view, quick=spent)
+        if not answer.fits and self._tracker.has_failed_reads():
+            return answer.warning(STALE_WARNING)
+        return answer
 
     def recheck(self, request: Request, answer: Answer) -> Answer:
         """Carry a plan that fits over to the present, or quickly make another.
@@ -140,15 +154,15 @@ class Adviser:
         if was.get(deployment.key) != now.get(deployment.key) or verify.faults(
             view.cloud, deployment, answer.plan
         ):
-            return _search(request, view, quick=True)
+            return self._search(request, view, quick=True)
         return answer._replace(view=view)
 
-
-def _search(request: Request, view: View, quick: bool) -> Answer:
-    seconds = max(request.seconds_left, _GRACE_SECONDS if quick else 0)
-    budget = Budget(seconds, time.monotonic, quick=quick)
-    plan = planning.plan(view.cloud, request.deployment, budget)
-    if view.quota is None:
-        warnings = (*plan.warnings, QUOTA_WARNING)
-        plan = dataclasses.replace(plan, warnings=warnings)
-    return Answer(plan, view, quick)
+    def _search(self, request: Request, view: View, quick: bool) -> Answer:
+        seconds = max(request.seconds_left, _GRACE_SECONDS if quick else 0)
+        offload = Offload(self._workers)
+        budget = Budget(seconds, time.monotonic, quick, offload)
+        plan = planning.plan(view.cloud, request.deployment, budget)
+        if plan.doubt and offload.doubt:
+            plan = dataclasses.replace(plan, doubt=offload.doubt)
+        answer = Answer(plan, view, quick)
+        return answer.warning(QUOTA_WARNING) if view.quota is None else answer

@@ -42,6 +42,14 @@ def nova_transport(conf: cfg.ConfigOpts) -> oslo_messaging.Transport:
     )
 
 
+def rpc_threads(conf: cfg.ConfigOpts) -> int:
+    """Return how many calls an RPC server answers at once."""
+    name = "executor_thread_pool_size"
+    options = dict(messaging_options.list_opts())[None]
+    conf.register_opts([option for option in options if option.dest == name])
+    return int(conf[name])
+
+
 def within(seconds: float, action: Callable[[], object]) -> bool:
     """Run what may wait for a dead broker, and say whether it finished."""
     thread = threading.Thread(target=action, daemon=True)

@@ -14,7 +14,7 @@ from oslo_service import service
 
 from bayplan import client
 from bayplan.model.cloud import Cloud
-from bayplan.service import bus, options, policy
+from bayplan.service import bus, options, policy, runtime
 from bayplan.service.adviser import Adviser
 from bayplan.service.books import Books
 from bayplan.service.committer import Committer
@@ -24,6 +24,7 @@ from bayplan.service.keeper import Clock, Keeper
 from bayplan.service.listener import NovaListener
 from bayplan.service.loop import Loop
 from bayplan.service.outbox import Outbox
+from bayplan.service.workers import Workers
 from bayplan.store.database import Database
 from bayplan.store.records import Change, DeploymentRecord, HoldRecord
 from bayplan.store.region import RegionStore
@@ -59,6 +60,7 @@ class Engine(service.ServiceBase):  # type: ignore[misc]
         self._conf = conf
         self._stopping = threading.Event()
         self._loops: list[Loop] = []
+        self._owns_process = False
 
         enforcer = policy.new_enforcer(conf)
         self._transports = calls, nova, events = (
@@ -75,10 +77,14 @@ class Engine(service.ServiceBase):  # type: ignore[misc]
         self._outbox = Outbox(self.store, events, conf.events.topics)
         announcer = Announcer(conf.region)
         self.keeper = Keeper(self._books, tracker, announcer, now)
+        # Hard searches may keep only half of the RPC threads waiting.
+        callers = max(bus.rpc_threads(conf) // 2, 1)
+        self.workers = Workers(conf.planning.workers, callers)
         adviser = Adviser(
             tracker,
             self._books,
             self.keeper,
+            self.workers,
             snapshot.policy if snapshot else options.placement_policy(conf),
             snapshot.images if snapshot else None,
         )
@@ -106,6 +112,8 @@ class Engine(service.ServiceBase):  # type: ignore[misc]
 
     def launch(self) -> None:
         """Start and wait, with oslo.service handling the signals."""
+        self._owns_process = True
+        runtime.tune()
         # Not forked: a supervisor would restart an engine that was deposed.
         service.launch(self._conf, self, restart_method="mutate", no_fork=True)
 
@@ -141,6 +149,7 @@ class Engine(service.ServiceBase):  # type: ignore[misc]
                 patience = self._conf.planning.max_time_limit
                 bus.within(patience + _BROKER_PATIENCE, server.wait)
         self._stopping.set()
+        self.workers.close()
         bus.within(_BROKER_PATIENCE, self._finish)
 
     def reset(self) -> None:
@@ -167,6 +176,8 @@ class Engine(service.ServiceBase):  # type: ignore[misc]
     def _sync(self) -> None:
         self.tracker.sync()
         if not self.synced.is_set():
+            if self._owns_process:
+                runtime.keep_for_good()
             LOG.info(
                 "Ready, with %d hosts", len(self.tracker.snapshot().fleet)
             )

@@ -79,6 +79,14 @@ _OPTIONS: dict[str, list[cfg.Opt]] = {
             max=_DAY,
             help="The longest time limit that a call may ask for.",
         ),
+        cfg.IntOpt(
+            "workers",
+            default=2,
+            min=1,
+            max=256,
+            help="How many hard searches may run at once. Each has a process "
+            "of low priority, started when first needed, and uses one core.",
+        ),
     ],
     "holds": [
         cfg.IntOpt(

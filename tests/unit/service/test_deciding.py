@@ -72,6 +72,14 @@ class PlanTest(story.EngineTest):
         self.assertEqual([], self.history())
         self.assertEqual("planned", self.reserve()["outcome"])
 
+    def test_a_refusal_says_if_something_could_not_be_read_again(self):
+        self.start()
+        self.patch(self.engine.tracker, "has_failed_reads", lambda: True)
+        plan = self.client.plan(ALPHA, manifest(count=9))
+        self.assertEqual("refused", plan["outcome"])
+        self.assertIn("count as last known", plan["warnings"][-1])
+        self.assertEqual([], self.client.plan(ALPHA, manifest())["warnings"])
+
     def test_a_quota_that_is_the_cause_is_read_again(self):
         quotas = {"alpha": {"VCPU": 4}}
         self.start(cloud_doc(quotas=quotas))
