@@ -1,5 +1,7 @@
 """The hosts of a cloud, without what runs on them."""
 
+import copy
+import dataclasses
 import enum
 import functools
 from collections.abc import Iterable, Mapping, Sequence
@@ -94,6 +96,23 @@ class Fleet:
             host.name: at for at, host in enumerate(self.hosts)
         }
         self._domains: dict[str, Mapping[str, Sequence[Host]]] = {}
+        self._origin: Fleet | None = None
+
+    def with_states(self, states: Mapping[str, HostState]) -> "Fleet":
+        """Return the fleet in which these hosts have gone up or down."""
+        hosts = list(self.hosts)
+        for name, state in states.items():
+            at = self.position[name]
+            hosts[at] = dataclasses.replace(hosts[at], state=state)
+        fleet = copy.copy(self)
+        fleet.hosts, fleet._domains = tuple(hosts), {}
+        fleet._origin = self.origin
+        return fleet
+
+    @property
+    def origin(self) -> "Fleet":
+        """The first fleet that differed from this in nothing but states."""
+        return self if self._origin is None else self._origin
 
     def __len__(self) -> int:
         return len(self.hosts)

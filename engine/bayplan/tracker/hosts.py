@@ -4,7 +4,7 @@ import dataclasses
 import logging
 from collections.abc import Collection, Iterable, Mapping
 
-from bayplan.model.fleet import Aggregate, Fleet, Host
+from bayplan.model.fleet import Aggregate, Fleet, Host, HostState
 from bayplan.tracker.source import Node, Service
 from bayplan.tracker.topology import ZONE_KEY, Conflict, Labeller, Labels
 
@@ -33,6 +33,7 @@ class Hosts:
         self._memberships: Fleet | None = None
         self._fleet = Fleet()
         self._changed = False
+        self._restated: dict[str, HostState] = {}
 
     def name(self, service: str | None, node: str | None = None) -> str | None:
         """Return the host that Nova means, if that can be told."""
@@ -71,9 +72,13 @@ class Hosts:
             self._of_node[node.host.node or name] = name
 
     def put_service(self, service: Service) -> None:
-        if self.services.get(service.host) != service:
-            self.services[service.host] = service
+        known = self.services.get(service.host)
+        self.services[service.host] = service
+        if not known or known.zone != service.zone:
             self._relabel([service.host])
+        elif known.state != service.state:
+            for name in self.names(service.host):
+                self._restated[name] = service.state
 
     def drop_service(self, host: str) -> None:
         if self.services.pop(host, None):
@@ -101,6 +106,9 @@ class Hosts:
 
     def fleet(self) -> Fleet:
         """Return the fleet: the same one, unless it really has changed."""
+        restated, self._restated = self._restated, {}
+        for name in restated:
+            self._labelled.pop(name, None)
         if self._changed:
             self._changed = False
             fleet, last = self._build(), self._fleet
@@ -109,6 +117,9 @@ class Hosts:
                 or fleet.aggregates != last.aggregates
             ):
                 self._fleet = fleet
+        elif any(self._fleet[n].state != s for n, s in restated.items()):
+            # Much the commonest change, and one that spares what is derived.
+            self._fleet = self._fleet.with_states(restated)
         return self._fleet
 
     def _relabel(self, services: Iterable[str]) -> None:

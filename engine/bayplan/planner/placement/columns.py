@@ -28,7 +28,7 @@ class Columns:
 
     def __init__(self, fleet: Fleet) -> None:
         self.fleet = fleet
-        self._made = _made.setdefault(fleet, {})
+        self._made = _made.setdefault(fleet.origin, {})
 
     def mask(self, names: Iterable[str]) -> Mask:
         mask = np.zeros(len(self.fleet), np.bool_)
@@ -37,7 +37,12 @@ class Columns:
         return mask
 
     def in_state(self, state: HostState) -> Mask:
-        return self._where(state, lambda host: host.state is state)
+        # The one column that fleets of the same origin cannot share.
+        own = _made.setdefault(self.fleet, {})
+        if state not in own:
+            found = [host.state is state for host in self.fleet.hosts]
+            own[state] = np.array(found, np.bool_)
+        return cast(Mask, own[state])
 
     def with_trait(self, trait: str, nested: bool) -> Mask:
         return self._where(
