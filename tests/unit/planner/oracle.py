@@ -119,11 +119,13 @@ class Oracle:
             yield "over quota"
 
     def shortfall(self, rule, layout):
-        """Return the fewest members that would have to be elsewhere."""
+        """Return the fewest of our servers that would have to be elsewhere."""
         everyone = self.settled + self._new(layout)
         members = self._members(everyone, rule["members"])
         if rule["type"] == "spread":
             return self._moves_to_even_out(rule, members)
+        if rule["type"] == "exclusive":
+            members = self._members(everyone, self.groups)
         return next(
             count
             for count in range(len(members) + 1)
@@ -233,7 +235,7 @@ class Oracle:
         )
 
     def _holds(self, rule, guests, gone=(), only_in=None):
-        """Judge a rule, less the members that are `gone`."""
+        """Judge a rule, less the servers that are `gone`."""
         members = self._members(guests, rule["members"])
         inside = {}
         for guest in members:
@@ -258,10 +260,13 @@ class Oracle:
             case "apart":
                 return all(len(set(m.values())) == 1 for m in inside.values())
             case "exclusive":
-                ours = {guest.id for guest in members}
+                ours = {guest.id for guest in members}.union(gone)
+                shadows = self.shadows
+                if rule.get("soft"):
+                    shadows = [s for s in shadows if s.deployment != self.name]
                 return not any(
                     self._domain(guest.host, rule) in inside
-                    for guest in guests + self.shadows
+                    for guest in guests + shadows
                     if guest.id not in ours
                 )
         raise ValueError(rule["type"])

@@ -165,12 +165,23 @@ class SoftRulesTest(testtools.TestCase):
     def test_the_rest_give_way_on_a_single_host(self):
         for rule, count in (
             (self.soft("quorum", "b"), 2),
-            (self.soft("exclusive", "b"), 3),
+            (self.soft("exclusive", "b"), 1),
             (self.soft("apart", "a", "b"), 1),
         ):
             self.assertEqual(
                 {"wish": count}, short(plan(b.hosts(8), rule, a=1, b=3))
             )
+
+    def test_every_exclusive_member_beside_a_stranger_falls_short(self):
+        cloud = {"servers": [b.server("legacy", "h1")]}
+        rule = self.soft("exclusive", "a")
+
+        found = plan(b.hosts(8, 1), rule, cloud=cloud, a=4, b=1)
+
+        self.assertEqual(
+            {"a": ["h1"] * 3 + ["h2"], "b": ["h1"]}, b.layout(found)
+        )
+        self.assertEqual({"wish": 3}, short(found))
 
     def test_a_host_without_the_label_is_a_shortfall(self):
         rule = self.soft("anti-affinity", "a", level="rack")

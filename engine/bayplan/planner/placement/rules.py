@@ -197,12 +197,13 @@ class RuleCompiler:
         )
 
     def _add_exclusive(self, rule: Rule, level: Level) -> None:
-        others = sorted(self._request.groups.keys() - set(rule.members))
-        self._add_separate(rule, level, [rule.members, others])
-        members = self._existing(rule.members)
-        keys = {server.key for server in members}
+        # Where a soft rule meets our other groups, either side could leave.
+        ours = self._existing(
+            self._request.groups if rule.soft else rule.members
+        )
+        keys = {server.key for server in ours}
         occupied = self._occupied.copy()
-        for host in {host for server in members for host in server.hosts}:
+        for host in {host for server in ours for host in server.hosts}:
             if host in self._cloud.fleet and not (
                 self._cloud.occupants(host) - keys or host in self._held
             ):
@@ -211,6 +212,14 @@ class RuleCompiler:
         label = "with other servers" + (
             "" if level.name == HOST else f" in their {level.name}"
         )
+        if rule.soft:
+            # A member pays once: for no label, or strangers, or our others.
+            unlabelled = level.size - 1
+            empty |= level.codes == unlabelled
+            codes = np.where(empty, level.codes, unlabelled)
+            level = Level("", codes, level.size)
+        others = sorted(self._request.groups.keys() - set(rule.members))
+        self._add_separate(rule, level, [rule.members, others])
         self._restrict(rule, self._new(rule.members), empty, label)
 
     def _add_separate(

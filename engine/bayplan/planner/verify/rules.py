@@ -137,19 +137,19 @@ def _in_company(
     inside: dict[str, list[Standing]],
     servers: dict[str, list[Standing]],
 ) -> int:
+    """Members leave a stranger's domain; of our own, the fewer side does."""
+    others = [s for g in servers.keys() - rule.members for s in servers[g]]
+    beside = Counter(server.host.domain(rule.level) for server in others)
     ours = {member.key for members in inside.values() for member in members}
-    shared = {
-        server.host.domain(rule.level)
-        for group in servers.keys() - rule.members
-        for server in servers[group]
-    }
+    if rule.soft:
+        ours.update(server.key for server in others)
     return sum(
         len(members)
-        for domain, members in inside.items()
-        if domain in shared
-        or any(
+        if any(
             cloud.occupants(host.name) - ours
             or any(host.name in held for held in cloud.ledger.held.values())
             for host in cloud.fleet.domains(rule.level)[domain]
         )
+        else min(len(members), beside[domain])
+        for domain, members in inside.items()
     )
