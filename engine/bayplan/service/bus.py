@@ -13,6 +13,7 @@ from oslo_messaging import opts as messaging_options
 from oslo_utils import netutils
 
 from bayplan.model.errors import InvalidInput, Unavailable
+from bayplan.service import memory
 
 _CONNECT_SECONDS = 5
 
@@ -78,7 +79,9 @@ def _transport(
     parsed = _parsed(conf, url, section)
     parsed.query.update(settings)
     transport = make(conf, parsed)
-    if parsed.transport != "kombu+memory":
+    if parsed.transport == "kombu+memory":
+        memory.install()
+    else:
         _connect(parsed, transport.conf.oslo_messaging_rabbit).release()
     return transport
 
