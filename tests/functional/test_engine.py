@@ -246,7 +246,7 @@ class NovaTest(EngineTest):
         )
         eventually(lambda: self.counts()["applied"] == 2)
 
-    def test_the_message_after_poison_is_handled(self):
+    def test_poison_is_counted_and_the_next_message_is_handled(self):
         self.start(tracker={"prefetch": 2})
         envelope = {"oslo.version": "2.0"}
         malformed = {"priority": "INFO", "event_type": "instance.update"}
@@ -279,7 +279,7 @@ class NovaTest(EngineTest):
             {}, "instance.create.end", story.instance("node0")
         )
         eventually(lambda: self.servers() == 1)
-        self.assertEqual(1, self.counts()["malformed"])
+        self.assertEqual(len(poison), self.counts()["malformed"])
 
 
 class ExampleTest(EngineTest):

@@ -149,6 +149,7 @@ class Engine(service.ServiceBase):  # type: ignore[misc]
                 patience = self._conf.planning.max_time_limit
                 bus.within(patience + _BROKER_PATIENCE, server.wait)
         self._stopping.set()
+        self.listener.close()
         self.workers.close()
         bus.within(_BROKER_PATIENCE, self._finish)
 

@@ -1,11 +1,17 @@
 """Hands Nova's notifications to the tracker."""
 
+import logging
+import threading
 from typing import Any
 
 import oslo_messaging
 from oslo_config import cfg
+from oslo_messaging.notify import dispatcher, listener
 
 from bayplan.tracker.tracker import Tracker
+
+_DRIVER_LOG = logging.getLogger("oslo.messaging._drivers.impl_rabbit")
+_UNDECODABLE = "Failed to process message"
 
 
 class NovaListener:
@@ -22,13 +28,21 @@ class NovaListener:
             for topic in conf.tracker.topics
         ]
         # A pool is a queue of our own, so other consumers lose nothing.
-        self.server = oslo_messaging.get_notification_listener(
-            transport, targets, [self], pool=conf.tracker.pool or None
+        self.server = listener.NotificationServer(
+            transport,
+            targets,
+            _Dispatcher(self, tracker),
+            allow_requeue=False,
+            pool=conf.tracker.pool or None,
         )
 
     def start(self) -> None:
+        _DRIVER_LOG.addFilter(self._count_undecodable)
         # One thread keeps the queue's order.
         self.server.start(override_pool_size=1)
+
+    def close(self) -> None:
+        _DRIVER_LOG.removeFilter(self._count_undecodable)
 
     def info(
         self,
@@ -42,3 +56,32 @@ class NovaListener:
         self.handled += 1
 
     error = info
+
+    def _count_undecodable(self, record: logging.LogRecord) -> bool:
+        """The driver drops what it cannot decode, and tells only its log."""
+        if not (record.exc_info and str(record.msg).startswith(_UNDECODABLE)):
+            return True
+        # The RPC server's messages are decoded on another thread.
+        reader = getattr(self.server.listener, "_listen_thread", None)
+        if reader is not threading.current_thread():
+            return True
+        cause = type(record.exc_info[1]).__name__
+        self._tracker.reject(None, f"it cannot be decoded ({cause})")
+        return False
+
+
+class _Dispatcher(dispatcher.NotificationDispatcher):  # type: ignore[misc]
+    """Also reports the messages that no endpoint would be given."""
+
+    def __init__(self, endpoint: NovaListener, tracker: Tracker) -> None:
+        super().__init__([endpoint], serializer=None)
+        self._tracker = tracker
+
+    def dispatch(self, incoming: Any) -> Any:
+        priority = incoming.message.get("priority")
+        if str(priority).lower() in self.supported_priorities:
+            return super().dispatch(incoming)
+        self._tracker.reject(
+            incoming.message.get("event_type"), "priority is not info or error"
+        )
+        return dispatcher.NotificationResult.HANDLED

@@ -81,10 +81,18 @@ class Tracker:
                 self._notified_at = self._clock()
                 self._counts[self._hear(news, message_id, sent)] += 1
         except Malformed as fault:
-            self._reject(event_type, str(fault))
+            self.reject(event_type, str(fault))
         except Exception as fault:
             # Its text could quote the payload, so only its kind is logged.
-            self._reject(event_type, f"unexpected {type(fault).__name__}")
+            self.reject(event_type, f"unexpected {type(fault).__name__}")
+
+    def reject(self, event_type: object, reason: str) -> None:
+        """Log and count a message that cannot be understood."""
+        plain = type(event_type) is str and _EVENT_TYPE.fullmatch(event_type)
+        name = event_type if plain else "unnamed"
+        LOG.warning("Skipped a malformed %s notification: %s", name, reason)
+        with self._lock:
+            self._counts["malformed"] += 1
 
     def sync(self) -> None:
         """Read the whole cloud; or raise Unavailable, and keep the picture."""
@@ -240,13 +248,6 @@ class Tracker:
         if news is None:
             return "ignored"
         return "applied" if self._picture.hear(news, sent) else "stale"
-
-    def _reject(self, event_type: object, reason: str) -> None:
-        plain = type(event_type) is str and _EVENT_TYPE.fullmatch(event_type)
-        name = event_type if plain else "unnamed"
-        LOG.warning("Skipped a malformed %s notification: %s", name, reason)
-        with self._lock:
-            self._counts["malformed"] += 1
 
     def _read_everything(self, began: float, first: bool) -> None:
         try:
