@@ -7,7 +7,7 @@ from bayplan.formats import loading
 from tests.functional.engine_process import Bus, EngineProcess, Proxy
 from tests.support import services
 from tests.unit.cli.running import CLOUD, SHOP, CommandTest
-from tests.unit.service.story import eventually
+from tests.unit.service.story import ADMIN, eventually
 
 
 class BrokerTest(CommandTest):
@@ -117,14 +117,27 @@ class Watching(BrokerTest):
         self.assertEqual((0, 130), (as_json.returncode, as_text.returncode))
         eventually(lambda: not self.own_queues())
 
-    def test_it_says_so_when_it_loses_the_broker(self):
+    def test_it_outlasts_the_broker_and_misses_nothing(self):
         self.start_engine()
         proxy = self.useFixture(Proxy(self.rabbit.transport_url))
         self.configure(proxy.url)
-        process = self.watch()
+        process = self.watch("-f", "json", "--count=4")
+        client = self.useFixture(Bus(self.rabbit.transport_url)).client()
+        shop = loading.load_file(str(SHOP))
+        hold = client.reserve(ADMIN, shop, key="1")["hold"]
+        lines = [process.stdout.readline() for _ in range(2)]
+
         proxy.cut()
-        self.assertIn("lost the broker", process.communicate(timeout=60)[1])
-        self.assertEqual(4, process.returncode)
+        self.assertIn("trying again", process.stderr.readline())
+        client.release(ADMIN, hold["id"], key="2")
+        proxy.mend()
+        lines.append(process.stdout.readline())
+        client.reserve(ADMIN, shop, key="3")
+        lines.append(process.stdout.readline())
+        self.assertEqual(
+            [1, 2, 3, 4], [json.loads(line)["sequence"] for line in lines]
+        )
+        self.assertEqual(0, process.wait(timeout=60))
 
 
 class Unreachable(BrokerTest):

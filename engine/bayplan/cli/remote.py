@@ -33,6 +33,11 @@ class Engine:
     def events(self) -> contextlib.AbstractContextManager[Iterator[Doc]]:
         return tap.events(self.conf)
 
+    def events_after(self, sequence: int) -> dict[str, Doc]:
+        """Return the stored events by message id, oldest first."""
+        stored = self.client.list_events(self.context, after=sequence)
+        return {event["message_id"]: dict(event) for event in stored}
+
     def find_hold(self, word: str, project: str | None) -> Hold:
         """Find a hold by its id, or by the name of its deployment."""
         if uuidutils.is_uuid_like(word):

@@ -49,7 +49,7 @@ def events(conf: cfg.ConfigOpts) -> Iterator[Iterator[Doc]]:
             queue, no_ack=True, callback=lambda got: bodies.append(got.body)
         )
         yield _arrivals(connection, bodies, conf.region)
-    except (kombu.exceptions.KombuError, amqp.AMQPError) as error:
+    except (kombu.exceptions.KombuError, amqp.AMQPError, OSError) as error:
         raise Unavailable(f"cannot watch the broker: {error}") from None
     finally:
         bus.within(0.5, connection.release)
