@@ -50,6 +50,19 @@ class Plan(TypedDict):
     warnings: list[str]
 
 
+class Capacity(TypedDict):
+    version: int
+    project: str
+    flavor: str | None
+    deployment: str | None
+    at_least: int
+    at_most: int
+    message: str
+    limits: list[str]
+    funnels: list[Doc]
+    warnings: list[str]
+
+
 class HoldReceipt(TypedDict):
     id: str
     expires_at: str | None
@@ -170,6 +183,30 @@ class Client:
             time_limit=time_limit,
         )
         return cast(Plan, answer)
+
+    def capacity(
+        self,
+        context: Context,
+        *,
+        manifest: Mapping[str, Any] | None = None,
+        flavor: str | None = None,
+        zones: list[str] | None = None,
+        boot_from_volume: bool | None = None,
+        project: str | None = None,
+        time_limit: float | None = None,
+    ) -> Capacity:
+        """Count the copies of a manifest, or servers of a flavor, that fit."""
+        answer = self._call(
+            context,
+            "capacity",
+            manifest=manifest,
+            flavor=flavor,
+            zones=zones,
+            boot_from_volume=boot_from_volume,
+            project=project,
+            time_limit=time_limit,
+        )
+        return cast(Capacity, answer)
 
     def reserve(
         self,

@@ -71,6 +71,11 @@ class Deciding(BrokerTest):
                 self.json("plan", wiki, "--project", "alpha"),
                 self.json("plan", wiki, "--snapshot", name),
             )
+        for subject in (wiki, "--flavor=small"):
+            self.assertEqual(
+                self.json("capacity", subject, "--project", "alpha"),
+                self.json("capacity", subject, "--snapshot", "cloud.json"),
+            )
         for words in ("host show r1-h1", "hold list", "deployment list"):
             self.assertEqual(
                 self.json(*words.split()),

@@ -13,6 +13,7 @@ from bayplan.model.errors import suggestion
 COMMANDS: dict[str, type[base.Command]] = {
     "plan": deciding.Plan,
     "validate": deciding.Validate,
+    "capacity": deciding.Capacity,
     "reserve": deciding.Reserve,
     "release": deciding.Release,
     "snapshot": saving.Snapshot,

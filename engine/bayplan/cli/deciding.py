@@ -18,6 +18,7 @@ from bayplan.model.errors import InvalidInput, Unavailable
 
 TIME_LIMIT = 10.0
 
+_OFFLINE_PROJECT = "the snapshot's, or $OS_PROJECT_ID or $OS_PROJECT_NAME"
 _EXITS = {
     "planned": Exit.OK,
     "unchanged": Exit.OK,
@@ -60,6 +61,11 @@ def _add_key(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def _check_one_stdin(args: argparse.Namespace) -> None:
+    if args.file == args.snapshot == loading.STDIN:
+        raise InvalidInput("only one file can be standard input")
+
+
 def _read(path: str) -> tuple[loading.File, Deployment]:
     file = loading.open_file(path, loading.MANIFEST_LIMITS)
     with file.blamed():
@@ -97,14 +103,11 @@ class Plan(base.Command):
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:
         _add_manifest(parser)
         base.add_snapshot(parser)
-        base.add_project(
-            parser, "the snapshot's, or $OS_PROJECT_ID or $OS_PROJECT_NAME"
-        )
+        base.add_project(parser, _OFFLINE_PROJECT)
         _add_time_limit(parser)
 
     def take_action(self, args: argparse.Namespace) -> Exit:
-        if args.file == args.snapshot == loading.STDIN:
-            raise InvalidInput("only one file can be standard input")
+        _check_one_stdin(args)
         file, deployment = _read(args.file)
         doc: Mapping[str, Any]
         if args.snapshot is not None:
@@ -125,23 +128,109 @@ class Plan(base.Command):
     ) -> Doc:
         from bayplan.planner import budget, planning
 
-        cloud = base.read_cloud(args.snapshot)
-        # Not the environment's: a snapshot knows no project by its name.
-        project = args.project or cloud.default_project
-        if not _mentions(cloud, project):
-            base.tell(
-                self.app,
-                f"{args.snapshot} has no servers or quota of project "
-                f"{project!r}; a saved snapshot knows projects by id only",
-            )
+        cloud, project = _offline(self, args)
         with file.blamed():
             deployment = manifest.read(file.doc, project, file.name)
             allowed = budget.Budget(args.time_limit, time.monotonic)
             return plan.write(planning.plan(cloud, deployment, allowed))
 
 
-def _mentions(cloud: Cloud, project: str) -> bool:
-    return project in {cloud.default_project, *cloud.quotas, *cloud.charged}
+def _offline(
+    command: base.Command, args: argparse.Namespace
+) -> tuple[Cloud, str]:
+    """Return the snapshot, and the project that is asking."""
+    cloud = base.read_cloud(args.snapshot)
+    # Not the environment's: a snapshot knows no project by its name.
+    project = args.project or cloud.default_project
+    if project not in {cloud.default_project, *cloud.quotas, *cloud.charged}:
+        base.tell(
+            command.app,
+            f"{args.snapshot} has no servers or quota of project "
+            f"{project!r}; a saved snapshot knows projects by id only",
+        )
+    return cloud, project
+
+
+class Capacity(base.Command):
+    """Count the servers of a flavor, or copies of a manifest, that fit."""
+
+    def add_arguments(self, parser: argparse.ArgumentParser) -> None:
+        subject = parser.add_mutually_exclusive_group(required=True)
+        subject.add_argument(
+            "file",
+            metavar="FILE",
+            nargs="?",
+            help="a manifest, or - for standard input",
+        )
+        name = base.checked(fields.name)
+        subject.add_argument(
+            "--flavor", type=name, help="a flavor's name or id"
+        )
+        parser.add_argument(
+            "--zone",
+            type=name,
+            action="append",
+            default=[],
+            help="with --flavor: count only in this zone (may be repeated)",
+        )
+        parser.add_argument(
+            "--boot-from-volume",
+            action="store_true",
+            help="with --flavor: its root disk takes no room on the host",
+        )
+        base.add_format(parser)
+        base.add_snapshot(parser)
+        base.add_project(parser, _OFFLINE_PROJECT)
+        _add_time_limit(parser)
+
+    def take_action(self, args: argparse.Namespace) -> None:
+        count = self._of_flavor if args.flavor else self._of_manifest
+        self.show(args, count(args), plans.capacity)
+
+    def _of_flavor(self, args: argparse.Namespace) -> Mapping[str, Any]:
+        if args.snapshot is None:
+            with self.engine() as engine:
+                return engine.client.capacity(
+                    engine.context,
+                    flavor=args.flavor,
+                    zones=args.zone,
+                    boot_from_volume=args.boot_from_volume,
+                    project=base.own_project(args),
+                )
+        from bayplan.planner.capacity import counting
+
+        cloud, project = _offline(self, args)
+        return plan.write_capacity(
+            counting.of_flavor(
+                cloud, project, args.flavor, args.zone, args.boot_from_volume
+            )
+        )
+
+    def _of_manifest(self, args: argparse.Namespace) -> Mapping[str, Any]:
+        if args.zone or args.boot_from_volume:
+            raise InvalidInput(
+                "--zone and --boot-from-volume go with --flavor; a manifest "
+                "has its own"
+            )
+        _check_one_stdin(args)
+        file, deployment = _read(args.file)
+        if args.snapshot is None:
+            with self.engine() as engine, file.blamed():
+                return engine.client.capacity(
+                    engine.context,
+                    manifest=manifest.write(deployment),
+                    project=base.own_project(args),
+                    time_limit=args.time_limit,
+                )
+        from bayplan.planner import budget
+        from bayplan.planner.capacity import counting
+
+        cloud, project = _offline(self, args)
+        with file.blamed():
+            deployment = manifest.read(file.doc, project, file.name)
+            allowed = budget.Budget(args.time_limit, time.monotonic)
+            found = counting.of_deployment(cloud, deployment, allowed)
+        return plan.write_capacity(found)
 
 
 class Reserve(base.Command):

@@ -1,9 +1,9 @@
 """Plans as JSON, whole or as a tenant may see them."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from bayplan.formats import VERSION, Doc, hold
-from bayplan.model.plan import Plan, Refusal
+from bayplan.model.plan import Capacity, Funnel, Plan, Refusal
 
 # What a tenant sees is listed, so that a new key is hidden until it is here.
 _OPEN = (
@@ -20,7 +20,7 @@ _OPEN = (
 )
 _OPEN_IN_SERVER = ("id", "flavor")
 _OPEN_IN_STEP = ("id", "action", "server", "after", "reason", "reversible")
-_OPEN_IN_FIX = ("code", "message", "operator_only")
+_OPEN_IN_FIX = ("code", "message", "operator_only", "changes")
 
 
 def write(plan: Plan) -> Doc:
@@ -67,26 +67,51 @@ def _write_refusal(refusal: Refusal) -> Doc:
         "message": refusal.message,
         "tenant_message": refusal.tenant_message,
         "conflict": list(refusal.conflict),
+        "minimal": refusal.minimal,
         "fixes": [
             {
                 "code": fix.code,
                 "message": fix.message,
                 "operator_only": fix.operator_only,
+                "changes": list(map(_write_change, fix.changes)),
             }
             for fix in refusal.fixes
         ],
-        "funnels": [
-            {
-                "group": funnel.group,
-                "hosts": funnel.hosts,
-                "removed": [
-                    {"condition": condition, "hosts": count}
-                    for condition, count in funnel.removed
-                ],
-                "left": funnel.left,
-            }
-            for funnel in refusal.funnels
+        "funnels": list(map(_write_funnel, refusal.funnels)),
+    }
+
+
+def _write_change(change: Mapping[str, object]) -> Doc:
+    return {
+        key: list(value) if isinstance(value, tuple) else value
+        for key, value in change.items()
+    }
+
+
+def _write_funnel(funnel: Funnel) -> Doc:
+    return {
+        "group": funnel.group,
+        "hosts": funnel.hosts,
+        "removed": [
+            {"condition": condition, "hosts": count}
+            for condition, count in funnel.removed
         ],
+        "left": funnel.left,
+    }
+
+
+def write_capacity(capacity: Capacity) -> Doc:
+    return {
+        "version": VERSION,
+        "project": capacity.project,
+        "flavor": capacity.flavor,
+        "deployment": capacity.deployment,
+        "at_least": capacity.at_least,
+        "at_most": capacity.at_most,
+        "message": capacity.message,
+        "limits": list(capacity.limits),
+        "funnels": list(map(_write_funnel, capacity.funnels)),
+        "warnings": list(capacity.warnings),
     }
 
 
@@ -107,6 +132,7 @@ def _refusal_for_tenant(refusal: Doc) -> Doc:
         "message": refusal["tenant_message"],
         "tenant_message": refusal["tenant_message"],
         "conflict": refusal["conflict"],
+        "minimal": refusal["minimal"],
         "fixes": [
             _only(_OPEN_IN_FIX, fix)
             for fix in refusal["fixes"]

@@ -14,6 +14,9 @@ from bayplan.model.policy import PlacementPolicy
 from bayplan.model.resources import Amounts
 from bayplan.model.server import Server, ServerGroup
 
+# The consumer that stands for usage whose real consumers are not yet read.
+UNREAD = "unread-usage"
+
 
 @dataclass(frozen=True, eq=False)
 class Cloud:

@@ -3,7 +3,7 @@
 import dataclasses
 import datetime
 import functools
-from collections.abc import Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Self, TypeVar
 
@@ -70,12 +70,16 @@ class Ledger:
         """Add a hold, in place of any that its deployment has."""
         key = hold.deployment.key
         rest = self.without_hold(key)
-        return rest._counting(hold, 1, {**rest.holds, key: hold})
+        return rest._counting([hold], 1, {**rest.holds, key: hold})
 
     def without_hold(self, key: DeploymentKey) -> Self:
         if key not in self.holds:
             return self
-        return self._counting(self.holds[key], -1, _without(self.holds, key))
+        return self.without_holds([key])
+
+    def without_holds(self, keys: Collection[DeploymentKey]) -> Self:
+        rest = dict(self.holds)
+        return self._counting([rest.pop(key) for key in keys], -1, rest)
 
     @functools.cached_property
     def with_exclusive_rules(self) -> tuple[Deployment, ...]:
@@ -89,13 +93,16 @@ class Ledger:
         )
 
     def _counting(
-        self, hold: Hold, sign: int, holds: Mapping[DeploymentKey, Hold]
+        self,
+        changed: Iterable[Hold],
+        sign: int,
+        holds: Mapping[DeploymentKey, Hold],
     ) -> Self:
-        project = hold.deployment.project
-        charge = self.charged.get(project, {})
+        charged = dict(self.charged)
         change: dict[str, dict[str, int]] = {}
-        for slot in hold.slots:
-            charge = added(charge, slot.charge, sign)
+        slots = ((h.deployment.project, s) for h in changed for s in h.slots)
+        for owner, slot in slots:
+            charged[owner] = added(charged.get(owner, {}), slot.charge, sign)
             for name, amount in slot.resources.items():
                 by_host = change.setdefault(name, {})
                 by_host[slot.host] = by_host.get(slot.host, 0) + amount
@@ -106,7 +113,7 @@ class Ledger:
             self,
             holds=holds,
             held=_filled(held),
-            charged=_filled({**self.charged, project: charge}),
+            charged=_filled(charged),
         )
 
 

@@ -53,6 +53,8 @@ class Fix:
     code: str
     message: str
     operator_only: bool = False
+    # The same in full, for programs: {"rule": "db-racks", "max": 2}.
+    changes: tuple[Mapping[str, object], ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -81,6 +83,25 @@ class Refusal:
     conflict: tuple[str, ...]
     fixes: tuple[Fix, ...] = ()
     funnels: tuple[Funnel, ...] = ()
+    # Whether every part of the conflict was shown to be needed.
+    minimal: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Capacity:
+    """How many more servers of a flavor, or copies of a deployment, fit."""
+
+    project: str
+    # One of these two is None.
+    flavor: str | None
+    deployment: str | None
+    at_least: int
+    at_most: int
+    message: str
+    # What rules out more than `at_most`, named as in a conflict.
+    limits: tuple[str, ...]
+    funnels: tuple[Funnel, ...] = ()
+    warnings: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)

@@ -15,7 +15,7 @@ from bayplan.planner.budget import Budget, OutOfTime
 from bayplan.planner.placement import search
 from bayplan.planner.placement.compiler import compile_request
 from bayplan.planner.placement.problem import Layout
-from bayplan.planner.refusal import explain, wording
+from bayplan.planner.refusal import explain, words
 from bayplan.planner.request import Request, misspellings, resolve
 
 
@@ -131,7 +131,7 @@ def _guesses(request: Request, answer: Plan) -> Iterator[str]:
                 subjects.add("nested or shared providers")
     for flavor, subjects in unjudged.items():
         if subjects:
-            what = wording.listed(sorted(subjects))
+            what = words.listed(sorted(subjects))
             yield (
                 f"`{flavor}` also depends on {what}, which Bayplan cannot "
                 "judge; Nova may turn a host down."

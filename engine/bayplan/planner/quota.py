@@ -4,8 +4,11 @@ from typing import NamedTuple
 
 from bayplan.planner.request import Request
 
+# Its name in a conflict.
+QUOTA = "quota"
 
-class Overrun(NamedTuple):
+
+class Account(NamedTuple):
     name: str
     limit: int
     used: int
@@ -17,10 +20,14 @@ class Overrun(NamedTuple):
         return max(0, self.limit - self.used - self.held)
 
 
-def overruns(request: Request) -> list[Overrun]:
+def overruns(request: Request) -> list[Account]:
+    return [each for each in accounts(request) if each.needed > each.left]
+
+
+def accounts(request: Request) -> list[Account]:
     cloud, project = request.cloud, request.deployment.project
-    accounts = (
-        Overrun(
+    return [
+        Account(
             name,
             limit,
             cloud.charged.get(project, {}).get(name, 0),
@@ -31,5 +38,12 @@ def overruns(request: Request) -> list[Overrun]:
             ),
         )
         for name, limit in sorted(cloud.quotas.get(project, {}).items())
+    ]
+
+
+def copies(request: Request) -> int | None:
+    """Return how many times the quota covers a request; None for no limit."""
+    return min(
+        (a.left // a.needed for a in accounts(request) if a.needed),
+        default=None,
     )
-    return [account for account in accounts if account.needed > account.left]

@@ -47,6 +47,20 @@ def _document(name: str, value: object) -> None:
         raise InvalidInput(f"{name}: expected a JSON object")
 
 
+def _flag(name: str, value: object) -> None:
+    if not isinstance(value, bool):
+        raise InvalidInput(f"{name}: expected true or false")
+
+
+def _names(name: str, value: object) -> None:
+    if not isinstance(value, list) or len(value) > MAX_PAGE:
+        raise InvalidInput(
+            f"{name}: expected a list of up to {MAX_PAGE} names"
+        )
+    for item in value:
+        text(name, item)
+
+
 def _marker(name: str, value: object) -> None:
     if not isinstance(value, str):
         raise bad_marker()
@@ -55,7 +69,9 @@ def _marker(name: str, value: object) -> None:
 # An argument means the same in every method.
 _CHECKS = {
     "after": _whole(0, MAX_SEQUENCE),
+    "boot_from_volume": _flag,
     "deployment": text,
+    "flavor": text,
     "hold_id": text,
     "key": text,
     "limit": _whole(1, MAX_PAGE),
@@ -66,6 +82,7 @@ _CHECKS = {
     "project": text,
     "time_limit": _seconds,
     "ttl": _seconds,
+    "zones": _names,
 }
 
 

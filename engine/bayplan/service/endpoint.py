@@ -3,7 +3,7 @@
 import bisect
 import json
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import ClassVar
 
@@ -26,8 +26,10 @@ from bayplan.model.errors import (
     Unavailable,
     suggestion,
 )
+from bayplan.planner.budget import Budget
+from bayplan.planner.capacity import counting
 from bayplan.service import arguments, events, paging
-from bayplan.service.adviser import Adviser, Request
+from bayplan.service.adviser import QUOTA_WARNING, Adviser, Request
 from bayplan.service.books import Books
 from bayplan.service.committer import Committer, Ticket
 from bayplan.service.outbox import Outbox
@@ -68,6 +70,41 @@ class Endpoint:
         request = self._request(caller, manifest, project, time_limit)
         plan = self.adviser.answer(request).plan
         return _shown_plan(caller, plan_format.write(plan))
+
+    @call
+    def capacity(
+        self,
+        caller: Caller,
+        *,
+        manifest: Doc | None = None,
+        flavor: str | None = None,
+        zones: Sequence[str] = (),
+        boot_from_volume: bool = False,
+        project: str | None = None,
+        time_limit: float | None = None,
+    ) -> Doc:
+        if manifest is not None and not (flavor or zones or boot_from_volume):
+            request = self._request(caller, manifest, project, time_limit)
+            view = self.adviser.view_for(request.deployment.project)
+            budget = Budget(request.seconds_left, time.monotonic)
+            found = counting.of_deployment(
+                view.cloud, request.deployment, budget
+            )
+        elif flavor and manifest is None:
+            owner = self._project(caller, project)
+            view = self.adviser.view_for(owner)
+            found = counting.of_flavor(
+                view.cloud, owner, flavor, zones, boot_from_volume
+            )
+        else:
+            raise InvalidInput(
+                "give either a manifest, or a flavor with any zones and "
+                "boot_from_volume"
+            )
+        doc = plan_format.write_capacity(found)
+        if view.quota is None:
+            doc["warnings"].append(QUOTA_WARNING)
+        return doc if caller.sees_hosts else doc | {"funnels": []}
 
     @call
     def reserve(

@@ -43,6 +43,7 @@ _RULES = {
     "list_deployments": (_READER, "List deployments."),
     "list_events": (_READER, "List stored events."),
     "get_status": (_READER, "Show whether the engine is ready."),
+    "capacity": (_OPERATOR, "Count how many more servers or copies fit."),
     "get_host": (_OPERATOR, "Show a host, and whose servers are on it."),
     "list_hosts": (_OPERATOR, "List hosts."),
     "get_snapshot": (_OPERATOR, "Export every host, server and hold."),

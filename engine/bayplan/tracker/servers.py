@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Collection, Mapping
 
 from bayplan.model.builder import CloudBuilder
+from bayplan.model.cloud import UNREAD
 from bayplan.model.deployment import DeploymentKey
 from bayplan.model.fleet import HostState
 from bayplan.model.resources import Amounts, added
@@ -16,8 +17,6 @@ from bayplan.tracker.source import Sighting
 
 DELETED = "deleted"
 TOMBSTONES = 50_000
-# The consumer that stands for usage whose owners have not been read yet.
-UNREAD = "unread-usage"
 
 
 class Servers:

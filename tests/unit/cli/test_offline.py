@@ -1,4 +1,5 @@
 import os
+import re
 import signal
 import textwrap
 
@@ -61,13 +62,35 @@ class Planning(CommandTest):
             self.assertNotIn(name, imports)
 
 
-class Validating(CommandTest):
-    def test_the_example_prints_what_the_manual_shows(self):
-        out, err = self.bayplan("validate", SHOP)
-        manual = (ROOT / "doc/source/cli.rst").read_text()
-        self.assertIn(f"shop.yaml\n{textwrap.indent(out, '   ')}\n", manual)
-        self.assertEqual("", err)
+class Manual(CommandTest):
+    def test_the_examples_print_what_the_manual_shows(self):
+        pages = [ROOT / f"doc/source/{n}.rst" for n in ("cli", "refusals")]
+        examples = re.findall(
+            r"^   \$ bayplan (.*doc/examples.*)\n((?:\n*   (?!\$).*\n)*)",
+            "".join(page.read_text() for page in pages),
+            re.MULTILINE,
+        )
+        self.assertEqual(5, len(examples))
+        (self.folder / "doc").symlink_to(ROOT / "doc")
+        for command, shown in examples:
+            status = int(": refused" in shown)
+            self.assertEqual(
+                (textwrap.dedent(shown), ""),
+                self.bayplan(*command.split(), status=status),
+            )
 
+
+class Counting(CommandTest):
+    def test_a_flavor_in_one_zone(self):
+        found = self.json("capacity", "--flavor=large", "--zone=az2", *OFFLINE)
+        self.assertEqual((4, 4), (found["at_least"], found["at_most"]))
+
+    def test_a_manifest_has_its_own_zones(self):
+        complaint = self.complaint("capacity", SHOP, "--zone=az2", *OFFLINE)
+        self.assertIn("go with --flavor", complaint)
+
+
+class Validating(CommandTest):
     def test_the_json_lists_servers_and_each_rules_servers(self):
         doc = shop(count=2) | {
             "rules": [{"type": "diversity", "members": "db"}]

@@ -31,6 +31,7 @@ REFUSED = Plan(
         ("db-racks", "VCPU"),
         (Fix("relax-rule", "Allow 2."), Fix("free-room", "Free secret", True)),
         (Funnel("db", 12, (("secret", 10),)),),
+        minimal=True,
     ),
 )
 

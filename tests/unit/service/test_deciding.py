@@ -188,6 +188,15 @@ class RaceTest(story.EngineTest):
 
         self.patch(planning, "plan", search)
 
+    def test_a_request_that_loses_its_room_gets_the_whole_explanation(self):
+        self.start(cloud_doc(hosts=1, room=1))
+        rivals = []
+        self.meanwhile(
+            lambda _: rivals.append(self.reserve(manifest("rival")))
+        )
+        (fix,) = self.reserve()["refusal"]["fixes"]
+        self.assertEqual([{"hold": rivals[0]["hold"]["id"]}], fix["changes"])
+
     def test_a_plan_whose_host_was_taken_is_made_again(self):
         self.start(cloud_doc(hosts=2, room=1))
         rivals = []

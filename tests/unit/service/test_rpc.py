@@ -96,10 +96,11 @@ class SurfaceTest(RpcTest):
     def test_no_json_at_all_makes_a_fault(self):
         self.start()
         needed = {"manifest": manifest(), "key": "k", "name": "n"}
-        needed |= {"hold_id": "h", "plan_id": "p"}
+        needed |= {"hold_id": "h", "plan_id": "p", "flavor": "large"}
         takes = {
             "reserve": "manifest key project ttl time_limit",
             "release": "hold_id key",
+            "capacity": "flavor zones boot_from_volume project",
             "get_plan": "plan_id",
             "get_host": "name",
             "get_snapshot": "project marker",
@@ -215,7 +216,8 @@ class AccessTest(RpcTest):
 
     def test_what_each_role_may_call(self):
         self.start()
-        member = set(METHODS) - {"get_host", "list_hosts", "get_snapshot"}
+        hidden = {"capacity", "get_host", "list_hosts", "get_snapshot"}
+        member = set(METHODS) - hidden
         for roles, methods in (
             (["admin"], set(METHODS)),
             (["service"], set(METHODS)),

@@ -1,5 +1,6 @@
 """A plan, or a manifest's servers, on one screen however large it is."""
 
+import itertools
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
@@ -103,14 +104,22 @@ def _refusal(refusal: Doc) -> Iterator[str]:
     funnels, more = first(_MAX_NOTES, refusal["funnels"])
     conflict, rest = first(_MAX_ROWS, refusal["conflict"])
     named = ", ".join([*conflict, *rest])
+    if named and not refusal["minimal"]:
+        named += " (not shown to be minimal)"
+    fixes = [paragraph(fix["message"], "Fix: ") for fix in refusal["fixes"]]
     return sections(
         paragraph(refusal["message"]),
         *map(_funnel, funnels),
         more,
-        [
-            *paragraph(named, "Conflict: "),
-            *_notes("Fix: ", [fix["message"] for fix in refusal["fixes"]]),
-        ],
+        itertools.chain(paragraph(named, "Conflict: "), *fixes),
+    )
+
+
+def capacity(doc: Doc) -> Iterator[str]:
+    return sections(
+        paragraph(doc["message"]),
+        *map(_funnel, doc["funnels"]),
+        _notes("Warning: ", doc["warnings"]),
     )
 
 

@@ -1,31 +1,66 @@
 """The few limits that together leave no layout."""
 
+import contextlib
+import dataclasses
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
 from bayplan.planner.budget import Budget, OutOfTime
-from bayplan.planner.placement import search
-from bayplan.planner.placement.problem import Problem
+from bayplan.planner.placement import bounds
+from bayplan.planner.placement.problem import Band, Problem
+from bayplan.planner.refusal.trials import Trials
 
 
-def minimal(problem: Problem, budget: Budget) -> tuple[list[str], bool]:
-    """Return causes that are proved to conflict, and whether all are needed.
+class Conflict(NamedTuple):
+    causes: Sequence[str]
+    # Whether a layout was found without each of them.
+    minimal: bool
 
-    Causes are dropped in runs that halve, so a few among thousands are found
-    in a few dozen searches. A cause stays unless the rest are proved to
-    conflict without it, so the answer is true whenever the search stops.
-    """
-    causes, certain = list(problem.causes), True
-    run = len(causes)
-    try:
-        while run:
-            certain, at = True, 0
-            while at < len(causes):
-                rest = causes[:at] + causes[at + run :]
-                verdict = search.solve(problem.caused_by(rest), budget)
-                if verdict.impossible:
-                    causes = rest
-                else:
-                    certain &= verdict.layout is not None
-                    at += run
-            run = min(run // 2, (len(causes) + 1) // 2)
-    except OutOfTime:
-        certain = False
-    return causes, certain
+
+def find(problem: Problem, budget: Budget) -> Conflict:
+    """Narrow down the causes of a problem that is known to have no layout."""
+    causes: Sequence[str] = problem.causes
+    with contextlib.suppress(OutOfTime):
+        # The groups that a count blames are far cheaper to search than all.
+        shortage = bounds.shortage(problem, budget)
+        if shortage and len(shortage.groups) < len(problem.wanting):
+            part = problem.only(shortage.groups)
+            if bounds.shortage(part, budget):
+                causes = part.causes
+                if not budget.quick:
+                    causes = _narrowed(part, causes, budget).causes
+    if budget.quick:
+        return Conflict(causes, minimal=not causes)
+    return _narrowed(problem, causes, budget)
+
+
+def core(problem: Problem, causes: Collection[str]) -> Problem:
+    """Return the problem with no limits but these and the cloud's facts."""
+    kept = problem.caused_by(causes)
+    if all(
+        len(before.screens) == len(after.screens)
+        for before, after in zip(problem.needs, kept.needs, strict=True)
+    ):
+        return kept
+    # A spread's lowest floor supposes that no member leaves its zones.
+    return dataclasses.replace(
+        kept,
+        constraints=tuple(
+            dataclasses.replace(c, floors=range(c.floors.stop))
+            if isinstance(c, Band)
+            else c
+            for c in kept.constraints
+        ),
+    )
+
+
+def _narrowed(
+    problem: Problem, causes: Sequence[str], budget: Budget
+) -> Conflict:
+    trials = Trials(problem, budget)
+
+    def conflicting(rest: list[str]) -> bool | None:
+        verdict = trials.solve(core(problem, rest))
+        return False if verdict.layout else verdict.impossible or None
+
+    return Conflict(*trials.fewest(causes, conflicting))

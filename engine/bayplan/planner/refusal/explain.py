@@ -1,41 +1,114 @@
-"""A proved failure, as a refusal."""
+"""A proved failure, as a refusal.
+
+The proof is in hand, so running out of time only makes a refusal vaguer. A
+quick budget gets the sentence alone: no search for a conflict, and no fixes.
+"""
 
 import contextlib
+import dataclasses
+from collections.abc import Sequence
 
-from bayplan.model.plan import Refusal
+from bayplan.model.plan import Funnel, Refusal
 from bayplan.planner.budget import Budget, OutOfTime
 from bayplan.planner.placement import bounds
+from bayplan.planner.placement.compiler import compile_request
 from bayplan.planner.placement.problem import Problem
-from bayplan.planner.quota import Overrun
-from bayplan.planner.refusal import conflict, wording
-from bayplan.planner.request import Request, misspellings
+from bayplan.planner.quota import QUOTA, Account
+from bayplan.planner.refusal import conflict, fixes, funnels, wording
+from bayplan.planner.refusal.words import listed, plural
+from bayplan.planner.request import Request
 
 
 def over_quota(
-    request: Request, overruns: list[Overrun], budget: Budget
+    request: Request, overruns: Sequence[Account], budget: Budget
 ) -> Refusal:
-    message = " ".join(
-        f"The request needs {o.needed} {o.name}, and the project's quota of "
-        f"{o.limit} has {o.left} left"
-        + (f" ({o.held} is held for its other requests)." if o.held else ".")
-        for o in overruns
-    )
-    return Refusal("quota", message, message, ("quota",))
+    message = " ".join(map(wording.of_quota, overruns))
+    refusal = Refusal("quota", message, message, (QUOTA,))
+    if budget.quick:
+        return refusal
+    try:
+        problem = compile_request(request, budget)
+    except OutOfTime:
+        return refusal
+    # With no host at all to go to, the quota is beside the point.
+    minimal = bool(problem.caused_by(()).allowed(problem.wanting[0]).any())
+    refusal = dataclasses.replace(refusal, minimal=minimal)
+    return _with_fixes(refusal, request, problem, problem.wanting, budget)
 
 
 def no_layout(request: Request, problem: Problem, budget: Budget) -> Refusal:
-    """The proof is in hand, so running out of time only makes this vaguer."""
-    causes, _ = conflict.minimal(problem, budget)
-    core, shortage = problem.caused_by(causes), None
-    with contextlib.suppress(OutOfTime):
-        shortage = bounds.shortage(core, budget)
-    groups = shortage.groups if shortage else problem.wanting
-    message = " ".join(
-        [wording.sentence(core, causes, shortage), *misspellings(request)]
+    found, minimal = conflict.find(problem, budget)
+    # Rules and settings, then classes with VCPU first.
+    causes = (
+        *(cause for cause in found if cause not in problem.classes),
+        *(name for name in problem.classes if name in found),
     )
-    funnels = wording.funnels(problem, groups)
-    if any(constraint.cause in causes for constraint in problem.hard):
-        code = "rule"
+    shortage = None
+    with contextlib.suppress(OutOfTime):
+        shortage = bounds.shortage(conflict.core(problem, causes), budget)
+    # All that a host must meet, less the rules that are not to blame.
+    acquitted = _rule_names(request).difference(causes, problem.classes)
+    facts = problem.caused_by(set(problem.causes) - acquitted)
+    groups = shortage.groups if shortage else problem.wanting
+    tightest = funnels.tightest(facts, groups)
+
+    code = _code(request, problem, causes)
+    if absence := wording.of_absence(request, problem, causes):
+        code = "rule" if code == "rule" else "no-host"
+        message = tenant_message = absence
+    elif not causes:
+        message = _all_closed(funnels.of_group(facts, groups[0]))
+        tenant_message = "No host is open to this request."
+    elif shortage:
+        message = tenant_message = wording.of_shortage(facts, causes, shortage)
     else:
-        code = "capacity" if set(causes) & set(problem.classes) else "no-host"
-    return Refusal(code, message, message, tuple(causes), funnels=funnels)
+        message = tenant_message = wording.of_search(facts, causes)
+    refusal = Refusal(
+        code, message, tenant_message, causes, (), tightest, minimal
+    )
+    if budget.quick:
+        return refusal
+    return _with_fixes(refusal, request, problem, groups, budget)
+
+
+def _rule_names(request: Request) -> set[str]:
+    joined = (wanted.server_group for wanted in request.groups.values())
+    return {
+        *(rule.name for rule in request.deployment.rules),
+        *(f"server-group:{group.name}" for group in joined if group),
+    }
+
+
+def _code(request: Request, problem: Problem, causes: Sequence[str]) -> str:
+    if not _rule_names(request).isdisjoint(causes):
+        return "rule"
+    return "capacity" if set(causes) & set(problem.classes) else "no-host"
+
+
+def _all_closed(funnel: Funnel) -> str:
+    if len(funnel.removed) == 1:
+        hosts = plural(funnel.hosts, "The only host is", "Every host is")
+        return f"{hosts} {funnel.removed[0][0]}."
+    why = listed(
+        f"{count} {plural(count, 'is', 'are')} {label}"
+        for label, count in funnel.removed
+    )
+    return f"No host is open to this request: {why}."
+
+
+def _with_fixes(
+    refusal: Refusal,
+    request: Request,
+    problem: Problem,
+    blamed: Sequence[int],
+    budget: Budget,
+) -> Refusal:
+    found = fixes.find(request, problem, refusal.conflict, blamed, budget)
+    told = [refusal.message, *(remedy.blame for remedy in found)]
+    shared = [refusal.tenant_message, *(r.tenant_blame for r in found)]
+    return dataclasses.replace(
+        refusal,
+        message=" ".join(filter(None, told)),
+        tenant_message=" ".join(filter(None, shared)),
+        fixes=tuple(remedy.fix for remedy in found),
+    )

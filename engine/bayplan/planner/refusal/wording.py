@@ -1,135 +1,222 @@
-"""A proof as a sentence. None of these names a host or a domain."""
+"""A proof as a sentence. None of these names a host, a rack or a project."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from bayplan.model.plan import Funnel
+from bayplan.model.errors import suggestion
+from bayplan.model.fleet import ZONE
+from bayplan.model.resources import INSTANCES
 from bayplan.planner.placement.bounds import Shortage
-from bayplan.planner.placement.problem import Band, Problem, Together
-
-_MOST_NAMES = 4
-_MOST_FUNNELS = 5
-
-
-def listed(names: Iterable[str], joint: str = "and") -> str:
-    words = list(dict.fromkeys(names))
-    if len(words) > _MOST_NAMES + 1:
-        words[_MOST_NAMES:] = [f"{len(words) - _MOST_NAMES} more"]
-    if len(words) < 2:
-        return "".join(words)
-    return f"{', '.join(words[:-1])} {joint} {words[-1]}"
+from bayplan.planner.placement.problem import (
+    Band,
+    Problem,
+    Separate,
+    Together,
+)
+from bayplan.planner.quota import Account
+from bayplan.planner.refusal.words import counted, limits, listed, plural
+from bayplan.planner.request import Request
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count} {noun}" + ("" if count == 1 else "s")
-
-
-def sentence(
-    problem: Problem, causes: Sequence[str], shortage: Shortage | None
-) -> str:
-    """Word a shortage of the problem that has only these causes."""
-    classes = [cause for cause in causes if cause in problem.classes]
-    others = [cause for cause in causes if cause not in classes]
-    if shortage is None:
-        return _without_figures(problem, classes, others)
-    constraint = shortage.constraint
-    if constraint:
-        others = [cause for cause in others if cause != constraint.cause]
-    if isinstance(constraint, Band):
-        text = _of_band(problem, shortage, constraint, bool(classes))
-    elif isinstance(constraint, Together):
-        text = (
-            f"{constraint.cause} needs one {constraint.level.name} that can "
-            f"take all {shortage.needed} of its new servers; none can"
-        )
-    elif name := shortage.resource_class:
-        classes = [other for other in classes if other != name]
-        text = (
-            f"The request needs {shortage.needed} {name}; the hosts that "
-            f"could take its servers have {shortage.available} free"
-        )
-    else:
-        text = _of_seats(problem, shortage)
-    notes = [f"for lack of {listed(classes)}"] if classes else []
-    notes += [f"given {listed(others)}"] if others else []
-    return ", ".join([text, *notes]) + "."
-
-
-def funnels(problem: Problem, groups: Collection[int]) -> tuple[Funnel, ...]:
-    """Count the hosts that each condition removes, tightest groups first."""
-    found = [_funnel(problem, group) for group in list(groups)[:100]]
-    found.sort(key=lambda funnel: funnel.left)
-    return tuple(found[:_MOST_FUNNELS])
-
-
-def _funnel(problem: Problem, group: int) -> Funnel:
-    need = problem.needs[group]
-    conditions = [(screen.label, screen.passes) for screen in need.screens]
-    conditions += (
-        (f"with less than {amount} {name} free", free >= amount)
-        for name, free, amount in zip(
-            problem.classes, problem.free, need.demand.tolist(), strict=True
-        )
+def of_quota(overrun: Account) -> str:
+    name = overrun.name
+    if name == INSTANCES:
+        name = plural(overrun.needed, "instance", name)
+    held = f", with {overrun.held} held for other requests"
+    return (
+        f"The request needs {overrun.needed} {name}; the project's quota of "
+        f"{overrun.limit} has {overrun.left or 'none'} left"
+        f"{held if overrun.held else ''}."
     )
-    left, removed = np.ones(problem.hosts, np.bool_), []
-    for label, passes in conditions:
-        if count := int(np.count_nonzero(left & ~passes)):
-            removed.append((label, count))
-        left &= passes
-    return Funnel(need.name, problem.hosts, tuple(removed))
+
+
+def of_absence(
+    request: Request, problem: Problem, causes: Sequence[str]
+) -> str | None:
+    """Say so, if the conflict is something that the cloud has none of."""
+    fleet = request.cloud.fleet
+    if not problem.hosts:
+        return "The cloud has no hosts."
+    for rule in request.deployment.rules:
+        if rule.level not in fleet.levels and list(causes) == [rule.name]:
+            hint = suggestion(rule.level, fleet.levels) or "."
+            return (
+                f"{rule.name} needs hosts with a {rule.level!r} label, and no "
+                f"host has one{hint}"
+            )
+    known = fleet.domains(ZONE)
+    for name, wanted in request.groups.items():
+        zones = wanted.group.zones
+        if list(causes) == [f"{name}.zones"] and not known.keys() & zones:
+            hint = suggestion(zones[0], known) or "."
+            where = listed(map(repr, zones), "or")
+            return f"{name} must be in zone {where}, and no host is{hint}"
+    for row, name in enumerate(problem.classes):
+        if list(causes) == [name] and not any(
+            name in host.inventories and host.inventories[name].capacity > 0
+            for host in fleet.hosts
+        ):
+            asking = [
+                g for g in problem.wanting if problem.needs[g].demand[row]
+            ]
+            flavor = _flavors(problem, asking[:1])
+            return f"{flavor} needs {name}, and no host has any."
+    return None
+
+
+def of_shortage(
+    facts: Problem, causes: Sequence[str], shortage: Shortage
+) -> str:
+    """Word the count that refutes a conflict, with the figures of `facts`.
+
+    The count leaves out the classes and zones that the proof can do without,
+    and so may find room where there is none.
+    """
+    constraint, name = shortage.constraint, shortage.resource_class
+    if constraint:
+        for_room = any(cause in facts.classes for cause in causes)
+        if isinstance(constraint, Band):
+            text = _of_band(facts, shortage, constraint, for_room)
+        else:
+            assert isinstance(constraint, Together)
+            text = _of_together(shortage, constraint)
+        named = {constraint.cause, *facts.classes}
+        if others := [cause for cause in causes if cause not in named]:
+            return f"{text} It is also bound by {listed(others)}."
+        return text
+    if name:
+        others = [cause for cause in causes if cause != name]
+        return (
+            f"The request needs {shortage.needed} {name}; the hosts that "
+            f"could take its servers have at most {shortage.available} free."
+            + (limits(causes) if others else "")
+        )
+    return _of_seats(facts, shortage) + limits(causes)
+
+
+def of_search(facts: Problem, causes: Sequence[str]) -> str:
+    """Word a conflict that no count shows, and only a search refutes."""
+    classes = [cause for cause in causes if cause in facts.classes]
+    others = [cause for cause in causes if cause not in classes]
+    servers = counted(facts.servers, "new server")
+    rules = [c for c in facts.hard if c.cause in causes]
+    if len(rules) == 1 and isinstance(rule := rules[0], Separate):
+        level = rule.level.name
+        rest = [cause for cause in causes if cause != rule.cause]
+        return (
+            f"{rule.cause} keeps groups from sharing a {level}, and too few "
+            f"{level}s can take them." + (limits(causes) if rest else "")
+        )
+    if classes and not rules and (totals := _totals(facts, classes)):
+        return (
+            f"The request needs {totals}, but in pieces that its {servers} "
+            "cannot be packed into." + (limits(causes) if others else "")
+        )
+    text = f"No layout of {servers}"
+    room = f"the {listed(classes)} that each host has free"
+    if classes and others:
+        return f"{text} keeps {listed(others)} within {room}."
+    if classes:
+        return f"{text} fits {room}."
+    if others:
+        together = " together" if len(others) > 1 else ""
+        return f"{text} keeps {listed(others)}{together} on these hosts."
+    return f"The hosts that are open to this request cannot take {servers}."
+
+
+def _totals(facts: Problem, classes: Sequence[str]) -> str | None:
+    """Compare what is needed with what is free, if that is enough."""
+    open_ = np.zeros(facts.hosts, np.bool_)
+    for group in facts.wanting:
+        open_ |= facts.allowed(group)
+    rows = [facts.classes.index(name) for name in classes]
+    needed = facts.demand_of(facts.wanting)[rows]
+    free = facts.free[rows][:, open_].sum(axis=1)
+    if (needed > free).any():
+        return None
+    wants, has = (
+        listed(f"{n} {name}" for n, name in zip(row, classes, strict=True))
+        for row in (needed, free)
+    )
+    return f"{wants}; the hosts open to it have {has} free"
 
 
 def _flavors(problem: Problem, groups: Iterable[int]) -> str:
     return listed((f"`{problem.needs[g].flavor}`" for g in groups), "or")
 
 
-def _of_seats(problem: Problem, shortage: Shortage) -> str:
+def _of_seats(facts: Problem, shortage: Shortage) -> str:
     groups = shortage.groups
-    names = listed(problem.needs[group].name for group in groups)
-    flavors = _flavors(problem, groups)
-    if not shortage.available:
-        return f"No host can take a {flavors} server of {names}"
+    names = listed(facts.needs[group].name for group in groups)
+    flavors = _flavors(facts, groups)
+    seats = sum(int(facts.seats(group).sum()) for group in groups)
+    fit = min(shortage.available, seats)
+    if not fit:
+        return f"No host can take a server of {names} ({flavors})."
+    needs = f"room for {shortage.needed} {flavors} servers"
+    if len(groups) == 1:
+        return (
+            f"{names} needs {needs}; the hosts open to it have room for {fit}."
+        )
     return (
-        f"{names} {'needs' if len(groups) == 1 else 'need'} room for "
-        f"{shortage.needed} {flavors} servers; the hosts have room for "
-        f"{shortage.available}"
+        f"{names} need {needs}; the hosts open to them have room for at most "
+        f"{fit}."
+    )
+
+
+def _of_together(shortage: Shortage, together: Together) -> str:
+    needed, fit = shortage.needed, shortage.available
+    servers = plural(
+        needed, "its new server", f"its {needed} new servers together"
+    )
+    return (
+        f"{together.cause} needs one {together.level.name} that can take "
+        f"{servers}; none can{f' take more than {fit}' if fit > 0 else ''}."
     )
 
 
 def _of_band(
-    problem: Problem, shortage: Shortage, band: Band, for_room: bool
+    facts: Problem, shortage: Shortage, band: Band, for_room: bool
 ) -> str:
-    level, needed, fit = band.level.name, shortage.needed, shortage.available
-    flavors = _flavors(problem, shortage.groups)
+    level, groups, needed = band.level.name, shortage.groups, shortage.needed
+    flavors = _flavors(facts, groups)
+    fit = f"at most {shortage.available}" if shortage.available else "none"
+    servers = counted(needed, f"new {flavors} server")
+    outcome = (
+        f"which leaves room for {fit} of {servers}."
+        if shortage.available
+        else f"which leaves no room for {servers}."
+    )
     if band.floored is not None:
+        if not band.width:
+            return f"{band.cause} needs as many in every {level}, {outcome}"
         return (
-            f"{band.cause} lets one {level} have at most {band.width} more "
-            f"than another, which leaves room for {fit} of "
-            f"{counted(needed, f'new {flavors} server')}"
+            f"{band.cause} lets one {level} have only {band.width} more than "
+            f"another, {outcome}"
         )
-    if band.width > 1:
-        return (
-            f"{band.cause} allows {band.width} per {level}, which leaves "
-            f"room for {fit} of {counted(needed, f'new {flavors} server')}"
-        )
+    takers = np.zeros(facts.hosts, np.bool_)
+    for group in groups:
+        takers |= facts.seats(group) > 0 if for_room else facts.allowed(group)
+    open_ = band.level.total(takers) > 0
+    open_[[domain for domain, n in band.present.items() if n]] = False
+    have = int(open_.sum())
+    if band.width > 1 or have >= needed:
+        return f"{band.cause} allows {band.width} per {level}, {outcome}"
     domains = counted(needed, f"more {level}" if band.present else level)
-    if for_room:
-        have = f"{fit or 'none'} {'have' if fit > 1 else 'has'} it"
-        return f"{band.cause} needs {domains} with room for {flavors}; {have}"
-    usable = f"{fit or 'none'} can take {flavors}"
-    return f"{band.cause} needs {domains}; {usable}"
-
-
-def _without_figures(
-    problem: Problem, classes: list[str], others: list[str]
-) -> str:
-    servers = counted(problem.servers, "new server")
-    room = f"the {listed(classes)} that each host has free"
-    if classes and others:
-        return f"No layout of {servers} keeps {listed(others)} within {room}."
-    if classes:
-        return f"No layout of {servers} fits {room}."
-    if others:
-        return f"No layout of {servers} keeps {listed(others)} on these hosts."
-    return f"The hosts that are open to this request cannot take {servers}."
+    if not for_room:
+        verb = "are" if have > 1 else "is"
+        return (
+            f"{band.cause} needs {domains}; {have or 'none'} {verb} open to "
+            "it."
+        )
+    zoned = any(
+        screen.cause == f"{facts.needs[group].name}.zones"
+        for group in groups
+        for screen in facts.needs[group].screens
+    )
+    return (
+        f"{band.cause} needs {domains} with room for {flavors}"
+        f"{' in its zones' if zoned else ''}; {have or 'none'} "
+        f"{'have' if have > 1 else 'has'} it."
+    )

@@ -1,0 +1,1 @@
+"""How many more servers of a flavor, or copies of a deployment, fit."""

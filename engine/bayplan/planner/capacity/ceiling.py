@@ -1,0 +1,89 @@
+"""Counting arguments that rule out a number of copies."""
+
+import dataclasses
+from collections.abc import Iterator
+
+import numpy as np
+
+from bayplan.model.deployment import Deployment
+from bayplan.model.rule import RuleType
+from bayplan.planner.budget import Budget
+from bayplan.planner.placement import bounds
+from bayplan.planner.placement.problem import (
+    Band,
+    Constraint,
+    Problem,
+    Separate,
+    Together,
+)
+
+
+def by_totals(problem: Problem) -> tuple[int, str]:
+    """Return the most copies that all the free room allows, and its class."""
+    most = problem.free.sum(axis=1) // problem.demand_of(problem.wanting)
+    return int(most.min()), problem.classes[int(most.argmin())]
+
+
+def rules_out(
+    deployment: Deployment, problem: Problem, copies: int, budget: Budget
+) -> bool:
+    """`problem` is that of one copy."""
+    types = {rule.name: rule.type for rule in deployment.rules}
+    # The rest are Nova's server groups, which all the copies join.
+    own = [c for c in problem.hard if c.cause in types]
+    shared = [c for c in problem.hard if c.cause not in types]
+    pooled = dataclasses.replace(
+        problem,
+        needs=tuple(
+            dataclasses.replace(need, count=need.count * copies)
+            for need in problem.needs
+        ),
+        constraints=(*shared, *_widened(own, copies)),
+    )
+    if bounds.shortage(pooled, budget):
+        return True
+    for constraint in own:
+        budget.check()
+        if isinstance(constraint, Together):
+            most = _whole_copies(problem, pooled, constraint)
+        elif types[constraint.cause] is RuleType.EXCLUSIVE:
+            assert isinstance(constraint, Separate)
+            most = min(_lone_copies(problem, constraint), default=copies)
+        else:
+            continue
+        if most < copies:
+            return True
+    return False
+
+
+def _widened(constraints: list[Constraint], copies: int) -> Iterator[Band]:
+    """Yield bands that the copies' servers keep when taken together."""
+    for band in constraints:
+        if isinstance(band, Band):
+            yield dataclasses.replace(
+                band,
+                width=band.width * copies,
+                floors=range(
+                    band.floors[0] * copies, band.floors[-1] * copies + 1
+                ),
+            )
+
+
+def _whole_copies(one: Problem, pooled: Problem, together: Together) -> int:
+    """Count how often the domains could take all of a rule's members."""
+    level, groups = together.level, together.groups
+    fits = [level.total(pooled.seats(g)) // one.needs[g].count for g in groups]
+    fits += (
+        level.total(free) // needed
+        for free, needed in zip(one.free, one.demand_of(groups), strict=True)
+        if needed
+    )
+    return int(np.min(fits, axis=0).sum())
+
+
+def _lone_copies(one: Problem, exclusive: Separate) -> Iterator[int]:
+    """Count each member group's domains, as no two copies may share one."""
+    for group, side in exclusive.side.items():
+        if not side:
+            seats = exclusive.level.total(one.seats(group))
+            yield int(np.count_nonzero(seats))

@@ -1,0 +1,140 @@
+"""Closing in on the number of copies, from below and from above."""
+
+import contextlib
+import dataclasses
+from collections.abc import Sequence
+
+from bayplan.model.deployment import MAX_SERVERS
+from bayplan.planner import quota
+from bayplan.planner.budget import Budget, OutOfTime
+from bayplan.planner.capacity import ceiling, filling
+from bayplan.planner.placement import search
+from bayplan.planner.placement.compiler import compile_request
+from bayplan.planner.placement.problem import Problem
+from bayplan.planner.refusal import conflict
+from bayplan.planner.refusal.remedy import with_deployment
+from bayplan.planner.refusal.trials import Trials
+from bayplan.planner.request import Request
+
+# Past this many groups in all, the copies are not searched together.
+_MOST_GROUPS = 200
+
+
+def count(
+    request: Request, problem: Problem, budget: Budget
+) -> tuple[int, int, Sequence[str]]:
+    """Return how many fit at least and at most, and what rules out more."""
+    copies = _Copies(request, problem, budget)
+    with contextlib.suppress(OutOfTime):
+        copies.rule_out()
+        if copies.high:
+            copies.fill()
+        copies.search()
+    return copies.low, copies.high, copies.causes
+
+
+class _Copies:
+    """`low` are known to fit, and `causes` to rule out more than `high`."""
+
+    def __init__(
+        self, request: Request, problem: Problem, budget: Budget
+    ) -> None:
+        self._request, self._problem, self._budget = request, problem, budget
+        self.low = 0
+        self.high, scarcest = ceiling.by_totals(problem)
+        self.causes: Sequence[str] = [scarcest]
+        allowed = quota.copies(request)
+        if allowed is not None and allowed < self.high:
+            self.high, self.causes = allowed, [quota.QUOTA]
+
+    def rule_out(self) -> None:
+        problem, before = self._problem, self.high
+
+        def too_many(copies: int, problem: Problem) -> bool:
+            deployment = self._request.deployment
+            return ceiling.rules_out(deployment, problem, copies, self._budget)
+
+        possible = 0
+        while possible < self.high:
+            middle = (possible + self.high + 1) // 2
+            if too_many(middle, problem):
+                self.high, self.causes = middle - 1, problem.causes
+            else:
+                possible = middle
+        if self.high < before:
+            self.causes, _ = Trials(problem, self._budget).fewest(
+                self.causes,
+                lambda rest: too_many(
+                    self.high + 1, conflict.core(problem, rest)
+                ),
+            )
+
+    def fill(self) -> None:
+        deployment = self._request.deployment
+        # Packing wastes less room; spreading keeps more domains open.
+        for pack in (True, False):
+            problem = dataclasses.replace(self._problem, pack=pack)
+            for placed in filling.fill(deployment, problem, self._budget):
+                self.low = max(self.low, min(self.high, placed))
+                if self.low == self.high:
+                    return
+
+    def search(self) -> None:
+        """Halve the gap with brief searches; then close it one at a time."""
+        problem = self._problem
+        most = max(
+            1,
+            min(
+                _MOST_GROUPS // len(problem.needs),
+                MAX_SERVERS // problem.servers,
+            ),
+        )
+        top = most
+        while self.low < (top := min(top, self.high)):
+            middle = (self.low + top + 1) // 2
+            self._decide(middle, brief=True)
+            if self.low < middle:
+                top = middle - 1
+        while self.low < min(most, self.high):
+            if not self._decide(self.low + 1, brief=False):
+                return
+
+    def _decide(self, copies: int, brief: bool) -> bool:
+        request, settings = _merged(self._request, copies)
+        problem = compile_request(request, self._budget)
+        problem = dataclasses.replace(problem, constraints=problem.hard)
+        verdict = search.solve(problem, self._budget, brief)
+        if verdict.layout is not None:
+            self.low = copies
+        elif verdict.impossible:
+            self.high = copies - 1
+            causes = conflict.find(problem, self._budget).causes
+            self.causes = list({settings.get(c, c): 0 for c in causes})
+        return verdict.layout is not None or verdict.impossible
+
+
+def _merged(request: Request, copies: int) -> tuple[Request, dict[str, str]]:
+    """Make one request of the copies; map its settings to the manifest's.
+
+    Each copy has rules over its own groups only. An exclusive rule then
+    keeps the other copies out, as it does any group that it does not list.
+    """
+    deployment = request.deployment
+    groups = {
+        f"{copy}/{name}": dataclasses.replace(group, name=f"{copy}/{name}")
+        for copy in range(copies)
+        for name, group in deployment.groups.items()
+    }
+    rules = tuple(
+        dataclasses.replace(
+            rule, members=tuple(f"{copy}/{name}" for name in rule.members)
+        )
+        for copy in range(copies)
+        for rule in deployment.rules
+    )
+    settings = {
+        f"{name}.{setting}": f"{name.partition('/')[2]}.{setting}"
+        for name in groups
+        for setting in ("zones", "flavor")
+    }
+    return with_deployment(request, groups=groups, rules=rules), settings

@@ -1,0 +1,138 @@
+"""The two questions, and their answers in words."""
+
+import dataclasses
+from collections.abc import Sequence
+
+import numpy as np
+
+from bayplan.model.cloud import Cloud
+from bayplan.model.deployment import Deployment, Group
+from bayplan.model.errors import InvalidInput
+from bayplan.model.plan import Capacity
+from bayplan.model.resources import MAX_AMOUNT
+from bayplan.planner import quota
+from bayplan.planner.budget import Budget
+from bayplan.planner.capacity import copies
+from bayplan.planner.placement.compiler import compile_request
+from bayplan.planner.placement.problem import Problem
+from bayplan.planner.refusal import funnels
+from bayplan.planner.refusal.words import limits, listed, plural
+from bayplan.planner.request import Request, misspellings, resolve
+
+# No real deployment has this name, so no server or hold is taken for its own.
+_NEW = "/"
+
+
+def of_flavor(
+    cloud: Cloud,
+    project: str,
+    flavor: str,
+    zones: Sequence[str] = (),
+    boot_from_volume: bool = False,
+) -> Capacity:
+    """Count exactly. Raises InvalidInput for a flavor that cannot be used."""
+    group = Group(
+        flavor, flavor, zones=tuple(zones), boot_from_volume=boot_from_volume
+    )
+    try:
+        request = resolve(cloud, Deployment(_NEW, project, {flavor: group}))
+    except InvalidInput as error:
+        cause = str(error).removeprefix(f"groups.{flavor}.")
+        raise InvalidInput(cause) from None
+    problem = _compiled(request)
+    room, causes = _seats(problem)
+    count, name = room, problem.needs[0].flavor
+    allowed = quota.copies(request)
+    if allowed is not None and allowed < room:
+        count, causes = allowed, [quota.QUOTA]
+    servers = plural(count, "server fits", "servers fit")
+    message = f"{count or 'No'} more `{name}` {servers}.{limits(causes)}"
+    if count < room:
+        message += f" The hosts have room for {room}."
+    return Capacity(
+        project,
+        name,
+        None,
+        count,
+        count,
+        message,
+        tuple(causes),
+        funnels.tightest(problem, problem.wanting),
+        tuple(_warnings(request)),
+    )
+
+
+def of_deployment(
+    cloud: Cloud, deployment: Deployment, budget: Budget
+) -> Capacity:
+    """Count copies, each a new deployment with the same manifest.
+
+    Raises InvalidInput if it names something that its project cannot use.
+    """
+    hard = tuple(rule for rule in deployment.rules if not rule.soft)
+    request = resolve(
+        cloud, dataclasses.replace(deployment, name=_NEW, rules=hard)
+    )
+    problem = _compiled(request)
+    low, high, causes = copies.count(request, problem, budget)
+    fit = plural(low, "copy of {} fits", "copies of {} fit")
+    fit = f"{low or 'No'} more {fit.format(deployment.name)}"
+    if low == high:
+        message = f"{fit}.{limits(causes)}"
+    else:
+        start = f"At least {fit}, and at most" if low else "At most"
+        rest = "" if low else f" more of {deployment.name} may fit"
+        message = f"{start} {high}{rest}; the exact number was not found."
+        if causes:
+            message += f" More are ruled out by {listed(causes)}."
+    return Capacity(
+        deployment.project,
+        None,
+        deployment.name,
+        low,
+        high,
+        message,
+        tuple(causes),
+        () if high else funnels.tightest(problem, problem.wanting),
+        tuple(_warnings(request)),
+    )
+
+
+def _compiled(request: Request) -> Problem:
+    """No answer can be given without this, so it has no time limit."""
+    problem = compile_request(request, Budget(1, lambda: 0))
+    if not problem.classes:
+        raise InvalidInput(
+            "nothing that takes room is asked for, so there is no limit"
+        )
+    return problem
+
+
+def _seats(problem: Problem) -> tuple[int, list[str]]:
+    """Count a lone group's seats, and name the classes that run out."""
+    need = dataclasses.replace(problem.needs[0], count=MAX_AMOUNT)
+    seats = dataclasses.replace(problem, needs=(need,)).seats(0)
+    left, causes = problem.allowed(0), []
+    spent = problem.free // need.demand[:, None] == seats
+    # Each host is put down to one class: as few classes as explain them all.
+    while (hosts := (spent & left).sum(axis=1)).any():
+        row = int(np.argmax(hosts))
+        causes.append(problem.classes[row])
+        left &= ~spent[row]
+    return int(seats.sum()), causes
+
+
+def _warnings(request: Request) -> list[str]:
+    unjudged = {
+        subject
+        for wanted in request.groups.values()
+        if wanted.missing
+        for subject in wanted.demand.unjudged
+    }
+    warnings = list(misspellings(request))
+    if unjudged:
+        warnings.append(
+            f"Nova also checks {listed(sorted(unjudged))}, which Bayplan "
+            "cannot judge; fewer may fit."
+        )
+    return warnings

@@ -1,0 +1,123 @@
+"""Copies placed greedily, one after another: a number that surely fits."""
+
+import dataclasses
+from collections.abc import Iterator
+
+import numpy as np
+
+from bayplan.model.deployment import Deployment
+from bayplan.model.rule import RuleType
+from bayplan.planner.budget import Budget
+from bayplan.planner.placement import greedy
+from bayplan.planner.placement.problem import (
+    Band,
+    Ints,
+    Layout,
+    Mask,
+    Problem,
+    Screen,
+    Separate,
+    Together,
+)
+from bayplan.planner.placement.tally import tally_for
+
+# A copy is first tried on this many hosts, which is far quicker than on all.
+_WINDOW = 512
+
+
+def fill(
+    deployment: Deployment, problem: Problem, budget: Budget
+) -> Iterator[int]:
+    """Yield how many copies are placed so far, until one gets stuck."""
+    cloud = _Filling(deployment, problem)
+    # Neighbours by name share a rack; a window should have many racks.
+    hosts = np.random.default_rng(0).permutation(problem.hosts)
+    size, total = _WINDOW, 0
+    while len(hosts := hosts[cloud.with_room()[hosts]]):
+        window = np.sort(hosts[:size])
+        before = total
+        for copies in cloud.fill(window, budget):
+            total += copies
+            yield total
+        if size >= len(hosts):
+            return
+        # What is left here may yet serve beside other hosts.
+        hosts = np.roll(hosts, -size)
+        size = size if total > before else size * 2
+
+
+class _Filling:
+    def __init__(self, deployment: Deployment, problem: Problem) -> None:
+        types = {rule.name: rule.type for rule in deployment.rules}
+        shared = [c for c in problem.hard if c.cause not in types]
+        self._joined = [c for c in shared if isinstance(c, Together)]
+        self._exclusive = [
+            c
+            for c in problem.hard
+            if isinstance(c, Separate)
+            and types.get(c.cause) is RuleType.EXCLUSIVE
+            and 0 in c.side.values()
+        ]
+        caps = [c for c in shared if isinstance(c, Band)]
+        # A host's places in a Nova anti-affinity group run out as room does.
+        places = [
+            (cap.width - tally_for(cap).counts)[cap.level.codes]
+            for cap in caps
+        ]
+        self._free = np.vstack([problem.free, *places])
+        # Where earlier copies still let each group go.
+        self._open = [problem.allowed(g) for g in range(len(problem.needs))]
+        self._problem = Problem(
+            (*problem.classes, *(cap.cause for cap in caps)),
+            self._free,
+            np.vstack([problem.usable, *places]),
+            tuple(
+                dataclasses.replace(
+                    need,
+                    demand=np.array(
+                        [*need.demand, *(g in cap.groups for cap in caps)]
+                    ),
+                    screens=(Screen("closed", self._open[g]),),
+                )
+                for g, need in enumerate(problem.needs)
+            ),
+            tuple(c for c in problem.hard if c not in caps),
+            problem.pack,
+        )
+
+    def with_room(self) -> Mask:
+        problem, useful = self._problem, np.zeros(self._problem.hosts, bool)
+        for group in problem.wanting:
+            useful |= problem.seats(group) > 0
+        return useful
+
+    def fill(self, hosts: Ints, budget: Budget) -> Iterator[int]:
+        part = self._problem.on(hosts)
+        while not part.unplaced(layout := greedy.place(part, budget)):
+            load, copies = part.load(layout), 1
+            if not self._exclusive:
+                copies = int((part.free[load > 0] // load[load > 0]).min())
+            part.free[...] -= load * copies
+            self._free[:, hosts] = part.free
+            if self._exclusive or self._joined:
+                self._close([hosts[chosen].tolist() for chosen in layout])
+                part = self._problem.on(hosts)
+            yield copies
+
+    def _close(self, layout: Layout) -> None:
+        """Keep later copies to the hosts that this one leaves them."""
+        for together in self._joined:
+            codes, first = together.level.codes, together.groups[0]
+            for group in together.groups:
+                self._open[group] &= codes == codes[layout[first][0]]
+        for rule in self._exclusive:
+            codes = rule.level.codes
+            members = [g for g, side in rule.side.items() if not side]
+            theirs = np.isin(
+                codes, [codes[h] for g in members for h in layout[g]]
+            )
+            used = np.isin(
+                codes, [codes[h] for hosts in layout for h in hosts]
+            )
+            for group, open_ in enumerate(self._open):
+                open_ &= ~(used if group in members else theirs)
