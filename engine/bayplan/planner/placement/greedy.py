@@ -20,6 +20,7 @@ from bayplan.planner.placement.problem import (
     Separate,
     Together,
 )
+from bayplan.planner.placement.room import Room
 from bayplan.planner.placement.tally import Tally, tally_for
 
 # A host's own score is from 0 to 1, so any rule outweighs it. A domain that
@@ -55,22 +56,13 @@ class _Greedy:
         self, problem: Problem, budget: Budget, rank: Floats | None
     ) -> None:
         self.problem, self.budget, self.rank = problem, budget, rank
-        self.free = problem.free.copy()
         self.layout: Layout = [[] for _ in problem.needs]
         self.tallies = [tally_for(c) for c in problem.constraints]
         self.tallies_of: list[list[Tally]] = [[] for _ in problem.needs]
         for tally in self.tallies:
             for group in tally.constraint.groups:
                 self.tallies_of[group].append(tally)
-        largest = problem.usable.max(axis=1, initial=1)
-        self.share = 1 / (largest * max(1, len(largest)))
-        # How empty each host is, from 0 to 1.
-        self.room: Floats = np.zeros(problem.hosts)
-        for row, share in zip(self.free, self.share, strict=True):
-            self.room += row * share
-        self.sizes = [
-            float((n.demand * self.share).sum()) for n in problem.needs
-        ]
+        self.room = Room(problem)
         # Of each Together: how many members each domain has no room for.
         self.lacking: dict[Tally, Floats] = {}
 
@@ -97,11 +89,11 @@ class _Greedy:
 
     def _ease(self, group: int) -> tuple[float, ...]:
         self.budget.check()
-        need, size = self.problem.needs[group], self.sizes[group]
+        need, size = self.problem.needs[group], self.room.sizes[group]
         choice = int(np.count_nonzero(self.problem.allowed(group)))
         for tally in self.tallies_of[group]:
             if isinstance(tally.constraint, Together):
-                size = max(size, self.sizes[group] * need.count)
+                size = max(size, self.room.sizes[group] * need.count)
         # A few hosts more or less should not put a small server first.
         scarcity = round(
             math.log(max(1, choice) / max(1, self.problem.hosts), 4)
@@ -115,7 +107,7 @@ class _Greedy:
             if tally not in self.lacking:
                 assert isinstance(tally.constraint, Together)
                 self.lacking[tally] = bounds.lacking(
-                    self.problem, tally.constraint, self.free
+                    self.problem, tally.constraint, self.room.free
                 ).astype(np.float64)
         for _ in range(_ANCHORS):
             stuck = [g for g in cluster if not self._place_group(g)]
@@ -163,20 +155,20 @@ class _Greedy:
             for (tally, domain), was in zip(entered, old, strict=True):
                 if change := self._price_at(tally, group, domain) - was:
                     score[tally.level.hosts_in(domain)] += change
-            if (self.free[:, host] < need.demand).any():
+            if (self.room.free[:, host] < need.demand).any():
                 score[host] = np.inf
             elif not pack:
-                score[host] += self.sizes[group]
+                score[host] += self.room.sizes[group]
         return True
 
     def _scores(self, group: int, pack: bool) -> Floats:
         fits = self.problem.allowed(group)
         demand = self.problem.needs[group].demand.tolist()
-        for row, amount in zip(self.free, demand, strict=True):
+        for row, amount in zip(self.room.free, demand, strict=True):
             fits &= row >= amount
         rank = self.rank
         if rank is None:
-            rank = self.room if pack else 1 - self.room
+            rank = self.room.packing(group) if pack else self.room.spreading()
         score = np.where(fits, rank, np.inf)
         for tally in self.tallies_of[group]:
             prices = self._prices(tally, group)
@@ -214,8 +206,7 @@ class _Greedy:
         self._count(group, self.layout[group].pop(), -1)
 
     def _count(self, group: int, host: int, count: int) -> None:
-        self.free[:, host] -= self.problem.needs[group].demand * count
-        self.room[host] -= self.sizes[group] * count
+        self.room.take(group, host, count)
         for tally in self.tallies_of[group]:
             tally.put(group, int(tally.level.codes[host]), count)
 
