@@ -28,7 +28,7 @@ class NovaListener:
             for topic in conf.tracker.topics
         ]
         # A pool is a queue of our own, so other consumers lose nothing.
-        self.server = listener.NotificationServer(
+        self.server = _Server(
             transport,
             targets,
             _Dispatcher(self, tracker),
@@ -68,6 +68,16 @@ class NovaListener:
         cause = type(record.exc_info[1]).__name__
         self._tracker.reject(None, f"it cannot be decoded ({cause})")
         return False
+
+
+class _Server(listener.NotificationServer):  # type: ignore[misc]
+    """Handles a message on the thread that read it.
+
+    Passing it to another costs more than the tracker's own work.
+    """
+
+    def _on_incoming(self, incoming: Any) -> None:
+        self._process_incoming(incoming)
 
 
 class _Dispatcher(dispatcher.NotificationDispatcher):  # type: ignore[misc]
