@@ -107,6 +107,10 @@ class Adviser:
     def view_for(self, project: str) -> View:
         return self.view(project, self._tracker.quota(project))
 
+    def budget(self, request: Request) -> Budget:
+        offload = self._workers.run
+        return Budget(request.seconds_left, time.monotonic, offload=offload)
+
     def answer(self, request: Request) -> Answer:
         view = self.view_for(request.deployment.project)
         answer = self._search(request, view, quick=request.seconds_left <= 0)

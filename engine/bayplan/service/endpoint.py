@@ -26,7 +26,6 @@ from bayplan.model.errors import (
     Unavailable,
     suggestion,
 )
-from bayplan.planner.budget import Budget
 from bayplan.planner.capacity import counting
 from bayplan.service import arguments, events, paging
 from bayplan.service.adviser import QUOTA_WARNING, Adviser, Request
@@ -86,7 +85,7 @@ class Endpoint:
         if manifest is not None and not (flavor or zones or boot_from_volume):
             request = self._request(caller, manifest, project, time_limit)
             view = self.adviser.view_for(request.deployment.project)
-            budget = Budget(request.seconds_left, time.monotonic)
+            budget = self.adviser.budget(request)
             found = counting.of_deployment(
                 view.cloud, request.deployment, budget
             )
