@@ -70,6 +70,14 @@ class LocalSearch:
         self._sample = min(_SAMPLE, 1 + _MOST_PRICES // (1 + self._size.size))
         self._begin(start)
 
+    @staticmethod
+    def cells(problem: Problem) -> int:
+        """Return how large a search's tables would be."""
+        levels = {constraint.level for constraint in problem.hard}
+        per_group = problem.hosts + 2 * sum(level.size for level in levels)
+        per_rule = 4 * sum(c.level.size for c in problem.hard)
+        return len(problem.needs) * per_group + per_rule
+
     def run(self, work: int) -> Layout | None:
         """Go on from where the last run stopped."""
         while violations := len(self._overfull) + len(self._pressure.broken):

@@ -23,7 +23,9 @@ class _Side:
     ) -> None:
         self.groups = groups
         self.rows = np.array(groups)[:, None]
-        self.servers = np.flatnonzero(np.isin(group_of, groups))
+        # Servers are numbered group by group.
+        bounds = np.searchsorted(group_of, self.rows + np.array([0, 1]))
+        self.servers = np.concatenate([np.arange(*span) for span in bounds])
         self.joining: _Costs = np.zeros(level.size, np.float32)
         self.leaving: _Costs = np.zeros(level.size, np.float32)
 

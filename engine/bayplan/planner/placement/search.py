@@ -24,6 +24,8 @@ _GROWTH = 3
 # A larger model takes CP-SAT longer to load than any time limit allows.
 _MOST_CHOICES = 400_000
 _LOCAL_HOSTS = 2000
+# Keeps the local search's tables to a few hundred megabytes.
+_MOST_CELLS = 100_000_000
 # How often to set the troublesome groups apart before searching all at once.
 _CORES = 2
 
@@ -99,12 +101,19 @@ def _take_turns(
     problem = dataclasses.replace(problem, constraints=problem.hard)
     near = folding.shortlist(problem, start, _LOCAL_HOSTS, budget)
     nearby = problem.on(near)
-    searches = [LocalSearch(nearby, folding.narrowed(start, near), budget)]
+    searches = []
+    if LocalSearch.cells(nearby) <= _MOST_CELLS:
+        searches.append(
+            LocalSearch(nearby, folding.narrowed(start, near), budget)
+        )
     essential, choices = folding.essential(problem, budget)
+    if not searches and choices > _MOST_CHOICES:
+        return Verdict()
     model = None
     for turn in range(1) if brief else itertools.count():
         scale = _GROWTH**turn
-        if turn == _DIVING_TURN and (dived := _dive(nearby, budget)):
+        diving = searches and turn == _DIVING_TURN
+        if diving and (dived := _dive(nearby, budget)):
             searches.insert(0, LocalSearch(nearby, dived, budget))
         for local in searches:
             if layout := local.run(_LOCAL_WORK * scale // len(searches)):

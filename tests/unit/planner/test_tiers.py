@@ -1,0 +1,251 @@
+"""The tiers of the search, each by itself."""
+
+import itertools
+import random
+
+import numpy as np
+import testtools
+from hypothesis import assume, given
+from hypothesis import strategies as st
+
+from bayplan.model.plan import Outcome
+from bayplan.planner import planning, verify
+from bayplan.planner.budget import Budget
+from bayplan.planner.placement import (
+    diving,
+    exact,
+    folding,
+    greedy,
+    patterns,
+)
+from bayplan.planner.placement.compiler import compile_request
+from bayplan.planner.placement.local import LocalSearch
+from bayplan.planner.placement.tally import tally_for
+from bayplan.planner.request import resolve
+from tests.unit import builders as b
+from tests.unit.planner import planted
+
+seeds = st.integers(0, 10_000)
+
+
+def compiled(snapshot, manifest):
+    return compile_request(resolve(*b.read(snapshot, manifest)), b.endless())
+
+
+def faults(snapshot, manifest, layout):
+    """Ask the verifier about a layout in the search's numbering."""
+    cloud, deployment = b.read(snapshot, manifest)
+    named = {
+        name: [cloud.fleet.hosts[host].name for host in hosts]
+        for name, hosts in zip(sorted(deployment.groups), layout, strict=True)
+    }
+    plan = b.plan_to(cloud, deployment, named)
+    return verify.faults(cloud, deployment, plan)
+
+
+def small(seed, **more):
+    return planted.request(seed, racks=4, hosts_each=2, groups=6, **more)
+
+
+def exact_triples(seed, hosts):
+    """Hosts of 100 VCPUs and 100 GiB, each cut into three servers."""
+    rng, flavors = random.Random(seed), {}
+    for host in range(hosts):
+        cuts = [[rng.randint(26, 37) for _ in range(2)] for _ in range(2)]
+        sizes = zip(*([*cut, 100 - sum(cut)] for cut in cuts), strict=True)
+        for n, (vcpus, gib) in enumerate(sizes):
+            flavors[f"f{n}x{host}"] = {"vcpus": vcpus, "ram_mb": gib * 1024}
+    groups = {name: b.group(1, name) for name in flavors}
+    cloud = b.snapshot(b.hosts(*[100] * hosts), flavors=flavors)
+    return cloud, b.manifest(**groups)
+
+
+class TightRequests(testtools.TestCase):
+    def test_a_planted_layout_is_found_where_greedy_is_stuck(self):
+        stuck = 0
+        for seed in range(12):
+            request = planted.request(seed, spare=0.15)
+            stuck += b.plan(*request, quick=True).outcome is Outcome.UNDECIDED
+            self.assertEqual(Outcome.PLANNED, b.plan(*request).outcome, seed)
+        self.assertGreater(stuck, 6)
+
+    def test_a_few_tight_groups_in_a_large_easy_request_are_refused(self):
+        # The fours take one edge host, and the threes overfill the other.
+        hosts = b.racks(200, 5, vcpus=64) | {
+            "a": b.host(11, zone="edge"),
+            "b": b.host(11, zone="edge"),
+        }
+        manifest = b.manifest(
+            b.rule("affinity", "fours", name="pair"),
+            b.rule("apart", "fours", "threes", name="strangers"),
+            fours=b.group(2, "c4", zones=["edge"]),
+            threes=b.group(4, "c3", zones=["edge"]),
+            web=b.group(500, "c2"),
+        )
+
+        plan = b.plan(b.snapshot(hosts), manifest)
+
+        self.assertEqual(Outcome.REFUSED, plan.outcome)
+
+    def test_the_plan_does_not_depend_on_the_time_limit(self):
+        cloud, deployment = b.read(*planted.request(1, spare=0.1))
+        ticks = itertools.count()
+        slow = Budget(1e6, lambda: next(ticks))
+
+        self.assertEqual(
+            planning.plan(cloud, deployment, b.endless()),
+            planning.plan(cloud, deployment, slow),
+        )
+
+    def test_time_may_run_out_at_any_point_without_a_wrong_answer(self):
+        cloud, deployment = b.read(*exact_triples(0, 8))
+        outcomes = set()
+        for checks in (1, 10, 100, 300, 1000, 3000, 10**7):
+            ticks = itertools.count()
+            budget = Budget(checks, lambda ticks=ticks: next(ticks))
+            outcomes.add(planning.plan(cloud, deployment, budget).outcome)
+        self.assertEqual({Outcome.UNDECIDED, Outcome.PLANNED}, outcomes)
+
+
+class Tallies(testtools.TestCase):
+    @given(seeds)
+    def test_prices_are_the_changes_in_cost(self, seed):
+        problem, rng = compiled(*small(seed)), random.Random(seed)
+        layout = [
+            rng.choices(range(problem.hosts), k=need.count)
+            for need in problem.needs
+        ]
+        for constraint in problem.constraints:
+            tally = tally_for(constraint, layout)
+            if len(getattr(constraint, "floors", [0])) > 1:
+                continue
+            group, before = rng.choice(constraint.groups), tally.cost()
+            anywhere = constraint.level.codes[rng.randrange(problem.hosts)]
+            occupied = constraint.level.codes[layout[group][0]]
+            joining, leaving = tally.joining(group), tally.leaving(group)
+            self.assertEqual(
+                joining[anywhere], tally.joining_at(group, anywhere)
+            )
+            tally.put(group, anywhere)
+            self.assertEqual(joining[anywhere], tally.cost() - before)
+            tally.put(group, anywhere, -1)
+            tally.put(group, occupied, -1)
+            self.assertEqual(leaving[occupied], before - tally.cost())
+
+
+class Local(testtools.TestCase):
+    @given(seeds)
+    def test_from_nothing_it_finds_a_layout_that_keeps_caps(self, seed):
+        request = small(seed, spare=0.3, kinds=("anti-affinity", "spread"))
+        problem = compiled(*request)
+        nothing = [[] for _ in problem.needs]
+
+        layout = LocalSearch(problem, nothing, b.endless()).run(10**9)
+
+        self.assertEqual([], faults(*request, layout))
+
+    def test_it_gives_up_after_its_share_of_work(self):
+        cloud = b.snapshot(b.hosts(5, 5))
+        problem = compiled(cloud, b.manifest(db=b.group(3, "c3")))
+        start = greedy.place(problem, b.endless())
+
+        self.assertIsNone(LocalSearch(problem, start, b.endless()).run(10**5))
+
+
+class Exact(testtools.TestCase):
+    @given(seeds)
+    def test_it_finds_a_planted_layout_among_the_essential_hosts(self, seed):
+        request = small(seed)
+        problem = compiled(*request)
+        hosts, _ = folding.essential(problem, b.endless())
+
+        verdict = exact.Model(problem.on(hosts), b.endless()).solve(10)
+
+        layout = folding.widened(verdict.layout, hosts)
+        self.assertEqual([], faults(*request, layout))
+
+    def test_a_thousand_like_hosts_fold_to_one_for_each_server(self):
+        hosts = b.hosts(*[8] * 1000) | {"odd": b.host(3)}
+        problem = compiled(b.snapshot(hosts), b.manifest(db=b.group(4, "c3")))
+
+        kept, choices = folding.essential(problem, b.endless())
+
+        self.assertEqual((5, 5), (len(kept), choices))
+
+
+class Patterns(testtools.TestCase):
+    @given(
+        st.lists(st.tuples(st.integers(1, 3), st.integers(2, 8)), max_size=4),
+        st.integers(0, 12),
+    )
+    def test_all_fillings_within_the_slack_are_listed(self, groups, slack):
+        assume(groups)
+        specs = {
+            f"g{n}": b.group(count, f"c{size}")
+            for n, (count, size) in enumerate(groups)
+        }
+        problem = compiled(b.snapshot(b.hosts(12)), b.manifest(**specs))
+        servers = [
+            g for g, (count, _) in enumerate(groups) for _ in range(count)
+        ]
+        expected = {
+            chosen
+            for length in range(1, 7)
+            for chosen in itertools.combinations(servers, length)
+            if 12 - slack <= sum(groups[g][1] for g in chosen) <= 12
+        }
+
+        listed = [
+            tuple(sorted(pattern))
+            for found in patterns.fillings(
+                problem, 0, np.array([slack, slack * 1024]), 999, b.endless()
+            )
+            for pattern in found.T.tolist()
+        ]
+
+        self.assertEqual(sorted(expected), sorted(listed))
+
+    def test_diving_fills_every_host_to_the_brim(self):
+        request = exact_triples(seed=1, hosts=15)
+        problem = compiled(*request)
+        kinds = folding.classes(problem, np.arange(problem.hosts))
+
+        layout = diving.dive(problem, kinds, b.endless())
+
+        self.assertEqual([], faults(*request, layout))
+
+    def test_diving_uses_hosts_of_several_kinds(self):
+        cloud = b.snapshot(b.hosts(*[10] * 6, *[13] * 4))
+        manifest = b.manifest(
+            a=b.group(4, "c7"), b=b.group(10, "c6"), c=b.group(6, "c4")
+        )
+        problem = compiled(cloud, manifest)
+        kinds = folding.classes(problem, np.arange(problem.hosts))
+
+        layout = diving.dive(problem, kinds, b.endless())
+
+        self.assertEqual([], faults(cloud, manifest, layout))
+
+
+class Packing(testtools.TestCase):
+    def test_a_server_goes_to_the_host_that_is_shaped_like_it(self):
+        hosts = {
+            "cores": b.host(16, capacity={"MEMORY_MB": 16384}),
+            "memory": b.host(16, capacity={"MEMORY_MB": 65536}),
+        }
+        cloud = b.snapshot(hosts, flavors={"db": {"vcpus": 2, "ram_mb": 8192}})
+
+        plan = b.plan(cloud, b.manifest(db=b.group(1, "db")))
+
+        self.assertEqual({"db": ["memory"]}, b.layout(plan))
+
+    def test_an_empty_host_is_opened_last_whatever_its_shape(self):
+        hosts = {
+            "empty": b.host(16),
+            "used": b.host(16, capacity={"MEMORY_MB": 65536}),
+        }
+        cloud = b.snapshot(hosts, servers=[b.server("other", "used")])
+
+        plan = b.plan(cloud, b.manifest(web=b.group(1, "c2")))
+
+        self.assertEqual({"web": ["used"]}, b.layout(plan))
