@@ -3,6 +3,7 @@
 import collections
 import json
 import pathlib
+import signal
 import subprocess
 import sys
 import urllib.parse
@@ -194,17 +195,39 @@ class FaultTest(EngineTest):
     def test_a_wrong_password_is_told_and_deposes_nobody(self):
         url = urllib.parse.urlsplit(self.rabbit.transport_url)
         wrong = self.rabbit.transport_url.replace(url.password, "hunter2", 1)
-        engine = self.prepare(transport_url=wrong)
+        done = self.fail_to_start(transport_url=wrong)
+        self.assertEqual(1, done.returncode)
+        self.assertRegex(done.stderr, "cannot use the broker at .*REFUSED")
+        self.assertNotIn("hunter2", done.stdout + done.stderr)
+
+    def test_queues_unlike_novas_are_told_and_depose_nobody(self):
+        with kombu.Connection(self.rabbit.amqp_url) as connection:
+            nova = kombu.Exchange("nova", "topic", durable=True)
+            nova.declare(channel=connection.channel())
+        done = self.fail_to_start()
+        self.assertEqual(2, done.returncode)
+        self.assertRegex(done.stderr, "'durable'.*amqp_durable_queues")
+        self.start(oslo_messaging_rabbit={"amqp_durable_queues": True})
+
+    def test_a_sighup_with_a_broken_file_stops_and_shows_nothing(self):
+        self.start()
+        with self.engine.config.open("a") as config:
+            config.write("password hunter2\n")
+        self.engine.process.send_signal(signal.SIGHUP)
+        eventually(lambda: "Keeping the opt" in self.engine.log.read_text())
+        self.assertEqual("planned", self.reserve()["outcome"])
+        self.assertNotIn("hunter2", self.engine.log.read_text())
+
+    def fail_to_start(self, **settings):
         done = subprocess.run(
-            engine.command("bayplan-engine"),
+            self.prepare(**settings).command("bayplan-engine"),
             capture_output=True,
             text=True,
             timeout=120,
         )
-        self.assertEqual(1, done.returncode)
-        self.assertRegex(done.stderr, "cannot use the broker at .*REFUSED")
-        self.assertNotRegex(done.stdout + done.stderr, "hunter2|Traceback")
+        self.assertNotIn("Traceback", done.stdout + done.stderr)
         self.assertEqual(0, self.sql("SELECT COUNT(*) FROM regions"))
+        return done
 
 
 class NovaTest(EngineTest):

@@ -43,6 +43,21 @@ def nova_transport(conf: cfg.ConfigOpts) -> oslo_messaging.Transport:
     )
 
 
+def declare_queues(server: oslo_messaging.MessageHandlingServer) -> None:
+    """Raise if a listener could not start. It takes no message."""
+    try:
+        server._create_listener().cleanup()
+    except oslo_messaging.MessagingException as error:
+        if "PRECONDITION_FAILED" not in str(error):
+            raise Unavailable(f"cannot listen to Nova: {error}") from None
+        cause = str(error).partition("PRECONDITION_FAILED - ")[2]
+        raise InvalidInput(
+            f"cannot listen to Nova: {cause}. [oslo_messaging_rabbit] must "
+            "have Nova's amqp_durable_queues, amqp_auto_delete and "
+            "rabbit_quorum_queue; a queue made with others must be deleted"
+        ) from None
+
+
 def rpc_threads(conf: cfg.ConfigOpts) -> int:
     """Return how many calls an RPC server answers at once."""
     name = "executor_thread_pool_size"

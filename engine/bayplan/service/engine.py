@@ -70,6 +70,8 @@ class Engine(service.ServiceBase):  # type: ignore[misc]
         )
         self._database = Database(conf)
         self._database.require_current_schema()
+        self.listener = NovaListener(conf, nova, tracker)
+        bus.declare_queues(self.listener.server)
 
         self.store = RegionStore(self._database, conf.region)
         self.store.take_over(_seed(snapshot) if snapshot else None)
@@ -98,7 +100,6 @@ class Engine(service.ServiceBase):  # type: ignore[misc]
             self._outbox,
             snapshot.default_project if snapshot else None,
         )
-        self.listener = NovaListener(conf, nova, tracker)
         self._rpc = oslo_messaging.get_rpc_server(
             calls,
             oslo_messaging.Target(

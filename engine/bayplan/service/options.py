@@ -1,14 +1,18 @@
 """The options of bayplan.conf."""
 
 import contextlib
+import logging
 import math
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 from oslo_config import cfg
 
 from bayplan import client
 from bayplan.model.errors import InvalidInput
 from bayplan.model.policy import Fill, PlacementPolicy
+
+LOG = logging.getLogger(__name__)
 
 PROJECT = "bayplan"
 
@@ -185,8 +189,19 @@ def list_opts() -> list[tuple[str, list[cfg.Opt]]]:
     return [*_OPTIONS.items(), *connection.list_opts()]
 
 
+class _Conf(cfg.ConfigOpts):
+    def mutate_config_files(self) -> Any:
+        """On SIGHUP, where oslo.service would exit at a mistake in a file."""
+        try:
+            with reading():
+                return super().mutate_config_files()
+        except InvalidInput as error:
+            LOG.error("Keeping the options as they were: %s", error)
+            return {}
+
+
 def new_conf() -> cfg.ConfigOpts:
-    conf = cfg.ConfigOpts()
+    conf = _Conf()
     for group, options in _OPTIONS.items():
         conf.register_opts(options, None if group == "DEFAULT" else group)
     return conf

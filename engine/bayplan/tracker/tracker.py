@@ -263,6 +263,13 @@ class Tracker:
             if not first:
                 self._counts["drifted_hosts"] += found.drifted_hosts
                 self._counts["drifted_servers"] += found.drifted_servers
+        if found.drifted_servers and not first and self._notified_at is None:
+            LOG.warning(
+                "Servers have changed and no notification has come, so plans "
+                "are only as fresh as the last sync. Check that Nova sends "
+                "notifications, and [tracker] transport_url, exchange and "
+                "topics"
+            )
         try:
             with self._refreshing:
                 self._reads.pending()

@@ -81,6 +81,20 @@ class SyncTest(fakes.TrackerTest):
         status = json.loads(json.dumps(self.tracker.status()))
         self.assertEqual({"servers": 1, "hosts": 1}, status["drift"])
 
+    def test_a_nova_that_does_not_notify_is_reported(self):
+        with self.assertNoLogs("bayplan.tracker"):
+            self.tracker.sync()
+            self.tracker.sync()
+        self.cloud.delete("a")
+        with self.assertLogs("bayplan.tracker") as logged:
+            self.tracker.sync()
+        self.assertIn("no notification has come", logged.output[0])
+
+        self.tell("update", "b", "h2")
+        self.cloud.delete("b")
+        with self.assertNoLogs("bayplan.tracker"):
+            self.tracker.sync()
+
     def test_a_failure_of_any_list_keeps_the_picture(self):
         self.tracker.sync()
         before = self.picture
