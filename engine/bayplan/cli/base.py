@@ -96,6 +96,21 @@ class Command(command.Command):
 
         return remote.connect(self.app.options)
 
+    def snapshot_for(self, args: argparse.Namespace) -> Cloud:
+        """Read --snapshot, and warn if --project means nothing in it."""
+        cloud = read_cloud(args.snapshot)
+        ledger = cloud.ledger
+        known = {cloud.default_project, *cloud.quotas, *cloud.charged}
+        known.update(k.project for k in (*ledger.holds, *ledger.deployments))
+        if args.project and args.project not in known:
+            tell(
+                self.app,
+                f"{args.snapshot} has no servers or quota of project "
+                f"{args.project!r}; a saved snapshot knows projects by id "
+                "only",
+            )
+        return cloud
+
     def say(self, lines: Iterable[str]) -> None:
         self.app.stdout.write("".join(f"{line}\n" for line in lines))
         self.app.stdout.flush()

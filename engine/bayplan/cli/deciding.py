@@ -139,16 +139,9 @@ def _offline(
     command: base.Command, args: argparse.Namespace
 ) -> tuple[Cloud, str]:
     """Return the snapshot, and the project that is asking."""
-    cloud = base.read_cloud(args.snapshot)
+    cloud = command.snapshot_for(args)
     # Not the environment's: a snapshot knows no project by its name.
-    project = args.project or cloud.default_project
-    if project not in {cloud.default_project, *cloud.quotas, *cloud.charged}:
-        base.tell(
-            command.app,
-            f"{args.snapshot} has no servers or quota of project "
-            f"{project!r}; a saved snapshot knows projects by id only",
-        )
-    return cloud, project
+    return cloud, args.project or cloud.default_project
 
 
 class Capacity(base.Command):

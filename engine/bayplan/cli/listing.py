@@ -73,7 +73,7 @@ class ListHolds(base.Command):
     def take_action(self, args: argparse.Namespace) -> None:
         rows: _Rows
         if args.snapshot is not None:
-            rows = _holds(base.read_cloud(args.snapshot), args.project)
+            rows = _holds(self.snapshot_for(args), args.project)
         else:
             with self.engine() as engine:
                 client, context = engine.client, engine.context
@@ -93,7 +93,7 @@ class ShowHold(base.Command):
     def take_action(self, args: argparse.Namespace) -> None:
         doc: Mapping[str, Any]
         if args.snapshot is not None:
-            holds = _holds(base.read_cloud(args.snapshot), args.project)
+            holds = _holds(self.snapshot_for(args), args.project)
             doc = _only_hold(holds, args.hold)
         else:
             with self.engine() as engine:
@@ -155,7 +155,7 @@ class ListDeployments(base.Command):
     def take_action(self, args: argparse.Namespace) -> None:
         rows: _Rows
         if args.snapshot is not None:
-            cloud = base.read_cloud(args.snapshot)
+            cloud = self.snapshot_for(args)
             rows = [
                 deployment.write(cloud, key)
                 for key in sorted(deployment.keys(cloud))

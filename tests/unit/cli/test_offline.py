@@ -158,8 +158,13 @@ class Listing(CommandTest):
             ["7 shop default 1 2026-01-31 12:00:00 UTC"],
             self.rows("hold", "list")[1:],
         )
-        self.assertEqual([], self.rows("hold", "list", "--project", "b")[1:])
         self.assertIn("db large h1 1", self.rows("hold", "show", "shop"))
+
+    def test_a_project_that_the_snapshot_does_not_know_is_pointed_out(self):
+        for kind in "hold", "deployment":
+            out, err = self.bayplan(kind, "list", "--project=b", *self.offline)
+            self.assertEqual([], out.splitlines()[1:])
+            self.assertIn("knows projects by id only", err)
 
     def test_deployments(self):
         self.assertEqual(
