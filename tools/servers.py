@@ -87,7 +87,7 @@ def _wipe(home):
 
 
 @contextlib.contextmanager
-def _own_lab(home, results, openstack):
+def own_lab(home, results, openstack, *flags):
     missing = install.missing_packages(openstack)
     if missing and not _may_install():
         raise Unavailable(
@@ -96,7 +96,7 @@ def _own_lab(home, results, openstack):
     _wipe(home)  # a run that was killed leaves its processes and state
     try:
         mode = "--openstack" if openstack else "--no-openstack"
-        _lab(home, "up", mode, f"--port-base={_free_port_base()}")
+        _lab(home, "up", mode, f"--port-base={_free_port_base()}", *flags)
         yield
     finally:
         try:
@@ -119,7 +119,7 @@ def broker_and_database(results):
         yield {}
         return
     home = HOMES / "services"
-    with _own_lab(home, results, openstack=False):
+    with own_lab(home, results, openstack=False):
         yield {"BAYPLAN_TEST_SERVICES": str(home)}
 
 
@@ -132,5 +132,5 @@ def cloud(results):
         yield {}
         return
     home = HOMES / "lab"
-    with _own_lab(home, results, openstack=True):
+    with own_lab(home, results, openstack=True):
         yield _exports(home)

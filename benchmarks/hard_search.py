@@ -1,0 +1,55 @@
+"""An easy plan while hard searches fill every worker, beside one alone."""
+
+import statistics
+import time
+from concurrent import futures
+
+from bayplan.service import options
+from benchmarks import clouds
+from benchmarks.plan import planning
+from benchmarks.rig import OPERATOR, Rig
+from benchmarks.rows import Row, duration, require
+from tests.support import puzzle
+
+MOST_TIMES = 2
+
+
+def run(hosts=10_000, servers=100, rounds=3, seconds=8):
+    cloud = clouds.snapshot(hosts)
+    hard = puzzle.add_to(cloud)
+    workers = options.new_conf().planning.workers
+    alone, beside = [], []
+    with Rig() as rig, futures.ThreadPoolExecutor(workers) as threads:
+        _, client = rig.engine(cloud)
+        easy = planning(client, clouds.stack(servers))
+        easy()
+        for _ in range(rounds):
+            searches = [
+                threads.submit(client.plan, OPERATOR, hard, time_limit=seconds)
+                for _ in range(workers)
+            ]
+            while not any(search.done() for search in searches):
+                beside.append(easy())
+            for search in searches:
+                doubt = search.result()["undecided"]
+                require(doubt, "the hard search was not hard")
+                require(doubt["code"] == "time-limit", doubt["message"])
+            until = time.monotonic() + seconds / 2
+            while time.monotonic() < until:
+                alone.append(easy())
+
+    ratio = statistics.median(beside) / statistics.median(alone)
+    yield Row(
+        f"plan {servers} servers on {hosts:,} hosts, during {workers} hard "
+        "searches",
+        _described(beside),
+        f"the same on an idle engine: {_described(alone)}",
+        ratio,
+        f"at most {MOST_TIMES} times",
+        ratio <= MOST_TIMES,
+    )
+
+
+def _described(times):
+    slow = sorted(times)[int(len(times) * 0.99)]
+    return f"{duration(statistics.median(times))} (99% in {duration(slow)})"
