@@ -14,6 +14,7 @@ from bayplan.openstack import connection
 
 PASSWORD = "correct-horse"
 USER_DATA = "c2VjcmV0IHNjcmlwdA=="
+SILENCE = object()
 CAPACITY = {"VCPU": 16, "MEMORY_MB": 32768, "DISK_GB": 500}
 
 
@@ -35,7 +36,8 @@ def configuration(fixture, **sections):
 class FakeCloud(fixtures.Fixture):
     """Tests change its records, and look at ``requests`` afterwards.
 
-    ``faults`` maps a pattern of URLs to the status and body to answer with.
+    ``faults`` maps a pattern of URLs to the status and body to answer with,
+    or to ``SILENCE``.
     """
 
     def _setUp(self):
@@ -290,6 +292,9 @@ class _Handler(BaseHTTPRequestHandler):
         cloud.requests.append(line)
         for pattern, answer in cloud.faults.items():
             if re.search(pattern, line):
+                if answer is SILENCE:
+                    # Until the caller hangs up.
+                    return self.rfile.read()
                 return self._answer(*answer)
         try:
             body = cloud.read(url.path, dict(parse_qsl(url.query)))

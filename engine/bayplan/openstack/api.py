@@ -48,11 +48,13 @@ class Api:
         service_type: str,
         name: str,
         microversion: str | None = None,
+        timeout: float | None = None,
     ) -> None:
         self._connection = connection
         self._service_type = service_type
         self._name = name
         self._microversion = microversion
+        self._limits = {"timeout": timeout} if timeout else {}
 
     def get(
         self, path: str, microversion: str | None = None, **query: object
@@ -66,6 +68,7 @@ class Api:
                 raise_exc=False,
                 # Debug logging would show servers' user data.
                 log=False,
+                **self._limits,
             )
         if response.status_code != HTTPStatus.OK:
             raise self._refusal(path, response)

@@ -34,6 +34,9 @@ PINNED_ZONES = "2.96"
 # The first whose summaries of providers cover whole trees.
 PLACEMENT_MICROVERSION = "1.29"
 
+# For each try at a read that a call is waiting for. A list may take longer.
+CALLER_SECONDS = 5.0
+
 _QUOTAS = {"cores": VCPU, "ram": MEMORY_MB, "instances": INSTANCES}
 _ID = re.compile(r"[\w-]{1,64}", re.ASCII)
 _KEYSTONE_ID = re.compile(r"[0-9a-f]{32}")
@@ -44,7 +47,12 @@ class OpenStackSource:
 
     def __init__(self, connection: Connection, page_size: int = 1000) -> None:
         self._nova = Api(connection, "compute", "Nova", NOVA_MICROVERSION)
-        self._keystone = Api(connection, "identity", "Keystone")
+        self._quotas = Api(
+            connection, "compute", "Nova", NOVA_MICROVERSION, CALLER_SECONDS
+        )
+        self._keystone = Api(
+            connection, "identity", "Keystone", timeout=CALLER_SECONDS
+        )
         self._providers = Providers(
             Api(connection, "placement", "Placement", PLACEMENT_MICROVERSION)
         )
@@ -170,7 +178,7 @@ class OpenStackSource:
         return ids[0]
 
     def quota(self, project_id: str) -> Amounts:
-        body = self._nova.get(f"/os-quota-sets/{segment(project_id)}")
+        body = self._quotas.get(f"/os-quota-sets/{segment(project_id)}")
         with self._nova.parsing():
             limits = {n: int(body["quota_set"][k]) for k, n in _QUOTAS.items()}
         return {name: limit for name, limit in limits.items() if limit >= 0}

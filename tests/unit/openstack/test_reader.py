@@ -4,6 +4,7 @@ import socket
 
 from bayplan.model.errors import InvalidInput, NotFound, Unavailable
 from bayplan.model.fleet import HostState
+from bayplan.openstack import reader
 from tests.support import fake_cloud
 from tests.unit.openstack import base
 
@@ -149,6 +150,13 @@ class ConnectionTest(base.SourceTest):
         self.connect(nova=self.cloud.credentials() | options)
         error = self.assertRaises(Unavailable, self.source.services)
         self.assertIn("cannot reach Nova", str(error))
+
+    def test_a_caller_is_not_kept_for_as_long_as_a_sync_would_wait(self):
+        self.patch(reader, "CALLER_SECONDS", 0.05)
+        self.connect(nova=self.cloud.credentials() | {"timeout": 86_400})
+        self.cloud.faults["quota|projects"] = fake_cloud.SILENCE
+        self.assertIsNone(self.tracker.quota("alpha"))
+        self.assertRaises(Unavailable, self.tracker.project, "alpha")
 
     def test_placement_can_be_somewhere_else(self):
         other = self.useFixture(fake_cloud.FakeCloud())
