@@ -122,6 +122,12 @@ class Copies(testtools.TestCase):
         )
         self.assertEqual(((3, 3), ("alone",)), (span(found), found.limits))
 
+    def test_copies_that_each_keep_three_hosts_to_themselves(self):
+        rules = b.rule("exclusive", "db"), b.rule("anti-affinity", "db")
+        wish = b.manifest(*rules, db=b.group(3))
+        found = copies(b.snapshot(b.racks(100, 7)), wish)
+        self.assertEqual((233, 233), span(found))
+
     def test_copies_share_a_nova_server_group_and_the_quota(self):
         group = {"name": "sg", "policy": "anti-affinity"}
         cloud = b.snapshot(b.racks(5), server_groups=[group])

@@ -146,6 +146,17 @@ class Fixes(RefusalTest):
             self.fixes(BUSY, FOUR_RACKS),
         )
 
+    def test_servers_that_stay_together_go_where_they_lack_least(self):
+        flavors = {f"v{n}": {"vcpus": n, "ram_mb": 1} for n in (4, 5, 8)}
+        taken = {"r1-h1": "v8", "r1-h2": "v8", "r2-h1": "v5", "r2-h2": "v5"}
+        servers = [b.server(h, h, flavor) for h, flavor in taken.items()]
+        cloud = b.snapshot(b.racks(2, 2), flavors=flavors, servers=servers)
+        rule = b.rule("affinity", "db", level="rack")
+        fixes = self.fixes(cloud, b.manifest(rule, db=b.group(2, "v4")))
+        self.assertEqual(
+            "Free 1 VCPU on r2-h1; 1 VCPU on r2-h2.", fixes["free-room"]
+        )
+
     def test_an_overfull_host_must_first_get_back_to_its_capacity(self):
         servers = [b.server(name, "h1", "c5") for name in "xy"]
         fixes = self.fixes(b.snapshot(b.hosts(8), servers=servers), ONE)
@@ -175,6 +186,19 @@ class Fixes(RefusalTest):
                 "enable-hosts": "Enable h3.",
             },
             self.fixes(b.snapshot(hosts), wish),
+        )
+
+    def test_an_exclusive_rule_gets_the_rack_with_the_fewest_servers(self):
+        taken = ["r1-h1", "r1-h2", "r2-h2", "r3-h1", "r3-h1"]
+        servers = [b.server(f"x{n}", host) for n, host in enumerate(taken)]
+        rule = b.rule("exclusive", "db", level="rack", name="alone")
+        fix = self.refusal(
+            b.snapshot(b.racks(3, 2), servers=servers),
+            b.manifest(rule, db=b.group()),
+        ).fixes[0]
+        self.assertEqual(
+            ("Empty rack r2.", ({"host": "r2-h2", "empty": True},)),
+            (fix.message, fix.changes),
         )
 
     def test_two_conflicts_need_two_changes(self):

@@ -89,11 +89,28 @@ def changed(case, changes):
                 snapshot["hosts"][host]["state"] = state
             case {"host": host, "consumer": consumer}:
                 del snapshot["allocations"][host][consumer]
+            case {"host": host, "empty": True}:
+                _empty(snapshot, host)
             case {"host": host, "free": amounts}:
                 _free(snapshot, host, amounts)
             case _:
                 raise AssertionError(change)
     return snapshot, manifest
+
+
+def _empty(snapshot, host):
+    snapshot.get("allocations", {}).pop(host, None)
+    snapshot["servers"] = [
+        server
+        for server in snapshot["servers"]
+        if host not in (server["host"], *server.get("also_on", ()))
+    ]
+    for group in snapshot.get("server_groups", ()):
+        left = {
+            "/".join(filter(None, [server.get("deployment"), server["name"]]))
+            for server in snapshot["servers"]
+        }
+        group["members"] = [key for key in group["members"] if key in left]
 
 
 def _free(snapshot, host, amounts):

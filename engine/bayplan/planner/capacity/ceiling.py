@@ -1,11 +1,13 @@
 """Counting arguments that rule out a number of copies."""
 
 import dataclasses
+import math
 from collections.abc import Iterator
 
 import numpy as np
 
 from bayplan.model.deployment import Deployment
+from bayplan.model.fleet import HOST
 from bayplan.model.rule import RuleType
 from bayplan.planner.budget import Budget
 from bayplan.planner.placement import bounds
@@ -83,7 +85,14 @@ def _whole_copies(one: Problem, pooled: Problem, together: Together) -> int:
 
 def _lone_copies(one: Problem, exclusive: Separate) -> Iterator[int]:
     """Count each member group's domains, as no two copies may share one."""
-    for group, side in exclusive.side.items():
-        if not side:
-            seats = exclusive.level.total(one.seats(group))
-            yield int(np.count_nonzero(seats))
+    level = exclusive.level
+    for group in (g for g, side in exclusive.side.items() if not side):
+        seats = level.total(one.seats(group))
+        caps = [
+            band.ceiling
+            for band in one.bands_of[group]
+            if level.name in (HOST, band.level.name)
+        ]
+        most_in_one = max(1, min([int(seats.max()), *caps]))
+        each = math.ceil(one.needs[group].count / most_in_one)
+        yield int(np.count_nonzero(seats)) // each

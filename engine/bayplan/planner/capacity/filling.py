@@ -66,7 +66,9 @@ class _Filling:
         ]
         self._free = np.vstack([problem.free, *places])
         # Where earlier copies still let each group go.
-        self._open = [problem.allowed(g) for g in range(len(problem.needs))]
+        self._open = [
+            problem.allowed(g).copy() for g in range(len(problem.needs))
+        ]
         self._problem = Problem(
             (*problem.classes, *(cap.cause for cap in caps)),
             self._free,
@@ -77,7 +79,6 @@ class _Filling:
                     demand=np.array(
                         [*need.demand, *(g in cap.groups for cap in caps)]
                     ),
-                    screens=(Screen("closed", self._open[g]),),
                 )
                 for g, need in enumerate(problem.needs)
             ),
@@ -86,23 +87,35 @@ class _Filling:
         )
 
     def with_room(self) -> Mask:
-        problem, useful = self._problem, np.zeros(self._problem.hosts, bool)
+        problem = self._now()
+        useful = np.zeros(problem.hosts, np.bool_)
         for group in problem.wanting:
             useful |= problem.seats(group) > 0
         return useful
 
     def fill(self, hosts: Ints, budget: Budget) -> Iterator[int]:
-        part = self._problem.on(hosts)
+        """Place copies on these hosts, each layout as often as it fits."""
+        part = self._now().on(hosts)
         while not part.unplaced(layout := greedy.place(part, budget)):
             load, copies = part.load(layout), 1
             if not self._exclusive:
                 copies = int((part.free[load > 0] // load[load > 0]).min())
-            part.free[...] -= load * copies
+            part = dataclasses.replace(part, free=part.free - load * copies)
             self._free[:, hosts] = part.free
             if self._exclusive or self._joined:
                 self._close([hosts[chosen].tolist() for chosen in layout])
-                part = self._problem.on(hosts)
+                part = self._now().on(hosts)
             yield copies
+
+    def _now(self) -> Problem:
+        """Return the problem of the next copy."""
+        needs = tuple(
+            dataclasses.replace(need, screens=(Screen("closed", open_),))
+            for need, open_ in zip(
+                self._problem.needs, self._open, strict=True
+            )
+        )
+        return dataclasses.replace(self._problem, free=self._free, needs=needs)
 
     def _close(self, layout: Layout) -> None:
         """Keep later copies to the hosts that this one leaves them."""

@@ -19,6 +19,8 @@ class Conflict(NamedTuple):
 
 def find(problem: Problem, budget: Budget) -> Conflict:
     """Narrow down the causes of a problem that is known to have no layout."""
+    if all_closed(problem):
+        return Conflict((), minimal=True)
     causes: Sequence[str] = problem.causes
     with contextlib.suppress(OutOfTime):
         # The groups that a count blames are far cheaper to search than all.
@@ -30,8 +32,13 @@ def find(problem: Problem, budget: Budget) -> Conflict:
                 if not budget.quick:
                     causes = _narrowed(part, causes, budget).causes
     if budget.quick:
-        return Conflict(causes, minimal=not causes)
+        return Conflict(causes, minimal=False)
     return _narrowed(problem, causes, budget)
+
+
+def all_closed(problem: Problem) -> bool:
+    """Whether the facts of the cloud leave no host, whatever is asked."""
+    return not problem.caused_by(()).allowed(problem.wanting[0]).any()
 
 
 def core(problem: Problem, causes: Collection[str]) -> Problem:

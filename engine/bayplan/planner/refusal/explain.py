@@ -31,7 +31,7 @@ def over_quota(
     except OutOfTime:
         return refusal
     # With no host at all to go to, the quota is beside the point.
-    minimal = bool(problem.caused_by(()).allowed(problem.wanting[0]).any())
+    minimal = not conflict.all_closed(problem)
     refusal = dataclasses.replace(refusal, minimal=minimal)
     return _with_fixes(refusal, request, problem, problem.wanting, budget)
 

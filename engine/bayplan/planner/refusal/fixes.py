@@ -7,13 +7,19 @@ from collections.abc import Collection, Iterator, Sequence
 
 from bayplan.model.fleet import HOST
 from bayplan.model.plan import Fix
-from bayplan.model.rule import Rule
+from bayplan.model.rule import Rule, RuleType
 from bayplan.planner import quota
 from bayplan.planner.budget import Budget, OutOfTime
 from bayplan.planner.placement import greedy
 from bayplan.planner.placement.compiler import compile_request
 from bayplan.planner.placement.problem import Layout, Problem
-from bayplan.planner.refusal import clearing, conflict, easing, freeing
+from bayplan.planner.refusal import (
+    clearing,
+    conflict,
+    easing,
+    emptying,
+    freeing,
+)
 from bayplan.planner.refusal.remedy import Remedy, with_deployment
 from bayplan.planner.refusal.trials import Trials
 from bayplan.planner.request import Request
@@ -137,6 +143,9 @@ class _Case:
             yield freeing.freed_room(
                 request, self._problem, self._partial, level, trials()
             )
+        alone = (r for r in self._rules if r.type is RuleType.EXCLUSIVE)
+        if exclusive := next(alone, None):
+            yield emptying.emptied_hosts(request, exclusive.level, trials())
         for rule in self._rules[:_MOST_EACH]:
             yield self._checked(easing.softened(rule))
         for name, guess in self._to_shrink()[:_MOST_EACH]:

@@ -1,7 +1,7 @@
 """The fix that frees room: as little as can be found, and where."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 
@@ -9,7 +9,15 @@ from bayplan.model.fleet import HOST
 from bayplan.model.plan import Fix
 from bayplan.model.resources import Amounts
 from bayplan.planner.placement import greedy
-from bayplan.planner.placement.problem import Floats, Ints, Layout, Problem
+from bayplan.planner.placement.problem import (
+    Band,
+    Constraint,
+    Floats,
+    Ints,
+    Layout,
+    Problem,
+    Together,
+)
 from bayplan.planner.refusal.remedy import Remedy, with_cloud
 from bayplan.planner.refusal.trials import Trials
 from bayplan.planner.refusal.words import MOST_NAMES, counted, listed
@@ -17,6 +25,8 @@ from bayplan.planner.request import Request
 
 # How many more servers a host may be cleared for, in each round.
 _ROUNDS = (1, 1, 1, 2, 4, 16, 256)
+# Into how many parts a server is cut, when all hosts are cleared alike.
+_PARTS = 8
 
 
 def freed_room(
@@ -31,7 +41,7 @@ def freed_room(
     layout = trials.solve(room.with_free(room.most)).layout
     if layout is None:
         return None
-    layouts = [*filter(None, [room.completed(partial)]), layout]
+    layouts = filter(None, [room.completed(partial), *room.levelled(), layout])
     lack = min(map(room.lack, layouts), key=lambda n: room.cost(n).sum())
     lack = room.trimmed(lack)
     amounts = {
@@ -100,14 +110,40 @@ class _Room:
             if seats > 1:
                 demand = demands.max(axis=0)
             wish = load + seats * demand[:, None]
-            cost = self.cost(self._short_of(wish) - self._short_of(load))
             layout = greedy.place(
                 self.with_free(np.clip(wish, problem.free, self.most)),
                 self._trials.budget,
                 layout,
-                rank=cost / (cost.max() + 1e-9),
+                self._rank(self._short_of(wish) - self._short_of(load)),
             )
         return None if problem.unplaced(layout) else layout
+
+    def levelled(self) -> Iterator[Layout]:
+        """Give every host the same little more, as little as will do.
+
+        This serves the rules that a partial layout says nothing about.
+        """
+        problem, budget = self._problem, self._trials.budget
+        if not any(map(_all_or_none, problem.hard)):
+            return
+        trials = Trials(problem, budget)
+        largest = np.max([n.demand for n in problem.needs], axis=0)[:, None]
+        found: dict[int, Layout] = {}
+
+        def eased(parts: int) -> Problem:
+            more = largest * parts // _PARTS
+            return self.with_free(np.minimum(self._balance + more, self.most))
+
+        def works(parts: int) -> bool:
+            found[parts] = trials.solve(eased(parts)).layout or []
+            return bool(found[parts])
+
+        if parts := trials.least(4 * _PARTS, works, guess=_PARTS):
+            yield found[parts]
+            rank = self._rank(largest - np.minimum(self._balance, largest))
+            thrifty = greedy.place(eased(parts), budget, rank=rank)
+            if not problem.unplaced(thrifty):
+                yield thrifty
 
     def trimmed(self, lack: Ints) -> Ints:
         """Take off each amount what another layout can do without."""
@@ -125,8 +161,18 @@ class _Room:
                 lack = self.lack(layout)
         return lack
 
+    def _rank(self, lack: Ints) -> Floats:
+        cost = self.cost(lack)
+        return cost / (float(cost.max()) + 1e-9)
+
     def _short_of(self, load: Ints) -> Ints:
         return np.maximum(load - self._balance, 0) * (load > 0)
+
+
+def _all_or_none(constraint: Constraint) -> bool:
+    if isinstance(constraint, Band):
+        return constraint.floored is not None
+    return isinstance(constraint, Together)
 
 
 def _free(

@@ -22,6 +22,9 @@ _WORK = 300_000
 _LEAST_SEARCHES = 3
 # How many searches may go past the greedy tier and the counting bounds.
 _DEEP_SEARCHES = 6
+# Past this many pairs of a server and a host, a brief one is slow and seldom
+# decides, so there is only one.
+_SMALL = 20_000
 # Halving a list that is no longer than this saves nothing.
 _FEW = 6
 
@@ -35,7 +38,8 @@ class Trials:
         self._hurried.quick = True
         whole = _work_on_groups(problem) + _work_on_servers(problem)
         self._work = max(_WORK, _LEAST_SEARCHES * whole)
-        self._deep = _DEEP_SEARCHES
+        small = problem.servers * problem.hosts <= _SMALL
+        self._deep = _DEEP_SEARCHES if small else 1
 
     @property
     def spent(self) -> bool:
