@@ -190,6 +190,22 @@ class SoftRulesTest(testtools.TestCase):
 
         self.assertEqual({"wish": 2}, short(found))
 
+    def test_a_moving_member_counts_only_where_it_is(self):
+        cloud = {"servers": [b.server("app/a-0", "h1", also_on=["h2"])]}
+        rule = self.soft("anti-affinity", "a")
+
+        found = plan(b.hosts(2, 8), rule, cloud=cloud, a=2)
+
+        self.assertEqual({"a": ["h2"]}, b.layout(found))
+
+    def test_the_far_end_of_a_member_s_move_is_no_stranger(self):
+        cloud = {"servers": [b.server("app/a-0", "h1", also_on=["r1-h1"])]}
+        rule = self.soft("exclusive", "a", level="rack")
+
+        found = plan(b.hosts(1) | b.racks(1), rule, cloud=cloud, a=3)
+
+        self.assertEqual({"wish": 1}, short(found))
+
     def test_a_hard_rule_wins(self):
         rules = b.rule("affinity", "a"), self.soft("anti-affinity", "a")
 

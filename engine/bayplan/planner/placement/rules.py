@@ -337,7 +337,9 @@ class RuleCompiler:
         return Counter(self._domains(level, hosts))
 
     def _claimed(self, level: Level, rule: Rule) -> Counter[int]:
-        """Count existing members at both ends of any move."""
+        """Count existing members; for a hard rule, at both ends of a move."""
+        if rule.soft:
+            return self._present(level, rule.members)
         return Counter(
             domain
             for server in self._existing(rule.members)

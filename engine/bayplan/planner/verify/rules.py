@@ -140,7 +140,7 @@ def _in_company(
     """Members leave a stranger's domain; of our own, the fewer side does."""
     others = [s for g in servers.keys() - rule.members for s in servers[g]]
     beside = Counter(server.host.domain(rule.level) for server in others)
-    ours = {member.key for members in inside.values() for member in members}
+    ours = {s.key for group in rule.members for s in servers.get(group, ())}
     if rule.soft:
         ours.update(server.key for server in others)
     return sum(
