@@ -65,11 +65,7 @@ class DecisionTest(testtools.TestCase):
 
         short = sum(shortfall.servers for shortfall in plan.shortfalls)
         self.assertEqual(oracle.shortfall(rule, b.layout(plan)), short)
-        # The search avoids unlabelled hosts by more than their shortfall.
-        labelled = rule["level"] == "host" or all(
-            rule["level"] in host["topology"] for host in oracle.hosts.values()
-        )
-        for layout in oracle.layouts() if short and labelled else ():
+        for layout in oracle.layouts() if short else ():
             self.assertLessEqual(short, oracle.shortfall(rule, layout), layout)
 
 

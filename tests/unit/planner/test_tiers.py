@@ -12,18 +12,21 @@ from bayplan.model.plan import Outcome
 from bayplan.planner import planning, verify
 from bayplan.planner.budget import Budget
 from bayplan.planner.placement import (
+    bounds,
     diving,
     exact,
     folding,
     greedy,
     patterns,
+    pricing,
 )
 from bayplan.planner.placement.compiler import compile_request
 from bayplan.planner.placement.local import LocalSearch
 from bayplan.planner.placement.tally import tally_for
 from bayplan.planner.request import resolve
 from tests.unit import builders as b
-from tests.unit.planner import planted
+from tests.unit.planner import planted, strategies
+from tests.unit.planner.oracle import Oracle
 
 seeds = st.integers(0, 10_000)
 
@@ -249,3 +252,54 @@ class Packing(testtools.TestCase):
         plan = b.plan(cloud, b.manifest(web=b.group(1, "c2")))
 
         self.assertEqual({"web": ["used"]}, b.layout(plan))
+
+
+class Pigeonholes(testtools.TestCase):
+    """No count of room refutes these, and CP-SAT alone would take hours."""
+
+    def assert_disproved(self, hosts, manifest):
+        problem = compiled(b.snapshot(hosts), manifest)
+        self.assertIsNone(bounds.shortage(problem, b.endless()))
+        self.assertTrue(pricing.disproves(problem, 100, b.endless()))
+
+    def test_large_servers_leave_pieces_too_small_for_the_rest(self):
+        manifest = b.manifest(a=b.group(60, "c6"), b=b.group(81, "c5"))
+        self.assert_disproved(b.hosts(*[10] * 100), manifest)
+
+    def test_more_groups_must_be_apart_than_there_are_racks(self):
+        groups = {f"g{n}": b.group(3) for n in range(13)}
+        rule = b.rule("apart", *groups, level="rack")
+        self.assert_disproved(b.racks(12, 3), b.manifest(rule, **groups))
+
+    def test_exclusive_groups_each_waste_part_of_a_host(self):
+        groups = {f"g{n}": b.group(3, "c3") for n in range(11)}
+        rules = [b.rule("exclusive", name) for name in groups]
+        self.assert_disproved(b.hosts(*[8] * 20), b.manifest(*rules, **groups))
+
+    def test_each_rack_has_room_for_one_whole_group_and_a_half(self):
+        groups = {f"g{n}": b.group(5, "c4") for n in range(13)}
+        rules = [b.rule("affinity", name, level="rack") for name in groups]
+        self.assert_disproved(b.racks(12, 4), b.manifest(*rules, **groups))
+
+    def test_rules_that_contradict_each_other_are_the_whole_conflict(self):
+        manifest = b.manifest(
+            b.rule("affinity", "a", "b", level="rack", name="near"),
+            b.rule("apart", "a", "b", level="rack", name="far"),
+            a=b.group(20),
+            b=b.group(20),
+        )
+
+        refusal = b.plan(b.snapshot(b.racks(100, 20)), manifest).refusal
+
+        self.assertEqual(("near", "far"), refusal.conflict)
+        self.assertTrue(refusal.minimal)
+
+    @given(seeds)
+    def test_a_planted_layout_is_never_disproved(self, seed):
+        problem = compiled(*small(seed, spare=0))
+        self.assertFalse(pricing.disproves(problem, 24, b.endless()))
+
+    @given(strategies.cases())
+    def test_what_the_oracle_can_place_is_never_disproved(self, case):
+        assume(Oracle(*case).outcome() == "planned")
+        self.assertFalse(pricing.disproves(compiled(*case), 50, b.endless()))

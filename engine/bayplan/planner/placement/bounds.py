@@ -84,7 +84,8 @@ def least_soft_cost(problem: Problem) -> int:
             least = tally.cost()
         elif isinstance(constraint, Together):
             short = lacking(problem, constraint, problem.free)
-            least = int((short - tally.counts).min() + tally.counts.sum())
+            elsewhere = (short - tally.counts)[:-1].min(initial=count)
+            least = int(elsewhere + tally.counts.sum())
         elif isinstance(constraint, Avoid):
             least = max(0, count - int(seats[0]))
         else:

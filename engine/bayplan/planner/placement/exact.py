@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterable, Sequence
 import numpy as np
 from ortools.sat.python import cp_model
 
-from bayplan.planner.budget import Budget, OutOfTime
+from bayplan.planner.budget import Budget
 from bayplan.planner.placement.problem import (
     HARD,
     Band,
@@ -25,32 +25,12 @@ _Sum = cp_model.LinearExpr.sum
 _Count = cp_model.LinearExpr | int
 
 
-def solve(
-    model: cp_model.CpModel, effort: float, budget: Budget
-) -> tuple[cp_model.CpSolver | None, bool]:
-    """Return a solver that holds a solution, and whether none can exist.
-
-    Effort is CP-SAT's deterministic time. With one worker, that makes the
-    result the same on every machine.
-    """
-    budget.check()
-    solver = cp_model.CpSolver()
-    solver.parameters.num_workers = 1
-    solver.parameters.catch_sigint_signal = False
-    solver.parameters.max_deterministic_time = effort
-    solver.parameters.max_time_in_seconds = max(budget.left, 1e-3)
-    status = solver.solve(model)
-    if status in (cp_model.OPTIMAL, cp_model.FEASIBLE):
-        return solver, False
-    if status == cp_model.UNKNOWN and budget.left <= 0:
-        raise OutOfTime
-    return None, status == cp_model.INFEASIBLE
-
-
 class Model:
     """One variable for each group and host: how many servers go there."""
 
-    def __init__(self, problem: Problem, budget: Budget) -> None:
+    def __init__(
+        self, problem: Problem, budget: Budget, complete: bool = True
+    ) -> None:
         self._problem, self._budget = problem, budget
         self._model = cp_model.CpModel()
         self._on: list[dict[int, cp_model.IntVar]] = [
@@ -64,15 +44,18 @@ class Model:
                 host: self._model.new_int_var(0, int(seats[host]), "")
                 for host in np.flatnonzero(seats).tolist()
             }
-            placed = _Sum(list(self._on[group].values()))
-            self._model.add(placed == problem.needs[group].count)
+            count = problem.needs[group].count
+            least = count if complete else 0
+            self._model.add_linear_constraint(
+                self._placed(group), least, count
+            )
         self._add_capacity()
         for constraint in problem.constraints:
             budget.check()
             self._add(constraint)
 
     def solve(self, effort: float) -> Verdict:
-        solver, impossible = solve(self._model, effort, self._budget)
+        solver, impossible = self._run(effort)
         if solver is None:
             return Verdict(impossible=impossible)
         return Verdict(
@@ -94,6 +77,28 @@ class Model:
             counts = np.bincount(hosts, minlength=self._problem.hosts)
             for host, variable in on.items():
                 self._model.add_hint(variable, int(counts[host]))
+
+    def _run(self, effort: float) -> tuple[cp_model.CpSolver | None, bool]:
+        """Return a solver that has a solution, and whether none can exist.
+
+        Effort is CP-SAT's deterministic time. With one worker, that makes
+        the result the same on every machine.
+        """
+        self._budget.check()
+        solver = cp_model.CpSolver()
+        solver.parameters.num_workers = 1
+        solver.parameters.catch_sigint_signal = False
+        solver.parameters.max_deterministic_time = effort
+        solver.parameters.max_time_in_seconds = max(self._budget.left, 1e-3)
+        status = solver.solve(self._model)
+        if status in (cp_model.OPTIMAL, cp_model.FEASIBLE):
+            return solver, False
+        if status == cp_model.UNKNOWN:
+            self._budget.check()
+        return None, status == cp_model.INFEASIBLE
+
+    def _placed(self, group: int) -> cp_model.LinearExpr:
+        return _Sum(list(self._on[group].values()))
 
     def _add_capacity(self) -> None:
         problem = self._problem
@@ -153,7 +158,9 @@ class Model:
         present = together.present
         counts = self._counts(together, together.groups, present.items())
         total = self._problem.count_of(together.groups) + sum(present.values())
-        return self._all_but_one(together, counts.values(), total)
+        unlabelled = counts.pop(together.level.size - 1, 0)
+        breaches = self._all_but_one(together, counts.values(), total)
+        return [unlabelled, *breaches]
 
     def _separate(self, separate: Separate) -> Sequence[_Count]:
         sides: dict[int, list[int]] = {}

@@ -15,22 +15,28 @@ from bayplan.planner.placement.problem import (
 )
 
 
+def choices(problem: Problem, budget: Budget) -> Ints:
+    """Return how many of the groups each host could take a server of."""
+    counts = np.zeros(problem.hosts, np.int64)
+    for group in problem.wanting:
+        budget.check()
+        counts += problem.seats(group) > 0
+    return counts
+
+
 def essential(problem: Problem, budget: Budget) -> tuple[Ints, int]:
     """Return hosts that have a layout if all do, and their choices.
 
     Hosts that the problem cannot tell apart form a class, and no layout uses
-    more of a class than it has servers. A choice is a group that fits a host.
+    more of a class than it has servers.
     """
-    choices = np.zeros(problem.hosts, np.int64)
-    for group in problem.wanting:
-        budget.check()
-        choices += problem.seats(group) > 0
-    hosts = np.flatnonzero(choices)
+    counts = choices(problem, budget)
+    hosts = np.flatnonzero(counts)
     kinds = classes(problem, hosts)
     order = np.argsort(kinds, kind="stable")
     nth = np.arange(len(hosts)) - np.searchsorted(kinds[order], kinds[order])
     kept = np.sort(hosts[order[nth < problem.servers]])
-    return kept, int(choices[kept].sum())
+    return kept, int(counts[kept].sum())
 
 
 def classes(problem: Problem, hosts: Ints) -> Ints:

@@ -44,4 +44,5 @@ class Room:
         stranded = self._left * (1 + _FULLNESS)
         if fits:
             stranded -= np.minimum.reduce(fits) * self.sizes[group]
-        return (stranded / (1 + _FULLNESS) + self._unused) / 2
+        rank: Floats = (stranded / (1 + _FULLNESS) + self._unused) / 2
+        return rank

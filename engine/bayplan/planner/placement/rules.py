@@ -65,7 +65,9 @@ class RuleCompiler:
             self._columns.level(rule.level),
             self._new(rule.members),
         )
-        if groups and rule.level != HOST:
+        # Together charges for unlabelled hosts by itself.
+        charged = rule.soft and rule.type is RuleType.AFFINITY
+        if groups and rule.level != HOST and not charged:
             labelled = level.codes != level.size - 1
             label = f"without a {level.name} label"
             self._restrict(rule, groups, labelled, label)

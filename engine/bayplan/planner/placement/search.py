@@ -29,6 +29,10 @@ _MOST_CELLS = 100_000_000
 # How often to set the troublesome groups apart before searching all at once.
 _CORES = 2
 
+_PRICING_TURNS = (0, 2)
+_PRICING_GROUPS = 64
+_PRICING_FILLINGS = 50
+
 _DIVING_TURN = 2
 _DIVING_KINDS = 16
 _DIVING_GROUPS = 2000
@@ -118,17 +122,20 @@ def _take_turns(
         for local in searches:
             if layout := local.run(_LOCAL_WORK * scale // len(searches)):
                 return Verdict(folding.widened(layout, near))
-        if choices > min(_EXACT_CHOICES * scale, _MOST_CHOICES):
-            continue
-        if model is None:
+        if choices <= min(_EXACT_CHOICES * scale, _MOST_CHOICES):
             from bayplan.planner.placement import exact
 
-            model = exact.Model(problem.on(essential), budget)
-        verdict = model.solve(_EXACT_EFFORT * scale)
-        if verdict.layout:
-            return Verdict(folding.widened(verdict.layout, essential))
-        if verdict.impossible:
-            return verdict
+            model = model or exact.Model(problem.on(essential), budget)
+            verdict = model.solve(_EXACT_EFFORT * scale)
+            if verdict.layout:
+                return Verdict(folding.widened(verdict.layout, essential))
+            if verdict.impossible:
+                return verdict
+        if turn in _PRICING_TURNS and len(problem.wanting) <= _PRICING_GROUPS:
+            from bayplan.planner.placement import pricing
+
+            if pricing.disproves(problem, _PRICING_FILLINGS * scale, budget):
+                return Verdict(impossible=True)
     return Verdict()
 
 

@@ -93,32 +93,42 @@ class BandTally(Tally):
 
 
 class TogetherTally(Tally):
-    """Counts the members outside the domain that has most."""
+    """Counts the members outside the labelled domain that has most."""
 
     def __init__(self, together: Together) -> None:
         super().__init__(together)
         for domain, count in together.present.items():
             self.counts[domain] = count
+        self._labelled = self.counts[:-1]
 
     def cost(self) -> int:
-        return int(self.counts.sum() - self.counts.max())
+        return int(self.counts.sum()) - self._most
 
     def joining(self, group: int) -> Ints:
-        return np.less(self.counts, int(self.counts.max())).astype(np.int64)
+        cost = np.ones(self.level.size, np.int64)
+        cost[:-1] = self._labelled < self._most
+        return cost
 
     def joining_at(self, group: int, domain: int) -> int:
-        return bool(self.counts[domain] < self.counts.max())
+        return not self._leads(domain)
 
     def reprices_all(self, domain: int) -> bool:
-        # Only if it breaks a tie for the lead.
-        count = self.counts[domain]
-        rivals = np.count_nonzero(self.counts == count) - 1
-        return bool(rivals and count == self.counts.max())
+        return self._leads(domain) and self._tied
 
     def leaving(self, group: int) -> Ints:
-        lesser = self.joining(group)
-        tied = len(lesser) - lesser.sum() > 1
-        return np.ones_like(lesser) if tied else lesser
+        return self.joining(group) | self._tied
+
+    @property
+    def _most(self) -> int:
+        return int(self._labelled.max(initial=0))
+
+    @property
+    def _tied(self) -> bool:
+        return bool(np.count_nonzero(self._labelled == self._most) > 1)
+
+    def _leads(self, domain: int) -> bool:
+        labelled = domain < len(self._labelled)
+        return labelled and bool(self.counts[domain] == self._most)
 
 
 class SeparateTally(Tally):

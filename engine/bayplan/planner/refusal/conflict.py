@@ -10,6 +10,9 @@ from bayplan.planner.placement import bounds
 from bayplan.planner.placement.problem import Band, Problem
 from bayplan.planner.refusal.trials import Trials
 
+# The cause matters more than any one fix, so it gets the work of several.
+_SHARES = 5
+
 
 class Conflict(NamedTuple):
     causes: Sequence[str]
@@ -64,7 +67,7 @@ def core(problem: Problem, causes: Collection[str]) -> Problem:
 def _narrowed(
     problem: Problem, causes: Sequence[str], budget: Budget
 ) -> Conflict:
-    trials = Trials(problem, budget)
+    trials = Trials(problem, budget, _SHARES)
 
     def conflicting(rest: list[str]) -> bool | None:
         verdict = trials.solve(core(problem, rest))

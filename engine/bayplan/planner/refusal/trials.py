@@ -32,14 +32,16 @@ _FEW = 6
 class Trials:
     """Once its work or the time is spent, every trial is undecided."""
 
-    def __init__(self, problem: Problem, budget: Budget) -> None:
+    def __init__(
+        self, problem: Problem, budget: Budget, shares: int = 1
+    ) -> None:
         self.budget = budget
         self._hurried = copy.copy(budget)
         self._hurried.quick = True
         whole = _work_on_groups(problem) + _work_on_servers(problem)
-        self._work = max(_WORK, _LEAST_SEARCHES * whole)
+        self._work = shares * max(_WORK, _LEAST_SEARCHES * whole)
         small = problem.servers * problem.hosts <= _SMALL
-        self._deep = _DEEP_SEARCHES if small else 1
+        self._deep = shares * (_DEEP_SEARCHES if small else 1)
 
     @property
     def spent(self) -> bool:
