@@ -149,8 +149,11 @@ class Model:
             self._model.add(amount <= 0)
             return []
         cost = self._model.new_int_var(0, max(0, reach) ** 2, "")
-        for n in range(1, reach + 1):
+        n = 1
+        while n <= reach:
             self._model.add(cost >= n * amount - n * (n - 1) // 2)
+            # Exact for small amounts, and within a fraction for large ones.
+            n += 1 + n // 16
         self._budget.check()
         return [cost]
 
