@@ -303,3 +303,30 @@ class Pigeonholes(testtools.TestCase):
     def test_what_the_oracle_can_place_is_never_disproved(self, case):
         assume(Oracle(*case).outcome() == "planned")
         self.assertFalse(pricing.disproves(compiled(*case), 50, b.endless()))
+
+
+class WholeSides(testtools.TestCase):
+    """Layouts that no single move or swap leads towards."""
+
+    def search(self, hosts, manifest, start):
+        request = b.snapshot(hosts), manifest
+        local = LocalSearch(compiled(*request), start, b.endless())
+        self.assertEqual([], faults(*request, local.run(10**8)))
+
+    def test_a_group_that_must_stay_together_changes_rack_as_one(self):
+        hosts = b.racks(1, 4, vcpus=4) | {
+            f"r2-h{n}": b.host(4, rack="r2") for n in range(1, 6)
+        }
+        manifest = b.manifest(
+            b.rule("affinity", "a", level="rack"), a=b.group(5, "c4")
+        )
+        self.search(hosts, manifest, [[0, 1, 2, 3]])
+
+    def test_the_larger_side_leaves_a_rack_that_the_smaller_needs(self):
+        hosts = b.racks(2, 8, vcpus=4) | {"r1-big": b.host(8, rack="r1")}
+        manifest = b.manifest(
+            b.rule("apart", "many", "one", level="rack"),
+            many=b.group(8, "c4"),
+            one=b.group(1, "c8"),
+        )
+        self.search(hosts, manifest, [[1, 2, 3, 4, 5, 6, 9, 10], []])

@@ -12,8 +12,14 @@ import numpy as np
 import numpy.typing as npt
 
 from bayplan.planner.budget import Budget
-from bayplan.planner.placement.pressure import Pressure
-from bayplan.planner.placement.problem import Ints, Layout, Problem
+from bayplan.planner.placement.pressure import Pressure, Rule
+from bayplan.planner.placement.problem import (
+    Ints,
+    Layout,
+    Problem,
+    Separate,
+    Together,
+)
 
 _Costs = npt.NDArray[np.float32]
 
@@ -26,6 +32,10 @@ _TENURE = 3
 # What being overfull costs at all, beside the excess itself.
 _FIXED_COST = np.float32(0.1)
 _DECAY, _DECAY_EVERY = 0.9, 1000
+# How often single moves may fail to mend a rule before a whole side moves,
+# and among how many of the best domains it then chooses.
+_PATIENCE = 5
+_NEW_HOMES = 3
 # The fixed cost of a step, counted in prices.
 _STEP_WORK = 8000
 
@@ -97,17 +107,68 @@ class LocalSearch:
             for server, host in enumerate(hosts, first[group]):
                 self._move(server, host)
         self._pressure.settle()
-        waiting = np.flatnonzero(self._host < 0)
-        sizes = self._size[:, waiting].sum(axis=0)
-        for server in waiting[np.argsort(-sizes, kind="stable")].tolist():
+        self._insert(
+            np.flatnonzero(self._host < 0), np.arange(self._problem.hosts)
+        )
+
+    def _insert(self, servers: Ints, hosts: Ints) -> None:
+        """Put each server, largest first, where it does least harm."""
+        sizes = self._size[:, servers].sum(axis=0)
+        for server in servers[np.argsort(-sizes, kind="stable")].tolist():
             self._budget.check()
-            group, size = self._group[server], self._size[:, server, None]
-            cost = np.maximum(self._over + size, 0) - np.maximum(self._over, 0)
-            total = cost.sum(axis=0) + self._barred[group]
-            self._move(
-                server, int((total + self._pressure.entry(group)).argmin())
-            )
+            harm = self._harm(server)[hosts]
+            self._move(server, int(hosts[harm.argmin()]))
             self._pressure.settle()
+
+    def _harm(self, server: int) -> _Costs:
+        """Price each host for a server that has none."""
+        group, size = self._group[server], self._size[:, server, None]
+        added = np.maximum(self._over + size, 0) - np.maximum(self._over, 0)
+        harm: _Costs = (added * self._weight).sum(axis=0)
+        harm += self._barred[group] + self._pressure.entry(group)
+        return harm
+
+    def _resettle(self, rule: Rule) -> None:
+        """Move servers that must stay together to another domain at once.
+
+        One at a time they never would: the first to go is called back.
+        """
+        level, servers = rule.level, rule.sides[0].servers
+        former = level.codes[self._host[servers]]
+        self._lift(servers)
+        harm = np.zeros(level.size)
+        for server in servers.tolist():
+            self._budget.check()
+            least = np.full(level.size, np.inf)
+            np.minimum.at(least, level.codes, self._harm(server))
+            harm += least
+        needs = self._size[:, servers].sum(axis=1)
+        for over, need in zip(self._over, needs, strict=True):
+            room = np.bincount(level.codes, np.maximum(-over, 0), level.size)
+            harm += np.maximum(need - room, 0)
+        harm[np.bincount(former).argmax()] += 1e6
+        best = np.argsort(harm, kind="stable")[:_NEW_HOMES]
+        best = best[harm[best] < 1e6] if harm[best[0]] < 1e6 else best[:1]
+        self._insert(
+            servers, level.hosts_in(self._random.choice(best.tolist()))
+        )
+
+    def _evict(self, rule: Rule, host: int) -> None:
+        """Clear one side, even the larger, out of a host's domain."""
+        codes = rule.level.codes
+        inside = (
+            side.servers[codes[self._host[side.servers]] == codes[host]]
+            for side in rule.sides
+        )
+        if sides := [servers for servers in inside if len(servers)]:
+            servers = self._random.choice(sides)
+            self._lift(servers)
+            self._insert(servers, np.arange(self._problem.hosts))
+
+    def _lift(self, servers: Ints) -> None:
+        for server in servers.tolist():
+            self._move(server, -1)
+        self._pressure.settle()
 
     def _step(self, violation: int) -> int:
         self._steps += 1
@@ -141,6 +202,11 @@ class LocalSearch:
                 self._move(other, host)
                 self._moved_at[other] = self._steps
         self._pressure.settle()
+        if best > -1e-5 and rule and rule.weight % _PATIENCE == 0:
+            if isinstance(rule.tally.constraint, Together):
+                self._resettle(rule)
+            elif isinstance(rule.tally.constraint, Separate):
+                self._evict(rule, host)
         if self._steps % _DECAY_EVERY == 0:
             self._weight = 1 + (self._weight - 1) * _DECAY
         work = _STEP_WORK + change.size * len(self._over)

@@ -19,7 +19,7 @@ from ortools.sat.python import cp_model
 
 from bayplan.model.fleet import HOST
 from bayplan.planner.budget import Budget
-from bayplan.planner.placement import exact, folding
+from bayplan.planner.placement import exact, folding, greedy
 from bayplan.planner.placement.problem import (
     Band,
     Constraint,
@@ -43,7 +43,8 @@ def disproves(problem: Problem, fillings: int, budget: Budget) -> bool:
     )
     # Without resources, far more domains are alike.
     rules = problem.caused_by(set(problem.causes) - set(problem.classes))
-    for relaxed in (rules, problem) if problem.hard else (problem,):
+    at_fault = rules.unplaced(greedy.place(rules, budget))
+    for relaxed in (rules, problem) if at_fault else (problem,):
         relaxed = relaxed.on(np.flatnonzero(folding.choices(relaxed, budget)))
         for level in _levels(relaxed):
             kinds = _kinds(relaxed, level)
@@ -102,7 +103,8 @@ def _kinds(problem: Problem, level: Level) -> list[tuple[Ints, int]]:
         size = len(sample) * len(problem.wanting)
         if len(kinds) > _MOST_KINDS or size > _MOST_CHOICES:
             return []
-    return list(kinds.values())
+    # Where few domains are alike, CP-SAT has no permutations to get lost in.
+    return list(kinds.values()) if len(edges) > 2 * len(kinds) else []
 
 
 def _outpriced(
