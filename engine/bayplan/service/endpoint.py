@@ -287,10 +287,10 @@ class Endpoint:
 
     def _ready(self) -> bool:
         try:
-            self._cloud()
+            self.books.catch_up()
         except Unavailable:
             return False
-        return True
+        return self.tracker.synced
 
     def _cloud(self) -> Cloud:
         return self.adviser.view(DEFAULT_PROJECT, quota=None).cloud

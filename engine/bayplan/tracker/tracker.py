@@ -127,6 +127,10 @@ class Tracker:
                     self._backlog.hasten()
             return self._reads.pending() or waited
 
+    @property
+    def synced(self) -> bool:
+        return self._synced_at is not None
+
     def has_failed_reads(self) -> bool:
         with self._lock:
             return any(map(self._backlog.failed, Kind))
