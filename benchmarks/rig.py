@@ -32,11 +32,14 @@ class Engine(EngineProcess):
             time.sleep(0.5)
         return said
 
-    def start(self):
+    def launch(self):
         with self.log.open("w") as log:
             self.process = subprocess.Popen(
                 self.command("bayplan-engine"), stdout=log, stderr=log
             )
+
+    def start(self):
+        self.launch()
         self.wait_for("Serving")
         self.wait_for("Ready, with")
 

@@ -2,7 +2,9 @@
 
 import itertools
 import re
+import signal
 import threading
+import time
 from concurrent import futures
 
 import requests
@@ -15,6 +17,7 @@ from benchmarks.rig import PATIENCE, timed
 from benchmarks.rows import Row, duration, require
 
 MOST_TIMES = 1.5
+TURN_SECONDS = 10
 
 # The engine logs each request that it makes, at some cost to itself.
 _LINE = "%(created)f %(threadName)s %(message)s"
@@ -35,15 +38,31 @@ _NOVA_MICROVERSIONS = {
 
 def run(hosts=10_000):
     with lab.seeded(hosts) as cloud, cloud.engine(**_LOGGING) as engine:
-        engine.start()
+        replay = _replayer(engine.sections["nova"])
+        engine.launch()
+        log, pauses, calls, alone = engine.wait_for("Serving"), [], [], 0
+        while "Ready, with" not in log:
+            time.sleep(TURN_SECONDS)
+            log = engine.wait_for("Serving")
+            new = _REQUEST.findall(log)[len(calls) :]
+            # Take turns, but not while an API works on a long list for it.
+            if "Ready, with" not in log and new and _was_pooled(new[-1]):
+                engine.process.send_signal(signal.SIGSTOP)
+                began = time.time()
+                alone += replay(new)
+                pauses.append((began, time.time() - began))
+                engine.process.send_signal(signal.SIGCONT)
+                calls += new
         engine.kill()
-        log = engine.log.read_text()
         serving, ready = _MOMENT.finditer(log)
-        require(int(ready[2]) == hosts, f"the engine found {ready[2]} hosts")
-        calls = _REQUEST.findall(log[: ready.end()])
-        require(len(calls) > hosts, "the engine's requests were not logged")
-        alone, _ = timed(_replayer(engine.sections["nova"], calls))
-    ours = float(ready[1]) - float(serving[1])
+        new = _REQUEST.findall(log[: ready.end()])[len(calls) :]
+        alone += replay(new)
+        calls += new
+    require(int(ready[2]) == hosts, f"the engine found {ready[2]} hosts")
+    require(len(calls) > hosts, "the engine's requests were not logged")
+    end = float(ready[1])
+    paused = sum(seconds for began, seconds in pauses if began < end)
+    ours = end - float(serving[1]) - paused
     yield Row(
         f"first sync of {hosts:,} hosts",
         duration(ours),
@@ -54,8 +73,8 @@ def run(hosts=10_000):
     )
 
 
-def _replayer(login, calls):
-    """Return what makes the calls as the engine did, and parses nothing."""
+def _replayer(login):
+    """Return what times calls, made as the engine did but never parsed."""
     account = {
         name: value
         for name, value in login.items()
@@ -85,13 +104,13 @@ def _replayer(login, calls):
         )
         answer.raise_for_status()
 
-    def replay():
+    def replay(calls):
         for pooled, some in itertools.groupby(calls, _was_pooled):
             threads = PARALLEL_READS if pooled else 1
             with futures.ThreadPoolExecutor(threads) as pool:
                 list(pool.map(get, some))
 
-    return replay
+    return lambda calls: timed(lambda: replay(calls))[0]
 
 
 def _was_pooled(call):
