@@ -127,7 +127,13 @@ class Keeper:
         before: DeploymentRecord | None,
     ) -> DeploymentRecord:
         known = before.servers if before else {}
-        missing = {key for key in known if key not in cloud.servers}
+        # A deleted server's allocation can outlast it by a moment.
+        missing = {
+            key
+            for key in known
+            if key not in cloud.servers
+            and not self._tracker.saw_deletion_of(key)
+        }
         lingering = missing & self._unseen
         if missing:
             for consumers in cloud.allocations.values():

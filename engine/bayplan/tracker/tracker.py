@@ -196,6 +196,11 @@ class Tracker:
             self._quotas.put(project_id, (limits, began))
         return limits
 
+    def saw_deletion_of(self, server: str) -> bool:
+        """Say whether a server is known to be deleted, not merely absent."""
+        with self._lock:
+            return server in self._picture.servers.deleted
+
     def take_changed_deployments(self) -> set[DeploymentKey]:
         """Return the deployments whose servers changed since the last call."""
         with self._lock:

@@ -164,6 +164,15 @@ class FillingTest(story.EngineTest):
         self.engine.keeper.settle_all()
         self.assertEqual([], self.recorded())
 
+    def test_a_deleted_server_is_gone_before_placement_frees_its_room(self):
+        self.start()
+        self.reserve()
+        server = self.boot("node0", "shop/db-0")
+        self.start(cloud_doc(allocations={"node1": {server: {"VCPU": 4}}}))
+        self.delete("node0", "shop/db-0", server)
+        self.engine.keeper.settle_all()
+        self.assertEqual([], self.recorded())
+
     def test_a_shelved_server_that_nova_omits_is_not_gone(self):
         self.start()
         self.reserve()
