@@ -65,12 +65,13 @@ class Planning(CommandTest):
 class Manual(CommandTest):
     def test_the_examples_print_what_the_manual_shows(self):
         pages = [ROOT / f"doc/source/{n}.rst" for n in ("cli", "refusals")]
+        pages.append(ROOT / "README.rst")
         examples = re.findall(
             r"^   \$ bayplan (.*doc/examples.*)\n((?:\n*   (?!\$).*\n)*)",
             "".join(page.read_text() for page in pages),
             re.MULTILINE,
         )
-        self.assertEqual(5, len(examples))
+        self.assertEqual(6, len(examples))
         (self.folder / "doc").symlink_to(ROOT / "doc")
         for command, shown in examples:
             status = int(": refused" in shown)
