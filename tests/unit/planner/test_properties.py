@@ -6,6 +6,7 @@ import json
 import os
 import subprocess
 import sys
+from unittest import mock
 
 import hypothesis
 import testtools
@@ -13,6 +14,7 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from bayplan.planner import verify
+from bayplan.planner.placement import search
 from tests.support import paths
 from tests.unit import builders as b
 from tests.unit.planner import strategies
@@ -53,6 +55,25 @@ class DecisionTest(testtools.TestCase):
         oracle, plan = Oracle(*case), b.plan(*case, quick=True)
 
         self.assertIn(plan.outcome, (oracle.outcome(), "undecided"))
+        self.assert_sound(oracle, plan)
+
+    @given(strategies.cases(), st.sampled_from([0, 600_000]), st.booleans())
+    def test_the_later_tiers_decide_as_well_with_no_greedy_start(
+        self, case, local_work, dive_first
+    ):
+        def place(problem, budget, start=None):
+            return start or [[] for _ in problem.needs]
+
+        with mock.patch.multiple(
+            search,
+            greedy=mock.Mock(place=place),
+            _LOCAL_WORK=local_work,
+            _LOCAL_HOSTS=1,
+            _DIVING_TURN=0 if dive_first else 2,
+        ):
+            oracle, plan = Oracle(*case), b.plan(*case)
+
+        self.assertEqual(oracle.outcome(), plan.outcome)
         self.assert_sound(oracle, plan)
 
     @_choosy

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from bayplan.model.plan import Outcome
 from bayplan.planner import planning, verify
-from bayplan.planner.budget import Budget
+from bayplan.planner.budget import Budget, OutOfTime
 from bayplan.planner.placement import (
     bounds,
     diving,
@@ -22,7 +22,9 @@ from bayplan.planner.placement import (
 )
 from bayplan.planner.placement.compiler import compile_request
 from bayplan.planner.placement.local import LocalSearch
+from bayplan.planner.placement.pressure import Pressure
 from bayplan.planner.placement.tally import tally_for
+from bayplan.planner.refusal import conflict
 from bayplan.planner.request import resolve
 from tests.unit import builders as b
 from tests.unit.planner import planted, strategies
@@ -175,6 +177,21 @@ class Exact(testtools.TestCase):
 
         self.assertEqual((5, 5), (len(kept), choices))
 
+    def test_hosts_that_a_spread_counts_are_not_folded_into_others(self):
+        hosts = b.hosts(8, 8) | {f"z{n}": b.host(zone="z1") for n in (1, 2)}
+        manifest = b.manifest(
+            b.rule("spread", "a", max_skew=0, name="even"),
+            a=b.group(2, zones=["z1"]),
+        )
+        problem = compiled(b.snapshot(hosts), manifest)
+        # Without the zones, no screen tells the hosts apart.
+        problem = conflict.core(problem, ["even"])
+
+        kept, _ = folding.essential(problem, b.endless())
+
+        verdict = exact.Model(problem.on(kept), b.endless()).solve(10)
+        self.assertFalse(verdict.impossible)
+
 
 class Patterns(testtools.TestCase):
     @given(
@@ -211,7 +228,7 @@ class Patterns(testtools.TestCase):
     def test_diving_fills_every_host_to_the_brim(self):
         request = exact_triples(seed=1, hosts=15)
         problem = compiled(*request)
-        kinds = folding.classes(problem, np.arange(problem.hosts))
+        kinds = folding.classes(problem, np.arange(problem.hosts), b.endless())
 
         layout = diving.dive(problem, kinds, b.endless())
 
@@ -223,7 +240,7 @@ class Patterns(testtools.TestCase):
             a=b.group(4, "c7"), b=b.group(10, "c6"), c=b.group(6, "c4")
         )
         problem = compiled(cloud, manifest)
-        kinds = folding.classes(problem, np.arange(problem.hosts))
+        kinds = folding.classes(problem, np.arange(problem.hosts), b.endless())
 
         layout = diving.dive(problem, kinds, b.endless())
 
@@ -330,3 +347,49 @@ class WholeSides(testtools.TestCase):
             one=b.group(1, "c8"),
         )
         self.search(hosts, manifest, [[1, 2, 3, 4, 5, 6, 9, 10], []])
+
+    def test_a_group_stays_put_if_no_rack_at_hand_admits_all_of_it(self):
+        # The one rack that would do was left off the shortlist.
+        hosts = {
+            "x": b.host(zone="z1", rack="r1"),
+            "y": b.host(zone="z2", rack="r2"),
+        }
+        manifest = b.manifest(
+            b.rule("affinity", "a", "b", level="rack"),
+            a=b.group(zones=["z1"]),
+            b=b.group(zones=["z2"]),
+        )
+        problem = compiled(b.snapshot(hosts), manifest)
+
+        local = LocalSearch(problem, [[], []], b.endless())
+
+        self.assertIsNone(local.run(10**6))
+
+
+class TimeLimit(testtools.TestCase):
+    """Work that grows with the groups of one rule looks at the clock."""
+
+    def problem(self, kind, **more):
+        groups = {f"g{n}": b.group(zones=["z1"]) for n in range(50)}
+        hosts = b.hosts(8) | {"in": b.host(64, zone="z1")}
+        rule = b.rule(kind, *groups, **more)
+        return compiled(b.snapshot(hosts), b.manifest(rule, **groups))
+
+    def assert_stops(self, work, *args):
+        ticks = itertools.count()
+        self.assertRaises(OutOfTime, work, *args, Budget(25, ticks.__next__))
+
+    def test_finding_where_groups_fit_together(self):
+        problem = self.problem("affinity")
+        self.assert_stops(bounds.lacking, problem, *problem.hard, problem.free)
+
+    def test_bounding_a_soft_rule(self):
+        problem = self.problem("anti-affinity", soft=True)
+        self.assert_stops(bounds.least_soft_cost, problem)
+
+    def test_telling_hosts_apart(self):
+        self.assert_stops(folding.classes, self.problem("apart"), np.arange(2))
+
+    def test_pricing_each_side_of_a_rule(self):
+        pressure = Pressure(self.problem("apart"), np.arange(50))
+        self.assert_stops(pressure.settle)

@@ -35,22 +35,24 @@ class Shortage:
 def shortage(problem: Problem, budget: Budget) -> Shortage | None:
     """Find a proof, the simplest kind first."""
     for count in (_by_group, _by_rule, _by_class, _by_size):
-        for found in count(problem):
+        for found in count(problem, budget):
             if found.available < found.needed:
                 return found
-            budget.check()
     return None
 
 
-def lacking(problem: Problem, together: Together, free: Ints) -> Ints:
+def lacking(
+    problem: Problem, together: Together, free: Ints, budget: Budget
+) -> Ints:
     """Return how many new members each domain surely has no room for."""
     level, groups = together.level, together.groups
     count = problem.count_of(groups)
     short = np.zeros(level.size, np.int64)
     for group in groups:
+        budget.check()
         seats = level.total(problem.seats(group, free))
         short += np.maximum(problem.needs[group].count - seats, 0)
-    seats = _seats(problem, groups, free)
+    seats = _seats(problem, groups, free, budget)
     short = np.maximum(short, count - level.total(seats))
     for row, needed in zip(free, problem.demand_of(groups), strict=True):
         short = np.maximum(short, level.total(row * (seats > 0)) < needed)
@@ -61,7 +63,7 @@ def lacking(problem: Problem, together: Together, free: Ints) -> Ints:
             level.codes * band.level.size + band.level.codes,
             return_inverse=True,
         )
-        room = np.bincount(piece_of, _seats(problem, both, free))
+        room = np.bincount(piece_of, _seats(problem, both, free, budget))
         room = np.minimum(room, _headroom(band)[pieces % band.level.size])
         fit = np.bincount(pieces // band.level.size, room, level.size)
         short = np.maximum(
@@ -70,7 +72,7 @@ def lacking(problem: Problem, together: Together, free: Ints) -> Ints:
     return short
 
 
-def least_soft_cost(problem: Problem) -> int:
+def least_soft_cost(problem: Problem, budget: Budget) -> int:
     """Return a cost of the soft constraints that no layout gets under."""
     total = 0
     for constraint in problem.constraints:
@@ -78,12 +80,14 @@ def least_soft_cost(problem: Problem) -> int:
             continue
         groups, tally = constraint.groups, tally_for(constraint)
         count = problem.count_of(groups)
-        seats = constraint.level.total(_seats(problem, groups, problem.free))
+        seats = constraint.level.total(
+            _seats(problem, groups, problem.free, budget)
+        )
         if isinstance(constraint, Band):
             tally.counts += _evenly(count, tally.counts, seats)
             least = tally.cost()
         elif isinstance(constraint, Together):
-            short = lacking(problem, constraint, problem.free)
+            short = lacking(problem, constraint, problem.free, budget)
             elsewhere = (short - tally.counts)[:-1].min(initial=count)
             least = int(elsewhere + tally.counts.sum())
         elif isinstance(constraint, Avoid):
@@ -109,30 +113,38 @@ def _evenly(count: int, present: Ints, seats: Ints) -> Ints:
     return shares
 
 
-def _by_group(problem: Problem) -> Iterator[Shortage]:
+def _by_group(problem: Problem, budget: Budget) -> Iterator[Shortage]:
     for group in problem.wanting:
+        budget.check()
         seats = int(problem.seats(group).sum())
         yield Shortage((group,), problem.needs[group].count, seats)
 
 
-def _by_rule(problem: Problem) -> Iterator[Shortage]:
+def _by_rule(problem: Problem, budget: Budget) -> Iterator[Shortage]:
     for constraint in problem.hard:
+        budget.check()
         groups = tuple(g for g in constraint.groups if problem.needs[g].count)
         count = problem.count_of(groups)
         if isinstance(constraint, Together):
-            short = lacking(problem, constraint, problem.free).min()
+            short = lacking(problem, constraint, problem.free, budget).min()
             yield Shortage(groups, count, count - int(short), constraint)
         elif isinstance(constraint, Band):
             parts = [groups, *((g,) for g in groups if len(groups) > 1)]
             for part in parts:
-                fit = _within_band(problem, constraint, part, part is groups)
+                fit = _within_band(
+                    problem, constraint, part, part is groups, budget
+                )
                 yield Shortage(part, problem.count_of(part), fit, constraint)
 
 
 def _within_band(
-    problem: Problem, band: Band, groups: Collection[int], whole: bool
+    problem: Problem,
+    band: Band,
+    groups: Collection[int],
+    whole: bool,
+    budget: Budget,
 ) -> int:
-    seats = band.level.total(_seats(problem, groups, problem.free))
+    seats = band.level.total(_seats(problem, groups, problem.free, budget))
     headroom = _headroom(band)
     if whole and band.floored is not None and band.floored.any():
         # The domain that can have fewest holds all the others down.
@@ -144,29 +156,30 @@ def _within_band(
     return int(np.minimum(seats, headroom).sum())
 
 
-def _by_class(problem: Problem) -> Iterator[Shortage]:
+def _by_class(problem: Problem, budget: Budget) -> Iterator[Shortage]:
     useful = np.zeros(problem.free.shape, np.bool_)
     for group in problem.wanting:
         asked = problem.needs[group].demand > 0
         useful[asked] |= problem.seats(group) > 0
-        # Lets the caller look at the clock.
-        yield Shortage((), 0, 0)
+        budget.check()
     needed = problem.demand_of(problem.wanting).tolist()
     free = (problem.free * useful).sum(axis=1).tolist()
     for name, need, have in zip(problem.classes, needed, free, strict=True):
         yield Shortage(problem.wanting, need, have, resource_class=name)
 
 
-def _by_size(problem: Problem) -> Iterator[Shortage]:
+def _by_size(problem: Problem, budget: Budget) -> Iterator[Shortage]:
     """Servers that are at least as large as one flavor share its seats."""
     groups = np.array(problem.wanting, np.int64)
     demands = np.array([problem.needs[g].demand for g in groups])
     counts = np.array([problem.needs[g].count for g in groups])
     anywhere = np.zeros(problem.hosts, np.bool_)
     for group in groups:
+        budget.check()
         anywhere |= problem.allowed(group)
     free = problem.free[:, anywhere]
     for size in np.unique(demands, axis=0):
+        budget.check()
         if size.any():
             larger = (demands >= size).all(axis=1)
             seats = (free[size > 0] // size[size > 0, None]).min(axis=0)
@@ -177,11 +190,14 @@ def _by_size(problem: Problem) -> Iterator[Shortage]:
             )
 
 
-def _seats(problem: Problem, groups: Collection[int], free: Ints) -> Ints:
+def _seats(
+    problem: Problem, groups: Collection[int], free: Ints, budget: Budget
+) -> Ints:
     """Return how many servers of these groups each host could take."""
     groups = [group for group in groups if problem.needs[group].count]
     seats = np.zeros(problem.hosts, np.int64)
     for group in groups:
+        budget.check()
         seats += problem.seats(group, free)
     if len(groups) > 1:
         least = np.min([problem.needs[g].demand for g in groups], axis=0)

@@ -32,14 +32,14 @@ def essential(problem: Problem, budget: Budget) -> tuple[Ints, int]:
     """
     counts = choices(problem, budget)
     hosts = np.flatnonzero(counts)
-    kinds = classes(problem, hosts)
+    kinds = classes(problem, hosts, budget)
     order = np.argsort(kinds, kind="stable")
     nth = np.arange(len(hosts)) - np.searchsorted(kinds[order], kinds[order])
     kept = np.sort(hosts[order[nth < problem.servers]])
     return kept, int(counts[kept].sum())
 
 
-def classes(problem: Problem, hosts: Ints) -> Ints:
+def classes(problem: Problem, hosts: Ints, budget: Budget) -> Ints:
     """Number the hosts so that those with one number are interchangeable."""
     # Room beyond what the whole request needs makes no difference.
     features = [
@@ -47,6 +47,11 @@ def classes(problem: Problem, hosts: Ints) -> Ints:
     ]
     screens = (s for g in problem.wanting for s in problem.needs[g].screens)
     features += (screen.passes for screen in dict.fromkeys(screens))
+    features += (
+        c.floored[c.level.codes]
+        for c in problem.constraints
+        if isinstance(c, Band) and c.floored is not None
+    )
     for level in dict.fromkeys(c.level for c in problem.constraints):
         if level.name != HOST:
             features.append(level.codes)
@@ -60,6 +65,7 @@ def classes(problem: Problem, hosts: Ints) -> Ints:
         features.append(np.where(special[level.codes], level.codes, -1))
     kinds = np.zeros(len(hosts), np.int64)
     for feature in features:
+        budget.check()
         _, values = np.unique(feature[hosts], return_inverse=True)
         _, kinds = np.unique(kinds * len(hosts) + values, return_inverse=True)
     return kinds

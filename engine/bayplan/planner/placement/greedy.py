@@ -107,7 +107,7 @@ class _Greedy:
             if tally not in self.lacking:
                 assert isinstance(tally.constraint, Together)
                 self.lacking[tally] = bounds.lacking(
-                    self.problem, tally.constraint, self.room.free
+                    self.problem, tally.constraint, self.room.free, self.budget
                 ).astype(np.float64)
         for _ in range(_ANCHORS):
             stuck = [g for g in cluster if not self._place_group(g)]

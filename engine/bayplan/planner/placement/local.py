@@ -106,7 +106,7 @@ class LocalSearch:
             self._budget.check()
             for server, host in enumerate(hosts, first[group]):
                 self._move(server, host)
-        self._pressure.settle()
+        self._pressure.settle(self._budget)
         self._insert(
             np.flatnonzero(self._host < 0), np.arange(self._problem.hosts)
         )
@@ -118,7 +118,7 @@ class LocalSearch:
             self._budget.check()
             harm = self._harm(server)[hosts]
             self._move(server, int(hosts[harm.argmin()]))
-            self._pressure.settle()
+            self._pressure.settle(self._budget)
 
     def _harm(self, server: int) -> _Costs:
         """Price each host for a server that has none."""
@@ -134,6 +134,13 @@ class LocalSearch:
         One at a time they never would: the first to go is called back.
         """
         level, servers = rule.level, rule.sides[0].servers
+        admitting = np.ones(level.size, np.bool_)
+        for group in np.unique(self._group[servers]).tolist():
+            self._budget.check()
+            admitting &= level.total(self._barred[group] == 0) > 0
+        # A shortlist may lack every domain that admits them all.
+        if not admitting.any():
+            return
         former = level.codes[self._host[servers]]
         self._lift(servers)
         harm = np.zeros(level.size)
@@ -168,7 +175,7 @@ class LocalSearch:
     def _lift(self, servers: Ints) -> None:
         for server in servers.tolist():
             self._move(server, -1)
-        self._pressure.settle()
+        self._pressure.settle(self._budget)
 
     def _step(self, violation: int) -> int:
         self._steps += 1
@@ -201,7 +208,7 @@ class LocalSearch:
             if other < self._servers:
                 self._move(other, host)
                 self._moved_at[other] = self._steps
-        self._pressure.settle()
+        self._pressure.settle(self._budget)
         if best > -1e-5 and rule and rule.weight % _PATIENCE == 0:
             if isinstance(rule.tally.constraint, Together):
                 self._resettle(rule)

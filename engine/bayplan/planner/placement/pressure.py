@@ -3,6 +3,7 @@
 import numpy as np
 import numpy.typing as npt
 
+from bayplan.planner.budget import Budget
 from bayplan.planner.placement.problem import (
     Constraint,
     Ints,
@@ -78,7 +79,7 @@ class Pressure:
         rule.weight += 1
         self._changed[rule] = None
 
-    def settle(self) -> None:
+    def settle(self, budget: Budget) -> None:
         for rule in self._changed:
             if rule.tally.cost():
                 self.broken[rule] = None
@@ -86,6 +87,7 @@ class Pressure:
                 self.broken.pop(rule, None)
             joining, leaving = self._prices[rule.level]
             for side in rule.sides:
+                budget.check()
                 for total, share, cost in (
                     (joining, side.joining, rule.tally.joining),
                     (leaving, side.leaving, rule.tally.leaving),

@@ -47,7 +47,7 @@ def disproves(problem: Problem, fillings: int, budget: Budget) -> bool:
     for relaxed in (rules, problem) if at_fault else (problem,):
         relaxed = relaxed.on(np.flatnonzero(folding.choices(relaxed, budget)))
         for level in _levels(relaxed):
-            kinds = _kinds(relaxed, level)
+            kinds = _kinds(relaxed, level, budget)
             if kinds and _outpriced(relaxed, level, kinds, fillings, budget):
                 return True
     return False
@@ -74,11 +74,13 @@ def _levels(problem: Problem) -> Iterator[Level]:
     yield from (level for level in levels if level.name != HOST)
 
 
-def _kinds(problem: Problem, level: Level) -> list[tuple[Ints, int]]:
+def _kinds(
+    problem: Problem, level: Level, budget: Budget
+) -> list[tuple[Ints, int]]:
     """Return one domain's hosts for each kind, and how many are like it."""
     hosts = np.arange(problem.hosts)
     alike = folding.classes(
-        dataclasses.replace(problem, constraints=()), hosts
+        dataclasses.replace(problem, constraints=()), hosts, budget
     )
     hosts = np.lexsort((alike, level.codes))
     domains = level.codes[hosts]

@@ -61,11 +61,11 @@ def solve(problem: Problem, budget: Budget, brief: bool = False) -> Verdict:
         layout = verdict.layout
     if brief or not (cost := soft_cost(problem, layout)):
         return Verdict(layout)
-    if cost <= (least := bounds.least_soft_cost(problem)):
-        return Verdict(layout)
-    if budget.quick:
-        return Verdict()
     try:
+        if cost <= (least := bounds.least_soft_cost(problem, budget)):
+            return Verdict(layout)
+        if budget.quick:
+            return Verdict()
         better = functools.partial(_improved, layout=layout, least=least)
         return Verdict(budget.run(better, problem))
     except OutOfTime:
@@ -142,7 +142,7 @@ def _take_turns(
 def _dive(problem: Problem, budget: Budget) -> Layout | None:
     """Pack by patterns, if the hosts are of few kinds and take few servers."""
     problem = dataclasses.replace(problem, constraints=())
-    kinds = folding.classes(problem, np.arange(problem.hosts))
+    kinds = folding.classes(problem, np.arange(problem.hosts), budget)
     if (
         kinds.max() >= _DIVING_KINDS
         or len(problem.wanting) > _DIVING_GROUPS
