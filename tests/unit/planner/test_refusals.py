@@ -49,6 +49,26 @@ class Sentences(RefusalTest):
             (("with less than 4 VCPU free", 2),), refusal.funnels[0].removed
         )
 
+    def test_a_full_rack_holds_a_spread_down(self):
+        rule = b.rule("spread", "db", level="rack", name="even")
+        self.refusal(
+            BUSY,
+            b.manifest(rule, db=b.group(5, "c4")),
+            "even lets one rack have only 1 more than another, which leaves "
+            "room for at most 3 of 5 new `c4` servers. 2 racks can have none.",
+        )
+
+    def test_room_to_free_on_many_hosts_is_added_up(self):
+        hosts = b.hosts(*[4] * 6)
+        servers = [b.server(f"on-{host}", host) for host in hosts]
+        fixes = self.fixes(
+            b.snapshot(hosts, servers=servers), b.manifest(db=b.group(6, "c4"))
+        )
+        self.assertIn(
+            "2 other hosts: 6 VCPU and 6144 MEMORY_MB in all.",
+            fixes["free-room"],
+        )
+
     def test_the_figure_counts_a_class_that_the_proof_can_do_without(self):
         hosts = b.racks(4, vcpus=16)
         hosts["r3-h1"]["capacity"]["MEMORY_MB"] = 1

@@ -1,6 +1,7 @@
 """The fix that frees room: as little as can be found, and where."""
 
 import dataclasses
+from collections import Counter
 from collections.abc import Iterator, Mapping
 
 import numpy as np
@@ -187,14 +188,20 @@ def _free(
                 used[name][fleet.position[host]] -= amount
         return with_cloud(request, used=used)
 
+    def said(freed: Amounts) -> str:
+        return listed(f"{n} {name}" for name, n in freed.items())
+
     def on(host: str) -> str:
-        what = listed(f"{n} {name}" for name, n in amounts[host].items())
+        what = said(amounts[host])
         domain = level != HOST and fleet[host].domain(level)
         return f"{what} on {host}" + (f", in {level} {domain}" * bool(domain))
 
     places = [on(host) for host in list(amounts)[:MOST_NAMES]]
     if rest := len(amounts) - len(places):
-        places.append(f"and more on {counted(rest, 'other host')}")
+        total = sum(map(Counter, amounts.values()), Counter[str]())
+        places.append(
+            f"and more on {counted(rest, 'other host')}: {said(total)} in all"
+        )
     changes = tuple({"host": h, "free": freed} for h, freed in amounts.items())
     message = f"Free {'; '.join(places)}."
     return Remedy(Fix("free-room", message, True, changes), apply)

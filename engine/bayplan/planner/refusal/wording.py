@@ -10,10 +10,12 @@ from bayplan.model.resources import INSTANCES
 from bayplan.planner.placement.bounds import Shortage
 from bayplan.planner.placement.problem import (
     Band,
+    Mask,
     Problem,
     Separate,
     Together,
 )
+from bayplan.planner.placement.tally import tally_for
 from bayplan.planner.quota import Account
 from bayplan.planner.refusal.words import counted, limits, listed, plural
 from bayplan.planner.request import Request
@@ -176,6 +178,18 @@ def _of_together(shortage: Shortage, together: Together) -> str:
     )
 
 
+def _of_tightest(facts: Problem, band: Band, floored: Mask) -> str:
+    """Say so, if a domain that lacks room holds a spread's others down."""
+    reach = tally_for(band).counts
+    for group in band.groups:
+        reach += band.level.total(facts.seats(group))
+    least = int(reach[floored].min(initial=band.floors[-1]))
+    if least == band.floors[-1]:
+        return ""
+    domains = counted(int((reach[floored] == least).sum()), band.level.name)
+    return f" {domains} can have {f'at most {least}' if least else 'none'}."
+
+
 def _of_band(
     facts: Problem, shortage: Shortage, band: Band, for_room: bool
 ) -> str:
@@ -189,6 +203,7 @@ def _of_band(
         else f"which leaves no room for {servers}."
     )
     if band.floored is not None:
+        outcome += _of_tightest(facts, band, band.floored)
         if not band.width:
             return f"{band.cause} needs as many in every {level}, {outcome}"
         return (
