@@ -283,10 +283,10 @@ class Pigeonholes(testtools.TestCase):
         manifest = b.manifest(a=b.group(60, "c6"), b=b.group(81, "c5"))
         self.assert_disproved(b.hosts(*[10] * 100), manifest)
 
-    def test_more_groups_must_be_apart_than_there_are_racks(self):
-        groups = {f"g{n}": b.group(3) for n in range(13)}
+    def test_groups_that_must_be_apart_each_spill_into_a_second_rack(self):
+        groups = {f"g{n}": b.group(4, "c8") for n in range(7)}
         rule = b.rule("apart", *groups, level="rack")
-        self.assert_disproved(b.racks(12, 3), b.manifest(rule, **groups))
+        self.assert_disproved(b.racks(13, 3), b.manifest(rule, **groups))
 
     def test_exclusive_groups_each_waste_part_of_a_host(self):
         groups = {f"g{n}": b.group(3, "c3") for n in range(11)}
@@ -393,3 +393,17 @@ class TimeLimit(testtools.TestCase):
     def test_pricing_each_side_of_a_rule(self):
         pressure = Pressure(self.problem("apart"), np.arange(50))
         self.assert_stops(pressure.settle)
+
+
+class Counting(testtools.TestCase):
+    def test_more_groups_must_be_apart_than_there_are_racks(self):
+        groups = {f"g{n}": b.group() for n in range(101)}
+        rule = b.rule("apart", *groups, level="rack", name="strangers")
+
+        plan = b.plan(b.snapshot(b.racks(100)), b.manifest(rule, **groups))
+
+        self.assertEqual(
+            "strangers needs 101 racks, one for each group with new servers; "
+            "at most 100 can take any.",
+            plan.refusal.message,
+        )

@@ -16,6 +16,7 @@ from bayplan.planner.placement.problem import (
     Constraint,
     Ints,
     Problem,
+    Separate,
     Together,
 )
 from bayplan.planner.placement.tally import tally_for
@@ -23,7 +24,7 @@ from bayplan.planner.placement.tally import tally_for
 
 @dataclass(frozen=True)
 class Shortage:
-    """Some groups need more servers placed, or more of a class, than fit."""
+    """Some groups need more seats, domains or of a class than there are."""
 
     groups: tuple[int, ...]
     needed: int
@@ -135,6 +136,13 @@ def _by_rule(problem: Problem, budget: Budget) -> Iterator[Shortage]:
                     problem, constraint, part, part is groups, budget
                 )
                 yield Shortage(part, problem.count_of(part), fit, constraint)
+        elif isinstance(constraint, Separate):
+            sides = len({constraint.side[group] for group in groups})
+            # An exclusive rule's second side may use unlabelled hosts.
+            if sides > 2:
+                seats = _seats(problem, groups, problem.free, budget)
+                usable = np.count_nonzero(constraint.level.total(seats))
+                yield Shortage(groups, sides, int(usable), constraint)
 
 
 def _within_band(

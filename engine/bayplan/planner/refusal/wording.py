@@ -80,9 +80,14 @@ def of_shortage(
         for_room = any(cause in facts.classes for cause in causes)
         if isinstance(constraint, Band):
             text = _of_band(facts, shortage, constraint, for_room)
-        else:
-            assert isinstance(constraint, Together)
+        elif isinstance(constraint, Together):
             text = _of_together(shortage, constraint)
+        else:
+            domains = counted(shortage.needed, constraint.level.name)
+            text = (
+                f"{constraint.cause} needs {domains}, one for each group with "
+                f"new servers; at most {shortage.available} can take any."
+            )
         named = {constraint.cause, *facts.classes}
         if others := [cause for cause in causes if cause not in named]:
             return f"{text} It is also bound by {listed(others)}."
