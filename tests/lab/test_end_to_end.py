@@ -4,6 +4,7 @@ import contextlib
 import json
 import socket
 import subprocess
+import time
 import uuid
 
 import fixtures
@@ -206,9 +207,16 @@ class EndToEndTest(testtools.TestCase):
                 host["name"]: host["used"] for host in self.hosts()
             }
 
+        def settled():
+            # Nova frees a move's old room after it reports the move done.
+            time.sleep(0.5)
+            seen.append(both())
+            return seen[-1] == seen[-2] and dict.__eq__(*seen[-1])
+
+        seen = [both()]
         with contextlib.suppress(AssertionError):
-            eventually(lambda: dict.__eq__(*both()))
-        theirs, ours = both()
+            eventually(settled)
+        theirs, ours = seen[-1]
         self.assertEqual(theirs, ours)
         self.assertGreaterEqual(sum(u["VCPU"] for u in ours.values()), servers)
 
