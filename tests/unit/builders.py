@@ -7,7 +7,8 @@ from collections import Counter
 
 from bayplan.formats import manifest as _manifest
 from bayplan.formats import snapshot as _snapshot
-from bayplan.model.plan import Action, Outcome, Plan, PlannedServer, Step
+from bayplan.model.plan import Outcome, Plan, PlannedServer
+from bayplan.model.step import Action, Step
 from bayplan.planner import planning
 from bayplan.planner.budget import Budget
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import numpy.typing as npt
 
-from bayplan.model.deployment import DEFAULT_PROJECT, DeploymentKey
+from bayplan.model.deployment import DEFAULT_PROJECT, DeploymentKey, Group
 from bayplan.model.flavor import Flavor
 from bayplan.model.fleet import Fleet
 from bayplan.model.ledger import Ledger
@@ -69,6 +69,16 @@ class Cloud:
     def servers_of(self, deployment: DeploymentKey) -> Iterator[Server]:
         for key in sorted(self.members.get(deployment, ())):
             yield self.servers[key]
+
+    def applied(self, server: Server) -> Group | None:
+        """Return what a deployment's server was made to be, if it is known."""
+        if server.applied or not (server.member and server.deployment):
+            return server.applied
+        own = self.ledger.roster(server.deployment).applied.get(server.key)
+        recorded = self.ledger.deployments.get(server.deployment)
+        if own or not recorded:
+            return own
+        return recorded.groups.get(server.member.group)
 
     def occupants(self, host: str) -> frozenset[str]:
         """Return the servers and other consumers that take room on a host."""

@@ -1,5 +1,6 @@
 """A deployment: groups of like servers, and the rules over them."""
 
+import dataclasses
 import enum
 import re
 from collections.abc import Mapping
@@ -49,6 +50,24 @@ class Strategy(enum.StrEnum):
     DELETE_FIRST = "delete-first"
 
 
+class RunState(enum.StrEnum):
+    STARTED = "started"
+    STOPPED = "stopped"
+    # The server is gone, and its disks and addresses are kept.
+    DETACHED = "detached"
+
+
+class OnFailure(enum.StrEnum):
+    ROLLBACK = "rollback"
+    PAUSE = "pause"
+
+
+class Probe(enum.StrEnum):
+    STATE = "state"
+    TCP = "tcp"
+    HTTP = "http"
+
+
 @dataclass(frozen=True, slots=True)
 class Percent:
     value: int
@@ -60,6 +79,30 @@ class UpdatePolicy:
     canaries: int = 1
     max_in_flight: int | Percent = 1
     max_unavailable: int = 1
+    # Replace a server that would be resized, rebuilt or migrated.
+    replace: bool = False
+    # Seconds to wait for the answer to a drain notice.
+    drain_timeout: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class HealthCheck:
+    probe: Probe = Probe.STATE
+    port: int | None = None
+    path: str = "/"
+    # In seconds: how soon a server must be healthy, and then for how long.
+    timeout: int = 300
+    watch: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Override:
+    """What a manifest says of one server of a group."""
+
+    number: int
+    state: RunState | None = None
+    # The name or UUID of an existing server that is to be this one.
+    adopt: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,11 +117,31 @@ class Group:
     boot_from_volume: bool = False
     # The name or UUID of a Nova server group that the servers will join.
     server_group: str | None = None
-    # Planning needs only to see a change, so the data itself is not kept.
+    # Planning needs only to see a change. Deployment.user_data has the text.
     user_data_sha256: str | None = None
     protected: bool = False
     depends_on: tuple[str, ...] = ()
     update: UpdatePolicy = UpdatePolicy()
+    # Of the root volume; None for the flavor's disk size.
+    volume_gb: int | None = None
+    key_name: str | None = None
+    # Both sorted.
+    metadata: tuple[tuple[str, str], ...] = ()
+    tags: tuple[str, ...] = ()
+    # Names or UUIDs, in the order of the interfaces. Empty lets Nova choose.
+    networks: tuple[str, ...] = ()
+    health: HealthCheck = HealthCheck()
+    state: RunState = RunState.STARTED
+    # In order of number.
+    servers: tuple[Override, ...] = ()
+
+    def state_of(self, number: int) -> RunState:
+        said = (each.state for each in self.servers if each.number == number)
+        return next(said, None) or self.state
+
+    def specification(self, state: RunState) -> Self:
+        """Return what one server of the group is, in this run state."""
+        return dataclasses.replace(self, count=1, state=state, servers=())
 
 
 @dataclass(frozen=True, slots=True)
@@ -89,6 +152,12 @@ class Deployment:
     groups: Mapping[str, Group] = field(default_factory=dict)
     rules: tuple[Rule, ...] = ()
     absent: bool = False
+    on_failure: OnFailure = OnFailure.ROLLBACK
+    # By digest, where the text was given. It is a secret: no document that
+    # Bayplan writes has it.
+    user_data: Mapping[str, str] = field(
+        default_factory=dict, repr=False, compare=False
+    )
 
     @property
     def key(self) -> DeploymentKey:

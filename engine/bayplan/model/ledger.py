@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Self, TypeVar
 
-from bayplan.model.deployment import Deployment, DeploymentKey
+from bayplan.model.deployment import Deployment, DeploymentKey, Group, Member
 from bayplan.model.resources import Amounts, added
 from bayplan.model.rule import RuleType
 
@@ -36,6 +36,31 @@ class Hold:
     slots: tuple[Slot, ...]
     expires_at: datetime.datetime | None = None
     plan_id: str | None = None
+    # Whether Bayplan itself is carrying the plan out. Then the slots follow
+    # the plan's steps: they are any size, and no server fills them.
+    running: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Kept:
+    """What remains of a detached server."""
+
+    spec: Group
+    # UUIDs; the ports in the order of the interfaces.
+    ports: tuple[str, ...] = ()
+    root_volume: str | None = None
+    volumes: tuple[str, ...] = ()
+    # The zone that it was in, if it has volumes.
+    zone: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Roster:
+    """What Bayplan knows of a deployment's servers, and Nova does not."""
+
+    # What each server was last made to be, by Server.key.
+    applied: Mapping[str, Group] = field(default_factory=dict)
+    detached: Mapping[Member, Kept] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -49,6 +74,7 @@ class Ledger:
     deployments: Mapping[DeploymentKey, Deployment] = field(
         default_factory=dict
     )
+    rosters: Mapping[DeploymentKey, Roster] = field(default_factory=dict)
     # A deployment has at most one.
     holds: Mapping[DeploymentKey, Hold] = field(default_factory=dict)
     # Totals over the holds: by resource class and host, and by project.
@@ -63,8 +89,19 @@ class Ledger:
 
     def without_deployment(self, key: DeploymentKey) -> Self:
         return dataclasses.replace(
-            self, deployments=_without(self.deployments, key)
+            self,
+            deployments=_without(self.deployments, key),
+            rosters=_without(self.rosters, key),
         )
+
+    def with_roster(self, key: DeploymentKey, roster: Roster) -> Self:
+        rosters = _without(self.rosters, key)
+        if roster.applied or roster.detached:
+            rosters[key] = roster
+        return dataclasses.replace(self, rosters=rosters)
+
+    def roster(self, key: DeploymentKey) -> Roster:
+        return self.rosters.get(key) or Roster()
 
     def with_hold(self, hold: Hold) -> Self:
         """Add a hold, in place of any that its deployment has."""

@@ -1,13 +1,15 @@
 """The planner's answer.
 
-Only `host`, `topology`, `Refusal.message`, `Refusal.funnels` and fixes that
-are `operator_only` may tell of hosts, racks or other projects. The rest is
-fit for a tenant to read.
+Only `host`, `source`, `topology`, slots, `Refusal.message`, `Refusal.funnels`
+and fixes that are `operator_only` may tell of hosts, racks or other projects.
+The rest is fit for a tenant to read.
 """
 
 import enum
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+
+from bayplan.model.step import Step
 
 
 class Outcome(enum.StrEnum):
@@ -17,11 +19,47 @@ class Outcome(enum.StrEnum):
     UNDECIDED = "undecided"
 
 
-class Action(enum.StrEnum):
+class Status(enum.StrEnum):
+    NEW = "new"
+    EXISTING = "existing"
+    OBSOLETE = "obsolete"
+
+
+class Way(enum.StrEnum):
+    """How a server is changed; for an existing one, from the cheapest up."""
+
+    NOTHING = "nothing"
+    IN_PLACE = "in-place"
+    RESTART = "restart"
+    MIGRATE = "migrate"
+    RESIZE = "resize"
+    REBUILD = "rebuild"
+    REPLACE = "replace"
     CREATE = "create"
-    # Does nothing. It stands between two large groups, so that each server
-    # of one need not list every server of the other.
-    WAIT = "wait"
+    DETACH = "detach"
+    DELETE = "delete"
+
+
+@dataclass(frozen=True, slots=True)
+class Difference:
+    # flavor, image, user_data, key, metadata, tags, networks, disk, zone,
+    # server_group, rules, state, owner (an adoption) or request.
+    name: str
+    # Plain JSON values. User data is given by its digest.
+    before: object
+    after: object
+
+
+@dataclass(frozen=True, slots=True)
+class ServerChange:
+    # Such as shop/db-0.
+    id: str
+    status: Status
+    # The dearest that it needs: a resized server may also get new tags.
+    way: Way
+    # Server.key, unless there is no server yet.
+    key: str | None = None
+    differences: tuple[Difference, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,18 +69,6 @@ class PlannedServer:
     flavor: str
     host: str
     topology: Mapping[str, str] = field(default_factory=dict)
-
-
-@dataclass(frozen=True, slots=True)
-class Step:
-    id: int
-    action: Action
-    # Both None for a wait.
-    server: str | None
-    host: str | None
-    after: tuple[int, ...]
-    reason: str
-    reversible: bool = True
 
 
 @dataclass(frozen=True, slots=True)
@@ -75,7 +101,8 @@ class Funnel:
 class Refusal:
     """Why the request is impossible."""
 
-    # Stable: "no-host", "capacity", "rule" or "quota".
+    # Stable: "no-host", "capacity", "rule", "quota", "protected" or
+    # "availability".
     code: str
     message: str
     tenant_message: str
@@ -135,3 +162,8 @@ class Plan:
     doubt: Doubt | None = None
     shortfalls: tuple[Shortfall, ...] = ()
     warnings: tuple[str, ...] = ()
+    # Of every server that is not left as it is.
+    changes: tuple[ServerChange, ...] = ()
+    # A digest of the request and of the deployment's servers as they were,
+    # by which a saved plan is known to be stale.
+    basis: str | None = None

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from bayplan.model.deployment import Member
 from bayplan.model.fleet import Host
-from bayplan.model.plan import Action, Step
+from bayplan.model.step import Action, Step
 from bayplan.planner.request import Request
 
 # Past this many links between two groups, one step stands for them all.

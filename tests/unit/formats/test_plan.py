@@ -8,7 +8,6 @@ from bayplan.formats.text import layout, plans
 from bayplan.model.deployment import Deployment, Group
 from bayplan.model.ledger import Hold, Slot
 from bayplan.model.plan import (
-    Action,
     Doubt,
     Fix,
     Funnel,
@@ -17,8 +16,8 @@ from bayplan.model.plan import (
     PlannedServer,
     Refusal,
     Shortfall,
-    Step,
 )
+from bayplan.model.step import Action, Step
 
 REFUSED = Plan(
     Outcome.REFUSED,

@@ -9,9 +9,10 @@ from bayplan.model.cloud import Cloud
 from bayplan.model.deployment import Deployment, Group, Member
 from bayplan.model.flavor import Demand, Flavor
 from bayplan.model.fleet import Host
-from bayplan.model.plan import Action, Plan, Shortfall
+from bayplan.model.plan import Plan, Shortfall
 from bayplan.model.rule import Rule, RuleType
 from bayplan.model.server import GroupPolicy, ServerGroup
+from bayplan.model.step import Action
 from bayplan.planner.verify import hosts, order, rules
 from bayplan.planner.verify.rules import Standing
 

@@ -1,0 +1,1 @@
+"""Carries plans out, resumes them and rolls them back."""

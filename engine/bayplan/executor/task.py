@@ -1,0 +1,108 @@
+"""One step, as it is handed to whatever acts on the cloud."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from bayplan.model.errors import BayplanError
+from bayplan.model.ledger import Kept
+from bayplan.model.step import Step
+
+
+class StepFailed(BayplanError):
+    """Retrying has not helped. The message is fit for a tenant to read."""
+
+    def __init__(self, message: str, detail: str | None = None) -> None:
+        super().__init__(message)
+        # For operators: it may name hosts.
+        self.detail = detail
+
+
+class HostRejected(StepFailed):
+    """Nova turned the step's host down, and the step has left no trace."""
+
+
+class Interrupted(BaseException):
+    """The engine is stopping. The next one will perform the step again."""
+
+
+class Supervisor(Protocol):
+    """What a step may ask of the run that it is part of."""
+
+    @property
+    def notes(self) -> Mapping[str, Any]:
+        """All that this step has noted, also before a crash."""
+
+    def note(self, **values: Any) -> None:
+        """Commit plain JSON values. Do so before what they announce."""
+
+    def now(self) -> float:
+        """Return the time in seconds since 1970."""
+
+    def sleep(self, seconds: float) -> None:
+        """Wait, or raise Interrupted."""
+
+    def giving_up(self) -> bool:
+        """Say whether the run is being cancelled or has failed elsewhere."""
+
+    def accepts(self, host: str) -> bool:
+        """Say whether a resized server may stay where Nova has put it.
+
+        `host` is the compute service's name.
+        """
+
+    def user_data(self, digest: str) -> str:
+        """Return the text, or raise StepFailed."""
+
+
+@dataclass(frozen=True, slots=True)
+class Task:
+    step: Step
+    # Unique to this step of this plan. It marks what the step creates.
+    mark: str
+    project: str
+    # Who asked, and so whose key pair a key_name means.
+    user: str | None
+    request_id: str
+    # The server's UUID. None for a purge, and for a create.
+    server: str | None
+    # The step's host as Nova knows it: compute service and hypervisor.
+    service: str | None
+    node: str | None
+    # Nova's id of the spec's flavor, and of its server group.
+    flavor_id: str | None
+    server_group_id: str | None
+    # Whether to delete a server even if it is locked or stuck.
+    force: bool
+    supervisor: Supervisor
+
+
+@dataclass(frozen=True, slots=True)
+class Result:
+    # The UUID of the server that a create made.
+    server: str | None = None
+    # The compute service on which a create, migrate or resize has ended.
+    service: str | None = None
+    # What a delete that `keeps` has kept.
+    kept: Kept | None = None
+
+
+class Performer(Protocol):
+    """Acts on a cloud, from any thread."""
+
+    def obstacles(
+        self, project: str, user: str | None, steps: tuple[Step, ...]
+    ) -> list[str]:
+        """Say what would make a plan fail, such as an unknown image.
+
+        It changes nothing, and raises Unavailable if it cannot tell.
+        """
+
+    def perform(self, task: Task) -> Result:
+        """Carry out any step but a drain or a wait.
+
+        It looks before it acts, so a task that was cut short anywhere may be
+        performed again. Before it raises StepFailed it puts back what it can,
+        and a failed create leaves no server. The step that undoes a failed
+        one is performed all the same, and does nothing if nothing is left.
+        """

@@ -1,0 +1,18 @@
+"""What one call asks for, beside its manifest."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, slots=True)
+class Intent:
+    # Protected servers may be rebuilt, replaced and deleted.
+    force: bool = False
+    # Each names a group, a server such as db-0, or a Server.key.
+    restart: frozenset[str] = frozenset()
+    recreate: frozenset[str] = frozenset()
+    skip_drain: bool = False
+    # Hosts that no server may arrive on, since Nova has turned them down.
+    avoid: frozenset[str] = frozenset()
+
+
+PLAIN = Intent()

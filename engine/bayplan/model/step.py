@@ -1,0 +1,68 @@
+"""One thing that a plan does to one server."""
+
+import enum
+from dataclasses import dataclass
+
+from bayplan.model.deployment import Group
+from bayplan.model.ledger import Kept, Slot
+
+
+class Action(enum.StrEnum):
+    # Ends in the run state of its `spec`.
+    CREATE = "create"
+    DELETE = "delete"
+    # Live if the server is running.
+    MIGRATE = "migrate"
+    # Leaves room taken on both hosts, until a confirm or a revert.
+    RESIZE = "resize"
+    CONFIRM = "confirm"
+    REVERT = "revert"
+    REBUILD = "rebuild"
+    RESTART = "restart"
+    START = "start"
+    STOP = "stop"
+    # Metadata, tags and networks, in place.
+    UPDATE = "update"
+    ADOPT = "adopt"
+    DISOWN = "disown"
+    # Removes what was kept of a detached server.
+    PURGE = "purge"
+    # Gives notice that the server will stop, and awaits the answer.
+    DRAIN = "drain"
+    # Waits for the server to pass its health check.
+    CHECK = "check"
+    # Does nothing. It stands between two large sets of steps, so that each
+    # of one need not list all of the other.
+    WAIT = "wait"
+
+
+@dataclass(frozen=True, slots=True)
+class Step:
+    # A step comes after those with lower ids only.
+    id: int
+    action: Action
+    # Such as shop/db-0. None for a wait.
+    server: str | None
+    # Where the server is once the step is done; for a delete, where it was.
+    host: str | None
+    after: tuple[int, ...]
+    reason: str
+    reversible: bool = True
+    # Server.key of a server that existed before the plan. None means the one
+    # that the latest create of `server` makes.
+    key: str | None = None
+    # The host that a migrate, resize, confirm or revert leaves.
+    source: str | None = None
+    # Group.specification of the server before the step and after it, with
+    # flavors by name. There is none before a create or after a delete.
+    was: Group | None = None
+    spec: Group | None = None
+    # The room and quota that it needs from its start, and frees at its end.
+    takes: Slot | None = None
+    frees: Slot | None = None
+    # Whether a delete detaches: it keeps the server's disks and addresses.
+    keeps: bool = False
+    # What a create takes back, or a purge removes.
+    kept: Kept | None = None
+    # Whether it only clears away the way back, after all else is done.
+    final: bool = False
