@@ -10,7 +10,13 @@ _OPEN_IN_SERVER = ("id", "uuid", "flavor", "state")
 
 def keys(cloud: Cloud) -> set[DeploymentKey]:
     """Return the deployments that have a manifest, a hold or a server."""
-    return {*cloud.ledger.deployments, *cloud.ledger.holds, *cloud.members}
+    ledger = cloud.ledger
+    return {
+        *ledger.deployments,
+        *ledger.rosters,
+        *ledger.holds,
+        *cloud.members,
+    }
 
 
 def write(cloud: Cloud, key: DeploymentKey) -> Doc:

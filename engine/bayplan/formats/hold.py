@@ -15,6 +15,7 @@ _OPEN = (
     "plan_id",
     "expires_at",
     "manifest",
+    "running",
 )
 _OPEN_IN_SLOT = ("group", "flavor")
 
@@ -26,18 +27,19 @@ def write(hold: Hold) -> Doc:
         "project": hold.deployment.project,
         "plan_id": hold.plan_id,
         "expires_at": hold.expires_at and write_time(hold.expires_at),
-        "slots": [
-            {
-                "group": slot.group,
-                "host": slot.host,
-                "flavor": slot.flavor,
-                "resources": dict(slot.resources),
-                "charge": dict(slot.charge),
-                "server_group": slot.server_group,
-            }
-            for slot in hold.slots
-        ],
+        "slots": list(map(write_slot, hold.slots)),
         "manifest": manifest.write(hold.deployment),
+    } | ({"running": True} if hold.running else {})
+
+
+def write_slot(slot: Slot) -> Doc:
+    return {
+        "group": slot.group,
+        "host": slot.host,
+        "flavor": slot.flavor,
+        "resources": dict(slot.resources),
+        "charge": dict(slot.charge),
+        "server_group": slot.server_group,
     }
 
 
@@ -74,8 +76,10 @@ def parse(doc: object) -> Hold:
         raise error.under("manifest") from None
     if found.get("deployment", deployment.name) != deployment.name:
         raise Misread("differs from the manifest's name", "deployment")
+    running = found.get("running", False)
     for at, slot in enumerate(found["slots"]):
-        if slot.group not in deployment.groups:
+        # A running plan also holds the room of the groups that it removes.
+        if slot.group not in deployment.groups and not running:
             raise Misread(f"no group {fields.shown(slot.group)}", "slots", at)
     return Hold(
         id=found["id"],
@@ -83,6 +87,7 @@ def parse(doc: object) -> Hold:
         slots=tuple(found["slots"]),
         expires_at=found.get("expires_at"),
         plan_id=found.get("plan_id"),
+        running=running,
     )
 
 
@@ -102,7 +107,7 @@ def _in_utc(moment: datetime.datetime) -> datetime.datetime:
     return moment.replace(tzinfo=zone).astimezone(datetime.UTC)
 
 
-def _slot(doc: object) -> Slot:
+def parse_slot(doc: object) -> Slot:
     required = "group", "host", "flavor", "resources", "charge"
     return Slot(**fields.record(doc, _SLOT, *required))
 
@@ -121,6 +126,7 @@ _HOLD: fields.Readers = {
     "project": fields.text,
     "plan_id": fields.text,
     "expires_at": _time,
-    "slots": fields.list_of(_slot, MAX_SERVERS),
+    "slots": fields.list_of(parse_slot, 4 * MAX_SERVERS),
+    "running": fields.flag,
     "manifest": fields.anything,
 }

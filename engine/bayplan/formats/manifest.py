@@ -1,23 +1,19 @@
 """Manifests: what a deployment should be."""
 
-import dataclasses
 import graphlib
-import hashlib
-import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from bayplan.formats import VERSION, Doc, fields
+from bayplan.formats import group as group_format
 from bayplan.formats.fields import Misread
 from bayplan.model.deployment import (
     MAX_SERVERS,
     Deployment,
     Group,
     Member,
-    Percent,
-    Strategy,
-    UpdatePolicy,
+    OnFailure,
 )
 from bayplan.model.fleet import HOST
 from bayplan.model.rule import Rule, RuleType
@@ -25,8 +21,6 @@ from bayplan.model.rule import Rule, RuleType
 MAX_GROUPS = MAX_RULES = 10_000
 # Each server, once for every rule that it is under.
 MAX_MEMBERSHIPS = 1_000_000
-# Nova takes no more.
-MAX_USER_DATA = 65_535
 
 _HEAT_KEYS = (
     "heat_template_version",
@@ -34,7 +28,6 @@ _HEAT_KEYS = (
     "AWSTemplateFormatVersion",
 )
 _SETTING_OF = {"max": RuleType.ANTI_AFFINITY, "max_skew": RuleType.SPREAD}
-_SHA256 = re.compile(r"[0-9a-f]{64}")
 
 
 def read(doc: object, project: str, source: str = "manifest") -> Deployment:
@@ -47,20 +40,21 @@ def parse(doc: object, project: str) -> Deployment:
     _check_sort(doc)
     found = fields.document(doc, _MANIFEST, "name")
     absent = found.get("state", False)
-    groups = {
-        name: Group(name, **settings)
-        for name, settings in found.get("groups", {}).items()
-    }
+    groups, user_data = {}, {}
+    for name, settings in found.get("groups", {}).items():
+        if "user_data" in settings:
+            user_data[settings["user_data_sha256"]] = settings.pop("user_data")
+        groups[name] = Group(name, **settings)
     if not groups and not absent:
         raise Misread("needs a group, unless state is absent", "groups")
     _check_groups(found["name"], groups)
     rules = _named(found.get("rules", [])) if groups else ()
     _check_members(rules, groups)
-    return Deployment(found["name"], project, groups, rules, absent)
-
-
-def parse_group(name: str, doc: object) -> Group:
-    return Group(name, **_group(doc))
+    _check_overrides(groups)
+    on_failure = found.get("on_failure", OnFailure.ROLLBACK)
+    return Deployment(
+        found["name"], project, groups, rules, absent, on_failure, user_data
+    )
 
 
 def _check_sort(doc: object) -> None:
@@ -80,42 +74,6 @@ def _id_part(value: object) -> str:
     return name
 
 
-def _digest(value: object) -> str:
-    if not isinstance(value, str):
-        raise Misread(
-            f"expected text, found {fields.kind(value)}; in YAML, start it "
-            "with 'user_data: |'"
-        )
-    data = value[: MAX_USER_DATA + 1].encode(errors="surrogatepass")
-    if len(data) > MAX_USER_DATA:
-        raise Misread(f"larger than the limit of {MAX_USER_DATA:,} bytes")
-    return hashlib.sha256(data).hexdigest()
-
-
-def _sha256(value: object) -> str:
-    if not isinstance(value, str) or not _SHA256.fullmatch(value.lower()):
-        raise Misread("expected 64 hexadecimal digits")
-    return value.lower()
-
-
-def _in_flight(value: object) -> int | Percent:
-    if isinstance(value, str) and value.rstrip().endswith("%"):
-        return Percent(fields.whole(1, 100)(value.rstrip()[:-1]))
-    return fields.whole(1)(value)
-
-
-def _group(doc: object) -> dict[str, Any]:
-    found = fields.record(doc, _GROUP, "flavor")
-    # Most likely a template's unset variable, and 1 would be a guess.
-    if "count" not in found and "count" in fields.mapping(doc):
-        raise Misread("expected a whole number, found nothing", "count")
-    if "user_data" in found:
-        if "user_data_sha256" in found:
-            raise Misread("give this or user_data_sha256", "user_data")
-        found["user_data_sha256"] = found.pop("user_data")
-    return found
-
-
 def _rule(doc: object) -> dict[str, Any]:
     found = fields.record(doc, _RULE, "type", "members")
     for setting, owner in _SETTING_OF.items():
@@ -132,25 +90,6 @@ def _rule(doc: object) -> dict[str, Any]:
     return found
 
 
-_UPDATE: fields.Readers = {
-    "strategy": fields.member_of(Strategy),
-    "canaries": fields.whole(),
-    "max_in_flight": _in_flight,
-    "max_unavailable": fields.whole(),
-}
-_GROUP: fields.Readers = {
-    "count": fields.whole(0, MAX_SERVERS),
-    "flavor": fields.name,
-    "image": fields.name,
-    "zones": fields.words(),
-    "boot_from_volume": fields.flag,
-    "server_group": fields.name,
-    "user_data": _digest,
-    "user_data_sha256": _sha256,
-    "protected": fields.flag,
-    "depends_on": fields.words(),
-    "update": lambda doc: UpdatePolicy(**fields.record(doc, _UPDATE)),
-}
 _RULE: fields.Readers = {
     "name": fields.name,
     "type": fields.member_of(
@@ -170,7 +109,8 @@ _MANIFEST: fields.Readers = {
     "version": fields.version,
     "name": _id_part,
     "state": fields.choice({"present": False, "absent": True}),
-    "groups": fields.table(_id_part, _group, MAX_GROUPS),
+    "on_failure": fields.member_of(OnFailure),
+    "groups": fields.table(_id_part, group_format.settings, MAX_GROUPS),
     "rules": fields.list_of(_rule, MAX_RULES),
 }
 
@@ -197,6 +137,24 @@ def _check_groups(deployment: str, groups: Mapping[str, Group]) -> None:
                 cycle[4:-2] = ["..."]
             problem = f"makes a cycle: {' -> '.join(cycle)}"
             raise Misread(problem, "groups", cycle[0], "depends_on") from None
+
+
+def _check_overrides(groups: Mapping[str, Group]) -> None:
+    adopted: dict[str, str] = {}
+    for name, group in groups.items():
+        path = "groups", name, "servers"
+        if len(group.servers) > group.count:
+            raise Misread(
+                f"lists {len(group.servers):,}, but count is {group.count:,}",
+                *path,
+            )
+        for each in group.servers:
+            if each.adopt is None:
+                continue
+            if other := adopted.get(each.adopt):
+                problem = f"{other} adopts {fields.shown(each.adopt)} too"
+                raise Misread(problem, *path, str(each.number), "adopt")
+            adopted[each.adopt] = f"{name}-{each.number}"
 
 
 def _check_members(rules: Sequence[Rule], groups: Mapping[str, Group]) -> None:
@@ -244,35 +202,27 @@ def _describe(rule: Mapping[str, Any]) -> str:
 
 
 def write(deployment: Deployment) -> Doc:
+    """Write a manifest with digests in place of its user data."""
     doc: Doc = {"version": VERSION, "name": deployment.name}
     if deployment.absent:
         doc["state"] = "absent"
-    doc["groups"] = {n: write_group(g) for n, g in deployment.groups.items()}
+    if deployment.on_failure is not OnFailure.ROLLBACK:
+        doc["on_failure"] = deployment.on_failure.value
+    doc["groups"] = {
+        name: group_format.write(group)
+        for name, group in deployment.groups.items()
+    }
     doc["rules"] = [_write_rule(rule) for rule in deployment.rules]
     return doc
 
 
-def write_group(group: Group) -> Doc:
-    optional = {
-        "image": group.image,
-        "zones": list(group.zones),
-        "boot_from_volume": group.boot_from_volume,
-        "server_group": group.server_group,
-        "user_data_sha256": group.user_data_sha256,
-        "protected": group.protected,
-        "depends_on": list(group.depends_on),
-        "update": _write_update(group.update),
-    }
-    given = {key: value for key, value in optional.items() if value}
-    return {"count": group.count, "flavor": group.flavor, **given}
-
-
-def _write_update(update: UpdatePolicy) -> Doc:
-    if update == UpdatePolicy():
-        return {}
-    doc = dataclasses.asdict(update) | {"strategy": update.strategy.value}
-    if isinstance(update.max_in_flight, Percent):
-        doc["max_in_flight"] = f"{update.max_in_flight.value}%"
+def write_to_apply(deployment: Deployment) -> Doc:
+    """Write a manifest with its user data, for the call to `apply` alone."""
+    doc = write(deployment)
+    for group in doc["groups"].values():
+        if group.get("user_data_sha256") in deployment.user_data:
+            digest = group.pop("user_data_sha256")
+            group["user_data"] = deployment.user_data[digest]
     return doc
 
 

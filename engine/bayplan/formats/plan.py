@@ -3,7 +3,8 @@
 from collections.abc import Iterable, Mapping
 
 from bayplan.formats import VERSION, Doc, hold
-from bayplan.model.plan import Capacity, Funnel, Plan, Refusal
+from bayplan.formats import step as step_format
+from bayplan.model.plan import Capacity, Funnel, Plan, Refusal, ServerChange
 
 # What a tenant sees is listed, so that a new key is hidden until it is here.
 _OPEN = (
@@ -17,9 +18,21 @@ _OPEN = (
     "undecided",
     "shortfalls",
     "warnings",
+    "changes",
+    "basis",
 )
 _OPEN_IN_SERVER = ("id", "flavor")
-_OPEN_IN_STEP = ("id", "action", "server", "after", "reason", "reversible")
+_OPEN_IN_STEP = (
+    "id",
+    "action",
+    "server",
+    "after",
+    "reason",
+    "reversible",
+    "uuid",
+    "keeps",
+    "final",
+)
 _OPEN_IN_FIX = ("code", "message", "operator_only", "changes")
 
 
@@ -39,18 +52,8 @@ def write(plan: Plan) -> Doc:
             }
             for server in plan.servers
         ],
-        "steps": [
-            {
-                "id": step.id,
-                "action": str(step.action),
-                "server": step.server,
-                "host": step.host,
-                "after": list(step.after),
-                "reason": step.reason,
-                "reversible": step.reversible,
-            }
-            for step in plan.steps
-        ],
+        "changes": list(map(_write_server_change, plan.changes)),
+        "steps": list(map(step_format.summary, plan.steps)),
         "refusal": plan.refusal and _write_refusal(plan.refusal),
         "undecided": doubt and {"code": doubt.code, "message": doubt.message},
         "shortfalls": [
@@ -58,6 +61,20 @@ def write(plan: Plan) -> Doc:
             for s in plan.shortfalls
         ],
         "warnings": list(plan.warnings),
+        "basis": plan.basis,
+    }
+
+
+def _write_server_change(change: ServerChange) -> Doc:
+    return {
+        "id": change.id,
+        "status": change.status.value,
+        "way": change.way.value,
+        "uuid": change.key,
+        "differences": [
+            {"name": each.name, "before": each.before, "after": each.after}
+            for each in change.differences
+        ],
     }
 
 

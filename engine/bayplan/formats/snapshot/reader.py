@@ -4,7 +4,8 @@ import dataclasses
 from collections import defaultdict
 from typing import Any
 
-from bayplan.formats import fields, hold, manifest
+from bayplan.formats import fields, hold, manifest, roster
+from bayplan.formats import group as group_format
 from bayplan.formats.fields import Misread
 from bayplan.formats.snapshot import parts
 from bayplan.formats.snapshot.parts import MAX_ENTRIES, MAX_HOSTS
@@ -19,7 +20,7 @@ from bayplan.model.deployment import (
 )
 from bayplan.model.flavor import Flavor
 from bayplan.model.fleet import Aggregate, Fleet, Host
-from bayplan.model.ledger import Hold, Ledger
+from bayplan.model.ledger import Hold, Ledger, Roster
 from bayplan.model.policy import PlacementPolicy
 from bayplan.model.resources import Amounts
 from bayplan.model.server import GroupPolicy, Server, ServerGroup
@@ -40,6 +41,7 @@ _SNAPSHOT: fields.Readers = {
     "allocations": fields.anything,
     "server_groups": fields.anything,
     "deployments": fields.anything,
+    "rosters": fields.anything,
     "holds": fields.anything,
 }
 _SERVER_GROUP: fields.Readers = {
@@ -50,6 +52,7 @@ _SERVER_GROUP: fields.Readers = {
     "max_per_host": fields.whole(1),
     "members": fields.word_set(limit=MAX_ENTRIES),
 }
+_OWNER: fields.Readers = {"deployment": fields.text, "project": fields.text}
 _FORMER_FLAVOR: fields.Readers = {"name": fields.text, **parts.FLAVOR}
 
 
@@ -72,6 +75,7 @@ class _Reader:
         self.usage: dict[str, dict[str, Amounts]] = defaultdict(dict)
         self.consumers: set[str] = set()
         self.deployments: dict[DeploymentKey, Deployment] = {}
+        self.rosters: dict[DeploymentKey, Roster] = {}
         self.ledger = Ledger()
         self.aggregate_keys: fields.Readers = {
             "name": fields.text,
@@ -105,12 +109,16 @@ class _Reader:
         self._allocate()
         self._each("server_groups", self._server_group)
         self._each("deployments", self._deployment)
+        self._each("rosters", self._roster)
         self._each("holds", self._hold)
+        ledger = dataclasses.replace(
+            self.ledger, deployments=self.deployments, rosters=self.rosters
+        )
         return dataclasses.replace(
             builder.build(),
             quotas=self._quotas(),
             images=found.get("images"),
-            ledger=self.ledger.with_deployments(*self.deployments.values()),
+            ledger=ledger,
             policy=found.get("policy", PlacementPolicy()),
             default_project=self.project,
         )
@@ -187,6 +195,16 @@ class _Reader:
             raise Misread("its project has another of this name", "name")
         self.deployments[deployment.key] = deployment
 
+    def _roster(self, doc: object) -> None:
+        rest = dict(fields.mapping(doc))
+        owner = {key: rest.pop(key, None) for key in _OWNER}
+        owner = fields.record(owner, _OWNER, "deployment")
+        project = owner.get("project", self.project)
+        key = DeploymentKey(project, owner["deployment"])
+        if key in self.rosters:
+            raise Misread("its deployment has another roster")
+        self.rosters[key] = roster.parse(rest)
+
     def _hold(self, doc: object) -> None:
         held: Hold = hold.parse(
             {"project": self.project} | fields.mapping(doc)
@@ -231,6 +249,6 @@ def _applied(doc: object, member: Member | None) -> Group:
     if member is None:
         raise Misread("is for a server of a deployment", "applied")
     try:
-        return manifest.parse_group(member.group, doc)
+        return group_format.parse(member.group, doc)
     except Misread as error:
         raise error.under("applied") from None

@@ -6,7 +6,8 @@ from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any
 
-from bayplan.formats import VERSION, Doc, hold, manifest
+from bayplan.formats import VERSION, Doc, hold, manifest, roster
+from bayplan.formats import group as group_format
 from bayplan.model.cloud import Cloud
 from bayplan.model.deployment import DEFAULT_PROJECT
 from bayplan.model.flavor import Flavor
@@ -38,6 +39,10 @@ def write(cloud: Cloud) -> Doc:
         "deployments": [
             manifest.write(deployment) | {"project": deployment.project}
             for _, deployment in sorted(ledger.deployments.items())
+        ],
+        "rosters": [
+            {"deployment": key.name, "project": key.project} | roster.dump(r)
+            for key, r in sorted(ledger.rosters.items())
         ],
         "holds": [hold.write(h) for _, h in sorted(ledger.holds.items())],
         "quotas": {p: dict(q) for p, q in sorted(cloud.quotas.items())},
@@ -105,7 +110,7 @@ def _server(server: Server, flavors: Mapping[str, Flavor]) -> Doc:
         if member.name != server.name:
             doc["member"] = member.name
         if server.applied:
-            doc["applied"] = manifest.write_group(server.applied)
+            doc["applied"] = group_format.write(server.applied)
     return doc
 
 

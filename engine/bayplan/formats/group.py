@@ -1,0 +1,253 @@
+"""One group of a manifest: what its servers are, and how they change."""
+
+import dataclasses
+import hashlib
+import re
+from typing import Any
+
+from bayplan.formats import Doc, fields
+from bayplan.formats.fields import Misread
+from bayplan.model.deployment import (
+    MAX_SERVERS,
+    Group,
+    HealthCheck,
+    Override,
+    Percent,
+    Probe,
+    RunState,
+    Strategy,
+    UpdatePolicy,
+)
+
+# Nova's limits. It takes 65,535 characters of user data, in base64.
+MAX_USER_DATA = 65_535 // 4 * 3
+MAX_TAGS = 50
+MAX_TAG = 60
+# Nova's default quota is 128, and Bayplan needs a few for itself.
+MAX_METADATA = 120
+MAX_NETWORKS = 64
+MAX_SECONDS = 86_400
+
+_OURS = "bayplan:"
+_METADATA_KEY = re.compile(r"[-\w:. ]+", re.A)
+_PATH = re.compile(r"/[!-~]*")
+_SHA256 = re.compile(r"[0-9a-f]{64}")
+
+
+def settings(doc: object) -> dict[str, Any]:
+    """Read a group of a manifest. Its user data stays text, as `user_data`."""
+    found = _fields(doc)
+    if "volume_gb" in found and not found.get("boot_from_volume"):
+        raise Misread("needs boot_from_volume: true", "volume_gb")
+    return found
+
+
+def parse(name: str, doc: object) -> Group:
+    """Read a record of what a server is or was."""
+    found = _fields(doc)
+    found.pop("user_data", None)
+    return Group(name, **found)
+
+
+def _fields(doc: object) -> dict[str, Any]:
+    found = fields.record(doc, _GROUP, "flavor")
+    # Most likely a template's unset variable, and 1 would be a guess.
+    if "count" not in found and "count" in fields.mapping(doc):
+        raise Misread("expected a whole number, found nothing", "count")
+    if "user_data" in found:
+        if "user_data_sha256" in found:
+            raise Misread("give this or user_data_sha256", "user_data")
+        data = found["user_data"].encode()
+        found["user_data_sha256"] = hashlib.sha256(data).hexdigest()
+    return found
+
+
+def _user_data(value: object) -> str:
+    if not isinstance(value, str):
+        raise Misread(
+            f"expected text, found {fields.kind(value)}; in YAML, start it "
+            "with 'user_data: |'"
+        )
+    try:
+        size = len(value[: MAX_USER_DATA + 1].encode())
+    except UnicodeEncodeError:
+        raise Misread("has half of a surrogate pair") from None
+    if size > MAX_USER_DATA:
+        raise Misread(
+            f"larger than the limit of {MAX_USER_DATA:,} bytes, which is "
+            "Nova's 65,535 in base64"
+        )
+    return value
+
+
+def _sha256(value: object) -> str:
+    if not isinstance(value, str) or not _SHA256.fullmatch(value.lower()):
+        raise Misread("expected 64 hexadecimal digits")
+    return value.lower()
+
+
+def _in_flight(value: object) -> int | Percent:
+    if isinstance(value, str) and value.rstrip().endswith("%"):
+        return Percent(fields.whole(1, 100)(value.rstrip()[:-1]))
+    return fields.whole(1)(value)
+
+
+def _metadata_key(value: object) -> str:
+    if not _METADATA_KEY.fullmatch(key := fields.name(value)):
+        raise Misread("Nova allows only A-Z, a-z, 0-9, spaces and -_:. here")
+    # Nova's database ignores case.
+    if key.lower().startswith(_OURS):
+        raise Misread(f"keys that start with {_OURS!r} are Bayplan's own")
+    return key
+
+
+def _metadata_value(value: object) -> str:
+    if len(text := fields.text(value)) > fields.MAX_NAME:
+        raise Misread(
+            f"longer than Nova's limit of {fields.MAX_NAME} characters"
+        )
+    return text
+
+
+def _metadata(doc: object) -> tuple[tuple[str, str], ...]:
+    read = fields.table(_metadata_key, _metadata_value, MAX_METADATA)
+    return tuple(sorted(read(doc).items()))
+
+
+def _tag(value: object) -> str:
+    if len(tag := fields.name(value)) > MAX_TAG:
+        raise Misread(f"longer than Nova's limit of {MAX_TAG} characters")
+    if "," in tag or "/" in tag:
+        raise Misread(f"Nova allows no ',' or '/' in {fields.shown(tag)}")
+    if tag.lower().startswith(_OURS):
+        raise Misread(f"tags that start with {_OURS!r} are Bayplan's own")
+    return tag
+
+
+def _networks(doc: object) -> tuple[str, ...]:
+    # Not fields.words: a network named twice means two interfaces.
+    listed = [doc] if isinstance(doc, str | int) else doc
+    return tuple(fields.list_of(fields.name, MAX_NETWORKS)(listed))
+
+
+def _path(value: object) -> str:
+    if not _PATH.fullmatch(path := fields.text(value).strip()):
+        raise Misread(
+            "expected a path such as /healthz, percent-encoded, found "
+            + fields.shown(path)
+        )
+    return path
+
+
+def _health(doc: object) -> HealthCheck:
+    found = fields.record(doc, _HEALTH)
+    check = HealthCheck(**found)
+    if check.probe is Probe.STATE and check.port:
+        raise Misread("needs probe: tcp or probe: http", "port")
+    if check.probe is not Probe.HTTP and "path" in found:
+        raise Misread("needs probe: http", "path")
+    if check.probe is Probe.TCP and not check.port:
+        raise Misread("is required by a tcp probe", "port")
+    if check.probe is Probe.HTTP and not check.port:
+        return dataclasses.replace(check, port=80)
+    return check
+
+
+def _index(value: object) -> str:
+    return str(fields.whole(0, 999_999_999)(value))
+
+
+def _overrides(doc: object) -> tuple[Override, ...]:
+    read = fields.table(_index, lambda d: fields.record(d, _OVERRIDE))
+    said = sorted((int(index), each) for index, each in read(doc).items())
+    return tuple(Override(number, **each) for number, each in said)
+
+
+_state = fields.member_of(RunState, running=RunState.STARTED)
+
+_UPDATE: fields.Readers = {
+    "strategy": fields.member_of(Strategy),
+    "canaries": fields.whole(),
+    "max_in_flight": _in_flight,
+    "max_unavailable": fields.whole(),
+    "replace": fields.flag,
+    "drain_timeout": fields.whole(0, MAX_SECONDS),
+}
+_HEALTH: fields.Readers = {
+    "probe": fields.member_of(Probe),
+    "port": fields.whole(1, 65_535),
+    "path": _path,
+    "timeout": fields.whole(1, MAX_SECONDS),
+    "watch": fields.whole(0, MAX_SECONDS),
+}
+_OVERRIDE: fields.Readers = {"state": _state, "adopt": fields.name}
+_GROUP: fields.Readers = {
+    "count": fields.whole(0, MAX_SERVERS),
+    "flavor": fields.name,
+    "image": fields.name,
+    "zones": fields.words(),
+    "boot_from_volume": fields.flag,
+    "volume_gb": fields.whole(1),
+    "server_group": fields.name,
+    "key_name": fields.name,
+    "user_data": _user_data,
+    "user_data_sha256": _sha256,
+    "metadata": _metadata,
+    "tags": lambda doc: tuple(sorted(fields.words(_tag, MAX_TAGS)(doc))),
+    "networks": _networks,
+    "state": _state,
+    "servers": _overrides,
+    "protected": fields.flag,
+    "depends_on": fields.words(),
+    "update": lambda doc: UpdatePolicy(**fields.record(doc, _UPDATE)),
+    "health": _health,
+}
+
+
+def write(group: Group) -> Doc:
+    optional = {
+        "image": group.image,
+        "zones": list(group.zones),
+        "boot_from_volume": group.boot_from_volume,
+        "volume_gb": group.volume_gb,
+        "server_group": group.server_group,
+        "key_name": group.key_name,
+        "user_data_sha256": group.user_data_sha256,
+        "metadata": dict(group.metadata),
+        "tags": list(group.tags),
+        "networks": list(group.networks),
+        "state": group.state is not RunState.STARTED and group.state.value,
+        "servers": {str(s.number): _write_override(s) for s in group.servers},
+        "protected": group.protected,
+        "depends_on": list(group.depends_on),
+        "update": _write_update(group.update),
+        "health": _write_health(group.health),
+    }
+    given = {key: value for key, value in optional.items() if value}
+    return {"count": group.count, "flavor": group.flavor, **given}
+
+
+def _write_override(override: Override) -> Doc:
+    state = override.state and override.state.value
+    doc = {"state": state, "adopt": override.adopt}
+    return {key: value for key, value in doc.items() if value}
+
+
+def _write_update(update: UpdatePolicy) -> Doc:
+    if update == UpdatePolicy():
+        return {}
+    doc = dataclasses.asdict(update) | {"strategy": update.strategy.value}
+    if isinstance(update.max_in_flight, Percent):
+        doc["max_in_flight"] = f"{update.max_in_flight.value}%"
+    return doc
+
+
+def _write_health(check: HealthCheck) -> Doc:
+    if check == HealthCheck():
+        return {}
+    doc: Doc = {"probe": check.probe.value}
+    if check.probe is not Probe.STATE:
+        doc["port"] = check.port
+    if check.probe is Probe.HTTP:
+        doc["path"] = check.path
+    return doc | {"timeout": check.timeout, "watch": check.watch}

@@ -1,0 +1,93 @@
+"""What is on record of a deployment's servers: in the store and snapshots."""
+
+from collections import defaultdict
+
+from bayplan.formats import Doc, fields, group
+from bayplan.formats.fields import Misread
+from bayplan.model.deployment import MAX_SERVERS, Group, Member
+from bayplan.model.ledger import Kept, Roster
+
+
+def dump(roster: Roster) -> Doc:
+    """Write each specification once, with the servers made from it."""
+    made: dict[Group, list[str]] = defaultdict(list)
+    for key, spec in sorted(roster.applied.items()):
+        made[spec].append(key)
+    return {
+        "applied": [
+            {"spec": write_spec(spec), "servers": keys}
+            for spec, keys in made.items()
+        ],
+        "detached": {
+            str(member): write_kept(kept)
+            for member, kept in sorted(roster.detached.items())
+        },
+    }
+
+
+def load(doc: object) -> Roster:
+    with fields.reading("roster"):
+        return parse(doc)
+
+
+def parse(doc: object) -> Roster:
+    found = fields.record(doc, _ROSTER)
+    applied: dict[str, Group] = {}
+    for at, entry in enumerate(found.get("applied", ())):
+        for key in entry["servers"]:
+            if key in applied:
+                problem = f"{fields.shown(key)} is listed twice"
+                raise Misread(problem, "applied", at, "servers")
+            applied[key] = entry["spec"]
+    detached = {}
+    for server, kept in found.get("detached", {}).items():
+        if (member := Member.parse(server)) is None:
+            raise Misread("not an id such as shop/db-0", "detached", server)
+        detached[member] = kept
+    return Roster(applied, detached)
+
+
+def write_spec(spec: Group) -> Doc:
+    return {"group": spec.name} | group.write(spec)
+
+
+def parse_spec(doc: object) -> Group:
+    rest = dict(fields.mapping(doc))
+    named = {"group": rest.pop("group", None)}
+    name = fields.record(named, {"group": fields.text}, "group")["group"]
+    return group.parse(name, rest)
+
+
+def write_kept(kept: Kept) -> Doc:
+    return {
+        "spec": write_spec(kept.spec),
+        "ports": list(kept.ports),
+        "root_volume": kept.root_volume,
+        "volumes": list(kept.volumes),
+        "zone": kept.zone,
+    }
+
+
+def parse_kept(doc: object) -> Kept:
+    return Kept(**fields.record(doc, _KEPT, "spec"))
+
+
+_KEPT: fields.Readers = {
+    "spec": parse_spec,
+    "ports": fields.words(fields.text),
+    "root_volume": fields.text,
+    "volumes": fields.words(fields.text),
+    "zone": fields.text,
+}
+# While a plan runs, a server and its replacement are both there.
+_MOST = 4 * MAX_SERVERS
+_APPLIED: fields.Readers = {
+    "spec": parse_spec,
+    "servers": fields.words(fields.text, _MOST),
+}
+_ROSTER: fields.Readers = {
+    "applied": fields.list_of(
+        lambda doc: fields.record(doc, _APPLIED, "spec", "servers"), _MOST
+    ),
+    "detached": fields.table(fields.text, parse_kept, _MOST),
+}

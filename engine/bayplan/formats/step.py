@@ -1,0 +1,76 @@
+"""A step in full, for the journal. A plan's document tells less of it."""
+
+from bayplan.formats import Doc, fields, hold, roster
+from bayplan.model.deployment import MAX_SERVERS
+from bayplan.model.step import Action, Step
+
+MAX_STEPS = 50 * MAX_SERVERS
+
+
+def summary(step: Step) -> Doc:
+    """Write as much of a step as a plan's document has."""
+    return {
+        "id": step.id,
+        "action": str(step.action),
+        "server": step.server,
+        "host": step.host,
+        "after": list(step.after),
+        "reason": step.reason,
+        "reversible": step.reversible,
+        "uuid": step.key,
+        "source": step.source,
+        "keeps": step.keeps,
+        "final": step.final,
+    }
+
+
+def dump(step: Step) -> Doc:
+    rest = {
+        "was": step.was and roster.write_spec(step.was),
+        "spec": step.spec and roster.write_spec(step.spec),
+        "takes": step.takes and hold.write_slot(step.takes),
+        "frees": step.frees and hold.write_slot(step.frees),
+        "kept": step.kept and roster.write_kept(step.kept),
+    }
+    return summary(step) | {key: each for key, each in rest.items() if each}
+
+
+def load(doc: object) -> Step:
+    with fields.reading("step"):
+        return _step(doc, _STEP)
+
+
+def parse_summary(doc: object) -> Step:
+    return _step(doc, _SUMMARY)
+
+
+def _step(doc: object, readers: fields.Readers) -> Step:
+    found = fields.record(doc, readers, "id", "action", "after", "reason")
+    key = found.pop("uuid", None)
+    return Step(**{"server": None, "host": None} | found, key=key)
+
+
+_id = fields.whole()
+_ids = fields.list_of(_id, MAX_STEPS)
+
+_SUMMARY: fields.Readers = {
+    "id": _id,
+    "action": fields.member_of(Action),
+    "server": fields.text,
+    "host": fields.text,
+    "after": lambda doc: tuple(_ids(doc)),
+    "reason": fields.text,
+    "reversible": fields.flag,
+    "uuid": fields.text,
+    "source": fields.text,
+    "keeps": fields.flag,
+    "final": fields.flag,
+}
+_STEP: fields.Readers = {
+    **_SUMMARY,
+    "was": roster.parse_spec,
+    "spec": roster.parse_spec,
+    "takes": hold.parse_slot,
+    "frees": hold.parse_slot,
+    "kept": roster.parse_kept,
+}
