@@ -75,6 +75,8 @@ class Task:
     # Whether to delete a server even if it is locked or stuck.
     force: bool
     supervisor: Supervisor
+    # The mark of the step that this one undoes.
+    undoes: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -91,7 +93,11 @@ class Performer(Protocol):
     """Acts on a cloud, from any thread."""
 
     def obstacles(
-        self, project: str, user: str | None, steps: tuple[Step, ...]
+        self,
+        project: str,
+        user: str | None,
+        steps: tuple[Step, ...],
+        force: bool = False,
     ) -> list[str]:
         """Say what would make a plan fail, such as an unknown image.
 
