@@ -7,21 +7,33 @@ the choice of oslo.service's backend to the program that imports it.
 import json
 import threading
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent import futures
-from typing import Any, Literal, NotRequired, Protocol, TypedDict, cast
+from typing import Any, Protocol, cast
 
 import kombu.exceptions
 import oslo_messaging
 
 from bayplan.model import errors
+from bayplan.model.answers import Applied as Applied
+from bayplan.model.answers import Capacity as Capacity
+from bayplan.model.answers import Decision as Decision
+from bayplan.model.answers import Deployment as Deployment
+from bayplan.model.answers import Doc as Doc
+from bayplan.model.answers import Event as Event
+from bayplan.model.answers import Hold as Hold
+from bayplan.model.answers import HoldReceipt as HoldReceipt
+from bayplan.model.answers import Host as Host
+from bayplan.model.answers import Plan as Plan
+from bayplan.model.answers import PlanSummary as PlanSummary
+from bayplan.model.answers import Run as Run
+from bayplan.model.answers import RunSummary as RunSummary
+from bayplan.model.answers import Status as Status
 
 EXCHANGE = "bayplan"
 VERSION = "1.0"
 DEFAULT_REGION = "RegionOne"
 DEFAULT_TIMEOUT = 30.0
-
-Doc = dict[str, Any]
 
 _ERRORS: dict[str, type[errors.BayplanError]] = {
     error.__name__: error
@@ -35,109 +47,6 @@ class RequestContext(Protocol):
 
 
 Context = RequestContext | Mapping[str, Any]
-
-
-class Plan(TypedDict):
-    version: int
-    outcome: str
-    deployment: str
-    project: str
-    servers: list[Doc]
-    steps: list[Doc]
-    refusal: Doc | None
-    undecided: Doc | None
-    shortfalls: list[Doc]
-    warnings: list[str]
-
-
-class Capacity(TypedDict):
-    version: int
-    project: str
-    flavor: str | None
-    deployment: str | None
-    at_least: int
-    at_most: int
-    message: str
-    limits: list[str]
-    funnels: list[Doc]
-    warnings: list[str]
-
-
-class HoldReceipt(TypedDict):
-    id: str
-    expires_at: str | None
-
-
-class Decision(Plan):
-    """A stored plan: the answer to a call that changes something."""
-
-    id: str
-    request_id: str
-    created_at: str
-    hold: HoldReceipt | None
-
-
-class PlanSummary(TypedDict):
-    id: str
-    project: str
-    deployment: str
-    outcome: str
-    created_at: str
-
-
-class Hold(TypedDict):
-    id: str
-    project: str
-    deployment: str
-    state: Literal["active", "released", "expired", "filled"]
-    manifest: Doc
-    slots: list[Doc]
-    expires_at: str | None
-    plan_id: str | None
-
-
-class Host(TypedDict):
-    name: str
-    state: str
-    topology: dict[str, str]
-    capacity: dict[str, int]
-    used: dict[str, int]
-    held: dict[str, int]
-    servers: int
-    # From get_host only.
-    uuid: NotRequired[str | None]
-    traits: NotRequired[list[str]]
-    aggregates: NotRequired[list[str]]
-    consumers: NotRequired[list[Doc]]
-
-
-class Deployment(TypedDict):
-    name: str
-    project: str
-    # None until a server has filled a slot of its hold.
-    manifest: Doc | None
-    hold: HoldReceipt | None
-    servers: list[Doc]
-
-
-class Event(TypedDict):
-    sequence: int
-    message_id: str
-    event_type: str
-    publisher_id: str
-    timestamp: str
-    payload: Doc
-
-
-class Status(TypedDict):
-    region: str
-    ready: bool
-    last_sequence: int
-    # For those who may see hosts.
-    epoch: NotRequired[int]
-    holds: NotRequired[int]
-    unsent_events: NotRequired[int]
-    tracker: NotRequired[Doc]
 
 
 def topic(region: str) -> str:
@@ -173,16 +82,111 @@ class Client:
         *,
         project: str | None = None,
         time_limit: float | None = None,
+        force: bool = False,
+        restart: Sequence[str] = (),
+        recreate: Sequence[str] = (),
+        skip_drain: bool = False,
     ) -> Plan:
-        """Say where a deployment would go. Nothing is held or stored."""
+        """Say what would change, and where. Nothing is held or stored."""
         answer = self._call(
             context,
             "plan",
             manifest=manifest,
             project=project,
             time_limit=time_limit,
+            **_intent(force, restart, recreate, skip_drain),
         )
         return cast(Plan, answer)
+
+    def apply(
+        self,
+        context: Context,
+        manifest: Mapping[str, Any],
+        *,
+        key: str | None = None,
+        project: str | None = None,
+        time_limit: float | None = None,
+        plan: Mapping[str, Any] | None = None,
+        check: bool = False,
+        force: bool = False,
+        restart: Sequence[str] = (),
+        recreate: Sequence[str] = (),
+        skip_drain: bool = False,
+        on_failure: str | None = None,
+    ) -> Applied:
+        """Plan, and begin to carry the plan out. Only a check needs no key."""
+        answer = self._call(
+            context,
+            "apply",
+            manifest=manifest,
+            key=key,
+            project=project,
+            time_limit=time_limit,
+            plan=plan,
+            check=check,
+            on_failure=on_failure,
+            **_intent(force, restart, recreate, skip_drain),
+        )
+        return cast(Applied, answer)
+
+    def rollback(
+        self,
+        context: Context,
+        plan_id: str,
+        *,
+        key: str,
+        time_limit: float | None = None,
+        force: bool = False,
+        skip_drain: bool = False,
+    ) -> Applied:
+        """Undo a deployment's latest plan, whether or not it has ended."""
+        answer = self._call(
+            context,
+            "rollback",
+            plan_id=plan_id,
+            key=key,
+            time_limit=time_limit,
+            force=force,
+            skip_drain=skip_drain,
+        )
+        return cast(Applied, answer)
+
+    def cancel(
+        self, context: Context, plan_id: str, *, key: str
+    ) -> RunSummary:
+        """Start no more of a plan's steps, and undo none."""
+        answer = self._call(context, "cancel", plan_id=plan_id, key=key)
+        return cast(RunSummary, answer)
+
+    def resume(
+        self, context: Context, plan_id: str, *, key: str
+    ) -> RunSummary:
+        """Go on with a paused plan, from the steps that failed."""
+        answer = self._call(context, "resume", plan_id=plan_id, key=key)
+        return cast(RunSummary, answer)
+
+    def acknowledge_drain(
+        self, context: Context, plan_id: str, step: int, *, key: str
+    ) -> RunSummary:
+        """Answer a drain notice: its server may now be stopped."""
+        answer = self._call(
+            context, "acknowledge_drain", plan_id=plan_id, step=step, key=key
+        )
+        return cast(RunSummary, answer)
+
+    def get_run(
+        self, context: Context, plan_id: str, *, after: int = 0
+    ) -> Run:
+        """Say how far a plan has come, with the steps changed since."""
+        steps: dict[int, Doc] = {}
+        while True:
+            run = self._call(context, "get_run", plan_id=plan_id, after=after)
+            for step in run["steps"]:
+                steps.pop(step["id"], None)
+                steps[step["id"]] = step
+            after = run["revision"]
+            if not run.pop("more"):
+                return cast(Run, run | {"steps": list(steps.values())})
 
     def capacity(
         self,
@@ -371,6 +375,20 @@ class Client:
         if isinstance(error, TypeError | ValueError | RecursionError):
             return errors.InvalidInput(f"not plain JSON: {error}")
         return errors.BayplanError(f"the call failed: {error!r}")
+
+
+def _intent(
+    force: bool,
+    restart: Sequence[str],
+    recreate: Sequence[str],
+    skip_drain: bool,
+) -> Doc:
+    return {
+        "force": force,
+        "restart": restart,
+        "recreate": recreate,
+        "skip_drain": skip_drain,
+    }
 
 
 def _search_time(time_limit: object) -> float:

@@ -4,6 +4,7 @@ import inspect
 import math
 from collections.abc import Callable, Mapping
 
+from bayplan.model.deployment import OnFailure
 from bayplan.model.errors import InvalidInput, suggestion
 
 MAX_TEXT = 255
@@ -66,20 +67,33 @@ def _marker(name: str, value: object) -> None:
         raise bad_marker()
 
 
+def _on_failure(name: str, value: object) -> None:
+    if value not in list(OnFailure):
+        raise InvalidInput(f"{name}: expected {' or '.join(OnFailure)}")
+
+
 # An argument means the same in every method.
 _CHECKS = {
     "after": _whole(0, MAX_SEQUENCE),
     "boot_from_volume": _flag,
+    "check": _flag,
     "deployment": text,
     "flavor": text,
+    "force": _flag,
     "hold_id": text,
     "key": text,
     "limit": _whole(1, MAX_PAGE),
     "manifest": _document,
     "marker": _marker,
     "name": text,
+    "on_failure": _on_failure,
+    "plan": _document,
     "plan_id": text,
     "project": text,
+    "recreate": _names,
+    "restart": _names,
+    "skip_drain": _flag,
+    "step": _whole(0, MAX_SEQUENCE),
     "time_limit": _seconds,
     "ttl": _seconds,
     "zones": _names,

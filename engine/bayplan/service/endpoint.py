@@ -65,6 +65,10 @@ class Endpoint:
         manifest: Doc,
         project: str | None = None,
         time_limit: float | None = None,
+        force: bool = False,
+        restart: Sequence[str] = (),
+        recreate: Sequence[str] = (),
+        skip_drain: bool = False,
     ) -> Doc:
         request = self._request(caller, manifest, project, time_limit)
         plan = self.adviser.answer(request).plan

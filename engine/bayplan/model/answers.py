@@ -1,0 +1,159 @@
+"""The shapes of the engine's answers, which are plain JSON."""
+
+from typing import Any, Literal, NotRequired, TypedDict
+
+Doc = dict[str, Any]
+
+
+class Plan(TypedDict):
+    version: int
+    outcome: str
+    deployment: str
+    project: str
+    servers: list[Doc]
+    steps: list[Doc]
+    refusal: Doc | None
+    undecided: Doc | None
+    shortfalls: list[Doc]
+    warnings: list[str]
+    changes: list[Doc]
+    basis: str | None
+
+
+class Capacity(TypedDict):
+    version: int
+    project: str
+    flavor: str | None
+    deployment: str | None
+    at_least: int
+    at_most: int
+    message: str
+    limits: list[str]
+    funnels: list[Doc]
+    warnings: list[str]
+
+
+class HoldReceipt(TypedDict):
+    id: str
+    expires_at: str | None
+
+
+class Decision(Plan):
+    """A stored plan: the answer to a call that changes something."""
+
+    id: str
+    request_id: str
+    created_at: str
+    hold: HoldReceipt | None
+
+
+class RunSummary(TypedDict):
+    # The same as its plan's.
+    id: str
+    deployment: str
+    project: str
+    request_id: str
+    status: str
+    # Whether the status is the last.
+    ended: bool
+    # Steps are ending, and then the run is to be "cancelled", "paused",
+    # "rolled-back", "replanned" or "failed".
+    stopping: str | None
+    on_failure: str
+    created_at: str
+    updated_at: str
+    # How many steps have each status, and their "total".
+    progress: dict[str, int]
+    replans: int
+    # Has step, action, server, message, at and, for operators, detail.
+    failure: Doc | None
+    not_undone: list[str]
+
+
+class Run(RunSummary):
+    # As in a plan, with status, undoes, started_at, ended_at, error and
+    # revision, in the order of their latest change.
+    steps: list[Doc]
+    # Pass it as `after` to hear only of later changes.
+    revision: int
+
+
+class Applied(Plan):
+    """The answer to `apply` and `rollback`. A check is not stored."""
+
+    id: NotRequired[str]
+    request_id: NotRequired[str]
+    created_at: NotRequired[str]
+    # Whether the cloud is to be changed; for a check, whether it would be.
+    changed: bool
+    run: RunSummary | None
+
+
+class PlanSummary(TypedDict):
+    id: str
+    project: str
+    deployment: str
+    outcome: str
+    created_at: str
+
+
+class Hold(TypedDict):
+    id: str
+    project: str
+    deployment: str
+    state: Literal["active", "released", "expired", "filled"]
+    manifest: Doc
+    slots: list[Doc]
+    expires_at: str | None
+    plan_id: str | None
+
+
+class Host(TypedDict):
+    name: str
+    state: str
+    topology: dict[str, str]
+    capacity: dict[str, int]
+    used: dict[str, int]
+    held: dict[str, int]
+    servers: int
+    # From get_host only.
+    uuid: NotRequired[str | None]
+    traits: NotRequired[list[str]]
+    aggregates: NotRequired[list[str]]
+    consumers: NotRequired[list[Doc]]
+
+
+class Deployment(TypedDict):
+    name: str
+    project: str
+    # None until a plan has completed, or a server has filled a held slot.
+    manifest: Doc | None
+    hold: HoldReceipt | None
+    servers: list[Doc]
+    detached: list[Doc]
+    status: str
+    health: str
+    # The plan that is being carried out, or else the last that was.
+    run: RunSummary | None
+    # As a run's failure, with plan_id and not_undone.
+    last_failure: Doc | None
+
+
+class Event(TypedDict):
+    sequence: int
+    message_id: str
+    event_type: str
+    publisher_id: str
+    timestamp: str
+    payload: Doc
+
+
+class Status(TypedDict):
+    region: str
+    ready: bool
+    last_sequence: int
+    # For those who may see hosts.
+    epoch: NotRequired[int]
+    holds: NotRequired[int]
+    unsent_events: NotRequired[int]
+    tracker: NotRequired[Doc]
