@@ -62,17 +62,20 @@ def _fields(doc: object) -> dict[str, Any]:
     return found
 
 
+def _encoded(text: str) -> bytes:
+    try:
+        return text.encode()
+    except UnicodeEncodeError:
+        raise Misread("has half of a surrogate pair") from None
+
+
 def _user_data(value: object) -> str:
     if not isinstance(value, str):
         raise Misread(
             f"expected text, found {fields.kind(value)}; in YAML, start it "
             "with 'user_data: |'"
         )
-    try:
-        size = len(value[: MAX_USER_DATA + 1].encode())
-    except UnicodeEncodeError:
-        raise Misread("has half of a surrogate pair") from None
-    if size > MAX_USER_DATA:
+    if len(_encoded(value[: MAX_USER_DATA + 1])) > MAX_USER_DATA:
         raise Misread(
             f"larger than the limit of {MAX_USER_DATA:,} bytes, which is "
             "Nova's 65,535 in base64"
@@ -106,12 +109,17 @@ def _metadata_value(value: object) -> str:
         raise Misread(
             f"longer than Nova's limit of {fields.MAX_NAME} characters"
         )
+    _encoded(text)
     return text
 
 
 def _metadata(doc: object) -> tuple[tuple[str, str], ...]:
-    read = fields.table(_metadata_key, _metadata_value, MAX_METADATA)
-    return tuple(sorted(read(doc).items()))
+    found = fields.table(_metadata_key, _metadata_value, MAX_METADATA)(doc)
+    spellings: dict[str, str] = {}
+    for key in found:
+        if (other := spellings.setdefault(key.lower(), key)) != key:
+            raise Misread(f"Nova cannot tell this key from {other!r}", key)
+    return tuple(sorted(found.items()))
 
 
 def _tag(value: object) -> str:

@@ -120,10 +120,10 @@ def _check_groups(deployment: str, groups: Mapping[str, Group]) -> None:
         raise Misread(
             f"{total:,} servers; the limit is {MAX_SERVERS:,}", "groups"
         )
-    # An id must fit in a value of Nova's server metadata.
-    room = fields.MAX_NAME - len(f"{deployment}/-{MAX_SERVERS - 1}")
     for name, group in groups.items():
-        if len(name) > room:
+        last = max([MAX_SERVERS - 1, *(s.number for s in group.servers)])
+        # An id must fit in a value of Nova's server metadata.
+        if len(str(Member(deployment, name, last))) > fields.MAX_NAME:
             problem = f"makes server ids over {fields.MAX_NAME} characters"
             raise Misread(problem, "groups", name)
         for other in group.depends_on:

@@ -8,19 +8,26 @@ from hypothesis import strategies as st
 from bayplan.model.builder import CloudBuilder
 from bayplan.model.deployment import (
     Deployment,
+    DeploymentKey,
     Group,
+    HealthCheck,
     Member,
+    OnFailure,
+    Override,
     Percent,
+    Probe,
+    RunState,
     Strategy,
     UpdatePolicy,
 )
 from bayplan.model.flavor import Flavor
 from bayplan.model.fleet import Aggregate, Fleet, Host, HostState
-from bayplan.model.ledger import Hold, Ledger, Slot
+from bayplan.model.ledger import Hold, Kept, Ledger, Roster, Slot
 from bayplan.model.policy import Fill, PlacementPolicy
 from bayplan.model.resources import Inventory
 from bayplan.model.rule import Rule, RuleType
 from bayplan.model.server import GroupPolicy, Server, ServerGroup
+from bayplan.model.step import Action, Step
 
 # Mostly what YAML would make something else of.
 names = st.sampled_from(
@@ -56,27 +63,90 @@ def some(items, least=0):
     return chosen.map(tuple)
 
 
-def groups(name, earlier=()):
-    return st.builds(
-        Group,
-        name=st.just(name),
-        flavor=names,
-        count=st.integers(0, 3),
-        image=maybe_name,
-        zones=name_sets.map(sorted).map(tuple),
-        boot_from_volume=st.booleans(),
-        server_group=maybe_name,
-        user_data_sha256=st.sampled_from([None, "0" * 64, "1e" * 32]),
-        protected=st.booleans(),
-        depends_on=some(earlier),
-        update=st.builds(
-            UpdatePolicy,
-            strategy=st.sampled_from(Strategy),
-            canaries=small,
-            max_in_flight=small | st.builds(Percent, small),
-            max_unavailable=st.integers(0, 2),
+sorted_names = name_sets.map(sorted).map(tuple)
+states = st.sampled_from(RunState)
+health_checks = st.sampled_from(
+    [
+        HealthCheck(),
+        HealthCheck(timeout=5, watch=2),
+        HealthCheck(Probe.TCP, 22),
+        HealthCheck(Probe.HTTP, 8080, "/up?deep=1"),
+    ]
+)
+
+
+@st.composite
+def groups(draw, name, earlier=()):
+    count, on_volume = draw(st.integers(0, 3)), draw(st.booleans())
+    numbers = draw(st.frozensets(st.integers(0, 11), max_size=min(count, 2)))
+    return Group(
+        name,
+        flavor=draw(names),
+        count=count,
+        image=draw(maybe_name),
+        zones=draw(sorted_names),
+        boot_from_volume=on_volume,
+        volume_gb=draw(st.none() | small) if on_volume else None,
+        server_group=draw(maybe_name),
+        key_name=draw(maybe_name),
+        user_data_sha256=draw(st.sampled_from([None, "0" * 64, "1e" * 32])),
+        metadata=draw(st.sampled_from([(), (("010", ""), ("no", "1.10"))])),
+        tags=draw(sorted_names),
+        networks=draw(st.lists(names, max_size=2).map(tuple)),
+        protected=draw(st.booleans()),
+        depends_on=draw(some(earlier)),
+        update=draw(update_policies),
+        health=draw(health_checks),
+        state=draw(states),
+        servers=tuple(
+            Override(
+                number,
+                draw(st.none() | states),
+                draw(st.sampled_from([None, f"{name}{number}"])),
+            )
+            for number in sorted(numbers)
         ),
     )
+
+
+update_policies = st.builds(
+    UpdatePolicy,
+    strategy=st.sampled_from(Strategy),
+    canaries=small,
+    max_in_flight=small | st.builds(Percent, small),
+    max_unavailable=st.integers(0, 2),
+    replace=st.booleans(),
+    drain_timeout=st.integers(0, 1),
+)
+specs = names.flatmap(groups).map(lambda g: g.specification(g.state))
+kept = st.builds(
+    Kept, specs, sorted_names, maybe_name, sorted_names, maybe_name
+)
+rosters = st.builds(
+    Roster,
+    st.dictionaries(names, specs, max_size=2),
+    st.dictionaries(st.builds(Member, names, names, small), kept, max_size=1),
+)
+slots = st.builds(Slot, names, names, names, amounts, amounts, maybe_name)
+steps = st.builds(
+    Step,
+    id=small,
+    action=st.sampled_from(Action),
+    server=maybe_name,
+    host=maybe_name,
+    after=st.lists(small, max_size=2).map(tuple),
+    reason=names,
+    reversible=st.booleans(),
+    key=maybe_name,
+    source=maybe_name,
+    was=st.none() | specs,
+    spec=st.none() | specs,
+    takes=st.none() | slots,
+    frees=st.none() | slots,
+    keeps=st.booleans(),
+    kept=st.none() | kept,
+    final=st.booleans(),
+)
 
 
 @st.composite
@@ -102,6 +172,7 @@ def deployments(draw):
         {n: draw(groups(n, order[:at])) for at, n in enumerate(order)},
         tuple(rules),
         absent=draw(st.booleans()),
+        on_failure=draw(st.sampled_from(OnFailure)),
     )
 
 
@@ -116,6 +187,7 @@ def holds(draw):
         tuple(draw(st.lists(slot, max_size=2))),
         draw(st.none() | st.datetimes(timezones=st.just(datetime.UTC))),
         draw(maybe_name),
+        running=draw(st.booleans()),
     )
 
 
@@ -213,6 +285,9 @@ def clouds(draw):
     ledger = Ledger().with_deployments(*few(deployments()))
     for hold in few(holds()):
         ledger = ledger.with_hold(hold)
+    if draw(st.booleans()):
+        key = DeploymentKey(draw(names), draw(names))
+        ledger = ledger.with_roster(key, draw(rosters))
     limits = st.dictionaries(classes | st.just("instances"), st.integers(0, 2))
     return dataclasses.replace(
         builder.build(),

@@ -15,7 +15,10 @@ from bayplan.model.plan import (
     Plan,
     PlannedServer,
     Refusal,
+    ServerChange,
     Shortfall,
+    Status,
+    Way,
 )
 from bayplan.model.step import Action, Step
 
@@ -49,7 +52,18 @@ def planned(count):
         Step(n, Action.CREATE, server.id, server.host, (), "new server")
         for n, server in enumerate(servers, 1)
     ]
-    return Plan(Outcome.PLANNED, "shop", "p", tuple(servers), tuple(steps))
+    return Plan(
+        Outcome.PLANNED,
+        "shop",
+        "p",
+        tuple(servers),
+        tuple(steps),
+        changes=tuple(
+            ServerChange(server.id, Status.NEW, Way.CREATE)
+            for server in servers
+        ),
+        basis="b",
+    )
 
 
 def shown(doc):
@@ -66,6 +80,15 @@ class AsJson(testtools.TestCase):
                 "deployment": "shop",
                 "project": "p",
                 "servers": [server | {"topology": {"rack": "secret-r0"}}],
+                "changes": [
+                    {
+                        "id": "shop/db-0",
+                        "status": "new",
+                        "way": "create",
+                        "uuid": None,
+                        "differences": [],
+                    }
+                ],
                 "steps": [
                     {
                         "id": 1,
@@ -75,12 +98,17 @@ class AsJson(testtools.TestCase):
                         "after": [],
                         "reason": "new server",
                         "reversible": True,
+                        "uuid": None,
+                        "source": None,
+                        "keeps": False,
+                        "final": False,
                     }
                 ],
                 "refusal": None,
                 "undecided": None,
                 "shortfalls": [],
                 "warnings": [],
+                "basis": "b",
             },
             plan.write(planned(1)),
         )
@@ -92,6 +120,8 @@ class AsJson(testtools.TestCase):
             doc = plan.write(each) | {"id": "7", "hold": hold.write(held)}
             for part in (doc, doc["hold"], *doc["steps"], *doc["servers"]):
                 part["later"] = "secret"
+            for step in doc["steps"]:
+                step["source"] = "secret"
             seen = plan.for_tenant(doc)
             self.assertNotIn("secret", json.dumps(seen) + shown(seen))
             self.assertEqual(("7", "1"), (seen["id"], seen["hold"]["id"]))
@@ -110,6 +140,7 @@ class AsText(testtools.TestCase):
         half_built = dataclasses.replace(
             two,
             steps=two.steps[1:],
+            changes=two.changes[1:],
             shortfalls=(Shortfall("r", 1, "r is 1 short."),),
             warnings=("NUMA fit is not checked.",),
         )

@@ -7,6 +7,8 @@ from typing import TypeVar
 
 WIDTH = 79
 NONE = "-"
+# Starts a line that warns of a loss.
+ALARM = "!"
 
 _T = TypeVar("_T")
 

@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
 from bayplan.formats import Doc
+from bayplan.formats.text import changes
 from bayplan.formats.text.layout import (
     counted,
     escaped,
@@ -24,11 +25,13 @@ def plan(doc: Doc) -> Iterator[str]:
     return sections(
         [escaped(f"{doc['deployment']}: {doc['outcome']}")],
         _servers(doc),
+        changes.blocks(doc),
         _refusal(doc["refusal"]) if doc["refusal"] else (),
         paragraph(undecided["message"]) if undecided else (),
         _notes("Short: ", [each["message"] for each in doc["shortfalls"]]),
         _notes("Warning: ", doc["warnings"]),
-        [*_totals(doc), *_record(doc)],
+        _record(doc),
+        changes.totals(doc),
     )
 
 
@@ -58,7 +61,7 @@ def _servers(doc: Doc) -> Iterator[str]:
     if len(servers) > _MAX_ROWS:
         yield from _groups(servers, columns)
         return
-    actions = {step["server"]: step["action"] for step in doc["steps"]}
+    actions = {change["id"]: change["way"] for change in doc["changes"]}
     yield from table(
         ["ACTION", "SERVER", "FLAVOR", *map(str.upper, columns)],
         (
@@ -139,18 +142,6 @@ def _notes(lead: str, notes: Sequence[str]) -> Iterator[str]:
     for note in shown:
         yield from paragraph(note, lead)
     yield from more
-
-
-def _totals(doc: Doc) -> Iterator[str]:
-    if not (servers := doc["servers"]):
-        return
-    steps = [step for step in doc["steps"] if step["server"]]
-    totals = Counter(f"to {step['action']}" for step in steps)
-    totals["to keep"] = len(servers) - len({step["server"] for step in steps})
-    line = ", ".join(f"{n:,} {what}" for what, n in totals.items() if n)
-    if hosts := {server["host"] for server in servers if "host" in server}:
-        line += f", on {counted(len(hosts), 'host')}"
-    yield escaped(f"{line}.")
 
 
 def _record(doc: Doc) -> Iterator[str]:

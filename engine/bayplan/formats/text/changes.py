@@ -1,0 +1,186 @@
+"""What a plan changes. Servers that change alike are told of together."""
+
+import itertools
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from bayplan.formats import Doc
+from bayplan.formats.text.layout import (
+    ALARM,
+    counted,
+    escaped,
+    first,
+    paragraph,
+    sections,
+)
+
+_MAX_BLOCKS = 24
+_MAX_LINES = 12
+_MAX_RANGES = 8
+_DIGEST = 12
+_INDENT = " " * 6
+
+
+class _Look(NamedTuple):
+    sign: str
+    verb: str
+    # Whether what is on the server's own disk is lost.
+    destructive: bool = False
+
+
+# The gravest come first, so that no limit on the output hides them.
+_WAYS = {
+    "delete": _Look("-", "delete", True),
+    "replace": _Look("-/+", "replace", True),
+    "rebuild": _Look("-/+", "rebuild", True),
+    "detach": _Look("-", "detach"),
+    "resize": _Look("~", "resize"),
+    "migrate": _Look("~", "migrate"),
+    "restart": _Look("~", "restart"),
+    "in-place": _Look("~", "change in place"),
+    "create": _Look("+", "create"),
+    "nothing": _Look("=", "record"),
+}
+
+
+def _look(way: str) -> _Look:
+    """Tolerate a newer engine's ways."""
+    return _WAYS.get(way) or _Look("~", way)
+
+
+def _gravity(way: str) -> int:
+    return list(_WAYS).index(way) if way in _WAYS else -1
+
+
+def blocks(doc: Doc) -> Iterator[str]:
+    """Tell of each change. New servers are told of only among others."""
+    if all(
+        change["way"] == "create" and not change["differences"]
+        for change in doc["changes"]
+    ):
+        return iter(())
+    steps = defaultdict(list)
+    for step in doc["steps"]:
+        steps[step["server"]].append(step)
+    alike = defaultdict(list)
+    for change in sorted(doc["changes"], key=lambda c: _gravity(c["way"])):
+        stem = change["id"].rpartition("-")[0]
+        names = tuple(each["name"] for each in change["differences"])
+        course = tuple(map(_stage, steps[change["id"]]))
+        alike[stem, change["way"], names, course].append(change)
+    shown, more = first(_MAX_BLOCKS, list(alike.values()))
+    return sections(*(_block(c, steps[c[0]["id"]]) for c in shown), more)
+
+
+def _stage(step: Doc) -> str:
+    action = "detach" if step["keeps"] else step["action"]
+    if step["final"]:
+        return f"{action} at the end"
+    return action if step["reversible"] else action.upper()
+
+
+def _block(changes: Sequence[Doc], steps: Sequence[Doc]) -> Iterator[str]:
+    look = _look(changes[0]["way"])
+    verb = look.verb.upper() if look.destructive else look.verb
+    yield escaped(f"{look.sign:>3} {verb} {named(c['id'] for c in changes)}")
+    lines = Counter(
+        line
+        for change in changes
+        for difference in change["differences"]
+        for line in _difference(**difference)
+    )
+    shown, more = first(_MAX_LINES, list(lines.items()))
+    for line, count in shown:
+        some = f" ({count:,} of them)" if count < len(changes) else ""
+        yield _INDENT + escaped(line + some)
+    yield from (_INDENT + line for line in more)
+    if len(steps) > 1:
+        yield from paragraph(
+            ", ".join(map(_stage, steps)), f"{_INDENT}steps: "
+        )
+    for step in filter(_past_return, steps):
+        yield escaped(
+            f"{ALARM:<{len(_INDENT)}}a rollback cannot undo the "
+            f"{step['action']}"
+        )
+
+
+def _past_return(step: Doc) -> bool:
+    """Say whether a plan can still fail after a step that is for good."""
+    return not step["reversible"] and not step["final"]
+
+
+def _difference(
+    name: str, before: object, after: object, **later: object
+) -> Iterator[str]:
+    if name == "metadata" and isinstance(after, dict):
+        was = before if isinstance(before, dict) else {}
+        for key in sorted(was.keys() | after.keys()):
+            if was.get(key) != after.get(key):
+                yield _arrow(f"{name}.{key}", was.get(key), after.get(key))
+    elif name == "user_data":
+        old, new = (d and f"sha256:{d!s:.{_DIGEST}}" for d in (before, after))
+        yield _arrow(name, old, new)
+    elif name == "request":
+        yield f"{_value(after)} was asked for"
+    else:
+        yield _arrow(name, before, after)
+
+
+def _arrow(name: str, before: object, after: object) -> str:
+    return f"{name}: {_value(before)} -> {_value(after)}"
+
+
+def _value(value: object) -> str:
+    match value:
+        case None | []:
+            return "(none)"
+        case list():
+            return f"[{', '.join(map(_value, value))}]"
+        case dict():
+            pairs = (f"{key}: {_value(each)}" for key, each in value.items())
+            return f"{{{', '.join(pairs)}}}"
+        case bool():
+            return str(value).lower()
+    return str(value) or '""'
+
+
+def named(ids: Iterable[str]) -> str:
+    """Name servers of one group briefly: shop/db-0..2, 5 (4 servers)."""
+    parts = [each.rpartition("-") for each in ids]
+    numbers = sorted({int(number) for _, _, number in parts})
+    ranges = []
+    for _, run in itertools.groupby(enumerate(numbers), lambda p: p[1] - p[0]):
+        low, *rest = (number for _, number in run)
+        ranges.append(f"{low}..{rest[-1]}" if rest else str(low))
+    if len(ranges) > _MAX_RANGES:
+        ranges[_MAX_RANGES:] = ["..."]
+    count = f" ({len(parts):,} servers)" if len(parts) > 1 else ""
+    return f"{parts[0][0]}-{', '.join(ranges)}{count}"
+
+
+def totals(doc: Doc) -> Iterator[str]:
+    changes, servers = doc["changes"], doc["servers"]
+    ways = Counter(change["way"] for change in changes)
+    if lost := sum(n for way, n in ways.items() if _look(way).destructive):
+        yield (
+            f"{ALARM} What is on the disks of {counted(lost, 'server')} will "
+            "be lost."
+        )
+    if risks := sum(map(_past_return, doc["steps"])):
+        yield (
+            f"{ALARM} {counted(risks, 'step')} cannot be undone if the plan "
+            "fails."
+        )
+    parts = [
+        f"{ways[way]:,} to {_look(way).verb}"
+        for way in sorted(ways, key=_gravity, reverse=True)
+    ]
+    changed = {change["id"] for change in changes}
+    if kept := sum(server["id"] not in changed for server in servers):
+        parts.append(f"{kept:,} to keep")
+    if hosts := {server["host"] for server in servers if server.get("host")}:
+        parts.append(f"on {counted(len(hosts), 'host')}")
+    if parts:
+        yield escaped(f"{', '.join(parts)}.")
