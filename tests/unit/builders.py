@@ -7,6 +7,7 @@ from collections import Counter
 
 from bayplan.formats import manifest as _manifest
 from bayplan.formats import snapshot as _snapshot
+from bayplan.model.intent import Intent
 from bayplan.model.plan import Outcome, Plan, PlannedServer
 from bayplan.model.step import Action, Step
 from bayplan.planner import planning
@@ -98,8 +99,9 @@ def endless(quick=False):
     return Budget(600, lambda: 0.0, quick=quick)
 
 
-def plan(snapshot, manifest, quick=False):
-    return planning.plan(*read(snapshot, manifest), endless(quick))
+def plan(snapshot, manifest, quick=False, **intent):
+    cloud, deployment = read(snapshot, manifest)
+    return planning.plan(cloud, deployment, endless(quick), Intent(**intent))
 
 
 def plan_to(cloud, deployment, layout):
@@ -133,7 +135,7 @@ def layout(plan):
     """Return the hosts of each group's new servers, in order."""
     found = {}
     for step in plan.steps:
-        if step.server:
+        if step.action is Action.CREATE:
             name = step.server.partition("/")[2].rpartition("-")[0]
             found.setdefault(name, []).append(step.host)
     return {name: sorted(hosts) for name, hosts in found.items()}

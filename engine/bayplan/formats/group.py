@@ -21,7 +21,8 @@ from bayplan.model.deployment import (
 
 # Nova's limits. It takes 65,535 characters of user data, in base64.
 MAX_USER_DATA = 65_535 // 4 * 3
-MAX_TAGS = 50
+# Nova takes 50, and one marks the step that made the server.
+MAX_TAGS = 49
 MAX_TAG = 60
 # Nova's default quota is 128, and Bayplan needs a few for itself.
 MAX_METADATA = 120

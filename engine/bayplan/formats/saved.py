@@ -41,7 +41,8 @@ def read(doc: object, source: str = "saved plan") -> Plan:
 
 def _server(doc: object) -> PlannedServer:
     found = fields.record(doc, _SERVER, "id", "flavor")
-    return PlannedServer(**{"host": ""} | found)
+    found.setdefault("host", "")
+    return PlannedServer(**found)
 
 
 def _difference(doc: object) -> Difference:

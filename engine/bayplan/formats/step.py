@@ -47,7 +47,9 @@ def parse_summary(doc: object) -> Step:
 def _step(doc: object, readers: fields.Readers) -> Step:
     found = fields.record(doc, readers, "id", "action", "after", "reason")
     key = found.pop("uuid", None)
-    return Step(**{"server": None, "host": None} | found, key=key)
+    found.setdefault("server", None)
+    found.setdefault("host", None)
+    return Step(**found, key=key)
 
 
 _id = fields.whole()

@@ -80,6 +80,26 @@ class Cloud:
             return own
         return recorded.groups.get(server.member.group)
 
+    def left_behind(self, server: Server) -> tuple[str, str] | None:
+        """Return the host and consumer that an unconfirmed resize keeps.
+
+        Placement has that room under the migration's id, which Nova's
+        notifications never give, so it is known by its size.
+        """
+        if server.state != "resized" or len(server.also_on) != 1:
+            return None
+        (host,) = server.also_on
+        consumers = self.allocations.get(host, {})
+        if server.key in consumers:
+            return host, server.key
+        applied = self.applied(server)
+        flavor = applied and self.flavor(applied.flavor)
+        size = flavor and flavor.demand(server.boot_from_volume).resources
+        for key in sorted(consumers):
+            if key not in self.servers and consumers[key] == size:
+                return host, key
+        return None
+
     def occupants(self, host: str) -> frozenset[str]:
         """Return the servers and other consumers that take room on a host."""
         return self.residents.get(host, frozenset()).union(

@@ -139,6 +139,16 @@ class Group:
         said = (each.state for each in self.servers if each.number == number)
         return next(said, None) or self.state
 
+    @property
+    def attached(self) -> int:
+        """How many of its servers are not detached."""
+        states = [each.state or self.state for each in self.servers]
+        unnamed = self.count - len(states)
+        detached = states.count(RunState.DETACHED)
+        if self.state is RunState.DETACHED:
+            detached += unnamed
+        return self.count - detached
+
     def specification(self, state: RunState) -> Self:
         """Return what one server of the group is, in this run state."""
         return dataclasses.replace(self, count=1, state=state, servers=())
@@ -162,3 +172,18 @@ class Deployment:
     @property
     def key(self) -> DeploymentKey:
         return DeploymentKey(self.project, self.name)
+
+    def on_hosts(self) -> Self:
+        """Return the manifest of just the servers that are to take room."""
+        if self.absent:
+            return dataclasses.replace(self, groups={}, rules=())
+        smaller = {
+            name: dataclasses.replace(
+                group, count=group.attached, state=RunState.STARTED, servers=()
+            )
+            for name, group in self.groups.items()
+            if group.attached < group.count
+        }
+        if not smaller:
+            return self
+        return dataclasses.replace(self, groups={**self.groups, **smaller})

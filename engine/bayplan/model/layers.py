@@ -32,6 +32,14 @@ class Snapshots(Generic[_Key, _Value]):
         return _Layered(self._base, self._changes.copy(), len(self._live))
 
 
+def overlaid(
+    base: Mapping[_Key, _Value], changes: dict[_Key, _Value | None]
+) -> Mapping[_Key, _Value]:
+    """Return a mapping with a few changes, in which None removes."""
+    grown = sum((v is not None) - (k in base) for k, v in changes.items())
+    return _Layered(base, changes, len(base) + grown) if changes else base
+
+
 class _Layered(Mapping[_Key, _Value]):
     """A base that snapshots share, under changes in which None removes."""
 
@@ -39,7 +47,7 @@ class _Layered(Mapping[_Key, _Value]):
 
     def __init__(
         self,
-        base: dict[_Key, _Value],
+        base: Mapping[_Key, _Value],
         changes: dict[_Key, _Value | None],
         size: int,
     ) -> None:

@@ -1,27 +1,14 @@
-"""The room to hold for a plan."""
+"""The room to hold for a plan that somebody else will build."""
 
-from bayplan.model.cloud import Cloud
-from bayplan.model.deployment import Deployment
 from bayplan.model.ledger import Slot
-from bayplan.model.plan import Plan
-from bayplan.planner.request import resolve
+from bayplan.model.plan import Plan, Way
 
 
-def slots(
-    cloud: Cloud, deployment: Deployment, plan: Plan
-) -> tuple[Slot, ...]:
+def slots(plan: Plan) -> tuple[Slot, ...]:
     """Return a slot for each server that the plan creates."""
-    hosts = {step.server: step.host for step in plan.steps}
-    return tuple(
-        Slot(
-            name,
-            host,
-            wanted.flavor.name,
-            wanted.demand.resources,
-            wanted.demand.charge,
-            wanted.server_group.id if wanted.server_group else None,
-        )
-        for name, wanted in resolve(cloud, deployment).groups.items()
-        for member in wanted.missing
-        if (host := hosts.get(str(member)))
-    )
+    taken = (step.takes for step in plan.steps if step.takes)
+    return tuple(sorted(taken, key=lambda slot: slot.group))
+
+
+def only_adds(plan: Plan) -> bool:
+    return all(change.way is Way.CREATE for change in plan.changes)

@@ -2,31 +2,52 @@
 
 import dataclasses
 import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Sequence
 
 from bayplan.model import extra_specs
 from bayplan.model.cloud import Cloud
-from bayplan.model.deployment import Deployment, Member
-from bayplan.model.errors import UnsafePlan
-from bayplan.model.fleet import Host
-from bayplan.model.plan import Doubt, Outcome, Plan, PlannedServer
-from bayplan.planner import diff, ordering, quota, verify
+from bayplan.model.deployment import Deployment
+from bayplan.model.errors import InvalidInput, UnsafePlan
+from bayplan.model.fleet import HostState
+from bayplan.model.intent import PLAIN, Intent
+from bayplan.model.plan import (
+    Doubt,
+    Outcome,
+    Plan,
+    PlannedServer,
+    Refusal,
+    Way,
+)
+from bayplan.planner import basis, verify
 from bayplan.planner.budget import Budget, OutOfTime
-from bayplan.planner.placement import search
-from bayplan.planner.placement.compiler import compile_request
-from bayplan.planner.placement.problem import Layout
-from bayplan.planner.refusal import explain, words
-from bayplan.planner.request import Request, misspellings, resolve
+from bayplan.planner.refusal import words
+from bayplan.planner.refusal.remedy import Remedy
+from bayplan.planner.request import Request, misspellings
+from bayplan.planner.update import refusing
+from bayplan.planner.update.attempt import Attempt
+from bayplan.planner.update.diff import Diff, diff
+from bayplan.planner.update.pair import Pair
+from bayplan.planner.update.staying import Choices
+
+# How many choices of who leaves are tried, before giving up.
+_MOST_ATTEMPTS = 300
+_UNTOUCHABLE = ("shelved", "shelved_offloaded", "rescued")
 
 
-def plan(cloud: Cloud, deployment: Deployment, budget: Budget) -> Plan:
-    """Place a deployment's missing servers, all of them or none.
+def plan(
+    cloud: Cloud,
+    deployment: Deployment,
+    budget: Budget,
+    intent: Intent = PLAIN,
+) -> Plan:
+    """Plan the way from what exists to a manifest: all of it, or none.
 
     Raises InvalidInput if it names something that its project cannot use.
     """
-    request = resolve(cloud, deployment)
+    found = diff(cloud, deployment, intent)
+    request = found.request
     try:
-        answer = _decide(request, budget)
+        answer = _decide(cloud, found, intent, budget)
     except OutOfTime:
         answer = _undecided(
             request,
@@ -35,93 +56,151 @@ def plan(cloud: Cloud, deployment: Deployment, budget: Budget) -> Plan:
             "ruled out. A longer time limit may decide it.",
         )
     warnings = [*misspellings(request), *_guesses(request, answer)]
-    if deployment.key in cloud.ledger.holds:
+    if hold := cloud.ledger.holds.get(deployment.key):
         warnings.append(
-            f"{deployment.name} already has a hold, whose room this plan "
+            f"Another plan for {deployment.name} is being carried out."
+            if hold.running
+            else f"{deployment.name} already has a hold, whose room this plan "
             "counts as free."
         )
-    return dataclasses.replace(answer, warnings=tuple(warnings))
+    return dataclasses.replace(
+        answer,
+        warnings=tuple(warnings),
+        basis=basis.of(cloud, deployment, intent),
+    )
 
 
-def _decide(request: Request, budget: Budget) -> Plan:
-    if changes := list(itertools.islice(diff.changes(request), 3)):
+def _decide(cloud: Cloud, found: Diff, intent: Intent, budget: Budget) -> Plan:
+    request = found.request
+    if troubles := list(itertools.islice(_troubles(found), 3)):
+        message = f"{'; '.join(troubles)}. Put that right, or recreate it."
+        return _undecided(request, "server-state", message)
+    attempt = _search(found, intent, budget)
+    if attempt is None:
         return _undecided(
             request,
-            "existing-servers",
-            "Only new servers are planned, and existing ones would have to "
-            f"change: {'; '.join(changes)}.",
+            "search-incomplete",
+            "The search found no layout with a safe order of steps, and "
+            "could not rule one out.",
         )
-    if not any(wanted.missing for wanted in request.groups.values()):
-        return _verified(request, [[] for _ in request.groups])
-    refused = _empty(request, Outcome.REFUSED)
-    if overruns := quota.overruns(request):
-        refusal = explain.over_quota(request, overruns, budget)
-        return dataclasses.replace(refused, refusal=refusal)
-
-    problem = compile_request(request, budget)
-    verdict = search.solve(problem, budget)
-    if verdict.layout is not None:
-        return _verified(request, verdict.layout)
-    if verdict.impossible:
-        refusal = explain.no_layout(request, problem, budget)
-        return dataclasses.replace(refused, refusal=refusal)
-    return _undecided(
-        request,
-        "search-incomplete",
-        "The search found no layout, and could not rule one out.",
+    if attempt.steps is not None:
+        return _verified(cloud, attempt, intent)
+    refusal = _explained(found, attempt, intent, budget)
+    return dataclasses.replace(
+        _empty(request, Outcome.REFUSED), refusal=refusal
     )
 
 
-def _verified(request: Request, layout: Layout) -> Plan:
-    cloud, deployment = request.cloud, request.deployment
-    hosts = {
-        member: cloud.fleet.hosts[host]
-        for wanted, chosen in zip(request.groups.values(), layout, strict=True)
-        for member, host in zip(wanted.missing, sorted(chosen), strict=True)
-    }
+def _troubles(found: Diff) -> Iterator[str]:
+    """Name the servers that no step but a delete could be trusted on."""
+    fleet = found.request.cloud.fleet
+    for pair in found.pairs:
+        server = pair.server
+        if server is None or (pair.ends and pair.way is not Way.DETACH):
+            continue
+        if server.state in _UNTOUCHABLE:
+            yield f"{pair.member} is {server.state.partition('_')[0]}"
+        elif pair.old is None or pair.old.host not in fleet:
+            yield f"{pair.member} is on no known host"
+        elif pair.ways and fleet[pair.old.host].state is HostState.DOWN:
+            yield f"{pair.member} would have to change, and its host is down"
+
+
+def _search(found: Diff, intent: Intent, budget: Budget) -> Attempt | None:
+    """Return an attempt that has steps, or that proves there can be none."""
+    choices = Choices(found, budget)
+    failed: list[Attempt] = []
+    for pairs in choices:
+        if len(failed) == _MOST_ATTEMPTS:
+            return None
+        if len(failed) == 1 and (loosest := choices.loosest()):
+            attempt = Attempt(found.request, loosest, intent, budget)
+            attempt.rule_out()
+            if attempt.unplaceable:
+                return attempt
+        attempt = Attempt(found.request, pairs, intent, budget)
+        unavoidable = attempt.impossible and not failed and not found.surplus
+        attempt.run()
+        if attempt.steps is not None or unavoidable:
+            return attempt
+        failed.append(attempt)
+    if choices.complete and all(attempt.impossible for attempt in failed):
+        return min(failed, key=lambda attempt: attempt.unplaceable)
+    # Whoever is dropped, the rest are protected alike.
+    return failed[0] if failed[0].protected else None
+
+
+def _explained(
+    found: Diff, attempt: Attempt, intent: Intent, budget: Budget
+) -> Refusal:
+    def planned(request: Request, intent: Intent) -> bool:
+        try:
+            again = diff(request.cloud, request.deployment, intent)
+            result = _search(again, intent, budget)
+        except (InvalidInput, OutOfTime):
+            return False
+        return result is not None and result.steps is not None
+
+    def proof(remedy: Remedy) -> bool:
+        return planned(remedy.apply(found.request), intent)
+
+    only_adds = all(
+        p.way in (Way.NOTHING, Way.CREATE) for p in attempt.ending.pairs
+    )
+    refusal = attempt.refusal(None if only_adds else proof)
+    forced = dataclasses.replace(intent, force=True)
+    if attempt.protected and planned(found.request, forced):
+        return dataclasses.replace(refusal, fixes=(refusing.FORCE,))
+    return refusal
+
+
+def _verified(cloud: Cloud, attempt: Attempt, intent: Intent) -> Plan:
+    request, pairs = attempt.ending.now, attempt.ending.pairs
+    steps = attempt.steps or ()
     answer = dataclasses.replace(
-        _empty(request, Outcome.PLANNED if hosts else Outcome.UNCHANGED),
-        servers=tuple(_end_state(request, hosts)),
-        steps=ordering.steps(request, hosts),
+        _empty(request, Outcome.PLANNED if steps else Outcome.UNCHANGED),
+        servers=tuple(_end_state(request, pairs, dict(attempt.turns))),
+        steps=steps,
+        changes=tuple(p.change() for p in pairs if p.way is not Way.NOTHING),
     )
-    if faults := verify.faults(cloud, deployment, answer):
-        error = UnsafePlan("the layout that was found failed verification")
+    if faults := verify.faults(cloud, request.deployment, answer, intent):
+        error = UnsafePlan("the plan that was found failed verification")
         # For the log only: faults name hosts, and a tenant may be asking.
         raise error from AssertionError("; ".join(faults))
-    shortfalls = verify.shortfalls(cloud, deployment, answer)
+    shortfalls = verify.shortfalls(cloud, request.deployment, answer)
     return dataclasses.replace(answer, shortfalls=shortfalls)
 
 
 def _end_state(
-    request: Request, new: Mapping[Member, Host]
+    request: Request, pairs: Sequence[Pair], hosts: dict[Pair, str | None]
 ) -> Iterator[PlannedServer]:
-    for name in request.deployment.groups if request.groups else ():
-        wanted = request.groups[name]
-        hosts = {member: new[member] for member in wanted.missing}
-        for server in wanted.existing:
-            if server.member:
-                hosts[server.member] = request.cloud.fleet[server.hosts[0]]
-        for member in sorted(hosts):
-            host = hosts[member]
-            yield PlannedServer(
-                str(member), wanted.flavor.name, host.name, host.topology
-            )
+    rank = {name: at for at, name in enumerate(request.deployment.groups)}
+    placed = (pair for pair in pairs if pair.arrival or pair.stays)
+    for pair in sorted(placed, key=lambda p: (rank[p.member.group], p.member)):
+        name = hosts.get(pair) or pair.host
+        assert name and pair.flavor
+        host = request.cloud.fleet[name]
+        yield PlannedServer(
+            str(pair.member), pair.flavor.name, host.name, host.topology
+        )
 
 
 def _guesses(request: Request, answer: Plan) -> Iterator[str]:
     """Warn of what Nova checks and we cannot."""
-    hosts = {step.server: step.host for step in answer.steps}
+    hosts: dict[str, set[str]] = {}
+    for slot in filter(None, (step.takes for step in answer.steps)):
+        hosts.setdefault(slot.group, set()).add(slot.host)
     unjudged: dict[str, set[str]] = {}
-    for wanted in request.groups.values() if hosts else ():
+    for name, arrivals in hosts.items():
+        wanted = request.groups[name]
         demand = wanted.demand
         subjects = unjudged.setdefault(wanted.flavor.name, set())
-        if wanted.missing and request.cloud.policy.aggregate_extra_specs:
+        if request.cloud.policy.aggregate_extra_specs:
             keys = extra_specs.passed_over(
                 wanted.flavor.extra_specs, request.cloud.fleet.aggregate_keys
             )
             subjects.update(f"the extra spec {key!r}" for key in keys)
-        for member in wanted.missing:
-            host = request.cloud.fleet[hosts[str(member)] or ""]
+        for host in (request.cloud.fleet[each] for each in arrivals):
             subjects.update(demand.unjudged)
             if not (
                 host.nested_classes.isdisjoint(demand.resources)
@@ -129,7 +208,7 @@ def _guesses(request: Request, answer: Plan) -> Iterator[str]:
                 and host.nested_traits.isdisjoint(demand.forbidden_traits)
             ):
                 subjects.add("nested or shared providers")
-    for flavor, subjects in unjudged.items():
+    for flavor, subjects in sorted(unjudged.items()):
         if subjects:
             what = words.listed(sorted(subjects))
             yield (

@@ -48,7 +48,8 @@ def resolve(cloud: Cloud, deployment: Deployment) -> Request:
         flavor = _flavor(cloud, deployment.project, group)
         if group.count > len(have):
             # Servers that exist outlive their image and a disabled flavor.
-            _check_bootable(cloud, group, flavor)
+            check_flavor(group, flavor)
+            check_image(cloud, group)
         numbers = [n for n in range(group.count) if n not in have]
         groups[name] = Wanted(
             group,
@@ -93,11 +94,14 @@ def _flavor(cloud: Cloud, project: str, group: Group) -> Flavor:
     return flavor
 
 
-def _check_bootable(cloud: Cloud, group: Group, flavor: Flavor) -> None:
+def check_flavor(group: Group, flavor: Flavor) -> None:
     if flavor.disabled:
         raise InvalidInput(
             f"groups.{group.name}.flavor: flavor {flavor.name!r} is disabled"
         )
+
+
+def check_image(cloud: Cloud, group: Group) -> None:
     image, known = group.image, cloud.images
     if image is not None and known is not None and image not in known:
         raise InvalidInput(

@@ -134,7 +134,7 @@ class Committer:
         plan_id, now = str(uuid.uuid4()), self._now()
         hold = None
         if answer.plan.outcome is Outcome.PLANNED and (
-            slots := holding.slots(cloud, deployment, answer.plan)
+            slots := holding.slots(answer.plan)
         ):
             expires_at = _whole_second(now + datetime.timedelta(seconds=ttl))
             hold_id = str(uuid.uuid4())

@@ -96,7 +96,7 @@ class Refusing(testtools.TestCase):
             ({"metadata": dict.fromkeys(range(121), "")}, "the limit is 120"),
             ({"tags": "a,b"}, "no ',' or '/'"),
             ({"tags": "a" * 61}, "Nova's limit of 60"),
-            ({"tags": list(range(51))}, "the limit is 50"),
+            ({"tags": list(range(51))}, "the limit is 49"),
         )
 
     def test_bayplans_own_marks(self):

@@ -65,7 +65,7 @@ class Oracle:
 
     def outcome(self):
         if self.needs_moves():
-            return "undecided"
+            return "needs moves"
         if not self.missing:
             return "unchanged"
         return "refused" if next(self.layouts(), None) is None else "planned"

@@ -136,7 +136,7 @@ class HoldsTest(RoomCase):
         for name in "abcd":
             _, deployment = b.read(b.snapshot(b.hosts(1)), web(3, name=name))
             plan = planning.plan(cloud, deployment, b.endless())
-            slots = holding.slots(cloud, deployment, plan)
+            slots = holding.slots(plan)
             ledger = cloud.ledger.with_hold(Hold(name, deployment, slots))
             cloud = dataclasses.replace(cloud, ledger=ledger)
             outcomes.append((plan.outcome, len(slots)))
@@ -158,9 +158,7 @@ class HoldsTest(RoomCase):
         )
         manifest = web(2, "c2", server_group="ha")
 
-        (slot,) = holding.slots(
-            *b.read(snapshot, manifest), b.plan(snapshot, manifest)
-        )
+        (slot,) = holding.slots(b.plan(snapshot, manifest))
 
         self.assertEqual(
             b.slot("w", "h2", "c2", server_group="sg-1"),
@@ -180,13 +178,6 @@ class ExistingServersTest(testtools.TestCase):
             deployments=[applied or web(2)],
         )
         return b.plan(snapshot, manifest)
-
-    def assert_undecided(self, reason, plan):
-        self.assertEqual(
-            ("undecided", (), ()), (plan.outcome, plan.steps, plan.servers)
-        )
-        self.assertEqual("existing-servers", plan.doubt.code)
-        self.assertIn(reason, plan.doubt.message)
 
     def test_the_same_manifest_changes_nothing_gaps_and_all(self):
         plan = self.plan(web(2))
@@ -211,50 +202,13 @@ class ExistingServersTest(testtools.TestCase):
         self.assertEqual("unchanged", plan.outcome)
         self.assertEqual([1], [s.servers for s in plan.shortfalls])
 
-    def test_a_change_to_them_is_undecided(self):
-        for reason, manifest in {
-            "w would shrink to 1": web(1),
-            "app/w-0 would be resized to c2": web(2, "c2"),
-            "app/w-0 would be rebuilt": web(2, image="debian"),
-            "app/w-0 would be replaced": web(2, user_data="new"),
-            "app/w-0 would move to another zone": web(2, zones=["az9"]),
-            "app/w-0 would be deleted": b.manifest(db=b.group()),
-            "app/w-2 would be deleted": {"name": "app", "state": "absent"},
-            "servers would move to keep near": web(
-                3, "c1", b.rule("affinity", "w", name="near")
-            ),
-        }.items():
-            self.assert_undecided(reason, self.plan(manifest))
-
-    def test_so_is_a_server_that_is_not_sound(self):
-        for reason, server in {
-            "app/w-1 is in ERROR": b.server("app/w-1", "r3-h1", state="error"),
-            "app/w-1 is on no known host": b.server("app/w-1", None),
-            "2 servers claim to be app/w-0": b.server(
-                "app/w-0", "r3-h1", uuid="twin"
-            ),
-        }.items():
-            self.assert_undecided(reason, self.plan(web(3), server))
-
-    def test_new_servers_even_out_a_spread(self):
+    def test_new_servers_even_out_a_spread_so_that_nobody_moves(self):
         crowd = b.server("app/w-1", "r1-h1")
-        rule = b.rule("spread", "w", name="even")
 
-        self.assert_undecided(
-            "keep even", self.plan(web(3, "c1", rule), crowd)
-        )
-        self.assertEqual(
-            [2, 1, 1, 1], b.shares(self.plan(web(5, "c1", rule), crowd))
-        )
+        plan = self.plan(web(5, "c1", b.rule("spread", "w")), crowd)
 
-    def test_but_cannot_give_a_member_s_host_a_label(self):
-        manifest = web(
-            4, "c1", b.rule("spread", "w", level="rack", name="even")
-        )
-
-        plan = self.plan(manifest, hosts=b.racks(4) | {"r1-h1": b.host()})
-
-        self.assert_undecided("keep even", plan)
+        self.assertEqual([2, 1, 1, 1], b.shares(plan))
+        self.assertEqual({"create"}, {step.action for step in plan.steps})
 
     def test_an_absent_deployment_with_no_servers_is_unchanged(self):
         plan = b.plan(b.snapshot(b.hosts(8)), web(3) | {"state": "absent"})

@@ -36,6 +36,13 @@ _choosy = hypothesis.settings(
 )
 
 
+def _settled(case):
+    """Leave the cases in which existing servers must move to test_updates."""
+    oracle = Oracle(*case)
+    assume(not oracle.needs_moves())
+    return oracle
+
+
 class DecisionTest(testtools.TestCase):
     def assert_sound(self, oracle, plan):
         if plan.outcome == "planned":
@@ -45,14 +52,14 @@ class DecisionTest(testtools.TestCase):
 
     @given(strategies.cases())
     def test_a_request_is_planned_exactly_when_a_layout_exists(self, case):
-        oracle, plan = Oracle(*case), b.plan(*case)
+        oracle, plan = _settled(case), b.plan(*case)
 
         self.assertEqual(oracle.outcome(), plan.outcome)
         self.assert_sound(oracle, plan)
 
     @given(strategies.cases())
     def test_a_quick_answer_may_be_undecided_but_is_never_wrong(self, case):
-        oracle, plan = Oracle(*case), b.plan(*case, quick=True)
+        oracle, plan = _settled(case), b.plan(*case, quick=True)
 
         self.assertIn(plan.outcome, (oracle.outcome(), "undecided"))
         self.assert_sound(oracle, plan)
@@ -71,7 +78,7 @@ class DecisionTest(testtools.TestCase):
             _LOCAL_HOSTS=1,
             _DIVING_TURN=0 if dive_first else 2,
         ):
-            oracle, plan = Oracle(*case), b.plan(*case)
+            oracle, plan = _settled(case), b.plan(*case)
 
         self.assertEqual(oracle.outcome(), plan.outcome)
         self.assert_sound(oracle, plan)

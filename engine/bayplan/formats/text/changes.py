@@ -122,6 +122,8 @@ def _difference(
     elif name == "user_data":
         old, new = (d and f"sha256:{d!s:.{_DIGEST}}" for d in (before, after))
         yield _arrow(name, old, new)
+    elif name == "rules" and isinstance(after, list):
+        yield f"to keep {', '.join(after)}"
     elif name == "request":
         yield f"{_value(after)} was asked for"
     else:

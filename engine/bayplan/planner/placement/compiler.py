@@ -1,7 +1,10 @@
 """From a request to a problem."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
+from bayplan.model.cloud import Cloud
 from bayplan.model.policy import Fill
 from bayplan.model.resources import DISK_GB, MEMORY_MB, VCPU
 from bayplan.planner.budget import Budget
@@ -56,7 +59,8 @@ def compile_request(request: Request, budget: Budget) -> Problem:
         )
     return Problem(
         tuple(classes),
-        _free(request, classes, usable),
+        # Usage can exceed capacity, which harms no server that asks for none.
+        np.maximum(unused(cloud, classes, usable), 0),
         usable,
         tuple(needs),
         tuple(rules.constraints),
@@ -64,8 +68,9 @@ def compile_request(request: Request, budget: Budget) -> Problem:
     )
 
 
-def _free(request: Request, classes: list[str], usable: Ints) -> Ints:
-    cloud, position = request.cloud, request.cloud.fleet.position
+def unused(cloud: Cloud, classes: Sequence[str], usable: Ints) -> Ints:
+    """Take what is used and held from each host's room. It may go below 0."""
+    position = cloud.fleet.position
     free = usable.copy()
     for row, name in zip(free, classes, strict=True):
         row -= cloud.used.get(name, 0)
@@ -73,5 +78,4 @@ def _free(request: Request, classes: list[str], usable: Ints) -> Ints:
         known = [host for host in held if host in position]
         if known:
             row[[position[h] for h in known]] -= [held[h] for h in known]
-    # Usage can exceed capacity, which harms no server that asks for none.
-    return np.maximum(free, 0, out=free)
+    return free

@@ -6,7 +6,7 @@ quick budget gets the sentence alone: no search for a conflict, and no fixes.
 
 import contextlib
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from bayplan.model.plan import Funnel, Refusal
 from bayplan.planner.budget import Budget, OutOfTime
@@ -15,12 +15,16 @@ from bayplan.planner.placement.compiler import compile_request
 from bayplan.planner.placement.problem import Problem
 from bayplan.planner.quota import QUOTA, Account
 from bayplan.planner.refusal import conflict, fixes, funnels, wording
+from bayplan.planner.refusal.remedy import Proof, Remedy
 from bayplan.planner.refusal.words import listed, plural
 from bayplan.planner.request import Request
 
 
 def over_quota(
-    request: Request, overruns: Sequence[Account], budget: Budget
+    request: Request,
+    overruns: Sequence[Account],
+    budget: Budget,
+    proof: Proof | None = None,
 ) -> Refusal:
     message = " ".join(map(wording.of_quota, overruns))
     refusal = Refusal("quota", message, message, (QUOTA,))
@@ -33,10 +37,17 @@ def over_quota(
     # With no host at all to go to, the quota is beside the point.
     minimal = not conflict.all_closed(problem)
     refusal = dataclasses.replace(refusal, minimal=minimal)
-    return _with_fixes(refusal, request, problem, problem.wanting, budget)
+    remedies = fixes.find(request, problem, (QUOTA,), problem.wanting, budget)
+    return with_fixes(refusal, filter(proof, remedies))
 
 
-def no_layout(request: Request, problem: Problem, budget: Budget) -> Refusal:
+def no_layout(
+    request: Request,
+    problem: Problem,
+    budget: Budget,
+    proof: Proof | None = None,
+) -> Refusal:
+    """`proof` tries a fix further, where a layout alone is not enough."""
     found, minimal = conflict.find(problem, budget)
     # Rules and settings, then classes with VCPU first.
     causes = (
@@ -68,7 +79,8 @@ def no_layout(request: Request, problem: Problem, budget: Budget) -> Refusal:
     )
     if budget.quick:
         return refusal
-    return _with_fixes(refusal, request, problem, groups, budget)
+    remedies = fixes.find(request, problem, causes, groups, budget)
+    return with_fixes(refusal, filter(proof, remedies))
 
 
 def _rule_names(request: Request) -> set[str]:
@@ -96,19 +108,13 @@ def _all_closed(funnel: Funnel) -> str:
     return f"No host is open to this request: {why}."
 
 
-def _with_fixes(
-    refusal: Refusal,
-    request: Request,
-    problem: Problem,
-    blamed: Sequence[int],
-    budget: Budget,
-) -> Refusal:
-    found = fixes.find(request, problem, refusal.conflict, blamed, budget)
+def with_fixes(refusal: Refusal, remedies: Iterable[Remedy]) -> Refusal:
+    found = list(remedies)
     told = [refusal.message, *(remedy.blame for remedy in found)]
     shared = [refusal.tenant_message, *(r.tenant_blame for r in found)]
     return dataclasses.replace(
         refusal,
         message=" ".join(filter(None, told)),
         tenant_message=" ".join(filter(None, shared)),
-        fixes=tuple(remedy.fix for remedy in found),
+        fixes=(*refusal.fixes, *(remedy.fix for remedy in found)),
     )

@@ -18,6 +18,10 @@ class Remedy:
     tenant_blame: str = ""
 
 
+# Whether a request would be planned, were a remedy applied.
+Proof = Callable[[Remedy], bool]
+
+
 def with_cloud(request: Request, **fields: Any) -> Request:
     cloud = dataclasses.replace(request.cloud, **fields)
     return dataclasses.replace(request, cloud=cloud)

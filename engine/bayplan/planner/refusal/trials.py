@@ -7,12 +7,13 @@ import copy
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
-from bayplan.planner import diff, quota
+from bayplan.planner import quota
 from bayplan.planner.budget import Budget, OutOfTime
 from bayplan.planner.placement import bounds, search
 from bayplan.planner.placement.compiler import compile_request
 from bayplan.planner.placement.problem import Layout, Problem, Verdict
 from bayplan.planner.request import Request
+from bayplan.planner.update import staying
 
 _Item = TypeVar("_Item")
 
@@ -68,7 +69,7 @@ class Trials:
         if (
             self.spent
             or not any(wanted.missing for wanted in request.groups.values())
-            or any(diff.changes(request))
+            or staying.disturbs(request)
             or quota.overruns(request)
         ):
             return None

@@ -4,6 +4,6 @@ Every plan passes through here before it leaves the planner, and again
 before it is committed. Nothing here may import the rest of the planner.
 """
 
-from bayplan.planner.verify.plans import broken_now, faults, shortfalls
+from bayplan.planner.verify.plans import faults, shortfalls
 
-__all__ = ["broken_now", "faults", "shortfalls"]
+__all__ = ["faults", "shortfalls"]

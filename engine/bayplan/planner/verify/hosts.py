@@ -1,12 +1,11 @@
 """Whether one host may take new servers."""
 
-from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 from bayplan.model import extra_specs
 from bayplan.model.cloud import Cloud
 from bayplan.model.deployment import Group
-from bayplan.model.flavor import Demand, Flavor
+from bayplan.model.flavor import Flavor
 from bayplan.model.fleet import ZONE, Host, HostState
 
 
@@ -50,22 +49,14 @@ def objections(
                 yield f"is in no aggregate with {key}={requirement}"
 
 
-def overruns(
-    cloud: Cloud, host: Host, arrivals: Iterable[Demand]
-) -> Iterator[str]:
-    """Name the resource classes that the new servers would exhaust."""
-    wanted: Counter[str] = Counter()
-    for demand in arrivals:
-        for name, amount in demand.resources.items():
-            wanted[name] += amount
+def unused(cloud: Cloud, host: Host, name: str) -> int:
+    """Return how much of a resource class a plan may take. It may be < 0."""
+    inventory = host.inventories.get(name)
+    capacity = inventory.capacity if inventory else 0
     allocations = cloud.allocations.get(host.name, {}).values()
-    for name, amount in wanted.items():
-        inventory = host.inventories.get(name)
-        capacity = inventory.capacity if inventory else 0
-        taken = (
-            sum(amounts.get(name, 0) for amounts in allocations)
-            + cloud.ledger.held.get(name, {}).get(host.name, 0)
-            + cloud.policy.kept_free(name, capacity)
-        )
-        if taken + amount > capacity:
-            yield name
+    return (
+        capacity
+        - sum(amounts.get(name, 0) for amounts in allocations)
+        - cloud.ledger.held.get(name, {}).get(host.name, 0)
+        - cloud.policy.kept_free(name, capacity)
+    )

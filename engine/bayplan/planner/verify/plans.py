@@ -1,52 +1,61 @@
 """A whole plan against a whole cloud."""
 
-import dataclasses
 from collections import Counter
 from collections.abc import Iterator
-from typing import NamedTuple
 
 from bayplan.model.cloud import Cloud
-from bayplan.model.deployment import Deployment, Group, Member
-from bayplan.model.flavor import Demand, Flavor
-from bayplan.model.fleet import Host
+from bayplan.model.deployment import Deployment
+from bayplan.model.fleet import ZONE, HostState
+from bayplan.model.intent import PLAIN, Intent
 from bayplan.model.plan import Plan, Shortfall
-from bayplan.model.rule import Rule, RuleType
+from bayplan.model.rule import RuleType
 from bayplan.model.server import GroupPolicy, ServerGroup
 from bayplan.model.step import Action
-from bayplan.planner.verify import hosts, order, rules
+from bayplan.planner.verify import hosts, rules
+from bayplan.planner.verify.order import Order
 from bayplan.planner.verify.rules import Standing
+from bayplan.planner.verify.story import Meaningless, Story
+from bayplan.planner.verify.transit import Transit
 
 
-class _Arrival(NamedTuple):
-    member: Member
-    group: Group
-    flavor: Flavor
-    host: Host
-
-    @property
-    def demand(self) -> Demand:
-        return self.flavor.demand(self.group.boot_from_volume)
-
-
-class _Meaningless(Exception):
-    """The plan names something that is not there."""
-
-
-def faults(cloud: Cloud, deployment: Deployment, plan: Plan) -> list[str]:
+def faults(
+    cloud: Cloud, deployment: Deployment, plan: Plan, intent: Intent = PLAIN
+) -> list[str]:
     """Say what is wrong with carrying the plan out on this cloud."""
     try:
-        outcome = _Outcome(cloud, deployment, plan)
-        return [
+        story, order = Story(cloud, deployment, plan), Order(plan)
+        outcome = _Outcome(story)
+        found = [
             *outcome.wrong_servers(),
             *outcome.wrong_hosts(),
-            *outcome.over_quota(),
+            *Transit(story, order).faults(),
             *outcome.trespasses(),
             *outcome.clashes_with_moves(),
-            *order.faults(deployment, plan),
+            *order.faults(story.deployment),
             *(f"{name} is broken" for name, _ in outcome.unkept(soft=False)),
+            *(() if intent.force else _violations(story)),
         ]
-    except _Meaningless as error:
+    except Meaningless as error:
         return [str(error)]
+    return list(dict.fromkeys(found))
+
+
+def _violations(story: Story) -> Iterator[str]:
+    """Find protected servers whose disks would be lost."""
+    cloud, manifest = story.cloud, story.manifest
+    recorded = cloud.ledger.deployments.get(manifest.key)
+    for step in story.plan.steps:
+        if step.action not in (Action.DELETE, Action.REBUILD):
+            continue
+        server = story.server(step)
+        assert server.member
+        name = server.member.group
+        group = story.deployment.groups.get(name) or (
+            (recorded and recorded.groups.get(name)) or cloud.applied(server)
+        )
+        spared = step.keeps and server.boot_from_volume
+        if group and group.protected and not spared:
+            yield f"{step.server} is protected"
 
 
 def shortfalls(
@@ -64,59 +73,23 @@ def shortfalls(
             f"{name} is not fully kept: {count} of its servers would have "
             "to be elsewhere.",
         )
-        for name, count in _Outcome(cloud, deployment, plan).unkept(soft=True)
+        for name, count in _Outcome(Story(cloud, deployment, plan)).unkept(
+            soft=True
+        )
     )
-
-
-def broken_now(cloud: Cloud, deployment: Deployment) -> list[Rule]:
-    """Return the hard rules that the existing servers already break."""
-    cloud = _without_hold(cloud, deployment)
-    servers = _existing(cloud, deployment)
-    return [
-        rule
-        for rule in _rules(deployment)
-        if not rule.soft and rules.misplaced(cloud, deployment, rule, servers)
-    ]
 
 
 class _Outcome:
     """The cloud as the plan's steps would leave it."""
 
-    def __init__(
-        self, cloud: Cloud, deployment: Deployment, plan: Plan
-    ) -> None:
-        self.cloud = _without_hold(cloud, deployment)
-        self.deployment, self.plan = deployment, plan
-        self.arrivals = [
-            self._arrival(step.server or "", step.host or "")
-            for step in plan.steps
-            if step.action is Action.CREATE
-        ]
-        self.servers = _existing(cloud, deployment)
+    def __init__(self, story: Story) -> None:
+        self.cloud, self.deployment = story.rest, story.deployment
+        self.plan, self.arrivals = story.plan, story.arrivals
+        self.servers = _existing(self.cloud, self.deployment)
         for arrival in self.arrivals:
             self.servers.setdefault(arrival.group.name, []).append(
                 Standing(arrival.group.name, arrival.host)
             )
-
-    def _arrival(self, server: str, host: str) -> _Arrival:
-        member, deployment = Member.parse(server), self.deployment
-        if (
-            member is None
-            or member.deployment != deployment.name
-            or member.group not in deployment.groups
-        ):
-            raise _Meaningless(f"{server} is not of this deployment")
-        group = deployment.groups[member.group]
-        flavor = self.cloud.flavor(group.flavor)
-        if (
-            not flavor
-            or flavor.disabled
-            or not flavor.open_to(deployment.project)
-        ):
-            raise _Meaningless(f"there is no flavor {group.flavor}")
-        if host not in self.cloud.fleet:
-            raise _Meaningless(f"there is no host {host}")
-        return _Arrival(member, group, flavor, self.cloud.fleet[host])
 
     def wrong_servers(self) -> Iterator[str]:
         deployment = self.deployment
@@ -133,7 +106,13 @@ class _Outcome:
         for a in self.arrivals:
             if flavors.get(str(a.member), a.flavor.name) != a.flavor.name:
                 yield f"{a.member} is listed with another flavor"
-        wanted = {} if deployment.absent else deployment.groups
+        for server in self.cloud.servers_of(deployment.key):
+            if flavors.get(str(server.member)) not in (
+                None,
+                server.flavor.name,
+            ):
+                yield f"{server.member} is listed with another flavor"
+        wanted = deployment.groups
         for name in sorted(wanted.keys() | self.servers.keys()):
             count = len(self.servers.get(name, ()))
             if count != (wanted[name].count if name in wanted else 0):
@@ -141,28 +120,29 @@ class _Outcome:
 
     def wrong_hosts(self) -> Iterator[str]:
         cloud, project = self.cloud, self.deployment.project
-        by_host: dict[str, list[_Arrival]] = {}
-        for arrival in self.arrivals:
-            by_host.setdefault(arrival.host.name, []).append(arrival)
-        for name, arrivals in by_host.items():
-            host = cloud.fleet[name]
-            for a in {a.group.name: a for a in arrivals}.values():
-                for why in hosts.objections(
-                    cloud, project, a.group, a.flavor, host
-                ):
-                    yield f"{a.member}: {name} {why}"
-            demands = (arrival.demand for arrival in arrivals)
-            for resource in hosts.overruns(cloud, host, demands):
-                yield f"{name} would be short of {resource}"
-
-    def over_quota(self) -> Iterator[str]:
-        cloud, project = self.cloud, self.deployment.project
-        for name, limit in cloud.quotas.get(project, {}).items():
-            new = sum(a.demand.charge.get(name, 0) for a in self.arrivals)
-            used = cloud.charged.get(project, {}).get(name, 0)
-            held = cloud.ledger.charged.get(project, {}).get(name, 0)
-            if new and used + held + new > limit:
-                yield f"the quota of {name} would be exceeded"
+        alike = {(a.host.name, a.group.name): a for a in self.arrivals}
+        for (name, _), a in alike.items():
+            for why in hosts.objections(
+                cloud, project, a.group, a.flavor, a.host
+            ):
+                yield f"{a.member}: {name} {why}"
+        for a in self.arrivals:
+            if a.server is None:
+                continue
+            source = a.server.hosts[0] if a.server.hosts else ""
+            if source == a.host.name:
+                yield f"{a.member} is on {source} already"
+            if source not in cloud.fleet or (
+                cloud.fleet[source].state is HostState.DOWN
+            ):
+                yield f"{a.member} cannot leave its host"
+            if a.server.pinned_zone not in (None, a.host.domain(ZONE)):
+                yield f"{a.member} is pinned to another zone"
+        for name, servers in self.servers.items():
+            group = self.deployment.groups.get(name)
+            zones = {s.host.domain(ZONE) for s in servers if s.key}
+            if group and group.zones and not zones.issubset(group.zones):
+                yield f"{name} would stay outside its zones"
 
     def trespasses(self) -> Iterator[str]:
         """Find new servers in another deployment's exclusive domains."""
@@ -202,7 +182,7 @@ class _Outcome:
             for host in server.hosts[1:]
             if server.member and host in cloud.fleet
         ]
-        for rule in _rules(deployment) if far_ends else ():
+        for rule in deployment.rules if far_ends else ():
             if not rule.soft and rules.spoiled(
                 cloud, deployment, rule, self.servers, far_ends
             ):
@@ -210,7 +190,7 @@ class _Outcome:
 
     def unkept(self, soft: bool) -> Iterator[tuple[str, int]]:
         """Yield the rules and server groups that do not hold, and by what."""
-        for rule in _rules(self.deployment):
+        for rule in self.deployment.rules:
             if rule.soft == soft and (
                 count := rules.misplaced(
                     self.cloud, self.deployment, rule, self.servers
@@ -234,7 +214,7 @@ class _Outcome:
         for name, new in by_name.items():
             found = self.cloud.server_groups_called(name, project)
             if len(found) != 1:
-                raise _Meaningless(f"there is no one server group {name}")
+                raise Meaningless(f"there is no one server group {name}")
             joining.setdefault(found[0], Counter()).update(new)
         return joining
 
@@ -261,15 +241,6 @@ class _Outcome:
             min(n, max(0, there[host] + n - group.max_per_host))
             for host, n in new.items()
         )
-
-
-def _rules(deployment: Deployment) -> tuple[Rule, ...]:
-    return () if deployment.absent else deployment.rules
-
-
-def _without_hold(cloud: Cloud, deployment: Deployment) -> Cloud:
-    ledger = cloud.ledger.without_hold(deployment.key)
-    return dataclasses.replace(cloud, ledger=ledger)
 
 
 def _existing(

@@ -1,0 +1,119 @@
+"""What-ifs: a cloud with a few servers changed, at the cost of those few."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import TypeVar
+
+import numpy as np
+
+from bayplan.model.cloud import Cloud
+from bayplan.model.deployment import DeploymentKey
+from bayplan.model.layers import overlaid
+from bayplan.model.resources import Amounts, added
+from bayplan.model.server import Server
+
+_Key = TypeVar("_Key")
+
+
+class Draft:
+    """Collects changes to a cloud, which itself stays as it is."""
+
+    def __init__(self, cloud: Cloud) -> None:
+        self._cloud = cloud
+        self._servers: dict[str, Server | None] = {}
+        self._allocations: dict[str, dict[str, Amounts]] = {}
+        self._residents: dict[str, set[str]] = {}
+        self._members: dict[DeploymentKey, set[str]] = {}
+        self._charged: dict[str, Amounts] = {}
+        self._used = {name: row.copy() for name, row in cloud.used.items()}
+
+    def put(self, server: Server) -> None:
+        """Add or replace a server. Its usage is set apart, by `allocate`."""
+        self._index(self._server(server.key), -1)
+        self._index(server, 1)
+        self._servers[server.key] = server
+
+    def remove(self, key: str) -> None:
+        """Take a server out, with all the room that it has."""
+        self.confirm(key)
+        if server := self._server(key):
+            for host in server.hosts:
+                self.allocate(host, key, {})
+            self._index(server, -1)
+            self._servers[key] = None
+
+    def confirm(self, key: str) -> None:
+        """End a server's unconfirmed resize, if it has one."""
+        server = self._server(key)
+        if server and server.state == "resized":
+            if left := self._cloud.left_behind(server):
+                self.allocate(*left, {})
+            self.put(dataclasses.replace(server, state="active", also_on=()))
+
+    def allocate(self, host: str, consumer: str, amounts: Amounts) -> None:
+        if host not in self._allocations:
+            before = self._cloud.allocations.get(host, {})
+            self._allocations[host] = dict(before)
+        consumers = self._allocations[host]
+        change = added(amounts, consumers.pop(consumer, {}), -1)
+        if amounts:
+            consumers[consumer] = amounts
+        fleet = self._cloud.fleet
+        for name, amount in change.items() if host in fleet else ():
+            if name not in self._used:
+                self._used[name] = np.zeros(len(fleet), np.int64)
+            self._used[name][fleet.position[host]] += amount
+
+    def build(self) -> Cloud:
+        cloud = self._cloud
+        if not self._servers and not self._allocations:
+            return cloud
+        return dataclasses.replace(
+            cloud,
+            servers=overlaid(cloud.servers, dict(self._servers)),
+            allocations=overlaid(
+                cloud.allocations,
+                {h: dict(c) or None for h, c in self._allocations.items()},
+            ),
+            used={name: row.copy() for name, row in self._used.items()},
+            residents=_refiled(cloud.residents, self._residents),
+            members=_refiled(cloud.members, self._members),
+            charged=overlaid(
+                cloud.charged, {p: c or None for p, c in self._charged.items()}
+            ),
+        )
+
+    def _server(self, key: str) -> Server | None:
+        return self._servers.get(key, self._cloud.servers.get(key))
+
+    def _index(self, server: Server | None, sign: int) -> None:
+        if server is None:
+            return
+        cloud, key = self._cloud, server.key
+        for host in server.hosts:
+            _file(self._residents, cloud.residents, host, key, sign)
+        if deployment := server.deployment:
+            _file(self._members, cloud.members, deployment, key, sign)
+        if project := server.project:
+            before = self._charged.get(project, cloud.charged.get(project, {}))
+            self._charged[project] = added(before, server.demand.charge, sign)
+
+
+def _file(
+    changed: dict[_Key, set[str]],
+    index: Mapping[_Key, frozenset[str]],
+    under: _Key,
+    key: str,
+    sign: int,
+) -> None:
+    if under not in changed:
+        changed[under] = set(index.get(under, ()))
+    (changed[under].add if sign > 0 else changed[under].discard)(key)
+
+
+def _refiled(
+    index: Mapping[_Key, frozenset[str]], changed: Mapping[_Key, set[str]]
+) -> Mapping[_Key, frozenset[str]]:
+    return overlaid(
+        index, {k: frozenset(v) or None for k, v in changed.items()}
+    )

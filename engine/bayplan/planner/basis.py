@@ -1,0 +1,33 @@
+"""A digest of all that a plan assumes of its deployment."""
+
+import hashlib
+
+from bayplan.model.cloud import Cloud
+from bayplan.model.deployment import Deployment
+from bayplan.model.intent import Intent
+
+
+def of(cloud: Cloud, deployment: Deployment, intent: Intent) -> str:
+    """Other tenants' servers are left out: they change all the time."""
+    asked = (
+        deployment.key,
+        deployment.absent,
+        sorted(deployment.groups.items()),
+        sorted(deployment.rules, key=lambda rule: rule.name),
+        intent.force,
+        intent.skip_drain,
+        sorted(intent.restart),
+        sorted(intent.recreate),
+    )
+    digest = hashlib.sha256(repr(asked).encode())
+    # Thousands of servers share a few specifications.
+    told: dict[int, str] = {}
+    for server in cloud.servers_of(deployment.key):
+        applied = cloud.applied(server)
+        if id(applied) not in told:
+            told[id(applied)] = repr(applied)
+        facts = server.key, server.member, server.flavor.name, server.state
+        digest.update(f"{facts}{server.hosts}{told[id(applied)]}".encode())
+    detached = cloud.ledger.roster(deployment.key).detached
+    digest.update(repr(sorted(detached.items())).encode())
+    return digest.hexdigest()

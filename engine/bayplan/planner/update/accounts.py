@@ -1,0 +1,176 @@
+"""All that is scarce while an update runs, as accounts.
+
+Room, quota and the rules that hold throughout come down to one thing: an
+arrival draws on some accounts, and a departure pays into some.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from bayplan.model.fleet import HOST
+from bayplan.model.ledger import Slot
+from bayplan.model.rule import Rule, RuleType
+from bayplan.model.server import GroupPolicy, ServerGroup
+from bayplan.planner import quota
+from bayplan.planner.placement.compiler import unused
+from bayplan.planner.placement.problem import Ints
+from bayplan.planner.update.ending import Ending
+
+
+@dataclass(frozen=True, eq=False)
+class Account:
+    # Its name in a conflict.
+    cause: str
+    # Which balance each host draws on, and the balances before any step.
+    codes: Ints
+    opening: Ints
+    # Whether a server and its replacement in one domain draw only once.
+    shared: bool = False
+
+
+class Entry(NamedTuple):
+    """A draw of 0 still waits until the balance is out of debt."""
+
+    account: Account
+    amount: int
+
+
+class Accounts:
+    def __init__(self, ending: Ending) -> None:
+        self._ending, self._cloud = ending, ending.now.cloud
+        self.position = self._cloud.fleet.position
+        self._hosts = ending.columns.level(HOST).codes
+        self._room: dict[str, Account] = {}
+        everywhere = np.zeros(len(self._hosts), np.int64)
+        self._quota = {
+            each.name: Account(
+                quota.QUOTA,
+                everywhere,
+                np.array([each.limit - each.used - each.held]),
+            )
+            for each in quota.accounts(ending.now)
+        }
+        self._nova: dict[str, Account] = {}
+        self._draws: dict[str, list[Entry]] = {}
+        self._payments: dict[str, list[Entry]] = {}
+        # By group: the hosts of its servers, and those that they will leave.
+        self._taken: dict[str, list[str]] = {}
+        self._leaving: dict[str, list[str]] = {}
+        for pair in ending.pairs:
+            name = pair.member.group
+            hosts = pair.server.hosts if pair.server else ()
+            self._taken.setdefault(name, []).extend(hosts)
+            left = (None if pair.stays else pair.old, pair.residue)
+            self._leaving.setdefault(name, []).extend(
+                s.host for s in left if s
+            )
+        for rule in ending.request.deployment.rules:
+            if not rule.soft:
+                self._add_rule(rule)
+        for wanted in ending.now.groups.values():
+            group = wanted.server_group
+            if group and group.policy is GroupPolicy.ANTI_AFFINITY:
+                self._add_server_group(group)
+
+    def draws(self, slot: Slot) -> list[Entry]:
+        return [*self._of_slot(slot), *self._draws.get(slot.group, ())]
+
+    def payments(self, slot: Slot) -> list[Entry]:
+        return [*self._of_slot(slot), *self._payments.get(slot.group, ())]
+
+    def on_host(
+        self, entries: list[Entry], host: str, beside: str | None = None
+    ) -> Iterator[tuple[Account, int, int]]:
+        """Yield each account, balance and amount.
+
+        `beside` is where the server's other side is at the time.
+        """
+        if (at := self.position.get(host)) is None:
+            return
+        other = self.position.get(beside or "")
+        for account, amount in entries:
+            code = int(account.codes[at])
+            if not (
+                account.shared
+                and other is not None
+                and account.codes[other] == code
+            ):
+                yield account, code, amount
+
+    def _of_slot(self, slot: Slot) -> Iterator[Entry]:
+        for name, amount in slot.resources.items():
+            if name not in self._room:
+                usable = self._ending.columns.usable(name, self._cloud.policy)
+                free = unused(self._cloud, [name], usable[None])[0]
+                self._room[name] = Account(name, self._hosts, free)
+            yield Entry(self._room[name], amount)
+        for name, amount in slot.charge.items():
+            if name in self._quota:
+                yield Entry(self._quota[name], amount)
+        if slot.server_group in self._nova:
+            yield Entry(self._nova[slot.server_group], 1)
+
+    def _add_rule(self, rule: Rule) -> None:
+        groups = self._ending.request.deployment.groups
+        if rule.type is RuleType.APART:
+            self._add_sides(rule, [{name} for name in rule.members])
+        elif rule.type is RuleType.EXCLUSIVE:
+            others = {*groups, *self._leaving}.difference(rule.members)
+            self._add_sides(rule, [set(rule.members), others])
+        elif rule.type is RuleType.ANTI_AFFINITY:
+            self._add_cap(rule, rule.max)
+        elif rule.type is RuleType.QUORUM:
+            voters = sum(groups[name].count for name in rule.members)
+            self._add_cap(rule, max(1, (voters - 1) // 2))
+
+    def _add_cap(self, rule: Rule, limit: int) -> None:
+        if not any(self._leaving.get(name) for name in rule.members):
+            return
+        hosts = [h for n in rule.members for h in self._taken.get(n, ())]
+        codes, counts = self._counts(rule.level, hosts)
+        entry = Entry(Account(rule.name, codes, limit - counts, True), 1)
+        for name in rule.members:
+            self._draws.setdefault(name, []).append(entry)
+            self._payments.setdefault(name, []).append(entry)
+
+    def _add_sides(self, rule: Rule, sides: list[set[str]]) -> None:
+        """A side's balance is in debt until the other sides have left."""
+        leaving = {n for side in sides for n in side if self._leaving.get(n)}
+        for side in sides:
+            arriving = [n for n in side if self._ending.arrivals.get(n)]
+            others = sorted(leaving - side)
+            if not arriving or not others:
+                continue
+            hosts = [host for name in others for host in self._leaving[name]]
+            codes, counts = self._counts(rule.level, hosts)
+            # Hosts without the label are no domain.
+            counts[-1] = 0
+            account = Account(rule.name, codes, -counts)
+            for name in arriving:
+                self._draws.setdefault(name, []).append(Entry(account, 0))
+            for name in others:
+                self._payments.setdefault(name, []).append(Entry(account, 1))
+
+    def _add_server_group(self, group: ServerGroup) -> None:
+        cloud = self._cloud
+        members = (cloud.servers.get(key) for key in group.members)
+        hosts = [host for server in members if server for host in server.hosts]
+        hosts += (
+            slot.host
+            for hold in cloud.ledger.holds.values()
+            for slot in hold.slots
+            if slot.server_group == group.id
+        )
+        codes, counts = self._counts(HOST, hosts)
+        self._nova[group.id] = Account(
+            f"server-group:{group.name}", codes, group.max_per_host - counts
+        )
+
+    def _counts(self, name: str, hosts: list[str]) -> tuple[Ints, Ints]:
+        level = self._ending.columns.level(name)
+        known = [self.position[h] for h in hosts if h in self.position]
+        counts = np.bincount(level.codes[known], minlength=level.size)
+        return level.codes, counts

@@ -1,0 +1,350 @@
+"""The steps that one server goes through."""
+
+import dataclasses
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from bayplan.model.deployment import Group, HealthCheck, RunState
+from bayplan.model.intent import Intent
+from bayplan.model.plan import Way
+from bayplan.model.step import Action
+from bayplan.planner.refusal.words import listed
+from bayplan.planner.update.ending import Ending
+from bayplan.planner.update.graph import After, Graph
+from bayplan.planner.update.pair import Pair
+
+_IN_PLACE = ("metadata", "tags", "networks")
+_USUAL_CHECK = HealthCheck()
+_EARLY_CONFIRM = "the resize must end before what follows"
+
+# Writes a step that may wait for the plan's end. It is given more steps to
+# come after, and whether it is final.
+Leftover = Callable[[After, bool], After]
+
+
+class Chain:
+    """Each step comes after the one before."""
+
+    def __init__(
+        self,
+        graph: Graph,
+        ending: Ending,
+        intent: Intent,
+        pair: Pair,
+        keep: Callable[[Pair, Leftover], Leftover],
+    ) -> None:
+        self._graph, self._ending, self._pair = graph, ending, pair
+        self._keep = keep
+        self._needs_notice = pair.serving and not intent.skip_drain
+        self._reason = _reason(pair)
+        # The existing server, as the steps so far leave it.
+        self._now = pair.was
+        self._host = pair.host
+        self.last: After = ()
+        self._confirm_earlier: Leftover | None = None
+        if pair.server and pair.server.state == "resized":
+            self._confirm_earlier = keep(pair, self._confirm_found)
+            graph.offer(pair.residue, None, _early(self._confirm_earlier))
+
+    def clear(self, after: Iterable[int]) -> None:
+        """Delete the original ahead of its replacement."""
+        self.last = tuple(after)
+        self._drain()
+        self._delete((), False, None)
+
+    def change(self, after: Iterable[int], host: str | None) -> None:
+        """Bring the server to its specification, on this host if it moves."""
+        pair = self._pair
+        self.last = (*self.last, *after)
+        if pair.arrival is Action.CREATE:
+            assert host
+            self._create(host)
+            return
+        self._settle()
+        self._in_place()
+        if pair.interrupted:
+            self._drain()
+        if host:
+            self._move(host)
+        if Way.REBUILD in pair.ways:
+            assert pair.spec
+            self._do(
+                Action.REBUILD, {"image": pair.spec.image}, reversible=False
+            )
+        elif pair.differs("request") and pair.arrival is not Action.RESIZE:
+            self._do(Action.RESTART)
+        if rolls(pair) or pair.mends:
+            self._check(self._host, pair.key)
+
+    @property
+    def busy(self) -> bool:
+        """Whether there is more to do than to confirm an earlier resize."""
+        pair = self._pair
+        only_confirm = (
+            self._confirm_earlier is not None
+            and pair.wanted_up
+            and [each.name for each in pair.differences] == ["state"]
+        )
+        return pair.way is not Way.NOTHING and not only_confirm
+
+    def retire(self, before: Callable[[], After]) -> Leftover:
+        """Put off the removal of a server that has no replacement."""
+
+        def write(after: After, final: bool) -> After:
+            self.last = (*after, *(() if final else before()))
+            if self._pair.server:
+                self._adopt(final)
+                self._drain(final)
+                self._delete((), final, None)
+            else:
+                self._purge((), final)
+            return self.last
+
+        removal = self._keep(self._pair, write)
+        self._graph.offer(self._pair.old, None, _early(removal))
+        return removal
+
+    def _create(self, host: str) -> None:
+        pair, graph = self._pair, self._graph
+        takes = self._ending.slot(pair, host)
+        room = graph.make_room(takes, self._host)
+        self.last = graph.add(
+            Action.CREATE,
+            pair,
+            host,
+            (*self.last, *room),
+            self._reason,
+            spec=pair.spec,
+            takes=takes,
+            kept=pair.kept,
+        )
+        if pair.server or pair.group.health != _USUAL_CHECK:
+            self._check(host, None)
+        if pair.purged:
+            self._keep(pair, self._purge)
+        if self._now is None or pair.server is None:
+            return
+        if pair.serving:
+            self._drain()
+            self._settle()
+            self._do(Action.STOP, {"state": RunState.STOPPED})
+
+        def write(after: After, final: bool) -> After:
+            return self._delete(after, final, host)
+
+        removal = self._keep(pair, write)
+        graph.offer(pair.old, host, _early(removal))
+
+    def _move(self, host: str) -> None:
+        pair, graph, source = self._pair, self._graph, self._host
+        assert pair.spec and pair.flavor and pair.server
+        takes, frees = (
+            self._ending.slot(pair, host),
+            self._ending.vacated(pair),
+        )
+        self.last += tuple(graph.make_room(takes, source))
+        self._host = host
+        if pair.arrival is Action.MIGRATE:
+            self._do(Action.MIGRATE, source=source, takes=takes, frees=frees)
+            graph.free(frees, host, self.last)
+            return
+        flavor = {"flavor": pair.flavor.name}
+        self._do(Action.RESIZE, flavor, source=source, takes=takes)
+
+        def write(after: After, final: bool) -> After:
+            self.last += after
+            self._do(
+                Action.CONFIRM,
+                reason="ends the resize" if final else _EARLY_CONFIRM,
+                source=source,
+                frees=frees,
+                reversible=False,
+                final=final,
+            )
+            graph.free(frees, host, self.last)
+            return self.last
+
+        confirm = self._keep(pair, write)
+        graph.offer(frees, host, _early(confirm))
+        if Way.REBUILD in pair.ways:
+            confirm((), False)
+
+    def _in_place(self) -> None:
+        pair = self._pair
+        assert pair.spec and pair.server
+        self._adopt(False)
+        if pair.server.state == "error":
+            self._do(Action.RESTART, {"state": RunState.STARTED})
+        if any(map(pair.differs, _IN_PLACE)):
+            self._do(
+                Action.UPDATE, {n: getattr(pair.spec, n) for n in _IN_PLACE}
+            )
+        self._set_state()
+
+    def _set_state(self) -> None:
+        pair = self._pair
+        assert pair.spec and pair.server and self._now
+        asleep = pair.server.state in ("paused", "suspended")
+        if self._now.state is pair.spec.state and not asleep:
+            return
+        if not pair.wanted_up:
+            self._drain()
+        action = Action.START if pair.wanted_up else Action.STOP
+        self._do(action, {"state": pair.spec.state})
+
+    def _adopt(self, final: bool) -> None:
+        if self._pair.differs("owner"):
+            self._do(Action.ADOPT, reason="adopted", final=final)
+
+    def _settle(self) -> None:
+        if self._confirm_earlier:
+            self.last += self._confirm_earlier((), False)
+
+    def _confirm_found(self, after: After, final: bool) -> After:
+        pair = self._pair
+        if final and pair.ends:
+            # Deleting the server confirms it.
+            return ()
+        assert pair.server
+        step = self._graph.add(
+            Action.CONFIRM,
+            pair,
+            pair.host,
+            after,
+            "its resize was never confirmed",
+            key=pair.server.key,
+            source=pair.residue.host if pair.residue else None,
+            was=pair.was,
+            spec=pair.was,
+            frees=pair.residue,
+            reversible=False,
+            final=final,
+        )
+        self._graph.free(pair.residue, None, step)
+        return step
+
+    def _drain(self, final: bool = False) -> None:
+        if self._needs_notice:
+            self._needs_notice = False
+            self._do(Action.DRAIN, reason="it is about to stop", final=final)
+
+    def _check(self, host: str | None, key: str | None) -> None:
+        pair = self._pair
+        if pair.wanted_up:
+            self.last = self._graph.add(
+                Action.CHECK,
+                pair,
+                host,
+                self.last,
+                "it must be healthy",
+                key=key,
+                spec=pair.spec,
+            )
+
+    def _delete(self, after: After, final: bool, beside: str | None) -> After:
+        pair = self._pair
+        assert pair.server
+        if not final:
+            self._settle()
+        reason = self._reason
+        if pair.arrival and final:
+            reason = "it has been replaced"
+        elif not final:
+            reason += (
+                "; its room is needed" if beside or not pair.arrival else ""
+            )
+        self.last = self._graph.add(
+            Action.DELETE,
+            pair,
+            self._host,
+            (*self.last, *after),
+            reason,
+            reversible=False,
+            key=pair.server.key,
+            was=self._now,
+            frees=pair.old,
+            keeps=pair.way is Way.DETACH,
+            final=final,
+        )
+        self._graph.free(pair.old, beside, self.last)
+        self._now = self._host = None
+        return self.last
+
+    def _purge(self, after: After, final: bool) -> After:
+        pair = self._pair
+        self.last = self._graph.add(
+            Action.PURGE,
+            pair,
+            None,
+            (*self.last, *after),
+            "what was kept of it is no longer wanted",
+            reversible=False,
+            kept=pair.purged,
+            final=final,
+        )
+        return self.last
+
+    def _do(
+        self,
+        action: Action,
+        changes: dict[str, Any] | None = None,
+        reason: str | None = None,
+        **more: Any,
+    ) -> None:
+        """Act on the existing server."""
+        pair, was = self._pair, self._now
+        assert pair.server and was
+        # How it is drained and checked is for the new manifest to say.
+        self._now = dataclasses.replace(
+            was, **(changes or {}), **_manners(pair.group)
+        )
+        self.last = self._graph.add(
+            action,
+            pair,
+            self._host,
+            self.last,
+            reason or self._reason,
+            key=pair.server.key,
+            was=was,
+            spec=self._now,
+            **more,
+        )
+
+
+def _early(leftover: Leftover) -> Callable[[], After]:
+    return lambda: leftover((), False)
+
+
+def rolls(pair: Pair) -> bool:
+    """Say whether a change is one for canaries and `max_in_flight`."""
+    return (
+        pair.server is not None
+        and pair.spec is not None
+        and pair.way is not Way.DETACH
+        and (
+            pair.way not in (Way.NOTHING, Way.IN_PLACE)
+            or pair.differs("networks")
+        )
+    )
+
+
+def _manners(group: Group) -> dict[str, Any]:
+    return {"update": group.update, "health": group.health}
+
+
+def _reason(pair: Pair) -> str:
+    if pair.spec is None:
+        return "no longer wanted"
+    if not pair.differences:
+        return "new server"
+    words = []
+    for each in pair.differences:
+        if each.name == "rules" and isinstance(each.after, list):
+            words.append(f"to keep {listed(each.after)}")
+        elif each.name == "request":
+            words.append(f"a {each.after} was asked for")
+        elif each.name == "state":
+            words.append(f"it is {each.before}, not {each.after}")
+        elif each.name != "owner":
+            words.append(f"a change of {each.name.replace('_', ' ')}")
+    return "; ".join(words) or "adopted"

@@ -1,0 +1,306 @@
+"""Pairs the servers that a manifest asks for with those that exist."""
+
+import dataclasses
+import functools
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from bayplan.model.cloud import Cloud
+from bayplan.model.deployment import Deployment, Group, Member, RunState
+from bayplan.model.draft import Draft
+from bayplan.model.errors import InvalidInput, suggestion
+from bayplan.model.fleet import HostState
+from bayplan.model.intent import Intent
+from bayplan.model.ledger import Kept, Slot
+from bayplan.model.plan import Difference, Way
+from bayplan.model.server import Server
+from bayplan.planner.request import Request, Wanted, resolve
+from bayplan.planner.update import comparing
+from bayplan.planner.update.pair import Pair
+
+_CREATE = frozenset([Way.CREATE])
+
+
+class Diff(NamedTuple):
+    # In its cloud, the servers to adopt are members already.
+    request: Request
+    # A group that shrinks still has all of its servers here.
+    pairs: Sequence[Pair]
+    # How many of them each such group must drop.
+    surplus: Mapping[str, int]
+
+
+def diff(cloud: Cloud, deployment: Deployment, intent: Intent) -> Diff:
+    """Raises InvalidInput for a name that the project cannot use."""
+    adopted = dict(_adoptions(cloud, deployment))
+    request = resolve(adopting(cloud, deployment, adopted), deployment)
+    _check_names(request, intent)
+    pairing = _Pairing(request, intent, adopted)
+    pairs, surplus = list(pairing.obsolete()), {}
+    for name, wanted in request.groups.items():
+        listed = list(pairing.of_group(wanted))
+        pairs += listed
+        if more := sum(bool(p.spec) for p in listed) - wanted.group.count:
+            surplus[name] = more
+    return Diff(request, pairs, surplus)
+
+
+def adopting(
+    cloud: Cloud, deployment: Deployment, adopted: Mapping[str, Member]
+) -> Cloud:
+    if not adopted:
+        return cloud
+    draft, project = Draft(cloud), deployment.project
+    for key, member in adopted.items():
+        server = cloud.servers[key]
+        draft.put(dataclasses.replace(server, member=member, project=project))
+    return draft.build()
+
+
+def _adoptions(
+    cloud: Cloud, deployment: Deployment
+) -> Iterator[tuple[str, Member]]:
+    wishes = {
+        Member(deployment.name, name, each.number): each.adopt
+        for name, group in deployment.groups.items()
+        for each in group.servers
+        if each.adopt and not deployment.absent
+    }
+    if not wishes:
+        return
+    there = {server.member for server in cloud.servers_of(deployment.key)}
+    there.update(cloud.ledger.roster(deployment.key).detached)
+    called: dict[str, list[Server]] = {}
+    for server in cloud.servers.values() if wishes.keys() - there else ():
+        if server.project in (None, deployment.project):
+            for word in {server.key, server.name}:
+                called.setdefault(word, []).append(server)
+    taken: set[str] = set()
+    for member, word in wishes.items():
+        found = called.get(word, [])
+        if member in there or (
+            not found and _was_adopted(cloud, deployment, member, word)
+        ):
+            continue
+        where = f"groups.{member.group}.servers.{member.number}.adopt"
+        if not found:
+            hint = suggestion(word, called)
+            raise InvalidInput(f"{where}: no server {word!r}{hint}")
+        if len(found) > 1:
+            raise InvalidInput(
+                f"{where}: {len(found)} servers are called {word!r}; give a "
+                "UUID"
+            )
+        if found[0].member or found[0].key in taken:
+            whose = found[0].member or "adopted"
+            raise InvalidInput(f"{where}: {word!r} is {whose} already")
+        taken.add(found[0].key)
+        yield found[0].key, member
+
+
+def _was_adopted(
+    cloud: Cloud, deployment: Deployment, member: Member, word: str
+) -> bool:
+    """One that has since been deleted is made anew, like any other."""
+    recorded = cloud.ledger.deployments.get(deployment.key)
+    group = recorded.groups.get(member.group) if recorded else None
+    return group is not None and any(
+        (each.number, each.adopt) == (member.number, word)
+        for each in group.servers
+    )
+
+
+def _check_names(request: Request, intent: Intent) -> None:
+    if not intent.restart and not intent.recreate:
+        return
+    known = set(request.groups)
+    for server in request.cloud.servers_of(request.deployment.key):
+        known.update(_names(server))
+    for what in ("restart", "recreate"):
+        for word in sorted(getattr(intent, what) - known):
+            raise InvalidInput(
+                f"{what}: {request.deployment.name} has no group or server "
+                f"{word!r}{suggestion(word, known)}"
+            )
+
+
+def _names(server: Server) -> set[str]:
+    assert server.member
+    member = server.member
+    return {server.key, member.group, member.name, str(member)}
+
+
+class _Pairing:
+    def __init__(
+        self, request: Request, intent: Intent, adopted: Mapping[str, Member]
+    ) -> None:
+        self._request, self._cloud = request, request.cloud
+        self._intent, self._adopted = intent, adopted
+        deployment = request.deployment
+        self._recorded = self._cloud.ledger.deployments.get(deployment.key)
+        self._servers: dict[str, dict[int, list[Server]]] = {}
+        for server in self._cloud.servers_of(deployment.key):
+            assert server.member
+            numbered = self._servers.setdefault(server.member.group, {})
+            numbered.setdefault(server.member.number, []).append(server)
+        self._detached: dict[str, dict[int, Kept]] = {}
+        roster = self._cloud.ledger.roster(deployment.key)
+        for member, kept in roster.detached.items():
+            if member.number not in self._servers.get(member.group, ()):
+                numbers = self._detached.setdefault(member.group, {})
+                numbers[member.number] = kept
+
+    def obsolete(self) -> Iterator[Pair]:
+        """Yield the servers of the groups that the manifest has dropped."""
+        names = self._servers.keys() | self._detached.keys()
+        for name in sorted(names - self._request.groups.keys()):
+            for _, copies in sorted(self._servers.get(name, {}).items()):
+                for server in copies:
+                    assumed = Group(name, server.flavor.name)
+                    group = self._last(self._cloud.applied(server) or assumed)
+                    yield self._as_it_is(server, group).dropped()
+            for number, kept in sorted(self._detached.get(name, {}).items()):
+                member = Member(self._request.deployment.name, name, number)
+                group = self._last(kept.spec)
+                yield Pair(member, group, was=kept.spec, kept=kept).dropped()
+
+    def _last(self, group: Group) -> Group:
+        if self._recorded:
+            group = self._recorded.groups.get(group.name, group)
+        listed = self._request.deployment.groups.get(group.name)
+        if listed and listed.protected:
+            return dataclasses.replace(group, protected=True)
+        return group
+
+    def of_group(self, wanted: Wanted) -> Iterator[Pair]:
+        group = wanted.group
+        servers = self._servers.get(group.name, {})
+        detached = self._detached.get(group.name, {})
+        states = {each.number: each.state for each in group.servers}
+        numbers = {*servers, *detached, *states}
+        free = (n for n in itertools.count() if n not in numbers)
+        new = itertools.islice(free, max(0, group.count - len(numbers)))
+        specification = functools.cache(group.specification)
+        for number in sorted([*numbers, *new]):
+            member = Member(self._request.deployment.name, group.name, number)
+            spec = specification(states.get(number) or group.state)
+            if number not in servers:
+                yield self._absent(member, wanted, spec, detached.get(number))
+                continue
+            best, *twins = sorted(
+                (self._existing(s, wanted, spec) for s in servers[number]),
+                key=lambda p: (p.way is Way.REPLACE, len(p.ways), p.down),
+            )
+            yield best
+            yield from (twin.dropped() for twin in twins)
+
+    def _absent(
+        self, member: Member, wanted: Wanted, spec: Group, kept: Kept | None
+    ) -> Pair:
+        detached = spec.state is RunState.DETACHED
+        ways = frozenset() if detached else _CREATE
+        pair = Pair(
+            member, wanted.group, None, None, spec, wanted.flavor, ways
+        )
+        if kept is None:
+            return pair
+        pair = dataclasses.replace(pair, was=kept.spec, kept=kept)
+        if detached:
+            return pair
+        found = [each for _, each in comparing.of_contents(kept.spec, spec)]
+        found.append(Difference("state", "detached", spec.state.value))
+        kept, purged = comparing.reusable(kept, spec)
+        return dataclasses.replace(
+            pair,
+            differences=tuple(found),
+            kept=kept,
+            purged=purged,
+            zone=kept.zone if kept.root_volume or kept.volumes else None,
+        )
+
+    def _existing(self, server: Server, wanted: Wanted, spec: Group) -> Pair:
+        pair = dataclasses.replace(
+            self._as_it_is(server, wanted.group),
+            spec=spec,
+            flavor=wanted.flavor,
+        )
+        was = pair.was
+        assert was
+        if server.key in self._adopted:
+            owner = Difference("owner", None, str(pair.member))
+            pair = pair.needing(Way.IN_PLACE, owner)
+        if spec.state is RunState.DETACHED:
+            state = Difference("state", comparing.told(server), "detached")
+            return pair.needing(Way.DETACH, state)
+        for need in comparing.needs(
+            self._cloud, server, was, spec, wanted.flavor
+        ):
+            pair = pair.needing(*need)
+        if server.key in self._adopted and pair.way is Way.REPLACE:
+            why = ", ".join(each.name for each in pair.differences[1:])
+            raise InvalidInput(
+                f"{pair.member} cannot adopt {server.name!r} without "
+                f"replacing it; they differ in {why}"
+            )
+        names = _names(server)
+        if names & self._intent.recreate:
+            request = Difference("request", None, "recreate")
+            return pair.needing(Way.REPLACE, request)
+        if names & self._intent.restart and pair.serving and pair.wanted_up:
+            request = Difference("request", None, "restart")
+            return pair.needing(Way.RESTART, request)
+        return pair
+
+    def _as_it_is(self, server: Server, group: Group) -> Pair:
+        assert server.member
+        cloud, running = self._cloud, server.state in comparing.RUNNING
+        applied = cloud.applied(server) or group
+        if server.key in self._adopted:
+            # What cannot be seen is taken to be as the manifest says.
+            applied = dataclasses.replace(
+                group,
+                metadata=(),
+                tags=(),
+                boot_from_volume=server.boot_from_volume,
+            )
+        state = RunState.STARTED if running else RunState.STOPPED
+        was = dataclasses.replace(
+            applied.specification(state), flavor=server.flavor.name
+        )
+        old = residue = None
+        if server.hosts:
+            old = self._room(server, server.hosts[0], server.key)
+            old = dataclasses.replace(old, charge=server.demand.charge)
+            running &= (
+                old.host in cloud.fleet
+                and cloud.fleet[old.host].state is not HostState.DOWN
+            )
+        if left := cloud.left_behind(server):
+            residue = self._room(server, *left)
+        return Pair(
+            server.member,
+            group,
+            server,
+            was,
+            old=old,
+            residue=residue,
+            zone=server.pinned_zone,
+            serving=running and old is not None,
+        )
+
+    def _room(self, server: Server, host: str, consumer: str) -> Slot:
+        assert server.member
+        return Slot(
+            server.member.group,
+            host,
+            server.flavor.name,
+            self._cloud.allocations.get(host, {}).get(consumer, {}),
+            {},
+            self._nova_groups.get(server.key),
+        )
+
+    @functools.cached_property
+    def _nova_groups(self) -> Mapping[str, str]:
+        joined = {w.server_group for w in self._request.groups.values()}
+        return {key: g.id for g in joined if g for key in g.members}

@@ -1,0 +1,146 @@
+"""A server as it is, beside what it is to be."""
+
+import dataclasses
+from dataclasses import dataclass
+from typing import Self
+
+from bayplan.model.deployment import Group, Member, RunState
+from bayplan.model.flavor import Flavor
+from bayplan.model.ledger import Kept, Slot
+from bayplan.model.plan import Difference, ServerChange, Status, Way
+from bayplan.model.server import Server
+from bayplan.model.step import Action
+
+_ARRIVALS = {
+    Way.CREATE: Action.CREATE,
+    Way.REPLACE: Action.CREATE,
+    Way.RESIZE: Action.RESIZE,
+    Way.MIGRATE: Action.MIGRATE,
+}
+_DEARNESS = {way: rank for rank, way in enumerate(Way)}
+_DISRUPTIVE = {Way.RESTART, Way.RESIZE, Way.REBUILD}
+_DESTRUCTIVE = {Way.REBUILD, Way.REPLACE, Way.DELETE}
+_ENDINGS = {Way.REPLACE, Way.DETACH, Way.DELETE}
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Pair:
+    member: Member
+    # The manifest's group or, for one that it has dropped, the last applied.
+    group: Group
+    server: Server | None = None
+    # Specifications. An obsolete server has no `spec`.
+    was: Group | None = None
+    spec: Group | None = None
+    flavor: Flavor | None = None
+    # All that must be done to it, such as a resize and then a rebuild.
+    ways: frozenset[Way] = frozenset()
+    differences: tuple[Difference, ...] = ()
+    # The room that it has now, and what an unconfirmed resize still keeps.
+    old: Slot | None = None
+    residue: Slot | None = None
+    # Of a detached server: what it takes back, and what is removed.
+    kept: Kept | None = None
+    purged: Kept | None = None
+    # The one zone that Nova, or its volumes, allow it.
+    zone: str | None = None
+    serving: bool = False
+
+    @property
+    def key(self) -> str | None:
+        return self.server.key if self.server else None
+
+    @property
+    def host(self) -> str | None:
+        return self.old.host if self.old else None
+
+    @property
+    def way(self) -> Way:
+        return max(self.ways, key=_DEARNESS.__getitem__, default=Way.NOTHING)
+
+    @property
+    def arrival(self) -> Action | None:
+        """The action that takes it to a host, if it needs one."""
+        if self.way is not Way.REBUILD:
+            return _ARRIVALS.get(self.way)
+        rest = self.ways - {Way.REBUILD}
+        return dataclasses.replace(self, ways=rest).arrival
+
+    @property
+    def ends(self) -> bool:
+        """Whether the existing server is deleted."""
+        return self.server is not None and self.way in _ENDINGS
+
+    @property
+    def stays(self) -> bool:
+        return bool(self.old) and not self.ends and not self.arrival
+
+    @property
+    def wanted_up(self) -> bool:
+        return self.spec is not None and self.spec.state is RunState.STARTED
+
+    @property
+    def down(self) -> bool:
+        """Whether it exists, should be serving, and is not."""
+        return bool(self.server) and self.wanted_up and not self.serving
+
+    @property
+    def mends(self) -> bool:
+        """Whether it is down now, and serves once its steps are done."""
+        return self.down and self.way is not Way.NOTHING
+
+    @property
+    def interrupted(self) -> bool:
+        """Whether it stops serving for a while, wherever it goes."""
+        return (
+            self.serving
+            and self.wanted_up
+            and self.way is not Way.REPLACE
+            and not self.ways.isdisjoint(_DISRUPTIVE)
+        )
+
+    @property
+    def loses_data(self) -> bool:
+        if self.purged:
+            return self.purged.root_volume is not None
+        if self.server and self.way is Way.DETACH:
+            return not self.server.boot_from_volume
+        return self.server is not None and self.way in _DESTRUCTIVE
+
+    def differs(self, name: str) -> bool:
+        return any(each.name == name for each in self.differences)
+
+    def needing(self, way: Way, difference: Difference) -> Self:
+        if self.group.update.replace and way in (
+            Way.MIGRATE,
+            Way.RESIZE,
+            Way.REBUILD,
+        ):
+            way = Way.REPLACE
+        return dataclasses.replace(
+            self,
+            ways=self.ways | {way},
+            differences=(*self.differences, difference),
+            # A replacement is bound by nothing that bound the original.
+            zone=None if way is Way.REPLACE else self.zone,
+        )
+
+    def dropped(self) -> Self:
+        return dataclasses.replace(
+            self,
+            spec=None,
+            ways=frozenset([Way.DELETE]),
+            differences=(),
+            kept=None,
+            purged=self.kept or self.purged,
+        )
+
+    def change(self) -> ServerChange:
+        status = Status.EXISTING
+        if self.spec is None:
+            status = Status.OBSOLETE
+        elif self.was is None:
+            status = Status.NEW
+        return ServerChange(
+            str(self.member), status, self.way, self.key, self.differences
+        )
