@@ -7,13 +7,28 @@ from typing import Any
 
 from cliff import app, command, commandmanager
 
-from bayplan.cli import base, deciding, demo, listing, saving, watching
+from bayplan.cli import (
+    applying,
+    base,
+    deciding,
+    demo,
+    listing,
+    saving,
+    watching,
+)
 from bayplan.model.errors import suggestion
 
 COMMANDS: dict[str, type[base.Command]] = {
     "plan": deciding.Plan,
     "validate": deciding.Validate,
     "capacity": deciding.Capacity,
+    "apply": applying.Apply,
+    "show": listing.ShowDeployment,
+    "wait": applying.Wait,
+    "rollback": applying.Rollback,
+    "cancel": applying.Cancel,
+    "resume": applying.Resume,
+    "acknowledge": applying.Acknowledge,
     "reserve": deciding.Reserve,
     "release": deciding.Release,
     "snapshot": saving.Snapshot,
@@ -58,7 +73,7 @@ class Bayplan(app.App):
         for name, command_class in COMMANDS.items():
             commands.add_command(name, command_class)
         super().__init__(
-            description="Place whole deployments on an OpenStack cloud.",
+            description="Place and update whole deployments on OpenStack.",
             version=importlib.metadata.version("bayplan"),
             command_manager=commands,
             deferred_help=True,

@@ -1,86 +1,25 @@
 """Commands that take a manifest, and the one that undoes `reserve`."""
 
 import argparse
-import contextlib
 import functools
 import time
-import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
-from bayplan.cli import base
+from bayplan.cli import base, requests, saving
 from bayplan.cli.base import Exit
-from bayplan.formats import Doc, fields, loading, manifest, plan
+from bayplan.formats import Doc, fields, loading, manifest, plan, snapshot
 from bayplan.formats.text import listings, plans
 from bayplan.model.cloud import Cloud
-from bayplan.model.deployment import DEFAULT_PROJECT, Deployment
-from bayplan.model.errors import InvalidInput, Unavailable
-
-TIME_LIMIT = 10.0
+from bayplan.model.errors import InvalidInput
+from bayplan.model.intent import Intent
 
 _OFFLINE_PROJECT = "the snapshot's, or $OS_PROJECT_ID or $OS_PROJECT_NAME"
-_EXITS = {
-    "planned": Exit.OK,
-    "unchanged": Exit.OK,
-    "refused": Exit.REFUSED,
-    "partial": Exit.REFUSED,
-    "undecided": Exit.UNDECIDED,
-}
-
-
-def _seconds(word: object) -> float:
-    if not (seconds := fields.number(below=10**9)(word)):
-        raise fields.Misread("must be more than 0")
-    return seconds
-
-
-def _add_manifest(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "file", metavar="FILE", help="a manifest, or - for standard input"
-    )
-    base.add_format(parser)
-
-
-def _add_time_limit(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--time-limit",
-        metavar="S",
-        type=base.checked(_seconds),
-        default=TIME_LIMIT,
-        help="seconds to search before giving up (default: %(default)g)",
-    )
-
-
-def _add_key(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--key",
-        type=base.checked(fields.name),
-        default=str(uuid.uuid4()),
-        help="an idempotency key: a repeat with the same one takes effect "
-        "once (default: a new one)",
-    )
 
 
 def _check_one_stdin(args: argparse.Namespace) -> None:
     if args.file == args.snapshot == loading.STDIN:
         raise InvalidInput("only one file can be standard input")
-
-
-def _read(path: str) -> tuple[loading.File, Deployment]:
-    file = loading.open_file(path, loading.MANIFEST_LIMITS)
-    with file.blamed():
-        return file, manifest.read(file.doc, DEFAULT_PROJECT, file.name)
-
-
-@contextlib.contextmanager
-def _repeatable(key: str) -> Iterator[None]:
-    try:
-        yield
-    except Unavailable as error:
-        raise Unavailable(
-            f"{error}. The call may yet take effect; repeat it with "
-            f"--key {key}"
-        ) from None
 
 
 class Validate(base.Command):
@@ -89,26 +28,39 @@ class Validate(base.Command):
     epilog = ""
 
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:
-        _add_manifest(parser)
+        requests.add_manifest(parser)
 
     def take_action(self, args: argparse.Namespace) -> None:
-        _, deployment = _read(args.file)
+        _, deployment = requests.read(args.file)
         as_text = functools.partial(plans.expansion, deployment.name)
         self.show(args, manifest.expand(deployment), as_text)
 
 
 class Plan(base.Command):
-    """Say where a deployment would go, holding nothing."""
+    """Say what a manifest would change, and where. Nothing is held."""
 
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:
-        _add_manifest(parser)
+        requests.add_manifest(parser)
         base.add_snapshot(parser)
         base.add_project(parser, _OFFLINE_PROJECT)
-        _add_time_limit(parser)
+        requests.add_time_limit(parser)
+        requests.add_intent(parser)
+        parser.add_argument(
+            "--save-snapshot",
+            metavar="FILE",
+            help="with --snapshot: write the cloud as the plan would leave it",
+        )
 
     def take_action(self, args: argparse.Namespace) -> Exit:
         _check_one_stdin(args)
-        file, deployment = _read(args.file)
+        if args.save_snapshot is not None and args.snapshot is None:
+            raise InvalidInput(
+                "--save-snapshot goes with --snapshot; 'bayplan snapshot' "
+                "saves a live cloud"
+            )
+        if args.save_snapshot == loading.STDIN:
+            raise InvalidInput("--save-snapshot needs a file's name")
+        file, deployment = requests.read(args.file)
         doc: Mapping[str, Any]
         if args.snapshot is not None:
             doc = self._plan_offline(args, file)
@@ -119,20 +71,31 @@ class Plan(base.Command):
                     manifest.write(deployment),
                     project=base.own_project(args),
                     time_limit=args.time_limit,
+                    **requests.intent(args),
                 )
         self.show(args, doc, plans.plan)
-        return _EXITS[doc["outcome"]]
+        return requests.EXITS[doc["outcome"]]
 
     def _plan_offline(
         self, args: argparse.Namespace, file: loading.File
     ) -> Doc:
-        from bayplan.planner import budget, planning
+        from bayplan.planner import aftermath, budget, planning
 
         cloud, project = _offline(self, args)
         with file.blamed():
             deployment = manifest.read(file.doc, project, file.name)
             allowed = budget.Budget(args.time_limit, time.monotonic)
-            return plan.write(planning.plan(cloud, deployment, allowed))
+            names = frozenset(args.restart), frozenset(args.recreate)
+            intent = Intent(args.force, *names, args.skip_drain)
+            found = planning.plan(cloud, deployment, allowed, intent)
+        if args.save_snapshot and (found.refusal or found.doubt):
+            base.tell(
+                self.app, f"no plan, so {args.save_snapshot} is not written"
+            )
+        elif args.save_snapshot is not None:
+            left = snapshot.write(aftermath.of(cloud, deployment, found))
+            saving.save_snapshot(self.app, left, args.save_snapshot)
+        return plan.write(found)
 
 
 def _offline(
@@ -174,7 +137,7 @@ class Capacity(base.Command):
         base.add_format(parser)
         base.add_snapshot(parser)
         base.add_project(parser, _OFFLINE_PROJECT)
-        _add_time_limit(parser)
+        requests.add_time_limit(parser)
 
     def take_action(self, args: argparse.Namespace) -> None:
         count = self._of_flavor if args.flavor else self._of_manifest
@@ -206,7 +169,7 @@ class Capacity(base.Command):
                 "has its own"
             )
         _check_one_stdin(args)
-        file, deployment = _read(args.file)
+        file, deployment = requests.read(args.file)
         if args.snapshot is None:
             with self.engine() as engine, file.blamed():
                 return engine.client.capacity(
@@ -230,20 +193,24 @@ class Reserve(base.Command):
     """Plan a deployment and hold its room."""
 
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:
-        _add_manifest(parser)
+        requests.add_manifest(parser)
         base.add_project(parser)
-        _add_time_limit(parser)
-        _add_key(parser)
+        requests.add_time_limit(parser)
+        requests.add_key(parser)
         parser.add_argument(
             "--ttl",
             metavar="S",
-            type=base.checked(_seconds),
+            type=base.checked(requests.seconds),
             help="seconds until the hold expires (default: the engine's)",
         )
 
     def take_action(self, args: argparse.Namespace) -> Exit:
-        file, deployment = _read(args.file)
-        with self.engine() as engine, file.blamed(), _repeatable(args.key):
+        file, deployment = requests.read(args.file)
+        with (
+            self.engine() as engine,
+            file.blamed(),
+            requests.repeatable(args.key),
+        ):
             doc = engine.client.reserve(
                 engine.context,
                 manifest.write(deployment),
@@ -253,7 +220,7 @@ class Reserve(base.Command):
                 time_limit=args.time_limit,
             )
         self.show(args, doc, plans.plan)
-        return _EXITS[doc["outcome"]]
+        return requests.EXITS[doc["outcome"]]
 
 
 class Release(base.Command):
@@ -263,12 +230,12 @@ class Release(base.Command):
         base.add_hold(parser)
         base.add_format(parser)
         base.add_project(parser)
-        _add_key(parser)
+        requests.add_key(parser)
 
     def take_action(self, args: argparse.Namespace) -> None:
         with self.engine() as engine:
             hold = engine.find_hold(args.hold, base.own_project(args))
-            with _repeatable(args.key):
+            with requests.repeatable(args.key):
                 doc = engine.client.release(
                     engine.context, hold["id"], key=args.key
                 )

@@ -1,5 +1,7 @@
 """bayplan-engine: the daemon."""
 
+import functools
+import ipaddress
 import sys
 from collections.abc import Sequence
 
@@ -9,6 +11,9 @@ from oslo_log import log
 from bayplan.formats import loading, snapshot
 from bayplan.model.errors import BayplanError, InvalidInput
 from bayplan.openstack import connection
+from bayplan.openstack.acting.job import Limits
+from bayplan.openstack.acting.performer import NovaPerformer
+from bayplan.openstack.acting.site import Site
 from bayplan.openstack.reader import OpenStackSource
 from bayplan.service import options
 from bayplan.service.embedded import snapshot_tracker
@@ -57,7 +62,14 @@ def _engine(conf: cfg.ConfigOpts) -> Engine:
         conf.topology.file or None,
     )
     source = OpenStackSource(connection.connect(conf))
-    return Engine(conf, Tracker(source, topology))
+    limits = Limits(
+        conf.executor.step_timeout,
+        conf.executor.retry_time,
+        [ipaddress.ip_network(each) for each in conf.executor.probe_networks],
+    )
+    sign_in = functools.partial(connection.connect, conf)
+    performer = NovaPerformer(functools.partial(Site.of, sign_in), limits)
+    return Engine(conf, Tracker(source, topology), performer=performer)
 
 
 if __name__ == "__main__":

@@ -6,8 +6,9 @@ from typing import Any
 
 from bayplan.cli import base
 from bayplan.formats import Doc, deployment, hold, host
-from bayplan.formats.text import listings, plans
+from bayplan.formats.text import listings, plans, runs
 from bayplan.model.cloud import Cloud
+from bayplan.model.deployment import DeploymentKey
 from bayplan.model.errors import Conflict, NotFound, suggestion
 
 _Rows = Sequence[Mapping[str, Any]]
@@ -111,7 +112,7 @@ def _only_hold(holds: Sequence[Doc], word: str) -> Doc:
 
 
 class ListPlans(base.Command):
-    """List the plans that reserve has stored, newest first."""
+    """List the plans that apply and reserve have stored, newest first."""
 
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:
         base.add_format(parser)
@@ -168,6 +169,35 @@ class ListDeployments(base.Command):
                 )
                 rows = list(found)
         self.show(args, rows, listings.deployments)
+
+
+class ShowDeployment(base.Command):
+    """Show a deployment's status, health, servers and last failure."""
+
+    def add_arguments(self, parser: argparse.ArgumentParser) -> None:
+        parser.add_argument("name", metavar="DEPLOYMENT")
+        base.add_format(parser)
+        base.add_snapshot(parser)
+        base.add_project(parser)
+
+    def take_action(self, args: argparse.Namespace) -> None:
+        doc: Mapping[str, Any]
+        if args.snapshot is not None:
+            cloud = self.snapshot_for(args)
+            project = args.project or cloud.default_project
+            known = [
+                k.name for k in deployment.keys(cloud) if k.project == project
+            ]
+            if args.name not in known:
+                advice = suggestion(args.name, known)
+                raise NotFound(f"no deployment {args.name!r}{advice}")
+            doc = deployment.write(cloud, DeploymentKey(project, args.name))
+        else:
+            with self.engine() as engine:
+                doc = engine.client.get_deployment(
+                    engine.context, args.name, project=base.own_project(args)
+                )
+        self.show(args, doc, runs.deployment)
 
 
 class ShowStatus(base.Command):

@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 import dataclasses
+import os
 from collections.abc import Iterator
 
 # Before oslo.messaging, so that it can choose oslo.service's backend.
@@ -38,6 +39,15 @@ class Engine:
         stored = self.client.list_events(self.context, after=sequence)
         return {event["message_id"]: dict(event) for event in stored}
 
+    def find_run(self, word: str, project: str | None) -> str:
+        """Return a plan's id, given that or the name of its deployment."""
+        if uuidutils.is_uuid_like(word):
+            return word
+        found = self.client.get_deployment(self.context, word, project=project)
+        if found["run"] is None:
+            raise NotFound(f"no plan for {word!r} has been carried out")
+        return found["run"]["id"]
+
     def find_hold(self, word: str, project: str | None) -> Hold:
         """Find a hold by its id, or by the name of its deployment."""
         if uuidutils.is_uuid_like(word):
@@ -69,7 +79,7 @@ def connect(args: argparse.Namespace) -> Iterator[Engine]:
         _check_configured(conf)
         transport = bus.rpc_transport(conf)
     try:
-        context = connecting.operator_context()
+        context = connecting.operator_context(os.environ.get("OS_USER_ID"))
         probe = Client(transport, conf.region, _PROBE_SECONDS)
         status = probe.get_status(context)
         yield Engine(conf, Client(transport, conf.region), context, status)

@@ -7,8 +7,10 @@ import tempfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from cliff import app
+
 from bayplan.cli import base
-from bayplan.formats import dumping
+from bayplan.formats import Doc, dumping
 from bayplan.formats.text.layout import counted
 from bayplan.model.errors import InvalidInput
 
@@ -40,19 +42,24 @@ class Snapshot(base.Command):
             doc = engine.client.get_snapshot(
                 engine.context, project=base.own_project(args)
             )
-        suffix = Path(args.file).suffix.lower()
-        as_yaml = (args.format or suffix[1:]) in ("yaml", "yml")
-        pieces = dumping.as_yaml(doc) if as_yaml else dumping.as_json(doc)
-        if args.file == _STDOUT:
-            self.app.stdout.writelines(pieces)
-            return
-        try:
-            save(Path(args.file), pieces)
-        except OSError as error:
-            raise InvalidInput(f"{args.file}: {error.strerror}") from None
-        hosts = counted(len(doc["hosts"]), "host")
-        servers = counted(len(doc.get("servers", ())), "server")
-        base.tell(self.app, f"saved {hosts} and {servers} to {args.file}")
+        save_snapshot(self.app, doc, args.file, args.format)
+
+
+def save_snapshot(
+    application: app.App, doc: Doc, name: str, kind: str | None = None
+) -> None:
+    as_yaml = (kind or Path(name).suffix.lower()[1:]) in ("yaml", "yml")
+    pieces = dumping.as_yaml(doc) if as_yaml else dumping.as_json(doc)
+    if name == _STDOUT:
+        application.stdout.writelines(pieces)
+        return
+    try:
+        save(Path(name), pieces)
+    except OSError as error:
+        raise InvalidInput(f"{name}: {error.strerror}") from None
+    hosts = counted(len(doc["hosts"]), "host")
+    servers = counted(len(doc.get("servers", ())), "server")
+    base.tell(application, f"saved {hosts} and {servers} to {name}")
 
 
 def save(path: Path, pieces: Iterable[str]) -> None:

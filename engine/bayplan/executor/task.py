@@ -22,6 +22,10 @@ class HostRejected(StepFailed):
     """Nova turned the step's host down, and the step has left no trace."""
 
 
+class Abandoned(Exception):
+    """The run is giving up, and the step has changed nothing."""
+
+
 class Interrupted(BaseException):
     """The engine is stopping. The next one will perform the step again."""
 

@@ -1,10 +1,13 @@
 """Deployments as they stand, for listings."""
 
 from bayplan.formats import Doc, hold, manifest
+from bayplan.formats import run as run_format
 from bayplan.model.cloud import Cloud
-from bayplan.model.deployment import DeploymentKey
+from bayplan.model.deployment import Deployment, DeploymentKey, RunState
+from bayplan.model.fleet import HostState
+from bayplan.model.server import Server
 
-_OPEN = ("name", "project", "manifest", "hold")
+_OPEN = ("name", "project", "manifest", "hold", "detached", "status", "health")
 _OPEN_IN_SERVER = ("id", "uuid", "flavor", "state")
 
 
@@ -19,9 +22,20 @@ def keys(cloud: Cloud) -> set[DeploymentKey]:
     }
 
 
-def write(cloud: Cloud, key: DeploymentKey) -> Doc:
+def write(
+    cloud: Cloud,
+    key: DeploymentKey,
+    run: Doc | None = None,
+    failed: Doc | None = None,
+) -> Doc:
+    """`run` and `failed` summarise its latest run, and the latest to fail."""
     recorded = cloud.ledger.deployments.get(key)
+    if recorded and recorded.absent:
+        recorded = None
     held = cloud.ledger.holds.get(key)
+    if held and held.running:
+        held = None
+    status = run["status"] if run else "held" if held else "unmanaged"
     return {
         "name": key.name,
         "project": key.project,
@@ -35,11 +49,57 @@ def write(cloud: Cloud, key: DeploymentKey) -> Doc:
                 "state": server.state,
                 "host": server.host,
             }
-            for server in cloud.servers_of(key)
+            for server in sorted(cloud.servers_of(key), key=_by_member)
         ],
+        "detached": [
+            {
+                "id": str(member),
+                "ports": list(kept.ports),
+                "volumes": [*filter(None, [kept.root_volume]), *kept.volumes],
+            }
+            for member, kept in sorted(
+                cloud.ledger.roster(key).detached.items()
+            )
+        ],
+        "status": status,
+        "health": _health(cloud, recorded) if recorded else "unknown",
+        "run": run,
+        "last_failure": failed
+        and failed["failure"]
+        | {"plan_id": failed["id"], "not_undone": failed["not_undone"]},
     }
+
+
+def _by_member(server: Server) -> tuple[object, ...]:
+    return server.member or ()
+
+
+def _health(cloud: Cloud, manifest: Deployment) -> str:
+    """Compare the servers that run with those that the manifest starts."""
+    up: dict[str, set[int]] = {}
+    for server in cloud.servers_of(manifest.key):
+        if (
+            server.member
+            and server.state in ("active", "resized")
+            and server.host in cloud.fleet
+            and cloud.fleet[server.hosts[0]].state is not HostState.DOWN
+        ):
+            up.setdefault(server.member.group, set()).add(server.member.number)
+    wanted = running = 0
+    for name, group in manifest.groups.items():
+        count = group.count_in(RunState.STARTED)
+        wanted += count
+        running += min(count, len(up.get(name, ())))
+    return (
+        "healthy" if running == wanted else "degraded" if running else "down"
+    )
 
 
 def for_tenant(doc: Doc) -> Doc:
     servers = [{k: s[k] for k in _OPEN_IN_SERVER} for s in doc["servers"]]
-    return {key: doc[key] for key in _OPEN} | {"servers": servers}
+    run, failure = doc["run"], doc["last_failure"]
+    return {key: doc[key] for key in _OPEN} | {
+        "servers": servers,
+        "run": run and run_format.for_tenant(run),
+        "last_failure": failure and run_format.step_for_tenant(failure),
+    }

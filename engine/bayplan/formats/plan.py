@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 
-from bayplan.formats import VERSION, Doc, hold
+from bayplan.formats import VERSION, Doc, hold, run
 from bayplan.formats import step as step_format
 from bayplan.model.plan import Capacity, Funnel, Plan, Refusal, ServerChange
 
@@ -20,6 +20,7 @@ _OPEN = (
     "warnings",
     "changes",
     "basis",
+    "changed",
 )
 _OPEN_IN_SERVER = ("id", "flavor")
 _OPEN_IN_STEP = (
@@ -140,6 +141,8 @@ def for_tenant(doc: Doc) -> Doc:
     shown["refusal"] = doc["refusal"] and _refusal_for_tenant(doc["refusal"])
     if "hold" in doc:
         shown["hold"] = doc["hold"] and hold.for_tenant(doc["hold"])
+    if "run" in doc:
+        shown["run"] = doc["run"] and run.for_tenant(doc["run"])
     return shown
 
 

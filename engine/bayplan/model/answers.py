@@ -84,7 +84,7 @@ class Applied(Plan):
     id: NotRequired[str]
     request_id: NotRequired[str]
     created_at: NotRequired[str]
-    # Whether the cloud is to be changed; for a check, whether it would be.
+    # Whether there are steps, or a manifest that differs from the last.
     changed: bool
     run: RunSummary | None
 

@@ -142,12 +142,12 @@ class Group:
     @property
     def attached(self) -> int:
         """How many of its servers are not detached."""
-        states = [each.state or self.state for each in self.servers]
-        unnamed = self.count - len(states)
-        detached = states.count(RunState.DETACHED)
-        if self.state is RunState.DETACHED:
-            detached += unnamed
-        return self.count - detached
+        return self.count - self.count_in(RunState.DETACHED)
+
+    def count_in(self, state: RunState) -> int:
+        named = [each.state or self.state for each in self.servers]
+        unnamed = self.count - len(named) if self.state is state else 0
+        return named.count(state) + unnamed
 
     def specification(self, state: RunState) -> Self:
         """Return what one server of the group is, in this run state."""

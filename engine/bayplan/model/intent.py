@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from bayplan.model.deployment import Member
+
 
 @dataclass(frozen=True, slots=True)
 class Intent:
@@ -13,6 +15,8 @@ class Intent:
     skip_drain: bool = False
     # Hosts that no server may arrive on, since Nova has turned them down.
     avoid: frozenset[str] = frozenset()
+    # Deleted ahead of their replacements, which are to have the same indices.
+    owed: frozenset[Member] = frozenset()
 
 
 PLAIN = Intent()

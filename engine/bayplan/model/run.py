@@ -1,6 +1,15 @@
 """How far the carrying out of a plan has come."""
 
+import datetime
 import enum
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from bayplan.model.deployment import Deployment, OnFailure
+from bayplan.model.intent import Intent
+from bayplan.model.ledger import Kept
+from bayplan.model.step import Step
 
 
 class RunStatus(enum.StrEnum):
@@ -16,6 +25,16 @@ class RunStatus(enum.StrEnum):
     FAILED = "failed"
 
 
+class Stopping(enum.StrEnum):
+    """What follows once the steps under way have ended; the later wins."""
+
+    REPLANNED = "replanned"
+    PAUSED = "paused"
+    ROLLED_BACK = "rolled-back"
+    FAILED = "failed"
+    CANCELLED = "cancelled"
+
+
 class StepStatus(enum.StrEnum):
     PENDING = "pending"
     # Its intent is on record. It may have done nothing, some or all.
@@ -24,3 +43,72 @@ class StepStatus(enum.StrEnum):
     FAILED = "failed"
     # Never started, and no longer part of the plan.
     DROPPED = "dropped"
+
+
+_ENDED = (
+    RunStatus.COMPLETED,
+    RunStatus.ROLLED_BACK,
+    RunStatus.CANCELLED,
+    RunStatus.FAILED,
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    """A step in the journal."""
+
+    step: Step
+    status: StepStatus = StepStatus.PENDING
+    # In a rollback: the id of the step that it undoes, or goes with.
+    undoes: int | None = None
+    # What the step has committed on its way, as plain JSON.
+    notes: Mapping[str, Any] = field(default_factory=dict)
+    # The UUID of the server that it acts on, or has made.
+    server: str | None = None
+    kept: Kept | None = None
+    error: str | None = None
+    # For operators: it may name hosts.
+    detail: str | None = None
+    started_at: datetime.datetime | None = None
+    ended_at: datetime.datetime | None = None
+    # Rises with each change to any entry of the run.
+    revision: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Failure:
+    message: str
+    at: datetime.datetime
+    detail: str | None = None
+    step: int | None = None
+    action: str | None = None
+    server: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Run:
+    # Those of its plan.
+    id: str
+    sequence: int
+    request_id: str
+    user: str | None
+    # With the user data of both manifests.
+    deployment: Deployment
+    previous: Deployment | None
+    intent: Intent
+    on_failure: OnFailure
+    status: RunStatus
+    created_at: datetime.datetime
+    updated_at: datetime.datetime
+    stopping: Stopping | None = None
+    failure: Failure | None = None
+    not_undone: tuple[str, ...] = ()
+    replans: int = 0
+    # Steps before this belong to an earlier plan, or are being undone.
+    first_step: int = 1
+    # How many steps had each status, when this record was written.
+    progress: Mapping[str, int] = field(default_factory=dict)
+
+    @property
+    def ended(self) -> bool:
+        return self.status in _ENDED

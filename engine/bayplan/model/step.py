@@ -62,7 +62,8 @@ class Step:
     frees: Slot | None = None
     # Whether a delete detaches: it keeps the server's disks and addresses.
     keeps: bool = False
-    # What a create takes back, or a purge removes.
+    # What a create takes back, or a purge removes. A delete that `keeps`
+    # keeps only this, if it is given.
     kept: Kept | None = None
     # Whether it only clears away the way back, after all else is done.
     final: bool = False

@@ -1,4 +1,4 @@
-"""Raw reads through openstacksdk, whose resource objects cost too much."""
+"""Raw calls through openstacksdk, whose resource objects cost too much."""
 
 import contextlib
 from collections.abc import Iterator
@@ -10,11 +10,13 @@ import requests
 from keystoneauth1.exceptions import ClientException, HttpError
 from openstack.connection import Connection
 from openstack.exceptions import SDKException
+from oslo_context.context import get_current
 
 from bayplan.model.errors import Unavailable
 
 Json = dict[str, Any]
 
+_LONGEST_REASON = 500
 _HINTS: dict[int, str] = {
     HTTPStatus.UNAUTHORIZED: "; check the credentials in [nova]",
     HTTPStatus.FORBIDDEN: "; Bayplan's user needs the admin role",
@@ -25,13 +27,23 @@ _HINTS: dict[int, str] = {
 class Refused(Unavailable):
     """An API answered with an error."""
 
-    def __init__(self, message: str, status: int) -> None:
+    def __init__(self, message: str, status: int, reason: str = "") -> None:
         super().__init__(message)
         self.status = status
+        # The service's own words, for a call that changes something.
+        self.reason = reason
 
 
 class Missing(Refused):
     """The service itself says that there is no such thing."""
+
+
+class SignInFailed(Unavailable):
+    """Keystone would give no token."""
+
+    def __init__(self, message: str, status: int | None) -> None:
+        super().__init__(message)
+        self.status = status
 
 
 def segment(text: str) -> str:
@@ -71,10 +83,38 @@ class Api:
                 **self._limits,
             )
         if response.status_code != HTTPStatus.OK:
-            raise self._refusal(path, response)
+            raise self._refusal("GET", path, response)
         with self.parsing():
             body: Json = response.json()
             return body
+
+    def send(
+        self,
+        method: str,
+        path: str,
+        body: Json | None = None,
+        microversion: str | None = None,
+    ) -> Json:
+        """Ask for a change once: only the caller knows if twice is safe."""
+        context = get_current()
+        with self._reaching():
+            response = getattr(self._connection, self._service_type).request(
+                path,
+                method,
+                json=body,
+                microversion=microversion or self._microversion,
+                headers={"Accept": "application/json"},
+                global_request_id=context and context.request_id,
+                raise_exc=False,
+                log=False,
+                connect_retries=0,
+                status_code_retries=0,
+            )
+        if not response.ok:
+            raise self._refusal(method, path, response)
+        with self.parsing():
+            answer: Json = response.json() if response.content else {}
+            return answer
 
     def find(
         self, path: str, microversion: str | None = None, **query: object
@@ -129,20 +169,35 @@ class Api:
         except HttpError as fault:
             status = fault.http_status
             hint = _HINTS.get(status, "")
-            raise Unavailable(
-                f"cannot sign in to {self._name}: HTTP {status}{hint}"
+            raise SignInFailed(
+                f"cannot sign in to {self._name}: HTTP {status}{hint}", status
             ) from None
         except (ClientException, SDKException, OSError) as fault:
             raise Unavailable(f"cannot reach {self._name}: {fault}") from None
 
-    def _refusal(self, path: str, response: requests.Response) -> Refused:
+    def _refusal(
+        self, method: str, path: str, response: requests.Response
+    ) -> Refused:
         status = response.status_code
         request = response.headers.get("X-OpenStack-Request-ID")
         # A proxy with no service behind it may say 404 too, but not in JSON.
         own = "json" in response.headers.get("Content-Type", "")
         missing = own and status == HTTPStatus.NOT_FOUND
         return (Missing if missing else Refused)(
-            f"{self._name} answered GET {path} with HTTP {status}"
+            f"{self._name} answered {method} {path} with HTTP {status}"
             f"{f' ({request})' if request else ''}{_HINTS.get(status, '')}",
             status,
+            _reason(response) if own and method != "GET" else "",
         )
+
+
+def _reason(response: requests.Response) -> str:
+    with contextlib.suppress(
+        AttributeError, LookupError, TypeError, ValueError
+    ):
+        for error in response.json().values():
+            # A complaint about a field quotes it, and it may be user data.
+            return str(error["message"]).partition(" Value: ")[0][
+                :_LONGEST_REASON
+            ]
+    return ""

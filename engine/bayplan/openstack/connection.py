@@ -17,7 +17,18 @@ _SERVICE_TYPES = {
     NOVA: "compute",
     "placement": "placement",
     "keystone": "identity",
+    "neutron": "network",
+    "glance": "image",
+    "cinder": "block_storage",
 }
+_SCOPES = (
+    "project_name",
+    "project_domain_id",
+    "project_domain_name",
+    "domain_id",
+    "domain_name",
+    "system_scope",
+)
 _ENDPOINT_OPTIONS = (
     "service_name",
     "valid_interfaces",
@@ -40,12 +51,18 @@ def list_opts() -> list[tuple[str, list[cfg.Opt]]]:
     return [(section, _options(section)) for section in _SERVICE_TYPES]
 
 
-def connect(conf: cfg.ConfigOpts) -> Connection:
-    """Return a connection that renews its own token. Nothing is sent yet."""
+def connect(conf: cfg.ConfigOpts, project: str | None = None) -> Connection:
+    """Return a connection that renews its own token. Nothing is sent yet.
+
+    Given a project's id, the same user signs in to that project instead.
+    """
     for section in _SERVICE_TYPES:
         conf.register_opts(_options(section), section)
     try:
-        auth = loading.load_auth_from_conf_options(conf, NOVA)
+        scope = dict.fromkeys(_SCOPES) | {"project_id": project}
+        auth = loading.load_auth_from_conf_options(
+            conf, NOVA, **(scope if project else {})
+        )
         if auth is None:
             raise InvalidInput(
                 "[nova] auth_type is not set: Bayplan needs an admin's "

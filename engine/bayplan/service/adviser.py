@@ -10,10 +10,11 @@ from oslo_log import log
 from bayplan.model.cloud import Cloud
 from bayplan.model.deployment import Deployment
 from bayplan.model.errors import Unavailable
+from bayplan.model.intent import PLAIN, Intent
 from bayplan.model.plan import Outcome, Plan
 from bayplan.model.policy import PlacementPolicy
 from bayplan.model.resources import Amounts
-from bayplan.planner import planning, verify
+from bayplan.planner import basis, planning, verify
 from bayplan.planner.budget import Budget
 from bayplan.service.books import Books
 from bayplan.service.keeper import Keeper
@@ -50,6 +51,7 @@ class Request(NamedTuple):
     deployment: Deployment
     # By time.monotonic.
     deadline: float
+    intent: Intent = PLAIN
 
     @property
     def seconds_left(self) -> float:
@@ -154,9 +156,9 @@ class Adviser:
         view = self.view(deployment.project, answer.view.quota)
         if view.same_as(answer.view):
             return answer
-        was, now = answer.view.cloud.members, view.cloud.members
-        if was.get(deployment.key) != now.get(deployment.key) or verify.faults(
-            view.cloud, deployment, answer.plan
+        plan, intent = answer.plan, request.intent
+        if plan.basis != basis.of(view.cloud, deployment, intent) or (
+            verify.faults(view.cloud, deployment, plan, intent)
         ):
             return self._search(request, view, quick=True)
         return answer._replace(view=view)
@@ -165,7 +167,9 @@ class Adviser:
         seconds = max(request.seconds_left, _GRACE_SECONDS if quick else 0)
         offload = Offload(self._workers)
         budget = Budget(seconds, time.monotonic, quick, offload)
-        plan = planning.plan(view.cloud, request.deployment, budget)
+        plan = planning.plan(
+            view.cloud, request.deployment, budget, request.intent
+        )
         if plan.doubt and offload.doubt:
             plan = dataclasses.replace(plan, doubt=offload.doubt)
         answer = Answer(plan, view, quick)

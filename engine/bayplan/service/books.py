@@ -4,8 +4,13 @@ import contextlib
 import threading
 from collections.abc import Iterator
 
+from bayplan.executor import effects
+from bayplan.executor.journal import Journal
+from bayplan.formats import Doc
+from bayplan.formats import run as run_format
 from bayplan.model.deployment import DeploymentKey
-from bayplan.model.ledger import Ledger
+from bayplan.model.ledger import Ledger, Roster
+from bayplan.model.run import Run, RunStatus
 from bayplan.store.records import (
     Change,
     DeploymentRecord,
@@ -23,6 +28,11 @@ class Books:
         self.sequence = 0
         self.holds: dict[DeploymentKey, HoldRecord] = {}
         self.deployments: dict[DeploymentKey, DeploymentRecord] = {}
+        # Those that have not ended, the oldest first.
+        self.runs: dict[str, Run] = {}
+        self._journals: dict[str, Journal] = {}
+        # Set by each commit, for whoever has work that waits on one.
+        self.changed = threading.Event()
         self._ledger = Ledger()
         self._lock = threading.RLock()
         self._load()
@@ -30,6 +40,31 @@ class Books:
     def ledger(self) -> Ledger:
         self.catch_up()
         return self._ledger
+
+    def run(self, run_id: str) -> Run | None:
+        self.catch_up()
+        return self.runs.get(run_id) or self.store.runs.get(run_id)
+
+    def runs_of(self, key: DeploymentKey) -> list[Run]:
+        runs = list(self.runs.values())
+        return [run for run in runs if run.deployment.key == key]
+
+    def first_run(self, key: DeploymentKey) -> Run | None:
+        return next(iter(self.runs_of(key)), None)
+
+    def journal(self, run_id: str, load: bool = False) -> Journal:
+        """That of a run which has ended is empty, unless it is loaded."""
+        if journal := self._journals.get(run_id):
+            return journal
+        return Journal(self.store.runs.changes(run_id) if load else ())
+
+    def summary(self, run: Run) -> Doc:
+        with self._lock:
+            journal = self._journals.get(run.id)
+            run = self.runs.get(run.id, run)
+            return run_format.summary(
+                run, journal.progress() if journal else None
+            )
 
     def catch_up(self) -> None:
         """Find out what became of a commit that seemed to fail."""
@@ -53,6 +88,8 @@ class Books:
             # The database may have committed, and only its answer been lost.
             self._in_doubt = True
             raise
+        finally:
+            self.changed.set()
 
     def _load(self) -> None:
         contents = self.store.load()
@@ -63,6 +100,13 @@ class Books:
         )
         for record in contents.holds:
             ledger = ledger.with_hold(record.hold)
+        for key, recorded in self.deployments.items():
+            if recorded.roster.applied or recorded.roster.detached:
+                ledger = ledger.with_roster(key, recorded.roster)
+        self.runs = {run.id: run for run, _ in contents.runs}
+        self._journals = {run.id: Journal(es) for run, es in contents.runs}
+        for key in {run.deployment.key for run in self.runs.values()}:
+            ledger = self._with_run(ledger, key)
         self._ledger, self.sequence = ledger, contents.sequence
         self._in_doubt = False
 
@@ -83,4 +127,38 @@ class Books:
             else:
                 del self.deployments[key]
                 ledger = ledger.without_deployment(key)
+        for key in {*self._apply_to_runs(change), *change.deployments}:
+            ledger = self._with_run(ledger, key)
         self._ledger, self.sequence = ledger, change.sequence
+
+    def _apply_to_runs(self, change: Change) -> Iterator[DeploymentKey]:
+        """Yield the deployments whose hold or roster may have changed."""
+        for run_id, run in change.runs.items():
+            if run_id not in self.runs:
+                # A run that is taken up again has a journal already.
+                fresh = run.sequence in change.plans
+                self._journals[run_id] = self.journal(run_id, load=not fresh)
+            self.runs[run_id] = run
+            yield run.deployment.key
+        for run_id, entries in change.entries.items():
+            for entry in entries.values():
+                self._journals[run_id].put(entry)
+            if any(map(effects.matters, entries.values())):
+                yield self.runs[run_id].deployment.key
+        for run_id, run in change.runs.items():
+            if run.ended:
+                del self.runs[run_id], self._journals[run_id]
+
+    def _with_run(self, ledger: Ledger, key: DeploymentKey) -> Ledger:
+        """A run's hold and roster are not stored: its journal gives both."""
+        recorded = self.deployments.get(key)
+        roster = recorded.roster if recorded else Roster()
+        if key not in self.holds:
+            ledger = ledger.without_hold(key)
+        if (run := self.first_run(key)) and run.status is not RunStatus.QUEUED:
+            journal = self._journals[run.id]
+            roster = effects.roster(roster, journal.entries.values())
+            ledger = ledger.with_hold(effects.hold(run, journal))
+        if roster == ledger.roster(key):
+            return ledger
+        return ledger.with_roster(key, roster)

@@ -3,12 +3,13 @@
 import contextlib
 import dataclasses
 import datetime
+import functools
 import hashlib
 import json
 import threading
 import uuid
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from oslo_log import log
@@ -19,7 +20,7 @@ from bayplan.formats import plan as plan_format
 from bayplan.model.deployment import DeploymentKey
 from bayplan.model.errors import Conflict
 from bayplan.model.ledger import Hold
-from bayplan.model.plan import Outcome
+from bayplan.model.plan import Doubt, Outcome, Plan
 from bayplan.planner import holding
 from bayplan.service.adviser import Adviser, Answer, Request
 from bayplan.service.books import Books
@@ -28,6 +29,12 @@ from bayplan.service.keeper import Clock, Keeper
 from bayplan.store.records import Change, HoldRecord, HoldState, Receipt
 
 LOG = log.getLogger(__name__)
+
+_AN_UPDATE = Doubt(
+    "existing-servers",
+    "Room is reserved only for new servers, and existing ones would have to "
+    "change. Apply the manifest instead.",
+)
 
 
 class Ticket(NamedTuple):
@@ -67,14 +74,14 @@ class Committer:
         self._keys_lock = threading.Lock()
 
     def reserve(self, ticket: Ticket, request: Request, ttl: float) -> Doc:
-        with self._earlier_answer(ticket) as plan_id:
+        with self.earlier_answer(ticket) as plan_id:
             if plan_id and (plan := self._books.store.plan(plan_id)):
                 return plan
             return self._reserve(ticket, request, ttl)
 
     def release(self, ticket: Ticket, hold: Hold) -> HoldRecord:
         """End a hold, unless it has ended. Return it as it is now."""
-        with self._earlier_answer(ticket) as repeated:
+        with self.earlier_answer(ticket) as repeated:
             if not repeated:
                 self._release(ticket, hold)
         ended = self._books.store.hold(hold.id)
@@ -82,7 +89,7 @@ class Committer:
         return ended
 
     @contextlib.contextmanager
-    def _earlier_answer(self, ticket: Ticket) -> Iterator[str | None]:
+    def earlier_answer(self, ticket: Ticket) -> Iterator[str | None]:
         """Wait for any call with the same key, and yield its answer's id."""
         with self._keys_lock:
             turn = self._keys_in_use.setdefault(
@@ -97,25 +104,72 @@ class Committer:
                 )
             yield receipt.answer_id if receipt else None
 
+    def decide(
+        self,
+        request: Request,
+        answer: Answer,
+        guard: Callable[[], None],
+        commit: Callable[[Change, Answer], Doc],
+    ) -> Doc:
+        """Commit an answer once it is known to hold in the present state."""
+        last_round = False
+        while True:
+            with self._books.locked() as change:
+                guard()
+                considered = not answer.fits or last_round
+                if answer.fits:
+                    answer = self._adviser.recheck(request, answer)
+                if answer.fits or considered:
+                    return commit(change, answer)
+            answer = self._adviser.reconsider(request, answer)
+            last_round = request.seconds_left <= 0
+
+    def record(
+        self,
+        change: Change,
+        ticket: Ticket,
+        plan: Plan,
+        plan_id: str | None = None,
+        **more: object,
+    ) -> Doc:
+        """Put a plan, its event and the call's receipt into a change."""
+        created_at = self._now().replace(microsecond=0)
+        doc: Doc = plan_format.write(plan) | {
+            "id": plan_id or str(uuid.uuid4()),
+            "request_id": ticket.request_id,
+            "created_at": hold_format.write_time(created_at),
+            "hold": None,
+            **more,
+        }
+        self._announcer.plan_decided(change, doc)
+        change.plans[change.sequence] = doc
+        change.receipt = ticket.receipt(doc["id"])
+        LOG.info(
+            "Plan %s for %s of project %s: %s",
+            doc["id"],
+            plan.deployment,
+            plan.project,
+            plan.outcome,
+        )
+        return doc
+
     def _reserve(self, ticket: Ticket, request: Request, ttl: float) -> Doc:
         key = request.deployment.key
         if key in self._books.ledger().holds:
             self._keeper.settle(key)
             self._refuse_second_hold(key)
-        answer = self._adviser.answer(request)
-        last_round = False
-        while True:
-            with self._books.locked() as change:
-                self._refuse_second_hold(key)
-                considered = not answer.fits or last_round
-                if answer.fits:
-                    answer = self._adviser.recheck(request, answer)
-                if answer.fits or considered:
-                    return self._commit(change, ticket, request, answer, ttl)
-            answer = self._adviser.reconsider(request, answer)
-            last_round = request.seconds_left <= 0
+        return self.decide(
+            request,
+            self._adviser.answer(request),
+            functools.partial(self._refuse_second_hold, key),
+            functools.partial(self._commit, ticket, request, ttl),
+        )
 
     def _refuse_second_hold(self, key: DeploymentKey) -> None:
+        if run := self._books.first_run(key):
+            raise Conflict(
+                f"plan {run.id} for {key.name} is {run.status}: wait for it"
+            )
         if hold := self._books.ledger().holds.get(key):
             raise Conflict(
                 f"deployment {key.name!r} already has the hold {hold.id}: "
@@ -124,43 +178,36 @@ class Committer:
 
     def _commit(
         self,
-        change: Change,
         ticket: Ticket,
         request: Request,
-        answer: Answer,
         ttl: float,
+        change: Change,
+        answer: Answer,
     ) -> Doc:
-        deployment, cloud = request.deployment, answer.view.cloud
-        plan_id, now = str(uuid.uuid4()), self._now()
-        hold = None
-        if answer.plan.outcome is Outcome.PLANNED and (
-            slots := holding.slots(answer.plan)
-        ):
-            expires_at = _whole_second(now + datetime.timedelta(seconds=ttl))
+        deployment, plan = request.deployment, answer.plan
+        if not holding.only_adds(plan):
+            plan = Plan(
+                Outcome.UNDECIDED,
+                plan.deployment,
+                plan.project,
+                doubt=_AN_UPDATE,
+            )
+        plan_id, hold = str(uuid.uuid4()), None
+        if slots := holding.slots(plan):
+            end = self._now() + datetime.timedelta(seconds=ttl)
             hold_id = str(uuid.uuid4())
-            hold = Hold(hold_id, deployment, slots, expires_at, plan_id)
-        doc = plan_format.write(answer.plan) | {
-            "id": plan_id,
-            "request_id": ticket.request_id,
-            "created_at": hold_format.write_time(now.replace(microsecond=0)),
-            "hold": hold and hold_format.write_receipt(hold),
-        }
-        self._announcer.plan_decided(change, doc)
-        change.plans[change.sequence] = doc
-        change.receipt = ticket.receipt(plan_id)
+            hold = Hold(
+                hold_id, deployment, slots, _whole_second(end), plan_id
+            )
+        receipt = hold and hold_format.write_receipt(hold)
+        doc = self.record(change, ticket, plan, plan_id, hold=receipt)
         if hold:
-            existing = cloud.members.get(deployment.key, frozenset())
+            members = answer.view.cloud.members
+            existing = members.get(deployment.key, frozenset())
             record = HoldRecord(hold, ticket.request_id, counted=existing)
             change.new_holds.append(record)
             self._announcer.hold_changed(change, record, ticket.request_id)
         self._books.commit(change)
-        LOG.info(
-            "Plan %s for %s of project %s: %s",
-            plan_id,
-            deployment.name,
-            deployment.project,
-            answer.plan.outcome,
-        )
         return doc
 
     def _release(self, ticket: Ticket, hold: Hold) -> None:
@@ -174,7 +221,7 @@ class Committer:
                 change.changed_holds.append(record)
                 self._announcer.hold_changed(change, record, ticket.request_id)
                 recorded = self._books.deployments.get(key)
-                if recorded and not recorded.servers:
+                if recorded and not (recorded.servers or recorded.managed):
                     change.deployments[key] = None
             change.receipt = ticket.receipt(hold.id)
             self._books.commit(change)

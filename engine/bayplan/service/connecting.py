@@ -18,6 +18,8 @@ def load_conf(
     return conf
 
 
-def operator_context() -> RequestContext:
+def operator_context(user: str | None = None) -> RequestContext:
     """Whoever has the broker's password is trusted, as in all OpenStack."""
-    return RequestContext(roles=["admin"], is_admin=True, overwrite=False)
+    return RequestContext(
+        user_id=user, roles=["admin"], is_admin=True, overwrite=False
+    )

@@ -13,12 +13,14 @@ from kombu.connection import Connection
 from oslo_policy import opts as policy_opts
 
 from bayplan.client import EXCHANGE, Client, Event
+from bayplan.executor.task import Performer
 from bayplan.model.cloud import Cloud
 from bayplan.model.errors import Unavailable
 from bayplan.service import bus, connecting, events, options
 from bayplan.service.engine import Engine, utc_now
 from bayplan.service.keeper import Clock
 from bayplan.store.database import Database, register_options
+from bayplan.tracker.source import Source
 from bayplan.tracker.static import StaticSource
 from bayplan.tracker.topology import TopologyRules
 from bayplan.tracker.tracker import Tracker
@@ -34,6 +36,7 @@ class Embedded:
     """A context manager, which reads no file and leaves none behind.
 
     `settings` are options by section, as bayplan.conf would give them.
+    `acting` is a cloud to read and change, in place of the snapshot.
     """
 
     def __init__(
@@ -41,11 +44,13 @@ class Embedded:
         cloud: Cloud,
         settings: Mapping[str, Mapping[str, object]] | None = None,
         now: Clock = utc_now,
+        acting: tuple[Source, Performer] | None = None,
     ) -> None:
         self.context = connecting.operator_context()
         self._cloud = cloud
         self._settings = settings or {}
         self._now = now
+        self._acting = acting
         self._events: queue.SimpleQueue[Event] = queue.SimpleQueue()
 
     def __enter__(self) -> Self:
@@ -61,8 +66,14 @@ class Embedded:
             self.transport = bus.rpc_transport(conf)
             undo.callback(self.transport.cleanup)
             self.client = Client(self.transport, conf.region, _PATIENCE)
-            tracker = snapshot_tracker(self._cloud)
-            self.engine = Engine(conf, tracker, self._cloud, self._now)
+            source, performer = self._acting or (
+                StaticSource(self._cloud),
+                None,
+            )
+            tracker = Tracker(source, TopologyRules({}, None, None))
+            self.engine = Engine(
+                conf, tracker, self._cloud, self._now, performer
+            )
             self.engine.start()
             undo.callback(self.engine.stop)
             if not self.engine.synced.wait(_PATIENCE):

@@ -1,17 +1,10 @@
-"""The RPC methods."""
+"""The RPC methods that plan, hold room and tell what there is."""
 
 import bisect
 import json
-import time
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import ClassVar
 
-import oslo_messaging
-from oslo_config import cfg
-from oslo_policy.policy import Enforcer
-
-from bayplan import client
 from bayplan.formats import Doc, snapshot
 from bayplan.formats import deployment as deployment_format
 from bayplan.formats import hold as hold_format
@@ -26,36 +19,24 @@ from bayplan.model.errors import (
     Unavailable,
     suggestion,
 )
+from bayplan.model.intent import Intent
 from bayplan.planner.capacity import counting
 from bayplan.service import arguments, events, paging
-from bayplan.service.adviser import QUOTA_WARNING, Adviser, Request
-from bayplan.service.books import Books
+from bayplan.service.adviser import QUOTA_WARNING
 from bayplan.service.committer import Committer, Ticket
+from bayplan.service.desk import Desk, shown_plan
 from bayplan.service.outbox import Outbox
 from bayplan.service.paging import DEFAULT_LIMIT
 from bayplan.service.policy import Caller
 from bayplan.service.rpc import call
 from bayplan.store.records import HoldRecord, HoldState
-from bayplan.tracker.tracker import Tracker
 
 
 @dataclass
-class Endpoint:
-    target: ClassVar = oslo_messaging.Target(version=client.VERSION)
-
-    conf: cfg.ConfigOpts
-    enforcer: Enforcer
-    tracker: Tracker
-    books: Books
-    adviser: Adviser
+class Endpoint(Desk):
     committer: Committer
     outbox: Outbox
-    # For an operator who names none. Only a snapshot has one.
-    default_project: str | None
     downloads: paging.Downloads = field(default_factory=paging.Downloads)
-
-    def identify(self, context: Doc) -> Caller:
-        return Caller(self.enforcer, context, self.tracker.project)
 
     @call
     def plan(
@@ -70,9 +51,12 @@ class Endpoint:
         recreate: Sequence[str] = (),
         skip_drain: bool = False,
     ) -> Doc:
-        request = self._request(caller, manifest, project, time_limit)
+        intent = Intent(
+            force, frozenset(restart), frozenset(recreate), skip_drain
+        )
+        request = self.request(caller, manifest, project, time_limit, intent)
         plan = self.adviser.answer(request).plan
-        return _shown_plan(caller, plan_format.write(plan))
+        return shown_plan(caller, plan_format.write(plan))
 
     @call
     def capacity(
@@ -87,14 +71,14 @@ class Endpoint:
         time_limit: float | None = None,
     ) -> Doc:
         if manifest is not None and not (flavor or zones or boot_from_volume):
-            request = self._request(caller, manifest, project, time_limit)
+            request = self.request(caller, manifest, project, time_limit)
             view = self.adviser.view_for(request.deployment.project)
             budget = self.adviser.budget(request)
             found = counting.of_deployment(
                 view.cloud, request.deployment, budget
             )
         elif flavor and manifest is None:
-            owner = self._project(caller, project)
+            owner = self.project(caller, project)
             view = self.adviser.view_for(owner)
             found = counting.of_flavor(
                 view.cloud, owner, flavor, zones, boot_from_volume
@@ -122,13 +106,13 @@ class Endpoint:
     ) -> Doc:
         holds = self.conf.holds
         lifetime = arguments.at_most("ttl", ttl, holds.ttl, holds.max_ttl)
-        request = self._request(caller, manifest, project, time_limit)
+        request = self.request(caller, manifest, project, time_limit)
         deployment = request.deployment
         seconds = [given and float(given) for given in (ttl, time_limit)]
         body = ["reserve", manifest_format.write(deployment), *seconds]
         ticket = Ticket(deployment.project, key, body, caller.request_id)
         plan = self.committer.reserve(ticket, request, lifetime)
-        return _shown_plan(caller, plan)
+        return shown_plan(caller, plan)
 
     @call
     def release(self, caller: Caller, *, hold_id: str, key: str) -> Doc:
@@ -143,7 +127,7 @@ class Endpoint:
         plan = self.books.store.plan(plan_id)
         if not plan or not caller.sees(plan["project"]):
             raise NotFound(f"no plan {plan_id!r}")
-        return _shown_plan(caller, plan)
+        return shown_plan(caller, plan)
 
     @call
     def list_plans(
@@ -182,21 +166,28 @@ class Endpoint:
             state = {"state": HoldState.ACTIVE.value}
             return _shown_hold(caller, hold_format.write(holds[key]) | state)
 
-        keys = [key for key in holds if deployment in (None, key.name)]
+        keys = [
+            key
+            for key, hold in holds.items()
+            if deployment in (None, key.name) and not hold.running
+        ]
         return _page(keys, caller.listing_for(project), marker, limit, show)
 
     @call
     def get_deployment(
         self, caller: Caller, *, name: str, project: str | None = None
     ) -> Doc:
-        key = DeploymentKey(self._project(caller, project), name)
+        key = DeploymentKey(self.project(caller, project), name)
         cloud = self._cloud()
-        if key not in (known := deployment_format.keys(cloud)):
+        known = deployment_format.keys(cloud)
+        # One whose first plan was rolled back has nothing but its failure.
+        last = None if key in known else self.books.store.runs.latest(key)
+        if key not in known and not (last and last.failure):
             own = (
                 other.name for other in known if other.project == key.project
             )
             raise NotFound(f"no deployment {name!r}{suggestion(name, own)}")
-        return _shown_deployment(caller, cloud, key)
+        return self._deployment(caller, cloud, key)
 
     @call
     def list_deployments(
@@ -213,7 +204,7 @@ class Endpoint:
             caller.listing_for(project),
             marker,
             limit,
-            lambda key: _shown_deployment(caller, cloud, key),
+            lambda key: self._deployment(caller, cloud, key),
         )
 
     @call
@@ -299,25 +290,17 @@ class Endpoint:
     def _cloud(self) -> Cloud:
         return self.adviser.view(DEFAULT_PROJECT, quota=None).cloud
 
-    def _project(self, caller: Caller, project: str | None) -> str:
-        if owner := caller.acting_for(project) or self.default_project:
-            return owner
-        raise InvalidInput("project: say which project this is for")
-
-    def _request(
-        self,
-        caller: Caller,
-        manifest: Doc,
-        project: str | None,
-        time_limit: float | None,
-    ) -> Request:
-        limits = self.conf.planning
-        seconds = arguments.at_most(
-            "time_limit", time_limit, limits.time_limit, limits.max_time_limit
-        )
-        owner = self._project(caller, project)
-        deployment = manifest_format.read(manifest, owner)
-        return Request(deployment, time.monotonic() + seconds)
+    def _deployment(
+        self, caller: Caller, cloud: Cloud, key: DeploymentKey
+    ) -> Doc:
+        books = self.books
+        last = books.first_run(key) or books.store.runs.latest(key)
+        failed = last
+        if last and not last.failure:
+            failed = books.store.runs.latest(key, failed=True)
+        summaries = (books.summary(r) if r else None for r in (last, failed))
+        doc = deployment_format.write(cloud, key, *summaries)
+        return doc if caller.sees_hosts else deployment_format.for_tenant(doc)
 
     def _hold(self, caller: Caller, hold_id: str) -> HoldRecord:
         record = self.books.store.hold(hold_id)
@@ -342,14 +325,5 @@ def _page(
     return paging.page(rows, limit)
 
 
-def _shown_plan(caller: Caller, doc: Doc) -> Doc:
-    return doc if caller.sees_hosts else plan_format.for_tenant(doc)
-
-
 def _shown_hold(caller: Caller, doc: Doc) -> Doc:
     return doc if caller.sees_hosts else hold_format.for_tenant(doc)
-
-
-def _shown_deployment(caller: Caller, cloud: Cloud, key: DeploymentKey) -> Doc:
-    doc = deployment_format.write(cloud, key)
-    return doc if caller.sees_hosts else deployment_format.for_tenant(doc)

@@ -13,17 +13,23 @@ from oslo_log import log
 from oslo_service import service
 
 from bayplan import client
+from bayplan.executor.task import Performer
 from bayplan.model.cloud import Cloud
 from bayplan.service import bus, options, policy, runtime
 from bayplan.service.adviser import Adviser
+from bayplan.service.applier import Applier
 from bayplan.service.books import Books
 from bayplan.service.committer import Committer
+from bayplan.service.conductor import Conductor
 from bayplan.service.endpoint import Endpoint
 from bayplan.service.events import Announcer
 from bayplan.service.keeper import Clock, Keeper
 from bayplan.service.listener import NovaListener
 from bayplan.service.loop import Loop
 from bayplan.service.outbox import Outbox
+from bayplan.service.recorder import Recorder
+from bayplan.service.run_endpoint import RunEndpoint
+from bayplan.service.stepper import Surroundings
 from bayplan.service.workers import Workers
 from bayplan.store.database import Database
 from bayplan.store.records import Change, DeploymentRecord, HoldRecord
@@ -46,6 +52,7 @@ class Engine(service.ServiceBase):  # type: ignore[misc]
     """Making one checks its surroundings, and then takes the region over.
 
     `snapshot` is the cloud that the tracker reads, if that is not a live one.
+    Without a `performer` it carries nothing out.
     """
 
     def __init__(
@@ -54,6 +61,7 @@ class Engine(service.ServiceBase):  # type: ignore[misc]
         tracker: Tracker,
         snapshot: Cloud | None = None,
         now: Clock = utc_now,
+        performer: Performer | None = None,
     ) -> None:
         self.tracker = tracker
         self.synced = threading.Event()
@@ -90,15 +98,20 @@ class Engine(service.ServiceBase):  # type: ignore[misc]
             snapshot.policy if snapshot else options.placement_policy(conf),
             snapshot.images if snapshot else None,
         )
-        self.endpoint = Endpoint(
-            conf,
-            enforcer,
-            tracker,
-            self._books,
-            adviser,
-            Committer(self._books, adviser, self.keeper, announcer, now),
-            self._outbox,
-            snapshot.default_project if snapshot else None,
+        committer = Committer(
+            self._books, adviser, self.keeper, announcer, now
+        )
+        recorder = Recorder(self._books, announcer, now)
+        default_project = snapshot.default_project if snapshot else None
+        desk = conf, enforcer, tracker, self._books, adviser, default_project
+        self.endpoint = Endpoint(*desk, committer, self._outbox)
+        applier = Applier(committer, recorder, adviser, tracker, performer)
+        self._conductor = performer and Conductor(
+            Surroundings(
+                recorder, adviser, tracker, performer, self._stopping.wait
+            ),
+            conf.executor.max_steps,
+            conf.planning.time_limit,
         )
         self._rpc = oslo_messaging.get_rpc_server(
             calls,
@@ -107,7 +120,7 @@ class Engine(service.ServiceBase):  # type: ignore[misc]
                 topic=client.topic(conf.region),
                 server=socket.gethostname(),
             ),
-            [self.endpoint],
+            [self.endpoint, RunEndpoint(*desk, applier)],
             access_policy=oslo_messaging.ExplicitRPCAccessPolicy,
         )
 
@@ -130,6 +143,8 @@ class Engine(service.ServiceBase):  # type: ignore[misc]
             "check of the epoch", self.store.check_epoch, _EPOCH_INTERVAL
         )
         self._run("check of services", self._check_services, service_interval)
+        if self._conductor:
+            self._run("conducting of plans", self._conduct, 0)
         self._rpc.start()
         LOG.info(
             "Serving %s, in epoch %d", self.store.region, self.store.epoch
@@ -200,6 +215,12 @@ class Engine(service.ServiceBase):  # type: ignore[misc]
         if self.synced.is_set():
             self.keeper.settle()
 
+    def _conduct(self) -> None:
+        self._books.changed.wait(_TICK)
+        self._books.changed.clear()
+        if self._conductor and self.synced.is_set():
+            self._conductor.advance()
+
     def _send_events(self) -> None:
         if self._books.sequence > self._outbox.sent:
             self._outbox.flush()
@@ -214,7 +235,7 @@ def _seed(cloud: Cloud) -> Change:
             for key, hold in ledger.holds.items()
         ],
         deployments={
-            key: DeploymentRecord(deployment, {})
+            key: DeploymentRecord(deployment, {}, ledger.roster(key))
             for key, deployment in ledger.deployments.items()
         },
     )

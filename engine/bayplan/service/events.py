@@ -8,7 +8,9 @@ import uuid
 from bayplan.formats import Doc
 from bayplan.formats import hold as hold_format
 from bayplan.formats import plan as plan_format
+from bayplan.formats import run as run_format
 from bayplan.model.deployment import DeploymentKey
+from bayplan.model.run import Entry, Run
 from bayplan.store.records import Change, Event, HoldRecord, HoldState
 
 VERSION = "1.0"
@@ -27,6 +29,10 @@ def for_tenant(event: Doc) -> Doc:
         data["plan"] = plan_format.for_tenant(data["plan"])
     if data.get("hold"):
         data["hold"] = hold_format.for_tenant(data["hold"])
+    if "run" in data:
+        data["run"] = run_format.for_tenant(data["run"])
+    if "step" in data:
+        data["step"] = run_format.step_for_tenant(data["step"])
     return event | {
         "publisher_id": "bayplan-engine",
         "payload": event["payload"] | {DATA: data},
@@ -66,6 +72,42 @@ class Announcer:
             hold=_unless_huge(hold_doc(record)),
         )
 
+    def run_changed(self, change: Change, run: Run, what: str) -> None:
+        self._add(
+            change,
+            f"plan.{what}",
+            run.deployment.key,
+            run.request_id,
+            name="Run",
+            plan_id=run.id,
+            run=run_format.summary(run),
+        )
+
+    def step_changed(
+        self, change: Change, run: Run, entry: Entry, what: str, **more: object
+    ) -> None:
+        self._add(
+            change,
+            f"step.{what}",
+            run.deployment.key,
+            run.request_id,
+            plan_id=run.id,
+            step=run_format.write_entry(entry),
+            **more,
+        )
+
+    def drain_notice(
+        self,
+        change: Change,
+        run: Run,
+        entry: Entry,
+        deadline: datetime.datetime,
+    ) -> None:
+        until = hold_format.write_time(deadline)
+        self.step_changed(
+            change, run, entry, "drain", name="Drain", deadline=until
+        )
+
     def _add(
         self,
         change: Change,
@@ -75,7 +117,7 @@ class Announcer:
         **data: object,
     ) -> None:
         change.sequence += 1
-        subject = what.partition(".")[0]
+        subject = data.pop("name", what.partition(".")[0].title())
         now = datetime.datetime.now(datetime.UTC)
         doc = {
             "sequence": change.sequence,
@@ -84,7 +126,7 @@ class Announcer:
             "publisher_id": self._publisher,
             "timestamp": f"{now:%Y-%m-%d %H:%M:%S.%f}",
             "payload": {
-                "bayplan_object.name": f"{subject.title()}Payload",
+                "bayplan_object.name": f"{subject}Payload",
                 "bayplan_object.namespace": "bayplan",
                 "bayplan_object.version": VERSION,
                 DATA: {

@@ -102,6 +102,9 @@ class Keeper:
         key: DeploymentKey,
         now: datetime.datetime,
     ) -> None:
+        if self._books.first_run(key):
+            # Its record is written once, when the run ends.
+            return
         recorded = self._books.deployments.get(key)
         manifest = recorded.deployment if recorded else None
         held = False
@@ -116,7 +119,7 @@ class Keeper:
                 self._announcer.hold_changed(change, after, after.request_id)
         if manifest:
             record = self._record(cloud, manifest, recorded)
-            kept = record if record.servers or held else None
+            kept = record if record.servers or held or record.managed else None
             if kept != recorded:
                 change.deployments[key] = kept
 
@@ -141,7 +144,13 @@ class Keeper:
         servers = {key: known[key] for key in lingering}
         for server in cloud.servers_of(manifest.key):
             servers[server.key] = bool(server.hosts)
-        return DeploymentRecord(manifest, servers)
+        if before is None:
+            return DeploymentRecord(manifest, servers)
+        texts = {**before.deployment.user_data, **manifest.user_data}
+        manifest = dataclasses.replace(manifest, user_data=texts)
+        return dataclasses.replace(
+            before, deployment=manifest, servers=servers
+        )
 
 
 def _due(record: HoldRecord, now: datetime.datetime) -> bool:

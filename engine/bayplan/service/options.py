@@ -1,12 +1,13 @@
 """The options of bayplan.conf."""
 
 import contextlib
+import ipaddress
 import logging
 import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from oslo_config import cfg
+from oslo_config import cfg, types
 
 from bayplan import client
 from bayplan.model.errors import InvalidInput
@@ -18,6 +19,12 @@ PROJECT = "bayplan"
 
 _DAY = 86_400
 _POLICY = PlacementPolicy()
+
+
+class _Cidr(types.String):
+    def __call__(self, value: Any) -> str:
+        return str(ipaddress.ip_network(value))
+
 
 _OPTIONS: dict[str, list[cfg.Opt]] = {
     "DEFAULT": [
@@ -106,6 +113,40 @@ _OPTIONS: dict[str, list[cfg.Opt]] = {
             min=1,
             max=365 * _DAY,
             help="The longest that a call may ask a hold to last.",
+        ),
+    ],
+    "executor": [
+        cfg.IntOpt(
+            "max_steps",
+            default=32,
+            min=1,
+            max=1024,
+            help="How many steps may be under way at once, over all plans. "
+            "Each has a thread.",
+        ),
+        cfg.IntOpt(
+            "step_timeout",
+            default=1800,
+            min=1,
+            max=30 * _DAY,
+            help="Seconds that Nova may take for a build, move or deletion.",
+        ),
+        cfg.IntOpt(
+            "retry_time",
+            default=300,
+            min=0,
+            max=_DAY,
+            help="Seconds for which a step is retried while an API times out "
+            "or answers 409, 429 or 5xx.",
+        ),
+        cfg.ListOpt(
+            "probe_networks",
+            default=[],
+            item_type=_Cidr(),
+            help="The networks, in CIDR notation, in which the engine may "
+            "send TCP and HTTP health probes. Tenants choose their servers' "
+            "addresses, so list only ranges that lead to tenants' servers. "
+            "With none, a plan that needs a probe is not carried out.",
         ),
     ],
     "topology": [

@@ -35,6 +35,12 @@ _RULES = {
     "plan": (_MEMBER, "Plan a deployment."),
     "reserve": (_MEMBER, "Plan a deployment and hold its room."),
     "release": (_MEMBER, "Give held room back."),
+    "apply": (_MEMBER, "Plan a deployment and carry the plan out."),
+    "rollback": (_MEMBER, "Undo a plan."),
+    "cancel": (_MEMBER, "Stop a plan where it is."),
+    "resume": (_MEMBER, "Go on with a paused plan."),
+    "acknowledge_drain": (_MEMBER, "Answer a drain notice."),
+    "get_run": (_READER, "Show how far a plan has come."),
     "get_plan": (_READER, "Show a stored plan."),
     "list_plans": (_READER, "List stored plans."),
     "get_hold": (_READER, "Show a hold."),
@@ -85,6 +91,7 @@ class Caller:
         self._context = _context(values)
         self._credentials = dict(self._context.to_policy_values())
         self.request_id: str = self._context.request_id
+        self.user: str | None = self._context.user_id
 
     def require(self, action: str) -> None:
         if not self._may(action):
@@ -134,7 +141,7 @@ def _context(values: Mapping[str, Any]) -> RequestContext:
     roles = known.get("roles", [])
     if not (isinstance(roles, list) and all(type(r) is str for r in roles)):
         raise InvalidInput("context.roles: expected a list of names")
-    for name in ("project_id", "project", "request_id"):
+    for name in ("project_id", "project", "request_id", "user_id", "user"):
         if name in known:
             arguments.text(f"context.{name}", known[name])
     return RequestContext.from_dict(known)

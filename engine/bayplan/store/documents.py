@@ -4,12 +4,15 @@ Plans repeat themselves, and shrink tenfold in less time than it would take to
 quote and send them whole.
 """
 
+import dataclasses
 import json
 import zlib
 
 from bayplan.formats import hold as hold_format
-from bayplan.formats import manifest
+from bayplan.formats import manifest, roster
+from bayplan.formats import run as run_format
 from bayplan.model.errors import Unavailable
+from bayplan.model.run import Entry, Run
 from bayplan.store.records import DeploymentRecord, Doc, HoldRecord, HoldState
 
 VERSION = 1
@@ -60,6 +63,9 @@ def dump_deployment(record: DeploymentRecord) -> bytes:
         {
             "manifest": manifest.write(record.deployment),
             "servers": dict(record.servers),
+            "roster": roster.dump(record.roster),
+            "user_data": dict(record.deployment.user_data),
+            "managed": record.managed,
         }
     )
 
@@ -67,4 +73,25 @@ def dump_deployment(record: DeploymentRecord) -> bytes:
 def load_deployment(data: bytes, project: str) -> DeploymentRecord:
     body = load(data)
     deployment = manifest.read(body["manifest"], project)
-    return DeploymentRecord(deployment, body["servers"])
+    return DeploymentRecord(
+        dataclasses.replace(deployment, user_data=body.get("user_data", {})),
+        body["servers"],
+        roster.load(body.get("roster", {})),
+        body.get("managed", False),
+    )
+
+
+def dump_run(run: Run) -> bytes:
+    return dump(run_format.dump(run))
+
+
+def load_run(data: bytes) -> Run:
+    return run_format.load(load(data))
+
+
+def dump_entry(entry: Entry) -> bytes:
+    return dump(run_format.dump_entry(entry))
+
+
+def load_entry(data: bytes) -> Entry:
+    return run_format.load_entry(load(data))

@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from bayplan.model.deployment import Deployment, DeploymentKey
-from bayplan.model.ledger import Hold
+from bayplan.model.ledger import Hold, Roster
+from bayplan.model.run import Entry, Run
 
 Doc = dict[str, Any]
 
@@ -33,6 +34,15 @@ class DeploymentRecord:
     deployment: Deployment
     # The servers not known to be gone, and whether each was on a host.
     servers: Mapping[str, bool]
+    # As it was before any run that has yet to end.
+    roster: Roster = field(default_factory=Roster)
+    # Whether it was applied, and so stays on record even with no server.
+    managed: bool = False
+
+    @property
+    def manifest(self) -> Deployment | None:
+        """None until a first plan has been carried out in full."""
+        return None if self.deployment.absent else self.deployment
 
 
 class Receipt(NamedTuple):
@@ -63,6 +73,9 @@ class Change:
     deployments: dict[DeploymentKey, DeploymentRecord | None] = field(
         default_factory=dict
     )
+    # Both by the run's id, and the entries then by their steps'.
+    runs: dict[str, Run] = field(default_factory=dict)
+    entries: dict[str, dict[int, Entry]] = field(default_factory=dict)
     receipt: Receipt | None = None
     events: list[Event] = field(default_factory=list)
 
@@ -73,3 +86,5 @@ class Contents(NamedTuple):
     sequence: int
     holds: list[HoldRecord]
     deployments: list[DeploymentRecord]
+    # Those that have not ended, the oldest first.
+    runs: list[tuple[Run, list[Entry]]]

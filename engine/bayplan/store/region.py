@@ -21,6 +21,7 @@ from bayplan.store.records import (
     HoldState,
     Receipt,
 )
+from bayplan.store.runs import RunStore
 from bayplan.store.tables import (
     deployments,
     events,
@@ -39,6 +40,7 @@ class RegionStore:
         self.epoch = 0
         # Set on finding that a newer engine has taken the region.
         self.deposed = threading.Event()
+        self.runs = RunStore(database, region)
         self._database = database
 
     def take_over(self, seed: Change | None = None) -> None:
@@ -71,10 +73,12 @@ class RegionStore:
             recorded = connection.execute(
                 self._select(deployments.c.document, deployments.c.project)
             ).all()
+            runs = self.runs.unended(connection)
         return Contents(
             sequence,
             list(itertools.starmap(documents.load_hold, held)),
             list(itertools.starmap(documents.load_deployment, recorded)),
+            runs,
         )
 
     def commit(self, change: Change) -> None:
@@ -175,6 +179,10 @@ class RegionStore:
             if deployment:
                 row["document"] = documents.dump_deployment(deployment)
                 self._insert(connection, deployments, row)
+        for run in change.runs.values():
+            self.runs.write(connection, run)
+        for run_id, entries in change.entries.items():
+            self.runs.write_entries(connection, run_id, list(entries.values()))
         if change.receipt:
             self._insert(connection, receipts, _receipt_row(change.receipt))
         self._insert(

@@ -70,3 +70,29 @@ events = _table(
     sa.Column("document", _DOCUMENT, nullable=False),
     sa.Index("events_by_project", "region", "project", "sequence"),
 )
+
+runs = _table(
+    "runs",
+    # Both are those of its plan.
+    sa.Column("id", sa.String(36), primary_key=True),
+    sa.Column("sequence", sa.BigInteger, nullable=False),
+    sa.Column("project", sa.String(255), nullable=False),
+    sa.Column("deployment", sa.String(255), nullable=False),
+    # Each is 0 or 1.
+    sa.Column("ended", sa.SmallInteger, nullable=False),
+    sa.Column("failed", sa.SmallInteger, nullable=False),
+    sa.Column("document", _DOCUMENT, nullable=False),
+    sa.Index("runs_by_ending", "region", "ended"),
+    sa.Index(
+        "runs_by_deployment", "region", "project", "deployment", "sequence"
+    ),
+)
+
+steps = _table(
+    "steps",
+    sa.Column("run", sa.String(36), primary_key=True),
+    sa.Column("id", sa.Integer, primary_key=True),
+    sa.Column("revision", sa.Integer, nullable=False),
+    sa.Column("document", _DOCUMENT, nullable=False),
+    sa.Index("steps_by_revision", "region", "run", "revision"),
+)

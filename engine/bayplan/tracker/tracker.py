@@ -5,7 +5,7 @@ import re
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from bayplan.model.cloud import Cloud
@@ -126,6 +126,17 @@ class Tracker:
                 with self._lock:
                     self._backlog.hasten()
             return self._reads.pending() or waited
+
+    def reread(
+        self, servers: Iterable[str], hosts: Iterable[str] = ()
+    ) -> None:
+        """Read these now, without waiting for Nova's notifications."""
+        with self._lock:
+            for key in servers:
+                self._backlog.ask(Kind.SERVERS, key)
+            for host in hosts:
+                self._backlog.ask(Kind.USAGE, host)
+        self.refresh()
 
     @property
     def synced(self) -> bool:

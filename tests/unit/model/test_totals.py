@@ -164,5 +164,5 @@ class LedgerTest(testtools.TestCase):
                         held[name][slot.host] += amount
                     for name, amount in slot.charge.items():
                         charged[key.project][name] += amount
-            self.assertEqual(Ledger({}, standing, held, charged), ledger)
+            self.assertEqual(Ledger({}, {}, standing, held, charged), ledger)
             self.assertEqual(as_it_was, earlier)

@@ -78,7 +78,9 @@ class Oracle:
         for rule in self._rules(soft=False):
             growing = self.missing.keys() & rule["members"]
             if rule["type"] == "spread" and growing:
-                # Uneven may yet be evened out; unlabelled stays so.
+                if not self._may_be_evened(rule):
+                    return True
+                # Unlabelled stays so.
                 rule = rule | {"max_skew": math.inf}
             if not self._holds(rule, self.settled):
                 return True
@@ -277,6 +279,15 @@ class Oracle:
             for host in self.hosts
             if any(self._usable(host, group) for group in rule["members"])
         } - {None}
+
+    def _may_be_evened(self, rule):
+        """Whether new servers could even a spread out, had they the room."""
+        members = self._members(self.settled, rule["members"])
+        sizes = Counter(self._domain(guest.host, rule) for guest in members)
+        new = sum(self.missing.get(name, 0) for name in rule["members"])
+        floor = max(sizes.values(), default=0) - rule.get("max_skew", 1)
+        lacking = (max(0, floor - sizes[d]) for d in self._open_domains(rule))
+        return sum(lacking) <= new
 
     def _even(self, rule, sizes):
         least = min(

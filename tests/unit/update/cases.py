@@ -9,7 +9,14 @@ from hypothesis import strategies as st
 from tests.cases import replay
 from tests.unit import builders as b
 
-_RULES = ("anti-affinity", "affinity", "spread", "quorum", "exclusive", "apart")
+_RULES = (
+    "anti-affinity",
+    "affinity",
+    "spread",
+    "quorum",
+    "exclusive",
+    "apart",
+)
 
 
 class Case(NamedTuple):
@@ -35,7 +42,9 @@ def updates(draw, most=2):
         for _ in range(draw(st.integers(1, most))):
             if able := [host for host in free if free[host] >= size]:
                 free[host := draw(st.sampled_from(able))] -= size
-                servers.append(b.server(f"app/{name}-{count}", host, f"c{size}"))
+                servers.append(
+                    b.server(f"app/{name}-{count}", host, f"c{size}")
+                )
                 count += 1
         before[name] = b.group(count, f"c{size}", image="one")
     after = {name: draw(_changed(g)) for name, g in before.items()}
@@ -108,7 +117,10 @@ def fewest_moves(case, movable):
         ways = [_ways(world, c, before, groups, movable) for c in kept]
         have = Counter(_group(copy.id) for copy in kept)
         ways += (
-            [[_step("create", f"app/{name}-{9 + n}", h)] for h in _hosts(world)]
+            [
+                [_step("create", f"app/{name}-{9 + n}", h)]
+                for h in _hosts(world)
+            ]
             for name, group in groups.items()
             for n in range(group["count"] - have[name])
         )
@@ -152,14 +164,20 @@ def _can_be_ordered(world, kept, gone, chains):
     for step in (step for chain in chains for step in chain):
         if step["action"] != "delete":
             where[step["server"]] = step["host"]
-    end = [replay.Copy(i, h, groups[_group(i)]["flavor"]) for i, h in where.items()]
+    end = [
+        replay.Copy(i, h, groups[_group(i)]["flavor"])
+        for i, h in where.items()
+    ]
     if any(world.overfull(end, host) for host in _hosts(world)) or any(
         world.broken(rule, end) for rule in world.rules
     ):
         return False
     for order in itertools.permutations(chains):
         names = [_group(chain[0]["server"]) for chain in order]
-        if groups.get("a", {}).get("depends_on") and names != sorted(names)[::-1]:
+        if (
+            groups.get("a", {}).get("depends_on")
+            and names != sorted(names)[::-1]
+        ):
             continue
         if any(
             chain[0]["action"] == "delete"

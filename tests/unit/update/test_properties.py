@@ -37,7 +37,9 @@ def moments(steps, seed):
 class UpdatesTest(testtools.TestCase):
     @_many
     @given(cases.updates(most=4))
-    def test_a_plan_is_right_in_every_order_and_leaves_no_more_to_do(self, case):
+    def test_a_plan_is_right_in_every_order_and_leaves_no_more_to_do(
+        self, case
+    ):
         plan = b.plan(*case)
         hypothesis.assume(plan.outcome == "planned")
 
@@ -45,7 +47,9 @@ class UpdatesTest(testtools.TestCase):
         left = snapshot_format.write(aftermath.of(*b.read(*case), plan))
 
         again = b.plan(left, case.manifest)
-        self.assertEqual(("unchanged", plan.servers), (again.outcome, again.servers))
+        self.assertEqual(
+            ("unchanged", plan.servers), (again.outcome, again.servers)
+        )
 
     @_many
     @given(cases.updates())
@@ -95,8 +99,10 @@ class UpdatesTest(testtools.TestCase):
                 policy = group["update"]
                 self.assertLessEqual(len(flying), policy["max_in_flight"])
                 self.assertLessEqual(len({zones[s] for s in flying}), 1)
-                if policy["canaries"] and group["count"] == len(own) and (
-                    len(started) - len(flying) < policy["canaries"]
+                if (
+                    policy["canaries"]
+                    and group["count"] == len(own)
+                    and (len(started) - len(flying) < policy["canaries"])
                 ):
                     self.assertLessEqual(len(started), policy["canaries"])
 
@@ -127,6 +133,10 @@ class UpdatesTest(testtools.TestCase):
                 group = case.manifest["groups"][name := change.pop("group")]
                 ((setting, value),) = change.items()
                 update = group["update"] | {setting.split(".")[1]: value}
-                groups = case.manifest["groups"] | {name: group | {"update": update}}
-                plan = b.plan(case.snapshot, case.manifest | {"groups": groups})
+                groups = case.manifest["groups"] | {
+                    name: group | {"update": update}
+                }
+                plan = b.plan(
+                    case.snapshot, case.manifest | {"groups": groups}
+                )
                 self.assertEqual("planned", plan.outcome)

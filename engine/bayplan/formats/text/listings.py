@@ -131,11 +131,13 @@ def plans(docs: Sequence[Doc]) -> Iterator[str]:
 
 def deployments(docs: Sequence[Doc]) -> Iterator[str]:
     return table(
-        ["NAME", "PROJECT", "SERVERS", "HOLD"],
+        ["NAME", "PROJECT", "STATUS", "HEALTH", "SERVERS", "HOLD"],
         (
             (
                 each["name"],
                 each["project"],
+                each["status"],
+                each["health"],
                 len(each["servers"]),
                 each["hold"] and each["hold"]["id"],
             )
@@ -167,6 +169,10 @@ def event(doc: Doc) -> str:
     words = [data.get("deployment"), data.get("outcome")]
     if hold := data.get("hold"):
         words.append(counted(len(hold["slots"]), "slot"))
+    elif step := data.get("step"):
+        words += step["action"], step["server"], step["error"]
+    elif run := data.get("run"):
+        words.append(run["failure"] and f"({run['failure']['message']})")
     elif plan := data.get("plan"):
         refusal, servers = plan["refusal"], plan["servers"]
         words.append(refusal and f"({refusal['code']})")

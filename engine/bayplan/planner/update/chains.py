@@ -1,6 +1,7 @@
 """The steps that one server goes through."""
 
 import dataclasses
+from collections import Counter
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -176,9 +177,13 @@ class Chain:
         if pair.server.state == "error":
             self._do(Action.RESTART, {"state": RunState.STARTED})
         if any(map(pair.differs, _IN_PLACE)):
-            self._do(
-                Action.UPDATE, {n: getattr(pair.spec, n) for n in _IN_PLACE}
+            # An interface that is put back has another address.
+            had = pair.was.networks if pair.was else ()
+            kept = not pair.differs("networks") or (
+                had and not Counter(had) - Counter(pair.spec.networks)
             )
+            changes = {name: getattr(pair.spec, name) for name in _IN_PLACE}
+            self._do(Action.UPDATE, changes, reversible=bool(kept))
         self._set_state()
 
     def _set_state(self) -> None:

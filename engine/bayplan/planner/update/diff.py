@@ -131,6 +131,12 @@ def _names(server: Server) -> set[str]:
     return {server.key, member.group, member.name, str(member)}
 
 
+def _lost(pair: Pair) -> Pair:
+    assert pair.spec
+    state = Difference("state", "missing", pair.spec.state.value)
+    return dataclasses.replace(pair, lost=True, differences=(state,))
+
+
 class _Pairing:
     def __init__(
         self, request: Request, intent: Intent, adopted: Mapping[str, Member]
@@ -179,14 +185,28 @@ class _Pairing:
         detached = self._detached.get(group.name, {})
         states = {each.number: each.state for each in group.servers}
         numbers = {*servers, *detached, *states}
-        free = (n for n in itertools.count() if n not in numbers)
-        new = itertools.islice(free, max(0, group.count - len(numbers)))
+        owed = sorted(
+            m.number for m in self._intent.owed if m.group == group.name
+        )
+        free = itertools.chain(
+            owed, (n for n in itertools.count() if n not in owed)
+        )
+        new = list(
+            itertools.islice(
+                (n for n in free if n not in numbers),
+                max(0, group.count - len(numbers)),
+            )
+        )
+        last = self._recorded and self._recorded.groups.get(group.name)
+        had = min(last.attached, group.attached) if last else 0
+        lost = set(new[: max(0, had - len(servers))])
         specification = functools.cache(group.specification)
         for number in sorted([*numbers, *new]):
             member = Member(self._request.deployment.name, group.name, number)
             spec = specification(states.get(number) or group.state)
             if number not in servers:
-                yield self._absent(member, wanted, spec, detached.get(number))
+                pair = self._absent(member, wanted, spec, detached.get(number))
+                yield _lost(pair) if number in lost and pair.arrival else pair
                 continue
             best, *twins = sorted(
                 (self._existing(s, wanted, spec) for s in servers[number]),

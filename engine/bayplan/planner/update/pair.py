@@ -45,6 +45,8 @@ class Pair:
     # The one zone that Nova, or its volumes, allow it.
     zone: str | None = None
     serving: bool = False
+    # Whether it stands in for one that was there, and has been deleted.
+    lost: bool = False
 
     @property
     def key(self) -> str | None:
@@ -81,8 +83,10 @@ class Pair:
 
     @property
     def down(self) -> bool:
-        """Whether it exists, should be serving, and is not."""
-        return bool(self.server) and self.wanted_up and not self.serving
+        """Whether it is not new, should be serving, and is not."""
+        return (self.lost or bool(self.server)) and (
+            self.wanted_up and not self.serving
+        )
 
     @property
     def mends(self) -> bool:
@@ -139,7 +143,7 @@ class Pair:
         status = Status.EXISTING
         if self.spec is None:
             status = Status.OBSOLETE
-        elif self.was is None:
+        elif self.was is None and not self.lost:
             status = Status.NEW
         return ServerChange(
             str(self.member), status, self.way, self.key, self.differences

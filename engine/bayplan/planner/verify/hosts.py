@@ -1,12 +1,13 @@
 """Whether one host may take new servers."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 from bayplan.model import extra_specs
 from bayplan.model.cloud import Cloud
-from bayplan.model.deployment import Group
+from bayplan.model.deployment import DeploymentKey, Group
 from bayplan.model.flavor import Flavor
 from bayplan.model.fleet import ZONE, Host, HostState
+from bayplan.model.rule import RuleType
 
 
 def objections(
@@ -60,3 +61,30 @@ def unused(cloud: Cloud, host: Host, name: str) -> int:
         - cloud.ledger.held.get(name, {}).get(host.name, 0)
         - cloud.policy.kept_free(name, capacity)
     )
+
+
+def trespasses(
+    cloud: Cloud, own: DeploymentKey, hosts: Collection[Host]
+) -> Iterator[str]:
+    """Find arrivals in another deployment's exclusive domains."""
+    for other in cloud.ledger.with_exclusive_rules:
+        if other.key == own:
+            continue
+        places = [
+            (server.member.group, host)
+            for server in cloud.servers_of(other.key)
+            for host in server.hosts
+            if server.member
+        ]
+        if hold := cloud.ledger.holds.get(other.key):
+            places += ((slot.group, slot.host) for slot in hold.slots)
+        for rule in other.rules:
+            if rule.type is not RuleType.EXCLUSIVE or rule.soft:
+                continue
+            entered = {host.domain(rule.level) for host in hosts} - {None}
+            if any(
+                cloud.fleet[host].domain(rule.level) in entered
+                for group, host in places
+                if group in rule.members and host in cloud.fleet
+            ):
+                yield f"{rule.name} of {other.name} would be broken"

@@ -8,7 +8,6 @@ from bayplan.model.deployment import Deployment
 from bayplan.model.fleet import ZONE, HostState
 from bayplan.model.intent import PLAIN, Intent
 from bayplan.model.plan import Plan, Shortfall
-from bayplan.model.rule import RuleType
 from bayplan.model.server import GroupPolicy, ServerGroup
 from bayplan.model.step import Action
 from bayplan.planner.verify import hosts, rules
@@ -29,7 +28,9 @@ def faults(
             *outcome.wrong_servers(),
             *outcome.wrong_hosts(),
             *Transit(story, order).faults(),
-            *outcome.trespasses(),
+            *hosts.trespasses(
+                story.rest, deployment.key, [a.host for a in story.arrivals]
+            ),
             *outcome.clashes_with_moves(),
             *order.faults(story.deployment),
             *(f"{name} is broken" for name, _ in outcome.unkept(soft=False)),
@@ -143,35 +144,6 @@ class _Outcome:
             zones = {s.host.domain(ZONE) for s in servers if s.key}
             if group and group.zones and not zones.issubset(group.zones):
                 yield f"{name} would stay outside its zones"
-
-    def trespasses(self) -> Iterator[str]:
-        """Find new servers in another deployment's exclusive domains."""
-        cloud = self.cloud
-        entered = {
-            level: {a.host.domain(level) for a in self.arrivals} - {None}
-            for level in cloud.fleet.levels
-        }
-        for other in cloud.ledger.with_exclusive_rules:
-            if other.key == self.deployment.key:
-                continue
-            places = [
-                (server.member.group, host)
-                for server in cloud.servers_of(other.key)
-                for host in server.hosts
-                if server.member
-            ]
-            if hold := cloud.ledger.holds.get(other.key):
-                places += ((slot.group, slot.host) for slot in hold.slots)
-            for rule in other.rules:
-                if rule.type is not RuleType.EXCLUSIVE or rule.soft:
-                    continue
-                if any(
-                    cloud.fleet[host].domain(rule.level)
-                    in entered.get(rule.level, ())
-                    for group, host in places
-                    if group in rule.members and host in cloud.fleet
-                ):
-                    yield f"{rule.name} of {other.name} would be broken"
 
     def clashes_with_moves(self) -> Iterator[str]:
         """A move may be completed or undone; new servers allow for both."""

@@ -1,0 +1,102 @@
+"""What the commands that ask for a decision share."""
+
+import argparse
+import contextlib
+import uuid
+from collections.abc import Iterator
+from typing import Any
+
+from bayplan.cli import base
+from bayplan.cli.base import Exit
+from bayplan.formats import fields, loading, manifest
+from bayplan.model.deployment import DEFAULT_PROJECT, Deployment
+from bayplan.model.errors import Unavailable
+
+TIME_LIMIT = 10.0
+
+EXITS = {
+    "planned": Exit.OK,
+    "unchanged": Exit.OK,
+    "refused": Exit.REFUSED,
+    "partial": Exit.REFUSED,
+    "undecided": Exit.UNDECIDED,
+}
+
+
+def seconds(word: object) -> float:
+    if not (seconds := fields.number(below=10**9)(word)):
+        raise fields.Misread("must be more than 0")
+    return seconds
+
+
+def add_manifest(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "file", metavar="FILE", help="a manifest, or - for standard input"
+    )
+    base.add_format(parser)
+
+
+def add_time_limit(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--time-limit",
+        metavar="S",
+        type=base.checked(seconds),
+        default=TIME_LIMIT,
+        help="seconds to search before giving up (default: %(default)g)",
+    )
+
+
+def add_key(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--key",
+        type=base.checked(fields.name),
+        default=str(uuid.uuid4()),
+        help="an idempotency key: a repeat with the same one takes effect "
+        "once (default: a new one)",
+    )
+
+
+def read(path: str) -> tuple[loading.File, Deployment]:
+    file = loading.open_file(path, loading.MANIFEST_LIMITS)
+    with file.blamed():
+        return file, manifest.read(file.doc, DEFAULT_PROJECT, file.name)
+
+
+@contextlib.contextmanager
+def repeatable(key: str | None) -> Iterator[None]:
+    try:
+        yield
+    except Unavailable as error:
+        if key is None:
+            raise
+        raise Unavailable(
+            f"{error}. The call may yet take effect; repeat it with "
+            f"--key {key}"
+        ) from None
+
+
+def add_intent(parser: argparse.ArgumentParser, requests: bool = True) -> None:
+    parser.add_argument(
+        "--force",
+        action="store_true",
+        help="change protected and locked servers, and delete past errors",
+    )
+    parser.add_argument(
+        "--skip-drain",
+        action="store_true",
+        help="stop servers without giving notice",
+    )
+    for what in ("restart", "recreate") if requests else ():
+        parser.add_argument(
+            f"--{what}",
+            metavar="NAME",
+            type=base.checked(fields.name),
+            action="append",
+            default=[],
+            help=f"{what} a group, or a server such as db-0 (may be repeated)",
+        )
+
+
+def intent(args: argparse.Namespace) -> dict[str, Any]:
+    names = "force", "restart", "recreate", "skip_drain"
+    return {name: getattr(args, name) for name in names}

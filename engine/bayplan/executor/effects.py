@@ -1,0 +1,107 @@
+"""What a run's journal means for the ledger: room held, and the roster."""
+
+import dataclasses
+from collections.abc import Iterable
+
+from bayplan.executor.journal import Journal
+from bayplan.model.deployment import Member
+from bayplan.model.ledger import Hold, Roster, Slot
+from bayplan.model.resources import Amounts
+from bayplan.model.run import Entry, Run, StepStatus
+from bayplan.model.step import Action
+
+_RESPECIFYING = (
+    Action.CREATE,
+    Action.ADOPT,
+    Action.UPDATE,
+    Action.REBUILD,
+    Action.CONFIRM,
+    Action.REVERT,
+)
+_RELEASING = (Action.DELETE, Action.DISOWN, Action.PURGE)
+
+
+def matters(entry: Entry) -> bool:
+    step = entry.step
+    return bool(step.takes or step.frees) or (
+        step.action in _RESPECIFYING + _RELEASING
+    )
+
+
+class _Peak:
+    """The most of some resources that a run ever has, and what it has now."""
+
+    def __init__(self) -> None:
+        self._level: dict[str, int] = {}
+        self._most: dict[str, int] = {}
+        self._now: dict[str, int] = {}
+
+    def add(self, amounts: Amounts, sign: int, happened: bool) -> None:
+        for name, amount in amounts.items():
+            level = self._level[name] = (
+                self._level.get(name, 0) + sign * amount
+            )
+            self._most[name] = max(self._most.get(name, 0), level)
+            self._now[name] = self._now.get(name, 0) + sign * amount * happened
+
+    @property
+    def held(self) -> Amounts:
+        spare = {n: most - self._now[n] for n, most in self._most.items()}
+        return {name: amount for name, amount in spare.items() if amount > 0}
+
+
+def hold(run: Run, journal: Journal) -> Hold:
+    """Hold what the steps will take, and what a rollback would take back.
+
+    Room counts as taken only once its step is done, and as freed from its
+    step's start, so that it is never missing from both hold and tracker.
+    """
+    hosts: dict[str, tuple[Slot, _Peak]] = {}
+    quota = _Peak()
+    for entry in journal.entries.values():
+        step, status = entry.step, entry.status
+        if status in (StepStatus.DROPPED, StepStatus.FAILED):
+            continue
+        for slot, sign, happened in (
+            (step.takes, 1, status is StepStatus.DONE),
+            (step.frees, -1, status is not StepStatus.PENDING),
+        ):
+            if slot is None:
+                continue
+            known, peak = hosts.get(slot.host) or (slot, _Peak())
+            hosts[slot.host] = slot if sign > 0 else known, peak
+            peak.add(slot.resources, sign, happened)
+            quota.add(slot.charge, sign, happened)
+    slots = [
+        dataclasses.replace(slot, resources=held, charge={})
+        for slot, peak in hosts.values()
+        if (held := peak.held)
+    ]
+    if slots:
+        slots[0] = dataclasses.replace(slots[0], charge=quota.held)
+    return Hold(run.id, run.deployment, tuple(slots), None, run.id, True)
+
+
+def roster(before: Roster, entries: Iterable[Entry]) -> Roster:
+    applied, detached = dict(before.applied), dict(before.detached)
+    for entry in entries:
+        step, member = entry.step, Member.parse(entry.step.server or "")
+        if entry.status is not StepStatus.DONE or member is None:
+            continue
+        # Until it is confirmed, the old flavor tells what a resize keeps.
+        spec = step.was if step.action is Action.RESIZE else step.spec
+        if (
+            entry.server
+            and spec
+            and step.action in (Action.RESIZE, *_RESPECIFYING)
+        ):
+            applied[entry.server] = spec
+        elif step.action in _RELEASING:
+            applied.pop(entry.server or "", None)
+        if step.action in (Action.CREATE, Action.PURGE):
+            detached.pop(member, None)
+        elif entry.kept:
+            # An undone create gives back all that was there before it.
+            earlier = before.detached.get(member) if entry.undoes else None
+            detached[member] = earlier or entry.kept
+    return Roster(applied, detached)

@@ -1,0 +1,125 @@
+"""A run's steps, and which of them may start."""
+
+import dataclasses
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+
+from bayplan.model.run import Entry, Run, RunStatus, StepStatus, Stopping
+from bayplan.model.step import Action, Step
+
+
+class Journal:
+    """The engine's memory of what is committed. Not thread-safe."""
+
+    def __init__(self, entries: Iterable[Entry] = ()) -> None:
+        self.entries: dict[int, Entry] = {}
+        self.revision = 0
+        self._with: dict[StepStatus, set[int]] = {s: set() for s in StepStatus}
+        self._made: dict[str | None, Entry] = {}
+        for entry in sorted(entries, key=lambda each: each.step.id):
+            self.put(entry)
+
+    def put(self, entry: Entry) -> None:
+        step = entry.step
+        if before := self.entries.get(step.id):
+            self._with[before.status].remove(step.id)
+        self.entries[step.id] = entry
+        self._with[entry.status].add(step.id)
+        self.revision = max(self.revision, entry.revision)
+        if step.action is Action.CREATE and entry.status is StepStatus.DONE:
+            self._made[step.server] = entry
+
+    def having(self, status: StepStatus) -> list[Entry]:
+        return [self.entries[number] for number in sorted(self._with[status])]
+
+    def progress(self, *changed: Entry) -> dict[str, int]:
+        """Count the steps by status, as they would be after some changes."""
+        counts = Counter({s.value: len(ids) for s, ids in self._with.items()})
+        for entry in {each.step.id: each for each in changed}.values():
+            if before := self.entries.get(entry.step.id):
+                counts[before.status.value] -= 1
+            counts[entry.status.value] += 1
+        return {**counts, "total": counts.total()}
+
+    def server_of(self, step: Step, undoes: int | None) -> str | None:
+        """Return the UUID of the server that a step is to act on."""
+        if step.action in (Action.CREATE, Action.PURGE, Action.WAIT):
+            return None
+        if undoes and step.action is Action.DELETE:
+            # A create that failed is known by its mark alone.
+            return step.key
+        made = self._made.get(step.server)
+        return step.key or (made.server if made else None)
+
+    def ready(self, run: Run) -> Iterator[Entry]:
+        """Yield the steps that may start now."""
+        if run.stopping not in (None, Stopping.REPLANNED):
+            return
+        # Steps share their lists of others.
+        met: dict[tuple[int, ...], bool] = {}
+        for entry in self.having(StepStatus.PENDING):
+            step = entry.step
+            # A new plan would not know that a server has yet to be checked.
+            if run.stopping and step.action is not Action.CHECK:
+                continue
+            if step.after not in met:
+                met[step.after] = all(self._passed(run, n) for n in step.after)
+            if met[step.after]:
+                yield entry
+
+    def failures(self, run: Run) -> list[Entry]:
+        failed = self.having(StepStatus.FAILED)
+        return [entry for entry in failed if entry.step.id >= run.first_step]
+
+    def past_return(self) -> bool:
+        """Say whether the way back has begun to be cleared away."""
+        return any(
+            entry.step.final
+            and entry.started_at is not None
+            and entry.step.action not in (Action.WAIT, Action.DRAIN)
+            for entry in self.entries.values()
+        )
+
+    def setbacks(self) -> int:
+        """Count the failures since a server last reached its host."""
+        arrivals = (e for e in self.having(StepStatus.DONE) if e.step.takes)
+        last = max((entry.revision for entry in arrivals), default=0)
+        return sum(e.revision > last for e in self.having(StepStatus.FAILED))
+
+    def dropping(self) -> list[Entry]:
+        return [
+            dataclasses.replace(entry, status=StepStatus.DROPPED)
+            for entry in self.having(StepStatus.PENDING)
+        ]
+
+    def continued(self, steps: Sequence[Step]) -> list[Entry]:
+        """Number a new plan's steps to come after all that has been done."""
+        if not self.entries:
+            return list(map(Entry, steps))
+        gate = max(self.entries) + 1
+        tried = self._with[StepStatus.DONE] | self._with[StepStatus.FAILED]
+        inner = {n for at in tried for n in self.entries[at].step.after}
+        after = tuple(sorted(tried - inner))
+        wait = Step(gate, Action.WAIT, None, None, after, "planned again")
+        return [
+            Entry(wait, StepStatus.DONE),
+            *(
+                Entry(
+                    dataclasses.replace(
+                        step,
+                        id=gate + step.id,
+                        after=tuple(gate + n for n in step.after) or (gate,),
+                    )
+                )
+                for step in steps
+            ),
+        ]
+
+    def _passed(self, run: Run, number: int) -> bool:
+        entry = self.entries[number]
+        if entry.status is not StepStatus.FAILED:
+            return entry.status is StepStatus.DONE
+        if run.status is RunStatus.ROLLING_BACK:
+            # The original may have been unhealthy before the plan, too.
+            return entry.step.action is Action.CHECK
+        return entry.step.final and run.intent.force

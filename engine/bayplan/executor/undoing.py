@@ -1,0 +1,195 @@
+"""A rollback: the steps that were tried, inverted, with the graph reversed.
+
+It passes through the same states as the plan did, so it is as safe.
+"""
+
+import dataclasses
+from collections.abc import Iterator
+from typing import Any
+
+from bayplan.executor.journal import Journal
+from bayplan.model.deployment import RunState
+from bayplan.model.run import Entry, Run, StepStatus
+from bayplan.model.step import Action, Step
+
+_TRIED = (StepStatus.DONE, StepStatus.FAILED)
+_OPPOSITES = {
+    Action.MIGRATE: Action.MIGRATE,
+    Action.RESIZE: Action.REVERT,
+    Action.REBUILD: Action.REBUILD,
+    Action.UPDATE: Action.UPDATE,
+    Action.START: Action.STOP,
+    Action.STOP: Action.START,
+    Action.ADOPT: Action.DISOWN,
+}
+_STOPS = (Action.DELETE, Action.REVERT, Action.REBUILD, Action.STOP)
+_STARTS = (Action.CREATE, Action.REVERT, Action.REBUILD, Action.START)
+
+
+def steps(run: Run, journal: Journal) -> list[Entry]:
+    """Return new entries. What an earlier rollback undid is left out."""
+    entries = journal.entries
+    tried = [
+        e for e in entries.values() if e.status in _TRIED and not e.undoes
+    ]
+    inverter = _Inverter(run, journal)
+    written: list[Entry] = []
+    # By step: the steps that undo all which came after it.
+    later: dict[int, set[int]] = {}
+    first = max(entries, default=0) + 1
+    for entry in reversed(tried):
+        after = later.pop(entry.step.id, set())
+        chain = list(inverter.chain(entry))
+        if len(after) > 1 and not chain:
+            chain = [Step(0, Action.WAIT, None, None, (), "rollback")]
+        for step in chain:
+            number, links = first + len(written), tuple(sorted(after))
+            step = dataclasses.replace(step, id=number, after=links)
+            written.append(Entry(step, undoes=entry.step.id))
+            after = {number}
+        for earlier in entry.step.after:
+            later.setdefault(earlier, set()).update(after)
+    return written
+
+
+def remains(run: Run, journal: Journal) -> tuple[str, ...]:
+    """Say what a rollback that has ended did not put back."""
+    entries, inverter = journal.entries, _Inverter(run, journal)
+    undoing = [e for e in entries.values() if e.step.id >= run.first_step]
+    lines = [
+        f"{entry.step.server}: {_shortfall(entry, entries[entry.undoes].step)}"
+        for entry in undoing
+        if entry.undoes
+        and entry.status is not StepStatus.DONE
+        and entry.step.action not in (Action.WAIT, Action.DRAIN)
+        and (entry.error or entry.step.action is not Action.CHECK)
+    ]
+    for entry in entries.values():
+        if not entry.undoes and (loss := inverter.loss(entry)):
+            lines.append(f"{entry.step.server}: {loss}")
+    return tuple(dict.fromkeys(lines))
+
+
+def _shortfall(entry: Entry, forward: Step) -> str:
+    if entry.step.action is Action.CHECK:
+        return f"it is back, but not healthy: {entry.error}"
+    why = entry.error or "a step that had to come first failed"
+    return f"the {forward.action} was not undone: {why}"
+
+
+class _Inverter:
+    def __init__(self, run: Run, journal: Journal) -> None:
+        self._run = run
+        done = journal.having(StepStatus.DONE)
+        forward = [entry for entry in done if not entry.undoes]
+        self._made = {
+            e.server for e in forward if e.step.action is Action.CREATE
+        }
+        self._gone = {
+            e.server for e in forward if e.step.action is Action.DELETE
+        }
+        # What an earlier rollback has put back.
+        self._undone = {
+            entry.undoes
+            for entry in done
+            if entry.step.action
+            not in (Action.DRAIN, Action.CHECK, Action.WAIT)
+        }
+        self._remade = {
+            entry.undoes: entry.server
+            for entry in done
+            if entry.step.action is Action.CREATE
+        }
+
+    def chain(self, entry: Entry) -> Iterator[Step]:
+        step = None if entry.step.id in self._undone else self._inverse(entry)
+        if step is None:
+            return
+        beside = dataclasses.replace(
+            step,
+            takes=None,
+            frees=None,
+            kept=None,
+            keeps=False,
+            reversible=True,
+        )
+        ran = entry.status is StepStatus.DONE and step.was is not None
+        if (
+            step.action in _STOPS
+            and ran
+            and step.was
+            and step.was.state is RunState.STARTED
+            and not self._run.intent.skip_drain
+        ):
+            yield dataclasses.replace(
+                beside, action=Action.DRAIN, spec=step.was
+            )
+        yield step
+        spec = step.spec
+        if step.action in _STARTS and spec and spec.state is RunState.STARTED:
+            yield dataclasses.replace(beside, action=Action.CHECK)
+
+    def loss(self, entry: Entry) -> str | None:
+        step = entry.step
+        if entry.status is not StepStatus.DONE or entry.server in self._made:
+            return None
+        if step.action is Action.DELETE:
+            if step.id not in self._remade:
+                return f"the server {entry.server} was deleted"
+            disks = "its volumes" if step.keeps else "empty disks"
+            return (
+                f"the server {entry.server} was deleted, and is made anew as "
+                f"{self._remade[step.id]}, with {disks}"
+            )
+        if step.action is Action.REBUILD:
+            return "the rebuild erased its root disk"
+        if step.action is Action.PURGE:
+            return "its kept addresses and root volume were removed"
+        if step.action is Action.UPDATE and not step.reversible:
+            return "it lost its address on a network that it left"
+        return None
+
+    def _inverse(self, entry: Entry) -> Step | None:
+        step, server = entry.step, entry.server
+        fields: dict[str, Any] = {
+            "reason": f"undoes step {step.id}",
+            "was": step.spec,
+            "spec": step.was,
+            "takes": step.frees,
+            "frees": step.takes,
+            "final": False,
+            # What was deleted is made again first, under another UUID.
+            "key": None if server in self._gone else server,
+        }
+        if step.action is Action.CREATE:
+            if server and server in self._gone:
+                return None
+            fields |= {"action": Action.DELETE, "keeps": step.kept is not None}
+        elif server in self._made and (not step.takes or server in self._gone):
+            # It is deleted in the end, and need only leave where it moved.
+            return None
+        if step.action is Action.DELETE:
+            if not self._can_remake(entry):
+                return None
+            fields |= {
+                "action": Action.CREATE,
+                "keeps": False,
+                "kept": entry.kept,
+            }
+        elif step.action in _OPPOSITES:
+            fields["action"] = _OPPOSITES[step.action]
+            if step.source:
+                fields |= {"host": step.source, "source": step.host}
+        elif step.action is not Action.CREATE:
+            return None
+        return dataclasses.replace(step, **fields)
+
+    def _can_remake(self, entry: Entry) -> bool:
+        step, texts = entry.step, self._run.deployment.user_data
+        return (
+            entry.status is StepStatus.DONE
+            and step.frees is not None
+            and step.was is not None
+            and step.was.image is not None
+            and step.was.user_data_sha256 in (None, *texts)
+        )

@@ -1,0 +1,149 @@
+"""Runs and their steps as JSON: for callers, and in full for the store."""
+
+import dataclasses
+import datetime
+from collections.abc import Mapping
+
+from bayplan.formats import Doc, manifest, roster
+from bayplan.formats import step as step_format
+from bayplan.formats.hold import write_time
+from bayplan.model.deployment import Deployment, OnFailure
+from bayplan.model.intent import Intent
+from bayplan.model.run import (
+    Entry,
+    Failure,
+    Run,
+    RunStatus,
+    StepStatus,
+    Stopping,
+)
+
+_OPERATORS_ONLY = ("host", "source", "detail")
+
+
+def summary(run: Run, progress: Mapping[str, int] | None = None) -> Doc:
+    return {
+        "id": run.id,
+        "deployment": run.deployment.name,
+        "project": run.deployment.project,
+        "request_id": run.request_id,
+        "status": run.status.value,
+        "ended": run.ended,
+        "stopping": run.stopping and run.stopping.value,
+        "on_failure": run.on_failure.value,
+        "created_at": write_time(run.created_at),
+        "updated_at": write_time(run.updated_at),
+        "progress": dict(progress or run.progress),
+        "replans": run.replans,
+        "failure": run.failure and _write_failure(run.failure),
+        "not_undone": list(run.not_undone),
+    }
+
+
+def _write_failure(failure: Failure) -> Doc:
+    return dataclasses.asdict(failure) | {"at": write_time(failure.at)}
+
+
+def write_entry(entry: Entry) -> Doc:
+    return step_format.summary(entry.step) | {
+        "uuid": entry.server or entry.step.key,
+        "status": entry.status.value,
+        "undoes": entry.undoes,
+        "started_at": entry.started_at and write_time(entry.started_at),
+        "ended_at": entry.ended_at and write_time(entry.ended_at),
+        "error": entry.error,
+        "detail": entry.detail,
+        "revision": entry.revision,
+    }
+
+
+def step_for_tenant(doc: Doc) -> Doc:
+    return {key: doc[key] for key in doc if key not in _OPERATORS_ONLY}
+
+
+def for_tenant(doc: Doc) -> Doc:
+    shown = dict(doc)
+    shown["failure"] = doc["failure"] and step_for_tenant(doc["failure"])
+    if "steps" in doc:
+        shown["steps"] = list(map(step_for_tenant, doc["steps"]))
+    return shown
+
+
+def dump(run: Run) -> Doc:
+    intent = run.intent
+    return summary(run) | {
+        "sequence": run.sequence,
+        "user": run.user,
+        "manifest": manifest.write(run.deployment),
+        "user_data": dict(run.deployment.user_data),
+        "previous": run.previous and manifest.write(run.previous),
+        "intent": {
+            "force": intent.force,
+            "restart": sorted(intent.restart),
+            "recreate": sorted(intent.recreate),
+            "skip_drain": intent.skip_drain,
+            "avoid": sorted(intent.avoid),
+        },
+        "first_step": run.first_step,
+    }
+
+
+def load(doc: Doc) -> Run:
+    def deployment(key: str) -> Deployment:
+        found = manifest.read(doc[key], doc["project"])
+        return dataclasses.replace(found, user_data=doc["user_data"])
+
+    intent, failure = doc["intent"], doc["failure"]
+    return Run(
+        id=doc["id"],
+        sequence=doc["sequence"],
+        request_id=doc["request_id"],
+        user=doc["user"],
+        deployment=deployment("manifest"),
+        previous=doc["previous"] and deployment("previous"),
+        intent=Intent(
+            intent["force"],
+            frozenset(intent["restart"]),
+            frozenset(intent["recreate"]),
+            intent["skip_drain"],
+            frozenset(intent["avoid"]),
+        ),
+        on_failure=OnFailure(doc["on_failure"]),
+        status=RunStatus(doc["status"]),
+        created_at=_time(doc["created_at"]),
+        updated_at=_time(doc["updated_at"]),
+        stopping=doc["stopping"] and Stopping(doc["stopping"]),
+        failure=failure and Failure(**failure | {"at": _time(failure["at"])}),
+        not_undone=tuple(doc["not_undone"]),
+        replans=doc["replans"],
+        first_step=doc["first_step"],
+        progress=doc["progress"],
+    )
+
+
+def dump_entry(entry: Entry) -> Doc:
+    return write_entry(entry) | {
+        "step": step_format.dump(entry.step),
+        "uuid": entry.server,
+        "notes": dict(entry.notes),
+        "kept": entry.kept and roster.write_kept(entry.kept),
+    }
+
+
+def load_entry(doc: Doc) -> Entry:
+    return Entry(
+        step=step_format.load(doc["step"]),
+        status=StepStatus(doc["status"]),
+        undoes=doc["undoes"],
+        notes=doc["notes"],
+        server=doc["uuid"],
+        kept=doc["kept"] and roster.parse_kept(doc["kept"]),
+        error=doc["error"],
+        detail=doc["detail"],
+        started_at=doc["started_at"] and _time(doc["started_at"]),
+        ended_at=doc["ended_at"] and _time(doc["ended_at"]),
+        revision=doc["revision"],
+    )
+
+
+_time = datetime.datetime.fromisoformat

@@ -1,0 +1,113 @@
+"""A run's progress and its end, and a deployment as it stands."""
+
+from collections.abc import Iterator
+
+from bayplan.formats import Doc
+from bayplan.formats.text.layout import (
+    ALARM,
+    escaped,
+    first,
+    paragraph,
+    sections,
+    table,
+)
+from bayplan.formats.text.plans import moment
+
+_MAX_ROWS = 40
+
+
+def step(doc: Doc, progress: Doc) -> str | None:
+    """Tell of a change to a step, unless it is not worth a line."""
+    if doc["action"] == "wait" or doc["status"] in ("pending", "dropped"):
+        return None
+    what = f"{doc['action']} {doc['server']}"
+    if doc.get("host") and doc["action"] in ("create", "migrate", "resize"):
+        what += f" on {doc['host']}"
+    if doc["undoes"]:
+        what += " (rollback)"
+    if doc["action"] == "drain":
+        what += f" (step {doc['id']})"
+    why = f": {_with_detail(doc['error'], doc)}" if doc["error"] else ""
+    at = (doc["ended_at"] or doc["started_at"])[11:19]
+    total = progress["total"] - progress["dropped"]
+    count = f"[{progress['done']}/{total}]"
+    return escaped(f"{at}  {count:<9} {doc['status']:<7}  {what}{why}")
+
+
+def run(doc: Doc) -> Iterator[str]:
+    progress = doc["progress"]
+    status = doc["status"].replace("-", " ")
+    if doc["stopping"]:
+        status += f", and stopping to be {doc['stopping'].replace('-', ' ')}"
+    total = progress["total"] - progress["dropped"]
+    yield escaped(
+        f"{doc['deployment']}: {status} ({progress['done']:,} of {total:,} "
+        f"steps done; plan {doc['id']})"
+    )
+    if doc["failure"]:
+        yield from _failure(doc["failure"], "Failed: ")
+    yield from _not_undone(doc)
+    if doc["status"] == "paused":
+        yield "Go on with 'bayplan resume', 'rollback' or 'cancel'."
+
+
+def _failure(failure: Doc, lead: str) -> list[str]:
+    where = failure["server"] and f"{failure['action']} {failure['server']}: "
+    return paragraph(
+        (where or "") + _with_detail(failure["message"], failure), lead
+    )
+
+
+def _with_detail(message: str, doc: Doc) -> str:
+    return f"{message} ({doc['detail']})" if doc.get("detail") else message
+
+
+def _not_undone(doc: Doc) -> Iterator[str]:
+    lines, more = first(_MAX_ROWS, doc["not_undone"])
+    for line in lines:
+        yield from paragraph(line, f"{ALARM} Not undone: ")
+    yield from more
+
+
+def deployment(doc: Doc) -> Iterator[str]:
+    last, failure = doc["run"], doc["last_failure"]
+    facts = [
+        ("deployment", doc["name"]),
+        ("project", doc["project"]),
+        ("status", doc["status"]),
+        ("health", doc["health"]),
+    ]
+    if last:
+        facts += ("plan", last["id"]), ("since", moment(last["updated_at"]))
+    if last and not last["ended"]:
+        progress = last["progress"]
+        total = progress["total"] - progress["dropped"]
+        facts.append(("steps", f"{progress['done']:,} of {total:,} done"))
+    rows, more = first(
+        _MAX_ROWS,
+        [
+            *(
+                (s["id"], s["state"], s["flavor"], s.get("host"), s["uuid"])
+                for s in doc["servers"]
+            ),
+            *(
+                (s["id"], "detached", None, None, None)
+                for s in doc["detached"]
+            ),
+        ],
+    )
+    headings = ["SERVER", "STATE", "FLAVOR", "HOST", "UUID"]
+    return sections(
+        table((), facts),
+        [*table(headings, rows), *more] if rows else (),
+        [
+            escaped(
+                f"Last failure, at {moment(failure['at'])}, in plan "
+                f"{failure['plan_id']}:"
+            ),
+            *_failure(failure, "  "),
+            *_not_undone(failure),
+        ]
+        if failure
+        else (),
+    )

@@ -1,0 +1,1 @@
+"""The steps of a plan, as calls to Nova and its neighbours."""

@@ -1,0 +1,52 @@
+"""Waiting for a server to be healthy, and to stay so."""
+
+from bayplan.executor import probes
+from bayplan.executor.task import Abandoned, Result, StepFailed
+from bayplan.model.deployment import Probe
+from bayplan.openstack.acting.job import Job, fault_of
+
+_INTERVAL = 1.0
+_POWER = "OS-EXT-STS:power_state"
+_RUNNING = 1
+
+
+def check(job: Job) -> Result:
+    supervisor, health = job.task.supervisor, job.spec.health
+    deadline = supervisor.now() + health.timeout
+    while trouble := _trouble(job):
+        if supervisor.now() >= deadline:
+            raise StepFailed(
+                f"it was not healthy within {health.timeout} s: {trouble}"
+            )
+        _rest(job)
+    well_since = supervisor.now()
+    while supervisor.now() < well_since + health.watch:
+        _rest(job)
+        if trouble := _trouble(job):
+            lasted = supervisor.now() - well_since
+            raise StepFailed(
+                f"it was healthy for only {lasted:.0f} s: {trouble}"
+            )
+    return Result()
+
+
+def _rest(job: Job) -> None:
+    if job.task.supervisor.giving_up():
+        raise Abandoned
+    job.task.supervisor.sleep(_INTERVAL)
+
+
+def _trouble(job: Job) -> str | None:
+    server, health = job.look(), job.spec.health
+    if server["status"] == "ERROR":
+        raise StepFailed("it is in ERROR", fault_of(server))
+    if server["status"] not in ("ACTIVE", "VERIFY_RESIZE"):
+        return f"it is {server['status']}"
+    if server[_POWER] != _RUNNING:
+        return "it is not running"
+    if health.probe is Probe.STATE:
+        return None
+    addresses = (
+        a["addr"] for each in server["addresses"].values() for a in each
+    )
+    return probes.trouble(health, addresses, job.limits.probe_networks)

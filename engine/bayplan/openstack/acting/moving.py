@@ -1,0 +1,119 @@
+"""Moving and resizing a server."""
+
+from http import HTTPStatus
+
+from bayplan.executor.task import HostRejected, Result, StepFailed
+from bayplan.openstack.acting.job import HOST, TASK, Job
+from bayplan.openstack.api import Json, Refused, segment
+
+UNCONFIRMED = "VERIFY_RESIZE"
+# How often Nova may choose a host for a resize. Each time restarts the server.
+_RESIZES = 2
+
+
+def migrate(job: Job) -> Result:
+    server, host = job.idle(), job.task.service
+    if server[HOST] != host:
+        try:
+            if server["status"] == "SHUTOFF":
+                job.act_once("move", "migrate", "migrate", {"host": host})
+            else:
+                body = {"host": host, "block_migration": "auto"}
+                job.act_once("move", "live-migration", "os-migrateLive", body)
+        except Refused as error:
+            if error.status != HTTPStatus.BAD_REQUEST:
+                raise
+            raise HostRejected(
+                "Nova would not move it there", error.reason
+            ) from None
+        server = job.settled("move")
+    if server[HOST] != host:
+        raise HostRejected(
+            "Nova would not move it there", f"It is on {server[HOST]}"
+        )
+    confirm(job)
+    return Result(service=host)
+
+
+def resize(job: Job) -> Result:
+    """Nova chooses the host. Keep its choice only if the rules allow it."""
+    supervisor = job.task.supervisor
+    while not supervisor.notes.get("steering"):
+        attempt = supervisor.notes.get("attempt", 1)
+        if supervisor.notes.get("reverting") != attempt:
+            host = _resized(job, f"resize{attempt}")[HOST]
+            if supervisor.accepts(host):
+                return Result(service=host)
+            unconfirmed = job.look()["status"] == UNCONFIRMED
+            last = attempt >= _RESIZES or not unconfirmed
+            if last and supervisor.accepts(job.task.service or ""):
+                supervisor.note(steering=True)
+                break
+            supervisor.note(reverting=attempt)
+        _end_resize(job, "revertResize")
+        if attempt >= _RESIZES:
+            raise HostRejected("Nova chose no host that the rules allow")
+        supervisor.note(attempt=attempt + 1)
+    confirm(job)
+    try:
+        return migrate(job)
+    except HostRejected as error:
+        raise StepFailed(
+            "it was resized on a host that the rules do not allow, and Nova "
+            "would not move it",
+            error.detail,
+        ) from None
+
+
+def confirm(job: Job) -> Result:
+    _end_resize(job, "confirmResize")
+    return Result()
+
+
+def revert(job: Job) -> Result:
+    """Return to a flavor and host, even if the resize has been confirmed."""
+    if "resize" not in job.task.supervisor.notes:
+        _end_resize(job, "revertResize")
+        if job.idle()["flavor"]["original_name"] == job.spec.flavor:
+            return Result()
+    if "move" not in job.task.supervisor.notes:
+        _resized(job, "resize")
+        confirm(job)
+    return migrate(job)
+
+
+def _resized(job: Job, label: str) -> Json:
+    flavor_id = job.task.flavor_id
+    if flavor_id is None:
+        raise StepFailed(f"no flavor {job.spec.flavor!r}")
+    flavor = job.site.nova.get(f"/flavors/{segment(flavor_id)}")["flavor"]
+
+    def has_it(server: Json) -> bool:
+        own = server["flavor"]
+        sizes = (own[key] == flavor[key] for key in ("vcpus", "ram", "disk"))
+        return own["original_name"] == flavor["name"] and all(sizes)
+
+    if not has_it(job.idle()):
+        job.act_once(label, "resize", "resize", {"flavorRef": flavor_id})
+    if not has_it(server := job.settled("resize")):
+        raise StepFailed(f"Nova could not resize it to {flavor['name']}")
+    return server
+
+
+def _end_resize(job: Job, action: str) -> None:
+    def over() -> bool:
+        server = job.look()
+        return server["status"] != UNCONFIRMED and not server.get(TASK)
+
+    if job.idle()["status"] == UNCONFIRMED:
+        try:
+            job.act(action)
+        except Refused as error:
+            # A confirmation that is under way shows in no other way.
+            if error.status != HTTPStatus.BAD_REQUEST:
+                raise
+        job.until("its resize to end", over)
+        job.settled("resize")
+    moves = job.site.nova.get("/os-migrations", instance_uuid=job.server)
+    for move in sorted(moves["migrations"], key=lambda row: row["id"])[-1:]:
+        job.await_freeing(move["uuid"])

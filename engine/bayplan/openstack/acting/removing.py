@@ -1,0 +1,188 @@
+"""Deleting a server, whole or but for its disks and addresses."""
+
+import contextlib
+import dataclasses
+
+from bayplan.executor.task import Result, StepFailed
+from bayplan.model.ledger import Kept
+from bayplan.openstack.acting import changing
+from bayplan.openstack.acting.job import TASK, Job, fault_of
+from bayplan.openstack.api import Json, Missing
+
+# The description of a port that has outlived a server. Nova deletes only the
+# ports that it made for the server in hand, so these are ours to delete.
+KEPT = "kept by Bayplan"
+_CHANGING_ATTACHMENTS = "2.85"
+
+
+def tag(mark: str) -> str:
+    return f"bayplan:{mark}"
+
+
+def marked(job: Job, mark: str) -> list[str]:
+    """Return the servers that a step has made."""
+    found = job.site.nova.get("/servers", tags=tag(mark))["servers"]
+    return sorted(server["id"] for server in found)
+
+
+def delete_marked(job: Job, mark: str, but: str | None = None) -> None:
+    for server in marked(job, mark):
+        if server != but:
+            _destroy(dataclasses.replace(job, server=server), patient=False)
+
+
+def delete(job: Job) -> Result:
+    task, supervisor = job.task, job.task.supervisor
+    kept = None
+    if task.server:
+        if "ports" not in supervisor.notes:
+            _take_stock(job)
+        if task.step.keeps:
+            kept = _keep(job)
+        _destroy(job, patient=not task.force)
+        for port in supervisor.notes["ports"]:
+            _remove(job, "port", port)
+    if task.undoes:
+        delete_marked(job, task.undoes)
+    return Result(kept=kept)
+
+
+def purge(job: Job) -> Result:
+    """Other volumes are left: Bayplan did not make them."""
+    kept = job.task.step.kept
+    assert kept
+    for port in kept.ports:
+        _remove(job, "port", port)
+    if kept.root_volume:
+        _remove(job, "volume", kept.root_volume)
+    return Result()
+
+
+def set_deleted_with_server(job: Job, volume: str, deleted: bool) -> None:
+    job.site.nova.send(
+        "PUT",
+        f"{job.path}/os-volume_attachments/{volume}",
+        {
+            "volumeAttachment": {
+                "volumeId": volume,
+                "delete_on_termination": deleted,
+            }
+        },
+        _CHANGING_ATTACHMENTS,
+    )
+
+
+def _take_stock(job: Job) -> None:
+    """Note what is to be kept and removed, while it can still be found."""
+    step, server = job.task.step, job.find()
+    ports = job.site.neutron.get("/ports", device_id=job.server)["ports"]
+    notes: Json = {"keep": {}}
+    if step.kept:
+        notes["keep"] = dataclasses.asdict(step.kept)
+        del notes["keep"]["spec"]
+    elif step.keeps and server:
+        notes["keep"] = _belongings(job, server, ports)
+    keep = notes["keep"].get("ports", ())
+    notes["ports"] = [
+        port["id"]
+        for port in ports
+        if port["description"] == KEPT and port["id"] not in keep
+    ]
+    job.task.supervisor.note(**notes)
+
+
+def _belongings(job: Job, server: Json, ports: list[Json]) -> Json:
+    path = f"{job.path}/os-volume_attachments"
+    disks = job.site.nova.get(path)["volumeAttachments"]
+    root = server.get("OS-EXT-SRV-ATTR:root_device_name")
+    roots = [d["volumeId"] for d in disks if d["device"] == root]
+    addresses = [
+        a["addr"] for each in server["addresses"].values() for a in each
+    ]
+
+    def place(port: Json) -> int:
+        own = (fixed["ip_address"] for fixed in port["fixed_ips"])
+        return min(
+            (addresses.index(a) for a in own if a in addresses), default=0
+        )
+
+    return {
+        "ports": [port["id"] for port in sorted(ports, key=place)],
+        "root_volume": roots[0] if roots and not server["image"] else None,
+        "volumes": [
+            d["volumeId"] for d in disks if d["volumeId"] not in roots
+        ],
+        "zone": server["OS-EXT-AZ:availability_zone"] if disks else None,
+    }
+
+
+def _keep(job: Job) -> Kept:
+    noted, was = job.task.supervisor.notes["keep"], job.task.step.was
+    assert was
+    kept = Kept(
+        was,
+        tuple(noted.get("ports", ())),
+        noted.get("root_volume"),
+        tuple(noted.get("volumes", ())),
+        noted.get("zone"),
+    )
+    server = job.find()
+    if server is None or server.get(TASK) == "deleting":
+        return kept
+    if job.idle()["status"] == "ACTIVE":
+        changing.stop(job)
+    for volume in filter(None, [kept.root_volume, *kept.volumes]):
+        set_deleted_with_server(job, volume, False)
+    unbound = {"device_id": "", "device_owner": "", "binding:host_id": ""}
+    for port in kept.ports:
+        body = {"port": unbound | {"description": KEPT}}
+        job.site.neutron.send("PUT", f"/ports/{port}", body)
+    return kept
+
+
+def _destroy(job: Job, patient: bool) -> None:
+    def built() -> bool:
+        server = job.find()
+        return server is None or server["status"] != "BUILD"
+
+    def gone() -> Json | None:
+        server = job.find()
+        if server is None or server["status"] == "DELETED":
+            return {"status": "DELETED"}
+        stuck = server["status"] in ("ERROR", "SOFT_DELETED")
+        return server if stuck and not server.get(TASK) else None
+
+    if patient:
+        job.until("its build to end", built)
+    with contextlib.suppress(Missing):
+        server = job.find()
+        if server and server["locked"] and job.task.force:
+            job.act("unlock")
+        if server and server.get(TASK) != "deleting":
+            job.site.nova.send("DELETE", job.path)
+        end = job.until("it to be deleted", gone)
+        # A server that Nova keeps for reclaiming still has its room.
+        if end["status"] == "SOFT_DELETED" or (
+            end["status"] == "ERROR" and job.task.force
+        ):
+            job.act("forceDelete")
+            job.until("it to be deleted", lambda: job.find() is None)
+        elif end["status"] == "ERROR":
+            raise StepFailed("Nova could not delete it", fault_of(end))
+    job.await_freeing(job.server)
+
+
+def _remove(job: Job, what: str, uuid: str) -> None:
+    api = job.site.neutron if what == "port" else job.site.cinder
+    path = f"/{what}s/{uuid}"
+    if (found := api.find(path)) is None:
+        return
+    thing = found[what]
+    if thing.get("device_id") not in (None, "", job.server) or (
+        thing.get("attachments")
+    ):
+        raise StepFailed(f"the {what} {uuid} is in use elsewhere")
+    if thing.get("status") != "deleting":
+        with contextlib.suppress(Missing):
+            api.send("DELETE", path)
+    job.until(f"its {what} to be deleted", lambda: api.find(path) is None)

@@ -1,0 +1,111 @@
+"""One project's view of the cloud, and the names that it may use.
+
+Bayplan acts with an admin's rights, to which every image and network is
+visible. What the project itself could not use must be kept from it here.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Self
+
+from openstack.connection import Connection
+from oslo_utils import uuidutils
+
+from bayplan.executor.task import StepFailed
+from bayplan.model.deployment import Group
+from bayplan.openstack.api import Api, Json, segment
+
+# The first with which a boot can name its host.
+NOVA_MICROVERSION = "2.74"
+
+
+@dataclass(frozen=True)
+class Site:
+    project: str
+    nova: Api
+    placement: Api
+    neutron: Api
+    glance: Api
+    cinder: Api
+
+    @classmethod
+    def of(cls, sign_in: Callable[[str], Connection], project: str) -> Self:
+        connection = sign_in(project)
+        return cls(
+            project,
+            Api(connection, "compute", "Nova", NOVA_MICROVERSION),
+            Api(connection, "placement", "Placement"),
+            Api(connection, "network", "Neutron"),
+            Api(connection, "image", "Glance"),
+            Api(connection, "block_storage", "Cinder"),
+        )
+
+    def image(self, word: str | None) -> Json:
+        if word is None:
+            raise StepFailed("an image is needed to build a server")
+        if uuidutils.is_uuid_like(word) and (
+            found := self.glance.find(f"/images/{word}")
+        ):
+            rows = [found]
+        else:
+            # Quoted, or Glance would read "a:b" as an operator.
+            name = 'in:"{}"'.format(word.replace('"', '\\"'))
+            rows = self.glance.get("/images", name=name, visibility="all")[
+                "images"
+            ]
+        usable = [
+            row
+            for row in rows
+            if row["status"] == "active" and self._may_boot(row, word)
+        ]
+        return _the_one("image", word, usable)
+
+    def networks(self, spec: Group) -> list[str]:
+        """Return the ids of a server's networks. None leaves it to Nova."""
+        if spec.networks:
+            return [self._network(word) for word in spec.networks]
+        own = self.neutron.get("/networks", project_id=self.project)
+        shared = self.neutron.get("/networks", shared=True)
+        found = {row["id"] for row in own["networks"] + shared["networks"]}
+        if len(found) > 1:
+            raise StepFailed(
+                f"the project has {len(found)} networks; name one in networks"
+            )
+        return list(found)
+
+    def public_key(self, name: str, user: str | None) -> str:
+        query = {"user_id": user} if user else {}
+        found = self.nova.find(f"/os-keypairs/{segment(name)}", None, **query)
+        if found is None:
+            whose = f"user {user}" if user else "Bayplan's own user"
+            raise StepFailed(f"{whose} has no key pair {name!r}")
+        return str(found["keypair"]["public_key"])
+
+    def _may_boot(self, image: Json, word: str) -> bool:
+        if image["owner"] == self.project or image["visibility"] == "public":
+            return True
+        # Anyone can publish a look-alike, so a name must be vouched for.
+        by_id = word == str(image["id"])
+        if image["visibility"] != "shared":
+            return by_id and str(image["visibility"]) == "community"
+        path = f"/images/{image['id']}/members/{segment(self.project)}"
+        member = self.glance.find(path)
+        return bool(member and (by_id or member["status"] == "accepted"))
+
+    def _network(self, word: str) -> str:
+        field = "id" if uuidutils.is_uuid_like(word) else "name"
+        rows = self.neutron.get("/networks", None, **{field: word})["networks"]
+        usable = [
+            r for r in rows if r["shared"] or r["project_id"] == self.project
+        ]
+        return str(_the_one("network", word, usable)["id"])
+
+
+def _the_one(what: str, word: str, rows: list[Json]) -> Json:
+    if len(rows) > 1:
+        raise StepFailed(
+            f"{len(rows)} {what}s are called {word!r}; give a UUID"
+        )
+    if not rows:
+        raise StepFailed(f"no {what} {word!r}")
+    return rows[0]

@@ -1,0 +1,343 @@
+"""The calls that carry a plan out, and those that steer it."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import NamedTuple
+
+from bayplan.executor.task import Performer
+from bayplan.formats import Doc
+from bayplan.formats import plan as plan_format
+from bayplan.model.deployment import Deployment, OnFailure
+from bayplan.model.errors import Conflict, InvalidInput, NotFound
+from bayplan.model.intent import Intent
+from bayplan.model.plan import Outcome, Plan
+from bayplan.model.run import Entry, Run, RunStatus, StepStatus, Stopping
+from bayplan.model.step import Action
+from bayplan.planner import saved as saved_plans
+from bayplan.service.adviser import Adviser, Answer, Request
+from bayplan.service.committer import Committer, Ticket
+from bayplan.service.recorder import Recorder
+from bayplan.store.records import Change, HoldState
+from bayplan.tracker.tracker import Tracker
+
+# A deployment of up to this many servers is read afresh before it is changed.
+# For a larger one the tracker's picture has to do.
+MOST_REREAD = 100
+
+
+class Order(NamedTuple):
+    request: Request
+    user: str | None = None
+    on_failure: OnFailure | None = None
+    # Carry out this plan and no other.
+    saved: Plan | None = None
+
+
+class Applier:
+    def __init__(
+        self,
+        committer: Committer,
+        recorder: Recorder,
+        adviser: Adviser,
+        tracker: Tracker,
+        performer: Performer | None,
+    ) -> None:
+        self._committer, self._recorder = committer, recorder
+        self._books, self._adviser = recorder.books, adviser
+        self._tracker, self._performer = tracker, performer
+
+    def check(self, order: Order) -> Doc:
+        """Say what `apply` would do, and do none of it."""
+        answer = self._as_ordered(order, self._answer(order))
+        changed = self._changes(order.request.deployment, answer)
+        return plan_format.write(answer.plan) | {
+            "changed": changed,
+            "run": None,
+        }
+
+    def apply(self, ticket: Ticket, order: Order) -> Doc:
+        with self._committer.earlier_answer(ticket) as plan_id:
+            return self._applied(plan_id or self._apply(ticket, order))
+
+    def rollback(
+        self, ticket: Ticket, run_id: str, deadline: float, intent: Intent
+    ) -> Doc:
+        """Undo a run's steps or, if it is too late, plan a way back."""
+        with self._committer.earlier_answer(ticket) as plan_id:
+            if plan_id:
+                return self._applied(plan_id)
+            with self._books.locked() as change:
+                run = self._latest(run_id)
+                journal = self._books.journal(run_id, load=True)
+                late = (
+                    run.status is RunStatus.COMPLETED or journal.past_return()
+                )
+                if not late:
+                    self._turn_back(change, run, intent)
+                    change.receipt = ticket.receipt(run_id)
+                    self._books.commit(change)
+                    return self._applied(run_id)
+            if not run.ended:
+                raise Conflict(
+                    f"plan {run_id} has begun to remove what it replaced: "
+                    "roll it back once it has ended"
+                )
+            previous = run.previous or dataclasses.replace(
+                run.deployment, absent=True
+            )
+            order = Order(Request(previous, deadline, intent), run.user)
+            return self._applied(self._apply(ticket, order))
+
+    def cancel(self, ticket: Ticket, run_id: str) -> Doc:
+        def cancel(change: Change, run: Run) -> None:
+            if run.status in (RunStatus.PAUSED, RunStatus.QUEUED):
+                self._recorder.end(change, run, RunStatus.CANCELLED)
+            elif not run.ended:
+                self._recorder.stop(change, run, Stopping.CANCELLED)
+
+        return self._steer(ticket, run_id, cancel)
+
+    def resume(self, ticket: Ticket, run_id: str) -> Doc:
+        def resume(change: Change, run: Run) -> None:
+            if run.status is not RunStatus.PAUSED:
+                raise Conflict(f"plan {run_id} is {run.status}, not paused")
+            failed = self._books.journal(run_id).failures(run)
+            again = (Entry(entry.step) for entry in failed)
+            self._recorder.steps(change, run, again)
+            self._recorder.run(
+                change,
+                run,
+                ["resumed"],
+                status=RunStatus.RUNNING,
+                failure=None,
+            )
+
+        return self._steer(ticket, run_id, resume)
+
+    def acknowledge(self, ticket: Ticket, run_id: str, number: int) -> Doc:
+        def acknowledge(change: Change, run: Run) -> None:
+            entry = self._books.journal(run_id, load=True).entries.get(number)
+            if entry is None or entry.step.action is not Action.DRAIN:
+                raise NotFound(f"plan {run_id} has no drain step {number}")
+            if entry.status is StepStatus.PENDING:
+                raise Conflict(f"step {number} has given no notice yet")
+            if entry.status is StepStatus.STARTED:
+                done = dataclasses.replace(
+                    entry,
+                    status=StepStatus.DONE,
+                    ended_at=self._recorder.now(),
+                )
+                self._recorder.steps(change, run, [done], announce=True)
+
+        return self._steer(ticket, run_id, acknowledge)
+
+    def _steer(
+        self, ticket: Ticket, run_id: str, act: Callable[[Change, Run], None]
+    ) -> Doc:
+        with self._committer.earlier_answer(ticket) as repeated:
+            if not repeated:
+                with self._books.locked() as change:
+                    act(change, self._run(run_id))
+                    change.receipt = ticket.receipt(run_id)
+                    self._books.commit(change)
+        return self._books.summary(self._run(run_id))
+
+    def _apply(self, ticket: Ticket, order: Order) -> str:
+        """Return the id of the plan that answers the call."""
+        if self._performer is None:
+            raise InvalidInput(
+                "this engine runs over a snapshot, so it can only plan"
+            )
+        if same := self._same_run(ticket, order):
+            return same.id
+        self._refuse_second_run(order.request.deployment)
+        doc = self._committer.decide(
+            order.request,
+            self._answer(order),
+            functools.partial(
+                self._refuse_second_run, order.request.deployment
+            ),
+            functools.partial(self._commit, ticket, order),
+        )
+        return str(doc["id"])
+
+    def _answer(self, order: Order) -> Answer:
+        request, deployment = order.request, order.request.deployment
+        keys = self._tracker.snapshot().members.get(
+            deployment.key, frozenset()
+        )
+        if len(keys) <= MOST_REREAD:
+            self._tracker.reread(keys)
+        answer = self._adviser.answer(request)
+        steps, texts = (
+            answer.plan.steps,
+            self._with_texts(deployment).user_data,
+        )
+        found = [
+            f"groups.{step.spec.name}: give user_data itself, not its digest"
+            for step in steps
+            if step.action is Action.CREATE
+            and step.spec
+            and step.spec.user_data_sha256 not in (None, *texts)
+        ]
+        if steps and self._performer:
+            found += self._performer.obstacles(
+                deployment.project, order.user, steps, request.intent.force
+            )
+        if found:
+            raise InvalidInput("; ".join(list(dict.fromkeys(found))[:10]))
+        return answer
+
+    def _as_ordered(self, order: Order, answer: Answer) -> Answer:
+        if order.saved is None:
+            return answer
+        request = order.request
+        plan = saved_plans.revived(
+            answer.view.cloud,
+            request.deployment,
+            request.intent,
+            order.saved,
+            answer.plan,
+        )
+        return answer._replace(plan=plan)
+
+    def _commit(
+        self, ticket: Ticket, order: Order, change: Change, answer: Answer
+    ) -> Doc:
+        answer, recorder = self._as_ordered(order, answer), self._recorder
+        deployment = self._with_texts(order.request.deployment)
+        key, plan = deployment.key, answer.plan
+        queued = answer.fits and self._books.first_run(key) is not None
+        changed = queued or self._changes(deployment, answer)
+        doc = self._committer.record(change, ticket, plan, changed=changed)
+        if queued or plan.outcome is Outcome.PLANNED:
+            recorded, now = self._books.deployments.get(key), recorder.now()
+            run = Run(
+                id=doc["id"],
+                sequence=max(change.plans),
+                request_id=ticket.request_id,
+                user=order.user,
+                deployment=deployment,
+                previous=recorded.manifest if recorded else None,
+                intent=_by_key(order.request.intent, plan),
+                on_failure=order.on_failure or deployment.on_failure,
+                status=RunStatus.QUEUED if queued else RunStatus.RUNNING,
+                created_at=now,
+                updated_at=now,
+            )
+            recorder.steps(
+                change, run, () if queued else map(Entry, plan.steps)
+            )
+            recorder.run(change, run, ["queued" if queued else "started"])
+        elif answer.fits:
+            roster = self._books.ledger().roster(key)
+            roster = dataclasses.replace(roster, applied={})
+            recorder.manifest(change, deployment, roster)
+        if answer.fits and (held := self._books.holds.get(key)):
+            # The plan has counted the reserved room as its own.
+            held = dataclasses.replace(held, state=HoldState.RELEASED)
+            change.changed_holds.append(held)
+            recorder.announcer.hold_changed(change, held, ticket.request_id)
+        self._books.commit(change)
+        return doc
+
+    def _same_run(self, ticket: Ticket, order: Order) -> Run | None:
+        """To ask for what is being done already is to wait for it."""
+        deployment, intent = order.request.deployment, order.request.intent
+        with self._books.locked() as change:
+            for run in self._books.runs_of(deployment.key)[-1:]:
+                if (
+                    run.deployment == deployment
+                    and run.status in (RunStatus.RUNNING, RunStatus.QUEUED)
+                    and run.stopping in (None, Stopping.REPLANNED)
+                    and not (intent.restart or intent.recreate or order.saved)
+                ):
+                    change.receipt = ticket.receipt(run.id)
+                    self._books.commit(change)
+                    return run
+        return None
+
+    def _refuse_second_run(self, deployment: Deployment) -> None:
+        if not (runs := self._books.runs_of(deployment.key)):
+            return
+        run = runs[-1]
+        if run.status is RunStatus.PAUSED:
+            advice = "resume it, roll it back or cancel it"
+        elif deployment.absent and len(runs) == 1:
+            return
+        else:
+            advice = "wait for it, or cancel it"
+        raise Conflict(
+            f"plan {run.id} for {deployment.name} is {run.status}: {advice}"
+        )
+
+    def _turn_back(self, change: Change, run: Run, intent: Intent) -> None:
+        if run.status is RunStatus.QUEUED:
+            self._recorder.end(change, run, RunStatus.CANCELLED)
+        elif run.status is RunStatus.ROLLED_BACK:
+            raise Conflict(f"plan {run.id} has been rolled back already")
+        elif run.status is not RunStatus.ROLLING_BACK:
+            if run.deployment.key in self._books.holds:
+                raise Conflict(f"{run.deployment.name} has a hold: release it")
+            self._recorder.run(
+                change,
+                run,
+                status=RunStatus.RUNNING,
+                not_undone=(),
+                stopping=Stopping.ROLLED_BACK,
+                intent=dataclasses.replace(
+                    run.intent,
+                    force=run.intent.force or intent.force,
+                    skip_drain=run.intent.skip_drain or intent.skip_drain,
+                ),
+            )
+
+    def _changes(self, deployment: Deployment, answer: Answer) -> bool:
+        recorded = self._books.deployments.get(deployment.key)
+        last = recorded.manifest if recorded else None
+        differs = last != (None if deployment.absent else deployment)
+        return answer.fits and (bool(answer.plan.steps) or differs)
+
+    def _with_texts(self, deployment: Deployment) -> Deployment:
+        """Add the user data on record, which a rollback may need."""
+        recorded = self._books.deployments.get(deployment.key)
+        texts = recorded.deployment.user_data if recorded else {}
+        return dataclasses.replace(
+            deployment, user_data={**texts, **deployment.user_data}
+        )
+
+    def _applied(self, plan_id: str) -> Doc:
+        doc = self._books.store.plan(plan_id)
+        assert doc, "plans are never deleted"
+        run = self._books.run(plan_id)
+        return doc | {"run": run and self._books.summary(run)}
+
+    def _run(self, run_id: str) -> Run:
+        run = self._books.run(run_id)
+        assert run, "the endpoint has found it"
+        return run
+
+    def _latest(self, run_id: str) -> Run:
+        run = self._run(run_id)
+        latest = self._books.store.runs.latest(run.deployment.key)
+        if run.ended and latest and latest.id != run_id:
+            raise Conflict(
+                f"only the latest plan for {run.deployment.name} can be "
+                f"rolled back, and that is {latest.id}"
+            )
+        return run
+
+
+def _by_key(intent: Intent, plan: Plan) -> Intent:
+    """Name the very servers, lest a later plan recreate a replacement."""
+    asked: dict[object, set[str]] = {"restart": set(), "recreate": set()}
+    for change in plan.changes:
+        for difference in change.differences:
+            if difference.name == "request" and change.key:
+                asked[difference.after].add(change.key)
+    return dataclasses.replace(
+        intent,
+        restart=frozenset(asked["restart"]),
+        recreate=frozenset(asked["recreate"]),
+    )

@@ -1,0 +1,201 @@
+"""Takes every run forward: starts its steps, and sees to how it ends."""
+
+import dataclasses
+import datetime
+import functools
+import threading
+from collections.abc import Callable
+
+from oslo_log import log
+
+from bayplan.executor import undoing
+from bayplan.executor.task import Interrupted
+from bayplan.model.errors import Unavailable
+from bayplan.model.run import Entry, Run, RunStatus, StepStatus, Stopping
+from bayplan.model.step import Action
+from bayplan.service import replanner
+from bayplan.service.stepper import Stepper, Surroundings
+from bayplan.store.records import Change
+
+LOG = log.getLogger(__name__)
+
+# Seconds before work is tried again, when the database or the tracker failed.
+_RETRY = 2.0
+# Stands for a step's id, in work that is on a whole run.
+_PLANNING = 0
+
+Job = Callable[[], None]
+
+
+def on_a_thread(job: Job) -> None:
+    # A daemon, since a step may be stuck on a dead API.
+    threading.Thread(target=job, name="step", daemon=True).start()
+
+
+class Conductor:
+    """All that it knows is in the books, so a new one goes on from there."""
+
+    def __init__(
+        self,
+        around: Surroundings,
+        most_steps: int,
+        time_limit: float,
+        launch: Callable[[Job], None] = on_a_thread,
+    ) -> None:
+        self._around, self._recorder = around, around.recorder
+        self._books = around.recorder.books
+        self._most_steps, self._time_limit = most_steps, time_limit
+        self._launch = launch
+        self._working: set[tuple[str, int]] = set()
+
+    def advance(self) -> bool:
+        """Do what can be done without waiting. Say whether there was any."""
+        self._books.catch_up()
+        return any(
+            [self._advance(run_id) for run_id in list(self._books.runs)]
+        )
+
+    def _advance(self, run_id: str) -> bool:
+        with self._books.locked() as change:
+            run = self._books.runs.get(run_id)
+            if run is None or run.status is RunStatus.PAUSED:
+                return False
+            journal = self._books.journal(run_id)
+            started = journal.having(StepStatus.STARTED)
+            self._await_drains(change, run, started)
+            if run.status is not RunStatus.QUEUED:
+                self._start(change, run)
+            if not started and not change.entries.get(run_id):
+                self._conclude(change, run)
+            if moved := bool(change.runs or change.entries.get(run_id)):
+                self._books.commit(change)
+                journal = self._books.journal(run_id)
+                started = journal.having(StepStatus.STARTED)
+            for entry in started:
+                if entry.step.action is not Action.DRAIN:
+                    job = Stepper(self._around, run, entry).perform
+                    moved |= self._work(run_id, entry.step.id, job)
+        return moved
+
+    def _start(self, change: Change, run: Run) -> None:
+        journal, now = self._books.journal(run.id), self._recorder.now()
+        # No run takes more than its share of the threads.
+        share = max(1, self._most_steps // len(self._books.runs))
+        own = sum(run_id == run.id for run_id, _ in list(self._working))
+        threads = min(share - own, self._most_steps - len(self._working))
+        begun = []
+        for entry in journal.ready(run):
+            action = entry.step.action
+            if action not in (Action.WAIT, Action.DRAIN):
+                if threads <= 0:
+                    continue
+                threads -= 1
+            instant = action is Action.WAIT
+            begun.append(
+                dataclasses.replace(
+                    entry,
+                    status=StepStatus.DONE if instant else StepStatus.STARTED,
+                    server=journal.server_of(entry.step, entry.undoes),
+                    started_at=now,
+                    ended_at=now if instant else None,
+                )
+            )
+        self._recorder.steps(change, run, begun, announce=True)
+        for entry in begun:
+            if entry.step.action is Action.DRAIN:
+                self._recorder.announcer.drain_notice(
+                    change, run, entry, _deadline(entry)
+                )
+
+    def _await_drains(
+        self, change: Change, run: Run, started: list[Entry]
+    ) -> None:
+        now, ended = self._recorder.now(), []
+        for entry in started:
+            if entry.step.action is not Action.DRAIN:
+                continue
+            if run.stopping:
+                ended.append(
+                    dataclasses.replace(entry, status=StepStatus.PENDING)
+                )
+            elif now >= _deadline(entry):
+                ended.append(
+                    dataclasses.replace(
+                        entry, status=StepStatus.DONE, ended_at=now
+                    )
+                )
+        self._recorder.steps(change, run, ended, announce=True)
+
+    def _conclude(self, change: Change, run: Run) -> None:
+        """No step is under way, and none has just started."""
+        journal, recorder = self._books.journal(run.id), self._recorder
+        if next(journal.ready(run), None):
+            return
+        failed = ["failed"] if run.failure else []
+        if run.stopping is Stopping.CANCELLED:
+            recorder.end(change, run, RunStatus.CANCELLED)
+        elif run.stopping is Stopping.PAUSED:
+            status, events = RunStatus.PAUSED, [*failed, "paused"]
+            recorder.run(change, run, events, status=status, stopping=None)
+        elif run.stopping is Stopping.ROLLED_BACK:
+            entries = undoing.steps(run, journal)
+            recorder.steps(change, run, [*journal.dropping(), *entries])
+            recorder.run(
+                change,
+                run,
+                [*failed, "rolling_back"],
+                status=RunStatus.ROLLING_BACK,
+                stopping=None,
+                first_step=max(journal.entries, default=0) + 1,
+            )
+        elif (
+            run.stopping is Stopping.REPLANNED
+            or run.status is RunStatus.QUEUED
+        ):
+            if self._books.first_run(run.deployment.key) is run:
+                job = functools.partial(
+                    replanner.replan, self._around, run, self._time_limit
+                )
+                self._work(run.id, _PLANNING, job)
+        elif run.status is RunStatus.ROLLING_BACK:
+            back = all(
+                e.step.action is Action.CHECK for e in journal.failures(run)
+            )
+            status = RunStatus.ROLLED_BACK if back else RunStatus.FAILED
+            left = undoing.remains(run, journal)
+            recorder.end(change, run, status, not_undone=left)
+        elif journal.failures(run):
+            recorder.end(change, run, RunStatus.FAILED)
+        else:
+            recorder.end(change, run, RunStatus.COMPLETED)
+
+    def _work(self, run_id: str, number: int, job: Job) -> bool:
+        if (key := (run_id, number)) in self._working:
+            return False
+        self._working.add(key)
+
+        def guarded() -> None:
+            try:
+                job()
+            except (Interrupted, Exception) as error:
+                expected = isinstance(error, Interrupted | Unavailable)
+                LOG.warning(
+                    "Work on plan %s was cut short, and will be taken up "
+                    "again: %r",
+                    run_id,
+                    error,
+                    exc_info=not expected,
+                )
+                self._around.pause(_RETRY)
+            finally:
+                self._working.discard(key)
+                self._books.changed.set()
+
+        self._launch(guarded)
+        return True
+
+
+def _deadline(entry: Entry) -> datetime.datetime:
+    assert entry.started_at and entry.step.spec
+    seconds = entry.step.spec.update.drain_timeout
+    return entry.started_at + datetime.timedelta(seconds=seconds)

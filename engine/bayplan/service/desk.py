@@ -1,0 +1,65 @@
+"""What all the RPC endpoints start from."""
+
+import time
+from dataclasses import dataclass
+from typing import ClassVar
+
+import oslo_messaging
+from oslo_config import cfg
+from oslo_policy.policy import Enforcer
+
+from bayplan import client
+from bayplan.formats import Doc
+from bayplan.formats import manifest as manifest_format
+from bayplan.formats import plan as plan_format
+from bayplan.model.errors import InvalidInput
+from bayplan.model.intent import PLAIN, Intent
+from bayplan.service import arguments
+from bayplan.service.adviser import Adviser, Request
+from bayplan.service.books import Books
+from bayplan.service.policy import Caller
+from bayplan.tracker.tracker import Tracker
+
+
+@dataclass
+class Desk:
+    target: ClassVar = oslo_messaging.Target(version=client.VERSION)
+
+    conf: cfg.ConfigOpts
+    enforcer: Enforcer
+    tracker: Tracker
+    books: Books
+    adviser: Adviser
+    # For an operator who names none. Only a snapshot has one.
+    default_project: str | None
+
+    def identify(self, context: Doc) -> Caller:
+        return Caller(self.enforcer, context, self.tracker.project)
+
+    def project(self, caller: Caller, project: str | None) -> str:
+        if owner := caller.acting_for(project) or self.default_project:
+            return owner
+        raise InvalidInput("project: say which project this is for")
+
+    def deadline(self, time_limit: float | None) -> float:
+        limits = self.conf.planning
+        return time.monotonic() + arguments.at_most(
+            "time_limit", time_limit, limits.time_limit, limits.max_time_limit
+        )
+
+    def request(
+        self,
+        caller: Caller,
+        manifest: Doc,
+        project: str | None,
+        time_limit: float | None,
+        intent: Intent = PLAIN,
+    ) -> Request:
+        deployment = manifest_format.read(
+            manifest, self.project(caller, project)
+        )
+        return Request(deployment, self.deadline(time_limit), intent)
+
+
+def shown_plan(caller: Caller, doc: Doc) -> Doc:
+    return doc if caller.sees_hosts else plan_format.for_tenant(doc)

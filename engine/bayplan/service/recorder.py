@@ -1,0 +1,131 @@
+"""Changes to runs, each put into a commit with its events."""
+
+import dataclasses
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from bayplan.executor import effects
+from bayplan.model.deployment import Deployment
+from bayplan.model.ledger import Roster
+from bayplan.model.run import Entry, Run, RunStatus, StepStatus, Stopping
+from bayplan.model.step import Action
+from bayplan.service.books import Books
+from bayplan.service.events import Announcer
+from bayplan.service.keeper import Clock
+from bayplan.store.records import Change, DeploymentRecord
+
+_STEP_EVENTS = {
+    StepStatus.STARTED: "started",
+    StepStatus.DONE: "completed",
+    StepStatus.FAILED: "failed",
+}
+
+
+class Recorder:
+    """For use inside `Books.locked`."""
+
+    def __init__(self, books: Books, announcer: Announcer, now: Clock) -> None:
+        self.books, self.announcer, self.now = books, announcer, now
+
+    def steps(
+        self,
+        change: Change,
+        run: Run,
+        entries: Iterable[Entry],
+        announce: bool = False,
+    ) -> None:
+        written = change.entries.setdefault(run.id, {})
+        journal = self.books.journal(run.id)
+        revision = max(
+            [journal.revision, *(each.revision for each in written.values())]
+        )
+        for number, entry in enumerate(entries, revision + 1):
+            written[entry.step.id] = dataclasses.replace(
+                entry, revision=number
+            )
+            what = _STEP_EVENTS.get(entry.status)
+            if announce and what and entry.step.action is not Action.WAIT:
+                self.announcer.step_changed(change, run, entry, what)
+
+    def run(
+        self,
+        change: Change,
+        run: Run,
+        events: Sequence[str] = (),
+        **fields: Any,
+    ) -> Run:
+        written = change.entries.get(run.id, {}).values()
+        run = dataclasses.replace(
+            run,
+            updated_at=self.now(),
+            progress=self.books.journal(run.id).progress(*written),
+            **fields,
+        )
+        change.runs[run.id] = run
+        for what in events:
+            self.announcer.run_changed(change, run, what)
+        return run
+
+    def stop(
+        self, change: Change, run: Run, then: Stopping, **fields: Any
+    ) -> Run:
+        """Start no more steps. A graver reason to stop is not overridden."""
+        order = list(Stopping)
+        if run.stopping and order.index(run.stopping) > order.index(then):
+            then = run.stopping
+        return self.run(change, run, stopping=then, **fields)
+
+    def end(
+        self, change: Change, run: Run, status: RunStatus, **fields: Any
+    ) -> Run:
+        """End a run, and put what it has done on its deployment's record."""
+        journal, key = self.books.journal(run.id), run.deployment.key
+        self.steps(change, run, journal.dropping())
+        if run.status is not RunStatus.QUEUED:
+            recorded = self.books.deployments.get(key)
+            before = recorded.roster if recorded else Roster()
+            roster = effects.roster(before, journal.entries.values())
+            if status is RunStatus.COMPLETED:
+                # Every server is now as the manifest says.
+                roster = Roster(detached=roster.detached)
+                self.manifest(change, run.deployment, roster)
+            else:
+                last = (
+                    recorded.deployment if recorded else _none(run.deployment)
+                )
+                texts = run.deployment.user_data
+                last = dataclasses.replace(last, user_data=texts)
+                self.manifest(change, last, roster)
+        event = status.value.replace("-", "_")
+        return self.run(
+            change, run, [event], status=status, stopping=None, **fields
+        )
+
+    def manifest(
+        self, change: Change, manifest: Deployment, roster: Roster
+    ) -> None:
+        """Record a manifest, with only the user data that is still in use."""
+        key = manifest.key
+        recorded = self.books.deployments.get(key)
+        if manifest.absent and not roster.applied and not roster.detached:
+            if recorded:
+                change.deployments[key] = None
+            return
+        specs = (
+            *manifest.groups.values(),
+            *roster.applied.values(),
+            *(kept.spec for kept in roster.detached.values()),
+        )
+        used = {spec.user_data_sha256 for spec in specs}
+        texts = {k: v for k, v in manifest.user_data.items() if k in used}
+        change.deployments[key] = DeploymentRecord(
+            dataclasses.replace(manifest, user_data=texts),
+            recorded.servers if recorded else {},
+            roster,
+            managed=True,
+        )
+
+
+def _none(deployment: Deployment) -> Deployment:
+    """Stands for the manifest of a deployment whose first plan fell short."""
+    return Deployment(deployment.name, deployment.project, absent=True)

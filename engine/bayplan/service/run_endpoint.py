@@ -1,0 +1,141 @@
+"""The RPC methods that carry plans out."""
+
+import dataclasses
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from bayplan.formats import Doc, saved
+from bayplan.formats import manifest as manifest_format
+from bayplan.formats import run as run_format
+from bayplan.model.deployment import OnFailure
+from bayplan.model.errors import InvalidInput, NotFound
+from bayplan.model.intent import Intent
+from bayplan.model.plan import Plan
+from bayplan.model.run import Run
+from bayplan.service.applier import Applier, Order
+from bayplan.service.committer import Ticket
+from bayplan.service.desk import Desk, shown_plan
+from bayplan.service.policy import Caller
+from bayplan.service.rpc import call
+
+STEPS_PER_PAGE = 1000
+
+
+@dataclass
+class RunEndpoint(Desk):
+    applier: Applier
+
+    @call
+    def apply(
+        self,
+        caller: Caller,
+        *,
+        manifest: Doc,
+        key: str | None = None,
+        project: str | None = None,
+        time_limit: float | None = None,
+        plan: Doc | None = None,
+        check: bool = False,
+        force: bool = False,
+        restart: Sequence[str] = (),
+        recreate: Sequence[str] = (),
+        skip_drain: bool = False,
+        on_failure: str | None = None,
+    ) -> Doc:
+        intent = Intent(
+            force, frozenset(restart), frozenset(recreate), skip_drain
+        )
+        request = self.request(caller, manifest, project, time_limit, intent)
+        order = Order(
+            request,
+            caller.user,
+            OnFailure(on_failure) if on_failure else None,
+            None if plan is None else _saved(caller, plan),
+        )
+        if check:
+            return shown_plan(caller, self.applier.check(order))
+        if key is None:
+            raise InvalidInput(
+                "key: this argument is required, but for a check"
+            )
+        body = [
+            "apply",
+            manifest_format.write(request.deployment),
+            [force, sorted(restart), sorted(recreate), skip_drain],
+            [on_failure, plan],
+        ]
+        ticket = Ticket(
+            request.deployment.project, key, body, caller.request_id
+        )
+        return shown_plan(caller, self.applier.apply(ticket, order))
+
+    @call
+    def rollback(
+        self,
+        caller: Caller,
+        *,
+        plan_id: str,
+        key: str,
+        time_limit: float | None = None,
+        force: bool = False,
+        skip_drain: bool = False,
+    ) -> Doc:
+        ticket = self._ticket(
+            caller, key, plan_id, "rollback", force, skip_drain
+        )
+        intent = Intent(force=force, skip_drain=skip_drain)
+        deadline = self.deadline(time_limit)
+        doc = self.applier.rollback(ticket, plan_id, deadline, intent)
+        return shown_plan(caller, doc)
+
+    @call
+    def cancel(self, caller: Caller, *, plan_id: str, key: str) -> Doc:
+        ticket = self._ticket(caller, key, plan_id, "cancel")
+        return _shown(caller, self.applier.cancel(ticket, plan_id))
+
+    @call
+    def resume(self, caller: Caller, *, plan_id: str, key: str) -> Doc:
+        ticket = self._ticket(caller, key, plan_id, "resume")
+        return _shown(caller, self.applier.resume(ticket, plan_id))
+
+    @call
+    def acknowledge_drain(
+        self, caller: Caller, *, plan_id: str, step: int, key: str
+    ) -> Doc:
+        ticket = self._ticket(caller, key, plan_id, "acknowledge_drain", step)
+        return _shown(caller, self.applier.acknowledge(ticket, plan_id, step))
+
+    @call
+    def get_run(self, caller: Caller, *, plan_id: str, after: int = 0) -> Doc:
+        # The summary first, so that a run which has ended lacks no step.
+        doc = self.books.summary(self._run(caller, plan_id))
+        found = self.books.store.runs.changes(plan_id, after, STEPS_PER_PAGE)
+        doc["steps"] = list(map(run_format.write_entry, found))
+        doc["revision"] = found[-1].revision if found else after
+        doc["more"] = len(found) == STEPS_PER_PAGE
+        return _shown(caller, doc)
+
+    def _run(self, caller: Caller, plan_id: str) -> Run:
+        run = self.books.run(plan_id)
+        if not run or not caller.sees(run.deployment.project):
+            raise NotFound(f"no plan {plan_id!r} has been carried out")
+        return run
+
+    def _ticket(
+        self, caller: Caller, key: str, plan_id: str, *body: object
+    ) -> Ticket:
+        project = self._run(caller, plan_id).deployment.project
+        return Ticket(project, key, [plan_id, *body], caller.request_id)
+
+
+def _saved(caller: Caller, doc: Doc) -> Plan:
+    plan = saved.read(doc)
+    if caller.sees_hosts:
+        return plan
+    # Who may not see hosts may not choose them.
+    steps = tuple(dataclasses.replace(step, host=None) for step in plan.steps)
+    return dataclasses.replace(plan, steps=steps)
+
+
+def _shown(caller: Caller, doc: Doc) -> Doc:
+    return doc if caller.sees_hosts else run_format.for_tenant(doc)

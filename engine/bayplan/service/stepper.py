@@ -1,0 +1,270 @@
+"""Performs one step, on a thread of its own, and commits how it ended."""
+
+import dataclasses
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from oslo_context.context import RequestContext
+from oslo_log import log
+
+from bayplan.executor.task import (
+    Abandoned,
+    HostRejected,
+    Interrupted,
+    Performer,
+    Result,
+    StepFailed,
+    Task,
+)
+from bayplan.model.cloud import Cloud
+from bayplan.model.deployment import OnFailure
+from bayplan.model.errors import Unavailable
+from bayplan.model.run import Entry, Failure, Run, StepStatus, Stopping
+from bayplan.model.step import Action, Step
+from bayplan.planner import verify
+from bayplan.service.adviser import Adviser
+from bayplan.service.recorder import Recorder
+from bayplan.store.records import Change
+from bayplan.tracker.tracker import Tracker
+
+LOG = log.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Surroundings:
+    recorder: Recorder
+    adviser: Adviser
+    tracker: Tracker
+    performer: Performer
+    # Waits for some seconds, and says whether the engine is stopping.
+    pause: Callable[[float], bool]
+
+
+class Stepper:
+    """The step's Supervisor. If a commit fails, the step is redone."""
+
+    def __init__(self, around: Surroundings, run: Run, entry: Entry) -> None:
+        self._around, self._books = around, around.recorder.books
+        self._run, self._entry = run, entry
+
+    def perform(self) -> None:
+        # For the log's lines, and for Nova's.
+        RequestContext(request_id=self._run.request_id)
+        entry, step = self._entry, self._entry.step
+        result, error = Result(), None
+        try:
+            if not entry.notes:
+                self._look_again()
+            result = self._around.performer.perform(self._task())
+        except Abandoned:
+            self._commit(status=StepStatus.PENDING, started_at=None)
+            return
+        except StepFailed as failure:
+            error = failure
+        except Unavailable:
+            raise
+        except Exception:
+            LOG.exception("Step %d of plan %s broke", step.id, self._run.id)
+            error = StepFailed("a fault in the engine; its log has the cause")
+        server = result.server or entry.server or self.notes.get("server")
+        host = self._host_of(result.service) or step.host
+        if step.action is not Action.CHECK:
+            # So that whatever is planned next sees what this step has done.
+            self._around.tracker.reread(
+                filter(None, [server]), filter(None, [host, step.source])
+            )
+        if error:
+            self._fail(error)
+        else:
+            self._succeed(result, host)
+
+    @property
+    def notes(self) -> Mapping[str, Any]:
+        return self._entry.notes
+
+    def note(self, **values: Any) -> None:
+        try:
+            self._commit(notes={**self._entry.notes, **values})
+        except Unavailable as error:
+            # No performer may take this for a fault of Nova's, and go on.
+            raise Interrupted from error
+
+    def now(self) -> float:
+        return self._around.recorder.now().timestamp()
+
+    def sleep(self, seconds: float) -> None:
+        if self._around.pause(seconds):
+            raise Interrupted
+
+    def giving_up(self) -> bool:
+        run = self._books.runs.get(self._run.id)
+        return not run or run.stopping not in (None, Stopping.REPLANNED)
+
+    def accepts(self, host: str) -> bool:
+        if (name := self._host_of(host)) is None:
+            return False
+        self._around.tracker.reread(filter(None, [self._entry.server]), [name])
+        if objection := self._objection(name):
+            LOG.info("%s may not stay: %s", self._entry.step.server, objection)
+        return objection is None
+
+    def user_data(self, digest: str) -> str:
+        if digest not in self._run.deployment.user_data:
+            raise StepFailed("its user data is not on record")
+        return self._run.deployment.user_data[digest]
+
+    def _look_again(self) -> None:
+        """The cloud may have changed since the plan was made."""
+        step = self._entry.step
+        if (
+            step.action in (Action.CREATE, Action.MIGRATE)
+            and step.host
+            and not self._entry.undoes
+            and (objection := self._objection(step.host))
+        ):
+            raise HostRejected("its host no longer suits", objection)
+
+    def _objection(self, host: str) -> str | None:
+        run, step = self._run, self._entry.step
+        with self._books.locked():
+            started = self._books.journal(run.id).having(StepStatus.STARTED)
+        others = [
+            each.step
+            for each in started
+            if each.step.action in (Action.CREATE, Action.MIGRATE)
+            and each.step.id != step.id
+        ]
+        found = verify.objections(
+            self._cloud(), run.deployment, step, host, others
+        )
+        return next(found, None)
+
+    def _task(self) -> Task:
+        run, entry, cloud = self._run, self._entry, self._cloud()
+        step, project = entry.step, run.deployment.project
+        service = node = step.host
+        if step.host in cloud.fleet:
+            host = cloud.fleet[step.host or ""]
+            service, node = host.service or host.name, host.node or host.name
+        flavor = cloud.flavor(step.spec.flavor) if step.spec else None
+        name = step.spec.server_group if step.spec else None
+        groups = cloud.server_groups_called(name, project) if name else []
+        if name and len(groups) != 1 and step.action is Action.CREATE:
+            raise StepFailed(f"there is no one server group {name!r}")
+        return Task(
+            step=step,
+            mark=f"{run.id}.{step.id}",
+            project=project,
+            user=run.user,
+            request_id=run.request_id,
+            server=entry.server,
+            service=service,
+            node=node,
+            flavor_id=(flavor.id or flavor.name) if flavor else None,
+            server_group_id=groups[0].id if groups else None,
+            force=run.intent.force,
+            supervisor=self,
+            undoes=f"{run.id}.{entry.undoes}" if entry.undoes else None,
+        )
+
+    def _cloud(self) -> Cloud:
+        return self._around.adviser.view(
+            self._run.deployment.project, None
+        ).cloud
+
+    def _host_of(self, service: str | None) -> str | None:
+        fleet, planned = self._cloud().fleet, self._entry.step.host
+        likely = (fleet[n] for n in (planned, service) if n and n in fleet)
+        for hosts in (likely, fleet.hosts) if service else ():
+            for host in hosts:
+                if (host.service or host.name) == service:
+                    return host.name
+        return None
+
+    def _succeed(self, result: Result, host: str | None) -> None:
+        recorder, step = self._around.recorder, self._entry.step
+        with self._books.locked() as change:
+            if host != step.host:
+                recorder.steps(change, self._run, self._following(host))
+            self._record(
+                change,
+                step=_on(step, host),
+                status=StepStatus.DONE,
+                server=result.server or self._entry.server,
+                kept=result.kept,
+                ended_at=recorder.now(),
+            )
+            self._books.commit(change)
+
+    def _following(self, host: str | None) -> list[Entry]:
+        """Tell a server's later steps where Nova has really put it."""
+        step = self._entry.step
+        return [
+            dataclasses.replace(entry, step=_on(entry.step, host))
+            for entry in self._books.journal(self._run.id).having(
+                StepStatus.PENDING
+            )
+            if (entry.step.key, entry.step.host) == (step.key, step.host)
+        ]
+
+    def _fail(self, error: StepFailed) -> None:
+        recorder, step = self._around.recorder, self._entry.step
+        LOG.warning(
+            "Step %d (%s %s) of plan %s failed: %s. %s",
+            step.id,
+            step.action,
+            step.server,
+            self._run.id,
+            error,
+            error.detail or "",
+        )
+        with self._books.locked() as change:
+            run, now = self._books.runs[self._run.id], recorder.now()
+            self._record(
+                change,
+                status=StepStatus.FAILED,
+                error=str(error),
+                detail=error.detail,
+                ended_at=now,
+            )
+            failure = run.failure or Failure(
+                str(error),
+                now,
+                error.detail,
+                step.id,
+                step.action.value,
+                step.server,
+            )
+            if self._entry.undoes or (step.final and run.intent.force):
+                recorder.run(change, run, failure=failure)
+            elif isinstance(error, HostRejected) and step.host:
+                avoid = run.intent.avoid | {step.host}
+                intent = dataclasses.replace(run.intent, avoid=avoid)
+                recorder.stop(change, run, Stopping.REPLANNED, intent=intent)
+            else:
+                then = Stopping.FAILED if step.final else after_failure(run)
+                recorder.stop(change, run, then, failure=failure)
+            self._books.commit(change)
+
+    def _commit(self, **fields: Any) -> None:
+        with self._books.locked() as change:
+            self._record(change, **fields)
+            self._books.commit(change)
+
+    def _record(self, change: Change, **fields: Any) -> None:
+        self._entry = dataclasses.replace(self._entry, **fields)
+        announce = "status" in fields
+        self._around.recorder.steps(change, self._run, [self._entry], announce)
+
+
+def after_failure(run: Run) -> Stopping:
+    pause = run.on_failure is OnFailure.PAUSE
+    return Stopping.PAUSED if pause else Stopping.ROLLED_BACK
+
+
+def _on(step: Step, host: str | None) -> Step:
+    takes = step.takes
+    if takes and host:
+        takes = dataclasses.replace(takes, host=host)
+    return dataclasses.replace(step, host=host, takes=takes)
