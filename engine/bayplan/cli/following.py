@@ -54,6 +54,7 @@ def follow(
     deadline = time.monotonic() + (args.timeout or math.inf)
     goes_on = f"plan {run['id']} goes on; see 'bayplan wait' and 'cancel'"
     revision, heard = 0, time.monotonic()
+    told: dict[int, str] = {}
     try:
         while True:
             try:
@@ -68,7 +69,10 @@ def follow(
                 run, heard = dict(news), time.monotonic()
                 revision = run.pop("revision")
                 for step in run.pop("steps"):
-                    if line := runs.step(step, run["progress"]):
+                    # A step also changes when it notes how far it has come.
+                    new = told.get(step["id"]) != step["status"]
+                    told[step["id"]] = step["status"]
+                    if new and (line := runs.step(step, run["progress"])):
                         print(line, file=application.stderr, flush=True)
                 if run["ended"] or run["status"] == "paused":
                     return run, Exit.OK if run[

@@ -51,9 +51,7 @@ class Conductor:
     def advance(self) -> bool:
         """Do what can be done without waiting. Say whether there was any."""
         self._books.catch_up()
-        return any(
-            [self._advance(run_id) for run_id in list(self._books.runs)]
-        )
+        return sum(map(self._advance, list(self._books.runs))) > 0
 
     def _advance(self, run_id: str) -> bool:
         with self._books.locked() as change:

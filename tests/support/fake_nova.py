@@ -1,0 +1,358 @@
+"""A small Nova, with its neighbours, that takes time and can go wrong.
+
+It answers the executor's calls and is the tracker's source. Work that Nova
+does in the background ends when its server has been looked at once more.
+"""
+
+import dataclasses
+import itertools
+import re
+import threading
+from collections import Counter
+
+from bayplan.model.server import Server
+from bayplan.openstack.acting.site import Site
+from bayplan.openstack.api import Api, Missing, Refused
+from bayplan.tracker.source import Sighting, member_of
+from bayplan.tracker.static import StaticSource
+
+_STATUSES = {
+    "active": "ACTIVE",
+    "stopped": "SHUTOFF",
+    "resized": "VERIFY_RESIZE",
+    "building": "BUILD",
+    "error": "ERROR",
+}
+
+
+@dataclasses.dataclass
+class Machine:
+    id: str
+    name: str
+    project: str
+    flavor: str
+    image: str
+    host: str | None
+    state: str = "active"
+    metadata: dict = dataclasses.field(default_factory=dict)
+    tags: list = dataclasses.field(default_factory=list)
+    user_data: str | None = None
+    locked: bool = False
+    fault: str = ""
+    task: str | None = None
+    finish: object = None
+    # Of an unconfirmed resize: the host, flavor and state that it left.
+    before: tuple | None = None
+    actions: list = dataclasses.field(default_factory=list)
+
+    @property
+    def member(self):
+        return self.metadata.get("bayplan:server")
+
+
+class FakeNova(StaticSource):
+    """`intercept(method, path, body, do)` may stand in for any change."""
+
+    live = True
+
+    def __init__(self, cloud, instant=False):
+        super().__init__(cloud)
+        self.machines = {}
+        self.calls = []
+        self.intercept = lambda method, path, body, do: do()
+        self.watch = lambda: None
+        # Hosts that the scheduler turns down, and images that never boot.
+        self.rejecting, self.bad_images = set(), set()
+        self.images = {"one", "two", "bad"}
+        self.address = "127.0.0.1"
+        self.rejections = 0
+        self._instant = instant
+        self._numbers = itertools.count(1)
+        self._lock = threading.RLock()
+        for server in cloud.servers.values():
+            applied = cloud.applied(server)
+            member = {"bayplan:server": str(server.member)}
+            key = server.key.replace("/", ".")
+            self.machines[key] = Machine(
+                key,
+                server.name,
+                server.project or cloud.default_project,
+                server.flavor.name,
+                applied.image if applied else "one",
+                server.host,
+                server.state,
+                member if server.member else {},
+            )
+
+    def site(self, project):
+        return Site(project, *[_Api(self, project)] * 5)
+
+    def of(self, member):
+        return [m for m in self.machines.values() if m.member == member]
+
+    def picture(self):
+        """All that a user would notice of each server."""
+        return {
+            m.id: (m.member, m.host, m.flavor, m.image, m.state, m.user_data)
+            for m in self.machines.values()
+        }
+
+    # As the tracker's source.
+
+    def nodes(self, services):
+        return [
+            dataclasses.replace(node, used=self._used(node.host.name))
+            for node in super().nodes(services)
+        ]
+
+    def allocations(self, host):
+        return self._allocations(host.name)
+
+    def servers(self):
+        with self._lock:
+            return list(map(self.server, self.machines))
+
+    def server(self, server_id):
+        if (m := self.machines.get(server_id)) is None:
+            return None
+        server = Server(
+            m.id,
+            m.name,
+            self.cloud.flavors[m.flavor],
+            m.host,
+            m.before[:1] if m.before else (),
+            m.project,
+            member_of(m.metadata),
+            m.state,
+        )
+        return Sighting(server, None, m.task, next(self._numbers))
+
+    def _allocations(self, host):
+        found = {}
+        for m in list(self.machines.values()):
+            if m.host == host:
+                found[m.id] = self._demand(m.flavor)
+            if m.before and m.before[0] == host:
+                found[f"move-{m.id}"] = self._demand(m.before[1])
+        return found
+
+    def _used(self, host):
+        return dict(sum(map(Counter, self._allocations(host).values()), Counter()))
+
+    def _demand(self, flavor):
+        return self.cloud.flavors[flavor].demand().resources
+
+    def _takes(self, host, flavor):
+        used, has = self._used(host), self.cloud.fleet[host].inventories
+        return host not in self.rejecting and all(
+            used.get(name, 0) + amount <= has[name].capacity
+            for name, amount in self._demand(flavor).items()
+        )
+
+    # As the APIs.
+
+    def get(self, project, path, query):
+        with self._lock:
+            match path.split("/")[1:]:
+                case ["servers"]:
+                    return {"servers": self._list(project, query)}
+                case ["servers", key]:
+                    shown = self._show(self._find(key))
+                    self._finish(key)
+                    return {"server": shown}
+                case ["servers", key, "os-instance-actions"]:
+                    return {"instanceActions": self._find(key).actions[::-1]}
+                case ["servers", _, "os-volume_attachments"]:
+                    return {"volumeAttachments": []}
+                case ["flavors", name]:
+                    return {"flavor": self._flavor(name)}
+                case ["images"]:
+                    name = re.fullmatch('in:"(.*)"', query["name"])[1]
+                    return {"images": [_image(name)] * (name in self.images)}
+                case ["os-migrations"]:
+                    return {"migrations": []}
+                case ["allocations", _]:
+                    return {"allocations": {}}
+                case [("networks" | "ports") as kind]:
+                    return {kind: []}
+        raise Missing(f"no {path}", 404)
+
+    def send(self, project, method, path, body):
+        def do():
+            with self._lock:
+                self.calls.append((method, path, body))
+                answer = self._change(project, method, path, body)
+                self.watch()
+                return answer or {}
+
+        return self.intercept(method, path, body, do)
+
+    def _change(self, project, method, path, body):
+        if path == "/servers":
+            return self._create(project, body["server"])
+        m = self._find(path.split("/")[2])
+        match method, *path.split("/")[3:]:
+            case ["DELETE"]:
+                self._later(m, "deleting", lambda: self.machines.pop(m.id))
+            case ["POST", "metadata"]:
+                self._require(m, "active", "stopped")
+                m.metadata |= body["metadata"]
+            case ["DELETE", "metadata", key]:
+                m.metadata.pop(key.replace("%3A", ":"), None)
+            case ["PUT", "tags"]:
+                m.tags = body["tags"]
+            case ["POST", "action"]:
+                ((action, details),) = body.items()
+                self._act(m, action, details)
+        return None
+
+    def _create(self, project, asked):
+        m = Machine(
+            f"new-{next(self._numbers)}",
+            asked["name"],
+            project,
+            asked["flavorRef"],
+            asked["imageRef"],
+            None,
+            "building",
+            asked["metadata"],
+            asked["tags"],
+            asked.get("user_data"),
+        )
+        if self._takes(asked["host"], m.flavor):
+            m.host = asked["host"]
+        self.rejections += not m.host
+        self.machines[m.id] = m
+
+        def finish():
+            broken = not m.host or m.image in self.bad_images
+            m.state = "error" if broken else "active"
+            m.fault = "It broke" if m.host else "No valid host was found."
+
+        self._later(m, "spawning", finish)
+        return {"server": {"id": m.id}}
+
+    def _act(self, m, action, details):
+        def become(**fields):
+            self._later(m, action, lambda: vars(m).update(fields))
+
+        kind = "live-migration" if action == "os-migrateLive" else action
+        match action:
+            case "unlock":
+                m.locked = False
+            case "os-stop":
+                self._require(m, "active", "error")
+                become(state="stopped")
+            case "os-start":
+                self._require(m, "stopped")
+                become(state="active")
+            case "reboot":
+                self._require(m, "active", "stopped", "error")
+                become(state="active")
+            case "rebuild":
+                self._require(m, "active", "stopped", "error")
+                state = "active" if m.state == "error" else m.state
+                broken = details["imageRef"] in self.bad_images
+                become(image=details["imageRef"], state="error" if broken else state)
+            case "os-migrateLive":
+                self._require(m, "active")
+                able = self._takes(details["host"], m.flavor)
+                self.rejections += not able
+                become(host=details["host"] if able else m.host)
+            case "migrate" | "resize":
+                self._require(m, "active", "stopped")
+                become(**self._cold_move(m, details))
+            case "confirmResize":
+                self._require(m, "resized")
+                become(before=None, state=m.before[2])
+            case "revertResize":
+                self._require(m, "resized")
+                host, flavor, state = m.before
+                become(before=None, host=host, flavor=flavor, state=state)
+        m.actions.append({"action": kind, "request_id": next(self._numbers)})
+
+    def _cold_move(self, m, details):
+        """Unless it is told a host, Nova takes the emptiest."""
+        flavor = details.get("flavorRef", m.flavor)
+        hosts = [details["host"]] if "host" in details else self.cloud.fleet.position
+        able = [h for h in hosts if h != m.host and self._takes(h, flavor)]
+        if not able:
+            return {}
+        return {
+            "host": min(able, key=lambda host: self._used(host).get("VCPU", 0)),
+            "flavor": flavor,
+            "state": "resized",
+            "before": (m.host, m.flavor, m.state),
+        }
+
+    def _require(self, m, *states):
+        if m.task or m.state not in states:
+            raise Refused("conflict", 409, f"It is {m.state}, {m.task}")
+
+    def _later(self, m, task, finish):
+        m.task, m.finish = task, finish
+        if self._instant:
+            self._finish(m.id)
+
+    def _finish(self, key):
+        m = self.machines[key]
+        finish, m.task, m.finish = m.finish, None, None
+        if finish:
+            finish()
+            self.watch()
+
+    def _find(self, key):
+        if key not in self.machines:
+            raise Missing(f"no server {key}", 404)
+        return self.machines[key]
+
+    def _list(self, project, query):
+        return [
+            {"id": m.id}
+            for m in self.machines.values()
+            if m.project == project and "marker" not in query
+            if (query["tags"] in m.tags if "tags" in query else m.locked)
+        ]
+
+    def _flavor(self, name):
+        flavor = self.cloud.flavors[name]
+        sizes = {"vcpus": flavor.vcpus, "ram": flavor.ram_mb}
+        return {"name": name, "original_name": name, "disk": flavor.disk_gb, **sizes}
+
+    def _show(self, m):
+        return {
+            "status": _STATUSES[m.state],
+            "OS-EXT-STS:task_state": m.task,
+            "OS-EXT-STS:power_state": 4 if m.state == "stopped" else 1,
+            "OS-EXT-SRV-ATTR:host": m.host,
+            "flavor": self._flavor(m.flavor),
+            "image": {"id": m.image},
+            "metadata": dict(m.metadata),
+            "tags": list(m.tags),
+            "locked": m.locked,
+            "fault": {"message": m.fault},
+            "addresses": {"net": [{"addr": self.address}]},
+        }
+
+
+def _image(name):
+    return {
+        "id": name,
+        "status": "active",
+        "owner": None,
+        "visibility": "public",
+        "min_ram": 0,
+        "min_disk": 0,
+    }
+
+
+class _Api(Api):
+    def __init__(self, nova, project):
+        super().__init__(None, "", "the fake")
+        self._nova, self._project = nova, project
+
+    def get(self, path, microversion=None, **query):
+        return self._nova.get(self._project, path, query)
+
+    def send(self, method, path, body=None, microversion=None):
+        return self._nova.send(self._project, method, path, body)
