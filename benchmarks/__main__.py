@@ -16,6 +16,7 @@ NAMES = (
     "plan",
     "notifications",
     "scaling",
+    "update",
     "hard_search",
     "packing",
     "roadef",

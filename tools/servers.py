@@ -132,5 +132,5 @@ def cloud(results):
         yield {}
         return
     home = HOMES / "lab"
-    with own_lab(home, results, openstack=True):
+    with own_lab(home, results, True, "--cinder"):
         yield _exports(home)

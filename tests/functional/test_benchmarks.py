@@ -44,3 +44,7 @@ class SmokeTest(testtools.TestCase):
     def test_hard_search(self):
         sizes = "hosts=200, servers=10, rounds=1, seconds=1"
         self.assertIn("2 hard searches", self.report("hard_search", sizes))
+
+    def test_update(self):
+        report = self.report("update", "hosts=700, servers=10, rounds=1")
+        self.assertEqual(2, report.count("replacement of 100 servers"))

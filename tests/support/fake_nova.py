@@ -8,6 +8,7 @@ import dataclasses
 import itertools
 import re
 import threading
+import uuid
 from collections import Counter
 
 from bayplan.model.server import Server
@@ -137,7 +138,9 @@ class FakeNova(StaticSource):
         return found
 
     def _used(self, host):
-        return dict(sum(map(Counter, self._allocations(host).values()), Counter()))
+        return dict(
+            sum(map(Counter, self._allocations(host).values()), Counter())
+        )
 
     def _demand(self, flavor):
         return self.cloud.flavors[flavor].demand().resources
@@ -208,7 +211,7 @@ class FakeNova(StaticSource):
 
     def _create(self, project, asked):
         m = Machine(
-            f"new-{next(self._numbers)}",
+            str(uuid.uuid4()),
             asked["name"],
             project,
             asked["flavorRef"],
@@ -253,7 +256,10 @@ class FakeNova(StaticSource):
                 self._require(m, "active", "stopped", "error")
                 state = "active" if m.state == "error" else m.state
                 broken = details["imageRef"] in self.bad_images
-                become(image=details["imageRef"], state="error" if broken else state)
+                become(
+                    image=details["imageRef"],
+                    state="error" if broken else state,
+                )
             case "os-migrateLive":
                 self._require(m, "active")
                 able = self._takes(details["host"], m.flavor)
@@ -274,12 +280,18 @@ class FakeNova(StaticSource):
     def _cold_move(self, m, details):
         """Unless it is told a host, Nova takes the emptiest."""
         flavor = details.get("flavorRef", m.flavor)
-        hosts = [details["host"]] if "host" in details else self.cloud.fleet.position
+        hosts = (
+            [details["host"]]
+            if "host" in details
+            else self.cloud.fleet.position
+        )
         able = [h for h in hosts if h != m.host and self._takes(h, flavor)]
         if not able:
             return {}
         return {
-            "host": min(able, key=lambda host: self._used(host).get("VCPU", 0)),
+            "host": min(
+                able, key=lambda host: self._used(host).get("VCPU", 0)
+            ),
             "flavor": flavor,
             "state": "resized",
             "before": (m.host, m.flavor, m.state),
@@ -317,7 +329,12 @@ class FakeNova(StaticSource):
     def _flavor(self, name):
         flavor = self.cloud.flavors[name]
         sizes = {"vcpus": flavor.vcpus, "ram": flavor.ram_mb}
-        return {"name": name, "original_name": name, "disk": flavor.disk_gb, **sizes}
+        return {
+            "name": name,
+            "original_name": name,
+            "disk": flavor.disk_gb,
+            **sizes,
+        }
 
     def _show(self, m):
         return {

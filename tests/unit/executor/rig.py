@@ -1,4 +1,4 @@
-"""The engine's own parts over a fake Nova, with no bus, thread or real time."""
+"""The engine's own parts over a fake Nova, with no bus, thread or clock."""
 
 import contextlib
 import datetime
@@ -72,22 +72,32 @@ class Rig:
         """Start a new engine, which has only the database and the cloud."""
         self.store = store = RegionStore(_database(), self._region)
         recorded = self.cloud.ledger.deployments.items()
-        records = {k: DeploymentRecord(d, {}, managed=True) for k, d in recorded}
+        records = {
+            k: DeploymentRecord(d, {}, managed=True) for k, d in recorded
+        }
         store.take_over(Change(0, deployments=records))
         commit = store.commit
         store.commit = lambda change: self.on_commit(lambda: commit(change))
-        self.tracker = tracker = Tracker(self.nova, TopologyRules({}, None, None))
+        self.tracker = tracker = Tracker(
+            self.nova, TopologyRules({}, None, None)
+        )
         tracker.sync()
         self.books = books = Books(store)
         announcer, now = Announcer(self._region), lambda: self.time
         self.keeper = keeper = Keeper(books, tracker, announcer, now)
         policy = self.cloud.policy
-        self.adviser = adviser = Adviser(tracker, books, keeper, _InProcess(), policy, None)
+        self.adviser = adviser = Adviser(
+            tracker, books, keeper, _InProcess(), policy, None
+        )
         self.committer = Committer(books, adviser, keeper, announcer, now)
         recorder = Recorder(books, announcer, now)
         performer = NovaPerformer(self.nova.site, self._limits)
-        self.applier = Applier(self.committer, recorder, adviser, tracker, performer)
-        around = Surroundings(recorder, adviser, tracker, performer, self._pause)
+        self.applier = Applier(
+            self.committer, recorder, adviser, tracker, performer
+        )
+        around = Surroundings(
+            recorder, adviser, tracker, performer, self._pause
+        )
         self._jobs = []
         self._conductor = Conductor(around, 8, 60, self._jobs.append)
 
@@ -111,7 +121,9 @@ class Rig:
 
     def roll_back(self):
         deadline = time.monotonic() + 600
-        self.answer = self.applier.rollback(self.ticket(), self.id, deadline, Intent())
+        self.answer = self.applier.rollback(
+            self.ticket(), self.id, deadline, Intent()
+        )
         self.id = self.answer["id"]
         return self.finish()
 
@@ -126,7 +138,9 @@ class Rig:
         self.time += datetime.timedelta(seconds=seconds)
 
     def steps(self):
-        entries = sorted(self.store.runs.changes(self.id), key=lambda e: e.step.id)
+        entries = sorted(
+            self.store.runs.changes(self.id), key=lambda e: e.step.id
+        )
         return [entry for entry in entries if entry.step.action != "wait"]
 
     def done(self):
@@ -141,7 +155,9 @@ class Rig:
         return [
             (name, event["payload"][DATA])
             for event in found
-            if (name := event["event_type"].removeprefix("bayplan.")).startswith(kind)
+            if (
+                name := event["event_type"].removeprefix("bayplan.")
+            ).startswith(kind)
         ]
 
     def _turn(self):

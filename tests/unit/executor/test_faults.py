@@ -30,7 +30,7 @@ def _updates(draw):
 
 
 class _Fault:
-    """Goes wrong once, at the nth of some calls: before its effect or after."""
+    """Goes wrong once, at the nth call: before its effect or after."""
 
     def __init__(self, nth, error, after):
         self._left, self._error, self._after = nth, error, after
@@ -52,7 +52,7 @@ class FaultsTest(testtools.TestCase):
         self.log = self.useFixture(fixtures.FakeLogger())
 
     def runs(self, update, place, error, afters=(False, True)):
-        """Yield a finished run for each point at which the fault can strike."""
+        """Yield a finished run for each point where the fault can strike."""
         (snapshot, manifest), seed = update
         for nth in itertools.count(1):
             for after in afters:
@@ -75,13 +75,16 @@ class FaultsTest(testtools.TestCase):
 
     def watcher(self, rig, manifest):
         """Return a check that enough of each group run, at every moment."""
-        had = Counter(replay.group_of(m.member) for m in rig.nova.machines.values())
+        had = Counter(
+            replay.group_of(m.member) for m in rig.nova.machines.values()
+        )
 
         def watch():
             running = {
                 m.member
                 for m in rig.nova.machines.values()
-                if m.state in ("active", "resized") and m.task in (None, "os-migrateLive", "confirmResize")
+                if m.state in ("active", "resized")
+                and m.task in (None, "os-migrateLive", "confirmResize")
             }
             up = Counter(map(replay.group_of, running))
             for name, group in manifest["groups"].items():
@@ -97,12 +100,22 @@ class FaultsTest(testtools.TestCase):
         self.assertEqual(
             Counter(
                 {
-                    (f"app/{name}", g["flavor"], g["image"], "user_data" in g): g["count"]
+                    (
+                        f"app/{name}",
+                        g["flavor"],
+                        g["image"],
+                        "user_data" in g,
+                    ): g["count"]
                     for name, g in manifest["groups"].items()
                 }
             ),
             Counter(
-                (replay.group_of(m.member), m.flavor, m.image, bool(m.user_data))
+                (
+                    replay.group_of(m.member),
+                    m.flavor,
+                    m.image,
+                    bool(m.user_data),
+                )
                 for m in machines
                 if m.state == "active"
             ),
@@ -141,7 +154,10 @@ class FaultsTest(testtools.TestCase):
     @given(
         _updates(),
         st.sampled_from(
-            [Unavailable("timed out"), *(Refused("", n) for n in (409, 429, 503))]
+            [
+                Unavailable("timed out"),
+                *(Refused("", n) for n in (409, 429, 503)),
+            ]
         ),
     )
     def test_any_call_may_fail_for_a_moment(self, update, error):
@@ -152,16 +168,24 @@ class FaultsTest(testtools.TestCase):
     def test_after_a_failure_it_comes_back_or_says_what_did_not(self, update):
         error = Refused("", 403, "Policy forbids it")
         for rig, run, before in self.runs(update, "nova", error, [False]):
-            failed = next(e for e in rig.steps() if e.error and "Policy" in e.error)
+            failed = next(
+                e for e in rig.steps() if e.error and "Policy" in e.error
+            )
             now = rig.nova.picture()
             if failed.step.final:
                 self.assertEqual("failed", run["status"])
-                self.assert_there(rig, rig.apply(update[0].manifest), update[0].manifest)
+                self.assert_there(
+                    rig, rig.apply(update[0].manifest), update[0].manifest
+                )
                 continue
             told = {line.partition(":")[0] for line in run["not_undone"]}
             changed = {s[0] for _, s in before.items() ^ now.items()}
             self.assertLessEqual(changed, told)
-            if all(e.step.reversible for e in rig.steps() if e.started_at and not e.undoes):
+            if all(
+                e.step.reversible
+                for e in rig.steps()
+                if e.started_at and not e.undoes
+            ):
                 self.assertEqual(("rolled-back", before), (run["status"], now))
             if run["status"] == "rolled-back":
                 self.assertCountEqual(before.values(), now.values())

@@ -17,7 +17,9 @@ ABSENT = {"name": "app", "state": "absent"}
 
 
 def app(count=3, *rules, flavor="c2", image="one", on_failure=None, **more):
-    manifest = b.manifest(*rules, w=b.group(count, flavor, image=image, **more))
+    manifest = b.manifest(
+        *rules, w=b.group(count, flavor, image=image, **more)
+    )
     return manifest | ({"on_failure": on_failure} if on_failure else {})
 
 
@@ -40,7 +42,7 @@ class RunCase(testtools.TestCase):
         self.assertNotIn("Traceback", self.log.output)
 
     def refusing(self, wanted, status=403):
-        """Have Nova refuse the calls that `wanted(method, path, body)` picks."""
+        """Have Nova refuse each call that `wanted` picks."""
 
         def intercept(method, path, body, do):
             if wanted(method, path, body or {}):
@@ -53,7 +55,9 @@ class RunCase(testtools.TestCase):
         self.refusing(lambda *call: False)
 
     def refuse_to_create(self, name):
-        self.refusing(lambda m, p, body: body.get("server", {}).get("name") == name)
+        self.refusing(
+            lambda m, p, body: body.get("server", {}).get("name") == name
+        )
 
     def states(self):
         return sorted((m.name, m.state) for m in self.nova.machines.values())
@@ -66,7 +70,10 @@ class DeclaringTest(RunCase):
 
         again = rig.begin(app(3, APART))
 
-        self.assertEqual(("unchanged", False, None), (again["outcome"], again["changed"], again["run"]))
+        self.assertEqual(
+            ("unchanged", False, None),
+            (again["outcome"], again["changed"], again["run"]),
+        )
         self.assertEqual(calls, len(self.nova.calls))
 
     def test_a_manifest_that_needs_no_step_is_recorded_all_the_same(self):
@@ -81,7 +88,9 @@ class DeclaringTest(RunCase):
 
         answer = rig.applier.check(Order(rig.request(app())))
 
-        self.assertEqual(("planned", True), (answer["outcome"], answer["changed"]))
+        self.assertEqual(
+            ("planned", True), (answer["outcome"], answer["changed"])
+        )
         self.assertEqual(([], []), (self.nova.calls, rig.events()))
 
     def test_absent_leaves_no_server_and_no_record(self):
@@ -94,15 +103,22 @@ class DeclaringTest(RunCase):
 
     def test_drift_is_put_right_though_no_notification_told_of_it(self):
         rig = self.start(app(4))
-        gone, resized, broken, stopped = (self.nova.of(f"app/w-{n}")[0] for n in range(4))
+        gone, resized, broken, stopped = (
+            self.nova.of(f"app/w-{n}")[0] for n in range(4)
+        )
         del self.nova.machines[gone.id]
         resized.flavor, broken.state, stopped.state = "c1", "error", "stopped"
 
         self.assert_ends("completed", rig.apply(app(4)))
 
-        self.assertEqual([(f"w-{n}", "active") for n in range(4)], self.states())
+        self.assertEqual(
+            [(f"w-{n}", "active") for n in range(4)], self.states()
+        )
         self.assertEqual("c2", resized.flavor)
-        self.assertEqual({resized.id, stopped.id}, self.before.keys() & self.nova.machines.keys())
+        self.assertEqual(
+            {resized.id, stopped.id},
+            self.before.keys() & self.nova.machines.keys(),
+        )
 
     def test_a_server_is_adopted_as_it_is_and_let_go_by_a_rollback(self):
         rig = self.start(servers=[b.server("pet", "h2", "c2")])
@@ -128,7 +144,10 @@ class DeclaringTest(RunCase):
         rig.apply(app(1, metadata={"b": "3"}, tags=["new"]))
 
         self.assertEqual(
-            ({"b": "3", "theirs": "x", "bayplan:server": "app/w-0"}, ["new", "theirs"]),
+            (
+                {"b": "3", "theirs": "x", "bayplan:server": "app/w-0"},
+                ["new", "theirs"],
+            ),
             (server.metadata, server.tags),
         )
 
@@ -142,7 +161,9 @@ class DeclaringTest(RunCase):
         rig.finish()
 
         self.assertEqual([("w-0", "active"), ("w-1", "active")], self.states())
-        self.assertEqual("detached", plan["changes"][1]["differences"][0]["before"])
+        self.assertEqual(
+            "detached", plan["changes"][1]["differences"][0]["before"]
+        )
 
     def test_what_would_fail_halfway_is_refused_before_any_step(self):
         rig = self.start(app(1))
@@ -165,7 +186,9 @@ class DeclaringTest(RunCase):
         rig = self.start(app(1, user_data="hunter2"))
 
         self.assertEqual("aHVudGVyMg==", self.nova.of("app/w-0")[0].user_data)
-        self.assertNotIn("hunter2", f"{rig.answer}{rig.events()}{self.log.output}")
+        self.assertNotIn(
+            "hunter2", f"{rig.answer}{rig.events()}{self.log.output}"
+        )
 
 
 class FailingTest(RunCase):
@@ -178,7 +201,11 @@ class FailingTest(RunCase):
         self.assertEqual(self.before, self.nova.picture())
         self.assertEqual(
             ("app/w-0", "the build ended in ERROR", []),
-            (run["failure"]["server"], run["failure"]["message"], run["not_undone"]),
+            (
+                run["failure"]["server"],
+                run["failure"]["message"],
+                run["not_undone"],
+            ),
         )
         self.assertEqual(
             ["decided", "started", "failed", "rolling_back", "rolled_back"],
@@ -189,11 +216,14 @@ class FailingTest(RunCase):
         rig = self.start(app(3, APART))
         self.refuse_to_create("w-2")
 
-        self.assert_ends("rolled-back", rig.apply(app(3, APART, user_data="2")))
+        self.assert_ends(
+            "rolled-back", rig.apply(app(3, APART, user_data="2"))
+        )
 
         self.assertEqual(self.before, self.nova.picture())
         self.assertEqual(
-            ["start w-1", "check w-1", "drain w-1", "delete w-1"], rig.done()[9:13]
+            ["start w-1", "check w-1", "drain w-1", "delete w-1"],
+            rig.done()[9:13],
         )
         self.assertFalse(rig.begin(app(3, APART))["changed"])
 
@@ -216,12 +246,14 @@ class FailingTest(RunCase):
         (anew,) = self.nova.of("app/w-0")
         self.assertEqual(
             [
-                f"app/w-0: the server {first.id} was deleted, and is made anew "
-                f"as {anew.id}, with empty disks"
+                f"app/w-0: the server {first.id} was deleted, and is made "
+                f"anew as {anew.id}, with empty disks"
             ],
             run["not_undone"],
         )
-        self.assertCountEqual(self.before.values(), self.nova.picture().values())
+        self.assertCountEqual(
+            self.before.values(), self.nova.picture().values()
+        )
 
     def test_freed_room_is_held_until_the_plan_ends(self):
         rig = self.start(app(1), b.hosts(2))
@@ -230,13 +262,17 @@ class FailingTest(RunCase):
 
         other = b.manifest(name="other", x=b.group())
 
-        self.assertEqual("refused", rig.adviser.answer(rig.request(other)).plan.outcome)
+        self.assertEqual(
+            "refused", rig.adviser.answer(rig.request(other)).plan.outcome
+        )
 
     def test_an_original_that_will_not_start_keeps_its_replacement(self):
         rig = self.start(app(2))
         self.refusing(
-            lambda m, p, body: "os-start" in body
-            or body.get("server", {}).get("name") == "w-1"
+            lambda m, p, body: (
+                "os-start" in body
+                or body.get("server", {}).get("name") == "w-1"
+            )
         )
 
         run = rig.apply(app(2, user_data="2"))
@@ -244,8 +280,10 @@ class FailingTest(RunCase):
         self.assert_ends("failed", run)
         self.assertEqual(
             [
-                "app/w-0: the stop was not undone: the cloud answered HTTP 403: Not allowed",
-                "app/w-0: the create was not undone: a step that had to come first failed",
+                "app/w-0: the stop was not undone: the cloud answered HTTP "
+                "403: Not allowed",
+                "app/w-0: the create was not undone: a step that had to come "
+                "first failed",
             ],
             run["not_undone"],
         )
@@ -257,7 +295,9 @@ class FailingTest(RunCase):
         rig = self.start(app(2))
         self.refuse_to_create("w-1")
 
-        self.assert_ends("paused", rig.apply(app(2, user_data="2", on_failure="pause")))
+        self.assert_ends(
+            "paused", rig.apply(app(2, user_data="2", on_failure="pause"))
+        )
         self.assertRaises(Conflict, rig.begin, app(5))
         self.relent()
         rig.restart()
@@ -286,7 +326,9 @@ class FailingTest(RunCase):
 
         run = rig.apply(app(1))
 
-        self.assertEqual("the cloud's APIs did not answer", run["failure"]["message"])
+        self.assertEqual(
+            "the cloud's APIs did not answer", run["failure"]["message"]
+        )
         self.assertGreaterEqual(tries[-1] - tries[0], LIMITS.retry_time)
         self.assertLess(tries[1] - tries[0], tries[-1] - tries[-2])
 
@@ -308,7 +350,8 @@ class FailingTest(RunCase):
 
     def test_force_deletes_past_a_server_that_will_not_go(self):
         both = b.manifest(
-            db=b.group(image="one"), web=b.group(image="one", depends_on=["db"])
+            db=b.group(image="one"),
+            web=b.group(image="one", depends_on=["db"]),
         )
         rig = self.start(both)
         web = self.nova.of("app/web-0")[0].id
@@ -329,7 +372,9 @@ class ReplanningTest(RunCase):
 
         self.assert_ends("completed", run)
         self.assertEqual((1, None), (run["replans"], run["failure"]))
-        self.assertCountEqual(["h1", "h3", "h4"], [m.host for m in self.nova.machines.values()])
+        self.assertCountEqual(
+            ["h1", "h3", "h4"], [m.host for m in self.nova.machines.values()]
+        )
 
     def test_the_originals_are_still_kept_and_nothing_is_recreated_twice(self):
         rig = self.start(app(3, APART))
@@ -340,7 +385,9 @@ class ReplanningTest(RunCase):
         self.assert_ends("completed", rig.apply(app(3, APART), recreate={"w"}))
 
         self.assertEqual((6, 3), (max(counts), counts[-1]))
-        self.assertEqual(3, sum(each.startswith("create") for each in rig.done()))
+        self.assertEqual(
+            3, sum(each.startswith("create") for each in rig.done())
+        )
 
     def test_a_rollback_undoes_both_plans(self):
         rig = self.start(app(3, APART))
@@ -359,7 +406,9 @@ class ReplanningTest(RunCase):
         run = rig.apply(app(1))
 
         self.assert_ends("rolled-back", run)
-        self.assertEqual((MOST_SETBACKS, {}), (self.nova.rejections, self.nova.machines))
+        self.assertEqual(
+            (MOST_SETBACKS, {}), (self.nova.rejections, self.nova.machines)
+        )
 
     def test_a_member_moved_by_hand_into_the_way_is_noticed_in_time(self):
         rig = self.start(app(1, APART))
@@ -379,19 +428,32 @@ class ReplanningTest(RunCase):
 
         self.assert_ends("completed", rig.finish())
 
-        self.assertEqual(["resize", "confirmResize"], [a["action"] for a in server.actions])
+        self.assertEqual(
+            ["resize", "confirmResize"], [a["action"] for a in server.actions]
+        )
         self.assertEqual({server.host}, {e.step.host for e in rig.steps()[1:]})
 
     def test_if_they_do_not_it_is_reverted_and_in_the_end_moved(self):
-        hosts = {n: b.host(zone=z) for n, z in (("a", "far"), ("b", "z"), ("c", "z"))}
+        hosts = {
+            n: b.host(zone=z)
+            for n, z in (("a", "far"), ("b", "z"), ("c", "z"))
+        }
         rig = self.start(app(1, zones=["z"]), hosts)
         (server,) = self.nova.machines.values()
 
-        self.assert_ends("completed", rig.apply(app(1, zones=["z"], flavor="c3")))
+        self.assert_ends(
+            "completed", rig.apply(app(1, zones=["z"], flavor="c3"))
+        )
 
         self.assertEqual(("c", "c3"), (server.host, server.flavor))
         self.assertEqual(
-            ["resize", "revertResize", "resize", "confirmResize", "live-migration"],
+            [
+                "resize",
+                "revertResize",
+                "resize",
+                "confirmResize",
+                "live-migration",
+            ],
             [each["action"] for each in server.actions],
         )
 
@@ -411,7 +473,13 @@ class SteeringTest(RunCase):
 
         self.assertIn(running, str(error))
         self.assertEqual(running, rig.begin(app(3, user_data="2"))["id"])
-        self.assertRaises(Conflict, rig.committer.reserve, rig.ticket(), rig.request(app(9)), 60)
+        self.assertRaises(
+            Conflict,
+            rig.committer.reserve,
+            rig.ticket(),
+            rig.request(app(9)),
+            60,
+        )
 
     def test_deleting_what_is_being_built_waits_for_it(self):
         rig = self.start()
@@ -435,7 +503,9 @@ class SteeringTest(RunCase):
 
         self.assertIn(new, self.nova.machines)
         self.assertEqual(set(), self.before.keys() & self.nova.machines.keys())
-        self.assertEqual([(f"w-{n}", "active") for n in range(3)], self.states())
+        self.assertEqual(
+            [(f"w-{n}", "active") for n in range(3)], self.states()
+        )
 
     def test_a_cancelled_plan_can_still_be_rolled_back(self):
         rig = self.halfway()
@@ -446,14 +516,18 @@ class SteeringTest(RunCase):
 
         self.assertEqual(self.before, self.nova.picture())
 
-    def test_a_completed_plan_is_rolled_back_by_a_plan_for_the_last_manifest(self):
+    def test_a_completed_plan_is_rolled_back_by_a_plan_for_the_last_manifest(
+        self,
+    ):
         rig = self.start(app(2, user_data="1"))
         first = rig.id
         rig.apply(app(3, user_data="2"))
 
         self.assert_ends("completed", rig.roll_back())
 
-        self.assertEqual(["MQ=="] * 2, [m.user_data for m in self.nova.machines.values()])
+        self.assertEqual(
+            ["MQ=="] * 2, [m.user_data for m in self.nova.machines.values()]
+        )
         rig.id = first
         self.assertRaises(Conflict, rig.roll_back)
 
@@ -490,7 +564,9 @@ class SavedPlanTest(RunCase):
         return saved.read(view(plan_format.write(plan)))
 
     def stranger(self, host, flavor):
-        self.rig.begin(b.manifest(name=f"on-{host}", x=b.group(1, flavor, image="one")))
+        self.rig.begin(
+            b.manifest(name=f"on-{host}", x=b.group(1, flavor, image="one"))
+        )
         self.rig.finish()
         self.nova.of(f"on-{host}/x-0")[0].host = host
         self.rig.tracker.sync()

@@ -112,7 +112,7 @@ class EngineTest(testtools.TestCase):
         self.embedded = None
         self.addCleanup(self.stop)
 
-    def start(self, doc=None, **settings):
+    def start(self, doc=None, acting=None, **settings):
         """Start an engine, on the database of any that ran before."""
         self.stop()
         settings = {
@@ -121,7 +121,7 @@ class EngineTest(testtools.TestCase):
             **settings,
         }
         cloud = snapshot.read(doc or cloud_doc())
-        embedded = Embedded(cloud, settings, lambda: self.time)
+        embedded = Embedded(cloud, settings, lambda: self.time, acting)
         self.embedded = embedded.__enter__()
         self.engine, self.client = embedded.engine, embedded.client
 

@@ -7,12 +7,15 @@ from bayplan.service import events
 from tests.support import paths
 from tests.unit.service import story
 from tests.unit.service.story import ADMIN, hosts_of, manifest
+from tests.unit.service.test_applying import ApplyingCase
 
 SAMPLES = paths.ROOT / "doc" / "source" / "samples"
+# Their payloads are shaped like those of another sample.
+ALIKE = ("plan.started", "plan.failed", "plan.rolling_back", "step.started")
 UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 
 
-class EventTest(story.EngineTest):
+class EventTest(ApplyingCase):
     def test_a_listener_gets_what_is_stored(self):
         self.start()
         self.reserve(context=story.ALPHA | {"request_id": "req-cause"})
@@ -64,11 +67,14 @@ class EventTest(story.EngineTest):
 
     def test_the_samples_in_the_docs_are_true(self):
         """Run with BAYPLAN_WRITE_SAMPLES=1 to write them anew."""
-        self.start()
+        self.start_acting()
         self.client.release(ADMIN, self.reserve()["hold"]["id"], key="back")
         self.reserve(ttl=60)
         self.wait(60)
         self.boot(*hosts_of(self.reserve()), "shop/db-0")
+        web = {"name": "web", "count": 1}
+        self.ended(self.apply("first", **web))
+        self.ended(self.apply("second", **web, image="bad"))
         ids, counter = {}, itertools.count(1)
 
         def steady(match):
@@ -82,7 +88,8 @@ class EventTest(story.EngineTest):
             event["timestamp"] = "2026-01-31 12:00:00.000000"
             text = json.dumps(event | {"priority": "INFO"}, indent=2) + "\n"
             text = UUID.sub(steady, text).replace(self.region, "RegionOne")
-            samples.setdefault(f"{event['event_type']}.json", text)
+            if event["event_type"].removeprefix("bayplan.") not in ALIKE:
+                samples.setdefault(f"{event['event_type']}.json", text)
         if os.environ.get("BAYPLAN_WRITE_SAMPLES"):
             for name, text in samples.items():
                 (SAMPLES / name).write_text(text)

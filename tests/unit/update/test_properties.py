@@ -1,7 +1,6 @@
 """Random updates: sound in any order, complete, and no dearer than need be."""
 
 import dataclasses
-import random
 
 import hypothesis
 import testtools
@@ -14,24 +13,12 @@ from bayplan.planner import aftermath, verify
 from tests.cases import replay
 from tests.unit import builders as b
 from tests.unit.update import cases
+from tests.unit.update.story import moments
 
 _many = hypothesis.settings(
     max_examples=max(200, hypothesis.settings().max_examples)
 )
 _WORK = ("create", "resize", "migrate", "rebuild")
-
-
-def moments(steps, seed):
-    """Yield the steps begun and those done, as a random run goes on."""
-    rng, waiting, running, done = random.Random(seed), list(steps), [], set()
-    while waiting or running:
-        ready = [step for step in waiting if done.issuperset(step.after)]
-        if ready and (not running or rng.random() < 0.8):
-            waiting.remove(step := rng.choice(ready))
-            running.append(step)
-        else:
-            done.add(running.pop(rng.randrange(len(running))).id)
-        yield done | {step.id for step in running}, done
 
 
 class UpdatesTest(testtools.TestCase):

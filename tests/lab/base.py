@@ -1,0 +1,89 @@
+"""A real bayplan-engine of each test's own, beside the lab's Nova."""
+
+import socket
+import subprocess
+import uuid
+
+import fixtures
+import kombu
+import oslo_messaging
+import sqlalchemy as sa
+import testtools
+
+from tests.functional.engine_process import Bus, EngineProcess
+from tests.support import lab
+
+OPERATOR = {"roles": ["admin"]}
+
+
+class LabEngineTest(testtools.TestCase):
+    def setUp(self):
+        super().setUp()
+        self.useFixture(fixtures.FakeLogger())
+        self.lab = self.useFixture(lab.Lab())
+        self.nova = self.lab.admin.compute
+        self.region = f"test-{uuid.uuid4().hex[:8]}"
+        self.addCleanup(self.delete_queues)
+        folder = self.useFixture(fixtures.TempDir()).path
+        self.engine = self.useFixture(
+            EngineProcess(
+                DEFAULT={
+                    "transport_url": self.lab.transport_url,
+                    "region": self.region,
+                },
+                database={"connection": self.database()},
+                nova=self.lab.credentials(),
+                tracker={"sync_interval": 86_400},
+                executor={"probe_networks": "127.0.0.0/8"},
+                events={"topics": f"{self.region}-events"},
+            )
+        )
+        self.files = f"{folder}/shop.json", f"{folder}/cloud.yaml"
+        self.bus = self.useFixture(Bus(self.lab.transport_url))
+        self.events = self.bus.listen("bayplan", f"{self.region}-events")
+        self.engine.start()
+
+    def call(self, method, **arguments):
+        """With oslo.messaging alone."""
+        target = oslo_messaging.Target(
+            exchange="bayplan", topic=f"bayplan.{self.region}", version="1.0"
+        )
+        rpc = oslo_messaging.get_rpc_client(self.bus.calls, target, timeout=60)
+        return rpc.call(OPERATOR, method, **arguments)
+
+    def heard(self, wanted):
+        while True:
+            event_type, payload, _ = self.events.get(timeout=60)
+            if event_type == wanted:
+                return payload["bayplan_object.data"]
+
+    def bayplan(self, *words):
+        program = self.engine.command("bayplan")[0]
+        return subprocess.run(
+            [program, *words], capture_output=True, text=True, timeout=120
+        )
+
+    def database(self):
+        url, name = (
+            sa.make_url(self.lab.database_url),
+            self.region.replace("-", "_"),
+        )
+        server = sa.create_engine(url, poolclass=sa.NullPool)
+
+        def execute(statement):
+            with server.begin() as connection:
+                connection.exec_driver_sql(statement)
+
+        execute(f"CREATE DATABASE {name}")
+        self.addCleanup(execute, f"DROP DATABASE {name}")
+        return url.set(database=name).render_as_string(hide_password=False)
+
+    def delete_queues(self):
+        with kombu.Connection(self.lab.amqp_url) as connection:
+            for name in (
+                f"bayplan-tracker.{self.region}",
+                f"bayplan.{self.region}",
+                f"bayplan.{self.region}.{socket.gethostname()}",
+                f"{self.region}-events.info",
+            ):
+                connection.default_channel.queue_delete(name)
