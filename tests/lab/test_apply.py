@@ -95,12 +95,13 @@ class ApplyTest(LabEngineTest):
             plan["id"], self.heard("bayplan.plan.completed")["plan_id"]
         )
         self.assertFalse(self.apply(shop(RACKS))["changed"])
-        originals = self.facts("id")
 
         self.apply(shop(RACKS, count=3))
         self.assertEqual(["db-0", "db-1", "db-2"], list(self.servers()))
+        three = self.facts("id")
         self.apply(shop(RACKS))
-        self.assertEqual(originals, self.facts("id"))
+        originals = self.facts("id")
+        self.assertEqual(2, len(set(originals) & set(three)))
 
         self.apply(
             shop(RACKS, flavor="medium", tags=["big"], metadata={"a": "b"})

@@ -67,6 +67,16 @@ class HealthTest(RunCase):
             "healthy for only 2 s", self.failure(self.probed(watch=30))
         )
 
+    def test_a_rollback_asks_what_the_old_manifest_asked(self):
+        self.start(self.probed(path="/old"))
+        self.guest.answers = [404, 404]
+        resized = self.probed(path="/new", timeout=1)
+        resized["groups"]["w"]["flavor"] = "c3"
+
+        self.failure(resized)
+
+        self.assertEqual(["/old", "/new", "/new", "/old"], self.guest.asked)
+
     def test_a_redirect_is_an_answer_and_is_not_followed(self):
         self.guest.answers = [302]
 

@@ -30,7 +30,7 @@ def app(count=2, *rules, flavor="c2", **more):
 
 class UpdateCase(testtools.TestCase):
     def given(self, applied, *places, hosts=None, **sections):
-        """Each place is the host of the next server of w, or a whole server."""
+        """Each place is the host of w's next server, or a whole server."""
         flavor = applied["groups"].get("w", {}).get("flavor")
         servers = [
             b.server(f"app/w-{n}", place, flavor)

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from bayplan.model.deployment import Group, HealthCheck, RunState
+from bayplan.model.deployment import HealthCheck, RunState
 from bayplan.model.intent import Intent
 from bayplan.model.plan import Way
 from bayplan.model.step import Action
@@ -231,7 +231,9 @@ class Chain:
     def _drain(self, final: bool = False) -> None:
         if self._needs_notice:
             self._needs_notice = False
-            self._do(Action.DRAIN, reason="it is about to stop", final=final)
+            # How long to wait is for the new manifest to say.
+            policy = {"update": self._pair.group.update}
+            self._do(Action.DRAIN, policy, "it is about to stop", final=final)
 
     def _check(self, host: str | None, key: str | None) -> None:
         pair = self._pair
@@ -299,10 +301,7 @@ class Chain:
         """Act on the existing server."""
         pair, was = self._pair, self._now
         assert pair.server and was
-        # How it is drained and checked is for the new manifest to say.
-        self._now = dataclasses.replace(
-            was, **(changes or {}), **_manners(pair.group)
-        )
+        self._now = dataclasses.replace(was, **(changes or {}))
         self.last = self._graph.add(
             action,
             pair,
@@ -331,10 +330,6 @@ def rolls(pair: Pair) -> bool:
             or pair.differs("networks")
         )
     )
-
-
-def _manners(group: Group) -> dict[str, Any]:
-    return {"update": group.update, "health": group.health}
 
 
 def _reason(pair: Pair) -> str:
