@@ -9,6 +9,7 @@ from bayplan.formats import plan as plan_format
 from bayplan.planner import aftermath
 from bayplan.planner.budget import Budget
 from bayplan.planner.planning import plan
+from bayplan.service import runtime
 from benchmarks import clouds
 from benchmarks.rig import PATIENCE, medians
 from benchmarks.rows import Row, duration, require
@@ -19,6 +20,9 @@ MOST_TIMES = 12
 
 def run(hosts=10_000, servers=100, rounds=15):
     cloud = snapshot.read(clouds.snapshot(hosts))
+    # As in the engine, whose collector does not walk the cloud for each plan.
+    runtime.tune()
+    runtime.keep_for_good()
     for setting, spare in (
         ("with room to surge", None),
         ("with no quota to spare", 0),

@@ -301,7 +301,7 @@ class Chain:
         """Act on the existing server."""
         pair, was = self._pair, self._now
         assert pair.server and was
-        self._now = dataclasses.replace(was, **(changes or {}))
+        self._now = dataclasses.replace(was, **changes) if changes else was
         self.last = self._graph.add(
             action,
             pair,

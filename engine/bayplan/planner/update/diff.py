@@ -131,6 +131,11 @@ def _names(server: Server) -> set[str]:
     return {server.key, member.group, member.name, str(member)}
 
 
+@functools.lru_cache(maxsize=256)
+def _specification(applied: Group, state: RunState, flavor: str) -> Group:
+    return dataclasses.replace(applied.specification(state), flavor=flavor)
+
+
 def _lost(pair: Pair) -> Pair:
     assert pair.spec
     state = Difference("state", "missing", pair.spec.state.value)
@@ -285,9 +290,7 @@ class _Pairing:
                 boot_from_volume=server.boot_from_volume,
             )
         state = RunState.STARTED if running else RunState.STOPPED
-        was = dataclasses.replace(
-            applied.specification(state), flavor=server.flavor.name
-        )
+        was = _specification(applied, state, server.flavor.name)
         old = residue = None
         if server.hosts:
             old = self._room(server, server.hosts[0], server.key)

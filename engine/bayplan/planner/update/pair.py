@@ -1,6 +1,7 @@
 """A server as it is, beside what it is to be."""
 
 import dataclasses
+import functools
 from dataclasses import dataclass
 from typing import Self
 
@@ -23,7 +24,7 @@ _DESTRUCTIVE = {Way.REBUILD, Way.REPLACE, Way.DELETE}
 _ENDINGS = {Way.REPLACE, Way.DETACH, Way.DELETE}
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(frozen=True, eq=False)
 class Pair:
     member: Member
     # The manifest's group or, for one that it has dropped, the last applied.
@@ -56,11 +57,11 @@ class Pair:
     def host(self) -> str | None:
         return self.old.host if self.old else None
 
-    @property
+    @functools.cached_property
     def way(self) -> Way:
         return max(self.ways, key=_DEARNESS.__getitem__, default=Way.NOTHING)
 
-    @property
+    @functools.cached_property
     def arrival(self) -> Action | None:
         """The action that takes it to a host, if it needs one."""
         if self.way is not Way.REBUILD:
