@@ -15,6 +15,9 @@ class Intent:
     skip_drain: bool = False
     # Hosts that no server may arrive on, since Nova has turned them down.
     avoid: frozenset[str] = frozenset()
+    # Somebody else carries it out, in any order. So nobody is migrated, and
+    # no room, quota or place under a rule counts as freed.
+    hands_off: bool = False
     # Deleted ahead of their replacements, which are to have the same indices.
     owed: frozenset[Member] = frozenset()
 

@@ -108,7 +108,7 @@ def _troubles(found: Diff) -> Iterator[str]:
 
 def _search(found: Diff, intent: Intent, budget: Budget) -> Attempt | None:
     """Return an attempt that has steps, or that proves there can be none."""
-    choices = Choices(found, budget)
+    choices = Choices(found, budget, moving=not intent.hands_off)
     failed: list[Attempt] = []
     for pairs in choices:
         if len(failed) == _MOST_ATTEMPTS:

@@ -149,6 +149,28 @@ _OPTIONS: dict[str, list[cfg.Opt]] = {
             "With none, a plan that needs a probe is not carried out.",
         ),
     ],
+    "heat": [
+        cfg.StrOpt(
+            "rules_file",
+            help="A YAML or JSON file of named rules that span stacks, which "
+            "servers join by metadata. It is read when the engine starts.",
+        ),
+        cfg.StrOpt(
+            "spread_server_groups",
+            help="A topology level, such as rack, over which the members of "
+            "stacks' anti-affinity server groups are also spread where they "
+            "can be.",
+        ),
+    ],
+    "aggregates": [
+        cfg.BoolOpt(
+            "mirror",
+            default=False,
+            help="Whether to keep each project's exclusive hosts in a Nova "
+            "aggregate with tenant isolation, so that other projects stay off "
+            "them while the engine is down.",
+        ),
+    ],
     "topology": [
         cfg.DictOpt(
             "aggregate_keys",

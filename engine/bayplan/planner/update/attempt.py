@@ -29,7 +29,7 @@ class Attempt:
         intent: Intent,
         budget: Budget,
     ) -> None:
-        self.ending = Ending(request, pairs)
+        self.ending = Ending(request, pairs, intent.hands_off)
         self._intent, self._budget = intent, budget
         self.turns: list[Turn] = []
         self.steps: tuple[Step, ...] | None = None
@@ -86,6 +86,8 @@ class Attempt:
         else:
             refusal = refusing.no_order(ending, self._stage())
         if proof is None or budget.quick or refusal is self.protected:
+            return refusal
+        if ending.hands_off:
             return refusal
         known = {fix.code for fix in refusal.fixes}
         more = (

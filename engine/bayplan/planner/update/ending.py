@@ -2,6 +2,8 @@
 
 import dataclasses
 import graphlib
+import itertools
+from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from bayplan.model.draft import Draft
@@ -23,8 +25,10 @@ from bayplan.planner.update.pair import Pair
 class Ending:
     """`request` is on the cloud without the servers that leave their hosts."""
 
-    def __init__(self, now: Request, pairs: Sequence[Pair]) -> None:
-        self.now, self.pairs = now, pairs
+    def __init__(
+        self, now: Request, pairs: Sequence[Pair], hands_off: bool = False
+    ) -> None:
+        self.now, self.pairs, self.hands_off = now, pairs, hands_off
         self.columns = Columns(now.cloud.fleet)
         self.arrivals: dict[str, list[Pair]] = {n: [] for n in now.groups}
         stayers: dict[str, list[str]] = {name: [] for name in now.groups}
@@ -40,6 +44,8 @@ class Ending:
         cloud, deployment = draft.build(), now.deployment.on_hosts()
         # Whether any room, quota or rule waits for a server to leave.
         self.frees = cloud is not now.cloud
+        if hands_off:
+            cloud = dataclasses.replace(cloud, used=now.cloud.used)
         groups = {
             name: dataclasses.replace(
                 wanted,
@@ -94,10 +100,17 @@ class Ending:
     def overruns(self) -> list[quota.Account]:
         """A project that is over its quota may still move what it has."""
         overruns = quota.overruns(self.request)
-        if not overruns or not self.frees:
+        if not self.frees or not (overruns or self.hands_off):
             return overruns
-        arrivals = (p for pairs in self.arrivals.values() for p in pairs)
-        taken = {name for p in arrivals for name in self.slot(p, "").charge}
+        taken: Counter[str] = Counter()
+        for pair in itertools.chain(*self.arrivals.values()):
+            taken.update(self.slot(pair, "").charge)
+        if self.hands_off:
+            accounts = quota.accounts(self.now)
+            asked = (
+                each._replace(needed=taken[each.name]) for each in accounts
+            )
+            return [each for each in asked if each.needed > each.left]
         return [each for each in overruns if each.name in taken]
 
     def open_to(self, pair: Pair) -> Mask | None:

@@ -88,6 +88,7 @@ class Stage:
         """Say whether the original may be deleted ahead of its replacement."""
         return (
             pair.ends
+            and not self._ending.hands_off
             and pair not in self.cleared[pair.member.group]
             and (
                 pair.group.update.strategy is not Strategy.SURGE
@@ -163,7 +164,7 @@ class Stage:
         self._waiting[name] -= sign
 
     def _pay(self, slot: Slot | None, beside: str | None, sign: int) -> None:
-        if slot:
+        if slot and not self._ending.hands_off:
             payments = self._accounts.payments(slot)
             for account, code, amount in self._accounts.on_host(
                 payments, slot.host, beside

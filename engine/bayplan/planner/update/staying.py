@@ -44,7 +44,10 @@ def disturbs(request: Request) -> bool:
 class Choices:
     """Each choice is all the pairs, with some dropped and some moved."""
 
-    def __init__(self, diff: Diff, budget: Budget) -> None:
+    def __init__(
+        self, diff: Diff, budget: Budget, moving: bool = True
+    ) -> None:
+        """Unless `moving`, those who stay must break no rule."""
         self._diff, self._budget = diff, budget
         request = diff.request
         self._stayers = [pair for pair in diff.pairs if pair.stays]
@@ -61,7 +64,7 @@ class Choices:
         self._broken = [
             s.rule for s in self._hard if s.offenders(self._everyone).any()
         ]
-        self._movable = self._tied(rules)
+        self._movable = self._tied(rules) if moving else set()
         self._named = {
             (name, each.number)
             for name in diff.surplus

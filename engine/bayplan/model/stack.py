@@ -1,0 +1,88 @@
+"""A Heat stack, as far as it bears on where servers go.
+
+A *path* is the names of the resources from the root down, joined by "/", such
+as web/0/server. Heat allows no "/" in a name.
+"""
+
+import enum
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from bayplan.model.rule import Rule
+from bayplan.model.server import GroupPolicy
+
+# A stack is on record as the deployment with this before its name.
+PREFIX = "heat:"
+# Stands for any member of a group that can be scaled.
+ANY = "*"
+# A server joins the operator's rules by naming them under this metadata key.
+RULES_KEY = "bayplan:rules"
+RULE_RESOURCE = "OS::Bayplan::Rule"
+
+
+class Fate(enum.StrEnum):
+    """What Heat does to a server in an update, the dearest last."""
+
+    NOTHING = "nothing"
+    IN_PLACE = "in-place"
+    RESIZE = "resize"
+    REBUILD = "rebuild"
+    REPLACE = "replace"
+
+
+@dataclass(frozen=True, slots=True)
+class StackServer:
+    # A scaling group's members that do not exist yet are *0, *1 and so on,
+    # since Heat will name them at random.
+    path: str
+    # The path with ANY for each member of a scaling group.
+    family: str
+    # The resource's type, once the registry has been followed.
+    type: str
+    # A name or an id. None if it cannot be known before the stack is built.
+    flavor: str | None
+    zone: str | None = None
+    boot_from_volume: bool = False
+    # The path of a server group in the stack, or else the UUID of one.
+    server_group: str | None = None
+    # Names of the operator's rules that it joins.
+    rules: tuple[str, ...] = ()
+    # For telling what an update changes. By property: a digest of its value.
+    digests: Mapping[str, str] = field(default_factory=dict)
+    # By property: the paths of the resources that its value depends on.
+    references: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    # Such as flavor_update_policy, where it is not the default.
+    policies: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
+class StackServerGroup:
+    path: str
+    policy: GroupPolicy
+    max_per_host: int = 1
+    # Of all its properties. Any change replaces it, and so its members.
+    digest: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Stack:
+    servers: tuple[StackServer, ...] = ()
+    # What scaling out would add: one for each family that has ANY, even if it
+    # has no member now. Its path is its family.
+    patterns: tuple[StackServer, ...] = ()
+    server_groups: tuple[StackServerGroup, ...] = ()
+    # Each is named by its path. Its members are paths too, in which ANY may
+    # stand, and each takes in all the servers at it or below it.
+    rules: tuple[Rule, ...] = ()
+    # What cannot be known before the stack is built, each in a sentence that
+    # names its resource. A group whose size is unknown has no servers here.
+    unknowns: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
+
+
+def covers(member: str, path: str) -> bool:
+    """Say whether a rule's member takes in the server at a path."""
+    above, parts = member.split("/"), path.split("/")
+    return len(above) <= len(parts) and all(
+        name in (ANY, part) for name, part in zip(above, parts, strict=False)
+    )

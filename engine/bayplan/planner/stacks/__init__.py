@@ -1,0 +1,1 @@
+"""Heat stacks, put to the planner as deployments."""
