@@ -10,6 +10,8 @@ import oslo_messaging
 from kombu.connection import Connection
 from oslo_config import cfg
 from oslo_messaging import opts as messaging_options
+from oslo_messaging._metrics.client import oslo_messaging_metrics
+from oslo_messaging._tracing.client import oslo_messaging_tracing
 from oslo_utils import netutils
 
 from bayplan.model.errors import InvalidInput, Unavailable
@@ -91,6 +93,9 @@ def _transport(
     section: str,
     **settings: str,
 ) -> oslo_messaging.Transport:
+    # oslo.messaging 18.3 registers these only on the global configuration.
+    conf.register_opts(oslo_messaging_metrics, "oslo_messaging_metrics")
+    conf.register_opts(oslo_messaging_tracing, "oslo_messaging_tracing")
     parsed = _parsed(conf, url, section)
     parsed.query.update(settings)
     transport = make(conf, parsed)
