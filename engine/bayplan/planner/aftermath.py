@@ -44,6 +44,8 @@ def of(cloud: Cloud, deployment: Deployment, plan: Plan) -> Cloud:
             if room.server_group:
                 joined.setdefault(room.server_group, set()).add(server.key)
         draft.confirm(server.key)
+        for far_end in set(server.also_on) - {planned.host}:
+            draft.allocate(far_end, server.key, {})
         draft.put(dataclasses.replace(server, host=planned.host, also_on=()))
 
     ledger = cloud.ledger.without_hold(deployment.key)

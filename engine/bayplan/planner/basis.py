@@ -27,7 +27,13 @@ def of(cloud: Cloud, deployment: Deployment, intent: Intent) -> str:
         if id(applied) not in told:
             told[id(applied)] = repr(applied)
         facts = server.key, server.member, server.flavor.name, server.state
-        digest.update(f"{facts}{server.hosts}{told[id(applied)]}".encode())
+        hosts = [_unguessable(cloud, host) for host in server.hosts]
+        digest.update(f"{facts}{hosts}{told[id(applied)]}".encode())
     detached = cloud.ledger.roster(deployment.key).detached
     digest.update(repr(sorted(detached.items())).encode())
     return digest.hexdigest()
+
+
+def _unguessable(cloud: Cloud, host: str) -> str:
+    """A tenant knows all else in the digest, and could try names on it."""
+    return (host in cloud.fleet and cloud.fleet[host].uuid) or host

@@ -8,7 +8,6 @@ from bayplan.model import extra_specs
 from bayplan.model.cloud import Cloud
 from bayplan.model.deployment import Deployment
 from bayplan.model.errors import InvalidInput, UnsafePlan
-from bayplan.model.fleet import HostState
 from bayplan.model.intent import PLAIN, Intent
 from bayplan.model.plan import (
     Doubt,
@@ -25,13 +24,12 @@ from bayplan.planner.refusal.remedy import Remedy
 from bayplan.planner.request import Request, misspellings
 from bayplan.planner.update import refusing
 from bayplan.planner.update.attempt import Attempt
-from bayplan.planner.update.diff import Diff, diff
+from bayplan.planner.update.diff import Diff, diff, trouble
 from bayplan.planner.update.pair import Pair
 from bayplan.planner.update.staying import Choices
 
 # How many choices of who leaves are tried, before giving up.
 _MOST_ATTEMPTS = 300
-_UNTOUCHABLE = ("shelved", "shelved_offloaded", "rescued")
 
 
 def plan(
@@ -72,7 +70,8 @@ def plan(
 
 def _decide(cloud: Cloud, found: Diff, intent: Intent, budget: Budget) -> Plan:
     request = found.request
-    if troubles := list(itertools.islice(_troubles(found), 3)):
+    told = filter(None, (trouble(request.cloud, p) for p in found.pairs))
+    if troubles := list(itertools.islice(told, 3)):
         message = f"{'; '.join(troubles)}. Put that right, or recreate it."
         return _undecided(request, "server-state", message)
     attempt = _search(found, intent, budget)
@@ -89,21 +88,6 @@ def _decide(cloud: Cloud, found: Diff, intent: Intent, budget: Budget) -> Plan:
     return dataclasses.replace(
         _empty(request, Outcome.REFUSED), refusal=refusal
     )
-
-
-def _troubles(found: Diff) -> Iterator[str]:
-    """Name the servers that no step but a delete could be trusted on."""
-    fleet = found.request.cloud.fleet
-    for pair in found.pairs:
-        server = pair.server
-        if server is None or (pair.ends and pair.way is not Way.DETACH):
-            continue
-        if server.state in _UNTOUCHABLE:
-            yield f"{pair.member} is {server.state.partition('_')[0]}"
-        elif pair.old is None or pair.old.host not in fleet:
-            yield f"{pair.member} is on no known host"
-        elif pair.ways and fleet[pair.old.host].state is HostState.DOWN:
-            yield f"{pair.member} would have to change, and its host is down"
 
 
 def _search(found: Diff, intent: Intent, budget: Budget) -> Attempt | None:
@@ -136,6 +120,8 @@ def _explained(
     def planned(request: Request, intent: Intent) -> bool:
         try:
             again = diff(request.cloud, request.deployment, intent)
+            if any(trouble(request.cloud, pair) for pair in again.pairs):
+                return False
             result = _search(again, intent, budget)
         except (InvalidInput, OutOfTime):
             return False
@@ -164,6 +150,10 @@ def _verified(cloud: Cloud, attempt: Attempt, intent: Intent) -> Plan:
         changes=tuple(p.change() for p in pairs if p.way is not Way.NOTHING),
     )
     if faults := verify.faults(cloud, request.deployment, answer, intent):
+        if moving := [str(pair.member) for pair in pairs if pair.in_transit]:
+            # Its far end is in the way, and no step of ours can remove that.
+            message = f"Nova is moving {words.listed(moving)}. Wait for that."
+            return _undecided(request, "server-state", message)
         error = UnsafePlan("the plan that was found failed verification")
         # For the log only: faults name hosts, and a tenant may be asking.
         raise error from AssertionError("; ".join(faults))

@@ -64,6 +64,39 @@ def updates(draw, most=2):
 
 
 @st.composite
+def drifted(draw):
+    """An update of servers to which anything may have happened."""
+    snapshot, manifest = draw(updates(most=3))
+    servers, hosts = snapshot["servers"], sorted(snapshot["hosts"])
+    for server in list(servers):
+        other = draw(
+            st.sampled_from([h for h in hosts if h != server["host"]])
+        )
+        changes = [
+            *[{}] * 4,
+            {"state": draw(st.sampled_from(["stopped", "paused", "error"]))},
+            {"state": "error", "host": None},
+            {"state": "resized", "also_on": [other]},
+            {"also_on": [other]},
+        ]
+        if not draw(st.integers(0, 5)):
+            twin = {"uuid": f"twin-{server['name']}", "host": other}
+            servers.append(server | twin)
+        server |= draw(st.sampled_from(changes))
+    for name, group in manifest["groups"].items():
+        group["state"] = draw(
+            st.sampled_from([*["started"] * 4, "stopped", "detached"])
+        )
+        if group["count"] and not draw(st.integers(0, 4)):
+            host = draw(st.sampled_from(hosts))
+            servers.append(b.server(f"pet-{name}", host))
+            group["servers"] = {7: {"adopt": f"pet-{name}"}}
+    for rule in manifest["rules"]:
+        rule["soft"] = not draw(st.integers(0, 3))
+    return Case(snapshot, manifest)
+
+
+@st.composite
 def _changed(draw, group):
     changes = {
         "count": st.integers(max(0, group["count"] - 1), group["count"] + 1),

@@ -168,6 +168,25 @@ class DriftTest(UpdateCase):
         self.assertEqual("planned", self.plan(app(), recreate={"w-1"}).outcome)
         self.assertEqual("planned", self.plan(ABSENT).outcome)
 
+    def test_but_it_is_the_first_that_a_shrinking_group_drops(self):
+        shelved = b.server("app/w-0", "h1", "c2", state="shelved")
+        self.given(app(), shelved, "h2")
+
+        self.assertEqual(["[delete w-0]"], self.told(app(1)))
+
+    def test_one_that_never_found_a_host_gives_its_quota_to_its_heir(self):
+        hostless = b.server("app/w-1", None, "c2", state="error")
+        self.given(app(), "h1", hostless, quota={"VCPU": 4})
+
+        self.assertEqual(["delete w-1", "create w-1"], self.told(app()))
+
+    def test_an_unconfirmed_resize_ends_before_its_server_is_replaced(self):
+        self.drifted(state="resized", also_on=["h3"])
+
+        self.plan(app(), recreate={"w-1"})
+
+        self.assert_before("check w-1", "confirm w-1", "drain w-1", "stop w-1")
+
     def test_servers_that_are_down_are_mended_before_any_other_stops(self):
         self.drifted(state="stopped")
 
@@ -191,6 +210,25 @@ class AdoptionTest(UpdateCase):
             self.told(self.adopting(flavor="c3")),
         )
 
+    def test_it_is_never_recreated_and_displaces_nobody(self):
+        self.given(app(1), "h1", b.server("pet", "h2", "c2"))
+        both = app(2, servers={1: {"adopt": "pet"}})
+
+        error = self.assertRaises(
+            InvalidInput, self.plan, both, recreate={"w"}
+        )
+        self.assertIn("without replacing it", str(error))
+        taken = app(1, servers={0: {"adopt": "pet"}})
+        error = self.assertRaises(InvalidInput, self.plan, taken)
+        self.assertIn("app/w-0 is another server already", str(error))
+
+    def test_it_moves_for_a_rule_though_its_group_would_be_replaced(self):
+        self.given(app(0), b.server("pet", "h1", "c2"), b.server("x", "h1"))
+        manifest = self.adopting(update={"replace": True})
+        manifest["rules"] = [b.rule("exclusive", "w")]
+
+        self.assertEqual(["adopt w-4", "migrate w-4"], self.told(manifest))
+
     def test_what_cannot_be_adopted(self):
         self.given(
             app(0),
@@ -201,7 +239,7 @@ class AdoptionTest(UpdateCase):
             b.server("twin", "h1", uuid="2"),
         )
         for name, words in {
-            "pet": "without replacing it; they differ in disk",
+            "pet": "without replacing it (disk)",
             "theirs": "no server 'theirs'",
             "db-0": "is bank/db-0 already",
             "twin": "2 servers are called 'twin'",

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from bayplan.formats import plan as plan_format
 from bayplan.formats import snapshot as snapshot_format
+from bayplan.model.errors import InvalidInput
 from bayplan.planner import aftermath, verify
 from tests.cases import replay
 from tests.unit import builders as b
@@ -37,6 +38,18 @@ class UpdatesTest(testtools.TestCase):
         self.assertEqual(
             ("unchanged", plan.servers), (again.outcome, again.servers)
         )
+
+    @given(cases.drifted())
+    def test_whatever_has_drifted_one_plan_puts_it_right(self, case):
+        try:
+            plan = b.plan(*case)
+        except InvalidInput as error:
+            self.assertIn("cannot adopt", str(error))
+            return
+
+        if plan.outcome == "planned":
+            left = snapshot_format.write(aftermath.of(*b.read(*case), plan))
+            self.assertEqual("unchanged", b.plan(left, case.manifest).outcome)
 
     @_many
     @given(cases.updates())

@@ -89,6 +89,8 @@ class Accounts:
         `beside` is where the server's other side is at the time.
         """
         if (at := self.position.get(host)) is None:
+            anywhere = self._quota.values()
+            yield from ((a, 0, n) for a, n in entries if a in anywhere)
             return
         other = self.position.get(beside or "")
         for account, amount in entries:

@@ -50,6 +50,7 @@ class Chain:
     def clear(self, after: Iterable[int]) -> None:
         """Delete the original ahead of its replacement."""
         self.last = tuple(after)
+        self._settle()
         self._drain()
         self._delete((), False, None)
 
@@ -94,6 +95,9 @@ class Chain:
         def write(after: After, final: bool) -> After:
             self.last = (*after, *(() if final else before()))
             if self._pair.server:
+                self._check_twin(final)
+                if not final:
+                    self._settle()
                 self._adopt(final)
                 self._drain(final)
                 self._delete((), final, None)
@@ -102,7 +106,7 @@ class Chain:
             return self.last
 
         removal = self._keep(self._pair, write)
-        self._graph.offer(self._pair.old, None, _early(removal))
+        self._graph.offer(self._pair.holding, None, _early(removal))
         return removal
 
     def _create(self, host: str) -> None:
@@ -126,15 +130,17 @@ class Chain:
         if self._now is None or pair.server is None:
             return
         if pair.serving:
-            self._drain()
             self._settle()
+            self._drain()
             self._do(Action.STOP, {"state": RunState.STOPPED})
 
         def write(after: After, final: bool) -> After:
+            if not final:
+                self._settle()
             return self._delete(after, final, host)
 
         removal = self._keep(pair, write)
-        graph.offer(pair.old, host, _early(removal))
+        graph.offer(pair.holding, host, _early(removal))
 
     def _move(self, host: str) -> None:
         pair, graph, source = self._pair, self._graph, self._host
@@ -203,7 +209,7 @@ class Chain:
 
     def _settle(self) -> None:
         if self._confirm_earlier:
-            self.last += self._confirm_earlier((), False)
+            self.last += self._confirm_earlier(self.last, False)
 
     def _confirm_found(self, after: After, final: bool) -> After:
         pair = self._pair
@@ -248,11 +254,29 @@ class Chain:
                 spec=pair.spec,
             )
 
+    def _check_twin(self, final: bool) -> None:
+        """It may be a replacement that failed, in a plan since cancelled."""
+        twin = self._ending.untouched.get(self._pair.member)
+        if (
+            twin
+            and twin.wanted_up
+            and self._pair.serving
+            and twin.group.health != _USUAL_CHECK
+        ):
+            self.last = self._graph.add(
+                Action.CHECK,
+                twin,
+                twin.host,
+                self.last,
+                "it must be healthy before its twin goes",
+                key=twin.key,
+                spec=twin.spec,
+                final=final,
+            )
+
     def _delete(self, after: After, final: bool, beside: str | None) -> After:
         pair = self._pair
         assert pair.server
-        if not final:
-            self._settle()
         reason = self._reason
         if pair.arrival and final:
             reason = "it has been replaced"
@@ -273,7 +297,7 @@ class Chain:
             keeps=pair.way is Way.DETACH,
             final=final,
         )
-        self._graph.free(pair.old, beside, self.last)
+        self._graph.free(pair.holding, beside, self.last)
         self._now = self._host = None
         return self.last
 

@@ -20,6 +20,7 @@ from bayplan.planner.update import comparing
 from bayplan.planner.update.pair import Pair
 
 _CREATE = frozenset([Way.CREATE])
+_UNTOUCHABLE = ("shelved", "shelved_offloaded", "rescued")
 
 
 class Diff(NamedTuple):
@@ -39,11 +40,41 @@ def diff(cloud: Cloud, deployment: Deployment, intent: Intent) -> Diff:
     pairing = _Pairing(request, intent, adopted)
     pairs, surplus = list(pairing.obsolete()), {}
     for name, wanted in request.groups.items():
-        listed = list(pairing.of_group(wanted))
+        listed = _without_wrecks(cloud, list(pairing.of_group(wanted)))
         pairs += listed
         if more := sum(bool(p.spec) for p in listed) - wanted.group.count:
             surplus[name] = more
     return Diff(request, pairs, surplus)
+
+
+def _without_wrecks(cloud: Cloud, pairs: list[Pair]) -> list[Pair]:
+    """A group that shrinks first drops those that can only be deleted."""
+    if not pairs:
+        return pairs
+    group = pairs[0].group
+    named = {each.number for each in group.servers}
+    spare = sum(bool(pair.spec) for pair in pairs) - group.count
+    wrecks = (
+        pair
+        for pair in reversed(pairs)
+        if pair.member.number not in named and trouble(cloud, pair)
+    )
+    dropped = set(itertools.islice(wrecks, max(0, spare)))
+    return [pair.dropped() if pair in dropped else pair for pair in pairs]
+
+
+def trouble(cloud: Cloud, pair: Pair) -> str | None:
+    """Say why no step but a delete could be trusted on a server."""
+    server, fleet = pair.server, cloud.fleet
+    if server is None or (pair.ends and pair.way is not Way.DETACH):
+        return None
+    if server.state in _UNTOUCHABLE:
+        return f"{pair.member} is {server.state.partition('_')[0]}"
+    if pair.old is None or pair.old.host not in fleet:
+        return f"{pair.member} is on no known host"
+    if pair.ways and fleet[pair.old.host].state is HostState.DOWN:
+        return f"{pair.member} would have to change, and its host is down"
+    return None
 
 
 def adopting(
@@ -72,18 +103,30 @@ def _adoptions(
     there = {server.member for server in cloud.servers_of(deployment.key)}
     there.update(cloud.ledger.roster(deployment.key).detached)
     called: dict[str, list[Server]] = {}
-    for server in cloud.servers.values() if wishes.keys() - there else ():
+    wishes = {
+        member: word
+        for member, word in wishes.items()
+        if not (
+            member in there and _was_adopted(cloud, deployment, member, word)
+        )
+    }
+    for server in cloud.servers.values() if wishes else ():
         if server.project in (None, deployment.project):
             for word in {server.key, server.name}:
                 called.setdefault(word, []).append(server)
     taken: set[str] = set()
     for member, word in wishes.items():
         found = called.get(word, [])
-        if member in there or (
-            not found and _was_adopted(cloud, deployment, member, word)
-        ):
-            continue
         where = f"groups.{member.group}.servers.{member.number}.adopt"
+        if member in there:
+            if found and all(server.member != member for server in found):
+                raise InvalidInput(
+                    f"{where}: {member} is another server already; adopt "
+                    f"{word!r} under a free index"
+                )
+            continue
+        if not found and _was_adopted(cloud, deployment, member, word):
+            continue
         if not found:
             hint = suggestion(word, called)
             raise InvalidInput(f"{where}: no server {word!r}{hint}")
@@ -186,6 +229,9 @@ class _Pairing:
 
     def of_group(self, wanted: Wanted) -> Iterator[Pair]:
         group = wanted.group
+        if len(group.servers) > group.count:
+            # A manifest cannot say so, but a fix that is being tried can.
+            raise InvalidInput(f"{group.name} names more servers than it has")
         servers = self._servers.get(group.name, {})
         detached = self._detached.get(group.name, {})
         states = {each.number: each.state for each in group.servers}
@@ -262,19 +308,19 @@ class _Pairing:
             self._cloud, server, was, spec, wanted.flavor
         ):
             pair = pair.needing(*need)
+        names = _names(server)
+        if names & self._intent.recreate:
+            request = Difference("request", None, "recreate")
+            pair = pair.needing(Way.REPLACE, request)
+        elif names & self._intent.restart and pair.serving and pair.wanted_up:
+            request = Difference("request", None, "restart")
+            pair = pair.needing(Way.RESTART, request)
         if server.key in self._adopted and pair.way is Way.REPLACE:
             why = ", ".join(each.name for each in pair.differences[1:])
             raise InvalidInput(
                 f"{pair.member} cannot adopt {server.name!r} without "
-                f"replacing it; they differ in {why}"
+                f"replacing it ({why})"
             )
-        names = _names(server)
-        if names & self._intent.recreate:
-            request = Difference("request", None, "recreate")
-            return pair.needing(Way.REPLACE, request)
-        if names & self._intent.restart and pair.serving and pair.wanted_up:
-            request = Difference("request", None, "restart")
-            return pair.needing(Way.RESTART, request)
         return pair
 
     def _as_it_is(self, server: Server, group: Group) -> Pair:

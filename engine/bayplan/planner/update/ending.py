@@ -1,11 +1,13 @@
 """The end of an update, as a request that only adds servers."""
 
 import dataclasses
+import functools
 import graphlib
 import itertools
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
+from bayplan.model.deployment import Member
 from bayplan.model.draft import Draft
 from bayplan.model.fleet import ZONE, HostState
 from bayplan.model.ledger import Slot
@@ -60,6 +62,10 @@ class Ending:
         self.order = list(graphlib.TopologicalSorter(needs).static_order())
         self.number = {name: at for at, name in enumerate(groups)}
 
+    @functools.cached_property
+    def untouched(self) -> dict[Member, Pair]:
+        return {p.member: p for p in self.pairs if p.stays and not p.ways}
+
     def slot(self, pair: Pair, host: str) -> Slot:
         """Return the room and quota that a server's arrival takes."""
         wanted = self.now.groups[pair.member.group]
@@ -82,7 +88,7 @@ class Ending:
     def vacated(self, pair: Pair) -> Slot | None:
         """Return what is freed when the old side of a server is gone."""
         if pair.old is None or pair.ends:
-            return pair.old
+            return pair.holding
         end = self.now.groups[pair.member.group].demand.charge
         if pair.arrival is Action.MIGRATE:
             end = pair.old.charge

@@ -43,8 +43,9 @@ class _Lanes:
         self._graph, self._gate = graph, gate
         # A group that only grows, or changes only in place, goes all at once.
         self._paced = any(map(rolls, pairs))
-        self._width = stage.in_flight(pairs[0]) if pairs else 0
-        self._flight, self._down = Pool(self._width), Pool(slack)
+        self._size = len(pairs)
+        self._flight = Pool(stage.in_flight(pairs[0]) if pairs else 0)
+        self._down = Pool(slack)
         self._begun = 0
         self._zone: str | None = None
         self._ends: list[int] = []
@@ -56,7 +57,7 @@ class _Lanes:
         if self._ends and (past_canaries or zone != self._zone):
             what = "canaries" if past_canaries else "servers of another zone"
             reason = f"{pair.member.group} waits for its {what}"
-            self._gate = self._graph.join(self._ends, self._width, reason)
+            self._gate = self._graph.join(self._ends, self._size, reason)
             self._ends = []
         self._begun, self._zone = self._begun + 1, zone
         lane = self._flight.take(1)

@@ -79,6 +79,20 @@ class Pair:
         return bool(self.old) and not self.ends and not self.arrival
 
     @property
+    def holding(self) -> Slot | None:
+        """What deleting it frees. One with no host still counts for quota."""
+        if self.old or not self.server:
+            return self.old
+        flavor, charge = self.server.flavor.name, self.server.demand.charge
+        return Slot(self.member.group, "", flavor, {}, charge)
+
+    @property
+    def in_transit(self) -> bool:
+        """Whether it takes room on a second host that no confirm frees."""
+        hosts = self.server.hosts if self.server else ()
+        return len(hosts) > 1 and self.residue is None
+
+    @property
     def wanted_up(self) -> bool:
         return self.spec is not None and self.spec.state is RunState.STARTED
 
@@ -116,11 +130,9 @@ class Pair:
         return any(each.name == name for each in self.differences)
 
     def needing(self, way: Way, difference: Difference) -> Self:
-        if self.group.update.replace and way in (
-            Way.MIGRATE,
-            Way.RESIZE,
-            Way.REBUILD,
-        ):
+        # Adoption is for servers that cannot simply be made again.
+        replaceable = self.group.update.replace and not self.differs("owner")
+        if replaceable and way in (Way.MIGRATE, Way.RESIZE, Way.REBUILD):
             way = Way.REPLACE
         return dataclasses.replace(
             self,

@@ -72,7 +72,7 @@ class Stage:
         for pair in ending.pairs:
             self._pay(pair.residue, None, 1)
             if not pair.arrival:
-                self._pay(pair.old if pair.ends else None, None, 1)
+                self._pay(pair.holding if pair.ends else None, None, 1)
                 self._slack[pair.member.group] += pair.mends
 
     def may_begin(self, pair: Pair) -> bool:
@@ -149,7 +149,7 @@ class Stage:
         pair, host = turn
         name = pair.member.group
         if host is None:
-            self._pay(pair.old, None, sign)
+            self._pay(pair.holding, None, sign)
             self._slack[name] -= sign * _costs_a_server(pair)
             return
         accounts, beside = self._accounts, self._beside(pair)

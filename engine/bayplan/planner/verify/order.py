@@ -54,6 +54,10 @@ class Order:
         ordinary = 0
         for at, step in enumerate(self._steps):
             member = Member.parse(step.server or "")
+            touched = not step.key or (step.server, step.key) in latest
+            if step.action is Action.CHECK and not touched:
+                # It only looks at a server that the plan leaves alone.
+                member = None
             if member and step.action in _BUILDING:
                 building[member.group] = (
                     building.get(member.group, 0) | 1 << at

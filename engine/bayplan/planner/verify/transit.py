@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from bayplan.model.deployment import Member, RunState
 from bayplan.model.fleet import HostState
+from bayplan.model.plan import Status
 from bayplan.model.resources import Amounts, added
 from bayplan.model.rule import Rule, RuleType
 from bayplan.model.server import GroupPolicy, Server
@@ -122,13 +123,14 @@ class Transit:
             for name, amount in _growth(arrival).items():
                 self._use(("quota", name), arrival.step, max(amount, 0))
         for departure in self._story.departures:
-            step, server = departure.step, departure.server
-            loss = added({}, server.demand.charge, -1)
-            if step.action is not Action.DELETE:
-                move = self._move_of(departure)
-                loss = dict(_growth(move)) if move else {}
-            for name, amount in loss.items():
-                self._use(("quota", name), step, min(amount, 0))
+            if move := self._move_of(departure):
+                for name, amount in _growth(move).items():
+                    self._use(("quota", name), departure.step, min(amount, 0))
+        for step in self._story.plan.steps:
+            if step.action is Action.DELETE:
+                charge = self._story.server(step).demand.charge
+                for name, amount in charge.items():
+                    self._use(("quota", name), step, -amount)
 
     def _add_server_groups(self) -> None:
         cloud, project = self._cloud, self._story.deployment.project
@@ -228,9 +230,15 @@ class Transit:
         """A server is down from its first stop until its health check."""
         story = self._story
         servers: dict[Member, list[Server]] = {}
+        # A twin that is dropped may go at any time, so it counts for nothing.
+        twins = {
+            c.key for c in story.plan.changes if c.status is Status.OBSOLETE
+        }
         for server in self._cloud.servers_of(story.deployment.key):
             assert server.member
-            servers.setdefault(server.member, []).append(server)
+            copies = servers.setdefault(server.member, [])
+            if server.key not in twins:
+                copies.append(server)
         steps: dict[str | None, list[Step]] = {}
         for step in story.plan.steps if servers else ():
             steps.setdefault(step.server, []).append(step)
@@ -283,7 +291,8 @@ class Transit:
     def _move_of(self, departure: Departure) -> Arrival | None:
         arrival = self._arrivals.get(departure.step.server or "")
         own = departure.host == departure.server.hosts[0]
-        return arrival if own and arrival and arrival.server else None
+        moves = arrival and arrival.server is departure.server
+        return arrival if own and moves else None
 
     def _domain(self, host: str, rule: Rule) -> str | None:
         fleet = self._cloud.fleet
