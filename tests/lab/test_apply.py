@@ -326,6 +326,29 @@ class ApplyTest(LabEngineTest):
         self.assertEqual(before, self.facts("id"))
         self.assertEqual([self.region], list(self.servers()["db-0"].addresses))
 
+    def test_a_rollback_restores_what_no_manifest_said(self):
+        self.apply(shop(count=1))
+        (server,) = self.servers().values()
+        self.nova.pause_server(server)
+        self.nova.wait_for_server(server, "PAUSED", interval=0.2)
+        # The project now has two networks, and the old manifest names none.
+        own = self.network(self.alpha, "192.0.2.0/28")
+        never = {"probe": "tcp", "port": 9, "timeout": 1}
+
+        run = self.apply(
+            shop(count=1, networks=[own], image="image-b", health=never),
+            status=4,
+        )["run"]
+
+        self.assertEqual(
+            ("rolled-back", 2), (run["status"], len(run["not_undone"])), run
+        )
+        (back,) = self.servers().values()
+        self.assertEqual(
+            (server.id, server.image.id, ["shared"], "PAUSED"),
+            (back.id, back.image.id, list(back.addresses), back.status),
+        )
+
     def addresses(self):
         servers = self.servers().values()
         return {

@@ -23,6 +23,7 @@ _STATUSES = {
     "resized": "VERIFY_RESIZE",
     "building": "BUILD",
     "error": "ERROR",
+    "paused": "PAUSED",
 }
 
 
@@ -39,6 +40,9 @@ class Machine:
     tags: list = dataclasses.field(default_factory=list)
     user_data: str | None = None
     locked: bool = False
+    # Its root volume, and whether that outlives it.
+    volume: str | None = None
+    keeps_volume: bool = False
     fault: str = ""
     task: str | None = None
     finish: object = None
@@ -59,12 +63,15 @@ class FakeNova(StaticSource):
     def __init__(self, cloud, instant=False):
         super().__init__(cloud)
         self.machines = {}
+        self.volumes = set()
         self.calls = []
         self.intercept = lambda method, path, body, do: do()
         self.watch = lambda: None
         # Hosts that the scheduler turns down, and images that never boot.
         self.rejecting, self.bad_images = set(), set()
-        self.images = {"one", "two", "bad"}
+        # Ids by name.
+        self.images = {name: name for name in ("one", "two", "bad")}
+        self.unschedulable_images = set()
         self.address = "127.0.0.1"
         self.rejections = 0
         self._instant = instant
@@ -79,7 +86,7 @@ class FakeNova(StaticSource):
                 server.name,
                 server.project or cloud.default_project,
                 server.flavor.name,
-                applied.image if applied else "one",
+                (applied and applied.image) or "one",
                 server.host,
                 server.state,
                 member if server.member else {},
@@ -125,6 +132,7 @@ class FakeNova(StaticSource):
             m.project,
             member_of(m.metadata),
             m.state,
+            m.volume is not None,
         )
         return Sighting(server, None, m.task, next(self._numbers))
 
@@ -165,13 +173,16 @@ class FakeNova(StaticSource):
                     return {"server": shown}
                 case ["servers", key, "os-instance-actions"]:
                     return {"instanceActions": self._find(key).actions[::-1]}
-                case ["servers", _, "os-volume_attachments"]:
-                    return {"volumeAttachments": []}
+                case ["servers", key, "os-volume_attachments"]:
+                    volume = self._find(key).volume
+                    root = {"volumeId": volume, "device": "/dev/vda"}
+                    return {"volumeAttachments": [root] if volume else []}
                 case ["flavors", name]:
                     return {"flavor": self._flavor(name)}
                 case ["images"]:
                     name = re.fullmatch('in:"(.*)"', query["name"])[1]
-                    return {"images": [_image(name)] * (name in self.images)}
+                    found = self.images.get(name)
+                    return {"images": [_image(found)] if found else []}
                 case ["os-migrations"]:
                     return {"migrations": []}
                 case ["allocations", _]:
@@ -196,7 +207,10 @@ class FakeNova(StaticSource):
         m = self._find(path.split("/")[2])
         match method, *path.split("/")[3:]:
             case ["DELETE"]:
-                self._later(m, "deleting", lambda: self.machines.pop(m.id))
+                self._later(m, "deleting", lambda: self._delete(m))
+            case ["PUT", "os-volume_attachments", _]:
+                attachment = body["volumeAttachment"]
+                m.keeps_volume = not attachment["delete_on_termination"]
             case ["POST", "metadata"]:
                 self._require(m, "active", "stopped")
                 m.metadata |= body["metadata"]
@@ -210,18 +224,24 @@ class FakeNova(StaticSource):
         return None
 
     def _create(self, project, asked):
+        disks = asked.get("block_device_mapping_v2", [{}])
         m = Machine(
             str(uuid.uuid4()),
             asked["name"],
             project,
             asked["flavorRef"],
-            asked["imageRef"],
+            asked.get("imageRef", ""),
             None,
             "building",
             asked["metadata"],
             asked["tags"],
             asked.get("user_data"),
         )
+        if disks[0].get("destination_type") == "volume":
+            new = disks[0]["source_type"] == "image"
+            m.volume = f"volume-{m.id}" if new else disks[0]["uuid"]
+            m.keeps_volume = not disks[0]["delete_on_termination"]
+            self.volumes.add(m.volume)
         if self._takes(asked["host"], m.flavor):
             m.host = asked["host"]
         self.rejections += not m.host
@@ -234,6 +254,11 @@ class FakeNova(StaticSource):
 
         self._later(m, "spawning", finish)
         return {"server": {"id": m.id}}
+
+    def _delete(self, m):
+        del self.machines[m.id]
+        if not m.keeps_volume:
+            self.volumes.discard(m.volume)
 
     def _act(self, m, action, details):
         def become(**fields):
@@ -249,9 +274,17 @@ class FakeNova(StaticSource):
             case "os-start":
                 self._require(m, "stopped")
                 become(state="active")
+            case "pause":
+                self._require(m, "active")
+                become(state="paused")
+            case "unpause":
+                self._require(m, "paused")
+                become(state="active")
             case "reboot":
                 self._require(m, "active", "stopped", "error")
                 become(state="active")
+            case "rebuild" if details["imageRef"] in self.unschedulable_images:
+                become(state="error")
             case "rebuild":
                 self._require(m, "active", "stopped", "error")
                 state = "active" if m.state == "error" else m.state
@@ -343,7 +376,9 @@ class FakeNova(StaticSource):
             "OS-EXT-STS:power_state": 4 if m.state == "stopped" else 1,
             "OS-EXT-SRV-ATTR:host": m.host,
             "flavor": self._flavor(m.flavor),
-            "image": {"id": m.image},
+            "OS-EXT-SRV-ATTR:root_device_name": "/dev/vda",
+            "OS-EXT-AZ:availability_zone": None,
+            "image": m.image and {"id": m.image},
             "metadata": dict(m.metadata),
             "tags": list(m.tags),
             "locked": m.locked,

@@ -75,9 +75,8 @@ def follow(
                     if new and (line := runs.step(step, run["progress"])):
                         print(line, file=application.stderr, flush=True)
                 if run["ended"] or run["status"] == "paused":
-                    return run, Exit.OK if run[
-                        "status"
-                    ] == aim else Exit.FAILED
+                    reached = run["status"] == aim
+                    return run, Exit.OK if reached else Exit.FAILED
             if time.monotonic() >= deadline:
                 base.tell(application, f"waited {args.timeout:g} s; {goes_on}")
                 return run, Exit.UNDECIDED

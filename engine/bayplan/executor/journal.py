@@ -4,8 +4,11 @@ import dataclasses
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
+from bayplan.executor.task import FOUND
 from bayplan.model.run import Entry, Run, RunStatus, StepStatus, Stopping
 from bayplan.model.step import Action, Step
+
+_HARMLESS = (Action.WAIT, Action.DRAIN, Action.CHECK)
 
 
 class Journal:
@@ -71,12 +74,21 @@ class Journal:
         failed = self.having(StepStatus.FAILED)
         return [entry for entry in failed if entry.step.id >= run.first_step]
 
+    def retrying(self, run: Run) -> list[Entry]:
+        """Return the failed steps afresh, but for what they found at first."""
+        return [
+            Entry(entry.step, notes={FOUND: entry.notes[FOUND]})
+            if FOUND in entry.notes
+            else Entry(entry.step)
+            for entry in self.failures(run)
+        ]
+
     def past_return(self) -> bool:
         """Say whether the way back has begun to be cleared away."""
         return any(
             entry.step.final
             and entry.started_at is not None
-            and entry.step.action not in (Action.WAIT, Action.DRAIN)
+            and entry.step.action not in _HARMLESS
             for entry in self.entries.values()
         )
 

@@ -8,6 +8,11 @@ from bayplan.model.errors import BayplanError
 from bayplan.model.ledger import Kept
 from bayplan.model.step import Step
 
+# The keys of two notes. Under the first, a step says what it is about to
+# change; the step that undoes it is given that under the second.
+FOUND = "found"
+TO_RESTORE = "to_restore"
+
 
 class StepFailed(BayplanError):
     """Retrying has not helped. The message is fit for a tenant to read."""

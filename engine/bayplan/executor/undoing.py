@@ -4,10 +4,11 @@ It passes through the same states as the plan did, so it is as safe.
 """
 
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from bayplan.executor.journal import Journal
+from bayplan.executor.task import FOUND, TO_RESTORE
 from bayplan.model.deployment import RunState
 from bayplan.model.run import Entry, Run, StepStatus
 from bayplan.model.step import Action, Step
@@ -45,7 +46,8 @@ def steps(run: Run, journal: Journal) -> list[Entry]:
         for step in chain:
             number, links = first + len(written), tuple(sorted(after))
             step = dataclasses.replace(step, id=number, after=links)
-            written.append(Entry(step, undoes=entry.step.id))
+            notes = {TO_RESTORE: _found(entry)}
+            written.append(Entry(step, undoes=entry.step.id, notes=notes))
             after = {number}
         for earlier in entry.step.after:
             later.setdefault(earlier, set()).update(after)
@@ -77,6 +79,11 @@ def _shortfall(entry: Entry, forward: Step) -> str:
     return f"the {forward.action} was not undone: {why}"
 
 
+def _found(entry: Entry) -> Mapping[str, Any]:
+    found: Mapping[str, Any] = entry.notes.get(FOUND, {})
+    return found
+
+
 class _Inverter:
     def __init__(self, run: Run, journal: Journal) -> None:
         self._run = run
@@ -87,6 +94,32 @@ class _Inverter:
         }
         self._gone = {
             e.server for e in forward if e.step.action is Action.DELETE
+        }
+        # Originals that cannot be made again. A replacement that has not
+        # failed its check is then better than nothing.
+        lost = [
+            e
+            for e in forward
+            if e.step.action is Action.DELETE
+            and e.server not in self._made
+            and not self._can_remake(e)
+        ]
+        self._lost = {entry.server for entry in lost}
+        failed = journal.having(StepStatus.FAILED)
+        sick = {e.server for e in failed if e.step.action is Action.CHECK}
+        bereft = {entry.step.server for entry in lost}
+        self._heirs = {
+            e.step.server: e.server
+            for e in forward
+            if e.step.action is Action.CREATE
+            and e.step.server in bereft
+            and e.server not in sick
+            and e.server not in self._gone
+        }
+        self._erased = {
+            entry.undoes or entry.step.id
+            for entry in (*done, *failed)
+            if _found(entry).get("erased")
         }
         # What an earlier rollback has put back.
         self._undone = {
@@ -131,26 +164,42 @@ class _Inverter:
 
     def loss(self, entry: Entry) -> str | None:
         step = entry.step
-        if entry.status is not StepStatus.DONE or entry.server in self._made:
+        if entry.server in self._made:
+            return None
+        if step.id in self._erased:
+            return "the rebuild erased its root disk"
+        if entry.status is not StepStatus.DONE:
+            if _found(entry).get("harmed"):
+                return f"the delete of {entry.server} failed partway"
             return None
         if step.action is Action.DELETE:
-            if step.id not in self._remade:
-                return f"the server {entry.server} was deleted"
-            disks = "its volumes" if step.keeps else "empty disks"
-            return (
-                f"the server {entry.server} was deleted, and is made anew as "
-                f"{self._remade[step.id]}, with {disks}"
-            )
-        if step.action is Action.REBUILD:
-            return "the rebuild erased its root disk"
+            return f"the server {entry.server} was deleted{self._sequel(step)}"
         if step.action is Action.PURGE:
             return "its kept addresses and root volume were removed"
         if step.action is Action.UPDATE and not step.reversible:
             return "it lost its address on a network that it left"
         return None
 
+    def _sequel(self, delete: Step) -> str:
+        if remade := self._remade.get(delete.id):
+            disks = "empty disks"
+            if delete.keeps and delete.was:
+                local = not delete.was.boot_from_volume
+                disks = "its volumes" + " and an empty root disk" * local
+            return f", and is made anew as {remade}, with {disks}"
+        if heir := self._heirs.get(delete.server):
+            return f" and cannot be made again, so {heir} stays in its place"
+        return ""
+
     def _inverse(self, entry: Entry) -> Step | None:
         step, server = entry.step, entry.server
+        if server and (
+            server in self._lost or server == self._heirs.get(step.server)
+        ):
+            return None
+        if step.action is Action.REBUILD and not _found(entry):
+            # Nova was never asked, and to undo it would only erase the disk.
+            return None
         fields: dict[str, Any] = {
             "reason": f"undoes step {step.id}",
             "was": step.spec,

@@ -5,6 +5,7 @@ import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
+from bayplan.executor.journal import Journal
 from bayplan.executor.task import Performer
 from bayplan.formats import Doc
 from bayplan.formats import plan as plan_format
@@ -83,9 +84,7 @@ class Applier:
                     f"plan {run_id} has begun to remove what it replaced: "
                     "roll it back once it has ended"
                 )
-            previous = run.previous or dataclasses.replace(
-                run.deployment, absent=True
-            )
+            previous = self._way_back(run, journal)
             order = Order(Request(previous, deadline, intent), run.user)
             return self._applied(self._apply(ticket, order))
 
@@ -102,8 +101,7 @@ class Applier:
         def resume(change: Change, run: Run) -> None:
             if run.status is not RunStatus.PAUSED:
                 raise Conflict(f"plan {run_id} is {run.status}, not paused")
-            failed = self._books.journal(run_id).failures(run)
-            again = (Entry(entry.step) for entry in failed)
+            again = self._books.journal(run_id).retrying(run)
             self._recorder.steps(change, run, again)
             self._recorder.run(
                 change,
@@ -278,6 +276,10 @@ class Applier:
         elif run.status is RunStatus.ROLLED_BACK:
             raise Conflict(f"plan {run.id} has been rolled back already")
         elif run.status is not RunStatus.ROLLING_BACK:
+            if run.ended and self._books.runs_of(run.deployment.key):
+                raise Conflict(
+                    f"another plan for {run.deployment.name} is under way"
+                )
             if run.deployment.key in self._books.holds:
                 raise Conflict(f"{run.deployment.name} has a hold: release it")
             self._recorder.run(
@@ -292,6 +294,22 @@ class Applier:
                     skip_drain=run.intent.skip_drain or intent.skip_drain,
                 ),
             )
+
+    def _way_back(self, run: Run, journal: Journal) -> Deployment:
+        """Return the earlier manifest, unless it lacks what was there."""
+        entries = journal.entries.values()
+        made = {e.server for e in entries if e.step.action is Action.CREATE}
+        there = self._tracker.snapshot().members.get(run.deployment.key, ())
+        known = {*there, *(entry.step.key for entry in entries)} - {None}
+        if any(entry.step.action is Action.ADOPT for entry in entries) or (
+            run.previous is None and known - made
+        ):
+            raise Conflict(
+                f"plan {run.id} took over servers that no earlier manifest "
+                "has, and a rollback would delete them: apply a manifest "
+                "instead"
+            )
+        return run.previous or dataclasses.replace(run.deployment, absent=True)
 
     def _changes(self, deployment: Deployment, answer: Answer) -> bool:
         recorded = self._books.deployments.get(deployment.key)

@@ -23,6 +23,7 @@ LOG = log.getLogger(__name__)
 _RETRY = 2.0
 # Stands for a step's id, in work that is on a whole run.
 _PLANNING = 0
+_WAITING = (RunStatus.PAUSED, RunStatus.QUEUED)
 
 Job = Callable[[], None]
 
@@ -51,7 +52,16 @@ class Conductor:
     def advance(self) -> bool:
         """Do what can be done without waiting. Say whether there was any."""
         self._books.catch_up()
-        return sum(map(self._advance, list(self._books.runs))) > 0
+        moved = False
+        for run_id in list(self._books.runs):
+            try:
+                moved |= self._advance(run_id)
+            except Unavailable:
+                raise
+            except Exception:
+                # The runs after it must not wait for ever.
+                LOG.exception("Plan %s cannot be taken forward", run_id)
+        return moved
 
     def _advance(self, run_id: str) -> bool:
         with self._books.locked() as change:
@@ -77,11 +87,7 @@ class Conductor:
 
     def _start(self, change: Change, run: Run) -> None:
         journal, now = self._books.journal(run.id), self._recorder.now()
-        # No run takes more than its share of the threads.
-        share = max(1, self._most_steps // len(self._books.runs))
-        own = sum(run_id == run.id for run_id, _ in list(self._working))
-        threads = min(share - own, self._most_steps - len(self._working))
-        begun = []
+        threads, begun = self._threads_for(run), []
         for entry in journal.ready(run):
             action = entry.step.action
             if action not in (Action.WAIT, Action.DRAIN):
@@ -104,6 +110,17 @@ class Conductor:
                 self._recorder.announcer.drain_notice(
                     change, run, entry, _deadline(entry)
                 )
+
+    def _threads_for(self, run: Run) -> int:
+        """No run takes more than its share, and no project goes without."""
+        runs = self._books.runs
+        working = [run_id for run_id, _ in list(self._working)]
+        rivals = sum(each.status not in _WAITING for each in runs.values())
+        share = max(1, self._most_steps // rivals) - working.count(run.id)
+        free = self._most_steps - len(working)
+        # One project's health checks could hold every thread for hours.
+        served = {runs[n].deployment.project for n in working if n in runs}
+        return min(share, max(free, run.deployment.project not in served))
 
     def _await_drains(
         self, change: Change, run: Run, started: list[Entry]
@@ -133,6 +150,10 @@ class Conductor:
         if run.stopping is Stopping.CANCELLED:
             recorder.end(change, run, RunStatus.CANCELLED)
         elif run.stopping is Stopping.PAUSED:
+            if len(self._books.runs_of(run.deployment.key)) > 1:
+                # The deployment's deletion is queued, and would never start.
+                recorder.end(change, run, RunStatus.FAILED)
+                return
             status, events = RunStatus.PAUSED, [*failed, "paused"]
             recorder.run(change, run, events, status=status, stopping=None)
         elif run.stopping is Stopping.ROLLED_BACK:

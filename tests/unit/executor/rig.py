@@ -99,10 +99,10 @@ class Rig:
             recorder, adviser, tracker, performer, self._pause
         )
         self._jobs = []
-        self._conductor = Conductor(around, 8, 60, self._jobs.append)
+        self.conductor = Conductor(around, 8, 60, self._jobs.append)
 
-    def request(self, manifest, **intent):
-        deployment = manifest_format.read(manifest, PROJECT)
+    def request(self, manifest, project=PROJECT, **intent):
+        deployment = manifest_format.read(manifest, project)
         return Request(deployment, time.monotonic() + 600, Intent(**intent))
 
     def ticket(self):
@@ -161,7 +161,7 @@ class Rig:
         ]
 
     def _turn(self):
-        moved = self._conductor.advance()
+        moved = self.conductor.advance()
         if self._jobs:
             self._jobs.pop(self._random.randrange(len(self._jobs)))()
             self.keeper.settle()

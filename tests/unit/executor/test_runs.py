@@ -457,6 +457,36 @@ class ReplanningTest(RunCase):
             [each["action"] for each in server.actions],
         )
 
+    def test_nova_s_choice_may_not_put_two_members_of_a_rule_together(self):
+        def both(flavor):
+            apart = b.rule("anti-affinity", "w", "x")
+            return b.manifest(apart, w=b.group(1, flavor), x=b.group())
+
+        servers = [
+            b.server("app/w-0", "h1", "c2"),
+            b.server("app/x-0", "h2"),
+            b.server("stranger", "h3", "c5"),
+        ]
+        rig = self.start(
+            hosts=b.hosts(8, 8, 8),
+            servers=servers,
+            deployments=[both("c2")],
+        )
+
+        self.assert_ends("completed", rig.apply(both("c3")))
+
+        self.assertEqual("h3", self.nova.of("app/w-0")[0].host)
+
+    def test_a_server_that_is_yet_to_be_adopted_is_no_stranger(self):
+        rig = self.start(hosts=b.hosts(8), servers=[b.server("pet", "h1")])
+        manifest = b.manifest(
+            b.rule("exclusive", "w", "x"),
+            w=b.group(image="one"),
+            x=b.group(servers={0: {"adopt": "pet"}}, depends_on=["w"]),
+        )
+
+        self.assert_ends("completed", rig.apply(manifest))
+
 
 class SteeringTest(RunCase):
     def halfway(self, **more):
@@ -491,6 +521,35 @@ class SteeringTest(RunCase):
         self.assert_ends("completed", rig.finish())
         self.assertEqual("completed", rig.books.run(building).status)
         self.assertEqual({}, self.nova.machines)
+
+    def test_nor_does_it_wait_for_ever_behind_a_pause(self):
+        rig = self.start()
+        rig.begin(app(image="bad", on_failure="pause"))
+
+        self.assert_ends("completed", rig.apply(ABSENT))
+
+    def test_a_project_is_served_while_others_hold_every_thread(self):
+        rig = self.start()
+        rig.begin(app(8))
+        rig.conductor.advance()
+        order = Order(rig.request(app(1), project="other"))
+
+        other = rig.applier.apply(rig.ticket(), order)["id"]
+        rig.conductor.advance()
+
+        self.assertEqual(1, rig.books.journal(other).progress()["started"])
+
+    def test_an_original_outlives_an_unhealthy_twin_that_was_left(self):
+        rig = self.start(app(1))
+        never = {"probe": "tcp", "port": 9, "timeout": 1}
+        self.nova.address = "192.0.2.1"
+        manifest = app(1, user_data="2", health=never, on_failure="pause")
+        rig.apply(manifest)
+        rig.applier.cancel(rig.ticket(), rig.id)
+
+        self.assert_ends("failed", rig.apply(manifest))
+
+        self.assertLessEqual(self.before.items(), self.nova.picture().items())
 
     def test_a_cancelled_plan_is_finished_by_the_next(self):
         rig = self.halfway()

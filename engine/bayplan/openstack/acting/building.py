@@ -9,9 +9,9 @@ from http import HTTPStatus
 from bayplan.executor.task import HostRejected, Result, StepFailed
 from bayplan.model.deployment import MEMBER_KEY, Member, RunState
 from bayplan.model.ledger import Kept
-from bayplan.openstack.acting import changing, removing
+from bayplan.openstack.acting import changing, keys, removing
 from bayplan.openstack.acting.job import HOST, Job, fault_of
-from bayplan.openstack.api import Json, Missing, Refused, segment
+from bayplan.openstack.api import Json, Refused, segment
 
 # Faults that tell of the host, and not of the server.
 _OF_THE_HOST = ("No valid host", "Exceeded maximum number of retries")
@@ -31,13 +31,13 @@ def create(job: Job) -> Result:
         removing.delete_marked(job, task.mark)
         raise
     finally:
-        _forget_key(job)
+        keys.forget(job, task.mark)
     # A request that timed out may have been carried out after all.
     removing.delete_marked(job, task.mark, but=job.server)
+    if job.spec.state is RunState.STOPPED:
+        changing.shut_off(job)
     if (kept := task.step.kept) and kept.root_volume:
         removing.set_deleted_with_server(job, kept.root_volume, True)
-    if job.spec.state is RunState.STOPPED:
-        changing.stop(job)
     return Result(job.server, server[HOST])
 
 
@@ -60,7 +60,7 @@ def _boot(job: Job) -> str:
     if task.flavor_id is None:
         raise StepFailed(f"no flavor {spec.flavor!r}")
     networks = [{"port": port} for port in kept.ports] or [
-        {"uuid": network} for network in job.site.networks(spec)
+        {"uuid": network} for network in _networks(job)
     ]
     server: Json = {
         "name": member.name,
@@ -72,14 +72,14 @@ def _boot(job: Job) -> str:
         "tags": [*spec.tags, removing.tag(task.mark)],
     }
     if not spec.boot_from_volume:
-        server["imageRef"] = job.site.image(spec.image)["id"]
+        server["imageRef"] = _image(job)
     if disks := list(_disks(job, kept)):
         server["block_device_mapping_v2"] = disks
     if spec.user_data_sha256:
         text = task.supervisor.user_data(spec.user_data_sha256)
         server["user_data"] = base64.b64encode(text.encode()).decode()
     if spec.key_name:
-        server["key_name"] = _lend_key(job, spec.key_name)
+        server["key_name"] = keys.borrow(job, spec.key_name)
     body: Json = {"server": server}
     if task.server_group_id:
         body["os:scheduler_hints"] = {"group": task.server_group_id}
@@ -89,12 +89,28 @@ def _boot(job: Job) -> str:
         )
     except Refused as error:
         if error.status in (HTTPStatus.BAD_REQUEST, HTTPStatus.FORBIDDEN):
-            _forget_key(job)
+            keys.forget(job, task.mark)
             if error.reason.startswith("Compute host"):
                 raise HostRejected(
                     "Nova turned its host down", error.reason
                 ) from None
         raise
+
+
+def _image(job: Job) -> str:
+    """An original is made again from its very image, while that lasts."""
+    if had := job.to_restore.get("image"):
+        with contextlib.suppress(StepFailed):
+            return str(job.site.image(had)["id"])
+    return str(job.site.image(job.spec.image)["id"])
+
+
+def _networks(job: Job) -> list[str]:
+    """The project may have had only one when the original was built."""
+    spec = job.spec
+    if had := job.to_restore.get("networks"):
+        spec = dataclasses.replace(spec, networks=spec.networks or tuple(had))
+    return job.site.networks(spec)
 
 
 def _disks(job: Job, kept: Kept) -> Iterator[Json]:
@@ -106,14 +122,14 @@ def _disks(job: Job, kept: Kept) -> Iterator[Json]:
         flavor = job.site.nova.get(
             f"/flavors/{segment(job.task.flavor_id or '')}"
         )
-        yield _volume(job.site.image(spec.image)["id"]) | {
+        yield _volume(_image(job)) | {
             "boot_index": 0,
             "source_type": "image",
             "volume_size": spec.volume_gb or max(1, flavor["flavor"]["disk"]),
             "delete_on_termination": True,
         }
     if kept.volumes and not spec.boot_from_volume:
-        yield _volume(job.site.image(spec.image)["id"]) | {
+        yield _volume(_image(job)) | {
             "boot_index": 0,
             "source_type": "image",
             "destination_type": "local",
@@ -129,25 +145,3 @@ def _volume(uuid: str) -> Json:
         "destination_type": "volume",
         "delete_on_termination": False,
     }
-
-
-def _lend_key(job: Job, name: str) -> str:
-    """Nova boots only with the caller's own key pairs, so copy the user's."""
-    task, nova = job.task, job.site.nova
-    if task.user is None:
-        return name
-    if nova.find(f"/os-keypairs/{_key_name(job)}") is None:
-        key = job.site.public_key(name, task.user)
-        pair = {"name": _key_name(job), "public_key": key}
-        nova.send("POST", "/os-keypairs", {"keypair": pair})
-    return _key_name(job)
-
-
-def _forget_key(job: Job) -> None:
-    if job.spec.key_name and job.task.user:
-        with contextlib.suppress(Missing):
-            job.site.nova.send("DELETE", f"/os-keypairs/{_key_name(job)}")
-
-
-def _key_name(job: Job) -> str:
-    return f"bayplan-{job.task.mark.replace('.', '-')}"

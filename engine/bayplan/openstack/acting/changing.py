@@ -1,25 +1,28 @@
 """Changing a server where it stands."""
 
 import contextlib
-from collections import Counter
 
 from bayplan.executor.task import Result, StepFailed
-from bayplan.model.deployment import MEMBER_KEY
-from bayplan.openstack.acting.job import Job
-from bayplan.openstack.api import Json, Missing, segment
+from bayplan.model.deployment import MEMBER_KEY, RunState
+from bayplan.openstack.acting import networking
+from bayplan.openstack.acting.job import Job, fault_of
+from bayplan.openstack.api import Missing, segment
 
 _WAKING = {"SHUTOFF": "os-start", "PAUSED": "unpause", "SUSPENDED": "resume"}
+_LULLING = {"PAUSED": "pause", "SUSPENDED": "suspend"}
 
 
 def start(job: Job) -> Result:
-    if action := _WAKING.get(job.idle()["status"]):
-        job.act(action)
-    return _ending(job, "start", "ACTIVE")
+    return _set_state(job, "ACTIVE")
 
 
 def stop(job: Job) -> Result:
-    if job.idle()["status"] in ("PAUSED", "SUSPENDED"):
-        start(job)
+    return _set_state(job, "SHUTOFF")
+
+
+def shut_off(job: Job) -> Result:
+    if job.idle()["status"] in _LULLING:
+        _wake(job)
     if job.look()["status"] != "SHUTOFF":
         job.act("os-stop")
     return _ending(job, "stop", "SHUTOFF")
@@ -33,11 +36,24 @@ def restart(job: Job) -> Result:
 
 
 def rebuild(job: Job) -> Result:
-    image, server = job.site.image(job.spec.image)["id"], job.idle()
-    if server["image"]["id"] != image or server["status"] == "ERROR":
+    server, undoing = job.idle(), job.task.undoes is not None
+    had, broken = server["image"]["id"], server["status"] == "ERROR"
+    # Since the server was built, the name may have passed to another image.
+    image = job.to_restore.get("image") or job.site.image(job.spec.image)["id"]
+    if had != image or (broken and not undoing):
+        job.remember(image=had)
         job.act_once("rebuild", "rebuild", "rebuild", {"imageRef": image})
-    if job.settled("rebuild")["image"]["id"] != image:
-        raise StepFailed("Nova could not rebuild it")
+    elif broken and not job.found:
+        # Nova's scheduler turned the new image down, so the disk is whole.
+        restart(job)
+    if job.idle()["image"]["id"] != image:
+        raise StepFailed("Nova could not rebuild it", fault_of(job.look()))
+    if job.found:
+        job.remember(erased=True)
+    job.settled("rebuild")
+    if job.spec.state is RunState.STOPPED:
+        # A server that was in ERROR comes back running.
+        shut_off(job)
     return Result()
 
 
@@ -45,16 +61,22 @@ def update(job: Job) -> Result:
     """Metadata and tags that no manifest named are left as they are."""
     nova, spec, was = job.site.nova, job.spec, job.task.step.was
     assert was
-    server, wanted = job.idle(), dict(spec.metadata)
+    server, wanted, tags = job.idle(), dict(spec.metadata), set(spec.tags)
+    job.remember(
+        metadata={k: v for k, v in server["metadata"].items() if k in wanted},
+        tags=sorted(tags.intersection(server["tags"])),
+    )
+    wanted |= job.to_restore.get("metadata", {})
+    tags.update(job.to_restore.get("tags", ()))
     for key in dict(was.metadata).keys() - wanted.keys():
         _unset(job, key)
     if not wanted.items() <= server["metadata"].items():
         nova.send("POST", f"{job.path}/metadata", {"metadata": wanted})
-    tags = set(server["tags"]).difference(was.tags).union(spec.tags)
+    tags |= set(server["tags"]).difference(was.tags)
     if tags != set(server["tags"]):
         nova.send("PUT", f"{job.path}/tags", {"tags": sorted(tags)})
     if sorted(was.networks) != sorted(spec.networks):
-        _reconnect(job)
+        networking.reconnect(job)
     return Result()
 
 
@@ -75,25 +97,24 @@ def _unset(job: Job, key: str) -> None:
         job.site.nova.send("DELETE", f"{job.path}/metadata/{segment(key)}")
 
 
-def _reconnect(job: Job) -> None:
-    """Join the new networks before leaving the old."""
-    nova, path = job.site.nova, f"{job.path}/os-interface"
+def _set_state(job: Job, status: str) -> Result:
+    job.remember(status=job.idle()["status"])
+    if (before := job.to_restore.get("status")) in ("ACTIVE", *_WAKING):
+        status = before
+    if status == "SHUTOFF":
+        return shut_off(job)
+    if status == "ACTIVE":
+        return _wake(job)
+    if job.look()["status"] != status:
+        _wake(job)
+        job.act(_LULLING[status])
+    return _ending(job, _LULLING[status], status)
 
-    def interfaces() -> list[Json]:
-        return list(nova.get(path)["interfaceAttachments"])
 
-    wanted = Counter(job.site.networks(job.spec))
-    for network in (
-        wanted - Counter(i["net_id"] for i in interfaces())
-    ).elements():
-        nova.send("POST", path, {"interfaceAttachment": {"net_id": network}})
-    count = wanted.total()
-    for interface in interfaces():
-        wanted[interface["net_id"]] -= 1
-        if wanted[interface["net_id"]] < 0:
-            with contextlib.suppress(Missing):
-                nova.send("DELETE", f"{path}/{interface['port_id']}")
-    job.until("it to leave a network", lambda: len(interfaces()) <= count)
+def _wake(job: Job) -> Result:
+    if action := _WAKING.get(job.idle()["status"]):
+        job.act(action)
+    return _ending(job, "start", "ACTIVE")
 
 
 def _ending(job: Job, doing: str, status: str) -> Result:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import NamedTuple, TypeVar
 
 from bayplan.executor.probes import Network
-from bayplan.executor.task import StepFailed, Task
+from bayplan.executor.task import FOUND, TO_RESTORE, StepFailed, Task
 from bayplan.model.deployment import Group
 from bayplan.openstack.acting.site import Site
 from bayplan.openstack.api import Json
@@ -44,6 +44,21 @@ class Job:
     def spec(self) -> Group:
         assert self.task.step.spec
         return self.task.step.spec
+
+    @property
+    def found(self) -> Json:
+        """What the step has remembered, in this try or an earlier one."""
+        return dict(self.task.supervisor.notes.get(FOUND, {}))
+
+    @property
+    def to_restore(self) -> Json:
+        """In a rollback: what the step that is being undone remembered."""
+        return dict(self.task.supervisor.notes.get(TO_RESTORE, {}))
+
+    def remember(self, **facts: object) -> None:
+        """Commit what a rollback must know. The first word on each stands."""
+        if facts.keys() - self.found.keys():
+            self.task.supervisor.note(**{FOUND: facts | self.found})
 
     def find(self) -> Json | None:
         found = self.site.nova.find(self.path)

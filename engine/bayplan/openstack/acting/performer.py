@@ -166,7 +166,7 @@ def _failure(task: Task, error: Unavailable) -> StepFailed:
         return StepFailed("the cloud's APIs did not answer", str(error))
     names = filter(None, [task.service, task.node, task.step.source, "host"])
     own = error.status < 500 and not any(
-        name in error.reason for name in names
+        name.lower() in error.reason.lower() for name in names
     )
     reason = f": {error.reason.rstrip('.')}" if own and error.reason else ""
     return StepFailed(

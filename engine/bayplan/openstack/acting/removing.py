@@ -2,10 +2,11 @@
 
 import contextlib
 import dataclasses
+from collections.abc import Callable
 
 from bayplan.executor.task import Result, StepFailed
 from bayplan.model.ledger import Kept
-from bayplan.openstack.acting import changing
+from bayplan.openstack.acting import changing, keys
 from bayplan.openstack.acting.job import TASK, Job, fault_of
 from bayplan.openstack.api import Json, Missing
 
@@ -32,18 +33,22 @@ def delete_marked(job: Job, mark: str, but: str | None = None) -> None:
 
 
 def delete(job: Job) -> Result:
-    task, supervisor = job.task, job.task.supervisor
-    kept = None
-    if task.server:
-        if "ports" not in supervisor.notes:
+    task, kept = job.task, None
+    if task.undoes and task.step.keeps and not job.server:
+        # A create that failed late has what was kept, and must give it back.
+        left = marked(job, task.undoes)
+        job = dataclasses.replace(job, server=left[0] if left else "")
+    if job.server:
+        if not job.found:
             _take_stock(job)
         if task.step.keeps:
             kept = _keep(job)
-        _destroy(job, patient=not task.force)
-        for port in supervisor.notes["ports"]:
+        _destroy(job, not task.force, lambda: job.remember(harmed=True))
+        for port in job.found["ports"]:
             _remove(job, "port", port)
     if task.undoes:
         delete_marked(job, task.undoes)
+        keys.forget(job, task.undoes)
     return Result(kept=kept)
 
 
@@ -75,8 +80,15 @@ def set_deleted_with_server(job: Job, volume: str, deleted: bool) -> None:
 def _take_stock(job: Job) -> None:
     """Note what is to be kept and removed, while it can still be found."""
     step, server = job.task.step, job.find()
-    ports = job.site.neutron.get("/ports", device_id=job.server)["ports"]
+    # Any project can give a port of its own this server's id.
+    ports = job.site.neutron.get(
+        "/ports", device_id=job.server, project_id=job.site.project
+    )["ports"]
     notes: Json = {"keep": {}}
+    if server:
+        ports = _in_order(server, ports)
+        notes["image"] = server["image"] and server["image"]["id"]
+        notes["networks"] = [port["network_id"] for port in ports]
     if step.kept:
         notes["keep"] = dataclasses.asdict(step.kept)
         del notes["keep"]["spec"]
@@ -88,14 +100,10 @@ def _take_stock(job: Job) -> None:
         for port in ports
         if port["description"] == KEPT and port["id"] not in keep
     ]
-    job.task.supervisor.note(**notes)
+    job.remember(**notes)
 
 
-def _belongings(job: Job, server: Json, ports: list[Json]) -> Json:
-    path = f"{job.path}/os-volume_attachments"
-    disks = job.site.nova.get(path)["volumeAttachments"]
-    root = server.get("OS-EXT-SRV-ATTR:root_device_name")
-    roots = [d["volumeId"] for d in disks if d["device"] == root]
+def _in_order(server: Json, ports: list[Json]) -> list[Json]:
     addresses = [
         a["addr"] for each in server["addresses"].values() for a in each
     ]
@@ -106,8 +114,16 @@ def _belongings(job: Job, server: Json, ports: list[Json]) -> Json:
             (addresses.index(a) for a in own if a in addresses), default=0
         )
 
+    return sorted(ports, key=place)
+
+
+def _belongings(job: Job, server: Json, ports: list[Json]) -> Json:
+    path = f"{job.path}/os-volume_attachments"
+    disks = job.site.nova.get(path)["volumeAttachments"]
+    root = server.get("OS-EXT-SRV-ATTR:root_device_name")
+    roots = [d["volumeId"] for d in disks if d["device"] == root]
     return {
-        "ports": [port["id"] for port in sorted(ports, key=place)],
+        "ports": [port["id"] for port in ports],
         "root_volume": roots[0] if roots and not server["image"] else None,
         "volumes": [
             d["volumeId"] for d in disks if d["volumeId"] not in roots
@@ -117,7 +133,7 @@ def _belongings(job: Job, server: Json, ports: list[Json]) -> Json:
 
 
 def _keep(job: Job) -> Kept:
-    noted, was = job.task.supervisor.notes["keep"], job.task.step.was
+    noted, was = job.found["keep"], job.task.step.was
     assert was
     kept = Kept(
         was,
@@ -130,7 +146,8 @@ def _keep(job: Job) -> Kept:
     if server is None or server.get(TASK) == "deleting":
         return kept
     if job.idle()["status"] == "ACTIVE":
-        changing.stop(job)
+        changing.shut_off(job)
+    job.remember(harmed=True)
     for volume in filter(None, [kept.root_volume, *kept.volumes]):
         set_deleted_with_server(job, volume, False)
     unbound = {"device_id": "", "device_owner": "", "binding:host_id": ""}
@@ -140,7 +157,9 @@ def _keep(job: Job) -> Kept:
     return kept
 
 
-def _destroy(job: Job, patient: bool) -> None:
+def _destroy(
+    job: Job, patient: bool, accepted: Callable[[], None] = lambda: None
+) -> None:
     def built() -> bool:
         server = job.find()
         return server is None or server["status"] != "BUILD"
@@ -160,6 +179,7 @@ def _destroy(job: Job, patient: bool) -> None:
             job.act("unlock")
         if server and server.get(TASK) != "deleting":
             job.site.nova.send("DELETE", job.path)
+        accepted()
         end = job.until("it to be deleted", gone)
         # A server that Nova keeps for reclaiming still has its room.
         if end["status"] == "SOFT_DELETED" or (

@@ -73,6 +73,13 @@ class Site:
             )
         return list(found)
 
+    def networks_called(self, word: str) -> list[Json]:
+        field = "id" if uuidutils.is_uuid_like(word) else "name"
+        rows = self.neutron.get("/networks", None, **{field: word})["networks"]
+        return [
+            r for r in rows if r["shared"] or r["project_id"] == self.project
+        ]
+
     def public_key(self, name: str, user: str | None) -> str:
         query = {"user_id": user} if user else {}
         found = self.nova.find(f"/os-keypairs/{segment(name)}", None, **query)
@@ -93,12 +100,7 @@ class Site:
         return bool(member and (by_id or member["status"] == "accepted"))
 
     def _network(self, word: str) -> str:
-        field = "id" if uuidutils.is_uuid_like(word) else "name"
-        rows = self.neutron.get("/networks", None, **{field: word})["networks"]
-        usable = [
-            r for r in rows if r["shared"] or r["project_id"] == self.project
-        ]
-        return str(_the_one("network", word, usable)["id"])
+        return str(_the_one("network", word, self.networks_called(word))["id"])
 
 
 def _the_one(what: str, word: str, rows: list[Json]) -> Json:

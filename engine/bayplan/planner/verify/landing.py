@@ -53,7 +53,10 @@ def objections(
         elif domain is None:
             broken = inside
         else:
-            there = _neighbours(cloud, deployment, rule, host, others)
+            there = _neighbours(cloud, manifest, rule, host, step, others)
+            if not as_planned:
+                # The plan had it leave, so it has no old claim on the domain.
+                there.discard(member)
             broken = _spoils(deployment, rule, member, there)
         if broken:
             yield f"{rule.name} would be broken on {name}"
@@ -64,13 +67,20 @@ def _neighbours(
     deployment: Deployment,
     rule: Rule,
     host: Host,
+    step: Step,
     others: Collection[Step],
 ) -> set[Member | None]:
     """Return who is in a host's domain. None stands for any stranger."""
     inside = cloud.fleet.domains(rule.level)[host.domain(rule.level) or ""]
     names = {each.name for each in inside}
     keys = cloud.members.get(deployment.key, frozenset())
-    if rule.type is RuleType.EXCLUSIVE or len(names) < len(keys):
+    adopted = {
+        each.adopt: Member(deployment.name, name, each.number)
+        for name, group in deployment.groups.items()
+        for each in group.servers
+        if each.adopt
+    }
+    if rule.type is RuleType.EXCLUSIVE or adopted or len(names) < len(keys):
         keys = frozenset().union(*(cloud.residents.get(n, ()) for n in names))
     found = {Member.parse(s.server or "") for s in others if s.host in names}
     for server in (cloud.servers[key] for key in keys):
@@ -78,9 +88,17 @@ def _neighbours(
         places = (
             server.hosts if server.state == "resized" else server.hosts[:1]
         )
-        if not names.isdisjoint(places):
-            own = server.deployment == deployment.key
-            found.add(server.member if own else None)
+        if server.key == step.key and step.source:
+            # Nova may have moved it already.
+            places = (step.source,)
+        if names.isdisjoint(places):
+            continue
+        if server.deployment == deployment.key:
+            found.add(server.member)
+        elif server.member or server.project not in (None, deployment.project):
+            found.add(None)
+        else:
+            found.add(adopted.get(server.key) or adopted.get(server.name))
     return found
 
 

@@ -1,0 +1,137 @@
+"""A rollback destroys nothing more, and says just what was lost."""
+
+from bayplan.model.errors import Conflict
+from tests.unit import builders as b
+from tests.unit.executor.test_runs import RunCase, app
+
+ERASED = "app/w-0: the rebuild erased its root disk"
+
+
+def then_failing(manifest):
+    """Add a group that fails to build, once all else is done."""
+    last = b.group(image="bad", depends_on=["w"])
+    return manifest | {"groups": manifest["groups"] | {"x": last}}
+
+
+class RebuildTest(RunCase):
+    def rebuilds(self):
+        bodies = (body or {} for _, _, body in self.nova.calls)
+        return [b["rebuild"]["imageRef"] for b in bodies if "rebuild" in b]
+
+    def test_one_that_ends_in_error_has_erased_the_disk_all_the_same(self):
+        run = self.start(app(1)).apply(app(1, image="bad"))
+
+        self.assert_ends("rolled-back", run)
+        self.assertEqual([ERASED], run["not_undone"])
+
+    def test_the_very_image_returns_though_its_name_has_passed_on(self):
+        rig = self.start(app(1))
+        self.nova.images["one"] = "newer"
+
+        rig.apply(app(1, image="bad"))
+
+        self.assertEqual(["bad", "one"], self.rebuilds())
+
+    def test_one_that_nova_refused_is_not_undone_by_another(self):
+        rig = self.start(app(1))
+        self.nova.images["one"] = "newer"
+        self.refusing(lambda m, p, body: "two" in str(body))
+
+        run = rig.apply(app(1, image="two"))
+
+        self.assertEqual(([], []), (run["not_undone"], self.rebuilds()))
+
+    def test_one_that_the_scheduler_turned_down_needs_only_a_reboot(self):
+        rig = self.start(app(1))
+        self.nova.unschedulable_images.add("two")
+
+        run = rig.apply(app(1, image="two"))
+
+        self.assertEqual(([], ["two"]), (run["not_undone"], self.rebuilds()))
+        self.assertEqual(self.before, self.nova.picture())
+
+    def test_a_resumed_one_still_knows_the_first_image(self):
+        rig = self.start(app(1))
+        rig.apply(app(1, image="bad", on_failure="pause"))
+        rig.applier.resume(rig.ticket(), rig.id)
+        rig.finish()
+
+        self.assertEqual([ERASED], rig.roll_back()["not_undone"])
+        self.assertEqual(self.before, self.nova.picture())
+
+
+class KeepingTest(RunCase):
+    def test_a_replacement_stays_if_its_original_cannot_be_made_again(self):
+        # Only the digest of its user data is on record.
+        rig = self.start(
+            hosts=b.hosts(2, 1),
+            servers=[b.server("app/w-0", "h1", "c2")],
+            deployments=[app(1, user_data_sha256="0" * 64)],
+        )
+
+        run = rig.apply(then_failing(app(1, user_data="2")))
+
+        (heir,) = self.nova.machines.values()
+        self.assertIn(f"{heir.id} stays in its place", run["not_undone"][0])
+
+    def test_a_kept_volume_outlives_a_return_that_fails_at_the_last(self):
+        rig = self.start(app(1, boot_from_volume=True))
+        volumes = set(self.nova.volumes)
+        rig.apply(app(1, boot_from_volume=True, state="detached"))
+        self.refusing(lambda m, p, body: "os-stop" in body and self.once())
+
+        run = rig.apply(app(1, boot_from_volume=True, state="stopped"))
+
+        self.assert_ends("rolled-back", run)
+        self.assertEqual(
+            ({}, volumes), (self.nova.machines, self.nova.volumes)
+        )
+
+    def test_a_delete_that_nova_took_and_never_finished_is_told_of(self):
+        rig = self.start(app(1), b.hosts(2))
+        (server,) = self.nova.machines.values()
+        self.nova.watch = lambda: vars(server).update(
+            task=None, finish=None, state="error"
+        )
+
+        run = rig.apply(app(1, user_data="2"))
+
+        self.assertEqual(
+            [f"app/w-0: the delete of {server.id} failed partway"],
+            run["not_undone"],
+        )
+
+    def test_metadata_tags_and_a_pause_that_were_not_ours_return(self):
+        rig = self.start(app(1))
+        (server,) = self.nova.machines.values()
+        server.metadata["a"], server.tags = "theirs", ["t"]
+        before = dict(server.metadata), ["t"], "paused"
+        rig.apply(then_failing(app(1, metadata={"a": "ours"}, tags=["t"])))
+        server.state = "paused"
+
+        self.assert_ends("rolled-back", rig.apply(then_failing(app(1))))
+
+        self.assertEqual(before, (server.metadata, server.tags, server.state))
+
+    def test_a_completed_adoption_is_not_undone_by_deleting_the_server(self):
+        rig = self.start(servers=[b.server("pet", "h2", "c2")])
+        rig.apply(app(1, servers={0: {"adopt": "pet"}}))
+
+        self.assertRaises(Conflict, rig.roll_back)
+
+    def test_nor_is_a_first_manifest_for_servers_that_were_there(self):
+        rig = self.start(servers=[b.server("app/w-0", "h2", "c2")])
+        rig.apply(app(2))
+
+        self.assertRaises(Conflict, rig.roll_back)
+
+    def test_but_a_first_manifest_that_built_them_all_is(self):
+        rig = self.start(app(2))
+
+        self.assert_ends("completed", rig.roll_back())
+
+        self.assertEqual({}, self.nova.machines)
+
+    def once(self):
+        self.relent()
+        return True
