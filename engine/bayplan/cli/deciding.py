@@ -1,16 +1,19 @@
-"""Commands that take a manifest, and the one that undoes `reserve`."""
+"""Commands that take a manifest or a template, and `release`."""
 
 import argparse
 import functools
+import pathlib
 import time
 from collections.abc import Mapping
 from typing import Any
 
-from bayplan.cli import base, requests, saving
+from bayplan.cli import base, requests, saving, templates
 from bayplan.cli.base import Exit
 from bayplan.formats import Doc, fields, loading, manifest, plan, snapshot
+from bayplan.formats.heat import summary
 from bayplan.formats.text import listings, plans
 from bayplan.model.cloud import Cloud
+from bayplan.model.deployment import DEFAULT_PROJECT, Deployment
 from bayplan.model.errors import InvalidInput
 from bayplan.model.intent import Intent
 
@@ -22,25 +25,68 @@ def _check_one_stdin(args: argparse.Namespace) -> None:
         raise InvalidInput("only one file can be standard input")
 
 
+def _add_file(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "file",
+        metavar="FILE",
+        help="a manifest or a Heat template, or - for standard input",
+    )
+    base.add_format(parser)
+    templates.add_inputs(parser)
+
+
+def _refuse_options(args: argparse.Namespace, what: str, *names: str) -> None:
+    for name in names:
+        if getattr(args, name, None):
+            option = name.replace("_", "-")
+            raise InvalidInput(f"--{option} goes with {what}")
+
+
+def _manifest_in(file: loading.File, args: argparse.Namespace) -> Deployment:
+    with file.blamed():
+        deployment = manifest.read(file.doc, DEFAULT_PROJECT, file.name)
+    for_templates = "environment", "parameter", "previous", "stack"
+    _refuse_options(args, "a Heat template", *for_templates)
+    return deployment
+
+
 class Validate(base.Command):
-    """Check a manifest, with no cloud."""
+    """Check a manifest or a Heat template, with no cloud."""
 
     epilog = ""
 
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:
-        requests.add_manifest(parser)
+        _add_file(parser)
 
     def take_action(self, args: argparse.Namespace) -> None:
-        _, deployment = requests.read(args.file)
-        as_text = functools.partial(plans.expansion, deployment.name)
-        self.show(args, manifest.expand(deployment), as_text)
+        file = templates.open_file(args.file)
+        if templates.is_template(file):
+            bundle = templates.bundle(file, args.environment, args.parameter)
+            doc = summary.write(templates.read(file, bundle))
+            self.show(args, doc, functools.partial(summary.as_text, file.name))
+        else:
+            deployment = _manifest_in(file, args)
+            as_text = functools.partial(plans.expansion, deployment.name)
+            self.show(args, manifest.expand(deployment), as_text)
 
 
 class Plan(base.Command):
-    """Say what a manifest would change, and where. Nothing is held."""
+    """Say what a manifest or template would change. Nothing is held."""
 
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:
-        requests.add_manifest(parser)
+        _add_file(parser)
+        parser.add_argument(
+            "--stack",
+            metavar="NAME",
+            type=base.checked(fields.name),
+            help="a template's stack (default: the file's name)",
+        )
+        parser.add_argument(
+            "--previous",
+            metavar="OLD",
+            help="preview an update of the stack from this template",
+        )
+        templates.add_inputs(parser, previous=True)
         base.add_snapshot(parser)
         base.add_project(parser, _OFFLINE_PROJECT)
         requests.add_time_limit(parser)
@@ -60,21 +106,67 @@ class Plan(base.Command):
             )
         if args.save_snapshot == loading.STDIN:
             raise InvalidInput("--save-snapshot needs a file's name")
-        file, deployment = requests.read(args.file)
-        doc: Mapping[str, Any]
-        if args.snapshot is not None:
-            doc = self._plan_offline(args, file)
+        if args.previous is None:
+            inputs = "previous_environment", "previous_parameter"
+            _refuse_options(args, "--previous", *inputs)
+        file = templates.open_file(args.file)
+        if templates.is_template(file):
+            doc = self._plan_stack(args, file)
         else:
-            with self.engine() as engine, file.blamed():
-                doc = engine.client.plan(
-                    engine.context,
-                    manifest.write(deployment),
-                    project=base.own_project(args),
-                    time_limit=args.time_limit,
-                    **requests.intent(args),
-                )
+            doc = self._plan_manifest(args, file)
         self.show(args, doc, plans.plan)
         return requests.EXITS[doc["outcome"]]
+
+    def _plan_stack(
+        self, args: argparse.Namespace, file: loading.File
+    ) -> Mapping[str, Any]:
+        for_manifests = *requests.intent(args), "save_snapshot"
+        _refuse_options(args, "a manifest", *for_manifests)
+        name = args.stack or pathlib.PurePath(file.name).stem
+        previous = before = None
+        if args.previous is not None:
+            old = templates.open_file(args.previous)
+            previous = templates.bundle(
+                old, args.previous_environment, args.previous_parameter
+            ) | {"name": name}
+            before = templates.read(old, previous)
+        bundle = templates.bundle(file, args.environment, args.parameter)
+        bundle["name"] = name
+        # Also for the engine's sake, since a fault gets its line only here.
+        stack = templates.read(file, bundle, before)
+        if args.snapshot is None:
+            with self.engine() as engine:
+                return engine.client.plan_stack(
+                    engine.context,
+                    bundle,
+                    previous=previous,
+                    name=name,
+                    project=base.own_project(args),
+                    time_limit=args.time_limit,
+                )
+        from bayplan.planner import budget
+        from bayplan.planner.stacks import preview
+
+        cloud, project = _offline(self, args)
+        allowed = budget.Budget(args.time_limit, time.monotonic)
+        return plan.write(
+            preview.plan(cloud, project, name, stack, before, allowed)
+        )
+
+    def _plan_manifest(
+        self, args: argparse.Namespace, file: loading.File
+    ) -> Mapping[str, Any]:
+        deployment = _manifest_in(file, args)
+        if args.snapshot is not None:
+            return self._plan_offline(args, file)
+        with self.engine() as engine, file.blamed():
+            return engine.client.plan(
+                engine.context,
+                manifest.write(deployment),
+                project=base.own_project(args),
+                time_limit=args.time_limit,
+                **requests.intent(args),
+            )
 
     def _plan_offline(
         self, args: argparse.Namespace, file: loading.File

@@ -1,0 +1,244 @@
+"""Resources that make members from a definition."""
+
+import abc
+import dataclasses
+import functools
+import itertools
+from collections.abc import Mapping
+from typing import Any
+
+from bayplan.formats.heat import evaluation, functions, pending, resource
+from bayplan.formats.heat.faults import Fault, at
+from bayplan.formats.heat.lazy import (
+    Altered,
+    Assembled,
+    Lazy,
+    UnlessNull,
+    given,
+)
+from bayplan.formats.heat.nested import Parent
+from bayplan.formats.heat.resource import Definition, Resource, whole_number
+from bayplan.model.stack import ANY
+
+SCALED_INSTANCE = "OS::Heat::ScaledResource"
+
+
+class Group(Parent, abc.ABC):
+    @abc.abstractmethod
+    def _names(self) -> list[str]: ...
+
+    @abc.abstractmethod
+    def _member(self, name: str) -> Definition: ...
+
+    @functools.cached_property
+    def children(self) -> Mapping[str, Resource]:
+        with at(self.place):
+            return {name: self._build(name) for name in self._names()}
+
+    def _build(self, name: str) -> Resource:
+        return self.site.build(self.site_below, name, self._member(name))
+
+    def _defined(self, sort: str | None, properties: Lazy) -> Definition:
+        if sort is None:
+            raise Fault("its members need a type")
+        return dataclasses.replace(
+            self.definition,
+            type=sort,
+            properties=properties,
+            whole=given({}, self.place),
+            doubtful=False,
+        )
+
+    def _like(self, model: Lazy, properties: Lazy) -> Definition:
+        sort = resource.known_text(model["type"])
+        return dataclasses.replace(
+            self._defined(sort, properties), whole=model
+        )
+
+    def _attribute(self, path: list[Any]) -> object:
+        if not path or not pending.is_settled(path[0]):
+            raise pending.NotYet
+        key, *rest = path
+        members = self.children
+        if key.startswith("resource."):
+            return self._descend(key, rest)
+        match key:
+            case "refs":
+                ids = [member.reference() for member in members.values()]
+                return evaluation.select(ids, rest, otherwise=None)
+            case "refs_map":
+                by_name = {n: each.reference() for n, each in members.items()}
+                return evaluation.select(by_name, rest, otherwise=None)
+            case "attributes":
+                return {n: each.attribute(rest) for n, each in members.items()}
+            case "removed_rsrc_list" | "show":
+                raise pending.NotYet
+        return [member.attribute(path) for member in members.values()]
+
+
+class ResourceGroup(Group):
+    def _names(self) -> list[str]:
+        count = whole_number(self.properties["count"], default=1)
+        self.job.meter.add_resources(count)
+        skipped = self._skipped()
+        numbers = map(str, itertools.count())
+        kept = (name for name in numbers if name not in skipped)
+        return list(itertools.islice(kept, count))
+
+    def _skipped(self) -> set[str]:
+        skipped = set(self.job.removed.get(self.path, ()))
+        policies = self.properties["removal_policies"]
+        for policy in resource.items(policies):
+            listed = given(policy, policies.place)["resource_list"]
+            skipped.update(map(str, resource.items(listed)))
+        return skipped
+
+    def _member(self, name: str) -> Definition:
+        variable = resource.known_text(self.properties["index_var"])
+
+        def numbered(value: object) -> object:
+            return functions.replaced(
+                value, variable or "%index%", name, self.job.meter
+            )
+
+        model = self.properties["resource_def"]
+        # A group leaves out a null, so that the member's default applies.
+        properties: dict[str, Lazy] = {
+            key: UnlessNull(Altered(each, numbered))
+            for key, each in model["properties"].entries().items()
+        }
+        self.job.meter.spend(len(properties))
+        place = model["properties"].place
+        return self._like(model, Assembled(properties, place))
+
+
+class ResourceChain(Group):
+    def _names(self) -> list[str]:
+        count = len(resource.items(self.properties["resources"]))
+        self.job.meter.add_resources(count)
+        return [str(index) for index in range(count)]
+
+    def _member(self, name: str) -> Definition:
+        types = self.properties["resources"]
+        sort = resource.known_text(
+            given(types.value()[int(name)], types.place)
+        )
+        return self._defined(sort, self.properties["resource_properties"])
+
+
+class ScalingGroup(Group):
+    scales = True
+    _SIZE_KEYS = "min_size", "desired_capacity", "max_size"
+
+    @functools.cached_property
+    def pattern(self) -> Resource:
+        """The member that scaling out would add."""
+        with at(self.place):
+            return self._build(ANY)
+
+    @property
+    def updates_members(self) -> bool:
+        return True
+
+    def _size(self, now: int) -> int:
+        least, desired, most = (self.properties[k] for k in self._SIZE_KEYS)
+        low, high = whole_number(least), whole_number(most)
+        if low > high:
+            raise Fault(f"is more than {self._SIZE_KEYS[2]}", least.place)
+        wanted = whole_number(desired, default=0)
+        if wanted and not low <= wanted <= high:
+            self.job.warn(
+                f"{desired.place}: is outside the group's limits; Heat is "
+                "likely to refuse this"
+            )
+        return wanted or min(max(now, low), high)
+
+    def _names(self) -> list[str]:
+        existing = self.job.existing_members(self.path)
+        size = self.job.sizes.get(self.path)
+        if size is None:
+            size = self._size(len(existing))
+        self.job.meter.add_resources(size)
+        # Heat removes the oldest first.
+        kept = dict.fromkeys(existing[max(len(existing) - size, 0) :])
+        unborn = (f"{ANY}{number}" for number in itertools.count())
+        fresh = (name for name in unborn if name not in kept)
+        return [*kept, *itertools.islice(fresh, size - len(kept))]
+
+    def _member(self, name: str) -> Definition:
+        model = self.properties["resource"]
+        return self._like(model, model["properties"])
+
+    def _attribute(self, path: list[Any]) -> object:
+        if path in (["refs"], ["refs_map"]):
+            # To a rule, this means the members to come as well.
+            recipe = [self.family, path]
+            return self.job.stand_ins.unknown(recipe, self.path, self.path)
+        raise pending.NotYet
+
+
+class AwsScalingGroup(ScalingGroup):
+    _SIZE_KEYS = "MinSize", "DesiredCapacity", "MaxSize"
+    _ROLLING_UPDATE = "AutoScalingRollingUpdate"
+
+    @property
+    def updates_members(self) -> bool:
+        policy = self.definition.part("update_policy")
+        return not policy[self._ROLLING_UPDATE].omitted
+
+    def _member(self, name: str) -> Definition:
+        if self.properties["InstanceId"].value():
+            # It copies a server, whose flavor only Nova knows.
+            copied: dict[str, Lazy] = {}
+            original = self.properties["InstanceId"]
+        else:
+            copied = dict(self._configuration().properties.entries())
+            original = copied.pop("InstanceId", given(None, self.place))
+        if "InstanceType" not in copied and original.value():
+            flavor = self.job.stand_ins.unknown(original.value())
+            copied["InstanceType"] = given(flavor, original.place)
+        return self._defined(SCALED_INSTANCE, Assembled(copied, self.place))
+
+    def _configuration(self) -> Resource:
+        named = self.properties["LaunchConfigurationName"]
+        path = self.job.stand_ins.target(named.value())
+        if (found := self.site.everything.get(path or "")) is None:
+            raise Fault("must refer to a launch configuration", named.place)
+        if found.type != resource.LAUNCH_CONFIGURATION:
+            raise pending.NotYet
+        return found
+
+
+class InstanceGroup(AwsScalingGroup):
+    _ROLLING_UPDATE = "RollingUpdate"
+
+    def _size(self, now: int) -> int:
+        return whole_number(self.properties["Size"])
+
+
+class LoadBalancer(Group):
+    """Heat's AWS load balancer, which is HAProxy on a server of its own."""
+
+    # By the server's property: the stack's parameter, and its default.
+    _SETTINGS = (
+        ("InstanceType", "LbFlavor", "m1.small"),
+        ("ImageId", "LbImageId", None),
+        ("KeyName", "KeyName", None),
+    )
+
+    def _names(self) -> list[str]:
+        self.job.meter.add_resources(1)
+        return ["LB_instance"]
+
+    def _member(self, name: str) -> Definition:
+        scope = self.definition.written_in
+        properties = {
+            key: scope.parameter(parameter) or given(default, self.place)
+            for key, parameter, default in self._SETTINGS
+        }
+        properties["SecurityGroups"] = self.properties["SecurityGroups"]
+        assembled = Assembled(properties, self.place)
+        return self._defined("AWS::EC2::Instance", assembled)
+
+    def _attribute(self, path: list[Any]) -> object:
+        raise pending.NotYet

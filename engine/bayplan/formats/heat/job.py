@@ -1,0 +1,97 @@
+"""What all the parts of one reading share."""
+
+from collections import defaultdict
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from bayplan.formats import Doc, fields
+from bayplan.formats.heat import limits, parsing
+from bayplan.formats.heat.faults import Fault
+from bayplan.formats.heat.pending import StandIns
+from bayplan.formats.heat.template import Template
+
+
+def _names(value: object) -> dict[str, Any]:
+    if not all(isinstance(key, str) for key in fields.mapping(value)):
+        raise fields.Misread("a key must be text")
+    return fields.mapping(value)
+
+
+def _document(value: object) -> object:
+    return value if isinstance(value, str) else _names(value)
+
+
+ENVIRONMENT: fields.Readers = {
+    "parameters": _names,
+    "parameter_defaults": _names,
+    "resource_registry": _names,
+    "parameter_merge_strategies": _names,
+    "encrypted_param_names": fields.anything,
+    "event_sinks": fields.anything,
+}
+_BUNDLE: fields.Readers = {
+    "template": _document,
+    "files": _names,
+    "environment": _document,
+    "parameters": _names,
+    "name": fields.name,
+    "sizes": fields.table(fields.text, fields.whole()),
+    "removed": fields.table(fields.text, fields.word_set()),
+}
+
+
+def _parsed(document: str | Doc, name: str) -> Doc:
+    if isinstance(document, str):
+        return parsing.parse(document, name)
+    return document
+
+
+class Job:
+    def __init__(self, bundle: object, existing: Collection[str]) -> None:
+        limits.Meter().weigh(bundle)
+        with fields.reading("stack"):
+            found = fields.record(bundle, _BUNDLE, "template")
+        with fields.reading("environment"):
+            environment = fields.record(
+                _parsed(found.get("environment", {}), "environment"),
+                ENVIRONMENT,
+            )
+        self.root = Template(_parsed(found["template"], "template"))
+        self.name: str | None = found.get("name")
+        self.files: Mapping[str, Any] = found.get("files", {})
+        self.arguments: Doc = found.get("parameters", {})
+        self.settings: Doc = environment.get("parameters", {})
+        self.defaults: Doc = environment.get("parameter_defaults", {})
+        self.registry: Doc = environment.get("resource_registry", {})
+        self.sizes: Mapping[str, int] = found.get("sizes", {})
+        self.removed: Mapping[str, frozenset[str]] = found.get("removed", {})
+        self.meter = limits.Meter()
+        self.stand_ins = StandIns(self.meter)
+        # Dictionaries, to keep each sentence once and in order.
+        self.unknowns: dict[str, None] = {}
+        self.warnings: dict[str, None] = {}
+        self._templates: dict[str, Template] = {}
+        self._children: dict[str, dict[str, None]] = defaultdict(dict)
+        for path in existing:
+            names = path.split("/")
+            for depth, name in enumerate(names):
+                self._children["/".join(names[:depth])][name] = None
+
+    def existing_members(self, group: str) -> list[str]:
+        return list(self._children.get(group, ()))
+
+    def template(self, name: str) -> Template:
+        if name not in self._templates:
+            if not isinstance(self.files[name], str | dict):
+                raise Fault("expected the text of a template", name)
+            doc = _parsed(self.files[name], name)
+            self.meter.weigh(doc)
+            self._templates[name] = Template(doc, name)
+        return self._templates[name]
+
+    def warn(self, sentence: str) -> None:
+        self.warnings[sentence] = None
+
+    def cannot_know(self, path: str, what: str) -> None:
+        sentence = f"{path}: {what} cannot be known before the stack is built"
+        self.unknowns[sentence] = None

@@ -1,0 +1,142 @@
+"""A parameter's value: its type, and its constraints."""
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+from bayplan.formats import Doc
+from bayplan.formats.heat import pending
+from bayplan.formats.heat.faults import Fault
+from bayplan.formats.heat.template import Template
+
+_CFN_TYPES = {
+    "String": "string",
+    "Number": "number",
+    "CommaDelimitedList": "comma_delimited_list",
+    "Json": "json",
+    "Boolean": "boolean",
+}
+_FLAGS = {
+    **dict.fromkeys(("1", "t", "true", "on", "y", "yes"), True),
+    **dict.fromkeys(("0", "f", "false", "off", "n", "no"), False),
+}
+_EMPTY = {
+    "string": "",
+    "number": 0,
+    "comma_delimited_list": "",
+    "json": "{}",
+    "boolean": False,
+}
+
+
+def _number(value: Any) -> Any:
+    if isinstance(value, int | float):
+        return value
+    try:
+        return int(value)
+    except ValueError:
+        return float(value)
+
+
+def convert(value: Any, sort: str) -> Any:
+    if pending.is_unknown(value):
+        return value
+    try:
+        match sort:
+            case "number":
+                return _number(value)
+            case "boolean":
+                return _FLAGS[str(value).strip().lower()]
+            case "json":
+                is_text = value and isinstance(value, str)
+                return json.loads(value) if is_text else value
+            case "comma_delimited_list":
+                if isinstance(value, list):
+                    return [str(item) for item in value]
+                return value.split(",") if value != "" else []
+        return str(value)
+    except (AttributeError, KeyError, TypeError, ValueError):
+        if pending.has_unknown(value):
+            raise pending.NotYet from None
+        raise Fault(f"its value is not of type {sort}") from None
+
+
+class Declaration:
+    def __init__(self, template: Template, name: str) -> None:
+        self.place = template.place_in("parameters", name)
+        self._doc: Doc = template.entry("parameters", name, "type")
+        self._is_hot = bool(template.dialect.hot_version)
+        self.default = self._doc.get(template.dialect.key("default"))
+        types = {v if self._is_hot else k: v for k, v in _CFN_TYPES.items()}
+        written = str(self._doc[template.dialect.key("type")])
+        if written not in types:
+            problem = f"its type is not one of {', '.join(types)}"
+            raise Fault(problem, self.place)
+        self.type = types[written]
+
+    def from_property(self, value: Any) -> object:
+        """Hand a resource's property down to the template behind it."""
+        if value is None:
+            return _EMPTY[self.type]
+        if self.type == "string" and isinstance(value, list | dict):
+            raise Fault("is given a list or mapping, where it takes text")
+        if self.type != "comma_delimited_list" or not isinstance(value, list):
+            return value
+        # Heat passes a list down as text, so an item with a comma is split.
+        if value and all(isinstance(item, dict) for item in value):
+            value = [
+                f".member.{index}.{key}={each}"
+                for index, item in enumerate(value)
+                for key, each in item.items()
+            ]
+        if len(value) == 1 and pending.is_unknown(value[0]):
+            return value
+        return ",".join("" if item is None else str(item) for item in value)
+
+    def accept(self, given: object) -> object:
+        value = convert(given, self.type)
+        if pending.is_settled(value):
+            try:
+                for name, terms in self._constraints():
+                    if not self._meets(value, name, terms):
+                        raise Fault(f"its value breaks the {name} constraint")
+            except (ArithmeticError, AttributeError, LookupError, TypeError):
+                raise Fault("has a constraint that does not suit it") from None
+        return value
+
+    def _constraints(self) -> Iterator[tuple[str, Any]]:
+        doc = self._doc
+        if self._is_hot:
+            for constraint in doc.get("constraints") or ():
+                yield from constraint.items()
+            return
+        if "AllowedValues" in doc:
+            yield "allowed_values", doc["AllowedValues"]
+        for name, word in ("range", "Value"), ("length", "Length"):
+            low, high = doc.get(f"Min{word}"), doc.get(f"Max{word}")
+            if (low, high) != (None, None):
+                yield name, {"min": low, "max": high}
+
+    def _meets(self, value: Any, name: str, terms: Any) -> bool:
+        match name:
+            case "allowed_values" if self.type == "comma_delimited_list":
+                return set(value) <= set(map(str, terms))
+            case "allowed_values":
+                return value in [convert(each, self.type) for each in terms]
+            case "range":
+                return _within(convert(value, "number"), terms)
+            case "length":
+                return _within(len(value), terms)
+            case "modulo":
+                step = convert(terms["step"], "number")
+                return bool(value % step == convert(terms["offset"], "number"))
+        # A pattern could take any time to match, and a custom constraint
+        # needs the cloud. Heat checks both.
+        return True
+
+
+def _within(amount: float, bounds: Doc) -> bool:
+    low, high = bounds.get("min"), bounds.get("max")
+    return (low is None or amount >= convert(low, "number")) and (
+        high is None or amount <= convert(high, "number")
+    )

@@ -1,0 +1,105 @@
+"""The text of a template or environment, typed as Heat would have it.
+
+Unlike in a manifest, `no` is false, `010` is 8, and the last of two equal
+keys wins. Dates stay text, and keys become text on their way through JSON.
+"""
+
+import json
+import re
+from typing import Any
+
+import yaml
+
+from bayplan.formats import Doc, fields, yaml_tree
+from bayplan.formats.heat import limits
+from bayplan.formats.heat.faults import Fault, TooLarge, at
+
+_SAFE_LOADER: Any = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+# YAML reads 1:2:3 in base 60, in quadratic time.
+_ENDLESS_NUMBER = re.compile(r"[-+]?\d[\d_:]{4000}")
+_MAX_VALUES = 1_000_000
+
+
+class _Loader(_SAFE_LOADER):  # type: ignore[misc]
+    pass
+
+
+_Loader.add_constructor(
+    "tag:yaml.org,2002:timestamp", _Loader.construct_scalar
+)
+
+
+def parse(text: str, name: str) -> Doc:
+    with at(name):
+        if len(text) > limits.MAX_TEMPLATE_CHARACTERS:
+            mebibytes = limits.MAX_TEMPLATE_CHARACTERS >> 20
+            raise TooLarge(f"larger than the limit of {mebibytes} MiB")
+        try:
+            doc = json.loads(text)
+        except RecursionError:
+            raise TooLarge(limits.TOO_DEEP) from None
+        except ValueError:
+            doc = _parse_yaml(text, name)
+        if not isinstance(doc, dict | None):
+            raise Fault(f"expected keys with values, found {fields.kind(doc)}")
+        limits.Meter().weigh(doc)
+        return doc or {}
+
+
+def _parse_yaml(text: str, name: str) -> object:
+    try:
+        _check_expansion(text)
+        return json.loads(json.dumps(yaml.load(text, _Loader)))
+    except yaml.YAMLError as error:
+        problem, line = _diagnose(error, text)
+        raise Fault(problem, f"{name}:{line}") from None
+    except (AttributeError, LookupError, TypeError, ValueError):
+        raise Fault("has a value that JSON cannot hold") from None
+
+
+def _check_expansion(text: str) -> None:
+    """Refuse what is too deep or, with its aliases copied, too large."""
+    sizes: dict[str | None, tuple[int, int]] = {}
+    # For each open list or mapping: its anchor, its start and its height.
+    opened: list[tuple[str | None, int]] = []
+    heights = [0]
+    values = 0
+    for event in yaml.parse(text, _Loader):
+        size = height = 0
+        if isinstance(event, yaml.ScalarEvent):
+            if not event.style and _ENDLESS_NUMBER.match(event.value):
+                raise TooLarge("has a number of thousands of digits")
+            size = 1 + len(event.value) // 32
+            sizes[event.anchor] = size, 0
+        elif isinstance(event, yaml.AliasEvent):
+            if any(anchor == event.anchor for anchor, _ in opened):
+                raise Fault("an alias inside its own anchor makes a cycle")
+            size, height = sizes.get(event.anchor, (0, 0))
+        elif isinstance(event, yaml.CollectionStartEvent):
+            opened.append((event.anchor, values))
+            heights.append(0)
+            size = 1
+        elif isinstance(event, yaml.CollectionEndEvent):
+            (anchor, start), height = opened.pop(), heights.pop() + 1
+            sizes[anchor] = values - start, height
+        values += size
+        heights[-1] = max(heights[-1], height)
+        if len(opened) + height > limits.MAX_DEPTH:
+            raise TooLarge(limits.TOO_DEEP)
+        if values > _MAX_VALUES:
+            raise TooLarge(
+                f"more than the limit of {_MAX_VALUES:,} values, counting "
+                "each alias as a copy"
+            )
+
+
+def _diagnose(error: yaml.YAMLError, text: str) -> tuple[str, int]:
+    """Word an error afresh, since PyYAML's own quotes the document."""
+    mark = getattr(error, "problem_mark", None)
+    line = mark.line + 1 if mark else 1
+    try:
+        yaml_tree.parse(text, _MAX_VALUES)
+    except yaml_tree.Malformed as found:
+        if not isinstance(found, yaml_tree.Refused) or found.line == line:
+            return found.problem, found.line
+    return "not YAML that Heat can read", line

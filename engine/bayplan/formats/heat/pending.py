@@ -1,0 +1,111 @@
+"""Stand-ins for values that exist only once the stack is built.
+
+A stand-in is a short run of characters that no template uses. Being text, it
+passes through joins, replacements and nested stacks' parameters as the real
+value will, and can be found again in whatever comes out.
+"""
+
+import hashlib
+import json
+import re
+from dataclasses import dataclass
+
+from bayplan.formats.heat.limits import Meter
+
+# Two of Unicode's noncharacters: one starts an id, one any other value.
+_ID, _VALUE = "\ufdd0", "\ufdd1"
+_PRIVATE_USE = 0xF0000
+_LENGTH = 10
+_STAND_IN = re.compile(f"[{_ID}{_VALUE}][\U000f0000-\U000f00ff]{{{_LENGTH}}}")
+
+
+class NotYet(Exception):
+    """The result depends on what is unknown until the stack is built."""
+
+
+@dataclass(frozen=True, slots=True)
+class _Meaning:
+    # The same in two readings, unless an update would change the value.
+    digest: str
+    references: frozenset[str]
+    # The path of the resource that it names.
+    target: str | None
+
+
+def as_json(value: object) -> str:
+    """Write JSON in which stand-ins can still be found."""
+    return json.dumps(value, sort_keys=True, ensure_ascii=False)
+
+
+def is_unknown(value: object) -> bool:
+    """Say whether nothing is known of a value, not even its type."""
+    return (
+        isinstance(value, str)
+        and value.startswith(_VALUE)
+        and _STAND_IN.fullmatch(value) is not None
+    )
+
+
+def has_unknown(value: object) -> bool:
+    """Say whether a part of a value is unknown, other than an id."""
+    return _VALUE in as_json(value)
+
+
+def is_settled(value: object) -> bool:
+    """Say whether all of a value is known, with no id in it either."""
+    return _STAND_IN.search(as_json(value)) is None
+
+
+def _sha256(text: str) -> bytes:
+    return hashlib.sha256(text.encode(errors="surrogatepass")).digest()
+
+
+class StandIns:
+    """The stand-ins of one reading."""
+
+    def __init__(self, meter: Meter) -> None:
+        self._meter = meter
+        self._meanings: dict[str, _Meaning] = {}
+
+    def id_of(self, path: str, identity: object) -> str:
+        """Stand for a resource's id, which changes when `identity` does."""
+        return self._make(_ID, identity, path, path)
+
+    def unknown(
+        self,
+        recipe: object,
+        source: str | None = None,
+        target: str | None = None,
+    ) -> str:
+        """Stand for a value made from `recipe`, at the resource `source`."""
+        return self._make(_VALUE, recipe, source, target)
+
+    def target(self, value: object) -> str | None:
+        meaning = self._meanings.get(value) if isinstance(value, str) else None
+        return meaning.target if meaning else None
+
+    def trace(self, value: object) -> tuple[str, frozenset[str]]:
+        """Return a value's digest, and the resources that it depends on."""
+        references: set[str] = set()
+
+        def lasting(match: re.Match[str]) -> str:
+            if (meaning := self._meanings.get(match[0])) is None:
+                return match[0]
+            self._meter.spend(1 + len(meaning.references) // 16)
+            references.update(meaning.references)
+            return meaning.digest
+
+        self._meter.weigh(value)
+        digest = _sha256(_STAND_IN.sub(lasting, as_json(value)))
+        return digest[:16].hex(), frozenset(references)
+
+    def _make(
+        self, sort: str, recipe: object, source: str | None, target: str | None
+    ) -> str:
+        digest, references = self.trace(recipe)
+        if source is not None:
+            references |= {source}
+        key = _sha256(as_json([recipe, source, target]))[:_LENGTH]
+        stand_in = sort + "".join(chr(_PRIVATE_USE + byte) for byte in key)
+        self._meanings[stand_in] = _Meaning(digest, references, target)
+        return stand_in

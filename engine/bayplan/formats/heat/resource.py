@@ -1,0 +1,184 @@
+"""A resource, and what others can learn of it before it exists."""
+
+import functools
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from bayplan.formats.heat import evaluation, parameters, pending
+from bayplan.formats.heat.faults import Fault, TooLarge, at
+from bayplan.formats.heat.job import Job
+from bayplan.formats.heat.lazy import Lazy
+from bayplan.formats.heat.limits import MAX_NESTED_STACKS
+from bayplan.formats.heat.registry import Registry
+from bayplan.model.stack import ANY
+
+NOTHING = "OS::Heat::None"
+LAUNCH_CONFIGURATION = "AWS::AutoScaling::LaunchConfiguration"
+
+# Replacing a resource changes its id, and so each property that has the id.
+_REPLACED_BY_ANY_CHANGE = {
+    LAUNCH_CONFIGURATION,
+    "OS::Heat::CloudConfig",
+    "OS::Heat::MultipartMime",
+    "OS::Heat::RandomString",
+    "OS::Heat::SoftwareComponent",
+    "OS::Heat::SoftwareConfig",
+    "OS::Heat::StructuredConfig",
+}
+_REPLACED_BY = {
+    "OS::Cinder::Volume": (
+        "availability_zone",
+        "image",
+        "imageRef",
+        "scheduler_hints",
+        "snapshot_id",
+        "source_volid",
+    ),
+    "OS::Neutron::Port": ("network", "network_id"),
+}
+
+
+@dataclass(frozen=True)
+class Site:
+    """Where in the tree of stacks a resource lies."""
+
+    job: Job
+    # Makes a resource of the right class, from a name and a definition.
+    build: Callable[["Site", str, "Definition"], "Resource"]
+    # All the resources that have been made so far, by path.
+    everything: dict[str, "Resource"]
+    registry: Registry
+    parent: "Resource | None" = None
+    depth: int = 0
+
+
+@dataclass(frozen=True)
+class Definition:
+    type: str
+    properties: Lazy
+    # All of it, with the keys of its own dialect.
+    whole: Lazy
+    # The template that it is written in.
+    written_in: evaluation.Evaluator
+    # Set if it cannot be known whether its condition holds.
+    doubtful: bool = False
+
+    def part(self, word: str) -> Lazy:
+        return self.whole[self.written_in.template.dialect.key(word)]
+
+
+class Resource:
+    # Whether its children have random names, and come and go.
+    scales = False
+
+    def __init__(self, site: Site, name: str, definition: Definition) -> None:
+        self.site, self.name, self.definition = site, name, definition
+        self.job, self.properties = site.job, definition.properties
+        self.place = definition.whole.place
+        self.type, self._entry = site.registry.follow(definition.type, name)
+        self.path: str = name
+        self.family: str = name
+        if parent := site.parent:
+            self.path = f"{parent.path}/{name}"
+            self.family = f"{parent.family}/{ANY if parent.scales else name}"
+        self._id = Lazy(self._make_id, self.place)
+        site.everything[self.path] = self
+
+    @property
+    def children(self) -> Mapping[str, "Resource"]:
+        """Raises NotYet if they cannot be known."""
+        return {}
+
+    @functools.cached_property
+    def site_below(self) -> Site:
+        site = self.site
+        if site.depth == MAX_NESTED_STACKS:
+            raise TooLarge(
+                "stacks are nested deeper than the limit of "
+                f"{MAX_NESTED_STACKS}",
+                self.place,
+            )
+        registry = site.registry.below(self.name, self._entry)
+        return replace(
+            site, registry=registry, parent=self, depth=site.depth + 1
+        )
+
+    def reference(self) -> object:
+        return self._id.value()
+
+    def attribute(self, path: list[Any]) -> object:
+        try:
+            return self._attribute(path)
+        except pending.NotYet:
+            recipe = [self.reference(), path]
+            return self.job.stand_ins.unknown(recipe, self.path)
+
+    def _make_id(self) -> object:
+        if self.type == "OS::Nova::KeyPair":
+            return self.properties["name"].value()
+        try:
+            identity = self._identity()
+        except TooLarge:
+            raise
+        except (Fault, pending.NotYet):
+            # The resource's own faults do not bear on placement.
+            identity = None
+        return self.job.stand_ins.id_of(self.path, [self.family, identity])
+
+    def _identity(self) -> object:
+        """Return whatever gives the resource a new id when it changes."""
+        if self.type in _REPLACED_BY_ANY_CHANGE:
+            return self.properties.value()
+        keys = _REPLACED_BY.get(self.type, ())
+        return [self.properties[key].value() for key in keys]
+
+    def _attribute(self, path: list[Any]) -> object:
+        if self.type == NOTHING:
+            return None
+        if self.type != "OS::Heat::Value" or path[:1] != ["value"]:
+            raise pending.NotYet
+        value = self.properties["value"].value()
+        if (sort := self.properties["type"].value()) and value is not None:
+            with at(self.place):
+                value = parameters.convert(value, sort)
+        return evaluation.select(value, path[1:], otherwise=None)
+
+
+def whole_number(of: Lazy, default: int | None = None) -> int:
+    value = of.value()
+    if value is None:
+        if default is None:
+            raise Fault("is required", of.place)
+        return default
+    if not pending.is_settled(value):
+        raise pending.NotYet
+    try:
+        if (number := int(value)) >= 0:
+            return number
+    except (OverflowError, TypeError, ValueError):
+        pass
+    raise Fault("expected a whole number, 0 or more", of.place)
+
+
+def text(of: Lazy) -> str | None:
+    """Read text, which may hold stand-ins. Empty is the same as none."""
+    value = of.value()
+    if not isinstance(value, str | int | None):
+        raise Fault("expected text", of.place)
+    return None if value in (None, "") else str(value)
+
+
+def known_text(of: Lazy) -> str | None:
+    if not pending.is_settled(value := text(of)):
+        raise pending.NotYet
+    return value
+
+
+def items(of: Lazy) -> list[Any]:
+    value = of.value()
+    if pending.is_unknown(value):
+        raise pending.NotYet
+    if not isinstance(value, list | None):
+        raise Fault("expected a list", of.place)
+    return value or []

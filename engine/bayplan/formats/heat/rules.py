@@ -1,0 +1,146 @@
+"""OS::Bayplan::Rule resources."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from bayplan.formats import fields
+from bayplan.formats.heat import groups, nested, pending, resource, servers
+from bayplan.formats.heat.faults import Fault, at
+from bayplan.formats.heat.resource import Resource
+from bayplan.model.errors import suggestion
+from bayplan.model.rule import Rule, RuleType
+from bayplan.model.stack import ANY
+
+_SETTINGS: Mapping[str, tuple[fields.Reader[Any], str]] = {
+    "type": (
+        fields.member_of(
+            RuleType,
+            diversity=RuleType.ANTI_AFFINITY,
+            quorum_diversity=RuleType.QUORUM,
+            exclusivity=RuleType.EXCLUSIVE,
+        ),
+        f"one of {', '.join(RuleType)}",
+    ),
+    "level": (fields.level, "the name of a topology level"),
+    "soft": (fields.flag, "true or false"),
+    "max": (fields.whole(1), "a whole number, 1 or more"),
+    "max_skew": (fields.whole(), "a whole number, 0 or more"),
+}
+_SETTING_OF = {"max": RuleType.ANTI_AFFINITY, "max_skew": RuleType.SPREAD}
+
+
+def rule(of: Resource, top: Mapping[str, Resource]) -> Rule | None:
+    """Read a rule. There is none if all that it lists is empty groups."""
+    settings = _settings(of)
+    listed = of.properties["members"]
+    with at(listed.place):
+        if (value := listed.value()) is None:
+            raise Fault("is required")
+        written = value if isinstance(value, list) else [value]
+        found = [path for each in written for path in _paths(of, each, top)]
+    members = tuple(dict.fromkeys(found))
+    if settings["type"] is RuleType.APART and len(written) == 1 == len(
+        members
+    ):
+        raise Fault(
+            "apart needs at least two members; anti-affinity separates the "
+            "servers of one",
+            listed.place,
+        )
+    if not members:
+        of.job.warn(f"{of.path}: the rule has no members")
+        return None
+    return Rule(name=of.path, members=members, **settings)
+
+
+def _settings(of: Resource) -> dict[str, Any]:
+    found = {}
+    for key, written in of.properties.entries().items():
+        if key == "members":
+            continue
+        if key not in _SETTINGS:
+            advice = suggestion(key, [*_SETTINGS, "members"])
+            raise Fault(f"unknown property{advice}", written.place)
+        if (value := written.value()) is None:
+            continue
+        if not pending.is_settled(value):
+            raise pending.NotYet
+        read, wanted = _SETTINGS[key]
+        try:
+            found[key] = read(value)
+        except fields.Misread:
+            raise Fault(f"expected {wanted}", written.place) from None
+    if "type" not in found:
+        raise Fault("is required", of.properties["type"].place)
+    for key, owner in _SETTING_OF.items():
+        if key in found and found["type"] is not owner:
+            raise Fault(f"is for {owner} rules only", of.properties[key].place)
+    return found
+
+
+def _paths(
+    of: Resource, member: object, top: Mapping[str, Resource]
+) -> Iterator[str]:
+    if isinstance(member, dict):
+        member = list(member.values())
+    if isinstance(member, list):
+        paths = [path for each in member for path in _paths(of, each, top)]
+        yield from _as_group(of, paths)
+    elif path := of.job.stand_ins.target(member):
+        _check_sort(of.site.everything[path])
+        yield path
+    elif not pending.is_settled(member):
+        raise pending.NotYet
+    elif isinstance(member, str):
+        # A rule may itself be a group's member, written a level higher.
+        home = of.site.parent
+        while isinstance(home, groups.Group):
+            home = home.site.parent
+        _check_path(home.children if home else top, member.split("/"))
+        yield f"{home.path}/{member}" if home else member
+    else:
+        raise Fault("a member must be a resource, or the path of one")
+
+
+def _as_group(of: Resource, paths: list[str]) -> list[str]:
+    """Take a group's refs as one member, which matters to `apart`."""
+    first = of.site.everything.get(paths[0]) if paths else None
+    group = first.site.parent if first else None
+    if isinstance(group, groups.Group) and paths == [
+        member.path for member in group.children.values()
+    ]:
+        return [group.path]
+    return paths
+
+
+def _check_sort(member: Resource) -> None:
+    if not isinstance(member, nested.Parent) and member.type not in (
+        *servers.TYPES,
+        resource.NOTHING,
+    ):
+        raise Fault(
+            f"{member.family} is not a server, a group of resources or a "
+            "nested stack"
+        )
+
+
+def _check_path(among: Mapping[str, Resource], names: list[str]) -> None:
+    name, *rest = names
+    if name not in among:
+        raise Fault(f"a member names no resource{suggestion(name, among)}")
+    member = among[name]
+    _check_sort(member)
+    if not rest:
+        return
+    try:
+        if isinstance(member, groups.ScalingGroup):
+            below: Mapping[str, Resource] = {ANY: member.pattern}
+        elif isinstance(member, groups.Group) and rest[0] == ANY:
+            if not member.children:
+                return
+            below = {ANY: next(iter(member.children.values()))}
+        else:
+            below = member.children
+    except pending.NotYet:
+        return
+    _check_path(below, rest)

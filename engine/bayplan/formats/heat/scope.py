@@ -1,0 +1,153 @@
+"""One stack made from a template: its parameters, resources and outputs."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from bayplan.formats import fields
+from bayplan.formats.heat import pending
+from bayplan.formats.heat.evaluation import Evaluator
+from bayplan.formats.heat.faults import Fault, at
+from bayplan.formats.heat.lazy import Lazy, Mark, given
+from bayplan.formats.heat.parameters import Declaration
+from bayplan.formats.heat.resource import Definition, Resource, Site
+from bayplan.formats.heat.template import Template
+from bayplan.model.errors import suggestion
+
+_STACK_NAMES = "OS::stack_name", "AWS::StackName"
+_PSEUDO_PARAMETERS = (
+    *_STACK_NAMES,
+    "OS::stack_id",
+    "OS::project_id",
+    "AWS::StackId",
+    "AWS::Region",
+)
+_RESOURCE_KEYS = (
+    "type",
+    "properties",
+    "metadata",
+    "depends_on",
+    "deletion_policy",
+    "update_policy",
+    "description",
+    "condition",
+    "external_id",
+)
+_FACADE = {
+    "Metadata": "metadata",
+    "DeletionPolicy": "deletion_policy",
+    "UpdatePolicy": "update_policy",
+}
+
+# Gives what was passed for a parameter, or None.
+Arguments = Callable[[str, Declaration], object]
+
+
+class Scope(Evaluator):
+    def __init__(
+        self, site: Site, template: Template, arguments: Arguments
+    ) -> None:
+        super().__init__(site.job, template)
+        self.site, self._arguments = site, arguments
+        self._parameters: dict[str, Lazy] = {}
+        self._outputs: dict[str, Lazy] = {}
+
+    def parameter(self, name: str) -> Lazy | None:
+        if name not in self._parameters:
+            place = self.template.place_in("parameters", name)
+            if name in self.template.section("parameters"):
+                self._parameters[name] = Lazy(lambda: self._bind(name), place)
+            elif name in _PSEUDO_PARAMETERS:
+                self._parameters[name] = given(self._pseudo(name), place)
+        return self._parameters.get(name)
+
+    def _bind(self, name: str) -> object:
+        declared = Declaration(self.template, name)
+        value = self._arguments(name, declared)
+        for fallback in self.job.defaults.get(name), declared.default:
+            value = fallback if value is None else value
+        if value is None:
+            raise Fault("needs a value")
+        self.job.meter.weigh(value)
+        try:
+            return declared.accept(value)
+        except pending.NotYet:
+            return self.job.stand_ins.unknown([declared.type, value])
+
+    def _pseudo(self, name: str) -> str:
+        parent = self.site.parent
+        if name in _STACK_NAMES and parent is None and self.job.name:
+            return self.job.name
+        if name == "AWS::Region":
+            # Heat gives this whatever the cloud.
+            return "ap-southeast-1"
+        return self.job.stand_ins.unknown([name, parent and parent.family])
+
+    @functools.cached_property
+    def resources(self) -> dict[str, Resource]:
+        names = self.template.section("resources")
+        self.job.meter.spend(len(names))
+        found = {}
+        for name in names:
+            with at(self.template.place_in("resources", name)):
+                if definition := self._define(name):
+                    self.job.meter.add_resources(1)
+                    found[name] = self.site.build(self.site, name, definition)
+        return found
+
+    def _define(self, name: str) -> Definition | None:
+        key = self.template.dialect.key
+        written = self.template.entry("resources", name, "type")
+        if "/" in name:
+            raise Fault("a resource's name cannot contain '/'")
+        if not isinstance(written[key("type")], str):
+            raise Fault("its type must be text")
+        if self.template.dialect.hot_version:
+            for other in written.keys() - _RESOURCE_KEYS:
+                advice = suggestion(other, _RESOURCE_KEYS)
+                raise Fault(f"unknown key {fields.shown(other)}{advice}")
+        holds = True
+        if self.template.dialect.tests:
+            if not (found := self.holds(written.get(key("condition")))):
+                return None
+            holds = found is True
+        whole = self.lazily(written, self.template.place_in("resources", name))
+        return Definition(
+            written[key("type")],
+            whole[key("properties")],
+            whole,
+            self,
+            doubtful=not holds,
+        )
+
+    def reference(self, resource: str) -> object:
+        found = self.resources.get(resource)
+        return found.reference() if found else Mark.OMITTED
+
+    def attribute(self, resource: str, path: list[Any]) -> object:
+        found = self.resources.get(resource)
+        return found.attribute(path) if found else Mark.OMITTED
+
+    def facade(self, key: str) -> object:
+        if (parent := self.site.parent) is None:
+            raise Fault("resource_facade is for nested templates only")
+        if (word := _FACADE.get(key, key)) not in _FACADE.values():
+            raise ValueError
+        value = parent.definition.part(word).value()
+        return value or ("Delete" if word == "deletion_policy" else {})
+
+    def output(self, name: str) -> Lazy | None:
+        if name not in self.template.section("outputs"):
+            return None
+        if name not in self._outputs:
+            place = self.template.place_in("outputs", name)
+            self._outputs[name] = Lazy(lambda: self._output(name), place)
+        return self._outputs[name]
+
+    def _output(self, name: str) -> object:
+        key = self.template.dialect.key
+        written = self.template.entry("outputs", name, "value")
+        holds = self.holds(written.get(key("condition")))
+        if isinstance(holds, bool):
+            return self.evaluate(written[key("value")]) if holds else None
+        return self.job.stand_ins.unknown([holds, name])

@@ -1,0 +1,52 @@
+"""A stack as it is kept on record: with digests, never properties' values."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+from bayplan.formats import VERSION, Doc
+from bayplan.model.rule import Rule, RuleType
+from bayplan.model.server import GroupPolicy
+from bayplan.model.stack import Stack, StackServer, StackServerGroup
+
+
+def dump(stack: Stack) -> Doc:
+    doc: Doc = _plain(stack)
+    return {"version": VERSION} | doc
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, RuleType | GroupPolicy):
+        return value.value
+    if isinstance(value, tuple):
+        return [_plain(each) for each in value]
+    if isinstance(value, Mapping):
+        return {key: _plain(each) for key, each in value.items()}
+    if dataclasses.is_dataclass(value):
+        names = (field.name for field in dataclasses.fields(value))
+        return {name: _plain(getattr(value, name)) for name in names}
+    return value
+
+
+def load(doc: Doc) -> Stack:
+    """Read what `dump` wrote. A field added since then takes its default."""
+    found = _frozen({key: doc[key] for key in doc.keys() - {"version"}})
+    for key in "servers", "patterns":
+        found[key] = tuple(StackServer(**each) for each in found[key])
+    found["server_groups"] = tuple(
+        StackServerGroup(**each | {"policy": GroupPolicy(each["policy"])})
+        for each in found["server_groups"]
+    )
+    found["rules"] = tuple(
+        Rule(**each | {"type": RuleType(each["type"])})
+        for each in found["rules"]
+    )
+    return Stack(**found)
+
+
+def _frozen(value: Any) -> Any:
+    if isinstance(value, list):
+        return tuple(map(_frozen, value))
+    if isinstance(value, dict):
+        return {key: _frozen(each) for key, each in value.items()}
+    return value

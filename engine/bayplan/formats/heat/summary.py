@@ -1,0 +1,112 @@
+"""What `validate` shows of a stack, as a document and as text."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from bayplan.formats import Doc
+from bayplan.formats.text import layout
+from bayplan.model.fleet import HOST
+from bayplan.model.rule import Rule, RuleType
+from bayplan.model.stack import ANY, Stack, covers
+
+_MAX_ROWS = 50
+_MAX_NAMES = 4
+
+
+def write(stack: Stack) -> Doc:
+    return {
+        "servers": [
+            {"id": server.path, "flavor": server.flavor}
+            for server in stack.servers
+        ],
+        "rules": [*_server_groups(stack), *_rules(stack)],
+        "unknowns": list(stack.unknowns),
+        "warnings": list(stack.warnings),
+    }
+
+
+def _server_groups(stack: Stack) -> Iterator[Doc]:
+    members = defaultdict(list)
+    for server in stack.servers:
+        members[server.server_group].append(server.path)
+    for group in stack.server_groups:
+        if ANY not in group.path.split("/"):
+            sort = group.policy.removeprefix("soft-")
+            soft = sort != group.policy
+            yield _entry(sort, HOST, soft, members[group.path])
+
+
+def _rules(stack: Stack) -> Iterator[Doc]:
+    for rule in stack.rules:
+        for members in _instances(rule, stack):
+            paths = [
+                server.path
+                for server in stack.servers
+                if any(covers(member, server.path) for member in members)
+            ]
+            yield _entry(rule.type, rule.level, rule.soft, paths)
+
+
+def _instances(rule: Rule, stack: Stack) -> Iterator[Sequence[str]]:
+    """Yield a rule's members, once for each scaled member that it is in."""
+    names = rule.name.split("/")
+    if ANY not in names:
+        yield rule.members
+        return
+    home = names[: len(names) - names[::-1].index(ANY)]
+    for actual in dict.fromkeys(
+        tuple(server.path.split("/")[: len(home)])
+        for server in stack.servers
+        if covers("/".join(home), server.path)
+    ):
+        yield [_within(member, home, actual) for member in rule.members]
+
+
+def _within(member: str, home: Sequence[str], actual: Sequence[str]) -> str:
+    names = member.split("/")
+    for at, (name, own) in enumerate(zip(names, home, strict=False)):
+        if name != own:
+            break
+        names[at] = actual[at]
+    return "/".join(names)
+
+
+def _entry(sort: str, level: str, soft: bool, paths: list[str]) -> Doc:
+    kind = RuleType(sort).value
+    return {"type": kind, "level": level, "soft": soft, "servers": paths}
+
+
+def as_text(name: str, doc: Doc) -> Iterator[str]:
+    servers, more_servers = layout.first(_MAX_ROWS, doc["servers"])
+    rules, more_rules = layout.first(_MAX_ROWS, doc["rules"])
+    rows = [(each["id"], each["flavor"] or "unknown") for each in servers]
+    headline = (
+        f"{name}: a Heat template with "
+        f"{layout.counted(len(doc['servers']), 'server')} and "
+        f"{layout.counted(len(doc['rules']), 'rule')}"
+    )
+    rule_table = layout.table(["RULE", "LEVEL", "SERVERS"], map(_row, rules))
+    return layout.sections(
+        [layout.escaped(headline)],
+        [*layout.table(["SERVER", "FLAVOR"], rows), *more_servers]
+        if servers
+        else (),
+        [*rule_table, *more_rules] if rules else (),
+        _notes("Unknown: ", doc["unknowns"]),
+        _notes("Warning: ", doc["warnings"]),
+    )
+
+
+def _row(rule: Doc) -> list[object]:
+    names = list(rule["servers"])
+    if len(names) > _MAX_NAMES:
+        names[_MAX_NAMES:] = [f"and {len(names) - _MAX_NAMES:,} more"]
+    kind = f"soft {rule['type']}" if rule["soft"] else rule["type"]
+    return [kind, rule["level"], ", ".join(names) or None]
+
+
+def _notes(lead: str, sentences: Sequence[str]) -> Iterator[str]:
+    shown, more = layout.first(_MAX_ROWS, sentences)
+    for sentence in shown:
+        yield from layout.paragraph(sentence, lead)
+    yield from more

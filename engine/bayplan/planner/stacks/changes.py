@@ -1,0 +1,99 @@
+"""What an update does to each server that stays, by Heat's own rules."""
+
+from collections import defaultdict
+from collections.abc import Collection
+from typing import NamedTuple
+
+from bayplan.model.stack import Fate, Stack, StackServer
+
+_FLAVORS = "flavor", "InstanceType"
+_HINTS = {"OS::Nova::Server": "scheduler_hints"}
+_IN_PLACE = {
+    "admin_pass",
+    "deployment_swift_data",
+    "flavor_update_policy",
+    "image_update_policy",
+    "metadata",
+    "name",
+    "networks",
+    "software_config_transport",
+    "tags",
+    "user_data_update_policy",
+    "NetworkInterfaces",
+    "SubnetId",
+    "Tags",
+}
+# By property: what its change does when no policy says otherwise.
+_USUALLY = {
+    **dict.fromkeys(_IN_PLACE, Fate.IN_PLACE),
+    **dict.fromkeys(_FLAVORS, Fate.RESIZE),
+    "image": Fate.REBUILD,
+}
+_BY_POLICY = {
+    "IGNORE": Fate.IN_PLACE,
+    "REBUILD": Fate.REBUILD,
+    "REBUILD_PRESERVE_EPHEMERAL": Fate.REBUILD,
+    "REPLACE": Fate.REPLACE,
+}
+
+
+class Change(NamedTuple):
+    fate: Fate
+    # True also when a rebuild follows the resize. Never for a replacement.
+    resized: bool = False
+    # Those that differ, or that refer to something replaced.
+    properties: tuple[str, ...] = ()
+
+
+def fates(before: Stack, after: Stack) -> dict[str, Change]:
+    old = {server.path: server for server in before.servers}
+    staying = [server for server in after.servers if server.path in old]
+    old_groups = {group.path: group.digest for group in before.server_groups}
+    replaced = {
+        group.path
+        for group in after.server_groups
+        if old_groups.get(group.path, group.digest) != group.digest
+    }
+    dependents = defaultdict(list)
+    for server in staying:
+        for path in set[str]().union(*server.references.values()):
+            dependents[path].append(server)
+    found: dict[str, Change] = dict.fromkeys(
+        (server.path for server in staying), Change(Fate.NOTHING)
+    )
+    # A replacement has a new id and address, which changes whatever has them.
+    due = {server.path: server for server in staying}
+    while due:
+        path, server = due.popitem()
+        found[path] = _change(old[path], server, replaced)
+        if found[path].fate is Fate.REPLACE and path not in replaced:
+            replaced.add(path)
+            due.update((each.path, each) for each in dependents[path])
+    return found
+
+
+def _change(
+    old: StackServer, new: StackServer, replaced: Collection[str]
+) -> Change:
+    if old.type != new.type:
+        return Change(Fate.REPLACE, properties=("type",))
+    # Without a rolling update, an AWS group leaves its members as they are.
+    if new.policies.get("member_update_policy") == "IGNORE":
+        return Change(Fate.NOTHING)
+    changed = {
+        key
+        for key in {*old.digests, *new.digests}
+        if old.digests.get(key) != new.digests.get(key)
+        or any(path in replaced for path in new.references.get(key, ()))
+    }
+    if new.server_group in replaced:
+        changed.add(_HINTS.get(new.type, "NovaSchedulerHints"))
+    effects = {_effect(key, new) for key in changed}
+    fate = max(effects, key=list(Fate).index, default=Fate.NOTHING)
+    resized = Fate.RESIZE in effects and fate is not Fate.REPLACE
+    return Change(fate, resized, tuple(sorted(changed)))
+
+
+def _effect(key: str, server: StackServer) -> Fate:
+    policy = server.policies.get(f"{key}_update_policy", "")
+    return _BY_POLICY.get(policy) or _USUALLY.get(key, Fate.REPLACE)
