@@ -17,12 +17,14 @@ NAMES = (
     "notifications",
     "scaling",
     "update",
+    "filtering",
     "hard_search",
     "packing",
     "roadef",
     "traces",
     "reserve",
     "sync",
+    "heat",
 )
 
 

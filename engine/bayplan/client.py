@@ -21,6 +21,7 @@ from bayplan.model.answers import Decision as Decision
 from bayplan.model.answers import Deployment as Deployment
 from bayplan.model.answers import Doc as Doc
 from bayplan.model.answers import Event as Event
+from bayplan.model.answers import Filtered as Filtered
 from bayplan.model.answers import Hold as Hold
 from bayplan.model.answers import HoldReceipt as HoldReceipt
 from bayplan.model.answers import Host as Host
@@ -187,6 +188,69 @@ class Client:
             after = run["revision"]
             if not run.pop("more"):
                 return cast(Run, run | {"steps": list(steps.values())})
+
+    def plan_stack(
+        self,
+        context: Context,
+        stack: Mapping[str, Any],
+        *,
+        name: str | None = None,
+        previous: Mapping[str, Any] | None = None,
+        project: str | None = None,
+        time_limit: float | None = None,
+    ) -> Plan:
+        """Say what Heat would do with a template, and where."""
+        answer = self._call(
+            context,
+            "plan_stack",
+            stack=stack,
+            name=name,
+            previous=previous,
+            project=project,
+            time_limit=time_limit,
+        )
+        return cast(Plan, answer)
+
+    def reserve_stack(
+        self, context: Context, stack: Mapping[str, Any], **arguments: Any
+    ) -> Decision:
+        """For Heat's plug-in: plan an operation, and hold its room."""
+        answer = self._call(context, "reserve_stack", stack=stack, **arguments)
+        return cast(Decision, answer)
+
+    def end_stack(
+        self, context: Context, stack_id: str, **arguments: Any
+    ) -> None:
+        """For Heat's plug-in: give back what an operation has not used."""
+        self._call(context, "end_stack", stack_id=stack_id, **arguments)
+
+    def filter_hosts(
+        self,
+        context: Context,
+        *,
+        server: str,
+        project: str,
+        size: Mapping[str, Any],
+        hosts: Sequence[str],
+        nodes: Sequence[str] | None = None,
+        boot_from_volume: bool = False,
+        hints: Mapping[str, Sequence[str]] | None = None,
+        named: bool = False,
+    ) -> Filtered:
+        """Say which of Nova's candidates a server may use."""
+        answer = self._call(
+            context,
+            "filter_hosts",
+            server=server,
+            project=project,
+            size=size,
+            hosts=hosts,
+            nodes=nodes,
+            boot_from_volume=boot_from_volume,
+            hints=hints,
+            named=named,
+        )
+        return cast(Filtered, answer)
 
     def capacity(
         self,

@@ -48,3 +48,7 @@ class SmokeTest(testtools.TestCase):
     def test_update(self):
         report = self.report("update", "hosts=700, servers=10, rounds=1")
         self.assertEqual(2, report.count("replacement of 100 servers"))
+
+    def test_filtering(self):
+        report = self.report("filtering", "hosts=200, candidates=50, rounds=2")
+        self.assertEqual(2, report.count("filter 50 of 200 hosts"))

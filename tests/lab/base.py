@@ -17,12 +17,15 @@ OPERATOR = {"roles": ["admin"]}
 
 
 class LabEngineTest(testtools.TestCase):
+    # By default, each test has its own.
+    region = None
+
     def setUp(self):
         super().setUp()
         self.useFixture(fixtures.FakeLogger())
         self.lab = self.useFixture(lab.Lab())
         self.nova = self.lab.admin.compute
-        self.region = f"test-{uuid.uuid4().hex[:8]}"
+        self.region = self.region or f"test-{uuid.uuid4().hex[:8]}"
         self.addCleanup(self.delete_queues)
         folder = self.useFixture(fixtures.TempDir()).path
         self.engine = self.useFixture(

@@ -7,7 +7,7 @@ import oslo_messaging
 from oslo_config import cfg
 
 url, project_id = sys.argv[1:]
-transport = oslo_messaging.get_rpc_transport(cfg.ConfigOpts(), url)
+transport = oslo_messaging.get_rpc_transport(cfg.CONF, url)
 target = oslo_messaging.Target(
     exchange="bayplan", topic="bayplan.RegionOne", version="1.0"
 )

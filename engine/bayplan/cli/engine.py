@@ -14,6 +14,7 @@ from bayplan.openstack import connection
 from bayplan.openstack.acting.job import Limits
 from bayplan.openstack.acting.performer import NovaPerformer
 from bayplan.openstack.acting.site import Site
+from bayplan.openstack.aggregates import NovaAggregates
 from bayplan.openstack.reader import OpenStackSource
 from bayplan.service import options
 from bayplan.service.embedded import snapshot_tracker
@@ -69,7 +70,9 @@ def _engine(conf: cfg.ConfigOpts) -> Engine:
     )
     sign_in = functools.partial(connection.connect, conf)
     performer = NovaPerformer(functools.partial(Site.of, sign_in), limits)
-    return Engine(conf, Tracker(source, topology), performer=performer)
+    aggregates = NovaAggregates(sign_in()) if conf.aggregates.mirror else None
+    tracker = Tracker(source, topology)
+    return Engine(conf, tracker, performer=performer, aggregates=aggregates)
 
 
 if __name__ == "__main__":

@@ -62,7 +62,9 @@ def _check_sort(doc: object) -> None:
         return
     if any(key in doc for key in _HEAT_KEYS):
         raise Misread(
-            "this is a Heat template; this release reads manifests only"
+            "this is a Heat template, where a manifest is expected; only "
+            "'bayplan validate' and 'bayplan plan' take one, and Heat builds "
+            "it"
         )
     if "hosts" in doc and "name" not in doc:
         raise Misread("this is a snapshot, where a manifest is expected")
@@ -74,7 +76,7 @@ def _id_part(value: object) -> str:
     return name
 
 
-def _rule(doc: object) -> dict[str, Any]:
+def parse_rule(doc: object) -> dict[str, Any]:
     found = fields.record(doc, _RULE, "type", "members")
     for setting, owner in _SETTING_OF.items():
         if setting in found and found["type"] is not owner:
@@ -111,7 +113,7 @@ _MANIFEST: fields.Readers = {
     "state": fields.choice({"present": False, "absent": True}),
     "on_failure": fields.member_of(OnFailure),
     "groups": fields.table(_id_part, group_format.settings, MAX_GROUPS),
-    "rules": fields.list_of(_rule, MAX_RULES),
+    "rules": fields.list_of(parse_rule, MAX_RULES),
 }
 
 

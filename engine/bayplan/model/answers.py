@@ -89,6 +89,11 @@ class Applied(Plan):
     run: RunSummary | None
 
 
+class Filtered(TypedDict):
+    # Positions in the list of hosts.
+    allowed: list[int]
+
+
 class PlanSummary(TypedDict):
     id: str
     project: str

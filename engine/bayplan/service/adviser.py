@@ -109,9 +109,12 @@ class Adviser:
     def view_for(self, project: str) -> View:
         return self.view(project, self._tracker.quota(project))
 
-    def budget(self, request: Request) -> Budget:
-        offload = self._workers.run
-        return Budget(request.seconds_left, time.monotonic, offload=offload)
+    def budget(self, deadline: float, patient: bool = False) -> Budget:
+        """A `patient` one has time for a quick search, however late it is."""
+        left = deadline - time.monotonic()
+        if patient and left < _GRACE_SECONDS:
+            return Budget(_GRACE_SECONDS, time.monotonic, quick=True)
+        return Budget(left, time.monotonic, offload=self._workers.run)
 
     def answer(self, request: Request) -> Answer:
         view = self.view_for(request.deployment.project)
@@ -120,7 +123,19 @@ class Adviser:
 
     def reconsider(self, request: Request, answer: Answer) -> Answer:
         """Make sure that a no is not owed to old news or to haste."""
-        project, refusal = request.deployment.project, answer.plan.refusal
+        view = self.freshened(answer.view, answer.plan)
+        spent = request.seconds_left <= 0
+        # A quick refusal is sound, but has no fixes.
+        hasty = answer.quick and not spent
+        if hasty or not view.same_as(answer.view):
+            answer = self._search(request, view, quick=spent)
+        if not answer.fits and self._tracker.has_failed_reads():
+            return answer.warning(STALE_WARNING)
+        return answer
+
+    def freshened(self, view: View, plan: Plan) -> View:
+        """Finish the reads that might overturn a plan which does not fit."""
+        project, refusal = plan.project, plan.refusal
         try:
             self._tracker.refresh(thorough=True)
         except Unavailable as error:
@@ -131,21 +146,13 @@ class Adviser:
                     "cannot be read to make sure"
                 ) from None
         self._keeper.settle()
-        quota = answer.view.quota
+        quota = view.quota
         if refusal and (
             refusal.code == "quota" or "quota" in refusal.conflict
         ):
             reread = self._tracker.quota(project, fresh=True)
             quota = quota if reread is None else reread
-        view = self.view(project, quota)
-        spent = request.seconds_left <= 0
-        # A quick refusal is sound, but has no fixes.
-        hasty = answer.quick and not spent
-        if hasty or not view.same_as(answer.view):
-            answer = self._search(request, view, quick=spent)
-        if not answer.fits and self._tracker.has_failed_reads():
-            return answer.warning(STALE_WARNING)
-        return answer
+        return self.view(project, quota)
 
     def recheck(self, request: Request, answer: Answer) -> Answer:
         """Carry a plan that fits over to the present, or quickly make another.

@@ -62,6 +62,28 @@ def _names(name: str, value: object) -> None:
         text(name, item)
 
 
+def _words(name: str, value: object) -> None:
+    """Nova's and Heat's own names, which may be many."""
+    if not isinstance(value, list) or not set(map(type, value)) <= {str}:
+        raise InvalidInput(f"{name}: expected a list of text")
+
+
+def _table_of(
+    check: Callable[[str, object], None],
+) -> Callable[[str, object], None]:
+    def table(name: str, value: object) -> None:
+        _document(name, value)
+        assert isinstance(value, dict)
+        for item in value.values():
+            check(name, item)
+
+    return table
+
+
+def _id(name: str, value: object) -> None:
+    _words(name, [value])
+
+
 def _marker(name: str, value: object) -> None:
     if not isinstance(value, str):
         raise bad_marker()
@@ -77,22 +99,36 @@ _CHECKS = {
     "after": _whole(0, MAX_SEQUENCE),
     "boot_from_volume": _flag,
     "check": _flag,
+    "complete": _flag,
+    "deleted": _flag,
     "deployment": text,
+    "failed": _words,
     "flavor": text,
     "force": _flag,
+    "hints": _table_of(_words),
     "hold_id": text,
+    "hosts": _words,
+    "insist": _flag,
     "key": text,
     "limit": _whole(1, MAX_PAGE),
     "manifest": _document,
     "marker": _marker,
     "name": text,
+    "named": _flag,
+    "nodes": _words,
     "on_failure": _on_failure,
     "plan": _document,
     "plan_id": text,
+    "previous": _document,
     "project": text,
     "recreate": _names,
+    "resources": _table_of(_id),
     "restart": _names,
+    "server": text,
+    "size": _document,
     "skip_drain": _flag,
+    "stack": _document,
+    "stack_id": text,
     "step": _whole(0, MAX_SEQUENCE),
     "time_limit": _seconds,
     "ttl": _seconds,

@@ -11,6 +11,7 @@ from bayplan.formats import run as run_format
 from bayplan.model.deployment import DeploymentKey
 from bayplan.model.ledger import Ledger, Roster
 from bayplan.model.run import Run, RunStatus
+from bayplan.service.stack_book import StackBook
 from bayplan.store.records import (
     Change,
     DeploymentRecord,
@@ -23,8 +24,11 @@ from bayplan.store.region import RegionStore
 class Books:
     """Read `ledger()` freely. All else is for use inside `locked()`."""
 
-    def __init__(self, store: RegionStore) -> None:
+    def __init__(
+        self, store: RegionStore, stacks: StackBook | None = None
+    ) -> None:
         self.store = store
+        self.stacks = stacks or StackBook()
         self.sequence = 0
         self.holds: dict[DeploymentKey, HoldRecord] = {}
         self.deployments: dict[DeploymentKey, DeploymentRecord] = {}
@@ -81,6 +85,10 @@ class Books:
             yield Change(self.sequence)
 
     def commit(self, change: Change) -> None:
+        for key, record in change.stacks.items():
+            before = self.stacks.get(key)
+            if record and before and record.templates is before.templates:
+                change.same_templates.add(key)
         try:
             self.store.commit(change)
             self._apply(change)
@@ -103,6 +111,9 @@ class Books:
         for key, recorded in self.deployments.items():
             if recorded.roster.applied or recorded.roster.detached:
                 ledger = ledger.with_roster(key, recorded.roster)
+        stored = {record.key: record for record in contents.stacks}
+        for key in {*stored, *(record.key for record in self.stacks)}:
+            ledger = self.stacks.put(ledger, key, stored.get(key))
         self.runs = {run.id: run for run, _ in contents.runs}
         self._journals = {run.id: Journal(es) for run, es in contents.runs}
         for key in {run.deployment.key for run in self.runs.values()}:
@@ -127,6 +138,8 @@ class Books:
             else:
                 del self.deployments[key]
                 ledger = ledger.without_deployment(key)
+        for key, stack in change.stacks.items():
+            ledger = self.stacks.put(ledger, key, stack)
         for key in {*self._apply_to_runs(change), *change.deployments}:
             ledger = self._with_run(ledger, key)
         self._ledger, self.sequence = ledger, change.sequence

@@ -12,6 +12,7 @@ from bayplan import client
 from bayplan.formats import Doc
 from bayplan.formats import manifest as manifest_format
 from bayplan.formats import plan as plan_format
+from bayplan.model import stack
 from bayplan.model.errors import InvalidInput
 from bayplan.model.intent import PLAIN, Intent
 from bayplan.service import arguments
@@ -58,6 +59,10 @@ class Desk:
         deployment = manifest_format.read(
             manifest, self.project(caller, project)
         )
+        if deployment.name.startswith(stack.PREFIX):
+            raise InvalidInput(
+                f"name: {stack.PREFIX!r} starts the names of Heat's stacks"
+            )
         return Request(deployment, self.deadline(time_limit), intent)
 
 

@@ -14,6 +14,7 @@ from bayplan.formats import plan as plan_format
 from bayplan.model.cloud import Cloud
 from bayplan.model.deployment import DEFAULT_PROJECT, DeploymentKey
 from bayplan.model.errors import (
+    Conflict,
     InvalidInput,
     NotFound,
     Unavailable,
@@ -73,7 +74,7 @@ class Endpoint(Desk):
         if manifest is not None and not (flavor or zones or boot_from_volume):
             request = self.request(caller, manifest, project, time_limit)
             view = self.adviser.view_for(request.deployment.project)
-            budget = self.adviser.budget(request)
+            budget = self.adviser.budget(request.deadline)
             found = counting.of_deployment(
                 view.cloud, request.deployment, budget
             )
@@ -117,6 +118,8 @@ class Endpoint(Desk):
     @call
     def release(self, caller: Caller, *, hold_id: str, key: str) -> Doc:
         hold = self._hold(caller, hold_id).hold
+        if self.books.stacks.by_id(hold_id):
+            raise Conflict("a stack's hold ends with its operation in Heat")
         body = ["release", hold_id]
         ticket = Ticket(hold.deployment.project, key, body, caller.request_id)
         ended = self.committer.release(ticket, hold)
@@ -304,6 +307,9 @@ class Endpoint(Desk):
 
     def _hold(self, caller: Caller, hold_id: str) -> HoldRecord:
         record = self.books.store.hold(hold_id)
+        if (stack := self.books.stacks.by_id(hold_id)) and stack.berths:
+            hold = self.books.stacks.hold_of(stack)
+            record = HoldRecord(hold, stack.request_id, frozenset())
         if not record or not caller.sees(record.hold.deployment.project):
             raise NotFound(f"no hold {hold_id!r}")
         return record

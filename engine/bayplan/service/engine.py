@@ -4,7 +4,7 @@ import datetime
 import functools
 import socket
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 import oslo_messaging
 from oslo_config import cfg
@@ -14,7 +14,11 @@ from oslo_service import service
 
 from bayplan import client
 from bayplan.executor.task import Performer
+from bayplan.formats import berths, loading
+from bayplan.model.berths import NamedRule
 from bayplan.model.cloud import Cloud
+from bayplan.model.deployment import DEFAULT_PROJECT
+from bayplan.openstack.aggregates import NovaAggregates
 from bayplan.service import bus, options, policy, runtime
 from bayplan.service.adviser import Adviser
 from bayplan.service.applier import Applier
@@ -23,12 +27,17 @@ from bayplan.service.committer import Committer
 from bayplan.service.conductor import Conductor
 from bayplan.service.endpoint import Endpoint
 from bayplan.service.events import Announcer
+from bayplan.service.gate import Gate
 from bayplan.service.keeper import Clock, Keeper
 from bayplan.service.listener import NovaListener
 from bayplan.service.loop import Loop
+from bayplan.service.mirror import Mirror
 from bayplan.service.outbox import Outbox
 from bayplan.service.recorder import Recorder
 from bayplan.service.run_endpoint import RunEndpoint
+from bayplan.service.stack_book import StackBook
+from bayplan.service.stack_endpoint import StackEndpoint
+from bayplan.service.stacks import Stacks
 from bayplan.service.stepper import Surroundings
 from bayplan.service.workers import Workers
 from bayplan.store.database import Database
@@ -43,6 +52,7 @@ _TICK = 0.25
 # Long enough for a burst of work to be done in one go.
 _COALESCE = 0.05
 _EPOCH_INTERVAL = 2.0
+_MIRROR_INTERVAL = 1.0
 _BROKER_PATIENCE = 6.0
 
 utc_now = functools.partial(datetime.datetime.now, datetime.UTC)
@@ -52,7 +62,8 @@ class Engine(service.ServiceBase):  # type: ignore[misc]
     """Making one checks its surroundings, and then takes the region over.
 
     `snapshot` is the cloud that the tracker reads, if that is not a live one.
-    Without a `performer` it carries nothing out.
+    Without a `performer` it carries nothing out, and without `aggregates` it
+    mirrors no exclusive hosts.
     """
 
     def __init__(
@@ -62,6 +73,7 @@ class Engine(service.ServiceBase):  # type: ignore[misc]
         snapshot: Cloud | None = None,
         now: Clock = utc_now,
         performer: Performer | None = None,
+        aggregates: NovaAggregates | None = None,
     ) -> None:
         self.tracker = tracker
         self.synced = threading.Event()
@@ -71,6 +83,9 @@ class Engine(service.ServiceBase):  # type: ignore[misc]
         self._owns_process = False
 
         enforcer = policy.new_enforcer(conf)
+        stack_book = StackBook(
+            _named_rules(conf), conf.heat.spread_server_groups
+        )
         self._transports = calls, nova, events = (
             bus.rpc_transport(conf),
             bus.nova_transport(conf),
@@ -83,7 +98,7 @@ class Engine(service.ServiceBase):  # type: ignore[misc]
 
         self.store = RegionStore(self._database, conf.region)
         self.store.take_over(_seed(snapshot) if snapshot else None)
-        self._books = Books(self.store)
+        self._books = Books(self.store, stack_book)
         self._outbox = Outbox(self.store, events, conf.events.topics)
         announcer = Announcer(conf.region)
         self.keeper = Keeper(self._books, tracker, announcer, now)
@@ -106,6 +121,15 @@ class Engine(service.ServiceBase):  # type: ignore[misc]
         desk = conf, enforcer, tracker, self._books, adviser, default_project
         self.endpoint = Endpoint(*desk, committer, self._outbox)
         applier = Applier(committer, recorder, adviser, tracker, performer)
+        self.stacks = Stacks(committer, recorder, adviser, tracker)
+        self.stacks.enrol()
+        gate = Gate(recorder, adviser, self.stacks)
+        self._mirror = aggregates and Mirror(
+            conf.region,
+            aggregates,
+            lambda: adviser.view(DEFAULT_PROJECT, None).cloud,
+            stack_book.sharers,
+        )
         self._conductor = performer and Conductor(
             Surroundings(
                 recorder, adviser, tracker, performer, self._stopping.wait
@@ -120,7 +144,11 @@ class Engine(service.ServiceBase):  # type: ignore[misc]
                 topic=client.topic(conf.region),
                 server=socket.gethostname(),
             ),
-            [self.endpoint, RunEndpoint(*desk, applier)],
+            [
+                self.endpoint,
+                RunEndpoint(*desk, applier),
+                StackEndpoint(*desk, self.stacks, gate),
+            ],
             access_policy=oslo_messaging.ExplicitRPCAccessPolicy,
         )
 
@@ -145,6 +173,10 @@ class Engine(service.ServiceBase):  # type: ignore[misc]
         self._run("check of services", self._check_services, service_interval)
         if self._conductor:
             self._run("conducting of plans", self._conduct, 0)
+        if self._mirror:
+            self._run(
+                "mirror of exclusive hosts", self._reconcile, _MIRROR_INTERVAL
+            )
         self._rpc.start()
         LOG.info(
             "Serving %s, in epoch %d", self.store.region, self.store.epoch
@@ -200,6 +232,7 @@ class Engine(service.ServiceBase):  # type: ignore[misc]
             )
             self.synced.set()
         self.keeper.settle_all()
+        self.stacks.settle(synced=True)
 
     def _refresh(self) -> None:
         if self.tracker.wait_for_work(_TICK):
@@ -214,6 +247,11 @@ class Engine(service.ServiceBase):  # type: ignore[misc]
         self._books.catch_up()
         if self.synced.is_set():
             self.keeper.settle()
+            self.stacks.settle()
+
+    def _reconcile(self) -> None:
+        if self._mirror and self.synced.is_set():
+            self._mirror.reconcile()
 
     def _conduct(self) -> None:
         self._books.changed.wait(_TICK)
@@ -224,6 +262,12 @@ class Engine(service.ServiceBase):  # type: ignore[misc]
     def _send_events(self) -> None:
         if self._books.sequence > self._outbox.sent:
             self._outbox.flush()
+
+
+def _named_rules(conf: cfg.ConfigOpts) -> Mapping[str, NamedRule]:
+    if not (path := conf.heat.rules_file):
+        return {}
+    return berths.read_named_rules(loading.load_file(path), path)
 
 
 def _seed(cloud: Cloud) -> Change:

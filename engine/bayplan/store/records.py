@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from bayplan.model.berths import StackRecord
 from bayplan.model.deployment import Deployment, DeploymentKey
 from bayplan.model.ledger import Hold, Roster
 from bayplan.model.run import Entry, Run
@@ -76,6 +77,12 @@ class Change:
     # Both by the run's id, and the entries then by their steps'.
     runs: dict[str, Run] = field(default_factory=dict)
     entries: dict[str, dict[int, Entry]] = field(default_factory=dict)
+    # None forgets the stack.
+    stacks: dict[DeploymentKey, StackRecord | None] = field(
+        default_factory=dict
+    )
+    # Those of them whose templates are stored already.
+    same_templates: set[DeploymentKey] = field(default_factory=set)
     receipt: Receipt | None = None
     events: list[Event] = field(default_factory=list)
 
@@ -88,3 +95,4 @@ class Contents(NamedTuple):
     deployments: list[DeploymentRecord]
     # Those that have not ended, the oldest first.
     runs: list[tuple[Run, list[Entry]]]
+    stacks: list[StackRecord]

@@ -11,7 +11,7 @@ import sqlalchemy as sa
 from oslo_utils import timeutils
 
 from bayplan.model.errors import Unavailable
-from bayplan.store import documents
+from bayplan.store import documents, stacks
 from bayplan.store.database import Database
 from bayplan.store.records import (
     Change,
@@ -74,11 +74,13 @@ class RegionStore:
                 self._select(deployments.c.document, deployments.c.project)
             ).all()
             runs = self.runs.unended(connection)
+            of_heat = stacks.load(connection, self.region)
         return Contents(
             sequence,
             list(itertools.starmap(documents.load_hold, held)),
             list(itertools.starmap(documents.load_deployment, recorded)),
             runs,
+            of_heat,
         )
 
     def commit(self, change: Change) -> None:
@@ -183,6 +185,7 @@ class RegionStore:
             self.runs.write(connection, run)
         for run_id, entries in change.entries.items():
             self.runs.write_entries(connection, run_id, list(entries.values()))
+        stacks.write(connection, self.region, change)
         if change.receipt:
             self._insert(connection, receipts, _receipt_row(change.receipt))
         self._insert(

@@ -96,3 +96,12 @@ steps = _table(
     sa.Column("document", _DOCUMENT, nullable=False),
     sa.Index("steps_by_revision", "region", "run", "revision"),
 )
+
+stacks = _table(
+    "stacks",
+    sa.Column("project", sa.String(255), primary_key=True),
+    sa.Column("name", sa.String(255), primary_key=True),
+    # Apart, since the state changes with each boot and is far smaller.
+    sa.Column("templates", _DOCUMENT, nullable=False),
+    sa.Column("state", _DOCUMENT, nullable=False),
+)

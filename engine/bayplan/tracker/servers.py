@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping
 
 from bayplan.model.builder import CloudBuilder
 from bayplan.model.cloud import UNREAD
-from bayplan.model.deployment import DeploymentKey
+from bayplan.model.deployment import DeploymentKey, Member
 from bayplan.model.fleet import HostState
 from bayplan.model.resources import Amounts, added
 from bayplan.model.server import Server
@@ -40,6 +40,9 @@ class Servers:
         self.last_seen: dict[str, Sighting] = {}
         self.deleted: Recent[str, None] = Recent(TOMBSTONES)
         self.changed_deployments: set[DeploymentKey] = set()
+        # Members that no metadata tells of: those of Heat's stacks.
+        self._enrolled: dict[str, Member] = {}
+        self._rolls: dict[DeploymentKey, Collection[str]] = {}
         # Only of the servers that are not simply at rest.
         self._moves: dict[str, Footprint] = {}
         # The servers that take room on a second host.
@@ -53,6 +56,7 @@ class Servers:
         verify: bool = True,
     ) -> None:
         """Take a sighting as true; `verify` has inferred usage read too."""
+        seen = self._as_enrolled(seen)
         key = seen.server.key
         before = self._builder.servers.get(key)
         now = self._as_tracked(seen, before)
@@ -96,12 +100,39 @@ class Servers:
 
     def is_known(self, seen: Sighting) -> bool:
         """Say whether a sighting tells nothing new of a server at rest."""
+        seen = self._as_enrolled(seen)
         key = seen.server.key
         last = self.last_seen.get(key)
         return (
             last is not None
             and key not in self._moves
             and (last.server, last.node) == (seen.server, seen.node)
+        )
+
+    def enrol(
+        self, deployment: DeploymentKey, members: Mapping[str, Member]
+    ) -> None:
+        """Make just these servers a deployment's, now or once seen."""
+        former = set(self._rolls.pop(deployment, ())).difference(members)
+        for key in former:
+            self._enrolled.pop(key, None)
+        self._enrolled.update(members)
+        if members:
+            self._rolls[deployment] = members.keys()
+        for key in (*former, *members):
+            server, member = self._builder.servers.get(key), members.get(key)
+            if server and server.member != member:
+                self._put(server, dataclasses.replace(server, member=member))
+                seen = self.last_seen[key]
+                told = dataclasses.replace(seen.server, member=member)
+                self.last_seen[key] = seen._replace(server=told)
+
+    def _as_enrolled(self, seen: Sighting) -> Sighting:
+        member = self._enrolled.get(seen.server.key)
+        if member is None:
+            return seen
+        return seen._replace(
+            server=dataclasses.replace(seen.server, member=member)
         )
 
     def remove(self, key: str, also_from: str | None = None) -> None:

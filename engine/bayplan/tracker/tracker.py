@@ -5,11 +5,11 @@ import re
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from bayplan.model.cloud import Cloud
-from bayplan.model.deployment import DeploymentKey
+from bayplan.model.deployment import DeploymentKey, Member
 from bayplan.model.errors import InvalidInput, Unavailable
 from bayplan.model.resources import Amounts
 from bayplan.tracker import notifications
@@ -206,6 +206,13 @@ class Tracker:
         with self._lock:
             self._quotas.put(project_id, (limits, began))
         return limits
+
+    def enrol(
+        self, deployment: DeploymentKey, members: Mapping[str, Member]
+    ) -> None:
+        """Say which servers are a deployment's, where Nova cannot."""
+        with self._lock:
+            self._picture.servers.enrol(deployment, members)
 
     def saw_deletion_of(self, server: str) -> bool:
         """Say whether a server is known to be deleted, not merely absent."""

@@ -14,11 +14,18 @@ from bayplan.planner import planning
 from bayplan.service import embedded, paging, policy
 from bayplan.service.endpoint import Endpoint
 from bayplan.service.engine import Engine
+from bayplan.service.run_endpoint import RunEndpoint
+from bayplan.service.stack_endpoint import StackEndpoint
 from bayplan.tracker.static import StaticSource
 from tests.unit.service import story
 from tests.unit.service.story import ADMIN, ALPHA, BETA, cloud_doc, manifest
 
-METHODS = sorted(n for n, f in vars(Endpoint).items() if hasattr(f, "exposed"))
+METHODS = sorted(
+    name
+    for endpoint in (Endpoint, RunEndpoint, StackEndpoint)
+    for name, method in vars(endpoint).items()
+    if hasattr(method, "exposed")
+)
 JSON = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats() | st.text(),
     lambda inner: st.lists(inner) | st.dictionaries(st.text(), inner),
@@ -217,12 +224,16 @@ class AccessTest(RpcTest):
     def test_what_each_role_may_call(self):
         self.start()
         hidden = {"capacity", "get_host", "list_hosts", "get_snapshot"}
+        hidden |= {"reserve_stack", "end_stack", "filter_hosts"}
         member = set(METHODS) - hidden
         for roles, methods in (
             (["admin"], set(METHODS)),
             (["service"], set(METHODS)),
             (["member"], member),
-            (["reader"], member - {"plan", "reserve", "release"}),
+            (
+                ["reader"],
+                {m for m in member if m.startswith(("get_", "list_"))},
+            ),
             ([], set()),
         ):
             self.assertEqual(methods, self.allowed(ALPHA | {"roles": roles}))

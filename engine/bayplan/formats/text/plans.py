@@ -15,6 +15,7 @@ from bayplan.formats.text.layout import (
     sections,
     table,
 )
+from bayplan.formats.text.names import group_of
 
 _MAX_ROWS = 24
 _MAX_NOTES = 5
@@ -38,12 +39,8 @@ def plan(doc: Doc) -> Iterator[str]:
 def _by_group(servers: Sequence[Doc]) -> list[tuple[str, list[Doc]]]:
     groups = defaultdict(list)
     for server in servers:
-        groups[_group_of(server["id"])].append(server)
+        groups[group_of(server["id"])].append(server)
     return list(groups.items())
-
-
-def _group_of(server_id: str) -> str:
-    return server_id.rpartition("/")[2].rpartition("-")[0]
 
 
 def _place(server: Doc) -> Doc:
@@ -180,7 +177,7 @@ def expansion(name: str, doc: Doc) -> Iterator[str]:
 
 
 def _rule(rule: Doc) -> list[object]:
-    groups = list(dict.fromkeys(map(_group_of, rule["servers"])))
+    groups = list(dict.fromkeys(map(group_of, rule["servers"])))
     if len(groups) > _MAX_NOTES:
         groups[_MAX_NOTES:] = [f"and {len(groups) - _MAX_NOTES:,} more"]
     kind = f"soft {rule['type']}" if rule["soft"] else rule["type"]

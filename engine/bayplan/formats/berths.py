@@ -1,0 +1,100 @@
+"""A stack's record as JSON, and the operator's file of named rules."""
+
+import datetime
+from collections.abc import Mapping
+
+from bayplan.formats import Doc, fields, hold, manifest
+from bayplan.formats.fields import Misread
+from bayplan.formats.heat import stored
+from bayplan.model.berths import Berth, NamedRule, StackRecord, Templates
+from bayplan.model.deployment import DeploymentKey
+from bayplan.model.rule import Rule, RuleType
+
+
+def dump_templates(templates: Templates) -> Doc:
+    return {
+        "wanted": stored.dump(templates.wanted),
+        "built": stored.dump(templates.built),
+        "groups": dict(templates.groups),
+    }
+
+
+def dump_state(record: StackRecord) -> Doc:
+    return {
+        "id": record.id,
+        "request_id": record.request_id,
+        "traversals": list(record.traversals),
+        "servers": list(map(list, record.servers.items())),
+        "berths": {
+            path: {
+                "slot": hold.write_slot(berth.slot),
+                "server": berth.server,
+                "source": berth.source,
+                "expires_at": berth.expires_at
+                and hold.write_time(berth.expires_at),
+            }
+            for path, berth in record.berths.items()
+        },
+        "fresh": sorted(record.fresh),
+    }
+
+
+def load(key: DeploymentKey, templates: Doc, state: Doc) -> StackRecord:
+    return StackRecord(
+        state["id"],
+        key,
+        Templates(
+            stored.load(templates["wanted"]),
+            stored.load(templates["built"]),
+            templates["groups"],
+        ),
+        state["request_id"],
+        tuple(state["traversals"]),
+        dict(state["servers"]),
+        {path: _berth(doc) for path, doc in state["berths"].items()},
+        frozenset(state["fresh"]),
+    )
+
+
+def _berth(doc: Doc) -> Berth:
+    end = doc["expires_at"] and datetime.datetime.fromisoformat(
+        doc["expires_at"]
+    )
+    return Berth(
+        hold.parse_slot(doc["slot"]), doc["server"], doc["source"], end
+    )
+
+
+def read_named_rules(doc: object, source: str) -> Mapping[str, NamedRule]:
+    readers: fields.Readers = {
+        "version": fields.version,
+        "rules": fields.table(_name, _named_rule, manifest.MAX_RULES),
+    }
+    with fields.reading(source):
+        found = fields.document(doc, readers, "rules")["rules"]
+    return {
+        name: NamedRule(Rule(name=name, members=(), **rule), projects)
+        for name, (rule, projects) in found.items()
+    }
+
+
+def _name(value: object) -> str:
+    if "," in (name := fields.name(value)):
+        raise Misread("cannot contain ',', which divides names in metadata")
+    return name
+
+
+def _named_rule(doc: object) -> tuple[Doc, frozenset[str] | None]:
+    rest = dict(fields.mapping(doc))
+    owners = fields.record(
+        {"projects": rest.pop("projects", None)}, {"projects": fields.words()}
+    )
+    if "members" in rest or "name" in rest:
+        raise Misread("has no members or name: servers join it by its key")
+    # Servers join later; these stand for them.
+    rule = manifest.parse_rule(rest | {"members": ["a", "b"]})
+    del rule["members"]
+    if rule["type"] is RuleType.APART:
+        raise Misread("apart needs sides, which metadata cannot give", "type")
+    projects = owners.get("projects")
+    return rule, None if projects is None else frozenset(projects)

@@ -1,0 +1,36 @@
+"""Short names for many servers: a manifest's by id, or a stack's by path."""
+
+import itertools
+from collections.abc import Iterable
+
+from bayplan.model.deployment import Member
+from bayplan.model.stack import ANY
+
+_MAX_RANGES = 8
+_MAX_PATHS = 3
+
+
+def group_of(server: str) -> str:
+    """Return db for shop/db-0, and web/*/server for web/0/server."""
+    if member := Member.parse(server):
+        return member.group
+    parts = server.split("/")
+    return "/".join(ANY if p.lstrip(ANY).isdigit() else p for p in parts)
+
+
+def named(ids: Iterable[str]) -> str:
+    """Name servers of one group briefly: shop/db-0..2, 5 (4 servers)."""
+    servers = list(ids)
+    count = f" ({len(servers):,} servers)" if len(servers) > 1 else ""
+    members = list(filter(None, map(Member.parse, servers)))
+    if len(members) < len(servers):
+        more = ["..."] * (len(servers) > _MAX_PATHS)
+        return ", ".join(servers[:_MAX_PATHS] + more) + count
+    numbers = sorted({member.number for member in members})
+    ranges = []
+    for _, run in itertools.groupby(enumerate(numbers), lambda p: p[1] - p[0]):
+        low, *rest = (number for _, number in run)
+        ranges.append(f"{low}..{rest[-1]}" if rest else str(low))
+    if len(ranges) > _MAX_RANGES:
+        ranges[_MAX_RANGES:] = ["..."]
+    return f"{servers[0].rpartition('-')[0]}-{', '.join(ranges)}{count}"

@@ -1,0 +1,108 @@
+"""Finds hosts for the servers that Heat is about to build or resize."""
+
+import dataclasses
+from collections.abc import Collection, Iterator, Mapping
+from typing import NamedTuple
+
+from bayplan.model.cloud import Cloud
+from bayplan.model.ledger import Slot
+from bayplan.model.plan import Outcome, Plan, PlannedServer, Refusal
+from bayplan.model.rule import Rule
+from bayplan.planner import planning, verify
+from bayplan.planner.budget import Budget
+from bayplan.planner.refusal.words import listed, plural
+from bayplan.planner.stacks.posing import Posed, Situation, pose
+from bayplan.planner.update import staying
+from bayplan.planner.update.diff import diff
+from bayplan.planner.update.ending import Ending
+
+
+class Berthing(NamedTuple):
+    """The plan is in the planner's terms; `paths` gives the stack's."""
+
+    plan: Plan
+    posed: Posed
+
+    @property
+    def slots(self) -> dict[str, Slot]:
+        paths = self.posed.paths
+        return {
+            paths[s.server or ""]: s.takes for s in self.plan.steps if s.takes
+        }
+
+    @property
+    def servers(self) -> Iterator[PlannedServer]:
+        for server in self.plan.servers:
+            path = self.posed.paths[server.id]
+            if not path.startswith("/"):
+                yield dataclasses.replace(server, id=path)
+
+
+def berth(
+    cloud: Cloud,
+    situation: Situation,
+    budget: Budget,
+    new_rules: Collection[str] = (),
+) -> Berthing:
+    """Plan a stack's arrivals.
+
+    Heat moves nobody, so a rule that is broken already cannot be mended. That
+    is a refusal if it is one of `new_rules`; otherwise it must get no worse.
+    """
+    posed = pose(cloud, situation)
+    broken = _broken(posed)
+    if unmet := [
+        name for name in broken if name.partition("#")[0] in new_rules
+    ]:
+        return _refused(
+            posed,
+            unmet,
+            f"Servers that exist already break {listed(unmet)}, and Heat "
+            "moves none. Migrate or replace them first.",
+        )
+    rules = tuple(_softened(rule, broken) for rule in posed.deployment.rules)
+    deployment = dataclasses.replace(posed.deployment, rules=rules)
+    posed = posed._replace(deployment=deployment)
+    plan = planning.plan(posed.cloud, deployment, budget, posed.intent)
+    if worse := [
+        s.rule
+        for s in plan.shortfalls
+        if s.servers > broken.get(s.rule, s.servers)
+    ]:
+        verb = plural(len(worse), "is", "are")
+        message = (
+            f"{listed(worse)} {verb} broken already, and would get worse."
+        )
+        return _refused(posed, worse, message)
+    return Berthing(plan, posed)
+
+
+def _broken(posed: Posed) -> Mapping[str, int]:
+    """Return the hard rules that those who stay break, and by how many."""
+    found = diff(posed.cloud, posed.deployment, posed.intent)
+    rest = Ending(found.request, found.pairs).request
+    if not staying.disturbs(rest):
+        return {}
+    counts = {}
+    for rule in rest.deployment.rules:
+        alone = dataclasses.replace(rest.deployment, rules=(rule,))
+        if staying.disturbs(dataclasses.replace(rest, deployment=alone)):
+            soft = dataclasses.replace(
+                alone, rules=(_softened(rule, [rule.name]),)
+            )
+            nothing = Plan(Outcome.UNCHANGED, soft.name, soft.project)
+            short = verify.shortfalls(rest.cloud, soft, nothing)
+            counts[rule.name] = sum(each.servers for each in short)
+    return counts
+
+
+def _softened(rule: Rule, names: Collection[str]) -> Rule:
+    return dataclasses.replace(rule, soft=True) if rule.name in names else rule
+
+
+def _refused(posed: Posed, rules: list[str], message: str) -> Berthing:
+    name, project = posed.deployment.name, posed.deployment.project
+    refusal = Refusal("rule", message, message, tuple(rules))
+    return Berthing(
+        Plan(Outcome.REFUSED, name, project, refusal=refusal), posed
+    )

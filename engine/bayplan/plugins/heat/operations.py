@@ -1,0 +1,167 @@
+"""Asks the engine before a root stack changes, and tells it of the end.
+
+Heat never calls lifecycle plug-ins under convergence, and a refusal from
+inside a server's create comes after ports are detached and servers deleted. So
+two of Stack's methods are wrapped.
+"""
+
+import functools
+import inspect
+import uuid
+from typing import Any
+
+from heat.common import exception
+from heat.engine import stack as heat_stack
+from oslo_config import cfg
+from oslo_log import log
+
+from bayplan.client import Client, Doc
+from bayplan.model.errors import BayplanError, InvalidInput
+from bayplan.plugins.heat import stacks
+from bayplan.plugins.link import Link
+
+LOG = log.getLogger(__name__)
+
+LINK = Link(cfg.CONF)
+
+_EXPECTED = {
+    "converge_stack": {"template", "action", "new_stack", "new_traversal_id"},
+    "state_set": {"action", "status", "reason"},
+}
+_REFUSABLE = ("CREATE", "UPDATE")
+_PLANNED = (*_REFUSABLE, "ROLLBACK", "RESTORE")
+_MOST_FIXES = 3
+
+
+def intercept() -> None:
+    """Raise if this Heat is not one that the plug-in understands."""
+    stack = heat_stack.Stack
+    if getattr(stack.converge_stack, "bayplan", False):
+        return
+    for name, expected in _EXPECTED.items():
+        found = inspect.signature(
+            getattr(stack, name, lambda: None)
+        ).parameters
+        if not expected <= found.keys():
+            raise RuntimeError(
+                f"Bayplan's plug-in does not support this Heat: Stack.{name} "
+                f"lacks {', '.join(sorted(expected - found.keys()))}"
+            )
+    converge, state_set = stack.converge_stack, stack.state_set
+    signature = inspect.signature(converge)
+
+    @functools.wraps(converge)
+    def planned_first(*args: Any, **kwargs: Any) -> Any:
+        call = signature.bind(*args, **kwargs)
+        call.apply_defaults()
+        given, own = call.arguments, args[0]
+        if own.owner_id is None and given["action"] in _PLANNED:
+            given["new_traversal_id"] = given["new_traversal_id"] or str(
+                uuid.uuid4()
+            )
+            if refusal := _refusal(own, given):
+                if given["action"] != "CREATE":
+                    raise exception.StackValidationFailed(message=refusal)
+                # The stack is in Heat's database already.
+                return state_set(own, "CREATE", "FAILED", refusal)
+        return converge(*call.args, **call.kwargs)
+
+    @functools.wraps(state_set)
+    def reported(self: Any, action: str, status: str, reason: str) -> Any:
+        stored = state_set(self, action, status, reason)
+        over = status != "IN_PROGRESS" and action in (*_PLANNED, "DELETE")
+        if stored and over and self.owner_id is None:
+            _report_end(self, action, status)
+        return stored
+
+    planned_first.bayplan = True  # type: ignore[attr-defined]
+    stack.converge_stack, stack.state_set = planned_first, reported
+
+
+def _refusal(stack: Any, given: Doc) -> str | None:
+    """Have an operation's room held, or say why it may not begin."""
+    action, template = given["action"], given["template"]
+    try:
+        # A short call first, so that a silent engine costs no time limit.
+        LINK.call(lambda engine, context: engine.get_status(context))
+        plan = LINK.call(functools.partial(_reserve, stack, given))
+        if plan["refusal"]:
+            return _told(plan["refusal"]) if action in _REFUSABLE else None
+        trouble = (
+            str(plan["undecided"]["message"]) if plan["undecided"] else ""
+        )
+    except InvalidInput as error:
+        trouble = f"{error}."
+    except Exception as error:
+        unexpected = not isinstance(error, BayplanError)
+        LOG.warning(
+            "Stack %s is not planned: %s", stack.id, error, exc_info=unexpected
+        )
+        trouble = "it is not answering. Try again later."
+    if trouble and action in _REFUSABLE and stacks.has_rules(template):
+        return (
+            "This stack has placement rules, and Bayplan cannot place it: "
+            + trouble
+        )
+    if trouble:
+        LOG.info("Stack %s goes on unplanned: %s", stack.id, trouble)
+    return None
+
+
+def _reserve(stack: Any, given: Doc, engine: Client, context: Doc) -> Doc:
+    creating = given["action"] == "CREATE"
+    bundle, arguments = stacks.bundle(given["template"], stack.name), {}
+    if not creating:
+        census = stacks.Census(stack)
+        removed = {"removed": census.removed}
+        bundle |= removed
+        arguments = {
+            "previous": stacks.bundle(stack.t, stack.name) | removed,
+            "resources": census.ids,
+            "failed": census.failed,
+        }
+    plan = engine.reserve_stack(
+        context,
+        bundle,
+        stack_id=stack.id,
+        name=stack.name,
+        key=given["new_traversal_id"],
+        project=stack.tenant_id,
+        insist=given["action"] not in _REFUSABLE,
+        ttl=(given["new_stack"] or stack).timeout_secs(),
+        time_limit=cfg.CONF.bayplan.time_limit,
+        **arguments,
+    )
+    return dict(plan)
+
+
+def _told(refusal: Doc) -> str:
+    """Only what a tenant may read."""
+    fixes = [
+        fix["message"] for fix in refusal["fixes"] if not fix["operator_only"]
+    ]
+    advice = "".join(f" Fix: {fix}" for fix in fixes[:_MOST_FIXES])
+    return f"The stack does not fit. {refusal['tenant_message']}{advice}"
+
+
+def _report_end(stack: Any, action: str, status: str) -> None:
+    """If this is lost, the room is given back when its hold expires."""
+    try:
+        LINK.call(
+            lambda engine, context: engine.end_stack(
+                context,
+                stack.id,
+                key=stack.current_traversal or "none",
+                resources=stacks.Census(stack).ids,
+                complete=status == "COMPLETE",
+                deleted=action == "DELETE",
+            )
+        )
+    except Exception as error:
+        unexpected = not isinstance(error, BayplanError)
+        LOG.warning(
+            "Bayplan was not told that %s ended: %s",
+            stack.id,
+            error,
+            exc_info=unexpected,
+        )

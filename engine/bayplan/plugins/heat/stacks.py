@@ -1,0 +1,61 @@
+"""What the engine needs to know of a stack."""
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+from heat.objects import resource as resource_objects
+from heat.objects import stack as stack_objects
+
+from bayplan.client import Doc
+from bayplan.model.stack import RULE_RESOURCE, RULES_KEY
+
+
+def bundle(template: Any, name: str) -> Doc:
+    return {
+        "name": name,
+        "template": template.t,
+        "files": dict(template.files or {}),
+        "environment": template.env.user_env_as_dict(),
+    }
+
+
+def has_rules(template: Any) -> bool:
+    """Tell from the text alone, as the engine may be silent."""
+    text = json.dumps(bundle(template, ""), default=str)
+    return RULE_RESOURCE in text or RULES_KEY in text
+
+
+class Census:
+    """The resources that a root stack has, by path."""
+
+    def __init__(self, stack: Any) -> None:
+        self.ids: dict[str, str] = {}
+        self.failed: list[str] = []
+        # The members that resource groups have been told to leave out.
+        self.removed: dict[str, list[str]] = {}
+        for path, row in _resources(stack.context, stack.id):
+            if row.physical_resource_id:
+                self.ids[path] = row.physical_resource_id
+            if row.status == "FAILED":
+                self.failed.append(path)
+            for datum in row.data or ():
+                if datum.key == "name_blacklist" and datum.value:
+                    self.removed[path] = datum.value.split(",")
+
+
+def _resources(context: Any, root: str) -> Iterator[tuple[str, Any]]:
+    above = {root: ""}
+    # Each comes after its parent.
+    for nested in stack_objects.Stack.get_all_by_root_owner_id(context, root):
+        if nested.owner_id in above and not nested.backup:
+            above[nested.id] = (
+                f"{above[nested.owner_id]}{nested.parent_resource_name}/"
+            )
+    for stack_id, prefix in above.items():
+        rows = resource_objects.Resource.get_all_active_by_stack(
+            context, stack_id
+        )
+        # A replacement is newer than its original, and takes its path.
+        for _, row in sorted(rows.items()):
+            yield prefix + row.name, row

@@ -1,0 +1,144 @@
+"""The stacks on record, as the ledger and the tracker are to see them."""
+
+import dataclasses
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+from bayplan.model.berths import NamedRule, StackRecord
+from bayplan.model.deployment import Deployment, DeploymentKey, Member
+from bayplan.model.ledger import Hold, Ledger
+from bayplan.model.rule import Rule
+from bayplan.model.stack import StackServer
+from bayplan.planner.stacks.grouping import Grouping, Setting
+from bayplan.planner.stacks.posing import Place
+
+
+class _Grouped(NamedTuple):
+    record: StackRecord
+    paths: frozenset[str]
+    deployment: Deployment
+    members: Mapping[str, Member]
+
+
+class StackBook:
+    """Part of the books: only a commit changes it."""
+
+    def __init__(
+        self,
+        named: Mapping[str, NamedRule] | None = None,
+        spread: str | None = None,
+    ) -> None:
+        self._named, self._spread = named or {}, spread
+        self._grouped: dict[DeploymentKey, _Grouped] = {}
+        self._keys: dict[str, DeploymentKey] = {}
+        # Those whose servers the tracker has yet to be told of.
+        self.unenrolled: set[DeploymentKey] = set()
+
+    def __iter__(self) -> Iterator[StackRecord]:
+        return (grouped.record for grouped in list(self._grouped.values()))
+
+    def get(self, key: DeploymentKey) -> StackRecord | None:
+        grouped = self._grouped.get(key)
+        return grouped.record if grouped else None
+
+    def by_id(self, stack_id: str) -> StackRecord | None:
+        key = self._keys.get(stack_id)
+        return self.get(key) if key else None
+
+    def setting(self, project: str) -> Setting:
+        named = {
+            name: each.rule
+            for name, each in self._named.items()
+            if each.projects is None or project in each.projects
+        }
+        return Setting(named, self._spread)
+
+    def sharers(self, deployment: Deployment, rule: Rule) -> set[str]:
+        """Return the other projects that may be under a named rule."""
+        named = self._named.get(rule.name)
+        if named is None or self.get(deployment.key) is None:
+            return set()
+        known = (record.key.project for record in self)
+        return set(named.projects or known) - {deployment.project}
+
+    def members(self, key: DeploymentKey) -> dict[str, Member]:
+        """Return each server's place in the stack's deployment, by UUID."""
+        if (grouped := self._grouped.get(key)) is None:
+            return {}
+        servers = grouped.record.servers
+        return {uuid: grouped.members[path] for uuid, path in servers.items()}
+
+    def guests(self, key: DeploymentKey, names: set[str]) -> Iterator[Place]:
+        """Yield other stacks' servers that are under any of these rules."""
+        for record in self if names else ():
+            allowed = names.intersection(
+                self.setting(record.key.project).named
+            )
+            for place in places(record) if record.key != key else ():
+                if joined := allowed.intersection(place.spec.rules):
+                    spec = dataclasses.replace(place.spec, rules=tuple(joined))
+                    yield place._replace(spec=spec)
+
+    def put(
+        self, ledger: Ledger, key: DeploymentKey, record: StackRecord | None
+    ) -> Ledger:
+        """Take a committed record, and return the ledger with it."""
+        before = self._grouped.get(key)
+        if before and (not record or record.id != before.record.id):
+            del self._keys[before.record.id]
+        self.unenrolled.add(key)
+        if record is None:
+            self._grouped.pop(key, None)
+            return ledger.without_hold(key).without_deployment(key)
+        grouped = self._grouped[key] = self._group(record, before)
+        self._keys[record.id] = key
+        if ledger.deployments.get(key) is not grouped.deployment:
+            ledger = ledger.with_deployments(grouped.deployment)
+        if not record.berths:
+            return ledger.without_hold(key)
+        return ledger.with_hold(_hold(grouped))
+
+    def hold_of(self, record: StackRecord) -> Hold:
+        return _hold(self._group(record, self._grouped.get(record.key)))
+
+    def _group(self, record: StackRecord, before: _Grouped | None) -> _Grouped:
+        paths = frozenset([*record.servers.values(), *record.berths])
+        templates = record.templates
+        if (
+            before
+            and before.paths == paths
+            and before.record.templates is templates
+        ):
+            return before._replace(record=record)
+        specs = [spec_at(record, path) for path in sorted(paths)]
+        setting = self.setting(record.key.project)
+        grouping = Grouping(
+            record.key, templates.wanted, specs, setting, templates.groups, {}
+        )
+        return _Grouped(record, paths, grouping.deployment, grouping.members)
+
+
+def _hold(grouped: _Grouped) -> Hold:
+    berths = grouped.record.berths
+    slots = tuple(
+        dataclasses.replace(berth.slot, group=grouped.members[path].group)
+        for path, berth in berths.items()
+    )
+    ends = (berth.expires_at for berth in berths.values() if berth.expires_at)
+    return Hold(
+        grouped.record.id, grouped.deployment, slots, max(ends, default=None)
+    )
+
+
+def spec_at(record: StackRecord, path: str) -> StackServer:
+    """A server that no template foretold is under the rules too."""
+    return record.templates.spec(path) or StackServer(path, path, "", None)
+
+
+def places(record: StackRecord) -> Iterator[Place]:
+    """Yield each server where it is or, if it has a berth, will be."""
+    current = record.current
+    for path in sorted({*current, *record.berths}):
+        berth = record.berths.get(path)
+        slot = berth.slot if berth else None
+        yield Place(spec_at(record, path), current.get(path), None, slot)
