@@ -17,6 +17,8 @@ from bayplan.model.errors import InvalidInput
 from bayplan.model.stack import Stack
 
 _LIMITS = loading.MANIFEST_LIMITS
+# A template that lacks its version is still told what is wrong with it.
+_SIGNS = *VERSION_KEYS, "resources", "Resources"
 _MAX_FILES = 2_000
 # Keys of a resource_registry whose values are not types.
 _NOT_TYPES = "base_url", "hooks", "restricted_actions"
@@ -76,7 +78,7 @@ def _is_manifest(data: bytes, name: str) -> bool:
 
 def is_template(file: loading.File) -> bool:
     doc = file.doc
-    return isinstance(doc, dict) and any(key in doc for key in VERSION_KEYS)
+    return isinstance(doc, dict) and any(key in doc for key in _SIGNS)
 
 
 def bundle(

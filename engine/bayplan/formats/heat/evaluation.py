@@ -56,7 +56,7 @@ def select(value: Any, path: Sequence[Any], otherwise: object) -> Any:
 
 
 def _no_such(what: str, written: object, among: Iterable[str]) -> Fault:
-    name = written[0] if isinstance(written, list) else written
+    name = written[0] if written and isinstance(written, list) else written
     if not isinstance(name, str):
         return Fault(f"no {what} has the name that is worked out here")
     return Fault(f"no {what} {fields.shown(name)}{suggestion(name, among)}")

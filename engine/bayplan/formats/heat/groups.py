@@ -2,7 +2,6 @@
 
 import abc
 import dataclasses
-import functools
 import itertools
 from collections.abc import Mapping
 from typing import Any
@@ -15,6 +14,7 @@ from bayplan.formats.heat.lazy import (
     Lazy,
     UnlessNull,
     given,
+    once,
 )
 from bayplan.formats.heat.nested import Parent
 from bayplan.formats.heat.resource import Definition, Resource, whole_number
@@ -30,8 +30,12 @@ class Group(Parent, abc.ABC):
     @abc.abstractmethod
     def _member(self, name: str) -> Definition: ...
 
-    @functools.cached_property
+    @property
     def children(self) -> Mapping[str, Resource]:
+        return self._members
+
+    @once
+    def _members(self) -> Mapping[str, Resource]:
         with at(self.place):
             return {name: self._build(name) for name in self._names()}
 
@@ -130,7 +134,7 @@ class ScalingGroup(Group):
     scales = True
     _SIZE_KEYS = "min_size", "desired_capacity", "max_size"
 
-    @functools.cached_property
+    @once
     def pattern(self) -> Resource:
         """The member that scaling out would add."""
         with at(self.place):

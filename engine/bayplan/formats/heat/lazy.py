@@ -6,11 +6,13 @@ Heat to report.
 
 import enum
 from collections.abc import Callable
-from typing import Any, Protocol
+from typing import Any, Generic, Protocol, TypeVar
 
 from bayplan.formats import fields
 from bayplan.formats.heat import pending
 from bayplan.formats.heat.faults import Fault, at
+
+_T = TypeVar("_T")
 
 
 class Mark(enum.Enum):
@@ -18,6 +20,23 @@ class Mark(enum.Enum):
     OMITTED = enum.auto()
     UNTOUCHED = enum.auto()
     UNDER_WAY = enum.auto()
+
+
+class once(Generic[_T]):
+    """A cached property with no lock.
+
+    Before Python 3.12, all instances share the lock of a cached_property, so
+    two threads that read different stacks could wait on each other for ever.
+    """
+
+    def __init__(self, compute: Callable[[Any], _T]) -> None:
+        self._compute = compute
+
+    def __get__(self, instance: object, owner: type | None = None) -> _T:
+        value = vars(instance)[self._compute.__name__] = self._compute(
+            instance
+        )
+        return value
 
 
 class Evaluates(Protocol):

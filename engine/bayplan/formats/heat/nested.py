@@ -1,7 +1,6 @@
 """Resources that have a template behind them."""
 
 import abc
-import functools
 import re
 from collections.abc import Mapping
 from typing import Any
@@ -10,7 +9,7 @@ from urllib import parse
 from bayplan.formats import fields
 from bayplan.formats.heat import evaluation, pending, resource
 from bayplan.formats.heat.faults import Fault
-from bayplan.formats.heat.lazy import Lazy
+from bayplan.formats.heat.lazy import Lazy, once
 from bayplan.formats.heat.parameters import Declaration
 from bayplan.formats.heat.resource import Resource
 from bayplan.formats.heat.scope import Scope
@@ -52,7 +51,7 @@ class Nested(Parent, abc.ABC):
     @abc.abstractmethod
     def _argument(self, name: str, declared: Declaration) -> object: ...
 
-    @functools.cached_property
+    @once
     def scope(self) -> Scope:
         return Scope(self.site_below, self._template(), self._argument)
 

@@ -1,6 +1,5 @@
 """A resource, and what others can learn of it before it exists."""
 
-import functools
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -8,7 +7,7 @@ from typing import Any
 from bayplan.formats.heat import evaluation, parameters, pending
 from bayplan.formats.heat.faults import Fault, TooLarge, at
 from bayplan.formats.heat.job import Job
-from bayplan.formats.heat.lazy import Lazy
+from bayplan.formats.heat.lazy import Lazy, once
 from bayplan.formats.heat.limits import MAX_NESTED_STACKS
 from bayplan.formats.heat.registry import Registry
 from bayplan.model.stack import ANY
@@ -90,7 +89,7 @@ class Resource:
         """Raises NotYet if they cannot be known."""
         return {}
 
-    @functools.cached_property
+    @once
     def site_below(self) -> Site:
         site = self.site
         if site.depth == MAX_NESTED_STACKS:

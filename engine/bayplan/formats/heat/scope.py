@@ -1,6 +1,5 @@
 """One stack made from a template: its parameters, resources and outputs."""
 
-import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -8,7 +7,7 @@ from bayplan.formats import fields
 from bayplan.formats.heat import pending
 from bayplan.formats.heat.evaluation import Evaluator
 from bayplan.formats.heat.faults import Fault, at
-from bayplan.formats.heat.lazy import Lazy, Mark, given
+from bayplan.formats.heat.lazy import Lazy, Mark, given, once
 from bayplan.formats.heat.parameters import Declaration
 from bayplan.formats.heat.resource import Definition, Resource, Site
 from bayplan.formats.heat.template import Template
@@ -83,12 +82,13 @@ class Scope(Evaluator):
             return "ap-southeast-1"
         return self.job.stand_ins.unknown([name, parent and parent.family])
 
-    @functools.cached_property
+    @once
     def resources(self) -> dict[str, Resource]:
         names = self.template.section("resources")
         self.job.meter.spend(len(names))
         found = {}
-        for name in names:
+        # Sorted, so that the order of keys in a file changes no plan.
+        for name in sorted(names):
             with at(self.template.place_in("resources", name)):
                 if definition := self._define(name):
                     self.job.meter.add_resources(1)

@@ -1,0 +1,85 @@
+"""What an update does to the servers that stay."""
+
+import testtools
+
+from bayplan.model.stack import Fate
+from bayplan.planner.stacks.changes import Change, fates
+from tests.unit.heat.stacks import attr, hot, of_type, read, ref, server
+
+
+def update(before, after):
+    stack = read(before)
+    return fates(stack, read(after, [each.path for each in stack.servers]))
+
+
+def aws_group(flavor, **more):
+    members = of_type(
+        "OS::Heat::InstanceGroup", Size=1, LaunchConfigurationName=ref("c")
+    )
+    launch = of_type(
+        "AWS::AutoScaling::LaunchConfiguration", InstanceType=flavor
+    )
+    return hot(c=launch, g=members | more)
+
+
+class Fates(testtools.TestCase):
+    def test_each_property_has_its_effect_and_the_dearest_wins(self):
+        for properties, fate in (
+            ({"metadata": {}, "flavor_update_policy": "RESIZE"}, Fate.NOTHING),
+            ({"name": "b"}, Fate.IN_PLACE),
+            ({"flavor": "large", "name": "b"}, Fate.RESIZE),
+            (
+                {"flavor": "large", "flavor_update_policy": "REPLACE"},
+                Fate.REPLACE,
+            ),
+            ({"image": "b"}, Fate.REBUILD),
+            ({"image": "b", "image_update_policy": "REPLACE"}, Fate.REPLACE),
+            ({"user_data": "b"}, Fate.REPLACE),
+            (
+                {"user_data": "b", "user_data_update_policy": "IGNORE"},
+                Fate.IN_PLACE,
+            ),
+            ({"availability_zone": "b", "flavor": "large"}, Fate.REPLACE),
+        ):
+            found = update(hot(s=server()), hot(s=server(**properties)))
+            self.assertEqual(fate, found["s"].fate, properties)
+
+    def test_a_rebuilt_server_may_be_resized_too(self):
+        self.assertEqual(
+            {"s": Change(Fate.REBUILD, True, ("flavor", "image"))},
+            update(hot(s=server()), hot(s=server("large", image="b"))),
+        )
+
+    def test_a_new_server_group_replaces_members_and_their_dependents(self):
+        def template(policy):
+            return hot(
+                a=server(metadata={"web": ref("web")}),
+                web=server(user_data=attr("db", "first_address")),
+                db=server(scheduler_hints={"group": ref("g")}),
+                g=of_type("OS::Nova::ServerGroup", policies=[policy]),
+            )
+
+        self.assertEqual(
+            {
+                "a": Change(Fate.IN_PLACE, False, ("metadata",)),
+                "web": Change(Fate.REPLACE, False, ("user_data",)),
+                "db": Change(Fate.REPLACE, False, ("scheduler_hints",)),
+            },
+            update(template("affinity"), template("anti-affinity")),
+        )
+
+    def test_an_edited_software_config_replaces_the_server_that_boots_it(self):
+        def template(script):
+            config = of_type("OS::Heat::SoftwareConfig", config=script)
+            return hot(c=config, s=server(user_data=ref("c")))
+
+        for script, fate in ("a", Fate.NOTHING), ("b", Fate.REPLACE):
+            self.assertEqual(
+                fate, update(template("a"), template(script))["s"].fate
+            )
+
+    def test_an_aws_group_changes_members_only_in_a_rolling_update(self):
+        rolling = {"update_policy": {"RollingUpdate": {}}}
+        for more, fate in ({}, Fate.NOTHING), (rolling, Fate.RESIZE):
+            found = update(aws_group("small"), aws_group("large", **more))
+            self.assertEqual(fate, found["g/*0"].fate)
