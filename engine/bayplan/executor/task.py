@@ -117,7 +117,7 @@ class Performer(Protocol):
         """Carry out any step but a drain or a wait.
 
         It looks before it acts, so a task that was cut short anywhere may be
-        performed again. Before it raises StepFailed it puts back what it can,
-        and a failed create leaves no server. The step that undoes a failed
-        one is performed all the same, and does nothing if nothing is left.
+        performed again. A failed create removes its server, if the cloud lets
+        it. The step that undoes a failed one is performed all the same, and
+        does nothing if nothing is left.
         """

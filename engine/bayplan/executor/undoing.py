@@ -30,9 +30,7 @@ _STARTS = (Action.CREATE, Action.REVERT, Action.REBUILD, Action.START)
 def steps(run: Run, journal: Journal) -> list[Entry]:
     """Return new entries. What an earlier rollback undid is left out."""
     entries = journal.entries
-    tried = [
-        e for e in entries.values() if e.status in _TRIED and not e.undoes
-    ]
+    tried = list(filter(_to_undo, entries.values()))
     inverter = _Inverter(run, journal)
     written: list[Entry] = []
     # By step: the steps that undo all which came after it.
@@ -49,7 +47,7 @@ def steps(run: Run, journal: Journal) -> list[Entry]:
             notes = {TO_RESTORE: _found(entry)}
             written.append(Entry(step, undoes=entry.step.id, notes=notes))
             after = {number}
-        for earlier in entry.step.after:
+        for earlier in [entry.undoes] if entry.undoes else entry.step.after:
             later.setdefault(earlier, set()).update(after)
     return written
 
@@ -70,6 +68,14 @@ def remains(run: Run, journal: Journal) -> tuple[str, ...]:
         if not entry.undoes and (loss := inverter.loss(entry)):
             lines.append(f"{entry.step.server}: {loss}")
     return tuple(dict.fromkeys(lines))
+
+
+def _to_undo(entry: Entry) -> bool:
+    if not entry.undoes:
+        return entry.status in _TRIED
+    # An earlier rollback's failed create may have left a server.
+    failed = entry.status is StepStatus.FAILED
+    return failed and entry.step.action is Action.CREATE
 
 
 def _shortfall(entry: Entry, forward: Step) -> str:
@@ -95,27 +101,14 @@ class _Inverter:
         self._gone = {
             e.server for e in forward if e.step.action is Action.DELETE
         }
-        # Originals that cannot be made again. A replacement that has not
-        # failed its check is then better than nothing.
-        lost = [
-            e
+        # Originals that cannot be made again.
+        self._lost = {
+            e.server
             for e in forward
-            if e.step.action is Action.DELETE
-            and e.server not in self._made
-            and not self._can_remake(e)
-        ]
-        self._lost = {entry.server for entry in lost}
+            if e.step.action is Action.DELETE and not self._can_remake(e)
+        } - self._made
         failed = journal.having(StepStatus.FAILED)
-        sick = {e.server for e in failed if e.step.action is Action.CHECK}
-        bereft = {entry.step.server for entry in lost}
-        self._heirs = {
-            e.step.server: e.server
-            for e in forward
-            if e.step.action is Action.CREATE
-            and e.step.server in bereft
-            and e.server not in sick
-            and e.server not in self._gone
-        }
+        self._heirs = self._find_heirs(journal, forward, failed)
         self._erased = {
             entry.undoes or entry.step.id
             for entry in (*done, *failed)
@@ -179,6 +172,26 @@ class _Inverter:
         if step.action is Action.UPDATE and not step.reversible:
             return "it lost its address on a network that it left"
         return None
+
+    def _find_heirs(
+        self, journal: Journal, forward: list[Entry], failed: list[Entry]
+    ) -> dict[str | None, str | None]:
+        """Return the replacements that are better than no server at all."""
+        steps = [entry.step for entry in journal.entries.values()]
+        bereft = {s.server for s in steps if s.key in self._lost} - {
+            s.server
+            for s in steps
+            if s.key and s.key not in self._lost and s.key not in self._made
+        }
+        sick = {e.server for e in failed if e.step.action is Action.CHECK}
+        return {
+            e.step.server: e.server
+            for e in forward
+            if e.step.action is Action.CREATE
+            and e.step.server in bereft
+            and e.server not in sick
+            and e.server not in self._gone
+        }
 
     def _sequel(self, delete: Step) -> str:
         if remade := self._remade.get(delete.id):

@@ -94,7 +94,14 @@ def _search(found: Diff, intent: Intent, budget: Budget) -> Attempt | None:
     """Return an attempt that has steps, or that proves there can be none."""
     choices = Choices(found, budget, moving=not intent.hands_off)
     failed: list[Attempt] = []
-    for pairs in choices:
+
+    def offers() -> Iterator[list[Pair]]:
+        for pairs in choices:
+            yield pairs
+            if failed[-1].hangs_on_who_goes:
+                yield from choices.exchanges(pairs)
+
+    for pairs in offers():
         if len(failed) == _MOST_ATTEMPTS:
             return None
         if len(failed) == 1 and (loosest := choices.loosest()):

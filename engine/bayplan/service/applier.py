@@ -75,6 +75,7 @@ class Applier:
                     run.status is RunStatus.COMPLETED or journal.past_return()
                 )
                 if not late:
+                    _spare_the_protected(run, journal, intent)
                     self._turn_back(change, run, intent)
                     change.receipt = ticket.receipt(run_id)
                     self._books.commit(change)
@@ -297,6 +298,16 @@ class Applier:
 
     def _way_back(self, run: Run, journal: Journal) -> Deployment:
         """Return the earlier manifest, unless it lacks what was there."""
+        recorded = self._books.deployments.get(run.deployment.key)
+        last = recorded.manifest if recorded else None
+        if run.status is RunStatus.COMPLETED and last not in (
+            None,
+            run.deployment,
+        ):
+            raise Conflict(
+                f"a manifest that needed no step was applied after plan "
+                f"{run.id}: apply the one that you want"
+            )
         entries = journal.entries.values()
         made = {e.server for e in entries if e.step.action is Action.CREATE}
         there = self._tracker.snapshot().members.get(run.deployment.key, ())
@@ -345,6 +356,20 @@ class Applier:
                 f"rolled back, and that is {latest.id}"
             )
         return run
+
+
+def _spare_the_protected(run: Run, journal: Journal, intent: Intent) -> None:
+    """What a cancelled plan built may have been in use ever since."""
+    if run.status is not RunStatus.CANCELLED or intent.force:
+        return
+    for entry in journal.having(StepStatus.DONE):
+        step = entry.step
+        built = step.action is Action.CREATE and not entry.undoes
+        if built and step.spec and step.spec.protected:
+            raise Conflict(
+                f"a rollback would delete {step.server}, which is protected: "
+                "force it"
+            )
 
 
 def _by_key(intent: Intent, plan: Plan) -> Intent:

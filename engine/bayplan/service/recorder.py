@@ -93,7 +93,7 @@ class Recorder:
                 last = (
                     recorded.deployment if recorded else _none(run.deployment)
                 )
-                texts = run.deployment.user_data
+                texts = {**last.user_data, **run.deployment.user_data}
                 last = dataclasses.replace(last, user_data=texts)
                 self.manifest(change, last, roster)
         event = status.value.replace("-", "_")

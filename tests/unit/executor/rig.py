@@ -119,10 +119,10 @@ class Rig:
         self.begin(manifest, **intent)
         return self.finish() if self.answer["run"] else None
 
-    def roll_back(self):
+    def roll_back(self, **intent):
         deadline = time.monotonic() + 600
         self.answer = self.applier.rollback(
-            self.ticket(), self.id, deadline, Intent()
+            self.ticket(), self.id, deadline, Intent(**intent)
         )
         self.id = self.answer["id"]
         return self.finish()

@@ -2,7 +2,7 @@
 
 from bayplan.model.errors import Conflict
 from tests.unit import builders as b
-from tests.unit.executor.test_runs import RunCase, app
+from tests.unit.executor.test_runs import ABSENT, RunCase, app
 
 ERASED = "app/w-0: the rebuild erased its root disk"
 
@@ -87,6 +87,33 @@ class KeepingTest(RunCase):
             ({}, volumes), (self.nova.machines, self.nova.volumes)
         )
 
+    def test_a_create_that_fails_once_its_server_is_built_removes_it(self):
+        rig = self.start()
+        self.refusing(lambda m, p, body: "os-stop" in body)
+
+        rig.apply(app(1, state="stopped", on_failure="pause"))
+
+        self.assertEqual({}, self.nova.machines)
+
+    def test_a_second_rollback_removes_what_the_first_had_half_made(self):
+        rig = self.start(app(1, state="stopped"))
+        first = self.nova.of("app/w-0")[0].id
+        self.refusing(
+            lambda method, path, body: (
+                "os-stop" in body
+                or body.get("server", {}).get("user_data")
+                or (method == "DELETE" and first not in path)
+            )
+        )
+        abrupt = {"strategy": "delete-first"}
+        run = rig.apply(app(1, user_data="2", update=abrupt))
+        self.assert_ends("failed", run)
+        self.relent()
+
+        self.assert_ends("rolled-back", rig.roll_back())
+
+        self.assertEqual([("w-0", "stopped")], self.states())
+
     def test_a_delete_that_nova_took_and_never_finished_is_told_of(self):
         rig = self.start(app(1), b.hosts(2))
         (server,) = self.nova.machines.values()
@@ -131,6 +158,42 @@ class KeepingTest(RunCase):
         self.assert_ends("completed", rig.roll_back())
 
         self.assertEqual({}, self.nova.machines)
+
+    def test_a_protection_added_since_is_not_rolled_back_unseen(self):
+        rig = self.start(app(1))
+        rig.apply(app(1, user_data="2"))
+        replacing = rig.id
+        rig.apply(app(1, user_data="2", protected=True))
+        rig.id = replacing
+
+        self.assertRaises(Conflict, rig.roll_back)
+
+    def test_a_protected_server_that_a_cancelled_plan_built_needs_force(self):
+        rig = self.start()
+        rig.apply(then_failing(app(1, protected=True, on_failure="pause")))
+        rig.applier.cancel(rig.ticket(), rig.id)
+
+        self.assertRaises(Conflict, rig.roll_back)
+        self.assert_ends("rolled-back", rig.roll_back(force=True))
+
+    def test_a_kept_volume_returns_though_its_image_is_gone(self):
+        rig = self.start(app(1, boot_from_volume=True))
+        rig.apply(app(1, boot_from_volume=True, state="detached"))
+        del self.nova.images["one"]
+
+        self.assert_ends("completed", rig.apply(app(1, boot_from_volume=True)))
+
+    def test_user_data_outlives_the_rollback_of_a_plan_that_never_began(self):
+        rig = self.start()
+        rig.begin(app(1, user_data="1"))
+        rig.begin(ABSENT)
+        rig.applier.cancel(rig.ticket(), rig.id)
+        rig.finish()
+
+        rig.roll_back()
+
+        (record,) = rig.books.deployments.values()
+        self.assertEqual(["1"], list(record.deployment.user_data.values()))
 
     def once(self):
         self.relent()

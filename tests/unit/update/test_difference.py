@@ -304,6 +304,14 @@ class ChoosingTest(UpdateCase):
             ["[delete w-1]"], self.told(app(2, b.rule("anti-affinity", "w")))
         )
 
+    def test_among_those_to_be_replaced_it_drops_one_whose_room_helps(self):
+        self.given(app(3), "h1", "h2", "h2", hosts=b.hosts(2, 4))
+        apart, surge = b.rule("anti-affinity", "w"), {"strategy": "surge"}
+
+        plan = self.plan(app(2, apart, user_data="2", update=surge))
+
+        self.assertEqual(["app/w-1", "app/w-2"], [s.id for s in plan.servers])
+
     def test_both_move_if_neither_host_can_take_the_other(self):
         self.given(app(), "h1", "h2", hosts=b.hosts(3, 3, 4))
 

@@ -8,6 +8,7 @@ from http import HTTPStatus
 
 from bayplan.executor.task import HostRejected, Result, StepFailed
 from bayplan.model.deployment import MEMBER_KEY, Member, RunState
+from bayplan.model.errors import Unavailable
 from bayplan.model.ledger import Kept
 from bayplan.openstack.acting import changing, keys, removing
 from bayplan.openstack.acting.job import HOST, Job, fault_of
@@ -39,6 +40,18 @@ def create(job: Job) -> Result:
     if (kept := task.step.kept) and kept.root_volume:
         removing.set_deleted_with_server(job, kept.root_volume, True)
     return Result(job.server, server[HOST])
+
+
+def clear_up(job: Job) -> None:
+    """Remove what a failed create has left. If not, a rollback will."""
+    mark, kept = job.task.mark, job.task.step.kept
+    with contextlib.suppress(StepFailed, Unavailable):
+        for server in removing.marked(job, mark):
+            if kept and kept.root_volume:
+                made = dataclasses.replace(job, server=server)
+                removing.set_deleted_with_server(made, kept.root_volume, False)
+        removing.delete_marked(job, mark)
+        keys.forget(job, mark)
 
 
 def _built(job: Job) -> Json:

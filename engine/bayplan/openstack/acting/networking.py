@@ -40,7 +40,7 @@ def _wanted(job: Job) -> Counter[str]:
     assert was
     if not was.networks:
         return wanted
-    had = Counter(job.found["networks"])
+    had: Counter[str] = Counter(job.found["networks"])
     ours: Counter[str] = Counter()
     for word in was.networks:
         called = (row["id"] for row in job.site.networks_called(word))

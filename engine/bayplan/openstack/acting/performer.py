@@ -4,12 +4,14 @@ import functools
 import random
 from collections.abc import Callable, Iterator
 from http import HTTPStatus
+from typing import Literal
 
 from oslo_log import log
 
 from bayplan.executor.task import Result, StepFailed, Task
 from bayplan.model.deployment import Group, Probe
 from bayplan.model.errors import Unavailable
+from bayplan.model.ledger import Kept
 from bayplan.model.step import Action, Step
 from bayplan.openstack.acting import (
     building,
@@ -51,6 +53,8 @@ _FIRST_WAIT = 1.0
 _LONGEST_WAIT = 30.0
 _PROJECTS = 256
 
+_Need = Literal["image", "networks", "key", "probe"]
+
 
 class NovaPerformer:
     def __init__(self, site_of: Callable[[str], Site], limits: Limits) -> None:
@@ -71,16 +75,25 @@ class NovaPerformer:
             if error.status != HTTPStatus.UNAUTHORIZED:
                 raise
             return [f"Bayplan's user has no role in project {project}"]
-        for action, spec in dict.fromkeys(_specifications(steps)):
+        for need, spec in dict.fromkeys(_needs(steps)):
             try:
-                self._look_up(site, user, action, spec)
+                self._look_up(site, user, need, spec)
             except StepFailed as error:
                 found.append(f"groups.{spec.name}: {error}")
         return found
 
     def perform(self, task: Task) -> Result:
-        site, supervisor = self._site_of(task.project), task.supervisor
+        site = self._site_of(task.project)
         job = Job(task, site, self._limits, task.server or "")
+        try:
+            return self._persevere(job)
+        except StepFailed:
+            if task.step.action is Action.CREATE:
+                building.clear_up(job)
+            raise
+
+    def _persevere(self, job: Job) -> Result:
+        task, supervisor = job.task, job.task.supervisor
         wait, since = _FIRST_WAIT, None
         while True:
             began = supervisor.now()
@@ -102,30 +115,39 @@ class NovaPerformer:
             wait = min(wait * 2, _LONGEST_WAIT)
 
     def _look_up(
-        self, site: Site, user: str | None, action: Action, spec: Group
+        self, site: Site, user: str | None, need: _Need, spec: Group
     ) -> None:
-        if action in (Action.CREATE, Action.REBUILD):
+        if need == "image":
             _check_size(site, spec)
-        if action in (Action.CREATE, Action.UPDATE):
+        elif need == "networks":
             site.networks(spec)
-        if action is Action.CREATE and spec.key_name:
+        elif need == "key" and spec.key_name:
             site.public_key(spec.key_name, user)
-        probed = (
-            action is Action.CHECK and spec.health.probe is not Probe.STATE
-        )
-        if probed and not self._limits.probe_networks:
+        elif need == "probe" and not self._limits.probe_networks:
             raise StepFailed(
                 "this engine sends no probes; its operator can allow them in "
                 "[executor] probe_networks"
             )
 
 
-def _specifications(steps: tuple[Step, ...]) -> Iterator[tuple[Action, Group]]:
+def _needs(steps: tuple[Step, ...]) -> Iterator[tuple[_Need, Group]]:
     for step in steps:
-        spec, was = step.spec, step.was
-        in_place = step.action is Action.UPDATE
-        if spec and not (in_place and was and was.networks == spec.networks):
-            yield step.action, spec
+        if (spec := step.spec) is None:
+            continue
+        if step.action is Action.CREATE:
+            kept = step.kept or Kept(spec)
+            if not kept.root_volume:
+                yield "image", spec
+            if not kept.ports:
+                yield "networks", spec
+            yield "key", spec
+        elif step.action is Action.REBUILD:
+            yield "image", spec
+        elif step.action is Action.UPDATE:
+            if step.was and step.was.networks != spec.networks:
+                yield "networks", spec
+        elif step.action is Action.CHECK and spec.health.probe != Probe.STATE:
+            yield "probe", spec
 
 
 def _check_size(site: Site, spec: Group) -> None:

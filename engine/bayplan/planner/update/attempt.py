@@ -42,6 +42,20 @@ class Attempt:
         self._refusal = self.protected or refusing.unavailable(self.ending)
         self.impossible = bool(self._refusal or self._overruns)
 
+    @property
+    def hangs_on_who_goes(self) -> bool:
+        """Whether other servers of the same groups might fare better."""
+        if self._refusal or self._overruns:
+            return False
+        if not self.unplaceable:
+            return True
+        # Only a pinned zone, or one host that all must leave, bars a host.
+        return any(
+            any(pair.zone for pair in pairs)
+            or len({None if p.ends else p.host for p in pairs} | {None}) == 2
+            for pairs in self.ending.arrivals.values()
+        )
+
     def run(self) -> None:
         ending = self.ending
         self._check_names()

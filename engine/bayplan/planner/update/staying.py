@@ -6,7 +6,7 @@ to one that breaks a rule or has to change hosts anyway.
 
 import itertools
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
 import numpy as np
 
@@ -75,6 +75,8 @@ class Choices:
         for pair in sorted(diff.pairs, key=_worth):
             if self._droppable(pair) and not pair.stays:
                 self._loose[pair.member.group].append(pair)
+        # Whether some choice among those has been passed over.
+        self._skipped = False
         self._candidates = [
             at
             for at, pair in enumerate(self._stayers)
@@ -83,16 +85,20 @@ class Choices:
 
     @property
     def complete(self) -> bool:
-        """Whether iterating yields every choice that there is."""
+        """Whether every choice that there is has been on offer."""
+        return self._enumerable and not self._skipped
+
+    @property
+    def _enumerable(self) -> bool:
         few = len(self._candidates) <= MOST_CANDIDATES
         return not self._candidates or (few and not self._budget.quick)
 
     def __iter__(self) -> Iterator[list[Pair]]:
         """Yield choices, those with the fewest moves first."""
         first = self._greedy()
-        if not self._moves(first) or not self.complete:
+        if not self._moves(first) or not self._enumerable:
             yield self._pairs(first)
-            others = self._all() if self.complete else self._wider(first)
+            others = self._all() if self._enumerable else self._wider(first)
             for leaving in others:
                 if self._likeness(leaving) != self._likeness(first):
                     yield self._pairs(leaving)
@@ -101,6 +107,43 @@ class Choices:
         found.pop(self._likeness(first), None)
         for leaving in sorted([first, *found.values()], key=self._moves):
             yield self._pairs(leaving)
+
+    def exchanges(self, pairs: Sequence[Pair]) -> Iterator[list[Pair]]:
+        """Yield a choice again, dropping others of those that leave anyway.
+
+        Which of them is dropped decides whose room is free from the start.
+        """
+        now = dict(zip(self._diff.pairs, pairs, strict=True))
+        ways = []
+        for loose in self._loose.values():
+            count = sum(now[pair].spec is None for pair in loose)
+            ways.append(self._drops(loose, count))
+        everyone = {pair for loose in self._loose.values() for pair in loose}
+        for some in itertools.islice(itertools.product(*ways), 1, None):
+            dropped = set().union(*some)
+            yield [
+                pair.dropped()
+                if pair in dropped
+                else pair
+                if pair in everyone
+                else now[pair]
+                for pair in self._diff.pairs
+            ]
+
+    def _drops(self, loose: list[Pair], count: int) -> list[set[Pair]]:
+        """Return the ways to drop so many, the usual one first."""
+        options: Iterable[Sequence[Pair]] = itertools.combinations(
+            loose, count
+        )
+        few = len(loose) <= MOST_CANDIDATES and not self._budget.quick
+        if not few and 0 < count < len(loose):
+            self._skipped = True
+            options = [loose[:count], loose[-count:]]
+        found: dict[object, set[Pair]] = {}
+        for some in options:
+            kinds = Counter((p.host, p.zone, p.serving, p.ways) for p in some)
+            found.setdefault(frozenset(kinds.items()), set(some))
+        return list(found.values())
 
     def loosest(self) -> list[Pair] | None:
         """Return a choice that fits if any does, where there is one."""
