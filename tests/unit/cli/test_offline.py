@@ -182,7 +182,7 @@ class Failing(CommandTest):
             (["pln", "x"], "did you mean 'plan'?"),
             (["host"], "try 'host list' or 'host show'"),
             (["validate", "no\x1bne"], r"no\x1bne: No such file"),
-            (["validate", "heat"], "this release reads manifests only"),
+            (["reserve", "heat"], "this is a Heat template"),
             (["plan", CLOUD, "--snapshot", SHOP], "this is a snapshot"),
             (["plan", "-", "--snapshot", "-"], "only one file can be"),
             (

@@ -155,8 +155,8 @@ class Refusing(testtools.TestCase):
         self.check(
             (None, "manifest: the document is empty"),
             ([], "expected keys with values, found a list"),
-            ({"heat_template_version": "rocky"}, "reads manifests only"),
-            ({"AWSTemplateFormatVersion": "x"}, "reads manifests only"),
+            ({"heat_template_version": "rocky"}, "is a Heat template"),
+            ({"AWSTemplateFormatVersion": "x"}, "is a Heat template"),
             ({"hosts": {}}, "this is a snapshot"),
             (shop() | {"version": 2}, "version: this release reads version 1"),
             (shop() | {"defaults": {}}, "anchors under a key starting x-"),

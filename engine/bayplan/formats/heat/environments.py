@@ -1,5 +1,6 @@
 """Several environment files made into one, as Heat's API does it."""
 
+import operator
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -64,5 +65,5 @@ def _add_deeply(old: Any, new: Any) -> object:
             for key, value in _without_nulls(new).items()
         }
     if isinstance(new, list | str) and type(old) is type(new):
-        return old + new
+        return operator.add(old, new)
     return new

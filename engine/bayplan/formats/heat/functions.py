@@ -215,7 +215,7 @@ def _digest(args: Any, _: Meter) -> str:
     if not pending.is_settled(args):
         raise NotYet
     algorithm, text = _list(args)
-    return hashlib.new(algorithm, text.encode("latin-1")).hexdigest()
+    return hashlib.new(str(algorithm), text.encode("latin-1")).hexdigest()
 
 
 def _make_url(args: Any, _: Meter) -> str:
