@@ -114,6 +114,36 @@ class KeepingTest(RunCase):
 
         self.assertEqual([("w-0", "stopped")], self.states())
 
+    def test_a_cold_migration_that_was_never_confirmed_is_reverted(self):
+        hosts = {zone: b.host(zone=zone) for zone in "ab"}
+        rig = self.start(app(1, state="stopped", zones=["a"]), hosts)
+        self.refusing(lambda m, p, body: "confirmResize" in body)
+
+        run = rig.apply(app(1, state="stopped", zones=["b"]))
+
+        self.assert_ends("rolled-back", run)
+        self.assertEqual(self.before, self.nova.picture())
+
+    def test_a_second_rollback_takes_a_resized_server_the_rest_of_the_way(
+        self,
+    ):
+        rig = self.start(app(1))
+        self.refusing(
+            lambda m, p, body: (
+                "os-migrateLive" in body
+                or body.get("rebuild", {}).get("imageRef") == "two"
+            )
+        )
+        # So that Nova's own choice, on the way back, is another host.
+        self.nova.rejecting.add(self.nova.of("app/w-0")[0].host)
+        self.assert_ends("failed", rig.apply(app(1, flavor="c3", image="two")))
+        self.relent()
+        self.nova.rejecting.clear()
+
+        self.assert_ends("rolled-back", rig.roll_back())
+
+        self.assertEqual(self.before, self.nova.picture())
+
     def test_a_delete_that_nova_took_and_never_finished_is_told_of(self):
         rig = self.start(app(1), b.hosts(2))
         (server,) = self.nova.machines.values()
@@ -140,6 +170,12 @@ class KeepingTest(RunCase):
 
         self.assertEqual(before, (server.metadata, server.tags, server.state))
 
+    def once(self):
+        self.relent()
+        return True
+
+
+class AfterwardsTest(RunCase):
     def test_a_completed_adoption_is_not_undone_by_deleting_the_server(self):
         rig = self.start(servers=[b.server("pet", "h2", "c2")])
         rig.apply(app(1, servers={0: {"adopt": "pet"}}))
@@ -194,7 +230,3 @@ class KeepingTest(RunCase):
 
         (record,) = rig.books.deployments.values()
         self.assertEqual(["1"], list(record.deployment.user_data.values()))
-
-    def once(self):
-        self.relent()
-        return True

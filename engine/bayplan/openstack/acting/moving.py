@@ -12,6 +12,9 @@ _RESIZES = 2
 
 
 def migrate(job: Job) -> Result:
+    if job.task.undoes and "move" not in job.task.supervisor.notes:
+        # A cold migration that failed at its confirmation.
+        _end_resize(job, "revertResize")
     server, host = job.idle(), job.task.service
     if server[HOST] != host:
         try:
@@ -72,10 +75,11 @@ def confirm(job: Job) -> Result:
 
 def revert(job: Job) -> Result:
     """Return to a flavor and host, even if the resize has been confirmed."""
-    if "resize" not in job.task.supervisor.notes:
+    if job.task.supervisor.notes.keys().isdisjoint(["resize", "move"]):
         _end_resize(job, "revertResize")
         if job.idle()["flavor"]["original_name"] == job.spec.flavor:
-            return Result()
+            # An earlier rollback may have left it on another host.
+            return migrate(job)
     if "move" not in job.task.supervisor.notes:
         _resized(job, "resize")
         confirm(job)
