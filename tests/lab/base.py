@@ -38,6 +38,7 @@ class LabEngineTest(testtools.TestCase):
                 nova=self.lab.credentials(),
                 tracker={"sync_interval": 86_400},
                 executor={"probe_networks": "127.0.0.0/8"},
+                aggregates={"mirror": True},
                 events={"topics": f"{self.region}-events"},
             )
         )

@@ -97,7 +97,7 @@ class HeatTest(LabEngineTest):
 
         reason = self.assert_ends(stack, "CREATE_FAILED")
         self.assertIn("The stack does not fit.", reason)
-        self.assertIn("VCPU", reason)
+        self.assertIn("have room for at most 4", reason)
         self.assertNotIn("az1-r", reason)
         built = [
             r for r in self.heat.resources(stack) if r["physical_resource_id"]
@@ -230,12 +230,16 @@ class HeatTest(LabEngineTest):
         eventually(lambda: not self.held())
 
     def test_with_the_engine_silent_only_stacks_with_rules_fail(self):
+        exclusive = template(a=server(), alone=rule("exclusive", "a"))
+        self.addCleanup(eventually, lambda: not self.mirrored())
+        self.build(exclusive)
+        (kept,) = eventually(self.mirrored)
         self.engine.kill()
         try:
             self.build(template(a=server()))
-            ruled = self.start(
-                template(a=server(), alone=rule("exclusive", "a"))
-            )
+            ruled = self.start(exclusive)
+            # Not even an admin's other project gets the exclusive host.
+            intruder = self.boot_on(kept)
 
             reason = self.assert_ends(ruled, "CREATE_FAILED")
         finally:
@@ -246,17 +250,36 @@ class HeatTest(LabEngineTest):
         self.assertIn(
             "has placement rules, and Bayplan cannot place it", reason
         )
-        self.assertEqual(1, len(self.servers()))
+        self.assertEqual((2, "ERROR"), (len(self.servers()), intruder.status))
 
-    def race(self, count):
-        request = {
+    def mirrored(self):
+        ours = (
+            a for a in self.nova.aggregates() if "bayplan:mirror" in a.metadata
+        )
+        return [host for aggregate in ours for host in aggregate.hosts]
+
+    def boot_on(self, host):
+        reply = self.nova.post(
+            "/servers",
+            json={"server": self.request(host=host)},
+            microversion="2.74",
+        )
+        booted = self.nova.get_server(reply.json()["server"]["id"])
+        self.addCleanup(self.nova.delete_server, booted)
+        eventually(lambda: self.nova.get_server(booted).status != "BUILD")
+        return self.nova.get_server(booted)
+
+    def request(self, **more):
+        return {
             "name": "racer",
             "flavorRef": self.nova.find_flavor("v4").id,
             "imageRef": self.lab.admin.image.find_image("image-a").id,
             "networks": "none",
-            "availability_zone": "az1",
-            "min_count": count,
+            **more,
         }
+
+    def race(self, count):
+        request = self.request(availability_zone="az1", min_count=count)
         reply = self.lab.beta.compute.post(
             "/servers", json={"server": request}, microversion="2.60"
         )

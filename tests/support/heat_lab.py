@@ -10,7 +10,8 @@ import bayplan
 SERVICES = "nova-scheduler", "heat-engine"
 _FILTERS = (
     "ComputeFilter,ComputeCapabilitiesFilter,ImagePropertiesFilter,"
-    "ServerGroupAntiAffinityFilter,ServerGroupAffinityFilter,BayplanFilter"
+    "ServerGroupAntiAffinityFilter,ServerGroupAffinityFilter,"
+    "AggregateMultiTenancyIsolation,BayplanFilter"
 )
 
 

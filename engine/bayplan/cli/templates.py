@@ -183,7 +183,7 @@ class _Gatherer:
     def _remapped(self, mapped: Doc, folder: str) -> Doc:
         if isinstance(base := mapped.get("base_url"), str):
             folder = _locate(base, folder)
-        found = {}
+        found: Doc = {}
         for key, each in mapped.items():
             if isinstance(each, dict):
                 found[key] = self._remapped(each, folder)

@@ -36,6 +36,7 @@ def dump_state(record: StackRecord) -> Doc:
             for path, berth in record.berths.items()
         },
         "fresh": sorted(record.fresh),
+        "complete": record.complete,
     }
 
 
@@ -53,6 +54,7 @@ def load(key: DeploymentKey, templates: Doc, state: Doc) -> StackRecord:
         dict(state["servers"]),
         {path: _berth(doc) for path, doc in state["berths"].items()},
         frozenset(state["fresh"]),
+        state["complete"],
     )
 
 

@@ -59,7 +59,11 @@ class Templates:
             return found
         for pattern in self.wanted.patterns:
             if covers(pattern.path, path):
-                return dataclasses.replace(pattern, path=path)
+                group = pattern.server_group
+                own = group and _in_member_of(path, pattern.path, group)
+                return dataclasses.replace(
+                    pattern, path=path, server_group=own
+                )
         return self._built.get(path)
 
     @functools.cached_property
@@ -69,6 +73,18 @@ class Templates:
     @functools.cached_property
     def _built(self) -> Mapping[str, StackServer]:
         return {server.path: server for server in self.built.servers}
+
+
+def _in_member_of(path: str, pattern: str, other: str) -> str:
+    """Name a resource of the scaling member that a server's path leads to."""
+    parts = other.split("/")
+    for at, pair in enumerate(
+        zip(pattern.split("/"), path.split("/"), strict=False)
+    ):
+        if parts[at : at + 1] != [pair[0]]:
+            break
+        parts[at] = pair[1]
+    return "/".join(parts)
 
 
 @dataclass(frozen=True, slots=True)
@@ -86,6 +102,8 @@ class StackRecord:
     berths: Mapping[str, Berth] = field(default_factory=dict)
     # Paths whose servers have been made from `wanted` since it was recorded.
     fresh: frozenset[str] = frozenset()
+    # Whether its latest operation has ended, and ended well.
+    complete: bool = False
 
     @property
     def current(self) -> dict[str, str]:

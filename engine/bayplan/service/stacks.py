@@ -3,10 +3,10 @@
 import dataclasses
 import datetime
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import NamedTuple
 
-from bayplan.formats import Doc, heat
+from bayplan.formats import Doc
 from bayplan.formats import hold as hold_format
 from bayplan.model import berths
 from bayplan.model.berths import Berth, StackRecord, Templates
@@ -21,22 +21,16 @@ from bayplan.planner.stacks import preview
 from bayplan.planner.stacks.berthing import Berthing, berth
 from bayplan.planner.stacks.posing import Situation, pose
 from bayplan.planner.stacks.preview import Operation
+from bayplan.service import stack_records, templates
 from bayplan.service.adviser import QUOTA_WARNING, Adviser
 from bayplan.service.committer import Committer, Ticket
 from bayplan.service.recorder import Recorder
+from bayplan.service.stack_records import Census as Census
 from bayplan.store.records import Change, HoldRecord, HoldState
 from bayplan.tracker.tracker import Tracker
 
 # How many superseded operations are remembered, so that their ends do nothing.
 _TRAVERSALS = 8
-
-
-class Census(NamedTuple):
-    """What Heat has of a stack, by path."""
-
-    # Of servers and server groups alike: Nova's ids.
-    ids: Mapping[str, str]
-    failed: frozenset[str] = frozenset()
 
 
 class Asking(NamedTuple):
@@ -81,19 +75,25 @@ class Stacks:
         )
         cloud = self._adviser.view_for(project).cloud
         if (record := self._books.stacks.get(key)) is None:
-            before = None if previous is None else heat.read(previous)
+            before = (
+                None
+                if previous is None
+                else templates.read(previous, (), budget)
+            )
             setting = self._books.stacks.setting(project)
             return preview.plan(
                 cloud,
                 project,
                 name,
-                heat.read(bundle),
+                templates.read(bundle, (), budget),
                 before,
                 budget,
                 setting,
             )
         census = Census({**record.templates.groups, **record.current})
-        operation = self._operation(record, bundle, None, census, cloud)
+        operation = self._operation(
+            record, bundle, None, census, cloud, budget
+        )
         situation = self._situation(key, operation, census, None)
         found = berth(cloud, situation, budget, operation.new_rules())
         return preview.described(cloud, operation, found)
@@ -121,7 +121,9 @@ class Stacks:
             if deleted and complete:
                 change.stacks[record.key] = None
             else:
-                change.stacks[record.key] = _ended(record, census, complete)
+                change.stacks[record.key] = stack_records.ended(
+                    record, census, complete
+                )
             self._books.commit(change)
             self.enrol()
 
@@ -161,7 +163,12 @@ class Stacks:
         record = book.by_id(asking.id)
         view = self._adviser.view_for(project)
         operation = self._operation(
-            record, asking.bundle, asking.previous, asking.census, view.cloud
+            record,
+            asking.bundle,
+            asking.previous,
+            asking.census,
+            view.cloud,
+            self._adviser.budget(asking.deadline),
         )
 
         def situation() -> Situation:
@@ -219,7 +226,7 @@ class Stacks:
         end = self._now().replace(microsecond=0) + datetime.timedelta(
             seconds=asking.ttl
         )
-        kept = dict(_under_way(before, operation))
+        kept = dict(stack_records.under_way(before, operation))
         servers = self._tracker.snapshot().servers
         for place in operation.places():
             if slot := found.slots.get(path := place.spec.path):
@@ -266,6 +273,7 @@ class Stacks:
         previous: Doc | None,
         census: Census,
         cloud: Cloud,
+        budget: Budget,
     ) -> Operation:
         known = record.servers if record else {}
         servers = {
@@ -273,13 +281,13 @@ class Stacks:
             for path, uuid in census.ids.items()
             if uuid in cloud.servers or uuid in known
         }
-        if record:
-            built = _built(record)
+        # Heat knows only the template that it tried last. If that did not
+        # complete, only the record says what each server was made from.
+        if previous is not None and (record is None or record.complete):
+            built = templates.read(previous, servers, budget)
         else:
-            built = (
-                Stack() if previous is None else heat.read(previous, servers)
-            )
-        wanted = heat.read(bundle, servers)
+            built = stack_records.as_built(record) if record else Stack()
+        wanted = templates.read(bundle, servers, budget)
         return Operation(
             wanted, built, servers, census.failed & servers.keys()
         )
@@ -291,7 +299,10 @@ class Stacks:
         census: Census,
         record: StackRecord | None,
     ) -> Situation:
-        book, going = self._books.stacks, dict(_under_way(record, operation))
+        book, going = (
+            self._books.stacks,
+            dict(stack_records.under_way(record, operation)),
+        )
         places = [
             place._replace(slot=going[place.spec.path].slot)
             if place.spec.path in going
@@ -347,7 +358,7 @@ class Stacks:
             for path, each in record.berths.items()
             if path not in late
             and each.server not in gone
-            and not _taken(cloud, each)
+            and not stack_records.taken(cloud, each)
         }
         if len(left) == len(record.berths) and not gone:
             return
@@ -387,67 +398,3 @@ def _holds(found: Berthing, cloud: Cloud, situation: Situation) -> bool:
 def _has_rules(stack: Stack) -> bool:
     servers = (*stack.servers, *stack.patterns)
     return bool(stack.rules) or any(server.rules for server in servers)
-
-
-def _under_way(
-    record: StackRecord | None, operation: Operation
-) -> Iterator[tuple[str, Berth]]:
-    """Yield the berths of servers that an earlier operation is building."""
-    for place in operation.places() if record and record.berths else ():
-        found = record and record.berths.get(place.spec.path)
-        if (
-            found
-            and found.server
-            and found.server == place.server
-            and not place.arrival
-        ):
-            yield place.spec.path, found
-
-
-def _taken(cloud: Cloud, berth: Berth) -> bool:
-    """Say whether a server has its room, or never will."""
-    server = cloud.servers.get(berth.server or "")
-    return server is not None and (
-        server.state == "error" or server.host not in (None, berth.source)
-    )
-
-
-def _built(record: StackRecord) -> Stack:
-    """Return what each server was made from, however far an update came."""
-    templates = record.templates
-    specs = {server.path: server for server in templates.built.servers}
-    for path in record.fresh:
-        if spec := templates.spec(path):
-            specs[path] = spec
-    return dataclasses.replace(templates.built, servers=tuple(specs.values()))
-
-
-def _ended(record: StackRecord, census: Census, complete: bool) -> StackRecord:
-    templates = record.templates
-    groups = {
-        g.path: census.ids[g.path]
-        for g in templates.wanted.server_groups
-        if g.path in census.ids
-    }
-    # Servers that were booted while the engine was away become known here.
-    found = {
-        uuid: path
-        for path, uuid in census.ids.items()
-        if uuid in record.servers or templates.spec(path)
-    }
-    built = _built(record)
-    if complete:
-        specs = filter(None, map(templates.spec, found.values()))
-        built = dataclasses.replace(templates.wanted, servers=tuple(specs))
-    older = (
-        {}
-        if complete
-        else {u: p for u, p in record.servers.items() if u not in found}
-    )
-    return dataclasses.replace(
-        record,
-        templates=Templates(templates.wanted, built, groups),
-        servers={**older, **found},
-        berths={},
-        fresh=frozenset(),
-    )

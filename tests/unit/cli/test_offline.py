@@ -169,7 +169,10 @@ class Listing(CommandTest):
 
     def test_deployments(self):
         self.assertEqual(
-            ["shop default 0 7", "wiki default 1 -"],
+            [
+                "shop default held unknown 0 7",
+                "wiki default unmanaged unknown 1 -",
+            ],
             self.rows("deployment", "list")[1:],
         )
 

@@ -1,8 +1,7 @@
 """What a plan changes. Servers that change alike are told of together."""
 
-import itertools
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from bayplan.formats import Doc
@@ -14,10 +13,10 @@ from bayplan.formats.text.layout import (
     paragraph,
     sections,
 )
+from bayplan.formats.text.names import group_of, named
 
 _MAX_BLOCKS = 24
 _MAX_LINES = 12
-_MAX_RANGES = 8
 _DIGEST = 12
 _INDENT = " " * 6
 
@@ -65,7 +64,7 @@ def blocks(doc: Doc) -> Iterator[str]:
         steps[step["server"]].append(step)
     alike = defaultdict(list)
     for change in sorted(doc["changes"], key=lambda c: _gravity(c["way"])):
-        stem = change["id"].rpartition("-")[0]
+        stem = group_of(change["id"])
         names = tuple(each["name"] for each in change["differences"])
         course = tuple(map(_stage, steps[change["id"]]))
         alike[stem, change["way"], names, course].append(change)
@@ -146,20 +145,6 @@ def _value(value: object) -> str:
         case bool():
             return str(value).lower()
     return str(value) or '""'
-
-
-def named(ids: Iterable[str]) -> str:
-    """Name servers of one group briefly: shop/db-0..2, 5 (4 servers)."""
-    parts = [each.rpartition("-") for each in ids]
-    numbers = sorted({int(number) for _, _, number in parts})
-    ranges = []
-    for _, run in itertools.groupby(enumerate(numbers), lambda p: p[1] - p[0]):
-        low, *rest = (number for _, number in run)
-        ranges.append(f"{low}..{rest[-1]}" if rest else str(low))
-    if len(ranges) > _MAX_RANGES:
-        ranges[_MAX_RANGES:] = ["..."]
-    count = f" ({len(parts):,} servers)" if len(parts) > 1 else ""
-    return f"{parts[0][0]}-{', '.join(ranges)}{count}"
 
 
 def totals(doc: Doc) -> Iterator[str]:

@@ -1,0 +1,83 @@
+"""How a stack's record changes as its operations go on and end."""
+
+import dataclasses
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+from bayplan.model.berths import Berth, StackRecord, Templates
+from bayplan.model.cloud import Cloud
+from bayplan.model.stack import Stack
+from bayplan.planner.stacks.preview import Operation
+
+
+class Census(NamedTuple):
+    """What Heat has of a stack, by path."""
+
+    # Of servers and server groups alike: Nova's ids.
+    ids: Mapping[str, str]
+    failed: frozenset[str] = frozenset()
+
+
+def under_way(
+    record: StackRecord | None, operation: Operation
+) -> Iterator[tuple[str, Berth]]:
+    """Yield the berths of servers that an earlier operation is building."""
+    for place in operation.places() if record and record.berths else ():
+        found = record and record.berths.get(place.spec.path)
+        if (
+            found
+            and found.server
+            and found.server == place.server
+            and not place.arrival
+        ):
+            yield place.spec.path, found
+
+
+def taken(cloud: Cloud, berth: Berth) -> bool:
+    """Say whether a server has its room, or never will."""
+    server = cloud.servers.get(berth.server or "")
+    return server is not None and (
+        server.state == "error" or server.host not in (None, berth.source)
+    )
+
+
+def as_built(record: StackRecord) -> Stack:
+    """Return what each server was made from, however far an update came."""
+    templates = record.templates
+    specs = {server.path: server for server in templates.built.servers}
+    for path in record.fresh:
+        if spec := templates.spec(path):
+            specs[path] = spec
+    return dataclasses.replace(templates.built, servers=tuple(specs.values()))
+
+
+def ended(record: StackRecord, census: Census, complete: bool) -> StackRecord:
+    templates = record.templates
+    groups = {
+        g.path: census.ids[g.path]
+        for g in templates.wanted.server_groups
+        if g.path in census.ids
+    }
+    # Servers that were booted while the engine was away become known here.
+    found = {
+        uuid: path
+        for path, uuid in census.ids.items()
+        if uuid in record.servers or templates.spec(path)
+    }
+    built = as_built(record)
+    if complete:
+        specs = filter(None, map(templates.spec, found.values()))
+        built = dataclasses.replace(templates.wanted, servers=tuple(specs))
+    older = (
+        {}
+        if complete
+        else {u: p for u, p in record.servers.items() if u not in found}
+    )
+    return dataclasses.replace(
+        record,
+        templates=Templates(templates.wanted, built, groups),
+        servers={**older, **found},
+        berths={},
+        fresh=frozenset(),
+        complete=complete,
+    )
