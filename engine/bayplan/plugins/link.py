@@ -1,5 +1,6 @@
 """The way to the engine from another service, which must never hang on it."""
 
+import contextlib
 import os
 import threading
 import time
@@ -12,7 +13,7 @@ from oslo_context import context as oslo_context
 from oslo_log import log
 
 from bayplan import client
-from bayplan.model.errors import BayplanError, Unavailable
+from bayplan.model.errors import Unavailable
 
 LOG = log.getLogger(__name__)
 
@@ -93,12 +94,10 @@ class Link:
     def _await(self) -> None:
         while self._silent:
             time.sleep(_RETRY)
-            try:
-                self._silent = not self._connected().get_status(_context())[
-                    "ready"
-                ]
-            except BayplanError:
-                continue
+            # Were this thread to die, the engine would never be asked again.
+            with contextlib.suppress(Exception):
+                status = self._connected().get_status(_context())
+                self._silent = not status["ready"]
         LOG.info("Bayplan is answering again")
 
 

@@ -58,6 +58,8 @@ class StackBook:
         named = self._named.get(rule.name)
         if named is None or self.get(deployment.key) is None:
             return set()
+        if rule.name not in self.setting(deployment.project).named:
+            return set()
         known = (record.key.project for record in self)
         return set(named.projects or known) - {deployment.project}
 
@@ -70,14 +72,16 @@ class StackBook:
 
     def guests(self, key: DeploymentKey, names: set[str]) -> Iterator[Place]:
         """Yield other stacks' servers that are under any of these rules."""
-        for record in self if names else ():
-            allowed = names.intersection(
-                self.setting(record.key.project).named
-            )
-            for place in places(record) if record.key != key else ():
+        for owner, grouped in list(self._grouped.items()) if names else ():
+            allowed = names.intersection(self.setting(owner.project).named)
+            for place in places(grouped.record) if owner != key else ():
                 if joined := allowed.intersection(place.spec.rules):
                     spec = dataclasses.replace(place.spec, rules=tuple(joined))
-                    yield place._replace(spec=spec)
+                    group = grouped.members[spec.path].group
+                    slot = place.slot and dataclasses.replace(
+                        place.slot, group=group
+                    )
+                    yield place._replace(spec=spec, slot=slot, owner=owner)
 
     def put(
         self, ledger: Ledger, key: DeploymentKey, record: StackRecord | None

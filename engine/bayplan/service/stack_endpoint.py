@@ -9,9 +9,10 @@ from bayplan.formats.snapshot import parts
 from bayplan.model import berths
 from bayplan.model.errors import InvalidInput
 from bayplan.model.flavor import Flavor
+from bayplan.service.asker import Asker
 from bayplan.service.committer import Ticket
 from bayplan.service.desk import Desk, shown_plan
-from bayplan.service.gate import Asker, Gate
+from bayplan.service.gate import Gate
 from bayplan.service.policy import Caller
 from bayplan.service.rpc import call
 from bayplan.service.stacks import Asking, Census, Stacks

@@ -51,9 +51,7 @@ def berth(
     """
     posed = pose(cloud, situation)
     broken = _broken(posed)
-    if unmet := [
-        name for name in broken if name.partition("#")[0] in new_rules
-    ]:
+    if unmet := [name for name in broken if posed.origins[name] in new_rules]:
         return _refused(
             posed,
             unmet,
@@ -74,7 +72,31 @@ def berth(
             f"{listed(worse)} {verb} broken already, and would get worse."
         )
         return _refused(posed, worse, message)
+    if plan.refusal:
+        refusal = _for_heat(plan.refusal, situation.setting.named)
+        plan = dataclasses.replace(plan, refusal=refusal)
     return Berthing(plan, posed)
+
+
+def _for_heat(refusal: Refusal, named: Collection[str]) -> Refusal:
+    """A template has no update policy, and cannot ease an operator's rule."""
+    fixes = tuple(
+        dataclasses.replace(fix, operator_only=True)
+        if any(change.get("rule") in named for change in fix.changes)
+        else fix
+        for fix in refusal.fixes
+        if not any(k.startswith("update.") for c in fix.changes for k in c)
+    )
+    refusal = dataclasses.replace(refusal, fixes=fixes)
+    if refusal.code != "availability":
+        return refusal
+    causes = tuple(c for c in refusal.conflict if ".update." not in c)
+    message = (
+        "The servers would fit in the end, but Heat builds each replacement "
+        "before it deletes the original"
+        + (f": too little is spare of {listed(causes)}." if causes else ".")
+    )
+    return Refusal("capacity", message, message, causes, fixes=fixes)
 
 
 def _broken(posed: Posed) -> Mapping[str, int]:

@@ -26,6 +26,19 @@ class Setting(NamedTuple):
     spread: str | None = None
 
 
+class _Listed(NamedTuple):
+    rule: Rule
+    # Its servers' paths, by side.
+    sides: list[list[str]]
+    # Its name in the template, or else `origin_of_named` of its name.
+    origin: str
+
+
+def origin_of_named(name: str) -> str:
+    """No rule of a template is called so."""
+    return f"/{name}"
+
+
 class Grouping:
     """`kinds` keeps apart servers that the stack itself would not."""
 
@@ -42,9 +55,11 @@ class Grouping:
         self._nova_groups = nova_groups
         rules = list(self._rules(servers))
         sides: dict[str, list[tuple[int, int]]] = {}
-        for at, (_, listed) in enumerate(rules):
+        for at, listed in enumerate(rules):
             found = {
-                p: side for side, paths in enumerate(listed) for p in paths
+                path: side
+                for side, paths in enumerate(listed.sides)
+                for path in paths
             }
             for path, side in found.items():
                 sides.setdefault(path, []).append((at, side))
@@ -68,6 +83,8 @@ class Grouping:
             groups[name] = self._group(name, ones)
             for number, server in enumerate(ones):
                 self.members[server.path] = Member(key.name, name, number)
+        # By the name of each of the deployment's rules.
+        self.origins: dict[str, str] = {}
         self.deployment = Deployment(
             key.name,
             key.project,
@@ -87,10 +104,7 @@ class Grouping:
             server_group=self._nova_groups.get(first.server_group or ""),
         )
 
-    def _rules(
-        self, servers: Sequence[StackServer]
-    ) -> Iterator[tuple[Rule, list[list[str]]]]:
-        """Yield each rule with its servers' paths, by side."""
+    def _rules(self, servers: Sequence[StackServer]) -> Iterator[_Listed]:
         own = [s.path for s in servers if not s.path.startswith("/")]
         for pattern in self._stack.rules:
             for rule in _instances(pattern, own):
@@ -99,7 +113,7 @@ class Grouping:
                 ]
                 if rule.type is not RuleType.APART:
                     listed = [list(itertools.chain(*listed))]
-                yield rule, listed
+                yield _Listed(rule, listed, pattern.name)
         joining: dict[str | None, list[str]] = {}
         for server in servers:
             joining.setdefault(server.server_group, []).append(server.path)
@@ -116,21 +130,19 @@ class Grouping:
             )
             # One that exists is Nova's to keep, and Nova counts otherwise.
             if group.path not in self._nova_groups:
-                yield rule, members
+                yield _Listed(rule, members, name)
             apart = (GroupPolicy.ANTI_AFFINITY, GroupPolicy.SOFT_ANTI_AFFINITY)
             if (level := self._setting.spread) and group.policy in apart:
-                yield (
-                    Rule(f"{name} by {level}", kind, (), level, True),
-                    members,
-                )
+                wider = Rule(f"{name} by {level}", kind, (), level, True)
+                yield _Listed(wider, members, wider.name)
         for name, rule in self._setting.named.items():
-            yield rule, [[s.path for s in servers if name in s.rules]]
+            joined = [s.path for s in servers if name in s.rules]
+            yield _Listed(rule, [joined], origin_of_named(name))
 
-    def _over_groups(
-        self, rules: Sequence[tuple[Rule, list[list[str]]]]
-    ) -> Iterator[Rule]:
-        names: Counter[str] = Counter()
-        for rule, listed in rules:
+    def _over_groups(self, rules: Sequence[_Listed]) -> Iterator[Rule]:
+        # An operator's rule is known by its name, so no other may have it.
+        names = Counter(self._setting.named.keys())
+        for rule, listed, origin in rules:
             sides = [
                 tuple(
                     dict.fromkeys(self.members[path].group for path in paths)
@@ -149,7 +161,10 @@ class Grouping:
                     ]
                 sets = [each for each in sets if len(set(each)) > 1]
             for members in sets:
-                name = _unique(rule.name[:_LONGEST_RULE], names)
+                name = rule.name
+                if origin != origin_of_named(name):
+                    name = _unique(name[:_LONGEST_RULE], names)
+                self.origins[name] = origin
                 yield dataclasses.replace(rule, name=name, members=members)
 
 

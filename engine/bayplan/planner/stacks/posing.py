@@ -6,7 +6,7 @@ that Heat will leave alone is made to look just as its group wants it.
 """
 
 import dataclasses
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from bayplan.model.cloud import Cloud
@@ -23,8 +23,8 @@ from bayplan.model.draft import Draft
 from bayplan.model.errors import InvalidInput, suggestion
 from bayplan.model.flavor import Flavor
 from bayplan.model.intent import Intent
-from bayplan.model.ledger import Slot
-from bayplan.model.rule import RuleType
+from bayplan.model.ledger import Ledger, Slot
+from bayplan.model.rule import Rule, RuleType
 from bayplan.model.server import Server
 from bayplan.model.stack import Stack, StackServer
 from bayplan.model.step import Action
@@ -33,7 +33,7 @@ from bayplan.planner.stacks.grouping import Grouping, Setting
 _AT_ONCE = UpdatePolicy(Strategy.SURGE, 0, MAX_SERVERS, MAX_SERVERS)
 # Of the servers that stay: what they take is in their allocations.
 _STAYING = Flavor("as it is", 0, 0)
-_LEAVING = "/leaving"
+_LEAVING = "(leaving)"
 
 
 class Place(NamedTuple):
@@ -46,6 +46,8 @@ class Place(NamedTuple):
     arrival: Action | None = None
     # The room that it has been given already, and has yet to take.
     slot: Slot | None = None
+    # Whose it is, if it is another stack's. Its slot is then as in the hold.
+    owner: DeploymentKey | None = None
 
 
 class Situation(NamedTuple):
@@ -67,6 +69,8 @@ class Posed(NamedTuple):
     intent: Intent
     # By the id of each member.
     paths: Mapping[str, str]
+    # As Grouping has them.
+    origins: Mapping[str, str]
 
 
 def pose(cloud: Cloud, situation: Situation) -> Posed:
@@ -85,17 +89,10 @@ def pose(cloud: Cloud, situation: Situation) -> Posed:
     grouping = Grouping(
         key, situation.stack, specs, situation.setting, groups, kinds
     )
-    deployment = dataclasses.replace(
-        grouping.deployment,
-        groups={
-            name: dataclasses.replace(group, update=_AT_ONCE)
-            for name, group in grouping.deployment.groups.items()
-        },
-    )
     draft, joined = Draft(cloud), dict(cloud.server_groups)
-    for number, old in enumerate(cloud.servers_of(key)):
-        member = Member(key.name, _LEAVING, number)
-        draft.put(dataclasses.replace(old, member=member, applied=None))
+    deployment = _with_leavers(
+        grouping.deployment, _leavers(cloud, key, hosted.values()), draft
+    )
     replaced = set()
     for path, place in hosted.items():
         member = grouping.members[path]
@@ -104,7 +101,7 @@ def pose(cloud: Cloud, situation: Situation) -> Posed:
             draft.put(dataclasses.replace(server, project=key.project))
             if place.arrival is Action.CREATE:
                 replaced.add(server.key)
-            elif place.slot and not path.startswith("/"):
+            elif place.slot:
                 draft.allocate(
                     place.slot.host, server.key, place.slot.resources
                 )
@@ -118,13 +115,86 @@ def pose(cloud: Cloud, situation: Situation) -> Posed:
         charged=cloud.charged,
         flavors={**cloud.flavors, _STAYING.name: _STAYING},
         server_groups=joined,
-        ledger=cloud.ledger.without_hold(key).without_deployment(key),
+        ledger=_ledger(cloud.ledger, situation),
         images=None,
     )
     avoid = situation.avoid.union(_private_domains(cloud, situation))
     intent = Intent(recreate=frozenset(replaced), avoid=avoid, hands_off=True)
     paths = {str(member): path for path, member in grouping.members.items()}
-    return Posed(posed, deployment, intent, paths)
+    return Posed(posed, deployment, intent, paths, grouping.origins)
+
+
+def _leavers(
+    cloud: Cloud, key: DeploymentKey, places: Collection[Place]
+) -> Iterator[tuple[Server, set[str]]]:
+    """Yield the servers that no place stands for, with their rules' names."""
+    standing = {p.server for p in places if p.arrival or not p.slot}
+    for server in cloud.servers_of(key):
+        if server.key not in standing and server.member:
+            rules = _rules_over(cloud, key, server.member.group)
+            yield server, {rule.name for rule in rules}
+    for place in places:
+        if place.owner and place.slot and place.server in cloud.servers:
+            yield cloud.servers[place.server or ""], set(place.spec.rules)
+
+
+def _with_leavers(
+    deployment: Deployment,
+    leavers: Iterable[tuple[Server, set[str]]],
+    draft: Draft,
+) -> Deployment:
+    """Until it has gone, a server is no stranger to its exclusive domain."""
+    groups = dict(deployment.groups)
+    rules = {rule.name: rule for rule in deployment.rules}
+    for number, (server, names) in enumerate(leavers):
+        own = sorted(
+            name
+            for name in names & rules.keys()
+            if rules[name].type is RuleType.EXCLUSIVE
+        )
+        group = " ".join([_LEAVING, *own]).replace("/", ".")
+        if own and group not in groups:
+            groups[group] = Group(group, _STAYING.name, 0)
+            for name in own:
+                members = (*rules[name].members, group)
+                rules[name] = dataclasses.replace(rules[name], members=members)
+        draft.put(
+            dataclasses.replace(
+                server,
+                project=deployment.project,
+                member=Member(deployment.name, group, number),
+                applied=None,
+            )
+        )
+    return dataclasses.replace(
+        deployment,
+        groups={
+            name: dataclasses.replace(group, update=_AT_ONCE)
+            for name, group in groups.items()
+        },
+        rules=tuple(rules.values()),
+    )
+
+
+def _ledger(ledger: Ledger, situation: Situation) -> Ledger:
+    """Leave out the berths that stand as servers, but for guests' quota."""
+    key = situation.key
+    ledger = ledger.without_hold(key).without_deployment(key)
+    charged = ledger.charged
+    for guest in situation.guests:
+        hold = ledger.holds.get(guest.owner) if guest.owner else None
+        if hold and guest.slot in hold.slots:
+            at = hold.slots.index(guest.slot)
+            slots = hold.slots[:at] + hold.slots[at + 1 :]
+            ledger = ledger.with_hold(dataclasses.replace(hold, slots=slots))
+    return dataclasses.replace(ledger, charged=charged)
+
+
+def _rules_over(cloud: Cloud, key: DeploymentKey, group: str) -> list[Rule]:
+    recorded = cloud.ledger.deployments.get(key)
+    return (
+        [r for r in recorded.rules if group in r.members] if recorded else []
+    )
 
 
 def _hosted(cloud: Cloud, situation: Situation) -> Iterator[tuple[str, Place]]:
@@ -205,21 +275,19 @@ def _nova_groups(cloud: Cloud, situation: Situation) -> dict[str, str]:
 def _private_domains(cloud: Cloud, situation: Situation) -> Iterator[str]:
     """A guest counts as ours, yet its own exclusive rules still bind."""
     for guest in situation.guests:
+        seats = [(guest.slot.group, guest.slot.host)] if guest.slot else []
         server = cloud.servers.get(guest.server or "")
-        if not (
-            server and server.member and server.deployment and server.host
-        ):
-            continue
-        theirs = cloud.ledger.deployments.get(server.deployment)
-        for rule in (
-            theirs.rules if theirs and server.host in cloud.fleet else ()
-        ):
-            if (
-                rule.type is RuleType.EXCLUSIVE
-                and not rule.soft
-                and rule.name not in situation.setting.named
-                and server.member.group in rule.members
-            ):
-                domain = cloud.fleet[server.host].domain(rule.level)
-                hosts = cloud.fleet.domains(rule.level).get(domain or "", ())
-                yield from (host.name for host in hosts)
+        if server and server.member:
+            seats += ((server.member.group, host) for host in server.hosts)
+        for group, name in seats:
+            if guest.owner is None or name not in cloud.fleet:
+                continue
+            for rule in _rules_over(cloud, guest.owner, group):
+                if (
+                    rule.type is RuleType.EXCLUSIVE
+                    and not rule.soft
+                    and rule.name not in situation.setting.named
+                ):
+                    domain = cloud.fleet[name].domain(rule.level) or ""
+                    hosts = cloud.fleet.domains(rule.level).get(domain, ())
+                    yield from (host.name for host in hosts)

@@ -21,7 +21,7 @@ from bayplan.model.step import Action, Step
 from bayplan.planner.budget import Budget
 from bayplan.planner.stacks import changes
 from bayplan.planner.stacks.berthing import Berthing, berth
-from bayplan.planner.stacks.grouping import Setting
+from bayplan.planner.stacks.grouping import Setting, origin_of_named
 from bayplan.planner.stacks.posing import Place, Situation
 
 _NOTHING = Stack()
@@ -64,7 +64,17 @@ class Operation(NamedTuple):
         return {g.path: ids[g.path] for g in same if g.path in ids}
 
     def new_rules(self) -> set[str]:
-        return {r.name for r in set(self.wanted.rules) - set(self.built.rules)}
+        """Return the origins of the rules that are new, or newly joined."""
+        before = {server.path: server.rules for server in self.built.servers}
+        joined = {
+            origin_of_named(name)
+            for server in self.wanted.servers
+            if server.path in self.servers
+            for name in server.rules
+            if name not in before.get(server.path, server.rules)
+        }
+        added = set(self.wanted.rules) - set(self.built.rules)
+        return joined | {rule.name for rule in added}
 
 
 def plan(
