@@ -9,10 +9,11 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from bayplan.formats import snapshot
+from bayplan.model.deployment import DeploymentKey
 from bayplan.model.rule import Rule, RuleType
 from bayplan.planner.budget import Budget
 from bayplan.planner.stacks import preview
-from bayplan.planner.stacks.grouping import Setting
+from bayplan.planner.stacks.grouping import Grouping, Setting
 from tests.unit.heat.stacks import hot, read, ref, rule, server
 
 SIZES = {"small": 1, "large": 2}
@@ -147,3 +148,13 @@ class BerthingTest(testtools.TestCase):
 
         easing = [f for f in found.refusal.fixes if "edge" in f.message]
         self.assertEqual({True}, {fix.operator_only for fix in easing})
+
+    def test_a_stack_s_own_rule_cannot_pass_for_the_operator_s(self):
+        stack = read(hot(a=server(), pci=rule("exclusive", ref("a"))))
+        setting = Setting({"pci": Rule("pci", RuleType.EXCLUSIVE, ())})
+
+        grouping = Grouping(
+            DeploymentKey("p", "shop"), stack, stack.servers, setting, {}, {}
+        )
+
+        self.assertEqual({"pci#2": "pci"}, grouping.origins)

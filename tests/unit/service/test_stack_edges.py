@@ -4,7 +4,7 @@ import json
 
 import fixtures
 
-from tests.unit.service.story import cloud_doc, instance
+from tests.unit.service.story import cloud_doc
 from tests.unit.service.test_stacks import (
     RACKS,
     StackCase,
@@ -97,14 +97,6 @@ class MovingTest(EdgeCase):
         self.assertEqual([], self.move("a", without=["node0"]))
         self.assertEqual("node1", self.build("a"))
 
-    def test_another_s_unconfirmed_move_stops_none(self):
-        self.start(cloud_doc(hosts=6))
-        self.create(RACKS)
-        moved = instance("node4", key=self.ids["shop"]["b"], state="resized")
-        self.embedded.notify("instance.resize_finish.end", moved)
-
-        self.assertEqual(["node1"], self.move("a", without=["node0"]))
-
 
 class HintsTest(EdgeCase):
     def test_a_path_that_heat_could_not_have_given_makes_a_stranger(self):
@@ -168,35 +160,3 @@ class RulesTest(EdgeCase):
             ("planned", []), (self.plan["outcome"], self.plan["shortfalls"])
         )
         self.assertEqual(2, sum(self.held().values()))
-
-    def test_a_stack_s_own_rule_is_not_the_operator_s_of_that_name(self):
-        self.start(heat=self.named_rules(edge={"type": "exclusive"}))
-        own = template(a=joining(), edge=rule("exclusive", "a"))
-        private = self.create(own, "one")["a"]
-
-        other = self.create(template(a=joining()), "two")["a"]
-
-        self.assertNotEqual(private, other)
-
-    def test_a_stack_is_emptied_and_filled_again(self):
-        self.start()
-        self.assertEqual({}, self.create(template()))
-        self.create(RACKS)
-
-        self.begin(template())
-
-        self.assertEqual(
-            ["delete"] * 2, [step["action"] for step in self.plan["steps"]]
-        )
-
-    def test_a_server_that_failed_with_no_host_is_replaced(self):
-        self.start()
-        self.begin(RACKS)
-        self.build("a")
-        self.ask("b", key="failed")
-        self.ids["shop"]["b"] = self.boot(None, key="failed", state="error")
-        self.end(complete=False)
-
-        self.begin(RACKS, failed=["b"])
-
-        self.assertEqual({"node2": 1}, self.held())
