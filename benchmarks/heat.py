@@ -5,6 +5,7 @@ import contextlib
 import json
 import statistics
 import time
+import uuid
 
 from benchmarks.rig import Engine
 from benchmarks.rows import Row, duration, require
@@ -14,7 +15,7 @@ MOST_TIMES = 1.15
 REGION = "bench-heat"
 
 
-def run(groups=3, size=4, rounds=3):
+def run(groups=3, size=4, rounds=2):
     """Needs a lab that is up, and otherwise idle."""
     with lab.Lab() as cloud:
         parser = configparser.RawConfigParser(default_section="none")
@@ -29,7 +30,8 @@ def run(groups=3, size=4, rounds=3):
                     sections = {
                         name: parser[name] for name in parser.sections()
                     }
-                    stack.enter_context(Engine(**sections)).start()
+                    engine = stack.enter_context(Engine(**sections))
+                    engine.start()
                     stack.enter_context(heat_lab.PlugIns(cloud, REGION))
                 else:
                     cloud.run("restart", *heat_lab.SERVICES)
@@ -38,6 +40,9 @@ def run(groups=3, size=4, rounds=3):
                     _build(heat, groups, size) for _ in range(rounds + 1)
                 ]
                 times[ours] += builds[1:]
+                if ours:
+                    planned = engine.log.read_text().count(": planned")
+                    require(planned == len(builds), "a stack was not planned")
     ours, stock = (
         statistics.median(times[True]),
         statistics.median(times[False]),
@@ -58,7 +63,9 @@ def _build(heat, groups, size):
         tiers=heat_lab.group(groups, {"type": "tier.yaml"})
     )
     began = time.perf_counter()
-    stack = heat.create("bench", outer, files={"tier.yaml": json.dumps(inner)})
+    # A deleted stack keeps its name for a moment.
+    name, files = f"bench-{uuid.uuid4()}", {"tier.yaml": json.dumps(inner)}
+    stack = heat.create(name, outer, files=files)
     try:
         status = heat.wait(stack)["stack_status"]
         took = time.perf_counter() - began

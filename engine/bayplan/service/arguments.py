@@ -132,6 +132,7 @@ _CHECKS = {
     "step": _whole(0, MAX_SEQUENCE),
     "time_limit": _seconds,
     "ttl": _seconds,
+    "unhealthy": _words,
     "zones": _names,
 }
 

@@ -56,6 +56,7 @@ class StackEndpoint(Desk):
         previous: Doc | None = None,
         resources: Doc | None = None,
         failed: Sequence[str] = (),
+        unhealthy: Sequence[str] = (),
         insist: bool = False,
         ttl: float | None = None,
         time_limit: float | None = None,
@@ -67,7 +68,7 @@ class StackEndpoint(Desk):
             key,
             stack,
             previous,
-            Census(resources or {}, frozenset(failed)),
+            Census(resources or {}, frozenset(failed), frozenset(unhealthy)),
             # A stack's timeout is its owner's to choose, so it is cut short.
             min(ttl or holds.ttl, holds.max_ttl),
             self.deadline(time_limit),

@@ -8,6 +8,7 @@ from bayplan.model.berths import Berth, StackRecord, Templates
 from bayplan.model.cloud import Cloud
 from bayplan.model.stack import Stack
 from bayplan.planner.stacks.preview import Operation
+from bayplan.planner.update.comparing import BROKEN
 
 
 class Census(NamedTuple):
@@ -16,6 +17,16 @@ class Census(NamedTuple):
     # Of servers and server groups alike: Nova's ids.
     ids: Mapping[str, str]
     failed: frozenset[str] = frozenset()
+    # Those that failed a check, or were marked so.
+    unhealthy: frozenset[str] = frozenset()
+
+    def doomed(self, cloud: Cloud) -> set[str]:
+        """Return those that Heat will replace, whatever the template says."""
+        servers = {
+            p: cloud.servers.get(self.ids.get(p, "")) for p in self.failed
+        }
+        broken = (p for p, s in servers.items() if not s or s.state in BROKEN)
+        return {*self.unhealthy, *broken}
 
 
 def under_way(
@@ -37,7 +48,8 @@ def taken(cloud: Cloud, berth: Berth) -> bool:
     """Say whether a server has its room, or never will."""
     server = cloud.servers.get(berth.server or "")
     return server is not None and (
-        server.state == "error" or server.host not in (None, berth.source)
+        (server.state == "error" and berth.source is None)
+        or server.host not in (None, berth.source)
     )
 
 

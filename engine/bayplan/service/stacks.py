@@ -289,7 +289,7 @@ class Stacks:
             built = stack_records.as_built(record) if record else Stack()
         wanted = templates.read(bundle, servers, budget)
         return Operation(
-            wanted, built, servers, census.failed & servers.keys()
+            wanted, built, servers, census.doomed(cloud) & servers.keys()
         )
 
     def _situation(

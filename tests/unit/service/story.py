@@ -8,6 +8,7 @@ from concurrent import futures
 
 import fixtures
 import testtools
+from futurist import _thread
 
 from bayplan.formats import snapshot
 from bayplan.model.deployment import MEMBER_KEY
@@ -110,6 +111,8 @@ class EngineTest(testtools.TestCase):
         self.time = datetime.datetime(2026, 1, 31, 12, tzinfo=datetime.UTC)
         self.region = f"test-{uuid.uuid4().hex}"
         self.embedded = None
+        # Or each engine's stop waits seconds for its idle threads.
+        self.patch(_thread.ThreadWorker, "MAX_IDLE_FOR", 0.02)
         self.addCleanup(self.stop)
 
     def start(self, doc=None, acting=None, **settings):

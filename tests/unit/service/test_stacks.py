@@ -362,6 +362,28 @@ class UpdatingTest(StackCase):
             ["apart"], [each["rule"] for each in self.plan["shortfalls"]]
         )
 
+    def test_a_failed_resource_is_replaced_only_if_its_server_is_not_well(
+        self,
+    ):
+        self.start()
+        bundle = template(a=server(), b=server(), c=server())
+        hosts = self.create(bundle)
+        self.boot(hosts["b"], key=self.ids["shop"]["b"], state="error")
+
+        self.begin(bundle, failed=["a", "b"], unhealthy=["c"])
+
+        self.assertEqual({"b": "replace", "c": "replace"}, self.ways())
+
+    def test_an_evacuation_holds_its_host_though_the_server_is_in_error(self):
+        self.start()
+        old = self.create(template(a=server()))["a"]
+        key = self.boot(old, key=self.ids["shop"]["a"], state="error")
+
+        (new,) = self.ask("a", key=key, without=[old])
+        self.engine.stacks.settle()
+
+        self.assertEqual({new: 1}, self.held())
+
     def test_a_later_move_keeps_the_rules(self):
         self.start()
         hosts = self.create(RACKS)

@@ -119,6 +119,7 @@ def _reserve(stack: Any, given: Doc, engine: Client, context: Doc) -> Doc:
             "previous": stacks.bundle(stack.t, stack.name) | removed,
             "resources": census.ids,
             "failed": census.failed,
+            "unhealthy": census.unhealthy,
         }
     plan = engine.reserve_stack(
         context,

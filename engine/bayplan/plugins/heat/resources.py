@@ -4,9 +4,9 @@ from typing import Any, ClassVar
 
 from heat.common import exception
 from heat.engine import constraints, properties, resource
-from heat.engine import stack as heat_stack
 from heat.engine.resources.aws.ec2 import instance
 from heat.engine.resources.openstack.nova import server
+from heat.objects import stack as stack_objects
 
 from bayplan.model.errors import BayplanError
 from bayplan.plugins import hints
@@ -73,12 +73,10 @@ class _Strict:
 
     def _scheduler_hints(self, given: Any) -> Any:
         found = super()._scheduler_hints(given)  # type: ignore[misc]
-        root = self.stack
-        if root.owner_id is not None:
-            root = heat_stack.Stack.load(
-                self.context, stack_id=root.root_stack_id(), force_reload=True
-            )
-        if not stacks.has_rules(root.t):
+        root = stack_objects.Stack.get_by_id(
+            self.context, self.stack.root_stack_id(), eager_load=False
+        )
+        if not stacks.stored_has_rules(self.context, root.raw_template_id):
             return found
         if root.action == "ROLLBACK" and root.status == "IN_PROGRESS":
             return found

@@ -4,11 +4,15 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
+from heat.engine import template as heat_template
 from heat.objects import resource as resource_objects
 from heat.objects import stack as stack_objects
 
 from bayplan.client import Doc
 from bayplan.model.stack import RULE_RESOURCE, RULES_KEY
+
+_REMEMBERED = 1000
+_ruled: dict[int, bool] = {}
 
 
 def bundle(template: Any, name: str) -> Doc:
@@ -26,19 +30,31 @@ def has_rules(template: Any) -> bool:
     return RULE_RESOURCE in text or RULES_KEY in text
 
 
+def stored_has_rules(context: Any, template_id: int) -> bool:
+    """Each server asks this of its root stack, so the answer is kept."""
+    if (answer := _ruled.get(template_id)) is None:
+        if len(_ruled) >= _REMEMBERED:
+            _ruled.clear()
+        stored = heat_template.Template.load(context, template_id)
+        answer = _ruled[template_id] = has_rules(stored)
+    return answer
+
+
 class Census:
     """The resources that a root stack has, by path."""
 
     def __init__(self, stack: Any) -> None:
         self.ids: dict[str, str] = {}
         self.failed: list[str] = []
+        self.unhealthy: list[str] = []
         # The members that resource groups have been told to leave out.
         self.removed: dict[str, list[str]] = {}
         for path, row in _resources(stack.context, stack.id):
             if row.physical_resource_id:
                 self.ids[path] = row.physical_resource_id
             if row.status == "FAILED":
-                self.failed.append(path)
+                checked = row.action == "CHECK"
+                (self.unhealthy if checked else self.failed).append(path)
             for datum in row.data or ():
                 if datum.key == "name_blacklist" and datum.value:
                     self.removed[path] = datum.value.split(",")
