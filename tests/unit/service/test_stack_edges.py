@@ -2,8 +2,6 @@
 
 import json
 
-import fixtures
-
 from tests.unit.service.story import cloud_doc
 from tests.unit.service.test_stacks import (
     RACKS,
@@ -22,12 +20,6 @@ def joining(name="edge"):
 
 
 class EdgeCase(StackCase):
-    def setUp(self):
-        # Idle workers would add two seconds to each engine's stop.
-        idle = "futurist._thread.ThreadWorker.MAX_IDLE_FOR"
-        self.useFixture(fixtures.MonkeyPatch(idle, 0.02))
-        super().setUp()
-
     def named_rules(self, **rules):
         path = f"{self.folder}/rules.json"
         with open(path, "w") as file:
