@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -38,6 +39,8 @@ class CommandTest(testtools.TestCase):
             cwd=self.folder,
             env=self.environment,
             text=True,
+            # A test run in the background would hand down a deafness to it.
+            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
             **pipes | streams,
         )
         self.addCleanup(process.__exit__, None, None, None)

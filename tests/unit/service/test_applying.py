@@ -15,8 +15,10 @@ READER = {"roles": ["reader"], "project_id": "alpha"}
 
 
 class ApplyingCase(story.EngineTest):
-    def start_acting(self):
-        self.nova = FakeNova(snapshot.read(story.cloud_doc()), instant=True)
+    def start_acting(self, doc=None):
+        self.nova = FakeNova(
+            snapshot.read(doc or story.cloud_doc()), instant=True
+        )
         self.nova.bad_images.add("bad")
         self.start(
             acting=(self.nova, NovaPerformer(self.nova.site, Limits(60, 0)))
@@ -143,6 +145,45 @@ class ApplyingTest(ApplyingCase):
         self.assertEqual(
             ("existing-servers", None),
             (decision["undecided"]["code"], decision["hold"]),
+        )
+
+    def test_the_filter_admits_a_plan_s_boots_and_steers_its_resizes(self):
+        small = {"vcpus": 2, "ram_mb": 2048, "disk_gb": 10}
+        self.start_acting(
+            story.cloud_doc(flavors={"large": story.FLAVOR, "small": small})
+        )
+        allowed = []
+
+        def scheduler(method, path, body, do):
+            if boot := (body or {}).get("server"):
+                ask("unseen", [boot["host"]], named=True)
+                ask("a-stranger", [boot["host"], "node3"])
+            elif "resize" in (body or {}):
+                ask(path.split("/")[2], ["node1", "node2", "node3"])
+            return do()
+
+        def ask(server, hosts, **more):
+            size = {"name": "large", **story.FLAVOR}
+            answer = self.client.filter_hosts(
+                ADMIN,
+                server=server,
+                project="alpha",
+                size=size,
+                hosts=hosts,
+                **more,
+            )
+            allowed.append([hosts[at] for at in answer["allowed"]])
+
+        self.nova.intercept = scheduler
+        self.ended(self.apply(count=1, flavor="small"))
+        self.ended(
+            resized := self.apply(
+                "resize", ADMIN | {"project_id": "alpha"}, count=1
+            )
+        )
+
+        self.assertEqual(
+            [["node0"], ["node3"], story.hosts_of(resized)], allowed
         )
 
     def test_an_engine_over_a_snapshot_only_plans(self):

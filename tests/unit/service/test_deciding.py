@@ -178,10 +178,10 @@ class RaceTest(story.EngineTest):
     def meanwhile(self, action, quick_search=planning.plan):
         real, first = planning.plan, threading.Semaphore(1)
 
-        def search(cloud, deployment, budget):
+        def search(cloud, deployment, budget, intent):
             if budget.quick:
                 return quick_search(cloud, deployment, budget)
-            plan = real(cloud, deployment, budget)
+            plan = real(cloud, deployment, budget, intent)
             if first.acquire(blocking=False):
                 action(plan)
             return plan
