@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from bayplan.model.deployment import DeploymentKey
 from bayplan.model.ledger import Slot
 from bayplan.model.rule import Rule
-from bayplan.model.stack import PREFIX, Stack, StackServer, covers
+from bayplan.model.stack import PREFIX, Stack, StackServer, covers, in_member
 
 _LONGEST_NAME = 100
 
@@ -60,7 +60,9 @@ class Templates:
         for pattern in self.wanted.patterns:
             if covers(pattern.path, path):
                 group = pattern.server_group
-                own = group and _in_member_of(path, pattern.path, group)
+                own = group and in_member(
+                    group, pattern.path.split("/"), path.split("/")
+                )
                 return dataclasses.replace(
                     pattern, path=path, server_group=own
                 )
@@ -73,18 +75,6 @@ class Templates:
     @functools.cached_property
     def _built(self) -> Mapping[str, StackServer]:
         return {server.path: server for server in self.built.servers}
-
-
-def _in_member_of(path: str, pattern: str, other: str) -> str:
-    """Name a resource of the scaling member that a server's path leads to."""
-    parts = other.split("/")
-    for at, pair in enumerate(
-        zip(pattern.split("/"), path.split("/"), strict=False)
-    ):
-        if parts[at : at + 1] != [pair[0]]:
-            break
-        parts[at] = pair[1]
-    return "/".join(parts)
 
 
 @dataclass(frozen=True, slots=True)

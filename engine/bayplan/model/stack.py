@@ -5,7 +5,7 @@ as web/0/server. Heat allows no "/" in a name.
 """
 
 import enum
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from bayplan.model.rule import Rule
@@ -86,3 +86,13 @@ def covers(member: str, path: str) -> bool:
     return len(above) <= len(parts) and all(
         name in (ANY, part) for name, part in zip(above, parts, strict=False)
     )
+
+
+def in_member(path: str, pattern: Sequence[str], actual: Sequence[str]) -> str:
+    """Give a path a member's own names, as far as it follows the pattern."""
+    parts = path.split("/")
+    for at, (general, own) in enumerate(zip(pattern, actual, strict=False)):
+        if parts[at : at + 1] != [general]:
+            break
+        parts[at] = own
+    return "/".join(parts)

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from bayplan.model.cloud import Cloud
-from bayplan.model.deployment import Deployment, DeploymentKey
+from bayplan.model.deployment import Deployment
 from bayplan.model.draft import Draft
-from bayplan.model.rule import RuleType
+from bayplan.model.rule import Rule, RuleType
 from bayplan.model.server import Server
 from bayplan.planner.budget import Budget
 from bayplan.planner.placement.compiler import compile_request
@@ -16,37 +16,40 @@ from bayplan.planner.request import Request, Wanted
 from bayplan.planner.update.aim import Seating
 
 
-def exclusive_hosts(
-    cloud: Cloud, but: DeploymentKey | None = None
-) -> set[str]:
+def exclusive_hosts(cloud: Cloud) -> set[str]:
     """Return the hosts that deployments keep to themselves."""
-    domains: set[tuple[str, str | None]] = set()
+    return {host for _, _, hosts in exclusive_claims(cloud) for host in hosts}
+
+
+def exclusive_claims(
+    cloud: Cloud,
+) -> Iterator[tuple[Deployment, Rule, list[str]]]:
+    """Yield each hard exclusive rule, with the hosts of its domains."""
+    fleet = cloud.fleet.origin
     for deployment in cloud.ledger.with_exclusive_rules:
-        if deployment.key != but:
-            domains.update(_exclusive_domains(cloud, deployment))
-    return {
-        host.name
-        for level, domain in domains
-        for host in cloud.fleet.domains(level).get(domain or "", ())
-    }
-
-
-def _exclusive_domains(
-    cloud: Cloud, deployment: Deployment
-) -> Iterator[tuple[str, str | None]]:
-    places = [
-        (server.member.group, host)
-        for server in cloud.servers_of(deployment.key)
-        for host in server.hosts
-        if server.member
-    ]
-    if hold := cloud.ledger.holds.get(deployment.key):
-        places += ((slot.group, slot.host) for slot in hold.slots)
-    for rule in deployment.rules:
-        if rule.type is RuleType.EXCLUSIVE and not rule.soft:
-            for group, host in places:
-                if group in rule.members and host in cloud.fleet:
-                    yield rule.level, cloud.fleet[host].domain(rule.level)
+        places = {
+            (server.member.group, host)
+            for server in cloud.servers_of(deployment.key)
+            for host in server.hosts
+            if server.member
+        }
+        if hold := cloud.ledger.holds.get(deployment.key):
+            places.update((slot.group, slot.host) for slot in hold.slots)
+        for rule in deployment.rules:
+            if rule.type is not RuleType.EXCLUSIVE or rule.soft:
+                continue
+            domains = {
+                fleet[host].domain(rule.level)
+                for group, host in places
+                if group in rule.members and host in fleet
+            }
+            hosts = [
+                host.name
+                for domain in domains
+                if domain is not None
+                for host in fleet.domains(rule.level)[domain]
+            ]
+            yield deployment, rule, hosts
 
 
 def within_rules(

@@ -19,9 +19,10 @@ from bayplan.model.cloud import Cloud
 from bayplan.model.deployment import Deployment
 from bayplan.model.errors import Unavailable
 from bayplan.model.fleet import Aggregate, Fleet, Host
-from bayplan.model.rule import Rule, RuleType
+from bayplan.model.rule import Rule
 from bayplan.openstack.aggregates import NovaAggregate, NovaAggregates
 from bayplan.openstack.api import Refused
+from bayplan.planner import screening
 
 LOG = log.getLogger(__name__)
 
@@ -239,33 +240,10 @@ def _service(host: Host) -> str:
 
 def _claims(cloud: Cloud, sharers: Sharers) -> dict[str, set[str]]:
     """Return the hosts in hard exclusive domains, by who may use them."""
-    fleet = cloud.fleet.origin
     claims: dict[str, set[str]] = {}
-    for deployment in cloud.ledger.with_exclusive_rules:
-        places = {
-            (server.member.group, host)
-            for server in cloud.servers_of(deployment.key)
-            for host in server.hosts
-            if server.member
-        }
-        if hold := cloud.ledger.holds.get(deployment.key):
-            places.update((slot.group, slot.host) for slot in hold.slots)
-        for rule in deployment.rules:
-            if rule.type is not RuleType.EXCLUSIVE or rule.soft:
-                continue
-            domains = {
-                fleet[host].domain(rule.level)
-                for group, host in places
-                if group in rule.members and host in fleet
-            }
-            hosts = [
-                host.name
-                for domain in domains
-                if domain is not None
-                for host in fleet.domains(rule.level)[domain]
-            ]
-            for project in (deployment.project, *sharers(deployment, rule)):
-                claims.setdefault(project, set()).update(hosts)
+    for deployment, rule, hosts in screening.exclusive_claims(cloud):
+        for project in (deployment.project, *sharers(deployment, rule)):
+            claims.setdefault(project, set()).update(hosts)
     return claims
 
 

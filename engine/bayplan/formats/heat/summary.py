@@ -7,7 +7,7 @@ from bayplan.formats import Doc
 from bayplan.formats.text import layout
 from bayplan.model.fleet import HOST
 from bayplan.model.rule import Rule, RuleType
-from bayplan.model.stack import ANY, Stack, covers
+from bayplan.model.stack import ANY, Stack, covers, in_member
 
 _MAX_ROWS = 50
 _MAX_NAMES = 4
@@ -59,16 +59,7 @@ def _instances(rule: Rule, stack: Stack) -> Iterator[Sequence[str]]:
         for server in stack.servers
         if covers("/".join(home), server.path)
     ):
-        yield [_within(member, home, actual) for member in rule.members]
-
-
-def _within(member: str, home: Sequence[str], actual: Sequence[str]) -> str:
-    names = member.split("/")
-    for at, (name, own) in enumerate(zip(names, home, strict=False)):
-        if name != own:
-            break
-        names[at] = actual[at]
-    return "/".join(names)
+        yield [in_member(member, home, actual) for member in rule.members]
 
 
 def _entry(sort: str, level: str, soft: bool, paths: list[str]) -> Doc:

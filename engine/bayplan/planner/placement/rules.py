@@ -7,7 +7,7 @@ from typing import assert_never
 
 import numpy as np
 
-from bayplan.model.deployment import Deployment
+from bayplan.model.deployment import Deployment, Group
 from bayplan.model.fleet import HOST, HostState
 from bayplan.model.rule import Rule, RuleType
 from bayplan.model.server import GroupPolicy, Server, ServerGroup
@@ -88,7 +88,7 @@ class RuleCompiler:
             case RuleType.QUORUM:
                 wanted = self._request.groups
                 voters = sum(wanted[name].group.count for name in rule.members)
-                limit = max(1, (voters - 1) // 2)
+                limit = quorum_limit(voters)
                 self._add_cap(rule, level, self._claimed(level, rule), limit)
                 if limit > 1:
                     self._add_cap(rule, level, present, 1, PREFERRED)
@@ -173,12 +173,8 @@ class RuleCompiler:
         self, rule: Rule, level: Level, present: Counter[int]
     ) -> None:
         members = [self._request.groups[name] for name in rule.members]
-        counted = self._columns.in_state(HostState.UP)
-        if all(wanted.group.zones for wanted in members):
-            zones = {zone for w in members for zone in w.group.zones}
-            counted = counted & screens.in_zones(self._columns, zones)
-        floored = level.total(counted) > 0
-        floored[-1] = False
+        groups = [wanted.group for wanted in members]
+        floored = spread_domains(self._columns, level, groups)
         servers = sum(len(wanted.missing) for wanted in members) + sum(
             count for domain, count in present.items() if floored[domain]
         )
@@ -351,6 +347,23 @@ class RuleCompiler:
     def _domains(self, level: Level, hosts: Iterable[str]) -> Iterator[int]:
         position = self._cloud.fleet.position
         return (int(level.codes[position[h]]) for h in hosts if h in position)
+
+
+def quorum_limit(voters: int) -> int:
+    return max(1, (voters - 1) // 2)
+
+
+def spread_domains(
+    columns: Columns, level: Level, groups: Sequence[Group]
+) -> Mask:
+    """Return the domains that have an up host in the members' zones."""
+    counted = columns.in_state(HostState.UP)
+    if all(group.zones for group in groups):
+        zones = {zone for group in groups for zone in group.zones}
+        counted = counted & screens.in_zones(columns, zones)
+    domains = level.total(counted) > 0
+    domains[-1] = False
+    return domains
 
 
 def _weight(rule: Rule) -> int:

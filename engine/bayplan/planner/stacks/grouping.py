@@ -9,7 +9,7 @@ from typing import NamedTuple
 from bayplan.model.deployment import Deployment, DeploymentKey, Group, Member
 from bayplan.model.rule import Rule, RuleType
 from bayplan.model.server import GroupPolicy
-from bayplan.model.stack import ANY, Stack, StackServer, covers
+from bayplan.model.stack import ANY, Stack, StackServer, covers, in_member
 
 # Short enough for any group's servers to have valid ids.
 _LONGEST_GROUP = 120
@@ -179,18 +179,10 @@ def _instances(rule: Rule, paths: Sequence[str]) -> Iterator[Rule]:
         tuple(p.split("/")[: len(above)]) for p in inside
     ):
         name, *members = (
-            _within(path, above, prefix) for path in (rule.name, *rule.members)
+            in_member(path, above, prefix)
+            for path in (rule.name, *rule.members)
         )
         yield dataclasses.replace(rule, name=name, members=tuple(members))
-
-
-def _within(path: str, pattern: Sequence[str], prefix: Sequence[str]) -> str:
-    parts = path.split("/")
-    for at, (general, actual) in enumerate(zip(pattern, prefix, strict=True)):
-        if parts[at : at + 1] != [general]:
-            break
-        parts[at] = actual
-    return "/".join(parts)
 
 
 def _label(server: StackServer) -> str:

@@ -17,6 +17,7 @@ from bayplan.model.server import GroupPolicy, ServerGroup
 from bayplan.planner import quota
 from bayplan.planner.placement.compiler import unused
 from bayplan.planner.placement.problem import Ints
+from bayplan.planner.placement.rules import quorum_limit
 from bayplan.planner.update.ending import Ending
 
 
@@ -126,7 +127,7 @@ class Accounts:
             self._add_cap(rule, rule.max)
         elif rule.type is RuleType.QUORUM:
             voters = sum(groups[name].count for name in rule.members)
-            self._add_cap(rule, max(1, (voters - 1) // 2))
+            self._add_cap(rule, quorum_limit(voters))
 
     def _add_cap(self, rule: Rule, limit: int) -> None:
         if not any(self._leaving.get(name) for name in rule.members):

@@ -6,11 +6,10 @@ from typing import assert_never
 import numpy as np
 
 from bayplan.model.deployment import Deployment
-from bayplan.model.fleet import HostState
 from bayplan.model.rule import Rule, RuleType
-from bayplan.planner.placement import screens
 from bayplan.planner.placement.columns import Columns
 from bayplan.planner.placement.problem import Ints, Mask
+from bayplan.planner.placement.rules import quorum_limit, spread_domains
 
 
 class Strain:
@@ -48,12 +47,7 @@ class Strain:
         if exclusive:
             self._shared = level.total(columns.mask(strangers))[codes] > 0
         if rule.type is RuleType.SPREAD:
-            counted = columns.in_state(HostState.UP)
-            if all(group.zones for group in groups):
-                zones = {zone for group in groups for zone in group.zones}
-                counted = counted & screens.in_zones(columns, zones)
-            floored = level.total(counted) > 0
-            floored[-1] = False
+            floored = spread_domains(columns, level, groups)
             self._floored = floored[domains]
             self._width = int(floored.sum())
 
@@ -75,7 +69,7 @@ class Strain:
             case RuleType.ANTI_AFFINITY:
                 wrong = company > rule.max
             case RuleType.QUORUM:
-                wrong = company > max(1, (self._final - 1) // 2)
+                wrong = company > quorum_limit(self._final)
             case RuleType.AFFINITY:
                 wrong = self._domains != counts.argmax()
             case RuleType.SPREAD:
