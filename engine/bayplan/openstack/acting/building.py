@@ -11,7 +11,7 @@ from bayplan.model.deployment import MEMBER_KEY, Member, RunState
 from bayplan.model.errors import Unavailable
 from bayplan.model.ledger import Kept
 from bayplan.openstack.acting import changing, keys, removing
-from bayplan.openstack.acting.job import HOST, Job, fault_of
+from bayplan.openstack.acting.job import HOST, Job
 from bayplan.openstack.api import Json, Refused, segment
 
 # Faults that tell of the host, and not of the server.
@@ -58,9 +58,10 @@ def _built(job: Job) -> Json:
     server = job.idle()
     if server["status"] != "ERROR":
         return server
-    if any(words in fault_of(server) for words in _OF_THE_HOST):
-        raise HostRejected("Nova turned its host down", fault_of(server))
-    raise StepFailed("the build ended in ERROR", fault_of(server))
+    fault = job.fault(server)
+    if any(words in fault for words in _OF_THE_HOST):
+        raise HostRejected("Nova turned its host down", fault)
+    raise StepFailed("the build ended in ERROR", fault)
 
 
 def _boot(job: Job) -> str:

@@ -5,7 +5,7 @@ import contextlib
 from bayplan.executor.task import Result, StepFailed
 from bayplan.model.deployment import MEMBER_KEY, RunState
 from bayplan.openstack.acting import networking
-from bayplan.openstack.acting.job import Job, fault_of
+from bayplan.openstack.acting.job import Job
 from bayplan.openstack.api import Missing, segment
 
 _WAKING = {"SHUTOFF": "os-start", "PAUSED": "unpause", "SUSPENDED": "resume"}
@@ -47,7 +47,7 @@ def rebuild(job: Job) -> Result:
         # Nova's scheduler turned the new image down, so the disk is whole.
         restart(job)
     if job.idle()["image"]["id"] != image:
-        raise StepFailed("Nova could not rebuild it", fault_of(job.look()))
+        raise StepFailed("Nova could not rebuild it", job.fault(job.look()))
     if job.found:
         job.remember(erased=True)
     job.settled("rebuild")

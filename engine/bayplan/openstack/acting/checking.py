@@ -3,7 +3,7 @@
 from bayplan.executor import probes
 from bayplan.executor.task import Abandoned, Result, StepFailed
 from bayplan.model.deployment import Probe
-from bayplan.openstack.acting.job import Job, fault_of
+from bayplan.openstack.acting.job import Job
 
 _INTERVAL = 1.0
 _POWER = "OS-EXT-STS:power_state"
@@ -39,7 +39,7 @@ def _rest(job: Job) -> None:
 def _trouble(job: Job) -> str | None:
     server, health = job.look(), job.spec.health
     if server["status"] == "ERROR":
-        raise StepFailed("it is in ERROR", fault_of(server))
+        raise StepFailed("it is in ERROR", job.fault(server))
     if server["status"] not in ("ACTIVE", "VERIFY_RESIZE"):
         return f"it is {server['status']}"
     if server[_POWER] != _RUNNING:

@@ -18,6 +18,8 @@ _FIRST_POLL = 0.2
 _LAST_POLL = 5.0
 # For Placement to catch up with Nova. After that, the next step finds out.
 _FREEING = 30.0
+# Nova puts a server in ERROR first, and records why just after.
+_EXPLAINING = 5.0
 
 _T = TypeVar("_T")
 
@@ -78,8 +80,23 @@ class Job:
         """The same, unless it ends in ERROR."""
         server = self.idle()
         if server["status"] == "ERROR":
-            raise StepFailed(f"the {doing} left it in ERROR", fault_of(server))
+            raise StepFailed(
+                f"the {doing} left it in ERROR", self.fault(server)
+            )
         return server
+
+    def fault(self, server: Json) -> str:
+        """Return Nova's reason for a server's ERROR, if it gives one."""
+
+        def reason() -> str:
+            return _fault_of(self.find() or {})
+
+        if _fault_of(server) or server["status"] != "ERROR":
+            return _fault_of(server)
+        try:
+            return self.until("Nova's reason", reason, _EXPLAINING)
+        except TimedOut:
+            return ""
 
     def until(
         self,
@@ -134,5 +151,5 @@ class TimedOut(StepFailed):
     pass
 
 
-def fault_of(server: Json) -> str:
+def _fault_of(server: Json) -> str:
     return str(server.get("fault", {}).get("message", ""))

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from bayplan.executor.task import Result, StepFailed
 from bayplan.model.ledger import Kept
 from bayplan.openstack.acting import changing, keys
-from bayplan.openstack.acting.job import TASK, Job, fault_of
+from bayplan.openstack.acting.job import TASK, Job
 from bayplan.openstack.api import Json, Missing
 
 # The description of a port that has outlived a server. Nova deletes only the
@@ -188,7 +188,7 @@ def _destroy(
             job.act("forceDelete")
             job.until("it to be deleted", lambda: job.find() is None)
         elif end["status"] == "ERROR":
-            raise StepFailed("Nova could not delete it", fault_of(end))
+            raise StepFailed("Nova could not delete it", job.fault(end))
     job.await_freeing(job.server)
 
 
