@@ -7,6 +7,7 @@ import numpy as np
 import numpy.typing as npt
 
 from bayplan.model.deployment import DEFAULT_PROJECT, DeploymentKey, Group
+from bayplan.model.estate import Estate
 from bayplan.model.flavor import Flavor
 from bayplan.model.fleet import Fleet
 from bayplan.model.ledger import Ledger
@@ -20,7 +21,7 @@ UNREAD = "unread-usage"
 
 @dataclass(frozen=True, eq=False)
 class Cloud:
-    """Made by CloudBuilder. Set the last five with dataclasses.replace."""
+    """Made by CloudBuilder. Set the last six with dataclasses.replace."""
 
     fleet: Fleet
     # By name.
@@ -45,6 +46,8 @@ class Cloud:
     quotas: Mapping[str, Amounts] = field(default_factory=dict)
     # Names and ids; None if they are not to be checked.
     images: frozenset[str] | None = None
+    # The default project's.
+    estate: Estate = field(default_factory=Estate)
     ledger: Ledger = field(default_factory=Ledger)
     policy: PlacementPolicy = field(default_factory=PlacementPolicy)
     # Whose request it is, when an offline request does not say.

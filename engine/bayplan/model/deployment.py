@@ -7,6 +7,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple, Self
 
+from bayplan.model.addresses import Span
+from bayplan.model.balancer import Balancer
 from bayplan.model.rule import Rule
 
 DEFAULT_PROJECT = "default"
@@ -37,6 +39,15 @@ class Member(NamedTuple):
     @property
     def name(self) -> str:
         return f"{self.group}-{self.number}"
+
+    @property
+    def hostname(self) -> str:
+        """Its name as a DNS label. A long group gives way to the index."""
+        index = f"-{self.number}"
+        label = re.sub(
+            "[^a-z0-9-]", "", re.sub("[ _.]", "-", self.group.lower())
+        )
+        return (label[: 63 - len(index)] + index).lstrip("-")
 
     @classmethod
     def parse(cls, text: str) -> Self | None:
@@ -103,6 +114,41 @@ class Override:
     state: RunState | None = None
     # The name or UUID of an existing server that is to be this one.
     adopt: str | None = None
+    # The UUID of an orphaned volume that is to be its persistent disk.
+    volume: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Reserving:
+    """A network on which each server of a group keeps its addresses."""
+
+    network: str
+    # A server gets one of each family listed. Empty lets Neutron choose.
+    static: tuple[Span, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Disk:
+    """A volume for each server of a group, which outlives the server."""
+
+    size_gb: int
+    type: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Scaling:
+    min: int = 0
+    max: int | None = None
+    # The least seconds from one change of the count to a `scale`.
+    cooldown: int = 0
+    # Whether the manifest gives no count, so that the one on record stands.
+    floating: bool = False
+
+    def within(self, count: int) -> int:
+        """Return the nearest count that the limits allow."""
+        return max(
+            self.min, count if self.max is None else min(count, self.max)
+        )
 
 
 @dataclass(frozen=True, slots=True)
@@ -134,6 +180,25 @@ class Group:
     state: RunState = RunState.STARTED
     # In order of number.
     servers: tuple[Override, ...] = ()
+    # Those of `networks` on which addresses are not dynamic.
+    reserving: tuple[Reserving, ...] = ()
+    # Names or UUIDs, sorted. Empty leaves it to Neutron.
+    security_groups: tuple[str, ...] = ()
+    disk: Disk | None = None
+    scaling: Scaling | None = None
+    # Makes its servers HAProxy load balancers.
+    balancer: Balancer | None = None
+
+    @property
+    def dynamic_networks(self) -> list[str]:
+        reserved = {each.network for each in self.reserving}
+        return [word for word in self.networks if word not in reserved]
+
+    @property
+    def needs(self) -> tuple[str, ...]:
+        """The groups that come before it: a balancer needs its members."""
+        members = self.balancer.members if self.balancer else ()
+        return tuple(dict.fromkeys(self.depends_on + members))
 
     def state_of(self, number: int) -> RunState:
         said = (each.state for each in self.servers if each.number == number)
@@ -151,7 +216,9 @@ class Group:
 
     def specification(self, state: RunState) -> Self:
         """Return what one server of the group is, in this run state."""
-        return dataclasses.replace(self, count=1, state=state, servers=())
+        return dataclasses.replace(
+            self, count=1, state=state, servers=(), scaling=None
+        )
 
 
 @dataclass(frozen=True, slots=True)
@@ -172,6 +239,21 @@ class Deployment:
     @property
     def key(self) -> DeploymentKey:
         return DeploymentKey(self.project, self.name)
+
+    @property
+    def balanced(self) -> set[str]:
+        """The groups that are members of a load balancer."""
+        balancers = (group.balancer for group in self.groups.values())
+        return {name for each in balancers if each for name in each.members}
+
+    def with_count(self, name: str, count: int) -> Self:
+        """Give a group a count, as if the manifest had said it."""
+        group = self.groups[name]
+        scaling = group.scaling and dataclasses.replace(
+            group.scaling, floating=False
+        )
+        group = dataclasses.replace(group, count=count, scaling=scaling)
+        return dataclasses.replace(self, groups={**self.groups, name: group})
 
     def on_hosts(self) -> Self:
         """Return the manifest of just the servers that are to take room."""

@@ -20,6 +20,8 @@ class Intent:
     hands_off: bool = False
     # Deleted ahead of their replacements, which are to have the same indices.
     owed: frozenset[Member] = frozenset()
+    # Persistent disks that are no longer wanted are deleted, not kept.
+    remove_storage: bool = False
 
 
 PLAIN = Intent()

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Self, TypeVar
 
 from bayplan.model.deployment import Deployment, DeploymentKey, Group, Member
+from bayplan.model.estate import Belongings
 from bayplan.model.resources import Amounts, added
 from bayplan.model.rule import RuleType
 
@@ -61,6 +62,16 @@ class Roster:
     # What each server was last made to be, by Server.key.
     applied: Mapping[str, Group] = field(default_factory=dict)
     detached: Mapping[Member, Kept] = field(default_factory=dict)
+    belongings: Mapping[Member, Belongings] = field(default_factory=dict)
+    # By Server.key: members that the load balancers must leave out for now.
+    out: frozenset[str] = frozenset()
+
+    def __bool__(self) -> bool:
+        return any((self.applied, self.detached, self.belongings, self.out))
+
+    def at_rest(self) -> Self:
+        """Return what is left to know once all is as the manifest says."""
+        return dataclasses.replace(self, applied={}, out=frozenset())
 
 
 @dataclass(frozen=True)
@@ -96,12 +107,23 @@ class Ledger:
 
     def with_roster(self, key: DeploymentKey, roster: Roster) -> Self:
         rosters = _without(self.rosters, key)
-        if roster.applied or roster.detached:
+        if roster:
             rosters[key] = roster
         return dataclasses.replace(self, rosters=rosters)
 
     def roster(self, key: DeploymentKey) -> Roster:
         return self.rosters.get(key) or Roster()
+
+    def counted(self, deployment: Deployment) -> Deployment:
+        """Give each group whose count floats the count that it has now."""
+        recorded = self.deployments.get(deployment.key)
+        had = recorded.groups if recorded and not recorded.absent else {}
+        for name, group in deployment.groups.items():
+            if group.scaling and group.scaling.floating:
+                count = max(had.get(name, group).count, len(group.servers))
+                count = group.scaling.within(count)
+                deployment = deployment.with_count(name, count)
+        return deployment
 
     def with_hold(self, hold: Hold) -> Self:
         """Add a hold, in place of any that its deployment has."""

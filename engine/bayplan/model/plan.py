@@ -9,6 +9,7 @@ import enum
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from bayplan.model.estate import Port, Volume
 from bayplan.model.step import Step
 
 
@@ -17,6 +18,8 @@ class Outcome(enum.StrEnum):
     UNCHANGED = "unchanged"
     REFUSED = "refused"
     UNDECIDED = "undecided"
+    # Of a drain or a repair: all that can move does.
+    PARTIAL = "partial"
 
 
 class Status(enum.StrEnum):
@@ -43,7 +46,8 @@ class Way(enum.StrEnum):
 @dataclass(frozen=True, slots=True)
 class Difference:
     # flavor, image, user_data, key, metadata, tags, networks, disk, zone,
-    # server_group, rules, state, owner (an adoption) or request.
+    # server_group, security_groups, addresses, volume, balancer, balanced,
+    # rules, state, owner (an adoption) or request.
     name: str
     # Plain JSON values. User data is given by its digest.
     before: object
@@ -60,6 +64,25 @@ class ServerChange:
     # Server.key, unless there is no server yet.
     key: str | None = None
     differences: tuple[Difference, ...] = ()
+
+
+class Standing(enum.StrEnum):
+    """Of a reserved address, or a persistent disk."""
+
+    EXISTING = "existing"
+    DESIRED = "desired"
+    OBSOLETE = "obsolete"
+
+
+@dataclass(frozen=True, slots=True)
+class Reach:
+    """Whether a group could grow to its `max` today."""
+
+    group: str
+    max: int
+    # None if that was not decided.
+    reachable: bool | None
+    message: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -101,8 +124,8 @@ class Funnel:
 class Refusal:
     """Why the request is impossible."""
 
-    # Stable: "no-host", "capacity", "rule", "quota", "protected" or
-    # "availability".
+    # Stable: "no-host", "capacity", "rule", "quota", "protected",
+    # "availability", "address" or "disk".
     code: str
     message: str
     tenant_message: str
@@ -167,3 +190,6 @@ class Plan:
     # A digest of the request and of the deployment's servers as they were,
     # by which a saved plan is known to be stale.
     basis: str | None = None
+    reservations: tuple[tuple[Standing, Port], ...] = ()
+    volumes: tuple[tuple[Standing, Volume], ...] = ()
+    reach: tuple[Reach, ...] = ()

@@ -4,6 +4,7 @@ import enum
 from dataclasses import dataclass
 
 from bayplan.model.deployment import Group
+from bayplan.model.estate import NOTHING, Belongings
 from bayplan.model.ledger import Kept, Slot
 
 
@@ -13,6 +14,8 @@ class Action(enum.StrEnum):
     DELETE = "delete"
     # Live if the server is running.
     MIGRATE = "migrate"
+    # Builds it again on another host, since its own is down.
+    EVACUATE = "evacuate"
     # Leaves room taken on both hosts, until a confirm or a revert.
     RESIZE = "resize"
     CONFIRM = "confirm"
@@ -21,12 +24,27 @@ class Action(enum.StrEnum):
     RESTART = "restart"
     START = "start"
     STOP = "stop"
-    # Metadata, tags and networks, in place.
+    # Metadata, tags, networks, security groups and listeners, in place.
     UPDATE = "update"
     ADOPT = "adopt"
     DISOWN = "disown"
     # Removes what was kept of a detached server.
     PURGE = "purge"
+    # Each of these six acts on the step's `belongings`, not on a server.
+    RESERVE_ADDRESS = "reserve-address"
+    RELEASE_ADDRESS = "release-address"
+    # Makes the volume, or takes an orphan back.
+    PROVIDE_VOLUME = "provide-volume"
+    GROW_VOLUME = "grow-volume"
+    # Leaves it as an orphan.
+    KEEP_VOLUME = "keep-volume"
+    DELETE_VOLUME = "delete-volume"
+    # Gives a server the step's `belongings`, or takes them from it.
+    ATTACH = "attach"
+    DETACH = "detach"
+    # Puts it behind its load balancers, or takes it out.
+    JOIN = "join"
+    LEAVE = "leave"
     # Gives notice that the server will stop, and awaits the answer.
     DRAIN = "drain"
     # Waits for the server to pass its health check.
@@ -34,6 +52,16 @@ class Action(enum.StrEnum):
     # Does nothing. It stands between two large sets of steps, so that each
     # of one need not list all of the other.
     WAIT = "wait"
+
+
+ON_BELONGINGS = (
+    Action.RESERVE_ADDRESS,
+    Action.RELEASE_ADDRESS,
+    Action.PROVIDE_VOLUME,
+    Action.GROW_VOLUME,
+    Action.KEEP_VOLUME,
+    Action.DELETE_VOLUME,
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,3 +95,7 @@ class Step:
     kept: Kept | None = None
     # Whether it only clears away the way back, after all else is done.
     final: bool = False
+    # For a create, what the server gets; for a delete, what must survive it.
+    belongings: Belongings = NOTHING
+    # Of a create or a delete: whether load balancers serve its group.
+    balanced: bool = False

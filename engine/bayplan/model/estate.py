@@ -1,0 +1,83 @@
+"""Addresses and disks: what belongs to a member, and outlives its server."""
+
+import ipaddress
+from dataclasses import dataclass
+
+from bayplan.model.addresses import Address, Span
+from bayplan.model.deployment import Member
+
+
+@dataclass(frozen=True, slots=True)
+class Port:
+    """A port is known by its owner, network and addresses, not by a UUID.
+
+    So one that has been deleted can be made again.
+    """
+
+    # Network.id, or the manifest's word where networks are not known.
+    network: str
+    # Empty until Neutron has chosen them.
+    addresses: tuple[Address, ...] = ()
+    # For whom it is reserved. None for a dynamic one.
+    owner: Member | None = None
+    # The Server.key that has it now.
+    server: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Volume:
+    """A persistent disk."""
+
+    owner: Member
+    size_gb: int
+    # None until it is made.
+    id: str | None = None
+    type: str | None = None
+    zone: str | None = None
+    # The Server.key that has it now.
+    server: str | None = None
+    # Whether its owner is no longer wanted, or no longer wants it.
+    orphan: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Belongings:
+    ports: tuple[Port, ...] = ()
+    volume: Volume | None = None
+
+    def __bool__(self) -> bool:
+        return bool(self.ports or self.volume)
+
+
+NOTHING = Belongings()
+
+
+@dataclass(frozen=True, slots=True)
+class Subnet:
+    cidr: ipaddress.IPv4Network | ipaddress.IPv6Network
+    # What Neutron hands out by itself.
+    pools: tuple[Span, ...]
+    gateway: Address | None = None
+    # SLAAC: a port's address follows from its MAC, and cannot be chosen.
+    automatic: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Network:
+    id: str
+    name: str
+    subnets: tuple[Subnet, ...] = ()
+    # By any port of any project.
+    taken: frozenset[Address] = frozenset()
+    # Whether another project owns it, and shares it.
+    foreign: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Estate:
+    """What Neutron and Cinder report for one project. None is not known."""
+
+    networks: tuple[Network, ...] | None = None
+    # Those that are reserved, and those on `networks` that servers have.
+    ports: tuple[Port, ...] | None = None
+    volumes: tuple[Volume, ...] | None = None
