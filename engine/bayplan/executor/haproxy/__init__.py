@@ -1,0 +1,1 @@
+"""What a load balancer's servers run, and how it reaches them."""
