@@ -12,11 +12,13 @@ import socket
 import subprocess
 import sys
 
-from lab.labctl import install, settings
+from lab.labctl import LabError, install, settings
 
 HOMES = settings.CACHE / "bayplan-tests"
 # Clear of a lab's default ports, and of those that Linux gives to clients.
 PORT_BASES = range(15100, 16100, 20)
+# Programs that tests start by themselves. Debian's packages have their names.
+PROGRAMS = ("haproxy", "chromium")
 
 
 class Unavailable(Exception):
@@ -62,6 +64,17 @@ def _may_install():
     return bool(sudo) and not subprocess.call(
         [sudo, "-n", "true"], stderr=subprocess.DEVNULL
     )
+
+
+def _install_programs():
+    """Try to. Without one, only the tests that need it skip or fail."""
+    path = os.environ.get("PATH", os.defpath) + ":/usr/sbin"
+    missing = [name for name in PROGRAMS if not shutil.which(name, path=path)]
+    if missing and _may_install():
+        try:
+            install._install_packages(missing)
+        except LabError as error:
+            print(f"Could not install {' and '.join(missing)}: {error}")
 
 
 def _is_free(port):
@@ -121,6 +134,14 @@ def broker_and_database(results):
     home = HOMES / "services"
     with own_lab(home, results, openstack=False):
         yield {"BAYPLAN_TEST_SERVICES": str(home)}
+
+
+@contextlib.contextmanager
+def programs_and_servers(results):
+    """HAProxy and Chromium installed, RabbitMQ and MariaDB running."""
+    _install_programs()
+    with broker_and_database(results) as variables:
+        yield variables
 
 
 @contextlib.contextmanager

@@ -5,6 +5,7 @@ lab's home in BAYPLAN_TEST_SERVICES.
 """
 
 import os
+import shutil
 import urllib.parse
 import uuid
 
@@ -16,6 +17,14 @@ from tests import support
 from tests.support import lab
 
 HOME_VARIABLE = "BAYPLAN_TEST_SERVICES"
+
+
+def program(name):
+    """The path of a program that Debian packages under the same name."""
+    path = os.environ.get("PATH", os.defpath) + ":/usr/sbin"
+    if found := shutil.which(name, path=path):
+        return found
+    raise support.unavailable(f"needs {name}: apt-get install {name}")
 
 
 class _Service(fixtures.Fixture):

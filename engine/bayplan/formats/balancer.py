@@ -17,6 +17,13 @@ MAX_SETTLE = 3_600
 def parse(doc: object) -> Balancer:
     """Read a mapping of the keys in KEYS."""
     balancer = Balancer(**fields.record(doc, _BALANCER, "listeners"))
+    # Empty, it reads as "nobody", and would admit everybody.
+    if (
+        "allowed_sources" in fields.mapping(doc)
+        and not balancer.allowed_sources
+    ):
+        problem = "needs a range; leave the key out to allow all"
+        raise Misread(problem, "allowed_sources")
     protocols = {each.protocol for each in balancer.listeners}
     if balancer.monitor.path and Protocol.HTTP not in protocols:
         raise Misread(
@@ -74,13 +81,6 @@ def _source(value: object) -> str:
     return str(found.network)
 
 
-def _sources(doc: object) -> tuple[str, ...]:
-    # An empty list reads as "nobody", and would admit everybody.
-    if not (sources := fields.words(_source, MAX_SOURCES)(doc)):
-        raise Misread("needs a range; leave the key out to allow all")
-    return sources
-
-
 _port = fields.whole(1, 65_535)
 
 _LISTENER: fields.Readers = {
@@ -99,7 +99,7 @@ _MONITOR: fields.Readers = {
 _BALANCER: fields.Readers = {
     "listeners": _listeners,
     "monitor": lambda doc: Monitor(**fields.record(doc, _MONITOR)),
-    "allowed_sources": _sources,
+    "allowed_sources": fields.words(_source, MAX_SOURCES),
     "settle": fields.whole(0, MAX_SETTLE),
 }
 KEYS = tuple(_BALANCER)
