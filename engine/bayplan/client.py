@@ -9,7 +9,7 @@ import threading
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent import futures
-from typing import Any, Protocol, cast
+from typing import Any, Protocol, TypedDict, cast
 
 import kombu.exceptions
 import oslo_messaging
@@ -41,6 +41,32 @@ _ERRORS: dict[str, type[errors.BayplanError]] = {
     for error in errors.BayplanError.__subclasses__()
     if error.__module__ == errors.__name__
 }
+
+
+class Scaled(Applied):
+    # Has group, before, requested and count. None if the call has joined a
+    # plan of `apply` that was under way.
+    scaling: Doc | None
+
+
+class Purged(TypedDict):
+    # The volume's UUID.
+    id: str
+    project: str
+    deployment: str
+    # Whose disk it was, such as shop/db-0.
+    server: str
+
+
+class Orphan(Purged):
+    size_gb: int
+    type: str | None
+    zone: str | None
+
+
+class ShownDeployment(Deployment):
+    # Has servers and balancers. None if the cloud was not or cannot be read.
+    outputs: Doc | None
 
 
 class RequestContext(Protocol):
@@ -87,6 +113,7 @@ class Client:
         restart: Sequence[str] = (),
         recreate: Sequence[str] = (),
         skip_drain: bool = False,
+        remove_storage: bool = False,
     ) -> Plan:
         """Say what would change, and where. Nothing is held or stored."""
         answer = self._call(
@@ -95,6 +122,7 @@ class Client:
             manifest=manifest,
             project=project,
             time_limit=time_limit,
+            remove_storage=remove_storage,
             **_intent(force, restart, recreate, skip_drain),
         )
         return cast(Plan, answer)
@@ -113,6 +141,7 @@ class Client:
         restart: Sequence[str] = (),
         recreate: Sequence[str] = (),
         skip_drain: bool = False,
+        remove_storage: bool = False,
         on_failure: str | None = None,
     ) -> Applied:
         """Plan, and begin to carry the plan out. Only a check needs no key."""
@@ -126,9 +155,46 @@ class Client:
             plan=plan,
             check=check,
             on_failure=on_failure,
+            remove_storage=remove_storage,
             **_intent(force, restart, recreate, skip_drain),
         )
         return cast(Applied, answer)
+
+    def scale(
+        self,
+        context: Context,
+        deployment: str,
+        group: str,
+        *,
+        count: int | None = None,
+        by: int | None = None,
+        key: str | None = None,
+        project: str | None = None,
+        time_limit: float | None = None,
+        check: bool = False,
+        force: bool = False,
+        skip_drain: bool = False,
+        remove_storage: bool = False,
+        on_failure: str | None = None,
+    ) -> Scaled:
+        """Bring a group to a `count`, or change it `by` some, as `apply`."""
+        answer = self._call(
+            context,
+            "scale",
+            deployment=deployment,
+            group=group,
+            count=count,
+            by=by,
+            key=key,
+            project=project,
+            time_limit=time_limit,
+            check=check,
+            force=force,
+            skip_drain=skip_drain,
+            remove_storage=remove_storage,
+            on_failure=on_failure,
+        )
+        return cast(Scaled, answer)
 
     def rollback(
         self,
@@ -340,17 +406,57 @@ class Client:
         return self._items(context, "list_hosts")
 
     def get_deployment(
-        self, context: Context, name: str, *, project: str | None = None
-    ) -> Deployment:
+        self,
+        context: Context,
+        name: str,
+        *,
+        project: str | None = None,
+        outputs: bool = True,
+    ) -> ShownDeployment:
+        """Without its `outputs`, it needs no read of the cloud."""
         answer = self._call(
-            context, "get_deployment", name=name, project=project
+            context,
+            "get_deployment",
+            name=name,
+            project=project,
+            outputs=outputs,
         )
-        return cast(Deployment, answer)
+        return cast(ShownDeployment, answer)
 
     def list_deployments(
         self, context: Context, *, project: str | None = None
     ) -> Iterator[Deployment]:
         return self._items(context, "list_deployments", project=project)
+
+    def list_orphans(
+        self,
+        context: Context,
+        *,
+        project: str | None = None,
+        deployment: str | None = None,
+    ) -> Iterator[Orphan]:
+        """Yield one project's persistent disks that were kept."""
+        return self._items(
+            context, "list_orphans", project=project, deployment=deployment
+        )
+
+    def purge_orphan(
+        self,
+        context: Context,
+        volume_id: str,
+        *,
+        key: str,
+        project: str | None = None,
+    ) -> Purged:
+        """Delete a persistent disk that was kept, and its data."""
+        answer = self._call(
+            context,
+            "purge_orphan",
+            volume_id=volume_id,
+            key=key,
+            project=project,
+        )
+        return cast(Purged, answer)
 
     def list_events(
         self, context: Context, *, project: str | None = None, after: int = 0

@@ -40,6 +40,11 @@ def summary(run: Run, progress: Mapping[str, int] | None = None) -> Doc:
     }
 
 
+def at_rest(doc: Doc) -> bool:
+    """Say whether nothing more will happen to a run by itself."""
+    return bool(doc["ended"] or doc["status"] == RunStatus.PAUSED)
+
+
 def _write_failure(failure: Failure) -> Doc:
     return dataclasses.asdict(failure) | {"at": write_time(failure.at)}
 
@@ -83,6 +88,7 @@ def dump(run: Run) -> Doc:
             "recreate": sorted(intent.recreate),
             "skip_drain": intent.skip_drain,
             "avoid": sorted(intent.avoid),
+            "remove_storage": intent.remove_storage,
         },
         "first_step": run.first_step,
     }
@@ -107,6 +113,7 @@ def load(doc: Doc) -> Run:
             frozenset(intent["recreate"]),
             intent["skip_drain"],
             frozenset(intent["avoid"]),
+            remove_storage=intent.get("remove_storage", False),
         ),
         on_failure=OnFailure(doc["on_failure"]),
         status=RunStatus(doc["status"]),

@@ -1,5 +1,6 @@
 """The calls that carry a plan out, and those that steer it."""
 
+import contextlib
 import dataclasses
 import functools
 from collections.abc import Callable
@@ -12,10 +13,12 @@ from bayplan.formats import plan as plan_format
 from bayplan.model.deployment import Deployment, OnFailure
 from bayplan.model.errors import Conflict, InvalidInput, NotFound
 from bayplan.model.intent import Intent
+from bayplan.model.ledger import Ledger
 from bayplan.model.plan import Outcome, Plan
 from bayplan.model.run import Entry, Run, RunStatus, StepStatus, Stopping
 from bayplan.model.step import Action
 from bayplan.planner import saved as saved_plans
+from bayplan.service import scaling
 from bayplan.service.adviser import Adviser, Answer, Request
 from bayplan.service.committer import Committer, Ticket
 from bayplan.service.recorder import Recorder
@@ -33,6 +36,13 @@ class Order(NamedTuple):
     on_failure: OnFailure | None = None
     # Carry out this plan and no other.
     saved: Plan | None = None
+    # The manifest before its floating groups were given their counts.
+    written: Deployment | None = None
+    scaled: scaling.Scaled | None = None
+
+
+class _Overtaken(Exception):
+    """The record that an order was made from has changed."""
 
 
 class Applier:
@@ -47,19 +57,34 @@ class Applier:
         self._committer, self._recorder = committer, recorder
         self._books, self._adviser = recorder.books, adviser
         self._tracker, self._performer = tracker, performer
+        self.now = recorder.now
 
     def check(self, order: Order) -> Doc:
         """Say what `apply` would do, and do none of it."""
+        order = self._counted(order)
         answer = self._as_ordered(order, self._answer(order))
         changed = self._changes(order.request.deployment, answer)
         return plan_format.write(answer.plan) | {
             "changed": changed,
             "run": None,
+            **_scaling(order),
         }
 
     def apply(self, ticket: Ticket, order: Order) -> Doc:
+        return self.apply_composed(ticket, lambda: self._counted(order))
+
+    def apply_composed(
+        self, ticket: Ticket, compose: Callable[[], Order]
+    ) -> Doc:
+        """Apply an order that is made from the record, as that is at commit.
+
+        So a plan that ends while this one is being made is never undone.
+        """
         with self._committer.earlier_answer(ticket) as plan_id:
-            return self._applied(plan_id or self._apply(ticket, order))
+            while not plan_id:
+                with contextlib.suppress(_Overtaken):
+                    plan_id = self._apply(ticket, compose)
+            return self._applied(plan_id)
 
     def rollback(
         self, ticket: Ticket, run_id: str, deadline: float, intent: Intent
@@ -87,7 +112,7 @@ class Applier:
                 )
             previous = self._way_back(run, journal)
             order = Order(Request(previous, deadline, intent), run.user)
-            return self._applied(self._apply(ticket, order))
+            return self._applied(self._apply(ticket, lambda: order))
 
     def cancel(self, ticket: Ticket, run_id: str) -> Doc:
         def cancel(change: Change, run: Run) -> None:
@@ -142,21 +167,32 @@ class Applier:
                     self._books.commit(change)
         return self._books.summary(self._run(run_id))
 
-    def _apply(self, ticket: Ticket, order: Order) -> str:
+    def _counted(self, order: Order) -> Order:
+        written = order.request.deployment
+        deployment = scaling.counted(self._books, written)
+        request = order.request._replace(deployment=deployment)
+        return order._replace(request=request, written=written)
+
+    def _apply(self, ticket: Ticket, compose: Callable[[], Order]) -> str:
         """Return the id of the plan that answers the call."""
         if self._performer is None:
             raise InvalidInput(
                 "this engine runs over a snapshot, so it can only plan"
             )
+        order = compose()
         if same := self._same_run(ticket, order):
             return same.id
         self._refuse_second_run(order.request.deployment)
+
+        def guard() -> None:
+            self._refuse_second_run(order.request.deployment)
+            if compose() != order:
+                raise _Overtaken
+
         doc = self._committer.decide(
             order.request,
             self._answer(order),
-            functools.partial(
-                self._refuse_second_run, order.request.deployment
-            ),
+            guard,
             functools.partial(self._commit, ticket, order),
         )
         return str(doc["id"])
@@ -189,6 +225,8 @@ class Applier:
         return answer
 
     def _as_ordered(self, order: Order, answer: Answer) -> Answer:
+        for warning in order.scaled.warnings if order.scaled else ():
+            answer = answer.warning(warning)
         if order.saved is None:
             return answer
         request = order.request
@@ -209,7 +247,9 @@ class Applier:
         key, plan = deployment.key, answer.plan
         queued = answer.fits and self._books.first_run(key) is not None
         changed = queued or self._changes(deployment, answer)
-        doc = self._committer.record(change, ticket, plan, changed=changed)
+        doc = self._committer.record(
+            change, ticket, plan, changed=changed, **_scaling(order)
+        )
         if queued or plan.outcome is Outcome.PLANNED:
             recorded, now = self._books.deployments.get(key), recorder.now()
             run = Run(
@@ -243,14 +283,13 @@ class Applier:
 
     def _same_run(self, ticket: Ticket, order: Order) -> Run | None:
         """To ask for what is being done already is to wait for it."""
-        deployment, intent = order.request.deployment, order.request.intent
+        deployment = order.request.deployment
         with self._books.locked() as change:
             for run in self._books.runs_of(deployment.key)[-1:]:
                 if (
-                    run.deployment == deployment
-                    and run.status in (RunStatus.RUNNING, RunStatus.QUEUED)
+                    run.status in (RunStatus.RUNNING, RunStatus.QUEUED)
                     and run.stopping in (None, Stopping.REPLANNED)
-                    and not (intent.restart or intent.recreate or order.saved)
+                    and _fulfils(run, order)
                 ):
                     change.receipt = ticket.receipt(run.id)
                     self._books.commit(change)
@@ -320,7 +359,9 @@ class Applier:
                 "has, and a rollback would delete them: apply a manifest "
                 "instead"
             )
-        return run.previous or dataclasses.replace(run.deployment, absent=True)
+        if run.previous is None:
+            return dataclasses.replace(run.deployment, absent=True)
+        return _with_disks_of(run.deployment, run.previous)
 
     def _changes(self, deployment: Deployment, answer: Answer) -> bool:
         recorded = self._books.deployments.get(deployment.key)
@@ -356,6 +397,37 @@ class Applier:
                 f"rolled back, and that is {latest.id}"
             )
         return run
+
+
+def _fulfils(run: Run, order: Order) -> bool:
+    intent, scaled = order.request.intent, order.scaled
+    # Two calls for one more server are not one call.
+    additive = scaled and scaled.relative
+    if intent.restart or intent.recreate or order.saved or additive:
+        return False
+    if intent.remove_storage != run.intent.remove_storage:
+        return False
+    # A group that floats is content with the count that the run gives it.
+    wanted, after = (
+        order.request.deployment,
+        Ledger().with_deployments(run.deployment),
+    )
+    return run.deployment in (wanted, after.counted(order.written or wanted))
+
+
+def _scaling(order: Order) -> Doc:
+    return {"scaling": order.scaled.doc()} if order.scaled else {}
+
+
+def _with_disks_of(later: Deployment, earlier: Deployment) -> Deployment:
+    """Disks never shrink, so they stay as large as they have grown."""
+    groups = dict(earlier.groups)
+    for name, group in earlier.groups.items():
+        grown = later.groups.get(name, group).disk
+        if group.disk and grown and grown.size_gb > group.disk.size_gb:
+            disk = dataclasses.replace(group.disk, size_gb=grown.size_gb)
+            groups[name] = dataclasses.replace(group, disk=disk)
+    return dataclasses.replace(earlier, groups=groups)
 
 
 def _spare_the_protected(run: Run, journal: Journal, intent: Intent) -> None:

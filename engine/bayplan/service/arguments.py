@@ -4,7 +4,7 @@ import inspect
 import math
 from collections.abc import Callable, Mapping
 
-from bayplan.model.deployment import OnFailure
+from bayplan.model.deployment import MAX_SERVERS, OnFailure
 from bayplan.model.errors import InvalidInput, suggestion
 
 MAX_TEXT = 255
@@ -98,13 +98,16 @@ def _on_failure(name: str, value: object) -> None:
 _CHECKS = {
     "after": _whole(0, MAX_SEQUENCE),
     "boot_from_volume": _flag,
+    "by": _whole(-MAX_SERVERS, MAX_SERVERS),
     "check": _flag,
     "complete": _flag,
+    "count": _whole(0, MAX_SERVERS),
     "deleted": _flag,
     "deployment": text,
     "failed": _words,
     "flavor": text,
     "force": _flag,
+    "group": text,
     "hints": _table_of(_words),
     "hold_id": text,
     "hosts": _words,
@@ -117,11 +120,13 @@ _CHECKS = {
     "named": _flag,
     "nodes": _words,
     "on_failure": _on_failure,
+    "outputs": _flag,
     "plan": _document,
     "plan_id": text,
     "previous": _document,
     "project": text,
     "recreate": _names,
+    "remove_storage": _flag,
     "resources": _table_of(_id),
     "restart": _names,
     "server": text,
@@ -133,6 +138,7 @@ _CHECKS = {
     "time_limit": _seconds,
     "ttl": _seconds,
     "unhealthy": _words,
+    "volume_id": text,
     "zones": _names,
 }
 

@@ -13,9 +13,10 @@ from bayplan.formats import Doc
 from bayplan.formats import manifest as manifest_format
 from bayplan.formats import plan as plan_format
 from bayplan.model import stack
+from bayplan.model.deployment import Deployment
 from bayplan.model.errors import InvalidInput
 from bayplan.model.intent import PLAIN, Intent
-from bayplan.service import arguments
+from bayplan.service import arguments, scaling
 from bayplan.service.adviser import Adviser, Request
 from bayplan.service.books import Books
 from bayplan.service.policy import Caller
@@ -48,14 +49,10 @@ class Desk:
             "time_limit", time_limit, limits.time_limit, limits.max_time_limit
         )
 
-    def request(
-        self,
-        caller: Caller,
-        manifest: Doc,
-        project: str | None,
-        time_limit: float | None,
-        intent: Intent = PLAIN,
-    ) -> Request:
+    def as_written(
+        self, caller: Caller, manifest: Doc, project: str | None
+    ) -> Deployment:
+        """Its counts may float, so a repeated call reads the same."""
         deployment = manifest_format.read(
             manifest, self.project(caller, project)
         )
@@ -63,6 +60,15 @@ class Desk:
             raise InvalidInput(
                 f"name: {stack.PREFIX!r} starts the names of Heat's stacks"
             )
+        return deployment
+
+    def request(
+        self,
+        written: Deployment,
+        time_limit: float | None,
+        intent: Intent = PLAIN,
+    ) -> Request:
+        deployment = scaling.counted(self.books, written)
         return Request(deployment, self.deadline(time_limit), intent)
 
 

@@ -51,11 +51,17 @@ class Endpoint(Desk):
         restart: Sequence[str] = (),
         recreate: Sequence[str] = (),
         skip_drain: bool = False,
+        remove_storage: bool = False,
     ) -> Doc:
         intent = Intent(
-            force, frozenset(restart), frozenset(recreate), skip_drain
+            force,
+            frozenset(restart),
+            frozenset(recreate),
+            skip_drain,
+            remove_storage=remove_storage,
         )
-        request = self.request(caller, manifest, project, time_limit, intent)
+        written = self.as_written(caller, manifest, project)
+        request = self.request(written, time_limit, intent)
         plan = self.adviser.answer(request).plan
         return shown_plan(caller, plan_format.write(plan))
 
@@ -72,7 +78,8 @@ class Endpoint(Desk):
         time_limit: float | None = None,
     ) -> Doc:
         if manifest is not None and not (flavor or zones or boot_from_volume):
-            request = self.request(caller, manifest, project, time_limit)
+            written = self.as_written(caller, manifest, project)
+            request = self.request(written, time_limit)
             view = self.adviser.view_for(request.deployment.project)
             budget = self.adviser.budget(request.deadline)
             found = counting.of_deployment(
@@ -107,8 +114,8 @@ class Endpoint(Desk):
     ) -> Doc:
         holds = self.conf.holds
         lifetime = arguments.at_most("ttl", ttl, holds.ttl, holds.max_ttl)
-        request = self.request(caller, manifest, project, time_limit)
-        deployment = request.deployment
+        deployment = self.as_written(caller, manifest, project)
+        request = self.request(deployment, time_limit)
         seconds = [given and float(given) for given in (ttl, time_limit)]
         body = ["reserve", manifest_format.write(deployment), *seconds]
         ticket = Ticket(deployment.project, key, body, caller.request_id)
@@ -178,7 +185,12 @@ class Endpoint(Desk):
 
     @call
     def get_deployment(
-        self, caller: Caller, *, name: str, project: str | None = None
+        self,
+        caller: Caller,
+        *,
+        name: str,
+        project: str | None = None,
+        outputs: bool = True,
     ) -> Doc:
         key = DeploymentKey(self.project(caller, project), name)
         cloud = self._cloud()
@@ -190,7 +202,7 @@ class Endpoint(Desk):
                 other.name for other in known if other.project == key.project
             )
             raise NotFound(f"no deployment {name!r}{suggestion(name, own)}")
-        return self._deployment(caller, cloud, key)
+        return self._deployment(caller, cloud, key) | {"outputs": None}
 
     @call
     def list_deployments(

@@ -108,6 +108,23 @@ class Announcer:
             change, run, entry, "drain", name="Drain", deadline=until
         )
 
+    def orphan_purged(
+        self,
+        change: Change,
+        key: DeploymentKey,
+        request_id: str,
+        volume_id: str,
+        server: str,
+    ) -> None:
+        self._add(
+            change,
+            "orphan.purged",
+            key,
+            request_id,
+            volume_id=volume_id,
+            server=server,
+        )
+
     def _add(
         self,
         change: Change,

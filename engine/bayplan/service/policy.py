@@ -36,10 +36,13 @@ _RULES = {
     "reserve": (_MEMBER, "Plan a deployment and hold its room."),
     "release": (_MEMBER, "Give held room back."),
     "apply": (_MEMBER, "Plan a deployment and carry the plan out."),
+    "scale": (_MEMBER, "Change a group's count, within its limits."),
     "rollback": (_MEMBER, "Undo a plan."),
     "cancel": (_MEMBER, "Stop a plan where it is."),
     "resume": (_MEMBER, "Go on with a paused plan."),
     "acknowledge_drain": (_MEMBER, "Answer a drain notice."),
+    "purge_orphan": (_MEMBER, "Delete a persistent disk that was kept."),
+    "list_orphans": (_READER, "List the persistent disks that were kept."),
     "get_run": (_READER, "Show how far a plan has come."),
     "get_plan": (_READER, "Show a stored plan."),
     "list_plans": (_READER, "List stored plans."),
@@ -148,4 +151,6 @@ def _context(values: Mapping[str, Any]) -> RequestContext:
     for name in ("project_id", "project", "request_id", "user_id", "user"):
         if name in known:
             arguments.text(f"context.{name}", known[name])
-    return RequestContext.from_dict(known)
+    # oslo.context reads the user's id only under the name "user".
+    user = known.get("user_id", known.get("user"))
+    return RequestContext.from_dict(known, user_id=user)

@@ -7,11 +7,13 @@ from dataclasses import dataclass
 from bayplan.formats import Doc, saved
 from bayplan.formats import manifest as manifest_format
 from bayplan.formats import run as run_format
-from bayplan.model.deployment import OnFailure
+from bayplan.model.deployment import DeploymentKey, OnFailure
 from bayplan.model.errors import InvalidInput, NotFound
 from bayplan.model.intent import Intent
 from bayplan.model.plan import Plan
 from bayplan.model.run import Run
+from bayplan.service import scaling
+from bayplan.service.adviser import Request
 from bayplan.service.applier import Applier, Order
 from bayplan.service.committer import Ticket
 from bayplan.service.desk import Desk, shown_plan
@@ -40,34 +42,81 @@ class RunEndpoint(Desk):
         restart: Sequence[str] = (),
         recreate: Sequence[str] = (),
         skip_drain: bool = False,
+        remove_storage: bool = False,
         on_failure: str | None = None,
     ) -> Doc:
         intent = Intent(
-            force, frozenset(restart), frozenset(recreate), skip_drain
+            force,
+            frozenset(restart),
+            frozenset(recreate),
+            skip_drain,
+            remove_storage=remove_storage,
         )
-        request = self.request(caller, manifest, project, time_limit, intent)
+        written = self.as_written(caller, manifest, project)
+        # The applier counts it, since it may have to do so again.
         order = Order(
-            request,
+            Request(written, self.deadline(time_limit), intent),
             caller.user,
             OnFailure(on_failure) if on_failure else None,
             None if plan is None else _saved(caller, plan),
         )
         if check:
             return shown_plan(caller, self.applier.check(order))
-        if key is None:
-            raise InvalidInput(
-                "key: this argument is required, but for a check"
-            )
         body = [
             "apply",
-            manifest_format.write(request.deployment),
+            manifest_format.write(written),
             [force, sorted(restart), sorted(recreate), skip_drain],
-            [on_failure, plan],
+            [on_failure, plan, remove_storage],
         ]
-        ticket = Ticket(
-            request.deployment.project, key, body, caller.request_id
-        )
+        ticket = Ticket(written.project, _given(key), body, caller.request_id)
         return shown_plan(caller, self.applier.apply(ticket, order))
+
+    @call
+    def scale(
+        self,
+        caller: Caller,
+        *,
+        deployment: str,
+        group: str,
+        count: int | None = None,
+        by: int | None = None,
+        key: str | None = None,
+        project: str | None = None,
+        time_limit: float | None = None,
+        check: bool = False,
+        force: bool = False,
+        skip_drain: bool = False,
+        remove_storage: bool = False,
+        on_failure: str | None = None,
+    ) -> Doc:
+        if (count is None) == (by is None):
+            raise InvalidInput("give either a count, or a number to scale by")
+        target = DeploymentKey(self.project(caller, project), deployment)
+        scale = scaling.Scale(target, group, count or by or 0, count is None)
+        deadline = self.deadline(time_limit)
+        intent = Intent(
+            force, skip_drain=skip_drain, remove_storage=remove_storage
+        )
+
+        def compose() -> Order:
+            scaled = scaling.scaled(self.books, scale, self.applier.now())
+            return Order(
+                Request(scaled.deployment, deadline, intent),
+                scaling.last_user(self.books, target) or caller.user,
+                OnFailure(on_failure) if on_failure else None,
+                scaled=scaled,
+            )
+
+        if check:
+            doc = self.applier.check(compose())
+        else:
+            options = [force, skip_drain, remove_storage, on_failure]
+            body = ["scale", deployment, group, count, by, options]
+            ticket = Ticket(
+                target.project, _given(key), body, caller.request_id
+            )
+            doc = self.applier.apply_composed(ticket, compose)
+        return shown_plan(caller, doc) | {"scaling": doc.get("scaling")}
 
     @call
     def rollback(
@@ -126,6 +175,12 @@ class RunEndpoint(Desk):
     ) -> Ticket:
         project = self._run(caller, plan_id).deployment.project
         return Ticket(project, key, [plan_id, *body], caller.request_id)
+
+
+def _given(key: str | None) -> str:
+    if key is None:
+        raise InvalidInput("key: this argument is required, but for a check")
+    return key
 
 
 def _saved(caller: Caller, doc: Doc) -> Plan:

@@ -1,6 +1,6 @@
 """Reading runs and their journals."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import sqlalchemy as sa
@@ -14,6 +14,8 @@ from bayplan.store.tables import runs, steps
 
 # A statement stays well inside the databases' limits on their size.
 _BATCH = 500
+# Most who read a history stop after a run or two.
+_HISTORY_BATCH = 8
 
 
 class RunStore:
@@ -29,6 +31,22 @@ class RunStore:
             runs.c.deployment == key.name,
             runs.c.failed >= int(failed),
         )
+
+    def history(self, key: DeploymentKey) -> Iterator[Run]:
+        """Yield a deployment's runs, the newest first."""
+        first = self._runs(
+            runs.c.project == key.project, runs.c.deployment == key.name
+        )
+        first = first.order_by(runs.c.sequence.desc()).limit(_HISTORY_BATCH)
+        query = first
+        while True:
+            with self._database.reading() as connection:
+                found = connection.scalars(query).all()
+            for run in map(documents.load_run, found):
+                yield run
+                query = first.where(runs.c.sequence < run.sequence)
+            if len(found) < _HISTORY_BATCH:
+                return
 
     def changes(
         self, run_id: str, after: int = 0, limit: int | None = None
