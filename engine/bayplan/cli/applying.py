@@ -2,13 +2,15 @@
 
 import abc
 import argparse
+import re
 from typing import TYPE_CHECKING
 
 from bayplan.cli import base, following, requests
 from bayplan.cli.base import Exit
 from bayplan.formats import Doc, fields, loading, manifest, saved
 from bayplan.formats.text import plans, runs
-from bayplan.model.deployment import OnFailure
+from bayplan.model.answers import RunSummary
+from bayplan.model.deployment import MAX_SERVERS, OnFailure
 from bayplan.model.errors import InvalidInput
 
 if TYPE_CHECKING:
@@ -17,7 +19,12 @@ if TYPE_CHECKING:
 
 class _Following(base.Command):
     def see_through(
-        self, args: argparse.Namespace, engine: "Engine", doc: Doc, aim: str
+        self,
+        args: argparse.Namespace,
+        engine: "Engine",
+        doc: Doc,
+        aim: str,
+        after: int = 0,
     ) -> Exit:
         """Show a plan, wait for its run, and show how that ended."""
         status = requests.EXITS[doc["outcome"]]
@@ -26,7 +33,7 @@ class _Following(base.Command):
             self.say(plans.plan(doc))
         if doc["run"]:
             run, status = following.follow(
-                self.app, engine, args, doc["run"], aim
+                self.app, engine, args, doc["run"], aim, after
             )
             doc = doc | {"run": run}
         lines = [
@@ -37,6 +44,24 @@ class _Following(base.Command):
         return status
 
 
+def _add_applying(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--check",
+        action="store_true",
+        help="say what would be done, and whether it could; do none of it",
+    )
+    parser.add_argument(
+        "--on-failure",
+        type=str.lower,
+        choices=[each.value for each in OnFailure],
+        help="what to do when a step fails (default: the manifest's)",
+    )
+    requests.add_remove_storage(parser)
+    following.add_waiting(parser)
+    requests.add_time_limit(parser)
+    requests.add_key(parser)
+
+
 class Apply(_Following):
     """Bring a deployment to its manifest, or back to where it was."""
 
@@ -44,25 +69,12 @@ class Apply(_Following):
         requests.add_manifest(parser)
         base.add_project(parser)
         parser.add_argument(
-            "--check",
-            action="store_true",
-            help="say what would be done, and whether it could; do none of it",
-        )
-        parser.add_argument(
             "--plan",
             metavar="SAVED",
             help="do just what 'bayplan plan -f json' wrote, if not stale",
         )
-        parser.add_argument(
-            "--on-failure",
-            type=str.lower,
-            choices=[each.value for each in OnFailure],
-            help="what to do when a step fails (default: the manifest's)",
-        )
         requests.add_intent(parser)
-        following.add_waiting(parser)
-        requests.add_time_limit(parser)
-        requests.add_key(parser)
+        _add_applying(parser)
 
     def take_action(self, args: argparse.Namespace) -> Exit:
         if args.file == args.plan == loading.STDIN:
@@ -83,6 +95,7 @@ class Apply(_Following):
                     plan=plan,
                     check=args.check,
                     on_failure=args.on_failure,
+                    remove_storage=args.remove_storage,
                     **requests.intent(args),
                 )
             return self.see_through(args, engine, dict(doc), "completed")
@@ -94,6 +107,50 @@ def _saved_plan(path: str) -> Doc:
         saved.read(file.doc, file.name)
     assert isinstance(file.doc, dict)
     return file.doc
+
+
+class Scale(_Following):
+    """Change how many servers a group has, within its min and max."""
+
+    def add_arguments(self, parser: argparse.ArgumentParser) -> None:
+        parser.add_argument("deployment", metavar="DEPLOYMENT")
+        parser.add_argument("group", metavar="GROUP")
+        parser.add_argument(
+            "number",
+            metavar="N|+N|-N",
+            type=base.checked(_count_or_change),
+            help="how many servers; or how many more, or fewer",
+        )
+        base.add_format(parser)
+        base.add_project(parser)
+        requests.add_intent(parser, requests=False)
+        _add_applying(parser)
+
+    def take_action(self, args: argparse.Namespace) -> Exit:
+        with self.engine() as engine:
+            with requests.repeatable(None if args.check else args.key):
+                doc = engine.client.scale(
+                    engine.context,
+                    args.deployment,
+                    args.group,
+                    **args.number,
+                    key=args.key,
+                    project=base.own_project(args),
+                    time_limit=args.time_limit,
+                    check=args.check,
+                    force=args.force,
+                    skip_drain=args.skip_drain,
+                    remove_storage=args.remove_storage,
+                    on_failure=args.on_failure,
+                )
+            return self.see_through(args, engine, dict(doc), "completed")
+
+
+def _count_or_change(word: object) -> dict[str, int]:
+    if not (match := re.fullmatch("([-+]?)([0-9]+)", str(word))):
+        raise fields.Misread("expected a number such as 5, +2 or -1")
+    sign, number = match[1], fields.whole(0, MAX_SERVERS)(match[2])
+    return {"by" if sign else "count": -number if sign == "-" else number}
 
 
 def _add_run(parser: argparse.ArgumentParser) -> None:
@@ -117,7 +174,8 @@ class Rollback(_Following):
     def take_action(self, args: argparse.Namespace) -> Exit:
         with self.engine() as engine:
             plan_id = engine.find_run(args.plan, base.own_project(args))
-            with requests.repeatable(args.key):
+            before = engine.client.get_run(engine.context, plan_id)
+            with requests.repeatable(args.key, plan_id):
                 doc = engine.client.rollback(
                     engine.context,
                     plan_id,
@@ -126,9 +184,16 @@ class Rollback(_Following):
                     force=args.force,
                     skip_drain=args.skip_drain,
                 )
-            # A plan that had completed is undone by a new one.
-            aim = "rolled-back" if doc["id"] == plan_id else "completed"
-            return self.see_through(args, engine, dict(doc), aim)
+            if doc["id"] == plan_id:
+                return self.see_through(
+                    args, engine, dict(doc), "rolled-back", before["revision"]
+                )
+            base.tell(
+                self.app,
+                f"plan {plan_id} is past undoing step by step, so the "
+                "manifest before it is applied as a new plan",
+            )
+            return self.see_through(args, engine, dict(doc), "completed")
 
 
 class _Steering(base.Command):
@@ -142,31 +207,36 @@ class _Steering(base.Command):
     def take_action(self, args: argparse.Namespace) -> Exit:
         with self.engine() as engine:
             plan_id = engine.find_run(args.plan, base.own_project(args))
-            run = self.steer(engine, plan_id, args)
+            before = engine.client.get_run(engine.context, plan_id)
+            with requests.repeatable(args.key, plan_id):
+                run = dict(self.steer(engine, plan_id, args.key))
+            if run["ended"] and run["status"] != self.aim:
+                base.tell(self.app, f"plan {plan_id} had already ended")
             run, status = following.follow(
-                self.app, engine, args, run, self.aim
+                self.app, engine, args, run, self.aim, before["revision"]
             )
         self.show(args, run, runs.run)
         return status
 
     @abc.abstractmethod
-    def steer(
-        self, engine: "Engine", plan_id: str, args: argparse.Namespace
-    ) -> Doc:
-        """Make the call, and return the run's summary."""
+    def steer(self, engine: "Engine", plan_id: str, key: str) -> RunSummary:
+        """Make the call."""
 
 
-class Wait(_Steering):
+class Wait(base.Command):
     """Follow a plan that is being carried out, until it ends or pauses."""
 
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:
         _add_run(parser)
         following.add_waiting(parser, optional=False)
 
-    def steer(
-        self, engine: "Engine", plan_id: str, args: argparse.Namespace
-    ) -> Doc:
-        return dict(engine.client.get_run(engine.context, plan_id))
+    def take_action(self, args: argparse.Namespace) -> Exit:
+        with self.engine() as engine:
+            plan_id = engine.find_run(args.plan, base.own_project(args))
+            run = dict(engine.client.get_run(engine.context, plan_id))
+            run, status = following.follow(self.app, engine, args, run)
+        self.show(args, run, runs.run)
+        return status
 
 
 class Cancel(_Steering):
@@ -174,25 +244,15 @@ class Cancel(_Steering):
 
     aim = "cancelled"
 
-    def steer(
-        self, engine: "Engine", plan_id: str, args: argparse.Namespace
-    ) -> Doc:
-        with requests.repeatable(args.key):
-            return dict(
-                engine.client.cancel(engine.context, plan_id, key=args.key)
-            )
+    def steer(self, engine: "Engine", plan_id: str, key: str) -> RunSummary:
+        return engine.client.cancel(engine.context, plan_id, key=key)
 
 
 class Resume(_Steering):
     """Go on with a paused plan, from the steps that failed."""
 
-    def steer(
-        self, engine: "Engine", plan_id: str, args: argparse.Namespace
-    ) -> Doc:
-        with requests.repeatable(args.key):
-            return dict(
-                engine.client.resume(engine.context, plan_id, key=args.key)
-            )
+    def steer(self, engine: "Engine", plan_id: str, key: str) -> RunSummary:
+        return engine.client.resume(engine.context, plan_id, key=key)
 
 
 class Acknowledge(base.Command):
@@ -204,14 +264,15 @@ class Acknowledge(base.Command):
             "step",
             metavar="STEP",
             type=base.checked(fields.whole(1)),
-            help="the id of the drain step",
+            help="the drain step's id, as 'bayplan wait' shows it",
         )
         requests.add_key(parser)
 
     def take_action(self, args: argparse.Namespace) -> None:
-        with self.engine() as engine, requests.repeatable(args.key):
+        with self.engine() as engine:
             plan_id = engine.find_run(args.plan, base.own_project(args))
-            run = engine.client.acknowledge_drain(
-                engine.context, plan_id, args.step, key=args.key
-            )
+            with requests.repeatable(args.key, plan_id):
+                run = engine.client.acknowledge_drain(
+                    engine.context, plan_id, args.step, key=args.key
+                )
         self.show(args, run, runs.run)

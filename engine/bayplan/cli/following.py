@@ -1,8 +1,6 @@
 """Waiting for a run, and telling of its steps as they go."""
 
 import argparse
-import math
-import time
 from typing import TYPE_CHECKING
 
 from cliff import app
@@ -10,6 +8,7 @@ from cliff import app
 from bayplan.cli import base, requests
 from bayplan.cli.base import Exit
 from bayplan.formats import Doc
+from bayplan.formats import run as run_format
 from bayplan.formats.text import runs
 from bayplan.model.errors import Unavailable
 
@@ -18,8 +17,6 @@ if TYPE_CHECKING:
 
 # In seconds.
 _POLL = 0.5
-# How long an engine may be away, as when it restarts, before we give up.
-_PATIENCE = 300.0
 
 
 def add_waiting(
@@ -47,40 +44,32 @@ def follow(
     args: argparse.Namespace,
     run: Doc,
     aim: str = "completed",
+    after: int = 0,
 ) -> tuple[Doc, Exit]:
-    """Return the run's last summary, and OK if it has the status aimed at."""
+    """Return the run's last summary, and OK if it has the status aimed at.
+
+    Steps that last changed by the revision `after` are old news.
+    """
     if args.no_wait:
         return run, Exit.OK
-    deadline = time.monotonic() + (args.timeout or math.inf)
     goes_on = f"plan {run['id']} goes on; see 'bayplan wait' and 'cancel'"
-    revision, heard = 0, time.monotonic()
     told: dict[int, str] = {}
     try:
-        while True:
-            try:
-                news = engine.client.get_run(
-                    engine.context, run["id"], after=revision
-                )
-            except Unavailable as error:
-                if time.monotonic() - heard > _PATIENCE:
-                    raise Unavailable(f"{error}; {goes_on}") from None
-                base.tell(application, f"{error}; trying again")
-            else:
-                run, heard = dict(news), time.monotonic()
-                revision = run.pop("revision")
-                for step in run.pop("steps"):
-                    # A step also changes when it notes how far it has come.
-                    new = told.get(step["id"]) != step["status"]
-                    told[step["id"]] = step["status"]
-                    if new and (line := runs.step(step, run["progress"])):
-                        print(line, file=application.stderr, flush=True)
-                if run["ended"] or run["status"] == "paused":
-                    reached = run["status"] == aim
-                    return run, Exit.OK if reached else Exit.FAILED
-            if time.monotonic() >= deadline:
-                base.tell(application, f"waited {args.timeout:g} s; {goes_on}")
-                return run, Exit.UNDECIDED
-            time.sleep(_POLL)
+        for news in engine.follow(run["id"], _POLL, args.timeout, after):
+            if isinstance(news, Unavailable):
+                base.tell(application, f"{news}; trying again")
+                continue
+            run = news
+            for step in run.pop("steps"):
+                # A step also changes when it notes how far it has come.
+                new = told.get(step["id"]) != step["status"]
+                told[step["id"]] = step["status"]
+                if new and (line := runs.step(step, run["progress"])):
+                    print(line, file=application.stderr, flush=True)
     except KeyboardInterrupt:
         base.tell(application, goes_on)
         raise
+    if not run_format.at_rest(run):
+        base.tell(application, f"waited {args.timeout:g} s; {goes_on}")
+        return run, Exit.UNDECIDED
+    return run, Exit.OK if run["status"] == aim else Exit.FAILED

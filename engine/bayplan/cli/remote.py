@@ -3,8 +3,10 @@
 import argparse
 import contextlib
 import dataclasses
+import math
 import os
-from collections.abc import Iterator
+import time
+from collections.abc import Iterator, Sequence
 
 # Before oslo.messaging, so that it can choose oslo.service's backend.
 from bayplan.service import bus, connecting, options
@@ -18,10 +20,13 @@ from oslo_utils import uuidutils
 from bayplan.cli import tap
 from bayplan.client import Client, Hold, Status
 from bayplan.formats import Doc
-from bayplan.model.errors import Conflict, InvalidInput, NotFound
+from bayplan.formats import run as run_format
+from bayplan.model.errors import Conflict, InvalidInput, NotFound, Unavailable
 
 # An engine answers get_status at once, whatever else it is doing.
 _PROBE_SECONDS = 5
+# How long an engine may be away, as when it restarts, before we give up.
+_PATIENCE = 300.0
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,6 +35,8 @@ class Engine:
     client: Client
     context: RequestContext
     status: Status
+    # Gives up on an answer sooner than `client` does.
+    impatient: Client
 
     def events(self) -> contextlib.AbstractContextManager[Iterator[Doc]]:
         return tap.events(self.conf)
@@ -39,14 +46,59 @@ class Engine:
         stored = self.client.list_events(self.context, after=sequence)
         return {event["message_id"]: dict(event) for event in stored}
 
+    def follow(
+        self, plan_id: str, delay: float, timeout: float | None, after: int = 0
+    ) -> Iterator[Doc | Unavailable]:
+        """Yield a run with its changed steps, or why there is no news of it.
+
+        This ends when the run is at rest, or the time is up.
+        """
+        client = self.client if timeout is None else self.impatient
+        revision, heard = after, time.monotonic()
+        deadline = heard + (math.inf if timeout is None else timeout)
+        while True:
+            try:
+                news = client.get_run(self.context, plan_id, after=revision)
+            except Unavailable as error:
+                if time.monotonic() - heard > _PATIENCE:
+                    raise Unavailable(
+                        f"{error}; plan {plan_id} goes on"
+                    ) from None
+                yield error
+            else:
+                run: Doc = dict(news)
+                revision, heard = run.pop("revision"), time.monotonic()
+                yield run
+                if run_format.at_rest(run):
+                    return
+            if (left := deadline - time.monotonic()) <= 0:
+                return
+            time.sleep(min(delay, left))
+
     def find_run(self, word: str, project: str | None) -> str:
         """Return a plan's id, given that or the name of its deployment."""
         if uuidutils.is_uuid_like(word):
             return word
-        found = self.client.get_deployment(self.context, word, project=project)
+        try:
+            found = self.client.get_deployment(
+                self.context, word, project=project, outputs=False
+            )
+        except NotFound:
+            if plan_id := project and self._last_run(word, project):
+                return plan_id
+            raise
         if found["run"] is None:
             raise NotFound(f"no plan for {word!r} has been carried out")
         return found["run"]["id"]
+
+    def _last_run(self, deployment: str, project: str) -> str | None:
+        """A deployment that has been removed is known by its plans alone."""
+        for plan in self.client.list_plans(
+            self.context, project=project, deployment=deployment
+        ):
+            with contextlib.suppress(NotFound):
+                return self.client.get_run(self.context, plan["id"])["id"]
+        return None
 
     def find_hold(self, word: str, project: str | None) -> Hold:
         """Find a hold by its id, or by the name of its deployment."""
@@ -66,23 +118,37 @@ class Engine:
         return holds[0] if holds else self.client.get_hold(self.context, word)
 
 
+def connect(
+    args: argparse.Namespace,
+) -> contextlib.AbstractContextManager[Engine]:
+    return reach(args.config_file or (), args.config_dir or (), args.region)
+
+
 @contextlib.contextmanager
-def connect(args: argparse.Namespace) -> Iterator[Engine]:
+def reach(
+    config_files: Sequence[str] = (),
+    config_dirs: Sequence[str] = (),
+    region: str | None = None,
+    transport_url: str | None = None,
+) -> Iterator[Engine]:
     """Reach the engine, or fail within seconds."""
-    conf = connecting.load_conf(args.config_file or (), args.config_dir or ())
-    if args.region is not None:
+    conf = connecting.load_conf(config_files, config_dirs)
+    if region is not None:
         try:
-            conf.set_override("region", args.region)
+            conf.set_override("region", region)
         except ValueError as error:
             raise InvalidInput(f"--region: {error}") from None
     with options.reading():
-        _check_configured(conf)
-        transport = bus.rpc_transport(conf)
+        if not transport_url:
+            _check_configured(conf)
+        transport = bus.rpc_transport(conf, transport_url)
     try:
         context = connecting.operator_context(os.environ.get("OS_USER_ID"))
         probe = Client(transport, conf.region, _PROBE_SECONDS)
         status = probe.get_status(context)
-        yield Engine(conf, Client(transport, conf.region), context, status)
+        yield Engine(
+            conf, Client(transport, conf.region), context, status, probe
+        )
     finally:
         bus.within(0.5, transport.cleanup)
 

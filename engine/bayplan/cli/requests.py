@@ -63,14 +63,16 @@ def read(path: str) -> tuple[loading.File, Deployment]:
 
 
 @contextlib.contextmanager
-def repeatable(key: str | None) -> Iterator[None]:
+def repeatable(key: str | None, plan_id: str | None = None) -> Iterator[None]:
     try:
         yield
     except Unavailable as error:
         if key is None:
             raise
+        # By then a deployment's name may stand for a newer plan.
+        which = f"for the plan {plan_id} " if plan_id else ""
         raise Unavailable(
-            f"{error}. The call may yet take effect; repeat it with "
+            f"{error}. The call may yet take effect; repeat it {which}with "
             f"--key {key}"
         ) from None
 
@@ -95,6 +97,15 @@ def add_intent(parser: argparse.ArgumentParser, requests: bool = True) -> None:
             default=[],
             help=f"{what} a group, or a server such as db-0 (may be repeated)",
         )
+
+
+def add_remove_storage(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--remove-storage",
+        action="store_true",
+        help="delete the persistent disks that are no longer wanted, and "
+        "their data (default: keep them as orphans)",
+    )
 
 
 def intent(args: argparse.Namespace) -> dict[str, Any]:

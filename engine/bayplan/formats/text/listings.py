@@ -146,6 +146,19 @@ def deployments(docs: Sequence[Doc]) -> Iterator[str]:
     )
 
 
+def orphans(docs: Sequence[Doc]) -> Iterator[str]:
+    keys = "id", "server", "size_gb", "type", "zone"
+    return table(
+        ["UUID", "SERVER", "GB", "TYPE", "ZONE"],
+        ([each[key] for key in keys] for each in docs),
+    )
+
+
+def purged(docs: Sequence[Doc]) -> Iterator[str]:
+    for each in docs:
+        yield escaped(f"{each['server']}: volume {each['id']} purged")
+
+
 def status(doc: Doc) -> Iterator[str]:
     return table((), _flattened(doc))
 
@@ -167,7 +180,9 @@ def _flattened(doc: Doc, prefix: str = "") -> Iterator[tuple[str, object]]:
 def event(doc: Doc) -> str:
     data = doc["payload"]["bayplan_object.data"]
     words = [data.get("deployment"), data.get("outcome")]
-    if hold := data.get("hold"):
+    if volume := data.get("volume_id"):
+        words += data["server"], volume
+    elif hold := data.get("hold"):
         words.append(counted(len(hold["slots"]), "slot"))
     elif step := data.get("step"):
         words += step["action"], step["server"], step["error"]

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from bayplan.formats import Doc
 from bayplan.formats.text.layout import (
     ALARM,
+    counted,
     escaped,
     first,
     paragraph,
@@ -40,10 +41,11 @@ def run(doc: Doc) -> Iterator[str]:
     if doc["stopping"]:
         status += f", and stopping to be {doc['stopping'].replace('-', ' ')}"
     total = progress["total"] - progress["dropped"]
-    yield escaped(
-        f"{doc['deployment']}: {status} ({progress['done']:,} of {total:,} "
-        f"steps done; plan {doc['id']})"
-    )
+    done = f"{progress['done']:,} of {total:,} steps done"
+    if doc["status"] == "cancelled":
+        steps = counted(progress["done"], "step")
+        done = f"{steps} done, {progress['dropped']:,} dropped"
+    yield escaped(f"{doc['deployment']}: {status} ({done}; plan {doc['id']})")
     if doc["failure"]:
         yield from _failure(doc["failure"], "Failed: ")
     yield from _not_undone(doc)
@@ -100,6 +102,7 @@ def deployment(doc: Doc) -> Iterator[str]:
     return sections(
         table((), facts),
         [*table(headings, rows), *more] if rows else (),
+        *_outputs(doc.get("outputs") or {}),
         [
             escaped(
                 f"Last failure, at {moment(failure['at'])}, in plan "
@@ -111,3 +114,24 @@ def deployment(doc: Doc) -> Iterator[str]:
         if failure
         else (),
     )
+
+
+def _outputs(doc: Doc) -> Iterator[list[str]]:
+    servers = [
+        (name, _listed(each["addresses"]), each["dns_name"], each["volume"])
+        for name, each in doc.get("servers", {}).items()
+    ]
+    balancers = [
+        (name, _listed(each["addresses"]), _listed(each["left_out"]))
+        for name, each in doc.get("balancers", {}).items()
+    ]
+    for headings, found in (
+        (["SERVER", "ADDRESSES", "DNS NAME", "VOLUME"], servers),
+        (["BALANCER", "ADDRESSES", "LEFT OUT"], balancers),
+    ):
+        rows, more = first(_MAX_ROWS, found)
+        yield [*table(headings, rows), *more] if rows else []
+
+
+def _listed(words: list[str]) -> str | None:
+    return ", ".join(words) or None

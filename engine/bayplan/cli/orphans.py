@@ -1,0 +1,69 @@
+"""Commands on orphans: persistent disks that were kept."""
+
+import argparse
+
+from bayplan.cli import base, requests
+from bayplan.cli.base import Exit
+from bayplan.formats import fields
+from bayplan.formats.text import listings
+from bayplan.model.errors import Conflict, NotFound
+
+
+class ListOrphans(base.Command):
+    """List a project's persistent disks that no server wants any more."""
+
+    def add_arguments(self, parser: argparse.ArgumentParser) -> None:
+        parser.add_argument(
+            "deployment",
+            metavar="DEPLOYMENT",
+            nargs="?",
+            help="only those that this one left",
+        )
+        base.add_format(parser)
+        base.add_project(parser)
+
+    def take_action(self, args: argparse.Namespace) -> None:
+        with self.engine() as engine:
+            found = engine.client.list_orphans(
+                engine.context,
+                project=base.own_project(args),
+                deployment=args.deployment,
+            )
+            rows = list(found)
+        self.show(args, rows, listings.orphans)
+
+
+class PurgeOrphans(base.Command):
+    """Delete orphaned disks, and their data, for good."""
+
+    def add_arguments(self, parser: argparse.ArgumentParser) -> None:
+        parser.add_argument(
+            "volumes",
+            metavar="UUID",
+            nargs="+",
+            type=base.checked(fields.name),
+            help="as 'bayplan orphan list' gives it",
+        )
+        base.add_format(parser)
+        base.add_project(parser)
+        requests.add_key(parser)
+
+    def take_action(self, args: argparse.Namespace) -> Exit:
+        purged, status = [], Exit.OK
+        with self.engine() as engine, requests.repeatable(args.key):
+            for volume in dict.fromkeys(args.volumes):
+                try:
+                    gone = engine.client.purge_orphan(
+                        engine.context,
+                        volume,
+                        key=f"{args.key}/{volume}",
+                        project=base.own_project(args),
+                    )
+                except (NotFound, Conflict) as error:
+                    # As rm does, go on with the others.
+                    base.tell(self.app, str(error))
+                    status = Exit.BAD_INPUT
+                else:
+                    purged.append(gone)
+        self.show(args, purged, listings.purged)
+        return status
