@@ -3,7 +3,7 @@
 import enum
 import math
 from collections import OrderedDict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 
 # Nova frees room just after it notifies, and registers a compute node just
 # after its service. So some reads are made again, this many seconds later.
@@ -44,6 +44,8 @@ class Backlog:
         self._echoes: dict[float, OrderedDict[tuple[Kind, str], float]] = {
             delay: OrderedDict() for delay in ECHOES
         }
+        # By host: who is to leave it, if its echoes wait for nothing else.
+        self._leaving: dict[str, set[str]] = {}
         self._closed = False
 
     def __len__(self) -> int:
@@ -60,10 +62,31 @@ class Backlog:
             return
         self._due[kind].add(key)
         if echo:
-            for delay, waiting in self._echoes.items():
-                waiting[kind, key] = self._clock() + delay
-                waiting.move_to_end((kind, key))
+            if kind == Kind.USAGE:
+                self._leaving.pop(key, None)
+            self._echo(kind, key)
         self._wake()
+
+    def await_leaving(self, host: str, consumer: str) -> None:
+        """Echo a host's usage, but only until a read lacks this consumer."""
+        if self._closed:
+            return
+        if not self._is_echoing(host):
+            self._leaving[host] = set()
+        if host in self._leaving:
+            self._leaving[host].add(consumer)
+        self._echo(Kind.USAGE, host)
+        self._wake()
+
+    def saw(self, host: str, consumers: Collection[str]) -> None:
+        """Hear whom Placement has on a host."""
+        if (leaving := self._leaving.get(host)) is None:
+            return
+        leaving.intersection_update(consumers)
+        if not (leaving and self._is_echoing(host)):
+            del self._leaving[host]
+            for waiting in self._echoes.values():
+                waiting.pop((Kind.USAGE, host), None)
 
     def hasten(self) -> None:
         """Read usage that awaits an echo now as well."""
@@ -101,6 +124,14 @@ class Backlog:
         self._closed = True
         self._due = {kind: set() for kind in Kind}
         self._echoes = {}
+
+    def _echo(self, kind: Kind, key: str) -> None:
+        for delay, waiting in self._echoes.items():
+            waiting[kind, key] = self._clock() + delay
+            waiting.move_to_end((kind, key))
+
+    def _is_echoing(self, host: str) -> bool:
+        return any((Kind.USAGE, host) in w for w in self._echoes.values())
 
 
 class Reading:

@@ -131,7 +131,7 @@ class Picture:
         host = self.hosts.name(seen.server.host, seen.node)
         if action == "delete.end" or seen.server.state == DELETED:
             self.readings.outdate(Kind.SERVERS, key)
-            self.servers.remove(key, also_from=host)
+            self.servers.remove(key, host, freed=action == "delete.end")
             return True
 
         sender = None

@@ -10,7 +10,7 @@ from bayplan.model.fleet import HostState
 from bayplan.model.resources import Amounts, added
 from bayplan.model.server import Server
 from bayplan.tracker.backlog import Backlog, Kind, Reading, Readings
-from bayplan.tracker.footprint import RESIZED, Claim, Footprint
+from bayplan.tracker.footprint import BUILDING, RESIZED, Claim, Footprint
 from bayplan.tracker.hosts import Hosts
 from bayplan.tracker.recent import Recent
 from bayplan.tracker.source import Sighting
@@ -135,7 +135,12 @@ class Servers:
             server=dataclasses.replace(seen.server, member=member)
         )
 
-    def remove(self, key: str, also_from: str | None = None) -> None:
+    def remove(
+        self, key: str, also_from: str | None = None, freed: bool = True
+    ) -> None:
+        """Forget a server. Unless Nova has `freed` its room, it soon will."""
+        # A move holds room under an id that no notification tells.
+        at_rest = key in self.deleted or self._is_at_rest(key)
         self.deleted.put(key, None)
         self.last_seen.pop(key, None)
         self._moves.pop(key, None)
@@ -148,7 +153,19 @@ class Servers:
                 self.changed_deployments.add(server.deployment)
         for host in hosts:
             self._allocate(host, key, {})
-            self._backlog.ask(Kind.USAGE, host, echo=True)
+            if at_rest:
+                self._backlog.await_leaving(host, key)
+            if freed or not at_rest:
+                self._backlog.ask(Kind.USAGE, host, echo=not at_rest)
+
+    def _is_at_rest(self, key: str) -> bool:
+        server = self._builder.servers.get(key)
+        return (
+            server is not None
+            and server.state not in (BUILDING, RESIZED)
+            and key not in self._moves
+            and key not in self._straddlers
+        )
 
     def release_evacuated(self, host: str) -> None:
         """Free what a restarted host held for servers that have left it."""
@@ -177,6 +194,8 @@ class Servers:
         self, host: str, read: Mapping[str, Amounts], reading: Reading
     ) -> None:
         """Take Placement's word, except for consumers with later news."""
+        if not reading.outdated(Kind.USAGE, host):
+            self._backlog.saw(host, read)
         self._readings.outdate(Kind.USAGE, host, by=reading)
         before = self._builder.allocations.get(host, {})
         consumers = dict(read)

@@ -116,6 +116,36 @@ class InferenceTest(fakes.TrackerTest):
         self.assertTrue(self.tracker.refresh(thorough=True))
         self.assert_usage()
 
+    def test_a_deletion_that_placement_confirms_costs_one_read(self):
+        self.cloud.calls.clear()
+        self.tell("update", "a", "h1", state="deleted")
+        self.tracker.refresh()
+        self.cloud.delete("a")
+        self.tell("delete.end", "a", "h1", state="deleted")
+        self.settle()
+        self.assertEqual({"allocations": 1}, self.cloud.calls)
+        self.assert_usage()
+
+    def test_one_that_it_does_not_is_read_until_it_does(self):
+        self.tell("update", "a", "h1", state="deleted")
+        self.now += 1
+        self.tracker.refresh()
+        self.assert_usage(h1=ONE_SMALL)
+        self.cloud.delete("a")
+        self.settle()
+        self.assert_usage()
+
+    def test_a_deletion_cuts_short_no_wait_for_a_move_s_room(self):
+        self.cloud.placement["h1"]["migration"] = ONE_LARGE
+        self.tell("resize_confirm.end", "b", "h2", "h1")
+        self.cloud.delete("a")
+        self.tell("delete.end", "a", "h1")
+        self.tracker.refresh()
+        self.assert_usage(h1=ONE_LARGE)
+        self.cloud.placement["h1"] = {}
+        self.settle()
+        self.assert_usage()
+
     def test_what_a_read_put_right_stays_right(self):
         real = {"PCPU": 1, "MEMORY_MB": 2048}
         self.cloud.placement["h2"]["b"] = real
