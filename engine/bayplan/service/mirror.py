@@ -56,9 +56,10 @@ class Mirror:
         self._view = view
         self._sharers = sharers
         self._clock = clock
-        self._sources: tuple[object, ...] = (None, None, None)
+        self._sources: tuple[object, ...] = (None,) * 4
         self._fleet = Fleet()
         self._nodes: Counter[str] = Counter()
+        self._ours: list[Aggregate] = []
         # What should be, and what the tracker says is.
         self._wanted: Layout = {}
         self._seen: Layout = {}
@@ -88,17 +89,22 @@ class Mirror:
 
     def _consider(self, cloud: Cloud) -> None:
         fleet = cloud.fleet.origin
-        sources = fleet, cloud.ledger, cloud.servers
+        sources = fleet, cloud.ledger, cloud.servers, cloud.allocations
         if all(map(operator.is_, sources, self._sources)):
             return
         if fleet is not self._fleet:
             self._fleet = fleet
             self._nodes = Counter(map(_service, fleet.hosts))
+            self._ours = [a for a in fleet.aggregates if owns(self._region, a)]
             self._seen = self._mirrored()
         caveats: set[str] = set()
+        claims = _claims(cloud, self._sharers)
+        for aggregate in self._ours:
+            if _project(aggregate) in claims:
+                claims[_project(aggregate)].update(_in_doubt(cloud, aggregate))
         self._wanted = {
             project: services
-            for project, hosts in _claims(cloud, self._sharers).items()
+            for project, hosts in claims.items()
             if (services := self._services(project, hosts, caveats))
         }
         for caveat in sorted(caveats - self._caveats):
@@ -108,11 +114,10 @@ class Mirror:
     def _mirrored(self) -> Layout:
         fleet = self._fleet
         seen: dict[str, set[str]] = {}
-        for aggregate in fleet.aggregates:
-            if owns(self._region, aggregate):
-                seen.setdefault(_project(aggregate), set()).update(
-                    _service(fleet[h]) for h in aggregate.hosts if h in fleet
-                )
+        for aggregate in self._ours:
+            seen.setdefault(_project(aggregate), set()).update(
+                _service(fleet[h]) for h in aggregate.hosts if h in fleet
+            )
         return seen
 
     def _services(
@@ -245,6 +250,20 @@ def _claims(cloud: Cloud, sharers: Sharers) -> dict[str, set[str]]:
         for project in (deployment.project, *sharers(deployment, rule)):
             claims.setdefault(project, set()).update(hosts)
     return claims
+
+
+def _in_doubt(cloud: Cloud, aggregate: Aggregate) -> Iterator[str]:
+    """Yield the hosts whose users are not all in sight.
+
+    An engine that starts while a cell is down sees its hosts, and none of its
+    servers until the first sync after the cell is back.
+    """
+    for host in aggregate.hosts:
+        consumers = cloud.allocations.get(host, ())
+        if host in cloud.fleet and any(
+            key not in cloud.servers for key in consumers
+        ):
+            yield host
 
 
 @contextlib.contextmanager

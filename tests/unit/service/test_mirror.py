@@ -171,6 +171,20 @@ class MirrorTest(testtools.TestCase):
         self.mirror.reconcile()
         self.assertEqual({"r1-h1", "r2-h1"}, self.nova.tenants().keys())
 
+    def test_a_restart_while_a_cell_is_down_opens_none_of_its_hosts(self):
+        self.mirrors(
+            deployments=[vault()],
+            servers=[b.server("vault/db-0", "r1-h1", project="alpha")],
+        )
+        self.tracker_catches_up()
+        # Nova lists no server of that cell; Placement has their allocations.
+        self.cloud = dataclasses.replace(self.cloud, servers={}, members={})
+
+        self.new_engine().reconcile()
+
+        self.assertEqual({"r1-h1": {"alpha"}}, self.nova.tenants())
+        self.assertEqual({}, self.mirrors(deployments=[vault()]))
+
     def test_a_rule_over_racks_keeps_the_whole_rack(self):
         self.hosts["loose"] = b.host()
         kept = self.mirrors(held("r2-h1", "loose", level="rack"))
