@@ -97,8 +97,17 @@ def bundle(
         "template": template,
         "files": gatherer.files,
         "environment": environments.merge(loaded, gatherer.types),
-        "parameters": dict(parameters),
+        "parameters": _parameters(parameters),
     }
+
+
+def _parameters(given: Sequence[tuple[str, str]]) -> Doc:
+    """Like Heat's client, take a lone -P as pairs with semicolons between."""
+    if len(given) == 1:
+        pairs = [w.partition("=") for w in "=".join(given[0]).split(";")]
+        if all(key and equals for key, equals, _ in pairs):
+            return {key: value for key, _, value in pairs}
+    return dict(given)
 
 
 def read(

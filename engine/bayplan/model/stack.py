@@ -5,6 +5,7 @@ as web/0/server. Heat allows no "/" in a name.
 """
 
 import enum
+import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -53,6 +54,9 @@ class StackServer:
     references: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     # Such as flavor_update_policy, where it is not the default.
     policies: Mapping[str, str] = field(default_factory=dict)
+    # For each resource above it, from the root down: a digest that changes
+    # when Heat would replace that resource, and so all that is in it.
+    lineage: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,6 +66,18 @@ class StackServerGroup:
     max_per_host: int = 1
     # Of all its properties. Any change replaces it, and so its members.
     digest: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class RollingGroup:
+    """A group whose members Heat updates a batch at a time."""
+
+    path: str
+    batch: int
+    # How many it keeps untouched, adding members for a while if need be.
+    in_service: int
+    # Of the members' definition. Only a change to that is rolled out.
+    digest: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -78,6 +94,12 @@ class Stack:
     # names its resource. A group whose size is unknown has no servers here.
     unknowns: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
+    rolling: tuple[RollingGroup, ...] = ()
+
+
+def ancestry(path: str) -> list[str]:
+    """Return the paths from the root down to this one, itself included."""
+    return list(itertools.accumulate(path.split("/"), "{}/{}".format))
 
 
 def covers(member: str, path: str) -> bool:

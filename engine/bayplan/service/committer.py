@@ -7,10 +7,11 @@ import functools
 import hashlib
 import json
 import threading
+import time
 import uuid
 import weakref
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from typing import NamedTuple, Protocol, TypeVar
 
 from oslo_log import log
 
@@ -35,6 +36,14 @@ _AN_UPDATE = Doubt(
     "Room is reserved only for new servers, and existing ones would have to "
     "change. Apply the manifest instead.",
 )
+
+
+class _Verdict(Protocol):
+    @property
+    def fits(self) -> bool: ...
+
+
+_Answer = TypeVar("_Answer", bound=_Verdict)
 
 
 class Ticket(NamedTuple):
@@ -112,17 +121,36 @@ class Committer:
         commit: Callable[[Change, Answer], Doc],
     ) -> Doc:
         """Commit an answer once it is known to hold in the present state."""
+        return self.conclude(
+            answer,
+            functools.partial(self._adviser.recheck, request),
+            functools.partial(self._adviser.reconsider, request),
+            request.deadline,
+            commit,
+            guard,
+        )
+
+    def conclude(
+        self,
+        answer: _Answer,
+        recheck: Callable[[_Answer], _Answer],
+        reconsider: Callable[[_Answer], _Answer],
+        deadline: float,
+        commit: Callable[[Change, _Answer], Doc],
+        guard: Callable[[], None] = lambda: None,
+    ) -> Doc:
+        """Recheck under the lock and reconsider outside it, until sure."""
         last_round = False
         while True:
             with self._books.locked() as change:
                 guard()
                 considered = not answer.fits or last_round
                 if answer.fits:
-                    answer = self._adviser.recheck(request, answer)
+                    answer = recheck(answer)
                 if answer.fits or considered:
                     return commit(change, answer)
-            answer = self._adviser.reconsider(request, answer)
-            last_round = request.seconds_left <= 0
+            answer = reconsider(answer)
+            last_round = time.monotonic() >= deadline
 
     def record(
         self,

@@ -15,7 +15,9 @@ from bayplan.service.desk import Desk, shown_plan
 from bayplan.service.gate import Gate
 from bayplan.service.policy import Caller
 from bayplan.service.rpc import call
-from bayplan.service.stacks import Asking, Census, Stacks
+from bayplan.service.stack_records import Census
+from bayplan.service.stack_search import Subject
+from bayplan.service.stacks import Asking, Stacks
 
 _FLAVOR: fields.Readers = {"name": fields.text, **parts.FLAVOR}
 
@@ -62,13 +64,14 @@ class StackEndpoint(Desk):
         time_limit: float | None = None,
     ) -> Doc:
         owner, holds = self.project(caller, project), self.conf.holds
+        census = Census(
+            resources or {}, frozenset(failed), frozenset(unhealthy)
+        )
         asking = Asking(
-            stack_id,
-            berths.key_of(owner, name),
+            Subject(
+                stack_id, berths.key_of(owner, name), stack, previous, census
+            ),
             key,
-            stack,
-            previous,
-            Census(resources or {}, frozenset(failed), frozenset(unhealthy)),
             # A stack's timeout is its owner's to choose, so it is cut short.
             min(ttl or holds.ttl, holds.max_ttl),
             self.deadline(time_limit),

@@ -7,25 +7,31 @@ from typing import NamedTuple
 from bayplan.model.berths import Berth, StackRecord, Templates
 from bayplan.model.cloud import Cloud
 from bayplan.model.stack import Stack
-from bayplan.planner.stacks.preview import Operation
+from bayplan.planner.stacks.operation import Operation
 from bayplan.planner.update.comparing import BROKEN
 
 
 class Census(NamedTuple):
     """What Heat has of a stack, by path."""
 
-    # Of servers and server groups alike: Nova's ids.
+    # Of all its resources, the oldest first.
     ids: Mapping[str, str]
     failed: frozenset[str] = frozenset()
     # Those that failed a check, or were marked so.
     unhealthy: frozenset[str] = frozenset()
 
-    def doomed(self, cloud: Cloud) -> set[str]:
-        """Return those that Heat will replace, whatever the template says."""
-        servers = {
-            p: cloud.servers.get(self.ids.get(p, "")) for p in self.failed
+    def oldest_first(self) -> list[str]:
+        """Return the paths, in the order in which scaling in takes them."""
+        ailing = self.failed | self.unhealthy
+        return sorted(self.ids, key=lambda path: path not in ailing)
+
+    def doomed(self, cloud: Cloud, servers: Mapping[str, str]) -> set[str]:
+        """Return what Heat will replace, whatever the template says."""
+        failed = {
+            path: cloud.servers.get(servers[path])
+            for path in servers.keys() & self.failed
         }
-        broken = (p for p, s in servers.items() if not s or s.state in BROKEN)
+        broken = (p for p, s in failed.items() if not s or s.state in BROKEN)
         return {*self.unhealthy, *broken}
 
 

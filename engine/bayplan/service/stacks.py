@@ -2,8 +2,7 @@
 
 import dataclasses
 import datetime
-import time
-from collections.abc import Mapping
+import functools
 from typing import NamedTuple
 
 from bayplan.formats import Doc
@@ -11,21 +10,17 @@ from bayplan.formats import hold as hold_format
 from bayplan.model import berths
 from bayplan.model.berths import Berth, StackRecord, Templates
 from bayplan.model.cloud import Cloud
-from bayplan.model.deployment import DeploymentKey
 from bayplan.model.plan import Plan
 from bayplan.model.stack import Stack
 from bayplan.model.step import Action
-from bayplan.planner import verify
-from bayplan.planner.budget import Budget
 from bayplan.planner.stacks import preview
-from bayplan.planner.stacks.berthing import Berthing, berth
-from bayplan.planner.stacks.posing import Situation, pose
-from bayplan.planner.stacks.preview import Operation
+from bayplan.planner.stacks.operation import Placed
 from bayplan.service import stack_records, templates
 from bayplan.service.adviser import QUOTA_WARNING, Adviser
 from bayplan.service.committer import Committer, Ticket
 from bayplan.service.recorder import Recorder
-from bayplan.service.stack_records import Census as Census
+from bayplan.service.stack_records import Census
+from bayplan.service.stack_search import Found, StackSearch, Subject
 from bayplan.store.records import Change, HoldRecord, HoldState
 from bayplan.tracker.tracker import Tracker
 
@@ -36,12 +31,8 @@ _TRAVERSALS = 8
 class Asking(NamedTuple):
     """An operation that Heat is about to begin."""
 
-    id: str
-    key: DeploymentKey
+    subject: Subject
     traversal: str
-    bundle: Doc
-    previous: Doc | None
-    census: Census
     ttl: float
     deadline: float
     # Put the template on record even if it does not fit, as for a rollback.
@@ -69,40 +60,39 @@ class Stacks:
         deadline: float,
     ) -> Plan:
         """Plan against the stack of this name if it is on record."""
-        key, budget = (
-            berths.key_of(project, name),
-            self._adviser.budget(deadline),
+        key, book = berths.key_of(project, name), self._books.stacks
+        if record := book.get(key):
+            census = Census({**record.templates.groups, **record.current})
+            subject = Subject(record.id, key, bundle, None, census)
+            search = StackSearch(self._adviser, book, subject, deadline)
+            return _described(search.answer())
+        budget = self._adviser.budget(deadline)
+        before = None
+        if previous is not None:
+            before = templates.read(previous, (), budget)
+        return preview.plan(
+            self._adviser.view_for(project).cloud,
+            project,
+            name,
+            templates.read(bundle, (), budget),
+            before,
+            budget,
+            book.setting(project),
         )
-        cloud = self._adviser.view_for(project).cloud
-        if (record := self._books.stacks.get(key)) is None:
-            before = (
-                None
-                if previous is None
-                else templates.read(previous, (), budget)
-            )
-            setting = self._books.stacks.setting(project)
-            return preview.plan(
-                cloud,
-                project,
-                name,
-                templates.read(bundle, (), budget),
-                before,
-                budget,
-                setting,
-            )
-        census = Census({**record.templates.groups, **record.current})
-        operation = self._operation(
-            record, bundle, None, census, cloud, budget
-        )
-        situation = self._situation(key, operation, census, None)
-        found = berth(cloud, situation, budget, operation.new_rules())
-        return preview.described(cloud, operation, found)
 
     def reserve(self, ticket: Ticket, asking: Asking) -> Doc:
         with self._committer.earlier_answer(ticket) as plan_id:
             if plan_id and (doc := self._books.store.plan(plan_id)):
                 return doc
-            return self._reserve(ticket, asking)
+            book, deadline = self._books.stacks, asking.deadline
+            search = StackSearch(self._adviser, book, asking.subject, deadline)
+            return self._committer.conclude(
+                search.answer(),
+                search.recheck,
+                search.reconsider,
+                deadline,
+                functools.partial(self._commit, ticket, asking, search),
+            )
 
     def end(
         self,
@@ -158,166 +148,47 @@ class Stacks:
             key = book.unenrolled.pop()
             self._tracker.enrol(key, book.members(key))
 
-    def _reserve(self, ticket: Ticket, asking: Asking) -> Doc:
-        project, book = asking.key.project, self._books.stacks
-        record = book.by_id(asking.id)
-        view = self._adviser.view_for(project)
-        operation = self._operation(
-            record,
-            asking.bundle,
-            asking.previous,
-            asking.census,
-            view.cloud,
-            self._adviser.budget(asking.deadline),
-        )
-
-        def situation() -> Situation:
-            return self._situation(
-                asking.key, operation, asking.census, book.by_id(asking.id)
-            )
-
-        def search(cloud: Cloud, budget: Budget) -> Berthing:
-            return berth(cloud, situation(), budget, operation.new_rules())
-
-        found = search(view.cloud, self._adviser.budget(asking.deadline))
-        if not _fits(found):
-            fresh = self._adviser.freshened(view, found.plan)
-            if not fresh.same_as(view):
-                view, found = (
-                    fresh,
-                    search(
-                        fresh.cloud,
-                        self._adviser.budget(asking.deadline, patient=True),
-                    ),
-                )
-        while True:
-            with self._books.locked() as change:
-                now = self._adviser.view(project, view.quota)
-                sure = not _fits(found) or now.same_as(view)
-                if not (sure := sure or _holds(found, now.cloud, situation())):
-                    # Every other commit is waiting, so only a quick search.
-                    found = search(now.cloud, self._adviser.budget(0, True))
-                    sure = _fits(found) or time.monotonic() > asking.deadline
-                if sure:
-                    plan = preview.described(now.cloud, operation, found)
-                    if view.quota is None:
-                        warnings = (*plan.warnings, QUOTA_WARNING)
-                        plan = dataclasses.replace(plan, warnings=warnings)
-                    groups = situation().nova_groups
-                    return self._commit(
-                        change, ticket, asking, operation, found, plan, groups
-                    )
-            view = now
-            found = search(
-                view.cloud, self._adviser.budget(asking.deadline, True)
-            )
-
     def _commit(
         self,
-        change: Change,
         ticket: Ticket,
         asking: Asking,
-        operation: Operation,
-        found: Berthing,
-        plan: Plan,
-        groups: Mapping[str, str],
+        search: StackSearch,
+        change: Change,
+        found: Found,
     ) -> Doc:
-        before = self._books.stacks.by_id(asking.id)
+        subject, (operation, berthing) = asking.subject, found.placed
+        before, plan = self._books.stacks.by_id(subject.id), _described(found)
         end = self._now().replace(microsecond=0) + datetime.timedelta(
             seconds=asking.ttl
         )
-        kept = dict(stack_records.under_way(before, operation))
-        servers = self._tracker.snapshot().servers
-        for place in operation.places():
-            if slot := found.slots.get(path := place.spec.path):
-                moving = (
-                    servers.get(place.server or "")
-                    if place.arrival is Action.RESIZE
-                    else None
-                )
-                key, host = (
-                    (moving.key, moving.host) if moving else (None, None)
-                )
-                kept[path] = Berth(slot, key, host, end)
-        receipt = {"id": asking.id, "expires_at": hold_format.write_time(end)}
+        receipt = {"id": subject.id, "expires_at": hold_format.write_time(end)}
         doc = self._committer.record(
-            change, ticket, plan, hold=receipt if found.slots else None
+            change, ticket, plan, hold=receipt if berthing.slots else None
         )
         if (
-            _fits(found)
+            found.fits
             or asking.insist
             or (plan.doubt and not _has_rules(operation.wanted))
         ):
             if before:
                 self._announce(change, before, HoldState.RELEASED)
             earlier = before.traversals if before else ()
+            groups = search.situation(operation).nova_groups
             record = StackRecord(
-                asking.id,
-                asking.key,
+                subject.id,
+                subject.key,
                 Templates(operation.wanted, operation.built, groups),
                 ticket.request_id,
                 (*earlier[-_TRAVERSALS:], asking.traversal),
                 {uuid: path for path, uuid in operation.servers.items()},
-                kept,
+                dict(stack_records.under_way(before, operation))
+                | _berths(found.placed, found.view.cloud, end),
             )
-            change.stacks[asking.key] = record
+            change.stacks[subject.key] = record
             self._announce(change, record, HoldState.ACTIVE)
         self._books.commit(change)
         self.enrol()
         return doc
-
-    def _operation(
-        self,
-        record: StackRecord | None,
-        bundle: Doc,
-        previous: Doc | None,
-        census: Census,
-        cloud: Cloud,
-        budget: Budget,
-    ) -> Operation:
-        known = record.servers if record else {}
-        servers = {
-            path: uuid
-            for path, uuid in census.ids.items()
-            if uuid in cloud.servers or uuid in known
-        }
-        # Heat knows only the template that it tried last. If that did not
-        # complete, only the record says what each server was made from.
-        if previous is not None and (record is None or record.complete):
-            built = templates.read(previous, servers, budget)
-        else:
-            built = stack_records.as_built(record) if record else Stack()
-        wanted = templates.read(bundle, servers, budget)
-        return Operation(
-            wanted, built, servers, census.doomed(cloud) & servers.keys()
-        )
-
-    def _situation(
-        self,
-        key: DeploymentKey,
-        operation: Operation,
-        census: Census,
-        record: StackRecord | None,
-    ) -> Situation:
-        book, going = (
-            self._books.stacks,
-            dict(stack_records.under_way(record, operation)),
-        )
-        places = [
-            place._replace(slot=going[place.spec.path].slot)
-            if place.spec.path in going
-            else place
-            for place in operation.places()
-        ]
-        names = {name for place in places for name in place.spec.rules}
-        return Situation(
-            key,
-            operation.wanted,
-            places,
-            book.setting(key.project),
-            operation.kept_groups(census.ids),
-            list(book.guests(key, names)),
-        )
 
     def _settle(
         self,
@@ -383,16 +254,25 @@ class Stacks:
             self._announcer.hold_changed(change, told, record.request_id)
 
 
-def _fits(found: Berthing) -> bool:
-    return not (found.plan.refusal or found.plan.doubt)
+def _described(found: Found) -> Plan:
+    plan = preview.described(found.view.cloud, found.placed)
+    if found.view.quota is not None:
+        return plan
+    return dataclasses.replace(plan, warnings=(*plan.warnings, QUOTA_WARNING))
 
 
-def _holds(found: Berthing, cloud: Cloud, situation: Situation) -> bool:
-    """Say whether a plan is still sound, on the cloud as it is now."""
-    now = pose(cloud, situation)
-    return now.paths == found.posed.paths and not verify.faults(
-        now.cloud, found.posed.deployment, found.plan, now.intent
-    )
+def _berths(
+    placed: Placed, cloud: Cloud, end: datetime.datetime
+) -> dict[str, Berth]:
+    slots, found = placed.berthing.slots, {}
+    for place in placed.operation.places():
+        if slot := slots.get(path := place.spec.path):
+            server = cloud.servers.get(place.server or "")
+            if server and place.arrival is Action.RESIZE:
+                found[path] = Berth(slot, server.key, server.host, end)
+            else:
+                found[path] = Berth(slot, expires_at=end)
+    return found
 
 
 def _has_rules(stack: Stack) -> bool:

@@ -78,6 +78,38 @@ class Fates(testtools.TestCase):
                 fate, update(template("a"), template(script))["s"].fate
             )
 
+    def test_a_server_s_name_attribute_follows_its_property_alone(self):
+        def template(**properties):
+            named = server(user_data=attr("db", "name"))
+            return hot(db=server(**properties), web=named)
+
+        for before, after, fate in (
+            ({"name": "a"}, {"name": "b"}, Fate.REPLACE),
+            ({"name": "a"}, {"name": "a", "user_data": "2"}, Fate.NOTHING),
+            ({}, {"user_data": "2"}, Fate.REPLACE),
+        ):
+            found = update(template(**before), template(**after))
+            self.assertEqual(fate, found["web"].fate, after)
+
+    def test_a_chain_s_new_properties_replace_it_whole(self):
+        def chain(name):
+            return of_type(
+                "OS::Heat::ResourceChain",
+                resources=["OS::Nova::Server"],
+                resource_properties=server(name=name)["properties"],
+            )
+
+        self.assertEqual(
+            {"c/0": Change(Fate.REPLACE, False, ("parent",))},
+            update(hot(c=chain("a")), hot(c=chain("b"))),
+        )
+
+    def test_another_template_behind_a_resource_replaces_nothing(self):
+        files = dict.fromkeys(("a.yaml", "b.yaml"), hot(s=server()))
+        stacks = [read(hot(n=of_type(name)), files=files) for name in files]
+
+        self.assertEqual({"n/s": Change(Fate.NOTHING)}, fates(*stacks))
+
     def test_an_aws_group_changes_members_only_in_a_rolling_update(self):
         rolling = {"update_policy": {"RollingUpdate": {}}}
         for more, fate in ({}, Fate.NOTHING), (rolling, Fate.RESIZE):

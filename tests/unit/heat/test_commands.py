@@ -18,6 +18,15 @@ class Templates(CommandTest):
         )
         self.assertEqual([databases], [r["servers"] for r in doc["rules"]])
 
+    def test_a_lone_parameter_option_may_hold_several(self):
+        for words, flavor in (
+            (["-P", "db_flavor=big;web_count=1"], "big"),
+            (["-P", "db_flavor=a;b"], "a;b"),
+            (["-P", "db_flavor=a;b=c", "-P", "web_count=1"], "a;b=c"),
+        ):
+            doc = self.json("validate", TEMPLATE, "-e", SITE, *words)
+            self.assertEqual(flavor, doc["servers"][0]["flavor"])
+
     def test_a_file_is_found_beside_the_template_that_names_it(self):
         (self.folder / "lib").mkdir()
         self.file("lib/boot.sh", "true")

@@ -4,7 +4,7 @@ import abc
 import dataclasses
 import itertools
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, ClassVar
 
 from bayplan.formats.heat import evaluation, functions, pending, resource
 from bayplan.formats.heat.faults import Fault, at
@@ -18,12 +18,16 @@ from bayplan.formats.heat.lazy import (
 )
 from bayplan.formats.heat.nested import Parent
 from bayplan.formats.heat.resource import Definition, Resource, whole_number
-from bayplan.model.stack import ANY
+from bayplan.model.stack import ANY, RollingGroup
 
 SCALED_INSTANCE = "OS::Heat::ScaledResource"
 
 
 class Group(Parent, abc.ABC):
+    # The property that its members are made from.
+    _DEFINITION = ""
+    _PACE_KEYS = "max_batch_size", "min_in_service"
+
     @abc.abstractmethod
     def _names(self) -> list[str]: ...
 
@@ -33,6 +37,31 @@ class Group(Parent, abc.ABC):
     @property
     def children(self) -> Mapping[str, Resource]:
         return self._members
+
+    def rolling(self) -> RollingGroup | None:
+        """Return how it updates its members, unless it does all at once."""
+        pace = resource.if_sound(self._pace)
+        if not isinstance(pace, tuple):
+            return None
+        definition = resource.if_sound(
+            lambda: self.properties[self._DEFINITION].value()
+        )
+        digest, _ = self.job.stand_ins.trace(definition)
+        batch, in_service = pace
+        return RollingGroup(self.path, batch, in_service, digest)
+
+    def _pace(self) -> tuple[int, int] | None:
+        if (policy := self._rolling_policy()) is None:
+            return None
+        batch, in_service = (policy[key] for key in self._PACE_KEYS)
+        return whole_number(batch, 1) or 1, whole_number(in_service, 0)
+
+    def _rolling_policy(self) -> Lazy | None:
+        return None
+
+    def _update_policy(self, key: str) -> Lazy | None:
+        policy = self.definition.part("update_policy")[key]
+        return None if policy.omitted else policy
 
     @once
     def _members(self) -> Mapping[str, Resource]:
@@ -81,6 +110,12 @@ class Group(Parent, abc.ABC):
 
 
 class ResourceGroup(Group):
+    _DEFINITION = "resource_def"
+    _FIXED: ClassVar = {"index_var": "%index%"}
+
+    def _rolling_policy(self) -> Lazy | None:
+        return self._update_policy("rolling_update")
+
     def _names(self) -> list[str]:
         count = whole_number(self.properties["count"], default=1)
         self.job.meter.add_resources(count)
@@ -90,12 +125,26 @@ class ResourceGroup(Group):
         return list(itertools.islice(kept, count))
 
     def _skipped(self) -> set[str]:
-        skipped = set(self.job.removed.get(self.path, ()))
+        skipped: set[str] = set()
+        if self.properties["removal_policies_mode"].value() != "update":
+            skipped.update(self.job.removed.get(self.path, ()))
         policies = self.properties["removal_policies"]
         for policy in resource.items(policies):
             listed = given(policy, policies.place)["resource_list"]
             skipped.update(map(str, resource.items(listed)))
-        return skipped
+        return skipped | self._with_ids(skipped)
+
+    def _with_ids(self, listed: set[str]) -> set[str]:
+        """Return the members whose ids, or stacks' ARNs, are listed."""
+        if not listed:
+            return set()
+        self.job.meter.spend(len(self.job.ids))
+        ids, prefix = {w.rpartition("/")[2] for w in listed}, f"{self.path}/"
+        return {
+            path.removeprefix(prefix).partition("/")[0]
+            for path, own in self.job.ids.items()
+            if own in ids and path.startswith(prefix)
+        }
 
     def _member(self, name: str) -> Definition:
         variable = resource.known_text(self.properties["index_var"])
@@ -117,6 +166,8 @@ class ResourceGroup(Group):
 
 
 class ResourceChain(Group):
+    _FIXED: ClassVar = {"concurrent": False, "resource_properties": None}
+
     def _names(self) -> list[str]:
         count = len(resource.items(self.properties["resources"]))
         self.job.meter.add_resources(count)
@@ -132,6 +183,7 @@ class ResourceChain(Group):
 
 class ScalingGroup(Group):
     scales = True
+    _DEFINITION = "resource"
     _SIZE_KEYS = "min_size", "desired_capacity", "max_size"
 
     @once
@@ -142,7 +194,10 @@ class ScalingGroup(Group):
 
     @property
     def updates_members(self) -> bool:
-        return True
+        return self._rolling_policy() is not None
+
+    def _rolling_policy(self) -> Lazy | None:
+        return self.properties["rolling_updates"]
 
     def _size(self, now: int) -> int:
         least, desired, most = (self.properties[k] for k in self._SIZE_KEYS)
@@ -183,12 +238,23 @@ class ScalingGroup(Group):
 
 class AwsScalingGroup(ScalingGroup):
     _SIZE_KEYS = "MinSize", "DesiredCapacity", "MaxSize"
+    _DEFINITION = "LaunchConfigurationName"
+    _PACE_KEYS = "MaxBatchSize", "MinInstancesInService"
     _ROLLING_UPDATE = "AutoScalingRollingUpdate"
+    _FIXED: ClassVar = dict.fromkeys(
+        (
+            "AvailabilityZones",
+            "HealthCheckGracePeriod",
+            "HealthCheckType",
+            "InstanceId",
+            "LoadBalancerNames",
+            "Tags",
+            "VPCZoneIdentifier",
+        )
+    )
 
-    @property
-    def updates_members(self) -> bool:
-        policy = self.definition.part("update_policy")
-        return not policy[self._ROLLING_UPDATE].omitted
+    def _rolling_policy(self) -> Lazy | None:
+        return self._update_policy(self._ROLLING_UPDATE)
 
     def _member(self, name: str) -> Definition:
         if self.properties["InstanceId"].value():
@@ -223,6 +289,16 @@ class InstanceGroup(AwsScalingGroup):
 class LoadBalancer(Group):
     """Heat's AWS load balancer, which is HAProxy on a server of its own."""
 
+    _FIXED: ClassVar = dict.fromkeys(
+        (
+            "AppCookieStickinessPolicy",
+            "AvailabilityZones",
+            "HealthCheck",
+            "LBCookieStickinessPolicy",
+            "Listeners",
+            "Subnets",
+        )
+    )
     # By the server's property: the stack's parameter, and its default.
     _SETTINGS = (
         ("InstanceType", "LbFlavor", "m1.small"),

@@ -37,6 +37,7 @@ _BUNDLE: fields.Readers = {
     "name": fields.name,
     "sizes": fields.table(fields.text, fields.whole()),
     "removed": fields.table(fields.text, fields.word_set()),
+    "ids": fields.table(fields.text, fields.text),
 }
 
 
@@ -65,6 +66,8 @@ class Job:
         self.registry: Doc = environment.get("resource_registry", {})
         self.sizes: Mapping[str, int] = found.get("sizes", {})
         self.removed: Mapping[str, frozenset[str]] = found.get("removed", {})
+        # Of the resources that exist, by path.
+        self.ids: Mapping[str, str] = found.get("ids", {})
         self.meter = limits.Meter()
         self.stand_ins = StandIns(self.meter)
         # Dictionaries, to keep each sentence once and in order.

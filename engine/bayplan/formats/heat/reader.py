@@ -15,6 +15,7 @@ from bayplan.model.rule import Rule
 from bayplan.model.stack import (
     ANY,
     RULE_RESOURCE,
+    RollingGroup,
     Stack,
     StackServer,
     StackServerGroup,
@@ -104,6 +105,7 @@ class _Survey:
         self._patterns: list[StackServer] = []
         self._groups: list[StackServerGroup] = []
         self._rules: list[Rule] = []
+        self._rolling: list[RollingGroup] = []
 
     def stack(self) -> Stack:
         for each in self._top.values():
@@ -115,6 +117,7 @@ class _Survey:
             tuple(self._rules),
             tuple(self._job.unknowns),
             tuple(self._job.warnings),
+            tuple(self._rolling),
         )
 
     def _visit(self, of: Resource) -> None:
@@ -160,6 +163,8 @@ class _Survey:
                 self._visit(of.pattern)
             if in_pattern:
                 return
+        if isinstance(of, groups.Group) and (rolling := of.rolling()):
+            self._rolling.append(rolling)
         for child in of.children.values():
             self._visit(child)
 

@@ -2,18 +2,20 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, ClassVar
 
 from bayplan.formats.heat import evaluation, parameters, pending
 from bayplan.formats.heat.faults import Fault, TooLarge, at
 from bayplan.formats.heat.job import Job
 from bayplan.formats.heat.lazy import Lazy, once
 from bayplan.formats.heat.limits import MAX_NESTED_STACKS
-from bayplan.formats.heat.registry import Registry
+from bayplan.formats.heat.registry import Registry, is_template
 from bayplan.model.stack import ANY
 
 NOTHING = "OS::Heat::None"
+NOVA_SERVER = "OS::Nova::Server"
 LAUNCH_CONFIGURATION = "AWS::AutoScaling::LaunchConfiguration"
+_MOULD_DIGITS = 12
 
 # Replacing a resource changes its id, and so each property that has the id.
 _REPLACED_BY_ANY_CHANGE = {
@@ -30,11 +32,20 @@ _REPLACED_BY = {
         "availability_zone",
         "image",
         "imageRef",
+        "multiattach",
         "scheduler_hints",
         "snapshot_id",
         "source_volid",
     ),
-    "OS::Neutron::Port": ("network", "network_id"),
+    "OS::Neutron::FloatingIP": (
+        "floating_ip_address",
+        "floating_network",
+        "floating_network_id",
+        "floating_subnet",
+    ),
+    "OS::Neutron::Port": ("mac_address", "network", "network_id"),
+    "OS::Neutron::Subnet": ("cidr", "ip_version", "network", "network_id"),
+    "OS::Nova::Flavor": ("disk", "ephemeral", "name", "ram", "swap", "vcpus"),
 }
 
 
@@ -70,6 +81,8 @@ class Definition:
 class Resource:
     # Whether its children have random names, and come and go.
     scales = False
+    # The properties whose change replaces it and its children, with defaults.
+    _FIXED: ClassVar[Mapping[str, object]] = {}
 
     def __init__(self, site: Site, name: str, definition: Definition) -> None:
         self.site, self.name, self.definition = site, name, definition
@@ -82,6 +95,7 @@ class Resource:
             self.path = f"{parent.path}/{name}"
             self.family = f"{parent.family}/{ANY if parent.scales else name}"
         self._id = Lazy(self._make_id, self.place)
+        self._mould = Lazy(self._make_mould, self.place)
         site.everything[self.path] = self
 
     @property
@@ -103,6 +117,13 @@ class Resource:
             site, registry=registry, parent=self, depth=site.depth + 1
         )
 
+    @once
+    def lineage(self) -> tuple[str, ...]:
+        """As StackServer has it."""
+        if (parent := self.site.parent) is None:
+            return ()
+        return *parent.lineage, parent._mould.value()
+
     def reference(self) -> object:
         return self._id.value()
 
@@ -116,14 +137,20 @@ class Resource:
     def _make_id(self) -> object:
         if self.type == "OS::Nova::KeyPair":
             return self.properties["name"].value()
-        try:
-            identity = self._identity()
-        except TooLarge:
-            raise
-        except (Fault, pending.NotYet):
-            # The resource's own faults do not bear on placement.
-            identity = None
+        identity = if_sound(lambda: [self.lineage, self._identity()])
         return self.job.stand_ins.id_of(self.path, [self.family, identity])
+
+    def _make_mould(self) -> str:
+        # To Heat, all templates are of one class.
+        sort = None if is_template(self.type) else self.type
+        fixed = if_sound(
+            lambda: [
+                self.properties[key].value() or default
+                for key, default in self._FIXED.items()
+            ]
+        )
+        digest, _ = self.job.stand_ins.trace([sort, fixed])
+        return digest[:_MOULD_DIGITS]
 
     def _identity(self) -> object:
         """Return whatever gives the resource a new id when it changes."""
@@ -135,6 +162,10 @@ class Resource:
     def _attribute(self, path: list[Any]) -> object:
         if self.type == NOTHING:
             return None
+        if (self.type, path) == (NOVA_SERVER, ["name"]) and (
+            name := if_sound(lambda: text(self.properties["name"]))
+        ):
+            return name
         if self.type != "OS::Heat::Value" or path[:1] != ["value"]:
             raise pending.NotYet
         value = self.properties["value"].value()
@@ -142,6 +173,16 @@ class Resource:
             with at(self.place):
                 value = parameters.convert(value, sort)
         return evaluation.select(value, path[1:], otherwise=None)
+
+
+def if_sound(read: Callable[[], object]) -> object:
+    """Read what bears only on updates. Its faults are Heat's to report."""
+    try:
+        return read()
+    except TooLarge:
+        raise
+    except (Fault, pending.NotYet):
+        return None
 
 
 def whole_number(of: Lazy, default: int | None = None) -> int:

@@ -6,12 +6,11 @@ from typing import Any, TypeVar
 from bayplan.formats.heat import groups, nested, pending, resource
 from bayplan.formats.heat.faults import Fault, TooLarge
 from bayplan.formats.heat.lazy import Lazy, given
-from bayplan.formats.heat.resource import Resource
+from bayplan.formats.heat.resource import NOVA_SERVER, Resource
 from bayplan.model import stack
 from bayplan.model.server import GroupPolicy
 from bayplan.model.stack import StackServer, StackServerGroup
 
-NOVA_SERVER = "OS::Nova::Server"
 AWS_INSTANCE = "AWS::EC2::Instance"
 TYPES = NOVA_SERVER, AWS_INSTANCE, groups.SCALED_INSTANCE
 SERVER_GROUP = "OS::Nova::ServerGroup"
@@ -60,6 +59,7 @@ def server(of: Resource) -> StackServer:
         digests=digests,
         references=references,
         policies=_policies(of),
+        lineage=of.lineage,
     )
 
 
@@ -194,5 +194,5 @@ def server_group(of: Resource) -> StackServerGroup:
     limit = of.properties["rules"]["max_server_per_host"]
     most = resource.whole_number(limit, default=0)
     name = resource.text(of.properties["name"])
-    digest, _ = of.job.stand_ins.trace([name, listed, most])
+    digest, _ = of.job.stand_ins.trace([name, listed, most, of.lineage])
     return StackServerGroup(of.path, GroupPolicy(listed[0]), most or 1, digest)

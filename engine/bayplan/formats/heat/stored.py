@@ -7,7 +7,12 @@ from typing import Any
 from bayplan.formats import VERSION, Doc
 from bayplan.model.rule import Rule, RuleType
 from bayplan.model.server import GroupPolicy
-from bayplan.model.stack import Stack, StackServer, StackServerGroup
+from bayplan.model.stack import (
+    RollingGroup,
+    Stack,
+    StackServer,
+    StackServerGroup,
+)
 
 
 def dump(stack: Stack) -> Doc:
@@ -40,6 +45,9 @@ def load(doc: Doc) -> Stack:
     found["rules"] = tuple(
         Rule(**each | {"type": RuleType(each["type"])})
         for each in found["rules"]
+    )
+    found["rolling"] = tuple(
+        RollingGroup(**each) for each in found.get("rolling", ())
     )
     return Stack(**found)
 

@@ -1,13 +1,19 @@
 """What an update does to each server that stays, by Heat's own rules."""
 
+import dataclasses
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
-from bayplan.model.stack import Fate, Stack, StackServer
+from bayplan.model.cloud import Cloud
+from bayplan.model.stack import Fate, Stack, StackServer, ancestry
 
 _FLAVORS = "flavor", "InstanceType"
-_HINTS = {"OS::Nova::Server": "scheduler_hints"}
+_HINTS_OF = {
+    "OS::Nova::Server": "scheduler_hints",
+    "AWS::EC2::Instance": "NovaSchedulerHints",
+}
+HINTS = frozenset(_HINTS_OF.values())
 _IN_PLACE = {
     "admin_pass",
     "deployment_swift_data",
@@ -45,7 +51,49 @@ class Change(NamedTuple):
     properties: tuple[str, ...] = ()
 
 
-def fates(before: Stack, after: Stack) -> dict[str, Change]:
+def renewed(before: Stack, after: Stack) -> Iterator[str]:
+    """Yield the groups and nested stacks that Heat will replace whole."""
+    moulds = dict(_moulds(before))
+    for path, mould in dict(_moulds(after)).items():
+        if moulds.get(path, mould) != mould:
+            yield path
+
+
+def _moulds(stack: Stack) -> Iterator[tuple[str, str]]:
+    for server in (*stack.servers, *stack.patterns):
+        yield from zip(ancestry(server.path), server.lineage, strict=False)
+
+
+def respelled(before: Stack, after: Stack, cloud: Cloud) -> Stack:
+    """Return `before`, with its flavors spelt as `after` spells them.
+
+    Heat compares their ids, whichever way the template gives them.
+    """
+    later = {server.path: server for server in after.servers}
+
+    def spelt(old: StackServer) -> StackServer:
+        new = later.get(old.path, old)
+        if old.flavor == new.flavor or "flavor" not in new.digests:
+            return old
+        flavor = cloud.flavor(old.flavor or "")
+        if flavor is None or flavor != cloud.flavor(new.flavor or ""):
+            return old
+        digests = {**old.digests, "flavor": new.digests["flavor"]}
+        return dataclasses.replace(old, flavor=new.flavor, digests=digests)
+
+    servers = tuple(map(spelt, before.servers))
+    return dataclasses.replace(before, servers=servers)
+
+
+def is_within(path: str, among: Collection[str]) -> bool:
+    """Say whether a resource is one of these, or in one of them."""
+    return bool(among) and any(each in among for each in ancestry(path))
+
+
+def fates(
+    before: Stack, after: Stack, doomed: Collection[str] = ()
+) -> dict[str, Change]:
+    """`doomed` resources have failed, and are replaced in any case."""
     old = {server.path: server for server in before.servers}
     staying = [server for server in after.servers if server.path in old]
     old_groups = {group.path: group.digest for group in before.server_groups}
@@ -53,11 +101,13 @@ def fates(before: Stack, after: Stack) -> dict[str, Change]:
         group.path
         for group in after.server_groups
         if old_groups.get(group.path, group.digest) != group.digest
+        or is_within(group.path, doomed)
     }
     dependents = defaultdict(list)
     for server in staying:
         for path in set[str]().union(*server.references.values()):
             dependents[path].append(server)
+    replaced.update(path for path in dependents if is_within(path, doomed))
     found: dict[str, Change] = dict.fromkeys(
         (server.path for server in staying), Change(Fate.NOTHING)
     )
@@ -65,7 +115,10 @@ def fates(before: Stack, after: Stack) -> dict[str, Change]:
     due = {server.path: server for server in staying}
     while due:
         path, server = due.popitem()
-        found[path] = _change(old[path], server, replaced)
+        if is_within(path, doomed):
+            found[path] = Change(Fate.REPLACE, properties=("state",))
+        else:
+            found[path] = _change(old[path], server, replaced)
         if found[path].fate is Fate.REPLACE and path not in replaced:
             replaced.add(path)
             due.update((each.path, each) for each in dependents[path])
@@ -77,6 +130,8 @@ def _change(
 ) -> Change:
     if old.type != new.type:
         return Change(Fate.REPLACE, properties=("type",))
+    if old.lineage != new.lineage:
+        return Change(Fate.REPLACE, properties=("parent",))
     # Without a rolling update, an AWS group leaves its members as they are.
     if new.policies.get("member_update_policy") == "IGNORE":
         return Change(Fate.NOTHING)
@@ -87,7 +142,7 @@ def _change(
         or any(path in replaced for path in new.references.get(key, ()))
     }
     if new.server_group in replaced:
-        changed.add(_HINTS.get(new.type, "NovaSchedulerHints"))
+        changed.add(_HINTS_OF[new.type])
     effects = {_effect(key, new) for key in changed}
     fate = max(effects, key=list(Fate).index, default=Fate.NOTHING)
     resized = Fate.RESIZE in effects and fate is not Fate.REPLACE

@@ -1,8 +1,7 @@
 """What Heat will do to a stack's servers, and where they will go."""
 
 import dataclasses
-from collections.abc import Collection, Iterator, Mapping
-from typing import NamedTuple
+from collections.abc import Iterator
 
 from bayplan.model import berths
 from bayplan.model.cloud import Cloud
@@ -16,65 +15,17 @@ from bayplan.model.plan import (
     Way,
 )
 from bayplan.model.server import Server
-from bayplan.model.stack import Fate, Stack
+from bayplan.model.stack import Fate, Stack, covers
 from bayplan.model.step import Action, Step
 from bayplan.planner.budget import Budget
+from bayplan.planner.refusal.words import plural
 from bayplan.planner.stacks import changes
-from bayplan.planner.stacks.berthing import Berthing, berth
-from bayplan.planner.stacks.grouping import Setting, origin_of_named
-from bayplan.planner.stacks.posing import Place, Situation
+from bayplan.planner.stacks.berthing import Berthing
+from bayplan.planner.stacks.grouping import Setting
+from bayplan.planner.stacks.operation import Operation, Placed, place
+from bayplan.planner.stacks.posing import Situation
 
-_NOTHING = Stack()
 _ACTIONS = {Way.REBUILD: Action.REBUILD, Way.IN_PLACE: Action.UPDATE}
-
-
-class Operation(NamedTuple):
-    """A stack's creation or update."""
-
-    wanted: Stack
-    built: Stack = _NOTHING
-    # The UUIDs of the servers that exist, by path.
-    servers: Mapping[str, str] = {}
-    # The paths of those that Heat replaces in any case, as they have failed.
-    failed: Collection[str] = ()
-
-    def fates(self) -> dict[str, changes.Change]:
-        found = changes.fates(self.built, self.wanted)
-        for path in self.failed:
-            found[path] = changes.Change(Fate.REPLACE, False, ("state",))
-        return {
-            path: found[path] for path in found.keys() & self.servers.keys()
-        }
-
-    def places(self) -> list[Place]:
-        fates, places = self.fates(), []
-        for spec in self.wanted.servers:
-            server, change = self.servers.get(spec.path), fates.get(spec.path)
-            arrival = None
-            if server is None or (change and change.fate is Fate.REPLACE):
-                arrival = Action.CREATE
-            elif change and change.resized:
-                arrival = Action.RESIZE
-            places.append(Place(spec, server, arrival))
-        return places
-
-    def kept_groups(self, ids: Mapping[str, str]) -> dict[str, str]:
-        """Of the server groups that exist, return those that will stay."""
-        same = set(self.built.server_groups) & set(self.wanted.server_groups)
-        return {g.path: ids[g.path] for g in same if g.path in ids}
-
-    def new_rules(self) -> set[str]:
-        """Return the origins of the rules that are new, or newly joined."""
-        before = {server.path: server.rules for server in self.built.servers}
-        joined = {
-            origin_of_named(name)
-            for server in self.wanted.servers
-            if server.path in self.servers
-            for name in server.rules
-            if name not in before.get(server.path, server.rules)
-        }
-        added = set(self.wanted.rules) - set(self.built.rules)
-        return joined | {rule.name for rule in added}
 
 
 def plan(
@@ -88,21 +39,21 @@ def plan(
 ) -> Plan:
     """Plan a new stack, or an update of `previous` as it would be placed."""
     key, operation = berths.key_of(project, name), Operation(stack)
-    situation = Situation(key, stack, (), setting or Setting())
+
+    def situate(of: Operation) -> Situation:
+        return Situation(key, of.wanted, of.places(), setting or Setting())
+
     if previous is not None:
-        first = Operation(previous)
-        before = situation._replace(stack=previous, places=first.places())
-        placed = berth(cloud, before, budget)
-        if placed.plan.refusal or placed.plan.doubt:
-            told = described(cloud, first, placed)
+        first = place(cloud, Operation(previous), situate, budget)
+        if not first.fits:
+            told = described(cloud, first)
             note = "It is the previous template that could not be placed."
             return dataclasses.replace(told, warnings=(note, *told.warnings))
-        cloud = _built(cloud, project, placed)
+        cloud = _built(cloud, project, first.berthing)
         uuids = {server.path: f"/{server.path}" for server in previous.servers}
-        operation = Operation(stack, previous, uuids)
-    situation = situation._replace(places=operation.places())
-    found = berth(cloud, situation, budget, operation.new_rules())
-    return described(cloud, operation, found)
+        built = changes.respelled(previous, stack, cloud)
+        operation = Operation(stack, built, uuids)
+    return described(cloud, place(cloud, operation, situate, budget))
 
 
 def _built(cloud: Cloud, project: str, placed: Berthing) -> Cloud:
@@ -114,10 +65,12 @@ def _built(cloud: Cloud, project: str, placed: Berthing) -> Cloud:
     return draft.build()
 
 
-def described(cloud: Cloud, operation: Operation, found: Berthing) -> Plan:
+def described(cloud: Cloud, placed: Placed) -> Plan:
     """Return the plan in the stack's own terms."""
+    operation, found = placed
     stack, plan = operation.wanted, found.plan
-    warnings = (*stack.unknowns, *stack.warnings, *plan.warnings)
+    notes = _on_rolling(operation)
+    warnings = (*stack.unknowns, *stack.warnings, *notes, *plan.warnings)
     plan = dataclasses.replace(plan, warnings=warnings, basis=None)
     if plan.refusal or plan.doubt:
         return plan
@@ -125,6 +78,7 @@ def described(cloud: Cloud, operation: Operation, found: Berthing) -> Plan:
     servers = tuple(
         dataclasses.replace(server, flavor=flavors[server.id] or "")
         for server in found.servers
+        if server.id in flavors
     )
     changed = tuple(_changes(operation))
     resized = {
@@ -176,8 +130,23 @@ def described(cloud: Cloud, operation: Operation, found: Berthing) -> Plan:
     )
 
 
+def _on_rolling(operation: Operation) -> Iterator[str]:
+    for roll in operation.rolls:
+        path, more = roll.group.path, roll.surplus
+        if more:
+            yield (
+                f"{path}: its rolling update needs room for {more} more "
+                f"{plural(more, 'member', 'members')} for a while"
+            )
+        if any(covers(path, each) for each in operation.deferred):
+            yield (
+                f"{path}: only one batch is planned; later ones take the room "
+                "that earlier ones leave, which is not held"
+            )
+
+
 def _changes(operation: Operation) -> Iterator[ServerChange]:
-    fates = operation.fates()
+    fates = operation.fates
     before = {server.path: server for server in operation.built.servers}
 
     def uuid(path: str) -> str | None:

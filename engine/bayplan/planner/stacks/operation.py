@@ -1,0 +1,116 @@
+"""A stack's creation or update, and the hosts that it needs."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from bayplan.model.cloud import Cloud
+from bayplan.model.stack import Fate, Stack
+from bayplan.model.step import Action
+from bayplan.planner.budget import Budget
+from bayplan.planner.stacks import changes, rolling
+from bayplan.planner.stacks.berthing import Berthing, berth
+from bayplan.planner.stacks.grouping import origin_of_named
+from bayplan.planner.stacks.posing import Place, Situation
+
+
+@dataclass(frozen=True)
+class Operation:
+    wanted: Stack
+    built: Stack = field(default_factory=Stack)
+    # The UUIDs of the servers that Heat has, by path.
+    servers: Mapping[str, str] = field(default_factory=dict)
+    # The resources that Heat replaces in any case, as they have failed.
+    doomed: Collection[str] = ()
+    # Replacements that get no room until an earlier batch has left some.
+    deferred: Collection[str] = ()
+
+    @functools.cached_property
+    def fates(self) -> Mapping[str, changes.Change]:
+        found = changes.fates(self.built, self.wanted, self.doomed)
+        failed = changes.Change(Fate.REPLACE, properties=("state",))
+        return {
+            path: found.get(path, failed)
+            for path in self.servers
+            if path in found or changes.is_within(path, self.doomed)
+        }
+
+    @functools.cached_property
+    def rolls(self) -> list[rolling.Roll]:
+        return list(
+            rolling.rolls(self.built, self.wanted, self.servers, self.doomed)
+        )
+
+    def places(self) -> list[Place]:
+        places = []
+        for spec in self.wanted.servers:
+            server = self.servers.get(spec.path)
+            change, arrival = self.fates.get(spec.path), None
+            if server is None or (change and change.fate is Fate.REPLACE):
+                arrival = None if spec.path in self.deferred else Action.CREATE
+            elif change and change.resized:
+                arrival = Action.RESIZE
+            places.append(Place(spec, server, arrival))
+        extras = (spec for roll in self.rolls for spec in roll.extras())
+        return places + [Place(spec, None, Action.CREATE) for spec in extras]
+
+    def in_batches(self) -> "Operation":
+        deferred = {
+            path
+            for roll in self.rolls
+            for path in roll.followers(self.built, self.wanted, self.fates)
+        }
+        return dataclasses.replace(self, deferred=deferred)
+
+    def kept_groups(self, ids: Mapping[str, str]) -> dict[str, str]:
+        """Of the server groups that exist, return those that will stay."""
+        same = set(self.built.server_groups) & set(self.wanted.server_groups)
+        return {
+            group.path: ids[group.path]
+            for group in same
+            if group.path in ids
+            and not changes.is_within(group.path, self.doomed)
+        }
+
+    def new_rules(self) -> set[str]:
+        """Return the origins of the rules that are new, or newly joined."""
+        before = {server.path: server.rules for server in self.built.servers}
+        joined = {
+            origin_of_named(name)
+            for server in self.wanted.servers
+            if server.path in self.servers
+            for name in server.rules
+            if name not in before.get(server.path, server.rules)
+        }
+        added = set(self.wanted.rules) - set(self.built.rules)
+        return joined | {rule.name for rule in added}
+
+
+class Placed(NamedTuple):
+    operation: Operation
+    berthing: Berthing
+
+    @property
+    def fits(self) -> bool:
+        plan = self.berthing.plan
+        return not (plan.refusal or plan.doubt)
+
+
+def place(
+    cloud: Cloud,
+    operation: Operation,
+    situate: Callable[[Operation], Situation],
+    budget: Budget,
+) -> Placed:
+    """Find room for all at once, or else for a batch at a time."""
+
+    def attempt(way: Operation) -> Placed:
+        return Placed(way, berth(cloud, situate(way), budget, way.new_rules()))
+
+    found = attempt(operation)
+    if found.berthing.plan.refusal:
+        batched = operation.in_batches()
+        return attempt(batched) if batched.deferred else found
+    return found

@@ -1,0 +1,117 @@
+"""What a rolling update needs, beyond or short of updating all at once."""
+
+import dataclasses
+import itertools
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping
+from typing import NamedTuple
+
+from bayplan.model.stack import (
+    ANY,
+    Fate,
+    RollingGroup,
+    Stack,
+    StackServer,
+    covers,
+    in_member,
+)
+from bayplan.planner.stacks import changes
+from bayplan.planner.stacks.changes import Change
+
+
+class Roll(NamedTuple):
+    """One group's rolling update."""
+
+    group: RollingGroup
+    # By name: the servers of each member that it is to have.
+    members: Mapping[str, list[StackServer]]
+    # The names of the members that it has now.
+    present: Collection[str]
+
+    @property
+    def surplus(self) -> int:
+        """How many members Heat adds, to keep enough in service."""
+        target, now = len(self.members), len(self.present)
+        kept = min(self.group.in_service, target, now)
+        return max(min(self.group.batch, target) + kept - max(target, now), 0)
+
+    def extras(self) -> Iterator[StackServer]:
+        """Yield those members' servers, which are like the last one's."""
+        above = self.group.path.split("/")
+        last, servers = list(self.members.items())[-1]
+        scales = servers[0].family.split("/")[len(above)] == ANY
+        names = (f"{ANY * scales}{number}" for number in itertools.count())
+        unused = (name for name in names if name not in self.members)
+        for name in itertools.islice(unused, self.surplus):
+            old, new = [*above, last], [*above, name]
+            for server in servers:
+                group = server.server_group
+                yield dataclasses.replace(
+                    server,
+                    path=in_member(server.path, old, new),
+                    server_group=group and in_member(group, old, new),
+                )
+
+    def followers(
+        self, built: Stack, wanted: Stack, fates: Mapping[str, Change]
+    ) -> Iterator[str]:
+        """Yield the replacements that fit where earlier batches have been."""
+        before = {server.path: server for server in built.servers}
+        batches: Counter[object] = Counter()
+        for servers in self.members.values():
+            replaced = [
+                server
+                for server in servers
+                if server.path in fates
+                and fates[server.path].fate is Fate.REPLACE
+            ]
+            shape = tuple(map(_shape, replaced))
+            if all(
+                _shape(before.get(server.path)) == _shape(server)
+                and changes.HINTS.isdisjoint(fates[server.path].properties)
+                and not _is_ruled(server, wanted)
+                for server in replaced
+            ):
+                batches[shape] += 1
+                if batches[shape] > self.group.batch:
+                    yield from (server.path for server in replaced)
+
+
+def rolls(
+    built: Stack,
+    wanted: Stack,
+    existing: Collection[str],
+    doomed: Collection[str],
+) -> Iterator[Roll]:
+    digests = {group.path: group.digest for group in built.rolling}
+    due = [g for g in wanted.rolling if digests.get(g.path) != g.digest]
+    anew = {*doomed, *changes.renewed(built, wanted)} if due else ()
+    for group in due:
+        present = {_member(group, path) for path in existing} - {""}
+        if not present or changes.is_within(group.path, anew):
+            continue
+        members: dict[str, list[StackServer]] = {}
+        for server in wanted.servers:
+            if name := _member(group, server.path):
+                members.setdefault(name, []).append(server)
+        if members:
+            yield Roll(group, members, present)
+
+
+def _member(group: RollingGroup, path: str) -> str:
+    below = path.removeprefix(f"{group.path}/")
+    return "" if below == path else below.partition("/")[0]
+
+
+def _shape(server: StackServer | None) -> object:
+    return server and (server.flavor, server.zone, server.boot_from_volume)
+
+
+def _is_ruled(server: StackServer, stack: Stack) -> bool:
+    """A rule may keep a server out of the room that another has left."""
+    return bool(server.rules) or any(
+        covers(member, server.path)
+        for rule in stack.rules
+        if not rule.soft
+        for member in rule.members
+    )
