@@ -17,12 +17,10 @@ from oslo_log import log
 
 from bayplan.client import Client, Doc
 from bayplan.model.errors import BayplanError, InvalidInput
-from bayplan.plugins.heat import stacks
-from bayplan.plugins.link import Link
+from bayplan.plugins.heat import reports, stacks
+from bayplan.plugins.heat.reports import LINK
 
 LOG = log.getLogger(__name__)
-
-LINK = Link(cfg.CONF)
 
 _EXPECTED = {
     "converge_stack": {"template", "action", "new_stack", "new_traversal_id"},
@@ -71,7 +69,7 @@ def intercept() -> None:
         stored = state_set(self, action, status, reason)
         over = status != "IN_PROGRESS" and action in (*_PLANNED, "DELETE")
         if stored and over and self.owner_id is None:
-            _report_end(self, action, status)
+            reports.ended(self)
         return stored
 
     planned_first.bayplan = True  # type: ignore[attr-defined]
@@ -105,33 +103,21 @@ def _refusal(stack: Any, given: Doc) -> str | None:
         )
     if trouble:
         LOG.info("Stack %s goes on unplanned: %s", stack.id, trouble)
+        reports.MISSED.add(stack.id)
     return None
 
 
 def _reserve(stack: Any, given: Doc, engine: Client, context: Doc) -> Doc:
-    creating = given["action"] == "CREATE"
-    bundle, arguments = stacks.bundle(given["template"], stack.name), {}
-    if not creating:
-        census = stacks.Census(stack)
-        removed = {"removed": census.removed}
-        bundle |= removed
-        arguments = {
-            "previous": stacks.bundle(stack.t, stack.name) | removed,
-            "resources": census.ids,
-            "failed": census.failed,
-            "unhealthy": census.unhealthy,
-        }
+    describe = (
+        stacks.creation if given["action"] == "CREATE" else stacks.update
+    )
     plan = engine.reserve_stack(
         context,
-        bundle,
-        stack_id=stack.id,
-        name=stack.name,
         key=given["new_traversal_id"],
-        project=stack.tenant_id,
         insist=given["action"] not in _REFUSABLE,
         ttl=(given["new_stack"] or stack).timeout_secs(),
         time_limit=cfg.CONF.bayplan.time_limit,
-        **arguments,
+        **describe(stack, given["template"]),
     )
     return dict(plan)
 
@@ -143,26 +129,3 @@ def _told(refusal: Doc) -> str:
     ]
     advice = "".join(f" Fix: {fix}" for fix in fixes[:_MOST_FIXES])
     return f"The stack does not fit. {refusal['tenant_message']}{advice}"
-
-
-def _report_end(stack: Any, action: str, status: str) -> None:
-    """If this is lost, the room is given back when its hold expires."""
-    try:
-        LINK.call(
-            lambda engine, context: engine.end_stack(
-                context,
-                stack.id,
-                key=stack.current_traversal or "none",
-                resources=stacks.Census(stack).ids,
-                complete=status == "COMPLETE",
-                deleted=action == "DELETE",
-            )
-        )
-    except Exception as error:
-        unexpected = not isinstance(error, BayplanError)
-        LOG.warning(
-            "Bayplan was not told that %s ended: %s",
-            stack.id,
-            error,
-            exc_info=unexpected,
-        )

@@ -11,7 +11,7 @@ from heat.objects import stack as stack_objects
 from bayplan.model.errors import BayplanError
 from bayplan.plugins import hints
 from bayplan.plugins.heat import stacks
-from bayplan.plugins.heat.operations import LINK
+from bayplan.plugins.heat.reports import LINK
 
 _Schema = properties.Schema
 

@@ -24,6 +24,28 @@ def bundle(template: Any, name: str) -> Doc:
     }
 
 
+def creation(stack: Any, template: Any) -> Doc:
+    """Return the arguments with which to ask about a new stack."""
+    return {
+        "stack": bundle(template, stack.name),
+        "stack_id": stack.id,
+        "name": stack.name,
+        "project": stack.tenant_id,
+    }
+
+
+def update(stack: Any, template: Any) -> Doc:
+    census = Census(stack)
+    removed = {"removed": census.removed}
+    return creation(stack, template) | {
+        "stack": bundle(template, stack.name) | removed,
+        "previous": bundle(stack.t, stack.name) | removed,
+        "resources": census.ids,
+        "failed": census.failed,
+        "unhealthy": census.unhealthy,
+    }
+
+
 def has_rules(template: Any) -> bool:
     """Tell from the text alone, as the engine may be silent."""
     text = json.dumps(bundle(template, ""), default=str)
@@ -49,29 +71,46 @@ class Census:
         self.unhealthy: list[str] = []
         # The members that resource groups have been told to leave out.
         self.removed: dict[str, list[str]] = {}
-        for path, row in _resources(stack.context, stack.id):
+        nested = list(
+            stack_objects.Stack.get_all_by_root_owner_id(
+                stack.context, stack.id
+            )
+        )
+        # Heat leaves it to what is in these whether to be replaced.
+        ailing = {
+            each.id
+            for each in nested
+            if (each.action, each.status) == ("CHECK", "FAILED")
+        }
+        for path, row in _resources(stack, nested):
             if row.physical_resource_id:
                 self.ids[path] = row.physical_resource_id
             if row.status == "FAILED":
-                checked = row.action == "CHECK"
+                checked = (
+                    row.action == "CHECK"
+                    and row.physical_resource_id not in ailing
+                )
                 (self.unhealthy if checked else self.failed).append(path)
             for datum in row.data or ():
                 if datum.key == "name_blacklist" and datum.value:
                     self.removed[path] = datum.value.split(",")
 
 
-def _resources(context: Any, root: str) -> Iterator[tuple[str, Any]]:
-    above = {root: ""}
+def _resources(root: Any, stacks: list[Any]) -> Iterator[tuple[str, Any]]:
+    above = {root.id: ""}
     # Each comes after its parent.
-    for nested in stack_objects.Stack.get_all_by_root_owner_id(context, root):
+    for nested in stacks:
         if nested.owner_id in above and not nested.backup:
             above[nested.id] = (
                 f"{above[nested.owner_id]}{nested.parent_resource_name}/"
             )
     for stack_id, prefix in above.items():
         rows = resource_objects.Resource.get_all_active_by_stack(
-            context, stack_id
+            root.context, stack_id
         )
-        # A replacement is newer than its original, and takes its path.
-        for _, row in sorted(rows.items()):
+        # As Heat ages a group's members. A replacement is newer than its
+        # original, and takes its path.
+        for row in sorted(
+            rows.values(), key=lambda r: (str(r.created_at), r.name, r.id)
+        ):
             yield prefix + row.name, row
