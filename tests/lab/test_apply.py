@@ -6,15 +6,13 @@ import json
 import subprocess
 import threading
 import uuid
-from pathlib import Path
 
 import fixtures
 
 from bayplan.model.deployment import MEMBER_KEY
-from tests.lab.base import LabEngineTest
+from tests.lab.applying import ABSENT, ApplyCase
 from tests.unit.service.story import eventually
 
-ABSENT = {"name": "shop", "state": "absent"}
 RACKS = {"type": "anti-affinity", "level": "rack", "members": ["db"]}
 PUBLIC_KEY = (
     "ssh-ed25519 "
@@ -27,64 +25,7 @@ def shop(*rules, **db):
     return {"name": "shop", "groups": {"db": usual | db}, "rules": list(rules)}
 
 
-class ApplyTest(LabEngineTest):
-    def setUp(self):
-        super().setUp()
-        self.alpha = self.lab.alpha
-        self.project = self.alpha.current_project_id
-        self.addCleanup(self.remove_servers)
-
-    def words(self, *words):
-        where = "--config-file", self.engine.config, "--project", "alpha"
-        return *words, *where, "-f", "json"
-
-    def run_command(self, *words, status=0):
-        done = self.bayplan(*self.words(*words))
-        self.assertEqual(status, done.returncode, done.stdout + done.stderr)
-        return json.loads(done.stdout) if done.stdout else done.stderr
-
-    def write(self, manifest):
-        Path(self.files[0]).write_text(json.dumps(manifest))
-        return self.files[0]
-
-    def apply(self, manifest, *words, status=0):
-        return self.run_command(
-            "apply", self.write(manifest), *words, status=status
-        )
-
-    def servers(self):
-        """By name, as Nova has them. No name may be there twice."""
-        found = list(
-            self.nova.servers(all_projects=True, project_id=self.project)
-        )
-        by_name = {server.name: server for server in found}
-        self.assertEqual(len(found), len(by_name))
-        return dict(sorted(by_name.items()))
-
-    def facts(self, *names):
-        return [
-            tuple(s[name] for name in names) for s in self.servers().values()
-        ]
-
-    def remove_servers(self):
-        self.engine.kill()
-        for server in self.alpha.compute.servers():
-            self.nova.delete_server(server.id)
-            self.nova.wait_for_delete(server, interval=0.2)
-
-    def assert_nothing_is_left(self):
-        self.assertEqual({}, self.servers())
-        ports = self.alpha.network.ports(project_id=self.project)
-        self.assertEqual([], [port.id for port in ports])
-        usages = self.lab.admin.placement.get(
-            f"/usages?project_id={self.project}", microversion="1.9"
-        )
-        self.assertEqual({}, usages.json()["usages"])
-        self.assertEqual([], self.call("list_deployments")["items"])
-        self.assertEqual(
-            {0}, {h["held"]["VCPU"] for h in self.call("list_hosts")["items"]}
-        )
-
+class ApplyTest(ApplyCase):
     def test_a_deployment_is_created_scaled_resized_rebuilt_and_deleted(self):
         plan = self.apply(shop(RACKS))
         self.assertEqual(
@@ -348,27 +289,6 @@ class ApplyTest(LabEngineTest):
             (server.id, server.image.id, ["shared"], "PAUSED"),
             (back.id, back.image.id, list(back.addresses), back.status),
         )
-
-    def addresses(self):
-        servers = self.servers().values()
-        return {
-            a["addr"]
-            for s in servers
-            for each in s.addresses.values()
-            for a in each
-        }
-
-    def network(self, cloud, cidr):
-        network = cloud.network.create_network(name=self.region)
-        self.addCleanup(cloud.network.delete_network, network)
-        self.addCleanup(self.remove_servers)
-        cloud.network.create_subnet(
-            network_id=network.id,
-            cidr=cidr,
-            ip_version=4,
-            is_dhcp_enabled=False,
-        )
-        return network.id
 
     def loopback_network(self):
         """Return a network whose addresses we serve, and who answers /ok."""

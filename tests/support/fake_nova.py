@@ -16,6 +16,7 @@ from bayplan.openstack.acting.site import Site
 from bayplan.openstack.api import Api, Missing, Refused
 from bayplan.tracker.source import Sighting, member_of
 from bayplan.tracker.static import StaticSource
+from tests.support.fake_estate import FakeEstate
 
 _STATUSES = {
     "active": "ACTIVE",
@@ -43,6 +44,10 @@ class Machine:
     # Its root volume, and whether that outlives it.
     volume: str | None = None
     keeps_volume: bool = False
+    # The ports that Nova made for it.
+    own_ports: set = dataclasses.field(default_factory=set)
+    # Other volumes that would be deleted with it.
+    doomed: set = dataclasses.field(default_factory=set)
     fault: str = ""
     task: str | None = None
     finish: object = None
@@ -64,6 +69,9 @@ class FakeNova(StaticSource):
         super().__init__(cloud)
         self.machines = {}
         self.volumes = set()
+        self.estate = FakeEstate()
+        # How often a server is seen in ERROR before its fault shows.
+        self.fault_lag = 0
         self.calls = []
         self.intercept = lambda method, path, body, do: do()
         self.watch = lambda: None
@@ -174,9 +182,7 @@ class FakeNova(StaticSource):
                 case ["servers", key, "os-instance-actions"]:
                     return {"instanceActions": self._find(key).actions[::-1]}
                 case ["servers", key, "os-volume_attachments"]:
-                    volume = self._find(key).volume
-                    root = {"volumeId": volume, "device": "/dev/vda"}
-                    return {"volumeAttachments": [root] if volume else []}
+                    return {"volumeAttachments": self._disks(self._find(key))}
                 case ["flavors", name]:
                     return {"flavor": self._flavor(name)}
                 case ["images"]:
@@ -187,9 +193,7 @@ class FakeNova(StaticSource):
                     return {"migrations": []}
                 case ["allocations", _]:
                     return {"allocations": {}}
-                case [("networks" | "ports") as kind]:
-                    return {kind: []}
-        raise Missing(f"no {path}", 404)
+            return self.estate.get(project, path, query)
 
     def send(self, project, method, path, body):
         def do():
@@ -204,10 +208,28 @@ class FakeNova(StaticSource):
     def _change(self, project, method, path, body):
         if path == "/servers":
             return self._create(project, body["server"])
+        if not path.startswith("/servers/"):
+            return self.estate.send(project, method, path, body)
         m = self._find(path.split("/")[2])
         match method, *path.split("/")[3:]:
             case ["DELETE"]:
                 self._later(m, "deleting", lambda: self._delete(m))
+            case ["POST", "os-interface"]:
+                self._require(m, "active", "stopped")
+                asked = body["interfaceAttachment"]
+                self.estate.plug(m, asked.get("port_id"), asked.get("net_id"))
+            case ["DELETE", "os-interface", port]:
+                self._require(m, "active", "stopped")
+                self.estate.unplug(m, port)
+            case ["POST", "os-volume_attachments"]:
+                self._require(m, "active", "stopped")
+                self.estate.attach(m, body["volumeAttachment"]["volumeId"])
+            case ["DELETE", "os-volume_attachments", volume]:
+                # Real Nova would, but the guest might lose data.
+                self._require(m, "stopped")
+                self.estate.detach(volume)
+            case ["PUT", "os-volume_attachments", key] if key in m.doomed:
+                m.doomed.remove(key)
             case ["PUT", "os-volume_attachments", _]:
                 attachment = body["volumeAttachment"]
                 m.keeps_volume = not attachment["delete_on_termination"]
@@ -242,6 +264,7 @@ class FakeNova(StaticSource):
             m.volume = f"volume-{m.id}" if new else disks[0]["uuid"]
             m.keeps_volume = not disks[0]["delete_on_termination"]
             self.volumes.add(m.volume)
+        self._equip(m, asked)
         if self._takes(asked["host"], m.flavor):
             m.host = asked["host"]
         self.rejections += not m.host
@@ -255,8 +278,34 @@ class FakeNova(StaticSource):
         self._later(m, "spawning", finish)
         return {"server": {"id": m.id}}
 
+    def _equip(self, m, asked):
+        groups = [each["name"] for each in asked.get("security_groups", ())]
+        networks = asked["networks"]
+        for each in () if isinstance(networks, str) else networks:
+            self.estate.plug(m, each.get("port"), each.get("uuid"), groups)
+        for disk in asked.get("block_device_mapping_v2", ()):
+            if "boot_index" not in disk:
+                self.estate.attach(m, disk["uuid"])
+
+    def _disks(self, m):
+        others = [volume["id"] for volume in self.estate.volumes_of(m.id)]
+        return [
+            {
+                "volumeId": volume,
+                "device": "/dev/vda" if volume == m.volume else "/dev/vdb",
+                "delete_on_termination": volume in m.doomed,
+            }
+            for volume in filter(None, [m.volume, *others])
+        ]
+
     def _delete(self, m):
         del self.machines[m.id]
+        for port in self.estate.ports_of(m.id):
+            self.estate.unplug(m, port["id"])
+        for volume in self.estate.volumes_of(m.id):
+            self.estate.detach(volume["id"])
+            if volume["id"] in m.doomed:
+                self.estate.erase(volume["id"])
         if not m.keeps_volume:
             self.volumes.discard(m.volume)
 
@@ -370,6 +419,8 @@ class FakeNova(StaticSource):
         }
 
     def _show(self, m):
+        lagging = m.state == "error" and self.fault_lag > 0
+        self.fault_lag -= lagging
         return {
             "status": _STATUSES[m.state],
             "OS-EXT-STS:task_state": m.task,
@@ -382,7 +433,7 @@ class FakeNova(StaticSource):
             "metadata": dict(m.metadata),
             "tags": list(m.tags),
             "locked": m.locked,
-            "fault": {"message": m.fault},
+            "fault": {} if lagging else {"message": m.fault},
             "addresses": {"net": [{"addr": self.address}]},
         }
 

@@ -1,14 +1,17 @@
 """What a run's journal means for the ledger: room held, and the roster."""
 
 import dataclasses
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 from bayplan.executor.journal import Journal
+from bayplan.executor.task import MADE
+from bayplan.formats import estate
 from bayplan.model.deployment import Member
+from bayplan.model.estate import NOTHING, Belongings, Port
 from bayplan.model.ledger import Hold, Roster, Slot
 from bayplan.model.resources import Amounts
 from bayplan.model.run import Entry, Run, StepStatus
-from bayplan.model.step import Action
+from bayplan.model.step import ON_BELONGINGS, Action
 
 _RESPECIFYING = (
     Action.CREATE,
@@ -19,12 +22,13 @@ _RESPECIFYING = (
     Action.REVERT,
 )
 _RELEASING = (Action.DELETE, Action.DISOWN, Action.PURGE)
+_BALANCING = (Action.JOIN, Action.LEAVE)
 
 
 def matters(entry: Entry) -> bool:
     step = entry.step
     return bool(step.takes or step.frees) or (
-        step.action in _RESPECIFYING + _RELEASING
+        step.action in _RESPECIFYING + _RELEASING + _BALANCING + ON_BELONGINGS
     )
 
 
@@ -82,7 +86,7 @@ def hold(run: Run, journal: Journal) -> Hold:
     return Hold(run.id, run.deployment, tuple(slots), None, run.id, True)
 
 
-def roster(before: Roster, entries: Iterable[Entry]) -> Roster:
+def roster(before: Roster, entries: Collection[Entry]) -> Roster:
     applied, detached = dict(before.applied), dict(before.detached)
     for entry in entries:
         step, member = entry.step, Member.parse(entry.step.server or "")
@@ -104,4 +108,58 @@ def roster(before: Roster, entries: Iterable[Entry]) -> Roster:
             # An undone create gives back all that was there before it.
             earlier = before.detached.get(member) if entry.undoes else None
             detached[member] = earlier or entry.kept
-    return Roster(applied, detached)
+    return Roster(
+        applied, detached, _belongings(before, entries), _out(before, entries)
+    )
+
+
+def _belongings(
+    before: Roster, entries: Iterable[Entry]
+) -> dict[Member, Belongings]:
+    found = dict(before.belongings)
+    for entry in entries:
+        step, member = entry.step, Member.parse(entry.step.server or "")
+        if not (
+            member
+            and step.action in ON_BELONGINGS
+            and entry.status is StepStatus.DONE
+        ):
+            continue
+        had = found.get(member, NOTHING)
+        made = estate.parse_belongings(entry.notes.get(MADE, {}))
+        if step.belongings.volume:
+            found[member] = Belongings(had.ports, made.volume)
+            continue
+        ports = made.ports
+        if entry.undoes:
+            earlier = before.belongings.get(member, NOTHING).ports
+            ports = tuple(p for p in earlier if _meant(p, step.belongings))
+        others = (p for p in had.ports if not _meant(p, step.belongings))
+        found[member] = Belongings((*others, *ports), had.volume)
+    return {member: each for member, each in found.items() if each}
+
+
+def _meant(port: Port, belongings: Belongings) -> bool:
+    return any(
+        each.overlaps(port)
+        or (each.network == port.network and not each.addresses)
+        for each in belongings.ports
+    )
+
+
+def _out(before: Roster, entries: Iterable[Entry]) -> frozenset[str]:
+    """A join or a leave counts from its start, since it reads the result."""
+    out = set(before.out)
+    for entry in entries:
+        action, done = entry.step.action, entry.status is StepStatus.DONE
+        if not entry.server or not entry.started_at:
+            continue
+        if action is Action.JOIN and entry.status is not StepStatus.FAILED:
+            out.discard(entry.server)
+        elif action in _BALANCING or (
+            action is Action.CREATE and entry.step.balanced
+        ):
+            out.add(entry.server)
+        elif action in _RELEASING and done:
+            out.discard(entry.server)
+    return frozenset(out)

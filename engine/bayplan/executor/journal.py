@@ -6,9 +6,9 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from bayplan.executor.task import FOUND
 from bayplan.model.run import Entry, Run, RunStatus, StepStatus, Stopping
-from bayplan.model.step import Action, Step
+from bayplan.model.step import ON_BELONGINGS, Action, Step
 
-_HARMLESS = (Action.WAIT, Action.DRAIN, Action.CHECK)
+_HARMLESS = (Action.WAIT, Action.DRAIN, Action.CHECK, Action.LEAVE)
 
 
 class Journal:
@@ -46,7 +46,12 @@ class Journal:
 
     def server_of(self, step: Step, undoes: int | None) -> str | None:
         """Return the UUID of the server that a step is to act on."""
-        if step.action in (Action.CREATE, Action.PURGE, Action.WAIT):
+        if step.action in (
+            Action.CREATE,
+            Action.PURGE,
+            Action.WAIT,
+            *ON_BELONGINGS,
+        ):
             return None
         if undoes and step.action is Action.DELETE:
             # A create that failed is known by its mark alone.

@@ -1,10 +1,13 @@
 """One step, as it is handed to whatever acts on the cloud."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
+from bayplan.model.balancer import Balancer
+from bayplan.model.deployment import Group, Member
 from bayplan.model.errors import BayplanError
+from bayplan.model.estate import NOTHING, Belongings, Estate, Port, Volume
 from bayplan.model.ledger import Kept
 from bayplan.model.step import Step
 
@@ -12,6 +15,8 @@ from bayplan.model.step import Step
 # change; the step that undoes it is given that under the second.
 FOUND = "found"
 TO_RESTORE = "to_restore"
+# The note that has a step's Result.belongings.
+MADE = "made"
 
 
 class StepFailed(BayplanError):
@@ -33,6 +38,13 @@ class Abandoned(Exception):
 
 class Interrupted(BaseException):
     """The engine is stopping. The next one will perform the step again."""
+
+
+class Balancing(NamedTuple):
+    """A deployment's load balancers and who may get requests, by UUID."""
+
+    balancers: Mapping[str, Balancer]
+    members: Mapping[str, Member]
 
 
 class Supervisor(Protocol):
@@ -63,6 +75,9 @@ class Supervisor(Protocol):
     def user_data(self, digest: str) -> str:
         """Return the text, or raise StepFailed."""
 
+    def balancing(self) -> Balancing:
+        """As it is once the steps under way have done their part."""
+
 
 @dataclass(frozen=True, slots=True)
 class Task:
@@ -73,7 +88,7 @@ class Task:
     # Who asked, and so whose key pair a key_name means.
     user: str | None
     request_id: str
-    # The server's UUID. None for a purge, and for a create.
+    # The server's UUID. None for a create, and a step that has no server.
     server: str | None
     # The step's host as Nova knows it: compute service and hypervisor.
     service: str | None
@@ -96,6 +111,8 @@ class Result:
     service: str | None = None
     # What a delete that `keeps` has kept.
     kept: Kept | None = None
+    # What has been reserved, provided or grown, as the cloud has it.
+    belongings: Belongings = NOTHING
 
 
 class Performer(Protocol):
@@ -112,6 +129,27 @@ class Performer(Protocol):
 
         It changes nothing, and raises Unavailable if it cannot tell.
         """
+
+    def estate(
+        self,
+        project: str,
+        groups: Collection[Group],
+        addresses: bool,
+        storage: bool,
+    ) -> Estate | None:
+        """Read these groups' networks and, if asked, ports and volumes.
+
+        None means that Bayplan's user has no role in the project.
+        """
+
+    def ports(self, project: str) -> tuple[Port, ...]:
+        """Return them all, reserved or not."""
+
+    def volumes(self, project: str) -> tuple[Volume, ...]:
+        """Return the persistent disks, orphans among them."""
+
+    def purge(self, project: str, uuid: str) -> None:
+        """Delete an orphan, or raise NotFound or Conflict."""
 
     def perform(self, task: Task) -> Result:
         """Carry out any step but a drain or a wait.

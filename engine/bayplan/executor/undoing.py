@@ -10,8 +10,9 @@ from typing import Any
 from bayplan.executor.journal import Journal
 from bayplan.executor.task import FOUND, TO_RESTORE
 from bayplan.model.deployment import RunState
+from bayplan.model.estate import NOTHING
 from bayplan.model.run import Entry, Run, StepStatus
-from bayplan.model.step import Action, Step
+from bayplan.model.step import ON_BELONGINGS, Action, Step
 
 _TRIED = (StepStatus.DONE, StepStatus.FAILED)
 _OPPOSITES = {
@@ -22,6 +23,13 @@ _OPPOSITES = {
     Action.START: Action.STOP,
     Action.STOP: Action.START,
     Action.ADOPT: Action.DISOWN,
+    Action.ATTACH: Action.DETACH,
+    Action.DETACH: Action.ATTACH,
+    Action.JOIN: Action.LEAVE,
+    Action.LEAVE: Action.JOIN,
+    Action.RESERVE_ADDRESS: Action.RELEASE_ADDRESS,
+    # By now it may hold data.
+    Action.PROVIDE_VOLUME: Action.KEEP_VOLUME,
 }
 _STOPS = (Action.DELETE, Action.REVERT, Action.REBUILD, Action.STOP)
 _STARTS = (Action.CREATE, Action.REVERT, Action.REBUILD, Action.START)
@@ -138,6 +146,7 @@ class _Inverter:
             kept=None,
             keeps=False,
             reversible=True,
+            belongings=NOTHING,
         )
         ran = entry.status is StepStatus.DONE and step.was is not None
         if (
@@ -169,6 +178,15 @@ class _Inverter:
             return f"the server {entry.server} was deleted{self._sequel(step)}"
         if step.action is Action.PURGE:
             return "its kept addresses and root volume were removed"
+        if volume := step.belongings.volume:
+            if step.action is Action.GROW_VOLUME:
+                return f"its disk has grown to {volume.size_gb:,} GB"
+            if (
+                step.action is Action.PROVIDE_VOLUME
+                and not volume.id
+                and step.server not in self._heirs
+            ):
+                return "its new volume is kept, as an orphan"
         if step.action is Action.UPDATE and not step.reversible:
             return "it lost its address on a network that it left"
         return None
@@ -196,8 +214,8 @@ class _Inverter:
     def _sequel(self, delete: Step) -> str:
         if remade := self._remade.get(delete.id):
             disks = "empty disks"
-            if delete.keeps and delete.was:
-                local = not delete.was.boot_from_volume
+            if (delete.keeps or delete.belongings.volume) and delete.was:
+                local = not (delete.keeps and delete.was.boot_from_volume)
                 disks = "its volumes" + " and an empty root disk" * local
             return f", and is made anew as {remade}, with {disks}"
         if heir := self._heirs.get(delete.server):
@@ -209,6 +227,8 @@ class _Inverter:
         if server and (
             server in self._lost or server == self._heirs.get(step.server)
         ):
+            return None
+        if step.action in ON_BELONGINGS and step.server in self._heirs:
             return None
         if step.action is Action.REBUILD and not _found(entry):
             # Nova was never asked, and to undo it would only erase the disk.
@@ -227,8 +247,12 @@ class _Inverter:
             if server and server in self._gone:
                 return None
             fields |= {"action": Action.DELETE, "keeps": step.kept is not None}
-        elif server in self._made and (not step.takes or server in self._gone):
-            # It is deleted in the end, and need only leave where it moved.
+        elif server in self._made and (
+            not (step.takes or step.action is Action.JOIN)
+            or server in self._gone
+        ):
+            # It is deleted in the end, and need only leave where it moved,
+            # and its load balancers.
             return None
         if step.action is Action.DELETE:
             if not self._can_remake(entry):

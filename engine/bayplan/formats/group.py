@@ -5,16 +5,18 @@ import hashlib
 import re
 from typing import Any
 
-from bayplan.formats import Doc, fields
+from bayplan.formats import Doc, balancer, fields, networks
 from bayplan.formats.fields import Misread
 from bayplan.model.deployment import (
     MAX_SERVERS,
+    Disk,
     Group,
     HealthCheck,
     Override,
     Percent,
     Probe,
     RunState,
+    Scaling,
     Strategy,
     UpdatePolicy,
 )
@@ -26,7 +28,6 @@ MAX_TAGS = 49
 MAX_TAG = 60
 # Nova's default quota is 128, and Bayplan needs a few for itself.
 MAX_METADATA = 120
-MAX_NETWORKS = 64
 MAX_SECONDS = 86_400
 
 _OURS = "bayplan:"
@@ -39,12 +40,30 @@ def settings(doc: object) -> dict[str, Any]:
     """Read a group of a manifest. Its user data stays text, as `user_data`."""
     found = _fields(doc)
     if "volume_gb" in found and not found.get("boot_from_volume"):
-        raise Misread("needs boot_from_volume: true", "volume_gb")
+        raise Misread(
+            "needs boot_from_volume: true; a persistent disk is under disk",
+            "volume_gb",
+        )
+    return found
+
+
+def balancer_settings(doc: object) -> dict[str, Any]:
+    """Read a load balancer of a manifest, as the group that it expands to."""
+    given = fields.record(doc, _BALANCER)
+    own = {key: given.pop(key) for key in balancer.KEYS if key in given}
+    found = settings(given | {"networks": []})
+    found |= _networks(given, networks.RESERVED)
+    found["balancer"] = balancer.parse(own)
+    # Nova takes no metadata, and so no members, until a resize is confirmed.
+    update = found.get("update", UpdatePolicy())
+    found["update"] = dataclasses.replace(update, replace=True)
     return found
 
 
 def parse(name: str, doc: object) -> Group:
     """Read a record of what a server is or was."""
+    if "listeners" in fields.mapping(doc):
+        return Group(name, **balancer_settings(doc))
     found = _fields(doc)
     found.pop("user_data", None)
     return Group(name, **found)
@@ -55,6 +74,15 @@ def _fields(doc: object) -> dict[str, Any]:
     # Most likely a template's unset variable, and 1 would be a guess.
     if "count" not in found and "count" in fields.mapping(doc):
         raise Misread("expected a whole number, found nothing", "count")
+    found |= _networks(found, networks.DYNAMIC)
+    limits = {key: found.pop(key) for key in _SCALING if key in found}
+    if limits:
+        found |= _scaling(limits, found.get("count"))
+    if "disk" not in found:
+        for each in found.get("servers", ()):
+            if each.volume:
+                path = "servers", str(each.number), "volume"
+                raise Misread("needs the group to have a disk", *path)
     if "user_data" in found:
         if "user_data_sha256" in found:
             raise Misread("give this or user_data_sha256", "user_data")
@@ -133,10 +161,35 @@ def _tag(value: object) -> str:
     return tag
 
 
-def _networks(doc: object) -> tuple[str, ...]:
-    # Not fields.words: a network named twice means two interfaces.
-    listed = [doc] if isinstance(doc, str | int) else doc
-    return tuple(fields.list_of(fields.name, MAX_NETWORKS)(listed))
+def _networks(found: Doc, usual: str) -> dict[str, Any]:
+    try:
+        return networks.settings(found.get("networks", []), usual)
+    except Misread as error:
+        raise error.under("networks") from None
+
+
+def _scaling(limits: Doc, count: int | None) -> dict[str, Any]:
+    if limits.keys() == {"cooldown"}:
+        raise Misread("needs min or max", "cooldown")
+    scaling = Scaling(**limits, floating=count is None)
+    if scaling.max is not None and scaling.max < scaling.min:
+        raise Misread(f"is below min, which is {scaling.min:,}", "max")
+    if count is not None and scaling.within(count) != count:
+        side = "below min" if count < scaling.min else "above max"
+        raise Misread(
+            f"is {side}, which is {scaling.within(count):,}", "count"
+        )
+    count = scaling.within(1 if count is None else count)
+    return {"scaling": scaling, "count": count}
+
+
+def _disk(doc: object) -> Disk:
+    given = doc if isinstance(doc, dict) else {"size_gb": doc}
+    return Disk(**fields.record(given, _DISK, "size_gb"))
+
+
+def tags(doc: object) -> tuple[str, ...]:
+    return tuple(sorted(fields.words(_tag, MAX_TAGS)(doc)))
 
 
 def _path(value: object) -> str:
@@ -189,9 +242,20 @@ _HEALTH: fields.Readers = {
     "timeout": fields.whole(1, MAX_SECONDS),
     "watch": fields.whole(0, MAX_SECONDS),
 }
-_OVERRIDE: fields.Readers = {"state": _state, "adopt": fields.name}
+_OVERRIDE: fields.Readers = {
+    "state": _state,
+    "adopt": fields.name,
+    "volume": fields.name,
+}
+_DISK: fields.Readers = {"size_gb": fields.whole(1), "type": fields.name}
+_SCALING: fields.Readers = {
+    "min": fields.whole(0, MAX_SERVERS),
+    "max": fields.whole(0, MAX_SERVERS),
+    "cooldown": fields.whole(0, MAX_SECONDS),
+}
 _GROUP: fields.Readers = {
     "count": fields.whole(0, MAX_SERVERS),
+    **_SCALING,
     "flavor": fields.name,
     "image": fields.name,
     "zones": fields.words(),
@@ -202,8 +266,10 @@ _GROUP: fields.Readers = {
     "user_data": _user_data,
     "user_data_sha256": _sha256,
     "metadata": _metadata,
-    "tags": lambda doc: tuple(sorted(fields.words(_tag, MAX_TAGS)(doc))),
-    "networks": _networks,
+    "tags": tags,
+    "networks": fields.anything,
+    "security_groups": lambda doc: tuple(sorted(fields.words()(doc))),
+    "disk": _disk,
     "state": _state,
     "servers": _overrides,
     "protected": fields.flag,
@@ -211,9 +277,17 @@ _GROUP: fields.Readers = {
     "update": lambda doc: UpdatePolicy(**fields.record(doc, _UPDATE)),
     "health": _health,
 }
+# Bayplan makes a balancer's servers itself, and they keep no data.
+_NOT_FOR_BALANCERS = ("user_data", "user_data_sha256", "disk", "servers")
+_BALANCER: fields.Readers = {
+    key: fields.anything
+    for key in (*balancer.KEYS, *_GROUP)
+    if key not in _NOT_FOR_BALANCERS
+}
 
 
 def write(group: Group) -> Doc:
+    usual = networks.RESERVED if group.balancer else networks.DYNAMIC
     optional = {
         "image": group.image,
         "zones": list(group.zones),
@@ -224,7 +298,9 @@ def write(group: Group) -> Doc:
         "user_data_sha256": group.user_data_sha256,
         "metadata": dict(group.metadata),
         "tags": list(group.tags),
-        "networks": list(group.networks),
+        "networks": networks.write(group, usual),
+        "security_groups": list(group.security_groups),
+        "disk": group.disk and _given(dataclasses.asdict(group.disk)),
         "state": group.state is not RunState.STARTED and group.state.value,
         "servers": {str(s.number): _write_override(s) for s in group.servers},
         "protected": group.protected,
@@ -232,14 +308,34 @@ def write(group: Group) -> Doc:
         "update": _write_update(group.update),
         "health": _write_health(group.health),
     }
-    given = {key: value for key, value in optional.items() if value}
-    return {"count": group.count, "flavor": group.flavor, **given}
+    own = balancer.write(group.balancer) if group.balancer else {}
+    return {
+        **_write_count(group),
+        "flavor": group.flavor,
+        **_given(optional),
+        **own,
+    }
+
+
+def _given(doc: Doc) -> Doc:
+    return {key: value for key, value in doc.items() if value}
+
+
+def _write_count(group: Group) -> Doc:
+    if (scaling := group.scaling) is None:
+        return {"count": group.count}
+    doc: Doc = {} if scaling.floating else {"count": group.count}
+    doc["min"] = scaling.min
+    if scaling.max is not None:
+        doc["max"] = scaling.max
+    return doc | _given({"cooldown": scaling.cooldown})
 
 
 def _write_override(override: Override) -> Doc:
     state = override.state and override.state.value
-    doc = {"state": state, "adopt": override.adopt}
-    return {key: value for key, value in doc.items() if value}
+    return _given(
+        {"state": state, "adopt": override.adopt, "volume": override.volume}
+    )
 
 
 def _write_update(update: UpdatePolicy) -> Doc:

@@ -2,7 +2,7 @@
 
 import graphlib
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from bayplan.formats import VERSION, Doc, fields
@@ -41,7 +41,7 @@ def parse(doc: object, project: str) -> Deployment:
     found = fields.document(doc, _MANIFEST, "name")
     absent = found.get("state", False)
     groups, user_data = {}, {}
-    for name, settings in found.get("groups", {}).items():
+    for name, settings in _expanded(found):
         if "user_data" in settings:
             user_data[settings["user_data_sha256"]] = settings.pop("user_data")
         groups[name] = Group(name, **settings)
@@ -55,6 +55,27 @@ def parse(doc: object, project: str) -> Deployment:
     return Deployment(
         found["name"], project, groups, rules, absent, on_failure, user_data
     )
+
+
+def _expanded(found: Doc) -> Iterator[tuple[str, Doc]]:
+    """Yield every group, balancers too, with the deployment's tags."""
+    groups, balancers = found.get("groups", {}), found.get("balancers", {})
+    for name, settings in balancers.items():
+        if name in groups:
+            raise Misread("a group has this name too", "balancers", name)
+        for at, listener in enumerate(settings["balancer"].listeners):
+            path = "balancers", name, "listeners", at, "members"
+            for member in listener.members:
+                fields.known(member, groups, "group", *path)
+    for name, settings in (groups | balancers).items():
+        tags = sorted({*found.get("tags", ()), *settings.get("tags", ())})
+        if len(tags) > group_format.MAX_TAGS:
+            raise Misread(
+                f"with those of {name} they are more than the limit of "
+                f"{group_format.MAX_TAGS}",
+                "tags",
+            )
+        yield name, settings | {"tags": tuple(tags)}
 
 
 def _check_sort(doc: object) -> None:
@@ -113,6 +134,10 @@ _MANIFEST: fields.Readers = {
     "state": fields.choice({"present": False, "absent": True}),
     "on_failure": fields.member_of(OnFailure),
     "groups": fields.table(_id_part, group_format.settings, MAX_GROUPS),
+    "balancers": fields.table(
+        _id_part, group_format.balancer_settings, MAX_GROUPS
+    ),
+    "tags": group_format.tags,
     "rules": fields.list_of(parse_rule, MAX_RULES),
 }
 
@@ -127,36 +152,51 @@ def _check_groups(deployment: str, groups: Mapping[str, Group]) -> None:
         # An id must fit in a value of Nova's server metadata.
         if len(str(Member(deployment, name, last))) > fields.MAX_NAME:
             problem = f"makes server ids over {fields.MAX_NAME} characters"
-            raise Misread(problem, "groups", name)
+            raise Misread(problem, _section(group), name)
         for other in group.depends_on:
-            fields.known(other, groups, "group", "groups", name, "depends_on")
-    if needs := {n: g.depends_on for n, g in groups.items() if g.depends_on}:
+            fields.known(
+                other, groups, "group", _section(group), name, "depends_on"
+            )
+    if needs := {n: g.needs for n, g in groups.items() if g.needs}:
         try:
             graphlib.TopologicalSorter(needs).prepare()
         except graphlib.CycleError as error:
             cycle = error.args[1][::-1]
+            first = next(
+                n
+                for n in cycle
+                if not groups[n].balancer or groups[n].depends_on
+            )
+            aside = any(groups[name].balancer for name in cycle)
             if len(cycle) > 8:
                 cycle[4:-2] = ["..."]
             problem = f"makes a cycle: {' -> '.join(cycle)}"
-            raise Misread(problem, "groups", cycle[0], "depends_on") from None
+            problem += "; a balancer depends on its members" * aside
+            path = _section(groups[first]), first, "depends_on"
+            raise Misread(problem, *path) from None
+
+
+def _section(group: Group) -> str:
+    return "balancers" if group.balancer else "groups"
 
 
 def _check_overrides(groups: Mapping[str, Group]) -> None:
-    adopted: dict[str, str] = {}
+    adopted: dict[tuple[str, str], str] = {}
     for name, group in groups.items():
         path = "groups", name, "servers"
-        if len(group.servers) > group.count:
-            raise Misread(
-                f"lists {len(group.servers):,}, but count is {group.count:,}",
-                *path,
-            )
+        listed, limit, most = len(group.servers), "count", group.count
+        if group.scaling and group.scaling.floating:
+            limit, most = "max", group.scaling.within(listed)
+        if listed > most:
+            raise Misread(f"lists {listed:,}, but {limit} is {most:,}", *path)
         for each in group.servers:
-            if each.adopt is None:
-                continue
-            if other := adopted.get(each.adopt):
-                problem = f"{other} adopts {fields.shown(each.adopt)} too"
-                raise Misread(problem, *path, str(each.number), "adopt")
-            adopted[each.adopt] = f"{name}-{each.number}"
+            for key, word in (("adopt", each.adopt), ("volume", each.volume)):
+                if word is None:
+                    continue
+                if other := adopted.get((key, word)):
+                    problem = f"{other} adopts {fields.shown(word)} too"
+                    raise Misread(problem, *path, str(each.number), key)
+                adopted[key, word] = f"{name}-{each.number}"
 
 
 def _check_members(rules: Sequence[Rule], groups: Mapping[str, Group]) -> None:
@@ -210,10 +250,9 @@ def write(deployment: Deployment) -> Doc:
         doc["state"] = "absent"
     if deployment.on_failure is not OnFailure.ROLLBACK:
         doc["on_failure"] = deployment.on_failure.value
-    doc["groups"] = {
-        name: group_format.write(group)
-        for name, group in deployment.groups.items()
-    }
+    doc["groups"] = {}
+    for name, group in deployment.groups.items():
+        doc.setdefault(_section(group), {})[name] = group_format.write(group)
     doc["rules"] = [_write_rule(rule) for rule in deployment.rules]
     return doc
 

@@ -1,5 +1,6 @@
 """Plans as JSON, whole or as a tenant may see them."""
 
+import dataclasses
 from collections.abc import Iterable, Mapping
 
 from bayplan.formats import VERSION, Doc, hold, run
@@ -21,6 +22,9 @@ _OPEN = (
     "changes",
     "basis",
     "changed",
+    "reservations",
+    "volumes",
+    "reach",
 )
 _OPEN_IN_SERVER = ("id", "flavor")
 _OPEN_IN_STEP = (
@@ -55,6 +59,25 @@ def write(plan: Plan) -> Doc:
         ],
         "changes": list(map(_write_server_change, plan.changes)),
         "steps": list(map(step_format.summary, plan.steps)),
+        "reservations": [
+            {
+                "server": str(port.owner),
+                "status": standing.value,
+                "network": port.network,
+                "addresses": list(map(str, port.addresses)),
+            }
+            for standing, port in plan.reservations
+        ],
+        "volumes": [
+            {
+                "server": str(volume.owner),
+                "status": standing.value,
+                "uuid": volume.id,
+                "size_gb": volume.size_gb,
+            }
+            for standing, volume in plan.volumes
+        ],
+        "reach": list(map(dataclasses.asdict, plan.reach)),
         "refusal": plan.refusal and _write_refusal(plan.refusal),
         "undecided": doubt and {"code": doubt.code, "message": doubt.message},
         "shortfalls": [

@@ -1,11 +1,14 @@
 """What is on record of a deployment's servers: in the store and snapshots."""
 
 from collections import defaultdict
+from typing import TypeVar
 
-from bayplan.formats import Doc, fields, group
+from bayplan.formats import Doc, estate, fields, group
 from bayplan.formats.fields import Misread
 from bayplan.model.deployment import MAX_SERVERS, Group, Member
 from bayplan.model.ledger import Kept, Roster
+
+_T = TypeVar("_T")
 
 
 def dump(roster: Roster) -> Doc:
@@ -13,7 +16,7 @@ def dump(roster: Roster) -> Doc:
     made: dict[Group, list[str]] = defaultdict(list)
     for key, spec in sorted(roster.applied.items()):
         made[spec].append(key)
-    return {
+    doc: Doc = {
         "applied": [
             {"spec": write_spec(spec), "servers": keys}
             for spec, keys in made.items()
@@ -23,6 +26,14 @@ def dump(roster: Roster) -> Doc:
             for member, kept in sorted(roster.detached.items())
         },
     }
+    if roster.belongings:
+        doc["belongings"] = {
+            str(member): estate.write_belongings(each)
+            for member, each in sorted(roster.belongings.items())
+        }
+    if roster.out:
+        doc["out"] = sorted(roster.out)
+    return doc
 
 
 def load(doc: object) -> Roster:
@@ -39,12 +50,13 @@ def parse(doc: object) -> Roster:
                 problem = f"{fields.shown(key)} is listed twice"
                 raise Misread(problem, "applied", at, "servers")
             applied[key] = entry["spec"]
-    detached = {}
-    for server, kept in found.get("detached", {}).items():
-        if (member := Member.parse(server)) is None:
-            raise Misread("not an id such as shop/db-0", "detached", server)
-        detached[member] = kept
-    return Roster(applied, detached)
+    found["applied"] = applied
+    return Roster(**found)
+
+
+def _by_member(item: fields.Reader[_T]) -> fields.Reader[dict[Member, _T]]:
+    read = fields.table(lambda key: str(estate.member(key)), item, _MOST)
+    return lambda doc: {estate.member(k): v for k, v in read(doc).items()}
 
 
 def write_spec(spec: Group) -> Doc:
@@ -89,5 +101,7 @@ _ROSTER: fields.Readers = {
     "applied": fields.list_of(
         lambda doc: fields.record(doc, _APPLIED, "spec", "servers"), _MOST
     ),
-    "detached": fields.table(fields.text, parse_kept, _MOST),
+    "detached": _by_member(parse_kept),
+    "belongings": _by_member(estate.parse_belongings),
+    "out": fields.word_set(limit=_MOST),
 }

@@ -1,6 +1,6 @@
 """A step in full, for the journal. A plan's document tells less of it."""
 
-from bayplan.formats import Doc, fields, hold, roster
+from bayplan.formats import Doc, estate, fields, hold, roster
 from bayplan.model.deployment import MAX_SERVERS
 from bayplan.model.step import Action, Step
 
@@ -31,6 +31,8 @@ def dump(step: Step) -> Doc:
         "takes": step.takes and hold.write_slot(step.takes),
         "frees": step.frees and hold.write_slot(step.frees),
         "kept": step.kept and roster.write_kept(step.kept),
+        "belongings": estate.write_belongings(step.belongings),
+        "balanced": step.balanced,
     }
     return summary(step) | {key: each for key, each in rest.items() if each}
 
@@ -75,4 +77,6 @@ _STEP: fields.Readers = {
     "takes": hold.parse_slot,
     "frees": hold.parse_slot,
     "kept": roster.parse_kept,
+    "belongings": estate.parse_belongings,
+    "balanced": fields.flag,
 }

@@ -7,7 +7,7 @@ import numpy as np
 import numpy.typing as npt
 
 from bayplan.model.deployment import DEFAULT_PROJECT, DeploymentKey, Group
-from bayplan.model.estate import Estate
+from bayplan.model.estate import NOTHING, Estate
 from bayplan.model.flavor import Flavor
 from bayplan.model.fleet import Fleet
 from bayplan.model.ledger import Ledger
@@ -82,6 +82,14 @@ class Cloud:
         if own or not recorded:
             return own
         return recorded.groups.get(server.member.group)
+
+    def disk_zone(self, server: Server) -> str | None:
+        """Return the zone that a server's persistent disk ties it to."""
+        key, member = server.deployment, server.member
+        if self.policy.cross_az_attach or not (key and member):
+            return None
+        volume = self.ledger.roster(key).belongings.get(member, NOTHING).volume
+        return volume.zone if volume else None
 
     def left_behind(self, server: Server) -> tuple[str, str] | None:
         """Return the host and consumer that an unconfirmed resize keeps.

@@ -195,6 +195,14 @@ class Group:
         return [word for word in self.networks if word not in reserved]
 
     @property
+    def largest(self) -> int:
+        return (
+            max(self.count, self.scaling.max or 0)
+            if self.scaling
+            else self.count
+        )
+
+    @property
     def needs(self) -> tuple[str, ...]:
         """The groups that come before it: a balancer needs its members."""
         members = self.balancer.members if self.balancer else ()

@@ -1,7 +1,8 @@
 """Addresses and disks: what belongs to a member, and outlives its server."""
 
 import ipaddress
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 
 from bayplan.model.addresses import Address, Span
 from bayplan.model.deployment import Member
@@ -22,6 +23,12 @@ class Port:
     owner: Member | None = None
     # The Server.key that has it now.
     server: str | None = None
+    dns_name: str | None = field(default=None, compare=False)
+
+    def overlaps(self, other: "Port") -> bool:
+        return self.network == other.network and not set(
+            self.addresses
+        ).isdisjoint(other.addresses)
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,6 +54,20 @@ class Belongings:
 
     def __bool__(self) -> bool:
         return bool(self.ports or self.volume)
+
+    def __iter__(self) -> Iterator[Port | Volume]:
+        yield from self.ports
+        if self.volume:
+            yield self.volume
+
+    def __sub__(self, other: "Belongings") -> "Belongings":
+        return Belongings(
+            tuple(port for port in self.ports if port not in other.ports),
+            None if self.volume == other.volume else self.volume,
+        )
+
+    def __and__(self, other: "Belongings") -> "Belongings":
+        return self - (self - other)
 
 
 NOTHING = Belongings()
@@ -78,6 +99,5 @@ class Estate:
     """What Neutron and Cinder report for one project. None is not known."""
 
     networks: tuple[Network, ...] | None = None
-    # Those that are reserved, and those on `networks` that servers have.
     ports: tuple[Port, ...] | None = None
     volumes: tuple[Volume, ...] | None = None

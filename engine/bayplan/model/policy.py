@@ -26,6 +26,8 @@ class PlacementPolicy:
     aggregate_extra_specs: bool = True
     tenant_isolation: bool = True
     isolated_aggregates: bool = False
+    # Whether a server may have a volume of another zone.
+    cross_az_attach: bool = True
 
     def kept_free(self, resource_class: str, capacity: int) -> int:
         if resource_class not in STANDBY_CLASSES:

@@ -5,15 +5,16 @@ import dataclasses
 from bayplan.model.cloud import Cloud
 from bayplan.model.deployment import Deployment, Member, RunState
 from bayplan.model.draft import Draft
+from bayplan.model.estate import NOTHING, Belongings, Estate
 from bayplan.model.ledger import Kept, Roster
-from bayplan.model.plan import Plan
+from bayplan.model.plan import Plan, Standing
 from bayplan.model.server import Server
 from bayplan.model.step import Action, Step
 
 
 def of(cloud: Cloud, deployment: Deployment, plan: Plan) -> Cloud:
     """A new server is known by its id, as in a written snapshot."""
-    draft = Draft(cloud)
+    draft, deployment = Draft(cloud), cloud.ledger.counted(deployment)
     detached = dict(cloud.ledger.roster(deployment.key).detached)
     keys: dict[str | None, str] = {}
     for step in plan.steps:
@@ -52,7 +53,7 @@ def of(cloud: Cloud, deployment: Deployment, plan: Plan) -> Cloud:
     ledger = ledger.without_deployment(deployment.key)
     if not deployment.absent:
         ledger = ledger.with_deployments(deployment).with_roster(
-            deployment.key, Roster(detached=detached)
+            deployment.key, Roster({}, detached, _belongings(plan))
         )
     groups = {
         key: dataclasses.replace(
@@ -61,8 +62,24 @@ def of(cloud: Cloud, deployment: Deployment, plan: Plan) -> Cloud:
         for key, group in cloud.server_groups.items()
     }
     return dataclasses.replace(
-        draft.build(), ledger=ledger, server_groups=groups
+        draft.build(), ledger=ledger, server_groups=groups, estate=Estate()
     )
+
+
+def _belongings(plan: Plan) -> dict[Member, Belongings]:
+    found: dict[Member, Belongings] = {}
+    for standing, port in plan.reservations:
+        if port.owner and standing is not Standing.OBSOLETE:
+            had = found.get(port.owner, NOTHING).ports
+            found[port.owner] = Belongings(
+                (*had, dataclasses.replace(port, server=None))
+            )
+    for standing, volume in plan.volumes:
+        if standing is not Standing.OBSOLETE:
+            had = found.get(volume.owner, NOTHING).ports
+            volume = dataclasses.replace(volume, server=None, orphan=False)
+            found[volume.owner] = Belongings(had, volume)
+    return found
 
 
 def _as_planned(

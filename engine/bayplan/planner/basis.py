@@ -16,6 +16,7 @@ def of(cloud: Cloud, deployment: Deployment, intent: Intent) -> str:
         sorted(deployment.rules, key=lambda rule: rule.name),
         intent.force,
         intent.skip_drain,
+        intent.remove_storage,
         sorted(intent.restart),
         sorted(intent.recreate),
     )
@@ -29,8 +30,13 @@ def of(cloud: Cloud, deployment: Deployment, intent: Intent) -> str:
         facts = server.key, server.member, server.flavor.name, server.state
         hosts = [_unguessable(cloud, host) for host in server.hosts]
         digest.update(f"{facts}{hosts}{told[id(applied)]}".encode())
-    detached = cloud.ledger.roster(deployment.key).detached
-    digest.update(repr(sorted(detached.items())).encode())
+    roster = cloud.ledger.roster(deployment.key)
+    for kept in (
+        roster.detached.items(),
+        roster.belongings.items(),
+        roster.out,
+    ):
+        digest.update(repr(sorted(kept)).encode())
     return digest.hexdigest()
 
 

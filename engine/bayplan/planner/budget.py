@@ -51,6 +51,11 @@ class Budget:
     def left(self) -> float:
         return self._ends_at - self._clock()
 
+    def part(self, seconds: float) -> "Budget":
+        """Return a budget for an aside, within what is left of this one."""
+        seconds = min(seconds, self.left)
+        return Budget(seconds, self._clock, self.quick, self._offload)
+
     def check(self) -> None:
         if self.left <= 0:
             raise OutOfTime

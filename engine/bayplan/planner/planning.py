@@ -17,19 +17,22 @@ from bayplan.model.plan import (
     Refusal,
     Way,
 )
-from bayplan.planner import basis, verify
+from bayplan.planner import basis, reach, verify
 from bayplan.planner.budget import Budget, OutOfTime
 from bayplan.planner.refusal import words
 from bayplan.planner.refusal.remedy import Remedy
 from bayplan.planner.request import Request, misspellings
-from bayplan.planner.update import refusing
+from bayplan.planner.update import furnishing, refusing
 from bayplan.planner.update.attempt import Attempt
 from bayplan.planner.update.diff import Diff, diff, trouble
 from bayplan.planner.update.pair import Pair
 from bayplan.planner.update.staying import Choices
+from bayplan.planner.update.stock import Unobtainable
 
 # How many choices of who leaves are tried, before giving up.
 _MOST_ATTEMPTS = 300
+# No plan waits longer to say whether groups could reach their max.
+_REACH_SECONDS = 2.0
 
 
 def plan(
@@ -42,7 +45,27 @@ def plan(
 
     Raises InvalidInput if it names something that its project cannot use.
     """
-    found = diff(cloud, deployment, intent)
+    deployment = cloud.ledger.counted(deployment)
+    answer = _plan(cloud, deployment, budget, intent)
+    if answer.outcome in (Outcome.PLANNED, Outcome.UNCHANGED):
+        brief = budget.part(_REACH_SECONDS)
+        found = reach.of(
+            deployment, lambda grown: _plan(cloud, grown, brief, intent)
+        )
+        answer = dataclasses.replace(answer, reach=tuple(found))
+    return dataclasses.replace(
+        answer, basis=basis.of(cloud, deployment, intent)
+    )
+
+
+def _plan(
+    cloud: Cloud, deployment: Deployment, budget: Budget, intent: Intent
+) -> Plan:
+    try:
+        found = diff(cloud, deployment, intent)
+    except Unobtainable as error:
+        name, project = deployment.name, deployment.project
+        return Plan(Outcome.REFUSED, name, project, refusal=error.refusal)
     request = found.request
     try:
         answer = _decide(cloud, found, intent, budget)
@@ -53,7 +76,15 @@ def plan(
             f"In {budget.seconds:g} s no layout was found, and none was "
             "ruled out. A longer time limit may decide it.",
         )
-    warnings = [*misspellings(request), *_guesses(request, answer)]
+    warnings = [
+        *misspellings(request),
+        *_guesses(request, answer),
+        *(
+            furnishing.warnings(found.stock, found.pairs)
+            if answer.steps
+            else ()
+        ),
+    ]
     if hold := cloud.ledger.holds.get(deployment.key):
         warnings.append(
             f"Another plan for {deployment.name} is being carried out."
@@ -61,11 +92,7 @@ def plan(
             else f"{deployment.name} already has a hold, whose room this plan "
             "counts as free."
         )
-    return dataclasses.replace(
-        answer,
-        warnings=tuple(warnings),
-        basis=basis.of(cloud, deployment, intent),
-    )
+    return dataclasses.replace(answer, warnings=tuple(warnings))
 
 
 def _decide(cloud: Cloud, found: Diff, intent: Intent, budget: Budget) -> Plan:
@@ -130,7 +157,7 @@ def _explained(
             if any(trouble(request.cloud, pair) for pair in again.pairs):
                 return False
             result = _search(again, intent, budget)
-        except (InvalidInput, OutOfTime):
+        except (InvalidInput, OutOfTime, Unobtainable):
             return False
         return result is not None and result.steps is not None
 
@@ -155,6 +182,8 @@ def _verified(cloud: Cloud, attempt: Attempt, intent: Intent) -> Plan:
         servers=tuple(_end_state(request, pairs, dict(attempt.turns))),
         steps=steps,
         changes=tuple(p.change() for p in pairs if p.way is not Way.NOTHING),
+        reservations=tuple(furnishing.reservations(pairs)),
+        volumes=tuple(furnishing.volumes(pairs)),
     )
     if faults := verify.faults(cloud, request.deployment, answer, intent):
         if moving := [str(pair.member) for pair in pairs if pair.in_transit]:

@@ -7,9 +7,11 @@ from typing import NamedTuple
 
 from oslo_log import log
 
+from bayplan.executor.task import Performer
 from bayplan.model.cloud import Cloud
 from bayplan.model.deployment import Deployment
 from bayplan.model.errors import Unavailable
+from bayplan.model.estate import Estate
 from bayplan.model.intent import PLAIN, Intent
 from bayplan.model.plan import Outcome, Plan
 from bayplan.model.policy import PlacementPolicy
@@ -24,6 +26,10 @@ from bayplan.tracker.tracker import Tracker
 LOG = log.getLogger(__name__)
 
 QUOTA_WARNING = "the project's quota could not be read, and was not checked"
+BLIND_WARNING = (
+    "Bayplan's user has no role in the project, so its addresses and volumes "
+    "could not be read, and count as on record"
+)
 STALE_WARNING = (
     "some hosts or servers could not be read again, and count as last known"
 )
@@ -83,7 +89,9 @@ class Adviser:
         workers: Workers,
         policy: PlacementPolicy,
         images: frozenset[str] | None,
+        performer: Performer | None = None,
     ) -> None:
+        self._performer = performer
         self._tracker = tracker
         self._books = books
         self._keeper = keeper
@@ -91,7 +99,9 @@ class Adviser:
         self._policy = policy
         self._images = images
 
-    def view(self, project: str, quota: Amounts | None) -> View:
+    def view(
+        self, project: str, quota: Amounts | None, estate: Estate | None = None
+    ) -> View:
         # The ledger first. A slot leaves it only after its server is in the
         # picture, so in this order their room is never missing from both.
         ledger = self._books.ledger()
@@ -101,6 +111,7 @@ class Adviser:
             ledger=ledger,
             policy=self._policy,
             images=self._images,
+            estate=estate or Estate(),
             quotas={project: quota} if quota else {},
             default_project=project,
         )
@@ -117,9 +128,14 @@ class Adviser:
         return Budget(left, time.monotonic, offload=self._workers.run)
 
     def answer(self, request: Request) -> Answer:
-        view = self.view_for(request.deployment.project)
+        project, estate = request.deployment.project, self._estate(request)
+        view = self.view(project, self._tracker.quota(project), estate)
         answer = self._search(request, view, quick=request.seconds_left <= 0)
-        return answer if answer.fits else self.reconsider(request, answer)
+        answer = answer if answer.fits else self.reconsider(request, answer)
+        blind = estate is None and (
+            answer.plan.reservations or answer.plan.volumes
+        )
+        return answer.warning(BLIND_WARNING) if blind else answer
 
     def reconsider(self, request: Request, answer: Answer) -> Answer:
         """Make sure that a no is not owed to old news or to haste."""
@@ -152,7 +168,7 @@ class Adviser:
         ):
             reread = self._tracker.quota(project, fresh=True)
             quota = quota if reread is None else reread
-        return self.view(project, quota)
+        return self.view(project, quota, view.cloud.estate)
 
     def recheck(self, request: Request, answer: Answer) -> Answer:
         """Carry a plan that fits over to the present, or quickly make another.
@@ -160,7 +176,9 @@ class Adviser:
         It reads no API, since the committer calls it under the lock.
         """
         deployment = request.deployment
-        view = self.view(deployment.project, answer.view.quota)
+        view = self.view(
+            deployment.project, answer.view.quota, answer.view.cloud.estate
+        )
         if view.same_as(answer.view):
             return answer
         plan, intent = answer.plan, request.intent
@@ -169,6 +187,30 @@ class Adviser:
         ):
             return self._search(request, view, quick=True)
         return answer._replace(view=view)
+
+    def _estate(self, request: Request) -> Estate | None:
+        """Neutron and Cinder send no news, so each request reads them."""
+        ledger, deployment = self._books.ledger(), request.deployment
+        recorded = ledger.deployments.get(deployment.key)
+        groups = [
+            *deployment.groups.values(),
+            *(recorded.groups.values() if recorded else ()),
+        ]
+        had = ledger.roster(deployment.key).belongings.values()
+        addresses = any(g.reserving for g in groups) or any(
+            b.ports for b in had
+        )
+        storage = (
+            any(g.disk for g in groups)
+            or any(b.volume for b in had)
+            or (request.intent.remove_storage and deployment.absent)
+        )
+        if self._performer is None:
+            return Estate()
+        wanted = () if deployment.absent else deployment.groups.values()
+        return self._performer.estate(
+            deployment.project, wanted, addresses, storage
+        )
 
     def _search(self, request: Request, view: View, quick: bool) -> Answer:
         seconds = max(request.seconds_left, _GRACE_SECONDS if quick else 0)

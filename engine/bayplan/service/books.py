@@ -109,7 +109,7 @@ class Books:
         for record in contents.holds:
             ledger = ledger.with_hold(record.hold)
         for key, recorded in self.deployments.items():
-            if recorded.roster.applied or recorded.roster.detached:
+            if recorded.roster:
                 ledger = ledger.with_roster(key, recorded.roster)
         stored = {record.key: record for record in contents.stacks}
         for key in {*stored, *(record.key for record in self.stacks)}:

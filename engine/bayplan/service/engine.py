@@ -112,6 +112,7 @@ class Engine(service.ServiceBase):  # type: ignore[misc]
             self.workers,
             snapshot.policy if snapshot else options.placement_policy(conf),
             snapshot.images if snapshot else None,
+            performer,
         )
         committer = Committer(
             self._books, adviser, self.keeper, announcer, now

@@ -76,6 +76,12 @@ _OPTIONS: dict[str, list[cfg.Opt]] = {
             default=_POLICY.isolated_aggregates,
             help="Whether Nova sets enable_isolated_aggregate_filtering.",
         ),
+        cfg.BoolOpt(
+            "cross_az_attach",
+            default=_POLICY.cross_az_attach,
+            help="As Nova's [cinder] cross_az_attach. If false, a persistent "
+            "disk is made in its server's zone, and keeps the server there.",
+        ),
         cfg.FloatOpt(
             "time_limit",
             default=10.0,
@@ -308,4 +314,5 @@ def placement_policy(conf: cfg.ConfigOpts) -> PlacementPolicy:
         aggregate_extra_specs=planning.aggregate_extra_specs,
         tenant_isolation=planning.tenant_isolation,
         isolated_aggregates=planning.isolated_aggregates,
+        cross_az_attach=planning.cross_az_attach,
     )

@@ -87,7 +87,7 @@ class Recorder:
             roster = effects.roster(before, journal.entries.values())
             if status is RunStatus.COMPLETED:
                 # Every server is now as the manifest says.
-                roster = Roster(detached=roster.detached)
+                roster = roster.at_rest()
                 self.manifest(change, run.deployment, roster)
             else:
                 last = (
@@ -107,7 +107,7 @@ class Recorder:
         """Record a manifest, with only the user data that is still in use."""
         key = manifest.key
         recorded = self.books.deployments.get(key)
-        if manifest.absent and not roster.applied and not roster.detached:
+        if manifest.absent and not roster:
             if recorded:
                 change.deployments[key] = None
             return

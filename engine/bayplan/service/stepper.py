@@ -8,8 +8,11 @@ from typing import Any
 from oslo_context.context import RequestContext
 from oslo_log import log
 
+from bayplan.executor import membership
 from bayplan.executor.task import (
+    MADE,
     Abandoned,
+    Balancing,
     HostRejected,
     Interrupted,
     Performer,
@@ -17,11 +20,12 @@ from bayplan.executor.task import (
     StepFailed,
     Task,
 )
+from bayplan.formats import estate
 from bayplan.model.cloud import Cloud
 from bayplan.model.deployment import OnFailure
 from bayplan.model.errors import Unavailable
 from bayplan.model.run import Entry, Failure, Run, StepStatus, Stopping
-from bayplan.model.step import Action, Step
+from bayplan.model.step import ON_BELONGINGS, Action, Step
 from bayplan.planner import verify
 from bayplan.service.adviser import Adviser
 from bayplan.service.recorder import Recorder
@@ -29,6 +33,9 @@ from bayplan.store.records import Change
 from bayplan.tracker.tracker import Tracker
 
 LOG = log.getLogger(__name__)
+
+# They change nothing that the tracker has.
+_UNSEEN = (Action.CHECK, Action.JOIN, Action.LEAVE, *ON_BELONGINGS)
 
 
 @dataclass(frozen=True)
@@ -69,7 +76,7 @@ class Stepper:
             error = StepFailed("a fault in the engine; its log has the cause")
         server = result.server or entry.server or self.notes.get("server")
         host = self._host_of(result.service) or step.host
-        if step.action is not Action.CHECK:
+        if step.action not in _UNSEEN:
             # So that whatever is planned next sees what this step has done.
             self._around.tracker.reread(
                 filter(None, [server]), filter(None, [host, step.source])
@@ -113,6 +120,12 @@ class Stepper:
         if digest not in self._run.deployment.user_data:
             raise StepFailed("its user data is not on record")
         return self._run.deployment.user_data[digest]
+
+    def balancing(self) -> Balancing:
+        with self._books.locked():
+            journal = self._books.journal(self._run.id)
+            started, cloud = journal.having(StepStatus.STARTED), self._cloud()
+        return membership.of(cloud, self._run.deployment.key, started)
 
     def _look_again(self) -> None:
         """The cloud may have changed since the plan was made."""
@@ -184,6 +197,9 @@ class Stepper:
 
     def _succeed(self, result: Result, host: str | None) -> None:
         recorder, step = self._around.recorder, self._entry.step
+        notes = dict(self.notes)
+        if result.belongings:
+            notes[MADE] = estate.write_belongings(result.belongings)
         with self._books.locked() as change:
             if host != step.host:
                 recorder.steps(change, self._run, self._following(host))
@@ -193,6 +209,7 @@ class Stepper:
                 status=StepStatus.DONE,
                 server=result.server or self._entry.server,
                 kept=result.kept,
+                notes=notes,
                 ended_at=recorder.now(),
             )
             self._books.commit(change)

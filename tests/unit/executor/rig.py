@@ -86,12 +86,14 @@ class Rig:
         announcer, now = Announcer(self._region), lambda: self.time
         self.keeper = keeper = Keeper(books, tracker, announcer, now)
         policy = self.cloud.policy
+        self.performer = performer = NovaPerformer(
+            self.nova.site, self._limits
+        )
         self.adviser = adviser = Adviser(
-            tracker, books, keeper, _InProcess(), policy, None
+            tracker, books, keeper, _InProcess(), policy, None, performer
         )
         self.committer = Committer(books, adviser, keeper, announcer, now)
         recorder = Recorder(books, announcer, now)
-        performer = NovaPerformer(self.nova.site, self._limits)
         self.applier = Applier(
             self.committer, recorder, adviser, tracker, performer
         )

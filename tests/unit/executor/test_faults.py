@@ -29,7 +29,7 @@ def _updates(draw):
     return case, draw(st.integers(0, 99))
 
 
-class _Fault:
+class Fault:
     """Goes wrong once, at the nth call: before its effect or after."""
 
     def __init__(self, nth, error, after):
@@ -60,7 +60,7 @@ class FaultsTest(testtools.TestCase):
                 before = rig.nova.picture()
                 rig.nova.watch = self.watcher(rig, manifest)
                 rig.begin(manifest)
-                fault = _Fault(nth, error, after)
+                fault = Fault(nth, error, after)
                 if place == "commit":
                     rig.on_commit = fault
                 else:

@@ -64,6 +64,17 @@ class RunCase(testtools.TestCase):
 
 
 class DeclaringTest(RunCase):
+    def test_a_refused_host_is_known_even_if_nova_is_slow_to_say_why(self):
+        rig = self.start()
+        rig.begin(app(1))
+        self.nova.rejecting.add(rig.answer["servers"][0]["host"])
+        self.nova.fault_lag = 3
+
+        run = rig.finish()
+
+        self.assert_ends("completed", run)
+        self.assertEqual(1, run["replans"])
+
     def test_a_second_apply_changes_nothing(self):
         rig = self.start(app(3, APART))
         calls = len(self.nova.calls)

@@ -165,4 +165,5 @@ _POLICY: fields.Readers = {
     "aggregate_extra_specs": fields.flag,
     "tenant_isolation": fields.flag,
     "isolated_aggregates": fields.flag,
+    "cross_az_attach": fields.flag,
 }

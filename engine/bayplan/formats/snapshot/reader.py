@@ -4,7 +4,7 @@ import dataclasses
 from collections import defaultdict
 from typing import Any
 
-from bayplan.formats import fields, hold, manifest, roster
+from bayplan.formats import estate, fields, hold, manifest, roster
 from bayplan.formats import group as group_format
 from bayplan.formats.fields import Misread
 from bayplan.formats.snapshot import parts
@@ -31,6 +31,7 @@ _SNAPSHOT: fields.Readers = {
     "hosts": fields.table(fields.text, parts.host, MAX_HOSTS),
     "unlisted_hosts": fields.words(fields.text, MAX_HOSTS),
     "images": fields.word_set(limit=MAX_ENTRIES),
+    **estate.READERS,
     "default_project": fields.text,
     "quota": parts.quota,
     "quotas": fields.table(fields.text, parts.quota, MAX_ENTRIES),
@@ -118,6 +119,7 @@ class _Reader:
             builder.build(),
             quotas=self._quotas(),
             images=found.get("images"),
+            estate=estate.of(found),
             ledger=ledger,
             policy=found.get("policy", PlacementPolicy()),
             default_project=self.project,

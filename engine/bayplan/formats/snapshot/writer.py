@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any
 
-from bayplan.formats import VERSION, Doc, hold, manifest, roster
+from bayplan.formats import VERSION, Doc, estate, hold, manifest, roster
 from bayplan.formats import group as group_format
 from bayplan.model.cloud import Cloud
 from bayplan.model.deployment import DEFAULT_PROJECT
@@ -51,6 +51,7 @@ def write(cloud: Cloud) -> Doc:
     doc |= {key: value for key, value in optional.items() if value}
     if cloud.images is not None:
         doc["images"] = sorted(cloud.images)
+    doc |= estate.write(cloud.estate)
     if cloud.default_project != DEFAULT_PROJECT:
         doc["default_project"] = cloud.default_project
     return doc

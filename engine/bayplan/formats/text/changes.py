@@ -118,6 +118,13 @@ def _difference(
         for key in sorted(was.keys() | after.keys()):
             if was.get(key) != after.get(key):
                 yield _arrow(f"{name}.{key}", was.get(key), after.get(key))
+    elif (
+        name == "balancer"
+        and isinstance(before, dict)
+        and isinstance(after, dict)
+    ):
+        for key in (key for key in after if before.get(key) != after[key]):
+            yield _arrow(key, before.get(key), after[key])
     elif name == "user_data":
         old, new = (d and f"sha256:{d!s:.{_DIGEST}}" for d in (before, after))
         yield _arrow(name, old, new)

@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
 from bayplan.formats import Doc
-from bayplan.formats.text import changes
+from bayplan.formats.text import belongings, changes
 from bayplan.formats.text.layout import (
     counted,
     escaped,
@@ -27,6 +27,11 @@ def plan(doc: Doc) -> Iterator[str]:
         [escaped(f"{doc['deployment']}: {doc['outcome']}")],
         _servers(doc),
         changes.blocks(doc),
+        belongings.addresses(doc),
+        belongings.volumes(doc),
+        _notes(
+            "Scaling: ", [each["message"] for each in doc.get("reach", ())]
+        ),
         _refusal(doc["refusal"]) if doc["refusal"] else (),
         paragraph(undecided["message"]) if undecided else (),
         _notes("Short: ", [each["message"] for each in doc["shortfalls"]]),

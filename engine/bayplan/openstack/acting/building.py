@@ -3,6 +3,7 @@
 import base64
 import contextlib
 import dataclasses
+import itertools
 from collections.abc import Iterator
 from http import HTTPStatus
 
@@ -10,7 +11,15 @@ from bayplan.executor.task import HostRejected, Result, StepFailed
 from bayplan.model.deployment import MEMBER_KEY, Member, RunState
 from bayplan.model.errors import Unavailable
 from bayplan.model.ledger import Kept
-from bayplan.openstack.acting import changing, keys, removing
+from bayplan.openstack.acting import (
+    balancing,
+    changing,
+    fitting,
+    keys,
+    ports,
+    removing,
+    volumes,
+)
 from bayplan.openstack.acting.job import HOST, Job
 from bayplan.openstack.api import Json, Refused, segment
 
@@ -35,10 +44,21 @@ def create(job: Job) -> Result:
         keys.forget(job, task.mark)
     # A request that timed out may have been carried out after all.
     removing.delete_marked(job, task.mark, but=job.server)
-    if job.spec.state is RunState.STOPPED:
+    spec, kept = job.spec, task.step.kept
+    if (
+        kept
+        and kept.ports
+        and spec.security_groups != kept.spec.security_groups
+    ):
+        ports.secure(job, ports.of_server(job))
+    if spec.tags or task.step.belongings or kept:
+        fitting.dress(job)
+    if spec.balancer:
+        balancing.refresh(job)
+    if spec.state is RunState.STOPPED:
         changing.shut_off(job)
-    if (kept := task.step.kept) and kept.root_volume:
-        removing.set_deleted_with_server(job, kept.root_volume, True)
+    if kept and kept.root_volume:
+        fitting.set_deleted_with_server(job, kept.root_volume, True)
     return Result(job.server, server[HOST])
 
 
@@ -49,7 +69,7 @@ def clear_up(job: Job) -> None:
         for server in removing.marked(job, mark):
             if kept and kept.root_volume:
                 made = dataclasses.replace(job, server=server)
-                removing.set_deleted_with_server(made, kept.root_volume, False)
+                fitting.set_deleted_with_server(made, kept.root_volume, False)
         removing.delete_marked(job, mark)
         keys.forget(job, mark)
 
@@ -73,15 +93,16 @@ def _boot(job: Job) -> str:
     assert member
     if task.flavor_id is None:
         raise StepFailed(f"no flavor {spec.flavor!r}")
-    networks = [{"port": port} for port in kept.ports] or [
-        {"uuid": network} for network in _networks(job)
-    ]
+    networks = list(_interfaces(job, kept))
+    if volume := task.step.belongings.volume:
+        own = volumes.free(job, volume)["id"]
+        kept = dataclasses.replace(kept, volumes=(own, *kept.volumes))
     server: Json = {
         "name": member.name,
         "flavorRef": task.flavor_id,
         "host": task.service,
         "hypervisor_hostname": task.node,
-        "networks": networks or "auto",
+        "networks": networks or ("none" if spec.networks else "auto"),
         "metadata": {**dict(spec.metadata), MEMBER_KEY: str(member)},
         "tags": [*spec.tags, removing.tag(task.mark)],
     }
@@ -89,9 +110,14 @@ def _boot(job: Job) -> str:
         server["imageRef"] = _image(job)
     if disks := list(_disks(job, kept)):
         server["block_device_mapping_v2"] = disks
-    if spec.user_data_sha256:
-        text = task.supervisor.user_data(spec.user_data_sha256)
+    if text := _user_data(job):
         server["user_data"] = base64.b64encode(text.encode()).decode()
+    # Nova gives them only to the ports that it makes.
+    if spec.security_groups and not (
+        networks and all("port" in n for n in networks)
+    ):
+        groups = job.site.security_groups(spec.security_groups)
+        server["security_groups"] = [{"name": uuid} for uuid in groups]
     if spec.key_name:
         server["key_name"] = keys.borrow(job, spec.key_name)
     body: Json = {"server": server}
@@ -117,6 +143,28 @@ def _image(job: Job) -> str:
         with contextlib.suppress(StepFailed):
             return str(job.site.image(had)["id"])
     return str(job.site.image(job.spec.image)["id"])
+
+
+def _user_data(job: Job) -> str | None:
+    if job.spec.balancer:
+        return balancing.user_data(job, _networks(job))
+    digest = job.spec.user_data_sha256
+    return digest and job.task.supervisor.user_data(digest)
+
+
+def _interfaces(job: Job, kept: Kept) -> Iterator[Json]:
+    """In the manifest's order. A reserved port may be attached later."""
+    spec, left = job.spec, list(kept.ports)
+    reserved = {port.network: port for port in job.task.step.belongings.ports}
+    if spec.reserving or not left:
+        words = spec.networks or itertools.repeat("")
+        dynamic = ["", *spec.dynamic_networks]
+        for word, network in zip(words, _networks(job), strict=False):
+            if word in dynamic:
+                yield {"port": left.pop(0)} if left else {"uuid": network}
+            elif network in reserved:
+                yield {"port": ports.ready(job, reserved[network])["id"]}
+    yield from ({"port": port} for port in left)
 
 
 def _networks(job: Job) -> list[str]:

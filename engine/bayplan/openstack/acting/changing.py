@@ -4,7 +4,7 @@ import contextlib
 
 from bayplan.executor.task import Result, StepFailed
 from bayplan.model.deployment import MEMBER_KEY, RunState
-from bayplan.openstack.acting import networking
+from bayplan.openstack.acting import balancing, fitting, networking, ports
 from bayplan.openstack.acting.job import Job
 from bayplan.openstack.api import Missing, segment
 
@@ -75,8 +75,17 @@ def update(job: Job) -> Result:
     tags |= set(server["tags"]).difference(was.tags)
     if tags != set(server["tags"]):
         nova.send("PUT", f"{job.path}/tags", {"tags": sorted(tags)})
-    if sorted(was.networks) != sorted(spec.networks):
+    rewired = networking.differ(was, spec)
+    if rewired:
         networking.reconnect(job)
+    if was.security_groups != spec.security_groups or (
+        rewired and spec.security_groups
+    ):
+        ports.secure(job, ports.of_server(job))
+    if rewired or was.tags != spec.tags:
+        fitting.dress(job)
+    if was.balancer != spec.balancer:
+        job.task.supervisor.sleep(balancing.refresh(job))
     return Result()
 
 

@@ -2,23 +2,28 @@
 
 import functools
 import random
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection
 from http import HTTPStatus
-from typing import Literal
 
 from oslo_log import log
 
 from bayplan.executor.task import Result, StepFailed, Task
-from bayplan.model.deployment import Group, Probe
+from bayplan.model.deployment import Group
 from bayplan.model.errors import Unavailable
-from bayplan.model.ledger import Kept
+from bayplan.model.estate import Estate, Port, Volume
 from bayplan.model.step import Action, Step
 from bayplan.openstack.acting import (
+    balancing,
     building,
     changing,
     checking,
+    fitting,
     moving,
+    obstacles,
+    ports,
     removing,
+    surveying,
+    volumes,
 )
 from bayplan.openstack.acting.job import Job, Limits
 from bayplan.openstack.acting.site import Site
@@ -42,6 +47,16 @@ _ACTIONS: dict[Action, Callable[[Job], Result]] = {
     Action.ADOPT: changing.adopt,
     Action.DISOWN: changing.disown,
     Action.CHECK: checking.check,
+    Action.RESERVE_ADDRESS: ports.reserve,
+    Action.RELEASE_ADDRESS: ports.release,
+    Action.PROVIDE_VOLUME: volumes.provide,
+    Action.GROW_VOLUME: volumes.grow,
+    Action.KEEP_VOLUME: volumes.keep,
+    Action.DELETE_VOLUME: volumes.erase,
+    Action.ATTACH: fitting.attach,
+    Action.DETACH: fitting.detach,
+    Action.JOIN: balancing.join,
+    Action.LEAVE: balancing.leave,
 }
 _PASSING = (
     HTTPStatus.REQUEST_TIMEOUT,
@@ -52,8 +67,6 @@ _PASSING = (
 _FIRST_WAIT = 1.0
 _LONGEST_WAIT = 30.0
 _PROJECTS = 256
-
-_Need = Literal["image", "networks", "key", "probe"]
 
 
 class NovaPerformer:
@@ -68,19 +81,33 @@ class NovaPerformer:
         steps: tuple[Step, ...],
         force: bool = False,
     ) -> list[str]:
+        probes = bool(self._limits.probe_networks)
         site = self._site_of(project)
+        return obstacles.find(site, user, steps, force, probes)
+
+    def estate(
+        self,
+        project: str,
+        groups: Collection[Group],
+        addresses: bool,
+        storage: bool,
+    ) -> Estate | None:
         try:
-            found = list(_locked(site, steps, force))
+            site = self._site_of(project)
+            return surveying.estate(site, groups, addresses, storage)
         except SignInFailed as error:
             if error.status != HTTPStatus.UNAUTHORIZED:
                 raise
-            return [f"Bayplan's user has no role in project {project}"]
-        for need, spec in dict.fromkeys(_needs(steps)):
-            try:
-                self._look_up(site, user, need, spec)
-            except StepFailed as error:
-                found.append(f"groups.{spec.name}: {error}")
-        return found
+            return None
+
+    def ports(self, project: str) -> tuple[Port, ...]:
+        return surveying.ports(self._site_of(project))
+
+    def volumes(self, project: str) -> tuple[Volume, ...]:
+        return surveying.volumes(self._site_of(project))
+
+    def purge(self, project: str, uuid: str) -> None:
+        volumes.purge(self._site_of(project), uuid)
 
     def perform(self, task: Task) -> Result:
         site = self._site_of(task.project)
@@ -113,68 +140,6 @@ class NovaPerformer:
             # Unevenly, so that steps which failed together part ways.
             supervisor.sleep(wait * random.uniform(0.5, 1))
             wait = min(wait * 2, _LONGEST_WAIT)
-
-    def _look_up(
-        self, site: Site, user: str | None, need: _Need, spec: Group
-    ) -> None:
-        if need == "image":
-            _check_size(site, spec)
-        elif need == "networks":
-            site.networks(spec)
-        elif need == "key" and spec.key_name:
-            site.public_key(spec.key_name, user)
-        elif need == "probe" and not self._limits.probe_networks:
-            raise StepFailed(
-                "this engine sends no probes; its operator can allow them in "
-                "[executor] probe_networks"
-            )
-
-
-def _needs(steps: tuple[Step, ...]) -> Iterator[tuple[_Need, Group]]:
-    for step in steps:
-        if (spec := step.spec) is None:
-            continue
-        if step.action is Action.CREATE:
-            kept = step.kept or Kept(spec)
-            if not kept.root_volume:
-                yield "image", spec
-            if not kept.ports:
-                yield "networks", spec
-            yield "key", spec
-        elif step.action is Action.REBUILD:
-            yield "image", spec
-        elif step.action is Action.UPDATE:
-            if step.was and step.was.networks != spec.networks:
-                yield "networks", spec
-        elif step.action is Action.CHECK and spec.health.probe != Probe.STATE:
-            yield "probe", spec
-
-
-def _check_size(site: Site, spec: Group) -> None:
-    image = site.image(spec.image)
-    if spec.volume_gb and spec.volume_gb < image["min_disk"]:
-        raise StepFailed(
-            f"{spec.image} needs a disk of {image['min_disk']} GB"
-        )
-    if not image["min_disk"] and not image["min_ram"]:
-        return
-    rows = site.nova.listing("/flavors/detail", "flavors", is_public="None")
-    for flavor in (r for r in rows if spec.flavor in (r["name"], r["id"])):
-        disk = spec.volume_gb or flavor["disk"] or image["min_disk"]
-        if flavor["ram"] < image["min_ram"] or disk < image["min_disk"]:
-            raise StepFailed(
-                f"{spec.image} needs {image['min_ram']} MB of memory and a "
-                f"disk of {image['min_disk']} GB, and {spec.flavor} has less"
-            )
-
-
-def _locked(site: Site, steps: tuple[Step, ...], force: bool) -> Iterator[str]:
-    """A lock does not bind an admin, but it is the project's wish."""
-    rows = site.nova.listing("/servers", "servers", locked=True)
-    locked = {row["id"] for row in rows}
-    for step in steps:
-        if step.key in locked and not force:
-            yield f"{step.server} is locked; unlock it, or force the change"
 
 
 def _may_pass(error: Unavailable) -> bool:

@@ -6,14 +6,10 @@ from collections.abc import Callable
 
 from bayplan.executor.task import Result, StepFailed
 from bayplan.model.ledger import Kept
-from bayplan.openstack.acting import changing, keys
+from bayplan.openstack.acting import changing, fitting, keys, ports
 from bayplan.openstack.acting.job import TASK, Job
+from bayplan.openstack.acting.surveying import RESERVED
 from bayplan.openstack.api import Json, Missing
-
-# The description of a port that has outlived a server. Nova deletes only the
-# ports that it made for the server in hand, so these are ours to delete.
-KEPT = "kept by Bayplan"
-_CHANGING_ATTACHMENTS = "2.85"
 
 
 def tag(mark: str) -> str:
@@ -43,7 +39,10 @@ def delete(job: Job) -> Result:
             _take_stock(job)
         if task.step.keeps:
             kept = _keep(job)
+        fitting.spare_volume(job)
         _destroy(job, not task.force, lambda: job.remember(harmed=True))
+        for reserved in task.step.belongings.ports:
+            ports.ensure(job, reserved)
         for port in job.found["ports"]:
             _remove(job, "port", port)
     if task.undoes:
@@ -63,47 +62,30 @@ def purge(job: Job) -> Result:
     return Result()
 
 
-def set_deleted_with_server(job: Job, volume: str, deleted: bool) -> None:
-    job.site.nova.send(
-        "PUT",
-        f"{job.path}/os-volume_attachments/{volume}",
-        {
-            "volumeAttachment": {
-                "volumeId": volume,
-                "delete_on_termination": deleted,
-            }
-        },
-        _CHANGING_ATTACHMENTS,
-    )
-
-
 def _take_stock(job: Job) -> None:
     """Note what is to be kept and removed, while it can still be found."""
     step, server = job.task.step, job.find()
-    # Any project can give a port of its own this server's id.
-    ports = job.site.neutron.get(
-        "/ports", device_id=job.server, project_id=job.site.project
-    )["ports"]
+    rows = ports.of_server(job)
     notes: Json = {"keep": {}}
     if server:
-        ports = _in_order(server, ports)
+        rows = _in_order(server, rows)
         notes["image"] = server["image"] and server["image"]["id"]
-        notes["networks"] = [port["network_id"] for port in ports]
+        notes["networks"] = [port["network_id"] for port in rows]
     if step.kept:
         notes["keep"] = dataclasses.asdict(step.kept)
         del notes["keep"]["spec"]
     elif step.keeps and server:
-        notes["keep"] = _belongings(job, server, ports)
+        notes["keep"] = _to_keep(job, server, rows)
     keep = notes["keep"].get("ports", ())
     notes["ports"] = [
         port["id"]
-        for port in ports
-        if port["description"] == KEPT and port["id"] not in keep
+        for port in rows
+        if port["description"] == ports.KEPT and port["id"] not in keep
     ]
     job.remember(**notes)
 
 
-def _in_order(server: Json, ports: list[Json]) -> list[Json]:
+def _in_order(server: Json, rows: list[Json]) -> list[Json]:
     addresses = [
         a["addr"] for each in server["addresses"].values() for a in each
     ]
@@ -114,20 +96,18 @@ def _in_order(server: Json, ports: list[Json]) -> list[Json]:
             (addresses.index(a) for a in own if a in addresses), default=0
         )
 
-    return sorted(ports, key=place)
+    return sorted(rows, key=place)
 
 
-def _belongings(job: Job, server: Json, ports: list[Json]) -> Json:
-    path = f"{job.path}/os-volume_attachments"
-    disks = job.site.nova.get(path)["volumeAttachments"]
-    root = server.get("OS-EXT-SRV-ATTR:root_device_name")
-    roots = [d["volumeId"] for d in disks if d["device"] == root]
+def _to_keep(job: Job, server: Json, rows: list[Json]) -> Json:
+    """Reserved ports and the persistent disk are on record already."""
+    disks, own = fitting.disks(job), job.task.step.belongings.volume
+    disks.pop(own.id or "" if own else "", None)
+    root = fitting.root_volume(server, disks)
     return {
-        "ports": [port["id"] for port in ports],
-        "root_volume": roots[0] if roots and not server["image"] else None,
-        "volumes": [
-            d["volumeId"] for d in disks if d["volumeId"] not in roots
-        ],
+        "ports": [r["id"] for r in rows if r["description"] != RESERVED],
+        "root_volume": root,
+        "volumes": [uuid for uuid in disks if uuid != root],
         "zone": server["OS-EXT-AZ:availability_zone"] if disks else None,
     }
 
@@ -149,11 +129,9 @@ def _keep(job: Job) -> Kept:
         changing.shut_off(job)
     job.remember(harmed=True)
     for volume in filter(None, [kept.root_volume, *kept.volumes]):
-        set_deleted_with_server(job, volume, False)
-    unbound = {"device_id": "", "device_owner": "", "binding:host_id": ""}
+        fitting.set_deleted_with_server(job, volume, False)
     for port in kept.ports:
-        body = {"port": unbound | {"description": KEPT}}
-        job.site.neutron.send("PUT", f"/ports/{port}", body)
+        ports.set_aside(job, port)
     return kept
 
 

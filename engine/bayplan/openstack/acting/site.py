@@ -4,7 +4,7 @@ Bayplan acts with an admin's rights, to which every image and network is
 visible. What the project itself could not use must be kept from it here.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import Self
 
@@ -64,14 +64,44 @@ class Site:
         """Return the ids of a server's networks. None leaves it to Nova."""
         if spec.networks:
             return [self._network(word) for word in spec.networks]
-        own = self.neutron.get("/networks", project_id=self.project)
-        shared = self.neutron.get("/networks", shared=True)
-        found = {row["id"] for row in own["networks"] + shared["networks"]}
+        found = [row["id"] for row in self.usable_networks()]
         if len(found) > 1:
             raise StepFailed(
                 f"the project has {len(found)} networks; name one in networks"
             )
-        return list(found)
+        return found
+
+    def usable_networks(self) -> list[Json]:
+        own = self.neutron.get("/networks", project_id=self.project)
+        shared = self.neutron.get("/networks", shared=True)
+        rows = own["networks"] + shared["networks"]
+        return list({row["id"]: row for row in rows}.values())
+
+    def security_groups(self, words: Collection[str]) -> list[str]:
+        if not words:
+            return []
+        rows = self.neutron.get(
+            "/security-groups", project_id=self.project, fields=["id", "name"]
+        )["security_groups"]
+        return [
+            _the_one(
+                "security group",
+                word,
+                [r for r in rows if word in (r["id"], r["name"])],
+            )["id"]
+            for word in words
+        ]
+
+    def check_volume_type(self, name: str) -> None:
+        rows = self.cinder.get("/types", is_public="None")["volume_types"]
+        for row in (row for row in rows if row["name"] == name):
+            if row["is_public"]:
+                return
+            path = f"/types/{row['id']}/os-volume-type-access"
+            allowed = self.cinder.get(path)["volume_type_access"]
+            if any(each["project_id"] == self.project for each in allowed):
+                return
+        raise StepFailed(f"no volume type is called {name!r}")
 
     def networks_called(self, word: str) -> list[Json]:
         field = "id" if uuidutils.is_uuid_like(word) else "name"

@@ -6,15 +6,18 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from bayplan.model.deployment import HealthCheck, RunState
+from bayplan.model.estate import Belongings
+from bayplan.model.fleet import ZONE
 from bayplan.model.intent import Intent
 from bayplan.model.plan import Way
 from bayplan.model.step import Action
-from bayplan.planner.refusal.words import listed
+from bayplan.planner.update import reasons
 from bayplan.planner.update.ending import Ending
 from bayplan.planner.update.graph import After, Graph
+from bayplan.planner.update.outfitting import Outfitter
 from bayplan.planner.update.pair import Pair
 
-_IN_PLACE = ("metadata", "tags", "networks")
+_IN_PLACE = ("metadata", "tags", "networks", "security_groups", "balancer")
 _USUAL_CHECK = HealthCheck()
 _EARLY_CONFIRM = "the resize must end before what follows"
 
@@ -36,8 +39,13 @@ class Chain:
     ) -> None:
         self._graph, self._ending, self._pair = graph, ending, pair
         self._keep = keep
+        self._outfitter = Outfitter(graph, pair)
         self._needs_notice = pair.serving and not intent.skip_drain
-        self._reason = _reason(pair)
+        self._balanced = pair.member.group in ending.balanced
+        self._served = self._balanced and pair.serving
+        # What the existing server has of its addresses and disk.
+        self._holds = pair.kit.on(pair.key)
+        self._reason = reasons.of(pair)
         # The existing server, as the steps so far leave it.
         self._now = pair.was
         self._host = pair.host
@@ -46,6 +54,10 @@ class Chain:
         if pair.server and pair.server.state == "resized":
             self._confirm_earlier = keep(pair, self._confirm_found)
             graph.offer(pair.residue, None, _early(self._confirm_earlier))
+
+    def reserve_listed(self) -> After:
+        """Reserve the addresses that are known beforehand."""
+        return self._outfitter.reserve((), listed=True)
 
     def clear(self, after: Iterable[int]) -> None:
         """Delete the original ahead of its replacement."""
@@ -58,10 +70,16 @@ class Chain:
         """Bring the server to its specification, on this host if it moves."""
         pair = self._pair
         self.last = (*self.last, *after)
+        self.last = self._outfitter.procure(self.last, self._zone(host))
         if pair.arrival is Action.CREATE:
             assert host
             self._create(host)
-            return
+        else:
+            self._alter(host)
+        self._shed()
+
+    def _alter(self, host: str | None) -> None:
+        pair = self._pair
         self._settle()
         self._in_place()
         if pair.interrupted:
@@ -75,8 +93,13 @@ class Chain:
             )
         elif pair.differs("request") and pair.arrival is not Action.RESIZE:
             self._do(Action.RESTART)
-        if rolls(pair) or pair.mends:
+        rejoins = self._balanced and (
+            not self._served or pair.differs("balanced")
+        )
+        if rolls(pair) or pair.mends or rejoins:
             self._check(self._host, pair.key)
+        if rejoins:
+            self._join(self._host, pair.key)
 
     @property
     def busy(self) -> bool:
@@ -101,38 +124,45 @@ class Chain:
                 self._adopt(final)
                 self._drain(final)
                 self._delete((), final, None)
-            else:
+            elif self._pair.purged:
                 self._purge((), final)
             return self.last
 
         removal = self._keep(self._pair, write)
         self._graph.offer(self._pair.holding, None, _early(removal))
+        self._shed()
         return removal
 
     def _create(self, host: str) -> None:
         pair, graph = self._pair, self._graph
         takes = self._ending.slot(pair, host)
-        room = graph.make_room(takes, self._host)
+        self.last += tuple(graph.make_room(takes, self._host))
+        if pair.hands_over and self._now:
+            self._stop()
+            self._detach(pair.hands_over)
+        self.last = self._outfitter.grow(self.last)
         self.last = graph.add(
             Action.CREATE,
             pair,
             host,
-            (*self.last, *room),
+            self.last,
             self._reason,
             spec=pair.spec,
             takes=takes,
             kept=pair.kept,
+            belongings=self._outfitter.gets,
+            balanced=self._balanced,
         )
-        if pair.server or pair.group.health != _USUAL_CHECK:
+        if pair.server or self._balanced or pair.group.health != _USUAL_CHECK:
             self._check(host, None)
+        if self._balanced:
+            self._join(host, None)
         if pair.purged:
             self._keep(pair, self._purge)
         if self._now is None or pair.server is None:
             return
-        if pair.serving:
-            self._settle()
-            self._drain()
-            self._do(Action.STOP, {"state": RunState.STOPPED})
+        if pair.serving and not pair.hands_over:
+            self._stop()
 
         def write(after: After, final: bool) -> After:
             if not final:
@@ -182,15 +212,45 @@ class Chain:
         self._adopt(False)
         if pair.server.state == "error":
             self._do(Action.RESTART, {"state": RunState.STARTED})
+        if pair.differs("networks") or pair.differs("addresses"):
+            self._leave()
+        self.last = self._outfitter.grow(self.last)
+        if more := self._outfitter.gets - self._holds:
+            self._do(Action.ATTACH, belongings=more)
         if any(map(pair.differs, _IN_PLACE)):
-            # An interface that is put back has another address.
-            had = pair.was.networks if pair.was else ()
-            kept = not pair.differs("networks") or (
-                had and not Counter(had) - Counter(pair.spec.networks)
-            )
-            changes = {name: getattr(pair.spec, name) for name in _IN_PLACE}
-            self._do(Action.UPDATE, changes, reversible=bool(kept))
+            names = (*_IN_PLACE, "reserving")
+            changes = {name: getattr(pair.spec, name) for name in names}
+            self._do(Action.UPDATE, changes, reversible=_keeps_addresses(pair))
+        if spare := self._holds - pair.kit.gets:
+            if spare.volume:
+                self._stop()
+            self._detach(spare)
         self._set_state()
+
+    def _stop(self) -> None:
+        assert self._pair.server
+        self._settle()
+        if self._pair.server.state != "stopped":
+            self._drain()
+            self._do(Action.STOP, {"state": RunState.STOPPED})
+
+    def _detach(self, belongings: Belongings) -> None:
+        self._do(Action.DETACH, belongings=belongings)
+        self._holds -= belongings
+
+    def _shed(self) -> None:
+        def write(after: After, final: bool) -> After:
+            return self._outfitter.shed((*self.last, *after))
+
+        if self._pair.kit.sheds:
+            self._keep(self._pair, write)
+
+    def _zone(self, host: str | None) -> str | None:
+        """Return the zone that a new volume has to be in."""
+        cloud, name = self._ending.now.cloud, host or self._host
+        if cloud.policy.cross_az_attach or not name:
+            return None
+        return cloud.fleet[name].domain(ZONE)
 
     def _set_state(self) -> None:
         pair = self._pair
@@ -234,7 +294,27 @@ class Chain:
         self._graph.free(pair.residue, None, step)
         return step
 
+    def _leave(self, final: bool = False) -> None:
+        if self._served:
+            self._served = False
+            self._do(
+                Action.LEAVE, reason="it must get no requests", final=final
+            )
+
+    def _join(self, host: str | None, key: str | None) -> None:
+        pair = self._pair
+        if pair.wanted_up:
+            self.last = self._graph.add(
+                Action.JOIN,
+                pair,
+                host,
+                self.last,
+                "it can take requests",
+                key=key,
+            )
+
     def _drain(self, final: bool = False) -> None:
+        self._leave(final)
         if self._needs_notice:
             self._needs_notice = False
             # How long to wait is for the new manifest to say.
@@ -295,6 +375,8 @@ class Chain:
             was=self._now,
             frees=pair.old,
             keeps=pair.way is Way.DETACH,
+            belongings=self._holds,
+            balanced=self._balanced,
             final=final,
         )
         self._graph.free(pair.holding, beside, self.last)
@@ -352,23 +434,18 @@ def rolls(pair: Pair) -> bool:
         and (
             pair.way not in (Way.NOTHING, Way.IN_PLACE)
             or pair.differs("networks")
+            or pair.differs("addresses")
         )
     )
 
 
-def _reason(pair: Pair) -> str:
-    if pair.spec is None:
-        return "no longer wanted"
-    if not pair.differences:
-        return "new server"
-    words = []
-    for each in pair.differences:
-        if each.name == "rules" and isinstance(each.after, list):
-            words.append(f"to keep {listed(each.after)}")
-        elif each.name == "request":
-            words.append(f"a {each.after} was asked for")
-        elif each.name == "state":
-            words.append(f"it is {each.before}, not {each.after}")
-        elif each.name != "owner":
-            words.append(f"a change of {each.name.replace('_', ' ')}")
-    return "; ".join(words) or "adopted"
+def _keeps_addresses(pair: Pair) -> bool:
+    """A dynamic interface that is put back has another address."""
+    assert pair.was and pair.spec
+    if not pair.differs("networks"):
+        return True
+    left = Counter(pair.was.dynamic_networks) - Counter(
+        pair.spec.dynamic_networks
+    )
+    claimed = sum(bool(port.server) for port in pair.kit.unmade.ports)
+    return bool(pair.was.networks) and left.total() <= claimed

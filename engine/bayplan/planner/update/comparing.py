@@ -1,6 +1,7 @@
 """How one server differs from its specification, and what mends that."""
 
 import dataclasses
+import json
 from collections.abc import Iterator
 
 from bayplan.model.cloud import Cloud
@@ -67,9 +68,26 @@ def of_contents(was: Group, spec: Group) -> Iterator[Need]:
         yield Way.IN_PLACE, Difference("metadata", *pair)
     if was.tags != spec.tags:
         yield Way.IN_PLACE, Difference("tags", list(was.tags), list(spec.tags))
-    if sorted(was.networks) != sorted(spec.networks):
-        lists = list(was.networks), list(spec.networks)
+    if sorted(_networks(was)) != sorted(_networks(spec)):
+        lists = _networks(was), _networks(spec)
         yield Way.IN_PLACE, Difference("networks", *lists)
+    if was.security_groups != spec.security_groups:
+        lists = list(was.security_groups), list(spec.security_groups)
+        yield Way.IN_PLACE, Difference("security_groups", *lists)
+    if was.balancer != spec.balancer:
+        way = Way.IN_PLACE if was.balancer and spec.balancer else Way.REPLACE
+        yield way, Difference("balancer", _balancer(was), _balancer(spec))
+
+
+def _networks(spec: Group) -> list[str]:
+    dynamic = spec.dynamic_networks
+    return [w if w in dynamic else f"{w} (reserved)" for w in spec.networks]
+
+
+def _balancer(spec: Group) -> object:
+    """Return its settings as plain JSON values."""
+    settings = spec.balancer and dataclasses.asdict(spec.balancer)
+    return json.loads(json.dumps(settings))
 
 
 def _root(spec: Group) -> str:

@@ -3,12 +3,11 @@
 import dataclasses
 import functools
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from bayplan.model.cloud import Cloud
 from bayplan.model.deployment import Deployment, Group, Member, RunState
-from bayplan.model.draft import Draft
 from bayplan.model.errors import InvalidInput, suggestion
 from bayplan.model.fleet import HostState
 from bayplan.model.intent import Intent
@@ -16,8 +15,10 @@ from bayplan.model.ledger import Kept, Slot
 from bayplan.model.plan import Difference, Way
 from bayplan.model.server import Server
 from bayplan.planner.request import Request, Wanted, resolve
-from bayplan.planner.update import comparing
+from bayplan.planner.update import adoption, comparing
+from bayplan.planner.update.furnishing import Furnisher
 from bayplan.planner.update.pair import Pair
+from bayplan.planner.update.stock import Stock
 
 _CREATE = frozenset([Way.CREATE])
 _UNTOUCHABLE = ("shelved", "shelved_offloaded", "rescued")
@@ -30,36 +31,43 @@ class Diff(NamedTuple):
     pairs: Sequence[Pair]
     # How many of them each such group must drop.
     surplus: Mapping[str, int]
+    stock: Stock
 
 
 def diff(cloud: Cloud, deployment: Deployment, intent: Intent) -> Diff:
-    """Raises InvalidInput for a name that the project cannot use."""
-    adopted = dict(_adoptions(cloud, deployment))
-    request = resolve(adopting(cloud, deployment, adopted), deployment)
+    """Raises Unobtainable, or InvalidInput for an unusable name."""
+    adopted = dict(adoption.wishes(cloud, deployment))
+    request = resolve(adoption.granted(cloud, deployment, adopted), deployment)
     _check_names(request, intent)
-    pairing = _Pairing(request, intent, adopted)
+    stock = Stock(request.cloud, deployment.key)
+    pairing = _Pairing(request, intent, adopted, stock)
+    furnisher = Furnisher(request, intent, stock)
     pairs, surplus = list(pairing.obsolete()), {}
     for name, wanted in request.groups.items():
-        listed = _without_wrecks(cloud, list(pairing.of_group(wanted)))
+        listed = list(pairing.of_group(wanted))
+        # A group that shrinks first drops those that can only be deleted,
+        # and then those whose addresses it no longer lists.
+        listed = _without(listed, lambda pair: trouble(cloud, pair))
+        listed = _without(listed, furnisher.must_readdress)
         pairs += listed
         if more := sum(bool(p.spec) for p in listed) - wanted.group.count:
             surplus[name] = more
-    return Diff(request, pairs, surplus)
+    return Diff(request, furnisher.furnished(pairs), surplus, stock)
 
 
-def _without_wrecks(cloud: Cloud, pairs: list[Pair]) -> list[Pair]:
-    """A group that shrinks first drops those that can only be deleted."""
+def _without(pairs: list[Pair], unfit: Callable[[Pair], object]) -> list[Pair]:
+    """Drop the unfit of a group, as far as it has servers to spare."""
     if not pairs:
         return pairs
     group = pairs[0].group
     named = {each.number for each in group.servers}
     spare = sum(bool(pair.spec) for pair in pairs) - group.count
-    wrecks = (
+    candidates = (
         pair
         for pair in reversed(pairs)
-        if pair.member.number not in named and trouble(cloud, pair)
+        if pair.spec and pair.member.number not in named and unfit(pair)
     )
-    dropped = set(itertools.islice(wrecks, max(0, spare)))
+    dropped = set(itertools.islice(candidates, max(0, spare)))
     return [pair.dropped() if pair in dropped else pair for pair in pairs]
 
 
@@ -75,83 +83,6 @@ def trouble(cloud: Cloud, pair: Pair) -> str | None:
     if pair.ways and fleet[pair.old.host].state is HostState.DOWN:
         return f"{pair.member} would have to change, and its host is down"
     return None
-
-
-def adopting(
-    cloud: Cloud, deployment: Deployment, adopted: Mapping[str, Member]
-) -> Cloud:
-    if not adopted:
-        return cloud
-    draft, project = Draft(cloud), deployment.project
-    for key, member in adopted.items():
-        server = cloud.servers[key]
-        draft.put(dataclasses.replace(server, member=member, project=project))
-    return draft.build()
-
-
-def _adoptions(
-    cloud: Cloud, deployment: Deployment
-) -> Iterator[tuple[str, Member]]:
-    wishes = {
-        Member(deployment.name, name, each.number): each.adopt
-        for name, group in deployment.groups.items()
-        for each in group.servers
-        if each.adopt and not deployment.absent
-    }
-    if not wishes:
-        return
-    there = {server.member for server in cloud.servers_of(deployment.key)}
-    there.update(cloud.ledger.roster(deployment.key).detached)
-    called: dict[str, list[Server]] = {}
-    wishes = {
-        member: word
-        for member, word in wishes.items()
-        if not (
-            member in there and _was_adopted(cloud, deployment, member, word)
-        )
-    }
-    for server in cloud.servers.values() if wishes else ():
-        if server.project in (None, deployment.project):
-            for word in {server.key, server.name}:
-                called.setdefault(word, []).append(server)
-    taken: set[str] = set()
-    for member, word in wishes.items():
-        found = called.get(word, [])
-        where = f"groups.{member.group}.servers.{member.number}.adopt"
-        if member in there:
-            if found and all(server.member != member for server in found):
-                raise InvalidInput(
-                    f"{where}: {member} is another server already; adopt "
-                    f"{word!r} under a free index"
-                )
-            continue
-        if not found and _was_adopted(cloud, deployment, member, word):
-            continue
-        if not found:
-            hint = suggestion(word, called)
-            raise InvalidInput(f"{where}: no server {word!r}{hint}")
-        if len(found) > 1:
-            raise InvalidInput(
-                f"{where}: {len(found)} servers are called {word!r}; give a "
-                "UUID"
-            )
-        if found[0].member or found[0].key in taken:
-            whose = found[0].member or "adopted"
-            raise InvalidInput(f"{where}: {word!r} is {whose} already")
-        taken.add(found[0].key)
-        yield found[0].key, member
-
-
-def _was_adopted(
-    cloud: Cloud, deployment: Deployment, member: Member, word: str
-) -> bool:
-    """One that has since been deleted is made anew, like any other."""
-    recorded = cloud.ledger.deployments.get(deployment.key)
-    group = recorded.groups.get(member.group) if recorded else None
-    return group is not None and any(
-        (each.number, each.adopt) == (member.number, word)
-        for each in group.servers
-    )
 
 
 def _check_names(request: Request, intent: Intent) -> None:
@@ -187,7 +118,11 @@ def _lost(pair: Pair) -> Pair:
 
 class _Pairing:
     def __init__(
-        self, request: Request, intent: Intent, adopted: Mapping[str, Member]
+        self,
+        request: Request,
+        intent: Intent,
+        adopted: Mapping[str, Member],
+        stock: Stock,
     ) -> None:
         self._request, self._cloud = request, request.cloud
         self._intent, self._adopted = intent, adopted
@@ -200,6 +135,9 @@ class _Pairing:
             numbered.setdefault(server.member.number, []).append(server)
         self._detached: dict[str, dict[int, Kept]] = {}
         roster = self._cloud.ledger.roster(deployment.key)
+        self._stock, self._out = stock, roster.out
+        self._balanced = deployment.balanced
+        self._holders = {t.server for has in stock.has.values() for t in has}
         for member, kept in roster.detached.items():
             if member.number not in self._servers.get(member.group, ()):
                 numbers = self._detached.setdefault(member.group, {})
@@ -236,8 +174,11 @@ class _Pairing:
         detached = self._detached.get(group.name, {})
         states = {each.number: each.state for each in group.servers}
         numbers = {*servers, *detached, *states}
+        # One that has lost its server comes back to its addresses and disk.
         owed = sorted(
-            m.number for m in self._intent.owed if m.group == group.name
+            member.number
+            for member in {*self._intent.owed, *self._stock.has}
+            if member.group == group.name
         )
         free = itertools.chain(
             owed, (n for n in itertools.count() if n not in owed)
@@ -261,7 +202,12 @@ class _Pairing:
                 continue
             best, *twins = sorted(
                 (self._existing(s, wanted, spec) for s in servers[number]),
-                key=lambda p: (p.way is Way.REPLACE, len(p.ways), p.down),
+                key=lambda p: (
+                    p.key not in self._holders,
+                    p.way is Way.REPLACE,
+                    len(p.ways),
+                    p.down,
+                ),
             )
             yield best
             yield from (twin.dropped() for twin in twins)
@@ -308,6 +254,11 @@ class _Pairing:
             self._cloud, server, was, spec, wanted.flavor
         ):
             pair = pair.needing(*need)
+        left_out = server.key in self._out and spec.name in self._balanced
+        if left_out and pair.wanted_up:
+            pair = pair.needing(
+                Way.IN_PLACE, Difference("balanced", False, True)
+            )
         names = _names(server)
         if names & self._intent.recreate:
             request = Difference("request", None, "recreate")
@@ -333,6 +284,9 @@ class _Pairing:
                 group,
                 metadata=(),
                 tags=(),
+                reserving=(),
+                security_groups=(),
+                disk=None,
                 boot_from_volume=server.boot_from_volume,
             )
         state = RunState.STARTED if running else RunState.STOPPED

@@ -58,13 +58,22 @@ class Ending:
             for name, wanted in now.groups.items()
         }
         self.request = Request(cloud, deployment, groups)
-        needs = {name: g.depends_on for name, g in deployment.groups.items()}
+        needs = {name: g.needs for name, g in deployment.groups.items()}
         self.order = list(graphlib.TopologicalSorter(needs).static_order())
         self.number = {name: at for at, name in enumerate(groups)}
 
     @functools.cached_property
     def untouched(self) -> dict[Member, Pair]:
         return {p.member: p for p in self.pairs if p.stays and not p.ways}
+
+    @functools.cached_property
+    def balanced(self) -> set[str]:
+        """The groups that a load balancer serves, before or after."""
+        deployment = self.now.deployment
+        if deployment.absent:
+            return set()
+        recorded = self.now.cloud.ledger.deployments.get(deployment.key)
+        return deployment.balanced | (recorded.balanced if recorded else set())
 
     def slot(self, pair: Pair, host: str) -> Slot:
         """Return the room and quota that a server's arrival takes."""

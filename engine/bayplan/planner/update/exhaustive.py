@@ -95,6 +95,7 @@ def _kinds(pairs: Sequence[Pair]) -> dict[Pair, int]:
     for pair in pairs:
         own = pair.server.demand if pair.server else None
         facts = pair.ways, pair.zone, pair.serving, pair.wanted_up, pair.down
-        likeness = pair.member.group, repr((pair.old, own)), facts
+        stops = pair.interrupted, pair.deletes_first
+        likeness = pair.member.group, repr((pair.old, own)), facts, stops
         kinds[pair] = numbers.setdefault(likeness, len(numbers))
     return kinds

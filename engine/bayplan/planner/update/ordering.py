@@ -111,6 +111,11 @@ class _Writer:
             elif chain.busy:
                 self._changing.setdefault(name, []).append(pair)
         self._users = _users(ending)
+        # First of all, lest Neutron hand a listed address to a new server.
+        listed = [n for c in self._chains.values() for n in c.reserve_listed()]
+        self._reserved = graph.join(
+            listed, len(self._chains), "listed addresses are reserved first"
+        )
 
     def take(self, turn: Turn) -> None:
         pair, host = turn
@@ -152,7 +157,8 @@ class _Writer:
                 self._close(other)
             pairs, needs = self._changing.get(name, []), self._needs(name)
             gate = self._graph.join(
-                (step for other in needs for step in self._ready[other]),
+                [step for other in needs for step in self._ready[other]]
+                or self._reserved,
                 len(pairs),
                 f"{name} needs {', '.join(needs)}",
             )
@@ -186,7 +192,7 @@ class _Writer:
                 lanes.end(pair, chain.last, stops)
 
     def _needs(self, name: str) -> Sequence[str]:
-        return self._groups[name].depends_on
+        return self._groups[name].needs
 
     def _keep(self, pair: Pair, write: Leftover) -> Leftover:
         """Have some steps written at the end, unless they are called for."""
@@ -253,7 +259,7 @@ def _users(ending: Ending) -> dict[str, list[str]]:
     )
     users: dict[str, list[str]] = {p.member.group: [] for p in ending.pairs}
     for name, group in groups.items():
-        for needed in group.depends_on:
+        for needed in group.needs:
             users.setdefault(needed, []).append(name)
     return users
 

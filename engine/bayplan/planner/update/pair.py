@@ -5,12 +5,14 @@ import functools
 from dataclasses import dataclass
 from typing import Self
 
-from bayplan.model.deployment import Group, Member, RunState
+from bayplan.model.deployment import Group, Member, RunState, Strategy
+from bayplan.model.estate import NOTHING, Belongings
 from bayplan.model.flavor import Flavor
 from bayplan.model.ledger import Kept, Slot
 from bayplan.model.plan import Difference, ServerChange, Status, Way
 from bayplan.model.server import Server
 from bayplan.model.step import Action
+from bayplan.planner.update.kit import EMPTY, Kit
 
 _ARRIVALS = {
     Way.CREATE: Action.CREATE,
@@ -48,6 +50,11 @@ class Pair:
     serving: bool = False
     # Whether it stands in for one that was there, and has been deleted.
     lost: bool = False
+    kit: Kit = EMPTY
+    # Whether Nova can take addresses and disks from it, short of deleting it.
+    yields: bool = True
+    # The zone that its persistent disk holds it and any replacement to.
+    tied: str | None = None
 
     @property
     def key(self) -> str | None:
@@ -111,15 +118,31 @@ class Pair:
     @property
     def interrupted(self) -> bool:
         """Whether it stops serving for a while, wherever it goes."""
-        return (
-            self.serving
-            and self.wanted_up
-            and self.way is not Way.REPLACE
-            and not self.ways.isdisjoint(_DISRUPTIVE)
+        if not (self.serving and self.wanted_up):
+            return False
+        if self.way is Way.REPLACE:
+            return bool(self.hands_over)
+        return not self.ways.isdisjoint(_DISRUPTIVE)
+
+    @functools.cached_property
+    def hands_over(self) -> Belongings:
+        """What a replacement has to take from the original."""
+        if self.way is not Way.REPLACE or self.kit is EMPTY:
+            return NOTHING
+        return self.kit.on(self.key) & self.kit.gets
+
+    @property
+    def deletes_first(self) -> bool:
+        """Whether the original must be gone before its replacement comes."""
+        return self.ends and (
+            self.group.update.strategy is Strategy.DELETE_FIRST
+            or (not self.yields and bool(self.hands_over))
         )
 
     @property
     def loses_data(self) -> bool:
+        if self.kit.erases and self.kit.sheds.volume:
+            return True
         if self.purged:
             return self.purged.root_volume is not None
         if self.server and self.way is Way.DETACH:
@@ -138,8 +161,8 @@ class Pair:
             self,
             ways=self.ways | {way},
             differences=(*self.differences, difference),
-            # A replacement is bound by nothing that bound the original.
-            zone=None if way is Way.REPLACE else self.zone,
+            # Nova pins only the original to its zone.
+            zone=self.tied if way is Way.REPLACE else self.zone,
         )
 
     def dropped(self) -> Self:
@@ -150,6 +173,7 @@ class Pair:
             differences=(),
             kept=None,
             purged=self.kept or self.purged,
+            kit=self.kit.dropped(),
         )
 
     def change(self) -> ServerChange:

@@ -63,6 +63,8 @@ def unavailable(ending: Ending) -> Refusal | None:
             continue
         limit, conflict = policy.max_unavailable, [_setting(name)]
         what = f"a {pair.way}"
+        if pair.hands_over:
+            what = "a replacement that takes over its addresses or disk"
         if cleared:
             what = "a replacement that deletes first"
             conflict.append(_setting(name, "strategy"))

@@ -56,7 +56,7 @@ class Stage:
             {n: len(p) for n, p in ending.arrivals.items()}
         )
         groups = ending.now.deployment.groups
-        needs = {name: groups[name].depends_on for name in ending.now.groups}
+        needs = {name: groups[name].needs for name in ending.now.groups}
         # The groups with arrivals that each waits for, however remotely.
         self._needs: dict[str, set[str]] = {}
         for name in ending.order:
@@ -93,6 +93,7 @@ class Stage:
             and (
                 pair.group.update.strategy is not Strategy.SURGE
                 or not pair.serving
+                or pair.deletes_first
             )
             and self.may_begin(pair)
             and (not _costs_a_server(pair) or self._may_stop(pair))
@@ -100,9 +101,7 @@ class Stage:
 
     def must_clear(self, pair: Pair) -> bool:
         return (
-            pair.ends
-            and pair.group.update.strategy is Strategy.DELETE_FIRST
-            and pair not in self.cleared[pair.member.group]
+            pair.deletes_first and pair not in self.cleared[pair.member.group]
         )
 
     def hosts_for(self, pair: Pair) -> Mask:

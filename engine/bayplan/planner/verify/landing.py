@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator
 
 from bayplan.model.cloud import Cloud
 from bayplan.model.deployment import Deployment, Member
-from bayplan.model.fleet import Host
+from bayplan.model.fleet import ZONE, Host
 from bayplan.model.rule import Rule, RuleType
 from bayplan.model.step import Step
 from bayplan.planner.verify import hosts
@@ -35,6 +35,9 @@ def objections(
     group, chosen = deployment.groups[member.group], name == step.host
     for why in hosts.objections(cloud, manifest.project, group, flavor, host):
         yield f"{name} {why}"
+    own = cloud.servers.get(step.key or "")
+    if own and cloud.disk_zone(own) not in (None, host.domain(ZONE)):
+        yield f"{name} is outside the zone of its volume"
     yield from hosts.trespasses(cloud, manifest.key, [host])
     for resource in () if chosen else step.takes.resources:
         if hosts.unused(cloud, host, resource) < 0:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from bayplan.model.deployment import Deployment, Member
 from bayplan.model.plan import Plan
-from bayplan.model.step import Action, Step
+from bayplan.model.step import ON_BELONGINGS, Action, Step
 from bayplan.planner.verify.story import Meaningless
 
 # These bring a server towards its manifest; the others clear things away.
@@ -65,7 +65,7 @@ class Order:
                 waits[member.group, step.after] = step.id
             if not step.final:
                 ordinary |= 1 << at
-            if member and step.action is not Action.PURGE:
+            if member and step.action not in (Action.PURGE, *ON_BELONGINGS):
                 before = latest.get((step.server, step.key))
                 if before and not self.precedes(before, step):
                     yield f"steps {before.id} and {step.id} could overlap"
@@ -86,7 +86,7 @@ def _needed(
     deployment: Deployment, building: dict[str, int]
 ) -> dict[str, int]:
     """Return the steps of all that each group depends on, however remotely."""
-    needs = {name: g.depends_on for name, g in deployment.groups.items()}
+    needs = {name: g.needs for name, g in deployment.groups.items()}
     needed: dict[str, int] = {}
     for name in graphlib.TopologicalSorter(needs).static_order():
         needed[name] = 0

@@ -10,7 +10,7 @@ from bayplan.model.intent import PLAIN, Intent
 from bayplan.model.plan import Plan, Shortfall
 from bayplan.model.server import GroupPolicy, ServerGroup
 from bayplan.model.step import Action
-from bayplan.planner.verify import hosts, rules
+from bayplan.planner.verify import belongings, hosts, rules
 from bayplan.planner.verify.order import Order
 from bayplan.planner.verify.rules import Standing
 from bayplan.planner.verify.story import Meaningless, Story
@@ -33,6 +33,7 @@ def faults(
             ),
             *outcome.clashes_with_moves(),
             *order.faults(story.deployment),
+            *belongings.faults(story, order, intent),
             *(f"{name} is broken" for name, _ in outcome.unkept(soft=False)),
             *(() if intent.force else _violations(story)),
         ]

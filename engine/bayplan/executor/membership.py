@@ -1,0 +1,42 @@
+"""Who belongs behind a deployment's load balancers, partway through a run."""
+
+from collections.abc import Iterable
+
+from bayplan.executor.task import Balancing
+from bayplan.model.cloud import Cloud
+from bayplan.model.deployment import DeploymentKey
+from bayplan.model.run import Entry
+from bayplan.model.step import Action
+
+_RUNNING = ("active", "resized")
+
+
+def of(
+    cloud: Cloud, key: DeploymentKey, started: Iterable[Entry]
+) -> Balancing:
+    servers = list(cloud.servers_of(key))
+    specs = {server.key: cloud.applied(server) for server in servers}
+    out = set(cloud.ledger.roster(key).out)
+    for entry in started:
+        step = entry.step
+        if step.action is Action.UPDATE and entry.server:
+            specs[entry.server] = step.spec
+        elif step.action is Action.CREATE and (
+            made := entry.notes.get("server")
+        ):
+            specs[made] = step.spec
+            out.add(made)
+    return Balancing(
+        {
+            uuid: spec.balancer
+            for uuid, spec in specs.items()
+            if spec and spec.balancer
+        },
+        {
+            server.key: server.member
+            for server in servers
+            if server.member
+            and server.state in _RUNNING
+            and server.key not in out
+        },
+    )

@@ -1,0 +1,171 @@
+"""Networks, ports and volumes: in snapshots, rosters and steps."""
+
+import ipaddress
+from collections.abc import Mapping
+from typing import Any
+
+from bayplan.formats import Doc, fields, networks
+from bayplan.formats.fields import Misread
+from bayplan.model.addresses import Span
+from bayplan.model.deployment import Member
+from bayplan.model.estate import (
+    Belongings,
+    Estate,
+    Network,
+    Port,
+    Subnet,
+    Volume,
+)
+
+_MOST = 1_000_000
+
+
+def member(value: object) -> Member:
+    if (found := Member.parse(fields.text(value))) is None:
+        raise Misread("not an id such as shop/db-0")
+    return found
+
+
+def write_port(port: Port) -> Doc:
+    return _given(
+        network=port.network,
+        addresses=list(map(str, port.addresses)),
+        owner=port.owner and str(port.owner),
+        server=port.server,
+    )
+
+
+def write_volume(volume: Volume) -> Doc:
+    return _given(
+        owner=str(volume.owner),
+        size_gb=volume.size_gb,
+        id=volume.id,
+        type=volume.type,
+        zone=volume.zone,
+        server=volume.server,
+        orphan=volume.orphan,
+    )
+
+
+def write_belongings(belongings: Belongings) -> Doc:
+    return _given(
+        ports=list(map(write_port, belongings.ports)),
+        volume=belongings.volume and write_volume(belongings.volume),
+    )
+
+
+def parse_belongings(doc: object) -> Belongings:
+    readers = {"ports": _ports, "volume": _volume}
+    return Belongings(**fields.record(doc, readers))
+
+
+def write(estate: Estate) -> Doc:
+    """Write the keys of a snapshot. What is not known is left out."""
+    doc: Doc = {}
+    if estate.networks is not None:
+        doc["networks"] = list(map(_write_network, estate.networks))
+    if estate.ports is not None:
+        doc["ports"] = list(map(write_port, estate.ports))
+    if estate.volumes is not None:
+        doc["volumes"] = list(map(write_volume, estate.volumes))
+    return doc
+
+
+def of(found: Mapping[str, Any]) -> Estate:
+    """Gather what READERS have read."""
+    return Estate(**{key: found.get(key) for key in READERS})
+
+
+def _write_network(network: Network) -> Doc:
+    subnets = [
+        {
+            "cidr": str(subnet.cidr),
+            "pools": list(map(str, subnet.pools)),
+            "gateway": subnet.gateway and str(subnet.gateway),
+        }
+        | _given(automatic=subnet.automatic)
+        for subnet in network.subnets
+    ]
+    return {"name": network.name, "id": network.id} | _given(
+        subnets=subnets,
+        taken=sorted(map(str, network.taken)),
+        foreign=network.foreign,
+    )
+
+
+def _given(**values: object) -> Doc:
+    return {key: value for key, value in values.items() if value}
+
+
+def _port(doc: object) -> Port:
+    return Port(**fields.record(doc, _PORT, "network"))
+
+
+def _ports(doc: object) -> tuple[Port, ...]:
+    return tuple(fields.list_of(_port, _MOST)(doc))
+
+
+def _volume(doc: object) -> Volume:
+    return Volume(**fields.record(doc, _VOLUME, "owner", "size_gb"))
+
+
+def _subnet(doc: object) -> Subnet:
+    found = fields.record(
+        doc if isinstance(doc, dict) else {"cidr": doc}, _SUBNET, "cidr"
+    )
+    if "pools" not in found:
+        found = _usual(found["cidr"]) | found
+    return Subnet(**found)
+
+
+def _usual(block: ipaddress.IPv4Network | ipaddress.IPv6Network) -> Doc:
+    """As Neutron does it: the gateway first, and the rest one pool."""
+    if block.num_addresses < 4:
+        return {"pools": ()}
+    if block.version == 6:
+        return {"gateway": block[0], "pools": (Span(block[1], block[-1]),)}
+    return {"gateway": block[1], "pools": (Span(block[2], block[-2]),)}
+
+
+def _network(doc: object) -> Network:
+    found = fields.record(
+        doc if isinstance(doc, dict) else {"name": doc}, _NETWORK, "name"
+    )
+    return Network(**{"id": found["name"], **found})
+
+
+_addresses = fields.list_of(networks.address, _MOST)
+
+_PORT: fields.Readers = {
+    "network": fields.name,
+    "addresses": lambda doc: tuple(_addresses(doc)),
+    "owner": member,
+    "server": fields.text,
+}
+_VOLUME: fields.Readers = {
+    "owner": member,
+    "size_gb": fields.whole(1),
+    "id": fields.name,
+    "type": fields.name,
+    "zone": fields.name,
+    "server": fields.text,
+    "orphan": fields.flag,
+}
+_SUBNET: fields.Readers = {
+    "cidr": networks.cidr,
+    "pools": lambda doc: tuple(fields.list_of(networks.span)(doc)),
+    "gateway": networks.address,
+    "automatic": fields.flag,
+}
+_NETWORK: fields.Readers = {
+    "name": fields.text,
+    "id": fields.name,
+    "subnets": lambda doc: tuple(fields.list_of(_subnet)(doc)),
+    "taken": lambda doc: frozenset(_addresses(doc)),
+    "foreign": fields.flag,
+}
+READERS: fields.Readers = {
+    "networks": lambda doc: tuple(fields.list_of(_network)(doc)),
+    "ports": _ports,
+    "volumes": lambda doc: tuple(fields.list_of(_volume, _MOST)(doc)),
+}

@@ -1,0 +1,56 @@
+"""A plan's reserved addresses and persistent disks."""
+
+from collections.abc import Iterator, Sequence
+
+from bayplan.formats import Doc
+from bayplan.formats.text.layout import ALARM, counted, first, table
+
+_MAX_ROWS = 16
+
+
+def addresses(doc: Doc) -> Iterator[str]:
+    return _table(
+        ["ADDRESS", "SERVER", "NETWORK", "STATUS"],
+        [
+            [
+                " ".join(each["addresses"]) or "(Neutron's choice)",
+                each["server"],
+                each["network"],
+                each["status"],
+            ]
+            for each in doc.get("reservations", ())
+        ],
+    )
+
+
+def volumes(doc: Doc) -> Iterator[str]:
+    erased = {
+        s["server"] for s in doc["steps"] if s["action"] == "delete-volume"
+    }
+
+    def status(volume: Doc) -> str:
+        if volume["status"] != "obsolete":
+            return str(volume["status"])
+        return (
+            "obsolete, DELETED"
+            if volume["server"] in erased
+            else "obsolete, kept"
+        )
+
+    listed = doc.get("volumes", ())
+    yield from _table(
+        ["VOLUME", "SERVER", "GB", "STATUS"],
+        [[v["uuid"], v["server"], v["size_gb"], status(v)] for v in listed],
+    )
+    if lost := sum(step["action"] == "delete-volume" for step in doc["steps"]):
+        yield f"{ALARM} {counted(lost, 'persistent disk')} will be deleted."
+
+
+def _table(header: list[str], rows: Sequence[list[object]]) -> Iterator[str]:
+    """What changes comes first, so that the limit hides only the rest."""
+    if rows:
+        shown, more = first(
+            _MAX_ROWS, sorted(rows, key=lambda row: row[-1] == "existing")
+        )
+        yield from table(header, shown)
+        yield from more

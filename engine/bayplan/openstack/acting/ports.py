@@ -1,0 +1,213 @@
+"""Reserved ports, and what a manifest says of every port."""
+
+import contextlib
+from collections.abc import Collection, Iterable
+from http import HTTPStatus
+
+from bayplan.executor.task import Result, StepFailed
+from bayplan.model.addresses import Address
+from bayplan.model.deployment import Member
+from bayplan.model.estate import Belongings, Port
+from bayplan.openstack.acting import surveying
+from bayplan.openstack.acting.job import Job
+from bayplan.openstack.acting.surveying import RESERVED
+from bayplan.openstack.api import Json, Missing, Refused, segment
+
+# The description of a port that has outlived a server. Nova deletes only the
+# ports that it made for the server in hand, so these are ours to delete.
+KEPT = "kept by Bayplan"
+_UNBOUND = {"device_id": "", "device_owner": "", "binding:host_id": ""}
+
+
+def reserve(job: Job) -> Result:
+    made = []
+    for port in job.task.step.belongings.ports:
+        row = _find(job, port) or _claim(job, port) or _create(job, port)
+        if not set(port.addresses) <= set(had := surveying.addresses_of(row)):
+            job.remember(**{row["id"]: list(map(str, had))})
+            row = _readdress(job, row, port.addresses)
+        if not row["device_id"]:
+            dress(job, row)
+        made.append(
+            Port(port.network, surveying.addresses_of(row), port.owner)
+        )
+    return Result(belongings=Belongings(tuple(made)))
+
+
+def release(job: Job) -> Result:
+    """In a rollback, a port that was there before is only put as it was."""
+    for port in job.task.step.belongings.ports:
+        if (row := _find(job, port)) is None:
+            continue
+        amended = job.to_restore.get(row["id"])
+        if amended:
+            fixed = [{"ip_address": address} for address in amended]
+            _update(job, row, fixed_ips=fixed)
+        if amended and f"claimed {row['id']}" not in job.to_restore:
+            continue
+        if _in_use(job, row):
+            _update(job, row, name="", description=KEPT)
+        else:
+            with contextlib.suppress(Missing):
+                job.site.neutron.send("DELETE", f"/ports/{row['id']}")
+    return Result()
+
+
+def ensure(job: Job, port: Port) -> Json:
+    """Nova deletes a port that it made itself, even once it is reserved."""
+    return _find(job, port) or _create(job, port)
+
+
+def ready(job: Job, port: Port) -> Json:
+    """Return a reserved port, fit to be given to the job's server."""
+
+    def free() -> Json | None:
+        row = ensure(job, port)
+        own = job.server and row["device_id"] == job.server
+        return row if own or not _in_use(job, row) else None
+
+    row = job.until("its port to be free", free)
+    if row["device_id"] not in ("", job.server):
+        row = _update(job, row, **_UNBOUND)
+    if not row["device_id"]:
+        _secure(job, row, job.spec.security_groups)
+        _forget_name(job, row)
+    return row
+
+
+def set_aside(job: Job, uuid: str) -> None:
+    """Take a dynamic port from a server, before Nova deletes both."""
+    row = _update(job, {"id": uuid}, **_UNBOUND, description=KEPT)
+    _forget_name(job, row)
+
+
+def _forget_name(job: Job, row: Json) -> None:
+    """Nova refuses a port whose DNS name is not the server's host name."""
+    if row.get("dns_name"):
+        _update(job, row, dns_name="")
+
+
+def of_server(job: Job) -> list[Json]:
+    # Any project can give a port of its own this server's id.
+    query = {"device_id": job.server, "project_id": job.site.project}
+    return list(job.site.neutron.get("/ports", None, **query)["ports"])
+
+
+def dress(job: Job, row: Json) -> None:
+    """Give a port its server's tags and DNS name."""
+    was, member = job.task.step.was, Member.parse(job.task.step.server or "")
+    assert member
+    stale = (
+        row["tags"]
+        if row["description"] == RESERVED
+        else was.tags
+        if was
+        else ()
+    )
+    tags = set(row["tags"]).difference(stale).union(job.spec.tags)
+    if tags != set(row["tags"]):
+        path = f"/ports/{row['id']}/tags"
+        job.site.neutron.send("PUT", path, {"tags": sorted(tags)})
+    # Without Neutron's DNS extension, a port has no such field.
+    if row.get("dns_name", member.hostname) != member.hostname:
+        _update(job, row, dns_name=member.hostname)
+
+
+def secure(job: Job, rows: Iterable[Json]) -> None:
+    """Give ports the specification's security groups, or those they had."""
+    rows = list(rows)
+    job.remember(security_groups={r["id"]: r["security_groups"] for r in rows})
+    for row in rows:
+        if (
+            had := job.to_restore.get("security_groups", {}).get(row["id"])
+        ) is None:
+            _secure(job, row, job.spec.security_groups)
+        elif set(had) != set(row["security_groups"]):
+            _update(job, row, security_groups=had)
+
+
+def _secure(job: Job, row: Json, words: Collection[str]) -> None:
+    if row.get("port_security_enabled", True):
+        wanted = job.site.security_groups(words or ["default"])
+        if set(wanted) != set(row["security_groups"]):
+            _update(job, row, security_groups=wanted)
+
+
+def _find(job: Job, port: Port) -> Json | None:
+    return _first(job, port, name=str(port.owner), description=RESERVED)
+
+
+def _claim(job: Job, port: Port) -> Json | None:
+    """Reserve the dynamic port that has the address already."""
+    if not port.server or not (
+        row := _first(job, port, device_id=port.server)
+    ):
+        return None
+    job.remember(**{f"claimed {row['id']}": True})
+    return _update(job, row, name=str(port.owner), description=RESERVED)
+
+
+def _first(job: Job, port: Port, **query: str) -> Json | None:
+    query |= {"project_id": job.site.project, "network_id": port.network}
+    rows: list[Json] = job.site.neutron.get("/ports", None, **query)["ports"]
+    for row in rows:
+        own = set(surveying.addresses_of(row))
+        if not port.addresses or own.intersection(port.addresses):
+            return row
+    return None
+
+
+def _create(job: Job, port: Port) -> Json:
+    body: Json = {
+        "network_id": port.network,
+        "name": str(port.owner),
+        "description": RESERVED,
+    }
+    if fixed := _fixed_ips(job, port.network, port.addresses):
+        body["fixed_ips"] = fixed
+    return _asking(job, "POST", "/ports", body)
+
+
+def _readdress(job: Job, row: Json, addresses: Collection[Address]) -> Json:
+    fixed = _fixed_ips(job, row["network_id"], addresses)
+    return _asking(job, "PUT", f"/ports/{row['id']}", {"fixed_ips": fixed})
+
+
+def _fixed_ips(
+    job: Job, network: str, addresses: Collection[Address]
+) -> list[Json]:
+    """Neutron adds SLAAC's addresses itself, and refuses to be told them."""
+    six = any(address.version == 6 for address in addresses)
+    subnets = surveying.subnets(job.site, network) if six else ()
+    return [
+        {"ip_address": str(address)}
+        for address in addresses
+        if not any(each.automatic and address in each.cidr for each in subnets)
+    ]
+
+
+def _asking(job: Job, method: str, path: str, body: Json) -> Json:
+    try:
+        return dict(
+            job.site.neutron.send(method, path, {"port": body})["port"]
+        )
+    except Refused as error:
+        # From Neutron this is a clash, a full pool or a quota, and will last.
+        if error.status != HTTPStatus.CONFLICT:
+            raise
+        raise StepFailed(
+            f"Neutron gave no address: {error.reason.rstrip('.')}"
+        ) from None
+
+
+def _update(job: Job, row: Json, **changes: object) -> Json:
+    path = f"/ports/{row['id']}"
+    return dict(job.site.neutron.send("PUT", path, {"port": changes})["port"])
+
+
+def _in_use(job: Job, row: Json) -> bool:
+    """Nova may leave a deleted server's id on a port."""
+    device = row["device_id"]
+    if not device or not row["device_owner"].startswith("compute:"):
+        return bool(device)
+    return job.site.nova.find(f"/servers/{segment(device)}") is not None

@@ -1,0 +1,145 @@
+"""Reading a project's networks, ports and volumes."""
+
+import dataclasses
+import ipaddress
+from collections.abc import Collection, Iterator
+
+from bayplan.model.addresses import Address, Span
+from bayplan.model.deployment import MEMBER_KEY, Group, Member
+from bayplan.model.estate import Estate, Network, Port, Subnet, Volume
+from bayplan.openstack.acting.site import Site
+from bayplan.openstack.api import Json
+
+# The description of a reserved port. Its name is its owner's id.
+RESERVED = "reserved by Bayplan"
+# In a volume's metadata, beside MEMBER_KEY.
+ORPHAN_KEY = "bayplan:orphan"
+
+_PAGE = 1000
+_PORT_FIELDS = [
+    "id",
+    "name",
+    "description",
+    "network_id",
+    "device_id",
+    "fixed_ips",
+    "dns_assignment",
+]
+_AUTOMATIC = ("slaac", "dhcpv6-stateless")
+
+
+def estate(
+    site: Site, groups: Collection[Group], addresses: bool, storage: bool
+) -> Estate:
+    named = any(group.networks for group in groups)
+    with site.neutron.parsing():
+        return Estate(
+            tuple(_networks(site, groups)) if named else None,
+            ports(site) if addresses else None,
+            volumes(site) if storage else None,
+        )
+
+
+def ports(site: Site) -> tuple[Port, ...]:
+    rows = _listing(
+        site, "ports", project_id=site.project, fields=_PORT_FIELDS
+    )
+    return tuple(map(port_of, rows))
+
+
+def volumes(site: Site) -> tuple[Volume, ...]:
+    """Return the persistent disks, the oldest first."""
+    rows = site.cinder.listing(
+        "/volumes/detail", "volumes", sort="created_at:asc"
+    )
+    live = (row for row in rows if row["status"] != "deleting")
+    return tuple(filter(None, map(volume_of, live)))
+
+
+def port_of(row: Json) -> Port:
+    names = [each["fqdn"] for each in row.get("dns_assignment") or ()]
+    return Port(
+        row["network_id"],
+        addresses_of(row),
+        Member.parse(row["name"]) if row["description"] == RESERVED else None,
+        row["device_id"] or None,
+        names[0] if names else None,
+    )
+
+
+def addresses_of(row: Json) -> tuple[Address, ...]:
+    found = (ipaddress.ip_address(f["ip_address"]) for f in row["fixed_ips"])
+    return tuple(sorted(found, key=lambda each: (each.version, int(each))))
+
+
+def volume_of(row: Json) -> Volume | None:
+    if (owner := Member.parse(row["metadata"].get(MEMBER_KEY, ""))) is None:
+        return None
+    return Volume(
+        owner,
+        row["size"],
+        row["id"],
+        row["volume_type"],
+        row["availability_zone"],
+        next((each["server_id"] for each in row["attachments"]), None),
+        ORPHAN_KEY in row["metadata"],
+    )
+
+
+def subnets(site: Site, network: str) -> tuple[Subnet, ...]:
+    return tuple(
+        Subnet(
+            ipaddress.ip_network(row["cidr"]),
+            tuple(
+                Span(*map(ipaddress.ip_address, (pool["start"], pool["end"])))
+                for pool in row["allocation_pools"]
+            ),
+            ipaddress.ip_address(row["gateway_ip"])
+            if row["gateway_ip"]
+            else None,
+            row["ipv6_address_mode"] in _AUTOMATIC,
+        )
+        for row in _listing(site, "subnets", network_id=network)
+    )
+
+
+def _networks(site: Site, groups: Collection[Group]) -> Iterator[Network]:
+    """Yield all the usable ones; in full, those that could run out."""
+    reserved = {each.network for group in groups for each in group.reserving}
+    for row in site.usable_networks():
+        network = Network(
+            row["id"], row["name"], foreign=row["project_id"] != site.project
+        )
+        words = {network.id, network.name}
+        # Each may be replaced, beside its original.
+        most = sum(
+            2 * g.largest for g in groups for w in g.networks if w in words
+        )
+        if words & reserved or (most and _spare(site, network.id) < most):
+            rows = _listing(
+                site,
+                "ports",
+                network_id=network.id,
+                fields=["id", "fixed_ips"],
+            )
+            network = dataclasses.replace(
+                network,
+                subnets=subnets(site, network.id),
+                taken=frozenset(a for row in rows for a in addresses_of(row)),
+            )
+        yield network
+
+
+def _spare(site: Site, network: str) -> int:
+    """Return no more than is free, without reading every port."""
+    found = site.neutron.find(f"/network-ip-availabilities/{network}")
+    if found is None:
+        return 0
+    rows = found["network_ip_availability"]["subnet_ip_availability"]
+    return min(
+        (int(r["total_ips"]) - int(r["used_ips"]) for r in rows), default=0
+    )
+
+
+def _listing(site: Site, what: str, **query: object) -> Iterator[Json]:
+    return site.neutron.listing(f"/{what}", what, None, limit=_PAGE, **query)

@@ -1,0 +1,189 @@
+"""Persistent disks."""
+
+import contextlib
+import dataclasses
+
+from bayplan.executor.task import Result, StepFailed
+from bayplan.model.deployment import MEMBER_KEY
+from bayplan.model.errors import Conflict, NotFound
+from bayplan.model.estate import Belongings, Volume
+from bayplan.openstack.acting import surveying
+from bayplan.openstack.acting.job import Job
+from bayplan.openstack.acting.site import Site
+from bayplan.openstack.acting.surveying import ORPHAN_KEY
+from bayplan.openstack.api import Json, Missing, segment
+
+# Cinder has no tags, so each is a key of a volume's metadata.
+TAG = "tag:"
+# The first with which Cinder grows an attached volume.
+_GROWING = "3.42"
+_AT_REST = ("available", "in-use")
+
+
+def provide(job: Job) -> Result:
+    volume = _subject(job)
+    if volume.id:
+        row = look(job, volume)
+        job.remember(owner=row["metadata"].get(MEMBER_KEY))
+        _label(job, row, {MEMBER_KEY: str(volume.owner), ORPHAN_KEY: None})
+    else:
+        row = _find(job, volume) or _create(job, volume)
+        volume = dataclasses.replace(volume, id=row["id"])
+        if _rested(job, volume)["status"] == "error":
+            # It never held anything.
+            _delete(job, row["id"])
+            raise StepFailed("Cinder could not make its volume")
+    dress(job, row := look(job, volume))
+    return _result(row)
+
+
+def grow(job: Job) -> Result:
+    volume = _subject(job)
+    row = _rested(job, volume)
+    if row["size"] < volume.size_gb and row["status"] in _AT_REST:
+        body = {"os-extend": {"new_size": volume.size_gb}}
+        job.site.cinder.send(
+            "POST", f"/volumes/{row['id']}/action", body, _GROWING
+        )
+        row = _rested(job, volume)
+    if row["size"] < volume.size_gb:
+        raise StepFailed(
+            f"Cinder could not grow its volume, which is {row['status']}"
+        )
+    return _result(row)
+
+
+def keep(job: Job) -> Result:
+    if row := _find(job, _subject(job)):
+        owner = job.to_restore.get("owner") or str(_subject(job).owner)
+        _label(job, row, {MEMBER_KEY: owner, ORPHAN_KEY: "true"})
+    return Result()
+
+
+def erase(job: Job) -> Result:
+    if row := _find(job, volume := _subject(job)):
+        if row["status"] not in ("deleting", "error"):
+            free(job, volume)
+        _delete(job, row["id"])
+    return Result()
+
+
+def purge(site: Site, uuid: str) -> None:
+    """Delete an orphan, which must be the project's own."""
+    known = {each.id: each for each in surveying.volumes(site)}
+    if uuid not in known or not known[uuid].orphan:
+        raise NotFound(f"the project has no orphan {uuid!r}")
+    if server := known[uuid].server:
+        raise Conflict(f"{uuid} is attached to the server {server}")
+    with contextlib.suppress(Missing):
+        site.cinder.send("DELETE", f"/volumes/{uuid}")
+
+
+def look(job: Job, volume: Volume) -> Json:
+    if (row := _find(job, volume)) is None:
+        raise StepFailed("its volume has been deleted")
+    return row
+
+
+def free(job: Job, volume: Volume) -> Json:
+    """Wait until no server has a volume."""
+
+    def available() -> Json | None:
+        row = look(job, volume)
+        if row["status"].startswith("error"):
+            raise StepFailed(f"its volume is in {row['status']}")
+        return row if row["status"] == "available" else None
+
+    return job.until("its volume to be free", available)
+
+
+def dress(job: Job, row: Json) -> None:
+    """Give a volume its server's tags."""
+    stale = dict.fromkeys(
+        key for key in row["metadata"] if key.startswith(TAG)
+    )
+    _label(job, row, stale | {TAG + tag: "" for tag in job.spec.tags})
+
+
+def _subject(job: Job) -> Volume:
+    assert job.task.step.belongings.volume
+    return job.task.step.belongings.volume
+
+
+def _find(job: Job, volume: Volume) -> Json | None:
+    """One that this plan makes is known by its owner alone."""
+    cinder = job.site.cinder
+    if volume.id:
+        found = cinder.find(f"/volumes/{segment(volume.id)}")
+        return found and found["volume"]
+    rows: list[Json] = cinder.get("/volumes/detail", name=str(volume.owner))[
+        "volumes"
+    ]
+    for row in rows:
+        known = surveying.volume_of(row)
+        if (
+            known
+            and known.owner == volume.owner
+            and not known.orphan
+            and row["status"] != "deleting"
+        ):
+            return row
+    return None
+
+
+def _create(job: Job, volume: Volume) -> Json:
+    body = {
+        "name": str(volume.owner),
+        "size": volume.size_gb,
+        "volume_type": volume.type,
+        "availability_zone": volume.zone,
+        "metadata": {MEMBER_KEY: str(volume.owner)},
+    }
+    return dict(
+        job.site.cinder.send("POST", "/volumes", {"volume": body})["volume"]
+    )
+
+
+def _rested(job: Job, volume: Volume) -> Json:
+    def resting() -> Json | None:
+        row = look(job, volume)
+        ended = row["status"] in _AT_REST or row["status"].startswith("error")
+        return row if ended else None
+
+    return job.until("Cinder to finish with its volume", resting)
+
+
+def _label(job: Job, row: Json, changes: dict[str, str | None]) -> None:
+    """None removes a key."""
+    merged = row["metadata"] | changes
+    metadata = {
+        key: value for key, value in merged.items() if value is not None
+    }
+    if metadata != row["metadata"]:
+        body: Json = {"metadata": metadata}
+        if MEMBER_KEY in changes:
+            body["name"] = changes[MEMBER_KEY]
+        job.site.cinder.send("PUT", f"/volumes/{row['id']}", {"volume": body})
+
+
+def _delete(job: Job, uuid: str) -> None:
+    cinder, path = job.site.cinder, f"/volumes/{uuid}"
+
+    def gone() -> bool:
+        found = cinder.find(path)
+        if found and found["volume"]["status"] == "error_deleting":
+            raise StepFailed("Cinder could not delete its volume")
+        return found is None
+
+    if (found := cinder.find(path)) and found["volume"][
+        "status"
+    ] != "deleting":
+        with contextlib.suppress(Missing):
+            cinder.send("DELETE", path)
+    job.until("its volume to be deleted", gone)
+
+
+def _result(row: Json) -> Result:
+    volume = surveying.volume_of(row)
+    volume = volume and dataclasses.replace(volume, server=None)
+    return Result(belongings=Belongings(volume=volume))

@@ -1,0 +1,261 @@
+"""Gives each pair its addresses and its disk."""
+
+import dataclasses
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from bayplan.model.deployment import Group, Member, RunState, Strategy
+from bayplan.model.estate import NOTHING, Belongings, Port, Volume
+from bayplan.model.fleet import ZONE, HostState
+from bayplan.model.intent import Intent
+from bayplan.model.plan import Difference, Standing, Way
+from bayplan.model.step import Action
+from bayplan.planner.request import Request
+from bayplan.planner.update import addressing
+from bayplan.planner.update.disks import Disks
+from bayplan.planner.update.kit import Kit
+from bayplan.planner.update.pair import Pair
+from bayplan.planner.update.stock import Stock, Unobtainable
+
+# Nova's vm_states from which it detaches, once the server is stopped.
+_YIELDING = ("active", "stopped", "paused", "suspended", "resized", "building")
+
+
+class Furnisher:
+    """Raises Unobtainable."""
+
+    def __init__(self, request: Request, intent: Intent, stock: Stock) -> None:
+        self._request, self._cloud = request, request.cloud
+        self._stock, self._erases = stock, intent.remove_storage
+        deployment = request.deployment
+        self._recorded = self._cloud.ledger.deployments.get(deployment.key)
+        self._book = addressing.AddressBook(stock)
+        self._disks = Disks(stock, deployment, self._recorded)
+
+    def must_readdress(self, pair: Pair) -> bool:
+        """Say whether the addresses that a member has are no longer listed."""
+        has = self._stock.has.get(pair.member, NOTHING)
+        return bool(has.ports) and any(
+            not self._book.existing(pair.member, wish, has, None)
+            for wish in pair.group.reserving
+            if wish.static
+        )
+
+    def furnished(self, pairs: Sequence[Pair]) -> list[Pair]:
+        groups = [wanted.group for wanted in self._request.groups.values()]
+        for group in groups:
+            for word in group.networks:
+                self._stock.network(group.name, word)
+            for wish in group.reserving:
+                self._book.check_listed(group.name, wish)
+        # Of twins, the one that stays, or else the first.
+        owners: dict[Member, Pair] = {}
+        for pair in sorted(pairs, key=lambda pair: pair.spec is None):
+            owners.setdefault(pair.member, pair)
+        # Servers that exist choose first.
+        chosen = {
+            pair: self._furnished(pair)
+            for pair in sorted(owners.values(), key=lambda p: not p.server)
+        }
+        self._book.check_pools()
+        return [*(chosen.get(p, p) for p in pairs), *self._ownerless(owners)]
+
+    def _furnished(self, pair: Pair) -> Pair:
+        spec, has = pair.spec, self._stock.has.get(pair.member, NOTHING)
+        if spec and spec.networks and self._stock.estate.networks:
+            self._draw_dynamic(pair, spec)
+        if not (has or pair.group.reserving or pair.group.disk):
+            return pair
+        has = self._assumed(pair, has)
+        if spec is None or spec.state is RunState.DETACHED:
+            kit = Kit(has, has if spec else NOTHING, erases=self._erases)
+            return dataclasses.replace(pair, kit=kit)
+        kit = self._kit(pair, spec, has)
+        self._check_free(pair, kit.gets)
+        pair = dataclasses.replace(pair, kit=kit, yields=self._yields(pair))
+        for need in self._needs(pair) if pair.server else ():
+            pair = pair.needing(*need)
+        return self._tied(pair, spec)
+
+    def _kit(self, pair: Pair, spec: Group, has: Belongings) -> Kit:
+        member, book, lost = pair.member, self._book, self._stock.lost
+        ports, unmade = [], []
+        for wish in spec.reserving:
+            port = book.existing(member, wish, has, pair.key)
+            if port and port in lost:
+                book.restore(port, wish)
+            if not port and (
+                port := book.amended(member, wish, has, pair.key)
+            ):
+                rest = (each for each in has.ports if not each.overlaps(port))
+                has = Belongings(tuple(rest), has.volume)
+            ports.append(port := port or book.new(member, wish))
+            if port in lost or port not in has.ports:
+                unmade.append(port)
+        volume = grows_to = None
+        if spec.disk:
+            chosen = self._disks.choose(member, spec.disk, has.volume)
+            volume = dataclasses.replace(chosen, owner=member)
+            if volume.size_gb < spec.disk.size_gb:
+                grows_to = spec.disk.size_gb
+        if volume and has.volume in lost:
+            # Nothing is left of it to keep or delete.
+            has = Belongings(has.ports)
+        return Kit(
+            has,
+            Belongings(tuple(ports), volume),
+            Belongings(
+                tuple(unmade), volume if volume != has.volume else None
+            ),
+            grows_to,
+            self._erases,
+        )
+
+    def _assumed(self, pair: Pair, has: Belongings) -> Belongings:
+        """A snapshot need not list what a server's specification implies."""
+        was, estate = pair.was, self._stock.estate
+        if not (pair.server and was) or pair.member in self._stock.recorded:
+            return has
+        ports, volume = has.ports, has.volume
+        if estate.ports is None:
+            ports = tuple(
+                dataclasses.replace(
+                    self._book.new(pair.member, wish), server=pair.key
+                )
+                for wish in was.reserving
+            )
+        if estate.volumes is None and was.disk:
+            size, kind, zone = (
+                was.disk.size_gb,
+                was.disk.type,
+                self._zone(pair),
+            )
+            volume = Volume(pair.member, size, None, kind, zone, pair.key)
+        return Belongings(ports, volume)
+
+    def _draw_dynamic(self, pair: Pair, spec: Group) -> None:
+        words = Counter(spec.dynamic_networks)
+        fresh = pair.arrival is Action.CREATE and not (
+            (pair.kept and pair.kept.ports)
+            or (pair.server and spec.update.strategy is Strategy.DELETE_FIRST)
+        )
+        if not fresh:
+            words -= Counter(pair.was.dynamic_networks) if pair.was else words
+        for word in words.elements():
+            self._book.draw(spec.name, word)
+
+    def _check_free(self, pair: Pair, gets: Belongings) -> None:
+        for thing in gets:
+            if thing.server not in (None, pair.key):
+                port = isinstance(thing, Port)
+                raise Unobtainable(
+                    "address" if port else "disk",
+                    f"{pair.member.group}.{'networks' if port else 'disk'}",
+                    f"The {'port' if port else 'volume'} of {pair.member} is "
+                    f"attached to the server {thing.server}. Detach it first.",
+                )
+
+    def _needs(self, pair: Pair) -> Iterator[tuple[Way, Difference]]:
+        kit = pair.kit
+        holds = kit.on(pair.key)
+        if set(kit.gets.ports) != set(holds.ports) or (
+            kit.unmade.ports or kit.sheds.ports
+        ):
+            told = _told((kit.has & holds).ports), _told(kit.gets.ports)
+            yield Way.IN_PLACE, Difference("addresses", *told)
+        volume = kit.gets.volume
+        if volume != holds.volume or kit.grows_to or kit.sheds.volume:
+            before = holds.volume and f"{holds.volume.size_gb} GB"
+            after = volume and f"{kit.grows_to or volume.size_gb} GB"
+            # A disk is not pulled from under a running guest.
+            pulled = holds.volume and not volume and pair.serving
+            way = Way.RESTART if pulled and pair.wanted_up else Way.IN_PLACE
+            yield way, Difference("volume", before, after)
+
+    def _tied(self, pair: Pair, spec: Group) -> Pair:
+        volume = pair.kit.gets.volume
+        if self._cloud.policy.cross_az_attach or not volume:
+            return pair
+        # A new volume is made where the server is, or will be.
+        zone = volume.zone or (None if pair.ends else self._zone(pair))
+        if zone and spec.zones and zone not in spec.zones:
+            raise Unobtainable(
+                "disk",
+                f"{spec.name}.zones",
+                f"The volume of {pair.member} ties it to {zone}, which is not "
+                f"among the zones of {spec.name}.",
+            )
+        return dataclasses.replace(pair, tied=zone, zone=zone or pair.zone)
+
+    def _zone(self, pair: Pair) -> str | None:
+        fleet, host = self._cloud.fleet, pair.host
+        return fleet[host].domain(ZONE) if host and host in fleet else None
+
+    def _yields(self, pair: Pair) -> bool:
+        fleet, host = self._cloud.fleet, pair.host
+        return bool(
+            pair.server
+            and pair.server.state in _YIELDING
+            and host
+            and host in fleet
+            and fleet[host].state is not HostState.DOWN
+        )
+
+    def _ownerless(self, owners: dict[Member, Pair]) -> Iterator[Pair]:
+        """Yield what is left of members that have no server, and get none."""
+        deployment = self._request.deployment
+        left = [
+            (member, has)
+            for member, has in self._stock.has.items()
+            if member not in owners
+        ]
+        if deployment.absent and self._erases:
+            left += [
+                (volume.owner, Belongings(volume=volume))
+                for volume in self._stock.orphans
+                if volume.owner.deployment == deployment.name
+            ]
+        before = self._recorded.groups if self._recorded else {}
+        for member, has in left:
+            name = member.group
+            group = deployment.groups.get(name) or before.get(name)
+            kit = Kit(has, erases=self._erases)
+            yield Pair(member, group or Group(name, ""), kit=kit).dropped()
+
+
+def _told(ports: Sequence[Port]) -> list[str]:
+    return [
+        " ".join(map(str, port.addresses)) or "(Neutron's choice)"
+        for port in ports
+    ]
+
+
+def reservations(pairs: Sequence[Pair]) -> Iterator[tuple[Standing, Port]]:
+    for kit in (pair.kit for pair in pairs):
+        for port in kit.gets.ports:
+            new = port in kit.unmade.ports
+            yield Standing.DESIRED if new else Standing.EXISTING, port
+        yield from ((Standing.OBSOLETE, port) for port in kit.sheds.ports)
+
+
+def volumes(pairs: Sequence[Pair]) -> Iterator[tuple[Standing, Volume]]:
+    for kit in (pair.kit for pair in pairs):
+        if volume := kit.gets.volume:
+            size = kit.grows_to or volume.size_gb
+            standing = (
+                Standing.DESIRED if kit.unmade.volume else Standing.EXISTING
+            )
+            yield standing, dataclasses.replace(volume, size_gb=size)
+        if volume := kit.sheds.volume:
+            yield Standing.OBSOLETE, volume
+
+
+def warnings(stock: Stock, pairs: Sequence[Pair]) -> Iterator[str]:
+    for pair in pairs:
+        had = stock.has.get(pair.member, NOTHING).volume
+        if (volume := pair.kit.unmade.volume) is None:
+            continue
+        if had in stock.lost:
+            yield f"The volume of {pair.member} has been deleted from Cinder."
+        if volume.orphan:
+            yield f"{pair.member} takes back the orphaned volume {volume.id}."

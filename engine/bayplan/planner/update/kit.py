@@ -1,0 +1,42 @@
+"""One member's addresses and disk: as they are, and as they are to be."""
+
+import dataclasses
+from dataclasses import dataclass
+from typing import Self
+
+from bayplan.model.estate import NOTHING, Belongings
+
+
+@dataclass(frozen=True, slots=True)
+class Kit:
+    has: Belongings = NOTHING
+    gets: Belongings = NOTHING
+    # The part of `gets` that must first be made, or made the member's.
+    unmade: Belongings = NOTHING
+    # The size that its volume must grow to.
+    grows_to: int | None = None
+    # Whether a volume that it sheds is deleted, and not kept.
+    erases: bool = False
+
+    @property
+    def sheds(self) -> Belongings:
+        return self.has - self.gets
+
+    def on(self, server: str | None) -> Belongings:
+        """Return what a server has now."""
+        if server is None or not (self.has or self.gets):
+            return NOTHING
+        ports = dict.fromkeys(self.has.ports + self.gets.ports)
+        volume = self.has.volume
+        return Belongings(
+            tuple(port for port in ports if port.server == server),
+            volume if volume and volume.server == server else None,
+        )
+
+    def dropped(self) -> Self:
+        return dataclasses.replace(
+            self, gets=NOTHING, unmade=NOTHING, grows_to=None
+        )
+
+
+EMPTY = Kit()

@@ -1,0 +1,102 @@
+"""What each member has, from the record and from Neutron and Cinder."""
+
+import dataclasses
+from collections.abc import Iterator
+
+from bayplan.model.cloud import Cloud
+from bayplan.model.deployment import DeploymentKey, Member
+from bayplan.model.errors import InvalidInput, suggestion
+from bayplan.model.estate import Belongings, Estate, Network, Port, Volume
+from bayplan.model.plan import Refusal
+
+
+class Unobtainable(Exception):
+    """An address or a disk cannot be had as the manifest asks."""
+
+    def __init__(self, code: str, setting: str, message: str) -> None:
+        self.refusal = Refusal(
+            code, message, message, (setting,), minimal=True
+        )
+
+
+class Stock:
+    def __init__(self, cloud: Cloud, key: DeploymentKey) -> None:
+        own = key.project == cloud.default_project
+        self.estate = cloud.estate if own else Estate()
+        self._cloud, self._key = cloud, key
+        self.recorded = cloud.ledger.roster(key).belongings
+        self._servers = (
+            {server.member: server.key for server in cloud.servers_of(key)}
+            if self.recorded
+            else {}
+        )
+        # On record, but gone from the cloud.
+        self.lost: set[Port | Volume] = set()
+        ports: dict[Member, list[Port]] = {}
+        for port in self._ports():
+            assert port.owner
+            ports.setdefault(port.owner, []).append(port)
+        volumes = {volume.owner: volume for volume in self._volumes()}
+        self.has = {
+            member: Belongings(
+                tuple(ports.get(member, ())), volumes.get(member)
+            )
+            for member in sorted({*ports, *volumes})
+        }
+        self.orphans = [v for v in self.estate.volumes or () if v.orphan]
+
+    def network(self, group: str, word: str) -> Network:
+        """Raises InvalidInput, if networks are known and this one is not."""
+        if (known := self.estate.networks) is None:
+            return Network(word, word)
+        found = [each for each in known if word in (each.id, each.name)]
+        where = f"groups.{group}.networks"
+        if len(found) > 1:
+            raise InvalidInput(
+                f"{where}: {len(found)} networks are called {word!r}; give a "
+                "UUID"
+            )
+        if not found:
+            hint = suggestion(word, (each.name for each in known))
+            raise InvalidInput(f"{where}: no network {word!r}{hint}")
+        return found[0]
+
+    def _ports(self) -> Iterator[Port]:
+        reported = [
+            dataclasses.replace(port, server=self._if_there(port.server))
+            for port in self.estate.ports or ()
+            if port.owner and port.owner.deployment == self._key.name
+        ]
+        yield from reported
+        seen = {(p.owner, p.network, a) for p in reported for a in p.addresses}
+        for member, belongings in self.recorded.items():
+            for port in belongings.ports:
+                if self.estate.ports is None:
+                    server = self._servers.get(member)
+                    yield dataclasses.replace(port, server=server)
+                elif seen.isdisjoint(
+                    (member, port.network, each) for each in port.addresses
+                ):
+                    self.lost.add(port)
+                    yield port
+
+    def _volumes(self) -> Iterator[Volume]:
+        """Of two for one member, the later counts."""
+        reported = self.estate.volumes
+        known = {volume.id for volume in reported or ()}
+        for member, belongings in self.recorded.items():
+            if (volume := belongings.volume) is None:
+                continue
+            if reported is None:
+                server = self._servers.get(member)
+                yield dataclasses.replace(volume, server=server)
+            elif volume.id not in known:
+                self.lost.add(volume)
+                yield volume
+        for volume in sorted(reported or (), key=lambda v: bool(v.server)):
+            if volume.owner.deployment == self._key.name and not volume.orphan:
+                server = self._if_there(volume.server)
+                yield dataclasses.replace(volume, server=server)
+
+    def _if_there(self, server: str | None) -> str | None:
+        return server if server in self._cloud.servers else None

@@ -1,0 +1,49 @@
+"""Whether addresses and disks are passed on safely, and no data is lost."""
+
+from collections.abc import Iterator
+
+from bayplan.model.fleet import ZONE
+from bayplan.model.intent import Intent
+from bayplan.model.step import Action, Step
+from bayplan.planner.verify.order import Order
+from bayplan.planner.verify.story import Story
+
+
+def faults(story: Story, order: Order, intent: Intent) -> Iterator[str]:
+    steps = [step for step in story.plan.steps if step.belongings]
+    freeing: dict[str | None, list[Step]] = {}
+    for step in steps:
+        if step.action in (Action.DETACH, Action.DELETE):
+            freeing.setdefault(step.key, []).append(step)
+    reserved = set()
+    for step in steps:
+        if step.action is Action.DELETE_VOLUME and not (
+            intent.remove_storage and step.final
+        ):
+            yield f"the volume of {step.server} would be deleted unasked"
+        elif step.action is Action.RESERVE_ADDRESS:
+            for port in step.belongings.ports:
+                for address in port.addresses:
+                    if (port.network, address) in reserved:
+                        yield f"{address} would be reserved twice"
+                    reserved.add((port.network, address))
+        elif step.action in (Action.CREATE, Action.ATTACH):
+            for thing in step.belongings:
+                if thing.server and not any(
+                    thing in other.belongings and order.precedes(other, step)
+                    for other in freeing.get(thing.server, ())
+                ):
+                    yield f"{step.server} would take what another server has"
+    yield from _strays(story)
+
+
+def _strays(story: Story) -> Iterator[str]:
+    """Find servers that would arrive out of their volume's reach."""
+    cloud = story.cloud
+    for arrival in () if cloud.policy.cross_az_attach else story.arrivals:
+        volume = arrival.step.belongings.volume
+        zone = volume.zone if volume else None
+        if arrival.server and arrival.group.disk:
+            zone = cloud.disk_zone(arrival.server)
+        if zone not in (None, arrival.host.domain(ZONE)):
+            yield f"{arrival.member} would be outside the zone of its volume"

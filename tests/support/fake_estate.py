@@ -1,0 +1,219 @@
+"""Neutron and Cinder, as far as the executor uses them."""
+
+import copy
+import ipaddress
+import itertools
+
+from bayplan.openstack.api import Missing, Refused
+
+
+class FakeEstate:
+    def __init__(self):
+        self.networks, self.subnets, self.ports, self.volumes = {}, [], {}, {}
+        self.security_groups = ["default", "open"]
+        self.volume_quota = -1
+        # Ids of the volumes that have been deleted.
+        self.erased = []
+        self._numbers = itertools.count(1)
+
+    def add_network(self, name, *cidrs, owner="default"):
+        self.networks[name] = {
+            "id": name,
+            "name": name,
+            "project_id": owner,
+            "shared": owner != "default",
+        }
+        for block in map(ipaddress.ip_network, cidrs):
+            pool = {"start": str(block[2]), "end": str(block[-2])}
+            self.subnets.append(
+                {
+                    "id": str(block),
+                    "network_id": name,
+                    "cidr": str(block),
+                    "gateway_ip": str(block[1]),
+                    "allocation_pools": [pool],
+                    "ipv6_address_mode": None,
+                }
+            )
+
+    def add_port(self, project, network_id, **given):
+        port = {
+            "id": f"port{next(self._numbers):04}",
+            "project_id": project,
+            "network_id": network_id,
+            "name": "",
+            "description": "",
+            "device_id": "",
+            "device_owner": "",
+            "tags": [],
+            "security_groups": ["default"],
+            "dns_name": "",
+        } | given
+        port["fixed_ips"] = self._allocated(port, given.get("fixed_ips"))
+        self.ports[port["id"]] = port
+        return port
+
+    def add_volume(self, project, **given):
+        volume = given | {
+            "id": f"volume{next(self._numbers):04}",
+            "project_id": project,
+            "status": "available",
+            "attachments": [],
+        }
+        volume["volume_type"] = given.get("volume_type") or "plain"
+        volume["availability_zone"] = given.get("availability_zone") or "nova"
+        self.volumes[volume["id"]] = volume
+        return volume
+
+    def ports_of(self, server):
+        return [p for p in self.ports.values() if p["device_id"] == server]
+
+    def addresses(self, server):
+        ports = self.ports_of(server)
+        return [ip["ip_address"] for p in ports for ip in p["fixed_ips"]]
+
+    def volumes_of(self, server):
+        mine = [{"server_id": server}]
+        return [v for v in self.volumes.values() if v["attachments"] == mine]
+
+    # For Nova.
+
+    def plug(self, machine, port_id=None, network=None, groups=None):
+        if port_id is None:
+            port = self.add_port(machine.project, network)
+            port["security_groups"] = groups or ["default"]
+            machine.own_ports.add(port_id := port["id"])
+        port = self.ports[port_id]
+        if port["device_id"] or port["dns_name"] not in ("", machine.name):
+            raise Refused("in use", 400, f"Port {port_id} is not usable")
+        port |= {
+            "device_id": machine.id,
+            "device_owner": "compute:nova",
+            "dns_name": machine.name,
+        }
+
+    def unplug(self, machine, port_id):
+        """Nova deletes the ports that it made, and unbinds the others."""
+        if port_id in machine.own_ports:
+            del self.ports[port_id]
+        else:
+            self.ports[port_id] |= {"device_id": "", "device_owner": ""}
+
+    def attach(self, machine, volume_id):
+        volume = self.volumes[volume_id]
+        if volume["status"] != "available":
+            raise Refused("in use", 400, f"Volume {volume_id} is in use")
+        attachments = [{"server_id": machine.id}]
+        volume |= {"status": "in-use", "attachments": attachments}
+
+    def detach(self, volume_id):
+        self.volumes[volume_id] |= {"status": "available", "attachments": []}
+
+    def erase(self, volume_id):
+        self.erased.append(self.volumes.pop(volume_id)["id"])
+
+    # As the APIs.
+
+    def get(self, project, path, query):
+        match path.split("/")[1:]:
+            case ["networks"]:
+                found = {"networks": _rows(self.networks.values(), query)}
+            case ["subnets"]:
+                found = {"subnets": _rows(self.subnets, query)}
+            case ["ports"]:
+                rows = map(_named, _rows(self.ports.values(), query))
+                found = {"ports": list(rows)}
+            case ["ports", key] if key in self.ports:
+                found = {"port": self.ports[key]}
+            case ["security-groups"]:
+                rows = [{"id": g, "name": g} for g in self.security_groups]
+                found = {"security_groups": rows}
+            case ["volumes", "detail"]:
+                query = query | {"project_id": project}
+                found = {"volumes": _rows(self.volumes.values(), query)}
+            case ["volumes", key] if key in self.volumes:
+                found = {"volume": self.volumes[key]}
+            case ["types"]:
+                rows = [
+                    {"name": n, "is_public": True} for n in ("plain", "ssd")
+                ]
+                found = {"volume_types": rows}
+            case ["os-quota-sets", _]:
+                unused = {"limit": -1, "in_use": 0, "reserved": 0}
+                counted = {
+                    "limit": self.volume_quota,
+                    "in_use": len(self.volumes),
+                }
+                quota = {"gigabytes": unused, "volumes": unused | counted}
+                found = {"quota_set": quota}
+            case _:
+                raise Missing(f"no {path}", 404)
+        return copy.deepcopy(found)
+
+    def send(self, project, method, path, body):
+        match method, *path.split("/")[1:]:
+            case ["POST", "ports"]:
+                done = {"port": self.add_port(project, **body["port"])}
+            case ["PUT", "ports", key] if key in self.ports:
+                port, changes = self.ports[key], body["port"]
+                if "fixed_ips" in changes:
+                    self._allocated(port, changes["fixed_ips"])
+                done = {"port": self.ports[key]}
+                port |= changes
+            case ["PUT", "ports", key, "tags"]:
+                done = self.ports[key].update(body)
+            case ["DELETE", "ports", key] if key in self.ports:
+                done = self.ports.pop(key)
+            case ["POST", "volumes"]:
+                done = {"volume": self.add_volume(project, **body["volume"])}
+            case ["PUT", "volumes", key]:
+                done = self.volumes[key].update(body["volume"])
+            case ["POST", "volumes", key, "action"]:
+                size = body["os-extend"]["new_size"]
+                done = self.volumes[key].update(size=size)
+            case ["DELETE", "volumes", key] if key in self.volumes:
+                if self.volumes[key]["attachments"]:
+                    raise Refused("in use", 400, "It is attached")
+                done = self.erase(key)
+            case _:
+                raise Missing(f"no {path}", 404)
+        return copy.deepcopy(done)
+
+    def _allocated(self, port, asked):
+        taken = {
+            fixed["ip_address"]
+            for other in self.ports.values()
+            if other["network_id"] == port["network_id"] and other is not port
+            for fixed in other["fixed_ips"]
+        }
+        if asked:
+            if any(each["ip_address"] in taken for each in asked):
+                raise Refused("clash", 409, "IP address already allocated")
+            return asked
+        found = []
+        for subnet in _rows(self.subnets, {"network_id": port["network_id"]}):
+            hosts = ipaddress.ip_network(subnet["cidr"]).hosts()
+            free = (
+                a
+                for a in map(str, itertools.islice(hosts, 1, None))
+                if a not in taken
+            )
+            if (address := next(free, None)) is None:
+                raise Refused("full", 409, "No more IP addresses available")
+            found.append({"ip_address": address})
+        return found
+
+
+def _rows(rows, query):
+    """There is only ever one page."""
+    return [
+        row
+        for row in rows
+        if "marker" not in query
+        and all(row.get(key, value) == value for key, value in query.items())
+    ]
+
+
+def _named(port):
+    names = [{"fqdn": f"{port['dns_name']}.test."}] if port["dns_name"] else []
+    return port | {"dns_assignment": names}
