@@ -27,6 +27,8 @@ HOSTILE = (
     "x" * 5000,
     "",
 )
+# Each starts a process.
+EXAMPLES = hypothesis.settings().max_examples // 2
 _names = st.text() | st.sampled_from(HOSTILE)
 _backends = st.lists(st.builds(Backend, _names, st.ip_addresses().map(str)))
 
@@ -68,6 +70,7 @@ class Configuration(_Story):
     def test_haproxy_accepts_whatever_the_manifest_may_say(self):
         file = Path(self.useFixture(fixtures.TempDir()).path, "haproxy.cfg")
 
+        @hypothesis.settings(max_examples=EXAMPLES)
         @hypothesis.given(balancers(), st.data())
         def check(drawn, data):
             members = {name: data.draw(_backends) for name in drawn.members}
