@@ -17,6 +17,7 @@ NAMES = (
     "notifications",
     "scaling",
     "update",
+    "drain",
     "filtering",
     "hard_search",
     "packing",

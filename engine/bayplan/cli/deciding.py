@@ -7,11 +7,20 @@ import time
 from collections.abc import Mapping
 from typing import Any
 
-from bayplan.cli import base, requests, saving, templates
+from bayplan.cli import base, moving, requests, saving, templates
 from bayplan.cli.base import Exit
-from bayplan.formats import Doc, fields, loading, manifest, plan, snapshot
+from bayplan.formats import (
+    Doc,
+    fields,
+    loading,
+    manifest,
+    moves,
+    plan,
+    snapshot,
+)
 from bayplan.formats.heat import summary
 from bayplan.formats.text import listings, plans
+from bayplan.formats.text import moves as moves_text
 from bayplan.model.cloud import Cloud
 from bayplan.model.deployment import DEFAULT_PROJECT, Deployment
 from bayplan.model.errors import InvalidInput
@@ -96,6 +105,12 @@ class Plan(base.Command):
             metavar="FILE",
             help="with --snapshot: write the cloud as the plan would leave it",
         )
+        parser.add_argument(
+            "--make-room",
+            action="store_true",
+            help="first migrate the fewest servers that let a manifest fit",
+        )
+        moving.add_terms(parser)
 
     def take_action(self, args: argparse.Namespace) -> Exit:
         _check_one_stdin(args)
@@ -109,18 +124,20 @@ class Plan(base.Command):
         if args.previous is None:
             inputs = "previous_environment", "previous_parameter"
             _refuse_options(args, "--previous", *inputs)
+        if not args.make_room:
+            _refuse_options(args, "--make-room", "per_host", "move_protected")
         file = templates.open_file(args.file)
         if templates.is_template(file):
             doc = self._plan_stack(args, file)
         else:
             doc = self._plan_manifest(args, file)
-        self.show(args, doc, plans.plan)
+        self.show(args, doc, moves_text.plan if args.make_room else plans.plan)
         return requests.EXITS[doc["outcome"]]
 
     def _plan_stack(
         self, args: argparse.Namespace, file: loading.File
     ) -> Mapping[str, Any]:
-        for_manifests = *requests.intent(args), "save_snapshot"
+        for_manifests = *requests.intent(args), "save_snapshot", "make_room"
         _refuse_options(args, "a manifest", *for_manifests)
         name = args.stack or pathlib.PurePath(file.name).stem
         previous = before = None
@@ -157,8 +174,8 @@ class Plan(base.Command):
         self, args: argparse.Namespace, file: loading.File
     ) -> Mapping[str, Any]:
         deployment = _manifest_in(file, args)
-        if args.snapshot is not None:
-            return self._plan_offline(args, file)
+        if args.snapshot is not None or args.make_room:
+            return self._plan_here(args, file)
         with self.engine() as engine, file.blamed():
             return engine.client.plan(
                 engine.context,
@@ -168,26 +185,36 @@ class Plan(base.Command):
                 **requests.intent(args),
             )
 
-    def _plan_offline(
-        self, args: argparse.Namespace, file: loading.File
-    ) -> Doc:
-        from bayplan.planner import aftermath, budget, planning
+    def _plan_here(self, args: argparse.Namespace, file: loading.File) -> Doc:
+        from bayplan.planner import aftermath, planning, repair
 
-        cloud, project = _offline(self, args)
+        if args.snapshot is None:
+            cloud = moving.cloud_for(self, args, base.own_project(args))
+            project = cloud.default_project
+        else:
+            cloud, project = _offline(self, args)
         with file.blamed():
             deployment = manifest.read(file.doc, project, file.name)
-            allowed = budget.Budget(args.time_limit, time.monotonic)
+            allowed = moving.budget(args)
             names = frozenset(args.restart), frozenset(args.recreate)
             intent = Intent(args.force, *names, args.skip_drain)
-            found = planning.plan(cloud, deployment, allowed, intent)
-        if args.save_snapshot and (found.refusal or found.doubt):
+            if args.make_room:
+                found = repair.make_room(
+                    cloud, deployment, allowed, moving.terms(args), intent
+                )
+                doc, own = moves.write(found), found.own or found
+                cloud = repair.after(cloud, found.moves)
+            else:
+                own = planning.plan(cloud, deployment, allowed, intent)
+                doc = plan.write(own)
+        if args.save_snapshot and (own.refusal or own.doubt):
             base.tell(
                 self.app, f"no plan, so {args.save_snapshot} is not written"
             )
         elif args.save_snapshot is not None:
-            left = snapshot.write(aftermath.of(cloud, deployment, found))
+            left = snapshot.write(aftermath.of(cloud, deployment, own))
             saving.save_snapshot(self.app, left, args.save_snapshot)
-        return plan.write(found)
+        return doc
 
 
 def _offline(

@@ -6,10 +6,8 @@ from collections import Counter
 import testtools
 import yaml
 
-from bayplan.formats import plan as plan_format
-from tests.cases import replay
+from tests.cases import answers, replay
 from tests.support import paths
-from tests.unit import builders as b
 
 CASES = paths.ROOT / "tests" / "cases"
 
@@ -17,28 +15,32 @@ CASES = paths.ROOT / "tests" / "cases"
 class CasesTest(testtools.TestCase):
     def check(self, path):
         case = yaml.safe_load(path.read_text())
-        plan = plan_format.write(b.plan(case["cloud"], case["request"]))
+        plan = answers.to(case)
         expected = case["expect"]
 
         for word in expected.pop("refusal_names", ()):
             self.assertIn(word, json.dumps(plan["refusal"]))
         found = {"outcome": plan["outcome"]}
-        if plan["outcome"] == "planned":
+        if plan["outcome"] in ("planned", "partial"):
             found |= self.replayed(case, plan)
         else:
             self.assertEqual([], plan["steps"])
         self.assertEqual(expected, {key: found.get(key) for key in expected})
 
     def replayed(self, case, plan):
-        world = replay.World(case["cloud"], case["request"])
-        end = [c for c in replay.judge(world, plan) if "/" in c.id]
+        world = answers.world(case)
+        everyone = replay.judge(world, plan)
+        end = [copy for copy in everyone if "/" in copy.id]
         actions = Counter(step["action"] for step in plan["steps"])
         expected = case["expect"]
         found = {
             "moves": sum(actions[move] for move in replay.MOVES),
+            "stranded": sum(not world.usable(c.host, "") for c in everyone),
             "actions": {a: actions[a] for a in expected.get("actions", ())},
             "hosts": {
-                c.id: c.host for c in end if c.id in expected.get("hosts", ())
+                c.id: c.host
+                for c in everyone
+                if c.id in expected.get("hosts", ())
             },
         }
         for level in ("host", "rack", "zone"):
@@ -48,7 +50,7 @@ class CasesTest(testtools.TestCase):
 
     def test_the_judge_rejects_a_plan_that_breaks_a_rule(self):
         case = yaml.safe_load((CASES / "place/two-per-host.yaml").read_text())
-        plan = plan_format.write(b.plan(case["cloud"], case["request"]))
+        plan = answers.to(case)
         for entry in plan["steps"] + plan["servers"]:
             entry["host"] = "h1"
 

@@ -1,0 +1,93 @@
+"""Plans of moves, and audits, as JSON."""
+
+from bayplan.formats import VERSION, Doc
+from bayplan.formats import plan as plan_format
+from bayplan.model.moves import Audit, Move, MovePlan, Stranded, Violation
+
+
+def write(plan: MovePlan) -> Doc:
+    """Return a plan's document, with more keys. It is not for a tenant."""
+    doc = plan_format.write(plan)
+    for step, written in zip(plan.steps, doc["steps"], strict=True):
+        if isinstance(step, Move):
+            written |= {
+                "project": step.project,
+                "shelved": step.shelved,
+                "takes": dict(step.takes.resources) if step.takes else {},
+                "frees": dict(step.frees.resources) if step.frees else {},
+            }
+    return doc | {
+        "deployment": plan.deployment or None,
+        "project": plan.project or None,
+        "purpose": plan.purpose.value,
+        "moves": len(plan.moves),
+        "fewest": plan.fewest,
+        "vacated": list(plan.vacated),
+        "stranded": list(map(_write_stranded, plan.stranded)),
+        "mended": list(map(str, plan.mended)),
+        "unmended": list(map(write_violation, plan.unmended)),
+        "downtime": [
+            {
+                "rule": str(d.rule),
+                "uuids": list(d.servers),
+                "message": d.message,
+            }
+            for d in plan.downtime
+        ],
+    }
+
+
+def _write_stranded(server: Stranded) -> Doc:
+    return {
+        "id": server.id,
+        "uuid": server.key,
+        "project": server.project,
+        "host": server.host,
+        "code": server.code,
+        "message": server.message,
+        "proved": server.proved,
+        "conflict": list(server.conflict),
+    }
+
+
+def write_violation(violation: Violation) -> Doc:
+    return {
+        "rule": str(violation.rule),
+        "project": violation.rule.project or None,
+        "deployment": violation.rule.deployment or None,
+        "type": violation.type.value,
+        "level": violation.level,
+        "excess": violation.excess,
+        "uuids": list(violation.servers),
+        "hosts": list(violation.hosts),
+        "message": violation.message,
+    }
+
+
+def write_audit(audit: Audit) -> Doc:
+    return {
+        "version": VERSION,
+        "violations": list(map(write_violation, audit.violations)),
+        "orphans": [
+            {
+                "host": orphan.host,
+                "consumer": orphan.consumer,
+                "resources": dict(orphan.resources),
+            }
+            for orphan in audit.orphans
+        ],
+        "unlabelled": [
+            {"host": host, "levels": list(levels)}
+            for host, levels in audit.unlabelled.items()
+        ],
+        "headroom": [
+            {
+                "level": each.level,
+                "domain": each.domain,
+                "servers": each.servers,
+                "answer": each.answer.value,
+                "message": each.message,
+            }
+            for each in audit.headroom
+        ],
+    }

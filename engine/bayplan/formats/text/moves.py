@@ -1,0 +1,138 @@
+"""A plan of moves, or an audit, on one screen however large it is."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+
+from bayplan.formats import Doc
+from bayplan.formats.text import plans
+from bayplan.formats.text.layout import (
+    ALARM,
+    counted,
+    first,
+    paragraph,
+    sections,
+    table,
+)
+
+_MAX_ROWS = 24
+_MAX_NOTES = 10
+_SHELVING = {"stop": "shelve", "migrate": "unshelve"}
+_ANSWERS = ("yes", "no", "undecided")
+
+
+def plan(doc: Doc) -> Iterator[str]:
+    if doc["deployment"]:
+        prefix = f"{doc['deployment']}/"
+        own = [s for s in doc["servers"] if s["id"].startswith(prefix)]
+        return sections(plans.plan({**doc, "servers": own}), _room(doc))
+    return sections(
+        [f"{doc['purpose']}: {doc['outcome']}"],
+        _steps(doc),
+        _notes("Stays: ", _messages(doc["stranded"])),
+        _notes("Unmended: ", _messages(doc["unmended"])),
+        _notes(f"{ALARM} Downtime: ", _messages(doc["downtime"])),
+        _notes("Undecided: ", _messages(filter(None, [doc["undecided"]]))),
+        _notes("Short: ", _messages(doc["shortfalls"])),
+        _notes("Warning: ", doc["warnings"]),
+        _totals(doc),
+    )
+
+
+def _room(doc: Doc) -> Iterator[str]:
+    if doc["moves"]:
+        yield from sections(
+            ["First, to make room:"], _steps(doc), _totals(doc)
+        )
+
+
+def _steps(doc: Doc) -> Iterator[str]:
+    steps, more = first(_MAX_ROWS, [s for s in doc["steps"] if "shelved" in s])
+    rows = [
+        [
+            step["id"],
+            _SHELVING[step["action"]] if step["shelved"] else step["action"],
+            step["server"],
+            step["source"],
+            None if step["action"] == "stop" else step["host"],
+            ",".join(map(str, step["after"])) or None,
+            step["reason"],
+        ]
+        for step in steps
+    ]
+    if rows:
+        headings = "STEP", "ACTION", "SERVER", "FROM", "TO", "AFTER", "REASON"
+        yield from (*table(headings, rows), *more)
+
+
+def _totals(doc: Doc) -> Iterator[str]:
+    actions = Counter(step["action"] for step in doc["steps"])
+    if actions["evacuate"]:
+        yield (
+            f"{ALARM} An evacuation rebuilds a server: what is on its host's "
+            "own disks is lost."
+        )
+    if not doc["moves"]:
+        return
+    parts = [counted(doc["moves"], "move")]
+    if doc["purpose"] != "rebalance":
+        parts.append(
+            "the fewest possible"
+            if doc["fewest"]
+            else "not shown to be fewest"
+        )
+    elif doc["vacated"]:
+        hosts, more = first(_MAX_ROWS, doc["vacated"])
+        parts.append(f"to free {', '.join([*hosts, *more])}")
+    if stranded := len(doc["stranded"]):
+        parts.append(f"with {counted(stranded, 'server')} left behind")
+    yield from paragraph(f"{', '.join(parts)}.")
+
+
+def audit(doc: Doc) -> Iterator[str]:
+    orphans = [
+        f"{each['consumer']} on {each['host']} has "
+        + ", ".join(f"{n} {name}" for name, n in each["resources"].items())
+        for each in doc["orphans"]
+    ]
+    unlabelled = [
+        f"{each['host']} has no {' or '.join(each['levels'])}"
+        for each in doc["unlabelled"]
+    ]
+    lacking = [
+        f"{each['level']} {each['domain']}: {each['message']}"
+        for each in doc["headroom"]
+        if each["message"]
+    ]
+    return sections(
+        _findings("Broken rules", _messages(doc["violations"])),
+        _findings("Orphaned allocations", orphans),
+        _findings("Hosts without labels", unlabelled),
+        _headroom(doc["headroom"]),
+        _notes("No: ", lacking),
+    )
+
+
+def _findings(title: str, findings: Sequence[str]) -> Iterator[str]:
+    yield f"{title}: {f'{len(findings):,}' if findings else 'none'}"
+    yield from _notes("  ", findings)
+
+
+def _headroom(domains: Sequence[Doc]) -> Iterator[str]:
+    counts = Counter((each["level"], each["answer"]) for each in domains)
+    if levels := dict.fromkeys(level for level, _ in counts):
+        yield "Could its servers be rehomed, if it failed?"
+        yield from table(
+            ["LEVEL", *map(str.upper, _ANSWERS)],
+            ([n, *(counts[n, answer] for answer in _ANSWERS)] for n in levels),
+        )
+
+
+def _messages(entries: Iterable[Doc]) -> list[str]:
+    return [entry["message"] for entry in entries]
+
+
+def _notes(lead: str, notes: Sequence[str]) -> Iterator[str]:
+    shown, more = first(_MAX_NOTES, notes)
+    for note in shown:
+        yield from paragraph(note, lead)
+    yield from more

@@ -1,0 +1,178 @@
+"""Plans that move running servers, and what an audit finds.
+
+All of it names hosts and many projects, so it is for operators only.
+"""
+
+import enum
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from bayplan.model.berths import NamedRule
+from bayplan.model.deployment import Deployment
+from bayplan.model.plan import Plan
+from bayplan.model.resources import Amounts
+from bayplan.model.rule import RuleType
+from bayplan.model.step import Step
+
+
+@dataclass(frozen=True, slots=True)
+class Terms:
+    """What the operator allows a plan to do."""
+
+    # How many moves may be entering or leaving one host at once.
+    per_host: int = 2
+    # A Nova hard-affinity group that has to move may be shelved.
+    allow_downtime: bool = False
+    move_protected: bool = False
+    # The down hosts that may be evacuated. None is all of them.
+    fenced: frozenset[str] | None = None
+    # The rules that Heat's stacks share, which a snapshot does not tell.
+    named_rules: Mapping[str, NamedRule] = field(default_factory=dict)
+
+
+USUAL = Terms()
+
+
+class RuleKey(NamedTuple):
+    """The same for as long as the rule exists. As text: shop/db-racks."""
+
+    # Empty for a rule that stacks share.
+    project: str
+    # Empty for that too, and for a Nova group, whose name is server-group:ID.
+    deployment: str
+    name: str
+
+    def __str__(self) -> str:
+        return "/".join(filter(None, (self.deployment, self.name)))
+
+
+@dataclass(frozen=True, slots=True)
+class Violation:
+    """A hard rule that does not hold."""
+
+    rule: RuleKey
+    type: RuleType
+    level: str
+    # The fewest servers that would have to be elsewhere.
+    excess: int
+    # Server.key of those among which it is broken, and their hosts.
+    servers: tuple[str, ...]
+    hosts: tuple[str, ...]
+    message: str
+
+
+@dataclass(frozen=True, slots=True)
+class Move(Step):
+    """A migrate or an evacuate, with `key`, `source`, `takes` and `frees`."""
+
+    project: str | None = None
+    # Then the move is two steps: a stop, which shelves and offloads the
+    # server, and a migrate, which unshelves it on `host`.
+    shelved: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Stranded:
+    """A server that was to leave its host, and stays."""
+
+    id: str
+    key: str
+    project: str | None
+    host: str
+    # Stable: "no-host", "capacity", "rule", "protected", "server-state",
+    # "not-fenced" or "nova-affinity".
+    code: str
+    message: str
+    # Whether it cannot move at all, or no plan leaves fewer servers behind.
+    proved: bool
+    # Named as in a refusal.
+    conflict: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Downtime:
+    """A Nova hard-affinity group that is off while it moves."""
+
+    rule: RuleKey
+    # By Server.key.
+    servers: tuple[str, ...]
+    message: str
+
+
+class Aim(enum.StrEnum):
+    """Of a rebalance."""
+
+    FREE_HOSTS = "free-hosts"
+    EVEN_LOAD = "even-load"
+
+
+class Purpose(enum.StrEnum):
+    DRAIN = "drain"
+    REPAIR = "repair"
+    REBALANCE = "rebalance"
+    MAKE_ROOM = "make-room"
+
+
+@dataclass(frozen=True, slots=True)
+class MovePlan(Plan):
+    """Its steps are moves, and it has no `deployment` or `project`.
+
+    But one that makes room is a deployment's, whose steps follow the moves.
+    """
+
+    purpose: Purpose = Purpose.DRAIN
+    terms: Terms = USUAL
+    # What room is made for, and its plan by itself: for after the moves.
+    manifest: Deployment | None = None
+    own: Plan | None = None
+    # The hosts that end empty, but for those servers that are `stranded`.
+    vacated: tuple[str, ...] = ()
+    stranded: tuple[Stranded, ...] = ()
+    # Of the rules that it was to mend. The latter as they will be.
+    mended: tuple[RuleKey, ...] = ()
+    unmended: tuple[Violation, ...] = ()
+    downtime: tuple[Downtime, ...] = ()
+    # Whether it is proved that no plan does as much in fewer moves.
+    fewest: bool = False
+
+    @property
+    def moves(self) -> tuple[Move, ...]:
+        """One for each time that a server changes host."""
+        return tuple(s for s in self.steps if isinstance(s, Move) and s.takes)
+
+
+class Answer(enum.StrEnum):
+    YES = "yes"
+    NO = "no"
+    UNDECIDED = "undecided"
+
+
+@dataclass(frozen=True, slots=True)
+class Headroom:
+    """Whether a domain's servers could all be rehomed if it failed."""
+
+    level: str
+    domain: str
+    servers: int
+    answer: Answer
+    # For a no: what one of them lacks.
+    message: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Orphan:
+    """Room that Placement has allocated to no server that is there."""
+
+    host: str
+    consumer: str
+    resources: Amounts
+
+
+@dataclass(frozen=True, slots=True)
+class Audit:
+    violations: tuple[Violation, ...]
+    orphans: tuple[Orphan, ...]
+    # By host: the levels that other hosts or rules have, and it lacks.
+    unlabelled: Mapping[str, tuple[str, ...]]
+    headroom: tuple[Headroom, ...]

@@ -1,0 +1,329 @@
+"""CP-SAT over moves, which can prove that no plan is better.
+
+Servers move in waves, and during a wave they take room at both ends. With no
+waves they arrive in an instant: no plan beats that, and one usually equals it.
+
+OR-Tools is slow to import, so this module is imported only when it is needed.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from ortools.sat.python import cp_model
+
+from bayplan.model.fleet import HOST
+from bayplan.model.rule import RuleType
+from bayplan.planner.budget import Budget
+from bayplan.planner.placement.problem import Level
+from bayplan.planner.repair.board import Board, Score
+from bayplan.planner.repair.census import Census
+from bayplan.planner.repair.ground import NOWHERE
+from bayplan.planner.repair.task import Task
+from bayplan.planner.repair.ties import AT_THE_END, CAPS, Tie
+
+_Sum = cp_model.LinearExpr.sum
+_Count = cp_model.LinearExpr | int
+
+
+class Solution(NamedTuple):
+    # Each server's host, after each wave.
+    waves: list[dict[str, int]]
+    score: Score
+    optimal: bool
+
+
+class _Flow(NamedTuple):
+    """Each is 0 or 1, for one server, domain and wave."""
+
+    enters: _Count
+    during: _Count
+    after: _Count
+
+
+class Model:
+    """Only the servers in `choices` move, and only to the hosts given."""
+
+    def __init__(
+        self,
+        task: Task,
+        choices: Mapping[str, Sequence[int]],
+        waves: int,
+        budget: Budget,
+    ) -> None:
+        self._task, self._board, self._budget = task, Board(task), budget
+        self._model, self._instant = cp_model.CpModel(), not waves
+        self._hosts = task.ground.columns.level(HOST)
+        self._waves = range(max(1, waves))
+        self._at = {k: self._places(k, hosts) for k, hosts in choices.items()}
+        self._flows: dict[tuple[Level, int], dict[int, dict[str, _Flow]]] = {}
+        book = task.ground.book
+        own = (tie for key in choices for tie in book.of(key))
+        ties = dict.fromkeys([*own, *book.exclusive])
+        for wave in self._waves:
+            self._keep_capacity(wave)
+        for tie in (tie for tie in ties if tie.hard):
+            budget.check()
+            self._keep(tie)
+        self._score = self._objective()
+
+    def solve(self, start: Board, effort: float) -> Solution | None:
+        """Effort is deterministic time, so any machine gives one answer."""
+        for key, places in self._at.items():
+            for host, there in places[-1].items():
+                assert isinstance(there, cp_model.IntVar)
+                self._model.add_hint(there, host == start.where(key))
+        self._budget.check()
+        solver = cp_model.CpSolver()
+        solver.parameters.num_workers = 1
+        solver.parameters.catch_sigint_signal = False
+        solver.parameters.linearization_level = 2
+        solver.parameters.max_deterministic_time = effort
+        solver.parameters.max_time_in_seconds = max(self._budget.left, 1e-3)
+        status = solver.solve(self._model)
+        if status not in (cp_model.OPTIMAL, cp_model.FEASIBLE):
+            return None
+        waves = [
+            {
+                key: next(
+                    h for h, v in at[wave + 1].items() if solver.value(v)
+                )
+                for key, at in self._at.items()
+            }
+            for wave in self._waves
+        ]
+        score = Score(*map(solver.value, self._score))
+        return Solution(waves, score, status == cp_model.OPTIMAL)
+
+    def _places(
+        self, key: str, hosts: Sequence[int]
+    ) -> list[dict[int, _Count]]:
+        """Return whether it is on each host, at first and after each wave."""
+        self._budget.check()
+        home = self._task.ground.home(key)
+        returns = home in hosts and (
+            self._task.room(key, home) == self._task.demand(key)
+        )
+        places: list[dict[int, _Count]] = [{home: 1}]
+        for _ in self._waves:
+            now = {h: self._model.new_bool_var("") for h in {home, *hosts}}
+            self._model.add_exactly_one(now.values())
+            if not returns:
+                self._model.add(now[home] <= places[-1][home])
+            places.append(dict(now))
+        return places
+
+    def _flow(self, level: Level, wave: int) -> dict[int, dict[str, _Flow]]:
+        """Return who may be in each domain in a wave."""
+        if (level, wave) not in self._flows:
+            found = self._flows[level, wave] = {}
+            for key, at in self._at.items():
+                self._budget.check()
+                before, after = (
+                    _by_domain(level, places) for places in at[wave : wave + 2]
+                )
+                for domain, there in after.items():
+                    flow = self._passage(before.get(domain, 0), there)
+                    found.setdefault(domain, {})[key] = flow
+        return self._flows[level, wave]
+
+    def _passage(self, before: _Count, after: _Count) -> _Flow:
+        enters: _Count
+        if isinstance(before, int):
+            enters = 0 if before else after
+        else:
+            enters = self._model.new_bool_var("")
+            self._model.add(enters >= after - before)
+        return _Flow(
+            enters, after if self._instant else before + enters, after
+        )
+
+    def _limit(
+        self, load: _Count, most: int, entries: Sequence[_Count], over: bool
+    ) -> None:
+        """Keep a limit or, if it is `over` at first, keep it on any entry."""
+        if not (entries := [e for e in entries if not isinstance(e, int)]):
+            return
+        kept = self._model.add(load <= most)
+        if over:
+            entered = self._model.new_bool_var("")
+            for enters in entries:
+                self._model.add(enters <= entered)
+            kept.only_enforce_if(entered)
+
+    def _keep_capacity(self, wave: int) -> None:
+        task = self._task
+        for host, flows in self._flow(self._hosts, wave).items():
+            self._budget.check()
+            rooms = {key: task.room(key, host) for key in flows}
+            homed = [key for key in flows if task.ground.home(key) == host]
+            for name in sorted(set().union(*rooms.values())):
+                users = [key for key in flows if name in rooms[key]]
+                load = cp_model.LinearExpr.weighted_sum(
+                    [flows[key].during for key in users],
+                    [rooms[key][name] for key in users],
+                )
+                free = int(task.ground.free(name)[host])
+                most = free + sum(rooms[key].get(name, 0) for key in homed)
+                entries = [flows[key].enters for key in users]
+                self._limit(load, most, entries, over=free < 0)
+
+    def _keep(self, tie: Tie) -> None:
+        census = self._board.census(tie)
+        if census.type in AT_THE_END:
+            self._model.add(self._excess(census) <= self._board.ceiling(tie))
+            if tie.cohort:
+                self._keep_cohort(tie)
+            return
+        troubled = census.troubled()
+        for wave in self._waves:
+            for domain, sides in self._sides(census, wave).items():
+                for side, (_, flows) in sides.items():
+                    capped = census.type in CAPS
+                    rivals = [
+                        count
+                        for other, (fixed, theirs) in sides.items()
+                        if capped or other != side
+                        for count in (fixed, *(f.during for f in theirs))
+                    ]
+                    self._limit(
+                        _Sum(rivals),
+                        tie.limit if capped else 0,
+                        [flow.enters for flow in flows],
+                        over=not capped or domain in troubled,
+                    )
+
+    def _keep_cohort(self, tie: Tie) -> None:
+        """Each member moves once at most, and to where all the others are."""
+        home = self._task.ground.home
+        placed = [k for k in tie.sides if home(k) != NOWHERE]
+        for key in (key for key in placed if key in self._at):
+            entries = []
+            for wave in self._waves:
+                for host, flows in self._flow(self._hosts, wave).items():
+                    if key not in flows:
+                        continue
+                    entries.append(enters := flows[key].enters)
+                    for other in placed:
+                        fixed = other not in self._at and home(other) == host
+                        there = flows[other].after if other in flows else fixed
+                        self._model.add(enters <= there)
+            self._model.add(_Sum(entries) <= 1)
+
+    def _sides(
+        self, census: Census, wave: int
+    ) -> dict[int, dict[int, tuple[int, list[_Flow]]]]:
+        """By domain and side: how many cannot move, and those that can."""
+        tie, level = census.tie, census.level
+        exclusive, found = census.type is RuleType.EXCLUSIVE, {}
+        everyone = self._flow(level, wave)
+        for domain in sorted(
+            {*everyone, *census.counts} - {census.unlabelled}
+        ):
+            flows = everyone.get(domain, {})
+            keys = [key for key in tie.sides if key in flows]
+            if not keys and domain not in census.counts:
+                continue
+            fixed, moving = census.sides_in(domain), dict[int, list[_Flow]]()
+            for key in flows if exclusive else keys:
+                side = tie.sides.get(key, 1)
+                moving.setdefault(side, []).append(flows[key])
+                if self._board.domain(level, key) == domain:
+                    fixed[side] -= 1
+            found[domain] = {
+                side: (fixed.get(side, 0), moving.get(side, []))
+                for side in sorted({*fixed, *moving})
+            }
+        return found
+
+    def _excess(self, census: Census) -> _Count:
+        """State Census.excess for the end of the last wave."""
+        tie, last = census.tie, self._waves[-1]
+        inside = {
+            domain: [
+                _Sum([fixed, *(flow.after for flow in flows)])
+                for fixed, flows in sides.values()
+            ]
+            for domain, sides in self._sides(census, last).items()
+        }
+        movers = [key for key in tie.sides if key in self._at]
+        new = [key for key in movers if NOWHERE in self._at[key][0]]
+        most = census.total + len(new)
+        total = most - _Sum([self._at[key][-1][NOWHERE] for key in new])
+        members = {
+            domain: sides[0]
+            if census.type is RuleType.EXCLUSIVE
+            else _Sum(sides)
+            for domain, sides in inside.items()
+        }
+        astray = total - _Sum(list(members.values()))
+        if census.type in CAPS:
+            over = [
+                self._beyond(n - tie.limit, most) for n in members.values()
+            ]
+            return astray + _Sum(over)
+        if census.type is RuleType.AFFINITY:
+            return astray + self._all_but_one(list(members.values()), most)
+        if census.type is RuleType.SPREAD:
+            floors = census.floors(len(new))
+            floor = self._model.new_int_var(0, floors[-1], "")
+            top = floor + tie.rule.max_skew
+            over = [self._beyond(n - top, most) for n in members.values()]
+            owed = [n for domain, n in members.items() if census.owed[domain]]
+            under = _Sum([self._beyond(floor - n, most) for n in owed])
+            under += floor * (int(np.count_nonzero(census.owed)) - len(owed))
+            worse = self._beyond(under, most)
+            self._model.add(worse >= astray + _Sum(over))
+            return worse
+        most = len(self._task.cloud.servers) + most
+        minorities = (self._all_but_one(s, most) for s in inside.values())
+        return astray + _Sum(list(minorities))
+
+    def _beyond(self, amount: _Count, most: int) -> cp_model.IntVar:
+        """Return a variable that is at least the amount, and at least 0."""
+        beyond = self._model.new_int_var(0, most, "")
+        self._model.add(beyond >= amount)
+        return beyond
+
+    def _all_but_one(self, counts: Sequence[_Count], most: int) -> _Count:
+        if len(counts) < 2:
+            return 0
+        kept = [self._model.new_bool_var("") for _ in counts]
+        self._model.add_exactly_one(kept)
+        pairs = zip(counts, kept, strict=True)
+        return _Sum([self._beyond(n - most * k, most) for n, k in pairs])
+
+    def _objective(self) -> tuple[_Count, _Count, _Count]:
+        task, home = self._task, self._task.ground.home
+        stranded = _Sum(
+            [
+                self._at[key][-1][home(key)] if key in self._at else 1
+                for key in task.leavers
+            ]
+        )
+        censuses = list(map(self._board.census, task.mending))
+        excess = _Sum(list(map(self._excess, censuses)))
+        moves = _Sum(
+            [
+                flow.enters
+                for wave in self._waves
+                for flows in self._flow(self._hosts, wave).values()
+                for key, flow in flows.items()
+                if home(key) != NOWHERE
+            ]
+        )
+        per_excess = len(self._at) * len(self._waves) + 1
+        worst = sum(len(c.tie.sides) + c.total for c in censuses) + 1
+        self._model.minimize((stranded * worst + excess) * per_excess + moves)
+        return stranded, excess, moves
+
+
+def _by_domain(
+    level: Level, places: Mapping[int, _Count]
+) -> dict[int, _Count]:
+    found: dict[int, _Count] = {}
+    for host, there in places.items():
+        if host != NOWHERE:
+            domain = int(level.codes[host])
+            found[domain] = found[domain] + there if domain in found else there
+    return found

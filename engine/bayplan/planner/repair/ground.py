@@ -1,0 +1,156 @@
+"""What no move changes, worked out once for all searches of one cloud."""
+
+import functools
+from collections.abc import Hashable
+
+import numpy as np
+
+from bayplan.model.cloud import Cloud
+from bayplan.model.deployment import Deployment, Group
+from bayplan.model.fleet import HostState
+from bayplan.model.moves import Terms
+from bayplan.model.server import Server
+from bayplan.planner.placement import compiler, screens
+from bayplan.planner.placement.columns import Columns
+from bayplan.planner.placement.problem import Ints, Level, Mask, Screen
+from bayplan.planner.repair.ties import Rulebook
+from bayplan.planner.request import Request, Wanted
+
+# The host of a server that has none yet.
+NOWHERE = -1
+
+
+def label(server: Server) -> str:
+    """Return the server's id in a plan."""
+    return str(server.member or server.name)
+
+
+class Ground:
+    """The arrays are by host, and shared: never write to one."""
+
+    def __init__(self, cloud: Cloud, terms: Terms) -> None:
+        self.cloud, self.terms = cloud, terms
+        self.columns = Columns(cloud.fleet)
+        self.book = Rulebook(cloud, terms.named_rules)
+        self.everywhere = np.ones(len(cloud.fleet), np.bool_)
+        self._free: dict[str, Ints] = {}
+        self._screens: dict[Hashable, list[Screen]] = {}
+
+    def home(self, key: str) -> int:
+        host = self.cloud.servers[key].host
+        return self.cloud.fleet.position.get(host or "", NOWHERE)
+
+    def name(self, host: int) -> str:
+        return self.cloud.fleet.hosts[host].name
+
+    def residents(self, host: int) -> list[str]:
+        cloud, name = self.cloud, self.name(host)
+        keys = cloud.residents.get(name, ())
+        return sorted(key for key in keys if cloud.servers[key].host == name)
+
+    def far_ends(self, server: Server) -> list[int]:
+        """Return where else it may end. An evacuation leaves no such host."""
+        fleet = self.cloud.fleet
+        return [
+            fleet.position[name]
+            for name in server.also_on
+            if name in fleet and fleet[name].state is not HostState.DOWN
+        ]
+
+    def group(self, server: Server) -> Group | None:
+        owner, member = server.deployment, server.member
+        manifest = owner and self.cloud.ledger.deployments.get(owner)
+        if manifest and member and member.group in manifest.groups:
+            return manifest.groups[member.group]
+        return self.cloud.applied(server)
+
+    def usable(self, name: str) -> Ints:
+        return self.columns.usable(name, self.cloud.policy)
+
+    def free(self, name: str) -> Ints:
+        if name not in self._free:
+            usable = self.usable(name)[None]
+            self._free[name] = compiler.unused(self.cloud, [name], usable)[0]
+        return self._free[name]
+
+    def screens(self, server: Server) -> list[Screen]:
+        """Return what its project, flavor and zones ask of a host."""
+        group = self.group(server)
+        zones = group.zones if group else ()
+        kind = (
+            server.flavor,
+            server.boot_from_volume,
+            zones,
+            server.pinned_zone,
+        )
+        if kind not in self._screens:
+            self._screens[kind] = self._screens_of_kind(server, zones)
+        if server.project not in self._screens:
+            found = screens.for_all(self._request(server), self.columns)
+            self._screens[server.project] = [
+                screen for screen in found if not screen.passes.all()
+            ]
+        return self._screens[server.project] + self._screens[kind]
+
+    def _screens_of_kind(
+        self, server: Server, zones: tuple[str, ...]
+    ) -> list[Screen]:
+        flavor, from_volume = server.flavor, server.boot_from_volume
+        group = Group("", "", zones=zones, boot_from_volume=from_volume)
+        wanted = Wanted(group, flavor, None, (), ())
+        found = [
+            # A cause such as db.zones has no group's name to begin with.
+            Screen(s.label, s.passes, s.cause and s.cause.removeprefix("."))
+            for s in screens.for_group(
+                self._request(server), self.columns, wanted
+            )
+        ]
+        if zone := server.pinned_zone:
+            inside = screens.in_zones(self.columns, [zone])
+            found.append(Screen(f"outside its zone, {zone}", inside, "zones"))
+        return [screen for screen in found if not screen.passes.all()]
+
+    def _request(self, server: Server) -> Request:
+        return Request(self.cloud, Deployment("", server.project or ""), {})
+
+    @functools.cached_property
+    def crowd(self) -> Ints:
+        """How many servers each host has, or is held for."""
+        cloud, position = self.cloud, self.cloud.fleet.position
+        crowd = np.array(
+            [len(cloud.residents.get(name, ())) for name in position], np.int64
+        )
+        for host in np.flatnonzero(self.columns.in_state(HostState.DOWN)):
+            crowd[host] = len(self.residents(int(host)))
+        for hold in cloud.ledger.holds.values():
+            for slot in hold.slots:
+                if slot.host in position:
+                    crowd[position[slot.host]] += 1
+        return crowd
+
+    @functools.cached_property
+    def littered(self) -> Mask:
+        """The hosts with a consumer that may be a server we do not know."""
+        cloud = self.cloud
+        return self.columns.mask(
+            host
+            for host, consumers in cloud.allocations.items()
+            if not cloud.residents.get(host, frozenset()).issuperset(consumers)
+        )
+
+    @functools.cached_property
+    def claims(self) -> dict[Level, Ints]:
+        """How many hard exclusive rules have a member in each domain."""
+        cloud, claims = self.cloud, {}
+        for tie in self.book.exclusive:
+            level = self.columns.level(tie.rule.level)
+            if not tie.hard or level.size == 1:
+                continue
+            hosts = [cloud.fleet.position.get(h, NOWHERE) for _, h in tie.held]
+            for key in tie.sides:
+                hosts += [self.home(key), *self.far_ends(cloud.servers[key])]
+            domains = {int(level.codes[h]) for h in hosts if h != NOWHERE}
+            if level not in claims:
+                claims[level] = np.zeros(level.size, np.int64)
+            claims[level][list(domains - {level.size - 1})] += 1
+        return claims

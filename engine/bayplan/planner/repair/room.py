@@ -1,0 +1,162 @@
+"""The fewest migrations that let a request fit."""
+
+import dataclasses
+from collections.abc import Sequence
+
+from bayplan.model.cloud import Cloud
+from bayplan.model.deployment import Deployment
+from bayplan.model.draft import Draft
+from bayplan.model.intent import PLAIN, Intent
+from bayplan.model.moves import USUAL, MovePlan, Purpose, Terms
+from bayplan.model.plan import Outcome, Plan, Way
+from bayplan.model.rule import RuleType
+from bayplan.model.server import Server
+from bayplan.model.step import Step
+from bayplan.planner import planning
+from bayplan.planner.budget import Budget
+from bayplan.planner.repair import answer, search
+from bayplan.planner.repair.ground import Ground
+from bayplan.planner.repair.task import Task
+from bayplan.planner.update.diff import Diff, diff
+
+# The refusals that other servers' moves may lift.
+_CROWDED = ("no-host", "capacity", "rule", "availability")
+
+
+def make_room(
+    cloud: Cloud,
+    deployment: Deployment,
+    budget: Budget,
+    terms: Terms = USUAL,
+    intent: Intent = PLAIN,
+) -> MovePlan:
+    """Plan a manifest as `planning.plan` does, after any moves it needs."""
+    terms = dataclasses.replace(terms, allow_downtime=False)
+    deployment = cloud.ledger.counted(deployment)
+    plain = planning.plan(
+        cloud, deployment, budget.part(budget.left / 3), intent
+    )
+    unmoved = _as_move_plan(plain, deployment, terms)
+    crowded = plain.refusal and plain.refusal.code in _CROWDED
+    if not crowded and not plain.doubt:
+        return dataclasses.replace(unmoved, fewest=True)
+    changes = diff(cloud, deployment, intent)
+    # An update may find room in ways that seating new servers does not try.
+    exact = not changes.surplus and all(
+        pair.way in (Way.NOTHING, Way.CREATE) for pair in changes.pairs
+    )
+    task = _posed(changes, terms, exact)
+    found = search.solve(task, budget.part(budget.left * 3 / 4))
+    if found.board.score()[:2] == (0, 0):
+        moves = answer.of_moves(Purpose.MAKE_ROOM, found.board)
+        moved = answer.after(cloud, moves.moves)
+        rest = planning.plan(moved, deployment, budget, intent)
+        if not rest.refusal and not rest.doubt:
+            plan = _joined(moves, _as_move_plan(rest, deployment, terms))
+            plan = dataclasses.replace(plan, fewest=exact and found.is_best)
+            return answer.verified(cloud, plan)
+        if rest.refusal and rest.refusal.code not in _CROWDED:
+            return _as_move_plan(rest, deployment, terms)
+    if plain.refusal and exact and found.least[:2] > (0, 0):
+        message = f"{plain.refusal.message} No migrations can make room."
+        refusal = dataclasses.replace(plain.refusal, message=message)
+        return dataclasses.replace(unmoved, refusal=refusal)
+    doubt = plain.doubt or answer.unproved(budget)
+    if plain.refusal:
+        message = f"{plain.refusal.message} {doubt.message}"
+        doubt = dataclasses.replace(doubt, message=message)
+    return dataclasses.replace(
+        unmoved, outcome=Outcome.UNDECIDED, refusal=None, doubt=doubt
+    )
+
+
+def _posed(changes: Diff, terms: Terms, only_adds: bool) -> Task:
+    """Put the new manifest in force, with no host yet for what it adds."""
+    request = changes.request
+    cloud, deployment = request.cloud, request.deployment
+    draft, groups, arriving = Draft(cloud), dict(cloud.server_groups), []
+    exclusive = {
+        name
+        for rule in deployment.rules
+        if rule.type is RuleType.EXCLUSIVE
+        for name in rule.members
+    }
+    for pair in changes.pairs:
+        if pair.server and not only_adds:
+            # The update has the say over it. One that goes keeps its room to
+            # the end, and its exclusive domain, but no other rule counts it.
+            goes = pair.arrival or pair.ends
+            counts = not goes or pair.member.group in exclusive
+            member = pair.member if counts else None
+            draft.put(
+                dataclasses.replace(
+                    pair.server, member=member, state="changing"
+                )
+            )
+        if not pair.arrival or not pair.flavor:
+            continue
+        key = f"new {pair.member}"
+        arriving.append(key)
+        draft.put(
+            Server(
+                key,
+                pair.member.name,
+                pair.flavor,
+                project=deployment.project,
+                member=pair.member,
+                boot_from_volume=pair.group.boot_from_volume,
+                pinned_zone=pair.zone,
+            )
+        )
+        if joins := request.groups[pair.member.group].server_group:
+            members = groups[joins.id].members | {key}
+            groups[joins.id] = dataclasses.replace(joins, members=members)
+    ledger = cloud.ledger.with_deployments(deployment)
+    ground = Ground(
+        dataclasses.replace(
+            draft.build(), ledger=ledger, server_groups=groups
+        ),
+        terms,
+    )
+    own = [
+        tie for tie in ground.book.of_deployment(deployment.key) if tie.hard
+    ]
+    return Task(ground, mending=own, arriving=arriving)
+
+
+def _as_move_plan(plan: Plan, manifest: Deployment, terms: Terms) -> MovePlan:
+    parts = {f.name: getattr(plan, f.name) for f in dataclasses.fields(plan)}
+    own = None if plan.refusal or plan.doubt else plan
+    return MovePlan(
+        **parts,
+        purpose=Purpose.MAKE_ROOM,
+        terms=terms,
+        manifest=manifest,
+        own=own,
+    )
+
+
+def _joined(moves: MovePlan, rest: MovePlan) -> MovePlan:
+    own = {server.id for server in rest.servers}
+    others = [server for server in moves.servers if server.id not in own]
+    return dataclasses.replace(
+        rest,
+        outcome=Outcome.PLANNED if moves.steps else rest.outcome,
+        servers=(*rest.servers, *others),
+        steps=(*moves.steps, *_following(moves.steps, rest.steps)),
+        shortfalls=rest.shortfalls + moves.shortfalls,
+        warnings=tuple(dict.fromkeys(rest.warnings + moves.warnings)),
+    )
+
+
+def _following(first: Sequence[Step], rest: Sequence[Step]) -> list[Step]:
+    awaited = {number for step in first for number in step.after}
+    last = tuple(step.id for step in first if step.id not in awaited)
+    return [
+        dataclasses.replace(
+            step,
+            id=step.id + len(first),
+            after=tuple(number + len(first) for number in step.after) or last,
+        )
+        for step in rest
+    ]

@@ -1,0 +1,172 @@
+"""The tiers of the search for moves, cheapest first.
+
+Tiers are given amounts of work, and the clock only stops them. The best plan
+so far is always safe, so a search that runs out of time still has an answer.
+"""
+
+import contextlib
+import functools
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from bayplan.planner.budget import Budget, OutOfTime
+from bayplan.planner.repair import bounds, exhaustive, packing, reach
+from bayplan.planner.repair.board import Board, Hop, Score
+from bayplan.planner.repair.greedy import Greedy
+from bayplan.planner.repair.task import Task
+
+_WIDTHS = (8, 24)
+_WAVES = (2, 4, 8)
+_EFFORTS = (1.0, 4.0, 16.0)
+# Of servers times hosts. A larger model takes CP-SAT too long to load.
+_MOST_CHOICES = 30_000
+
+
+class Found(NamedTuple):
+    board: Board
+    # No plan has a lower score.
+    least: Score
+
+    @property
+    def does_all_it_can(self) -> bool:
+        return self.board.score()[:2] <= self.least[:2]
+
+    @property
+    def is_best(self) -> bool:
+        return self.board.score() <= self.least
+
+
+def solve(task: Task, budget: Budget, any_plan: bool = False) -> Found:
+    """With `any_plan`, ask only whether all of the task can be done."""
+    search = _Search(task, budget, any_plan)
+    with contextlib.suppress(OutOfTime):
+        search.quickly()
+        if not search.over and not budget.quick:
+            deep = functools.partial(
+                _deep,
+                hops=search.best.hops,
+                least=search.least,
+                rough=any_plan,
+            )
+            search.resume(*budget.run(deep, task))
+    return Found(search.best, search.least)
+
+
+def _deep(
+    task: Task, budget: Budget, hops: Sequence[Hop], least: Score, rough: bool
+) -> tuple[list[Hop], Score]:
+    search = _Search(task, budget, rough)
+    search.resume(hops, least)
+    with contextlib.suppress(OutOfTime):
+        search.deeply()
+    return search.best.hops, search.least
+
+
+class _Search:
+    def __init__(self, task: Task, budget: Budget, any_plan: bool) -> None:
+        self._task, self._budget, self._any_plan = task, budget, any_plan
+        self.best, self.least = Board(task), Score(0, 0, 0)
+
+    @property
+    def over(self) -> bool:
+        score = self.best.score()
+        if self._any_plan:
+            return score[:2] == (0, 0) or self.least[:2] > (0, 0)
+        return score <= self.least
+
+    def resume(self, hops: Sequence[Hop], least: Score) -> None:
+        self.best, self.least = Board(self._task).replay(hops), least
+
+    def quickly(self) -> None:
+        task, budget = self._task, self._budget
+        greedy = Greedy(self.best, budget)
+        greedy.run(push=False)
+        self.least = bounds.least(task, self.best.score(), budget)
+        if not self.over:
+            greedy.run(push=True)
+        if not self.over and self.best.waiting():
+            # If some must stay, more can go when the small ones go first.
+            greedy = Greedy(board := Board(task), budget, pack=True)
+            greedy.run(push=False, smallest_first=True)
+            greedy.run(push=True, smallest_first=True)
+            self._offer(board)
+
+    def deeply(self) -> None:
+        task, budget = self._task, self._budget
+        hosts = len(task.cloud.fleet)
+        if task.leavers and (packed := packing.hosts_for(task, budget)):
+            if board := _followed(task, [packed], budget):
+                Greedy(board, budget).run(push=True)
+            self._offer(board)
+        for width in _WIDTHS:
+            if not self.over and hosts > 3 * width:
+                choices = reach.around(self.best, width, budget)
+                self._exactly(choices, _EFFORTS[0], whole=False)
+        if self.over or len(task.cloud.servers) * hosts > 20 * _MOST_CHOICES:
+            return
+        choices = reach.everything(task, budget)
+        for effort in _EFFORTS:
+            if self._exactly(choices, effort, whole=True) or self.over:
+                break
+        if not self.over and (board := exhaustive.best(task, choices, budget)):
+            self.best, self.least = board, board.score()
+
+    def _exactly(
+        self, choices: reach.Choices, effort: float, whole: bool
+    ) -> bool:
+        """Return whether more effort would be of no use."""
+        from bayplan.planner.repair.exact import Model
+
+        size, ideal = sum(map(len, choices.values())), Score(0, 0, 0)
+        for waves in (0, *_WAVES):
+            if size * max(1, waves) > _MOST_CHOICES:
+                break
+            model = Model(self._task, choices, waves, self._budget)
+            if (found := model.solve(self.best, effort)) is None:
+                return False
+            self._offer(_followed(self._task, found.waves, self._budget))
+            best = self.best.score()
+            if not found.optimal:
+                return False
+            if not waves:
+                ideal = found.score
+            elif best[:2] == ideal[:2] and waves >= best.moves - 1:
+                # Any shorter plan would fit in these waves, a move to each.
+                ideal = best
+            if whole:
+                self.least = max(self.least, ideal)
+            if best <= ideal or self.over:
+                break
+        return True
+
+    def _offer(self, board: Board | None) -> None:
+        if board and board.score() < self.best.score():
+            self.best = board
+
+
+def _followed(
+    task: Task, waves: Sequence[Mapping[str, int]], budget: Budget
+) -> Board | None:
+    """Take each server to its hosts, in any safe order that is plain."""
+    board = Board(task)
+
+    def go(key: str, host: int) -> bool:
+        budget.check()
+        mark, keys = len(board.hops), [key]
+        keys += (m for t in board.book.of(key) if t.cohort for m in t.sides)
+        for member in keys:
+            if targets.get(member) == host != board.where(member):
+                if not board.admits(member, host):
+                    board.undo(mark)
+                    return False
+                board.move(member, host)
+        return True
+
+    for targets in waves:
+        pending = [k for k, host in targets.items() if host != board.where(k)]
+        while pending:
+            left = [key for key in pending if not go(key, targets[key])]
+            if len(left) == len(pending):
+                return None
+            pending = left
+    return None if board.worsened() else board

@@ -1,0 +1,226 @@
+"""Every rule in a cloud, in one form: a rule over particular servers."""
+
+import functools
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from bayplan.model import stack
+from bayplan.model.berths import NamedRule
+from bayplan.model.cloud import Cloud
+from bayplan.model.deployment import Deployment, DeploymentKey
+from bayplan.model.moves import RuleKey
+from bayplan.model.rule import Rule, RuleType
+from bayplan.model.server import ServerGroup
+from bayplan.planner.placement.rules import quorum_limit
+
+CAPS = (RuleType.ANTI_AFFINITY, RuleType.QUORUM)
+# These hold at the end of a plan. The others hold throughout.
+AT_THE_END = (RuleType.AFFINITY, RuleType.SPREAD)
+_NOVA = "server-group:"
+
+
+@dataclass(frozen=True, eq=False)
+class Tie:
+    key: RuleKey
+    rule: Rule
+    # Each member's side, by Server.key. Only `apart` has more than one.
+    sides: Mapping[str, int]
+    # The side and host of each slot that is held for a member to come.
+    held: Sequence[tuple[int, str]]
+    # The most members in one domain, for a cap.
+    limit: int
+    # Where the members may be. Empty for anywhere.
+    zones: frozenset[str] = frozenset()
+    # Whether Nova keeps it too.
+    nova: bool = False
+    # Whether it is not expected to hold until a plan has been carried out.
+    pending: bool = False
+
+    @property
+    def hard(self) -> bool:
+        return not self.rule.soft
+
+    @property
+    def cohort(self) -> bool:
+        """Whether Nova lets a member go only where another one is."""
+        return self.nova and self.hard and self.rule.type is RuleType.AFFINITY
+
+
+class Rulebook:
+    """Makes each tie when it is first needed."""
+
+    def __init__(self, cloud: Cloud, named: Mapping[str, NamedRule]) -> None:
+        self._cloud, self._named = cloud, named
+        self._by_server: dict[str, list[Tie]] = {}
+        self._by_deployment: dict[DeploymentKey, list[Tie]] = {}
+        self._made: dict[RuleKey, Tie] = {}
+
+    def of(self, key: str) -> Sequence[Tie]:
+        """Return the ties that a server is a member of."""
+        if key not in self._by_server:
+            ties = self.of_member(key)
+            ties += map(self._of_group, self.groups_of(key))
+            self._by_server[key] = ties
+        return self._by_server[key]
+
+    def groups_of(self, key: str) -> Sequence[ServerGroup]:
+        return self._groups.get(key, ())
+
+    def among(self, keys: Collection[str]) -> list[Tie]:
+        """Do as `of` for a few servers, without indexing Nova's groups."""
+        ties = [tie for key in keys for tie in self.of_member(key)]
+        ties += (
+            self._of_group(group)
+            for group in self._cloud.server_groups.values()
+            if not group.members.isdisjoint(keys)
+        )
+        return list(dict.fromkeys(ties))
+
+    def all(self) -> list[Tie]:
+        cloud = self._cloud
+        ties = [t for key in cloud.members for t in self.of_deployment(key)]
+        ties += map(self._of_group, cloud.server_groups.values())
+        return list(dict.fromkeys(ties))
+
+    def called(self, key: RuleKey) -> Tie | None:
+        if key.deployment:
+            ties = self.of_deployment(DeploymentKey(*key[:2]))
+            return next((tie for tie in ties if tie.key == key), None)
+        if not key.project:
+            named = self._named.get(key.name)
+            return self._shared(named.rule) if named else None
+        group = self._cloud.server_groups.get(key.name.removeprefix(_NOVA))
+        return self._of_group(group) if group else None
+
+    @property
+    def exclusive_levels(self) -> set[str]:
+        return {
+            rule.level
+            for deployment in self._cloud.ledger.with_exclusive_rules
+            for rule in deployment.rules
+            if rule.type is RuleType.EXCLUSIVE
+        }
+
+    @functools.cached_property
+    def exclusive(self) -> list[Tie]:
+        """The ties that bind servers other than their members."""
+        ties = (
+            tie
+            for deployment in self._cloud.ledger.with_exclusive_rules
+            for tie in self.of_deployment(deployment.key)
+            if tie.rule.type is RuleType.EXCLUSIVE
+        )
+        return list(dict.fromkeys(ties))
+
+    def of_deployment(self, key: DeploymentKey) -> list[Tie]:
+        if key not in self._by_deployment:
+            self._by_deployment[key] = [
+                self._shared(rule)
+                if self._shares(key, rule)
+                else self._tie(RuleKey(*key, rule.name), rule, [(found, rule)])
+                for found, rule in self._rules(key)
+            ]
+        return self._by_deployment[key]
+
+    def of_member(self, key: str) -> list[Tie]:
+        deployment = self._cloud.servers[key].deployment
+        ties = self.of_deployment(deployment) if deployment else ()
+        return [tie for tie in ties if key in tie.sides]
+
+    def _rules(self, key: DeploymentKey) -> Iterator[tuple[Deployment, Rule]]:
+        """Yield the applied manifest's rules, and those that a hold adds."""
+        ledger, seen = self._cloud.ledger, set[Rule]()
+        hold = ledger.holds.get(key)
+        for manifest in (
+            ledger.deployments.get(key),
+            hold and hold.deployment,
+        ):
+            if manifest:
+                manifest = manifest.on_hosts()
+                yield from (
+                    (manifest, r) for r in manifest.rules if r not in seen
+                )
+                seen.update(manifest.rules)
+
+    def _shares(self, key: DeploymentKey, rule: Rule) -> bool:
+        named = self._named.get(rule.name)
+        return (
+            named is not None
+            and key.name.startswith(stack.PREFIX)
+            and (named.projects is None or key.project in named.projects)
+        )
+
+    def _shared(self, rule: Rule) -> Tie:
+        key = RuleKey("", "", rule.name)
+        if key not in self._made:
+            parts = [
+                (manifest, own)
+                for owner in sorted(self._cloud.ledger.deployments)
+                if self._shares(owner, rule)
+                for manifest, own in self._rules(owner)
+                if own.name == rule.name
+            ]
+            self._made[key] = self._tie(key, rule, parts)
+        return self._made[key]
+
+    def _tie(
+        self,
+        key: RuleKey,
+        rule: Rule,
+        parts: Sequence[tuple[Deployment, Rule]],
+    ) -> Tie:
+        cloud, apart = self._cloud, rule.type is RuleType.APART
+        sides, held, groups, pending = {}, [], [], False
+        for manifest, own in parts:
+            side = {name: at * apart for at, name in enumerate(own.members)}
+            groups += [manifest.groups[name] for name in own.members]
+            for server in cloud.servers_of(manifest.key):
+                if server.member and server.member.group in side:
+                    sides[server.key] = side[server.member.group]
+            if hold := cloud.ledger.holds.get(manifest.key):
+                held += [
+                    (side[s.group], s.host)
+                    for s in hold.slots
+                    if s.group in side
+                ]
+                applied = cloud.ledger.deployments.get(manifest.key)
+                pending |= not (applied and own in applied.rules)
+                pending |= hold.running and rule.type in AT_THE_END
+        limit = rule.max
+        if rule.type is RuleType.QUORUM:
+            limit = quorum_limit(sum(group.count for group in groups))
+        zones: frozenset[str] = frozenset()
+        if all(group.zones for group in groups):
+            zones = zones.union(*(group.zones for group in groups))
+        return Tie(key, rule, sides, held, limit, zones, pending=pending)
+
+    def _of_group(self, group: ServerGroup) -> Tie:
+        key = RuleKey(group.project, "", _NOVA + group.id)
+        if key not in self._made:
+            kind = group.policy.removeprefix("soft-")
+            members = (k for k in group.members if k in self._cloud.servers)
+            self._made[key] = Tie(
+                key,
+                Rule(key.name, RuleType(kind), (), soft=kind != group.policy),
+                dict.fromkeys(sorted(members), 0),
+                self._slots.get(group.id, ()),
+                group.max_per_host,
+                nova=True,
+            )
+        return self._made[key]
+
+    @functools.cached_property
+    def _groups(self) -> dict[str, list[ServerGroup]]:
+        found: dict[str, list[ServerGroup]] = {}
+        for group in self._cloud.server_groups.values():
+            for key in group.members:
+                found.setdefault(key, []).append(group)
+        return found
+
+    @functools.cached_property
+    def _slots(self) -> dict[str | None, list[tuple[int, str]]]:
+        found: dict[str | None, list[tuple[int, str]]] = {}
+        for hold in self._cloud.ledger.holds.values():
+            for slot in hold.slots:
+                found.setdefault(slot.server_group, []).append((0, slot.host))
+        return found
