@@ -77,7 +77,7 @@ class ApplyCase(LabEngineTest):
 
     def network(self, cloud, cidr, name=None):
         network = cloud.network.create_network(name=name or self.region)
-        self.addCleanup(cloud.network.delete_network, network)
+        self.addCleanup(self.remove_network, cloud.network, network)
         self.addCleanup(self.remove_servers)
         cloud.network.create_subnet(
             network_id=network.id,
@@ -86,3 +86,8 @@ class ApplyCase(LabEngineTest):
             is_dhcp_enabled=False,
         )
         return network.id
+
+    def remove_network(self, neutron, network):
+        for port in neutron.ports(network_id=network.id):
+            neutron.delete_port(port)
+        neutron.delete_network(network)

@@ -9,7 +9,7 @@ from tests.lab.applying import ABSENT, ApplyCase
 from tests.support import paths
 from tests.unit.service.story import eventually
 
-EXAMPLE = paths.ROOT / "doc" / "source" / "examples" / "shop.yaml"
+EXAMPLE = paths.ROOT / "doc" / "examples" / "application.yaml"
 
 
 class ApplicationTest(ApplyCase):
