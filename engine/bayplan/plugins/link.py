@@ -1,6 +1,5 @@
 """The way to the engine from another service, which must never hang on it."""
 
-import contextlib
 import os
 import threading
 import time
@@ -78,6 +77,17 @@ class Link:
                     threading.Thread(target=self._await, daemon=True).start()
             raise
 
+    def is_ready(self) -> bool:
+        """For background work: never raises, and cuts no caller off."""
+        return not self._silent and self._answers()
+
+    def _answers(self) -> bool:
+        try:
+            return self._connected().get_status(_context())["ready"]
+        except Exception:
+            # Were its thread to die, the engine would never be asked again.
+            return False
+
     def _connected(self) -> client.Client:
         with self._lock:
             if self._client is None or self._pid != os.getpid():
@@ -94,10 +104,7 @@ class Link:
     def _await(self) -> None:
         while self._silent:
             time.sleep(_RETRY)
-            # Were this thread to die, the engine would never be asked again.
-            with contextlib.suppress(Exception):
-                status = self._connected().get_status(_context())
-                self._silent = not status["ready"]
+            self._silent = not self._answers()
         LOG.info("Bayplan is answering again")
 
 

@@ -45,15 +45,6 @@ def _end(stack: Any, key: str | None, engine: Client, context: Doc) -> None:
     )
 
 
-def _ready() -> bool:
-    try:
-        status = LINK.call(lambda engine, context: engine.get_status(context))
-    except Exception:
-        # Were the thread that asks to die, nothing more would be told.
-        return False
-    return status["ready"]
-
-
 def _catch_up(stack_id: str) -> bool:
     """Put a stack on record as it is now, unless it is changing."""
     stack = _load(stack_id)
@@ -86,4 +77,4 @@ def _record(stack: Any, key: str, engine: Client, context: Doc) -> None:
             )
 
 
-MISSED = Arrears(_ready, _catch_up)
+MISSED = Arrears(LINK.is_ready, _catch_up)
