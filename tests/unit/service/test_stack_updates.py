@@ -44,6 +44,16 @@ class RollingTest(UpdateCase):
         self.assertIn("room for 1 more member", self.plan["warnings"][0])
         self.assertEqual("node2", self.build("web/2"))
 
+    def test_they_do_not_take_the_name_of_one_that_was_removed(self):
+        removed = {"removed": {"web": ["0"]}}
+        self.start(cloud_doc(hosts=4, room=1))
+        self.create(template(web=rolling(1, 1)) | removed)
+        self.begin(template(web=rolling(1, 1, name="new")) | removed)
+
+        self.build("web/2")
+
+        self.assertEqual({}, self.held())
+
     def test_a_scaling_group_s_takes_that_room_under_any_name(self):
         def web(**properties):
             group = scaling(1, **properties)

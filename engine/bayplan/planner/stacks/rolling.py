@@ -1,7 +1,6 @@
 """What a rolling update needs, beyond or short of updating all at once."""
 
 import dataclasses
-import itertools
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
 from typing import NamedTuple
@@ -40,10 +39,11 @@ class Roll(NamedTuple):
         above = self.group.path.split("/")
         last, servers = list(self.members.items())[-1]
         scales = servers[0].family.split("/")[len(above)] == ANY
-        names = (f"{ANY * scales}{number}" for number in itertools.count())
-        unused = (name for name in names if name not in self.members)
-        for name in itertools.islice(unused, self.surplus):
-            old, new = [*above, last], [*above, name]
+        # Past the last, since a gap is a name that has been removed.
+        names = (n.removeprefix(ANY) for n in (*self.members, *self.present))
+        first = max((int(n) + 1 for n in names if n.isdecimal()), default=0)
+        for number in range(first, first + self.surplus):
+            old, new = [*above, last], [*above, f"{ANY * scales}{number}"]
             for server in servers:
                 group = server.server_group
                 yield dataclasses.replace(
