@@ -1,7 +1,6 @@
 """A nested stack on real Heat and Nova, with the plug-ins and without."""
 
 import configparser
-import contextlib
 import json
 import statistics
 import time
@@ -15,46 +14,54 @@ MOST_TIMES = 1.15
 REGION = "bench-heat"
 
 
-def run(groups=3, size=4, rounds=2):
+def run(groups=3, size=4, rounds=3):
     """Needs a lab that is up, and otherwise idle."""
     with lab.Lab() as cloud:
-        parser = configparser.RawConfigParser(default_section="none")
-        parser.read(cloud.bayplan_conf)
-        parser["DEFAULT"]["region"] = REGION
-        parser["events"] = {"topics": ""}
-        heat, times = heat_lab.Heat(cloud.alpha), {False: [], True: []}
+        heat = heat_lab.Heat(cloud.alpha)
+
+        def builds(count):
+            # A small one first, to warm the restarted services up.
+            _build(heat, 1, 1)
+            return [_build(heat, groups, size) for _ in range(count)]
+
+        # The services that are never restarted need warming up too.
+        _build(heat, groups, size)
         # There and back, so that a drift in the machine's speed cancels out.
-        for ours in (False, True, True, False):
-            with contextlib.ExitStack() as stack:
-                if ours:
-                    sections = {
-                        name: parser[name] for name in parser.sections()
-                    }
-                    engine = stack.enter_context(Engine(**sections))
-                    engine.start()
-                    stack.enter_context(heat_lab.PlugIns(cloud, REGION))
-                else:
-                    cloud.run("restart", *heat_lab.SERVICES)
-                # The first warms the restarted services up.
-                builds = [
-                    _build(heat, groups, size) for _ in range(rounds + 1)
-                ]
-                times[ours] += builds[1:]
-                if ours:
-                    planned = engine.log.read_text().count(": planned")
-                    require(planned == len(builds), "a stack was not planned")
-    ours, stock = (
-        statistics.median(times[True]),
-        statistics.median(times[False]),
-    )
+        cloud.run("restart", *heat_lab.SERVICES)
+        stock, ours = builds(rounds), []
+        with _engine(cloud) as engine:
+            engine.start()
+            with heat_lab.PlugIns(cloud, REGION):
+                ours += builds(rounds)
+                # Each half starts on fresh services, as stock's halves do.
+                cloud.run("restart", *heat_lab.SERVICES)
+                ours += builds(rounds)
+            planned = engine.log.read_text().count(": planned")
+            require(planned == len(ours) + 2, "a stack was not planned")
+        stock += builds(rounds)
+    # Heat polls each second, so a median would move in whole steps.
+    times = statistics.mean(ours) / statistics.mean(stock)
     yield Row(
         f"build a nested stack of {groups * size} servers",
-        duration(ours),
-        f"stock Heat and Nova: {duration(stock)}",
-        ours / stock,
+        _summary(ours),
+        f"stock Heat and Nova: {_summary(stock)}",
+        times,
         f"at most {MOST_TIMES} times",
-        ours <= MOST_TIMES * stock,
+        times <= MOST_TIMES,
     )
+
+
+def _engine(cloud):
+    parser = configparser.RawConfigParser(default_section="none")
+    parser.read(cloud.bayplan_conf)
+    parser["DEFAULT"]["region"] = REGION
+    parser["events"] = {"topics": ""}
+    return Engine(**{name: parser[name] for name in parser.sections()})
+
+
+def _summary(times):
+    spread = f"{duration(min(times))} to {duration(max(times))}"
+    return f"{duration(statistics.mean(times))} ({spread})"
 
 
 def _build(heat, groups, size):
