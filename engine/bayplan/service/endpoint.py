@@ -5,6 +5,9 @@ import json
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 
+from oslo_log import log
+
+from bayplan.executor.task import Performer
 from bayplan.formats import Doc, snapshot
 from bayplan.formats import deployment as deployment_format
 from bayplan.formats import hold as hold_format
@@ -22,7 +25,7 @@ from bayplan.model.errors import (
 )
 from bayplan.model.intent import Intent
 from bayplan.planner.capacity import counting
-from bayplan.service import arguments, events, paging
+from bayplan.service import arguments, events, outputs, paging
 from bayplan.service.adviser import QUOTA_WARNING
 from bayplan.service.committer import Committer, Ticket
 from bayplan.service.desk import Desk, shown_plan
@@ -32,11 +35,14 @@ from bayplan.service.policy import Caller
 from bayplan.service.rpc import call
 from bayplan.store.records import HoldRecord, HoldState
 
+LOG = log.getLogger(__name__)
+
 
 @dataclass
 class Endpoint(Desk):
     committer: Committer
     outbox: Outbox
+    performer: Performer | None
     downloads: paging.Downloads = field(default_factory=paging.Downloads)
 
     @call
@@ -202,7 +208,8 @@ class Endpoint(Desk):
                 other.name for other in known if other.project == key.project
             )
             raise NotFound(f"no deployment {name!r}{suggestion(name, own)}")
-        return self._deployment(caller, cloud, key) | {"outputs": None}
+        found = self._outputs(cloud, key) if outputs else None
+        return self._deployment(caller, cloud, key) | {"outputs": found}
 
     @call
     def list_deployments(
@@ -316,6 +323,15 @@ class Endpoint(Desk):
         summaries = (books.summary(r) if r else None for r in (last, failed))
         doc = deployment_format.write(cloud, key, *summaries)
         return doc if caller.sees_hosts else deployment_format.for_tenant(doc)
+
+    def _outputs(self, cloud: Cloud, key: DeploymentKey) -> Doc | None:
+        if self.performer is None:
+            return None
+        try:
+            return outputs.of(self.performer, cloud, key)
+        except Unavailable as error:
+            LOG.warning("Cannot read the outputs of %s: %s", key.name, error)
+            return None
 
     def _hold(self, caller: Caller, hold_id: str) -> HoldRecord:
         record = self.books.store.hold(hold_id)

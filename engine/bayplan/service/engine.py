@@ -32,6 +32,7 @@ from bayplan.service.keeper import Clock, Keeper
 from bayplan.service.listener import NovaListener
 from bayplan.service.loop import Loop
 from bayplan.service.mirror import Mirror
+from bayplan.service.orphan_endpoint import OrphanEndpoint
 from bayplan.service.outbox import Outbox
 from bayplan.service.recorder import Recorder
 from bayplan.service.run_endpoint import RunEndpoint
@@ -120,7 +121,7 @@ class Engine(service.ServiceBase):  # type: ignore[misc]
         recorder = Recorder(self._books, announcer, now)
         default_project = snapshot.default_project if snapshot else None
         desk = conf, enforcer, tracker, self._books, adviser, default_project
-        self.endpoint = Endpoint(*desk, committer, self._outbox)
+        self.endpoint = Endpoint(*desk, committer, self._outbox, performer)
         applier = Applier(committer, recorder, adviser, tracker, performer)
         self.stacks = Stacks(committer, recorder, adviser, tracker)
         self.stacks.enrol()
@@ -148,6 +149,7 @@ class Engine(service.ServiceBase):  # type: ignore[misc]
             [
                 self.endpoint,
                 RunEndpoint(*desk, applier),
+                OrphanEndpoint(*desk, committer, announcer, performer),
                 StackEndpoint(*desk, self.stacks, gate),
             ],
             access_policy=oslo_messaging.ExplicitRPCAccessPolicy,
