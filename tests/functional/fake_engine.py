@@ -1,0 +1,26 @@
+"""bayplan-engine, acting on a fake Nova that starts as its snapshot_file."""
+
+import sys
+
+from bayplan.cli import engine as command
+from bayplan.formats import loading, snapshot
+from bayplan.openstack.acting.job import Limits
+from bayplan.openstack.acting.performer import NovaPerformer
+from bayplan.service.engine import Engine
+from bayplan.tracker.topology import TopologyRules
+from bayplan.tracker.tracker import Tracker
+from tests.support.fake_nova import FakeNova
+
+
+def over_a_fake_nova(conf):
+    cloud = snapshot.read(loading.load_file(conf.snapshot_file))
+    nova = FakeNova(cloud, instant=True)
+    nova.bad_images.add("bad")
+    tracker = Tracker(nova, TopologyRules({}, None, None))
+    performer = NovaPerformer(nova.site, Limits(60, 0))
+    return Engine(conf, tracker, performer=performer)
+
+
+if __name__ == "__main__":
+    command._engine = over_a_fake_nova
+    sys.exit(command.main())
