@@ -18,6 +18,9 @@ from bayplan.model.policy import Fill
 if TYPE_CHECKING:
     from bayplan.planner.budget import Budget
 
+# An audit plans for every host and rack.
+_AUDIT_SECONDS = 60.0
+
 _name = base.checked(fields.name)
 _count = base.checked(fields.whole(1))
 
@@ -184,9 +187,10 @@ class Audit(_OverTheCloud):
             type=_name,
             action="append",
             help="judge the failure of each such domain (may be repeated; "
-            "default: rack and host)",
+            "default: host and rack)",
         )
         super().add_arguments(parser)
+        parser.set_defaults(time_limit=_AUDIT_SECONDS)
 
     def take_action(self, args: argparse.Namespace) -> Exit:
         from bayplan.planner import repair

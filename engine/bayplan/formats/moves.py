@@ -12,6 +12,7 @@ def write(plan: MovePlan) -> Doc:
         if isinstance(step, Move):
             written |= {
                 "project": step.project,
+                "state": step.state,
                 "shelved": step.shelved,
                 "takes": dict(step.takes.resources) if step.takes else {},
                 "frees": dict(step.frees.resources) if step.frees else {},

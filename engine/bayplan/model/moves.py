@@ -67,6 +67,8 @@ class Move(Step):
     """A migrate or an evacuate, with `key`, `source`, `takes` and `frees`."""
 
     project: str | None = None
+    # Nova's vm_state, to return to: an evacuation or an unshelve changes it.
+    state: str = "active"
     # Then the move is two steps: a stop, which shelves and offloads the
     # server, and a migrate, which unshelves it on `host`.
     shelved: bool = False

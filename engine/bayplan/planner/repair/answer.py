@@ -97,13 +97,19 @@ def of_search(
     plan = dataclasses.replace(
         plan,
         stranded=stranded,
-        mended=tuple(tie.key for tie in asked if tie.key not in left),
+        mended=tuple(
+            tie.key
+            for tie in asked
+            if tie.key not in left and not board.census(tie).excess()
+        ),
         unmended=unmended,
         fewest=found.is_best,
     )
     if not stranded and not unmended:
         return verified(task.cloud, plan)
-    doubt = None if found.does_all_it_can else unproved(budget)
+    doubt = None
+    if not found.does_all_it_can:
+        doubt = unproved(budget, found.out_of_time)
     if waiting := [str(tie.key) for tie in put_off if tie.key in left]:
         doubt = Doubt(
             "server-state",
@@ -120,8 +126,8 @@ def of_search(
     return verified(task.cloud, plan)
 
 
-def unproved(budget: Budget) -> Doubt:
-    if budget.left <= 0:
+def unproved(budget: Budget, out_of_time: bool) -> Doubt:
+    if out_of_time:
         return Doubt(
             "time-limit",
             f"In {budget.seconds:g} s no way to do it all was found, and none "

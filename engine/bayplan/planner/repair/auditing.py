@@ -12,7 +12,7 @@ from bayplan.planner.repair.inspection import broken
 from bayplan.planner.repair.recovery import check_level
 from bayplan.planner.repair.task import Task
 
-_LEVELS = ("rack", HOST)
+_LEVELS = (HOST, "rack")
 
 
 def audit(
@@ -21,7 +21,7 @@ def audit(
     terms: Terms = USUAL,
     levels: Collection[str] | None = None,
 ) -> Audit:
-    """Headroom is for each domain in use: by default, each rack and host.
+    """Headroom is for each domain in use: by default, each host and rack.
 
     Raises InvalidInput for a level that no host has.
     """
@@ -91,7 +91,7 @@ def _if_it_failed(
     servers = sum(len(ground.residents(position[h.name])) for h in hosts)
     if servers and budget.left > 0:
         task = Task(ground, [host.name for host in hosts], failing=True)
-        board, least = search.solve(task, budget, any_plan=True)
+        board, least, _ = search.solve(task, budget, any_plan=True)
         if not (waiting := board.waiting()):
             return Headroom(level, domain, servers, Answer.YES)
         if least.stranded:

@@ -7,7 +7,7 @@ import numpy as np
 
 from bayplan.model.cloud import Cloud
 from bayplan.model.moves import USUAL, Aim, MovePlan, Purpose, Terms
-from bayplan.model.plan import Outcome
+from bayplan.model.plan import Doubt, Outcome
 from bayplan.model.resources import MEMORY_MB, PCPU, VCPU
 from bayplan.planner.budget import Budget, OutOfTime
 from bayplan.planner.placement.problem import Floats
@@ -36,7 +36,7 @@ def rebalance(
             balancer.even_load()
     except OutOfTime:
         board.undo(balancer.kept)
-        doubt = answer.unproved(budget)
+        doubt = Doubt("time-limit", "A longer time limit may find more moves.")
     plan = answer.of_moves(Purpose.REBALANCE, board)
     plan = dataclasses.replace(
         plan,

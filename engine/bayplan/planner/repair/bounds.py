@@ -36,6 +36,25 @@ def least(task: Task, found: Score, budget: Budget) -> Score:
     return Score(stranded, sum(lasting.values()), moves)
 
 
+def with_evictions(task: Task, budget: Budget) -> int:
+    """Count the leavers' moves, and those that the hardest needs for room."""
+    board, ground, most = Board(task), task.ground, 0
+    for key in task.leavers:
+        budget.check()
+        able, lacks = task.allowed(key), {}
+        for name, amount in task.demand(key).items():
+            lacks[name] = amount - board.free(name)
+        if (able & np.all([lack <= 0 for lack in lacks.values()], 0)).any():
+            continue
+        counts = [
+            (ground.freeable(name) < lack[:, None]).sum(axis=1)
+            for name, lack in lacks.items()
+        ]
+        if able.any():
+            most = max(most, int(np.max(counts, axis=0)[able].min()))
+    return most + sum(ground.home(key) != NOWHERE for key in task.leavers)
+
+
 def hopeless(board: Board, key: str) -> bool:
     """Say whether no host would take it, even if all others left."""
     task, unit = board.task, board.unit(key)[0]

@@ -18,6 +18,7 @@ from bayplan.planner.request import Request, Wanted
 
 # The host of a server that has none yet.
 NOWHERE = -1
+_MOST_DEPARTURES = 16
 
 
 def label(server: Server) -> str:
@@ -34,6 +35,7 @@ class Ground:
         self.book = Rulebook(cloud, terms.named_rules)
         self.everywhere = np.ones(len(cloud.fleet), np.bool_)
         self._free: dict[str, Ints] = {}
+        self._freeable: dict[str, Ints] = {}
         self._screens: dict[Hashable, list[Screen]] = {}
 
     def home(self, key: str) -> int:
@@ -72,6 +74,19 @@ class Ground:
             usable = self.usable(name)[None]
             self._free[name] = compiler.unused(self.cloud, [name], usable)[0]
         return self._free[name]
+
+    def freeable(self, name: str) -> Ints:
+        """Return the most that 0, 1, 2... departures free, by host."""
+        if name not in self._freeable:
+            cloud, position = self.cloud, self.cloud.fleet.position
+            sizes = np.zeros((len(position), _MOST_DEPARTURES), np.int64)
+            for host in position.keys() & cloud.allocations.keys():
+                rooms = cloud.allocations[host].values()
+                own = sorted((r.get(name, 0) for r in rooms), reverse=True)
+                own = [0, *own][:_MOST_DEPARTURES]
+                sizes[position[host], : len(own)] = own
+            self._freeable[name] = sizes.cumsum(axis=1)
+        return self._freeable[name]
 
     def screens(self, server: Server) -> list[Screen]:
         """Return what its project, flavor and zones ask of a host."""

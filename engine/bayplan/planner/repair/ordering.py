@@ -153,6 +153,7 @@ class _Graph:
                 takes=None if stops else self._slot(key, hop.host, True),
                 frees=None if stops else self._slot(key, hop.source, False),
                 project=server.project,
+                state=server.state,
                 shelved=shelved,
             )
         )

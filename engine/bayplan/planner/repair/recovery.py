@@ -54,7 +54,9 @@ def repair(
     # Where held slots or Nova's own moves alter the count, it is too soon.
     board, mending, put_off = Board(Task(ground)), list[Tie](), list[Tie]()
     for tie, violation in broken(cloud, ties):
-        settled = board.census(tie).excess() == violation.excess
+        moving = (ground.far_ends(cloud.servers[k]) for k in violation.servers)
+        agreed = board.census(tie).excess() == violation.excess
+        settled = agreed and not any(moving)
         (mending if settled else put_off).append(tie)
     found = search.solve(Task(ground, dead, mending), budget)
     return answer.of_search(Purpose.REPAIR, found, budget, put_off)

@@ -38,7 +38,7 @@ def make_room(
     )
     unmoved = _as_move_plan(plain, deployment, terms)
     crowded = plain.refusal and plain.refusal.code in _CROWDED
-    if not crowded and not plain.doubt:
+    if not crowded and (not plain.doubt or plain.doubt.code == "server-state"):
         return dataclasses.replace(unmoved, fewest=True)
     changes = diff(cloud, deployment, intent)
     # An update may find room in ways that seating new servers does not try.
@@ -61,7 +61,7 @@ def make_room(
         message = f"{plain.refusal.message} No migrations can make room."
         refusal = dataclasses.replace(plain.refusal, message=message)
         return dataclasses.replace(unmoved, refusal=refusal)
-    doubt = plain.doubt or answer.unproved(budget)
+    doubt = answer.unproved(budget, found.out_of_time or budget.left <= 0)
     if plain.refusal:
         message = f"{plain.refusal.message} {doubt.message}"
         doubt = dataclasses.replace(doubt, message=message)

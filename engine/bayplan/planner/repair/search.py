@@ -20,12 +20,15 @@ _WAVES = (2, 4, 8)
 _EFFORTS = (1.0, 4.0, 16.0)
 # Of servers times hosts. A larger model takes CP-SAT too long to load.
 _MOST_CHOICES = 30_000
+# To order, explain and verify one server's move once the search is over.
+_SECONDS_TO_WRITE = 0.0003
 
 
 class Found(NamedTuple):
     board: Board
     # No plan has a lower score.
     least: Score
+    out_of_time: bool
 
     @property
     def does_all_it_can(self) -> bool:
@@ -38,28 +41,35 @@ class Found(NamedTuple):
 
 def solve(task: Task, budget: Budget, any_plan: bool = False) -> Found:
     """With `any_plan`, ask only whether all of the task can be done."""
-    search = _Search(task, budget, any_plan)
-    with contextlib.suppress(OutOfTime):
+    kept_back = min(budget.left / 2, len(task.leavers) * _SECONDS_TO_WRITE)
+    budget = budget.part(budget.left - kept_back)
+    search, out_of_time = _Search(task, budget, any_plan), False
+    try:
         search.quickly()
         if not search.over and not budget.quick:
-            deep = functools.partial(
-                _deep,
-                hops=search.best.hops,
-                least=search.least,
-                rough=any_plan,
-            )
-            search.resume(*budget.run(deep, task))
-    return Found(search.best, search.least)
+            so_far = search.best.hops, search.least
+            deep = functools.partial(_deep, any_plan, *so_far)
+            hops, least, out_of_time = budget.run(deep, task)
+            search.resume(hops, least)
+    except OutOfTime:
+        out_of_time = True
+    return Found(search.best, search.least, out_of_time)
 
 
 def _deep(
-    task: Task, budget: Budget, hops: Sequence[Hop], least: Score, rough: bool
-) -> tuple[list[Hop], Score]:
-    search = _Search(task, budget, rough)
+    any_plan: bool,
+    hops: Sequence[Hop],
+    least: Score,
+    task: Task,
+    budget: Budget,
+) -> tuple[list[Hop], Score, bool]:
+    # A worker that is still searching at the limit loses what it has found.
+    budget = budget.part(budget.left * 0.9)
+    search = _Search(task, budget, any_plan)
     search.resume(hops, least)
     with contextlib.suppress(OutOfTime):
         search.deeply()
-    return search.best.hops, search.least
+    return search.best.hops, search.least, budget.left <= 0
 
 
 class _Search:
@@ -84,6 +94,11 @@ class _Search:
         self.least = bounds.least(task, self.best.score(), budget)
         if not self.over:
             greedy.run(push=True)
+        if not self.over and not self._any_plan and not self.least.stranded:
+            crowded_out = bounds.with_evictions(task, budget)
+            self.least = max(
+                self.least, self.least._replace(moves=crowded_out)
+            )
         if not self.over and self.best.waiting():
             # If some must stay, more can go when the small ones go first.
             greedy = Greedy(board := Board(task), budget, pack=True)

@@ -54,6 +54,7 @@ class Task:
             for key in ground.residents(host)
         ) | dict.fromkeys(arriving)
         self._allowed: dict[str, Mask] = {}
+        self._masks: dict[bytes, Mask] = {}
 
     def demand(self, key: str) -> Amounts:
         return self.cloud.servers[key].demand.resources
@@ -108,7 +109,9 @@ class Task:
             allowed = self.ground.everywhere & (self.pin(key) is None)
             for screen in self.screens(key):
                 allowed &= screen.passes
-            self._allowed[key] = allowed
+            # Many servers have the same, and a zone's would fill the memory.
+            alike = self._masks.setdefault(allowed.tobytes(), allowed)
+            self._allowed[key] = alike
         return self._allowed[key]
 
     def may_shelve(self, tie: Tie) -> bool:

@@ -48,7 +48,7 @@ class _Judge:
             cloud = dataclasses.replace(cloud, ledger=ledger)
         self._cloud, self._plan, self._order = cloud, plan, Order(plan)
         self._moves = plan.moves
-        self._vacated = set(plan.vacated)
+        self._vacated, self._to_mend = set(plan.vacated), set(plan.mended)
         self._end: dict[str, str] = {}
         self._by_key: dict[str, list[Move]] = defaultdict(list)
         for move in self._moves:
@@ -214,9 +214,10 @@ class _Judge:
             yield f"{clause.key}: a member would be on a host with no label"
         # A host that a rebalance frees is still in service.
         closed = () if plan.purpose is Purpose.REBALANCE else self._vacated
-        if clause.key in plan.mended:
-            bare = clause._replace(slots=[])
-            if charter.misplaced(cloud, bare, self._end, closed):
+        # Of two rules with one name, the first is applied and the other held.
+        if clause.key in self._to_mend:
+            self._to_mend.remove(clause.key)
+            if charter.misplaced(cloud, clause, self._end, closed):
                 yield f"{clause.key} would not be mended"
         if kind not in (RuleType.AFFINITY, RuleType.SPREAD):
             everyone = kind is RuleType.EXCLUSIVE
