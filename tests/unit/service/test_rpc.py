@@ -14,6 +14,7 @@ from bayplan.planner import planning
 from bayplan.service import embedded, paging, policy
 from bayplan.service.endpoint import Endpoint
 from bayplan.service.engine import Engine
+from bayplan.service.orphan_endpoint import OrphanEndpoint
 from bayplan.service.run_endpoint import RunEndpoint
 from bayplan.service.stack_endpoint import StackEndpoint
 from bayplan.tracker.static import StaticSource
@@ -22,7 +23,7 @@ from tests.unit.service.story import ADMIN, ALPHA, BETA, cloud_doc, manifest
 
 METHODS = sorted(
     name
-    for endpoint in (Endpoint, RunEndpoint, StackEndpoint)
+    for endpoint in (Endpoint, OrphanEndpoint, RunEndpoint, StackEndpoint)
     for name, method in vars(endpoint).items()
     if hasattr(method, "exposed")
 )
@@ -73,6 +74,9 @@ class SurfaceTest(RpcTest):
             client.Hold: self.hold(decision),
             client.Host: ask.get_host(ADMIN, "node0"),
             client.Deployment: next(ask.list_deployments(ADMIN)),
+            client.ShownDeployment: ask.get_deployment(
+                ADMIN, "shop", project="alpha"
+            ),
             client.Event: next(ask.list_events(ADMIN)),
             client.Status: ask.get_status(ADMIN),
         }.items():
