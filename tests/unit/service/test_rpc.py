@@ -176,7 +176,9 @@ class SurfaceTest(RpcTest):
         plans = [self.reserve(manifest(f"d{n}"))["id"] for n in range(5)]
         listed = [plan["id"] for plan in self.client.list_plans(ADMIN)]
         self.assertEqual(plans[::-1], listed)
-        for method in (name for name in METHODS if name.startswith("list_")):
+        # Orphans need a cloud with volumes, and are paged in their own tests.
+        lists = {m for m in METHODS if m.startswith("list_")}
+        for method in sorted(lists - {"list_orphans"}):
             whole = list(getattr(self.client, method)(ADMIN))
             self.assertEqual(10 if method == "list_events" else 5, len(whole))
             first = self.call(ADMIN, method, limit=2)
