@@ -12,7 +12,7 @@ from bayplan.formats.text import moves as text
 from bayplan.model.cloud import Cloud
 from bayplan.model.errors import InvalidInput, suggestion
 from bayplan.model.fleet import HOST
-from bayplan.model.moves import USUAL, Aim, Answer, MovePlan, Terms
+from bayplan.model.moves import USUAL, Aim, MovePlan, Terms
 from bayplan.model.policy import Fill
 
 if TYPE_CHECKING:
@@ -198,7 +198,4 @@ class Audit(_OverTheCloud):
         cloud = cloud_for(self, args)
         found = repair.audit(cloud, budget(args), levels=args.level)
         self.show(args, moves.write_audit(found), text.audit)
-        answers = {each.answer for each in found.headroom}
-        if found.violations or Answer.NO in answers:
-            return Exit.REFUSED
-        return Exit.UNDECIDED if Answer.UNDECIDED in answers else Exit.OK
+        return Exit.REFUSED if found.violations else Exit.OK

@@ -76,7 +76,7 @@ class DrainTest(MovesTest):
         self.assert_moves(plan, outcome="refused")
         self.assertEqual(
             "x cannot move: of 3 hosts, 1 to be emptied, 1 outside its zone, "
-            "az1, 1 with too little VCPU free.",
+            "az1, 1 with too little VCPU free. No plan does more.",
             plan.refusal.message,
         )
 

@@ -1,9 +1,12 @@
 """Making room for a request, rebalancing, and the audit."""
 
+import random
+
 from bayplan.formats import manifest
 from bayplan.model.moves import Aim, Orphan
 from bayplan.planner import repair
 from tests.unit import builders as b
+from tests.unit.repair import awkward
 from tests.unit.repair.story import MovesTest, cloud, nova_group, pair, ticking
 
 HALVES = ("a", "h1", "c2"), ("b", "h2", "c2")
@@ -54,6 +57,15 @@ class MakeRoomTest(MovesTest):
 
         self.assert_moves(plan, outcome="refused")
         self.assertIn("No migrations can make room.", plan.refusal.message)
+
+    def test_a_new_server_is_never_migrated(self):
+        # Here the search seats one, and later finds it a better host.
+        found, request = b.read(*awkward.cloud(random.Random(1131), 8))
+
+        plan = repair.make_room(found, request, b.endless())
+
+        self.assertEqual("planned", plan.outcome)
+        self.assertTrue(all(move.key in found.servers for move in plan.moves))
 
     def test_no_move_lifts_a_quota(self):
         found = cloud(b.hosts(4, 4), *HALVES, quota={"VCPU": 1})

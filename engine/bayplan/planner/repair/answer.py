@@ -58,7 +58,7 @@ def of_moves(purpose: Purpose, board: Board) -> MovePlan:
                 return f"to keep {tie.key}"
         return "to make room"
 
-    steps, shelved = ordering.steps(task, board.hops, reason)
+    steps, shelved = ordering.steps(task, board.moves(), reason)
     keys = dict.fromkeys([*(hop.key for hop in board.hops), *task.leavers])
     homed = [key for key in keys if board.ground.home(key) != NOWHERE]
     return MovePlan(
@@ -157,14 +157,14 @@ def _still_broken(
 
 def _refusal(plan: MovePlan) -> Refusal:
     told = [server.message for server in plan.stranded]
-    told += (f"{v.message} No moves can mend it." for v in plan.unmended)
+    told += (violation.message for violation in plan.unmended)
     if len(told) > _MOST_TOLD:
         told[_MOST_TOLD:] = [f"There are {len(told) - _MOST_TOLD:,} more."]
     conflict = [name for server in plan.stranded for name in server.conflict]
     conflict += (str(violation.rule) for violation in plan.unmended)
     return Refusal(
         plan.stranded[0].code if plan.stranded else "rule",
-        " ".join(told),
+        " ".join([*told, "No plan does more."]),
         "Some servers cannot be moved.",
         tuple(dict.fromkeys(conflict)),
     )

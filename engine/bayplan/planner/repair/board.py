@@ -57,11 +57,16 @@ class Board:
     def waiting(self) -> list[str]:
         return [key for key in self.task.leavers if key not in self.moved]
 
+    def moves(self) -> list[Hop]:
+        """Return the hops of servers that exist. New ones only keep a seat."""
+        home = self.ground.home
+        return [hop for hop in self.hops if home(hop.key) != NOWHERE]
+
     def score(self) -> Score:
         return Score(
             len(self.waiting()),
             sum(self.census(tie).excess() for tie in self.task.mending),
-            sum(hop.source != NOWHERE for hop in self.hops),
+            len(self.moves()),
         )
 
     def free(self, name: str) -> Ints:

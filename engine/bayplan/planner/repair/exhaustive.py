@@ -9,6 +9,7 @@ from collections.abc import Sequence
 
 from bayplan.planner.budget import Budget
 from bayplan.planner.repair.board import Board, Hop
+from bayplan.planner.repair.ground import NOWHERE
 from bayplan.planner.repair.reach import Choices
 from bayplan.planner.repair.task import Task
 
@@ -29,6 +30,8 @@ def best(task: Task, choices: Choices, budget: Budget) -> Board | None:
         if board.score() < least and not board.worsened():
             least, path = board.score(), hops
         for key, hosts in choices.items():
+            if key in board.moved and task.ground.home(key) == NOWHERE:
+                continue
             if (tries := tries + len(hosts)) > _MOST_TRIES:
                 return None
             for host in hosts:

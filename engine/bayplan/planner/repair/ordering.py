@@ -15,13 +15,13 @@ from bayplan.model.rule import RuleType
 from bayplan.model.step import Action
 from bayplan.planner.placement.problem import Level
 from bayplan.planner.repair.board import Board, Hop
-from bayplan.planner.repair.ground import NOWHERE, label
+from bayplan.planner.repair.ground import label
 from bayplan.planner.repair.task import Task
 from bayplan.planner.repair.ties import CAPS, Tie
 
 
 def steps(
-    task: Task, hops: Sequence[Hop], reason: Callable[[Hop], str]
+    task: Task, moves: Sequence[Hop], reason: Callable[[Hop], str]
 ) -> tuple[list[Move], list[Tie]]:
     """Return the steps, and the Nova groups that they shelve."""
     graph, shelved = _Graph(task, reason), []
@@ -31,19 +31,13 @@ def steps(
             (t for t in task.ground.book.of(hop.key) if t.cohort), None
         )
 
-    moves = [hop for hop in hops if hop.source != NOWHERE]
-    whole = {
-        tie
-        for tie, hop in ((cohort(hop), hop) for hop in moves)
-        if tie and hop.host not in map(task.ground.home, tie.sides)
-        if task.may_shelve(tie)
-    }
     for tie, batch in itertools.groupby(moves, cohort):
-        if tie and tie in whole:
+        hops = list(batch)
+        if tie and hops[0].host not in map(task.ground.home, tie.sides):
             shelved.append(tie)
-            graph.shelve(list(batch))
+            graph.shelve(hops)
         else:
-            for hop in batch:
+            for hop in hops:
                 graph.move(hop, graph.awaited(hop))
     return graph.steps, shelved
 

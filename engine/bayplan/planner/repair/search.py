@@ -124,7 +124,8 @@ class _Search:
             if self._exactly(choices, effort, whole=True) or self.over:
                 break
         if not self.over and (board := exhaustive.best(task, choices, budget)):
-            self.best, self.least = board, board.score()
+            self._offer(board)
+            self.least = board.score()
 
     def _exactly(
         self, choices: reach.Choices, effort: float, whole: bool

@@ -14,7 +14,7 @@ def explained(board: Board, key: str, proved: bool) -> Stranded:
     name, (unit, ties) = label(server), board.unit(key)
 
     def told(code: str, why: str, *conflict: str) -> Stranded:
-        verb = "cannot move" if proved else "was found no way to move"
+        verb = "cannot move" if proved else "stays, though a way may exist"
         return Stranded(
             name,
             key,

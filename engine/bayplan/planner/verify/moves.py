@@ -220,8 +220,7 @@ class _Judge:
             if charter.misplaced(cloud, clause, self._end, closed):
                 yield f"{clause.key} would not be mended"
         if kind not in (RuleType.AFFINITY, RuleType.SPREAD):
-            everyone = kind is RuleType.EXCLUSIVE
-            if self._intrudes(clause, self._moves if everyone else moves):
+            if self._intrudes(clause, self._crossings(clause, moves)):
                 yield f"{clause.key} could be broken on the way"
         # A new manifest's are judged with its own steps, once they are done.
         elif moves and clause.key[:2] != self._asking:
@@ -236,57 +235,54 @@ class _Judge:
     def _domain(self, clause: Clause, host: str | None) -> str | None:
         return self._cloud.fleet[host or ""].domain(clause.rule.level)
 
+    def _crossings(self, clause: Clause, own: Sequence[Move]) -> list[Move]:
+        """Return the moves between domains that bear on a rule."""
+        fleet, level = self._cloud.fleet, clause.rule.level
+        if clause.rule.type is RuleType.EXCLUSIVE:
+            domains = {self._domain(clause, move.host) for move in own}
+            domains.update(charter.seats(self._cloud, clause, {}))
+            near = {
+                host.name
+                for domain in filter(None, domains)
+                for host in fleet.domains(level)[domain]
+            }
+            own = [
+                m for m in self._moves if m.host in near or m.source in near
+            ]
+        return [
+            move
+            for move in own
+            if self._domain(clause, move.source)
+            != self._domain(clause, move.host)
+        ]
+
     def _intrudes(self, clause: Clause, moves: Sequence[Move]) -> bool:
         """Whether an arrival could meet too many members, or another side."""
-        if not moves:
-            return False
         cloud, kind = self._cloud, clause.rule.type
-        seats = charter.seats(cloud, clause, {})
-        if kind is RuleType.EXCLUSIVE:
-            # Most moves come nowhere near its members.
-            near = {*seats}.union(
-                self._domain(clause, move.host)
-                for key in clause.members.keys() & self._end.keys()
-                for move in self._by_key[key]
-            )
-            hosts = {
-                host.name
-                for domain in filter(None, near)
-                for host in cloud.fleet.domains(clause.rule.level)[domain]
-            }
-            moves = [m for m in moves if m.host in hosts or m.source in hosts]
-        # By domain: the side of each that has been there, and who has left.
+        seats = charter.seats(cloud, clause, {}) if moves else {}
+        # By domain: the group of each that has been there, if it is a member.
         came: dict[str, list[str | None]] = {}
         left: dict[str | None, list[Move]] = defaultdict(list)
-
-        def side(key: str | None) -> str | None:
-            group = clause.members.get(key or "")
-            return group if kind is RuleType.APART or group is None else ""
-
         for move in moves:
-            source = self._domain(clause, move.source)
-            domain = self._domain(clause, move.host)
-            if source == domain:
-                continue
-            left[source].append(move)
-            if domain is None:
+            left[self._domain(clause, move.source)].append(move)
+            if (domain := self._domain(clause, move.host)) is None:
                 continue
             if domain not in came:
-                came[domain] = [
-                    seat.group if kind is RuleType.APART else ""
-                    for seat in seats.get(domain, ())
-                ]
+                came[domain] = [seat.group for seat in seats.get(domain, ())]
                 if kind is RuleType.EXCLUSIVE:
                     others = charter.strangers(cloud, clause, domain)
                     came[domain] += (None for _ in others)
-            came[domain].append(side(move.key))
+            came[domain].append(clause.members.get(move.key or ""))
             there = list(came[domain])
             for gone in self._before(move, left[domain]):
-                there.remove(side(gone.key))
-            if kind in (RuleType.APART, RuleType.EXCLUSIVE):
-                if len(set(there)) > 1:
-                    return True
-            elif len(there) > clause.limit:
+                there.remove(clause.members.get(gone.key or ""))
+            if kind is RuleType.EXCLUSIVE:
+                clash = len({group is None for group in there}) > 1
+            elif kind is RuleType.APART:
+                clash = len(set(there)) > 1
+            else:
+                clash = len(there) > clause.limit
+            if clash:
                 return True
         return False
 
