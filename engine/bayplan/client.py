@@ -9,13 +9,14 @@ import threading
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent import futures
-from typing import Any, Protocol, TypedDict, cast
+from typing import Any, Protocol, cast
 
 import kombu.exceptions
 import oslo_messaging
 
 from bayplan.model import errors
 from bayplan.model.answers import Applied as Applied
+from bayplan.model.answers import Audit as Audit
 from bayplan.model.answers import Capacity as Capacity
 from bayplan.model.answers import Decision as Decision
 from bayplan.model.answers import Deployment as Deployment
@@ -25,10 +26,15 @@ from bayplan.model.answers import Filtered as Filtered
 from bayplan.model.answers import Hold as Hold
 from bayplan.model.answers import HoldReceipt as HoldReceipt
 from bayplan.model.answers import Host as Host
+from bayplan.model.answers import Moves as Moves
+from bayplan.model.answers import Orphan as Orphan
 from bayplan.model.answers import Plan as Plan
 from bayplan.model.answers import PlanSummary as PlanSummary
+from bayplan.model.answers import Purged as Purged
 from bayplan.model.answers import Run as Run
 from bayplan.model.answers import RunSummary as RunSummary
+from bayplan.model.answers import Scaled as Scaled
+from bayplan.model.answers import ShownDeployment as ShownDeployment
 from bayplan.model.answers import Status as Status
 
 EXCHANGE = "bayplan"
@@ -41,32 +47,6 @@ _ERRORS: dict[str, type[errors.BayplanError]] = {
     for error in errors.BayplanError.__subclasses__()
     if error.__module__ == errors.__name__
 }
-
-
-class Scaled(Applied):
-    # Has group, before, requested and count. None if the call has joined a
-    # plan of `apply` that was under way.
-    scaling: Doc | None
-
-
-class Purged(TypedDict):
-    # The volume's UUID.
-    id: str
-    project: str
-    deployment: str
-    # Whose disk it was, such as shop/db-0.
-    server: str
-
-
-class Orphan(Purged):
-    size_gb: int
-    type: str | None
-    zone: str | None
-
-
-class ShownDeployment(Deployment):
-    # Has servers and balancers. None if the cloud was not or cannot be read.
-    outputs: Doc | None
 
 
 class RequestContext(Protocol):
@@ -114,6 +94,9 @@ class Client:
         recreate: Sequence[str] = (),
         skip_drain: bool = False,
         remove_storage: bool = False,
+        make_room: bool = False,
+        per_host: int | None = None,
+        move_protected: bool = False,
     ) -> Plan:
         """Say what would change, and where. Nothing is held or stored."""
         answer = self._call(
@@ -123,6 +106,9 @@ class Client:
             project=project,
             time_limit=time_limit,
             remove_storage=remove_storage,
+            make_room=make_room,
+            per_host=per_host,
+            move_protected=move_protected,
             **_intent(force, restart, recreate, skip_drain),
         )
         return cast(Plan, answer)
@@ -143,6 +129,10 @@ class Client:
         skip_drain: bool = False,
         remove_storage: bool = False,
         on_failure: str | None = None,
+        make_room: bool = False,
+        per_host: int | None = None,
+        move_protected: bool = False,
+        wait_for_room: float | None = None,
     ) -> Applied:
         """Plan, and begin to carry the plan out. Only a check needs no key."""
         answer = self._call(
@@ -156,6 +146,10 @@ class Client:
             check=check,
             on_failure=on_failure,
             remove_storage=remove_storage,
+            make_room=make_room,
+            per_host=per_host,
+            move_protected=move_protected,
+            wait_for_room=wait_for_room,
             **_intent(force, restart, recreate, skip_drain),
         )
         return cast(Applied, answer)
@@ -255,6 +249,41 @@ class Client:
             if not run.pop("more"):
                 return cast(Run, run | {"steps": list(steps.values())})
 
+    def drain(
+        self, context: Context, hosts: Sequence[str], **arguments: Any
+    ) -> Moves:
+        """Plan how to empty hosts. With `apply` and a `key`, begin to."""
+        answer = self._call(context, "drain", hosts=list(hosts), **arguments)
+        return cast(Moves, answer)
+
+    def repair(self, context: Context, **arguments: Any) -> Moves:
+        """The same, to evacuate forced-down hosts and mend broken rules."""
+        return cast(Moves, self._call(context, "repair", **arguments))
+
+    def rebalance(self, context: Context, **arguments: Any) -> Moves:
+        """The same, to free whole hosts or even the load."""
+        return cast(Moves, self._call(context, "rebalance", **arguments))
+
+    def apply_plan(
+        self, context: Context, plan_id: str, *, key: str
+    ) -> Moves | Applied:
+        """Begin to carry out a plan that was proposed."""
+        answer = self._call(context, "apply_plan", plan_id=plan_id, key=key)
+        return cast(Moves | Applied, answer)
+
+    def audit(
+        self,
+        context: Context,
+        *,
+        levels: Sequence[str] = (),
+        time_limit: float | None = None,
+    ) -> Audit:
+        """List broken rules, orphans and bare hosts, and judge headroom."""
+        answer = self._call(
+            context, "audit", levels=list(levels), time_limit=time_limit
+        )
+        return cast(Audit, answer)
+
     def plan_stack(
         self,
         context: Context,
@@ -351,6 +380,7 @@ class Client:
         project: str | None = None,
         ttl: float | None = None,
         time_limit: float | None = None,
+        wait_for_room: float | None = None,
     ) -> Decision:
         """Plan a deployment and, if it fits, hold its room for `ttl` s."""
         answer = self._call(
@@ -360,6 +390,7 @@ class Client:
             key=key,
             project=project,
             ttl=ttl,
+            wait_for_room=wait_for_room,
             time_limit=time_limit,
         )
         return cast(Decision, answer)

@@ -19,6 +19,7 @@ OPERATOR = {"roles": ["admin"]}
 class LabEngineTest(testtools.TestCase):
     # By default, each test has its own.
     region = None
+    automation = ()
 
     def setUp(self):
         super().setUp()
@@ -39,6 +40,7 @@ class LabEngineTest(testtools.TestCase):
                 tracker={"sync_interval": 86_400},
                 executor={"probe_networks": "127.0.0.0/8"},
                 aggregates={"mirror": True},
+                automation=dict(self.automation),
                 events={"topics": f"{self.region}-events"},
             )
         )
@@ -55,11 +57,14 @@ class LabEngineTest(testtools.TestCase):
         rpc = oslo_messaging.get_rpc_client(self.bus.calls, target, timeout=60)
         return rpc.call(OPERATOR, method, **arguments)
 
-    def heard(self, wanted):
+    def heard(self, wanted, action=None):
         while True:
             event_type, payload, _ = self.events.get(timeout=60)
-            if event_type == wanted:
-                return payload["bayplan_object.data"]
+            data = payload["bayplan_object.data"]
+            if event_type == wanted and (
+                not action or data["step"]["action"] == action
+            ):
+                return data
 
     def bayplan(self, *words):
         program = self.engine.command("bayplan")[0]

@@ -25,6 +25,7 @@ _STATUSES = {
     "building": "BUILD",
     "error": "ERROR",
     "paused": "PAUSED",
+    "shelved_offloaded": "SHELVED_OFFLOADED",
 }
 
 
@@ -70,6 +71,7 @@ class FakeNova(StaticSource):
         self.machines = {}
         self.volumes = set()
         self.estate = FakeEstate()
+        self.compute = {each.host: each for each in super().services()}
         # How often a server is seen in ERROR before its fault shows.
         self.fault_lag = 0
         self.calls = []
@@ -114,6 +116,12 @@ class FakeNova(StaticSource):
         }
 
     # As the tracker's source.
+
+    def services(self):
+        return list(self.compute.values())
+
+    def set_service(self, host, **fields):
+        self.compute[host] = dataclasses.replace(self.compute[host], **fields)
 
     def nodes(self, services):
         return [
@@ -163,9 +171,14 @@ class FakeNova(StaticSource):
 
     def _takes(self, host, flavor):
         used, has = self._used(host), self.cloud.fleet[host].inventories
-        return host not in self.rejecting and all(
-            used.get(name, 0) + amount <= has[name].capacity
-            for name, amount in self._demand(flavor).items()
+        up = self.compute[host].state == "up"
+        return (
+            up
+            and host not in self.rejecting
+            and all(
+                used.get(name, 0) + amount <= has[name].capacity
+                for name, amount in self._demand(flavor).items()
+            )
         )
 
     # As the APIs.
@@ -189,6 +202,8 @@ class FakeNova(StaticSource):
                     name = re.fullmatch('in:"(.*)"', query["name"])[1]
                     found = self.images.get(name)
                     return {"images": [_image(found)] if found else []}
+                case ["os-services"]:
+                    return {"services": [self._service(query["host"])]}
                 case ["os-migrations"]:
                     return {"migrations": []}
                 case ["allocations", _]:
@@ -208,6 +223,8 @@ class FakeNova(StaticSource):
     def _change(self, project, method, path, body):
         if path == "/servers":
             return self._create(project, body["server"])
+        if path.startswith("/os-services/"):
+            return self.set_service(path.split("/")[2], disabled=True)
         if not path.startswith("/servers/"):
             return self.estate.send(project, method, path, body)
         m = self._find(path.split("/")[2])
@@ -347,6 +364,18 @@ class FakeNova(StaticSource):
                 able = self._takes(details["host"], m.flavor)
                 self.rejections += not able
                 become(host=details["host"] if able else m.host)
+            case "evacuate":
+                able = self._takes(details["host"], m.flavor)
+                become(host=details["host"] if able else m.host)
+            case "shelve":
+                self._require(m, "active", "stopped", "paused")
+                become(host=None, state="shelved_offloaded")
+            case "unshelve":
+                self._require(m, "shelved_offloaded")
+                able = self._cold_move(m, details or {})
+                become(
+                    **{"host": able["host"], "state": "active"} if able else {}
+                )
             case "migrate" | "resize":
                 self._require(m, "active", "stopped")
                 become(**self._cold_move(m, details))
@@ -407,6 +436,15 @@ class FakeNova(StaticSource):
             if m.project == project and "marker" not in query
             if (query["tags"] in m.tags if "tags" in query else m.locked)
         ]
+
+    def _service(self, host):
+        service = self.compute[host]
+        status = "disabled" if service.disabled else "enabled"
+        return {
+            "id": host,
+            "status": status,
+            "forced_down": service.forced_down,
+        }
 
     def _flavor(self, name):
         flavor = self.cloud.flavors[name]

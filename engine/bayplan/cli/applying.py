@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from bayplan.cli import base, following, requests
 from bayplan.cli.base import Exit
 from bayplan.formats import Doc, fields, loading, manifest, saved
-from bayplan.formats.text import plans, runs
+from bayplan.formats.text import moves, plans, runs
 from bayplan.model.answers import RunSummary
 from bayplan.model.deployment import MAX_SERVERS, OnFailure
 from bayplan.model.errors import InvalidInput
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from bayplan.cli.remote import Engine
 
 
-class _Following(base.Command):
+class Following(base.Command):
     def see_through(
         self,
         args: argparse.Namespace,
@@ -27,15 +27,21 @@ class _Following(base.Command):
         after: int = 0,
     ) -> Exit:
         """Show a plan, wait for its run, and show how that ended."""
+        doc = following.await_room(self.app, engine, args, doc)
         status = requests.EXITS[doc["outcome"]]
         as_text = args.format == "text"
         if as_text and aim == "completed":
-            self.say(plans.plan(doc))
-        if doc["run"]:
+            self.say((moves.plan if "purpose" in doc else plans.plan)(doc))
+        if doc["run"] and doc["run"]["waits_until"]:
+            status = status if doc["run"]["ended"] else Exit.UNDECIDED
+        elif doc["run"]:
             run, status = following.follow(
                 self.app, engine, args, doc["run"], aim, after
             )
-            doc = doc | {"run": run}
+            doc = doc | {
+                "run": run,
+                "changed": doc["changed"] or bool(run["purpose"]),
+            }
         lines = [
             *(runs.run(doc["run"]) if doc["run"] else ()),
             f"changed: {str(doc['changed']).lower()}",
@@ -62,7 +68,7 @@ def _add_applying(parser: argparse.ArgumentParser) -> None:
     requests.add_key(parser)
 
 
-class Apply(_Following):
+class Apply(Following):
     """Bring a deployment to its manifest, or back to where it was."""
 
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:
@@ -74,6 +80,8 @@ class Apply(_Following):
             help="do just what 'bayplan plan -f json' wrote, if not stale",
         )
         requests.add_intent(parser)
+        requests.add_make_room(parser)
+        requests.add_wait_for_room(parser)
         _add_applying(parser)
 
     def take_action(self, args: argparse.Namespace) -> Exit:
@@ -96,6 +104,8 @@ class Apply(_Following):
                     check=args.check,
                     on_failure=args.on_failure,
                     remove_storage=args.remove_storage,
+                    wait_for_room=args.wait_for_room,
+                    **requests.room(args),
                     **requests.intent(args),
                 )
             return self.see_through(args, engine, dict(doc), "completed")
@@ -109,7 +119,25 @@ def _saved_plan(path: str) -> Doc:
     return file.doc
 
 
-class Scale(_Following):
+class ApplyPlan(Following):
+    """Carry out a plan that was proposed, unless it has gone stale."""
+
+    def add_arguments(self, parser: argparse.ArgumentParser) -> None:
+        parser.add_argument("plan", metavar="PLAN", help="its id")
+        base.add_format(parser)
+        following.add_waiting(parser)
+        requests.add_key(parser)
+
+    def take_action(self, args: argparse.Namespace) -> Exit:
+        with self.engine() as engine:
+            with requests.repeatable(args.key):
+                doc = engine.client.apply_plan(
+                    engine.context, args.plan, key=args.key
+                )
+            return self.see_through(args, engine, dict(doc), "completed")
+
+
+class Scale(Following):
     """Change how many servers a group has, within its min and max."""
 
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:
@@ -161,7 +189,7 @@ def _add_run(parser: argparse.ArgumentParser) -> None:
     base.add_project(parser)
 
 
-class Rollback(_Following):
+class Rollback(Following):
     """Undo a deployment's latest plan, whether or not it has ended."""
 
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:

@@ -38,6 +38,26 @@ def add_waiting(
         )
 
 
+def await_room(
+    application: app.App, engine: "Engine", args: argparse.Namespace, doc: Doc
+) -> Doc:
+    """Return the plan that places a waiting request, or else its own."""
+    if not (run := doc.get("run")) or not run["waits_until"] or args.no_wait:
+        return doc
+    base.tell(application, f"no room yet; waiting until {run['waits_until']}")
+    run, _ = follow(application, engine, args, run)
+    if run["placed_as"] is None:
+        # There has been enough waiting.
+        args.no_wait = True
+        return doc | {"run": run}
+    placed = dict(engine.client.get_plan(engine.context, run["placed_as"]))
+    if placed["hold"] or not placed["steps"]:
+        return placed | {"run": None}
+    return placed | {
+        "run": engine.client.get_run(engine.context, run["placed_as"])
+    }
+
+
 def follow(
     application: app.App,
     engine: "Engine",
@@ -72,4 +92,10 @@ def follow(
     if not run_format.at_rest(run):
         base.tell(application, f"waited {args.timeout:g} s; {goes_on}")
         return run, Exit.UNDECIDED
+    if run["status"] == "expired" or (
+        run["status"] == aim and run["remaining"]
+    ):
+        return run, Exit.REFUSED
+    if run["status"] == "placed":
+        return run, Exit.OK
     return run, Exit.OK if run["status"] == aim else Exit.FAILED

@@ -9,8 +9,9 @@ from typing import Any
 from bayplan.cli import base
 from bayplan.cli.base import Exit
 from bayplan.formats import fields, loading, manifest
-from bayplan.model.deployment import DEFAULT_PROJECT, Deployment
+from bayplan.model.deployment import DEFAULT_PROJECT, MAX_SERVERS, Deployment
 from bayplan.model.errors import Unavailable
+from bayplan.model.moves import USUAL
 
 TIME_LIMIT = 10.0
 
@@ -99,6 +100,15 @@ def add_intent(parser: argparse.ArgumentParser, requests: bool = True) -> None:
         )
 
 
+def add_wait_for_room(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--wait-for-room",
+        metavar="S",
+        type=base.checked(seconds),
+        help="if it does not fit now, place it when it does, within this time",
+    )
+
+
 def add_remove_storage(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--remove-storage",
@@ -110,4 +120,33 @@ def add_remove_storage(parser: argparse.ArgumentParser) -> None:
 
 def intent(args: argparse.Namespace) -> dict[str, Any]:
     names = "force", "restart", "recreate", "skip_drain"
+    return {name: getattr(args, name) for name in names}
+
+
+def add_terms(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--per-host",
+        metavar="N",
+        type=base.checked(fields.whole(1, MAX_SERVERS)),
+        help="moves that may enter or leave a host at once (default: "
+        f"{USUAL.per_host})",
+    )
+    parser.add_argument(
+        "--move-protected",
+        action="store_true",
+        help="move protected servers like any other",
+    )
+
+
+def add_make_room(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--make-room",
+        action="store_true",
+        help="first migrate the fewest other servers that let it fit",
+    )
+    add_terms(parser)
+
+
+def room(args: argparse.Namespace) -> dict[str, Any]:
+    names = "make_room", "per_host", "move_protected"
     return {name: getattr(args, name) for name in names}

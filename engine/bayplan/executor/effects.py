@@ -1,7 +1,7 @@
 """What a run's journal means for the ledger: room held, and the roster."""
 
 import dataclasses
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 
 from bayplan.executor.journal import Journal
 from bayplan.executor.task import MADE
@@ -111,6 +111,20 @@ def roster(before: Roster, entries: Collection[Entry]) -> Roster:
     return Roster(
         applied, detached, _belongings(before, entries), _out(before, entries)
     )
+
+
+def servers(
+    before: Mapping[str, bool], entries: Iterable[Entry]
+) -> dict[str, bool]:
+    """Return the servers whose disappearance would not be the run's doing."""
+    found = dict(before)
+    for entry in entries:
+        action, done = entry.step.action, entry.status is StepStatus.DONE
+        if entry.server and done and action in (Action.CREATE, Action.ADOPT):
+            found[entry.server] = True
+        elif entry.server and entry.started_at and action in _RELEASING:
+            found.pop(entry.server, None)
+    return found
 
 
 def _belongings(

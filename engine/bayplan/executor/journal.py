@@ -4,11 +4,12 @@ import dataclasses
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
-from bayplan.executor.task import FOUND
+from bayplan.executor.task import COHORT, FOUND
 from bayplan.model.run import Entry, Run, RunStatus, StepStatus, Stopping
 from bayplan.model.step import ON_BELONGINGS, Action, Step
 
 _HARMLESS = (Action.WAIT, Action.DRAIN, Action.CHECK, Action.LEAVE)
+_OPEN = (StepStatus.PENDING, StepStatus.STARTED)
 
 
 class Journal:
@@ -61,6 +62,9 @@ class Journal:
 
     def ready(self, run: Run) -> Iterator[Entry]:
         """Yield the steps that may start now."""
+        if run.errand and run.stopping:
+            yield from self._unshelving()
+            return
         if run.stopping not in (None, Stopping.REPLANNED):
             return
         # Steps share their lists of others.
@@ -118,19 +122,31 @@ class Journal:
         inner = {n for at in tried for n in self.entries[at].step.after}
         after = tuple(sorted(tried - inner))
         wait = Step(gate, Action.WAIT, None, None, after, "planned again")
-        return [
-            Entry(wait, StepStatus.DONE),
-            *(
-                Entry(
-                    dataclasses.replace(
-                        step,
-                        id=gate + step.id,
-                        after=tuple(gate + n for n in step.after) or (gate,),
-                    )
-                )
-                for step in steps
-            ),
-        ]
+        later = (Entry(step.following(gate)) for step in steps)
+        return [Entry(wait, StepStatus.DONE), *later]
+
+    def _unshelving(self) -> Iterator[Entry]:
+        """A group whose shelving has begun goes on, whatever else stops."""
+        cohorts: dict[str, list[Entry]] = {}
+        for entry in self.entries.values():
+            if (
+                COHORT in entry.notes
+                and entry.status is not StepStatus.DROPPED
+            ):
+                cohorts.setdefault(entry.notes[COHORT], []).append(entry)
+        for entries in cohorts.values():
+            statuses = {entry.status for entry in entries}
+            going = len(statuses) > 1 and StepStatus.FAILED not in statuses
+            open_ = {e.step.id for e in entries if e.status in _OPEN}
+            for entry in entries:
+                # With no host, it is brought back after its group's failure.
+                wanted = going or entry.step.host is None
+                if (
+                    wanted
+                    and entry.status is StepStatus.PENDING
+                    and open_.isdisjoint(entry.step.after)
+                ):
+                    yield entry
 
     def _passed(self, run: Run, number: int) -> bool:
         entry = self.entries[number]

@@ -17,6 +17,8 @@ FOUND = "found"
 TO_RESTORE = "to_restore"
 # The note that has a step's Result.belongings.
 MADE = "made"
+# The note that names the group with which a server is shelved.
+COHORT = "cohort"
 
 
 class StepFailed(BayplanError):

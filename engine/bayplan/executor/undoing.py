@@ -11,6 +11,7 @@ from bayplan.executor.journal import Journal
 from bayplan.executor.task import FOUND, TO_RESTORE
 from bayplan.model.deployment import RunState
 from bayplan.model.estate import NOTHING
+from bayplan.model.moves import Move
 from bayplan.model.run import Entry, Run, StepStatus
 from bayplan.model.step import ON_BELONGINGS, Action, Step
 
@@ -65,7 +66,8 @@ def remains(run: Run, journal: Journal) -> tuple[str, ...]:
     entries, inverter = journal.entries, _Inverter(run, journal)
     undoing = [e for e in entries.values() if e.step.id >= run.first_step]
     lines = [
-        f"{entry.step.server}: {_shortfall(entry, entries[entry.undoes].step)}"
+        f"{_whose(entry.step)}: "
+        + _shortfall(entry, entries[entry.undoes].step)
         for entry in undoing
         if entry.undoes
         and entry.status is not StepStatus.DONE
@@ -76,6 +78,11 @@ def remains(run: Run, journal: Journal) -> tuple[str, ...]:
         if not entry.undoes and (loss := inverter.loss(entry)):
             lines.append(f"{entry.step.server}: {loss}")
     return tuple(dict.fromkeys(lines))
+
+
+def _whose(step: Step) -> str | None:
+    """One that made room may be another project's."""
+    return "another server" if isinstance(step, Move) else step.server
 
 
 def _to_undo(entry: Entry) -> bool:

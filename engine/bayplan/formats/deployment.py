@@ -4,6 +4,7 @@ from bayplan.formats import Doc, hold, manifest
 from bayplan.formats import run as run_format
 from bayplan.model.cloud import Cloud
 from bayplan.model.deployment import Deployment, DeploymentKey, RunState
+from bayplan.model.errand import NO_PROJECT
 from bayplan.model.fleet import HostState
 from bayplan.model.server import Server
 
@@ -17,7 +18,7 @@ def keys(cloud: Cloud) -> set[DeploymentKey]:
     return {
         *ledger.deployments,
         *ledger.rosters,
-        *ledger.holds,
+        *(key for key in ledger.holds if key.project != NO_PROJECT),
         *cloud.members,
     }
 

@@ -25,6 +25,8 @@ _OPEN = (
     "reservations",
     "volumes",
     "reach",
+    "automation",
+    "scaling",
 )
 _OPEN_IN_SERVER = ("id", "flavor")
 _OPEN_IN_STEP = (
@@ -160,7 +162,17 @@ def for_tenant(doc: Doc) -> Doc:
     """Return a written plan without word of hosts or other projects."""
     shown = _only(_OPEN, doc)
     shown["servers"] = [_only(_OPEN_IN_SERVER, s) for s in doc["servers"]]
-    shown["steps"] = [_only(_OPEN_IN_STEP, step) for step in doc["steps"]]
+    shown["steps"] = [
+        _only(_OPEN_IN_STEP, step_format.for_tenant(step))
+        for step in doc["steps"]
+    ]
+    if doc.get("moves"):
+        # These tell of the servers that make room, too.
+        moved = {s["server"] for s in doc["steps"] if "shelved" in s}
+        shown["servers"] = [
+            s for s in shown["servers"] if s["id"] not in moved
+        ]
+        shown["shortfalls"] = shown["warnings"] = []
     shown["refusal"] = doc["refusal"] and _refusal_for_tenant(doc["refusal"])
     if "hold" in doc:
         shown["hold"] = doc["hold"] and hold.for_tenant(doc["hold"])

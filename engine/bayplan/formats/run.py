@@ -4,10 +4,11 @@ import dataclasses
 import datetime
 from collections.abc import Mapping
 
-from bayplan.formats import Doc, manifest, roster
+from bayplan.formats import Doc, errand, manifest, roster
 from bayplan.formats import step as step_format
 from bayplan.formats.hold import write_time
 from bayplan.model.deployment import Deployment, OnFailure
+from bayplan.model.errand import NO_PROJECT
 from bayplan.model.intent import Intent
 from bayplan.model.run import (
     Entry,
@@ -16,6 +17,7 @@ from bayplan.model.run import (
     RunStatus,
     StepStatus,
     Stopping,
+    Waiting,
 )
 
 _OPERATORS_ONLY = ("host", "source", "detail")
@@ -24,8 +26,9 @@ _OPERATORS_ONLY = ("host", "source", "detail")
 def summary(run: Run, progress: Mapping[str, int] | None = None) -> Doc:
     return {
         "id": run.id,
-        "deployment": run.deployment.name,
-        "project": run.deployment.project,
+        "deployment": None if run.errand else run.deployment.name,
+        "project": run.deployment.project or None,
+        "purpose": run.errand and run.errand.purpose.value,
         "request_id": run.request_id,
         "status": run.status.value,
         "ended": run.ended,
@@ -37,6 +40,9 @@ def summary(run: Run, progress: Mapping[str, int] | None = None) -> Doc:
         "replans": run.replans,
         "failure": run.failure and _write_failure(run.failure),
         "not_undone": list(run.not_undone),
+        "remaining": list(run.remaining),
+        "waits_until": run.waiting and write_time(run.waiting.until),
+        "placed_as": run.placed_as,
     }
 
 
@@ -63,6 +69,7 @@ def write_entry(entry: Entry) -> Doc:
 
 
 def step_for_tenant(doc: Doc) -> Doc:
+    doc = step_format.for_tenant(doc)
     return {key: doc[key] for key in doc if key not in _OPERATORS_ONLY}
 
 
@@ -89,17 +96,23 @@ def dump(run: Run) -> Doc:
             "skip_drain": intent.skip_drain,
             "avoid": sorted(intent.avoid),
             "remove_storage": intent.remove_storage,
+            "missing_only": intent.missing_only,
+            "make_room": intent.make_room
+            and errand.dump_terms(intent.make_room),
         },
+        "errand": run.errand and errand.dump(run.errand),
+        "ttl": run.waiting and run.waiting.ttl,
         "first_step": run.first_step,
     }
 
 
 def load(doc: Doc) -> Run:
     def deployment(key: str) -> Deployment:
-        found = manifest.read(doc[key], doc["project"])
+        found = manifest.read(doc[key], doc["project"] or NO_PROJECT)
         return dataclasses.replace(found, user_data=doc["user_data"])
 
     intent, failure = doc["intent"], doc["failure"]
+    room, until = intent.get("make_room"), doc.get("waits_until")
     return Run(
         id=doc["id"],
         sequence=doc["sequence"],
@@ -114,6 +127,8 @@ def load(doc: Doc) -> Run:
             intent["skip_drain"],
             frozenset(intent["avoid"]),
             remove_storage=intent.get("remove_storage", False),
+            missing_only=intent.get("missing_only", False),
+            make_room=errand.load_terms(room) if room else None,
         ),
         on_failure=OnFailure(doc["on_failure"]),
         status=RunStatus(doc["status"]),
@@ -125,6 +140,10 @@ def load(doc: Doc) -> Run:
         replans=doc["replans"],
         first_step=doc["first_step"],
         progress=doc["progress"],
+        errand=errand.load(doc["errand"]) if doc.get("errand") else None,
+        remaining=tuple(doc.get("remaining", ())),
+        waiting=Waiting(_time(until), doc["ttl"]) if until else None,
+        placed_as=doc.get("placed_as"),
     )
 
 

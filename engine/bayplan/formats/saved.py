@@ -39,7 +39,7 @@ def read(doc: object, source: str = "saved plan") -> Plan:
         return Plan(**found)
 
 
-def _server(doc: object) -> PlannedServer:
+def server(doc: object) -> PlannedServer:
     found = fields.record(doc, _SERVER, "id", "flavor")
     found.setdefault("host", "")
     return PlannedServer(**found)
@@ -85,7 +85,7 @@ _PLAN: fields.Readers = {
     "deployment": fields.text,
     "project": fields.text,
     "basis": fields.text,
-    "servers": fields.list_of(_server, step.MAX_STEPS),
+    "servers": fields.list_of(server, step.MAX_STEPS),
     "changes": fields.list_of(_change, step.MAX_STEPS),
     "steps": fields.list_of(step.parse_summary, step.MAX_STEPS),
 }

@@ -2,6 +2,7 @@
 
 from bayplan.formats import Doc, estate, fields, hold, roster
 from bayplan.model.deployment import MAX_SERVERS
+from bayplan.model.moves import Move
 from bayplan.model.step import Action, Step
 
 MAX_STEPS = 50 * MAX_SERVERS
@@ -9,7 +10,7 @@ MAX_STEPS = 50 * MAX_SERVERS
 
 def summary(step: Step) -> Doc:
     """Write as much of a step as a plan's document has."""
-    return {
+    doc: Doc = {
         "id": step.id,
         "action": str(step.action),
         "server": step.server,
@@ -22,6 +23,21 @@ def summary(step: Step) -> Doc:
         "keeps": step.keeps,
         "final": step.final,
     }
+    if isinstance(step, Move):
+        doc |= {
+            "project": step.project,
+            "state": step.state,
+            "shelved": step.shelved,
+        }
+    return doc
+
+
+def for_tenant(doc: Doc) -> Doc:
+    """A move that makes room may be of another project's server."""
+    if "shelved" not in doc:
+        return doc
+    hidden = dict.fromkeys(("server", "uuid", "project", "state"))
+    return doc | hidden | {"reason": "another server makes room"}
 
 
 def dump(step: Step) -> Doc:
@@ -51,7 +67,7 @@ def _step(doc: object, readers: fields.Readers) -> Step:
     key = found.pop("uuid", None)
     found.setdefault("server", None)
     found.setdefault("host", None)
-    return Step(**found, key=key)
+    return (Move if "shelved" in found else Step)(**found, key=key)
 
 
 _id = fields.whole()
@@ -79,4 +95,7 @@ _STEP: fields.Readers = {
     "kept": roster.parse_kept,
     "belongings": estate.parse_belongings,
     "balanced": fields.flag,
+    "project": fields.text,
+    "state": fields.text,
+    "shelved": fields.flag,
 }

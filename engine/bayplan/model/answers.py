@@ -18,6 +18,9 @@ class Plan(TypedDict):
     warnings: list[str]
     changes: list[Doc]
     basis: str | None
+    reservations: list[Doc]
+    volumes: list[Doc]
+    reach: list[Doc]
 
 
 class Capacity(TypedDict):
@@ -45,13 +48,17 @@ class Decision(Plan):
     request_id: str
     created_at: str
     hold: HoldReceipt | None
+    # Of a `reserve` that may wait for room.
+    run: NotRequired["RunSummary | None"]
 
 
 class RunSummary(TypedDict):
     # The same as its plan's.
     id: str
-    deployment: str
-    project: str
+    # A plan that moves servers has a purpose, and neither of the other two.
+    deployment: str | None
+    project: str | None
+    purpose: str | None
     request_id: str
     status: str
     # Whether the status is the last.
@@ -68,6 +75,11 @@ class RunSummary(TypedDict):
     # Has step, action, server, message, at and, for operators, detail.
     failure: Doc | None
     not_undone: list[str]
+    # What a plan that moves servers has left as it was.
+    remaining: list[str]
+    # Of a request that waits for room: its deadline, and its plan once placed.
+    waits_until: str | None
+    placed_as: str | None
 
 
 class Run(RunSummary):
@@ -96,8 +108,8 @@ class Filtered(TypedDict):
 
 class PlanSummary(TypedDict):
     id: str
-    project: str
-    deployment: str
+    project: str | None
+    deployment: str | None
     outcome: str
     created_at: str
 
@@ -142,6 +154,55 @@ class Deployment(TypedDict):
     run: RunSummary | None
     # As a run's failure, with plan_id and not_undone.
     last_failure: Doc | None
+
+
+class Scaled(Applied):
+    # Has group, before, requested and count. None if the call has joined a
+    # plan of `apply` that was under way.
+    scaling: Doc | None
+
+
+class Purged(TypedDict):
+    # The volume's UUID.
+    id: str
+    project: str
+    deployment: str
+    # Whose disk it was, such as shop/db-0.
+    server: str
+
+
+class Orphan(Purged):
+    size_gb: int
+    type: str | None
+    zone: str | None
+
+
+class ShownDeployment(Deployment):
+    # Has servers and balancers. None if the cloud was not or cannot be read.
+    outputs: Doc | None
+
+
+class Moves(TypedDict):
+    """A plan of `drain`, `repair` or `rebalance`. Only some keys are here."""
+
+    # If it was stored.
+    id: NotRequired[str]
+    outcome: str
+    purpose: str
+    steps: list[Doc]
+    moves: int
+    stranded: list[Doc]
+    downtime: list[Doc]
+    changed: bool
+    run: RunSummary | None
+
+
+class Audit(TypedDict):
+    version: int
+    violations: list[Doc]
+    orphans: list[Doc]
+    unlabelled: list[Doc]
+    headroom: list[Doc]
 
 
 class Event(TypedDict):

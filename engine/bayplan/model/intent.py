@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from bayplan.model.deployment import Member
+from bayplan.model.moves import Terms
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,6 +23,10 @@ class Intent:
     owed: frozenset[Member] = frozenset()
     # Persistent disks that are no longer wanted are deleted, not kept.
     remove_storage: bool = False
+    # Servers that exist are left just as they are.
+    missing_only: bool = False
+    # If given, other servers may be migrated to make room, on these terms.
+    make_room: Terms | None = None
 
 
 PLAIN = Intent()

@@ -4,9 +4,10 @@ import datetime
 import enum
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Self
 
 from bayplan.model.deployment import Deployment, OnFailure
+from bayplan.model.errand import Errand
 from bayplan.model.intent import Intent
 from bayplan.model.ledger import Kept
 from bayplan.model.step import Step
@@ -15,6 +16,8 @@ from bayplan.model.step import Step
 class RunStatus(enum.StrEnum):
     # Waiting for the deployment's earlier plan to end.
     QUEUED = "queued"
+    # Waiting for room. It ends as placed, expired or cancelled.
+    WAITING = "waiting"
     RUNNING = "running"
     PAUSED = "paused"
     ROLLING_BACK = "rolling-back"
@@ -23,6 +26,8 @@ class RunStatus(enum.StrEnum):
     CANCELLED = "cancelled"
     # Neither there nor back.
     FAILED = "failed"
+    PLACED = "placed"
+    EXPIRED = "expired"
 
 
 class Stopping(enum.StrEnum):
@@ -50,6 +55,8 @@ _ENDED = (
     RunStatus.ROLLED_BACK,
     RunStatus.CANCELLED,
     RunStatus.FAILED,
+    RunStatus.PLACED,
+    RunStatus.EXPIRED,
 )
 
 
@@ -84,6 +91,26 @@ class Failure:
     action: str | None = None
     server: str | None = None
 
+    @classmethod
+    def of(cls, entry: Entry) -> Self:
+        assert entry.error and entry.ended_at
+        step = entry.step
+        return cls(
+            entry.error,
+            entry.ended_at,
+            entry.detail,
+            step.id,
+            step.action.value,
+            step.server,
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class Waiting:
+    until: datetime.datetime
+    # Of a `reserve`: the seconds that its hold is to last.
+    ttl: float | None = None
+
 
 @dataclass(frozen=True, slots=True)
 class Run:
@@ -108,6 +135,13 @@ class Run:
     first_step: int = 1
     # How many steps had each status, when this record was written.
     progress: Mapping[str, int] = field(default_factory=dict)
+    # Of a plan that moves servers. Its `deployment` is then only a name.
+    errand: Errand | None = None
+    # What that has left as it was, and why.
+    remaining: tuple[str, ...] = ()
+    # Of a request that waits for room, and the plan that has placed it.
+    waiting: Waiting | None = None
+    placed_as: str | None = None
 
     @property
     def ended(self) -> bool:

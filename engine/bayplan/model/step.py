@@ -1,7 +1,9 @@
 """One thing that a plan does to one server."""
 
+import dataclasses
 import enum
 from dataclasses import dataclass
+from typing import Self
 
 from bayplan.model.deployment import Group
 from bayplan.model.estate import NOTHING, Belongings
@@ -49,6 +51,8 @@ class Action(enum.StrEnum):
     DRAIN = "drain"
     # Waits for the server to pass its health check.
     CHECK = "check"
+    # Takes the step's host out of service.
+    DISABLE = "disable"
     # Does nothing. It stands between two large sets of steps, so that each
     # of one need not list all of the other.
     WAIT = "wait"
@@ -69,7 +73,7 @@ class Step:
     # A step comes after those with lower ids only.
     id: int
     action: Action
-    # Such as shop/db-0. None for a wait.
+    # Such as shop/db-0. None for a wait, and a disable.
     server: str | None
     # Where the server is once the step is done; for a delete, where it was.
     host: str | None
@@ -99,3 +103,8 @@ class Step:
     belongings: Belongings = NOTHING
     # Of a create or a delete: whether load balancers serve its group.
     balanced: bool = False
+
+    def following(self, gate: int) -> Self:
+        """Return it as numbered in a plan whose first steps end at `gate`."""
+        after = tuple(gate + number for number in self.after) or (gate,)
+        return dataclasses.replace(self, id=gate + self.id, after=after)

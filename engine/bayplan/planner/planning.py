@@ -98,6 +98,11 @@ def _plan(
 def _decide(cloud: Cloud, found: Diff, intent: Intent, budget: Budget) -> Plan:
     request = found.request
     told = filter(None, (trouble(request.cloud, p) for p in found.pairs))
+    if intent.missing_only and (
+        found.surplus or any(pair.spec is None for pair in found.pairs)
+    ):
+        message = "It has more than its manifest asks for. Apply a manifest."
+        return _undecided(request, "existing-servers", message)
     if troubles := list(itertools.islice(told, 3)):
         message = f"{'; '.join(troubles)}. Put that right, or recreate it."
         return _undecided(request, "server-state", message)
@@ -119,7 +124,8 @@ def _decide(cloud: Cloud, found: Diff, intent: Intent, budget: Budget) -> Plan:
 
 def _search(found: Diff, intent: Intent, budget: Budget) -> Attempt | None:
     """Return an attempt that has steps, or that proves there can be none."""
-    choices = Choices(found, budget, moving=not intent.hands_off)
+    moving = not (intent.hands_off or intent.missing_only)
+    choices = Choices(found, budget, moving)
     failed: list[Attempt] = []
 
     def offers() -> Iterator[list[Pair]]:

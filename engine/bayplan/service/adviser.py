@@ -8,16 +8,20 @@ from typing import NamedTuple
 from oslo_log import log
 
 from bayplan.executor.task import Performer
+from bayplan.formats import Doc, moves
+from bayplan.formats import plan as plan_format
 from bayplan.model.cloud import Cloud
 from bayplan.model.deployment import Deployment
 from bayplan.model.errors import Unavailable
 from bayplan.model.estate import Estate
 from bayplan.model.intent import PLAIN, Intent
+from bayplan.model.moves import MovePlan, Terms
 from bayplan.model.plan import Outcome, Plan
 from bayplan.model.policy import PlacementPolicy
 from bayplan.model.resources import Amounts
-from bayplan.planner import basis, planning, verify
+from bayplan.planner import basis, planning, repair, verify
 from bayplan.planner.budget import Budget
+from bayplan.planner.verify import moves as verify_moves
 from bayplan.service.books import Books
 from bayplan.service.keeper import Keeper
 from bayplan.service.workers import Offload, Workers
@@ -80,6 +84,26 @@ class Answer(NamedTuple):
         return self._replace(plan=plan)
 
 
+def still_holds(cloud: Cloud, request: Request, plan: Plan) -> bool:
+    """Judge a plan that fits on a later cloud."""
+    deployment, intent = request.deployment, request.intent
+    if isinstance(plan, MovePlan) and plan.own:
+        if plan.moves and verify_moves.faults(cloud, plan):
+            return False
+        cloud, plan = repair.after(cloud, plan.moves), plan.own
+    return plan.basis == basis.of(cloud, deployment, intent) and not (
+        verify.faults(cloud, deployment, plan, intent)
+    )
+
+
+def written(plan: Plan) -> Doc:
+    return (
+        moves.write(plan)
+        if isinstance(plan, MovePlan)
+        else plan_format.write(plan)
+    )
+
+
 class Adviser:
     def __init__(
         self,
@@ -119,6 +143,9 @@ class Adviser:
 
     def view_for(self, project: str) -> View:
         return self.view(project, self._tracker.quota(project))
+
+    def with_named_rules(self, terms: Terms) -> Terms:
+        return dataclasses.replace(terms, named_rules=self._books.stacks.named)
 
     def budget(self, deadline: float, patient: bool = False) -> Budget:
         """A `patient` one has time for a quick search, however late it is."""
@@ -181,10 +208,7 @@ class Adviser:
         )
         if view.same_as(answer.view):
             return answer
-        plan, intent = answer.plan, request.intent
-        if plan.basis != basis.of(view.cloud, deployment, intent) or (
-            verify.faults(view.cloud, deployment, plan, intent)
-        ):
+        if not still_holds(view.cloud, request, answer.plan):
             return self._search(request, view, quick=True)
         return answer._replace(view=view)
 
@@ -216,9 +240,14 @@ class Adviser:
         seconds = max(request.seconds_left, _GRACE_SECONDS if quick else 0)
         offload = Offload(self._workers)
         budget = Budget(seconds, time.monotonic, quick, offload)
-        plan = planning.plan(
-            view.cloud, request.deployment, budget, request.intent
-        )
+        deployment, intent = request.deployment, request.intent
+        if intent.make_room:
+            terms = self.with_named_rules(intent.make_room)
+            plan: Plan = repair.make_room(
+                view.cloud, deployment, budget, terms, intent
+            )
+        else:
+            plan = planning.plan(view.cloud, deployment, budget, intent)
         if plan.doubt and offload.doubt:
             plan = dataclasses.replace(plan, doubt=offload.doubt)
         answer = Answer(plan, view, quick)

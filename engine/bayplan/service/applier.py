@@ -9,17 +9,17 @@ from typing import NamedTuple
 from bayplan.executor.journal import Journal
 from bayplan.executor.task import Performer
 from bayplan.formats import Doc
-from bayplan.formats import plan as plan_format
 from bayplan.model.deployment import Deployment, OnFailure
 from bayplan.model.errors import Conflict, InvalidInput, NotFound
 from bayplan.model.intent import Intent
 from bayplan.model.ledger import Ledger
+from bayplan.model.moves import Move
 from bayplan.model.plan import Outcome, Plan
 from bayplan.model.run import Entry, Run, RunStatus, StepStatus, Stopping
 from bayplan.model.step import Action
 from bayplan.planner import saved as saved_plans
 from bayplan.service import scaling
-from bayplan.service.adviser import Adviser, Answer, Request
+from bayplan.service.adviser import Adviser, Answer, Request, written
 from bayplan.service.committer import Committer, Ticket
 from bayplan.service.recorder import Recorder
 from bayplan.store.records import Change, HoldState
@@ -28,6 +28,7 @@ from bayplan.tracker.tracker import Tracker
 # A deployment of up to this many servers is read afresh before it is changed.
 # For a larger one the tracker's picture has to do.
 MOST_REREAD = 100
+_AT_A_STANDSTILL = (RunStatus.PAUSED, RunStatus.QUEUED, RunStatus.WAITING)
 
 
 class Order(NamedTuple):
@@ -64,7 +65,7 @@ class Applier:
         order = self._counted(order)
         answer = self._as_ordered(order, self._answer(order))
         changed = self._changes(order.request.deployment, answer)
-        return plan_format.write(answer.plan) | {
+        return written(answer.plan) | {
             "changed": changed,
             "run": None,
             **_scaling(order),
@@ -84,7 +85,7 @@ class Applier:
             while not plan_id:
                 with contextlib.suppress(_Overtaken):
                     plan_id = self._apply(ticket, compose)
-            return self._applied(plan_id)
+            return self._books.plan_with_run(plan_id)
 
     def rollback(
         self, ticket: Ticket, run_id: str, deadline: float, intent: Intent
@@ -92,7 +93,7 @@ class Applier:
         """Undo a run's steps or, if it is too late, plan a way back."""
         with self._committer.earlier_answer(ticket) as plan_id:
             if plan_id:
-                return self._applied(plan_id)
+                return self._books.plan_with_run(plan_id)
             with self._books.locked() as change:
                 run = self._latest(run_id)
                 journal = self._books.journal(run_id, load=True)
@@ -104,7 +105,7 @@ class Applier:
                     self._turn_back(change, run, intent)
                     change.receipt = ticket.receipt(run_id)
                     self._books.commit(change)
-                    return self._applied(run_id)
+                    return self._books.plan_with_run(run_id)
             if not run.ended:
                 raise Conflict(
                     f"plan {run_id} has begun to remove what it replaced: "
@@ -112,11 +113,13 @@ class Applier:
                 )
             previous = self._way_back(run, journal)
             order = Order(Request(previous, deadline, intent), run.user)
-            return self._applied(self._apply(ticket, lambda: order))
+            return self._books.plan_with_run(
+                self._apply(ticket, lambda: order)
+            )
 
     def cancel(self, ticket: Ticket, run_id: str) -> Doc:
         def cancel(change: Change, run: Run) -> None:
-            if run.status in (RunStatus.PAUSED, RunStatus.QUEUED):
+            if run.status in _AT_A_STANDSTILL:
                 self._recorder.end(change, run, RunStatus.CANCELLED)
             elif not run.ended:
                 self._recorder.stop(change, run, Stopping.CANCELLED)
@@ -168,10 +171,10 @@ class Applier:
         return self._books.summary(self._run(run_id))
 
     def _counted(self, order: Order) -> Order:
-        written = order.request.deployment
-        deployment = scaling.counted(self._books, written)
+        given = order.request.deployment
+        deployment = scaling.counted(self._books, given)
         request = order.request._replace(deployment=deployment)
-        return order._replace(request=request, written=written)
+        return order._replace(request=request, written=given)
 
     def _apply(self, ticket: Ticket, compose: Callable[[], Order]) -> str:
         """Return the id of the plan that answers the call."""
@@ -206,7 +209,7 @@ class Applier:
             self._tracker.reread(keys)
         answer = self._adviser.answer(request)
         steps, texts = (
-            answer.plan.steps,
+            tuple(s for s in answer.plan.steps if not isinstance(s, Move)),
             self._with_texts(deployment).user_data,
         )
         found = [
@@ -269,7 +272,7 @@ class Applier:
                 change, run, () if queued else map(Entry, plan.steps)
             )
             recorder.run(change, run, ["queued" if queued else "started"])
-        elif answer.fits:
+        elif answer.fits and not order.request.intent.missing_only:
             roster = self._books.ledger().roster(key)
             roster = dataclasses.replace(roster, applied={})
             recorder.manifest(change, deployment, roster)
@@ -377,12 +380,6 @@ class Applier:
             deployment, user_data={**texts, **deployment.user_data}
         )
 
-    def _applied(self, plan_id: str) -> Doc:
-        doc = self._books.store.plan(plan_id)
-        assert doc, "plans are never deleted"
-        run = self._books.run(plan_id)
-        return doc | {"run": run and self._books.summary(run)}
-
     def _run(self, run_id: str) -> Run:
         run = self._books.run(run_id)
         assert run, "the endpoint has found it"
@@ -390,6 +387,11 @@ class Applier:
 
     def _latest(self, run_id: str) -> Run:
         run = self._run(run_id)
+        if run.errand or run.waiting:
+            what = "moves servers" if run.errand else "only waits for room"
+            raise Conflict(
+                f"plan {run_id} {what}: it can be cancelled, but not undone"
+            )
         latest = self._books.store.runs.latest(run.deployment.key)
         if run.ended and latest and latest.id != run_id:
             raise Conflict(
@@ -404,6 +406,8 @@ def _fulfils(run: Run, order: Order) -> bool:
     # Two calls for one more server are not one call.
     additive = scaled and scaled.relative
     if intent.restart or intent.recreate or order.saved or additive:
+        return False
+    if intent.missing_only or run.intent.missing_only:
         return False
     if intent.remove_storage != run.intent.remove_storage:
         return False

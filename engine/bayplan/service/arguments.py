@@ -1,11 +1,13 @@
 """Checks of what a call brings, which may be any JSON at all."""
 
+import enum
 import inspect
 import math
 from collections.abc import Callable, Mapping
 
 from bayplan.model.deployment import MAX_SERVERS, OnFailure
 from bayplan.model.errors import InvalidInput, suggestion
+from bayplan.model.moves import Aim
 
 MAX_TEXT = 255
 MAX_PAGE = 1000
@@ -89,14 +91,20 @@ def _marker(name: str, value: object) -> None:
         raise bad_marker()
 
 
-def _on_failure(name: str, value: object) -> None:
-    if value not in list(OnFailure):
-        raise InvalidInput(f"{name}: expected {' or '.join(OnFailure)}")
+def _one_of(choices: type[enum.StrEnum]) -> Callable[[str, object], None]:
+    def check(name: str, value: object) -> None:
+        if value not in list(choices):
+            raise InvalidInput(f"{name}: expected {' or '.join(choices)}")
+
+    return check
 
 
 # An argument means the same in every method.
 _CHECKS = {
     "after": _whole(0, MAX_SEQUENCE),
+    "aim": _one_of(Aim),
+    "allow_downtime": _flag,
+    "apply": _flag,
     "boot_from_volume": _flag,
     "by": _whole(-MAX_SERVERS, MAX_SERVERS),
     "check": _flag,
@@ -113,14 +121,20 @@ _CHECKS = {
     "hosts": _words,
     "insist": _flag,
     "key": text,
+    "level": text,
+    "levels": _names,
     "limit": _whole(1, MAX_PAGE),
+    "make_room": _flag,
     "manifest": _document,
     "marker": _marker,
+    "max_moves": _whole(1, MAX_SERVERS),
+    "move_protected": _flag,
     "name": text,
     "named": _flag,
     "nodes": _words,
-    "on_failure": _on_failure,
+    "on_failure": _one_of(OnFailure),
     "outputs": _flag,
+    "per_host": _whole(1, MAX_SERVERS),
     "plan": _document,
     "plan_id": text,
     "previous": _document,
@@ -129,6 +143,7 @@ _CHECKS = {
     "remove_storage": _flag,
     "resources": _table_of(_id),
     "restart": _names,
+    "rules": _words,
     "server": text,
     "size": _document,
     "skip_drain": _flag,
@@ -139,6 +154,7 @@ _CHECKS = {
     "ttl": _seconds,
     "unhealthy": _words,
     "volume_id": text,
+    "wait_for_room": _seconds,
     "zones": _names,
 }
 

@@ -2,7 +2,7 @@
 
 import contextlib
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from bayplan.executor import effects
 from bayplan.executor.journal import Journal
@@ -17,6 +17,7 @@ from bayplan.store.records import (
     DeploymentRecord,
     HoldRecord,
     HoldState,
+    Name,
 )
 from bayplan.store.region import RegionStore
 
@@ -35,6 +36,7 @@ class Books:
         # Those that have not ended, the oldest first.
         self.runs: dict[str, Run] = {}
         self._journals: dict[str, Journal] = {}
+        self._findings: dict[str, dict[Name, Doc]] = {}
         # Set by each commit, for whoever has work that waits on one.
         self.changed = threading.Event()
         self._ledger = Ledger()
@@ -50,8 +52,22 @@ class Books:
         return self.runs.get(run_id) or self.store.runs.get(run_id)
 
     def runs_of(self, key: DeploymentKey) -> list[Run]:
+        """A request that waits for room is not among them."""
         runs = list(self.runs.values())
-        return [run for run in runs if run.deployment.key == key]
+        return [r for r in runs if r.deployment.key == key and not r.waiting]
+
+    def waiting(self, key: DeploymentKey) -> Run | None:
+        runs = (run for run in list(self.runs.values()) if run.waiting)
+        return next((run for run in runs if run.deployment.key == key), None)
+
+    def found(self, kind: str) -> Mapping[Name, Doc]:
+        return self._findings.get(kind, {})
+
+    def plan_with_run(self, plan_id: str) -> Doc:
+        doc = self.store.plan(plan_id)
+        assert doc, "plans are never deleted"
+        run = self.run(plan_id)
+        return doc | {"run": run and self.summary(run)}
 
     def first_run(self, key: DeploymentKey) -> Run | None:
         return next(iter(self.runs_of(key)), None)
@@ -118,6 +134,8 @@ class Books:
         self._journals = {run.id: Journal(es) for run, es in contents.runs}
         for key in {run.deployment.key for run in self.runs.values()}:
             ledger = self._with_run(ledger, key)
+        self._findings = {}
+        self._note(contents.findings)
         self._ledger, self.sequence = ledger, contents.sequence
         self._in_doubt = False
 
@@ -142,14 +160,22 @@ class Books:
             ledger = self.stacks.put(ledger, key, stack)
         for key in {*self._apply_to_runs(change), *change.deployments}:
             ledger = self._with_run(ledger, key)
+        self._note(change.findings)
         self._ledger, self.sequence = ledger, change.sequence
+
+    def _note(self, findings: Mapping[tuple[str, Name], Doc | None]) -> None:
+        for (kind, name), finding in findings.items():
+            if finding is None:
+                self._findings.get(kind, {}).pop(name, None)
+            else:
+                self._findings.setdefault(kind, {})[name] = finding
 
     def _apply_to_runs(self, change: Change) -> Iterator[DeploymentKey]:
         """Yield the deployments whose hold or roster may have changed."""
         for run_id, run in change.runs.items():
             if run_id not in self.runs:
                 # A run that is taken up again has a journal already.
-                fresh = run.sequence in change.plans
+                fresh = run.sequence in change.plans or bool(run.errand)
                 self._journals[run_id] = self.journal(run_id, load=not fresh)
             self.runs[run_id] = run
             yield run.deployment.key

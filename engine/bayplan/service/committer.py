@@ -17,16 +17,17 @@ from oslo_log import log
 
 from bayplan.formats import Doc
 from bayplan.formats import hold as hold_format
-from bayplan.formats import plan as plan_format
 from bayplan.model.deployment import DeploymentKey
 from bayplan.model.errors import Conflict
 from bayplan.model.ledger import Hold
 from bayplan.model.plan import Doubt, Outcome, Plan
 from bayplan.planner import holding
-from bayplan.service.adviser import Adviser, Answer, Request
+from bayplan.service import waiting
+from bayplan.service.adviser import Adviser, Answer, Request, written
 from bayplan.service.books import Books
 from bayplan.service.events import Announcer
 from bayplan.service.keeper import Clock, Keeper
+from bayplan.service.recorder import Recorder
 from bayplan.store.records import Change, HoldRecord, HoldState, Receipt
 
 LOG = log.getLogger(__name__)
@@ -53,6 +54,11 @@ class Ticket(NamedTuple):
     key: str
     body: object
     request_id: str
+    # How long it may wait for room; or the id of the request that has waited.
+    patience: waiting.Patience | None = None
+    serves: str | None = None
+    # The automation that makes the call, if no person does.
+    automation: str | None = None
 
     @property
     def fingerprint(self) -> str:
@@ -77,6 +83,7 @@ class Committer:
         self._keeper = keeper
         self._announcer = announcer
         self._now = now
+        self._recorder = Recorder(books, announcer, now)
         self._keys_in_use: weakref.WeakValueDictionary[
             tuple[str, str], threading.Lock
         ] = weakref.WeakValueDictionary()
@@ -162,21 +169,26 @@ class Committer:
     ) -> Doc:
         """Put a plan, its event and the call's receipt into a change."""
         created_at = self._now().replace(microsecond=0)
-        doc: Doc = plan_format.write(plan) | {
+        doc: Doc = written(plan) | {
             "id": plan_id or str(uuid.uuid4()),
             "request_id": ticket.request_id,
             "created_at": hold_format.write_time(created_at),
             "hold": None,
             **more,
         }
+        if ticket.automation:
+            doc["automation"] = ticket.automation
         self._announcer.plan_decided(change, doc)
         change.plans[change.sequence] = doc
         change.receipt = ticket.receipt(doc["id"])
+        waiting.note(
+            self._recorder, change, plan, doc, ticket.patience, ticket.serves
+        )
         LOG.info(
             "Plan %s for %s of project %s: %s",
             doc["id"],
-            plan.deployment,
-            plan.project,
+            plan.deployment or doc.get("purpose"),
+            plan.project or "(any)",
             plan.outcome,
         )
         return doc

@@ -13,7 +13,8 @@ from bayplan.executor.task import Interrupted
 from bayplan.model.errors import Unavailable
 from bayplan.model.run import Entry, Run, RunStatus, StepStatus, Stopping
 from bayplan.model.step import Action
-from bayplan.service import replanner
+from bayplan.service import errand_runs, replanner
+from bayplan.service.mover import Mover
 from bayplan.service.stepper import Stepper, Surroundings
 from bayplan.store.records import Change
 
@@ -23,7 +24,7 @@ LOG = log.getLogger(__name__)
 _RETRY = 2.0
 # Stands for a step's id, in work that is on a whole run.
 _PLANNING = 0
-_WAITING = (RunStatus.PAUSED, RunStatus.QUEUED)
+_WAITING = (RunStatus.PAUSED, RunStatus.QUEUED, RunStatus.WAITING)
 
 Job = Callable[[], None]
 
@@ -39,6 +40,7 @@ class Conductor:
     def __init__(
         self,
         around: Surroundings,
+        mover: Mover,
         most_steps: int,
         time_limit: float,
         launch: Callable[[Job], None] = on_a_thread,
@@ -46,7 +48,7 @@ class Conductor:
         self._around, self._recorder = around, around.recorder
         self._books = around.recorder.books
         self._most_steps, self._time_limit = most_steps, time_limit
-        self._launch = launch
+        self._mover, self._launch = mover, launch
         self._working: set[tuple[str, int]] = set()
 
     def advance(self) -> bool:
@@ -66,7 +68,7 @@ class Conductor:
     def _advance(self, run_id: str) -> bool:
         with self._books.locked() as change:
             run = self._books.runs.get(run_id)
-            if run is None or run.status is RunStatus.PAUSED:
+            if run is None or run.status is RunStatus.PAUSED or run.waiting:
                 return False
             journal = self._books.journal(run_id)
             started = journal.having(StepStatus.STARTED)
@@ -147,7 +149,12 @@ class Conductor:
         if next(journal.ready(run), None):
             return
         failed = ["failed"] if run.failure else []
-        if run.stopping is Stopping.CANCELLED:
+        if run.errand:
+            job = functools.partial(
+                errand_runs.go_on, self._mover, recorder, run, self._time_limit
+            )
+            self._work(run.id, _PLANNING, job)
+        elif run.stopping is Stopping.CANCELLED:
             recorder.end(change, run, RunStatus.CANCELLED)
         elif run.stopping is Stopping.PAUSED:
             if len(self._books.runs_of(run.deployment.key)) > 1:

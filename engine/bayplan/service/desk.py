@@ -16,6 +16,7 @@ from bayplan.model import stack
 from bayplan.model.deployment import Deployment
 from bayplan.model.errors import InvalidInput
 from bayplan.model.intent import PLAIN, Intent
+from bayplan.model.moves import USUAL, Terms
 from bayplan.service import arguments, scaling
 from bayplan.service.adviser import Adviser, Request
 from bayplan.service.books import Books
@@ -70,6 +71,25 @@ class Desk:
     ) -> Request:
         deployment = scaling.counted(self.books, written)
         return Request(deployment, self.deadline(time_limit), intent)
+
+    def room_terms(
+        self,
+        caller: Caller,
+        make_room: bool,
+        per_host: int | None,
+        move_protected: bool,
+    ) -> Terms | None:
+        if make_room:
+            caller.require("make_room")
+            return Terms(per_host or USUAL.per_host, False, move_protected)
+        if per_host or move_protected:
+            raise InvalidInput("per_host and move_protected need make_room")
+        return None
+
+    def patience(self, seconds: float) -> float:
+        return arguments.at_most(
+            "wait_for_room", seconds, 0, self.conf.holds.max_wait
+        )
 
 
 def shown_plan(caller: Caller, doc: Doc) -> Doc:

@@ -25,7 +25,7 @@ from bayplan.model.errors import (
 )
 from bayplan.model.intent import Intent
 from bayplan.planner.capacity import counting
-from bayplan.service import arguments, events, outputs, paging
+from bayplan.service import adviser, arguments, events, outputs, paging
 from bayplan.service.adviser import QUOTA_WARNING
 from bayplan.service.committer import Committer, Ticket
 from bayplan.service.desk import Desk, shown_plan
@@ -33,6 +33,7 @@ from bayplan.service.outbox import Outbox
 from bayplan.service.paging import DEFAULT_LIMIT
 from bayplan.service.policy import Caller
 from bayplan.service.rpc import call
+from bayplan.service.waiting import Patience
 from bayplan.store.records import HoldRecord, HoldState
 
 LOG = log.getLogger(__name__)
@@ -58,6 +59,9 @@ class Endpoint(Desk):
         recreate: Sequence[str] = (),
         skip_drain: bool = False,
         remove_storage: bool = False,
+        make_room: bool = False,
+        per_host: int | None = None,
+        move_protected: bool = False,
     ) -> Doc:
         intent = Intent(
             force,
@@ -65,11 +69,13 @@ class Endpoint(Desk):
             frozenset(recreate),
             skip_drain,
             remove_storage=remove_storage,
+            make_room=self.room_terms(
+                caller, make_room, per_host, move_protected
+            ),
         )
-        written = self.as_written(caller, manifest, project)
-        request = self.request(written, time_limit, intent)
-        plan = self.adviser.answer(request).plan
-        return shown_plan(caller, plan_format.write(plan))
+        given = self.as_written(caller, manifest, project)
+        answer = self.adviser.answer(self.request(given, time_limit, intent))
+        return shown_plan(caller, adviser.written(answer.plan))
 
     @call
     def capacity(
@@ -117,6 +123,7 @@ class Endpoint(Desk):
         project: str | None = None,
         ttl: float | None = None,
         time_limit: float | None = None,
+        wait_for_room: float | None = None,
     ) -> Doc:
         holds = self.conf.holds
         lifetime = arguments.at_most("ttl", ttl, holds.ttl, holds.max_ttl)
@@ -125,7 +132,15 @@ class Endpoint(Desk):
         seconds = [given and float(given) for given in (ttl, time_limit)]
         body = ["reserve", manifest_format.write(deployment), *seconds]
         ticket = Ticket(deployment.project, key, body, caller.request_id)
+        if wait_for_room:
+            patience = Patience(
+                self.patience(wait_for_room), request.deployment, ttl=lifetime
+            )
+            body.append(float(wait_for_room))
+            ticket = ticket._replace(patience=patience)
         plan = self.committer.reserve(ticket, request, lifetime)
+        if wait_for_room:
+            plan = self.books.plan_with_run(plan["id"])
         return shown_plan(caller, plan)
 
     @call

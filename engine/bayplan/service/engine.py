@@ -18,6 +18,7 @@ from bayplan.formats import berths, loading
 from bayplan.model.berths import NamedRule
 from bayplan.model.cloud import Cloud
 from bayplan.model.deployment import DEFAULT_PROJECT
+from bayplan.model.policy import Fill
 from bayplan.openstack.aggregates import NovaAggregates
 from bayplan.service import bus, options, policy, runtime
 from bayplan.service.adviser import Adviser
@@ -32,14 +33,20 @@ from bayplan.service.keeper import Clock, Keeper
 from bayplan.service.listener import NovaListener
 from bayplan.service.loop import Loop
 from bayplan.service.mirror import Mirror
+from bayplan.service.move_endpoint import MoveEndpoint
+from bayplan.service.mover import Mover
 from bayplan.service.orphan_endpoint import OrphanEndpoint
 from bayplan.service.outbox import Outbox
 from bayplan.service.recorder import Recorder
+from bayplan.service.reviver import Reviver
 from bayplan.service.run_endpoint import RunEndpoint
+from bayplan.service.sentry import Sentry
 from bayplan.service.stack_book import StackBook
 from bayplan.service.stack_endpoint import StackEndpoint
 from bayplan.service.stacks import Stacks
 from bayplan.service.stepper import Surroundings
+from bayplan.service.steward import Steward
+from bayplan.service.waiting_room import WaitingRoom
 from bayplan.service.workers import Workers
 from bayplan.store.database import Database
 from bayplan.store.records import Change, DeploymentRecord, HoldRecord
@@ -52,6 +59,7 @@ LOG = log.getLogger(__name__)
 _TICK = 0.25
 # Long enough for a burst of work to be done in one go.
 _COALESCE = 0.05
+_WATCH = 0.5
 _EPOCH_INTERVAL = 2.0
 _MIRROR_INTERVAL = 1.0
 _BROKER_PATIENCE = 6.0
@@ -85,7 +93,9 @@ class Engine(service.ServiceBase):  # type: ignore[misc]
 
         enforcer = policy.new_enforcer(conf)
         stack_book = StackBook(
-            _named_rules(conf), conf.heat.spread_server_groups
+            _named_rules(conf),
+            conf.heat.spread_server_groups,
+            Fill(conf.heat.fill),
         )
         self._transports = calls, nova, events = (
             bus.rpc_transport(conf),
@@ -132,13 +142,26 @@ class Engine(service.ServiceBase):  # type: ignore[misc]
             lambda: adviser.view(DEFAULT_PROJECT, None).cloud,
             stack_book.sharers,
         )
+        time_limit = conf.planning.time_limit
+        mover = Mover(committer, recorder, adviser, tracker)
+        reviver = (
+            Reviver(self._books, adviser, committer, applier, time_limit)
+            if performer
+            else None
+        )
         self._conductor = performer and Conductor(
             Surroundings(
                 recorder, adviser, tracker, performer, self._stopping.wait
             ),
+            mover,
             conf.executor.max_steps,
-            conf.planning.time_limit,
+            time_limit,
         )
+        self._sentry = Sentry(recorder, adviser, tracker)
+        self._steward = reviver and Steward(
+            conf, recorder, tracker, mover, reviver
+        )
+        self._waiting = WaitingRoom(recorder, adviser, committer, applier)
         self._rpc = oslo_messaging.get_rpc_server(
             calls,
             oslo_messaging.Target(
@@ -150,6 +173,7 @@ class Engine(service.ServiceBase):  # type: ignore[misc]
                 self.endpoint,
                 RunEndpoint(*desk, applier),
                 OrphanEndpoint(*desk, committer, announcer, performer),
+                MoveEndpoint(*desk, mover, reviver),
                 StackEndpoint(*desk, self.stacks, gate),
             ],
             access_policy=oslo_messaging.ExplicitRPCAccessPolicy,
@@ -173,12 +197,28 @@ class Engine(service.ServiceBase):  # type: ignore[misc]
         self._run(
             "check of the epoch", self.store.check_epoch, _EPOCH_INTERVAL
         )
-        self._run("check of services", self._check_services, service_interval)
+        self._run(
+            "check of services",
+            self._once_synced(self.tracker.check_services),
+            service_interval,
+        )
         if self._conductor:
             self._run("conducting of plans", self._conduct, 0)
+        if self._steward:
+            self._run(
+                "watch on rules", self._once_synced(self._sentry.look), _WATCH
+            )
+            self._run(
+                "automation", self._once_synced(self._steward.tend), _WATCH
+            )
+        self._run(
+            "waiting room", self._once_synced(self._waiting.serve), _WATCH
+        )
         if self._mirror:
             self._run(
-                "mirror of exclusive hosts", self._reconcile, _MIRROR_INTERVAL
+                "mirror of exclusive hosts",
+                self._once_synced(self._mirror.reconcile),
+                _MIRROR_INTERVAL,
             )
         self._rpc.start()
         LOG.info(
@@ -241,9 +281,8 @@ class Engine(service.ServiceBase):  # type: ignore[misc]
         if self.tracker.wait_for_work(_TICK):
             self.tracker.refresh()
 
-    def _check_services(self) -> None:
-        if self.synced.is_set():
-            self.tracker.check_services()
+    def _once_synced(self, step: Callable[[], object]) -> Callable[[], object]:
+        return lambda: self.synced.is_set() and step()
 
     def _upkeep(self) -> None:
         self.endpoint.downloads.drop_abandoned()
@@ -251,10 +290,6 @@ class Engine(service.ServiceBase):  # type: ignore[misc]
         if self.synced.is_set():
             self.keeper.settle()
             self.stacks.settle()
-
-    def _reconcile(self) -> None:
-        if self._mirror and self.synced.is_set():
-            self._mirror.reconcile()
 
     def _conduct(self) -> None:
         self._books.changed.wait(_TICK)

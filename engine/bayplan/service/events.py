@@ -5,11 +5,14 @@ import json
 import socket
 import uuid
 
+from oslo_context.context import generate_request_id
+
 from bayplan.formats import Doc
 from bayplan.formats import hold as hold_format
 from bayplan.formats import plan as plan_format
 from bayplan.formats import run as run_format
 from bayplan.model.deployment import DeploymentKey
+from bayplan.model.errand import NO_PROJECT
 from bayplan.model.run import Entry, Run
 from bayplan.store.records import Change, Event, HoldRecord, HoldState
 
@@ -17,6 +20,16 @@ VERSION = "1.0"
 DATA = "bayplan_object.data"
 # An event that the broker refused would hold up all that come after it.
 MAX_DOCUMENT_BYTES = 4 * 2**20
+
+_THE_CLOUD = DeploymentKey(NO_PROJECT, "")
+_OPEN_IN_VIOLATION = (
+    "rule",
+    "project",
+    "deployment",
+    "type",
+    "level",
+    "excess",
+)
 
 
 def hold_doc(record: HoldRecord) -> Doc:
@@ -33,6 +46,10 @@ def for_tenant(event: Doc) -> Doc:
         data["run"] = run_format.for_tenant(data["run"])
     if "step" in data:
         data["step"] = run_format.step_for_tenant(data["step"])
+    if "violation" in data:
+        data["violation"] = {
+            k: data["violation"][k] for k in _OPEN_IN_VIOLATION
+        }
     return event | {
         "publisher_id": "bayplan-engine",
         "payload": event["payload"] | {DATA: data},
@@ -50,13 +67,26 @@ class Announcer:
         self._add(
             change,
             "plan.decided",
-            DeploymentKey(plan["project"], plan["deployment"]),
+            DeploymentKey(
+                plan["project"] or NO_PROJECT, plan["deployment"] or ""
+            ),
             plan["request_id"],
             plan_id=plan["id"],
             outcome=plan["outcome"],
             hold_id=plan["hold"] and plan["hold"]["id"],
             plan=_unless_huge(plan),
         )
+        if plan.get("automation") and not plan["changed"] and plan["steps"]:
+            self._add(
+                change,
+                "plan.proposed",
+                _THE_CLOUD,
+                plan["request_id"],
+                name="Proposal",
+                plan_id=plan["id"],
+                automation=plan["automation"],
+                outcome=plan["outcome"],
+            )
 
     def hold_changed(
         self, change: Change, record: HoldRecord, request_id: str
@@ -76,7 +106,7 @@ class Announcer:
         self._add(
             change,
             f"plan.{what}",
-            run.deployment.key,
+            _about(run),
             run.request_id,
             name="Run",
             plan_id=run.id,
@@ -89,7 +119,7 @@ class Announcer:
         self._add(
             change,
             f"step.{what}",
-            run.deployment.key,
+            _about(run),
             run.request_id,
             plan_id=run.id,
             step=run_format.write_entry(entry),
@@ -125,6 +155,54 @@ class Announcer:
             server=server,
         )
 
+    def rule_changed(self, change: Change, what: str, finding: Doc) -> None:
+        violation = finding["violation"]
+        self._add(
+            change,
+            f"rule.{what}",
+            DeploymentKey(
+                violation["project"] or NO_PROJECT,
+                violation["deployment"] or "",
+            ),
+            finding["request_id"],
+            violation=violation,
+        )
+
+    def host_changed(self, change: Change, finding: Doc) -> None:
+        what = f"host.{finding['state']}"
+        self._add(
+            change,
+            what,
+            _THE_CLOUD,
+            finding["request_id"],
+            host=finding["host"],
+        )
+
+    def mass_failure(
+        self, change: Change, begun: bool, hosts: list[str]
+    ) -> None:
+        what = "suspended" if begun else "resumed"
+        self._add(
+            change,
+            f"automation.{what}",
+            _THE_CLOUD,
+            generate_request_id(),
+            name="Alarm",
+            hosts=hosts,
+        )
+
+    def automation_limited(
+        self, change: Change, request_id: str, name: str, per_hour: int
+    ) -> None:
+        self._add(
+            change,
+            "automation.limited",
+            _THE_CLOUD,
+            request_id,
+            automation=name,
+            per_hour=per_hour,
+        )
+
     def _add(
         self,
         change: Change,
@@ -150,13 +228,17 @@ class Announcer:
                     "region": self._region,
                     "sequence": change.sequence,
                     "request_id": request_id,
-                    "project": about.project,
-                    "deployment": about.name,
+                    "project": about.project or None,
+                    "deployment": about.name or None,
                     **data,
                 },
             },
         }
         change.events.append(Event(change.sequence, about.project, doc))
+
+
+def _about(run: Run) -> DeploymentKey:
+    return _THE_CLOUD if run.errand else run.deployment.key
 
 
 def _unless_huge(doc: Doc) -> Doc | None:

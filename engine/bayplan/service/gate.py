@@ -5,6 +5,7 @@ import time
 import weakref
 from collections.abc import Mapping, Sequence
 
+from bayplan.executor.errands import under_way
 from bayplan.model.berths import StackRecord
 from bayplan.model.cloud import Cloud
 from bayplan.model.fleet import Fleet
@@ -42,7 +43,9 @@ class Gate:
             for pair in zip(services, nodes, strict=True)
         ]
         server = cloud.servers.get(asker.server)
-        if record := self._stack_of(asker, server):
+        if planned := self._on_its_way(asker).intersection(offered):
+            allowed = planned
+        elif record := self._stack_of(asker, server):
             host = self._usher.host_for(asker, record.id, set(offered))
             allowed = {host} if host else set()
         elif server and server.deployment:
@@ -50,6 +53,15 @@ class Gate:
         else:
             allowed = self._for_stranger(cloud, asker, set(offered))
         return [at for at, name in enumerate(offered) if name in allowed]
+
+    def _on_its_way(self, asker: Asker) -> set[str]:
+        """Return where a plan is moving the server at this moment."""
+        books = self._books
+        if not books.runs:
+            return set()
+        with books.locked():
+            moves = under_way(map(books.journal, books.runs))
+        return {m.host for m in moves if m.host and m.key == asker.server}
 
     def _stack_of(
         self, asker: Asker, server: Server | None

@@ -4,6 +4,8 @@ import dataclasses
 import datetime
 from collections.abc import Callable, Iterable, Sequence
 
+from oslo_context.context import generate_request_id
+
 from bayplan.model.cloud import Cloud
 from bayplan.model.deployment import Deployment, DeploymentKey
 from bayplan.model.ledger import Slot
@@ -82,15 +84,17 @@ class Keeper:
                 self._tracker.take_changed_deployments(),
                 (k for k, r in self._books.holds.items() if _due(r, now)),
             )
-            if not self._unsettled:
+            # A record is written once for a run, when that ends.
+            running = {k for k in self._unsettled if self._books.first_run(k)}
+            if self._unsettled == running:
                 return
             cloud = self._tracker.snapshot()
             self._unseen = {k for k in self._unseen if k not in cloud.servers}
-            for key in sorted(self._unsettled):
+            for key in sorted(self._unsettled - running):
                 self._settle(change, cloud, key, now)
             if change.changed_holds or change.deployments:
                 self._books.commit(change)
-            self._unsettled.clear()
+            self._unsettled = running
 
     def settle_all(self) -> None:
         self.settle(*self._books.ledger().deployments)
@@ -102,9 +106,6 @@ class Keeper:
         key: DeploymentKey,
         now: datetime.datetime,
     ) -> None:
-        if self._books.first_run(key):
-            # Its record is written once, when the run ends.
-            return
         recorded = self._books.deployments.get(key)
         manifest = recorded.deployment if recorded else None
         held = False
@@ -148,8 +149,17 @@ class Keeper:
             return DeploymentRecord(manifest, servers)
         texts = {**before.deployment.user_data, **manifest.user_data}
         manifest = dataclasses.replace(manifest, user_data=texts)
+        gone = known.keys() - servers.keys() if before.managed else ()
+        since = self._now().timestamp()
+        vanished = {
+            key: {"since": since, "request_id": generate_request_id()}
+            for key in gone
+        }
         return dataclasses.replace(
-            before, deployment=manifest, servers=servers
+            before,
+            deployment=manifest,
+            servers=servers,
+            vanished={**before.vanished, **vanished},
         )
 
 

@@ -11,6 +11,7 @@ from oslo_config import cfg, types
 
 from bayplan import client
 from bayplan.model.errors import InvalidInput
+from bayplan.model.moves import USUAL
 from bayplan.model.policy import Fill, PlacementPolicy
 
 LOG = logging.getLogger(__name__)
@@ -25,6 +26,13 @@ class _Cidr(types.String):
     def __call__(self, value: Any) -> str:
         return str(ipaddress.ip_network(value))
 
+
+_AUTOMATIONS = {
+    "evacuate": "evacuate a host that is forced down",
+    "recreate": "make a deployment's vanished server again",
+    "repair": "mend a hard rule that is broken",
+    "drain": "empty a host that has been disabled",
+}
 
 _OPTIONS: dict[str, list[cfg.Opt]] = {
     "DEFAULT": [
@@ -120,6 +128,13 @@ _OPTIONS: dict[str, list[cfg.Opt]] = {
             max=365 * _DAY,
             help="The longest that a call may ask a hold to last.",
         ),
+        cfg.IntOpt(
+            "max_wait",
+            default=7 * _DAY,
+            min=1,
+            max=365 * _DAY,
+            help="The longest that a request may ask to wait for room.",
+        ),
     ],
     "executor": [
         cfg.IntOpt(
@@ -155,7 +170,72 @@ _OPTIONS: dict[str, list[cfg.Opt]] = {
             "With none, a plan that needs a probe is not carried out.",
         ),
     ],
+    "automation": [
+        *(
+            option
+            for name, what in _AUTOMATIONS.items()
+            for option in (
+                cfg.StrOpt(
+                    name,
+                    default="propose",
+                    choices=["off", "propose", "act"],
+                    help=f"Whether to {what}. A proposal is a stored plan "
+                    "and an event.",
+                ),
+                cfg.IntOpt(
+                    f"{name}_per_hour",
+                    default=12,
+                    min=1,
+                    max=3600,
+                    help=f"How many plans '{name}' may make in any hour.",
+                ),
+            )
+        ),
+        cfg.FloatOpt(
+            "delay",
+            default=10.0,
+            min=0,
+            max=_DAY,
+            help="Seconds that a trouble must last before it gets a plan, so "
+            "that those which come together are planned together.",
+        ),
+        cfg.IntOpt(
+            "moves_per_host",
+            default=USUAL.per_host,
+            min=1,
+            max=1024,
+            help="How many moves of a plan may enter or leave one host at "
+            "once.",
+        ),
+        cfg.BoolOpt(
+            "allow_downtime",
+            default=False,
+            help="Whether a Nova hard-affinity group may be shelved, in "
+            "order to move it.",
+        ),
+        cfg.IntOpt(
+            "max_failed_hosts",
+            default=3,
+            min=1,
+            help="With more hosts down than this, automations only propose.",
+        ),
+        cfg.FloatOpt(
+            "max_failed_share",
+            default=0.2,
+            min=0,
+            max=1,
+            help="The same, as a share of all hosts. One host is never too "
+            "many.",
+        ),
+    ],
     "heat": [
+        cfg.StrOpt(
+            "fill",
+            default=Fill.SPREAD.value,
+            choices=[fill.value for fill in Fill],
+            help="As [planning] fill, for Heat's stacks. Stock Nova spreads "
+            "them, so a template with no rules may count on that.",
+        ),
         cfg.StrOpt(
             "rules_file",
             help="A YAML or JSON file of named rules that span stacks, which "

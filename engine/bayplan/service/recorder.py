@@ -79,27 +79,43 @@ class Recorder:
         self, change: Change, run: Run, status: RunStatus, **fields: Any
     ) -> Run:
         """End a run, and put what it has done on its deployment's record."""
-        journal, key = self.books.journal(run.id), run.deployment.key
-        self.steps(change, run, journal.dropping())
-        if run.status is not RunStatus.QUEUED:
-            recorded = self.books.deployments.get(key)
-            before = recorded.roster if recorded else Roster()
-            roster = effects.roster(before, journal.entries.values())
-            if status is RunStatus.COMPLETED:
-                # Every server is now as the manifest says.
-                roster = roster.at_rest()
-                self.manifest(change, run.deployment, roster)
-            else:
-                last = (
-                    recorded.deployment if recorded else _none(run.deployment)
-                )
-                texts = {**last.user_data, **run.deployment.user_data}
-                last = dataclasses.replace(last, user_data=texts)
-                self.manifest(change, last, roster)
+        self.steps(change, run, self.books.journal(run.id).dropping())
+        if not (run.status is RunStatus.QUEUED or run.errand or run.waiting):
+            self._record(change, run, status is RunStatus.COMPLETED)
         event = status.value.replace("-", "_")
         return self.run(
             change, run, [event], status=status, stopping=None, **fields
         )
+
+    def _record(self, change: Change, run: Run, completed: bool) -> None:
+        key, entries = (
+            run.deployment.key,
+            self.books.journal(run.id).entries.values(),
+        )
+        before = self.books.deployments.get(key) or DeploymentRecord(
+            _none(run.deployment), {}
+        )
+        roster = effects.roster(before.roster, entries)
+        if completed and not run.intent.missing_only:
+            # Every server is now as the manifest says.
+            manifest, roster = run.deployment, roster.at_rest()
+        else:
+            texts = {**before.deployment.user_data, **run.deployment.user_data}
+            manifest = dataclasses.replace(before.deployment, user_data=texts)
+        if completed:
+            applied = {
+                k: v
+                for k, v in roster.applied.items()
+                if k not in before.vanished
+            }
+            roster = dataclasses.replace(roster, applied=applied)
+        self.manifest(change, manifest, roster)
+        if record := change.deployments.get(key):
+            change.deployments[key] = dataclasses.replace(
+                record,
+                servers=effects.servers(before.servers, entries),
+                vanished={} if completed else before.vanished,
+            )
 
     def manifest(
         self, change: Change, manifest: Deployment, roster: Roster

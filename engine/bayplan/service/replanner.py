@@ -15,9 +15,8 @@ from bayplan.model.run import (
     StepStatus,
 )
 from bayplan.model.step import Action
-from bayplan.planner import verify
-from bayplan.service.adviser import Request
-from bayplan.service.stepper import Surroundings, after_failure
+from bayplan.service.adviser import Request, still_holds
+from bayplan.service.stepper import Surroundings, after_failure, failure_of
 from bayplan.store.records import Change
 
 # How many hosts in a row Nova may turn down, before the run gives up.
@@ -32,8 +31,9 @@ def replan(around: Surroundings, run: Run, time_limit: float) -> None:
         journal = books.journal(run.id)
         setbacks, done = journal.setbacks(), journal.having(StepStatus.DONE)
     found: Plan | str = f"Nova turned down {setbacks} hosts in a row."
+    intent = _remaining(around, run, done)
     if setbacks < MOST_SETBACKS:
-        found = _plan(around, run, _remaining(around, run, done), time_limit)
+        found = _plan(around, run, intent, time_limit)
     with books.locked() as change:
         if books.runs.get(run.id) != run:
             return
@@ -41,7 +41,9 @@ def replan(around: Surroundings, run: Run, time_limit: float) -> None:
             _give_up(around, change, run, found)
         else:
             cloud = around.adviser.view(run.deployment.project, None).cloud
-            if verify.faults(cloud, run.deployment, found, run.intent):
+            if not still_holds(
+                cloud, Request(run.deployment, 0, intent), found
+            ):
                 # Another commit came between; the next turn plans again.
                 return
             entries = books.journal(run.id).continued(found.steps)
@@ -113,13 +115,10 @@ def _give_up(around: Surroundings, change: Change, run: Run, why: str) -> None:
         recorder.end(change, run, RunStatus.FAILED, failure=failure)
         return
     for entry in recorder.books.journal(run.id).failures(run)[-1:]:
-        step = entry.step
-        failure = Failure(
-            f"{entry.error}, and the rest could not be planned again: {why}",
-            failure.at,
-            entry.detail,
-            step.id,
-            step.action.value,
-            step.server,
+        message = (
+            f"{entry.error}, and the rest could not be planned again: {why}"
+        )
+        failure = dataclasses.replace(
+            failure_of(entry), message=message, at=failure.at
         )
     recorder.stop(change, run, after_failure(run), failure=failure)

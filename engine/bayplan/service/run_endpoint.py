@@ -19,6 +19,7 @@ from bayplan.service.committer import Ticket
 from bayplan.service.desk import Desk, shown_plan
 from bayplan.service.policy import Caller
 from bayplan.service.rpc import call
+from bayplan.service.waiting import Patience
 
 STEPS_PER_PAGE = 1000
 
@@ -44,6 +45,10 @@ class RunEndpoint(Desk):
         skip_drain: bool = False,
         remove_storage: bool = False,
         on_failure: str | None = None,
+        make_room: bool = False,
+        per_host: int | None = None,
+        move_protected: bool = False,
+        wait_for_room: float | None = None,
     ) -> Doc:
         intent = Intent(
             force,
@@ -51,7 +56,14 @@ class RunEndpoint(Desk):
             frozenset(recreate),
             skip_drain,
             remove_storage=remove_storage,
+            make_room=self.room_terms(
+                caller, make_room, per_host, move_protected
+            ),
         )
+        if plan is not None and (make_room or wait_for_room):
+            raise InvalidInput(
+                "a saved plan can neither make room nor wait for it"
+            )
         written = self.as_written(caller, manifest, project)
         # The applier counts it, since it may have to do so again.
         order = Order(
@@ -67,8 +79,15 @@ class RunEndpoint(Desk):
             manifest_format.write(written),
             [force, sorted(restart), sorted(recreate), skip_drain],
             [on_failure, plan, remove_storage],
+            [make_room, per_host, move_protected, float(wait_for_room or 0)],
         ]
         ticket = Ticket(written.project, _given(key), body, caller.request_id)
+        if wait_for_room:
+            seconds = self.patience(wait_for_room)
+            patience = Patience(
+                seconds, written, intent, order.user, order.on_failure
+            )
+            ticket = ticket._replace(patience=patience)
         return shown_plan(caller, self.applier.apply(ticket, order))
 
     @call

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from bayplan.model.berths import NamedRule, StackRecord
 from bayplan.model.deployment import Deployment, DeploymentKey, Member
 from bayplan.model.ledger import Hold, Ledger
+from bayplan.model.policy import Fill
 from bayplan.model.rule import Rule
 from bayplan.model.stack import StackServer
 from bayplan.planner.stacks.grouping import Grouping, Setting
@@ -27,8 +28,9 @@ class StackBook:
         self,
         named: Mapping[str, NamedRule] | None = None,
         spread: str | None = None,
+        fill: Fill = Fill.SPREAD,
     ) -> None:
-        self._named, self._spread = named or {}, spread
+        self.named, self._spread, self._fill = named or {}, spread, fill
         self._grouped: dict[DeploymentKey, _Grouped] = {}
         self._keys: dict[str, DeploymentKey] = {}
         # Those whose servers the tracker has yet to be told of.
@@ -48,14 +50,14 @@ class StackBook:
     def setting(self, project: str) -> Setting:
         named = {
             name: each.rule
-            for name, each in self._named.items()
+            for name, each in self.named.items()
             if each.projects is None or project in each.projects
         }
-        return Setting(named, self._spread)
+        return Setting(named, self._spread, self._fill)
 
     def sharers(self, deployment: Deployment, rule: Rule) -> set[str]:
         """Return the other projects that may be under a named rule."""
-        named = self._named.get(rule.name)
+        named = self.named.get(rule.name)
         if named is None or self.get(deployment.key) is None:
             return set()
         if rule.name not in self.setting(deployment.project).named:

@@ -9,7 +9,9 @@ from oslo_context.context import RequestContext
 from oslo_log import log
 
 from bayplan.executor import membership
+from bayplan.executor.errands import REJECTED, under_way
 from bayplan.executor.task import (
+    COHORT,
     MADE,
     Abandoned,
     Balancing,
@@ -23,10 +25,12 @@ from bayplan.executor.task import (
 from bayplan.formats import estate
 from bayplan.model.cloud import Cloud
 from bayplan.model.deployment import OnFailure
+from bayplan.model.errand import NO_PROJECT
 from bayplan.model.errors import Unavailable
+from bayplan.model.moves import USUAL, Move
 from bayplan.model.run import Entry, Failure, Run, StepStatus, Stopping
 from bayplan.model.step import ON_BELONGINGS, Action, Step
-from bayplan.planner import verify
+from bayplan.planner import errands, verify
 from bayplan.service.adviser import Adviser
 from bayplan.service.recorder import Recorder
 from bayplan.store.records import Change
@@ -61,7 +65,7 @@ class Stepper:
         entry, step = self._entry, self._entry.step
         result, error = Result(), None
         try:
-            if not entry.notes:
+            if entry.notes.keys() <= {COHORT}:
                 self._look_again()
             result = self._around.performer.perform(self._task())
         except Abandoned:
@@ -130,13 +134,29 @@ class Stepper:
     def _look_again(self) -> None:
         """The cloud may have changed since the plan was made."""
         step = self._entry.step
-        if (
+        if isinstance(step, Move):
+            self._look_at_move(step)
+        elif (
             step.action in (Action.CREATE, Action.MIGRATE)
             and step.host
             and not self._entry.undoes
             and (objection := self._objection(step.host))
         ):
             raise HostRejected("its host no longer suits", objection)
+
+    def _look_at_move(self, move: Move) -> None:
+        if move.shelved and move.action is Action.MIGRATE:
+            # It is off until this is done, so nothing may stand in the way.
+            return
+        with self._books.locked():
+            others = under_way(map(self._books.journal, self._books.runs))
+        others.remove(move)
+        cloud = self._cloud()
+        ledger = cloud.ledger.without_hold(self._run.deployment.key)
+        cloud = dataclasses.replace(cloud, ledger=ledger)
+        terms = self._around.adviser.with_named_rules(USUAL)
+        for objection in errands.objections(cloud, move, others, terms):
+            raise HostRejected("the move no longer suits", objection)
 
     def _objection(self, host: str) -> str | None:
         run, step = self._run, self._entry.step
@@ -147,6 +167,7 @@ class Stepper:
             for each in started
             if each.step.action in (Action.CREATE, Action.MIGRATE)
             and each.step.id != step.id
+            and not isinstance(each.step, Move)
         ]
         found = verify.objections(
             self._cloud(), run.deployment, step, host, others
@@ -168,7 +189,8 @@ class Stepper:
         return Task(
             step=step,
             mark=f"{run.id}.{step.id}",
-            project=project,
+            # An admin moves any server, with no role in its project.
+            project=NO_PROJECT if isinstance(step, Move) else project,
             user=run.user,
             request_id=run.request_id,
             server=entry.server,
@@ -238,29 +260,32 @@ class Stepper:
         )
         with self._books.locked() as change:
             run, now = self._books.runs[self._run.id], recorder.now()
+            rejected = isinstance(error, HostRejected)
             self._record(
                 change,
                 status=StepStatus.FAILED,
+                notes={**self.notes, REJECTED: True}
+                if rejected and run.errand
+                else self.notes,
                 error=str(error),
                 detail=error.detail,
                 ended_at=now,
             )
-            failure = run.failure or Failure(
-                str(error),
-                now,
-                error.detail,
-                step.id,
-                step.action.value,
-                step.server,
-            )
+            failure = run.failure or failure_of(self._entry)
             if self._entry.undoes or (step.final and run.intent.force):
                 recorder.run(change, run, failure=failure)
-            elif isinstance(error, HostRejected) and step.host:
+            elif rejected and step.host:
                 avoid = run.intent.avoid | {step.host}
                 intent = dataclasses.replace(run.intent, avoid=avoid)
                 recorder.stop(change, run, Stopping.REPLANNED, intent=intent)
+            elif run.errand and isinstance(step, Move):
+                recorder.stop(change, run, Stopping.REPLANNED)
             else:
-                then = Stopping.FAILED if step.final else after_failure(run)
+                then = (
+                    Stopping.FAILED
+                    if step.final or run.errand
+                    else after_failure(run)
+                )
                 recorder.stop(change, run, then, failure=failure)
             self._books.commit(change)
 
@@ -273,6 +298,14 @@ class Stepper:
         self._entry = dataclasses.replace(self._entry, **fields)
         announce = "status" in fields
         self._around.recorder.steps(change, self._run, [self._entry], announce)
+
+
+def failure_of(entry: Entry) -> Failure:
+    """A tenant may read it, and a server that made room may be another's."""
+    failure = Failure.of(entry)
+    if isinstance(entry.step, Move):
+        return dataclasses.replace(failure, server="another server")
+    return failure
 
 
 def after_failure(run: Run) -> Stopping:

@@ -66,6 +66,7 @@ def dump_deployment(record: DeploymentRecord) -> bytes:
             "roster": roster.dump(record.roster),
             "user_data": dict(record.deployment.user_data),
             "managed": record.managed,
+            "vanished": dict(record.vanished),
         }
     )
 
@@ -78,6 +79,7 @@ def load_deployment(data: bytes, project: str) -> DeploymentRecord:
         body["servers"],
         roster.load(body.get("roster", {})),
         body.get("managed", False),
+        body.get("vanished", {}),
     )
 
 

@@ -11,6 +11,8 @@ from bayplan.model.ledger import Hold, Roster
 from bayplan.model.run import Entry, Run
 
 Doc = dict[str, Any]
+# Of a finding: what it is about, such as a host or a rule.
+Name = tuple[str, ...]
 
 
 class HoldState(enum.StrEnum):
@@ -39,6 +41,8 @@ class DeploymentRecord:
     roster: Roster = field(default_factory=Roster)
     # Whether it was applied, and so stays on record even with no server.
     managed: bool = False
+    # By Server.key, as findings: those that were deleted, and not by a plan.
+    vanished: Mapping[str, Doc] = field(default_factory=dict)
 
     @property
     def manifest(self) -> Deployment | None:
@@ -83,6 +87,8 @@ class Change:
     )
     # Those of them whose templates are stored already.
     same_templates: set[DeploymentKey] = field(default_factory=set)
+    # What the engine has noticed or tried, by kind and name. None forgets it.
+    findings: dict[tuple[str, Name], Doc | None] = field(default_factory=dict)
     receipt: Receipt | None = None
     events: list[Event] = field(default_factory=list)
 
@@ -96,3 +102,4 @@ class Contents(NamedTuple):
     # Those that have not ended, the oldest first.
     runs: list[tuple[Run, list[Entry]]]
     stacks: list[StackRecord]
+    findings: dict[tuple[str, Name], Doc]

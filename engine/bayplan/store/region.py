@@ -11,7 +11,7 @@ import sqlalchemy as sa
 from oslo_utils import timeutils
 
 from bayplan.model.errors import Unavailable
-from bayplan.store import documents, stacks
+from bayplan.store import documents, findings, stacks
 from bayplan.store.database import Database
 from bayplan.store.records import (
     Change,
@@ -75,12 +75,14 @@ class RegionStore:
             ).all()
             runs = self.runs.unended(connection)
             of_heat = stacks.load(connection, self.region)
+            found = findings.load(connection, self.region)
         return Contents(
             sequence,
             list(itertools.starmap(documents.load_hold, held)),
             list(itertools.starmap(documents.load_deployment, recorded)),
             runs,
             of_heat,
+            found,
         )
 
     def commit(self, change: Change) -> None:
@@ -128,7 +130,10 @@ class RegionStore:
         return [
             (
                 sequence,
-                dict(zip(fields.keys(), values, strict=True))
+                {
+                    k: v or None
+                    for k, v in zip(fields.keys(), values, strict=True)
+                }
                 | {"created_at": f"{created_at.isoformat()}Z"},
             )
             for sequence, created_at, *values in rows
@@ -186,6 +191,7 @@ class RegionStore:
         for run_id, entries in change.entries.items():
             self.runs.write_entries(connection, run_id, list(entries.values()))
         stacks.write(connection, self.region, change)
+        findings.write(connection, self.region, change)
         if change.receipt:
             self._insert(connection, receipts, _receipt_row(change.receipt))
         self._insert(
@@ -234,8 +240,8 @@ def _plan_row(sequence: int, doc: Doc) -> Doc:
     return {
         "sequence": sequence,
         "id": doc["id"],
-        "project": doc["project"],
-        "deployment": doc["deployment"],
+        "project": doc["project"] or "",
+        "deployment": doc["deployment"] or "",
         "outcome": doc["outcome"],
         "created_at": timeutils.normalize_time(created_at),
         "document": documents.dump(doc),

@@ -105,3 +105,10 @@ stacks = _table(
     sa.Column("templates", _DOCUMENT, nullable=False),
     sa.Column("state", _DOCUMENT, nullable=False),
 )
+
+findings = _table(
+    "findings",
+    # A digest of its kind and name, which together may be too long for a key.
+    sa.Column("id", sa.String(64), primary_key=True),
+    sa.Column("document", _DOCUMENT, nullable=False),
+)

@@ -214,6 +214,17 @@ class Tracker:
         with self._lock:
             self._picture.servers.enrol(deployment, members)
 
+    def fenced(self) -> frozenset[str]:
+        """Return the hosts that are forced down. Silence is not enough."""
+        with self._lock:
+            hosts = self._picture.hosts
+            return frozenset(
+                name
+                for service in hosts.services.values()
+                if service.forced_down
+                for name in hosts.names(service.host)
+            )
+
     def saw_deletion_of(self, server: str) -> bool:
         """Say whether a server is known to be deleted, not merely absent."""
         with self._lock:

@@ -21,6 +21,7 @@ from bayplan.service.committer import Committer, Ticket
 from bayplan.service.conductor import Conductor
 from bayplan.service.events import DATA, Announcer
 from bayplan.service.keeper import Keeper
+from bayplan.service.mover import Mover
 from bayplan.service.recorder import Recorder
 from bayplan.service.stepper import Surroundings
 from bayplan.store import database
@@ -93,7 +94,7 @@ class Rig:
             tracker, books, keeper, _InProcess(), policy, None, performer
         )
         self.committer = Committer(books, adviser, keeper, announcer, now)
-        recorder = Recorder(books, announcer, now)
+        self.recorder = recorder = Recorder(books, announcer, now)
         self.applier = Applier(
             self.committer, recorder, adviser, tracker, performer
         )
@@ -101,7 +102,10 @@ class Rig:
             recorder, adviser, tracker, performer, self._pause
         )
         self._jobs = []
-        self.conductor = Conductor(around, 8, 60, self._jobs.append)
+        self.mover = Mover(self.committer, recorder, adviser, tracker)
+        self.conductor = Conductor(
+            around, self.mover, 8, 60, self._jobs.append
+        )
 
     def request(self, manifest, project=PROJECT, **intent):
         deployment = manifest_format.read(manifest, project)

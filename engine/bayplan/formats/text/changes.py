@@ -159,8 +159,8 @@ def totals(doc: Doc) -> Iterator[str]:
     ways = Counter(change["way"] for change in changes)
     if lost := sum(n for way, n in ways.items() if _look(way).destructive):
         yield (
-            f"{ALARM} What is on the disks of {counted(lost, 'server')} will "
-            "be lost."
+            f"{ALARM} What is on the root disks of {counted(lost, 'server')} "
+            "will be lost."
         )
     if risks := sum(map(_past_return, doc["steps"])):
         yield (

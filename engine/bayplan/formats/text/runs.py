@@ -15,14 +15,18 @@ from bayplan.formats.text.layout import (
 from bayplan.formats.text.plans import moment
 
 _MAX_ROWS = 40
+_ARRIVALS = ("create", "migrate", "resize", "evacuate")
+_SHELVING = {"stop": "shelve", "migrate": "unshelve"}
 
 
 def step(doc: Doc, progress: Doc) -> str | None:
     """Tell of a change to a step, unless it is not worth a line."""
     if doc["action"] == "wait" or doc["status"] in ("pending", "dropped"):
         return None
-    what = f"{doc['action']} {doc['server']}"
-    if doc.get("host") and doc["action"] in ("create", "migrate", "resize"):
+    action = _SHELVING[doc["action"]] if doc.get("shelved") else doc["action"]
+    subject = doc.get("host") if action == "disable" else doc["server"]
+    what = f"{action} {subject or 'another server'}"
+    if doc.get("host") and doc["action"] in _ARRIVALS:
         what += f" on {doc['host']}"
     if doc["undoes"]:
         what += " (rollback)"
@@ -45,10 +49,14 @@ def run(doc: Doc) -> Iterator[str]:
     if doc["status"] == "cancelled":
         steps = counted(progress["done"], "step")
         done = f"{steps} done, {progress['dropped']:,} dropped"
-    yield escaped(f"{doc['deployment']}: {status} ({done}; plan {doc['id']})")
+    if until := doc["waits_until"]:
+        done = f"deadline {moment(until)}"
+    name = doc["deployment"] or doc["purpose"]
+    yield escaped(f"{name}: {status} ({done}; plan {doc['id']})")
     if doc["failure"]:
         yield from _failure(doc["failure"], "Failed: ")
     yield from _not_undone(doc)
+    yield from _alarms("Left", doc["remaining"])
     if doc["status"] == "paused":
         yield "Go on with 'bayplan resume', 'rollback' or 'cancel'."
 
@@ -65,9 +73,13 @@ def _with_detail(message: str, doc: Doc) -> str:
 
 
 def _not_undone(doc: Doc) -> Iterator[str]:
-    lines, more = first(_MAX_ROWS, doc["not_undone"])
+    return _alarms("Not undone", doc["not_undone"])
+
+
+def _alarms(lead: str, told: list[str]) -> Iterator[str]:
+    lines, more = first(_MAX_ROWS, told)
     for line in lines:
-        yield from paragraph(line, f"{ALARM} Not undone: ")
+        yield from paragraph(line, f"{ALARM} {lead}: ")
     yield from more
 
 

@@ -13,11 +13,11 @@ _LULLING = {"PAUSED": "pause", "SUSPENDED": "suspend"}
 
 
 def start(job: Job) -> Result:
-    return _set_state(job, "ACTIVE")
+    return bring_to(job, "ACTIVE")
 
 
 def stop(job: Job) -> Result:
-    return _set_state(job, "SHUTOFF")
+    return bring_to(job, "SHUTOFF")
 
 
 def shut_off(job: Job) -> Result:
@@ -106,7 +106,7 @@ def _unset(job: Job, key: str) -> None:
         job.site.nova.send("DELETE", f"{job.path}/metadata/{segment(key)}")
 
 
-def _set_state(job: Job, status: str) -> Result:
+def bring_to(job: Job, status: str) -> Result:
     job.remember(status=job.idle()["status"])
     if (before := job.to_restore.get("status")) in ("ACTIVE", *_WAKING):
         status = before

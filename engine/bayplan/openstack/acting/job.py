@@ -114,10 +114,23 @@ class Job:
             pause = min(pause * 1.5, _LAST_POLL)
         return found
 
-    def act(self, action: str, body: Json | None = None) -> None:
-        self.site.nova.send("POST", f"{self.path}/action", {action: body})
+    def act(
+        self,
+        action: str,
+        body: Json | None = None,
+        microversion: str | None = None,
+    ) -> None:
+        path = f"{self.path}/action"
+        self.site.nova.send("POST", path, {action: body}, microversion)
 
-    def act_once(self, label: str, kind: str, action: str, body: Json) -> None:
+    def act_once(
+        self,
+        label: str,
+        kind: str,
+        action: str,
+        body: Json | None,
+        microversion: str | None = None,
+    ) -> None:
         """Ask for something that leaves no other trace of having been done.
 
         `kind` is its name in Nova's log of the server's actions.
@@ -129,7 +142,7 @@ class Job:
         if label not in supervisor.notes:
             supervisor.note(**{label: latest})
         if supervisor.notes[label] == latest:
-            self.act(action, body)
+            self.act(action, body, microversion)
 
     def await_freeing(self, consumer: str) -> None:
         """Nova frees room in Placement just after it says that it is done."""

@@ -11,6 +11,7 @@ from bayplan.executor.task import Result, StepFailed, Task
 from bayplan.model.deployment import Group
 from bayplan.model.errors import Unavailable
 from bayplan.model.estate import Estate, Port, Volume
+from bayplan.model.moves import Move
 from bayplan.model.step import Action, Step
 from bayplan.openstack.acting import (
     balancing,
@@ -21,6 +22,7 @@ from bayplan.openstack.acting import (
     moving,
     obstacles,
     ports,
+    rehoming,
     removing,
     surveying,
     volumes,
@@ -57,6 +59,12 @@ _ACTIONS: dict[Action, Callable[[Job], Result]] = {
     Action.DETACH: fitting.detach,
     Action.JOIN: balancing.join,
     Action.LEAVE: balancing.leave,
+    Action.EVACUATE: rehoming.evacuate,
+    Action.DISABLE: rehoming.disable,
+}
+_SHELVING: dict[Action, Callable[[Job], Result]] = {
+    Action.STOP: rehoming.shelve,
+    Action.MIGRATE: rehoming.unshelve,
 }
 _PASSING = (
     HTTPStatus.REQUEST_TIMEOUT,
@@ -121,11 +129,13 @@ class NovaPerformer:
 
     def _persevere(self, job: Job) -> Result:
         task, supervisor = job.task, job.task.supervisor
+        shelved = isinstance(task.step, Move) and task.step.shelved
+        perform = (_SHELVING if shelved else _ACTIONS)[task.step.action]
         wait, since = _FIRST_WAIT, None
         while True:
             began = supervisor.now()
             try:
-                return _ACTIONS[task.step.action](job)
+                return perform(job)
             except Unavailable as error:
                 now = supervisor.now()
                 # Trouble that comes after long work is new trouble.

@@ -49,7 +49,8 @@ def berth(
     Heat moves nobody, so a rule that is broken already cannot be mended. That
     is a refusal if it is one of `new_rules`; otherwise it must get no worse.
     """
-    posed = pose(cloud, situation)
+    policy = dataclasses.replace(cloud.policy, fill=situation.setting.fill)
+    posed = pose(dataclasses.replace(cloud, policy=policy), situation)
     broken = _broken(posed)
     if unmet := [name for name in broken if posed.origins[name] in new_rules]:
         return _refused(

@@ -7,6 +7,7 @@ from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from bayplan.model.deployment import Deployment, DeploymentKey, Group, Member
+from bayplan.model.policy import Fill
 from bayplan.model.rule import Rule, RuleType
 from bayplan.model.server import GroupPolicy
 from bayplan.model.stack import ANY, Stack, StackServer, covers, in_member
@@ -24,6 +25,7 @@ class Setting(NamedTuple):
     named: Mapping[str, Rule] = {}
     # The level over which anti-affinity server groups are also spread.
     spread: str | None = None
+    fill: Fill = Fill.SPREAD
 
 
 class _Listed(NamedTuple):

@@ -27,7 +27,10 @@ class Furnisher:
     def __init__(self, request: Request, intent: Intent, stock: Stock) -> None:
         self._request, self._cloud = request, request.cloud
         self._stock, self._erases = stock, intent.remove_storage
-        deployment = request.deployment
+        self._missing_only, deployment = (
+            intent.missing_only,
+            request.deployment,
+        )
         self._recorded = self._cloud.ledger.deployments.get(deployment.key)
         self._book = addressing.AddressBook(stock)
         self._disks = Disks(stock, deployment, self._recorded)
@@ -62,6 +65,8 @@ class Furnisher:
 
     def _furnished(self, pair: Pair) -> Pair:
         spec, has = pair.spec, self._stock.has.get(pair.member, NOTHING)
+        if pair.server and self._missing_only:
+            return dataclasses.replace(pair, kit=Kit(has, has))
         if spec and spec.networks and self._stock.estate.networks:
             self._draw_dynamic(pair, spec)
         if not (has or pair.group.reserving or pair.group.disk):

@@ -78,6 +78,10 @@ class LabDriver(fake.FakeDriverWithoutFakeNodes):
     ):
         self.destroy(context, instance, None)
 
+    def attach_interface(self, context, instance, image_meta, vif):
+        # The stock one refuses a port that a deleted guest once had.
+        self._interfaces[vif["id"]] = vif
+
     def detach_interface(self, context, instance, vif):
         self._interfaces.pop(
             vif["id"], None

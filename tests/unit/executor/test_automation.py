@@ -1,0 +1,270 @@
+"""Stories of what the engine notices, and does about it."""
+
+from bayplan.model.deployment import DeploymentKey
+from bayplan.model.errors import Conflict
+from bayplan.service import events
+from tests.unit import builders as b
+from tests.unit.executor.day_two import DayTwoCase
+from tests.unit.executor.test_errands import strangers
+from tests.unit.executor.test_runs import ABSENT, APART, app
+
+NEWS = "rule", "host", "automation", "plan.proposed", "plan.completed"
+
+
+class ViolationTest(DayTwoCase):
+    def break_it(self):
+        self.machine("w-1").host = self.machine("w-0").host
+        self.rig.settle()
+
+    def test_by_default_a_repair_is_proposed_and_can_be_applied(self):
+        rig = self.start(app(3, APART))
+        calls = len(self.nova.calls)
+
+        self.break_it()
+
+        self.assertEqual(["rule.violated", "plan.proposed"], self.heard(*NEWS))
+        self.assertEqual(
+            1, len({data["request_id"] for data in self.told.values()})
+        )
+        proposal = rig.store.plan(self.told["plan.proposed"]["plan_id"])
+        self.assertEqual((1, calls), (proposal["moves"], len(self.nova.calls)))
+        rig.mover.carry_out(rig.ticket(), proposal)
+        rig.settle()
+        self.assertEqual(
+            ["plan.completed", "rule.restored"], self.heard(*NEWS)
+        )
+
+    def test_it_is_told_once_even_across_a_restart(self):
+        rig = self.start(app(2, APART))
+        self.break_it()
+        self.heard()
+
+        rig.restart()
+        rig.wait(86_400)
+        rig.settle()
+        self.assertEqual([], self.heard(*NEWS))
+        self.machine("w-1").host = "h4"
+        rig.restart()
+        rig.settle()
+
+        self.assertEqual(["rule.restored"], self.heard(*NEWS))
+
+    def test_off_still_tells_and_a_tenant_hears_of_no_host(self):
+        rig = self.start(app(2, APART), automation={"repair": "off"})
+
+        self.break_it()
+
+        self.assertEqual(["rule.violated"], self.heard(*NEWS))
+        (*_, event), _ = rig.store.events(0, "default", 1000, 2**30)
+        self.assertIn("'h1'", str(event))
+        self.assertNotIn("h1", str(events.for_tenant(event)["payload"]))
+
+    def test_a_plain_server_group_is_mended_too(self):
+        group = {
+            "name": "g",
+            "policy": "anti-affinity",
+            "project": "other",
+            "members": ["s0", "s1"],
+        }
+        rig = self.start(
+            servers=strangers("h1", "h2"),
+            server_groups=[group],
+            automation={"repair": "act"},
+        )
+
+        self.machine("s1").host = "h1"
+        rig.settle()
+
+        self.assertEqual(
+            ["rule.violated", "plan.completed", "rule.restored"],
+            self.heard(*NEWS),
+        )
+        self.assertEqual(2, len(set(self.places().values())))
+
+    def test_it_acts_no_more_often_than_its_limit(self):
+        rig = self.start(
+            app(2, APART), automation={"repair": "act", "repair_per_hour": 1}
+        )
+        self.break_it()
+        self.heard()
+
+        self.break_it()
+        rig.restart()
+        rig.settle()
+        self.assertEqual(
+            ["rule.violated", "automation.limited"], self.heard(*NEWS)
+        )
+        rig.wait(3601)
+        rig.settle()
+
+        self.assertEqual(
+            ["plan.completed", "rule.restored"], self.heard(*NEWS)
+        )
+
+    def test_what_cannot_be_mended_is_tried_again_ever_less_often(self):
+        rig = self.start(
+            app(2, APART), b.hosts(8, 8), automation={"repair": "act"}
+        )
+        self.nova.set_service(self.machine("w-1").host, disabled=True)
+        self.break_it()
+
+        tries = []
+        for _ in range(7):
+            tries.append(len(self.heard("plan.decided")))
+            rig.wait(301)
+            rig.settle()
+
+        self.assertEqual([1, 1, 0, 1, 0, 0, 0], tries)
+
+
+class HostFailureTest(DayTwoCase):
+    def start(self, *hosts, **automation):
+        return super().start(
+            app(2, APART),
+            b.hosts(*[8] * 10),
+            {"evacuate": "act"} | automation,
+            servers=strangers(*hosts),
+        )
+
+    def test_a_silent_host_is_left_alone_until_it_is_forced_down(self):
+        rig = self.start("h1")
+        self.machine("s0").state = "stopped"
+        self.assertIn(
+            "h1", (self.machine("w-0").host, self.machine("w-1").host)
+        )
+        before, states = self.places(), self.states()
+
+        self.nova.set_service("h1", alive=False)
+        rig.settle()
+        self.assertEqual(
+            (["host.down"], before), (self.heard(*NEWS), self.places())
+        )
+        self.nova.set_service("h1", forced_down=True)
+        rig.settle()
+
+        self.assertEqual(["host.fenced", "plan.completed"], self.heard(*NEWS))
+        self.assertNotIn("h1", self.places().values())
+        self.assertNotEqual(self.machine("w-0").host, self.machine("w-1").host)
+        self.assertEqual(states, self.states())
+
+    def test_fencing_is_checked_again_just_before_each_evacuation(self):
+        rig = self.start("h9")
+        self.nova.set_service("h9", alive=False, forced_down=True)
+        rig.notice()
+
+        self.nova.set_service("h9", forced_down=False)
+        rig.settle()
+
+        self.assertEqual("h9", self.places()["s0"])
+
+    def test_hosts_that_fail_within_the_delay_share_one_plan(self):
+        rig = self.start("h8", "h9", delay=10)
+        for host in ("h8", "h9"):
+            self.nova.set_service(host, forced_down=True)
+            rig.settle()
+            rig.wait(6)
+
+        rig.settle()
+
+        self.assertEqual(["plan.decided"], self.heard("plan.decided"))
+        self.assertEqual(
+            ["h8", "h9"], self.told["plan.decided"]["plan"]["vacated"]
+        )
+
+    def test_when_many_fail_it_only_reports_and_proposes(self):
+        for limits in (
+            {"max_failed_share": 0.2},
+            {"max_failed_hosts": 2, "max_failed_share": 1},
+        ):
+            rig = self.start("h7", "h8", "h9", **limits)
+            before = self.places()
+
+            for host in ("h7", "h8", "h9"):
+                self.nova.set_service(host, forced_down=True)
+            rig.settle()
+
+            self.assertEqual(
+                ["automation.suspended", "plan.proposed"],
+                self.heard("automation", "plan.p"),
+            )
+            self.assertEqual(before, self.places())
+            self.nova.set_service("h7", forced_down=False)
+            rig.settle()
+            self.assertEqual(
+                ["host.up", "automation.resumed", "plan.completed"],
+                self.heard(*NEWS),
+            )
+
+    def test_a_disabled_host_is_drained_but_for_its_protected_servers(self):
+        rig = DayTwoCase.start(
+            self,
+            app(1, protected=True),
+            automation={"drain": "act"},
+            servers=strangers("h1"),
+        )
+        self.assertEqual({"h1"}, set(self.places().values()))
+
+        self.nova.set_service("h1", disabled=True)
+        rig.settle()
+
+        self.assertEqual(
+            ["w-0"], [n for n, h in self.places().items() if h == "h1"]
+        )
+
+
+class VanishedServerTest(DayTwoCase):
+    def lose(self, name):
+        del self.nova.machines[self.machine(name).id]
+        self.rig.settle()
+
+    def images(self):
+        return {m.name: m.image for m in self.nova.machines.values()}
+
+    def test_it_is_made_again_and_nothing_else_is_put_right(self):
+        self.start(app(3), automation={"recreate": "act"})
+        self.machine("w-0").state, self.machine("w-2").flavor = "stopped", "c1"
+
+        self.lose("w-1")
+
+        self.assertEqual(
+            [("w-0", "stopped"), ("w-1", "active"), ("w-2", "active")],
+            self.states(),
+        )
+        self.assertEqual("c1", self.machine("w-2").flavor)
+
+    def test_each_returns_as_it_was_and_not_as_a_newer_manifest_has_it(self):
+        rig = self.start(app(2), automation={"recreate": "act"})
+        rig.begin(app(2, image="two"))
+        rig.finish(until=lambda: "rebuild w-0" in rig.done())
+        rig.applier.cancel(rig.ticket(), rig.id)
+        rig.settle()
+
+        for name in ("w-1", "w-0", "w-0"):
+            self.lose(name)
+            self.assertEqual({"w-0": "two", "w-1": "one"}, self.images())
+
+    def test_a_proposal_changes_nothing_until_it_is_applied(self):
+        rig, key = self.start(app(2)), DeploymentKey("default", "app")
+
+        self.lose("w-0")
+        self.assertEqual(
+            (["plan.proposed"], 1), (self.heard(*NEWS), len(self.images()))
+        )
+        rig.reviver.revive(rig.ticket(), key)
+        rig.settle()
+
+        self.assertEqual(2, len(self.images()))
+        self.assertRaises(Conflict, rig.reviver.revive, rig.ticket(), key)
+
+    def test_what_a_cancelled_plan_deleted_has_not_vanished(self):
+        chain = b.manifest(
+            a=b.group(image="one"), z=b.group(image="one", depends_on="a")
+        )
+        rig = self.start(chain, automation={"recreate": "act"})
+        rig.begin(ABSENT)
+        rig.finish(until=lambda: "delete z-0" in rig.done())
+
+        rig.applier.cancel(rig.ticket(), rig.id)
+        rig.settle()
+
+        self.assertEqual(["a-0"], list(self.images()))

@@ -1,0 +1,123 @@
+"""Stories of requests that wait for room."""
+
+from bayplan.model.errors import Conflict
+from bayplan.service import waiting
+from bayplan.service.applier import Order
+from tests.unit import builders as b
+from tests.unit.executor.day_two import DayTwoCase
+from tests.unit.executor.rig import Crash
+from tests.unit.executor.test_errands import strangers
+from tests.unit.executor.test_faults import Fault
+from tests.unit.executor.test_runs import app
+
+
+class WaitingTest(DayTwoCase):
+    def setUp(self):
+        super().setUp()
+        self.fill()
+
+    def fill(self):
+        self.start(
+            hosts=b.hosts(8), servers=strangers("h1", "h1", flavor="c4")
+        )
+
+    def ask(self, name, flavor="c4", ttl=None, **more):
+        rig = self.rig
+        request = rig.request(app(1, flavor=flavor, **more) | {"name": name})
+        patience = waiting.Patience(600, request.deployment, ttl=ttl)
+        ticket = rig.ticket()._replace(patience=patience)
+        if ttl:
+            return rig.committer.reserve(ticket, request, ttl)["id"]
+        return rig.applier.apply(ticket, Order(request))["id"]
+
+    def status(self, *ids):
+        return [self.rig.books.run(each).status for each in ids]
+
+    def free(self, name):
+        del self.nova.machines[name]
+        self.rig.settle()
+
+    def built(self):
+        return sorted(
+            filter(None, (m.member for m in self.nova.machines.values()))
+        )
+
+    def test_the_oldest_that_fits_gets_the_room_also_after_a_restart(self):
+        ids = (
+            self.ask("huge", "c8"),
+            self.ask("b", user_data="x"),
+            self.ask("a"),
+        )
+        self.rig.settle()
+        self.rig.restart()
+
+        self.free("s0")
+
+        self.assertEqual(["waiting", "placed", "waiting"], self.status(*ids))
+        self.assertEqual(["b/w-0"], self.built())
+        self.assertEqual(
+            ["completed"], self.status(self.rig.books.run(ids[1]).placed_as)
+        )
+
+    def test_it_is_placed_once_whether_or_not_a_dying_engine_committed(self):
+        for after in (False, True):
+            self.fill()
+            waiter = self.ask("a")
+            self.nova.machines.clear()
+            self.rig.on_commit = Fault(1, Crash(), after)
+
+            self.assertRaises(Crash, self.rig.notice)
+            self.rig.restart()
+            self.rig.settle()
+
+            self.assertEqual(
+                (["placed"], ["a/w-0"]), (self.status(waiter), self.built())
+            )
+            self.assertEqual(["plan.placed"], self.heard("plan.placed"))
+
+    def test_a_reservation_gets_its_hold_and_one_that_ends_frees_room(self):
+        first, second = self.ask("a", ttl=60), self.ask("b", ttl=60)
+
+        self.free("s0")
+        self.assertEqual(["placed", "waiting"], self.status(first, second))
+        self.rig.wait(61)
+        self.rig.settle()
+
+        self.assertEqual(["b"], [key.name for key in self.rig.books.holds])
+
+    def test_past_its_deadline_it_is_never_placed(self):
+        waiter = self.ask("a")
+        self.rig.wait(601)
+
+        self.free("s0")
+
+        self.assertEqual(
+            (["expired"], []), (self.status(waiter), self.built())
+        )
+
+    def test_it_ends_if_cancelled_or_if_a_newer_request_takes_its_place(self):
+        ids = self.ask("a"), self.ask("b"), self.ask("b", "c2")
+        self.rig.applier.cancel(self.rig.ticket(), ids[0])
+
+        self.free("s0")
+
+        self.assertEqual(
+            ["cancelled", "cancelled", "placed"], self.status(*ids)
+        )
+        self.assertEqual("c2", self.machine("w-0").flavor)
+
+    def test_one_that_no_room_could_help_does_not_wait(self):
+        self.free("s0")
+        self.ask("a", protected=True)
+        self.rig.settle()
+
+        refused = self.ask("a", protected=True, user_data="x")
+
+        self.assertIsNone(self.rig.books.run(refused))
+
+    def test_a_project_has_only_so_many_waiting(self):
+        self.patch(waiting, "MOST_PER_PROJECT", 1)
+        self.ask("a")
+        self.ask("a", "c3")
+
+        self.assertRaises(Conflict, self.ask, "b")
