@@ -101,8 +101,8 @@ class ApplicationTest(ApplyCase):
                 for v in self.cinder.volumes()
             ),
         )
-        orphans = self.run_command("orphan", "list")["items"]
-        self.assertEqual(kept, sorted(each["uuid"] for each in orphans))
+        orphans = self.run_command("orphan", "list")
+        self.assertEqual(kept, sorted(each["id"] for each in orphans))
         self.run_command("orphan", "purge", kept[0])
         self.apply(ABSENT, "--remove-storage")
         eventually(lambda: not list(self.cinder.volumes()))

@@ -87,6 +87,7 @@ class DayTwoTest(ApplyCase):
         self.addCleanup(
             eventually, lambda: self.set_service(dead, forced_down=False)
         )
+        self.addCleanup(self.lab.start, dead)
         self.lab.stop(dead, kill=True)
         self.set_service(dead, forced_down=True)
 

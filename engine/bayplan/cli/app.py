@@ -45,6 +45,7 @@ COMMANDS: dict[str, type[base.Command]] = {
     "hold show": listing.ShowHold,
     "plan list": listing.ListPlans,
     "plan show": listing.ShowPlan,
+    "plan apply": applying.ApplyPlan,
     "deployment list": listing.ListDeployments,
     "orphan list": orphans.ListOrphans,
     "orphan purge": orphans.PurgeOrphans,

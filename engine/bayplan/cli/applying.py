@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from bayplan.cli import base, following, requests
 from bayplan.cli.base import Exit
 from bayplan.formats import Doc, fields, loading, manifest, saved
-from bayplan.formats.text import moves, plans, runs
+from bayplan.formats.text import moves, runs
 from bayplan.model.answers import RunSummary
 from bayplan.model.deployment import MAX_SERVERS, OnFailure
 from bayplan.model.errors import InvalidInput
@@ -31,7 +31,7 @@ class Following(base.Command):
         status = requests.EXITS[doc["outcome"]]
         as_text = args.format == "text"
         if as_text and aim == "completed":
-            self.say((moves.plan if "purpose" in doc else plans.plan)(doc))
+            self.say(moves.any_plan(doc))
         if doc["run"] and doc["run"]["waits_until"]:
             status = status if doc["run"]["ended"] else Exit.UNDECIDED
         elif doc["run"]:

@@ -7,7 +7,7 @@ import time
 from collections.abc import Mapping
 from typing import Any
 
-from bayplan.cli import base, moving, requests, saving, templates
+from bayplan.cli import base, following, moving, requests, saving, templates
 from bayplan.cli.base import Exit
 from bayplan.formats import (
     Doc,
@@ -19,10 +19,11 @@ from bayplan.formats import (
     snapshot,
 )
 from bayplan.formats.heat import summary
-from bayplan.formats.text import listings, plans
+from bayplan.formats.html import plans as plan_page
+from bayplan.formats.text import listings, plans, runs
 from bayplan.formats.text import moves as moves_text
 from bayplan.model.cloud import Cloud
-from bayplan.model.deployment import DEFAULT_PROJECT, Deployment
+from bayplan.model.deployment import DEFAULT_PROJECT, Deployment, Member
 from bayplan.model.errors import InvalidInput
 from bayplan.model.intent import Intent
 
@@ -34,13 +35,13 @@ def _check_one_stdin(args: argparse.Namespace) -> None:
         raise InvalidInput("only one file can be standard input")
 
 
-def _add_file(parser: argparse.ArgumentParser) -> None:
+def _add_file(parser: argparse.ArgumentParser, html: bool = False) -> None:
     parser.add_argument(
         "file",
         metavar="FILE",
         help="a manifest or a Heat template, or - for standard input",
     )
-    base.add_format(parser)
+    base.add_format(parser, html)
     templates.add_inputs(parser)
 
 
@@ -83,7 +84,7 @@ class Plan(base.Command):
     """Say what a manifest or template would change. Nothing is held."""
 
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:
-        _add_file(parser)
+        _add_file(parser, html=True)
         parser.add_argument(
             "--stack",
             metavar="NAME",
@@ -105,12 +106,8 @@ class Plan(base.Command):
             metavar="FILE",
             help="with --snapshot: write the cloud as the plan would leave it",
         )
-        parser.add_argument(
-            "--make-room",
-            action="store_true",
-            help="first migrate the fewest servers that let a manifest fit",
-        )
-        moving.add_terms(parser)
+        requests.add_remove_storage(parser)
+        requests.add_make_room(parser)
 
     def take_action(self, args: argparse.Namespace) -> Exit:
         _check_one_stdin(args)
@@ -131,13 +128,38 @@ class Plan(base.Command):
             doc = self._plan_stack(args, file)
         else:
             doc = self._plan_manifest(args, file)
-        self.show(args, doc, moves_text.plan if args.make_room else plans.plan)
+        self.show(
+            args, doc, moves_text.any_plan, lambda d: self._page(args, file, d)
+        )
         return requests.EXITS[doc["outcome"]]
+
+    def _page(
+        self, args: argparse.Namespace, file: loading.File, doc: Doc
+    ) -> str:
+        groups = (
+            {}
+            if templates.is_template(file)
+            else _manifest_in(file, args).groups
+        )
+        members = (Member.parse(server["id"]) for server in doc["servers"])
+        on_volumes = {
+            str(member)
+            for member in members
+            if member
+            and member.group in groups
+            and groups[member.group].boot_from_volume
+        }
+        return plan_page.write(doc, self.cloud_to_draw(args), on_volumes)
 
     def _plan_stack(
         self, args: argparse.Namespace, file: loading.File
     ) -> Mapping[str, Any]:
-        for_manifests = *requests.intent(args), "save_snapshot", "make_room"
+        for_manifests = (
+            *requests.intent(args),
+            "save_snapshot",
+            "make_room",
+            "remove_storage",
+        )
         _refuse_options(args, "a manifest", *for_manifests)
         name = args.stack or pathlib.PurePath(file.name).stem
         previous = before = None
@@ -174,7 +196,7 @@ class Plan(base.Command):
         self, args: argparse.Namespace, file: loading.File
     ) -> Mapping[str, Any]:
         deployment = _manifest_in(file, args)
-        if args.snapshot is not None or args.make_room:
+        if args.snapshot is not None:
             return self._plan_here(args, file)
         with self.engine() as engine, file.blamed():
             return engine.client.plan(
@@ -182,22 +204,25 @@ class Plan(base.Command):
                 manifest.write(deployment),
                 project=base.own_project(args),
                 time_limit=args.time_limit,
+                remove_storage=args.remove_storage,
+                **requests.room(args),
                 **requests.intent(args),
             )
 
     def _plan_here(self, args: argparse.Namespace, file: loading.File) -> Doc:
         from bayplan.planner import aftermath, planning, repair
 
-        if args.snapshot is None:
-            cloud = moving.cloud_for(self, args, base.own_project(args))
-            project = cloud.default_project
-        else:
-            cloud, project = _offline(self, args)
+        cloud, project = _offline(self, args)
         with file.blamed():
             deployment = manifest.read(file.doc, project, file.name)
             allowed = moving.budget(args)
             names = frozenset(args.restart), frozenset(args.recreate)
-            intent = Intent(args.force, *names, args.skip_drain)
+            intent = Intent(
+                args.force,
+                *names,
+                args.skip_drain,
+                remove_storage=args.remove_storage,
+            )
             if args.make_room:
                 found = repair.make_room(
                     cloud, deployment, allowed, moving.terms(args), intent
@@ -322,24 +347,31 @@ class Reserve(base.Command):
             type=base.checked(requests.seconds),
             help="seconds until the hold expires (default: the engine's)",
         )
+        requests.add_wait_for_room(parser)
+        following.add_waiting(parser)
 
     def take_action(self, args: argparse.Namespace) -> Exit:
         file, deployment = requests.read(args.file)
-        with (
-            self.engine() as engine,
-            file.blamed(),
-            requests.repeatable(args.key),
-        ):
-            doc = engine.client.reserve(
-                engine.context,
-                manifest.write(deployment),
-                key=args.key,
-                project=base.own_project(args),
-                ttl=args.ttl,
-                time_limit=args.time_limit,
-            )
-        self.show(args, doc, plans.plan)
-        return requests.EXITS[doc["outcome"]]
+        with self.engine() as engine:
+            with file.blamed(), requests.repeatable(args.key):
+                answer = engine.client.reserve(
+                    engine.context,
+                    manifest.write(deployment),
+                    key=args.key,
+                    project=base.own_project(args),
+                    ttl=args.ttl,
+                    time_limit=args.time_limit,
+                    wait_for_room=args.wait_for_room,
+                )
+            doc = following.await_room(self.app, engine, args, dict(answer))
+        run = doc.get("run")
+        self.show(
+            args,
+            doc,
+            lambda _: [*plans.plan(doc), *(runs.run(run) if run else ())],
+        )
+        waits = run and not run["ended"]
+        return Exit.UNDECIDED if waits else requests.EXITS[doc["outcome"]]
 
 
 class Release(base.Command):

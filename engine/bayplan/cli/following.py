@@ -47,8 +47,6 @@ def await_room(
     base.tell(application, f"no room yet; waiting until {run['waits_until']}")
     run, _ = follow(application, engine, args, run)
     if run["placed_as"] is None:
-        # There has been enough waiting.
-        args.no_wait = True
         return doc | {"run": run}
     placed = dict(engine.client.get_plan(engine.context, run["placed_as"]))
     if placed["hold"] or not placed["steps"]:

@@ -6,7 +6,8 @@ from typing import Any
 
 from bayplan.cli import base
 from bayplan.formats import Doc, deployment, hold, host
-from bayplan.formats.text import listings, plans, runs
+from bayplan.formats.html import plans as plan_page
+from bayplan.formats.text import listings, moves, runs
 from bayplan.model.cloud import Cloud
 from bayplan.model.deployment import DeploymentKey
 from bayplan.model.errors import Conflict, NotFound, suggestion
@@ -137,12 +138,12 @@ class ShowPlan(base.Command):
 
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:
         parser.add_argument("id", metavar="ID")
-        base.add_format(parser)
+        base.add_format(parser, html=True)
 
     def take_action(self, args: argparse.Namespace) -> None:
         with self.engine() as engine:
             doc = engine.client.get_plan(engine.context, args.id)
-        self.show(args, doc, plans.plan)
+        self.show(args, doc, moves.any_plan, plan_page.write)
 
 
 class ListDeployments(base.Command):

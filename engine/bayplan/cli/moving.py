@@ -1,60 +1,32 @@
 """Commands that plan moves of running servers, and `audit`."""
 
+import abc
 import argparse
-import dataclasses
 import time
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from bayplan.cli import base, requests
+from bayplan.cli import applying, base, following, requests
 from bayplan.cli.base import Exit
-from bayplan.formats import fields, moves, snapshot
+from bayplan.formats import Doc, fields, moves
+from bayplan.formats.html import audits as audit_page
+from bayplan.formats.html import plans as plan_page
 from bayplan.formats.text import moves as text
+from bayplan.model.answers import Moves
 from bayplan.model.cloud import Cloud
-from bayplan.model.errors import InvalidInput, suggestion
+from bayplan.model.deployment import MAX_SERVERS
+from bayplan.model.errand import Errand
+from bayplan.model.errors import Forbidden, InvalidInput
 from bayplan.model.fleet import HOST
-from bayplan.model.moves import USUAL, Aim, MovePlan, Terms
-from bayplan.model.policy import Fill
+from bayplan.model.moves import USUAL, Aim, Purpose, Terms
 
 if TYPE_CHECKING:
+    from bayplan.cli.remote import Engine
     from bayplan.planner.budget import Budget
 
 # An audit plans for every host and rack.
 _AUDIT_SECONDS = 60.0
 
 _name = base.checked(fields.name)
-_count = base.checked(fields.whole(1))
-
-
-def cloud_for(
-    command: base.Command, args: argparse.Namespace, project: str | None = None
-) -> Cloud:
-    """Read --snapshot, or else ask the engine for one."""
-    if args.snapshot is not None:
-        return base.read_cloud(args.snapshot)
-    with command.engine() as engine:
-        doc = engine.client.get_snapshot(engine.context, project=project)
-    return snapshot.read(doc)
-
-
-def add_terms(parser: argparse.ArgumentParser, downtime: bool = False) -> None:
-    parser.add_argument(
-        "--per-host",
-        metavar="N",
-        type=_count,
-        help="moves that may enter or leave a host at once (default: "
-        f"{USUAL.per_host})",
-    )
-    parser.add_argument(
-        "--move-protected",
-        action="store_true",
-        help="move protected servers like any other",
-    )
-    if downtime:
-        parser.add_argument(
-            "--allow-downtime",
-            action="store_true",
-            help="shelve a Nova hard-affinity group that has to move",
-        )
 
 
 def terms(args: argparse.Namespace) -> Terms:
@@ -71,18 +43,78 @@ def budget(args: argparse.Namespace) -> "Budget":
     return Budget(args.time_limit, time.monotonic)
 
 
-class _OverTheCloud(base.Command):
+def _add_common(parser: argparse.ArgumentParser) -> None:
+    base.add_format(parser, html=True)
+    base.add_snapshot(parser)
+    requests.add_time_limit(parser)
+    parser.set_defaults(project=None)
+
+
+class _Moving(applying.Following):
+    """Plans over a snapshot here, or else asks the engine."""
+
+    may_shelve = True
+
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:
-        base.add_format(parser)
-        base.add_snapshot(parser)
-        requests.add_time_limit(parser)
+        requests.add_terms(parser)
+        if self.may_shelve:
+            parser.add_argument(
+                "--allow-downtime",
+                action="store_true",
+                help="shelve a Nova hard-affinity group that has to move",
+            )
+        parser.add_argument(
+            "--apply", action="store_true", help="carry the plan out"
+        )
+        following.add_waiting(parser)
+        requests.add_key(parser)
+        _add_common(parser)
 
-    def report(self, args: argparse.Namespace, plan: MovePlan) -> Exit:
-        self.show(args, moves.write(plan), text.plan)
-        return requests.EXITS[plan.outcome]
+    @abc.abstractmethod
+    def errand(self, args: argparse.Namespace, cloud: Cloud) -> Errand:
+        """Say what is to be planned over a snapshot."""
+
+    @abc.abstractmethod
+    def ask(
+        self, args: argparse.Namespace, engine: "Engine", **more: Any
+    ) -> Moves:
+        """Make the call."""
+
+    def take_action(self, args: argparse.Namespace) -> Exit:
+        if args.apply and (args.snapshot is not None or args.format == "html"):
+            raise InvalidInput(
+                "--apply goes with neither --snapshot nor -f html"
+            )
+        if args.snapshot is not None:
+            from bayplan.planner import errands
+
+            cloud = self.snapshot_for(args)
+            doc = moves.write(
+                errands.plan(cloud, self.errand(args, cloud), budget(args))
+            )
+        else:
+            with self.engine() as engine:
+                doc = self._asked(args, engine)
+                if args.apply:
+                    return self.see_through(args, engine, doc, "completed")
+        self.show(
+            args,
+            doc,
+            text.plan,
+            lambda d: plan_page.write(d, self.cloud_to_draw(args)),
+        )
+        return requests.EXITS[doc["outcome"]]
+
+    def _asked(self, args: argparse.Namespace, engine: "Engine") -> Doc:
+        key = args.key if args.apply else None
+        names = ["per_host", "move_protected", "time_limit", "apply"]
+        names += ["allow_downtime"] * self.may_shelve
+        with requests.repeatable(key):
+            more = {name: getattr(args, name) for name in names}
+            return dict(self.ask(args, engine, key=key, **more))
 
 
-class Drain(_OverTheCloud):
+class Drain(_Moving):
     """Plan the moves that empty some hosts, or whole racks."""
 
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:
@@ -99,19 +131,23 @@ class Drain(_OverTheCloud):
             default=HOST,
             help="what the names are, such as rack (default: host)",
         )
-        add_terms(parser, downtime=True)
         super().add_arguments(parser)
 
-    def take_action(self, args: argparse.Namespace) -> Exit:
+    def errand(self, args: argparse.Namespace, cloud: Cloud) -> Errand:
         from bayplan.planner import repair
 
-        cloud = cloud_for(self, args)
         hosts = repair.hosts_in(cloud.fleet, args.level, args.names)
-        plan = repair.drain(cloud, hosts, budget(args), terms(args))
-        return self.report(args, plan)
+        return Errand(Purpose.DRAIN, terms(args), tuple(hosts))
+
+    def ask(
+        self, args: argparse.Namespace, engine: "Engine", **more: Any
+    ) -> Moves:
+        return engine.client.drain(
+            engine.context, args.names, level=args.level, **more
+        )
 
 
-class Repair(_OverTheCloud):
+class Repair(_Moving):
     """Plan the moves that evacuate down hosts and mend broken rules."""
 
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:
@@ -126,29 +162,32 @@ class Repair(_OverTheCloud):
             action="append",
             help="only mend this rule, named as audit does (may be repeated)",
         )
-        add_terms(parser, downtime=True)
         super().add_arguments(parser)
 
-    def take_action(self, args: argparse.Namespace) -> Exit:
-        from bayplan.planner import repair
+    def errand(self, args: argparse.Namespace, cloud: Cloud) -> Errand:
+        from bayplan.planner import errands
 
-        cloud, allowed, rules = cloud_for(self, args), terms(args), None
-        if args.rule:
-            broken = [each.rule for each in repair.violations(cloud)]
-            names = list(map(str, broken))
-            for name in sorted(set(args.rule).difference(names)):
-                hint = suggestion(name, names)
-                raise InvalidInput(f"no broken rule {name!r}{hint}")
-            rules = [key for key in broken if str(key) in args.rule]
-            allowed = dataclasses.replace(allowed, fenced=frozenset())
-        plan = repair.repair(
-            cloud, budget(args), allowed, hosts=args.host, rules=rules
+        errand = Errand(
+            Purpose.REPAIR, terms(args), args.host and tuple(args.host)
         )
-        return self.report(args, plan)
+        return (
+            errands.mending(cloud, errand, args.rule, USUAL)
+            if args.rule
+            else errand
+        )
+
+    def ask(
+        self, args: argparse.Namespace, engine: "Engine", **more: Any
+    ) -> Moves:
+        return engine.client.repair(
+            engine.context, hosts=args.host, rules=args.rule, **more
+        )
 
 
-class Rebalance(_OverTheCloud):
+class Rebalance(_Moving):
     """Plan a few moves that free whole hosts, or even the load."""
+
+    may_shelve = False
 
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:
         parser.add_argument(
@@ -159,26 +198,29 @@ class Rebalance(_OverTheCloud):
         parser.add_argument(
             "--max-moves",
             metavar="N",
-            type=_count,
+            type=base.checked(fields.whole(1, MAX_SERVERS)),
             default=10,
             help="make no more moves than this (default: %(default)s)",
         )
-        add_terms(parser)
         super().add_arguments(parser)
 
-    def take_action(self, args: argparse.Namespace) -> Exit:
-        from bayplan.planner import repair
+    def errand(self, args: argparse.Namespace, cloud: Cloud) -> Errand:
+        from bayplan.planner import errands
 
-        cloud = cloud_for(self, args)
-        packs = cloud.policy.fill is Fill.PACK
-        aim = Aim(args.aim or (Aim.FREE_HOSTS if packs else Aim.EVEN_LOAD))
-        plan = repair.rebalance(
-            cloud, aim, args.max_moves, budget(args), terms(args)
+        aim = Aim(args.aim or errands.usual_aim(cloud.policy))
+        return Errand(
+            Purpose.REBALANCE, terms(args), aim=aim, max_moves=args.max_moves
         )
-        return self.report(args, plan)
+
+    def ask(
+        self, args: argparse.Namespace, engine: "Engine", **more: Any
+    ) -> Moves:
+        return engine.client.rebalance(
+            engine.context, aim=args.aim, max_moves=args.max_moves, **more
+        )
 
 
-class Audit(_OverTheCloud):
+class Audit(base.Command):
     """List broken rules, orphans and missing labels, and judge headroom."""
 
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:
@@ -189,13 +231,30 @@ class Audit(_OverTheCloud):
             help="judge the failure of each such domain (may be repeated; "
             "default: host and rack)",
         )
-        super().add_arguments(parser)
+        _add_common(parser)
         parser.set_defaults(time_limit=_AUDIT_SECONDS)
 
     def take_action(self, args: argparse.Namespace) -> Exit:
-        from bayplan.planner import repair
+        if args.snapshot is not None:
+            from bayplan.planner import repair
 
-        cloud = cloud_for(self, args)
-        found = repair.audit(cloud, budget(args), levels=args.level)
-        self.show(args, moves.write_audit(found), text.audit)
-        return Exit.REFUSED if found.violations else Exit.OK
+            found = repair.audit(
+                self.snapshot_for(args), budget(args), levels=args.level
+            )
+            doc = moves.write_audit(found)
+        else:
+            with self.engine() as engine:
+                doc = dict(
+                    engine.client.audit(
+                        engine.context,
+                        levels=args.level or (),
+                        time_limit=args.time_limit,
+                    )
+                )
+        self.show(args, doc, text.audit, lambda d: self._page(args, d))
+        return Exit.REFUSED if doc["violations"] else Exit.OK
+
+    def _page(self, args: argparse.Namespace, doc: Doc) -> str:
+        if (cloud := self.cloud_to_draw(args)) is None:
+            raise Forbidden("policy does not allow bayplan:get_snapshot")
+        return audit_page.write(doc, cloud)

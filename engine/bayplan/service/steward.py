@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from oslo_config import cfg
+from oslo_context.context import RequestContext
 from oslo_log import log
 
 from bayplan.formats import Doc
@@ -141,6 +142,8 @@ class Steward:
         if not allowed:
             return
         request_id = automation.troubles[due[0]]["request_id"]
+        # For the log's lines.
+        RequestContext(request_id=request_id)
         ticket = Ticket(
             NO_PROJECT,
             str(uuid.uuid4()),

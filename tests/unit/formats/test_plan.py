@@ -104,6 +104,9 @@ class AsJson(testtools.TestCase):
                         "final": False,
                     }
                 ],
+                "reservations": [],
+                "volumes": [],
+                "reach": [],
                 "refusal": None,
                 "undecided": None,
                 "shortfalls": [],

@@ -6,12 +6,11 @@ import json
 import re
 import textwrap
 from pathlib import Path
-from unittest import mock
 
 import fixtures
 import testtools
 
-from bayplan.cli import app, base
+from bayplan.cli import app
 from tests.support.paths import ROOT
 from tests.unit import builders as b
 from tests.unit.repair.story import nova_group, pair
@@ -95,13 +94,3 @@ class CommandsTest(testtools.TestCase):
             {"a": "h2", "b": "h2", "w-0": "h1"},
             {server["name"]: server["host"] for server in saved["servers"]},
         )
-
-    def test_without_a_snapshot_the_engines_is_used(self):
-        engine = mock.Mock(**{"client.get_snapshot.return_value": CROWDED})
-        self.patch(
-            base.Command, "engine", lambda _: contextlib.nullcontext(engine)
-        )
-
-        said = self.bayplan("rebalance --aim even-load -f json")
-
-        self.assertEqual(1, json.loads(said)["moves"])

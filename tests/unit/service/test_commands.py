@@ -47,7 +47,7 @@ class CommandTest(testtools.TestCase):
         self.assertEqual(1, status)
         self.assertIn("run 'bayplan-manage db sync'", said)
         for action in "sync", "sync", "version":
-            self.assertEqual((0, "0003\n"), self.command(manage, "db", action))
+            self.assertEqual((0, "0004\n"), self.command(manage, "db", action))
 
     def test_a_wrong_option_is_named_and_no_password_is(self):
         for config, words in (

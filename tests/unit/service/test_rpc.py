@@ -14,6 +14,7 @@ from bayplan.planner import planning
 from bayplan.service import embedded, paging, policy
 from bayplan.service.endpoint import Endpoint
 from bayplan.service.engine import Engine
+from bayplan.service.move_endpoint import MoveEndpoint
 from bayplan.service.orphan_endpoint import OrphanEndpoint
 from bayplan.service.run_endpoint import RunEndpoint
 from bayplan.service.stack_endpoint import StackEndpoint
@@ -23,7 +24,13 @@ from tests.unit.service.story import ADMIN, ALPHA, BETA, cloud_doc, manifest
 
 METHODS = sorted(
     name
-    for endpoint in (Endpoint, OrphanEndpoint, RunEndpoint, StackEndpoint)
+    for endpoint in (
+        Endpoint,
+        MoveEndpoint,
+        OrphanEndpoint,
+        RunEndpoint,
+        StackEndpoint,
+    )
     for name, method in vars(endpoint).items()
     if hasattr(method, "exposed")
 )
@@ -52,7 +59,11 @@ class RpcTest(story.EngineTest):
 class SurfaceTest(RpcTest):
     def test_each_method_has_a_rule_and_a_place_in_the_client(self):
         rules = {r.name for r in policy.list_rules() if ":" in r.name}
-        rules -= {"bayplan:other_projects", "bayplan:see_hosts"}
+        rules -= {
+            "bayplan:other_projects",
+            "bayplan:see_hosts",
+            "bayplan:make_room",
+        }
         self.assertEqual({f"bayplan:{name}" for name in METHODS}, rules)
         offered = sorted(n for n in vars(client.Client) if n[0] != "_")
         self.assertEqual(METHODS, offered)
@@ -69,7 +80,8 @@ class SurfaceTest(RpcTest):
         decision, ask = self.reserve(), self.client
         for kind, answer in {
             client.Plan: ask.plan(ADMIN, manifest()),
-            client.Decision: decision,
+            client.Decision: decision | {"run": None},
+            client.Audit: ask.audit(ADMIN),
             client.PlanSummary: next(ask.list_plans(ADMIN)),
             client.Hold: self.hold(decision),
             client.Host: ask.get_host(ADMIN, "node0"),

@@ -116,6 +116,13 @@ class RulesTest(EdgeCase):
 
         self.assertEqual("planned", self.plan["outcome"])
 
+    def test_with_no_rule_a_stack_is_spread_as_on_stock_nova(self):
+        self.start()
+
+        self.begin(template(a=server(), b=server()))
+
+        self.assertNotEqual(self.build("a"), self.build("b"))
+
     def test_a_new_rule_inside_a_scaling_group_s_members_is_checked(self):
         def pairs(**more):
             group = scaling(1)
@@ -124,7 +131,7 @@ class RulesTest(EdgeCase):
             files = {"pair.yaml": json.dumps(pair)}
             return template(web=group) | {"files": files}
 
-        self.start()
+        self.start(heat={"fill": "pack"})
         self.begin(pairs())
         self.assertEqual(self.build("web/x7/a"), self.build("web/x7/b"))
         self.end()
@@ -134,7 +141,8 @@ class RulesTest(EdgeCase):
         self.assertEqual("refused", self.plan["outcome"])
 
     def test_so_is_a_named_rule_that_existing_servers_join(self):
-        self.start(heat=self.named_rules(edge={"type": "anti-affinity"}))
+        named = self.named_rules(edge={"type": "anti-affinity"})
+        self.start(heat=named | {"fill": "pack"})
         self.create(template(a=server(), b=server()))
 
         self.begin(template(a=joining(), b=joining()))

@@ -136,3 +136,8 @@ def _notes(lead: str, notes: Sequence[str]) -> Iterator[str]:
     for note in shown:
         yield from paragraph(note, lead)
     yield from more
+
+
+def any_plan(doc: Doc) -> Iterator[str]:
+    """Tell of a plan, whether or not it is one of moves."""
+    return plan(doc) if "purpose" in doc else plans.plan(doc)

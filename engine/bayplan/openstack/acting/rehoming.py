@@ -74,7 +74,8 @@ def unshelve(job: Job) -> Result:
     if (server := job.settled("unshelving"))["status"].startswith("SHELVED"):
         where = "there" if host else "anywhere, so it is still shelved"
         raise StepFailed(f"Nova would not unshelve it {where}")
-    assert isinstance(move := job.task.step, Move)
+    move = job.task.step
+    assert isinstance(move, Move)
     changing.bring_to(job, _STATUSES.get(move.state, "ACTIVE"))
     return Result(service=server[HOST])
 
