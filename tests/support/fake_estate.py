@@ -4,7 +4,11 @@ import copy
 import ipaddress
 import itertools
 
+from oslo_utils import netutils
+
 from bayplan.openstack.api import Missing, Refused
+
+OWNER = "os-vol-tenant-attr:tenant_id"
 
 
 class FakeEstate:
@@ -16,14 +20,14 @@ class FakeEstate:
         self.erased = []
         self._numbers = itertools.count(1)
 
-    def add_network(self, name, *cidrs, owner="default"):
+    def add_network(self, name, *cidrs, owner="default", slaac=()):
         self.networks[name] = {
             "id": name,
             "name": name,
             "project_id": owner,
             "shared": owner != "default",
         }
-        for block in map(ipaddress.ip_network, cidrs):
+        for block in map(ipaddress.ip_network, [*cidrs, *slaac]):
             pool = {"start": str(block[2]), "end": str(block[-2])}
             self.subnets.append(
                 {
@@ -32,13 +36,17 @@ class FakeEstate:
                     "cidr": str(block),
                     "gateway_ip": str(block[1]),
                     "allocation_pools": [pool],
-                    "ipv6_address_mode": None,
+                    "ipv6_address_mode": "slaac"
+                    if str(block) in slaac
+                    else None,
                 }
             )
 
     def add_port(self, project, network_id, **given):
+        number = next(self._numbers)
         port = {
-            "id": f"port{next(self._numbers):04}",
+            "id": f"port{number:04}",
+            "mac_address": f"fa:16:3e:00:{number.to_bytes(2).hex(':')}",
             "project_id": project,
             "network_id": network_id,
             "name": "",
@@ -56,7 +64,7 @@ class FakeEstate:
     def add_volume(self, project, **given):
         volume = given | {
             "id": f"volume{next(self._numbers):04}",
-            "project_id": project,
+            OWNER: project,
             "status": "available",
             "attachments": [],
         }
@@ -129,7 +137,7 @@ class FakeEstate:
                 rows = [{"id": g, "name": g} for g in self.security_groups]
                 found = {"security_groups": rows}
             case ["volumes", "detail"]:
-                query = query | {"project_id": project}
+                query = query | {OWNER: project}
                 found = {"volumes": _rows(self.volumes.values(), query)}
             case ["volumes", key] if key in self.volumes:
                 found = {"volume": self.volumes[key]}
@@ -155,9 +163,9 @@ class FakeEstate:
             case ["POST", "ports"]:
                 done = {"port": self.add_port(project, **body["port"])}
             case ["PUT", "ports", key] if key in self.ports:
-                port, changes = self.ports[key], body["port"]
-                if "fixed_ips" in changes:
-                    self._allocated(port, changes["fixed_ips"])
+                port, changes = self.ports[key], dict(body["port"])
+                if asked := changes.get("fixed_ips"):
+                    changes["fixed_ips"] = self._allocated(port, asked)
                 done = {"port": self.ports[key]}
                 port |= changes
             case ["PUT", "ports", key, "tags"]:
@@ -186,12 +194,24 @@ class FakeEstate:
             if other["network_id"] == port["network_id"] and other is not port
             for fixed in other["fixed_ips"]
         }
+        subnets = _rows(self.subnets, {"network_id": port["network_id"]})
+        derived = [
+            {
+                "ip_address": str(
+                    netutils.get_ipv6_addr_by_EUI64(
+                        s["cidr"], port["mac_address"]
+                    )
+                )
+            }
+            for s in subnets
+            if s["ipv6_address_mode"]
+        ]
         if asked:
             if any(each["ip_address"] in taken for each in asked):
                 raise Refused("clash", 409, "IP address already allocated")
-            return asked
+            return asked + derived
         found = []
-        for subnet in _rows(self.subnets, {"network_id": port["network_id"]}):
+        for subnet in (s for s in subnets if not s["ipv6_address_mode"]):
             hosts = ipaddress.ip_network(subnet["cidr"]).hosts()
             free = (
                 a
@@ -201,7 +221,7 @@ class FakeEstate:
             if (address := next(free, None)) is None:
                 raise Refused("full", 409, "No more IP addresses available")
             found.append({"ip_address": address})
-        return found
+        return found + derived
 
 
 def _rows(rows, query):

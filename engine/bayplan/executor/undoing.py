@@ -10,7 +10,7 @@ from typing import Any
 from bayplan.executor.journal import Journal
 from bayplan.executor.task import FOUND, TO_RESTORE
 from bayplan.model.deployment import RunState
-from bayplan.model.estate import NOTHING
+from bayplan.model.estate import NOTHING, Belongings
 from bayplan.model.moves import Move
 from bayplan.model.run import Entry, Run, StepStatus
 from bayplan.model.step import ON_BELONGINGS, Action, Step
@@ -32,6 +32,7 @@ _OPPOSITES = {
     # By now it may hold data.
     Action.PROVIDE_VOLUME: Action.KEEP_VOLUME,
 }
+_GIVING = (Action.PROVIDE_VOLUME, Action.ATTACH)
 _STOPS = (Action.DELETE, Action.REVERT, Action.REBUILD, Action.STOP)
 _STARTS = (Action.CREATE, Action.REVERT, Action.REBUILD, Action.START)
 
@@ -124,6 +125,13 @@ class _Inverter:
         } - self._made
         failed = journal.having(StepStatus.FAILED)
         self._heirs = self._find_heirs(journal, forward, failed)
+        # Members whose running guests may have mounted a disk by now.
+        self._mounted = {
+            e.step.server
+            for e in (*done, *failed)
+            if e.step.action is Action.ATTACH
+            and not (e.undoes or e.step.reversible)
+        }
         self._erased = {
             entry.undoes or entry.step.id
             for entry in (*done, *failed)
@@ -186,6 +194,10 @@ class _Inverter:
         if step.action is Action.PURGE:
             return "its kept addresses and root volume were removed"
         if volume := step.belongings.volume:
+            if step.action is Action.PROVIDE_VOLUME and (
+                step.server in self._mounted
+            ):
+                return "it keeps its new disk, which its guest may be using"
             if step.action is Action.GROW_VOLUME:
                 return f"its disk has grown to {volume.size_gb:,} GB"
             if (
@@ -237,6 +249,10 @@ class _Inverter:
             return None
         if step.action in ON_BELONGINGS and step.server in self._heirs:
             return None
+        if step.server in self._mounted and step.action in _GIVING:
+            if not (ports := step.belongings.ports):
+                return None
+            step = dataclasses.replace(step, belongings=Belongings(ports))
         if step.action is Action.REBUILD and not _found(entry):
             # Nova was never asked, and to undo it would only erase the disk.
             return None
@@ -269,6 +285,9 @@ class _Inverter:
                 "keeps": False,
                 "kept": entry.kept,
             }
+        elif step.action is Action.JOIN and step.was:
+            # It only brought a balancer's own list up to date.
+            return None
         elif step.action in _OPPOSITES:
             fields["action"] = _OPPOSITES[step.action]
             if step.source:

@@ -127,6 +127,62 @@ class KeepingTest(FurnishedCase):
 
         self.assertEqual(self.before[1], self.addresses())
 
+    def test_a_pinned_slaac_address_outlives_the_port_that_nova_made(self):
+        self.start()
+        self.estate.add_network("auto", slaac=[V6])
+        self.apply(app(1, networks=["auto"]))
+        before = self.addresses()
+
+        self.apply(app(1, networks=on("reserved", "auto"), user_data="new"))
+
+        self.assertEqual(
+            (before, 1), (self.addresses(), len(self.estate.ports))
+        )
+
+    def test_a_rollback_gives_a_pinned_port_its_own_name_back(self):
+        self.start(app(1, networks=["net"]))
+        (port,) = self.estate.ports.values()
+        port |= {"name": "mine", "description": "by hand"}
+
+        self.apply(app(1, networks=on("reserved"), image="bad"), "rolled-back")
+
+        self.assertEqual(
+            ("mine", "by hand"), (port["name"], port["description"])
+        )
+
+    def test_one_family_s_addresses_change_a_server_at_a_time(self):
+        six = "2001:db8::a/127"
+        self.start(app(2, networks=on(["192.0.2.8/31", six])), cidrs=(V4, V6))
+
+        self.apply(app(2, networks=on(["192.0.2.12/31", six])))
+
+        readdress = next(e.step for e in self.rig.steps()[2:])
+        self.assertEqual(
+            ("reserve-address", "app/w-1", (self.rig.steps()[1].step.id,)),
+            (readdress.action, readdress.server, readdress.after),
+        )
+        self.assertEqual(
+            ["192.0.2.13", "2001:db8::b"], self.addresses()["w-1"]
+        )
+
+    def test_a_group_may_shrink_as_it_takes_listed_addresses(self):
+        self.start(app(3, networks=["net"]))
+        (kept,) = self.addresses()["w-2"]
+
+        self.apply(app(1, networks=on(kept)))
+
+        self.assertEqual({"w-2": [kept]}, self.addresses())
+
+    def test_a_port_that_was_kept_goes_when_its_network_is_left(self):
+        self.start()
+        self.estate.add_network("other", "198.51.100.0/28")
+        for state in ("started", "detached", "started"):
+            self.apply(app(1, networks=["net", "other"], state=state))
+
+        self.apply(app(1, networks=["net"]))
+
+        self.assertEqual(1, len(self.estate.ports))
+
     def test_a_second_family_is_added_to_the_same_port(self):
         self.start(app(1, networks=on(["192.0.2.10"])), cidrs=(V4, V6))
         both = on(["192.0.2.10", "2001:db8::a"])

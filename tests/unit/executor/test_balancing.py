@@ -7,7 +7,7 @@ from bayplan.executor.haproxy import refresh
 from bayplan.model.deployment import DeploymentKey
 from bayplan.service import outputs
 from tests.unit import builders as b
-from tests.unit.executor.furnished import FurnishedCase
+from tests.unit.executor.furnished import FurnishedCase, on
 from tests.unit.executor.test_runs import ABSENT, app
 
 
@@ -20,9 +20,8 @@ def site(count=2, *rules, front=None, **web):
         "listeners": [listener],
     }
     balancers = {"front": usual | (front or {})}
-    return app(count, *rules, networks=["net"], **web) | {
-        "balancers": balancers
-    }
+    web.setdefault("networks", ["net"])
+    return app(count, *rules, **web) | {"balancers": balancers}
 
 
 class BalancingTest(FurnishedCase):
@@ -151,6 +150,53 @@ class BalancingTest(FurnishedCase):
             },
             told["balancers"]["front"],
         )
+
+    def test_members_that_change_address_count_as_unavailable(self):
+        eager = {"canaries": 0, "max_in_flight": 2}
+        self.start(site(2, networks=on("192.0.2.8/31")))
+        self.watch_requests()
+        moved = on("192.0.2.12/31")
+
+        self.apply(site(2, networks=moved, update=eager))
+
+        self.assertEqual({"192.0.2.12", "192.0.2.13"}, self.served())
+        self.assertIn(
+            "a change of address behind a load balancer",
+            self.refusal(site(2, update={"max_unavailable": 0})),
+        )
+
+    def test_to_pin_its_address_takes_no_member_out(self):
+        self.start(site(1))
+        self.watch_requests()
+
+        self.apply(site(1, networks=on("reserved")))
+
+        self.assertNotIn("leave w-0", self.rig.done())
+
+    def test_a_member_that_was_down_or_gone_is_forgotten_when_dropped(self):
+        self.start(site(3))
+        self.server("w-2").state = "error"
+        self.apply(site(2))
+        self.assertEqual(self.members("active"), self.served())
+
+        gone = self.nova.machines.pop(self.server("w-1").id)
+        self.estate.unplug(gone, *gone.own_ports)
+        self.apply(site(1))
+
+        self.assertEqual(["join front-0"], self.rig.done())
+        self.assertEqual(self.members("active"), self.served())
+
+    def test_a_member_waits_for_a_balancer_that_is_being_moved(self):
+        rig = self.start(site(2))
+        front = self.server("front-0")
+        self.watch_requests()
+        rig.begin(site(1))
+        front.state = "resized"
+        rig.on_pause = lambda: setattr(front, "state", "active")
+
+        self.assert_ends("completed", rig.finish())
+
+        self.assertEqual(1, len(self.served()))
 
     def test_it_is_deleted_with_its_parent_and_before_its_members(self):
         self.start(site(2))

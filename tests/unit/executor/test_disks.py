@@ -1,9 +1,11 @@
 """Stories of persistent disks, in none of which data is lost unasked."""
 
+import copy
 import itertools
 
 from bayplan.model.errors import InvalidInput, NotFound, Unavailable
 from bayplan.openstack.api import Refused
+from tests.support.fake_estate import OWNER
 from tests.unit import builders as b
 from tests.unit.executor.furnished import FurnishedCase, on
 from tests.unit.executor.rig import Crash
@@ -116,6 +118,85 @@ class DiskTest(FurnishedCase):
         self.assertEqual(
             (self.before, ["w-0"]), (self.everything(), self.orphans())
         )
+
+    def test_a_rollback_pulls_no_disk_from_under_a_running_guest(self):
+        self.start(app(1))
+        more = app(1, disk=5)
+        more["groups"]["z"] = b.group(1, "c2", image="bad", depends_on="w")
+
+        run = self.apply(more, "rolled-back")
+
+        self.assertEqual(
+            ["app/w-0: it keeps its new disk, which its guest may be using"],
+            run["not_undone"],
+        )
+        self.assertEqual((1, []), (len(self.disks()["w-0"]), self.orphans()))
+        self.apply(app(1))
+        self.assertEqual(["w-0"], self.orphans())
+
+    def test_a_server_is_shut_down_before_it_is_deleted_with_a_disk_on(self):
+        self.start(app(1, disk=5))
+        machine = self.server("w-0")
+
+        self.apply(ABSENT)
+
+        self.assertEqual("stopped", machine.state)
+
+    def test_one_that_was_given_away_or_unmarked_is_left_alone(self):
+        for change in ({OWNER: "another"}, {"metadata": {}}):
+            for erasing in (True, False):
+                self.start(app(1, disk=5))
+                self.apply(app(1, disk=5, state="detached"))
+                (volume,) = self.estate.volumes.values()
+                volume |= change
+                before = copy.deepcopy(self.estate.volumes)
+
+                self.apply(ABSENT, remove_storage=erasing)
+
+                self.assertEqual(before, self.estate.volumes)
+
+    def test_a_detached_server_takes_back_nothing_of_another_project_s(self):
+        self.start(app(1))
+        volume = self.estate.add_volume("default", metadata={})
+        self.estate.attach(self.server("w-0"), volume["id"])
+        self.apply(app(1, state="detached"))
+        volume[OWNER] = "another"
+
+        run = self.apply(app(1), "rolled-back")
+
+        self.assertIn("has been given away", run["failure"]["message"])
+        self.assertEqual([], volume["attachments"])
+
+    def test_a_restored_backup_is_not_taken_for_the_disk_itself(self):
+        self.start(app(1, disk=5))
+        self.apply(app(1, disk=5, state="detached"))
+        marks = {"bayplan:server": "app/w-0"}
+        self.estate.add_volume("default", size=5, metadata=marks)
+
+        self.apply(app(1, disk=5))
+
+        self.assertEqual(self.before[2], self.disks())
+
+    def test_an_orphan_that_another_plan_has_taken_is_not_taken_too(self):
+        self.start(app(1, disk=5))
+        self.apply(ABSENT)
+        (volume,) = self.estate.volumes.values()
+        self.rig.begin(app(1, disk=5))
+        volume["metadata"] = {"bayplan:server": "rival/db-0"}
+
+        self.assert_ends("rolled-back", self.rig.finish())
+
+        self.assertEqual({"bayplan:server": "rival/db-0"}, volume["metadata"])
+
+    def test_storage_that_another_server_has_is_not_removed(self):
+        self.start(app(1, disk=5), servers=[b.server("reader", "h1")])
+        self.apply(ABSENT)
+        (uuid,) = self.estate.volumes
+        self.estate.attach(self.nova.machines["reader"], uuid)
+
+        said = self.refusal(ABSENT, remove_storage=True)
+
+        self.assertIn("is attached to the server reader", said)
 
     def test_a_rollback_keeps_even_a_new_one(self):
         self.start()

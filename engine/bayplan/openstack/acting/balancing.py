@@ -17,12 +17,14 @@ from bayplan.model.deployment import Member
 from bayplan.model.estate import Port
 from bayplan.openstack.acting import surveying
 from bayplan.openstack.acting.job import Job
-from bayplan.openstack.api import Missing, segment
+from bayplan.openstack.api import Json, Missing, segment
 
 LOG = log.getLogger(__name__)
 
 # Nova takes metadata in no other. One that is being built refreshes itself.
 _LISTENING = ("ACTIVE", "SHUTOFF", "PAUSED", "SUSPENDED")
+# In these it serves, or soon will, by the configuration that it has.
+_BUSY = ("MIGRATING", "RESIZE", "VERIFY_RESIZE", "REBOOT", "HARD_REBOOT")
 
 
 def join(job: Job) -> Result:
@@ -92,7 +94,12 @@ def _rendered(
 
 def _publish(job: Job, uuid: str, wanted: dict[str, str]) -> str:
     nova, path = job.site.nova, f"/servers/{uuid}"
-    server = nova.get(path)["server"]
+
+    def at_rest() -> Json | None:
+        found: Json = nova.get(path)["server"]
+        return None if found["status"] in _BUSY else found
+
+    server = job.until("a load balancer to end its move or restart", at_rest)
     if server["status"] in _LISTENING:
         if not wanted.items() <= server["metadata"].items():
             nova.send("POST", f"{path}/metadata", {"metadata": wanted})

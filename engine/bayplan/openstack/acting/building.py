@@ -93,6 +93,7 @@ def _boot(job: Job) -> str:
     assert member
     if task.flavor_id is None:
         raise StepFailed(f"no flavor {spec.flavor!r}")
+    _check_kept(job, kept)
     networks = list(_interfaces(job, kept))
     if volume := task.step.belongings.volume:
         own = volumes.free(job, volume)["id"]
@@ -135,6 +136,14 @@ def _boot(job: Job) -> str:
                     "Nova turned its host down", error.reason
                 ) from None
         raise
+
+
+def _check_kept(job: Job, kept: Kept) -> None:
+    """With an admin's rights, Nova would attach any project's volume."""
+    for uuid in filter(None, [kept.root_volume, *kept.volumes]):
+        found = job.site.cinder.find(f"/volumes/{segment(uuid)}")
+        if found and not job.site.owns(found["volume"]):
+            raise StepFailed(f"its volume {uuid} has been given away")
 
 
 def _image(job: Job) -> str:

@@ -34,7 +34,8 @@ def reconnect(job: Job) -> None:
 
     if job.task.undoes and "networks" not in job.to_restore:
         return
-    job.remember(networks=networks())
+    kept = [r["id"] for r in interfaces() if r["description"] == ports.KEPT]
+    job.remember(networks=networks(), kept_ports=kept)
     wanted = _wanted(job)
     for network in (wanted - Counter(networks())).elements():
         nova.send("POST", path, {"interfaceAttachment": {"net_id": network}})
@@ -45,6 +46,8 @@ def reconnect(job: Job) -> None:
             with contextlib.suppress(Missing):
                 nova.send("DELETE", f"{path}/{interface['id']}")
     job.until("it to leave a network", lambda: len(interfaces()) <= count)
+    for uuid in job.found.get("kept_ports", ()):
+        ports.discard(job, uuid)
 
 
 def _wanted(job: Job) -> Counter[str]:

@@ -1,6 +1,7 @@
 """Reserved ports, and what a manifest says of every port."""
 
 import contextlib
+import ipaddress
 from collections.abc import Collection, Iterable
 from http import HTTPStatus
 
@@ -16,6 +17,8 @@ from bayplan.openstack.api import Json, Missing, Refused, segment
 # The description of a port that has outlived a server. Nova deletes only the
 # ports that it made for the server in hand, so these are ours to delete.
 KEPT = "kept by Bayplan"
+# Notes go by network, since a port may have been made again meanwhile.
+_AMENDED, _CLAIMED = "amended ", "claimed "
 _UNBOUND = {"device_id": "", "device_owner": "", "binding:host_id": ""}
 
 
@@ -24,7 +27,7 @@ def reserve(job: Job) -> Result:
     for port in job.task.step.belongings.ports:
         row = _find(job, port) or _claim(job, port) or _create(job, port)
         if not set(port.addresses) <= set(had := surveying.addresses_of(row)):
-            job.remember(**{row["id"]: list(map(str, had))})
+            job.remember(**{_AMENDED + port.network: list(map(str, had))})
             row = _readdress(job, row, port.addresses)
         if not row["device_id"]:
             dress(job, row)
@@ -39,14 +42,15 @@ def release(job: Job) -> Result:
     for port in job.task.step.belongings.ports:
         if (row := _find(job, port)) is None:
             continue
-        amended = job.to_restore.get(row["id"])
-        if amended:
-            fixed = [{"ip_address": address} for address in amended]
-            _update(job, row, fixed_ips=fixed)
-        if amended and f"claimed {row['id']}" not in job.to_restore:
+        if amended := job.to_restore.get(_AMENDED + port.network):
+            _readdress(job, row, list(map(ipaddress.ip_address, amended)))
+        claimed = job.to_restore.get(_CLAIMED + port.network)
+        if amended and not claimed:
             continue
-        if _in_use(job, row):
-            _update(job, row, name="", description=KEPT)
+        same = claimed and claimed["id"] == row["id"]
+        name, text = claimed["labels"] if claimed and same else ("", KEPT)
+        if text != KEPT or _in_use(job, row):
+            _update(job, row, name=name, description=text)
         else:
             with contextlib.suppress(Missing):
                 job.site.neutron.send("DELETE", f"/ports/{row['id']}")
@@ -79,6 +83,13 @@ def set_aside(job: Job, uuid: str) -> None:
     """Take a dynamic port from a server, before Nova deletes both."""
     row = _update(job, {"id": uuid}, **_UNBOUND, description=KEPT)
     _forget_name(job, row)
+
+
+def discard(job: Job, uuid: str) -> None:
+    """Delete a port that had been set aside, once no server has it."""
+    with contextlib.suppress(Missing):
+        if not job.site.neutron.get(f"/ports/{uuid}")["port"]["device_id"]:
+            job.site.neutron.send("DELETE", f"/ports/{uuid}")
 
 
 def _forget_name(job: Job, row: Json) -> None:
@@ -143,7 +154,8 @@ def _claim(job: Job, port: Port) -> Json | None:
         row := _first(job, port, device_id=port.server)
     ):
         return None
-    job.remember(**{f"claimed {row['id']}": True})
+    was = {"id": row["id"], "labels": [row["name"], row["description"]]}
+    job.remember(**{_CLAIMED + port.network: was})
     return _update(job, row, name=str(port.owner), description=RESERVED)
 
 
@@ -163,26 +175,42 @@ def _create(job: Job, port: Port) -> Json:
         "name": str(port.owner),
         "description": RESERVED,
     }
-    if fixed := _fixed_ips(job, port.network, port.addresses):
+    automatic = _automatic(job, port.network, port.addresses)
+    if fixed := _fixed_ips(port.addresses, automatic):
         body["fixed_ips"] = fixed
+    if automatic:
+        body["mac_address"] = _mac_of(automatic[0])
     return _asking(job, "POST", "/ports", body)
 
 
 def _readdress(job: Job, row: Json, addresses: Collection[Address]) -> Json:
-    fixed = _fixed_ips(job, row["network_id"], addresses)
+    automatic = _automatic(job, row["network_id"], addresses)
+    fixed = _fixed_ips(addresses, automatic)
     return _asking(job, "PUT", f"/ports/{row['id']}", {"fixed_ips": fixed})
 
 
 def _fixed_ips(
-    job: Job, network: str, addresses: Collection[Address]
+    addresses: Collection[Address], automatic: Collection[Address]
 ) -> list[Json]:
     """Neutron adds SLAAC's addresses itself, and refuses to be told them."""
+    return [{"ip_address": str(a)} for a in addresses if a not in automatic]
+
+
+def _mac_of(address: Address) -> str:
+    """Return the MAC from which SLAAC derives an address, by EUI-64."""
+    low = address.packed[8:]
+    return bytes([low[0] ^ 2, *low[1:3], *low[5:]]).hex(":")
+
+
+def _automatic(
+    job: Job, network: str, addresses: Collection[Address]
+) -> list[Address]:
     six = any(address.version == 6 for address in addresses)
     subnets = surveying.subnets(job.site, network) if six else ()
     return [
-        {"ip_address": str(address)}
+        address
         for address in addresses
-        if not any(each.automatic and address in each.cidr for each in subnets)
+        if any(each.automatic and address in each.cidr for each in subnets)
     ]
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from bayplan.executor.task import Result, StepFailed
 from bayplan.model.ledger import Kept
-from bayplan.openstack.acting import changing, fitting, keys, ports
+from bayplan.openstack.acting import balancing, changing, fitting, keys, ports
 from bayplan.openstack.acting.job import TASK, Job
 from bayplan.openstack.acting.surveying import RESERVED
 from bayplan.openstack.api import Json, Missing
@@ -40,11 +40,15 @@ def delete(job: Job) -> Result:
         if task.step.keeps:
             kept = _keep(job)
         fitting.spare_volume(job)
+        _let_it_flush(job)
         _destroy(job, not task.force, lambda: job.remember(harmed=True))
         for reserved in task.step.belongings.ports:
             ports.ensure(job, reserved)
         for port in job.found["ports"]:
             _remove(job, "port", port)
+        if task.step.balanced:
+            # One that was down has not left, and its address is free now.
+            balancing.refresh(job)
     if task.undoes:
         delete_marked(job, task.undoes)
         keys.forget(job, task.undoes)
@@ -135,6 +139,21 @@ def _keep(job: Job) -> Kept:
     return kept
 
 
+def _let_it_flush(job: Job) -> None:
+    """To delete a running server is to cut the power to its disk."""
+    server = job.find() if job.task.step.belongings.volume else None
+    if (
+        server
+        and server["status"] == "ACTIVE"
+        and server.get(TASK) in (None, "powering-off")
+        and server.get("host_status") not in ("DOWN", "UNKNOWN")
+    ):
+        job.remember(harmed=True)
+        # One that will not stop must go all the same.
+        with contextlib.suppress(StepFailed):
+            changing.shut_off(job)
+
+
 def _destroy(
     job: Job, patient: bool, accepted: Callable[[], None] = lambda: None
 ) -> None:
@@ -176,6 +195,8 @@ def _remove(job: Job, what: str, uuid: str) -> None:
     if (found := api.find(path)) is None:
         return
     thing = found[what]
+    if what == "volume" and not job.site.owns(thing):
+        return
     if thing.get("device_id") not in (None, "", job.server) or (
         thing.get("attachments")
     ):

@@ -17,6 +17,8 @@ from bayplan.openstack.api import Api, Json, segment
 
 # The first with which a boot can name its host.
 NOVA_MICROVERSION = "2.74"
+# Cinder shows it to whoever may see other projects' volumes.
+_VOLUME_OWNER = "os-vol-tenant-attr:tenant_id"
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,10 @@ class Site:
             Api(connection, "image", "Glance"),
             Api(connection, "block_storage", "Cinder"),
         )
+
+    def owns(self, volume: Json) -> bool:
+        """A volume on record may since have passed to another project."""
+        return bool(volume.get(_VOLUME_OWNER, self.project) == self.project)
 
     def image(self, word: str | None) -> Json:
         if word is None:

@@ -24,6 +24,8 @@ def provide(job: Job) -> Result:
     volume = _subject(job)
     if volume.id:
         row = look(job, volume)
+        if ORPHAN_KEY not in row["metadata"] and not _marked(row, volume):
+            raise StepFailed("its volume is no longer an orphan")
         job.remember(owner=row["metadata"].get(MEMBER_KEY))
         _label(job, row, {MEMBER_KEY: str(volume.owner), ORPHAN_KEY: None})
     else:
@@ -54,15 +56,15 @@ def grow(job: Job) -> Result:
 
 
 def keep(job: Job) -> Result:
-    if row := _find(job, _subject(job)):
-        owner = job.to_restore.get("owner") or str(_subject(job).owner)
+    if (row := _find(job, volume := _subject(job))) and _marked(row, volume):
+        owner = job.to_restore.get("owner") or str(volume.owner)
         _label(job, row, {MEMBER_KEY: owner, ORPHAN_KEY: "true"})
     return Result()
 
 
 def erase(job: Job) -> Result:
-    if row := _find(job, volume := _subject(job)):
-        if row["status"] not in ("deleting", "error"):
+    if (row := _find(job, volume := _subject(job))) and _marked(row, volume):
+        if not row["status"].startswith(("deleting", "error")):
             free(job, volume)
         _delete(job, row["id"])
     return Result()
@@ -81,7 +83,7 @@ def purge(site: Site, uuid: str) -> None:
 
 def look(job: Job, volume: Volume) -> Json:
     if (row := _find(job, volume)) is None:
-        raise StepFailed("its volume has been deleted")
+        raise StepFailed("its volume has been deleted or given away")
     return row
 
 
@@ -110,12 +112,18 @@ def _subject(job: Job) -> Volume:
     return job.task.step.belongings.volume
 
 
+def _marked(row: Json, volume: Volume) -> bool:
+    """One that has lost its mark, or has another's, is not ours to touch."""
+    return bool(row["metadata"].get(MEMBER_KEY) == str(volume.owner))
+
+
 def _find(job: Job, volume: Volume) -> Json | None:
     """One that this plan makes is known by its owner alone."""
     cinder = job.site.cinder
     if volume.id:
         found = cinder.find(f"/volumes/{segment(volume.id)}")
-        return found and found["volume"]
+        own = found and job.site.owns(found["volume"])
+        return found["volume"] if found and own else None
     rows: list[Json] = cinder.get("/volumes/detail", name=str(volume.owner))[
         "volumes"
     ]
@@ -175,9 +183,8 @@ def _delete(job: Job, uuid: str) -> None:
             raise StepFailed("Cinder could not delete its volume")
         return found is None
 
-    if (found := cinder.find(path)) and found["volume"][
-        "status"
-    ] != "deleting":
+    found = cinder.find(path)
+    if found and found["volume"]["status"] != "deleting":
         with contextlib.suppress(Missing):
             cinder.send("DELETE", path)
     job.until("its volume to be deleted", gone)

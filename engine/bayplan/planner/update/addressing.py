@@ -1,5 +1,6 @@
 """Which addresses each server is to have, and whether they can be had."""
 
+import bisect
 import dataclasses
 from collections import Counter
 from collections.abc import Iterator
@@ -13,19 +14,29 @@ from bayplan.planner.update.stock import Stock, Unobtainable
 _MOST_NAMED = 3
 
 
-def _suits(port: Port, wish: Reserving) -> bool:
-    """Say whether a port has a listed address of each listed family."""
-    return all(
-        any(a in span for a in port.addresses for span in spans)
-        for spans in _by_family(wish).values()
-    )
+class _Listed:
+    """A group's static addresses on one network. There may be thousands."""
+
+    def __init__(self, wish: Reserving) -> None:
+        # In the manifest's order.
+        self.families: dict[int, list[Span]] = {}
+        for span in sorted(wish.static, key=lambda span: span.version):
+            self.families.setdefault(span.version, []).append(span)
+        self._rising = sorted(wish.static, key=lambda s: _rank(s.first))
+
+    def among(self, port: Port) -> dict[int, Address]:
+        """Return a port's listed addresses, by family."""
+        return {a.version: a for a in port.addresses if self._has(a)}
+
+    def _has(self, address: Address) -> bool:
+        at = bisect.bisect(
+            self._rising, _rank(address), key=lambda s: _rank(s.first)
+        )
+        return at > 0 and address in self._rising[at - 1]
 
 
-def _by_family(wish: Reserving) -> dict[int, list[Span]]:
-    families: dict[int, list[Span]] = {}
-    for span in wish.static:
-        families.setdefault(span.version, []).append(span)
-    return families
+def _rank(address: Address) -> tuple[int, int]:
+    return address.version, int(address)
 
 
 class AddressBook:
@@ -45,6 +56,8 @@ class AddressBook:
             if port.server and not port.owner:
                 self._dynamic.setdefault(port.server, []).append(port)
         self._given: dict[str, set[Address]] = {}
+        # By identity, since to hash a wish is to read all of it.
+        self._lists: dict[int, tuple[Reserving, _Listed]] = {}
         self._offers: dict[tuple[str, str, int], Iterator[Address]] = {}
         # By network, then group: the ports for which Neutron is to choose.
         self._draws: dict[str, Counter[str]] = {}
@@ -58,8 +71,10 @@ class AddressBook:
     ) -> Port | None:
         """Find a port that will do: its own, or its server's dynamic one."""
         network = self._stock.network(member.group, wish.network)
+        static = self._listed(wish)
         for port in (*has.ports, *self._dynamic.get(server, ())):
-            if port.network == network.id and _suits(port, wish):
+            suits = static.among(port).keys() == static.families.keys()
+            if port.network == network.id and suits:
                 return dataclasses.replace(port, owner=member)
         return None
 
@@ -69,23 +84,18 @@ class AddressBook:
         wish: Reserving,
         has: Belongings,
         server: str | None,
-    ) -> Port | None:
-        """Find a port that suits in one family, and give it the other."""
+    ) -> tuple[Port, Port] | None:
+        """Return a port that suits in one family, and it with the other."""
+        static = self._listed(wish)
         network = self._stock.network(member.group, wish.network)
         for port in (*has.ports, *self._dynamic.get(server, ())):
-            good = {
-                a.version: a
-                for a in port.addresses
-                for s in wish.static
-                if a in s
-            }
-            if port.network == network.id and good:
+            if port.network == network.id and (good := static.among(port)):
                 addresses = tuple(
                     good.get(version)
                     or self._next(member, wish, network, spans)
-                    for version, spans in sorted(_by_family(wish).items())
+                    for version, spans in static.families.items()
                 )
-                return Port(network.id, addresses, member, port.server)
+                return port, Port(network.id, addresses, member, port.server)
         return None
 
     def restore(self, port: Port, wish: Reserving) -> None:
@@ -107,7 +117,7 @@ class AddressBook:
         network = self._stock.network(member.group, wish.network)
         addresses = tuple(
             self._next(member, wish, network, spans)
-            for _, spans in sorted(_by_family(wish).items())
+            for spans in self._listed(wish).families.values()
         )
         if not addresses:
             self.draw(member.group, wish.network)
@@ -165,6 +175,11 @@ class AddressBook:
             else:
                 continue
             raise _refusal(group, f"{span}, listed for {group}, {problem}.")
+
+    def _listed(self, wish: Reserving) -> _Listed:
+        if id(wish) not in self._lists:
+            self._lists[id(wish)] = wish, _Listed(wish)
+        return self._lists[id(wish)][1]
 
     def _next(
         self,

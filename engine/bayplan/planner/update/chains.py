@@ -1,7 +1,6 @@
 """The steps that one server goes through."""
 
 import dataclasses
-from collections import Counter
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -41,7 +40,7 @@ class Chain:
         self._keep = keep
         self._outfitter = Outfitter(graph, pair)
         self._needs_notice = pair.serving and not intent.skip_drain
-        self._balanced = pair.member.group in ending.balanced
+        self._balanced = pair.balanced
         self._served = self._balanced and pair.serving
         # What the existing server has of its addresses and disk.
         self._holds = pair.kit.on(pair.key)
@@ -82,7 +81,7 @@ class Chain:
         pair = self._pair
         self._settle()
         self._in_place()
-        if pair.interrupted:
+        if pair.interrupted and pair.restarts:
             self._drain()
         if host:
             self._move(host)
@@ -96,10 +95,12 @@ class Chain:
         rejoins = self._balanced and (
             not self._served or pair.differs("balanced")
         )
-        if rolls(pair) or pair.mends or rejoins:
+        if pair.rolls or pair.mends or rejoins:
             self._check(self._host, pair.key)
         if rejoins:
             self._join(self._host, pair.key)
+        if pair.differs("members"):
+            self._do(Action.JOIN)
 
     @property
     def busy(self) -> bool:
@@ -140,6 +141,7 @@ class Chain:
         if pair.hands_over and self._now:
             self._stop()
             self._detach(pair.hands_over)
+        self.last = self._outfitter.readdress(self.last)
         self.last = self._outfitter.grow(self.last)
         self.last = graph.add(
             Action.CREATE,
@@ -212,15 +214,19 @@ class Chain:
         self._adopt(False)
         if pair.server.state == "error":
             self._do(Action.RESTART, {"state": RunState.STARTED})
-        if pair.differs("networks") or pair.differs("addresses"):
+        if pair.rewired:
             self._leave()
+        self.last = self._outfitter.readdress(self.last)
         self.last = self._outfitter.grow(self.last)
         if more := self._outfitter.gets - self._holds:
-            self._do(Action.ATTACH, belongings=more)
+            # A rollback pulls no disk from under a running guest.
+            stays = bool(more.volume) and pair.serving
+            self._do(Action.ATTACH, belongings=more, reversible=not stays)
         if any(map(pair.differs, _IN_PLACE)):
             names = (*_IN_PLACE, "reserving")
             changes = {name: getattr(pair.spec, name) for name in names}
-            self._do(Action.UPDATE, changes, reversible=_keeps_addresses(pair))
+            reversible = pair.keeps_dynamic_addresses
+            self._do(Action.UPDATE, changes, reversible=reversible)
         if spare := self._holds - pair.kit.gets:
             if spare.volume:
                 self._stop()
@@ -423,29 +429,3 @@ class Chain:
 
 def _early(leftover: Leftover) -> Callable[[], After]:
     return lambda: leftover((), False)
-
-
-def rolls(pair: Pair) -> bool:
-    """Say whether a change is one for canaries and `max_in_flight`."""
-    return (
-        pair.server is not None
-        and pair.spec is not None
-        and pair.way is not Way.DETACH
-        and (
-            pair.way not in (Way.NOTHING, Way.IN_PLACE)
-            or pair.differs("networks")
-            or pair.differs("addresses")
-        )
-    )
-
-
-def _keeps_addresses(pair: Pair) -> bool:
-    """A dynamic interface that is put back has another address."""
-    assert pair.was and pair.spec
-    if not pair.differs("networks"):
-        return True
-    left = Counter(pair.was.dynamic_networks) - Counter(
-        pair.spec.dynamic_networks
-    )
-    claimed = sum(bool(port.server) for port in pair.kit.unmade.ports)
-    return bool(pair.was.networks) and left.total() <= claimed

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import itertools
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
@@ -52,7 +53,35 @@ def diff(cloud: Cloud, deployment: Deployment, intent: Intent) -> Diff:
         pairs += listed
         if more := sum(bool(p.spec) for p in listed) - wanted.group.count:
             surplus[name] = more
-    return Diff(request, furnisher.furnished(pairs), surplus, stock)
+    pairs = furnisher.furnished(pairs)
+    if not intent.missing_only:
+        pairs = list(_with_stale_balancers(pairs, request))
+    return Diff(request, pairs, surplus, stock)
+
+
+def _with_stale_balancers(
+    pairs: Sequence[Pair], request: Request
+) -> Iterator[Pair]:
+    """A member that vanished, and is not made again, has no step to leave by.
+
+    Its address may go to a stranger's server next.
+    """
+    last = request.cloud.ledger.deployments.get(request.deployment.key)
+    there = Counter(pair.member.group for pair in pairs if pair.server)
+    growing = {p.member.group for p in pairs if p.wanted_up and not p.server}
+    gone = {
+        name: group.attached - there[name]
+        for name, group in (last.groups if last else {}).items()
+        if group.attached > there[name] and name not in growing
+    }
+    for pair in pairs:
+        balancer = pair.server and pair.spec and pair.spec.balancer
+        names = balancer.members if balancer and not pair.ends else ()
+        if count := sum(gone.get(name, 0) for name in names):
+            listed = count + sum(there[name] for name in names)
+            difference = Difference("members", listed, listed - count)
+            pair = pair.needing(Way.IN_PLACE, difference)
+        yield pair
 
 
 def _without(pairs: list[Pair], unfit: Callable[[Pair], object]) -> list[Pair]:
@@ -135,9 +164,18 @@ class _Pairing:
             numbered.setdefault(server.member.number, []).append(server)
         self._detached: dict[str, dict[int, Kept]] = {}
         roster = self._cloud.ledger.roster(deployment.key)
-        self._stock, self._out = stock, roster.out
+        self._out = roster.out
         self._balanced = deployment.balanced
-        self._holders = {t.server for has in stock.has.values() for t in has}
+        # When all is removed, the balancers go first, and nobody need leave.
+        self._ever_balanced = (
+            set()
+            if deployment.absent
+            else (self._balanced | (self._recorded or deployment).balanced)
+        )
+        self._owed: dict[str, set[int]] = {}
+        for member in (*intent.owed, *stock.has):
+            self._owed.setdefault(member.group, set()).add(member.number)
+        self._holders = stock.holders
         for member, kept in roster.detached.items():
             if member.number not in self._servers.get(member.group, ()):
                 numbers = self._detached.setdefault(member.group, {})
@@ -175,13 +213,9 @@ class _Pairing:
         states = {each.number: each.state for each in group.servers}
         numbers = {*servers, *detached, *states}
         # One that has lost its server comes back to its addresses and disk.
-        owed = sorted(
-            member.number
-            for member in {*self._intent.owed, *self._stock.has}
-            if member.group == group.name
-        )
+        owed = self._owed.get(group.name, set())
         free = itertools.chain(
-            owed, (n for n in itertools.count() if n not in owed)
+            sorted(owed), (n for n in itertools.count() if n not in owed)
         )
         new = list(
             itertools.islice(
@@ -218,7 +252,12 @@ class _Pairing:
         detached = spec.state is RunState.DETACHED
         ways = frozenset() if detached else _CREATE
         pair = Pair(
-            member, wanted.group, None, None, spec, wanted.flavor, ways
+            member,
+            wanted.group,
+            spec=spec,
+            flavor=wanted.flavor,
+            ways=ways,
+            balanced=member.group in self._balanced,
         )
         if kept is None:
             return pair
@@ -312,6 +351,7 @@ class _Pairing:
             residue=residue,
             zone=server.pinned_zone,
             serving=running and old is not None,
+            balanced=server.member.group in self._ever_balanced,
         )
 
     def _room(self, server: Server, host: str, consumer: str) -> Slot:

@@ -66,15 +66,6 @@ class Ending:
     def untouched(self) -> dict[Member, Pair]:
         return {p.member: p for p in self.pairs if p.stays and not p.ways}
 
-    @functools.cached_property
-    def balanced(self) -> set[str]:
-        """The groups that a load balancer serves, before or after."""
-        deployment = self.now.deployment
-        if deployment.absent:
-            return set()
-        recorded = self.now.cloud.ledger.deployments.get(deployment.key)
-        return deployment.balanced | (recorded.balanced if recorded else set())
-
     def slot(self, pair: Pair, host: str) -> Slot:
         """Return the room and quota that a server's arrival takes."""
         wanted = self.now.groups[pair.member.group]

@@ -36,10 +36,13 @@ class Furnisher:
         self._disks = Disks(stock, deployment, self._recorded)
 
     def must_readdress(self, pair: Pair) -> bool:
-        """Say whether the addresses that a member has are no longer listed."""
-        has = self._stock.has.get(pair.member, NOTHING)
-        return bool(has.ports) and any(
-            not self._book.existing(pair.member, wish, has, None)
+        """Say whether the addresses that a member has are not listed."""
+        has, was = self._stock.has.get(pair.member, NOTHING), pair.was
+        if not has.ports and was and was.reserving == pair.group.reserving:
+            # A snapshot need not list its ports.
+            return False
+        return any(
+            not self._book.existing(pair.member, wish, has, pair.key)
             for wish in pair.group.reserving
             if wish.static
         )
@@ -51,9 +54,12 @@ class Furnisher:
                 self._stock.network(group.name, word)
             for wish in group.reserving:
                 self._book.check_listed(group.name, wish)
-        # Of twins, the one that stays, or else the first.
+        # Of twins, the one that stays, or else the one that has them.
         owners: dict[Member, Pair] = {}
-        for pair in sorted(pairs, key=lambda pair: pair.spec is None):
+        holders = self._stock.holders
+        for pair in sorted(
+            pairs, key=lambda p: (p.spec is None, p.key not in holders)
+        ):
             owners.setdefault(pair.member, pair)
         # Servers that exist choose first.
         chosen = {
@@ -61,7 +67,10 @@ class Furnisher:
             for pair in sorted(owners.values(), key=lambda p: not p.server)
         }
         self._book.check_pools()
-        return [*(chosen.get(p, p) for p in pairs), *self._ownerless(owners)]
+        found = [*(chosen.get(p, p) for p in pairs), *self._ownerless(owners)]
+        for pair in found if self._erases else ():
+            self._check_free(pair, Belongings(volume=pair.kit.sheds.volume))
+        return found
 
     def _furnished(self, pair: Pair) -> Pair:
         spec, has = pair.spec, self._stock.has.get(pair.member, NOTHING)
@@ -84,16 +93,20 @@ class Furnisher:
 
     def _kit(self, pair: Pair, spec: Group, has: Belongings) -> Kit:
         member, book, lost = pair.member, self._book, self._stock.lost
-        ports, unmade = [], []
+        ports, unmade, altered = [], [], []
         for wish in spec.reserving:
             port = book.existing(member, wish, has, pair.key)
             if port and port in lost:
                 book.restore(port, wish)
             if not port and (
-                port := book.amended(member, wish, has, pair.key)
+                change := book.amended(member, wish, has, pair.key)
             ):
-                rest = (each for each in has.ports if not each.overlaps(port))
-                has = Belongings(tuple(rest), has.volume)
+                before, port = change
+                has -= Belongings((before,))
+                if before in lost:
+                    book.restore(port, wish)
+                elif not set(before.addresses) <= set(port.addresses):
+                    altered.append(port)
             ports.append(port := port or book.new(member, wish))
             if port in lost or port not in has.ports:
                 unmade.append(port)
@@ -112,6 +125,7 @@ class Furnisher:
             Belongings(
                 tuple(unmade), volume if volume != has.volume else None
             ),
+            Belongings(tuple(altered)),
             grows_to,
             self._erases,
         )
@@ -166,7 +180,9 @@ class Furnisher:
         if set(kit.gets.ports) != set(holds.ports) or (
             kit.unmade.ports or kit.sheds.ports
         ):
-            told = _told((kit.has & holds).ports), _told(kit.gets.ports)
+            had = self._stock.has.get(pair.member, kit.has).ports
+            own = _told([port for port in had if port.server == pair.key])
+            told = own, _told(kit.gets.ports)
             yield Way.IN_PLACE, Difference("addresses", *told)
         volume = kit.gets.volume
         if volume != holds.volume or kit.grows_to or kit.sheds.volume:

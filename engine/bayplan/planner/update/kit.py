@@ -1,6 +1,5 @@
 """One member's addresses and disk: as they are, and as they are to be."""
 
-import dataclasses
 from dataclasses import dataclass
 from typing import Self
 
@@ -13,6 +12,8 @@ class Kit:
     gets: Belongings = NOTHING
     # The part of `gets` that must first be made, or made the member's.
     unmade: Belongings = NOTHING
+    # The part of `unmade` that is a port which gives up one of its addresses.
+    altered: Belongings = NOTHING
     # The size that its volume must grow to.
     grows_to: int | None = None
     # Whether a volume that it sheds is deleted, and not kept.
@@ -34,9 +35,7 @@ class Kit:
         )
 
     def dropped(self) -> Self:
-        return dataclasses.replace(
-            self, gets=NOTHING, unmade=NOTHING, grows_to=None
-        )
+        return type(self)(self.has, erases=self.erases)
 
 
 EMPTY = Kit()

@@ -14,7 +14,7 @@ from bayplan.model.plan import Way
 from bayplan.model.step import Step
 from bayplan.planner.update import stage
 from bayplan.planner.update.accounts import Accounts
-from bayplan.planner.update.chains import Chain, Leftover, rolls
+from bayplan.planner.update.chains import Chain, Leftover
 from bayplan.planner.update.ending import Ending
 from bayplan.planner.update.graph import After, Graph
 from bayplan.planner.update.pair import Pair
@@ -42,7 +42,7 @@ class _Lanes:
     ) -> None:
         self._graph, self._gate = graph, gate
         # A group that only grows, or changes only in place, goes all at once.
-        self._paced = any(map(rolls, pairs))
+        self._paced = any(pair.rolls for pair in pairs)
         self._size = len(pairs)
         self._flight = Pool(stage.in_flight(pairs[0]) if pairs else 0)
         self._down = Pool(slack)
@@ -79,7 +79,7 @@ class _Lanes:
         return tuple(self._ends) or self._gate
 
     def _takes_a_lane(self, pair: Pair) -> bool:
-        return self._paced and (rolls(pair) or pair.arrival is not None)
+        return self._paced and (pair.rolls or pair.arrival is not None)
 
 
 class _Writer:

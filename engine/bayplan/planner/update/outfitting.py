@@ -18,11 +18,17 @@ class Outfitter:
         self.gets = pair.kit.gets
 
     def reserve(self, after: After, listed: bool) -> After:
-        unmade = self._kit.unmade.ports
+        unmade = (self._kit.unmade - self._kit.altered).ports
         ports = tuple(p for p in unmade if bool(p.addresses) == listed)
         reason = "it is to keep its addresses"
         return self._add(
             Action.RESERVE_ADDRESS, Belongings(ports), after, reason
+        )
+
+    def readdress(self, after: After) -> After:
+        reason = "an address of its port is no longer listed"
+        return self._add(
+            Action.RESERVE_ADDRESS, self._kit.altered, after, reason
         )
 
     def procure(self, after: After, zone: str | None) -> After:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from collections import Counter
 from dataclasses import dataclass
 from typing import Self
 
@@ -55,6 +56,8 @@ class Pair:
     yields: bool = True
     # The zone that its persistent disk holds it and any replacement to.
     tied: str | None = None
+    # Whether load balancers serve its group, before the plan or after it.
+    balanced: bool = False
 
     @property
     def key(self) -> str | None:
@@ -122,7 +125,52 @@ class Pair:
             return False
         if self.way is Way.REPLACE:
             return bool(self.hands_over)
+        return self.restarts or (self.balanced and self.rewired)
+
+    @property
+    def restarts(self) -> bool:
         return not self.ways.isdisjoint(_DISRUPTIVE)
+
+    @property
+    def rewired(self) -> bool:
+        """Whether it may be reached elsewhere. Pinning changes nothing."""
+        was, spec, kit = self.was, self.spec, self.kit
+        if not (was and spec and self._readdressed):
+            return False
+        return (
+            bool(kit.altered)
+            or set(kit.gets.ports) != set(kit.on(self.key).ports)
+            or sorted(was.networks) != sorted(spec.networks)
+            or not set(spec.dynamic_networks) <= set(was.dynamic_networks)
+        )
+
+    @property
+    def rolls(self) -> bool:
+        """Whether its change is one for canaries and `max_in_flight`."""
+        return (
+            self.server is not None
+            and self.spec is not None
+            and self.way is not Way.DETACH
+            and (
+                self.way not in (Way.NOTHING, Way.IN_PLACE)
+                or self._readdressed
+            )
+        )
+
+    @property
+    def keeps_dynamic_addresses(self) -> bool:
+        """A dynamic interface that is put back has another address."""
+        was, spec = self.was, self.spec
+        assert was and spec
+        if not self.differs("networks"):
+            return True
+        left = Counter(was.dynamic_networks) - Counter(spec.dynamic_networks)
+        claimed = sum(bool(port.server) for port in self.kit.unmade.ports)
+        return bool(was.networks) and left.total() <= claimed
+
+    @property
+    def _readdressed(self) -> bool:
+        return self.differs("networks") or self.differs("addresses")
 
     @functools.cached_property
     def hands_over(self) -> Belongings:

@@ -19,6 +19,8 @@ def of(pair: Pair) -> str:
             words.append(f"it is {each.before}, not {each.after}")
         elif each.name == "balanced":
             words.append("its load balancers leave it out")
+        elif each.name == "members":
+            words.append("it lists a member that is gone")
         elif each.name != "owner":
             words.append(f"a change of {each.name.replace('_', ' ')}")
     return "; ".join(words) or "adopted"

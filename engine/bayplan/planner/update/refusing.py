@@ -65,6 +65,8 @@ def unavailable(ending: Ending) -> Refusal | None:
         what = f"a {pair.way}"
         if pair.hands_over:
             what = "a replacement that takes over its addresses or disk"
+        elif not pair.restarts:
+            what = "a change of address behind a load balancer"
         if cleared:
             what = "a replacement that deletes first"
             conflict.append(_setting(name, "strategy"))

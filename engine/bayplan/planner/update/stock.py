@@ -6,7 +6,14 @@ from collections.abc import Iterator
 from bayplan.model.cloud import Cloud
 from bayplan.model.deployment import DeploymentKey, Member
 from bayplan.model.errors import InvalidInput, suggestion
-from bayplan.model.estate import Belongings, Estate, Network, Port, Volume
+from bayplan.model.estate import (
+    NOTHING,
+    Belongings,
+    Estate,
+    Network,
+    Port,
+    Volume,
+)
 from bayplan.model.plan import Refusal
 
 
@@ -43,6 +50,7 @@ class Stock:
             )
             for member in sorted({*ports, *volumes})
         }
+        self.holders = {t.server for has in self.has.values() for t in has}
         self.orphans = [v for v in self.estate.volumes or () if v.orphan]
 
     def network(self, group: str, word: str) -> Network:
@@ -81,7 +89,10 @@ class Stock:
                     yield port
 
     def _volumes(self) -> Iterator[Volume]:
-        """Of two for one member, the later counts."""
+        """Of two for one member, the later counts.
+
+        A restored backup has its original's marks.
+        """
         reported = self.estate.volumes
         known = {volume.id for volume in reported or ()}
         for member, belongings in self.recorded.items():
@@ -93,10 +104,19 @@ class Stock:
             elif volume.id not in known:
                 self.lost.add(volume)
                 yield volume
-        for volume in sorted(reported or (), key=lambda v: bool(v.server)):
+        for volume in sorted(reported or (), key=self._claim):
             if volume.owner.deployment == self._key.name and not volume.orphan:
                 server = self._if_there(volume.server)
                 yield dataclasses.replace(volume, server=server)
+
+    def _claim(self, volume: Volume) -> tuple[bool, bool]:
+        """Say whether its owner has it, and whether it is on record."""
+        server = self._cloud.servers.get(volume.server or "")
+        recorded = self.recorded.get(volume.owner, NOTHING).volume
+        return (
+            server is not None and server.member == volume.owner,
+            recorded is not None and recorded.id == volume.id,
+        )
 
     def _if_there(self, server: str | None) -> str | None:
         return server if server in self._cloud.servers else None
