@@ -92,8 +92,9 @@ class DayTwoTest(ApplyCase):
         self.set_service(dead, forced_down=True)
 
         self.assertEqual(dead, self.heard("bayplan.host.fenced")["host"])
+        moved = self.heard("bayplan.step.completed", action="evacuate")
         self.assertEqual(
-            "repair", self.heard("bayplan.plan.completed")["run"]["purpose"]
+            moved["plan_id"], self.heard("bayplan.plan.completed")["plan_id"]
         )
         self.assertEqual([("SHUTOFF",), ("ACTIVE",)], self.facts("status"))
         self.assertEqual(

@@ -52,7 +52,12 @@ class NovaListener:
         payload: Any,
         metadata: Any,
     ) -> None:
-        self._tracker.notify(event_type, publisher_id, payload, metadata)
+        cause = (
+            context.get("request_id") if isinstance(context, dict) else None
+        )
+        self._tracker.notify(
+            event_type, publisher_id, payload, metadata, cause
+        )
         self.handled += 1
 
     error = info

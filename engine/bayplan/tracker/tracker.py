@@ -14,6 +14,7 @@ from bayplan.model.errors import InvalidInput, Unavailable
 from bayplan.model.resources import Amounts
 from bayplan.tracker import notifications
 from bayplan.tracker.backlog import ALL, Backlog, Kind
+from bayplan.tracker.causes import AGGREGATES, Causes
 from bayplan.tracker.payload import Malformed
 from bayplan.tracker.picture import Picture
 from bayplan.tracker.reads import Reads
@@ -55,6 +56,7 @@ class Tracker:
         self._picture = Picture(self._labeller, self._backlog)
         self._reads = Reads(source, self._picture, self._lock)
         self._heard: Recent[str, None] = Recent(MESSAGE_IDS)
+        self._causes = Causes()
         # With the time at which each was read.
         self._projects: Recent[str, tuple[str, float]] = Recent(PROJECTS)
         self._quotas: Recent[str, tuple[Amounts, float]] = Recent(PROJECTS)
@@ -71,6 +73,7 @@ class Tracker:
         publisher_id: object,
         payload: object,
         metadata: object,
+        request_id: object = None,
     ) -> None:
         """Apply one of Nova's notifications. Never raises; does no I/O."""
         try:
@@ -79,7 +82,11 @@ class Tracker:
             news = notifications.read(event_type, publisher_id, payload, sent)
             with self._lock:
                 self._notified_at = self._clock()
-                self._counts[self._hear(news, message_id, sent)] += 1
+                self._counts[
+                    outcome := self._hear(news, message_id, sent)
+                ] += 1
+                if news and outcome == "applied":
+                    self._causes.note(news, request_id, self._notified_at)
         except Malformed as fault:
             self.reject(event_type, str(fault))
         except Exception as fault:
@@ -224,6 +231,16 @@ class Tracker:
                 if service.forced_down
                 for name in hosts.names(service.host)
             )
+
+    def cause_of_servers(self, keys: Iterable[str]) -> str | None:
+        """Return the id of the request that just moved or relabelled any."""
+        with self._lock:
+            return self._causes.of([*keys, AGGREGATES], self._clock())
+
+    def cause_of_host(self, name: str) -> str | None:
+        with self._lock:
+            service = self._picture.hosts.service_of(name)
+            return service and self._causes.of([service.host], self._clock())
 
     def saw_deletion_of(self, server: str) -> bool:
         """Say whether a server is known to be deleted, not merely absent."""

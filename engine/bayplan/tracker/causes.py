@@ -1,0 +1,47 @@
+"""Which of Nova's requests has last changed a server, a host or the labels."""
+
+import re
+from collections.abc import Iterable
+
+from bayplan.tracker.notifications import (
+    AggregateNews,
+    News,
+    ServerNews,
+    ServiceNews,
+)
+from bayplan.tracker.recent import Recent
+
+# Stands for every aggregate: a host that has left one is no longer listed.
+AGGREGATES = "(aggregates)"
+# Seconds for which a request is taken to explain what is noticed.
+FRESH = 30.0
+
+_MOST = 10_000
+_REQUEST_ID = re.compile(r"req-[-0-9a-f]{36}")
+
+
+class Causes:
+    def __init__(self) -> None:
+        self._latest: Recent[str, tuple[float, object]] = Recent(_MOST)
+
+    def note(self, news: News, request_id: object, now: float) -> None:
+        if isinstance(news, ServerNews):
+            subject = news.seen.server.key
+        elif isinstance(news, ServiceNews):
+            subject = news.service.host
+        elif isinstance(news, AggregateNews):
+            subject = AGGREGATES
+        else:
+            return
+        self._latest.put(subject, (now, request_id))
+
+    def of(self, subjects: Iterable[str], now: float) -> str | None:
+        """Subjects are servers' keys, services' hosts, or AGGREGATES."""
+        found = [
+            (at, request_id)
+            for at, request_id in filter(None, map(self._latest.get, subjects))
+            if now - at < FRESH
+            and isinstance(request_id, str)
+            and _REQUEST_ID.fullmatch(request_id)
+        ]
+        return max(found)[1] if found else None
