@@ -6,8 +6,15 @@ from collections.abc import Mapping
 from bayplan.formats import Doc, fields, hold, manifest
 from bayplan.formats.fields import Misread
 from bayplan.formats.heat import stored
-from bayplan.model.berths import Berth, NamedRule, StackRecord, Templates
-from bayplan.model.deployment import DeploymentKey
+from bayplan.model.berths import (
+    Berth,
+    NamedRule,
+    StackPolicy,
+    StackRecord,
+    Templates,
+)
+from bayplan.model.deployment import Deployment, DeploymentKey
+from bayplan.model.policy import Fill
 from bayplan.model.rule import Rule, RuleType
 
 
@@ -70,10 +77,45 @@ def _berth(doc: Doc) -> Berth:
 def read_named_rules(doc: object, source: str) -> Mapping[str, NamedRule]:
     readers: fields.Readers = {
         "version": fields.version,
-        "rules": fields.table(_name, _named_rule, manifest.MAX_RULES),
+        "rules": _named_rules,
     }
     with fields.reading(source):
-        found = fields.document(doc, readers, "rules")["rules"]
+        return dict(fields.document(doc, readers, "rules")["rules"])
+
+
+def parse_policy(doc: object) -> StackPolicy:
+    """Read a snapshot's `heat`, whose keys are those of the options."""
+    readers: fields.Readers = {
+        "rules": _named_rules,
+        "spread_server_groups": fields.level,
+        "fill": fields.member_of(Fill),
+    }
+    found = fields.record(doc, readers)
+    return StackPolicy(
+        found.get("rules", {}),
+        found.get("spread_server_groups"),
+        found.get("fill", StackPolicy().fill),
+    )
+
+
+def write_policy(policy: StackPolicy) -> Doc:
+    rules = {}
+    for name, each in sorted(policy.named.items()):
+        rules[name] = doc = manifest.write(
+            Deployment(name, rules=(each.rule,))
+        )["rules"][0]
+        del doc["name"], doc["members"]
+        if each.projects is not None:
+            doc["projects"] = sorted(each.projects)
+    return {
+        "rules": rules,
+        "spread_server_groups": policy.spread,
+        "fill": policy.fill.value,
+    }
+
+
+def _named_rules(doc: object) -> dict[str, NamedRule]:
+    found = fields.table(_name, _named_rule, manifest.MAX_RULES)(doc)
     return {
         name: NamedRule(Rule(name=name, members=(), **rule), projects)
         for name, (rule, projects) in found.items()

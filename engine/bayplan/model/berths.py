@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 
 from bayplan.model.deployment import DeploymentKey
 from bayplan.model.ledger import Slot
+from bayplan.model.policy import Fill
 from bayplan.model.rule import Rule
 from bayplan.model.stack import PREFIX, Stack, StackServer, covers, in_member
 
@@ -29,6 +30,16 @@ class NamedRule:
     rule: Rule
     # Ids. None is for every project.
     projects: frozenset[str] | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class StackPolicy:
+    """The operator's choices for Heat's stacks."""
+
+    named: Mapping[str, NamedRule] = field(default_factory=dict)
+    # The level over which anti-affinity server groups are also spread.
+    spread: str | None = None
+    fill: Fill = Fill.SPREAD
 
 
 @dataclass(frozen=True, slots=True)

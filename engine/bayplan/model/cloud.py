@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import numpy.typing as npt
 
+from bayplan.model.berths import StackPolicy
 from bayplan.model.deployment import DEFAULT_PROJECT, DeploymentKey, Group
 from bayplan.model.estate import NOTHING, Estate
 from bayplan.model.flavor import Flavor
@@ -21,7 +22,7 @@ UNREAD = "unread-usage"
 
 @dataclass(frozen=True, eq=False)
 class Cloud:
-    """Made by CloudBuilder. Set the last six with dataclasses.replace."""
+    """Made by CloudBuilder. Set the last seven with dataclasses.replace."""
 
     fleet: Fleet
     # By name.
@@ -50,6 +51,7 @@ class Cloud:
     estate: Estate = field(default_factory=Estate)
     ledger: Ledger = field(default_factory=Ledger)
     policy: PlacementPolicy = field(default_factory=PlacementPolicy)
+    heat: StackPolicy = field(default_factory=StackPolicy)
     # Whose request it is, when an offline request does not say.
     default_project: str = DEFAULT_PROJECT
 

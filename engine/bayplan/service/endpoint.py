@@ -1,6 +1,7 @@
 """The RPC methods that plan, hold room and tell what there is."""
 
 import bisect
+import dataclasses
 import json
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
@@ -297,6 +298,7 @@ class Endpoint(Desk):
             cloud = self.adviser.view_for(owner).cloud
         else:
             cloud = self._cloud()
+        cloud = dataclasses.replace(cloud, heat=self.books.stacks.policy)
         doc = snapshot.write(cloud)
         return self.downloads.first(json.dumps(doc, separators=(",", ":")))
 

@@ -4,7 +4,7 @@ import datetime
 import functools
 import socket
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 
 import oslo_messaging
 from oslo_config import cfg
@@ -15,7 +15,7 @@ from oslo_service import service
 from bayplan import client
 from bayplan.executor.task import Performer
 from bayplan.formats import berths, loading
-from bayplan.model.berths import NamedRule
+from bayplan.model.berths import StackPolicy
 from bayplan.model.cloud import Cloud
 from bayplan.model.deployment import DEFAULT_PROJECT
 from bayplan.model.policy import Fill
@@ -92,11 +92,7 @@ class Engine(service.ServiceBase):  # type: ignore[misc]
         self._owns_process = False
 
         enforcer = policy.new_enforcer(conf)
-        stack_book = StackBook(
-            _named_rules(conf),
-            conf.heat.spread_server_groups,
-            Fill(conf.heat.fill),
-        )
+        stack_book = StackBook(_stack_policy(conf, snapshot))
         self._transports = calls, nova, events = (
             bus.rpc_transport(conf),
             bus.nova_transport(conf),
@@ -302,10 +298,16 @@ class Engine(service.ServiceBase):  # type: ignore[misc]
             self._outbox.flush()
 
 
-def _named_rules(conf: cfg.ConfigOpts) -> Mapping[str, NamedRule]:
-    if not (path := conf.heat.rules_file):
-        return {}
-    return berths.read_named_rules(loading.load_file(path), path)
+def _stack_policy(conf: cfg.ConfigOpts, snapshot: Cloud | None) -> StackPolicy:
+    if snapshot and snapshot.heat != StackPolicy():
+        return snapshot.heat
+    path = conf.heat.rules_file
+    named = (
+        berths.read_named_rules(loading.load_file(path), path) if path else {}
+    )
+    return StackPolicy(
+        named, conf.heat.spread_server_groups, Fill(conf.heat.fill)
+    )
 
 
 def _seed(cloud: Cloud) -> Change:

@@ -4,10 +4,9 @@ import dataclasses
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from bayplan.model.berths import NamedRule, StackRecord
+from bayplan.model.berths import StackPolicy, StackRecord
 from bayplan.model.deployment import Deployment, DeploymentKey, Member
 from bayplan.model.ledger import Hold, Ledger
-from bayplan.model.policy import Fill
 from bayplan.model.rule import Rule
 from bayplan.model.stack import StackServer
 from bayplan.planner.stacks.grouping import Grouping, Setting
@@ -24,13 +23,9 @@ class _Grouped(NamedTuple):
 class StackBook:
     """Part of the books: only a commit changes it."""
 
-    def __init__(
-        self,
-        named: Mapping[str, NamedRule] | None = None,
-        spread: str | None = None,
-        fill: Fill = Fill.SPREAD,
-    ) -> None:
-        self.named, self._spread, self._fill = named or {}, spread, fill
+    def __init__(self, policy: StackPolicy | None = None) -> None:
+        self.policy = policy or StackPolicy()
+        self.named = self.policy.named
         self._grouped: dict[DeploymentKey, _Grouped] = {}
         self._keys: dict[str, DeploymentKey] = {}
         # Those whose servers the tracker has yet to be told of.
@@ -48,12 +43,7 @@ class StackBook:
         return self.get(key) if key else None
 
     def setting(self, project: str) -> Setting:
-        named = {
-            name: each.rule
-            for name, each in self.named.items()
-            if each.projects is None or project in each.projects
-        }
-        return Setting(named, self._spread, self._fill)
+        return Setting.of(self.policy, project)
 
     def sharers(self, deployment: Deployment, rule: Rule) -> set[str]:
         """Return the other projects that may be under a named rule."""

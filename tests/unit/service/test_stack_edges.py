@@ -2,7 +2,11 @@
 
 import json
 
-from tests.unit.service.story import cloud_doc
+from bayplan.formats import snapshot
+from bayplan.formats.heat import reader
+from bayplan.planner.budget import Budget
+from bayplan.planner.stacks import preview
+from tests.unit.service.story import ADMIN, cloud_doc
 from tests.unit.service.test_stacks import (
     RACKS,
     StackCase,
@@ -122,6 +126,22 @@ class RulesTest(EdgeCase):
         self.begin(template(a=server(), b=server()))
 
         self.assertNotEqual(self.build("a"), self.build("b"))
+
+    def test_a_snapshot_has_the_operator_s_rules_for_plans_offline(self):
+        edge = {
+            "type": "anti-affinity",
+            "level": "rack",
+            "projects": ["alpha"],
+        }
+        self.start(heat=self.named_rules(edge=edge))
+        cloud = snapshot.read(self.client.get_snapshot(ADMIN))
+        three = reader.read(template(a=joining(), b=joining(), c=joining()))
+
+        plan = preview.plan(
+            cloud, "alpha", "s", three, None, Budget(60, lambda: 0)
+        )
+
+        self.assertIn("edge", plan.refusal.conflict)
 
     def test_a_new_rule_inside_a_scaling_group_s_members_is_checked(self):
         def pairs(**more):

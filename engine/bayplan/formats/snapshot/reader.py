@@ -4,11 +4,12 @@ import dataclasses
 from collections import defaultdict
 from typing import Any
 
-from bayplan.formats import estate, fields, hold, manifest, roster
+from bayplan.formats import berths, estate, fields, hold, manifest, roster
 from bayplan.formats import group as group_format
 from bayplan.formats.fields import Misread
 from bayplan.formats.snapshot import parts
 from bayplan.formats.snapshot.parts import MAX_ENTRIES, MAX_HOSTS
+from bayplan.model.berths import StackPolicy
 from bayplan.model.builder import CloudBuilder
 from bayplan.model.cloud import Cloud
 from bayplan.model.deployment import (
@@ -36,6 +37,7 @@ _SNAPSHOT: fields.Readers = {
     "quota": parts.quota,
     "quotas": fields.table(fields.text, parts.quota, MAX_ENTRIES),
     "policy": parts.policy,
+    "heat": berths.parse_policy,
     # These refer to those above, and are read after them.
     "aggregates": fields.anything,
     "servers": fields.anything,
@@ -122,6 +124,7 @@ class _Reader:
             estate=estate.of(found),
             ledger=ledger,
             policy=found.get("policy", PlacementPolicy()),
+            heat=found.get("heat", StackPolicy()),
             default_project=self.project,
         )
 

@@ -6,8 +6,17 @@ from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any
 
-from bayplan.formats import VERSION, Doc, estate, hold, manifest, roster
+from bayplan.formats import (
+    VERSION,
+    Doc,
+    berths,
+    estate,
+    hold,
+    manifest,
+    roster,
+)
 from bayplan.formats import group as group_format
+from bayplan.model.berths import StackPolicy
 from bayplan.model.cloud import Cloud
 from bayplan.model.deployment import DEFAULT_PROJECT
 from bayplan.model.flavor import Flavor
@@ -51,6 +60,8 @@ def write(cloud: Cloud) -> Doc:
     doc |= {key: value for key, value in optional.items() if value}
     if cloud.images is not None:
         doc["images"] = sorted(cloud.images)
+    if cloud.heat != StackPolicy():
+        doc["heat"] = berths.write_policy(cloud.heat)
     doc |= estate.write(cloud.estate)
     if cloud.default_project != DEFAULT_PROJECT:
         doc["default_project"] = cloud.default_project

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from bayplan.model.berths import StackPolicy
 from bayplan.model.deployment import Deployment, DeploymentKey, Group, Member
 from bayplan.model.policy import Fill
 from bayplan.model.rule import Rule, RuleType
@@ -26,6 +27,15 @@ class Setting(NamedTuple):
     # The level over which anti-affinity server groups are also spread.
     spread: str | None = None
     fill: Fill = Fill.SPREAD
+
+    @classmethod
+    def of(cls, policy: StackPolicy, project: str) -> "Setting":
+        named = {
+            name: each.rule
+            for name, each in policy.named.items()
+            if each.projects is None or project in each.projects
+        }
+        return cls(named, policy.spread, policy.fill)
 
 
 class _Listed(NamedTuple):

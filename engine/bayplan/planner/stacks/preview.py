@@ -40,8 +40,10 @@ def plan(
     """Plan a new stack, or an update of `previous` as it would be placed."""
     key, operation = berths.key_of(project, name), Operation(stack)
 
+    chosen = setting or Setting.of(cloud.heat, project)
+
     def situate(of: Operation) -> Situation:
-        return Situation(key, of.wanted, of.places(), setting or Setting())
+        return Situation(key, of.wanted, of.places(), chosen)
 
     if previous is not None:
         first = place(cloud, Operation(previous), situate, budget)
