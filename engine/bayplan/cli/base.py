@@ -57,6 +57,7 @@ class Command(command.Command):
     ) -> None:
         # Without a name, cliff spends no time in search of hooks.
         super().__init__(application, options)
+        self._offline: Cloud | None = None
 
     def get_epilog(self) -> str:
         return self.epilog
@@ -98,7 +99,7 @@ class Command(command.Command):
 
     def snapshot_for(self, args: argparse.Namespace) -> Cloud:
         """Read --snapshot, and warn if --project means nothing in it."""
-        cloud = read_cloud(args.snapshot)
+        cloud = self._offline = read_cloud(args.snapshot)
         ledger = cloud.ledger
         known = {cloud.default_project, *cloud.quotas, *cloud.charged}
         known.update(k.project for k in (*ledger.holds, *ledger.deployments))
@@ -120,9 +121,24 @@ class Command(command.Command):
         args: argparse.Namespace,
         doc: Any,
         as_text: Callable[[Any], Iterable[str]],
+        as_html: Callable[[Any], str] | None = None,
     ) -> None:
-        as_json = args.format == "json"
-        self.say([json.dumps(doc, indent=2)] if as_json else as_text(doc))
+        if args.format == "json":
+            self.say([json.dumps(doc, indent=2)])
+        elif args.format == "html" and as_html:
+            self.say([as_html(doc)])
+        else:
+            self.say(as_text(doc))
+
+    def cloud_to_draw(self, args: argparse.Namespace) -> Cloud | None:
+        """Return the snapshot or the engine's cloud, if that may be seen."""
+        if args.snapshot is not None:
+            # Not read again, as it may have been a pipe.
+            return self._offline or read_cloud(args.snapshot)
+        with self.engine() as engine, contextlib.suppress(errors.Forbidden):
+            doc = engine.client.get_snapshot(engine.context)
+            return snapshot.read(doc, "the engine's snapshot")
+        return None
 
 
 def read_cloud(path: str) -> Cloud:
@@ -154,14 +170,15 @@ def checked(reader: fields.Reader[_T]) -> Callable[[str], _T]:
     return convert
 
 
-def add_format(parser: argparse.ArgumentParser) -> None:
+def add_format(parser: argparse.ArgumentParser, html: bool = False) -> None:
+    drawn = ", html draws it as a page" if html else ""
     parser.add_argument(
         "-f",
         "--format",
         type=str.lower,
-        choices=("text", "json"),
+        choices=("text", "json", "html") if html else ("text", "json"),
         default="text",
-        help="json prints the document alone (default: text)",
+        help=f"json prints the document alone{drawn} (default: text)",
     )
 
 

@@ -1,4 +1,4 @@
-"""The command that saves a live cloud to a file."""
+"""The command that saves a cloud to a file, or draws it."""
 
 import argparse
 import contextlib
@@ -10,7 +10,8 @@ from pathlib import Path
 from cliff import app
 
 from bayplan.cli import base
-from bayplan.formats import Doc, dumping
+from bayplan.formats import Doc, dumping, snapshot
+from bayplan.formats.html import clouds
 from bayplan.formats.text.layout import counted
 from bayplan.model.errors import InvalidInput
 
@@ -18,7 +19,7 @@ _STDOUT = "-"
 
 
 class Snapshot(base.Command):
-    """Save the cloud to a file that plans the same offline."""
+    """Save the cloud to a file that plans the same offline, or draw it."""
 
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:
         parser.add_argument(
@@ -32,24 +33,34 @@ class Snapshot(base.Command):
             "-f",
             "--format",
             type=str.lower,
-            choices=("json", "yaml"),
-            help="default: yaml if FILE ends .yaml or .yml, or else json",
+            choices=("json", "yaml", "html"),
+            help="html draws it as a page (default: as FILE ends, or json)",
         )
+        base.add_snapshot(parser)
         base.add_project(parser)
 
     def take_action(self, args: argparse.Namespace) -> None:
-        with self.engine() as engine:
-            doc = engine.client.get_snapshot(
-                engine.context, project=base.own_project(args)
-            )
+        if args.snapshot is not None:
+            doc = snapshot.write(base.read_cloud(args.snapshot))
+        else:
+            with self.engine() as engine:
+                doc = engine.client.get_snapshot(
+                    engine.context, project=base.own_project(args)
+                )
         save_snapshot(self.app, doc, args.file, args.format)
+
+
+def _written(doc: Doc, kind: str) -> Iterable[str]:
+    if kind in ("html", "htm"):
+        return [clouds.write(snapshot.read(doc, "the snapshot"))]
+    as_yaml = kind in ("yaml", "yml")
+    return dumping.as_yaml(doc) if as_yaml else dumping.as_json(doc)
 
 
 def save_snapshot(
     application: app.App, doc: Doc, name: str, kind: str | None = None
 ) -> None:
-    as_yaml = (kind or Path(name).suffix.lower()[1:]) in ("yaml", "yml")
-    pieces = dumping.as_yaml(doc) if as_yaml else dumping.as_json(doc)
+    pieces = _written(doc, kind or Path(name).suffix.lower()[1:])
     if name == _STDOUT:
         application.stdout.writelines(pieces)
         return

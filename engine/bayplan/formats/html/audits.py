@@ -1,0 +1,112 @@
+"""An audit as a page."""
+
+from collections import Counter
+
+from bayplan.formats import Doc
+from bayplan.formats.html import clouds, hosts, page
+from bayplan.formats.html.hosts import Marks
+from bayplan.formats.html.page import Note
+from bayplan.formats.text.layout import counted
+from bayplan.model.cloud import Cloud
+from bayplan.model.fleet import HOST
+
+_WORST_FIRST = "no", "undecided", "yes"
+
+
+def write(doc: Doc, cloud: Cloud) -> str:
+    """Draw an audit over the cloud that it is of."""
+    broken = len(doc["violations"])
+    return page.write(
+        page.Scene(
+            "Audit",
+            counted(broken, "broken rule") if broken else "no broken rule",
+            "bad" if broken else "good",
+            clouds.size(cloud),
+            _notes(doc),
+            [_violations(doc, cloud), _orphans(doc), _headroom(doc)],
+            hosts.of_cloud(cloud, _marks(doc, cloud)),
+        )
+    )
+
+
+def _marks(doc: Doc, cloud: Cloud) -> Marks:
+    rules = {key: v["rule"] for v in doc["violations"] for key in v["uuids"]}
+    marks = clouds.residents(cloud, rules)
+    for violation in doc["violations"]:
+        for host in violation["hosts"]:
+            marks.alerts[host].append(f"Breaks {violation['rule']}")
+    for host in {orphan["host"] for orphan in doc["orphans"]}:
+        marks.alerts[host].append("Has an orphaned allocation")
+    for each in doc["unlabelled"]:
+        levels = " or ".join(each["levels"])
+        marks.alerts[each["host"]].append(f"Has no {levels}")
+    for each in doc["headroom"]:
+        if each["level"] == HOST and each["answer"] == "no":
+            marks.alerts[each["domain"]].append("No headroom if it fails")
+    return marks
+
+
+def _notes(doc: Doc) -> list[Note]:
+    notes = []
+    answers = Counter((h["level"], h["answer"]) for h in doc["headroom"])
+    for level in dict.fromkeys(level for level, _ in answers):
+        no, undecided, yes = (answers[level, a] for a in _WORST_FIRST)
+        text = (
+            f"If one {level} failed, its servers could be rehomed in {yes:,} "
+            f"of {counted(no + undecided + yes, 'case')}"
+        )
+        doubt = f", with {undecided:,} undecided." if undecided else "."
+        tone = "bad" if no else "warn" if undecided else "good"
+        notes.append(Note(tone, "Headroom", text + doubt))
+    if unlabelled := len(doc["unlabelled"]):
+        text = f"Missing on {counted(unlabelled, 'host')}."
+        notes.append(Note("warn", "Labels", text))
+    return notes
+
+
+def _violations(doc: Doc, cloud: Cloud) -> Doc:
+    rows: list[list[object]] = [
+        [
+            each["rule"],
+            [_name(key, cloud) for key in each["uuids"]],
+            each["hosts"],
+            each["message"],
+        ]
+        for each in doc["violations"]
+    ]
+    return page.table("Broken rules", rows, "Rule", "Servers", "Hosts", "How")
+
+
+def _name(key: str, cloud: Cloud) -> str:
+    # A live cloud is read after its audit, and may have lost the server.
+    return clouds.name_of(cloud.servers[key]) if key in cloud.servers else key
+
+
+def _orphans(doc: Doc) -> Doc:
+    rows: list[list[object]] = [
+        [
+            [each["host"]],
+            each["consumer"],
+            ", ".join(f"{n:,} {of}" for of, n in each["resources"].items()),
+        ]
+        for each in doc["orphans"]
+    ]
+    return page.table("Orphaned allocations", rows, "Host", "Consumer", "Has")
+
+
+def _headroom(doc: Doc) -> Doc:
+    lacking = sorted(
+        (each for each in doc["headroom"] if each["answer"] != "yes"),
+        key=lambda each: _WORST_FIRST.index(each["answer"]),
+    )
+    rows: list[list[object]] = [
+        [
+            each["level"],
+            [each["domain"]],
+            f"{each['servers']:,}",
+            each["message"] or each["answer"],
+        ]
+        for each in lacking
+    ]
+    headings = "Level", "Name", "Servers", "Why"
+    return page.table("Headroom lacking or undecided", rows, *headings)

@@ -1,0 +1,79 @@
+"""A snapshot as a page."""
+
+from collections import Counter
+from collections.abc import Mapping
+
+from bayplan.formats import Doc
+from bayplan.formats.html import hosts, page
+from bayplan.formats.html.hosts import Marks, Tag
+from bayplan.formats.text.layout import counted
+from bayplan.model.cloud import Cloud
+from bayplan.model.fleet import ZONE, HostState
+from bayplan.model.server import Server
+
+
+def write(cloud: Cloud) -> str:
+    states = Counter(host.state for host in cloud.fleet.hosts)
+    trouble = [f"{n:,} {s}" for s, n in states.items() if s != HostState.UP]
+    return page.write(
+        page.Scene(
+            "Cloud",
+            ", ".join(trouble),
+            "warn",
+            size(cloud),
+            [],
+            [_resources(cloud)],
+            hosts.of_cloud(cloud, residents(cloud, {})),
+        )
+    )
+
+
+def size(cloud: Cloud) -> str:
+    fleet = cloud.fleet
+    counts = {
+        "zone": len(fleet.domains(ZONE)),
+        "rack": len(fleet.domains(hosts.RACK)),
+        "host": len(fleet),
+        "server": len(cloud.servers),
+    }
+    return ", ".join(counted(n, noun) for noun, n in counts.items() if n)
+
+
+def name_of(server: Server) -> str:
+    return str(server.member or server.name)
+
+
+def residents(cloud: Cloud, broken: Mapping[str, str]) -> Marks:
+    """Tag every server. `broken` has the rule that one breaks, by its key."""
+    marks = Marks()
+    for host, keys in cloud.residents.items():
+        for key in keys:
+            server = cloud.servers[key]
+            fate = "breaks" if key in broken else "stays"
+            detail = broken.get(key, server.flavor.name)
+            marks.tags[host].append(Tag(name_of(server), fate, detail))
+        marks.tags[host].sort()
+    return marks
+
+
+def _resources(cloud: Cloud) -> Doc:
+    capacity, used, held = Counter[str](), Counter[str](), Counter[str]()
+    for at, host in enumerate(cloud.fleet.hosts):
+        if host.state is HostState.UP:
+            for name, inventory in host.inventories.items():
+                capacity[name] += inventory.capacity
+                held[name] += cloud.ledger.held.get(name, {}).get(host.name, 0)
+                if name in cloud.used:
+                    used[name] += int(cloud.used[name][at])
+    rows: list[list[object]] = [
+        [
+            name,
+            f"{total:,}",
+            f"{used[name]:,} ({used[name] / total:.0%})",
+            f"{held[name]:,}" if held[name] else None,
+        ]
+        for name, total in capacity.items()
+        if total
+    ]
+    headings = "Resource", "Capacity", "Used", "Held"
+    return page.table("On hosts that are up", rows, *headings)

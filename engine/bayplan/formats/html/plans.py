@@ -1,0 +1,109 @@
+"""A plan as a page."""
+
+from collections.abc import Collection, Iterator
+
+from bayplan.formats import Doc
+from bayplan.formats.html import effects, graph, hosts, page
+from bayplan.formats.html.page import Note
+from bayplan.formats.text import changes
+from bayplan.formats.text.layout import ALARM, counted
+from bayplan.model.cloud import Cloud
+
+_TONES = {"planned": "good", "unchanged": "good", "refused": "bad"}
+
+
+def write(
+    doc: Doc, cloud: Cloud | None = None, on_volumes: Collection[str] = ()
+) -> str:
+    """Draw a plan, over the cloud that it was made on if that is known.
+
+    `on_volumes` has the ids of the servers whose root disk is a volume.
+    """
+    marks = effects.marks(doc, cloud, on_volumes)
+    places = {s.get("host"): s.get("topology", {}) for s in doc["servers"]}
+    totals = list(changes.totals(doc))
+    alarms = [line.lstrip(ALARM + " ") for line in totals if line[0] == ALARM]
+    summary = totals[len(alarms) :] if doc["deployment"] else []
+    if any(step["action"] == "evacuate" for step in doc["steps"]):
+        alarms.append("What an evacuated server has on its host is lost.")
+    if moves := doc.get("moves"):
+        proof = ", the fewest possible" if doc["fewest"] else ""
+        summary.append(f"{counted(moves, 'move')}{proof}.")
+    return page.write(
+        page.Scene(
+            doc["deployment"] or doc["purpose"].capitalize(),
+            doc["outcome"],
+            _TONES.get(doc["outcome"], "warn"),
+            " ".join(summary),
+            [*(Note("bad", "Caution", a) for a in alarms), *_notes(doc)],
+            [_servers(doc), _funnels(doc)],
+            hosts.of_cloud(cloud, marks)
+            if cloud
+            else hosts.of_names(places, marks),
+            graph.stages(doc["steps"]),
+        )
+    )
+
+
+def _notes(doc: Doc) -> Iterator[Note]:
+    # Of a plan of moves, the refusal only sums these up.
+    stuck = [*doc.get("stranded", ()), *doc.get("unmended", ())]
+    for each in stuck:
+        yield Note(
+            "bad", "Stays" if "id" in each else "Broken", each["message"]
+        )
+    if (refusal := doc["refusal"]) and not stuck:
+        yield Note("bad", "Refused", refusal["message"])
+        if conflict := ", ".join(refusal["conflict"]):
+            doubt = "" if refusal["minimal"] else " (not shown to be minimal)"
+            yield Note("bad", "Conflict", conflict + doubt)
+        for fix in refusal["fixes"]:
+            yield Note("good", "Fix", fix["message"])
+    if undecided := doc.get("undecided"):
+        yield Note("warn", "Undecided", undecided["message"])
+    for downtime in doc.get("downtime", ()):
+        yield Note("warn", "Downtime", downtime["message"])
+    if mended := doc.get("mended"):
+        yield Note("good", "Mends", ", ".join(mended))
+    for shortfall in doc["shortfalls"]:
+        yield Note("warn", "Short", shortfall["message"])
+    for warning in doc["warnings"]:
+        yield Note("warn", "Warning", warning)
+
+
+def _servers(doc: Doc) -> Doc:
+    why = {
+        change["id"]: "; ".join(
+            line
+            for difference in change["differences"]
+            for line in changes._difference(**difference)
+        )
+        for change in doc["changes"]
+    }
+    rows: list[list[object]] = [
+        [
+            each.way or "keep",
+            [each.id],
+            each.flavor,
+            [each.origin] if each.origin and each.origin != each.host else [],
+            [each.host] if each.host else [],
+            why.get(each.id),
+        ]
+        for each in effects.journeys(doc)
+    ]
+    headings = "Action", "Server", "Flavor", "From", "Host", "Change"
+    return page.table("Servers", rows, *headings)
+
+
+def _funnels(doc: Doc) -> Doc:
+    rows: list[list[object]] = []
+    funnels = doc["refusal"]["funnels"] if doc["refusal"] else ()
+    for funnel in (each for each in funnels if each["removed"]):
+        left = funnel["hosts"]
+        rows.append([funnel["group"], "in the cloud", None, f"{left:,}"])
+        for each in funnel["removed"]:
+            left -= each["hosts"]
+            counts = f"{each['hosts']:,}", f"{left:,}"
+            rows.append([funnel["group"], each["condition"], *counts])
+    headings = "Group", "Hosts", "Ruled out", "Left"
+    return page.table("Hosts for each group", rows, *headings)
