@@ -120,11 +120,11 @@ class Configuration(_Story):
             "path": "/up",
             "interval": 1,
             "timeout": 60,
-            "unhealthy_threshold": 3,
-            "healthy_threshold": 2,
+            "unhealthy_threshold": 2,
+            "healthy_threshold": 1,
         }
         # HAProxy starts by trusting a member only as far as one failure.
-        checks = [200, 200, 500, 500, 500, 200, 200, 200]
+        checks = [200, 500, 500, 200, 200]
         before_each_check = []
 
         def check(path):
@@ -136,7 +136,7 @@ class Configuration(_Story):
         self.first.answer = check
         self.boot(self.config(self.first, monitor=monitor))
         rig.wait_until(lambda: not checks)
-        self.assertEqual(["up"] * 5 + [503, 503, "up"], before_each_check[:8])
+        self.assertEqual(["up", "up", "up", 503, "up"], before_each_check[:5])
 
 
 class Refreshing(_Story):
