@@ -72,7 +72,7 @@ def _install_programs():
     missing = [name for name in PROGRAMS if not shutil.which(name, path=path)]
     if missing and _may_install():
         try:
-            install._install_packages(missing)
+            install.install_packages(missing)
         except LabError as error:
             print(f"Could not install {' and '.join(missing)}: {error}")
 

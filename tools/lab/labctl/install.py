@@ -33,7 +33,7 @@ def missing_packages(openstack):
     return [name for name, proof in needed.items() if not proof.exists()]
 
 
-def _install_packages(missing):
+def install_packages(missing):
     if not missing:
         return
     say("installing " + ", ".join(missing))
@@ -106,6 +106,6 @@ def _install_venv():
 
 def install(openstack=True):
     """Install whatever is missing; instant when nothing is."""
-    _install_packages(missing_packages(openstack))
+    install_packages(missing_packages(openstack))
     if openstack:
         _install_venv()
