@@ -52,3 +52,7 @@ class SmokeTest(testtools.TestCase):
     def test_filtering(self):
         report = self.report("filtering", "hosts=200, candidates=50, rounds=2")
         self.assertEqual(2, report.count("filter 50 of 200 hosts"))
+
+    def test_drain(self):
+        report = self.report("drain", "hosts=400, rounds=1")
+        self.assertIn("drain a rack of 20 hosts", report)
