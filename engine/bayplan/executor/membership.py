@@ -4,11 +4,15 @@ from collections.abc import Iterable
 
 from bayplan.executor.task import Balancing
 from bayplan.model.cloud import Cloud
-from bayplan.model.deployment import DeploymentKey
+from bayplan.model.deployment import DeploymentKey, Group, RunState
 from bayplan.model.run import Entry
 from bayplan.model.step import Action
 
-_RUNNING = ("active", "resized")
+
+def _runs(state: str, spec: Group | None) -> bool:
+    """Until a resize is confirmed, Nova's state hides that it is stopped."""
+    stopped = spec is not None and spec.state is RunState.STOPPED
+    return state == "active" or (state == "resized" and not stopped)
 
 
 def of(
@@ -36,7 +40,7 @@ def of(
             server.key: server.member
             for server in servers
             if server.member
-            and server.state in _RUNNING
+            and _runs(server.state, specs[server.key])
             and server.key not in out
         },
     )

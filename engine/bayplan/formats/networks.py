@@ -10,6 +10,8 @@ from bayplan.model.addresses import Address, Span
 from bayplan.model.deployment import Group, Reserving
 
 MAX_NETWORKS = 64
+# Every step that is stored has its group's list, so it must be short.
+MAX_LISTED = 256
 
 DYNAMIC = "dynamic"
 RESERVED = "reserved"
@@ -74,6 +76,11 @@ def span(value: object) -> Span:
         block = cidr(value)
         return Span(block[0], block[-1])
     ends = value.split("-", 1) if isinstance(value, str) else [value]
+    if len(ends) > 1 and not set(str(ends[1])) & set(".:"):
+        raise Misread(
+            f"{fields.shown(value)} is not a range; give both ends in full, "
+            "as in 192.0.2.10-192.0.2.12"
+        )
     first, last = address(ends[0]), address(ends[-1])
     if first.version != last.version or int(first) > int(last):
         raise Misread(
@@ -87,6 +94,11 @@ def _addresses(value: object) -> str | tuple[Span, ...]:
     if isinstance(value, str) and not set(value) & set(".:"):
         return _mode(value)
     listed = value if isinstance(value, list | tuple) else [value]
+    if len(listed) > MAX_LISTED:
+        raise Misread(
+            f"{len(listed):,} entries, where the limit is {MAX_LISTED}; a "
+            "range such as 192.0.2.10-192.0.2.99 counts as one"
+        )
     if not (spans := tuple(fields.list_of(span)(listed))):
         raise Misread("list an address, or say reserved or dynamic")
     rising = sorted(spans, key=lambda each: (each.version, int(each.first)))

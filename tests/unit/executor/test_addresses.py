@@ -81,6 +81,16 @@ class KeepingTest(FurnishedCase):
         self.apply(ABSENT)
         self.assertEqual({}, self.estate.ports)
 
+    def test_a_server_that_cannot_be_detached_keeps_its_port(self):
+        self.start(app(1, networks=["net"]))
+        self.refusing(lambda method, *_: method == "DELETE")
+
+        self.apply(app(1, networks=["net"], state="detached"), "failed")
+        self.relent()
+        self.apply(app(1, networks=["net"]))
+
+        self.assertEqual(self.before, self.everything())
+
     def test_a_server_and_port_deleted_by_hand_return_from_the_record(self):
         reserved = on("reserved")
         self.start(app(3, networks=reserved))
@@ -126,6 +136,15 @@ class KeepingTest(FurnishedCase):
         self.apply(app(2, networks=on("reserved"), user_data="new"))
 
         self.assertEqual(self.before[1], self.addresses())
+
+    def test_a_stopped_server_s_address_is_pinned_before_all_else(self):
+        self.start(app(1, networks=["net"], state="stopped"))
+
+        self.apply(app(1, networks=on("reserved"), state="stopped"))
+
+        reserve, update = (entry.step for entry in self.rig.steps())
+        self.assertEqual((reserve.id,), update.after)
+        self.assertEqual(self.before, self.everything())
 
     def test_a_pinned_slaac_address_outlives_the_port_that_nova_made(self):
         self.start()

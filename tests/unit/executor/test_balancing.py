@@ -186,6 +186,14 @@ class BalancingTest(FurnishedCase):
         self.assertEqual(["join front-0"], self.rig.done())
         self.assertEqual(self.members("active"), self.served())
 
+    def test_a_stopped_member_gets_no_requests_while_it_is_resized(self):
+        off = {0: {"state": "stopped"}}
+        self.start(site(2, servers=off))
+
+        self.apply(site(2, servers=off, flavor="c3"))
+
+        self.assertEqual(self.members("active"), self.served())
+
     def test_a_member_waits_for_a_balancer_that_is_being_moved(self):
         rig = self.start(site(2))
         front = self.server("front-0")

@@ -3,7 +3,7 @@
 import copy
 import itertools
 
-from bayplan.model.errors import InvalidInput, NotFound, Unavailable
+from bayplan.model.errors import Conflict, InvalidInput, NotFound, Unavailable
 from bayplan.openstack.api import Refused
 from tests.support.fake_estate import OWNER
 from tests.unit import builders as b
@@ -142,6 +142,15 @@ class DiskTest(FurnishedCase):
 
         self.assertEqual("stopped", machine.state)
 
+    def test_a_delete_is_resumed_as_its_server_disappears(self):
+        rig = self.start(app(1, disk=5, state="stopped"))
+        rig.begin(ABSENT)
+        self.nova.intercept = Fault(1, Crash(), after=True)
+
+        self.assert_ends("completed", rig.finish())
+
+        self.assertEqual(["w-0"], self.orphans())
+
     def test_one_that_was_given_away_or_unmarked_is_left_alone(self):
         for change in ({OWNER: "another"}, {"metadata": {}}):
             for erasing in (True, False):
@@ -216,6 +225,17 @@ class DiskTest(FurnishedCase):
         (uuid,) = self.estate.volumes
 
         self.assertRaises(NotFound, self.rig.performer.purge, "default", uuid)
+
+    def test_cinder_s_reason_for_keeping_an_orphan_is_passed_on(self):
+        self.start(app(1, disk=5))
+        self.apply(ABSENT)
+        self.refusing(lambda method, *_: method == "DELETE", 400)
+
+        error = self.assertRaises(
+            Conflict, self.rig.performer.purge, "default", *self.estate.volumes
+        )
+
+        self.assertIn("Not allowed", str(error))
 
     def test_one_that_was_deleted_by_hand_is_made_anew_with_a_warning(self):
         self.start(app(1, disk=5))

@@ -91,6 +91,11 @@ class ReadingTest(testtools.TestCase):
                 shop(networks=on(["192.0.2.0/29", "192.0.2.7"])),
                 "192.0.2.7 is listed twice",
             ),
+            (shop(networks=on("192.0.2.7-9")), "give both ends in full"),
+            (
+                shop(networks=on([f"2001:db8::{n}" for n in range(257)])),
+                "257 entries, where the limit is 256; a range",
+            ),
             (shop(networks=on([])), "list an address"),
             (shop(networks=on([3221225991])), "use quotes"),
             (shop(networks=on("reserve")), "did you mean 'reserved'"),

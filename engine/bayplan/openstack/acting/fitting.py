@@ -49,8 +49,9 @@ def dress(job: Job) -> None:
 def spare_volume(job: Job) -> None:
     """Whatever anyone has set, a persistent disk outlives its server."""
     volume = job.task.step.belongings.volume
-    if volume and job.find():
-        row = disks(job).get(volume.id or "")
+    # A delete that is resumed may end at any moment.
+    with contextlib.suppress(Missing):
+        row = disks(job).get(volume.id or "") if volume else None
         if row and row["delete_on_termination"]:
             set_deleted_with_server(job, row["volumeId"], False)
 

@@ -85,6 +85,16 @@ def set_aside(job: Job, uuid: str) -> None:
     _forget_name(job, row)
 
 
+def binding_of(row: Json) -> Json:
+    """Return all that `set_aside` changes."""
+    keys = (*_UNBOUND, "description", "dns_name")
+    return {key: row[key] for key in keys if key in row}
+
+
+def put_back(job: Job, uuid: str, binding: Json) -> None:
+    _update(job, {"id": uuid}, **binding)
+
+
 def discard(job: Job, uuid: str) -> None:
     """Delete a port that had been set aside, once no server has it."""
     with contextlib.suppress(Missing):

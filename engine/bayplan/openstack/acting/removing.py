@@ -2,14 +2,15 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from bayplan.executor.task import Result, StepFailed
+from bayplan.model.errors import Unavailable
 from bayplan.model.ledger import Kept
 from bayplan.openstack.acting import balancing, changing, fitting, keys, ports
 from bayplan.openstack.acting.job import TASK, Job
 from bayplan.openstack.acting.surveying import RESERVED
-from bayplan.openstack.api import Json, Missing
+from bayplan.openstack.api import Json, Missing, Refused
 
 
 def tag(mark: str) -> str:
@@ -37,11 +38,12 @@ def delete(job: Job) -> Result:
     if job.server:
         if not job.found:
             _take_stock(job)
-        if task.step.keeps:
-            kept = _keep(job)
-        fitting.spare_volume(job)
-        _let_it_flush(job)
-        _destroy(job, not task.force, lambda: job.remember(harmed=True))
+        with _or_reconnected(job):
+            if task.step.keeps:
+                kept = _keep(job)
+            fitting.spare_volume(job)
+            _let_it_flush(job)
+            _destroy(job, not task.force, lambda: job.remember(harmed=True))
         for reserved in task.step.belongings.ports:
             ports.ensure(job, reserved)
         for port in job.found["ports"]:
@@ -66,6 +68,21 @@ def purge(job: Job) -> Result:
     return Result()
 
 
+@contextlib.contextmanager
+def _or_reconnected(job: Job) -> Iterator[None]:
+    """A server that will not go gets back the ports that were set aside."""
+    try:
+        yield
+    except (StepFailed, Refused):
+        bound = job.found.get("bound", {})
+        with contextlib.suppress(Unavailable):
+            server = job.find() if bound else None
+            if server and server.get(TASK) != "deleting":
+                for uuid, binding in bound.items():
+                    ports.put_back(job, uuid, binding)
+        raise
+
+
 def _take_stock(job: Job) -> None:
     """Note what is to be kept and removed, while it can still be found."""
     step, server = job.task.step, job.find()
@@ -81,6 +98,11 @@ def _take_stock(job: Job) -> None:
     elif step.keeps and server:
         notes["keep"] = _to_keep(job, server, rows)
     keep = notes["keep"].get("ports", ())
+    notes["bound"] = {
+        port["id"]: ports.binding_of(port)
+        for port in rows
+        if port["id"] in keep
+    }
     notes["ports"] = [
         port["id"]
         for port in rows
@@ -150,7 +172,7 @@ def _let_it_flush(job: Job) -> None:
     ):
         job.remember(harmed=True)
         # One that will not stop must go all the same.
-        with contextlib.suppress(StepFailed):
+        with contextlib.suppress(StepFailed, Missing):
             changing.shut_off(job)
 
 

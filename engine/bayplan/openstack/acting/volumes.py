@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+from http import HTTPStatus
 
 from bayplan.executor.task import Result, StepFailed
 from bayplan.model.deployment import MEMBER_KEY
@@ -11,7 +12,7 @@ from bayplan.openstack.acting import surveying
 from bayplan.openstack.acting.job import Job
 from bayplan.openstack.acting.site import Site
 from bayplan.openstack.acting.surveying import ORPHAN_KEY
-from bayplan.openstack.api import Json, Missing, segment
+from bayplan.openstack.api import Json, Missing, Refused, segment
 
 # Cinder has no tags, so each is a key of a volume's metadata.
 TAG = "tag:"
@@ -77,8 +78,16 @@ def purge(site: Site, uuid: str) -> None:
         raise NotFound(f"the project has no orphan {uuid!r}")
     if server := known[uuid].server:
         raise Conflict(f"{uuid} is attached to the server {server}")
-    with contextlib.suppress(Missing):
-        site.cinder.send("DELETE", f"/volumes/{uuid}")
+    try:
+        with contextlib.suppress(Missing):
+            site.cinder.send("DELETE", f"/volumes/{uuid}")
+    except Refused as error:
+        # As for a volume that has snapshots.
+        if error.status != HTTPStatus.BAD_REQUEST:
+            raise
+        raise Conflict(
+            f"Cinder will not delete {uuid}: {error.reason.rstrip('.')}"
+        ) from None
 
 
 def look(job: Job, volume: Volume) -> Json:

@@ -15,7 +15,7 @@ _MOST_NAMED = 3
 
 
 class _Listed:
-    """A group's static addresses on one network. There may be thousands."""
+    """A group's static addresses on one network."""
 
     def __init__(self, wish: Reserving) -> None:
         # In the manifest's order.

@@ -1,23 +1,19 @@
-"""The steps that one server goes through."""
+"""Which steps one server goes through, and in what order."""
 
-import dataclasses
 from collections.abc import Callable, Iterable
-from typing import Any
 
-from bayplan.model.deployment import HealthCheck, RunState
-from bayplan.model.estate import Belongings
+from bayplan.model.deployment import RunState
 from bayplan.model.fleet import ZONE
 from bayplan.model.intent import Intent
 from bayplan.model.plan import Way
 from bayplan.model.step import Action
-from bayplan.planner.update import reasons
 from bayplan.planner.update.ending import Ending
 from bayplan.planner.update.graph import After, Graph
+from bayplan.planner.update.links import USUAL_CHECK, Links
 from bayplan.planner.update.outfitting import Outfitter
 from bayplan.planner.update.pair import Pair
 
 _IN_PLACE = ("metadata", "tags", "networks", "security_groups", "balancer")
-_USUAL_CHECK = HealthCheck()
 _EARLY_CONFIRM = "the resize must end before what follows"
 
 # Writes a step that may wait for the plan's end. It is given more steps to
@@ -25,9 +21,7 @@ _EARLY_CONFIRM = "the resize must end before what follows"
 Leftover = Callable[[After, bool], After]
 
 
-class Chain:
-    """Each step comes after the one before."""
-
+class Chain(Links):
     def __init__(
         self,
         graph: Graph,
@@ -36,19 +30,9 @@ class Chain:
         pair: Pair,
         keep: Callable[[Pair, Leftover], Leftover],
     ) -> None:
-        self._graph, self._ending, self._pair = graph, ending, pair
+        super().__init__(graph, ending, intent, pair)
         self._keep = keep
         self._outfitter = Outfitter(graph, pair)
-        self._needs_notice = pair.serving and not intent.skip_drain
-        self._balanced = pair.balanced
-        self._served = self._balanced and pair.serving
-        # What the existing server has of its addresses and disk.
-        self._holds = pair.kit.on(pair.key)
-        self._reason = reasons.of(pair)
-        # The existing server, as the steps so far leave it.
-        self._now = pair.was
-        self._host = pair.host
-        self.last: After = ()
         self._confirm_earlier: Leftover | None = None
         if pair.server and pair.server.state == "resized":
             self._confirm_earlier = keep(pair, self._confirm_found)
@@ -155,7 +139,7 @@ class Chain:
             belongings=self._outfitter.gets,
             balanced=self._balanced,
         )
-        if pair.server or self._balanced or pair.group.health != _USUAL_CHECK:
+        if pair.server or self._balanced or pair.group.health != USUAL_CHECK:
             self._check(host, None)
         if self._balanced:
             self._join(host, None)
@@ -240,10 +224,6 @@ class Chain:
             self._drain()
             self._do(Action.STOP, {"state": RunState.STOPPED})
 
-    def _detach(self, belongings: Belongings) -> None:
-        self._do(Action.DETACH, belongings=belongings)
-        self._holds -= belongings
-
     def _shed(self) -> None:
         def write(after: After, final: bool) -> After:
             return self._outfitter.shed((*self.last, *after))
@@ -268,10 +248,6 @@ class Chain:
             self._drain()
         action = Action.START if pair.wanted_up else Action.STOP
         self._do(action, {"state": pair.spec.state})
-
-    def _adopt(self, final: bool) -> None:
-        if self._pair.differs("owner"):
-            self._do(Action.ADOPT, reason="adopted", final=final)
 
     def _settle(self) -> None:
         if self._confirm_earlier:
@@ -299,132 +275,6 @@ class Chain:
         )
         self._graph.free(pair.residue, None, step)
         return step
-
-    def _leave(self, final: bool = False) -> None:
-        if self._served:
-            self._served = False
-            self._do(
-                Action.LEAVE, reason="it must get no requests", final=final
-            )
-
-    def _join(self, host: str | None, key: str | None) -> None:
-        pair = self._pair
-        if pair.wanted_up:
-            self.last = self._graph.add(
-                Action.JOIN,
-                pair,
-                host,
-                self.last,
-                "it can take requests",
-                key=key,
-            )
-
-    def _drain(self, final: bool = False) -> None:
-        self._leave(final)
-        if self._needs_notice:
-            self._needs_notice = False
-            # How long to wait is for the new manifest to say.
-            policy = {"update": self._pair.group.update}
-            self._do(Action.DRAIN, policy, "it is about to stop", final=final)
-
-    def _check(self, host: str | None, key: str | None) -> None:
-        pair = self._pair
-        if pair.wanted_up:
-            self.last = self._graph.add(
-                Action.CHECK,
-                pair,
-                host,
-                self.last,
-                "it must be healthy",
-                key=key,
-                spec=pair.spec,
-            )
-
-    def _check_twin(self, final: bool) -> None:
-        """It may be a replacement that failed, in a plan since cancelled."""
-        twin = self._ending.untouched.get(self._pair.member)
-        if (
-            twin
-            and twin.wanted_up
-            and self._pair.serving
-            and twin.group.health != _USUAL_CHECK
-        ):
-            self.last = self._graph.add(
-                Action.CHECK,
-                twin,
-                twin.host,
-                self.last,
-                "it must be healthy before its twin goes",
-                key=twin.key,
-                spec=twin.spec,
-                final=final,
-            )
-
-    def _delete(self, after: After, final: bool, beside: str | None) -> After:
-        pair = self._pair
-        assert pair.server
-        reason = self._reason
-        if pair.arrival and final:
-            reason = "it has been replaced"
-        elif not final:
-            reason += (
-                "; its room is needed" if beside or not pair.arrival else ""
-            )
-        self.last = self._graph.add(
-            Action.DELETE,
-            pair,
-            self._host,
-            (*self.last, *after),
-            reason,
-            reversible=False,
-            key=pair.server.key,
-            was=self._now,
-            frees=pair.old,
-            keeps=pair.way is Way.DETACH,
-            belongings=self._holds,
-            balanced=self._balanced,
-            final=final,
-        )
-        self._graph.free(pair.holding, beside, self.last)
-        self._now = self._host = None
-        return self.last
-
-    def _purge(self, after: After, final: bool) -> After:
-        pair = self._pair
-        self.last = self._graph.add(
-            Action.PURGE,
-            pair,
-            None,
-            (*self.last, *after),
-            "what was kept of it is no longer wanted",
-            reversible=False,
-            kept=pair.purged,
-            final=final,
-        )
-        return self.last
-
-    def _do(
-        self,
-        action: Action,
-        changes: dict[str, Any] | None = None,
-        reason: str | None = None,
-        **more: Any,
-    ) -> None:
-        """Act on the existing server."""
-        pair, was = self._pair, self._now
-        assert pair.server and was
-        self._now = dataclasses.replace(was, **changes) if changes else was
-        self.last = self._graph.add(
-            action,
-            pair,
-            self._host,
-            self.last,
-            reason or self._reason,
-            key=pair.server.key,
-            was=was,
-            spec=self._now,
-            **more,
-        )
 
 
 def _early(leftover: Leftover) -> Callable[[], After]:

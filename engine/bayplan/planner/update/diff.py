@@ -134,11 +134,6 @@ def _names(server: Server) -> set[str]:
     return {server.key, member.group, member.name, str(member)}
 
 
-@functools.lru_cache(maxsize=256)
-def _specification(applied: Group, state: RunState, flavor: str) -> Group:
-    return dataclasses.replace(applied.specification(state), flavor=flavor)
-
-
 def _lost(pair: Pair) -> Pair:
     assert pair.spec
     state = Difference("state", "missing", pair.spec.state.value)
@@ -172,6 +167,7 @@ class _Pairing:
             if deployment.absent
             else (self._balanced | (self._recorded or deployment).balanced)
         )
+        self._specifications: dict[object, tuple[Group, Group]] = {}
         self._owed: dict[str, set[int]] = {}
         for member in (*intent.owed, *stock.has):
             self._owed.setdefault(member.group, set()).add(member.number)
@@ -331,7 +327,7 @@ class _Pairing:
                 boot_from_volume=server.boot_from_volume,
             )
         state = RunState.STARTED if running else RunState.STOPPED
-        was = _specification(applied, state, server.flavor.name)
+        was = self._specification(applied, state, server.flavor.name)
         old = residue = None
         if server.hosts:
             old = self._room(server, server.hosts[0], server.key)
@@ -353,6 +349,17 @@ class _Pairing:
             serving=running and old is not None,
             balanced=server.member.group in self._ever_balanced,
         )
+
+    def _specification(
+        self, applied: Group, state: RunState, flavor: str
+    ) -> Group:
+        """By identity: thousands share one, which takes long to compare."""
+        key = id(applied), state, flavor
+        if key not in self._specifications:
+            spec = applied.specification(state)
+            spec = dataclasses.replace(spec, flavor=flavor)
+            self._specifications[key] = applied, spec
+        return self._specifications[key][1]
 
     def _room(self, server: Server, host: str, consumer: str) -> Slot:
         assert server.member

@@ -69,7 +69,9 @@ class Furnisher:
         self._book.check_pools()
         found = [*(chosen.get(p, p) for p in pairs), *self._ownerless(owners)]
         for pair in found if self._erases else ():
-            self._check_free(pair, Belongings(volume=pair.kit.sheds.volume))
+            volume = pair.kit.sheds.volume
+            if volume and not self._stock.is_with_owner(volume):
+                self._check_free(pair, Belongings(volume=volume))
         return found
 
     def _furnished(self, pair: Pair) -> Pair:
@@ -277,6 +279,9 @@ def warnings(stock: Stock, pairs: Sequence[Pair]) -> Iterator[str]:
         if (volume := pair.kit.unmade.volume) is None:
             continue
         if had in stock.lost:
-            yield f"The volume of {pair.member} has been deleted from Cinder."
+            yield (
+                f"The volume of {pair.member} has been deleted, given away or "
+                "unmarked, so it gets another."
+            )
         if volume.orphan:
             yield f"{pair.member} takes back the orphaned volume {volume.id}."

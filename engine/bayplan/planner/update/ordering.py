@@ -141,7 +141,7 @@ class _Writer:
         for name in _in_order({n: self._needs(n) for n in self._changing}):
             self._close(name)
         order = _in_order(self._users)
-        self._in_reverse(order, self._stop, ())
+        self._in_reverse(order, self._stop, self._reserved)
         if self._leftovers:
             count = sum(map(len, self._leftovers.values()))
             reason = "what follows cannot be undone"

@@ -69,6 +69,10 @@ class Stock:
             raise InvalidInput(f"{where}: no network {word!r}{hint}")
         return found[0]
 
+    def is_with_owner(self, volume: Volume) -> bool:
+        server = self._cloud.servers.get(volume.server or "")
+        return server is not None and server.member == volume.owner
+
     def _ports(self) -> Iterator[Port]:
         reported = [
             dataclasses.replace(port, server=self._if_there(port.server))
@@ -111,10 +115,9 @@ class Stock:
 
     def _claim(self, volume: Volume) -> tuple[bool, bool]:
         """Say whether its owner has it, and whether it is on record."""
-        server = self._cloud.servers.get(volume.server or "")
         recorded = self.recorded.get(volume.owner, NOTHING).volume
         return (
-            server is not None and server.member == volume.owner,
+            self.is_with_owner(volume),
             recorded is not None and recorded.id == volume.id,
         )
 

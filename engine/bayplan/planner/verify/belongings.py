@@ -34,7 +34,20 @@ def faults(story: Story, order: Order, intent: Intent) -> Iterator[str]:
                     for other in freeing.get(thing.server, ())
                 ):
                     yield f"{step.server} would take what another server has"
+    yield from _premature(story, order)
     yield from _strays(story)
+
+
+def _premature(story: Story, order: Order) -> Iterator[str]:
+    """Find steps that could come before what they use has been made."""
+    making: dict[str | None, list[Step]] = {}
+    for step in story.plan.steps:
+        if step.action in (Action.RESERVE_ADDRESS, Action.PROVIDE_VOLUME):
+            making.setdefault(step.server, []).append(step)
+        elif step.action in (Action.CREATE, Action.ATTACH, Action.UPDATE):
+            for other in making.get(step.server, ()):
+                if not order.precedes(other, step):
+                    yield f"step {step.id} does not wait for step {other.id}"
 
 
 def _strays(story: Story) -> Iterator[str]:
