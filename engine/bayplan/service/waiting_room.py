@@ -6,7 +6,12 @@ from oslo_log import log
 
 from bayplan.model.cloud import Cloud
 from bayplan.model.errand import NO_PROJECT
-from bayplan.model.errors import Conflict, InvalidInput, UnsafePlan
+from bayplan.model.errors import (
+    BayplanError,
+    Conflict,
+    InvalidInput,
+    UnsafePlan,
+)
 from bayplan.model.run import Failure, Run, RunStatus
 from bayplan.service.adviser import Adviser, Request
 from bayplan.service.applier import Applier, Order
@@ -20,6 +25,10 @@ LOG = log.getLogger(__name__)
 _SEARCH = 2.0
 # Between tries when no room is seen to come: a quota may have been raised.
 _IDLE = 60.0
+# A busy cloud frees room all the time. After each round the engine rests this
+# many times as long as that took, for up to so many seconds.
+_REST = 4
+_LONGEST_REST = 30.0
 
 
 class WaitingRoom:
@@ -39,38 +48,76 @@ class WaitingRoom:
         self._seen: Cloud | None = None
         self._tried_at = 0.0
         self._tried: set[str] = set()
+        # Those whose last try ended in an error.
+        self._faulty: set[str] = set()
+        self._began_again = False
+        self._rests_until = 0.0
 
     def serve(self) -> None:
         """One that does not fit keeps its place, and holds nobody up."""
         with self._books.locked():
             runs = [r for r in self._books.runs.values() if r.waiting]
+        runs = [run for run in runs if not self._expires(run)]
+        self._faulty &= {run.id for run in runs}
         if not runs:
             self._seen = None
             return
-        cloud, now = (
-            self._adviser.view(NO_PROJECT, None).cloud,
-            self._recorder.now(),
-        )
+        if (began := self._now()) < self._rests_until:
+            return
+        cloud = self._cloud()
         if (
             not self._seen
             or _roomier(self._seen, cloud)
-            or now.timestamp() > self._tried_at + _IDLE
+            or began > self._tried_at + _IDLE
         ):
-            self._tried, self._tried_at = set(), now.timestamp()
+            self._tried, self._tried_at = set(), began
         self._seen = cloud
-        for run in runs:
-            assert run.waiting
-            if now >= run.waiting.until:
-                self._end(run, RunStatus.EXPIRED, "no room came in time")
-            elif run.id not in self._tried:
-                self._try(run)
-                self._tried.add(run.id)
-                if self._came_too_late(cloud):
-                    return
+        self._round([run for run in runs if run.id not in self._tried], cloud)
+        rest = min((self._now() - began) * _REST, _LONGEST_REST)
+        self._rests_until = self._now() + rest
 
-    def _came_too_late(self, cloud: Cloud) -> bool:
-        """Room that was freed meanwhile is for the oldest, so begin again."""
-        return _roomier(cloud, self._adviser.view(NO_PROJECT, None).cloud)
+    def _round(self, runs: list[Run], cloud: Cloud) -> None:
+        """Room that is freed meanwhile is for the oldest, so begin again.
+
+        But not twice running: in a busy cloud, the rest would have no turn.
+        """
+        for run in runs:
+            if not self._expires(run):
+                self._try_guarded(run)
+            self._tried.add(run.id)
+            if not self._began_again and _roomier(cloud, self._cloud()):
+                self._began_again = True
+                return
+        self._began_again = False
+
+    def _expires(self, run: Run) -> bool:
+        assert run.waiting
+        if late := self._recorder.now() >= run.waiting.until:
+            self._end(run, RunStatus.EXPIRED, "no room came in time")
+        return late
+
+    def _try_guarded(self, run: Run) -> None:
+        """A passing fault costs it no turn; a lasting one blocks nobody."""
+        try:
+            self._try(run)
+        except Exception as error:
+            if run.id not in self._faulty:
+                self._faulty.add(run.id)
+                raise
+            LOG.warning(
+                "Request %s cannot be tried: %s",
+                run.id,
+                error,
+                exc_info=not isinstance(error, BayplanError),
+            )
+        else:
+            self._faulty.discard(run.id)
+
+    def _cloud(self) -> Cloud:
+        return self._adviser.view(NO_PROJECT, None).cloud
+
+    def _now(self) -> float:
+        return self._recorder.now().timestamp()
 
     def _try(self, run: Run) -> None:
         assert run.waiting

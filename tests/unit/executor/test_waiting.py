@@ -1,6 +1,6 @@
 """Stories of requests that wait for room."""
 
-from bayplan.model.errors import Conflict
+from bayplan.model.errors import Conflict, Unavailable
 from bayplan.service import waiting
 from bayplan.service.applier import Order
 from tests.unit import builders as b
@@ -114,6 +114,44 @@ class WaitingTest(DayTwoCase):
         refused = self.ask("a", protected=True, user_data="x")
 
         self.assertIsNone(self.rig.books.run(refused))
+
+    def test_one_that_cannot_be_tried_loses_its_turn_the_second_time(self):
+        ids, answer = (self.ask("a"), self.ask("b")), self.rig.adviser.answer
+
+        def faulty(request):
+            if request.deployment.name == "a":
+                raise Unavailable("its project cannot be read")
+            return answer(request)
+
+        self.rig.adviser.answer = faulty
+
+        self.assertRaises(Unavailable, self.free, "s0")
+        self.assertEqual(["waiting", "waiting"], self.status(*ids))
+        self.rig.settle()
+        self.assertEqual(["waiting", "placed"], self.status(*ids))
+
+    def test_a_busy_cloud_starves_nobody_and_gives_the_engine_rest(self):
+        rig = self.start(
+            hosts=b.hosts(8), servers=strangers(*["h1"] * 8, flavor="c1")
+        )
+        ids = self.ask("huge", "c8"), self.ask("b", "c1")
+        answer, tries = rig.adviser.answer, []
+
+        def slowly(request):
+            if request.deployment.name == "huge":
+                tries.append(self.nova.machines.pop(f"s{len(tries)}"))
+                rig.wait(2)
+                rig.tracker.sync()
+            return answer(request)
+
+        rig.adviser.answer = slowly
+        for pause in (0, 1, 8):
+            rig.wait(pause)
+            rig.waiting_room.serve()
+
+        self.assertEqual(
+            (["waiting", "placed"], 2), (self.status(*ids), len(tries))
+        )
 
     def test_a_project_has_only_so_many_waiting(self):
         self.patch(waiting, "MOST_PER_PROJECT", 1)
