@@ -4,7 +4,7 @@ import random
 
 from bayplan.formats import manifest
 from bayplan.model.moves import Aim, Orphan
-from bayplan.planner import repair
+from bayplan.planner import planning, repair
 from tests.unit import builders as b
 from tests.unit.repair import awkward
 from tests.unit.repair.story import MovesTest, cloud, nova_group, pair, ticking
@@ -66,6 +66,18 @@ class MakeRoomTest(MovesTest):
 
         self.assertEqual("planned", plan.outcome)
         self.assertTrue(all(move.key in found.servers for move in plan.moves))
+
+    def test_a_doubt_tells_no_more_than_a_tenant_may_know(self):
+        hosts = {name: b.host(state="disabled") for name in ("h1", "h2")}
+        app = b.manifest(w=b.group())
+        found = cloud(hosts, ("app/w-0", "h1"), apps=[app])
+        request = manifest.read(b.manifest(w=b.group(1, "c2")), "default")
+        refusal = planning.plan(found, request, b.endless()).refusal
+
+        plan = repair.make_room(found, request, b.endless())
+
+        self.assertIn(refusal.tenant_message, plan.doubt.message)
+        self.assertNotIn(refusal.message, plan.doubt.message)
 
     def test_no_move_lifts_a_quota(self):
         found = cloud(b.hosts(4, 4), *HALVES, quota={"VCPU": 1})

@@ -2,6 +2,8 @@
 
 import dataclasses
 
+from bayplan.model.estate import Belongings, Volume
+from bayplan.model.ledger import Roster
 from bayplan.model.moves import RuleKey, Terms
 from bayplan.planner.verify import moves as verify
 from tests.unit import builders as b
@@ -41,6 +43,25 @@ class VerifierTest(MovesTest):
             self.assert_fault(
                 "app/kept could be broken on the way", found, plan
             )
+
+    def test_a_disk_may_tie_its_server_to_a_zone(self):
+        zones = {"h1": "a", "h2": "b", "h3": "a"}
+        hosts = {name: b.host(zone=zone) for name, zone in zones.items()}
+        free = cloud(hosts, ("app/w-0", "h1"), apps=[b.manifest(w=b.group())])
+        (server,) = free.servers.values()
+        disk = Belongings(volume=Volume(server.member, 5, zone="a"))
+        tied = dataclasses.replace(
+            free,
+            policy=dataclasses.replace(free.policy, cross_az_attach=False),
+            ledger=free.ledger.with_roster(
+                server.deployment, Roster(belongings={server.member: disk})
+            ),
+        )
+
+        self.assert_moves(drain(tied, "h1"), "app/w-0 h1>h3")
+        (stays,) = drain(tied, "h1", "h3").stranded
+        self.assertIn("outside its disk's zone, a", stays.message)
+        self.assert_fault("disk is in another", tied, drain(free, "h1", "h3"))
 
     def test_moves_in_flight_are_counted(self):
         found = cloud(b.hosts(4, 4), *((name, "h1") for name in "abc"))

@@ -97,6 +97,7 @@ class Ground:
             server.boot_from_volume,
             zones,
             server.pinned_zone,
+            self.cloud.disk_zone(server),
         )
         if kind not in self._screens:
             self._screens[kind] = self._screens_of_kind(server, zones)
@@ -123,6 +124,10 @@ class Ground:
         if zone := server.pinned_zone:
             inside = screens.in_zones(self.columns, [zone])
             found.append(Screen(f"outside its zone, {zone}", inside, "zones"))
+        if zone := self.cloud.disk_zone(server):
+            inside = screens.in_zones(self.columns, [zone])
+            why = f"outside its disk's zone, {zone}"
+            found.append(Screen(why, inside, "disk"))
         return [screen for screen in found if not screen.passes.all()]
 
     def _request(self, server: Server) -> Request:

@@ -63,7 +63,8 @@ def make_room(
         return dataclasses.replace(unmoved, refusal=refusal)
     doubt = answer.unproved(budget, found.out_of_time or budget.left <= 0)
     if plain.refusal:
-        message = f"{plain.refusal.message} {doubt.message}"
+        # A doubt has one message, which the tenant reads too.
+        message = f"{plain.refusal.tenant_message} {doubt.message}"
         doubt = dataclasses.replace(doubt, message=message)
     return dataclasses.replace(
         unmoved, outcome=Outcome.UNDECIDED, refusal=None, doubt=doubt

@@ -136,6 +136,8 @@ class _Judge:
             yield f"{host.name} {why}"
         if server.pinned_zone not in (None, host.domain(ZONE)):
             yield "it is pinned to another zone"
+        if self._cloud.disk_zone(server) not in (None, host.domain(ZONE)):
+            yield "its disk is in another zone"
         if host.name == move.source or host.name in self._vacated:
             yield f"{host.name} is a host to leave"
 
