@@ -96,7 +96,10 @@ class _Moving(applying.Following):
             with self.engine() as engine:
                 doc = self._asked(args, engine)
                 if args.apply:
-                    return self.see_through(args, engine, doc, "completed")
+                    status = self.see_through(args, engine, doc, "completed")
+                    # Unwatched, a plan that leaves some behind is still that.
+                    planned = requests.EXITS[doc["outcome"]]
+                    return planned if args.no_wait else status
         self.show(
             args,
             doc,

@@ -2,10 +2,12 @@
 
 import dataclasses
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 from bayplan.executor.journal import Journal
 from bayplan.executor.task import COHORT, FOUND
+from bayplan.model.errand import Errand
 from bayplan.model.moves import Move, MovePlan, Purpose
 from bayplan.model.run import Entry, StepStatus
 from bayplan.model.step import Action, Step
@@ -16,9 +18,12 @@ MOST_TRIES = 3
 REJECTED = "rejected"
 
 
-def first_steps(plan: MovePlan) -> list[Step]:
-    """A drain closes all its hosts first, lest Nova fill them again."""
-    if plan.purpose is not Purpose.DRAIN:
+def first_steps(plan: MovePlan, errand: Errand) -> list[Step]:
+    """A drain closes all its hosts first, lest Nova fill them again.
+
+    An automation's are closed already, unless an operator has thought better.
+    """
+    if plan.purpose is not Purpose.DRAIN or errand.automation:
         return list(plan.steps)
     closing = [
         Step(number, Action.DISABLE, None, host, (), "it is being emptied")
@@ -43,6 +48,19 @@ def briefed(entries: Iterable[Entry], plan: MovePlan) -> list[Entry]:
         return dataclasses.replace(entry, notes={COHORT: cohorts[key]})
 
     return list(map(brief, entries))
+
+
+def before_shelving(journal: Journal, entry: Entry) -> Mapping[str, Any]:
+    """Return how the server that a step unshelves was found, if it does."""
+    if entry.step.action is not Action.MIGRATE:
+        return {}
+    found = [
+        each.notes[FOUND]
+        for each in journal.entries.values()
+        if (each.step.action, each.step.key) == (Action.STOP, entry.step.key)
+        and FOUND in each.notes
+    ]
+    return found[-1] if found else {}
 
 
 def rescues(journal: Journal) -> list[Entry]:

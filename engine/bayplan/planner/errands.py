@@ -22,7 +22,9 @@ _AT_THE_END = (RuleType.AFFINITY, RuleType.SPREAD)
 def plan(cloud: Cloud, errand: Errand, budget: Budget) -> MovePlan:
     terms = errand.terms
     if errand.purpose is Purpose.DRAIN:
-        return repair.drain(cloud, errand.hosts or (), budget, terms)
+        spared = reopened(cloud, errand)
+        hosts = [name for name in errand.hosts or () if name not in spared]
+        return repair.drain(cloud, hosts, budget, terms)
     if errand.purpose is Purpose.REBALANCE:
         return repair.rebalance(
             cloud, errand.aim, errand.max_moves, budget, terms
@@ -30,6 +32,18 @@ def plan(cloud: Cloud, errand: Errand, budget: Budget) -> MovePlan:
     return repair.repair(
         cloud, budget, terms, hosts=errand.hosts, rules=errand.rules
     )
+
+
+def reopened(cloud: Cloud, errand: Errand) -> set[str]:
+    """A drain that nobody asked for lasts while its hosts stay disabled."""
+    if not errand.automation or errand.purpose is not Purpose.DRAIN:
+        return set()
+    fleet = cloud.fleet
+    return {
+        name
+        for name in errand.hosts or ()
+        if name in fleet and fleet[name].state is HostState.UP
+    }
 
 
 def hampered(

@@ -149,7 +149,9 @@ class Keeper:
             return DeploymentRecord(manifest, servers)
         texts = {**before.deployment.user_data, **manifest.user_data}
         manifest = dataclasses.replace(manifest, user_data=texts)
-        gone = known.keys() - servers.keys() if before.managed else ()
+        # One that has only lost its mark has left, and is still running.
+        left = known.keys() - servers.keys() if before.managed else ()
+        gone = [key for key in left if key not in cloud.servers]
         since = self._now().timestamp()
         vanished = {
             key: {"since": since, "request_id": generate_request_id()}

@@ -76,6 +76,7 @@ class Mover:
                 closes = (
                     plan.purpose is Purpose.DRAIN
                     and plan.outcome is Outcome.UNCHANGED
+                    and not errand.automation
                 )
                 if act and (plan.steps or closes):
                     self._start(
@@ -129,7 +130,12 @@ class Mover:
         self, plan: MovePlan, errand: Errand, known: Hindrances
     ) -> list[str]:
         plan = dataclasses.replace(plan, terms=self._today(errand.terms))
-        return verify.faults(self._cloud(errand, known), plan)
+        cloud = self._cloud(errand, known)
+        reopened = errands.reopened(cloud, errand).intersection(plan.vacated)
+        return [
+            *(f"{name} has been enabled again" for name in sorted(reopened)),
+            *verify.faults(cloud, plan),
+        ]
 
     def _today(self, terms: Terms) -> Terms:
         fenced = self._tracker.fenced()
@@ -209,7 +215,7 @@ class Mover:
             updated_at=now,
             errand=errand,
         )
-        entries = map(Entry, journals.first_steps(plan))
+        entries = map(Entry, journals.first_steps(plan, errand))
         self._recorder.steps(change, run, journals.briefed(entries, plan))
         self._recorder.run(change, run, ["started"])
 

@@ -110,11 +110,15 @@ class Recorder:
             }
             roster = dataclasses.replace(roster, applied=applied)
         self.manifest(change, manifest, roster)
+        # What is missing now may be what this plan meant to be.
+        shrunk = run.status is not RunStatus.ROLLING_BACK and any(
+            e.step.action is Action.DELETE and e.started_at for e in entries
+        )
         if record := change.deployments.get(key):
             change.deployments[key] = dataclasses.replace(
                 record,
                 servers=effects.servers(before.servers, entries),
-                vanished={} if completed else before.vanished,
+                vanished={} if completed or shrunk else before.vanished,
             )
 
     def manifest(

@@ -41,7 +41,7 @@ class Reviver:
                 max(record.vanished.values(), key=lambda v: v["since"])
             )
             for key, record in self._books.deployments.items()
-            if record.vanished and _is_short(cloud, record)
+            if record.vanished and _missing(cloud, record)
         }
 
     def plan(self, ticket: Ticket, names: Sequence[Name], act: bool) -> Doc:
@@ -67,9 +67,14 @@ class Reviver:
         with self._books.locked():
             record = self._books.deployments.get(key)
             cloud = self._adviser.view(key.project, None).cloud
-            if not (record and record.vanished and _is_short(cloud, record)):
+            if not (record and record.vanished and _missing(cloud, record)):
                 raise Conflict(
                     f"no server of {key.name} is known to have vanished"
+                )
+            if _missing(cloud, record) > len(record.vanished):
+                raise Conflict(
+                    f"{key.name} also lacks servers that were removed on "
+                    "purpose: apply its manifest"
                 )
             if self._books.waiting(key):
                 raise Conflict(f"a request for {key.name} is waiting for room")
@@ -82,20 +87,21 @@ class Reviver:
         return time.monotonic() + self._time_limit
 
 
-def _is_short(cloud: Cloud, record: DeploymentRecord) -> bool:
+def _missing(cloud: Cloud, record: DeploymentRecord) -> int:
     """A server that Nova does not list may only be in a cell that is down."""
     manifest = record.manifest
     if manifest is None or any(
         key not in cloud.servers for key in record.servers
     ):
-        return False
+        return 0
     there = Counter(
         m.group
         for m in {s.member for s in cloud.servers_of(manifest.key)}
         if m
     )
-    return any(
-        there[name] < group.attached for name, group in manifest.groups.items()
+    return sum(
+        max(0, group.attached - there[name])
+        for name, group in manifest.groups.items()
     )
 
 

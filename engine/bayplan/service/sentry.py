@@ -1,7 +1,6 @@
 """Notices rules that break or hold again, and hosts that come and go."""
 
-from collections.abc import Collection, Iterator, Mapping
-from typing import TypeVar
+from collections.abc import Collection, Iterator
 
 from oslo_context.context import generate_request_id
 
@@ -11,9 +10,13 @@ from bayplan.model.cloud import Cloud
 from bayplan.model.errand import NO_PROJECT
 from bayplan.model.fleet import Fleet, HostState
 from bayplan.model.moves import USUAL, RuleKey, Violation
+from bayplan.model.rule import RuleType
+from bayplan.model.run import StepStatus
+from bayplan.model.step import Action
 from bayplan.planner import repair
 from bayplan.service.adviser import Adviser
 from bayplan.service.recorder import Recorder
+from bayplan.service.suspects import Suspects
 from bayplan.store.records import Change
 from bayplan.tracker.tracker import Tracker
 
@@ -21,9 +24,7 @@ from bayplan.tracker.tracker import Tracker
 RULES = "rule"
 HOSTS = "host"
 # Seconds between looks at every rule, for what no change of host shows.
-FULL_LOOK = 60.0
-
-_Key = TypeVar("_Key")
+FULL_LOOK = 900.0
 
 
 class Sentry:
@@ -34,83 +35,84 @@ class Sentry:
     ) -> None:
         self._recorder, self._books = recorder, recorder.books
         self._adviser, self._tracker = adviser, tracker
-        self._seen: Cloud | None = None
+        self._seen: Suspects | None = None
         self._looked_at_all = 0.0
         # Servers in motion, which can change host and leave every index alone.
         self._restless: set[str] = set()
+        # Those that a plan has in hand, to be looked at when it lets go.
+        self._excused: set[str] = set()
+        # The servers that broke each rule, when it was last looked at.
+        self._breaking: dict[RuleKey, tuple[str, ...]] = {}
         self._unwell: tuple[Fleet, list[str]] = Fleet(), []
 
     def look(self) -> None:
         with self._books.locked():
             cloud = self._adviser.view(NO_PROJECT, None).cloud
             known = [RuleKey(*name) for name in self._books.found(RULES)]
-            moving = self._being_moved()
-        suspects = self._suspects(cloud)
+            moving, resizing = self._in_hand()
+        now = self._recorder.now().timestamp()
+        # If this look fails, the next is at everything.
+        seen, self._seen = self._seen, None
         terms = self._adviser.with_named_rules(USUAL)
-        if suspects is None:
-            broken = repair.violations(cloud, terms)
+        if seen and now <= self._looked_at_all + FULL_LOOK:
+            keys = seen.take(cloud) | self._restless
+            keys |= self._excused - moving - resizing
+            # So that a rule which stays broken costs nothing.
+            again = [rule for rule in known if self._touched(rule, keys)]
+            found = repair.verdict(cloud, terms, keys, None, again)
         else:
-            broken = repair.violations(
-                cloud, terms, servers=suspects, rules=known
-            )
+            seen, keys = Suspects(cloud), set(cloud.servers)
+            self._looked_at_all = now
+            found = repair.verdict(cloud, terms, None, None, None)
+            found.unbroken.update(known)
+            found.unbroken.difference_update(v.rule for v in found.broken)
+        news = [v for v in found.broken if not _passing(v, moving, resizing)]
         with self._books.locked() as change:
             self._note_hosts(change, cloud.fleet)
-            self._note_rules(change, broken, moving)
+            self._note_rules(change, news, found.unbroken - found.pending)
             if change.findings:
                 self._books.commit(change)
-        servers = cloud.servers
-        self._restless = moving | {
-            key
-            for key in (servers if suspects is None else suspects)
-            if key in servers
-            and (servers[key].also_on or servers[key].state == "building")
-        }
-        self._seen = cloud
-        if suspects is None:
-            self._looked_at_all = self._recorder.now().timestamp()
+        self._seen = seen
+        self._restless = _in_motion(cloud, keys)
+        self._excused = moving | resizing
+        for rule in found.unbroken:
+            self._breaking.pop(rule, None)
+        self._breaking |= {each.rule: each.servers for each in found.broken}
 
-    def _suspects(self, cloud: Cloud) -> set[str] | None:
-        """Return the servers whose rules may have changed. None is all."""
-        seen, now = self._seen, self._recorder.now().timestamp()
-        if (
-            not seen
-            or seen.fleet is not cloud.fleet
-            or now > self._looked_at_all + FULL_LOOK
-        ):
-            return None
-        keys = set(self._restless)
-        for host in _changed(seen.residents, cloud.residents):
-            keys |= cloud.residents.get(
-                host, frozenset()
-            ) ^ seen.residents.get(host, frozenset())
-        for deployment in {
-            *_changed(seen.members, cloud.members),
-            *_changed(seen.ledger.deployments, cloud.ledger.deployments),
-            *_changed(seen.ledger.holds, cloud.ledger.holds),
-        }:
-            keys.update(cloud.members.get(deployment, ()))
-        for group in _changed(seen.server_groups, cloud.server_groups):
-            if group in cloud.server_groups:
-                keys |= cloud.server_groups[group].members
-        return keys
+    def _touched(self, rule: RuleKey, keys: set[str]) -> bool:
+        return rule not in self._breaking or not keys.isdisjoint(
+            self._breaking[rule]
+        )
 
-    def _being_moved(self) -> set[str]:
-        journals = map(self._books.journal, self._books.runs)
-        return {
-            e.step.key or "" for j in journals for e in errands.unfinished(j)
+    def _in_hand(self) -> tuple[set[str], set[str]]:
+        """Return the servers that plans are to move, and are resizing."""
+        journals = list(map(self._books.journal, self._books.runs))
+        moves = (
+            entry for each in journals for entry in errands.unfinished(each)
+        )
+        started = (e for j in journals for e in j.having(StepStatus.STARTED))
+        return {entry.step.key or "" for entry in moves}, {
+            entry.server or ""
+            for entry in started
+            if entry.step.action in (Action.RESIZE, Action.REVERT)
         }
 
     def _note_rules(
-        self, change: Change, broken: Collection[Violation], moving: set[str]
+        self,
+        change: Change,
+        broken: Collection[Violation],
+        sound: Collection[RuleKey],
     ) -> None:
         known, announcer = self._books.found(RULES), self._recorder.announcer
         for each in broken:
-            # A group that is moving as a whole is parted for a while.
-            if each.rule not in known and moving.isdisjoint(each.servers):
-                finding = self._finding(violation=moves.write_violation(each))
+            if each.rule not in known:
+                finding = self._finding(
+                    self._tracker.cause_of_servers(each.servers),
+                    violation=moves.write_violation(each),
+                )
                 change.findings[RULES, tuple(each.rule)] = finding
                 announcer.rule_changed(change, "violated", finding)
-        for name in sorted(known.keys() - {each.rule for each in broken}):
+        for name in sorted(name for name in known if name in sound):
             change.findings[RULES, name] = None
             announcer.rule_changed(change, "restored", known[name])
 
@@ -122,7 +124,9 @@ class Sentry:
         for name, state in sorted(states.items()):
             if state == known.get((name,), {}).get("state"):
                 continue
-            finding = self._finding(host=name, state=state)
+            finding = self._finding(
+                self._tracker.cause_of_host(name), host=name, state=state
+            )
             change.findings[HOSTS, (name,)] = (
                 None if state == HostState.UP else finding
             )
@@ -140,15 +144,37 @@ class Sentry:
         for name in self._unwell[1]:
             yield name, "fenced" if name in fenced else fleet[name].state.value
 
-    def _finding(self, **facts: object) -> Doc:
-        since = self._recorder.now().timestamp()
-        return {"request_id": generate_request_id(), "since": since, **facts}
+    def _finding(self, cause: str | None, **facts: object) -> Doc:
+        return {
+            "request_id": cause or generate_request_id(),
+            "since": self._recorder.now().timestamp(),
+            **facts,
+        }
 
 
-def _changed(
-    old: Mapping[_Key, object], new: Mapping[_Key, object]
-) -> list[_Key]:
-    if old is new:
-        return []
-    altered = [key for key, value in new.items() if old.get(key) is not value]
-    return altered + [key for key in old if key not in new]
+def _passing(
+    violation: Violation, moving: set[str], resizing: set[str]
+) -> bool:
+    """Say whether a plan that is under way may be about to end it.
+
+    Those that move together are parted for a while, and a resize goes where
+    Nova likes until it is judged.
+    """
+    parted = violation.type in (RuleType.AFFINITY, RuleType.SPREAD)
+    return not resizing.isdisjoint(violation.servers) or (
+        parted and not moving.isdisjoint(violation.servers)
+    )
+
+
+def _in_motion(cloud: Cloud, keys: Collection[str]) -> set[str]:
+    """An evacuated server stays on its dead host's books, going nowhere."""
+    fleet = cloud.fleet
+    return {
+        server.key
+        for server in filter(None, map(cloud.servers.get, keys))
+        if server.state == "building"
+        or any(
+            name not in fleet or fleet[name].state is not HostState.DOWN
+            for name in server.also_on
+        )
+    }

@@ -8,11 +8,11 @@ from typing import Any
 from oslo_context.context import RequestContext
 from oslo_log import log
 
-from bayplan.executor import membership
-from bayplan.executor.errands import REJECTED, under_way
+from bayplan.executor import errands, membership
 from bayplan.executor.task import (
     COHORT,
     MADE,
+    TO_RESTORE,
     Abandoned,
     Balancing,
     HostRejected,
@@ -27,11 +27,11 @@ from bayplan.model.cloud import Cloud
 from bayplan.model.deployment import OnFailure
 from bayplan.model.errand import NO_PROJECT
 from bayplan.model.errors import Unavailable
-from bayplan.model.moves import USUAL, Move
+from bayplan.model.moves import Move
 from bayplan.model.run import Entry, Failure, Run, StepStatus, Stopping
 from bayplan.model.step import ON_BELONGINGS, Action, Step
-from bayplan.planner import errands, verify
 from bayplan.service.adviser import Adviser
+from bayplan.service.lookout import Lookout
 from bayplan.service.recorder import Recorder
 from bayplan.store.records import Change
 from bayplan.tracker.tracker import Tracker
@@ -58,6 +58,7 @@ class Stepper:
     def __init__(self, around: Surroundings, run: Run, entry: Entry) -> None:
         self._around, self._books = around, around.recorder.books
         self._run, self._entry = run, entry
+        self._lookout = Lookout(self._books, around.adviser, run)
 
     def perform(self) -> None:
         # For the log's lines, and for Nova's.
@@ -66,7 +67,9 @@ class Stepper:
         result, error = Result(), None
         try:
             if entry.notes.keys() <= {COHORT}:
-                self._look_again()
+                self._lookout.clear(entry)
+            if COHORT in entry.notes:
+                self._recall_run_state()
             result = self._around.performer.perform(self._task())
         except Abandoned:
             self._commit(status=StepStatus.PENDING, started_at=None)
@@ -116,7 +119,7 @@ class Stepper:
         if (name := self._host_of(host)) is None:
             return False
         self._around.tracker.reread(filter(None, [self._entry.server]), [name])
-        if objection := self._objection(name):
+        if objection := self._lookout.objection(self._entry.step, name):
             LOG.info("%s may not stay: %s", self._entry.step.server, objection)
         return objection is None
 
@@ -131,48 +134,13 @@ class Stepper:
             started, cloud = journal.having(StepStatus.STARTED), self._cloud()
         return membership.of(cloud, self._run.deployment.key, started)
 
-    def _look_again(self) -> None:
-        """The cloud may have changed since the plan was made."""
-        step = self._entry.step
-        if isinstance(step, Move):
-            self._look_at_move(step)
-        elif (
-            step.action in (Action.CREATE, Action.MIGRATE)
-            and step.host
-            and not self._entry.undoes
-            and (objection := self._objection(step.host))
-        ):
-            raise HostRejected("its host no longer suits", objection)
-
-    def _look_at_move(self, move: Move) -> None:
-        if move.shelved and move.action is Action.MIGRATE:
-            # It is off until this is done, so nothing may stand in the way.
-            return
+    def _recall_run_state(self) -> None:
+        """Its owner may have stopped or started it since the plan."""
         with self._books.locked():
-            others = under_way(map(self._books.journal, self._books.runs))
-        others.remove(move)
-        cloud = self._cloud()
-        ledger = cloud.ledger.without_hold(self._run.deployment.key)
-        cloud = dataclasses.replace(cloud, ledger=ledger)
-        terms = self._around.adviser.with_named_rules(USUAL)
-        for objection in errands.objections(cloud, move, others, terms):
-            raise HostRejected("the move no longer suits", objection)
-
-    def _objection(self, host: str) -> str | None:
-        run, step = self._run, self._entry.step
-        with self._books.locked():
-            started = self._books.journal(run.id).having(StepStatus.STARTED)
-        others = [
-            each.step
-            for each in started
-            if each.step.action in (Action.CREATE, Action.MIGRATE)
-            and each.step.id != step.id
-            and not isinstance(each.step, Move)
-        ]
-        found = verify.objections(
-            self._cloud(), run.deployment, step, host, others
-        )
-        return next(found, None)
+            journal = self._books.journal(self._run.id)
+            found = errands.before_shelving(journal, self._entry)
+        if found and TO_RESTORE not in self.notes:
+            self.note(**{TO_RESTORE: found})
 
     def _task(self) -> Task:
         run, entry, cloud = self._run, self._entry, self._cloud()
@@ -261,11 +229,17 @@ class Stepper:
         with self._books.locked() as change:
             run, now = self._books.runs[self._run.id], recorder.now()
             rejected = isinstance(error, HostRejected)
+            # One that its owner has deleted is not left behind.
+            gone = step.key not in self._cloud().servers
+            if isinstance(step, Move) and not run.errand:
+                # A tenant reads the error, which may tell of another's server.
+                why = ". ".join(filter(None, [str(error), error.detail]))
+                error = StepFailed("it could not be moved", why)
             self._record(
                 change,
                 status=StepStatus.FAILED,
-                notes={**self.notes, REJECTED: True}
-                if rejected and run.errand
+                notes={**self.notes, errands.REJECTED: True}
+                if (rejected or gone) and run.errand
                 else self.notes,
                 error=str(error),
                 detail=error.detail,

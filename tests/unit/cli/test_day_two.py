@@ -41,6 +41,13 @@ class DayTwoTest(CommandCase):
 
         self.assertRegex(said, r"Left: all/db-\d cannot move")
 
+    def test_so_it_does_if_nobody_waits_for_it(self):
+        self.bayplan("apply", self.big("all", 7))
+
+        said = self.bayplan("drain", "node0", "--apply", "--no-wait", status=1)
+
+        self.assertIn("drain: partial", said)
+
     def test_a_stored_plan_is_carried_out_later_and_a_repeat_is_harmless(self):
         self.bayplan("apply", self.shop())
         asked = {"aim": "even-load", "key": "later"}

@@ -2,7 +2,7 @@
 
 from bayplan.model.deployment import DeploymentKey
 from bayplan.model.errors import Conflict
-from bayplan.service import events
+from bayplan.service import events, suspects
 from tests.unit import builders as b
 from tests.unit.executor.day_two import DayTwoCase
 from tests.unit.executor.test_errands import strangers
@@ -81,6 +81,58 @@ class ViolationTest(DayTwoCase):
         )
         self.assertEqual(2, len(set(self.places().values())))
 
+    def test_a_spread_breaks_when_an_empty_host_comes_into_service(self):
+        rig = self.start(hosts=b.hosts(8, 8, 8))
+        self.nova.set_service("h3", disabled=True)
+        rig.settle()
+        rig.apply(app(4, b.rule("spread", "w")))
+        rig.settle()
+
+        for disabled, news in ((False, "violated"), (True, "restored")):
+            self.nova.set_service("h3", disabled=disabled)
+            rig.settle()
+            self.assertEqual([f"rule.{news}"], self.heard("rule"))
+
+    def test_an_exclusive_rule_holds_again_once_the_stranger_is_deleted(self):
+        rig = self.start(
+            app(1, b.rule("exclusive", "w")), servers=strangers("h4")
+        )
+
+        self.machine("s0").host = self.machine("w-0").host
+        rig.settle()
+        del self.nova.machines["s0"]
+        rig.settle()
+
+        self.assertEqual(
+            ["rule.violated", "rule.restored"], self.heard("rule")
+        )
+
+    def test_in_a_large_cloud_even_a_swap_of_equals_is_found_in_turn(self):
+        self.patch(suspects, "HOSTS_A_LOOK", 1)
+        rig = self.start(
+            deployments=[app(2, APART)],
+            servers=[
+                b.server("app/w-0", "h1", "c2"),
+                b.server("app/w-1", "h2", "c2"),
+                *strangers("h1"),
+            ],
+        )
+
+        self.machine("w-1").host, self.machine("s0").host = "h1", "h2"
+        for _ in range(4):
+            rig.notice()
+
+        self.assertEqual(["rule.violated"], self.heard("rule"))
+
+    def test_the_event_carries_the_id_of_nova_s_request(self):
+        rig = self.start(app(2, APART))
+        self.patch(rig.tracker, "cause_of_servers", lambda keys: "req-nova")
+
+        self.break_it()
+
+        self.heard("rule")
+        self.assertEqual("req-nova", self.told["rule.violated"]["request_id"])
+
     def test_it_acts_no_more_often_than_its_limit(self):
         rig = self.start(
             app(2, APART), automation={"repair": "act", "repair_per_hour": 1}
@@ -115,6 +167,82 @@ class ViolationTest(DayTwoCase):
             rig.settle()
 
         self.assertEqual([1, 1, 0, 1, 0, 0, 0], tries)
+
+
+class OwnPlanTest(DayTwoCase):
+    """The sentry looks after every step of these."""
+
+    def watch(self, manifest):
+        self.rig.begin(manifest)
+        run = self.rig.finish(until=lambda: self.rig.sentry.look())
+        self.rig.settle()
+        return run
+
+    def test_a_rule_that_the_new_manifest_drops_is_not_broken_by_it(self):
+        self.start(app(2, APART), b.hosts(8, 8))
+
+        self.assert_ends("completed", self.watch(app(6)))
+
+        self.assertEqual([], self.heard("rule"))
+
+    def test_a_quorum_that_grows_may_put_more_on_a_host(self):
+        quorum = b.rule("quorum", "w")
+        self.start(app(3, quorum), b.hosts(8, 8, 8))
+
+        self.assert_ends("completed", self.watch(app(7, quorum)))
+
+        self.assertEqual([], self.heard("rule"))
+
+    def test_a_resize_that_nova_sends_astray_is_put_right_in_silence(self):
+        rig = self.start(
+            hosts=b.hosts(8, 8, 16),
+            deployments=[app(2, APART)],
+            servers=[
+                b.server("app/w-0", "h1", "c2"),
+                b.server("app/w-1", "h2", "c2"),
+                *strangers("h3", flavor="c8"),
+            ],
+        )
+        self.nova.watch = lambda: (rig.tracker.sync(), rig.sentry.look())
+
+        self.watch(app(2, APART, flavor="c3"))
+
+        self.assertIn("revertResize", str(self.nova.calls))
+        self.assertEqual([], self.heard("rule"))
+
+    def test_a_broken_rule_is_not_restored_by_a_plan_s_mere_start(self):
+        together = b.rule("affinity", "w")
+        rig = self.start(app(2, together))
+        self.machine("w-1").host = "h4"
+        rig.settle()
+        self.assertEqual(["rule.violated"], self.heard("rule"))
+
+        rig.begin(app(3, together))
+        rig.notice()
+        self.assertEqual([], self.heard("rule"))
+        rig.settle()
+
+        self.assertEqual(["rule.restored"], self.heard("rule"))
+
+    def test_a_broken_rule_ends_with_its_deployment(self):
+        self.start(app(2, APART))
+        self.machine("w-1").host = self.machine("w-0").host
+        self.rig.settle()
+
+        self.watch(ABSENT)
+
+        self.assertEqual(
+            ["rule.violated", "rule.restored"], self.heard("rule")
+        )
+
+    def test_a_server_that_awaits_its_move_has_no_licence_meanwhile(self):
+        rig = self.start(app(2, APART))
+        rig.begin_drain(self.machine("w-0").host)
+
+        self.machine("w-1").host = self.machine("w-0").host
+        rig.notice()
+
+        self.assertEqual(["rule.violated"], self.heard("rule"))
 
 
 class HostFailureTest(DayTwoCase):
@@ -211,6 +339,18 @@ class HostFailureTest(DayTwoCase):
             ["w-0"], [n for n, h in self.places().items() if h == "h1"]
         )
 
+    def test_a_host_that_is_enabled_again_is_drained_no_further(self):
+        rig = DayTwoCase.start(
+            self, automation={"drain": "act"}, servers=strangers("h1", "h1")
+        )
+        self.nova.set_service("h1", disabled=True)
+        rig.notice()
+
+        self.nova.set_service("h1", disabled=False)
+        rig.settle()
+
+        self.assertEqual(([], {}), (self.nova.calls, rig.books.runs))
+
 
 class VanishedServerTest(DayTwoCase):
     def lose(self, name):
@@ -268,3 +408,13 @@ class VanishedServerTest(DayTwoCase):
         rig.settle()
 
         self.assertEqual(["a-0"], list(self.images()))
+        self.lose("a-0")
+        self.assertEqual({}, self.images())
+
+    def test_one_that_has_only_lost_its_mark_is_not_made_twice(self):
+        rig = self.start(app(2), automation={"recreate": "act"})
+
+        self.machine("w-0").metadata.clear()
+        rig.settle()
+
+        self.assertEqual(2, len(self.nova.machines))

@@ -116,6 +116,17 @@ class DrainTest(DayTwoCase):
 
         self.assertNotIn(self.machine("w-0").host, (source, planned["host"]))
 
+    def test_one_that_is_deleted_on_its_way_is_no_failure(self):
+        rig = self.start(servers=strangers("h1"))
+        self.nova.watch = lambda: (
+            self.machine("s0").task and (self.nova.machines.clear())
+        )
+
+        rig.begin_drain("h1")
+        run = rig.finish()
+
+        self.assertEqual(("completed", []), (run["status"], run["remaining"]))
+
     def test_two_plans_never_move_one_server(self):
         rig = self.start(servers=strangers("h1"))
         first = rig.begin_drain("h1")["id"]
@@ -191,6 +202,14 @@ class AffinityGroupTest(DayTwoCase):
             if not fault.struck:
                 return
 
+    def test_one_that_its_owner_stops_after_the_plan_stays_stopped(self):
+        self.begin()
+        self.machine("s0").state = "stopped"
+
+        self.assert_ends("completed", self.rig.finish())
+
+        self.assertEqual([("s0", "stopped"), ("s1", "stopped")], self.states())
+
     def test_once_one_is_shelved_a_cancel_lets_the_group_arrive(self):
         self.begin()
         self.rig.finish(until=lambda: None in self.places().values())
@@ -241,6 +260,21 @@ class MakeRoomTest(DayTwoCase):
         self.assert_ends("completed", self.rig.finish())
 
         self.assertEqual(self.places()["s0"], self.places()["s1"])
+        self.assert_tenant_is_told_nothing(plan)
+
+    def test_nor_by_what_nova_says_when_it_fails(self):
+        plan = self.begin()
+
+        def refuse(method, path, body, do):
+            raise Refused("no", 403, f'"{path.split("/")[2]}" is locked')
+
+        self.nova.intercept = refuse
+        run = self.rig.finish()
+
+        self.assertIn("is locked", run["failure"]["detail"])
+        self.assert_tenant_is_told_nothing(plan)
+
+    def assert_tenant_is_told_nothing(self, plan):
         stored, _ = self.rig.store.events(0, "default", 1000, 2**30)
         steps = list(map(run_format.write_entry, self.rig.steps()))
         seen = json.dumps(
@@ -250,7 +284,7 @@ class MakeRoomTest(DayTwoCase):
                 list(map(events.for_tenant, stored)),
             ]
         )
-        self.assertNotRegex(seen, r'"s[01]"|"other"')
+        self.assertNotRegex(seen, r'\b(s[01]|h[12])\b|"other"')
 
     def test_a_rollback_moves_it_back(self):
         self.begin()

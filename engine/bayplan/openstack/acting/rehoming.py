@@ -32,7 +32,7 @@ def evacuate(job: Job) -> Result:
     host = job.task.service
     if (server := job.look())[HOST] != host:
         # Nova asks only for a missed heartbeat, and two copies could then run.
-        if not _service(job, server[HOST])["forced_down"]:
+        if not (server[HOST] and _service(job, server[HOST])["forced_down"]):
             raise StepFailed("its host is not forced down")
         try:
             job.act_once("evacuate", "evacuate", "evacuate", {"host": host})

@@ -8,7 +8,7 @@ against a later snapshot.
 from bayplan.planner.repair.answer import after
 from bayplan.planner.repair.auditing import audit
 from bayplan.planner.repair.balance import rebalance
-from bayplan.planner.repair.inspection import violations
+from bayplan.planner.repair.inspection import verdict, violations
 from bayplan.planner.repair.recovery import drain, hosts_in, repair
 from bayplan.planner.repair.room import make_room
 
@@ -20,5 +20,6 @@ __all__ = [
     "make_room",
     "rebalance",
     "repair",
+    "verdict",
     "violations",
 ]

@@ -1,6 +1,7 @@
 """Which hard rules are broken, at the cost of those that are looked at."""
 
 from collections.abc import Collection, Iterable, Iterator
+from typing import NamedTuple
 
 from bayplan.model.cloud import Cloud
 from bayplan.model.fleet import HostState
@@ -12,6 +13,14 @@ from bayplan.planner.placement.problem import Level
 from bayplan.planner.refusal import words
 from bayplan.planner.repair.census import Census
 from bayplan.planner.repair.ties import CAPS, Rulebook, Tie
+
+
+class Verdict(NamedTuple):
+    broken: tuple[Violation, ...]
+    # The others that were looked at or for, whether or not they exist.
+    unbroken: set[RuleKey]
+    # Those that cannot be judged until a plan has been carried out.
+    pending: set[RuleKey]
 
 
 def violations(
@@ -28,12 +37,27 @@ def violations(
     rules over its domains. A server that is moving counts where it is now.
     To learn whether a broken rule holds again, name it in `rules`.
     """
+    return verdict(cloud, terms, servers, hosts, rules).broken
+
+
+def verdict(
+    cloud: Cloud,
+    terms: Terms,
+    servers: Collection[str] | None,
+    hosts: Collection[str] | None,
+    rules: Collection[RuleKey] | None,
+) -> Verdict:
+    """Do as `violations`, and say also which rules are not broken."""
     book = Rulebook(cloud, terms.named_rules)
-    if servers is None and hosts is None and rules is None:
-        return tuple(found for _, found in broken(cloud, book.all()))
-    ties = concerned(cloud, book, servers or (), hosts or ())
+    if servers is None and hosts is None:
+        ties = book.all() if rules is None else []
+    else:
+        ties = concerned(cloud, book, servers or (), hosts or ())
     ties += filter(None, map(book.called, rules or ()))
-    return tuple(found for _, found in broken(cloud, dict.fromkeys(ties)))
+    found = tuple(each for _, each in broken(cloud, dict.fromkeys(ties)))
+    sound = {*(rules or ()), *(tie.key for tie in ties)}
+    sound -= {each.rule for each in found}
+    return Verdict(found, sound, {tie.key for tie in ties if tie.pending})
 
 
 def concerned(

@@ -71,7 +71,7 @@ class Rulebook:
         ties = [tie for key in keys for tie in self.of_member(key)]
         ties += (
             self._of_group(group)
-            for group in self._cloud.server_groups.values()
+            for group in (self._cloud.server_groups.values() if keys else ())
             if not group.members.isdisjoint(keys)
         )
         return list(dict.fromkeys(ties))
@@ -170,25 +170,31 @@ class Rulebook:
         parts: Sequence[tuple[Deployment, Rule]],
     ) -> Tie:
         cloud, apart = self._cloud, rule.type is RuleType.APART
-        sides, held, groups, pending = {}, [], [], False
+        sides, held, groups, size, pending = {}, [], [], 0, False
         for manifest, own in parts:
             side = {name: at * apart for at, name in enumerate(own.members)}
             groups += [manifest.groups[name] for name in own.members]
             for server in cloud.servers_of(manifest.key):
                 if server.member and server.member.group in side:
                     sides[server.key] = side[server.member.group]
+            counts = [manifest.groups[name].count for name in own.members]
             if hold := cloud.ledger.holds.get(manifest.key):
-                held += [
-                    (side[s.group], s.host)
-                    for s in hold.slots
-                    if s.group in side
-                ]
+                slots = [s for s in hold.slots if s.group in side]
+                held += [(side[s.group], s.host) for s in slots]
                 applied = cloud.ledger.deployments.get(manifest.key)
+                coming = hold.deployment.on_hosts()
+                # The rule is being brought in, or done away with.
                 pending |= not (applied and own in applied.rules)
-                pending |= hold.running and rule.type in AT_THE_END
-        limit = rule.max
-        if rule.type is RuleType.QUORUM:
-            limit = quorum_limit(sum(group.count for group in groups))
+                pending |= own not in coming.rules
+                if rule.type in AT_THE_END:
+                    pending |= hold.running or bool(slots)
+                elif own in coming.rules:
+                    grown = [coming.groups[name].count for name in own.members]
+                    counts = max(counts, grown, key=sum)
+            size += sum(counts)
+        limit = (
+            quorum_limit(size) if rule.type is RuleType.QUORUM else rule.max
+        )
         zones: frozenset[str] = frozenset()
         if all(group.zones for group in groups):
             zones = zones.union(*(group.zones for group in groups))

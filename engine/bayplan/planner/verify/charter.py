@@ -30,13 +30,16 @@ class Clause(NamedTuple):
     slots: list[Seat]
     # Of each of its groups: how many servers, and in which zones.
     groups: list[tuple[int, tuple[str, ...]]]
+    # How many more servers the holds are to bring.
+    coming: list[int]
     nova: bool = False
 
     @property
     def limit(self) -> int:
         if self.rule.type is not RuleType.QUORUM:
             return self.rule.max
-        return max(1, math.ceil(sum(n for n, _ in self.groups) / 2) - 1)
+        size = sum(n for n, _ in self.groups) + sum(self.coming)
+        return max(1, math.ceil(size / 2) - 1)
 
 
 def clauses(
@@ -70,7 +73,7 @@ def clauses(
                 key, version = RuleKey("", "", rule.name), None
             else:
                 key, version = RuleKey(*owner, rule.name), rule
-            clause = Clause(key, rule, {}, [], [])
+            clause = Clause(key, rule, {}, [], [], [])
             _enrol(
                 cloud, manifest, rule, found.setdefault((key, version), clause)
             )
@@ -87,9 +90,12 @@ def _enrol(
     for slot in hold.slots if hold else ():
         if slot.group in rule.members:
             clause.slots.append(Seat(None, slot.group, slot.host))
-    for name in rule.members:
-        group = manifest.groups[name]
-        clause.groups.append((group.count, group.zones))
+    groups = [manifest.groups[name] for name in rule.members]
+    if hold and rule in (coming := hold.deployment.on_hosts()).rules:
+        # A quorum that is growing may be as large as it will be.
+        more = sum(coming.groups[name].count for name in rule.members)
+        clause.coming.append(max(0, more - sum(g.count for g in groups)))
+    clause.groups.extend((group.count, group.zones) for group in groups)
 
 
 def _of_nova(
@@ -111,6 +117,7 @@ def _of_nova(
                     for slot in hold.slots
                     if slot.server_group == group.id
                 ],
+                [],
                 [],
                 nova=True,
             )

@@ -1,0 +1,70 @@
+"""Judges a step when its turn comes: the cloud has changed since its plan."""
+
+import dataclasses
+from collections.abc import Iterator
+
+from bayplan.executor.errands import under_way
+from bayplan.executor.task import HostRejected
+from bayplan.model.cloud import Cloud
+from bayplan.model.moves import USUAL, Move
+from bayplan.model.run import Entry, Run, StepStatus
+from bayplan.model.step import Action, Step
+from bayplan.planner import errands, verify
+from bayplan.service.adviser import Adviser
+from bayplan.service.books import Books
+
+_ARRIVALS = (Action.CREATE, Action.MIGRATE)
+
+
+class Lookout:
+    def __init__(self, books: Books, adviser: Adviser, run: Run) -> None:
+        self._books, self._adviser, self._run = books, adviser, run
+
+    def clear(self, entry: Entry) -> None:
+        """Raise HostRejected if a step should not begin."""
+        step = entry.step
+        if isinstance(step, Move):
+            for why in self._against(step):
+                raise HostRejected("the move no longer suits", why)
+        elif (
+            step.action in _ARRIVALS
+            and step.host
+            and not entry.undoes
+            and (objection := self.objection(step, step.host))
+        ):
+            raise HostRejected("its host no longer suits", objection)
+
+    def objection(self, step: Step, host: str) -> str | None:
+        """Say why a deployment's own server may not be on a host."""
+        run = self._run
+        with self._books.locked():
+            started = self._books.journal(run.id).having(StepStatus.STARTED)
+        others = [
+            each.step
+            for each in started
+            if each.step.action in _ARRIVALS
+            and each.step.id != step.id
+            and not isinstance(each.step, Move)
+        ]
+        found = verify.objections(
+            self._cloud(), run.deployment, step, host, others
+        )
+        return next(found, None)
+
+    def _against(self, move: Move) -> Iterator[str]:
+        if move.shelved and move.action is Action.MIGRATE:
+            # It is off until this is done, so nothing may stand in the way.
+            return
+        with self._books.locked():
+            others = under_way(map(self._books.journal, self._books.runs))
+        others.remove(move)
+        cloud, errand = self._cloud(), self._run.errand
+        if errand and move.source in errands.reopened(cloud, errand):
+            yield f"{move.source} has been enabled again"
+        ledger = cloud.ledger.without_hold(self._run.deployment.key)
+        cloud = dataclasses.replace(cloud, ledger=ledger)
+        terms = self._adviser.with_named_rules(USUAL)
+        yield from errands.objections(cloud, move, others, terms)
+
+    def _cloud(self) -> Cloud:
+        return self._adviser.view(self._run.deployment.project, None).cloud
