@@ -6,7 +6,9 @@ from oslo_context.context import generate_request_id
 
 from bayplan.executor import errands
 from bayplan.formats import Doc, moves
+from bayplan.model import stack
 from bayplan.model.cloud import Cloud
+from bayplan.model.deployment import DeploymentKey
 from bayplan.model.errand import NO_PROJECT
 from bayplan.model.fleet import Fleet, HostState
 from bayplan.model.moves import USUAL, RuleKey, Violation
@@ -25,6 +27,8 @@ RULES = "rule"
 HOSTS = "host"
 # Seconds between looks at every rule, for what no change of host shows.
 FULL_LOOK = 900.0
+# Seconds for which a stack that has lost a server may be losing the rest.
+_DWINDLING = 30.0
 
 
 class Sentry:
@@ -41,6 +45,8 @@ class Sentry:
         self._restless: set[str] = set()
         # Those that a plan has in hand, to be looked at when it lets go.
         self._excused: set[str] = set()
+        # When each stack last lost a server, if that was lately.
+        self._losses: dict[DeploymentKey, float] = {}
         # The servers that broke each rule, when it was last looked at.
         self._breaking: dict[RuleKey, tuple[str, ...]] = {}
         self._unwell: tuple[Fleet, list[str]] = Fleet(), []
@@ -56,17 +62,23 @@ class Sentry:
         terms = self._adviser.with_named_rules(USUAL)
         if seen and now <= self._looked_at_all + FULL_LOOK:
             keys = seen.take(cloud) | self._restless
-            keys |= self._excused - moving - resizing
+            leaving = self._dwindling(cloud, seen.shrunk, now)
+            keys |= self._excused - moving - resizing - leaving
             # So that a rule which stays broken costs nothing.
             again = [rule for rule in known if self._touched(rule, keys)]
             found = repair.verdict(cloud, terms, keys, None, again)
         else:
             seen, keys = Suspects(cloud), set(cloud.servers)
             self._looked_at_all = now
+            leaving = self._dwindling(cloud, (), now)
             found = repair.verdict(cloud, terms, None, None, None)
             found.unbroken.update(known)
             found.unbroken.difference_update(v.rule for v in found.broken)
-        news = [v for v in found.broken if not _passing(v, moving, resizing)]
+        news = [
+            v
+            for v in found.broken
+            if not _passing(v, moving, resizing, leaving)
+        ]
         with self._books.locked() as change:
             self._note_hosts(change, cloud.fleet)
             self._note_rules(change, news, found.unbroken - found.pending)
@@ -74,7 +86,7 @@ class Sentry:
                 self._books.commit(change)
         self._seen = seen
         self._restless = _in_motion(cloud, keys)
-        self._excused = moving | resizing
+        self._excused = moving | resizing | leaving
         for rule in found.unbroken:
             self._breaking.pop(rule, None)
         self._breaking |= {each.rule: each.servers for each in found.broken}
@@ -83,6 +95,17 @@ class Sentry:
         return rule not in self._breaking or not keys.isdisjoint(
             self._breaking[rule]
         )
+
+    def _dwindling(
+        self, cloud: Cloud, shrunk: Collection[DeploymentKey], now: float
+    ) -> set[str]:
+        """Heat tells of a stack's deletion only once that is over."""
+        stacks = (key for key in shrunk if key.name.startswith(stack.PREFIX))
+        losses = self._losses | dict.fromkeys(stacks, now)
+        self._losses = {
+            k: at for k, at in losses.items() if now < at + _DWINDLING
+        }
+        return {s for key in self._losses for s in cloud.members.get(key, ())}
 
     def _in_hand(self) -> tuple[set[str], set[str]]:
         """Return the servers that plans are to move, and are resizing."""
@@ -153,17 +176,22 @@ class Sentry:
 
 
 def _passing(
-    violation: Violation, moving: set[str], resizing: set[str]
+    violation: Violation,
+    moving: set[str],
+    resizing: set[str],
+    leaving: set[str],
 ) -> bool:
-    """Say whether a plan that is under way may be about to end it.
+    """Say whether what is under way may be about to end it.
 
-    Those that move together are parted for a while, and a resize goes where
-    Nova likes until it is judged.
+    Those that move together are parted for a while, a resize goes where Nova
+    likes until it is judged, and deletions come in any order.
     """
-    parted = violation.type in (RuleType.AFFINITY, RuleType.SPREAD)
-    return not resizing.isdisjoint(violation.servers) or (
-        parted and not moving.isdisjoint(violation.servers)
-    )
+    excused = [resizing]
+    if violation.type in (RuleType.AFFINITY, RuleType.SPREAD):
+        excused.append(moving)
+    if violation.type in (RuleType.QUORUM, RuleType.SPREAD):
+        excused.append(leaving)
+    return not all(keys.isdisjoint(violation.servers) for keys in excused)
 
 
 def _in_motion(cloud: Cloud, keys: Collection[str]) -> set[str]:

@@ -31,6 +31,8 @@ class Suspects:
         self._cloud, self._residents = cloud, dict(cloud.residents)
         self._stirred: deque[set[str]] = deque(maxlen=_LOOKS)
         self._turn = 0
+        # The deployments that the last snapshot had fewer servers of.
+        self.shrunk: set[DeploymentKey] = set()
 
     def take(self, cloud: Cloud) -> set[str]:
         """Return those since the last snapshot. Some may be gone."""
@@ -50,6 +52,12 @@ class Suspects:
             *_changed(old.members, new.members),
             *_changed(old.ledger.deployments, new.ledger.deployments),
             *_changed(old.ledger.holds, new.ledger.holds),
+        }
+        self.shrunk = {
+            owner
+            for owner in owners
+            if len(new.members.get(owner, ()))
+            < len(old.members.get(owner, ()))
         }
         if old.fleet is not new.fleet:
             owners.update(_spreading(new))

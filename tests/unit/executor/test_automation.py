@@ -235,6 +235,24 @@ class OwnPlanTest(DayTwoCase):
             ["rule.violated", "rule.restored"], self.heard("rule")
         )
 
+    def test_a_stack_that_loses_servers_is_given_time_to_lose_the_rest(self):
+        stack = app(4, b.rule("spread", "w")) | {"name": "heat:s"}
+        servers = [
+            b.server(f"heat:s/w-{n}", f"h{n % 2 + 1}", "c2") for n in range(4)
+        ]
+        rig = self.start(
+            hosts=b.hosts(8, 8), deployments=[stack], servers=servers
+        )
+
+        for name in ("w-0", "w-2"):
+            del self.nova.machines[self.machine(name).id]
+        rig.settle()
+        self.assertEqual([], self.heard("rule"))
+        rig.wait(31)
+        rig.settle()
+
+        self.assertEqual(["rule.violated"], self.heard("rule"))
+
     def test_a_server_that_awaits_its_move_has_no_licence_meanwhile(self):
         rig = self.start(app(2, APART))
         rig.begin_drain(self.machine("w-0").host)
