@@ -18,8 +18,6 @@ from tests.unit.executor.test_runs import APART, app
 _seeded = hypothesis.settings(
     max_examples=hypothesis.settings().max_examples // 4,
     suppress_health_check=list(hypothesis.HealthCheck),
-    derandomize=True,
-    deadline=None,
 )
 _STATES = st.lists(
     st.sampled_from(["active", "stopped"]), min_size=2, max_size=3
