@@ -144,6 +144,9 @@ class Performer(Protocol):
         None means that Bayplan's user has no role in the project.
         """
 
+    def whole_estate(self, project: str) -> Estate:
+        """Read all of it, for a snapshot."""
+
     def ports(self, project: str) -> tuple[Port, ...]:
         """Return them all, reserved or not."""
 

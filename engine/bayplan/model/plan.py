@@ -47,7 +47,7 @@ class Way(enum.StrEnum):
 class Difference:
     # flavor, image, user_data, key, metadata, tags, networks, disk, zone,
     # server_group, security_groups, addresses, volume, balancer, balanced,
-    # rules, state, owner (an adoption) or request.
+    # members, rules, state, owner (an adoption) or request.
     name: str
     # Plain JSON values. User data is given by its digest.
     before: object

@@ -295,7 +295,7 @@ class Endpoint(Desk):
         if marker is not None:
             return self.downloads.next(marker)
         if owner := caller.acting_for(project) or self.default_project:
-            cloud = self.adviser.view_for(owner).cloud
+            cloud = self._with_estate(self.adviser.view_for(owner).cloud)
         else:
             cloud = self._cloud()
         cloud = dataclasses.replace(cloud, heat=self.books.stacks.policy)
@@ -340,6 +340,17 @@ class Endpoint(Desk):
         summaries = (books.summary(r) if r else None for r in (last, failed))
         doc = deployment_format.write(cloud, key, *summaries)
         return doc if caller.sees_hosts else deployment_format.for_tenant(doc)
+
+    def _with_estate(self, cloud: Cloud) -> Cloud:
+        project = cloud.default_project
+        try:
+            found = self.performer and self.performer.whole_estate(project)
+        except Unavailable as error:
+            LOG.warning(
+                "The snapshot lacks the networks of %s: %s", project, error
+            )
+            return cloud
+        return dataclasses.replace(cloud, estate=found or cloud.estate)
 
     def _outputs(self, cloud: Cloud, key: DeploymentKey) -> Doc | None:
         if self.performer is None:

@@ -54,6 +54,16 @@ class ApplyingTest(ApplyingCase):
         self.assertEqual(2, len(self.nova.machines))
         self.assertRaises(errors.Conflict, self.apply, count=3)
 
+    def test_a_snapshot_knows_which_addresses_are_taken(self):
+        self.start_acting()
+        self.nova.estate.add_network("net", "192.0.2.0/29", owner="alpha")
+        self.nova.estate.add_port("beta", "net")
+
+        saved = self.client.get_snapshot(ADMIN, project="alpha")
+
+        (network,) = snapshot.read(saved).estate.networks
+        self.assertEqual(["192.0.2.2"], list(map(str, network.taken)))
+
     def test_only_a_check_needs_no_key(self):
         self.start_acting()
 

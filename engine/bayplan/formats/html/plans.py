@@ -76,7 +76,7 @@ def _servers(doc: Doc) -> Doc:
         change["id"]: "; ".join(
             line
             for difference in change["differences"]
-            for line in changes._difference(**difference)
+            for line in changes.difference_lines(**difference)
         )
         for change in doc["changes"]
     }

@@ -87,7 +87,7 @@ def _block(changes: Sequence[Doc], steps: Sequence[Doc]) -> Iterator[str]:
         line
         for change in changes
         for difference in change["differences"]
-        for line in _difference(**difference)
+        for line in difference_lines(**difference)
     )
     shown, more = first(_MAX_LINES, list(lines.items()))
     for line, count in shown:
@@ -110,7 +110,7 @@ def _past_return(step: Doc) -> bool:
     return not step["reversible"] and not step["final"]
 
 
-def _difference(
+def difference_lines(
     name: str, before: object, after: object, **later: object
 ) -> Iterator[str]:
     if name == "metadata" and isinstance(after, dict):

@@ -108,6 +108,9 @@ class NovaPerformer:
                 raise
             return None
 
+    def whole_estate(self, project: str) -> Estate:
+        return surveying.everything(self._site_of(project))
+
     def ports(self, project: str) -> tuple[Port, ...]:
         return surveying.ports(self._site_of(project))
 

@@ -1,11 +1,13 @@
 """Reading a project's networks, ports and volumes."""
 
+import contextlib
 import dataclasses
 import ipaddress
 from collections.abc import Collection, Iterator
 
 from bayplan.model.addresses import Address, Span
 from bayplan.model.deployment import MEMBER_KEY, Group, Member
+from bayplan.model.errors import Unavailable
 from bayplan.model.estate import Estate, Network, Port, Subnet, Volume
 from bayplan.openstack.acting.site import Site
 from bayplan.openstack.api import Json
@@ -38,6 +40,16 @@ def estate(
             ports(site) if addresses else None,
             volumes(site) if storage else None,
         )
+
+
+def everything(site: Site) -> Estate:
+    """For a snapshot. A cloud may have no Cinder."""
+    with site.neutron.parsing():
+        networks = tuple(_in_full(site, each) for each in _usable(site))
+        found = Estate(networks, ports(site))
+    with contextlib.suppress(Unavailable):
+        return dataclasses.replace(found, volumes=volumes(site))
+    return found
 
 
 def ports(site: Site) -> tuple[Port, ...]:
@@ -106,28 +118,31 @@ def subnets(site: Site, network: str) -> tuple[Subnet, ...]:
 def _networks(site: Site, groups: Collection[Group]) -> Iterator[Network]:
     """Yield all the usable ones; in full, those that could run out."""
     reserved = {each.network for group in groups for each in group.reserving}
-    for row in site.usable_networks():
-        network = Network(
-            row["id"], row["name"], foreign=row["project_id"] != site.project
-        )
+    for network in _usable(site):
         words = {network.id, network.name}
         # Each may be replaced, beside its original.
         most = sum(
             2 * g.largest for g in groups for w in g.networks if w in words
         )
-        if words & reserved or (most and _spare(site, network.id) < most):
-            rows = _listing(
-                site,
-                "ports",
-                network_id=network.id,
-                fields=["id", "fixed_ips"],
-            )
-            network = dataclasses.replace(
-                network,
-                subnets=subnets(site, network.id),
-                taken=frozenset(a for row in rows for a in addresses_of(row)),
-            )
-        yield network
+        tight = words & reserved or (most and _spare(site, network.id) < most)
+        yield _in_full(site, network) if tight else network
+
+
+def _usable(site: Site) -> Iterator[Network]:
+    for row in site.usable_networks():
+        foreign = row["project_id"] != site.project
+        yield Network(row["id"], row["name"], foreign=foreign)
+
+
+def _in_full(site: Site, network: Network) -> Network:
+    rows = _listing(
+        site, "ports", network_id=network.id, fields=["id", "fixed_ips"]
+    )
+    return dataclasses.replace(
+        network,
+        subnets=subnets(site, network.id),
+        taken=frozenset(a for row in rows for a in addresses_of(row)),
+    )
 
 
 def _spare(site: Site, network: str) -> int:
