@@ -35,9 +35,11 @@ class Following(base.Command):
         if doc["run"] and doc["run"]["waits_until"]:
             status = status if doc["run"]["ended"] else Exit.UNDECIDED
         elif doc["run"]:
-            run, status = following.follow(
+            run, ending = following.follow(
                 self.app, engine, args, doc["run"], aim, after
             )
+            # Unwatched, a plan that leaves some behind is still that.
+            status = status if args.no_wait else ending
             doc = doc | {
                 "run": run,
                 "changed": doc["changed"] or bool(run["purpose"]),

@@ -96,10 +96,7 @@ class _Moving(applying.Following):
             with self.engine() as engine:
                 doc = self._asked(args, engine)
                 if args.apply:
-                    status = self.see_through(args, engine, doc, "completed")
-                    # Unwatched, a plan that leaves some behind is still that.
-                    planned = requests.EXITS[doc["outcome"]]
-                    return planned if args.no_wait else status
+                    return self.see_through(args, engine, doc, "completed")
         self.show(
             args,
             doc,
@@ -174,9 +171,7 @@ class Repair(_Moving):
             Purpose.REPAIR, terms(args), args.host and tuple(args.host)
         )
         return (
-            errands.mending(cloud, errand, args.rule, USUAL)
-            if args.rule
-            else errand
+            errands.mending(cloud, errand, args.rule) if args.rule else errand
         )
 
     def ask(

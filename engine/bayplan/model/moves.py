@@ -5,10 +5,9 @@ All of it names hosts and many projects, so it is for operators only.
 
 import enum
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import NamedTuple
 
-from bayplan.model.berths import NamedRule
 from bayplan.model.deployment import Deployment
 from bayplan.model.plan import Plan
 from bayplan.model.resources import Amounts
@@ -27,8 +26,6 @@ class Terms:
     move_protected: bool = False
     # The down hosts that may be evacuated. None is all of them.
     fenced: frozenset[str] | None = None
-    # The rules that Heat's stacks share, which a snapshot does not tell.
-    named_rules: Mapping[str, NamedRule] = field(default_factory=dict)
 
 
 USUAL = Terms()

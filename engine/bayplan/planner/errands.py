@@ -8,7 +8,7 @@ from bayplan.model.draft import Draft
 from bayplan.model.errand import Errand
 from bayplan.model.errors import InvalidInput, suggestion
 from bayplan.model.fleet import HostState
-from bayplan.model.moves import Aim, Move, MovePlan, Purpose, Terms
+from bayplan.model.moves import Aim, Move, MovePlan, Purpose
 from bayplan.model.policy import Fill, PlacementPolicy
 from bayplan.model.rule import RuleType
 from bayplan.model.step import Action
@@ -65,7 +65,7 @@ def hampered(
 
 
 def objections(
-    cloud: Cloud, move: Move, under_way: Iterable[Move], terms: Terms
+    cloud: Cloud, move: Move, under_way: Iterable[Move]
 ) -> Iterator[str]:
     """Say why a move no longer suits. Its room is Placement's to judge."""
     server, fleet = cloud.servers.get(move.key or ""), cloud.fleet
@@ -94,11 +94,11 @@ def objections(
     had = {
         each.rule: each.excess
         for each in repair.violations(
-            before, terms, servers=[server.key], hosts=[move.takes.host]
+            before, servers=[server.key], hosts=[move.takes.host]
         )
     }
     for each in repair.violations(
-        repair.after(before, [move]), terms, servers=[server.key]
+        repair.after(before, [move]), servers=[server.key]
     ):
         if each.type not in _AT_THE_END and each.excess > had.get(
             each.rule, 0
@@ -106,11 +106,9 @@ def objections(
             yield f"{each.rule} would be broken on {move.host}"
 
 
-def mending(
-    cloud: Cloud, errand: Errand, names: Collection[str], terms: Terms
-) -> Errand:
+def mending(cloud: Cloud, errand: Errand, names: Collection[str]) -> Errand:
     """Limit a repair to some broken rules, named as an audit names them."""
-    broken = [each.rule for each in repair.violations(cloud, terms)]
+    broken = [each.rule for each in repair.violations(cloud)]
     known = list(map(str, broken))
     for name in sorted(set(names).difference(known)):
         raise InvalidInput(f"no broken rule {name!r}{suggestion(name, known)}")

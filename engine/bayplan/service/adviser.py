@@ -15,7 +15,7 @@ from bayplan.model.deployment import Deployment
 from bayplan.model.errors import Unavailable
 from bayplan.model.estate import Estate
 from bayplan.model.intent import PLAIN, Intent
-from bayplan.model.moves import MovePlan, Terms
+from bayplan.model.moves import MovePlan
 from bayplan.model.plan import Outcome, Plan
 from bayplan.model.policy import PlacementPolicy
 from bayplan.model.resources import Amounts
@@ -134,6 +134,7 @@ class Adviser:
             picture,
             ledger=ledger,
             policy=self._policy,
+            heat=self._books.stacks.policy,
             images=self._images,
             estate=estate or Estate(),
             quotas={project: quota} if quota else {},
@@ -143,9 +144,6 @@ class Adviser:
 
     def view_for(self, project: str) -> View:
         return self.view(project, self._tracker.quota(project))
-
-    def with_named_rules(self, terms: Terms) -> Terms:
-        return dataclasses.replace(terms, named_rules=self._books.stacks.named)
 
     def budget(self, deadline: float, patient: bool = False) -> Budget:
         """A `patient` one has time for a quick search, however late it is."""
@@ -242,9 +240,8 @@ class Adviser:
         budget = Budget(seconds, time.monotonic, quick, offload)
         deployment, intent = request.deployment, request.intent
         if intent.make_room:
-            terms = self.with_named_rules(intent.make_room)
             plan: Plan = repair.make_room(
-                view.cloud, deployment, budget, terms, intent
+                view.cloud, deployment, budget, intent.make_room, intent
             )
         else:
             plan = planning.plan(view.cloud, deployment, budget, intent)

@@ -298,7 +298,6 @@ class Endpoint(Desk):
             cloud = self._with_estate(self.adviser.view_for(owner).cloud)
         else:
             cloud = self._cloud()
-        cloud = dataclasses.replace(cloud, heat=self.books.stacks.policy)
         doc = snapshot.write(cloud)
         return self.downloads.first(json.dumps(doc, separators=(",", ":")))
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from bayplan.executor.errands import under_way
 from bayplan.executor.task import HostRejected
 from bayplan.model.cloud import Cloud
-from bayplan.model.moves import USUAL, Move
+from bayplan.model.moves import Move
 from bayplan.model.run import Entry, Run, StepStatus
 from bayplan.model.step import Action, Step
 from bayplan.planner import errands, verify
@@ -63,8 +63,7 @@ class Lookout:
             yield f"{move.source} has been enabled again"
         ledger = cloud.ledger.without_hold(self._run.deployment.key)
         cloud = dataclasses.replace(cloud, ledger=ledger)
-        terms = self._adviser.with_named_rules(USUAL)
-        yield from errands.objections(cloud, move, others, terms)
+        yield from errands.objections(cloud, move, others)
 
     def _cloud(self) -> Cloud:
         return self._adviser.view(self._run.deployment.project, None).cloud

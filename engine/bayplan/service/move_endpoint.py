@@ -68,9 +68,7 @@ class MoveEndpoint(Desk):
         # A repeated call finds its rules mended, and must get its answer.
         if rules and not (key and self.books.store.receipt(NO_PROJECT, key)):
             cloud = self.adviser.view(NO_PROJECT, None).cloud
-            errand = errands.mending(
-                cloud, errand, rules, self.adviser.with_named_rules(terms)
-            )
+            errand = errands.mending(cloud, errand, rules)
         return self._answer(
             caller, errand, time_limit, apply, key, [hosts, rules]
         )
@@ -110,10 +108,7 @@ class MoveEndpoint(Desk):
         budget = self.adviser.budget(self.deadline(time_limit))
         self.tracker.refresh(thorough=True)
         cloud = self.adviser.view(NO_PROJECT, None).cloud
-        terms = self.adviser.with_named_rules(USUAL)
-        return moves.write_audit(
-            repair.audit(cloud, budget, terms, levels or None)
-        )
+        return moves.write_audit(repair.audit(cloud, budget, levels or None))
 
     @call
     def apply_plan(self, caller: Caller, *, plan_id: str, key: str) -> Doc:

@@ -140,7 +140,7 @@ class Mover:
     def _today(self, terms: Terms) -> Terms:
         fenced = self._tracker.fenced()
         return dataclasses.replace(
-            self._adviser.with_named_rules(terms),
+            terms,
             fenced=fenced if terms.fenced is None else fenced & terms.fenced,
         )
 

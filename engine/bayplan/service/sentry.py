@@ -11,7 +11,7 @@ from bayplan.model.cloud import Cloud
 from bayplan.model.deployment import DeploymentKey
 from bayplan.model.errand import NO_PROJECT
 from bayplan.model.fleet import Fleet, HostState
-from bayplan.model.moves import USUAL, RuleKey, Violation
+from bayplan.model.moves import RuleKey, Violation
 from bayplan.model.rule import RuleType
 from bayplan.model.run import StepStatus
 from bayplan.model.step import Action
@@ -59,19 +59,18 @@ class Sentry:
         now = self._recorder.now().timestamp()
         # If this look fails, the next is at everything.
         seen, self._seen = self._seen, None
-        terms = self._adviser.with_named_rules(USUAL)
         if seen and now <= self._looked_at_all + FULL_LOOK:
             keys = seen.take(cloud) | self._restless
             leaving = self._dwindling(cloud, seen.shrunk, now)
             keys |= self._excused - moving - resizing - leaving
             # So that a rule which stays broken costs nothing.
             again = [rule for rule in known if self._touched(rule, keys)]
-            found = repair.verdict(cloud, terms, keys, None, again)
+            found = repair.verdict(cloud, keys, None, again)
         else:
             seen, keys = Suspects(cloud), set(cloud.servers)
             self._looked_at_all = now
             leaving = self._dwindling(cloud, (), now)
-            found = repair.verdict(cloud, terms, None, None, None)
+            found = repair.verdict(cloud, None, None, None)
             found.unbroken.update(known)
             found.unbroken.difference_update(v.rule for v in found.broken)
         news = [

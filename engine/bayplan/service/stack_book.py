@@ -25,7 +25,6 @@ class StackBook:
 
     def __init__(self, policy: StackPolicy | None = None) -> None:
         self.policy = policy or StackPolicy()
-        self.named = self.policy.named
         self._grouped: dict[DeploymentKey, _Grouped] = {}
         self._keys: dict[str, DeploymentKey] = {}
         # Those whose servers the tracker has yet to be told of.
@@ -47,7 +46,7 @@ class StackBook:
 
     def sharers(self, deployment: Deployment, rule: Rule) -> set[str]:
         """Return the other projects that may be under a named rule."""
-        named = self.named.get(rule.name)
+        named = self.policy.named.get(rule.name)
         if named is None or self.get(deployment.key) is None:
             return set()
         if rule.name not in self.setting(deployment.project).named:

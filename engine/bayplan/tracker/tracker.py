@@ -240,7 +240,8 @@ class Tracker:
     def cause_of_host(self, name: str) -> str | None:
         with self._lock:
             service = self._picture.hosts.service_of(name)
-            return service and self._causes.of([service.host], self._clock())
+            subjects = [service.host] if service else []
+            return self._causes.of(subjects, self._clock())
 
     def saw_deletion_of(self, server: str) -> bool:
         """Say whether a server is known to be deleted, not merely absent."""

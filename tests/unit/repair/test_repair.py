@@ -1,7 +1,9 @@
 """Finding broken rules, mending them, and recovering from dead hosts."""
 
-from bayplan.model.berths import NamedRule
-from bayplan.model.moves import RuleKey, Terms
+import dataclasses
+
+from bayplan.model.berths import NamedRule, StackPolicy
+from bayplan.model.moves import RuleKey
 from bayplan.planner import repair
 from tests.unit import builders as b
 from tests.unit.repair.story import MovesTest, cloud, mend, nova_group, pair
@@ -22,8 +24,8 @@ def _troubled():
     )
 
 
-def _broken(cloud, terms=None, **scope):
-    found = repair.violations(cloud, terms or Terms(), **scope)
+def _broken(cloud, **scope):
+    found = repair.violations(cloud, **scope)
     return [violation.rule for violation in found]
 
 
@@ -69,13 +71,12 @@ class ViolationsTest(MovesTest):
         servers = ("heat:a/w-0", "h1"), ("heat:b/w-0", "h1")
         found = cloud(b.hosts(4, 4), *servers, apps=stacks)
         (rule,) = next(iter(found.ledger.deployments.values())).rules
-        named = {"kept": NamedRule(rule)}
+        heat = StackPolicy({"kept": NamedRule(rule)})
+        shared = dataclasses.replace(found, heat=heat)
 
         self.assertEqual([], _broken(found))
-        self.assertEqual(
-            [("", "", "kept")], _broken(found, Terms(named_rules=named))
-        )
-        self.assert_moves(mend(found, named_rules=named), "heat:a/w-0 h1>h2")
+        self.assertEqual([("", "", "kept")], _broken(shared))
+        self.assert_moves(mend(shared), "heat:a/w-0 h1>h2")
 
 
 class RepairTest(MovesTest):

@@ -150,7 +150,7 @@ def _still_broken(
     cloud: Cloud, plan: MovePlan, ties: Sequence[Tie]
 ) -> tuple[Violation, ...]:
     cloud = after(cloud, plan.moves)
-    book = Rulebook(cloud, plan.terms.named_rules)
+    book = Rulebook(cloud)
     again = filter(None, (book.called(tie.key) for tie in ties))
     return tuple(violation for _, violation in broken(cloud, again))
 

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator
 
 from bayplan.model.cloud import UNREAD, Cloud
 from bayplan.model.fleet import HOST, Host, HostState
-from bayplan.model.moves import USUAL, Answer, Audit, Headroom, Orphan, Terms
+from bayplan.model.moves import USUAL, Answer, Audit, Headroom, Orphan
 from bayplan.planner.budget import Budget
 from bayplan.planner.repair import bounds, search, stranding
 from bayplan.planner.repair.ground import Ground
@@ -18,7 +18,6 @@ _LEVELS = (HOST, "rack")
 def audit(
     cloud: Cloud,
     budget: Budget,
-    terms: Terms = USUAL,
     levels: Collection[str] | None = None,
 ) -> Audit:
     """Headroom is for each domain in use: by default, each host and rack.
@@ -27,7 +26,7 @@ def audit(
     """
     for level in levels or ():
         check_level(cloud.fleet, level)
-    ground = Ground(cloud, terms)
+    ground = Ground(cloud, USUAL)
     ties = ground.book.all()
     expected = cloud.fleet.levels.union(tie.rule.level for tie in ties)
     lacking = {

@@ -32,7 +32,7 @@ class Ground:
     def __init__(self, cloud: Cloud, terms: Terms) -> None:
         self.cloud, self.terms = cloud, terms
         self.columns = Columns(cloud.fleet)
-        self.book = Rulebook(cloud, terms.named_rules)
+        self.book = Rulebook(cloud)
         self.everywhere = np.ones(len(cloud.fleet), np.bool_)
         self._free: dict[str, Ints] = {}
         self._freeable: dict[str, Ints] = {}

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from bayplan.model.cloud import Cloud
 from bayplan.model.fleet import HostState
-from bayplan.model.moves import USUAL, RuleKey, Terms, Violation
+from bayplan.model.moves import RuleKey, Violation
 from bayplan.model.rule import RuleType
 from bayplan.model.server import Server
 from bayplan.planner.placement.columns import Columns
@@ -25,7 +25,6 @@ class Verdict(NamedTuple):
 
 def violations(
     cloud: Cloud,
-    terms: Terms = USUAL,
     *,
     servers: Collection[str] | None = None,
     hosts: Collection[str] | None = None,
@@ -37,18 +36,17 @@ def violations(
     rules over its domains. A server that is moving counts where it is now.
     To learn whether a broken rule holds again, name it in `rules`.
     """
-    return verdict(cloud, terms, servers, hosts, rules).broken
+    return verdict(cloud, servers, hosts, rules).broken
 
 
 def verdict(
     cloud: Cloud,
-    terms: Terms,
     servers: Collection[str] | None,
     hosts: Collection[str] | None,
     rules: Collection[RuleKey] | None,
 ) -> Verdict:
     """Do as `violations`, and say also which rules are not broken."""
-    book = Rulebook(cloud, terms.named_rules)
+    book = Rulebook(cloud)
     if servers is None and hosts is None:
         ties = book.all() if rules is None else []
     else:

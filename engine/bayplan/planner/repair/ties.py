@@ -5,7 +5,6 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from bayplan.model import stack
-from bayplan.model.berths import NamedRule
 from bayplan.model.cloud import Cloud
 from bayplan.model.deployment import Deployment, DeploymentKey
 from bayplan.model.moves import RuleKey
@@ -49,8 +48,8 @@ class Tie:
 class Rulebook:
     """Makes each tie when it is first needed."""
 
-    def __init__(self, cloud: Cloud, named: Mapping[str, NamedRule]) -> None:
-        self._cloud, self._named = cloud, named
+    def __init__(self, cloud: Cloud) -> None:
+        self._cloud, self._named = cloud, cloud.heat.named
         self._by_server: dict[str, list[Tie]] = {}
         self._by_deployment: dict[DeploymentKey, list[Tie]] = {}
         self._made: dict[RuleKey, Tie] = {}

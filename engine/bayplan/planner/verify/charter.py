@@ -8,7 +8,7 @@ from typing import NamedTuple
 from bayplan.model.cloud import Cloud
 from bayplan.model.deployment import Deployment
 from bayplan.model.fleet import ZONE, HostState
-from bayplan.model.moves import RuleKey, Terms
+from bayplan.model.moves import RuleKey
 from bayplan.model.rule import Rule, RuleType
 from bayplan.model.server import GroupPolicy
 from bayplan.model.stack import PREFIX
@@ -44,7 +44,6 @@ class Clause(NamedTuple):
 
 def clauses(
     cloud: Cloud,
-    terms: Terms,
     keys: Collection[str],
     also: Collection[RuleKey],
 ) -> list[Clause]:
@@ -58,7 +57,7 @@ def clauses(
     held = (hold.deployment for hold in ledger.holds.values())
     for manifest in (*ledger.deployments.values(), *held):
         owner = manifest.key
-        stack = bool(terms.named_rules) and manifest.name.startswith(PREFIX)
+        stack = bool(cloud.heat.named) and manifest.name.startswith(PREFIX)
         if not (stack or owner in owners or owner in named):
             continue
         manifest = manifest.on_hosts()
@@ -66,7 +65,7 @@ def clauses(
             if rule.soft or (owner, rule) in counted:
                 continue
             counted.add((owner, rule))
-            shared = terms.named_rules.get(rule.name) if stack else None
+            shared = cloud.heat.named.get(rule.name) if stack else None
             if shared and owner.project in (
                 shared.projects or [owner.project]
             ):

@@ -74,9 +74,7 @@ class _Judge:
         yield from self._overfilled()
         yield from self._untrue()
         keys = set(self._end)
-        for clause in charter.clauses(
-            self._cloud, plan.terms, keys, plan.mended
-        ):
+        for clause in charter.clauses(self._cloud, keys, plan.mended):
             yield from self._breaches(clause)
 
     def _group(self, server: Server) -> Group | None:
