@@ -44,6 +44,7 @@ from bayplan.service.sentry import Sentry
 from bayplan.service.stack_book import StackBook
 from bayplan.service.stack_endpoint import StackEndpoint
 from bayplan.service.stacks import Stacks
+from bayplan.service.steering import Steering
 from bayplan.service.stepper import Surroundings
 from bayplan.service.steward import Steward
 from bayplan.service.waiting_room import WaitingRoom
@@ -129,6 +130,7 @@ class Engine(service.ServiceBase):  # type: ignore[misc]
         desk = conf, enforcer, tracker, self._books, adviser, default_project
         self.endpoint = Endpoint(*desk, committer, self._outbox, performer)
         applier = Applier(committer, recorder, adviser, tracker, performer)
+        steering = Steering(committer, recorder, applier, tracker)
         self.stacks = Stacks(committer, recorder, adviser, tracker)
         self.stacks.enrol()
         gate = Gate(recorder, adviser, self.stacks)
@@ -167,7 +169,7 @@ class Engine(service.ServiceBase):  # type: ignore[misc]
             ),
             [
                 self.endpoint,
-                RunEndpoint(*desk, applier),
+                RunEndpoint(*desk, applier, steering),
                 OrphanEndpoint(*desk, committer, announcer, performer),
                 MoveEndpoint(*desk, mover, reviver),
                 StackEndpoint(*desk, self.stacks, gate),

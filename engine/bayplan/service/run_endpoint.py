@@ -19,6 +19,7 @@ from bayplan.service.committer import Ticket
 from bayplan.service.desk import Desk, shown_plan
 from bayplan.service.policy import Caller
 from bayplan.service.rpc import call
+from bayplan.service.steering import Steering
 from bayplan.service.waiting import Patience
 
 STEPS_PER_PAGE = 1000
@@ -27,6 +28,7 @@ STEPS_PER_PAGE = 1000
 @dataclass
 class RunEndpoint(Desk):
     applier: Applier
+    steering: Steering
 
     @call
     def apply(
@@ -153,25 +155,25 @@ class RunEndpoint(Desk):
         )
         intent = Intent(force=force, skip_drain=skip_drain)
         deadline = self.deadline(time_limit)
-        doc = self.applier.rollback(ticket, plan_id, deadline, intent)
+        doc = self.steering.rollback(ticket, plan_id, deadline, intent)
         return shown_plan(caller, doc)
 
     @call
     def cancel(self, caller: Caller, *, plan_id: str, key: str) -> Doc:
         ticket = self._ticket(caller, key, plan_id, "cancel")
-        return _shown(caller, self.applier.cancel(ticket, plan_id))
+        return _shown(caller, self.steering.cancel(ticket, plan_id))
 
     @call
     def resume(self, caller: Caller, *, plan_id: str, key: str) -> Doc:
         ticket = self._ticket(caller, key, plan_id, "resume")
-        return _shown(caller, self.applier.resume(ticket, plan_id))
+        return _shown(caller, self.steering.resume(ticket, plan_id))
 
     @call
     def acknowledge_drain(
         self, caller: Caller, *, plan_id: str, step: int, key: str
     ) -> Doc:
         ticket = self._ticket(caller, key, plan_id, "acknowledge_drain", step)
-        return _shown(caller, self.applier.acknowledge(ticket, plan_id, step))
+        return _shown(caller, self.steering.acknowledge(ticket, plan_id, step))
 
     @call
     def get_run(self, caller: Caller, *, plan_id: str, after: int = 0) -> Doc:

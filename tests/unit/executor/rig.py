@@ -23,6 +23,7 @@ from bayplan.service.events import DATA, Announcer
 from bayplan.service.keeper import Keeper
 from bayplan.service.mover import Mover
 from bayplan.service.recorder import Recorder
+from bayplan.service.steering import Steering
 from bayplan.service.stepper import Surroundings
 from bayplan.store import database
 from bayplan.store.records import Change, DeploymentRecord
@@ -98,6 +99,9 @@ class Rig:
         self.applier = Applier(
             self.committer, recorder, adviser, tracker, performer
         )
+        self.steering = Steering(
+            self.committer, recorder, self.applier, tracker
+        )
         around = Surroundings(
             recorder, adviser, tracker, performer, self._pause
         )
@@ -127,7 +131,7 @@ class Rig:
 
     def roll_back(self, **intent):
         deadline = time.monotonic() + 600
-        self.answer = self.applier.rollback(
+        self.answer = self.steering.rollback(
             self.ticket(), self.id, deadline, Intent(**intent)
         )
         self.id = self.answer["id"]

@@ -394,7 +394,7 @@ class VanishedServerTest(DayTwoCase):
         rig = self.start(app(2), automation={"recreate": "act"})
         rig.begin(app(2, image="two"))
         rig.finish(until=lambda: "rebuild w-0" in rig.done())
-        rig.applier.cancel(rig.ticket(), rig.id)
+        rig.steering.cancel(rig.ticket(), rig.id)
         rig.settle()
 
         for name in ("w-1", "w-0", "w-0"):
@@ -422,7 +422,7 @@ class VanishedServerTest(DayTwoCase):
         rig.begin(ABSENT)
         rig.finish(until=lambda: "delete z-0" in rig.done())
 
-        rig.applier.cancel(rig.ticket(), rig.id)
+        rig.steering.cancel(rig.ticket(), rig.id)
         rig.settle()
 
         self.assertEqual(["a-0"], list(self.images()))

@@ -108,7 +108,7 @@ class BalancingTest(FurnishedCase):
         rig = self.start(site(2))
         rig.begin(site(2, image="two"))
         rig.finish(until=lambda: "leave w-0" in rig.done())
-        rig.applier.cancel(rig.ticket(), rig.id)
+        rig.steering.cancel(rig.ticket(), rig.id)
         rig.finish()
         self.assertEqual(1, len(self.served()))
 

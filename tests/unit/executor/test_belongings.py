@@ -199,7 +199,7 @@ class LifeTest(FurnishedCase):
         elif turn.fault:
             steps = itertools.count(1)
             rig.finish(until=lambda: next(steps) > turn.when)
-            rig.applier.cancel(rig.ticket(), rig.id)
+            rig.steering.cancel(rig.ticket(), rig.id)
         run = rig.finish()
         self.relent()
         rig.on_commit = lambda commit: commit()

@@ -141,7 +141,7 @@ class DrainTest(DayTwoCase):
         rig.finish(until=lambda: set(self.places().values()) != {"h1"})
 
         self.assertRaises(Conflict, rig.roll_back)
-        rig.applier.cancel(rig.ticket(), rig.id)
+        rig.steering.cancel(rig.ticket(), rig.id)
 
         self.assert_ends("cancelled", rig.finish())
         self.assertIn("h1", self.places().values())
@@ -214,7 +214,7 @@ class AffinityGroupTest(DayTwoCase):
         self.begin()
         self.rig.finish(until=lambda: None in self.places().values())
 
-        self.rig.applier.cancel(self.rig.ticket(), self.rig.id)
+        self.rig.steering.cancel(self.rig.ticket(), self.rig.id)
 
         self.assert_ends("cancelled", self.rig.finish())
         self.assert_together_as_they_were()

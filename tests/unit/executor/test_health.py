@@ -114,7 +114,7 @@ class HealthTest(RunCase):
         rig.begin(app(1, health={"watch": 3600}))
         rig.finish(until=lambda: rig.done())
         began = rig.time
-        rig.on_pause = lambda: rig.applier.cancel(rig.ticket(), rig.id)
+        rig.on_pause = lambda: rig.steering.cancel(rig.ticket(), rig.id)
 
         self.assert_ends("cancelled", rig.finish())
 

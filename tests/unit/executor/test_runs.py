@@ -312,7 +312,7 @@ class FailingTest(RunCase):
         self.assertRaises(Conflict, rig.begin, app(5))
         self.relent()
         rig.restart()
-        rig.applier.resume(rig.ticket(), rig.id)
+        rig.steering.resume(rig.ticket(), rig.id)
 
         self.assert_ends("completed", rig.finish())
         self.assertEqual([("w-0", "active"), ("w-1", "active")], self.states())
@@ -556,7 +556,7 @@ class SteeringTest(RunCase):
         self.nova.address = "192.0.2.1"
         manifest = app(1, user_data="2", health=never, on_failure="pause")
         rig.apply(manifest)
-        rig.applier.cancel(rig.ticket(), rig.id)
+        rig.steering.cancel(rig.ticket(), rig.id)
 
         self.assert_ends("failed", rig.apply(manifest))
 
@@ -566,7 +566,7 @@ class SteeringTest(RunCase):
         rig = self.halfway()
         (new,) = self.nova.machines.keys() - self.before.keys()
 
-        rig.applier.cancel(rig.ticket(), rig.id)
+        rig.steering.cancel(rig.ticket(), rig.id)
         self.assert_ends("cancelled", rig.finish())
         rig.restart()
         rig.apply(app(3, user_data="2"))
@@ -579,7 +579,7 @@ class SteeringTest(RunCase):
 
     def test_a_cancelled_plan_can_still_be_rolled_back(self):
         rig = self.halfway()
-        rig.applier.cancel(rig.ticket(), rig.id)
+        rig.steering.cancel(rig.ticket(), rig.id)
         rig.finish()
 
         self.assert_ends("rolled-back", rig.roll_back())
@@ -609,7 +609,7 @@ class SteeringTest(RunCase):
         self.assertEqual([], rig.done())
         self.assertEqual(self.nova.of("app/w-0")[0].id, notice["step"]["uuid"])
 
-        rig.applier.acknowledge(rig.ticket(), rig.id, notice["step"]["id"])
+        rig.steering.acknowledge(rig.ticket(), rig.id, notice["step"]["id"])
         rig.finish()
         self.assertEqual(["drain w-0", "restart w-0", "check w-0"], rig.done())
 

@@ -53,7 +53,7 @@ class RebuildTest(RunCase):
     def test_a_resumed_one_still_knows_the_first_image(self):
         rig = self.start(app(1))
         rig.apply(app(1, image="bad", on_failure="pause"))
-        rig.applier.resume(rig.ticket(), rig.id)
+        rig.steering.resume(rig.ticket(), rig.id)
         rig.finish()
 
         self.assertEqual([ERASED], rig.roll_back()["not_undone"])
@@ -207,7 +207,7 @@ class AfterwardsTest(RunCase):
     def test_a_protected_server_that_a_cancelled_plan_built_needs_force(self):
         rig = self.start()
         rig.apply(then_failing(app(1, protected=True, on_failure="pause")))
-        rig.applier.cancel(rig.ticket(), rig.id)
+        rig.steering.cancel(rig.ticket(), rig.id)
 
         self.assertRaises(Conflict, rig.roll_back)
         self.assert_ends("rolled-back", rig.roll_back(force=True))
@@ -223,7 +223,7 @@ class AfterwardsTest(RunCase):
         rig = self.start()
         rig.begin(app(1, user_data="1"))
         rig.begin(ABSENT)
-        rig.applier.cancel(rig.ticket(), rig.id)
+        rig.steering.cancel(rig.ticket(), rig.id)
         rig.finish()
 
         rig.roll_back()

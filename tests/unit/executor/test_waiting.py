@@ -97,7 +97,7 @@ class WaitingTest(DayTwoCase):
 
     def test_it_ends_if_cancelled_or_if_a_newer_request_takes_its_place(self):
         ids = self.ask("a"), self.ask("b"), self.ask("b", "c2")
-        self.rig.applier.cancel(self.rig.ticket(), ids[0])
+        self.rig.steering.cancel(self.rig.ticket(), ids[0])
 
         self.free("s0")
 
