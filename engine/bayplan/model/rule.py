@@ -15,6 +15,10 @@ class RuleType(enum.StrEnum):
     APART = "apart"
 
 
+# These hold only once a plan has ended. No step makes any other worse.
+AT_THE_END = (RuleType.AFFINITY, RuleType.SPREAD)
+
+
 @dataclass(frozen=True, slots=True)
 class Rule:
     # Unique in its deployment. The manifest reader makes up a missing one.

@@ -10,13 +10,10 @@ from bayplan.model.errors import InvalidInput, suggestion
 from bayplan.model.fleet import HostState
 from bayplan.model.moves import Aim, Move, MovePlan, Purpose
 from bayplan.model.policy import Fill, PlacementPolicy
-from bayplan.model.rule import RuleType
+from bayplan.model.rule import AT_THE_END
 from bayplan.model.step import Action
 from bayplan.planner import repair
 from bayplan.planner.budget import Budget
-
-# These hold only once all of a plan's moves are made.
-_AT_THE_END = (RuleType.AFFINITY, RuleType.SPREAD)
 
 
 def plan(cloud: Cloud, errand: Errand, budget: Budget) -> MovePlan:
@@ -100,9 +97,7 @@ def objections(
     for each in repair.violations(
         repair.after(before, [move]), servers=[server.key]
     ):
-        if each.type not in _AT_THE_END and each.excess > had.get(
-            each.rule, 0
-        ):
+        if each.type not in AT_THE_END and each.excess > had.get(each.rule, 0):
             yield f"{each.rule} would be broken on {move.host}"
 
 

@@ -12,7 +12,7 @@ from bayplan.model.deployment import DeploymentKey
 from bayplan.model.errand import NO_PROJECT
 from bayplan.model.fleet import Fleet, HostState
 from bayplan.model.moves import RuleKey, Violation
-from bayplan.model.rule import RuleType
+from bayplan.model.rule import AT_THE_END, RuleType
 from bayplan.model.run import StepStatus
 from bayplan.model.step import Action
 from bayplan.planner import repair
@@ -186,7 +186,7 @@ def _passing(
     likes until it is judged, and deletions come in any order.
     """
     excused = [resizing]
-    if violation.type in (RuleType.AFFINITY, RuleType.SPREAD):
+    if violation.type in AT_THE_END:
         excused.append(moving)
     if violation.type in (RuleType.QUORUM, RuleType.SPREAD):
         excused.append(leaving)

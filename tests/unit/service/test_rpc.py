@@ -243,6 +243,7 @@ class AccessTest(RpcTest):
         self.start()
         hidden = {"capacity", "get_host", "list_hosts", "get_snapshot"}
         hidden |= {"reserve_stack", "end_stack", "filter_hosts"}
+        hidden |= {"drain", "repair", "rebalance", "audit", "apply_plan"}
         member = set(METHODS) - hidden
         for roles, methods in (
             (["admin"], set(METHODS)),

@@ -7,12 +7,12 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from bayplan.model.fleet import HOST
-from bayplan.model.rule import RuleType
+from bayplan.model.rule import AT_THE_END, RuleType
 from bayplan.planner.placement.problem import Ints, Level, Mask, Screen
 from bayplan.planner.repair.census import Census
 from bayplan.planner.repair.ground import NOWHERE
 from bayplan.planner.repair.task import Task
-from bayplan.planner.repair.ties import AT_THE_END, Tie
+from bayplan.planner.repair.ties import Tie
 
 
 class Hop(NamedTuple):

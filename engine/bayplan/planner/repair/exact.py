@@ -13,14 +13,14 @@ import numpy as np
 from ortools.sat.python import cp_model
 
 from bayplan.model.fleet import HOST
-from bayplan.model.rule import RuleType
+from bayplan.model.rule import AT_THE_END, RuleType
 from bayplan.planner.budget import Budget
 from bayplan.planner.placement.problem import Level
 from bayplan.planner.repair.board import Board, Score
 from bayplan.planner.repair.census import Census
 from bayplan.planner.repair.ground import NOWHERE
 from bayplan.planner.repair.task import Task
-from bayplan.planner.repair.ties import AT_THE_END, CAPS, Tie
+from bayplan.planner.repair.ties import CAPS, Tie
 
 _Sum = cp_model.LinearExpr.sum
 _Count = cp_model.LinearExpr | int

@@ -11,12 +11,12 @@ import numpy as np
 from bayplan.model.fleet import HOST
 from bayplan.model.policy import Fill
 from bayplan.model.resources import Amounts
-from bayplan.model.rule import RuleType
+from bayplan.model.rule import AT_THE_END, RuleType
 from bayplan.planner.budget import Budget
 from bayplan.planner.placement.problem import Floats, Ints, Level, Mask
 from bayplan.planner.repair.board import Board, Hop
 from bayplan.planner.repair.ground import NOWHERE
-from bayplan.planner.repair.ties import AT_THE_END, CAPS, Tie
+from bayplan.planner.repair.ties import CAPS, Tie
 
 # How many hosts or domains are tried for one server or group.
 _TRIES = 12

@@ -8,13 +8,11 @@ from bayplan.model import stack
 from bayplan.model.cloud import Cloud
 from bayplan.model.deployment import Deployment, DeploymentKey
 from bayplan.model.moves import RuleKey
-from bayplan.model.rule import Rule, RuleType
+from bayplan.model.rule import AT_THE_END, Rule, RuleType
 from bayplan.model.server import ServerGroup
 from bayplan.planner.placement.rules import quorum_limit
 
 CAPS = (RuleType.ANTI_AFFINITY, RuleType.QUORUM)
-# These hold at the end of a plan. The others hold throughout.
-AT_THE_END = (RuleType.AFFINITY, RuleType.SPREAD)
 _NOVA = "server-group:"
 
 
