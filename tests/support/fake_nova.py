@@ -84,6 +84,7 @@ class FakeNova(StaticSource):
         self.unschedulable_images = set()
         self.address = "127.0.0.1"
         self.rejections = 0
+        self._evacuating = {}
         self._instant = instant
         self._numbers = itertools.count(1)
         self._lock = threading.RLock()
@@ -205,7 +206,9 @@ class FakeNova(StaticSource):
                 case ["os-services"]:
                     return {"services": [self._service(query["host"])]}
                 case ["os-migrations"]:
-                    return {"migrations": []}
+                    return {
+                        "migrations": self._evacuation(query["instance_uuid"])
+                    }
                 case ["allocations", _]:
                     return {"allocations": {}}
             return self.estate.get(project, path, query)
@@ -365,8 +368,9 @@ class FakeNova(StaticSource):
                 self.rejections += not able
                 become(host=details["host"] if able else m.host)
             case "evacuate":
-                able = self._takes(details["host"], m.flavor)
-                become(host=details["host"] if able else m.host)
+                become()
+                if self._takes(details["host"], m.flavor):
+                    self._evacuating[m.id] = details["host"]
             case "shelve":
                 self._require(m, "active", "stopped", "paused")
                 become(host=None, state="shelved_offloaded")
@@ -436,6 +440,15 @@ class FakeNova(StaticSource):
             if m.project == project and "marker" not in query
             if (query["tags"] in m.tags if "tags" in query else m.locked)
         ]
+
+    def _evacuation(self, key):
+        """As in Nova, the host changes only after the server is idle."""
+        if key not in self._evacuating:
+            return []
+        self._finish(key)
+        self.machines[key].host = self._evacuating.pop(key)
+        self.watch()
+        return [{"id": 1, "uuid": key, "status": "pre-migrating"}]
 
     def _service(self, host):
         service = self.compute[host]

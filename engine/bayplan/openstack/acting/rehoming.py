@@ -45,6 +45,7 @@ def evacuate(job: Job) -> Result:
             raise HostRejected(
                 "Nova would not evacuate it there", error.reason
             ) from None
+    job.until("its evacuation to end", lambda: not _being_evacuated(job))
     if (server := job.idle())[HOST] != host:
         raise HostRejected(
             "Nova would not evacuate it there", job.fault(server)
@@ -62,6 +63,8 @@ def shelve(job: Job) -> Result:
         job.act("shelveOffload")
     if (status := job.settled("shelving")["status"]) != _OFFLOADED:
         raise StepFailed(f"after the shelving it is {status}")
+    # The status changes first, and an unshelve could overtake the rest.
+    job.until("it to leave its host", lambda: not job.look()[HOST])
     job.await_freeing(job.server)
     return Result()
 
@@ -78,6 +81,15 @@ def unshelve(job: Job) -> Result:
     assert isinstance(move, Move)
     changing.bring_to(job, _STATUSES.get(move.state, "ACTIVE"))
     return Result(service=server[HOST])
+
+
+def _being_evacuated(job: Job) -> bool:
+    """Nova shows the server as idle before it has recorded its new host."""
+    rows = job.site.nova.get(
+        "/os-migrations", instance_uuid=job.server, migration_type="evacuation"
+    )["migrations"]
+    latest = max(rows, key=lambda row: row["id"], default=None)
+    return bool(latest and latest["status"] in ("accepted", "pre-migrating"))
 
 
 def _service(job: Job, host: str | None) -> Json:
