@@ -2,6 +2,7 @@
 
 import abc
 import argparse
+import contextlib
 import re
 from typing import TYPE_CHECKING
 
@@ -11,7 +12,7 @@ from bayplan.formats import Doc, fields, loading, manifest, saved
 from bayplan.formats.text import moves, runs
 from bayplan.model.answers import RunSummary
 from bayplan.model.deployment import MAX_SERVERS, OnFailure
-from bayplan.model.errors import InvalidInput
+from bayplan.model.errors import InvalidInput, NotFound
 
 if TYPE_CHECKING:
     from bayplan.cli.remote import Engine
@@ -265,6 +266,15 @@ class Wait(base.Command):
             plan_id = engine.find_run(args.plan, base.own_project(args))
             run = dict(engine.client.get_run(engine.context, plan_id))
             run, status = following.follow(self.app, engine, args, run)
+            if placed_as := run["placed_as"]:
+                # A reservation is placed with no run of its own.
+                with contextlib.suppress(NotFound):
+                    placed = engine.client.get_run(
+                        engine.context, str(placed_as)
+                    )
+                    run, status = following.follow(
+                        self.app, engine, args, dict(placed)
+                    )
         self.show(args, run, runs.run)
         return status
 

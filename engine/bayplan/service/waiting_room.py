@@ -45,9 +45,9 @@ class WaitingRoom:
             committer,
             applier,
         )
-        self._seen: Cloud | None = None
         self._tried_at = 0.0
-        self._tried: set[str] = set()
+        # By request: the very cloud in which it last found no room.
+        self._tried: dict[str, Cloud] = {}
         # Those whose last try ended in an error.
         self._faulty: set[str] = set()
         self._began_again = False
@@ -60,18 +60,18 @@ class WaitingRoom:
         runs = [run for run in runs if not self._expires(run)]
         self._faulty &= {run.id for run in runs}
         if not runs:
-            self._seen = None
+            self._tried = {}
             return
         if (began := self._now()) < self._rests_until:
             return
         cloud = self._cloud()
-        if (
-            not self._seen
-            or _roomier(self._seen, cloud)
-            or began > self._tried_at + _IDLE
-        ):
-            self._tried, self._tried_at = set(), began
-        self._seen = cloud
+        if began > self._tried_at + _IDLE:
+            self._tried, self._tried_at = {}, began
+        self._tried = {
+            run_id: seen
+            for run_id, seen in self._tried.items()
+            if not _roomier(seen, cloud)
+        }
         self._round([run for run in runs if run.id not in self._tried], cloud)
         rest = min((self._now() - began) * _REST, _LONGEST_REST)
         self._rests_until = self._now() + rest
@@ -84,7 +84,7 @@ class WaitingRoom:
         for run in runs:
             if not self._expires(run):
                 self._try_guarded(run)
-            self._tried.add(run.id)
+            self._tried.setdefault(run.id, cloud)
             if not self._began_again and _roomier(cloud, self._cloud()):
                 self._began_again = True
                 return
@@ -136,7 +136,8 @@ class WaitingRoom:
             )
 
         try:
-            if not self._adviser.answer(request()).fits:
+            if not (answer := self._adviser.answer(request())).fits:
+                self._tried[run.id] = answer.view.cloud
                 return
             if run.waiting.ttl is None:
                 self._applier.apply(
@@ -144,7 +145,10 @@ class WaitingRoom:
                 )
             else:
                 self._committer.reserve(ticket, request(), run.waiting.ttl)
-        except (NotItsTurn, Conflict, UnsafePlan) as error:
+        except NotItsTurn:
+            # What took its room may be gone again by the next look.
+            self._tried_at = 0.0
+        except (Conflict, UnsafePlan) as error:
             LOG.info("Request %s goes on waiting: %r", run.id, error)
         except InvalidInput as error:
             self._end(run, RunStatus.FAILED, str(error))

@@ -68,6 +68,7 @@ class DayTwoTest(CommandCase):
         self.bayplan("apply", self.big("all", 8))
         wait = "--wait-for-room", "60"
         self.bayplan("apply", self.shop(), *wait, "--timeout=0.1", status=3)
+        waiter = next(self.client.list_plans(ADMIN, deployment="shop"))["id"]
         self.assertIn(
             "waiting",
             self.bayplan(
@@ -78,7 +79,7 @@ class DayTwoTest(CommandCase):
         self.bayplan("apply", self.big("all", 5))
 
         eventually(lambda: list(self.client.list_holds(ADMIN)))
-        self.assertIn("shop: completed", self.bayplan("wait", "shop"))
+        self.assertIn("shop: completed", self.bayplan("wait", waiter))
 
     def test_pages_are_drawn_over_the_engine_s_cloud(self):
         self.bayplan("apply", self.big("few"))

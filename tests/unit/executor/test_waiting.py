@@ -85,6 +85,26 @@ class WaitingTest(DayTwoCase):
 
         self.assertEqual(["b"], [key.name for key in self.rig.books.holds])
 
+    def test_room_that_was_held_only_during_its_try_is_not_missed(self):
+        rig, waiter = self.rig, self.ask("a")
+        del self.nova.machines["s0"]
+        rig.tracker.sync()
+        answer = rig.adviser.answer
+
+        def beside_a_passing_hold(request):
+            rig.adviser.answer = answer
+            other = rig.request(app(1, flavor="c4"))
+            rig.committer.reserve(rig.ticket(), other, 60)
+            found = answer(request)
+            (held,) = rig.books.holds.values()
+            rig.committer.release(rig.ticket(), held.hold)
+            return found
+
+        rig.adviser.answer = beside_a_passing_hold
+        rig.settle()
+
+        self.assertEqual(["placed"], self.status(waiter))
+
     def test_past_its_deadline_it_is_never_placed(self):
         waiter = self.ask("a")
         self.rig.wait(601)
@@ -138,11 +158,12 @@ class WaitingTest(DayTwoCase):
         answer, tries = rig.adviser.answer, []
 
         def slowly(request):
+            found = answer(request)
             if request.deployment.name == "huge":
                 tries.append(self.nova.machines.pop(f"s{len(tries)}"))
                 rig.wait(2)
                 rig.tracker.sync()
-            return answer(request)
+            return found
 
         rig.adviser.answer = slowly
         for pause in (0, 1, 8):
