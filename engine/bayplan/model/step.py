@@ -104,7 +104,10 @@ class Step:
     # Of a create or a delete: whether load balancers serve its group.
     balanced: bool = False
 
-    def following(self, gate: int) -> Self:
-        """Return it as numbered in a plan whose first steps end at `gate`."""
-        after = tuple(gate + number for number in self.after) or (gate,)
+    def following(self, gate: int, awaiting: tuple[int, ...] = ()) -> Self:
+        """Return it as numbered in a plan whose first steps end at `gate`.
+
+        If it waited for none, it is now `awaiting` some, or else the gate.
+        """
+        after = tuple(gate + n for n in self.after) or awaiting or (gate,)
         return dataclasses.replace(self, id=gate + self.id, after=after)

@@ -2,8 +2,6 @@
 
 import contextlib
 import dataclasses
-import time
-import uuid
 from collections.abc import Collection, Iterator, Mapping
 from typing import NamedTuple
 
@@ -109,7 +107,6 @@ class Mover:
                 if not (plan.steps and self._faults(plan, errand, known)):
                     yield change, plan
                     return
-            deadline = max(deadline, time.monotonic())
         raise Conflict(
             "its servers keep changing, so no plan holds: try again"
         )
@@ -184,7 +181,6 @@ class Mover:
             change,
             ticket,
             plan,
-            str(uuid.uuid4()),
             changed=act and bool(plan.steps),
             errand=None
             if act

@@ -153,11 +153,8 @@ def _joined(moves: MovePlan, rest: MovePlan) -> MovePlan:
 def _following(first: Sequence[Step], rest: Sequence[Step]) -> list[Step]:
     awaited = {number for step in first for number in step.after}
     last = tuple(step.id for step in first if step.id not in awaited)
-    return [
-        dataclasses.replace(
-            step,
-            id=step.id + len(first),
-            after=tuple(number + len(first) for number in step.after) or last,
-        )
-        for step in rest
-    ]
+    return (
+        [step.following(len(first), last) for step in rest]
+        if first
+        else list(rest)
+    )
