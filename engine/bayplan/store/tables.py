@@ -112,3 +112,12 @@ findings = _table(
     sa.Column("id", sa.String(64), primary_key=True),
     sa.Column("document", _DOCUMENT, nullable=False),
 )
+
+engines = _table(
+    "engines",
+    # One row for each region that an engine offers to lead.
+    sa.Column("name", sa.String(255), primary_key=True),
+    sa.Column("leads", sa.SmallInteger, nullable=False),
+    # By the database's clock, which is the only one that engines share.
+    sa.Column("seen_at", sa.DateTime, nullable=False),
+)

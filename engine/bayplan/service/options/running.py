@@ -1,0 +1,80 @@
+"""Options for what an engine serves, hears and tells."""
+
+from oslo_config import cfg
+
+from bayplan import client
+from bayplan.service.options.units import DAY
+
+OPTIONS: dict[str, list[cfg.Opt]] = {
+    "DEFAULT": [
+        cfg.StrOpt(
+            "region",
+            default=client.DEFAULT_REGION,
+            regex=r"^[A-Za-z0-9_.-]{1,64}$",
+            help="The region that this engine serves, or that a command "
+            "calls. It names the RPC topic and scopes the database's rows.",
+        ),
+        cfg.StrOpt(
+            "snapshot_file",
+            help="Run over this snapshot instead of a cloud. Its policy "
+            "stands in for that of [planning], and a region that is new to "
+            "the database starts with its holds and deployments.",
+        ),
+    ],
+    "tracker": [
+        cfg.StrOpt(
+            "transport_url",
+            secret=True,
+            help="Where Nova sends its notifications, if that is not "
+            "[DEFAULT] transport_url.",
+        ),
+        cfg.StrOpt(
+            "exchange", default="nova", help="Nova's control_exchange."
+        ),
+        cfg.ListOpt(
+            "topics",
+            default=["versioned_notifications", "notifications"],
+            help="Nova's topics to listen to, versioned or legacy. Each "
+            "legacy notification costs reads of the APIs, so where Nova "
+            "sends both formats, list only the versioned topic.",
+        ),
+        cfg.StrOpt(
+            "pool",
+            default="bayplan-tracker.$region",
+            help="The queue that gets our copy of each notification. Make it "
+            "empty only if the topics are ours alone: the engine then reads "
+            "the topics' own queues, so that they do not grow.",
+        ),
+        cfg.IntOpt(
+            "prefetch",
+            default=100,
+            min=1,
+            max=65_535,
+            help="How many notifications may wait in the engine's memory.",
+        ),
+        cfg.FloatOpt(
+            "sync_interval",
+            default=300.0,
+            min=1,
+            max=30 * DAY,
+            help="Seconds between full reads of Nova and Placement.",
+        ),
+        cfg.FloatOpt(
+            "service_interval",
+            default=60.0,
+            min=1,
+            max=30 * DAY,
+            help="Seconds between reads of the compute services' state. Nova "
+            "sends no notification when a host falls silent.",
+        ),
+    ],
+    "events": [
+        cfg.ListOpt(
+            "topics",
+            default=["bayplan_notifications"],
+            help="Where events go, on the exchange 'bayplan'. The queue "
+            "TOPIC.info grows for ever unless something reads it. With no "
+            "topic, events are only stored.",
+        ),
+    ],
+}

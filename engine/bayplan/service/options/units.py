@@ -1,0 +1,3 @@
+"""Options give times in seconds."""
+
+DAY = 86_400
