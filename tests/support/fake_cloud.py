@@ -277,6 +277,9 @@ class _Handler(BaseHTTPRequestHandler):
     disable_nagle_algorithm = True
 
     def do_POST(self):
+        if not self.path.endswith("/auth/tokens"):
+            self.rfile.read(self._length())
+            return self.do_GET()
         if PASSWORD not in self.rfile.read(self._length()).decode():
             return self._answer(401, {})
         token, body = self.server.cloud.sign_in()

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from openstack.connection import Connection
 
 from bayplan.model.fleet import Aggregate
-from bayplan.openstack.api import Api, Json, Missing
+from bayplan.openstack.api import Api, Guard, Json, Missing, unguarded
 
 # The first that gives an aggregate's UUID.
 _MICROVERSION = "2.41"
@@ -24,8 +24,12 @@ class NovaAggregate(Aggregate):
 class NovaAggregates:
     """Each method raises Unavailable if Nova does not do as asked."""
 
-    def __init__(self, connection: Connection) -> None:
-        self._nova = Api(connection, "compute", "Nova", _MICROVERSION)
+    def __init__(
+        self, connection: Connection, guard: Guard = unguarded
+    ) -> None:
+        self._nova = Api(
+            connection, "compute", "Nova", _MICROVERSION, guard=guard
+        )
 
     def read(self) -> list[NovaAggregate]:
         body = self._nova.get(_PATH)

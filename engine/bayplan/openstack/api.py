@@ -1,7 +1,7 @@
 """Raw calls through openstacksdk, whose resource objects cost too much."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from http import HTTPStatus
 from typing import Any
 from urllib.parse import quote
@@ -15,6 +15,8 @@ from oslo_context.context import get_current
 from bayplan.model.errors import Unavailable
 
 Json = dict[str, Any]
+# Called just before each request that changes something. It may raise.
+Guard = Callable[[], None]
 
 _LONGEST_REASON = 500
 _HINTS: dict[int, str] = {
@@ -46,6 +48,10 @@ class SignInFailed(Unavailable):
         self.status = status
 
 
+def unguarded() -> None:
+    """The guard that lets every change through."""
+
+
 def segment(text: str) -> str:
     """Make text one segment of a path, whatever it holds."""
     return quote(text, safe="", errors="replace")
@@ -61,7 +67,9 @@ class Api:
         name: str,
         microversion: str | None = None,
         timeout: float | None = None,
+        guard: Guard = unguarded,
     ) -> None:
+        self._guard = guard
         self._connection = connection
         self._service_type = service_type
         self._name = name
@@ -109,6 +117,7 @@ class Api:
                 log=False,
                 connect_retries=0,
                 status_code_retries=0,
+                requests_auth=self._ask_guard,
             )
         if not response.ok:
             raise self._refusal(method, path, response)
@@ -161,6 +170,13 @@ class Api:
             raise Unavailable(
                 f"{self._name}'s answer is not as expected{missing}"
             ) from None
+
+    def _ask_guard(
+        self, request: requests.PreparedRequest
+    ) -> requests.PreparedRequest:
+        """As a hook, it runs after any signing in, and before each resend."""
+        self._guard()
+        return request
 
     @contextlib.contextmanager
     def _reaching(self) -> Iterator[None]:

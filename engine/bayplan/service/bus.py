@@ -21,20 +21,26 @@ _CONNECT_SECONDS = 5
 
 
 def rpc_transport(
-    conf: cfg.ConfigOpts, url: str | None = None
+    conf: cfg.ConfigOpts, url: str | None = None, **settings: str
 ) -> oslo_messaging.Transport:
-    return _transport(oslo_messaging.get_rpc_transport, conf, url, "DEFAULT")
+    """`settings` override [oslo_messaging_rabbit], here and below."""
+    make = oslo_messaging.get_rpc_transport
+    return _transport(make, conf, url, "DEFAULT", **settings)
 
 
-def event_transport(conf: cfg.ConfigOpts) -> oslo_messaging.Transport:
+def event_transport(
+    conf: cfg.ConfigOpts, **settings: str
+) -> oslo_messaging.Transport:
     section = "oslo_messaging_notifications"
     conf.register_opts(dict(messaging_options.list_opts())[section], section)
     url = conf[section].transport_url
     make = oslo_messaging.get_notification_transport
-    return _transport(make, conf, url, section)
+    return _transport(make, conf, url, section, **settings)
 
 
-def nova_transport(conf: cfg.ConfigOpts) -> oslo_messaging.Transport:
+def nova_transport(
+    conf: cfg.ConfigOpts, **settings: str
+) -> oslo_messaging.Transport:
     return _transport(
         oslo_messaging.get_notification_transport,
         conf,
@@ -42,6 +48,7 @@ def nova_transport(conf: cfg.ConfigOpts) -> oslo_messaging.Transport:
         "tracker",
         # With no limit, Nova's whole backlog would move into our memory.
         rabbit_qos_prefetch_count=str(conf.tracker.prefetch),
+        **settings,
     )
 
 

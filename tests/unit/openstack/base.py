@@ -19,7 +19,8 @@ class SourceTest(testtools.TestCase):
         self.connect(nova=self.cloud.credentials())
 
     def connect(self, **sections):
-        link = connection.connect(fake_cloud.configuration(self, **sections))
+        conf = fake_cloud.configuration(self, **sections)
+        self.link = link = connection.connect(conf)
         self.addCleanup(link.session.session.close)
         self.source = reader.OpenStackSource(link)
         self.tracker = Tracker(self.source, TopologyRules())

@@ -4,6 +4,7 @@ Bayplan acts with an admin's rights, to which every image and network is
 visible. What the project itself could not use must be kept from it here.
 """
 
+import functools
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import Self
@@ -13,7 +14,7 @@ from oslo_utils import uuidutils
 
 from bayplan.executor.task import StepFailed
 from bayplan.model.deployment import Group
-from bayplan.openstack.api import Api, Json, segment
+from bayplan.openstack.api import Api, Guard, Json, segment, unguarded
 
 # The first with which a boot can name its host.
 NOVA_MICROVERSION = "2.74"
@@ -31,15 +32,20 @@ class Site:
     cinder: Api
 
     @classmethod
-    def of(cls, sign_in: Callable[[str], Connection], project: str) -> Self:
-        connection = sign_in(project)
+    def of(
+        cls,
+        sign_in: Callable[[str], Connection],
+        project: str,
+        guard: Guard = unguarded,
+    ) -> Self:
+        api = functools.partial(Api, sign_in(project), guard=guard)
         return cls(
             project,
-            Api(connection, "compute", "Nova", NOVA_MICROVERSION),
-            Api(connection, "placement", "Placement"),
-            Api(connection, "network", "Neutron"),
-            Api(connection, "image", "Glance"),
-            Api(connection, "block_storage", "Cinder"),
+            api("compute", "Nova", NOVA_MICROVERSION),
+            api("placement", "Placement"),
+            api("network", "Neutron"),
+            api("image", "Glance"),
+            api("block_storage", "Cinder"),
         )
 
     def owns(self, volume: Json) -> bool:
