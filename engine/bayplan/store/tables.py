@@ -117,7 +117,7 @@ engines = _table(
     "engines",
     # One row for each region that an engine offers to lead.
     sa.Column("name", sa.String(255), primary_key=True),
-    sa.Column("leads", sa.SmallInteger, nullable=False),
+    sa.Column("epoch", sa.BigInteger, nullable=False),
     # By the database's clock, which is the only one that engines share.
     sa.Column("seen_at", sa.DateTime, nullable=False),
 )

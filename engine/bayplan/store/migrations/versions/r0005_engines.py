@@ -12,6 +12,6 @@ def upgrade() -> None:
     table(
         "engines",
         sa.Column("name", sa.String(255), primary_key=True),
-        sa.Column("leads", sa.SmallInteger, nullable=False),
+        sa.Column("epoch", sa.BigInteger, nullable=False),
         sa.Column("seen_at", sa.DateTime, nullable=False),
     )
