@@ -12,6 +12,10 @@ class InvalidInput(BayplanError):
     """A document or an argument is wrong, or past a stated limit."""
 
 
+class TooLarge(InvalidInput):
+    """The call asks for more than is ever allowed at once."""
+
+
 class NotFound(BayplanError):
     """There is no such thing, or the caller may not know of it."""
 
@@ -26,6 +30,17 @@ class Forbidden(BayplanError):
 
 class Unavailable(BayplanError):
     """The engine, or something that it needs, cannot answer now."""
+
+
+class Busy(Unavailable):
+    """The engine is overloaded, or the project has had its share.
+
+    Nothing was done, so the call may simply be made again later.
+    """
+
+
+class Stale(Unavailable):
+    """The engine's picture of the cloud is too old to decide on."""
 
 
 class UnsafePlan(BayplanError):

@@ -1,7 +1,7 @@
 """What all the RPC endpoints start from."""
 
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import ClassVar
 
 import oslo_messaging
@@ -21,6 +21,7 @@ from bayplan.service import arguments, scaling
 from bayplan.service.adviser import Adviser, Request
 from bayplan.service.books import Books
 from bayplan.service.policy import Caller
+from bayplan.service.rpc import Observer
 from bayplan.tracker.tracker import Tracker
 
 
@@ -35,6 +36,7 @@ class Desk:
     adviser: Adviser
     # For an operator who names none. Only a snapshot has one.
     default_project: str | None
+    observe: Observer = field(default=lambda *_: None, kw_only=True)
 
     def identify(self, context: Doc) -> Caller:
         return Caller(self.enforcer, context, self.tracker.project)

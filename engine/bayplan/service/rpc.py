@@ -1,6 +1,7 @@
 """What every RPC method does before and after its own work."""
 
 import inspect
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -14,6 +15,9 @@ from bayplan.service import arguments
 LOG = log.getLogger(__name__)
 
 _NOT_NOW = "the engine cannot answer now: repeat the call later"
+
+# Hears a method's name, "ok" or its error's class, and the seconds it took.
+Observer = Callable[[str, str, float], None]
 
 
 def call(method: Callable[..., Doc]) -> Callable[..., Doc]:
@@ -30,11 +34,14 @@ def call(method: Callable[..., Doc]) -> Callable[..., Doc]:
 
     def guarded(self: Any, context: Doc, /, **given: object) -> Doc:
         request_id, sees_hosts = "this call", False
+        began = time.monotonic()
         try:
             caller = self.identify(context)
             request_id, sees_hosts = caller.request_id, caller.sees_hosts
             caller.require(method.__name__)
-            return method(self, caller, **arguments.checked(given, parameters))
+            doc = method(self, caller, **arguments.checked(given, parameters))
+            self.observe(method.__name__, "ok", time.monotonic() - began)
+            return doc
         except UnsafePlan:
             LOG.exception("The verifier rejected a plan")
             failure: BayplanError = UnsafePlan(_see_log(request_id))
@@ -47,6 +54,8 @@ def call(method: Callable[..., Doc]) -> Callable[..., Doc]:
         except Exception:
             LOG.exception("Failed to answer %s", method.__name__)
             failure = BayplanError(_see_log(request_id))
+        outcome = type(failure).__name__
+        self.observe(method.__name__, outcome, time.monotonic() - began)
         # A new error, with no traceback or cause to travel to the caller.
         expected = oslo_messaging.ExpectedException()
         expected.exc_info = type(failure), failure, None
