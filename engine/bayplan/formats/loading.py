@@ -78,7 +78,7 @@ def open_file(
             data = sys.stdin.buffer.read(enough) if sys.stdin else b""
     except OSError as error:
         raise InvalidInput(f"{name}: {error.strerror}") from None
-    return _load(data, name, limits)
+    return parse(data, name, limits)
 
 
 def load_file(
@@ -90,14 +90,14 @@ def load_file(
 def load_bytes(
     data: bytes, source: str, limits: Limits = SNAPSHOT_LIMITS
 ) -> object:
-    return _load(data, source, limits).doc
+    return parse(data, source, limits).doc
 
 
-def _load(data: bytes, name: str, limits: Limits) -> File:
+def parse(data: bytes, name: str, limits: Limits) -> File:
     _check_size(len(data), name, limits)
     try:
         text = _decode(data)
-        return File(name, _parse(text, limits), text)
+        return File(name, _document(text, limits), text)
     except yaml_tree.Malformed as error:
         raise InvalidInput(f"{name}:{error.line}: {error.problem}") from None
     except fields.Misread as error:
@@ -123,7 +123,7 @@ def _decode(data: bytes) -> str:
     return text.lstrip(_BOM).replace("\r\n", "\n").replace("\r", "\n")
 
 
-def _parse(text: str, limits: Limits) -> object:
+def _document(text: str, limits: Limits) -> object:
     if not _LIKE_JSON.match(text):
         return yaml_tree.parse(text, limits.values)
     try:

@@ -1,0 +1,49 @@
+"""The project's own documents, from which the fuzzers start."""
+
+import json
+from pathlib import Path
+
+import yaml
+
+from bayplan.formats import loading, manifest, snapshot
+from tests.support import paths
+
+SAMPLES = Path(__file__).with_name("samples")
+EXAMPLES = paths.ROOT / "doc/examples"
+
+
+def sample(name):
+    return (SAMPLES / name).read_bytes()
+
+
+def example(name):
+    return (EXAMPLES / name).read_bytes()
+
+
+def encoded(doc):
+    return json.dumps(doc).encode()
+
+
+def cloud():
+    return snapshot.read(loading.load_file(SAMPLES / "snapshot.yaml"))
+
+
+def shop():
+    return manifest.read(loading.load_file(SAMPLES / "manifest.yaml"), "alpha")
+
+
+def cases():
+    """Return the small ones of tests/cases, each a cloud and a request."""
+    files = sorted((paths.ROOT / "tests/cases").glob("*/*.yaml"))
+    texts = (file.read_text() for file in files)
+    return [yaml.safe_load(text) for text in texts if len(text) < 3000]
+
+
+def stories():
+    """Return what Nova sent in each step of the capture, cut to size."""
+    lines = (paths.CAPTURES / "notifications.jsonl").read_text().splitlines()
+    steps = json.loads((paths.CAPTURES / "steps.json").read_text())
+    return [
+        list(map(json.loads, lines[s["first_line"] - 1 : s["last_line"]]))[:6]
+        for s in steps
+    ]
