@@ -197,6 +197,9 @@ class FakeNova(StaticSource):
                     return {"instanceActions": self._find(key).actions[::-1]}
                 case ["servers", key, "os-volume_attachments"]:
                     return {"volumeAttachments": self._disks(self._find(key))}
+                case ["flavors", "detail"]:
+                    names = () if "marker" in query else self.cloud.flavors
+                    return {"flavors": list(map(self._flavor, names))}
                 case ["flavors", name]:
                     return {"flavor": self._flavor(name)}
                 case ["images"]:
@@ -222,6 +225,11 @@ class FakeNova(StaticSource):
                 return answer or {}
 
         return self.intercept(method, path, body, do)
+
+    def lock(self, machine, project):
+        machine.locked = True
+        action = {"action": "lock", "request_id": next(self._numbers)}
+        machine.actions.append(action | {"project_id": project})
 
     def _change(self, project, method, path, body):
         if path == "/servers":
@@ -463,6 +471,7 @@ class FakeNova(StaticSource):
         flavor = self.cloud.flavors[name]
         sizes = {"vcpus": flavor.vcpus, "ram": flavor.ram_mb}
         return {
+            "id": name,
             "name": name,
             "original_name": name,
             "disk": flavor.disk_gb,

@@ -6,10 +6,26 @@ from typing import Any
 
 from oslo_config import cfg
 from oslo_context.context import RequestContext
+from oslo_log import log
 from oslo_policy import policy
+from oslo_policy.policy import InvalidDefinitionError
 
 from bayplan.model.errors import Forbidden, InvalidInput
+from bayplan.model.privilege import Privilege
 from bayplan.service import arguments
+
+LOG = log.getLogger(__name__)
+
+# A domain's admin is not the cloud's.
+_SCOPES = ["project", "system"]
+_TEXTS = (
+    "project_id",
+    "project",
+    "user_id",
+    "user",
+    "request_id",
+    "global_request_id",
+)
 
 _OPERATOR = "rule:operator"
 _MEMBER = "rule:operator or rule:project_member"
@@ -29,9 +45,37 @@ _BASE_RULES = {
         "A reader, in the project of the context.",
     ),
 }
-_RULES = {
+# What a call may ask for, and what it is shown.
+_RIGHTS = {
     "other_projects": (_OPERATOR, "See and act for any project."),
     "see_hosts": (_OPERATOR, "See hosts in plans, holds, events and status."),
+    "make_room": (_OPERATOR, "Have any project's servers moved for room."),
+    Privilege.CHOOSE_ADDRESSES: (
+        _OPERATOR,
+        "Choose static addresses on a network that another project owns.",
+    ),
+    Privilege.OVERRIDE_LOCKS: (
+        _OPERATOR,
+        "Change a server that an admin has locked.",
+    ),
+    Privilege.USE_ENGINE_KEYS: (
+        _OPERATOR,
+        "Name no user, and so boot with a key pair of Bayplan's own user.",
+    ),
+    Privilege.USE_EXTERNAL_NETWORKS: (
+        _OPERATOR,
+        "Put servers on the project's own unshared external network.",
+    ),
+    Privilege.USE_TENANT_IMAGES: (
+        _MEMBER,
+        "Boot an image that is not public, which its owner can still edit.",
+    ),
+    Privilege.USE_ZERO_DISK_FLAVORS: (
+        _OPERATOR,
+        "Boot an image on a flavor that sets no limit to its root disk.",
+    ),
+}
+_METHODS = {
     "plan": (_MEMBER, "Plan a deployment."),
     "reserve": (_MEMBER, "Plan a deployment and hold its room."),
     "release": (_MEMBER, "Give held room back."),
@@ -57,10 +101,6 @@ _RULES = {
     "repair": (_OPERATOR, "The same, for failed hosts and broken rules."),
     "rebalance": (_OPERATOR, "The same, to free hosts or even the load."),
     "apply_plan": (_OPERATOR, "Carry out a plan that was proposed."),
-    "make_room": (
-        _OPERATOR,
-        "Have any project's servers moved for a request.",
-    ),
     "audit": (_OPERATOR, "List broken rules, orphans and headroom."),
     "plan_stack": (_MEMBER, "Plan a Heat template."),
     "reserve_stack": (_OPERATOR, "For Heat: hold room for a stack."),
@@ -73,10 +113,24 @@ _RULES = {
 
 
 def list_rules() -> list[policy.RuleDefault]:
-    rules = _BASE_RULES | {f"bayplan:{k}": v for k, v in _RULES.items()}
     return [
-        policy.RuleDefault(name, check, description)
-        for name, (check, description) in rules.items()
+        *(policy.RuleDefault(name, *r) for name, r in _BASE_RULES.items()),
+        *(
+            policy.RuleDefault(
+                f"bayplan:{name}", check, text, scope_types=_SCOPES
+            )
+            for name, (check, text) in _RIGHTS.items()
+        ),
+        *(
+            policy.DocumentedRuleDefault(
+                f"bayplan:{name}",
+                check,
+                text,
+                operations=[{"method": "RPC", "path": name}],
+                scope_types=_SCOPES,
+            )
+            for name, (check, text) in _METHODS.items()
+        ),
     ]
 
 
@@ -85,12 +139,29 @@ def new_enforcer(conf: cfg.ConfigOpts) -> policy.Enforcer:
     enforcer.register_defaults(list_rules())
     try:
         enforcer.load_rules()
-    except ValueError as error:
+        enforcer.check_rules(raise_on_violation=True)
+    except (ValueError, OSError, cfg.Error, InvalidDefinitionError) as error:
         raise InvalidInput(f"the policy file: {error}") from None
-    # Read once: looking for a changed file would slow down every call, and
-    # a reload on one thread empties the rules under the others.
+    except (AttributeError, TypeError):
+        raise InvalidInput(
+            "the policy file: expected names, each with a rule"
+        ) from None
+    for name, rule in enforcer.file_rules.items():
+        # oslo.policy takes what it cannot parse for "nobody".
+        if str(rule.check) == "!" and rule.check_str != "!":
+            raise InvalidInput(f"the policy file: cannot parse {name}")
+    # Looking for a changed file would slow down every call, and oslo.policy's
+    # own reload empties the rules under the other threads.
     enforcer.use_conf = False
     return enforcer
+
+
+def reload(enforcer: policy.Enforcer) -> None:
+    """Put the files' rules in force at one stroke, unless they are faulty."""
+    try:
+        enforcer.rules = new_enforcer(enforcer.conf).rules
+    except InvalidInput as error:
+        LOG.error("Keeping the policy as it was: %s", error)
 
 
 class Caller:
@@ -106,7 +177,8 @@ class Caller:
         self._find_project = find_project
         self._context = _context(values)
         self._credentials = dict(self._context.to_policy_values())
-        self.request_id: str = self._context.request_id
+        # The global one, if given: it is what other services log.
+        self.request_id: str = self._context.global_id
         self.user: str | None = self._context.user_id
 
     def require(self, action: str) -> None:
@@ -116,6 +188,10 @@ class Caller:
     @functools.cached_property
     def sees_hosts(self) -> bool:
         return self._may("see_hosts")
+
+    @functools.cached_property
+    def withheld(self) -> frozenset[Privilege]:
+        return frozenset(each for each in Privilege if not self._may(each))
 
     def sees(self, project: str) -> bool:
         return project == self._context.project_id or self._roams
@@ -153,11 +229,12 @@ class Caller:
 def _context(values: Mapping[str, Any]) -> RequestContext:
     """Make the context that this thread's log lines will carry."""
     known = {k: v for k, v in values.items() if v not in (None, "")}
-    known.pop("auth_token", None)
+    for token in ("auth_token", "service_token"):
+        known.pop(token, None)
     roles = known.get("roles", [])
     if not (isinstance(roles, list) and all(type(r) is str for r in roles)):
         raise InvalidInput("context.roles: expected a list of names")
-    for name in ("project_id", "project", "request_id", "user_id", "user"):
+    for name in _TEXTS:
         if name in known:
             arguments.text(f"context.{name}", known[name])
     # oslo.context reads the user's id only under the name "user".

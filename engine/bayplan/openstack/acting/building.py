@@ -15,6 +15,7 @@ from bayplan.openstack.acting import (
     balancing,
     changing,
     fitting,
+    images,
     keys,
     ports,
     removing,
@@ -150,8 +151,8 @@ def _image(job: Job) -> str:
     """An original is made again from its very image, while that lasts."""
     if had := job.to_restore.get("image"):
         with contextlib.suppress(StepFailed):
-            return str(job.site.image(had)["id"])
-    return str(job.site.image(job.spec.image)["id"])
+            return str(images.find(job.site, had)["id"])
+    return str(images.find(job.site, job.spec.image)["id"])
 
 
 def _user_data(job: Job) -> str | None:

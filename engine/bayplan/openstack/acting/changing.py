@@ -4,7 +4,13 @@ import contextlib
 
 from bayplan.executor.task import Result, StepFailed
 from bayplan.model.deployment import MEMBER_KEY, RunState
-from bayplan.openstack.acting import balancing, fitting, networking, ports
+from bayplan.openstack.acting import (
+    balancing,
+    fitting,
+    images,
+    networking,
+    ports,
+)
 from bayplan.openstack.acting.job import Job
 from bayplan.openstack.api import Missing, segment
 
@@ -39,7 +45,8 @@ def rebuild(job: Job) -> Result:
     server, undoing = job.idle(), job.task.undoes is not None
     had, broken = server["image"]["id"], server["status"] == "ERROR"
     # Since the server was built, the name may have passed to another image.
-    image = job.to_restore.get("image") or job.site.image(job.spec.image)["id"]
+    image = job.to_restore.get("image")
+    image = image or images.find(job.site, job.spec.image)["id"]
     if had != image or (broken and not undoing):
         job.remember(image=had)
         job.act_once("rebuild", "rebuild", "rebuild", {"imageRef": image})

@@ -12,6 +12,7 @@ from bayplan.model.deployment import Group
 from bayplan.model.errors import Unavailable
 from bayplan.model.estate import Estate, Port, Volume
 from bayplan.model.moves import Move
+from bayplan.model.privilege import Privilege
 from bayplan.model.step import Action, Step
 from bayplan.openstack.acting import (
     balancing,
@@ -20,7 +21,6 @@ from bayplan.openstack.acting import (
     checking,
     fitting,
     moving,
-    obstacles,
     ports,
     rehoming,
     removing,
@@ -28,6 +28,7 @@ from bayplan.openstack.acting import (
     volumes,
 )
 from bayplan.openstack.acting.job import Job, Limits
+from bayplan.openstack.acting.obstacles import Inspection
 from bayplan.openstack.acting.site import Site
 from bayplan.openstack.api import Refused, SignInFailed
 
@@ -88,10 +89,11 @@ class NovaPerformer:
         user: str | None,
         steps: tuple[Step, ...],
         force: bool = False,
+        withheld: frozenset[Privilege] = frozenset(),
     ) -> list[str]:
         probes = bool(self._limits.probe_networks)
         site = self._site_of(project)
-        return obstacles.find(site, user, steps, force, probes)
+        return Inspection(site, user, force, withheld, probes).obstacles(steps)
 
     def estate(
         self,

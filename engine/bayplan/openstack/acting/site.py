@@ -52,26 +52,6 @@ class Site:
         """A volume on record may since have passed to another project."""
         return bool(volume.get(_VOLUME_OWNER, self.project) == self.project)
 
-    def image(self, word: str | None) -> Json:
-        if word is None:
-            raise StepFailed("an image is needed to build a server")
-        if uuidutils.is_uuid_like(word) and (
-            found := self.glance.find(f"/images/{word}")
-        ):
-            rows = [found]
-        else:
-            # Quoted, or Glance would read "a:b" as an operator.
-            name = 'in:"{}"'.format(word.replace('"', '\\"'))
-            rows = self.glance.get("/images", name=name, visibility="all")[
-                "images"
-            ]
-        usable = [
-            row
-            for row in rows
-            if row["status"] == "active" and self._may_boot(row, word)
-        ]
-        return _the_one("image", word, usable)
-
     def networks(self, spec: Group) -> list[str]:
         """Return the ids of a server's networks. None leaves it to Nova."""
         if spec.networks:
@@ -96,7 +76,7 @@ class Site:
             "/security-groups", project_id=self.project, fields=["id", "name"]
         )["security_groups"]
         return [
-            _the_one(
+            the_one(
                 "security group",
                 word,
                 [r for r in rows if word in (r["id"], r["name"])],
@@ -104,16 +84,16 @@ class Site:
             for word in words
         ]
 
-    def check_volume_type(self, name: str) -> None:
+    def has_volume_type(self, word: str) -> bool:
         rows = self.cinder.get("/types", is_public="None")["volume_types"]
-        for row in (row for row in rows if row["name"] == name):
+        for row in (row for row in rows if word in (row["name"], row["id"])):
             if row["is_public"]:
-                return
+                return True
             path = f"/types/{row['id']}/os-volume-type-access"
             allowed = self.cinder.get(path)["volume_type_access"]
             if any(each["project_id"] == self.project for each in allowed):
-                return
-        raise StepFailed(f"no volume type is called {name!r}")
+                return True
+        return False
 
     def networks_called(self, word: str) -> list[Json]:
         field = "id" if uuidutils.is_uuid_like(word) else "name"
@@ -130,22 +110,22 @@ class Site:
             raise StepFailed(f"{whose} has no key pair {name!r}")
         return str(found["keypair"]["public_key"])
 
-    def _may_boot(self, image: Json, word: str) -> bool:
-        if image["owner"] == self.project or image["visibility"] == "public":
-            return True
-        # Anyone can publish a look-alike, so a name must be vouched for.
-        by_id = word == str(image["id"])
-        if image["visibility"] != "shared":
-            return by_id and str(image["visibility"]) == "community"
-        path = f"/images/{image['id']}/members/{segment(self.project)}"
-        member = self.glance.find(path)
-        return bool(member and (by_id or member["status"] == "accepted"))
+    def locked_by_admin(self, server: str) -> bool:
+        """Nova does not show whose a lock is, but its log of actions does."""
+        path = f"/servers/{server}/os-instance-actions"
+        query: Json = {}
+        while page := self.nova.get(path, **query)["instanceActions"]:
+            for row in page:
+                if row["action"] == "lock":
+                    return bool(row["project_id"] != self.project)
+            query = {"marker": page[-1]["request_id"]}
+        return True
 
     def _network(self, word: str) -> str:
-        return str(_the_one("network", word, self.networks_called(word))["id"])
+        return str(the_one("network", word, self.networks_called(word))["id"])
 
 
-def _the_one(what: str, word: str, rows: list[Json]) -> Json:
+def the_one(what: str, word: str, rows: list[Json]) -> Json:
     if len(rows) > 1:
         raise StepFailed(
             f"{len(rows)} {what}s are called {word!r}; give a UUID"
