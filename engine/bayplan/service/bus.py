@@ -1,7 +1,6 @@
 """Transports, and a check that says why a broker cannot be used."""
 
 import contextlib
-import ssl
 import threading
 from collections.abc import Callable
 from typing import Any
@@ -15,7 +14,7 @@ from oslo_messaging._tracing.client import oslo_messaging_tracing
 from oslo_utils import netutils
 
 from bayplan.model.errors import InvalidInput, Unavailable
-from bayplan.service import memory
+from bayplan.service import memory, tls
 
 _CONNECT_SECONDS = 5
 
@@ -90,7 +89,7 @@ def open_connection(
     parsed = _parsed(conf, url, "DEFAULT")
     # It connects lazily, and adds the URL's query to the options.
     transport = oslo_messaging.get_rpc_transport(conf, parsed)
-    return _connect(parsed, transport.conf.oslo_messaging_rabbit, heartbeat)
+    return _connect(parsed, transport.conf, heartbeat)
 
 
 def _transport(
@@ -109,7 +108,8 @@ def _transport(
     if parsed.transport == "kombu+memory":
         memory.install()
     else:
-        _connect(parsed, transport.conf.oslo_messaging_rabbit).release()
+        tls.enforce(transport)
+        _connect(parsed, transport.conf).release()
     return transport
 
 
@@ -130,7 +130,7 @@ def _parsed(
 
 
 def _connect(
-    url: oslo_messaging.TransportURL, rabbit: Any, heartbeat: int = 0
+    url: oslo_messaging.TransportURL, conf: Any, heartbeat: int = 0
 ) -> Connection:
     """Raise unless a broker lets us in. oslo.messaging would only retry."""
     failures = []
@@ -143,8 +143,8 @@ def _connect(
             userid=host.username or "",
             password=host.password or "",
             virtual_host=url.virtual_host or "/",
-            ssl=_tls(rabbit, host.hostname),
-            login_method=rabbit.rabbit_login_method,
+            ssl=tls.settings(conf, host.hostname) or False,
+            login_method=conf.oslo_messaging_rabbit.rabbit_login_method,
             connect_timeout=_CONNECT_SECONDS,
             heartbeat=heartbeat,
         )
@@ -157,17 +157,3 @@ def _connect(
             connection.collect()
             failures.append(f"{address}:{connection.port} ({error})")
     raise Unavailable(f"cannot use the broker at {', '.join(failures)}")
-
-
-def _tls(rabbit: Any, host: str) -> bool | dict[str, object]:
-    if not rabbit.ssl:
-        return False
-    settings: dict[str, object] = {
-        "keyfile": rabbit.ssl_key_file or None,
-        "certfile": rabbit.ssl_cert_file or None,
-    }
-    if rabbit.ssl_ca_file:
-        settings["ca_certs"] = rabbit.ssl_ca_file
-        settings["cert_reqs"] = ssl.CERT_REQUIRED
-        settings["server_hostname"] = host
-    return {k: v for k, v in settings.items() if v is not None} or True

@@ -179,6 +179,7 @@ class Caller:
         self._credentials = dict(self._context.to_policy_values())
         # The global one, if given: it is what other services log.
         self.request_id: str = self._context.global_id
+        self.project: str | None = self._context.project_id
         self.user: str | None = self._context.user_id
 
     def require(self, action: str) -> None:
@@ -194,15 +195,15 @@ class Caller:
         return frozenset(each for each in Privilege if not self._may(each))
 
     def sees(self, project: str) -> bool:
-        return project == self._context.project_id or self._roams
+        return project == self.project or self.roams
 
     def acting_for(self, project: str | None) -> str | None:
         """Return the id of the project named, or else of the caller's own."""
-        own = self._context.project_id
+        own = self.project
         # A name is unique only in its domain, so one's own is not looked up.
         if own and project in (None, own, self._context.project_name):
             return own
-        if not self._roams:
+        if not self.roams:
             raise Forbidden(
                 "policy does not allow bayplan:other_projects"
                 if own
@@ -212,16 +213,16 @@ class Caller:
 
     def listing_for(self, project: str | None) -> str | None:
         """Return the id of the project to list, or None for all."""
-        if project is None and self._roams:
+        if project is None and self.roams:
             return None
         return self.acting_for(project)
 
     @functools.cached_property
-    def _roams(self) -> bool:
+    def roams(self) -> bool:
         return self._may("other_projects")
 
     def _may(self, action: str) -> bool:
-        target = {"project_id": self._context.project_id or ""}
+        target = {"project_id": self.project or ""}
         rule = f"bayplan:{action}"
         return self._enforcer.enforce(rule, target, self._credentials)
 

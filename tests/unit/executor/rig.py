@@ -42,7 +42,7 @@ class Crash(BaseException):
 
 
 class _InProcess:
-    def run(self, search, problem, budget):
+    def run(self, search, problem, budget, project=None):
         return search(problem, type(budget)(budget.left, time.monotonic))
 
 

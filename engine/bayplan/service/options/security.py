@@ -2,4 +2,14 @@
 
 from oslo_config import cfg
 
-OPTIONS: dict[str, list[cfg.Opt]] = {}
+OPTIONS: dict[str, list[cfg.Opt]] = {
+    "security": [
+        cfg.BoolOpt(
+            "verify_broker",
+            default=True,
+            help="With ``[oslo_messaging_rabbit] ssl``, check the broker's "
+            "certificate and host name. Without the check, whoever is on the "
+            "way to the broker can learn its password.",
+        ),
+    ],
+}
