@@ -4,7 +4,7 @@ import dataclasses
 import ipaddress
 import re
 
-from bayplan.formats import Doc, fields
+from bayplan.formats import Doc, fields, filled
 from bayplan.formats.fields import Misread
 from bayplan.model.balancer import Balancer, Listener, Monitor, Protocol
 
@@ -112,7 +112,7 @@ def write(balancer: Balancer) -> Doc:
     }
     return {
         "listeners": [_write_listener(each) for each in balancer.listeners],
-        **{key: value for key, value in optional.items() if value},
+        **filled(optional),
         "settle": balancer.settle,
     }
 
@@ -127,7 +127,4 @@ def _write_listener(listener: Listener) -> Doc:
 
 
 def _write_monitor(monitor: Monitor) -> Doc:
-    if monitor == Monitor():
-        return {}
-    doc = dataclasses.asdict(monitor)
-    return {key: value for key, value in doc.items() if value}
+    return {} if monitor == Monitor() else filled(dataclasses.asdict(monitor))

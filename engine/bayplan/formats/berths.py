@@ -4,6 +4,7 @@ import datetime
 from collections.abc import Mapping
 
 from bayplan.formats import Doc, fields, hold, manifest
+from bayplan.formats import rule as rule_format
 from bayplan.formats.fields import Misread
 from bayplan.formats.heat import stored
 from bayplan.model.berths import (
@@ -13,7 +14,7 @@ from bayplan.model.berths import (
     StackRecord,
     Templates,
 )
-from bayplan.model.deployment import Deployment, DeploymentKey
+from bayplan.model.deployment import DeploymentKey
 from bayplan.model.policy import Fill
 from bayplan.model.rule import Rule, RuleType
 
@@ -101,9 +102,7 @@ def parse_policy(doc: object) -> StackPolicy:
 def write_policy(policy: StackPolicy) -> Doc:
     rules = {}
     for name, each in sorted(policy.named.items()):
-        rules[name] = doc = manifest.write(
-            Deployment(name, rules=(each.rule,))
-        )["rules"][0]
+        rules[name] = doc = rule_format.write(each.rule)
         del doc["name"], doc["members"]
         if each.projects is not None:
             doc["projects"] = sorted(each.projects)
@@ -129,16 +128,9 @@ def _name(value: object) -> str:
 
 
 def _named_rule(doc: object) -> tuple[Doc, frozenset[str] | None]:
-    rest = dict(fields.mapping(doc))
-    owners = fields.record(
-        {"projects": rest.pop("projects", None)}, {"projects": fields.words()}
-    )
-    if "members" in rest or "name" in rest:
+    if fields.mapping(doc).keys() & {"members", "name"}:
         raise Misread("has no members or name: servers join it by its key")
-    # Servers join later; these stand for them.
-    rule = manifest.parse_rule(rest | {"members": ["a", "b"]})
-    del rule["members"]
+    rule = rule_format.parse(doc, {"projects": fields.word_set(fields.name)})
     if rule["type"] is RuleType.APART:
         raise Misread("apart needs sides, which metadata cannot give", "type")
-    projects = owners.get("projects")
-    return rule, None if projects is None else frozenset(projects)
+    return rule, rule.pop("projects", None)

@@ -1,6 +1,6 @@
 """Deployments as they stand, for listings."""
 
-from bayplan.formats import Doc, hold, manifest
+from bayplan.formats import Doc, hold, manifest, only
 from bayplan.formats import run as run_format
 from bayplan.model.cloud import Cloud
 from bayplan.model.deployment import Deployment, DeploymentKey, RunState
@@ -97,9 +97,9 @@ def _health(cloud: Cloud, manifest: Deployment) -> str:
 
 
 def for_tenant(doc: Doc) -> Doc:
-    servers = [{k: s[k] for k in _OPEN_IN_SERVER} for s in doc["servers"]]
+    servers = [only(_OPEN_IN_SERVER, s) for s in doc["servers"]]
     run, failure = doc["run"], doc["last_failure"]
-    return {key: doc[key] for key in _OPEN} | {
+    return only(_OPEN, doc) | {
         "servers": servers,
         "run": run and run_format.for_tenant(run),
         "last_failure": failure and run_format.step_for_tenant(failure),

@@ -4,7 +4,7 @@ import ipaddress
 from collections.abc import Mapping
 from typing import Any
 
-from bayplan.formats import Doc, fields, networks
+from bayplan.formats import Doc, fields, filled, networks
 from bayplan.formats.fields import Misread
 from bayplan.model.addresses import Span
 from bayplan.model.deployment import Member
@@ -27,30 +27,36 @@ def member(value: object) -> Member:
 
 
 def write_port(port: Port) -> Doc:
-    return _given(
-        network=port.network,
-        addresses=list(map(str, port.addresses)),
-        owner=port.owner and str(port.owner),
-        server=port.server,
+    return filled(
+        {
+            "network": port.network,
+            "addresses": list(map(str, port.addresses)),
+            "owner": port.owner and str(port.owner),
+            "server": port.server,
+        }
     )
 
 
 def write_volume(volume: Volume) -> Doc:
-    return _given(
-        owner=str(volume.owner),
-        size_gb=volume.size_gb,
-        id=volume.id,
-        type=volume.type,
-        zone=volume.zone,
-        server=volume.server,
-        orphan=volume.orphan,
+    return filled(
+        {
+            "owner": str(volume.owner),
+            "size_gb": volume.size_gb,
+            "id": volume.id,
+            "type": volume.type,
+            "zone": volume.zone,
+            "server": volume.server,
+            "orphan": volume.orphan,
+        }
     )
 
 
 def write_belongings(belongings: Belongings) -> Doc:
-    return _given(
-        ports=list(map(write_port, belongings.ports)),
-        volume=belongings.volume and write_volume(belongings.volume),
+    return filled(
+        {
+            "ports": list(map(write_port, belongings.ports)),
+            "volume": belongings.volume and write_volume(belongings.volume),
+        }
     )
 
 
@@ -83,18 +89,16 @@ def _write_network(network: Network) -> Doc:
             "pools": list(map(str, subnet.pools)),
             "gateway": subnet.gateway and str(subnet.gateway),
         }
-        | _given(automatic=subnet.automatic)
+        | filled({"automatic": subnet.automatic})
         for subnet in network.subnets
     ]
-    return {"name": network.name, "id": network.id} | _given(
-        subnets=subnets,
-        taken=sorted(map(str, network.taken)),
-        foreign=network.foreign,
+    return {"name": network.name, "id": network.id} | filled(
+        {
+            "subnets": subnets,
+            "taken": sorted(map(str, network.taken)),
+            "foreign": network.foreign,
+        }
     )
-
-
-def _given(**values: object) -> Doc:
-    return {key: value for key, value in values.items() if value}
 
 
 def _port(doc: object) -> Port:

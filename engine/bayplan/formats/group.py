@@ -5,7 +5,7 @@ import hashlib
 import re
 from typing import Any
 
-from bayplan.formats import Doc, balancer, fields, networks
+from bayplan.formats import Doc, balancer, fields, filled, networks
 from bayplan.formats.fields import Misread
 from bayplan.model.deployment import (
     MAX_SERVERS,
@@ -300,7 +300,7 @@ def write(group: Group) -> Doc:
         "tags": list(group.tags),
         "networks": networks.write(group, usual),
         "security_groups": list(group.security_groups),
-        "disk": group.disk and _given(dataclasses.asdict(group.disk)),
+        "disk": group.disk and filled(dataclasses.asdict(group.disk)),
         "state": group.state is not RunState.STARTED and group.state.value,
         "servers": {str(s.number): _write_override(s) for s in group.servers},
         "protected": group.protected,
@@ -312,13 +312,9 @@ def write(group: Group) -> Doc:
     return {
         **_write_count(group),
         "flavor": group.flavor,
-        **_given(optional),
+        **filled(optional),
         **own,
     }
-
-
-def _given(doc: Doc) -> Doc:
-    return {key: value for key, value in doc.items() if value}
 
 
 def _write_count(group: Group) -> Doc:
@@ -328,12 +324,12 @@ def _write_count(group: Group) -> Doc:
     doc["min"] = scaling.min
     if scaling.max is not None:
         doc["max"] = scaling.max
-    return doc | _given({"cooldown": scaling.cooldown})
+    return doc | filled({"cooldown": scaling.cooldown})
 
 
 def _write_override(override: Override) -> Doc:
     state = override.state and override.state.value
-    return _given(
+    return filled(
         {"state": state, "adopt": override.adopt, "volume": override.volume}
     )
 

@@ -2,7 +2,7 @@
 
 import datetime
 
-from bayplan.formats import Doc, fields, manifest
+from bayplan.formats import Doc, fields, manifest, only
 from bayplan.formats.fields import Misread
 from bayplan.model.deployment import MAX_SERVERS
 from bayplan.model.ledger import Hold, Slot
@@ -55,11 +55,9 @@ def write_time(moment: datetime.datetime) -> str:
 
 def for_tenant(doc: Doc) -> Doc:
     """Return a written hold, or a summary of one, without its hosts."""
-    shown = {key: doc[key] for key in _OPEN if key in doc}
+    shown = only(_OPEN, doc)
     if "slots" in doc:
-        shown["slots"] = [
-            {key: slot[key] for key in _OPEN_IN_SLOT} for slot in doc["slots"]
-        ]
+        shown["slots"] = [only(_OPEN_IN_SLOT, slot) for slot in doc["slots"]]
     return shown
 
 

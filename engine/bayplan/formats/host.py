@@ -34,7 +34,7 @@ def write_in_full(cloud: Cloud, host: Host) -> Doc:
         consumers.append(
             {
                 "id": key,
-                "server": server and str(server.member or server.name),
+                "server": server and server.label,
                 "project": server and server.project,
                 "resources": dict(allocations.get(key, {})),
             }

@@ -7,7 +7,9 @@ from typing import Any
 
 from bayplan.formats import VERSION, Doc, fields
 from bayplan.formats import group as group_format
+from bayplan.formats import rule as rule_format
 from bayplan.formats.fields import Misread
+from bayplan.formats.heat.template import VERSION_KEYS
 from bayplan.model.deployment import (
     MAX_SERVERS,
     Deployment,
@@ -21,13 +23,6 @@ from bayplan.model.rule import Rule, RuleType
 MAX_GROUPS = MAX_RULES = 10_000
 # Each server, once for every rule that it is under.
 MAX_MEMBERSHIPS = 1_000_000
-
-_HEAT_KEYS = (
-    "heat_template_version",
-    "HeatTemplateFormatVersion",
-    "AWSTemplateFormatVersion",
-)
-_SETTING_OF = {"max": RuleType.ANTI_AFFINITY, "max_skew": RuleType.SPREAD}
 
 
 def read(doc: object, project: str, source: str = "manifest") -> Deployment:
@@ -81,7 +76,7 @@ def _expanded(found: Doc) -> Iterator[tuple[str, Doc]]:
 def _check_sort(doc: object) -> None:
     if not isinstance(doc, dict):
         return
-    if any(key in doc for key in _HEAT_KEYS):
+    if any(key in doc for key in VERSION_KEYS):
         raise Misread(
             "this is a Heat template, where a manifest is expected; only "
             "'bayplan validate' and 'bayplan plan' take one, and Heat builds "
@@ -97,11 +92,8 @@ def _id_part(value: object) -> str:
     return name
 
 
-def parse_rule(doc: object) -> dict[str, Any]:
-    found = fields.record(doc, _RULE, "type", "members")
-    for setting, owner in _SETTING_OF.items():
-        if setting in found and found["type"] is not owner:
-            raise Misread(f"is for {owner} rules only", setting)
+def _rule(doc: object) -> dict[str, Any]:
+    found = rule_format.parse(doc, _RULE, "members")
     if not found["members"]:
         raise Misread("needs at least one group", "members")
     if found["type"] is RuleType.APART and len(found["members"]) < 2:
@@ -113,21 +105,7 @@ def parse_rule(doc: object) -> dict[str, Any]:
     return found
 
 
-_RULE: fields.Readers = {
-    "name": fields.name,
-    "type": fields.member_of(
-        RuleType,
-        # Valet's names.
-        diversity=RuleType.ANTI_AFFINITY,
-        quorum_diversity=RuleType.QUORUM,
-        exclusivity=RuleType.EXCLUSIVE,
-    ),
-    "level": fields.level,
-    "members": fields.words(),
-    "soft": fields.flag,
-    "max": fields.whole(1),
-    "max_skew": fields.whole(),
-}
+_RULE: fields.Readers = {"name": fields.name, "members": fields.words()}
 _MANIFEST: fields.Readers = {
     "version": fields.version,
     "name": _id_part,
@@ -138,7 +116,7 @@ _MANIFEST: fields.Readers = {
         _id_part, group_format.balancer_settings, MAX_GROUPS
     ),
     "tags": group_format.tags,
-    "rules": fields.list_of(parse_rule, MAX_RULES),
+    "rules": fields.list_of(_rule, MAX_RULES),
 }
 
 
@@ -253,7 +231,7 @@ def write(deployment: Deployment) -> Doc:
     doc["groups"] = {}
     for name, group in deployment.groups.items():
         doc.setdefault(_section(group), {})[name] = group_format.write(group)
-    doc["rules"] = [_write_rule(rule) for rule in deployment.rules]
+    doc["rules"] = list(map(rule_format.write, deployment.rules))
     return doc
 
 
@@ -264,20 +242,6 @@ def write_to_apply(deployment: Deployment) -> Doc:
         if group.get("user_data_sha256") in deployment.user_data:
             digest = group.pop("user_data_sha256")
             group["user_data"] = deployment.user_data[digest]
-    return doc
-
-
-def _write_rule(rule: Rule) -> Doc:
-    doc: Doc = {
-        "name": rule.name,
-        "type": rule.type.value,
-        "level": rule.level,
-        "members": list(rule.members),
-        "soft": rule.soft,
-    }
-    for setting, owner in _SETTING_OF.items():
-        if rule.type is owner:
-            doc[setting] = getattr(rule, setting)
     return doc
 
 

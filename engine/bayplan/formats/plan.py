@@ -1,9 +1,9 @@
 """Plans as JSON, whole or as a tenant may see them."""
 
 import dataclasses
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 
-from bayplan.formats import VERSION, Doc, hold, run
+from bayplan.formats import VERSION, Doc, hold, only, run
 from bayplan.formats import step as step_format
 from bayplan.model.plan import Capacity, Funnel, Plan, Refusal, ServerChange
 
@@ -160,10 +160,10 @@ def write_capacity(capacity: Capacity) -> Doc:
 
 def for_tenant(doc: Doc) -> Doc:
     """Return a written plan without word of hosts or other projects."""
-    shown = _only(_OPEN, doc)
-    shown["servers"] = [_only(_OPEN_IN_SERVER, s) for s in doc["servers"]]
+    shown = only(_OPEN, doc)
+    shown["servers"] = [only(_OPEN_IN_SERVER, s) for s in doc["servers"]]
     shown["steps"] = [
-        _only(_OPEN_IN_STEP, step_format.for_tenant(step))
+        only(_OPEN_IN_STEP, step_format.for_tenant(step))
         for step in doc["steps"]
     ]
     if doc.get("moves"):
@@ -189,13 +189,9 @@ def _refusal_for_tenant(refusal: Doc) -> Doc:
         "conflict": refusal["conflict"],
         "minimal": refusal["minimal"],
         "fixes": [
-            _only(_OPEN_IN_FIX, fix)
+            only(_OPEN_IN_FIX, fix)
             for fix in refusal["fixes"]
             if not fix["operator_only"]
         ],
         "funnels": [],
     }
-
-
-def _only(keys: Iterable[str], doc: Doc) -> Doc:
-    return {key: doc[key] for key in keys if key in doc}

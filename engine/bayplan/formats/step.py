@@ -1,6 +1,6 @@
 """A step in full, for the journal. A plan's document tells less of it."""
 
-from bayplan.formats import Doc, estate, fields, hold, roster
+from bayplan.formats import Doc, estate, fields, filled, hold, roster
 from bayplan.model.deployment import MAX_SERVERS
 from bayplan.model.moves import Move
 from bayplan.model.step import Action, Step
@@ -50,7 +50,7 @@ def dump(step: Step) -> Doc:
         "belongings": estate.write_belongings(step.belongings),
         "balanced": step.balanced,
     }
-    return summary(step) | {key: each for key, each in rest.items() if each}
+    return summary(step) | filled(rest)
 
 
 def load(doc: object) -> Step:

@@ -71,6 +71,17 @@ class Cloud:
             and name_or_id in (group.id, group.name)
         ]
 
+    def seats_of(self, group: ServerGroup) -> list[str]:
+        """Return the hosts of each member, and of each slot held for one."""
+        members = group.members & self.servers.keys()
+        hosts = [host for key in members for host in self.servers[key].hosts]
+        return hosts + [
+            slot.host
+            for hold in self.ledger.holds.values()
+            for slot in hold.slots
+            if slot.server_group == group.id
+        ]
+
     def servers_of(self, deployment: DeploymentKey) -> Iterator[Server]:
         for key in sorted(self.members.get(deployment, ())):
             yield self.servers[key]

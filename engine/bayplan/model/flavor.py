@@ -52,6 +52,11 @@ class Flavor:
     projects: frozenset[str] | None = None
     disabled: bool = False
 
+    @property
+    def size(self) -> tuple[int, ...]:
+        disks = self.disk_gb, self.ephemeral_gb, self.swap_mb
+        return self.vcpus, self.ram_mb, *disks
+
     def open_to(self, project: str) -> bool:
         return self.projects is None or project in self.projects
 

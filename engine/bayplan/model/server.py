@@ -5,6 +5,10 @@ from dataclasses import dataclass
 
 from bayplan.model.deployment import DeploymentKey, Group, Member
 from bayplan.model.flavor import Demand, Flavor
+from bayplan.model.rule import RuleType
+
+# Starts the name of the rule that stands for one of Nova's server groups.
+GROUP_RULE = "server-group:"
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,6 +33,11 @@ class Server:
     applied: Group | None = None
 
     @property
+    def label(self) -> str:
+        """What a plan calls it: its id, such as shop/db-0, or its name."""
+        return str(self.member or self.name)
+
+    @property
     def hosts(self) -> tuple[str, ...]:
         return (self.host, *self.also_on) if self.host else self.also_on
 
@@ -49,6 +58,14 @@ class GroupPolicy(enum.StrEnum):
     SOFT_AFFINITY = "soft-affinity"
     SOFT_ANTI_AFFINITY = "soft-anti-affinity"
 
+    @property
+    def soft(self) -> bool:
+        return self.startswith("soft-")
+
+    @property
+    def rule_type(self) -> RuleType:
+        return RuleType(self.removeprefix("soft-"))
+
 
 @dataclass(frozen=True, slots=True)
 class ServerGroup:
@@ -59,3 +76,8 @@ class ServerGroup:
     max_per_host: int = 1
     # By Server.key. Nova announces no departures, so some may be gone.
     members: frozenset[str] = frozenset()
+
+    @property
+    def cause(self) -> str:
+        """Its name in a conflict."""
+        return GROUP_RULE + self.name

@@ -17,9 +17,8 @@ from bayplan.model.plan import (
     Refusal,
     Way,
 )
-from bayplan.planner import basis, reach, verify
+from bayplan.planner import basis, reach, verify, words
 from bayplan.planner.budget import Budget, OutOfTime
-from bayplan.planner.refusal import words
 from bayplan.planner.refusal.remedy import Remedy
 from bayplan.planner.request import Request, misspellings
 from bayplan.planner.update import furnishing, refusing

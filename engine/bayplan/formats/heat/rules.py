@@ -7,26 +7,19 @@ from bayplan.formats import fields
 from bayplan.formats.heat import groups, nested, pending, resource, servers
 from bayplan.formats.heat.faults import Fault, at
 from bayplan.formats.heat.resource import Resource
+from bayplan.formats.rule import OWNERS, SETTINGS
 from bayplan.model.errors import suggestion
 from bayplan.model.rule import Rule, RuleType
 from bayplan.model.stack import ANY
 
-_SETTINGS: Mapping[str, tuple[fields.Reader[Any], str]] = {
-    "type": (
-        fields.member_of(
-            RuleType,
-            diversity=RuleType.ANTI_AFFINITY,
-            quorum_diversity=RuleType.QUORUM,
-            exclusivity=RuleType.EXCLUSIVE,
-        ),
-        f"one of {', '.join(RuleType)}",
-    ),
-    "level": (fields.level, "the name of a topology level"),
-    "soft": (fields.flag, "true or false"),
-    "max": (fields.whole(1), "a whole number, 1 or more"),
-    "max_skew": (fields.whole(), "a whole number, 0 or more"),
+# A reader's own complaint would quote the value.
+_WANTED = {
+    "type": f"one of {', '.join(RuleType)}",
+    "level": "the name of a topology level",
+    "soft": "true or false",
+    "max": "a whole number, 1 or more",
+    "max_skew": "a whole number, 0 or more",
 }
-_SETTING_OF = {"max": RuleType.ANTI_AFFINITY, "max_skew": RuleType.SPREAD}
 
 
 def rule(of: Resource, top: Mapping[str, Resource]) -> Rule | None:
@@ -58,21 +51,20 @@ def _settings(of: Resource) -> dict[str, Any]:
     for key, written in of.properties.entries().items():
         if key == "members":
             continue
-        if key not in _SETTINGS:
-            advice = suggestion(key, [*_SETTINGS, "members"])
+        if key not in SETTINGS:
+            advice = suggestion(key, [*SETTINGS, "members"])
             raise Fault(f"unknown property{advice}", written.place)
         if (value := written.value()) is None:
             continue
         if not pending.is_settled(value):
             raise pending.NotYet
-        read, wanted = _SETTINGS[key]
         try:
-            found[key] = read(value)
+            found[key] = SETTINGS[key](value)
         except fields.Misread:
-            raise Fault(f"expected {wanted}", written.place) from None
+            raise Fault(f"expected {_WANTED[key]}", written.place) from None
     if "type" not in found:
         raise Fault("is required", of.properties["type"].place)
-    for key, owner in _SETTING_OF.items():
+    for key, owner in OWNERS.items():
         if key in found and found["type"] is not owner:
             raise Fault(f"is for {owner} rules only", of.properties[key].place)
     return found

@@ -31,9 +31,10 @@ def _server_groups(stack: Stack) -> Iterator[Doc]:
         members[server.server_group].append(server.path)
     for group in stack.server_groups:
         if ANY not in group.path.split("/"):
-            sort = group.policy.removeprefix("soft-")
-            soft = sort != group.policy
-            yield _entry(sort, HOST, soft, members[group.path])
+            policy = group.policy
+            yield _entry(
+                policy.rule_type, HOST, policy.soft, members[group.path]
+            )
 
 
 def _rules(stack: Stack) -> Iterator[Doc]:
@@ -62,15 +63,15 @@ def _instances(rule: Rule, stack: Stack) -> Iterator[Sequence[str]]:
         yield [in_member(member, home, actual) for member in rule.members]
 
 
-def _entry(sort: str, level: str, soft: bool, paths: list[str]) -> Doc:
-    kind = RuleType(sort).value
-    return {"type": kind, "level": level, "soft": soft, "servers": paths}
+def _entry(sort: RuleType, level: str, soft: bool, paths: list[str]) -> Doc:
+    return {"type": sort.value, "level": level, "soft": soft, "servers": paths}
 
 
 def as_text(name: str, doc: Doc) -> Iterator[str]:
-    servers, more_servers = layout.first(_MAX_ROWS, doc["servers"])
     rules, more_rules = layout.first(_MAX_ROWS, doc["rules"])
-    rows = [(each["id"], each["flavor"] or "unknown") for each in servers]
+    rows = [
+        (each["id"], each["flavor"] or "unknown") for each in doc["servers"]
+    ]
     headline = (
         f"{name}: a Heat template with "
         f"{layout.counted(len(doc['servers']), 'server')} and "
@@ -79,12 +80,10 @@ def as_text(name: str, doc: Doc) -> Iterator[str]:
     rule_table = layout.table(["RULE", "LEVEL", "SERVERS"], map(_row, rules))
     return layout.sections(
         [layout.escaped(headline)],
-        [*layout.table(["SERVER", "FLAVOR"], rows), *more_servers]
-        if servers
-        else (),
+        layout.listing(_MAX_ROWS, ["SERVER", "FLAVOR"], rows),
         [*rule_table, *more_rules] if rules else (),
-        _notes("Unknown: ", doc["unknowns"]),
-        _notes("Warning: ", doc["warnings"]),
+        layout.notes(_MAX_ROWS, "Unknown: ", doc["unknowns"]),
+        layout.notes(_MAX_ROWS, "Warning: ", doc["warnings"]),
     )
 
 
@@ -94,10 +93,3 @@ def _row(rule: Doc) -> list[object]:
         names[_MAX_NAMES:] = [f"and {len(names) - _MAX_NAMES:,} more"]
     kind = f"soft {rule['type']}" if rule["soft"] else rule["type"]
     return [kind, rule["level"], ", ".join(names) or None]
-
-
-def _notes(lead: str, sentences: Sequence[str]) -> Iterator[str]:
-    shown, more = layout.first(_MAX_ROWS, sentences)
-    for sentence in shown:
-        yield from layout.paragraph(sentence, lead)
-    yield from more

@@ -79,7 +79,7 @@ def _violations(doc: Doc, cloud: Cloud) -> Doc:
 
 def _name(key: str, cloud: Cloud) -> str:
     # A live cloud is read after its audit, and may have lost the server.
-    return clouds.name_of(cloud.servers[key]) if key in cloud.servers else key
+    return cloud.servers[key].label if key in cloud.servers else key
 
 
 def _orphans(doc: Doc) -> Doc:

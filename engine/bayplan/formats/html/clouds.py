@@ -9,7 +9,6 @@ from bayplan.formats.html.hosts import Marks, Tag
 from bayplan.formats.text.layout import counted
 from bayplan.model.cloud import Cloud
 from bayplan.model.fleet import ZONE, HostState
-from bayplan.model.server import Server
 
 
 def write(cloud: Cloud) -> str:
@@ -39,10 +38,6 @@ def size(cloud: Cloud) -> str:
     return ", ".join(counted(n, noun) for noun, n in counts.items() if n)
 
 
-def name_of(server: Server) -> str:
-    return str(server.member or server.name)
-
-
 def residents(cloud: Cloud, broken: Mapping[str, str]) -> Marks:
     """Tag every server. `broken` has the rule that one breaks, by its key."""
     marks = Marks()
@@ -51,7 +46,7 @@ def residents(cloud: Cloud, broken: Mapping[str, str]) -> Marks:
             server = cloud.servers[key]
             fate = "breaks" if key in broken else "stays"
             detail = broken.get(key, server.flavor.name)
-            marks.tags[host].append(Tag(name_of(server), fate, detail))
+            marks.tags[host].append(Tag(server.label, fate, detail))
         marks.tags[host].sort()
     return marks
 

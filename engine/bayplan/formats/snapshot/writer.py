@@ -11,6 +11,7 @@ from bayplan.formats import (
     Doc,
     berths,
     estate,
+    filled,
     hold,
     manifest,
     roster,
@@ -57,7 +58,7 @@ def write(cloud: Cloud) -> Doc:
         "quotas": {p: dict(q) for p, q in sorted(cloud.quotas.items())},
         "policy": _settings(cloud.policy),
     }
-    doc |= {key: value for key, value in optional.items() if value}
+    doc |= filled(optional)
     if cloud.images is not None:
         doc["images"] = sorted(cloud.images)
     if cloud.heat != StackPolicy():
@@ -115,7 +116,7 @@ def _server(server: Server, flavors: Mapping[str, Flavor]) -> Doc:
     flavor, member = server.flavor, server.member
     current = _is_current(flavor, flavors.get(flavor.name))
     doc["flavor"] = flavor.name if current else _settings(flavor)
-    if server.key != str(member or server.name):
+    if server.key != server.label:
         doc["uuid"] = server.key
     if member:
         doc["deployment"] = member.deployment
@@ -131,13 +132,8 @@ def _is_current(own: Flavor, listed: Flavor | None) -> bool:
     return own is listed or (
         listed is not None
         and own.id in (None, listed.id)
-        and _shape(own) == _shape(listed)
+        and (own.size, own.extra_specs) == (listed.size, listed.extra_specs)
     )
-
-
-def _shape(flavor: Flavor) -> tuple[object, ...]:
-    disks = flavor.disk_gb, flavor.ephemeral_gb, flavor.swap_mb
-    return flavor.vcpus, flavor.ram_mb, disks, flavor.extra_specs
 
 
 def _unlisted_hosts(cloud: Cloud) -> list[str]:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from bayplan.formats import Doc
-from bayplan.formats.text.layout import ALARM, counted, first, table
+from bayplan.formats.text.layout import ALARM, counted, listing
 
 _MAX_ROWS = 16
 
@@ -48,9 +48,5 @@ def volumes(doc: Doc) -> Iterator[str]:
 
 def _table(header: list[str], rows: Sequence[list[object]]) -> Iterator[str]:
     """What changes comes first, so that the limit hides only the rest."""
-    if rows:
-        shown, more = first(
-            _MAX_ROWS, sorted(rows, key=lambda row: row[-1] == "existing")
-        )
-        yield from table(header, shown)
-        yield from more
+    ordered = sorted(rows, key=lambda row: row[-1] == "existing")
+    yield from listing(_MAX_ROWS, header, ordered)

@@ -70,6 +70,26 @@ def first(limit: int, items: Sequence[_T]) -> tuple[Sequence[_T], list[str]]:
     return items[:limit], [f"... and {len(items) - limit:,} more (-f json)"]
 
 
+def listing(
+    limit: int, headings: Sequence[str], rows: Sequence[Sequence[object]]
+) -> list[str]:
+    """Return a table of the first rows, or nothing if there are none."""
+    shown, more = first(limit, rows)
+    return [*table(headings, shown), *more] if rows else []
+
+
+def notes(limit: int, lead: str, sentences: Sequence[str]) -> Iterator[str]:
+    shown, more = first(limit, sentences)
+    for sentence in shown:
+        yield from paragraph(sentence, lead)
+    yield from more
+
+
+def moment(stamp: str) -> str:
+    """Shorten a time in UTC to whole seconds."""
+    return f"{stamp[:10]} {stamp[11:19]} UTC"
+
+
 def levels(topologies: Iterable[Iterable[str]]) -> list[str]:
     """Order the topology levels in use: zone, then the rest by name."""
     found = set[str]().union(*topologies)

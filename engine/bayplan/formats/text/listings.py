@@ -9,10 +9,11 @@ from bayplan.formats.text.layout import (
     escaped,
     first,
     levels,
+    listing,
+    moment,
     sections,
     table,
 )
-from bayplan.formats.text.plans import moment
 from bayplan.model.resources import DISK_GB, MEMORY_MB, PCPU, VCPU
 
 _MAX_ROWS = 40
@@ -57,17 +58,14 @@ def host(doc: Doc) -> Iterator[str]:
         (name, capacity, doc["used"][name], doc["held"][name])
         for name, capacity in doc["capacity"].items()
     ]
-    consumers, more = first(_MAX_ROWS, doc["consumers"])
     rows = [
         (c["server"], c["id"], c["project"], _pairs(c["resources"]))
-        for c in consumers
+        for c in doc["consumers"]
     ]
     return sections(
         table((), facts),
         table(["CLASS", "CAPACITY", "USED", "HELD"], load),
-        [*table(["SERVER", "CONSUMER", "PROJECT", "TAKES"], rows), *more]
-        if rows
-        else (),
+        listing(_MAX_ROWS, ["SERVER", "CONSUMER", "PROJECT", "TAKES"], rows),
     )
 
 
@@ -108,12 +106,10 @@ def hold(doc: Doc) -> Iterator[str]:
         (slot["group"], slot["flavor"], slot.get("host"))
         for slot in doc["slots"]
     )
-    rows, more = first(_MAX_ROWS, [(*where, n) for where, n in slots.items()])
+    rows = [(*where, n) for where, n in slots.items()]
     return sections(
         table((), facts),
-        [*table(["GROUP", "FLAVOR", "HOST", "SLOTS"], rows), *more]
-        if rows
-        else (),
+        listing(_MAX_ROWS, ["GROUP", "FLAVOR", "HOST", "SLOTS"], rows),
     )
 
 

@@ -1,5 +1,6 @@
 """A plan of moves, or an audit, on one screen however large it is."""
 
+import functools
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -9,15 +10,19 @@ from bayplan.formats.text.layout import (
     ALARM,
     counted,
     first,
+    listing,
+    notes,
     paragraph,
     sections,
     table,
 )
+from bayplan.formats.text.names import action_of
 
 _MAX_ROWS = 24
 _MAX_NOTES = 10
-_SHELVING = {"stop": "shelve", "migrate": "unshelve"}
 _ANSWERS = ("yes", "no", "undecided")
+
+_notes = functools.partial(notes, _MAX_NOTES)
 
 
 def plan(doc: Doc) -> Iterator[str]:
@@ -45,23 +50,22 @@ def _room(doc: Doc) -> Iterator[str]:
         )
 
 
-def _steps(doc: Doc) -> Iterator[str]:
-    steps, more = first(_MAX_ROWS, [s for s in doc["steps"] if "shelved" in s])
+def _steps(doc: Doc) -> list[str]:
     rows = [
         [
             step["id"],
-            _SHELVING[step["action"]] if step["shelved"] else step["action"],
+            action_of(step),
             step["server"],
             step["source"],
             None if step["action"] == "stop" else step["host"],
             ",".join(map(str, step["after"])) or None,
             step["reason"],
         ]
-        for step in steps
+        for step in doc["steps"]
+        if "shelved" in step
     ]
-    if rows:
-        headings = "STEP", "ACTION", "SERVER", "FROM", "TO", "AFTER", "REASON"
-        yield from (*table(headings, rows), *more)
+    headings = "STEP", "ACTION", "SERVER", "FROM", "TO", "AFTER", "REASON"
+    return listing(_MAX_ROWS, headings, rows)
 
 
 def _totals(doc: Doc) -> Iterator[str]:
@@ -129,13 +133,6 @@ def _headroom(domains: Sequence[Doc]) -> Iterator[str]:
 
 def _messages(entries: Iterable[Doc]) -> list[str]:
     return [entry["message"] for entry in entries]
-
-
-def _notes(lead: str, notes: Sequence[str]) -> Iterator[str]:
-    shown, more = first(_MAX_NOTES, notes)
-    for note in shown:
-        yield from paragraph(note, lead)
-    yield from more
 
 
 def any_plan(doc: Doc) -> Iterator[str]:

@@ -1,13 +1,20 @@
-"""Short names for many servers: a manifest's by id, or a stack's by path."""
+"""Short names for steps, and for many servers: by their ids or paths."""
 
 import itertools
 from collections.abc import Iterable
 
+from bayplan.formats import Doc
 from bayplan.model.deployment import Member
 from bayplan.model.stack import ANY
 
 _MAX_RANGES = 8
 _MAX_PATHS = 3
+_SHELVING = {"stop": "shelve", "migrate": "unshelve"}
+
+
+def action_of(step: Doc) -> str:
+    action: str = step["action"]
+    return _SHELVING[action] if step.get("shelved") else action
 
 
 def group_of(server: str) -> str:

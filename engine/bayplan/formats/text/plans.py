@@ -1,5 +1,6 @@
 """A plan, or a manifest's servers, on one screen however large it is."""
 
+import functools
 import itertools
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
@@ -11,6 +12,9 @@ from bayplan.formats.text.layout import (
     escaped,
     first,
     levels,
+    listing,
+    moment,
+    notes,
     paragraph,
     sections,
     table,
@@ -19,6 +23,8 @@ from bayplan.formats.text.names import group_of
 
 _MAX_ROWS = 24
 _MAX_NOTES = 5
+
+_notes = functools.partial(notes, _MAX_NOTES)
 
 
 def plan(doc: Doc) -> Iterator[str]:
@@ -139,13 +145,6 @@ def _funnel(funnel: Doc) -> Iterator[str]:
         yield escaped(f"{number:>8}  {meaning}")
 
 
-def _notes(lead: str, notes: Sequence[str]) -> Iterator[str]:
-    shown, more = first(_MAX_NOTES, notes)
-    for note in shown:
-        yield from paragraph(note, lead)
-    yield from more
-
-
 def _record(doc: Doc) -> Iterator[str]:
     if "id" in doc:
         yield escaped(f"Plan {doc['id']}")
@@ -154,16 +153,11 @@ def _record(doc: Doc) -> Iterator[str]:
         yield escaped(f"Hold {hold['id']}{until or ''}")
 
 
-def moment(stamp: str) -> str:
-    """Shorten a time in UTC to whole seconds."""
-    return f"{stamp[:10]} {stamp[11:19]} UTC"
-
-
 def expansion(name: str, doc: Doc) -> Iterator[str]:
     """Show what `validate` found in a manifest."""
-    groups, more_groups = first(_MAX_ROWS, _by_group(doc["servers"]))
-    rules, more_rules = first(_MAX_ROWS, doc["rules"])
-    group_rows = [(g, len(ones), ones[0]["flavor"]) for g, ones in groups]
+    by_group = _by_group(doc["servers"])
+    groups = [(name, len(ones), ones[0]["flavor"]) for name, ones in by_group]
+    rules, more = first(_MAX_ROWS, doc["rules"])
     servers = counted(len(doc["servers"]), "server")
     return sections(
         [
@@ -172,10 +166,8 @@ def expansion(name: str, doc: Doc) -> Iterator[str]:
                 + counted(len(doc["rules"]), "rule")
             )
         ],
-        [*table(["GROUP", "SERVERS", "FLAVOR"], group_rows), *more_groups]
-        if groups
-        else (),
-        [*table(["RULE", "LEVEL", "GROUPS"], map(_rule, rules)), *more_rules]
+        listing(_MAX_ROWS, ["GROUP", "SERVERS", "FLAVOR"], groups),
+        [*table(["RULE", "LEVEL", "GROUPS"], map(_rule, rules)), *more]
         if rules
         else (),
     )

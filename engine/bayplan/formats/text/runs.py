@@ -7,23 +7,24 @@ from bayplan.formats.text.layout import (
     ALARM,
     counted,
     escaped,
-    first,
+    listing,
+    moment,
+    notes,
     paragraph,
     sections,
     table,
 )
-from bayplan.formats.text.plans import moment
+from bayplan.formats.text.names import action_of
 
 _MAX_ROWS = 40
 _ARRIVALS = ("create", "migrate", "resize", "evacuate")
-_SHELVING = {"stop": "shelve", "migrate": "unshelve"}
 
 
 def step(doc: Doc, progress: Doc) -> str | None:
     """Tell of a change to a step, unless it is not worth a line."""
     if doc["action"] == "wait" or doc["status"] in ("pending", "dropped"):
         return None
-    action = _SHELVING[doc["action"]] if doc.get("shelved") else doc["action"]
+    action = action_of(doc)
     subject = doc.get("host") if action == "disable" else doc["server"]
     what = f"{action} {subject or 'another server'}"
     if doc.get("host") and doc["action"] in _ARRIVALS:
@@ -56,7 +57,7 @@ def run(doc: Doc) -> Iterator[str]:
     if doc["failure"]:
         yield from _failure(doc["failure"], "Failed: ")
     yield from _not_undone(doc)
-    yield from _alarms("Left", doc["remaining"])
+    yield from notes(_MAX_ROWS, f"{ALARM} Left: ", doc["remaining"])
     if doc["status"] == "paused":
         yield "Go on with 'bayplan resume', 'rollback' or 'cancel'."
 
@@ -73,14 +74,7 @@ def _with_detail(message: str, doc: Doc) -> str:
 
 
 def _not_undone(doc: Doc) -> Iterator[str]:
-    return _alarms("Not undone", doc["not_undone"])
-
-
-def _alarms(lead: str, told: list[str]) -> Iterator[str]:
-    lines, more = first(_MAX_ROWS, told)
-    for line in lines:
-        yield from paragraph(line, f"{ALARM} {lead}: ")
-    yield from more
+    return notes(_MAX_ROWS, f"{ALARM} Not undone: ", doc["not_undone"])
 
 
 def deployment(doc: Doc) -> Iterator[str]:
@@ -97,23 +91,15 @@ def deployment(doc: Doc) -> Iterator[str]:
         progress = last["progress"]
         total = progress["total"] - progress["dropped"]
         facts.append(("steps", f"{progress['done']:,} of {total:,} done"))
-    rows, more = first(
-        _MAX_ROWS,
-        [
-            *(
-                (s["id"], s["state"], s["flavor"], s.get("host"), s["uuid"])
-                for s in doc["servers"]
-            ),
-            *(
-                (s["id"], "detached", None, None, None)
-                for s in doc["detached"]
-            ),
-        ],
-    )
+    rows = [
+        (s["id"], s["state"], s["flavor"], s.get("host"), s["uuid"])
+        for s in doc["servers"]
+    ]
+    rows += ((s["id"], "detached", None, None, None) for s in doc["detached"])
     headings = ["SERVER", "STATE", "FLAVOR", "HOST", "UUID"]
     return sections(
         table((), facts),
-        [*table(headings, rows), *more] if rows else (),
+        listing(_MAX_ROWS, headings, rows),
         *_outputs(doc.get("outputs") or {}),
         [
             escaped(
@@ -141,8 +127,7 @@ def _outputs(doc: Doc) -> Iterator[list[str]]:
         (["SERVER", "ADDRESSES", "DNS NAME", "VOLUME"], servers),
         (["BALANCER", "ADDRESSES", "LEFT OUT"], balancers),
     ):
-        rows, more = first(_MAX_ROWS, found)
-        yield [*table(headings, rows), *more] if rows else []
+        yield listing(_MAX_ROWS, headings, found)
 
 
 def _listed(words: list[str]) -> str | None:

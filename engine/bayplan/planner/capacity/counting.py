@@ -16,8 +16,8 @@ from bayplan.planner.capacity import copies
 from bayplan.planner.placement.compiler import compile_request
 from bayplan.planner.placement.problem import Problem
 from bayplan.planner.refusal import funnels
-from bayplan.planner.refusal.words import limits, listed, plural
 from bayplan.planner.request import Request, misspellings, resolve
+from bayplan.planner.words import limits, listed, plural
 
 # No real deployment has this name, so no server or hold is taken for its own.
 _NEW = "/"

@@ -25,6 +25,20 @@ _Sum = cp_model.LinearExpr.sum
 _Count = cp_model.LinearExpr | int
 
 
+def new_solver(effort: float, budget: Budget) -> cp_model.CpSolver:
+    """Effort is CP-SAT's deterministic time.
+
+    With one worker, that makes the result the same on every machine.
+    """
+    budget.check()
+    solver = cp_model.CpSolver()
+    solver.parameters.num_workers = 1
+    solver.parameters.catch_sigint_signal = False
+    solver.parameters.max_deterministic_time = effort
+    solver.parameters.max_time_in_seconds = max(budget.left, 1e-3)
+    return solver
+
+
 class Model:
     """One variable for each group and host: how many servers go there."""
 
@@ -79,17 +93,8 @@ class Model:
                 self._model.add_hint(variable, int(counts[host]))
 
     def _run(self, effort: float) -> tuple[cp_model.CpSolver | None, bool]:
-        """Return a solver that has a solution, and whether none can exist.
-
-        Effort is CP-SAT's deterministic time. With one worker, that makes
-        the result the same on every machine.
-        """
-        self._budget.check()
-        solver = cp_model.CpSolver()
-        solver.parameters.num_workers = 1
-        solver.parameters.catch_sigint_signal = False
-        solver.parameters.max_deterministic_time = effort
-        solver.parameters.max_time_in_seconds = max(self._budget.left, 1e-3)
+        """Return a solver that has a solution, and whether none can exist."""
+        solver = new_solver(effort, self._budget)
         status = solver.solve(self._model)
         if status in (cp_model.OPTIMAL, cp_model.FEASIBLE):
             return solver, False

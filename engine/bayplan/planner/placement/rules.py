@@ -10,7 +10,7 @@ import numpy as np
 from bayplan.model.deployment import Deployment, Group
 from bayplan.model.fleet import HOST, HostState
 from bayplan.model.rule import Rule, RuleType
-from bayplan.model.server import GroupPolicy, Server, ServerGroup
+from bayplan.model.server import Server, ServerGroup
 from bayplan.planner.budget import Budget
 from bayplan.planner.placement import screens
 from bayplan.planner.placement.columns import Columns
@@ -101,22 +101,11 @@ class RuleCompiler:
                 assert_never(rule.type)
 
     def _add_server_group(self, group: ServerGroup, names: list[str]) -> None:
-        cloud, level = self._cloud, self._columns.level(HOST)
-        members = group.members & cloud.servers.keys()
-        hosts = [host for key in members for host in cloud.servers[key].hosts]
-        hosts += (
-            slot.host
-            for hold in cloud.ledger.holds.values()
-            for slot in hold.slots
-            if slot.server_group == group.id
-        )
+        hosts, level = self._cloud.seats_of(group), self._columns.level(HOST)
         present = Counter(sorted(self._domains(level, hosts)))
+        policy = group.policy
         rule = Rule(
-            f"server-group:{group.name}",
-            RuleType(group.policy.removeprefix("soft-")),
-            tuple(names),
-            soft=group.policy
-            in (GroupPolicy.SOFT_AFFINITY, GroupPolicy.SOFT_ANTI_AFFINITY),
+            group.cause, policy.rule_type, tuple(names), soft=policy.soft
         )
         if rule.type is RuleType.ANTI_AFFINITY:
             self._add_cap(rule, level, present, group.max_per_host)

@@ -1,18 +1,17 @@
 """Fixes that clear the way: quota, holds, orphans and disabled hosts."""
 
-import dataclasses
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple, TypeVar
 
 from bayplan.model.cloud import UNREAD, Cloud
-from bayplan.model.fleet import Fleet, HostState
+from bayplan.model.fleet import HostState
 from bayplan.model.ledger import Hold
 from bayplan.model.plan import Fix
 from bayplan.planner.quota import Account
 from bayplan.planner.refusal.remedy import Remedy, with_cloud
 from bayplan.planner.refusal.trials import Trials
-from bayplan.planner.refusal.words import listed, plural
 from bayplan.planner.request import Request
+from bayplan.planner.words import listed, plural
 
 _Item = TypeVar("_Item")
 
@@ -167,13 +166,8 @@ def _remove(orphans: Sequence[Orphan]) -> Remedy:
 
 def _enable(names: Sequence[str]) -> Remedy:
     def apply(request: Request) -> Request:
-        fleet = request.cloud.fleet
-        hosts = list(fleet.hosts)
-        for name in names:
-            hosts[fleet.position[name]] = dataclasses.replace(
-                fleet[name], state=HostState.UP
-            )
-        return with_cloud(request, fleet=Fleet(hosts, fleet.aggregates))
+        up = dict.fromkeys(names, HostState.UP)
+        return with_cloud(request, fleet=request.cloud.fleet.with_states(up))
 
     changes = tuple({"host": name, "state": "up"} for name in names)
     message = f"Enable {listed(names)}."

@@ -10,8 +10,8 @@ from bayplan.model.rule import Rule, RuleType
 from bayplan.planner.placement.problem import Layout
 from bayplan.planner.refusal.remedy import Remedy, with_deployment
 from bayplan.planner.refusal.trials import Trials
-from bayplan.planner.refusal.words import listed
 from bayplan.planner.request import Request
+from bayplan.planner.words import listed
 
 # How many lower counts to try one by one, where halving could miss one.
 _SCANNED = 8

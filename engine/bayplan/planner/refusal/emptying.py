@@ -6,8 +6,8 @@ from bayplan.model.fleet import HOST, HostState
 from bayplan.model.plan import Fix
 from bayplan.planner.refusal.remedy import Remedy, with_cloud
 from bayplan.planner.refusal.trials import Trials
-from bayplan.planner.refusal.words import listed
 from bayplan.planner.request import Request
+from bayplan.planner.words import listed
 
 
 def emptied_hosts(

@@ -16,8 +16,8 @@ from bayplan.planner.placement.problem import Problem
 from bayplan.planner.quota import QUOTA, Account
 from bayplan.planner.refusal import conflict, fixes, funnels, wording
 from bayplan.planner.refusal.remedy import Proof, Remedy
-from bayplan.planner.refusal.words import listed, plural
 from bayplan.planner.request import Request
+from bayplan.planner.words import listed, plural
 
 
 def over_quota(
@@ -87,7 +87,7 @@ def _rule_names(request: Request) -> set[str]:
     joined = (wanted.server_group for wanted in request.groups.values())
     return {
         *(rule.name for rule in request.deployment.rules),
-        *(f"server-group:{group.name}" for group in joined if group),
+        *(group.cause for group in joined if group),
     }
 
 

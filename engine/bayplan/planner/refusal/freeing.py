@@ -21,8 +21,8 @@ from bayplan.planner.placement.problem import (
 )
 from bayplan.planner.refusal.remedy import Remedy, with_cloud
 from bayplan.planner.refusal.trials import Trials
-from bayplan.planner.refusal.words import MOST_NAMES, counted, listed
 from bayplan.planner.request import Request
+from bayplan.planner.words import MOST_NAMES, counted, listed
 
 # How many more servers a host may be cleared for, in each round.
 _ROUNDS = (1, 1, 1, 2, 4, 16, 256)

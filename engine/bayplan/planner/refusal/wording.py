@@ -17,8 +17,8 @@ from bayplan.planner.placement.problem import (
 )
 from bayplan.planner.placement.tally import tally_for
 from bayplan.planner.quota import Account
-from bayplan.planner.refusal.words import counted, limits, listed, plural
 from bayplan.planner.request import Request
+from bayplan.planner.words import counted, limits, listed, plural
 
 
 def of_quota(overrun: Account) -> str:

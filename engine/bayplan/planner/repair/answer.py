@@ -16,11 +16,11 @@ from bayplan.model.plan import (
     Refusal,
     Shortfall,
 )
+from bayplan.planner import words
 from bayplan.planner.budget import Budget
-from bayplan.planner.refusal import words
 from bayplan.planner.repair import bounds, ordering, stranding
 from bayplan.planner.repair.board import Board, Hop
-from bayplan.planner.repair.ground import NOWHERE, label
+from bayplan.planner.repair.ground import NOWHERE
 from bayplan.planner.repair.inspection import broken
 from bayplan.planner.repair.search import Found
 from bayplan.planner.repair.ties import Rulebook, Tie
@@ -174,13 +174,13 @@ def _planned(board: Board, key: str) -> PlannedServer:
     cloud = board.task.cloud
     server, host = cloud.servers[key], cloud.fleet.hosts[board.where(key)]
     return PlannedServer(
-        label(server), server.flavor.name, host.name, host.topology
+        server.label, server.flavor.name, host.name, host.topology
     )
 
 
 def _downtime(board: Board, tie: Tie) -> Downtime:
     keys = tuple(key for key in tie.sides if key in board.moved)
-    names = words.listed(label(board.task.cloud.servers[k]) for k in keys)
+    names = words.listed(board.task.cloud.servers[k].label for k in keys)
     return Downtime(
         tie.key,
         keys,

@@ -15,6 +15,7 @@ from ortools.sat.python import cp_model
 from bayplan.model.fleet import HOST
 from bayplan.model.rule import AT_THE_END, RuleType
 from bayplan.planner.budget import Budget
+from bayplan.planner.placement.exact import new_solver
 from bayplan.planner.placement.problem import Level
 from bayplan.planner.repair.board import Board, Score
 from bayplan.planner.repair.census import Census
@@ -68,18 +69,12 @@ class Model:
         self._score = self._objective()
 
     def solve(self, start: Board, effort: float) -> Solution | None:
-        """Effort is deterministic time, so any machine gives one answer."""
         for key, places in self._at.items():
             for host, there in places[-1].items():
                 assert isinstance(there, cp_model.IntVar)
                 self._model.add_hint(there, host == start.where(key))
-        self._budget.check()
-        solver = cp_model.CpSolver()
-        solver.parameters.num_workers = 1
-        solver.parameters.catch_sigint_signal = False
+        solver = new_solver(effort, self._budget)
         solver.parameters.linearization_level = 2
-        solver.parameters.max_deterministic_time = effort
-        solver.parameters.max_time_in_seconds = max(self._budget.left, 1e-3)
         status = solver.solve(self._model)
         if status not in (cp_model.OPTIMAL, cp_model.FEASIBLE):
             return None

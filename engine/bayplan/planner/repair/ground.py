@@ -21,11 +21,6 @@ NOWHERE = -1
 _MOST_DEPARTURES = 16
 
 
-def label(server: Server) -> str:
-    """Return the server's id in a plan."""
-    return str(server.member or server.name)
-
-
 class Ground:
     """The arrays are by host, and shared: never write to one."""
 

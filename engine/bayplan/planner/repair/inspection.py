@@ -8,9 +8,9 @@ from bayplan.model.fleet import HostState
 from bayplan.model.moves import RuleKey, Violation
 from bayplan.model.rule import RuleType
 from bayplan.model.server import Server
+from bayplan.planner import words
 from bayplan.planner.placement.columns import Columns
 from bayplan.planner.placement.problem import Level
-from bayplan.planner.refusal import words
 from bayplan.planner.repair.census import Census
 from bayplan.planner.repair.ties import CAPS, Rulebook, Tie
 

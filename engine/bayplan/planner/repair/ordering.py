@@ -15,7 +15,6 @@ from bayplan.model.rule import RuleType
 from bayplan.model.step import Action
 from bayplan.planner.placement.problem import Level
 from bayplan.planner.repair.board import Board, Hop
-from bayplan.planner.repair.ground import label
 from bayplan.planner.repair.task import Task
 from bayplan.planner.repair.ties import CAPS, Tie
 
@@ -135,7 +134,7 @@ class _Graph:
             Move(
                 number,
                 action,
-                label(server),
+                server.label,
                 self._ground.name(hop.source if stops else hop.host),
                 tuple(sorted(links)),
                 self._reason(hop),

@@ -5,13 +5,13 @@ import numpy as np
 from bayplan.model.moves import Stranded
 from bayplan.planner.placement.problem import Screen
 from bayplan.planner.repair.board import Board
-from bayplan.planner.repair.ground import NOWHERE, label
+from bayplan.planner.repair.ground import NOWHERE
 
 
 def explained(board: Board, key: str, proved: bool) -> Stranded:
     """Tell what is in its way once the plan's moves are made."""
     task, server = board.task, board.task.cloud.servers[key]
-    name, (unit, ties) = label(server), board.unit(key)
+    name, (unit, ties) = server.label, board.unit(key)
 
     def told(code: str, why: str, *conflict: str) -> Stranded:
         verb = "cannot move" if proved else "stays, though a way may exist"
@@ -30,7 +30,7 @@ def explained(board: Board, key: str, proved: bool) -> Stranded:
         return told(*pin)
     for member in unit:
         if pin := task.pin(member):
-            mate = label(task.cloud.servers[member])
+            mate = task.cloud.servers[member].label
             why = f"it shares a host with {mate}, which stays, as {pin.why}"
             return told(pin.code, why, *sorted(str(tie.key) for tie in ties))
     for tie in ties:

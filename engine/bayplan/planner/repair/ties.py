@@ -9,11 +9,10 @@ from bayplan.model.cloud import Cloud
 from bayplan.model.deployment import Deployment, DeploymentKey
 from bayplan.model.moves import RuleKey
 from bayplan.model.rule import AT_THE_END, Rule, RuleType
-from bayplan.model.server import ServerGroup
+from bayplan.model.server import GROUP_RULE, ServerGroup
 from bayplan.planner.placement.rules import quorum_limit
 
 CAPS = (RuleType.ANTI_AFFINITY, RuleType.QUORUM)
-_NOVA = "server-group:"
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,7 +85,9 @@ class Rulebook:
         if not key.project:
             named = self._named.get(key.name)
             return self._shared(named.rule) if named else None
-        group = self._cloud.server_groups.get(key.name.removeprefix(_NOVA))
+        group = self._cloud.server_groups.get(
+            key.name.removeprefix(GROUP_RULE)
+        )
         return self._of_group(group) if group else None
 
     @property
@@ -198,13 +199,13 @@ class Rulebook:
         return Tie(key, rule, sides, held, limit, zones, pending=pending)
 
     def _of_group(self, group: ServerGroup) -> Tie:
-        key = RuleKey(group.project, "", _NOVA + group.id)
+        key = RuleKey(group.project, "", GROUP_RULE + group.id)
         if key not in self._made:
-            kind = group.policy.removeprefix("soft-")
+            policy = group.policy
             members = (k for k in group.members if k in self._cloud.servers)
             self._made[key] = Tie(
                 key,
-                Rule(key.name, RuleType(kind), (), soft=kind != group.policy),
+                Rule(key.name, policy.rule_type, (), soft=policy.soft),
                 dict.fromkeys(sorted(members), 0),
                 self._slots.get(group.id, ()),
                 group.max_per_host,

@@ -10,11 +10,11 @@ from bayplan.model.plan import Outcome, Plan, PlannedServer, Refusal
 from bayplan.model.rule import Rule
 from bayplan.planner import planning, verify
 from bayplan.planner.budget import Budget
-from bayplan.planner.refusal.words import listed, plural
 from bayplan.planner.stacks.posing import Posed, Situation, pose
 from bayplan.planner.update import staying
 from bayplan.planner.update.diff import diff
 from bayplan.planner.update.ending import Ending
+from bayplan.planner.words import listed, plural
 
 
 class Berthing(NamedTuple):

@@ -10,7 +10,7 @@ from bayplan.model.berths import StackPolicy
 from bayplan.model.deployment import Deployment, DeploymentKey, Group, Member
 from bayplan.model.policy import Fill
 from bayplan.model.rule import Rule, RuleType
-from bayplan.model.server import GroupPolicy
+from bayplan.model.server import GROUP_RULE
 from bayplan.model.stack import ANY, Stack, StackServer, covers, in_member
 
 # Short enough for any group's servers to have valid ids.
@@ -131,20 +131,15 @@ class Grouping:
             joining.setdefault(server.server_group, []).append(server.path)
         for group in self._stack.server_groups:
             members = [joining.get(group.path, [])]
-            name = f"server-group:{group.path}"
-            kind = RuleType(group.policy.removeprefix("soft-"))
+            name, kind = GROUP_RULE + group.path, group.policy.rule_type
             rule = Rule(
-                name,
-                kind,
-                (),
-                soft=group.policy.startswith("soft-"),
-                max=group.max_per_host,
+                name, kind, (), soft=group.policy.soft, max=group.max_per_host
             )
             # One that exists is Nova's to keep, and Nova counts otherwise.
             if group.path not in self._nova_groups:
                 yield _Listed(rule, members, name)
-            apart = (GroupPolicy.ANTI_AFFINITY, GroupPolicy.SOFT_ANTI_AFFINITY)
-            if (level := self._setting.spread) and group.policy in apart:
+            apart = kind is RuleType.ANTI_AFFINITY
+            if (level := self._setting.spread) and apart:
                 wider = Rule(f"{name} by {level}", kind, (), level, True)
                 yield _Listed(wider, members, wider.name)
         for name, rule in self._setting.named.items():

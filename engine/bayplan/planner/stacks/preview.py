@@ -18,12 +18,12 @@ from bayplan.model.server import Server
 from bayplan.model.stack import Fate, Stack, covers
 from bayplan.model.step import Action, Step
 from bayplan.planner.budget import Budget
-from bayplan.planner.refusal.words import plural
 from bayplan.planner.stacks import changes
 from bayplan.planner.stacks.berthing import Berthing
 from bayplan.planner.stacks.grouping import Setting
 from bayplan.planner.stacks.operation import Operation, Placed, place
 from bayplan.planner.stacks.posing import Situation
+from bayplan.planner.words import plural
 
 _ACTIONS = {Way.REBUILD: Action.REBUILD, Way.IN_PLACE: Action.UPDATE}
 

@@ -158,18 +158,9 @@ class Accounts:
                 self._payments.setdefault(name, []).append(Entry(account, 1))
 
     def _add_server_group(self, group: ServerGroup) -> None:
-        cloud = self._cloud
-        members = (cloud.servers.get(key) for key in group.members)
-        hosts = [host for server in members if server for host in server.hosts]
-        hosts += (
-            slot.host
-            for hold in cloud.ledger.holds.values()
-            for slot in hold.slots
-            if slot.server_group == group.id
-        )
-        codes, counts = self._counts(HOST, hosts)
+        codes, counts = self._counts(HOST, self._cloud.seats_of(group))
         self._nova[group.id] = Account(
-            f"server-group:{group.name}", codes, group.max_per_host - counts
+            group.cause, codes, group.max_per_host - counts
         )
 
     def _counts(self, name: str, hosts: list[str]) -> tuple[Ints, Ints]:

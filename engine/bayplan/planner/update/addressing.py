@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from bayplan.model.addresses import Address, Span
 from bayplan.model.deployment import Member, Reserving
 from bayplan.model.estate import Belongings, Network, Port
-from bayplan.planner.refusal.words import counted, listed
 from bayplan.planner.update.stock import Stock, Unobtainable
+from bayplan.planner.words import counted, listed
 
 _MOST_NAMED = 3
 

@@ -31,7 +31,7 @@ def needs(
 
 def _of_flavor(server: Server, flavor: Flavor) -> Iterator[Need]:
     own = server.flavor
-    if own.name == flavor.name and _size(own) == _size(flavor):
+    if own.name == flavor.name and own.size == flavor.size:
         return
     yield Way.RESIZE, Difference("flavor", own.name, flavor.name)
     root = 0 if server.boot_from_volume else own.disk_gb
@@ -39,11 +39,6 @@ def _of_flavor(server: Server, flavor: Flavor) -> Iterator[Need]:
         # Nova cannot make a disk smaller.
         sizes = (f"{f.disk_gb + f.ephemeral_gb} GB" for f in (own, flavor))
         yield Way.REPLACE, Difference("disk", *sizes)
-
-
-def _size(flavor: Flavor) -> tuple[int, ...]:
-    disks = flavor.disk_gb, flavor.ephemeral_gb, flavor.swap_mb
-    return flavor.vcpus, flavor.ram_mb, *disks
 
 
 def of_contents(was: Group, spec: Group) -> Iterator[Need]:

@@ -150,9 +150,8 @@ class Ending:
             # Nova counts the members that are about to leave, too.
             members = (cloud.servers.get(key) for key in group.members)
             if hosts := [host for s in members if s for host in s.hosts]:
-                cause = f"server-group:{group.name}"
-                label = f"without a member ({cause})"
-                yield Screen(label, self.columns.mask(hosts), cause)
+                label = f"without a member ({group.cause})"
+                yield Screen(label, self.columns.mask(hosts), group.cause)
         union = self.columns.mask([])
         for pair in self.arrivals[name]:
             if (passes := self.open_to(pair)) is None:

@@ -1,7 +1,7 @@
 """Why a server is changed, in a few words."""
 
-from bayplan.planner.refusal.words import listed
 from bayplan.planner.update.pair import Pair
+from bayplan.planner.words import listed
 
 
 def of(pair: Pair) -> str:

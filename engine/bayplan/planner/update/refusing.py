@@ -10,11 +10,11 @@ from bayplan.model.step import Action
 from bayplan.planner import quota
 from bayplan.planner.refusal import clearing
 from bayplan.planner.refusal.remedy import Remedy, with_deployment
-from bayplan.planner.refusal.words import counted, listed, plural
 from bayplan.planner.request import Request
 from bayplan.planner.update import stage
 from bayplan.planner.update.ending import Ending
 from bayplan.planner.update.pair import Pair
+from bayplan.planner.words import counted, listed, plural
 
 _FATES = {
     Way.REBUILD: "rebuilt",
