@@ -10,6 +10,7 @@ from bayplan.formats.hold import write_time
 from bayplan.model.deployment import Deployment, OnFailure
 from bayplan.model.errand import NO_PROJECT
 from bayplan.model.intent import Intent
+from bayplan.model.privilege import Privilege
 from bayplan.model.run import (
     Entry,
     Failure,
@@ -97,6 +98,7 @@ def dump(run: Run) -> Doc:
             "avoid": sorted(intent.avoid),
             "remove_storage": intent.remove_storage,
             "missing_only": intent.missing_only,
+            "withheld": sorted(intent.withheld),
             "make_room": intent.make_room
             and errand.dump_terms(intent.make_room),
         },
@@ -128,6 +130,7 @@ def load(doc: Doc) -> Run:
             frozenset(intent["avoid"]),
             remove_storage=intent.get("remove_storage", False),
             missing_only=intent.get("missing_only", False),
+            withheld=frozenset(map(Privilege, intent.get("withheld", ()))),
             make_room=errand.load_terms(room) if room else None,
         ),
         on_failure=OnFailure(doc["on_failure"]),

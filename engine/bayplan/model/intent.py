@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from bayplan.model.deployment import Member
 from bayplan.model.moves import Terms
+from bayplan.model.privilege import Privilege
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,6 +28,8 @@ class Intent:
     missing_only: bool = False
     # If given, other servers may be migrated to make room, on these terms.
     make_room: Terms | None = None
+    # Those that policy denies to whoever asked.
+    withheld: frozenset[Privilege] = frozenset()
 
 
 PLAIN = Intent()

@@ -7,7 +7,9 @@ from collections.abc import Iterator
 
 from bayplan.model.addresses import Address, Span
 from bayplan.model.deployment import Member, Reserving
+from bayplan.model.errors import InvalidInput
 from bayplan.model.estate import Belongings, Network, Port
+from bayplan.model.privilege import Privilege
 from bayplan.planner.update.stock import Stock, Unobtainable
 from bayplan.planner.words import counted, listed
 
@@ -42,8 +44,9 @@ def _rank(address: Address) -> tuple[int, int]:
 class AddressBook:
     """Hands each address out once. Raises Unobtainable."""
 
-    def __init__(self, stock: Stock) -> None:
+    def __init__(self, stock: Stock, withheld: frozenset[Privilege]) -> None:
         self._stock = stock
+        self._may_choose = Privilege.CHOOSE_ADDRESSES not in withheld
         ours = (port for has in stock.has.values() for port in has.ports)
         self._owners = {
             (port.network, address): port.owner
@@ -188,6 +191,12 @@ class AddressBook:
         network: Network,
         spans: list[Span],
     ) -> Address:
+        if network.foreign and not self._may_choose:
+            raise InvalidInput(
+                f"groups.{member.group}.networks: another project owns "
+                f"{wish.network}, so use addresses: reserved (policy does not "
+                f"allow bayplan:{Privilege.CHOOSE_ADDRESSES})"
+            )
         given = self._given.setdefault(network.id, set())
         offers = self._offers.setdefault(
             (member.group, network.id, spans[0].version),

@@ -32,7 +32,7 @@ class Furnisher:
             request.deployment,
         )
         self._recorded = self._cloud.ledger.deployments.get(deployment.key)
-        self._book = addressing.AddressBook(stock)
+        self._book = addressing.AddressBook(stock, intent.withheld)
         self._disks = Disks(stock, deployment, self._recorded)
 
     def must_readdress(self, pair: Pair) -> bool:
