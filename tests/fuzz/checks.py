@@ -18,7 +18,6 @@ from bayplan.formats.html import plans as plan_page
 from bayplan.formats.text import moves as moves_text
 from bayplan.model.errors import InvalidInput
 from bayplan.model.moves import MovePlan
-from bayplan.model.plan import Outcome
 from bayplan.planner import aftermath, planning, repair
 from bayplan.planner.budget import Budget
 
@@ -90,7 +89,7 @@ def can_be_planned(cloud, deployment):
     with refusable():
         answer = planning.plan(cloud, deployment, budget())
     doc = can_be_shown(answer, cloud)
-    if answer.outcome in (Outcome.PLANNED, Outcome.UNCHANGED):
+    if answer.fits:
         again = saved.read(doc)
         assert again.servers == answer.servers, "the saved plan changed"
         cloud_survives(aftermath.of(cloud, deployment, answer))

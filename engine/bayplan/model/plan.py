@@ -193,3 +193,7 @@ class Plan:
     reservations: tuple[tuple[Standing, Port], ...] = ()
     volumes: tuple[tuple[Standing, Volume], ...] = ()
     reach: tuple[Reach, ...] = ()
+
+    @property
+    def fits(self) -> bool:
+        return self.outcome in (Outcome.PLANNED, Outcome.UNCHANGED)

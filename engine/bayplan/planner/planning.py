@@ -46,7 +46,7 @@ def plan(
     """
     deployment = cloud.ledger.counted(deployment)
     answer = _plan(cloud, deployment, budget, intent)
-    if answer.outcome in (Outcome.PLANNED, Outcome.UNCHANGED):
+    if answer.fits:
         brief = budget.part(_REACH_SECONDS)
         found = reach.of(
             deployment, lambda grown: _plan(cloud, grown, brief, intent)

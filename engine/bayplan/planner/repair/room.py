@@ -51,7 +51,7 @@ def make_room(
         moves = answer.of_moves(Purpose.MAKE_ROOM, found.board)
         moved = answer.after(cloud, moves.moves)
         rest = planning.plan(moved, deployment, budget, intent)
-        if not rest.refusal and not rest.doubt:
+        if rest.fits:
             plan = _joined(moves, _as_move_plan(rest, deployment, terms))
             plan = dataclasses.replace(plan, fewest=exact and found.is_best)
             return answer.verified(cloud, plan)
@@ -127,7 +127,7 @@ def _posed(changes: Diff, terms: Terms, only_adds: bool) -> Task:
 
 def _as_move_plan(plan: Plan, manifest: Deployment, terms: Terms) -> MovePlan:
     parts = {f.name: getattr(plan, f.name) for f in dataclasses.fields(plan)}
-    own = None if plan.refusal or plan.doubt else plan
+    own = plan if plan.fits else None
     return MovePlan(
         **parts,
         purpose=Purpose.MAKE_ROOM,

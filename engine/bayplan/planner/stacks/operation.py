@@ -94,8 +94,7 @@ class Placed(NamedTuple):
 
     @property
     def fits(self) -> bool:
-        plan = self.berthing.plan
-        return not (plan.refusal or plan.doubt)
+        return self.berthing.plan.fits
 
 
 def place(

@@ -74,7 +74,7 @@ def described(cloud: Cloud, placed: Placed) -> Plan:
     notes = _on_rolling(operation)
     warnings = (*stack.unknowns, *stack.warnings, *notes, *plan.warnings)
     plan = dataclasses.replace(plan, warnings=warnings, basis=None)
-    if plan.refusal or plan.doubt:
+    if not plan.fits:
         return plan
     slots, flavors = found.slots, {s.path: s.flavor for s in stack.servers}
     servers = tuple(
