@@ -1,0 +1,1 @@
+"""Real engines under traffic and faults. See doc/source/faults.rst."""

@@ -1,0 +1,115 @@
+"""Bugs for the checker to catch, each patched into a real engine.
+
+``python -m tests.faults.planted --config-file FILE BUG`` is such an engine.
+"""
+
+import contextlib
+import dataclasses
+import pkgutil
+import sys
+from collections.abc import Callable
+from typing import NamedTuple
+from unittest import mock
+
+from bayplan.cli import engine
+from bayplan.executor.task import Result
+from bayplan.model.step import Action
+
+_ACTIONS = "bayplan.openstack.acting.performer._ACTIONS"
+
+
+class Bug(NamedTuple):
+    # The invariant, and the faults that bring the bug to light.
+    breaks: str
+    faults: tuple
+    # Returns the patch.
+    plant: Callable
+
+
+def _wrapping(target, wrapper):
+    """Patch a function with one that is given the original first."""
+    original = pkgutil.resolve_name(target)
+    return mock.patch(target, lambda *a, **k: wrapper(original, *a, **k))
+
+
+def _holds_take_no_room():
+    target = "bayplan.model.ledger.Ledger.with_hold"
+    return mock.patch(target, lambda ledger, hold: ledger)
+
+
+def _rules_are_dropped():
+    def read(original, *arguments):
+        return dataclasses.replace(original(*arguments), rules=())
+
+    return _wrapping("bayplan.service.desk.Desk.as_written", read)
+
+
+def _runs_are_not_resumed():
+    return mock.patch("bayplan.store.runs.RunStore.unended", return_value=[])
+
+
+def _keys_are_not_stored():
+    target = "bayplan.service.committer.Ticket.receipt"
+    return mock.patch(target, return_value=None)
+
+
+def _boots_are_not_looked_for():
+    target = "bayplan.openstack.acting.removing.marked"
+    return mock.patch(target, return_value=[])
+
+
+def _holds_do_not_expire():
+    return mock.patch("bayplan.service.keeper._due", return_value=False)
+
+
+def _a_server_is_spared():
+    def delete(original, job, *arguments, **options):
+        if not job.task.step.server.endswith("/web-0"):
+            original(job, *arguments, **options)
+
+    return _wrapping("bayplan.openstack.acting.removing._destroy", delete)
+
+
+def _skipping(action):
+    return lambda: mock.patch.dict(_ACTIONS, {action: lambda job: Result()})
+
+
+def _numbers_are_skipped():
+    def announce(original, announcer, change, *arguments):
+        change.sequence += 1
+        original(announcer, change, *arguments)
+
+    return _wrapping("bayplan.service.events.Announcer.hold_changed", announce)
+
+
+def _failed_sends_count():
+    def publish(original, *arguments):
+        with contextlib.suppress(Exception):
+            original(*arguments)
+
+    return _wrapping("bayplan.service.outbox.Outbox._publish", publish)
+
+
+_KILL, _LOSS = ("kill-engine",), ("lose-replies",)
+BUGS = {
+    "holds-take-no-room": Bug("overbooked", _KILL, _holds_take_no_room),
+    "rules-are-dropped": Bug("broken-rule", _KILL, _rules_are_dropped),
+    "runs-are-not-resumed": Bug("lost", _KILL, _runs_are_not_resumed),
+    "keys-are-not-stored": Bug("twice", _KILL, _keys_are_not_stored),
+    "boots-are-not-looked-for": Bug("twice", _LOSS, _boots_are_not_looked_for),
+    "holds-do-not-expire": Bug("leaked-hold", _KILL, _holds_do_not_expire),
+    "a-server-is-spared": Bug("leaked-server", _KILL, _a_server_is_spared),
+    "ports-are-kept": Bug(
+        "leaked-port", _KILL, _skipping(Action.RELEASE_ADDRESS)
+    ),
+    "volumes-are-kept": Bug(
+        "leaked-volume", _KILL, _skipping(Action.DELETE_VOLUME)
+    ),
+    "numbers-are-skipped": Bug("gap", _KILL, _numbers_are_skipped),
+    "failed-sends-count": Bug("gap", ("cut-broker",), _failed_sends_count),
+}
+
+if __name__ == "__main__":
+    *argv, name = sys.argv[1:]
+    with BUGS[name].plant():
+        sys.exit(engine.main(argv))
