@@ -44,8 +44,8 @@ DEFAULT_TIMEOUT = 30.0
 
 _ERRORS: dict[str, type[errors.BayplanError]] = {
     error.__name__: error
-    for error in errors.BayplanError.__subclasses__()
-    if error.__module__ == errors.__name__
+    for error in vars(errors).values()
+    if isinstance(error, type) and issubclass(error, errors.BayplanError)
 }
 
 
@@ -490,12 +490,27 @@ class Client:
         return cast(Purged, answer)
 
     def list_events(
-        self, context: Context, *, project: str | None = None, after: int = 0
+        self,
+        context: Context,
+        *,
+        project: str | None = None,
+        after: int = 0,
+        complete: bool = False,
     ) -> Iterator[Event]:
-        """Yield the events past a sequence number, oldest first."""
-        return self._items(
+        """Yield the events past a sequence number, oldest first.
+
+        With `complete`, raise NotFound if any may have been purged.
+        """
+        pages = self._pages(
             context, "list_events", project=project, after=after
         )
+        for page in pages:
+            if complete and after < (purged := page.get("purged", 0)):
+                raise errors.NotFound(
+                    f"events up to {purged} have been purged"
+                )
+            yield from page["items"]
+            after = int(page["next"] or 0)
 
     def get_snapshot(
         self, context: Context, *, project: str | None = None
@@ -510,10 +525,16 @@ class Client:
     def _items(
         self, context: Context, method: str, **arguments: Any
     ) -> Iterator[Any]:
+        for page in self._pages(context, method, **arguments):
+            yield from page["items"]
+
+    def _pages(
+        self, context: Context, method: str, **arguments: Any
+    ) -> Iterator[Doc]:
         marker = None
         while True:
             page = self._call(context, method, marker=marker, **arguments)
-            yield from page["items"]
+            yield page
             if (marker := page["next"]) is None:
                 return
 

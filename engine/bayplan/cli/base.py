@@ -7,7 +7,7 @@ import enum
 import json
 import logging
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from cliff import app, command
@@ -91,11 +91,18 @@ class Command(command.Command):
             return Exit.FAILED
         return status
 
-    def engine(self) -> contextlib.AbstractContextManager["Engine"]:
+    @contextlib.contextmanager
+    def engine(self) -> Iterator["Engine"]:
         # Imported late: oslo.messaging is slow to load, and needless offline.
         from bayplan.cli import remote
 
-        return remote.connect(self.app.options)
+        with remote.connect(self.app.options) as engine:
+            if engine.status.get("stale"):
+                tell(
+                    self.app,
+                    "warning: the engine's picture of the cloud is stale",
+                )
+            yield engine
 
     def snapshot_for(self, args: argparse.Namespace) -> Cloud:
         """Read --snapshot, and warn if --project means nothing in it."""

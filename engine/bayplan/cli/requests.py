@@ -10,7 +10,7 @@ from bayplan.cli import base
 from bayplan.cli.base import Exit
 from bayplan.formats import fields, loading, manifest
 from bayplan.model.deployment import DEFAULT_PROJECT, MAX_SERVERS, Deployment
-from bayplan.model.errors import Unavailable
+from bayplan.model.errors import Busy, Stale, Unavailable
 from bayplan.model.moves import USUAL
 
 TIME_LIMIT = 10.0
@@ -67,6 +67,9 @@ def read(path: str) -> tuple[loading.File, Deployment]:
 def repeatable(key: str | None, plan_id: str | None = None) -> Iterator[None]:
     try:
         yield
+    except (Busy, Stale):
+        # The engine has answered, and has done nothing.
+        raise
     except Unavailable as error:
         if key is None:
             raise

@@ -133,6 +133,8 @@ class Host(TypedDict):
     used: dict[str, int]
     held: dict[str, int]
     servers: int
+    # Present if the engine's picture of the cloud is too old to trust.
+    stale: NotRequired[bool]
     # From get_host only.
     uuid: NotRequired[str | None]
     traits: NotRequired[list[str]]
@@ -154,6 +156,7 @@ class Deployment(TypedDict):
     run: RunSummary | None
     # As a run's failure, with plan_id and not_undone.
     last_failure: Doc | None
+    stale: NotRequired[bool]
 
 
 class Scaled(Applied):
@@ -217,6 +220,7 @@ class Event(TypedDict):
 class Status(TypedDict):
     region: str
     ready: bool
+    stale: bool
     last_sequence: int
     # For those who may see hosts.
     epoch: NotRequired[int]

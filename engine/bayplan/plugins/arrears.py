@@ -6,6 +6,8 @@ from collections.abc import Callable
 
 from oslo_log import log
 
+from bayplan.model.errors import Busy
+
 LOG = log.getLogger(__name__)
 
 # An engine may be gone for good, so the oldest are given up.
@@ -55,6 +57,8 @@ class Arrears:
         try:
             if not self._tell(key):
                 self.add(key, tries)
+        except Busy:
+            self.add(key, tries)
         except Exception:
             LOG.warning("Bayplan could not be told of %s", key, exc_info=True)
             if tries > 1:

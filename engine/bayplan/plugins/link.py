@@ -12,7 +12,7 @@ from oslo_context import context as oslo_context
 from oslo_log import log
 
 from bayplan import client
-from bayplan.model.errors import Unavailable
+from bayplan.model.errors import Busy, Unavailable
 
 LOG = log.getLogger(__name__)
 
@@ -63,12 +63,14 @@ class Link:
         self._silent = False
 
     def call(self, what: Callable[[client.Client, client.Doc], _T]) -> _T:
-        """Raise Unavailable at once, if the last call did."""
-        engine = self._connected()
-        if self._silent:
-            raise Unavailable("the engine is not answering")
+        """Raise Unavailable at once, if the last call did.
+
+        But an engine that is busy has answered, and is asked again.
+        """
         try:
-            return what(engine, _context())
+            return self.call_for_a_tenant(what)
+        except Busy:
+            raise
         except Unavailable as error:
             with self._lock:
                 if not self._silent:
@@ -76,6 +78,15 @@ class Link:
                     self._silent = True
                     threading.Thread(target=self._await, daemon=True).start()
             raise
+
+    def call_for_a_tenant(
+        self, what: Callable[[client.Client, client.Doc], _T]
+    ) -> _T:
+        """A tenant can make its call slow, so that cuts no other off."""
+        engine = self._connected()
+        if self._silent:
+            raise Unavailable("the engine is not answering")
+        return what(engine, _context())
 
     def is_ready(self) -> bool:
         """For background work: never raises, and cuts no caller off."""
@@ -111,4 +122,4 @@ class Link:
 def _context() -> client.Doc:
     """The service speaks for itself: no user's token goes onto the bus."""
     current = oslo_context.get_current()
-    return {"roles": ["service"], "request_id": current and current.request_id}
+    return {"roles": ["service"], "request_id": current and current.global_id}

@@ -8,7 +8,7 @@ from oslo_config import cfg
 from oslo_log import log
 
 from bayplan.client import Doc
-from bayplan.model.errors import BayplanError, Unavailable
+from bayplan.model.errors import BayplanError, Busy, Unavailable
 from bayplan.plugins import hints
 from bayplan.plugins.link import Link
 
@@ -37,6 +37,8 @@ class BayplanFilter(filters.BaseHostFilter):  # type: ignore[misc]
                 )
             )
             return [states[at] for at in answer["allowed"]]
+        except Busy as error:
+            LOG.warning("Going on without Bayplan: %s", error)
         except Unavailable:
             pass
         except Exception as error:

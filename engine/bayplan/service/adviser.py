@@ -12,11 +12,12 @@ from bayplan.formats import Doc, moves
 from bayplan.formats import plan as plan_format
 from bayplan.model.cloud import Cloud
 from bayplan.model.deployment import Deployment
+from bayplan.model.errand import NO_PROJECT
 from bayplan.model.errors import Unavailable
 from bayplan.model.estate import Estate
 from bayplan.model.intent import PLAIN, Intent
 from bayplan.model.moves import MovePlan
-from bayplan.model.plan import Outcome, Plan
+from bayplan.model.plan import Plan
 from bayplan.model.policy import PlacementPolicy
 from bayplan.model.resources import Amounts
 from bayplan.planner import basis, planning, repair, verify
@@ -76,7 +77,7 @@ class Answer(NamedTuple):
 
     @property
     def fits(self) -> bool:
-        return self.plan.outcome in (Outcome.PLANNED, Outcome.UNCHANGED)
+        return self.plan.fits
 
     def warning(self, text: str) -> "Answer":
         warnings = (*self.plan.warnings, text)
@@ -145,14 +146,27 @@ class Adviser:
     def view_for(self, project: str) -> View:
         return self.view(project, self._tracker.quota(project))
 
-    def budget(self, deadline: float, patient: bool = False) -> Budget:
+    @property
+    def stale(self) -> bool:
+        return self._tracker.stale
+
+    def require_fresh(self) -> None:
+        """Raise Stale, unless the picture is fit to decide on."""
+        self._tracker.require_fresh()
+
+    def budget(
+        self, deadline: float, project: str = NO_PROJECT, patient: bool = False
+    ) -> Budget:
         """A `patient` one has time for a quick search, however late it is."""
         left = deadline - time.monotonic()
         if patient and left < _GRACE_SECONDS:
             return Budget(_GRACE_SECONDS, time.monotonic, quick=True)
-        return Budget(left, time.monotonic, offload=self._workers.run)
+        return Budget(
+            left, time.monotonic, offload=Offload(self._workers, project)
+        )
 
     def answer(self, request: Request) -> Answer:
+        self.require_fresh()
         project, estate = request.deployment.project, self._estate(request)
         view = self.view(project, self._tracker.quota(project), estate)
         answer = self._search(request, view, quick=request.seconds_left <= 0)
@@ -236,7 +250,7 @@ class Adviser:
 
     def _search(self, request: Request, view: View, quick: bool) -> Answer:
         seconds = max(request.seconds_left, _GRACE_SECONDS if quick else 0)
-        offload = Offload(self._workers)
+        offload = Offload(self._workers, request.deployment.project)
         budget = Budget(seconds, time.monotonic, quick, offload)
         deployment, intent = request.deployment, request.intent
         if intent.make_room:

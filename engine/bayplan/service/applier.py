@@ -100,10 +100,10 @@ class Applier:
         order = compose()
         if same := self._same_run(ticket, order):
             return same.id
-        self._refuse_second_run(order.request.deployment)
+        self._admit(ticket, order.request.deployment)
 
         def guard() -> None:
-            self._refuse_second_run(order.request.deployment)
+            self._admit(ticket, order.request.deployment)
             if compose() != order:
                 raise _Overtaken
 
@@ -117,6 +117,7 @@ class Applier:
 
     def _answer(self, order: Order) -> Answer:
         request, deployment = order.request, order.request.deployment
+        self._tracker.require_fresh()
         keys = self._tracker.snapshot().members.get(
             deployment.key, frozenset()
         )
@@ -136,7 +137,11 @@ class Applier:
         ]
         if steps and self._performer:
             found += self._performer.obstacles(
-                deployment.project, order.user, steps, request.intent.force
+                deployment.project,
+                order.user,
+                steps,
+                request.intent.force,
+                request.intent.withheld,
             )
         if found:
             raise InvalidInput("; ".join(list(dict.fromkeys(found))[:10]))
@@ -213,6 +218,13 @@ class Applier:
                     self._books.commit(change)
                     return run
         return None
+
+    def _admit(self, ticket: Ticket, deployment: Deployment) -> None:
+        self._refuse_second_run(deployment)
+        if deployment.absent:
+            # A project must always be able to get back within its limits.
+            ticket = ticket._replace(limited=False)
+        self._committer.admit(ticket, deployment.key)
 
     def _refuse_second_run(self, deployment: Deployment) -> None:
         if not (runs := self._books.runs_of(deployment.key)):

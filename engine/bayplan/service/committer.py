@@ -17,8 +17,9 @@ from oslo_log import log
 
 from bayplan.formats import Doc
 from bayplan.formats import hold as hold_format
+from bayplan.model.cloud import Cloud
 from bayplan.model.deployment import DeploymentKey
-from bayplan.model.errors import Conflict
+from bayplan.model.errors import Conflict, NotFound
 from bayplan.model.ledger import Hold
 from bayplan.model.plan import Doubt, Outcome, Plan
 from bayplan.planner import holding
@@ -28,6 +29,7 @@ from bayplan.service.books import Books
 from bayplan.service.events import Announcer
 from bayplan.service.keeper import Clock, Keeper
 from bayplan.service.recorder import Recorder
+from bayplan.service.warden import Warden
 from bayplan.store.records import Change, HoldRecord, HoldState, Receipt
 
 LOG = log.getLogger(__name__)
@@ -59,6 +61,8 @@ class Ticket(NamedTuple):
     serves: str | None = None
     # The automation that makes the call, if no person does.
     automation: str | None = None
+    # Whether the limits on a project apply. An operator's calls are free.
+    limited: bool = False
 
     @property
     def fingerprint(self) -> str:
@@ -77,7 +81,9 @@ class Committer:
         keeper: Keeper,
         announcer: Announcer,
         now: Clock,
+        warden: Warden | None = None,
     ) -> None:
+        self._warden = warden
         self._books = books
         self._adviser = adviser
         self._keeper = keeper
@@ -100,9 +106,19 @@ class Committer:
         with self.earlier_answer(ticket) as repeated:
             if not repeated:
                 self._release(ticket, hold)
-        ended = self._books.store.hold(hold.id)
-        assert ended, "holds are never deleted"
+        if (ended := self._books.store.hold(hold.id)) is None:
+            raise NotFound(f"no hold {hold.id!r}")
         return ended
+
+    def admit(self, ticket: Ticket, key: DeploymentKey) -> None:
+        """Raise unless a call may add to what the engine keeps."""
+        if self._warden:
+            self._warden.admit(key, ticket.limited)
+
+    def allow(self, ticket: Ticket, cloud: Cloud, hold: Hold) -> None:
+        """Raise unless a call may have this hold. Use it under the lock."""
+        if self._warden and ticket.limited:
+            self._warden.allow(cloud, hold)
 
     @contextlib.contextmanager
     def earlier_answer(self, ticket: Ticket) -> Iterator[str | None]:
@@ -184,6 +200,8 @@ class Committer:
         waiting.note(
             self._recorder, change, plan, doc, ticket.patience, ticket.serves
         )
+        if self._warden and (waits := change.runs.get(doc["id"])):
+            self._warden.let_wait(waits.deployment.key)
         LOG.info(
             "Plan %s for %s of project %s: %s",
             doc["id"],
@@ -198,10 +216,16 @@ class Committer:
         if key in self._books.ledger().holds:
             self._keeper.settle(key)
             self._refuse_second_hold(key)
+        self.admit(ticket, key)
+
+        def guard() -> None:
+            self._refuse_second_hold(key)
+            self.admit(ticket, key)
+
         return self.decide(
             request,
             self._adviser.answer(request),
-            functools.partial(self._refuse_second_hold, key),
+            guard,
             functools.partial(self._commit, ticket, request, ttl),
         )
 
@@ -239,6 +263,7 @@ class Committer:
             hold = Hold(
                 hold_id, deployment, slots, _whole_second(end), plan_id
             )
+            self.allow(ticket, answer.view.cloud, hold)
         receipt = hold and hold_format.write_receipt(hold)
         doc = self.record(change, ticket, plan, plan_id, hold=receipt)
         if hold:

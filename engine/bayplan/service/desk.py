@@ -20,6 +20,7 @@ from bayplan.model.moves import USUAL, Terms
 from bayplan.service import arguments, scaling
 from bayplan.service.adviser import Adviser, Request
 from bayplan.service.books import Books
+from bayplan.service.committer import Ticket
 from bayplan.service.policy import Caller
 from bayplan.service.rpc import Observer
 from bayplan.tracker.tracker import Tracker
@@ -92,6 +93,11 @@ class Desk:
         return arguments.at_most(
             "wait_for_room", seconds, 0, self.conf.holds.max_wait
         )
+
+
+def new_ticket(caller: Caller, project: str, key: str, body: object) -> Ticket:
+    limited = not caller.roams
+    return Ticket(project, key, body, caller.request_id, limited=limited)
 
 
 def shown_plan(caller: Caller, doc: Doc) -> Doc:

@@ -28,8 +28,8 @@ from bayplan.model.intent import Intent
 from bayplan.planner.capacity import counting
 from bayplan.service import adviser, arguments, events, outputs, paging
 from bayplan.service.adviser import QUOTA_WARNING
-from bayplan.service.committer import Committer, Ticket
-from bayplan.service.desk import Desk, shown_plan
+from bayplan.service.committer import Committer
+from bayplan.service.desk import Desk, new_ticket, shown_plan
 from bayplan.service.outbox import Outbox
 from bayplan.service.paging import DEFAULT_LIMIT
 from bayplan.service.policy import Caller
@@ -73,6 +73,7 @@ class Endpoint(Desk):
             make_room=self.room_terms(
                 caller, make_room, per_host, move_protected
             ),
+            withheld=caller.withheld,
         )
         given = self.as_written(caller, manifest, project)
         answer = self.adviser.answer(self.request(given, time_limit, intent))
@@ -90,11 +91,12 @@ class Endpoint(Desk):
         project: str | None = None,
         time_limit: float | None = None,
     ) -> Doc:
+        self.tracker.require_fresh()
         if manifest is not None and not (flavor or zones or boot_from_volume):
             written = self.as_written(caller, manifest, project)
             request = self.request(written, time_limit)
             view = self.adviser.view_for(request.deployment.project)
-            budget = self.adviser.budget(request.deadline)
+            budget = self.adviser.budget(request.deadline, written.project)
             found = counting.of_deployment(
                 view.cloud, request.deployment, budget
             )
@@ -129,13 +131,17 @@ class Endpoint(Desk):
         holds = self.conf.holds
         lifetime = arguments.at_most("ttl", ttl, holds.ttl, holds.max_ttl)
         deployment = self.as_written(caller, manifest, project)
-        request = self.request(deployment, time_limit)
+        intent = Intent(withheld=caller.withheld)
+        request = self.request(deployment, time_limit, intent)
         seconds = [given and float(given) for given in (ttl, time_limit)]
         body = ["reserve", manifest_format.write(deployment), *seconds]
-        ticket = Ticket(deployment.project, key, body, caller.request_id)
+        ticket = new_ticket(caller, deployment.project, key, body)
         if wait_for_room:
             patience = Patience(
-                self.patience(wait_for_room), request.deployment, ttl=lifetime
+                self.patience(wait_for_room),
+                request.deployment,
+                intent,
+                ttl=lifetime,
             )
             body.append(float(wait_for_room))
             ticket = ticket._replace(patience=patience)
@@ -150,7 +156,7 @@ class Endpoint(Desk):
         if self.books.stacks.by_id(hold_id):
             raise Conflict("a stack's hold ends with its operation in Heat")
         body = ["release", hold_id]
-        ticket = Ticket(hold.deployment.project, key, body, caller.request_id)
+        ticket = new_ticket(caller, hold.deployment.project, key, body)
         ended = self.committer.release(ticket, hold)
         return _shown_hold(caller, events.hold_doc(ended))
 
@@ -251,7 +257,10 @@ class Endpoint(Desk):
         if name not in cloud.fleet:
             hint = suggestion(name, cloud.fleet.position)
             raise NotFound(f"no host {name!r}{hint}")
-        return host_format.write_in_full(cloud, cloud.fleet[name])
+        return (
+            host_format.write_in_full(cloud, cloud.fleet[name])
+            | self._caveat()
+        )
 
     @call
     def list_hosts(
@@ -260,7 +269,11 @@ class Endpoint(Desk):
         cloud = self._cloud()
         hosts = cloud.fleet.hosts
         start = bisect.bisect_right(hosts, marker, key=lambda host: host.name)
-        rows = ((h.name, host_format.write(cloud, h)) for h in hosts[start:])
+        caveat = self._caveat()
+        rows = (
+            (h.name, host_format.write(cloud, h) | caveat)
+            for h in hosts[start:]
+        )
         return paging.page(rows, limit)
 
     @call
@@ -282,7 +295,9 @@ class Endpoint(Desk):
         if not caller.sees_hosts:
             items = [events.for_tenant(event) for event in items]
         last = str(items[-1]["sequence"]) if more else None
-        return {"items": items, "next": last}
+        # Read after the page, so that it covers whatever the page lacks.
+        purged = self.books.store.last_purged()
+        return {"items": items, "next": last, "purged": purged}
 
     @call
     def get_snapshot(
@@ -298,8 +313,8 @@ class Endpoint(Desk):
             cloud = self._with_estate(self.adviser.view_for(owner).cloud)
         else:
             cloud = self._cloud()
-        doc = snapshot.write(cloud)
-        return self.downloads.first(json.dumps(doc, separators=(",", ":")))
+        text = json.dumps(snapshot.write(cloud), separators=(",", ":"))
+        return self.downloads.first(text) | self._caveat()
 
     @call
     def get_status(self, caller: Caller) -> Doc:
@@ -307,6 +322,7 @@ class Endpoint(Desk):
         status = {
             "region": store.region,
             "ready": self._ready(),
+            "stale": self.tracker.stale,
             "last_sequence": sequence,
         }
         if not caller.sees_hosts:
@@ -323,7 +339,7 @@ class Endpoint(Desk):
             self.books.catch_up()
         except Unavailable:
             return False
-        return self.tracker.synced
+        return self.tracker.synced and not self.tracker.stale
 
     def _cloud(self) -> Cloud:
         return self.adviser.view(DEFAULT_PROJECT, quota=None).cloud
@@ -338,7 +354,12 @@ class Endpoint(Desk):
             failed = books.store.runs.latest(key, failed=True)
         summaries = (books.summary(r) if r else None for r in (last, failed))
         doc = deployment_format.write(cloud, key, *summaries)
-        return doc if caller.sees_hosts else deployment_format.for_tenant(doc)
+        shown = doc if caller.sees_hosts else deployment_format.for_tenant(doc)
+        return shown | self._caveat()
+
+    def _caveat(self) -> Doc:
+        """For whatever is told from the picture."""
+        return {"stale": True} if self.tracker.stale else {}
 
     def _with_estate(self, cloud: Cloud) -> Cloud:
         project = cloud.default_project

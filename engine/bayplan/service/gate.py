@@ -36,6 +36,7 @@ class Gate:
         self, asker: Asker, services: Sequence[str], nodes: Sequence[str]
     ) -> list[int]:
         """Return the positions of the candidates that it may use."""
+        self._adviser.require_fresh()
         cloud = self._adviser.view(asker.project, None).cloud
         names = self._names_in(cloud.fleet)
         offered = [

@@ -106,6 +106,7 @@ class MoveEndpoint(Desk):
         time_limit: float | None = None,
     ) -> Doc:
         budget = self.adviser.budget(self.deadline(time_limit))
+        self.tracker.require_fresh()
         self.tracker.refresh(thorough=True)
         cloud = self.adviser.view(NO_PROJECT, None).cloud
         return moves.write_audit(repair.audit(cloud, budget, levels or None))

@@ -57,6 +57,7 @@ class Mover:
     def plan(
         self, errand: Errand, deadline: float, known: Hindrances = _NONE
     ) -> MovePlan:
+        self._tracker.require_fresh()
         self._tracker.refresh(thorough=True)
         errand = dataclasses.replace(errand, terms=self._today(errand.terms))
         budget = self._adviser.budget(deadline, patient=True)
@@ -88,6 +89,7 @@ class Mover:
         plan, errand = errand_format.load_plan(doc)
         with self._committer.earlier_answer(ticket) as repeated:
             if not repeated:
+                self._tracker.require_fresh()
                 self._tracker.refresh(thorough=True)
                 with self._books.locked() as change:
                     self._require_sound(doc, plan, errand)

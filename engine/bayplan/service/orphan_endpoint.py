@@ -3,10 +3,10 @@
 import hashlib
 from dataclasses import dataclass
 
-from bayplan.executor.task import Performer
+from bayplan.executor.task import Interrupted, Performer
 from bayplan.formats import Doc
 from bayplan.model.deployment import DeploymentKey, Member
-from bayplan.model.errors import Conflict, InvalidInput, NotFound
+from bayplan.model.errors import Conflict, InvalidInput, NotFound, Unavailable
 from bayplan.model.estate import Volume
 from bayplan.model.run import StepStatus
 from bayplan.service import paging
@@ -78,7 +78,7 @@ class OrphanEndpoint(Desk):
                     if not begun:
                         change.receipt = intent.receipt(str(member))
                         self.books.commit(change)
-                self._cloud().purge(ticket.project, volume_id)
+                self._delete(ticket.project, volume_id)
             elif (was := Member.parse(begun or "")) and not any(
                 each.id == volume_id
                 for each in self._cloud().volumes(ticket.project)
@@ -94,6 +94,12 @@ class OrphanEndpoint(Desk):
             change.receipt = ticket.receipt(str(member))
             self.books.commit(change)
         return str(member)
+
+    def _delete(self, project: str, volume_id: str) -> None:
+        try:
+            self._cloud().purge(project, volume_id)
+        except Interrupted:
+            raise Unavailable("this engine may no longer lead") from None
 
     def _refuse_if_planned(self, project: str, volume_id: str) -> None:
         """Even a step that has kept it counts: a rollback takes it back."""

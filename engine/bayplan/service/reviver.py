@@ -10,6 +10,7 @@ from bayplan.model.cloud import Cloud
 from bayplan.model.deployment import Deployment, DeploymentKey
 from bayplan.model.errors import Conflict
 from bayplan.model.intent import Intent
+from bayplan.model.privilege import Privilege
 from bayplan.service import scaling
 from bayplan.service.adviser import Adviser, Request
 from bayplan.service.applier import Applier, Order
@@ -19,6 +20,11 @@ from bayplan.store.records import DeploymentRecord, Name
 
 # The name of its automation, as a stored plan has it.
 RECREATE = "recreate"
+# A member gets the addresses that it had. Its network's name may have passed
+# to one of another project's, where nobody has allowed it to choose.
+_INTENT = Intent(
+    missing_only=True, withheld=frozenset([Privilege.CHOOSE_ADDRESSES])
+)
 
 
 class Reviver:
@@ -78,9 +84,7 @@ class Reviver:
                 )
             if self._books.waiting(key):
                 raise Conflict(f"a request for {key.name} is waiting for room")
-        request = Request(
-            _as_applied(record), deadline, Intent(missing_only=True)
-        )
+        request = Request(_as_applied(record), deadline, _INTENT)
         return Order(request, scaling.last_user(self._books, key))
 
     def _deadline(self) -> float:

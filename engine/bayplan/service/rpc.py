@@ -9,12 +9,22 @@ import oslo_messaging
 from oslo_log import log
 
 from bayplan.formats import Doc
-from bayplan.model.errors import BayplanError, Unavailable, UnsafePlan
+from bayplan.model.errors import (
+    BayplanError,
+    Busy,
+    Stale,
+    Unavailable,
+    UnsafePlan,
+)
 from bayplan.service import arguments
 
 LOG = log.getLogger(__name__)
 
 _NOT_NOW = "the engine cannot answer now: repeat the call later"
+_TOO_OLD = (
+    "the engine's picture of the cloud is too old to decide on: repeat the "
+    "call later"
+)
 
 # Hears a method's name, "ok" or its error's class, and the seconds it took.
 Observer = Callable[[str, str, float], None]
@@ -45,6 +55,10 @@ def call(method: Callable[..., Doc]) -> Callable[..., Doc]:
         except UnsafePlan:
             LOG.exception("The verifier rejected a plan")
             failure: BayplanError = UnsafePlan(_see_log(request_id))
+        except Busy as error:
+            failure = Busy(str(error))
+        except Stale as error:
+            failure = Stale(str(error) if sees_hosts else _TOO_OLD)
         except Unavailable as error:
             # The cause may name a host, a database or an API's address.
             LOG.warning("Cannot answer %s: %s", method.__name__, error)

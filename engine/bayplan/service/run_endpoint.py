@@ -16,7 +16,7 @@ from bayplan.service import scaling
 from bayplan.service.adviser import Request
 from bayplan.service.applier import Applier, Order
 from bayplan.service.committer import Ticket
-from bayplan.service.desk import Desk, shown_plan
+from bayplan.service.desk import Desk, new_ticket, shown_plan
 from bayplan.service.policy import Caller
 from bayplan.service.rpc import call
 from bayplan.service.steering import Steering
@@ -61,6 +61,7 @@ class RunEndpoint(Desk):
             make_room=self.room_terms(
                 caller, make_room, per_host, move_protected
             ),
+            withheld=caller.withheld,
         )
         if plan is not None and (make_room or wait_for_room):
             raise InvalidInput(
@@ -83,7 +84,7 @@ class RunEndpoint(Desk):
             [on_failure, plan, remove_storage],
             [make_room, per_host, move_protected, float(wait_for_room or 0)],
         ]
-        ticket = Ticket(written.project, _given(key), body, caller.request_id)
+        ticket = new_ticket(caller, written.project, _given(key), body)
         if wait_for_room:
             seconds = self.patience(wait_for_room)
             patience = Patience(
@@ -116,7 +117,10 @@ class RunEndpoint(Desk):
         scale = scaling.Scale(target, group, count or by or 0, count is None)
         deadline = self.deadline(time_limit)
         intent = Intent(
-            force, skip_drain=skip_drain, remove_storage=remove_storage
+            force,
+            skip_drain=skip_drain,
+            remove_storage=remove_storage,
+            withheld=caller.withheld,
         )
 
         def compose() -> Order:
@@ -133,9 +137,7 @@ class RunEndpoint(Desk):
         else:
             options = [force, skip_drain, remove_storage, on_failure]
             body = ["scale", deployment, group, count, by, options]
-            ticket = Ticket(
-                target.project, _given(key), body, caller.request_id
-            )
+            ticket = new_ticket(caller, target.project, _given(key), body)
             doc = self.applier.apply_composed(ticket, compose)
         return shown_plan(caller, doc) | {"scaling": doc.get("scaling")}
 
@@ -153,7 +155,7 @@ class RunEndpoint(Desk):
         ticket = self._ticket(
             caller, key, plan_id, "rollback", force, skip_drain
         )
-        intent = Intent(force=force, skip_drain=skip_drain)
+        intent = Intent(force, skip_drain=skip_drain, withheld=caller.withheld)
         deadline = self.deadline(time_limit)
         doc = self.steering.rollback(ticket, plan_id, deadline, intent)
         return shown_plan(caller, doc)

@@ -77,8 +77,10 @@ class StackEndpoint(Desk):
             self.deadline(time_limit),
             insist,
         )
+        body = ["reserve_stack", stack_id]
+        # Heat asks for a tenant. What it insists on will happen anyway.
         ticket = Ticket(
-            owner, key, ["reserve_stack", stack_id], caller.request_id
+            owner, key, body, caller.request_id, limited=not insist
         )
         return shown_plan(caller, self.stacks.reserve(ticket, asking))
 

@@ -55,8 +55,9 @@ class StackSearch:
 
     def answer(self) -> Found:
         subject = self._subject
+        self._adviser.require_fresh()
         view = self._adviser.view_for(subject.key.project)
-        budget = self._adviser.budget(self._deadline)
+        budget = self._adviser.budget(self._deadline, subject.key.project)
         record = self._book.by_id(subject.id)
         operation = _operation(subject, record, view.cloud, budget)
         found = self._search(operation, view, self._deadline)
@@ -107,7 +108,8 @@ class StackSearch:
     def _search(
         self, operation: Operation, view: View, deadline: float
     ) -> Found:
-        budget = self._adviser.budget(deadline, patient=True)
+        project = self._subject.key.project
+        budget = self._adviser.budget(deadline, project, patient=True)
         placed = place(view.cloud, operation, self.situation, budget)
         return Found(placed, view, budget.quick)
 

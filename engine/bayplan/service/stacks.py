@@ -66,7 +66,8 @@ class Stacks:
             subject = Subject(record.id, key, bundle, None, census)
             search = StackSearch(self._adviser, book, subject, deadline)
             return _described(search.answer())
-        budget = self._adviser.budget(deadline)
+        self._adviser.require_fresh()
+        budget = self._adviser.budget(deadline, project)
         before = None
         if previous is not None:
             before = templates.read(previous, (), budget)
@@ -85,6 +86,10 @@ class Stacks:
             if plan_id and (doc := self._books.store.plan(plan_id)):
                 return doc
             book, deadline = self._books.stacks, asking.deadline
+            admit = functools.partial(
+                self._committer.admit, ticket, asking.subject.key
+            )
+            admit()
             search = StackSearch(self._adviser, book, asking.subject, deadline)
             return self._committer.conclude(
                 search.answer(),
@@ -92,6 +97,7 @@ class Stacks:
                 search.reconsider,
                 deadline,
                 functools.partial(self._commit, ticket, asking, search),
+                admit,
             )
 
     def end(
@@ -184,6 +190,9 @@ class Stacks:
                 dict(stack_records.under_way(before, operation))
                 | _berths(found.placed, found.view.cloud, end),
             )
+            if berthing.slots:
+                hold = self._books.stacks.hold_of(record)
+                self._committer.allow(ticket, found.view.cloud, hold)
             change.stacks[subject.key] = record
             self._announce(change, record, HoldState.ACTIVE)
         self._books.commit(change)

@@ -137,6 +137,7 @@ class Steering:
                     run.intent,
                     force=run.intent.force or intent.force,
                     skip_drain=run.intent.skip_drain or intent.skip_drain,
+                    withheld=intent.withheld,
                 ),
             )
 
@@ -169,8 +170,8 @@ class Steering:
         return _with_disks_of(run.deployment, run.previous)
 
     def _run(self, run_id: str) -> Run:
-        run = self._books.run(run_id)
-        assert run, "the endpoint has found it"
+        if (run := self._books.run(run_id)) is None:
+            raise NotFound(f"plan {run_id} has been purged")
         return run
 
     def _latest(self, run_id: str) -> Run:

@@ -72,6 +72,8 @@ class Steward:
         self._tracker, self._mover, self._reviver = tracker, mover, reviver
 
     def tend(self) -> None:
+        if self._tracker.stale:
+            return
         with self._books.locked() as change:
             cloud = self._tracker.snapshot()
             alarmed = self._sound_alarm(change, cloud)

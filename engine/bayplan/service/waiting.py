@@ -5,14 +5,12 @@ from typing import NamedTuple
 
 from bayplan.formats import Doc
 from bayplan.model.deployment import Deployment, DeploymentKey, OnFailure
-from bayplan.model.errors import Conflict
 from bayplan.model.intent import PLAIN, Intent
-from bayplan.model.plan import Outcome, Plan
+from bayplan.model.plan import Plan
 from bayplan.model.run import Run, RunStatus, Waiting
 from bayplan.service.recorder import Recorder
 from bayplan.store.records import Change
 
-MOST_PER_PROJECT = 50
 # The refusals that somebody else's doings can lift.
 _PASSING = ("no-host", "capacity", "rule", "quota", "availability", "address")
 
@@ -45,7 +43,7 @@ def note(
     earlier = recorder.books.waiting(
         DeploymentKey(plan.project, plan.deployment)
     )
-    fits = plan.outcome in (Outcome.PLANNED, Outcome.UNCHANGED)
+    fits = plan.fits
     if serves and not (fits and earlier and earlier.id == serves):
         raise NotItsTurn
     waits = patience and not fits and _may_pass(plan)
@@ -55,7 +53,7 @@ def note(
         # A newer request for the same deployment takes its place.
         recorder.end(change, earlier, RunStatus.CANCELLED)
     if patience and waits:
-        _enrol(recorder, change, doc, patience, replaces=earlier is not None)
+        _enrol(recorder, change, doc, patience)
 
 
 def _may_pass(plan: Plan) -> bool:
@@ -65,22 +63,9 @@ def _may_pass(plan: Plan) -> bool:
 
 
 def _enrol(
-    recorder: Recorder,
-    change: Change,
-    doc: Doc,
-    patience: Patience,
-    replaces: bool,
+    recorder: Recorder, change: Change, doc: Doc, patience: Patience
 ) -> None:
     deployment, now = patience.deployment, recorder.now()
-    others = sum(
-        run.status is RunStatus.WAITING
-        and run.deployment.project == deployment.project
-        for run in recorder.books.runs.values()
-    )
-    if others - replaces >= MOST_PER_PROJECT:
-        raise Conflict(
-            f"the project has {others} requests waiting, which is the limit"
-        )
     run = Run(
         id=doc["id"],
         sequence=max(change.plans),

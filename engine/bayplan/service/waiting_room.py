@@ -62,7 +62,7 @@ class WaitingRoom:
         if not runs:
             self._tried = {}
             return
-        if (began := self._now()) < self._rests_until:
+        if (began := self._now()) < self._rests_until or self._adviser.stale:
             return
         cloud = self._cloud()
         if began > self._tried_at + _IDLE:
@@ -128,6 +128,7 @@ class WaitingRoom:
             None,
             run.request_id,
             serves=run.id,
+            limited=True,
         )
 
         def request() -> Request:

@@ -15,9 +15,11 @@ from typing import Any, TypeVar
 
 from oslo_log import log
 
+from bayplan.model.errand import NO_PROJECT
 from bayplan.model.plan import Doubt
 from bayplan.planner.budget import Budget, OutOfTime
 from bayplan.service import worker
+from bayplan.service.turns import Turn, Turns
 
 LOG = log.getLogger(__name__)
 
@@ -48,14 +50,20 @@ class Workers:
     """Up to `size` processes, each started when it is first needed.
 
     No more than `most_callers` threads are ever kept waiting here. A process
-    that runs `grace` seconds past its time limit is replaced.
+    that runs `grace` seconds past its time limit is replaced. Projects share
+    them by `Turns`, which `lead` is for.
     """
 
     def __init__(
-        self, size: int, most_callers: int, grace: float = 2.0
+        self,
+        size: int,
+        most_callers: int,
+        grace: float = 2.0,
+        lead: float = 5.0,
     ) -> None:
         self._grace = grace
         self._places = threading.Semaphore(most_callers)
+        self._turns = Turns(size, lead)
         self._minders = futures.ThreadPoolExecutor(size, "bayplan-search")
         self._all = [_Worker() for _ in range(size)]
         # The one last used comes first, so no more are started than needed.
@@ -68,6 +76,7 @@ class Workers:
         search: Callable[[_Input, Budget], _Result],
         problem: _Input,
         budget: Budget,
+        project: str = NO_PROJECT,
     ) -> _Result:
         """Return a search's result, or raise OutOfTime."""
         budget.check()
@@ -76,11 +85,12 @@ class Workers:
         if not self._places.acquire(blocking=False):
             raise CutShort(_BUSY)
         try:
-            future = self._minders.submit(self._mind, job, deadline)
+            if (turn := self._turns.take(project, deadline)) is None:
+                raise CutShort(_BUSY)
+            future = self._minders.submit(self._mind, turn, job, deadline)
             result: _Result = future.result(deadline - time.monotonic())
             return result
         except TimeoutError:
-            future.cancel()
             raise OutOfTime from None
         finally:
             self._places.release()
@@ -90,18 +100,25 @@ class Workers:
         for each in self._all:
             each.retire()
 
-    def _mind(self, job: bytes, deadline: float) -> Any:
+    def _mind(self, turn: Turn, job: bytes, deadline: float) -> Any:
         chosen = self._idle.get()
+        turn.stop = chosen.interrupt
         try:
             result, error = chosen.ask(job, deadline + self._grace)
         except (OSError, EOFError, pickle.UnpicklingError) as fault:
+            status = chosen.end()
+            if turn.cut:
+                LOG.info("A search of %s has given way", turn.project)
+                raise CutShort(_BUSY) from None
             LOG.warning(
                 "Replacing a search's process (exit status %s): %r",
-                chosen.end(),
+                status,
                 fault,
             )
             raise CutShort(_FAILED) from None
         finally:
+            # In this order, lest it be stopped in the next one's search.
+            self._turns.give_back(turn)
             self._idle.put(chosen)
         if error:
             raise error
@@ -111,9 +128,9 @@ class Workers:
 class Offload:
     """For one budget. It notes why a search was cut short, if one was."""
 
-    def __init__(self, workers: Workers) -> None:
+    def __init__(self, workers: Workers, project: str) -> None:
         self.doubt: Doubt | None = None
-        self._workers = workers
+        self._workers, self._project = workers, project
 
     def __call__(
         self,
@@ -122,7 +139,7 @@ class Offload:
         budget: Budget,
     ) -> _Result:
         try:
-            return self._workers.run(search, problem, budget)
+            return self._workers.run(search, problem, budget, self._project)
         except CutShort as cut:
             self.doubt = cut.doubt
             raise
@@ -155,6 +172,12 @@ class _Worker:
         with process, line:
             process.kill()
         return process.returncode
+
+    def interrupt(self) -> None:
+        """Make `ask` fail, if it is under way."""
+        with self._lock:
+            if self._running:
+                self._running[0].kill()
 
     def retire(self) -> None:
         with self._lock:

@@ -11,7 +11,7 @@ import sqlalchemy as sa
 from oslo_utils import timeutils
 
 from bayplan.model.errors import Unavailable
-from bayplan.store import documents, findings, stacks
+from bayplan.store import documents, findings, purging, stacks
 from bayplan.store.database import Database
 from bayplan.store.records import (
     Change,
@@ -43,8 +43,13 @@ class RegionStore:
         self.runs = RunStore(database, region)
         self._database = database
 
-    def take_over(self, seed: Change | None = None) -> None:
-        """Fence off older engines. `seed` starts a region that is new."""
+    def take_over(
+        self, seed: Change | None = None, follows: int | None = None
+    ) -> None:
+        """Fence off older engines. `seed` starts a region that is new.
+
+        Given `follows`, fail unless that is still the epoch (0 if new).
+        """
         with self._database.writing() as connection:
             raised = self._update(regions).values(epoch=regions.c.epoch + 1)
             if not connection.execute(raised).rowcount:
@@ -52,8 +57,10 @@ class RegionStore:
                 self._insert(connection, regions, first)
                 if seed:
                     self._write(connection, seed)
-            epoch = connection.execute(self._select(regions.c.epoch))
-            self.epoch = epoch.scalar_one()
+            found = connection.execute(self._select(regions.c.epoch))
+            if follows not in (None, (epoch := found.scalar_one()) - 1):
+                raise self._lost()
+        self.epoch = epoch
 
     def check_epoch(self) -> None:
         with self._database.reading() as connection:
@@ -160,6 +167,23 @@ class RegionStore:
             found = connection.scalars(first(count, events.c.document)).all()
         return [documents.load(data) for data in found], count < len(sizes)
 
+    def last_purged(self) -> int:
+        """Return the number of the last event that is gone, or else 0."""
+        first = self._select(events.c.sequence).order_by(events.c.sequence)
+        with self._database.reading() as connection:
+            # In this order, lest an event that comes between count as gone.
+            last = connection.scalar(self._select(regions.c.sequence))
+            oldest = connection.scalar(first.limit(1))
+        return int(last if oldest is None else oldest - 1)
+
+    def purge(self, before: datetime.datetime) -> Iterator[purging.Batch]:
+        """Delete what is older and no longer needed, a batch at a time."""
+
+        def fenced() -> contextlib.AbstractContextManager[sa.Connection]:
+            return self._fenced(epoch=self.epoch)
+
+        return purging.batches(self._database, self.region, before, fenced)
+
     def last_sent(self) -> int:
         with self._database.reading() as connection:
             sent = connection.execute(self._select(regions.c.sent))
@@ -249,9 +273,12 @@ def _plan_row(sequence: int, doc: Doc) -> Doc:
 
 
 def _hold_row(record: HoldRecord) -> Doc:
+    active = record.state is HoldState.ACTIVE
     return {
         "id": record.hold.id,
         "state": record.state.value,
+        "plan_id": record.hold.plan_id,
+        "ended_at": None if active else timeutils.utcnow(),
         "document": documents.dump_hold(record),
     }
 
@@ -272,5 +299,6 @@ def _event_row(sequence: int, project: str, doc: Doc) -> Doc:
         "sequence": sequence,
         "project": project,
         "size": size,
+        "created_at": timeutils.utcnow(),
         "document": document,
     }

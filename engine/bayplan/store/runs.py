@@ -4,9 +4,11 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import sqlalchemy as sa
+from oslo_utils import timeutils
 
 from bayplan.model.deployment import DeploymentKey
-from bayplan.model.run import Entry, Run
+from bayplan.model.errors import NotFound
+from bayplan.model.run import Entry, Run, RunStatus, Stopping
 from bayplan.store import documents
 from bayplan.store.database import Database
 from bayplan.store.records import Doc
@@ -64,13 +66,18 @@ class RunStore:
 
     def write(self, connection: sa.Connection, run: Run) -> None:
         mine: Doc = {"region": self._region, "id": run.id}
-        connection.execute(runs.delete().filter_by(**mine))
+        stored = connection.execute(runs.delete().filter_by(**mine)).rowcount
+        if run.stopping is Stopping.ROLLED_BACK and not stored:
+            # It had ended, and its steps have gone since they were read.
+            raise NotFound(f"plan {run.id} has been purged")
         row = {
             "sequence": run.sequence,
             "project": run.deployment.project,
             "deployment": run.deployment.name,
             "ended": int(run.ended),
             "failed": int(run.failure is not None),
+            "completed": int(run.status is RunStatus.COMPLETED),
+            "ended_at": timeutils.utcnow() if run.ended else None,
             "document": documents.dump_run(run),
         }
         connection.execute(runs.insert(), mine | row)

@@ -35,6 +35,7 @@ plans = _table(
     sa.Column("document", _DOCUMENT, nullable=False),
     sa.Index("plans_by_id", "region", "id", unique=True),
     sa.Index("plans_by_project", "region", "project", "sequence"),
+    sa.Index("plans_by_age", "region", "created_at"),
 )
 
 holds = _table(
@@ -42,7 +43,11 @@ holds = _table(
     sa.Column("id", sa.String(255), primary_key=True),
     sa.Column("state", sa.String(32), nullable=False),
     sa.Column("document", _DOCUMENT, nullable=False),
+    sa.Column("plan_id", sa.String(255)),
+    sa.Column("ended_at", sa.DateTime),
     sa.Index("holds_by_state", "region", "state"),
+    sa.Index("holds_by_plan", "region", "plan_id"),
+    sa.Index("holds_by_age", "region", "ended_at"),
 )
 
 deployments = _table(
@@ -59,6 +64,8 @@ receipts = _table(
     sa.Column("fingerprint", sa.String(64), nullable=False),
     sa.Column("answer_id", sa.String(255), nullable=False),
     sa.Column("created_at", sa.DateTime, nullable=False),
+    sa.Index("receipts_by_answer", "region", "answer_id"),
+    sa.Index("receipts_by_age", "region", "created_at"),
 )
 
 events = _table(
@@ -68,6 +75,7 @@ events = _table(
     # Of the document's JSON, so that a page can be cut without reading it.
     sa.Column("size", sa.Integer, nullable=False),
     sa.Column("document", _DOCUMENT, nullable=False),
+    sa.Column("created_at", sa.DateTime),
     sa.Index("events_by_project", "region", "project", "sequence"),
 )
 
@@ -82,7 +90,10 @@ runs = _table(
     sa.Column("ended", sa.SmallInteger, nullable=False),
     sa.Column("failed", sa.SmallInteger, nullable=False),
     sa.Column("document", _DOCUMENT, nullable=False),
+    sa.Column("completed", sa.SmallInteger),
+    sa.Column("ended_at", sa.DateTime),
     sa.Index("runs_by_ending", "region", "ended"),
+    sa.Index("runs_by_age", "region", "ended_at"),
     sa.Index(
         "runs_by_deployment", "region", "project", "deployment", "sequence"
     ),

@@ -47,6 +47,8 @@ class Backlog:
         # By host: who is to leave it, if its echoes wait for nothing else.
         self._leaving: dict[str, set[str]] = {}
         self._closed = False
+        # Whether a read was dropped, so that only a sync can tell the truth.
+        self.overflowed = False
 
     def __len__(self) -> int:
         return sum(len(self._due[k] | self._failed[k]) for k in Kind)
@@ -58,7 +60,7 @@ class Backlog:
         return frozenset(self._failed[kind])
 
     def ask(self, kind: Kind, key: str = ALL, echo: bool = False) -> None:
-        if self._closed or len(self._due[kind]) >= MOST_PENDING:
+        if not self._takes(kind):
             return
         self._due[kind].add(key)
         if echo:
@@ -69,7 +71,7 @@ class Backlog:
 
     def await_leaving(self, host: str, consumer: str) -> None:
         """Echo a host's usage, but only until a read lacks this consumer."""
-        if self._closed:
+        if not self._takes(Kind.USAGE):
             return
         if not self._is_echoing(host):
             self._leaving[host] = set()
@@ -101,6 +103,8 @@ class Backlog:
             while waiting and next(iter(waiting.values())) <= now:
                 (ripe, key), _ = waiting.popitem(last=False)
                 self._due[ripe].add(key)
+                if ripe == Kind.USAGE and not self._is_echoing(key):
+                    self._leaving.pop(key, None)
         keys = self._due[kind] | self._failed[kind]
         self._due[kind], self._failed[kind] = set(), set()
         return keys
@@ -124,6 +128,13 @@ class Backlog:
         self._closed = True
         self._due = {kind: set() for kind in Kind}
         self._echoes = {}
+
+    def _takes(self, kind: Kind) -> bool:
+        pending = len(self._due[kind]) + len(self._failed[kind])
+        if kind == Kind.USAGE:
+            pending += max(map(len, self._echoes.values()), default=0)
+        self.overflowed |= (full := pending >= MOST_PENDING)
+        return not (full or self._closed)
 
     def _echo(self, kind: Kind, key: str) -> None:
         for delay, waiting in self._echoes.items():

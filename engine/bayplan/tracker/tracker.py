@@ -1,6 +1,7 @@
 """The current picture of a cloud, for any number of threads."""
 
 import logging
+import math
 import re
 import threading
 import time
@@ -10,11 +11,12 @@ from typing import Any
 
 from bayplan.model.cloud import Cloud
 from bayplan.model.deployment import DeploymentKey, Member
-from bayplan.model.errors import InvalidInput, Unavailable
+from bayplan.model.errors import InvalidInput, Stale, Unavailable
 from bayplan.model.resources import Amounts
 from bayplan.tracker import notifications
 from bayplan.tracker.backlog import ALL, Backlog, Kind
 from bayplan.tracker.causes import AGGREGATES, Causes
+from bayplan.tracker.freshness import Freshness
 from bayplan.tracker.payload import Malformed
 from bayplan.tracker.picture import Picture
 from bayplan.tracker.reads import Reads
@@ -64,7 +66,9 @@ class Tracker:
         self._synced_at: float | None = None
         self._services_at: float | None = None
         self._notified_at: float | None = None
-        self._sync_error: str | None = None
+        self._freshness = Freshness(clock)
+        # Whether the last sync found changes, and no notification had come.
+        self._deaf = False
         self._file_error: str | None = None
 
     def notify(
@@ -81,7 +85,7 @@ class Tracker:
             sent = sent or self._clock()
             news = notifications.read(event_type, publisher_id, payload, sent)
             with self._lock:
-                self._notified_at = self._clock()
+                self._notified_at, self._deaf = self._clock(), False
                 self._counts[
                     outcome := self._hear(news, message_id, sent)
                 ] += 1
@@ -111,8 +115,9 @@ class Tracker:
             with self._lock:
                 if not self._source.live:
                     self._backlog.close()
+                    self._freshness.listed(began)
+                    self._freshness.read(began)
                 self._synced_at = self._services_at = began
-                self._sync_error = None
                 self._counts["syncs"] += 1
                 self._picture.snapshot()
                 self._work.notify_all()
@@ -132,7 +137,7 @@ class Tracker:
             if thorough:
                 with self._lock:
                     self._backlog.hasten()
-            return self._reads.pending() or waited
+            return self._read_pending() or waited
 
     def reread(
         self, servers: Iterable[str], hosts: Iterable[str] = ()
@@ -149,12 +154,31 @@ class Tracker:
     def synced(self) -> bool:
         return self._synced_at is not None
 
+    @property
+    def stale(self) -> bool:
+        with self._lock:
+            return self._source.live and self._freshness.stale
+
+    def trust_for(self, seconds: float) -> None:
+        """Say how long after a full read the picture turns stale."""
+        self._freshness.max_age = seconds
+
+    def require_fresh(self) -> None:
+        if self.stale:
+            raise Stale(self._freshness.complaint)
+
     def has_failed_reads(self) -> bool:
         with self._lock:
             return any(map(self._backlog.failed, Kind))
 
     def check_services(self) -> None:
-        """Read the services alone: Nova never notifies a lost heartbeat."""
+        """Read the services alone: Nova never notifies a lost heartbeat.
+
+        But while other news is being lost too, read everything.
+        """
+        if self._source.live and (self._deaf or self._backlog.overflowed):
+            self.sync()
+            return
         began = self._clock()
         if self._source.live:
             self._reads.some(Kind.SERVICES, {ALL})
@@ -178,7 +202,8 @@ class Tracker:
     def snapshot(self) -> Cloud:
         with self._lock:
             if self._synced_at is None:
-                cause = f": {self._sync_error}" if self._sync_error else ""
+                error = self._freshness.sync_error
+                cause = f": {error}" if error else ""
                 raise Unavailable(f"the cloud has not been read yet{cause}")
             return self._picture.snapshot()
 
@@ -259,6 +284,7 @@ class Tracker:
     def status(self) -> dict[str, Any]:
         """Describe the tracker's health in plain JSON, for an operator."""
         problems = [*self._source.problems(), self._file_error]
+        stale, fresh = self.stale, self._freshness
         with self._lock:
             hosts, counts = self._picture.hosts, self._counts
             hosts.fleet()
@@ -266,12 +292,16 @@ class Tracker:
             unread = self._backlog.failed(Kind.USAGE)
             return {
                 "synced": self._synced_at is not None,
+                "age": fresh.age and round(fresh.age, 3),
+                "max_age": fresh.max_age if fresh.max_age < math.inf else None,
+                "stale": stale,
+                "deaf": self._deaf,
                 "sync_age": self._age(self._synced_at),
                 "services_age": self._age(self._services_at),
                 "notification_age": self._age(self._notified_at),
                 "syncs": counts["syncs"],
                 "failed_syncs": counts["failed_syncs"],
-                "sync_error": self._sync_error,
+                "sync_error": fresh.sync_error,
                 "hosts": len(hosts.nodes),
                 "servers": len(self._picture.builder.servers),
                 "notifications": {name: counts[name] for name in _OUTCOMES},
@@ -279,6 +309,7 @@ class Tracker:
                     "hosts": counts["drifted_hosts"],
                     "servers": counts["drifted_servers"],
                 },
+                "read_error": fresh.read_error,
                 "pending_reads": len(self._backlog),
                 "unconfirmed_servers": counts["unconfirmed_servers"],
                 "unread_hosts": sorted(unread)[:MOST_LISTED],
@@ -306,20 +337,29 @@ class Tracker:
         return "applied" if self._picture.hear(news, sent) else "stale"
 
     def _read_everything(self, began: float, first: bool) -> None:
+        with self._lock:
+            overflowed, self._backlog.overflowed = (
+                self._backlog.overflowed,
+                False,
+            )
         try:
             found = self._reads.everything()
         except Unavailable as fault:
             with self._lock:
                 self._counts["failed_syncs"] += 1
-                self._sync_error = str(fault)
+                self._freshness.sync_error = str(fault)
+                self._backlog.overflowed |= overflowed
             raise
         with self._lock:
+            heard = (self._notified_at or -math.inf) >= self._picture.listed_at
+            self._deaf = bool(found.drifted_servers) and not (first or heard)
             self._picture.listed_at = began
+            self._freshness.listed(began)
             self._counts["unconfirmed_servers"] = found.unconfirmed_servers
             if not first:
                 self._counts["drifted_hosts"] += found.drifted_hosts
                 self._counts["drifted_servers"] += found.drifted_servers
-        if found.drifted_servers and not first and self._notified_at is None:
+        if self._deaf:
             LOG.warning(
                 "Servers have changed and no notification has come, so plans "
                 "are only as fresh as the last sync. Check that Nova sends "
@@ -328,9 +368,20 @@ class Tracker:
             )
         try:
             with self._refreshing:
-                self._reads.pending()
+                self._read_pending()
         except Unavailable as fault:
             LOG.warning("Some reads of the sync are still pending: %s", fault)
+
+    def _read_pending(self) -> bool:
+        listed_at = self._freshness.listed_at
+        try:
+            any_read = self._reads.pending()
+        except Unavailable as fault:
+            self._freshness.read_error = str(fault)
+            raise
+        with self._lock:
+            self._freshness.read(listed_at)
+        return any_read
 
     def _reload_labels(self) -> None:
         try:

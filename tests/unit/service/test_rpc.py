@@ -58,11 +58,8 @@ class RpcTest(story.EngineTest):
 
 class SurfaceTest(RpcTest):
     def test_each_method_has_a_rule_and_a_place_in_the_client(self):
-        rules = {r.name for r in policy.list_rules() if ":" in r.name}
-        rules -= {
-            "bayplan:other_projects",
-            "bayplan:see_hosts",
-            "bayplan:make_room",
+        rules = {
+            r.name for r in policy.list_rules() if hasattr(r, "operations")
         }
         self.assertEqual({f"bayplan:{name}" for name in METHODS}, rules)
         offered = sorted(n for n in vars(client.Client) if n[0] != "_")

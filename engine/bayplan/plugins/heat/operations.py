@@ -16,7 +16,7 @@ from oslo_config import cfg
 from oslo_log import log
 
 from bayplan.client import Client, Doc
-from bayplan.model.errors import BayplanError, InvalidInput
+from bayplan.model.errors import BayplanError, Busy, Conflict, InvalidInput
 from bayplan.plugins.heat import reports, stacks
 from bayplan.plugins.heat.reports import LINK
 
@@ -82,13 +82,15 @@ def _refusal(stack: Any, given: Doc) -> str | None:
     try:
         # A short call first, so that a silent engine costs no time limit.
         LINK.call(lambda engine, context: engine.get_status(context))
-        plan = LINK.call(functools.partial(_reserve, stack, given))
+        plan = LINK.call_for_a_tenant(
+            functools.partial(_reserve, stack, given)
+        )
         if plan["refusal"]:
             return _told(plan["refusal"]) if action in _REFUSABLE else None
         trouble = (
             str(plan["undecided"]["message"]) if plan["undecided"] else ""
         )
-    except InvalidInput as error:
+    except (InvalidInput, Conflict, Busy) as error:
         trouble = f"{error}."
     except Exception as error:
         unexpected = not isinstance(error, BayplanError)

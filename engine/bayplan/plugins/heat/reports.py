@@ -53,7 +53,7 @@ def _catch_up(stack_id: str) -> bool:
     key = stack.current_traversal
     if stack.status == "COMPLETE" and stack.action != "DELETE":
         key = str(uuid.uuid4())
-        LINK.call(functools.partial(_record, stack, key))
+        LINK.call_for_a_tenant(functools.partial(_record, stack, key))
     LINK.call(functools.partial(_end, stack, key))
     # If an operation has begun meanwhile, its record may have been undone.
     return bool(_load(stack_id).current_traversal == stack.current_traversal)

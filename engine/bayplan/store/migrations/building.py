@@ -30,3 +30,9 @@ def index(name: str, table: str, *columns: str, unique: bool = False) -> None:
     indexes = sa.inspect(op.get_bind()).get_indexes(table)
     if name not in {index["name"] for index in indexes}:
         op.create_index(name, table, ["region", *columns], unique=unique)
+
+
+def column(table: str, new: sa.Column[Any]) -> None:
+    columns = sa.inspect(op.get_bind()).get_columns(table)
+    if new.name not in {column["name"] for column in columns}:
+        op.add_column(table, new)

@@ -1,0 +1,230 @@
+"""The RPC server, which lets each call in, or turns it away at once.
+
+oslo.messaging's own takes every call off the broker and queues it without
+limit, in the order of arrival: one caller's flood would be everybody's wait.
+"""
+
+import enum
+import functools
+import math
+import socket
+import threading
+import time
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import oslo_messaging
+from oslo_config import cfg
+from oslo_log import log
+from oslo_messaging.rpc import server as rpc_server
+
+from bayplan import client
+from bayplan.model.errors import BayplanError, Busy, TooLarge
+from bayplan.service import arguments, bus
+from bayplan.service.desk import Desk
+from bayplan.service.lanes import Bounds, Full, Job, Lane
+from bayplan.service.loop import Loop
+from bayplan.tracker.recent import Recent
+
+LOG = log.getLogger(__name__)
+
+# How many calls may be on their way from the broker, and not yet seen.
+PREFETCH = 32
+
+# They give room back or keep a boot waiting, and none of them searches long.
+_URGENT = frozenset(
+    [
+        "release",
+        "cancel",
+        "acknowledge_drain",
+        "end_stack",
+        "filter_hosts",
+        "get_status",
+    ]
+)
+_PROJECTS = 10_000
+# What waits in a lane may take this many times the size of the largest call.
+_LARGEST_CALLS = 8
+# In seconds.
+_SWEEP = 0.25
+_BETWEEN_WARNINGS = 10.0
+# Past these a caller is not even told that the engine is busy.
+_REFUSALS = Bounds(2, 1024, 0, 8192, 0, 30.0)
+_REFUSING_THREADS = 8
+_REASONS = {
+    Full.PARTY: "too many of {whose} calls are waiting",
+    Full.LANE: "too many calls are waiting",
+    Full.OVERDUE: "the call has waited too long for its turn",
+}
+
+
+class Kind(enum.StrEnum):
+    DECIDING = "deciding"
+    READING = "reading"
+    URGENT = "urgent"
+
+    @classmethod
+    def of(cls, method: str) -> "Kind":
+        if method in _URGENT:
+            return cls.URGENT
+        reads = method.startswith(("get_", "list_"))
+        return cls.READING if reads else cls.DECIDING
+
+
+class _Call(NamedTuple):
+    incoming: Any
+    method: str
+    # None for an operator.
+    project: str | None
+    came: float
+
+
+class Reception(rpc_server.RPCServer):  # type: ignore[misc]
+    """Each kind of call has a lane for projects, and one for operators."""
+
+    def __init__(
+        self,
+        conf: cfg.ConfigOpts,
+        transport: oslo_messaging.Transport,
+        desks: Sequence[Desk],
+    ) -> None:
+        target = oslo_messaging.Target(
+            exchange=client.EXCHANGE,
+            topic=client.topic(conf.region),
+            server=socket.gethostname(),
+        )
+        dispatcher = oslo_messaging.RPCDispatcher(
+            list(desks), None, oslo_messaging.ExplicitRPCAccessPolicy
+        )
+        super().__init__(transport, target, dispatcher)
+        self._options, self._desks = conf, desks
+        many = bus.rpc_threads(conf)
+        self._lanes = {
+            (kind, operators): Lane(
+                f"bayplan-{kind}",
+                many if kind is Kind.DECIDING else max(many // 4, 1),
+            )
+            for kind in Kind
+            for operators in (False, True)
+        }
+        self._refusals = Lane("bayplan-refusal", _REFUSING_THREADS)
+        # When each project will have paid, at its rate, for the calls so far.
+        self._paid_at: Recent[tuple[Kind, str], float] = Recent(_PROJECTS)
+        self._warned_at = -math.inf
+        self._closed = threading.Event()
+
+    @property
+    def queued(self) -> int:
+        return sum(map(len, self._lanes.values()))
+
+    def start(self) -> None:
+        super().start()
+        Loop("sweep of calls", self._sweep, _SWEEP, self._closed).start()
+
+    def wait(self) -> None:
+        super().wait()
+        for lane in (*self._lanes.values(), self._refusals):
+            lane.close()
+        self._closed.set()
+
+    def _on_incoming(self, batch: Sequence[Any]) -> None:
+        """On the thread that reads the broker, which must never wait."""
+        (incoming,) = batch
+        method = self._method(incoming)
+        call = _Call(
+            incoming, method, self._project(incoming, method), time.monotonic()
+        )
+        kind, size = Kind.of(method), _size(incoming)
+        limits = self._options.limits
+        if size > limits.max_call_size:
+            error: BayplanError = TooLarge(
+                f"the call is too large: it has {size:,} bytes, and "
+                f"{limits.max_call_size:,} is the limit"
+            )
+            self._refuse(call, error)
+        elif call.project is not None and not self._pay(kind, call.project):
+            rate = f"{limits.project_rate:g} a second"
+            self._busy(call, f"the project's calls come faster than {rate}")
+        else:
+            lane = self._lanes[kind, call.project is None]
+            job = Job(
+                functools.partial(self._process_incoming, batch),
+                functools.partial(self._no_room, call),
+                size,
+            )
+            lane.add(call.project or "", job, self._bounds(call, lane))
+
+    def _method(self, incoming: Any) -> str:
+        """A caller may send any name, and metrics are kept by name."""
+        name = incoming.message.get("method")
+        known = isinstance(name, str) and any(
+            hasattr(getattr(desk, name, None), "exposed")
+            for desk in self._desks
+        )
+        return str(name) if known else "unknown"
+
+    def _project(self, incoming: Any, method: str) -> str | None:
+        try:
+            caller = self._desks[0].identify(incoming.ctxt)
+            if not caller.roams:
+                return caller.project or ""
+            if method != "reserve_stack":
+                return None
+            # Heat calls as a service, but at a tenant's bidding.
+            project = incoming.message["args"]["project"]
+            arguments.text("project", project)
+            return str(project)
+        except Exception:
+            # The method will say what is wrong with the call.
+            return ""
+
+    def _pay(self, kind: Kind, project: str) -> bool:
+        limits, now = self._options.limits, time.monotonic()
+        paid_at = max(self._paid_at.get((kind, project)) or now, now)
+        if (paid_at - now) * limits.project_rate > limits.project_burst - 1:
+            return False
+        self._paid_at.put((kind, project), paid_at + 1 / limits.project_rate)
+        return True
+
+    def _bounds(self, call: _Call, lane: Lane) -> Bounds:
+        limits = self._options.limits
+        most = limits.queued_calls, limits.max_call_size * _LARGEST_CALLS
+        if call.project is None:
+            return Bounds(lane.threads, *most, *most, limits.queue_time)
+        return Bounds(
+            limits.project_calls,
+            limits.project_queued_calls,
+            limits.max_call_size,
+            *most,
+            limits.queue_time,
+        )
+
+    def _sweep(self) -> None:
+        for lane in (*self._lanes.values(), self._refusals):
+            lane.expire()
+
+    def _no_room(self, call: _Call, full: Full) -> None:
+        whose = "operators'" if call.project is None else "the project's"
+        self._busy(call, _REASONS[full].format(whose=whose))
+
+    def _busy(self, call: _Call, why: str) -> None:
+        self._refuse(call, Busy(f"the engine is busy: {why}. Try again later"))
+
+    def _refuse(self, call: _Call, error: BayplanError) -> None:
+        now, kind = time.monotonic(), type(error)
+        self._desks[0].observe(call.method, kind.__name__, now - call.came)
+        if now > self._warned_at + _BETWEEN_WARNINGS:
+            self._warned_at = now
+            who = "an operator" if call.project is None else repr(call.project)
+            LOG.warning("Turning %s away for %s: %s", call.method, who, error)
+        # All that the reply needs is an address.
+        call.incoming.message = call.incoming.ctxt = None
+        reply = functools.partial(
+            call.incoming.reply, failure=(kind, error, None)
+        )
+        job = Job(reply, lambda full: None)
+        self._refusals.add(repr(call.project), job, _REFUSALS)
+
+
+def _size(incoming: Any) -> int:
+    return len(incoming.message._raw_message.body)
