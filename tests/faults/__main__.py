@@ -1,16 +1,13 @@
 """Run a trial of faults on the lab, or judge the history of one."""
 
 import argparse
-import os
 import sys
 import unittest
 from pathlib import Path
 
 from tests.faults import checker, faults, history, planted, report
 from tests.faults.rig import QUEUES
-from tests.faults.trial import Trial
-
-RESULTS = Path(os.environ.get("BAYPLAN_TEST_RESULTS", "build/results/faults"))
+from tests.faults.trial import RESULTS, Trial
 
 
 def run(args):

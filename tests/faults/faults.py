@@ -14,7 +14,7 @@ _FLOOD = 3000
 _OVERLAP = 0.4
 # In seconds.
 _SHORTEST, _LONGEST = 1, 5
-_AWAIT_STEP = 3
+_AWAIT_STEP = 5
 
 
 class Fault(NamedTuple):

@@ -4,7 +4,7 @@ import copy
 
 _ZONE = "az1"
 _NETWORK = "shared"
-_FLAVORS = ("medium", "large", "large", "xlarge")
+_FLAVORS = ("medium", "medium", "large", "large", "xlarge")
 _RULES = (
     [{"type": "anti-affinity", "members": ["db"]}],
     [{"type": "anti-affinity", "members": ["db", "web"]}],

@@ -18,7 +18,8 @@ _REPEATS = 0.3
 _MOST_REMOVALS = 3
 _MOST_REFUSALS = 20
 # In seconds.
-_CALL_TIMEOUT = 8
+_CALL_TIMEOUT = 4
+_SEARCH = 2
 _BRIEF_HOLD = 8
 _LONG_HOLD = 3600
 _POLL = 1
@@ -125,16 +126,12 @@ class Caller:
     def _reserve(self, ttl, make=manifests.plain):
         return self._first(
             make,
-            lambda manifest: self._call(
-                "reserve", manifest, project=self._project, ttl=ttl
-            ),
+            lambda manifest: self._ask("reserve", manifest, ttl=ttl),
         )
 
     def _apply(self, manifest):
         """Follow the run to its end, which is then the plan's `run`."""
-        plan = self._call(
-            "apply", manifest, project=self._project, remove_storage=True
-        )
+        plan = self._ask("apply", manifest, remove_storage=True)
         if not (plan and plan["run"]):
             return plan
 
@@ -182,6 +179,10 @@ class Caller:
             f"hold {hold} to end",
             lambda: self._client.get_hold(OPERATOR, hold)["state"] != "active",
         )
+
+    def _ask(self, method, manifest, **options):
+        options |= {"project": self._project, "time_limit": _SEARCH}
+        return self._call(method, manifest, **options)
 
     def _call(self, method, subject, **options):
         """Return the answer, or None for an error that is no use repeating.

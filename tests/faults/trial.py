@@ -3,9 +3,11 @@
 import contextlib
 import dataclasses
 import logging
+import os
 import random
 import signal
 import time
+from pathlib import Path
 
 import fixtures
 
@@ -13,6 +15,8 @@ from tests.faults import faults, history, waiting
 from tests.faults.rig import OPERATOR, Rig
 from tests.faults.traffic import Traffic
 from tests.support.lab import Lab
+
+RESULTS = Path(os.environ.get("BAYPLAN_TEST_RESULTS", "build/results/faults"))
 
 
 @dataclasses.dataclass(frozen=True)
