@@ -10,7 +10,7 @@ import math
 import socket
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import oslo_messaging
@@ -79,7 +79,20 @@ class _Call(NamedTuple):
     came: float
 
 
-class Reception(rpc_server.RPCServer):  # type: ignore[misc]
+class _Server(rpc_server.RPCServer):  # type: ignore[misc]
+    """Hands each call over, in place of queueing it."""
+
+    receive: Callable[[Any], None]
+
+    def answer(self, incoming: Any) -> None:
+        self._process_incoming([incoming])
+
+    def _on_incoming(self, batch: Sequence[Any]) -> None:
+        for incoming in batch:
+            self.receive(incoming)
+
+
+class Reception:
     """Each kind of call has a lane for projects, and one for operators."""
 
     def __init__(
@@ -96,7 +109,8 @@ class Reception(rpc_server.RPCServer):  # type: ignore[misc]
         dispatcher = oslo_messaging.RPCDispatcher(
             list(desks), None, oslo_messaging.ExplicitRPCAccessPolicy
         )
-        super().__init__(transport, target, dispatcher)
+        self._server = _Server(transport, target, dispatcher)
+        self._server.receive = self._receive
         self._options, self._desks = conf, desks
         many = bus.rpc_threads(conf)
         self._lanes = {
@@ -118,18 +132,21 @@ class Reception(rpc_server.RPCServer):  # type: ignore[misc]
         return sum(map(len, self._lanes.values()))
 
     def start(self) -> None:
-        super().start()
+        self._server.start()
         Loop("sweep of calls", self._sweep, _SWEEP, self._closed).start()
 
+    def stop(self) -> None:
+        self._server.stop()
+
     def wait(self) -> None:
-        super().wait()
+        """Return once the calls that were let in have been answered."""
+        self._server.wait()
         for lane in (*self._lanes.values(), self._refusals):
             lane.close()
         self._closed.set()
 
-    def _on_incoming(self, batch: Sequence[Any]) -> None:
+    def _receive(self, incoming: Any) -> None:
         """On the thread that reads the broker, which must never wait."""
-        (incoming,) = batch
         method = self._method(incoming)
         call = _Call(
             incoming, method, self._project(incoming, method), time.monotonic()
@@ -148,7 +165,7 @@ class Reception(rpc_server.RPCServer):  # type: ignore[misc]
         else:
             lane = self._lanes[kind, call.project is None]
             job = Job(
-                functools.partial(self._process_incoming, batch),
+                functools.partial(self._server.answer, incoming),
                 functools.partial(self._no_room, call),
                 size,
             )
