@@ -4,6 +4,7 @@ import configparser
 import contextlib
 import pathlib
 import queue
+import signal
 import socket
 import subprocess
 import sys
@@ -21,6 +22,18 @@ from tests.unit.service import story
 BIN = pathlib.Path(sys.executable).parent
 
 
+def write_conf(path, **sections):
+    parser = configparser.RawConfigParser()
+    parser.read_dict(sections)
+    with open(path, "w") as file:
+        parser.write(file)
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
 class EngineProcess(fixtures.Fixture):
     """`sections` are those of its bayplan.conf."""
 
@@ -30,10 +43,7 @@ class EngineProcess(fixtures.Fixture):
     def _setUp(self):
         folder = pathlib.Path(self.useFixture(fixtures.TempDir()).path)
         self.config, self.log = folder / "bayplan.conf", folder / "log"
-        parser = configparser.RawConfigParser()
-        parser.read_dict(self.sections)
-        with self.config.open("w") as file:
-            parser.write(file)
+        write_conf(self.config, **self.sections)
         self.log.touch()
         self.addDetail("engine", content.content_from_file(str(self.log)))
         self.process = None
@@ -47,20 +57,38 @@ class EngineProcess(fixtures.Fixture):
     def command(self, program, *words):
         return [BIN / program, "--config-file", self.config, *words]
 
-    def start(self):
-        """Start it, and wait until it serves and has read its cloud."""
-        start = self.log.stat().st_size
+    def launch(self):
+        self._earlier = self.log.stat().st_size
         with self.log.open("a") as log:
             self.process = subprocess.Popen(
                 self.command("bayplan-engine"), stdout=log, stderr=log
             )
 
-        def ready():
-            said = self.log.read_bytes()[start:].decode()
-            assert self.process.poll() is None, said
-            return "Ready, with" in said and "Serving" in said
+    def said(self):
+        """What it has logged since it was last launched."""
+        return self.log.read_bytes()[self._earlier :].decode()
 
-        story.eventually(ready, 120)
+    def wait_for(self, words, times=1):
+        def logged():
+            assert self.process.poll() is None, self.said()
+            return self.said().count(words) >= times
+
+        story.eventually(logged, 120)
+
+    def start(self):
+        """Start it, and wait until it serves and has read its cloud."""
+        self.launch()
+        self.wait_for("Ready, with")
+
+    def stand_by(self):
+        self.launch()
+        self.wait_for("Standing by")
+
+    def freeze(self):
+        self.process.send_signal(signal.SIGSTOP)
+
+    def thaw(self):
+        self.process.send_signal(signal.SIGCONT)
 
     def terminate(self):
         self.process.terminate()

@@ -16,11 +16,17 @@ def over_a_fake_nova(conf):
     cloud = snapshot.read(loading.load_file(conf.snapshot_file))
     nova = FakeNova(cloud, instant=True)
     nova.bad_images.add("bad")
-    tracker = Tracker(nova, TopologyRules({}, None, None))
     performer = NovaPerformer(nova.site, Limits(60, 0))
-    return Engine(conf, tracker, performer=performer)
+
+    def build(follows, **term):
+        tracker = Tracker(nova, TopologyRules({}, None, None))
+        return Engine(
+            conf, tracker, performer=performer, follows=follows, **term
+        )
+
+    return build
 
 
 if __name__ == "__main__":
-    command._engine = over_a_fake_nova
+    command._recipe = over_a_fake_nova
     sys.exit(command.main())

@@ -184,14 +184,6 @@ class FaultTest(EngineTest):
         proxy.mend()
         self.assertEqual("planned", self.reserve(key="once")["outcome"])
 
-    def test_an_engine_stops_when_a_newer_one_starts(self):
-        self.start()
-        old, hold = self.engine, self.reserve()["hold"]["id"]
-        self.start()
-        self.assertEqual(1, old.process.wait(60))
-        self.assertIn("A newer engine has taken over", old.log.read_text())
-        self.assertEqual("active", self.client.get_hold(ADMIN, hold)["state"])
-
     def test_a_wrong_password_is_told_and_deposes_nobody(self):
         url = urllib.parse.urlsplit(self.rabbit.transport_url)
         wrong = self.rabbit.transport_url.replace(url.password, "hunter2", 1)

@@ -8,71 +8,130 @@ from collections.abc import Sequence
 from oslo_config import cfg
 from oslo_log import log
 
+from bayplan.executor.task import Interrupted
 from bayplan.formats import loading, snapshot
-from bayplan.model.errors import BayplanError, InvalidInput
+from bayplan.model.errors import BayplanError, InvalidInput, Unavailable
 from bayplan.openstack import connection
 from bayplan.openstack.acting.job import Limits
 from bayplan.openstack.acting.performer import NovaPerformer
 from bayplan.openstack.acting.site import Site
 from bayplan.openstack.aggregates import NovaAggregates
 from bayplan.openstack.reader import OpenStackSource
-from bayplan.service import options
+from bayplan.service import options, regions
+from bayplan.service.daemon import Daemon, Recipe, Region
 from bayplan.service.embedded import snapshot_tracker
 from bayplan.service.engine import Engine
+from bayplan.service.rpc import Observer
 from bayplan.store import database
-from bayplan.tracker.topology import TopologyRules
+from bayplan.tracker.topology import Labeller, TopologyRules
 from bayplan.tracker.tracker import Tracker
 
-LOG = log.getLogger(__name__)
+_QUIET = ["alembic=WARN", "tooz=WARN"]
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     try:
         with options.reading():
-            conf = _configure(sys.argv[1:] if argv is None else argv)
-            engine = _engine(conf)
+            conf = _read(sys.argv[1:] if argv is None else argv)
+            _set_up_logging(conf)
+            daemon = Daemon(conf, _regions(conf))
     except BayplanError as error:
         print(f"bayplan-engine: {error}", file=sys.stderr)
         return 2 if isinstance(error, InvalidInput) else 1
-    # On a signal this ends the process. It returns only to a deposed engine.
-    engine.launch()
-    LOG.error("A newer engine has taken over %s: stopping", conf.region)
-    engine.stop()
-    return 1
+    daemon.launch()
+    return 0
 
 
-def _configure(argv: Sequence[str]) -> cfg.ConfigOpts:
+def _read(argv: Sequence[str]) -> cfg.ConfigOpts:
     conf = options.new_conf()
     database.register_options(conf)
     log.register_options(conf)
     options.parse(conf, argv)
+    return conf
+
+
+def _set_up_logging(conf: cfg.ConfigOpts) -> None:
+    log.set_defaults(
+        default_log_levels=[*log.get_default_log_levels(), *_QUIET]
+    )
     try:
         log.setup(conf, options.PROJECT)
     except (OSError, log.LogConfigError) as error:
         raise InvalidInput(f"cannot set up logging: {error}") from None
-    return conf
 
 
-def _engine(conf: cfg.ConfigOpts) -> Engine:
-    if path := conf.snapshot_file:
-        cloud = snapshot.read(loading.load_file(path), path)
-        return Engine(conf, snapshot_tracker(cloud), cloud)
+def _regions(main: cfg.ConfigOpts) -> list[Region]:
+    if not main.regions_dir:
+        return [Region(main, _recipe(main))]
+    found = {}
+    for name, argv in regions.command_lines(main).items():
+        try:
+            with options.reading():
+                conf = _read(argv)
+                found[name] = Region(conf, _recipe(conf))
+        except InvalidInput as error:
+            raise InvalidInput(f"{name}: {error}") from None
+    regions.check(main, {name: each.conf for name, each in found.items()})
+    return list(found.values())
+
+
+def _recipe(conf: cfg.ConfigOpts) -> Recipe:
+    """Mistakes are found now, and not by a standby in its hour of need."""
+    return _over_snapshot(conf) if conf.snapshot_file else _over_cloud(conf)
+
+
+def _over_snapshot(conf: cfg.ConfigOpts) -> Recipe:
+    path = conf.snapshot_file
+    cloud = snapshot.read(loading.load_file(path), path)
+
+    def build(follows: int, observe: Observer) -> Engine:
+        tracker = snapshot_tracker(cloud)
+        return Engine(conf, tracker, cloud, follows=follows, observe=observe)
+
+    return build
+
+
+def _over_cloud(conf: cfg.ConfigOpts) -> Recipe:
     topology = TopologyRules(
         conf.topology.aggregate_keys,
         conf.topology.host_pattern or None,
         conf.topology.file or None,
     )
-    source = OpenStackSource(connection.connect(conf))
+    Labeller(topology)
+    sign_in = functools.partial(connection.connect, conf)
+    sign_in()
     limits = Limits(
         conf.executor.step_timeout,
         conf.executor.retry_time,
         [ipaddress.ip_network(each) for each in conf.executor.probe_networks],
     )
-    sign_in = functools.partial(connection.connect, conf)
-    performer = NovaPerformer(functools.partial(Site.of, sign_in), limits)
-    aggregates = NovaAggregates(sign_in()) if conf.aggregates.mirror else None
-    tracker = Tracker(source, topology)
-    return Engine(conf, tracker, performer=performer, aggregates=aggregates)
+
+    def build(follows: int, observe: Observer) -> Engine:
+        # The epoch cannot fence Nova, so it is read before every change.
+        def guard() -> None:
+            engine.store.check_epoch()
+
+        def guard_step() -> None:
+            try:
+                guard()
+            except Unavailable as error:
+                # No performer may take this for a fault of Nova's.
+                raise Interrupted from error
+
+        site_of = functools.partial(Site.of, sign_in, guard=guard_step)
+        engine = Engine(
+            conf,
+            Tracker(OpenStackSource(sign_in()), topology),
+            performer=NovaPerformer(site_of, limits),
+            aggregates=NovaAggregates(sign_in(), guard)
+            if conf.aggregates.mirror
+            else None,
+            follows=follows,
+            observe=observe,
+        )
+        return engine
+
+    return build
 
 
 if __name__ == "__main__":

@@ -9,6 +9,7 @@ from bayplan.model.deployment import Group, Member
 from bayplan.model.errors import BayplanError
 from bayplan.model.estate import NOTHING, Belongings, Estate, Port, Volume
 from bayplan.model.ledger import Kept
+from bayplan.model.privilege import Privilege
 from bayplan.model.step import Step
 
 # The keys of two notes. Under the first, a step says what it is about to
@@ -103,6 +104,8 @@ class Task:
     supervisor: Supervisor
     # The mark of the step that this one undoes.
     undoes: str | None = None
+    # Those that policy denies to whoever asked.
+    withheld: frozenset[Privilege] = frozenset()
 
 
 @dataclass(frozen=True, slots=True)
@@ -126,6 +129,7 @@ class Performer(Protocol):
         user: str | None,
         steps: tuple[Step, ...],
         force: bool = False,
+        withheld: frozenset[Privilege] = frozenset(),
     ) -> list[str]:
         """Say what would make a plan fail, such as an unknown image.
 
@@ -155,6 +159,12 @@ class Performer(Protocol):
 
     def purge(self, project: str, uuid: str) -> None:
         """Delete an orphan, or raise NotFound or Conflict."""
+
+    def marks(self, project: str, server: str) -> list[str]:
+        """Return the marks of steps on a server, if Bayplan's user made it."""
+
+    def discard(self, project: str, server: str) -> None:
+        """Have a server deleted, and do not wait."""
 
     def perform(self, task: Task) -> Result:
         """Carry out any step but a drain or a wait.

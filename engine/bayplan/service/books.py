@@ -9,6 +9,7 @@ from bayplan.executor.journal import Journal
 from bayplan.formats import Doc
 from bayplan.formats import run as run_format
 from bayplan.model.deployment import DeploymentKey
+from bayplan.model.errors import NotFound, Unavailable
 from bayplan.model.ledger import Ledger, Roster
 from bayplan.model.run import Run, RunStatus
 from bayplan.service.stack_book import StackBook
@@ -64,8 +65,8 @@ class Books:
         return self._findings.get(kind, {})
 
     def plan_with_run(self, plan_id: str) -> Doc:
-        doc = self.store.plan(plan_id)
-        assert doc, "plans are never deleted"
+        if (doc := self.store.plan(plan_id)) is None:
+            raise NotFound(f"plan {plan_id} has been purged")
         run = self.run(plan_id)
         return doc | {"run": run and self.summary(run)}
 
@@ -88,6 +89,8 @@ class Books:
 
     def catch_up(self) -> None:
         """Find out what became of a commit that seemed to fail."""
+        if self.store.deposed.is_set():
+            raise Unavailable(f"this engine has given up {self.store.region}")
         if self._in_doubt:
             with self._lock:
                 if self._in_doubt:

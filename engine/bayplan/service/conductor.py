@@ -51,6 +51,10 @@ class Conductor:
         self._mover, self._launch = mover, launch
         self._working: set[tuple[str, int]] = set()
 
+    @property
+    def idle(self) -> bool:
+        return not self._working
+
     def advance(self) -> bool:
         """Do what can be done without waiting. Say whether there was any."""
         self._books.catch_up()

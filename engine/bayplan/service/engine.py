@@ -1,18 +1,18 @@
 """One region's engine: its parts, its threads, and their start and end."""
 
+import contextlib
 import datetime
 import functools
-import socket
 import threading
+import time
 from collections.abc import Callable
+from typing import NamedTuple
 
 import oslo_messaging
 from oslo_config import cfg
 from oslo_context.context import generate_request_id
 from oslo_log import log
-from oslo_service import service
 
-from bayplan import client
 from bayplan.executor.task import Performer
 from bayplan.formats import berths, loading
 from bayplan.model.berths import StackPolicy
@@ -20,7 +20,7 @@ from bayplan.model.cloud import Cloud
 from bayplan.model.deployment import DEFAULT_PROJECT
 from bayplan.model.policy import Fill
 from bayplan.openstack.aggregates import NovaAggregates
-from bayplan.service import bus, options, policy, runtime
+from bayplan.service import bus, janitor, listener, options, policy, warden
 from bayplan.service.adviser import Adviser
 from bayplan.service.applier import Applier
 from bayplan.service.books import Books
@@ -35,10 +35,13 @@ from bayplan.service.loop import Loop
 from bayplan.service.mirror import Mirror
 from bayplan.service.move_endpoint import MoveEndpoint
 from bayplan.service.mover import Mover
+from bayplan.service.options import limits
 from bayplan.service.orphan_endpoint import OrphanEndpoint
 from bayplan.service.outbox import Outbox
+from bayplan.service.reception import PREFETCH, Reception
 from bayplan.service.recorder import Recorder
 from bayplan.service.reviver import Reviver
+from bayplan.service.rpc import Observer
 from bayplan.service.run_endpoint import RunEndpoint
 from bayplan.service.sentry import Sentry
 from bayplan.service.stack_book import StackBook
@@ -47,6 +50,7 @@ from bayplan.service.stacks import Stacks
 from bayplan.service.steering import Steering
 from bayplan.service.stepper import Surroundings
 from bayplan.service.steward import Steward
+from bayplan.service.sweeper import Sweeper
 from bayplan.service.waiting_room import WaitingRoom
 from bayplan.service.workers import Workers
 from bayplan.store.database import Database
@@ -61,19 +65,37 @@ _TICK = 0.25
 # Long enough for a burst of work to be done in one go.
 _COALESCE = 0.05
 _WATCH = 0.5
-_EPOCH_INTERVAL = 2.0
 _MIRROR_INTERVAL = 1.0
+_SWEEP_INTERVAL = 5.0
 _BROKER_PATIENCE = 6.0
+# For the first sync. Calls wait in their queue meanwhile, and do not fail.
+_HEAD_START = 10.0
 
 utc_now = functools.partial(datetime.datetime.now, datetime.UTC)
 
 
-class Engine(service.ServiceBase):  # type: ignore[misc]
+class _Plumbing(NamedTuple):
+    calls: oslo_messaging.Transport
+    nova: oslo_messaging.Transport
+    events: oslo_messaging.Transport
+    database: Database
+
+
+def check_surroundings(conf: cfg.ConfigOpts) -> None:
+    """Raise what making an engine would, and take nothing over."""
+    policy.new_enforcer(conf)
+    _stack_policy(conf, None)
+    with contextlib.ExitStack() as undo:
+        _plumb(conf, undo)
+
+
+class Engine:
     """Making one checks its surroundings, and then takes the region over.
 
     `snapshot` is the cloud that the tracker reads, if that is not a live one.
     Without a `performer` it carries nothing out, and without `aggregates` it
-    mirrors no exclusive hosts.
+    mirrors no exclusive hosts. Given `follows`, it takes over only from that
+    epoch.
     """
 
     def __init__(
@@ -84,51 +106,57 @@ class Engine(service.ServiceBase):  # type: ignore[misc]
         now: Clock = utc_now,
         performer: Performer | None = None,
         aggregates: NovaAggregates | None = None,
+        follows: int | None = None,
+        observe: Observer = lambda *_: None,
     ) -> None:
         self.tracker = tracker
         self.synced = threading.Event()
-        self._conf = conf
+        self._conf, self._now = conf, now
         self._stopping = threading.Event()
         self._loops: list[Loop] = []
-        self._owns_process = False
+        # Those that have been started.
+        self._servers: list[oslo_messaging.MessageHandlingServer] = []
+        self._tried_to_sync = threading.Event()
 
-        enforcer = policy.new_enforcer(conf)
+        enforcer = self._enforcer = policy.new_enforcer(conf)
         stack_book = StackBook(_stack_policy(conf, snapshot))
-        self._transports = calls, nova, events = (
-            bus.rpc_transport(conf),
-            bus.nova_transport(conf),
-            bus.event_transport(conf),
-        )
-        self._database = Database(conf)
-        self._database.require_current_schema()
+        with contextlib.ExitStack() as undo:
+            calls, nova, events, database = _plumb(conf, undo)
+            self.store = RegionStore(database, conf.region)
+            self.store.take_over(
+                _seed(snapshot) if snapshot else None, follows
+            )
+            self.books = Books(self.store, stack_book)
+            self.outbox = Outbox(self.store, events, conf.events.topics)
+            self._undo = undo.pop_all()
         self.listener = NovaListener(conf, nova, tracker)
-        bus.declare_queues(self.listener.server)
-
-        self.store = RegionStore(self._database, conf.region)
-        self.store.take_over(_seed(snapshot) if snapshot else None)
-        self._books = Books(self.store, stack_book)
-        self._outbox = Outbox(self.store, events, conf.events.topics)
+        tracker.trust_for(limits.max_picture_age(conf))
         announcer = Announcer(conf.region)
-        self.keeper = Keeper(self._books, tracker, announcer, now)
+        self.keeper = Keeper(self.books, tracker, announcer, now)
         # Hard searches may keep only half of the RPC threads waiting.
         callers = max(bus.rpc_threads(conf) // 2, 1)
-        self.workers = Workers(conf.planning.workers, callers)
+        self.workers = Workers(
+            conf.planning.workers, callers, lead=conf.limits.search_lead
+        )
         adviser = Adviser(
             tracker,
-            self._books,
+            self.books,
             self.keeper,
             self.workers,
             snapshot.policy if snapshot else options.placement_policy(conf),
             snapshot.images if snapshot else None,
             performer,
         )
-        committer = Committer(
-            self._books, adviser, self.keeper, announcer, now
+        recorder = Recorder(self.books, announcer, now)
+        self.warden = warden.Warden(
+            conf, recorder, adviser, lambda: self.unsent_events
         )
-        recorder = Recorder(self._books, announcer, now)
+        committer = Committer(
+            self.books, adviser, self.keeper, announcer, now, self.warden
+        )
         default_project = snapshot.default_project if snapshot else None
-        desk = conf, enforcer, tracker, self._books, adviser, default_project
-        self.endpoint = Endpoint(*desk, committer, self._outbox, performer)
+        desk = conf, enforcer, tracker, self.books, adviser, default_project
+        self.endpoint = Endpoint(*desk, committer, self.outbox, performer)
         applier = Applier(committer, recorder, adviser, tracker, performer)
         steering = Steering(committer, recorder, applier, tracker)
         self.stacks = Stacks(committer, recorder, adviser, tracker)
@@ -143,7 +171,7 @@ class Engine(service.ServiceBase):  # type: ignore[misc]
         time_limit = conf.planning.time_limit
         mover = Mover(committer, recorder, adviser, tracker)
         reviver = (
-            Reviver(self._books, adviser, committer, applier, time_limit)
+            Reviver(self.books, adviser, committer, applier, time_limit)
             if performer
             else None
         )
@@ -155,46 +183,42 @@ class Engine(service.ServiceBase):  # type: ignore[misc]
             conf.executor.max_steps,
             time_limit,
         )
+        self._sweeper = performer and Sweeper(self.books, tracker, performer)
         self._sentry = Sentry(recorder, adviser, tracker)
         self._steward = reviver and Steward(
             conf, recorder, tracker, mover, reviver
         )
         self._waiting = WaitingRoom(recorder, adviser, committer, applier)
-        self._rpc = oslo_messaging.get_rpc_server(
-            calls,
-            oslo_messaging.Target(
-                exchange=client.EXCHANGE,
-                topic=client.topic(conf.region),
-                server=socket.gethostname(),
-            ),
-            [
-                self.endpoint,
-                RunEndpoint(*desk, applier, steering),
-                OrphanEndpoint(*desk, committer, announcer, performer),
-                MoveEndpoint(*desk, mover, reviver),
-                StackEndpoint(*desk, self.stacks, gate),
-            ],
-            access_policy=oslo_messaging.ExplicitRPCAccessPolicy,
-        )
+        desks = [
+            self.endpoint,
+            RunEndpoint(*desk, applier, steering),
+            OrphanEndpoint(*desk, committer, announcer, performer),
+            MoveEndpoint(*desk, mover, reviver),
+            StackEndpoint(*desk, self.stacks, gate),
+        ]
+        for each in desks:
+            each.observe = observe
+        self.reception = Reception(conf, calls, desks)
 
-    def launch(self) -> None:
-        """Start and wait, with oslo.service handling the signals."""
-        self._owns_process = True
-        runtime.tune()
-        # Not forked: a supervisor would restart an engine that was deposed.
-        service.launch(self._conf, self, restart_method="mutate", no_fork=True)
+    @property
+    def blind(self) -> bool:
+        """Whether it has tried to read its cloud, and never could."""
+        return self._tried_to_sync.is_set() and not self.tracker.synced
 
-    def start(self) -> None:
+    @property
+    def unsent_events(self) -> int:
+        return max(self.books.sequence - self.outbox.sent, 0)
+
+    def start(self, on_ready: Callable[[], object] = lambda: None) -> None:
         service_interval = self._conf.tracker.service_interval
         # Before the first sync, so that no change falls between the two.
         self.listener.start()
-        self._run("sync", self._sync, self._conf.tracker.sync_interval)
+        self._servers.append(self.listener.server)
+        sync = functools.partial(self._sync, on_ready)
+        self._run("sync", sync, self._conf.tracker.sync_interval)
         self._run("refresh", self._refresh, _COALESCE)
         self._run("upkeep of holds", self._upkeep, _TICK)
         self._run("sending of events", self._send_events, _COALESCE)
-        self._run(
-            "check of the epoch", self.store.check_epoch, _EPOCH_INTERVAL
-        )
         self._run(
             "check of services",
             self._once_synced(self.tracker.check_services),
@@ -202,6 +226,9 @@ class Engine(service.ServiceBase):  # type: ignore[misc]
         )
         if self._conductor:
             self._run("conducting of plans", self._conduct, 0)
+        if self._sweeper:
+            sweep = self._once_synced(self._sweeper.sweep)
+            self._run("sweep for twins", sweep, _SWEEP_INTERVAL)
         if self._steward:
             self._run(
                 "watch on rules", self._once_synced(self._sentry.look), _WATCH
@@ -212,65 +239,74 @@ class Engine(service.ServiceBase):  # type: ignore[misc]
         self._run(
             "waiting room", self._once_synced(self._waiting.serve), _WATCH
         )
+        self._run(
+            "watch on holds",
+            self._once_synced(self.warden.tend),
+            warden.INTERVAL,
+        )
+        self._run("purge", self._purge, janitor.INTERVAL)
         if self._mirror:
             self._run(
                 "mirror of exclusive hosts",
-                self._once_synced(self._mirror.reconcile),
+                self._once_synced(self._reconcile),
                 _MIRROR_INTERVAL,
             )
-        self._rpc.start()
         LOG.info(
             "Serving %s, in epoch %d", self.store.region, self.store.epoch
         )
-
-    def wait(self) -> None:
-        """Return when stopped, or when a newer engine has taken over."""
-        while not self._stopping.is_set():
-            if self.store.deposed.wait(_TICK):
-                return
+        self._tried_to_sync.wait(_HEAD_START)
+        self.reception.start()
+        self._servers.insert(0, self.reception)
 
     def stop(self) -> None:
         """Answer the calls under way and send their events, then stop."""
         if self._stopping.is_set():
             return
-        for server in (self._rpc, self.listener.server):
+        if self.store.deposed.is_set():
+            self._stopping.set()
+        patience = self._conf.planning.max_time_limit + _BROKER_PATIENCE
+        for server in self._servers:
             if bus.within(_BROKER_PATIENCE, server.stop):
-                patience = self._conf.planning.max_time_limit
-                bus.within(patience + _BROKER_PATIENCE, server.wait)
+                bus.within(patience, server.wait)
         self._stopping.set()
         self.listener.close()
         self.workers.close()
         bus.within(_BROKER_PATIENCE, self._finish)
+        # Whatever is still stuck on an API must do nothing when it is freed.
+        self.store.deposed.set()
+        bus.within(_BROKER_PATIENCE, self._undo.close)
 
-    def reset(self) -> None:
-        """On SIGHUP. Only logging can change, and oslo.log sees to that."""
+    def reload_policy(self) -> None:
+        policy.reload(self._enforcer)
 
     def _run(
         self, name: str, step: Callable[[], object], pause: float
     ) -> None:
+        name = f"{name} of {self.store.region}"
         self._loops.append(Loop(name, step, pause, self._stopping))
         self._loops[-1].start()
 
     def _finish(self) -> None:
         for loop in self._loops:
             loop.join()
+        # A request that is on its way to Nova is best heard out.
+        while self._conductor and not self._conductor.idle:
+            time.sleep(_COALESCE)
         try:
             if not self.store.deposed.is_set():
-                self._outbox.flush()
+                self.outbox.flush()
         except Exception as error:
             LOG.warning("Events are left for the next engine: %s", error)
-        for transport in self._transports:
-            transport.cleanup()
-        self._database.close()
 
-    def _sync(self) -> None:
-        self.tracker.sync()
+    def _sync(self, on_ready: Callable[[], object]) -> None:
+        try:
+            self.tracker.sync()
+        finally:
+            self._tried_to_sync.set()
         if not self.synced.is_set():
-            if self._owns_process:
-                runtime.keep_for_good()
-            LOG.info(
-                "Ready, with %d hosts", len(self.tracker.snapshot().fleet)
-            )
+            on_ready()
+            hosts = len(self.tracker.snapshot().fleet)
+            LOG.info("Ready, with %d hosts in %s", hosts, self.store.region)
             self.synced.set()
         self.keeper.settle_all()
         self.stacks.settle(synced=True)
@@ -284,20 +320,44 @@ class Engine(service.ServiceBase):  # type: ignore[misc]
 
     def _upkeep(self) -> None:
         self.endpoint.downloads.drop_abandoned()
-        self._books.catch_up()
+        self.books.catch_up()
         if self.synced.is_set():
             self.keeper.settle()
             self.stacks.settle()
 
     def _conduct(self) -> None:
-        self._books.changed.wait(_TICK)
-        self._books.changed.clear()
+        self.books.changed.wait(_TICK)
+        self.books.changed.clear()
         if self._conductor and self.synced.is_set():
             self._conductor.advance()
 
+    def _purge(self) -> None:
+        janitor.purge(self._conf, self.store, self._now, self._stopping.wait)
+
+    def _reconcile(self) -> None:
+        if self._mirror and not self.tracker.stale:
+            self._mirror.reconcile()
+
     def _send_events(self) -> None:
-        if self._books.sequence > self._outbox.sent:
-            self._outbox.flush()
+        if self.unsent_events:
+            self.outbox.flush()
+
+
+def _plumb(conf: cfg.ConfigOpts, undo: contextlib.ExitStack) -> _Plumbing:
+    brisk = {"heartbeat_timeout_threshold": str(options.heartbeat(conf))}
+    calls = bus.rpc_transport(
+        conf, None, rabbit_qos_prefetch_count=str(PREFETCH), **brisk
+    )
+    undo.callback(calls.cleanup)
+    nova = bus.nova_transport(conf, **brisk)
+    undo.callback(nova.cleanup)
+    events = bus.event_transport(conf)
+    undo.callback(events.cleanup)
+    database = Database(conf, conf.coordination.lease)
+    undo.callback(database.close)
+    database.require_current_schema()
+    listener.declare_queues(conf, nova)
+    return _Plumbing(calls, nova, events, database)
 
 
 def _stack_policy(conf: cfg.ConfigOpts, snapshot: Cloud | None) -> StackPolicy:

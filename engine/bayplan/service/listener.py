@@ -8,6 +8,7 @@ import oslo_messaging
 from oslo_config import cfg
 from oslo_messaging.notify import dispatcher, listener
 
+from bayplan.service import bus
 from bayplan.tracker.tracker import Tracker
 
 _DRIVER_LOG = logging.getLogger("oslo.messaging._drivers.impl_rabbit")
@@ -23,18 +24,7 @@ class NovaListener:
     ) -> None:
         self.handled = 0
         self._tracker = tracker
-        targets = [
-            oslo_messaging.Target(exchange=conf.tracker.exchange, topic=topic)
-            for topic in conf.tracker.topics
-        ]
-        # A pool is a queue of our own, so other consumers lose nothing.
-        self.server = _Server(
-            transport,
-            targets,
-            _Dispatcher(self, tracker),
-            allow_requeue=False,
-            pool=conf.tracker.pool or None,
-        )
+        self.server = _server(conf, transport, _Dispatcher(self, tracker))
 
     def start(self) -> None:
         _DRIVER_LOG.addFilter(self._count_undecodable)
@@ -73,6 +63,26 @@ class NovaListener:
         cause = type(record.exc_info[1]).__name__
         self._tracker.reject(None, f"it cannot be decoded ({cause})")
         return False
+
+
+def declare_queues(
+    conf: cfg.ConfigOpts, transport: oslo_messaging.Transport
+) -> None:
+    """Raise if a listener could not start. It takes no message."""
+    idle = dispatcher.NotificationDispatcher([NovaListener], serializer=None)
+    bus.declare_queues(_server(conf, transport, idle))
+
+
+def _server(
+    conf: cfg.ConfigOpts, transport: oslo_messaging.Transport, handler: Any
+) -> oslo_messaging.MessageHandlingServer:
+    targets = [
+        oslo_messaging.Target(exchange=conf.tracker.exchange, topic=topic)
+        for topic in conf.tracker.topics
+    ]
+    # A pool is a queue of our own, so other consumers lose nothing.
+    pool = conf.tracker.pool or None
+    return _Server(transport, targets, handler, allow_requeue=False, pool=pool)
 
 
 class _Server(listener.NotificationServer):  # type: ignore[misc]

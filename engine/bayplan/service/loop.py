@@ -35,6 +35,8 @@ class Loop(threading.Thread):
             try:
                 self._step()
             except Exception as error:
+                if self._stopping.is_set():
+                    return
                 pause, retry = retry, min(retry * 2, _LAST_RETRY)
                 LOG.warning(
                     "The %s failed, and is tried again in %g s: %s",

@@ -14,5 +14,7 @@ def tune() -> None:
 
 def keep_for_good() -> None:
     """Spare the collector from walking the whole cloud again and again."""
+    # What an earlier term left behind was frozen too.
+    gc.unfreeze()
     gc.collect()
     gc.freeze()

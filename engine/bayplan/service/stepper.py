@@ -167,6 +167,7 @@ class Stepper:
             flavor_id=(flavor.id or flavor.name) if flavor else None,
             server_group_id=groups[0].id if groups else None,
             force=run.intent.force,
+            withheld=run.intent.withheld,
             supervisor=self,
             undoes=f"{run.id}.{entry.undoes}" if entry.undoes else None,
         )

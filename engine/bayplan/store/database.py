@@ -18,17 +18,25 @@ from oslo_db.sqlalchemy import enginefacade
 
 from bayplan.model.errors import InvalidInput, Unavailable
 
+_MARIADB = ("mysql", "mariadb")
+
 
 def register_options(conf: cfg.ConfigOpts) -> None:
     db_options.set_defaults(conf, connection="sqlite:///bayplan.sqlite")
 
 
 class Database:
-    """The database of the [database] section. It connects on first use."""
+    """The database of the [database] section. It connects on first use.
 
-    def __init__(self, conf: cfg.ConfigOpts) -> None:
+    An engine gives its `lease`, and is then never kept waiting for long.
+    """
+
+    def __init__(self, conf: cfg.ConfigOpts, lease: int | None = None) -> None:
         url = _url(conf.database.connection)
         settings = dict(conf.database)
+        if lease and url.get_backend_name() in _MARIADB:
+            url = url.update_query_dict({**_impatience(lease), **url.query})
+            settings["max_retries"] = 0
         settings["connection"] = url.render_as_string(hide_password=False)
         self._facade = enginefacade.transaction_context()
         self._facade.configure(**settings)
@@ -105,10 +113,22 @@ def _url(connection: str | None) -> sa.URL:
         raise InvalidInput(
             f"[database] connection needs a driver: {error}"
         ) from None
-    if url.get_backend_name() in ("mysql", "mariadb"):
+    if url.get_backend_name() in _MARIADB:
         # The customary charset=utf8 has only a part of Unicode.
         return url.update_query_dict({"charset": "utf8mb4"})
     return url
+
+
+def _impatience(lease: int) -> dict[str, str]:
+    # Without the last, a leader that froze in a transaction would keep the
+    # region's row locked. MySQL has no such setting, and skips the comment.
+    silence = str(4 * lease)
+    return {
+        "read_timeout": silence,
+        "write_timeout": silence,
+        "init_command": f"SET @bayplan = 1 "
+        f"/*M! , SESSION idle_transaction_timeout = {lease} */",
+    }
 
 
 def _cause(error: Exception) -> object:

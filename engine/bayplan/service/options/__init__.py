@@ -89,3 +89,11 @@ def placement_policy(conf: cfg.ConfigOpts) -> PlacementPolicy:
         isolated_aggregates=planning.isolated_aggregates,
         cross_az_attach=planning.cross_az_attach,
     )
+
+
+def heartbeat(conf: cfg.ConfigOpts) -> int:
+    """In seconds. RabbitMQ drops a consumer that misses two or three.
+
+    Until it does, a frozen leader is still dealt its share of the calls.
+    """
+    return max(round(int(conf.coordination.lease) / 3), 2)

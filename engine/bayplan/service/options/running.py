@@ -15,11 +15,51 @@ OPTIONS: dict[str, list[cfg.Opt]] = {
             "calls. It names the RPC topic and scopes the database's rows.",
         ),
         cfg.StrOpt(
+            "regions_dir",
+            help="A folder with a file NAME.conf for each region that this "
+            "engine may lead. Each is read over the main files, and sets "
+            "region and whatever else differs there.",
+        ),
+        cfg.StrOpt(
             "snapshot_file",
             help="Run over this snapshot instead of a cloud. Its policy "
             "stands in for that of [planning], and a region that is new to "
             "the database starts with its holds and deployments.",
         ),
+    ],
+    "coordination": [
+        cfg.StrOpt(
+            "backend_url",
+            secret=True,
+            help="Where tooz keeps its locks. By default that is the MariaDB "
+            "of [database], or a folder beside a SQLite file.",
+        ),
+        cfg.IntOpt(
+            "lease",
+            default=8,
+            min=5,
+            max=3600,
+            help="Seconds of silence after which a leader that is frozen or "
+            "cut off is replaced. Give every engine the same.",
+        ),
+        cfg.IntOpt(
+            "handover_delay",
+            default=30,
+            min=1,
+            max=365 * DAY,
+            help="Seconds before a leader hands a region to an engine that "
+            "leads two fewer, or that may be able to read a cloud which it "
+            "never could.",
+        ),
+    ],
+    "monitoring": [
+        cfg.HostAddressOpt(
+            "host",
+            default="127.0.0.1",
+            help="The address for /metrics and /healthcheck. They ask for no "
+            "credentials, and name no project or host.",
+        ),
+        cfg.PortOpt("port", help="Their port. Without one they are off."),
     ],
     "tracker": [
         cfg.StrOpt(

@@ -1,0 +1,133 @@
+"""The process: a candidate for each region, its monitoring and its signals."""
+
+import functools
+import socket
+import threading
+import uuid
+from collections.abc import Sequence
+from typing import NamedTuple, Protocol
+
+from oslo_config import cfg
+from oslo_log import log
+from oslo_service import service
+
+from bayplan.model.errors import BayplanError, Unavailable
+from bayplan.service import bus, engine, options, runtime
+from bayplan.service.leadership.candidate import TICK, Candidate, Means
+from bayplan.service.leadership.line import Line
+from bayplan.service.leadership.locks import Locks
+from bayplan.service.loop import Loop
+from bayplan.service.monitoring import report, web
+from bayplan.service.monitoring.metrics import Metrics
+from bayplan.service.rpc import Observer
+from bayplan.store.database import Database
+from bayplan.store.seats import Seats
+
+LOG = log.getLogger(__name__)
+
+# In seconds, for a database that may be down.
+_LEAVING = 5.0
+
+
+class Recipe(Protocol):
+    def __call__(self, follows: int, observe: Observer) -> engine.Engine:
+        """Make the engine that takes its region over from an epoch."""
+
+
+class Region(NamedTuple):
+    conf: cfg.ConfigOpts
+    recipe: Recipe
+
+
+class Daemon(service.ServiceBase):  # type: ignore[misc]
+    """Making one checks the surroundings, and takes nothing over."""
+
+    def __init__(
+        self, conf: cfg.ConfigOpts, regions: Sequence[Region]
+    ) -> None:
+        # Unique, since a process that is frozen may yet wake up.
+        self.name = f"{socket.gethostname()}-{uuid.uuid4().hex[:8]}"
+        self._conf = conf
+        self._stopping = threading.Event()
+        self._candidates: list[Candidate] = []
+        self._loops: list[Loop] = []
+        self._metrics = Metrics(self._candidates)
+        _check(regions)
+        for region in regions:
+            self._enter(region)
+        if conf.monitoring.port:
+            web.serve(conf, web.Site(self._candidates, self._metrics))
+
+    def launch(self) -> None:
+        """Run until a signal ends the process."""
+        runtime.tune()
+        report.on_signal(self._conf, self._candidates)
+        # Not forked: threads and connections are open already.
+        service.launch(self._conf, self, restart_method="mutate", no_fork=True)
+
+    def start(self) -> None:
+        LOG.info("This engine is %s", self.name)
+        for loop in self._loops:
+            loop.start()
+
+    def wait(self) -> None:
+        self._stopping.wait()
+
+    def stop(self) -> None:
+        for candidate in self._candidates:
+            candidate.resign()
+        for candidate in self._candidates:
+            if term := candidate.term:
+                term.join()
+        self._stopping.set()
+        bus.within(_LEAVING, self._leave)
+
+    def reset(self) -> None:
+        """On SIGHUP, after oslo.service has read the main files again."""
+        for candidate in self._candidates:
+            if candidate.conf is not self._conf:
+                candidate.conf.mutate_config_files()
+            if leading := candidate.engine:
+                leading.reload_policy()
+
+    def _enter(self, region: Region) -> None:
+        conf = region.conf
+        observe = functools.partial(self._metrics.observe, conf.region)
+        line = Line(conf, options.heartbeat(conf))
+        means = Means(
+            Seats(Database(conf, conf.coordination.lease)),
+            Locks(conf, self.name),
+            functools.partial(region.recipe, observe=observe),
+            lambda: line.up,
+        )
+        candidate = Candidate(conf, self.name, means)
+        self._candidates.append(candidate)
+        self._loops += [
+            Loop(f"{job} of {conf.region}", step, TICK, self._stopping)
+            for job, step in (
+                ("election", candidate.tick),
+                ("check of the broker", line.check),
+            )
+        ]
+
+    def _leave(self) -> None:
+        for candidate in self._candidates:
+            candidate.leave()
+
+
+def _check(regions: Sequence[Region]) -> None:
+    """Raise at a mistake in any region, or if none of them can be served."""
+    outages: list[BayplanError] = []
+    for conf, _ in regions:
+        try:
+            engine.check_surroundings(conf)
+        except BayplanError as error:
+            if len(regions) == 1:
+                raise
+            error = type(error)(f"{conf.region}: {error}")
+            if not isinstance(error, Unavailable):
+                raise error from None
+            LOG.warning("Starting all the same. %s", error)
+            outages.append(error)
+    if len(outages) == len(regions):
+        raise outages[0]

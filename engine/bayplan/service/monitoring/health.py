@@ -1,0 +1,31 @@
+"""How each region is, as one plain document."""
+
+from bayplan.formats import Doc
+from bayplan.service.leadership.candidate import Candidate
+
+# In seconds: how long events may wait for the broker.
+_OUTBOX_PATIENCE = 60.0
+
+
+def of(candidate: Candidate) -> Doc:
+    """It reads nothing but memory, so it answers whatever else is down."""
+    engine = candidate.engine
+    troubles = {
+        "database": not candidate.reaches_database,
+        "broker": not candidate.reaches_broker,
+    }
+    doc: Doc = {"role": "leader" if engine else "standby"}
+    if engine:
+        tracker, outbox = engine.tracker.status(), engine.outbox
+        troubles |= {
+            "not-ready": not tracker["synced"],
+            "stale": tracker["synced"] and tracker["stale"],
+            "outbox": outbox.stuck_for > _OUTBOX_PATIENCE,
+        }
+        doc |= {
+            "epoch": engine.store.epoch,
+            "tracker_age": tracker["age"],
+            "drift": tracker["drift"],
+            "unsent_events": engine.unsent_events,
+        }
+    return doc | {"troubles": [name for name, on in troubles.items() if on]}
