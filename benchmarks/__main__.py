@@ -20,13 +20,18 @@ NAMES = (
     "drain",
     "filtering",
     "hard_search",
+    "overload",
     "packing",
     "roadef",
     "traces",
     "reserve",
     "sync",
     "heat",
+    "failover",
+    "soak",
 )
+# It takes a quarter of an hour.
+USUAL = tuple(name for name in NAMES if name != "soak")
 
 
 def run(name: str) -> str:
@@ -50,9 +55,9 @@ def main() -> int:
         "names",
         nargs="*",
         metavar="NAME",
-        help=f"any of {', '.join(NAMES)} (default: all)",
+        help=f"any of {', '.join(NAMES)} (default: all but soak)",
     )
-    names = parser.parse_args().names or NAMES
+    names = parser.parse_args().names or USUAL
     for name in set(names).difference(NAMES):
         parser.error(f"no benchmark {name!r}; choose from {', '.join(NAMES)}")
     print(

@@ -8,7 +8,7 @@ from bayplan.service import options
 from benchmarks import clouds
 from benchmarks.plan import planning
 from benchmarks.rig import OPERATOR, Rig
-from benchmarks.rows import Row, duration, require
+from benchmarks.rows import Row, durations, require
 from tests.support import puzzle
 
 MOST_TIMES = 2
@@ -24,9 +24,16 @@ def run(hosts=10_000, servers=100, rounds=3, seconds=8):
         easy = planning(client, clouds.stack(servers))
         easy()
         for _ in range(rounds):
+            # No one project is given every worker.
             searches = [
-                threads.submit(client.plan, OPERATOR, hard, time_limit=seconds)
-                for _ in range(workers)
+                threads.submit(
+                    client.plan,
+                    OPERATOR,
+                    hard,
+                    project=f"p{number}",
+                    time_limit=seconds,
+                )
+                for number in range(workers)
             ]
             while not any(search.done() for search in searches):
                 beside.append(easy())
@@ -42,14 +49,9 @@ def run(hosts=10_000, servers=100, rounds=3, seconds=8):
     yield Row(
         f"plan {servers} servers on {hosts:,} hosts, during {workers} hard "
         "searches",
-        _described(beside),
-        f"the same on an idle engine: {_described(alone)}",
+        durations(beside),
+        f"the same on an idle engine: {durations(alone)}",
         ratio,
         f"at most {MOST_TIMES} times",
         ratio <= MOST_TIMES,
     )
-
-
-def _described(times):
-    slow = sorted(times)[int(len(times) * 0.99)]
-    return f"{duration(statistics.median(times))} (99% in {duration(slow)})"

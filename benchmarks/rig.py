@@ -43,9 +43,12 @@ class Engine(EngineProcess):
         self.wait_for("Serving")
         self.wait_for("Ready, with")
 
-    def peak_megabytes(self):
+    def megabytes(self, measure="VmRSS"):
         status = Path(f"/proc/{self.process.pid}/status").read_text()
-        return int(status.partition("VmHWM:")[2].split()[0]) * 1024 / 1e6
+        return int(status.partition(f"{measure}:")[2].split()[0]) * 1024 / 1e6
+
+    def peak_megabytes(self):
+        return self.megabytes("VmHWM")
 
 
 class Rig(fixtures.Fixture):
@@ -60,17 +63,18 @@ class Rig(fixtures.Fixture):
             self.folder = Path(undo.enter_context(fixtures.TempDir()).path)
             self.addCleanup(undo.pop_all().close)
 
-    def engine(self, snapshot, region="RegionOne"):
+    def engine(self, snapshot, region="RegionOne", kind=Engine, **sections):
         """Start an engine on a snapshot. Return it, and its client."""
         path = self.folder / f"{region}.json"
         path.write_text(json.dumps(snapshot))
-        engine = Engine(
+        engine = kind(
             DEFAULT={
                 "transport_url": self.broker.transport_url,
                 "region": region,
                 "snapshot_file": path,
             },
             database={"connection": self.useFixture(services.MariaDB()).url},
+            **sections,
         )
         self.useFixture(engine).start()
         return engine, Client(self.bus.calls, region, PATIENCE)

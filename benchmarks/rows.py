@@ -1,5 +1,7 @@
 """What a benchmark reports."""
 
+import statistics
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 
@@ -35,3 +37,11 @@ class Row:
 
 def duration(seconds: float) -> str:
     return f"{seconds:.1f} s" if seconds >= 1 else f"{seconds * 1000:.1f} ms"
+
+
+def durations(times: Sequence[float]) -> str:
+    median, slow = (
+        statistics.median(times),
+        sorted(times)[len(times) * 99 // 100],
+    )
+    return f"{duration(median)} (99% of {len(times):,} in {duration(slow)})"

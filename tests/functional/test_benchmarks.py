@@ -56,3 +56,7 @@ class SmokeTest(testtools.TestCase):
     def test_drain(self):
         report = self.report("drain", "rounds=1")
         self.assertIn("drain a rack of 20 hosts", report)
+
+    def test_soak(self):
+        report = self.report("soak", "minutes=0.05, hosts=20")
+        self.assertEqual(2, report.count("in the last fifth"))

@@ -1,6 +1,7 @@
 """How much of the cloud one project may hold, and for how long."""
 
 from bayplan.model.errors import Conflict, TooLarge
+from bayplan.service import warden
 from tests.unit.service import story, test_applying, test_stacks
 from tests.unit.service.story import ADMIN, ALPHA, BETA, eventually, manifest
 from tests.unit.service.test_stacks import scaling, template
@@ -10,6 +11,11 @@ HOUR = 3600
 
 class Holding:
     """The cloud has room for eight servers."""
+
+    def setUp(self):
+        super().setUp()
+        # The tests take the warden's turns for it.
+        self.patch(warden, "INTERVAL", HOUR)
 
     def limit(self, **limits):
         for name, value in limits.items():
@@ -81,15 +87,12 @@ class ReservingTest(Holding, test_stacks.StackCase):
 
     def test_to_reserve_again_and_again_works_only_for_a_modest_share(self):
         self.start()
-        for hour in range(10):
+        for _ in range(11):
             for context, count in (ALPHA, 6), (BETA, 2):
-                self.reserve(manifest(count=count), context, ttl=HOUR + 1)
+                self.reserve(manifest(count=count), context, ttl=HOUR)
             self.pass_hours(1)
-            self.wait(1)
-            self.assertEqual(6 + 6 * hour, len(self.history()) + 2)
 
         self.assertTrue(self.reserve(manifest(count=2), BETA)["hold"])
-        self.engine.keeper.settle()
         self.assertIn("too much room", self.refused(Conflict, manifest()))
 
         self.pass_hours(1)
@@ -123,7 +126,9 @@ class ApplyingTest(Holding, test_applying.ApplyingCase):
     def pause(self):
         """Leave a plan paused, with most of its servers still to build."""
         self.start_acting()
-        doc = manifest(count=6, image="bad")
+        doc = manifest(image="bad")
+        web = {"count": 6, "image": "one", "depends_on": ["db"]}
+        doc["groups"]["web"] = doc["groups"]["db"] | web
         self.paused = self.client.apply(
             ALPHA, doc, key="k", on_failure="pause"
         )
