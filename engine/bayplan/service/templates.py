@@ -5,9 +5,10 @@ import re
 from collections.abc import Collection
 
 from bayplan.formats import Doc, heat
-from bayplan.model.errors import InvalidInput
+from bayplan.model.errors import Busy, InvalidInput
 from bayplan.model.stack import Stack
 from bayplan.planner.budget import Budget, OutOfTime
+from bayplan.service.workers import CutShort
 
 # The word may be spelt with escapes, in a file that is still text.
 _MAY_HAVE_YAQL = re.compile(r"yaql|\\\\[xuU]|!!binary|[yaq]\\\\\\[nr]")
@@ -19,7 +20,12 @@ def read(bundle: Doc, existing: Collection[str], budget: Budget) -> Stack:
         return heat.read(bundle, existing)
     try:
         found = budget.run(_in_a_worker, (bundle, list(existing)))
-    except OutOfTime:
+    except OutOfTime as cut:
+        if isinstance(cut, CutShort) and cut.doubt.code == "busy":
+            # Heat takes an invalid template as final.
+            raise Busy(
+                "no worker is free to read the template: try again later"
+            ) from None
         raise InvalidInput(
             f"the template could not be read within {budget.seconds:.0f} s"
         ) from None
