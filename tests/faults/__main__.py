@@ -53,15 +53,16 @@ def _parser():
         sub.set_defaults(action=action)
         return sub
 
-    def some_of(sub, flag, names):
-        sub.add_argument(flag, nargs="+", choices=names, default=list(names))
-
     running = verb(run, "run a trial, and judge it")
     running.add_argument("--faults", type=int, default=Trial.count)
     running.add_argument("--queues", choices=QUEUES, default=Trial.queues)
-    some_of(running, "--kinds", faults.FAULTS)
+    running.add_argument(
+        "--kinds", nargs="+", choices=faults.FAULTS, default=Trial.kinds
+    )
     planting = verb(plant, "see that the checker catches planted bugs")
-    some_of(planting, "--bugs", planted.BUGS)
+    planting.add_argument(
+        "--bugs", nargs="+", choices=planted.BUGS, default=list(planted.BUGS)
+    )
     for sub in (running, planting):
         sub.add_argument("--seed", type=int, default=Trial.seed)
         sub.add_argument("--folder", type=Path, default=RESULTS)

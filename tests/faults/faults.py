@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import signal
+import threading
 import time
 from collections.abc import Callable
 from http import HTTPStatus
@@ -12,9 +13,11 @@ from tests.faults import waiting
 
 _FLOOD = 3000
 _OVERLAP = 0.4
+_CHANGES = 3
 # In seconds.
 _SHORTEST, _LONGEST = 1, 5
 _AWAIT_STEP = 5
+_AWAIT_CHANGES = 10
 
 
 class Fault(NamedTuple):
@@ -39,12 +42,16 @@ def _freeze_engine(rig, rng):
     leader = rig.leader
     with leader.frozen():
         yield
-        waiting.until(
-            "the standby to take over",
-            lambda: rig.leader is not leader,
-            rig.patience,
-        )
-        time.sleep(rng.uniform(0, 2 * _LONGEST))
+        _await_successor(rig, rng, leader)
+
+
+def _await_successor(rig, rng, leader):
+    waiting.until(
+        "the standby to take over",
+        lambda: rig.leader is not leader,
+        rig.patience,
+    )
+    time.sleep(rng.uniform(0, 2 * _LONGEST))
 
 
 def _restart(service, rig, rng):
@@ -73,11 +80,34 @@ def _fail(api, rig, rng):
 
 @contextlib.contextmanager
 def _lose_replies(rig, rng):
+    lost = threading.Semaphore(0)
     with contextlib.ExitStack() as stack:
         for gateway in rig.apis.values():
             status = rng.choice([None, HTTPStatus.GATEWAY_TIMEOUT])
-            stack.enter_context(gateway.losing_replies(status))
+            stack.enter_context(gateway.losing_replies(status, lost))
         yield
+        _await_changes(lost)
+
+
+@contextlib.contextmanager
+def _deliver_late(rig, rng):
+    """Changes that a leader asked for arrive long after its death."""
+    leader, held, go_on = rig.leader, threading.Semaphore(0), threading.Event()
+    with contextlib.ExitStack() as stack:
+        stack.callback(go_on.set)
+        with contextlib.ExitStack() as holding:
+            for gateway in rig.apis.values():
+                holding.enter_context(gateway.holding_changes(held, go_on))
+            _await_changes(held)
+            stack.enter_context(leader.ended(signal.SIGKILL))
+        yield
+        _await_successor(rig, rng, leader)
+
+
+def _await_changes(semaphore):
+    deadline = time.monotonic() + _AWAIT_CHANGES
+    for _ in range(_CHANGES):
+        semaphore.acquire(timeout=max(deadline - time.monotonic(), 0))
 
 
 @contextlib.contextmanager
@@ -108,8 +138,11 @@ FAULTS = dict(
         _fault("fail-placement", "apis", _fail, "placement"),
         _fault("lose-replies", "apis", _lose_replies),
         _fault("flood", "notifications", _flood),
+        _fault("deliver-late", "engine", _deliver_late),
     ]
 )
+# No engine can call back a request that has left it. See the manual.
+USUAL = tuple(name for name in FAULTS if name != "deliver-late")
 
 
 def rounds(rng, names, count):
@@ -132,6 +165,8 @@ def _may_join(others, fault):
 
 def strike(rig, rng, together):
     """Have some faults at once, in the midst of work, and await recovery."""
+    if any(fault.target == "engine" for fault in together):
+        rig.await_standby()
     rig.step_started.clear()
     rig.step_started.wait(_AWAIT_STEP)
     time.sleep(rng.uniform(0, 0.3))

@@ -119,14 +119,29 @@ class Gateway(_Proxy):
         """Requests get no further."""
         return self._having(lambda *_: (status, [], b""))
 
-    def losing_replies(self, status):
-        """A change is made, and its caller gets `status`, or is hung up on."""
+    def losing_replies(self, status, lost):
+        """A change is made, and its caller gets `status`, or is hung up on.
+
+        Each time, the semaphore `lost` is released.
+        """
 
         def trouble(method, forward):
             reply = forward()
             if method == "GET":
                 return reply
+            lost.release()
             return status and (status, [], b"")
+
+        return self._having(trouble)
+
+    def holding_changes(self, held, go_on):
+        """A change releases `held`, and waits for the event `go_on`."""
+
+        def trouble(method, forward):
+            if method != "GET":
+                held.release()
+                go_on.wait()
+            return forward()
 
         return self._having(trouble)
 

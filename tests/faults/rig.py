@@ -74,17 +74,19 @@ class Rig(fixtures.Fixture):
         return Client(self._calls, timeout=timeout)
 
     def await_service(self):
-        """Wait until a call is answered, and there is a standby."""
         client = self.client(timeout=2)
+        waiting.until(
+            "an engine to serve",
+            lambda: client.get_status(OPERATOR)["ready"],
+            self.patience,
+        )
 
-        def serving():
-            return client.get_status(OPERATOR)["ready"]
-
-        def both_up():
-            return all(engine.is_up for engine in self.engines)
-
-        waiting.until("both engines to start", both_up, self.patience)
-        waiting.until("an engine to serve", serving, self.patience)
+    def await_standby(self):
+        waiting.until(
+            "both engines to start",
+            lambda: all(engine.is_up for engine in self.engines),
+            self.patience,
+        )
 
     def info(self, context, publisher, event_type, payload, metadata):
         sequence = payload["bayplan_object.data"]["sequence"]

@@ -22,9 +22,9 @@ RESULTS = Path(os.environ.get("BAYPLAN_TEST_RESULTS", "build/results/faults"))
 @dataclasses.dataclass(frozen=True)
 class Trial:
     seed: int = 1
-    count: int = len(faults.FAULTS)
+    count: int = len(faults.USUAL)
     queues: str = "classic"
-    kinds: tuple = tuple(faults.FAULTS)
+    kinds: tuple = faults.USUAL
     # Seconds for which anything is awaited.
     patience: float = 300
     bug: str | None = None
