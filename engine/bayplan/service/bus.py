@@ -9,6 +9,7 @@ import oslo_messaging
 from kombu.connection import Connection
 from oslo_config import cfg
 from oslo_messaging import opts as messaging_options
+from oslo_messaging._drivers.common import ConfigOptsProxy
 from oslo_messaging._metrics.client import oslo_messaging_metrics
 from oslo_messaging._tracing.client import oslo_messaging_tracing
 from oslo_utils import netutils
@@ -87,9 +88,10 @@ def open_connection(
 ) -> Connection:
     """Connect to RabbitMQ below oslo.messaging, with its settings."""
     parsed = _parsed(conf, url, "DEFAULT")
-    # It connects lazily, and adds the URL's query to the options.
-    transport = oslo_messaging.get_rpc_transport(conf, parsed)
-    return _connect(parsed, transport.conf, heartbeat)
+    section = "oslo_messaging_rabbit"
+    conf.register_opts(dict(messaging_options.list_opts())[section], section)
+    # As the driver reads them: the URL's query overrides the section.
+    return _connect(parsed, ConfigOptsProxy(conf, parsed, section), heartbeat)
 
 
 def _transport(

@@ -238,6 +238,10 @@ def _context(values: Mapping[str, Any]) -> RequestContext:
     for name in _TEXTS:
         if name in known:
             arguments.text(f"context.{name}", known[name])
-    # oslo.context reads the user's id only under the name "user".
-    user = known.get("user_id", known.get("user"))
-    return RequestContext.from_dict(known, user_id=user)
+    # oslo.context reads these ids only under their shorter names.
+    user, domain = (
+        known.get(f"{k}_id", known.get(k)) for k in ("user", "domain")
+    )
+    context = RequestContext.from_dict(known, user_id=user)
+    context.domain_id = None if context.project_id else domain
+    return context
