@@ -14,6 +14,7 @@ from bayplan.openstack import connection
 
 PASSWORD = "correct-horse"
 USER_DATA = "c2VjcmV0IHNjcmlwdA=="
+TOKEN_PREFIX = "issued-by-keystone-"
 SILENCE = object()
 CAPACITY = {"VCPU": 16, "MEMORY_MB": 32768, "DISK_GB": 500}
 
@@ -45,6 +46,7 @@ class FakeCloud(fixtures.Fixture):
         self.hypervisors, self.flavors, self.groups = {}, {}, {}
         self.projects, self.access, self.quota = {}, {}, {}
         self.faults, self.requests, self.tokens = {}, [], set()
+        self.request_ids = []
         self.max_limit, self.newest = 1000, "2.104"
         server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
         server.cloud = self
@@ -134,15 +136,43 @@ class FakeCloud(fixtures.Fixture):
             "OS-EXT-SRV-ATTR:user_data": USER_DATA,
         }
 
+    def furnish(self):
+        """Give it what it takes to ask for a server: "tiny", of "one"."""
+        self.add_server("other", self.add_node("node"))
+        self.quota = dict.fromkeys(["cores", "ram", "instances"], -1)
+        self.flavors["tiny"] = {
+            "id": "tiny",
+            "name": "tiny",
+            "vcpus": 1,
+            "ram": 512,
+            "disk": 1,
+            "swap": 0,
+            "extra_specs": {},
+            "OS-FLV-EXT-DATA:ephemeral": 0,
+            "OS-FLV-DISABLED:disabled": False,
+            "os-flavor-access:is_public": True,
+        }
+        image = {"id": "one", "status": "active", "visibility": "public"}
+        image |= {"owner": None, "min_ram": 0, "min_disk": 0}
+        self.faults |= {
+            "/images": (200, {"images": [image]}),
+            "/networks": (200, {"networks": []}),
+            "/ports": (200, {"ports": []}),
+            r"/servers\?": (200, {"servers": []}),
+        }
+
     def asked(self, pattern):
         return [line for line in self.requests if re.search(pattern, line)]
 
     def sign_in(self):
-        self.tokens.add(token := uuid.uuid4().hex)
+        self.tokens.add(token := TOKEN_PREFIX + uuid.uuid4().hex)
         paths = {
             "identity": "identity/v3",
             "compute": "compute",
             "placement": "placement",
+            "network": "network",
+            "image": "image",
+            "block-storage": "volume",
         }
         catalog = [
             {
@@ -165,6 +195,9 @@ class FakeCloud(fixtures.Fixture):
             "/identity/v3": ("v3.14", "", ""),
             "/compute": ("v2.1", "2.1", self.newest),
             "/placement": ("v1.0", "1.0", "1.39"),
+            "/network": ("v2.0", "", ""),
+            "/image": ("v2.0", "", ""),
+            "/volume": ("v3.0", "3.0", "3.70"),
         }
         if path not in known:
             return None
@@ -293,6 +326,7 @@ class _Handler(BaseHTTPRequestHandler):
             return self._answer(401, {})
         line = f"{self.path} {self.headers['OpenStack-API-Version']}"
         cloud.requests.append(line)
+        cloud.request_ids.append(self.headers["X-OpenStack-Request-ID"])
         for pattern, answer in cloud.faults.items():
             if re.search(pattern, line):
                 if answer is SILENCE:

@@ -143,7 +143,8 @@ class FakeEstate:
                 found = {"volume": self.volumes[key]}
             case ["types"]:
                 rows = [
-                    {"name": n, "is_public": True} for n in ("plain", "ssd")
+                    {"id": n, "name": n, "is_public": True}
+                    for n in ("plain", "ssd")
                 ]
                 found = {"volume_types": rows}
             case ["os-quota-sets", _]:

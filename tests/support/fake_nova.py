@@ -18,6 +18,8 @@ from bayplan.tracker.source import Sighting, member_of
 from bayplan.tracker.static import StaticSource
 from tests.support.fake_estate import FakeEstate
 
+# As whom the executor calls.
+USER = "bayplan"
 _STATUSES = {
     "active": "ACTIVE",
     "stopped": "SHUTOFF",
@@ -42,6 +44,7 @@ class Machine:
     tags: list = dataclasses.field(default_factory=list)
     user_data: str | None = None
     locked: bool = False
+    user: str = "somebody"
     # Its root volume, and whether that outlives it.
     volume: str | None = None
     keeps_volume: bool = False
@@ -286,6 +289,7 @@ class FakeNova(StaticSource):
             asked["metadata"],
             asked["tags"],
             asked.get("user_data"),
+            user=USER,
         )
         if disks[0].get("destination_type") == "volume":
             new = disks[0]["source_type"] == "image"
@@ -493,6 +497,7 @@ class FakeNova(StaticSource):
             "metadata": dict(m.metadata),
             "tags": list(m.tags),
             "locked": m.locked,
+            "user_id": m.user,
             "fault": {} if lagging else {"message": m.fault},
             "addresses": {"net": [{"addr": self.address}]},
         }
@@ -513,6 +518,9 @@ class _Api(Api):
     def __init__(self, nova, project):
         super().__init__(None, "", "the fake")
         self._nova, self._project = nova, project
+
+    def user(self):
+        return USER
 
     def get(self, path, microversion=None, **query):
         return self._nova.get(self._project, path, query)

@@ -1,6 +1,7 @@
 """Raw calls through openstacksdk, whose resource objects cost too much."""
 
 import contextlib
+import re
 from collections.abc import Callable, Iterator
 from http import HTTPStatus
 from typing import Any
@@ -19,6 +20,7 @@ Json = dict[str, Any]
 Guard = Callable[[], None]
 
 _LONGEST_REASON = 500
+_REQUEST_ID = re.compile(r"req-[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _HINTS: dict[int, str] = {
     HTTPStatus.UNAUTHORIZED: "; check the credentials in [nova]",
     HTTPStatus.FORBIDDEN: "; Bayplan's user needs the admin role",
@@ -85,6 +87,7 @@ class Api:
                 params=query,
                 microversion=microversion or self._microversion,
                 headers={"Accept": "application/json"},
+                global_request_id=_request_id(),
                 raise_exc=False,
                 # Debug logging would show servers' user data.
                 log=False,
@@ -104,7 +107,6 @@ class Api:
         microversion: str | None = None,
     ) -> Json:
         """Ask for a change once: only the caller knows if twice is safe."""
-        context = get_current()
         with self._reaching():
             response = getattr(self._connection, self._service_type).request(
                 path,
@@ -112,7 +114,7 @@ class Api:
                 json=body,
                 microversion=microversion or self._microversion,
                 headers={"Accept": "application/json"},
-                global_request_id=context and context.request_id,
+                global_request_id=_request_id(),
                 raise_exc=False,
                 log=False,
                 connect_retries=0,
@@ -160,6 +162,11 @@ class Api:
             newest = proxy.get_endpoint_data().max_microversion
         return tuple(map(int, microversion.split("."))) <= (newest or ())
 
+    def user(self) -> str | None:
+        """Return the id of the user as whom it calls."""
+        with self._reaching():
+            return self._connection.session.get_user_id()
+
     @contextlib.contextmanager
     def parsing(self) -> Iterator[None]:
         """Treat an answer of the wrong shape as a failed read."""
@@ -205,6 +212,12 @@ class Api:
             status,
             _reason(response) if own and method != "GET" else "",
         )
+
+
+def _request_id() -> str | None:
+    """Services ignore one of another form, and it may not fit in a header."""
+    found = context.global_id if (context := get_current()) else ""
+    return found if _REQUEST_ID.fullmatch(found) else None
 
 
 def _reason(response: requests.Response) -> str:

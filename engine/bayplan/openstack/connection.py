@@ -1,5 +1,6 @@
 """The connection to a cloud, from keystoneauth's options."""
 
+import os
 from typing import Any
 
 from keystoneauth1 import exceptions, loading
@@ -72,6 +73,9 @@ def connect(conf: cfg.ConfigOpts, project: str | None = None) -> Connection:
         endpoints = _endpoints(conf)
     except (exceptions.ClientException, cfg.Error) as fault:
         raise InvalidInput(f"[nova]: {fault}") from None
+    for option in ("cafile", "certfile", "keyfile"):
+        if (path := conf[NOVA][option]) and not os.access(path, os.R_OK):
+            raise InvalidInput(f"[nova] {option}: cannot read {path}")
     region = cloud_region.from_session(
         session,
         region_name=conf[NOVA].region_name,

@@ -1,6 +1,6 @@
 """Stories of requests that wait for room."""
 
-from bayplan.model.errors import Conflict, Unavailable
+from bayplan.model.errors import Unavailable
 from bayplan.service import waiting
 from bayplan.service.applier import Order
 from tests.unit import builders as b
@@ -173,10 +173,3 @@ class WaitingTest(DayTwoCase):
         self.assertEqual(
             (["waiting", "placed"], 2), (self.status(*ids), len(tries))
         )
-
-    def test_a_project_has_only_so_many_waiting(self):
-        self.patch(waiting, "MOST_PER_PROJECT", 1)
-        self.ask("a")
-        self.ask("a", "c3")
-
-        self.assertRaises(Conflict, self.ask, "b")

@@ -13,7 +13,7 @@ from bayplan.model.errors import Unavailable
 from bayplan.model.estate import Estate, Port, Volume
 from bayplan.model.moves import Move
 from bayplan.model.privilege import Privilege
-from bayplan.model.step import Action, Step
+from bayplan.model.step import ON_BELONGINGS, Action, Step
 from bayplan.openstack.acting import (
     balancing,
     building,
@@ -67,6 +67,8 @@ _SHELVING: dict[Action, Callable[[Job], Result]] = {
     Action.STOP: rehoming.shelve,
     Action.MIGRATE: rehoming.unshelve,
 }
+# They leave the server itself as it is.
+_HARMLESS = (Action.CHECK, Action.JOIN, Action.LEAVE, *ON_BELONGINGS)
 _PASSING = (
     HTTPStatus.REQUEST_TIMEOUT,
     HTTPStatus.CONFLICT,
@@ -122,6 +124,12 @@ class NovaPerformer:
     def purge(self, project: str, uuid: str) -> None:
         volumes.purge(self._site_of(project), uuid)
 
+    def marks(self, project: str, server: str) -> list[str]:
+        return removing.marks(self._site_of(project), server)
+
+    def discard(self, project: str, server: str) -> None:
+        removing.discard(self._site_of(project), server)
+
     def perform(self, task: Task) -> Result:
         site = self._site_of(task.project)
         job = Job(task, site, self._limits, task.server or "")
@@ -140,6 +148,7 @@ class NovaPerformer:
         while True:
             began = supervisor.now()
             try:
+                _respect_lock(job)
                 return perform(job)
             except Unavailable as error:
                 now = supervisor.now()
@@ -155,6 +164,19 @@ class NovaPerformer:
             # Unevenly, so that steps which failed together part ways.
             supervisor.sleep(wait * random.uniform(0.5, 1))
             wait = min(wait * 2, _LONGEST_WAIT)
+
+
+def _respect_lock(job: Job) -> None:
+    """An admin may have locked the server since the plan was made."""
+    task = job.task
+    if (
+        Privilege.OVERRIDE_LOCKS in task.withheld
+        and task.step.action not in _HARMLESS
+        and (server := job.server and job.find())
+        and server["locked"]
+        and job.site.locked_by_admin(job.server)
+    ):
+        raise StepFailed("an admin has locked it")
 
 
 def _may_pass(error: Unavailable) -> bool:

@@ -9,12 +9,29 @@ from bayplan.model.errors import Unavailable
 from bayplan.model.ledger import Kept
 from bayplan.openstack.acting import balancing, changing, fitting, keys, ports
 from bayplan.openstack.acting.job import TASK, Job
+from bayplan.openstack.acting.site import Site
 from bayplan.openstack.acting.surveying import RESERVED
-from bayplan.openstack.api import Json, Missing, Refused
+from bayplan.openstack.api import Json, Missing, Refused, segment
+
+_TAG = "bayplan:"
 
 
 def tag(mark: str) -> str:
-    return f"bayplan:{mark}"
+    return _TAG + mark
+
+
+def marks(site: Site, server: str) -> list[str]:
+    """Only those of a server that Bayplan booted: a backup may copy tags."""
+    found = site.nova.find(f"/servers/{segment(server)}")
+    if found is None or found["server"]["user_id"] != site.nova.user():
+        return []
+    tags = found["server"]["tags"]
+    return [t.removeprefix(_TAG) for t in tags if t.startswith(_TAG)]
+
+
+def discard(site: Site, server: str) -> None:
+    with contextlib.suppress(Missing):
+        site.nova.send("DELETE", f"/servers/{segment(server)}")
 
 
 def marked(job: Job, mark: str) -> list[str]:
