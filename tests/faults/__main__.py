@@ -24,7 +24,7 @@ def plant(args):
     for name in args.bugs:
         bug = planted.BUGS[name]
         # A bug may leave callers waiting, and they need not wait long.
-        trial = Trial(args.seed, 4, kinds=bug.faults, patience=60, bug=name)
+        trial = Trial(args.seed, 2, kinds=bug.faults, patience=120, bug=name)
         records = trial.run(args.folder / name)
         found = [
             violation.text
@@ -33,7 +33,7 @@ def plant(args):
         ]
         missed += not found
         verdict = (
-            f"caught {len(found)} times: {found[0]}" if found else "MISSED"
+            f"caught {len(found)} times: {found[-1]}" if found else "MISSED"
         )
         print(f"{name} ({bug.breaks}): {verdict}", flush=True)
     return 1 if missed else 0

@@ -88,7 +88,11 @@ class Engine(fixtures.Fixture):
         with self._log.open("a") as log:
             self._since = log.tell()
             self._process = subprocess.Popen(
-                command, cwd=paths.ROOT, stdout=log, stderr=log
+                command,
+                cwd=paths.ROOT,
+                stdout=log,
+                stderr=log,
+                start_new_session=True,
             )
 
     def _end(self, how):

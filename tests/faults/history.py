@@ -18,9 +18,12 @@ Each has its ``kind``, and the time ``at`` which it was written.
 =========== ==================================================================
 """
 
+import contextlib
 import json
 import threading
 import time
+
+from tests.faults.waiting import Stalled
 
 
 class History:
@@ -35,6 +38,13 @@ class History:
             if not self._file.closed:
                 record = {"kind": kind, "at": time.time(), **facts}
                 self._file.write(json.dumps(record) + "\n")
+
+    @contextlib.contextmanager
+    def noting_stalls(self):
+        try:
+            yield
+        except Stalled as stall:
+            self.add("stall", what=str(stall))
 
     def close(self):
         with self._lock:

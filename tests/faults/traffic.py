@@ -37,14 +37,12 @@ class Traffic(fixtures.Fixture):
 
     def _setUp(self):
         self._closing, interrupted = threading.Event(), threading.Event()
+        signals = self._closing, interrupted
         pool = futures.ThreadPoolExecutor(len(_STORIES))
         self.addCleanup(pool.shutdown)
         self.addCleanup(interrupted.set)
         self._callers = [
-            pool.submit(
-                Caller(self._rig, self._seed, number, interrupted).live,
-                self._closing,
-            )
+            pool.submit(Caller(self._rig, self._seed, number, *signals).live)
             for number in range(len(_STORIES))
         ]
 
@@ -56,25 +54,24 @@ class Traffic(fixtures.Fixture):
 
 
 class Caller:
-    def __init__(self, rig, seed, number, interrupted):
+    def __init__(self, rig, seed, number, closing, interrupted):
         self._rig, self._number = rig, number
-        self._interrupted = interrupted
+        self._closing, self._interrupted = closing, interrupted
         self._rng = random.Random(f"{seed}/{number}")
         self._client = rig.client(_CALL_TIMEOUT)
         self._project = _PROJECTS[number % len(_PROJECTS)]
         # Only an admin may name a host.
         self._own_cloud = rig.lab.admin.connect_as(project_name=self._project)
         self._names = (f"c{number}-{n}" for n in itertools.count())
-        self._answered = []
+        self._answered, self._stories_told = [], 0
 
-    def live(self, closing):
-        for turn in itertools.count(self._number):
-            try:
+    def live(self):
+        """Each caller tells one story at least, however short the trial."""
+        while not (self._closing.is_set() and self._stories_told):
+            turn = self._number + self._stories_told
+            with self._rig.history.noting_stalls():
                 _STORIES[turn % len(_STORIES)](self)
-            except waiting.Stalled as stall:
-                self._rig.history.add("stall", what=str(stall))
-            if closing.is_set():
-                return
+            self._stories_told += 1
 
     def reserve_and_release(self):
         if plan := self._reserve(_LONG_HOLD):
@@ -120,6 +117,8 @@ class Caller:
             plan = ask(self._manifest)
             if plan and plan["outcome"] == "planned":
                 return plan
+            if self._closing.is_set() and self._stories_told:
+                break
             self._linger(1, 3)
         return None
 

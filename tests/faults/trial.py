@@ -54,11 +54,10 @@ class Trial:
                 left_out=sorted(set(self.kinds) - set(kinds)),
                 **rig.witness.layout(),
             )
-            try:
+            with record.noting_stalls():
                 self._storm(rig, kinds)
+            with record.noting_stalls():
                 _take_stock(rig)
-            except waiting.Stalled as stall:
-                record.add("stall", what=str(stall))
         return history.read(path)
 
     def _storm(self, rig, kinds):
