@@ -5,15 +5,17 @@ the choice of oslo.service's backend to the program that imports it.
 """
 
 import json
-import threading
-import time
 from collections.abc import Iterator, Mapping, Sequence
-from concurrent import futures
-from typing import Any, Protocol, cast
+from typing import Any, cast
 
-import kombu.exceptions
-import oslo_messaging
-
+from bayplan.client.line import DEFAULT_REGION as DEFAULT_REGION
+from bayplan.client.line import DEFAULT_TIMEOUT as DEFAULT_TIMEOUT
+from bayplan.client.line import EXCHANGE as EXCHANGE
+from bayplan.client.line import VERSION as VERSION
+from bayplan.client.line import Context as Context
+from bayplan.client.line import Line
+from bayplan.client.line import RequestContext as RequestContext
+from bayplan.client.line import topic as topic
 from bayplan.model import errors
 from bayplan.model.answers import Applied as Applied
 from bayplan.model.answers import Audit as Audit
@@ -37,50 +39,15 @@ from bayplan.model.answers import Scaled as Scaled
 from bayplan.model.answers import ShownDeployment as ShownDeployment
 from bayplan.model.answers import Status as Status
 
-EXCHANGE = "bayplan"
-VERSION = "1.0"
-DEFAULT_REGION = "RegionOne"
-DEFAULT_TIMEOUT = 30.0
 
-_ERRORS: dict[str, type[errors.BayplanError]] = {
-    error.__name__: error
-    for error in vars(errors).values()
-    if isinstance(error, type) and issubclass(error, errors.BayplanError)
-}
-
-
-class RequestContext(Protocol):
-    def to_dict(self) -> Mapping[str, Any]: ...
-
-
-Context = RequestContext | Mapping[str, Any]
-
-
-def topic(region: str) -> str:
-    return f"bayplan.{region}"
-
-
-class Client:
+class Client(Line):
     """Calls one region's engine. Make one and share it between threads.
 
     Every failure is a `bayplan.model.errors.BayplanError`. After
     `Unavailable` the call may or may not have run: repeat it with its key.
-    A `project` is a name or an id, and defaults to the context's.
+    After `Busy` or `Stale` it has not. A `project` is a name or an id, and
+    defaults to the context's.
     """
-
-    def __init__(
-        self,
-        transport: oslo_messaging.Transport,
-        region: str = DEFAULT_REGION,
-        timeout: float = DEFAULT_TIMEOUT,
-    ) -> None:
-        self._region = region
-        self._timeout = timeout
-        target = oslo_messaging.Target(
-            exchange=EXCHANGE, topic=topic(region), version=VERSION
-        )
-        self._rpc = oslo_messaging.get_rpc_client(transport, target, retry=1)
-        self._overdue: futures.Future[Any] | None = None
 
     def plan(
         self,
@@ -99,19 +66,7 @@ class Client:
         move_protected: bool = False,
     ) -> Plan:
         """Say what would change, and where. Nothing is held or stored."""
-        answer = self._call(
-            context,
-            "plan",
-            manifest=manifest,
-            project=project,
-            time_limit=time_limit,
-            remove_storage=remove_storage,
-            make_room=make_room,
-            per_host=per_host,
-            move_protected=move_protected,
-            **_intent(force, restart, recreate, skip_drain),
-        )
-        return cast(Plan, answer)
+        return cast(Plan, self._pass_on("plan", locals()))
 
     def apply(
         self,
@@ -135,24 +90,7 @@ class Client:
         wait_for_room: float | None = None,
     ) -> Applied:
         """Plan, and begin to carry the plan out. Only a check needs no key."""
-        answer = self._call(
-            context,
-            "apply",
-            manifest=manifest,
-            key=key,
-            project=project,
-            time_limit=time_limit,
-            plan=plan,
-            check=check,
-            on_failure=on_failure,
-            remove_storage=remove_storage,
-            make_room=make_room,
-            per_host=per_host,
-            move_protected=move_protected,
-            wait_for_room=wait_for_room,
-            **_intent(force, restart, recreate, skip_drain),
-        )
-        return cast(Applied, answer)
+        return cast(Applied, self._pass_on("apply", locals()))
 
     def scale(
         self,
@@ -172,23 +110,7 @@ class Client:
         on_failure: str | None = None,
     ) -> Scaled:
         """Bring a group to a `count`, or change it `by` some, as `apply`."""
-        answer = self._call(
-            context,
-            "scale",
-            deployment=deployment,
-            group=group,
-            count=count,
-            by=by,
-            key=key,
-            project=project,
-            time_limit=time_limit,
-            check=check,
-            force=force,
-            skip_drain=skip_drain,
-            remove_storage=remove_storage,
-            on_failure=on_failure,
-        )
-        return cast(Scaled, answer)
+        return cast(Scaled, self._pass_on("scale", locals()))
 
     def rollback(
         self,
@@ -201,16 +123,7 @@ class Client:
         skip_drain: bool = False,
     ) -> Applied:
         """Undo a deployment's latest plan, whether or not it has ended."""
-        answer = self._call(
-            context,
-            "rollback",
-            plan_id=plan_id,
-            key=key,
-            time_limit=time_limit,
-            force=force,
-            skip_drain=skip_drain,
-        )
-        return cast(Applied, answer)
+        return cast(Applied, self._pass_on("rollback", locals()))
 
     def cancel(
         self, context: Context, plan_id: str, *, key: str
@@ -230,10 +143,7 @@ class Client:
         self, context: Context, plan_id: str, step: int, *, key: str
     ) -> RunSummary:
         """Answer a drain notice: its server may now be stopped."""
-        answer = self._call(
-            context, "acknowledge_drain", plan_id=plan_id, step=step, key=key
-        )
-        return cast(RunSummary, answer)
+        return cast(RunSummary, self._pass_on("acknowledge_drain", locals()))
 
     def get_run(
         self, context: Context, plan_id: str, *, after: int = 0
@@ -279,10 +189,7 @@ class Client:
         time_limit: float | None = None,
     ) -> Audit:
         """List broken rules, orphans and bare hosts, and judge headroom."""
-        answer = self._call(
-            context, "audit", levels=list(levels), time_limit=time_limit
-        )
-        return cast(Audit, answer)
+        return cast(Audit, self._pass_on("audit", locals()))
 
     def plan_stack(
         self,
@@ -295,16 +202,7 @@ class Client:
         time_limit: float | None = None,
     ) -> Plan:
         """Say what Heat would do with a template, and where."""
-        answer = self._call(
-            context,
-            "plan_stack",
-            stack=stack,
-            name=name,
-            previous=previous,
-            project=project,
-            time_limit=time_limit,
-        )
-        return cast(Plan, answer)
+        return cast(Plan, self._pass_on("plan_stack", locals()))
 
     def reserve_stack(
         self, context: Context, stack: Mapping[str, Any], **arguments: Any
@@ -333,19 +231,7 @@ class Client:
         named: bool = False,
     ) -> Filtered:
         """Say which of Nova's candidates a server may use."""
-        answer = self._call(
-            context,
-            "filter_hosts",
-            server=server,
-            project=project,
-            size=size,
-            hosts=hosts,
-            nodes=nodes,
-            boot_from_volume=boot_from_volume,
-            hints=hints,
-            named=named,
-        )
-        return cast(Filtered, answer)
+        return cast(Filtered, self._pass_on("filter_hosts", locals()))
 
     def capacity(
         self,
@@ -359,17 +245,7 @@ class Client:
         time_limit: float | None = None,
     ) -> Capacity:
         """Count the copies of a manifest, or servers of a flavor, that fit."""
-        answer = self._call(
-            context,
-            "capacity",
-            manifest=manifest,
-            flavor=flavor,
-            zones=zones,
-            boot_from_volume=boot_from_volume,
-            project=project,
-            time_limit=time_limit,
-        )
-        return cast(Capacity, answer)
+        return cast(Capacity, self._pass_on("capacity", locals()))
 
     def reserve(
         self,
@@ -383,17 +259,7 @@ class Client:
         wait_for_room: float | None = None,
     ) -> Decision:
         """Plan a deployment and, if it fits, hold its room for `ttl` s."""
-        answer = self._call(
-            context,
-            "reserve",
-            manifest=manifest,
-            key=key,
-            project=project,
-            ttl=ttl,
-            wait_for_room=wait_for_room,
-            time_limit=time_limit,
-        )
-        return cast(Decision, answer)
+        return cast(Decision, self._pass_on("reserve", locals()))
 
     def release(self, context: Context, hold_id: str, *, key: str) -> Hold:
         """Give a hold's room back. One that has ended stays as it is."""
@@ -445,14 +311,7 @@ class Client:
         outputs: bool = True,
     ) -> ShownDeployment:
         """Without its `outputs`, it needs no read of the cloud."""
-        answer = self._call(
-            context,
-            "get_deployment",
-            name=name,
-            project=project,
-            outputs=outputs,
-        )
-        return cast(ShownDeployment, answer)
+        return cast(ShownDeployment, self._pass_on("get_deployment", locals()))
 
     def list_deployments(
         self, context: Context, *, project: str | None = None
@@ -480,14 +339,7 @@ class Client:
         project: str | None = None,
     ) -> Purged:
         """Delete a persistent disk that was kept, and its data."""
-        answer = self._call(
-            context,
-            "purge_orphan",
-            volume_id=volume_id,
-            key=key,
-            project=project,
-        )
-        return cast(Purged, answer)
+        return cast(Purged, self._pass_on("purge_orphan", locals()))
 
     def list_events(
         self,
@@ -521,100 +373,3 @@ class Client:
 
     def get_status(self, context: Context) -> Status:
         return cast(Status, self._call(context, "get_status"))
-
-    def _items(
-        self, context: Context, method: str, **arguments: Any
-    ) -> Iterator[Any]:
-        for page in self._pages(context, method, **arguments):
-            yield from page["items"]
-
-    def _pages(
-        self, context: Context, method: str, **arguments: Any
-    ) -> Iterator[Doc]:
-        marker = None
-        while True:
-            page = self._call(context, method, marker=marker, **arguments)
-            yield page
-            if (marker := page["next"]) is None:
-                return
-
-    def _call(self, context: Context, method: str, **arguments: Any) -> Any:
-        if not isinstance(context, Mapping):
-            context = context.to_dict()
-        given = {k: v for k, v in arguments.items() if v is not None}
-        timeout = self._timeout + _search_time(given.get("time_limit"))
-        try:
-            return self._call_within(timeout, dict(context), method, given)
-        except Exception as error:
-            raise self._translated(error, timeout) from None
-
-    def _call_within(
-        self, timeout: float, context: Doc, method: str, arguments: Doc
-    ) -> Any:
-        """Call on a thread: oslo.messaging waits for a broker for ever."""
-        deadline = time.monotonic() + timeout
-        # While one call is stuck, leave no more threads behind it.
-        if stuck := self._overdue:
-            stuck.exception(timeout)
-        rpc = self._rpc.prepare(timeout=max(deadline - time.monotonic(), 0.01))
-        outcome: futures.Future[Any] = futures.Future()
-
-        def call() -> None:
-            try:
-                outcome.set_result(rpc.call(context, method, **arguments))
-            except Exception as error:
-                outcome.set_exception(error)
-
-        threading.Thread(target=call, daemon=True).start()
-        try:
-            return outcome.result(deadline - time.monotonic())
-        finally:
-            if not outcome.done():
-                self._overdue = outcome
-
-    def _translated(
-        self, error: Exception, timeout: float
-    ) -> errors.BayplanError:
-        # oslo.messaging adds the remote traceback to an error's text.
-        if isinstance(error, oslo_messaging.RemoteError):
-            kind = _ERRORS.get(error.exc_type, errors.BayplanError)
-            return kind(error.value)
-        if isinstance(error, errors.BayplanError):
-            name = type(error).__name__.removesuffix("_Remote")
-            return _ERRORS.get(name, errors.BayplanError)(*error.args)
-        if isinstance(error, TimeoutError | oslo_messaging.MessagingTimeout):
-            return errors.Unavailable(
-                f"the engine of region {self._region} did not answer within "
-                f"{timeout:g} s"
-            )
-        if isinstance(
-            error,
-            OSError
-            | kombu.exceptions.KombuError
-            | oslo_messaging.MessagingException,
-        ):
-            return errors.Unavailable(f"cannot reach the broker: {error}")
-        if isinstance(error, TypeError | ValueError | RecursionError):
-            return errors.InvalidInput(f"not plain JSON: {error}")
-        return errors.BayplanError(f"the call failed: {error!r}")
-
-
-def _intent(
-    force: bool,
-    restart: Sequence[str],
-    recreate: Sequence[str],
-    skip_drain: bool,
-) -> Doc:
-    return {
-        "force": force,
-        "restart": restart,
-        "recreate": recreate,
-        "skip_drain": skip_drain,
-    }
-
-
-def _search_time(time_limit: object) -> float:
-    """A limit that makes no sense adds no wait; the engine will refuse it."""
-    if isinstance(time_limit, int | float) and 0 < time_limit <= 86_400:
-        return time_limit
-    return 0
