@@ -31,6 +31,10 @@ class SoakedEngine(Engine):
             return usual
         return [sys.executable, "-m", "benchmarks.soak_engine", *usual[1:]]
 
+    def require_no_fault(self):
+        fault = self.log.read_text().partition("Traceback")[2]
+        require(not fault, f"the engine logged a fault: {fault[:9000]}")
+
 
 class Tenants:
     """Each errand is by a new project, and leaves nothing that should last."""
@@ -135,6 +139,7 @@ def run(minutes=15, hosts=200):
             limits={"max_call_size": _MOST_BYTES},
             events={"topics": "soak"},
         )
+        undo.callback(engine.require_no_fault)
         heard = rig.bus.listen("bayplan", "soak")
         database = sa.create_engine(engine.sections["database"]["connection"])
         undo.callback(database.dispose)
@@ -162,8 +167,6 @@ def run(minutes=15, hosts=200):
             lambda: (engine.megabytes(), _rows(database)),
         )
         status = client.get_status(OPERATOR)
-        fault = engine.log.read_text().partition("Traceback")[2]
-        require(not fault, f"the engine logged a fault: {fault[:4000]}")
 
     news = sum(status["tracker"]["notifications"].values())
     require(news and heard.qsize(), "notifications or events did not flow")

@@ -64,7 +64,7 @@ def call(method: Callable[..., Doc]) -> Callable[..., Doc]:
             LOG.warning("Cannot answer %s: %s", method.__name__, error)
             failure = Unavailable(str(error) if sees_hosts else _NOT_NOW)
         except BayplanError as error:
-            failure = type(error)(str(error))
+            failure = _public_kind(error)(str(error))
         except Exception:
             LOG.exception("Failed to answer %s", method.__name__)
             failure = BayplanError(_see_log(request_id))
@@ -77,6 +77,12 @@ def call(method: Callable[..., Doc]) -> Callable[..., Doc]:
 
     exposed: Callable[..., Doc] = oslo_messaging.expose(guarded)
     return exposed
+
+
+def _public_kind(error: BayplanError) -> type[BayplanError]:
+    """Callers go by an error's name, and know only those of one module."""
+    kinds = type(error).__mro__
+    return next(k for k in kinds if k.__module__ == BayplanError.__module__)
 
 
 def _see_log(request_id: str) -> str:

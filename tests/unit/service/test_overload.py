@@ -2,6 +2,9 @@
 
 import threading
 from concurrent import futures
+from unittest import mock
+
+import oslo_messaging
 
 from bayplan.model.errors import Busy, InvalidInput, TooLarge, Unavailable
 from tests.unit.service import test_stacks
@@ -117,3 +120,11 @@ class OverloadTest(test_stacks.StackCase):
         broker.set()
         eventually(lambda: not self.engine.unsent_events)
         self.assertTrue(self.reserve(manifest("other"))["hold"])
+
+    def test_the_brokers_own_limit_on_size_is_no_outage(self):
+        self.start()
+        said = "PRECONDITION_FAILED - message size 9 is larger than max size 8"
+        failure = oslo_messaging.MessageDeliveryFailure(said)
+        self.patch(self.client, "_call_within", mock.Mock(side_effect=failure))
+
+        self.assertRaises(TooLarge, self.client.plan, ALPHA, manifest())

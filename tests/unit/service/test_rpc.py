@@ -89,7 +89,10 @@ class SurfaceTest(RpcTest):
             client.Event: next(ask.list_events(ADMIN)),
             client.Status: ask.get_status(ADMIN),
         }.items():
-            self.assertEqual(set(kind.__annotations__), set(answer))
+            self.assertEqual(
+                set(kind.__annotations__),
+                {*answer, *(kind.__optional_keys__ & {"stale"})},
+            )
 
     def test_a_wrong_argument_is_named(self):
         self.start()

@@ -36,13 +36,13 @@ class WorkersTest(testtools.TestCase):
         self.gate = pathlib.Path(folder, "gate")
         self.threads = self.enterContext(futures.ThreadPoolExecutor())
 
-    def start(self, size=1, most_callers=8, grace=600):
-        self.workers = Workers(size, most_callers, grace)
+    def start(self, size=1, most_callers=8, grace=600, lead=600):
+        self.workers = Workers(size, most_callers, grace, lead)
         self.addCleanup(self.workers.close)
 
-    def search(self, search, problem=None, seconds=600):
+    def search(self, search, problem=None, seconds=600, project="alpha"):
         budget = Budget(seconds, time.monotonic)
-        return self.workers.run(search, problem, budget)
+        return self.workers.run(search, problem, budget, project)
 
     def pid(self):
         return self.search(searches.whereabouts)[1]
@@ -102,11 +102,23 @@ class WorkersTest(testtools.TestCase):
     def test_waiting_for_a_worker_counts_against_the_time_limit(self):
         self.start()
         first = self.occupy()
-        self.assertRaises(OutOfTime, self.search, searches.crash, None, 0.1)
+        cut = self.assertRaises(
+            CutShort, self.search, searches.crash, None, 0.1
+        )
+        self.assertEqual("busy", cut.doubt.code)
         pid = int(self.gate.read_text())
         self.gate.unlink()
         first.result()
         self.assertEqual(pid, self.pid())
+
+    def test_a_search_that_has_had_its_share_gives_its_worker_up(self):
+        self.start(lead=0.1)
+        first = self.occupy()
+
+        pid = self.search(searches.whereabouts, project="beta")[1]
+
+        self.assertEqual("busy", first.exception().doubt.code)
+        self.assertEqual([pid], processes.workers_of(os.getpid()))
 
     def test_only_so_many_callers_wait(self):
         self.start(most_callers=1)

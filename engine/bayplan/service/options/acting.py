@@ -64,6 +64,7 @@ OPTIONS: dict[str, list[cfg.Opt]] = {
             for option in (
                 cfg.StrOpt(
                     name,
+                    mutable=True,
                     default="propose",
                     choices=["off", "propose", "act"],
                     help=f"Whether to {what}. A proposal is a stored plan "
@@ -71,6 +72,7 @@ OPTIONS: dict[str, list[cfg.Opt]] = {
                 ),
                 cfg.IntOpt(
                     f"{name}_per_hour",
+                    mutable=True,
                     default=12,
                     min=1,
                     max=3600,
@@ -80,6 +82,7 @@ OPTIONS: dict[str, list[cfg.Opt]] = {
         ),
         cfg.FloatOpt(
             "delay",
+            mutable=True,
             default=10.0,
             min=0,
             max=DAY,
@@ -88,6 +91,7 @@ OPTIONS: dict[str, list[cfg.Opt]] = {
         ),
         cfg.IntOpt(
             "moves_per_host",
+            mutable=True,
             default=USUAL.per_host,
             min=1,
             max=1024,
@@ -96,18 +100,21 @@ OPTIONS: dict[str, list[cfg.Opt]] = {
         ),
         cfg.BoolOpt(
             "allow_downtime",
+            mutable=True,
             default=False,
             help="Whether a Nova hard-affinity group may be shelved, in "
             "order to move it.",
         ),
         cfg.IntOpt(
             "max_failed_hosts",
+            mutable=True,
             default=3,
             min=1,
             help="With more hosts down than this, automations only propose.",
         ),
         cfg.FloatOpt(
             "max_failed_share",
+            mutable=True,
             default=0.2,
             min=0,
             max=1,

@@ -1,0 +1,55 @@
+"""An engine that will not decide blocks only the boots that need it."""
+
+import types
+from unittest import mock
+
+from bayplan.model.errors import Busy, Stale, TooLarge
+from bayplan.plugins import hints
+from tests.unit.plugins.story import PluginCase
+from tests.unit.service.story import eventually, manifest
+
+
+class Versioned(types.SimpleNamespace):
+    def __contains__(self, name):
+        return name in vars(self)
+
+
+class FilterTest(PluginCase):
+    def setUp(self):
+        super().setUp()
+        self.start()
+        plugin = self.load("nova_filter", "nova", "nova.scheduler")
+        plugin.utils.request_is_rebuild = lambda spec: False
+        self.filter = plugin.BayplanFilter()
+        self.reserve(manifest(count=2, rule="affinity"))
+
+    def allowed(self, **given):
+        """Count the hosts, of four, that a boot may use. One is held."""
+        sizes = {"memory_mb": 512, "root_gb": 1, "ephemeral_gb": 0, "swap": 0}
+        spec = Versioned(
+            instance_uuid="server",
+            project_id="beta",
+            flavor=Versioned(name="tiny", vcpus=1, **sizes),
+            scheduler_hints=given,
+        )
+        states = [Versioned(host=h, nodename=h) for h in self.cloud["hosts"]]
+        return len(self.filter.filter_all(states, spec))
+
+    def failing(self, error):
+        return mock.patch.object(
+            self.client, "filter_hosts", side_effect=error
+        )
+
+    def test_a_call_that_is_turned_away_costs_only_itself(self):
+        for error in Busy("busy"), TooLarge("large"):
+            with self.failing(error):
+                self.assertEqual(4, self.allowed())
+                self.assertEqual(0, self.allowed(**{hints.STRICT: ["true"]}))
+
+            self.assertEqual(3, self.allowed())
+
+    def test_a_stale_picture_is_not_used(self):
+        with self.failing(Stale("old")):
+            self.assertEqual(4, self.allowed())
+
+        eventually(lambda: self.allowed() == 3)
