@@ -20,6 +20,8 @@ Json = dict[str, Any]
 Guard = Callable[[], None]
 
 _LONGEST_REASON = 500
+# So many characters of a secret are not there by chance.
+_TELLING = 8
 _REQUEST_ID = re.compile(r"req-[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _HINTS: dict[int, str] = {
     HTTPStatus.UNAUTHORIZED: "; check the credentials in [nova]",
@@ -57,6 +59,13 @@ def unguarded() -> None:
 def segment(text: str) -> str:
     """Make text one segment of a path, whatever it holds."""
     return quote(text, safe="", errors="replace")
+
+
+def censored(text: str, secret: str | None) -> str:
+    """End Nova's words where they begin to quote a secret, whole or not."""
+    if not secret or (start := text.find(secret[:_TELLING])) < 0:
+        return text
+    return f"{text[:start]}***"
 
 
 class Api:
@@ -122,7 +131,7 @@ class Api:
                 requests_auth=self._ask_guard,
             )
         if not response.ok:
-            raise self._refusal(method, path, response)
+            raise self._refusal(method, path, response, body)
         with self.parsing():
             answer: Json = response.json() if response.content else {}
             return answer
@@ -199,7 +208,11 @@ class Api:
             raise Unavailable(f"cannot reach {self._name}: {fault}") from None
 
     def _refusal(
-        self, method: str, path: str, response: requests.Response
+        self,
+        method: str,
+        path: str,
+        response: requests.Response,
+        sent: Json | None = None,
     ) -> Refused:
         status = response.status_code
         request = response.headers.get("X-OpenStack-Request-ID")
@@ -210,7 +223,7 @@ class Api:
             f"{self._name} answered {method} {path} with HTTP {status}"
             f"{f' ({request})' if request else ''}{_HINTS.get(status, '')}",
             status,
-            _reason(response) if own and method != "GET" else "",
+            _reason(response, sent or {}) if own and method != "GET" else "",
         )
 
 
@@ -220,13 +233,13 @@ def _request_id() -> str | None:
     return found if _REQUEST_ID.fullmatch(found) else None
 
 
-def _reason(response: requests.Response) -> str:
+def _reason(response: requests.Response, sent: Json) -> str:
     with contextlib.suppress(
         AttributeError, LookupError, TypeError, ValueError
     ):
         for error in response.json().values():
-            # A complaint about a field quotes it, and it may be user data.
-            return str(error["message"]).partition(" Value: ")[0][
-                :_LONGEST_REASON
-            ]
+            # After this, a complaint about a field quotes the field.
+            text = str(error["message"]).partition(" Value: ")[0]
+            user_data = sent.get("server", {}).get("user_data")
+            return censored(text, user_data)[:_LONGEST_REASON]
     return ""

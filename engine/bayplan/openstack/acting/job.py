@@ -9,7 +9,7 @@ from bayplan.executor.probes import Network
 from bayplan.executor.task import FOUND, TO_RESTORE, StepFailed, Task
 from bayplan.model.deployment import Group
 from bayplan.openstack.acting.site import Site
-from bayplan.openstack.api import Json
+from bayplan.openstack.api import Json, censored
 
 HOST = "OS-EXT-SRV-ATTR:host"
 TASK = "OS-EXT-STS:task_state"
@@ -165,4 +165,5 @@ class TimedOut(StepFailed):
 
 
 def _fault_of(server: Json) -> str:
-    return str(server.get("fault", {}).get("message", ""))
+    message = str(server.get("fault", {}).get("message", ""))
+    return censored(message, server.get("OS-EXT-SRV-ATTR:user_data"))

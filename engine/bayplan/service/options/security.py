@@ -11,5 +11,13 @@ OPTIONS: dict[str, list[cfg.Opt]] = {
             "certificate and host name. Without the check, whoever is on the "
             "way to the broker can learn its password.",
         ),
+        cfg.ListOpt(
+            "encryption_keys",
+            default=[],
+            secret=True,
+            help="Fernet keys for the user data and Heat templates in the "
+            "database. The first encrypts, and any decrypts. With none, they "
+            "are stored in the clear. Every engine needs the same list.",
+        ),
     ],
 }

@@ -1,0 +1,47 @@
+"""oslo.config, made to stop at a faulty source, and to quote no secret."""
+
+from typing import Any
+
+from oslo_config import cfg
+from stevedore import driver
+from stevedore.exception import NoMatches
+
+
+class Conf(cfg.ConfigOpts):
+    def _open_source_from_opt_group(self, group_name: str) -> Any:
+        """oslo.config would log the cause and go on with the defaults."""
+        self.register_opt(cfg.StrOpt("driver"), group_name)
+        name = self[group_name].driver or ""
+        try:
+            found: Any = driver.DriverManager(
+                "oslo.config.driver",
+                name,
+                invoke_on_load=True,
+                warn_on_missing_entrypoint=False,
+            ).driver
+            source = found.open_source_from_opt_group(self, group_name)
+        except NoMatches:
+            cause = f"no driver {name!r} is installed"
+        except Exception as error:
+            # Its text may quote a URL's password, or a line of the source.
+            status = getattr(
+                getattr(error, "response", None), "status_code", 0
+            )
+            cause = f"HTTP {status}" if status else type(error).__name__
+        else:
+            self._conceal_uri(group_name)
+            return source
+        raise cfg.Error(f"cannot read the source [{group_name}]: {cause}")
+
+    def _conceal_uri(self, group_name: str) -> None:
+        if "uri" in self[group_name]:
+            self._get_opt_info("uri", group_name)["opt"].secret = True
+
+    def _substitute(self, value: Any, *args: Any, **kwargs: Any) -> Any:
+        try:
+            return super()._substitute(value, *args, **kwargs)
+        except (cfg.NoSuchOptError, cfg.NoSuchGroupError):
+            # What follows the $ may be the rest of a password.
+            raise cfg.ConfigFileValueError(
+                "a value has a $ that names no option; write $$ instead"
+            ) from None
