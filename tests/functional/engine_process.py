@@ -57,6 +57,12 @@ class EngineProcess(fixtures.Fixture):
     def command(self, program, *words):
         return [BIN / program, "--config-file", self.config, *words]
 
+    def run(self, program, *words):
+        command = self.command(program, *words)
+        return subprocess.run(
+            command, capture_output=True, text=True, timeout=120
+        )
+
     def launch(self):
         self._earlier = self.log.stat().st_size
         with self.log.open("a") as log:

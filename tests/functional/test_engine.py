@@ -76,6 +76,12 @@ class EngineTest(testtools.TestCase):
             result = connection.exec_driver_sql(statement)
             return result.scalar() if result.returns_rows else None
 
+    def is_committing(self):
+        return self.sql(
+            "SELECT COUNT(*) FROM information_schema.processlist "
+            "WHERE db = DATABASE() AND state = 'User sleep'"
+        )
+
 
 class CrowdTest(EngineTest):
     def grant_twenty_of_fifty(self, **wish):
@@ -211,12 +217,7 @@ class FaultTest(EngineTest):
         self.assertNotIn("hunter2", self.engine.log.read_text())
 
     def fail_to_start(self, **settings):
-        done = subprocess.run(
-            self.prepare(**settings).command("bayplan-engine"),
-            capture_output=True,
-            text=True,
-            timeout=120,
-        )
+        done = self.prepare(**settings).run("bayplan-engine")
         self.assertNotIn("Traceback", done.stdout + done.stderr)
         self.assertEqual(0, self.sql("SELECT COUNT(*) FROM regions"))
         return done

@@ -17,7 +17,7 @@ from bayplan.openstack.acting.performer import NovaPerformer
 from bayplan.openstack.acting.site import Site
 from bayplan.openstack.aggregates import NovaAggregates
 from bayplan.openstack.reader import OpenStackSource
-from bayplan.service import options, regions
+from bayplan.service import logs, options, regions
 from bayplan.service.daemon import Daemon, Recipe, Region
 from bayplan.service.embedded import snapshot_tracker
 from bayplan.service.engine import Engine
@@ -26,14 +26,12 @@ from bayplan.store import database
 from bayplan.tracker.topology import Labeller, TopologyRules
 from bayplan.tracker.tracker import Tracker
 
-_QUIET = ["alembic=WARN", "tooz=WARN"]
-
 
 def main(argv: Sequence[str] | None = None) -> int:
     try:
         with options.reading():
             conf = _read(sys.argv[1:] if argv is None else argv)
-            _set_up_logging(conf)
+            logs.set_up(conf)
             daemon = Daemon(conf, _regions(conf))
     except BayplanError as error:
         print(f"bayplan-engine: {error}", file=sys.stderr)
@@ -48,16 +46,6 @@ def _read(argv: Sequence[str]) -> cfg.ConfigOpts:
     log.register_options(conf)
     options.parse(conf, argv)
     return conf
-
-
-def _set_up_logging(conf: cfg.ConfigOpts) -> None:
-    log.set_defaults(
-        default_log_levels=[*log.get_default_log_levels(), *_QUIET]
-    )
-    try:
-        log.setup(conf, options.PROJECT)
-    except (OSError, log.LogConfigError) as error:
-        raise InvalidInput(f"cannot set up logging: {error}") from None
 
 
 def _regions(main: cfg.ConfigOpts) -> list[Region]:

@@ -12,7 +12,8 @@ from oslo_log import log
 from oslo_service import service
 
 from bayplan.model.errors import BayplanError, Unavailable
-from bayplan.service import bus, engine, options, runtime
+from bayplan.service import bus, options, plumbing, runtime
+from bayplan.service.engine import Engine
 from bayplan.service.leadership.candidate import TICK, Candidate, Means
 from bayplan.service.leadership.line import Line
 from bayplan.service.leadership.locks import Locks
@@ -30,7 +31,7 @@ _LEAVING = 5.0
 
 
 class Recipe(Protocol):
-    def __call__(self, follows: int, observe: Observer) -> engine.Engine:
+    def __call__(self, follows: int, observe: Observer) -> Engine:
         """Make the engine that takes its region over from an epoch."""
 
 
@@ -120,7 +121,7 @@ def _check(regions: Sequence[Region]) -> None:
     outages: list[BayplanError] = []
     for conf, _ in regions:
         try:
-            engine.check_surroundings(conf)
+            plumbing.check(conf)
         except BayplanError as error:
             if len(regions) == 1:
                 raise

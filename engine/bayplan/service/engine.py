@@ -5,8 +5,7 @@ import datetime
 import functools
 import threading
 import time
-from collections.abc import Callable
-from typing import NamedTuple
+from collections.abc import Callable, Iterator
 
 import oslo_messaging
 from oslo_config import cfg
@@ -14,13 +13,17 @@ from oslo_context.context import generate_request_id
 from oslo_log import log
 
 from bayplan.executor.task import Performer
-from bayplan.formats import berths, loading
-from bayplan.model.berths import StackPolicy
 from bayplan.model.cloud import Cloud
 from bayplan.model.deployment import DEFAULT_PROJECT
-from bayplan.model.policy import Fill
 from bayplan.openstack.aggregates import NovaAggregates
-from bayplan.service import bus, janitor, listener, options, policy, warden
+from bayplan.service import (
+    bus,
+    janitor,
+    options,
+    plumbing,
+    policy,
+    warden,
+)
 from bayplan.service.adviser import Adviser
 from bayplan.service.applier import Applier
 from bayplan.service.books import Books
@@ -38,7 +41,7 @@ from bayplan.service.mover import Mover
 from bayplan.service.options import limits
 from bayplan.service.orphan_endpoint import OrphanEndpoint
 from bayplan.service.outbox import Outbox
-from bayplan.service.reception import PREFETCH, Reception
+from bayplan.service.reception import Reception
 from bayplan.service.recorder import Recorder
 from bayplan.service.reviver import Reviver
 from bayplan.service.rpc import Observer
@@ -53,7 +56,6 @@ from bayplan.service.steward import Steward
 from bayplan.service.sweeper import Sweeper
 from bayplan.service.waiting_room import WaitingRoom
 from bayplan.service.workers import Workers
-from bayplan.store.database import Database
 from bayplan.store.records import Change, DeploymentRecord, HoldRecord
 from bayplan.store.region import RegionStore
 from bayplan.tracker.tracker import Tracker
@@ -72,21 +74,6 @@ _BROKER_PATIENCE = 6.0
 _HEAD_START = 10.0
 
 utc_now = functools.partial(datetime.datetime.now, datetime.UTC)
-
-
-class _Plumbing(NamedTuple):
-    calls: oslo_messaging.Transport
-    nova: oslo_messaging.Transport
-    events: oslo_messaging.Transport
-    database: Database
-
-
-def check_surroundings(conf: cfg.ConfigOpts) -> None:
-    """Raise what making an engine would, and take nothing over."""
-    policy.new_enforcer(conf)
-    _stack_policy(conf, None)
-    with contextlib.ExitStack() as undo:
-        _plumb(conf, undo)
 
 
 class Engine:
@@ -117,11 +104,12 @@ class Engine:
         # Those that have been started.
         self._servers: list[oslo_messaging.MessageHandlingServer] = []
         self._tried_to_sync = threading.Event()
+        self._taking_calls = threading.Event()
 
         enforcer = self._enforcer = policy.new_enforcer(conf)
-        stack_book = StackBook(_stack_policy(conf, snapshot))
+        stack_book = StackBook(plumbing.stack_policy(conf, snapshot))
         with contextlib.ExitStack() as undo:
-            calls, nova, events, database = _plumb(conf, undo)
+            calls, nova, events, database = plumbing.connect(conf, undo)
             self.store = RegionStore(database, conf.region)
             self.store.take_over(
                 _seed(snapshot) if snapshot else None, follows
@@ -210,7 +198,6 @@ class Engine:
         return max(self.books.sequence - self.outbox.sent, 0)
 
     def start(self, on_ready: Callable[[], object] = lambda: None) -> None:
-        service_interval = self._conf.tracker.service_interval
         # Before the first sync, so that no change falls between the two.
         self.listener.start()
         self._servers.append(self.listener.server)
@@ -219,44 +206,18 @@ class Engine:
         self._run("refresh", self._refresh, _COALESCE)
         self._run("upkeep of holds", self._upkeep, _TICK)
         self._run("sending of events", self._send_events, _COALESCE)
-        self._run(
-            "check of services",
-            self._once_synced(self.tracker.check_services),
-            service_interval,
-        )
+        self._run("purge", self._purge, janitor.INTERVAL)
         if self._conductor:
             self._run("conducting of plans", self._conduct, 0)
-        if self._sweeper:
-            sweep = self._once_synced(self._sweeper.sweep)
-            self._run("sweep for twins", sweep, _SWEEP_INTERVAL)
-        if self._steward:
-            self._run(
-                "watch on rules", self._once_synced(self._sentry.look), _WATCH
-            )
-            self._run(
-                "automation", self._once_synced(self._steward.tend), _WATCH
-            )
-        self._run(
-            "waiting room", self._once_synced(self._waiting.serve), _WATCH
-        )
-        self._run(
-            "watch on holds",
-            self._once_synced(self.warden.tend),
-            warden.INTERVAL,
-        )
-        self._run("purge", self._purge, janitor.INTERVAL)
-        if self._mirror:
-            self._run(
-                "mirror of exclusive hosts",
-                self._once_synced(self._reconcile),
-                _MIRROR_INTERVAL,
-            )
+        for name, step, pause in self._watches():
+            self._run(name, self._once_synced(step), pause)
         LOG.info(
             "Serving %s, in epoch %d", self.store.region, self.store.epoch
         )
         self._tried_to_sync.wait(_HEAD_START)
         self.reception.start()
         self._servers.insert(0, self.reception)
+        self._taking_calls.set()
 
     def stop(self) -> None:
         """Answer the calls under way and send their events, then stop."""
@@ -278,6 +239,20 @@ class Engine:
 
     def reload_policy(self) -> None:
         policy.reload(self._enforcer)
+
+    def _watches(self) -> Iterator[tuple[str, Callable[[], object], float]]:
+        """Yield the work that needs a picture, with the pause after each."""
+        interval = self._conf.tracker.service_interval
+        yield "check of services", self.tracker.check_services, interval
+        yield "waiting room", self._waiting.serve, _WATCH
+        yield "watch on holds", self.warden.tend, warden.INTERVAL
+        if self._sweeper:
+            yield "sweep for twins", self._sweeper.sweep, _SWEEP_INTERVAL
+        if self._steward:
+            yield "watch on rules", self._sentry.look, _WATCH
+            yield "automation", self._steward.tend, _WATCH
+        if self._mirror:
+            yield "mirror of hosts", self._reconcile, _MIRROR_INTERVAL
 
     def _run(
         self, name: str, step: Callable[[], object], pause: float
@@ -305,6 +280,7 @@ class Engine:
             self._tried_to_sync.set()
         if not self.synced.is_set():
             on_ready()
+            self._taking_calls.wait(_BROKER_PATIENCE)
             hosts = len(self.tracker.snapshot().fleet)
             LOG.info("Ready, with %d hosts in %s", hosts, self.store.region)
             self.synced.set()
@@ -341,35 +317,6 @@ class Engine:
     def _send_events(self) -> None:
         if self.unsent_events:
             self.outbox.flush()
-
-
-def _plumb(conf: cfg.ConfigOpts, undo: contextlib.ExitStack) -> _Plumbing:
-    brisk = {"heartbeat_timeout_threshold": str(options.heartbeat(conf))}
-    calls = bus.rpc_transport(
-        conf, None, rabbit_qos_prefetch_count=str(PREFETCH), **brisk
-    )
-    undo.callback(calls.cleanup)
-    nova = bus.nova_transport(conf, **brisk)
-    undo.callback(nova.cleanup)
-    events = bus.event_transport(conf)
-    undo.callback(events.cleanup)
-    database = Database(conf, conf.coordination.lease)
-    undo.callback(database.close)
-    database.require_current_schema()
-    listener.declare_queues(conf, nova)
-    return _Plumbing(calls, nova, events, database)
-
-
-def _stack_policy(conf: cfg.ConfigOpts, snapshot: Cloud | None) -> StackPolicy:
-    if snapshot and snapshot.heat != StackPolicy():
-        return snapshot.heat
-    path = conf.heat.rules_file
-    named = (
-        berths.read_named_rules(loading.load_file(path), path) if path else {}
-    )
-    return StackPolicy(
-        named, conf.heat.spread_server_groups, Fill(conf.heat.fill)
-    )
 
 
 def _seed(cloud: Cloud) -> Change:

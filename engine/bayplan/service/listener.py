@@ -8,10 +8,9 @@ import oslo_messaging
 from oslo_config import cfg
 from oslo_messaging.notify import dispatcher, listener
 
-from bayplan.service import bus
+from bayplan.service import bus, logs
 from bayplan.tracker.tracker import Tracker
 
-_DRIVER_LOG = logging.getLogger("oslo.messaging._drivers.impl_rabbit")
 _UNDECODABLE = "Failed to process message"
 
 
@@ -27,12 +26,12 @@ class NovaListener:
         self.server = _server(conf, transport, _Dispatcher(self, tracker))
 
     def start(self) -> None:
-        _DRIVER_LOG.addFilter(self._count_undecodable)
+        logs.DRIVER.addFilter(self._count_undecodable)
         # One thread keeps the queue's order.
         self.server.start(override_pool_size=1)
 
     def close(self) -> None:
-        _DRIVER_LOG.removeFilter(self._count_undecodable)
+        logs.DRIVER.removeFilter(self._count_undecodable)
 
     def info(
         self,

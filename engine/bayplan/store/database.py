@@ -17,6 +17,7 @@ from oslo_db import options as db_options
 from oslo_db.sqlalchemy import enginefacade
 
 from bayplan.model.errors import InvalidInput, Unavailable
+from bayplan.store import secrecy
 
 _MARIADB = ("mysql", "mariadb")
 
@@ -38,6 +39,7 @@ class Database:
             url = url.update_query_dict({**_impatience(lease), **url.query})
             settings["max_retries"] = 0
         settings["connection"] = url.render_as_string(hide_password=False)
+        self._keys = secrecy.Keys(conf)
         self._facade = enginefacade.transaction_context()
         self._facade.configure(**settings)
         self._name = url.set(query={}).render_as_string(hide_password=True)
@@ -93,6 +95,7 @@ class Database:
         scope = types.SimpleNamespace()
         try:
             with self._turn, mode.connection.using(scope) as connection:
+                self._keys.use_on(connection)
                 yield connection
         except (db_exception.DBError, sa.exc.SQLAlchemyError) as error:
             raise Unavailable(

@@ -10,7 +10,14 @@ from oslo_config import cfg
 
 from bayplan.model.errors import InvalidInput
 from bayplan.model.policy import Fill, PlacementPolicy
-from bayplan.service.options import acting, deciding, limits, running, security
+from bayplan.service.options import (
+    acting,
+    deciding,
+    limits,
+    running,
+    security,
+    sources,
+)
 
 LOG = logging.getLogger(__name__)
 
@@ -31,7 +38,7 @@ def list_opts() -> list[tuple[str, list[cfg.Opt]]]:
     return [*_OPTIONS.items(), *connection.list_opts()]
 
 
-class _Conf(cfg.ConfigOpts):
+class _Conf(sources.Conf):
     def mutate_config_files(self) -> Any:
         """On SIGHUP, where oslo.service would exit at a mistake in a file."""
         try:

@@ -1,0 +1,35 @@
+"""The engine's log."""
+
+import logging
+
+from oslo_config import cfg
+from oslo_log import log
+
+from bayplan.model.errors import InvalidInput
+from bayplan.service import options
+
+DRIVER = logging.getLogger("oslo.messaging._drivers.impl_rabbit")
+_QUIET = ["alembic=WARN", "tooz=WARN"]
+
+
+def set_up(conf: cfg.ConfigOpts) -> None:
+    log.set_defaults(
+        default_log_levels=[*log.get_default_log_levels(), *_QUIET]
+    )
+    try:
+        log.setup(conf, options.PROJECT)
+    except (OSError, log.LogConfigError) as error:
+        raise InvalidInput(f"cannot set up logging: {error}") from None
+    DRIVER.addFilter(_SayOnce())
+
+
+class _SayOnce(logging.Filter):
+    """oslo.messaging gives its advice on queues anew for each transport."""
+
+    said = False
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        if not str(record.msg).startswith("Quorum queues are disabled"):
+            return True
+        repeated, self.said = self.said, True
+        return not repeated

@@ -1,0 +1,60 @@
+"""What an engine needs around it: brokers, a database and its files."""
+
+import contextlib
+from typing import NamedTuple
+
+import oslo_messaging
+from oslo_config import cfg
+
+from bayplan.formats import berths, loading
+from bayplan.model.berths import StackPolicy
+from bayplan.model.cloud import Cloud
+from bayplan.model.policy import Fill
+from bayplan.service import bus, listener, options, policy
+from bayplan.service.reception import PREFETCH
+from bayplan.store.database import Database
+
+
+class Plumbing(NamedTuple):
+    calls: oslo_messaging.Transport
+    nova: oslo_messaging.Transport
+    events: oslo_messaging.Transport
+    database: Database
+
+
+def check(conf: cfg.ConfigOpts) -> None:
+    """Raise what making an engine would, and take nothing over."""
+    policy.new_enforcer(conf)
+    stack_policy(conf, None)
+    with contextlib.ExitStack() as undo:
+        connect(conf, undo)
+
+
+def connect(conf: cfg.ConfigOpts, undo: contextlib.ExitStack) -> Plumbing:
+    """`undo` is given what closes each."""
+    brisk = {"heartbeat_timeout_threshold": str(options.heartbeat(conf))}
+    calls = bus.rpc_transport(
+        conf, None, rabbit_qos_prefetch_count=str(PREFETCH), **brisk
+    )
+    undo.callback(calls.cleanup)
+    nova = bus.nova_transport(conf, **brisk)
+    undo.callback(nova.cleanup)
+    events = bus.event_transport(conf)
+    undo.callback(events.cleanup)
+    database = Database(conf, conf.coordination.lease)
+    undo.callback(database.close)
+    database.require_current_schema()
+    listener.declare_queues(conf, nova)
+    return Plumbing(calls, nova, events, database)
+
+
+def stack_policy(conf: cfg.ConfigOpts, snapshot: Cloud | None) -> StackPolicy:
+    if snapshot and snapshot.heat != StackPolicy():
+        return snapshot.heat
+    path = conf.heat.rules_file
+    named = (
+        berths.read_named_rules(loading.load_file(path), path) if path else {}
+    )
+    return StackPolicy(
+        named, conf.heat.spread_server_groups, Fill(conf.heat.fill)
+    )

@@ -1,0 +1,47 @@
+"""A standby goes on with a plan on real Nova."""
+
+import json
+import subprocess
+
+from tests.functional.engine_process import EngineProcess
+from tests.lab.applying import ABSENT, ApplyCase
+from tests.lab.test_apply import shop
+from tests.unit.service.story import eventually
+
+
+class FailoverTest(ApplyCase):
+    def test_a_plan_outlives_a_frozen_leader_and_then_a_dead_one(self):
+        heir = self.useFixture(EngineProcess(**self.engine.sections))
+        heir.stand_by()
+        manifest = shop(count=4, update={"max_in_flight": 1})
+        program = self.engine.command("bayplan")[0]
+        self.apply(manifest)
+        originals = set(self.facts("id"))
+        manifest["groups"]["db"]["user_data"] = "2"
+        waiting = subprocess.Popen(
+            [program, *self.words("apply", self.write(manifest))],
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+        )
+        self.addCleanup(waiting.kill)
+
+        def made():
+            found = {(s.id,) for s in self.alpha.compute.servers()}
+            return len(found - originals)
+
+        eventually(made)
+        self.engine.freeze()
+        heir.wait_for("in epoch 2")
+        self.engine.thaw()
+        self.engine.wait_for("Standing by", times=2)
+        eventually(lambda: made() >= 3)
+        heir.kill()
+        self.engine.wait_for("in epoch 3")
+
+        run = json.loads(waiting.communicate(timeout=180)[0])["run"]
+        self.assertEqual(("completed", 0), (run["status"], waiting.returncode))
+        eventually(lambda: len(list(self.alpha.compute.servers())) == 4)
+        self.assertEqual([("ACTIVE",)] * 4, self.facts("status"))
+        self.assertEqual(4, made())
+        self.apply(ABSENT)
+        self.assert_nothing_is_left()

@@ -1,0 +1,69 @@
+"""A boot that reaches Nova after its step has been done by another leader."""
+
+import copy
+import dataclasses
+
+import fixtures
+import testtools
+
+from bayplan.service.sweeper import Sweeper
+from tests.unit.executor.rig import Rig
+from tests.unit.service.story import cloud_doc, manifest
+
+ABSENT = {"name": "shop", "state": "absent"}
+
+
+class TwinTest(testtools.TestCase):
+    def setUp(self):
+        super().setUp()
+        self.useFixture(fixtures.FakeLogger())
+        self.rig = Rig(cloud_doc())
+        self.rig.apply(manifest(image="one"))
+        (self.original,) = self.rig.nova.machines.values()
+        self.as_booted = copy.deepcopy(self.original)
+
+    def arrive(self, **differences):
+        twin = dataclasses.replace(self.as_booted, id="twin", **differences)
+        self.rig.nova.machines[twin.id] = twin
+        self.rig.tracker.sync()
+
+    def survivors(self):
+        rig = self.rig
+        Sweeper(rig.books, rig.tracker, rig.performer).sweep()
+        rig.tracker.sync()
+        return {m.id for m in rig.nova.machines.values() if not m.task}
+
+    def test_it_is_deleted_and_the_server_on_record_stays(self):
+        self.arrive()
+        self.assertEqual({self.original.id}, self.survivors())
+
+    def test_so_it_is_after_later_plans(self):
+        self.rig.apply(manifest(image="one", tags=["new"]))
+        self.arrive()
+        self.assertEqual({self.original.id}, self.survivors())
+
+    def test_and_after_its_deployment_has_gone(self):
+        self.rig.apply(ABSENT)
+        self.arrive()
+        self.assertEqual(set(), self.survivors())
+
+    def test_a_copy_that_somebody_else_made_stays(self):
+        self.arrive(user="a backup tool")
+        self.assertIn("twin", self.survivors())
+
+    def test_one_that_no_step_marked_stays(self):
+        self.arrive(tags=["bayplan:unknown.1"])
+        self.assertIn("twin", self.survivors())
+
+    def test_one_that_a_later_plan_has_counted_on_stays(self):
+        del self.rig.nova.machines[self.original.id]
+        self.arrive()
+        self.rig.apply(manifest(count=2, image="one"))
+        self.assertIn("twin", self.survivors())
+
+    def test_it_waits_for_a_plan_under_way(self):
+        self.rig.begin(manifest(count=2, image="one"))
+        self.arrive()
+        self.assertIn("twin", self.survivors())
+        self.rig.finish()
+        self.assertNotIn("twin", self.survivors())
