@@ -49,13 +49,13 @@ class LabEngineTest(testtools.TestCase):
         self.events = self.bus.listen("bayplan", f"{self.region}-events")
         self.engine.start()
 
-    def call(self, method, **arguments):
+    def call(self, method, context=OPERATOR, **arguments):
         """With oslo.messaging alone."""
         target = oslo_messaging.Target(
             exchange="bayplan", topic=f"bayplan.{self.region}", version="1.0"
         )
         rpc = oslo_messaging.get_rpc_client(self.bus.calls, target, timeout=60)
-        return rpc.call(OPERATOR, method, **arguments)
+        return rpc.call(context, method, **arguments)
 
     def heard(self, wanted, action=None):
         while True:
