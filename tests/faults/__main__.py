@@ -24,7 +24,14 @@ def plant(args):
     for name in args.bugs:
         bug = planted.BUGS[name]
         # A bug may leave callers waiting, and they need not wait long.
-        trial = Trial(args.seed, 2, kinds=bug.faults, patience=120, bug=name)
+        trial = Trial(
+            args.seed,
+            len(bug.faults),
+            kinds=bug.faults,
+            stories=bug.stories,
+            patience=120,
+            bug=name,
+        )
         records = trial.run(args.folder / name)
         found = [
             violation.text

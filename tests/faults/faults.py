@@ -10,6 +10,7 @@ from http import HTTPStatus
 from typing import NamedTuple
 
 from tests.faults import waiting
+from tests.faults.rig import RETRY_TIME
 
 _FLOOD = 3000
 _OVERLAP = 0.4
@@ -79,6 +80,14 @@ def _fail(api, rig, rng):
 
 
 @contextlib.contextmanager
+def _outlast_retries(rig, rng):
+    """Steps fail, and their rollbacks begin while the API is still down."""
+    with _fail("nova", rig, rng):
+        yield
+        time.sleep(rng.uniform(1, 2) * RETRY_TIME)
+
+
+@contextlib.contextmanager
 def _lose_replies(rig, rng):
     lost = threading.Semaphore(0)
     with contextlib.ExitStack() as stack:
@@ -136,6 +145,7 @@ FAULTS = dict(
         _fault("slow-placement", "apis", _slow, "placement"),
         _fault("fail-nova", "apis", _fail, "nova"),
         _fault("fail-placement", "apis", _fail, "placement"),
+        _fault("lose-nova", "apis", _outlast_retries),
         _fault("lose-replies", "apis", _lose_replies),
         _fault("flood", "notifications", _flood),
         _fault("deliver-late", "engine", _deliver_late),

@@ -19,11 +19,13 @@ _ACTIONS = "bayplan.openstack.acting.performer._ACTIONS"
 
 
 class Bug(NamedTuple):
-    # The invariant, and the faults that bring the bug to light.
-    breaks: str
-    faults: tuple
     # Returns the patch.
     plant: Callable
+    # The invariant.
+    breaks: str
+    # What brings it to light.
+    stories: tuple
+    faults: tuple = ()
 
 
 def _wrapping(target, wrapper):
@@ -53,7 +55,7 @@ def _keys_are_not_stored():
     return mock.patch(target, return_value=None)
 
 
-def _boots_are_not_looked_for():
+def _boots_are_not_sought():
     target = "bayplan.openstack.acting.removing.marked"
     return mock.patch(target, return_value=[])
 
@@ -90,23 +92,32 @@ def _failed_sends_count():
     return _wrapping("bayplan.service.outbox.Outbox._publish", publish)
 
 
-_KILL, _LOSS = ("kill-engine",), ("lose-replies",)
+_HOLDING, _FORGETTING = ("reserve_and_release",) * 8, ("reserve_and_forget",)
+_APPLYING = ("reserve_and_apply",)
 BUGS = {
-    "holds-take-no-room": Bug("overbooked", _KILL, _holds_take_no_room),
-    "rules-are-dropped": Bug("broken-rule", _KILL, _rules_are_dropped),
-    "runs-are-not-resumed": Bug("lost", _KILL, _runs_are_not_resumed),
-    "keys-are-not-stored": Bug("twice", _KILL, _keys_are_not_stored),
-    "boots-are-not-looked-for": Bug("twice", _LOSS, _boots_are_not_looked_for),
-    "holds-do-not-expire": Bug("leaked-hold", _KILL, _holds_do_not_expire),
-    "a-server-is-spared": Bug("leaked-server", _KILL, _a_server_is_spared),
+    "holds-take-no-room": Bug(_holds_take_no_room, "overbooked", _HOLDING),
+    "rules-are-dropped": Bug(_rules_are_dropped, "broken-rule", _APPLYING * 2),
+    "runs-are-not-resumed": Bug(
+        _runs_are_not_resumed, "lost", _APPLYING, ("kill-engine",)
+    ),
+    "keys-are-not-stored": Bug(_keys_are_not_stored, "twice", _HOLDING),
+    "boots-are-not-sought": Bug(
+        _boots_are_not_sought, "twice", _APPLYING * 2, ("lose-replies",) * 3
+    ),
+    "holds-do-not-expire": Bug(
+        _holds_do_not_expire, "leaked-hold", _FORGETTING
+    ),
+    "a-server-is-spared": Bug(_a_server_is_spared, "leaked-server", _APPLYING),
     "ports-are-kept": Bug(
-        "leaked-port", _KILL, _skipping(Action.RELEASE_ADDRESS)
+        _skipping(Action.RELEASE_ADDRESS), "leaked-port", _APPLYING
     ),
     "volumes-are-kept": Bug(
-        "leaked-volume", _KILL, _skipping(Action.DELETE_VOLUME)
+        _skipping(Action.DELETE_VOLUME), "leaked-volume", _APPLYING
     ),
-    "numbers-are-skipped": Bug("gap", _KILL, _numbers_are_skipped),
-    "failed-sends-count": Bug("gap", ("cut-broker",), _failed_sends_count),
+    "numbers-are-skipped": Bug(_numbers_are_skipped, "gap", _FORGETTING),
+    "failed-sends-count": Bug(
+        _failed_sends_count, "gap", _FORGETTING * 4, ("cut-broker",) * 4
+    ),
 }
 
 if __name__ == "__main__":

@@ -122,14 +122,15 @@ class Gateway(_Proxy):
     def losing_replies(self, status, lost):
         """A change is made, and its caller gets `status`, or is hung up on.
 
-        Each time, the semaphore `lost` is released.
+        A POST, which is not safe to repeat, releases the semaphore `lost`.
         """
 
         def trouble(method, forward):
             reply = forward()
             if method == "GET":
                 return reply
-            lost.release()
+            if method == "POST":
+                lost.release()
             return status and (status, [], b"")
 
         return self._having(trouble)

@@ -16,6 +16,8 @@ from tests.faults.witness import Witness
 
 OPERATOR = {"roles": ["admin"]}
 QUEUES = ("classic", "quorum")
+# In seconds. Short, so that a fault can outlast it.
+RETRY_TIME = 8
 _APIS = {
     "nova": "compute",
     "placement": "placement",
@@ -26,7 +28,7 @@ _EVENTS = oslo_messaging.Target("bayplan", "bayplan_notifications")
 
 
 class Rig(fixtures.Fixture):
-    """`step_started` is set by the event of that name."""
+    """`step_started` is set when a step that changes the cloud starts."""
 
     def __init__(self, lab, folder, history, queues, patience, bug=None):
         self.lab, self.history, self.patience = lab, history, patience
@@ -36,11 +38,11 @@ class Rig(fixtures.Fixture):
         self.last_heard = 0
 
     def _setUp(self):
+        self.stores = self.useFixture(Stores(self._folder))
         self.witness = self.useFixture(
             Witness(self.lab.database_url, self.history)
         )
         self.addCleanup(self._sweep)
-        self.stores = self.useFixture(Stores(self._folder))
         self.apis = {
             name: self.useFixture(Gateway(self.lab.admin.endpoint_for(kind)))
             for name, kind in _APIS.items()
@@ -89,12 +91,15 @@ class Rig(fixtures.Fixture):
         )
 
     def info(self, context, publisher, event_type, payload, metadata):
-        sequence = payload["bayplan_object.data"]["sequence"]
+        data = payload["bayplan_object.data"]
+        sequence = data["sequence"]
         self.history.add(
             "heard", sequence=sequence, message_id=metadata["message_id"]
         )
         self.last_heard = max(self.last_heard, sequence)
-        if event_type == "bayplan.step.started":
+        if event_type == "bayplan.step.started" and (
+            data["step"]["action"] not in ("drain", "check")
+        ):
             self.step_started.set()
 
     def _rabbit_options(self):
@@ -111,8 +116,11 @@ class Rig(fixtures.Fixture):
             "oslo_messaging_rabbit": self._rabbit_options(),
             # What a classic queue loses is made good by a sync alone.
             "tracker": {"sync_interval": 30},
-            # No server has such an address, so a probe fails unsent.
-            "executor": {"probe_networks": "127.0.0.0/8"},
+            "executor": {
+                "retry_time": RETRY_TIME,
+                # No server has such an address, so a probe fails unsent.
+                "probe_networks": "127.0.0.0/8",
+            },
         }
 
     def _connect(self):

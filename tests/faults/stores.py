@@ -4,6 +4,7 @@ import contextlib
 import errno
 import fcntl
 import os
+import random
 import shutil
 import socket
 import subprocess
@@ -117,7 +118,8 @@ def _fill(path):
 
 
 def _free_port_base():
-    for base in _PORT_BASES:
+    # At random, since another user may be choosing too.
+    for base in random.sample(_PORT_BASES, len(_PORT_BASES)):
         with contextlib.suppress(OSError):
             for port in range(base, base + _PORT_BASES.step):
                 socket.create_server((LOOPBACK, port)).close()

@@ -13,9 +13,18 @@ from bayplan.model.errors import BayplanError, Unavailable
 from tests.faults import manifests, waiting
 from tests.faults.rig import OPERATOR
 
+# Methods of a Caller.
+STORIES = (
+    "apply_and_update",
+    "reserve_and_release",
+    "apply_and_roll_back",
+    "reserve_and_boot",
+    "reserve_and_apply",
+    "reserve_and_forget",
+)
 _PROJECTS = ("alpha", "beta")
 _REPEATS = 0.3
-_MOST_REMOVALS = 3
+_MOST_REMOVALS = 10
 _MOST_REFUSALS = 20
 # In seconds.
 _CALL_TIMEOUT = 4
@@ -32,18 +41,21 @@ class _Interrupted(Exception):
 class Traffic(fixtures.Fixture):
     """There is a caller for each story, and they take the stories in turn."""
 
-    def __init__(self, rig, seed):
-        self._rig, self._seed = rig, seed
+    def __init__(self, rig, seed, stories):
+        self._rig, self._seed, self._stories = rig, seed, stories
 
     def _setUp(self):
         self._closing, interrupted = threading.Event(), threading.Event()
         signals = self._closing, interrupted
-        pool = futures.ThreadPoolExecutor(len(_STORIES))
+        pool = futures.ThreadPoolExecutor(len(self._stories))
         self.addCleanup(pool.shutdown)
         self.addCleanup(interrupted.set)
         self._callers = [
-            pool.submit(Caller(self._rig, self._seed, number, *signals).live)
-            for number in range(len(_STORIES))
+            pool.submit(
+                Caller(self._rig, self._seed, number, *signals).live,
+                self._stories,
+            )
+            for number in range(len(self._stories))
         ]
 
     def finish(self):
@@ -65,12 +77,12 @@ class Caller:
         self._names = (f"c{number}-{n}" for n in itertools.count())
         self._answered, self._stories_told = [], 0
 
-    def live(self):
+    def live(self, stories):
         """Each caller tells one story at least, however short the trial."""
         while not (self._closing.is_set() and self._stories_told):
             turn = self._number + self._stories_told
             with self._rig.history.noting_stalls():
-                _STORIES[turn % len(_STORIES)](self)
+                getattr(self, stories[turn % len(stories)])()
             self._stories_told += 1
 
     def reserve_and_release(self):
@@ -139,7 +151,8 @@ class Caller:
             return run["ended"] and run
 
         run = self._until(f"plan {plan['id']} to end", ended)
-        self._rig.history.add("told", plan=plan["id"], status=run["status"])
+        said = {key: run[key] for key in ("status", "failure", "not_undone")}
+        self._rig.history.add("told", plan=plan["id"], **said)
         self._rig.witness.look()
         if run["status"] == "completed":
             self._manifest = manifest
@@ -233,13 +246,3 @@ class Caller:
         time.sleep(most and self._rng.uniform(least, most))
         if self._interrupted.is_set():
             raise _Interrupted
-
-
-_STORIES = (
-    Caller.apply_and_update,
-    Caller.reserve_and_release,
-    Caller.apply_and_roll_back,
-    Caller.reserve_and_boot,
-    Caller.reserve_and_apply,
-    Caller.reserve_and_forget,
-)

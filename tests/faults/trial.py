@@ -13,7 +13,7 @@ import fixtures
 
 from tests.faults import faults, history, waiting
 from tests.faults.rig import OPERATOR, Rig
-from tests.faults.traffic import Traffic
+from tests.faults.traffic import STORIES, Traffic
 from tests.support.lab import Lab
 
 RESULTS = Path(os.environ.get("BAYPLAN_TEST_RESULTS", "build/results/faults"))
@@ -25,6 +25,7 @@ class Trial:
     count: int = len(faults.USUAL)
     queues: str = "classic"
     kinds: tuple = faults.USUAL
+    stories: tuple = STORIES
     # Seconds for which anything is awaited.
     patience: float = 300
     bug: str | None = None
@@ -62,7 +63,7 @@ class Trial:
 
     def _storm(self, rig, kinds):
         rng = random.Random(self.seed)
-        with Traffic(rig, self.seed) as traffic:
+        with Traffic(rig, self.seed, self.stories) as traffic:
             for together in faults.rounds(rng, kinds, self.count):
                 # Its own, since what a flood draws depends on the traffic.
                 faults.strike(rig, random.Random(rng.random()), together)

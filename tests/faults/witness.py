@@ -48,7 +48,9 @@ _PORTS = "SELECT id, name, device_id AS server FROM neutron.ports"
 _VOLUMES = """
     SELECT v.id, v.display_name AS name,
         (SELECT MIN(instance_uuid) FROM cinder.volume_attachment
-         WHERE deleted = 0 AND volume_id = v.id) AS server
+         WHERE deleted = 0 AND volume_id = v.id) AS server,
+        EXISTS (SELECT 1 FROM cinder.volume_metadata WHERE deleted = 0
+         AND volume_id = v.id AND `key` = 'bayplan:orphan') AS orphan
     FROM cinder.volumes v WHERE v.deleted = 0"""
 
 

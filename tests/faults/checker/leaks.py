@@ -44,10 +44,12 @@ def volumes(facts):
 
 def _belongings(facts, kind):
     """Those that Bayplan makes are named for their member."""
-    for name, _, look in facts.rests:
+    for name, manifest, look in facts.rests:
         for uuid, thing in look.cloud[kind].items():
             attached = thing["server"] in look.cloud["servers"]
-            if owner(thing["name"])[0] == name and not attached:
+            # A rollback keeps the disks that it finds made, until a removal.
+            kept = thing.get("orphan") and "groups" in manifest
+            if owner(thing["name"])[0] == name and not (attached or kept):
                 yield look.at, f"{uuid} ({thing['name']}) is left"
     yield from _left(facts, kind, "name")
 

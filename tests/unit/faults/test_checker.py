@@ -206,6 +206,13 @@ class LeaksTest(CheckerCase):
             tidy=False,
         )
 
+    def test_an_orphan_may_stay_until_its_deployment_is_removed(self):
+        orphan = {"name": "shop/db-1", "server": None, "orphan": 1}
+        self.story.cloud["volumes"]["disk"] = orphan
+        self.story.apply(manifest(db=1), db_0="h1")
+        del self.story.cloud["volumes"]["disk"]
+        self.finds()
+
     def test_belongings_that_a_later_removal_would_hide(self):
         spare = {"name": "shop/db-0", "server": None}
         self.story.cloud["ports"]["port"] = spare
