@@ -103,9 +103,7 @@ class Link:
         with self._lock:
             if self._client is None or self._pid != os.getpid():
                 own = self._conf.bayplan
-                transport = oslo_messaging.get_rpc_transport(
-                    self._conf, own.transport_url
-                )
+                transport = _transport(self._conf, own.transport_url)
                 self._client = client.Client(
                     transport, own.region, own.timeout
                 )
@@ -117,6 +115,16 @@ class Link:
             time.sleep(_RETRY)
             self._silent = not self._answers()
         LOG.info("Bayplan is answering again")
+
+
+def _transport(
+    conf: cfg.ConfigOpts, url: str | None
+) -> oslo_messaging.Transport:
+    try:
+        return oslo_messaging.get_rpc_transport(conf, url)
+    except (oslo_messaging.InvalidTransportURL, ValueError):
+        # The parser's own message quotes the URL, and so the password.
+        raise Unavailable("[bayplan] transport_url names no broker") from None
 
 
 def _context() -> client.Doc:

@@ -4,6 +4,8 @@ import sqlalchemy as sa
 from sqlalchemy.dialects import mysql
 from sqlalchemy.schema import SchemaItem
 
+from bayplan.store.secrecy import Secret
+
 METADATA = sa.MetaData()
 
 _DOCUMENT = sa.LargeBinary().with_variant(mysql.LONGBLOB(), "mysql", "mariadb")
@@ -54,7 +56,7 @@ deployments = _table(
     "deployments",
     sa.Column("project", sa.String(255), primary_key=True),
     sa.Column("name", sa.String(255), primary_key=True),
-    sa.Column("document", _DOCUMENT, nullable=False),
+    sa.Column("document", Secret(_DOCUMENT), nullable=False),
 )
 
 receipts = _table(
@@ -89,7 +91,7 @@ runs = _table(
     # Each is 0 or 1.
     sa.Column("ended", sa.SmallInteger, nullable=False),
     sa.Column("failed", sa.SmallInteger, nullable=False),
-    sa.Column("document", _DOCUMENT, nullable=False),
+    sa.Column("document", Secret(_DOCUMENT), nullable=False),
     sa.Column("completed", sa.SmallInteger),
     sa.Column("ended_at", sa.DateTime),
     sa.Index("runs_by_ending", "region", "ended"),
@@ -113,7 +115,7 @@ stacks = _table(
     sa.Column("project", sa.String(255), primary_key=True),
     sa.Column("name", sa.String(255), primary_key=True),
     # Apart, since the state changes with each boot and is far smaller.
-    sa.Column("templates", _DOCUMENT, nullable=False),
+    sa.Column("templates", Secret(_DOCUMENT), nullable=False),
     sa.Column("state", _DOCUMENT, nullable=False),
 )
 

@@ -55,9 +55,9 @@ def _copy(name: str, field: str, read: Callable[[Any], object]) -> None:
     connection, key = op.get_bind(), table.c["region", "id"]
     query = first = sa.select(*key, table.c.document).order_by(*key)
     while rows := connection.execute(query.limit(_BATCH)).all():
-        for region, row_id, document in rows:
-            body = json.loads(zlib.decompress(document))["body"]
-            mine = table.update().filter_by(region=region, id=row_id)
+        for row in rows:
+            body = json.loads(zlib.decompress(row.document))["body"]
+            mine = table.update().filter_by(region=row.region, id=row.id)
             connection.execute(mine.values({field: read(body)}))
-        same = (table.c.region == region) & (table.c.id > row_id)
-        query = first.where((table.c.region > region) | same)
+        same = (table.c.region == row.region) & (table.c.id > row.id)
+        query = first.where((table.c.region > row.region) | same)
