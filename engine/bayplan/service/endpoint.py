@@ -3,7 +3,7 @@
 import bisect
 import dataclasses
 import json
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from oslo_log import log
@@ -209,7 +209,9 @@ class Endpoint(Desk):
             for key, hold in holds.items()
             if deployment in (None, key.name) and not hold.running
         ]
-        return _page(keys, caller.listing_for(project), marker, limit, show)
+        return paging.of_deployments(
+            keys, caller.listing_for(project), marker, limit, show
+        )
 
     @call
     def get_deployment(
@@ -243,7 +245,7 @@ class Endpoint(Desk):
         limit: int = DEFAULT_LIMIT,
     ) -> Doc:
         cloud = self._cloud()
-        return _page(
+        return paging.of_deployments(
             deployment_format.keys(cloud),
             caller.listing_for(project),
             marker,
@@ -389,22 +391,6 @@ class Endpoint(Desk):
         if not record or not caller.sees(record.hold.deployment.project):
             raise NotFound(f"no hold {hold_id!r}")
         return record
-
-
-def _page(
-    keys: Iterable[DeploymentKey],
-    project: str | None,
-    marker: str | None,
-    limit: int,
-    show: Callable[[DeploymentKey], Doc],
-) -> Doc:
-    marked = sorted(
-        (f"{key.project}/{key.name}", key)
-        for key in keys
-        if project in (None, key.project)
-    )
-    rows = ((at, show(key)) for at, key in marked if at > (marker or ""))
-    return paging.page(rows, limit)
 
 
 def _shown_hold(caller: Caller, doc: Doc) -> Doc:

@@ -12,6 +12,9 @@ from oslo_log import log
 
 LOG = log.getLogger(__name__)
 
+# Seconds between calls of `expire`.
+SWEEP = 0.25
+
 
 class Full(enum.Enum):
     """Why a job was not run."""
@@ -92,9 +95,12 @@ class Lane:
             job.refuse(Full.OVERDUE)
 
     def close(self) -> None:
-        """Return once every job has ended."""
-        with self._idle:
-            self._idle.wait_for(lambda: not self._running)
+        """Return once every job has ended, or been refused as overdue."""
+        while True:
+            with self._idle:
+                if self._idle.wait_for(lambda: not self._running, SWEEP):
+                    break
+            self.expire()
         self._pool.shutdown()
 
     def _full(self, party: str, job: Job, bounds: Bounds) -> Full | None:

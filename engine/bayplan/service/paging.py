@@ -4,9 +4,10 @@ import json
 import threading
 import time
 import uuid
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from bayplan.formats import Doc
+from bayplan.model.deployment import DeploymentKey
 from bayplan.model.errors import NotFound
 from bayplan.service import arguments
 
@@ -26,6 +27,22 @@ def page(marked: Iterable[tuple[str, Doc]], limit: int) -> Doc:
         items.append(item)
         last = marker
     return {"items": items, "next": None}
+
+
+def of_deployments(
+    keys: Iterable[DeploymentKey],
+    project: str | None,
+    marker: str | None,
+    limit: int,
+    show: Callable[[DeploymentKey], Doc],
+) -> Doc:
+    marked = sorted(
+        (f"{key.project}/{key.name}", key)
+        for key in keys
+        if project in (None, key.project)
+    )
+    rows = ((at, show(key)) for at, key in marked if at > (marker or ""))
+    return page(rows, limit)
 
 
 def number(marker: str) -> int:

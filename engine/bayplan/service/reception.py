@@ -22,7 +22,7 @@ from bayplan import client
 from bayplan.model.errors import BayplanError, Busy, TooLarge
 from bayplan.service import arguments, bus
 from bayplan.service.desk import Desk
-from bayplan.service.lanes import Bounds, Full, Job, Lane
+from bayplan.service.lanes import SWEEP, Bounds, Full, Job, Lane
 from bayplan.service.loop import Loop
 from bayplan.tracker.recent import Recent
 
@@ -46,7 +46,6 @@ _PROJECTS = 10_000
 # What waits in a lane may take this many times the size of the largest call.
 _LARGEST_CALLS = 8
 # In seconds.
-_SWEEP = 0.25
 _BETWEEN_WARNINGS = 10.0
 # Past these a caller is not even told that the engine is busy.
 _REFUSALS = Bounds(2, 1024, 0, 8192, 0, 30.0)
@@ -125,7 +124,7 @@ class Reception:
         # When each project will have paid, at its rate, for the calls so far.
         self._paid_at: Recent[tuple[Kind, str], float] = Recent(_PROJECTS)
         self._warned_at = -math.inf
-        self._closed = threading.Event()
+        self._stopping = threading.Event()
 
     @property
     def queued(self) -> int:
@@ -133,9 +132,11 @@ class Reception:
 
     def start(self) -> None:
         self._server.start()
-        Loop("sweep of calls", self._sweep, _SWEEP, self._closed).start()
+        Loop("sweep of calls", self._sweep, SWEEP, self._stopping).start()
 
     def stop(self) -> None:
+        # First, since the rest may wait for a dead broker for ever.
+        self._stopping.set()
         self._server.stop()
 
     def wait(self) -> None:
@@ -143,7 +144,6 @@ class Reception:
         self._server.wait()
         for lane in (*self._lanes.values(), self._refusals):
             lane.close()
-        self._closed.set()
 
     def _receive(self, incoming: Any) -> None:
         """On the thread that reads the broker, which must never wait."""
