@@ -3,7 +3,7 @@
 import datetime
 from collections.abc import Mapping
 
-from bayplan.formats import Doc, fields, hold, manifest
+from bayplan.formats import Doc, fields, hold
 from bayplan.formats import rule as rule_format
 from bayplan.formats.fields import Misread
 from bayplan.formats.heat import stored
@@ -14,7 +14,7 @@ from bayplan.model.berths import (
     StackRecord,
     Templates,
 )
-from bayplan.model.deployment import DeploymentKey
+from bayplan.model.deployment import MAX_RULES, DeploymentKey
 from bayplan.model.policy import Fill
 from bayplan.model.rule import Rule, RuleType
 
@@ -114,7 +114,7 @@ def write_policy(policy: StackPolicy) -> Doc:
 
 
 def _named_rules(doc: object) -> dict[str, NamedRule]:
-    found = fields.table(_name, _named_rule, manifest.MAX_RULES)(doc)
+    found = fields.table(_name, _named_rule, MAX_RULES)(doc)
     return {
         name: NamedRule(Rule(name=name, members=(), **rule), projects)
         for name, (rule, projects) in found.items()

@@ -11,6 +11,8 @@ from bayplan.formats import rule as rule_format
 from bayplan.formats.fields import Misread
 from bayplan.formats.heat.template import VERSION_KEYS
 from bayplan.model.deployment import (
+    MAX_MEMBERSHIPS,
+    MAX_RULES,
     MAX_SERVERS,
     Deployment,
     Group,
@@ -20,9 +22,7 @@ from bayplan.model.deployment import (
 from bayplan.model.fleet import HOST
 from bayplan.model.rule import Rule, RuleType
 
-MAX_GROUPS = MAX_RULES = 10_000
-# Each server, once for every rule that it is under.
-MAX_MEMBERSHIPS = 1_000_000
+MAX_GROUPS = 10_000
 
 
 def read(doc: object, project: str, source: str = "manifest") -> Deployment:

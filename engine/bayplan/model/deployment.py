@@ -12,7 +12,9 @@ from bayplan.model.balancer import Balancer
 from bayplan.model.rule import Rule
 
 DEFAULT_PROJECT = "default"
-MAX_SERVERS = 10_000
+MAX_SERVERS = MAX_RULES = 10_000
+# Each server, once for every rule that it is under.
+MAX_MEMBERSHIPS = 1_000_000
 
 # A Nova server joins its project's deployment by carrying its id, such as
 # "shop/db-0", under this metadata key.

@@ -6,7 +6,7 @@ as web/0/server. Heat allows no "/" in a name.
 
 import enum
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from bayplan.model.rule import Rule
@@ -108,6 +108,38 @@ def covers(member: str, path: str) -> bool:
     return len(above) <= len(parts) and all(
         name in (ANY, part) for name, part in zip(above, parts, strict=False)
     )
+
+
+class Paths:
+    """Finds what a member `covers`, at the cost of what is found."""
+
+    def __init__(self, paths: Iterable[str]) -> None:
+        self._paths = list(paths)
+        # By the names that lead to each resource: the positions of the paths
+        # at it or below it, and its children.
+        self._below: dict[tuple[str, ...], list[int]] = {}
+        self._children: dict[tuple[str, ...], set[str]] = {}
+        self._found: dict[str, list[str]] = {}
+        for at, path in enumerate(self._paths):
+            names = tuple(path.split("/"))
+            for depth, name in enumerate(names):
+                self._children.setdefault(names[:depth], set()).add(name)
+                self._below.setdefault(names[: depth + 1], []).append(at)
+
+    def under(self, member: str) -> Sequence[str]:
+        """Return them in the order in which they were given."""
+        if member not in self._found:
+            heads: list[tuple[str, ...]] = [()]
+            for wanted in member.split("/"):
+                heads = [
+                    (*head, name)
+                    for head in heads
+                    if (names := self._children.get(head))
+                    for name in (names if wanted == ANY else [wanted])
+                ]
+            found = (at for head in heads for at in self._below.get(head, ()))
+            self._found[member] = [self._paths[at] for at in sorted(found)]
+        return self._found[member]
 
 
 def in_member(path: str, pattern: Sequence[str], actual: Sequence[str]) -> str:

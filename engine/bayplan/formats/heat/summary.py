@@ -7,7 +7,7 @@ from bayplan.formats import Doc
 from bayplan.formats.text import layout
 from bayplan.model.fleet import HOST
 from bayplan.model.rule import Rule, RuleType
-from bayplan.model.stack import ANY, Stack, covers, in_member
+from bayplan.model.stack import ANY, Paths, Stack, in_member
 
 _MAX_ROWS = 50
 _MAX_NAMES = 4
@@ -38,17 +38,16 @@ def _server_groups(stack: Stack) -> Iterator[Doc]:
 
 
 def _rules(stack: Stack) -> Iterator[Doc]:
+    paths = Paths(server.path for server in stack.servers)
+    rank = {server.path: at for at, server in enumerate(stack.servers)}
     for rule in stack.rules:
-        for members in _instances(rule, stack):
-            paths = [
-                server.path
-                for server in stack.servers
-                if any(covers(member, server.path) for member in members)
-            ]
-            yield _entry(rule.type, rule.level, rule.soft, paths)
+        for members in _instances(rule, paths):
+            found = set[str]().union(*map(paths.under, members))
+            listed = sorted(found, key=rank.__getitem__)
+            yield _entry(rule.type, rule.level, rule.soft, listed)
 
 
-def _instances(rule: Rule, stack: Stack) -> Iterator[Sequence[str]]:
+def _instances(rule: Rule, paths: Paths) -> Iterator[Sequence[str]]:
     """Yield a rule's members, once for each scaled member that it is in."""
     names = rule.name.split("/")
     if ANY not in names:
@@ -56,9 +55,8 @@ def _instances(rule: Rule, stack: Stack) -> Iterator[Sequence[str]]:
         return
     home = names[: len(names) - names[::-1].index(ANY)]
     for actual in dict.fromkeys(
-        tuple(server.path.split("/")[: len(home)])
-        for server in stack.servers
-        if covers("/".join(home), server.path)
+        tuple(path.split("/")[: len(home)])
+        for path in paths.under("/".join(home))
     ):
         yield [in_member(member, home, actual) for member in rule.members]
 

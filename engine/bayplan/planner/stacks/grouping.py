@@ -7,11 +7,25 @@ from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from bayplan.model.berths import StackPolicy
-from bayplan.model.deployment import Deployment, DeploymentKey, Group, Member
+from bayplan.model.deployment import (
+    MAX_MEMBERSHIPS,
+    MAX_RULES,
+    Deployment,
+    DeploymentKey,
+    Group,
+    Member,
+)
+from bayplan.model.errors import TooLarge
 from bayplan.model.policy import Fill
 from bayplan.model.rule import Rule, RuleType
 from bayplan.model.server import GROUP_RULE
-from bayplan.model.stack import ANY, Stack, StackServer, covers, in_member
+from bayplan.model.stack import (
+    ANY,
+    Paths,
+    Stack,
+    StackServer,
+    in_member,
+)
 
 # Short enough for any group's servers to have valid ids.
 _LONGEST_GROUP = 120
@@ -41,7 +55,7 @@ class Setting(NamedTuple):
 class _Listed(NamedTuple):
     rule: Rule
     # Its servers' paths, by side.
-    sides: list[list[str]]
+    sides: Sequence[Sequence[str]]
     # Its name in the template, or else `origin_of_named` of its name.
     origin: str
 
@@ -52,7 +66,10 @@ def origin_of_named(name: str) -> str:
 
 
 class Grouping:
-    """`kinds` keeps apart servers that the stack itself would not."""
+    """`kinds` keeps apart servers that the stack itself would not.
+
+    If `limited`, it raises TooLarge for rules that no manifest could hold.
+    """
 
     def __init__(
         self,
@@ -62,7 +79,9 @@ class Grouping:
         setting: Setting,
         nova_groups: Mapping[str, str],
         kinds: Mapping[str, Hashable],
+        limited: bool = False,
     ) -> None:
+        self._limited, self._memberships = limited, 0
         self._stack, self._setting = stack, setting
         self._nova_groups = nova_groups
         rules = list(self._rules(servers))
@@ -117,12 +136,10 @@ class Grouping:
         )
 
     def _rules(self, servers: Sequence[StackServer]) -> Iterator[_Listed]:
-        own = [s.path for s in servers if not s.path.startswith("/")]
+        own = Paths(s.path for s in servers if not s.path.startswith("/"))
         for pattern in self._stack.rules:
             for rule in _instances(pattern, own):
-                listed = [
-                    [p for p in own if covers(m, p)] for m in rule.members
-                ]
+                listed = [self._counted(own.under(m)) for m in rule.members]
                 if rule.type is not RuleType.APART:
                     listed = [list(itertools.chain(*listed))]
                 yield _Listed(rule, listed, pattern.name)
@@ -146,6 +163,15 @@ class Grouping:
             joined = [s.path for s in servers if name in s.rules]
             yield _Listed(rule, [joined], origin_of_named(name))
 
+    def _counted(self, paths: Sequence[str]) -> Sequence[str]:
+        self._memberships += len(paths)
+        if self._limited and self._memberships > MAX_MEMBERSHIPS:
+            raise TooLarge(
+                f"more than the limit of {MAX_MEMBERSHIPS:,} servers, "
+                "counting each once for every rule that it is under"
+            )
+        return paths
+
     def _over_groups(self, rules: Sequence[_Listed]) -> Iterator[Rule]:
         # An operator's rule is known by its name, so no other may have it.
         names = Counter(self._setting.named.keys())
@@ -157,31 +183,41 @@ class Grouping:
                 for paths in listed
                 if paths
             ]
-            sets = sides
-            if rule.type is RuleType.APART:
-                # Each group of such a rule is a side of its own.
-                sets = [tuple(dict.fromkeys(itertools.chain(*sides)))]
-                if len(sets[0]) > len(sides):
-                    pairs = itertools.combinations(sides, 2)
-                    sets = [
-                        p for a, b in pairs for p in itertools.product(a, b)
-                    ]
-                sets = [each for each in sets if len(set(each)) > 1]
-            for members in sets:
+            for members in (
+                _apart(sides) if rule.type is RuleType.APART else sides
+            ):
                 name = rule.name
                 if origin != origin_of_named(name):
-                    name = _unique(name[:_LONGEST_RULE], names)
+                    name = _unique(
+                        _plain(name[:_LONGEST_RULE]) or "rule", names
+                    )
                 self.origins[name] = origin
+                if self._limited and len(self.origins) > MAX_RULES:
+                    raise TooLarge(
+                        f"the stack's rules come to more than the limit of "
+                        f"{MAX_RULES:,}; apart takes one for each pair of "
+                        "unlike servers"
+                    )
                 yield dataclasses.replace(rule, name=name, members=members)
 
 
-def _instances(rule: Rule, paths: Sequence[str]) -> Iterator[Rule]:
+def _apart(sides: Sequence[tuple[str, ...]]) -> Iterator[tuple[str, ...]]:
+    """Yield the members of rules in which each group is a side of its own."""
+    groups = tuple(dict.fromkeys(itertools.chain(*sides)))
+    if len(groups) > len(sides):
+        for one, other in itertools.combinations(sides, 2):
+            yield from ((a, b) for a in one for b in other if a != b)
+    elif len(groups) > 1:
+        yield groups
+
+
+def _instances(rule: Rule, paths: Paths) -> Iterator[Rule]:
     """A rule in a scaling group's template holds within each member."""
     *above, _ = rule.name.split("/")
     if ANY not in above:
         yield rule
         return
-    inside = (path for path in paths if covers("/".join(above), path))
+    inside = paths.under("/".join(above))
     for prefix in dict.fromkeys(
         tuple(p.split("/")[: len(above)]) for p in inside
     ):
@@ -196,8 +232,12 @@ def _label(server: StackServer) -> str:
     """Name servers by their resources, without the members' own names."""
     parts = server.family.split("/")
     names = (part for part in parts if part != ANY and not part.isdigit())
-    label = "".join(filter(str.isprintable, ".".join(names)))
-    return label[-_LONGEST_GROUP:].strip() or "servers"
+    return _plain(".".join(names))[-_LONGEST_GROUP:].strip() or "servers"
+
+
+def _plain(name: str) -> str:
+    """Heat allows names that a manifest, and so a snapshot, does not."""
+    return "".join(filter(str.isprintable, name)).strip()
 
 
 def _unique(name: str, taken: Counter[str]) -> str:

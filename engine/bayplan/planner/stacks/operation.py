@@ -57,10 +57,12 @@ class Operation:
         return places + [Place(spec, None, Action.CREATE) for spec in extras]
 
     def in_batches(self) -> "Operation":
+        before = {server.path: server for server in self.built.servers}
+        ruled = rolling.ruled(self.wanted)
         deferred = {
             path
             for roll in self.rolls
-            for path in roll.followers(self.built, self.wanted, self.fates)
+            for path in roll.followers(before, ruled, self.fates)
         }
         return dataclasses.replace(self, deferred=deferred)
 

@@ -87,7 +87,13 @@ def pose(cloud: Cloud, situation: Situation) -> Posed:
     groups = _nova_groups(cloud, situation)
     kinds = {path: place.arrival for path, place in hosted.items()}
     grouping = Grouping(
-        key, situation.stack, specs, situation.setting, groups, kinds
+        key,
+        situation.stack,
+        specs,
+        situation.setting,
+        groups,
+        kinds,
+        limited=True,
     )
     draft, joined = Draft(cloud), dict(cloud.server_groups)
     deployment = _with_leavers(
@@ -202,15 +208,16 @@ def _hosted(cloud: Cloud, situation: Situation) -> Iterator[tuple[str, Place]]:
     project = situation.key.project
     for place in situation.places:
         spec = place.spec
+        where = spec.path if spec.path.isprintable() else repr(spec.path)
         for name in spec.rules:
             if name not in situation.setting.named and place.arrival:
                 hint = suggestion(name, situation.setting.named)
-                raise InvalidInput(f"{spec.path}: no rule {name!r}{hint}")
+                raise InvalidInput(f"{where}: no rule {name!r}{hint}")
         there = _is_there(cloud, place)
         if place.arrival and spec.flavor:
             flavor = cloud.flavor(spec.flavor)
             if flavor is None or not flavor.open_to(project):
-                raise InvalidInput(f"{spec.path}: no flavor {spec.flavor!r}")
+                raise InvalidInput(f"{where}: no flavor {spec.flavor!r}")
             spec = dataclasses.replace(spec, flavor=flavor.name)
             if there:
                 yield spec.path, place._replace(spec=spec)

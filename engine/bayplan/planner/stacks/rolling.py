@@ -8,10 +8,10 @@ from typing import NamedTuple
 from bayplan.model.stack import (
     ANY,
     Fate,
+    Paths,
     RollingGroup,
     Stack,
     StackServer,
-    covers,
     in_member,
 )
 from bayplan.planner.stacks import changes
@@ -53,10 +53,12 @@ class Roll(NamedTuple):
                 )
 
     def followers(
-        self, built: Stack, wanted: Stack, fates: Mapping[str, Change]
+        self,
+        before: Mapping[str, StackServer],
+        ruled: Collection[str],
+        fates: Mapping[str, Change],
     ) -> Iterator[str]:
         """Yield the replacements that fit where earlier batches have been."""
-        before = {server.path: server for server in built.servers}
         batches: Counter[object] = Counter()
         for servers in self.members.values():
             replaced = [
@@ -69,7 +71,7 @@ class Roll(NamedTuple):
             if all(
                 _shape(before.get(server.path)) == _shape(server)
                 and changes.HINTS.isdisjoint(fates[server.path].properties)
-                and not _is_ruled(server, wanted)
+                and server.path not in ruled
                 for server in replaced
             ):
                 batches[shape] += 1
@@ -107,11 +109,11 @@ def _shape(server: StackServer | None) -> object:
     return server and (server.flavor, server.zone, server.boot_from_volume)
 
 
-def _is_ruled(server: StackServer, stack: Stack) -> bool:
+def ruled(stack: Stack) -> set[str]:
     """A rule may keep a server out of the room that another has left."""
-    return bool(server.rules) or any(
-        covers(member, server.path)
-        for rule in stack.rules
-        if not rule.soft
-        for member in rule.members
-    )
+    paths = Paths(server.path for server in stack.servers)
+    members = {
+        m for rule in stack.rules if not rule.soft for m in rule.members
+    }
+    joined = {server.path for server in stack.servers if server.rules}
+    return joined.union(*map(paths.under, members))
