@@ -12,6 +12,7 @@ from bayplan.formats import (
     plan,
     saved,
     snapshot,
+    step,
 )
 from bayplan.formats.html import audits, clouds
 from bayplan.formats.html import plans as plan_page
@@ -78,6 +79,9 @@ def cloud_survives(cloud):
 def can_be_shown(answer, cloud):
     write = moves.write if isinstance(answer, MovePlan) else plan.write
     doc = as_json(write(answer))
+    for journalled in map(step.dump, answer.steps):
+        again = step.dump(step.load(as_json(journalled)))
+        assert again == journalled, "a step changed in the journal"
     printable(moves_text.any_plan(doc))
     plan_page.write(doc, cloud).encode("ascii")
     if answer.deployment:

@@ -5,6 +5,7 @@ the parsed document, with parts that are known to mean something to a reader.
 """
 
 import copy
+import itertools
 import json
 
 import yaml
@@ -22,10 +23,23 @@ _TEXTS = (
     *("", " ", " a ", "*", "*0", "/", "a/b", "a/b-0", "-", "-1", "a,b", "."),
     *("{}", "{0}", "%s", "100%", "null", "no", "010", "1e999", "nan", "<<"),
     *("a\nb", "\0", "\x1b[2J", "\x85", "\u202e", "\ud800", "\ufdd1", "🚢"),
-    *("İ", "ß", "²", "٣", "x" * 255, "x" * 4096, "9" * 4400, "host", "zone"),
+    *(
+        "İ",
+        "ß",
+        "²",
+        "٣",
+        "x" * 255,
+        "x" * 4096,
+        "9" * 30,
+        "9" * 4400,
+        "host",
+        "zone",
+    ),
     *("::", "::/0", "0.0.0.0/0", "192.0.2.0/31", "255.255.255.255", "heat:a"),
     *("0001-01-01T00:00:00+23:59", "9999-12-31T23:59:59-23:59", "[" * 2000),
 )
+_FLAWS = "", " a ", "a\nb", "\ud800", "x" * 255, "x" * 4097
+_EXTREMES = 0, 2**31 - 1, 10**30, "9" * 30
 _ODDITIES = (None, True, False, [], {}, [[]], [None], {"": None})
 _SYNTAX = (
     *(b"&a ", b"*a", b"<<: ", b"? ", b"- ", b": ", b"\n", b"\t", b"\r", b"#"),
@@ -92,6 +106,29 @@ class Mutator:
 
     def _word(self, rng):
         return rng.choice(rng.choice((_TEXTS, self._words)))
+
+
+def sweep(samples):
+    """Yield the samples with each name, and each key's number, spoilt once.
+
+    Chance seldom gives the one name that matters the one flaw that does.
+    """
+    words, numbered = {}, {}
+    for doc in map(_parsed, samples):
+        for parent, key in _places(doc):
+            for each in key, parent[key]:
+                if isinstance(each, str):
+                    words.setdefault(each, doc)
+            if str(parent[key]).replace(".", "", 1).isdigit():
+                numbered.setdefault(key, (doc, parent))
+    for key, (doc, parent) in numbered.items():
+        usual = parent[key]
+        for number in _EXTREMES:
+            parent[key] = number
+            yield json.dumps(doc).encode()
+        parent[key] = usual
+    for (word, doc), flaw in itertools.product(words.items(), _FLAWS):
+        yield json.dumps(_renamed(doc, word, flaw)).encode()
 
 
 def _parsed(data):

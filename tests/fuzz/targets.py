@@ -22,13 +22,14 @@ from bayplan.formats import (
 )
 from bayplan.formats.heat import environments, parsing, stored, summary
 from bayplan.formats.text import plans
-from bayplan.model.berths import StackPolicy
+from bayplan.model.berths import StackPolicy, key_of
 from bayplan.model.errors import Conflict
 from bayplan.model.intent import PLAIN
 from bayplan.planner import planning
 from bayplan.planner import saved as revival
 from bayplan.planner.capacity import counting
 from bayplan.planner.stacks import preview
+from bayplan.planner.stacks.grouping import Grouping, Setting
 from bayplan.tracker.static import StaticSource
 from bayplan.tracker.topology import TopologyRules
 from bayplan.tracker.tracker import Tracker
@@ -109,6 +110,11 @@ def _read_stack(bundle):
     again = stored.load(checks.as_json(stored.dump(stack)))
     assert again == stack, "the stack changed on its way"
     checks.printable(summary.as_text("file", summary.write(stack)))
+    # On record it is a deployment, in the snapshots of the whole cloud.
+    key, setting = key_of("alpha", "shop"), Setting.of(CLOUD.heat, "alpha")
+    grouped = Grouping(key, stack, stack.servers, setting, {}, {}).deployment
+    for doc in checks.as_files(manifest.write(grouped)):
+        manifest.read(doc, "alpha")
     with contextlib.suppress(Refused):
         _preview(CLOUD, stack, STACK)
 

@@ -135,7 +135,11 @@ def _network(doc: object) -> Network:
     found = fields.record(
         doc if isinstance(doc, dict) else {"name": doc}, _NETWORK, "name"
     )
-    return Network(**{"id": found["name"], **found})
+    if "id" not in found:
+        # Neutron allows any name, even none.
+        found |= fields.record({"name": found["name"]}, {"name": fields.name})
+        found["id"] = found["name"]
+    return Network(**found)
 
 
 _addresses = fields.list_of(networks.address, _MOST)

@@ -101,11 +101,27 @@ def text(value: object) -> str:
     if isinstance(value, str):
         if len(value) > MAX_TEXT:
             raise Misread(f"longer than the limit of {MAX_TEXT:,} characters")
-        return value
+        return value if value.isascii() else encodable(value)
     if isinstance(value, int) and abs(value) < 1e30:
         return str(value).lower()
     advice = "; put it in quotes" if isinstance(value, float) else ""
     raise Misread(f"expected text, found {shown(value)}{advice}")
+
+
+def encodable(value: str) -> str:
+    """JSON can spell half of a character, which no file or database holds."""
+    try:
+        value.encode()
+    except UnicodeEncodeError:
+        raise Misread("has half of a surrogate pair") from None
+    return value
+
+
+def identifier(value: object) -> str:
+    """Read what a cloud calls something: any text but none, just as it is."""
+    if not (word := text(value)):
+        raise Misread("a name cannot be empty")
+    return word
 
 
 def name(value: object) -> str:
@@ -113,9 +129,7 @@ def name(value: object) -> str:
     # Another program's YAML parser has made this of no, on, or the like.
     if isinstance(value, bool):
         raise Misread(f"expected a name, found {shown(value)}; use quotes")
-    word = text(value).strip()
-    if not word:
-        raise Misread("a name cannot be empty")
+    word = identifier(text(value).strip())
     if len(word) > MAX_NAME:
         raise Misread(f"longer than the limit of {MAX_NAME} characters")
     if not word.isprintable() and any(map(_is_control, word)):
@@ -125,7 +139,7 @@ def name(value: object) -> str:
 
 def _is_control(character: str) -> bool:
     return (
-        unicodedata.category(character) in ("Cc", "Cf", "Cs", "Zl", "Zp")
+        unicodedata.category(character) in ("Cc", "Cf", "Zl", "Zp")
         and character not in _JOINERS
     )
 

@@ -91,20 +91,16 @@ def _fields(doc: object) -> dict[str, Any]:
     return found
 
 
-def _encoded(text: str) -> bytes:
-    try:
-        return text.encode()
-    except UnicodeEncodeError:
-        raise Misread("has half of a surrogate pair") from None
-
-
 def _user_data(value: object) -> str:
     if not isinstance(value, str):
         raise Misread(
             f"expected text, found {fields.kind(value)}; in YAML, start it "
             "with 'user_data: |'"
         )
-    if len(_encoded(value[: MAX_USER_DATA + 1])) > MAX_USER_DATA:
+    if (
+        len(fields.encodable(value[: MAX_USER_DATA + 1]).encode())
+        > MAX_USER_DATA
+    ):
         raise Misread(
             f"larger than the limit of {MAX_USER_DATA:,} bytes, which is "
             "Nova's 65,535 in base64"
@@ -138,7 +134,6 @@ def _metadata_value(value: object) -> str:
         raise Misread(
             f"longer than Nova's limit of {fields.MAX_NAME} characters"
         )
-    _encoded(text)
     return text
 
 

@@ -70,6 +70,11 @@ def _step(doc: object, readers: fields.Readers) -> Step:
     return (Move if "shelved" in found else Step)(**found, key=key)
 
 
+def _reason(value: object) -> str:
+    """It may list any number of groups, and is only ever shown."""
+    return value if isinstance(value, str) else fields.text(value)
+
+
 _id = fields.whole()
 _ids = fields.list_of(_id, MAX_STEPS)
 
@@ -79,7 +84,7 @@ _SUMMARY: fields.Readers = {
     "server": fields.text,
     "host": fields.text,
     "after": lambda doc: tuple(_ids(doc)),
-    "reason": fields.text,
+    "reason": _reason,
     "reversible": fields.flag,
     "uuid": fields.text,
     "source": fields.text,

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from bayplan.model.flavor import Flavor
 from bayplan.model.fleet import Aggregate
+from bayplan.model.resources import MAX_AMOUNT
 from bayplan.model.server import GroupPolicy, Server, ServerGroup
 from bayplan.tracker.backlog import ALL, Kind
 from bayplan.tracker.payload import DATA, Fields, Malformed
@@ -212,7 +213,8 @@ def _group(data: Fields) -> ServerGroup:
         name=data.optional_text("name") or "",
         project=data.text("project_id"),
         policy=known,
-        max_per_host=per_host,
+        # Nova takes any number from a tenant.
+        max_per_host=min(per_host, MAX_AMOUNT),
         members=data.names("members") or frozenset(),
     )
 

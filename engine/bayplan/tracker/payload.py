@@ -1,13 +1,15 @@
 """Checked access to a notification's payload, which may hold anything."""
 
+import re
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, TypeGuard
 
 from bayplan.model.resources import MAX_AMOUNT
 
 DATA = "nova_object.data"
 # Nova's own limit on names, ids and metadata.
 MAX_TEXT = 255
+_SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 class Malformed(Exception):
@@ -30,7 +32,7 @@ class Fields:
 
     def text(self, key: str) -> str:
         value = self.data.get(key)
-        if type(value) is not str or not 0 < len(value) <= MAX_TEXT:
+        if not value or not _is_text(value):
             raise Malformed(f"{key} is not a name")
         return value
 
@@ -71,7 +73,7 @@ class Fields:
     def names(self, key: str) -> frozenset[str] | None:
         if (value := self.data.get(key)) is None:
             return None
-        if type(value) is not list or any(type(v) is not str for v in value):
+        if type(value) is not list or not all(map(_is_text, value)):
             raise Malformed(f"{key} is not a list of names")
         return frozenset(value)
 
@@ -80,6 +82,15 @@ class Fields:
             return None
         pairs = Fields(value, key).data.items()
         for name, text in pairs:
-            if type(name) is not str or not isinstance(text, str | None):
+            if not (_is_text(name) and (text is None or _is_text(text))):
                 raise Malformed(f"{key} holds something that is not text")
         return {name: text or "" for name, text in pairs}
+
+
+def _is_text(value: object) -> TypeGuard[str]:
+    """Say whether Nova's database could have held it."""
+    return (
+        type(value) is str
+        and len(value) <= MAX_TEXT
+        and (value.isascii() or not _SURROGATE.search(value))
+    )

@@ -5,12 +5,13 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from bayplan.formats.loading import load_file
-from bayplan.model.errors import InvalidInput, suggestion
+from bayplan.formats import fields, loading
+from bayplan.model.errors import InvalidInput
 from bayplan.model.fleet import HOST, ZONE, Aggregate, Host
 
 # The aggregate metadata key by which Nova defines its zones.
 ZONE_KEY = "availability_zone"
+_MOST_HOSTS = 250_000
 
 Labels = Mapping[str, str]
 
@@ -107,36 +108,22 @@ class Labeller:
 
 
 def _read(path: str) -> Mapping[str, Labels]:
-    document = _mapping(load_file(path), path)
-    for key in document.keys() - {"version", "hosts"}:
-        hint = suggestion(key, ["version", "hosts"])
-        raise InvalidInput(f"{path}: unknown key {key!r}{hint}")
-    if document.get("version", 1) not in (1, "1"):
-        raise InvalidInput(f"{path}: version: only version 1 is known")
-    listed: dict[str, Labels] = {}
-    for host, row in _mapping(document.get("hosts"), f"{path}: hosts").items():
-        where = f"{path}: hosts.{host}"
-        listed[host] = {
-            _level(level, where): _name(label, f"{where}.{level}")
-            for level, label in _mapping(row, where).items()
-        }
-    return listed
+    labels = fields.table(_read_level, fields.name)
+    readers: fields.Readers = {
+        "version": fields.version,
+        "hosts": fields.table(fields.name, labels, _MOST_HOSTS),
+    }
+    file = loading.open_file(path)
+    with file.blamed(), fields.reading(file.name):
+        return dict(fields.document(file.doc, readers, "hosts")["hosts"])
 
 
-def _level(name: str, where: str = "topology") -> str:
-    level = name.strip().lower()
-    if level in ("", HOST):
-        raise InvalidInput(f"{where}: {name!r} cannot be the name of a level")
+def _level(name: str) -> str:
+    with fields.reading(f"topology: {name!r} cannot be the name of a level"):
+        return _read_level(name)
+
+
+def _read_level(value: object) -> str:
+    if (level := fields.level(value)) == HOST:
+        raise fields.Misread("every host is its own domain at this level")
     return level
-
-
-def _mapping(value: object, where: str) -> Mapping[str, object]:
-    if not isinstance(value, dict):
-        raise InvalidInput(f"{where}: expected a mapping")
-    return {_name(key, where): item for key, item in value.items()}
-
-
-def _name(value: object, where: str) -> str:
-    if type(value) not in (str, int) or not str(value).strip():
-        raise InvalidInput(f"{where}: expected a name")
-    return str(value)

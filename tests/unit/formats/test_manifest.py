@@ -186,7 +186,7 @@ class Refusing(testtools.TestCase):
             (shop() | {"name": "a/b"}, "name: cannot contain '/'"),
             (shop() | {"name": " "}, "name: a name cannot be empty"),
             (shop() | {"name": "a\x1b[2J"}, r"'a\x1b[2J' has a control"),
-            (shop() | {"name": "a\ud800"}, "has a control character"),
+            (shop() | {"name": "a\ud800"}, "half of a surrogate pair"),
             (shop() | {"name": "a" * 256}, "limit of 255 characters"),
             (shop() | {"name": "a" * 250}, "makes server ids over 255"),
             (shop() | {"groups": {1: {"flavor": "f"}, "1": {}}}, "duplicate"),

@@ -96,9 +96,11 @@ class TopologyTest(fakes.TrackerTest):
             ({"pattern": "(?P<host>.*)"}, "'host' cannot be"),
             ({"keys": {"zone": "room"}}, "Nova's availability zone"),
             ({"text": "host: {}"}, "did you mean 'hosts'"),
-            ({"text": "version: 2\nhosts: {}"}, "only version 1"),
-            ({"text": "hosts: {h1: r1}"}, "hosts.h1: expected a mapping"),
-            ({"text": "hosts: {h1: {rack: []}}"}, "h1.rack: expected a name"),
+            ({"text": "version: 2\nhosts: {}"}, "reads version 1, not 2"),
+            ({"text": "hosts: {h1: r1}"}, ":1: hosts.h1: expected keys with"),
+            ({"text": "hosts: {h1: {rack: []}}"}, "h1.rack: expected text"),
+            ({"text": f"hosts: {{h1: {{{'x' * 256}: a}}}}"}, "limit of 255"),
+            ({"text": "hosts: {h1: {rack: a, Rack: b}}"}, "duplicate key"),
         ):
             with self.assertRaisesRegex(InvalidInput, cause):
                 self.sync(**rules)

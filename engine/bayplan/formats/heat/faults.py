@@ -6,13 +6,24 @@ No message quotes a value: any of them may come from a hidden parameter.
 import contextlib
 from collections.abc import Iterator
 
+from bayplan.formats.text.layout import escaped
 from bayplan.model.errors import InvalidInput
+
+_LONGEST = 600
 
 
 class Fault(InvalidInput):
     def __init__(self, problem: str, place: str = "") -> None:
-        super().__init__(f"{place}: {problem}" if place else problem)
+        # Names in it are a tenant's, and may be of any length or character.
+        parts = (escaped(_cut(part)) for part in (place, problem) if part)
+        super().__init__(": ".join(parts))
         self.problem, self.place = problem, place
+
+
+def _cut(text: str) -> str:
+    if len(text) <= _LONGEST:
+        return text
+    return f"{text[: _LONGEST // 2]}...{text[-_LONGEST // 2 :]}"
 
 
 class TooLarge(Fault):

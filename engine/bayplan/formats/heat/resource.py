@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
+from bayplan.formats import fields
 from bayplan.formats.heat import evaluation, parameters, pending
 from bayplan.formats.heat.faults import Fault, TooLarge, at
 from bayplan.formats.heat.job import Job
@@ -213,6 +214,17 @@ def known_text(of: Lazy) -> str | None:
     if not pending.is_settled(value := text(of)):
         raise pending.NotYet
     return value
+
+
+def known_name(of: Lazy) -> str | None:
+    """Read the name of something in the cloud."""
+    if (name := known_text(of)) is not None:
+        try:
+            fields.name(name)
+        except fields.Misread:
+            wanted = f"one line of at most {fields.MAX_NAME} characters"
+            raise Fault(f"expected a name: {wanted}", of.place) from None
+    return name
 
 
 def items(of: Lazy) -> list[Any]:

@@ -1,5 +1,6 @@
 """One stack made from a template: its parameters, resources and outputs."""
 
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -13,6 +14,7 @@ from bayplan.formats.heat.resource import Definition, Resource, Site
 from bayplan.formats.heat.template import Template
 from bayplan.model.errors import suggestion
 
+_SURROGATE = re.compile("[\ud800-\udfff]")
 _STACK_NAMES = "OS::stack_name", "AWS::StackName"
 _PSEUDO_PARAMETERS = (
     *_STACK_NAMES,
@@ -100,6 +102,11 @@ class Scope(Evaluator):
         written = self.template.entry("resources", name, "type")
         if "/" in name:
             raise Fault("a resource's name cannot contain '/'")
+        if len(name) > fields.MAX_NAME or _SURROGATE.search(name):
+            raise Fault(
+                f"a resource's name must be at most {fields.MAX_NAME} whole "
+                "characters"
+            )
         if not isinstance(written[key("type")], str):
             raise Fault("its type must be text")
         if self.template.dialect.hot_version:

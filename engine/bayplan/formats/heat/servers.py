@@ -8,6 +8,7 @@ from bayplan.formats.heat.faults import Fault, TooLarge
 from bayplan.formats.heat.lazy import Lazy, given
 from bayplan.formats.heat.resource import NOVA_SERVER, Resource
 from bayplan.model import stack
+from bayplan.model.resources import MAX_AMOUNT
 from bayplan.model.server import GroupPolicy
 from bayplan.model.stack import StackServer, StackServerGroup
 
@@ -51,7 +52,7 @@ def server(of: Resource) -> StackServer:
         path=of.path,
         family=of.family,
         type=NOVA_SERVER if is_nova else AWS_INSTANCE,
-        flavor=_if_known(of, "flavor", lambda: resource.known_text(flavor)),
+        flavor=_if_known(of, "flavor", lambda: resource.known_name(flavor)),
         zone=_if_known(of, "zone", lambda: _zone(of, zone)),
         boot_from_volume=is_nova and _boots_from_volume(properties),
         server_group=_if_known(of, "server group", lambda: _group(of)),
@@ -75,7 +76,7 @@ def _zone(of: Resource, written: Lazy) -> str | None:
     zone, _, host = (resource.known_text(written) or "").partition(":")
     if host:
         of.job.warn(f"{of.family}: the host in its zone is not planned for")
-    return zone or None
+    return resource.known_name(given(zone, written.place))
 
 
 def _boots_from_volume(properties: Lazy) -> bool:
@@ -115,14 +116,14 @@ def _group(of: Resource) -> str | None:
         value = named.alias() if isinstance(named, nested.Nested) else None
         if value is None:
             raise Fault("is not a server group", hints["group"].place)
-    return resource.known_text(given(value, hints.place))
+    return resource.known_name(given(value, hints.place))
 
 
 def _name_of_group(group: Resource) -> str | None:
     if group.definition.doubtful:
         raise pending.NotYet
     if is_external(group):
-        return resource.known_text(group.definition.whole["external_id"])
+        return resource.known_name(group.definition.whole["external_id"])
     return server_group(group).path
 
 
@@ -140,8 +141,12 @@ def _rules(of: Resource) -> tuple[str, ...]:
     except (Fault, pending.NotYet):
         # Few servers join rules, so this is no cause for alarm.
         return ()
-    names = (resource.known_text(metadata[stack.RULES_KEY]) or "").split(",")
-    return tuple(dict.fromkeys(filter(None, map(str.strip, names))))
+    listed = metadata[stack.RULES_KEY]
+    words = (resource.known_text(listed) or "").split(",")
+    names = (
+        resource.known_name(given(w.strip(), listed.place)) for w in words
+    )
+    return tuple(dict.fromkeys(filter(None, names)))
 
 
 def _policies(of: Resource) -> dict[str, str]:
@@ -192,7 +197,7 @@ def server_group(of: Resource) -> StackServerGroup:
     if listed[0] not in list(GroupPolicy):
         raise Fault(f"is not one of {', '.join(GroupPolicy)}", policies.place)
     limit = of.properties["rules"]["max_server_per_host"]
-    most = resource.whole_number(limit, default=0)
+    most = min(resource.whole_number(limit, default=0), MAX_AMOUNT)
     name = resource.text(of.properties["name"])
     digest, _ = of.job.stand_ins.trace([name, listed, most, of.lineage])
     return StackServerGroup(of.path, GroupPolicy(listed[0]), most or 1, digest)

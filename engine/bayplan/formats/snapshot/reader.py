@@ -28,12 +28,12 @@ from bayplan.model.server import GroupPolicy, Server, ServerGroup
 
 _SNAPSHOT: fields.Readers = {
     "version": fields.version,
-    "flavors": fields.table(fields.text, parts.flavor, MAX_ENTRIES),
-    "hosts": fields.table(fields.text, parts.host, MAX_HOSTS),
-    "unlisted_hosts": fields.words(fields.text, MAX_HOSTS),
+    "flavors": fields.table(fields.identifier, parts.flavor, MAX_ENTRIES),
+    "hosts": fields.table(fields.identifier, parts.host, MAX_HOSTS),
+    "unlisted_hosts": fields.words(fields.identifier, MAX_HOSTS),
     "images": fields.word_set(limit=MAX_ENTRIES),
     **estate.READERS,
-    "default_project": fields.text,
+    "default_project": fields.identifier,
     "quota": parts.quota,
     "quotas": fields.table(fields.text, parts.quota, MAX_ENTRIES),
     "policy": parts.policy,
@@ -48,7 +48,7 @@ _SNAPSHOT: fields.Readers = {
     "holds": fields.anything,
 }
 _SERVER_GROUP: fields.Readers = {
-    "id": fields.text,
+    "id": fields.identifier,
     "name": fields.text,
     "project": fields.text,
     "policy": fields.member_of(GroupPolicy),
@@ -88,7 +88,7 @@ class _Reader:
         }
         self.server_keys: fields.Readers = {
             "name": fields.text,
-            "uuid": fields.text,
+            "uuid": fields.identifier,
             "host": self._host,
             "flavor": self._flavor,
             "deployment": fields.text,
@@ -156,6 +156,8 @@ class _Reader:
         if "applied" in found:
             found["applied"] = _applied(found["applied"], member)
         key = found.pop("uuid", str(member or found["name"]))
+        if not key:
+            raise Misread("needs a name or a uuid")
         if key in self.builder.servers:
             raise Misread(
                 f"another server is also {fields.shown(key)}; give each a "
@@ -168,7 +170,9 @@ class _Reader:
             self.usage[host][key] = server.demand.resources
 
     def _allocate(self) -> None:
-        by_consumer = fields.table(fields.text, parts.amounts, MAX_ENTRIES)
+        by_consumer = fields.table(
+            fields.identifier, parts.amounts, MAX_ENTRIES
+        )
         by_host = fields.table(self._host, by_consumer, MAX_HOSTS)
         given = self._section("allocations", by_host) or {}
         for host, consumers in given.items():
@@ -182,6 +186,8 @@ class _Reader:
         found = fields.record(doc, _SERVER_GROUP, "name", "policy")
         defaults = {"id": found["name"], "project": self.project}
         group = ServerGroup(**defaults | found)
+        if not group.id:
+            raise Misread("needs a name or an id")
         if group.id in self.builder.server_groups:
             raise Misread(f"another group is also {fields.shown(group.id)}")
         members = frozenset(
