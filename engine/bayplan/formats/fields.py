@@ -31,6 +31,7 @@ Key = str | int
 
 _NUMBER = re.compile(r"[-+]?(\d+(_\d+)*\.?\d*|\.\d+)([eE][-+]?\d{1,3})?", re.A)
 _ONE_OR_THOUSAND = re.compile(r"[1-9]\d{0,2}\.\d{3}")
+_SURROGATE = re.compile("[\ud800-\udfff]")
 _SEPARATORS = re.compile(r"[-_\s]")
 # Invisible, but some scripts and emoji cannot be written without them.
 _JOINERS = "\N{ZERO WIDTH JOINER}\N{ZERO WIDTH NON-JOINER}"
@@ -108,12 +109,14 @@ def text(value: object) -> str:
     raise Misread(f"expected text, found {shown(value)}{advice}")
 
 
-def encodable(value: str) -> str:
+def is_encodable(value: str) -> bool:
     """JSON can spell half of a character, which no file or database holds."""
-    try:
-        value.encode()
-    except UnicodeEncodeError:
-        raise Misread("has half of a surrogate pair") from None
+    return value.isascii() or not _SURROGATE.search(value)
+
+
+def encodable(value: str) -> str:
+    if not is_encodable(value):
+        raise Misread("has half of a surrogate pair")
     return value
 
 

@@ -1,15 +1,14 @@
 """Checked access to a notification's payload, which may hold anything."""
 
-import re
 from datetime import UTC, datetime
 from typing import Any, TypeGuard
 
+from bayplan.formats.fields import is_encodable
 from bayplan.model.resources import MAX_AMOUNT
 
 DATA = "nova_object.data"
 # Nova's own limit on names, ids and metadata.
 MAX_TEXT = 255
-_SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 class Malformed(Exception):
@@ -90,7 +89,5 @@ class Fields:
 def _is_text(value: object) -> TypeGuard[str]:
     """Say whether Nova's database could have held it."""
     return (
-        type(value) is str
-        and len(value) <= MAX_TEXT
-        and (value.isascii() or not _SURROGATE.search(value))
+        type(value) is str and len(value) <= MAX_TEXT and is_encodable(value)
     )

@@ -1,6 +1,5 @@
 """One stack made from a template: its parameters, resources and outputs."""
 
-import re
 from collections.abc import Callable
 from typing import Any
 
@@ -14,7 +13,6 @@ from bayplan.formats.heat.resource import Definition, Resource, Site
 from bayplan.formats.heat.template import Template
 from bayplan.model.errors import suggestion
 
-_SURROGATE = re.compile("[\ud800-\udfff]")
 _STACK_NAMES = "OS::stack_name", "AWS::StackName"
 _PSEUDO_PARAMETERS = (
     *_STACK_NAMES,
@@ -102,7 +100,7 @@ class Scope(Evaluator):
         written = self.template.entry("resources", name, "type")
         if "/" in name:
             raise Fault("a resource's name cannot contain '/'")
-        if len(name) > fields.MAX_NAME or _SURROGATE.search(name):
+        if len(name) > fields.MAX_NAME or not fields.is_encodable(name):
             raise Fault(
                 f"a resource's name must be at most {fields.MAX_NAME} whole "
                 "characters"
