@@ -4,15 +4,18 @@ The request may have lain in a slow proxy, or in a leader that was frozen as
 it sent it. Meanwhile the step was done again, or given up.
 """
 
-from collections.abc import Iterator
+import functools
+from collections import Counter
+from collections.abc import Iterable
 
 from oslo_log import log
 
 from bayplan.executor.task import Interrupted, Performer
 from bayplan.model import stack
+from bayplan.model.cloud import Cloud
 from bayplan.model.deployment import DeploymentKey
 from bayplan.model.errors import Unavailable
-from bayplan.model.run import RunStatus
+from bayplan.model.run import Entry, Run, RunStatus
 from bayplan.model.step import Action
 from bayplan.service.books import Books
 from bayplan.tracker.tracker import Tracker
@@ -21,77 +24,84 @@ LOG = log.getLogger(__name__)
 
 
 class Sweeper:
+    """It looks at a deployment again only when its servers change."""
+
     def __init__(
         self, books: Books, tracker: Tracker, performer: Performer
     ) -> None:
         self._books, self._tracker = books, tracker
         self._performer = performer
-        # Servers that are on no record, and have been found to be no twins.
-        self._cleared: set[str] = set()
+        self._examined: dict[DeploymentKey, frozenset[str]] = {}
+        # One deployment's servers were mostly made by one run.
+        self._journal = functools.lru_cache(4)(books.store.runs.changes)
 
     def sweep(self) -> None:
-        strangers = dict(self._strangers())
-        self._cleared &= strangers.keys()
-        for server, key in strangers.items():
-            if server in self._cleared:
+        cloud = self._tracker.snapshot()
+        for key in self._examined.keys() - cloud.members.keys():
+            del self._examined[key]
+        for key, servers in cloud.members.items():
+            if servers == self._examined.get(key) or self._is_changing(key):
                 continue
+            self._journal.cache_clear()
             try:
-                self._examine(key, server)
+                if self._examine(cloud, key):
+                    self._examined[key] = servers
             except (Unavailable, Interrupted) as error:
                 # One project's trouble must not shelter another's twin.
-                LOG.warning("Cannot tell if %s is a twin: %s", server, error)
+                LOG.warning("Cannot look for twins in %s: %s", key.name, error)
 
-    def _strangers(self) -> Iterator[tuple[str, DeploymentKey]]:
-        ledger, cloud = self._books.ledger(), self._tracker.snapshot()
-        busy = {
-            run.deployment.key
-            for run in list(self._books.runs.values())
-            if run.status not in (RunStatus.PAUSED, RunStatus.WAITING)
-        }
-        for key, servers in cloud.members.items():
-            if key not in busy and not key.name.startswith(stack.PREFIX):
-                for server in servers - ledger.roster(key).applied.keys():
-                    yield server, key
+    def _is_changing(self, key: DeploymentKey) -> bool:
+        runs = self._books.runs_of(key)
+        return any(run.status is not RunStatus.PAUSED for run in runs)
 
-    def _examine(self, key: DeploymentKey, server: str) -> None:
-        latest = self._books.store.runs.latest(key)
-        marks = self._performer.marks(key.project, server) if latest else []
-        makers = {
-            m.partition(".")[0] for m in marks if self._disowns(key, m, server)
-        }
-        with self._books.locked():
-            if (server, key) not in self._strangers():
-                return
-            twin = bool(makers) and self._is_spare(key, server, makers)
-        if twin:
-            LOG.warning("Deleting %s, a late twin in %s", server, key.name)
-            self._performer.discard(key.project, server)
-            self._tracker.reread([server])
-        else:
-            self._cleared.add(server)
-
-    def _is_spare(
-        self, key: DeploymentKey, server: str, makers: set[str]
-    ) -> bool:
-        """A later plan may have found it alone, and counted on it."""
-        ledger, cloud = self._books.ledger(), self._tracker.snapshot()
-        latest = self._books.store.runs.latest(key)
-        if key not in ledger.deployments or (latest and latest.id in makers):
+    def _examine(self, cloud: Cloud, key: DeploymentKey) -> bool:
+        """Say whether it got to the end before another plan began."""
+        runs = self._books.store.runs
+        if key.name.startswith(stack.PREFIX) or not (last := runs.latest(key)):
             return True
-        members = {s.key: s.member for s in cloud.servers_of(key)}
-        recorded = ledger.roster(key).applied.keys() & members.keys()
-        return members.get(server) in {members[each] for each in recorded}
+        servers = list(cloud.servers_of(key))
+        copies = Counter(server.member for server in servers)
+        gone = key not in self._books.ledger().deployments
+        # Otherwise every member has its server, and a twin shares a name.
+        unfinished = last.status is not RunStatus.COMPLETED
+        known = self._examined.get(key, frozenset())
+        for server in servers:
+            spare = gone or copies[server.member] > 1
+            if server.key in known or not (spare or unfinished):
+                continue
+            maker = self._disowning(key, server.key)
+            # One that is alone may have been counted on by a later plan.
+            if maker and (spare or maker.id == last.id):
+                if not self._discard(last, server.key):
+                    return False
+                copies[server.member] -= 1
+        return True
 
-    def _disowns(self, key: DeploymentKey, mark: str, server: str) -> bool:
-        """Say whether the step of this mark never knew of the server."""
-        run_id, _, step_id = mark.partition(".")
-        run = self._books.run(run_id)
-        if run is None or run.deployment.key != key:
+    def _disowning(self, key: DeploymentKey, server: str) -> Run | None:
+        """Return the run that marked the server, if it never knew of it."""
+        for mark in self._performer.marks(key.project, server):
+            run_id, _, step_id = mark.partition(".")
+            run = self._books.run(run_id)
+            if run and run.deployment.key == key:
+                if _made_another(self._journal(run_id), step_id, server):
+                    return run
+        return None
+
+    def _discard(self, last: Run, server: str) -> bool:
+        key = last.deployment.key
+        latest = self._books.store.runs.latest(key)
+        if self._is_changing(key) or not latest or latest.id != last.id:
             return False
-        entries = self._books.store.runs.changes(run_id)
-        return any(
-            str(entry.step.id) == step_id
-            and entry.step.action is Action.CREATE
-            and server not in (entry.server, entry.notes.get("server"))
-            for entry in entries
-        )
+        LOG.warning("Deleting %s, a late twin in %s", server, key.name)
+        self._performer.discard(key.project, server)
+        self._tracker.reread([server])
+        return True
+
+
+def _made_another(entries: Iterable[Entry], step_id: str, server: str) -> bool:
+    return any(
+        str(entry.step.id) == step_id
+        and entry.step.action is Action.CREATE
+        and server not in (entry.server, entry.notes.get("server"))
+        for entry in entries
+    )

@@ -47,6 +47,10 @@ class TwinTest(testtools.TestCase):
         self.arrive()
         self.assertEqual(set(), self.survivors())
 
+    def test_servers_at_rest_cost_nova_no_question(self):
+        self.patch(self.rig.performer, "marks", self.fail)
+        self.assertEqual({self.original.id}, self.survivors())
+
     def test_a_copy_that_somebody_else_made_stays(self):
         self.arrive(user="a backup tool")
         self.assertIn("twin", self.survivors())
