@@ -82,9 +82,9 @@ class Sweeper:
         for mark in self._performer.marks(key.project, server):
             run_id, _, step_id = mark.partition(".")
             run = self._books.run(run_id)
-            if run and run.deployment.key == key:
-                if _made_another(self._journal(run_id), step_id, server):
-                    return run
+            ours = run is not None and run.deployment.key == key
+            if ours and _made_another(self._journal(run_id), step_id, server):
+                return run
         return None
 
     def _discard(self, last: Run, server: str) -> bool:
