@@ -80,11 +80,14 @@ def _fail(api, rig, rng):
 
 
 @contextlib.contextmanager
-def _outlast_retries(rig, rng):
-    """Steps fail, and their rollbacks begin while the API is still down."""
-    with _fail("nova", rig, rng):
+def _fail_changes(rig, rng):
+    """It outlasts the retries, so that steps fail, and then rollbacks."""
+    with contextlib.ExitStack() as stack:
+        for gateway in rig.apis.values():
+            status = HTTPStatus.SERVICE_UNAVAILABLE
+            stack.enter_context(gateway.failing_changes(status))
         yield
-        time.sleep(rng.uniform(1, 2) * RETRY_TIME)
+        time.sleep(rng.uniform(1.5, 3) * RETRY_TIME)
 
 
 @contextlib.contextmanager
@@ -145,7 +148,7 @@ FAULTS = dict(
         _fault("slow-placement", "apis", _slow, "placement"),
         _fault("fail-nova", "apis", _fail, "nova"),
         _fault("fail-placement", "apis", _fail, "placement"),
-        _fault("lose-nova", "apis", _outlast_retries),
+        _fault("fail-changes", "apis", _fail_changes),
         _fault("lose-replies", "apis", _lose_replies),
         _fault("flood", "notifications", _flood),
         _fault("deliver-late", "engine", _deliver_late),

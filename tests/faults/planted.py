@@ -98,7 +98,7 @@ BUGS = {
     "holds-take-no-room": Bug(_holds_take_no_room, "overbooked", _HOLDING),
     "rules-are-dropped": Bug(_rules_are_dropped, "broken-rule", _APPLYING * 2),
     "runs-are-not-resumed": Bug(
-        _runs_are_not_resumed, "lost", _APPLYING, ("kill-engine",)
+        _runs_are_not_resumed, "lost", _APPLYING * 2, ("kill-engine",) * 3
     ),
     "keys-are-not-stored": Bug(_keys_are_not_stored, "twice", _HOLDING),
     "boots-are-not-sought": Bug(

@@ -119,6 +119,12 @@ class Gateway(_Proxy):
         """Requests get no further."""
         return self._having(lambda *_: (status, [], b""))
 
+    def failing_changes(self, status):
+        def trouble(method, forward):
+            return forward() if method == "GET" else (status, [], b"")
+
+        return self._having(trouble)
+
     def losing_replies(self, status, lost):
         """A change is made, and its caller gets `status`, or is hung up on.
 

@@ -17,7 +17,7 @@ from tests.faults.witness import Witness
 OPERATOR = {"roles": ["admin"]}
 QUEUES = ("classic", "quorum")
 # In seconds. Short, so that a fault can outlast it.
-RETRY_TIME = 8
+RETRY_TIME = 5
 _APIS = {
     "nova": "compute",
     "placement": "placement",
