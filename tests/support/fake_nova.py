@@ -209,6 +209,8 @@ class FakeNova(StaticSource):
                     name = re.fullmatch('in:"(.*)"', query["name"])[1]
                     found = self.images.get(name)
                     return {"images": [_image(found)] if found else []}
+                case ["images", key]:
+                    return _image(key)
                 case ["os-services"]:
                     return {"services": [self._service(query["host"])]}
                 case ["os-migrations"]:

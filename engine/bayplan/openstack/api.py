@@ -90,18 +90,9 @@ class Api:
     def get(
         self, path: str, microversion: str | None = None, **query: object
     ) -> Json:
-        with self._reaching():
-            response = getattr(self._connection, self._service_type).get(
-                path,
-                params=query,
-                microversion=microversion or self._microversion,
-                headers={"Accept": "application/json"},
-                global_request_id=_request_id(),
-                raise_exc=False,
-                # Debug logging would show servers' user data.
-                log=False,
-                **self._limits,
-            )
+        response = self._request(
+            "GET", path, microversion, params=query, **self._limits
+        )
         if response.status_code != HTTPStatus.OK:
             raise self._refusal("GET", path, response)
         with self.parsing():
@@ -116,20 +107,15 @@ class Api:
         microversion: str | None = None,
     ) -> Json:
         """Ask for a change once: only the caller knows if twice is safe."""
-        with self._reaching():
-            response = getattr(self._connection, self._service_type).request(
-                path,
-                method,
-                json=body,
-                microversion=microversion or self._microversion,
-                headers={"Accept": "application/json"},
-                global_request_id=_request_id(),
-                raise_exc=False,
-                log=False,
-                connect_retries=0,
-                status_code_retries=0,
-                requests_auth=self._ask_guard,
-            )
+        response = self._request(
+            method,
+            path,
+            microversion,
+            json=body,
+            connect_retries=0,
+            status_code_retries=0,
+            requests_auth=self._ask_guard,
+        )
         if not response.ok:
             raise self._refusal(method, path, response, body)
         with self.parsing():
@@ -186,6 +172,24 @@ class Api:
             raise Unavailable(
                 f"{self._name}'s answer is not as expected{missing}"
             ) from None
+
+    def _request(
+        self, method: str, path: str, microversion: str | None, **options: Any
+    ) -> requests.Response:
+        with self._reaching():
+            proxy = getattr(self._connection, self._service_type)
+            response: requests.Response = proxy.request(
+                path,
+                method,
+                microversion=microversion or self._microversion,
+                headers={"Accept": "application/json"},
+                global_request_id=_request_id(),
+                raise_exc=False,
+                # Debug logging would show servers' user data.
+                log=False,
+                **options,
+            )
+        return response
 
     def _ask_guard(
         self, request: requests.PreparedRequest

@@ -80,6 +80,15 @@ class RunTest(FurnishedCase):
         self.assertIn("does not have", self.rig.finish()["failure"]["message"])
         self.assertEqual([], self.nova.calls)
 
+    def test_so_is_the_image_that_a_rollback_returns_to(self):
+        self.apply(app(1, networks=["net"]))
+        bad = app(1, networks=["net"], image="bad", on_failure="pause")
+        self.apply(bad, "paused")
+        self.with_image(kernel_id="theirs")
+
+        self.assertEqual("failed", self.rig.roll_back()["status"])
+        self.assertEqual("bad", self.server("w-0").image)
+
 
 class CallTest(ScalingCase):
     def test_no_method_lets_a_member_choose_on_another_s_network(self):

@@ -1,5 +1,7 @@
 """A rollback destroys nothing more, and says just what was lost."""
 
+import uuid
+
 from bayplan.model.errors import Conflict
 from tests.unit import builders as b
 from tests.unit.executor.test_runs import ABSENT, RunCase, app
@@ -26,11 +28,12 @@ class RebuildTest(RunCase):
 
     def test_the_very_image_returns_though_its_name_has_passed_on(self):
         rig = self.start(app(1))
-        self.nova.images["one"] = "newer"
+        (machine,) = self.nova.machines.values()
+        original = machine.image = str(uuid.uuid4())
 
         rig.apply(app(1, image="bad"))
 
-        self.assertEqual(["bad", "one"], self.rebuilds())
+        self.assertEqual(["bad", original], self.rebuilds())
 
     def test_one_that_nova_refused_is_not_undone_by_another(self):
         rig = self.start(app(1))

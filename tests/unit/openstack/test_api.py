@@ -4,6 +4,7 @@ import uuid
 
 from oslo_context import fixture
 from oslo_context.context import RequestContext
+from urllib3.exceptions import InsecureRequestWarning
 
 from bayplan.executor.task import Interrupted
 from bayplan.model.errors import InvalidInput, Unavailable
@@ -108,7 +109,8 @@ class TlsTest(SourceTest):
         self.assertEqual([], self.read(cafile=self.ca.path))
 
     def test_the_check_can_be_turned_off(self):
-        self.assertEqual([], self.read(insecure=True))
+        with self.assertWarns(InsecureRequestWarning):
+            self.assertEqual([], self.read(insecure=True))
 
     def test_a_file_that_is_absent_is_named_at_the_start(self):
         nova = self.cloud.credentials() | {"cafile": "absent.pem"}

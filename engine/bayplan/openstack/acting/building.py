@@ -15,7 +15,6 @@ from bayplan.openstack.acting import (
     balancing,
     changing,
     fitting,
-    images,
     keys,
     ports,
     removing,
@@ -151,8 +150,8 @@ def _image(job: Job) -> str:
     """An original is made again from its very image, while that lasts."""
     if had := job.to_restore.get("image"):
         with contextlib.suppress(StepFailed):
-            return str(images.find(job.site, had)["id"])
-    return str(images.find(job.site, job.spec.image)["id"])
+            return job.image(had)
+    return job.image(job.spec.image)
 
 
 def _user_data(job: Job) -> str | None:

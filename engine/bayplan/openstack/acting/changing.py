@@ -7,7 +7,6 @@ from bayplan.model.deployment import MEMBER_KEY, RunState
 from bayplan.openstack.acting import (
     balancing,
     fitting,
-    images,
     networking,
     ports,
 )
@@ -45,8 +44,8 @@ def rebuild(job: Job) -> Result:
     server, undoing = job.idle(), job.task.undoes is not None
     had, broken = server["image"]["id"], server["status"] == "ERROR"
     # Since the server was built, the name may have passed to another image.
-    image = job.to_restore.get("image")
-    image = image or images.find(job.site, job.spec.image)["id"]
+    original = job.to_restore.get("image")
+    image = had if original == had else job.image(original or job.spec.image)
     if had != image or (broken and not undoing):
         job.remember(image=had)
         job.act_once("rebuild", "rebuild", "rebuild", {"imageRef": image})

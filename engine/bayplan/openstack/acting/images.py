@@ -5,14 +5,15 @@ import json
 from oslo_utils import uuidutils
 
 from bayplan.executor.task import StepFailed
-from bayplan.openstack.acting.site import Site, the_one
+from bayplan.model.privilege import Privilege
+from bayplan.openstack.acting.site import Site, forbidden, the_one
 from bayplan.openstack.api import Json, segment
 
 # Cinder shows it to whoever may see other projects' snapshots.
 _SNAPSHOT_OWNER = "os-extended-snapshot-attributes:project_id"
 
 
-def find(site: Site, word: str | None) -> Json:
+def find(site: Site, word: str | None, withheld: frozenset[Privilege]) -> Json:
     if word is None:
         raise StepFailed("an image is needed to build a server")
     if found := _by_id(site, word):
@@ -24,6 +25,13 @@ def find(site: Site, word: str | None) -> Json:
         rows = listed["images"]
     usable = [row for row in rows if _may_boot(site, row, word)]
     image = the_one("image", word, usable)
+    if (
+        Privilege.USE_TENANT_IMAGES in withheld
+        and image["visibility"] != "public"
+    ):
+        raise forbidden(
+            f"{word} is not a public image", Privilege.USE_TENANT_IMAGES
+        )
     for kind, key in _references(image):
         if not _may_use(site, kind, key):
             raise StepFailed(

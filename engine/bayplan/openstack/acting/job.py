@@ -8,6 +8,7 @@ from typing import NamedTuple, TypeVar
 from bayplan.executor.probes import Network
 from bayplan.executor.task import FOUND, TO_RESTORE, StepFailed, Task
 from bayplan.model.deployment import Group
+from bayplan.openstack.acting import images
 from bayplan.openstack.acting.site import Site
 from bayplan.openstack.api import Json, censored
 
@@ -61,6 +62,10 @@ class Job:
         """Commit what a rollback must know. The first word on each stands."""
         if facts.keys() - self.found.keys():
             self.task.supervisor.note(**{FOUND: facts | self.found})
+
+    def image(self, word: str | None) -> str:
+        """Return the id of an image that the caller may boot just now."""
+        return str(images.find(self.site, word, self.task.withheld)["id"])
 
     def find(self) -> Json | None:
         found = self.site.nova.find(self.path)

@@ -11,7 +11,7 @@ from bayplan.model.ledger import Kept
 from bayplan.model.privilege import Privilege
 from bayplan.model.step import Action, Step
 from bayplan.openstack.acting import images
-from bayplan.openstack.acting.site import Site
+from bayplan.openstack.acting.site import Site, forbidden
 from bayplan.openstack.api import Json, SignInFailed, segment
 
 # Raises StepFailed.
@@ -86,15 +86,7 @@ class Inspection:
                 yield f"{name} is locked; unlock it, or force the change"
 
     def _image(self, spec: Group) -> None:
-        image = images.find(self.site, spec.image)
-        if (
-            Privilege.USE_TENANT_IMAGES in self.withheld
-            and image["visibility"] != "public"
-        ):
-            raise _forbidden(
-                f"{spec.image} is not a public image",
-                Privilege.USE_TENANT_IMAGES,
-            )
+        image = images.find(self.site, spec.image, self.withheld)
         least_ram, least_disk = image["min_ram"], image["min_disk"]
         if spec.volume_gb and spec.volume_gb < least_disk:
             raise StepFailed(f"{spec.image} needs a disk of {least_disk} GB")
@@ -112,7 +104,7 @@ class Inspection:
             and not spec.boot_from_volume
             and any(not flavor["disk"] for flavor in self._flavors(spec))
         ):
-            raise _forbidden(
+            raise forbidden(
                 f"{spec.flavor} has no root disk, and needs boot_from_volume",
                 Privilege.USE_ZERO_DISK_FLAVORS,
             )
@@ -136,7 +128,7 @@ class Inspection:
         for row in self.site.usable_networks():
             closed = row.get("router:external") and not row["shared"]
             if closed and row["id"] in wanted:
-                raise _forbidden(
+                raise forbidden(
                     f"{row['name'] or row['id']} is an external network",
                     Privilege.USE_EXTERNAL_NETWORKS,
                 )
@@ -148,7 +140,7 @@ class Inspection:
         if not spec.key_name:
             return
         if self.user is None and Privilege.USE_ENGINE_KEYS in self.withheld:
-            raise _forbidden(
+            raise forbidden(
                 "key_name needs a user_id in the context",
                 Privilege.USE_ENGINE_KEYS,
             )
@@ -165,10 +157,6 @@ class Inspection:
                 "this engine sends no probes; its operator can allow them in "
                 "[executor] probe_networks"
             )
-
-
-def _forbidden(problem: str, privilege: Privilege) -> StepFailed:
-    return StepFailed(f"{problem} (policy does not allow bayplan:{privilege})")
 
 
 def _port_quota(site: Site, steps: Sequence[Step]) -> Iterator[str]:

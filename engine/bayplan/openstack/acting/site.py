@@ -14,6 +14,7 @@ from oslo_utils import uuidutils
 
 from bayplan.executor.task import StepFailed
 from bayplan.model.deployment import Group
+from bayplan.model.privilege import Privilege
 from bayplan.openstack.api import Api, Guard, Json, segment, unguarded
 
 # The first with which a boot can name its host.
@@ -123,6 +124,10 @@ class Site:
 
     def _network(self, word: str) -> str:
         return str(the_one("network", word, self.networks_called(word))["id"])
+
+
+def forbidden(problem: str, privilege: Privilege) -> StepFailed:
+    return StepFailed(f"{problem} (policy does not allow bayplan:{privilege})")
 
 
 def the_one(what: str, word: str, rows: list[Json]) -> Json:
