@@ -66,11 +66,13 @@ class Facts:
         standing = {}
         for told in self["told"]:
             name = asked[told["plan"]]["name"]
+            if "groups" in asked[told["plan"]]:
+                standing.setdefault(name, {"groups": {}})
             if told["status"] == "completed":
                 standing[name] = asked[told["plan"]]
             elif told["status"] != "rolled-back":
-                standing.pop(name, None)
-            if name in standing and (look := self.look_after(told["at"])):
+                standing[name] = None
+            if standing.get(name) and (look := self.look_after(told["at"])):
                 yield Rest(name, standing[name], look)
 
 

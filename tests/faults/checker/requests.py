@@ -118,10 +118,13 @@ def built_by_step(facts):
 def _built_twice(facts):
     """Nova's boot takes no key, so a step may have to delete a twin."""
     built = built_by_step(facts)
-    for event in facts.events_of("step.completed"):
+    for event in facts.events_of("step.completed", "step.failed"):
         step = event.data["step"]
         mark = f"{event.data['plan_id']}.{step['id']}"
-        for uuid, last_seen in built[f"bayplan:{mark}"].items():
-            if uuid != step["uuid"] and last_seen > event.at:
-                twin = f"{step['server']} a second time, as {uuid}"
-                yield event.at, f"step {mark} has built {twin}"
+        seen = built[f"bayplan:{mark}"]
+        left = [uuid for uuid, last in seen.items() if last > event.at]
+        # What a failed step has built is for its rollback to remove.
+        own = [step["uuid"]] if event.type == "step.completed" else left[:1]
+        for uuid in sorted(set(left) - set(own)):
+            twin = f"{step['server']} a second time, as {uuid}"
+            yield event.at, f"step {mark} has built {twin}"

@@ -175,6 +175,17 @@ class RequestsTest(CheckerCase):
         self.story.end("first")
         self.finds()
 
+    def test_twins_that_outlive_a_failed_step(self):
+        (step,) = self.story.begin(manifest(db=1), "first", db_0="h1")
+        for uuid in ("one", "two"):
+            self.story.build(uuid, "shop/db-0", "h2", mark="bayplan:first.1")
+        self.story.event("step.failed", plan_id="first", step=step)
+        self.story.end("first", "rolled-back")
+        self.finds(
+            "twice: step first.1 has built shop/db-0 a second time, as two",
+            "leaked-server: shop/db has 2 servers, and not 0",
+        )
+
     def test_a_twin_from_a_leader_that_wakes(self):
         self.story.apply(manifest(db=1), db_0="h1")
         self.story.build("twin", "shop/db-0", "h1", mark="bayplan:first.1")
