@@ -12,7 +12,7 @@ from oslo_log import log
 
 LOG = log.getLogger(__name__)
 
-# Seconds between calls of `expire`.
+# Seconds between calls of `Lane.sweep`.
 SWEEP = 0.25
 
 
@@ -42,6 +42,9 @@ class Bounds(NamedTuple):
     all_size: int
     # For which a job may wait.
     seconds: float
+    # Seconds for which a party that overflows runs only one job to a sweep.
+    # Python has one lock, and the thread that reads calls needs its share.
+    penalty: float = 0
 
 
 class _Queued(NamedTuple):
@@ -65,6 +68,8 @@ class Lane:
         self._queues: dict[str, deque[_Queued]] = {}
         self._running: Counter[str] = Counter()
         self._most_running = threads
+        # When each party's penalty ends.
+        self._penalised: dict[str, float] = {}
         self._waiting = self._size = 0
 
     def __len__(self) -> int:
@@ -79,10 +84,12 @@ class Lane:
                 self._count(job, 1)
                 self._start()
                 return
+            if full is Full.PARTY and bounds.penalty:
+                self._penalised[party] = self._clock() + bounds.penalty
         job.refuse(full)
 
-    def expire(self) -> None:
-        """Refuse the jobs that have waited too long."""
+    def sweep(self) -> None:
+        """Refuse the jobs that have waited too long, and see to penalties."""
         late = []
         with self._idle:
             now = self._clock()
@@ -91,6 +98,12 @@ class Lane:
                     0
                 ].until < now:
                     late.append(self._take(party))
+            self._penalised = {
+                party: end
+                for party, end in self._penalised.items()
+                if end > now
+            }
+            self._start(sweeping=True)
         for job in late:
             job.refuse(Full.OVERDUE)
 
@@ -98,9 +111,11 @@ class Lane:
         """Return once every job has ended, or been refused as overdue."""
         while True:
             with self._idle:
-                if self._idle.wait_for(lambda: not self._running, SWEEP):
+                if self._idle.wait_for(
+                    lambda: not (self._running or self._queues), SWEEP
+                ):
                     break
-            self.expire()
+            self.sweep()
         self._pool.shutdown()
 
     def _full(self, party: str, job: Job, bounds: Bounds) -> Full | None:
@@ -115,11 +130,16 @@ class Lane:
             return Full.LANE
         return None
 
-    def _start(self) -> None:
-        while self._queues and self._running.total() < self.threads:
-            party = min(self._queues, key=self._running.__getitem__)
-            if self._running[party] >= self._most_running:
+    def _start(self, sweeping: bool = False) -> None:
+        def may_start(party: str) -> bool:
+            if party in self._penalised:
+                return sweeping and not self._running[party]
+            return self._running[party] < self._most_running
+
+        while self._running.total() < self.threads:
+            if not (ready := list(filter(may_start, self._queues))):
                 return
+            party = min(ready, key=self._running.__getitem__)
             self._running[party] += 1
             self._pool.submit(self._run, party, self._take(party))
 

@@ -46,6 +46,7 @@ _PROJECTS = 10_000
 # What waits in a lane may take this many times the size of the largest call.
 _LARGEST_CALLS = 8
 # In seconds.
+_PENALTY = 0.5
 _BETWEEN_WARNINGS = 10.0
 # Past these a caller is not even told that the engine is busy.
 _REFUSALS = Bounds(2, 1024, 0, 8192, 0, 30.0)
@@ -214,11 +215,12 @@ class Reception:
             limits.max_call_size,
             *most,
             limits.queue_time,
+            _PENALTY,
         )
 
     def _sweep(self) -> None:
         for lane in (*self._lanes.values(), self._refusals):
-            lane.expire()
+            lane.sweep()
 
     def _no_room(self, call: _Call, full: Full) -> None:
         whose = "operators'" if call.project is None else "the project's"

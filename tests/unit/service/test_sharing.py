@@ -23,7 +23,7 @@ class LaneTest(testtools.TestCase):
         self.addCleanup(self.lane.close)
         self.addCleanup(self.gate.release, 100)
 
-    def add(self, names, size=0):
+    def add(self, names, size=0, bounds=BOUNDS):
         """A name's first letter is its party."""
         for name in names.split():
             job = Job(
@@ -31,7 +31,7 @@ class LaneTest(testtools.TestCase):
                 lambda full, n=name: self.refused.update({n: full}),
                 size,
             )
-            self.lane.add(name[0], job, BOUNDS)
+            self.lane.add(name[0], job, bounds)
 
     def next(self):
         return self.begun.get(timeout=60)
@@ -52,6 +52,19 @@ class LaneTest(testtools.TestCase):
         self.assertEqual({"a1", "a2", "b1"}, {self.next() for _ in range(3)})
         self.assertEqual({"a6": Full.PARTY}, self.refused)
 
+    def test_a_party_that_overflows_is_slowed_until_it_stops(self):
+        self.start(threads=9)
+        self.add("a1 a2 a3 a4 a5 a6", bounds=BOUNDS._replace(penalty=1))
+        self.gate.release(2)
+        eventually(lambda: not self.lane._running)
+        waiting = [len(self.lane)]
+
+        for self.now in 0, 0.5, 1:
+            self.lane.sweep()
+            waiting.append(len(self.lane))
+
+        self.assertEqual([3, 2, 2, 1], waiting)
+
     def test_all_parties_together_are_bounded(self):
         self.start(threads=1)
         self.add("a b c d e f g")
@@ -71,7 +84,7 @@ class LaneTest(testtools.TestCase):
         self.add("a3")
         self.now = 10
 
-        self.lane.expire()
+        self.lane.sweep()
         self.gate.release(2)
         self.lane.close()
 
