@@ -1,7 +1,11 @@
 """Settings of the interpreter, for a process that the engine has to itself."""
 
+import ctypes
 import gc
 import sys
+
+# Of glibc's mallopt.
+_M_ARENA_MAX = -8
 
 
 def tune() -> None:
@@ -10,6 +14,9 @@ def tune() -> None:
     sys.setswitchinterval(0.001)
     # What a request allocates is nearly all freed before it ends.
     gc.set_threshold(20_000)
+    # glibc gives threads heaps of their own, and each keeps what it frees.
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        mallopt(_M_ARENA_MAX, 1)
 
 
 def keep_for_good() -> None:
