@@ -12,7 +12,13 @@ from openstack.connection import Connection
 from bayplan.model.errors import InvalidInput, NotFound, Unavailable
 from bayplan.model.flavor import Flavor
 from bayplan.model.fleet import Aggregate, Host
-from bayplan.model.resources import INSTANCES, MEMORY_MB, VCPU, Amounts
+from bayplan.model.resources import (
+    INSTANCES,
+    MAX_AMOUNT,
+    MEMORY_MB,
+    VCPU,
+    Amounts,
+)
 from bayplan.model.server import GroupPolicy, Server, ServerGroup
 from bayplan.openstack.api import Api, Json, Refused, segment
 from bayplan.openstack.nodes import Nodes
@@ -269,11 +275,13 @@ def _flavor(row: Json) -> Flavor:
 
 
 def _group(row: Json) -> ServerGroup:
+    # Nova lets a tenant give any number.
+    most = int(row["rules"].get("max_server_per_host", 1))
     return ServerGroup(
         id=row["id"],
         name=row["name"],
         project=row["project_id"],
         policy=GroupPolicy(row["policy"]),
-        max_per_host=int(row["rules"].get("max_server_per_host", 1)),
+        max_per_host=min(most, MAX_AMOUNT),
         members=frozenset(row["members"]),
     )

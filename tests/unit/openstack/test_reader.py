@@ -4,6 +4,7 @@ import socket
 
 from bayplan.model.errors import InvalidInput, NotFound, Unavailable
 from bayplan.model.fleet import HostState
+from bayplan.model.resources import MAX_AMOUNT
 from bayplan.openstack import reader
 from tests.support import fake_cloud
 from tests.unit.openstack import base
@@ -189,3 +190,17 @@ class ConnectionTest(base.SourceTest):
         ):
             error = self.assertRaises(InvalidInput, self.connect, nova=options)
             self.assertIn(cause, str(error))
+
+
+class ServerGroupTest(SourceTest):
+    def test_a_tenant_s_huge_limit_is_cut_to_what_can_be_counted(self):
+        self.cloud.groups["g"] = {
+            "id": "g",
+            "name": "g",
+            "project_id": "alpha",
+            "policy": "anti-affinity",
+            "rules": {"max_server_per_host": str(2**70)},
+            "members": [],
+        }
+        (group,) = self.source.server_groups()
+        self.assertEqual(MAX_AMOUNT, group.max_per_host)
