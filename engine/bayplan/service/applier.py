@@ -168,6 +168,7 @@ class Applier:
         answer, recorder = self._as_ordered(order, answer), self._recorder
         deployment = self._with_texts(order.request.deployment)
         key, plan = deployment.key, answer.plan
+        self._committer.allow_run(ticket, plan)
         queued = answer.fits and self._books.first_run(key) is not None
         changed = queued or self._changes(deployment, answer)
         doc = self._committer.record(

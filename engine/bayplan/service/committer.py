@@ -120,6 +120,11 @@ class Committer:
         if self._warden and ticket.limited:
             self._warden.allow(cloud, hold)
 
+    def allow_run(self, ticket: Ticket, plan: Plan) -> None:
+        """The same, for a plan that holds room until it has built in it."""
+        if self._warden and ticket.limited and holding.slots(plan):
+            self._warden.let_take_room(plan.project)
+
     @contextlib.contextmanager
     def earlier_answer(self, ticket: Ticket) -> Iterator[str | None]:
         """Wait for any call with the same key, and yield its answer's id."""

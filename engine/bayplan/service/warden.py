@@ -15,7 +15,7 @@ from bayplan.model.errors import Busy, Conflict, TooLarge
 from bayplan.model.fleet import Fleet
 from bayplan.model.ledger import Hold, Ledger
 from bayplan.model.resources import MEMORY_MB, PCPU, VCPU
-from bayplan.model.run import Run, RunStatus
+from bayplan.model.run import Run, RunStatus, Stopping
 from bayplan.planner import screening
 from bayplan.service.adviser import Adviser
 from bayplan.service.options.units import DAY
@@ -27,6 +27,8 @@ LOG = log.getLogger(__name__)
 INTERVAL = 5.0
 _LONGEST_GAP = 300.0
 _NEGLIGIBLE = 1e-4
+# A rollback is left to end: what it holds is room for what was there.
+_KEEPING = RunStatus.RUNNING, RunStatus.PAUSED
 # Disk is left out: shared storage counts once for each host.
 _MEASURES = ((VCPU, PCPU), (MEMORY_MB,))
 
@@ -87,14 +89,17 @@ class Warden:
                 "limit"
             )
 
-    def allow(self, cloud: Cloud, hold: Hold) -> None:
-        """Raise unless the project may have this hold, beside its others."""
-        limits, project = self._conf.limits, hold.deployment.project
+    def let_take_room(self, project: str) -> None:
         if self._is_greedy(project):
             raise Conflict(
                 "the project has kept too much room unused over the last "
                 "day: release its holds, and try again in some hours"
             )
+
+    def allow(self, cloud: Cloud, hold: Hold) -> None:
+        """Raise unless the project may have this hold, beside its others."""
+        limits, project = self._conf.limits, hold.deployment.project
+        self.let_take_room(project)
         others = [
             each
             for key, each in cloud.ledger.holds.items()
@@ -111,7 +116,7 @@ class Warden:
         )
 
     def tend(self) -> None:
-        """Note who holds what, and take room back from paused plans."""
+        """Note who holds what, and take room back from plans that keep it."""
         cloud = self._adviser.view(NO_PROJECT, None).cloud
         now = self._recorder.now().timestamp()
         gap = min(max(now - self._looked_at, 0), _LONGEST_GAP)
@@ -134,22 +139,35 @@ class Warden:
 
     def _overstayed(self, run: Run, ledger: Ledger) -> str | None:
         hold = ledger.holds.get(run.deployment.key)
-        if run.status is not RunStatus.PAUSED or not (hold and hold.slots):
+        if (
+            run.status not in _KEEPING
+            or run.stopping
+            or not (hold and hold.slots)
+        ):
             return None
         if self._is_greedy(run.deployment.project):
             return "its project had kept too much room unused"
-        paused = (self._recorder.now() - run.updated_at).total_seconds()
-        if paused > self._conf.limits.max_pause:
+        still = (self._recorder.now() - run.updated_at).total_seconds()
+        if (
+            run.status is RunStatus.PAUSED
+            and still > self._conf.limits.max_pause
+        ):
             return "it had been paused for too long"
         return None
 
     def _cancel(self, run: Run, why: str) -> None:
+        recorder = self._recorder
         with self._books.locked() as change:
             if self._books.runs.get(run.id) is run:
                 told = f"The rest was given up, to free its room: {why}."
-                self._recorder.end(
-                    change, run, RunStatus.CANCELLED, remaining=(told,)
-                )
+                if run.status is RunStatus.PAUSED:
+                    recorder.end(
+                        change, run, RunStatus.CANCELLED, remaining=(told,)
+                    )
+                else:
+                    recorder.stop(
+                        change, run, Stopping.CANCELLED, remaining=(told,)
+                    )
                 self._books.commit(change)
                 LOG.warning("Cancelled plan %s: %s", run.id, why)
 

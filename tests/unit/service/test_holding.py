@@ -159,6 +159,22 @@ class ApplyingTest(Holding, test_applying.ApplyingCase):
 
         self.assertRegex(self.status(), "^cancelled .* too much room")
 
+    def test_a_plan_that_runs_for_ever_is_no_way_to_keep_room(self):
+        self.start_acting()
+        doc = manifest(image="one", update={"drain_timeout": 24 * HOUR})
+        self.ended(self.client.apply(ALPHA, doc, key="first"))
+        doc["groups"]["web"] = {"flavor": "large", "image": "one", "count": 6}
+        doc["groups"]["web"]["depends_on"] = ["db"]
+        slow = self.client.apply(ALPHA, doc, key="slow", restart=["db"])
+        eventually(lambda: "step.drain" in self.history())
+
+        self.pass_hours(11)
+
+        self.assertEqual("cancelled", self.ended(slow)["status"])
+        self.assertRaises(Conflict, self.client.apply, ALPHA, doc, key="again")
+        gone = {"version": 1, "name": "shop", "state": "absent"}
+        self.assertTrue(self.client.apply(ALPHA, gone, key="gone")["run"])
+
     def test_a_project_has_only_so_many_deployments(self):
         self.start_acting()
         self.limit(project_deployments=1)

@@ -116,8 +116,8 @@ _ROOM: list[cfg.Opt] = [
         max=1,
         mutable=True,
         help="The share that a project may hold on average, over about a "
-        "day. Past it, the project can reserve no more, and its paused plans "
-        "lose their room.",
+        "day. Past it, the project gets no more room, and its plans that "
+        "hold any are cancelled. 1 turns this off.",
     ),
     cfg.IntOpt(
         "max_pause",
