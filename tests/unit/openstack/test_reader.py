@@ -192,7 +192,7 @@ class ConnectionTest(base.SourceTest):
             self.assertIn(cause, str(error))
 
 
-class ServerGroupTest(SourceTest):
+class ServerGroupTest(base.SourceTest):
     def test_a_tenant_s_huge_limit_is_cut_to_what_can_be_counted(self):
         self.cloud.groups["g"] = {
             "id": "g",
