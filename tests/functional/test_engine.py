@@ -18,7 +18,12 @@ import testtools
 from bayplan.client import Client
 from bayplan.model import errors
 from bayplan.service.events import DATA
-from tests.functional.engine_process import Bus, EngineProcess, Proxy
+from tests.functional.engine_process import (
+    Bus,
+    EngineProcess,
+    Proxy,
+    write_conf,
+)
 from tests.support import paths, services
 from tests.unit.service import story
 from tests.unit.service.story import (
@@ -215,6 +220,12 @@ class FaultTest(EngineTest):
         eventually(lambda: "Keeping the opt" in self.engine.log.read_text())
         self.assertEqual("planned", self.reserve()["outcome"])
         self.assertNotIn("hunter2", self.engine.log.read_text())
+
+        wrong = {"limits": {"max_call_size": "16M"}}
+        write_conf(self.engine.config, **self.engine.sections, **wrong)
+        self.engine.process.send_signal(signal.SIGHUP)
+        self.engine.wait_for("Keeping the opt", times=2)
+        self.assertEqual("planned", self.reserve(manifest("more"))["outcome"])
 
     def fail_to_start(self, **settings):
         done = self.prepare(**settings).run("bayplan-engine")

@@ -33,6 +33,7 @@ class FailoverTest(EngineTest):
         heir = self.prepare(coordination={"lease": 3600})
         heir.stand_by()
         first = self.reserve(manifest(count=8), key="once")
+        eventually(lambda: self.sql("SELECT COUNT(*) FROM engines") == 2)
         listed = heir.run("bayplan-manage", "engine", "list").stdout
         self.assertRegex(listed, r"RegionOne +\S+ +leader, epoch 1")
         self.assertRegex(listed, r"RegionOne +\S+ +standby")

@@ -11,7 +11,7 @@ from oslo_log import log
 from bayplan.executor.task import Interrupted
 from bayplan.formats import loading, snapshot
 from bayplan.model.errors import BayplanError, InvalidInput, Unavailable
-from bayplan.openstack import connection
+from bayplan.openstack import census, connection
 from bayplan.openstack.acting.job import Limits
 from bayplan.openstack.acting.performer import NovaPerformer
 from bayplan.openstack.acting.site import Site
@@ -50,17 +50,24 @@ def _read(argv: Sequence[str]) -> cfg.ConfigOpts:
 
 def _regions(main: cfg.ConfigOpts) -> list[Region]:
     if not main.regions_dir:
-        return [Region(main, _recipe(main))]
+        return [_region(main)]
     found = {}
     for name, argv in regions.command_lines(main).items():
         try:
             with options.reading():
                 conf = _read(argv)
-                found[name] = Region(conf, _recipe(conf))
+                found[name] = _region(conf)
         except InvalidInput as error:
             raise InvalidInput(f"{name}: {error}") from None
     regions.check(main, {name: each.conf for name, each in found.items()})
     return list(found.values())
+
+
+def _region(conf: cfg.ConfigOpts) -> Region:
+    if conf.snapshot_file:
+        return Region(conf, _recipe(conf), lambda: None)
+    probe = functools.partial(census.check_access, connection.connect(conf))
+    return Region(conf, _recipe(conf), probe)
 
 
 def _recipe(conf: cfg.ConfigOpts) -> Recipe:
@@ -87,7 +94,6 @@ def _over_cloud(conf: cfg.ConfigOpts) -> Recipe:
     )
     Labeller(topology)
     sign_in = functools.partial(connection.connect, conf)
-    sign_in()
     limits = Limits(
         conf.executor.step_timeout,
         conf.executor.retry_time,

@@ -1,4 +1,4 @@
-"""Counts a cloud's hosts without reading them."""
+"""Small questions about a cloud, which do not read it all."""
 
 from openstack.connection import Connection
 
@@ -7,9 +7,18 @@ from bayplan.openstack.reader import PLACEMENT_MICROVERSION
 
 
 def count_hosts(connection: Connection) -> int:
-    placement = Api(
-        connection, "placement", "Placement", PLACEMENT_MICROVERSION
-    )
+    placement = _placement(connection)
     body = placement.get("/resource_providers", required="COMPUTE_NODE")
     with placement.parsing():
         return len(body["resource_providers"])
+
+
+def check_access(connection: Connection) -> None:
+    """Raise Unavailable unless Nova and Placement answer us as an admin."""
+    # No host has this name, so both answers are empty.
+    Api(connection, "compute", "Nova").get("/os-services", host="-")
+    _placement(connection).get("/resource_providers", name="-")
+
+
+def _placement(connection: Connection) -> Api:
+    return Api(connection, "placement", "Placement", PLACEMENT_MICROVERSION)

@@ -4,7 +4,7 @@ import functools
 import socket
 import threading
 import uuid
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple, Protocol
 
 from oslo_config import cfg
@@ -12,11 +12,11 @@ from oslo_log import log
 from oslo_service import service
 
 from bayplan.model.errors import BayplanError, Unavailable
-from bayplan.service import bus, options, plumbing, runtime
+from bayplan.service import bus, plumbing, runtime
 from bayplan.service.engine import Engine
 from bayplan.service.leadership.candidate import TICK, Candidate, Means
-from bayplan.service.leadership.line import Line
 from bayplan.service.leadership.locks import Locks
+from bayplan.service.leadership.reach import PROBING, Reach
 from bayplan.service.loop import Loop
 from bayplan.service.monitoring import report, web
 from bayplan.service.monitoring.metrics import Metrics
@@ -38,6 +38,8 @@ class Recipe(Protocol):
 class Region(NamedTuple):
     conf: cfg.ConfigOpts
     recipe: Recipe
+    # Raises Unavailable unless its APIs answer.
+    probe: Callable[[], None]
 
 
 class Daemon(service.ServiceBase):  # type: ignore[misc]
@@ -78,8 +80,9 @@ class Daemon(service.ServiceBase):  # type: ignore[misc]
         for candidate in self._candidates:
             candidate.resign()
         for candidate in self._candidates:
-            if term := candidate.term:
-                term.join()
+            # A tick gives up on a term that cannot end.
+            while (term := candidate.term) and term.is_alive():
+                term.join(TICK)
         self._stopping.set()
         bus.within(_LEAVING, self._leave)
 
@@ -94,20 +97,21 @@ class Daemon(service.ServiceBase):  # type: ignore[misc]
     def _enter(self, region: Region) -> None:
         conf = region.conf
         observe = functools.partial(self._metrics.observe, conf.region)
-        line = Line(conf, options.heartbeat(conf))
+        reach = Reach(conf, region.probe)
         means = Means(
             Seats(Database(conf, conf.coordination.lease)),
             Locks(conf, self.name),
             functools.partial(region.recipe, observe=observe),
-            lambda: line.up,
+            reach,
         )
         candidate = Candidate(conf, self.name, means)
         self._candidates.append(candidate)
         self._loops += [
-            Loop(f"{job} of {conf.region}", step, TICK, self._stopping)
-            for job, step in (
-                ("election", candidate.tick),
-                ("check of the broker", line.check),
+            Loop(f"{job} of {conf.region}", step, pause, self._stopping)
+            for job, step, pause in (
+                ("election", candidate.tick, TICK),
+                ("check of the broker", reach.check_broker, TICK),
+                ("check of the cloud", reach.check_cloud, PROBING),
             )
         ]
 
@@ -119,7 +123,7 @@ class Daemon(service.ServiceBase):  # type: ignore[misc]
 def _check(regions: Sequence[Region]) -> None:
     """Raise at a mistake in any region, or if none of them can be served."""
     outages: list[BayplanError] = []
-    for conf, _ in regions:
+    for conf, *_ in regions:
         try:
             plumbing.check(conf)
         except BayplanError as error:

@@ -99,7 +99,7 @@ class Engine:
         self.tracker = tracker
         self.synced = threading.Event()
         self._conf, self._now = conf, now
-        self._stopping = threading.Event()
+        self._stopping, self._stopped = threading.Event(), False
         self._loops: list[Loop] = []
         # Those that have been started.
         self._servers: list[oslo_messaging.MessageHandlingServer] = []
@@ -189,11 +189,6 @@ class Engine:
         self.reception = Reception(conf, calls, desks)
 
     @property
-    def blind(self) -> bool:
-        """Whether it has tried to read its cloud, and never could."""
-        return self._tried_to_sync.is_set() and not self.tracker.synced
-
-    @property
     def unsent_events(self) -> int:
         return max(self.books.sequence - self.outbox.sent, 0)
 
@@ -221,10 +216,11 @@ class Engine:
 
     def stop(self) -> None:
         """Answer the calls under way and send their events, then stop."""
-        if self._stopping.is_set():
+        if self._stopped:
             return
+        self._stopped = True
         if self.store.deposed.is_set():
-            self._stopping.set()
+            self.depose()
         patience = self._conf.planning.max_time_limit + _BROKER_PATIENCE
         for server in self._servers:
             if bus.within(_BROKER_PATIENCE, server.stop):
@@ -234,8 +230,13 @@ class Engine:
         self.workers.close()
         bus.within(_BROKER_PATIENCE, self._finish)
         # Whatever is still stuck on an API must do nothing when it is freed.
-        self.store.deposed.set()
+        self.depose()
         bus.within(_BROKER_PATIENCE, self._undo.close)
+
+    def depose(self) -> None:
+        """Have it do nothing more. Unlike `stop`, this never waits."""
+        self.store.deposed.set()
+        self._stopping.set()
 
     def reload_policy(self) -> None:
         policy.reload(self._enforcer)

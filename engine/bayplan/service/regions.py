@@ -7,6 +7,7 @@ import oslo_messaging
 from oslo_config import cfg
 
 from bayplan.model.errors import InvalidInput
+from bayplan.service import options
 
 
 def command_lines(conf: cfg.ConfigOpts) -> dict[str, list[str]]:
@@ -20,8 +21,7 @@ def command_lines(conf: cfg.ConfigOpts) -> dict[str, list[str]]:
         ) from None
     if not paths:
         raise InvalidInput(f"[DEFAULT] regions_dir: {folder} has no *.conf")
-    main = [f"--config-file={path}" for path in conf.config_file]
-    main += [f"--config-dir={path}" for path in conf.config_dirs]
+    main = options.naming_files(conf)
     return {p.name: [*main, f"--config-file={p}"] for p in paths}
 
 

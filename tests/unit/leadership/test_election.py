@@ -45,8 +45,8 @@ class Host:
 
     def __init__(self, world, name, regions):
         self.world, self.name = world, name
-        self.frozen = self.blind = self.broken = False
-        self.database = self.broker = self.tooz = True
+        self.frozen = self.broken = self.stuck = False
+        self.database = self.broker = self.cloud = self.tooz = True
         self.candidates = [self.candidate(region) for region in regions]
 
     def candidate(self, region):
@@ -56,7 +56,7 @@ class Host:
             self,
             Locks(self, region),
             None,
-            lambda: self.broker,
+            self,
             lambda: self.world.now,
             lambda region, epoch, _: Term(self, region, epoch),
         )
@@ -114,16 +114,17 @@ class Term:
             self.ending.set()
         else:
             self.host.world.epochs[self.region] = self.epoch
-            store = types.SimpleNamespace(deposed=threading.Event())
-            self.engine = types.SimpleNamespace(
-                blind=self.host.blind, store=store
-            )
+            self.engine = types.SimpleNamespace(deposed=False)
 
     def end(self, reason):
         self.ending.set()
 
+    def abandon(self, reason):
+        self.end(reason)
+        self.engine.deposed = True
+
     def is_alive(self):
-        return not self.ending.is_set()
+        return self.host.stuck or not self.ending.is_set()
 
 
 class ElectionTest(testtools.TestCase):
@@ -149,7 +150,7 @@ class ElectionTest(testtools.TestCase):
         self.assertEqual(("b", 2), self.after(1))
         engine, self.a.frozen = self.a.candidates[0].engine, False
         self.assertEqual(("b", 2), self.after(1))
-        self.assertTrue(engine.store.deposed.is_set())
+        self.assertTrue(engine.deposed)
 
     def test_a_lost_lock_alone_deposes_nobody(self):
         self.after(1)
@@ -177,16 +178,45 @@ class ElectionTest(testtools.TestCase):
         self.a.broken = True
         self.assertEqual(("b", 1), self.after(5))
 
-    def test_one_that_never_read_its_cloud_hands_over(self):
-        self.a.blind = True
+    def test_one_that_loses_its_cloud_hands_over(self):
+        self.after(2)
+        self.a.cloud = False
         self.assertEqual(("a", 1), self.after(HANDOVER))
         self.assertEqual(("b", 2), self.after(600))
 
-    def test_with_nobody_to_relieve_it_a_leader_in_trouble_stays(self):
-        self.a.blind = True
-        self.after(1)
+    def test_an_outage_of_the_cloud_changes_no_leader(self):
+        self.after(2)
+        self.a.cloud = self.b.cloud = False
+        self.assertEqual(("a", 1), self.after(600))
+        self.world.kill("a")
+        self.assertEqual(("b", 2), self.after(3))
+
+    def test_nor_does_one_of_the_broker(self):
+        self.after(2)
         self.a.broker = self.b.broker = False
         self.assertEqual(("a", 1), self.after(600))
+
+    def test_a_term_that_cannot_stop_keeps_no_successor_waiting(self):
+        for part, seconds in ("broker", 5), ("cloud", HANDOVER + 35):
+            self.world = World()
+            self.after(2)
+            self.world.hosts["a"].stuck = True
+            setattr(self.world.hosts["a"], part, False)
+            self.assertEqual(("b", 2), self.after(seconds))
+
+    def test_a_standby_without_the_cloud_is_handed_no_region(self):
+        world = World("ab", "rs")
+        world.hosts["b"].cloud = False
+        world.wait(600)
+        self.assertEqual({"r": 1, "s": 1}, world.epochs)
+
+    def test_one_that_keeps_failing_is_tried_ever_more_seldom(self):
+        world = World("ab", "rs")
+        world.hosts["b"].broken = True
+        world.wait(3600)
+        before = sum(world.epochs.values())
+        world.wait(3600)
+        self.assertLessEqual(sum(world.epochs.values()) - before, 2)
 
     def test_a_leader_that_leaves_is_succeeded_at_once(self):
         self.after(2)
@@ -198,7 +228,9 @@ class ElectionTest(testtools.TestCase):
         st.lists(
             st.tuples(
                 st.sampled_from("abc"),
-                st.sampled_from(["frozen", "database", "broker", "tooz"]),
+                st.sampled_from(
+                    ["frozen", "database", "broker", "cloud", "tooz"]
+                ),
                 st.integers(0, 12),
             ),
             max_size=12,
@@ -212,7 +244,7 @@ class ElectionTest(testtools.TestCase):
             world.wait(seconds)
         for host in world.hosts.values():
             host.frozen = False
-            host.database = host.broker = host.tooz = True
+            host.database = host.broker = host.cloud = host.tooz = True
         world.wait(3 * HANDOVER)
         epochs = dict(world.epochs)
         world.wait(2 * HANDOVER)

@@ -13,6 +13,7 @@ from oslo_log import log
 from bayplan.model.errors import Unavailable
 from bayplan.service.engine import Engine
 from bayplan.service.leadership.locks import Locks
+from bayplan.service.leadership.reach import Reach
 from bayplan.service.leadership.sharing import share_out
 from bayplan.service.leadership.term import Builder, Term
 from bayplan.store.seats import Roll, Seat, Seats
@@ -25,16 +26,19 @@ TICK = 1.0
 _MISSED = 3.0
 # What the engine whose turn it is gets, before the others try.
 _HEAD_START = 3.0
-# For building an engine, and the rest after one that could not serve.
+# For building an engine, and for one that stops to answer its last calls.
 _BUILDING = 60.0
-_REST = 60.0
+_ENDING = 30.0
+# After an engine that could not be built. It doubles with each in a row.
+_FIRST_REST = 60.0
+_LONGEST_REST = 86_400.0
 
 
 class Means(NamedTuple):
     seats: Seats
     locks: Locks
     build: Builder
-    reaches_broker: Callable[[], bool]
+    reach: Reach
     clock: Callable[[], float] = time.monotonic
     new_term: Callable[[str, int, Builder], Term] = Term
 
@@ -45,14 +49,14 @@ class Candidate:
     def __init__(self, conf: cfg.ConfigOpts, name: str, means: Means) -> None:
         self.conf, self.region, self.name = conf, conf.region, name
         self.term: Term | None = None
-        self._means = means
+        self.reach, self._means = means.reach, means
         self._lease: float = conf.coordination.lease
         # When each condition that now holds began to.
         self._since: dict[str, float] = {}
         self._in_touch_since = -math.inf
         # When the last tick that succeeded began.
         self._ticked_at: float | None = None
-        self._resting_until = -math.inf
+        self._resting_until, self._rest = -math.inf, _FIRST_REST
         self._leaving = False
         self._turn = threading.Lock()
 
@@ -61,10 +65,6 @@ class Candidate:
         """The one that serves the region, if that is in this process."""
         term = self.term
         return term.engine if term and not term.ending.is_set() else None
-
-    @property
-    def reaches_broker(self) -> bool:
-        return self._means.reaches_broker()
 
     @property
     def reaches_database(self) -> bool:
@@ -90,7 +90,8 @@ class Candidate:
 
     def _tick(self) -> None:
         began = self._means.clock()
-        self._clear_ended_term()
+        if self.term and not self.term.is_alive():
+            self._step_down(self.term.failed)
         try:
             roll = self._means.seats.roll()
             if self._ticked_at is not None and not self.reaches_database:
@@ -112,66 +113,82 @@ class Candidate:
         self._in_touch_since = self._means.clock()
         self._means.locks.release()
 
-    def _clear_ended_term(self) -> None:
-        if self.term and not self.term.is_alive():
-            if self.term.failed:
-                self._rest()
-            self.term = None
-            self._since.clear()
-            self._means.locks.release()
+    def _step_down(self, failed: bool) -> None:
+        self.term = None
+        self._since.clear()
+        self._means.locks.release()
+        if failed:
+            self._resting_until = self._means.clock() + self._rest
+        self._rest = (
+            min(self._rest * 2, _LONGEST_REST) if failed else _FIRST_REST
+        )
 
     def _lead(self, term: Term, roll: Roll) -> None:
-        if roll.epoch(self.region) > term.epoch:
-            if engine := term.engine:
-                engine.store.deposed.set()
-            term.end("a newer engine has taken over")
-            return
         if self._leaving:
             term.ending.set()
-        elif not term.engine and term.age > _BUILDING:
-            term.end("its engine could not be made in time")
-            self._means.seats.leave(self.region, self.name)
-            return
-        self._means.seats.take(self.region, self.name, term.epoch)
-        self._means.locks.hold(term.epoch)
-        self._consider_giving_way(term, roll)
-
-    def _consider_giving_way(self, term: Term, roll: Roll) -> None:
-        delay = self.conf.coordination.handover_delay
         relieved = any(s.silence < _MISSED for s in self._others(roll))
-        cut_off = relieved and not self.reaches_broker
-        blind = relieved and bool(term.engine and term.engine.blind)
-        due = share_out(roll, _MISSED).get(self.region, self.name)
-        if self._lasting("cut off", cut_off) >= _MISSED:
-            term.end("another engine can reach its broker, and this cannot")
-        elif self._lasting("blind", blind) >= delay:
-            term.end("its cloud cannot be read from here")
-            self._rest()
+        if reason := self._emergency(term, roll, relieved):
+            # Its thread may wait for a broker for ever. The region must not.
+            unbuilt = term.engine is None
+            term.abandon(reason)
+            self._step_down(failed=unbuilt)
+            self._stand_by(roll)
+            return
+        roll = self._sit(roll, term.epoch)
+        self._means.locks.hold(term.epoch)
+        delay = self.conf.coordination.handover_delay
+        due = self._due(roll)
+        if self._lasting("blind", relieved and not self.reach.cloud) >= delay:
+            term.end("another engine can reach its cloud, and this cannot")
         elif self._lasting("overdue", due != self.name) >= delay:
             term.end(f"{due} leads fewer regions")
+
+    def _emergency(self, term: Term, roll: Roll, relieved: bool) -> str | None:
+        cut_off = relieved and not self.reach.broker
+        if roll.epoch(self.region) > term.epoch:
+            return "a newer engine has taken over"
+        if self._lasting("cut off", cut_off) >= _MISSED:
+            return "another engine can reach its broker, and this cannot"
+        if self._lasting("ending", term.ending.is_set()) >= _ENDING:
+            return "it is too slow to stop"
+        if not (term.engine or term.ending.is_set()) and term.age > _BUILDING:
+            return "its engine could not be made in time"
+        return None
 
     def _stand_by(self, roll: Roll) -> None:
         means = self._means
         if self._lasting("standing by", True) == 0 and not self._leaving:
             LOG.info("Standing by for %s", self.region)
-        able = self.reaches_broker and not self._leaving
+        able = self.reach.broker and not self._leaving
         rested = means.clock() >= self._resting_until
-        if able and rested:
-            means.seats.take(self.region, self.name, 0)
-        else:
-            means.seats.leave(self.region, self.name)
+        # With no seat it is handed nothing, but may yet fill a vacancy.
+        offering = able and rested and self.reach.cloud
+        roll = self._sit(roll, 0 if offering else None)
         leaders = [seat for seat in self._others(roll) if roll.leads(seat)]
         vacancy = self._lasting("vacant", all(map(self._is_gone, leaders)))
         if vacancy < 0 or not able:
             return
         # Better an engine that has just failed than none.
         overdue = vacancy >= self._lease
-        turn = rested and (vacancy >= _HEAD_START or self._is_next(roll))
+        turn = rested and (
+            vacancy >= _HEAD_START or self._due(roll) == self.name
+        )
         epoch = roll.epoch(self.region) + 1
         if (turn and means.locks.hold(epoch)) or overdue:
-            means.seats.take(self.region, self.name, epoch)
+            self._sit(roll, epoch)
             self.term = means.new_term(self.region, epoch, means.build)
             self.term.start()
+
+    def _sit(self, roll: Roll, epoch: int | None) -> Roll:
+        """Take or leave our seat, and return the roll as it now is."""
+        ours = self.region, self.name
+        seats = [s for s in roll.seats if (s.region, s.engine) != ours]
+        if epoch is None:
+            self._means.seats.leave(*ours)
+        else:
+            self._means.seats.take(*ours, epoch)
+            seats.append(Seat(*ours, epoch, silence=0))
+        return roll._replace(seats=tuple(seats))
 
     def _is_gone(self, leader: Seat) -> bool:
         listening = self._means.clock() - self._in_touch_since
@@ -181,9 +198,8 @@ class Candidate:
             and self._means.locks.is_free(leader.epoch)
         )
 
-    def _is_next(self, roll: Roll) -> bool:
-        due = share_out(roll, _MISSED).get(self.region, self.name)
-        return due == self.name
+    def _due(self, roll: Roll) -> str:
+        return share_out(roll, _MISSED).get(self.region, self.name)
 
     def _others(self, roll: Roll) -> list[Seat]:
         return [
@@ -191,9 +207,6 @@ class Candidate:
             for seat in roll.seats
             if seat.region == self.region and seat.engine != self.name
         ]
-
-    def _rest(self) -> None:
-        self._resting_until = self._means.clock() + _REST
 
     def _lasting(self, condition: str, holds: bool) -> float:
         """Return for how long it has held: 0 the first time, or -1 if not."""

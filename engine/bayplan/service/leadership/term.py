@@ -12,6 +12,9 @@ from bayplan.service.engine import Engine
 
 LOG = log.getLogger(__name__)
 
+# In seconds.
+_LINGERING = 10.0
+
 # Makes the engine that takes over from an epoch.
 Builder = Callable[[int], Engine]
 
@@ -40,6 +43,12 @@ class Term(threading.Thread):
             self.ending.set()
             LOG.warning("Giving up %s: %s", self._region, reason)
 
+    def abandon(self, reason: str) -> None:
+        """End it, and let it finish nothing that is under way."""
+        self.end(reason)
+        if engine := self.engine:
+            engine.depose()
+
     def run(self) -> None:
         try:
             self.engine = self._build(self.epoch - 1)
@@ -54,6 +63,10 @@ class Term(threading.Thread):
             )
         finally:
             self.engine = None
+            # Frees its picture, once its last threads have let go.
+            tidying = threading.Timer(_LINGERING, runtime.keep_for_good)
+            tidying.daemon = True
+            tidying.start()
 
     def _serve(self, engine: Engine) -> None:
         try:

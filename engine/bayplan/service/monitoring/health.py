@@ -12,7 +12,8 @@ def of(candidate: Candidate) -> Doc:
     engine = candidate.engine
     troubles = {
         "database": not candidate.reaches_database,
-        "broker": not candidate.reaches_broker,
+        "broker": not candidate.reach.broker,
+        "cloud": not candidate.reach.cloud,
     }
     doc: Doc = {"role": "leader" if engine else "standby"}
     if engine:

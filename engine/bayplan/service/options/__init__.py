@@ -42,6 +42,8 @@ class _Conf(sources.Conf):
     def mutate_config_files(self) -> Any:
         """On SIGHUP, where oslo.service would exit at a mistake in a file."""
         try:
+            # oslo.config would put a wrong value to use, unchecked.
+            parse(new_conf(), naming_files(self))
             with reading():
                 return super().mutate_config_files()
         except InvalidInput as error:
@@ -54,6 +56,12 @@ def new_conf() -> cfg.ConfigOpts:
     for group, options in _OPTIONS.items():
         conf.register_opts(options, None if group == "DEFAULT" else group)
     return conf
+
+
+def naming_files(conf: cfg.ConfigOpts) -> list[str]:
+    """Return a command line that reads the same files again."""
+    files = [f"--config-file={path}" for path in conf.config_file]
+    return files + [f"--config-dir={path}" for path in conf.config_dirs]
 
 
 def parse(conf: cfg.ConfigOpts, argv: Sequence[str]) -> None:

@@ -48,8 +48,7 @@ OPTIONS: dict[str, list[cfg.Opt]] = {
             min=1,
             max=365 * DAY,
             help="Seconds before a leader hands a region to an engine that "
-            "leads two fewer, or that may be able to read a cloud which it "
-            "never could.",
+            "leads two fewer, or that can reach the cloud while it cannot.",
         ),
     ],
     "monitoring": [
