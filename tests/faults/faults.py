@@ -19,6 +19,7 @@ _CHANGES = 3
 _SHORTEST, _LONGEST = 1, 5
 _AWAIT_STEP = 5
 _AWAIT_CHANGES = 10
+_LATENESS = 25
 
 
 class Fault(NamedTuple):
@@ -114,6 +115,7 @@ def _deliver_late(rig, rng):
             stack.enter_context(leader.ended(signal.SIGKILL))
         yield
         _await_successor(rig, rng, leader)
+        time.sleep(_LATENESS)
 
 
 def _await_changes(semaphore):

@@ -21,7 +21,8 @@ _CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
 _HOME = _CACHE / "bayplan-tests" / "faults"
 # Above those of tools/test.
 _PORT_BASES = range(16100, 17100, 20)
-_DISK = "512m"
+# In bytes: free at first, and after each filling, when InnoDB takes 64 MiB.
+_ROOM = 384 * 2**20
 _TABLE_IS_FULL = 1114
 
 
@@ -40,7 +41,7 @@ class Stores(fixtures.Fixture):
         self._wipe()
         self.addCleanup(self._wipe)
         self._disk.mkdir(parents=True)
-        mount = ["mount", "-t", "tmpfs", "-o", f"size={_DISK}", "tmpfs"]
+        mount = ["mount", "-t", "tmpfs", "-o", f"size={_ROOM}", "tmpfs"]
         subprocess.run([*mount, self._disk], capture_output=True)
         self.has_own_disk = self._disk.is_mount()
         self.run("up", "--no-openstack", f"--port-base={_free_port_base()}")
@@ -73,6 +74,10 @@ class Stores(fixtures.Fixture):
             yield
         finally:
             filler.unlink()
+            size = shutil.disk_usage(self._disk).used + _ROOM
+            subprocess.run(
+                ["mount", "-o", f"remount,size={size}", self._disk], check=True
+            )
             self.run("start", "mariadb")  # it may have given up
             with self._database() as database:
                 database.exec_driver_sql("DROP TABLE ballast")
