@@ -1,4 +1,4 @@
-# Every key of a manifest. It updates the shop of snapshot.yaml.
+# Nearly every key of a manifest. It updates the shop of snapshot.yaml.
 version: 1
 name: shop
 on_failure: pause

@@ -1,4 +1,4 @@
-# Every key of a snapshot.
+# Nearly every key of a snapshot.
 version: 1
 default_project: alpha
 flavors:
