@@ -161,16 +161,6 @@ class DriftTest(UpdateCase):
         self.assertEqual(["[delete w-0]"], self.told(app(1)))
         self.assertEqual("a-twin", self.step("delete w-0").key)
 
-    def test_but_the_one_on_record_is_kept_even_if_it_must_change(self):
-        twin = b.server("app/w-0", "h2", "c2", uuid="on-record")
-        older = {"group": "w", "flavor": "c2", "image": "old"}
-        applied = [{"spec": older, "servers": ["on-record"]}]
-        roster = {"deployment": "app", "applied": applied}
-        self.given(app(1), "h1", twin, rosters=[roster])
-
-        self.assertEqual(["rebuild w-0", "[delete w-0]"], self.told(app(1)))
-        self.assertEqual("app/w-0", self.step("delete w-0").key)
-
     def test_a_shelved_server_is_never_replaced_unasked(self):
         self.drifted(state="shelved_offloaded", host=None)
 

@@ -159,7 +159,7 @@ class _Pairing:
             numbered.setdefault(server.member.number, []).append(server)
         self._detached: dict[str, dict[int, Kept]] = {}
         roster = self._cloud.ledger.roster(deployment.key)
-        self._out, self._on_record = roster.out, roster.applied
+        self._out = roster.out
         self._balanced = deployment.balanced
         # When all is removed, the balancers go first, and nobody need leave.
         self._ever_balanced = (
@@ -234,8 +234,6 @@ class _Pairing:
                 (self._existing(s, wanted, spec) for s in servers[number]),
                 key=lambda p: (
                     p.key not in self._holders,
-                    # The one on record has been in use, and has the data.
-                    p.key not in self._on_record,
                     p.way is Way.REPLACE,
                     len(p.ways),
                     p.down,
