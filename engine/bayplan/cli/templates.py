@@ -4,7 +4,6 @@ import argparse
 import contextlib
 import json
 import os
-import sys
 from collections.abc import Sequence
 from typing import Any
 from urllib import parse
@@ -119,21 +118,7 @@ def read(
 
 
 def _read(path: str) -> tuple[str, bytes]:
-    name = "standard input" if path == loading.STDIN else path
-    most = _LIMITS.mebibytes << 20
-    try:
-        if path == loading.STDIN:
-            data = sys.stdin.buffer.read(most + 1) if sys.stdin else b""
-        else:
-            with open(path, "rb") as stream:
-                data = stream.read(most + 1)
-    except OSError as error:
-        raise InvalidInput(f"{name}: {error.strerror}") from None
-    if len(data) > most:
-        raise InvalidInput(
-            f"{name}: larger than the limit of {_LIMITS.mebibytes} MiB"
-        )
-    return name, data
+    return loading.read_file(path, _LIMITS)
 
 
 def _decode(data: bytes, errors: str = "backslashreplace") -> str:

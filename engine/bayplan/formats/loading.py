@@ -67,6 +67,14 @@ def open_file(
     path: str | os.PathLike[str], limits: Limits = SNAPSHOT_LIMITS
 ) -> File:
     """Load a file, or standard input for "-"."""
+    name, data = read_file(path, limits)
+    return parse(data, name, limits)
+
+
+def read_file(
+    path: str | os.PathLike[str], limits: Limits
+) -> tuple[str, bytes]:
+    """Return what to call it, and its bytes."""
     name = "standard input" if path == STDIN else os.fspath(path)
     enough = (limits.mebibytes << 20) + 1
     try:
@@ -78,7 +86,8 @@ def open_file(
             data = sys.stdin.buffer.read(enough) if sys.stdin else b""
     except OSError as error:
         raise InvalidInput(f"{name}: {error.strerror}") from None
-    return parse(data, name, limits)
+    _check_size(len(data), name, limits)
+    return name, data
 
 
 def load_file(
