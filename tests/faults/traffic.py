@@ -1,5 +1,6 @@
 """Callers, each of which lives through one deployment after another."""
 
+import contextlib
 import itertools
 import random
 import threading
@@ -236,10 +237,16 @@ class Caller:
         return answer
 
     def _until(self, what, probe):
+        """Patience counts only once the faults are over."""
+
         def patiently():
             self._linger(0, 0)
             return probe()
 
+        while not self._closing.is_set():
+            with contextlib.suppress(waiting.Stalled):
+                return waiting.until(what, patiently, 0)
+            time.sleep(_POLL)
         return waiting.until(what, patiently, self._rig.patience, _POLL)
 
     def _linger(self, least, most):

@@ -20,7 +20,7 @@ def until(what, probe, patience, pause=0.2):
         with contextlib.suppress(Unavailable):
             if found := probe():
                 return found
-        if time.monotonic() > deadline:
+        if time.monotonic() >= deadline:
             raise Stalled(f"waited {patience:g} s for {what}")
         time.sleep(pause)
 
