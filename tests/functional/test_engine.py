@@ -225,6 +225,7 @@ class FaultTest(EngineTest):
         write_conf(self.engine.config, **self.engine.sections, **wrong)
         self.engine.process.send_signal(signal.SIGHUP)
         self.engine.wait_for("Keeping the opt", times=2)
+        self.assertIn(f"from '{self.engine.config}' is", self.engine.said())
         self.assertEqual("planned", self.reserve(manifest("more"))["outcome"])
 
     def fail_to_start(self, **settings):

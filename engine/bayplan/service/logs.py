@@ -21,6 +21,10 @@ def set_up(conf: cfg.ConfigOpts) -> None:
     except (OSError, log.LogConfigError) as error:
         raise InvalidInput(f"cannot set up logging: {error}") from None
     DRIVER.addFilter(_SayOnce())
+    # It warns that the service is not forked, which is as we mean it.
+    logging.getLogger("oslo_service.backend._threading.service").addFilter(
+        lambda record: "no_fork" not in str(record.msg)
+    )
 
 
 class _SayOnce(logging.Filter):

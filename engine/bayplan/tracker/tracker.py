@@ -54,6 +54,8 @@ class Tracker:
         self._work = threading.Condition(self._lock)
         self._syncing = threading.Lock()
         self._refreshing = threading.Lock()
+        # The count of refreshes, and the last one, by whether it was thorough.
+        self._passes, self._last_pass = 0, {False: 0, True: 0}
         self._backlog = Backlog(clock, self._work.notify_all)
         self._picture = Picture(self._labeller, self._backlog)
         self._reads = Reads(source, self._picture, self._lock)
@@ -132,12 +134,18 @@ class Tracker:
         """
         if self._synced_at is None:
             return False
-        waited = self._refreshing.locked()
+        waited, asked = self._refreshing.locked(), self._passes
         with self._refreshing:
+            # A pass that began after this call has read all that it wants.
+            if self._last_pass[thorough] > asked:
+                return True
+            self._passes += 1
             if thorough:
                 with self._lock:
                     self._backlog.hasten()
-            return self._read_pending() or waited
+            read = self._read_pending()
+            self._last_pass[False] = self._last_pass[thorough] = self._passes
+            return read or waited
 
     def reread(
         self, servers: Iterable[str], hosts: Iterable[str] = ()

@@ -9,6 +9,7 @@ import subprocess
 from pathlib import Path
 
 import fixtures
+import requests
 import testtools
 
 from bayplan.cli.checks import heat, nova
@@ -156,7 +157,8 @@ class PluginTest(testtools.TestCase):
         self.assertEqual((), faulty())
 
     def test_the_engine_gets_its_region_database_and_credentials(self):
-        self.stack(ENABLED_SERVICES="tls-proxy", SSL_BUNDLE_FILE="/ca.pem")
+        bundle = requests.certs.where()
+        self.stack(ENABLED_SERVICES="tls-proxy", SSL_BUNDLE_FILE=bundle)
         conf = self.load().engine
         session = connection.connect(conf).session
         self.assertEqual(("east", True), (conf.region, conf.aggregates.mirror))
@@ -165,7 +167,7 @@ class PluginTest(testtools.TestCase):
             conf.database.connection,
         )
         self.assertEqual(
-            ("http://keystone.invalid/identity", "/ca.pem"),
+            ("http://keystone.invalid/identity", bundle),
             (session.auth.auth_url, session.verify),
         )
         self.assertEqual(0o600, self.conf.stat().st_mode & 0o777)

@@ -34,7 +34,10 @@ class Inspection:
         except SignInFailed as error:
             if error.status != HTTPStatus.UNAUTHORIZED:
                 raise
-            return [f"Bayplan's user has no role in project {site.project}"]
+            return [
+                f"Bayplan's user has no role in project {site.project}: "
+                "an admin must give it the role admin there"
+            ]
         for check, spec in dict.fromkeys(
             (check, step.spec)
             for step in steps

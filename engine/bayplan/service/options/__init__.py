@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import math
+import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -22,6 +23,9 @@ from bayplan.service.options import (
 LOG = logging.getLogger(__name__)
 
 PROJECT = "bayplan"
+
+# How oslo.config names the file that a wrong value came from.
+_LOCATION = re.compile(r"LocationInfo\(.*?, detail=(.*?)\)(?= is not valid)")
 
 _OPTIONS = {
     group: options
@@ -91,7 +95,8 @@ def reading() -> Iterator[None]:
         where = str(error).partition(", ")[0]
         raise InvalidInput(f"configuration: {where}") from None
     except (cfg.Error, UnicodeError, IsADirectoryError) as error:
-        raise InvalidInput(f"configuration: {error}") from None
+        plain = _LOCATION.sub(r"\1", str(error))
+        raise InvalidInput(f"configuration: {plain}") from None
 
 
 def placement_policy(conf: cfg.ConfigOpts) -> PlacementPolicy:
