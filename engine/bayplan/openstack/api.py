@@ -24,7 +24,9 @@ _LONGEST_REASON = 500
 _TELLING = 8
 _REQUEST_ID = re.compile(r"req-[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _HINTS: dict[int, str] = {
-    HTTPStatus.UNAUTHORIZED: "; check the credentials in [nova]",
+    HTTPStatus.UNAUTHORIZED: (
+        "; check the credentials in [nova], and the user's role in the project"
+    ),
     HTTPStatus.FORBIDDEN: "; Bayplan's user needs the admin role",
     HTTPStatus.NOT_ACCEPTABLE: "; the cloud is older than Bayplan supports",
 }
