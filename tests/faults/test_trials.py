@@ -23,4 +23,10 @@ class ShortTest(testtools.TestCase):
         kinds = [
             f.name for f in faults.FAULTS.values() if f.target == "broker"
         ]
-        self.survive(Trial(count=len(kinds), queues="quorum", kinds=kinds))
+        # Builds are what take time, and holds make events too.
+        stories = ("reserve_and_apply", *["reserve_and_release"] * 3)
+        self.survive(
+            Trial(
+                count=len(kinds), queues="quorum", kinds=kinds, stories=stories
+            )
+        )
