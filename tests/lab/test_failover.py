@@ -45,3 +45,28 @@ class FailoverTest(ApplyCase):
         self.assertEqual(4, made())
         self.apply(ABSENT)
         self.assert_nothing_is_left()
+
+    def test_a_boot_that_comes_after_its_step_has_ended_is_removed(self):
+        self.apply(shop(count=1))
+        (original,) = self.servers().values()
+        as_bayplan = self.lab.admin.connect_as_project({"id": self.project})
+        self.addCleanup(as_bayplan.close)
+
+        def copy(cloud):
+            return cloud.compute.create_server(
+                name=original.name,
+                flavor_id=self.nova.find_flavor("small").id,
+                image_id=original.image.id,
+                networks="none",
+                metadata=original.metadata,
+                tags=original.tags,
+            ).id
+
+        tenants_own, twin = copy(self.alpha), copy(as_bayplan)
+        self.engine.wait_for(f"Deleting {twin}, a late twin")
+        eventually(
+            lambda: (
+                {s.id for s in self.alpha.compute.servers()}
+                == {original.id, tenants_own}
+            )
+        )
