@@ -146,7 +146,7 @@ class FaultTest(EngineTest):
         proxy.cut()
         for name in "during", "still":
             self.reserve(manifest(name))
-        eventually(lambda: "events failed" in self.engine.log.read_text())
+        self.engine.wait_for("the broker took no event")
         self.assertEqual(4, self.client.get_status(ADMIN)["unsent_events"])
         self.assertEqual(2, self.sql("SELECT sent FROM regions"))
         proxy.mend()

@@ -47,7 +47,22 @@ class CommandTest(testtools.TestCase):
         self.assertEqual(1, status)
         self.assertIn("run 'bayplan-manage db sync'", said)
         for action in "sync", "sync", "version":
-            self.assertEqual((0, "0004\n"), self.command(manage, "db", action))
+            self.assertEqual((0, "0006\n"), self.command(manage, "db", action))
+
+    def test_purge_keeps_at_least_a_day_and_says_what_it_did(self):
+        self.command(manage, "db", "sync")
+        for config, days in (
+            ("", ["--days", "0"]),
+            ("[limits]\nhistory_days = 0", []),
+        ):
+            status, said = self.command(
+                manage, "db", "purge", *days, config=config
+            )
+            self.assertEqual((2, True), (status, "give --days" in said))
+        self.assertEqual(
+            (0, "Nothing is old enough.\n"),
+            self.command(manage, "db", "purge"),
+        )
 
     def test_a_wrong_option_is_named_and_no_password_is(self):
         for config, words in (
