@@ -233,8 +233,11 @@ class Adviser:
             *(recorded.groups.values() if recorded else ()),
         ]
         had = ledger.roster(deployment.key).belongings.values()
-        addresses = any(g.reserving for g in groups) or any(
-            b.ports for b in had
+        addresses = (
+            any(g.reserving for g in groups)
+            or any(b.ports for b in had)
+            # A failed step's port is on no record, if its rollback failed too.
+            or deployment.absent
         )
         storage = (
             any(g.disk for g in groups)

@@ -2,6 +2,7 @@
 
 from bayplan.model.deployment import DeploymentKey
 from bayplan.model.errors import InvalidInput
+from bayplan.openstack.api import Refused
 from bayplan.service import outputs
 from tests.unit import builders as b
 from tests.unit.executor.furnished import V4, V6, FurnishedCase, on
@@ -31,6 +32,24 @@ class KeepingTest(FurnishedCase):
             self.standing(),
         )
         self.assertEqual(["192.0.2.12"], self.addresses()["w-2"])
+
+    def test_a_deletion_takes_a_port_that_a_failed_rollback_left(self):
+        self.start()
+        send = self.nova.send
+
+        def only_to_make_a_port(project, method, path, body):
+            if (method, path) == ("POST", "/ports"):
+                send(project, method, path, body)
+            raise Refused("Neutron is in trouble", 503)
+
+        self.nova.send = only_to_make_a_port
+        self.apply(app(1, networks=on("reserved")), "failed")
+        self.assertEqual(1, len(self.rig.performer.ports("default")))
+        self.nova.send = send
+
+        self.apply(ABSENT)
+
+        self.assertEqual((), self.rig.performer.ports("default"))
 
     def test_a_replacement_takes_the_addresses_over(self):
         for addresses in (
