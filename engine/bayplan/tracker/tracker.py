@@ -19,6 +19,7 @@ from bayplan.tracker.causes import AGGREGATES, Causes
 from bayplan.tracker.freshness import Freshness
 from bayplan.tracker.payload import Malformed
 from bayplan.tracker.picture import Picture
+from bayplan.tracker.projects import Projects
 from bayplan.tracker.reads import Reads
 from bayplan.tracker.recent import Recent
 from bayplan.tracker.source import Source
@@ -27,9 +28,6 @@ from bayplan.tracker.topology import Labeller, TopologyRules
 LOG = logging.getLogger(__name__)
 
 MESSAGE_IDS = 25_000
-PROJECTS = 10_000
-PROJECT_SECONDS = 300.0
-QUOTA_SECONDS = 30.0
 # Lists in the status stop here, so that it stays small on a bad day.
 MOST_LISTED = 100
 
@@ -61,9 +59,7 @@ class Tracker:
         self._reads = Reads(source, self._picture, self._lock)
         self._heard: Recent[str, None] = Recent(MESSAGE_IDS)
         self._causes = Causes()
-        # With the time at which each was read.
-        self._projects: Recent[str, tuple[str, float]] = Recent(PROJECTS)
-        self._quotas: Recent[str, tuple[Amounts, float]] = Recent(PROJECTS)
+        self._projects = Projects(source, clock)
         self._counts: Counter[str] = Counter()
         self._synced_at: float | None = None
         self._services_at: float | None = None
@@ -216,36 +212,10 @@ class Tracker:
             return self._picture.snapshot()
 
     def project(self, name_or_id: str) -> str:
-        """Return a project's id; NotFound if there is no such project."""
-        with self._lock:
-            cached = self._projects.get(name_or_id)
-        if cached and self._clock() - cached[1] < PROJECT_SECONDS:
-            return cached[0]
-        try:
-            found = self._source.project(name_or_id)
-        except Unavailable:
-            if cached:
-                return cached[0]
-            raise
-        with self._lock:
-            self._projects.put(name_or_id, (found, self._clock()))
-        return found
+        return self._projects.project(name_or_id)
 
     def quota(self, project_id: str, fresh: bool = False) -> Amounts | None:
-        """Return a project's limits, or None if they cannot be read."""
-        began = self._clock()
-        with self._lock:
-            cached = self._quotas.get(project_id)
-        if cached and not fresh and began - cached[1] < QUOTA_SECONDS:
-            return cached[0]
-        try:
-            limits = self._source.quota(project_id)
-        except Unavailable as fault:
-            LOG.warning("Cannot read the quota of %r: %s", project_id, fault)
-            return None
-        with self._lock:
-            self._quotas.put(project_id, (limits, began))
-        return limits
+        return self._projects.quota(project_id, fresh)
 
     def enrol(
         self, deployment: DeploymentKey, members: Mapping[str, Member]
