@@ -92,7 +92,7 @@ def _over_cloud(conf: cfg.ConfigOpts) -> Recipe:
         conf.topology.host_pattern or None,
         conf.topology.file or None,
     )
-    Labeller(topology)
+    Labeller(topology)  # only to have it refuse a wrong pattern or file
     sign_in = functools.partial(connection.connect, conf)
     limits = Limits(
         conf.executor.step_timeout,

@@ -191,10 +191,10 @@ class Candidate:
         return roll._replace(seats=tuple(seats))
 
     def _is_gone(self, leader: Seat) -> bool:
-        listening = self._means.clock() - self._in_touch_since
-        return min(leader.silence, listening) >= self._lease or (
+        if self._means.clock() - self._in_touch_since < self._lease:
+            return False
+        return leader.silence >= self._lease or (
             leader.silence >= _MISSED
-            and listening >= self._lease
             and self._means.locks.is_free(leader.epoch)
         )
 

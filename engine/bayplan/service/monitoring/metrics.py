@@ -7,7 +7,6 @@ import prometheus_client as prometheus
 from prometheus_client import core
 from prometheus_client.registry import Collector
 
-from bayplan.model.run import RunStatus
 from bayplan.service.engine import Engine
 from bayplan.service.leadership.candidate import Candidate
 from bayplan.service.monitoring import health
@@ -98,8 +97,7 @@ def _of_leader(engine: Engine) -> Iterator[_Sample]:
         yield "notifications", count, {"outcome": outcome}
     yield "holds", len(engine.books.holds), {}
     runs = Counter(run.status for run in list(engine.books.runs.values()))
-    for status in RunStatus:
-        if status in runs:
-            yield "runs", runs[status], {"status": status.value}
+    for status, count in runs.items():
+        yield "runs", count, {"status": status.value}
     yield "queued_calls", engine.reception.queued, {}
     yield "outbox_backlog", engine.unsent_events, {}
