@@ -15,6 +15,7 @@ class FakeEstate:
     def __init__(self):
         self.networks, self.subnets, self.ports, self.volumes = {}, [], {}, {}
         self.security_groups = ["default", "open"]
+        self.floating_ips = {}
         self.volume_quota = -1
         # Ids of the volumes that have been deleted.
         self.erased = []
@@ -62,7 +63,8 @@ class FakeEstate:
         return port
 
     def add_volume(self, project, **given):
-        volume = given | {
+        volume = {"size": 1, "metadata": {}} | given
+        volume |= {
             "id": f"volume{next(self._numbers):04}",
             OWNER: project,
             "status": "available",
@@ -73,6 +75,16 @@ class FakeEstate:
         self.volumes[volume["id"]] = volume
         return volume
 
+    def add_floating_ip(self, port):
+        number = next(self._numbers)
+        self.floating_ips[f"fip{number:04}"] = found = {
+            "id": f"fip{number:04}",
+            "floating_ip_address": f"203.0.113.{number}",
+            "port_id": port["id"],
+            "fixed_ip_address": port["fixed_ips"][0]["ip_address"],
+        }
+        return found
+
     def ports_of(self, server):
         return [p for p in self.ports.values() if p["device_id"] == server]
 
@@ -81,8 +93,11 @@ class FakeEstate:
         return [ip["ip_address"] for p in ports for ip in p["fixed_ips"]]
 
     def volumes_of(self, server):
-        mine = [{"server_id": server}]
-        return [v for v in self.volumes.values() if v["attachments"] == mine]
+        return [
+            volume
+            for volume in self.volumes.values()
+            if any(a["server_id"] == server for a in volume["attachments"])
+        ]
 
     # For Nova.
 
@@ -133,9 +148,12 @@ class FakeEstate:
                 found = {"ports": list(rows)}
             case ["ports", key] if key in self.ports:
                 found = {"port": self.ports[key]}
+            case ["floatingips"]:
+                rows = _rows(self.floating_ips.values(), query)
+                found = {"floatingips": rows}
             case ["security-groups"]:
                 rows = [{"id": g, "name": g} for g in self.security_groups]
-                found = {"security_groups": rows}
+                found = {"security_groups": _rows(rows, query)}
             case ["volumes", "detail"]:
                 query = query | {OWNER: project}
                 found = {"volumes": _rows(self.volumes.values(), query)}
@@ -231,7 +249,11 @@ def _rows(rows, query):
         row
         for row in rows
         if "marker" not in query
-        and all(row.get(key, value) == value for key, value in query.items())
+        and all(
+            key not in row
+            or row[key] in (value if isinstance(value, list) else [value])
+            for key, value in query.items()
+        )
     ]
 
 

@@ -192,6 +192,8 @@ class FakeNova(StaticSource):
             match path.split("/")[1:]:
                 case ["servers"]:
                     return {"servers": self._list(project, query)}
+                case ["servers", "detail"]:
+                    return {"servers": self._details(project, query)}
                 case ["servers", key]:
                     shown = self._show(self._find(key))
                     self._finish(key)
@@ -327,7 +329,9 @@ class FakeNova(StaticSource):
             {
                 "volumeId": volume,
                 "device": "/dev/vda" if volume == m.volume else "/dev/vdb",
-                "delete_on_termination": volume in m.doomed,
+                "delete_on_termination": not m.keeps_volume
+                if volume == m.volume
+                else volume in m.doomed,
             }
             for volume in filter(None, [m.volume, *others])
         ]
@@ -455,6 +459,13 @@ class FakeNova(StaticSource):
             if (query["tags"] in m.tags if "tags" in query else m.locked)
         ]
 
+    def _details(self, project, query):
+        return [
+            self._show(m)
+            for m in self.machines.values()
+            if m.project == project and "marker" not in query
+        ]
+
     def _evacuation(self, key):
         """As in Nova, the host changes only after the server is idle."""
         if key not in self._evacuating:
@@ -488,6 +499,7 @@ class FakeNova(StaticSource):
         lagging = m.state == "error" and self.fault_lag > 0
         self.fault_lag -= lagging
         return {
+            "id": m.id,
             "status": _STATUSES[m.state],
             "OS-EXT-STS:task_state": m.task,
             "OS-EXT-STS:power_state": 4 if m.state == "stopped" else 1,
@@ -502,6 +514,13 @@ class FakeNova(StaticSource):
             "user_id": m.user,
             "fault": {} if lagging else {"message": m.fault},
             "addresses": {"net": [{"addr": self.address}]},
+            "os-extended-volumes:volumes_attached": [
+                {
+                    "id": row["volumeId"],
+                    "delete_on_termination": row["delete_on_termination"],
+                }
+                for row in self._disks(m)
+            ],
         }
 
 

@@ -1,7 +1,7 @@
 """Addresses and disks: what belongs to a member, and outlives its server."""
 
 import ipaddress
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
 from bayplan.model.addresses import Address, Span
@@ -95,9 +95,49 @@ class Network:
 
 
 @dataclass(frozen=True, slots=True)
+class AttachedPort:
+    id: str
+    # Network.id.
+    network: str
+    addresses: tuple[Address, ...] = ()
+    # Ids, and their names in the same order.
+    security_groups: tuple[str, ...] = ()
+    security_group_names: tuple[str, ...] = ()
+    # Without it, a port can have no security groups.
+    port_security: bool = True
+    floating_ips: tuple[str, ...] = ()
+    reserved: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class AttachedVolume:
+    id: str
+    delete_on_termination: bool = False
+    root: bool = False
+    zone: str | None = None
+    # Whether it is a member's persistent disk.
+    persistent: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class ServerDetails:
+    """What a server has now, whoever gave it that."""
+
+    # An id. None if it boots from a volume.
+    image: str | None = None
+    metadata: Mapping[str, str] = field(default_factory=dict)
+    tags: tuple[str, ...] = ()
+    # In the order of the server's interfaces.
+    ports: tuple[AttachedPort, ...] = ()
+    volumes: tuple[AttachedVolume, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
 class Estate:
-    """What Neutron and Cinder report for one project. None is not known."""
+    """What the cloud reports for one project. None is not known."""
 
     networks: tuple[Network, ...] | None = None
     ports: tuple[Port, ...] | None = None
     volumes: tuple[Volume, ...] | None = None
+    # By Server.key. One that is gone, or in a cell that is down, is left out.
+    servers: Mapping[str, ServerDetails] | None = None

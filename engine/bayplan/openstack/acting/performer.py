@@ -2,7 +2,7 @@
 
 import functools
 import random
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from http import HTTPStatus
 
 from oslo_log import log
@@ -10,7 +10,7 @@ from oslo_log import log
 from bayplan.executor.task import Result, StepFailed, Task
 from bayplan.model.deployment import Group
 from bayplan.model.errors import Unavailable
-from bayplan.model.estate import Estate, Port, Volume
+from bayplan.model.estate import Estate, Port, ServerDetails, Volume
 from bayplan.model.moves import Move
 from bayplan.model.privilege import Privilege
 from bayplan.model.step import ON_BELONGINGS, Action, Step
@@ -19,6 +19,7 @@ from bayplan.openstack.acting import (
     building,
     changing,
     checking,
+    details,
     fitting,
     moving,
     ports,
@@ -111,6 +112,11 @@ class NovaPerformer:
             if error.status != HTTPStatus.UNAUTHORIZED:
                 raise
             return None
+
+    def details(
+        self, project: str, keys: Collection[str]
+    ) -> Mapping[str, ServerDetails]:
+        return details.read(self._site_of(project), keys)
 
     def whole_estate(self, project: str) -> Estate:
         return surveying.everything(self._site_of(project))

@@ -8,6 +8,7 @@ from bayplan.executor.task import Result, StepFailed
 from bayplan.model.errors import Unavailable
 from bayplan.model.ledger import Kept
 from bayplan.openstack.acting import balancing, changing, fitting, keys, ports
+from bayplan.openstack.acting.details import in_order
 from bayplan.openstack.acting.job import TASK, Job
 from bayplan.openstack.acting.site import Site
 from bayplan.openstack.acting.surveying import RESERVED
@@ -106,7 +107,7 @@ def _take_stock(job: Job) -> None:
     rows = ports.of_server(job)
     notes: Json = {"keep": {}}
     if server:
-        rows = _in_order(server, rows)
+        rows = in_order(server, rows)
         notes["image"] = server["image"] and server["image"]["id"]
         notes["networks"] = [port["network_id"] for port in rows]
     if step.kept:
@@ -126,20 +127,6 @@ def _take_stock(job: Job) -> None:
         if port["description"] == ports.KEPT and port["id"] not in keep
     ]
     job.remember(**notes)
-
-
-def _in_order(server: Json, rows: list[Json]) -> list[Json]:
-    addresses = [
-        a["addr"] for each in server["addresses"].values() for a in each
-    ]
-
-    def place(port: Json) -> int:
-        own = (fixed["ip_address"] for fixed in port["fixed_ips"])
-        return min(
-            (addresses.index(a) for a in own if a in addresses), default=0
-        )
-
-    return sorted(rows, key=place)
 
 
 def _to_keep(job: Job, server: Json, rows: list[Json]) -> Json:
