@@ -63,6 +63,14 @@ def before_shelving(journal: Journal, entry: Entry) -> Mapping[str, Any]:
     return found[-1] if found else {}
 
 
+def is_shelving(journal: Journal, entry: Entry) -> bool:
+    """Say whether a step is of a group that has begun to be shelved."""
+    return COHORT in entry.notes and any(
+        FOUND in each.notes and each.notes.get(COHORT) == entry.notes[COHORT]
+        for each in journal.entries.values()
+    )
+
+
 def rescues(journal: Journal) -> list[Entry]:
     """Bring back those who were left shelved, wherever Nova has room."""
     shelved: dict[str | None, Entry] = {}

@@ -7,7 +7,14 @@ from typing import Any, NamedTuple, Protocol
 from bayplan.model.balancer import Balancer
 from bayplan.model.deployment import Group, Member
 from bayplan.model.errors import BayplanError
-from bayplan.model.estate import NOTHING, Belongings, Estate, Port, Volume
+from bayplan.model.estate import (
+    NOTHING,
+    Belongings,
+    Estate,
+    Port,
+    ServerDetails,
+    Volume,
+)
 from bayplan.model.ledger import Kept
 from bayplan.model.privilege import Privilege
 from bayplan.model.step import Step
@@ -33,6 +40,10 @@ class StepFailed(BayplanError):
 
 class HostRejected(StepFailed):
     """Nova turned the step's host down, and the step has left no trace."""
+
+
+class Cancelled(StepFailed):
+    """The run will wait no longer. The step may clean up, but not go on."""
 
 
 class Abandoned(Exception):
@@ -63,8 +74,12 @@ class Supervisor(Protocol):
     def now(self) -> float:
         """Return the time in seconds since 1970."""
 
-    def sleep(self, seconds: float) -> None:
-        """Wait, or raise Interrupted."""
+    def sleep(self, seconds: float, awaits: str = "the cloud") -> None:
+        """Wait, or raise Interrupted or Cancelled.
+
+        `awaits` follows "waiting for". A tenant reads it, so it names no host.
+        After the first Cancelled, a step has a few seconds to clean up in.
+        """
 
     def giving_up(self) -> bool:
         """Say whether the run is being cancelled or has failed elsewhere."""
@@ -147,6 +162,11 @@ class Performer(Protocol):
 
         None means that Bayplan's user has no role in the project.
         """
+
+    def details(
+        self, project: str, keys: Collection[str]
+    ) -> Mapping[str, ServerDetails]:
+        """Read what these servers have now. Those not found are left out."""
 
     def whole_estate(self, project: str) -> Estate:
         """Read all of it, for a snapshot."""

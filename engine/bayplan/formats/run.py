@@ -2,9 +2,9 @@
 
 import dataclasses
 import datetime
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
-from bayplan.formats import Doc, errand, manifest, roster
+from bayplan.formats import Doc, errand, manifest, only, roster
 from bayplan.formats import step as step_format
 from bayplan.formats.hold import write_time
 from bayplan.model.deployment import Deployment, OnFailure
@@ -21,10 +21,69 @@ from bayplan.model.run import (
     Waiting,
 )
 
-_OPERATORS_ONLY = ("host", "source", "detail")
+# What a tenant sees is listed, so that a new key is hidden until it is here.
+_OPEN = (
+    "id",
+    "deployment",
+    "project",
+    "purpose",
+    "request_id",
+    "status",
+    "ended",
+    "stopping",
+    "on_failure",
+    "created_at",
+    "updated_at",
+    "progress",
+    "replans",
+    "not_undone",
+    "remaining",
+    "queued_behind",
+    "waits_until",
+    "placed_as",
+    "revision",
+    "more",
+)
+_OPEN_IN_STEP = (
+    "id",
+    "action",
+    "server",
+    "after",
+    "reason",
+    "reversible",
+    "uuid",
+    "keeps",
+    "final",
+    "project",
+    "state",
+    "shelved",
+    "status",
+    "undoes",
+    "awaits",
+    "started_at",
+    "ended_at",
+    "error",
+    "revision",
+)
+_OPEN_IN_FAILURE = (
+    "message",
+    "at",
+    "step",
+    "action",
+    "server",
+    "plan_id",
+    "not_undone",
+)
 
 
-def summary(run: Run, progress: Mapping[str, int] | None = None) -> Doc:
+def summary(
+    run: Run,
+    progress: Mapping[str, int] | None = None,
+    started: Iterable[Entry] = (),
+    first: Run | None = None,
+) -> Doc:
+    """`first` is the oldest run of its deployment that has not ended."""
+    behind = run.status is RunStatus.QUEUED and first and first.id != run.id
     return {
         "id": run.id,
         "deployment": None if run.errand else run.deployment.name,
@@ -42,6 +101,8 @@ def summary(run: Run, progress: Mapping[str, int] | None = None) -> Doc:
         "failure": run.failure and _write_failure(run.failure),
         "not_undone": list(run.not_undone),
         "remaining": list(run.remaining),
+        "waiting_steps": [write_entry(e) for e in started if e.awaits],
+        "queued_behind": first.id if first and behind else None,
         "waits_until": run.waiting and write_time(run.waiting.until),
         "placed_as": run.placed_as,
     }
@@ -61,6 +122,7 @@ def write_entry(entry: Entry) -> Doc:
         "uuid": entry.server or entry.step.key,
         "status": entry.status.value,
         "undoes": entry.undoes,
+        "awaits": entry.awaits,
         "started_at": entry.started_at and write_time(entry.started_at),
         "ended_at": entry.ended_at and write_time(entry.ended_at),
         "error": entry.error,
@@ -70,15 +132,31 @@ def write_entry(entry: Entry) -> Doc:
 
 
 def step_for_tenant(doc: Doc) -> Doc:
-    doc = step_format.for_tenant(doc)
-    return {key: doc[key] for key in doc if key not in _OPERATORS_ONLY}
+    if "at" in doc:
+        return failure_for_tenant(doc)
+    shown = only(_OPEN_IN_STEP, step_format.for_tenant(doc))
+    if "shelved" in doc and doc.get("awaits"):
+        # The server that makes room may be another project's.
+        shown["awaits"] = "its move to end"
+    return shown
+
+
+def failure_for_tenant(doc: Doc) -> Doc:
+    return only(_OPEN_IN_FAILURE, doc)
 
 
 def for_tenant(doc: Doc) -> Doc:
-    shown = dict(doc)
-    shown["failure"] = doc["failure"] and step_for_tenant(doc["failure"])
-    if "steps" in doc:
-        shown["steps"] = list(map(step_for_tenant, doc["steps"]))
+    """Return a written run without word of hosts or other projects."""
+    shown = only(_OPEN, doc)
+    shown["failure"] = doc["failure"] and failure_for_tenant(doc["failure"])
+    for key in ("steps", "waiting_steps"):
+        if key in doc:
+            shown[key] = list(map(step_for_tenant, doc[key]))
+    if doc.get("purpose"):
+        # All that is said of moves may name hosts, and any project's servers.
+        hidden = {"message": "Some servers were not moved.", "server": None}
+        shown["failure"] = doc["failure"] and shown["failure"] | hidden
+        shown["remaining"] = [hidden["message"]] * bool(doc["remaining"])
     return shown
 
 
@@ -105,6 +183,7 @@ def dump(run: Run) -> Doc:
         "errand": run.errand and errand.dump(run.errand),
         "ttl": run.waiting and run.waiting.ttl,
         "first_step": run.first_step,
+        "forced": run.forced,
     }
 
 
@@ -138,6 +217,7 @@ def load(doc: Doc) -> Run:
         created_at=_time(doc["created_at"]),
         updated_at=_time(doc["updated_at"]),
         stopping=doc["stopping"] and Stopping(doc["stopping"]),
+        forced=doc.get("forced", False),
         failure=failure and Failure(**failure | {"at": _time(failure["at"])}),
         not_undone=tuple(doc["not_undone"]),
         replans=doc["replans"],
@@ -169,6 +249,7 @@ def load_entry(doc: Doc) -> Entry:
         kept=doc["kept"] and roster.parse_kept(doc["kept"]),
         error=doc["error"],
         detail=doc["detail"],
+        awaits=doc.get("awaits"),
         started_at=doc["started_at"] and _time(doc["started_at"]),
         ended_at=doc["ended_at"] and _time(doc["ended_at"]),
         revision=doc["revision"],

@@ -76,6 +76,8 @@ class Entry:
     error: str | None = None
     # For operators: it may name hosts.
     detail: str | None = None
+    # While it is under way: what it has been waiting for, if not briefly.
+    awaits: str | None = None
     started_at: datetime.datetime | None = None
     ended_at: datetime.datetime | None = None
     # Rises with each change to any entry of the run.
@@ -128,6 +130,8 @@ class Run:
     created_at: datetime.datetime
     updated_at: datetime.datetime
     stopping: Stopping | None = None
+    # Whether it is to stop without waiting for any step to end.
+    forced: bool = False
     failure: Failure | None = None
     not_undone: tuple[str, ...] = ()
     replans: int = 0
@@ -137,7 +141,7 @@ class Run:
     progress: Mapping[str, int] = field(default_factory=dict)
     # Of a plan that moves servers. Its `deployment` is then only a name.
     errand: Errand | None = None
-    # What that has left as it was, and why.
+    # What it has left as it was or unfinished, and why.
     remaining: tuple[str, ...] = ()
     # Of a request that waits for room, and the plan that has placed it.
     waiting: Waiting | None = None

@@ -1,5 +1,6 @@
 """Performs one step, on a thread of its own, and commits how it ended."""
 
+import contextlib
 import dataclasses
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -15,6 +16,7 @@ from bayplan.executor.task import (
     TO_RESTORE,
     Abandoned,
     Balancing,
+    Cancelled,
     HostRejected,
     Interrupted,
     Performer,
@@ -40,6 +42,13 @@ LOG = log.getLogger(__name__)
 
 # They change nothing that the tracker has.
 _UNSEEN = (Action.CHECK, Action.JOIN, Action.LEAVE, *ON_BELONGINGS)
+# In seconds: how long a step waits before it says what for, and between its
+# looks at whether the run still wants it to.
+_BRIEF = 2.0
+_GLANCE = 1.0
+# After a cancel: for a step to end by itself, and then to clean up.
+GRACE = 3.0
+CLEANING = 10.0
 
 
 @dataclass(frozen=True)
@@ -59,6 +68,10 @@ class Stepper:
         self._around, self._books = around, around.recorder.books
         self._run, self._entry = run, entry
         self._lookout = Lookout(self._books, around.adviser, run)
+        self._waited = 0.0
+        # When it saw that the run will not wait, and when it was told so.
+        self._cancelled_at: float | None = None
+        self._stopped_at: float | None = None
 
     def perform(self) -> None:
         # For the log's lines, and for Nova's.
@@ -83,11 +96,10 @@ class Stepper:
             error = StepFailed("a fault in the engine; its log has the cause")
         server = result.server or entry.server or self.notes.get("server")
         host = self._host_of(result.service) or step.host
-        if step.action not in _UNSEEN:
-            # So that whatever is planned next sees what this step has done.
-            self._around.tracker.reread(
-                filter(None, [server]), filter(None, [host, step.source])
-            )
+        # A cancel does not wait for Nova to answer. The reads stay pending.
+        ignored = [Unavailable] if self._is_cancelled() else []
+        with contextlib.suppress(*ignored):
+            self._observe(server, host)
         if error:
             self._fail(error)
         else:
@@ -98,18 +110,21 @@ class Stepper:
         return self._entry.notes
 
     def note(self, **values: Any) -> None:
-        try:
-            self._commit(notes={**self._entry.notes, **values})
-        except Unavailable as error:
-            # No performer may take this for a fault of Nova's, and go on.
-            raise Interrupted from error
+        self._commit_or_stop(notes={**self._entry.notes, **values})
 
     def now(self) -> float:
         return self._around.recorder.now().timestamp()
 
-    def sleep(self, seconds: float) -> None:
-        if self._around.pause(seconds):
-            raise Interrupted
+    def sleep(self, seconds: float, awaits: str = "the cloud") -> None:
+        self._waited += seconds
+        if seconds and self._waited > _BRIEF and awaits != self._entry.awaits:
+            self._commit_or_stop(awaits=awaits)
+        while True:
+            if self._around.pause(min(seconds, _GLANCE)):
+                raise Interrupted
+            self._heed_cancel(awaits)
+            if (seconds := seconds - _GLANCE) <= 0:
+                return
 
     def giving_up(self) -> bool:
         run = self._books.runs.get(self._run.id)
@@ -133,6 +148,38 @@ class Stepper:
             journal = self._books.journal(self._run.id)
             started, cloud = journal.having(StepStatus.STARTED), self._cloud()
         return membership.of(cloud, self._run.deployment.key, started)
+
+    def _is_cancelled(self) -> bool:
+        """A group whose shelving has begun is off until it has arrived."""
+        run = self._books.runs.get(self._run.id, self._run)
+        if run.forced or run.stopping is not Stopping.CANCELLED:
+            return run.forced
+        with self._books.locked():
+            journal = self._books.journal(run.id)
+            return not errands.is_shelving(journal, self._entry)
+
+    def _heed_cancel(self, awaits: str) -> None:
+        if self._cancelled_at is None:
+            if self._is_cancelled():
+                self._cancelled_at = self.now()
+            return
+        if self._stopped_at is None:
+            if self.now() < self._cancelled_at + GRACE:
+                return
+            self._stopped_at = self.now()
+        elif self.now() < self._stopped_at + CLEANING:
+            return
+        raise Cancelled(f"it was cancelled while waiting for {awaits}")
+
+    def _observe(self, server: str | None, host: str | None) -> None:
+        """So that whatever is planned next sees what this step has done."""
+        step, tracker = self._entry.step, self._around.tracker
+        if step.action is Action.DISABLE:
+            tracker.check_services()
+        if step.action not in _UNSEEN:
+            tracker.reread(
+                filter(None, [server]), filter(None, [host, step.source])
+            )
 
     def _recall_run_state(self) -> None:
         """Its owner may have stopped or started it since the plan."""
@@ -232,6 +279,7 @@ class Stepper:
             rejected = isinstance(error, HostRejected)
             # One that its owner has deleted is not left behind.
             gone = step.key not in self._cloud().servers
+            cancelled = isinstance(error, Cancelled)
             if isinstance(step, Move) and not run.errand:
                 # A tenant reads the error, which may tell of another's server.
                 why = ". ".join(filter(None, [str(error), error.detail]))
@@ -247,7 +295,10 @@ class Stepper:
                 ended_at=now,
             )
             failure = run.failure or failure_of(self._entry)
-            if self._entry.undoes or (step.final and run.intent.force):
+            if cancelled:
+                left = (*run.remaining, _unfinished(self._entry))
+                recorder.run(change, run, remaining=left)
+            elif self._entry.undoes or (step.final and run.intent.force):
                 recorder.run(change, run, failure=failure)
             elif rejected and step.host:
                 avoid = run.intent.avoid | {step.host}
@@ -264,14 +315,22 @@ class Stepper:
                 recorder.stop(change, run, then, failure=failure)
             self._books.commit(change)
 
+    def _commit_or_stop(self, **fields: Any) -> None:
+        try:
+            self._commit(**fields)
+        except Unavailable as error:
+            # No performer may take this for a fault of Nova's, and go on.
+            raise Interrupted from error
+
     def _commit(self, **fields: Any) -> None:
         with self._books.locked() as change:
             self._record(change, **fields)
             self._books.commit(change)
 
     def _record(self, change: Change, **fields: Any) -> None:
+        if announce := "status" in fields:
+            fields["awaits"] = None
         self._entry = dataclasses.replace(self._entry, **fields)
-        announce = "status" in fields
         self._around.recorder.steps(change, self._run, [self._entry], announce)
 
 
@@ -281,6 +340,11 @@ def failure_of(entry: Entry) -> Failure:
     if isinstance(entry.step, Move):
         return dataclasses.replace(failure, server="another server")
     return failure
+
+
+def _unfinished(entry: Entry) -> str:
+    failure = failure_of(entry)
+    return f"{failure.action} {failure.server}: {failure.message}."
 
 
 def after_failure(run: Run) -> Stopping:

@@ -18,10 +18,10 @@ def check(job: Job) -> Result:
             raise StepFailed(
                 f"it was not healthy within {health.timeout} s: {trouble}"
             )
-        _rest(job)
+        _rest(job, f"it to be healthy: {trouble}")
     well_since = supervisor.now()
     while supervisor.now() < well_since + health.watch:
-        _rest(job)
+        _rest(job, f"it to stay healthy for {health.watch} s")
         if trouble := _trouble(job):
             lasted = supervisor.now() - well_since
             raise StepFailed(
@@ -30,10 +30,10 @@ def check(job: Job) -> Result:
     return Result()
 
 
-def _rest(job: Job) -> None:
+def _rest(job: Job, awaits: str) -> None:
     if job.task.supervisor.giving_up():
         raise Abandoned
-    job.task.supervisor.sleep(_INTERVAL)
+    job.task.supervisor.sleep(_INTERVAL, awaits)
 
 
 def _trouble(job: Job) -> str | None:

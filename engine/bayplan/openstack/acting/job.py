@@ -6,8 +6,15 @@ from dataclasses import dataclass
 from typing import NamedTuple, TypeVar
 
 from bayplan.executor.probes import Network
-from bayplan.executor.task import FOUND, TO_RESTORE, StepFailed, Task
+from bayplan.executor.task import (
+    FOUND,
+    TO_RESTORE,
+    Cancelled,
+    StepFailed,
+    Task,
+)
 from bayplan.model.deployment import Group
+from bayplan.model.errors import Unavailable
 from bayplan.openstack.acting import images
 from bayplan.openstack.acting.site import Site
 from bayplan.openstack.api import Json, censored
@@ -21,6 +28,23 @@ _LAST_POLL = 5.0
 _FREEING = 30.0
 # Nova puts a server in ERROR first, and records why just after.
 _EXPLAINING = 5.0
+# Between looks at the hosts that Nova's work on a server depends on.
+_WATCHING = 5.0
+# For a silent host to come back, beyond the time that Nova has given it.
+_SILENCE = 30.0
+
+# The statuses of a migration that needs both of its hosts.
+_UNDER_WAY = (
+    "accepted",
+    "queued",
+    "preparing",
+    "pre-migrating",
+    "migrating",
+    "running",
+    "post-migrating",
+    "confirming",
+    "reverting",
+)
 
 _T = TypeVar("_T")
 
@@ -68,8 +92,12 @@ class Job:
         return str(images.find(self.site, word, self.task.withheld)["id"])
 
     def find(self) -> Json | None:
-        found = self.site.nova.find(self.path)
-        return found and found["server"]
+        if (found := self.site.nova.find(self.path)) is None:
+            return None
+        server: Json = found["server"]
+        if server["status"] == "UNKNOWN" and TASK not in server:
+            raise InDownCell(f"the cell of server {self.server} is down")
+        return server
 
     def look(self) -> Json:
         server = self.find()
@@ -79,7 +107,37 @@ class Job:
 
     def idle(self) -> Json:
         """Wait until Nova is doing nothing to the server, and return it."""
-        return self.until("Nova to finish with it", self._if_idle)
+        return self.follow("Nova to finish with it", is_idle)
+
+    def follow(self, what: str, done: Callable[[Json], bool]) -> Json:
+        """Wait for Nova's work on the server, unless that can never end."""
+        watch, server = Watch(self), Json()
+
+        def probe() -> Json | None:
+            nonlocal server
+            if done(server := self.look()):
+                return server
+            watch.check(server)
+            return None
+
+        def awaits() -> str:
+            return f"{what} ({_doing(server)}){watch.remark}"
+
+        return self.until(awaits, probe)
+
+    def service(self, host: str | None) -> Json:
+        rows = self.site.nova.get(
+            "/os-services", host=host, binary="nova-compute"
+        )["services"]
+        if not rows:
+            raise StepFailed("Nova has no such compute service", host)
+        return dict(rows[0])
+
+    def latest_migration(self, **query: str) -> Json | None:
+        rows: list[Json] = self.site.nova.get(
+            "/os-migrations", None, instance_uuid=self.server, **query
+        )["migrations"]
+        return max(rows, key=lambda row: row["id"], default=None)
 
     def settled(self, doing: str) -> Json:
         """The same, unless it ends in ERROR."""
@@ -105,17 +163,19 @@ class Job:
 
     def until(
         self,
-        what: str,
+        what: str | Callable[[], str],
         probe: Callable[[], _T | None],
         seconds: float | None = None,
     ) -> _T:
+        """`what` follows "waiting for", in words that a tenant may read."""
         supervisor, pause = self.task.supervisor, _FIRST_POLL
         seconds = seconds or self.limits.step_timeout
         deadline = supervisor.now() + seconds
         while not (found := probe()):
+            awaits = what if isinstance(what, str) else what()
             if supervisor.now() >= deadline:
-                raise TimedOut(f"waited {seconds:g} s for {what}")
-            supervisor.sleep(pause)
+                raise TimedOut(f"waited {seconds:g} s for {awaits}")
+            supervisor.sleep(pause, awaits)
             pause = min(pause * 1.5, _LAST_POLL)
         return found
 
@@ -152,21 +212,94 @@ class Job:
     def await_freeing(self, consumer: str) -> None:
         """Nova frees room in Placement just after it says that it is done."""
         path = f"/allocations/{consumer}"
-        with contextlib.suppress(TimedOut):
+        with contextlib.suppress(TimedOut, Cancelled):
             self.until(
-                "Placement",
+                "Placement to free its room",
                 lambda: not self.site.placement.get(path)["allocations"],
                 _FREEING,
             )
 
-    def _if_idle(self) -> Json | None:
-        server = self.look()
-        busy = server.get(TASK) or server["status"] in ("BUILD", "UNKNOWN")
-        return None if busy else server
-
 
 class TimedOut(StepFailed):
     pass
+
+
+class InDownCell(Unavailable):
+    """Nova has only a partial record of the server, and cannot act on it."""
+
+
+class Watch:
+    """Notices when Nova will never finish what it is doing to a server.
+
+    Nova leaves a task state as it is when the host at work on it dies.
+    """
+
+    def __init__(self, job: Job) -> None:
+        self._job, self._now = job, job.task.supervisor.now
+        self._due = self._now() + _WATCHING
+        self._broken = False
+        self._silent_since: float | None = None
+
+    @property
+    def remark(self) -> str:
+        """What to add to the words for what is awaited."""
+        silent = self._silent_since is not None
+        return ", on a host that is not answering" * silent
+
+    def check(self, server: Json) -> None:
+        if self._now() < self._due:
+            return
+        self._due = self._now() + _WATCHING
+        task = _doing(server)
+        # Nova begins no move from ERROR, so this one has broken off.
+        broken = server["status"] == "ERROR" and task.startswith(
+            ("resize", "migrating")
+        )
+        if broken and self._broken:
+            raise StepFailed(
+                f"Nova left it in ERROR, with the task {task} unfinished: an "
+                "admin must reset its state, or it can be deleted",
+                _fault_of(server),
+            )
+        self._broken = broken
+        self._check_hosts(server)
+
+    def _check_hosts(self, server: Json) -> None:
+        services = {h: self._job.service(h) for h in self._hosts(server)}
+        if not (down := [h for h in services if is_down(services[h])]):
+            self._silent_since = None
+            return
+        if self._silent_since is None:
+            self._silent_since = self._now()
+        if self._now() - self._silent_since >= _SILENCE or any(
+            services[host]["forced_down"] for host in down
+        ):
+            raise StepFailed(
+                "a host is down, and Nova cannot finish with it "
+                f"({_doing(server)})",
+                f"Down: {', '.join(down)}",
+            )
+
+    def _hosts(self, server: Json) -> list[str]:
+        hosts, move = {server[HOST]}, self._job.latest_migration()
+        if move and move["status"] in _UNDER_WAY:
+            source = move.get("source_compute")
+            hosts |= {source, move.get("dest_compute")}
+            if move.get("migration_type") == "evacuation":
+                hosts.discard(source)
+        return sorted(filter(None, hosts))
+
+
+def is_idle(server: Json) -> bool:
+    return not (server.get(TASK) or server["status"] in ("BUILD", "UNKNOWN"))
+
+
+def is_down(service: Json) -> bool:
+    return bool(service.get("forced_down") or service.get("state") == "down")
+
+
+def _doing(server: Json) -> str:
+    return str(server.get(TASK) or server["status"])
 
 
 def _fault_of(server: Json) -> str:

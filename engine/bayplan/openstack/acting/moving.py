@@ -3,7 +3,8 @@
 from http import HTTPStatus
 
 from bayplan.executor.task import HostRejected, Result, StepFailed
-from bayplan.openstack.acting.job import HOST, TASK, Job
+from bayplan.openstack.acting import live_migration
+from bayplan.openstack.acting.job import HOST, TASK, Job, is_down
 from bayplan.openstack.api import Json, Refused, segment
 
 UNCONFIRMED = "VERIFY_RESIZE"
@@ -12,7 +13,9 @@ _RESIZES = 2
 
 
 def migrate(job: Job) -> Result:
-    if job.task.undoes and "move" not in job.task.supervisor.notes:
+    if "move" in job.task.supervisor.notes:
+        live_migration.follow(job)
+    elif job.task.undoes:
         # A cold migration that failed at its confirmation.
         _end_resize(job, "revertResize")
     server, host = job.idle(), job.task.service
@@ -29,6 +32,7 @@ def migrate(job: Job) -> Result:
             raise HostRejected(
                 "Nova would not move it there", error.reason
             ) from None
+        live_migration.follow(job)
         server = job.settled("move")
     if server[HOST] != host:
         raise HostRejected(
@@ -57,7 +61,8 @@ def resize(job: Job) -> Result:
         if attempt >= _RESIZES:
             raise HostRejected("Nova chose no host that the rules allow")
         supervisor.note(attempt=attempt + 1)
-    confirm(job)
+    if "move" not in supervisor.notes:
+        confirm(job)
     try:
         return migrate(job)
     except HostRejected as error:
@@ -105,19 +110,30 @@ def _resized(job: Job, label: str) -> Json:
 
 
 def _end_resize(job: Job, action: str) -> None:
-    def over() -> bool:
-        server = job.look()
+    def over(server: Json) -> bool:
         return server["status"] != UNCONFIRMED and not server.get(TASK)
 
     if job.idle()["status"] == UNCONFIRMED:
+        if action == "revertResize":
+            _require_old_host(job)
         try:
             job.act(action)
         except Refused as error:
             # A confirmation that is under way shows in no other way.
             if error.status != HTTPStatus.BAD_REQUEST:
                 raise
-        job.until("its resize to end", over)
+        job.follow("its resize to end", over)
         job.settled("resize")
-    moves = job.site.nova.get("/os-migrations", instance_uuid=job.server)
-    for move in sorted(moves["migrations"], key=lambda row: row["id"])[-1:]:
+    if move := job.latest_migration():
         job.await_freeing(move["uuid"])
+
+
+def _require_old_host(job: Job) -> None:
+    """Nova destroys the new copy before it asks the old host for its own."""
+    move = job.latest_migration(status="finished") or {}
+    if (host := move.get("source_compute")) and is_down(job.service(host)):
+        raise StepFailed(
+            "its resize cannot be reverted, since the host that it left is "
+            "down",
+            f"Down: {host}",
+        )

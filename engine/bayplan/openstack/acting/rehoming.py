@@ -6,7 +6,7 @@ from bayplan.executor.task import HostRejected, Result, StepFailed
 from bayplan.model.moves import Move
 from bayplan.openstack.acting import changing
 from bayplan.openstack.acting.job import HOST, Job
-from bayplan.openstack.api import Json, Refused
+from bayplan.openstack.api import Refused
 
 # The first with which an unshelve can name its host.
 _UNSHELVING = "2.91"
@@ -16,7 +16,7 @@ _STATUSES = {"stopped": "SHUTOFF", "paused": "PAUSED"}
 
 def disable(job: Job) -> Result:
     """An operator's own reason for a host that is disabled already stays."""
-    service = _service(job, job.task.service)
+    service = job.service(job.task.service)
     if service["status"] != "disabled":
         plan = job.task.mark.partition(".")[0]
         body = {
@@ -32,7 +32,7 @@ def evacuate(job: Job) -> Result:
     host = job.task.service
     if (server := job.look())[HOST] != host:
         # Nova asks only for a missed heartbeat, and two copies could then run.
-        if not (server[HOST] and _service(job, server[HOST])["forced_down"]):
+        if not (server[HOST] and job.service(server[HOST])["forced_down"]):
             raise StepFailed("its host is not forced down")
         try:
             job.act_once("evacuate", "evacuate", "evacuate", {"host": host})
@@ -45,7 +45,7 @@ def evacuate(job: Job) -> Result:
             raise HostRejected(
                 "Nova would not evacuate it there", error.reason
             ) from None
-    job.until("its evacuation to end", lambda: not _being_evacuated(job))
+    job.follow("its evacuation to end", lambda _: not _being_evacuated(job))
     if (server := job.idle())[HOST] != host:
         raise HostRejected(
             "Nova would not evacuate it there", job.fault(server)
@@ -64,7 +64,7 @@ def shelve(job: Job) -> Result:
     if (status := job.settled("shelving")["status"]) != _OFFLOADED:
         raise StepFailed(f"after the shelving it is {status}")
     # The status changes first, and an unshelve could overtake the rest.
-    job.until("it to leave its host", lambda: not job.look()[HOST])
+    job.follow("it to leave its host", lambda server: not server[HOST])
     job.await_freeing(job.server)
     return Result()
 
@@ -85,17 +85,5 @@ def unshelve(job: Job) -> Result:
 
 def _being_evacuated(job: Job) -> bool:
     """Nova shows the server as idle before it has recorded its new host."""
-    rows = job.site.nova.get(
-        "/os-migrations", instance_uuid=job.server, migration_type="evacuation"
-    )["migrations"]
-    latest = max(rows, key=lambda row: row["id"], default=None)
+    latest = job.latest_migration(migration_type="evacuation")
     return bool(latest and latest["status"] in ("accepted", "pre-migrating"))
-
-
-def _service(job: Job, host: str | None) -> Json:
-    rows = job.site.nova.get("/os-services", host=host, binary="nova-compute")[
-        "services"
-    ]
-    if not rows:
-        raise StepFailed("Nova has no such compute service", host)
-    return dict(rows[0])
