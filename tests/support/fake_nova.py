@@ -12,10 +12,10 @@ import uuid
 from collections import Counter
 
 from bayplan.model.server import Server
-from bayplan.openstack.acting.site import Site
 from bayplan.openstack.api import Api, Missing, Refused
 from bayplan.tracker.source import Sighting, member_of
 from bayplan.tracker.static import StaticSource
+from tests.support.fake_access import FakeAccess
 from tests.support.fake_estate import FakeEstate
 
 # As whom the executor calls.
@@ -74,6 +74,7 @@ class FakeNova(StaticSource):
         self.machines = {}
         self.volumes = set()
         self.estate = FakeEstate()
+        self.access = FakeAccess(self)
         self.compute = {each.host: each for each in super().services()}
         # How often a server is seen in ERROR before its fault shows.
         self.fault_lag = 0
@@ -107,7 +108,7 @@ class FakeNova(StaticSource):
             )
 
     def site(self, project):
-        return Site(project, *[_Api(self, project)] * 5)
+        return self.access.site(project, _Api(self, project))
 
     def of(self, member):
         return [m for m in self.machines.values() if m.member == member]

@@ -3,6 +3,7 @@
 import dataclasses
 from collections.abc import Collection, Iterable, Mapping
 
+from bayplan.executor import handover
 from bayplan.executor.journal import Journal
 from bayplan.executor.task import MADE
 from bayplan.formats import estate
@@ -29,6 +30,7 @@ def matters(entry: Entry) -> bool:
     step = entry.step
     return bool(step.takes or step.frees) or (
         step.action in _RESPECIFYING + _RELEASING + _BALANCING + ON_BELONGINGS
+        or step.action in handover.ACTIONS
     )
 
 
@@ -109,7 +111,11 @@ def roster(before: Roster, entries: Collection[Entry]) -> Roster:
             earlier = before.detached.get(member) if entry.undoes else None
             detached[member] = earlier or entry.kept
     return Roster(
-        applied, detached, _belongings(before, entries), _out(before, entries)
+        applied,
+        detached,
+        _belongings(before, entries),
+        _out(before, entries),
+        handover.awaiting(before.attachments, entries),
     )
 
 

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from typing import TypeVar
 
-from bayplan.formats import Doc, estate, fields, group
+from bayplan.formats import Doc, attachments, estate, fields, group
 from bayplan.formats.fields import Misread
 from bayplan.model.deployment import MAX_SERVERS, Group, Member
 from bayplan.model.ledger import Kept, Roster
@@ -33,6 +33,11 @@ def dump(roster: Roster) -> Doc:
         }
     if roster.out:
         doc["out"] = sorted(roster.out)
+    if roster.attachments:
+        doc["attachments"] = {
+            str(member): attachments.write(each)
+            for member, each in sorted(roster.attachments.items())
+        }
     return doc
 
 
@@ -71,13 +76,16 @@ def parse_spec(doc: object) -> Group:
 
 
 def write_kept(kept: Kept) -> Doc:
-    return {
+    doc: Doc = {
         "spec": write_spec(kept.spec),
         "ports": list(kept.ports),
         "root_volume": kept.root_volume,
         "volumes": list(kept.volumes),
         "zone": kept.zone,
     }
+    if kept.deletes_root is not None:
+        doc["deletes_root"] = kept.deletes_root
+    return doc
 
 
 def parse_kept(doc: object) -> Kept:
@@ -90,6 +98,7 @@ _KEPT: fields.Readers = {
     "root_volume": fields.text,
     "volumes": fields.words(fields.text),
     "zone": fields.text,
+    "deletes_root": fields.flag,
 }
 # While a plan runs, a server and its replacement are both there.
 _MOST = 4 * MAX_SERVERS
@@ -104,4 +113,5 @@ _ROSTER: fields.Readers = {
     "detached": _by_member(parse_kept),
     "belongings": _by_member(estate.parse_belongings),
     "out": fields.word_set(limit=_MOST),
+    "attachments": _by_member(attachments.parse),
 }

@@ -1,6 +1,14 @@
 """A step in full, for the journal. A plan's document tells less of it."""
 
-from bayplan.formats import Doc, estate, fields, filled, hold, roster
+from bayplan.formats import (
+    Doc,
+    attachments,
+    estate,
+    fields,
+    filled,
+    hold,
+    roster,
+)
 from bayplan.model.deployment import MAX_SERVERS
 from bayplan.model.moves import Move
 from bayplan.model.step import Action, Step
@@ -49,6 +57,7 @@ def dump(step: Step) -> Doc:
         "kept": step.kept and roster.write_kept(step.kept),
         "belongings": estate.write_belongings(step.belongings),
         "balanced": step.balanced,
+        "attachments": attachments.write(step.attachments),
     }
     return summary(step) | filled(rest)
 
@@ -100,6 +109,7 @@ _STEP: fields.Readers = {
     "kept": roster.parse_kept,
     "belongings": estate.parse_belongings,
     "balanced": fields.flag,
+    "attachments": attachments.parse,
     "project": fields.text,
     "state": fields.text,
     "shelved": fields.flag,

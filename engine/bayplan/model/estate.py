@@ -107,6 +107,14 @@ class AttachedPort:
     port_security: bool = True
     floating_ips: tuple[str, ...] = ()
     reserved: bool = False
+    floating_ip_ids: tuple[str, ...] = ()
+    network_name: str | None = None
+    # Whether somebody made it, and then gave it to Nova.
+    preexisting: bool = False
+    # False if it is known to have been made after the server's launch.
+    from_boot: bool = True
+    # Why it could not be given to another server.
+    obstacle: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -117,6 +125,8 @@ class AttachedVolume:
     zone: str | None = None
     # Whether it is a member's persistent disk.
     persistent: bool = False
+    # Why it could not be given to another server.
+    obstacle: str | None = None
 
 
 @dataclass(frozen=True, slots=True)

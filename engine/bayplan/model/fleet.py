@@ -4,7 +4,7 @@ import copy
 import dataclasses
 import enum
 import functools
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from bayplan.model import extra_specs
@@ -36,6 +36,8 @@ class Host:
     # Nova's service host and hypervisor name, where they differ from `name`.
     service: str | None = None
     node: str | None = None
+    # Down, but not forced down: its guests may be running still.
+    silent: bool = False
 
     def domain(self, level: str) -> str | None:
         return self.name if level == HOST else self.topology.get(level)
@@ -98,12 +100,16 @@ class Fleet:
         self._domains: dict[str, Mapping[str, Sequence[Host]]] = {}
         self._origin: Fleet | None = None
 
-    def with_states(self, states: Mapping[str, HostState]) -> "Fleet":
+    def with_states(
+        self, states: Mapping[str, HostState], silent: Collection[str] = ()
+    ) -> "Fleet":
         """Return the fleet in which these hosts have gone up or down."""
         hosts = list(self.hosts)
         for name, state in states.items():
             at = self.position[name]
-            hosts[at] = dataclasses.replace(hosts[at], state=state)
+            hosts[at] = dataclasses.replace(
+                hosts[at], state=state, silent=name in silent
+            )
         fleet = copy.copy(self)
         fleet.hosts, fleet._domains = tuple(hosts), {}
         fleet._origin = self.origin

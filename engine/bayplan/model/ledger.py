@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Self, TypeVar
 
+from bayplan.model.attachments import Attachments
 from bayplan.model.deployment import Deployment, DeploymentKey, Group, Member
 from bayplan.model.estate import Belongings
 from bayplan.model.resources import Amounts, added
@@ -50,9 +51,13 @@ class Kept:
     # UUIDs; the ports in the order of the interfaces.
     ports: tuple[str, ...] = ()
     root_volume: str | None = None
+    # Only in earlier records. They are now among Roster.attachments.
     volumes: tuple[str, ...] = ()
     # The zone that it was in, if it has volumes.
     zone: str | None = None
+    # Its root volume's delete_on_termination, which earlier records lack. It
+    # is out of the repr, on which the digests of saved plans rest.
+    deletes_root: bool | None = field(default=None, repr=False)
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,9 +70,11 @@ class Roster:
     belongings: Mapping[Member, Belongings] = field(default_factory=dict)
     # By Server.key: members that the load balancers must leave out for now.
     out: frozenset[str] = frozenset()
+    # Attached by hand, taken from a member's server, and awaiting its next.
+    attachments: Mapping[Member, Attachments] = field(default_factory=dict)
 
     def __bool__(self) -> bool:
-        return any((self.applied, self.detached, self.belongings, self.out))
+        return any(getattr(self, f.name) for f in dataclasses.fields(self))
 
     def at_rest(self) -> Self:
         """Return what is left to know once all is as the manifest says."""

@@ -5,6 +5,7 @@ import enum
 from dataclasses import dataclass
 from typing import Self
 
+from bayplan.model.attachments import Attachments
 from bayplan.model.deployment import Group
 from bayplan.model.estate import NOTHING, Belongings
 from bayplan.model.ledger import Kept, Slot
@@ -103,6 +104,8 @@ class Step:
     belongings: Belongings = NOTHING
     # Of a create or a delete: whether load balancers serve its group.
     balanced: bool = False
+    # What it is to take or give of those made by hand, as known when planning.
+    attachments: Attachments = ()
 
     def following(self, gate: int, awaiting: tuple[int, ...] = ()) -> Self:
         """Return it as numbered in a plan whose first steps end at `gate`.

@@ -68,7 +68,9 @@ def _spelled_right(name: str) -> str:
 
 
 def _quota_key(value: object) -> str:
-    return INSTANCES if value == INSTANCES else _resource_class(value)
+    if value in (INSTANCES, "server_group_members"):
+        return str(value)
+    return _resource_class(value)
 
 
 def _inventory(value: object) -> Inventory:
@@ -103,6 +105,8 @@ def _shared_set(value: object) -> frozenset[str]:
 def host(doc: object) -> dict[str, Any]:
     found = fields.record(doc, _HOST, "capacity")
     found["inventories"] = found.pop("capacity")
+    if found.get("silent") and found.get("state") is not HostState.DOWN:
+        raise Misread("is only for a host whose state is down", "silent")
     return found
 
 
@@ -141,6 +145,7 @@ _HOST: fields.Readers = {
     "topology": _topology,
     "capacity": fields.table(_resource_class, _inventory),
     "state": fields.member_of(HostState),
+    "silent": fields.flag,
     "traits": _shared_set,
     "nested_classes": _shared_set,
     "nested_traits": _shared_set,

@@ -1,4 +1,4 @@
-"""A plan's reserved addresses and persistent disks."""
+"""A plan's reserved addresses, disks, and what was attached by hand."""
 
 from collections.abc import Iterator, Sequence
 
@@ -44,6 +44,21 @@ def volumes(doc: Doc) -> Iterator[str]:
     )
     if lost := sum(step["action"] == "delete-volume" for step in doc["steps"]):
         yield f"{ALARM} {counted(lost, 'persistent disk')} will be deleted."
+
+
+def attachments(doc: Doc) -> Iterator[str]:
+    fates = {"kept": "kept for its return", "left": "left in the project"}
+    return _table(
+        ["ATTACHED BY HAND", "SERVER", "STATUS"],
+        [
+            [
+                f"{each['kind']} {each['name'] or each['uuid']}",
+                each["server"],
+                fates.get(each["status"], each["status"]),
+            ]
+            for each in doc.get("attachments", ())
+        ],
+    )
 
 
 def _table(header: list[str], rows: Sequence[list[object]]) -> Iterator[str]:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Self
 
+from bayplan.model.attachments import Attachments
 from bayplan.model.estate import NOTHING, Belongings
 
 
@@ -18,10 +19,18 @@ class Kit:
     grows_to: int | None = None
     # Whether a volume that it sheds is deleted, and not kept.
     erases: bool = False
+    # By hand: what the server has, and what an earlier one has left for it.
+    attached: Attachments = ()
+    awaiting: Attachments = ()
 
     @property
     def sheds(self) -> Belongings:
         return self.has - self.gets
+
+    @property
+    def needs_stop(self) -> bool:
+        """Whether a replacement boots with something attached by hand."""
+        return any(each.needs_stop for each in self.attached)
 
     def on(self, server: str | None) -> Belongings:
         """Return what a server has now."""
@@ -35,7 +44,12 @@ class Kit:
         )
 
     def dropped(self) -> Self:
-        return type(self)(self.has, erases=self.erases)
+        return type(self)(
+            self.has,
+            erases=self.erases,
+            attached=self.attached,
+            awaiting=self.awaiting,
+        )
 
 
 EMPTY = Kit()

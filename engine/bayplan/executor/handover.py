@@ -1,0 +1,84 @@
+"""How what was attached by hand gets from a member's server to its next.
+
+A step notes what it takes from a server before it takes it, and later what it
+has given to one. The rest is on record, and awaits the member's next server.
+"""
+
+from collections.abc import Collection, Mapping
+
+from bayplan.executor.journal import Journal
+from bayplan.executor.task import FOUND
+from bayplan.formats import attachments
+from bayplan.model.attachments import Attachments, Handover, merged
+from bayplan.model.cloud import Cloud
+from bayplan.model.deployment import Member
+from bayplan.model.run import Entry, Run, StepStatus
+from bayplan.model.step import Action
+
+# Among the notes under FOUND: attachments, and the keys of attachments.
+TAKEN, GIVEN = "taken", "given"
+ACTIONS = (Action.CREATE, Action.DELETE, Action.ATTACH, Action.DETACH)
+
+_OPEN = (StepStatus.PENDING, StepStatus.STARTED)
+
+
+def of(cloud: Cloud, run: Run, journal: Journal, entry: Entry) -> Handover:
+    step, key = entry.step, run.deployment.key
+    member = Member.parse(step.server or "")
+    if member is None or step.action not in (*ACTIONS, Action.UPDATE):
+        return Handover()
+    others = [
+        server
+        for uuid in cloud.members.get(key, ())
+        if (server := cloud.servers[uuid]).member == member
+        and uuid not in (entry.server, entry.notes.get("server"))
+    ]
+    if others and step.action is not Action.CREATE:
+        doomed = {
+            each.step.key
+            for each in journal.entries.values()
+            if each.step.action is Action.DELETE and each.status in _OPEN
+        }
+        others = [server for server in others if server.key not in doomed]
+    peer = min(others, key=lambda server: server.key, default=None)
+    own = cloud.servers.get(entry.server or "")
+    earlier = run.previous.groups.get(member.group) if run.previous else None
+    return Handover(
+        cloud.ledger.roster(key).attachments.get(member, ()),
+        peer.key if peer else None,
+        cloud.applied(peer) if peer else None,
+        cloud.applied(own) if own else earlier,
+    )
+
+
+def awaiting(
+    before: Mapping[Member, Attachments], entries: Collection[Entry]
+) -> dict[Member, Attachments]:
+    """Return what has been taken and not given, of members still wanted."""
+    found, dropped = dict(before), set()
+    for entry in entries:
+        step, member = entry.step, Member.parse(entry.step.server or "")
+        if member is None:
+            continue
+        notes = entry.notes.get(FOUND, {})
+        if TAKEN in notes or GIVEN in notes:
+            taken = attachments.parse(notes.get(TAKEN, []))
+            found[member] = tuple(
+                each
+                for each in merged(found.get(member, ()), taken)
+                if each.key not in notes.get(GIVEN, ())
+            )
+        if (
+            step.action in (Action.DELETE, Action.PURGE)
+            and entry.status is StepStatus.DONE
+            and not (step.keeps or entry.undoes)
+        ):
+            dropped.add(member)
+    returning = {
+        e.step.server for e in entries if e.step.action is Action.CREATE
+    }
+    return {
+        member: each
+        for member, each in found.items()
+        if each and (member not in dropped or str(member) in returning)
+    }

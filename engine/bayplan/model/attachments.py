@@ -1,0 +1,164 @@
+"""What a server has been given by hand, and its successor is to get."""
+
+import enum
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from bayplan.model.deployment import Group
+from bayplan.model.estate import AttachedPort, ServerDetails
+
+# Neutron's, for a port that is given none.
+DEFAULT_GROUPS = ("default",)
+
+
+class Kind(enum.StrEnum):
+    VOLUME = "volume"
+    PORT = "port"
+    FLOATING_IP = "floating-ip"
+    SECURITY_GROUP = "security-group"
+    # One that is set to outlive its server. The next one's is set so too.
+    ROOT_VOLUME = "root-volume"
+
+
+@dataclass(frozen=True, slots=True)
+class Attachment:
+    kind: Kind
+    id: str
+    # An address, or a security group's name.
+    name: str | None = None
+    # Network.id: a port's own, or that of the port which has it.
+    network: str | None = None
+    # The port with which a floating IP was associated.
+    port: str | None = None
+    zone: str | None = None
+    delete_on_termination: bool = False
+    # Whether a port is the interface for one of the manifest's networks.
+    primary: bool = False
+    # Whether Nova may have made a port, and would delete it on a detach.
+    made_by_nova: bool = False
+
+    def __str__(self) -> str:
+        what = self.kind.replace("-", " ").replace(" ip", " IP")
+        return f"{what} {self.name or self.id}"
+
+    @property
+    def key(self) -> str:
+        """A security group may be on several of a server's ports."""
+        many = self.kind is Kind.SECURITY_GROUP
+        return f"{self.id} {self.network}" if many else self.id
+
+    @property
+    def needs_stop(self) -> bool:
+        """Whether it is detached from the original before the next boots."""
+        return self.kind is Kind.VOLUME or (
+            self.kind is Kind.PORT and not self.made_by_nova
+        )
+
+    @property
+    def exclusive(self) -> bool:
+        """Whether harm comes of it if two guests have it at once."""
+        return self.kind is not Kind.SECURITY_GROUP
+
+
+Attachments = tuple[Attachment, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Handover:
+    """What a step is told of its member, as that is when the step begins."""
+
+    # Taken from an earlier server, and not yet given to any.
+    awaiting: Attachments = ()
+    # The member's other server, and its specification. For a create it is the
+    # original; for other steps, one that the plan does not delete.
+    peer: str | None = None
+    peer_spec: Group | None = None
+    # What the step's server, or else its group, was last made to be.
+    applied: Group | None = None
+
+
+def of_kind(attachments: Iterable[Attachment], *kinds: Kind) -> Attachments:
+    return tuple(each for each in attachments if each.kind in kinds)
+
+
+def merged(*lists: Iterable[Attachment]) -> Attachments:
+    """The first word on each stands: it is the owner's, not Bayplan's."""
+    found: dict[str, Attachment] = {}
+    for each in (each for attachments in lists for each in attachments):
+        found.setdefault(each.key, each)
+    return tuple(found.values())
+
+
+def primary_ports(
+    server: ServerDetails, was: Group | None
+) -> list[AttachedPort]:
+    """Return a server's interfaces on its manifest's dynamic networks.
+
+    Of several on one network, it is the one that Bayplan had Nova make.
+    Without a manifest, all that the server was booted with count.
+    """
+    free = [port for port in server.ports if not port.reserved]
+    if was is None:
+        return [port for port in free if port.from_boot]
+    free.sort(key=lambda port: (port.preexisting, not port.from_boot))
+    if not was.networks:
+        return [port for port in free if port.from_boot][:1]
+    found = []
+    for word in was.dynamic_networks:
+        for port in free:
+            if word in (port.network, port.network_name):
+                free.remove(port)
+                found.append(port)
+                break
+    return found
+
+
+def by_hand(server: ServerDetails, was: Group | None) -> Attachments:
+    """Return all that a server has and its specification did not give it."""
+    return merged(_volumes(server), _networking(server, was))
+
+
+def _volumes(server: ServerDetails) -> Iterator[Attachment]:
+    for volume in server.volumes:
+        if volume.root and not volume.delete_on_termination:
+            yield Attachment(Kind.ROOT_VOLUME, volume.id)
+        elif not (volume.root or volume.persistent):
+            yield Attachment(
+                Kind.VOLUME,
+                volume.id,
+                zone=volume.zone,
+                delete_on_termination=volume.delete_on_termination,
+            )
+
+
+def _networking(
+    server: ServerDetails, was: Group | None
+) -> Iterator[Attachment]:
+    primary = primary_ports(server, was)
+    for port in server.ports:
+        if port.reserved or (port in primary and not port.preexisting):
+            yield from on_port(port, was)
+        else:
+            # Its floating IPs and security groups go wherever it goes.
+            yield Attachment(
+                Kind.PORT,
+                port.id,
+                " ".join(map(str, port.addresses)) or None,
+                port.network,
+                primary=port in primary,
+                made_by_nova=not port.preexisting,
+            )
+
+
+def on_port(port: AttachedPort, was: Group | None) -> Iterator[Attachment]:
+    """Yield what has been added to one of Bayplan's own ports."""
+    addresses = zip(port.floating_ip_ids, port.floating_ips, strict=False)
+    for uuid, address in addresses:
+        yield Attachment(
+            Kind.FLOATING_IP, uuid, address, port.network, port.id
+        )
+    named = set((was and was.security_groups) or DEFAULT_GROUPS)
+    groups = zip(port.security_groups, port.security_group_names, strict=False)
+    for uuid, name in groups:
+        if named.isdisjoint([uuid, name]):
+            yield Attachment(Kind.SECURITY_GROUP, uuid, name, port.network)

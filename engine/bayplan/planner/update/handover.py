@@ -1,0 +1,109 @@
+"""Refuses a plan in which something cannot pass safely to the next server."""
+
+from collections.abc import Iterator
+
+from bayplan.model.attachments import Kind, of_kind
+from bayplan.model.estate import ServerDetails
+from bayplan.model.plan import Refusal, Way
+from bayplan.planner.update.ending import Ending
+from bayplan.planner.update.pair import Pair
+from bayplan.planner.words import listed
+
+
+def refusal(ending: Ending) -> Refusal | None:
+    known = ending.now.cloud.estate.servers or {}
+    for pair in ending.pairs:
+        if pair.way is Way.NOTHING:
+            continue
+        if found := _unfenced(ending, pair):
+            return found
+        server = known.get(pair.key or "", ServerDetails())
+        for message in (*_immovable(pair, server), *_cut_off(ending, pair)):
+            return Refusal(
+                "attachment",
+                message,
+                message,
+                (str(pair.member),),
+                minimal=True,
+            )
+    return None
+
+
+def _unfenced(ending: Ending, pair: Pair) -> Refusal | None:
+    """Nova would free all that it has, and leave its guest running.
+
+    Even what nothing takes in this plan could be taken in the next.
+    """
+    fleet, kit = ending.now.cloud.fleet, pair.kit
+    hosts = pair.server.hosts if pair.server and pair.ends else ()
+    silent = [name for name in hosts if name in fleet and fleet[name].silent]
+    if not silent:
+        return None
+    holds = kit.on(pair.key)
+    things = [
+        *["persistent disk"] * bool(holds.volume),
+        *["reserved addresses"] * bool(holds.ports),
+        *["ports and volumes"] * (pair.way is Way.DETACH),
+        *(str(e) for e in (*kit.attached, *kit.awaiting) if e.exclusive),
+    ]
+    if not things:
+        return None
+
+    def told(host: str, remedy: str) -> str:
+        return (
+            f"{pair.member} cannot be deleted: {host} is silent but not "
+            "forced down, so its guest may still be using its "
+            f"{listed(things)}. Wait for the host to return, or {remedy}."
+        )
+
+    host = fleet[silent[0]]
+    command = (
+        f"openstack compute service set --down {host.service or host.name} "
+        "nova-compute"
+    )
+    return Refusal(
+        "fencing",
+        told(f"its host {host.name}", f"power it off and run '{command}'"),
+        told("its host", "have an operator power it off and force it down"),
+        (str(pair.member),),
+        minimal=True,
+    )
+
+
+def _immovable(pair: Pair, server: ServerDetails) -> Iterator[str]:
+    if pair.way not in (Way.REPLACE, Way.DETACH):
+        return
+    obstacles = {port.id: port.obstacle for port in server.ports}
+    obstacles |= {volume.id: volume.obstacle for volume in server.volumes}
+    for each in of_kind(pair.kit.attached, Kind.VOLUME, Kind.PORT):
+        if why := obstacles.get(each.id):
+            yield (
+                f"The {each} cannot follow {pair.member} to its next server: "
+                f"{why}. Detach it first, and attach it again afterwards."
+            )
+
+
+def _cut_off(ending: Ending, pair: Pair) -> Iterator[str]:
+    """A floating IP needs a port on the network where it has a router."""
+    kit, spec, estate = pair.kit, pair.spec, ending.now.cloud.estate
+    floating = of_kind((*kit.attached, *kit.awaiting), Kind.FLOATING_IP)
+    if not (floating and spec and pair.was and estate.networks):
+        return
+    if sorted(spec.networks) == sorted(pair.was.networks) or not spec.networks:
+        return
+    staying = {
+        network.id
+        for network in estate.networks
+        if network.id in spec.networks or network.name in spec.networks
+    }
+    for each in floating:
+        if each.network not in staying:
+            remedy = (
+                "Disassociate it first"
+                if each in kit.attached
+                else "Bring the server back on that network first"
+            )
+            yield (
+                f"The {each} of {pair.member} is on a network that "
+                f"{spec.name} would leave. {remedy}."
+            )
