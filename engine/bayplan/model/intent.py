@@ -26,10 +26,17 @@ class Intent:
     remove_storage: bool = False
     # Servers that exist are left just as they are.
     missing_only: bool = False
+    # The one group that may change, and then only in its count.
+    scope: str | None = None
     # If given, other servers may be migrated to make room, on these terms.
     make_room: Terms | None = None
     # Those that policy denies to whoever asked.
     withheld: frozenset[Privilege] = frozenset()
+
+    @property
+    def partial(self) -> bool:
+        """Whether servers that exist may stay unlike the manifest."""
+        return self.missing_only or self.scope is not None
 
 
 PLAIN = Intent()

@@ -120,6 +120,7 @@ class RunEndpoint(Desk):
             force,
             skip_drain=skip_drain,
             remove_storage=remove_storage,
+            scope=group,
             withheld=caller.withheld,
         )
 

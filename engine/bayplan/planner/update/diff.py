@@ -280,7 +280,9 @@ class _Pairing:
         was = pair.was
         assert was
         if self._intent.missing_only:
-            return dataclasses.replace(pair, spec=was, flavor=server.flavor)
+            return dataclasses.replace(
+                pair, spec=was, flavor=server.flavor, left_alone=True
+            )
         if server.key in self._adopted:
             owner = Difference("owner", None, str(pair.member))
             pair = pair.needing(Way.IN_PLACE, owner)

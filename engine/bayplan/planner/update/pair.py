@@ -58,6 +58,10 @@ class Pair:
     tied: str | None = None
     # Whether load balancers serve its group, before the plan or after it.
     balanced: bool = False
+    # Whether the request may change nothing of the server.
+    left_alone: bool = False
+    # Whether Bayplan did not make the server, and so cannot make it again.
+    adopted: bool = False
 
     @property
     def key(self) -> str | None:
