@@ -140,6 +140,7 @@ class FakeCloud(fixtures.Fixture):
         """Give it what it takes to ask for a server: "tiny", of "one"."""
         self.add_server("other", self.add_node("node"))
         self.quota = dict.fromkeys(["cores", "ram", "instances"], -1)
+        self.quota |= {"metadata_items": 128, "server_group_members": 10}
         self.flavors["tiny"] = {
             "id": "tiny",
             "name": "tiny",
@@ -154,7 +155,11 @@ class FakeCloud(fixtures.Fixture):
         }
         image = {"id": "one", "status": "active", "visibility": "public"}
         image |= {"owner": None, "min_ram": 0, "min_disk": 0}
+        unlimited = {"limit": -1, "used": 0, "reserved": 0}
         self.faults |= {
+            "/images/one": (200, image),
+            "/auto-allocated-topology": (200, {}),
+            "/quotas/": (200, {"quota": {"port": unlimited}}),
             "/images": (200, {"images": [image]}),
             "/networks": (200, {"networks": []}),
             "/ports": (200, {"ports": []}),
@@ -235,6 +240,8 @@ class FakeCloud(fixtures.Fixture):
                 return {kind: self._page(getattr(self, kind), query)}
             case ["servers", key]:
                 return {"server": self.servers[key]}
+            case ["flavors", key]:
+                return {"flavor": self.flavors[key]}
             case ["flavors", key, "os-flavor-access"]:
                 projects = self.access[unquote(key)]
                 return {"flavor_access": [{"tenant_id": p} for p in projects]}

@@ -1,14 +1,16 @@
 """Raw calls through openstacksdk, whose resource objects cost too much."""
 
 import contextlib
+import copy
 import re
 from collections.abc import Callable, Iterator
 from http import HTTPStatus
-from typing import Any
+from typing import Any, Self
 from urllib.parse import quote
 
 import requests
 from keystoneauth1.exceptions import ClientException, HttpError
+from keystoneauth1.identity.generic import Token
 from openstack.connection import Connection
 from openstack.exceptions import SDKException
 from oslo_context.context import get_current
@@ -23,6 +25,7 @@ _LONGEST_REASON = 500
 # So many characters of a secret are not there by chance.
 _TELLING = 8
 _REQUEST_ID = re.compile(r"req-[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+_OF_POLICY = re.compile("policy|authorized|admin", re.IGNORECASE)
 _HINTS: dict[int, str] = {
     HTTPStatus.UNAUTHORIZED: (
         "; check the credentials in [nova], and the user's role in the project"
@@ -88,6 +91,18 @@ class Api:
         self._name = name
         self._microversion = microversion
         self._limits = {"timeout": timeout} if timeout else {}
+        self._sign_in: Json = {}
+
+    def through(self, trust: str) -> Self:
+        """Return the same service, called with only a trust's roles."""
+        with self._reaching():
+            session: Any = self._connection.session
+            token = session.get_token()
+        other = copy.copy(self)
+        other._sign_in = {
+            "auth": Token(session.auth.auth_url, token, trust_id=trust)
+        }
+        return other
 
     def get(
         self, path: str, microversion: str | None = None, **query: object
@@ -109,20 +124,14 @@ class Api:
         microversion: str | None = None,
     ) -> Json:
         """Ask for a change once: only the caller knows if twice is safe."""
-        response = self._request(
-            method,
-            path,
-            microversion,
-            json=body,
-            connect_retries=0,
-            status_code_retries=0,
-            requests_auth=self._ask_guard,
-        )
-        if not response.ok:
-            raise self._refusal(method, path, response, body)
+        response = self._change(method, path, microversion, json=body)
         with self.parsing():
             answer: Json = response.json() if response.content else {}
             return answer
+
+    def upload(self, path: str, data: bytes) -> None:
+        kind = {"Content-Type": "application/octet-stream"}
+        self._change("PUT", path, None, data=data, headers=kind)
 
     def find(
         self, path: str, microversion: str | None = None, **query: object
@@ -164,6 +173,12 @@ class Api:
         with self._reaching():
             return self._connection.session.get_user_id()
 
+    def roles(self) -> list[str]:
+        """Return that user's roles in the project, implied ones too."""
+        with self._reaching():
+            session: Any = self._connection.session
+            return list(session.auth.get_access(session).role_names)
+
     @contextlib.contextmanager
     def parsing(self) -> Iterator[None]:
         """Treat an answer of the wrong shape as a failed read."""
@@ -175,20 +190,38 @@ class Api:
                 f"{self._name}'s answer is not as expected{missing}"
             ) from None
 
+    def _change(
+        self, method: str, path: str, microversion: str | None, **options: Any
+    ) -> requests.Response:
+        response = self._request(
+            method,
+            path,
+            microversion,
+            connect_retries=0,
+            status_code_retries=0,
+            requests_auth=self._ask_guard,
+            **options,
+        )
+        if not response.ok:
+            raise self._refusal(method, path, response, options.get("json"))
+        return response
+
     def _request(
         self, method: str, path: str, microversion: str | None, **options: Any
     ) -> requests.Response:
+        headers = {"Accept": "application/json"} | options.pop("headers", {})
         with self._reaching():
             proxy = getattr(self._connection, self._service_type)
             response: requests.Response = proxy.request(
                 path,
                 method,
                 microversion=microversion or self._microversion,
-                headers={"Accept": "application/json"},
+                headers=headers,
                 global_request_id=_request_id(),
                 raise_exc=False,
                 # Debug logging would show servers' user data.
                 log=False,
+                **self._sign_in,
                 **options,
             )
         return response
@@ -225,11 +258,18 @@ class Api:
         # A proxy with no service behind it may say 404 too, but not in JSON.
         own = "json" in response.headers.get("Content-Type", "")
         missing = own and status == HTTPStatus.NOT_FOUND
+        reason = _reason(response, sent or {}) if own else ""
+        hint = _HINTS.get(status, "")
+        # Nova also answers 403 when a quota is used up.
+        if status == HTTPStatus.FORBIDDEN and (
+            self._sign_in or (reason and not _OF_POLICY.search(reason))
+        ):
+            hint = ""
         return (Missing if missing else Refused)(
             f"{self._name} answered {method} {path} with HTTP {status}"
-            f"{f' ({request})' if request else ''}{_HINTS.get(status, '')}",
+            f"{f' ({request})' if request else ''}{hint}",
             status,
-            _reason(response, sent or {}) if own and method != "GET" else "",
+            "" if method == "GET" else reason,
         )
 
 

@@ -1,28 +1,30 @@
 """The images that a project may boot."""
 
 import json
+from collections.abc import Iterator
+from urllib.parse import parse_qs, urlsplit
 
-from oslo_utils import uuidutils
+from oslo_utils import units, uuidutils
 
 from bayplan.executor.task import StepFailed
+from bayplan.model.deployment import Group
+from bayplan.model.errors import Unavailable
 from bayplan.model.privilege import Privilege
 from bayplan.openstack.acting.site import Site, forbidden, the_one
 from bayplan.openstack.api import Json, segment
 
 # Cinder shows it to whoever may see other projects' snapshots.
 _SNAPSHOT_OWNER = "os-extended-snapshot-attributes:project_id"
+_PAGE = 1000
+# A disk in any other format may be far larger than its file.
+_UNPACKED = ("raw", "iso", "ami", None)
 
 
 def find(site: Site, word: str | None, withheld: frozenset[Privilege]) -> Json:
     if word is None:
         raise StepFailed("an image is needed to build a server")
-    if found := _by_id(site, word):
-        rows = [found]
-    else:
-        # Quoted, or Glance would read "a:b" as an operator.
-        name = 'in:"{}"'.format(word.replace('"', '\\"'))
-        listed = site.glance.get("/images", name=name, visibility="all")
-        rows = listed["images"]
+    found = _by_id(site, word)
+    rows = [found] if found else _called(site, word)
     usable = [row for row in rows if _may_boot(site, row, word)]
     image = the_one("image", word, usable)
     if (
@@ -32,13 +34,92 @@ def find(site: Site, word: str | None, withheld: frozenset[Privilege]) -> Json:
         raise forbidden(
             f"{word} is not a public image", Privilege.USE_TENANT_IMAGES
         )
-    for kind, key in _references(image):
+    check_references(site, image, f"the image {word!r}")
+    return image
+
+
+def show(site: Site, uuid: str) -> Json:
+    """Return an image that `find` has given, as it is now."""
+    return site.glance.get(f"/images/{segment(uuid)}")
+
+
+def check_references(site: Site, properties: Json, whose: str) -> None:
+    """Nova follows these properties with its caller's rights, an admin's."""
+    for kind, key in _references(properties):
         if not _may_use(site, kind, key):
             raise StepFailed(
-                f"the image {word!r} refers to the {kind} {key!r}, which the "
-                "project does not have"
+                f"{whose} refers to the {kind} {key!r}, which the project "
+                "does not have"
             )
-    return image
+
+
+def disks(image: Json) -> list[Json]:
+    """Return the block devices that an image adds to each of its servers."""
+    try:
+        found = json.loads(image.get("block_device_mapping") or "[]")
+    except (RecursionError, TypeError, ValueError):
+        found = None
+    if not (isinstance(found, list) and all(type(d) is dict for d in found)):
+        raise StepFailed(
+            f"the block_device_mapping of image {image['id']} is not a list "
+            "of disks"
+        )
+    return found
+
+
+def is_root(disk: Json) -> bool:
+    return str(disk.get("boot_index")) == "0"
+
+
+def has_root_disk(image: Json) -> bool:
+    """The snapshot of a volume-backed server has one, in place of data."""
+    return any(map(is_root, disks(image)))
+
+
+def least_gb(image: Json) -> int:
+    """Return the size of the smallest disk that is known to hold an image."""
+    size = max(image.get("size") or 0, image.get("virtual_size") or 0)
+    return int(max(image["min_disk"], -(-size // units.Gi)))
+
+
+def root_gb(image: Json, spec: Group, flavor_gb: int) -> int:
+    """Return the size of the root volume that is to be made of an image."""
+    least = least_gb(image)
+    if spec.volume_gb and spec.volume_gb < least:
+        raise StepFailed(
+            f"{spec.image} needs a disk of {least} GB, and volume_gb is "
+            f"{spec.volume_gb}"
+        )
+    if not (
+        spec.volume_gb
+        or flavor_gb
+        or image["min_disk"]
+        or image.get("virtual_size")
+        or image.get("disk_format") in _UNPACKED
+        or has_root_disk(image)
+    ):
+        raise StepFailed(
+            f"{spec.flavor} has no root disk, and {spec.image} has no "
+            "min_disk or virtual_size; give volume_gb"
+        )
+    return spec.volume_gb or max(flavor_gb, least, 1)
+
+
+def _called(site: Site, word: str) -> Iterator[Json]:
+    """An admin's list has every project's images, so it may be long."""
+    # Quoted, or Glance would read "a:b" as an operator.
+    name = 'in:"{}"'.format(word.replace('"', '\\"'))
+    query: Json = {"name": name, "visibility": "all", "limit": _PAGE}
+    while True:
+        page = site.glance.get("/images", **query)
+        yield from page["images"]
+        if not page.get("next"):
+            return
+        with site.glance.parsing():
+            (marker,) = parse_qs(urlsplit(page["next"]).query)["marker"]
+        if marker == query.get("marker"):
+            raise Unavailable("Glance repeats a page of /images")
+        query["marker"] = marker
 
 
 def _by_id(site: Site, word: str) -> Json | None:
@@ -62,29 +143,25 @@ def _may_boot(site: Site, image: Json, word: str) -> bool:
 
 
 def _references(image: Json) -> list[tuple[str, str]]:
-    """Nova follows these properties with its caller's rights, an admin's."""
     found = [("image", image.get(key)) for key in ("kernel_id", "ramdisk_id")]
     if image.get("kernel_id") == "nokernel":
         found = []
-    try:
-        for disk in json.loads(image.get("block_device_mapping") or "[]"):
-            found += [
-                ("image", disk.get("image_id")),
-                ("snapshot", disk.get("snapshot_id")),
-                ("volume", disk.get("volume_id")),
-                ("volume type", disk.get("volume_type")),
-            ]
-    except (AttributeError, RecursionError, TypeError, ValueError):
-        raise StepFailed(
-            f"the block_device_mapping of image {image['id']} is not a list "
-            "of disks"
-        ) from None
+    for disk in disks(image):
+        found += [
+            ("image", disk.get("image_id")),
+            ("snapshot", disk.get("snapshot_id")),
+            ("volume", disk.get("volume_id")),
+            ("volume type", disk.get("volume_type")),
+        ]
     return sorted({(kind, str(key)) for kind, key in found if key})
 
 
 def _may_use(site: Site, kind: str, key: str) -> bool:
     if kind == "volume type":
-        return site.has_volume_type(key)
+        try:
+            return bool(site.volume_type(key))
+        except StepFailed:
+            return False
     if kind == "image":
         image = _by_id(site, key)
         return image is not None and _may_boot(site, image, key)

@@ -2,17 +2,26 @@
 
 import functools
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from http import HTTPStatus
 
+from bayplan.executor.haproxy import guest
 from bayplan.executor.task import StepFailed
-from bayplan.model.deployment import Group, Probe
+from bayplan.model.deployment import MEMBER_KEY, Group, Probe
 from bayplan.model.ledger import Kept
 from bayplan.model.privilege import Privilege
 from bayplan.model.step import Action, Step
-from bayplan.openstack.acting import images
+from bayplan.openstack.acting import (
+    details,
+    images,
+    quotas,
+    tenant_images,
+    trusts,
+)
 from bayplan.openstack.acting.site import Site, forbidden
-from bayplan.openstack.api import Json, SignInFailed, segment
+from bayplan.openstack.api import Json, Refused, SignInFailed, segment
+
+_MOST_TAGS = 50
 
 # Raises StepFailed.
 _Check = Callable[[Group], object]
@@ -26,6 +35,11 @@ class Inspection:
     withheld: frozenset[Privilege]
     # Whether the engine may send any.
     probes: bool
+    # What has been read, by Group.image and by group.
+    _images: dict[str | None, Json] = field(default_factory=dict)
+    _volumes: dict[Group, list[quotas.SizedVolume]] = field(
+        default_factory=dict
+    )
 
     def obstacles(self, steps: Sequence[Step]) -> list[str]:
         site = self.site
@@ -48,22 +62,28 @@ class Inspection:
                 check(spec)
             except StepFailed as error:
                 found.append(f"groups.{spec.name}: {error}")
-        found += _port_quota(site, steps)
-        found += _storage_quota(site, steps)
-        return found
+        found += self._root_volumes(steps)
+        found += self._overfull(steps)
+        if found:
+            # What a plan needs cannot be counted until its names are right.
+            return found
+        try:
+            return list(quotas.Quotas(site, steps, self._booted).shortages())
+        except StepFailed as error:
+            return [str(error)]
 
     def _checks(self, step: Step, spec: Group) -> Iterator[_Check]:
         if step.action is Action.CREATE:
             kept = step.kept or Kept(spec)
             if not kept.root_volume:
-                yield self._image
+                yield self._boot
             if not kept.ports:
-                yield self._networks
+                yield from (self._networks, self._new_ports)
             yield from (self._flavor, self._key, self._security_groups)
         elif step.action is Action.REBUILD:
-            yield from (self._image, self._flavor)
+            yield from (self._rebuild, self._flavor)
         elif step.action is Action.RESIZE:
-            yield self._flavor
+            yield from (self._resize, self._flavor)
         elif step.action is Action.UPDATE:
             if step.was and step.was.networks != spec.networks:
                 yield self._networks
@@ -87,19 +107,122 @@ class Inspection:
                 yield f"{name} was locked by an admin, who must unlock it"
             elif not self.force:
                 yield f"{name} is locked; unlock it, or force the change"
+        for step in steps:
+            if self.force and step.key in locked and self._needs_member(step):
+                yield (
+                    f"{step.server} is locked, and even force does not "
+                    "rebuild it from a tenant's image; unlock it"
+                )
 
-    def _image(self, spec: Group) -> None:
-        image = images.find(self.site, spec.image, self.withheld)
-        least_ram, least_disk = image["min_ram"], image["min_disk"]
-        if spec.volume_gb and spec.volume_gb < least_disk:
-            raise StepFailed(f"{spec.image} needs a disk of {least_disk} GB")
+    def _overfull(self, steps: Sequence[Step]) -> Iterator[str]:
+        """Keys and tags that were added by hand count too."""
+        growing = [step for step in steps if _adds_labels(step)]
+        if not growing:
+            return
+        nova = self.site.nova
+        with nova.parsing():
+            path = f"/os-quota-sets/{segment(self.site.project)}"
+            limit = int(nova.get(path)["quota_set"]["metadata_items"])
+        keys = {step.key for step in growing if step.key}
+        servers = details.read(self.site, keys) if keys else {}
+        for step in growing:
+            assert step.spec
+            metadata, tags = _labels(step.spec)
+            if server := servers.get(step.key or ""):
+                old_keys, old_tags = _labels(step.was or step.spec)
+                metadata |= server.metadata.keys() - old_keys
+                tags |= set(server.tags) - old_tags
+            who = step.server if server else f"groups.{step.spec.name}: each"
+            if 0 <= limit < len(metadata):
+                yield (
+                    f"{who} would have {len(metadata):,} metadata items, with "
+                    f"Bayplan's own, and the project's quota allows {limit:,}"
+                )
+            if len(tags) > _MOST_TAGS:
+                yield (
+                    f"{who} would have {len(tags):,} tags, and Nova allows "
+                    f"{_MOST_TAGS}"
+                )
+
+    def _find(self, spec: Group) -> Json:
+        if spec.image not in self._images:
+            found = images.find(self.site, spec.image, self.withheld)
+            self._images[spec.image] = found
+        return self._images[spec.image]
+
+    def _boot(self, spec: Group) -> None:
+        image = self._find(spec)
+        self._fits(spec, image)
+        tenant_images.check_boot(self.site, image, spec)
+        self._booted(spec)
+
+    def _booted(self, spec: Group) -> Sequence[quotas.SizedVolume]:
+        if spec not in self._volumes:
+            disk = max((f["disk"] for f in self._flavors(spec)), default=0)
+            with self.site.cinder.parsing():
+                self._volumes[spec] = list(
+                    quotas.volumes_of_boot(
+                        self.site, self._find(spec), spec, disk
+                    )
+                )
+        return self._volumes[spec]
+
+    def _rebuild(self, spec: Group) -> None:
+        image = self._find(spec)
+        if images.has_root_disk(image):
+            raise StepFailed(
+                f"{spec.image} is a snapshot of a volume-backed server, from "
+                "which Nova rebuilds nothing; set boot_from_volume: true"
+            )
+        self._fits(spec, image)
+        if tenant_images.is_editable(self.site, image):
+            trusts.require_role(self.site)
+
+    def _fits(self, spec: Group, image: Json) -> None:
+        local = not (spec.boot_from_volume or images.has_root_disk(image))
+        if local and image.get("cinder_encryption_key_id"):
+            raise StepFailed(
+                f"{spec.image} was made of an encrypted volume, and needs "
+                "boot_from_volume"
+            )
+        least_ram, least_disk = image["min_ram"], images.least_gb(image)
         for flavor in self._flavors(spec) if least_ram or least_disk else ():
-            disk = spec.volume_gb or flavor["disk"] or least_disk
-            if flavor["ram"] < least_ram or disk < least_disk:
+            cramped = local and 0 < flavor["disk"] < least_disk
+            if flavor["ram"] < least_ram or cramped:
                 raise StepFailed(
                     f"{spec.image} needs {least_ram} MB of memory and a disk "
                     f"of {least_disk} GB, and {spec.flavor} has less"
                 )
+
+    def _resize(self, spec: Group) -> None:
+        try:
+            least = self._find(spec)["min_ram"]
+        except StepFailed:
+            # A server outlives its image.
+            return
+        if any(flavor["ram"] < least for flavor in self._flavors(spec)):
+            raise StepFailed(
+                f"{spec.image} needs {least} MB of memory, and {spec.flavor} "
+                "has less"
+            )
+
+    def _needs_member(self, step: Step) -> bool:
+        """Say whether a step is done with a member's rights."""
+        if step.action is not Action.REBUILD or step.spec is None:
+            return False
+        try:
+            return tenant_images.is_editable(self.site, self._find(step.spec))
+        except StepFailed:
+            return False
+
+    def _root_volumes(self, steps: Sequence[Step]) -> Iterator[str]:
+        for step in steps:
+            kept = step.kept if step.action is Action.CREATE else None
+            try:
+                if kept and kept.root_volume:
+                    tenant_images.root_properties(self.site, kept.root_volume)
+            except StepFailed as error:
+                yield f"{step.server}: {error}"
 
     def _flavor(self, spec: Group) -> None:
         if (
@@ -126,15 +249,50 @@ class Inspection:
 
     def _networks(self, spec: Group) -> None:
         wanted = self.site.networks(spec)
-        if Privilege.USE_EXTERNAL_NETWORKS not in self.withheld:
-            return
-        for row in self.site.usable_networks():
-            closed = row.get("router:external") and not row["shared"]
-            if closed and row["id"] in wanted:
+        for row in self._usable_networks:
+            if row["id"] not in wanted:
+                continue
+            name = row["name"] or row["id"]
+            if (
+                Privilege.USE_EXTERNAL_NETWORKS in self.withheld
+                and row.get("router:external")
+                and not row["shared"]
+            ):
                 raise forbidden(
-                    f"{row['name'] or row['id']} is an external network",
+                    f"{name} is an external network",
                     Privilege.USE_EXTERNAL_NETWORKS,
                 )
+            if row.get("subnets") == []:
+                raise StepFailed(f"the network {name} has no subnet")
+
+    def _new_ports(self, spec: Group) -> None:
+        """Nova asks more of the ports that it makes for a boot."""
+        dynamic = self.site.dynamic_networks(spec)
+        if not (spec.networks or dynamic or self._can_allocate_network()):
+            raise StepFailed(
+                "the project has no network, and Neutron cannot allocate one"
+            )
+        for row in self._usable_networks if spec.security_groups else ():
+            secured = row.get("port_security_enabled", True)
+            if row["id"] in dynamic and not secured:
+                raise StepFailed(
+                    f"the network {row['name'] or row['id']} has no port "
+                    "security, so Nova takes no security_groups with it"
+                )
+
+    def _can_allocate_network(self) -> bool:
+        path = f"/auto-allocated-topology/{segment(self.site.project)}"
+        try:
+            self.site.neutron.get(path, fields="dry-run")
+        except Refused as error:
+            if error.status not in (HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT):
+                raise
+            return False
+        return True
+
+    @functools.cached_property
+    def _usable_networks(self) -> list[Json]:
+        return self.site.usable_networks()
 
     def _security_groups(self, spec: Group) -> None:
         self.site.security_groups(spec.security_groups)
@@ -150,9 +308,8 @@ class Inspection:
         self.site.public_key(spec.key_name, self.user)
 
     def _disk(self, spec: Group) -> None:
-        name = spec.disk.type if spec.disk else None
-        if name and not self.site.has_volume_type(name):
-            raise StepFailed(f"no volume type is called {name!r}")
+        if spec.disk and spec.disk.type:
+            self.site.volume_type(spec.disk.type)
 
     def _probe(self, spec: Group) -> None:
         if spec.health.probe is not Probe.STATE and not self.probes:
@@ -162,40 +319,21 @@ class Inspection:
             )
 
 
-def _port_quota(site: Site, steps: Sequence[Step]) -> Iterator[str]:
-    """Dynamic ports come and go with servers, so only reserved ones count."""
-    needed = sum(
-        port.server is None
-        for step in steps
-        if step.action is Action.RESERVE_ADDRESS
-        for port in step.belongings.ports
-    )
-    path = f"/quotas/{segment(site.project)}/details"
-    if needed and (found := site.neutron.find(path)):
-        yield from _over("ports", needed, found["quota"]["port"], "used")
+def _labels(spec: Group) -> tuple[set[str], set[str]]:
+    """Return the metadata keys and the tags that a group gives a server."""
+    keys = {MEMBER_KEY, *dict(spec.metadata)}
+    if spec.balancer:
+        # Its configuration takes at least these.
+        keys.update(guest.metadata(""))
+    return keys, set(spec.tags)
 
 
-def _storage_quota(site: Site, steps: Sequence[Step]) -> Iterator[str]:
-    new = [
-        volume.size_gb
-        for step in steps
-        if step.action is Action.PROVIDE_VOLUME
-        and (volume := step.belongings.volume)
-        and not volume.id
-    ]
-    if new:
-        path = f"/os-quota-sets/{segment(site.project)}"
-        quota = site.cinder.get(path, usage=True)["quota_set"]
-        yield from _over("volumes", len(new), quota["volumes"], "in_use")
-        yield from _over(
-            "GB of volumes", sum(new), quota["gigabytes"], "in_use"
-        )
-
-
-def _over(what: str, needed: int, quota: Json, used: str) -> Iterator[str]:
-    left = max(0, quota["limit"] - quota[used] - quota["reserved"])
-    if quota["limit"] >= 0 and needed > left:
-        yield (
-            f"the plan needs {needed:,} more {what}, and the project's quota "
-            f"has {left:,} left"
-        )
+def _adds_labels(step: Step) -> bool:
+    if step.spec is None:
+        return False
+    if step.action in (Action.CREATE, Action.ADOPT):
+        return True
+    if step.action is not Action.UPDATE or step.was is None:
+        return False
+    both = zip(_labels(step.spec), _labels(step.was), strict=True)
+    return any(new - old for new, old in both)

@@ -31,6 +31,7 @@ class Site:
     neutron: Api
     glance: Api
     cinder: Api
+    keystone: Api
 
     @classmethod
     def of(
@@ -47,6 +48,7 @@ class Site:
             api("network", "Neutron"),
             api("image", "Glance"),
             api("block_storage", "Cinder"),
+            api("identity", "Keystone"),
         )
 
     def owns(self, volume: Json) -> bool:
@@ -63,6 +65,12 @@ class Site:
                 f"the project has {len(found)} networks; name one in networks"
             )
         return found
+
+    def dynamic_networks(self, spec: Group) -> list[str]:
+        """Return the ids of those on which Nova makes a server's port."""
+        if not spec.networks:
+            return self.networks(spec)
+        return [self._network(word) for word in spec.dynamic_networks]
 
     def usable_networks(self) -> list[Json]:
         own = self.neutron.get("/networks", project_id=self.project)
@@ -85,16 +93,35 @@ class Site:
             for word in words
         ]
 
-    def has_volume_type(self, word: str) -> bool:
+    def flavor(self, key: str) -> Json:
+        """Return a flavor by its id, if the project may use it just now."""
+        path = f"/flavors/{segment(key)}"
+        if found := self.nova.find(path):
+            row: Json = found["flavor"]
+            if row["os-flavor-access:is_public"]:
+                return row
+            allowed = self.nova.get(f"{path}/os-flavor-access")[
+                "flavor_access"
+            ]
+            if any(each["tenant_id"] == self.project for each in allowed):
+                return row
+        raise StepFailed(f"no flavor {key!r}")
+
+    def volume_type(self, word: str | None) -> str:
+        """Return the name of a type that the project may use, or its usual."""
+        if not word:
+            return str(
+                self.cinder.get("/types/default")["volume_type"]["name"]
+            )
         rows = self.cinder.get("/types", is_public="None")["volume_types"]
         for row in (row for row in rows if word in (row["name"], row["id"])):
             if row["is_public"]:
-                return True
+                return str(row["name"])
             path = f"/types/{row['id']}/os-volume-type-access"
             allowed = self.cinder.get(path)["volume_type_access"]
             if any(each["project_id"] == self.project for each in allowed):
-                return True
-        return False
+                return str(row["name"])
+        raise StepFailed(f"no volume type is called {word!r}")
 
     def networks_called(self, word: str) -> list[Json]:
         field = "id" if uuidutils.is_uuid_like(word) else "name"

@@ -2,6 +2,8 @@
 
 import contextlib
 import dataclasses
+import hashlib
+import re
 from http import HTTPStatus
 
 from bayplan.executor.task import Result, StepFailed
@@ -16,6 +18,8 @@ from bayplan.openstack.api import Json, Missing, Refused, segment
 
 # Cinder has no tags, so each is a key of a volume's metadata.
 TAG = "tag:"
+# What Cinder allows in a key. No tag has a "/".
+_PLAIN_TAG = re.compile(r"[-\w:. ]+", re.ASCII)
 # The first with which Cinder grows an attached volume.
 _GROWING = "3.42"
 _AT_REST = ("available", "in-use")
@@ -113,7 +117,30 @@ def dress(job: Job, row: Json) -> None:
     stale = dict.fromkeys(
         key for key in row["metadata"] if key.startswith(TAG)
     )
-    _label(job, row, stale | {TAG + tag: "" for tag in job.spec.tags})
+    _label(job, row, stale | dict(map(_tag_item, job.spec.tags)))
+
+
+def await_deletion(job: Job, server: Json) -> None:
+    """Wait for the volumes that go with a server, as it was last seen.
+
+    Cinder frees their quota only then, and the next step may need it.
+    """
+
+    def gone(uuid: str) -> bool:
+        found = job.site.cinder.find(f"/volumes/{uuid}")
+        return not found or found["volume"]["status"] != "deleting"
+
+    attached = server.get("os-extended-volumes:volumes_attached", ())
+    doomed = [row["id"] for row in attached if row["delete_on_termination"]]
+    job.until("its volumes to be deleted", lambda: all(map(gone, doomed)))
+
+
+def _tag_item(tag: str) -> tuple[str, str]:
+    """A tag that no key can hold, such as env=prod, is the value instead."""
+    if _PLAIN_TAG.fullmatch(tag):
+        return TAG + tag, ""
+    digest = hashlib.sha256(tag.encode()).hexdigest()
+    return f"{TAG}/{digest[:16]}", tag
 
 
 def _subject(job: Job) -> Volume:
@@ -152,7 +179,8 @@ def _create(job: Job, volume: Volume) -> Json:
     body = {
         "name": str(volume.owner),
         "size": volume.size_gb,
-        "volume_type": volume.type,
+        # The project may have lost access to it since the plan was made.
+        "volume_type": volume.type and job.site.volume_type(volume.type),
         "availability_zone": volume.zone,
         "metadata": {MEMBER_KEY: str(volume.owner)},
     }

@@ -1,0 +1,286 @@
+"""Booting what a tenant can edit, without an admin's token following it.
+
+Nova follows an image's kernel_id, ramdisk_id and block_device_mapping with
+its caller's token, to any project's data or to a URL. It does the same with
+a root volume's image metadata. A tenant can change these at any moment, so no
+check before the boot is enough, and only an admin may name a boot's host.
+
+So the boot names a placeholder: a blank image that no tenant can edit, with a
+checked copy of the properties. The real image is read only with a member's
+rights, to make a volume of it first or to rebuild the server afterwards.
+"""
+
+import contextlib
+import json
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from http import HTTPStatus
+
+from oslo_utils import strutils
+
+from bayplan.executor.task import StepFailed
+from bayplan.model.deployment import Group
+from bayplan.openstack.acting import images, trusts
+from bayplan.openstack.acting.job import Job
+from bayplan.openstack.acting.site import Site
+from bayplan.openstack.api import Json, Missing, Refused, segment
+
+# No project has this id, and only an admin can choose an image's owner.
+_OWNER = "bayplan"
+_BLANK = bytes(4096)
+_MAPPING = "block_device_mapping_v2"
+_OPERATORS = {"admin", "service"}
+# What describes the guest. Signatures and keys are of the image's own data.
+_COPIED = re.compile(
+    "hw_|trait:|vmware_|hypervisor_|os_(?!glance|hash_|hidden|encrypt)"
+    "|img_(?!signature|block_device_mapping)"
+    "|(architecture|vm_mode|auto_disk_config|root_device_name|mappings)$"
+)
+# A blank raw disk can be rebuilt into these.
+_REBUILDABLE = ("raw", "qcow2", "ami", None)
+
+
+def is_editable(site: Site, image: Json) -> bool:
+    """Say whether the project that owns an image has anyone but operators."""
+    if image["owner"] is None:
+        return False
+    roles: dict[str, set[str]] = defaultdict(set)
+    query = {"scope.project.id": image["owner"], "include_names": True}
+    # Only the first lists a group with no users yet, as a federated one is.
+    for more in {}, {"effective": True}:
+        try:
+            found = site.keystone.get(
+                "/role_assignments", None, **query | more
+            )
+        except Refused as error:
+            if error.status != HTTPStatus.FORBIDDEN:
+                raise
+            return True
+        for row in found["role_assignments"]:
+            holder = row.get("user") or row["group"]
+            roles[holder["id"]].add(row["role"]["name"].lower())
+    return not all(_OPERATORS & held for held in roles.values())
+
+
+def check_boot(site: Site, image: Json, spec: Group) -> None:
+    """Raise StepFailed if a group could not be booted safely."""
+    if is_editable(site, image):
+        trusts.require_role(site)
+        _check_placeholder(image, spec)
+
+
+def root_properties(site: Site, uuid: str) -> Json:
+    """Return a root volume's image metadata, if the project may follow it."""
+    found = site.cinder.find(f"/volumes/{segment(uuid)}") or {"volume": {}}
+    properties = dict(found["volume"].get("volume_image_metadata", {}))
+    # Nova takes no disks from a volume.
+    properties.pop("block_device_mapping", None)
+    images.check_references(site, properties, f"its root volume {uuid}")
+    return properties
+
+
+def safe_boot(job: Job, server: Json) -> Json:
+    """Return a boot request in which Nova reads nothing editable."""
+    asked = server.get(_MAPPING, [])
+    root = next(filter(images.is_root, asked), None)
+    if root and root["source_type"] == "volume":
+        source = root_properties(job.site, root["uuid"])
+    else:
+        uuid = root["uuid"] if root else server["imageRef"]
+        source = images.show(job.site, uuid)
+        if not is_editable(job.site, source):
+            return server
+        # This very copy is what the placeholder gets.
+        images.check_references(job.site, source, f"the image {uuid!r}")
+        _check_placeholder(source, job.spec)
+    job.remember(placeholder=True)
+    disks, others = images.disks(source), [d for d in asked if d is not root]
+    if "imageRef" in server:
+        job.task.supervisor.note(rebuild_from=source["id"])
+        placeholder = _placeholder(job, source, disks, kernel=False)
+        first = [root | {"uuid": placeholder}] if root else []
+        mapping = {_MAPPING: first + others} if asked else {}
+        return server | {"imageRef": placeholder} | mapping
+    assert root
+    if not images.has_root_disk(source):
+        own = {f"{root['source_type']}_id": root["uuid"]} | root
+        disks.insert(0, {k: v for k, v in own.items() if k != "uuid"})
+    # Nova drops this entry for the root disk in the placeholder's mapping.
+    first = [
+        {
+            "uuid": _placeholder(job, source, disks, kernel=True),
+            "source_type": "image",
+            "destination_type": "volume",
+            "boot_index": 0,
+            "volume_size": 1,
+        }
+    ]
+    return server | {_MAPPING: first + others}
+
+
+def finish_boot(job: Job) -> None:
+    """Give a server that has been built its real image, and tidy up."""
+    if not job.found.get("placeholder"):
+        return
+    if image := job.task.supervisor.notes.get("rebuild_from"):
+        rebuild(job, image)
+        server = job.settled("rebuild")
+        if server["image"]["id"] != image:
+            raise StepFailed("Nova could not rebuild it", job.fault(server))
+    for row in _volumes(job, job.task.mark):
+        body = {"volume": {"name": ""}}
+        job.site.cinder.send("PUT", f"/volumes/{row['id']}", body)
+    _delete_placeholders(job, job.task.mark)
+
+
+def forget(job: Job, mark: str) -> None:
+    """Delete what the create with this mark made for a server that is gone."""
+    if not _facts(job, mark).get("placeholder"):
+        return
+    for row in _volumes(job, mark):
+        with contextlib.suppress(Missing):
+            if _rested(job, row["id"])["status"] in ("available", "error"):
+                job.site.cinder.send("DELETE", f"/volumes/{row['id']}")
+    _delete_placeholders(job, mark)
+
+
+def rebuild(job: Job, image: str) -> None:
+    """Ask for a rebuild once, and wait for its end."""
+    with contextlib.ExitStack() as stack:
+        caller = job
+        if is_editable(job.site, images.show(job.site, image)):
+            caller = stack.enter_context(trusts.as_member(job))
+        caller.act_once("rebuild", "rebuild", "rebuild", {"imageRef": image})
+        job.idle()
+
+
+def _check_placeholder(image: Json, spec: Group) -> None:
+    if spec.boot_from_volume:
+        if images.disks(image) and not _is_v2(image):
+            raise StepFailed(
+                f"{spec.image} has a block_device_mapping without bdm_v2"
+            )
+    elif images.has_root_disk(image):
+        raise StepFailed(
+            f"{spec.image} is a snapshot of a volume-backed server; set "
+            "boot_from_volume: true"
+        )
+    elif image.get("disk_format") not in _REBUILDABLE:
+        raise StepFailed(
+            f"{spec.image} is a tenant's {image['disk_format']} image, which "
+            "can be booted safely only with boot_from_volume"
+        )
+
+
+def _is_v2(image: Json) -> bool:
+    # As in Nova, any text but the empty one is true.
+    return bool(image.get("bdm_v2"))
+
+
+def _placeholder(
+    job: Job, source: Json, disks: list[Json], kernel: bool
+) -> str:
+    body = {k: v for k, v in source.items() if v and _COPIED.match(k)}
+    for key in "min_ram", "min_disk":
+        value = source.get(key, 0)
+        body[key] = int(value) if strutils.is_int_like(value) else 0
+    if kernel and source.get("kernel_id") != "nokernel":
+        body |= {
+            k: v for k in ("kernel_id", "ramdisk_id") if (v := source.get(k))
+        }
+    if disks:
+        body["block_device_mapping"] = json.dumps(list(_copied(job, disks)))
+        if kernel or _is_v2(source):
+            body["bdm_v2"] = "True"
+    body |= {
+        "name": _name(job.task.mark),
+        "owner": _OWNER,
+        "visibility": "private",
+        "disk_format": "raw",
+        "container_format": "bare",
+    }
+    uuid = str(job.site.glance.send("POST", "/images", body)["id"])
+    job.site.glance.upload(f"/images/{uuid}/file", _BLANK)
+    return uuid
+
+
+def _copied(job: Job, disks: list[Json]) -> Iterator[Json]:
+    """Cinder would read an image with the admin's token, as Nova does."""
+    for number, disk in enumerate(disks):
+        if disk.get("image_id") and disk.get("destination_type") == "volume":
+            yield disk | {
+                "source_type": "volume",
+                "volume_id": _volume(job, disk, str(number)),
+                "image_id": None,
+                "volume_type": None,
+            }
+        else:
+            yield disk
+
+
+def _volume(job: Job, disk: Json, number: str) -> str:
+    job.remember(made_volumes=True)
+    made = _volumes(job, job.task.mark)
+    uuid = next((r["id"] for r in made if r["description"] == number), None)
+    body = {
+        "name": _name(job.task.mark),
+        "description": number,
+        "imageRef": disk["image_id"],
+        "size": disk.get("volume_size"),
+        "volume_type": disk.get("volume_type"),
+        "availability_zone": _zone(job),
+    }
+    with trusts.as_member(job) as member:
+        if uuid is None:
+            cinder = member.site.cinder
+            uuid = cinder.send("POST", "/volumes", {"volume": body})["volume"][
+                "id"
+            ]
+        status = _rested(job, uuid)["status"]
+    if status == "error":
+        raise StepFailed("Cinder could not make a volume of its image")
+    return str(uuid)
+
+
+def _zone(job: Job) -> str | None:
+    """Return the host's zone if Cinder has it: Nova may require the two."""
+    query = {"host": job.task.service, "binary": "nova-compute"}
+    services = job.site.nova.get("/os-services", None, **query)["services"]
+    listed = job.site.cinder.get("/os-availability-zone")
+    zones = {row["zoneName"] for row in listed["availabilityZoneInfo"]}
+    return next(
+        (row["zone"] for row in services if row["zone"] in zones), None
+    )
+
+
+def _rested(job: Job, uuid: str) -> Json:
+    def resting() -> Json | None:
+        row: Json = job.site.cinder.get(f"/volumes/{uuid}")["volume"]
+        return None if row["status"] in ("creating", "downloading") else row
+
+    return job.until("Cinder to copy its image", resting)
+
+
+def _volumes(job: Job, mark: str) -> list[Json]:
+    """Return those made for a boot that has not ended."""
+    if not _facts(job, mark).get("made_volumes"):
+        return []
+    cinder = job.site.cinder
+    rows = cinder.get("/volumes/detail", name=_name(mark))["volumes"]
+    return [row for row in rows if row["user_id"] == cinder.user()]
+
+
+def _delete_placeholders(job: Job, mark: str) -> None:
+    glance = job.site.glance
+    for row in glance.get("/images", name=_name(mark), owner=_OWNER)["images"]:
+        with contextlib.suppress(Missing):
+            glance.send("DELETE", f"/images/{row['id']}")
+
+
+def _facts(job: Job, mark: str) -> Json:
+    return job.found if mark == job.task.mark else job.to_restore
+
+
+def _name(mark: str) -> str:
+    return f"bayplan-{mark}"
