@@ -13,6 +13,7 @@ from bayplan.model.errors import InvalidInput, NotFound, Unavailable
 from bayplan.model.flavor import Flavor
 from bayplan.model.fleet import Aggregate, Host
 from bayplan.model.resources import (
+    GROUP_MEMBERS,
     INSTANCES,
     MAX_AMOUNT,
     MEMORY_MB,
@@ -43,7 +44,12 @@ PLACEMENT_MICROVERSION = "1.29"
 # For each try at a read that a call is waiting for. A list may take longer.
 CALLER_SECONDS = 5.0
 
-_QUOTAS = {"cores": VCPU, "ram": MEMORY_MB, "instances": INSTANCES}
+_QUOTAS = {
+    "cores": VCPU,
+    "ram": MEMORY_MB,
+    "instances": INSTANCES,
+    "server_group_members": GROUP_MEMBERS,
+}
 _ID = re.compile(r"[\w-]{1,64}", re.ASCII)
 _KEYSTONE_ID = re.compile(r"[0-9a-f]{32}")
 

@@ -1,7 +1,12 @@
 """Whether a project may have the new servers at all."""
 
+from collections import Counter
+from collections.abc import Iterator
 from typing import NamedTuple
 
+from bayplan.model.ledger import Slot
+from bayplan.model.resources import GROUP_MEMBERS, INSTANCES
+from bayplan.model.server import ServerGroup
 from bayplan.planner.request import Request
 
 # Its name in a conflict.
@@ -14,10 +19,19 @@ class Account(NamedTuple):
     used: int
     held: int
     needed: int
+    # For GROUP_MEMBERS, which each server group has an account of.
+    group: ServerGroup | None = None
 
     @property
     def left(self) -> int:
         return max(0, self.limit - self.used - self.held)
+
+    def charge(self, slot: Slot) -> int:
+        """Return how much of it the server of a slot takes."""
+        if self.group is None:
+            return slot.charge.get(self.name, 0)
+        joins = slot.server_group == self.group.id
+        return slot.charge.get(INSTANCES, 0) if joins else 0
 
 
 def overruns(request: Request) -> list[Account]:
@@ -26,7 +40,8 @@ def overruns(request: Request) -> list[Account]:
 
 def accounts(request: Request) -> list[Account]:
     cloud, project = request.cloud, request.deployment.project
-    return [
+    limits = cloud.quotas.get(project, {})
+    found = [
         Account(
             name,
             limit,
@@ -37,8 +52,12 @@ def accounts(request: Request) -> list[Account]:
                 for wanted in request.groups.values()
             ),
         )
-        for name, limit in sorted(cloud.quotas.get(project, {}).items())
+        for name, limit in sorted(limits.items())
+        if name != GROUP_MEMBERS
     ]
+    if GROUP_MEMBERS in limits:
+        found += _of_server_groups(request, limits[GROUP_MEMBERS])
+    return found
 
 
 def copies(request: Request) -> int | None:
@@ -47,3 +66,25 @@ def copies(request: Request) -> int | None:
         (a.left // a.needed for a in accounts(request) if a.needed),
         default=None,
     )
+
+
+def _of_server_groups(request: Request, limit: int) -> Iterator[Account]:
+    """Every member counts, whichever user booted it."""
+    cloud, groups = request.cloud, {}
+    needed: Counter[str] = Counter()
+    for wanted in request.groups.values():
+        if group := wanted.server_group:
+            groups[group.id] = group
+            needed[group.id] += len(wanted.missing)
+    for key, group in groups.items():
+        # A slot for a server that only moves is charged nothing.
+        held = sum(
+            min(
+                sum(slot.server_group == key for slot in hold.slots),
+                sum(slot.charge.get(INSTANCES, 0) for slot in hold.slots),
+            )
+            for hold in cloud.ledger.holds.values()
+            if hold.deployment.project == group.project
+        )
+        used = sum(member in cloud.servers for member in group.members)
+        yield Account(GROUP_MEMBERS, limit, used, held, needed[key], group)

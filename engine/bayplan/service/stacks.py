@@ -16,7 +16,7 @@ from bayplan.model.step import Action
 from bayplan.planner.stacks import preview
 from bayplan.planner.stacks.operation import Placed
 from bayplan.service import stack_records, templates
-from bayplan.service.adviser import QUOTA_WARNING, Adviser
+from bayplan.service.adviser import Adviser
 from bayplan.service.committer import Committer, Ticket
 from bayplan.service.recorder import Recorder
 from bayplan.service.stack_records import Census
@@ -264,10 +264,7 @@ class Stacks:
 
 
 def _described(found: Found) -> Plan:
-    plan = preview.described(found.view.cloud, found.placed)
-    if found.view.quota is not None:
-        return plan
-    return dataclasses.replace(plan, warnings=(*plan.warnings, QUOTA_WARNING))
+    return preview.described(found.view.cloud, found.placed)
 
 
 def _berths(

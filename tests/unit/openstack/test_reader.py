@@ -99,7 +99,11 @@ class ReaderTest(base.SourceTest):
 
     def test_a_quota_of_minus_one_is_no_limit(self):
         self.cloud.quota = {"cores": 0, "ram": -1, "instances": 10}
-        self.assertEqual({"VCPU": 0, "instances": 10}, self.source.quota("p"))
+        self.cloud.quota["server_group_members"] = 5
+        self.assertEqual(
+            {"VCPU": 0, "instances": 10, "server_group_members": 5},
+            self.source.quota("p"),
+        )
 
     def test_a_project_is_found_by_id_or_by_its_one_name(self):
         for key, name in ("1", "a/b &c"), ("2", "twin"), ("3", "twin"):

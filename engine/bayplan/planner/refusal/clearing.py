@@ -22,7 +22,11 @@ class Orphan(NamedTuple):
 
 
 def raised_quota(overruns: Sequence[Account]) -> Remedy:
-    limits = {o.name: o.used + o.held + o.needed for o in overruns}
+    limits: dict[str, int] = {}
+    for each in overruns:
+        # Several server groups share one limit.
+        total = each.used + each.held + each.needed
+        limits[each.name] = max(total, limits.get(each.name, 0))
 
     def apply(request: Request) -> Request:
         quotas, project = request.cloud.quotas, request.deployment.project

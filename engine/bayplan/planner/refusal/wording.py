@@ -25,6 +25,9 @@ def of_quota(overrun: Account) -> str:
     name = overrun.name
     if name == INSTANCES:
         name = plural(overrun.needed, "instance", name)
+    elif overrun.group:
+        members = plural(overrun.needed, "member", "members")
+        name = f"more {members} of server group `{overrun.group.name}`"
     held = f", with {overrun.held} held for other requests"
     return (
         f"The request needs {overrun.needed} {name}; the project's quota of "

@@ -1,15 +1,19 @@
 """Finds hosts for the servers that Heat is about to build or resize."""
 
 import dataclasses
+from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
 from typing import NamedTuple
 
 from bayplan.model.cloud import Cloud
 from bayplan.model.ledger import Slot
 from bayplan.model.plan import Outcome, Plan, PlannedServer, Refusal
+from bayplan.model.resources import GROUP_MEMBERS
 from bayplan.model.rule import Rule
-from bayplan.planner import planning, verify
+from bayplan.model.server import ServerGroup
+from bayplan.planner import planning, quota, verify
 from bayplan.planner.budget import Budget
+from bayplan.planner.refusal import wording
 from bayplan.planner.stacks.posing import Posed, Situation, pose
 from bayplan.planner.update import staying
 from bayplan.planner.update.diff import diff
@@ -51,6 +55,8 @@ def berth(
     """
     policy = dataclasses.replace(cloud.policy, fill=situation.setting.fill)
     posed = pose(dataclasses.replace(cloud, policy=policy), situation)
+    if refusal := _too_many_members(cloud, situation):
+        return _refused_with(posed, refusal)
     broken = _broken(posed)
     if unmet := [name for name in broken if posed.origins[name] in new_rules]:
         return _refused(
@@ -77,6 +83,33 @@ def berth(
         refusal = _for_heat(plan.refusal, situation.setting.named)
         plan = dataclasses.replace(plan, refusal=refusal)
     return Berthing(plan, posed)
+
+
+def _too_many_members(cloud: Cloud, situation: Situation) -> Refusal | None:
+    """The planner counts only the server groups that Nova has already."""
+    limit = cloud.quotas.get(situation.key.project, {}).get(GROUP_MEMBERS)
+    if limit is None:
+        return None
+    sizes = Counter(place.spec.server_group for place in situation.places)
+    growing = {p.spec.server_group for p in situation.places if p.arrival}
+    overruns = [
+        quota.Account(
+            GROUP_MEMBERS,
+            limit,
+            used=0,
+            held=0,
+            needed=sizes[group.path],
+            group=ServerGroup("", group.path, "", group.policy),
+        )
+        for group in situation.stack.server_groups
+        if situation.nova_groups.get(group.path) not in cloud.server_groups
+        and group.path in growing
+        and sizes[group.path] > limit
+    ]
+    if not overruns:
+        return None
+    message = " ".join(map(wording.of_quota, overruns))
+    return Refusal("quota", message, message, (quota.QUOTA,))
 
 
 def _for_heat(refusal: Refusal, named: Collection[str]) -> Refusal:
@@ -124,8 +157,12 @@ def _softened(rule: Rule, names: Collection[str]) -> Rule:
 
 
 def _refused(posed: Posed, rules: list[str], message: str) -> Berthing:
-    name, project = posed.deployment.name, posed.deployment.project
     refusal = Refusal("rule", message, message, tuple(rules))
+    return _refused_with(posed, refusal)
+
+
+def _refused_with(posed: Posed, refusal: Refusal) -> Berthing:
+    name, project = posed.deployment.name, posed.deployment.project
     return Berthing(
         Plan(Outcome.REFUSED, name, project, refusal=refusal), posed
     )

@@ -4,6 +4,7 @@ Room, quota and the rules that hold throughout come down to one thing: an
 arrival draws on some accounts, and a departure pays into some.
 """
 
+import dataclasses
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -47,11 +48,11 @@ class Accounts:
         self._room: dict[str, Account] = {}
         everywhere = np.zeros(len(self._hosts), np.int64)
         self._quota = {
-            each.name: Account(
+            Account(
                 quota.QUOTA,
                 everywhere,
                 np.array([each.limit - each.used - each.held]),
-            )
+            ): each
             for each in quota.accounts(ending.now)
         }
         self._nova: dict[str, Account] = {}
@@ -60,8 +61,12 @@ class Accounts:
         # By group: the hosts of its servers, and those that they will leave.
         self._taken: dict[str, list[str]] = {}
         self._leaving: dict[str, list[str]] = {}
+        # The keys of those that have no host.
+        hostless: dict[str, set[str]] = {}
         for pair in ending.pairs:
             name = pair.member.group
+            if pair.server and not pair.old:
+                hostless.setdefault(name, set()).add(pair.server.key)
             hosts = pair.server.hosts if pair.server else ()
             self._taken.setdefault(name, []).extend(hosts)
             left = (None if pair.stays else pair.old, pair.residue)
@@ -71,8 +76,12 @@ class Accounts:
         for rule in ending.request.deployment.rules:
             if not rule.soft:
                 self._add_rule(rule)
-        for wanted in ending.now.groups.values():
+        # By group: the server group that all of those are members of.
+        self._hostless_in: dict[str, str] = {}
+        for name, wanted in ending.now.groups.items():
             group = wanted.server_group
+            if group and hostless.get(name, set()) <= group.members:
+                self._hostless_in[name] = group.id
             if group and group.policy is GroupPolicy.ANTI_AFFINITY:
                 self._add_server_group(group)
 
@@ -80,6 +89,9 @@ class Accounts:
         return [*self._of_slot(slot), *self._draws.get(slot.group, ())]
 
     def payments(self, slot: Slot) -> list[Entry]:
+        if not slot.host:
+            joined = self._hostless_in.get(slot.group)
+            slot = dataclasses.replace(slot, server_group=joined)
         return [*self._of_slot(slot), *self._payments.get(slot.group, ())]
 
     def on_host(
@@ -90,8 +102,7 @@ class Accounts:
         `beside` is where the server's other side is at the time.
         """
         if (at := self.position.get(host)) is None:
-            anywhere = self._quota.values()
-            yield from ((a, 0, n) for a, n in entries if a in anywhere)
+            yield from ((a, 0, n) for a, n in entries if a in self._quota)
             return
         other = self.position.get(beside or "")
         for account, amount in entries:
@@ -110,9 +121,9 @@ class Accounts:
                 free = unused(self._cloud, [name], usable[None])[0]
                 self._room[name] = Account(name, self._hosts, free)
             yield Entry(self._room[name], amount)
-        for name, amount in slot.charge.items():
-            if name in self._quota:
-                yield Entry(self._quota[name], amount)
+        for account, each in self._quota.items():
+            if amount := each.charge(slot):
+                yield Entry(account, amount)
         if slot.server_group in self._nova:
             yield Entry(self._nova[slot.server_group], 1)
 
