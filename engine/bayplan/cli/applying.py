@@ -3,14 +3,15 @@
 import abc
 import argparse
 import contextlib
+import functools
 import re
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any
 
-from bayplan.cli import base, following, requests
+from bayplan.cli import base, consent, following, requests
 from bayplan.cli.base import Exit
 from bayplan.formats import Doc, fields, loading, manifest, saved
 from bayplan.formats.text import moves, runs
-from bayplan.model.answers import RunSummary
 from bayplan.model.deployment import MAX_SERVERS, OnFailure
 from bayplan.model.errors import InvalidInput, NotFound
 
@@ -19,6 +20,23 @@ if TYPE_CHECKING:
 
 
 class Following(base.Command):
+    # The steps of the plan that is on the screen already.
+    _shown: list[Doc] | None = None
+
+    def with_consent(
+        self,
+        args: argparse.Namespace,
+        method: Callable[..., Mapping[str, Any]],
+        *positional: Any,
+        **named: Any,
+    ) -> Doc:
+        """Make a call that carries a plan out, asking first if need be."""
+        prompt = consent.Prompt(self.app, args)
+        doc = prompt.call(functools.partial(method, *positional, **named))
+        if prompt.shown and self.app.stdout.isatty():
+            self._shown = prompt.shown["steps"]
+        return doc
+
     def see_through(
         self,
         args: argparse.Namespace,
@@ -31,7 +49,7 @@ class Following(base.Command):
         doc = following.await_room(self.app, engine, args, doc)
         status = requests.EXITS[doc["outcome"]]
         as_text = args.format == "text"
-        if as_text and aim == "completed":
+        if as_text and aim == "completed" and doc["steps"] != self._shown:
             self.say(moves.any_plan(doc))
         if doc["run"] and doc["run"]["waits_until"]:
             status = status if doc["run"]["ended"] else Exit.UNDECIDED
@@ -66,6 +84,7 @@ def _add_applying(parser: argparse.ArgumentParser) -> None:
         help="what to do when a step fails (default: the manifest's)",
     )
     requests.add_remove_storage(parser)
+    consent.add_yes(parser)
     following.add_waiting(parser)
     requests.add_time_limit(parser)
     requests.add_key(parser)
@@ -97,7 +116,9 @@ class Apply(Following):
                 file.blamed(),
                 requests.repeatable(None if args.check else args.key),
             ):
-                doc = engine.client.apply(
+                doc = self.with_consent(
+                    args,
+                    engine.client.apply,
                     engine.context,
                     manifest.write_to_apply(deployment),
                     key=args.key,
@@ -111,7 +132,7 @@ class Apply(Following):
                     **requests.room(args),
                     **requests.intent(args),
                 )
-            return self.see_through(args, engine, dict(doc), "completed")
+            return self.see_through(args, engine, doc, "completed")
 
 
 def _saved_plan(path: str) -> Doc:
@@ -128,16 +149,21 @@ class ApplyPlan(Following):
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:
         parser.add_argument("plan", metavar="PLAN", help="its id")
         base.add_format(parser)
+        consent.add_yes(parser)
         following.add_waiting(parser)
         requests.add_key(parser)
 
     def take_action(self, args: argparse.Namespace) -> Exit:
         with self.engine() as engine:
             with requests.repeatable(args.key):
-                doc = engine.client.apply_plan(
-                    engine.context, args.plan, key=args.key
+                doc = self.with_consent(
+                    args,
+                    engine.client.apply_plan,
+                    engine.context,
+                    args.plan,
+                    key=args.key,
                 )
-            return self.see_through(args, engine, dict(doc), "completed")
+            return self.see_through(args, engine, doc, "completed")
 
 
 class Scale(Following):
@@ -160,7 +186,9 @@ class Scale(Following):
     def take_action(self, args: argparse.Namespace) -> Exit:
         with self.engine() as engine:
             with requests.repeatable(None if args.check else args.key):
-                doc = engine.client.scale(
+                doc = self.with_consent(
+                    args,
+                    engine.client.scale,
                     engine.context,
                     args.deployment,
                     args.group,
@@ -174,7 +202,7 @@ class Scale(Following):
                     remove_storage=args.remove_storage,
                     on_failure=args.on_failure,
                 )
-            return self.see_through(args, engine, dict(doc), "completed")
+            return self.see_through(args, engine, doc, "completed")
 
 
 def _count_or_change(word: object) -> dict[str, int]:
@@ -198,6 +226,7 @@ class Rollback(Following):
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:
         _add_run(parser)
         requests.add_intent(parser, requests=False)
+        consent.add_yes(parser)
         following.add_waiting(parser)
         requests.add_time_limit(parser)
         requests.add_key(parser)
@@ -207,7 +236,9 @@ class Rollback(Following):
             plan_id = engine.find_run(args.plan, base.own_project(args))
             before = engine.client.get_run(engine.context, plan_id)
             with requests.repeatable(args.key, plan_id):
-                doc = engine.client.rollback(
+                doc = self.with_consent(
+                    args,
+                    engine.client.rollback,
                     engine.context,
                     plan_id,
                     key=args.key,
@@ -217,17 +248,17 @@ class Rollback(Following):
                 )
             if doc["id"] == plan_id:
                 return self.see_through(
-                    args, engine, dict(doc), "rolled-back", before["revision"]
+                    args, engine, doc, "rolled-back", before["revision"]
                 )
             base.tell(
                 self.app,
                 f"plan {plan_id} is past undoing step by step, so the "
                 "manifest before it is applied as a new plan",
             )
-            return self.see_through(args, engine, dict(doc), "completed")
+            return self.see_through(args, engine, doc, "completed")
 
 
-class _Steering(base.Command):
+class _Steering(Following):
     aim = "completed"
 
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:
@@ -240,7 +271,7 @@ class _Steering(base.Command):
             plan_id = engine.find_run(args.plan, base.own_project(args))
             before = engine.client.get_run(engine.context, plan_id)
             with requests.repeatable(args.key, plan_id):
-                run = dict(self.steer(engine, plan_id, args.key))
+                run = self.steer(args, engine, plan_id)
             if run["ended"] and run["status"] != self.aim:
                 base.tell(self.app, f"plan {plan_id} had already ended")
             run, status = following.follow(
@@ -250,7 +281,9 @@ class _Steering(base.Command):
         return status
 
     @abc.abstractmethod
-    def steer(self, engine: "Engine", plan_id: str, key: str) -> RunSummary:
+    def steer(
+        self, args: argparse.Namespace, engine: "Engine", plan_id: str
+    ) -> Doc:
         """Make the call."""
 
 
@@ -280,19 +313,31 @@ class Wait(base.Command):
 
 
 class Cancel(_Steering):
-    """Stop a plan once the steps under way have ended. Nothing is undone."""
+    """Stop a plan within seconds, whatever it awaits. Nothing is undone."""
 
     aim = "cancelled"
 
-    def steer(self, engine: "Engine", plan_id: str, key: str) -> RunSummary:
-        return engine.client.cancel(engine.context, plan_id, key=key)
+    def steer(
+        self, args: argparse.Namespace, engine: "Engine", plan_id: str
+    ) -> Doc:
+        return dict(
+            engine.client.cancel(engine.context, plan_id, key=args.key)
+        )
 
 
 class Resume(_Steering):
     """Go on with a paused plan, from the steps that failed."""
 
-    def steer(self, engine: "Engine", plan_id: str, key: str) -> RunSummary:
-        return engine.client.resume(engine.context, plan_id, key=key)
+    def add_arguments(self, parser: argparse.ArgumentParser) -> None:
+        super().add_arguments(parser)
+        consent.add_yes(parser)
+
+    def steer(
+        self, args: argparse.Namespace, engine: "Engine", plan_id: str
+    ) -> Doc:
+        return self.with_consent(
+            args, engine.client.resume, engine.context, plan_id, key=args.key
+        )
 
 
 class Acknowledge(base.Command):

@@ -39,6 +39,10 @@ class Exit(enum.IntEnum):
     FAILED = 4
 
 
+class Declined(Exception):
+    """The person at the terminal did not say yes."""
+
+
 def tell(application: app.App, message: str) -> None:
     with contextlib.suppress(OSError):
         print(f"bayplan: {escaped(message)}", file=application.stderr)
@@ -78,6 +82,9 @@ class Command(command.Command):
             self.app.stdout.flush()
         except BrokenPipeError:
             raise
+        except Declined as error:
+            tell(self.app, str(error))
+            return Exit.REFUSED
         except errors.BayplanError as error:
             tell(self.app, str(error))
             ours = not isinstance(error, _CALLERS_FAULT)

@@ -1,12 +1,18 @@
 """Commands on orphans: persistent disks that were kept."""
 
 import argparse
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
-from bayplan.cli import base, requests
+from bayplan.cli import base, consent, requests
 from bayplan.cli.base import Exit
 from bayplan.formats import fields
 from bayplan.formats.text import listings
+from bayplan.formats.text.layout import ALARM, table
 from bayplan.model.errors import Conflict, NotFound
+
+if TYPE_CHECKING:
+    from bayplan.cli.remote import Engine
 
 
 class ListOrphans(base.Command):
@@ -46,19 +52,23 @@ class PurgeOrphans(base.Command):
         )
         base.add_format(parser)
         base.add_project(parser)
+        consent.add_yes(parser)
         requests.add_key(parser)
 
     def take_action(self, args: argparse.Namespace) -> Exit:
         purged, status = [], Exit.OK
-        with self.engine() as engine, requests.repeatable(args.key):
+        with self.engine() as engine:
+            if (prompt := consent.Prompt(self.app, args)).asks:
+                prompt.confirm(_to_purge(engine, args))
             for volume in dict.fromkeys(args.volumes):
                 try:
-                    gone = engine.client.purge_orphan(
-                        engine.context,
-                        volume,
-                        key=f"{args.key}/{volume}",
-                        project=base.own_project(args),
-                    )
+                    with requests.repeatable(args.key):
+                        gone = engine.client.purge_orphan(
+                            engine.context,
+                            volume,
+                            key=f"{args.key}/{volume}",
+                            project=base.own_project(args),
+                        )
                 except (NotFound, Conflict) as error:
                     # As rm does, go on with the others.
                     base.tell(self.app, str(error))
@@ -67,3 +77,17 @@ class PurgeOrphans(base.Command):
                     purged.append(gone)
         self.show(args, purged, listings.purged)
         return status
+
+
+def _to_purge(engine: "Engine", args: argparse.Namespace) -> Iterator[str]:
+    project = base.own_project(args)
+    known = {
+        each["id"]: f"{each['size_gb']:,} GB, of {each['server']}"
+        for each in engine.client.list_orphans(engine.context, project=project)
+    }
+    rows = (
+        [uuid, known.get(uuid, "not an orphan now")]
+        for uuid in dict.fromkeys(args.volumes)
+    )
+    yield f"{ALARM} The volume is deleted, with its data:"
+    yield from (f"    {row}" for row in table((), rows))

@@ -46,7 +46,8 @@ class Client(Line):
     Every failure is a `bayplan.model.errors.BayplanError`. After
     `Unavailable` the call may or may not have run: repeat it with its key.
     After `Busy` or `Stale` it has not. A `project` is a name or an id, and
-    defaults to the context's.
+    defaults to the context's. Given `consent`, a call that carries a plan out
+    raises `ConsentRequired` for any loss or downtime that is not listed there.
     """
 
     def plan(
@@ -88,6 +89,7 @@ class Client(Line):
         per_host: int | None = None,
         move_protected: bool = False,
         wait_for_room: float | None = None,
+        consent: Sequence[str] | None = None,
     ) -> Applied:
         """Plan, and begin to carry the plan out. Only a check needs no key."""
         return cast(Applied, self._pass_on("apply", locals()))
@@ -108,6 +110,7 @@ class Client(Line):
         skip_drain: bool = False,
         remove_storage: bool = False,
         on_failure: str | None = None,
+        consent: Sequence[str] | None = None,
     ) -> Scaled:
         """Bring a group to a `count`, or change it `by` some, as `apply`."""
         return cast(Scaled, self._pass_on("scale", locals()))
@@ -121,6 +124,7 @@ class Client(Line):
         time_limit: float | None = None,
         force: bool = False,
         skip_drain: bool = False,
+        consent: Sequence[str] | None = None,
     ) -> Applied:
         """Undo a deployment's latest plan, whether or not it has ended."""
         return cast(Applied, self._pass_on("rollback", locals()))
@@ -133,11 +137,15 @@ class Client(Line):
         return cast(RunSummary, answer)
 
     def resume(
-        self, context: Context, plan_id: str, *, key: str
+        self,
+        context: Context,
+        plan_id: str,
+        *,
+        key: str,
+        consent: Sequence[str] | None = None,
     ) -> RunSummary:
         """Go on with a paused plan, from the steps that failed."""
-        answer = self._call(context, "resume", plan_id=plan_id, key=key)
-        return cast(RunSummary, answer)
+        return cast(RunSummary, self._pass_on("resume", locals()))
 
     def acknowledge_drain(
         self, context: Context, plan_id: str, step: int, *, key: str
@@ -175,11 +183,15 @@ class Client(Line):
         return cast(Moves, self._call(context, "rebalance", **arguments))
 
     def apply_plan(
-        self, context: Context, plan_id: str, *, key: str
+        self,
+        context: Context,
+        plan_id: str,
+        *,
+        key: str,
+        consent: Sequence[str] | None = None,
     ) -> Moves | Applied:
         """Begin to carry out a plan that was proposed."""
-        answer = self._call(context, "apply_plan", plan_id=plan_id, key=key)
-        return cast(Moves | Applied, answer)
+        return cast(Moves | Applied, self._pass_on("apply_plan", locals()))
 
     def audit(
         self,

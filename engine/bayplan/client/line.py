@@ -80,9 +80,14 @@ class Line:
         given = {k: v for k, v in arguments.items() if v is not None}
         timeout = self._timeout + _search_time(given.get("time_limit"))
         try:
-            return self._call_within(timeout, dict(context), method, given)
+            answer = self._call_within(timeout, dict(context), method, given)
         except Exception as error:
             raise self._translated(error, timeout) from None
+        if "consent" in given and (asked := answer.get("consent_required")):
+            raise errors.ConsentRequired(
+                asked["message"], asked["impacts"], asked["plan"]
+            )
+        return answer
 
     def _call_within(
         self, timeout: float, context: Doc, method: str, arguments: Doc

@@ -1,7 +1,8 @@
 """Faults. A request that does not fit is an answer, not one of these."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 
 class BayplanError(Exception):
@@ -14,6 +15,22 @@ class InvalidInput(BayplanError):
 
 class TooLarge(InvalidInput):
     """The call asks for more than is ever allowed at once."""
+
+
+class ConsentRequired(InvalidInput):
+    """The plan loses data or causes downtime beyond the call's `consent`.
+
+    Nothing was done. To agree, repeat the call with the ids of the `impacts`.
+    """
+
+    def __init__(
+        self,
+        message: str,
+        impacts: Sequence[dict[str, Any]] = (),
+        plan: dict[str, Any] | None = None,
+    ) -> None:
+        super().__init__(message)
+        self.impacts, self.plan = impacts, plan
 
 
 class NotFound(BayplanError):

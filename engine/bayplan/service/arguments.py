@@ -109,6 +109,7 @@ _CHECKS = {
     "by": _whole(-MAX_SERVERS, MAX_SERVERS),
     "check": _flag,
     "complete": _flag,
+    "consent": _words,
     "count": _whole(0, MAX_SERVERS),
     "deleted": _flag,
     "deployment": text,

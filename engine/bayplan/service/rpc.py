@@ -9,9 +9,11 @@ import oslo_messaging
 from oslo_log import log
 
 from bayplan.formats import Doc
+from bayplan.formats import plan as plan_format
 from bayplan.model.errors import (
     BayplanError,
     Busy,
+    ConsentRequired,
     Stale,
     Unavailable,
     UnsafePlan,
@@ -49,7 +51,11 @@ def call(method: Callable[..., Doc]) -> Callable[..., Doc]:
             caller = self.identify(context)
             request_id, sees_hosts = caller.request_id, caller.sees_hosts
             caller.require(method.__name__)
-            doc = method(self, caller, **arguments.checked(given, parameters))
+            checked = arguments.checked(given, parameters)
+            try:
+                doc = method(self, caller, **checked)
+            except ConsentRequired as needed:
+                doc = _question(needed, sees_hosts)
             self.observe(method.__name__, "ok", time.monotonic() - began)
             return doc
         except UnsafePlan:
@@ -77,6 +83,20 @@ def call(method: Callable[..., Doc]) -> Callable[..., Doc]:
 
     exposed: Callable[..., Doc] = oslo_messaging.expose(guarded)
     return exposed
+
+
+def _question(needed: ConsentRequired, sees_hosts: bool) -> Doc:
+    """It is sent as an answer, since an error can carry only text."""
+    plan = needed.plan
+    if plan and not sees_hosts:
+        plan = plan_format.for_tenant(plan)
+    return {
+        "consent_required": {
+            "message": str(needed),
+            "impacts": needed.impacts,
+            "plan": plan,
+        }
+    }
 
 
 def _public_kind(error: BayplanError) -> type[BayplanError]:

@@ -41,6 +41,7 @@ class CommandCase(ApplyingCase):
         """Return what it printed, on either stream."""
         said = io.StringIO()
         with (
+            fixtures.MonkeyPatch("sys.stdin", io.StringIO()),
             fixtures.MonkeyPatch("sys.stdout", said),
             fixtures.MonkeyPatch("sys.stderr", said),
         ):
