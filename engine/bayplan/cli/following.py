@@ -71,17 +71,22 @@ def follow(
     if args.no_wait:
         return run, Exit.OK
     goes_on = f"plan {run['id']} goes on; see 'bayplan wait' and 'cancel'"
-    told: dict[int, str] = {}
+    told: dict[int, tuple[str, str | None]] = {}
+    behind = None
     try:
         for news in engine.follow(run["id"], _POLL, args.timeout, after):
             if isinstance(news, Unavailable):
                 base.tell(application, f"{news}; trying again")
                 continue
             run = news
+            if (ahead := run.get("queued_behind")) and ahead != behind:
+                base.tell(application, f"waiting for plan {ahead} to end")
+                behind = ahead
             for step in run.pop("steps"):
                 # A step also changes when it notes how far it has come.
-                new = told.get(step["id"]) != step["status"]
-                told[step["id"]] = step["status"]
+                state = step["status"], step.get("awaits")
+                new = told.get(step["id"]) != state
+                told[step["id"]] = state
                 if new and (line := runs.step(step, run["progress"])):
                     print(line, file=application.stderr, flush=True)
     except KeyboardInterrupt:
@@ -90,10 +95,18 @@ def follow(
     if not run_format.at_rest(run):
         base.tell(application, f"waited {args.timeout:g} s; {goes_on}")
         return run, Exit.UNDECIDED
-    if run["status"] == "expired" or (
-        run["status"] == aim and run["remaining"]
-    ):
+    if run["status"] == "expired" or (aim == "completed" and _fell_short(run)):
         return run, Exit.REFUSED
     if run["status"] == "placed":
         return run, Exit.OK
     return run, Exit.OK if run["status"] == aim else Exit.FAILED
+
+
+def _fell_short(run: Doc) -> bool:
+    """Say whether it left something as it was, though no step failed."""
+    failure = run["failure"]
+    return bool(
+        run["remaining"]
+        and run["status"] in ("completed", "failed")
+        and not (failure and failure["step"])
+    )

@@ -1,9 +1,10 @@
 """One step, as it is handed to whatever acts on the cloud."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
+from bayplan.model.attachments import Handover
 from bayplan.model.balancer import Balancer
 from bayplan.model.deployment import Group, Member
 from bayplan.model.errors import BayplanError
@@ -27,6 +28,8 @@ TO_RESTORE = "to_restore"
 MADE = "made"
 # The note that names the group with which a server is shelved.
 COHORT = "cohort"
+# The note of a rollback's step that names the host which it could not use.
+INSTEAD_OF = "instead_of"
 
 
 class StepFailed(BayplanError):
@@ -121,6 +124,7 @@ class Task:
     undoes: str | None = None
     # Those that policy denies to whoever asked.
     withheld: frozenset[Privilege] = frozenset()
+    handover: Handover = field(default_factory=Handover)
 
 
 @dataclass(frozen=True, slots=True)

@@ -25,6 +25,18 @@ def write(plan: MovePlan) -> Doc:
         "fewest": plan.fewest,
         "vacated": list(plan.vacated),
         "stranded": list(map(_write_stranded, plan.stranded)),
+        "dependents": [
+            {
+                "id": each.id,
+                "uuid": each.key,
+                "plan_id": each.plan_id,
+                "project": each.project,
+                "host": each.host,
+                "code": each.code,
+                "message": each.message,
+            }
+            for each in plan.dependents
+        ],
         "mended": list(map(str, plan.mended)),
         "unmended": list(map(write_violation, plan.unmended)),
         "downtime": [

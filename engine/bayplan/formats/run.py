@@ -176,6 +176,7 @@ def dump(run: Run) -> Doc:
             "avoid": sorted(intent.avoid),
             "remove_storage": intent.remove_storage,
             "missing_only": intent.missing_only,
+            "scope": intent.scope,
             "withheld": sorted(intent.withheld),
             "make_room": intent.make_room
             and errand.dump_terms(intent.make_room),
@@ -209,6 +210,7 @@ def load(doc: Doc) -> Run:
             frozenset(intent["avoid"]),
             remove_storage=intent.get("remove_storage", False),
             missing_only=intent.get("missing_only", False),
+            scope=intent.get("scope"),
             withheld=frozenset(map(Privilege, intent.get("withheld", ()))),
             make_room=errand.load_terms(room) if room else None,
         ),

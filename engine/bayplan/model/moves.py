@@ -90,6 +90,21 @@ class Stranded:
 
 
 @dataclass(frozen=True, slots=True)
+class Dependent:
+    """What still needs a drained host, though it does not run there."""
+
+    # Of a server, or of the deployment whose plan it is.
+    id: str
+    project: str | None
+    host: str
+    # Stable: "unconfirmed-resize", "moving" or "plan".
+    code: str
+    message: str
+    key: str | None = None
+    plan_id: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
 class Downtime:
     """A Nova hard-affinity group that is off while it moves."""
 
@@ -128,6 +143,8 @@ class MovePlan(Plan):
     # The hosts that end empty, but for those servers that are `stranded`.
     vacated: tuple[str, ...] = ()
     stranded: tuple[Stranded, ...] = ()
+    # Of a drain: why else its hosts may not be switched off.
+    dependents: tuple[Dependent, ...] = ()
     # Of the rules that it was to mend. The latter as they will be.
     mended: tuple[RuleKey, ...] = ()
     unmended: tuple[Violation, ...] = ()

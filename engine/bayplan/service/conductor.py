@@ -9,11 +9,13 @@ from collections.abc import Callable
 from oslo_log import log
 
 from bayplan.executor import undoing
-from bayplan.executor.task import Interrupted
+from bayplan.executor.journal import Journal
+from bayplan.executor.task import INSTEAD_OF, Interrupted
 from bayplan.model.errors import Unavailable
+from bayplan.model.moves import Move
 from bayplan.model.run import Entry, Run, RunStatus, StepStatus, Stopping
 from bayplan.model.step import Action
-from bayplan.service import errand_runs, replanner
+from bayplan.service import errand_runs, replanner, steering
 from bayplan.service.mover import Mover
 from bayplan.service.stepper import Stepper, Surroundings
 from bayplan.store.records import Change
@@ -58,7 +60,7 @@ class Conductor:
     def advance(self) -> bool:
         """Do what can be done without waiting. Say whether there was any."""
         self._books.catch_up()
-        moved = False
+        moved = self._make_way_for_removals()
         for run_id in list(self._books.runs):
             try:
                 moved |= self._advance(run_id)
@@ -68,6 +70,23 @@ class Conductor:
                 # The runs after it must not wait for ever.
                 LOG.exception("Plan %s cannot be taken forward", run_id)
         return moved
+
+    def _make_way_for_removals(self) -> bool:
+        """Cancel the runs that a forced `state: absent` is queued behind."""
+        with self._books.locked() as change:
+            for removal in filter(
+                _is_forced_removal, self._books.runs.values()
+            ):
+                why = f"Plan {removal.id} removes the deployment by force."
+                runs = self._books.runs_of(removal.deployment.key)
+                for run in runs[: runs.index(removal)]:
+                    if run.stopping is not Stopping.CANCELLED:
+                        steering.cancel_run(
+                            self._recorder, change, run, remaining=(why,)
+                        )
+            if change.runs:
+                self._books.commit(change)
+            return bool(change.runs)
 
     def _advance(self, run_id: str) -> bool:
         with self._books.locked() as change:
@@ -106,6 +125,7 @@ class Conductor:
                     entry,
                     status=StepStatus.DONE if instant else StepStatus.STARTED,
                     server=journal.server_of(entry.step, entry.undoes),
+                    awaits=_notice(entry),
                     started_at=now,
                     ended_at=now if instant else None,
                 )
@@ -137,12 +157,17 @@ class Conductor:
                 continue
             if run.stopping:
                 ended.append(
-                    dataclasses.replace(entry, status=StepStatus.PENDING)
+                    dataclasses.replace(
+                        entry, status=StepStatus.PENDING, awaits=None
+                    )
                 )
             elif now >= _deadline(entry):
                 ended.append(
                     dataclasses.replace(
-                        entry, status=StepStatus.DONE, ended_at=now
+                        entry,
+                        status=StepStatus.DONE,
+                        awaits=None,
+                        ended_at=now,
                     )
                 )
         self._recorder.steps(change, run, ended, announce=True)
@@ -159,7 +184,9 @@ class Conductor:
             )
             self._work(run.id, _PLANNING, job)
         elif run.stopping is Stopping.CANCELLED:
-            recorder.end(change, run, RunStatus.CANCELLED)
+            back = run.status is RunStatus.ROLLING_BACK
+            left = _not_undone(run, journal) if back else ()
+            recorder.end(change, run, RunStatus.CANCELLED, not_undone=left)
         elif run.stopping is Stopping.PAUSED:
             if len(self._books.runs_of(run.deployment.key)) > 1:
                 # The deployment's deletion is queued, and would never start.
@@ -176,6 +203,8 @@ class Conductor:
                 [*failed, "rolling_back"],
                 status=RunStatus.ROLLING_BACK,
                 stopping=None,
+                forced=False,
+                remaining=(),
                 first_step=max(journal.entries, default=0) + 1,
             )
         elif (
@@ -192,7 +221,7 @@ class Conductor:
                 e.step.action is Action.CHECK for e in journal.failures(run)
             )
             status = RunStatus.ROLLED_BACK if back else RunStatus.FAILED
-            left = undoing.remains(run, journal)
+            left = _not_undone(run, journal)
             recorder.end(change, run, status, not_undone=left)
         elif journal.failures(run):
             recorder.end(change, run, RunStatus.FAILED)
@@ -223,6 +252,32 @@ class Conductor:
 
         self._launch(guarded)
         return True
+
+
+def _is_forced_removal(run: Run) -> bool:
+    queued = run.status is RunStatus.QUEUED
+    return queued and run.deployment.absent and run.intent.force
+
+
+def _not_undone(run: Run, journal: Journal) -> tuple[str, ...]:
+    elsewhere = (
+        f"{'another server' if isinstance(e.step, Move) else e.step.server}: "
+        "it is on another host, since its own is out of service"
+        for e in journal.having(StepStatus.DONE)
+        if INSTEAD_OF in e.notes
+    )
+    return (*undoing.remains(run, journal), *dict.fromkeys(elsewhere))
+
+
+def _notice(entry: Entry) -> str | None:
+    """Say what a drain step awaits."""
+    if entry.step.action is not Action.DRAIN:
+        return None
+    assert entry.step.spec
+    seconds = entry.step.spec.update.drain_timeout
+    if not seconds:
+        return None
+    return f"its notice to be acknowledged, for up to {seconds:g} s"
 
 
 def _deadline(entry: Entry) -> datetime.datetime:

@@ -92,6 +92,7 @@ def _follow(
     journal = recorder.books.journal(run.id)
     if not plan.steps or run.replans >= MOST_REPLANS:
         remaining = [s.message for s in plan.stranded if s.key not in given_up]
+        remaining += (each.message for each in plan.dependents)
         remaining += (violation.message for violation in plan.unmended)
         remaining += (f"{move.server} was not moved." for move in plan.moves)
         _end(change, recorder, run, remaining)
@@ -111,16 +112,22 @@ def _follow(
 def _end(
     change: Change, recorder: Recorder, run: Run, remaining: list[str]
 ) -> None:
+    assert run.errand
     failed = errands.failures(recorder.books.journal(run.id))
+    left = (*(f"{e.step.server}: {e.error}." for e in failed), *remaining)
     failure = run.failure or next((Failure.of(e) for e in failed), None)
+    if left and not failure:
+        failure = Failure(
+            "the hosts are still in use, and not safe to switch off"
+            if run.errand.purpose is Purpose.DRAIN
+            else "not all of it could be done",
+            recorder.now(),
+        )
     status = RunStatus.FAILED if failure else RunStatus.COMPLETED
     recorder.end(
         change,
         run,
         RunStatus.CANCELLED if run.stopping is Stopping.CANCELLED else status,
         failure=failure,
-        remaining=(
-            *(f"{e.step.server}: {e.error}." for e in failed),
-            *remaining,
-        ),
+        remaining=left,
     )

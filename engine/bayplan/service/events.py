@@ -4,10 +4,11 @@ import datetime
 import json
 import socket
 import uuid
+from collections.abc import Callable
 
 from oslo_context.context import generate_request_id
 
-from bayplan.formats import Doc
+from bayplan.formats import Doc, only
 from bayplan.formats import hold as hold_format
 from bayplan.formats import plan as plan_format
 from bayplan.formats import run as run_format
@@ -22,6 +23,21 @@ DATA = "bayplan_object.data"
 MAX_DOCUMENT_BYTES = 4 * 2**20
 
 _THE_CLOUD = DeploymentKey(NO_PROJECT, "")
+# What a tenant sees is listed, so that a new key is hidden until it is here.
+_OPEN = (
+    "region",
+    "sequence",
+    "request_id",
+    "project",
+    "deployment",
+    "plan_id",
+    "hold_id",
+    "outcome",
+    "automation",
+    "deadline",
+    "volume_id",
+    "server",
+)
 _OPEN_IN_VIOLATION = (
     "rule",
     "project",
@@ -30,6 +46,13 @@ _OPEN_IN_VIOLATION = (
     "level",
     "excess",
 )
+_REDACTED: dict[str, Callable[[Doc], Doc]] = {
+    "plan": plan_format.for_tenant,
+    "hold": hold_format.for_tenant,
+    "run": run_format.for_tenant,
+    "step": run_format.step_for_tenant,
+    "violation": lambda doc: only(_OPEN_IN_VIOLATION, doc),
+}
 
 
 def hold_doc(record: HoldRecord) -> Doc:
@@ -37,19 +60,11 @@ def hold_doc(record: HoldRecord) -> Doc:
 
 
 def for_tenant(event: Doc) -> Doc:
-    data = dict(event["payload"][DATA])
-    if data.get("plan"):
-        data["plan"] = plan_format.for_tenant(data["plan"])
-    if data.get("hold"):
-        data["hold"] = hold_format.for_tenant(data["hold"])
-    if "run" in data:
-        data["run"] = run_format.for_tenant(data["run"])
-    if "step" in data:
-        data["step"] = run_format.step_for_tenant(data["step"])
-    if "violation" in data:
-        data["violation"] = {
-            k: data["violation"][k] for k in _OPEN_IN_VIOLATION
-        }
+    whole = event["payload"][DATA]
+    data = only(_OPEN, whole)
+    for key, redact in _REDACTED.items():
+        if key in whole:
+            data[key] = whole[key] and redact(whole[key])
     return event | {
         "publisher_id": "bayplan-engine",
         "payload": event["payload"] | {DATA: data},

@@ -4,12 +4,12 @@ import dataclasses
 from collections.abc import Iterator
 
 from bayplan.executor.errands import under_way
-from bayplan.executor.task import HostRejected
+from bayplan.executor.task import HostRejected, StepFailed
 from bayplan.model.cloud import Cloud
 from bayplan.model.moves import Move
 from bayplan.model.run import Entry, Run, StepStatus
 from bayplan.model.step import Action, Step
-from bayplan.planner import errands, verify
+from bayplan.planner import errands, rollback_hosts, verify
 from bayplan.service.adviser import Adviser
 from bayplan.service.books import Books
 
@@ -33,6 +33,28 @@ class Lookout:
             and (objection := self.objection(step, step.host))
         ):
             raise HostRejected("its host no longer suits", objection)
+
+    def way_back(self, entry: Entry) -> str | None:
+        """Return where a rollback is to put a server: on no drained host."""
+        run, cloud = self._run, self._cloud()
+        step = dataclasses.replace(entry.step, key=entry.server)
+        if not rollback_hosts.is_barred(cloud, step):
+            return step.host
+        journal = self._books.journal(run.id)
+        others = [
+            each.step
+            for status in (StepStatus.STARTED, StepStatus.PENDING)
+            for each in journal.having(status)
+            if each.step.action in rollback_hosts.ARRIVALS
+            and each.step.server != step.server
+        ]
+        manifest = run.previous or run.deployment
+        if host := rollback_hosts.choose(cloud, manifest, step, others):
+            return host
+        raise StepFailed(
+            "its old host is out of service, and no other can take it",
+            f"Out of service: {step.host}",
+        )
 
     def objection(self, step: Step, host: str) -> str | None:
         """Say why a deployment's own server may not be on a host."""

@@ -28,6 +28,8 @@ from bayplan.tracker.tracker import Tracker
 
 # How often a plan is made again because the cloud changed under it.
 _MOST_RACES = 5
+# A drain of more hosts than this is planned on the tracker's picture alone.
+_MOST_REREAD = 100
 
 
 class Hindrances(NamedTuple):
@@ -59,6 +61,8 @@ class Mover:
     ) -> MovePlan:
         self._tracker.require_fresh()
         self._tracker.refresh(thorough=True)
+        if errand.purpose is Purpose.DRAIN:
+            self._reread(errand.hosts or ())
         errand = dataclasses.replace(errand, terms=self._today(errand.terms))
         budget = self._adviser.budget(deadline, patient=True)
         return errands.plan(self._cloud(errand, known), errand, budget)
@@ -111,6 +115,19 @@ class Mover:
                     return
         raise Conflict(
             "its servers keep changing, so no plan holds: try again"
+        )
+
+    def _reread(self, hosts: Collection[str]) -> None:
+        """A host is switched off on this word, and notifications get lost."""
+        if len(hosts) > _MOST_REREAD:
+            return
+        self._tracker.reread((), hosts)
+        cloud = self._tracker.snapshot()
+        self._tracker.reread(
+            key
+            for host in hosts
+            for key in cloud.residents.get(host, ())
+            if cloud.servers[key].host != host
         )
 
     def _require_sound(self, doc: Doc, plan: MovePlan, errand: Errand) -> None:

@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
+from typing import Any
 
 from bayplan.executor.journal import Journal
 from bayplan.formats import Doc
@@ -57,6 +58,8 @@ class Steering:
                     "roll it back once it has ended"
                 )
             previous = self._way_back(run, journal)
+            # The way back from a scale is a scale.
+            intent = dataclasses.replace(intent, scope=run.intent.scope)
             order = Order(Request(previous, deadline, intent), run.user)
             return self._books.plan_with_run(
                 self._applier.begin(ticket, lambda: order)
@@ -64,10 +67,8 @@ class Steering:
 
     def cancel(self, ticket: Ticket, run_id: str) -> Doc:
         def cancel(change: Change, run: Run) -> None:
-            if run.status in _AT_A_STANDSTILL:
-                self._recorder.end(change, run, RunStatus.CANCELLED)
-            elif not run.ended:
-                self._recorder.stop(change, run, Stopping.CANCELLED)
+            again = run.stopping is Stopping.CANCELLED
+            cancel_run(self._recorder, change, run, forced=again)
 
         return self._steer(ticket, run_id, cancel)
 
@@ -98,6 +99,7 @@ class Steering:
                 done = dataclasses.replace(
                     entry,
                     status=StepStatus.DONE,
+                    awaits=None,
                     ended_at=self._recorder.now(),
                 )
                 self._recorder.steps(change, run, [done], announce=True)
@@ -133,6 +135,7 @@ class Steering:
                 status=RunStatus.RUNNING,
                 not_undone=(),
                 stopping=Stopping.ROLLED_BACK,
+                forced=intent.force,
                 intent=dataclasses.replace(
                     run.intent,
                     force=run.intent.force or intent.force,
@@ -188,6 +191,15 @@ class Steering:
                 f"rolled back, and that is {latest.id}"
             )
         return run
+
+
+def cancel_run(
+    recorder: Recorder, change: Change, run: Run, **fields: Any
+) -> None:
+    if run.status in _AT_A_STANDSTILL:
+        recorder.end(change, run, RunStatus.CANCELLED, **fields)
+    elif not run.ended:
+        recorder.stop(change, run, Stopping.CANCELLED, **fields)
 
 
 def _with_disks_of(later: Deployment, earlier: Deployment) -> Deployment:

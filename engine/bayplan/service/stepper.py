@@ -9,9 +9,10 @@ from typing import Any
 from oslo_context.context import RequestContext
 from oslo_log import log
 
-from bayplan.executor import errands, membership
+from bayplan.executor import errands, handover, membership
 from bayplan.executor.task import (
     COHORT,
+    INSTEAD_OF,
     MADE,
     TO_RESTORE,
     Abandoned,
@@ -81,6 +82,8 @@ class Stepper:
         try:
             if entry.notes.keys() <= {COHORT}:
                 self._lookout.clear(entry)
+            if entry.undoes and entry.notes.keys() <= {TO_RESTORE}:
+                step = self._avoid_drained_host()
             if COHORT in entry.notes:
                 self._recall_run_state()
             result = self._around.performer.perform(self._task())
@@ -181,6 +184,15 @@ class Stepper:
                 filter(None, [server]), filter(None, [host, step.source])
             )
 
+    def _avoid_drained_host(self) -> Step:
+        """Under the lock, so that two steps do not choose the same room."""
+        step = self._entry.step
+        with self._books.locked():
+            if (host := self._lookout.way_back(self._entry)) != step.host:
+                notes = {**self.notes, INSTEAD_OF: step.host}
+                self._commit_or_stop(step=_on(step, host), notes=notes)
+        return self._entry.step
+
     def _recall_run_state(self) -> None:
         """Its owner may have stopped or started it since the plan."""
         with self._books.locked():
@@ -201,6 +213,9 @@ class Stepper:
         groups = cloud.server_groups_called(name, project) if name else []
         if name and len(groups) != 1 and step.action is Action.CREATE:
             raise StepFailed(f"there is no one server group {name!r}")
+        with self._books.locked():
+            journal = self._books.journal(run.id)
+            passing = handover.of(self._cloud(), run, journal, entry)
         return Task(
             step=step,
             mark=f"{run.id}.{step.id}",
@@ -216,6 +231,7 @@ class Stepper:
             force=run.intent.force,
             withheld=run.intent.withheld,
             supervisor=self,
+            handover=passing,
             undoes=f"{run.id}.{entry.undoes}" if entry.undoes else None,
         )
 

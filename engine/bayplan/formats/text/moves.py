@@ -34,6 +34,7 @@ def plan(doc: Doc) -> Iterator[str]:
         [f"{doc['purpose']}: {doc['outcome']}"],
         _steps(doc),
         _notes("Stays: ", _messages(doc["stranded"])),
+        _notes("Still needed: ", _messages(doc.get("dependents", ()))),
         _notes("Unmended: ", _messages(doc["unmended"])),
         _notes(f"{ALARM} Downtime: ", _messages(doc["downtime"])),
         _notes("Undecided: ", _messages(filter(None, [doc["undecided"]]))),

@@ -24,6 +24,17 @@ def step(doc: Doc, progress: Doc) -> str | None:
     """Tell of a change to a step, unless it is not worth a line."""
     if doc["action"] == "wait" or doc["status"] in ("pending", "dropped"):
         return None
+    status, what = doc["status"], _named(doc)
+    why = f": {_with_detail(doc['error'], doc)}" if doc["error"] else ""
+    if doc.get("awaits"):
+        status, why = "waiting", f": for {doc['awaits']}"
+    at = (doc["ended_at"] or doc["started_at"])[11:19]
+    total = progress["total"] - progress["dropped"]
+    count = f"[{progress['done']}/{total}]"
+    return escaped(f"{at}  {count:<9} {status:<7}  {what}{why}")
+
+
+def _named(doc: Doc) -> str:
     action = action_of(doc)
     subject = doc.get("host") if action == "disable" else doc["server"]
     what = f"{action} {subject or 'another server'}"
@@ -33,11 +44,17 @@ def step(doc: Doc, progress: Doc) -> str | None:
         what += " (rollback)"
     if doc["action"] == "drain":
         what += f" (step {doc['id']})"
-    why = f": {_with_detail(doc['error'], doc)}" if doc["error"] else ""
-    at = (doc["ended_at"] or doc["started_at"])[11:19]
-    total = progress["total"] - progress["dropped"]
-    count = f"[{progress['done']}/{total}]"
-    return escaped(f"{at}  {count:<9} {doc['status']:<7}  {what}{why}")
+    return what
+
+
+def _waiting(doc: Doc) -> Iterator[str]:
+    lines = [
+        f"{_named(each)}: for {each['awaits']}"
+        for each in doc.get("waiting_steps", ())
+    ]
+    if doc.get("queued_behind"):
+        lines.append(f"for plan {doc['queued_behind']} to end")
+    return notes(_MAX_ROWS, "Waiting: ", lines)
 
 
 def run(doc: Doc) -> Iterator[str]:
@@ -54,6 +71,7 @@ def run(doc: Doc) -> Iterator[str]:
         done = f"deadline {moment(until)}"
     name = doc["deployment"] or doc["purpose"]
     yield escaped(f"{name}: {status} ({done}; plan {doc['id']})")
+    yield from _waiting(doc)
     if doc["failure"]:
         yield from _failure(doc["failure"], "Failed: ")
     yield from _not_undone(doc)
@@ -99,6 +117,7 @@ def deployment(doc: Doc) -> Iterator[str]:
     headings = ["SERVER", "STATE", "FLAVOR", "HOST", "UUID"]
     return sections(
         table((), facts),
+        _waiting(last or {}),
         listing(_MAX_ROWS, headings, rows),
         *_outputs(doc.get("outputs") or {}),
         [

@@ -19,6 +19,10 @@ def migrate(job: Job) -> Result:
         # A cold migration that failed at its confirmation.
         _end_resize(job, "revertResize")
     server, host = job.idle(), job.task.service
+    asked = "move" in job.task.supervisor.notes
+    if server["status"] == UNCONFIRMED and not asked:
+        # To confirm it would delete a disk that its owner may want back.
+        raise HostRejected("somebody else has resized it meanwhile")
     if server[HOST] != host:
         try:
             if server["status"] == "SHUTOFF":
@@ -103,6 +107,9 @@ def _resized(job: Job, label: str) -> Json:
         return own["original_name"] == flavor["name"] and all(sizes)
 
     if not has_it(job.idle()):
+        if not job.task.undoes:
+            # The project may have lost its access since the plan was made.
+            job.site.flavor(flavor_id)
         job.act_once(label, "resize", "resize", {"flavorRef": flavor_id})
     if not has_it(server := job.settled("resize")):
         raise StepFailed(f"Nova could not resize it to {flavor['name']}")

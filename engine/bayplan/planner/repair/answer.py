@@ -18,7 +18,7 @@ from bayplan.model.plan import (
 )
 from bayplan.planner import words
 from bayplan.planner.budget import Budget
-from bayplan.planner.repair import bounds, ordering, stranding
+from bayplan.planner.repair import bounds, dependents, ordering, stranding
 from bayplan.planner.repair.board import Board, Hop
 from bayplan.planner.repair.ground import NOWHERE
 from bayplan.planner.repair.inspection import broken
@@ -97,6 +97,9 @@ def of_search(
     plan = dataclasses.replace(
         plan,
         stranded=stranded,
+        dependents=dependents.of(task.cloud, plan.vacated)
+        if purpose is Purpose.DRAIN
+        else (),
         mended=tuple(
             tie.key
             for tie in asked
@@ -105,10 +108,10 @@ def of_search(
         unmended=unmended,
         fewest=found.is_best,
     )
-    if not stranded and not unmended:
+    if not (stranded or unmended or plan.dependents):
         return verified(task.cloud, plan)
     doubt = None
-    if not found.does_all_it_can:
+    if (stranded or unmended) and not found.does_all_it_can:
         doubt = unproved(budget, found.out_of_time)
     if waiting := [str(tie.key) for tie in put_off if tie.key in left]:
         doubt = Doubt(
@@ -157,13 +160,15 @@ def _still_broken(
 
 def _refusal(plan: MovePlan) -> Refusal:
     told = [server.message for server in plan.stranded]
+    told += (each.message for each in plan.dependents)
     told += (violation.message for violation in plan.unmended)
     if len(told) > _MOST_TOLD:
         told[_MOST_TOLD:] = [f"There are {len(told) - _MOST_TOLD:,} more."]
     conflict = [name for server in plan.stranded for name in server.conflict]
     conflict += (str(violation.rule) for violation in plan.unmended)
+    code = "server-state" if plan.dependents else "rule"
     return Refusal(
-        plan.stranded[0].code if plan.stranded else "rule",
+        plan.stranded[0].code if plan.stranded else code,
         " ".join([*told, "No plan does more."]),
         "Some servers cannot be moved.",
         tuple(dict.fromkeys(conflict)),

@@ -11,8 +11,10 @@ from collections.abc import Iterator, Sequence
 
 from bayplan.model.cloud import Cloud
 from bayplan.model.deployment import DeploymentKey, Group
+from bayplan.model.errand import NO_PROJECT
 from bayplan.model.fleet import ZONE, HostState
 from bayplan.model.moves import Move, MovePlan, Purpose
+from bayplan.model.plan import Outcome
 from bayplan.model.resources import Amounts
 from bayplan.model.rule import RuleType
 from bayplan.model.server import Server
@@ -73,6 +75,9 @@ class _Judge:
         yield from self._overlaps()
         yield from self._overfilled()
         yield from self._untrue()
+        whole = plan.outcome in (Outcome.PLANNED, Outcome.UNCHANGED)
+        if whole and plan.purpose is Purpose.DRAIN:
+            yield from self._still_needed()
         keys = set(self._end)
         for clause in charter.clauses(self._cloud, keys, plan.mended):
             yield from self._breaches(clause)
@@ -204,6 +209,22 @@ class _Judge:
         told = {key for each in plan.downtime for key in each.servers}
         if told != {move.key for move in self._moves if move.shelved}:
             yield "the downtime is not as the plan states it"
+
+    def _still_needed(self) -> Iterator[str]:
+        cloud = self._cloud
+        for host in self._plan.vacated:
+            for key in cloud.residents.get(host, ()):
+                server = cloud.servers[key]
+                if server.host != host and (
+                    server.state == "resized"
+                    or host in charter.places(cloud, key)
+                ):
+                    yield f"{server.label} still depends on {host}"
+        for owner, hold in cloud.ledger.holds.items():
+            if hold.running and owner.project != NO_PROJECT:
+                for slot in hold.slots:
+                    if slot.host in self._vacated:
+                        yield f"a plan for {owner.name} needs {slot.host}"
 
     def _breaches(self, clause: Clause) -> Iterator[str]:
         cloud, plan, kind = self._cloud, self._plan, clause.rule.type
