@@ -2,12 +2,14 @@
 
 The stock driver forgets its guests when the process ends and keeps them on
 the source of a live migration. This one behaves like a hypervisor in both.
+A server's metadata can make its moves slow or stuck: see doc/source/lab.rst.
 """
 
 import functools
 import json
 import pathlib
 import threading
+import time
 
 from nova import conf
 from nova.compute import power_state
@@ -19,6 +21,17 @@ CONF.register_opts(
     [cfg.IntOpt(name, min=1) for name in ("vcpus", "memory_mb", "local_gb")],
     group="lab_host",
 )
+
+# In seconds.
+_TICK = 0.5
+_LONGEST = 600
+_MEMORY = 2**30
+
+
+def _pace(instance, what):
+    """Return the seconds that a move is to take. Infinity means stuck."""
+    word = instance.metadata.get(f"lab:{what}", "0")
+    return float("inf" if word == "stuck" else word)
 
 
 def _saving(method):
@@ -39,6 +52,7 @@ class LabDriver(fake.FakeDriverWithoutFakeNodes):
         super().__init__(virtapi, read_only)
         self._file = pathlib.Path(CONF.state_path, "guests.json")
         self._file_lock = threading.Lock()
+        self._aborted = set()
         if self._file.exists():
             for guest in json.loads(self._file.read_text()):
                 self.instances[guest["uuid"]] = fake.FakeInstance(**guest)
@@ -72,6 +86,42 @@ class LabDriver(fake.FakeDriverWithoutFakeNodes):
 
     def resume(self, context, instance, *args, **kwargs):
         self._set_power(instance, power_state.RUNNING)
+
+    def live_migration(
+        self,
+        context,
+        instance,
+        dest,
+        post_method,
+        recover_method,
+        block_migration=False,
+        migrate_data=None,
+    ):
+        seconds, began = _pace(instance, "live-migration"), time.monotonic()
+        self._aborted.discard(instance.uuid)
+        while (spent := time.monotonic() - began) < seconds:
+            if instance.uuid in self._aborted or spent > _LONGEST:
+                recover_method(
+                    context,
+                    instance,
+                    dest,
+                    migrate_data,
+                    migration_status="cancelled",
+                )
+                return
+            migration = migrate_data.migration
+            migration.memory_total = _MEMORY
+            migration.memory_processed = int(_MEMORY * spent / seconds)
+            migration.memory_remaining = _MEMORY - migration.memory_processed
+            migration.save()
+            time.sleep(_TICK)
+        post_method(context, instance, dest, block_migration, migrate_data)
+
+    def live_migration_abort(self, instance):
+        self._aborted.add(instance.uuid)
+
+    def migrate_disk_and_power_off(self, context, instance, *args, **kwargs):
+        time.sleep(min(_pace(instance, "resize"), _LONGEST))
 
     def post_live_migration(
         self, context, instance, block_device_info, migrate_data=None
