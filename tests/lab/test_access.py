@@ -68,6 +68,17 @@ class AccessCase(ApplyCase):
         self.addCleanup(getattr(api, f"delete_{kind}"), thing)
         return thing
 
+    def disk(self, cinder):
+        volume = cinder.create_volume(size=1)
+        self.addCleanup(cinder.wait_for_delete, volume, interval=0.2)
+        self.addCleanup(cinder.delete_volume, volume)
+        cinder.wait_for_status(volume, "available", interval=0.2)
+        snapshot = cinder.create_snapshot(volume_id=volume.id)
+        self.addCleanup(cinder.wait_for_delete, snapshot, interval=0.2)
+        self.addCleanup(cinder.delete_snapshot, snapshot)
+        cinder.wait_for_status(snapshot, "available", interval=0.2)
+        return volume.id, snapshot.id
+
     def carry_out(self, context, manifest):
         plan = self.call(
             "apply", context, manifest=manifest, key=str(uuid.uuid4())
@@ -141,17 +152,6 @@ class NamesTest(AccessCase):
                     self.assertIsNone(told(**properties))
                 else:
                     self.assertIn("does not have", told(**properties))
-
-    def disk(self, cinder):
-        volume = cinder.create_volume(size=1)
-        self.addCleanup(cinder.wait_for_delete, volume, interval=0.2)
-        self.addCleanup(cinder.delete_volume, volume)
-        cinder.wait_for_status(volume, "available", interval=0.2)
-        snapshot = cinder.create_snapshot(volume_id=volume.id)
-        self.addCleanup(cinder.wait_for_delete, snapshot, interval=0.2)
-        self.addCleanup(cinder.delete_snapshot, snapshot)
-        cinder.wait_for_status(snapshot, "available", interval=0.2)
-        return volume.id, snapshot.id
 
     def flavors(self):
         name, size = uuid.uuid4().hex, {"vcpus": 1, "ram": 64}
