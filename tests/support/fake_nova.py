@@ -528,6 +528,7 @@ class FakeNova(StaticSource):
 def _image(name):
     return {
         "id": name,
+        "name": name,
         "status": "active",
         "owner": None,
         "visibility": "public",

@@ -127,19 +127,23 @@ class AttachedVolume:
     persistent: bool = False
     # Why it could not be given to another server.
     obstacle: str | None = None
+    # Whether Bayplan's boot made it, as the image asked.
+    from_image: bool = False
 
 
 @dataclass(frozen=True, slots=True)
 class ServerDetails:
     """What a server has now, whoever gave it that."""
 
-    # An id. None if it boots from a volume.
+    # An id: its own image's, or that which its root volume was made from.
     image: str | None = None
     metadata: Mapping[str, str] = field(default_factory=dict)
     tags: tuple[str, ...] = ()
     # In the order of the server's interfaces.
     ports: tuple[AttachedPort, ...] = ()
     volumes: tuple[AttachedVolume, ...] = ()
+    # None if the image is gone.
+    image_name: str | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -15,9 +15,11 @@ from bayplan.openstack.acting import (
     balancing,
     changing,
     fitting,
+    images,
     keys,
     ports,
     removing,
+    tenant_images,
     volumes,
 )
 from bayplan.openstack.acting.job import HOST, Job
@@ -29,6 +31,9 @@ _OF_THE_HOST = ("No valid host", "Exceeded maximum number of retries")
 
 def create(job: Job) -> Result:
     task, supervisor = job.task, job.task.supervisor
+    if noted := supervisor.notes.get("server"):
+        # A list leaves out the servers of a down cell, where this raises.
+        dataclasses.replace(job, server=noted).find()
     found = removing.marked(job, task.mark)
     if supervisor.notes.get("server") not in found:
         # The intent first: an engine that was deposed gets no further.
@@ -44,6 +49,7 @@ def create(job: Job) -> Result:
         keys.forget(job, task.mark)
     # A request that timed out may have been carried out after all.
     removing.delete_marked(job, task.mark, but=job.server)
+    tenant_images.finish_boot(job)
     spec, kept = job.spec, task.step.kept
     if (
         kept
@@ -72,6 +78,7 @@ def clear_up(job: Job) -> None:
                 fitting.set_deleted_with_server(made, kept.root_volume, False)
         removing.delete_marked(job, mark)
         keys.forget(job, mark)
+        tenant_images.forget(job, mark)
 
 
 def _built(job: Job) -> Json:
@@ -93,6 +100,7 @@ def _boot(job: Job) -> str:
     assert member
     if task.flavor_id is None:
         raise StepFailed(f"no flavor {spec.flavor!r}")
+    flavor = job.site.flavor(task.flavor_id)
     _check_kept(job, kept)
     networks = list(_interfaces(job, kept))
     if volume := task.step.belongings.volume:
@@ -109,7 +117,7 @@ def _boot(job: Job) -> str:
     }
     if not spec.boot_from_volume:
         server["imageRef"] = _image(job)
-    if disks := list(_disks(job, kept)):
+    if disks := list(_disks(job, kept, flavor)):
         server["block_device_mapping_v2"] = disks
     if text := _user_data(job):
         server["user_data"] = base64.b64encode(text.encode()).decode()
@@ -121,7 +129,7 @@ def _boot(job: Job) -> str:
         server["security_groups"] = [{"name": uuid} for uuid in groups]
     if spec.key_name:
         server["key_name"] = keys.borrow(job, spec.key_name)
-    body: Json = {"server": server}
+    body: Json = {"server": tenant_images.safe_boot(job, server)}
     if task.server_group_id:
         body["os:scheduler_hints"] = {"group": task.server_group_id}
     try:
@@ -184,19 +192,17 @@ def _networks(job: Job) -> list[str]:
     return job.site.networks(spec)
 
 
-def _disks(job: Job, kept: Kept) -> Iterator[Json]:
+def _disks(job: Job, kept: Kept, flavor: Json) -> Iterator[Json]:
     """Kept volumes outlive a build that fails."""
     spec = job.spec
     if kept.root_volume:
         yield _volume(kept.root_volume) | {"boot_index": 0}
     elif spec.boot_from_volume:
-        flavor = job.site.nova.get(
-            f"/flavors/{segment(job.task.flavor_id or '')}"
-        )
-        yield _volume(_image(job)) | {
+        image = images.show(job.site, _image(job))
+        yield _volume(image["id"]) | {
             "boot_index": 0,
             "source_type": "image",
-            "volume_size": spec.volume_gb or max(1, flavor["flavor"]["disk"]),
+            "volume_size": images.root_gb(image, spec, flavor["disk"]),
             "delete_on_termination": True,
         }
     if kept.volumes and not spec.boot_from_volume:

@@ -1,39 +1,184 @@
 """Reading what servers have now: image, metadata, tags, ports and volumes."""
 
 import contextlib
+import datetime
+import functools
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
 
+from bayplan.model.deployment import MEMBER_KEY
 from bayplan.model.estate import AttachedPort, AttachedVolume, ServerDetails
 from bayplan.openstack.acting import surveying
 from bayplan.openstack.acting.site import Site
-from bayplan.openstack.api import Json, Missing
+from bayplan.openstack.acting.surveying import KEPT, ORPHAN_KEY, RESERVED
+from bayplan.openstack.api import Json, Missing, segment
+
+# The first that shows an attachment's delete_on_termination, and changes it.
+CHANGING_ATTACHMENTS = "2.85"
 
 _VOLUMES = "os-extended-volumes:volumes_attached"
+_LAUNCHED = "OS-SRV-USG:launched_at"
 _PAGE = 1000
 # So many ids fit in the URL of one request.
 _BATCH = 100
+# Services round their times to seconds, each in its own way.
+_ROUNDING = datetime.timedelta(seconds=1)
+# In these, Cinder will not let a volume go.
+_STUCK = ("error", "maintenance", "retyping", "awaiting-transfer")
 
 
 def read(site: Site, keys: Collection[str]) -> dict[str, ServerDetails]:
     """A server that is gone, or in a cell that is down, is left out."""
     with site.nova.parsing():
-        servers = _listed(site, set(keys))
+        rows = site.nova.listing("/servers/detail", "servers", limit=_PAGE)
+        # Of a server in a cell that is down, Nova gives little but the id.
+        servers = [row for row in _among(rows, keys) if "metadata" in row]
+        attached = [each["id"] for row in servers for each in row[_VOLUMES]]
     with site.neutron.parsing():
         ports = _ports(site, servers)
     with site.cinder.parsing():
-        volumes = _volumes(site, servers.values())
+        # A cloud may have no Cinder, and is not asked unless it has a part.
+        rows = site.cinder.listing("/volumes/detail", "volumes")
+        volumes = {row["id"]: row for row in _among(rows, attached)}
+
+    @functools.cache
+    def name_of(image: str) -> str | None:
+        found = site.glance.find(f"/images/{segment(image)}")
+        return found.get("name") if found else None
+
+    def details(server: Json) -> ServerDetails:
+        root = _root(server, volumes)
+        if server["image"]:
+            image, name = server["image"]["id"], name_of(server["image"]["id"])
+        else:
+            source = volumes.get(root, {}).get("volume_image_metadata", {})
+            image, name = source.get("image_id"), source.get("image_name")
+        return ServerDetails(
+            image,
+            server["metadata"],
+            tuple(server["tags"]),
+            ports[server["id"]],
+            tuple(
+                _volume(site, server, each, volumes.get(each["id"]), root)
+                for each in server[_VOLUMES]
+            ),
+            name,
+        )
+
     with site.nova.parsing():
-        return {
-            key: ServerDetails(
-                server["image"]["id"] if server["image"] else None,
-                server["metadata"],
-                tuple(server["tags"]),
-                ports[key],
-                tuple(_attached(server, volumes)),
-            )
-            for key, server in servers.items()
-        }
+        return {server["id"]: details(server) for server in servers}
+
+
+def of_server(site: Site, server: Json) -> ServerDetails:
+    """Read one server's ports and volumes, the latter in order of device."""
+    attached = disks(site, server["id"]) if server[_VOLUMES] else {}
+    root, volumes = root_volume(server, attached), []
+    for uuid in sorted(attached, key=lambda v: attached[v]["device"] or ""):
+        found = site.cinder.find(f"/volumes/{segment(uuid)}")
+        row = found["volume"] if found and site.owns(found["volume"]) else None
+        each = attached[uuid] | {"id": uuid}
+        volumes.append(_volume(site, server, each, row, root))
+    ports = _ports(site, [server])[server["id"]]
+    return ServerDetails(ports=ports, volumes=tuple(volumes))
+
+
+def was_rebuilt(site: Site, server: str) -> bool:
+    path = f"/servers/{segment(server)}/os-instance-actions"
+    found = site.nova.find(path) or {"instanceActions": []}
+    return any(row["action"] == "rebuild" for row in found["instanceActions"])
+
+
+def disks(site: Site, server: str) -> dict[str, Json]:
+    """Return a server's volume attachments, by volume."""
+    path = f"/servers/{segment(server)}/os-volume_attachments"
+    rows = site.nova.get(path, CHANGING_ATTACHMENTS)["volumeAttachments"]
+    return {row["volumeId"]: row for row in rows}
+
+
+def root_volume(server: Json, attached: Mapping[str, Json]) -> str | None:
+    root = server.get("OS-EXT-SRV-ATTR:root_device_name")
+    found = (uuid for uuid, row in attached.items() if row["device"] == root)
+    return None if server["image"] else next(found, None)
+
+
+def floating_ips(site: Site, ports: Iterable[str]) -> list[Json]:
+    # A Neutron without routers has no such resource.
+    with contextlib.suppress(Missing):
+        return list(_having(site, "floatingips", "port_id", ports))
+    return []
+
+
+def _among(rows: Iterator[Json], ids: Iterable[str]) -> Iterator[Json]:
+    """Read no more of a list than it takes to find these."""
+    wanted = set(ids)
+    while wanted and (row := next(rows, None)):
+        if row["id"] in wanted:
+            wanted.remove(row["id"])
+            yield row
+
+
+def _having(
+    site: Site, what: str, field: str, values: Iterable[str], **query: object
+) -> Iterator[Json]:
+    """Yield those of Neutron's resources whose field has one of the values."""
+    ordered = sorted(set(values))
+    for start in range(0, len(ordered), _BATCH):
+        query[field] = ordered[start : start + _BATCH]
+        yield from site.neutron.listing(
+            f"/{what}", what.replace("-", "_"), None, limit=_PAGE, **query
+        )
+
+
+def _names(site: Site, what: str, ids: Iterable[str]) -> dict[str, str]:
+    rows = _having(site, what, "id", ids, fields=["id", "name"])
+    return {row["id"]: row["name"] for row in rows}
+
+
+def _ports(
+    site: Site, servers: Collection[Json]
+) -> dict[str, tuple[AttachedPort, ...]]:
+    ids = (server["id"] for server in servers)
+    # Any project can give a port of its own a server's id.
+    rows = list(
+        _having(site, "ports", "device_id", ids, project_id=site.project)
+    )
+    by_server, by_port = defaultdict(list), defaultdict(list)
+    for row in rows:
+        by_server[row["device_id"]].append(row)
+    for row in floating_ips(site, (row["id"] for row in rows)):
+        by_port[row["port_id"]].append(row)
+    networks = _names(site, "networks", (row["network_id"] for row in rows))
+    groups = _names(
+        site,
+        "security-groups",
+        (uuid for row in rows for uuid in row.get("security_groups", ())),
+    )
+
+    def port(server: Json, row: Json) -> AttachedPort:
+        own, floating = row.get("security_groups", ()), by_port[row["id"]]
+        return AttachedPort(
+            row["id"],
+            row["network_id"],
+            surveying.addresses_of(row),
+            tuple(own),
+            tuple(groups.get(uuid, uuid) for uuid in own),
+            row.get("port_security_enabled", True),
+            tuple(each["floating_ip_address"] for each in floating),
+            row["description"] == RESERVED,
+            tuple(each["id"] for each in floating),
+            networks.get(row["network_id"]),
+            _preexisting(server, row),
+            not _earlier(server.get(_LAUNCHED), row.get("created_at")),
+            _port_obstacle(row),
+        )
+
+    return {
+        server["id"]: tuple(
+            port(server, row)
+            for row in in_order(server, by_server[server["id"]])
+        )
+        for server in servers
+    }
 
 
 def in_order(server: Json, ports: Iterable[Json]) -> list[Json]:
@@ -52,109 +197,79 @@ def in_order(server: Json, ports: Iterable[Json]) -> list[Json]:
     return sorted(ports, key=place)
 
 
-def floating_ips(site: Site, ports: Iterable[str]) -> list[Json]:
-    # A Neutron without routers has no such resource.
-    with contextlib.suppress(Missing):
-        return list(_having(site, "floatingips", "port_id", ports))
-    return []
-
-
-def _listed(site: Site, wanted: set[str]) -> dict[str, Json]:
-    found = {}
-    rows = site.nova.listing("/servers/detail", "servers", limit=_PAGE)
-    while wanted and (row := next(rows, None)):
-        # Of a server in a cell that is down, Nova gives little but the id.
-        if row["id"] in wanted and "metadata" in row:
-            found[row["id"]] = row
-        wanted.discard(row["id"])
-    return found
-
-
-def _ports(
-    site: Site, servers: Mapping[str, Json]
-) -> dict[str, tuple[AttachedPort, ...]]:
-    # Any project can give a port of its own a server's id.
-    rows = list(
-        _having(site, "ports", "device_id", servers, project_id=site.project)
+def _preexisting(server: Json, port: Json) -> bool:
+    """No API tells which ports Nova made, but it never labels one."""
+    if port["description"] == KEPT:
+        return bool(port["name"])
+    return bool(port["name"] or port["description"]) or _earlier(
+        port.get("created_at"), server.get("created"), _ROUNDING
     )
-    floating = defaultdict(list)
-    for row in floating_ips(site, (row["id"] for row in rows)):
-        floating[row["port_id"]].append(row["floating_ip_address"])
-    used = {uuid for row in rows for uuid in row.get("security_groups", ())}
-    groups = _having(
-        site, "security-groups", "id", used, fields=["id", "name"]
+
+
+def _port_obstacle(port: Json) -> str | None:
+    kind = port.get("binding:vnic_type", "normal")
+    if kind != "normal":
+        return f"Bayplan cannot tell which hosts can bind a {kind} port"
+    if port.get("resource_request"):
+        return "Bayplan cannot tell which hosts have its guaranteed bandwidth"
+    return None
+
+
+def _volume(
+    site: Site, server: Json, attachment: Json, row: Json | None, root: object
+) -> AttachedVolume:
+    uuid, doomed = attachment["id"], attachment["delete_on_termination"]
+    if row is None:
+        obstacle = "it is not the project's"
+        return AttachedVolume(uuid, doomed, uuid == root, obstacle=obstacle)
+    marks, member = row["metadata"], server["metadata"].get(MEMBER_KEY)
+    stuck = row["status"].startswith(_STUCK)
+    return AttachedVolume(
+        uuid,
+        doomed,
+        uuid == root,
+        row["availability_zone"],
+        marks.get(MEMBER_KEY, "") == member and ORPHAN_KEY not in marks,
+        f"its status is {row['status']}" if stuck else None,
+        _from_image(site, server, row),
     )
-    names = {row["id"]: row["name"] for row in groups}
-    by_server = defaultdict(list)
-    for row in rows:
-        by_server[row["device_id"]].append(row)
 
-    def port(row: Json) -> AttachedPort:
-        own = tuple(row.get("security_groups", ()))
-        return AttachedPort(
-            row["id"],
-            row["network_id"],
-            surveying.addresses_of(row),
-            own,
-            tuple(names.get(uuid, uuid) for uuid in own),
-            row.get("port_security_enabled", True),
-            tuple(sorted(floating[row["id"]])),
-            row["description"] == surveying.RESERVED,
+
+def _from_image(site: Site, server: Json, volume: Json) -> bool:
+    """Say whether it was made for the boot, as the image's mapping asks."""
+    made = volume.get("created_at")
+    return (
+        not volume.get("name")
+        and not _earlier(server.get(_LAUNCHED), made)
+        and (
+            "volume_image_metadata" in volume
+            or not _earlier(made, server.get("created"))
         )
-
-    return {
-        key: tuple(map(port, in_order(server, by_server[key])))
-        for key, server in servers.items()
-    }
+        and volume.get("user_id") == server["user_id"] == site.nova.user()
+    )
 
 
-def _having(
-    site: Site, what: str, field: str, values: Iterable[str], **query: object
-) -> Iterator[Json]:
-    """Yield those of Neutron's resources whose field has one of the values."""
-    ordered = sorted(values)
-    for start in range(0, len(ordered), _BATCH):
-        query[field] = ordered[start : start + _BATCH]
-        yield from site.neutron.listing(
-            f"/{what}", what.replace("-", "_"), None, limit=_PAGE, **query
-        )
-
-
-def _volumes(site: Site, servers: Iterable[Json]) -> dict[str, Json]:
-    """A cloud may have no Cinder, so it is asked only if it has a part."""
-    wanted = {each["id"] for server in servers for each in server[_VOLUMES]}
-    found = {}
-    rows = site.cinder.listing("/volumes/detail", "volumes")
-    while wanted and (row := next(rows, None)):
-        if row["id"] in wanted:
-            found[row["id"]] = row
-        wanted.discard(row["id"])
-    return found
-
-
-def _attached(
-    server: Json, volumes: Mapping[str, Json]
-) -> Iterator[AttachedVolume]:
-    root = _root(server, volumes)
-    for each in server[_VOLUMES]:
-        row = volumes.get(each["id"])
-        yield AttachedVolume(
-            each["id"],
-            each["delete_on_termination"],
-            each["id"] == root,
-            row["availability_zone"] if row else None,
-            bool(row and surveying.volume_of(row)),
-        )
-
-
-def _root(server: Json, volumes: Mapping[str, Json]) -> str | None:
+def _root(server: Json, volumes: Mapping[str, Json]) -> str:
     """Cinder does not say the device while a server is shelved."""
-    if server["image"]:
-        return None
-    ids = [each["id"] for each in server[_VOLUMES]]
+    ids = [] if server["image"] else [each["id"] for each in server[_VOLUMES]]
     where = (server["id"], server.get("OS-EXT-SRV-ATTR:root_device_name"))
     for uuid in ids:
         for each in volumes.get(uuid, {}).get("attachments", ()):
             if (each["server_id"], each.get("device")) == where:
                 return str(uuid)
-    return ids[0] if ids else None
+    return str(ids[0]) if ids else ""
+
+
+def _earlier(
+    one: str | None,
+    other: str | None,
+    margin: datetime.timedelta = datetime.timedelta(0),
+) -> bool:
+    """All are in UTC, whether or not they say so."""
+    if not (one and other):
+        return False
+    first, second = (
+        datetime.datetime.fromisoformat(each).replace(tzinfo=None)
+        for each in (one, other)
+    )
+    return first + margin < second

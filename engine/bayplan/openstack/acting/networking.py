@@ -7,7 +7,7 @@ from collections import Counter
 from bayplan.model.deployment import Group
 from bayplan.openstack.acting import ports
 from bayplan.openstack.acting.job import Job
-from bayplan.openstack.acting.surveying import RESERVED
+from bayplan.openstack.acting.surveying import KEPT, RESERVED
 from bayplan.openstack.api import Json, Missing
 
 
@@ -34,7 +34,7 @@ def reconnect(job: Job) -> None:
 
     if job.task.undoes and "networks" not in job.to_restore:
         return
-    kept = [r["id"] for r in interfaces() if r["description"] == ports.KEPT]
+    kept = [r["id"] for r in interfaces() if r["description"] == KEPT]
     job.remember(networks=networks(), kept_ports=kept)
     wanted = _wanted(job)
     for network in (wanted - Counter(networks())).elements():

@@ -28,7 +28,7 @@ from bayplan.openstack.acting import (
     surveying,
     volumes,
 )
-from bayplan.openstack.acting.job import Job, Limits
+from bayplan.openstack.acting.job import InDownCell, Job, Limits
 from bayplan.openstack.acting.obstacles import Inspection
 from bayplan.openstack.acting.site import Site
 from bayplan.openstack.api import Refused, SignInFailed
@@ -118,6 +118,9 @@ class NovaPerformer:
     ) -> Mapping[str, ServerDetails]:
         return details.read(self._site_of(project), keys)
 
+    def was_rebuilt(self, project: str, server: str) -> bool:
+        return details.was_rebuilt(self._site_of(project), server)
+
     def whole_estate(self, project: str) -> Estate:
         return surveying.everything(self._site_of(project))
 
@@ -167,8 +170,13 @@ class NovaPerformer:
                 ):
                     raise _failure(task, error) from None
                 LOG.warning("Trying step %s again: %s", task.mark, error)
+                awaits = (
+                    "its cell, which is down"
+                    if isinstance(error, InDownCell)
+                    else "the cloud's APIs to answer"
+                )
             # Unevenly, so that steps which failed together part ways.
-            supervisor.sleep(wait * random.uniform(0.5, 1))
+            supervisor.sleep(wait * random.uniform(0.5, 1), awaits)
             wait = min(wait * 2, _LONGEST_WAIT)
 
 
@@ -192,6 +200,10 @@ def _may_pass(error: Unavailable) -> bool:
 
 def _failure(task: Task, error: Unavailable) -> StepFailed:
     """A tenant is told Nova's reason only where it is about the request."""
+    if isinstance(error, InDownCell):
+        return StepFailed(
+            "its cell is down, so Nova cannot act on it", str(error)
+        )
     if not isinstance(error, Refused):
         return StepFailed("the cloud's APIs did not answer", str(error))
     names = filter(None, [task.service, task.node, task.step.source, "host"])
@@ -201,5 +213,5 @@ def _failure(task: Task, error: Unavailable) -> StepFailed:
     reason = f": {error.reason.rstrip('.')}" if own and error.reason else ""
     return StepFailed(
         f"the cloud answered HTTP {error.status}{reason}",
-        f"{error} {error.reason}".strip(),
+        ": ".join(filter(None, [str(error), error.reason])),
     )

@@ -11,12 +11,9 @@ from bayplan.model.deployment import Member
 from bayplan.model.estate import Belongings, Port
 from bayplan.openstack.acting import surveying
 from bayplan.openstack.acting.job import Job
-from bayplan.openstack.acting.surveying import RESERVED
+from bayplan.openstack.acting.surveying import KEPT, RESERVED
 from bayplan.openstack.api import Json, Missing, Refused, segment
 
-# The description of a port that has outlived a server. Nova deletes only the
-# ports that it made for the server in hand, so these are ours to delete.
-KEPT = "kept by Bayplan"
 # Notes go by network, since a port may have been made again meanwhile.
 _AMENDED, _CLAIMED = "amended ", "claimed "
 _UNBOUND = {"device_id": "", "device_owner": "", "binding:host_id": ""}

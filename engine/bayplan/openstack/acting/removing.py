@@ -7,11 +7,19 @@ from collections.abc import Callable, Iterator
 from bayplan.executor.task import Result, StepFailed
 from bayplan.model.errors import Unavailable
 from bayplan.model.ledger import Kept
-from bayplan.openstack.acting import balancing, changing, fitting, keys, ports
+from bayplan.openstack.acting import (
+    balancing,
+    changing,
+    fitting,
+    keys,
+    ports,
+    tenant_images,
+    volumes,
+)
 from bayplan.openstack.acting.details import in_order
 from bayplan.openstack.acting.job import TASK, Job
 from bayplan.openstack.acting.site import Site
-from bayplan.openstack.acting.surveying import RESERVED
+from bayplan.openstack.acting.surveying import KEPT, RESERVED
 from bayplan.openstack.api import Json, Missing, Refused, segment
 
 _TAG = "bayplan:"
@@ -72,6 +80,7 @@ def delete(job: Job) -> Result:
     if task.undoes:
         delete_marked(job, task.undoes)
         keys.forget(job, task.undoes)
+        tenant_images.forget(job, task.undoes)
     return Result(kept=kept)
 
 
@@ -124,7 +133,7 @@ def _take_stock(job: Job) -> None:
     notes["ports"] = [
         port["id"]
         for port in rows
-        if port["description"] == ports.KEPT and port["id"] not in keep
+        if port["description"] == KEPT and port["id"] not in keep
     ]
     job.remember(**notes)
 
@@ -212,6 +221,8 @@ def _destroy(
             job.until("it to be deleted", lambda: job.find() is None)
         elif end["status"] == "ERROR":
             raise StepFailed("Nova could not delete it", job.fault(end))
+        if server:
+            volumes.await_deletion(job, server)
     job.await_freeing(job.server)
 
 

@@ -14,6 +14,9 @@ from bayplan.openstack.api import Json
 
 # The description of a reserved port. Its name is its owner's id.
 RESERVED = "reserved by Bayplan"
+# That of a dynamic port which has outlived a server. Nova deletes only the
+# ports that it made for the server in hand, so these are ours to delete.
+KEPT = "kept by Bayplan"
 # In a volume's metadata, beside MEMBER_KEY.
 ORPHAN_KEY = "bayplan:orphan"
 

@@ -146,9 +146,7 @@ def remedies(ending: Ending) -> Iterator[Remedy]:
     arrivals = [pair for pairs in ending.arrivals.values() for pair in pairs]
     overruns = []
     for account in quota.accounts(ending.now):
-        charges = (
-            ending.slot(p, "").charge.get(account.name, 0) for p in arrivals
-        )
+        charges = (account.charge(ending.slot(p, "")) for p in arrivals)
         if (most := max(charges, default=0)) > account.left:
             overruns.append(account._replace(needed=most))
     if overruns:
