@@ -27,10 +27,7 @@ class Furnisher:
     def __init__(self, request: Request, intent: Intent, stock: Stock) -> None:
         self._request, self._cloud = request, request.cloud
         self._stock, self._erases = stock, intent.remove_storage
-        self._missing_only, deployment = (
-            intent.missing_only,
-            request.deployment,
-        )
+        deployment = request.deployment
         self._recorded = self._cloud.ledger.deployments.get(deployment.key)
         self._book = addressing.AddressBook(stock, intent.withheld)
         self._disks = Disks(stock, deployment, self._recorded)
@@ -76,7 +73,7 @@ class Furnisher:
 
     def _furnished(self, pair: Pair) -> Pair:
         spec, has = pair.spec, self._stock.has.get(pair.member, NOTHING)
-        if pair.server and self._missing_only:
+        if pair.left_alone:
             return dataclasses.replace(pair, kit=Kit(has, has))
         if spec and spec.networks and self._stock.estate.networks:
             self._draw_dynamic(pair, spec)

@@ -31,10 +31,15 @@ def protected(pairs: Sequence[Pair]) -> Refusal | None:
     names = dict.fromkeys(pair.member.group for pair in hurt)
     fates = listed((_FATES.get(p.way, "deleted") for p in hurt), "or")
     causes = listed(d.name for pair in hurt for d in pair.differences)
+    why = f"{listed(names)} {plural(len(names), 'is', 'are')} protected"
+    if all(pair.adopted for pair in hurt):
+        why = (
+            "an adopted server is protected unless its group says "
+            "`protected: false`"
+        )
     message = (
         f"{listed(str(pair.member) for pair in hurt)} would be {fates}"
-        f"{f' ({causes})' if causes else ''}, and {listed(names)} "
-        f"{plural(len(names), 'is', 'are')} protected."
+        f"{f' ({causes})' if causes else ''}, and {why}."
     )
     conflict = tuple(f"{name}.protected" for name in names)
     return Refusal(
