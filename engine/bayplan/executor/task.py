@@ -172,6 +172,9 @@ class Performer(Protocol):
     ) -> Mapping[str, ServerDetails]:
         """Read what these servers have now. Those not found are left out."""
 
+    def was_rebuilt(self, project: str, server: str) -> bool:
+        """Say whether Nova has ever rebuilt it."""
+
     def whole_estate(self, project: str) -> Estate:
         """Read all of it, for a snapshot."""
 

@@ -24,7 +24,7 @@ class Terms:
     # A Nova hard-affinity group that has to move may be shelved.
     allow_downtime: bool = False
     move_protected: bool = False
-    # The down hosts that may be evacuated. None is all of them.
+    # The down hosts that may be evacuated. None is all but the silent.
     fenced: frozenset[str] | None = None
 
 

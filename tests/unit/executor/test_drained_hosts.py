@@ -49,6 +49,15 @@ class OfflineTest(DayTwoCase):
 
         self.assertEqual("unchanged", self.drain(hosts=hosts)["outcome"])
 
+    def test_a_snapshot_s_silent_host_is_not_evacuated(self):
+        hosts = b.hosts(8, 8)
+        hosts["h1"] |= {"state": "down", "silent": True}
+        doc = b.snapshot(hosts, servers=[b.server("vm", "h1")])
+
+        (stays,) = offline(doc, "h1")["stranded"]
+
+        self.assertEqual("not-fenced", stays["code"])
+
 
 class LiveTest(DayTwoCase):
     def resize_by_hand(self, name, host):

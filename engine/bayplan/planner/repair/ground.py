@@ -40,6 +40,12 @@ class Ground:
     def name(self, host: int) -> str:
         return self.cloud.fleet.hosts[host].name
 
+    def is_fenced(self, name: str) -> bool:
+        """Say whether a host that is down may be evacuated."""
+        if self.terms.fenced is None:
+            return not self.cloud.fleet[name].silent
+        return name in self.terms.fenced
+
     def residents(self, host: int) -> list[str]:
         cloud, name = self.cloud, self.name(host)
         keys = cloud.residents.get(name, ())

@@ -41,8 +41,7 @@ def repair(
     dead = [
         name
         for name in names
-        if fleet[name].state is HostState.DOWN
-        and (terms.fenced is None or name in terms.fenced)
+        if fleet[name].state is HostState.DOWN and ground.is_fenced(name)
     ]
     if hosts is not None:
         ties = concerned(cloud, ground.book, (), hosts)

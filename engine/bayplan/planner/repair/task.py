@@ -76,8 +76,7 @@ class Task:
         if leaving and self._failing:
             return None
         down, owner = self.down[home], server.deployment
-        fenced = terms.fenced is None or server.host in terms.fenced
-        if down and not (leaving and fenced):
+        if down and not (leaving and ground.is_fenced(ground.name(home))):
             return Pin("not-fenced", "its host is down, and may not be off")
         if server.state not in (_EVACUATES if down else _MIGRATES):
             return Pin("server-state", f"its state is {server.state}")

@@ -95,10 +95,10 @@ class _Judge:
         down = cloud.fleet[move.source or ""].state is HostState.DOWN
         if down != (move.action is Action.EVACUATE):
             yield "only a down host's servers are evacuated, and all of those"
-        if (
-            down
-            and terms.fenced is not None
-            and move.source not in terms.fenced
+        if down and (
+            cloud.fleet[move.source or ""].silent
+            if terms.fenced is None
+            else move.source not in terms.fenced
         ):
             yield "its host is not fenced"
         if server.state not in _ABLE.get(move.action, ()):
