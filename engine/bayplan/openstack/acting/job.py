@@ -270,8 +270,9 @@ class Watch:
             self._silent_since = None
             return
         if self._silent_since is None:
+            # One look proves nothing: a move may have ended between reads.
             self._silent_since = self._now()
-        if self._now() - self._silent_since >= _SILENCE or any(
+        elif self._now() - self._silent_since >= _SILENCE or any(
             services[host]["forced_down"] for host in down
         ):
             raise StepFailed(
