@@ -59,27 +59,23 @@ class QuotaTest(RelayedCase):
         anew["update"] = {"strategy": "delete-first"}
         self.assertEqual("completed", self.carry_out(self.member, one(**anew)))
 
-    def test_neutron_s_and_nova_s_quotas_bind(self):
-        ports = len(list(self.alpha.network.ports(project_id=self.project)))
-        self.limit(self.admin.network, port=ports + 1)
-        self.assertIn("2 more ports", self.objection(count=2) or "passed")
-        self.assert_open(count=1)
-        self.limit(self.admin.network)
-
-        self.limit(self.nova, metadata_items=2)
-        told = self.objection(metadata={"a": "1", "b": "2"})
-        self.assertIn("3 metadata items", told)
-
-    def test_a_server_group_is_not_overfilled(self):
-        self.limit(self.nova, server_group_members=2)
+    def test_ports_metadata_and_server_group_members_are_counted(self):
+        self.limit(self.nova, server_group_members=2, metadata_items=2)
         group = self.made(
             self.alpha.compute, "server_group", name="ha", policy="affinity"
         )
         eventually(lambda: not self.objection(server_group=group.id))
+        too_many = self.objection(count=3, server_group=group.id)
+        too_long = self.objection(metadata={"a": "1", "b": "2"})
+        ports = len(list(self.alpha.network.ports(project_id=self.project)))
+        self.limit(self.admin.network, port=ports + 1)
 
-        told = self.objection(count=3, server_group=group.id)
+        told = f"{too_many} {too_long} {self.objection(count=2)}"
 
-        self.assertIn("3 more members of server group `ha`", told or "passed")
+        self.assertIn("3 more members of server group `ha`", told)
+        self.assertIn("3 metadata items", told)
+        self.assertIn("2 more ports", told)
+        self.assert_open(count=1)
 
     def test_a_quota_that_cannot_be_read_is_unavailable(self):
         self.relay.before = lambda _, path: "os-quota-sets" in path and 503

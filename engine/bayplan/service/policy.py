@@ -68,7 +68,7 @@ _RIGHTS = {
     ),
     Privilege.USE_TENANT_IMAGES: (
         _MEMBER,
-        "Boot an image that is not public, which its owner can still edit.",
+        "Boot an image that is not public.",
     ),
     Privilege.USE_ZERO_DISK_FLAVORS: (
         _OPERATOR,

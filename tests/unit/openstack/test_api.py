@@ -116,3 +116,19 @@ class TlsTest(SourceTest):
         nova = self.cloud.credentials() | {"cafile": "absent.pem"}
         error = self.assertRaises(InvalidInput, self.connect, nova=nova)
         self.assertEqual("[nova] cafile: cannot read absent.pem", str(error))
+
+
+class ForbiddenTest(SourceTest):
+    def told(self, message):
+        self.cloud.faults["/servers"] = (
+            403,
+            {"forbidden": {"message": message}},
+        )
+        nova = Site.of(lambda _: self.link, "alpha").nova
+        return str(
+            self.assertRaises(Unavailable, nova.send, "POST", "/servers", {})
+        )
+
+    def test_only_a_refusal_by_policy_blames_the_role(self):
+        self.assertIn("admin role", self.told("Policy doesn't allow it."))
+        self.assertNotIn("role", self.told("Maximum number of ports exceeded"))

@@ -79,7 +79,9 @@ def has_root_disk(image: Json) -> bool:
 def least_gb(image: Json) -> int:
     """Return the size of the smallest disk that is known to hold an image."""
     size = max(image.get("size") or 0, image.get("virtual_size") or 0)
-    return int(max(image["min_disk"], -(-size // units.Gi)))
+    roots = [str(d.get("volume_size")) for d in disks(image) if is_root(d)]
+    snapshot = [int(gb) for gb in roots if gb.isdecimal()]
+    return int(max(image["min_disk"], -(-size // units.Gi), *snapshot))
 
 
 def root_gb(image: Json, spec: Group, flavor_gb: int) -> int:

@@ -43,6 +43,8 @@ def volumes_of_boot(
         )
     for disk in disks:
         size, kind = disk.get("volume_size"), disk.get("volume_type")
+        if spec.boot_from_volume and images.is_root(disk):
+            size = images.root_gb(image, spec, flavor_gb)
         if disk.get("volume_id"):
             continue
         if uuid := disk.get("snapshot_id"):

@@ -21,7 +21,7 @@ from oslo_utils import strutils
 
 from bayplan.executor.task import StepFailed
 from bayplan.model.deployment import Group
-from bayplan.openstack.acting import images, trusts
+from bayplan.openstack.acting import images, trusts, volumes
 from bayplan.openstack.acting.job import Job
 from bayplan.openstack.acting.site import Site
 from bayplan.openstack.api import Json, Missing, Refused, segment
@@ -65,7 +65,7 @@ def is_editable(site: Site, image: Json) -> bool:
 
 def check_boot(site: Site, image: Json, spec: Group) -> None:
     """Raise StepFailed if a group could not be booted safely."""
-    if is_editable(site, image):
+    if _needs_placeholder(site, image, spec):
         trusts.require_role(site)
         _check_placeholder(image, spec)
 
@@ -82,14 +82,18 @@ def root_properties(site: Site, uuid: str) -> Json:
 
 def safe_boot(job: Job, server: Json) -> Json:
     """Return a boot request in which Nova reads nothing editable."""
-    asked = server.get(_MAPPING, [])
+    supervisor, asked = job.task.supervisor, server.get(_MAPPING, [])
+    if supervisor.notes.get("rebuild_from"):
+        # Since the last try, the name may have passed to another image.
+        supervisor.note(rebuild_from=None)
     root = next(filter(images.is_root, asked), None)
     if root and root["source_type"] == "volume":
         source = root_properties(job.site, root["uuid"])
+        server = {k: v for k, v in server.items() if k != "imageRef"}
     else:
         uuid = root["uuid"] if root else server["imageRef"]
         source = images.show(job.site, uuid)
-        if not is_editable(job.site, source):
+        if not _needs_placeholder(job.site, source, job.spec):
             return server
         # This very copy is what the placeholder gets.
         images.check_references(job.site, source, f"the image {uuid!r}")
@@ -97,13 +101,16 @@ def safe_boot(job: Job, server: Json) -> Json:
     job.remember(placeholder=True)
     disks, others = images.disks(source), [d for d in asked if d is not root]
     if "imageRef" in server:
-        job.task.supervisor.note(rebuild_from=source["id"])
+        supervisor.note(rebuild_from=source["id"])
         placeholder = _placeholder(job, source, disks, kernel=False)
         first = [root | {"uuid": placeholder}] if root else []
         mapping = {_MAPPING: first + others} if asked else {}
         return server | {"imageRef": placeholder} | mapping
     assert root
-    if not images.has_root_disk(source):
+    if images.has_root_disk(source):
+        size = {"volume_size": root["volume_size"]}
+        disks = [d | size if images.is_root(d) else d for d in disks]
+    else:
         own = {f"{root['source_type']}_id": root["uuid"]} | root
         disks.insert(0, {k: v for k, v in own.items() if k != "uuid"})
     # Nova drops this entry for the root disk in the placeholder's mapping.
@@ -129,20 +136,25 @@ def finish_boot(job: Job) -> None:
         if server["image"]["id"] != image:
             raise StepFailed("Nova could not rebuild it", job.fault(server))
     for row in _volumes(job, job.task.mark):
-        body = {"volume": {"name": ""}}
-        job.site.cinder.send("PUT", f"/volumes/{row['id']}", body)
-    _delete_placeholders(job, job.task.mark)
+        if row["attachments"]:
+            # It is the server's now, and no longer this step's to delete.
+            body = {"volume": {"name": "", "description": ""}}
+            job.site.cinder.send("PUT", f"/volumes/{row['id']}", body)
+    forget(job, job.task.mark)
 
 
 def forget(job: Job, mark: str) -> None:
-    """Delete what the create with this mark made for a server that is gone."""
+    """Delete what the create with this mark made, and no server has."""
     if not _facts(job, mark).get("placeholder"):
         return
     for row in _volumes(job, mark):
         with contextlib.suppress(Missing):
             if _rested(job, row["id"])["status"] in ("available", "error"):
-                job.site.cinder.send("DELETE", f"/volumes/{row['id']}")
-    _delete_placeholders(job, mark)
+                volumes.delete(job, row["id"])
+    glance = job.site.glance
+    for row in glance.get("/images", name=_name(mark), owner=_OWNER)["images"]:
+        with contextlib.suppress(Missing):
+            glance.send("DELETE", f"/images/{row['id']}")
 
 
 def rebuild(job: Job, image: str) -> None:
@@ -153,6 +165,12 @@ def rebuild(job: Job, image: str) -> None:
             caller = stack.enter_context(trusts.as_member(job))
         caller.act_once("rebuild", "rebuild", "rebuild", {"imageRef": image})
         job.idle()
+
+
+def _needs_placeholder(site: Site, image: Json, spec: Group) -> bool:
+    """Only through one can a root volume differ in size from its snapshot."""
+    sized = spec.boot_from_volume and images.has_root_disk(image)
+    return sized or is_editable(site, image)
 
 
 def _check_placeholder(image: Json, spec: Group) -> None:
@@ -269,13 +287,6 @@ def _volumes(job: Job, mark: str) -> list[Json]:
     cinder = job.site.cinder
     rows = cinder.get("/volumes/detail", name=_name(mark))["volumes"]
     return [row for row in rows if row["user_id"] == cinder.user()]
-
-
-def _delete_placeholders(job: Job, mark: str) -> None:
-    glance = job.site.glance
-    for row in glance.get("/images", name=_name(mark), owner=_OWNER)["images"]:
-        with contextlib.suppress(Missing):
-            glance.send("DELETE", f"/images/{row['id']}")
 
 
 def _facts(job: Job, mark: str) -> Json:

@@ -38,7 +38,7 @@ def provide(job: Job) -> Result:
         volume = dataclasses.replace(volume, id=row["id"])
         if _rested(job, volume)["status"] == "error":
             # It never held anything.
-            _delete(job, row["id"])
+            delete(job, row["id"])
             raise StepFailed("Cinder could not make its volume")
     dress(job, row := look(job, volume))
     return _result(row)
@@ -71,7 +71,7 @@ def erase(job: Job) -> Result:
     if (row := _find(job, volume := _subject(job))) and _marked(row, volume):
         if not row["status"].startswith(("deleting", "error")):
             free(job, volume)
-        _delete(job, row["id"])
+        delete(job, row["id"])
     return Result()
 
 
@@ -118,6 +118,22 @@ def dress(job: Job, row: Json) -> None:
         key for key in row["metadata"] if key.startswith(TAG)
     )
     _label(job, row, stale | dict(map(_tag_item, job.spec.tags)))
+
+
+def delete(job: Job, uuid: str) -> None:
+    cinder, path = job.site.cinder, f"/volumes/{uuid}"
+
+    def gone() -> bool:
+        found = cinder.find(path)
+        if found and found["volume"]["status"] == "error_deleting":
+            raise StepFailed("Cinder could not delete its volume")
+        return found is None
+
+    found = cinder.find(path)
+    if found and found["volume"]["status"] != "deleting":
+        with contextlib.suppress(Missing):
+            cinder.send("DELETE", path)
+    job.until("its volume to be deleted", gone)
 
 
 def await_deletion(job: Job, server: Json) -> None:
@@ -209,22 +225,6 @@ def _label(job: Job, row: Json, changes: dict[str, str | None]) -> None:
         if MEMBER_KEY in changes:
             body["name"] = changes[MEMBER_KEY]
         job.site.cinder.send("PUT", f"/volumes/{row['id']}", {"volume": body})
-
-
-def _delete(job: Job, uuid: str) -> None:
-    cinder, path = job.site.cinder, f"/volumes/{uuid}"
-
-    def gone() -> bool:
-        found = cinder.find(path)
-        if found and found["volume"]["status"] == "error_deleting":
-            raise StepFailed("Cinder could not delete its volume")
-        return found is None
-
-    found = cinder.find(path)
-    if found and found["volume"]["status"] != "deleting":
-        with contextlib.suppress(Missing):
-            cinder.send("DELETE", path)
-    job.until("its volume to be deleted", gone)
 
 
 def _result(row: Json) -> Result:
