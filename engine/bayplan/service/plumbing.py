@@ -10,7 +10,7 @@ from bayplan.formats import berths, loading
 from bayplan.model.berths import StackPolicy
 from bayplan.model.cloud import Cloud
 from bayplan.model.policy import Fill
-from bayplan.service import bus, listener, options, policy
+from bayplan.service import bus, expiry, listener, options, policy
 from bayplan.service.reception import PREFETCH
 from bayplan.store.database import Database
 
@@ -41,6 +41,8 @@ def connect(conf: cfg.ConfigOpts, undo: contextlib.ExitStack) -> Plumbing:
     undo.callback(nova.cleanup)
     events = bus.event_transport(conf)
     undo.callback(events.cleanup)
+    if conf.events.ttl:
+        expiry.enforce(events, conf.events.ttl)
     database = Database(conf, conf.coordination.lease)
     undo.callback(database.close)
     database.require_current_schema()

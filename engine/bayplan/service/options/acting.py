@@ -37,7 +37,9 @@ OPTIONS: dict[str, list[cfg.Opt]] = {
             default=1800,
             min=1,
             max=30 * DAY,
-            help="Seconds that Nova may take for a build, move or deletion.",
+            help="Seconds that Nova may take for a build, resize or "
+            "deletion, and that a live migration may go without progress "
+            "before it is aborted.",
         ),
         cfg.IntOpt(
             "retry_time",

@@ -111,9 +111,17 @@ OPTIONS: dict[str, list[cfg.Opt]] = {
         cfg.ListOpt(
             "topics",
             default=["bayplan_notifications"],
-            help="Where events go, on the exchange 'bayplan'. The queue "
-            "TOPIC.info grows for ever unless something reads it. With no "
+            help="Where events go, on the exchange 'bayplan'. With no "
             "topic, events are only stored.",
+        ),
+        cfg.IntOpt(
+            "ttl",
+            default=DAY,
+            min=0,
+            max=30 * DAY,
+            help="Seconds for which the broker keeps an event that no "
+            "listener has taken. list_events still has it after that. With "
+            "0, a queue that nothing reads grows for ever.",
         ),
     ],
 }
