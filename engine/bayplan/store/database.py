@@ -1,6 +1,7 @@
 """Connections, transactions and the schema's version."""
 
 import contextlib
+import pathlib
 import threading
 import types
 from collections.abc import Iterator
@@ -39,6 +40,7 @@ class Database:
             url = url.update_query_dict({**_impatience(lease), **url.query})
             settings["max_retries"] = 0
         settings["connection"] = url.render_as_string(hide_password=False)
+        self._file = _sqlite_file(url)
         self._keys = secrecy.Keys(conf)
         self._facade = enginefacade.transaction_context()
         self._facade.configure(**settings)
@@ -67,6 +69,11 @@ class Database:
 
     def sync(self) -> None:
         """Bring the schema up to date."""
+        if self._file:
+            # It will hold user data, and SQLite would make it readable by all.
+            # If this fails, SQLite does too, and says why.
+            with contextlib.suppress(OSError):
+                self._file.touch(0o600, exist_ok=False)
         self._refuse_newer(self.version())
         with self.writing() as connection:
             config = _alembic_config()
@@ -120,6 +127,13 @@ def _url(connection: str | None) -> sa.URL:
         # The customary charset=utf8 has only a part of Unicode.
         return url.update_query_dict({"charset": "utf8mb4"})
     return url
+
+
+def _sqlite_file(url: sa.URL) -> pathlib.Path | None:
+    named = url.database not in (None, "", ":memory:") and not url.query
+    if url.get_backend_name() == "sqlite" and named:
+        return pathlib.Path(url.database or "")
+    return None
 
 
 def _impatience(lease: int) -> dict[str, str]:
