@@ -26,6 +26,7 @@ from bayplan.model.cloud import Cloud
 from bayplan.model.deployment import DEFAULT_PROJECT, Deployment, Member
 from bayplan.model.errors import InvalidInput
 from bayplan.model.intent import Intent
+from bayplan.model.stack import Stack
 
 _OFFLINE_PROJECT = "the snapshot's, or $OS_PROJECT_ID or $OS_PROJECT_NAME"
 
@@ -125,35 +126,41 @@ class Plan(base.Command):
             _refuse_options(args, "--make-room", "per_host", "move_protected")
         file = templates.open_file(args.file)
         if templates.is_template(file):
-            doc = self._plan_stack(args, file)
+            doc, stack = self._plan_stack(args, file)
         else:
-            doc = self._plan_manifest(args, file)
+            doc, stack = self._plan_manifest(args, file), None
         self.show(
-            args, doc, moves_text.any_plan, lambda d: self._page(args, file, d)
+            args,
+            doc,
+            moves_text.any_plan,
+            lambda d: self._page(args, file, stack, d),
         )
         return requests.EXITS[doc["outcome"]]
 
     def _page(
-        self, args: argparse.Namespace, file: loading.File, doc: Doc
+        self,
+        args: argparse.Namespace,
+        file: loading.File,
+        stack: Stack | None,
+        doc: Doc,
     ) -> str:
-        groups = (
-            {}
-            if templates.is_template(file)
-            else _manifest_in(file, args).groups
-        )
-        members = (Member.parse(server["id"]) for server in doc["servers"])
-        on_volumes = {
-            str(member)
-            for member in members
-            if member
-            and member.group in groups
-            and groups[member.group].boot_from_volume
-        }
+        if stack:
+            on_volumes = {s.path for s in stack.servers if s.boot_from_volume}
+        else:
+            groups = _manifest_in(file, args).groups
+            members = (Member.parse(server["id"]) for server in doc["servers"])
+            on_volumes = {
+                str(member)
+                for member in members
+                if member
+                and member.group in groups
+                and groups[member.group].boot_from_volume
+            }
         return plan_page.write(doc, self.cloud_to_draw(args), on_volumes)
 
     def _plan_stack(
         self, args: argparse.Namespace, file: loading.File
-    ) -> Mapping[str, Any]:
+    ) -> tuple[Mapping[str, Any], Stack]:
         for_manifests = (
             *requests.intent(args),
             "save_snapshot",
@@ -175,7 +182,7 @@ class Plan(base.Command):
         stack = templates.read(file, bundle, before)
         if args.snapshot is None:
             with self.engine() as engine:
-                return engine.client.plan_stack(
+                doc = engine.client.plan_stack(
                     engine.context,
                     bundle,
                     previous=previous,
@@ -183,14 +190,14 @@ class Plan(base.Command):
                     project=base.own_project(args),
                     time_limit=args.time_limit,
                 )
+            return doc, stack
         from bayplan.planner import budget
         from bayplan.planner.stacks import preview
 
         cloud, project = _offline(self, args)
         allowed = budget.Budget(args.time_limit, time.monotonic)
-        return plan.write(
-            preview.plan(cloud, project, name, stack, before, allowed)
-        )
+        found = preview.plan(cloud, project, name, stack, before, allowed)
+        return plan.write(found), stack
 
     def _plan_manifest(
         self, args: argparse.Namespace, file: loading.File

@@ -1,5 +1,6 @@
 """`-f html`, with an engine and without."""
 
+import json
 import pathlib
 
 from bayplan.client import Client
@@ -18,6 +19,23 @@ class Pages(CommandCase):
         fills = self.fills("plan", SHOP, "--snapshot", CLOUD)
         added = [after - before for (_, _, before, after, _), *_ in fills]
         self.assertEqual((6, 3 * 8 + 2 * 2), (len(added), sum(added)))
+
+    def test_a_template_s_server_on_a_volume_adds_no_local_disk(self):
+        def disk_added(**properties):
+            server = {"flavor": "small", **properties}
+            template = {
+                "heat_template_version": "2021-04-16",
+                "resources": {
+                    "one": {"type": "OS::Nova::Server", "properties": server}
+                },
+            }
+            file = self.file("stack.json", json.dumps(template))
+            fills = self.fills("plan", file, "--snapshot", CLOUD)
+            return sum(fill[-1][3] - fill[-1][2] for fill in fills)
+
+        root = {"volume_id": "root", "boot_index": 0}
+        self.assertLess(0, disk_added(image="debian"))
+        self.assertEqual(0, disk_added(block_device_mapping_v2=[root]))
 
     def test_a_live_plan_has_no_fill_if_policy_hides_the_cloud(self):
         def forbid(*_):
