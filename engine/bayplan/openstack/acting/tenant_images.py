@@ -37,6 +37,25 @@ _COPIED = re.compile(
     "|img_(?!signature|block_device_mapping)"
     "|(architecture|vm_mode|auto_disk_config|root_device_name|mappings)$"
 )
+# Nova would also take a disk's attachment_id or connection_info on trust.
+_OF_A_DISK = (
+    "boot_index",
+    "delete_on_termination",
+    "destination_type",
+    "device_name",
+    "device_type",
+    "disk_bus",
+    "guest_format",
+    "image_id",
+    "no_device",
+    "snapshot_id",
+    "source_type",
+    "tag",
+    "virtual_name",
+    "volume_id",
+    "volume_size",
+    "volume_type",
+)
 # A blank raw disk can be rebuilt into these.
 _REBUILDABLE = ("raw", "qcow2", "ami", None)
 
@@ -111,8 +130,7 @@ def safe_boot(job: Job, server: Json) -> Json:
         size = {"volume_size": root["volume_size"]}
         disks = [d | size if images.is_root(d) else d for d in disks]
     else:
-        own = {f"{root['source_type']}_id": root["uuid"]} | root
-        disks.insert(0, {k: v for k, v in own.items() if k != "uuid"})
+        disks.insert(0, root | {f"{root['source_type']}_id": root["uuid"]})
     # Nova drops this entry for the root disk in the placeholder's mapping.
     first = [
         {
@@ -225,7 +243,8 @@ def _placeholder(
 
 def _copied(job: Job, disks: list[Json]) -> Iterator[Json]:
     """Cinder would read an image with the admin's token, as Nova does."""
-    for number, disk in enumerate(disks):
+    for number, whole in enumerate(disks):
+        disk = {key: whole[key] for key in _OF_A_DISK if key in whole}
         if disk.get("image_id") and disk.get("destination_type") == "volume":
             yield disk | {
                 "source_type": "volume",
