@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Mapping
 
-from bayplan.formats import VERSION, Doc, hold, only, run
+from bayplan.formats import VERSION, Doc, attachments, hold, only, run
 from bayplan.formats import step as step_format
 from bayplan.model.plan import Capacity, Funnel, Plan, Refusal, ServerChange
 
@@ -24,6 +24,7 @@ _OPEN = (
     "changed",
     "reservations",
     "volumes",
+    "attachments",
     "reach",
     "automation",
     "scaling",
@@ -79,6 +80,7 @@ def write(plan: Plan) -> Doc:
             }
             for standing, volume in plan.volumes
         ],
+        "attachments": attachments.of_plan(plan.steps),
         "reach": list(map(dataclasses.asdict, plan.reach)),
         "refusal": plan.refusal and _write_refusal(plan.refusal),
         "undecided": doubt and {"code": doubt.code, "message": doubt.message},

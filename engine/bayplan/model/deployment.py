@@ -19,6 +19,8 @@ MAX_MEMBERSHIPS = 1_000_000
 # A Nova server joins its project's deployment by carrying its id, such as
 # "shop/db-0", under this metadata key.
 MEMBER_KEY = "bayplan:server"
+# The id of the image that Bayplan last rebuilt a server from.
+IMAGE_KEY = "bayplan:image"
 
 _MEMBER_ID = re.compile(r"([^/]+)/([^/]+)-(0|[1-9][0-9]{0,8})")
 

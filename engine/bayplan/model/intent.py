@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from bayplan.model.consent import Consent
 from bayplan.model.deployment import Member
 from bayplan.model.moves import Terms
 from bayplan.model.privilege import Privilege
@@ -32,6 +33,8 @@ class Intent:
     make_room: Terms | None = None
     # Those that policy denies to whoever asked.
     withheld: frozenset[Privilege] = frozenset()
+    # The loss and downtime that a person has agreed to, if one was asked.
+    consent: Consent = None
 
     @property
     def partial(self) -> bool:

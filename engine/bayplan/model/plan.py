@@ -125,7 +125,7 @@ class Refusal:
     """Why the request is impossible."""
 
     # Stable: "no-host", "capacity", "rule", "quota", "protected",
-    # "availability", "address" or "disk".
+    # "availability", "address", "disk", "attachment" or "fencing".
     code: str
     message: str
     tenant_message: str

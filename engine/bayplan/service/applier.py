@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from bayplan.executor.task import Performer
 from bayplan.formats import Doc
+from bayplan.model import consent
 from bayplan.model.deployment import Deployment, OnFailure
 from bayplan.model.errors import Conflict, InvalidInput
 from bayplan.model.intent import Intent
@@ -100,10 +101,10 @@ class Applier:
         order = compose()
         if same := self._same_run(ticket, order):
             return same.id
-        self._admit(ticket, order.request.deployment)
+        self._admit(ticket, order.request)
 
         def guard() -> None:
-            self._admit(ticket, order.request.deployment)
+            self._admit(ticket, order.request)
             if compose() != order:
                 raise _Overtaken
 
@@ -170,6 +171,12 @@ class Applier:
         key, plan = deployment.key, answer.plan
         self._committer.allow_run(ticket, plan)
         queued = answer.fits and self._books.first_run(key) is not None
+        consent.require(
+            order.request.intent.consent,
+            plan.steps,
+            lambda: written(plan),
+            queued_removal=key.name if queued else None,
+        )
         changed = queued or self._changes(deployment, answer)
         doc = self._committer.record(
             change, ticket, plan, changed=changed, **_scaling(order)
@@ -220,8 +227,11 @@ class Applier:
                     return run
         return None
 
-    def _admit(self, ticket: Ticket, deployment: Deployment) -> None:
-        self._refuse_second_run(deployment)
+    def _admit(self, ticket: Ticket, request: Request) -> None:
+        deployment = request.deployment
+        if not (deployment.absent and request.intent.force):
+            # A forced removal cancels the runs that are ahead of it.
+            self._refuse_second_run(deployment)
         if deployment.absent:
             # A project must always be able to get back within its limits.
             ticket = ticket._replace(limited=False)
@@ -263,6 +273,8 @@ def _fulfils(run: Run, order: Order) -> bool:
     if intent.restart or intent.recreate or order.saved or additive:
         return False
     if intent.missing_only or run.intent.missing_only:
+        return False
+    if intent.force and not run.intent.force:
         return False
     if intent.remove_storage != run.intent.remove_storage:
         return False

@@ -4,7 +4,7 @@ import dataclasses
 import logging
 from collections.abc import Collection, Iterable, Mapping
 
-from bayplan.model.fleet import Aggregate, Fleet, Host, HostState
+from bayplan.model.fleet import Aggregate, Fleet, Host
 from bayplan.tracker.source import Node, Service
 from bayplan.tracker.topology import ZONE_KEY, Conflict, Labeller, Labels
 
@@ -33,7 +33,7 @@ class Hosts:
         self._memberships: Fleet | None = None
         self._fleet = Fleet()
         self._changed = False
-        self._restated: dict[str, HostState] = {}
+        self._restated: dict[str, Service] = {}
 
     def name(self, service: str | None, node: str | None = None) -> str | None:
         """Return the host that Nova means, if that can be told."""
@@ -76,9 +76,9 @@ class Hosts:
         self.services[service.host] = service
         if not known or known.zone != service.zone:
             self._relabel([service.host])
-        elif known.state != service.state:
+        elif (known.state, known.silent) != (service.state, service.silent):
             for name in self.names(service.host):
-                self._restated[name] = service.state
+                self._restated[name] = service
 
     def drop_service(self, host: str) -> None:
         if self.services.pop(host, None):
@@ -117,9 +117,16 @@ class Hosts:
                 or fleet.aggregates != last.aggregates
             ):
                 self._fleet = fleet
-        elif any(self._fleet[n].state != s for n, s in restated.items()):
+        elif any(
+            (self._fleet[n].state, self._fleet[n].silent)
+            != (s.state, s.silent)
+            for n, s in restated.items()
+        ):
             # Much the commonest change, and one that spares what is derived.
-            self._fleet = self._fleet.with_states(restated)
+            self._fleet = self._fleet.with_states(
+                {name: each.state for name, each in restated.items()},
+                {name for name, each in restated.items() if each.silent},
+            )
         return self._fleet
 
     def _relabel(self, services: Iterable[str]) -> None:
@@ -141,7 +148,10 @@ class Hosts:
                 node.host, memberships.aggregates_of(name), service.zone
             )
             host = dataclasses.replace(
-                node.host, topology=labels, state=service.state
+                node.host,
+                topology=labels,
+                state=service.state,
+                silent=service.silent,
             )
             self._labelled[name] = host, clashes
         hosts = [host for host, _ in self._labelled.values()]

@@ -44,6 +44,10 @@ class Service:
             return HostState.DOWN
         return HostState.DISABLED if self.disabled else HostState.UP
 
+    @property
+    def silent(self) -> bool:
+        return self.state is HostState.DOWN and not self.forced_down
+
 
 @dataclass(frozen=True, slots=True)
 class Node:

@@ -23,7 +23,8 @@ class StaticSource:
             Service(
                 host.name,
                 disabled=host.state == HostState.DISABLED,
-                forced_down=host.state == HostState.DOWN,
+                forced_down=host.state == HostState.DOWN and not host.silent,
+                alive=not host.silent,
             )
             for host in self.cloud.fleet.hosts
         ]

@@ -106,6 +106,7 @@ class AsJson(testtools.TestCase):
                 ],
                 "reservations": [],
                 "volumes": [],
+                "attachments": [],
                 "reach": [],
                 "refusal": None,
                 "undecided": None,

@@ -35,6 +35,7 @@ def plan(doc: Doc) -> Iterator[str]:
         changes.blocks(doc),
         belongings.addresses(doc),
         belongings.volumes(doc),
+        belongings.attachments(doc),
         _notes(
             "Scaling: ", [each["message"] for each in doc.get("reach", ())]
         ),

@@ -9,6 +9,7 @@ from bayplan.openstack.acting import (
     fitting,
     networking,
     ports,
+    tenant_images,
 )
 from bayplan.openstack.acting.job import Job
 from bayplan.openstack.api import Missing, segment
@@ -48,7 +49,7 @@ def rebuild(job: Job) -> Result:
     image = had if original == had else job.image(original or job.spec.image)
     if had != image or (broken and not undoing):
         job.remember(image=had)
-        job.act_once("rebuild", "rebuild", "rebuild", {"imageRef": image})
+        tenant_images.rebuild(job, image)
     elif broken and not job.found:
         # Nova's scheduler turned the new image down, so the disk is whole.
         restart(job)
@@ -91,7 +92,9 @@ def update(job: Job) -> Result:
     if rewired or was.tags != spec.tags:
         fitting.dress(job)
     if was.balancer != spec.balancer:
-        job.task.supervisor.sleep(balancing.refresh(job))
+        job.task.supervisor.sleep(
+            balancing.refresh(job), "its load balancers to settle"
+        )
     return Result()
 
 

@@ -11,7 +11,13 @@ from bayplan.planner.placement.problem import Layout, Problem
 from bayplan.planner.refusal import explain
 from bayplan.planner.refusal.remedy import Proof
 from bayplan.planner.request import Request, check_flavor, check_image
-from bayplan.planner.update import exhaustive, ordering, refusing, sequence
+from bayplan.planner.update import (
+    exhaustive,
+    handover,
+    ordering,
+    refusing,
+    sequence,
+)
 from bayplan.planner.update.accounts import Accounts
 from bayplan.planner.update.aim import Aim, gentle_layout
 from bayplan.planner.update.ending import Ending
@@ -39,7 +45,11 @@ class Attempt:
         self._accounts: Accounts | None = None
         self._overruns = self.ending.overruns()
         self.protected = None if intent.force else refusing.protected(pairs)
-        self._refusal = self.protected or refusing.unavailable(self.ending)
+        self._refusal = (
+            self.protected
+            or handover.refusal(self.ending)
+            or refusing.unavailable(self.ending)
+        )
         self.impossible = bool(self._refusal or self._overruns)
 
     @property

@@ -4,7 +4,6 @@ import dataclasses
 import functools
 import graphlib
 import itertools
-from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from bayplan.model.deployment import Member
@@ -108,16 +107,16 @@ class Ending:
         overruns = quota.overruns(self.request)
         if not self.frees or not (overruns or self.hands_off):
             return overruns
-        taken: Counter[str] = Counter()
-        for pair in itertools.chain(*self.arrivals.values()):
-            taken.update(self.slot(pair, "").charge)
+        pairs = itertools.chain(*self.arrivals.values())
+        slots = [self.slot(pair, "") for pair in pairs]
         if self.hands_off:
             accounts = quota.accounts(self.now)
             asked = (
-                each._replace(needed=taken[each.name]) for each in accounts
+                each._replace(needed=sum(map(each.charge, slots)))
+                for each in accounts
             )
             return [each for each in asked if each.needed > each.left]
-        return [each for each in overruns if each.name in taken]
+        return [each for each in overruns if any(map(each.charge, slots))]
 
     def open_to(self, pair: Pair) -> Mask | None:
         """Return the hosts that one server may go to, if it is particular."""

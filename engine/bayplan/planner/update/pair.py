@@ -128,7 +128,7 @@ class Pair:
         if not (self.serving and self.wanted_up):
             return False
         if self.way is Way.REPLACE:
-            return bool(self.hands_over)
+            return self.stops_first
         return self.restarts or (self.balanced and self.rewired)
 
     @property
@@ -184,11 +184,18 @@ class Pair:
         return self.kit.on(self.key) & self.kit.gets
 
     @property
+    def stops_first(self) -> bool:
+        """Whether its replacement boots with something that it has."""
+        return self.way is Way.REPLACE and (
+            bool(self.hands_over) or self.kit.needs_stop
+        )
+
+    @property
     def deletes_first(self) -> bool:
         """Whether the original must be gone before its replacement comes."""
         return self.ends and (
             self.group.update.strategy is Strategy.DELETE_FIRST
-            or (not self.yields and bool(self.hands_over))
+            or (not self.yields and self.stops_first)
         )
 
     @property

@@ -19,6 +19,8 @@ def of(pair: Pair) -> str:
             words.append(f"it is {each.before}, not {each.after}")
         elif each.name == "balanced":
             words.append("its load balancers leave it out")
+        elif each.name == "attachments":
+            words.append("it lacks what was attached by hand")
         elif each.name == "members":
             words.append("it lists a member that is gone")
         elif each.name != "owner":

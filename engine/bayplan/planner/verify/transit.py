@@ -13,7 +13,7 @@ from typing import NamedTuple
 from bayplan.model.deployment import Member, RunState
 from bayplan.model.fleet import HostState
 from bayplan.model.plan import Status
-from bayplan.model.resources import Amounts, added
+from bayplan.model.resources import GROUP_MEMBERS, INSTANCES, Amounts, added
 from bayplan.model.rule import Rule, RuleType
 from bayplan.model.server import GroupPolicy, Server
 from bayplan.model.step import Action, Step
@@ -49,6 +49,7 @@ class Transit:
     def faults(self) -> Iterator[str]:
         self._add_room()
         self._add_quota()
+        self._add_group_sizes()
         if self._story.departures:
             self._add_server_groups()
             for rule in self._story.deployment.rules:
@@ -131,6 +132,38 @@ class Transit:
                 charge = self._story.server(step).demand.charge
                 for name, amount in charge.items():
                     self._use(("quota", name), step, -amount)
+
+    def _add_group_sizes(self) -> None:
+        cloud, project = self._cloud, self._story.deployment.project
+        limit = cloud.quotas.get(project, {}).get(GROUP_MEMBERS)
+        if limit is None:
+            return
+        joining: dict[str, list[tuple[Step, int]]] = {}
+        for arrival in self._story.arrivals:
+            if (name := arrival.group.server_group) and not arrival.server:
+                joining.setdefault(name, []).append((arrival.step, 1))
+        for name, uses in joining.items():
+            for group in cloud.server_groups_called(name, project):
+                if (key := ("members", group.id)) not in self._scarce:
+                    size = sum(each in cloud.servers for each in group.members)
+                    for hold in cloud.ledger.holds.values():
+                        size += min(
+                            sum(
+                                s.server_group == group.id for s in hold.slots
+                            ),
+                            sum(
+                                s.charge.get(INSTANCES, 0) for s in hold.slots
+                            ),
+                        )
+                    left = [
+                        (step, -1)
+                        for step in self._story.plan.steps
+                        if step.action is Action.DELETE
+                        and step.key in group.members
+                    ]
+                    fault = f"{group.cause} would have too many members"
+                    self._scarce[key] = _Scarce(limit - size, fault, left)
+                self._scarce[key].uses.extend(uses)
 
     def _add_server_groups(self) -> None:
         cloud, project = self._cloud, self._story.deployment.project
