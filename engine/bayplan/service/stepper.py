@@ -48,8 +48,8 @@ _UNSEEN = (Action.CHECK, Action.JOIN, Action.LEAVE, *ON_BELONGINGS)
 _BRIEF = 2.0
 _GLANCE = 1.0
 # After a cancel: for a step to end by itself, and then to clean up.
-GRACE = 3.0
-CLEANING = 10.0
+_GRACE = 3.0
+_CLEANING = 10.0
 
 
 @dataclass(frozen=True)
@@ -70,7 +70,7 @@ class Stepper:
         self._run, self._entry = run, entry
         self._lookout = Lookout(self._books, around.adviser, run)
         self._waited = 0.0
-        # When it saw that the run will not wait, and when it was told so.
+        # When the run was cancelled, and when the step was first told so.
         self._cancelled_at: float | None = None
         self._stopped_at: float | None = None
 
@@ -163,14 +163,16 @@ class Stepper:
 
     def _heed_cancel(self, awaits: str) -> None:
         if self._cancelled_at is None:
-            if self._is_cancelled():
-                self._cancelled_at = self.now()
-            return
+            if not self._is_cancelled():
+                return
+            # The step may have spent a long time in one request since then.
+            run = self._books.runs[self._run.id]
+            self._cancelled_at = run.updated_at.timestamp()
         if self._stopped_at is None:
-            if self.now() < self._cancelled_at + GRACE:
+            if self.now() < self._cancelled_at + _GRACE:
                 return
             self._stopped_at = self.now()
-        elif self.now() < self._stopped_at + CLEANING:
+        elif self.now() < self._stopped_at + _CLEANING:
             return
         raise Cancelled(f"it was cancelled while waiting for {awaits}")
 
