@@ -60,7 +60,7 @@ class EngineProcess(fixtures.Fixture):
     def run(self, program, *words):
         command = self.command(program, *words)
         return subprocess.run(
-            command, capture_output=True, text=True, timeout=120
+            command, input="", capture_output=True, text=True, timeout=120
         )
 
     def launch(self):

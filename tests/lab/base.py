@@ -69,7 +69,11 @@ class LabEngineTest(testtools.TestCase):
     def bayplan(self, *words):
         program = self.engine.command("bayplan")[0]
         return subprocess.run(
-            [program, *words], capture_output=True, text=True, timeout=120
+            [program, *words],
+            input="",
+            capture_output=True,
+            text=True,
+            timeout=120,
         )
 
     def database(self):

@@ -5,7 +5,7 @@ import argparse
 import time
 from typing import TYPE_CHECKING, Any
 
-from bayplan.cli import applying, base, following, requests
+from bayplan.cli import applying, base, consent, following, requests
 from bayplan.cli.base import Exit
 from bayplan.formats import Doc, fields, moves
 from bayplan.formats.html import audits as audit_page
@@ -66,6 +66,7 @@ class _Moving(applying.Following):
         parser.add_argument(
             "--apply", action="store_true", help="carry the plan out"
         )
+        consent.add_yes(parser)
         following.add_waiting(parser)
         requests.add_key(parser)
         _add_common(parser)
@@ -111,7 +112,9 @@ class _Moving(applying.Following):
         names += ["allow_downtime"] * self.may_shelve
         with requests.repeatable(key):
             more = {name: getattr(args, name) for name in names}
-            return dict(self.ask(args, engine, key=key, **more))
+            return self.with_consent(
+                args, self.ask, args, engine, key=key, **more
+            )
 
 
 class Drain(_Moving):

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping
 from bayplan.formats import Doc, errand, manifest, only, roster
 from bayplan.formats import step as step_format
 from bayplan.formats.hold import write_time
+from bayplan.model.consent import agreed
 from bayplan.model.deployment import Deployment, OnFailure
 from bayplan.model.errand import NO_PROJECT
 from bayplan.model.intent import Intent
@@ -178,6 +179,9 @@ def dump(run: Run) -> Doc:
             "missing_only": intent.missing_only,
             "scope": intent.scope,
             "withheld": sorted(intent.withheld),
+            "consent": None
+            if intent.consent is None
+            else sorted(intent.consent),
             "make_room": intent.make_room
             and errand.dump_terms(intent.make_room),
         },
@@ -212,6 +216,7 @@ def load(doc: Doc) -> Run:
             missing_only=intent.get("missing_only", False),
             scope=intent.get("scope"),
             withheld=frozenset(map(Privilege, intent.get("withheld", ()))),
+            consent=agreed(intent.get("consent")),
             make_room=errand.load_terms(room) if room else None,
         ),
         on_failure=OnFailure(doc["on_failure"]),

@@ -7,6 +7,7 @@ import dataclasses
 import time
 
 from bayplan.executor import errands
+from bayplan.model import consent
 from bayplan.model.errors import Conflict, InvalidInput, UnsafePlan
 from bayplan.model.moves import MovePlan, Purpose
 from bayplan.model.run import Entry, Failure, Run, RunStatus, Stopping
@@ -48,6 +49,7 @@ def go_on(
             plan,
         ):
             if books.runs.get(run.id) == run:
+                consent.require(run.intent.consent, plan.steps)
                 _follow(change, recorder, run, plan, given_up)
                 books.commit(change)
     except (Conflict, InvalidInput, UnsafePlan) as error:

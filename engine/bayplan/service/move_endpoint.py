@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from bayplan.formats import Doc, moves
 from bayplan.formats import errand as errand_format
+from bayplan.model.consent import agreed
 from bayplan.model.deployment import DeploymentKey
 from bayplan.model.errand import NO_PROJECT, Errand
 from bayplan.model.errors import Conflict, InvalidInput, NotFound
@@ -39,6 +40,7 @@ class MoveEndpoint(Desk):
         time_limit: float | None = None,
         apply: bool = False,
         key: str | None = None,
+        consent: Sequence[str] | None = None,
     ) -> Doc:
         if not hosts:
             raise InvalidInput("hosts: name at least one")
@@ -46,7 +48,7 @@ class MoveEndpoint(Desk):
         terms = Terms(per_host, allow_downtime, move_protected)
         errand = Errand(Purpose.DRAIN, terms, tuple(sorted(set(names))))
         return self._answer(
-            caller, errand, time_limit, apply, key, [level, hosts]
+            caller, errand, time_limit, apply, key, consent, [level, hosts]
         )
 
     @call
@@ -62,6 +64,7 @@ class MoveEndpoint(Desk):
         time_limit: float | None = None,
         apply: bool = False,
         key: str | None = None,
+        consent: Sequence[str] | None = None,
     ) -> Doc:
         terms = Terms(per_host, allow_downtime, move_protected)
         errand = Errand(Purpose.REPAIR, terms, tuple(hosts) or None)
@@ -70,7 +73,7 @@ class MoveEndpoint(Desk):
             cloud = self.adviser.view(NO_PROJECT, None).cloud
             errand = errands.mending(cloud, errand, rules)
         return self._answer(
-            caller, errand, time_limit, apply, key, [hosts, rules]
+            caller, errand, time_limit, apply, key, consent, [hosts, rules]
         )
 
     @call
@@ -85,6 +88,7 @@ class MoveEndpoint(Desk):
         time_limit: float | None = None,
         apply: bool = False,
         key: str | None = None,
+        consent: Sequence[str] | None = None,
     ) -> Doc:
         policy = self.adviser.view(NO_PROJECT, None).cloud.policy
         errand = Errand(
@@ -94,7 +98,7 @@ class MoveEndpoint(Desk):
             max_moves=max_moves,
         )
         return self._answer(
-            caller, errand, time_limit, apply, key, [aim, max_moves]
+            caller, errand, time_limit, apply, key, consent, [aim, max_moves]
         )
 
     @call
@@ -112,7 +116,14 @@ class MoveEndpoint(Desk):
         return moves.write_audit(repair.audit(cloud, budget, levels or None))
 
     @call
-    def apply_plan(self, caller: Caller, *, plan_id: str, key: str) -> Doc:
+    def apply_plan(
+        self,
+        caller: Caller,
+        *,
+        plan_id: str,
+        key: str,
+        consent: Sequence[str] | None = None,
+    ) -> Doc:
         reviver = self._require_a_cloud()
         if (doc := self.books.store.plan(plan_id)) is None:
             raise NotFound(f"no plan {plan_id!r}")
@@ -120,7 +131,7 @@ class MoveEndpoint(Desk):
             NO_PROJECT, key, ["apply_plan", plan_id], caller.request_id
         )
         if doc.get("errand"):
-            return self.mover.carry_out(ticket, doc)
+            return self.mover.carry_out(ticket, doc, agreed(consent))
         if doc.get("automation") != RECREATE or doc["changed"]:
             raise Conflict(f"plan {plan_id} is not a proposal")
         deployment = DeploymentKey(doc["project"], doc["deployment"])
@@ -135,6 +146,7 @@ class MoveEndpoint(Desk):
         time_limit: float | None,
         apply: bool,
         key: str | None,
+        consent: Sequence[str] | None,
         asked: object,
     ) -> Doc:
         """With a key alone, the plan is stored, to be carried out later."""
@@ -155,7 +167,9 @@ class MoveEndpoint(Desk):
             [errand.purpose, asked, terms, apply],
             caller.request_id,
         )
-        return self.mover.decide(ticket, errand, deadline, apply)
+        return self.mover.decide(
+            ticket, errand, deadline, apply, agreed(consent)
+        )
 
     def _require_a_cloud(self) -> Reviver:
         if self.reviver is None:

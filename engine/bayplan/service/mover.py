@@ -8,12 +8,14 @@ from typing import NamedTuple
 from bayplan.executor import errands as journals
 from bayplan.formats import Doc
 from bayplan.formats import errand as errand_format
+from bayplan.formats import moves as moves_format
+from bayplan.model import consent
 from bayplan.model.cloud import Cloud
 from bayplan.model.deployment import Deployment, OnFailure
 from bayplan.model.errand import NO_PROJECT, Errand
 from bayplan.model.errors import Conflict
 from bayplan.model.fleet import HostState
-from bayplan.model.intent import PLAIN
+from bayplan.model.intent import Intent
 from bayplan.model.moves import MovePlan, Purpose, Terms
 from bayplan.model.plan import Outcome
 from bayplan.model.run import Entry, Run, RunStatus
@@ -68,13 +70,22 @@ class Mover:
         return errands.plan(self._cloud(errand, known), errand, budget)
 
     def decide(
-        self, ticket: Ticket, errand: Errand, deadline: float, act: bool
+        self,
+        ticket: Ticket,
+        errand: Errand,
+        deadline: float,
+        act: bool,
+        agreed: consent.Consent = None,
     ) -> Doc:
         """Store a plan and announce it. Unless `act`, it is a proposal."""
         with self._committer.earlier_answer(ticket) as plan_id:
             if plan_id:
                 return self._books.plan_with_run(plan_id)
             with self.sure_plan(errand, deadline) as (change, plan):
+                if act:
+                    consent.require(
+                        agreed, plan.steps, lambda: moves_format.write(plan)
+                    )
                 doc = self._record(change, ticket, plan, errand, act)
                 closes = (
                     plan.purpose is Purpose.DRAIN
@@ -83,12 +94,19 @@ class Mover:
                 )
                 if act and (plan.steps or closes):
                     self._start(
-                        change, ticket, doc, plan, _narrowed(errand, plan)
+                        change,
+                        ticket,
+                        doc,
+                        plan,
+                        _narrowed(errand, plan),
+                        agreed,
                     )
                 self._books.commit(change)
             return self._books.plan_with_run(doc["id"])
 
-    def carry_out(self, ticket: Ticket, doc: Doc) -> Doc:
+    def carry_out(
+        self, ticket: Ticket, doc: Doc, agreed: consent.Consent = None
+    ) -> Doc:
         """Carry a stored plan out just as it is, or raise Conflict."""
         plan, errand = errand_format.load_plan(doc)
         with self._committer.earlier_answer(ticket) as repeated:
@@ -97,7 +115,8 @@ class Mover:
                 self._tracker.refresh(thorough=True)
                 with self._books.locked() as change:
                     self._require_sound(doc, plan, errand)
-                    self._start(change, ticket, doc, plan, errand)
+                    consent.require(agreed, plan.steps, lambda: doc)
+                    self._start(change, ticket, doc, plan, errand, agreed)
                     change.receipt = ticket.receipt(doc["id"])
                     self._books.commit(change)
         return self._books.plan_with_run(doc["id"])
@@ -213,6 +232,7 @@ class Mover:
         doc: Doc,
         plan: MovePlan,
         errand: Errand,
+        agreed: consent.Consent,
     ) -> None:
         now, name = self._recorder.now(), f"{plan.purpose}-{doc['id']}"
         run = Run(
@@ -223,7 +243,7 @@ class Mover:
             # It is no deployment's, but its hold needs a name.
             deployment=Deployment(name, NO_PROJECT, absent=True),
             previous=None,
-            intent=PLAIN,
+            intent=Intent(consent=agreed),
             on_failure=OnFailure.PAUSE,
             status=RunStatus.RUNNING,
             created_at=now,

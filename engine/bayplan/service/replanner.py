@@ -3,6 +3,7 @@
 import dataclasses
 import time
 
+from bayplan.model import consent
 from bayplan.model.deployment import Member
 from bayplan.model.errors import InvalidInput, UnsafePlan
 from bayplan.model.intent import Intent
@@ -78,10 +79,12 @@ def _remaining(around: Surroundings, run: Run, done: list[Entry]) -> Intent:
     there = cloud.members.get(run.deployment.key, frozenset())
     restarted = {e.server for e in done if e.step.action in _RESTARTS}
     deleted = (e.step for e in done if e.step.action is Action.DELETE)
+    built = (e.server for e in done if e.step.action is Action.CREATE)
     return dataclasses.replace(
         run.intent,
         restart=(run.intent.restart & there) - restarted,
         recreate=run.intent.recreate & there,
+        consent=consent.covering(run.intent.consent, filter(None, built)),
         owed=frozenset(
             filter(None, (Member.parse(s.server or "") for s in deleted))
         ),
@@ -98,6 +101,7 @@ def _plan(
         request = Request(run.deployment, time.monotonic() + time_limit, asked)
         try:
             answer = around.adviser.answer(request)
+            consent.require(intent.consent, answer.plan.steps)
         except (InvalidInput, UnsafePlan) as error:
             return f"{error}."
         if answer.fits:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from bayplan.formats import Doc, saved
 from bayplan.formats import manifest as manifest_format
 from bayplan.formats import run as run_format
+from bayplan.model.consent import agreed
 from bayplan.model.deployment import DeploymentKey, OnFailure
 from bayplan.model.errors import InvalidInput, NotFound
 from bayplan.model.intent import Intent
@@ -51,6 +52,7 @@ class RunEndpoint(Desk):
         per_host: int | None = None,
         move_protected: bool = False,
         wait_for_room: float | None = None,
+        consent: Sequence[str] | None = None,
     ) -> Doc:
         intent = Intent(
             force,
@@ -62,6 +64,7 @@ class RunEndpoint(Desk):
                 caller, make_room, per_host, move_protected
             ),
             withheld=caller.withheld,
+            consent=agreed(consent),
         )
         if plan is not None and (make_room or wait_for_room):
             raise InvalidInput(
@@ -110,6 +113,7 @@ class RunEndpoint(Desk):
         skip_drain: bool = False,
         remove_storage: bool = False,
         on_failure: str | None = None,
+        consent: Sequence[str] | None = None,
     ) -> Doc:
         if (count is None) == (by is None):
             raise InvalidInput("give either a count, or a number to scale by")
@@ -122,6 +126,7 @@ class RunEndpoint(Desk):
             remove_storage=remove_storage,
             scope=group,
             withheld=caller.withheld,
+            consent=agreed(consent),
         )
 
         def compose() -> Order:
@@ -152,11 +157,17 @@ class RunEndpoint(Desk):
         time_limit: float | None = None,
         force: bool = False,
         skip_drain: bool = False,
+        consent: Sequence[str] | None = None,
     ) -> Doc:
         ticket = self._ticket(
             caller, key, plan_id, "rollback", force, skip_drain
         )
-        intent = Intent(force, skip_drain=skip_drain, withheld=caller.withheld)
+        intent = Intent(
+            force,
+            skip_drain=skip_drain,
+            withheld=caller.withheld,
+            consent=agreed(consent),
+        )
         deadline = self.deadline(time_limit)
         doc = self.steering.rollback(ticket, plan_id, deadline, intent)
         return shown_plan(caller, doc)
@@ -167,9 +178,17 @@ class RunEndpoint(Desk):
         return _shown(caller, self.steering.cancel(ticket, plan_id))
 
     @call
-    def resume(self, caller: Caller, *, plan_id: str, key: str) -> Doc:
+    def resume(
+        self,
+        caller: Caller,
+        *,
+        plan_id: str,
+        key: str,
+        consent: Sequence[str] | None = None,
+    ) -> Doc:
         ticket = self._ticket(caller, key, plan_id, "resume")
-        return _shown(caller, self.steering.resume(ticket, plan_id))
+        run = self.steering.resume(ticket, plan_id, agreed(consent))
+        return _shown(caller, run)
 
     @call
     def acknowledge_drain(

@@ -4,13 +4,15 @@ import dataclasses
 from collections.abc import Callable
 from typing import Any
 
+from bayplan.executor import undoing
 from bayplan.executor.journal import Journal
 from bayplan.formats import Doc
+from bayplan.model import consent
 from bayplan.model.deployment import Deployment
 from bayplan.model.errors import Conflict, NotFound
 from bayplan.model.intent import Intent
 from bayplan.model.run import Run, RunStatus, StepStatus, Stopping
-from bayplan.model.step import Action
+from bayplan.model.step import Action, Step
 from bayplan.service.adviser import Request
 from bayplan.service.applier import Applier, Order
 from bayplan.service.committer import Committer, Ticket
@@ -49,6 +51,8 @@ class Steering:
                 if not late:
                     _spare_the_protected(run, journal, intent)
                     self._turn_back(change, run, intent)
+                    if run.status is not RunStatus.ROLLING_BACK:
+                        consent.require(intent.consent, _undoing(run, journal))
                     change.receipt = ticket.receipt(run_id)
                     self._books.commit(change)
                     return self._books.plan_with_run(run_id)
@@ -72,11 +76,19 @@ class Steering:
 
         return self._steer(ticket, run_id, cancel)
 
-    def resume(self, ticket: Ticket, run_id: str) -> Doc:
+    def resume(
+        self, ticket: Ticket, run_id: str, agreed: consent.Consent = None
+    ) -> Doc:
         def resume(change: Change, run: Run) -> None:
             if run.status is not RunStatus.PAUSED:
                 raise Conflict(f"plan {run_id} is {run.status}, not paused")
-            again = self._books.journal(run_id).retrying(run)
+            journal = self._books.journal(run_id)
+            again = journal.retrying(run)
+            rest = *again, *journal.having(StepStatus.PENDING)
+            consent.require(agreed, (entry.step for entry in rest))
+            if agreed is not None:
+                intent = dataclasses.replace(run.intent, consent=agreed)
+                run = dataclasses.replace(run, intent=intent)
             self._recorder.steps(change, run, again)
             self._recorder.run(
                 change,
@@ -200,6 +212,16 @@ def cancel_run(
         recorder.end(change, run, RunStatus.CANCELLED, **fields)
     elif not run.ended:
         recorder.stop(change, run, Stopping.CANCELLED, **fields)
+
+
+def _undoing(run: Run, journal: Journal) -> list[Step]:
+    """Foresee a rollback's steps. Those under way will have been tried."""
+    tried = (
+        dataclasses.replace(entry, status=StepStatus.FAILED)
+        for entry in journal.having(StepStatus.STARTED)
+    )
+    ended = Journal([*journal.entries.values(), *tried])
+    return [entry.step for entry in undoing.steps(run, ended)]
 
 
 def _with_disks_of(later: Deployment, earlier: Deployment) -> Deployment:
