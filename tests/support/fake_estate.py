@@ -1,6 +1,7 @@
 """Neutron and Cinder, as far as the executor uses them."""
 
 import copy
+import datetime
 import ipaddress
 import itertools
 
@@ -20,6 +21,12 @@ class FakeEstate:
         # Ids of the volumes that have been deleted.
         self.erased = []
         self._numbers = itertools.count(1)
+        self._time = datetime.datetime(2026, 1, 1, tzinfo=datetime.UTC)
+
+    def now(self):
+        """Each call is a minute after the last."""
+        self._time += datetime.timedelta(minutes=1)
+        return self._time.isoformat()
 
     def add_network(self, name, *cidrs, owner="default", slaac=()):
         self.networks[name] = {
@@ -57,13 +64,14 @@ class FakeEstate:
             "tags": [],
             "security_groups": ["default"],
             "dns_name": "",
+            "created_at": self.now(),
         } | given
         port["fixed_ips"] = self._allocated(port, given.get("fixed_ips"))
         self.ports[port["id"]] = port
         return port
 
     def add_volume(self, project, **given):
-        volume = {"size": 1, "metadata": {}} | given
+        volume = {"size": 1, "metadata": {}, "user_id": "somebody"} | given
         volume |= {
             "id": f"volume{next(self._numbers):04}",
             OWNER: project,
@@ -109,6 +117,7 @@ class FakeEstate:
         port = self.ports[port_id]
         if port["device_id"] or port["dns_name"] not in ("", machine.name):
             raise Refused("in use", 400, f"Port {port_id} is not usable")
+        machine.interfaces.add(port_id)
         port |= {
             "device_id": machine.id,
             "device_owner": "compute:nova",
@@ -117,8 +126,9 @@ class FakeEstate:
 
     def unplug(self, machine, port_id):
         """Nova deletes the ports that it made, and unbinds the others."""
+        machine.interfaces.discard(port_id)
         if port_id in machine.own_ports:
-            del self.ports[port_id]
+            self._delete_port(port_id)
         else:
             self.ports[port_id] |= {"device_id": "", "device_owner": ""}
 
@@ -151,6 +161,10 @@ class FakeEstate:
             case ["floatingips"]:
                 rows = _rows(self.floating_ips.values(), query)
                 found = {"floatingips": rows}
+            case ["floatingips", key] if key in self.floating_ips:
+                found = {"floatingip": self.floating_ips[key]}
+            case ["security-groups", key] if key in self.security_groups:
+                found = {"security_group": {"id": key, "name": key}}
             case ["security-groups"]:
                 rows = [{"id": g, "name": g} for g in self.security_groups]
                 found = {"security_groups": _rows(rows, query)}
@@ -190,7 +204,9 @@ class FakeEstate:
             case ["PUT", "ports", key, "tags"]:
                 done = self.ports[key].update(body)
             case ["DELETE", "ports", key] if key in self.ports:
-                done = self.ports.pop(key)
+                done = self._delete_port(key)
+            case ["PUT", "floatingips", key]:
+                done = self.floating_ips[key].update(body["floatingip"])
             case ["POST", "volumes"]:
                 done = {"volume": self.add_volume(project, **body["volume"])}
             case ["PUT", "volumes", key]:
@@ -205,6 +221,12 @@ class FakeEstate:
             case _:
                 raise Missing(f"no {path}", 404)
         return copy.deepcopy(done)
+
+    def _delete_port(self, key):
+        for address in self.floating_ips.values():
+            if address["port_id"] == key:
+                address["port_id"] = None
+        return self.ports.pop(key)
 
     def _allocated(self, port, asked):
         taken = {

@@ -50,6 +50,10 @@ class Machine:
     keeps_volume: bool = False
     # The ports that Nova made for it.
     own_ports: set = dataclasses.field(default_factory=set)
+    # All that Nova believes it has, whatever Neutron says.
+    interfaces: set = dataclasses.field(default_factory=set)
+    created: str | None = None
+    launched: str | None = None
     # Other volumes that would be deleted with it.
     doomed: set = dataclasses.field(default_factory=set)
     fault: str = ""
@@ -73,6 +77,8 @@ class FakeNova(StaticSource):
         super().__init__(cloud)
         self.machines = {}
         self.volumes = set()
+        # Deleted while their hosts were down, and so never destroyed.
+        self.abandoned = []
         self.estate = FakeEstate()
         self.access = FakeAccess(self)
         self.compute = {each.host: each for each in super().services()}
@@ -215,7 +221,10 @@ class FakeNova(StaticSource):
                 case ["images", key]:
                     return _image(key)
                 case ["os-services"]:
-                    return {"services": [self._service(query["host"])]}
+                    hosts = (
+                        [query["host"]] if "host" in query else self.compute
+                    )
+                    return {"services": list(map(self._service, hosts))}
                 case ["os-migrations"]:
                     return {
                         "migrations": self._evacuation(query["instance_uuid"])
@@ -248,12 +257,15 @@ class FakeNova(StaticSource):
             return self.estate.send(project, method, path, body)
         m = self._find(path.split("/")[2])
         match method, *path.split("/")[3:]:
-            case ["DELETE"]:
+            case ["DELETE"] if m.host and self._is_down(m.host):
+                self.abandoned.append(m)
+                self._delete(m)
+            case ["DELETE"] if m.task != "deleting":
                 self._later(m, "deleting", lambda: self._delete(m))
             case ["POST", "os-interface"]:
                 self._require(m, "active", "stopped")
                 asked = body["interfaceAttachment"]
-                self.estate.plug(m, asked.get("port_id"), asked.get("net_id"))
+                self._plug(m, asked.get("port_id"), asked.get("net_id"))
             case ["DELETE", "os-interface", port]:
                 self._require(m, "active", "stopped")
                 self.estate.unplug(m, port)
@@ -264,11 +276,13 @@ class FakeNova(StaticSource):
                 # Real Nova would, but the guest might lose data.
                 self._require(m, "stopped")
                 self.estate.detach(volume)
-            case ["PUT", "os-volume_attachments", key] if key in m.doomed:
-                m.doomed.remove(key)
-            case ["PUT", "os-volume_attachments", _]:
-                attachment = body["volumeAttachment"]
-                m.keeps_volume = not attachment["delete_on_termination"]
+                m.doomed.discard(volume)
+            case ["PUT", "os-volume_attachments", key]:
+                doomed = body["volumeAttachment"]["delete_on_termination"]
+                if key == m.volume:
+                    m.keeps_volume = not doomed
+                else:
+                    (m.doomed.add if doomed else m.doomed.discard)(key)
             case ["POST", "metadata"]:
                 self._require(m, "active", "stopped")
                 m.metadata |= body["metadata"]
@@ -295,6 +309,7 @@ class FakeNova(StaticSource):
             asked["tags"],
             asked.get("user_data"),
             user=USER,
+            created=self.estate.now(),
         )
         if disks[0].get("destination_type") == "volume":
             new = disks[0]["source_type"] == "image"
@@ -302,6 +317,7 @@ class FakeNova(StaticSource):
             m.keeps_volume = not disks[0]["delete_on_termination"]
             self.volumes.add(m.volume)
         self._equip(m, asked)
+        m.launched = self.estate.now()
         if self._takes(asked["host"], m.flavor):
             m.host = asked["host"]
         self.rejections += not m.host
@@ -319,10 +335,15 @@ class FakeNova(StaticSource):
         groups = [each["name"] for each in asked.get("security_groups", ())]
         networks = asked["networks"]
         for each in () if isinstance(networks, str) else networks:
-            self.estate.plug(m, each.get("port"), each.get("uuid"), groups)
+            self._plug(m, each.get("port"), each.get("uuid"), groups)
         for disk in asked.get("block_device_mapping_v2", ()):
-            if "boot_index" not in disk:
+            if "boot_index" not in disk or disk["uuid"] in self.estate.volumes:
                 self.estate.attach(m, disk["uuid"])
+
+    def _plug(self, m, port, network, groups=None):
+        if any(port in each.interfaces for each in self.machines.values()):
+            raise Refused("duplicate", 400, "Another server has its MAC")
+        self.estate.plug(m, port, network, groups)
 
     def _disks(self, m):
         others = [volume["id"] for volume in self.estate.volumes_of(m.id)]
@@ -334,7 +355,7 @@ class FakeNova(StaticSource):
                 if volume == m.volume
                 else volume in m.doomed,
             }
-            for volume in filter(None, [m.volume, *others])
+            for volume in dict.fromkeys(filter(None, [m.volume, *others]))
         ]
 
     def _delete(self, m):
@@ -343,7 +364,8 @@ class FakeNova(StaticSource):
             self.estate.unplug(m, port["id"])
         for volume in self.estate.volumes_of(m.id):
             self.estate.detach(volume["id"])
-            if volume["id"] in m.doomed:
+            root = volume["id"] == m.volume
+            if volume["id"] in m.doomed or (root and not m.keeps_volume):
                 self.estate.erase(volume["id"])
         if not m.keeps_volume:
             self.volumes.discard(m.volume)
@@ -354,6 +376,8 @@ class FakeNova(StaticSource):
 
         kind = "live-migration" if action == "os-migrateLive" else action
         match action:
+            case "os-resetState":
+                m.state, m.task, m.finish = "error", None, None
             case "unlock":
                 m.locked = False
             case "os-stop":
@@ -442,6 +466,9 @@ class FakeNova(StaticSource):
 
     def _finish(self, key):
         m = self.machines[key]
+        if m.task == "deleting" and not m.finish:
+            # Its host never had the request.
+            return
         finish, m.task, m.finish = m.finish, None, None
         if finish:
             finish()
@@ -461,11 +488,16 @@ class FakeNova(StaticSource):
         ]
 
     def _details(self, project, query):
+        deleted = query.get("deleted")
         return [
             self._show(m)
-            for m in self.machines.values()
+            for m in (self.abandoned if deleted else self.machines.values())
             if m.project == project and "marker" not in query
+            if query.get("host", m.host) == m.host
         ]
+
+    def _is_down(self, host):
+        return host in self.compute and self.compute[host].state == "down"
 
     def _evacuation(self, key):
         """As in Nova, the host changes only after the server is idle."""
@@ -481,7 +513,10 @@ class FakeNova(StaticSource):
         status = "disabled" if service.disabled else "enabled"
         return {
             "id": host,
+            "host": host,
             "status": status,
+            "state": "down" if self._is_down(host) else "up",
+            "updated_at": None,
             "forced_down": service.forced_down,
         }
 
@@ -501,6 +536,10 @@ class FakeNova(StaticSource):
         self.fault_lag -= lagging
         return {
             "id": m.id,
+            "name": m.name,
+            "created": m.created,
+            "OS-SRV-USG:launched_at": m.launched,
+            "host_status": "UNKNOWN" if self._is_down(m.host) else "UP",
             "status": _STATUSES[m.state],
             "OS-EXT-STS:task_state": m.task,
             "OS-EXT-STS:power_state": 4 if m.state == "stopped" else 1,

@@ -6,17 +6,20 @@ has given to one. The rest is on record, and awaits the member's next server.
 
 from collections.abc import Collection, Mapping
 
+from bayplan.executor import handover_notes
 from bayplan.executor.journal import Journal
 from bayplan.executor.task import FOUND
-from bayplan.formats import attachments
-from bayplan.model.attachments import Attachments, Handover, merged
+from bayplan.model.attachments import (
+    DEFAULT_GROUPS,
+    Attachments,
+    Handover,
+    merged,
+)
 from bayplan.model.cloud import Cloud
 from bayplan.model.deployment import Member
 from bayplan.model.run import Entry, Run, StepStatus
 from bayplan.model.step import Action
 
-# Among the notes under FOUND: attachments, and the keys of attachments.
-TAKEN, GIVEN = "taken", "given"
 ACTIONS = (Action.CREATE, Action.DELETE, Action.ATTACH, Action.DETACH)
 
 _OPEN = (StepStatus.PENDING, StepStatus.STARTED)
@@ -33,21 +36,34 @@ def of(cloud: Cloud, run: Run, journal: Journal, entry: Entry) -> Handover:
         if (server := cloud.servers[uuid]).member == member
         and uuid not in (entry.server, entry.notes.get("server"))
     ]
-    if others and step.action is not Action.CREATE:
-        doomed = {
-            each.step.key
-            for each in journal.entries.values()
-            if each.step.action is Action.DELETE and each.status in _OPEN
-        }
+    due = [
+        each.step
+        for each in (
+            journal.entries.values()
+            if others or step.action is Action.DETACH
+            else ()
+        )
+        if each.step.server == step.server and each.status in _OPEN
+    ]
+    if step.action is not Action.CREATE:
+        doomed = {each.key for each in due if each.action is Action.DELETE}
         others = [server for server in others if server.key not in doomed]
     peer = min(others, key=lambda server: server.key, default=None)
-    own = cloud.servers.get(entry.server or "")
-    earlier = run.previous.groups.get(member.group) if run.previous else None
+    groups = [
+        manifest.groups[member.group]
+        for manifest in (run.previous, run.deployment)
+        if manifest and member.group in manifest.groups
+    ]
     return Handover(
         cloud.ledger.roster(key).attachments.get(member, ()),
         peer.key if peer else None,
         cloud.applied(peer) if peer else None,
-        cloud.applied(own) if own else earlier,
+        not entry.undoes and any(s.action is Action.CREATE for s in due),
+        frozenset(
+            word
+            for group in groups
+            for word in group.security_groups or DEFAULT_GROUPS
+        ),
     )
 
 
@@ -61,13 +77,10 @@ def awaiting(
         if member is None:
             continue
         notes = entry.notes.get(FOUND, {})
-        if TAKEN in notes or GIVEN in notes:
-            taken = attachments.parse(notes.get(TAKEN, []))
-            found[member] = tuple(
-                each
-                for each in merged(found.get(member, ()), taken)
-                if each.key not in notes.get(GIVEN, ())
-            )
+        if things := merged(
+            found.get(member, ()), handover_notes.taken(notes)
+        ):
+            found[member] = handover_notes.ungiven(notes, things)
         if (
             step.action in (Action.DELETE, Action.PURGE)
             and entry.status is StepStatus.DONE

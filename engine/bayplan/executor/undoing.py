@@ -9,6 +9,7 @@ from typing import Any
 
 from bayplan.executor.journal import Journal
 from bayplan.executor.task import FOUND, TO_RESTORE
+from bayplan.model.attachments import Kind, of_kind
 from bayplan.model.deployment import RunState
 from bayplan.model.estate import NOTHING, Belongings
 from bayplan.model.moves import Move
@@ -132,6 +133,15 @@ class _Inverter:
             if e.step.action is Action.ATTACH
             and not (e.undoes or e.step.reversible)
         }
+        self._with_volumes = {
+            e.step.server
+            for e in forward
+            if e.step.action in (Action.DELETE, Action.DETACH)
+            and (
+                e.step.belongings.volume
+                or of_kind(e.step.attachments, Kind.VOLUME)
+            )
+        }
         self._erased = {
             entry.undoes or entry.step.id
             for entry in (*done, *failed)
@@ -162,6 +172,7 @@ class _Inverter:
             keeps=False,
             reversible=True,
             belongings=NOTHING,
+            attachments=(),
         )
         ran = entry.status is StepStatus.DONE and step.was is not None
         if (
@@ -190,7 +201,9 @@ class _Inverter:
                 return f"the delete of {entry.server} failed partway"
             return None
         if step.action is Action.DELETE:
-            return f"the server {entry.server} was deleted{self._sequel(step)}"
+            return (
+                f"the server {entry.server} was deleted{self._sequel(entry)}"
+            )
         if step.action is Action.PURGE:
             return "its kept addresses and root volume were removed"
         if volume := step.belongings.volume:
@@ -230,12 +243,16 @@ class _Inverter:
             and e.server not in self._gone
         }
 
-    def _sequel(self, delete: Step) -> str:
+    def _sequel(self, entry: Entry) -> str:
+        delete = entry.step
         if remade := self._remade.get(delete.id):
             disks = "empty disks"
-            if (delete.keeps or delete.belongings.volume) and delete.was:
-                local = not (delete.keeps and delete.was.boot_from_volume)
-                disks = "its volumes" + " and an empty root disk" * local
+            if _found(entry).get("root") or (
+                delete.keeps and delete.was and delete.was.boot_from_volume
+            ):
+                disks = "its volumes"
+            elif delete.keeps or delete.server in self._with_volumes:
+                disks = "its volumes and an empty root disk"
             return f", and is made anew as {remade}, with {disks}"
         if heir := self._heirs.get(delete.server):
             return f" and cannot be made again, so {heir} stays in its place"
@@ -248,6 +265,9 @@ class _Inverter:
         ):
             return None
         if step.action in ON_BELONGINGS and step.server in self._heirs:
+            return None
+        if step.action is Action.ATTACH and not step.belongings:
+            # It only gave back what its owner had attached.
             return None
         if step.server in self._mounted and step.action in _GIVING:
             if not (ports := step.belongings.ports):

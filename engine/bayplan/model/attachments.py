@@ -26,7 +26,8 @@ class Attachment:
     id: str
     # An address, or a security group's name.
     name: str | None = None
-    # Network.id: a port's own, or that of the port which has it.
+    # Network.id: a port's own, or that of the port which has it. None for a
+    # security group that is on all of them.
     network: str | None = None
     # The port with which a floating IP was associated.
     port: str | None = None
@@ -73,8 +74,10 @@ class Handover:
     # original; for other steps, one that the plan does not delete.
     peer: str | None = None
     peer_spec: Group | None = None
-    # What the step's server, or else its group, was last made to be.
-    applied: Group | None = None
+    # Whether the plan has yet to create a server for the member.
+    successor_due: bool = False
+    # Those that the plan's manifest, or the one before, names for its group.
+    security_groups: frozenset[str] = frozenset()
 
 
 def of_kind(attachments: Iterable[Attachment], *kinds: Kind) -> Attachments:
@@ -113,16 +116,33 @@ def primary_ports(
     return found
 
 
-def by_hand(server: ServerDetails, was: Group | None) -> Attachments:
-    """Return all that a server has and its specification did not give it."""
-    return merged(_volumes(server), _networking(server, was))
+def own_ports(server: ServerDetails, was: Group | None) -> list[AttachedPort]:
+    """Return those of a server's ports that its manifest accounts for."""
+    primary = primary_ports(server, was)
+    return [port for port in server.ports if port.reserved or port in primary]
 
 
-def _volumes(server: ServerDetails) -> Iterator[Attachment]:
+def by_hand(
+    server: ServerDetails, was: Group | None, disk: str | None = None
+) -> Attachments:
+    """Return all that a server has and its specification did not give it.
+
+    `disk` is the id of its persistent disk, whose marks a copy would have too.
+    """
+    own = own_ports(server, was)
+    return merged(
+        _volumes(server, disk),
+        _ports(server, own),
+        _on_ports([p for p in own if p.reserved or not p.preexisting], was),
+    )
+
+
+def _volumes(server: ServerDetails, disk: str | None) -> Iterator[Attachment]:
     for volume in server.volumes:
+        persistent = volume.id == disk if disk else volume.persistent
         if volume.root and not volume.delete_on_termination:
             yield Attachment(Kind.ROOT_VOLUME, volume.id)
-        elif not (volume.root or volume.persistent):
+        elif not (volume.root or persistent or volume.from_image):
             yield Attachment(
                 Kind.VOLUME,
                 volume.id,
@@ -131,34 +151,36 @@ def _volumes(server: ServerDetails) -> Iterator[Attachment]:
             )
 
 
-def _networking(
-    server: ServerDetails, was: Group | None
+def _ports(
+    server: ServerDetails, own: list[AttachedPort]
 ) -> Iterator[Attachment]:
-    primary = primary_ports(server, was)
+    """A port's floating IPs and security groups go wherever it goes."""
     for port in server.ports:
-        if port.reserved or (port in primary and not port.preexisting):
-            yield from on_port(port, was)
-        else:
-            # Its floating IPs and security groups go wherever it goes.
+        if not port.reserved and (port.preexisting or port not in own):
             yield Attachment(
                 Kind.PORT,
                 port.id,
                 " ".join(map(str, port.addresses)) or None,
                 port.network,
-                primary=port in primary,
+                primary=port in own,
                 made_by_nova=not port.preexisting,
             )
 
 
-def on_port(port: AttachedPort, was: Group | None) -> Iterator[Attachment]:
-    """Yield what has been added to one of Bayplan's own ports."""
-    addresses = zip(port.floating_ip_ids, port.floating_ips, strict=False)
-    for uuid, address in addresses:
-        yield Attachment(
-            Kind.FLOATING_IP, uuid, address, port.network, port.id
-        )
+def _on_ports(
+    ports: list[AttachedPort], was: Group | None
+) -> Iterator[Attachment]:
     named = set((was and was.security_groups) or DEFAULT_GROUPS)
-    groups = zip(port.security_groups, port.security_group_names, strict=False)
-    for uuid, name in groups:
-        if named.isdisjoint([uuid, name]):
-            yield Attachment(Kind.SECURITY_GROUP, uuid, name, port.network)
+    secured = [port for port in ports if port.port_security]
+    for port in ports:
+        addresses = zip(port.floating_ip_ids, port.floating_ips, strict=False)
+        for uuid, address in addresses:
+            yield Attachment(
+                Kind.FLOATING_IP, uuid, address, port.network, port.id
+            )
+        names = port.security_group_names
+        for uuid, name in zip(port.security_groups, names, strict=False):
+            if named.isdisjoint([uuid, name]):
+                on_all = all(uuid in each.security_groups for each in secured)
+                network = None if on_all else port.network
+                yield Attachment(Kind.SECURITY_GROUP, uuid, name, network)

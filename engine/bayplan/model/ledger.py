@@ -51,7 +51,6 @@ class Kept:
     # UUIDs; the ports in the order of the interfaces.
     ports: tuple[str, ...] = ()
     root_volume: str | None = None
-    # Only in earlier records. They are now among Roster.attachments.
     volumes: tuple[str, ...] = ()
     # The zone that it was in, if it has volumes.
     zone: str | None = None

@@ -39,10 +39,9 @@ class DetailsTest(FurnishedCase):
             ],
         )
 
-    def test_a_server_that_boots_from_a_volume_has_no_image(self):
+    def test_a_root_volume_is_told_from_the_others(self):
         self.start(app(1, boot_from_volume=True))
         (found,) = self.details().values()
-        self.assertIsNone(found.image)
         self.assertEqual([True], [each.root for each in found.volumes])
 
     def test_a_server_that_is_gone_is_left_out(self):

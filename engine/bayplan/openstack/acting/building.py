@@ -8,18 +8,31 @@ from collections.abc import Iterator
 from http import HTTPStatus
 
 from bayplan.executor.task import HostRejected, Result, StepFailed
+from bayplan.model.attachments import (
+    DEFAULT_GROUPS,
+    Attachment,
+    Attachments,
+    Kind,
+    by_hand,
+    merged,
+    of_kind,
+)
 from bayplan.model.deployment import MEMBER_KEY, Member, RunState
 from bayplan.model.errors import Unavailable
 from bayplan.model.ledger import Kept
 from bayplan.openstack.acting import (
+    attachments,
     balancing,
     changing,
     fitting,
     images,
+    keeping,
     keys,
+    networking,
     ports,
     removing,
     tenant_images,
+    volume_attachments,
     volumes,
 )
 from bayplan.openstack.acting.job import HOST, Job
@@ -51,20 +64,18 @@ def create(job: Job) -> Result:
     removing.delete_marked(job, task.mark, but=job.server)
     tenant_images.finish_boot(job)
     spec, kept = job.spec, task.step.kept
-    if (
-        kept
-        and kept.ports
-        and spec.security_groups != kept.spec.security_groups
-    ):
-        ports.secure(job, ports.of_server(job))
-    if spec.tags or task.step.belongings or kept:
+    things = attachments.outstanding(job)
+    _secure_reused_ports(job, things)
+    if spec.tags or task.step.belongings or kept or things:
         fitting.dress(job)
     if spec.balancer:
         balancing.refresh(job)
     if spec.state is RunState.STOPPED:
         changing.shut_off(job)
-    if kept and kept.root_volume:
-        fitting.set_deleted_with_server(job, kept.root_volume, True)
+    # Last, since what it is given comes off the record.
+    if kept:
+        keeping.restore_root(job, kept)
+    attachments.give_all(job, spec, merged(things, _groups_of_original(job)))
     return Result(job.server, server[HOST])
 
 
@@ -74,11 +85,31 @@ def clear_up(job: Job) -> None:
     with contextlib.suppress(StepFailed, Unavailable):
         for server in removing.marked(job, mark):
             if kept and kept.root_volume:
-                made = dataclasses.replace(job, server=server)
-                fitting.set_deleted_with_server(made, kept.root_volume, False)
+                volume_attachments.set_deleted_with_server(
+                    job.site, server, kept.root_volume, False
+                )
         removing.delete_marked(job, mark)
         keys.forget(job, mark)
         tenant_images.forget(job, mark)
+
+
+def _secure_reused_ports(job: Job, things: Attachments) -> None:
+    """Nova gives the manifest's groups only to the ports that it makes."""
+    kept, named = job.task.step.kept, job.task.handover.security_groups
+    if kept and kept.ports:
+        if kept.spec.security_groups != job.spec.security_groups:
+            networking.secure(job, kept.spec.security_groups or DEFAULT_GROUPS)
+    elif any(each.primary for each in things) and named - {*DEFAULT_GROUPS}:
+        networking.secure(job, named)
+
+
+def _groups_of_original(job: Job) -> Attachments:
+    """Its health check may need those that were added by hand."""
+    handover = job.task.handover
+    if handover.peer is None:
+        return ()
+    found = attachments.survey(dataclasses.replace(job, server=handover.peer))
+    return of_kind(by_hand(found, handover.peer_spec), Kind.SECURITY_GROUP)
 
 
 def _built(job: Job) -> Json:
@@ -101,8 +132,13 @@ def _boot(job: Job) -> str:
     if task.flavor_id is None:
         raise StepFailed(f"no flavor {spec.flavor!r}")
     flavor = job.site.flavor(task.flavor_id)
-    _check_kept(job, kept)
-    networks = list(_interfaces(job, kept))
+    things = _to_boot_with(job, kept)
+    networks = list(_interfaces(job, kept, of_kind(things, Kind.PORT)))
+    kept = dataclasses.replace(
+        kept,
+        root_volume=_root_volume(job, kept),
+        volumes=tuple(each.id for each in of_kind(things, Kind.VOLUME)),
+    )
     if volume := task.step.belongings.volume:
         own = volumes.free(job, volume)["id"]
         kept = dataclasses.replace(kept, volumes=(own, *kept.volumes))
@@ -146,12 +182,40 @@ def _boot(job: Job) -> str:
         raise
 
 
-def _check_kept(job: Job, kept: Kept) -> None:
-    """With an admin's rights, Nova would attach any project's volume."""
-    for uuid in filter(None, [kept.root_volume, *kept.volumes]):
-        found = job.site.cinder.find(f"/volumes/{segment(uuid)}")
+def _to_boot_with(job: Job, kept: Kept) -> Attachments:
+    """Return the volumes and ports that earlier servers have left for it."""
+    awaited = of_kind(attachments.outstanding(job), Kind.VOLUME, Kind.PORT)
+    things = merged(
+        awaited, (Attachment(Kind.VOLUME, v) for v in kept.volumes)
+    )
+    missing = {
+        each: why
+        for each in things
+        if (why := attachments.unavailable(job, each))
+    }
+    lost = [each for each in awaited if each in missing]
+    if lost and not job.task.undoes:
+        # Its owner is told once, and does not find it silently without them.
+        attachments.settle(job, lost)
+        told = ", and ".join(missing[each] for each in lost)
+        raise StepFailed(f"{told}; apply again to go on without")
+    return tuple(each for each in things if each not in missing)
+
+
+def _root_volume(job: Job, kept: Kept) -> str | None:
+    """In a rollback, an original whose root volume outlived it has it back."""
+    if kept.root_volume:
+        # With an admin's rights, Nova would attach any project's volume.
+        found = job.site.cinder.find(f"/volumes/{segment(kept.root_volume)}")
         if found and not job.site.owns(found["volume"]):
-            raise StepFailed(f"its volume {uuid} has been given away")
+            raise StepFailed(
+                f"its volume {kept.root_volume} has been given away"
+            )
+        return kept.root_volume
+    had: str | None = job.to_restore.get("root")
+    if had and not attachments.unavailable(job, Attachment(Kind.VOLUME, had)):
+        return had
+    return None
 
 
 def _image(job: Job) -> str:
@@ -169,19 +233,30 @@ def _user_data(job: Job) -> str | None:
     return digest and job.task.supervisor.user_data(digest)
 
 
-def _interfaces(job: Job, kept: Kept) -> Iterator[Json]:
+def _interfaces(job: Job, kept: Kept, given: Attachments) -> Iterator[Json]:
     """In the manifest's order. A reserved port may be attached later."""
     spec, left = job.spec, list(kept.ports)
+    extra = [port for port in given if port.id not in left]
+    for port in extra:
+        ports.clear_binding(job, port.id)
     reserved = {port.network: port for port in job.task.step.belongings.ports}
     if spec.reserving or not left:
         words = spec.networks or itertools.repeat("")
         dynamic = ["", *spec.dynamic_networks]
         for word, network in zip(words, _networks(job), strict=False):
-            if word in dynamic:
-                yield {"port": left.pop(0)} if left else {"uuid": network}
-            elif network in reserved:
-                yield {"port": ports.ready(job, reserved[network])["id"]}
+            own = [p for p in extra if p.primary and p.network == network]
+            if word not in dynamic:
+                if network in reserved:
+                    yield {"port": ports.ready(job, reserved[network])["id"]}
+            elif left:
+                yield {"port": left.pop(0)}
+            elif own:
+                extra.remove(own[0])
+                yield {"port": own[0].id}
+            else:
+                yield {"uuid": network}
     yield from ({"port": port} for port in left)
+    yield from ({"port": port.id} for port in extra)
 
 
 def _networks(job: Job) -> list[str]:

@@ -175,13 +175,13 @@ def _ports(
     return {
         server["id"]: tuple(
             port(server, row)
-            for row in in_order(server, by_server[server["id"]])
+            for row in _in_order(server, by_server[server["id"]])
         )
         for server in servers
     }
 
 
-def in_order(server: Json, ports: Iterable[Json]) -> list[Json]:
+def _in_order(server: Json, ports: Iterable[Json]) -> list[Json]:
     """Sort a server's ports as Nova lists their addresses."""
     addresses = [
         a["addr"] for each in server["addresses"].values() for a in each

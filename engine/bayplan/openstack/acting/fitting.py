@@ -1,37 +1,61 @@
-"""Giving a server its reserved ports and its disk, and taking them away."""
+"""Giving a server its reserved ports and its disk, and taking them away.
 
-import contextlib
+What was attached by hand goes with them.
+"""
 
-from bayplan.executor.task import Result, StepFailed
-from bayplan.model.estate import Port, Volume
-from bayplan.openstack.acting import ports, surveying, volumes
+from bayplan.executor.task import Result
+from bayplan.model.attachments import Kind, of_kind
+from bayplan.openstack.acting import (
+    attachments,
+    details,
+    fencing,
+    ports,
+    surveying,
+    volume_attachments,
+    volumes,
+)
+from bayplan.openstack.acting.attachments import ON_PORTS
 from bayplan.openstack.acting.job import Job
-from bayplan.openstack.api import Json, Missing
-
-_CHANGING_ATTACHMENTS = "2.85"
 
 
 def attach(job: Job) -> Result:
     belongings = job.task.step.belongings
     job.idle()
+    if belongings.ports:
+        # For its new ports.
+        groups = of_kind(attachments.present(job), Kind.SECURITY_GROUP)
+        attachments.take(job, groups)
     for port in belongings.ports:
-        row = ports.ready(job, port)
-        if row["device_id"] != job.server:
-            body = {"interfaceAttachment": {"port_id": row["id"]}}
-            job.site.nova.send("POST", f"{job.path}/os-interface", body)
-    if belongings.volume:
-        _attach_volume(job, belongings.volume)
+        ports.plug(job, ports.ready(job, port)["id"])
+    if volume := belongings.volume:
+        uuid = volumes.look(job, volume)["id"]
+        if uuid not in volume_attachments.of_server(job):
+            volumes.free(job, volume)
+        volume_attachments.attach(job, uuid)
+    attachments.give(job, job.spec, attachments.outstanding(job))
     dress(job)
     return Result()
 
 
 def detach(job: Job) -> Result:
-    belongings = job.task.step.belongings
-    job.idle()
-    if belongings.volume:
-        _detach_volume(job, belongings.volume)
-    for port in belongings.ports:
-        _detach_port(job, port)
+    task = job.task
+    fencing.require(job.site, job.look())
+    if task.handover.successor_due:
+        job.idle()
+        found = attachments.present(job)
+        attachments.take(
+            job, (e for e in found if e.needs_stop or e.kind in ON_PORTS)
+        )
+        attachments.detach(job)
+        _detach_belongings(job)
+    elif task.step.belongings:
+        job.idle()
+        with attachments.changing_ports(job):
+            _detach_belongings(job)
+    else:
+        # Its replacement is ready for its floating IPs.
+        attachments.take(job, of_kind(attachments.present(job), *ON_PORTS))
+        attachments.give_to_peer(job, attachments.taken(job))
     return Result()
 
 
@@ -39,81 +63,19 @@ def dress(job: Job) -> None:
     """Pass a server's tags and name on to its ports and its volumes."""
     for row in ports.of_server(job):
         ports.dress(job, row)
-    root = root_volume(job.look(), attached := disks(job))
+    attached = volume_attachments.of_server(job)
+    root = details.root_volume(job.look(), attached)
     for uuid in attached:
         found = job.site.cinder.find(f"/volumes/{uuid}")
         if found and (uuid == root or surveying.volume_of(found["volume"])):
             volumes.dress(job, found["volume"])
 
 
-def spare_volume(job: Job) -> None:
-    """Whatever anyone has set, a persistent disk outlives its server."""
-    volume = job.task.step.belongings.volume
-    # A delete that is resumed may end at any moment.
-    with contextlib.suppress(Missing):
-        row = disks(job).get(volume.id or "") if volume else None
-        if row and row["delete_on_termination"]:
-            set_deleted_with_server(job, row["volumeId"], False)
-
-
-def disks(job: Job) -> dict[str, Json]:
-    """Return a server's attachments, by volume."""
-    path = f"{job.path}/os-volume_attachments"
-    rows = job.site.nova.get(path, _CHANGING_ATTACHMENTS)["volumeAttachments"]
-    return {row["volumeId"]: row for row in rows}
-
-
-def root_volume(server: Json, attached: dict[str, Json]) -> str | None:
-    root = server.get("OS-EXT-SRV-ATTR:root_device_name")
-    found = (uuid for uuid, row in attached.items() if row["device"] == root)
-    return None if server["image"] else next(found, None)
-
-
-def set_deleted_with_server(job: Job, volume: str, deleted: bool) -> None:
-    attachment = {"volumeId": volume, "delete_on_termination": deleted}
-    job.site.nova.send(
-        "PUT",
-        f"{job.path}/os-volume_attachments/{volume}",
-        {"volumeAttachment": attachment},
-        _CHANGING_ATTACHMENTS,
-    )
-
-
-def _attach_volume(job: Job, volume: Volume) -> None:
-    uuid = volumes.look(job, volume)["id"]
-    if uuid not in disks(job):
-        volumes.free(job, volume)
-        body = {"volumeAttachment": {"volumeId": uuid}}
-        job.site.nova.send("POST", f"{job.path}/os-volume_attachments", body)
-
-    def attached() -> bool:
-        if uuid not in disks(job):
-            raise StepFailed("Nova could not attach its volume")
-        return bool(volumes.look(job, volume)["status"] == "in-use")
-
-    job.until("its volume to be attached", attached)
-
-
-def _detach_volume(job: Job, volume: Volume) -> None:
-    row = volumes.look(job, volume)
-    if row["id"] in disks(job) and row["status"] not in (
-        "detaching",
-        "available",
-    ):
-        path = f"{job.path}/os-volume_attachments/{row['id']}"
-        with contextlib.suppress(Missing):
-            job.site.nova.send("DELETE", path)
-    job.until("its volume to be detached", lambda: row["id"] not in disks(job))
-
-
-def _detach_port(job: Job, port: Port) -> None:
-    uuid = ports.ensure(job, port)["id"]
-
-    def detached() -> bool:
-        return all(row["id"] != uuid for row in ports.of_server(job))
-
-    if not detached():
-        with contextlib.suppress(Missing):
-            job.site.nova.send("DELETE", f"{job.path}/os-interface/{uuid}")
-        job.until("its port to be detached", detached)
-    ports.ensure(job, port)
+def _detach_belongings(job: Job) -> None:
+    belongings = job.task.step.belongings
+    if belongings.volume:
+        uuid = volumes.look(job, belongings.volume)["id"]
+        volume_attachments.detach(job, uuid)
+    for port in belongings.ports:
+        ports.unplug(job, ports.ensure(job, port)["id"])
+        ports.ensure(job, port)

@@ -20,7 +20,9 @@ from bayplan.openstack.acting import (
     changing,
     checking,
     details,
+    fencing,
     fitting,
+    keeping,
     moving,
     ports,
     rehoming,
@@ -38,7 +40,7 @@ LOG = log.getLogger(__name__)
 _ACTIONS: dict[Action, Callable[[Job], Result]] = {
     Action.CREATE: building.create,
     Action.DELETE: removing.delete,
-    Action.PURGE: removing.purge,
+    Action.PURGE: keeping.purge,
     Action.MIGRATE: moving.migrate,
     Action.RESIZE: moving.resize,
     Action.CONFIRM: moving.confirm,
@@ -96,7 +98,10 @@ class NovaPerformer:
     ) -> list[str]:
         probes = bool(self._limits.probe_networks)
         site = self._site_of(project)
-        return Inspection(site, user, force, withheld, probes).obstacles(steps)
+        inspection = Inspection(site, user, force, withheld, probes)
+        return inspection.obstacles(steps) or list(
+            fencing.obstacles(site, steps)
+        )
 
     def estate(
         self,
@@ -158,6 +163,8 @@ class NovaPerformer:
             began = supervisor.now()
             try:
                 _respect_lock(job)
+                for obstacle in fencing.obstacles(job.site, [task.step]):
+                    raise StepFailed(obstacle)
                 return perform(job)
             except Unavailable as error:
                 now = supervisor.now()

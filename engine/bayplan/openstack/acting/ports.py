@@ -7,15 +7,31 @@ from http import HTTPStatus
 
 from bayplan.executor.task import Result, StepFailed
 from bayplan.model.addresses import Address
+from bayplan.model.attachments import DEFAULT_GROUPS
 from bayplan.model.deployment import Member
 from bayplan.model.estate import Belongings, Port
-from bayplan.openstack.acting import surveying
+from bayplan.openstack.acting import details, surveying
 from bayplan.openstack.acting.job import Job
+from bayplan.openstack.acting.site import Site
 from bayplan.openstack.acting.surveying import KEPT, RESERVED
 from bayplan.openstack.api import Json, Missing, Refused, segment
 
 # Notes go by network, since a port may have been made again meanwhile.
 _AMENDED, _CLAIMED = "amended ", "claimed "
+_PULLED = "pulled "
+_SETTINGS = (
+    "network_id",
+    "name",
+    "description",
+    "mac_address",
+    "fixed_ips",
+    "admin_state_up",
+    "security_groups",
+    "port_security_enabled",
+    "allowed_address_pairs",
+    "extra_dhcp_opts",
+    "qos_policy_id",
+)
 _UNBOUND = {"device_id": "", "device_owner": "", "binding:host_id": ""}
 
 
@@ -46,7 +62,7 @@ def release(job: Job) -> Result:
             continue
         same = claimed and claimed["id"] == row["id"]
         name, text = claimed["labels"] if claimed and same else ("", KEPT)
-        if text != KEPT or _in_use(job, row):
+        if text != KEPT or in_use(job, row):
             _update(job, row, name=name, description=text)
         else:
             with contextlib.suppress(Missing):
@@ -65,44 +81,113 @@ def ready(job: Job, port: Port) -> Json:
     def free() -> Json | None:
         row = ensure(job, port)
         own = job.server and row["device_id"] == job.server
-        return row if own or not _in_use(job, row) else None
+        return row if own or not in_use(job, row) else None
 
     row = job.until("its port to be free", free)
     if row["device_id"] not in ("", job.server):
         row = _update(job, row, **_UNBOUND)
     if not row["device_id"]:
-        _secure(job, row, job.spec.security_groups)
-        _forget_name(job, row)
+        # Those that were added by hand stay.
+        stale = {*DEFAULT_GROUPS, *job.task.handover.security_groups}
+        set_security_groups(job, row["id"], stale)
+        _forget_name(job.site, row)
     return row
 
 
-def set_aside(job: Job, uuid: str) -> None:
-    """Take a dynamic port from a server, before Nova deletes both."""
-    row = _update(job, {"id": uuid}, **_UNBOUND, description=KEPT)
-    _forget_name(job, row)
+def plug(job: Job, uuid: str) -> None:
+    """Attach a port, unless the server has it. No other server may."""
+    if all(row["id"] != uuid for row in of_server(job)):
+        clear_binding(job, uuid)
+        body = {"interfaceAttachment": {"port_id": uuid}}
+        job.site.nova.send("POST", f"{job.path}/os-interface", body)
+
+
+def clear_binding(job: Job, uuid: str) -> None:
+    """Remove what its last server has left on a port that is free."""
+    row = job.site.neutron.get(f"/ports/{uuid}")["port"]
+    if row["device_id"] or row.get("dns_name"):
+        unbind(job.site, uuid)
+
+
+def unplug(job: Job, uuid: str) -> None:
+    """Nova deletes the port, if it made it for this server."""
+
+    def detached() -> bool:
+        return all(row["id"] != uuid for row in of_server(job))
+
+    if not detached():
+        with contextlib.suppress(Missing):
+            job.site.nova.send("DELETE", f"{job.path}/os-interface/{uuid}")
+        job.until("its port to be detached", detached)
+
+
+def pull(job: Job, uuid: str) -> str:
+    """Detach a port that is to go to another server, and return its id.
+
+    One that Nova made, and somebody then gave a name, looks like a port of
+    their own. Nova deletes it, so it is made again as it was.
+    """
+    neutron, key = job.site.neutron, _PULLED + uuid
+    if found := neutron.find(f"/ports/{uuid}"):
+        floating = {
+            row["id"]: row["fixed_ip_address"]
+            for row in details.floating_ips(job.site, [uuid])
+        }
+        settings = {k: v for k, v in found["port"].items() if k in _SETTINGS}
+        job.remember(**{key: [settings, floating]})
+        unplug(job, uuid)
+    if key not in job.found or neutron.find(f"/ports/{uuid}"):
+        return uuid
+    body, floating = job.found[key]
+    same = {name: body[name] for name in ("network_id", "mac_address")}
+    if rows := neutron.get("/ports", None, **same)["ports"]:
+        row = rows[0]
+    else:
+        had = surveying.addresses_of(body)
+        fixed = _fixed_ips(had, _automatic(job, body["network_id"], had))
+        row = _asking(job, "POST", "/ports", body | {"fixed_ips": fixed})
+    for address, fixed_ip in floating.items():
+        link = {"port_id": row["id"], "fixed_ip_address": fixed_ip}
+        neutron.send("PUT", f"/floatingips/{address}", {"floatingip": link})
+    return str(row["id"])
+
+
+def unbind(site: Site, uuid: str, description: str | None = None) -> None:
+    """Take a port from a server that is about to be deleted."""
+    labels = {"description": description} if description else {}
+    body = {"port": _UNBOUND | labels}
+    with contextlib.suppress(Missing):
+        row = site.neutron.send("PUT", f"/ports/{uuid}", body)["port"]
+        _forget_name(site, row)
 
 
 def binding_of(row: Json) -> Json:
-    """Return all that `set_aside` changes."""
+    """Return all that `unbind` changes."""
     keys = (*_UNBOUND, "description", "dns_name")
     return {key: row[key] for key in keys if key in row}
 
 
 def put_back(job: Job, uuid: str, binding: Json) -> None:
-    _update(job, {"id": uuid}, **binding)
+    found = job.site.neutron.find(f"/ports/{uuid}")
+    if found and not found["port"]["device_id"]:
+        _update(job, found["port"], **binding)
 
 
 def discard(job: Job, uuid: str) -> None:
-    """Delete a port that had been set aside, once no server has it."""
+    """Delete a port that had been kept, once no server has it."""
     with contextlib.suppress(Missing):
-        if not job.site.neutron.get(f"/ports/{uuid}")["port"]["device_id"]:
+        row = job.site.neutron.get(f"/ports/{uuid}")["port"]
+        if row["description"] == KEPT and not (
+            row["device_id"] or row["name"]
+        ):
             job.site.neutron.send("DELETE", f"/ports/{uuid}")
 
 
-def _forget_name(job: Job, row: Json) -> None:
+def _forget_name(site: Site, row: Json) -> None:
     """Nova refuses a port whose DNS name is not the server's host name."""
     if row.get("dns_name"):
-        _update(job, row, dns_name="")
+        body = {"port": {"dns_name": ""}}
+        site.neutron.send("PUT", f"/ports/{row['id']}", body)
 
 
 def of_server(job: Job) -> list[Json]:
@@ -131,24 +216,45 @@ def dress(job: Job, row: Json) -> None:
         _update(job, row, dns_name=member.hostname)
 
 
+def set_security_groups(
+    job: Job,
+    uuid: str,
+    stale: Collection[str],
+    had: Collection[str] | None = None,
+) -> None:
+    """Give a port the specification's groups in place of the stale ones.
+
+    A rollback says which it `had`, and neither adds others nor removes those.
+    """
+    row = job.site.neutron.get(f"/ports/{uuid}")["port"]
+    if not row.get("port_security_enabled", True):
+        return
+    words = job.spec.security_groups or DEFAULT_GROUPS
+    wanted = set(job.site.security_groups(words))
+    known = job.site.neutron.get(
+        "/security-groups", project_id=job.site.project, fields=["id", "name"]
+    )["security_groups"]
+    old = {r["id"] for r in known if r["id"] in stale or r["name"] in stale}
+    if had is not None:
+        wanted, old = wanted.intersection(had), old.difference(had)
+    groups = set(row["security_groups"]) - old | wanted
+    if groups != set(row["security_groups"]):
+        _update(job, row, security_groups=sorted(groups))
+
+
+def add_security_group(job: Job, uuid: str, group: str) -> None:
+    row = job.site.neutron.get(f"/ports/{uuid}")["port"]
+    groups = row.get("security_groups", ())
+    if row.get("port_security_enabled", True) and group not in groups:
+        _update(job, row, security_groups=[*groups, group])
+
+
 def secure(job: Job, rows: Iterable[Json]) -> None:
-    """Give ports the specification's security groups, or those they had."""
-    rows = list(rows)
-    job.remember(security_groups={r["id"]: r["security_groups"] for r in rows})
+    assert job.task.step.was
     for row in rows:
-        if (
-            had := job.to_restore.get("security_groups", {}).get(row["id"])
-        ) is None:
-            _secure(job, row, job.spec.security_groups)
-        elif set(had) != set(row["security_groups"]):
-            _update(job, row, security_groups=had)
-
-
-def _secure(job: Job, row: Json, words: Collection[str]) -> None:
-    if row.get("port_security_enabled", True):
-        wanted = job.site.security_groups(words or ["default"])
-        if set(wanted) != set(row["security_groups"]):
-            _update(job, row, security_groups=wanted)
+        set_security_groups(
+            job, row["id"], job.task.step.was.security_groups or DEFAULT_GROUPS
+        )
 
 
 def _find(job: Job, port: Port) -> Json | None:
@@ -240,7 +346,7 @@ def _update(job: Job, row: Json, **changes: object) -> Json:
     return dict(job.site.neutron.send("PUT", path, {"port": changes})["port"])
 
 
-def _in_use(job: Job, row: Json) -> bool:
+def in_use(job: Job, row: Json) -> bool:
     """Nova may leave a deleted server's id on a port."""
     device = row["device_id"]
     if not device or not row["device_owner"].startswith("compute:"):

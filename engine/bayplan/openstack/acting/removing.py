@@ -1,28 +1,41 @@
-"""Deleting a server, whole or but for its disks and addresses."""
+"""Deleting a server, and nothing with it that Bayplan did not make."""
 
 import contextlib
 import dataclasses
 from collections.abc import Callable, Iterator
 
-from bayplan.executor.task import Result, StepFailed
+from bayplan.executor.task import Cancelled, Result, StepFailed
+from bayplan.model.attachments import (
+    Attachments,
+    Kind,
+    by_hand,
+    of_kind,
+    primary_ports,
+)
+from bayplan.model.deployment import Group
 from bayplan.model.errors import Unavailable
-from bayplan.model.ledger import Kept
+from bayplan.model.estate import ServerDetails
 from bayplan.openstack.acting import (
+    attachments,
     balancing,
     changing,
-    fitting,
+    details,
+    fencing,
+    keeping,
     keys,
     ports,
     tenant_images,
+    volume_attachments,
     volumes,
 )
-from bayplan.openstack.acting.details import in_order
-from bayplan.openstack.acting.job import TASK, Job
+from bayplan.openstack.acting.attachments import ON_PORTS
+from bayplan.openstack.acting.job import TASK, Job, TimedOut
 from bayplan.openstack.acting.site import Site
-from bayplan.openstack.acting.surveying import KEPT, RESERVED
 from bayplan.openstack.api import Json, Missing, Refused, segment
 
 _TAG = "bayplan:"
+# In seconds: for a deletion that was under way already, before it is forced.
+_PATIENCE = 30.0
 
 
 def tag(mark: str) -> str:
@@ -30,17 +43,22 @@ def tag(mark: str) -> str:
 
 
 def marks(site: Site, server: str) -> list[str]:
-    """Only those of a server that Bayplan booted: a backup may copy tags."""
     found = site.nova.find(f"/servers/{segment(server)}")
-    if found is None or found["server"]["user_id"] != site.nova.user():
-        return []
-    tags = found["server"]["tags"]
-    return [t.removeprefix(_TAG) for t in tags if t.startswith(_TAG)]
+    return _marks(site, found["server"]) if found else []
 
 
 def discard(site: Site, server: str) -> None:
+    path = f"/servers/{segment(server)}"
     with contextlib.suppress(Missing):
-        site.nova.send("DELETE", f"/servers/{segment(server)}")
+        row = site.nova.get(path)["server"]
+        found = details.of_server(site, row)
+        try:
+            if _holds_anything(found, None):
+                fencing.require(site, row)
+        except StepFailed as error:
+            raise Unavailable(str(error)) from None
+        _spare(site, server, found, by_hand(found, None))
+        site.nova.send("DELETE", path)
 
 
 def marked(job: Job, mark: str) -> list[str]:
@@ -52,7 +70,7 @@ def marked(job: Job, mark: str) -> list[str]:
 def delete_marked(job: Job, mark: str, but: str | None = None) -> None:
     for server in marked(job, mark):
         if server != but:
-            _destroy(dataclasses.replace(job, server=server), patient=False)
+            _destroy(dataclasses.replace(job, server=server), None, False)
 
 
 def delete(job: Job) -> Result:
@@ -62,21 +80,13 @@ def delete(job: Job) -> Result:
         left = marked(job, task.undoes)
         job = dataclasses.replace(job, server=left[0] if left else "")
     if job.server:
-        if not job.found:
-            _take_stock(job)
-        with _or_reconnected(job):
-            if task.step.keeps:
-                kept = _keep(job)
-            fitting.spare_volume(job)
-            _let_it_flush(job)
-            _destroy(job, not task.force, lambda: job.remember(harmed=True))
-        for reserved in task.step.belongings.ports:
-            ports.ensure(job, reserved)
-        for port in job.found["ports"]:
-            _remove(job, "port", port)
-        if task.step.balanced:
-            # One that was down has not left, and its address is free now.
-            balancing.refresh(job)
+        try:
+            _delete(job)
+        except Cancelled:
+            # Only a step that is done puts what it has kept on record.
+            if not (task.step.keeps and job.found.get("accepted")):
+                raise
+        kept = keeping.noted(job) if task.step.keeps else None
     if task.undoes:
         delete_marked(job, task.undoes)
         keys.forget(job, task.undoes)
@@ -84,161 +94,207 @@ def delete(job: Job) -> Result:
     return Result(kept=kept)
 
 
-def purge(job: Job) -> Result:
-    """Other volumes are left: Bayplan did not make them."""
-    kept = job.task.step.kept
-    assert kept
-    for port in kept.ports:
-        _remove(job, "port", port)
-    if kept.root_volume:
-        _remove(job, "volume", kept.root_volume)
-    return Result()
+def _delete(job: Job) -> None:
+    task, step = job.task, job.task.step
+    found = _take_stock(job)
+    with _or_restored(job):
+        on_ports = of_kind(attachments.outstanding(job), *ON_PORTS)
+        attachments.give_to_peer(job, on_ports)
+        _let_it_flush(job, found)
+        if step.keeps:
+            keeping.set_aside(job)
+        for port in found.ports:
+            # Nova deletes a port that it made, even once it is reserved.
+            if port.reserved:
+                job.remember(harmed=True)
+                ports.unbind(job.site, port.id)
+        _destroy(
+            job,
+            step.was,
+            not task.force,
+            lambda: job.remember(harmed=True, accepted=True),
+        )
+    for reserved in step.belongings.ports:
+        ports.ensure(job, reserved)
+    for uuid in job.found["ports"]:
+        keeping.remove_port(job, uuid)
+    attachments.give_to_peer(job, attachments.outstanding(job))
+    if step.balanced:
+        # One that was down has not left, and its address is free now.
+        balancing.refresh(job)
+
+
+def _take_stock(job: Job) -> ServerDetails:
+    """Note what is to be kept and removed, while it can still be found."""
+    step, server = job.task.step, job.find()
+    found = attachments.survey(job)
+    if server and _must_fence(job, found, step.was):
+        fencing.require(job.site, server)
+    disk = step.belongings.volume
+    things = by_hand(found, step.was, disk.id if disk else None)
+    if "keep" in job.found or step.kept:
+        # Its root volume's flag may be Bayplan's doing by now.
+        things = tuple(e for e in things if e.kind is not Kind.ROOT_VOLUME)
+    attachments.take(job, things)
+    if "keep" not in job.found:
+        own = primary_ports(found, step.was)
+        ours = bool(server and _marks(job.site, server))
+        job.remember(
+            image=server and server["image"] and server["image"]["id"],
+            root=next((e.id for e in of_kind(things, Kind.ROOT_VOLUME)), None),
+            networks=[port.network for port in own],
+            bound={r["id"]: ports.binding_of(r) for r in ports.of_server(job)},
+            **keeping.notes(job, server, found, ours),
+        )
+    return found
 
 
 @contextlib.contextmanager
-def _or_reconnected(job: Job) -> Iterator[None]:
-    """A server that will not go gets back the ports that were set aside."""
+def _or_restored(job: Job) -> Iterator[None]:
+    """A server that will not go gets back all that was taken from it."""
     try:
         yield
     except (StepFailed, Refused):
-        bound = job.found.get("bound", {})
-        with contextlib.suppress(Unavailable):
-            server = job.find() if bound else None
-            if server and server.get(TASK) != "deleting":
-                for uuid, binding in bound.items():
+        with contextlib.suppress(StepFailed, Unavailable):
+            if (server := job.find()) and server.get(TASK) != "deleting":
+                for uuid, binding in job.found.get("bound", {}).items():
                     ports.put_back(job, uuid, binding)
+                keeping.put_back(job)
+                was = job.task.step.was
+                attachments.give(job, was, attachments.taken(job))
         raise
 
 
-def _take_stock(job: Job) -> None:
-    """Note what is to be kept and removed, while it can still be found."""
-    step, server = job.task.step, job.find()
-    rows = ports.of_server(job)
-    notes: Json = {"keep": {}}
-    if server:
-        rows = in_order(server, rows)
-        notes["image"] = server["image"] and server["image"]["id"]
-        notes["networks"] = [port["network_id"] for port in rows]
-    if step.kept:
-        notes["keep"] = dataclasses.asdict(step.kept)
-        del notes["keep"]["spec"]
-    elif step.keeps and server:
-        notes["keep"] = _to_keep(job, server, rows)
-    keep = notes["keep"].get("ports", ())
-    notes["bound"] = {
-        port["id"]: ports.binding_of(port)
-        for port in rows
-        if port["id"] in keep
-    }
-    notes["ports"] = [
-        port["id"]
-        for port in rows
-        if port["description"] == KEPT and port["id"] not in keep
-    ]
-    job.remember(**notes)
-
-
-def _to_keep(job: Job, server: Json, rows: list[Json]) -> Json:
-    """Reserved ports and the persistent disk are on record already."""
-    disks, own = fitting.disks(job), job.task.step.belongings.volume
-    disks.pop(own.id or "" if own else "", None)
-    root = fitting.root_volume(server, disks)
-    return {
-        "ports": [r["id"] for r in rows if r["description"] != RESERVED],
-        "root_volume": root,
-        "volumes": [uuid for uuid in disks if uuid != root],
-        "zone": server["OS-EXT-AZ:availability_zone"] if disks else None,
-    }
-
-
-def _keep(job: Job) -> Kept:
-    noted, was = job.found["keep"], job.task.step.was
-    assert was
-    kept = Kept(
-        was,
-        tuple(noted.get("ports", ())),
-        noted.get("root_volume"),
-        tuple(noted.get("volumes", ())),
-        noted.get("zone"),
+def _let_it_flush(job: Job, found: ServerDetails) -> None:
+    """To delete a running server is to cut the power to its volumes."""
+    keeps = job.task.step.keeps
+    lasting = any(
+        not (each.delete_on_termination and (each.root or each.from_image))
+        for each in found.volumes
     )
-    server = job.find()
-    if server is None or server.get(TASK) == "deleting":
-        return kept
-    if job.idle()["status"] == "ACTIVE":
-        changing.shut_off(job)
-    job.remember(harmed=True)
-    for volume in filter(None, [kept.root_volume, *kept.volumes]):
-        fitting.set_deleted_with_server(job, volume, False)
-    for port in kept.ports:
-        ports.set_aside(job, port)
-    return kept
-
-
-def _let_it_flush(job: Job) -> None:
-    """To delete a running server is to cut the power to its disk."""
-    server = job.find() if job.task.step.belongings.volume else None
+    server = job.find() if keeps or lasting else None
     if (
         server
         and server["status"] == "ACTIVE"
-        and server.get(TASK) in (None, "powering-off")
-        and server.get("host_status") not in ("DOWN", "UNKNOWN")
+        and server.get(TASK) != "deleting"
+        and (keeps or server.get(TASK) in (None, "powering-off"))
+        and not fencing.down_service(job.site, server)
     ):
         job.remember(harmed=True)
-        # One that will not stop must go all the same.
-        with contextlib.suppress(StepFailed, Missing):
+        try:
             changing.shut_off(job)
+        except (StepFailed, Missing) as error:
+            # One that will not stop must go all the same.
+            if keeps or isinstance(error, Cancelled):
+                raise
+
+
+def _marks(site: Site, server: Json) -> list[str]:
+    """Only those of a server that Bayplan booted: a backup may copy tags."""
+    tags = server["tags"] if server["user_id"] == site.nova.user() else ()
+    return [t.removeprefix(_TAG) for t in tags if t.startswith(_TAG)]
+
+
+def _holds_anything(found: ServerDetails, was: Group | None) -> bool:
+    """Say whether it has something that another server could get next."""
+    return (
+        any(port.reserved for port in found.ports)
+        or any(volume.persistent for volume in found.volumes)
+        or any(each.exclusive for each in by_hand(found, was))
+    )
+
+
+def _must_fence(job: Job, found: ServerDetails, was: Group | None) -> bool:
+    step = job.task.step
+    return bool(
+        step.belongings
+        or step.keeps
+        or step.kept
+        or _holds_anything(found, was)
+        or any(each.exclusive for each in attachments.outstanding(job))
+    )
+
+
+def _spare(
+    site: Site, server: str, found: ServerDetails, things: Attachments
+) -> None:
+    """Keep Nova from deleting with a server what somebody else has made."""
+    for volume in found.volumes:
+        if volume.delete_on_termination and not (
+            volume.root or volume.from_image
+        ):
+            volume_attachments.set_deleted_with_server(
+                site, server, volume.id, False
+            )
+    theirs = {each.id for each in things}
+    for port in found.ports:
+        if port.id in theirs:
+            ports.unbind(site, port.id)
 
 
 def _destroy(
-    job: Job, patient: bool, accepted: Callable[[], None] = lambda: None
+    job: Job,
+    was: Group | None,
+    patient: bool,
+    accepted: Callable[[], None] = lambda: None,
 ) -> None:
     def built() -> bool:
         server = job.find()
         return server is None or server["status"] != "BUILD"
 
-    def gone() -> Json | None:
-        server = job.find()
-        if server is None or server["status"] == "DELETED":
-            return {"status": "DELETED"}
-        stuck = server["status"] in ("ERROR", "SOFT_DELETED")
-        return server if stuck and not server.get(TASK) else None
-
     if patient:
         job.until("its build to end", built)
     with contextlib.suppress(Missing):
-        server = job.find()
-        if server and server["locked"] and job.task.force:
-            job.act("unlock")
+        found, server = attachments.survey(job), job.find()
+        fence = _must_fence(job, found, was)
+        if server:
+            if fence:
+                fencing.require(job.site, server)
+            if server["locked"] and job.task.force:
+                job.act("unlock")
+            # Once its own port is set aside, another may look like it.
+            things = (*attachments.taken(job), *by_hand(found, was))
+            _spare(job.site, job.server, found, things)
+            server = job.find()
         if server and server.get(TASK) != "deleting":
             job.site.nova.send("DELETE", job.path)
         accepted()
-        end = job.until("it to be deleted", gone)
-        # A server that Nova keeps for reclaiming still has its room.
-        if end["status"] == "SOFT_DELETED" or (
-            end["status"] == "ERROR" and job.task.force
-        ):
-            job.act("forceDelete")
-            job.until("it to be deleted", lambda: job.find() is None)
-        elif end["status"] == "ERROR":
-            raise StepFailed("Nova could not delete it", job.fault(end))
+        stale = server is not None and server.get(TASK) == "deleting"
+        _await_deletion(job, fence, stale)
         if server:
             volumes.await_deletion(job, server)
     job.await_freeing(job.server)
 
 
-def _remove(job: Job, what: str, uuid: str) -> None:
-    api = job.site.neutron if what == "port" else job.site.cinder
-    path = f"/{what}s/{uuid}"
-    if (found := api.find(path)) is None:
-        return
-    thing = found[what]
-    if what == "volume" and not job.site.owns(thing):
-        return
-    if thing.get("device_id") not in (None, "", job.server) or (
-        thing.get("attachments")
+def _await_deletion(job: Job, fence: bool, stale: bool) -> None:
+    """`stale` is for one that Nova was deleting before this try."""
+
+    def gone() -> Json | None:
+        server = job.find()
+        if server is None or server["status"] == "DELETED":
+            return {"status": "DELETED"}
+        if server.get(TASK) and fencing.down_service(job.site, server):
+            # Its host will not finish. Asked again, Nova does so by itself.
+            if fence:
+                fencing.require(job.site, server)
+            job.site.nova.send("DELETE", job.path)
+        stuck = server["status"] in ("ERROR", "SOFT_DELETED")
+        return server if stuck and not server.get(TASK) else None
+
+    if stale and job.task.force:
+        try:
+            job.until("it to be deleted", gone, _PATIENCE)
+        except TimedOut:
+            # The host may never have had the request, and Nova ignores
+            # another until the task state is cleared.
+            job.act("os-resetState", {"state": "error"})
+            job.site.nova.send("DELETE", job.path)
+    end = job.until("it to be deleted", gone)
+    # A server that Nova keeps for reclaiming still has its room.
+    if end["status"] == "SOFT_DELETED" or (
+        end["status"] == "ERROR" and job.task.force
     ):
-        raise StepFailed(f"the {what} {uuid} is in use elsewhere")
-    if thing.get("status") != "deleting":
-        with contextlib.suppress(Missing):
-            api.send("DELETE", path)
-    job.until(f"its {what} to be deleted", lambda: api.find(path) is None)
+        job.act("forceDelete")
+        job.until("it to be deleted", lambda: job.find() is None)
+    elif end["status"] == "ERROR":
+        raise StepFailed("Nova could not delete it", job.fault(end))

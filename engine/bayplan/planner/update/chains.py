@@ -2,7 +2,9 @@
 
 from collections.abc import Callable, Iterable
 
+from bayplan.model.attachments import Kind, merged, of_kind
 from bayplan.model.deployment import RunState
+from bayplan.model.estate import NOTHING
 from bayplan.model.fleet import ZONE
 from bayplan.model.intent import Intent
 from bayplan.model.plan import Way
@@ -122,9 +124,14 @@ class Chain(Links):
         pair, graph = self._pair, self._graph
         takes = self._ending.slot(pair, host)
         self.last += tuple(graph.make_room(takes, self._host))
-        if pair.hands_over and self._now:
+        if pair.stops_first and self._now:
             self._stop()
-            self._detach(pair.hands_over)
+            early = tuple(
+                each
+                for each in self._attached
+                if each.needs_stop or each.kind is Kind.FLOATING_IP
+            )
+            self._detach(pair.hands_over, early)
         self.last = self._outfitter.readdress(self.last)
         self.last = self._outfitter.grow(self.last)
         self.last = graph.add(
@@ -137,6 +144,7 @@ class Chain(Links):
             takes=takes,
             kept=pair.kept,
             belongings=self._outfitter.gets,
+            attachments=merged(pair.kit.awaiting, pair.kit.attached),
             balanced=self._balanced,
         )
         if pair.server or self._balanced or pair.group.health != USUAL_CHECK:
@@ -147,7 +155,11 @@ class Chain(Links):
             self._keep(pair, self._purge)
         if self._now is None or pair.server is None:
             return
-        if pair.serving and not pair.hands_over:
+        if floating := of_kind(self._attached, Kind.FLOATING_IP):
+            self._detach(
+                NOTHING, floating, "its floating IPs go to its replacement"
+            )
+        if pair.serving and not pair.stops_first:
             self._stop()
 
         def write(after: After, final: bool) -> After:
@@ -157,6 +169,8 @@ class Chain(Links):
 
         removal = self._keep(pair, write)
         graph.offer(pair.holding, host, _early(removal))
+        if self._bound_ports:
+            removal((), False)
 
     def _move(self, host: str) -> None:
         pair, graph, source = self._pair, self._graph, self._host
@@ -202,10 +216,16 @@ class Chain(Links):
             self._leave()
         self.last = self._outfitter.readdress(self.last)
         self.last = self._outfitter.grow(self.last)
-        if more := self._outfitter.gets - self._holds:
+        more = self._outfitter.gets - self._holds
+        if more or pair.differs("attachments"):
             # A rollback pulls no disk from under a running guest.
             stays = bool(more.volume) and pair.serving
-            self._do(Action.ATTACH, belongings=more, reversible=not stays)
+            self._do(
+                Action.ATTACH,
+                belongings=more,
+                attachments=pair.kit.awaiting,
+                reversible=not stays,
+            )
         if any(map(pair.differs, _IN_PLACE)):
             names = (*_IN_PLACE, "reserving")
             changes = {name: getattr(pair.spec, name) for name in names}

@@ -4,6 +4,7 @@ import dataclasses
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
+from bayplan.model.attachments import Kind, by_hand, of_kind
 from bayplan.model.deployment import Group, Member, RunState, Strategy
 from bayplan.model.estate import NOTHING, Belongings, Port, Volume
 from bayplan.model.fleet import ZONE, HostState
@@ -64,7 +65,11 @@ class Furnisher:
             for pair in sorted(owners.values(), key=lambda p: not p.server)
         }
         self._book.check_pools()
-        found = [*(chosen.get(p, p) for p in pairs), *self._ownerless(owners)]
+        found = [
+            self._with_attachments(chosen.get(p, p), p in chosen)
+            for p in pairs
+        ]
+        found += self._ownerless(owners)
         for pair in found if self._erases else ():
             volume = pair.kit.sheds.volume
             if volume and not self._stock.is_with_owner(volume):
@@ -89,6 +94,34 @@ class Furnisher:
         for need in self._needs(pair) if pair.server else ():
             pair = pair.needing(*need)
         return self._tied(pair, spec)
+
+    def _with_attachments(self, pair: Pair, owner: bool) -> Pair:
+        """Add what was attached by hand. Of twins, only one is the `owner`."""
+        details = (self._stock.estate.servers or {}).get(pair.key or "")
+        disk = pair.kit.has.volume
+        attached = (
+            by_hand(details, pair.was, disk.id if disk else None)
+            if details
+            else ()
+        )
+        awaiting = self._stock.awaiting.get(pair.member, ()) if owner else ()
+        if pair.left_alone or not (attached or awaiting):
+            return pair
+        kit = dataclasses.replace(
+            pair.kit, attached=attached, awaiting=awaiting
+        )
+        pair = dataclasses.replace(pair, kit=kit, yields=self._yields(pair))
+        spec = pair.spec
+        if spec is None or spec.state is RunState.DETACHED:
+            return pair
+        if awaiting and pair.server and not pair.ends:
+            lacking = Difference("attachments", [], list(map(str, awaiting)))
+            pair = pair.needing(Way.IN_PLACE, lacking)
+        volumes = of_kind((*attached, *awaiting), Kind.VOLUME)
+        for volume in () if self._cloud.policy.cross_az_attach else volumes:
+            if volume.zone:
+                return self._in_zone(pair, spec, volume.zone, str(volume))
+        return pair
 
     def _kit(self, pair: Pair, spec: Group, has: Belongings) -> Kit:
         member, book, lost = pair.member, self._book, self._stock.lost
@@ -198,12 +231,17 @@ class Furnisher:
             return pair
         # A new volume is made where the server is, or will be.
         zone = volume.zone or (None if pair.ends else self._zone(pair))
+        return self._in_zone(pair, spec, zone, "volume")
+
+    def _in_zone(
+        self, pair: Pair, spec: Group, zone: str | None, volume: str
+    ) -> Pair:
         if zone and spec.zones and zone not in spec.zones:
             raise Unobtainable(
                 "disk",
                 f"{spec.name}.zones",
-                f"The volume of {pair.member} ties it to {zone}, which is not "
-                f"among the zones of {spec.name}.",
+                f"The {volume} of {pair.member} ties it to {zone}, which is "
+                f"not among the zones of {spec.name}.",
             )
         return dataclasses.replace(pair, tied=zone, zone=zone or pair.zone)
 
@@ -227,7 +265,7 @@ class Furnisher:
         left = [
             (member, has)
             for member, has in self._stock.has.items()
-            if member not in owners
+            if has and member not in owners
         ]
         if deployment.absent and self._erases:
             left += [

@@ -40,9 +40,11 @@ def _unfenced(ending: Ending, pair: Pair) -> Refusal | None:
     if not silent:
         return None
     holds = kit.on(pair.key)
+    # One that is to be reserved now may be the guest's dynamic address.
+    listed_too = any(port.addresses for port in kit.gets.ports)
     things = [
         *["persistent disk"] * bool(holds.volume),
-        *["reserved addresses"] * bool(holds.ports),
+        *["reserved addresses"] * bool(holds.ports or listed_too),
         *["ports and volumes"] * (pair.way is Way.DETACH),
         *(str(e) for e in (*kit.attached, *kit.awaiting) if e.exclusive),
     ]

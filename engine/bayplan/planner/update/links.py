@@ -3,6 +3,7 @@
 import dataclasses
 from typing import Any
 
+from bayplan.model.attachments import Attachments
 from bayplan.model.deployment import HealthCheck
 from bayplan.model.estate import Belongings
 from bayplan.model.intent import Intent
@@ -28,6 +29,7 @@ class Links:
         self._served = self._balanced and pair.serving
         # What the existing server has of its addresses and disk.
         self._holds = pair.kit.on(pair.key)
+        self._attached = pair.kit.attached
         self._reason = reasons.of(pair)
         # The existing server, as the steps so far leave it.
         self._now = pair.was
@@ -121,16 +123,36 @@ class Links:
                 final=final,
             )
 
-    def _detach(self, belongings: Belongings) -> None:
-        self._do(Action.DETACH, belongings=belongings)
+    def _detach(
+        self,
+        belongings: Belongings,
+        attachments: Attachments = (),
+        reason: str | None = None,
+    ) -> None:
+        self._do(
+            Action.DETACH,
+            reason=reason,
+            belongings=belongings,
+            attachments=attachments,
+        )
         self._holds -= belongings
+        self._attached = tuple(
+            each for each in self._attached if each not in attachments
+        )
+
+    @property
+    def _bound_ports(self) -> bool:
+        """Whether it has ports that only its deletion can free for another."""
+        return any(each.made_by_nova for each in self._attached)
 
     def _delete(self, after: After, final: bool, beside: str | None) -> After:
         pair = self._pair
         assert pair.server
-        reason = self._reason
+        reason, twin = self._reason, pair.member in self._ending.untouched
         if pair.arrival and final:
             reason = "it has been replaced"
+        elif beside and self._bound_ports:
+            reason += "; its replacement needs its ports"
         elif not final:
             reason += (
                 "; its room is needed" if beside or not pair.arrival else ""
@@ -147,6 +169,8 @@ class Links:
             frees=pair.old,
             keeps=pair.way is Way.DETACH,
             belongings=self._holds,
+            # What a twin has goes to the one that stays.
+            attachments=() if twin else self._attached,
             balanced=self._balanced,
             final=final,
         )

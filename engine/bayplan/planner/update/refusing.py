@@ -68,7 +68,7 @@ def unavailable(ending: Ending) -> Refusal | None:
             continue
         limit, conflict = policy.max_unavailable, [_setting(name)]
         what = f"a {pair.way}"
-        if pair.hands_over:
+        if pair.stops_first:
             what = "a replacement that takes over its addresses or disk"
         elif not pair.restarts:
             what = "a change of address behind a load balancer"

@@ -32,6 +32,7 @@ class Stock:
         self.estate = cloud.estate if own else Estate()
         self._cloud, self._key = cloud, key
         self.recorded = cloud.ledger.roster(key).belongings
+        self.awaiting = cloud.ledger.roster(key).attachments
         self._servers = (
             {server.member: server.key for server in cloud.servers_of(key)}
             if self.recorded
@@ -48,7 +49,7 @@ class Stock:
             member: Belongings(
                 tuple(ports.get(member, ())), volumes.get(member)
             )
-            for member in sorted({*ports, *volumes})
+            for member in sorted({*ports, *volumes, *self.awaiting})
         }
         self.holders = {t.server for has in self.has.values() for t in has}
         self.orphans = [v for v in self.estate.volumes or () if v.orphan]

@@ -36,6 +36,7 @@ def faults(story: Story, order: Order, intent: Intent) -> Iterator[str]:
                     yield f"{step.server} would take what another server has"
     yield from _premature(story, order)
     yield from _strays(story)
+    yield from _unfenced(story)
 
 
 def _premature(story: Story, order: Order) -> Iterator[str]:
@@ -58,5 +59,20 @@ def _strays(story: Story) -> Iterator[str]:
         zone = volume.zone if volume else None
         if arrival.server and arrival.group.disk:
             zone = cloud.disk_zone(arrival.server)
-        if zone not in (None, arrival.host.domain(ZONE)):
+        zones = {zone, *(each.zone for each in arrival.step.attachments)}
+        if zones - {None, arrival.host.domain(ZONE)}:
             yield f"{arrival.member} would be outside the zone of its volume"
+
+
+def _unfenced(story: Story) -> Iterator[str]:
+    """Find what would be taken from a guest that may still be running."""
+    fleet = story.cloud.fleet
+    for step in story.plan.steps:
+        if step.action in (Action.DETACH, Action.DELETE) and (
+            step.belongings
+            or step.keeps
+            or any(each.exclusive for each in step.attachments)
+        ):
+            hosts = story.server(step).hosts
+            if any(name in fleet and fleet[name].silent for name in hosts):
+                yield f"the host of {step.server} is not fenced"
