@@ -7,7 +7,7 @@ from http import HTTPStatus
 
 from bayplan.executor.haproxy import guest
 from bayplan.executor.task import StepFailed
-from bayplan.model.deployment import MEMBER_KEY, Group, Probe
+from bayplan.model.deployment import IMAGE_KEY, MEMBER_KEY, Group, Probe
 from bayplan.model.ledger import Kept
 from bayplan.model.privilege import Privilege
 from bayplan.model.step import Action, Step
@@ -22,6 +22,7 @@ from bayplan.openstack.acting.site import Site, forbidden
 from bayplan.openstack.api import Json, Refused, SignInFailed, segment
 
 _MOST_TAGS = 50
+_IMAGING = (Action.CREATE, Action.REBUILD)
 
 # Raises StepFailed.
 _Check = Callable[[Group], object]
@@ -37,6 +38,7 @@ class Inspection:
     probes: bool
     # What has been read, by Group.image and by group.
     _images: dict[str | None, Json] = field(default_factory=dict)
+    _editable: dict[str | None, bool] = field(default_factory=dict)
     _volumes: dict[Group, list[quotas.SizedVolume]] = field(
         default_factory=dict
     )
@@ -108,7 +110,8 @@ class Inspection:
             elif not self.force:
                 yield f"{name} is locked; unlock it, or force the change"
         for step in steps:
-            if self.force and step.key in locked and self._needs_member(step):
+            forced = self.force and step.key in locked
+            if forced and self._rebuilds_as_member(step):
                 yield (
                     f"{step.server} is locked, and even force does not "
                     "rebuild it from a tenant's image; unlock it"
@@ -128,6 +131,8 @@ class Inspection:
         for step in growing:
             assert step.spec
             metadata, tags = _labels(step.spec)
+            if step.action is Action.REBUILD or self._rebuilds_as_member(step):
+                metadata.add(IMAGE_KEY)
             if server := servers.get(step.key or ""):
                 old_keys, old_tags = _labels(step.was or step.spec)
                 metadata |= server.metadata.keys() - old_keys
@@ -206,14 +211,17 @@ class Inspection:
                 "has less"
             )
 
-    def _needs_member(self, step: Step) -> bool:
-        """Say whether a step is done with a member's rights."""
-        if step.action is not Action.REBUILD or step.spec is None:
+    def _rebuilds_as_member(self, step: Step) -> bool:
+        spec = step.spec
+        if step.action not in _IMAGING or not spec or spec.boot_from_volume:
             return False
-        try:
-            return tenant_images.is_editable(self.site, self._find(step.spec))
-        except StepFailed:
-            return False
+        if spec.image not in self._editable:
+            try:
+                found = tenant_images.is_editable(self.site, self._find(spec))
+            except StepFailed:
+                found = False
+            self._editable[spec.image] = found
+        return self._editable[spec.image]
 
     def _root_volumes(self, steps: Sequence[Step]) -> Iterator[str]:
         for step in steps:
@@ -331,7 +339,7 @@ def _labels(spec: Group) -> tuple[set[str], set[str]]:
 def _adds_labels(step: Step) -> bool:
     if step.spec is None:
         return False
-    if step.action in (Action.CREATE, Action.ADOPT):
+    if step.action in (*_IMAGING, Action.ADOPT):
         return True
     if step.action is not Action.UPDATE or step.was is None:
         return False

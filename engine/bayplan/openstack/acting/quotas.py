@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from bayplan.executor.task import StepFailed
+from bayplan.model.attachments import primary_ports
 from bayplan.model.deployment import Group
 from bayplan.model.estate import ServerDetails
 from bayplan.model.ledger import Kept
@@ -161,40 +162,44 @@ class Quotas:
             kept = (step.kept or Kept(spec)).ports
             if kept and not spec.reserving:
                 return 0
-            return max(0, _dynamic(spec) - len(kept))
+            # A port that its original was booted with by hand passes to it.
+            passed = [p.network or "" for p in step.attachments if p.primary]
+            wanted = Counter(self._networks(spec)) - Counter(passed)
+            # With no network at all, Neutron allocates one.
+            made = wanted.total() if spec.networks or passed else 1
+            return max(0, made - len(kept))
         if step.action is Action.RESERVE_ADDRESS:
             return sum(
                 port.server is None
                 and (port.owner, port.network) not in self._reserved
                 for port in step.belongings.ports
             )
-        if spec and _reconnects(step):
-            wanted = Counter(self._networks(spec))
-            return (wanted - Counter(self._dynamic_ports(step))).total()
+        if spec and _may_reconnect(step):
+            server = self._servers.get(step.key or "", ServerDetails())
+            had = Counter(p.network for p in server.ports if not p.reserved)
+            return (Counter(self._networks(spec)) - had).total()
         return 0
 
     def _ports_freed(self) -> _Amounts:
         """Those of other steps are freed only when nothing more is made."""
         freed = {}
         for step in self._steps:
-            if step.was and _deletes_early(step):
-                there = len(self._dynamic_ports(step))
-                freed[step.id] = min(there, _dynamic(step.was))
-            elif step.was and step.spec and _reconnects(step):
-                own = min(len(self._dynamic_ports(step)), _dynamic(step.was))
-                most = own + self._ports_made(step)
-                freed[step.id] = max(0, most - _dynamic(step.spec))
+            if _deletes_early(step):
+                freed[step.id] = self._doomed_ports(step).total()
+            elif step.spec and _may_reconnect(step):
+                wanted = Counter(self._networks(step.spec))
+                freed[step.id] = (self._doomed_ports(step) - wanted).total()
         return {_PORTS: freed}
 
-    def _dynamic_ports(self, step: Step) -> list[str]:
-        """Return the networks of those that the plan does not reserve."""
-        server = self._servers.get(step.key or "")
+    def _doomed_ports(self, step: Step) -> Counter[str]:
+        """Count by network the ports that do not outlive their server."""
+        server = self._servers.get(step.key or "", ServerDetails())
         reserved = {a for p in step.belongings.ports for a in p.addresses}
-        return [
+        return Counter(
             port.network
-            for port in (server.ports if server else ())
-            if not port.reserved and reserved.isdisjoint(port.addresses)
-        ]
+            for port in primary_ports(server, step.was)
+            if not port.preexisting and reserved.isdisjoint(port.addresses)
+        )
 
     def _volumes_made(self, step: Step) -> Iterator[tuple[SizedVolume, int]]:
         """Yield each that is made or grown, with the size that it had."""
@@ -229,7 +234,7 @@ class Quotas:
         keys = {
             step.key
             for step in self._steps
-            if step.key and (_deletes_early(step) or _reconnects(step))
+            if step.key and (_deletes_early(step) or _may_reconnect(step))
         }
         return details.read(self._site, keys) if keys else {}
 
@@ -255,19 +260,12 @@ def _deletes_early(step: Step) -> bool:
     return step.action is Action.DELETE and not (step.keeps or step.final)
 
 
-def _reconnects(step: Step) -> bool:
+def _may_reconnect(step: Step) -> bool:
+    """An update also puts back an interface that was removed by hand."""
     was, spec = step.was, step.spec
-    return bool(
-        step.action is Action.UPDATE
-        and was
-        and spec
-        and (was.networks, was.reserving) != (spec.networks, spec.reserving)
-    )
-
-
-def _dynamic(spec: Group) -> int:
-    """Return how many ports Nova makes for a new server."""
-    return len(spec.dynamic_networks) if spec.networks else 1
+    if step.action is not Action.UPDATE or not (was and spec):
+        return False
+    return bool(spec.networks or was.networks)
 
 
 def _charge(volume: SizedVolume, had_gb: int = 0) -> dict[str, int]:

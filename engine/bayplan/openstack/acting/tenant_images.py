@@ -20,7 +20,7 @@ from http import HTTPStatus
 from oslo_utils import strutils
 
 from bayplan.executor.task import StepFailed
-from bayplan.model.deployment import Group
+from bayplan.model.deployment import IMAGE_KEY, Group
 from bayplan.openstack.acting import images, trusts, volumes
 from bayplan.openstack.acting.job import Job
 from bayplan.openstack.acting.site import Site
@@ -176,13 +176,16 @@ def forget(job: Job, mark: str) -> None:
 
 
 def rebuild(job: Job, image: str) -> None:
-    """Ask for a rebuild once, and wait for its end."""
+    """Ask for a rebuild once, wait for its end, and mark it as ours."""
     with contextlib.ExitStack() as stack:
         caller = job
         if is_editable(job.site, images.show(job.site, image)):
             caller = stack.enter_context(trusts.as_member(job))
         caller.act_once("rebuild", "rebuild", "rebuild", {"imageRef": image})
-        job.idle()
+        server = job.idle()
+    if server["status"] != "ERROR" and server["image"]["id"] == image:
+        body = {"metadata": {IMAGE_KEY: image}}
+        job.site.nova.send("POST", f"{job.path}/metadata", body)
 
 
 def _needs_placeholder(site: Site, image: Json, spec: Group) -> bool:
