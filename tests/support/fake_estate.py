@@ -199,6 +199,12 @@ class FakeEstate:
                 port, changes = self.ports[key], dict(body["port"])
                 if asked := changes.get("fixed_ips"):
                     changes["fixed_ips"] = self._allocated(port, asked)
+                    if any(
+                        f["port_id"] == key
+                        and {"ip_address": f["fixed_ip_address"]} not in asked
+                        for f in self.floating_ips.values()
+                    ):
+                        raise Refused("floating", 400, "It has a floating IP")
                 done = {"port": self.ports[key]}
                 port |= changes
             case ["PUT", "ports", key, "tags"]:
@@ -206,7 +212,7 @@ class FakeEstate:
             case ["DELETE", "ports", key] if key in self.ports:
                 done = self._delete_port(key)
             case ["PUT", "floatingips", key]:
-                done = self.floating_ips[key].update(body["floatingip"])
+                done = self._associate(key, **body["floatingip"])
             case ["POST", "volumes"]:
                 done = {"volume": self.add_volume(project, **body["volume"])}
             case ["PUT", "volumes", key]:
@@ -221,6 +227,14 @@ class FakeEstate:
             case _:
                 raise Missing(f"no {path}", 404)
         return copy.deepcopy(done)
+
+    def _associate(self, key, port_id, fixed_ip_address=None):
+        if port_id and not fixed_ip_address:
+            fixed_ip_address = self.ports[port_id]["fixed_ips"][0][
+                "ip_address"
+            ]
+        link = {"port_id": port_id, "fixed_ip_address": fixed_ip_address}
+        self.floating_ips[key] |= link
 
     def _delete_port(self, key):
         for address in self.floating_ips.values():

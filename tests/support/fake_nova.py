@@ -496,6 +496,11 @@ class FakeNova(StaticSource):
             if query.get("host", m.host) == m.host
         ]
 
+    def _host_status(self, host):
+        if not self._is_down(host):
+            return "UP"
+        return "DOWN" if self.compute[host].forced_down else "UNKNOWN"
+
     def _is_down(self, host):
         return host in self.compute and self.compute[host].state == "down"
 
@@ -539,7 +544,7 @@ class FakeNova(StaticSource):
             "name": m.name,
             "created": m.created,
             "OS-SRV-USG:launched_at": m.launched,
-            "host_status": "UNKNOWN" if self._is_down(m.host) else "UP",
+            "host_status": self._host_status(m.host),
             "status": _STATUSES[m.state],
             "OS-EXT-STS:task_state": m.task,
             "OS-EXT-STS:power_state": 4 if m.state == "stopped" else 1,

@@ -47,6 +47,7 @@ def write_volume(volume: Volume) -> Doc:
             "zone": volume.zone,
             "server": volume.server,
             "orphan": volume.orphan,
+            "copy": volume.copy,
         }
     )
 
@@ -158,6 +159,7 @@ _VOLUME: fields.Readers = {
     "zone": fields.name,
     "server": fields.text,
     "orphan": fields.flag,
+    "copy": fields.flag,
 }
 _SUBNET: fields.Readers = {
     "cidr": networks.cidr,

@@ -45,6 +45,9 @@ class Volume:
     server: str | None = None
     # Whether its owner is no longer wanted, or no longer wants it.
     orphan: bool = False
+    # Whether it may only have another volume's marks, as a restored backup
+    # has. It is out of the repr, on which the digests of saved plans rest.
+    copy: bool = field(default=False, repr=False, compare=False)
 
 
 @dataclass(frozen=True, slots=True)
@@ -144,6 +147,8 @@ class ServerDetails:
     volumes: tuple[AttachedVolume, ...] = ()
     # None if the image is gone.
     image_name: str | None = None
+    # As Host.silent, which the tracker may take a while to learn.
+    host_silent: bool = False
 
 
 @dataclass(frozen=True, slots=True)

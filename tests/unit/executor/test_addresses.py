@@ -359,6 +359,16 @@ class RefusingTest(FurnishedCase):
         self.assertIn("which another project owns", said)
         self.assertEqual({"w-0": ["2001:db8:1:f::"]}, self.addresses())
 
+    def test_a_tenant_is_not_told_how_full_another_s_network_is(self):
+        self.start()
+        self.estate.add_network("shared", "198.51.100.0/29", owner="another")
+
+        said = self.refusal(app(6, networks=["shared"]))
+
+        self.assertIn("have 5 left", said)
+        told = self.rig.answer["refusal"]["tenant_message"]
+        self.assertIn("have too few left", told)
+
     def test_an_exhausted_pool(self):
         self.start(cidrs=["192.0.2.0/29"])
         for networks in (["net"], on("reserved")):

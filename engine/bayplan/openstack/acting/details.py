@@ -63,6 +63,7 @@ def read(site: Site, keys: Collection[str]) -> dict[str, ServerDetails]:
                 for each in server[_VOLUMES]
             ),
             name,
+            server.get("host_status") == "UNKNOWN",
         )
 
     with site.nova.parsing():

@@ -18,7 +18,7 @@ from bayplan.openstack.api import Json, Missing, Refused, segment
 
 # Notes go by network, since a port may have been made again meanwhile.
 _AMENDED, _CLAIMED = "amended ", "claimed "
-_PULLED = "pulled "
+_FLOATING, _PULLED = "floating ", "pulled "
 _SETTINGS = (
     "network_id",
     "name",
@@ -42,6 +42,9 @@ def reserve(job: Job) -> Result:
         if not set(port.addresses) <= set(had := surveying.addresses_of(row)):
             job.remember(**{_AMENDED + port.network: list(map(str, had))})
             row = _readdress(job, row, port.addresses)
+        else:
+            # An earlier try may have been cut short just after the change.
+            _reassociate(job, row)
         if not row["device_id"]:
             dress(job, row)
         made.append(
@@ -147,8 +150,7 @@ def pull(job: Job, uuid: str) -> str:
         fixed = _fixed_ips(had, _automatic(job, body["network_id"], had))
         row = _asking(job, "POST", "/ports", body | {"fixed_ips": fixed})
     for address, fixed_ip in floating.items():
-        link = {"port_id": row["id"], "fixed_ip_address": fixed_ip}
-        neutron.send("PUT", f"/floatingips/{address}", {"floatingip": link})
+        _associate(job, address, port_id=row["id"], fixed_ip_address=fixed_ip)
     return str(row["id"])
 
 
@@ -299,7 +301,30 @@ def _create(job: Job, port: Port) -> Json:
 def _readdress(job: Job, row: Json, addresses: Collection[Address]) -> Json:
     automatic = _automatic(job, row["network_id"], addresses)
     fixed = _fixed_ips(addresses, automatic)
-    return _asking(job, "PUT", f"/ports/{row['id']}", {"fixed_ips": fixed})
+    # Neutron will not take away an address that a floating IP leads to.
+    staying, key = set(map(str, addresses)), _FLOATING + row["network_id"]
+    if moving := [
+        each["id"]
+        for each in details.floating_ips(job.site, [row["id"]])
+        if each["fixed_ip_address"] not in staying
+    ]:
+        job.remember(**{key: moving})
+    for uuid in moving:
+        _associate(job, uuid, port_id=None)
+    try:
+        return _asking(job, "PUT", f"/ports/{row['id']}", {"fixed_ips": fixed})
+    finally:
+        _reassociate(job, row)
+
+
+def _reassociate(job: Job, row: Json) -> None:
+    for uuid in job.found.get(_FLOATING + row["network_id"], ()):
+        _associate(job, uuid, port_id=row["id"])
+
+
+def _associate(job: Job, floating_ip: str, **link: str | None) -> None:
+    path = f"/floatingips/{floating_ip}"
+    job.site.neutron.send("PUT", path, {"floatingip": link})
 
 
 def _fixed_ips(

@@ -19,6 +19,8 @@ RESERVED = "reserved by Bayplan"
 KEPT = "kept by Bayplan"
 # In a volume's metadata, beside MEMBER_KEY.
 ORPHAN_KEY = "bayplan:orphan"
+# Its value is the volume's own UUID, which is how a copy is known.
+VOLUME_KEY = "bayplan:volume"
 
 _PAGE = 1000
 _PORT_FIELDS = [
@@ -67,8 +69,17 @@ def volumes(site: Site) -> tuple[Volume, ...]:
     rows = site.cinder.listing(
         "/volumes/detail", "volumes", sort="created_at:asc"
     )
-    live = (row for row in rows if row["status"] != "deleting")
-    return tuple(filter(None, map(volume_of, live)))
+    found, owners = [], set()
+    for row in rows:
+        if row["status"] == "deleting" or not (volume := volume_of(row)):
+            continue
+        if VOLUME_KEY not in row["metadata"] and volume.owner in owners:
+            # Earlier marks have no UUID, but a copy is the younger.
+            volume = dataclasses.replace(volume, copy=True)
+        if not volume.copy:
+            owners.add(volume.owner)
+        found.append(volume)
+    return tuple(found)
 
 
 def port_of(row: Json) -> Port:
@@ -90,6 +101,7 @@ def addresses_of(row: Json) -> tuple[Address, ...]:
 def volume_of(row: Json) -> Volume | None:
     if (owner := Member.parse(row["metadata"].get(MEMBER_KEY, ""))) is None:
         return None
+    copy = row["metadata"].get(VOLUME_KEY, row["id"]) != row["id"]
     return Volume(
         owner,
         row["size"],
@@ -97,7 +109,8 @@ def volume_of(row: Json) -> Volume | None:
         row["volume_type"],
         row["availability_zone"],
         next((each["server_id"] for each in row["attachments"]), None),
-        ORPHAN_KEY in row["metadata"],
+        ORPHAN_KEY in row["metadata"] and not copy,
+        copy,
     )
 
 

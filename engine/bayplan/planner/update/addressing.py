@@ -148,12 +148,17 @@ class AddressBook:
                     for pool in subnet.pools
                 )
                 if subnets and free < draws.total():
-                    raise _refusal(
-                        draws.most_common(1)[0][0],
+                    told = (
                         f"The new servers of {listed(draws)} need "
                         f"{draws.total():,} more of the IPv{version} "
                         f"addresses of {network.name or network.id}, and its "
-                        f"pools have {free:,} left.",
+                        "pools have"
+                    )
+                    raise _refusal(
+                        draws.most_common(1)[0][0],
+                        f"{told} {free:,} left.",
+                        # Neutron tells only admins how full another's is.
+                        f"{told} too few left." if network.foreign else "",
                     )
 
     def check_listed(self, group: str, wish: Reserving) -> None:
@@ -241,8 +246,8 @@ class AddressBook:
         )
 
 
-def _refusal(group: str, message: str) -> Unobtainable:
-    return Unobtainable("address", f"{group}.networks", message)
+def _refusal(group: str, message: str, for_tenant: str = "") -> Unobtainable:
+    return Unobtainable("address", f"{group}.networks", message, for_tenant)
 
 
 def _candidates(network: Network, spans: list[Span]) -> Iterator[Address]:

@@ -25,7 +25,7 @@ class Disks:
         self._left_by = {
             volume.owner: volume
             for volume in stock.orphans
-            if volume.id not in spoken_for
+            if volume.id not in spoken_for and not volume.copy
         }
 
     def choose(self, member: Member, disk: Disk, own: Volume | None) -> Volume:

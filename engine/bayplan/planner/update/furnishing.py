@@ -272,6 +272,7 @@ class Furnisher:
                 (volume.owner, Belongings(volume=volume))
                 for volume in self._stock.orphans
                 if volume.owner.deployment == deployment.name
+                and not volume.copy
             ]
         before = self._recorded.groups if self._recorded else {}
         for member, has in left:

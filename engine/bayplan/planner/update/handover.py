@@ -15,9 +15,9 @@ def refusal(ending: Ending) -> Refusal | None:
     for pair in ending.pairs:
         if pair.way is Way.NOTHING:
             continue
-        if found := _unfenced(ending, pair):
-            return found
         server = known.get(pair.key or "", ServerDetails())
+        if found := _unfenced(ending, pair, server):
+            return found
         for message in (*_immovable(pair, server), *_cut_off(ending, pair)):
             return Refusal(
                 "attachment",
@@ -29,14 +29,21 @@ def refusal(ending: Ending) -> Refusal | None:
     return None
 
 
-def _unfenced(ending: Ending, pair: Pair) -> Refusal | None:
+def _unfenced(
+    ending: Ending, pair: Pair, server: ServerDetails
+) -> Refusal | None:
     """Nova would free all that it has, and leave its guest running.
 
     Even what nothing takes in this plan could be taken in the next.
     """
     fleet, kit = ending.now.cloud.fleet, pair.kit
     hosts = pair.server.hosts if pair.server and pair.ends else ()
-    silent = [name for name in hosts if name in fleet and fleet[name].silent]
+    silent = [
+        name
+        for name in hosts
+        if name in fleet
+        and (fleet[name].silent or (server.host_silent and name == pair.host))
+    ]
     if not silent:
         return None
     holds = kit.on(pair.key)

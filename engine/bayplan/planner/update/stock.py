@@ -20,9 +20,11 @@ from bayplan.model.plan import Refusal
 class Unobtainable(Exception):
     """An address or a disk cannot be had as the manifest asks."""
 
-    def __init__(self, code: str, setting: str, message: str) -> None:
+    def __init__(
+        self, code: str, setting: str, message: str, for_tenant: str = ""
+    ) -> None:
         self.refusal = Refusal(
-            code, message, message, (setting,), minimal=True
+            code, message, for_tenant or message, (setting,), minimal=True
         )
 
 
@@ -96,7 +98,7 @@ class Stock:
     def _volumes(self) -> Iterator[Volume]:
         """Of two for one member, the later counts.
 
-        A restored backup has its original's marks.
+        A copy counts only if its owner's server has it, or it is on record.
         """
         reported = self.estate.volumes
         known = {volume.id for volume in reported or ()}
@@ -110,7 +112,12 @@ class Stock:
                 self.lost.add(volume)
                 yield volume
         for volume in sorted(reported or (), key=self._claim):
-            if volume.owner.deployment == self._key.name and not volume.orphan:
+            ours = not volume.copy or any(self._claim(volume))
+            if (
+                ours
+                and volume.owner.deployment == self._key.name
+                and not volume.orphan
+            ):
                 server = self._if_there(volume.server)
                 yield dataclasses.replace(volume, server=server)
 
