@@ -1,11 +1,15 @@
 """Deployments as they stand, for listings."""
 
+from collections.abc import Sequence
+
 from bayplan.formats import Doc, hold, manifest, only
+from bayplan.formats import drift as drift_format
 from bayplan.formats import run as run_format
 from bayplan.model.cloud import Cloud
 from bayplan.model.deployment import Deployment, DeploymentKey, RunState
 from bayplan.model.errand import NO_PROJECT
 from bayplan.model.fleet import HostState
+from bayplan.model.plan import Claimant, Drift
 from bayplan.model.server import Server
 
 _OPEN = ("name", "project", "manifest", "hold", "detached", "status", "health")
@@ -28,6 +32,8 @@ def write(
     key: DeploymentKey,
     run: Doc | None = None,
     failed: Doc | None = None,
+    drift: Sequence[Drift] = (),
+    claimants: Sequence[Claimant] = (),
 ) -> Doc:
     """`run` and `failed` summarise its latest run, and the latest to fail."""
     recorded = cloud.ledger.deployments.get(key)
@@ -37,6 +43,7 @@ def write(
     if held and held.running:
         held = None
     status = run["status"] if run else "held" if held else "unmanaged"
+    health = _health(cloud, recorded) if recorded else "unknown"
     return {
         "name": key.name,
         "project": key.project,
@@ -63,7 +70,8 @@ def write(
             )
         ],
         "status": status,
-        "health": _health(cloud, recorded) if recorded else "unknown",
+        "health": "drifted" if drift and health == "healthy" else health,
+        **drift_format.write(drift, claimants),
         "run": run,
         "last_failure": failed
         and failed["failure"]
@@ -100,7 +108,8 @@ def for_tenant(doc: Doc) -> Doc:
     servers = [only(_OPEN_IN_SERVER, s) for s in doc["servers"]]
     run, failure = doc["run"], doc["last_failure"]
     return only(_OPEN, doc) | {
+        **drift_format.for_tenant(doc),
         "servers": servers,
         "run": run and run_format.for_tenant(run),
-        "last_failure": failure and run_format.step_for_tenant(failure),
+        "last_failure": failure and run_format.failure_for_tenant(failure),
     }

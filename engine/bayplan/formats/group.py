@@ -75,6 +75,7 @@ def _fields(doc: object) -> dict[str, Any]:
     if "count" not in found and "count" in fields.mapping(doc):
         raise Misread("expected a whole number, found nothing", "count")
     found |= _networks(found, networks.DYNAMIC)
+    found["unprotected"] = found.get("protected") is False
     limits = {key: found.pop(key) for key in _SCALING if key in found}
     if limits:
         found |= _scaling(limits, found.get("count"))
@@ -308,6 +309,7 @@ def write(group: Group) -> Doc:
         **_write_count(group),
         "flavor": group.flavor,
         **filled(optional),
+        **({"protected": False} if group.unprotected else {}),
         **own,
     }
 

@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Mapping
 
-from bayplan.formats import VERSION, Doc, attachments, hold, only, run
+from bayplan.formats import VERSION, Doc, attachments, drift, hold, only, run
 from bayplan.formats import step as step_format
 from bayplan.model.plan import Capacity, Funnel, Plan, Refusal, ServerChange
 
@@ -19,7 +19,6 @@ _OPEN = (
     "undecided",
     "shortfalls",
     "warnings",
-    "changes",
     "basis",
     "changed",
     "reservations",
@@ -30,6 +29,7 @@ _OPEN = (
     "scaling",
 )
 _OPEN_IN_SERVER = ("id", "flavor")
+_OPEN_IN_CHANGE = ("id", "status", "way", "uuid", "name", "differences")
 _OPEN_IN_STEP = (
     "id",
     "action",
@@ -90,6 +90,7 @@ def write(plan: Plan) -> Doc:
         ],
         "warnings": list(plan.warnings),
         "basis": plan.basis,
+        **drift.write(plan.drift, plan.claimants),
     }
 
 
@@ -99,6 +100,8 @@ def _write_server_change(change: ServerChange) -> Doc:
         "status": change.status.value,
         "way": change.way.value,
         "uuid": change.key,
+        "name": change.name,
+        "host": change.host,
         "differences": [
             {"name": each.name, "before": each.before, "after": each.after}
             for each in change.differences
@@ -162,7 +165,8 @@ def write_capacity(capacity: Capacity) -> Doc:
 
 def for_tenant(doc: Doc) -> Doc:
     """Return a written plan without word of hosts or other projects."""
-    shown = only(_OPEN, doc)
+    shown = only(_OPEN, doc) | drift.for_tenant(doc)
+    shown["changes"] = [only(_OPEN_IN_CHANGE, c) for c in doc["changes"]]
     shown["servers"] = [only(_OPEN_IN_SERVER, s) for s in doc["servers"]]
     shown["steps"] = [
         only(_OPEN_IN_STEP, step_format.for_tenant(step))

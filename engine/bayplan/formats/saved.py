@@ -58,6 +58,8 @@ def _change(doc: object) -> ServerChange:
         found["way"],
         found.get("uuid"),
         tuple(found.get("differences", ())),
+        found.get("name"),
+        found.get("host"),
     )
 
 
@@ -77,6 +79,8 @@ _CHANGE: fields.Readers = {
     "status": fields.member_of(Status),
     "way": fields.member_of(Way),
     "uuid": fields.text,
+    "name": fields.text,
+    "host": fields.text,
     "differences": fields.list_of(_difference),
 }
 _PLAN: fields.Readers = {

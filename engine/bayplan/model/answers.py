@@ -20,7 +20,10 @@ class Plan(TypedDict):
     basis: str | None
     reservations: list[Doc]
     volumes: list[Doc]
+    attachments: list[Doc]
     reach: list[Doc]
+    drift: list[Doc]
+    claimants: list[Doc]
 
 
 class Capacity(TypedDict):
@@ -75,8 +78,12 @@ class RunSummary(TypedDict):
     # Has step, action, server, message, at and, for operators, detail.
     failure: Doc | None
     not_undone: list[str]
-    # What a plan that moves servers has left as it was.
+    # What it has left as it was or unfinished, and why.
     remaining: list[str]
+    # The steps under way that have been waiting; each has `awaits`.
+    waiting_steps: list[Doc]
+    # Of a queued run: the id of the run that must end first.
+    queued_behind: str | None
     # Of a request that waits for room: its deadline, and its plan once placed.
     waits_until: str | None
     placed_as: str | None
@@ -152,6 +159,8 @@ class Deployment(TypedDict):
     detached: list[Doc]
     status: str
     health: str
+    drift: list[Doc]
+    claimants: list[Doc]
     # The plan that is being carried out, or else the last that was.
     run: RunSummary | None
     # As a run's failure, with plan_id and not_undone.
@@ -195,6 +204,8 @@ class Moves(TypedDict):
     steps: list[Doc]
     moves: int
     stranded: list[Doc]
+    # What else still needs a drained host.
+    dependents: list[Doc]
     downtime: list[Doc]
     changed: bool
     run: RunSummary | None

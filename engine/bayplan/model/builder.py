@@ -7,7 +7,7 @@ import numpy as np
 import numpy.typing as npt
 
 from bayplan.model.cloud import Cloud
-from bayplan.model.deployment import DeploymentKey
+from bayplan.model.deployment import DeploymentKey, Member
 from bayplan.model.flavor import Flavor
 from bayplan.model.fleet import Fleet
 from bayplan.model.layers import Snapshots
@@ -37,6 +37,7 @@ class CloudBuilder:
         self.totals: dict[str, Amounts] = {}
         self._members: dict[DeploymentKey, frozenset[str]] = {}
         self._charged: dict[str, Amounts] = {}
+        self._claims: dict[DeploymentKey, Mapping[str, Member]] = {}
         self._used: dict[str, npt.NDArray[np.int64]] = {}
         self._built: Cloud | None = None
         self._past_servers = Snapshots(self.servers)
@@ -56,6 +57,7 @@ class CloudBuilder:
                 residents=self._past_residents.take(),
                 members=self._members.copy(),
                 charged=self._charged.copy(),
+                claims=self._claims.copy(),
             )
         return self._built
 
@@ -93,6 +95,18 @@ class CloudBuilder:
     def drop_server(self, key: str) -> None:
         self._reindex(self.servers.pop(key, None), None)
         self._past_servers.changed(key)
+
+    def set_claim(
+        self, deployment: DeploymentKey, key: str, member: Member | None
+    ) -> None:
+        """Say which member a server only claims to be; None removes that."""
+        claims = dict(self._claims.pop(deployment, {}))
+        claims.pop(key, None)
+        if member:
+            claims[key] = member
+        if claims:
+            self._claims[deployment] = claims
+        self._built = None
 
     def allocate(self, host: str, consumer: str, amounts: Amounts) -> None:
         """Set what one consumer has on a host; nothing removes it."""

@@ -7,8 +7,13 @@ import numpy as np
 import numpy.typing as npt
 
 from bayplan.model.berths import StackPolicy
-from bayplan.model.deployment import DEFAULT_PROJECT, DeploymentKey, Group
-from bayplan.model.estate import NOTHING, Estate
+from bayplan.model.deployment import (
+    DEFAULT_PROJECT,
+    DeploymentKey,
+    Group,
+    Member,
+)
+from bayplan.model.estate import NOTHING, Estate, ServerDetails
 from bayplan.model.flavor import Flavor
 from bayplan.model.fleet import Fleet
 from bayplan.model.ledger import Ledger
@@ -22,7 +27,7 @@ UNREAD = "unread-usage"
 
 @dataclass(frozen=True, eq=False)
 class Cloud:
-    """Made by CloudBuilder. Set the last seven with dataclasses.replace."""
+    """Made by CloudBuilder. Set the rest, from `quotas` on, by replace."""
 
     fleet: Fleet
     # By name.
@@ -42,6 +47,9 @@ class Cloud:
     members: Mapping[DeploymentKey, frozenset[str]]
     # What each project's servers count for against its quota.
     charged: Mapping[str, Amounts]
+    # By Server.key: the member's id in the metadata of a server that is not
+    # on record, such as a restored copy.
+    claims: Mapping[DeploymentKey, Mapping[str, Member]]
 
     # Limits by project. A limit that is not there is no limit.
     quotas: Mapping[str, Amounts] = field(default_factory=dict)
@@ -50,6 +58,10 @@ class Cloud:
     # The default project's.
     estate: Estate = field(default_factory=Estate)
     ledger: Ledger = field(default_factory=Ledger)
+    # By Server.key: members on record as adopted.
+    adopted: frozenset[str] = frozenset()
+    # By Server.key: members whose image somebody else has changed.
+    rebuilt: frozenset[str] = frozenset()
     policy: PlacementPolicy = field(default_factory=PlacementPolicy)
     heat: StackPolicy = field(default_factory=StackPolicy)
     # Whose request it is, when an offline request does not say.
@@ -86,6 +98,16 @@ class Cloud:
         for key in sorted(self.members.get(deployment, ())):
             yield self.servers[key]
 
+    def claimants_of(
+        self, deployment: DeploymentKey
+    ) -> dict[Member, list[Server]]:
+        """Return the servers that only claim to be a deployment's."""
+        found: dict[Member, list[Server]] = {}
+        for key, member in sorted(self.claims.get(deployment, {}).items()):
+            if (server := self.servers.get(key)) and not server.member:
+                found.setdefault(member, []).append(server)
+        return found
+
     def applied(self, server: Server) -> Group | None:
         """Return what a deployment's server was made to be, if it is known."""
         if server.applied or not (server.member and server.deployment):
@@ -95,6 +117,20 @@ class Cloud:
         if own or not recorded:
             return own
         return recorded.groups.get(server.member.group)
+
+    def details(self, server: Server) -> ServerDetails | None:
+        known = self.estate.servers
+        return known.get(server.key) if known else None
+
+    def was_adopted(self, server: Server) -> bool:
+        """A snapshot shows it only by the manifest that names the server."""
+        key, member = server.deployment, server.member
+        if server.key in self.adopted or not (key and member):
+            return server.key in self.adopted
+        recorded = self.ledger.deployments.get(key)
+        group = recorded.groups.get(member.group) if recorded else None
+        word = group.adoptions.get(member.number) if group else None
+        return word in (server.key, server.name)
 
     def disk_zone(self, server: Server) -> str | None:
         """Return the zone that a server's persistent disk ties it to."""

@@ -16,8 +16,8 @@ MAX_SERVERS = MAX_RULES = 10_000
 # Each server, once for every rule that it is under.
 MAX_MEMBERSHIPS = 1_000_000
 
-# A Nova server joins its project's deployment by carrying its id, such as
-# "shop/db-0", under this metadata key.
+# A member carries its id, such as "shop/db-0", under this metadata key. Anyone
+# can copy that, so it is the UUID on record that makes a server a member.
 MEMBER_KEY = "bayplan:server"
 # The id of the image that Bayplan last rebuilt a server from.
 IMAGE_KEY = "bayplan:image"
@@ -192,6 +192,8 @@ class Group:
     scaling: Scaling | None = None
     # Makes its servers HAProxy load balancers.
     balancer: Balancer | None = None
+    # Whether it says `protected: false`, which covers adopted servers too.
+    unprotected: bool = field(default=False, repr=False, compare=False)
 
     @property
     def dynamic_networks(self) -> list[str]:
@@ -211,6 +213,11 @@ class Group:
         """The groups that come before it: a balancer needs its members."""
         members = self.balancer.members if self.balancer else ()
         return tuple(dict.fromkeys(self.depends_on + members))
+
+    @property
+    def adoptions(self) -> dict[int, str]:
+        """The name or UUID of each server to adopt, by its index."""
+        return {each.number: each.adopt for each in self.servers if each.adopt}
 
     def state_of(self, number: int) -> RunState:
         said = (each.state for each in self.servers if each.number == number)

@@ -9,6 +9,7 @@ import enum
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from bayplan.model.deployment import Member
 from bayplan.model.estate import Port, Volume
 from bayplan.model.step import Step
 
@@ -64,6 +65,46 @@ class ServerChange:
     # Server.key, unless there is no server yet.
     key: str | None = None
     differences: tuple[Difference, ...] = ()
+    # Of the server that exists: its name in Nova, and where it is now.
+    name: str | None = None
+    host: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Drift:
+    """A difference from the manifest that no manifest has made."""
+
+    member: Member
+    # Server.key, unless the server is gone.
+    key: str | None
+    # image, flavor, metadata, tags, networks, security_groups, volumes, zone
+    # or state.
+    name: str
+    # Plain JSON values.
+    expected: object
+    found: object
+    # What would put it right. Nothing, for what was only added by hand.
+    way: Way
+    # Whether the request leaves it, though that would lose no data.
+    out_of_scope: bool = False
+
+    @property
+    def costs_data(self) -> bool:
+        return self.way in (Way.REBUILD, Way.REPLACE)
+
+    @property
+    def stays(self) -> bool:
+        return self.costs_data or self.out_of_scope or self.way is Way.NOTHING
+
+
+@dataclass(frozen=True, slots=True)
+class Claimant:
+    """A server that has a member's id in its metadata, and is not it."""
+
+    member: Member
+    key: str
+    name: str
+    host: str | None
 
 
 class Standing(enum.StrEnum):
@@ -193,6 +234,9 @@ class Plan:
     reservations: tuple[tuple[Standing, Port], ...] = ()
     volumes: tuple[tuple[Standing, Volume], ...] = ()
     reach: tuple[Reach, ...] = ()
+    # Of the servers that the plan does not delete.
+    drift: tuple[Drift, ...] = ()
+    claimants: tuple[Claimant, ...] = ()
 
     @property
     def fits(self) -> bool:

@@ -1,16 +1,17 @@
 """The planner's front door."""
 
 import dataclasses
-import itertools
 from collections.abc import Iterator, Sequence
 
-from bayplan.model import extra_specs
+from bayplan.model import extra_specs, scope
 from bayplan.model.cloud import Cloud
-from bayplan.model.deployment import Deployment
+from bayplan.model.deployment import Deployment, DeploymentKey
 from bayplan.model.errors import InvalidInput, UnsafePlan
 from bayplan.model.intent import PLAIN, Intent
 from bayplan.model.plan import (
+    Claimant,
     Doubt,
+    Drift,
     Outcome,
     Plan,
     PlannedServer,
@@ -21,7 +22,7 @@ from bayplan.planner import basis, reach, verify, words
 from bayplan.planner.budget import Budget, OutOfTime
 from bayplan.planner.refusal.remedy import Remedy
 from bayplan.planner.request import Request, misspellings
-from bayplan.planner.update import furnishing, refusing
+from bayplan.planner.update import doubts, furnishing, refusing
 from bayplan.planner.update.attempt import Attempt
 from bayplan.planner.update.diff import Diff, diff, trouble
 from bayplan.planner.update.pair import Pair
@@ -49,17 +50,27 @@ def plan(
     if answer.fits:
         brief = budget.part(_REACH_SECONDS)
         found = reach.of(
-            deployment, lambda grown: _plan(cloud, grown, brief, intent)
+            scope.narrowed(cloud, deployment, intent.scope)[1],
+            lambda grown: _plan(cloud, grown, brief, intent),
         )
         answer = dataclasses.replace(answer, reach=tuple(found))
     return dataclasses.replace(
-        answer, basis=basis.of(cloud, deployment, intent)
+        answer,
+        basis=basis.of(cloud, deployment, intent),
+        claimants=tuple(claimants(cloud, deployment.key)),
     )
+
+
+def claimants(cloud: Cloud, key: DeploymentKey) -> Iterator[Claimant]:
+    for member, servers in sorted(cloud.claimants_of(key).items()):
+        for server in servers:
+            yield Claimant(member, server.key, server.name, server.host)
 
 
 def _plan(
     cloud: Cloud, deployment: Deployment, budget: Budget, intent: Intent
 ) -> Plan:
+    cloud, deployment = scope.narrowed(cloud, deployment, intent.scope)
     try:
         found = diff(cloud, deployment, intent)
     except Unobtainable as error:
@@ -91,21 +102,32 @@ def _plan(
             else f"{deployment.name} already has a hold, whose room this plan "
             "counts as free."
         )
-    return dataclasses.replace(answer, warnings=tuple(warnings))
+    drift = tuple(_drift(found, answer, intent))
+    return dataclasses.replace(answer, warnings=tuple(warnings), drift=drift)
+
+
+def _drift(found: Diff, answer: Plan, intent: Intent) -> Iterator[Drift]:
+    """What goes with a server, or with its disk, is left out."""
+    ways = {change.key: change.way for change in answer.changes}
+    for pair in found.pairs:
+        way = ways.get(pair.key) if pair.key else None
+        for each in pair.drift:
+            if way in (Way.DELETE, Way.DETACH, Way.REPLACE) or (
+                way is Way.REBUILD and each.name == "image"
+            ):
+                continue
+            left = intent.partial and each.key is not None
+            yield dataclasses.replace(each, out_of_scope=left)
 
 
 def _decide(cloud: Cloud, found: Diff, intent: Intent, budget: Budget) -> Plan:
     request = found.request
-    told = filter(None, (trouble(request.cloud, p) for p in found.pairs))
-    if intent.missing_only and (
-        found.surplus or any(pair.spec is None for pair in found.pairs)
-    ):
-        message = "It has more than its manifest asks for. Apply a manifest."
-        return _undecided(request, "existing-servers", message)
-    if troubles := list(itertools.islice(told, 3)):
-        message = f"{'; '.join(troubles)}. Put that right, or recreate it."
-        return _undecided(request, "server-state", message)
-    attempt = _search(found, intent, budget)
+    if doubt := doubts.of(found, intent):
+        return _undecided(request, doubt.code, doubt.message)
+    choices = Choices(found, budget, intent)
+    attempt = _search(found, choices, intent, budget)
+    if not attempt and (doubt := doubts.of_broken_rules(choices)):
+        return _undecided(request, doubt.code, doubt.message)
     if attempt is None:
         return _undecided(
             request,
@@ -121,10 +143,10 @@ def _decide(cloud: Cloud, found: Diff, intent: Intent, budget: Budget) -> Plan:
     )
 
 
-def _search(found: Diff, intent: Intent, budget: Budget) -> Attempt | None:
+def _search(
+    found: Diff, choices: Choices, intent: Intent, budget: Budget
+) -> Attempt | None:
     """Return an attempt that has steps, or that proves there can be none."""
-    moving = not (intent.hands_off or intent.missing_only)
-    choices = Choices(found, budget, moving)
     failed: list[Attempt] = []
 
     def offers() -> Iterator[list[Pair]]:
@@ -147,6 +169,8 @@ def _search(found: Diff, intent: Intent, budget: Budget) -> Attempt | None:
         if attempt.steps is not None or unavoidable:
             return attempt
         failed.append(attempt)
+    if not failed:
+        return None
     if choices.complete and all(attempt.impossible for attempt in failed):
         return min(failed, key=lambda attempt: attempt.unplaceable)
     # Whoever is dropped, the rest are protected alike.
@@ -161,7 +185,8 @@ def _explained(
             again = diff(request.cloud, request.deployment, intent)
             if any(trouble(request.cloud, pair) for pair in again.pairs):
                 return False
-            result = _search(again, intent, budget)
+            choices = Choices(again, budget, intent)
+            result = _search(again, choices, intent, budget)
         except (InvalidInput, OutOfTime, Unobtainable):
             return False
         return result is not None and result.steps is not None
@@ -209,10 +234,13 @@ def _end_state(
     placed = (pair for pair in pairs if pair.arrival or pair.stays)
     for pair in sorted(placed, key=lambda p: (rank[p.member.group], p.member)):
         name = hosts.get(pair) or pair.host
-        assert name and pair.flavor
+        flavor = pair.flavor
+        if pair.server and pair.keeps_drifted("flavor"):
+            flavor = pair.server.flavor
+        assert name and flavor
         host = request.cloud.fleet[name]
         yield PlannedServer(
-            str(pair.member), pair.flavor.name, host.name, host.topology
+            str(pair.member), flavor.name, host.name, host.topology
         )
 
 

@@ -3,6 +3,7 @@
 import dataclasses
 from collections.abc import Iterable
 
+from bayplan.model import scope
 from bayplan.model.cloud import Cloud
 from bayplan.model.deployment import Deployment
 from bayplan.model.errors import Conflict
@@ -55,6 +56,7 @@ def revived(
     )
     if faults := verify.faults(cloud, deployment, plan, intent):
         raise _stale(faults[0])
+    cloud, deployment = scope.narrowed(cloud, deployment, intent.scope)
     shortfalls = verify.shortfalls(cloud, deployment, plan)
     return dataclasses.replace(plan, shortfalls=shortfalls)
 

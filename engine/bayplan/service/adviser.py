@@ -11,12 +11,11 @@ from bayplan.executor.task import Performer
 from bayplan.formats import Doc, moves
 from bayplan.formats import plan as plan_format
 from bayplan.model.cloud import Cloud
-from bayplan.model.deployment import Deployment
+from bayplan.model.deployment import Deployment, DeploymentKey
 from bayplan.model.errand import NO_PROJECT
-from bayplan.model.errors import Unavailable
-from bayplan.model.estate import Estate
+from bayplan.model.errors import InvalidInput, Unavailable
 from bayplan.model.intent import PLAIN, Intent
-from bayplan.model.moves import MovePlan
+from bayplan.model.moves import Move, MovePlan
 from bayplan.model.plan import Plan
 from bayplan.model.policy import PlacementPolicy
 from bayplan.model.resources import Amounts
@@ -25,21 +24,23 @@ from bayplan.planner.budget import Budget
 from bayplan.planner.verify import moves as verify_moves
 from bayplan.service.books import Books
 from bayplan.service.keeper import Keeper
+from bayplan.service.surveyor import Survey, Surveyor
 from bayplan.service.workers import Offload, Workers
 from bayplan.tracker.tracker import Tracker
 
 LOG = log.getLogger(__name__)
 
-QUOTA_WARNING = "the project's quota could not be read, and was not checked"
 BLIND_WARNING = (
-    "Bayplan's user has no role in the project, so its addresses and volumes "
-    "could not be read, and count as on record"
+    "Bayplan's user has no role in the project, so its addresses, volumes and "
+    "drift could not be read, and count as on record"
 )
 STALE_WARNING = (
     "some hosts or servers could not be read again, and count as last known"
 )
 # What a quick search gets when the call's own time is spent.
 _GRACE_SECONDS = 1.0
+_UNREAD = Survey()
+_MOST_OBSTACLES = 10
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,7 @@ class View:
     cloud: Cloud
     picture: Cloud
     quota: Amounts | None
+    survey: Survey
 
     def same_as(self, other: "View") -> bool:
         return (
@@ -117,6 +119,9 @@ class Adviser:
         performer: Performer | None = None,
     ) -> None:
         self._performer = performer
+        self._surveyor = (
+            Surveyor(books, tracker, performer) if performer else None
+        )
         self._tracker = tracker
         self._books = books
         self._keeper = keeper
@@ -125,7 +130,7 @@ class Adviser:
         self._images = images
 
     def view(
-        self, project: str, quota: Amounts | None, estate: Estate | None = None
+        self, project: str, quota: Amounts | None, survey: Survey = _UNREAD
     ) -> View:
         # The ledger first. A slot leaves it only after its server is in the
         # picture, so in this order their room is never missing from both.
@@ -137,14 +142,25 @@ class Adviser:
             policy=self._policy,
             heat=self._books.stacks.policy,
             images=self._images,
-            estate=estate or Estate(),
+            adopted=self._books.adopted,
+            estate=survey.estate,
+            rebuilt=survey.rebuilt,
             quotas={project: quota} if quota else {},
             default_project=project,
         )
-        return View(cloud, picture, quota)
+        return View(cloud, picture, quota, survey)
 
     def view_for(self, project: str) -> View:
-        return self.view(project, self._tracker.quota(project))
+        return self.view(project, self._quota(project))
+
+    def surveyed(self, key: DeploymentKey) -> Cloud:
+        """Return the cloud, with what a deployment's servers have now."""
+        survey = _UNREAD
+        if self._surveyor:
+            self._surveyor.identify(key)
+            if recorded := self._books.ledger().deployments.get(key):
+                survey = self._surveyor.survey(recorded)
+        return self.view(key.project, None, survey).cloud
 
     @property
     def stale(self) -> bool:
@@ -167,14 +183,42 @@ class Adviser:
 
     def answer(self, request: Request) -> Answer:
         self.require_fresh()
-        project, estate = request.deployment.project, self._estate(request)
-        view = self.view(project, self._tracker.quota(project), estate)
+        project, survey = request.deployment.project, self._survey(request)
+        view = self.view(project, self._quota(project), survey)
         answer = self._search(request, view, quick=request.seconds_left <= 0)
         answer = answer if answer.fits else self.reconsider(request, answer)
-        blind = estate is None and (
-            answer.plan.reservations or answer.plan.volumes
+        plan, cloud = answer.plan, answer.view.cloud
+        blind = survey.blind and (
+            plan.reservations
+            or plan.volumes
+            or request.deployment.key in cloud.members
         )
         return answer.warning(BLIND_WARNING) if blind else answer
+
+    def obstacles(
+        self, request: Request, plan: Plan, user: str | None
+    ) -> list[str]:
+        """Say what would make a plan fail part way, beyond room and rules."""
+        steps = tuple(s for s in plan.steps if not isinstance(s, Move))
+        if not (steps and self._performer):
+            return []
+        intent = request.intent
+        found = self._performer.obstacles(
+            plan.project, user, steps, intent.force, intent.withheld
+        )
+        return list(dict.fromkeys(found))[:_MOST_OBSTACLES]
+
+    def checked(self, request: Request, user: str | None) -> Answer:
+        """Answer, or raise InvalidInput where `apply` would."""
+        answer, groups = self.answer(request), request.deployment.groups
+        # Such a plan is for somebody else to carry out.
+        if answer.view.survey.blind or not all(
+            group.image for group in groups.values()
+        ):
+            return answer
+        if found := self.obstacles(request, answer.plan, user):
+            raise InvalidInput("; ".join(found))
+        return answer
 
     def reconsider(self, request: Request, answer: Answer) -> Answer:
         """Make sure that a no is not owed to old news or to haste."""
@@ -207,7 +251,7 @@ class Adviser:
         ):
             reread = self._tracker.quota(project, fresh=True)
             quota = quota if reread is None else reread
-        return self.view(project, quota, view.cloud.estate)
+        return self.view(project, quota, view.survey)
 
     def recheck(self, request: Request, answer: Answer) -> Answer:
         """Carry a plan that fits over to the present, or quickly make another.
@@ -216,7 +260,7 @@ class Adviser:
         """
         deployment = request.deployment
         view = self.view(
-            deployment.project, answer.view.quota, answer.view.cloud.estate
+            deployment.project, answer.view.quota, answer.view.survey
         )
         if view.same_as(answer.view):
             return answer
@@ -224,32 +268,23 @@ class Adviser:
             return self._search(request, view, quick=True)
         return answer._replace(view=view)
 
-    def _estate(self, request: Request) -> Estate | None:
+    def _quota(self, project: str) -> Amounts:
+        if (quota := self._tracker.quota(project)) is None:
+            raise Unavailable("the project's quota cannot be read from Nova")
+        return quota
+
+    def _survey(self, request: Request) -> Survey:
         """Neutron and Cinder send no news, so each request reads them."""
-        ledger, deployment = self._books.ledger(), request.deployment
-        recorded = ledger.deployments.get(deployment.key)
-        groups = [
-            *deployment.groups.values(),
-            *(recorded.groups.values() if recorded else ()),
-        ]
-        had = ledger.roster(deployment.key).belongings.values()
-        addresses = (
-            any(g.reserving for g in groups)
-            or any(b.ports for b in had)
-            # A failed step's port is on no record, if its rollback failed too.
-            or deployment.absent
-        )
-        storage = (
-            any(g.disk for g in groups)
-            or any(b.volume for b in had)
-            or (request.intent.remove_storage and deployment.absent)
-        )
-        if self._performer is None:
-            return Estate()
-        wanted = () if deployment.absent else deployment.groups.values()
-        return self._performer.estate(
-            deployment.project, wanted, addresses, storage
-        )
+        key = request.deployment.key
+        if key in self._tracker.snapshot().claims:
+            # One may have just filled a held slot.
+            self._keeper.settle(key)
+        if self._surveyor is None:
+            return _UNREAD
+        self._surveyor.identify(key)
+        self._surveyor.account_for(key)
+        erasing = request.intent.remove_storage
+        return self._surveyor.survey(request.deployment, erasing)
 
     def _search(self, request: Request, view: View, quick: bool) -> Answer:
         seconds = max(request.seconds_left, _GRACE_SECONDS if quick else 0)
@@ -264,5 +299,4 @@ class Adviser:
             plan = planning.plan(view.cloud, deployment, budget, intent)
         if plan.doubt and offload.doubt:
             plan = dataclasses.replace(plan, doubt=offload.doubt)
-        answer = Answer(plan, view, quick)
-        return answer.warning(QUOTA_WARNING) if view.quota is None else answer
+        return Answer(plan, view, quick)

@@ -13,7 +13,6 @@ from bayplan.model.deployment import Deployment, OnFailure
 from bayplan.model.errors import Conflict, InvalidInput
 from bayplan.model.intent import Intent
 from bayplan.model.ledger import Ledger
-from bayplan.model.moves import Move
 from bayplan.model.plan import Outcome, Plan
 from bayplan.model.run import Entry, Run, RunStatus, Stopping
 from bayplan.model.step import Action
@@ -125,27 +124,17 @@ class Applier:
         if len(keys) <= MOST_REREAD:
             self._tracker.reread(keys)
         answer = self._adviser.answer(request)
-        steps, texts = (
-            tuple(s for s in answer.plan.steps if not isinstance(s, Move)),
-            self._with_texts(deployment).user_data,
-        )
-        found = [
+        texts = self._with_texts(deployment).user_data
+        found = dict.fromkeys(
             f"groups.{step.spec.name}: give user_data itself, not its digest"
-            for step in steps
+            for step in answer.plan.steps
             if step.action is Action.CREATE
             and step.spec
             and step.spec.user_data_sha256 not in (None, *texts)
-        ]
-        if steps and self._performer:
-            found += self._performer.obstacles(
-                deployment.project,
-                order.user,
-                steps,
-                request.intent.force,
-                request.intent.withheld,
-            )
-        if found:
-            raise InvalidInput("; ".join(list(dict.fromkeys(found))[:10]))
+        )
+        more = self._adviser.obstacles(request, answer.plan, order.user)
+        if found or more:
+            raise InvalidInput("; ".join([*found, *more]))
         return answer
 
     def _as_ordered(self, order: Order, answer: Answer) -> Answer:
@@ -202,8 +191,9 @@ class Applier:
             recorder.run(change, run, ["queued" if queued else "started"])
         elif answer.fits and not order.request.intent.missing_only:
             roster = self._books.ledger().roster(key)
-            roster = dataclasses.replace(roster, applied={})
-            recorder.manifest(change, deployment, roster)
+            if not (partial := order.request.intent.partial):
+                roster = dataclasses.replace(roster, applied={})
+            recorder.manifest(change, deployment, roster, partial)
         if answer.fits and (held := self._books.holds.get(key)):
             # The plan has counted the reserved room as its own.
             held = dataclasses.replace(held, state=HoldState.RELEASED)

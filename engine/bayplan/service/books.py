@@ -2,16 +2,16 @@
 
 import contextlib
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 
-from bayplan.executor import effects
+from bayplan.executor import effects, identity
 from bayplan.executor.journal import Journal
 from bayplan.formats import Doc
 from bayplan.formats import run as run_format
 from bayplan.model.deployment import DeploymentKey
 from bayplan.model.errors import NotFound, Unavailable
 from bayplan.model.ledger import Ledger, Roster
-from bayplan.model.run import Run, RunStatus
+from bayplan.model.run import Run, RunStatus, StepStatus
 from bayplan.service.stack_book import StackBook
 from bayplan.store.records import (
     Change,
@@ -21,6 +21,7 @@ from bayplan.store.records import (
     Name,
 )
 from bayplan.store.region import RegionStore
+from bayplan.tracker.servers import Roll
 
 
 class Books:
@@ -34,6 +35,10 @@ class Books:
         self.sequence = 0
         self.holds: dict[DeploymentKey, HoldRecord] = {}
         self.deployments: dict[DeploymentKey, DeploymentRecord] = {}
+        # By Server.key, over all deployments.
+        self.adopted: frozenset[str] = frozenset()
+        self._rolls: dict[DeploymentKey, Roll] = {}
+        self._enrol: Callable[[DeploymentKey, Roll], None] = lambda *_: None
         # Those that have not ended, the oldest first.
         self.runs: dict[str, Run] = {}
         self._journals: dict[str, Journal] = {}
@@ -47,6 +52,13 @@ class Books:
     def ledger(self) -> Ledger:
         self.catch_up()
         return self._ledger
+
+    def enrol_with(self, enrol: Callable[[DeploymentKey, Roll], None]) -> None:
+        """Tell of each deployment's servers, now and with every commit."""
+        with self._lock:
+            self._enrol = enrol
+            for key, roll in self._rolls.items():
+                enrol(key, roll)
 
     def run(self, run_id: str) -> Run | None:
         self.catch_up()
@@ -84,7 +96,10 @@ class Books:
             journal = self._journals.get(run.id)
             run = self.runs.get(run.id, run)
             return run_format.summary(
-                run, journal.progress() if journal else None
+                run,
+                journal.progress() if journal else None,
+                journal.having(StepStatus.STARTED) if journal else (),
+                self.first_run(run.deployment.key),
             )
 
     def catch_up(self) -> None:
@@ -137,6 +152,11 @@ class Books:
         self._journals = {run.id: Journal(es) for run, es in contents.runs}
         for key in {run.deployment.key for run in self.runs.values()}:
             ledger = self._with_run(ledger, key)
+        for key in {*self._rolls, *self.deployments, *ledger.holds}:
+            self._tell_members(key)
+        self.adopted = frozenset().union(
+            *(record.adopted for record in contents.deployments)
+        )
         self._findings = {}
         self._note(contents.findings)
         self._ledger, self.sequence = ledger, contents.sequence
@@ -153,6 +173,10 @@ class Books:
                 del self.holds[key]
                 ledger = ledger.without_hold(key)
         for key, recorded in change.deployments.items():
+            if (before := self.deployments.get(key)) and before.adopted:
+                self.adopted -= before.adopted
+            if recorded and recorded.adopted:
+                self.adopted |= recorded.adopted
             if recorded:
                 self.deployments[key] = recorded
                 ledger = ledger.with_deployments(recorded.deployment)
@@ -163,8 +187,20 @@ class Books:
             ledger = self.stacks.put(ledger, key, stack)
         for key in {*self._apply_to_runs(change), *change.deployments}:
             ledger = self._with_run(ledger, key)
+            self._tell_members(key)
         self._note(change.findings)
         self._ledger, self.sequence = ledger, change.sequence
+
+    def _tell_members(self, key: DeploymentKey) -> None:
+        recorded = self.deployments.get(key)
+        roll = recorded.members if recorded else {}
+        if run := self.first_run(key):
+            entries = self._journals[run.id].entries.values()
+            roll = identity.members(roll, entries)
+        if roll != self._rolls.pop(key, {}):
+            self._enrol(key, roll)
+        if roll:
+            self._rolls[key] = roll
 
     def _note(self, findings: Mapping[tuple[str, Name], Doc | None]) -> None:
         for (kind, name), finding in findings.items():

@@ -272,8 +272,10 @@ class Committer:
         receipt = hold and hold_format.write_receipt(hold)
         doc = self.record(change, ticket, plan, plan_id, hold=receipt)
         if hold:
-            members = answer.view.cloud.members
-            existing = members.get(deployment.key, frozenset())
+            cloud, key = answer.view.cloud, deployment.key
+            existing = cloud.members.get(key, frozenset()).union(
+                cloud.claims.get(key, ())
+            )
             record = HoldRecord(hold, ticket.request_id, counted=existing)
             change.new_holds.append(record)
             self._announcer.hold_changed(change, record, ticket.request_id)

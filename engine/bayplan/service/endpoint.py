@@ -25,9 +25,11 @@ from bayplan.model.errors import (
     suggestion,
 )
 from bayplan.model.intent import Intent
+from bayplan.model.plan import Drift
+from bayplan.planner import planning
 from bayplan.planner.capacity import counting
+from bayplan.planner.update import drifting
 from bayplan.service import adviser, arguments, events, outputs, paging
-from bayplan.service.adviser import QUOTA_WARNING
 from bayplan.service.committer import Committer
 from bayplan.service.desk import Desk, new_ticket, shown_plan
 from bayplan.service.outbox import Outbox
@@ -76,7 +78,8 @@ class Endpoint(Desk):
             withheld=caller.withheld,
         )
         given = self.as_written(caller, manifest, project)
-        answer = self.adviser.answer(self.request(given, time_limit, intent))
+        request = self.request(given, time_limit, intent)
+        answer = self.adviser.checked(request, caller.user)
         return shown_plan(caller, adviser.written(answer.plan))
 
     @call
@@ -112,8 +115,6 @@ class Endpoint(Desk):
                 "boot_from_volume"
             )
         doc = plan_format.write_capacity(found)
-        if view.quota is None:
-            doc["warnings"].append(QUOTA_WARNING)
         return doc if caller.sees_hosts else doc | {"funnels": []}
 
     @call
@@ -223,7 +224,12 @@ class Endpoint(Desk):
         outputs: bool = True,
     ) -> Doc:
         key = DeploymentKey(self.project(caller, project), name)
-        cloud = self._cloud()
+        cloud, read = self._cloud(), False
+        try:
+            if outputs:
+                cloud, read = self.adviser.surveyed(key), True
+        except Unavailable as error:
+            LOG.warning("Cannot read the servers of %s: %s", name, error)
         known = deployment_format.keys(cloud)
         # One whose first plan was rolled back has nothing but its failure.
         last = None if key in known else self.books.store.runs.latest(key)
@@ -232,8 +238,10 @@ class Endpoint(Desk):
                 other.name for other in known if other.project == key.project
             )
             raise NotFound(f"no deployment {name!r}{suggestion(name, own)}")
-        found = self._outputs(cloud, key) if outputs else None
-        return self._deployment(caller, cloud, key) | {"outputs": found}
+        doc = self._deployment(caller, cloud, key)
+        if outputs and not read and doc["health"] == "healthy":
+            doc["health"] = "unknown"
+        return doc | {"outputs": self._outputs(cloud, key) if read else None}
 
     @call
     def list_deployments(
@@ -355,7 +363,16 @@ class Endpoint(Desk):
         if last and not last.failure:
             failed = books.store.runs.latest(key, failed=True)
         summaries = (books.summary(r) if r else None for r in (last, failed))
-        doc = deployment_format.write(cloud, key, *summaries)
+        run, failure = summaries
+        drift: list[Drift] = []
+        manifest = cloud.ledger.deployments.get(key)
+        # While a plan is carried out, servers differ on purpose.
+        if manifest and not books.first_run(key):
+            drift += drifting.of_deployment(cloud, manifest)
+        claimants = list(planning.claimants(cloud, key))
+        doc = deployment_format.write(
+            cloud, key, run, failure, drift, claimants
+        )
         shown = doc if caller.sees_hosts else deployment_format.for_tenant(doc)
         return shown | self._caveat()
 

@@ -2,7 +2,7 @@
 
 import dataclasses
 import datetime
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from oslo_context.context import generate_request_id
 
@@ -61,6 +61,8 @@ class Keeper:
         self._tracker = tracker
         self._announcer = announcer
         self._now = now
+        books.enrol_with(tracker.enrol)
+        tracker.require_enrolment()
         self._unsettled = {*books.holds, *books.deployments}
         # Nova leaves the servers of a down cell out of its lists. Placement
         # still vouches for those on a host; for the others nothing does.
@@ -108,9 +110,13 @@ class Keeper:
     ) -> None:
         recorded = self._books.deployments.get(key)
         manifest = recorded.deployment if recorded else None
-        held = False
-        if before := self._books.holds.get(key):
-            after = _advanced(before, cloud, now)
+        held, before = False, self._books.holds.get(key)
+        servers = list(cloud.servers_of(key))
+        if before or (recorded and not recorded.managed):
+            counted = before.counted if before else frozenset()
+            servers += _newcomers(cloud, key, counted)
+        if before:
+            after = _advanced(before, servers, now)
             held = after.state is HoldState.ACTIVE
             if after is not before:
                 change.changed_holds.append(after)
@@ -119,14 +125,16 @@ class Keeper:
             if not held:
                 self._announcer.hold_changed(change, after, after.request_id)
         if manifest:
-            record = self._record(cloud, manifest, recorded)
-            kept = record if record.servers or held or record.managed else None
+            record = self._record(cloud, servers, manifest, recorded)
+            applied = record.managed and (record.manifest or record.roster)
+            kept = record if record.servers or held or applied else None
             if kept != recorded:
                 change.deployments[key] = kept
 
     def _record(
         self,
         cloud: Cloud,
+        present: Sequence[Server],
         manifest: Deployment,
         before: DeploymentRecord | None,
     ) -> DeploymentRecord:
@@ -143,13 +151,12 @@ class Keeper:
             for consumers in cloud.allocations.values():
                 lingering.update(consumers.keys() & missing)
         servers = {key: known[key] for key in lingering}
-        for server in cloud.servers_of(manifest.key):
-            servers[server.key] = bool(server.hosts)
+        servers |= {server.key: bool(server.hosts) for server in present}
+        members = {server.key: server.member for server in present}
         if before is None:
-            return DeploymentRecord(manifest, servers)
+            return DeploymentRecord(manifest, servers, members=members)
         texts = {**before.deployment.user_data, **manifest.user_data}
         manifest = dataclasses.replace(manifest, user_data=texts)
-        # One that has only lost its mark has left, and is still running.
         left = known.keys() - servers.keys() if before.managed else ()
         gone = [key for key in left if key not in cloud.servers]
         since = self._now().timestamp()
@@ -157,12 +164,32 @@ class Keeper:
             key: {"since": since, "request_id": generate_request_id()}
             for key in gone
         }
+        vanished = {**before.vanished, **vanished}
+        # One that is merely not listed may come back, and is still ours.
+        members |= {
+            key: member
+            for key, member in before.members.items()
+            if key in vanished or not self._tracker.saw_deletion_of(key)
+        }
         return dataclasses.replace(
             before,
             deployment=manifest,
             servers=servers,
-            vanished={**before.vanished, **vanished},
+            vanished=vanished,
+            members=members,
+            adopted=before.adopted.intersection(members),
         )
+
+
+def _newcomers(
+    cloud: Cloud, key: DeploymentKey, counted: frozenset[str]
+) -> Iterator[Server]:
+    """Who boots servers into a hold can name them only by their metadata."""
+    taken = {server.member for server in cloud.servers_of(key)}
+    for member, claimants in cloud.claimants_of(key).items():
+        new = [s for s in claimants if s.hosts and s.key not in counted]
+        if len(new) == 1 and member not in taken:
+            yield dataclasses.replace(new[0], member=member)
 
 
 def _due(record: HoldRecord, now: datetime.datetime) -> bool:
@@ -170,9 +197,8 @@ def _due(record: HoldRecord, now: datetime.datetime) -> bool:
 
 
 def _advanced(
-    record: HoldRecord, cloud: Cloud, now: datetime.datetime
+    record: HoldRecord, members: Iterable[Server], now: datetime.datetime
 ) -> HoldRecord:
-    members = cloud.servers_of(record.hold.deployment.key)
     slots, arrived = fill(
         record.hold.slots, (s for s in members if s.key not in record.counted)
     )

@@ -4,8 +4,8 @@ import dataclasses
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from bayplan.executor import effects
-from bayplan.model.deployment import Deployment
+from bayplan.executor import effects, identity
+from bayplan.model.deployment import Deployment, DeploymentKey
 from bayplan.model.ledger import Roster
 from bayplan.model.run import Entry, Run, RunStatus, StepStatus, Stopping
 from bayplan.model.step import Action
@@ -93,38 +93,69 @@ class Recorder:
             self.books.journal(run.id).entries.values(),
         )
         before = self.books.deployments.get(key) or DeploymentRecord(
-            _none(run.deployment), {}
+            no_manifest(key), {}
         )
         roster = effects.roster(before.roster, entries)
-        if completed and not run.intent.missing_only:
+        if completed and not run.intent.partial:
             # Every server is now as the manifest says.
             manifest, roster = run.deployment, roster.at_rest()
         else:
             texts = {**before.deployment.user_data, **run.deployment.user_data}
-            manifest = dataclasses.replace(before.deployment, user_data=texts)
+            scaled = completed and run.intent.scope
+            manifest = dataclasses.replace(
+                run.deployment if scaled else before.deployment,
+                user_data=texts,
+            )
+        vanished, scope = before.vanished, run.intent.scope
         if completed:
-            applied = {
+            # A scale makes again only what its own group had lost.
+            vanished = {
                 k: v
-                for k, v in roster.applied.items()
-                if k not in before.vanished
+                for k, v in vanished.items()
+                if scope and (m := before.members.get(k)) and m.group != scope
+            }
+            made_again = before.vanished.keys() - vanished.keys()
+            applied = {
+                k: v for k, v in roster.applied.items() if k not in made_again
             }
             roster = dataclasses.replace(roster, applied=applied)
         self.manifest(change, manifest, roster)
         # What is missing now may be what this plan meant to be.
-        shrunk = run.status is not RunStatus.ROLLING_BACK and any(
-            e.step.action is Action.DELETE and e.started_at for e in entries
-        )
+        if run.status is not RunStatus.ROLLING_BACK and not completed:
+            deletes = (e for e in entries if e.step.action is Action.DELETE)
+            if any(entry.started_at for entry in deletes):
+                vanished = {}
         if record := change.deployments.get(key):
+            servers = effects.servers(before.servers, entries)
+            members = identity.members(before.members, entries)
+            if completed:
+                # One that was lost without a word has been made again.
+                filled = {members.get(each) for each in servers}
+                members = {
+                    k: m
+                    for k, m in members.items()
+                    if k in servers or k in vanished or m not in filled
+                }
+            adopted = before.adopted | identity.adopted(entries)
             change.deployments[key] = dataclasses.replace(
                 record,
-                servers=effects.servers(before.servers, entries),
-                vanished={} if completed or shrunk else before.vanished,
+                servers=servers,
+                vanished=vanished,
+                members=members,
+                adopted=adopted.intersection(members),
             )
 
     def manifest(
-        self, change: Change, manifest: Deployment, roster: Roster
+        self,
+        change: Change,
+        manifest: Deployment,
+        roster: Roster,
+        partial: bool = False,
     ) -> None:
-        """Record a manifest, with only the user data that is still in use."""
+        """Record a manifest, with only the user data that is still in use.
+
+        A `partial` request leaves vanished servers to be made again.
+        """
         key = manifest.key
         recorded = self.books.deployments.get(key)
         if manifest.absent and not roster:
@@ -138,14 +169,15 @@ class Recorder:
         )
         used = {spec.user_data_sha256 for spec in specs}
         texts = {k: v for k, v in manifest.user_data.items() if k in used}
-        change.deployments[key] = DeploymentRecord(
-            dataclasses.replace(manifest, user_data=texts),
-            recorded.servers if recorded else {},
-            roster,
+        change.deployments[key] = dataclasses.replace(
+            recorded or DeploymentRecord(manifest, {}),
+            deployment=dataclasses.replace(manifest, user_data=texts),
+            roster=roster,
             managed=True,
+            vanished=recorded.vanished if recorded and partial else {},
         )
 
 
-def _none(deployment: Deployment) -> Deployment:
-    """Stands for the manifest of a deployment whose first plan fell short."""
-    return Deployment(deployment.name, deployment.project, absent=True)
+def no_manifest(key: DeploymentKey) -> Deployment:
+    """Stands for the manifest of a deployment that has only servers."""
+    return Deployment(key.name, key.project, absent=True)

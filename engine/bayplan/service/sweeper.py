@@ -1,22 +1,18 @@
-"""Removes a server whose boot reached Nova after its step had ended.
+"""Looks at the servers that claim to be members, and are not on record.
 
-The request may have lain in a slow proxy, or in a leader that was frozen as
-it sent it. Meanwhile the step was done again, or given up.
+One that Bayplan can show to be the member is put on record. One whose boot
+reached Nova after its step had ended is deleted: the request may have lain in
+a slow proxy, or in a leader that was frozen as it sent it, while the step was
+done again or given up. Any other is left alone.
 """
-
-import functools
-from collections import Counter
-from collections.abc import Iterable
 
 from oslo_log import log
 
 from bayplan.executor.task import Interrupted, Performer
-from bayplan.model import stack
-from bayplan.model.cloud import Cloud
 from bayplan.model.deployment import DeploymentKey
 from bayplan.model.errors import Unavailable
-from bayplan.model.run import Entry, Run, RunStatus
-from bayplan.model.step import Action
+from bayplan.model.run import RunStatus
+from bayplan.service import identifier
 from bayplan.service.books import Books
 from bayplan.tracker.tracker import Tracker
 
@@ -31,77 +27,45 @@ class Sweeper:
     ) -> None:
         self._books, self._tracker = books, tracker
         self._performer = performer
-        self._examined: dict[DeploymentKey, frozenset[str]] = {}
-        # One deployment's servers were mostly made by one run.
-        self._journal = functools.lru_cache(4)(books.store.runs.changes)
+        self._examined: dict[DeploymentKey, object] = {}
 
     def sweep(self) -> None:
         cloud = self._tracker.snapshot()
-        for key in self._examined.keys() - cloud.members.keys():
+        keys = {*cloud.members, *cloud.claims}
+        for key in self._examined.keys() - keys:
             del self._examined[key]
-        for key, servers in cloud.members.items():
-            if servers == self._examined.get(key) or self._is_changing(key):
+        for key in keys:
+            servers = cloud.members.get(key), cloud.claims.get(key)
+            if servers == self._examined.get(key):
                 continue
-            self._journal.cache_clear()
             try:
-                if self._examine(cloud, key):
+                if self._examine(key):
                     self._examined[key] = servers
             except (Unavailable, Interrupted) as error:
                 # One project's trouble must not shelter another's twin.
                 LOG.warning("Cannot look for twins in %s: %s", key.name, error)
 
+    def _examine(self, key: DeploymentKey) -> bool:
+        """Say whether it got to the end, with no plan in the way."""
+        books, tracker, performer = self._books, self._tracker, self._performer
+        identifier.identify(books, tracker, performer, key)
+        evidence = identifier.Evidence(books, performer, key)
+        for server in tracker.snapshot().claims.get(key, ()):
+            if self._is_changing(key):
+                return False
+            if evidence.late(server):
+                if not self._is_spare(key, server):
+                    return False
+                LOG.warning("Deleting %s, a late twin in %s", server, key.name)
+                performer.discard(key.project, server)
+                tracker.reread([server])
+        return True
+
     def _is_changing(self, key: DeploymentKey) -> bool:
         runs = self._books.runs_of(key)
         return any(run.status is not RunStatus.PAUSED for run in runs)
 
-    def _examine(self, cloud: Cloud, key: DeploymentKey) -> bool:
-        """Say whether it got to the end before another plan began."""
-        runs = self._books.store.runs
-        if key.name.startswith(stack.PREFIX) or not (last := runs.latest(key)):
-            return True
-        servers = list(cloud.servers_of(key))
-        copies = Counter(server.member for server in servers)
-        gone = key not in self._books.ledger().deployments
-        # Otherwise every member has its server, and a twin shares a name.
-        unfinished = last.status is not RunStatus.COMPLETED
-        known = self._examined.get(key, frozenset())
-        for server in servers:
-            spare = gone or copies[server.member] > 1
-            if server.key in known or not (spare or unfinished):
-                continue
-            maker = self._disowning(key, server.key)
-            # One that is alone may have been counted on by a later plan.
-            if maker and (spare or maker.id == last.id):
-                if not self._discard(last, server.key):
-                    return False
-                copies[server.member] -= 1
-        return True
-
-    def _disowning(self, key: DeploymentKey, server: str) -> Run | None:
-        """Return the run that marked the server, if it never knew of it."""
-        for mark in self._performer.marks(key.project, server):
-            run_id, _, step_id = mark.partition(".")
-            run = self._books.run(run_id)
-            ours = run is not None and run.deployment.key == key
-            if ours and _made_another(self._journal(run_id), step_id, server):
-                return run
-        return None
-
-    def _discard(self, last: Run, server: str) -> bool:
-        key = last.deployment.key
-        latest = self._books.store.runs.latest(key)
-        if self._is_changing(key) or not latest or latest.id != last.id:
-            return False
-        LOG.warning("Deleting %s, a late twin in %s", server, key.name)
-        self._performer.discard(key.project, server)
-        self._tracker.reread([server])
-        return True
-
-
-def _made_another(entries: Iterable[Entry], step_id: str, server: str) -> bool:
-    return any(
-        str(entry.step.id) == step_id
-        and entry.step.action is Action.CREATE
-        and server not in (entry.server, entry.notes.get("server"))
-        for entry in entries
-    )
+    def _is_spare(self, key: DeploymentKey, server: str) -> bool:
+        """A plan may have adopted it while Nova was being asked."""
+        claims = self._tracker.snapshot().claims.get(key, ())
+        return server in claims and not self._is_changing(key)

@@ -11,6 +11,7 @@ import zlib
 from bayplan.formats import hold as hold_format
 from bayplan.formats import manifest, roster
 from bayplan.formats import run as run_format
+from bayplan.model.deployment import Member
 from bayplan.model.errors import Unavailable
 from bayplan.model.run import Entry, Run
 from bayplan.store.records import DeploymentRecord, Doc, HoldRecord, HoldState
@@ -67,6 +68,9 @@ def dump_deployment(record: DeploymentRecord) -> bytes:
             "user_data": dict(record.deployment.user_data),
             "managed": record.managed,
             "vanished": dict(record.vanished),
+            "members": {k: m and str(m) for k, m in record.members.items()},
+            "contested": sorted(record.contested),
+            "adopted": sorted(record.adopted),
         }
     )
 
@@ -74,12 +78,16 @@ def dump_deployment(record: DeploymentRecord) -> bytes:
 def load_deployment(data: bytes, project: str) -> DeploymentRecord:
     body = load(data)
     deployment = manifest.read(body["manifest"], project)
+    members = body.get("members", dict.fromkeys(body["servers"]))
     return DeploymentRecord(
         dataclasses.replace(deployment, user_data=body.get("user_data", {})),
         body["servers"],
         roster.load(body.get("roster", {})),
         body.get("managed", False),
         body.get("vanished", {}),
+        {key: Member.parse(text or "") for key, text in members.items()},
+        frozenset(body.get("contested", ())),
+        frozenset(body.get("adopted", ())),
     )
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from bayplan.model.berths import StackRecord
-from bayplan.model.deployment import Deployment, DeploymentKey
+from bayplan.model.deployment import Deployment, DeploymentKey, Member
 from bayplan.model.ledger import Hold, Roster
 from bayplan.model.run import Entry, Run
 
@@ -43,6 +43,13 @@ class DeploymentRecord:
     managed: bool = False
     # By Server.key, as findings: those that were deleted, and not by a plan.
     vanished: Mapping[str, Doc] = field(default_factory=dict)
+    # Which member each server is. None for one that an earlier release knew
+    # only by its metadata, until it has been identified.
+    members: Mapping[str, Member | None] = field(default_factory=dict)
+    # Such servers that share an id, where nothing shows which is the member.
+    contested: frozenset[str] = frozenset()
+    # The members that Bayplan did not make.
+    adopted: frozenset[str] = frozenset()
 
     @property
     def manifest(self) -> Deployment | None:

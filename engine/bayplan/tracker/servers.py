@@ -18,6 +18,9 @@ from bayplan.tracker.source import Sighting
 DELETED = "deleted"
 TOMBSTONES = 50_000
 
+# A deployment's members, by Server.key. None takes the metadata's word.
+Roll = Mapping[str, Member | None]
+
 
 class Servers:
     """Infers usage from changes to servers, until a read gives the truth.
@@ -40,9 +43,11 @@ class Servers:
         self.last_seen: dict[str, Sighting] = {}
         self.deleted: Recent[str, None] = Recent(TOMBSTONES)
         self.changed_deployments: set[DeploymentKey] = set()
-        # Members that no metadata tells of: those of Heat's stacks.
-        self._enrolled: dict[str, Member] = {}
-        self._rolls: dict[DeploymentKey, Collection[str]] = {}
+        # Whether only enrolled servers are members, whatever others claim.
+        self.enrolled_only = False
+        self._rolls: dict[DeploymentKey, Roll] = {}
+        self._enrolled: dict[str, DeploymentKey] = {}
+        self._claimants: dict[str, tuple[DeploymentKey, Member]] = {}
         # Only of the servers that are not simply at rest.
         self._moves: dict[str, Footprint] = {}
         # The servers that take room on a second host.
@@ -56,13 +61,16 @@ class Servers:
         verify: bool = True,
     ) -> None:
         """Take a sighting as true; `verify` has inferred usage read too."""
-        seen = self._as_enrolled(seen)
         key = seen.server.key
         before = self._builder.servers.get(key)
-        now = self._as_tracked(seen, before)
+        now = self._as_enrolled(self._as_tracked(seen, before))
         if now == before:
             now = before
-        if now.host == seen.server.host and not now.also_on:
+        alike = (now.host, now.member) == (
+            seen.server.host,
+            seen.server.member,
+        )
+        if alike and not now.also_on:
             # Keep one copy of a server in memory, not two.
             seen = Sighting(now, *seen[1:])
         if seen != self.last_seen.get(key):
@@ -100,7 +108,6 @@ class Servers:
 
     def is_known(self, seen: Sighting) -> bool:
         """Say whether a sighting tells nothing new of a server at rest."""
-        seen = self._as_enrolled(seen)
         key = seen.server.key
         last = self.last_seen.get(key)
         return (
@@ -109,31 +116,56 @@ class Servers:
             and (last.server, last.node) == (seen.server, seen.node)
         )
 
-    def enrol(
-        self, deployment: DeploymentKey, members: Mapping[str, Member]
-    ) -> None:
+    def enrol(self, deployment: DeploymentKey, roll: Roll) -> None:
         """Make just these servers a deployment's, now or once seen."""
-        former = set(self._rolls.pop(deployment, ())).difference(members)
-        for key in former:
-            self._enrolled.pop(key, None)
-        self._enrolled.update(members)
-        if members:
-            self._rolls[deployment] = members.keys()
-        for key in (*former, *members):
-            server, member = self._builder.servers.get(key), members.get(key)
-            if server and server.member != member:
-                self._put(server, dataclasses.replace(server, member=member))
-                seen = self.last_seen[key]
-                told = dataclasses.replace(seen.server, member=member)
-                self.last_seen[key] = seen._replace(server=told)
+        former = self._rolls.pop(deployment, {})
+        if roll:
+            self._rolls[deployment] = dict(roll)
+        for key in {key for key, _ in former.items() ^ roll.items()}:
+            if key in roll:
+                self._enrolled[key] = deployment
+            elif self._enrolled.get(key) == deployment:
+                del self._enrolled[key]
+            self._reconsider(key)
 
-    def _as_enrolled(self, seen: Sighting) -> Sighting:
-        member = self._enrolled.get(seen.server.key)
-        if member is None:
-            return seen
-        return seen._replace(
-            server=dataclasses.replace(seen.server, member=member)
-        )
+    def require_enrolment(self) -> None:
+        self.enrolled_only = True
+        for key, seen in self.last_seen.items():
+            if seen.server.member:
+                self._reconsider(key)
+
+    def _reconsider(self, key: str) -> None:
+        if server := self._builder.servers.get(key):
+            claimed = self.last_seen[key].server.member
+            told = dataclasses.replace(server, member=claimed)
+            self._put(server, self._as_enrolled(told))
+
+    def _as_enrolled(self, told: Server) -> Server:
+        """Give a server its member on record, and note any idle claim."""
+        key, member = told.key, told.member
+        if deployment := self._enrolled.get(key):
+            own = member if told.deployment == deployment else None
+            member = self._rolls[deployment][key] or own
+        elif self.enrolled_only:
+            member = None
+        self._note_claim(key, None if member else told)
+        if member == told.member:
+            return told
+        return dataclasses.replace(told, member=member)
+
+    def _note_claim(self, key: str, told: Server | None) -> None:
+        claim = None
+        if told and told.member and told.deployment:
+            claim = told.deployment, told.member
+        if claim == self._claimants.get(key):
+            return
+        if former := self._claimants.pop(key, None):
+            self._builder.set_claim(former[0], key, None)
+            self.changed_deployments.add(former[0])
+        if claim:
+            self._claimants[key] = claim
+            self._builder.set_claim(claim[0], key, claim[1])
+            self.changed_deployments.add(claim[0])
 
     def remove(
         self, key: str, also_from: str | None = None, freed: bool = True
@@ -145,6 +177,7 @@ class Servers:
         self.last_seen.pop(key, None)
         self._moves.pop(key, None)
         self._straddlers.discard(key)
+        self._note_claim(key, None)
         hosts = {also_from} if also_from else set()
         if server := self._builder.servers.get(key):
             hosts.update(server.hosts)

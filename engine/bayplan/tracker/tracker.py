@@ -6,11 +6,11 @@ import re
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from bayplan.model.cloud import Cloud
-from bayplan.model.deployment import DeploymentKey, Member
+from bayplan.model.deployment import DeploymentKey
 from bayplan.model.errors import InvalidInput, Stale, Unavailable
 from bayplan.model.resources import Amounts
 from bayplan.tracker import notifications
@@ -22,6 +22,7 @@ from bayplan.tracker.picture import Picture
 from bayplan.tracker.projects import Projects
 from bayplan.tracker.reads import Reads
 from bayplan.tracker.recent import Recent
+from bayplan.tracker.servers import Roll
 from bayplan.tracker.source import Source
 from bayplan.tracker.topology import Labeller, TopologyRules
 
@@ -217,12 +218,16 @@ class Tracker:
     def quota(self, project_id: str, fresh: bool = False) -> Amounts | None:
         return self._projects.quota(project_id, fresh)
 
-    def enrol(
-        self, deployment: DeploymentKey, members: Mapping[str, Member]
-    ) -> None:
-        """Say which servers are a deployment's, where Nova cannot."""
+    def enrol(self, deployment: DeploymentKey, roll: Roll) -> None:
+        """Say which servers are on record as a deployment's."""
         with self._lock:
-            self._picture.servers.enrol(deployment, members)
+            self._picture.servers.enrol(deployment, roll)
+
+    def require_enrolment(self) -> None:
+        """Stop taking Nova's metadata for proof. A snapshot is a record."""
+        if self._source.live:
+            with self._lock:
+                self._picture.servers.require_enrolment()
 
     def fenced(self) -> frozenset[str]:
         """Return the hosts that are forced down. Silence is not enough."""

@@ -75,7 +75,8 @@ class Rig:
         self.store = store = RegionStore(_database(), self._region)
         recorded = self.cloud.ledger.deployments.items()
         records = {
-            k: DeploymentRecord(d, {}, managed=True) for k, d in recorded
+            k: DeploymentRecord(d, {}, managed=True, members=self._members(k))
+            for k, d in recorded
         }
         store.take_over(Change(0, deployments=records))
         commit = store.commit
@@ -169,6 +170,10 @@ class Rig:
                 name := event["event_type"].removeprefix("bayplan.")
             ).startswith(kind)
         ]
+
+    def _members(self, key):
+        servers = self.cloud.servers_of(key)
+        return {s.key.replace("/", "."): s.member for s in servers}
 
     def _turn(self):
         moved = self.conductor.advance()

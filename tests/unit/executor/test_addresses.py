@@ -126,7 +126,7 @@ class KeepingTest(FurnishedCase):
         self.start(app(1, networks=LISTED))
         self.server("w-0").state = "error"
 
-        self.apply(app(1, networks=LISTED))
+        self.apply(app(1, networks=LISTED), recreate={"w-0"})
 
         self.assertEqual(
             ["delete w-0", "create w-0", "check w-0"], self.rig.done()

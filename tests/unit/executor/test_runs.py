@@ -127,7 +127,7 @@ class DeclaringTest(RunCase):
         )
         self.assertEqual("c2", resized.flavor)
         self.assertEqual(
-            {resized.id, stopped.id},
+            {resized.id, broken.id, stopped.id},
             self.before.keys() & self.nova.machines.keys(),
         )
 

@@ -3,6 +3,7 @@
 import uuid
 
 from bayplan.model.errors import Conflict
+from tests.support.fake_nova import USER
 from tests.unit import builders as b
 from tests.unit.executor.test_runs import ABSENT, RunCase, app
 
@@ -187,6 +188,8 @@ class AfterwardsTest(RunCase):
 
     def test_nor_is_a_first_manifest_for_servers_that_were_there(self):
         rig = self.start(servers=[b.server("app/w-0", "h2", "c2")])
+        (machine,) = self.nova.machines.values()
+        machine.user, machine.tags = USER, ["bayplan:forgotten.1"]
         rig.apply(app(2))
 
         self.assertRaises(Conflict, rig.roll_back)

@@ -86,6 +86,8 @@ class AsJson(testtools.TestCase):
                         "status": "new",
                         "way": "create",
                         "uuid": None,
+                        "name": None,
+                        "host": None,
                         "differences": [],
                     }
                 ],
@@ -108,6 +110,8 @@ class AsJson(testtools.TestCase):
                 "volumes": [],
                 "attachments": [],
                 "reach": [],
+                "drift": [],
+                "claimants": [],
                 "refusal": None,
                 "undecided": None,
                 "shortfalls": [],

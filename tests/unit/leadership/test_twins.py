@@ -59,11 +59,13 @@ class TwinTest(testtools.TestCase):
         self.arrive(tags=["bayplan:unknown.1"])
         self.assertIn("twin", self.survivors())
 
-    def test_one_that_a_later_plan_has_counted_on_stays(self):
+    def test_no_later_plan_counts_on_it(self):
         del self.rig.nova.machines[self.original.id]
         self.arrive()
         self.rig.apply(manifest(count=2, image="one"))
-        self.assertIn("twin", self.survivors())
+        survivors = self.survivors()
+        self.assertEqual(2, len(survivors))
+        self.assertNotIn("twin", survivors)
 
     def test_it_waits_for_a_plan_under_way(self):
         self.rig.begin(manifest(count=2, image="one"))

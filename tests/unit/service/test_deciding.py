@@ -9,7 +9,7 @@ from bayplan.model import errors
 from bayplan.model.plan import Doubt, Outcome, Plan
 from bayplan.planner import planning
 from bayplan.planner.budget import Budget
-from bayplan.service import adviser, paging
+from bayplan.service import paging
 from tests.unit.service import story
 from tests.unit.service.story import (
     ADMIN,
@@ -93,10 +93,12 @@ class PlanTest(story.EngineTest):
         )
         self.assertEqual("planned", self.client.plan(ALPHA, wish)["outcome"])
 
-    def test_a_quota_that_cannot_be_read_is_a_warning(self):
+    def test_a_quota_that_cannot_be_read_stops_the_request(self):
         self.start()
         self.patch(self.engine.tracker, "quota", lambda project: None)
-        self.assertIn(adviser.QUOTA_WARNING, self.reserve()["warnings"])
+        error = self.assertRaises(errors.Unavailable, self.reserve)
+        self.assertIn("quota cannot be read", str(error))
+        self.assertEqual([], list(self.client.list_holds(ADMIN)))
 
     def test_a_snapshots_images_are_checked(self):
         self.start(cloud_doc(images=["debian"]))

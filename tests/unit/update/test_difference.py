@@ -136,15 +136,18 @@ class DriftTest(UpdateCase):
             self.changes(app()),
         )
 
-    def test_one_in_error_is_replaced_even_with_no_host(self):
-        for host in ("h2", None):
-            self.drifted(state="error", host=host)
-            self.assertEqual(["create w-1", "[delete w-1]"], self.told(app()))
-
-    def test_unless_it_is_protected_when_a_reboot_is_tried(self):
+    def test_one_in_error_gets_a_reboot(self):
         self.drifted(state="error")
 
-        self.assertEqual(["restart w-1"], self.told(app(protected=True)))
+        self.assertEqual(["restart w-1"], self.told(app()))
+
+    def test_one_in_error_with_no_host_is_replaced_only_on_request(self):
+        self.drifted(state="error", host=None)
+
+        self.assertIn("--recreate w-1", self.plan(app()).doubt.message)
+        self.assertEqual(
+            ["create w-1", "[delete w-1]"], self.told(app(), recreate={"w-1"})
+        )
 
     def test_a_resize_left_unconfirmed_is_ended_first(self):
         self.drifted(state="resized", flavor="c4", also_on=["h3"])
@@ -178,7 +181,9 @@ class DriftTest(UpdateCase):
         hostless = b.server("app/w-1", None, "c2", state="error")
         self.given(app(), "h1", hostless, quota={"VCPU": 4})
 
-        self.assertEqual(["delete w-1", "create w-1"], self.told(app()))
+        self.assertEqual(
+            ["delete w-1", "create w-1"], self.told(app(), recreate={"w-1"})
+        )
 
     def test_an_unconfirmed_resize_ends_before_its_server_is_replaced(self):
         self.drifted(state="resized", also_on=["h3"])

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator
 from bayplan.formats import Doc
 from bayplan.formats.html import effects, graph, hosts, page
 from bayplan.formats.html.page import Note
-from bayplan.formats.text import changes
+from bayplan.formats.text import changes, drift
 from bayplan.formats.text.layout import ALARM, counted
 from bayplan.model.cloud import Cloud
 
@@ -65,6 +65,13 @@ def _notes(doc: Doc) -> Iterator[Note]:
         yield Note("warn", "Downtime", downtime["message"])
     if mended := doc.get("mended"):
         yield Note("good", "Mends", ", ".join(mended))
+    for each in doc.get("drift", ()):
+        found, remedy = changes.value(each["found"]), drift.remedy(each)
+        text = f"{each['id']} has {each['name']} {found}: {remedy}."
+        yield Note("warn", "Drift", text)
+    for each in doc.get("claimants", ()):
+        text = f"{each['uuid']} only claims to be {each['id']}, and stays."
+        yield Note("warn", "Not a member", text)
     for shortfall in doc["shortfalls"]:
         yield Note("warn", "Short", shortfall["message"])
     for warning in doc["warnings"]:

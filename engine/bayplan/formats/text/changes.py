@@ -10,6 +10,7 @@ from bayplan.formats.text.layout import (
     counted,
     escaped,
     first,
+    listing,
     paragraph,
     sections,
 )
@@ -17,6 +18,7 @@ from bayplan.formats.text.names import group_of, named
 
 _MAX_BLOCKS = 24
 _MAX_LINES = 12
+_MAX_VICTIMS = 24
 _DIGEST = 12
 _INDENT = " " * 6
 
@@ -70,6 +72,17 @@ def blocks(doc: Doc) -> Iterator[str]:
         alike[stem, change["way"], names, course].append(change)
     shown, more = first(_MAX_BLOCKS, list(alike.values()))
     return sections(*(_block(c, steps[c[0]["id"]]) for c in shown), more)
+
+
+def victims(doc: Doc) -> list[str]:
+    """Name each server that is deleted or loses its disk, as Nova knows it."""
+    rows = [
+        (c["way"], c["id"], c.get("name"), c["uuid"], c.get("host"))
+        for c in sorted(doc["changes"], key=lambda c: _gravity(c["way"]))
+        if c["uuid"] and (_look(c["way"]).destructive or c["way"] == "detach")
+    ]
+    headings = "LOSS", "SERVER", "NAME", "UUID", "HOST"
+    return listing(_MAX_VICTIMS, headings, rows)
 
 
 def _stage(step: Doc) -> str:
@@ -131,27 +144,27 @@ def difference_lines(
     elif name == "rules" and isinstance(after, list):
         yield f"to keep {', '.join(after)}"
     elif name == "request":
-        yield f"{_value(after)} was asked for"
+        yield f"{value(after)} was asked for"
     else:
         yield _arrow(name, before, after)
 
 
 def _arrow(name: str, before: object, after: object) -> str:
-    return f"{name}: {_value(before)} -> {_value(after)}"
+    return f"{name}: {value(before)} -> {value(after)}"
 
 
-def _value(value: object) -> str:
-    match value:
+def value(given: object) -> str:
+    match given:
         case None | []:
             return "(none)"
         case list():
-            return f"[{', '.join(map(_value, value))}]"
+            return f"[{', '.join(map(value, given))}]"
         case dict():
-            pairs = (f"{key}: {_value(each)}" for key, each in value.items())
+            pairs = (f"{key}: {value(each)}" for key, each in given.items())
             return f"{{{', '.join(pairs)}}}"
         case bool():
-            return str(value).lower()
-    return str(value) or '""'
+            return str(given).lower()
+    return str(given) or '""'
 
 
 def totals(doc: Doc) -> Iterator[str]:

@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
 from bayplan.formats import Doc
-from bayplan.formats.text import belongings, changes
+from bayplan.formats.text import belongings, changes, drift
 from bayplan.formats.text.layout import (
     counted,
     escaped,
@@ -29,10 +29,13 @@ _notes = functools.partial(notes, _MAX_NOTES)
 
 def plan(doc: Doc) -> Iterator[str]:
     undecided = doc.get("undecided")
+    drifted = ", with drift" if doc.get("drift") else ""
     return sections(
-        [escaped(f"{doc['deployment']}: {doc['outcome']}")],
+        [escaped(f"{doc['deployment']}: {doc['outcome']}{drifted}")],
         _servers(doc),
+        drift.tables(doc),
         changes.blocks(doc),
+        changes.victims(doc),
         belongings.addresses(doc),
         belongings.volumes(doc),
         belongings.attachments(doc),
@@ -70,7 +73,12 @@ def _servers(doc: Doc) -> Iterator[str]:
     if len(servers) > _MAX_ROWS:
         yield from _groups(servers, columns)
         return
-    actions = {change["id"]: change["way"] for change in doc["changes"]}
+    # An obsolete server may share its id with one that stays.
+    actions = {
+        change["id"]: change["way"]
+        for change in doc["changes"]
+        if change["status"] != "obsolete"
+    }
     yield from table(
         ["ACTION", "SERVER", "FLAVOR", *map(str.upper, columns)],
         (

@@ -8,7 +8,6 @@ from bayplan.openstack.acting import (
     balancing,
     fitting,
     networking,
-    ports,
     tenant_images,
 )
 from bayplan.openstack.acting.job import Job
@@ -74,6 +73,7 @@ def update(job: Job) -> Result:
         tags=sorted(tags.intersection(server["tags"])),
     )
     wanted |= job.to_restore.get("metadata", {})
+    wanted[MEMBER_KEY] = str(job.task.step.server)
     tags.update(job.to_restore.get("tags", ()))
     for key in dict(was.metadata).keys() - wanted.keys():
         _unset(job, key)
@@ -82,13 +82,7 @@ def update(job: Job) -> Result:
     tags |= set(server["tags"]).difference(was.tags)
     if tags != set(server["tags"]):
         nova.send("PUT", f"{job.path}/tags", {"tags": sorted(tags)})
-    rewired = networking.differ(was, spec)
-    if rewired:
-        networking.reconnect(job)
-    if was.security_groups != spec.security_groups or (
-        rewired and spec.security_groups
-    ):
-        ports.secure(job, ports.of_server(job))
+    rewired = networking.update(job)
     if rewired or was.tags != spec.tags:
         fitting.dress(job)
     if was.balancer != spec.balancer:

@@ -17,26 +17,26 @@ Need = tuple[Way, Difference]
 # Nova's vm_states.
 RUNNING = frozenset({"active", "resized", "building"})
 BROKEN = frozenset({"error", "soft-delete"})
-STOPPED = "stopped"
+# No step but a delete can be trusted on a server in one of these.
+UNTOUCHABLE = ("shelved", "shelved_offloaded", "rescued", "soft-delete")
 
 
-def needs(
-    cloud: Cloud, server: Server, was: Group, spec: Group, flavor: Flavor
-) -> Iterator[Need]:
-    yield from _of_flavor(server, flavor)
-    yield from of_contents(was, spec)
-    yield from _of_zone(cloud, server, spec)
-    yield from _of_state(server, spec)
+def same_flavor(one: Flavor, other: Flavor) -> bool:
+    return one.name == other.name and one.size == other.size
 
 
-def _of_flavor(server: Server, flavor: Flavor) -> Iterator[Need]:
+def shrinks(old: Flavor, new: Flavor, boot_from_volume: bool) -> bool:
+    """Nova cannot make a disk smaller."""
+    root = 0 if boot_from_volume else old.disk_gb
+    return new.disk_gb < root or new.ephemeral_gb < old.ephemeral_gb
+
+
+def of_flavor(server: Server, flavor: Flavor) -> Iterator[Need]:
     own = server.flavor
-    if own.name == flavor.name and own.size == flavor.size:
+    if same_flavor(own, flavor):
         return
     yield Way.RESIZE, Difference("flavor", own.name, flavor.name)
-    root = 0 if server.boot_from_volume else own.disk_gb
-    if flavor.disk_gb < root or flavor.ephemeral_gb < own.ephemeral_gb:
-        # Nova cannot make a disk smaller.
+    if shrinks(own, flavor, server.boot_from_volume):
         sizes = (f"{f.disk_gb + f.ephemeral_gb} GB" for f in (own, flavor))
         yield Way.REPLACE, Difference("disk", *sizes)
 
@@ -91,7 +91,7 @@ def _root(spec: Group) -> str:
     return f"volume of {spec.volume_gb} GB" if spec.volume_gb else "volume"
 
 
-def _of_zone(cloud: Cloud, server: Server, spec: Group) -> Iterator[Need]:
+def of_zone(cloud: Cloud, server: Server, spec: Group) -> Iterator[Need]:
     if (
         not spec.zones
         or not server.hosts
@@ -105,14 +105,18 @@ def _of_zone(cloud: Cloud, server: Server, spec: Group) -> Iterator[Need]:
         yield way, Difference("zone", zone, list(spec.zones))
 
 
-def _of_state(server: Server, spec: Group) -> Iterator[Need]:
-    difference = Difference("state", told(server), spec.state.value)
-    if server.state in BROKEN:
-        # A hard reboot often clears an error, and costs no data.
-        gently = spec.protected and server.host and server.state == "error"
-        yield Way.RESTART if gently else Way.REPLACE, difference
-    elif server.state == "resized" or told(server) != spec.state:
-        yield Way.IN_PLACE, difference
+def of_state(server: Server, spec: Group) -> Iterator[Need]:
+    if told(server) != spec.state:
+        difference = Difference("state", told(server), spec.state.value)
+        yield way_from(server), difference
+
+
+def way_from(server: Server) -> Way:
+    """Say what brings a server from its state to one that was asked for."""
+    if server.state in UNTOUCHABLE or not server.hosts:
+        return Way.REPLACE
+    # A hard reboot often clears an error, and costs no data.
+    return Way.RESTART if server.state == "error" else Way.IN_PLACE
 
 
 def told(server: Server) -> str:
@@ -124,7 +128,7 @@ def told(server: Server) -> str:
 def reusable(kept: Kept, spec: Group) -> tuple[Kept, Kept | None]:
     """Divide what was kept into what still suits, and what does not."""
     changed = {each.name for _, each in of_contents(kept.spec, spec)}
-    stale = Kept(kept.spec)
+    stale = Kept(kept.spec, deletes_root=kept.deletes_root)
     if kept.ports and "networks" in changed:
         stale = dataclasses.replace(stale, ports=kept.ports)
         kept = dataclasses.replace(kept, ports=())

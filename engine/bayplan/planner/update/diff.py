@@ -16,13 +16,18 @@ from bayplan.model.ledger import Kept, Slot
 from bayplan.model.plan import Difference, Way
 from bayplan.model.server import Server
 from bayplan.planner.request import Request, Wanted, resolve
-from bayplan.planner.update import adoption, comparing
+from bayplan.planner.update import (
+    adoption,
+    comparing,
+    drifting,
+    needing,
+    spelling,
+)
 from bayplan.planner.update.furnishing import Furnisher
 from bayplan.planner.update.pair import Pair
 from bayplan.planner.update.stock import Stock
 
 _CREATE = frozenset([Way.CREATE])
-_UNTOUCHABLE = ("shelved", "shelved_offloaded", "rescued")
 
 
 class Diff(NamedTuple):
@@ -47,20 +52,26 @@ def diff(cloud: Cloud, deployment: Deployment, intent: Intent) -> Diff:
     for name, wanted in request.groups.items():
         listed = list(pairing.of_group(wanted))
         # A group that shrinks first drops those that can only be deleted,
-        # and then those whose addresses it no longer lists.
+        # then those in ERROR, and then those whose addresses are not listed.
         listed = _without(listed, lambda pair: trouble(cloud, pair))
+        listed = _without(listed, _is_broken)
         listed = _without(listed, furnisher.must_readdress)
         pairs += listed
         if more := sum(bool(p.spec) for p in listed) - wanted.group.count:
             surplus[name] = more
     pairs = furnisher.furnished(pairs)
+    if intent.scope:
+        # What another group's lost member has left stays as it is.
+        pairs = [
+            p for p in pairs if p.server or p.member.group == intent.scope
+        ]
     if not intent.missing_only:
-        pairs = list(_with_stale_balancers(pairs, request))
+        pairs = list(_with_stale_balancers(pairs, request, intent.scope))
     return Diff(request, pairs, surplus, stock)
 
 
 def _with_stale_balancers(
-    pairs: Sequence[Pair], request: Request
+    pairs: Sequence[Pair], request: Request, scope: str | None
 ) -> Iterator[Pair]:
     """A member that vanished, and is not made again, has no step to leave by.
 
@@ -77,7 +88,8 @@ def _with_stale_balancers(
     for pair in pairs:
         balancer = pair.server and pair.spec and pair.spec.balancer
         names = balancer.members if balancer and not pair.ends else ()
-        if count := sum(gone.get(name, 0) for name in names):
+        count = sum(gone.get(name, 0) for name in names)
+        if count and scope in (None, *names):
             listed = count + sum(there[name] for name in names)
             difference = Difference("members", listed, listed - count)
             pair = pair.needing(Way.IN_PLACE, difference)
@@ -94,10 +106,15 @@ def _without(pairs: list[Pair], unfit: Callable[[Pair], object]) -> list[Pair]:
     candidates = (
         pair
         for pair in reversed(pairs)
-        if pair.spec and pair.member.number not in named and unfit(pair)
+        if pair.spec and pair.member.number not in named
+        if not pair.adopted and unfit(pair)
     )
     dropped = set(itertools.islice(candidates, max(0, spare)))
     return [pair.dropped() if pair in dropped else pair for pair in pairs]
+
+
+def _is_broken(pair: Pair) -> bool:
+    return pair.server is not None and pair.server.state == "error"
 
 
 def trouble(cloud: Cloud, pair: Pair) -> str | None:
@@ -105,12 +122,17 @@ def trouble(cloud: Cloud, pair: Pair) -> str | None:
     server, fleet = pair.server, cloud.fleet
     if server is None or (pair.ends and pair.way is not Way.DETACH):
         return None
-    if server.state in _UNTOUCHABLE:
-        return f"{pair.member} is {server.state.partition('_')[0]}"
+    if pair.left_alone and pair.old and pair.old.host in fleet:
+        return None
+    if server.state in comparing.UNTOUCHABLE:
+        state = server.state.partition("_")[0].replace("delete", "deleted")
+        return f"{pair.member} is {state}"
     if pair.old is None or pair.old.host not in fleet:
         return f"{pair.member} is on no known host"
     if pair.ways and fleet[pair.old.host].state is HostState.DOWN:
         return f"{pair.member} would have to change, and its host is down"
+    if pair.arrival and pair.keeps_drifted("flavor"):
+        return f"{pair.member} would have to move, and has another flavor"
     return None
 
 
@@ -119,7 +141,7 @@ def _check_names(request: Request, intent: Intent) -> None:
         return
     known = set(request.groups)
     for server in request.cloud.servers_of(request.deployment.key):
-        known.update(_names(server))
+        known.update(needing.names(server))
     for what in ("restart", "recreate"):
         for word in sorted(getattr(intent, what) - known):
             raise InvalidInput(
@@ -128,16 +150,13 @@ def _check_names(request: Request, intent: Intent) -> None:
             )
 
 
-def _names(server: Server) -> set[str]:
-    assert server.member
-    member = server.member
-    return {server.key, member.group, member.name, str(member)}
-
-
 def _lost(pair: Pair) -> Pair:
     assert pair.spec
     state = Difference("state", "missing", pair.spec.state.value)
-    return dataclasses.replace(pair, lost=True, differences=(state,))
+    drift = drifting.missing(pair.member, pair.spec.state)
+    return dataclasses.replace(
+        pair, lost=True, differences=(state,), drift=(drift,)
+    )
 
 
 class _Pairing:
@@ -159,7 +178,6 @@ class _Pairing:
             numbered.setdefault(server.member.number, []).append(server)
         self._detached: dict[str, dict[int, Kept]] = {}
         roster = self._cloud.ledger.roster(deployment.key)
-        self._out = roster.out
         self._balanced = deployment.balanced
         # When all is removed, the balancers go first, and nobody need leave.
         self._ever_balanced = (
@@ -169,7 +187,9 @@ class _Pairing:
         )
         self._specifications: dict[object, tuple[Group, Group]] = {}
         self._owed: dict[str, set[int]] = {}
-        for member in (*intent.owed, *stock.has):
+        claimants = self._cloud.claimants_of(deployment.key)
+        contested = (m for m, some in claimants.items() if len(some) > 1)
+        for member in (*intent.owed, *stock.has, *contested):
             self._owed.setdefault(member.group, set()).add(member.number)
         self._holders = stock.holders
         for member, kept in roster.detached.items():
@@ -260,7 +280,9 @@ class _Pairing:
         pair = dataclasses.replace(pair, was=kept.spec, kept=kept)
         if detached:
             return pair
-        found = [each for _, each in comparing.of_contents(kept.spec, spec)]
+        was = spelling.respelled(self._cloud, kept.spec, spec)
+        kept = dataclasses.replace(kept, spec=was)
+        found = [each for _, each in comparing.of_contents(was, spec)]
         found.append(Difference("state", "detached", spec.state.value))
         kept, purged = comparing.reusable(kept, spec)
         return dataclasses.replace(
@@ -272,46 +294,18 @@ class _Pairing:
         )
 
     def _existing(self, server: Server, wanted: Wanted, spec: Group) -> Pair:
-        pair = dataclasses.replace(
-            self._as_it_is(server, wanted.group),
-            spec=spec,
-            flavor=wanted.flavor,
+        cloud, pair = self._cloud, self._as_it_is(server, wanted.group)
+        assert pair.was
+        was = spelling.respelled(cloud, pair.was, spec, server)
+        return needing.compared(
+            cloud,
+            dataclasses.replace(
+                pair, was=was, spec=spec, flavor=wanted.flavor
+            ),
+            self._intent,
+            adopting=server.key in self._adopted,
+            balanced=spec.name in self._balanced,
         )
-        was = pair.was
-        assert was
-        if self._intent.missing_only:
-            return dataclasses.replace(
-                pair, spec=was, flavor=server.flavor, left_alone=True
-            )
-        if server.key in self._adopted:
-            owner = Difference("owner", None, str(pair.member))
-            pair = pair.needing(Way.IN_PLACE, owner)
-        if spec.state is RunState.DETACHED:
-            state = Difference("state", comparing.told(server), "detached")
-            return pair.needing(Way.DETACH, state)
-        for need in comparing.needs(
-            self._cloud, server, was, spec, wanted.flavor
-        ):
-            pair = pair.needing(*need)
-        left_out = server.key in self._out and spec.name in self._balanced
-        if left_out and pair.wanted_up:
-            pair = pair.needing(
-                Way.IN_PLACE, Difference("balanced", False, True)
-            )
-        names = _names(server)
-        if names & self._intent.recreate:
-            request = Difference("request", None, "recreate")
-            pair = pair.needing(Way.REPLACE, request)
-        elif names & self._intent.restart and pair.serving and pair.wanted_up:
-            request = Difference("request", None, "restart")
-            pair = pair.needing(Way.RESTART, request)
-        if server.key in self._adopted and pair.way is Way.REPLACE:
-            why = ", ".join(each.name for each in pair.differences[1:])
-            raise InvalidInput(
-                f"{pair.member} cannot adopt {server.name!r} without "
-                f"replacing it ({why})"
-            )
-        return pair
 
     def _as_it_is(self, server: Server, group: Group) -> Pair:
         assert server.member
@@ -340,6 +334,9 @@ class _Pairing:
             )
         if left := cloud.left_behind(server):
             residue = self._room(server, *left)
+        adopted = server.key in self._adopted or cloud.was_adopted(server)
+        if adopted and not group.unprotected:
+            group = dataclasses.replace(group, protected=True)
         return Pair(
             server.member,
             group,
@@ -350,6 +347,7 @@ class _Pairing:
             zone=server.pinned_zone,
             serving=running and old is not None,
             balanced=server.member.group in self._ever_balanced,
+            adopted=adopted,
         )
 
     def _specification(

@@ -10,7 +10,7 @@ from bayplan.model.deployment import Group, Member, RunState, Strategy
 from bayplan.model.estate import NOTHING, Belongings
 from bayplan.model.flavor import Flavor
 from bayplan.model.ledger import Kept, Slot
-from bayplan.model.plan import Difference, ServerChange, Status, Way
+from bayplan.model.plan import Difference, Drift, ServerChange, Status, Way
 from bayplan.model.server import Server
 from bayplan.model.step import Action
 from bayplan.planner.update.kit import EMPTY, Kit
@@ -62,6 +62,7 @@ class Pair:
     left_alone: bool = False
     # Whether Bayplan did not make the server, and so cannot make it again.
     adopted: bool = False
+    drift: tuple[Drift, ...] = ()
 
     @property
     def key(self) -> str | None:
@@ -203,7 +204,8 @@ class Pair:
         if self.kit.erases and self.kit.sheds.volume:
             return True
         if self.purged:
-            return self.purged.root_volume is not None
+            doomed = self.purged.deletes_root is not False
+            return doomed and self.purged.root_volume is not None
         if self.server and self.way is Way.DETACH:
             return not self.server.boot_from_volume
         return self.server is not None and self.way in _DESTRUCTIVE
@@ -211,9 +213,19 @@ class Pair:
     def differs(self, name: str) -> bool:
         return any(each.name == name for each in self.differences)
 
-    def needing(self, way: Way, difference: Difference) -> Self:
+    def keeps_drifted(self, name: str) -> bool:
+        """Say whether it stays unlike its manifest, as mending costs data."""
+        return not self.ends and any(
+            each.name == name and each.costs_data for each in self.drift
+        )
+
+    def needing(
+        self, way: Way, difference: Difference, asked: bool = True
+    ) -> Self:
+        """`update.replace` is only for what a manifest has `asked` for."""
         # Adoption is for servers that cannot simply be made again.
-        replaceable = self.group.update.replace and not self.differs("owner")
+        dear = self.differs("owner") or (self.adopted and self.group.protected)
+        replaceable = asked and self.group.update.replace and not dear
         if replaceable and way in (Way.MIGRATE, Way.RESIZE, Way.REBUILD):
             way = Way.REPLACE
         return dataclasses.replace(
@@ -242,5 +254,11 @@ class Pair:
         elif self.was is None and not self.lost:
             status = Status.NEW
         return ServerChange(
-            str(self.member), status, self.way, self.key, self.differences
+            str(self.member),
+            status,
+            self.way,
+            self.key,
+            self.differences,
+            self.server.name if self.server else None,
+            self.server.host if self.server else None,
         )

@@ -12,6 +12,7 @@ import numpy as np
 
 from bayplan.model.draft import Draft
 from bayplan.model.fleet import ZONE
+from bayplan.model.intent import Intent
 from bayplan.model.plan import Difference, Way
 from bayplan.model.rule import Rule, RuleType
 from bayplan.model.server import Server
@@ -44,12 +45,12 @@ def disturbs(request: Request) -> bool:
 class Choices:
     """Each choice is all the pairs, with some dropped and some moved."""
 
-    def __init__(
-        self, diff: Diff, budget: Budget, moving: bool = True
-    ) -> None:
-        """Unless `moving`, those who stay must break no rule."""
+    def __init__(self, diff: Diff, budget: Budget, intent: Intent) -> None:
         self._diff, self._budget = diff, budget
-        request = diff.request
+        request, moving = (
+            diff.request,
+            not (intent.hands_off or intent.missing_only),
+        )
         self._stayers = [pair for pair in diff.pairs if pair.stays]
         self._everyone = np.ones(len(self._stayers), np.bool_)
         rules = request.deployment.on_hosts().rules
@@ -65,6 +66,17 @@ class Choices:
             s.rule for s in self._hard if s.offenders(self._everyone).any()
         ]
         self._movable = self._tied(rules) if moving else set()
+        # A move is planned for the group's flavor, so it needs that flavor.
+        self._fixed = {
+            pair
+            for pair in self._stayers
+            if (intent.scope and pair.left_alone)
+            or pair.keeps_drifted("flavor")
+        }
+        recorded = request.cloud.ledger.deployments.get(request.deployment.key)
+        new = set(self._broken).difference(recorded.rules if recorded else ())
+        # Whether it is the manifest that makes servers move, and not drift.
+        self._asked = not intent.partial and bool(new or not self._broken)
         self._named = {
             (name, each.number)
             for name in diff.surplus
@@ -80,7 +92,7 @@ class Choices:
         self._candidates = [
             at
             for at, pair in enumerate(self._stayers)
-            if pair.member.group in self._movable or self._droppable(pair)
+            if self._may_move(pair) or self._droppable(pair)
         ]
 
     @property
@@ -93,20 +105,32 @@ class Choices:
         few = len(self._candidates) <= MOST_CANDIDATES
         return not self._candidates or (few and not self._budget.quick)
 
+    @property
+    def in_the_way(self) -> tuple[list[str], list[Pair]]:
+        """The broken rules, and the servers in them that may not move."""
+        names = {name for rule in self._broken for name in rule.members}
+        fixed = [pair for pair in self._fixed if pair.member.group in names]
+        fixed.sort(key=lambda pair: pair.member)
+        return [rule.name for rule in self._broken], fixed
+
     def __iter__(self) -> Iterator[list[Pair]]:
         """Yield choices, those with the fewest moves first."""
+        for leaving in self._leavers():
+            if self._fixed.isdisjoint(self._divide(leaving)[1]):
+                yield self._pairs(leaving)
+
+    def _leavers(self) -> Iterator[list[int]]:
         first = self._greedy()
         if not self._moves(first) or not self._enumerable:
-            yield self._pairs(first)
+            yield first
             others = self._all() if self._enumerable else self._wider(first)
             for leaving in others:
                 if self._likeness(leaving) != self._likeness(first):
-                    yield self._pairs(leaving)
+                    yield leaving
             return
         found = {self._likeness(each): each for each in self._all()}
         found.pop(self._likeness(first), None)
-        for leaving in sorted([first, *found.values()], key=self._moves):
-            yield self._pairs(leaving)
+        yield from sorted([first, *found.values()], key=self._moves)
 
     def exchanges(self, pairs: Sequence[Pair]) -> Iterator[list[Pair]]:
         """Yield a choice again, dropping others of those that leave anyway.
@@ -170,6 +194,9 @@ class Choices:
             bound.update(*joined)
         return bound
 
+    def _may_move(self, pair: Pair) -> bool:
+        return pair.member.group in self._movable and pair not in self._fixed
+
     def _droppable(self, pair: Pair) -> bool:
         return (
             pair.spec is not None
@@ -198,8 +225,9 @@ class Choices:
         for name, loose in self._loose.items():
             while spare[name] > len(loose):
                 take(droppable & (groups == name))
+        free = np.array([p not in self._fixed for p in self._stayers], bool)
         while (offending := ranking.hard > 0).any():
-            take(offending)
+            take(offending & free if (offending & free).any() else offending)
         return leaving
 
     def _wider(self, first: list[int]) -> Iterator[list[int]]:
@@ -208,8 +236,7 @@ class Choices:
         rest = [
             at
             for at in reversed(self._candidates)
-            if at not in gone
-            and self._stayers[at].member.group in self._movable
+            if at not in gone and self._may_move(self._stayers[at])
         ]
         count = 0
         while count < len(rest):
@@ -232,7 +259,7 @@ class Choices:
         staying[list(leaving)] = False
         return (
             len(dropped) == sum(self._diff.surplus.values())
-            and all(pair.member.group in self._movable for pair in moved)
+            and all(map(self._may_move, moved))
             and not any(s.offenders(staying).any() for s in self._hard)
         )
 
@@ -241,7 +268,15 @@ class Choices:
         pairs = (self._stayers[at] for at in leaving)
         return frozenset(
             Counter(
-                (p.member.group, p.host, p.zone, p.serving, self._droppable(p))
+                (
+                    p.member.group,
+                    p.host,
+                    p.zone,
+                    p.serving,
+                    p.adopted,
+                    self._droppable(p),
+                    p in self._fixed,
+                )
                 for p in pairs
             ).items()
         )
@@ -267,7 +302,7 @@ class Choices:
         return [
             pair.dropped()
             if pair in dropped
-            else pair.needing(Way.MIGRATE, self._why(pair))
+            else pair.needing(Way.MIGRATE, self._why(pair), self._asked)
             if pair in moved
             else pair
             for pair in self._diff.pairs
@@ -293,6 +328,7 @@ class _Ranking:
             self._count(strain, 1)
             for at in strain.servers.tolist():
                 self._strains_of[at].append(strain)
+        self._made = np.array([not p.adopted for p in stayers], np.int64)
         self._idle = np.array([not p.serving for p in stayers], np.int64)
         self._numbers = np.array([p.member.number for p in stayers], np.int64)
 
@@ -302,6 +338,7 @@ class _Ranking:
         for key in (
             hard,
             droppable,
+            self._made,
             soft,
             crowding,
             self._idle,
@@ -324,9 +361,14 @@ class _Ranking:
         )
 
 
-def _worth(pair: Pair) -> tuple[bool, bool, int]:
+def _worth(pair: Pair) -> tuple[bool, bool, bool, int]:
     """Order servers so that the least missed come first."""
-    return pair.serving, pair.was is not None, -pair.member.number
+    return (
+        pair.adopted,
+        pair.serving,
+        pair.was is not None,
+        -pair.member.number,
+    )
 
 
 def _strains(

@@ -3,8 +3,9 @@
 from collections import Counter
 from collections.abc import Iterator
 
+from bayplan.model import scope
 from bayplan.model.cloud import Cloud
-from bayplan.model.deployment import Deployment
+from bayplan.model.deployment import Deployment, Member
 from bayplan.model.fleet import ZONE, HostState
 from bayplan.model.intent import PLAIN, Intent
 from bayplan.model.plan import Plan, Shortfall
@@ -21,12 +22,15 @@ def faults(
     cloud: Cloud, deployment: Deployment, plan: Plan, intent: Intent = PLAIN
 ) -> list[str]:
     """Say what is wrong with carrying the plan out on this cloud."""
+    cloud, deployment = scope.narrowed(cloud, deployment, intent.scope)
     try:
         story, order = Story(cloud, deployment, plan), Order(plan)
         outcome = _Outcome(story)
         found = [
             *outcome.wrong_servers(),
             *outcome.wrong_hosts(),
+            *(() if intent.partial else outcome.wrong_zones()),
+            *_out_of_scope(story, intent.scope),
             *Transit(story, order).faults(),
             *hosts.trespasses(
                 story.rest, deployment.key, [a.host for a in story.arrivals]
@@ -56,8 +60,19 @@ def _violations(story: Story) -> Iterator[str]:
             (recorded and recorded.groups.get(name)) or cloud.applied(server)
         )
         spared = step.keeps and server.boot_from_volume
-        if group and group.protected and not spared:
+        adopted = cloud.was_adopted(server) and not (
+            group and group.unprotected
+        )
+        if (adopted or (group and group.protected)) and not spared:
             yield f"{step.server} is protected"
+
+
+def _out_of_scope(story: Story, name: str | None) -> Iterator[str]:
+    """A balancer's own `join` only renews its list of members."""
+    for step in story.plan.steps if name else ():
+        member = Member.parse(step.server or "")
+        if member and member.group != name and step.action is not Action.JOIN:
+            yield f"{step.server} is not of {name}"
 
 
 def shortfalls(
@@ -140,9 +155,16 @@ class _Outcome:
                 yield f"{a.member} cannot leave its host"
             if a.server.pinned_zone not in (None, a.host.domain(ZONE)):
                 yield f"{a.member} is pinned to another zone"
+
+    def wrong_zones(self) -> Iterator[str]:
+        """A server that Nova has pinned elsewhere stays, as drift."""
         for name, servers in self.servers.items():
             group = self.deployment.groups.get(name)
-            zones = {s.host.domain(ZONE) for s in servers if s.key}
+            zones = {
+                s.host.domain(ZONE)
+                for s in servers
+                if s.key and not self.cloud.servers[s.key].pinned_zone
+            }
             if group and group.zones and not zones.issubset(group.zones):
                 yield f"{name} would stay outside its zones"
 

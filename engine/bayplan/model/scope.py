@@ -1,0 +1,61 @@
+"""A request that may change one group, as one that finds the rest in order."""
+
+import dataclasses
+from collections import Counter
+
+from bayplan.model.cloud import Cloud
+from bayplan.model.deployment import Deployment, Group, Member, RunState
+from bayplan.model.draft import Draft
+from bayplan.model.rule import RuleType
+
+
+def narrowed(
+    cloud: Cloud, deployment: Deployment, scope: str | None
+) -> tuple[Cloud, Deployment]:
+    """Have each other group ask for just the servers that it has on hosts.
+
+    They still count for the rules that they share with the group in scope.
+    """
+    if scope is None:
+        return cloud, deployment
+    draft, counted = Draft(cloud), set[Member]()
+    servers = cloud.servers_of(deployment.key)
+    for server in sorted(servers, key=lambda s: s.state != "active"):
+        assert server.member
+        name = server.member.group
+        if name == scope:
+            continue
+        placed = server.hosts and server.hosts[0] in cloud.fleet
+        if (
+            placed
+            and name in deployment.groups
+            and server.member not in counted
+        ):
+            counted.add(server.member)
+        else:
+            draft.put(dataclasses.replace(server, member=None))
+    counts = Counter(member.group for member in counted)
+    groups = {
+        name: group if name == scope else _with(group, counts[name])
+        for name, group in deployment.groups.items()
+    }
+    rules = tuple(
+        rule
+        for rule in deployment.rules
+        if scope in rule.members or rule.type is RuleType.EXCLUSIVE
+    )
+    roster = cloud.ledger.roster(deployment.key)
+    detached = {m: k for m, k in roster.detached.items() if m.group == scope}
+    ledger = cloud.ledger.with_roster(
+        deployment.key, dataclasses.replace(roster, detached=detached)
+    )
+    return (
+        dataclasses.replace(draft.build(), ledger=ledger),
+        dataclasses.replace(deployment, groups=groups, rules=rules),
+    )
+
+
+def _with(group: Group, count: int) -> Group:
+    return dataclasses.replace(
+        group, count=count, state=RunState.STARTED, servers=(), scaling=None
+    )

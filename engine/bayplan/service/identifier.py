@@ -1,0 +1,190 @@
+"""Puts on record the servers that can be shown to be a deployment's.
+
+A run records what it makes. This is for servers that no run has recorded:
+those of an earlier release, and those of a database that was lost.
+"""
+
+import contextlib
+import dataclasses
+import functools
+from collections.abc import Iterable, Iterator
+from http import HTTPStatus
+
+from bayplan.executor import identity
+from bayplan.executor.task import Performer
+from bayplan.model.cloud import Cloud
+from bayplan.model.deployment import DeploymentKey, Member
+from bayplan.model.run import Entry, Run
+from bayplan.model.server import Server
+from bayplan.openstack.api import SignInFailed
+from bayplan.service.books import Books
+from bayplan.service.recorder import no_manifest
+from bayplan.store.records import DeploymentRecord
+from bayplan.tracker.tracker import Tracker
+
+
+@contextlib.contextmanager
+def if_allowed() -> Iterator[None]:
+    """Skip a block in a project where Bayplan's user has no role."""
+    try:
+        yield
+    except SignInFailed as error:
+        if error.status != HTTPStatus.UNAUTHORIZED:
+            raise
+
+
+class Evidence:
+    """What Nova and the stored runs say of one deployment's servers."""
+
+    def __init__(
+        self, books: Books, performer: Performer, key: DeploymentKey
+    ) -> None:
+        self._books, self._key = books, key
+        self._performer = performer
+        self._marks = functools.cache(self._read_marks)
+        # One deployment's servers were mostly made by one run.
+        self._journal = functools.lru_cache(4)(books.store.runs.changes)
+
+    def made(self, server: str) -> bool:
+        """Say whether Bayplan booted it, to be one of this deployment's."""
+        return not self.late(server) and any(
+            run is None or run.deployment.key == self._key
+            for run, _ in self._makers(server)
+        )
+
+    def late(self, server: str) -> bool:
+        """Say whether it is from a boot that its step had given up on."""
+        return any(
+            run
+            and run.deployment.key == self._key
+            and identity.made_another(self._journal(run.id), step, server)
+            for run, step in self._makers(server)
+        )
+
+    @functools.cached_property
+    def adopted(self) -> set[str]:
+        return identity.adopted(self._entries())
+
+    def _read_marks(self, server: str) -> list[str]:
+        with if_allowed():
+            return self._performer.marks(self._key.project, server)
+        return []
+
+    def _makers(self, server: str) -> Iterator[tuple[Run | None, str]]:
+        for mark in self._marks(server):
+            run_id, _, step = mark.partition(".")
+            yield self._books.run(run_id), step
+
+    def _entries(self) -> Iterator[Entry]:
+        for run in self._books.store.runs.history(self._key):
+            if any(
+                group.adoptions for group in run.deployment.groups.values()
+            ):
+                yield from self._journal(run.id)
+
+
+def identify(
+    books: Books, tracker: Tracker, performer: Performer, key: DeploymentKey
+) -> None:
+    """Raises Unavailable if Nova has to be asked, and does not answer."""
+    evidence = Evidence(books, performer, key)
+    while True:
+        with books.locked():
+            cloud, before = tracker.snapshot(), books.deployments.get(key)
+            busy = bool(books.first_run(key))
+        start = before or DeploymentRecord(no_manifest(key), {}, managed=True)
+        after = _upgraded(cloud, start, evidence)
+        if not busy:
+            # Otherwise a claimant may be the server that is being booted.
+            after = _recovered(cloud, after, evidence)
+        if after == start:
+            return
+        with books.locked() as change:
+            if books.deployments.get(key) is before:
+                change.deployments[key] = after
+                books.commit(change)
+                return
+
+
+def _upgraded(
+    cloud: Cloud, record: DeploymentRecord, evidence: Evidence
+) -> DeploymentRecord:
+    """Decide on the servers that were known only by their metadata."""
+    unknown = {key for key, member in record.members.items() if not member}
+    if not unknown and not record.contested:
+        return record
+    rivals: dict[Member, list[Server]] = {}
+    taken = set()
+    for server in cloud.servers_of(record.deployment.key):
+        assert server.member
+        if server.key in unknown:
+            rivals.setdefault(server.member, []).append(server)
+        else:
+            taken.add(server.member)
+    for member, some in cloud.claimants_of(record.deployment.key).items():
+        for server in (s for s in some if s.key in record.contested):
+            rivals.setdefault(member, []).append(server)
+    # One in a cell that is down may be the original of one that seems alone.
+    unseen = unknown.intersection(record.servers) - cloud.servers.keys()
+    members = {k: m for k, m in record.members.items() if m or k in unseen}
+    contested: set[str] = set()
+    adopted = set(record.adopted)
+    for member, some in rivals.items():
+        keys, word = [s.key for s in some], _adoption(record, member)
+        alone = len(keys) == 1 and member not in taken
+        if alone and not unseen:
+            ours = keys
+        else:
+            ours = [
+                key
+                for key in keys
+                if key == word or evidence.made(key) or key in evidence.adopted
+            ]
+        members |= dict.fromkeys(ours, member)
+        adopted.update(
+            key
+            for key in ours
+            if key in evidence.adopted or (word and not evidence.made(key))
+        )
+        if alone and not ours:
+            members[keys[0]] = None
+        elif not ours and member not in taken:
+            contested.update(keys)
+    return dataclasses.replace(
+        record,
+        servers={k: v for k, v in record.servers.items() if k in members}
+        | _listed(cloud, members.keys() & record.contested),
+        members=members,
+        contested=frozenset(contested),
+        adopted=frozenset(adopted),
+    )
+
+
+def _recovered(
+    cloud: Cloud, record: DeploymentRecord, evidence: Evidence
+) -> DeploymentRecord:
+    """Take back a server that Bayplan made, if its id has no other."""
+    key = record.deployment.key
+    if not (claimants := cloud.claimants_of(key)):
+        return record
+    taken = {server.member for server in cloud.servers_of(key)}
+    taken.update(record.members.get(each) for each in record.servers)
+    found = {}
+    for member in claimants.keys() - taken:
+        ours = [s.key for s in claimants[member] if evidence.made(s.key)]
+        if len(ours) == 1:
+            found[ours[0]] = member
+    return dataclasses.replace(
+        record,
+        servers={**record.servers, **_listed(cloud, found)},
+        members={**record.members, **found},
+    )
+
+
+def _listed(cloud: Cloud, keys: Iterable[str]) -> dict[str, bool]:
+    return {key: bool(cloud.servers[key].hosts) for key in keys}
+
+
+def _adoption(record: DeploymentRecord, member: Member) -> str | None:
+    group = record.deployment.groups.get(member.group)
+    return group.adoptions.get(member.number) if group else None
