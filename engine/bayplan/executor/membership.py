@@ -1,10 +1,10 @@
-"""Who belongs behind a deployment's load balancers, partway through a run."""
+"""Who belongs behind a deployment's load balancers, at rest or in a run."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from bayplan.executor.task import Balancing
 from bayplan.model.cloud import Cloud
-from bayplan.model.deployment import DeploymentKey, Group, RunState
+from bayplan.model.deployment import DeploymentKey, Group, Member, RunState
 from bayplan.model.run import Entry
 from bayplan.model.step import Action
 
@@ -16,8 +16,12 @@ def _runs(state: str, spec: Group | None) -> bool:
 
 
 def of(
-    cloud: Cloud, key: DeploymentKey, started: Iterable[Entry]
+    cloud: Cloud,
+    key: DeploymentKey,
+    started: Iterable[Entry],
+    recorded: Mapping[str, Member | None],
 ) -> Balancing:
+    """`recorded` also has those that Nova does not list, as in a down cell."""
     servers = list(cloud.servers_of(key))
     specs = {server.key: cloud.applied(server) for server in servers}
     out = set(cloud.ledger.roster(key).out)
@@ -30,17 +34,27 @@ def of(
         ):
             specs[made] = step.spec
             out.add(made)
+    running = {
+        server.key: server.member
+        for server in servers
+        if server.member
+        and _runs(server.state, specs[server.key])
+        and server.key not in out
+    }
+    # One that an earlier release had on record may be yet to be identified.
+    claims = cloud.claims.get(key, {})
+    ours = {uuid: each or claims.get(uuid) for uuid, each in recorded.items()}
+    ours |= {server.key: server.member for server in servers}
     return Balancing(
         {
             uuid: spec.balancer
             for uuid, spec in specs.items()
             if spec and spec.balancer
         },
+        running,
         {
-            server.key: server.member
-            for server in servers
-            if server.member
-            and _runs(server.state, specs[server.key])
-            and server.key not in out
+            uuid: member
+            for uuid, member in ours.items()
+            if member and uuid not in running and uuid not in out
         },
     )

@@ -1,12 +1,12 @@
 """One step, as it is handed to whatever acts on the cloud."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
 from bayplan.model.attachments import Handover
 from bayplan.model.balancer import Balancer
-from bayplan.model.deployment import Group, Member
+from bayplan.model.deployment import DeploymentKey, Group, Member
 from bayplan.model.errors import BayplanError
 from bayplan.model.estate import (
     NOTHING,
@@ -62,6 +62,9 @@ class Balancing(NamedTuple):
 
     balancers: Mapping[str, Balancer]
     members: Mapping[str, Member]
+    # Those that are not known to run. Each stays where it is listed, for as
+    # long as it has that address: a balancer's own check is the better judge.
+    idle: Mapping[str, Member]
 
 
 class Supervisor(Protocol):
@@ -192,6 +195,11 @@ class Performer(Protocol):
 
     def discard(self, project: str, server: str) -> None:
         """Have a server deleted, and do not wait."""
+
+    def refresh_balancers(
+        self, key: DeploymentKey, wanted: Callable[[], Balancing]
+    ) -> bool:
+        """Give balancers today's members. Say whether none was too busy."""
 
     def perform(self, task: Task) -> Result:
         """Carry out any step but a drain or a wait.

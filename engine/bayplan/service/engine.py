@@ -26,6 +26,7 @@ from bayplan.service import (
 )
 from bayplan.service.adviser import Adviser
 from bayplan.service.applier import Applier
+from bayplan.service.balancer_watch import BalancerWatch
 from bayplan.service.books import Books
 from bayplan.service.committer import Committer
 from bayplan.service.conductor import Conductor
@@ -172,6 +173,15 @@ class Engine:
             time_limit,
         )
         self._sweeper = performer and Sweeper(self.books, tracker, performer)
+        self._balancers = performer and BalancerWatch(
+            self.books,
+            adviser,
+            tracker,
+            performer,
+            conf.tracker.service_interval,
+        )
+        if self._balancers:
+            self.listener.on_action = self._balancers.hear_of
         self._sentry = Sentry(recorder, adviser, tracker)
         self._steward = reviver and Steward(
             conf, recorder, tracker, mover, reviver
@@ -249,6 +259,8 @@ class Engine:
         yield "watch on holds", self.warden.tend, warden.INTERVAL
         if self._sweeper:
             yield "sweep for twins", self._sweeper.sweep, _SWEEP_INTERVAL
+        if self._balancers:
+            yield "watch on balancers", self._balancers.tend, _WATCH
         if self._steward:
             yield "watch on rules", self._sentry.look, _WATCH
             yield "automation", self._steward.tend, _WATCH

@@ -2,6 +2,7 @@
 
 import logging
 import threading
+from collections.abc import Callable
 from typing import Any
 
 import oslo_messaging
@@ -9,6 +10,7 @@ from oslo_config import cfg
 from oslo_messaging.notify import dispatcher, listener
 
 from bayplan.service import bus, logs
+from bayplan.tracker.payload import DATA
 from bayplan.tracker.tracker import Tracker
 
 _UNDECODABLE = "Failed to process message"
@@ -22,6 +24,8 @@ class NovaListener:
         tracker: Tracker,
     ) -> None:
         self.handled = 0
+        # Is given the UUID of a server on which Nova has ended an action.
+        self.on_action: Callable[[str], None] = lambda _: None
         self._tracker = tracker
         self.server = _server(conf, transport, _Dispatcher(self, tracker))
 
@@ -47,6 +51,8 @@ class NovaListener:
         self._tracker.notify(
             event_type, publisher_id, payload, metadata, cause
         )
+        if server := _acted_on(event_type, payload):
+            self.on_action(server)
         self.handled += 1
 
     error = info
@@ -62,6 +68,16 @@ class NovaListener:
         cause = type(record.exc_info[1]).__name__
         self._tracker.reject(None, f"it cannot be decoded ({cause})")
         return False
+
+
+def _acted_on(event_type: object, payload: object) -> str | None:
+    if not (str(event_type).endswith(".end") and isinstance(payload, dict)):
+        return None
+    data = payload.get(DATA)
+    key = data.get("uuid") if isinstance(data, dict) else None
+    # A legacy notification has another name for it.
+    key = key or payload.get("instance_id")
+    return key if isinstance(key, str) else None
 
 
 def declare_queues(

@@ -9,7 +9,7 @@ from typing import Any
 from oslo_context.context import RequestContext
 from oslo_log import log
 
-from bayplan.executor import errands, handover, membership
+from bayplan.executor import errands, handover
 from bayplan.executor.task import (
     COHORT,
     INSTEAD_OF,
@@ -33,6 +33,7 @@ from bayplan.model.errors import Unavailable
 from bayplan.model.moves import Move
 from bayplan.model.run import Entry, Failure, Run, StepStatus, Stopping
 from bayplan.model.step import ON_BELONGINGS, Action, Step
+from bayplan.service import balancer_watch
 from bayplan.service.adviser import Adviser
 from bayplan.service.lookout import Lookout
 from bayplan.service.recorder import Recorder
@@ -147,10 +148,10 @@ class Stepper:
         return self._run.deployment.user_data[digest]
 
     def balancing(self) -> Balancing:
-        with self._books.locked():
-            journal = self._books.journal(self._run.id)
-            started, cloud = journal.having(StepStatus.STARTED), self._cloud()
-        return membership.of(cloud, self._run.deployment.key, started)
+        around, key = self._around, self._run.deployment.key
+        return balancer_watch.balancing(
+            self._books, around.adviser, around.tracker, key
+        )
 
     def _is_cancelled(self) -> bool:
         """A group whose shelving has begun is off until it has arrived."""

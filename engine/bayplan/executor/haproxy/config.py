@@ -67,6 +67,11 @@ def render(
     return "\n".join("\n    ".join(lines) + "\n" for lines in sections)
 
 
+def listed(text: str) -> set[str]:
+    """Return the members' addresses in a file that `render` wrote."""
+    return set(re.findall(r"(?m)^ *server \S+ \[?([\da-f.:]+)\]?:\d+$", text))
+
+
 def _frontend(
     listener: Listener, at: _Address, sources: Sequence[str]
 ) -> Iterator[str]:

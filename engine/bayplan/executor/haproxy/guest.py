@@ -56,6 +56,14 @@ def metadata(config: str) -> dict[str, str]:
     }
 
 
+def configuration(found: dict[str, str]) -> str:
+    """Return the one in a server's metadata, which its owner may spoil."""
+    try:
+        return refresh.assemble(found).decode()
+    except (KeyError, ValueError, zlib.error):
+        return ""
+
+
 def user_data(config: str) -> str:
     """Return the cloud-config that makes a server a balancer."""
     # What fits in the metadata fits here too, with room for the script.

@@ -4,22 +4,20 @@ The engine cannot reach a guest. It puts the configuration into the server's
 metadata, where a script on the guest finds it.
 """
 
-import contextlib
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 
 from oslo_concurrency import lockutils
-from oslo_log import log
 
 from bayplan.executor.haproxy import config, guest
-from bayplan.executor.task import Result
+from bayplan.executor.task import Balancing, Result
 from bayplan.model.balancer import Balancer
 from bayplan.model.deployment import Member
+from bayplan.model.errors import Unavailable
 from bayplan.model.estate import Port
 from bayplan.openstack.acting import surveying
 from bayplan.openstack.acting.job import Job
-from bayplan.openstack.api import Json, Missing, segment
-
-LOG = log.getLogger(__name__)
+from bayplan.openstack.acting.site import Site
+from bayplan.openstack.api import Missing, segment
 
 # Nova takes metadata in no other. One that is being built refreshes itself.
 _LISTENING = ("ACTIVE", "SHUTOFF", "PAUSED", "SUSPENDED")
@@ -33,7 +31,7 @@ def join(job: Job) -> Result:
 
 
 def leave(job: Job) -> Result:
-    job.task.supervisor.sleep(refresh(job))
+    job.task.supervisor.sleep(refresh(job), "its load balancers to settle")
     return Result()
 
 
@@ -51,20 +49,44 @@ def refresh(job: Job) -> int:
     """Return how many seconds the running balancers need to settle."""
     member = Member.parse(job.task.step.server or "")
     assert member
-    settle = 0
-    # Or an older list of members could overwrite a newer one.
-    with lockutils.lock(
-        f"{job.site.project}/{member.deployment}", do_log=False
-    ):
-        balancers, members = job.task.supervisor.balancing()
-        ports = surveying.ports(job.site) if balancers else ()
-        for uuid, balancer in balancers.items():
-            networks = {port.network for port in ports if port.server == uuid}
-            text = _rendered(balancer, networks, members, ports)
-            with contextlib.suppress(Missing):
-                if _publish(job, uuid, guest.metadata(text)) == "ACTIVE":
-                    settle = max(settle, balancer.settle)
+
+    def published() -> tuple[int] | None:
+        wanted = job.task.supervisor.balancing
+        settle = publish(job.site, member.deployment, wanted)
+        return None if settle is None else (settle,)
+
+    (settle,) = job.until(
+        "a load balancer to end its move or restart", published
+    )
     return settle
+
+
+def publish(
+    site: Site, deployment: str, wanted: Callable[[], Balancing]
+) -> int | None:
+    """Return the seconds to settle, or None if a balancer was too busy.
+
+    It waits for none, and one that fails keeps no other out of date.
+    """
+    settle, busy, failures = 0, False, []
+    # Or an older list of members could overwrite a newer one.
+    with lockutils.lock(f"{site.project}/{deployment}", do_log=False):
+        balancing = wanted()
+        ports = surveying.ports(site) if balancing.balancers else ()
+        for uuid, balancer in balancing.balancers.items():
+            try:
+                status = _publish(site, uuid, balancing, ports)
+            except Missing:
+                continue
+            except Unavailable as error:
+                failures.append(error)
+                continue
+            busy |= status in _BUSY
+            if status == "ACTIVE":
+                settle = max(settle, balancer.settle)
+    if failures:
+        raise failures[0]
+    return None if busy else settle
 
 
 def _rendered(
@@ -87,23 +109,29 @@ def _rendered(
         if uuid in addresses:
             backend = config.Backend(member.name, addresses[uuid])
             backends.setdefault(member.group, []).append(backend)
-        elif member.group in balancer.members:
-            LOG.warning("%s has no address, and is left out", member)
     return config.render(balancer, backends)
 
 
-def _publish(job: Job, uuid: str, wanted: dict[str, str]) -> str:
-    nova, path = job.site.nova, f"/servers/{uuid}"
-
-    def at_rest() -> Json | None:
-        found: Json = nova.get(path)["server"]
-        return None if found["status"] in _BUSY else found
-
-    server = job.until("a load balancer to end its move or restart", at_rest)
+def _publish(
+    site: Site, uuid: str, balancing: Balancing, ports: Collection[Port]
+) -> str:
+    nova, path = site.nova, f"/servers/{uuid}"
+    server = nova.get(path)["server"]
     if server["status"] in _LISTENING:
-        if not wanted.items() <= server["metadata"].items():
+        found = server["metadata"]
+        listed = config.listed(guest.configuration(found))
+        members = dict(balancing.members)
+        for port in ports:
+            idle = balancing.idle.get(port.server or "")
+            if idle and not listed.isdisjoint(map(str, port.addresses)):
+                members[port.server or ""] = idle
+        networks = {port.network for port in ports if port.server == uuid}
+        wanted = guest.metadata(
+            _rendered(balancing.balancers[uuid], networks, members, ports)
+        )
+        if not wanted.items() <= found.items():
             nova.send("POST", f"{path}/metadata", {"metadata": wanted})
-        for key in server["metadata"].keys() - wanted.keys():
+        for key in found.keys() - wanted.keys():
             if key.startswith(guest.PREFIX):
                 nova.send("DELETE", f"{path}/metadata/{segment(key)}")
     return str(server["status"])

@@ -7,8 +7,8 @@ from http import HTTPStatus
 
 from oslo_log import log
 
-from bayplan.executor.task import Result, StepFailed, Task
-from bayplan.model.deployment import Group
+from bayplan.executor.task import Balancing, Result, StepFailed, Task
+from bayplan.model.deployment import DeploymentKey, Group
 from bayplan.model.errors import Unavailable
 from bayplan.model.estate import Estate, Port, ServerDetails, Volume
 from bayplan.model.moves import Move
@@ -143,6 +143,12 @@ class NovaPerformer:
 
     def discard(self, project: str, server: str) -> None:
         removing.discard(self._site_of(project), server)
+
+    def refresh_balancers(
+        self, key: DeploymentKey, wanted: Callable[[], Balancing]
+    ) -> bool:
+        site = self._site_of(key.project)
+        return balancing.publish(site, key.name, wanted) is not None
 
     def perform(self, task: Task) -> Result:
         site = self._site_of(task.project)

@@ -103,8 +103,9 @@ OPTIONS: dict[str, list[cfg.Opt]] = {
             default=60.0,
             min=1,
             max=30 * DAY,
-            help="Seconds between reads of the compute services' state. Nova "
-            "sends no notification when a host falls silent.",
+            help="Seconds between reads of what no notification tells: "
+            "whether a host has fallen silent, and whether a load balancer's "
+            "members still have their addresses.",
         ),
     ],
     "events": [
