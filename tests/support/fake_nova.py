@@ -484,7 +484,7 @@ class FakeNova(StaticSource):
             {"id": m.id}
             for m in self.machines.values()
             if m.project == project and "marker" not in query
-            if (query["tags"] in m.tags if "tags" in query else m.locked)
+            if m.locked
         ]
 
     def _details(self, project, query):
@@ -494,6 +494,7 @@ class FakeNova(StaticSource):
             for m in (self.abandoned if deleted else self.machines.values())
             if m.project == project and "marker" not in query
             if query.get("host", m.host) == m.host
+            if "tags" not in query or query["tags"] in m.tags
         ]
 
     def _host_status(self, host):

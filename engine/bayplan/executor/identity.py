@@ -14,7 +14,7 @@ def members(
     found = dict(before)
     for entry in entries:
         action, done = entry.step.action, entry.status is StepStatus.DONE
-        if not (server := entry.server or entry.notes.get("server")):
+        if not (server := _booted(entry)):
             continue
         if action is Action.CREATE or (done and action is Action.ADOPT):
             found[server] = Member.parse(entry.step.server or "")
@@ -33,11 +33,24 @@ def adopted(entries: Iterable[Entry]) -> set[str]:
     }
 
 
-def made_another(entries: Iterable[Entry], step_id: str, server: str) -> bool:
-    """Say whether the step that marked a server never knew of it."""
+def recorded(entries: Iterable[Entry], server: str) -> bool:
+    """Say whether Nova gave a create this UUID."""
+    return any(
+        entry.step.action is Action.CREATE and server == _booted(entry)
+        for entry in entries
+    )
+
+
+def may_be_late(entries: Iterable[Entry], step_id: str, server: str) -> bool:
+    """Say whether a create sent a boot that is not accounted for."""
     return any(
         str(entry.step.id) == step_id
         and entry.step.action is Action.CREATE
-        and server not in (entry.server, entry.notes.get("server"))
+        and server != _booted(entry)
+        and entry.notes.get("asked", 0) > (1 if _booted(entry) else 0)
         for entry in entries
     )
+
+
+def _booted(entry: Entry) -> str | None:
+    return entry.server or entry.notes.get("server")

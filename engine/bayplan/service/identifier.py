@@ -46,18 +46,32 @@ class Evidence:
         self._journal = functools.lru_cache(4)(books.store.runs.changes)
 
     def made(self, server: str) -> bool:
-        """Say whether Bayplan booted it, to be one of this deployment's."""
-        return not self.late(server) and any(
-            run is None or run.deployment.key == self._key
+        """Say whether a run on record booted it for this deployment."""
+        return any(
+            run
+            and run.deployment.key == self._key
+            and identity.recorded(self._journal(run.id), server)
             for run, _ in self._makers(server)
         )
+
+    def booted(self, servers: Iterable[Server]) -> list[str]:
+        """Return those that Bayplan made. A lost run vouches for only one."""
+        keys = [server.key for server in servers]
+        if made := list(filter(self.made, keys)):
+            return made
+        marked = [
+            key
+            for key in keys
+            if any(run is None for run, _ in self._makers(key))
+        ]
+        return marked if len(marked) == 1 else []
 
     def late(self, server: str) -> bool:
         """Say whether it is from a boot that its step had given up on."""
         return any(
             run
             and run.deployment.key == self._key
-            and identity.made_another(self._journal(run.id), step, server)
+            and identity.may_be_late(self._journal(run.id), step, server)
             for run, step in self._makers(server)
         )
 
@@ -135,17 +149,12 @@ def _upgraded(
         if alone and not unseen:
             ours = keys
         else:
-            ours = [
-                key
-                for key in keys
-                if key == word or evidence.made(key) or key in evidence.adopted
-            ]
+            proved = {word, *evidence.booted(some), *evidence.adopted}
+            ours = [key for key in keys if key in proved]
         members |= dict.fromkeys(ours, member)
-        adopted.update(
-            key
-            for key in ours
-            if key in evidence.adopted or (word and not evidence.made(key))
-        )
+        adopted.update(evidence.adopted.intersection(ours))
+        if word:
+            adopted.update({*ours}.difference(evidence.booted(some)))
         if alone and not ours:
             members[keys[0]] = None
         elif not ours and member not in taken:
@@ -171,7 +180,7 @@ def _recovered(
     taken.update(record.members.get(each) for each in record.servers)
     found = {}
     for member in claimants.keys() - taken:
-        ours = [s.key for s in claimants[member] if evidence.made(s.key)]
+        ours = evidence.booted(claimants[member])
         if len(ours) == 1:
             found[ours[0]] = member
     return dataclasses.replace(

@@ -22,7 +22,7 @@ class DriftCase(FurnishedCase):
     def given(self, manifest):
         self.manifest = manifest
         self.start(manifest, HOSTS, flavors=FLAVORS)
-        return self.server("w-0")
+        return next(iter(self.nova.of("app/w-0")), None)
 
     def rebuild_by_hand(self, machine, image):
         machine.image = image

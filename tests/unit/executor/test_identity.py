@@ -63,6 +63,16 @@ class CopyTest(IdentityCase):
 
         self.assertEqual({"copy": before}, self.nova.picture())
 
+    def test_and_the_rollback_of_the_plan_that_made_its_original(self):
+        self.start()
+        self.rig.begin(app(2, update={"max_in_flight": 1}))
+        self.rig.finish(until=lambda: "create w-0" in self.rig.done())
+        self.copied("w-0")
+
+        self.assert_ends("rolled-back", self.rig.roll_back())
+
+        self.assertEqual(["copy"], list(self.nova.machines))
+
     def test_it_does_not_stand_in_for_a_deleted_original_unless_adopted(self):
         self.start(app(1))
         del self.nova.machines[self.copied("w-0").id]

@@ -7,7 +7,7 @@ import fixtures
 import testtools
 
 from bayplan.service.sweeper import Sweeper
-from tests.unit.executor.rig import Rig
+from tests.unit.executor.rig import Crash, Rig
 from tests.unit.service.story import cloud_doc, manifest
 
 ABSENT = {"name": "shop", "state": "absent"}
@@ -18,6 +18,16 @@ class TwinTest(testtools.TestCase):
         super().setUp()
         self.useFixture(fixtures.FakeLogger())
         self.rig = Rig(cloud_doc())
+        self.rig.nova.intercept = self.freeze_at_the_first_boot
+        self.deploy()
+
+    def freeze_at_the_first_boot(self, method, path, body, do):
+        if path != "/servers":
+            return do()
+        self.rig.nova.intercept = lambda method, path, body, do: do()
+        raise Crash
+
+    def deploy(self):
         self.rig.apply(manifest(image="one"))
         (self.original,) = self.rig.nova.machines.values()
         self.as_booted = copy.deepcopy(self.original)
@@ -53,6 +63,12 @@ class TwinTest(testtools.TestCase):
 
     def test_a_copy_that_somebody_else_made_stays(self):
         self.arrive(user="a backup tool")
+        self.assertIn("twin", self.survivors())
+
+    def test_so_does_one_by_the_same_user_if_every_boot_was_answered(self):
+        self.rig = Rig(cloud_doc())
+        self.deploy()
+        self.arrive()
         self.assertIn("twin", self.survivors())
 
     def test_one_that_no_step_marked_stays(self):

@@ -50,7 +50,7 @@ def create(job: Job) -> Result:
     found = removing.marked(job, task.mark)
     if supervisor.notes.get("server") not in found:
         # The intent first: an engine that was deposed gets no further.
-        supervisor.note(asked=True)
+        supervisor.note(asked=supervisor.notes.get("asked", 0) + 1)
         supervisor.note(server=found[0] if found else _boot(job))
     job = dataclasses.replace(job, server=supervisor.notes["server"])
     try:

@@ -63,8 +63,8 @@ def discard(site: Site, server: str) -> None:
 
 def marked(job: Job, mark: str) -> list[str]:
     """Return the servers that a step has made."""
-    found = job.site.nova.get("/servers", tags=tag(mark))["servers"]
-    return sorted(server["id"] for server in found)
+    found = job.site.nova.get("/servers/detail", tags=tag(mark))["servers"]
+    return sorted(row["id"] for row in found if mark in _marks(job.site, row))
 
 
 def delete_marked(job: Job, mark: str, but: str | None = None) -> None:
@@ -88,7 +88,8 @@ def delete(job: Job) -> Result:
                 raise
         kept = keeping.noted(job) if task.step.keeps else None
     if task.undoes:
-        delete_marked(job, task.undoes)
+        if not task.server:
+            delete_marked(job, task.undoes)
         keys.forget(job, task.undoes)
         tenant_images.forget(job, task.undoes)
     return Result(kept=kept)
