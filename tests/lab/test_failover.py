@@ -5,6 +5,7 @@ import subprocess
 
 from tests.functional.engine_process import EngineProcess
 from tests.lab.applying import ABSENT, ApplyCase
+from tests.lab.preflight import RelayedCase
 from tests.lab.test_apply import shop
 from tests.unit.service.story import eventually
 
@@ -46,7 +47,16 @@ class FailoverTest(ApplyCase):
         self.apply(ABSENT)
         self.assert_nothing_is_left()
 
+
+class LateBootTest(RelayedCase):
     def test_a_boot_that_comes_after_its_step_has_ended_is_removed(self):
+        timeouts = [504]
+
+        def time_out_once(method, path):
+            booting = method == "POST" and path.endswith("/servers")
+            return timeouts.pop() if booting and timeouts else None
+
+        self.relay.before = time_out_once
         self.apply(shop(count=1))
         (original,) = self.servers().values()
         as_bayplan = self.lab.admin.connect_as_project({"id": self.project})

@@ -1,0 +1,52 @@
+"""What the last release deployed is left as it is by this one."""
+
+import io
+import subprocess
+import tarfile
+
+import fixtures
+
+from tests.lab.applying import ABSENT
+from tests.lab.test_touched_servers import TouchedCase
+from tests.support import paths
+
+RELEASE = "aead3d9"
+
+
+class UpgradeTest(TouchedCase):
+    def released_code(self):
+        command = ["git", "-C", paths.ROOT, "archive", RELEASE, "engine"]
+        archive = subprocess.run(command, capture_output=True)
+        if archive.returncode:
+            self.skipTest(f"needs a clone that has the commit {RELEASE}")
+        folder = self.useFixture(fixtures.TempDir()).path
+        with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
+            files.extractall(folder)
+        return fixtures.EnvironmentVariable("PYTHONPATH", f"{folder}/engine")
+
+    def test_its_deployment_is_unchanged_and_a_copy_is_no_member(self):
+        old = self.boot("old-db")
+        manifest = self.shop(servers={0: {"adopt": old.id}})
+        usual = self.shop()["groups"]["db"]
+        reserved = [{"name": "front", "addresses": "192.0.2.40"}]
+        manifest["groups"] |= {
+            "log": usual | {"boot_from_volume": True, "tags": ["prod"]},
+            "web": usual | {"disk": 1, "networks": reserved},
+        }
+        self.engine.kill()
+        with self.released_code():
+            self.engine.start()
+            self.assertNotIn("drift", self.apply(manifest))
+            web = self.servers()["web-0"]
+            copy = self.boot("copy", metadata=web.metadata, tags=web.tags)
+            self.engine.terminate()
+        before = self.facts("id", "status")
+        self.engine.start()
+
+        plan = self.apply(manifest)
+
+        self.assertEqual((False, []), (plan["changed"], plan["drift"]))
+        self.assertEqual([copy.id], [c["uuid"] for c in plan["claimants"]])
+        self.assertEqual(before, self.facts("id", "status"))
+        refusal = self.apply(ABSENT, status=1)["refusal"]
+        self.assertEqual("protected", refusal["code"])
