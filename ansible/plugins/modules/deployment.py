@@ -159,8 +159,12 @@ deployment:
       description: That of its latest plan, such as V(completed).
       type: str
     health:
-      description: V(healthy), V(degraded), V(down) or V(unknown).
+      description: V(healthy), V(drifted), V(degraded), V(down) or V(unknown).
       type: str
+    drift:
+      description: How its servers differ from the manifest on record.
+      type: list
+      elements: dict
     manifest:
       description: The manifest on record, with digests for user data.
       type: dict

@@ -128,6 +128,8 @@ class Task:
     # Those that policy denies to whoever asked.
     withheld: frozenset[Privilege] = frozenset()
     handover: Handover = field(default_factory=Handover)
+    # The deployment's servers on record, those deleted by hand among them.
+    members: Mapping[str, Member | None] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, slots=True)
@@ -152,6 +154,7 @@ class Performer(Protocol):
         steps: tuple[Step, ...],
         force: bool = False,
         withheld: frozenset[Privilege] = frozenset(),
+        members: Mapping[str, Member | None] | None = None,
     ) -> list[str]:
         """Say what would make a plan fail, such as an unknown image.
 
@@ -174,6 +177,11 @@ class Performer(Protocol):
         self, project: str, keys: Collection[str]
     ) -> Mapping[str, ServerDetails]:
         """Read what these servers have now. Those not found are left out."""
+
+    def root_volumes(
+        self, project: str, ids: Collection[str]
+    ) -> Mapping[str, ServerDetails]:
+        """Read which image each of these volumes was made from."""
 
     def was_rebuilt(self, project: str, server: str) -> bool:
         """Say whether Nova has ever rebuilt it."""

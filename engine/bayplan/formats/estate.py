@@ -80,7 +80,7 @@ def write(estate: Estate) -> Doc:
 
 def of(found: Mapping[str, Any]) -> Estate:
     """Gather what READERS have read."""
-    return Estate(**{key: found.get(key) for key in READERS})
+    return Estate(**{key: found[key] for key in READERS if key in found})
 
 
 def _write_network(network: Network) -> Doc:

@@ -132,6 +132,16 @@ class Cloud:
         word = group.adoptions.get(member.number) if group else None
         return word in (server.key, server.name)
 
+    def is_protected(self, server: Server) -> bool:
+        """By the manifest on record. Nobody can make an adopted one again."""
+        key, member = server.deployment, server.member
+        recorded = self.ledger.deployments.get(key) if key else None
+        group = recorded and member and recorded.groups.get(member.group)
+        group = group or self.applied(server)
+        if group and (group.protected or group.unprotected):
+            return group.protected
+        return self.was_adopted(server)
+
     def disk_zone(self, server: Server) -> str | None:
         """Return the zone that a server's persistent disk ties it to."""
         key, member = server.deployment, server.member

@@ -160,3 +160,5 @@ class Estate:
     volumes: tuple[Volume, ...] | None = None
     # By Server.key. One that is gone, or in a cell that is down, is left out.
     servers: Mapping[str, ServerDetails] | None = None
+    # By UUID: the image in the root volume of each detached member.
+    root_volumes: Mapping[str, ServerDetails] = field(default_factory=dict)

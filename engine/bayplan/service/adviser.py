@@ -203,8 +203,9 @@ class Adviser:
         if not (steps and self._performer):
             return []
         intent = request.intent
+        members = self._books.members(request.deployment.key)
         found = self._performer.obstacles(
-            plan.project, user, steps, intent.force, intent.withheld
+            plan.project, user, steps, intent.force, intent.withheld, members
         )
         return list(dict.fromkeys(found))[:_MOST_OBSTACLES]
 

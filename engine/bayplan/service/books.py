@@ -8,7 +8,7 @@ from bayplan.executor import effects, identity
 from bayplan.executor.journal import Journal
 from bayplan.formats import Doc
 from bayplan.formats import run as run_format
-from bayplan.model.deployment import DeploymentKey
+from bayplan.model.deployment import DeploymentKey, Member
 from bayplan.model.errors import NotFound, Unavailable
 from bayplan.model.ledger import Ledger, Roster
 from bayplan.model.run import Run, RunStatus, StepStatus
@@ -191,16 +191,21 @@ class Books:
         self._note(change.findings)
         self._ledger, self.sequence = ledger, change.sequence
 
+    def members(self, key: DeploymentKey) -> Mapping[str, Member | None]:
+        return self._rolls.get(key, {})
+
     def _tell_members(self, key: DeploymentKey) -> None:
         recorded = self.deployments.get(key)
         roll = recorded.members if recorded else {}
         if run := self.first_run(key):
             entries = self._journals[run.id].entries.values()
             roll = identity.members(roll, entries)
-        if roll != self._rolls.pop(key, {}):
+        if roll != self.members(key):
             self._enrol(key, roll)
         if roll:
             self._rolls[key] = roll
+        else:
+            self._rolls.pop(key, None)
 
     def _note(self, findings: Mapping[tuple[str, Name], Doc | None]) -> None:
         for (kind, name), finding in findings.items():

@@ -267,5 +267,6 @@ def _narrowed(errand: Errand, plan: MovePlan) -> Errand:
 def _protected(cloud: Cloud, hosts: Collection[str]) -> Mapping[str, str]:
     """A drain that nobody asked for moves none of them."""
     keys = (key for host in hosts for key in cloud.residents.get(host, ()))
-    specs = ((key, cloud.applied(cloud.servers[key])) for key in keys)
-    return {key: "protected" for key, spec in specs if spec and spec.protected}
+    return {
+        k: "protected" for k in keys if cloud.is_protected(cloud.servers[k])
+    }

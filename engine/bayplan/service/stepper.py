@@ -235,6 +235,7 @@ class Stepper:
             withheld=run.intent.withheld,
             supervisor=self,
             handover=passing,
+            members=self._books.members(run.deployment.key),
             undoes=f"{run.id}.{entry.undoes}" if entry.undoes else None,
         )
 

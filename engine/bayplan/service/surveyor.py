@@ -59,8 +59,11 @@ class Surveyor:
         with identifier.if_allowed():
             if estate := self._estate(deployment, erasing):
                 details = self._details(deployment)
+                roots = self._root_volumes(deployment.key)
                 return Survey(
-                    dataclasses.replace(estate, servers=details),
+                    dataclasses.replace(
+                        estate, servers=details, root_volumes=roots
+                    ),
                     frozenset(self._rebuilt(deployment.project, details)),
                 )
         return Survey(blind=True)
@@ -106,6 +109,11 @@ class Surveyor:
             # Word of their deletion may have been lost.
             self._tracker.reread(unlisted)
         return found
+
+    def _root_volumes(self, key: DeploymentKey) -> Mapping[str, ServerDetails]:
+        detached = self._books.ledger().roster(key).detached.values()
+        ids = [kept.root_volume for kept in detached if kept.root_volume]
+        return self._performer.root_volumes(key.project, ids) if ids else {}
 
     def _rebuilt(
         self, project: str, details: Mapping[str, ServerDetails]

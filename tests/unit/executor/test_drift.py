@@ -1,7 +1,9 @@
 """Stories of servers that were changed by hand, and of what a plan does."""
 
+from bayplan.formats import deployment as deployment_format
 from bayplan.formats import plan as plan_format
 from bayplan.formats.text import plans as plan_text
+from bayplan.formats.text import runs as run_text
 from bayplan.model.deployment import DeploymentKey
 from bayplan.planner.update import drifting
 from tests.unit import builders as b
@@ -51,6 +53,7 @@ class DriftCase(FurnishedCase):
     def assert_stays(self, *expected):
         picture = self.nova.picture()
         self.assertEqual(list(expected), self.drift())
+        self.assertEqual("unchanged", self.rig.answer["outcome"])
         self.assertFalse(self.rig.answer["changed"])
         self.assertEqual(picture, self.nova.picture())
         self.assertEqual([("w-0", each[0]) for each in expected], self.shown())
@@ -156,6 +159,66 @@ class StayingTest(DriftCase):
 
         self.assertEqual("thin", self.server("w-0").flavor)
 
+    def resize_by_hand(self, flavor):
+        machine = self.given(app(1, flavor="thin"))
+        machine.before = machine.host, machine.flavor, machine.state
+        machine.host = next(h for h in HOSTS if h != machine.host)
+        machine.flavor, machine.state = flavor, "resized"
+        self.rig.tracker.sync()
+        return machine
+
+    def test_a_resize_by_hand_is_left_for_its_owner_to_confirm(self):
+        for flavor in "wide", "thick":
+            machine = self.resize_by_hand(flavor)
+
+            self.assert_stays(
+                ("flavor", "thin", flavor, "nothing", None),
+                ("state", "started", "resized", "nothing", None),
+            )
+            self.apply(app(2, flavor="thin"))
+            self.assertEqual("resized", machine.state)
+
+    def test_and_holds_up_any_change_to_that_server(self):
+        self.resize_by_hand("wide")
+
+        for change in {"tags": ["new"]}, {"state": "stopped"}:
+            plan = self.rig.begin(app(1, flavor="thin", **change))
+
+            self.assertIn("confirm or revert", plan["undecided"]["message"])
+
+    def test_unless_the_manifest_follows_it(self):
+        machine = self.resize_by_hand("thick")
+
+        self.apply(app(1, flavor="thick"))
+
+        self.assertEqual(("thick", "active"), (machine.flavor, machine.state))
+
+    def test_a_disk_whose_metadata_was_wiped_is_not_made_again(self):
+        self.given(app(1, disk=1))
+        (volume,) = self.estate.volumes.values()
+        volume["metadata"] = {}
+
+        self.assert_stays()
+        self.apply(app(1, disk=1, user_data="new"))
+
+        (attached,) = self.estate.volumes_of(self.server("w-0").id)
+        self.assertEqual([attached], list(self.estate.volumes.values()))
+        self.assertEqual([], self.drift(app(1, disk=1, user_data="new")))
+
+    def test_a_detached_root_volume_outlasts_a_name_written_as_a_uuid(self):
+        rooted = {"flavor": "thin", "boot_from_volume": True}
+        machine = self.given(app(1, **rooted))
+        source = {"image_id": "its-uuid", "image_name": "one"}
+        root = self.estate.add_volume("default", volume_image_metadata=source)
+        machine.volume = root["id"]
+        self.estate.attach(machine, root["id"])
+        self.apply(app(1, state="detached", **rooted))
+
+        self.nova.images["its-uuid"] = "its-uuid"
+        self.apply(app(1, image="its-uuid", **rooted))
+
+        self.assertEqual(root["id"], self.server("w-0").volume)
+
     def test_another_image_stays(self):
         self.rebuild_by_hand(self.given(app(1)), "two")
 
@@ -189,6 +252,19 @@ class StayingTest(DriftCase):
 
         self.assertEqual([], self.drift(app(1, volume_gb=10, **rooted)))
         self.assertEqual([], self.rig.answer["steps"])
+
+
+class ShowTest(DriftCase):
+    def test_the_text_lists_drift_and_is_not_healthy(self):
+        self.rebuild_by_hand(self.given(app(1)), "two")
+        cloud = self.rig.adviser.surveyed(KEY)
+        found = drifting.of_deployment(cloud, cloud.ledger.deployments[KEY])
+
+        doc = deployment_format.write(cloud, KEY, drift=list(found))
+        text = "\n".join(run_text.deployment(doc))
+
+        self.assertRegex(text, "health +drifted")
+        self.assertRegex(text, "app/w-0 +image +one +two +stays; --recreate")
 
 
 class VictimsTest(DriftCase):

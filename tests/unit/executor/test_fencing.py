@@ -114,6 +114,17 @@ class PlanningTest(FencingCase):
 
         self.assertEqual(disks, self.disks())
 
+    def test_whatever_that_server_was_called(self):
+        self.start(web(disk=5))
+        self.fall_silent()
+        machine = self.server("w-0")
+        machine.name = "ledger"
+        self.nova.send("default", "DELETE", f"/servers/{machine.id}", None)
+        self.rig.tracker.sync()
+
+        error = self.assertRaises(InvalidInput, self.rig.begin, web(disk=5))
+        self.assertIn("was deleted while its host was silent", str(error))
+
     def test_a_snapshot_tells_a_silent_host_from_a_fenced_one(self):
         self.start(web())
         self.fall_silent()

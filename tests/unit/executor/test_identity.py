@@ -11,6 +11,7 @@ from bayplan.tracker.source import CellDown
 from tests.unit import builders as b
 from tests.unit.executor.rig import Rig
 from tests.unit.executor.test_runs import ABSENT, RunCase, app
+from tests.unit.repair.story import mend
 
 KEY = DeploymentKey("default", "app")
 
@@ -209,6 +210,17 @@ class AdoptedTest(RunCase):
             refusal = self.rig.begin(manifest)["refusal"]
             self.assertEqual("protected", refusal["code"])
         self.assertIn("adopted", refusal["message"])
+
+    def test_nor_does_a_repair_rebuild_its_disk_on_another_host(self):
+        for settings, stays in ({}, True), ({"protected": False}, False):
+            self.adopt(**settings)
+            self.nova.set_service("h2", alive=False, forced_down=True)
+            self.rig.tracker.sync()
+
+            cloud = self.rig.adviser.surveyed(KEY)
+            stranded = {s.key: s.code for s in mend(cloud).stranded}
+
+            self.assertEqual({"pet": "protected"} if stays else {}, stranded)
 
     def test_a_group_that_shrinks_drops_another(self):
         self.adopt()

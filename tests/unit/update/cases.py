@@ -77,6 +77,7 @@ def drifted(draw):
             {"state": draw(st.sampled_from(["stopped", "paused", "error"]))},
             {"state": "error", "host": None},
             {"state": "resized", "also_on": [other]},
+            {"state": "resized", "also_on": [other], "flavor": "c1"},
             {"also_on": [other]},
         ]
         if not draw(st.integers(0, 5)):

@@ -149,8 +149,11 @@ class DriftTest(UpdateCase):
             ["create w-1", "[delete w-1]"], self.told(app(), recreate={"w-1"})
         )
 
-    def test_a_resize_left_unconfirmed_is_ended_first(self):
-        self.drifted(state="resized", flavor="c4", also_on=["h3"])
+    def test_a_resize_that_a_plan_left_unconfirmed_is_ended_first(self):
+        ours = {"flavor": "c4", "image": "one"}
+        self.drifted(
+            state="resized", flavor="c4", also_on=["h3"], applied=ours
+        )
 
         self.assertEqual(
             ["confirm w-1", "resize w-1", "[confirm w-1]"], self.told(app())

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from bayplan.formats import Doc
+from bayplan.formats.text import drift
 from bayplan.formats.text.layout import (
     ALARM,
     counted,
@@ -119,6 +120,7 @@ def deployment(doc: Doc) -> Iterator[str]:
         table((), facts),
         _waiting(last or {}),
         listing(_MAX_ROWS, headings, rows),
+        drift.tables(doc),
         *_outputs(doc.get("outputs") or {}),
         [
             escaped(

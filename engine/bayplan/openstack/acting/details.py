@@ -51,8 +51,7 @@ def read(site: Site, keys: Collection[str]) -> dict[str, ServerDetails]:
         if server["image"]:
             image, name = server["image"]["id"], name_of(server["image"]["id"])
         else:
-            source = volumes.get(root, {}).get("volume_image_metadata", {})
-            image, name = source.get("image_id"), source.get("image_name")
+            image, name = _source(volumes.get(root, {}))
         return ServerDetails(
             image,
             server["metadata"],
@@ -68,6 +67,16 @@ def read(site: Site, keys: Collection[str]) -> dict[str, ServerDetails]:
 
     with site.nova.parsing():
         return {server["id"]: details(server) for server in servers}
+
+
+def root_volumes(site: Site, ids: Collection[str]) -> dict[str, ServerDetails]:
+    with site.cinder.parsing():
+        rows = _among(site.cinder.listing("/volumes/detail", "volumes"), ids)
+        sources = {row["id"]: _source(row) for row in rows}
+    return {
+        uuid: ServerDetails(image, image_name=name)
+        for uuid, (image, name) in sources.items()
+    }
 
 
 def of_server(site: Site, server: Json) -> ServerDetails:
@@ -107,6 +116,12 @@ def floating_ips(site: Site, ports: Iterable[str]) -> list[Json]:
     with contextlib.suppress(Missing):
         return list(_having(site, "floatingips", "port_id", ports))
     return []
+
+
+def _source(volume: Json) -> tuple[str | None, str | None]:
+    """Return the id and name of the image that a volume was made from."""
+    source = volume.get("volume_image_metadata", {})
+    return source.get("image_id"), source.get("image_name")
 
 
 def _among(rows: Iterator[Json], ids: Iterable[str]) -> Iterator[Json]:

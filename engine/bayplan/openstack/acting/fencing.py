@@ -4,7 +4,7 @@ Asked to delete a server whose host is silent, Nova frees its volumes and ports
 and leaves the guest alone. Only a host that is forced down is surely off.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 
 from bayplan.executor.task import StepFailed
 from bayplan.model.deployment import MEMBER_KEY, Member
@@ -46,13 +46,19 @@ def require(site: Site, server: Json) -> None:
         )
 
 
-def obstacles(site: Site, steps: Iterable[Step]) -> Iterator[str]:
-    """Find steps that would take from a server which somebody else deleted."""
+def obstacles(
+    site: Site, steps: Iterable[Step], members: Mapping[str, Member | None]
+) -> Iterator[str]:
+    """Find steps that would take from a server which somebody else deleted.
+
+    Nova forgets its metadata, so it is known by the UUIDs of `members` or,
+    once its deployment is gone, by its name.
+    """
     taking = [step for step in steps if _takes(step)]
-    running = set(_perhaps_running(site)) if taking else set()
+    running = list(_perhaps_running(site)) if taking else []
     for step in taking if running else ():
         member = _last_owner(site, step)
-        if member and member.name in running:
+        if member and any(_was(row, member, members) for row in running):
             yield (
                 f"the last server of {member} was deleted while its host was "
                 "silent, so its guest may still be using its volumes and "
@@ -82,8 +88,19 @@ def _last_owner(site: Site, step: Step) -> Member | None:
     return Member.parse(owner)
 
 
-def _perhaps_running(site: Site) -> Iterator[str]:
-    """Yield the names of deleted servers: Nova forgets their metadata."""
+def _was(
+    server: Json, member: Member, members: Mapping[str, Member | None]
+) -> bool:
+    """To rename a server does not change its hostname."""
+    return (
+        members.get(server["id"]) == member
+        or server["name"] == member.name
+        or server.get("OS-EXT-SRV-ATTR:hostname") == member.hostname
+    )
+
+
+def _perhaps_running(site: Site) -> Iterator[Json]:
+    """Yield the servers that were deleted while their host was silent."""
     for service in _services(site):
         if service.get("state") != "down" or service["forced_down"]:
             continue
@@ -93,7 +110,7 @@ def _perhaps_running(site: Site) -> Iterator[str]:
             query["changes-since"] = service["updated_at"]
         for row in site.nova.listing("/servers/detail", "servers", **query):
             if row["OS-EXT-STS:power_state"] not in _OFF:
-                yield row["name"]
+                yield row
 
 
 def _services(site: Site, **query: str) -> list[Json]:

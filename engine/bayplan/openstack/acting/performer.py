@@ -8,7 +8,7 @@ from http import HTTPStatus
 from oslo_log import log
 
 from bayplan.executor.task import Balancing, Result, StepFailed, Task
-from bayplan.model.deployment import DeploymentKey, Group
+from bayplan.model.deployment import DeploymentKey, Group, Member
 from bayplan.model.errors import Unavailable
 from bayplan.model.estate import Estate, Port, ServerDetails, Volume
 from bayplan.model.moves import Move
@@ -95,12 +95,13 @@ class NovaPerformer:
         steps: tuple[Step, ...],
         force: bool = False,
         withheld: frozenset[Privilege] = frozenset(),
+        members: Mapping[str, Member | None] | None = None,
     ) -> list[str]:
         probes = bool(self._limits.probe_networks)
         site = self._site_of(project)
         inspection = Inspection(site, user, force, withheld, probes)
         return inspection.obstacles(steps) or list(
-            fencing.obstacles(site, steps)
+            fencing.obstacles(site, steps, members or {})
         )
 
     def estate(
@@ -122,6 +123,11 @@ class NovaPerformer:
         self, project: str, keys: Collection[str]
     ) -> Mapping[str, ServerDetails]:
         return details.read(self._site_of(project), keys)
+
+    def root_volumes(
+        self, project: str, ids: Collection[str]
+    ) -> Mapping[str, ServerDetails]:
+        return details.root_volumes(self._site_of(project), ids)
 
     def was_rebuilt(self, project: str, server: str) -> bool:
         return details.was_rebuilt(self._site_of(project), server)
@@ -169,7 +175,10 @@ class NovaPerformer:
             began = supervisor.now()
             try:
                 _respect_lock(job)
-                for obstacle in fencing.obstacles(job.site, [task.step]):
+                unfenced = fencing.obstacles(
+                    job.site, [task.step], task.members
+                )
+                for obstacle in unfenced:
                     raise StepFailed(obstacle)
                 return perform(job)
             except Unavailable as error:

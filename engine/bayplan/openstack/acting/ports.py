@@ -2,7 +2,7 @@
 
 import contextlib
 import ipaddress
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from http import HTTPStatus
 
 from bayplan.executor.task import Result, StepFailed
@@ -249,14 +249,6 @@ def add_security_group(job: Job, uuid: str, group: str) -> None:
     groups = row.get("security_groups", ())
     if row.get("port_security_enabled", True) and group not in groups:
         _update(job, row, security_groups=[*groups, group])
-
-
-def secure(job: Job, rows: Iterable[Json]) -> None:
-    assert job.task.step.was
-    for row in rows:
-        set_security_groups(
-            job, row["id"], job.task.step.was.security_groups or DEFAULT_GROUPS
-        )
 
 
 def _find(job: Job, port: Port) -> Json | None:

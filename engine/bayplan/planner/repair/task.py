@@ -85,8 +85,7 @@ class Task:
         hold = owner and self.cloud.ledger.holds.get(owner)
         if hold and hold.running:
             return Pin("server-state", "a plan for it is being carried out")
-        group = ground.group(server)
-        if group and group.protected and not terms.move_protected:
+        if self.cloud.is_protected(server) and not terms.move_protected:
             if not leaving:
                 return Pin("protected", "it is protected")
             if down and not server.boot_from_volume:

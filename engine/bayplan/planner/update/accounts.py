@@ -69,7 +69,7 @@ class Accounts:
                 hostless.setdefault(name, set()).add(pair.server.key)
             hosts = pair.server.hosts if pair.server else ()
             self._taken.setdefault(name, []).extend(hosts)
-            left = (None if pair.stays else pair.old, pair.residue)
+            left = (None if pair.stays else pair.old, pair.confirmed)
             self._leaving.setdefault(name, []).extend(
                 s.host for s in left if s
             )

@@ -131,6 +131,8 @@ def trouble(cloud: Cloud, pair: Pair) -> str | None:
         return f"{pair.member} is on no known host"
     if pair.ways and fleet[pair.old.host].state is HostState.DOWN:
         return f"{pair.member} would have to change, and its host is down"
+    if pair.ways and pair.resized_by_hand and not pair.ends:
+        return f"{pair.member} has a resize to confirm or revert"
     if pair.arrival and pair.keeps_drifted("flavor"):
         return f"{pair.member} would have to move, and has another flavor"
     return None
@@ -280,7 +282,8 @@ class _Pairing:
         pair = dataclasses.replace(pair, was=kept.spec, kept=kept)
         if detached:
             return pair
-        was = spelling.respelled(self._cloud, kept.spec, spec)
+        root = self._cloud.estate.root_volumes.get(kept.root_volume or "")
+        was = spelling.respelled(self._cloud, kept.spec, spec, root)
         kept = dataclasses.replace(kept, spec=was)
         found = [each for _, each in comparing.of_contents(was, spec)]
         found.append(Difference("state", "detached", spec.state.value))
@@ -296,7 +299,7 @@ class _Pairing:
     def _existing(self, server: Server, wanted: Wanted, spec: Group) -> Pair:
         cloud, pair = self._cloud, self._as_it_is(server, wanted.group)
         assert pair.was
-        was = spelling.respelled(cloud, pair.was, spec, server)
+        was = spelling.respelled(cloud, pair.was, spec, cloud.details(server))
         return needing.compared(
             cloud,
             dataclasses.replace(

@@ -68,9 +68,11 @@ def of(cloud: Cloud, server: Server, spec: Group) -> Iterator[Drift]:
         *_of_zone(cloud, server, last, spec),
         *_of_state(server, last.state_of(member.number), spec.state),
     ]
+    if is_being_resized_by_hand(cloud, server, spec):
+        findings = [(*finding[:3], Way.NOTHING) for finding in findings]
     if details := cloud.details(server):
         own = cloud.ledger.roster(key).belongings.get(member, NOTHING).volume
-        applied = spelling.respelled(cloud, applied, spec, server)
+        applied = spelling.respelled(cloud, applied, spec, details)
         findings += (
             *_of_image(details, server.key in cloud.rebuilt, applied, spec),
             *_of_metadata(details, member, applied, spec),
@@ -80,6 +82,22 @@ def of(cloud: Cloud, server: Server, spec: Group) -> Iterator[Drift]:
         )
     for finding in findings:
         yield Drift(member, server.key, *finding)
+
+
+def is_being_resized_by_hand(
+    cloud: Cloud, server: Server, spec: Group
+) -> bool:
+    """Whoever began it may yet revert it, so it is not for us to confirm."""
+    if server.state != "resized":
+        return False
+    key = server.deployment
+    recorded = cloud.ledger.deployments.get(key) if key else None
+    last = recorded.groups.get(spec.name) if recorded else None
+    asked = (g.flavor for g in (spec, last, cloud.applied(server)) if g)
+    return not any(
+        flavor and comparing.same_flavor(server.flavor, flavor)
+        for flavor in map(cloud.flavor, asked)
+    )
 
 
 def lacks_a_network(cloud: Cloud, server: Server, spec: Group) -> bool:

@@ -29,7 +29,8 @@ def compared(
         owner = Difference("owner", None, str(pair.member))
         pair = pair.needing(Way.IN_PLACE, owner)
     elif drift := tuple(drifting.of(cloud, server, spec)):
-        pair = dataclasses.replace(pair, drift=drift)
+        resized = drifting.is_being_resized_by_hand(cloud, server, spec)
+        pair = dataclasses.replace(pair, drift=drift, resized_by_hand=resized)
     if spec.state is RunState.DETACHED:
         state = Difference("state", comparing.told(server), "detached")
         return pair.needing(Way.DETACH, state)
@@ -77,6 +78,8 @@ def _as_asked(cloud: Cloud, pair: Pair) -> Pair:
     ]
     for need in needs:
         pair = pair.needing(*need)
+    if pair.resized_by_hand and pair.wanted_up:
+        return pair
     for way, difference in comparing.of_state(server, spec):
         # Where its disk goes anyway, the old image need not boot first.
         spent = pair.loses_data and not pair.group.protected

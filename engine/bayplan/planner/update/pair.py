@@ -63,6 +63,8 @@ class Pair:
     # Whether Bayplan did not make the server, and so cannot make it again.
     adopted: bool = False
     drift: tuple[Drift, ...] = ()
+    # Whether somebody else has resized it, and has yet to confirm or revert.
+    resized_by_hand: bool = False
 
     @property
     def key(self) -> str | None:
@@ -102,10 +104,15 @@ class Pair:
         return Slot(self.member.group, "", flavor, {}, charge)
 
     @property
+    def confirmed(self) -> Slot | None:
+        """The residue, if the plan frees it."""
+        return None if self.way is Way.NOTHING else self.residue
+
+    @property
     def in_transit(self) -> bool:
         """Whether it takes room on a second host that no confirm frees."""
         hosts = self.server.hosts if self.server else ()
-        return len(hosts) > 1 and self.residue is None
+        return len(hosts) > 1 and self.confirmed is None
 
     @property
     def wanted_up(self) -> bool:
@@ -214,9 +221,10 @@ class Pair:
         return any(each.name == name for each in self.differences)
 
     def keeps_drifted(self, name: str) -> bool:
-        """Say whether it stays unlike its manifest, as mending costs data."""
+        """Say whether it stays unlike its manifest, even in a full apply."""
         return not self.ends and any(
-            each.name == name and each.costs_data for each in self.drift
+            each.name == name and (each.costs_data or self.resized_by_hand)
+            for each in self.drift
         )
 
     def needing(

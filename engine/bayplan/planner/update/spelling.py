@@ -6,11 +6,10 @@ from typing import Any
 from bayplan.model.cloud import Cloud
 from bayplan.model.deployment import Group
 from bayplan.model.estate import ServerDetails
-from bayplan.model.server import Server
 
 
 def respelled(
-    cloud: Cloud, was: Group, spec: Group, server: Server | None = None
+    cloud: Cloud, was: Group, spec: Group, details: ServerDetails | None
 ) -> Group:
     """Return `was` in the words of `spec`, where they mean the same."""
     words: dict[str, Any] = {}
@@ -22,7 +21,6 @@ def respelled(
             dataclasses.replace(each, network=said[each.network])
             for each in was.reserving
         )
-    details = cloud.details(server) if server else None
     if was.image != spec.image and details and has_image(details, spec):
         words["image"] = spec.image
     if was.server_group != spec.server_group:

@@ -70,7 +70,7 @@ class Stage:
         self.cleared: dict[str, set[Pair]] = {name: set() for name in needs}
         self.turns: list[Turn] = []
         for pair in ending.pairs:
-            self._pay(pair.residue, None, 1)
+            self._pay(pair.confirmed, None, 1)
             if not pair.arrival:
                 self._pay(pair.holding if pair.ends else None, None, 1)
                 self._slack[pair.member.group] += pair.mends

@@ -105,8 +105,10 @@ class Stock:
         for member, belongings in self.recorded.items():
             if (volume := belongings.volume) is None:
                 continue
-            if reported is None:
-                server = self._servers.get(member)
+            server = self._servers.get(member)
+            if reported is None or (
+                volume.id not in known and self._has(server, volume)
+            ):
                 yield dataclasses.replace(volume, server=server)
             elif volume.id not in known:
                 self.lost.add(volume)
@@ -120,6 +122,13 @@ class Stock:
             ):
                 server = self._if_there(volume.server)
                 yield dataclasses.replace(volume, server=server)
+
+    def _has(self, server: str | None, volume: Volume) -> bool:
+        """A disk whose metadata was wiped is still its server's."""
+        details = (self.estate.servers or {}).get(server or "")
+        return details is not None and any(
+            each.id == volume.id for each in details.volumes
+        )
 
     def _claim(self, volume: Volume) -> tuple[bool, bool]:
         """Say whether its owner has it, and whether it is on record."""

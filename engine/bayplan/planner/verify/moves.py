@@ -108,8 +108,7 @@ class _Judge:
         hold = server.deployment and cloud.ledger.holds.get(server.deployment)
         if hold and hold.running:
             yield "another plan is changing it"
-        group = self._group(server)
-        if group and group.protected and not terms.move_protected:
+        if cloud.is_protected(server) and not terms.move_protected:
             asked = self._plan.purpose in (Purpose.DRAIN, Purpose.REPAIR)
             if not asked or server.host not in self._vacated:
                 yield "it is protected"
