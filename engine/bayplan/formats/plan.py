@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from bayplan.formats import VERSION, Doc, attachments, drift, hold, only, run
 from bayplan.formats import step as step_format
 from bayplan.model.plan import Capacity, Funnel, Plan, Refusal, ServerChange
+from bayplan.model.step import Action
 
 # What a tenant sees is listed, so that a new key is hidden until it is here.
 _OPEN = (
@@ -29,7 +30,15 @@ _OPEN = (
     "scaling",
 )
 _OPEN_IN_SERVER = ("id", "flavor")
-_OPEN_IN_CHANGE = ("id", "status", "way", "uuid", "name", "differences")
+_OPEN_IN_CHANGE = (
+    "id",
+    "status",
+    "way",
+    "uuid",
+    "name",
+    "differences",
+    "root_volume",
+)
 _OPEN_IN_STEP = (
     "id",
     "action",
@@ -46,6 +55,14 @@ _OPEN_IN_FIX = ("code", "message", "operator_only", "changes")
 
 def write(plan: Plan) -> Doc:
     doubt = plan.doubt
+    purged = {
+        step.server: {"root_volume": step.kept.root_volume}
+        for step in plan.steps
+        if step.action is Action.PURGE
+        and step.kept
+        and step.kept.root_volume
+        and step.kept.deletes_root is not False
+    }
     return {
         "version": VERSION,
         "outcome": plan.outcome.value,
@@ -60,7 +77,10 @@ def write(plan: Plan) -> Doc:
             }
             for server in plan.servers
         ],
-        "changes": list(map(_write_server_change, plan.changes)),
+        "changes": [
+            _write_server_change(change) | purged.get(change.id, {})
+            for change in plan.changes
+        ],
         "steps": list(map(step_format.summary, plan.steps)),
         "reservations": [
             {

@@ -6,6 +6,7 @@ from bayplan.formats import Doc
 from bayplan.formats.text.layout import ALARM, counted, listing
 
 _MAX_ROWS = 16
+_LOSSES = ("obsolete", "obsolete, DELETED")
 
 
 def addresses(doc: Doc) -> Iterator[str]:
@@ -62,6 +63,9 @@ def attachments(doc: Doc) -> Iterator[str]:
 
 
 def _table(header: list[str], rows: Sequence[list[object]]) -> Iterator[str]:
-    """What changes comes first, so that the limit hides only the rest."""
+    """The limit hides no loss, and what stays as it is before all else."""
     ordered = sorted(rows, key=lambda row: row[-1] == "existing")
-    yield from listing(_MAX_ROWS, header, ordered)
+    shown = max(_MAX_ROWS, sum(row[-1] in _LOSSES for row in rows))
+    if shown < len(rows):
+        ordered.sort(key=lambda row: row[-1] not in _LOSSES)
+    yield from listing(shown, header, ordered)

@@ -18,7 +18,6 @@ from bayplan.formats.text.names import group_of, named
 
 _MAX_BLOCKS = 24
 _MAX_LINES = 12
-_MAX_VICTIMS = 24
 _DIGEST = 12
 _INDENT = " " * 6
 
@@ -75,14 +74,19 @@ def blocks(doc: Doc) -> Iterator[str]:
 
 
 def victims(doc: Doc) -> list[str]:
-    """Name each server that is deleted or loses its disk, as Nova knows it."""
+    """Name each server that is deleted or loses its disk, however many."""
     rows = [
         (c["way"], c["id"], c.get("name"), c["uuid"], c.get("host"))
         for c in sorted(doc["changes"], key=lambda c: _gravity(c["way"]))
         if c["uuid"] and (_look(c["way"]).destructive or c["way"] == "detach")
     ]
+    rows += [
+        ("purge", c["id"], "(root volume)", c["root_volume"], None)
+        for c in doc["changes"]
+        if c.get("root_volume")
+    ]
     headings = "LOSS", "SERVER", "NAME", "UUID", "HOST"
-    return listing(_MAX_VICTIMS, headings, rows)
+    return listing(len(rows), headings, rows)
 
 
 def _stage(step: Doc) -> str:
