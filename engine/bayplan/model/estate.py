@@ -118,6 +118,9 @@ class AttachedPort:
     from_boot: bool = True
     # Why it could not be given to another server.
     obstacle: str | None = None
+    # Whether port security is off, though its network has it. It is out of
+    # the repr, on which the digests of saved plans rest.
+    exposed: bool = field(default=False, repr=False)
 
 
 @dataclass(frozen=True, slots=True)
@@ -149,6 +152,8 @@ class ServerDetails:
     image_name: str | None = None
     # As Host.silent, which the tracker may take a while to learn.
     host_silent: bool = False
+    # Nova's time, in ISO 8601. Out of the repr, as AttachedPort.exposed is.
+    created: str | None = field(default=None, repr=False)
 
 
 @dataclass(frozen=True, slots=True)

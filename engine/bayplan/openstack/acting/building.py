@@ -62,7 +62,7 @@ def create(job: Job) -> Result:
         keys.forget(job, task.mark)
     # A request that timed out may have been carried out after all.
     removing.delete_marked(job, task.mark, but=job.server)
-    tenant_images.finish_boot(job)
+    tenant_images.finish_boot(job, server)
     spec, kept = job.spec, task.step.kept
     things = attachments.outstanding(job)
     _secure_reused_ports(job, things)
@@ -239,6 +239,15 @@ def _interfaces(job: Job, kept: Kept, given: Attachments) -> Iterator[Json]:
     extra = [port for port in given if port.id not in left]
     for port in extra:
         ports.clear_binding(job, port.id)
+    rows = [_if_usable(job, uuid) for uuid in left]
+    if not all(rows):
+        # With a gap among them, only its network gives each its place.
+        left = []
+        extra[:0] = (
+            Attachment(Kind.PORT, r["id"], None, r["network_id"], primary=True)
+            for r in rows
+            if r
+        )
     reserved = {port.network: port for port in job.task.step.belongings.ports}
     if spec.reserving or not left:
         words = spec.networks or itertools.repeat("")
@@ -257,6 +266,12 @@ def _interfaces(job: Job, kept: Kept, given: Attachments) -> Iterator[Json]:
                 yield {"uuid": network}
     yield from ({"port": port} for port in left)
     yield from ({"port": port.id} for port in extra)
+
+
+def _if_usable(job: Job, port: str) -> Json | None:
+    if attachments.unavailable(job, Attachment(Kind.PORT, port)):
+        return None
+    return dict(job.site.neutron.get(f"/ports/{port}")["port"])
 
 
 def _networks(job: Job) -> list[str]:

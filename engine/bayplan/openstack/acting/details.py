@@ -1,28 +1,25 @@
 """Reading what servers have now: image, metadata, tags, ports and volumes."""
 
 import contextlib
-import datetime
 import functools
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
 
 from bayplan.model.deployment import MEMBER_KEY
 from bayplan.model.estate import AttachedPort, AttachedVolume, ServerDetails
-from bayplan.openstack.acting import surveying
+from bayplan.openstack.acting import provenance, surveying
 from bayplan.openstack.acting.site import Site
-from bayplan.openstack.acting.surveying import KEPT, ORPHAN_KEY, RESERVED
+from bayplan.openstack.acting.surveying import ORPHAN_KEY
 from bayplan.openstack.api import Json, Missing, segment
 
 # The first that shows an attachment's delete_on_termination, and changes it.
 CHANGING_ATTACHMENTS = "2.85"
 
 _VOLUMES = "os-extended-volumes:volumes_attached"
-_LAUNCHED = "OS-SRV-USG:launched_at"
+_SECURE = "port_security_enabled"
 _PAGE = 1000
 # So many ids fit in the URL of one request.
 _BATCH = 100
-# Services round their times to seconds, each in its own way.
-_ROUNDING = datetime.timedelta(seconds=1)
 # In these, Cinder will not let a volume go.
 _STUCK = ("error", "maintenance", "retyping", "awaiting-transfer")
 
@@ -63,6 +60,7 @@ def read(site: Site, keys: Collection[str]) -> dict[str, ServerDetails]:
             ),
             name,
             server.get("host_status") == "UNKNOWN",
+            server.get("created"),
         )
 
     with site.nova.parsing():
@@ -163,7 +161,11 @@ def _ports(
         by_server[row["device_id"]].append(row)
     for row in floating_ips(site, (row["id"] for row in rows)):
         by_port[row["port_id"]].append(row)
-    networks = _names(site, "networks", (row["network_id"] for row in rows))
+    used, fields = (row["network_id"] for row in rows), ["id", "name", _SECURE]
+    networks = {
+        row["id"]: row
+        for row in _having(site, "networks", "id", used, fields=fields)
+    }
     groups = _names(
         site,
         "security-groups",
@@ -172,20 +174,24 @@ def _ports(
 
     def port(server: Json, row: Json) -> AttachedPort:
         own, floating = row.get("security_groups", ()), by_port[row["id"]]
+        network = networks.get(row["network_id"], {})
+        secure = row.get(_SECURE, True)
+        launched = server.get(provenance.LAUNCHED)
         return AttachedPort(
             row["id"],
             row["network_id"],
             surveying.addresses_of(row),
             tuple(own),
             tuple(groups.get(uuid, uuid) for uuid in own),
-            row.get("port_security_enabled", True),
+            secure,
             tuple(each["floating_ip_address"] for each in floating),
-            row["description"] == RESERVED,
+            surveying.is_reserved(row),
             tuple(each["id"] for each in floating),
-            networks.get(row["network_id"]),
-            _preexisting(server, row),
-            not _earlier(server.get(_LAUNCHED), row.get("created_at")),
+            network.get("name"),
+            provenance.preexisting(server, row),
+            not provenance.earlier(launched, row.get("created_at")),
             _port_obstacle(row),
+            not secure and network.get(_SECURE, True),
         )
 
     return {
@@ -213,15 +219,6 @@ def _in_order(server: Json, ports: Iterable[Json]) -> list[Json]:
     return sorted(ports, key=place)
 
 
-def _preexisting(server: Json, port: Json) -> bool:
-    """No API tells which ports Nova made, but it never labels one."""
-    if port["description"] == KEPT:
-        return bool(port["name"])
-    return bool(port["name"] or port["description"]) or _earlier(
-        port.get("created_at"), server.get("created"), _ROUNDING
-    )
-
-
 def _port_obstacle(port: Json) -> str | None:
     kind = port.get("binding:vnic_type", "normal")
     if kind != "normal":
@@ -247,21 +244,7 @@ def _volume(
         row["availability_zone"],
         marks.get(MEMBER_KEY, "") == member and ORPHAN_KEY not in marks,
         f"its status is {row['status']}" if stuck else None,
-        _from_image(site, server, row),
-    )
-
-
-def _from_image(site: Site, server: Json, volume: Json) -> bool:
-    """Say whether it was made for the boot, as the image's mapping asks."""
-    made = volume.get("created_at")
-    return (
-        not volume.get("name")
-        and not _earlier(server.get(_LAUNCHED), made)
-        and (
-            "volume_image_metadata" in volume
-            or not _earlier(made, server.get("created"))
-        )
-        and volume.get("user_id") == server["user_id"] == site.nova.user()
+        provenance.from_image(site, server, row),
     )
 
 
@@ -274,18 +257,3 @@ def _root(server: Json, volumes: Mapping[str, Json]) -> str:
             if (each["server_id"], each.get("device")) == where:
                 return str(uuid)
     return str(ids[0]) if ids else ""
-
-
-def _earlier(
-    one: str | None,
-    other: str | None,
-    margin: datetime.timedelta = datetime.timedelta(0),
-) -> bool:
-    """All are in UTC, whether or not they say so."""
-    if not (one and other):
-        return False
-    first, second = (
-        datetime.datetime.fromisoformat(each).replace(tzinfo=None)
-        for each in (one, other)
-    )
-    return first + margin < second

@@ -10,6 +10,7 @@ from bayplan.openstack.acting import (
     details,
     fencing,
     ports,
+    provenance,
     surveying,
     volume_attachments,
     volumes,
@@ -77,5 +78,7 @@ def _detach_belongings(job: Job) -> None:
         uuid = volumes.look(job, belongings.volume)["id"]
         volume_attachments.detach(job, uuid)
     for port in belongings.ports:
-        ports.unplug(job, ports.ensure(job, port)["id"])
+        row = ports.ensure(job, port)
+        take = ports.pull if provenance.owner_s_labels(row) else ports.unplug
+        take(job, row["id"])
         ports.ensure(job, port)

@@ -8,7 +8,7 @@ from bayplan.executor.task import Result, StepFailed
 from bayplan.model.attachments import primary_ports
 from bayplan.model.estate import ServerDetails
 from bayplan.model.ledger import Kept
-from bayplan.openstack.acting import ports, volume_attachments
+from bayplan.openstack.acting import ports, provenance, volume_attachments
 from bayplan.openstack.acting.job import Job
 from bayplan.openstack.acting.surveying import KEPT
 from bayplan.openstack.api import Api, Json, Missing
@@ -23,7 +23,8 @@ def notes(
     """
     step, keep = job.task.step, {}
     primary = primary_ports(found, step.was)
-    ours = [port.id for port in primary if booted and not port.preexisting]
+    made = provenance.our_ports(job.site, server) if step.keeps else set()
+    ours = [port.id for port in primary if booted and port.id in made]
     if step.kept:
         keep = dataclasses.asdict(step.kept)
         del keep["spec"]

@@ -6,7 +6,7 @@ from collections.abc import Collection
 from bayplan.model.attachments import DEFAULT_GROUPS, own_ports, primary_ports
 from bayplan.model.deployment import Group
 from bayplan.model.estate import AttachedPort
-from bayplan.openstack.acting import attachments, ports
+from bayplan.openstack.acting import attachments, ports, provenance
 from bayplan.openstack.acting.job import Job
 from bayplan.openstack.api import Json
 
@@ -49,6 +49,7 @@ def reconnect(job: Job) -> bool:
             job.site.nova.send("POST", f"{job.path}/os-interface", body)
         for port in _interfaces(job):
             if _joined(job.found, port):
+                ports.mark_as_ours(job, port.id)
                 ports.set_security_groups(job, port.id, DEFAULT_GROUPS)
         for uuid in job.found["leaving"]:
             ports.unplug(job, uuid)
@@ -89,6 +90,9 @@ def _choose(job: Job, wanted: Counter[str]) -> None:
     else:
         ours = primary_ports(server, job.task.step.was)
         spare = Counter(port.network for port in ours) - wanted
+        # Nova would delete one from `server add network`, so that stays.
+        made = provenance.our_ports(job.site, job.find())
+        ours = [port for port in ours if port.preexisting or port.id in made]
     leaving = []
     for port in ours:
         spare[port.network] -= 1

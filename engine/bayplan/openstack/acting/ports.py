@@ -2,7 +2,7 @@
 
 import contextlib
 import ipaddress
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from http import HTTPStatus
 
 from bayplan.executor.task import Result, StepFailed
@@ -10,7 +10,7 @@ from bayplan.model.addresses import Address
 from bayplan.model.attachments import DEFAULT_GROUPS
 from bayplan.model.deployment import Member
 from bayplan.model.estate import Belongings, Port
-from bayplan.openstack.acting import details, surveying
+from bayplan.openstack.acting import details, provenance, surveying
 from bayplan.openstack.acting.job import Job
 from bayplan.openstack.acting.site import Site
 from bayplan.openstack.acting.surveying import KEPT, RESERVED
@@ -64,7 +64,8 @@ def release(job: Job) -> Result:
         if amended and not claimed:
             continue
         same = claimed and claimed["id"] == row["id"]
-        name, text = claimed["labels"] if claimed and same else ("", KEPT)
+        labels = provenance.owner_s_labels(row) or ("", KEPT)
+        name, text = claimed["labels"] if claimed and same else labels
         if text != KEPT or in_use(job, row):
             _update(job, row, name=name, description=text)
         else:
@@ -175,6 +176,10 @@ def put_back(job: Job, uuid: str, binding: Json) -> None:
         _update(job, found["port"], **binding)
 
 
+def mark_as_ours(job: Job, uuid: str) -> None:
+    _update(job, {"id": uuid}, description=KEPT)
+
+
 def discard(job: Job, uuid: str) -> None:
     """Delete a port that had been kept, once no server has it."""
     with contextlib.suppress(Missing):
@@ -252,28 +257,31 @@ def add_security_group(job: Job, uuid: str, group: str) -> None:
 
 
 def _find(job: Job, port: Port) -> Json | None:
-    return _first(job, port, name=str(port.owner), description=RESERVED)
+    rows = _matching(job, port, name=str(port.owner))
+    return next(filter(surveying.is_reserved, rows), None)
 
 
 def _claim(job: Job, port: Port) -> Json | None:
     """Reserve the dynamic port that has the address already."""
     if not port.server or not (
-        row := _first(job, port, device_id=port.server)
+        row := next(_matching(job, port, device_id=port.server), None)
     ):
         return None
     was = {"id": row["id"], "labels": [row["name"], row["description"]]}
     job.remember(**{_CLAIMED + port.network: was})
-    return _update(job, row, name=str(port.owner), description=RESERVED)
+    found = job.site.nova.find(f"/servers/{segment(port.server)}") or {}
+    ours = provenance.our_ports(job.site, found.get("server"))
+    text = RESERVED if row["id"] in ours else provenance.borrowing(row)
+    return _update(job, row, name=str(port.owner), description=text)
 
 
-def _first(job: Job, port: Port, **query: str) -> Json | None:
+def _matching(job: Job, port: Port, **query: str) -> Iterator[Json]:
     query |= {"project_id": job.site.project, "network_id": port.network}
     rows: list[Json] = job.site.neutron.get("/ports", None, **query)["ports"]
     for row in rows:
         own = set(surveying.addresses_of(row))
         if not port.addresses or own.intersection(port.addresses):
-            return row
-    return None
+            yield row
 
 
 def _create(job: Job, port: Port) -> Json:

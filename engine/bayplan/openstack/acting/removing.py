@@ -24,6 +24,7 @@ from bayplan.openstack.acting import (
     keeping,
     keys,
     ports,
+    provenance,
     tenant_images,
     volume_attachments,
     volumes,
@@ -57,7 +58,7 @@ def discard(site: Site, server: str) -> None:
                 fencing.require(site, row)
         except StepFailed as error:
             raise Unavailable(str(error)) from None
-        _spare(site, server, found, by_hand(found, None))
+        _spare(site, row, found, by_hand(found, None))
         site.nova.send("DELETE", path)
 
 
@@ -217,7 +218,7 @@ def _must_fence(job: Job, found: ServerDetails, was: Group | None) -> bool:
 
 
 def _spare(
-    site: Site, server: str, found: ServerDetails, things: Attachments
+    site: Site, server: Json, found: ServerDetails, things: Attachments
 ) -> None:
     """Keep Nova from deleting with a server what somebody else has made."""
     for volume in found.volumes:
@@ -225,11 +226,12 @@ def _spare(
             volume.root or volume.from_image
         ):
             volume_attachments.set_deleted_with_server(
-                site, server, volume.id, False
+                site, server["id"], volume.id, False
             )
     theirs = {each.id for each in things}
+    ours = provenance.our_ports(site, server) if found.ports else set()
     for port in found.ports:
-        if port.id in theirs:
+        if port.id in theirs or not (port.preexisting or port.id in ours):
             ports.unbind(site, port.id)
 
 
@@ -255,7 +257,7 @@ def _destroy(
                 job.act("unlock")
             # Once its own port is set aside, another may look like it.
             things = (*attachments.taken(job), *by_hand(found, was))
-            _spare(job.site, job.server, found, things)
+            _spare(job.site, server, found, things)
             server = job.find()
         if server and server.get(TASK) != "deleting":
             job.site.nova.send("DELETE", job.path)

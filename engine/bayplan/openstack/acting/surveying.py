@@ -14,8 +14,10 @@ from bayplan.openstack.api import Json
 
 # The description of a reserved port. Its name is its owner's id.
 RESERVED = "reserved by Bayplan"
-# That of a dynamic port which has outlived a server. Nova deletes only the
-# ports that it made for the server in hand, so these are ours to delete.
+# How that of one which Bayplan did not make begins. Its own labels follow.
+BORROWED = f"{RESERVED}, and before that "
+# That of a dynamic port which is ours to delete, though it did not come with
+# its server's boot: it has outlived another server, or was added later.
 KEPT = "kept by Bayplan"
 # In a volume's metadata, beside MEMBER_KEY.
 ORPHAN_KEY = "bayplan:orphan"
@@ -87,10 +89,15 @@ def port_of(row: Json) -> Port:
     return Port(
         row["network_id"],
         addresses_of(row),
-        Member.parse(row["name"]) if row["description"] == RESERVED else None,
+        Member.parse(row["name"]) if is_reserved(row) else None,
         row["device_id"] or None,
         names[0] if names else None,
     )
+
+
+def is_reserved(port: Json) -> bool:
+    text: str = port["description"] or ""
+    return text == RESERVED or text.startswith(BORROWED)
 
 
 def addresses_of(row: Json) -> tuple[Address, ...]:

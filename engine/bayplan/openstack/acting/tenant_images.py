@@ -21,7 +21,7 @@ from oslo_utils import strutils
 
 from bayplan.executor.task import StepFailed
 from bayplan.model.deployment import IMAGE_KEY, Group
-from bayplan.openstack.acting import images, trusts, volumes
+from bayplan.openstack.acting import images, provenance, trusts, volumes
 from bayplan.openstack.acting.job import Job
 from bayplan.openstack.acting.site import Site
 from bayplan.openstack.api import Json, Missing, Refused, segment
@@ -144,8 +144,9 @@ def safe_boot(job: Job, server: Json) -> Json:
     return server | {_MAPPING: first + others}
 
 
-def finish_boot(job: Job) -> None:
+def finish_boot(job: Job, built: Json) -> None:
     """Give a server that has been built its real image, and tidy up."""
+    _mark_volumes(job, built)
     if not job.found.get("placeholder"):
         return
     if image := job.task.supervisor.notes.get("rebuild_from"):
@@ -156,8 +157,7 @@ def finish_boot(job: Job) -> None:
     for row in _volumes(job, job.task.mark):
         if row["attachments"]:
             # It is the server's now, and no longer this step's to delete.
-            body = {"volume": {"name": "", "description": ""}}
-            job.site.cinder.send("PUT", f"/volumes/{row['id']}", body)
+            _mark(job, row["id"])
     forget(job, job.task.mark)
 
 
@@ -186,6 +186,25 @@ def rebuild(job: Job, image: str) -> None:
     if server["status"] != "ERROR" and server["image"]["id"] == image:
         body = {"metadata": {IMAGE_KEY: image}}
         job.site.nova.send("POST", f"{job.path}/metadata", body)
+
+
+def _mark_volumes(job: Job, server: Json) -> None:
+    """Only now can those that the image asked for be told from others."""
+    attached = server["os-extended-volumes:volumes_attached"]
+    # A root volume is known by its device.
+    if len(attached) <= (0 if server["image"] else 1):
+        return
+    for each in attached:
+        found = job.site.cinder.find(f"/volumes/{segment(each['id'])}")
+        if found and provenance.made_in_boot(
+            job.site, server, found["volume"]
+        ):
+            _mark(job, each["id"])
+
+
+def _mark(job: Job, volume: str) -> None:
+    labels = {"name": "", "description": provenance.made_for(job.server)}
+    job.site.cinder.send("PUT", f"/volumes/{volume}", {"volume": labels})
 
 
 def _needs_placeholder(site: Site, image: Json, spec: Group) -> bool:

@@ -75,7 +75,8 @@ class AddressBook:
         """Find a port that will do: its own, or its server's dynamic one."""
         network = self._stock.network(member.group, wish.network)
         static = self._listed(wish)
-        for port in (*has.ports, *self._dynamic.get(server, ())):
+        doubtful = self._stock.doubtful.get(member, ())
+        for port in (*has.ports, *self._dynamic.get(server, ()), *doubtful):
             suits = static.among(port).keys() == static.families.keys()
             if port.network == network.id and suits:
                 return dataclasses.replace(port, owner=member)

@@ -4,7 +4,7 @@ import itertools
 from collections import Counter
 from collections.abc import Iterator
 
-from bayplan.model.attachments import primary_ports
+from bayplan.model.attachments import DEFAULT_GROUPS, primary_ports
 from bayplan.model.cloud import Cloud
 from bayplan.model.deployment import (
     MEMBER_KEY,
@@ -212,21 +212,27 @@ def _of_ports(
         found = _named(cloud, details, applied)
         way = Way.IN_PLACE if lacking else Way.NOTHING
         yield "networks", list(applied.networks), found, way
-    if applied.security_groups:
-        guarded = [port for port in own if port.port_security]
-        yield from _of_security_groups(guarded, applied, spec)
+    if not applied.security_groups:
+        # A port that its owner made has whatever its owner chose.
+        own = [port for port in own if port.reserved or not port.preexisting]
+    guarded = [port for port in own if port.port_security or port.exposed]
+    yield from _of_security_groups(guarded, applied, spec)
 
 
 def _of_security_groups(
     ports: list[AttachedPort], applied: Group, spec: Group
 ) -> Iterator[_Finding]:
-    expected, named = applied.security_groups, set(spec.security_groups)
+    """To put `default` back could open traffic, so that is only told."""
+    expected = applied.security_groups or DEFAULT_GROUPS
+    named = set(spec.security_groups)
     found: dict[Way, list[str]] = {}
     for port in ports:
         ids, names = port.security_groups, port.security_group_names
-        if named.intersection(expected).difference(ids, names):
+        if port.exposed:
+            found[Way.NOTHING] = ["(port security is off)"]
+        elif named.intersection(expected).difference(ids, names):
             found[Way.IN_PLACE] = sorted(names)
-        elif any(
+        elif not (ids or applied.security_groups) or any(
             named.union(expected).isdisjoint(words)
             for words in zip(ids, names, strict=True)
         ):

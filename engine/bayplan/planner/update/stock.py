@@ -42,6 +42,8 @@ class Stock:
         )
         # On record, but gone from the cloud.
         self.lost: set[Port | Volume] = set()
+        # Labelled as a member's, with no proof. Never released.
+        self.doubtful: dict[Member, list[Port]] = {}
         ports: dict[Member, list[Port]] = {}
         for port in self._ports():
             assert port.owner
@@ -82,7 +84,15 @@ class Stock:
             for port in self.estate.ports or ()
             if port.owner and port.owner.deployment == self._key.name
         ]
-        yield from reported
+        rivals: dict[tuple[Member, str], list[Port]] = {}
+        for port in reported:
+            assert port.owner
+            rivals.setdefault((port.owner, port.network), []).append(port)
+        for (member, _), ports in rivals.items():
+            ours = self._proven(member, ports)
+            yield from ours
+            others = (port for port in ports if port not in ours)
+            self.doubtful.setdefault(member, []).extend(others)
         seen = {(p.owner, p.network, a) for p in reported for a in p.addresses}
         for member, belongings in self.recorded.items():
             for port in belongings.ports:
@@ -94,6 +104,20 @@ class Stock:
                 ):
                     self.lost.add(port)
                     yield port
+
+    def _proven(self, member: Member, ports: list[Port]) -> list[Port]:
+        """Anyone can copy labels, so they count only where none disputes."""
+        had = self.recorded.get(member, NOTHING).ports
+        if had := tuple(p for p in had if p.network == ports[0].network):
+            return [p for p in ports if any(map(p.overlaps, had))]
+        if len(ports) == 1:
+            return ports
+        return [
+            port
+            for port in ports
+            if port.server
+            and self._cloud.servers[port.server].member == member
+        ]
 
     def _volumes(self) -> Iterator[Volume]:
         """Of two for one member, the later counts.
