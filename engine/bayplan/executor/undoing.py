@@ -43,7 +43,7 @@ def steps(run: Run, journal: Journal) -> list[Entry]:
     entries = journal.entries
     tried = list(filter(_to_undo, entries.values()))
     inverter = _Inverter(run, journal)
-    written: list[Entry] = []
+    found: list[Entry] = []
     # By step: the steps that undo all which came after it.
     later: dict[int, set[int]] = {}
     first = max(entries, default=0) + 1
@@ -53,14 +53,14 @@ def steps(run: Run, journal: Journal) -> list[Entry]:
         if len(after) > 1 and not chain:
             chain = [Step(0, Action.WAIT, None, None, (), "rollback")]
         for step in chain:
-            number, links = first + len(written), tuple(sorted(after))
+            number, links = first + len(found), tuple(sorted(after))
             step = dataclasses.replace(step, id=number, after=links)
             notes = {TO_RESTORE: _found(entry)}
-            written.append(Entry(step, undoes=entry.step.id, notes=notes))
+            found.append(Entry(step, undoes=entry.step.id, notes=notes))
             after = {number}
         for earlier in [entry.undoes] if entry.undoes else entry.step.after:
             later.setdefault(earlier, set()).update(after)
-    return written
+    return found
 
 
 def remains(run: Run, journal: Journal) -> tuple[str, ...]:
@@ -80,6 +80,52 @@ def remains(run: Run, journal: Journal) -> tuple[str, ...]:
         if not entry.undoes and (loss := inverter.loss(entry)):
             lines.append(f"{entry.step.server}: {loss}")
     return tuple(dict.fromkeys(lines))
+
+
+def written(journal: Journal) -> frozenset[str]:
+    """Return the servers whose root disks a run has made or erased."""
+    return frozenset(
+        entry.server
+        for entry in journal.entries.values()
+        if entry.server
+        and entry.started_at
+        and entry.step.action in (Action.CREATE, Action.REBUILD)
+    )
+
+
+def added(journal: Journal) -> frozenset[str]:
+    """Return the servers that a run has made, and that replace no other."""
+    made = {
+        entry.server: entry.step.server
+        for entry in journal.having(StepStatus.DONE)
+        if entry.server and entry.step.action is Action.CREATE
+    }
+    steps = (entry.step for entry in journal.entries.values())
+    older = {s.server for s in steps if s.key and s.key not in made}
+    return frozenset(key for key in made if made[key] not in older)
+
+
+def original_of(journal: Journal, entry: Entry) -> str | None:
+    """Return the server that is to take over from the one a step undoes.
+
+    There is none unless that is a replacement which has not failed its check.
+    """
+    own = [
+        each
+        for each in journal.entries.values()
+        if each.step.server == entry.step.server and not each.undoes
+    ]
+
+    def servers(action: Action, status: StepStatus) -> set[str | None]:
+        fitting = (each for each in own if each.step.action is action)
+        return {each.server for each in fitting if each.status is status}
+
+    made = servers(Action.CREATE, StepStatus.DONE)
+    if entry.server not in made - servers(Action.CHECK, StepStatus.FAILED):
+        return None
+    doomed = {e.step.key for e in own if e.step.action is Action.DELETE}
+    left = doomed - made - servers(Action.DELETE, StepStatus.DONE)
+    return min(filter(None, left), default=None)
 
 
 def _whose(step: Step) -> str | None:

@@ -178,6 +178,7 @@ def dump(run: Run) -> Doc:
             "remove_storage": intent.remove_storage,
             "missing_only": intent.missing_only,
             "scope": intent.scope,
+            "drop_first": sorted(intent.drop_first),
             "withheld": sorted(intent.withheld),
             "consent": None
             if intent.consent is None
@@ -215,6 +216,7 @@ def load(doc: Doc) -> Run:
             remove_storage=intent.get("remove_storage", False),
             missing_only=intent.get("missing_only", False),
             scope=intent.get("scope"),
+            drop_first=frozenset(intent.get("drop_first", ())),
             withheld=frozenset(map(Privilege, intent.get("withheld", ()))),
             consent=agreed(intent.get("consent")),
             make_room=errand.load_terms(room) if room else None,

@@ -23,6 +23,8 @@ class Intent:
     hands_off: bool = False
     # Deleted ahead of their replacements, which are to have the same indices.
     owed: frozenset[Member] = frozenset()
+    # By Server.key: those that a group which shrinks drops before any other.
+    drop_first: frozenset[str] = frozenset()
     # Persistent disks that are no longer wanted are deleted, not kept.
     remove_storage: bool = False
     # Servers that exist are left just as they are.

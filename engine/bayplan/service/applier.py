@@ -38,6 +38,8 @@ class Order(NamedTuple):
     # The manifest before its floating groups were given their counts.
     written: Deployment | None = None
     scaled: scaling.Scaled | None = None
+    # If given, the only servers whose root disks may be lost.
+    expendable: frozenset[str] | None = None
 
 
 class _Overtaken(Exception):
@@ -159,6 +161,8 @@ class Applier:
         deployment = self._with_texts(order.request.deployment)
         key, plan = deployment.key, answer.plan
         self._committer.allow_run(ticket, plan)
+        if order.expendable is not None:
+            _spare_all_but(order.expendable, plan)
         queued = answer.fits and self._books.first_run(key) is not None
         consent.require(
             order.request.intent.consent,
@@ -274,6 +278,16 @@ def _fulfils(run: Run, order: Order) -> bool:
         Ledger().with_deployments(run.deployment),
     )
     return run.deployment in (wanted, after.counted(order.written or wanted))
+
+
+def _spare_all_but(expendable: frozenset[str], plan: Plan) -> None:
+    for step in plan.steps:
+        erases = step.action in (Action.DELETE, Action.REBUILD)
+        if erases and step.key not in expendable:
+            raise Conflict(
+                f"a rollback would {step.action} {step.server} ({step.key}), "
+                "whose disk is older than the plan: force it"
+            )
 
 
 def _scaling(order: Order) -> Doc:

@@ -153,7 +153,8 @@ def _upgraded(
             ours = [key for key in keys if key in proved]
         members |= dict.fromkeys(ours, member)
         adopted.update(evidence.adopted.intersection(ours))
-        if word:
+        if word or record.managed:
+            # It may be a restored copy, which cannot be made again either.
             adopted.update({*ours}.difference(evidence.booted(some)))
         if alone and not ours:
             members[keys[0]] = None

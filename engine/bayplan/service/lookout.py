@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from bayplan.executor.errands import under_way
 from bayplan.executor.task import HostRejected, StepFailed
 from bayplan.model.cloud import Cloud
+from bayplan.model.fleet import HostState
 from bayplan.model.moves import Move
 from bayplan.model.run import Entry, Run, StepStatus
 from bayplan.model.step import Action, Step
@@ -33,6 +34,21 @@ class Lookout:
             and (objection := self.objection(step, step.host))
         ):
             raise HostRejected("its host no longer suits", objection)
+
+    def require_original(self, key: str) -> None:
+        """Raise StepFailed if a replacement has nothing to give way to."""
+        cloud = self._cloud()
+        if (server := cloud.servers.get(key)) is None:
+            why = "has been deleted"
+        elif server.state == "error":
+            why = "is in ERROR"
+        elif server.host in cloud.fleet and (
+            cloud.fleet[server.host or ""].state is HostState.DOWN
+        ):
+            why = "is on a host that is down"
+        else:
+            return
+        raise StepFailed(f"its original {key} {why}; force it to go on")
 
     def way_back(self, entry: Entry) -> str | None:
         """Return where a rollback is to put a server: on no drained host."""

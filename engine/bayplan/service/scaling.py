@@ -64,8 +64,15 @@ def scaled(books: Books, scale: Scale, now: datetime.datetime) -> Scaled:
             f"group {group.name} has no limits to scale within: give it a "
             "min or a max in the manifest"
         )
-    requested = scale.number + (group.count if scale.relative else 0)
+    # An unfinished plan may have built more than the count on record.
+    before = max(group.count, _members(books, scale))
+    requested = scale.number + (before if scale.relative else 0)
     count = group.scaling.within(requested)
+    if count < min(before, requested):
+        raise Conflict(
+            f"an unfinished plan has left {group.name} with {before:,} "
+            "servers, which is over its max: apply a manifest"
+        )
     deployment = recorded.with_count(group.name, count)
     if count != group.count:
         _require_valid(deployment)
@@ -74,9 +81,7 @@ def scaled(books: Books, scale: Scale, now: datetime.datetime) -> Scaled:
                 f"group {group.name} is cooling down from its last change: "
                 f"try again in {left:,} s"
             )
-    return Scaled(
-        deployment, group.name, group.count, requested, scale.relative
-    )
+    return Scaled(deployment, group.name, before, requested, scale.relative)
 
 
 def counted(books: Books, written: Deployment) -> Deployment:
@@ -93,6 +98,14 @@ def last_user(books: Books, key: DeploymentKey) -> str | None:
     return next(
         (r.user for r in runs if r.status is RunStatus.COMPLETED), None
     )
+
+
+def _members(books: Books, scale: Scale) -> int:
+    if (record := books.deployments.get(scale.key)) is None:
+        return 0
+    members = {*map(record.members.get, record.servers)}
+    members.update(record.roster.detached)
+    return sum(each.group == scale.group for each in members if each)
 
 
 def _require_valid(deployment: Deployment) -> None:

@@ -8,13 +8,11 @@ from bayplan.executor import undoing
 from bayplan.executor.journal import Journal
 from bayplan.formats import Doc
 from bayplan.model import consent
-from bayplan.model.cloud import Cloud
 from bayplan.model.deployment import Deployment
 from bayplan.model.errors import Conflict, NotFound
 from bayplan.model.intent import Intent
 from bayplan.model.run import Run, RunStatus, StepStatus, Stopping
 from bayplan.model.step import Action, Step
-from bayplan.planner.update.comparing import shrinks
 from bayplan.service.adviser import Request
 from bayplan.service.applier import Applier, Order
 from bayplan.service.committer import Committer, Ticket
@@ -64,11 +62,17 @@ class Steering:
                     "roll it back once it has ended"
                 )
             previous = self._way_back(run, journal)
-            if not intent.force:
-                _spare_grown_disks(self._tracker.snapshot(), journal)
-            # The way back from a scale is a scale.
-            intent = dataclasses.replace(intent, scope=run.intent.scope)
-            order = Order(Request(previous, deadline, intent), run.user)
+            intent = dataclasses.replace(
+                intent,
+                # The way back from a scale is a scale.
+                scope=run.intent.scope,
+                drop_first=undoing.added(journal),
+            )
+            order = Order(
+                Request(previous, deadline, intent),
+                run.user,
+                expendable=None if intent.force else undoing.written(journal),
+            )
             return self._books.plan_with_run(
                 self._applier.begin(ticket, lambda: order)
             )
@@ -237,20 +241,6 @@ def _with_disks_of(later: Deployment, earlier: Deployment) -> Deployment:
             disk = dataclasses.replace(group.disk, size_gb=grown.size_gb)
             groups[name] = dataclasses.replace(group, disk=disk)
     return dataclasses.replace(earlier, groups=groups)
-
-
-def _spare_grown_disks(cloud: Cloud, journal: Journal) -> None:
-    """A resize loses nothing, so to undo it must not wipe a disk unasked."""
-    for entry in journal.entries.values():
-        step, server = entry.step, cloud.servers.get(entry.server or "")
-        if step.action is not Action.RESIZE or not (server and step.was):
-            continue
-        old = cloud.flavor(step.was.flavor)
-        if old and shrinks(server.flavor, old, server.boot_from_volume):
-            raise Conflict(
-                f"Nova cannot make the disks of {step.server} smaller, so a "
-                "rollback would replace it: force it"
-            )
 
 
 def _spare_the_protected(run: Run, journal: Journal, intent: Intent) -> None:

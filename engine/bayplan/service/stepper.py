@@ -9,7 +9,7 @@ from typing import Any
 from oslo_context.context import RequestContext
 from oslo_log import log
 
-from bayplan.executor import errands, handover
+from bayplan.executor import errands, handover, undoing
 from bayplan.executor.task import (
     COHORT,
     INSTEAD_OF,
@@ -84,6 +84,7 @@ class Stepper:
             if entry.notes.keys() <= {COHORT}:
                 self._lookout.clear(entry)
             if entry.undoes and entry.notes.keys() <= {TO_RESTORE}:
+                self._require_original()
                 step = self._avoid_drained_host()
             if COHORT in entry.notes:
                 self._recall_run_state()
@@ -186,6 +187,14 @@ class Stepper:
             tracker.reread(
                 filter(None, [server]), filter(None, [host, step.source])
             )
+
+    def _require_original(self) -> None:
+        with self._books.locked():
+            journal = self._books.journal(self._run.id)
+            original = undoing.original_of(journal, self._entry)
+        if original and not self._run.intent.force:
+            self._around.tracker.reread([original])
+            self._lookout.require_original(original)
 
     def _avoid_drained_host(self) -> Step:
         """Under the lock, so that two steps do not choose the same room."""

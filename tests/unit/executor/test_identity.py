@@ -171,6 +171,16 @@ class UpgradeTest(IdentityCase):
         self.assertEqual("protected", answer["refusal"]["code"])
         self.assertEqual(["copy"], self.claimants())
 
+    def test_one_that_bayplan_did_not_boot_is_protected(self):
+        self.start(app(1))
+        del self.nova.machines[self.copied("w-0").id]
+        self.upgrade()
+
+        self.assertFalse(self.rig.begin(app(1))["changed"])
+        answer = self.rig.begin(app(1, user_data="2"))
+
+        self.assertEqual("protected", answer["refusal"]["code"])
+
     def contested(self):
         self.start(app(1))
         original = self.copied("w-0")

@@ -1,6 +1,8 @@
 """Stories of a `scale`, in a deployment whose other groups are in disorder."""
 
 from bayplan.model.deployment import DeploymentKey
+from bayplan.model.errors import Conflict
+from bayplan.service import scaling
 from tests.unit import builders as b
 from tests.unit.executor.test_balancing import site
 from tests.unit.executor.test_drift import DriftCase
@@ -128,3 +130,21 @@ class ScopeTest(DriftCase):
         self.assert_ends("completed", self.rig.roll_back())
 
         self.assertEqual(["drain w-2", "delete w-2"], self.rig.done())
+
+    def test_one_more_is_counted_from_what_a_cancelled_plan_has_built(self):
+        def one_more_after(manifest):
+            self.given(cluster(1))
+            rig = self.rig
+            rig.begin(manifest)
+            rig.finish(until=lambda: len(rig.done()) >= 3)
+            rig.steering.cancel(rig.ticket(), rig.id)
+            rig.finish()
+            scale = scaling.Scale(
+                DeploymentKey("default", "app"), "w", 1, True
+            )
+            return scaling.scaled(rig.books, scale, rig.time).count
+
+        self.assertEqual(5, one_more_after(cluster(4)))
+        larger = cluster(7)
+        larger["groups"]["w"]["max"] = 7
+        self.assertRaisesRegex(Conflict, "its max", one_more_after, larger)

@@ -51,7 +51,8 @@ def diff(cloud: Cloud, deployment: Deployment, intent: Intent) -> Diff:
     pairs, surplus = list(pairing.obsolete()), {}
     for name, wanted in request.groups.items():
         listed = list(pairing.of_group(wanted))
-        # A group that shrinks first drops those that can only be deleted,
+        listed = _without(listed, lambda pair: pair.key in intent.drop_first)
+        # A group that shrinks next drops those that can only be deleted,
         # then those in ERROR, and then those whose addresses are not listed.
         listed = _without(listed, lambda pair: trouble(cloud, pair))
         listed = _without(listed, _is_broken)
@@ -254,15 +255,30 @@ class _Pairing:
                 continue
             best, *twins = sorted(
                 (self._existing(s, wanted, spec) for s in servers[number]),
-                key=lambda p: (
-                    p.key not in self._holders,
-                    p.way is Way.REPLACE,
-                    len(p.ways),
-                    p.down,
-                ),
+                key=self._rank,
             )
             yield best
             yield from (twin.dropped() for twin in twins)
+
+    def _rank(self, pair: Pair) -> tuple[object, ...]:
+        """Order a member's servers, so that the one to keep comes first.
+
+        Where either could stay, the older has the data that nobody gave up.
+        """
+        assert pair.server
+        details = self._cloud.details(pair.server)
+        holds = pair.key in self._holders
+        return (
+            pair.loses_data,
+            pair.loses_data and not holds,
+            bool(trouble(self._cloud, pair)),
+            _is_broken(pair),
+            (details and details.created) or "",
+            not holds,
+            pair.way is Way.REPLACE,
+            len(pair.ways),
+            pair.down,
+        )
 
     def _absent(
         self, member: Member, wanted: Wanted, spec: Group, kept: Kept | None

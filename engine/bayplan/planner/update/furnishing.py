@@ -199,11 +199,18 @@ class Furnisher:
         for thing in gets:
             if thing.server not in (None, pair.key):
                 port = isinstance(thing, Port)
+                other = self._cloud.servers.get(thing.server or "")
+                remedy = "Detach it first."
+                if other and other.member == pair.member:
+                    remedy = (
+                        "An unfinished plan built that as its replacement. "
+                        "Roll that plan back, or delete one of the two."
+                    )
                 raise Unobtainable(
                     "address" if port else "disk",
                     f"{pair.member.group}.{'networks' if port else 'disk'}",
                     f"The {'port' if port else 'volume'} of {pair.member} is "
-                    f"attached to the server {thing.server}. Detach it first.",
+                    f"attached to the server {thing.server}. {remedy}",
                 )
 
     def _needs(self, pair: Pair) -> Iterator[tuple[Way, Difference]]:
