@@ -16,7 +16,7 @@ from bayplan.formats import snapshot
 from bayplan.openstack.acting.job import Limits
 from bayplan.openstack.acting.performer import NovaPerformer
 from bayplan.service.embedded import Embedded
-from tests.support.fake_nova import FakeNova, Machine
+from tests.support.fake_nova import USER, FakeNova, Machine
 
 REGION = "Released"
 NOW = datetime.datetime(2026, 1, 31, 12, tzinfo=datetime.UTC)
@@ -103,7 +103,10 @@ def dump_cloud(nova):
 def load_cloud(doc):
     nova = FakeNova(snapshot.read(doc["snapshot"]), instant=True)
     for fields in doc["machines"]:
-        machine = Machine(**{"host": None, "image": None} | fields)
+        # The first set's fake knew no users.
+        user = USER if fields.get("tags") else Machine.user
+        usual = {"host": None, "image": None, "user": user}
+        machine = Machine(**usual | fields)
         machine.own_ports = set(machine.own_ports)
         nova.machines[machine.id] = machine
     for host in doc["disabled"]:

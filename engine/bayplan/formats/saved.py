@@ -82,6 +82,7 @@ _CHANGE: fields.Readers = {
     "name": fields.text,
     "host": fields.text,
     "differences": fields.list_of(_difference),
+    "root_volume": fields.text,
 }
 _PLAN: fields.Readers = {
     "version": fields.version,

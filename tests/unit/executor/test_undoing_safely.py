@@ -1,4 +1,4 @@
-"""Unless it is forced, a rollback wipes no disk that is older than its plan."""
+"""Unless it is forced, a rollback wipes no disk older than its plan."""
 
 from bayplan.model.errors import Conflict
 from tests.unit.executor.by_hand import ByHandCase, web
