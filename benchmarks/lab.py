@@ -61,6 +61,6 @@ def seeded(hosts):
         (home / "venv").symlink_to(installed)
     results = paths.ROOT / f"build/results/bench/lab-{hosts}"
     shutil.rmtree(results, ignore_errors=True)
-    with servers.own_lab(home, results, True, *_ONE_HOST):
+    with servers.own_labs([home], results, True, *_ONE_HOST):
         lab.run(home, "stop", "--kill", "heat", "neutron", "glance")
         yield SeededLab(home, hosts)

@@ -11,12 +11,15 @@ import shutil
 import socket
 import subprocess
 import sys
+from concurrent import futures
 
 from lab.labctl import LabError, install, settings
 
 HOMES = settings.CACHE / "bayplan-tests"
 # Clear of a lab's default ports, and of those that Linux gives to clients.
 PORT_BASES = range(15100, 16100, 20)
+# A test needs a lab to itself, and keeps about one core busy there.
+LABS = 2
 # Programs that tests start by themselves. Debian's packages have their names.
 PROGRAMS = ("haproxy", "chromium")
 
@@ -86,10 +89,10 @@ def _is_free(port):
     return True
 
 
-def _free_port_base():
+def _free_port_bases():
     for base in PORT_BASES:
         if all(map(_is_free, range(base, base + len(settings.PORTS)))):
-            return base
+            yield base
     raise Failed(f"no free ports from {PORT_BASES.start} to {PORT_BASES.stop}")
 
 
@@ -99,24 +102,37 @@ def _wipe(home):
     shutil.rmtree(home / "etc", ignore_errors=True)
 
 
+def _clear_away(home, results):
+    try:
+        with contextlib.suppress(FileNotFoundError):
+            shutil.copytree(home / "state/log", results / "log" / home.name)
+    finally:
+        _wipe(home)
+
+
 @contextlib.contextmanager
-def own_lab(home, results, openstack, *flags):
+def own_labs(homes, results, openstack, *flags):
     missing = install.missing_packages(openstack)
     if missing and not _may_install():
         raise Unavailable(
             f"it needs the Debian or Ubuntu packages {' '.join(missing)}"
         )
-    _wipe(home)  # a run that was killed leaves its processes and state
     try:
-        mode = "--openstack" if openstack else "--no-openstack"
-        _lab(home, "up", mode, f"--port-base={_free_port_base()}", *flags)
+        install.install_packages(missing)
+    except LabError as error:
+        raise Failed(str(error)) from None
+    mode = "--openstack" if openstack else "--no-openstack"
+
+    def start(home, port_base):
+        _lab(home, "up", mode, f"--port-base={port_base}", *flags)
+
+    with contextlib.ExitStack() as undo:
+        for home in homes:
+            _wipe(home)  # a run that was killed leaves its processes and state
+            undo.callback(_clear_away, home, results)
+        with futures.ThreadPoolExecutor() as pool:
+            list(pool.map(start, homes, _free_port_bases()))
         yield
-    finally:
-        try:
-            with contextlib.suppress(FileNotFoundError):
-                shutil.copytree(home / "state/log", results / "log")
-        finally:
-            _wipe(home)
 
 
 @contextlib.contextmanager
@@ -132,7 +148,7 @@ def broker_and_database(results):
         yield {}
         return
     home = HOMES / "services"
-    with own_lab(home, results, openstack=False):
+    with own_labs([home], results, openstack=False):
         yield {"BAYPLAN_TEST_SERVICES": str(home)}
 
 
@@ -146,12 +162,15 @@ def programs_and_servers(results):
 
 @contextlib.contextmanager
 def cloud(results):
-    """A whole OpenStack. Its logs are kept in `results`."""
+    """A whole OpenStack for each worker. The logs are kept in `results`."""
     # LAB_HOME alone only says where a lab would be; `lab env` sets both.
     home = os.environ.get("LAB_BIN") and os.environ.get("LAB_HOME")
     if home and _is_up(home):
         yield {}
         return
-    home = HOMES / "lab"
-    with own_lab(home, results, True, "--cinder"):
-        yield _exports(home)
+    homes = [HOMES / f"lab{number}" for number in range(1, LABS + 1)]
+    with own_labs(homes, results, True, "--cinder"):
+        yield _exports(homes[0]) | {
+            "BAYPLAN_TEST_LABS": os.pathsep.join(map(str, homes)),
+            "BAYPLAN_TEST_WORKERS": str(LABS),
+        }

@@ -1,5 +1,7 @@
 """The real OpenStack of tools/lab, as a fixture."""
 
+import contextlib
+import fcntl
 import functools
 import os
 import shlex
@@ -37,6 +39,19 @@ def exports(home):
     return dict(word.split("=", 1) for word in words if word != "export")
 
 
+@functools.cache
+def _claim():
+    """Of several labs, take one that no other worker has, for good."""
+    homes = os.environ.pop("BAYPLAN_TEST_LABS", "")
+    for home in filter(None, homes.split(os.pathsep)):
+        with contextlib.suppress(BlockingIOError):
+            lock = os.open(home, os.O_RDONLY)
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            os.environ.update(exports(Path(home)))
+            return
+    assert not homes, "there are more workers than labs"
+
+
 class Lab(fixtures.Fixture):
     """The running lab that ``eval "$(tools/lab/lab env)"`` points at.
 
@@ -51,6 +66,7 @@ class Lab(fixtures.Fixture):
         super().setUp()
 
     def _setUp(self):
+        _claim()
         self.home = Path(os.environ["LAB_HOME"])
         variables = exports(self.home)
         self.bin = Path(variables["LAB_BIN"])

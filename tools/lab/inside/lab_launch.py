@@ -6,6 +6,7 @@ python -m lab_launch WSGI.MODULE@PORT [ARGUMENTS]
 
 import errno
 import functools
+import gc
 import importlib
 import importlib.metadata
 import ipaddress
@@ -100,6 +101,8 @@ def serve_wsgi(module, port):
 
 def main():
     confine_to_loopback()
+    # The services keep many objects, and the default walks them too often.
+    gc.set_threshold(50_000)
     del sys.argv[0]
     target, _, port = sys.argv[0].partition("@")
     if port:
