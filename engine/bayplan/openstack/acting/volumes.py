@@ -13,7 +13,7 @@ from bayplan.model.estate import Belongings, Volume
 from bayplan.openstack.acting import surveying
 from bayplan.openstack.acting.job import Job
 from bayplan.openstack.acting.site import Site
-from bayplan.openstack.acting.surveying import ORPHAN_KEY
+from bayplan.openstack.acting.surveying import ORPHAN_KEY, VOLUME_KEY
 from bayplan.openstack.api import Json, Missing, Refused, segment
 
 # Cinder has no tags, so each is a key of a volume's metadata.
@@ -32,7 +32,7 @@ def provide(job: Job) -> Result:
         if ORPHAN_KEY not in row["metadata"] and not _marked(row, volume):
             raise StepFailed("its volume is no longer an orphan")
         job.remember(owner=row["metadata"].get(MEMBER_KEY))
-        _label(job, row, {MEMBER_KEY: str(volume.owner), ORPHAN_KEY: None})
+        _mark(job, row, str(volume.owner), orphan=False)
     else:
         row = _find(job, volume) or _create(job, volume)
         volume = dataclasses.replace(volume, id=row["id"])
@@ -40,6 +40,7 @@ def provide(job: Job) -> Result:
             # It never held anything.
             delete(job, row["id"])
             raise StepFailed("Cinder could not make its volume")
+        _mark(job, look(job, volume), str(volume.owner), orphan=False)
     dress(job, row := look(job, volume))
     return _result(row)
 
@@ -63,7 +64,7 @@ def grow(job: Job) -> Result:
 def keep(job: Job) -> Result:
     if (row := _find(job, volume := _subject(job))) and _marked(row, volume):
         owner = job.to_restore.get("owner") or str(volume.owner)
-        _label(job, row, {MEMBER_KEY: owner, ORPHAN_KEY: "true"})
+        _mark(job, row, owner, orphan=True)
     return Result()
 
 
@@ -184,7 +185,7 @@ def _find(job: Job, volume: Volume) -> Json | None:
         if (
             known
             and known.owner == volume.owner
-            and not known.orphan
+            and not (known.orphan or known.copy)
             and row["status"] != "deleting"
         ):
             return row
@@ -212,6 +213,12 @@ def _rested(job: Job, volume: Volume) -> Json:
         return row if ended else None
 
     return job.until("Cinder to finish with its volume", resting)
+
+
+def _mark(job: Job, row: Json, owner: str, orphan: bool) -> None:
+    """With its own UUID, by which a copy is told from it."""
+    marks = {MEMBER_KEY: owner, VOLUME_KEY: row["id"]}
+    _label(job, row, marks | {ORPHAN_KEY: "true" if orphan else None})
 
 
 def _label(job: Job, row: Json, changes: dict[str, str | None]) -> None:
