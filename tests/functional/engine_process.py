@@ -17,6 +17,7 @@ from oslo_config import cfg
 from testtools import content
 
 from bayplan.client import Client
+from tests.support import forking
 from tests.unit.service import story
 
 BIN = pathlib.Path(sys.executable).parent
@@ -48,11 +49,9 @@ class EngineProcess(fixtures.Fixture):
         self.addDetail("engine", content.content_from_file(str(self.log)))
         self.process = None
         self.addCleanup(self.kill)
-        subprocess.run(
-            self.command("bayplan-manage", "db", "sync"),
-            check=True,
-            capture_output=True,
-        )
+        forking.run(
+            "bayplan-manage", "--config-file", self.config, "db", "sync"
+        ).check_returncode()
 
     def command(self, program, *words):
         return [BIN / program, "--config-file", self.config, *words]

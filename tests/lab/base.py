@@ -1,7 +1,6 @@
 """A real bayplan-engine of each test's own, beside the lab's Nova."""
 
 import socket
-import subprocess
 import uuid
 
 import fixtures
@@ -11,7 +10,7 @@ import sqlalchemy as sa
 import testtools
 
 from tests.functional.engine_process import Bus, EngineProcess
-from tests.support import lab
+from tests.support import forking, lab
 
 OPERATOR = {"roles": ["admin"]}
 
@@ -67,14 +66,7 @@ class LabEngineTest(testtools.TestCase):
                 return data
 
     def bayplan(self, *words):
-        program = self.engine.command("bayplan")[0]
-        return subprocess.run(
-            [program, *words],
-            input="",
-            capture_output=True,
-            text=True,
-            timeout=120,
-        )
+        return forking.run("bayplan", *words)
 
     def database(self):
         url, name = (

@@ -136,7 +136,8 @@ class BalancingTest(FurnishedCase):
         (port,) = self.estate.ports_of(self.server("w-1").id)
         del self.estate.ports[port["id"]]
 
-        self.apply(site(3))
+        # Unlike an apply, a scale does not give it a new port.
+        self.rig.apply(site(3), scope="w")
 
         self.assertEqual(2, len(self.served()))
         cloud = self.rig.adviser.view("default", None).cloud

@@ -16,8 +16,11 @@ from tests.unit import builders as b
 from tests.unit.executor.rig import Crash, Rig
 from tests.unit.update import cases
 
+_EXAMPLES = hypothesis.settings().max_examples // 4
+# Each point costs a whole run, so a quick test takes only one in so many.
+_STRIDE = max(1, 60 // _EXAMPLES)
 _few = hypothesis.settings(
-    max_examples=hypothesis.settings().max_examples // 4,
+    max_examples=_EXAMPLES,
     suppress_health_check=list(hypothesis.HealthCheck),
 )
 
@@ -52,9 +55,9 @@ class FaultsTest(testtools.TestCase):
         self.log = self.useFixture(fixtures.FakeLogger())
 
     def runs(self, update, place, error, afters=(False, True)):
-        """Yield a finished run for each point where the fault can strike."""
+        """Yield finished runs, for points where the fault can strike."""
         (snapshot, manifest), seed = update
-        for nth in itertools.count(1):
+        for nth in itertools.count(1 + seed % _STRIDE, _STRIDE):
             for after in afters:
                 rig = Rig(snapshot, seed)
                 before = rig.nova.picture()
