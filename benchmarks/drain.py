@@ -5,10 +5,10 @@ import random
 import time
 from collections import Counter
 
-from bayplan.formats import manifest, moves, snapshot
+from bayplan.formats import manifest, move_plan, snapshot
 from bayplan.formats import plan as plan_format
 from bayplan.model.fleet import HostState
-from bayplan.planner import planning, repair
+from bayplan.planner import moves, planning
 from bayplan.planner.budget import Budget
 from bayplan.service import runtime
 from benchmarks import clouds
@@ -33,8 +33,8 @@ _GROUPED = _LOOSE = 3
 def run(hosts=5000, rounds=15):
     doc = crowded(hosts)
     cloud = snapshot.read(doc)
-    require(not repair.violations(cloud), "the cloud's rules are broken")
-    rack = repair.hosts_in(cloud.fleet, "rack", [RACK])
+    require(not moves.violations(cloud), "the cloud's rules are broken")
+    rack = moves.hosts_in(cloud.fleet, "rack", [RACK])
     leaving = [server for server in doc["servers"] if server["host"] in rack]
     afresh = manifest.read(_as_one_request(leaving), "bench")
     states = dict.fromkeys(rack, HostState.DISABLED)
@@ -44,7 +44,7 @@ def run(hosts=5000, rounds=15):
 
     def draining():
         began = time.perf_counter()
-        plan = moves.write(repair.drain(cloud, rack, _budget()))
+        plan = move_plan.write(moves.drain(cloud, rack, _budget()))
         took = time.perf_counter() - began
         require(plan["outcome"] == "planned", "some servers stay")
         require(plan["moves"] == len(leaving), "third servers move")

@@ -4,7 +4,7 @@ import statistics
 import time
 from concurrent import futures
 
-from bayplan.service import options
+from bayplan.conf import opts
 from benchmarks import clouds
 from benchmarks.plan import planning
 from benchmarks.rig import OPERATOR, Rig
@@ -17,7 +17,7 @@ MOST_TIMES = 2
 def run(hosts=10_000, servers=100, rounds=3, seconds=8):
     cloud = clouds.snapshot(hosts)
     hard = puzzle.add_to(cloud)
-    workers = options.new_conf().planning.workers
+    workers = opts.new_conf().planning.workers
     alone, beside = [], []
     with Rig() as rig, futures.ThreadPoolExecutor(workers) as threads:
         _, client = rig.engine(cloud)
@@ -38,9 +38,11 @@ def run(hosts=10_000, servers=100, rounds=3, seconds=8):
             while not any(search.done() for search in searches):
                 beside.append(easy())
             for search in searches:
-                doubt = search.result()["undecided"]
-                require(doubt, "the hard search was not hard")
-                require(doubt["code"] == "time-limit", doubt["message"])
+                undecided = search.result()["undecided"]
+                require(undecided, "the hard search was not hard")
+                require(
+                    undecided["code"] == "time-limit", undecided["message"]
+                )
             until = time.monotonic() + seconds / 2
             while time.monotonic() < until:
                 alone.append(easy())

@@ -28,7 +28,7 @@ def run(groups=3, size=4, rounds=3):
         _build(heat, groups, size)
         # There and back, so that a drift in the machine's speed cancels out.
         cloud.run("restart", *heat_lab.SERVICES)
-        stock, ours = builds(rounds), []
+        current, ours = builds(rounds), []
         with _engine(cloud) as engine:
             engine.start()
             with heat_lab.PlugIns(cloud, REGION):
@@ -38,13 +38,13 @@ def run(groups=3, size=4, rounds=3):
                 ours += builds(rounds)
             planned = engine.log.read_text().count(": planned")
             require(planned == len(ours) + 2, "a stack was not planned")
-        stock += builds(rounds)
+        current += builds(rounds)
     # Heat polls each second, so a median would move in whole steps.
-    times = statistics.mean(ours) / statistics.mean(stock)
+    times = statistics.mean(ours) / statistics.mean(current)
     yield Row(
         f"build a nested stack of {groups * size} servers",
         _summary(ours),
-        f"stock Heat and Nova: {_summary(stock)}",
+        f"stock Heat and Nova: {_summary(current)}",
         times,
         f"at most {MOST_TIMES} times",
         times <= MOST_TIMES,

@@ -6,7 +6,7 @@ import sys
 import oslo_messaging
 from oslo_config import cfg
 
-from bayplan.service import options
+from bayplan.conf import opts
 
 TARGET = oslo_messaging.Target(exchange="peer", topic="peer", server="peer")
 
@@ -33,7 +33,7 @@ def main():
     oslo_messaging.get_rpc_server(calls, TARGET, [peer]).start()
     if listening:
         # As the engine listens: on one thread, with the same prefetch.
-        ours = options.new_conf().tracker
+        ours = opts.new_conf().tracker
         url += f"?rabbit_qos_prefetch_count={ours.prefetch}"
         oslo_messaging.get_notification_listener(
             oslo_messaging.get_notification_transport(conf, url),

@@ -196,13 +196,13 @@ def _soak(errands, seconds, sample):
     """Repeat each errand on its own thread, until one fails or time is up."""
     over, done, samples = threading.Event(), Counter(), []
 
-    def repeat(errand, interval):
+    def repeat(move_request, interval):
         due = time.monotonic()
         try:
             while not over.wait(due - time.monotonic()):
                 due = max(due + interval, time.monotonic())
-                errand()
-                done[errand.__name__] += 1
+                move_request()
+                done[move_request.__name__] += 1
         finally:
             over.set()
 

@@ -4,13 +4,13 @@ import collections
 import datetime
 import sys
 
-from bayplan.cli import engine as command
-from bayplan.service import janitor
+from bayplan.cmd import engine as command
+from bayplan.service.state import db_purge
 from tests.functional import fake_engine
 from tests.support.fake_nova import FakeNova
 
 KEPT = datetime.timedelta(minutes=1)
-_purge = janitor.purge
+_purge = db_purge.purge
 
 
 class ForgetfulNova(FakeNova):
@@ -27,7 +27,7 @@ def purge_early(conf, store, now, pause):
 
 
 if __name__ == "__main__":
-    janitor.purge, janitor.INTERVAL = purge_early, 10
+    db_purge.purge, db_purge.INTERVAL = purge_early, 10
     fake_engine.FakeNova = ForgetfulNova
-    command._recipe = fake_engine.over_a_fake_nova
+    command._factory = fake_engine.over_a_fake_nova
     sys.exit(command.main())

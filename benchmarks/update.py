@@ -6,7 +6,7 @@ import time
 
 from bayplan.formats import manifest, snapshot
 from bayplan.formats import plan as plan_format
-from bayplan.planner import aftermath
+from bayplan.planner import simulation
 from bayplan.planner.budget import Budget
 from bayplan.planner.planning import plan
 from bayplan.service import runtime
@@ -49,7 +49,7 @@ def _replacing(cloud, servers, spare):
     """Return a trial: plan, verify and write out new user data for a stack."""
     doc = clouds.stack(servers)
     before = manifest.read(doc, "bench")
-    cloud = aftermath.of(cloud, before, _plan(cloud, before))
+    cloud = simulation.of(cloud, before, _plan(cloud, before))
     if spare is not None:
         limit = {"VCPU": cloud.charged["bench"]["VCPU"] + spare}
         cloud = dataclasses.replace(cloud, quotas={"bench": limit})

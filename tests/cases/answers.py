@@ -1,8 +1,8 @@
 """Put a case's command to the planner, as the command line would."""
 
-from bayplan.formats import moves, snapshot
+from bayplan.formats import move_plan, snapshot
 from bayplan.formats import plan as plan_format
-from bayplan.planner import repair
+from bayplan.planner import moves
 from tests.cases import replay
 from tests.unit import builders as b
 
@@ -14,16 +14,16 @@ def to(case):
             return plan_format.write(b.plan(case["cloud"], case["request"]))
         case ["plan", "--make-room"]:
             cloud, deployment = b.read(case["cloud"], case["request"])
-            plan = repair.make_room(cloud, deployment, b.endless())
+            plan = moves.make_room(cloud, deployment, b.endless())
         case ["drain", *hosts]:
-            plan = repair.drain(
+            plan = moves.drain(
                 snapshot.read(case["cloud"]), hosts, b.endless()
             )
         case ["repair"]:
-            plan = repair.repair(snapshot.read(case["cloud"]), b.endless())
+            plan = moves.repair(snapshot.read(case["cloud"]), b.endless())
         case command:
             raise ValueError(f"no such command: {command}")
-    return moves.write(plan)
+    return move_plan.write(plan)
 
 
 def world(case):

@@ -39,7 +39,7 @@ class Engine(fixtures.Fixture):
         self._log.write_text("")
 
     def make_tables(self):
-        command = self._command("bayplan.cli.manage", "db", "sync")
+        command = self._command("bayplan.cmd.manage", "db", "sync")
         subprocess.run(command, check=True, capture_output=True)
 
     def start(self):
@@ -82,7 +82,7 @@ class Engine(fixtures.Fixture):
         ]
 
     def _spawn(self):
-        command = self._command("bayplan.cli.engine")
+        command = self._command("bayplan.cmd.engine")
         if self._bug:
             command = self._command("tests.faults.planted", self._bug)
         with self._log.open("a") as log:

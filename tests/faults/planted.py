@@ -11,11 +11,11 @@ from collections.abc import Callable
 from typing import NamedTuple
 from unittest import mock
 
-from bayplan.cli import engine
+from bayplan.cmd import engine
 from bayplan.executor.task import Result
 from bayplan.model.step import Action
 
-_ACTIONS = "bayplan.openstack.acting.performer._ACTIONS"
+_ACTIONS = "bayplan.openstack.driver.dispatch._ACTIONS"
 
 
 class Bug(NamedTuple):
@@ -43,7 +43,9 @@ def _rules_are_dropped():
     def read(original, *arguments):
         return dataclasses.replace(original(*arguments), rules=())
 
-    return _wrapping("bayplan.service.desk.Desk.as_written", read)
+    return _wrapping(
+        "bayplan.service.rpc.endpoints.base.BaseEndpoint.as_written", read
+    )
 
 
 def _runs_are_not_resumed():
@@ -51,17 +53,19 @@ def _runs_are_not_resumed():
 
 
 def _keys_are_not_stored():
-    target = "bayplan.service.committer.Ticket.receipt"
+    target = "bayplan.service.planning.calls.KeyedCall.receipt"
     return mock.patch(target, return_value=None)
 
 
 def _boots_are_not_sought():
-    target = "bayplan.openstack.acting.removing.marked"
+    target = "bayplan.openstack.driver.servers.deletion.marked"
     return mock.patch(target, return_value=[])
 
 
 def _holds_do_not_expire():
-    return mock.patch("bayplan.service.keeper._due", return_value=False)
+    return mock.patch(
+        "bayplan.service.state.hold_expiry.is_due", return_value=False
+    )
 
 
 def _a_server_is_spared():
@@ -69,7 +73,9 @@ def _a_server_is_spared():
         if not job.task.step.server.endswith("/web-0"):
             original(job, *arguments, **options)
 
-    return _wrapping("bayplan.openstack.acting.removing._destroy", delete)
+    return _wrapping(
+        "bayplan.openstack.driver.servers.deletion._destroy", delete
+    )
 
 
 def _skipping(action):
@@ -77,11 +83,13 @@ def _skipping(action):
 
 
 def _numbers_are_skipped():
-    def announce(original, announcer, change, *arguments):
-        change.sequence += 1
-        original(announcer, change, *arguments)
+    def announce(original, notifier, *arguments):
+        notifier._change.sequence += 1
+        original(notifier, *arguments)
 
-    return _wrapping("bayplan.service.events.Announcer.hold_changed", announce)
+    return _wrapping(
+        "bayplan.service.notifications.events.Notifier.hold_changed", announce
+    )
 
 
 def _failed_sends_count():
@@ -89,7 +97,9 @@ def _failed_sends_count():
         with contextlib.suppress(Exception):
             original(*arguments)
 
-    return _wrapping("bayplan.service.outbox.Outbox._publish", publish)
+    return _wrapping(
+        "bayplan.service.notifications.outbox.Outbox._publish", publish
+    )
 
 
 _HOLDING, _FORGETTING = ("reserve_and_release",) * 8, ("reserve_and_forget",)

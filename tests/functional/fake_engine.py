@@ -2,10 +2,10 @@
 
 import sys
 
-from bayplan.cli import engine as command
+from bayplan.cmd import engine as command
 from bayplan.formats import loading, snapshot
-from bayplan.openstack.acting.job import Limits
-from bayplan.openstack.acting.performer import NovaPerformer
+from bayplan.openstack.driver.dispatch import OpenStackDriver
+from bayplan.openstack.driver.job import StepLimits
 from bayplan.service.engine import Engine
 from bayplan.tracker.topology import TopologyRules
 from bayplan.tracker.tracker import Tracker
@@ -16,17 +16,15 @@ def over_a_fake_nova(conf):
     cloud = snapshot.read(loading.load_file(conf.snapshot_file))
     nova = FakeNova(cloud, instant=True)
     nova.bad_images.add("bad")
-    performer = NovaPerformer(nova.site, Limits(60, 0))
+    driver = OpenStackDriver(nova.site, StepLimits(60, 0))
 
     def build(follows, **term):
         tracker = Tracker(nova, TopologyRules({}, None, None))
-        return Engine(
-            conf, tracker, performer=performer, follows=follows, **term
-        )
+        return Engine(conf, tracker, driver=driver, follows=follows, **term)
 
     return build
 
 
 if __name__ == "__main__":
-    command._recipe = over_a_fake_nova
+    command._factory = over_a_fake_nova
     sys.exit(command.main())

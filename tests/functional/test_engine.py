@@ -17,7 +17,7 @@ import testtools
 
 from bayplan.client import Client
 from bayplan.model import errors
-from bayplan.service.events import DATA
+from bayplan.service.notifications.events import DATA
 from tests.functional.engine_process import (
     Bus,
     EngineProcess,

@@ -2,9 +2,9 @@
 
 import unittest
 
-from bayplan.formats import moves, plan, snapshot
+from bayplan.formats import move_plan, plan, snapshot
 from bayplan.formats.html import audits, clouds, plans
-from bayplan.planner import repair
+from bayplan.planner import moves
 from tests.functional.browser import Browser
 from tests.support import services
 from tests.unit.formats.test_html import budget, cloud_doc, planned, step
@@ -89,7 +89,7 @@ class Pages(unittest.TestCase):
                 ],
             )
         )
-        audit = moves.write_audit(repair.audit(cloud, budget()))
+        audit = move_plan.write_audit(moves.audit(cloud, budget()))
         self.browser.open(audits.write(audit, cloud))
         self.assertEqual(["1 broken rule"], self.shown("header .badge"))
         self.assertEqual(["! shop/db-0", "! shop/db-1"], self.shown(".breaks"))
@@ -98,7 +98,7 @@ class Pages(unittest.TestCase):
         self.browser.open(audits.write(audit, snapshot.read(cloud_doc())))
         self.assertIn("shop/db-0", self.shown("td .name"), "since deleted")
 
-        mending = moves.write(repair.repair(cloud, budget()))
+        mending = move_plan.write(moves.repair(cloud, budget()))
         self.browser.open(plans.write(mending, cloud))
         self.assertEqual(["shop/apart"], self.shown(".note.good span"))
         self.assertEqual(["migrate"], self.shown(".step b"))
@@ -119,9 +119,9 @@ class Pages(unittest.TestCase):
                 ],
             }
         )
-        drain = moves.write(repair.drain(cloud, HOSTILE[:3], budget()))
+        drain = move_plan.write(moves.drain(cloud, HOSTILE[:3], budget()))
         drain["warnings"] = [HOSTILE[0], "\N{RIGHT-TO-LEFT OVERRIDE}\0"]
-        audit = moves.write_audit(repair.audit(cloud, budget()))
+        audit = move_plan.write_audit(moves.audit(cloud, budget()))
         for page in (
             clouds.write(cloud),
             audits.write(audit, cloud),

@@ -14,7 +14,7 @@ from cryptography.fernet import Fernet
 from bayplan.model.errors import BayplanError
 from tests.functional.engine_process import Bus, EngineProcess
 from tests.support import fake_cloud, services
-from tests.unit.heat import stacks
+from tests.unit.formats.heat import stacks
 from tests.unit.service.story import eventually
 
 TOKEN, HIDDEN, SCRIPT = (f"canary-{word}" for word in ("tok", "hid", "script"))

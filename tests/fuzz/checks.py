@@ -8,9 +8,9 @@ from bayplan.formats import (
     dumping,
     loading,
     manifest,
-    moves,
+    move_plan,
     plan,
-    saved,
+    saved_plan,
     snapshot,
     step,
 )
@@ -19,7 +19,7 @@ from bayplan.formats.html import plans as plan_page
 from bayplan.formats.text import moves as moves_text
 from bayplan.model.errors import InvalidInput
 from bayplan.model.moves import MovePlan
-from bayplan.planner import aftermath, planning, repair
+from bayplan.planner import moves, planning, simulation
 from bayplan.planner.budget import Budget
 
 _LONGEST_MESSAGE = 2000
@@ -77,7 +77,7 @@ def cloud_survives(cloud):
 
 
 def can_be_shown(answer, cloud):
-    write = moves.write if isinstance(answer, MovePlan) else plan.write
+    write = move_plan.write if isinstance(answer, MovePlan) else plan.write
     doc = as_json(write(answer))
     for journalled in map(step.dump, answer.steps):
         again = step.dump(step.load(as_json(journalled)))
@@ -94,16 +94,16 @@ def can_be_planned(cloud, deployment):
         answer = planning.plan(cloud, deployment, budget())
     doc = can_be_shown(answer, cloud)
     if answer.fits:
-        again = saved.read(doc)
+        again = saved_plan.read(doc)
         assert again.servers == answer.servers, "the saved plan changed"
-        cloud_survives(aftermath.of(cloud, deployment, answer))
+        cloud_survives(simulation.of(cloud, deployment, answer))
 
 
 def can_be_looked_after(cloud):
     clouds.write(cloud).encode("ascii")
-    audit = as_json(moves.write_audit(repair.audit(cloud, budget())))
+    audit = as_json(move_plan.write_audit(moves.audit(cloud, budget())))
     printable(moves_text.audit(audit))
     audits.write(audit, cloud).encode("ascii")
-    can_be_shown(repair.repair(cloud, budget()), cloud)
+    can_be_shown(moves.repair(cloud, budget()), cloud)
     for host in cloud.fleet.hosts[:1]:
-        can_be_shown(repair.drain(cloud, [host.name], budget()), cloud)
+        can_be_shown(moves.drain(cloud, [host.name], budget()), cloud)

@@ -12,24 +12,24 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from bayplan.formats import (
-    berths,
     heat,
     loading,
     manifest,
     plan,
-    saved,
+    saved_plan,
     snapshot,
+    stack_record,
 )
 from bayplan.formats.heat import environments, parsing, stored, summary
 from bayplan.formats.text import plans
-from bayplan.model.berths import StackPolicy, key_of
 from bayplan.model.errors import Conflict
-from bayplan.model.intent import PLAIN
+from bayplan.model.plan_options import DEFAULT_OPTIONS
+from bayplan.model.stack_record import StackPolicy, key_of
 from bayplan.planner import planning
-from bayplan.planner import saved as revival
+from bayplan.planner import saved_plans as revival
 from bayplan.planner.capacity import counting
 from bayplan.planner.stacks import preview
-from bayplan.planner.stacks.grouping import Grouping, Setting
+from bayplan.planner.stacks.grouping import Grouping, StackSettings
 from bayplan.tracker.static import StaticSource
 from bayplan.tracker.topology import TopologyRules
 from bayplan.tracker.tracker import Tracker
@@ -98,9 +98,9 @@ def read_both(data):
 
 def read_saved_plan(data):
     with _opened(data) as doc:
-        found = saved.read(doc, "file")
+        found = saved_plan.read(doc, "file")
     with contextlib.suppress(Conflict):
-        revived = revival.revived(CLOUD, SHOP, PLAIN, found, PLAN)
+        revived = revival.revived(CLOUD, SHOP, DEFAULT_OPTIONS, found, PLAN)
         checks.can_be_shown(revived, CLOUD)
 
 
@@ -111,7 +111,10 @@ def _read_stack(bundle):
     assert again == stack, "the stack changed on its way"
     checks.printable(summary.as_text("file", summary.write(stack)))
     # On record it is a deployment, in the snapshots of the whole cloud.
-    key, setting = key_of("alpha", "shop"), Setting.of(CLOUD.heat, "alpha")
+    key, setting = (
+        key_of("alpha", "shop"),
+        StackSettings.of(CLOUD.heat, "alpha"),
+    )
     grouped = Grouping(key, stack, stack.servers, setting, {}, {}).deployment
     for doc in checks.as_files(manifest.write(grouped)):
         manifest.read(doc, "alpha")
@@ -153,7 +156,7 @@ def read_environment(data):
 
 def read_rules(data):
     with _opened(data) as doc:
-        named = berths.read_named_rules(doc, "file")
+        named = stack_record.read_named_rules(doc, "file")
     cloud = dataclasses.replace(CLOUD, heat=StackPolicy(named))
     checks.cloud_survives(cloud)
     with contextlib.suppress(Refused):

@@ -7,8 +7,8 @@ import oslo_messaging
 from openstack import exceptions
 from oslo_context.context import generate_request_id
 
-from bayplan.openstack.acting import removing
-from bayplan.openstack.acting.site import Site
+from bayplan.openstack.driver.clients import ProjectClients
+from bayplan.openstack.driver.servers import deletion
 from tests.lab.applying import ABSENT, ApplyCase
 from tests.lab.base import OPERATOR
 from tests.lab.test_apply import PUBLIC_KEY, shop
@@ -266,13 +266,13 @@ class ServersTest(AccessCase):
 
     def marks(self, server):
         """By them Bayplan tells its own servers from a tenant's copies."""
-        own = Site.of(lambda _: self.admin, self.project)
-        other = Site.of(lambda _: self.alpha, self.project)
+        own = ProjectClients.of(lambda _: self.admin, self.project)
+        other = ProjectClients.of(lambda _: self.alpha, self.project)
         (tag,) = server.tags
         self.assertEqual(
-            [tag.partition(":")[2]], removing.marks(own, server.id)
+            [tag.partition(":")[2]], deletion.marks(own, server.id)
         )
-        self.assertEqual([], removing.marks(other, server.id))
+        self.assertEqual([], deletion.marks(other, server.id))
 
     def locks(self, server):
         self.alpha.compute.lock_server(server.id)

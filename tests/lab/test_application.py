@@ -28,7 +28,7 @@ class ApplicationTest(ApplyCase):
             self.cinder.delete_volume(volume)
             self.cinder.wait_for_delete(volume, interval=0.2)
 
-    def belongings(self, group):
+    def member_resources(self, group):
         """By server: its addresses and volumes, as Nova has them."""
         return {
             name: (
@@ -41,13 +41,13 @@ class ApplicationTest(ApplyCase):
 
     def assert_balanced(self, count):
         text = refresh.assemble(self.servers()["front-0"].metadata).decode()
-        members = [own[0] for own, _ in self.belongings("web").values()]
+        members = [own[0] for own, _ in self.member_resources("web").values()]
         self.assertEqual(count, len(members))
         self.assertCountEqual(members, re.findall(r"([\d.]+):8080", text))
 
     def test_it_is_applied_scaled_rolled_replaced_undone_and_removed(self):
         self.apply(self.shop)
-        db, front = self.belongings("db"), self.servers()["front-0"].id
+        db, front = self.member_resources("db"), self.servers()["front-0"].id
         self.assertEqual(
             [(["192.0.2.10"], 1), (["192.0.2.11"], 1), (["192.0.2.12"], 1)],
             [(addresses, len(volumes)) for addresses, volumes in db.values()],
@@ -55,7 +55,7 @@ class ApplicationTest(ApplyCase):
         self.assert_balanced(2)
         outputs = self.run_command("show", "shop")["outputs"]
         self.assertEqual(
-            ("db-1.lab.test.", self.belongings("front")["front-0"][0]),
+            ("db-1.lab.test.", self.member_resources("front")["front-0"][0]),
             (
                 outputs["servers"]["shop/db-1"]["dns_name"],
                 outputs["balancers"]["front"]["addresses"],
@@ -79,7 +79,7 @@ class ApplicationTest(ApplyCase):
         self.db["disk"]["size_gb"] = 3
         self.apply(self.shop, "--recreate", "db-1")
         self.assertNotEqual(original, self.servers()["db-1"].id)
-        self.assertEqual(db, self.belongings("db"))
+        self.assertEqual(db, self.member_resources("db"))
 
         before = self.facts("id", "status")
         never = {"probe": "tcp", "port": 9, "timeout": 1}
@@ -89,7 +89,7 @@ class ApplicationTest(ApplyCase):
             ("rolled-back", []), (run["status"], run["not_undone"])
         )
         self.assertEqual(before, self.facts("id", "status"))
-        self.assertEqual(db, self.belongings("db"))
+        self.assertEqual(db, self.member_resources("db"))
 
         self.apply(ABSENT)
         self.assert_nothing_is_left()

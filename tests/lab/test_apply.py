@@ -223,7 +223,7 @@ class ApplyTest(ApplyCase):
         self.assertEqual(pet.id, self.servers()["pet"].id)
 
     def test_a_detached_server_comes_back_with_its_volume_and_address(self):
-        def belongings():
+        def member_resources():
             (server,) = self.servers().values()
             return self.addresses(), [v.id for v in server.attached_volumes]
 
@@ -234,13 +234,14 @@ class ApplyTest(ApplyCase):
             "protected": True,
         }
         self.apply(shop(**one))
-        before = belongings()
+        before = member_resources()
 
         self.apply(shop(**one, state="detached"))
         self.assertEqual({}, self.servers())
         self.apply(shop(**one, state="stopped"))
         self.assertEqual(
-            (before, [("SHUTOFF",)]), (belongings(), self.facts("status"))
+            (before, [("SHUTOFF",)]),
+            (member_resources(), self.facts("status")),
         )
 
         self.apply(shop(**one, state="detached"))

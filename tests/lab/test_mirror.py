@@ -10,7 +10,7 @@ import testtools
 from bayplan.formats import snapshot
 from bayplan.model.errors import Unavailable
 from bayplan.openstack.aggregates import NovaAggregates
-from bayplan.service.mirror import Mirror
+from bayplan.service.maintenance.aggregate_sync import AggregateSync
 from tests.support import lab
 from tests.unit import builders as b
 
@@ -56,7 +56,7 @@ class MirrorTest(testtools.TestCase):
         hold = b.hold(manifest, *slots, project=self.project)
         fleet = {host: b.host() for host in (HOST, *hosts)}
         cloud = snapshot.read(b.snapshot(fleet, holds=[hold] if hosts else []))
-        Mirror(self.region, self.aggregates, lambda: cloud).reconcile()
+        AggregateSync(self.region, self.aggregates, lambda: cloud).reconcile()
 
     def admitted(self, metadata, *projects):
         done = subprocess.run(

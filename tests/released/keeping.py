@@ -13,14 +13,14 @@ import sqlalchemy as sa
 
 from bayplan import client
 from bayplan.formats import snapshot
-from bayplan.openstack.acting.job import Limits
-from bayplan.openstack.acting.performer import NovaPerformer
+from bayplan.openstack.driver.dispatch import OpenStackDriver
+from bayplan.openstack.driver.job import StepLimits
 from bayplan.service.embedded import Embedded
 from tests.support.fake_nova import USER, FakeNova, Machine
 
 REGION = "Released"
 NOW = datetime.datetime(2026, 1, 31, 12, tzinfo=datetime.UTC)
-_ESTATE = "networks", "subnets", "ports", "volumes"
+_PROJECT_RESOURCES = "networks", "subnets", "ports", "volumes"
 
 
 def dump_database(url):
@@ -96,7 +96,10 @@ def dump_cloud(nova):
             for machine in nova.machines.values()
         ],
         "disabled": [s.host for s in nova.services() if s.disabled],
-        **{name: getattr(nova.estate, name) for name in _ESTATE},
+        **{
+            name: getattr(nova.project_resources, name)
+            for name in _PROJECT_RESOURCES
+        },
     }
 
 
@@ -112,8 +115,9 @@ def load_cloud(doc):
     for host in doc["disabled"]:
         nova.set_service(host, disabled=True)
     # Past every number that the set's own ids have.
-    vars(nova.estate).update(
-        {name: doc[name] for name in _ESTATE}, _numbers=itertools.count(1000)
+    vars(nova.project_resources).update(
+        {name: doc[name] for name in _PROJECT_RESOURCES},
+        _numbers=itertools.count(1000),
     )
     return nova
 
@@ -125,8 +129,8 @@ def engine(url, nova):
         "database": {"connection": url},
         "automation": {"delay": 0},
     }
-    performer = NovaPerformer(nova.site, Limits(60, 0))
-    return Embedded(nova.cloud, settings, lambda: NOW, (nova, performer))
+    driver = OpenStackDriver(nova.site, StepLimits(60, 0))
+    return Embedded(nova.cloud, settings, lambda: NOW, (nova, driver))
 
 
 def call(embedded, context, method, arguments):

@@ -11,25 +11,26 @@ import threading
 from unittest import mock
 
 from bayplan.formats import (
-    berths,
     dumping,
     loading,
     manifest,
-    moves,
+    move_plan,
     plan,
     snapshot,
+    stack_record,
 )
-from bayplan.model.berths import StackPolicy
-from bayplan.planner import planning, repair
-from bayplan.service.outbox import Outbox
+from bayplan.model.stack_record import StackPolicy
+from bayplan.planner import moves, planning
+from bayplan.service.notifications.outbox import Outbox
 from bayplan.store.database import Database
-from bayplan.store.seats import Seats
+from bayplan.store.service_records import ServiceRecords
 from tests import released
 from tests.fuzz import corpus
 from tests.released import keeping
 from tests.support.fake_nova import FakeNova
 from tests.unit import builders
-from tests.unit.service import story, test_stacks
+from tests.unit.service import story
+from tests.unit.service.heat import test_stacks
 from tests.unit.service.story import eventually
 
 ADMIN = story.ADMIN | {"user_id": "operator"}
@@ -163,10 +164,10 @@ def live(url):
     """Return the files that tell of an engine, by name."""
     cloud = story.cloud_doc(6, room=8, policy={"fill": "spread"})
     nova = FakeNova(snapshot.read(cloud), instant=True)
-    nova.estate.add_network("net", "192.0.2.0/24", owner="alpha")
+    nova.project_resources.add_network("net", "192.0.2.0/24", owner="alpha")
     with keeping.engine(url, nova) as embedded:
         with contextlib.closing(Database(embedded.conf)) as database:
-            Seats(database).take(keeping.REGION, "engine-1", 1)
+            ServiceRecords(database).take(keeping.REGION, "engine-1", 1)
         told = Story(embedded, nova)
         told.deploy()
         told.drain()
@@ -188,12 +189,12 @@ def documents():
     return {
         "manifest.json": manifest.write(shop),
         "snapshot.json": snapshot.write(cloud),
-        "rules.json": berths.write_policy(
-            StackPolicy(berths.read_named_rules(rules, "rules"))
+        "rules.json": stack_record.write_policy(
+            StackPolicy(stack_record.read_named_rules(rules, "rules"))
         ),
         "plan.json": plan.write(planning.plan(cloud, shop, budget)),
-        "moves.json": moves.write(repair.repair(cloud, budget)),
-        "audit.json": moves.write_audit(repair.audit(cloud, budget)),
+        "moves.json": move_plan.write(moves.repair(cloud, budget)),
+        "audit.json": move_plan.write_audit(moves.audit(cloud, budget)),
     }
 
 

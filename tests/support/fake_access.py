@@ -9,8 +9,8 @@ import copy
 import json
 import uuid
 
-from bayplan.openstack.acting.site import Site
 from bayplan.openstack.api import Api, Missing, Refused
+from bayplan.openstack.driver.clients import ProjectClients
 from tests.support.fake_estate import OWNER
 
 _MAPPING = "block_device_mapping_v2"
@@ -40,7 +40,9 @@ class FakeAccess:
 
     def site(self, project, api):
         names = "nova", "placement", "neutron", "glance", "cinder", "keystone"
-        return Site(project, *(_Api(self, project, api, n) for n in names))
+        return ProjectClients(
+            project, *(_Api(self, project, api, n) for n in names)
+        )
 
     def add_image(self, name, owner="default", **fields):
         image = {
@@ -86,7 +88,7 @@ class FakeAccess:
                 rows = inner.get(path, **query)["services"]
                 return {"services": [{"zone": "nova"} | row for row in rows]}
             case ["neutron", "quotas", _, "details"]:
-                ports = self._nova.estate.ports.values()
+                ports = self._nova.project_resources.ports.values()
                 used = sum(port["project_id"] == project for port in ports)
                 limit = self.limits.get("port", -1)
                 row = {"limit": limit, "used": used, "reserved": 0}
@@ -139,7 +141,7 @@ class FakeAccess:
         asked = server.get(_MAPPING, [])
         root = next((d for d in asked if d.get("boot_index") == 0), {})
         if root.get("source_type") == "volume":
-            volume = self._nova.estate.volumes.get(root["uuid"], {})
+            volume = self._nova.project_resources.volumes.get(root["uuid"], {})
             self.read_as_admin.append(volume.get("volume_image_metadata", {}))
         image = self.images.get(server.get("imageRef") or root.get("uuid"))
         if image is None:
@@ -173,8 +175,11 @@ class FakeAccess:
         return page
 
     def _volume_quotas(self, project):
-        used, estate = collections.Counter(), self._nova.estate
-        for volume in estate.volumes.values():
+        used, project_resources = (
+            collections.Counter(),
+            self._nova.project_resources,
+        )
+        for volume in project_resources.volumes.values():
             for suffix in "", f"_{volume['volume_type']}":
                 if volume[OWNER] == project:
                     used[f"volumes{suffix}"] += 1
@@ -184,7 +189,7 @@ class FakeAccess:
             for kind in ("volumes", "gigabytes")
             for suffix in ("", "_plain", "_ssd")
         ]
-        limits = {"volumes": estate.volume_quota} | self.limits
+        limits = {"volumes": project_resources.volume_quota} | self.limits
         return {
             n: {"limit": limits.get(n, -1), "in_use": used[n], "reserved": 0}
             for n in names

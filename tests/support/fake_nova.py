@@ -13,7 +13,7 @@ from collections import Counter
 
 from bayplan.model.server import Server
 from bayplan.openstack.api import Api, Missing, Refused
-from bayplan.tracker.source import Sighting, member_of
+from bayplan.tracker.source import Observation, member_of
 from bayplan.tracker.static import StaticSource
 from tests.support.fake_access import FakeAccess
 from tests.support.fake_estate import FakeEstate
@@ -79,7 +79,7 @@ class FakeNova(StaticSource):
         self.volumes = set()
         # Deleted while their hosts were down, and so never destroyed.
         self.abandoned = []
-        self.estate = FakeEstate()
+        self.project_resources = FakeEstate()
         self.access = FakeAccess(self)
         self.compute = {each.host: each for each in super().services()}
         # How often a server is seen in ERROR before its fault shows.
@@ -161,7 +161,7 @@ class FakeNova(StaticSource):
             m.state,
             m.volume is not None,
         )
-        return Sighting(server, None, m.task, next(self._numbers))
+        return Observation(server, None, m.task, next(self._numbers))
 
     def _allocations(self, host):
         found = {}
@@ -231,7 +231,7 @@ class FakeNova(StaticSource):
                     }
                 case ["allocations", _]:
                     return {"allocations": {}}
-            return self.estate.get(project, path, query)
+            return self.project_resources.get(project, path, query)
 
     def send(self, project, method, path, body):
         def do():
@@ -254,7 +254,7 @@ class FakeNova(StaticSource):
         if path.startswith("/os-services/"):
             return self.set_service(path.split("/")[2], disabled=True)
         if not path.startswith("/servers/"):
-            return self.estate.send(project, method, path, body)
+            return self.project_resources.send(project, method, path, body)
         m = self._find(path.split("/")[2])
         match method, *path.split("/")[3:]:
             case ["DELETE"] if m.host and self._is_down(m.host):
@@ -268,14 +268,16 @@ class FakeNova(StaticSource):
                 self._plug(m, asked.get("port_id"), asked.get("net_id"))
             case ["DELETE", "os-interface", port]:
                 self._require(m, "active", "stopped")
-                self.estate.unplug(m, port)
+                self.project_resources.unplug(m, port)
             case ["POST", "os-volume_attachments"]:
                 self._require(m, "active", "stopped")
-                self.estate.attach(m, body["volumeAttachment"]["volumeId"])
+                self.project_resources.attach(
+                    m, body["volumeAttachment"]["volumeId"]
+                )
             case ["DELETE", "os-volume_attachments", volume]:
                 # Real Nova would, but the guest might lose data.
                 self._require(m, "stopped")
-                self.estate.detach(volume)
+                self.project_resources.detach(volume)
                 m.doomed.discard(volume)
             case ["PUT", "os-volume_attachments", key]:
                 doomed = body["volumeAttachment"]["delete_on_termination"]
@@ -309,7 +311,7 @@ class FakeNova(StaticSource):
             asked["tags"],
             asked.get("user_data"),
             user=USER,
-            created=self.estate.now(),
+            created=self.project_resources.now(),
         )
         if disks[0].get("destination_type") == "volume":
             new = disks[0]["source_type"] == "image"
@@ -317,7 +319,7 @@ class FakeNova(StaticSource):
             m.keeps_volume = not disks[0]["delete_on_termination"]
             self.volumes.add(m.volume)
         self._equip(m, asked)
-        m.launched = self.estate.now()
+        m.launched = self.project_resources.now()
         if self._takes(asked["host"], m.flavor):
             m.host = asked["host"]
         self.rejections += not m.host
@@ -337,16 +339,21 @@ class FakeNova(StaticSource):
         for each in () if isinstance(networks, str) else networks:
             self._plug(m, each.get("port"), each.get("uuid"), groups)
         for disk in asked.get("block_device_mapping_v2", ()):
-            if "boot_index" not in disk or disk["uuid"] in self.estate.volumes:
-                self.estate.attach(m, disk["uuid"])
+            if (
+                "boot_index" not in disk
+                or disk["uuid"] in self.project_resources.volumes
+            ):
+                self.project_resources.attach(m, disk["uuid"])
 
     def _plug(self, m, port, network, groups=None):
         if any(port in each.interfaces for each in self.machines.values()):
             raise Refused("duplicate", 400, "Another server has its MAC")
-        self.estate.plug(m, port, network, groups)
+        self.project_resources.plug(m, port, network, groups)
 
     def _disks(self, m):
-        others = [volume["id"] for volume in self.estate.volumes_of(m.id)]
+        others = [
+            volume["id"] for volume in self.project_resources.volumes_of(m.id)
+        ]
         return [
             {
                 "volumeId": volume,
@@ -360,13 +367,13 @@ class FakeNova(StaticSource):
 
     def _delete(self, m):
         del self.machines[m.id]
-        for port in self.estate.ports_of(m.id):
-            self.estate.unplug(m, port["id"])
-        for volume in self.estate.volumes_of(m.id):
-            self.estate.detach(volume["id"])
+        for port in self.project_resources.ports_of(m.id):
+            self.project_resources.unplug(m, port["id"])
+        for volume in self.project_resources.volumes_of(m.id):
+            self.project_resources.detach(volume["id"])
             root = volume["id"] == m.volume
             if volume["id"] in m.doomed or (root and not m.keeps_volume):
-                self.estate.erase(volume["id"])
+                self.project_resources.erase(volume["id"])
         if not m.keeps_volume:
             self.volumes.discard(m.volume)
 

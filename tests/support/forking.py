@@ -13,7 +13,7 @@ from pathlib import Path
 
 _CONTEXT = multiprocessing.get_context("forkserver")
 _CONTEXT.set_forkserver_preload(
-    [__name__, "bayplan.cli.app", "bayplan.cli.remote", "bayplan.cli.manage"]
+    [__name__, "bayplan.cli.app", "bayplan.cli.remote", "bayplan.cmd.manage"]
 )
 
 

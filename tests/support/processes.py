@@ -3,7 +3,7 @@
 import contextlib
 from pathlib import Path
 
-from bayplan.service import worker
+from bayplan.service.workers import worker
 
 
 def is_running(pid):

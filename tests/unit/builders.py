@@ -7,8 +7,8 @@ from collections import Counter
 
 from bayplan.formats import manifest as _manifest
 from bayplan.formats import snapshot as _snapshot
-from bayplan.model.intent import Intent
 from bayplan.model.plan import Outcome, Plan, PlannedServer
+from bayplan.model.plan_options import PlanOptions
 from bayplan.model.step import Action, Step
 from bayplan.planner import planning
 from bayplan.planner.budget import Budget
@@ -99,9 +99,11 @@ def endless(quick=False):
     return Budget(600, lambda: 0.0, quick=quick)
 
 
-def plan(snapshot, manifest, quick=False, **intent):
+def plan(snapshot, manifest, quick=False, **options):
     cloud, deployment = read(snapshot, manifest)
-    return planning.plan(cloud, deployment, endless(quick), Intent(**intent))
+    return planning.plan(
+        cloud, deployment, endless(quick), PlanOptions(**options)
+    )
 
 
 def plan_to(cloud, deployment, layout):

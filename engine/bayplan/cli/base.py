@@ -178,7 +178,7 @@ def checked(reader: fields.Reader[_T]) -> Callable[[str], _T]:
     def convert(word: str) -> _T:
         try:
             return reader(word)
-        except fields.Misread as error:
+        except fields.FieldError as error:
             raise argparse.ArgumentTypeError(str(error)) from None
 
     return convert

@@ -8,16 +8,19 @@ import os
 import time
 from collections.abc import Iterator, Sequence
 
+from bayplan.conf import opts
+
 # Before oslo.messaging, so that it can choose oslo.service's backend.
-from bayplan.service import bus, connecting, options
+from bayplan.messaging import transports
+from bayplan.service import connecting
 
 # isort: split
 from oslo_config import cfg
 from oslo_context.context import RequestContext
-from oslo_messaging import opts
+from oslo_messaging import opts as messaging_opts
 from oslo_utils import uuidutils
 
-from bayplan.cli import tap
+from bayplan.cli import event_listener
 from bayplan.client import Client, Hold, Status
 from bayplan.formats import Doc
 from bayplan.formats import run as run_format
@@ -39,7 +42,7 @@ class Engine:
     impatient: Client
 
     def events(self) -> contextlib.AbstractContextManager[Iterator[Doc]]:
-        return tap.events(self.conf)
+        return event_listener.events(self.conf)
 
     def events_after(self, sequence: int) -> dict[str, Doc]:
         """Return the stored events by message id, oldest first."""
@@ -138,10 +141,10 @@ def reach(
             conf.set_override("region", region)
         except ValueError as error:
             raise InvalidInput(f"--region: {error}") from None
-    with options.reading():
+    with opts.reading():
         if not transport_url:
             _check_configured(conf)
-        transport = bus.rpc_transport(conf, transport_url)
+        transport = transports.rpc_transport(conf, transport_url)
     try:
         context = connecting.operator_context(os.environ.get("OS_USER_ID"))
         probe = Client(transport, conf.region, _PROBE_SECONDS)
@@ -150,12 +153,12 @@ def reach(
             conf, Client(transport, conf.region), context, status, probe
         )
     finally:
-        bus.within(0.5, transport.cleanup)
+        transports.within(0.5, transport.cleanup)
 
 
 def _check_configured(conf: cfg.ConfigOpts) -> None:
     """Left unset, oslo.messaging would try a broker on this machine."""
-    conf.register_opts(dict(opts.list_opts())[None])
+    conf.register_opts(dict(messaging_opts.list_opts())[None])
     origin = conf.get_location("transport_url")
     if not (origin and origin.location.is_user_controlled):
         raise InvalidInput(

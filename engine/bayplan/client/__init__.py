@@ -8,14 +8,14 @@ import json
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, cast
 
-from bayplan.client.line import DEFAULT_REGION as DEFAULT_REGION
-from bayplan.client.line import DEFAULT_TIMEOUT as DEFAULT_TIMEOUT
-from bayplan.client.line import EXCHANGE as EXCHANGE
-from bayplan.client.line import VERSION as VERSION
-from bayplan.client.line import Context as Context
-from bayplan.client.line import Line
-from bayplan.client.line import RequestContext as RequestContext
-from bayplan.client.line import topic as topic
+from bayplan.client.rpc import DEFAULT_REGION as DEFAULT_REGION
+from bayplan.client.rpc import DEFAULT_TIMEOUT as DEFAULT_TIMEOUT
+from bayplan.client.rpc import EXCHANGE as EXCHANGE
+from bayplan.client.rpc import VERSION as VERSION
+from bayplan.client.rpc import Context as Context
+from bayplan.client.rpc import RequestContext as RequestContext
+from bayplan.client.rpc import RpcClient
+from bayplan.client.rpc import topic as topic
 from bayplan.model import errors
 from bayplan.model.answers import Applied as Applied
 from bayplan.model.answers import Audit as Audit
@@ -40,7 +40,7 @@ from bayplan.model.answers import ShownDeployment as ShownDeployment
 from bayplan.model.answers import Status as Status
 
 
-class Client(Line):
+class Client(RpcClient):
     """Calls one region's engine. Make one and share it between threads.
 
     Every failure is a `bayplan.model.errors.BayplanError`. After

@@ -6,13 +6,13 @@ from collections.abc import Collection, Iterable, Mapping
 from bayplan.executor import handover
 from bayplan.executor.journal import Journal
 from bayplan.executor.task import MADE
-from bayplan.formats import estate
+from bayplan.formats import project_resources
 from bayplan.model.deployment import Member
-from bayplan.model.estate import NOTHING, Belongings, Port
-from bayplan.model.ledger import Hold, Roster, Slot
+from bayplan.model.ledger import Hold, MemberRecords, Slot
+from bayplan.model.project_resources import NOTHING, MemberResources, Port
 from bayplan.model.resources import Amounts
-from bayplan.model.run import Entry, Run, StepStatus
-from bayplan.model.step import ON_BELONGINGS, Action
+from bayplan.model.run import JournalEntry, Run, StepStatus
+from bayplan.model.step import ON_MEMBER_RESOURCES, Action
 
 _RESPECIFYING = (
     Action.CREATE,
@@ -26,10 +26,11 @@ _RELEASING = (Action.DELETE, Action.DISOWN, Action.PURGE)
 _BALANCING = (Action.JOIN, Action.LEAVE)
 
 
-def matters(entry: Entry) -> bool:
+def matters(entry: JournalEntry) -> bool:
     step = entry.step
     return bool(step.takes or step.frees) or (
-        step.action in _RESPECIFYING + _RELEASING + _BALANCING + ON_BELONGINGS
+        step.action
+        in _RESPECIFYING + _RELEASING + _BALANCING + ON_MEMBER_RESOURCES
         or step.action in handover.ACTIONS
     )
 
@@ -88,7 +89,9 @@ def hold(run: Run, journal: Journal) -> Hold:
     return Hold(run.id, run.deployment, tuple(slots), None, run.id, True)
 
 
-def roster(before: Roster, entries: Collection[Entry]) -> Roster:
+def member_records(
+    before: MemberRecords, entries: Collection[JournalEntry]
+) -> MemberRecords:
     applied, detached = dict(before.applied), dict(before.detached)
     for entry in entries:
         step, member = entry.step, Member.parse(entry.step.server or "")
@@ -110,17 +113,17 @@ def roster(before: Roster, entries: Collection[Entry]) -> Roster:
             # An undone create gives back all that was there before it.
             earlier = before.detached.get(member) if entry.undoes else None
             detached[member] = earlier or entry.kept
-    return Roster(
+    return MemberRecords(
         applied,
         detached,
-        _belongings(before, entries),
+        _member_resources(before, entries),
         _out(before, entries),
         handover.awaiting(before.attachments, entries),
     )
 
 
 def servers(
-    before: Mapping[str, bool], entries: Iterable[Entry]
+    before: Mapping[str, bool], entries: Iterable[JournalEntry]
 ) -> dict[str, bool]:
     """Return the servers whose disappearance would not be the run's doing."""
     found = dict(before)
@@ -133,41 +136,47 @@ def servers(
     return found
 
 
-def _belongings(
-    before: Roster, entries: Iterable[Entry]
-) -> dict[Member, Belongings]:
-    found = dict(before.belongings)
+def _member_resources(
+    before: MemberRecords, entries: Iterable[JournalEntry]
+) -> dict[Member, MemberResources]:
+    found = dict(before.member_resources)
     for entry in entries:
         step, member = entry.step, Member.parse(entry.step.server or "")
         if not (
             member
-            and step.action in ON_BELONGINGS
+            and step.action in ON_MEMBER_RESOURCES
             and entry.status is StepStatus.DONE
         ):
             continue
         had = found.get(member, NOTHING)
-        made = estate.parse_belongings(entry.notes.get(MADE, {}))
-        if step.belongings.volume:
-            found[member] = Belongings(had.ports, made.volume)
+        made = project_resources.parse_member_resources(
+            entry.notes.get(MADE, {})
+        )
+        if step.member_resources.volume:
+            found[member] = MemberResources(had.ports, made.volume)
             continue
         ports = made.ports
         if entry.undoes:
-            earlier = before.belongings.get(member, NOTHING).ports
-            ports = tuple(p for p in earlier if _meant(p, step.belongings))
-        others = (p for p in had.ports if not _meant(p, step.belongings))
-        found[member] = Belongings((*others, *ports), had.volume)
+            earlier = before.member_resources.get(member, NOTHING).ports
+            ports = tuple(
+                p for p in earlier if _meant(p, step.member_resources)
+            )
+        others = (p for p in had.ports if not _meant(p, step.member_resources))
+        found[member] = MemberResources((*others, *ports), had.volume)
     return {member: each for member, each in found.items() if each}
 
 
-def _meant(port: Port, belongings: Belongings) -> bool:
+def _meant(port: Port, member_resources: MemberResources) -> bool:
     return any(
         each.overlaps(port)
         or (each.network == port.network and not each.addresses)
-        for each in belongings.ports
+        for each in member_resources.ports
     )
 
 
-def _out(before: Roster, entries: Iterable[Entry]) -> frozenset[str]:
+def _out(
+    before: MemberRecords, entries: Iterable[JournalEntry]
+) -> frozenset[str]:
     """A join or a leave counts from its start, since it reads the result."""
     out = set(before.out)
     for entry in entries:

@@ -17,7 +17,7 @@ from bayplan.model.attachments import (
 )
 from bayplan.model.cloud import Cloud
 from bayplan.model.deployment import Member
-from bayplan.model.run import Entry, Run, StepStatus
+from bayplan.model.run import JournalEntry, Run, StepStatus
 from bayplan.model.step import Action
 
 ACTIONS = (Action.CREATE, Action.DELETE, Action.ATTACH, Action.DETACH)
@@ -25,7 +25,9 @@ ACTIONS = (Action.CREATE, Action.DELETE, Action.ATTACH, Action.DETACH)
 _OPEN = (StepStatus.PENDING, StepStatus.STARTED)
 
 
-def of(cloud: Cloud, run: Run, journal: Journal, entry: Entry) -> Handover:
+def of(
+    cloud: Cloud, run: Run, journal: Journal, entry: JournalEntry
+) -> Handover:
     step, key = entry.step, run.deployment.key
     member = Member.parse(step.server or "")
     if member is None or step.action not in (*ACTIONS, Action.UPDATE):
@@ -55,7 +57,7 @@ def of(cloud: Cloud, run: Run, journal: Journal, entry: Entry) -> Handover:
         if manifest and member.group in manifest.groups
     ]
     return Handover(
-        cloud.ledger.roster(key).attachments.get(member, ()),
+        cloud.ledger.member_records(key).attachments.get(member, ()),
         peer.key if peer else None,
         cloud.applied(peer) if peer else None,
         not entry.undoes and any(s.action is Action.CREATE for s in due),
@@ -68,7 +70,7 @@ def of(cloud: Cloud, run: Run, journal: Journal, entry: Entry) -> Handover:
 
 
 def awaiting(
-    before: Mapping[Member, Attachments], entries: Collection[Entry]
+    before: Mapping[Member, Attachments], entries: Collection[JournalEntry]
 ) -> dict[Member, Attachments]:
     """Return what has been taken and not given, of members still wanted."""
     found, dropped = dict(before), set()

@@ -3,12 +3,12 @@
 from collections.abc import Iterable, Mapping
 
 from bayplan.model.deployment import Member
-from bayplan.model.run import Entry, StepStatus
+from bayplan.model.run import JournalEntry, StepStatus
 from bayplan.model.step import Action
 
 
 def members(
-    before: Mapping[str, Member | None], entries: Iterable[Entry]
+    before: Mapping[str, Member | None], entries: Iterable[JournalEntry]
 ) -> dict[str, Member | None]:
     """A new server counts as soon as Nova has given its UUID."""
     found = dict(before)
@@ -23,7 +23,7 @@ def members(
     return found
 
 
-def adopted(entries: Iterable[Entry]) -> set[str]:
+def adopted(entries: Iterable[JournalEntry]) -> set[str]:
     return {
         entry.server
         for entry in entries
@@ -33,7 +33,7 @@ def adopted(entries: Iterable[Entry]) -> set[str]:
     }
 
 
-def recorded(entries: Iterable[Entry], server: str) -> bool:
+def recorded(entries: Iterable[JournalEntry], server: str) -> bool:
     """Say whether Nova gave a create this UUID."""
     return any(
         entry.step.action is Action.CREATE and server == _booted(entry)
@@ -41,7 +41,9 @@ def recorded(entries: Iterable[Entry], server: str) -> bool:
     )
 
 
-def may_be_late(entries: Iterable[Entry], step_id: str, server: str) -> bool:
+def may_be_late(
+    entries: Iterable[JournalEntry], step_id: str, server: str
+) -> bool:
     """Say whether a create sent a boot that is not accounted for."""
     return any(
         str(entry.step.id) == step_id
@@ -52,5 +54,5 @@ def may_be_late(entries: Iterable[Entry], step_id: str, server: str) -> bool:
     )
 
 
-def _booted(entry: Entry) -> str | None:
+def _booted(entry: JournalEntry) -> str | None:
     return entry.server or entry.notes.get("server")

@@ -1,29 +1,47 @@
 """A run's steps, and which of them may start."""
 
+import copy
 import dataclasses
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
 from bayplan.executor.task import COHORT, FOUND
-from bayplan.model.run import Entry, Run, RunStatus, StepStatus, Stopping
-from bayplan.model.step import ON_BELONGINGS, Action, Step
+from bayplan.model.run import (
+    JournalEntry,
+    Run,
+    RunStatus,
+    StepStatus,
+    Stopping,
+)
+from bayplan.model.step import ON_MEMBER_RESOURCES, Action, Step
 
 _HARMLESS = (Action.WAIT, Action.DRAIN, Action.CHECK, Action.LEAVE)
 _OPEN = (StepStatus.PENDING, StepStatus.STARTED)
 
 
 class Journal:
-    """The engine's memory of what is committed. Not thread-safe."""
+    """A run's steps at one moment. It is never changed once made."""
 
-    def __init__(self, entries: Iterable[Entry] = ()) -> None:
-        self.entries: dict[int, Entry] = {}
+    def __init__(self, entries: Iterable[JournalEntry] = ()) -> None:
+        self.entries: dict[int, JournalEntry] = {}
         self.revision = 0
         self._with: dict[StepStatus, set[int]] = {s: set() for s in StepStatus}
-        self._made: dict[str | None, Entry] = {}
+        self._made: dict[str | None, JournalEntry] = {}
         for entry in sorted(entries, key=lambda each: each.step.id):
-            self.put(entry)
+            self._put(entry)
 
-    def put(self, entry: Entry) -> None:
+    def with_entries(self, entries: Iterable[JournalEntry]) -> "Journal":
+        """Return a journal in which these are added, or replace others."""
+        if not self.entries:
+            return Journal(entries)
+        new = copy.copy(self)
+        new.entries, new._made = dict(self.entries), dict(self._made)
+        new._with = {status: set(ids) for status, ids in self._with.items()}
+        for entry in entries:
+            new._put(entry)
+        return new
+
+    def _put(self, entry: JournalEntry) -> None:
         step = entry.step
         if before := self.entries.get(step.id):
             self._with[before.status].remove(step.id)
@@ -33,10 +51,10 @@ class Journal:
         if step.action is Action.CREATE and entry.status is StepStatus.DONE:
             self._made[step.server] = entry
 
-    def having(self, status: StepStatus) -> list[Entry]:
+    def having(self, status: StepStatus) -> list[JournalEntry]:
         return [self.entries[number] for number in sorted(self._with[status])]
 
-    def progress(self, *changed: Entry) -> dict[str, int]:
+    def progress(self, *changed: JournalEntry) -> dict[str, int]:
         """Count the steps by status, as they would be after some changes."""
         counts = Counter({s.value: len(ids) for s, ids in self._with.items()})
         for entry in {each.step.id: each for each in changed}.values():
@@ -51,7 +69,7 @@ class Journal:
             Action.CREATE,
             Action.PURGE,
             Action.WAIT,
-            *ON_BELONGINGS,
+            *ON_MEMBER_RESOURCES,
         ):
             return None
         if undoes and step.action is Action.DELETE:
@@ -60,9 +78,9 @@ class Journal:
         made = self._made.get(step.server)
         return step.key or (made.server if made else None)
 
-    def ready(self, run: Run) -> Iterator[Entry]:
+    def ready(self, run: Run) -> Iterator[JournalEntry]:
         """Yield the steps that may start now."""
-        if run.errand and run.stopping:
+        if run.move_request and run.stopping:
             yield from self._unshelving()
             return
         if run.stopping not in (None, Stopping.REPLANNED):
@@ -79,16 +97,16 @@ class Journal:
             if met[step.after]:
                 yield entry
 
-    def failures(self, run: Run) -> list[Entry]:
+    def failures(self, run: Run) -> list[JournalEntry]:
         failed = self.having(StepStatus.FAILED)
         return [entry for entry in failed if entry.step.id >= run.first_step]
 
-    def retrying(self, run: Run) -> list[Entry]:
+    def retrying(self, run: Run) -> list[JournalEntry]:
         """Return the failed steps afresh, but for what they found at first."""
         return [
-            Entry(entry.step, notes={FOUND: entry.notes[FOUND]})
+            JournalEntry(entry.step, notes={FOUND: entry.notes[FOUND]})
             if FOUND in entry.notes
-            else Entry(entry.step)
+            else JournalEntry(entry.step)
             for entry in self.failures(run)
         ]
 
@@ -107,27 +125,27 @@ class Journal:
         last = max((entry.revision for entry in arrivals), default=0)
         return sum(e.revision > last for e in self.having(StepStatus.FAILED))
 
-    def dropping(self) -> list[Entry]:
+    def dropping(self) -> list[JournalEntry]:
         return [
             dataclasses.replace(entry, status=StepStatus.DROPPED)
             for entry in self.having(StepStatus.PENDING)
         ]
 
-    def continued(self, steps: Sequence[Step]) -> list[Entry]:
+    def continued(self, steps: Sequence[Step]) -> list[JournalEntry]:
         """Number a new plan's steps to come after all that has been done."""
         if not self.entries:
-            return list(map(Entry, steps))
+            return list(map(JournalEntry, steps))
         gate = max(self.entries) + 1
         tried = self._with[StepStatus.DONE] | self._with[StepStatus.FAILED]
         inner = {n for at in tried for n in self.entries[at].step.after}
         after = tuple(sorted(tried - inner))
         wait = Step(gate, Action.WAIT, None, None, after, "planned again")
-        later = (Entry(step.following(gate)) for step in steps)
-        return [Entry(wait, StepStatus.DONE), *later]
+        later = (JournalEntry(step.following(gate)) for step in steps)
+        return [JournalEntry(wait, StepStatus.DONE), *later]
 
-    def _unshelving(self) -> Iterator[Entry]:
+    def _unshelving(self) -> Iterator[JournalEntry]:
         """A group whose shelving has begun goes on, whatever else stops."""
-        cohorts: dict[str, list[Entry]] = {}
+        cohorts: dict[str, list[JournalEntry]] = {}
         for entry in self.entries.values():
             if (
                 COHORT in entry.notes
@@ -155,4 +173,4 @@ class Journal:
         if run.status is RunStatus.ROLLING_BACK:
             # The original may have been unhealthy before the plan, too.
             return entry.step.action is Action.CHECK
-        return entry.step.final and run.intent.force
+        return entry.step.final and run.options.force

@@ -8,16 +8,16 @@ from bayplan.model.attachments import Handover
 from bayplan.model.balancer import Balancer
 from bayplan.model.deployment import DeploymentKey, Group, Member
 from bayplan.model.errors import BayplanError
-from bayplan.model.estate import (
+from bayplan.model.ledger import Kept
+from bayplan.model.privilege import Privilege
+from bayplan.model.project_resources import (
     NOTHING,
-    Belongings,
-    Estate,
+    MemberResources,
     Port,
+    ProjectResources,
     ServerDetails,
     Volume,
 )
-from bayplan.model.ledger import Kept
-from bayplan.model.privilege import Privilege
 from bayplan.model.step import Step
 
 # The keys of two notes. Under the first, a step says what it is about to
@@ -57,7 +57,7 @@ class Interrupted(BaseException):
     """The engine is stopping. The next one will perform the step again."""
 
 
-class Balancing(NamedTuple):
+class BalancerMembers(NamedTuple):
     """A deployment's load balancers and who may get requests, by UUID."""
 
     balancers: Mapping[str, Balancer]
@@ -67,7 +67,7 @@ class Balancing(NamedTuple):
     idle: Mapping[str, Member]
 
 
-class Supervisor(Protocol):
+class StepContext(Protocol):
     """What a step may ask of the run that it is part of."""
 
     @property
@@ -99,7 +99,7 @@ class Supervisor(Protocol):
     def user_data(self, digest: str) -> str:
         """Return the text, or raise StepFailed."""
 
-    def balancing(self) -> Balancing:
+    def balancing(self) -> BalancerMembers:
         """As it is once the steps under way have done their part."""
 
 
@@ -122,7 +122,7 @@ class Task:
     server_group_id: str | None
     # Whether to delete a server even if it is locked or stuck.
     force: bool
-    supervisor: Supervisor
+    context: StepContext
     # The mark of the step that this one undoes.
     undoes: str | None = None
     # Those that policy denies to whoever asked.
@@ -141,10 +141,10 @@ class Result:
     # What a delete that `keeps` has kept.
     kept: Kept | None = None
     # What has been reserved, provided or grown, as the cloud has it.
-    belongings: Belongings = NOTHING
+    member_resources: MemberResources = NOTHING
 
 
-class Performer(Protocol):
+class Driver(Protocol):
     """Acts on a cloud, from any thread."""
 
     def obstacles(
@@ -161,13 +161,13 @@ class Performer(Protocol):
         It changes nothing, and raises Unavailable if it cannot tell.
         """
 
-    def estate(
+    def project_resources(
         self,
         project: str,
         groups: Collection[Group],
         addresses: bool,
         storage: bool,
-    ) -> Estate | None:
+    ) -> ProjectResources | None:
         """Read these groups' networks and, if asked, ports and volumes.
 
         None means that Bayplan's user has no role in the project.
@@ -186,7 +186,7 @@ class Performer(Protocol):
     def was_rebuilt(self, project: str, server: str) -> bool:
         """Say whether Nova has ever rebuilt it."""
 
-    def whole_estate(self, project: str) -> Estate:
+    def whole_project_resources(self, project: str) -> ProjectResources:
         """Read all of it, for a snapshot."""
 
     def ports(self, project: str) -> tuple[Port, ...]:
@@ -205,7 +205,7 @@ class Performer(Protocol):
         """Have a server deleted, and do not wait."""
 
     def refresh_balancers(
-        self, key: DeploymentKey, wanted: Callable[[], Balancing]
+        self, key: DeploymentKey, wanted: Callable[[], BalancerMembers]
     ) -> bool:
         """Give balancers today's members. Say whether none was too busy."""
 

@@ -5,7 +5,7 @@ import ipaddress
 import re
 
 from bayplan.formats import Doc, fields, filled
-from bayplan.formats.fields import Misread
+from bayplan.formats.fields import FieldError
 from bayplan.model.balancer import Balancer, Listener, Monitor, Protocol
 
 MAX_LISTENERS = 32
@@ -23,10 +23,10 @@ def parse(doc: object) -> Balancer:
         and not balancer.allowed_sources
     ):
         problem = "needs a range; leave the key out to allow all"
-        raise Misread(problem, "allowed_sources")
+        raise FieldError(problem, "allowed_sources")
     protocols = {each.protocol for each in balancer.listeners}
     if balancer.monitor.path and Protocol.HTTP not in protocols:
-        raise Misread(
+        raise FieldError(
             "needs a listener with protocol: http", "monitor", "path"
         )
     return balancer
@@ -35,7 +35,7 @@ def parse(doc: object) -> Balancer:
 def _listener(doc: object) -> Listener:
     found = fields.record(doc, _LISTENER, "port", "members")
     if not found["members"]:
-        raise Misread("needs at least one group", "members")
+        raise FieldError("needs at least one group", "members")
     defaults = {"protocol": Protocol.TCP, "member_port": found["port"]}
     return Listener(**defaults | found)
 
@@ -43,18 +43,18 @@ def _listener(doc: object) -> Listener:
 def _listeners(doc: object) -> tuple[Listener, ...]:
     listeners = fields.list_of(_listener, MAX_LISTENERS)(doc)
     if not listeners:
-        raise Misread("needs at least one listener")
+        raise FieldError("needs at least one listener")
     takers: dict[int, int] = {}
     for index, each in enumerate(listeners):
         if (first := takers.setdefault(each.port, index)) != index:
             problem = f"listeners[{first}] already has port {each.port}"
-            raise Misread(problem, index, "port")
+            raise FieldError(problem, index, "port")
     return tuple(listeners)
 
 
 def _path(value: object) -> str:
     if not re.fullmatch(r"/[!-~]{0,254}", path := fields.text(value).strip()):
-        raise Misread(
+        raise FieldError(
             "expected a path such as /healthz, percent-encoded and of at "
             f"most 255 characters, found {fields.shown(path)}"
         )
@@ -69,12 +69,12 @@ def _source(value: object) -> str:
     except ValueError:
         found = None
     if found is None:
-        raise Misread(
+        raise FieldError(
             "expected a range such as 192.0.2.0/24 or 2001:db8::/32, found "
             + fields.shown(text)
         )
     if found.ip != found.network.network_address:
-        raise Misread(
+        raise FieldError(
             f"{text!r} has host bits set; write {found.network} for the "
             f"range, or {found.ip} for the address"
         )

@@ -7,8 +7,8 @@ from bayplan.formats import drift as drift_format
 from bayplan.formats import run as run_format
 from bayplan.model.cloud import Cloud
 from bayplan.model.deployment import Deployment, DeploymentKey, RunState
-from bayplan.model.errand import NO_PROJECT
 from bayplan.model.fleet import HostState
+from bayplan.model.move_request import NO_PROJECT
 from bayplan.model.plan import Claimant, Drift
 from bayplan.model.server import Server
 
@@ -21,7 +21,7 @@ def keys(cloud: Cloud) -> set[DeploymentKey]:
     ledger = cloud.ledger
     return {
         *ledger.deployments,
-        *ledger.rosters,
+        *ledger.all_member_records,
         *(key for key in ledger.holds if key.project != NO_PROJECT),
         *cloud.members,
     }
@@ -66,7 +66,7 @@ def write(
                 "volumes": [*filter(None, [kept.root_volume]), *kept.volumes],
             }
             for member, kept in sorted(
-                cloud.ledger.roster(key).detached.items()
+                cloud.ledger.member_records(key).detached.items()
             )
         ],
         "status": status,

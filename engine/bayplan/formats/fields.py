@@ -41,14 +41,14 @@ _FLAGS = {
 }
 
 
-class Misread(Exception):
+class FieldError(Exception):
     """What is wrong with a value, and the keys that lead to it."""
 
     def __init__(self, problem: str, *path: Key) -> None:
         self.problem, self.path = problem, path
 
-    def under(self, *keys: Key) -> "Misread":
-        return Misread(self.problem, *keys, *self.path)
+    def under(self, *keys: Key) -> "FieldError":
+        return FieldError(self.problem, *keys, *self.path)
 
     def __str__(self) -> str:
         where = "".join(map(step, self.path)).removeprefix(".")
@@ -68,7 +68,7 @@ def reading(source: str) -> Iterator[None]:
     """Turn a Misread into the error that callers see."""
     try:
         yield
-    except Misread as error:
+    except FieldError as error:
         raise InvalidInput(f"{source}: {error}") from None
 
 
@@ -101,12 +101,14 @@ def text(value: object) -> str:
     """Read any short text. What is plainly a word is spelled back."""
     if isinstance(value, str):
         if len(value) > MAX_TEXT:
-            raise Misread(f"longer than the limit of {MAX_TEXT:,} characters")
+            raise FieldError(
+                f"longer than the limit of {MAX_TEXT:,} characters"
+            )
         return value if value.isascii() else encodable(value)
     if isinstance(value, int) and abs(value) < 1e30:
         return str(value).lower()
     advice = "; put it in quotes" if isinstance(value, float) else ""
-    raise Misread(f"expected text, found {shown(value)}{advice}")
+    raise FieldError(f"expected text, found {shown(value)}{advice}")
 
 
 def is_encodable(value: str) -> bool:
@@ -116,14 +118,14 @@ def is_encodable(value: str) -> bool:
 
 def encodable(value: str) -> str:
     if not is_encodable(value):
-        raise Misread("has half of a surrogate pair")
+        raise FieldError("has half of a surrogate pair")
     return value
 
 
 def identifier(value: object) -> str:
     """Read what a cloud calls something: any text but none, just as it is."""
     if not (word := text(value)):
-        raise Misread("a name cannot be empty")
+        raise FieldError("a name cannot be empty")
     return word
 
 
@@ -131,12 +133,12 @@ def name(value: object) -> str:
     """Read a name: one short line, without the spaces around it."""
     # Another program's YAML parser has made this of no, on, or the like.
     if isinstance(value, bool):
-        raise Misread(f"expected a name, found {shown(value)}; use quotes")
+        raise FieldError(f"expected a name, found {shown(value)}; use quotes")
     word = identifier(text(value).strip())
     if len(word) > MAX_NAME:
-        raise Misread(f"longer than the limit of {MAX_NAME} characters")
+        raise FieldError(f"longer than the limit of {MAX_NAME} characters")
     if not word.isprintable() and any(map(_is_control, word)):
-        raise Misread(f"{shown(word)} has a control character")
+        raise FieldError(f"{shown(word)} has a control character")
     return word
 
 
@@ -159,7 +161,7 @@ def flag(value: object) -> bool:
         found = _FLAGS.get(text(value).strip().lower())
         if found is not None:
             return found
-    raise Misread(f"expected true or false, found {shown(value)}")
+    raise FieldError(f"expected true or false, found {shown(value)}")
 
 
 def _decimal(value: object, wanted: str) -> decimal.Decimal:
@@ -170,7 +172,7 @@ def _decimal(value: object, wanted: str) -> decimal.Decimal:
         found = decimal.Decimal(value)
         if found.is_finite():
             return found
-    raise Misread(f"expected {wanted}, found {shown(value)}")
+    raise FieldError(f"expected {wanted}, found {shown(value)}")
 
 
 def whole(low: int = 0, high: int = MAX_AMOUNT) -> Reader[int]:
@@ -178,14 +180,16 @@ def whole(low: int = 0, high: int = MAX_AMOUNT) -> Reader[int]:
         if type(value) is int and low <= value <= high:
             return value
         if isinstance(value, str) and _ONE_OR_THOUSAND.fullmatch(value):
-            raise Misread(f"{value!r} is ambiguous; write it without the dot")
+            raise FieldError(
+                f"{value!r} is ambiguous; write it without the dot"
+            )
         found = _decimal(value, "a whole number")
         if not low <= found <= high:
-            raise Misread(
+            raise FieldError(
                 f"must be from {low:,} to {high:,}, not {shown(value)}"
             )
         if found != int(found):
-            raise Misread(f"expected a whole number, found {shown(value)}")
+            raise FieldError(f"expected a whole number, found {shown(value)}")
         return int(found)
 
     return read
@@ -195,7 +199,7 @@ def number(below: float) -> Reader[float]:
     def read(value: object) -> float:
         found = float(_decimal(value, "a number"))
         if not 0 <= found < below:
-            raise Misread(
+            raise FieldError(
                 f"must be at least 0 and below {below:,}, not {shown(value)}"
             )
         return found
@@ -213,7 +217,7 @@ def choice(options: Mapping[str, _T]) -> Reader[_T]:
             return options[word]
         if _fold(word) in folded:
             return folded[_fold(word)]
-        raise Misread(
+        raise FieldError(
             f"{shown(word)} is not one of {', '.join(options)}"
             + suggestion(word, options)
         )
@@ -232,7 +236,7 @@ def _fold(word: str) -> str:
 
 def version(value: object) -> int:
     if (found := whole()(value)) != VERSION:
-        raise Misread(f"this release reads version {VERSION}, not {found}")
+        raise FieldError(f"this release reads version {VERSION}, not {found}")
     return found
 
 
@@ -244,25 +248,27 @@ def anything(value: object) -> object:
 def known(word: str, among: Collection[str], what: str, *path: Key) -> str:
     if word in among or (word := word.strip()) in among:
         return word
-    raise Misread(f"no {what} {shown(word)}{suggestion(word, among)}", *path)
+    raise FieldError(
+        f"no {what} {shown(word)}{suggestion(word, among)}", *path
+    )
 
 
 def mapping(value: object) -> dict[Any, object]:
     if not isinstance(value, dict):
-        raise Misread(f"expected keys with values, found {kind(value)}")
+        raise FieldError(f"expected keys with values, found {kind(value)}")
     return value
 
 
 def list_of(item: Reader[_T], limit: int = MAX_ITEMS) -> Reader[list[_T]]:
     def read(value: object) -> list[_T]:
         if not isinstance(value, list | tuple):
-            raise Misread(f"expected a list, found {kind(value)}")
+            raise FieldError(f"expected a list, found {kind(value)}")
         _within(limit, value)
         found: list[_T] = []
         try:
             for each in value:
                 found.append(item(each))
-        except Misread as error:
+        except FieldError as error:
             raise error.under(len(found)) from None
         return found
 
@@ -302,9 +308,9 @@ def table(
         for written, each in entries.items():
             try:
                 if (clean := key(written)) in found:
-                    raise Misread("duplicate key")
+                    raise FieldError("duplicate key")
                 found[clean] = item(each)
-            except Misread as error:
+            except FieldError as error:
                 raise error.under(_spelled(written)) from None
         return found
 
@@ -320,11 +326,11 @@ def record(value: object, readers: Readers, *required: str) -> dict[str, Any]:
         if each is not None:
             try:
                 found[key] = reader(each)
-            except Misread as error:
+            except FieldError as error:
                 raise error.under(key) from None
     for key in required:
         if key not in found:
-            raise Misread("is required", key)
+            raise FieldError("is required", key)
     return found
 
 
@@ -333,7 +339,7 @@ def document(
 ) -> dict[str, Any]:
     """Read the top of a document: a record that may also keep anchors."""
     if value is None:
-        raise Misread("the document is empty")
+        raise FieldError("the document is empty")
     top = {
         key: each
         for key, each in mapping(value).items()
@@ -346,11 +352,11 @@ def document(
     return record(top, readers, *required)
 
 
-def _unknown(key: str, among: Collection[str], aside: str = "") -> Misread:
+def _unknown(key: str, among: Collection[str], aside: str = "") -> FieldError:
     advice = suggestion(key, among) or (
         f"; the keys here are {', '.join(among)}{aside}"
     )
-    return Misread(f"unknown key{advice}", key)
+    return FieldError(f"unknown key{advice}", key)
 
 
 def _spelled(key: object) -> str:
@@ -359,4 +365,4 @@ def _spelled(key: object) -> str:
 
 def _within(limit: int, items: Collection[object]) -> None:
     if len(items) > limit:
-        raise Misread(f"{len(items):,} entries; the limit is {limit:,}")
+        raise FieldError(f"{len(items):,} entries; the limit is {limit:,}")

@@ -6,7 +6,7 @@ import re
 from typing import Any
 
 from bayplan.formats import Doc, balancer, fields, filled, networks
-from bayplan.formats.fields import Misread
+from bayplan.formats.fields import FieldError
 from bayplan.model.deployment import (
     MAX_SERVERS,
     Disk,
@@ -40,7 +40,7 @@ def settings(doc: object) -> dict[str, Any]:
     """Read a group of a manifest. Its user data stays text, as `user_data`."""
     found = _fields(doc)
     if "volume_gb" in found and not found.get("boot_from_volume"):
-        raise Misread(
+        raise FieldError(
             "needs boot_from_volume: true; a persistent disk is under disk",
             "volume_gb",
         )
@@ -73,7 +73,7 @@ def _fields(doc: object) -> dict[str, Any]:
     found = fields.record(doc, _GROUP, "flavor")
     # Most likely a template's unset variable, and 1 would be a guess.
     if "count" not in found and "count" in fields.mapping(doc):
-        raise Misread("expected a whole number, found nothing", "count")
+        raise FieldError("expected a whole number, found nothing", "count")
     found |= _networks(found, networks.DYNAMIC)
     found["unprotected"] = found.get("protected") is False
     limits = {key: found.pop(key) for key in _SCALING if key in found}
@@ -83,10 +83,10 @@ def _fields(doc: object) -> dict[str, Any]:
         for each in found.get("servers", ()):
             if each.volume:
                 path = "servers", str(each.number), "volume"
-                raise Misread("needs the group to have a disk", *path)
+                raise FieldError("needs the group to have a disk", *path)
     if "user_data" in found:
         if "user_data_sha256" in found:
-            raise Misread("give this or user_data_sha256", "user_data")
+            raise FieldError("give this or user_data_sha256", "user_data")
         data = found["user_data"].encode()
         found["user_data_sha256"] = hashlib.sha256(data).hexdigest()
     return found
@@ -94,7 +94,7 @@ def _fields(doc: object) -> dict[str, Any]:
 
 def _user_data(value: object) -> str:
     if not isinstance(value, str):
-        raise Misread(
+        raise FieldError(
             f"expected text, found {fields.kind(value)}; in YAML, start it "
             "with 'user_data: |'"
         )
@@ -102,7 +102,7 @@ def _user_data(value: object) -> str:
         len(fields.encodable(value[: MAX_USER_DATA + 1]).encode())
         > MAX_USER_DATA
     ):
-        raise Misread(
+        raise FieldError(
             f"larger than the limit of {MAX_USER_DATA:,} bytes, which is "
             "Nova's 65,535 in base64"
         )
@@ -111,7 +111,7 @@ def _user_data(value: object) -> str:
 
 def _sha256(value: object) -> str:
     if not isinstance(value, str) or not _SHA256.fullmatch(value.lower()):
-        raise Misread("expected 64 hexadecimal digits")
+        raise FieldError("expected 64 hexadecimal digits")
     return value.lower()
 
 
@@ -123,16 +123,18 @@ def _in_flight(value: object) -> int | Percent:
 
 def _metadata_key(value: object) -> str:
     if not _METADATA_KEY.fullmatch(key := fields.name(value)):
-        raise Misread("Nova allows only A-Z, a-z, 0-9, spaces and -_:. here")
+        raise FieldError(
+            "Nova allows only A-Z, a-z, 0-9, spaces and -_:. here"
+        )
     # Nova's database ignores case.
     if key.lower().startswith(_OURS):
-        raise Misread(f"keys that start with {_OURS!r} are Bayplan's own")
+        raise FieldError(f"keys that start with {_OURS!r} are Bayplan's own")
     return key
 
 
 def _metadata_value(value: object) -> str:
     if len(text := fields.text(value)) > fields.MAX_NAME:
-        raise Misread(
+        raise FieldError(
             f"longer than Nova's limit of {fields.MAX_NAME} characters"
         )
     return text
@@ -143,36 +145,36 @@ def _metadata(doc: object) -> tuple[tuple[str, str], ...]:
     spellings: dict[str, str] = {}
     for key in found:
         if (other := spellings.setdefault(key.lower(), key)) != key:
-            raise Misread(f"Nova cannot tell this key from {other!r}", key)
+            raise FieldError(f"Nova cannot tell this key from {other!r}", key)
     return tuple(sorted(found.items()))
 
 
 def _tag(value: object) -> str:
     if len(tag := fields.name(value)) > MAX_TAG:
-        raise Misread(f"longer than Nova's limit of {MAX_TAG} characters")
+        raise FieldError(f"longer than Nova's limit of {MAX_TAG} characters")
     if "," in tag or "/" in tag:
-        raise Misread(f"Nova allows no ',' or '/' in {fields.shown(tag)}")
+        raise FieldError(f"Nova allows no ',' or '/' in {fields.shown(tag)}")
     if tag.lower().startswith(_OURS):
-        raise Misread(f"tags that start with {_OURS!r} are Bayplan's own")
+        raise FieldError(f"tags that start with {_OURS!r} are Bayplan's own")
     return tag
 
 
 def _networks(found: Doc, usual: str) -> dict[str, Any]:
     try:
         return networks.settings(found.get("networks", []), usual)
-    except Misread as error:
+    except FieldError as error:
         raise error.under("networks") from None
 
 
 def _scaling(limits: Doc, count: int | None) -> dict[str, Any]:
     if limits.keys() == {"cooldown"}:
-        raise Misread("needs min or max", "cooldown")
+        raise FieldError("needs min or max", "cooldown")
     scaling = Scaling(**limits, floating=count is None)
     if scaling.max is not None and scaling.max < scaling.min:
-        raise Misread(f"is below min, which is {scaling.min:,}", "max")
+        raise FieldError(f"is below min, which is {scaling.min:,}", "max")
     if count is not None and scaling.within(count) != count:
         side = "below min" if count < scaling.min else "above max"
-        raise Misread(
+        raise FieldError(
             f"is {side}, which is {scaling.within(count):,}", "count"
         )
     count = scaling.within(1 if count is None else count)
@@ -190,7 +192,7 @@ def tags(doc: object) -> tuple[str, ...]:
 
 def _path(value: object) -> str:
     if not _PATH.fullmatch(path := fields.text(value).strip()):
-        raise Misread(
+        raise FieldError(
             "expected a path such as /healthz, percent-encoded, found "
             + fields.shown(path)
         )
@@ -201,11 +203,11 @@ def _health(doc: object) -> HealthCheck:
     found = fields.record(doc, _HEALTH)
     check = HealthCheck(**found)
     if check.probe is Probe.STATE and check.port:
-        raise Misread("needs probe: tcp or probe: http", "port")
+        raise FieldError("needs probe: tcp or probe: http", "port")
     if check.probe is not Probe.HTTP and "path" in found:
-        raise Misread("needs probe: http", "path")
+        raise FieldError("needs probe: http", "path")
     if check.probe is Probe.TCP and not check.port:
-        raise Misread("is required by a tcp probe", "port")
+        raise FieldError("is required by a tcp probe", "port")
     if check.probe is Probe.HTTP and not check.port:
         return dataclasses.replace(check, port=80)
     return check

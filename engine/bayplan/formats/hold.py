@@ -3,7 +3,7 @@
 import datetime
 
 from bayplan.formats import Doc, fields, manifest, only
-from bayplan.formats.fields import Misread
+from bayplan.formats.fields import FieldError
 from bayplan.model.deployment import MAX_SERVERS
 from bayplan.model.ledger import Hold, Slot
 
@@ -70,15 +70,17 @@ def parse(doc: object) -> Hold:
     found = fields.record(doc, _HOLD, "id", "project", "slots", "manifest")
     try:
         deployment = manifest.parse(found["manifest"], found["project"])
-    except Misread as error:
+    except FieldError as error:
         raise error.under("manifest") from None
     if found.get("deployment", deployment.name) != deployment.name:
-        raise Misread("differs from the manifest's name", "deployment")
+        raise FieldError("differs from the manifest's name", "deployment")
     running = found.get("running", False)
     for at, slot in enumerate(found["slots"]):
         # A running plan also holds the room of the groups that it removes.
         if slot.group not in deployment.groups and not running:
-            raise Misread(f"no group {fields.shown(slot.group)}", "slots", at)
+            raise FieldError(
+                f"no group {fields.shown(slot.group)}", "slots", at
+            )
     return Hold(
         id=found["id"],
         deployment=deployment,
@@ -93,7 +95,7 @@ def _time(value: object) -> datetime.datetime:
     try:
         return _in_utc(datetime.datetime.fromisoformat(fields.text(value)))
     except (ValueError, OverflowError):
-        raise Misread(
+        raise FieldError(
             "expected a time such as 2026-01-31T12:00:00Z, found "
             + fields.shown(value)
         ) from None

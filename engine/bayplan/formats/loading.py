@@ -109,7 +109,7 @@ def parse(data: bytes, name: str, limits: Limits) -> File:
         return File(name, _document(text, limits), text)
     except yaml_tree.Malformed as error:
         raise InvalidInput(f"{name}:{error.line}: {error.problem}") from None
-    except fields.Misread as error:
+    except fields.FieldError as error:
         raise InvalidInput(f"{name}: {error}") from None
 
 
@@ -152,7 +152,7 @@ def _document(text: str, limits: Limits) -> object:
                 f"not JSON: {cause} (column {complaint.colno})",
                 complaint.lineno,
             ) from None
-        raise fields.Misread(str(complaint)) from None
+        raise fields.FieldError(str(complaint)) from None
 
 
 def _parse_json(text: str, limits: Limits) -> object:
@@ -165,12 +165,12 @@ def _parse_json(text: str, limits: Limits) -> object:
             parse_constant=str,
         )
     except RecursionError:
-        raise fields.Misread(yaml_tree.TOO_DEEP) from None
+        raise fields.FieldError(yaml_tree.TOO_DEEP) from None
     level, values = [doc], 1
     for _ in range(yaml_tree.MAX_DEPTH):
         values += sum(len(c) * (2 if type(c) is dict else 1) for c in level)
         if values > limits.values:
-            raise fields.Misread(
+            raise fields.FieldError(
                 f"more than the limit of {limits.values:,} values"
             )
         level = [
@@ -180,7 +180,7 @@ def _parse_json(text: str, limits: Limits) -> object:
             if type(inner) in (dict, list)
         ]
     if level:
-        raise fields.Misread(yaml_tree.TOO_DEEP)
+        raise fields.FieldError(yaml_tree.TOO_DEEP)
     return doc
 
 

@@ -8,7 +8,7 @@ from typing import Any
 from bayplan.formats import VERSION, Doc, fields
 from bayplan.formats import group as group_format
 from bayplan.formats import rule as rule_format
-from bayplan.formats.fields import Misread
+from bayplan.formats.fields import FieldError
 from bayplan.formats.heat.template import VERSION_KEYS
 from bayplan.model.deployment import (
     MAX_MEMBERSHIPS,
@@ -41,7 +41,7 @@ def parse(doc: object, project: str) -> Deployment:
             user_data[settings["user_data_sha256"]] = settings.pop("user_data")
         groups[name] = Group(name, **settings)
     if not groups and not absent:
-        raise Misread("needs a group, unless state is absent", "groups")
+        raise FieldError("needs a group, unless state is absent", "groups")
     _check_groups(found["name"], groups)
     rules = _named(found.get("rules", [])) if groups else ()
     _check_members(rules, groups)
@@ -57,7 +57,7 @@ def _expanded(found: Doc) -> Iterator[tuple[str, Doc]]:
     groups, balancers = found.get("groups", {}), found.get("balancers", {})
     for name, settings in balancers.items():
         if name in groups:
-            raise Misread("a group has this name too", "balancers", name)
+            raise FieldError("a group has this name too", "balancers", name)
         for at, listener in enumerate(settings["balancer"].listeners):
             path = "balancers", name, "listeners", at, "members"
             for member in listener.members:
@@ -65,7 +65,7 @@ def _expanded(found: Doc) -> Iterator[tuple[str, Doc]]:
     for name, settings in (groups | balancers).items():
         tags = sorted({*found.get("tags", ()), *settings.get("tags", ())})
         if len(tags) > group_format.MAX_TAGS:
-            raise Misread(
+            raise FieldError(
                 f"with those of {name} they are more than the limit of "
                 f"{group_format.MAX_TAGS}",
                 "tags",
@@ -77,27 +77,27 @@ def _check_sort(doc: object) -> None:
     if not isinstance(doc, dict):
         return
     if any(key in doc for key in VERSION_KEYS):
-        raise Misread(
+        raise FieldError(
             "this is a Heat template, where a manifest is expected; only "
             "'bayplan validate' and 'bayplan plan' take one, and Heat builds "
             "it"
         )
     if "hosts" in doc and "name" not in doc:
-        raise Misread("this is a snapshot, where a manifest is expected")
+        raise FieldError("this is a snapshot, where a manifest is expected")
 
 
 def _id_part(value: object) -> str:
     if "/" in (name := fields.name(value)):
-        raise Misread("cannot contain '/', which divides a server's id")
+        raise FieldError("cannot contain '/', which divides a server's id")
     return name
 
 
 def _rule(doc: object) -> dict[str, Any]:
     found = rule_format.parse(doc, _RULE, "members")
     if not found["members"]:
-        raise Misread("needs at least one group", "members")
+        raise FieldError("needs at least one group", "members")
     if found["type"] is RuleType.APART and len(found["members"]) < 2:
-        raise Misread(
+        raise FieldError(
             "apart needs at least two groups; anti-affinity separates the "
             "servers of one",
             "members",
@@ -122,7 +122,7 @@ _MANIFEST: fields.Readers = {
 
 def _check_groups(deployment: str, groups: Mapping[str, Group]) -> None:
     if (total := sum(g.count for g in groups.values())) > MAX_SERVERS:
-        raise Misread(
+        raise FieldError(
             f"{total:,} servers; the limit is {MAX_SERVERS:,}", "groups"
         )
     for name, group in groups.items():
@@ -130,7 +130,7 @@ def _check_groups(deployment: str, groups: Mapping[str, Group]) -> None:
         # An id must fit in a value of Nova's server metadata.
         if len(str(Member(deployment, name, last))) > fields.MAX_NAME:
             problem = f"makes server ids over {fields.MAX_NAME} characters"
-            raise Misread(problem, _section(group), name)
+            raise FieldError(problem, _section(group), name)
         for other in group.depends_on:
             fields.known(
                 other, groups, "group", _section(group), name, "depends_on"
@@ -151,7 +151,7 @@ def _check_groups(deployment: str, groups: Mapping[str, Group]) -> None:
             problem = f"makes a cycle: {' -> '.join(cycle)}"
             problem += "; a balancer depends on its members" * aside
             path = _section(groups[first]), first, "depends_on"
-            raise Misread(problem, *path) from None
+            raise FieldError(problem, *path) from None
 
 
 def _section(group: Group) -> str:
@@ -166,14 +166,16 @@ def _check_overrides(groups: Mapping[str, Group]) -> None:
         if group.scaling and group.scaling.floating:
             limit, most = "max", group.scaling.within(listed)
         if listed > most:
-            raise Misread(f"lists {listed:,}, but {limit} is {most:,}", *path)
+            raise FieldError(
+                f"lists {listed:,}, but {limit} is {most:,}", *path
+            )
         for each in group.servers:
             for key, word in (("adopt", each.adopt), ("volume", each.volume)):
                 if word is None:
                     continue
                 if other := adopted.get((key, word)):
                     problem = f"{other} adopts {fields.shown(word)} too"
-                    raise Misread(problem, *path, str(each.number), key)
+                    raise FieldError(problem, *path, str(each.number), key)
                 adopted[key, word] = f"{name}-{each.number}"
 
 
@@ -184,7 +186,7 @@ def _check_members(rules: Sequence[Rule], groups: Mapping[str, Group]) -> None:
             fields.known(member, groups, "group", "rules", at, "members")
             memberships += groups[member].count or 1
         if memberships > MAX_MEMBERSHIPS:
-            raise Misread(
+            raise FieldError(
                 f"more than the limit of {MAX_MEMBERSHIPS:,} servers, "
                 "counting each once for every rule that it is under",
                 "rules",
@@ -197,7 +199,7 @@ def _named(rules: Sequence[dict[str, Any]]) -> tuple[Rule, ...]:
         if "name" in rule:
             if rule["name"] in taken:
                 problem = f"another rule is named {fields.shown(rule['name'])}"
-                raise Misread(problem, "rules", at, "name")
+                raise FieldError(problem, "rules", at, "name")
             taken.add(rule["name"])
     tries: Counter[str] = Counter()
     for rule in rules:

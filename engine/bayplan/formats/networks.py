@@ -5,7 +5,7 @@ import itertools
 from typing import Any
 
 from bayplan.formats import fields
-from bayplan.formats.fields import Misread
+from bayplan.formats.fields import FieldError
 from bayplan.model.addresses import Address, Span
 from bayplan.model.deployment import Group, Reserving
 
@@ -28,7 +28,7 @@ def settings(doc: object, usual: str = DYNAMIC) -> dict[str, Any]:
             continue
         if names.count(entry["name"]) > 1:
             problem = "a network with reserved addresses can be named once"
-            raise Misread(problem, at)
+            raise FieldError(problem, at)
         static = () if addresses == RESERVED else addresses
         reserving.append(Reserving(entry["name"], static))
     return {"networks": names, "reserving": tuple(reserving)}
@@ -50,7 +50,7 @@ def write(group: Group, usual: str = DYNAMIC) -> list[object]:
 def address(value: object) -> Address:
     # YAML 1.1 reads 1:2:3:4:5:6:7:8 as a number, and Python would take it.
     if not isinstance(value, str):
-        raise Misread(
+        raise FieldError(
             f"expected an IP address, found {fields.shown(value)}; use quotes"
         )
     try:
@@ -58,14 +58,14 @@ def address(value: object) -> Address:
             return ipaddress.ip_address(word)
     except ValueError:
         pass
-    raise Misread(f"{fields.shown(value)} is not an IP address")
+    raise FieldError(f"{fields.shown(value)} is not an IP address")
 
 
 def cidr(value: object) -> ipaddress.IPv4Network | ipaddress.IPv6Network:
     try:
         return ipaddress.ip_network(fields.text(value).strip())
     except ValueError:
-        raise Misread(
+        raise FieldError(
             f"{fields.shown(value)} is not a network such as 192.0.2.0/24"
         ) from None
 
@@ -77,13 +77,13 @@ def span(value: object) -> Span:
         return Span(block[0], block[-1])
     ends = value.split("-", 1) if isinstance(value, str) else [value]
     if len(ends) > 1 and not set(str(ends[1])) & set(".:"):
-        raise Misread(
+        raise FieldError(
             f"{fields.shown(value)} is not a range; give both ends in full, "
             "as in 192.0.2.10-192.0.2.12"
         )
     first, last = address(ends[0]), address(ends[-1])
     if first.version != last.version or int(first) > int(last):
-        raise Misread(
+        raise FieldError(
             f"{fields.shown(value)} does not run up from one address to "
             "another of its family"
         )
@@ -95,16 +95,16 @@ def _addresses(value: object) -> str | tuple[Span, ...]:
         return _mode(value)
     listed = value if isinstance(value, list | tuple) else [value]
     if len(listed) > MAX_LISTED:
-        raise Misread(
+        raise FieldError(
             f"{len(listed):,} entries, where the limit is {MAX_LISTED}; a "
             "range such as 192.0.2.10-192.0.2.99 counts as one"
         )
     if not (spans := tuple(fields.list_of(span)(listed))):
-        raise Misread("list an address, or say reserved or dynamic")
+        raise FieldError("list an address, or say reserved or dynamic")
     rising = sorted(spans, key=lambda each: (each.version, int(each.first)))
     for earlier, later in itertools.pairwise(rising):
         if later.first in earlier:
-            raise Misread(f"{later.first} is listed twice")
+            raise FieldError(f"{later.first} is listed twice")
     return spans
 
 

@@ -54,7 +54,7 @@ _OPEN_IN_FIX = ("code", "message", "operator_only", "changes")
 
 
 def write(plan: Plan) -> Doc:
-    doubt = plan.doubt
+    undecided = plan.undecided
     purged = {
         step.server: {"root_volume": step.kept.root_volume}
         for step in plan.steps
@@ -103,7 +103,8 @@ def write(plan: Plan) -> Doc:
         "attachments": attachments.of_plan(plan.steps),
         "reach": list(map(dataclasses.asdict, plan.reach)),
         "refusal": plan.refusal and _write_refusal(plan.refusal),
-        "undecided": doubt and {"code": doubt.code, "message": doubt.message},
+        "undecided": undecided
+        and {"code": undecided.code, "message": undecided.message},
         "shortfalls": [
             {"rule": s.rule, "servers": s.servers, "message": s.message}
             for s in plan.shortfalls

@@ -3,7 +3,7 @@
 from typing import Any
 
 from bayplan.formats import Doc, fields
-from bayplan.formats.fields import Misread
+from bayplan.formats.fields import FieldError
 from bayplan.model.rule import Rule, RuleType
 
 SETTINGS: fields.Readers = {
@@ -28,7 +28,7 @@ def parse(doc: object, more: fields.Readers, *required: str) -> dict[str, Any]:
     found = fields.record(doc, {**more, **SETTINGS}, "type", *required)
     for setting, owner in OWNERS.items():
         if setting in found and found["type"] is not owner:
-            raise Misread(f"is for {owner} rules only", setting)
+            raise FieldError(f"is for {owner} rules only", setting)
     return found
 
 

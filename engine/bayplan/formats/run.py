@@ -4,17 +4,17 @@ import dataclasses
 import datetime
 from collections.abc import Iterable, Mapping
 
-from bayplan.formats import Doc, errand, manifest, only, roster
+from bayplan.formats import Doc, manifest, member_records, move_request, only
 from bayplan.formats import step as step_format
 from bayplan.formats.hold import write_time
 from bayplan.model.consent import agreed
 from bayplan.model.deployment import Deployment, OnFailure
-from bayplan.model.errand import NO_PROJECT
-from bayplan.model.intent import Intent
+from bayplan.model.move_request import NO_PROJECT
+from bayplan.model.plan_options import PlanOptions
 from bayplan.model.privilege import Privilege
 from bayplan.model.run import (
-    Entry,
     Failure,
+    JournalEntry,
     Run,
     RunStatus,
     StepStatus,
@@ -80,16 +80,16 @@ _OPEN_IN_FAILURE = (
 def summary(
     run: Run,
     progress: Mapping[str, int] | None = None,
-    started: Iterable[Entry] = (),
+    started: Iterable[JournalEntry] = (),
     first: Run | None = None,
 ) -> Doc:
     """`first` is the oldest run of its deployment that has not ended."""
     behind = run.status is RunStatus.QUEUED and first and first.id != run.id
     return {
         "id": run.id,
-        "deployment": None if run.errand else run.deployment.name,
+        "deployment": None if run.move_request else run.deployment.name,
         "project": run.deployment.project or None,
-        "purpose": run.errand and run.errand.purpose.value,
+        "purpose": run.move_request and run.move_request.purpose.value,
         "request_id": run.request_id,
         "status": run.status.value,
         "ended": run.ended,
@@ -118,7 +118,7 @@ def _write_failure(failure: Failure) -> Doc:
     return dataclasses.asdict(failure) | {"at": write_time(failure.at)}
 
 
-def write_entry(entry: Entry) -> Doc:
+def write_entry(entry: JournalEntry) -> Doc:
     return step_format.summary(entry.step) | {
         "uuid": entry.server or entry.step.key,
         "status": entry.status.value,
@@ -162,7 +162,7 @@ def for_tenant(doc: Doc) -> Doc:
 
 
 def dump(run: Run) -> Doc:
-    intent = run.intent
+    options = run.options
     return summary(run) | {
         "sequence": run.sequence,
         "user": run.user,
@@ -170,23 +170,23 @@ def dump(run: Run) -> Doc:
         "user_data": dict(run.deployment.user_data),
         "previous": run.previous and manifest.write(run.previous),
         "intent": {
-            "force": intent.force,
-            "restart": sorted(intent.restart),
-            "recreate": sorted(intent.recreate),
-            "skip_drain": intent.skip_drain,
-            "avoid": sorted(intent.avoid),
-            "remove_storage": intent.remove_storage,
-            "missing_only": intent.missing_only,
-            "scope": intent.scope,
-            "drop_first": sorted(intent.drop_first),
-            "withheld": sorted(intent.withheld),
+            "force": options.force,
+            "restart": sorted(options.restart),
+            "recreate": sorted(options.recreate),
+            "skip_drain": options.skip_drain,
+            "avoid": sorted(options.avoid),
+            "remove_storage": options.remove_storage,
+            "missing_only": options.missing_only,
+            "scope": options.scope,
+            "drop_first": sorted(options.drop_first),
+            "withheld": sorted(options.withheld),
             "consent": None
-            if intent.consent is None
-            else sorted(intent.consent),
-            "make_room": intent.make_room
-            and errand.dump_terms(intent.make_room),
+            if options.consent is None
+            else sorted(options.consent),
+            "make_room": options.make_room
+            and move_request.dump_terms(options.make_room),
         },
-        "errand": run.errand and errand.dump(run.errand),
+        "errand": run.move_request and move_request.dump(run.move_request),
         "ttl": run.waiting and run.waiting.ttl,
         "first_step": run.first_step,
         "forced": run.forced,
@@ -198,8 +198,8 @@ def load(doc: Doc) -> Run:
         found = manifest.read(doc[key], doc["project"] or NO_PROJECT)
         return dataclasses.replace(found, user_data=doc["user_data"])
 
-    intent, failure = doc["intent"], doc["failure"]
-    room, until = intent.get("make_room"), doc.get("waits_until")
+    options, failure = doc["intent"], doc["failure"]
+    room, until = options.get("make_room"), doc.get("waits_until")
     return Run(
         id=doc["id"],
         sequence=doc["sequence"],
@@ -207,19 +207,19 @@ def load(doc: Doc) -> Run:
         user=doc["user"],
         deployment=deployment("manifest"),
         previous=doc["previous"] and deployment("previous"),
-        intent=Intent(
-            intent["force"],
-            frozenset(intent["restart"]),
-            frozenset(intent["recreate"]),
-            intent["skip_drain"],
-            frozenset(intent["avoid"]),
-            remove_storage=intent.get("remove_storage", False),
-            missing_only=intent.get("missing_only", False),
-            scope=intent.get("scope"),
-            drop_first=frozenset(intent.get("drop_first", ())),
-            withheld=frozenset(map(Privilege, intent.get("withheld", ()))),
-            consent=agreed(intent.get("consent")),
-            make_room=errand.load_terms(room) if room else None,
+        options=PlanOptions(
+            options["force"],
+            frozenset(options["restart"]),
+            frozenset(options["recreate"]),
+            options["skip_drain"],
+            frozenset(options["avoid"]),
+            remove_storage=options.get("remove_storage", False),
+            missing_only=options.get("missing_only", False),
+            scope=options.get("scope"),
+            drop_first=frozenset(options.get("drop_first", ())),
+            withheld=frozenset(map(Privilege, options.get("withheld", ()))),
+            consent=agreed(options.get("consent")),
+            make_room=move_request.load_terms(room) if room else None,
         ),
         on_failure=OnFailure(doc["on_failure"]),
         status=RunStatus(doc["status"]),
@@ -232,30 +232,32 @@ def load(doc: Doc) -> Run:
         replans=doc["replans"],
         first_step=doc["first_step"],
         progress=doc["progress"],
-        errand=errand.load(doc["errand"]) if doc.get("errand") else None,
+        move_request=move_request.load(doc["errand"])
+        if doc.get("errand")
+        else None,
         remaining=tuple(doc.get("remaining", ())),
         waiting=Waiting(_time(until), doc["ttl"]) if until else None,
         placed_as=doc.get("placed_as"),
     )
 
 
-def dump_entry(entry: Entry) -> Doc:
+def dump_entry(entry: JournalEntry) -> Doc:
     return write_entry(entry) | {
         "step": step_format.dump(entry.step),
         "uuid": entry.server,
         "notes": dict(entry.notes),
-        "kept": entry.kept and roster.write_kept(entry.kept),
+        "kept": entry.kept and member_records.write_kept(entry.kept),
     }
 
 
-def load_entry(doc: Doc) -> Entry:
-    return Entry(
+def load_entry(doc: Doc) -> JournalEntry:
+    return JournalEntry(
         step=step_format.load(doc["step"]),
         status=StepStatus(doc["status"]),
         undoes=doc["undoes"],
         notes=doc["notes"],
         server=doc["uuid"],
-        kept=doc["kept"] and roster.parse_kept(doc["kept"]),
+        kept=doc["kept"] and member_records.parse_kept(doc["kept"]),
         error=doc["error"],
         detail=doc["detail"],
         awaits=doc.get("awaits"),

@@ -3,14 +3,15 @@
 from bayplan.formats import (
     Doc,
     attachments,
-    estate,
     fields,
     filled,
     hold,
-    roster,
+    member_records,
+    project_resources,
 )
 from bayplan.model.deployment import MAX_SERVERS
 from bayplan.model.moves import Move
+from bayplan.model.project_resources import NOTHING
 from bayplan.model.step import Action, Step
 
 MAX_STEPS = 50 * MAX_SERVERS
@@ -50,12 +51,14 @@ def for_tenant(doc: Doc) -> Doc:
 
 def dump(step: Step) -> Doc:
     rest = {
-        "was": step.was and roster.write_spec(step.was),
-        "spec": step.spec and roster.write_spec(step.spec),
+        "was": step.was and member_records.write_spec(step.was),
+        "spec": step.spec and member_records.write_spec(step.spec),
         "takes": step.takes and hold.write_slot(step.takes),
         "frees": step.frees and hold.write_slot(step.frees),
-        "kept": step.kept and roster.write_kept(step.kept),
-        "belongings": estate.write_belongings(step.belongings),
+        "kept": step.kept and member_records.write_kept(step.kept),
+        "belongings": project_resources.write_member_resources(
+            step.member_resources
+        ),
         "balanced": step.balanced,
         "attachments": attachments.write(step.attachments),
     }
@@ -74,6 +77,7 @@ def parse_summary(doc: object) -> Step:
 def _step(doc: object, readers: fields.Readers) -> Step:
     found = fields.record(doc, readers, "id", "action", "after", "reason")
     key = found.pop("uuid", None)
+    found["member_resources"] = found.pop("belongings", NOTHING)
     found.setdefault("server", None)
     found.setdefault("host", None)
     return (Move if "shelved" in found else Step)(**found, key=key)
@@ -102,12 +106,12 @@ _SUMMARY: fields.Readers = {
 }
 _STEP: fields.Readers = {
     **_SUMMARY,
-    "was": roster.parse_spec,
-    "spec": roster.parse_spec,
+    "was": member_records.parse_spec,
+    "spec": member_records.parse_spec,
     "takes": hold.parse_slot,
     "frees": hold.parse_slot,
-    "kept": roster.parse_kept,
-    "belongings": estate.parse_belongings,
+    "kept": member_records.parse_kept,
+    "belongings": project_resources.parse_member_resources,
     "balanced": fields.flag,
     "attachments": attachments.parse,
     "project": fields.text,

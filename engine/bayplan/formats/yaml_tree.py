@@ -176,7 +176,7 @@ class _Builder:
             ] + [key]
             if _SECRET in path:
                 del path[path.index(_SECRET) + 1 :]
-            raise ValueError(str(fields.Misread("duplicate key", *path)))
+            raise ValueError(str(fields.FieldError("duplicate key", *path)))
         return key
 
     def _finish(self, value: object) -> None:

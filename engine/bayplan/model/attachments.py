@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from bayplan.model.deployment import Group
-from bayplan.model.estate import AttachedPort, ServerDetails
+from bayplan.model.project_resources import AttachedPort, ServerDetails
 
 # Neutron's, for a port that is given none.
 DEFAULT_GROUPS = ("default",)

@@ -10,7 +10,7 @@ from bayplan.model.cloud import Cloud
 from bayplan.model.deployment import DeploymentKey, Member
 from bayplan.model.flavor import Flavor
 from bayplan.model.fleet import Fleet
-from bayplan.model.layers import Snapshots
+from bayplan.model.layered_dict import Snapshots
 from bayplan.model.resources import Amounts, added
 from bayplan.model.server import Server, ServerGroup
 

@@ -6,20 +6,24 @@ from dataclasses import dataclass, field
 import numpy as np
 import numpy.typing as npt
 
-from bayplan.model.berths import StackPolicy
 from bayplan.model.deployment import (
     DEFAULT_PROJECT,
     DeploymentKey,
     Group,
     Member,
 )
-from bayplan.model.estate import NOTHING, Estate, ServerDetails
 from bayplan.model.flavor import Flavor
 from bayplan.model.fleet import Fleet
 from bayplan.model.ledger import Ledger
 from bayplan.model.policy import PlacementPolicy
+from bayplan.model.project_resources import (
+    NOTHING,
+    ProjectResources,
+    ServerDetails,
+)
 from bayplan.model.resources import Amounts
 from bayplan.model.server import Server, ServerGroup
+from bayplan.model.stack_record import StackPolicy
 
 # The consumer that stands for usage whose real consumers are not yet read.
 UNREAD = "unread-usage"
@@ -56,7 +60,9 @@ class Cloud:
     # Names and ids; None if they are not to be checked.
     images: frozenset[str] | None = None
     # The default project's.
-    estate: Estate = field(default_factory=Estate)
+    project_resources: ProjectResources = field(
+        default_factory=ProjectResources
+    )
     ledger: Ledger = field(default_factory=Ledger)
     # By Server.key: members on record as adopted.
     adopted: frozenset[str] = frozenset()
@@ -112,14 +118,16 @@ class Cloud:
         """Return what a deployment's server was made to be, if it is known."""
         if server.applied or not (server.member and server.deployment):
             return server.applied
-        own = self.ledger.roster(server.deployment).applied.get(server.key)
+        own = self.ledger.member_records(server.deployment).applied.get(
+            server.key
+        )
         recorded = self.ledger.deployments.get(server.deployment)
         if own or not recorded:
             return own
         return recorded.groups.get(server.member.group)
 
     def details(self, server: Server) -> ServerDetails | None:
-        known = self.estate.servers
+        known = self.project_resources.servers
         return known.get(server.key) if known else None
 
     def was_adopted(self, server: Server) -> bool:
@@ -147,7 +155,11 @@ class Cloud:
         key, member = server.deployment, server.member
         if self.policy.cross_az_attach or not (key and member):
             return None
-        volume = self.ledger.roster(key).belongings.get(member, NOTHING).volume
+        volume = (
+            self.ledger.member_records(key)
+            .member_resources.get(member, NOTHING)
+            .volume
+        )
         return volume.zone if volume else None
 
     def left_behind(self, server: Server) -> tuple[str, str] | None:

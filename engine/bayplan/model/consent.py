@@ -142,7 +142,7 @@ def impacts(steps: Iterable[Step]) -> list[Impact]:
 
 
 def _impact(step: Step) -> Impact | None:
-    name, volume = step.server or "", step.belongings.volume
+    name, volume = step.server or "", step.member_resources.volume
     if step.action is Action.DELETE_VOLUME:
         return Impact(
             Effect.DELETE_VOLUME, name, volume.id if volume else None

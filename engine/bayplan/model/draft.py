@@ -8,7 +8,7 @@ import numpy as np
 
 from bayplan.model.cloud import Cloud
 from bayplan.model.deployment import DeploymentKey
-from bayplan.model.layers import overlaid
+from bayplan.model.layered_dict import overlaid
 from bayplan.model.resources import Amounts, added
 from bayplan.model.server import Server
 

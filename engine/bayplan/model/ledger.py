@@ -9,7 +9,7 @@ from typing import Self, TypeVar
 
 from bayplan.model.attachments import Attachments
 from bayplan.model.deployment import Deployment, DeploymentKey, Group, Member
-from bayplan.model.estate import Belongings
+from bayplan.model.project_resources import MemberResources
 from bayplan.model.resources import Amounts, added
 from bayplan.model.rule import RuleType
 
@@ -60,13 +60,15 @@ class Kept:
 
 
 @dataclass(frozen=True, slots=True)
-class Roster:
+class MemberRecords:
     """What Bayplan knows of a deployment's servers, and Nova does not."""
 
     # What each server was last made to be, by Server.key.
     applied: Mapping[str, Group] = field(default_factory=dict)
     detached: Mapping[Member, Kept] = field(default_factory=dict)
-    belongings: Mapping[Member, Belongings] = field(default_factory=dict)
+    member_resources: Mapping[Member, MemberResources] = field(
+        default_factory=dict
+    )
     # By Server.key: members that the load balancers must leave out for now.
     out: frozenset[str] = frozenset()
     # Attached by hand, taken from a member's server, and awaiting its next.
@@ -91,7 +93,9 @@ class Ledger:
     deployments: Mapping[DeploymentKey, Deployment] = field(
         default_factory=dict
     )
-    rosters: Mapping[DeploymentKey, Roster] = field(default_factory=dict)
+    all_member_records: Mapping[DeploymentKey, MemberRecords] = field(
+        default_factory=dict
+    )
     # A deployment has at most one.
     holds: Mapping[DeploymentKey, Hold] = field(default_factory=dict)
     # Totals over the holds: by resource class and host, and by project.
@@ -108,17 +112,19 @@ class Ledger:
         return dataclasses.replace(
             self,
             deployments=_without(self.deployments, key),
-            rosters=_without(self.rosters, key),
+            all_member_records=_without(self.all_member_records, key),
         )
 
-    def with_roster(self, key: DeploymentKey, roster: Roster) -> Self:
-        rosters = _without(self.rosters, key)
-        if roster:
-            rosters[key] = roster
-        return dataclasses.replace(self, rosters=rosters)
+    def with_member_records(
+        self, key: DeploymentKey, member_records: MemberRecords
+    ) -> Self:
+        all_member_records = _without(self.all_member_records, key)
+        if member_records:
+            all_member_records[key] = member_records
+        return dataclasses.replace(self, all_member_records=all_member_records)
 
-    def roster(self, key: DeploymentKey) -> Roster:
-        return self.rosters.get(key) or Roster()
+    def member_records(self, key: DeploymentKey) -> MemberRecords:
+        return self.all_member_records.get(key) or MemberRecords()
 
     def counted(self, deployment: Deployment) -> Deployment:
         """Give each group whose count floats the count that it has now."""

@@ -16,7 +16,7 @@ from bayplan.model.step import Step
 
 
 @dataclass(frozen=True, slots=True)
-class Terms:
+class MoveOptions:
     """What the operator allows a plan to do."""
 
     # How many moves may be entering or leaving one host at once.
@@ -28,7 +28,7 @@ class Terms:
     fenced: frozenset[str] | None = None
 
 
-USUAL = Terms()
+DEFAULT_MOVE_OPTIONS = MoveOptions()
 
 
 class RuleKey(NamedTuple):
@@ -114,7 +114,7 @@ class Downtime:
     message: str
 
 
-class Aim(enum.StrEnum):
+class RebalanceGoal(enum.StrEnum):
     """Of a rebalance."""
 
     FREE_HOSTS = "free-hosts"
@@ -136,7 +136,7 @@ class MovePlan(Plan):
     """
 
     purpose: Purpose = Purpose.DRAIN
-    terms: Terms = USUAL
+    terms: MoveOptions = DEFAULT_MOVE_OPTIONS
     # What room is made for, and its plan by itself: for after the moves.
     manifest: Deployment | None = None
     own: Plan | None = None
@@ -158,7 +158,7 @@ class MovePlan(Plan):
         return tuple(s for s in self.steps if isinstance(s, Move) and s.takes)
 
 
-class Answer(enum.StrEnum):
+class Survival(enum.StrEnum):
     YES = "yes"
     NO = "no"
     UNDECIDED = "undecided"
@@ -171,7 +171,7 @@ class Headroom:
     level: str
     domain: str
     servers: int
-    answer: Answer
+    answer: Survival
     # For a no: what one of them lacks.
     message: str | None = None
 

@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from bayplan.model.deployment import Member
-from bayplan.model.estate import Port, Volume
+from bayplan.model.project_resources import Port, Volume
 from bayplan.model.step import Step
 
 
@@ -107,7 +107,7 @@ class Claimant:
     host: str | None
 
 
-class Standing(enum.StrEnum):
+class ResourceStatus(enum.StrEnum):
     """Of a reserved address, or a persistent disk."""
 
     EXISTING = "existing"
@@ -116,7 +116,7 @@ class Standing(enum.StrEnum):
 
 
 @dataclass(frozen=True, slots=True)
-class Reach:
+class Growth:
     """Whether a group could grow to its `max` today."""
 
     group: str
@@ -196,7 +196,7 @@ class Capacity:
 
 
 @dataclass(frozen=True, slots=True)
-class Doubt:
+class UndecidedReason:
     """Why the request was neither placed nor proved impossible."""
 
     # Stable, such as "time-limit".
@@ -223,7 +223,7 @@ class Plan:
     servers: tuple[PlannedServer, ...] = ()
     steps: tuple[Step, ...] = ()
     refusal: Refusal | None = None
-    doubt: Doubt | None = None
+    undecided: UndecidedReason | None = None
     shortfalls: tuple[Shortfall, ...] = ()
     warnings: tuple[str, ...] = ()
     # Of every server that is not left as it is.
@@ -231,9 +231,9 @@ class Plan:
     # A digest of the request and of the deployment's servers as they were,
     # by which a saved plan is known to be stale.
     basis: str | None = None
-    reservations: tuple[tuple[Standing, Port], ...] = ()
-    volumes: tuple[tuple[Standing, Volume], ...] = ()
-    reach: tuple[Reach, ...] = ()
+    reservations: tuple[tuple[ResourceStatus, Port], ...] = ()
+    volumes: tuple[tuple[ResourceStatus, Volume], ...] = ()
+    reach: tuple[Growth, ...] = ()
     # Of the servers that the plan does not delete.
     drift: tuple[Drift, ...] = ()
     claimants: tuple[Claimant, ...] = ()

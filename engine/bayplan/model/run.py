@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from typing import Any, Self
 
 from bayplan.model.deployment import Deployment, OnFailure
-from bayplan.model.errand import Errand
-from bayplan.model.intent import Intent
 from bayplan.model.ledger import Kept
+from bayplan.model.move_request import MoveRequest
+from bayplan.model.plan_options import PlanOptions
 from bayplan.model.step import Step
 
 
@@ -61,7 +61,7 @@ _ENDED = (
 
 
 @dataclass(frozen=True, slots=True)
-class Entry:
+class JournalEntry:
     """A step in the journal."""
 
     step: Step
@@ -94,7 +94,7 @@ class Failure:
     server: str | None = None
 
     @classmethod
-    def of(cls, entry: Entry) -> Self:
+    def of(cls, entry: JournalEntry) -> Self:
         assert entry.error and entry.ended_at
         step = entry.step
         return cls(
@@ -124,7 +124,7 @@ class Run:
     # With the user data of both manifests.
     deployment: Deployment
     previous: Deployment | None
-    intent: Intent
+    options: PlanOptions
     on_failure: OnFailure
     status: RunStatus
     created_at: datetime.datetime
@@ -140,7 +140,7 @@ class Run:
     # How many steps had each status, when this record was written.
     progress: Mapping[str, int] = field(default_factory=dict)
     # Of a plan that moves servers. Its `deployment` is then only a name.
-    errand: Errand | None = None
+    move_request: MoveRequest | None = None
     # What it has left as it was or unfinished, and why.
     remaining: tuple[str, ...] = ()
     # Of a request that waits for room, and the plan that has placed it.

@@ -44,10 +44,12 @@ def narrowed(
         for rule in deployment.rules
         if scope in rule.members or rule.type is RuleType.EXCLUSIVE
     )
-    roster = cloud.ledger.roster(deployment.key)
-    detached = {m: k for m, k in roster.detached.items() if m.group == scope}
-    ledger = cloud.ledger.with_roster(
-        deployment.key, dataclasses.replace(roster, detached=detached)
+    member_records = cloud.ledger.member_records(deployment.key)
+    detached = {
+        m: k for m, k in member_records.detached.items() if m.group == scope
+    }
+    ledger = cloud.ledger.with_member_records(
+        deployment.key, dataclasses.replace(member_records, detached=detached)
     )
     return (
         dataclasses.replace(draft.build(), ledger=ledger),

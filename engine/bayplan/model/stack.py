@@ -21,7 +21,7 @@ RULES_KEY = "bayplan:rules"
 RULE_RESOURCE = "OS::Bayplan::Rule"
 
 
-class Fate(enum.StrEnum):
+class UpdateAction(enum.StrEnum):
     """What Heat does to a server in an update, the dearest last."""
 
     NOTHING = "nothing"

@@ -7,8 +7,8 @@ from typing import Self
 
 from bayplan.model.attachments import Attachments
 from bayplan.model.deployment import Group
-from bayplan.model.estate import NOTHING, Belongings
 from bayplan.model.ledger import Kept, Slot
+from bayplan.model.project_resources import NOTHING, MemberResources
 
 
 class Action(enum.StrEnum):
@@ -59,7 +59,7 @@ class Action(enum.StrEnum):
     WAIT = "wait"
 
 
-ON_BELONGINGS = (
+ON_MEMBER_RESOURCES = (
     Action.RESERVE_ADDRESS,
     Action.RELEASE_ADDRESS,
     Action.PROVIDE_VOLUME,
@@ -101,7 +101,7 @@ class Step:
     # Whether it only clears away the way back, after all else is done.
     final: bool = False
     # For a create, what the server gets; for a delete, what must survive it.
-    belongings: Belongings = NOTHING
+    member_resources: MemberResources = NOTHING
     # Of a create or a delete: whether load balancers serve its group.
     balanced: bool = False
     # What it is to take or give of those made by hand, as known when planning.

@@ -27,8 +27,8 @@ from bayplan.openstack.providers import Providers
 from bayplan.tracker.source import (
     CellDown,
     Node,
+    Observation,
     Service,
-    Sighting,
     embedded_flavor,
     member_of,
     read_each,
@@ -139,7 +139,7 @@ class OpenStackSource:
         with self._nova.parsing():
             return None if body is None else _group(body["server_group"])
 
-    def servers(self) -> Iterator[Sighting]:
+    def servers(self) -> Iterator[Observation]:
         rows = self._nova.listing(
             "/servers/detail",
             "servers",
@@ -150,9 +150,9 @@ class OpenStackSource:
         with self._nova.parsing():
             for row in rows:
                 if not _is_stub(row):
-                    yield self._sighting(row)
+                    yield self._observation(row)
 
-    def server(self, server_id: str) -> Sighting | None:
+    def server(self, server_id: str) -> Observation | None:
         if not _ID.fullmatch(server_id):
             return None
         path = f"/servers/{server_id}"
@@ -163,7 +163,7 @@ class OpenStackSource:
         with self._nova.parsing():
             if _is_stub(body["server"]):
                 raise CellDown(f"the cell of server {server_id} is down")
-            return self._sighting(body["server"])
+            return self._observation(body["server"])
 
     def project(self, name_or_id: str) -> str:
         keystone = self._keystone
@@ -206,7 +206,7 @@ class OpenStackSource:
         pins = self._nova.supports(PINNED_ZONES)
         return PINNED_ZONES if pins else NOVA_MICROVERSION
 
-    def _sighting(self, row: Json) -> Sighting:
+    def _observation(self, row: Json) -> Observation:
         flavor, state = row["flavor"], row["OS-EXT-STS:vm_state"]
         server = Server(
             key=row["id"],
@@ -233,7 +233,7 @@ class OpenStackSource:
         # For a row that has never been changed, Nova gives the present time.
         unsaved = state == "building" and server.host is None
         updated = datetime.fromisoformat(row["updated"]).timestamp()
-        return Sighting(
+        return Observation(
             server,
             shared_text(row["OS-EXT-SRV-ATTR:hypervisor_hostname"]),
             shared_text(row["OS-EXT-STS:task_state"]),

@@ -7,27 +7,29 @@ from bayplan.model import extra_specs, scope
 from bayplan.model.cloud import Cloud
 from bayplan.model.deployment import Deployment, DeploymentKey
 from bayplan.model.errors import InvalidInput, UnsafePlan
-from bayplan.model.intent import PLAIN, Intent
 from bayplan.model.plan import (
     Claimant,
-    Doubt,
     Drift,
     Outcome,
     Plan,
     PlannedServer,
     Refusal,
+    UndecidedReason,
     Way,
 )
-from bayplan.planner import basis, reach, verify, words
+from bayplan.model.plan_options import DEFAULT_OPTIONS, PlanOptions
+from bayplan.planner import fingerprint, growth, verify, words
 from bayplan.planner.budget import Budget, OutOfTime
-from bayplan.planner.refusal.remedy import Remedy
+from bayplan.planner.refusal.fixes.remedy import Remedy
 from bayplan.planner.request import Request, misspellings
-from bayplan.planner.update import doubts, furnishing, refusing
+from bayplan.planner.update import refusals
 from bayplan.planner.update.attempt import Attempt
-from bayplan.planner.update.diff import Diff, diff, trouble
-from bayplan.planner.update.pair import Pair
-from bayplan.planner.update.staying import Choices
-from bayplan.planner.update.stock import Unobtainable
+from bayplan.planner.update.diff import undecided_reasons
+from bayplan.planner.update.diff.pair import Pair
+from bayplan.planner.update.diff.pairing import Diff, diff, trouble
+from bayplan.planner.update.move_selection import MoveSelection
+from bayplan.planner.update.resources import resource_planning
+from bayplan.planner.update.resources.current import Unobtainable
 
 # How many choices of who leaves are tried, before giving up.
 _MOST_ATTEMPTS = 300
@@ -39,24 +41,24 @@ def plan(
     cloud: Cloud,
     deployment: Deployment,
     budget: Budget,
-    intent: Intent = PLAIN,
+    options: PlanOptions = DEFAULT_OPTIONS,
 ) -> Plan:
     """Plan the way from what exists to a manifest: all of it, or none.
 
     Raises InvalidInput if it names something that its project cannot use.
     """
     deployment = cloud.ledger.counted(deployment)
-    answer = _plan(cloud, deployment, budget, intent)
+    answer = _plan(cloud, deployment, budget, options)
     if answer.fits:
         brief = budget.part(_REACH_SECONDS)
-        found = reach.of(
-            scope.narrowed(cloud, deployment, intent.scope)[1],
-            lambda grown: _plan(cloud, grown, brief, intent),
+        found = growth.of(
+            scope.narrowed(cloud, deployment, options.scope)[1],
+            lambda grown: _plan(cloud, grown, brief, options),
         )
         answer = dataclasses.replace(answer, reach=tuple(found))
     return dataclasses.replace(
         answer,
-        basis=basis.of(cloud, deployment, intent),
+        basis=fingerprint.of(cloud, deployment, options),
         claimants=tuple(claimants(cloud, deployment.key)),
     )
 
@@ -68,17 +70,17 @@ def claimants(cloud: Cloud, key: DeploymentKey) -> Iterator[Claimant]:
 
 
 def _plan(
-    cloud: Cloud, deployment: Deployment, budget: Budget, intent: Intent
+    cloud: Cloud, deployment: Deployment, budget: Budget, options: PlanOptions
 ) -> Plan:
-    cloud, deployment = scope.narrowed(cloud, deployment, intent.scope)
+    cloud, deployment = scope.narrowed(cloud, deployment, options.scope)
     try:
-        found = diff(cloud, deployment, intent)
+        found = diff(cloud, deployment, options)
     except Unobtainable as error:
         name, project = deployment.name, deployment.project
         return Plan(Outcome.REFUSED, name, project, refusal=error.refusal)
     request = found.request
     try:
-        answer = _decide(cloud, found, intent, budget)
+        answer = _decide(cloud, found, options, budget)
     except OutOfTime:
         answer = _undecided(
             request,
@@ -90,7 +92,7 @@ def _plan(
         *misspellings(request),
         *_guesses(request, answer),
         *(
-            furnishing.warnings(found.stock, found.pairs)
+            resource_planning.warnings(found.current, found.pairs)
             if answer.steps
             else ()
         ),
@@ -102,11 +104,11 @@ def _plan(
             else f"{deployment.name} already has a hold, whose room this plan "
             "counts as free."
         )
-    drift = tuple(_drift(found, answer, intent))
+    drift = tuple(_drift(found, answer, options))
     return dataclasses.replace(answer, warnings=tuple(warnings), drift=drift)
 
 
-def _drift(found: Diff, answer: Plan, intent: Intent) -> Iterator[Drift]:
+def _drift(found: Diff, answer: Plan, options: PlanOptions) -> Iterator[Drift]:
     """What goes with a server, or with its disk, is left out."""
     ways = {change.key: change.way for change in answer.changes}
     for pair in found.pairs:
@@ -116,18 +118,22 @@ def _drift(found: Diff, answer: Plan, intent: Intent) -> Iterator[Drift]:
                 way is Way.REBUILD and each.name == "image"
             ):
                 continue
-            left = intent.partial and each.key is not None
+            left = options.partial and each.key is not None
             yield dataclasses.replace(each, out_of_scope=left)
 
 
-def _decide(cloud: Cloud, found: Diff, intent: Intent, budget: Budget) -> Plan:
+def _decide(
+    cloud: Cloud, found: Diff, options: PlanOptions, budget: Budget
+) -> Plan:
     request = found.request
-    if doubt := doubts.of(found, intent):
-        return _undecided(request, doubt.code, doubt.message)
-    choices = Choices(found, budget, intent)
-    attempt = _search(found, choices, intent, budget)
-    if not attempt and (doubt := doubts.of_broken_rules(choices)):
-        return _undecided(request, doubt.code, doubt.message)
+    if undecided := undecided_reasons.of(found, options):
+        return _undecided(request, undecided.code, undecided.message)
+    choices = MoveSelection(found, budget, options)
+    attempt = _search(found, choices, options, budget)
+    if not attempt and (
+        undecided := undecided_reasons.of_broken_rules(choices)
+    ):
+        return _undecided(request, undecided.code, undecided.message)
     if attempt is None:
         return _undecided(
             request,
@@ -136,15 +142,15 @@ def _decide(cloud: Cloud, found: Diff, intent: Intent, budget: Budget) -> Plan:
             "could not rule one out.",
         )
     if attempt.steps is not None:
-        return _verified(cloud, attempt, intent)
-    refusal = _explained(found, attempt, intent, budget)
+        return _verified(cloud, attempt, options)
+    refusal = _explained(found, attempt, options, budget)
     return dataclasses.replace(
         _empty(request, Outcome.REFUSED), refusal=refusal
     )
 
 
 def _search(
-    found: Diff, choices: Choices, intent: Intent, budget: Budget
+    found: Diff, choices: MoveSelection, options: PlanOptions, budget: Budget
 ) -> Attempt | None:
     """Return an attempt that has steps, or that proves there can be none."""
     failed: list[Attempt] = []
@@ -159,11 +165,11 @@ def _search(
         if len(failed) == _MOST_ATTEMPTS:
             return None
         if len(failed) == 1 and (loosest := choices.loosest()):
-            attempt = Attempt(found.request, loosest, intent, budget)
+            attempt = Attempt(found.request, loosest, options, budget)
             attempt.rule_out()
             if attempt.unplaceable:
                 return attempt
-        attempt = Attempt(found.request, pairs, intent, budget)
+        attempt = Attempt(found.request, pairs, options, budget)
         unavoidable = attempt.impossible and not failed and not found.surplus
         attempt.run()
         if attempt.steps is not None or unavoidable:
@@ -178,44 +184,44 @@ def _search(
 
 
 def _explained(
-    found: Diff, attempt: Attempt, intent: Intent, budget: Budget
+    found: Diff, attempt: Attempt, options: PlanOptions, budget: Budget
 ) -> Refusal:
-    def planned(request: Request, intent: Intent) -> bool:
+    def planned(request: Request, options: PlanOptions) -> bool:
         try:
-            again = diff(request.cloud, request.deployment, intent)
+            again = diff(request.cloud, request.deployment, options)
             if any(trouble(request.cloud, pair) for pair in again.pairs):
                 return False
-            choices = Choices(again, budget, intent)
-            result = _search(again, choices, intent, budget)
+            choices = MoveSelection(again, budget, options)
+            result = _search(again, choices, options, budget)
         except (InvalidInput, OutOfTime, Unobtainable):
             return False
         return result is not None and result.steps is not None
 
     def proof(remedy: Remedy) -> bool:
-        return planned(remedy.apply(found.request), intent)
+        return planned(remedy.apply(found.request), options)
 
     only_adds = all(
-        p.way in (Way.NOTHING, Way.CREATE) for p in attempt.ending.pairs
+        p.way in (Way.NOTHING, Way.CREATE) for p in attempt.target.pairs
     )
     refusal = attempt.refusal(None if only_adds else proof)
-    forced = dataclasses.replace(intent, force=True)
+    forced = dataclasses.replace(options, force=True)
     if attempt.protected and planned(found.request, forced):
-        return dataclasses.replace(refusal, fixes=(refusing.FORCE,))
+        return dataclasses.replace(refusal, fixes=(refusals.FORCE,))
     return refusal
 
 
-def _verified(cloud: Cloud, attempt: Attempt, intent: Intent) -> Plan:
-    request, pairs = attempt.ending.now, attempt.ending.pairs
+def _verified(cloud: Cloud, attempt: Attempt, options: PlanOptions) -> Plan:
+    request, pairs = attempt.target.now, attempt.target.pairs
     steps = attempt.steps or ()
     answer = dataclasses.replace(
         _empty(request, Outcome.PLANNED if steps else Outcome.UNCHANGED),
         servers=tuple(_end_state(request, pairs, dict(attempt.turns))),
         steps=steps,
         changes=tuple(p.change() for p in pairs if p.way is not Way.NOTHING),
-        reservations=tuple(furnishing.reservations(pairs)),
-        volumes=tuple(furnishing.volumes(pairs)),
+        reservations=tuple(resource_planning.reservations(pairs)),
+        volumes=tuple(resource_planning.volumes(pairs)),
     )
-    if faults := verify.faults(cloud, request.deployment, answer, intent):
+    if faults := verify.faults(cloud, request.deployment, answer, options):
         if moving := [str(pair.member) for pair in pairs if pair.in_transit]:
             # Its far end is in the way, and no step of ours can remove that.
             message = f"Nova is moving {words.listed(moving)}. Wait for that."
@@ -278,7 +284,8 @@ def _guesses(request: Request, answer: Plan) -> Iterator[str]:
 
 def _undecided(request: Request, code: str, message: str) -> Plan:
     return dataclasses.replace(
-        _empty(request, Outcome.UNDECIDED), doubt=Doubt(code, message)
+        _empty(request, Outcome.UNDECIDED),
+        undecided=UndecidedReason(code, message),
     )
 
 

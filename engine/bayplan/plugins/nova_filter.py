@@ -10,7 +10,7 @@ from oslo_log import log
 from bayplan.client import Doc
 from bayplan.model.errors import BayplanError, Busy, Unavailable
 from bayplan.plugins import hints
-from bayplan.plugins.link import Link
+from bayplan.plugins.connection import EngineConnection
 
 LOG = log.getLogger(__name__)
 
@@ -20,7 +20,7 @@ class BayplanFilter(filters.BaseHostFilter):  # type: ignore[misc]
 
     def __init__(self) -> None:
         super().__init__()
-        self._link = Link(cfg.CONF)
+        self._link = EngineConnection(cfg.CONF)
 
     def filter_all(
         self, filter_obj_list: Iterable[Any], spec_obj: Any

@@ -1,6 +1,4 @@
-"""The daemon: RPC endpoints, Nova's notifications, events and upkeep."""
+"""The engine: the daemon that serves a region."""
 
-from oslo_service import backend
-
-# Before anything imports oslo.messaging, which would settle on eventlet.
-backend.init_backend(backend.BackendType.THREADING)
+# It selects oslo.service's backend, before oslo.messaging is imported.
+import bayplan.messaging  # noqa: F401

@@ -5,16 +5,16 @@ from collections.abc import Sequence
 from oslo_config import cfg
 from oslo_context.context import RequestContext
 
-from bayplan.service import options
+from bayplan.conf import opts
 
 
 def load_conf(
     config_files: Sequence[str] = (), config_dirs: Sequence[str] = ()
 ) -> cfg.ConfigOpts:
-    conf = options.new_conf()
+    conf = opts.new_conf()
     argv = [f"--config-file={path}" for path in config_files]
     argv += [f"--config-dir={path}" for path in config_dirs]
-    options.parse(conf, argv)
+    opts.parse(conf, argv)
     return conf
 
 

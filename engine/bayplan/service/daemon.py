@@ -11,18 +11,23 @@ from oslo_config import cfg
 from oslo_log import log
 from oslo_service import service
 
+from bayplan.messaging import transports
 from bayplan.model.errors import BayplanError, Unavailable
-from bayplan.service import bus, plumbing, runtime
+from bayplan.service import connections, runtime
 from bayplan.service.engine import Engine
-from bayplan.service.leadership.candidate import TICK, Candidate, Means
+from bayplan.service.leadership.candidate import (
+    TICK,
+    Candidate,
+    CandidateContext,
+)
+from bayplan.service.leadership.connectivity import PROBING, Connectivity
 from bayplan.service.leadership.locks import Locks
-from bayplan.service.leadership.reach import PROBING, Reach
-from bayplan.service.loop import Loop
 from bayplan.service.monitoring import report, web
 from bayplan.service.monitoring.metrics import Metrics
-from bayplan.service.rpc import Observer
+from bayplan.service.periodic import PeriodicTask
+from bayplan.service.rpc.methods import Observer
 from bayplan.store.database import Database
-from bayplan.store.seats import Seats
+from bayplan.store.service_records import ServiceRecords
 
 LOG = log.getLogger(__name__)
 
@@ -30,14 +35,14 @@ LOG = log.getLogger(__name__)
 _LEAVING = 5.0
 
 
-class Recipe(Protocol):
+class EngineFactory(Protocol):
     def __call__(self, follows: int, observe: Observer) -> Engine:
         """Make the engine that takes its region over from an epoch."""
 
 
-class Region(NamedTuple):
+class RegionConfig(NamedTuple):
     conf: cfg.ConfigOpts
-    recipe: Recipe
+    factory: EngineFactory
     # Raises Unavailable unless its APIs answer.
     probe: Callable[[], None]
 
@@ -46,20 +51,20 @@ class Daemon(service.ServiceBase):  # type: ignore[misc]
     """Making one checks the surroundings, and takes nothing over."""
 
     def __init__(
-        self, conf: cfg.ConfigOpts, regions: Sequence[Region]
+        self, conf: cfg.ConfigOpts, regions: Sequence[RegionConfig]
     ) -> None:
         # Unique, since a process that is frozen may yet wake up.
         self.name = f"{socket.gethostname()}-{uuid.uuid4().hex[:8]}"
         self._conf = conf
         self._stopping = threading.Event()
         self._candidates: list[Candidate] = []
-        self._loops: list[Loop] = []
+        self._loops: list[PeriodicTask] = []
         self._metrics = Metrics(self._candidates)
         _check(regions)
         for region in regions:
             self._enter(region)
         if conf.monitoring.port:
-            web.serve(conf, web.Site(self._candidates, self._metrics))
+            web.serve(conf, web.Application(self._candidates, self._metrics))
 
     def launch(self) -> None:
         """Run until a signal ends the process."""
@@ -84,7 +89,7 @@ class Daemon(service.ServiceBase):  # type: ignore[misc]
             while (term := candidate.term) and term.is_alive():
                 term.join(TICK)
         self._stopping.set()
-        bus.within(_LEAVING, self._leave)
+        transports.within(_LEAVING, self._leave)
 
     def reset(self) -> None:
         """On SIGHUP, after oslo.service has read the main files again."""
@@ -94,20 +99,22 @@ class Daemon(service.ServiceBase):  # type: ignore[misc]
             if leading := candidate.engine:
                 leading.reload_policy()
 
-    def _enter(self, region: Region) -> None:
+    def _enter(self, region: RegionConfig) -> None:
         conf = region.conf
         observe = functools.partial(self._metrics.observe, conf.region)
-        reach = Reach(conf, region.probe)
-        means = Means(
-            Seats(Database(conf, conf.coordination.lease)),
+        reach = Connectivity(conf, region.probe)
+        means = CandidateContext(
+            ServiceRecords(Database(conf, conf.coordination.lease)),
             Locks(conf, self.name),
-            functools.partial(region.recipe, observe=observe),
+            functools.partial(region.factory, observe=observe),
             reach,
         )
         candidate = Candidate(conf, self.name, means)
         self._candidates.append(candidate)
         self._loops += [
-            Loop(f"{job} of {conf.region}", step, pause, self._stopping)
+            PeriodicTask(
+                f"{job} of {conf.region}", step, pause, self._stopping
+            )
             for job, step, pause in (
                 ("election", candidate.tick, TICK),
                 ("check of the broker", reach.check_broker, TICK),
@@ -120,12 +127,12 @@ class Daemon(service.ServiceBase):  # type: ignore[misc]
             candidate.leave()
 
 
-def _check(regions: Sequence[Region]) -> None:
+def _check(regions: Sequence[RegionConfig]) -> None:
     """Raise at a mistake in any region, or if none of them can be served."""
     outages: list[BayplanError] = []
     for conf, *_ in regions:
         try:
-            plumbing.check(conf)
+            connections.check(conf)
         except BayplanError as error:
             if len(regions) == 1:
                 raise

@@ -13,12 +13,15 @@ from kombu.connection import Connection
 from oslo_policy import opts as policy_opts
 
 from bayplan.client import EXCHANGE, Client, Event
-from bayplan.executor.task import Performer
+from bayplan.conf import opts
+from bayplan.executor.task import Driver
+from bayplan.messaging import transports
 from bayplan.model.cloud import Cloud
 from bayplan.model.errors import Unavailable
-from bayplan.service import bus, connecting, events, options
+from bayplan.service import connecting
 from bayplan.service.engine import Engine, utc_now
-from bayplan.service.keeper import Clock
+from bayplan.service.notifications import events
+from bayplan.service.state.transaction import Clock
 from bayplan.store.database import Database, register_options
 from bayplan.tracker.source import Source
 from bayplan.tracker.static import StaticSource
@@ -44,7 +47,7 @@ class Embedded:
         cloud: Cloud,
         settings: Mapping[str, Mapping[str, object]] | None = None,
         now: Clock = utc_now,
-        acting: tuple[Source, Performer] | None = None,
+        acting: tuple[Source, Driver] | None = None,
     ) -> None:
         self.context = connecting.operator_context()
         self._cloud = cloud
@@ -61,19 +64,17 @@ class Embedded:
                 database.sync()
             undo.callback(self._drop_queues)
             self._listen(undo)
-            self._nova = bus.nova_transport(conf)
+            self._nova = transports.nova_transport(conf)
             undo.callback(self._nova.cleanup)
-            self.transport = bus.rpc_transport(conf)
+            self.transport = transports.rpc_transport(conf)
             undo.callback(self.transport.cleanup)
             self.client = Client(self.transport, conf.region, _PATIENCE)
-            source, performer = self._acting or (
+            source, driver = self._acting or (
                 StaticSource(self._cloud),
                 None,
             )
             tracker = Tracker(source, TopologyRules({}, None, None))
-            self.engine = Engine(
-                conf, tracker, self._cloud, self._now, performer
-            )
+            self.engine = Engine(conf, tracker, self._cloud, self._now, driver)
             self.engine.start()
             undo.callback(self.engine.stop)
             if not self.engine.synced.wait(_PATIENCE):
@@ -114,7 +115,7 @@ class Embedded:
             return None
 
     def _configure(self, folder: str) -> None:
-        conf = self.conf = options.new_conf()
+        conf = self.conf = opts.new_conf()
         register_options(conf)
         for section, policy_options in policy_opts.list_opts():
             conf.register_opts(policy_options, section)
@@ -145,7 +146,7 @@ class Embedded:
                 conf.set_override(option, value, group)
 
     def _listen(self, undo: contextlib.ExitStack) -> None:
-        transport = bus.event_transport(self.conf)
+        transport = transports.event_transport(self.conf)
         undo.callback(transport.cleanup)
         targets = [
             oslo_messaging.Target(exchange=EXCHANGE, topic=topic)

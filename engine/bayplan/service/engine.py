@@ -5,58 +5,55 @@ import datetime
 import functools
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 import oslo_messaging
 from oslo_config import cfg
 from oslo_context.context import generate_request_id
 from oslo_log import log
 
-from bayplan.executor.task import Performer
+from bayplan.conf import opts
+from bayplan.conf.limits import max_picture_age
+from bayplan.executor.task import Driver
+from bayplan.messaging import transports
 from bayplan.model.cloud import Cloud
 from bayplan.model.deployment import DEFAULT_PROJECT
 from bayplan.openstack.aggregates import NovaAggregates
-from bayplan.service import (
-    bus,
-    janitor,
-    options,
-    plumbing,
-    policy,
-    warden,
-)
-from bayplan.service.adviser import Adviser
-from bayplan.service.applier import Applier
-from bayplan.service.balancer_watch import BalancerWatch
-from bayplan.service.books import Books
-from bayplan.service.committer import Committer
-from bayplan.service.conductor import Conductor
-from bayplan.service.endpoint import Endpoint
-from bayplan.service.events import Announcer
-from bayplan.service.gate import Gate
-from bayplan.service.keeper import Clock, Keeper
-from bayplan.service.listener import NovaListener
-from bayplan.service.loop import Loop
-from bayplan.service.mirror import Mirror
-from bayplan.service.move_endpoint import MoveEndpoint
-from bayplan.service.mover import Mover
-from bayplan.service.options import limits
-from bayplan.service.orphan_endpoint import OrphanEndpoint
-from bayplan.service.outbox import Outbox
-from bayplan.service.reception import Reception
-from bayplan.service.recorder import Recorder
-from bayplan.service.reviver import Reviver
-from bayplan.service.rpc import Observer
-from bayplan.service.run_endpoint import RunEndpoint
-from bayplan.service.sentry import Sentry
-from bayplan.service.stack_book import StackBook
-from bayplan.service.stack_endpoint import StackEndpoint
-from bayplan.service.stacks import Stacks
-from bayplan.service.steering import Steering
-from bayplan.service.stepper import Surroundings
-from bayplan.service.steward import Steward
-from bayplan.service.sweeper import Sweeper
-from bayplan.service.waiting_room import WaitingRoom
-from bayplan.service.workers import Workers
+from bayplan.service import connections
+from bayplan.service.deployments.apply import ApplyManager
+from bayplan.service.deployments.balancer_monitor import BalancerMonitor
+from bayplan.service.deployments.duplicate_cleanup import DuplicateCleanup
+from bayplan.service.deployments.holds import HoldManager
+from bayplan.service.deployments.pending_queue import PendingQueue
+from bayplan.service.heat.manager import StackManager
+from bayplan.service.maintenance.aggregate_sync import AggregateSync
+from bayplan.service.maintenance.automation import AutomationManager
+from bayplan.service.maintenance.moves import MoveManager
+from bayplan.service.maintenance.recreation import RecreateManager
+from bayplan.service.maintenance.rule_monitor import RuleMonitor
+from bayplan.service.notifications.nova_listener import NovaListener
+from bayplan.service.notifications.outbox import Outbox
+from bayplan.service.periodic import PeriodicTask
+from bayplan.service.planning import project_limits
+from bayplan.service.planning.manager import PlanningManager
+from bayplan.service.planning.project_limits import ProjectLimits
+from bayplan.service.rpc import policy
+from bayplan.service.rpc.admission import AdmissionControl
+from bayplan.service.rpc.endpoints.moves import MoveEndpoint
+from bayplan.service.rpc.endpoints.orphans import OrphanEndpoint
+from bayplan.service.rpc.endpoints.plans import PlanEndpoint
+from bayplan.service.rpc.endpoints.runs import RunEndpoint
+from bayplan.service.rpc.endpoints.stacks import StackEndpoint
+from bayplan.service.rpc.methods import Observer
+from bayplan.service.runs.conductor import Conductor
+from bayplan.service.runs.run_actions import RunActions
+from bayplan.service.runs.step_runner import RunContext
+from bayplan.service.scheduler.host_filter import HostFilter
+from bayplan.service.state import db_purge
+from bayplan.service.state.reconciler import Reconciler
+from bayplan.service.state.region import Region
+from bayplan.service.state.transaction import Clock
+from bayplan.service.workers.pool import Workers
 from bayplan.store.records import Change, DeploymentRecord, HoldRecord
 from bayplan.store.region import RegionStore
 from bayplan.tracker.tracker import Tracker
@@ -92,7 +89,7 @@ class Engine:
         tracker: Tracker,
         snapshot: Cloud | None = None,
         now: Clock = utc_now,
-        performer: Performer | None = None,
+        driver: Driver | None = None,
         aggregates: NovaAggregates | None = None,
         follows: int | None = None,
         observe: Observer = lambda *_: None,
@@ -101,106 +98,93 @@ class Engine:
         self.synced = threading.Event()
         self._conf, self._now = conf, now
         self._stopping, self._stopped = threading.Event(), False
-        self._loops: list[Loop] = []
+        self._loops: list[PeriodicTask] = []
         # Those that have been started.
         self._servers: list[oslo_messaging.MessageHandlingServer] = []
         self._tried_to_sync = threading.Event()
         self._taking_calls = threading.Event()
 
         enforcer = self._enforcer = policy.new_enforcer(conf)
-        stack_book = StackBook(plumbing.stack_policy(conf, snapshot))
+        stack_policy = connections.stack_policy(conf, snapshot)
         with contextlib.ExitStack() as undo:
-            calls, nova, events, database = plumbing.connect(conf, undo)
+            calls, nova, events, database = connections.connect(conf, undo)
             self.store = RegionStore(database, conf.region)
             self.store.take_over(
                 _seed(snapshot) if snapshot else None, follows
             )
-            self.books = Books(self.store, stack_book)
+            self.region = region = Region(
+                self.store, tracker, now, stack_policy
+            )
             self.outbox = Outbox(self.store, events, conf.events.topics)
             self._undo = undo.pop_all()
         self.listener = NovaListener(conf, nova, tracker)
-        tracker.trust_for(limits.max_picture_age(conf))
-        announcer = Announcer(conf.region)
-        self.keeper = Keeper(self.books, tracker, announcer, now)
+        tracker.trust_for(max_picture_age(conf))
+        self.reconciler = Reconciler(region, tracker)
         # Hard searches may keep only half of the RPC threads waiting.
-        callers = max(bus.rpc_threads(conf) // 2, 1)
+        callers = max(transports.rpc_threads(conf) // 2, 1)
         self.workers = Workers(
             conf.planning.workers, callers, lead=conf.limits.search_lead
         )
-        adviser = Adviser(
+        planner = PlanningManager(
             tracker,
-            self.books,
-            self.keeper,
+            region,
+            self.reconciler,
             self.workers,
-            snapshot.policy if snapshot else options.placement_policy(conf),
+            snapshot.policy if snapshot else opts.placement_policy(conf),
             snapshot.images if snapshot else None,
-            performer,
+            driver,
         )
-        recorder = Recorder(self.books, announcer, now)
-        self.warden = warden.Warden(
-            conf, recorder, adviser, lambda: self.unsent_events
+        self.project_limits = limits = ProjectLimits(
+            conf, region, planner, lambda: self.unsent_events
         )
-        committer = Committer(
-            self.books, adviser, self.keeper, announcer, now, self.warden
-        )
-        default_project = snapshot.default_project if snapshot else None
-        desk = conf, enforcer, tracker, self.books, adviser, default_project
-        self.endpoint = Endpoint(*desk, committer, self.outbox, performer)
-        applier = Applier(committer, recorder, adviser, tracker, performer)
-        steering = Steering(committer, recorder, applier, tracker)
-        self.stacks = Stacks(committer, recorder, adviser, tracker)
-        self.stacks.enrol()
-        gate = Gate(recorder, adviser, self.stacks)
-        self._mirror = aggregates and Mirror(
-            conf.region,
-            aggregates,
-            lambda: adviser.view(DEFAULT_PROJECT, None).cloud,
-            stack_book.sharers,
-        )
-        time_limit = conf.planning.time_limit
-        mover = Mover(committer, recorder, adviser, tracker)
-        reviver = (
-            Reviver(self.books, adviser, committer, applier, time_limit)
-            if performer
-            else None
-        )
-        self._conductor = performer and Conductor(
-            Surroundings(
-                recorder, adviser, tracker, performer, self._stopping.wait
+        holds = HoldManager(region, planner, limits, self.reconciler)
+        applies = ApplyManager(region, planner, limits, tracker, driver)
+        moves = MoveManager(region, planner, tracker)
+        self.stacks = StackManager(region, planner, limits, tracker)
+        self._conductor, recreation = None, None
+        # Each with the pause after it. They start once the cloud is read.
+        self._tasks: list[tuple[str, Callable[[], object], float]] = [
+            (
+                "check of services",
+                tracker.check_services,
+                conf.tracker.service_interval,
             ),
-            mover,
-            conf.executor.max_steps,
-            time_limit,
-        )
-        self._sweeper = performer and Sweeper(self.books, tracker, performer)
-        self._balancers = performer and BalancerWatch(
-            self.books,
-            adviser,
-            tracker,
-            performer,
-            conf.tracker.service_interval,
-        )
-        if self._balancers:
-            self.listener.on_action = self._balancers.hear_of
-        self._sentry = Sentry(recorder, adviser, tracker)
-        self._steward = reviver and Steward(
-            conf, recorder, tracker, mover, reviver
-        )
-        self._waiting = WaitingRoom(recorder, adviser, committer, applier)
-        desks = [
-            self.endpoint,
-            RunEndpoint(*desk, applier, steering),
-            OrphanEndpoint(*desk, committer, announcer, performer),
-            MoveEndpoint(*desk, mover, reviver),
-            StackEndpoint(*desk, self.stacks, gate),
+            (
+                "pending queue",
+                PendingQueue(region, planner, holds, applies).serve,
+                _WATCH,
+            ),
+            ("check of project limits", limits.tend, project_limits.INTERVAL),
         ]
-        for each in desks:
+        if driver:
+            context = RunContext(
+                region, planner, tracker, driver, self._stopping.wait
+            )
+            time_limit = conf.planning.time_limit
+            self._conductor = Conductor(
+                context, moves, conf.executor.max_steps, time_limit
+            )
+            recreation = RecreateManager(region, planner, applies, time_limit)
+            self._add_maintenance(context, moves, recreation)
+        if aggregates:
+            self._add_aggregate_sync(planner, aggregates)
+        default_project = snapshot.default_project if snapshot else None
+        base = conf, enforcer, tracker, region, planner, default_project
+        self.endpoint = PlanEndpoint(*base, holds, self.outbox, driver)
+        endpoints = [
+            self.endpoint,
+            RunEndpoint(*base, applies, RunActions(region, applies, tracker)),
+            OrphanEndpoint(*base, driver),
+            MoveEndpoint(*base, moves, recreation),
+            StackEndpoint(*base, self.stacks, HostFilter(region, planner)),
+        ]
+        for each in endpoints:
             each.observe = observe
-        self.reception = Reception(conf, calls, desks)
+        self.admission = AdmissionControl(conf, calls, endpoints)
 
     @property
     def unsent_events(self) -> int:
-        return max(self.books.sequence - self.outbox.sent, 0)
+        return max(self.region.last_known.sequence - self.outbox.sent, 0)
 
     def start(self, on_ready: Callable[[], object] = lambda: None) -> None:
         # Before the first sync, so that no change falls between the two.
@@ -211,17 +195,17 @@ class Engine:
         self._run("refresh", self._refresh, _COALESCE)
         self._run("upkeep of holds", self._upkeep, _TICK)
         self._run("sending of events", self._send_events, _COALESCE)
-        self._run("purge", self._purge, janitor.INTERVAL)
+        self._run("purge", self._purge, db_purge.INTERVAL)
         if self._conductor:
             self._run("conducting of plans", self._conduct, 0)
-        for name, step, pause in self._watches():
+        for name, step, pause in self._tasks:
             self._run(name, self._once_synced(step), pause)
         LOG.info(
             "Serving %s, in epoch %d", self.store.region, self.store.epoch
         )
         self._tried_to_sync.wait(_HEAD_START)
-        self.reception.start()
-        self._servers.insert(0, self.reception)
+        self.admission.start()
+        self._servers.insert(0, self.admission)
         self._taking_calls.set()
 
     def stop(self) -> None:
@@ -233,15 +217,15 @@ class Engine:
             self.depose()
         patience = self._conf.planning.max_time_limit + _BROKER_PATIENCE
         for server in self._servers:
-            if bus.within(_BROKER_PATIENCE, server.stop):
-                bus.within(patience, server.wait)
+            if transports.within(_BROKER_PATIENCE, server.stop):
+                transports.within(patience, server.wait)
         self._stopping.set()
         self.listener.close()
         self.workers.close()
-        bus.within(_BROKER_PATIENCE, self._finish)
+        transports.within(_BROKER_PATIENCE, self._finish)
         # Whatever is still stuck on an API must do nothing when it is freed.
         self.depose()
-        bus.within(_BROKER_PATIENCE, self._undo.close)
+        transports.within(_BROKER_PATIENCE, self._undo.close)
 
     def depose(self) -> None:
         """Have it do nothing more. Unlike `stop`, this never waits."""
@@ -251,27 +235,51 @@ class Engine:
     def reload_policy(self) -> None:
         policy.reload(self._enforcer)
 
-    def _watches(self) -> Iterator[tuple[str, Callable[[], object], float]]:
-        """Yield the work that needs a picture, with the pause after each."""
-        interval = self._conf.tracker.service_interval
-        yield "check of services", self.tracker.check_services, interval
-        yield "waiting room", self._waiting.serve, _WATCH
-        yield "watch on holds", self.warden.tend, warden.INTERVAL
-        if self._sweeper:
-            yield "sweep for twins", self._sweeper.sweep, _SWEEP_INTERVAL
-        if self._balancers:
-            yield "watch on balancers", self._balancers.tend, _WATCH
-        if self._steward:
-            yield "watch on rules", self._sentry.look, _WATCH
-            yield "automation", self._steward.tend, _WATCH
-        if self._mirror:
-            yield "mirror of hosts", self._reconcile, _MIRROR_INTERVAL
+    def _add_maintenance(
+        self,
+        context: RunContext,
+        moves: MoveManager,
+        recreation: RecreateManager,
+    ) -> None:
+        conf, region, tracker = self._conf, self.region, self.tracker
+        planner, driver = context.planner, context.driver
+        balancers = BalancerMonitor(
+            region, planner, tracker, driver, conf.tracker.service_interval
+        )
+        self.listener.on_action = balancers.hear_of
+        cleanup = DuplicateCleanup(region, tracker, driver)
+        rules = RuleMonitor(region, planner, tracker)
+        automation = AutomationManager(
+            conf, region, tracker, moves, recreation
+        )
+        self._tasks += [
+            ("cleanup of duplicates", cleanup.sweep, _SWEEP_INTERVAL),
+            ("check of balancers", balancers.tend, _WATCH),
+            ("check of rules", rules.look, _WATCH),
+            ("automation", automation.tend, _WATCH),
+        ]
+
+    def _add_aggregate_sync(
+        self, planner: PlanningManager, aggregates: NovaAggregates
+    ) -> None:
+        sync = AggregateSync(
+            self.store.region,
+            aggregates,
+            lambda: planner.cloud(DEFAULT_PROJECT),
+            lambda *rule: self.region.snapshot().stacks.sharers(*rule),
+        )
+
+        def reconcile() -> None:
+            if not self.tracker.stale:
+                sync.reconcile()
+
+        self._tasks.append(("sync of aggregates", reconcile, _MIRROR_INTERVAL))
 
     def _run(
         self, name: str, step: Callable[[], object], pause: float
     ) -> None:
         name = f"{name} of {self.store.region}"
-        self._loops.append(Loop(name, step, pause, self._stopping))
+        self._loops.append(PeriodicTask(name, step, pause, self._stopping))
         self._loops[-1].start()
 
     def _finish(self) -> None:
@@ -297,7 +305,7 @@ class Engine:
             hosts = len(self.tracker.snapshot().fleet)
             LOG.info("Ready, with %d hosts in %s", hosts, self.store.region)
             self.synced.set()
-        self.keeper.settle_all()
+        self.reconciler.settle_all()
         self.stacks.settle(synced=True)
 
     def _refresh(self) -> None:
@@ -309,23 +317,19 @@ class Engine:
 
     def _upkeep(self) -> None:
         self.endpoint.downloads.drop_abandoned()
-        self.books.catch_up()
+        self.region.snapshot()
         if self.synced.is_set():
-            self.keeper.settle()
+            self.reconciler.settle()
             self.stacks.settle()
 
     def _conduct(self) -> None:
-        self.books.changed.wait(_TICK)
-        self.books.changed.clear()
+        self.region.changed.wait(_TICK)
+        self.region.changed.clear()
         if self._conductor and self.synced.is_set():
             self._conductor.advance()
 
     def _purge(self) -> None:
-        janitor.purge(self._conf, self.store, self._now, self._stopping.wait)
-
-    def _reconcile(self) -> None:
-        if self._mirror and not self.tracker.stale:
-            self._mirror.reconcile()
+        db_purge.purge(self._conf, self.store, self._now, self._stopping.wait)
 
     def _send_events(self) -> None:
         if self.unsent_events:
@@ -341,7 +345,7 @@ def _seed(cloud: Cloud) -> Change:
             for key, hold in ledger.holds.items()
         ],
         deployments={
-            key: DeploymentRecord(deployment, {}, ledger.roster(key))
+            key: DeploymentRecord(deployment, {}, ledger.member_records(key))
             for key, deployment in ledger.deployments.items()
         },
     )

@@ -5,8 +5,8 @@ import logging
 from oslo_config import cfg
 from oslo_log import log
 
+from bayplan.conf import opts
 from bayplan.model.errors import InvalidInput
-from bayplan.service import options
 
 DRIVER = logging.getLogger("oslo.messaging._drivers.impl_rabbit")
 _QUIET = ["alembic=WARN", "tooz=WARN"]
@@ -17,7 +17,7 @@ def set_up(conf: cfg.ConfigOpts) -> None:
         default_log_levels=[*log.get_default_log_levels(), *_QUIET]
     )
     try:
-        log.setup(conf, options.PROJECT)
+        log.setup(conf, opts.PROJECT)
     except (OSError, log.LogConfigError) as error:
         raise InvalidInput(f"cannot set up logging: {error}") from None
     DRIVER.addFilter(_SayOnce())

@@ -18,7 +18,7 @@ from oslo_db import options as db_options
 from oslo_db.sqlalchemy import enginefacade
 
 from bayplan.model.errors import InvalidInput, Unavailable
-from bayplan.store import secrecy
+from bayplan.store import encryption
 
 _MARIADB = ("mysql", "mariadb")
 
@@ -41,7 +41,7 @@ class Database:
             settings["max_retries"] = 0
         settings["connection"] = url.render_as_string(hide_password=False)
         self._file = _sqlite_file(url)
-        self._keys = secrecy.Keys(conf)
+        self._keys = encryption.Keys(conf)
         self._facade = enginefacade.transaction_context()
         self._facade.configure(**settings)
         self._name = url.set(query={}).render_as_string(hide_password=True)

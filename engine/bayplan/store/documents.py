@@ -9,11 +9,11 @@ import json
 import zlib
 
 from bayplan.formats import hold as hold_format
-from bayplan.formats import manifest, roster
+from bayplan.formats import manifest, member_records
 from bayplan.formats import run as run_format
 from bayplan.model.deployment import Member
 from bayplan.model.errors import Unavailable
-from bayplan.model.run import Entry, Run
+from bayplan.model.run import JournalEntry, Run
 from bayplan.store.records import DeploymentRecord, Doc, HoldRecord, HoldState
 
 VERSION = 1
@@ -64,7 +64,7 @@ def dump_deployment(record: DeploymentRecord) -> bytes:
         {
             "manifest": manifest.write(record.deployment),
             "servers": dict(record.servers),
-            "roster": roster.dump(record.roster),
+            "roster": member_records.dump(record.member_records),
             "user_data": dict(record.deployment.user_data),
             "managed": record.managed,
             "vanished": dict(record.vanished),
@@ -82,7 +82,7 @@ def load_deployment(data: bytes, project: str) -> DeploymentRecord:
     return DeploymentRecord(
         dataclasses.replace(deployment, user_data=body.get("user_data", {})),
         body["servers"],
-        roster.load(body.get("roster", {})),
+        member_records.load(body.get("roster", {})),
         body.get("managed", False),
         body.get("vanished", {}),
         {key: Member.parse(text or "") for key, text in members.items()},
@@ -99,9 +99,9 @@ def load_run(data: bytes) -> Run:
     return run_format.load(load(data))
 
 
-def dump_entry(entry: Entry) -> bytes:
+def dump_entry(entry: JournalEntry) -> bytes:
     return dump(run_format.dump_entry(entry))
 
 
-def load_entry(data: bytes) -> Entry:
+def load_entry(data: bytes) -> JournalEntry:
     return run_format.load_entry(load(data))

@@ -5,10 +5,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from bayplan.model.berths import StackRecord
 from bayplan.model.deployment import Deployment, DeploymentKey, Member
-from bayplan.model.ledger import Hold, Roster
-from bayplan.model.run import Entry, Run
+from bayplan.model.ledger import Hold, MemberRecords
+from bayplan.model.run import JournalEntry, Run
+from bayplan.model.stack_record import StackRecord
 
 Doc = dict[str, Any]
 # Of a finding: what it is about, such as a host or a rule.
@@ -38,7 +38,7 @@ class DeploymentRecord:
     # The servers not known to be gone, and whether each was on a host.
     servers: Mapping[str, bool]
     # As it was before any run that has yet to end.
-    roster: Roster = field(default_factory=Roster)
+    member_records: MemberRecords = field(default_factory=MemberRecords)
     # Whether it was applied, and so stays on record even with no server.
     managed: bool = False
     # By Server.key, as findings: those that were deleted, and not by a plan.
@@ -57,7 +57,7 @@ class DeploymentRecord:
         return None if self.deployment.absent else self.deployment
 
 
-class Receipt(NamedTuple):
+class IdempotencyRecord(NamedTuple):
     """Proof that a call with this idempotency key was answered."""
 
     project: str
@@ -87,7 +87,7 @@ class Change:
     )
     # Both by the run's id, and the entries then by their steps'.
     runs: dict[str, Run] = field(default_factory=dict)
-    entries: dict[str, dict[int, Entry]] = field(default_factory=dict)
+    entries: dict[str, dict[int, JournalEntry]] = field(default_factory=dict)
     # None forgets the stack.
     stacks: dict[DeploymentKey, StackRecord | None] = field(
         default_factory=dict
@@ -96,17 +96,9 @@ class Change:
     same_templates: set[DeploymentKey] = field(default_factory=set)
     # What the engine has noticed or tried, by kind and name. None forgets it.
     findings: dict[tuple[str, Name], Doc | None] = field(default_factory=dict)
-    receipt: Receipt | None = None
+    receipt: IdempotencyRecord | None = None
     events: list[Event] = field(default_factory=list)
 
-
-class Contents(NamedTuple):
-    """All that an engine keeps in memory."""
-
-    sequence: int
-    holds: list[HoldRecord]
-    deployments: list[DeploymentRecord]
-    # Those that have not ended, the oldest first.
-    runs: list[tuple[Run, list[Entry]]]
-    stacks: list[StackRecord]
-    findings: dict[tuple[str, Name], Doc]
+    @property
+    def empty(self) -> bool:
+        return self == Change(self.sequence)

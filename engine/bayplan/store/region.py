@@ -15,11 +15,10 @@ from bayplan.store import documents, findings, purging, stacks
 from bayplan.store.database import Database
 from bayplan.store.records import (
     Change,
-    Contents,
     Doc,
     HoldRecord,
     HoldState,
-    Receipt,
+    IdempotencyRecord,
 )
 from bayplan.store.runs import RunStore
 from bayplan.store.tables import (
@@ -67,7 +66,8 @@ class RegionStore:
             if connection.scalar(self._select(regions.c.epoch)) != self.epoch:
                 raise self._lost()
 
-    def load(self) -> Contents:
+    def load(self) -> Change:
+        """Return all that an engine keeps in memory, as one change."""
         # Behind the fence, so as to wait for a commit that is still in doubt.
         with self._fenced(epoch=self.epoch) as connection:
             last = connection.execute(self._select(regions.c.sequence))
@@ -83,27 +83,32 @@ class RegionStore:
             runs = self.runs.unended(connection)
             of_heat = stacks.load(connection, self.region)
             found = findings.load(connection, self.region)
-        return Contents(
+        records = itertools.starmap(documents.load_deployment, recorded)
+        return Change(
             sequence,
-            list(itertools.starmap(documents.load_hold, held)),
-            list(itertools.starmap(documents.load_deployment, recorded)),
-            runs,
-            of_heat,
-            found,
+            new_holds=list(itertools.starmap(documents.load_hold, held)),
+            deployments={each.deployment.key: each for each in records},
+            runs={run.id: run for run, _ in runs},
+            entries={
+                run.id: {entry.step.id: entry for entry in entries}
+                for run, entries in runs
+            },
+            stacks={each.key: each for each in of_heat},
+            findings=dict(found),
         )
 
     def commit(self, change: Change) -> None:
         with self._fenced(sequence=change.sequence) as connection:
             self._write(connection, change)
 
-    def receipt(self, project: str, key: str) -> Receipt | None:
+    def receipt(self, project: str, key: str) -> IdempotencyRecord | None:
         row = self._first(
             self._select(receipts.c.fingerprint, receipts.c.answer_id).where(
                 receipts.c.project == project,
                 receipts.c.idempotency_key == key,
             )
         )
-        return Receipt(project, key, *row) if row else None
+        return IdempotencyRecord(project, key, *row) if row else None
 
     def hold(self, hold_id: str) -> HoldRecord | None:
         query = self._select(holds.c.document, holds.c.state)
@@ -283,7 +288,7 @@ def _hold_row(record: HoldRecord) -> Doc:
     }
 
 
-def _receipt_row(receipt: Receipt) -> Doc:
+def _receipt_row(receipt: IdempotencyRecord) -> Doc:
     return {
         "project": receipt.project,
         "idempotency_key": receipt.key,

@@ -8,7 +8,7 @@ from oslo_utils import timeutils
 
 from bayplan.model.deployment import DeploymentKey
 from bayplan.model.errors import NotFound
-from bayplan.model.run import Entry, Run, RunStatus, Stopping
+from bayplan.model.run import JournalEntry, Run, RunStatus, Stopping
 from bayplan.store import documents
 from bayplan.store.database import Database
 from bayplan.store.records import Doc
@@ -52,14 +52,14 @@ class RunStore:
 
     def changes(
         self, run_id: str, after: int = 0, limit: int | None = None
-    ) -> list[Entry]:
+    ) -> list[JournalEntry]:
         """Return the entries changed since a revision, the oldest first."""
         with self._database.reading() as connection:
             return self._entries(connection, run_id, after, limit)
 
     def unended(
         self, connection: sa.Connection
-    ) -> list[tuple[Run, list[Entry]]]:
+    ) -> list[tuple[Run, list[JournalEntry]]]:
         query = self._runs(runs.c.ended == 0).order_by(runs.c.sequence)
         found = list(map(documents.load_run, connection.scalars(query)))
         return [(run, self._entries(connection, run.id)) for run in found]
@@ -83,7 +83,10 @@ class RunStore:
         connection.execute(runs.insert(), mine | row)
 
     def write_entries(
-        self, connection: sa.Connection, run_id: str, entries: Sequence[Entry]
+        self,
+        connection: sa.Connection,
+        run_id: str,
+        entries: Sequence[JournalEntry],
     ) -> None:
         mine: Doc = {"region": self._region, "run": run_id}
         for start in range(0, len(entries), _BATCH):
@@ -115,7 +118,7 @@ class RunStore:
         run_id: str,
         after: int = 0,
         limit: int | None = None,
-    ) -> list[Entry]:
+    ) -> list[JournalEntry]:
         query = (
             sa.select(steps.c.document)
             .filter_by(region=self._region, run=run_id)

@@ -4,7 +4,7 @@ import sqlalchemy as sa
 from sqlalchemy.dialects import mysql
 from sqlalchemy.schema import SchemaItem
 
-from bayplan.store.secrecy import Secret
+from bayplan.store.encryption import Secret
 
 METADATA = sa.MetaData()
 

@@ -149,10 +149,10 @@ class Reading:
     """A read under way, and what has been learnt since it began."""
 
     def __init__(self) -> None:
-        self.news: set[tuple[str, ...]] = set()
+        self.event: set[tuple[str, ...]] = set()
 
     def outdated(self, *subject: str) -> bool:
-        return subject in self.news
+        return subject in self.event
 
 
 class Readings:
@@ -173,4 +173,4 @@ class Readings:
         for reading in self._open:
             if reading is by:
                 break
-            reading.news.add(subject)
+            reading.event.add(subject)

@@ -4,10 +4,10 @@ import re
 from collections.abc import Iterable
 
 from bayplan.tracker.notifications import (
-    AggregateNews,
-    News,
-    ServerNews,
-    ServiceNews,
+    AggregateEvent,
+    Event,
+    ServerEvent,
+    ServiceEvent,
 )
 from bayplan.tracker.recent import Recent
 
@@ -24,12 +24,12 @@ class Causes:
     def __init__(self) -> None:
         self._latest: Recent[str, tuple[float, object]] = Recent(_MOST)
 
-    def note(self, news: News, request_id: object, now: float) -> None:
-        if isinstance(news, ServerNews):
-            subject = news.seen.server.key
-        elif isinstance(news, ServiceNews):
-            subject = news.service.host
-        elif isinstance(news, AggregateNews):
+    def note(self, event: Event, request_id: object, now: float) -> None:
+        if isinstance(event, ServerEvent):
+            subject = event.seen.server.key
+        elif isinstance(event, ServiceEvent):
+            subject = event.service.host
+        elif isinstance(event, AggregateEvent):
             subject = AGGREGATES
         else:
             return

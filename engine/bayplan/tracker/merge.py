@@ -7,30 +7,30 @@ from bayplan.model.flavor import Flavor
 from bayplan.model.fleet import Aggregate
 from bayplan.model.server import ServerGroup
 from bayplan.tracker.backlog import Kind, Reading
+from bayplan.tracker.cluster_model import ClusterModel
 from bayplan.tracker.hosts import aggregate_key
-from bayplan.tracker.picture import Picture
 from bayplan.tracker.servers import DELETED
-from bayplan.tracker.source import Node, Service, Sighting
+from bayplan.tracker.source import Node, Observation, Service
 
 
 class Merge:
     """The picture, as one read sees it. Used under the tracker's lock."""
 
-    def __init__(self, picture: Picture, reading: Reading) -> None:
-        self._picture = picture
+    def __init__(self, model: ClusterModel, reading: Reading) -> None:
+        self._model = model
         self._reading = reading
 
     def services(self, services: Iterable[Service]) -> None:
         if not self._is_latest(Kind.SERVICES):
             return
-        hosts = self._picture.hosts
+        hosts = self._model.hosts
         read = {service.host: service for service in services}
         for host in read.keys() | hosts.services.keys():
             if self._reading.outdated(Kind.SERVICES, host):
                 continue
             service, known = read.get(host), hosts.services.get(host)
             if service and (service.reachable or not known):
-                self._picture.put_service(service)
+                self._model.put_service(service)
             elif known and (service or hosts.names(host)):
                 hosts.put_service(dataclasses.replace(known, reachable=False))
             else:
@@ -39,24 +39,24 @@ class Merge:
     def aggregates(self, aggregates: Iterable[Aggregate]) -> None:
         if not self._is_latest(Kind.AGGREGATES):
             return
-        hosts = self._picture.hosts
+        hosts = self._model.hosts
         read = {aggregate_key(a): a for a in aggregates}
         for key in read.keys() | hosts.aggregates.keys():
             if self._reading.outdated(Kind.AGGREGATES, key):
                 continue
             if hosts.set_aggregate(key, read.get(key)):
-                self._picture.backlog.ask(Kind.SERVICES)
+                self._model.backlog.ask(Kind.SERVICES)
 
     def flavors(self, flavors: Iterable[Flavor]) -> None:
         if not self._is_latest(Kind.FLAVORS):
             return
-        builder = self._picture.builder
+        builder = self._model.builder
         read = {flavor.name: flavor for flavor in flavors}
         for name in read.keys() | builder.flavors.keys():
             if self._reading.outdated(Kind.FLAVORS, name):
                 continue
             if name in read:
-                self._picture.put_flavor(read[name])
+                self._model.put_flavor(read[name])
             else:
                 builder.drop_flavor(name)
 
@@ -64,26 +64,26 @@ class Merge:
         """Merge groups by id; None for one that is certainly gone."""
         if not self._is_latest(Kind.SERVER_GROUPS):
             return
-        known = self._picture.builder.server_groups
+        known = self._model.builder.server_groups
         for key, group in read.items():
             outdated = self._reading.outdated(Kind.SERVER_GROUPS, key)
             if group is None:
-                self._picture.drop_group(key)
+                self._model.drop_group(key)
             elif key in known or not outdated:
-                self._picture.put_group(group, merge=outdated)
+                self._model.put_group(group, merge=outdated)
 
-    def server(self, key: str, seen: Sighting | None, verify: bool) -> bool:
+    def server(self, key: str, seen: Observation | None, verify: bool) -> bool:
         """Merge a server, or its absence. Say whether that was a change."""
-        picture, servers = self._picture, self._picture.servers
-        before = picture.builder.servers.get(key)
-        picture.readings.outdate(Kind.SERVERS, key, by=self._reading)
+        model, servers = self._model, self._model.servers
+        before = model.builder.servers.get(key)
+        model.readings.outdate(Kind.SERVERS, key, by=self._reading)
         if seen is None or seen.server.state == DELETED:
             servers.remove(key)
             return before is not None
         if not self._reading.outdated(Kind.SERVERS, key):
             servers.deleted.forget(key)
             servers.observe(seen, evacuating=False, verify=verify)
-            return picture.builder.servers[key] is not before
+            return model.builder.servers[key] is not before
         if last := servers.last_seen.get(key):
             if seen.updated <= last.updated:
                 zone = seen.server.pinned_zone
@@ -96,21 +96,21 @@ class Merge:
         """Replace the nodes. Return those of before, unless this is stale."""
         if not self._is_latest(Kind.NODES):
             return None
-        picture = self._picture
-        before = picture.hosts.nodes
-        picture.hosts.set_nodes(nodes)
-        after = picture.hosts.nodes
+        model = self._model
+        before = model.hosts.nodes
+        model.hosts.set_nodes(nodes)
+        after = model.hosts.nodes
         if names := before.keys() ^ after.keys():
             self._rename([before.get(name) or after[name] for name in names])
             for name in before.keys() - after.keys():
-                picture.builder.set_allocations(name, {})
+                model.builder.set_allocations(name, {})
         return before
 
     def totals(self, before: Mapping[str, Node]) -> int:
         """Have the doubtful hosts read. Count those that had drifted."""
-        servers, backlog = self._picture.servers, self._picture.backlog
+        servers, backlog = self._model.servers, self._model.backlog
         guests, drifted = servers.guests(), 0
-        for name, node in self._picture.hosts.nodes.items():
+        for name, node in self._model.hosts.nodes.items():
             known = before.get(name)
             outdated = known and self._reading.outdated(Kind.USAGE, name)
             if node.used is None:
@@ -134,7 +134,7 @@ class Merge:
         """The same service host and node may now go by another name."""
         services = {node.service for node in come_or_gone}
         nodes = {node.host.node or node.host.name for node in come_or_gone}
-        servers = self._picture.servers
+        servers = self._model.servers
         for seen in [
             seen
             for seen in servers.last_seen.values()
@@ -145,5 +145,5 @@ class Merge:
             servers.observe(seen, verify=False)
 
     def _is_latest(self, kind: Kind) -> bool:
-        self._picture.readings.outdate(kind, by=self._reading)
+        self._model.readings.outdate(kind, by=self._reading)
         return not self._reading.outdated(kind)

@@ -10,8 +10,8 @@ from bayplan.model.server import GroupPolicy, Server, ServerGroup
 from bayplan.tracker.backlog import ALL, Kind
 from bayplan.tracker.payload import DATA, Fields, Malformed
 from bayplan.tracker.source import (
+    Observation,
     Service,
-    Sighting,
     embedded_flavor,
     member_of,
     shared_text,
@@ -33,39 +33,39 @@ _AGGREGATE_ACTIONS = frozenset(
 )
 
 
-class ServerNews(NamedTuple):
+class ServerEvent(NamedTuple):
     action: str
-    seen: Sighting
+    seen: Observation
     # The host in publisher_id. It means something for some actions only.
     sender: str | None
     new_flavor: Flavor | None
 
 
-class AggregateNews(NamedTuple):
+class AggregateEvent(NamedTuple):
     aggregate: Aggregate
     deleted: bool
     # False if the payload left out its hosts or its metadata.
     whole: bool
 
 
-class FlavorNews(NamedTuple):
+class FlavorEvent(NamedTuple):
     flavor: Flavor
     deleted: bool
     # False if the payload left out its extra specs or its projects.
     whole: bool
 
 
-class GroupNews(NamedTuple):
+class GroupEvent(NamedTuple):
     group: ServerGroup
     deleted: bool
 
 
-class ServiceNews(NamedTuple):
+class ServiceEvent(NamedTuple):
     service: Service
     deleted: bool
 
 
-class Prompt(NamedTuple):
+class ReadHint(NamedTuple):
     """Something has changed, and only a read can tell how."""
 
     kind: Kind
@@ -74,8 +74,13 @@ class Prompt(NamedTuple):
     places: tuple[tuple[str | None, str | None], ...] = ()
 
 
-News = (
-    ServerNews | AggregateNews | FlavorNews | GroupNews | ServiceNews | Prompt
+Event = (
+    ServerEvent
+    | AggregateEvent
+    | FlavorEvent
+    | GroupEvent
+    | ServiceEvent
+    | ReadHint
 )
 
 
@@ -90,7 +95,7 @@ def envelope(metadata: object) -> tuple[str | None, float]:
 
 def read(
     event_type: object, publisher_id: object, payload: object, sent: float
-) -> News | None:
+) -> Event | None:
     """Return a notification's news, if it has any; or raise Malformed."""
     if not isinstance(event_type, str):
         raise Malformed("event_type is not text")
@@ -104,17 +109,17 @@ def read(
         case "flavor":
             return _flavor(action, Fields(payload).versioned())
         case "server_group":
-            return GroupNews(_group(Fields(payload).versioned()), deleted)
+            return GroupEvent(_group(Fields(payload).versioned()), deleted)
         case "service":
             service = _service(Fields(payload).versioned(), sent)
-            return ServiceNews(service, deleted) if service else None
+            return ServiceEvent(service, deleted) if service else None
         case "aggregate" | "compute_task" if DATA not in Fields(payload).data:
             return _legacy(subject, action, publisher, Fields(payload))
         case "aggregate" if action in _AGGREGATE_ACTIONS:
             return _aggregate(Fields(payload).versioned(), deleted)
         case "compute_task":
             key = Fields(payload).versioned().text("instance_uuid")
-            return Prompt(Kind.SERVERS, key)
+            return ReadHint(Kind.SERVERS, key)
         case "compute" if action.startswith("instance."):
             return _legacy(subject, action, publisher, Fields(payload))
         case "servergroup" | "HostAPI":
@@ -124,7 +129,7 @@ def read(
 
 def _server(
     action: str, publisher: str, data: Fields, sent: float
-) -> ServerNews:
+) -> ServerEvent:
     key = data.text("uuid")
     server = Server(
         key=key,
@@ -136,7 +141,7 @@ def _server(
         state=sys.intern(data.text("state")),
         boot_from_volume=not data.nullable_text("image_uuid"),
     )
-    seen = Sighting(
+    seen = Observation(
         server,
         shared_text(data.optional_text("node")),
         shared_text(data.optional_text("task_state")),
@@ -148,7 +153,7 @@ def _server(
     if data.data.get("new_flavor") is not None:
         new_flavor = _embedded(data.child("new_flavor"))
     sender = publisher.partition(":")[2] or None
-    return ServerNews(action, seen, sender, new_flavor)
+    return ServerEvent(action, seen, sender, new_flavor)
 
 
 def _embedded(data: Fields) -> Flavor:
@@ -163,7 +168,7 @@ def _embedded(data: Fields) -> Flavor:
     )
 
 
-def _flavor(action: str, data: Fields) -> FlavorNews:
+def _flavor(action: str, data: Fields) -> FlavorEvent:
     size = _embedded(data)
     public, projects = data.flag("is_public"), data.names("projects")
     flavor = Flavor(
@@ -182,10 +187,10 @@ def _flavor(action: str, data: Fields) -> FlavorNews:
         data.mapping("extra_specs") is not None
         and (public or projects is not None)
     )
-    return FlavorNews(flavor, action == "delete", whole)
+    return FlavorEvent(flavor, action == "delete", whole)
 
 
-def _aggregate(data: Fields, deleted: bool) -> AggregateNews:
+def _aggregate(data: Fields, deleted: bool) -> AggregateEvent:
     hosts, metadata = data.names("hosts"), data.mapping("metadata")
     aggregate = Aggregate(
         data.text("name"),
@@ -193,7 +198,7 @@ def _aggregate(data: Fields, deleted: bool) -> AggregateNews:
         metadata or {},
         data.text("uuid"),
     )
-    return AggregateNews(aggregate, deleted, None not in (hosts, metadata))
+    return AggregateEvent(aggregate, deleted, None not in (hosts, metadata))
 
 
 def _group(data: Fields) -> ServerGroup:
@@ -233,22 +238,22 @@ def _service(data: Fields, sent: float) -> Service | None:
 
 def _legacy(
     subject: str, action: str, publisher: str, data: Fields
-) -> Prompt | None:
+) -> ReadHint | None:
     match subject:
         case "compute" if action != "instance.exists":
             place = data.optional_text("host"), data.optional_text("node")
             sender = publisher.partition(".")[2] or None, None
             key = data.text("instance_id")
-            return Prompt(Kind.SERVERS, key, (place, sender))
+            return ReadHint(Kind.SERVERS, key, (place, sender))
         case "compute_task":
             key = data.optional_text("instance_id") or ALL
-            return Prompt(Kind.SERVERS, key) if key else None
+            return ReadHint(Kind.SERVERS, key) if key else None
         case "aggregate" if action.endswith(".end"):
             if not data.data.keys() & {"aggregate_id", "name"}:
                 raise Malformed("no aggregate is named")
-            return Prompt(Kind.AGGREGATES)
+            return ReadHint(Kind.AGGREGATES)
         case "servergroup":
-            return Prompt(Kind.SERVER_GROUPS)
+            return ReadHint(Kind.SERVER_GROUPS)
         case "HostAPI" if action.endswith(".end"):
-            return Prompt(Kind.SERVICES)
+            return ReadHint(Kind.SERVICES)
     return None

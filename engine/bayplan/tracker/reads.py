@@ -11,12 +11,12 @@ from typing import NamedTuple, TypeVar
 from bayplan.model.errors import Unavailable
 from bayplan.model.server import ServerGroup
 from bayplan.tracker.backlog import Kind, Reading
+from bayplan.tracker.cluster_model import ClusterModel
 from bayplan.tracker.merge import Merge
-from bayplan.tracker.picture import Picture
 from bayplan.tracker.source import (
     CellDown,
+    Observation,
     Service,
-    Sighting,
     Source,
     read_each,
 )
@@ -31,7 +31,7 @@ _BREATH_SECONDS = 0.0005
 _WITNESSES = 2
 
 
-class Findings(NamedTuple):
+class SyncResult(NamedTuple):
     """What a full read found that notifications had not told."""
 
     drifted_servers: int
@@ -42,13 +42,13 @@ class Findings(NamedTuple):
 
 class Reads:
     def __init__(
-        self, source: Source, picture: Picture, lock: threading.Lock
+        self, source: Source, model: ClusterModel, lock: threading.Lock
     ) -> None:
         self._source = source
-        self._picture = picture
+        self._model = model
         self._lock = lock
 
-    def everything(self) -> Findings:
+    def everything(self) -> SyncResult:
         """Read the whole cloud. Unless all its lists come, change nothing."""
         source = self._source
         with self._reading() as reading:
@@ -59,7 +59,7 @@ class Reads:
             services = source.services()
             absent, unconfirmed = self._absent(listed, services, reading)
             nodes = source.nodes(services)
-            merge = Merge(self._picture, reading)
+            merge = Merge(self._model, reading)
             changed = self._confirm(list(listed.values()), merge)
             with self._lock:
                 merge.flavors(flavors)
@@ -74,7 +74,7 @@ class Reads:
                     for key, seen in {**changed, **absent}.items()
                 )
                 hosts = 0 if before is None else merge.totals(before)
-        return Findings(servers, hosts, unconfirmed)
+        return SyncResult(servers, hosts, unconfirmed)
 
     def pending(self) -> bool:
         """Make the reads in the backlog. Say whether there were any."""
@@ -82,7 +82,7 @@ class Reads:
         any_read = False
         for kind in Kind:
             with self._lock:
-                keys = self._picture.backlog.take(kind)
+                keys = self._model.backlog.take(kind)
             if not keys:
                 continue
             any_read = True
@@ -93,7 +93,7 @@ class Reads:
             finally:
                 if keys:
                     with self._lock:
-                        self._picture.backlog.put_back(kind, keys)
+                        self._model.backlog.put_back(kind, keys)
         if faults:
             raise faults[0]
         return any_read
@@ -106,12 +106,12 @@ class Reads:
             elif kind == Kind.SERVERS:
                 self._servers(keys, reading)
             else:
-                self._list(kind, Merge(self._picture, reading))
+                self._list(kind, Merge(self._model, reading))
                 keys.clear()
 
     def _confirm(
-        self, listed: Sequence[Sighting], merge: Merge
-    ) -> dict[str, Sighting]:
+        self, listed: Sequence[Observation], merge: Merge
+    ) -> dict[str, Observation]:
         """Merge the servers that are as known, and return the few others.
 
         Those go in all at once, lest a plan see room freed but not taken.
@@ -120,7 +120,7 @@ class Reads:
         for start in range(0, len(listed), _STRIDE):
             with self._lock:
                 for seen in listed[start : start + _STRIDE]:
-                    if self._picture.servers.is_known(seen):
+                    if self._model.servers.is_known(seen):
                         merge.server(seen.server.key, seen, verify=False)
                     else:
                         changed[seen.server.key] = seen
@@ -153,7 +153,7 @@ class Reads:
 
     def _usage(self, names: set[str], reading: Reading) -> None:
         with self._lock:
-            nodes = self._picture.hosts.nodes
+            nodes = self._model.hosts.nodes
             names.intersection_update(nodes)
             hosts = [nodes[name].host for name in names]
         fault = None
@@ -163,9 +163,9 @@ class Reads:
                 continue
             with self._lock:
                 if read is None:
-                    self._picture.backlog.ask(Kind.NODES)
-                elif host.name in self._picture.hosts.nodes:
-                    self._picture.servers.set_usage(host.name, read, reading)
+                    self._model.backlog.ask(Kind.NODES)
+                elif host.name in self._model.hosts.nodes:
+                    self._model.servers.set_usage(host.name, read, reading)
             names.remove(host.name)
         if fault:
             # The nodes are replaced, never altered, so need no lock.
@@ -177,7 +177,7 @@ class Reads:
         for key, seen in read_each(self._source.server, _mixed(keys)):
             if not isinstance(seen, Unavailable):
                 with self._lock:
-                    Merge(self._picture, reading).server(key, seen, True)
+                    Merge(self._model, reading).server(key, seen, True)
             elif not isinstance(seen, CellDown):
                 fault = seen
                 continue
@@ -185,13 +185,13 @@ class Reads:
             keys.remove(key)
         if fault:
             with self._lock:
-                known = list(self._picture.servers.last_seen)
+                known = list(self._model.servers.last_seen)
             others = [key for key in known if key not in keys]
             _raise_if_general(fault, self._source.server, others)
 
     def _groups(self) -> Mapping[str, ServerGroup | None]:
         with self._lock:
-            known = set(self._picture.builder.server_groups)
+            known = set(self._model.builder.server_groups)
         groups: dict[str, ServerGroup | None] = {
             group.id: group for group in self._source.server_groups()
         }
@@ -204,16 +204,16 @@ class Reads:
 
     def _absent(
         self,
-        listed: Mapping[str, Sighting],
+        listed: Mapping[str, Observation],
         services: Collection[Service],
         reading: Reading,
-    ) -> tuple[Mapping[str, Sighting | None], int]:
+    ) -> tuple[Mapping[str, Observation | None], int]:
         """Ask after unlisted servers, since Nova skips a cell that is down."""
         silent = {s.host for s in services if not s.reachable}
         with self._lock:
             absent = {
                 key: seen.server.host
-                for key, seen in self._picture.servers.last_seen.items()
+                for key, seen in self._model.servers.last_seen.items()
                 if key not in listed
                 and not reading.outdated(Kind.SERVERS, key)
             }
@@ -228,12 +228,12 @@ class Reads:
     @contextlib.contextmanager
     def _reading(self) -> Iterator[Reading]:
         with self._lock:
-            reading = self._picture.readings.begin()
+            reading = self._model.readings.begin()
         try:
             yield reading
         finally:
             with self._lock:
-                self._picture.readings.end(reading)
+                self._model.readings.end(reading)
 
 
 def _mixed(items: Collection[_Item]) -> list[_Item]:

@@ -10,16 +10,21 @@ from bayplan.model.fleet import HostState
 from bayplan.model.resources import Amounts, added
 from bayplan.model.server import Server
 from bayplan.tracker.backlog import Backlog, Kind, Reading, Readings
-from bayplan.tracker.footprint import BUILDING, RESIZED, Claim, Footprint
 from bayplan.tracker.hosts import Hosts
 from bayplan.tracker.recent import Recent
-from bayplan.tracker.source import Sighting
+from bayplan.tracker.server_allocations import (
+    BUILDING,
+    RESIZED,
+    Claim,
+    ServerAllocations,
+)
+from bayplan.tracker.source import Observation
 
 DELETED = "deleted"
 TOMBSTONES = 50_000
 
 # A deployment's members, by Server.key. None takes the metadata's word.
-Roll = Mapping[str, Member | None]
+MemberIds = Mapping[str, Member | None]
 
 
 class Servers:
@@ -40,22 +45,22 @@ class Servers:
         self._hosts = hosts
         self._backlog = backlog
         self._readings = readings
-        self.last_seen: dict[str, Sighting] = {}
+        self.last_seen: dict[str, Observation] = {}
         self.deleted: Recent[str, None] = Recent(TOMBSTONES)
         self.changed_deployments: set[DeploymentKey] = set()
         # Whether only enrolled servers are members, whatever others claim.
         self.enrolled_only = False
-        self._rolls: dict[DeploymentKey, Roll] = {}
+        self._rolls: dict[DeploymentKey, MemberIds] = {}
         self._enrolled: dict[str, DeploymentKey] = {}
         self._claimants: dict[str, tuple[DeploymentKey, Member]] = {}
         # Only of the servers that are not simply at rest.
-        self._moves: dict[str, Footprint] = {}
+        self._moves: dict[str, ServerAllocations] = {}
         # The servers that take room on a second host.
         self._straddlers: set[str] = set()
 
     def observe(
         self,
-        seen: Sighting,
+        seen: Observation,
         inbound: Claim | None = None,
         evacuating: bool | None = None,
         verify: bool = True,
@@ -72,13 +77,13 @@ class Servers:
         )
         if alike and not now.also_on:
             # Keep one copy of a server in memory, not two.
-            seen = Sighting(now, *seen[1:])
+            seen = Observation(now, *seen[1:])
         if seen != self.last_seen.get(key):
             self.last_seen[key] = seen
         if now is before and not inbound and key not in self._moves:
             return
 
-        was = self._moves.get(key) or Footprint.at_rest(before)
+        was = self._moves.get(key) or ServerAllocations.at_rest(before)
         start = was._replace(
             inbound=inbound or was.inbound,
             evacuating=was.evacuating if evacuating is None else evacuating,
@@ -106,7 +111,7 @@ class Servers:
         if old != new:
             self._infer(key, old, new, verify)
 
-    def is_known(self, seen: Sighting) -> bool:
+    def is_known(self, seen: Observation) -> bool:
         """Say whether a sighting tells nothing new of a server at rest."""
         key = seen.server.key
         last = self.last_seen.get(key)
@@ -116,7 +121,7 @@ class Servers:
             and (last.server, last.node) == (seen.server, seen.node)
         )
 
-    def enrol(self, deployment: DeploymentKey, roll: Roll) -> None:
+    def enrol(self, deployment: DeploymentKey, roll: MemberIds) -> None:
         """Make just these servers a deployment's, now or once seen."""
         former = self._rolls.pop(deployment, {})
         if roll:
@@ -255,7 +260,9 @@ class Servers:
         if present or server.key in before:
             self._set_guest(server, host, present)
         if move and move.inbound and move.inbound.host == host and not present:
-            self._moves[server.key] = Footprint(move.own, None, move.left)
+            self._moves[server.key] = ServerAllocations(
+                move.own, None, move.left
+            )
 
     def _check_departure(self, key: str) -> None:
         # Unless it is known to be moving, a notification has gone missing.
@@ -267,7 +274,7 @@ class Servers:
         also_on = tuple(sorted(hosts))
         self._put(server, dataclasses.replace(server, also_on=also_on))
 
-    def _as_tracked(self, seen: Sighting, before: Server | None) -> Server:
+    def _as_tracked(self, seen: Observation, before: Server | None) -> Server:
         """Name the server's host, and add what the sighting cannot show."""
         server = seen.server
         host = self._hosts.name(server.host, seen.node)
@@ -291,7 +298,9 @@ class Servers:
             applied=applied,
         )
 
-    def _strands(self, before: Server, now: Server, move: Footprint) -> bool:
+    def _strands(
+        self, before: Server, now: Server, move: ServerAllocations
+    ) -> bool:
         """Say whether a server has left room that waits for a restart."""
         if now.host in (None, before.host):
             return False
@@ -314,16 +323,16 @@ class Servers:
                     # A read may have seen the real allocation already.
                     read = self._builder.allocations.get(host, {})
                     amounts = read.get(key, amounts)
-                self._allocate(host, key, amounts, news=verify)
+                self._allocate(host, key, amounts, event=verify)
             if verify:
                 freeing = host in old and old[host] != new.get(host)
                 self._backlog.ask(Kind.USAGE, host, echo=freeing)
 
     def _allocate(
-        self, host: str, key: str, amounts: Amounts, news: bool = True
+        self, host: str, key: str, amounts: Amounts, event: bool = True
     ) -> None:
         self._builder.allocate(host, key, amounts)
-        if news:
+        if event:
             self._readings.outdate(Kind.USAGE, host)
             self._readings.outdate(Kind.USAGE, host, key)
 

@@ -61,7 +61,7 @@ class Node:
     generation: int = 0
 
 
-class Sighting(NamedTuple):
+class Observation(NamedTuple):
     """A server as Nova described it once: its hosts are service hosts."""
 
     server: Server
@@ -100,10 +100,10 @@ class Source(Protocol):
     def server_group(self, group_id: str) -> ServerGroup | None:
         """Return a group, or None if it is certainly gone."""
 
-    def servers(self) -> Iterable[Sighting]:
+    def servers(self) -> Iterable[Observation]:
         """Return the servers of all projects. Some may be left out."""
 
-    def server(self, server_id: str) -> Sighting | None:
+    def server(self, server_id: str) -> Observation | None:
         """Return a server, or None if it is certainly gone."""
 
     def project(self, name_or_id: str) -> str:

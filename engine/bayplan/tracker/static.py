@@ -7,7 +7,7 @@ from bayplan.model.flavor import Flavor
 from bayplan.model.fleet import Aggregate, Host, HostState
 from bayplan.model.resources import Amounts
 from bayplan.model.server import ServerGroup
-from bayplan.tracker.source import Node, Service, Sighting
+from bayplan.tracker.source import Node, Observation, Service
 
 
 class StaticSource:
@@ -47,12 +47,12 @@ class StaticSource:
     def server_group(self, group_id: str) -> ServerGroup | None:
         return self.cloud.server_groups.get(group_id)
 
-    def servers(self) -> Collection[Sighting]:
-        return [Sighting(server) for server in self.cloud.servers.values()]
+    def servers(self) -> Collection[Observation]:
+        return [Observation(server) for server in self.cloud.servers.values()]
 
-    def server(self, server_id: str) -> Sighting | None:
+    def server(self, server_id: str) -> Observation | None:
         server = self.cloud.servers.get(server_id)
-        return Sighting(server) if server else None
+        return Observation(server) if server else None
 
     def project(self, name_or_id: str) -> str:
         return name_or_id

@@ -125,5 +125,5 @@ def _level(name: str) -> str:
 
 def _read_level(value: object) -> str:
     if (level := fields.level(value)) == HOST:
-        raise fields.Misread("every host is its own domain at this level")
+        raise fields.FieldError("every host is its own domain at this level")
     return level

@@ -16,13 +16,13 @@ from bayplan.model.resources import Amounts
 from bayplan.tracker import notifications
 from bayplan.tracker.backlog import ALL, Backlog, Kind
 from bayplan.tracker.causes import AGGREGATES, Causes
+from bayplan.tracker.cluster_model import ClusterModel
 from bayplan.tracker.freshness import Freshness
 from bayplan.tracker.payload import Malformed
-from bayplan.tracker.picture import Picture
 from bayplan.tracker.projects import Projects
 from bayplan.tracker.reads import Reads
 from bayplan.tracker.recent import Recent
-from bayplan.tracker.servers import Roll
+from bayplan.tracker.servers import MemberIds
 from bayplan.tracker.source import Source
 from bayplan.tracker.topology import Labeller, TopologyRules
 
@@ -56,8 +56,8 @@ class Tracker:
         # The count of refreshes, and the last one, by whether it was thorough.
         self._passes, self._last_pass = 0, {False: 0, True: 0}
         self._backlog = Backlog(clock, self._work.notify_all)
-        self._picture = Picture(self._labeller, self._backlog)
-        self._reads = Reads(source, self._picture, self._lock)
+        self._model = ClusterModel(self._labeller, self._backlog)
+        self._reads = Reads(source, self._model, self._lock)
         self._heard: Recent[str, None] = Recent(MESSAGE_IDS)
         self._causes = Causes()
         self._projects = Projects(source, clock)
@@ -82,14 +82,14 @@ class Tracker:
         try:
             message_id, sent = notifications.envelope(metadata)
             sent = sent or self._clock()
-            news = notifications.read(event_type, publisher_id, payload, sent)
+            event = notifications.read(event_type, publisher_id, payload, sent)
             with self._lock:
                 self._notified_at, self._deaf = self._clock(), False
                 self._counts[
-                    outcome := self._hear(news, message_id, sent)
+                    outcome := self._hear(event, message_id, sent)
                 ] += 1
-                if news and outcome == "applied":
-                    self._causes.note(news, request_id, self._notified_at)
+                if event and outcome == "applied":
+                    self._causes.note(event, request_id, self._notified_at)
         except Malformed as fault:
             self.reject(event_type, str(fault))
         except Exception as fault:
@@ -118,7 +118,7 @@ class Tracker:
                     self._freshness.read(began)
                 self._synced_at = self._services_at = began
                 self._counts["syncs"] += 1
-                self._picture.snapshot()
+                self._model.snapshot()
                 self._work.notify_all()
 
     def refresh(self, thorough: bool = False) -> bool:
@@ -210,7 +210,7 @@ class Tracker:
                 error = self._freshness.sync_error
                 cause = f": {error}" if error else ""
                 raise Unavailable(f"the cloud has not been read yet{cause}")
-            return self._picture.snapshot()
+            return self._model.snapshot()
 
     def project(self, name_or_id: str) -> str:
         return self._projects.project(name_or_id)
@@ -218,21 +218,21 @@ class Tracker:
     def quota(self, project_id: str, fresh: bool = False) -> Amounts | None:
         return self._projects.quota(project_id, fresh)
 
-    def enrol(self, deployment: DeploymentKey, roll: Roll) -> None:
+    def enrol(self, deployment: DeploymentKey, roll: MemberIds) -> None:
         """Say which servers are on record as a deployment's."""
         with self._lock:
-            self._picture.servers.enrol(deployment, roll)
+            self._model.servers.enrol(deployment, roll)
 
     def require_enrolment(self) -> None:
         """Stop taking Nova's metadata for proof. A snapshot is a record."""
         if self._source.live:
             with self._lock:
-                self._picture.servers.require_enrolment()
+                self._model.servers.require_enrolment()
 
     def fenced(self) -> frozenset[str]:
         """Return the hosts that are forced down. Silence is not enough."""
         with self._lock:
-            hosts = self._picture.hosts
+            hosts = self._model.hosts
             return frozenset(
                 name
                 for service in hosts.services.values()
@@ -247,19 +247,19 @@ class Tracker:
 
     def cause_of_host(self, name: str) -> str | None:
         with self._lock:
-            service = self._picture.hosts.service_of(name)
+            service = self._model.hosts.service_of(name)
             subjects = [service.host] if service else []
             return self._causes.of(subjects, self._clock())
 
     def saw_deletion_of(self, server: str) -> bool:
         """Say whether a server is known to be deleted, not merely absent."""
         with self._lock:
-            return server in self._picture.servers.deleted
+            return server in self._model.servers.deleted
 
     def take_changed_deployments(self) -> set[DeploymentKey]:
         """Return the deployments whose servers changed since the last call."""
         with self._lock:
-            servers = self._picture.servers
+            servers = self._model.servers
             changed = servers.changed_deployments
             servers.changed_deployments = set()
             return changed
@@ -269,7 +269,7 @@ class Tracker:
         problems = [*self._source.problems(), self._file_error]
         stale, fresh = self.stale, self._freshness
         with self._lock:
-            hosts, counts = self._picture.hosts, self._counts
+            hosts, counts = self._model.hosts, self._counts
             hosts.fleet()
             silent = [s for s in hosts.services.values() if not s.reachable]
             unread = self._backlog.failed(Kind.USAGE)
@@ -286,7 +286,7 @@ class Tracker:
                 "failed_syncs": counts["failed_syncs"],
                 "sync_error": fresh.sync_error,
                 "hosts": len(hosts.nodes),
-                "servers": len(self._picture.builder.servers),
+                "servers": len(self._model.builder.servers),
                 "notifications": {name: counts[name] for name in _OUTCOMES},
                 "drift": {
                     "hosts": counts["drifted_hosts"],
@@ -307,7 +307,7 @@ class Tracker:
 
     def _hear(
         self,
-        news: notifications.News | None,
+        event: notifications.Event | None,
         message_id: str | None,
         sent: float,
     ) -> str:
@@ -315,9 +315,9 @@ class Tracker:
             if message_id in self._heard:
                 return "duplicate"
             self._heard.put(message_id, None)
-        if news is None:
+        if event is None:
             return "ignored"
-        return "applied" if self._picture.hear(news, sent) else "stale"
+        return "applied" if self._model.hear(event, sent) else "stale"
 
     def _read_everything(self, began: float, first: bool) -> None:
         with self._lock:
@@ -334,9 +334,9 @@ class Tracker:
                 self._backlog.overflowed |= overflowed
             raise
         with self._lock:
-            heard = (self._notified_at or -math.inf) >= self._picture.listed_at
+            heard = (self._notified_at or -math.inf) >= self._model.listed_at
             self._deaf = bool(found.drifted_servers) and not (first or heard)
-            self._picture.listed_at = began
+            self._model.listed_at = began
             self._freshness.listed(began)
             self._counts["unconfirmed_servers"] = found.unconfirmed_servers
             if not first:
@@ -375,7 +375,7 @@ class Tracker:
         else:
             self._file_error = None
             with self._lock:
-                self._picture.hosts.set_listed_labels(listed)
+                self._model.hosts.set_listed_labels(listed)
 
     def _age(self, moment: float | None) -> float | None:
         if moment is None:

@@ -6,7 +6,7 @@ import threading
 
 import fixtures
 
-from bayplan.cli import main
+from bayplan.cmd import cli
 from bayplan.model import errors
 from tests.support.terminal import Terminal
 from tests.unit.cli.test_steering import SLOW, CommandCase
@@ -29,7 +29,7 @@ class TerminalCase(CommandCase):
             self.useFixture(fixtures.MonkeyPatch(f"sys.{name}", stream))
 
         def run():
-            self.status = main.main(["--config-file", self.config, *words])
+            self.status = cli.main(["--config-file", self.config, *words])
 
         threading.Thread(target=run, daemon=True).start()
 
@@ -271,7 +271,9 @@ class VolumesTest(TerminalCase):
     def setUp(self):
         super().setUp()
         self.bayplan("apply", self.shop(count=3, disk=5))
-        (self.volume,) = self.nova.estate.volumes_of(self.uuid("web-2"))
+        (self.volume,) = self.nova.project_resources.volumes_of(
+            self.uuid("web-2")
+        )
 
     def test_removing_storage_names_the_volume(self):
         self.enter("scale", "shop", "web", "2", "--remove-storage")
@@ -289,7 +291,7 @@ class VolumesTest(TerminalCase):
             self.enter("orphan", "purge", uuid)
             self.assertIn(f"{uuid}  5 GB, of shop/web-2", self.question())
             self.answer(answer, status)
-            self.assertEqual(kept, uuid in self.nova.estate.volumes)
+            self.assertEqual(kept, uuid in self.nova.project_resources.volumes)
 
 
 class CallerTest(TerminalCase):

@@ -4,7 +4,7 @@ from pathlib import Path
 import fixtures
 import testtools
 
-from bayplan.cli import saving
+from bayplan.cli.commands import snapshots
 
 
 class Saving(testtools.TestCase):
@@ -14,7 +14,7 @@ class Saving(testtools.TestCase):
         self.path = self.folder / "cloud.json"
 
     def test_a_new_file_is_private(self):
-        saving.save(self.path, ["a", "b"])
+        snapshots.save(self.path, ["a", "b"])
         self.assertEqual("ab", self.path.read_text())
         self.assertEqual(0o600, self.path.stat().st_mode & 0o777)
 
@@ -24,7 +24,9 @@ class Saving(testtools.TestCase):
             raise KeyboardInterrupt
 
         self.path.write_text("old")
-        self.assertRaises(KeyboardInterrupt, saving.save, self.path, pieces())
+        self.assertRaises(
+            KeyboardInterrupt, snapshots.save, self.path, pieces()
+        )
         self.assertEqual("old", self.path.read_text())
         self.assertEqual([self.path], list(self.folder.iterdir()))
 
@@ -32,7 +34,7 @@ class Saving(testtools.TestCase):
         self.path.touch()
         self.path.chmod(0o640)
         (self.folder / "link").symlink_to(self.path)
-        saving.save(self.folder / "link", ["new"])
+        snapshots.save(self.folder / "link", ["new"])
         self.assertEqual("new", self.path.read_text())
         self.assertEqual(0o640, self.path.stat().st_mode & 0o777)
 
@@ -40,5 +42,5 @@ class Saving(testtools.TestCase):
         os.mkfifo(self.path)
         reader = os.open(self.path, os.O_RDONLY | os.O_NONBLOCK)
         self.addCleanup(os.close, reader)
-        saving.save(self.path, ["new"])
+        snapshots.save(self.path, ["new"])
         self.assertEqual(b"new", os.read(reader, 9))

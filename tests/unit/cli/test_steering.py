@@ -6,11 +6,12 @@ import pathlib
 
 import fixtures
 
-from bayplan.cli import following, main
+from bayplan.cli import progress
 from bayplan.client import Client
+from bayplan.cmd import cli
 from bayplan.model.errors import Unavailable
+from tests.unit.service.deployments.test_applying import ApplyingCase
 from tests.unit.service.story import ALPHA, eventually
-from tests.unit.service.test_applying import ApplyingCase
 
 SLOW = {"drain_timeout": 600}
 
@@ -19,7 +20,7 @@ class CommandCase(ApplyingCase):
     def setUp(self):
         super().setUp()
         self.start_acting()
-        self.patch(following, "_POLL", 0.02)
+        self.patch(progress, "_POLL", 0.02)
         self.useFixture(fixtures.EnvironmentVariable("OS_PROJECT_ID", "alpha"))
         self.config = self.file(
             "bayplan.conf",
@@ -45,7 +46,7 @@ class CommandCase(ApplyingCase):
             fixtures.MonkeyPatch("sys.stdout", said),
             fixtures.MonkeyPatch("sys.stderr", said),
         ):
-            found = main.main(["--config-file", self.config, *words])
+            found = cli.main(["--config-file", self.config, *words])
         self.assertEqual(status, found, said.getvalue())
         return said.getvalue()
 

@@ -1,7 +1,7 @@
 """What a command says, and exits with, when the engine will not decide."""
 
 from tests.unit.cli.test_steering import CommandCase
-from tests.unit.service.test_staleness import age
+from tests.unit.service.planning.test_staleness import age
 
 
 class TurnedAwayTest(CommandCase):
@@ -12,7 +12,7 @@ class TurnedAwayTest(CommandCase):
         self.assertIn("too large", self.bayplan("apply", shop, status=2))
 
     def test_a_busy_engine_is_a_failure_that_has_done_nothing(self):
-        self.patch(self.engine.warden, "_unsent", lambda: 10**6)
+        self.patch(self.engine.project_limits, "_unsent", lambda: 10**6)
 
         said = self.bayplan("apply", self.shop(), status=4)
 

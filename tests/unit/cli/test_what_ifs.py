@@ -2,7 +2,7 @@
 
 from tests.unit import builders as b
 from tests.unit.cli.running import CommandTest
-from tests.unit.update.story import app
+from tests.unit.planner.update.story import app
 
 
 class WhatIfTest(CommandTest):

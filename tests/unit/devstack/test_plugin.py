@@ -12,10 +12,10 @@ import fixtures
 import requests
 import testtools
 
-from bayplan.cli.checks import heat, nova
-from bayplan.cli.checks.installation import Installation
+from bayplan.cmd.checks import heat, nova
+from bayplan.cmd.checks.installation import Installation
+from bayplan.conf import opts
 from bayplan.openstack import connection
-from bayplan.service import options
 from bayplan.store import database
 from tests.support import paths
 
@@ -109,9 +109,9 @@ class PluginTest(testtools.TestCase):
 
     def load(self, nova_conf=None):
         """Read the three services' files with oslo.config."""
-        conf = options.new_conf()
+        conf = opts.new_conf()
         database.register_options(conf)
-        options.parse(conf, [f"--config-file={self.conf}"])
+        opts.parse(conf, [f"--config-file={self.conf}"])
         nova_conf = nova_conf or self.nova_conf
         return Installation(conf, [str(nova_conf)], [str(self.heat_conf)])
 

@@ -8,23 +8,25 @@ import itertools
 import random
 import time
 
+from bayplan.conf import opts
 from bayplan.formats import manifest as manifest_format
 from bayplan.formats import snapshot as snapshot_format
-from bayplan.model.intent import Intent
-from bayplan.openstack.acting.job import Limits
-from bayplan.openstack.acting.performer import NovaPerformer
-from bayplan.service import options
-from bayplan.service.adviser import Adviser, Request
-from bayplan.service.applier import Applier, Order
-from bayplan.service.books import Books
-from bayplan.service.committer import Committer, Ticket
-from bayplan.service.conductor import Conductor
-from bayplan.service.events import DATA, Announcer
-from bayplan.service.keeper import Keeper
-from bayplan.service.mover import Mover
-from bayplan.service.recorder import Recorder
-from bayplan.service.steering import Steering
-from bayplan.service.stepper import Surroundings
+from bayplan.model.plan_options import PlanOptions
+from bayplan.model.stack_record import StackPolicy
+from bayplan.openstack.driver.dispatch import OpenStackDriver
+from bayplan.openstack.driver.job import StepLimits
+from bayplan.service.deployments.apply import ApplyManager, ApplyRequest
+from bayplan.service.deployments.holds import HoldManager
+from bayplan.service.maintenance.moves import MoveManager
+from bayplan.service.notifications.events import DATA
+from bayplan.service.planning.calls import KeyedCall
+from bayplan.service.planning.manager import PlanningManager, Request
+from bayplan.service.planning.project_limits import ProjectLimits
+from bayplan.service.runs.conductor import Conductor
+from bayplan.service.runs.run_actions import RunActions
+from bayplan.service.runs.step_runner import RunContext
+from bayplan.service.state.reconciler import Reconciler
+from bayplan.service.state.region import Region
 from bayplan.store import database
 from bayplan.store.records import Change, DeploymentRecord
 from bayplan.store.region import RegionStore
@@ -33,7 +35,7 @@ from bayplan.tracker.tracker import Tracker
 from tests.support.fake_nova import FakeNova
 
 PROJECT = "default"
-LIMITS = Limits(600, 60, [ipaddress.ip_network("127.0.0.0/8")])
+LIMITS = StepLimits(600, 60, [ipaddress.ip_network("127.0.0.0/8")])
 _regions = itertools.count()
 
 
@@ -47,12 +49,17 @@ class _InProcess:
 
 
 @functools.cache
-def _database():
-    conf = options.new_conf()
+def _conf():
+    conf = opts.new_conf()
     database.register_options(conf)
     conf([], default_config_files=[], default_config_dirs=[], use_env=False)
     conf.set_override("connection", "sqlite://", "database")
-    made = database.Database(conf)
+    return conf
+
+
+@functools.cache
+def _database():
+    made = database.Database(_conf())
     made.sync()
     return made
 
@@ -85,55 +92,56 @@ class Rig:
             self.nova, TopologyRules({}, None, None)
         )
         tracker.sync()
-        self.books = books = Books(store)
-        announcer, now = Announcer(self._region), lambda: self.time
-        self.keeper = keeper = Keeper(books, tracker, announcer, now)
+        self.region = region = Region(
+            store, tracker, lambda: self.time, StackPolicy()
+        )
+        self.reconciler = reconciler = Reconciler(region, tracker)
         policy = self.cloud.policy
-        self.performer = performer = NovaPerformer(
-            self.nova.site, self._limits
+        self.driver = driver = OpenStackDriver(self.nova.site, self._limits)
+        self.planner = planner = PlanningManager(
+            tracker, region, reconciler, _InProcess(), policy, None, driver
         )
-        self.adviser = adviser = Adviser(
-            tracker, books, keeper, _InProcess(), policy, None, performer
+        limits = ProjectLimits(_conf(), region, planner, lambda: 0)
+        self.holds = HoldManager(region, planner, limits, reconciler)
+        self.apply_manager = ApplyManager(
+            region, planner, limits, tracker, driver
         )
-        self.committer = Committer(books, adviser, keeper, announcer, now)
-        self.recorder = recorder = Recorder(books, announcer, now)
-        self.applier = Applier(
-            self.committer, recorder, adviser, tracker, performer
-        )
-        self.steering = Steering(
-            self.committer, recorder, self.applier, tracker
-        )
-        around = Surroundings(
-            recorder, adviser, tracker, performer, self._pause
-        )
+        self.run_actions = RunActions(region, self.apply_manager, tracker)
+        context = RunContext(region, planner, tracker, driver, self._pause)
         self._jobs = []
-        self.mover = Mover(self.committer, recorder, adviser, tracker)
+        self.move_manager = MoveManager(region, planner, tracker)
         self.conductor = Conductor(
-            around, self.mover, 8, 60, self._jobs.append
+            context, self.move_manager, 8, 60, self._jobs.append
         )
 
-    def request(self, manifest, project=PROJECT, **intent):
+    @property
+    def state(self):
+        return self.region.snapshot()
+
+    def request(self, manifest, project=PROJECT, **options):
         deployment = manifest_format.read(manifest, project)
-        return Request(deployment, time.monotonic() + 600, Intent(**intent))
+        return Request(
+            deployment, time.monotonic() + 600, PlanOptions(**options)
+        )
 
-    def ticket(self):
-        return Ticket(PROJECT, f"key{next(self._keys)}", None, "req-1")
+    def keyed_call(self):
+        return KeyedCall(PROJECT, f"key{next(self._keys)}", None, "req-1")
 
-    def begin(self, manifest, saved=None, **intent):
-        order = Order(self.request(manifest, **intent), saved=saved)
-        self.answer = self.applier.apply(self.ticket(), order)
+    def begin(self, manifest, saved=None, **options):
+        order = ApplyRequest(self.request(manifest, **options), saved=saved)
+        self.answer = self.apply_manager.apply(self.keyed_call(), order)
         self.id = self.answer["id"]
         return self.answer
 
-    def apply(self, manifest, **intent):
+    def apply(self, manifest, **options):
         """Return the run's summary once nothing more happens by itself."""
-        self.begin(manifest, **intent)
+        self.begin(manifest, **options)
         return self.finish() if self.answer["run"] else None
 
-    def roll_back(self, **intent):
+    def roll_back(self, **options):
         deadline = time.monotonic() + 600
-        self.answer = self.steering.rollback(
-            self.ticket(), self.id, deadline, Intent(**intent)
+        self.answer = self.run_actions.rollback(
+            self.keyed_call(), self.id, deadline, PlanOptions(**options)
         )
         self.id = self.answer["id"]
         return self.finish()
@@ -142,7 +150,7 @@ class Rig:
         for _ in range(10_000):
             with self._surviving():
                 if until() or not self._turn():
-                    return self.books.summary(self.books.run(self.id))
+                    return self.state.summary(self.region.run(self.id))
         raise AssertionError("the run never ends")
 
     def wait(self, seconds):
@@ -179,7 +187,7 @@ class Rig:
         moved = self.conductor.advance()
         if self._jobs:
             self._jobs.pop(self._random.randrange(len(self._jobs)))()
-            self.keeper.settle()
+            self.reconciler.settle()
             return True
         return moved
 

@@ -5,10 +5,10 @@ import re
 
 from bayplan.executor.haproxy import refresh
 from bayplan.model.deployment import DeploymentKey
-from bayplan.service import outputs
+from bayplan.service.deployments import outputs
 from tests.unit import builders as b
-from tests.unit.executor.furnished import FurnishedCase, on
-from tests.unit.executor.test_runs import ABSENT, app
+from tests.unit.executor.with_resources import FurnishedCase, on
+from tests.unit.service.runs.test_runs import ABSENT, app
 
 
 def site(count=2, *rules, front=None, **web):
@@ -39,7 +39,7 @@ class BalancingTest(FurnishedCase):
             if m.name.startswith("w-")
             and m.state in states
             and m.task in (None, "confirmResize")
-            for address in self.estate.addresses(m.id)
+            for address in self.project_resources.addresses(m.id)
         }
 
     def watch_requests(self):
@@ -108,7 +108,7 @@ class BalancingTest(FurnishedCase):
         rig = self.start(site(2))
         rig.begin(site(2, image="two"))
         rig.finish(until=lambda: "leave w-0" in rig.done())
-        rig.steering.cancel(rig.ticket(), rig.id)
+        rig.run_actions.cancel(rig.keyed_call(), rig.id)
         rig.finish()
         self.assertEqual(1, len(self.served()))
 
@@ -133,16 +133,16 @@ class BalancingTest(FurnishedCase):
 
     def test_a_member_with_no_address_is_left_out_and_reported(self):
         self.start(site(2))
-        (port,) = self.estate.ports_of(self.server("w-1").id)
-        del self.estate.ports[port["id"]]
+        (port,) = self.project_resources.ports_of(self.server("w-1").id)
+        del self.project_resources.ports[port["id"]]
 
         # Unlike an apply, a scale does not give it a new port.
         self.rig.apply(site(3), scope="w")
 
         self.assertEqual(2, len(self.served()))
-        cloud = self.rig.adviser.view("default", None).cloud
+        cloud = self.rig.planner.view("default", None).cloud
         told = outputs.of(
-            self.rig.performer, cloud, DeploymentKey("default", "app")
+            self.rig.driver, cloud, DeploymentKey("default", "app")
         )
         self.assertEqual(
             {
@@ -181,7 +181,7 @@ class BalancingTest(FurnishedCase):
         self.assertEqual(self.members("active"), self.served())
 
         gone = self.nova.machines.pop(self.server("w-1").id)
-        self.estate.unplug(gone, *gone.own_ports)
+        self.project_resources.unplug(gone, *gone.own_ports)
         self.apply(site(1))
 
         self.assertEqual(["join front-0"], self.rig.done())
@@ -216,4 +216,6 @@ class BalancingTest(FurnishedCase):
             line for line in self.rig.done() if line.startswith("delete")
         ]
         self.assertEqual("delete front-0", deleted[0])
-        self.assertEqual(({}, {}), (self.nova.machines, self.estate.ports))
+        self.assertEqual(
+            ({}, {}), (self.nova.machines, self.project_resources.ports)
+        )

@@ -22,7 +22,7 @@ from bayplan.model.deployment import (
 )
 from bayplan.model.flavor import Flavor
 from bayplan.model.fleet import Aggregate, Fleet, Host, HostState
-from bayplan.model.ledger import Hold, Kept, Ledger, Roster, Slot
+from bayplan.model.ledger import Hold, Kept, Ledger, MemberRecords, Slot
 from bayplan.model.policy import Fill, PlacementPolicy
 from bayplan.model.resources import Inventory
 from bayplan.model.rule import Rule, RuleType
@@ -122,8 +122,8 @@ specs = names.flatmap(groups).map(lambda g: g.specification(g.state))
 kept = st.builds(
     Kept, specs, sorted_names, maybe_name, sorted_names, maybe_name
 )
-rosters = st.builds(
-    Roster,
+all_member_records = st.builds(
+    MemberRecords,
     st.dictionaries(names, specs, max_size=2),
     st.dictionaries(st.builds(Member, names, names, small), kept, max_size=1),
 )
@@ -287,7 +287,7 @@ def clouds(draw):
         ledger = ledger.with_hold(hold)
     if draw(st.booleans()):
         key = DeploymentKey(draw(names), draw(names))
-        ledger = ledger.with_roster(key, draw(rosters))
+        ledger = ledger.with_member_records(key, draw(all_member_records))
     limits = st.dictionaries(classes | st.just("instances"), st.integers(0, 2))
     return dataclasses.replace(
         builder.build(),

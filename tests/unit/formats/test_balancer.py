@@ -5,7 +5,7 @@ import testtools
 from hypothesis import strategies as st
 
 from bayplan.formats import balancer
-from bayplan.formats.fields import Misread
+from bayplan.formats.fields import FieldError
 from bayplan.model.balancer import Balancer, Listener, Monitor, Protocol
 
 WEB = {"port": 80, "protocol": "HTTP", "members": "web"}
@@ -47,7 +47,7 @@ def balancers(draw):
 class Reading(testtools.TestCase):
     def refusal(self, *listeners, **keys):
         doc = {"listeners": list(listeners or [WEB]), **keys}
-        return str(self.assertRaises(Misread, balancer.parse, doc))
+        return str(self.assertRaises(FieldError, balancer.parse, doc))
 
     def test_a_listener_is_tcp_to_the_same_port_unless_told(self):
         doc = {"listeners": [{"port": "5432", "members": "db"}]}

@@ -9,7 +9,7 @@ from bayplan.formats import plan as plan_format
 from bayplan.formats.text import plans as text
 from bayplan.model.deployment import Disk, Member
 from bayplan.model.errors import InvalidInput
-from bayplan.planner import aftermath
+from bayplan.planner import simulation
 from tests.unit import builders as b
 
 FRONT = {
@@ -152,7 +152,8 @@ class OfflineTest(testtools.TestCase):
         cloud = snapshot.read(self.cloud)
 
         self.assertEqual(
-            cloud.estate, snapshot.read(snapshot.write(cloud)).estate
+            cloud.project_resources,
+            snapshot.read(snapshot.write(cloud)).project_resources,
         )
         self.assertIn(
             "192.0.2.3 is in use",
@@ -166,7 +167,7 @@ class OfflineTest(testtools.TestCase):
         doc = shop(count=2, disk=4, networks=on("192.0.2.2-192.0.2.5"))
         plan = b.plan(self.cloud, doc)
         built = snapshot.write(
-            aftermath.of(snapshot.read(self.cloud), read(doc), plan)
+            simulation.of(snapshot.read(self.cloud), read(doc), plan)
         )
 
         self.assertEqual("unchanged", b.plan(built, doc).outcome)

@@ -6,9 +6,9 @@ import time
 
 import testtools
 
-from bayplan.formats import manifest, moves, plan, snapshot
+from bayplan.formats import manifest, move_plan, plan, snapshot
 from bayplan.formats.html import graph, plans
-from bayplan.planner import aftermath, planning, repair
+from bayplan.planner import moves, planning, simulation
 from bayplan.planner.budget import Budget
 
 CAPACITY = {"VCPU": 16, "MEMORY_MB": 32_768, "DISK_GB": 500}
@@ -39,7 +39,7 @@ def planned(cloud, groups, **more):
     doc = {"name": "shop", "groups": groups, **more}
     deployment = manifest.read(doc, cloud.default_project, "shop.yaml")
     found = planning.plan(cloud, deployment, budget())
-    return plan.write(found), aftermath.of(cloud, deployment, found)
+    return plan.write(found), simulation.of(cloud, deployment, found)
 
 
 def step(number, *after, action="create", server=None):
@@ -54,8 +54,8 @@ def step(number, *after, action="create", server=None):
 
 
 def hosts_on(page):
-    scene = json.loads(re.search(r'id="scene">(.*)</script>', page)[1])
-    racks = [rack for z in scene["hosts"]["zones"] for rack in z["racks"]]
+    view = json.loads(re.search(r'id="scene">(.*)</script>', page)[1])
+    racks = [rack for z in view["hosts"]["zones"] for rack in z["racks"]]
     return {host["name"]: host for rack in racks for host in rack["hosts"]}
 
 
@@ -100,9 +100,9 @@ class Fill(testtools.TestCase):
             for flavor in ("small", "large")
         ]
         cloud = snapshot.read(cloud_doc(servers=servers))
-        drain = repair.drain(cloud, ["h0"], budget())
-        page = plans.write(moves.write(drain), cloud)
-        self.assertDrawn(cloud, repair.after(cloud, drain.moves), page)
+        drain = moves.drain(cloud, ["h0"], budget())
+        page = plans.write(move_plan.write(drain), cloud)
+        self.assertDrawn(cloud, moves.after(cloud, drain.moves), page)
         fates = [fate for _, fate, _ in hosts_on(page)["h0"]["tags"]]
         self.assertEqual(["leaves", "leaves"], fates)
 

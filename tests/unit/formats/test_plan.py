@@ -8,7 +8,6 @@ from bayplan.formats.text import layout, plans
 from bayplan.model.deployment import Deployment, Group
 from bayplan.model.ledger import Hold, Slot
 from bayplan.model.plan import (
-    Doubt,
     Fix,
     Funnel,
     Outcome,
@@ -18,6 +17,7 @@ from bayplan.model.plan import (
     ServerChange,
     Shortfall,
     Status,
+    UndecidedReason,
     Way,
 )
 from bayplan.model.step import Action, Step
@@ -187,8 +187,10 @@ class AsText(testtools.TestCase):
         )
 
     def test_doubt_is_explained(self):
-        doubt = Doubt("time-limit", "Out of time.")
-        doc = plan.write(Plan(Outcome.UNDECIDED, "shop", "p", doubt=doubt))
+        undecided = UndecidedReason("time-limit", "Out of time.")
+        doc = plan.write(
+            Plan(Outcome.UNDECIDED, "shop", "p", undecided=undecided)
+        )
         self.assertEqual("time-limit", doc["undecided"]["code"])
         self.assertEqual("shop: undecided\n\nOut of time.\n", shown(doc))
 

@@ -6,15 +6,23 @@ import testtools
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bayplan.formats import manifest, plan, saved, snapshot, step
-from bayplan.model.berths import key_of
+from bayplan.formats import manifest, plan, saved_plan, snapshot, step
 from bayplan.model.errors import InvalidInput, TooLarge
 from bayplan.model.resources import MAX_AMOUNT
 from bayplan.model.stack import Paths, covers
+from bayplan.model.stack_record import key_of
 from bayplan.planner.stacks import grouping, preview
 from tests.unit import builders as b
-from tests.unit.heat import stacks
-from tests.unit.heat.stacks import group, hot, of_type, read, ref, rule, server
+from tests.unit.formats.heat import stacks
+from tests.unit.formats.heat.stacks import (
+    group,
+    hot,
+    of_type,
+    read,
+    ref,
+    rule,
+    server,
+)
 from tests.unit.tracker import fakes
 
 HALF = "\ud800"
@@ -59,7 +67,7 @@ class DocumentsTest(testtools.TestCase):
         again = snapshot.read(snapshot.write(cloud))
 
         self.assertEqual("", again.servers["s"].name)
-        self.assertEqual("n", again.estate.networks[0].id)
+        self.assertEqual("n", again.project_resources.networks[0].id)
 
     def test_a_step_whose_reason_lists_many_groups_is_read_back(self):
         needs = {f"{n:0200}": b.group() for n in range(21)}
@@ -69,7 +77,7 @@ class DocumentsTest(testtools.TestCase):
 
         self.assertGreater(len(wait.reason), 4096)
         self.assertEqual(wait, step.load(step.dump(wait)))
-        self.assertIn(wait, saved.read(plan.write(found)).steps)
+        self.assertIn(wait, saved_plan.read(plan.write(found)).steps)
 
 
 class TemplatesTest(stacks.StackTest):
@@ -77,7 +85,7 @@ class TemplatesTest(stacks.StackTest):
         """Return the stack as a reader of the cloud's snapshot has it."""
         stack, key = read(template), key_of("default", "s")
         grouped = grouping.Grouping(
-            key, stack, stack.servers, grouping.Setting(), {}, {}
+            key, stack, stack.servers, grouping.StackSettings(), {}, {}
         )
         return manifest.read(manifest.write(grouped.deployment), "default")
 

@@ -5,7 +5,7 @@ import unittest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bayplan.model.layers import Snapshots
+from bayplan.model.layered_dict import Snapshots
 
 SIZE = 600
 KEYS = st.integers(0, 5) | st.integers(SIZE - 2, SIZE + 5)

@@ -8,8 +8,8 @@ from urllib3.exceptions import InsecureRequestWarning
 
 from bayplan.executor.task import Interrupted
 from bayplan.model.errors import InvalidInput, Unavailable
-from bayplan.openstack.acting.site import Site
 from bayplan.openstack.aggregates import NovaAggregates
+from bayplan.openstack.driver.clients import ProjectClients
 from tests.support import tls
 from tests.unit.openstack.base import SourceTest
 
@@ -18,7 +18,7 @@ class GuardTest(SourceTest):
     def setUp(self):
         super().setUp()
         self.leads = lambda: True
-        self.site = Site.of(lambda _: self.link, "alpha", self.guard)
+        self.site = ProjectClients.of(lambda _: self.link, "alpha", self.guard)
 
     def guard(self):
         if not self.leads():
@@ -52,7 +52,7 @@ class RequestIdTest(SourceTest):
     def sent(self, **ids):
         self.useFixture(fixture.ClearRequestContext())
         RequestContext(**ids)
-        site = Site.of(lambda _: self.link, "alpha")
+        site = ProjectClients.of(lambda _: self.link, "alpha")
         self.cloud.faults["/thing"] = 200, {}
         self.cloud.request_ids.clear()
         for api in (
@@ -124,7 +124,7 @@ class ForbiddenTest(SourceTest):
             403,
             {"forbidden": {"message": message}},
         )
-        nova = Site.of(lambda _: self.link, "alpha").nova
+        nova = ProjectClients.of(lambda _: self.link, "alpha").nova
         return str(
             self.assertRaises(Unavailable, nova.send, "POST", "/servers", {})
         )

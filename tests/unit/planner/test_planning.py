@@ -7,7 +7,7 @@ import testtools
 
 from bayplan.model.errors import UnsafePlan
 from bayplan.model.ledger import Hold
-from bayplan.planner import holding, planning
+from bayplan.planner import hold_slots, planning
 from bayplan.planner.budget import Budget
 from bayplan.planner.placement import search
 from tests.unit import builders as b
@@ -136,7 +136,7 @@ class HoldsTest(RoomCase):
         for name in "abcd":
             _, deployment = b.read(b.snapshot(b.hosts(1)), web(3, name=name))
             plan = planning.plan(cloud, deployment, b.endless())
-            slots = holding.slots(plan)
+            slots = hold_slots.slots(plan)
             ledger = cloud.ledger.with_hold(Hold(name, deployment, slots))
             cloud = dataclasses.replace(cloud, ledger=ledger)
             outcomes.append((plan.outcome, len(slots)))
@@ -158,7 +158,7 @@ class HoldsTest(RoomCase):
         )
         manifest = web(2, "c2", server_group="ha")
 
-        (slot,) = holding.slots(b.plan(snapshot, manifest))
+        (slot,) = hold_slots.slots(b.plan(snapshot, manifest))
 
         self.assertEqual(
             b.slot("w", "h2", "c2", server_group="sg-1"),
@@ -272,7 +272,10 @@ class TimeLimitTest(testtools.TestCase):
         self.assertEqual(outcome, last.outcome)
         self.assertEqual(
             {("time-limit", (), None)},
-            {(plan.doubt.code, plan.steps, plan.refusal) for plan in early},
+            {
+                (plan.undecided.code, plan.steps, plan.refusal)
+                for plan in early
+            },
         )
 
     def test_running_out_of_time_is_never_a_refusal(self):

@@ -15,8 +15,8 @@ from bayplan.planner.placement import (
     bounds,
     diving,
     exact,
-    folding,
     greedy,
+    host_reduction,
     patterns,
     pricing,
 )
@@ -162,18 +162,18 @@ class Exact(testtools.TestCase):
     def test_it_finds_a_planted_layout_among_the_essential_hosts(self, seed):
         request = small(seed)
         problem = compiled(*request)
-        hosts, _ = folding.essential(problem, b.endless())
+        hosts, _ = host_reduction.essential(problem, b.endless())
 
         verdict = exact.Model(problem.on(hosts), b.endless()).solve(10)
 
-        layout = folding.widened(verdict.layout, hosts)
+        layout = host_reduction.widened(verdict.layout, hosts)
         self.assertEqual([], faults(*request, layout))
 
     def test_a_thousand_like_hosts_fold_to_one_for_each_server(self):
         hosts = b.hosts(*[8] * 1000) | {"odd": b.host(3)}
         problem = compiled(b.snapshot(hosts), b.manifest(db=b.group(4, "c3")))
 
-        kept, choices = folding.essential(problem, b.endless())
+        kept, choices = host_reduction.essential(problem, b.endless())
 
         self.assertEqual((5, 5), (len(kept), choices))
 
@@ -187,7 +187,7 @@ class Exact(testtools.TestCase):
         # Without the zones, no screen tells the hosts apart.
         problem = conflict.core(problem, ["even"])
 
-        kept, _ = folding.essential(problem, b.endless())
+        kept, _ = host_reduction.essential(problem, b.endless())
 
         verdict = exact.Model(problem.on(kept), b.endless()).solve(10)
         self.assertFalse(verdict.impossible)
@@ -228,7 +228,9 @@ class Patterns(testtools.TestCase):
     def test_diving_fills_every_host_to_the_brim(self):
         request = exact_triples(seed=1, hosts=15)
         problem = compiled(*request)
-        kinds = folding.classes(problem, np.arange(problem.hosts), b.endless())
+        kinds = host_reduction.classes(
+            problem, np.arange(problem.hosts), b.endless()
+        )
 
         layout = diving.dive(problem, kinds, b.endless())
 
@@ -240,7 +242,9 @@ class Patterns(testtools.TestCase):
             a=b.group(4, "c7"), b=b.group(10, "c6"), c=b.group(6, "c4")
         )
         problem = compiled(cloud, manifest)
-        kinds = folding.classes(problem, np.arange(problem.hosts), b.endless())
+        kinds = host_reduction.classes(
+            problem, np.arange(problem.hosts), b.endless()
+        )
 
         layout = diving.dive(problem, kinds, b.endless())
 
@@ -388,7 +392,9 @@ class TimeLimit(testtools.TestCase):
         self.assert_stops(bounds.least_soft_cost, problem)
 
     def test_telling_hosts_apart(self):
-        self.assert_stops(folding.classes, self.problem("apart"), np.arange(2))
+        self.assert_stops(
+            host_reduction.classes, self.problem("apart"), np.arange(2)
+        )
 
     def test_pricing_each_side_of_a_rule(self):
         pressure = Pressure(self.problem("apart"), np.arange(50))

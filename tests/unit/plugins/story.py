@@ -8,8 +8,8 @@ from unittest import mock
 from oslo_config import cfg
 
 from bayplan import plugins
-from bayplan.plugins import link
-from tests.unit.service import test_stacks
+from bayplan.plugins import connection
+from tests.unit.service.heat import test_stacks
 
 
 class Hosts(types.ModuleType):
@@ -34,8 +34,10 @@ class PluginCase(test_stacks.StackCase):
         package.__path__ = [f"{plugins.__path__[0]}/heat"]
         stand_ins[package.__name__] = package
         self.patch(cfg, "CONF", cfg.ConfigOpts())
-        self.patch(link.Link, "_connected", lambda _: self.client)
-        self.patch(link, "_RETRY", 0.01)
+        self.patch(
+            connection.EngineConnection, "_connected", lambda _: self.client
+        )
+        self.patch(connection, "_RETRY", 0.01)
         with mock.patch.dict(sys.modules, stand_ins):
             return importlib.import_module(f"bayplan.plugins.{name}")
 

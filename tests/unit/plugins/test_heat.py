@@ -5,8 +5,8 @@ from unittest import mock
 
 from bayplan.model.errors import Busy
 from tests.unit.plugins.story import PluginCase
+from tests.unit.service.heat.test_stacks import rule, server, template
 from tests.unit.service.story import ADMIN
-from tests.unit.service.test_stacks import rule, server, template
 
 PLAIN = template(a=server())
 RULED = template(a=server(), b=server(), r=rule("anti-affinity", "a", "b"))
@@ -43,7 +43,9 @@ class HeatCase(PluginCase):
         self.missed = set()
         self.patch(self.reports, "MISSED", self.missed)
         self.census = mock.Mock(ids={}, failed=[], unhealthy=[], removed={})
-        self.patch(self.reports.stacks, "Census", lambda stack: self.census)
+        self.patch(
+            self.reports.stacks, "ResourceList", lambda stack: self.census
+        )
 
     def create(self, stack):
         """Return why the stack may not be made, if it may not."""
@@ -87,7 +89,7 @@ class CatchingUpTest(HeatCase):
             return self.reports._catch_up("id-alpha")
 
     def record(self):
-        return self.engine.books.stacks.by_id("id-alpha")
+        return self.engine.region.snapshot().stacks.by_id("id-alpha")
 
     def test_a_stack_that_was_built_unplanned_is_put_on_record(self):
         self.census.ids = {"a": self.boot("node0"), "b": self.boot("node1")}

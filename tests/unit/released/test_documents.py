@@ -5,18 +5,18 @@ import ipaddress
 import testtools
 
 from bayplan.formats import (
-    berths,
     heat,
     loading,
     manifest,
-    saved,
+    saved_plan,
     snapshot,
+    stack_record,
     step,
 )
 from bayplan.formats.heat import environments, parsing
 from bayplan.formats.text import moves as text
-from bayplan.model.berths import StackPolicy
 from bayplan.model.deployment import Disk, Member, Percent
+from bayplan.model.stack_record import StackPolicy
 from bayplan.tracker.topology import Labeller, TopologyRules
 from tests import released
 
@@ -44,15 +44,17 @@ class EverySetTest(testtools.TestCase):
 
     def test_a_rules_file_means_what_it_did(self):
         def reread(doc):
-            named = berths.read_named_rules({"rules": doc["rules"]}, "rules")
-            return berths.write_policy(StackPolicy(named))
+            named = stack_record.read_named_rules(
+                {"rules": doc["rules"]}, "rules"
+            )
+            return stack_record.write_policy(StackPolicy(named))
 
         self.assert_kept("rules", reread)
 
     def test_a_saved_plan_has_all_its_steps_and_hosts(self):
         for folder in FOLDERS:
             doc = released.load(folder / "plan.json")
-            plan = saved.read(loading.load_file(folder / "plan.json"))
+            plan = saved_plan.read(loading.load_file(folder / "plan.json"))
 
             steps = list(map(step.summary, plan.steps))
             self.assertEqual([], released.lost(doc["steps"], steps))
@@ -94,15 +96,19 @@ class FirstSetTest(testtools.TestCase):
 
     def test_the_saved_snapshot(self):
         cloud = snapshot.read(loading.load_file(self.path("snapshot.json")))
-        roster = cloud.ledger.roster(("alpha", "shop"))
-        (port,) = roster.belongings[Member("shop", "db", 0)].ports
+        member_records = cloud.ledger.member_records(("alpha", "shop"))
+        (port,) = member_records.member_resources[
+            Member("shop", "db", 0)
+        ].ports
 
         self.assertEqual(17, cloud.fleet["h4"].inventories["VCPU"].capacity)
         self.assertEqual([5, 3, 3, 0, 2, 1], cloud.used["VCPU"].tolist())
         self.assertEqual({"h2": 1}, cloud.ledger.held["VCPU"])
         self.assertEqual({"instances": 30, "VCPU": 100}, cloud.quotas["alpha"])
         self.assertEqual((ipaddress.ip_address("192.0.2.10"),), port.addresses)
-        self.assertEqual("v-1", roster.detached["shop", "old", 1].root_volume)
+        self.assertEqual(
+            "v-1", member_records.detached["shop", "old", 1].root_volume
+        )
 
     def test_the_plan_of_moves_and_the_audit_can_be_shown(self):
         moves = text.any_plan(released.load(self.path("moves.json")))

@@ -13,7 +13,7 @@ from futurist import _thread
 from bayplan.formats import snapshot
 from bayplan.model.deployment import MEMBER_KEY
 from bayplan.service.embedded import Embedded
-from bayplan.service.events import DATA
+from bayplan.service.notifications.events import DATA
 
 FLAVOR = {"vcpus": 4, "ram_mb": 4096, "disk_gb": 10}
 ADMIN = {"roles": ["admin"], "project_id": "ops"}
@@ -145,13 +145,13 @@ class EngineTest(testtools.TestCase):
     def boot(self, host, member=None, **more):
         payload = instance(host, member, **more)
         self.embedded.notify("instance.create.end", payload)
-        self.engine.keeper.settle()
+        self.engine.reconciler.settle()
         return payload["nova_object.data"]["uuid"]
 
     def delete(self, host, member, key):
         payload = instance(host, member, key=key, state="deleted")
         self.embedded.notify("instance.delete.end", payload)
-        self.engine.keeper.settle()
+        self.engine.reconciler.settle()
 
     def wait(self, seconds):
         self.time += datetime.timedelta(seconds=seconds)

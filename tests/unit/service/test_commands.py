@@ -5,10 +5,11 @@ import pathlib
 import fixtures
 import testtools
 
-from bayplan.cli import engine, manage
+from bayplan.cmd import engine, manage
+from bayplan.conf import opts
 from bayplan.model.policy import Fill, PlacementPolicy
 from bayplan.openstack import connection
-from bayplan.service import connecting, options
+from bayplan.service import connecting
 from tests.support import paths
 from tests.unit.service import story
 
@@ -88,7 +89,7 @@ class CommandTest(testtools.TestCase):
     def test_the_options_give_the_placement_policy(self):
         def policy(text):
             conf = connecting.load_conf([self.config(text)])
-            return options.placement_policy(conf)
+            return opts.placement_policy(conf)
 
         self.assertEqual(PlacementPolicy(), policy(""))
         self.assertEqual(

@@ -15,8 +15,8 @@ from oslo_utils import fixture as utils_fixture
 from bayplan.formats import manifest as manifest_format
 from bayplan.model.deployment import OnFailure
 from bayplan.model.errors import NotFound, Unavailable
-from bayplan.model.intent import PLAIN
-from bayplan.model.run import Entry, Run, RunStatus, Stopping
+from bayplan.model.plan_options import DEFAULT_OPTIONS
+from bayplan.model.run import JournalEntry, Run, RunStatus, Stopping
 from bayplan.model.step import Action, Step
 from bayplan.store import database, documents, purging, tables
 from bayplan.store.records import (
@@ -24,7 +24,7 @@ from bayplan.store.records import (
     DeploymentRecord,
     Event,
     HoldState,
-    Receipt,
+    IdempotencyRecord,
 )
 from bayplan.store.region import RegionStore
 from tests.unit.store.test_store import decision
@@ -39,7 +39,7 @@ SHOP = manifest_format.read(
 
 def a_run(number, status):
     return Run(
-        *(f"{number}", number, "req-1", None, SHOP, None, PLAIN),
+        *(f"{number}", number, "req-1", None, SHOP, None, DEFAULT_OPTIONS),
         *(OnFailure.PAUSE, RunStatus(status), START, START),
     )
 
@@ -78,7 +78,7 @@ class PurgingTest(testtools.TestCase):
     def release(self, hold, key=None):
         ended = dataclasses.replace(hold, state=HoldState.RELEASED)
         change = Change(self.store.load().sequence, changed_holds=[ended])
-        change.receipt = key and Receipt("p", key, "f", hold.hold.id)
+        change.receipt = key and IdempotencyRecord("p", key, "f", hold.hold.id)
         self.store.commit(change)
 
     def carry_out(self, *statuses, steps=2, on_record=True):
@@ -86,7 +86,7 @@ class PurgingTest(testtools.TestCase):
             change = decision(number, f"k{number}")
             change.new_holds, change.runs = [], {"": a_run(number, status)}
             change.entries[f"{number}"] = {
-                n: Entry(Step(n, Action.WAIT, None, None, (), ""))
+                n: JournalEntry(Step(n, Action.WAIT, None, None, (), ""))
                 for n in range(1, steps + 1)
             }
             record = DeploymentRecord(SHOP, {}) if on_record else None
@@ -124,7 +124,9 @@ class PurgingTest(testtools.TestCase):
         self.take()
         self.release(hold := self.reserve(1))
         self.clock.advance_time_delta(2 * DAY)
-        self.store.commit(Change(1, receipt=Receipt("p", "x", "f", "hold-1")))
+        self.store.commit(
+            Change(1, receipt=IdempotencyRecord("p", "x", "f", "hold-1"))
+        )
 
         self.purge()
 

@@ -7,8 +7,8 @@ import stat
 import fixtures
 import testtools
 
+from bayplan.conf import opts
 from bayplan.model.errors import Unavailable
-from bayplan.service import options
 from bayplan.store import database
 
 
@@ -19,7 +19,7 @@ class SqliteFileTest(testtools.TestCase):
         self.addCleanup(os.umask, os.umask(0o022))
 
     def mode_after_sync(self, file):
-        conf = options.new_conf()
+        conf = opts.new_conf()
         database.register_options(conf)
         conf(
             [], default_config_files=[], default_config_dirs=[], use_env=False

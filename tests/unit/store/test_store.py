@@ -24,7 +24,7 @@ from bayplan.store.records import (
     Event,
     HoldRecord,
     HoldState,
-    Receipt,
+    IdempotencyRecord,
 )
 from bayplan.store.region import RegionStore
 
@@ -50,7 +50,7 @@ def decision(number, key="k", name="shop", project="p", padding=""):
         deployments={
             deployment.key: DeploymentRecord(deployment, {"a": True})
         },
-        receipt=Receipt(project, key, "f" * 64, plan["id"]),
+        receipt=IdempotencyRecord(project, key, "f" * 64, plan["id"]),
         events=[Event(number, project, {"sequence": number})],
     )
 
@@ -128,7 +128,14 @@ class StoreTest(testtools.TestCase):
         store.commit(Change(2, changed_holds=[ended], deployments=forgotten))
         store = self.take()
         kept = list(first.deployments.values())
-        self.assertEqual((2, first.new_holds, kept, [], [], {}), store.load())
+        self.assertEqual(
+            Change(
+                2,
+                new_holds=first.new_holds,
+                deployments={each.deployment.key: each for each in kept},
+            ),
+            store.load(),
+        )
         self.assertEqual(ended, store.hold("hold-2"))
         self.assertEqual(first.receipt, store.receipt("p", "k"))
 
@@ -138,7 +145,7 @@ class StoreTest(testtools.TestCase):
         change = decision(1, padding="private")
         error = self.assertRaises(Unavailable, store.commit, change)
         self.assertNotIn("INSERT", str(error))
-        self.assertEqual((0, [], [], [], [], {}), store.load())
+        self.assertEqual(Change(0), store.load())
         self.assertIsNone(store.plan("1"))
         self.assertIsNone(store.receipt("p", "k"))
 
@@ -149,14 +156,12 @@ class StoreTest(testtools.TestCase):
         self.assertRaises(Unavailable, old.mark_sent, 7)
         self.assertRaises(Unavailable, old.check_epoch)
         new.check_epoch()
-        self.assertEqual(
-            ((0, [], [], [], [], {}), 0), (new.load(), new.last_sent())
-        )
+        self.assertEqual((Change(0), 0), (new.load(), new.last_sent()))
 
     def test_regions_share_nothing(self):
         upper, lower = self.take("One"), self.take("one")
         upper.commit(decision(1))
-        self.assertEqual((0, [], [], [], [], {}), lower.load())
+        self.assertEqual(Change(0), lower.load())
         self.assertEqual(([], False), lower.events(0, None, 9, 999))
         self.assertEqual([], lower.plan_summaries(None, None, None, 9))
         self.assertIsNone(lower.hold("hold-1"))

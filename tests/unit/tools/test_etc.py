@@ -4,7 +4,8 @@ import re
 
 import testtools
 
-from bayplan.service import options, policy
+from bayplan.conf import opts
+from bayplan.service.rpc import policy
 from tests.support import paths
 
 ETC = paths.ROOT / "etc/bayplan"
@@ -18,7 +19,7 @@ class SamplesTest(testtools.TestCase):
         sections = dict(re.findall(r"(?ms)^\[(\S+)\]$(.*?)(?=^\[|\Z)", text))
         missing = [
             f"[{group}] {option.dest}"
-            for group, its_options in options.list_opts()
+            for group, its_options in opts.list_opts()
             for option in its_options
             if f"\n#{option.dest} =" not in sections.get(group, "")
         ]

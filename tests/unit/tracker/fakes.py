@@ -10,7 +10,7 @@ from bayplan.model.flavor import Flavor
 from bayplan.model.fleet import Host
 from bayplan.model.resources import Inventory, added
 from bayplan.model.server import Server
-from bayplan.tracker.source import CellDown, Node, Service, Sighting
+from bayplan.tracker.source import CellDown, Node, Observation, Service
 from bayplan.tracker.topology import TopologyRules
 from bayplan.tracker.tracker import Tracker
 
@@ -63,7 +63,7 @@ class FakeSource:
 
     def boot(self, key, host, flavor=SMALL, updated=0.0, **more):
         server = Server(key, key, flavor, host, project="alpha", **more)
-        self.server_records[key] = Sighting(server, host, None, updated)
+        self.server_records[key] = Observation(server, host, None, updated)
         self.placement[host][key] = server.demand.resources
         self.generations[host] += 1
 

@@ -10,7 +10,7 @@ from bayplan.model.flavor import Flavor
 from bayplan.model.fleet import Aggregate, HostState
 from bayplan.model.resources import Inventory
 from bayplan.model.server import Server
-from bayplan.tracker.source import Sighting
+from bayplan.tracker.source import Observation
 from bayplan.tracker.topology import TopologyRules
 from bayplan.tracker.tracker import Tracker
 from tests.support import paths
@@ -80,7 +80,7 @@ class Replay:
                 row["flavor"], has["VCPU"], has["MEMORY_MB"], has["DISK_GB"]
             )
             server = Server(key, row["name"], flavor, row["host"])
-            self.cloud.server_records[key] = Sighting(server, row["host"])
+            self.cloud.server_records[key] = Observation(server, row["host"])
 
 
 def places(cloud):

@@ -8,7 +8,7 @@ from typing import Any
 from bayplan.formats import fields
 from bayplan.formats.heat import functions, pending
 from bayplan.formats.heat.faults import Fault, TooLarge
-from bayplan.formats.heat.job import Job
+from bayplan.formats.heat.job import ReadContext
 from bayplan.formats.heat.lazy import Lazy, Mark, Written
 from bayplan.formats.heat.template import WALLABY, Template
 from bayplan.model.errors import suggestion
@@ -65,7 +65,7 @@ def _no_such(what: str, written: object, among: Iterable[str]) -> Fault:
 class Evaluator(abc.ABC):
     """Works out the snippets of one template, for one stack made of it."""
 
-    def __init__(self, job: Job, template: Template) -> None:
+    def __init__(self, job: ReadContext, template: Template) -> None:
         self.job, self.template = job, template
         self._dialect = template.dialect
         self._conditions: dict[str, Lazy] = {}

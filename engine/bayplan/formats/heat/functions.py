@@ -227,13 +227,13 @@ def _make_url(args: Any, _: Meter) -> str:
     )
     login = f"{user}:{password}" if password else user
     host = parse.quote(args.get("host", "").strip("[]"), safe=":")
-    site = f"[{host}]" if ":" in host else host
+    location = f"[{host}]" if ":" in host else host
     if port := args.get("port"):
-        site += f":{port}"
+        location += f":{port}"
     url: str = parse.urlunsplit(
         (
             args.get("scheme", ""),
-            f"{login}@{site}" if login else site,
+            f"{login}@{location}" if login else location,
             parse.quote(args.get("path", "")),
             parse.urlencode(args.get("query", {}), safe="/"),
             parse.quote(args.get("fragment", "")),

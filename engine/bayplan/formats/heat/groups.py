@@ -69,7 +69,9 @@ class Group(Parent, abc.ABC):
             return {name: self._build(name) for name in self._names()}
 
     def _build(self, name: str) -> Resource:
-        return self.site.build(self.site_below, name, self._member(name))
+        return self.location.build(
+            self.location_below, name, self._member(name)
+        )
 
     def _defined(self, sort: str | None, properties: Lazy) -> Definition:
         if sort is None:
@@ -231,8 +233,8 @@ class ScalingGroup(Group):
     def _attribute(self, path: list[Any]) -> object:
         if path in (["refs"], ["refs_map"]):
             # To a rule, this means the members to come as well.
-            recipe = [self.family, path]
-            return self.job.stand_ins.unknown(recipe, self.path, self.path)
+            factory = [self.family, path]
+            return self.job.stand_ins.unknown(factory, self.path, self.path)
         raise pending.NotYet
 
 
@@ -272,7 +274,7 @@ class AwsScalingGroup(ScalingGroup):
     def _configuration(self) -> Resource:
         named = self.properties["LaunchConfigurationName"]
         path = self.job.stand_ins.target(named.value())
-        if (found := self.site.everything.get(path or "")) is None:
+        if (found := self.location.everything.get(path or "")) is None:
             raise Fault("must refer to a launch configuration", named.place)
         if found.type != resource.LAUNCH_CONFIGURATION:
             raise pending.NotYet

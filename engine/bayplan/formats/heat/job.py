@@ -13,7 +13,7 @@ from bayplan.formats.heat.template import Template
 
 def _names(value: object) -> dict[str, Any]:
     if not all(isinstance(key, str) for key in fields.mapping(value)):
-        raise fields.Misread("a key must be text")
+        raise fields.FieldError("a key must be text")
     return fields.mapping(value)
 
 
@@ -47,7 +47,7 @@ def _parsed(document: str | Doc, name: str) -> Doc:
     return document
 
 
-class Job:
+class ReadContext:
     def __init__(self, bundle: object, existing: Collection[str]) -> None:
         limits.Meter().weigh(bundle)
         with fields.reading("stack"):

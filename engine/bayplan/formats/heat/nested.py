@@ -53,7 +53,7 @@ class Nested(Parent, abc.ABC):
 
     @once
     def scope(self) -> Scope:
-        return Scope(self.site_below, self._template(), self._argument)
+        return Scope(self.location_below, self._template(), self._argument)
 
     @property
     def children(self) -> Mapping[str, Resource]:

@@ -73,12 +73,12 @@ class StandIns:
 
     def unknown(
         self,
-        recipe: object,
+        factory: object,
         source: str | None = None,
         target: str | None = None,
     ) -> str:
         """Stand for a value made from `recipe`, at the resource `source`."""
-        return self._make(_VALUE, recipe, source, target)
+        return self._make(_VALUE, factory, source, target)
 
     def target(self, value: object) -> str | None:
         meaning = self._meanings.get(value) if isinstance(value, str) else None
@@ -100,12 +100,16 @@ class StandIns:
         return digest[:16].hex(), frozenset(references)
 
     def _make(
-        self, sort: str, recipe: object, source: str | None, target: str | None
+        self,
+        sort: str,
+        factory: object,
+        source: str | None,
+        target: str | None,
     ) -> str:
-        digest, references = self.trace(recipe)
+        digest, references = self.trace(factory)
         if source is not None:
             references |= {source}
-        key = _sha256(as_json([recipe, source, target]))[:_LENGTH]
+        key = _sha256(as_json([factory, source, target]))[:_LENGTH]
         stand_in = sort + "".join(chr(_PRIVATE_USE + byte) for byte in key)
         self._meanings[stand_in] = _Meaning(digest, references, target)
         return stand_in

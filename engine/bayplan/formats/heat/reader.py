@@ -5,10 +5,10 @@ from collections.abc import Collection, Mapping
 from bayplan.formats import fields
 from bayplan.formats.heat import groups, nested, pending, rules, servers
 from bayplan.formats.heat.faults import Fault, TooLarge, at
-from bayplan.formats.heat.job import Job
+from bayplan.formats.heat.job import ReadContext
 from bayplan.formats.heat.parameters import Declaration
 from bayplan.formats.heat.registry import Registry, is_template
-from bayplan.formats.heat.resource import Definition, Resource, Site
+from bayplan.formats.heat.resource import Definition, Location, Resource
 from bayplan.formats.heat.scope import Scope
 from bayplan.model.errors import suggestion
 from bayplan.model.rule import Rule
@@ -45,7 +45,7 @@ _SERVICES = (
     "Keystone Magnum Manila Metering Mistral Monasca Neutron Nova Octavia "
     "Quantum Sahara Senlin Swift Trove Vitrage Zaqar Zun"
 )
-_STOCK_TYPES = ("AWS::", *(f"OS::{name}::" for name in _SERVICES.split()))
+_CURRENT_TYPES = ("AWS::", *(f"OS::{name}::" for name in _SERVICES.split()))
 
 
 def read(bundle: object, existing: Collection[str] = ()) -> Stack:
@@ -55,7 +55,7 @@ def read(bundle: object, existing: Collection[str] = ()) -> Stack:
     the ones that a shrinking scaling group loses.
     """
     try:
-        job = Job(bundle, existing)
+        job = ReadContext(bundle, existing)
         return _Survey(job, _root(job).resources).stack()
     except RecursionError:
         raise TooLarge(
@@ -63,14 +63,14 @@ def read(bundle: object, existing: Collection[str] = ()) -> Stack:
         ) from None
 
 
-def _build(site: Site, name: str, definition: Definition) -> Resource:
-    sort, _ = site.registry.follow(definition.type, name)
+def _build(location: Location, name: str, definition: Definition) -> Resource:
+    sort, _ = location.registry.follow(definition.type, name)
     if is_template(sort):
-        return nested.Provider(site, name, definition)
-    return _CLASSES.get(sort, Resource)(site, name, definition)
+        return nested.Provider(location, name, definition)
+    return _CLASSES.get(sort, Resource)(location, name, definition)
 
 
-def _root(job: Job) -> Scope:
+def _root(job: ReadContext) -> Scope:
     declared = job.root.section("parameters")
     for name in job.arguments.keys() - declared:
         raise Fault(
@@ -94,12 +94,12 @@ def _root(job: Job) -> Scope:
         others = f", as do {', '.join(missing[1:20])}" if missing[1:] else ""
         place = job.root.place_in("parameters", missing[0])
         raise Fault(f"needs a value{others}", place)
-    site = Site(job, _build, {}, Registry.of(job.registry, job.meter))
-    return Scope(site, job.root, lambda name, _: passed.get(name))
+    location = Location(job, _build, {}, Registry.of(job.registry, job.meter))
+    return Scope(location, job.root, lambda name, _: passed.get(name))
 
 
 class _Survey:
-    def __init__(self, job: Job, top: Mapping[str, Resource]) -> None:
+    def __init__(self, job: ReadContext, top: Mapping[str, Resource]) -> None:
         self._job, self._top = job, top
         self._servers: list[StackServer] = []
         self._patterns: list[StackServer] = []
@@ -138,7 +138,7 @@ class _Survey:
         if of.type in _HAVE_SERVERS_ELSEWHERE:
             self._job.cannot_know(of.family, f"the servers of an {of.type}")
         elif not is_parent and of.type not in _PLACED_TYPES:
-            if not of.type.startswith(_STOCK_TYPES):
+            if not of.type.startswith(_CURRENT_TYPES):
                 self._job.warn(
                     f"{of.family}: its type is neither Heat's own nor in the "
                     "resource_registry, and is taken to have no servers"

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 from bayplan.formats import fields
 from bayplan.formats.heat import evaluation, parameters, pending
 from bayplan.formats.heat.faults import Fault, TooLarge, at
-from bayplan.formats.heat.job import Job
+from bayplan.formats.heat.job import ReadContext
 from bayplan.formats.heat.lazy import Lazy, once
 from bayplan.formats.heat.limits import MAX_NESTED_STACKS
 from bayplan.formats.heat.registry import Registry, is_template
@@ -51,12 +51,12 @@ _REPLACED_BY = {
 
 
 @dataclass(frozen=True)
-class Site:
+class Location:
     """Where in the tree of stacks a resource lies."""
 
-    job: Job
+    job: ReadContext
     # Makes a resource of the right class, from a name and a definition.
-    build: Callable[["Site", str, "Definition"], "Resource"]
+    build: Callable[["Location", str, "Definition"], "Resource"]
     # All the resources that have been made so far, by path.
     everything: dict[str, "Resource"]
     registry: Registry
@@ -85,19 +85,23 @@ class Resource:
     # The properties whose change replaces it and its children, with defaults.
     _FIXED: ClassVar[Mapping[str, object]] = {}
 
-    def __init__(self, site: Site, name: str, definition: Definition) -> None:
-        self.site, self.name, self.definition = site, name, definition
-        self.job, self.properties = site.job, definition.properties
+    def __init__(
+        self, location: Location, name: str, definition: Definition
+    ) -> None:
+        self.location, self.name, self.definition = location, name, definition
+        self.job, self.properties = location.job, definition.properties
         self.place = definition.whole.place
-        self.type, self._entry = site.registry.follow(definition.type, name)
+        self.type, self._entry = location.registry.follow(
+            definition.type, name
+        )
         self.path: str = name
         self.family: str = name
-        if parent := site.parent:
+        if parent := location.parent:
             self.path = f"{parent.path}/{name}"
             self.family = f"{parent.family}/{ANY if parent.scales else name}"
         self._id = Lazy(self._make_id, self.place)
         self._mould = Lazy(self._make_mould, self.place)
-        site.everything[self.path] = self
+        location.everything[self.path] = self
 
     @property
     def children(self) -> Mapping[str, "Resource"]:
@@ -105,23 +109,23 @@ class Resource:
         return {}
 
     @once
-    def site_below(self) -> Site:
-        site = self.site
-        if site.depth == MAX_NESTED_STACKS:
+    def location_below(self) -> Location:
+        location = self.location
+        if location.depth == MAX_NESTED_STACKS:
             raise TooLarge(
                 "stacks are nested deeper than the limit of "
                 f"{MAX_NESTED_STACKS}",
                 self.place,
             )
-        registry = site.registry.below(self.name, self._entry)
+        registry = location.registry.below(self.name, self._entry)
         return replace(
-            site, registry=registry, parent=self, depth=site.depth + 1
+            location, registry=registry, parent=self, depth=location.depth + 1
         )
 
     @once
     def lineage(self) -> tuple[str, ...]:
         """As StackServer has it."""
-        if (parent := self.site.parent) is None:
+        if (parent := self.location.parent) is None:
             return ()
         return *parent.lineage, parent._mould.value()
 
@@ -132,8 +136,8 @@ class Resource:
         try:
             return self._attribute(path)
         except pending.NotYet:
-            recipe = [self.reference(), path]
-            return self.job.stand_ins.unknown(recipe, self.path)
+            factory = [self.reference(), path]
+            return self.job.stand_ins.unknown(factory, self.path)
 
     def _make_id(self) -> object:
         if self.type == "OS::Nova::KeyPair":
@@ -221,7 +225,7 @@ def known_name(of: Lazy) -> str | None:
     if (name := known_text(of)) is not None:
         try:
             fields.name(name)
-        except fields.Misread:
+        except fields.FieldError:
             wanted = f"one line of at most {fields.MAX_NAME} characters"
             raise Fault(f"expected a name: {wanted}", of.place) from None
     return name

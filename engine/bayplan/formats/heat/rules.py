@@ -60,7 +60,7 @@ def _settings(of: Resource) -> dict[str, Any]:
             raise pending.NotYet
         try:
             found[key] = SETTINGS[key](value)
-        except fields.Misread:
+        except fields.FieldError:
             raise Fault(f"expected {_WANTED[key]}", written.place) from None
     if "type" not in found:
         raise Fault("is required", of.properties["type"].place)
@@ -79,15 +79,15 @@ def _paths(
         paths = [path for each in member for path in _paths(of, each, top)]
         yield from _as_group(of, paths)
     elif path := of.job.stand_ins.target(member):
-        _check_sort(of.site.everything[path])
+        _check_sort(of.location.everything[path])
         yield path
     elif not pending.is_settled(member):
         raise pending.NotYet
     elif isinstance(member, str):
         # A rule may itself be a group's member, written a level higher.
-        home = of.site.parent
+        home = of.location.parent
         while isinstance(home, groups.Group):
-            home = home.site.parent
+            home = home.location.parent
         _check_path(home.children if home else top, member.split("/"))
         yield f"{home.path}/{member}" if home else member
     else:
@@ -96,8 +96,8 @@ def _paths(
 
 def _as_group(of: Resource, paths: list[str]) -> list[str]:
     """Take a group's refs as one member, which matters to `apart`."""
-    first = of.site.everything.get(paths[0]) if paths else None
-    group = first.site.parent if first else None
+    first = of.location.everything.get(paths[0]) if paths else None
+    group = first.location.parent if first else None
     if isinstance(group, groups.Group) and paths == [
         member.path for member in group.children.values()
     ]:

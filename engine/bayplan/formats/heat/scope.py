@@ -9,7 +9,7 @@ from bayplan.formats.heat.evaluation import Evaluator
 from bayplan.formats.heat.faults import Fault, at
 from bayplan.formats.heat.lazy import Lazy, Mark, given, once
 from bayplan.formats.heat.parameters import Declaration
-from bayplan.formats.heat.resource import Definition, Resource, Site
+from bayplan.formats.heat.resource import Definition, Location, Resource
 from bayplan.formats.heat.template import Template
 from bayplan.model.errors import suggestion
 
@@ -44,10 +44,10 @@ Arguments = Callable[[str, Declaration], object]
 
 class Scope(Evaluator):
     def __init__(
-        self, site: Site, template: Template, arguments: Arguments
+        self, location: Location, template: Template, arguments: Arguments
     ) -> None:
-        super().__init__(site.job, template)
-        self.site, self._arguments = site, arguments
+        super().__init__(location.job, template)
+        self.location, self._arguments = location, arguments
         self._parameters: dict[str, Lazy] = {}
         self._outputs: dict[str, Lazy] = {}
 
@@ -74,7 +74,7 @@ class Scope(Evaluator):
             return self.job.stand_ins.unknown([declared.type, value])
 
     def _pseudo(self, name: str) -> str:
-        parent = self.site.parent
+        parent = self.location.parent
         if name in _STACK_NAMES and parent is None and self.job.name:
             return self.job.name
         if name == "AWS::Region":
@@ -92,7 +92,9 @@ class Scope(Evaluator):
             with at(self.template.place_in("resources", name)):
                 if definition := self._define(name):
                     self.job.meter.add_resources(1)
-                    found[name] = self.site.build(self.site, name, definition)
+                    found[name] = self.location.build(
+                        self.location, name, definition
+                    )
         return found
 
     def _define(self, name: str) -> Definition | None:
@@ -134,7 +136,7 @@ class Scope(Evaluator):
         return found.attribute(path) if found else Mark.OMITTED
 
     def facade(self, key: str) -> object:
-        if (parent := self.site.parent) is None:
+        if (parent := self.location.parent) is None:
             raise Fault("resource_facade is for nested templates only")
         if (word := _FACADE.get(key, key)) not in _FACADE.values():
             raise ValueError

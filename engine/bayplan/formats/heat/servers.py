@@ -108,7 +108,7 @@ def _group(of: Resource) -> str | None:
             of.job.warn(f"{of.family}: the hint {hint} is not planned for")
     value: Any = resource.text(hints["group"])
     while path := of.job.stand_ins.target(value):
-        named = of.site.everything[path]
+        named = of.location.everything[path]
         if named.type == SERVER_GROUP:
             return _name_of_group(named)
         if named.type == resource.NOTHING:
@@ -160,7 +160,7 @@ def _policies(of: Resource) -> dict[str, str]:
             raise Fault(problem, of.properties[key].place)
         elif policy != choices[0]:
             found[key] = policy
-    group = of.site.parent
+    group = of.location.parent
     if isinstance(group, groups.ScalingGroup) and not group.updates_members:
         found["member_update_policy"] = "IGNORE"
     return found

@@ -17,7 +17,7 @@ def write(doc: Doc, cloud: Cloud) -> str:
     """Draw an audit over the cloud that it is of."""
     broken = len(doc["violations"])
     return page.write(
-        page.Scene(
+        page.ViewModel(
             "Audit",
             counted(broken, "broken rule") if broken else "no broken rule",
             "bad" if broken else "good",
@@ -55,9 +55,9 @@ def _notes(doc: Doc) -> list[Note]:
             f"If one {level} failed, its servers could be rehomed in {yes:,} "
             f"of {counted(no + undecided + yes, 'case')}"
         )
-        doubt = f", with {undecided:,} undecided." if undecided else "."
+        remark = f", with {undecided:,} undecided." if undecided else "."
         tone = "bad" if no else "warn" if undecided else "good"
-        notes.append(Note(tone, "Headroom", text + doubt))
+        notes.append(Note(tone, "Headroom", text + remark))
     if unlabelled := len(doc["unlabelled"]):
         text = f"Missing on {counted(unlabelled, 'host')}."
         notes.append(Note("warn", "Labels", text))

@@ -15,7 +15,7 @@ def write(cloud: Cloud) -> str:
     states = Counter(host.state for host in cloud.fleet.hosts)
     trouble = [f"{n:,} {s}" for s, n in states.items() if s != HostState.UP]
     return page.write(
-        page.Scene(
+        page.ViewModel(
             "Cloud",
             ", ".join(trouble),
             "warn",

@@ -12,7 +12,7 @@ from bayplan.model.step import Action
 _MOVES = Action.MIGRATE, Action.EVACUATE, Action.RESIZE, Action.REVERT
 
 
-class Journey(NamedTuple):
+class ServerEffect(NamedTuple):
     """One server, from before the plan to after it."""
 
     id: str
@@ -25,7 +25,7 @@ class Journey(NamedTuple):
     host: str | None
 
 
-def journeys(doc: Doc) -> list[Journey]:
+def journeys(doc: Doc) -> list[ServerEffect]:
     """Return every server that the plan names, those that change first."""
     moved = _moved(doc)
     arrivals = {(each.id, each.host) for each in moved}
@@ -54,7 +54,7 @@ def journeys(doc: Doc) -> list[Journey]:
         key = step.get("uuid") or change.get("uuid")
         way = change.get("way") or step.get("action")
         flavor, host = end.get("flavor"), end.get("host")
-        found.append(Journey(name, key, way, flavor, origin, host))
+        found.append(ServerEffect(name, key, way, flavor, origin, host))
     return moved + sorted(found, key=lambda each: not each.way)
 
 
@@ -63,15 +63,17 @@ def _is_move(step: Doc) -> bool:
     return bool(step.get("takes"))
 
 
-def _moved(doc: Doc) -> list[Journey]:
+def _moved(doc: Doc) -> list[ServerEffect]:
     flavors = {(s["id"], s.get("host")): s["flavor"] for s in doc["servers"]}
     # By UUID: servers may share a name, and one may move twice.
-    found: dict[str, Journey] = {}
+    found: dict[str, ServerEffect] = {}
     for step in filter(_is_move, doc["steps"]):
         name, key, host = step["server"], step["uuid"], step["host"]
         origin = found[key].origin if key in found else step["source"]
         flavor = flavors.get((name, host))
-        found[key] = Journey(name, key, step["action"], flavor, origin, host)
+        found[key] = ServerEffect(
+            name, key, step["action"], flavor, origin, host
+        )
     return list(found.values())
 
 
@@ -92,7 +94,7 @@ def marks(doc: Doc, cloud: Cloud | None, on_volumes: Collection[str]) -> Marks:
     return found
 
 
-def _tags(journey: Journey) -> Iterator[tuple[str, Tag]]:
+def _tags(journey: ServerEffect) -> Iterator[tuple[str, Tag]]:
     name, _, way, _, origin, host = journey
     if host and host == origin:
         yield host, Tag(name, "changes" if way else "stays", way or "keep")
@@ -106,7 +108,7 @@ def _tags(journey: Journey) -> Iterator[tuple[str, Tag]]:
 
 
 def _room(
-    journey: Journey, cloud: Cloud, on_volumes: Collection[str]
+    journey: ServerEffect, cloud: Cloud, on_volumes: Collection[str]
 ) -> Iterator[tuple[str, Amounts, int]]:
     name, key, way, flavor_name, origin, host = journey
     anew = way in ("create", "replace", "resize")

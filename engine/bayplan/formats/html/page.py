@@ -19,7 +19,7 @@ class Note(NamedTuple):
     text: str
 
 
-class Scene(NamedTuple):
+class ViewModel(NamedTuple):
     title: str
     verdict: str
     tone: str
@@ -42,18 +42,18 @@ def table(title: str, rows: list[list[object]], *headings: str) -> Doc:
     }
 
 
-def write(scene: Scene) -> str:
+def write(view: ViewModel) -> str:
     """Return a page in ASCII, which any terminal's encoding can carry."""
     style = _asset("page.css")
     script = "\n".join(_asset(f"{name}.js") for name in _SCRIPTS)
-    data = json.dumps(_printable(scene._asdict()), separators=(",", ":"))
+    data = json.dumps(_printable(view._asdict()), separators=(",", ":"))
     return _asset("page.html").format(
         style=style,
         style_hash=_hash(style),
         script=script,
         script_hash=_hash(script),
         # Only a < can end the element that this is in.
-        scene=data.replace("<", "\\u003c"),
+        view=data.replace("<", "\\u003c"),
     )
 
 

@@ -30,7 +30,7 @@ def write(
         proof = ", the fewest possible" if doc["fewest"] else ""
         summary.append(f"{counted(moves, 'move')}{proof}.")
     return page.write(
-        page.Scene(
+        page.ViewModel(
             doc["deployment"] or doc["purpose"].capitalize(),
             doc["outcome"],
             _TONES.get(doc["outcome"], "warn"),
@@ -55,8 +55,8 @@ def _notes(doc: Doc) -> Iterator[Note]:
     if (refusal := doc["refusal"]) and not stuck:
         yield Note("bad", "Refused", refusal["message"])
         if conflict := ", ".join(refusal["conflict"]):
-            doubt = "" if refusal["minimal"] else " (not shown to be minimal)"
-            yield Note("bad", "Conflict", conflict + doubt)
+            remark = "" if refusal["minimal"] else " (not shown to be minimal)"
+            yield Note("bad", "Conflict", conflict + remark)
         for fix in refusal["fixes"]:
             yield Note("good", "Fix", fix["message"])
     if undecided := doc.get("undecided"):

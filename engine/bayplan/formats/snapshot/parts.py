@@ -6,7 +6,7 @@ import re
 from typing import Any, TypeVar, cast
 
 from bayplan.formats import fields
-from bayplan.formats.fields import Misread
+from bayplan.formats.fields import FieldError
 from bayplan.model.fleet import HOST, HostState
 from bayplan.model.policy import Fill, PlacementPolicy
 from bayplan.model.resources import (
@@ -61,9 +61,9 @@ def _spelled_right(name: str) -> str:
     near = difflib.get_close_matches(name.upper(), _MISTAKEN, 1, cutoff=0.8)
     if near:
         meant = _MISTAKEN[near[0]]
-        raise Misread(f"not a resource class; did you mean {meant!r}?")
+        raise FieldError(f"not a resource class; did you mean {meant!r}?")
     if not _CLASS.fullmatch(name):
-        raise Misread("not a resource class, such as VCPU or CUSTOM_FPGA")
+        raise FieldError("not a resource class, such as VCPU or CUSTOM_FPGA")
     return name
 
 
@@ -78,15 +78,15 @@ def _inventory(value: object) -> Inventory:
         return _shared(Inventory(_amount(value)))
     found = Inventory(**fields.record(value, _INVENTORY, "total"))
     if found.reserved > found.total:
-        raise Misread("is more than the total", "reserved")
+        raise FieldError("is more than the total", "reserved")
     if found.capacity > MAX_CAPACITY:
-        raise Misread(f"overcommits past the limit of {MAX_CAPACITY:,}")
+        raise FieldError(f"overcommits past the limit of {MAX_CAPACITY:,}")
     return _shared(found)
 
 
 def _level(value: object) -> str:
     if (level := fields.level(value)) == HOST:
-        raise Misread("every host is its own domain at this level")
+        raise FieldError("every host is its own domain at this level")
     return level
 
 
@@ -106,7 +106,7 @@ def host(doc: object) -> dict[str, Any]:
     found = fields.record(doc, _HOST, "capacity")
     found["inventories"] = found.pop("capacity")
     if found.get("silent") and found.get("state") is not HostState.DOWN:
-        raise Misread("is only for a host whose state is down", "silent")
+        raise FieldError("is only for a host whose state is down", "silent")
     return found
 
 

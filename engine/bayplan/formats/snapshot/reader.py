@@ -4,12 +4,18 @@ import dataclasses
 from collections import defaultdict
 from typing import Any
 
-from bayplan.formats import berths, estate, fields, hold, manifest, roster
+from bayplan.formats import (
+    fields,
+    hold,
+    manifest,
+    member_records,
+    project_resources,
+    stack_record,
+)
 from bayplan.formats import group as group_format
-from bayplan.formats.fields import Misread
+from bayplan.formats.fields import FieldError
 from bayplan.formats.snapshot import parts
 from bayplan.formats.snapshot.parts import MAX_ENTRIES, MAX_HOSTS
-from bayplan.model.berths import StackPolicy
 from bayplan.model.builder import CloudBuilder
 from bayplan.model.cloud import Cloud
 from bayplan.model.deployment import (
@@ -21,10 +27,11 @@ from bayplan.model.deployment import (
 )
 from bayplan.model.flavor import Flavor
 from bayplan.model.fleet import Aggregate, Fleet, Host
-from bayplan.model.ledger import Hold, Ledger, Roster
+from bayplan.model.ledger import Hold, Ledger, MemberRecords
 from bayplan.model.policy import PlacementPolicy
 from bayplan.model.resources import Amounts
 from bayplan.model.server import GroupPolicy, Server, ServerGroup
+from bayplan.model.stack_record import StackPolicy
 
 _SNAPSHOT: fields.Readers = {
     "version": fields.version,
@@ -32,12 +39,12 @@ _SNAPSHOT: fields.Readers = {
     "hosts": fields.table(fields.identifier, parts.host, MAX_HOSTS),
     "unlisted_hosts": fields.words(fields.identifier, MAX_HOSTS),
     "images": fields.word_set(limit=MAX_ENTRIES),
-    **estate.READERS,
+    **project_resources.READERS,
     "default_project": fields.identifier,
     "quota": parts.quota,
     "quotas": fields.table(fields.text, parts.quota, MAX_ENTRIES),
     "policy": parts.policy,
-    "heat": berths.parse_policy,
+    "heat": stack_record.parse_policy,
     # These refer to those above, and are read after them.
     "aggregates": fields.anything,
     "servers": fields.anything,
@@ -62,7 +69,9 @@ _FORMER_FLAVOR: fields.Readers = {"name": fields.text, **parts.FLAVOR}
 def read(doc: object, source: str = "snapshot") -> Cloud:
     with fields.reading(source):
         if isinstance(doc, dict) and "groups" in doc and "hosts" not in doc:
-            raise Misread("this is a manifest, where a snapshot is expected")
+            raise FieldError(
+                "this is a manifest, where a snapshot is expected"
+            )
         return _Reader(fields.document(doc, _SNAPSHOT, "hosts")).cloud()
 
 
@@ -78,7 +87,7 @@ class _Reader:
         self.usage: dict[str, dict[str, Amounts]] = defaultdict(dict)
         self.consumers: set[str] = set()
         self.deployments: dict[DeploymentKey, Deployment] = {}
-        self.rosters: dict[DeploymentKey, Roster] = {}
+        self.all_member_records: dict[DeploymentKey, MemberRecords] = {}
         self.ledger = Ledger()
         self.aggregate_keys: fields.Readers = {
             "name": fields.text,
@@ -112,16 +121,18 @@ class _Reader:
         self._allocate()
         self._each("server_groups", self._server_group)
         self._each("deployments", self._deployment)
-        self._each("rosters", self._roster)
+        self._each("rosters", self._member_records)
         self._each("holds", self._hold)
         ledger = dataclasses.replace(
-            self.ledger, deployments=self.deployments, rosters=self.rosters
+            self.ledger,
+            deployments=self.deployments,
+            all_member_records=self.all_member_records,
         )
         return dataclasses.replace(
             builder.build(),
             quotas=self._quotas(),
             images=found.get("images"),
-            estate=estate.of(found),
+            project_resources=project_resources.of(found),
             ledger=ledger,
             policy=found.get("policy", PlacementPolicy()),
             heat=found.get("heat", StackPolicy()),
@@ -157,9 +168,9 @@ class _Reader:
             found["applied"] = _applied(found["applied"], member)
         key = found.pop("uuid", str(member or found["name"]))
         if not key:
-            raise Misread("needs a name or a uuid")
+            raise FieldError("needs a name or a uuid")
         if key in self.builder.servers:
-            raise Misread(
+            raise FieldError(
                 f"another server is also {fields.shown(key)}; give each a "
                 "name or a uuid of its own"
             )
@@ -187,9 +198,9 @@ class _Reader:
         defaults = {"id": found["name"], "project": self.project}
         group = ServerGroup(**defaults | found)
         if not group.id:
-            raise Misread("needs a name or an id")
+            raise FieldError("needs a name or an id")
         if group.id in self.builder.server_groups:
-            raise Misread(f"another group is also {fields.shown(group.id)}")
+            raise FieldError(f"another group is also {fields.shown(group.id)}")
         members = frozenset(
             fields.known(member, self.consumers, "server", "members")
             for member in sorted(group.members)
@@ -203,28 +214,28 @@ class _Reader:
         owner = fields.record(owner, {"project": fields.text})
         deployment = manifest.parse(rest, owner.get("project", self.project))
         if deployment.key in self.deployments:
-            raise Misread("its project has another of this name", "name")
+            raise FieldError("its project has another of this name", "name")
         self.deployments[deployment.key] = deployment
 
-    def _roster(self, doc: object) -> None:
+    def _member_records(self, doc: object) -> None:
         rest = dict(fields.mapping(doc))
         owner = {key: rest.pop(key, None) for key in _OWNER}
         owner = fields.record(owner, _OWNER, "deployment")
         project = owner.get("project", self.project)
         key = DeploymentKey(project, owner["deployment"])
-        if key in self.rosters:
-            raise Misread("its deployment has another roster")
-        self.rosters[key] = roster.parse(rest)
+        if key in self.all_member_records:
+            raise FieldError("its deployment has another roster")
+        self.all_member_records[key] = member_records.parse(rest)
 
     def _hold(self, doc: object) -> None:
         held: Hold = hold.parse(
             {"project": self.project} | fields.mapping(doc)
         )
         if held.deployment.key in self.ledger.holds:
-            raise Misread("its deployment has another hold")
+            raise FieldError("its deployment has another hold")
         for at, slot in enumerate(held.slots):
             if slot.host not in self.host_names:
-                raise Misread(
+                raise FieldError(
                     f"no host {fields.shown(slot.host)}", "slots", at
                 )
         self.ledger = self.ledger.with_hold(held)
@@ -233,7 +244,9 @@ class _Reader:
         quotas: dict[str, Amounts] = self.found.get("quotas", {})
         if "quota" in self.found:
             if self.project in quotas:
-                raise Misread("quotas has the default project's too", "quota")
+                raise FieldError(
+                    "quotas has the default project's too", "quota"
+                )
             quotas[self.project] = self.found["quota"]
         return quotas
 
@@ -244,12 +257,12 @@ def _member(server: dict[str, Any]) -> Member | None:
     place = server.pop("member", server["name"])
     if "deployment" not in server:
         if key == "member":
-            raise Misread("is for a server of a deployment", key)
+            raise FieldError("is for a server of a deployment", key)
         return None
     server_id = f"{server.pop('deployment')}/{place}"
     if member := Member.parse(server_id):
         return member
-    raise Misread(
+    raise FieldError(
         f"{fields.shown(server_id)} is not DEPLOYMENT/GROUP-INDEX, such as "
         "shop/db-0",
         key,
@@ -258,8 +271,8 @@ def _member(server: dict[str, Any]) -> Member | None:
 
 def _applied(doc: object, member: Member | None) -> Group:
     if member is None:
-        raise Misread("is for a server of a deployment", "applied")
+        raise FieldError("is for a server of a deployment", "applied")
     try:
         return group_format.parse(member.group, doc)
-    except Misread as error:
+    except FieldError as error:
         raise error.under("applied") from None

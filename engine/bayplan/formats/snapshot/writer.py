@@ -9,21 +9,21 @@ from typing import Any
 from bayplan.formats import (
     VERSION,
     Doc,
-    berths,
-    estate,
     filled,
     hold,
     manifest,
-    roster,
+    member_records,
+    project_resources,
+    stack_record,
 )
 from bayplan.formats import group as group_format
-from bayplan.model.berths import StackPolicy
 from bayplan.model.cloud import Cloud
 from bayplan.model.deployment import DEFAULT_PROJECT
 from bayplan.model.flavor import Flavor
 from bayplan.model.fleet import Host
 from bayplan.model.resources import Inventory
 from bayplan.model.server import Server
+from bayplan.model.stack_record import StackPolicy
 
 
 def write(cloud: Cloud) -> Doc:
@@ -51,8 +51,9 @@ def write(cloud: Cloud) -> Doc:
             for _, deployment in sorted(ledger.deployments.items())
         ],
         "rosters": [
-            {"deployment": key.name, "project": key.project} | roster.dump(r)
-            for key, r in sorted(ledger.rosters.items())
+            {"deployment": key.name, "project": key.project}
+            | member_records.dump(r)
+            for key, r in sorted(ledger.all_member_records.items())
         ],
         "holds": [hold.write(h) for _, h in sorted(ledger.holds.items())],
         "quotas": {p: dict(q) for p, q in sorted(cloud.quotas.items())},
@@ -62,8 +63,8 @@ def write(cloud: Cloud) -> Doc:
     if cloud.images is not None:
         doc["images"] = sorted(cloud.images)
     if cloud.heat != StackPolicy():
-        doc["heat"] = berths.write_policy(cloud.heat)
-    doc |= estate.write(cloud.estate)
+        doc["heat"] = stack_record.write_policy(cloud.heat)
+    doc |= project_resources.write(cloud.project_resources)
     if cloud.default_project != DEFAULT_PROJECT:
         doc["default_project"] = cloud.default_project
     return doc

@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
 from bayplan.formats import Doc
-from bayplan.formats.text import belongings, changes, drift
+from bayplan.formats.text import changes, drift, member_resources
 from bayplan.formats.text.layout import (
     counted,
     escaped,
@@ -36,9 +36,9 @@ def plan(doc: Doc) -> Iterator[str]:
         drift.tables(doc),
         changes.blocks(doc),
         changes.victims(doc),
-        belongings.addresses(doc),
-        belongings.volumes(doc),
-        belongings.attachments(doc),
+        member_resources.addresses(doc),
+        member_resources.volumes(doc),
+        member_resources.attachments(doc),
         _notes(
             "Scaling: ", [each["message"] for each in doc.get("reach", ())]
         ),

@@ -12,7 +12,7 @@ from bayplan.planner.placement import search
 from bayplan.planner.placement.compiler import compile_request
 from bayplan.planner.placement.problem import Problem
 from bayplan.planner.refusal import conflict
-from bayplan.planner.refusal.remedy import with_deployment
+from bayplan.planner.refusal.fixes.remedy import with_deployment
 from bayplan.planner.refusal.trials import Trials
 from bayplan.planner.request import Request
 

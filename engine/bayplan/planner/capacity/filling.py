@@ -11,11 +11,11 @@ from bayplan.planner.budget import Budget
 from bayplan.planner.placement import greedy
 from bayplan.planner.placement.problem import (
     Band,
+    HostFilter,
     Ints,
     Layout,
     Mask,
     Problem,
-    Screen,
     Separate,
     Together,
 )
@@ -110,7 +110,9 @@ class _Filling:
     def _now(self) -> Problem:
         """Return the problem of the next copy."""
         needs = tuple(
-            dataclasses.replace(need, screens=(Screen("closed", open_),))
+            dataclasses.replace(
+                need, host_filters=(HostFilter("closed", open_),)
+            )
             for need, open_ in zip(
                 self._problem.needs, self._open, strict=True
             )

@@ -8,7 +8,7 @@ from bayplan.model.cloud import Cloud
 from bayplan.model.policy import Fill
 from bayplan.model.resources import DISK_GB, MEMORY_MB, VCPU
 from bayplan.planner.budget import Budget
-from bayplan.planner.placement import screens
+from bayplan.planner.placement import host_filters
 from bayplan.planner.placement.columns import Columns
 from bayplan.planner.placement.problem import Ints, Need, Problem
 from bayplan.planner.placement.rules import RuleCompiler
@@ -37,12 +37,12 @@ def compile_request(request: Request, budget: Budget) -> Problem:
     rules = RuleCompiler(request, columns)
     rules.compile(budget)
     common = [
-        s for s in screens.for_all(request, columns) if not s.passes.all()
+        s for s in host_filters.for_all(request, columns) if not s.passes.all()
     ]
     needs = []
     for number, (name, wanted) in enumerate(request.groups.items()):
         budget.check()
-        own = screens.for_group(request, columns, wanted)
+        own = host_filters.for_group(request, columns, wanted)
         resources = wanted.demand.resources
         needs.append(
             Need(
@@ -52,8 +52,12 @@ def compile_request(request: Request, budget: Budget) -> Problem:
                 np.array([resources.get(c, 0) for c in classes], np.int64),
                 (
                     *common,
-                    *(screen for screen in own if not screen.passes.all()),
-                    *rules.screens.get(number, ()),
+                    *(
+                        host_filter
+                        for host_filter in own
+                        if not host_filter.passes.all()
+                    ),
+                    *rules.host_filters.get(number, ()),
                 ),
             )
         )

@@ -11,6 +11,7 @@ import numpy as np
 
 from bayplan.planner.budget import Budget
 from bayplan.planner.placement import bounds
+from bayplan.planner.placement.free_capacity import FreeCapacity
 from bayplan.planner.placement.problem import (
     HARD,
     Band,
@@ -20,7 +21,6 @@ from bayplan.planner.placement.problem import (
     Separate,
     Together,
 )
-from bayplan.planner.placement.room import Room
 from bayplan.planner.placement.tally import Tally, tally_for
 
 # A host's own score is from 0 to 1, so any rule outweighs it. A domain that
@@ -62,7 +62,7 @@ class _Greedy:
         for tally in self.tallies:
             for group in tally.constraint.groups:
                 self.tallies_of[group].append(tally)
-        self.room = Room(problem)
+        self.room = FreeCapacity(problem)
         # Of each Together: how many members each domain has no room for.
         self.lacking: dict[Tally, Floats] = {}
 

@@ -19,7 +19,7 @@ from ortools.sat.python import cp_model
 
 from bayplan.model.fleet import HOST
 from bayplan.planner.budget import Budget
-from bayplan.planner.placement import exact, folding, greedy
+from bayplan.planner.placement import exact, greedy, host_reduction
 from bayplan.planner.placement.problem import (
     Band,
     Constraint,
@@ -45,7 +45,9 @@ def disproves(problem: Problem, fillings: int, budget: Budget) -> bool:
     rules = problem.caused_by(set(problem.causes) - set(problem.classes))
     at_fault = rules.unplaced(greedy.place(rules, budget))
     for relaxed in (rules, problem) if at_fault else (problem,):
-        relaxed = relaxed.on(np.flatnonzero(folding.choices(relaxed, budget)))
+        relaxed = relaxed.on(
+            np.flatnonzero(host_reduction.choices(relaxed, budget))
+        )
         for level in _levels(relaxed):
             kinds = _kinds(relaxed, level, budget)
             if kinds and _outpriced(relaxed, level, kinds, fillings, budget):
@@ -79,7 +81,7 @@ def _kinds(
 ) -> list[tuple[Ints, int]]:
     """Return one domain's hosts for each kind, and how many are like it."""
     hosts = np.arange(problem.hosts)
-    alike = folding.classes(
+    alike = host_reduction.classes(
         dataclasses.replace(problem, constraints=()), hosts, budget
     )
     hosts = np.lexsort((alike, level.codes))

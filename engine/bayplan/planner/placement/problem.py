@@ -62,7 +62,7 @@ class Level:
 
 
 @dataclass(frozen=True, eq=False)
-class Screen:
+class HostFilter:
     """A condition that each host meets or fails by itself."""
 
     # Of the hosts that fail, such as "outside its zones".
@@ -81,7 +81,7 @@ class Need:
     count: int
     # Of each resource class, for one server.
     demand: Ints
-    screens: tuple[Screen, ...]
+    host_filters: tuple[HostFilter, ...]
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -175,7 +175,7 @@ class Problem:
         asked = self.demand_of(self.wanting)
         causes = [
             *(c.cause for c in self.hard),
-            *(s.cause for need in needs for s in need.screens if s.cause),
+            *(s.cause for need in needs for s in need.host_filters if s.cause),
         ]
         classes = [c for c, n in zip(self.classes, asked, strict=True) if n]
         rest = (cause for cause in causes if cause not in self.classes)
@@ -193,8 +193,8 @@ class Problem:
     def allowed(self, group: int) -> Mask:
         """Return the hosts that pass all the screens of a group."""
         passes = np.ones(self.hosts, np.bool_)
-        for screen in self.needs[group].screens:
-            passes &= screen.passes
+        for host_filter in self.needs[group].host_filters:
+            passes &= host_filter.passes
         return passes
 
     def seats(self, group: int, free: Ints | None = None) -> Ints:
@@ -229,7 +229,9 @@ class Problem:
                 dataclasses.replace(
                     need,
                     demand=need.demand * counted,
-                    screens=tuple(s for s in need.screens if s.cause in kept),
+                    host_filters=tuple(
+                        s for s in need.host_filters if s.cause in kept
+                    ),
                 )
                 for need in self.needs
             ),
@@ -259,9 +261,13 @@ class Problem:
 
     def on(self, hosts: Sequence[int] | Ints) -> Self:
         """Leave out the other hosts. Domains keep their numbers."""
-        screens = {
-            screen: dataclasses.replace(screen, passes=screen.passes[hosts])
-            for screen in {s for need in self.needs for s in need.screens}
+        host_filters = {
+            host_filter: dataclasses.replace(
+                host_filter, passes=host_filter.passes[hosts]
+            )
+            for host_filter in {
+                s for need in self.needs for s in need.host_filters
+            }
         }
         levels = {
             level: dataclasses.replace(level, codes=level.codes[hosts])
@@ -273,7 +279,10 @@ class Problem:
             usable=self.usable[:, hosts],
             needs=tuple(
                 dataclasses.replace(
-                    need, screens=tuple(screens[s] for s in need.screens)
+                    need,
+                    host_filters=tuple(
+                        host_filters[s] for s in need.host_filters
+                    ),
                 )
                 for need in self.needs
             ),

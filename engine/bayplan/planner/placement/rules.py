@@ -12,7 +12,7 @@ from bayplan.model.fleet import HOST, HostState
 from bayplan.model.rule import Rule, RuleType
 from bayplan.model.server import Server, ServerGroup
 from bayplan.planner.budget import Budget
-from bayplan.planner.placement import screens
+from bayplan.planner.placement import host_filters
 from bayplan.planner.placement.columns import Columns
 from bayplan.planner.placement.problem import (
     HARD,
@@ -21,9 +21,9 @@ from bayplan.planner.placement.problem import (
     Avoid,
     Band,
     Constraint,
+    HostFilter,
     Level,
     Mask,
-    Screen,
     Separate,
     Together,
 )
@@ -43,7 +43,7 @@ class RuleCompiler:
             if wanted.missing
         }
         self.constraints: list[Constraint] = []
-        self.screens: dict[int, list[Screen]] = {
+        self.host_filters: dict[int, list[HostFilter]] = {
             number: [] for number in self._number.values()
         }
 
@@ -267,10 +267,10 @@ class RuleCompiler:
             level = self._columns.level(name)
             taken = level.total(self._columns.mask(theirs)) > 0
             taken[-1] = False
-            screen = Screen(
+            host_filter = HostFilter(
                 "exclusive to another deployment", ~taken[level.codes]
             )
-            self._apply(screen, groups, soft)
+            self._apply(host_filter, groups, soft)
 
     def _hosts_of(self, other: Deployment, rule: Rule) -> Iterator[str]:
         for server in self._cloud.servers_of(other.key):
@@ -282,23 +282,23 @@ class RuleCompiler:
     def _restrict(
         self, rule: Rule, groups: tuple[int, ...], passes: Mask, label: str
     ) -> None:
-        screen = Screen(f"{label} ({rule.name})", passes, rule.name)
-        self._apply(screen, groups, rule.soft)
+        host_filter = HostFilter(f"{label} ({rule.name})", passes, rule.name)
+        self._apply(host_filter, groups, rule.soft)
 
     def _apply(
-        self, screen: Screen, groups: tuple[int, ...], soft: bool
+        self, host_filter: HostFilter, groups: tuple[int, ...], soft: bool
     ) -> None:
-        if not groups or screen.passes.all():
+        if not groups or host_filter.passes.all():
             return
         if soft:
-            level = Level("", (~screen.passes).astype(np.int64), 2)
-            cause = screen.cause or screen.label
+            level = Level("", (~host_filter.passes).astype(np.int64), 2)
+            cause = host_filter.cause or host_filter.label
             self.constraints.append(
                 Avoid(cause=cause, level=level, groups=groups, weight=SOFT)
             )
         else:
             for group in groups:
-                self.screens[group].append(screen)
+                self.host_filters[group].append(host_filter)
 
     @functools.cached_property
     def _held(self) -> set[str]:
@@ -349,7 +349,7 @@ def spread_domains(
     counted = columns.in_state(HostState.UP)
     if all(group.zones for group in groups):
         zones = {zone for group in groups for zone in group.zones}
-        counted = counted & screens.in_zones(columns, zones)
+        counted = counted & host_filters.in_zones(columns, zones)
     domains = level.total(counted) > 0
     domains[-1] = False
     return domains

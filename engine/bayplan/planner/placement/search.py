@@ -11,7 +11,7 @@ import itertools
 import numpy as np
 
 from bayplan.planner.budget import Budget, OutOfTime
-from bayplan.planner.placement import bounds, folding, greedy
+from bayplan.planner.placement import bounds, greedy, host_reduction
 from bayplan.planner.placement.local import LocalSearch
 from bayplan.planner.placement.problem import Layout, Problem, Verdict
 from bayplan.planner.placement.tally import soft_cost
@@ -103,14 +103,14 @@ def _take_turns(
     if not problem.unplaced(start):
         return Verdict(start)
     problem = dataclasses.replace(problem, constraints=problem.hard)
-    near = folding.shortlist(problem, start, _LOCAL_HOSTS, budget)
+    near = host_reduction.shortlist(problem, start, _LOCAL_HOSTS, budget)
     nearby = problem.on(near)
     searches = []
     if LocalSearch.cells(nearby) <= _MOST_CELLS:
         searches.append(
-            LocalSearch(nearby, folding.narrowed(start, near), budget)
+            LocalSearch(nearby, host_reduction.narrowed(start, near), budget)
         )
-    essential, choices = folding.essential(problem, budget)
+    essential, choices = host_reduction.essential(problem, budget)
     if not searches and choices > _MOST_CHOICES:
         return Verdict()
     model = None
@@ -121,14 +121,16 @@ def _take_turns(
             searches.insert(0, LocalSearch(nearby, dived, budget))
         for local in searches:
             if layout := local.run(_LOCAL_WORK * scale // len(searches)):
-                return Verdict(folding.widened(layout, near))
+                return Verdict(host_reduction.widened(layout, near))
         if choices <= min(_EXACT_CHOICES * scale, _MOST_CHOICES):
             from bayplan.planner.placement import exact
 
             model = model or exact.Model(problem.on(essential), budget)
             verdict = model.solve(_EXACT_EFFORT * scale)
             if verdict.layout:
-                return Verdict(folding.widened(verdict.layout, essential))
+                return Verdict(
+                    host_reduction.widened(verdict.layout, essential)
+                )
             if verdict.impossible:
                 return verdict
         if turn in _PRICING_TURNS and len(problem.wanting) <= _PRICING_GROUPS:
@@ -142,7 +144,7 @@ def _take_turns(
 def _dive(problem: Problem, budget: Budget) -> Layout | None:
     """Pack by patterns, if the hosts are of few kinds and take few servers."""
     problem = dataclasses.replace(problem, constraints=())
-    kinds = folding.classes(problem, np.arange(problem.hosts), budget)
+    kinds = host_reduction.classes(problem, np.arange(problem.hosts), budget)
     if (
         kinds.max() >= _DIVING_KINDS
         or len(problem.wanting) > _DIVING_GROUPS
@@ -161,13 +163,13 @@ def _improved(
     from bayplan.planner.placement import exact
 
     size = _IMPROVING_CHOICES // len(problem.wanting)
-    near = folding.shortlist(problem, layout, size, budget)
+    near = host_reduction.shortlist(problem, layout, size, budget)
     if len(near) * len(problem.wanting) > _IMPROVING_CHOICES * 5:
         return layout
     model = exact.Model(problem.on(near), budget)
-    model.minimize_soft_cost(folding.narrowed(layout, near), least)
+    model.minimize_soft_cost(host_reduction.narrowed(layout, near), least)
     found = model.solve(_IMPROVING_EFFORT).layout
     if found is None:
         return layout
-    candidates = (layout, folding.widened(found, near))
+    candidates = (layout, host_reduction.widened(found, near))
     return min(candidates, key=lambda each: soft_cost(problem, each))

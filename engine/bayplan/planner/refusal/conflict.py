@@ -48,7 +48,7 @@ def core(problem: Problem, causes: Collection[str]) -> Problem:
     """Return the problem with no limits but these and the cloud's facts."""
     kept = problem.caused_by(causes)
     if all(
-        len(before.screens) == len(after.screens)
+        len(before.host_filters) == len(after.host_filters)
         for before, after in zip(problem.needs, kept.needs, strict=True)
     ):
         return kept

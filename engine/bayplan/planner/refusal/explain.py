@@ -14,8 +14,9 @@ from bayplan.planner.placement import bounds
 from bayplan.planner.placement.compiler import compile_request
 from bayplan.planner.placement.problem import Problem
 from bayplan.planner.quota import QUOTA, Account
-from bayplan.planner.refusal import conflict, fixes, funnels, wording
-from bayplan.planner.refusal.remedy import Proof, Remedy
+from bayplan.planner.refusal import conflict, funnels, wording
+from bayplan.planner.refusal.fixes import selection
+from bayplan.planner.refusal.fixes.remedy import Proof, Remedy
 from bayplan.planner.request import Request
 from bayplan.planner.words import listed, plural
 
@@ -37,7 +38,9 @@ def over_quota(
     # With no host at all to go to, the quota is beside the point.
     minimal = not conflict.all_closed(problem)
     refusal = dataclasses.replace(refusal, minimal=minimal)
-    remedies = fixes.find(request, problem, (QUOTA,), problem.wanting, budget)
+    remedies = selection.find(
+        request, problem, (QUOTA,), problem.wanting, budget
+    )
     return with_fixes(refusal, filter(proof, remedies))
 
 
@@ -79,7 +82,7 @@ def no_layout(
     )
     if budget.quick:
         return refusal
-    remedies = fixes.find(request, problem, causes, groups, budget)
+    remedies = selection.find(request, problem, causes, groups, budget)
     return with_fixes(refusal, filter(proof, remedies))
 
 

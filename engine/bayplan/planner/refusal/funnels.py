@@ -19,7 +19,10 @@ def tightest(problem: Problem, groups: Sequence[int]) -> tuple[Funnel, ...]:
 
 def of_group(problem: Problem, group: int) -> Funnel:
     need = problem.needs[group]
-    conditions = [(screen.label, screen.passes) for screen in need.screens]
+    conditions = [
+        (host_filter.label, host_filter.passes)
+        for host_filter in need.host_filters
+    ]
     conditions += (
         (f"with less than {amount} {name} free", free >= amount)
         for name, free, amount in zip(

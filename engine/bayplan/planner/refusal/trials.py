@@ -13,7 +13,7 @@ from bayplan.planner.placement import bounds, search
 from bayplan.planner.placement.compiler import compile_request
 from bayplan.planner.placement.problem import Layout, Problem, Verdict
 from bayplan.planner.request import Request
-from bayplan.planner.update import staying
+from bayplan.planner.update import move_selection
 
 _Item = TypeVar("_Item")
 
@@ -69,7 +69,7 @@ class Trials:
         if (
             self.spent
             or not any(wanted.missing for wanted in request.groups.values())
-            or staying.disturbs(request)
+            or move_selection.disturbs(request)
             or quota.overruns(request)
         ):
             return None

@@ -234,9 +234,9 @@ def _of_band(
             "it."
         )
     zoned = any(
-        screen.cause == f"{facts.needs[group].name}.zones"
+        host_filter.cause == f"{facts.needs[group].name}.zones"
         for group in groups
-        for screen in facts.needs[group].screens
+        for host_filter in facts.needs[group].host_filters
     )
     return (
         f"{band.cause} needs {domains} with room for {flavors}"

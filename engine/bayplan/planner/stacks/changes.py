@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 from bayplan.model.cloud import Cloud
-from bayplan.model.stack import Fate, Stack, StackServer, ancestry
+from bayplan.model.stack import Stack, StackServer, UpdateAction, ancestry
 
 _FLAVORS = "flavor", "InstanceType"
 _HINTS_OF = {
@@ -31,20 +31,20 @@ _IN_PLACE = {
 }
 # By property: what its change does when no policy says otherwise.
 _USUALLY = {
-    **dict.fromkeys(_IN_PLACE, Fate.IN_PLACE),
-    **dict.fromkeys(_FLAVORS, Fate.RESIZE),
-    "image": Fate.REBUILD,
+    **dict.fromkeys(_IN_PLACE, UpdateAction.IN_PLACE),
+    **dict.fromkeys(_FLAVORS, UpdateAction.RESIZE),
+    "image": UpdateAction.REBUILD,
 }
 _BY_POLICY = {
-    "IGNORE": Fate.IN_PLACE,
-    "REBUILD": Fate.REBUILD,
-    "REBUILD_PRESERVE_EPHEMERAL": Fate.REBUILD,
-    "REPLACE": Fate.REPLACE,
+    "IGNORE": UpdateAction.IN_PLACE,
+    "REBUILD": UpdateAction.REBUILD,
+    "REBUILD_PRESERVE_EPHEMERAL": UpdateAction.REBUILD,
+    "REPLACE": UpdateAction.REPLACE,
 }
 
 
 class Change(NamedTuple):
-    fate: Fate
+    fate: UpdateAction
     # True also when a rebuild follows the resize. Never for a replacement.
     resized: bool = False
     # Those that differ, or that refer to something replaced.
@@ -109,17 +109,17 @@ def fates(
             dependents[path].append(server)
     replaced.update(path for path in dependents if is_within(path, doomed))
     found: dict[str, Change] = dict.fromkeys(
-        (server.path for server in staying), Change(Fate.NOTHING)
+        (server.path for server in staying), Change(UpdateAction.NOTHING)
     )
     # A replacement has a new id and address, which changes whatever has them.
     due = {server.path: server for server in staying}
     while due:
         path, server = due.popitem()
         if is_within(path, doomed):
-            found[path] = Change(Fate.REPLACE, properties=("state",))
+            found[path] = Change(UpdateAction.REPLACE, properties=("state",))
         else:
             found[path] = _change(old[path], server, replaced)
-        if found[path].fate is Fate.REPLACE and path not in replaced:
+        if found[path].fate is UpdateAction.REPLACE and path not in replaced:
             replaced.add(path)
             due.update((each.path, each) for each in dependents[path])
     return found
@@ -129,12 +129,12 @@ def _change(
     old: StackServer, new: StackServer, replaced: Collection[str]
 ) -> Change:
     if old.type != new.type:
-        return Change(Fate.REPLACE, properties=("type",))
+        return Change(UpdateAction.REPLACE, properties=("type",))
     if old.lineage != new.lineage:
-        return Change(Fate.REPLACE, properties=("parent",))
+        return Change(UpdateAction.REPLACE, properties=("parent",))
     # Without a rolling update, an AWS group leaves its members as they are.
     if new.policies.get("member_update_policy") == "IGNORE":
-        return Change(Fate.NOTHING)
+        return Change(UpdateAction.NOTHING)
     changed = {
         key
         for key in {*old.digests, *new.digests}
@@ -144,11 +144,15 @@ def _change(
     if new.server_group in replaced:
         changed.add(_HINTS_OF[new.type])
     effects = {_effect(key, new) for key in changed}
-    fate = max(effects, key=list(Fate).index, default=Fate.NOTHING)
-    resized = Fate.RESIZE in effects and fate is not Fate.REPLACE
+    fate = max(
+        effects, key=list(UpdateAction).index, default=UpdateAction.NOTHING
+    )
+    resized = (
+        UpdateAction.RESIZE in effects and fate is not UpdateAction.REPLACE
+    )
     return Change(fate, resized, tuple(sorted(changed)))
 
 
-def _effect(key: str, server: StackServer) -> Fate:
+def _effect(key: str, server: StackServer) -> UpdateAction:
     policy = server.policies.get(f"{key}_update_policy", "")
-    return _BY_POLICY.get(policy) or _USUALLY.get(key, Fate.REPLACE)
+    return _BY_POLICY.get(policy) or _USUALLY.get(key, UpdateAction.REPLACE)

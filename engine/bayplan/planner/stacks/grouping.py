@@ -6,7 +6,6 @@ from collections import Counter
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from bayplan.model.berths import StackPolicy
 from bayplan.model.deployment import (
     MAX_MEMBERSHIPS,
     MAX_RULES,
@@ -26,6 +25,7 @@ from bayplan.model.stack import (
     StackServer,
     in_member,
 )
+from bayplan.model.stack_record import StackPolicy
 
 # Short enough for any group's servers to have valid ids.
 _LONGEST_GROUP = 120
@@ -34,7 +34,7 @@ _LONGEST_RULE = 240
 NO_FLAVOR = "unknown"
 
 
-class Setting(NamedTuple):
+class StackSettings(NamedTuple):
     """The operator's choices, for one project."""
 
     named: Mapping[str, Rule] = {}
@@ -43,7 +43,7 @@ class Setting(NamedTuple):
     fill: Fill = Fill.SPREAD
 
     @classmethod
-    def of(cls, policy: StackPolicy, project: str) -> "Setting":
+    def of(cls, policy: StackPolicy, project: str) -> "StackSettings":
         named = {
             name: each.rule
             for name, each in policy.named.items()
@@ -76,7 +76,7 @@ class Grouping:
         key: DeploymentKey,
         stack: Stack,
         servers: Sequence[StackServer],
-        setting: Setting,
+        setting: StackSettings,
         nova_groups: Mapping[str, str],
         kinds: Mapping[str, Hashable],
         limited: bool = False,

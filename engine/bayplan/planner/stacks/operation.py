@@ -7,13 +7,13 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from bayplan.model.cloud import Cloud
-from bayplan.model.stack import Fate, Stack
+from bayplan.model.stack import Stack, UpdateAction
 from bayplan.model.step import Action
 from bayplan.planner.budget import Budget
 from bayplan.planner.stacks import changes, rolling
-from bayplan.planner.stacks.berthing import Berthing, berth
 from bayplan.planner.stacks.grouping import origin_of_named
-from bayplan.planner.stacks.posing import Place, Situation
+from bayplan.planner.stacks.placing import StackPlacement, place_servers
+from bayplan.planner.stacks.translation import ServerPosition, StackState
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class Operation:
     @functools.cached_property
     def fates(self) -> Mapping[str, changes.Change]:
         found = changes.fates(self.built, self.wanted, self.doomed)
-        failed = changes.Change(Fate.REPLACE, properties=("state",))
+        failed = changes.Change(UpdateAction.REPLACE, properties=("state",))
         return {
             path: found.get(path, failed)
             for path in self.servers
@@ -38,23 +38,27 @@ class Operation:
         }
 
     @functools.cached_property
-    def rolls(self) -> list[rolling.Roll]:
+    def rolls(self) -> list[rolling.RollingUpdate]:
         return list(
             rolling.rolls(self.built, self.wanted, self.servers, self.doomed)
         )
 
-    def places(self) -> list[Place]:
+    def places(self) -> list[ServerPosition]:
         places = []
         for spec in self.wanted.servers:
             server = self.servers.get(spec.path)
             change, arrival = self.fates.get(spec.path), None
-            if server is None or (change and change.fate is Fate.REPLACE):
+            if server is None or (
+                change and change.fate is UpdateAction.REPLACE
+            ):
                 arrival = None if spec.path in self.deferred else Action.CREATE
             elif change and change.resized:
                 arrival = Action.RESIZE
-            places.append(Place(spec, server, arrival))
+            places.append(ServerPosition(spec, server, arrival))
         extras = (spec for roll in self.rolls for spec in roll.extras())
-        return places + [Place(spec, None, Action.CREATE) for spec in extras]
+        return places + [
+            ServerPosition(spec, None, Action.CREATE) for spec in extras
+        ]
 
     def in_batches(self) -> "Operation":
         before = {server.path: server for server in self.built.servers}
@@ -92,26 +96,28 @@ class Operation:
 
 class Placed(NamedTuple):
     operation: Operation
-    berthing: Berthing
+    placement: StackPlacement
 
     @property
     def fits(self) -> bool:
-        return self.berthing.plan.fits
+        return self.placement.plan.fits
 
 
 def place(
     cloud: Cloud,
     operation: Operation,
-    situate: Callable[[Operation], Situation],
+    situate: Callable[[Operation], StackState],
     budget: Budget,
 ) -> Placed:
     """Find room for all at once, or else for a batch at a time."""
 
     def attempt(way: Operation) -> Placed:
-        return Placed(way, berth(cloud, situate(way), budget, way.new_rules()))
+        return Placed(
+            way, place_servers(cloud, situate(way), budget, way.new_rules())
+        )
 
     found = attempt(operation)
-    if found.berthing.plan.refusal:
+    if found.placement.plan.refusal:
         batched = operation.in_batches()
         return attempt(batched) if batched.deferred else found
     return found

@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Iterator
 
-from bayplan.model import berths
+from bayplan.model import stack_record
 from bayplan.model.cloud import Cloud
 from bayplan.model.draft import Draft
 from bayplan.model.plan import (
@@ -15,14 +15,14 @@ from bayplan.model.plan import (
     Way,
 )
 from bayplan.model.server import Server
-from bayplan.model.stack import Fate, Stack, covers
+from bayplan.model.stack import Stack, UpdateAction, covers
 from bayplan.model.step import Action, Step
 from bayplan.planner.budget import Budget
 from bayplan.planner.stacks import changes
-from bayplan.planner.stacks.berthing import Berthing
-from bayplan.planner.stacks.grouping import Setting
+from bayplan.planner.stacks.grouping import StackSettings
 from bayplan.planner.stacks.operation import Operation, Placed, place
-from bayplan.planner.stacks.posing import Situation
+from bayplan.planner.stacks.placing import StackPlacement
+from bayplan.planner.stacks.translation import StackState
 from bayplan.planner.words import plural
 
 _ACTIONS = {Way.REBUILD: Action.REBUILD, Way.IN_PLACE: Action.UPDATE}
@@ -35,15 +35,15 @@ def plan(
     stack: Stack,
     previous: Stack | None,
     budget: Budget,
-    setting: Setting | None = None,
+    setting: StackSettings | None = None,
 ) -> Plan:
     """Plan a new stack, or an update of `previous` as it would be placed."""
-    key, operation = berths.key_of(project, name), Operation(stack)
+    key, operation = stack_record.key_of(project, name), Operation(stack)
 
-    chosen = setting or Setting.of(cloud.heat, project)
+    chosen = setting or StackSettings.of(cloud.heat, project)
 
-    def situate(of: Operation) -> Situation:
-        return Situation(key, of.wanted, of.places(), chosen)
+    def situate(of: Operation) -> StackState:
+        return StackState(key, of.wanted, of.places(), chosen)
 
     if previous is not None:
         first = place(cloud, Operation(previous), situate, budget)
@@ -51,14 +51,14 @@ def plan(
             told = described(cloud, first)
             note = "It is the previous template that could not be placed."
             return dataclasses.replace(told, warnings=(note, *told.warnings))
-        cloud = _built(cloud, project, first.berthing)
+        cloud = _built(cloud, project, first.placement)
         uuids = {server.path: f"/{server.path}" for server in previous.servers}
         built = changes.respelled(previous, stack, cloud)
         operation = Operation(stack, built, uuids)
     return described(cloud, place(cloud, operation, situate, budget))
 
 
-def _built(cloud: Cloud, project: str, placed: Berthing) -> Cloud:
+def _built(cloud: Cloud, project: str, placed: StackPlacement) -> Cloud:
     draft = Draft(cloud)
     for path, slot in placed.slots.items():
         flavor = cloud.flavors[slot.flavor]
@@ -159,7 +159,9 @@ def _changes(operation: Operation) -> Iterator[ServerChange]:
         path = spec.path
         if path not in operation.servers:
             yield ServerChange(path, Status.NEW, Way.CREATE)
-        elif (change := fates.get(path)) and change.fate is not Fate.NOTHING:
+        elif (
+            change := fates.get(path)
+        ) and change.fate is not UpdateAction.NOTHING:
             was = before.get(path, spec)
             # Of most properties only a digest is known.
             shown = {

@@ -7,18 +7,18 @@ from typing import NamedTuple
 
 from bayplan.model.stack import (
     ANY,
-    Fate,
     Paths,
     RollingGroup,
     Stack,
     StackServer,
+    UpdateAction,
     in_member,
 )
 from bayplan.planner.stacks import changes
 from bayplan.planner.stacks.changes import Change
 
 
-class Roll(NamedTuple):
+class RollingUpdate(NamedTuple):
     """One group's rolling update."""
 
     group: RollingGroup
@@ -65,7 +65,7 @@ class Roll(NamedTuple):
                 server
                 for server in servers
                 if server.path in fates
-                and fates[server.path].fate is Fate.REPLACE
+                and fates[server.path].fate is UpdateAction.REPLACE
             ]
             shape = tuple(map(_shape, replaced))
             if all(
@@ -84,7 +84,7 @@ def rolls(
     wanted: Stack,
     existing: Collection[str],
     doomed: Collection[str],
-) -> Iterator[Roll]:
+) -> Iterator[RollingUpdate]:
     digests = {group.path: group.digest for group in built.rolling}
     due = [g for g in wanted.rolling if digests.get(g.path) != g.digest]
     anew = {*doomed, *changes.renewed(built, wanted)} if due else ()
@@ -97,7 +97,7 @@ def rolls(
             if name := _member(group, server.path):
                 members.setdefault(name, []).append(server)
         if members:
-            yield Roll(group, members, present)
+            yield RollingUpdate(group, members, present)
 
 
 def _member(group: RollingGroup, path: str) -> str:

@@ -3,14 +3,14 @@
 from collections.abc import Iterator
 
 from bayplan.model.fleet import ZONE
-from bayplan.model.intent import Intent
+from bayplan.model.plan_options import PlanOptions
 from bayplan.model.step import Action, Step
 from bayplan.planner.verify.order import Order
 from bayplan.planner.verify.story import Story
 
 
-def faults(story: Story, order: Order, intent: Intent) -> Iterator[str]:
-    steps = [step for step in story.plan.steps if step.belongings]
+def faults(story: Story, order: Order, options: PlanOptions) -> Iterator[str]:
+    steps = [step for step in story.plan.steps if step.member_resources]
     freeing: dict[str | None, list[Step]] = {}
     for step in steps:
         if step.action in (Action.DETACH, Action.DELETE):
@@ -18,19 +18,20 @@ def faults(story: Story, order: Order, intent: Intent) -> Iterator[str]:
     reserved = set()
     for step in steps:
         if step.action is Action.DELETE_VOLUME and not (
-            intent.remove_storage and step.final
+            options.remove_storage and step.final
         ):
             yield f"the volume of {step.server} would be deleted unasked"
         elif step.action is Action.RESERVE_ADDRESS:
-            for port in step.belongings.ports:
+            for port in step.member_resources.ports:
                 for address in port.addresses:
                     if (port.network, address) in reserved:
                         yield f"{address} would be reserved twice"
                     reserved.add((port.network, address))
         elif step.action in (Action.CREATE, Action.ATTACH):
-            for thing in step.belongings:
+            for thing in step.member_resources:
                 if thing.server and not any(
-                    thing in other.belongings and order.precedes(other, step)
+                    thing in other.member_resources
+                    and order.precedes(other, step)
                     for other in freeing.get(thing.server, ())
                 ):
                     yield f"{step.server} would take what another server has"
@@ -55,7 +56,7 @@ def _strays(story: Story) -> Iterator[str]:
     """Find servers that would arrive out of their volume's reach."""
     cloud = story.cloud
     for arrival in () if cloud.policy.cross_az_attach else story.arrivals:
-        volume = arrival.step.belongings.volume
+        volume = arrival.step.member_resources.volume
         zone = volume.zone if volume else None
         if arrival.server and arrival.group.disk:
             zone = cloud.disk_zone(arrival.server)
@@ -69,7 +70,7 @@ def _unfenced(story: Story) -> Iterator[str]:
     fleet = story.cloud.fleet
     for step in story.plan.steps:
         if step.action in (Action.DETACH, Action.DELETE) and (
-            step.belongings
+            step.member_resources
             or step.keeps
             or any(each.exclusive for each in step.attachments)
         ):

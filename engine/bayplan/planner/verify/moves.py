@@ -11,8 +11,8 @@ from collections.abc import Iterator, Sequence
 
 from bayplan.model.cloud import Cloud
 from bayplan.model.deployment import DeploymentKey, Group
-from bayplan.model.errand import NO_PROJECT
 from bayplan.model.fleet import ZONE, HostState
+from bayplan.model.move_request import NO_PROJECT
 from bayplan.model.moves import Move, MovePlan, Purpose
 from bayplan.model.plan import Outcome
 from bayplan.model.resources import Amounts
@@ -144,7 +144,7 @@ class _Judge:
             yield f"{host.name} is a host to leave"
 
     def _overlaps(self) -> Iterator[str]:
-        precedes, lanes = self._order.precedes, self._plan.terms.per_host
+        precedes, queues = self._order.precedes, self._plan.terms.per_host
         own: dict[str | None, list[Move]] = defaultdict(list)
         traffic: dict[str | None, list[Move]] = defaultdict(list)
         for step in self._plan.steps:
@@ -160,8 +160,8 @@ class _Judge:
             if not all(map(precedes, steps, steps[1:])):
                 yield f"the steps of {steps[0].server} could overlap"
         for host, steps in traffic.items():
-            if not all(map(precedes, steps, steps[lanes:])):
-                yield f"{host} could have over {lanes} moves in flight"
+            if not all(map(precedes, steps, steps[queues:])):
+                yield f"{host} could have over {queues} moves in flight"
 
     def _freed(self, move: Move) -> Amounts:
         key = move.key or ""

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from bayplan.model.deployment import Deployment, Member
 from bayplan.model.plan import Plan
-from bayplan.model.step import ON_BELONGINGS, Action, Step
+from bayplan.model.step import ON_MEMBER_RESOURCES, Action, Step
 from bayplan.planner.verify.story import Meaningless
 
 # These bring a server towards its manifest; the others clear things away.
@@ -65,7 +65,10 @@ class Order:
                 waits[member.group, step.after] = step.id
             if not step.final:
                 ordinary |= 1 << at
-            if member and step.action not in (Action.PURGE, *ON_BELONGINGS):
+            if member and step.action not in (
+                Action.PURGE,
+                *ON_MEMBER_RESOURCES,
+            ):
                 before = latest.get((step.server, step.key))
                 if before and not self.precedes(before, step):
                     yield f"steps {before.id} and {step.id} could overlap"

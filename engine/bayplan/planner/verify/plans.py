@@ -7,8 +7,8 @@ from bayplan.model import scope
 from bayplan.model.cloud import Cloud
 from bayplan.model.deployment import Deployment, Member
 from bayplan.model.fleet import ZONE, HostState
-from bayplan.model.intent import PLAIN, Intent
 from bayplan.model.plan import Plan, Shortfall
+from bayplan.model.plan_options import DEFAULT_OPTIONS, PlanOptions
 from bayplan.model.server import GroupPolicy, ServerGroup
 from bayplan.model.step import Action
 from bayplan.planner.verify import belongings, hosts, rules
@@ -19,27 +19,30 @@ from bayplan.planner.verify.transit import Transit
 
 
 def faults(
-    cloud: Cloud, deployment: Deployment, plan: Plan, intent: Intent = PLAIN
+    cloud: Cloud,
+    deployment: Deployment,
+    plan: Plan,
+    options: PlanOptions = DEFAULT_OPTIONS,
 ) -> list[str]:
     """Say what is wrong with carrying the plan out on this cloud."""
-    cloud, deployment = scope.narrowed(cloud, deployment, intent.scope)
+    cloud, deployment = scope.narrowed(cloud, deployment, options.scope)
     try:
         story, order = Story(cloud, deployment, plan), Order(plan)
         outcome = _Outcome(story)
         found = [
             *outcome.wrong_servers(),
             *outcome.wrong_hosts(),
-            *(() if intent.partial else outcome.wrong_zones()),
-            *_out_of_scope(story, intent.scope),
+            *(() if options.partial else outcome.wrong_zones()),
+            *_out_of_scope(story, options.scope),
             *Transit(story, order).faults(),
             *hosts.trespasses(
                 story.rest, deployment.key, [a.host for a in story.arrivals]
             ),
             *outcome.clashes_with_moves(),
             *order.faults(story.deployment),
-            *belongings.faults(story, order, intent),
+            *belongings.faults(story, order, options),
             *(f"{name} is broken" for name, _ in outcome.unkept(soft=False)),
-            *(() if intent.force else _violations(story)),
+            *(() if options.force else _violations(story)),
         ]
     except Meaningless as error:
         return [str(error)]

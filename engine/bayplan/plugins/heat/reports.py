@@ -11,13 +11,13 @@ from oslo_log import log
 
 from bayplan.client import Client, Doc
 from bayplan.model.errors import BayplanError, InvalidInput
-from bayplan.plugins.arrears import Arrears
+from bayplan.plugins.connection import EngineConnection
 from bayplan.plugins.heat import stacks
-from bayplan.plugins.link import Link
+from bayplan.plugins.retry_queue import RetryQueue
 
 LOG = log.getLogger(__name__)
 
-LINK = Link(cfg.CONF)
+LINK = EngineConnection(cfg.CONF)
 
 
 def ended(stack: Any) -> None:
@@ -39,7 +39,7 @@ def _end(stack: Any, key: str | None, engine: Client, context: Doc) -> None:
         context,
         stack.id,
         key=key or "none",
-        resources=stacks.Census(stack).ids,
+        resources=stacks.ResourceList(stack).ids,
         complete=stack.status == "COMPLETE",
         deleted=stack.action == "DELETE",
     )
@@ -77,4 +77,4 @@ def _record(stack: Any, key: str, engine: Client, context: Doc) -> None:
             )
 
 
-MISSED = Arrears(LINK.is_ready, _catch_up)
+MISSED = RetryQueue(LINK.is_ready, _catch_up)

@@ -35,14 +35,14 @@ def creation(stack: Any, template: Any) -> Doc:
 
 
 def update(stack: Any, template: Any) -> Doc:
-    census = Census(stack)
-    removed = {"removed": census.removed}
+    resource_list = ResourceList(stack)
+    removed = {"removed": resource_list.removed}
     return creation(stack, template) | {
         "stack": bundle(template, stack.name) | removed,
         "previous": bundle(stack.t, stack.name) | removed,
-        "resources": census.ids,
-        "failed": census.failed,
-        "unhealthy": census.unhealthy,
+        "resources": resource_list.ids,
+        "failed": resource_list.failed,
+        "unhealthy": resource_list.unhealthy,
     }
 
 
@@ -62,7 +62,7 @@ def stored_has_rules(context: Any, template_id: int) -> bool:
     return answer
 
 
-class Census:
+class ResourceList:
     """The resources that a root stack has, by path."""
 
     def __init__(self, stack: Any) -> None:

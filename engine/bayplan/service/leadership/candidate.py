@@ -12,11 +12,15 @@ from oslo_log import log
 
 from bayplan.model.errors import Unavailable
 from bayplan.service.engine import Engine
+from bayplan.service.leadership.connectivity import Connectivity
 from bayplan.service.leadership.locks import Locks
-from bayplan.service.leadership.reach import Reach
 from bayplan.service.leadership.sharing import share_out
 from bayplan.service.leadership.term import Builder, Term
-from bayplan.store.seats import Roll, Seat, Seats
+from bayplan.store.service_records import (
+    ServiceList,
+    ServiceRecord,
+    ServiceRecords,
+)
 
 LOG = log.getLogger(__name__)
 
@@ -34,11 +38,11 @@ _FIRST_REST = 60.0
 _LONGEST_REST = 86_400.0
 
 
-class Means(NamedTuple):
-    seats: Seats
+class CandidateContext(NamedTuple):
+    seats: ServiceRecords
     locks: Locks
     build: Builder
-    reach: Reach
+    reach: Connectivity
     clock: Callable[[], float] = time.monotonic
     new_term: Callable[[str, int, Builder], Term] = Term
 
@@ -46,7 +50,9 @@ class Means(NamedTuple):
 class Candidate:
     """One thread calls `tick`, which waits only for the database."""
 
-    def __init__(self, conf: cfg.ConfigOpts, name: str, means: Means) -> None:
+    def __init__(
+        self, conf: cfg.ConfigOpts, name: str, means: CandidateContext
+    ) -> None:
         self.conf, self.region, self.name = conf, conf.region, name
         self.term: Term | None = None
         self.reach, self._means = means.reach, means
@@ -123,7 +129,7 @@ class Candidate:
             min(self._rest * 2, _LONGEST_REST) if failed else _FIRST_REST
         )
 
-    def _lead(self, term: Term, roll: Roll) -> None:
+    def _lead(self, term: Term, roll: ServiceList) -> None:
         if self._leaving:
             term.ending.set()
         relieved = any(s.silence < _MISSED for s in self._others(roll))
@@ -143,7 +149,9 @@ class Candidate:
         elif self._lasting("overdue", due != self.name) >= delay:
             term.end(f"{due} leads fewer regions")
 
-    def _emergency(self, term: Term, roll: Roll, relieved: bool) -> str | None:
+    def _emergency(
+        self, term: Term, roll: ServiceList, relieved: bool
+    ) -> str | None:
         cut_off = relieved and not self.reach.broker
         if roll.epoch(self.region) > term.epoch:
             return "a newer engine has taken over"
@@ -155,7 +163,7 @@ class Candidate:
             return "its engine could not be made in time"
         return None
 
-    def _stand_by(self, roll: Roll) -> None:
+    def _stand_by(self, roll: ServiceList) -> None:
         means = self._means
         if self._lasting("standing by", True) == 0 and not self._leaving:
             LOG.info("Standing by for %s", self.region)
@@ -179,7 +187,7 @@ class Candidate:
             self.term = means.new_term(self.region, epoch, means.build)
             self.term.start()
 
-    def _sit(self, roll: Roll, epoch: int | None) -> Roll:
+    def _sit(self, roll: ServiceList, epoch: int | None) -> ServiceList:
         """Take or leave our seat, and return the roll as it now is."""
         ours = self.region, self.name
         seats = [s for s in roll.seats if (s.region, s.engine) != ours]
@@ -187,10 +195,10 @@ class Candidate:
             self._means.seats.leave(*ours)
         else:
             self._means.seats.take(*ours, epoch)
-            seats.append(Seat(*ours, epoch, silence=0))
+            seats.append(ServiceRecord(*ours, epoch, silence=0))
         return roll._replace(seats=tuple(seats))
 
-    def _is_gone(self, leader: Seat) -> bool:
+    def _is_gone(self, leader: ServiceRecord) -> bool:
         if self._means.clock() - self._in_touch_since < self._lease:
             return False
         return leader.silence >= self._lease or (
@@ -198,10 +206,10 @@ class Candidate:
             and self._means.locks.is_free(leader.epoch)
         )
 
-    def _due(self, roll: Roll) -> str:
+    def _due(self, roll: ServiceList) -> str:
         return share_out(roll, _MISSED).get(self.region, self.name)
 
-    def _others(self, roll: Roll) -> list[Seat]:
+    def _others(self, roll: ServiceList) -> list[ServiceRecord]:
         return [
             seat
             for seat in roll.seats

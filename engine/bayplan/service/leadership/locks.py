@@ -18,8 +18,8 @@ from oslo_log import log
 from stevedore.exception import NoMatches
 from tooz import coordination, locking
 
+from bayplan.messaging import transports
 from bayplan.model.errors import InvalidInput
-from bayplan.service import bus
 
 LOG = log.getLogger(__name__)
 
@@ -97,7 +97,7 @@ class Locks:
                 self._busy.release()
 
         if self._busy.acquire(blocking=False):
-            bus.within(_PATIENCE, attempt)
+            transports.within(_PATIENCE, attempt)
         return succeeded.is_set()
 
 

@@ -2,10 +2,10 @@
 
 from collections import Counter, defaultdict
 
-from bayplan.store.seats import Roll
+from bayplan.store.service_records import ServiceList
 
 
-def share_out(roll: Roll, lease: float) -> dict[str, str]:
+def share_out(roll: ServiceList, lease: float) -> dict[str, str]:
     """Return an engine for each region, as evenly as single moves allow.
 
     A region stays with its leader unless another engine has two fewer.

@@ -95,9 +95,11 @@ def _of_leader(engine: Engine) -> Iterator[_Sample]:
     yield "tracker_syncs", tracker["failed_syncs"], {"outcome": "failed"}
     for outcome, count in tracker["notifications"].items():
         yield "notifications", count, {"outcome": outcome}
-    yield "holds", len(engine.books.holds), {}
-    runs = Counter(run.status for run in list(engine.books.runs.values()))
+    yield "holds", len(engine.region.last_known.holds), {}
+    runs = Counter(
+        run.status for run in engine.region.last_known.runs.values()
+    )
     for status, count in runs.items():
         yield "runs", count, {"status": status.value}
-    yield "queued_calls", engine.reception.queued, {}
+    yield "queued_calls", engine.admission.queued, {}
     yield "outbox_backlog", engine.unsent_events, {}

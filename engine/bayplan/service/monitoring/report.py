@@ -39,10 +39,10 @@ def _state(candidate: Candidate) -> ModelWithDefaultViews:
     """Counts and ids alone: a manifest may have user data."""
     doc: Doc = health.of(candidate)
     if engine := candidate.engine:
-        runs = list(engine.books.runs.values())
+        runs = engine.region.last_known.runs.values()
         doc |= {
             "tracker": engine.tracker.status(),
-            "holds": len(engine.books.holds),
+            "holds": len(engine.region.last_known.holds),
             "runs": {run.id: run.status.value for run in runs},
         }
     return ModelWithDefaultViews(doc)

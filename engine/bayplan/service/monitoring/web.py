@@ -19,7 +19,7 @@ from bayplan.service.monitoring import health
 from bayplan.service.monitoring.metrics import Metrics
 
 
-class Site:
+class Application:
     """A WSGI application."""
 
     def __init__(
@@ -61,7 +61,7 @@ class _Handler(simple_server.WSGIRequestHandler):
         """A line for each probe would drown the log."""
 
 
-def serve(conf: cfg.ConfigOpts, site: Site) -> None:
+def serve(conf: cfg.ConfigOpts, site: Application) -> None:
     """Answer in the background, for as long as the process lasts."""
     host, port = conf.monitoring.host, conf.monitoring.port
 

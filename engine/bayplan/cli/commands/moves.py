@@ -1,0 +1,279 @@
+"""Commands that plan moves of running servers, and `audit`."""
+
+import abc
+import argparse
+import time
+from typing import TYPE_CHECKING, Any
+
+from bayplan.cli import base, consent, plan_requests, progress
+from bayplan.cli.base import Exit
+from bayplan.cli.commands import runs
+from bayplan.formats import Doc, fields, move_plan
+from bayplan.formats.html import audits as audit_page
+from bayplan.formats.html import plans as plan_page
+from bayplan.formats.text import moves as text
+from bayplan.model.answers import Moves
+from bayplan.model.cloud import Cloud
+from bayplan.model.deployment import MAX_SERVERS
+from bayplan.model.errors import Forbidden, InvalidInput
+from bayplan.model.fleet import HOST
+from bayplan.model.move_request import MoveRequest
+from bayplan.model.moves import (
+    DEFAULT_MOVE_OPTIONS,
+    MoveOptions,
+    Purpose,
+    RebalanceGoal,
+)
+
+if TYPE_CHECKING:
+    from bayplan.cli.remote import Engine
+    from bayplan.planner.budget import Budget
+
+# An audit plans for every host and rack.
+_AUDIT_SECONDS = 60.0
+
+_name = base.checked(fields.name)
+
+
+def terms(args: argparse.Namespace) -> MoveOptions:
+    return MoveOptions(
+        args.per_host or DEFAULT_MOVE_OPTIONS.per_host,
+        getattr(args, "allow_downtime", False),
+        args.move_protected,
+    )
+
+
+def budget(args: argparse.Namespace) -> "Budget":
+    from bayplan.planner.budget import Budget
+
+    return Budget(args.time_limit, time.monotonic)
+
+
+def _add_common(parser: argparse.ArgumentParser) -> None:
+    base.add_format(parser, html=True)
+    base.add_snapshot(parser)
+    plan_requests.add_time_limit(parser)
+    parser.set_defaults(project=None)
+
+
+class _Moving(runs.RunCommand):
+    """Plans over a snapshot here, or else asks the engine."""
+
+    may_shelve = True
+
+    def add_arguments(self, parser: argparse.ArgumentParser) -> None:
+        plan_requests.add_terms(parser)
+        if self.may_shelve:
+            parser.add_argument(
+                "--allow-downtime",
+                action="store_true",
+                help="shelve a Nova hard-affinity group that has to move",
+            )
+        parser.add_argument(
+            "--apply", action="store_true", help="carry the plan out"
+        )
+        consent.add_yes(parser)
+        progress.add_waiting(parser)
+        plan_requests.add_key(parser)
+        _add_common(parser)
+
+    @abc.abstractmethod
+    def move_request(
+        self, args: argparse.Namespace, cloud: Cloud
+    ) -> MoveRequest:
+        """Say what is to be planned over a snapshot."""
+
+    @abc.abstractmethod
+    def ask(
+        self, args: argparse.Namespace, engine: "Engine", **more: Any
+    ) -> Moves:
+        """Make the call."""
+
+    def take_action(self, args: argparse.Namespace) -> Exit:
+        if args.apply and (args.snapshot is not None or args.format == "html"):
+            raise InvalidInput(
+                "--apply goes with neither --snapshot nor -f html"
+            )
+        if args.snapshot is not None:
+            from bayplan.planner.moves import move_requests
+
+            cloud = self.snapshot_for(args)
+            doc = move_plan.write(
+                move_requests.plan(
+                    cloud, self.move_request(args, cloud), budget(args)
+                )
+            )
+        else:
+            with self.engine() as engine:
+                doc = self._asked(args, engine)
+                if args.apply:
+                    return self.see_through(args, engine, doc, "completed")
+        self.show(
+            args,
+            doc,
+            text.plan,
+            lambda d: plan_page.write(d, self.cloud_to_draw(args)),
+        )
+        return plan_requests.EXITS[doc["outcome"]]
+
+    def _asked(self, args: argparse.Namespace, engine: "Engine") -> Doc:
+        key = args.key if args.apply else None
+        names = ["per_host", "move_protected", "time_limit", "apply"]
+        names += ["allow_downtime"] * self.may_shelve
+        with plan_requests.repeatable(key):
+            more = {name: getattr(args, name) for name in names}
+            return self.with_consent(
+                args, self.ask, args, engine, key=key, **more
+            )
+
+
+class Drain(_Moving):
+    """Plan the moves that empty some hosts, or whole racks."""
+
+    def add_arguments(self, parser: argparse.ArgumentParser) -> None:
+        parser.add_argument(
+            "names",
+            metavar="HOST",
+            nargs="+",
+            type=_name,
+            help="a host or, with --level, a domain",
+        )
+        parser.add_argument(
+            "--level",
+            type=_name,
+            default=HOST,
+            help="what the names are, such as rack (default: host)",
+        )
+        super().add_arguments(parser)
+
+    def move_request(
+        self, args: argparse.Namespace, cloud: Cloud
+    ) -> MoveRequest:
+        from bayplan.planner import moves
+
+        hosts = moves.hosts_in(cloud.fleet, args.level, args.names)
+        return MoveRequest(Purpose.DRAIN, terms(args), tuple(hosts))
+
+    def ask(
+        self, args: argparse.Namespace, engine: "Engine", **more: Any
+    ) -> Moves:
+        return engine.client.drain(
+            engine.context, args.names, level=args.level, **more
+        )
+
+
+class Repair(_Moving):
+    """Plan the moves that evacuate down hosts and mend broken rules."""
+
+    def add_arguments(self, parser: argparse.ArgumentParser) -> None:
+        parser.add_argument(
+            "--host",
+            type=_name,
+            action="append",
+            help="see only to this host and its rules (may be repeated)",
+        )
+        parser.add_argument(
+            "--rule",
+            action="append",
+            help="only mend this rule, named as audit does (may be repeated)",
+        )
+        super().add_arguments(parser)
+
+    def move_request(
+        self, args: argparse.Namespace, cloud: Cloud
+    ) -> MoveRequest:
+        from bayplan.planner.moves import move_requests
+
+        move_request = MoveRequest(
+            Purpose.REPAIR, terms(args), args.host and tuple(args.host)
+        )
+        return (
+            move_requests.mending(cloud, move_request, args.rule)
+            if args.rule
+            else move_request
+        )
+
+    def ask(
+        self, args: argparse.Namespace, engine: "Engine", **more: Any
+    ) -> Moves:
+        return engine.client.repair(
+            engine.context, hosts=args.host, rules=args.rule, **more
+        )
+
+
+class Rebalance(_Moving):
+    """Plan a few moves that free whole hosts, or even the load."""
+
+    may_shelve = False
+
+    def add_arguments(self, parser: argparse.ArgumentParser) -> None:
+        parser.add_argument(
+            "--aim",
+            choices=[aim.value for aim in RebalanceGoal],
+            help="default: free-hosts if the cloud packs, or else even-load",
+        )
+        parser.add_argument(
+            "--max-moves",
+            metavar="N",
+            type=base.checked(fields.whole(1, MAX_SERVERS)),
+            default=10,
+            help="make no more moves than this (default: %(default)s)",
+        )
+        super().add_arguments(parser)
+
+    def move_request(
+        self, args: argparse.Namespace, cloud: Cloud
+    ) -> MoveRequest:
+        from bayplan.planner.moves import move_requests
+
+        aim = RebalanceGoal(args.aim or move_requests.usual_aim(cloud.policy))
+        return MoveRequest(
+            Purpose.REBALANCE, terms(args), aim=aim, max_moves=args.max_moves
+        )
+
+    def ask(
+        self, args: argparse.Namespace, engine: "Engine", **more: Any
+    ) -> Moves:
+        return engine.client.rebalance(
+            engine.context, aim=args.aim, max_moves=args.max_moves, **more
+        )
+
+
+class Audit(base.Command):
+    """List broken rules, orphans and missing labels, and judge headroom."""
+
+    def add_arguments(self, parser: argparse.ArgumentParser) -> None:
+        parser.add_argument(
+            "--level",
+            type=_name,
+            action="append",
+            help="judge the failure of each such domain (may be repeated; "
+            "default: host and rack)",
+        )
+        _add_common(parser)
+        parser.set_defaults(time_limit=_AUDIT_SECONDS)
+
+    def take_action(self, args: argparse.Namespace) -> Exit:
+        if args.snapshot is not None:
+            from bayplan.planner import moves
+
+            found = moves.audit(
+                self.snapshot_for(args), budget(args), levels=args.level
+            )
+            doc = move_plan.write_audit(found)
+        else:
+            with self.engine() as engine:
+                doc = dict(
+                    engine.client.audit(
+                        engine.context,
+                        levels=args.level or (),
+                        time_limit=args.time_limit,
+                    )
+                )
+        self.show(args, doc, text.audit, lambda d: self._page(args, d))
+        return Exit.REFUSED if doc["violations"] else Exit.OK
+
+    def _page(self, args: argparse.Namespace, doc: Doc) -> str:
+        if (cloud := self.cloud_to_draw(args)) is None:
+            raise Forbidden("policy does not allow bayplan:get_snapshot")
+        return audit_page.write(doc, cloud)

@@ -1,0 +1,79 @@
+"""Checks of heat.conf."""
+
+import ast
+from collections.abc import Iterator
+from pathlib import Path
+
+from bayplan.cmd.checks import messaging
+from bayplan.cmd.checks.installation import Installation
+from bayplan.cmd.checks.results import Findings, failure, warning
+
+_MODULE = "bayplan.plugins.heat"
+_MAPPING = "resource_mapping"
+
+
+def engine_options(installation: Installation) -> Findings:
+    if not installation.heat.stack_scheduler_hints:
+        yield failure(
+            "Nova cannot tell which stack a server is of: set Heat's "
+            "[DEFAULT] stack_scheduler_hints = true"
+        )
+    if not installation.heat.convergence_engine:
+        yield failure(
+            "Heat's legacy engine never asks Bayplan: set Heat's [DEFAULT] "
+            "convergence_engine = true"
+        )
+
+
+def plugin_loaded(installation: Installation) -> Findings:
+    folders = installation.heat.plugin_dirs
+    unread = []
+    for folder in filter(None, folders):
+        try:
+            if any(map(_exports_mapping, _modules(Path(folder)))):
+                return
+        except OSError:
+            unread.append(folder)
+    if unread:
+        yield warning(f"Not checked: {', '.join(unread)} cannot be read")
+    else:
+        yield failure(
+            f"No module in Heat's plugin_dirs ({', '.join(folders)}) says: "
+            f"from {_MODULE} import {_MAPPING}"
+        )
+
+
+def _modules(folder: Path) -> Iterator[Path]:
+    """Return the files that Heat would import."""
+    for path in sorted(folder.iterdir()) if folder.is_dir() else ():
+        if path.is_dir():
+            if path.name != "tests" and (path / "__init__.py").is_file():
+                yield path / "__init__.py"
+                yield from _modules(path)
+        elif (
+            path.suffix == ".py"
+            and "." not in path.stem
+            and path.stem not in ("__init__", "setup")
+        ):
+            yield path
+
+
+def _exports_mapping(path: Path) -> bool:
+    # Parsed, not imported: it is the operator's code, for Heat's Python.
+    try:
+        module = ast.parse(path.read_bytes())
+    except (SyntaxError, ValueError):
+        return False
+    return any(
+        alias.name == (alias.asname or alias.name) == _MAPPING
+        for statement in module.body
+        if isinstance(statement, ast.ImportFrom)
+        and statement.module == _MODULE
+        for alias in statement.names
+    )
+
+
+def plugin_link(installation: Installation) -> Findings:
+    yield from messaging.plugin_link(
+        "Heat", installation.heat, installation.engine
+    )

@@ -1,0 +1,60 @@
+"""Who belongs behind a deployment's load balancers, at rest or in a run."""
+
+from collections.abc import Iterable, Mapping
+
+from bayplan.executor.task import BalancerMembers
+from bayplan.model.cloud import Cloud
+from bayplan.model.deployment import DeploymentKey, Group, Member, RunState
+from bayplan.model.run import JournalEntry
+from bayplan.model.step import Action
+
+
+def _runs(state: str, spec: Group | None) -> bool:
+    """Until a resize is confirmed, Nova's state hides that it is stopped."""
+    stopped = spec is not None and spec.state is RunState.STOPPED
+    return state == "active" or (state == "resized" and not stopped)
+
+
+def of(
+    cloud: Cloud,
+    key: DeploymentKey,
+    started: Iterable[JournalEntry],
+    recorded: Mapping[str, Member | None],
+) -> BalancerMembers:
+    """`recorded` also has those that Nova does not list, as in a down cell."""
+    servers = list(cloud.servers_of(key))
+    specs = {server.key: cloud.applied(server) for server in servers}
+    out = set(cloud.ledger.member_records(key).out)
+    for entry in started:
+        step = entry.step
+        if step.action is Action.UPDATE and entry.server:
+            specs[entry.server] = step.spec
+        elif step.action is Action.CREATE and (
+            made := entry.notes.get("server")
+        ):
+            specs[made] = step.spec
+            out.add(made)
+    running = {
+        server.key: server.member
+        for server in servers
+        if server.member
+        and _runs(server.state, specs[server.key])
+        and server.key not in out
+    }
+    # One that an earlier release had on record may be yet to be identified.
+    claims = cloud.claims.get(key, {})
+    ours = {uuid: each or claims.get(uuid) for uuid, each in recorded.items()}
+    ours |= {server.key: server.member for server in servers}
+    return BalancerMembers(
+        {
+            uuid: spec.balancer
+            for uuid, spec in specs.items()
+            if spec and spec.balancer
+        },
+        running,
+        {
+            uuid: member
+            for uuid, member in ours.items()
+            if member and uuid not in running and uuid not in out
+        },
+    )

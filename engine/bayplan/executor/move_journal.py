@@ -1,0 +1,150 @@
+"""The journal of a plan that moves servers, which is never rolled back."""
+
+import dataclasses
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from bayplan.executor.journal import Journal
+from bayplan.executor.task import COHORT, FOUND
+from bayplan.model.move_request import MoveRequest
+from bayplan.model.moves import Move, MovePlan, Purpose
+from bayplan.model.run import JournalEntry, StepStatus
+from bayplan.model.step import Action, Step
+
+# How many hosts may turn one server down, before it is left where it is.
+MOST_TRIES = 3
+# The note of a failed step that says that another host might do.
+REJECTED = "rejected"
+
+
+def first_steps(plan: MovePlan, move_request: MoveRequest) -> list[Step]:
+    """A drain closes all its hosts first, lest Nova fill them again.
+
+    An automation's are closed already, unless an operator has thought better.
+    """
+    if plan.purpose is not Purpose.DRAIN or move_request.automation:
+        return list(plan.steps)
+    closing = [
+        Step(number, Action.DISABLE, None, host, (), "it is being emptied")
+        for number, host in enumerate(plan.vacated, 1)
+    ]
+    gate = len(closing) + 1
+    after = tuple(range(1, gate))
+    return [
+        *closing,
+        Step(gate, Action.WAIT, None, None, after, "the hosts are closed"),
+        *(step.following(gate) for step in plan.steps),
+    ]
+
+
+def briefed(
+    entries: Iterable[JournalEntry], plan: MovePlan
+) -> list[JournalEntry]:
+    """Tell a shelved server's steps who goes with it."""
+    cohorts = {key: str(d.rule) for d in plan.downtime for key in d.servers}
+
+    def brief(entry: JournalEntry) -> JournalEntry:
+        if (key := entry.step.key) is None or key not in cohorts:
+            return entry
+        return dataclasses.replace(entry, notes={COHORT: cohorts[key]})
+
+    return list(map(brief, entries))
+
+
+def before_shelving(
+    journal: Journal, entry: JournalEntry
+) -> Mapping[str, Any]:
+    """Return how the server that a step unshelves was found, if it does."""
+    if entry.step.action is not Action.MIGRATE:
+        return {}
+    found = [
+        each.notes[FOUND]
+        for each in journal.entries.values()
+        if (each.step.action, each.step.key) == (Action.STOP, entry.step.key)
+        and FOUND in each.notes
+    ]
+    return found[-1] if found else {}
+
+
+def is_shelving(journal: Journal, entry: JournalEntry) -> bool:
+    """Say whether a step is of a group that has begun to be shelved."""
+    return COHORT in entry.notes and any(
+        FOUND in each.notes and each.notes.get(COHORT) == entry.notes[COHORT]
+        for each in journal.entries.values()
+    )
+
+
+def rescues(journal: Journal) -> list[JournalEntry]:
+    """Bring back those who were left shelved, wherever Nova has room."""
+    shelved: dict[str | None, JournalEntry] = {}
+    for entry in journal.entries.values():
+        step = entry.step
+        if COHORT not in entry.notes or not entry.started_at:
+            continue
+        if step.action is Action.STOP:
+            shelved |= {step.key: entry} if FOUND in entry.notes else {}
+        elif entry.status is StepStatus.DONE or step.host is None:
+            shelved.pop(step.key, None)
+    first = max(journal.entries, default=0) + 1
+    return [
+        JournalEntry(
+            dataclasses.replace(
+                entry.step,
+                id=number,
+                action=Action.MIGRATE,
+                host=None,
+                # One at a time, or Nova could part them.
+                after=(number - 1,) if number > first else (),
+                reason="it must not stay shelved",
+            ),
+            notes={COHORT: entry.notes[COHORT]},
+        )
+        for number, entry in enumerate(shelved.values(), first)
+    ]
+
+
+def given_up(journal: Journal) -> dict[str, JournalEntry]:
+    """Return the last failure of each server that is not to be tried again."""
+    failed = _failed_moves(journal)
+    tries = Counter(entry.step.key for entry in failed)
+    return {
+        entry.step.key or "": entry
+        for entry in failed
+        if not entry.notes.get(REJECTED) or tries[entry.step.key] >= MOST_TRIES
+    }
+
+
+def failures(journal: Journal) -> list[JournalEntry]:
+    """Return those of `given_up` that no rescue has made good."""
+    last = {
+        e.step.key: e.step.id
+        for e in journal.having(StepStatus.DONE)
+        if e.step.host != e.step.source
+    }
+    return [
+        e
+        for key, e in given_up(journal).items()
+        if last.get(key, 0) < e.step.id
+    ]
+
+
+def under_way(journals: Iterable[Journal]) -> list[Move]:
+    started = (e for each in journals for e in each.having(StepStatus.STARTED))
+    return [entry.step for entry in started if isinstance(entry.step, Move)]
+
+
+def moves_made(journal: Journal) -> int:
+    return sum(bool(e.step.takes) for e in journal.having(StepStatus.DONE))
+
+
+def unfinished(journal: Journal) -> Sequence[JournalEntry]:
+    """Return the moves that a run has yet to make."""
+    waiting = (StepStatus.PENDING, StepStatus.STARTED)
+    entries = (entry for status in waiting for entry in journal.having(status))
+    return [entry for entry in entries if isinstance(entry.step, Move)]
+
+
+def _failed_moves(journal: Journal) -> list[JournalEntry]:
+    failed = journal.having(StepStatus.FAILED)
+    return [entry for entry in failed if isinstance(entry.step, Move)]

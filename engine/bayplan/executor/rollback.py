@@ -1,0 +1,378 @@
+"""A rollback: the steps that were tried, inverted, with the graph reversed.
+
+It passes through the same states as the plan did, so it is as safe.
+"""
+
+import dataclasses
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from bayplan.executor.journal import Journal
+from bayplan.executor.task import FOUND, TO_RESTORE
+from bayplan.model.attachments import Kind, of_kind
+from bayplan.model.deployment import RunState
+from bayplan.model.moves import Move
+from bayplan.model.project_resources import NOTHING, MemberResources
+from bayplan.model.run import JournalEntry, Run, StepStatus
+from bayplan.model.step import ON_MEMBER_RESOURCES, Action, Step
+
+_TRIED = (StepStatus.DONE, StepStatus.FAILED)
+_OPPOSITES = {
+    Action.MIGRATE: Action.MIGRATE,
+    Action.RESIZE: Action.REVERT,
+    Action.REBUILD: Action.REBUILD,
+    Action.UPDATE: Action.UPDATE,
+    Action.START: Action.STOP,
+    Action.STOP: Action.START,
+    Action.ADOPT: Action.DISOWN,
+    Action.ATTACH: Action.DETACH,
+    Action.DETACH: Action.ATTACH,
+    Action.JOIN: Action.LEAVE,
+    Action.LEAVE: Action.JOIN,
+    Action.RESERVE_ADDRESS: Action.RELEASE_ADDRESS,
+    # By now it may hold data.
+    Action.PROVIDE_VOLUME: Action.KEEP_VOLUME,
+}
+_GIVING = (Action.PROVIDE_VOLUME, Action.ATTACH)
+_STOPS = (Action.DELETE, Action.REVERT, Action.REBUILD, Action.STOP)
+_STARTS = (Action.CREATE, Action.REVERT, Action.REBUILD, Action.START)
+
+
+def steps(run: Run, journal: Journal) -> list[JournalEntry]:
+    """Return new entries. What an earlier rollback undid is left out."""
+    entries = journal.entries
+    tried = list(filter(_to_undo, entries.values()))
+    inverter = _Inverter(run, journal)
+    found: list[JournalEntry] = []
+    # By step: the steps that undo all which came after it.
+    later: dict[int, set[int]] = {}
+    first = max(entries, default=0) + 1
+    for entry in reversed(tried):
+        after = later.pop(entry.step.id, set())
+        chain = list(inverter.chain(entry))
+        if len(after) > 1 and not chain:
+            chain = [Step(0, Action.WAIT, None, None, (), "rollback")]
+        for step in chain:
+            number, links = first + len(found), tuple(sorted(after))
+            step = dataclasses.replace(step, id=number, after=links)
+            notes = {TO_RESTORE: _found(entry)}
+            found.append(JournalEntry(step, undoes=entry.step.id, notes=notes))
+            after = {number}
+        for earlier in [entry.undoes] if entry.undoes else entry.step.after:
+            later.setdefault(earlier, set()).update(after)
+    return found
+
+
+def remains(run: Run, journal: Journal) -> tuple[str, ...]:
+    """Say what a rollback that has ended did not put back."""
+    entries, inverter = journal.entries, _Inverter(run, journal)
+    undoing = [e for e in entries.values() if e.step.id >= run.first_step]
+    lines = [
+        f"{_whose(entry.step)}: "
+        + _shortfall(entry, entries[entry.undoes].step)
+        for entry in undoing
+        if entry.undoes
+        and entry.status is not StepStatus.DONE
+        and entry.step.action not in (Action.WAIT, Action.DRAIN)
+        and (entry.error or entry.step.action is not Action.CHECK)
+    ]
+    for entry in entries.values():
+        if not entry.undoes and (loss := inverter.loss(entry)):
+            lines.append(f"{entry.step.server}: {loss}")
+    return tuple(dict.fromkeys(lines))
+
+
+def written(journal: Journal) -> frozenset[str]:
+    """Return the servers whose root disks a run has made or erased."""
+    return frozenset(
+        entry.server
+        for entry in journal.entries.values()
+        if entry.server
+        and entry.started_at
+        and entry.step.action in (Action.CREATE, Action.REBUILD)
+    )
+
+
+def added(journal: Journal) -> frozenset[str]:
+    """Return the servers that a run has made, and that replace no other."""
+    made = {
+        entry.server: entry.step.server
+        for entry in journal.having(StepStatus.DONE)
+        if entry.server and entry.step.action is Action.CREATE
+    }
+    steps = (entry.step for entry in journal.entries.values())
+    older = {s.server for s in steps if s.key and s.key not in made}
+    return frozenset(key for key in made if made[key] not in older)
+
+
+def original_of(journal: Journal, entry: JournalEntry) -> str | None:
+    """Return the server that is to take over from the one a step undoes.
+
+    There is none unless that is a replacement which has not failed its check.
+    """
+    own = [
+        each
+        for each in journal.entries.values()
+        if each.step.server == entry.step.server and not each.undoes
+    ]
+
+    def servers(action: Action, status: StepStatus) -> set[str | None]:
+        fitting = (each for each in own if each.step.action is action)
+        return {each.server for each in fitting if each.status is status}
+
+    made = servers(Action.CREATE, StepStatus.DONE)
+    if entry.server not in made - servers(Action.CHECK, StepStatus.FAILED):
+        return None
+    doomed = {e.step.key for e in own if e.step.action is Action.DELETE}
+    left = doomed - made - servers(Action.DELETE, StepStatus.DONE)
+    return min(filter(None, left), default=None)
+
+
+def _whose(step: Step) -> str | None:
+    """One that made room may be another project's."""
+    return "another server" if isinstance(step, Move) else step.server
+
+
+def _to_undo(entry: JournalEntry) -> bool:
+    if not entry.undoes:
+        return entry.status in _TRIED
+    # An earlier rollback's failed create may have left a server.
+    failed = entry.status is StepStatus.FAILED
+    return failed and entry.step.action is Action.CREATE
+
+
+def _shortfall(entry: JournalEntry, forward: Step) -> str:
+    if entry.step.action is Action.CHECK:
+        return f"it is back, but not healthy: {entry.error}"
+    why = entry.error or "a step that had to come first failed"
+    return f"the {forward.action} was not undone: {why}"
+
+
+def _found(entry: JournalEntry) -> Mapping[str, Any]:
+    found: Mapping[str, Any] = entry.notes.get(FOUND, {})
+    return found
+
+
+class _Inverter:
+    def __init__(self, run: Run, journal: Journal) -> None:
+        self._run = run
+        done = journal.having(StepStatus.DONE)
+        forward = [entry for entry in done if not entry.undoes]
+        self._made = {
+            e.server for e in forward if e.step.action is Action.CREATE
+        }
+        self._gone = {
+            e.server for e in forward if e.step.action is Action.DELETE
+        }
+        # Originals that cannot be made again.
+        self._lost = {
+            e.server
+            for e in forward
+            if e.step.action is Action.DELETE and not self._can_remake(e)
+        } - self._made
+        failed = journal.having(StepStatus.FAILED)
+        self._heirs = self._find_heirs(journal, forward, failed)
+        # Members whose running guests may have mounted a disk by now.
+        self._mounted = {
+            e.step.server
+            for e in (*done, *failed)
+            if e.step.action is Action.ATTACH
+            and not (e.undoes or e.step.reversible)
+        }
+        self._with_volumes = {
+            e.step.server
+            for e in forward
+            if e.step.action in (Action.DELETE, Action.DETACH)
+            and (
+                e.step.member_resources.volume
+                or of_kind(e.step.attachments, Kind.VOLUME)
+            )
+        }
+        self._erased = {
+            entry.undoes or entry.step.id
+            for entry in (*done, *failed)
+            if _found(entry).get("erased")
+        }
+        # What an earlier rollback has put back.
+        self._undone = {
+            entry.undoes
+            for entry in done
+            if entry.step.action
+            not in (Action.DRAIN, Action.CHECK, Action.WAIT)
+        }
+        self._remade = {
+            entry.undoes: entry.server
+            for entry in done
+            if entry.step.action is Action.CREATE
+        }
+
+    def chain(self, entry: JournalEntry) -> Iterator[Step]:
+        step = None if entry.step.id in self._undone else self._inverse(entry)
+        if step is None:
+            return
+        beside = dataclasses.replace(
+            step,
+            takes=None,
+            frees=None,
+            kept=None,
+            keeps=False,
+            reversible=True,
+            member_resources=NOTHING,
+            attachments=(),
+        )
+        ran = entry.status is StepStatus.DONE and step.was is not None
+        if (
+            step.action in _STOPS
+            and ran
+            and step.was
+            and step.was.state is RunState.STARTED
+            and not self._run.options.skip_drain
+        ):
+            yield dataclasses.replace(
+                beside, action=Action.DRAIN, spec=step.was
+            )
+        yield step
+        spec = step.spec
+        if step.action in _STARTS and spec and spec.state is RunState.STARTED:
+            yield dataclasses.replace(beside, action=Action.CHECK)
+
+    def loss(self, entry: JournalEntry) -> str | None:
+        step = entry.step
+        if entry.server in self._made:
+            return None
+        if step.id in self._erased:
+            return "the rebuild erased its root disk"
+        if entry.status is not StepStatus.DONE:
+            if _found(entry).get("harmed"):
+                return f"the delete of {entry.server} failed partway"
+            return None
+        if step.action is Action.DELETE:
+            return (
+                f"the server {entry.server} was deleted{self._sequel(entry)}"
+            )
+        if step.action is Action.PURGE:
+            return "its kept addresses and root volume were removed"
+        if volume := step.member_resources.volume:
+            if step.action is Action.PROVIDE_VOLUME and (
+                step.server in self._mounted
+            ):
+                return "it keeps its new disk, which its guest may be using"
+            if step.action is Action.GROW_VOLUME:
+                return f"its disk has grown to {volume.size_gb:,} GB"
+            if (
+                step.action is Action.PROVIDE_VOLUME
+                and not volume.id
+                and step.server not in self._heirs
+            ):
+                return "its new volume is kept, as an orphan"
+        if step.action is Action.UPDATE and not step.reversible:
+            return "it lost its address on a network that it left"
+        return None
+
+    def _find_heirs(
+        self,
+        journal: Journal,
+        forward: list[JournalEntry],
+        failed: list[JournalEntry],
+    ) -> dict[str | None, str | None]:
+        """Return the replacements that are better than no server at all."""
+        steps = [entry.step for entry in journal.entries.values()]
+        bereft = {s.server for s in steps if s.key in self._lost} - {
+            s.server
+            for s in steps
+            if s.key and s.key not in self._lost and s.key not in self._made
+        }
+        sick = {e.server for e in failed if e.step.action is Action.CHECK}
+        return {
+            e.step.server: e.server
+            for e in forward
+            if e.step.action is Action.CREATE
+            and e.step.server in bereft
+            and e.server not in sick
+            and e.server not in self._gone
+        }
+
+    def _sequel(self, entry: JournalEntry) -> str:
+        delete = entry.step
+        if remade := self._remade.get(delete.id):
+            disks = "empty disks"
+            if _found(entry).get("root") or (
+                delete.keeps and delete.was and delete.was.boot_from_volume
+            ):
+                disks = "its volumes"
+            elif delete.keeps or delete.server in self._with_volumes:
+                disks = "its volumes and an empty root disk"
+            return f", and is made anew as {remade}, with {disks}"
+        if heir := self._heirs.get(delete.server):
+            return f" and cannot be made again, so {heir} stays in its place"
+        return ""
+
+    def _inverse(self, entry: JournalEntry) -> Step | None:
+        step, server = entry.step, entry.server
+        if server and (
+            server in self._lost or server == self._heirs.get(step.server)
+        ):
+            return None
+        if step.action in ON_MEMBER_RESOURCES and step.server in self._heirs:
+            return None
+        if step.action is Action.ATTACH and not step.member_resources:
+            # It only gave back what its owner had attached.
+            return None
+        if step.server in self._mounted and step.action in _GIVING:
+            if not (ports := step.member_resources.ports):
+                return None
+            step = dataclasses.replace(
+                step, member_resources=MemberResources(ports)
+            )
+        if step.action is Action.REBUILD and not _found(entry):
+            # Nova was never asked, and to undo it would only erase the disk.
+            return None
+        fields: dict[str, Any] = {
+            "reason": f"undoes step {step.id}",
+            "was": step.spec,
+            "spec": step.was,
+            "takes": step.frees,
+            "frees": step.takes,
+            "final": False,
+            # What was deleted is made again first, under another UUID.
+            "key": None if server in self._gone else server,
+        }
+        if step.action is Action.CREATE:
+            if server and server in self._gone:
+                return None
+            fields |= {"action": Action.DELETE, "keeps": step.kept is not None}
+        elif server in self._made and (
+            not (step.takes or step.action is Action.JOIN)
+            or server in self._gone
+        ):
+            # It is deleted in the end, and need only leave where it moved,
+            # and its load balancers.
+            return None
+        if step.action is Action.DELETE:
+            if not self._can_remake(entry):
+                return None
+            fields |= {
+                "action": Action.CREATE,
+                "keeps": False,
+                "kept": entry.kept,
+            }
+        elif step.action is Action.JOIN and step.was:
+            # It only brought a balancer's own list up to date.
+            return None
+        elif step.action in _OPPOSITES:
+            fields["action"] = _OPPOSITES[step.action]
+            if step.source:
+                fields |= {"host": step.source, "source": step.host}
+        elif step.action is not Action.CREATE:
+            return None
+        return dataclasses.replace(step, **fields)
+
+    def _can_remake(self, entry: JournalEntry) -> bool:
+        step, texts = entry.step, self._run.deployment.user_data
+        return (
+            entry.status is StepStatus.DONE
+            and step.frees is not None
+            and step.was is not None
+            and step.was.image is not None
+            and step.was.user_data_sha256 in (None, *texts)
+        )

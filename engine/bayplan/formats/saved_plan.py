@@ -1,0 +1,98 @@
+"""A plan that somebody saved, read back to be compared with a fresh one."""
+
+from bayplan.formats import fields, step
+from bayplan.formats.fields import FieldError
+from bayplan.model.plan import (
+    Difference,
+    Outcome,
+    Plan,
+    PlannedServer,
+    ServerChange,
+    Status,
+    Way,
+)
+
+
+def read(doc: object, source: str = "saved plan") -> Plan:
+    """Read a plan's document, whole or as a tenant sees it.
+
+    In a tenant's, servers have "" for a host, and steps None. No step has a
+    specification or a slot, so none can be carried out as it stands.
+    """
+    with fields.reading(source):
+        if not isinstance(doc, dict) or "outcome" not in doc:
+            raise FieldError(
+                "not a plan; save one with 'bayplan plan -f json'"
+            )
+        # The rest is commentary.
+        wanted = {key: doc[key] for key in _PLAN if key in doc}
+        found = fields.record(wanted, _PLAN, "outcome", "deployment")
+        if found["outcome"] not in (Outcome.PLANNED, Outcome.UNCHANGED):
+            raise FieldError(
+                f"is {found['outcome']}, so there is nothing to carry out",
+                "outcome",
+            )
+        for key in ("project", "basis", "steps", "changes"):
+            if key not in found:
+                raise FieldError("is required", key)
+        found.pop("version", None)
+        for key in ("servers", "steps", "changes"):
+            found[key] = tuple(found.get(key, ()))
+        return Plan(**found)
+
+
+def server(doc: object) -> PlannedServer:
+    found = fields.record(doc, _SERVER, "id", "flavor")
+    found.setdefault("host", "")
+    return PlannedServer(**found)
+
+
+def _difference(doc: object) -> Difference:
+    found = fields.record(doc, _DIFFERENCE, "name")
+    return Difference(found["name"], found.get("before"), found.get("after"))
+
+
+def _change(doc: object) -> ServerChange:
+    found = fields.record(doc, _CHANGE, "id", "status", "way")
+    return ServerChange(
+        found["id"],
+        found["status"],
+        found["way"],
+        found.get("uuid"),
+        tuple(found.get("differences", ())),
+        found.get("name"),
+        found.get("host"),
+    )
+
+
+_SERVER: fields.Readers = {
+    "id": fields.text,
+    "flavor": fields.text,
+    "host": fields.text,
+    "topology": fields.table(fields.text, fields.text),
+}
+_DIFFERENCE: fields.Readers = {
+    "name": fields.text,
+    "before": fields.anything,
+    "after": fields.anything,
+}
+_CHANGE: fields.Readers = {
+    "id": fields.text,
+    "status": fields.member_of(Status),
+    "way": fields.member_of(Way),
+    "uuid": fields.text,
+    "name": fields.text,
+    "host": fields.text,
+    "differences": fields.list_of(_difference),
+    "root_volume": fields.text,
+}
+_PLAN: fields.Readers = {
+    "version": fields.version,
+    "outcome": fields.member_of(Outcome),
+    "deployment": fields.text,
+    "project": fields.text,
+    "basis": fields.text,
+    "servers": fields.list_of(server, step.MAX_STEPS),
+    "changes": fields.list_of(_change, step.MAX_STEPS),
+    "steps": fields.list_of(step.parse_summary, step.MAX_STEPS),
+}

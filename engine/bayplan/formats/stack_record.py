@@ -1,0 +1,138 @@
+"""A stack's record as JSON, and the operator's file of named rules."""
+
+import datetime
+from collections.abc import Mapping
+
+from bayplan.formats import Doc, fields, hold
+from bayplan.formats import rule as rule_format
+from bayplan.formats.fields import FieldError
+from bayplan.formats.heat import stored
+from bayplan.model.deployment import MAX_RULES, DeploymentKey
+from bayplan.model.policy import Fill
+from bayplan.model.rule import Rule, RuleType
+from bayplan.model.stack_record import (
+    NamedRule,
+    PlannedHost,
+    StackPolicy,
+    StackRecord,
+    Templates,
+)
+
+
+def dump_templates(templates: Templates) -> Doc:
+    return {
+        "wanted": stored.dump(templates.wanted),
+        "built": stored.dump(templates.built),
+        "groups": dict(templates.groups),
+    }
+
+
+def dump_state(record: StackRecord) -> Doc:
+    return {
+        "id": record.id,
+        "request_id": record.request_id,
+        "traversals": list(record.traversals),
+        "servers": list(map(list, record.servers.items())),
+        "berths": {
+            path: {
+                "slot": hold.write_slot(planned_host.slot),
+                "server": planned_host.server,
+                "source": planned_host.source,
+                "expires_at": planned_host.expires_at
+                and hold.write_time(planned_host.expires_at),
+            }
+            for path, planned_host in record.planned_hosts.items()
+        },
+        "fresh": sorted(record.fresh),
+        "complete": record.complete,
+    }
+
+
+def load(key: DeploymentKey, templates: Doc, state: Doc) -> StackRecord:
+    return StackRecord(
+        state["id"],
+        key,
+        Templates(
+            stored.load(templates["wanted"]),
+            stored.load(templates["built"]),
+            templates["groups"],
+        ),
+        state["request_id"],
+        tuple(state["traversals"]),
+        dict(state["servers"]),
+        {path: _planned_host(doc) for path, doc in state["berths"].items()},
+        frozenset(state["fresh"]),
+        state["complete"],
+    )
+
+
+def _planned_host(doc: Doc) -> PlannedHost:
+    end = doc["expires_at"] and datetime.datetime.fromisoformat(
+        doc["expires_at"]
+    )
+    return PlannedHost(
+        hold.parse_slot(doc["slot"]), doc["server"], doc["source"], end
+    )
+
+
+def read_named_rules(doc: object, source: str) -> Mapping[str, NamedRule]:
+    readers: fields.Readers = {
+        "version": fields.version,
+        "rules": _named_rules,
+    }
+    with fields.reading(source):
+        return dict(fields.document(doc, readers, "rules")["rules"])
+
+
+def parse_policy(doc: object) -> StackPolicy:
+    """Read a snapshot's `heat`, whose keys are those of the options."""
+    readers: fields.Readers = {
+        "rules": _named_rules,
+        "spread_server_groups": fields.level,
+        "fill": fields.member_of(Fill),
+    }
+    found = fields.record(doc, readers)
+    return StackPolicy(
+        found.get("rules", {}),
+        found.get("spread_server_groups"),
+        found.get("fill", StackPolicy().fill),
+    )
+
+
+def write_policy(policy: StackPolicy) -> Doc:
+    rules = {}
+    for name, each in sorted(policy.named.items()):
+        rules[name] = doc = rule_format.write(each.rule)
+        del doc["name"], doc["members"]
+        if each.projects is not None:
+            doc["projects"] = sorted(each.projects)
+    return {
+        "rules": rules,
+        "spread_server_groups": policy.spread,
+        "fill": policy.fill.value,
+    }
+
+
+def _named_rules(doc: object) -> dict[str, NamedRule]:
+    found = fields.table(_name, _named_rule, MAX_RULES)(doc)
+    return {
+        name: NamedRule(Rule(name=name, members=(), **rule), projects)
+        for name, (rule, projects) in found.items()
+    }
+
+
+def _name(value: object) -> str:
+    if "," in (name := fields.name(value)):
+        raise FieldError("cannot contain ',', which divides names in metadata")
+    return name
+
+
+def _named_rule(doc: object) -> tuple[Doc, frozenset[str] | None]:
+    if fields.mapping(doc).keys() & {"members", "name"}:
+        raise FieldError("has no members or name: servers join it by its key")
+    rule = rule_format.parse(doc, {"projects": fields.word_set(fields.name)})
+    if rule["type"] is RuleType.APART:
+        raise FieldError(
+            "apart needs sides, which metadata cannot give", "type"
+        )
+    return rule, rule.pop("projects", None)

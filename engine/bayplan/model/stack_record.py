@@ -1,0 +1,112 @@
+"""What is on record of a Heat stack: its servers, and the room kept for it."""
+
+import dataclasses
+import datetime
+import functools
+import hashlib
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from bayplan.model.deployment import DeploymentKey
+from bayplan.model.ledger import Slot
+from bayplan.model.policy import Fill
+from bayplan.model.rule import Rule
+from bayplan.model.stack import PREFIX, Stack, StackServer, covers, in_member
+
+_LONGEST_NAME = 100
+
+
+def key_of(project: str, name: str) -> DeploymentKey:
+    if len(name) > _LONGEST_NAME:
+        digest = hashlib.sha256(name.encode()).hexdigest()[:12]
+        name = f"{name[: _LONGEST_NAME - 13]}-{digest}"
+    return DeploymentKey(project, PREFIX + name)
+
+
+@dataclass(frozen=True, slots=True)
+class NamedRule:
+    """An operator's rule, which servers of any stack may join."""
+
+    rule: Rule
+    # Ids. None is for every project.
+    projects: frozenset[str] | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class StackPolicy:
+    """The operator's choices for Heat's stacks."""
+
+    named: Mapping[str, NamedRule] = field(default_factory=dict)
+    # The level over which anti-affinity server groups are also spread.
+    spread: str | None = None
+    fill: Fill = Fill.SPREAD
+
+
+@dataclass(frozen=True, slots=True)
+class PlannedHost:
+    """Room that is held until a server takes it."""
+
+    slot: Slot
+    # The UUID of the server that it has been given to.
+    server: str | None = None
+    # Where that server is now, if it exists and is to move.
+    source: str | None = None
+    expires_at: datetime.datetime | None = None
+
+
+@dataclass(frozen=True)
+class Templates:
+    """The part of a record that changes only once for each operation."""
+
+    wanted: Stack
+    # What the servers that exist were made from.
+    built: Stack
+    # Nova's ids of the stack's server groups, by path, where they exist.
+    groups: Mapping[str, str] = field(default_factory=dict)
+
+    def spec(self, path: str) -> StackServer | None:
+        """Return what the server at a path is to be, or else what it is."""
+        if found := self._wanted.get(path):
+            return found
+        for pattern in self.wanted.patterns:
+            if covers(pattern.path, path):
+                group = pattern.server_group
+                own = group and in_member(
+                    group, pattern.path.split("/"), path.split("/")
+                )
+                return dataclasses.replace(
+                    pattern, path=path, server_group=own
+                )
+        return self._built.get(path)
+
+    @functools.cached_property
+    def _wanted(self) -> Mapping[str, StackServer]:
+        return {server.path: server for server in self.wanted.servers}
+
+    @functools.cached_property
+    def _built(self) -> Mapping[str, StackServer]:
+        return {server.path: server for server in self.built.servers}
+
+
+@dataclass(frozen=True, slots=True)
+class StackRecord:
+    id: str
+    key: DeploymentKey
+    templates: Templates
+    # Of the call that began its latest operation.
+    request_id: str
+    # Heat's id of that operation comes last, after some that it superseded.
+    traversals: tuple[str, ...] = ()
+    # Paths by UUID. A replacement comes after its original.
+    servers: Mapping[str, str] = field(default_factory=dict)
+    # By path.
+    planned_hosts: Mapping[str, PlannedHost] = field(default_factory=dict)
+    # Paths whose servers have been made from `wanted` since it was recorded.
+    fresh: frozenset[str] = frozenset()
+    # Whether its latest operation has ended, and ended well.
+    complete: bool = False
+
+    @property
+    def current(self) -> dict[str, str]:
+        """The latest server's UUID, by path."""
+        return {path: uuid for uuid, path in self.servers.items()}

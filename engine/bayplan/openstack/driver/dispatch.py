@@ -1,0 +1,245 @@
+"""Performs steps on stock Nova, trying again while an API is in trouble."""
+
+import functools
+import random
+from collections.abc import Callable, Collection, Mapping
+from http import HTTPStatus
+
+from oslo_log import log
+
+from bayplan.executor.task import BalancerMembers, Result, StepFailed, Task
+from bayplan.model.deployment import DeploymentKey, Group, Member
+from bayplan.model.errors import Unavailable
+from bayplan.model.moves import Move
+from bayplan.model.privilege import Privilege
+from bayplan.model.project_resources import (
+    Port,
+    ProjectResources,
+    ServerDetails,
+    Volume,
+)
+from bayplan.model.step import ON_MEMBER_RESOURCES, Action, Step
+from bayplan.openstack.api import Refused, SignInFailed
+from bayplan.openstack.driver.clients import ProjectClients
+from bayplan.openstack.driver.job import InDownCell, Job, StepLimits
+from bayplan.openstack.driver.preflight.checks import Preflight
+from bayplan.openstack.driver.reading import details, resource_listing
+from bayplan.openstack.driver.resources import attach, ports, volumes
+from bayplan.openstack.driver.servers import (
+    balancer_config,
+    creation,
+    deletion,
+    detachment,
+    evacuation,
+    fencing,
+    health_checks,
+    migration,
+    updates,
+)
+
+LOG = log.getLogger(__name__)
+
+_ACTIONS: dict[Action, Callable[[Job], Result]] = {
+    Action.CREATE: creation.create,
+    Action.DELETE: deletion.delete,
+    Action.PURGE: detachment.purge,
+    Action.MIGRATE: migration.migrate,
+    Action.RESIZE: migration.resize,
+    Action.CONFIRM: migration.confirm,
+    Action.REVERT: migration.revert,
+    Action.REBUILD: updates.rebuild,
+    Action.RESTART: updates.restart,
+    Action.START: updates.start,
+    Action.STOP: updates.stop,
+    Action.UPDATE: updates.update,
+    Action.ADOPT: updates.adopt,
+    Action.DISOWN: updates.disown,
+    Action.CHECK: health_checks.check,
+    Action.RESERVE_ADDRESS: ports.reserve,
+    Action.RELEASE_ADDRESS: ports.release,
+    Action.PROVIDE_VOLUME: volumes.provide,
+    Action.GROW_VOLUME: volumes.grow,
+    Action.KEEP_VOLUME: volumes.keep,
+    Action.DELETE_VOLUME: volumes.erase,
+    Action.ATTACH: attach.attach,
+    Action.DETACH: attach.detach,
+    Action.JOIN: balancer_config.join,
+    Action.LEAVE: balancer_config.leave,
+    Action.EVACUATE: evacuation.evacuate,
+    Action.DISABLE: evacuation.disable,
+}
+_SHELVING: dict[Action, Callable[[Job], Result]] = {
+    Action.STOP: evacuation.shelve,
+    Action.MIGRATE: evacuation.unshelve,
+}
+# They leave the server itself as it is.
+_HARMLESS = (Action.CHECK, Action.JOIN, Action.LEAVE, *ON_MEMBER_RESOURCES)
+_PASSING = (
+    HTTPStatus.REQUEST_TIMEOUT,
+    HTTPStatus.CONFLICT,
+    HTTPStatus.TOO_MANY_REQUESTS,
+)
+# In seconds, between tries.
+_FIRST_WAIT = 1.0
+_LONGEST_WAIT = 30.0
+_PROJECTS = 256
+
+
+class OpenStackDriver:
+    def __init__(
+        self, clients_of: Callable[[str], ProjectClients], limits: StepLimits
+    ) -> None:
+        self._clients_of = functools.lru_cache(_PROJECTS)(clients_of)
+        self._limits = limits
+
+    def obstacles(
+        self,
+        project: str,
+        user: str | None,
+        steps: tuple[Step, ...],
+        force: bool = False,
+        withheld: frozenset[Privilege] = frozenset(),
+        members: Mapping[str, Member | None] | None = None,
+    ) -> list[str]:
+        probes = bool(self._limits.probe_networks)
+        clients = self._clients_of(project)
+        inspection = Preflight(clients, user, force, withheld, probes)
+        return inspection.obstacles(steps) or list(
+            fencing.obstacles(clients, steps, members or {})
+        )
+
+    def project_resources(
+        self,
+        project: str,
+        groups: Collection[Group],
+        addresses: bool,
+        storage: bool,
+    ) -> ProjectResources | None:
+        try:
+            clients = self._clients_of(project)
+            return resource_listing.project_resources(
+                clients, groups, addresses, storage
+            )
+        except SignInFailed as error:
+            if error.status != HTTPStatus.UNAUTHORIZED:
+                raise
+            return None
+
+    def details(
+        self, project: str, keys: Collection[str]
+    ) -> Mapping[str, ServerDetails]:
+        return details.read(self._clients_of(project), keys)
+
+    def root_volumes(
+        self, project: str, ids: Collection[str]
+    ) -> Mapping[str, ServerDetails]:
+        return details.root_volumes(self._clients_of(project), ids)
+
+    def was_rebuilt(self, project: str, server: str) -> bool:
+        return details.was_rebuilt(self._clients_of(project), server)
+
+    def whole_project_resources(self, project: str) -> ProjectResources:
+        return resource_listing.everything(self._clients_of(project))
+
+    def ports(self, project: str) -> tuple[Port, ...]:
+        return resource_listing.ports(self._clients_of(project))
+
+    def volumes(self, project: str) -> tuple[Volume, ...]:
+        return resource_listing.volumes(self._clients_of(project))
+
+    def purge(self, project: str, uuid: str) -> None:
+        volumes.purge(self._clients_of(project), uuid)
+
+    def marks(self, project: str, server: str) -> list[str]:
+        return deletion.marks(self._clients_of(project), server)
+
+    def discard(self, project: str, server: str) -> None:
+        deletion.discard(self._clients_of(project), server)
+
+    def refresh_balancers(
+        self, key: DeploymentKey, wanted: Callable[[], BalancerMembers]
+    ) -> bool:
+        clients = self._clients_of(key.project)
+        return balancer_config.publish(clients, key.name, wanted) is not None
+
+    def perform(self, task: Task) -> Result:
+        clients = self._clients_of(task.project)
+        job = Job(task, clients, self._limits, task.server or "")
+        try:
+            return self._persevere(job)
+        except StepFailed:
+            if task.step.action is Action.CREATE:
+                creation.clear_up(job)
+            raise
+
+    def _persevere(self, job: Job) -> Result:
+        task, context = job.task, job.task.context
+        shelved = isinstance(task.step, Move) and task.step.shelved
+        perform = (_SHELVING if shelved else _ACTIONS)[task.step.action]
+        wait, since = _FIRST_WAIT, None
+        while True:
+            began = context.now()
+            try:
+                _respect_lock(job)
+                unfenced = fencing.obstacles(
+                    job.clients, [task.step], task.members
+                )
+                for obstacle in unfenced:
+                    raise StepFailed(obstacle)
+                return perform(job)
+            except Unavailable as error:
+                now = context.now()
+                # Trouble that comes after long work is new trouble.
+                if since is None or now - began > self._limits.retry_time:
+                    wait, since = _FIRST_WAIT, now
+                if (
+                    not _may_pass(error)
+                    or now - since >= self._limits.retry_time
+                ):
+                    raise _failure(task, error) from None
+                LOG.warning("Trying step %s again: %s", task.mark, error)
+                awaits = (
+                    "its cell, which is down"
+                    if isinstance(error, InDownCell)
+                    else "the cloud's APIs to answer"
+                )
+            # Unevenly, so that steps which failed together part ways.
+            context.sleep(wait * random.uniform(0.5, 1), awaits)
+            wait = min(wait * 2, _LONGEST_WAIT)
+
+
+def _respect_lock(job: Job) -> None:
+    """An admin may have locked the server since the plan was made."""
+    task = job.task
+    if (
+        Privilege.OVERRIDE_LOCKS in task.withheld
+        and task.step.action not in _HARMLESS
+        and (server := job.server and job.find())
+        and server["locked"]
+        and job.clients.locked_by_admin(job.server)
+    ):
+        raise StepFailed("an admin has locked it")
+
+
+def _may_pass(error: Unavailable) -> bool:
+    status = getattr(error, "status", None)
+    return status is None or status >= 500 or status in _PASSING
+
+
+def _failure(task: Task, error: Unavailable) -> StepFailed:
+    """A tenant is told Nova's reason only where it is about the request."""
+    if isinstance(error, InDownCell):
+        return StepFailed(
+            "its cell is down, so Nova cannot act on it", str(error)
+        )
+    if not isinstance(error, Refused):
+        return StepFailed("the cloud's APIs did not answer", str(error))
+    names = filter(None, [task.service, task.node, task.step.source, "host"])
+    own = error.status < 500 and not any(
+        name.lower() in error.reason.lower() for name in names
+    )
+    reason = f": {error.reason.rstrip('.')}" if own and error.reason else ""
+    return StepFailed(
+        f"the cloud answered HTTP {error.status}{reason}",
+        ": ".join(filter(None, [str(error), error.reason])),
+    )

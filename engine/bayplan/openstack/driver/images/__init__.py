@@ -1,0 +1,1 @@
+"""Finding images, and booting tenants' images without an admin's rights."""

@@ -1,0 +1,181 @@
+"""The images that a project may boot."""
+
+import json
+from collections.abc import Iterator
+from urllib.parse import parse_qs, urlsplit
+
+from oslo_utils import units, uuidutils
+
+from bayplan.executor.task import StepFailed
+from bayplan.model.deployment import Group
+from bayplan.model.errors import Unavailable
+from bayplan.model.privilege import Privilege
+from bayplan.openstack.api import Json, segment
+from bayplan.openstack.driver.clients import ProjectClients, forbidden, the_one
+
+# Cinder shows it to whoever may see other projects' snapshots.
+_SNAPSHOT_OWNER = "os-extended-snapshot-attributes:project_id"
+_PAGE = 1000
+# A disk in any other format may be far larger than its file.
+_UNPACKED = ("raw", "iso", "ami", None)
+
+
+def find(
+    clients: ProjectClients, word: str | None, withheld: frozenset[Privilege]
+) -> Json:
+    if word is None:
+        raise StepFailed("an image is needed to build a server")
+    found = _by_id(clients, word)
+    rows = [found] if found else _called(clients, word)
+    usable = [row for row in rows if _may_boot(clients, row, word)]
+    image = the_one("image", word, usable)
+    if (
+        Privilege.USE_TENANT_IMAGES in withheld
+        and image["visibility"] != "public"
+    ):
+        raise forbidden(
+            f"{word} is not a public image", Privilege.USE_TENANT_IMAGES
+        )
+    check_references(clients, image, f"the image {word!r}")
+    return image
+
+
+def show(clients: ProjectClients, uuid: str) -> Json:
+    """Return an image that `find` has given, as it is now."""
+    return clients.glance.get(f"/images/{segment(uuid)}")
+
+
+def check_references(
+    clients: ProjectClients, properties: Json, whose: str
+) -> None:
+    """Nova follows these properties with its caller's rights, an admin's."""
+    for kind, key in _references(properties):
+        if not _may_use(clients, kind, key):
+            raise StepFailed(
+                f"{whose} refers to the {kind} {key!r}, which the project "
+                "does not have"
+            )
+
+
+def disks(image: Json) -> list[Json]:
+    """Return the block devices that an image adds to each of its servers."""
+    try:
+        found = json.loads(image.get("block_device_mapping") or "[]")
+    except (RecursionError, TypeError, ValueError):
+        found = None
+    if not (isinstance(found, list) and all(type(d) is dict for d in found)):
+        raise StepFailed(
+            f"the block_device_mapping of image {image['id']} is not a list "
+            "of disks"
+        )
+    return found
+
+
+def is_root(disk: Json) -> bool:
+    return str(disk.get("boot_index")) == "0"
+
+
+def has_root_disk(image: Json) -> bool:
+    """The snapshot of a volume-backed server has one, in place of data."""
+    return any(map(is_root, disks(image)))
+
+
+def least_gb(image: Json) -> int:
+    """Return the size of the smallest disk that is known to hold an image."""
+    size = max(image.get("size") or 0, image.get("virtual_size") or 0)
+    roots = [str(d.get("volume_size")) for d in disks(image) if is_root(d)]
+    snapshot = [int(gb) for gb in roots if gb.isdecimal()]
+    return int(max(image["min_disk"], -(-size // units.Gi), *snapshot))
+
+
+def root_gb(image: Json, spec: Group, flavor_gb: int) -> int:
+    """Return the size of the root volume that is to be made of an image."""
+    least = least_gb(image)
+    if spec.volume_gb and spec.volume_gb < least:
+        raise StepFailed(
+            f"{spec.image} needs a disk of {least} GB, and volume_gb is "
+            f"{spec.volume_gb}"
+        )
+    if not (
+        spec.volume_gb
+        or flavor_gb
+        or image["min_disk"]
+        or image.get("virtual_size")
+        or image.get("disk_format") in _UNPACKED
+        or has_root_disk(image)
+    ):
+        raise StepFailed(
+            f"{spec.flavor} has no root disk, and {spec.image} has no "
+            "min_disk or virtual_size; give volume_gb"
+        )
+    return spec.volume_gb or max(flavor_gb, least, 1)
+
+
+def _called(clients: ProjectClients, word: str) -> Iterator[Json]:
+    """An admin's list has every project's images, so it may be long."""
+    # Quoted, or Glance would read "a:b" as an operator.
+    name = 'in:"{}"'.format(word.replace('"', '\\"'))
+    query: Json = {"name": name, "visibility": "all", "limit": _PAGE}
+    while True:
+        page = clients.glance.get("/images", **query)
+        yield from page["images"]
+        if not page.get("next"):
+            return
+        with clients.glance.parsing():
+            (marker,) = parse_qs(urlsplit(page["next"]).query)["marker"]
+        if marker == query.get("marker"):
+            raise Unavailable("Glance repeats a page of /images")
+        query["marker"] = marker
+
+
+def _by_id(clients: ProjectClients, word: str) -> Json | None:
+    if not uuidutils.is_uuid_like(word):
+        return None
+    return clients.glance.find(f"/images/{segment(word)}")
+
+
+def _may_boot(clients: ProjectClients, image: Json, word: str) -> bool:
+    if image["status"] != "active":
+        return False
+    if image["owner"] == clients.project or image["visibility"] == "public":
+        return True
+    # Anyone can publish a look-alike, so a name must be vouched for.
+    by_id = word == str(image["id"])
+    if image["visibility"] != "shared":
+        return by_id and str(image["visibility"]) == "community"
+    path = f"/images/{image['id']}/members/{segment(clients.project)}"
+    member = clients.glance.find(path)
+    return bool(member and (by_id or member["status"] == "accepted"))
+
+
+def _references(image: Json) -> list[tuple[str, str]]:
+    found = [("image", image.get(key)) for key in ("kernel_id", "ramdisk_id")]
+    if image.get("kernel_id") == "nokernel":
+        found = []
+    for disk in disks(image):
+        found += [
+            ("image", disk.get("image_id")),
+            ("snapshot", disk.get("snapshot_id")),
+            ("volume", disk.get("volume_id")),
+            ("volume type", disk.get("volume_type")),
+        ]
+    return sorted({(kind, str(key)) for kind, key in found if key})
+
+
+def _may_use(clients: ProjectClients, kind: str, key: str) -> bool:
+    if kind == "volume type":
+        try:
+            return bool(clients.volume_type(key))
+        except StepFailed:
+            return False
+    if kind == "image":
+        image = _by_id(clients, key)
+        return image is not None and _may_boot(clients, image, key)
+    found = uuidutils.is_uuid_like(key) and clients.cinder.find(
+        f"/{kind}s/{segment(key)}"
+    )
+    if not found:
+        return False
+    if kind == "volume":
+        return clients.owns(found["volume"])
+    return bool(found["snapshot"].get(_SNAPSHOT_OWNER) == clients.project)

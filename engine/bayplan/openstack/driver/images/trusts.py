@@ -1,0 +1,53 @@
+"""Calling the cloud with a member's rights, in place of an admin's."""
+
+import contextlib
+import dataclasses
+import datetime
+from collections.abc import Iterator
+
+from bayplan.executor.task import StepFailed
+from bayplan.model.errors import Unavailable
+from bayplan.openstack.driver.clients import ProjectClients
+from bayplan.openstack.driver.job import Job
+
+_ROLE = "member"
+_TRUSTS = "/OS-TRUST/trusts"
+# Keystone's clock may be ahead of ours.
+_MARGIN = datetime.timedelta(minutes=10)
+
+
+def require_role(clients: ProjectClients) -> None:
+    if _ROLE not in map(str.lower, clients.keystone.roles()):
+        raise StepFailed(
+            "a tenant's image is used with a member's rights, so an admin "
+            f"must give Bayplan's user the role {_ROLE} in the project"
+        )
+
+
+@contextlib.contextmanager
+def as_member(job: Job) -> Iterator[Job]:
+    """Yield a job that calls Nova and Cinder through a trust in itself.
+
+    They pass the token on, so wait for their work inside the block. After an
+    error that work may go on, and the trust is left to expire.
+    """
+    clients, user = job.clients, job.clients.keystone.user()
+    lifetime = datetime.timedelta(seconds=job.limits.step_timeout) + _MARGIN
+    expiry = datetime.datetime.now(datetime.UTC) + lifetime
+    asked = {
+        "trustor_user_id": user,
+        "trustee_user_id": user,
+        "project_id": clients.project,
+        "roles": [{"name": _ROLE}],
+        "impersonation": False,
+        "expires_at": f"{expiry:%Y-%m-%dT%H:%M:%S.%fZ}",
+    }
+    trust = clients.keystone.send("POST", _TRUSTS, {"trust": asked})["trust"]
+    limited = dataclasses.replace(
+        clients,
+        nova=clients.nova.through(trust["id"]),
+        cinder=clients.cinder.through(trust["id"]),
+    )
+    yield dataclasses.replace(job, clients=limited)
+    with contextlib.suppress(Unavailable):
+        clients.keystone.send("DELETE", f"{_TRUSTS}/{trust['id']}")

@@ -1,0 +1,1 @@
+"""The checks that are made before a plan's first step."""

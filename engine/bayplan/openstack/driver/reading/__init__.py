@@ -1,0 +1,1 @@
+"""Reading what no notification reports: ports, volumes and server details."""

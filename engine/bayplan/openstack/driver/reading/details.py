@@ -1,0 +1,283 @@
+"""Reading what servers have now: image, metadata, tags, ports and volumes."""
+
+import contextlib
+import functools
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping
+
+from bayplan.model.deployment import MEMBER_KEY
+from bayplan.model.project_resources import (
+    AttachedPort,
+    AttachedVolume,
+    ServerDetails,
+)
+from bayplan.openstack.api import Json, Missing, segment
+from bayplan.openstack.driver.clients import ProjectClients
+from bayplan.openstack.driver.reading import provenance, resource_listing
+from bayplan.openstack.driver.reading.resource_listing import ORPHAN_KEY
+
+# The first that shows an attachment's delete_on_termination, and changes it.
+CHANGING_ATTACHMENTS = "2.85"
+
+_VOLUMES = "os-extended-volumes:volumes_attached"
+_SECURE = "port_security_enabled"
+_PAGE = 1000
+# So many ids fit in the URL of one request.
+_BATCH = 100
+# In these, Cinder will not let a volume go.
+_STUCK = ("error", "maintenance", "retyping", "awaiting-transfer")
+
+
+def read(
+    clients: ProjectClients, keys: Collection[str]
+) -> dict[str, ServerDetails]:
+    """A server that is gone, or in a cell that is down, is left out."""
+    with clients.nova.parsing():
+        rows = clients.nova.listing("/servers/detail", "servers", limit=_PAGE)
+        # Of a server in a cell that is down, Nova gives little but the id.
+        servers = [row for row in _among(rows, keys) if "metadata" in row]
+        attached = [each["id"] for row in servers for each in row[_VOLUMES]]
+    with clients.neutron.parsing():
+        ports = _ports(clients, servers)
+    with clients.cinder.parsing():
+        # A cloud may have no Cinder, and is not asked unless it has a part.
+        rows = clients.cinder.listing("/volumes/detail", "volumes")
+        volumes = {row["id"]: row for row in _among(rows, attached)}
+
+    @functools.cache
+    def name_of(image: str) -> str | None:
+        found = clients.glance.find(f"/images/{segment(image)}")
+        return found.get("name") if found else None
+
+    def details(server: Json) -> ServerDetails:
+        root = _root(server, volumes)
+        if server["image"]:
+            image, name = server["image"]["id"], name_of(server["image"]["id"])
+        else:
+            image, name = _source(volumes.get(root, {}))
+        return ServerDetails(
+            image,
+            server["metadata"],
+            tuple(server["tags"]),
+            ports[server["id"]],
+            tuple(
+                _volume(clients, server, each, volumes.get(each["id"]), root)
+                for each in server[_VOLUMES]
+            ),
+            name,
+            server.get("host_status") == "UNKNOWN",
+            server.get("created"),
+        )
+
+    with clients.nova.parsing():
+        return {server["id"]: details(server) for server in servers}
+
+
+def root_volumes(
+    clients: ProjectClients, ids: Collection[str]
+) -> dict[str, ServerDetails]:
+    with clients.cinder.parsing():
+        rows = _among(
+            clients.cinder.listing("/volumes/detail", "volumes"), ids
+        )
+        sources = {row["id"]: _source(row) for row in rows}
+    return {
+        uuid: ServerDetails(image, image_name=name)
+        for uuid, (image, name) in sources.items()
+    }
+
+
+def of_server(clients: ProjectClients, server: Json) -> ServerDetails:
+    """Read one server's ports and volumes, the latter in order of device."""
+    attached = disks(clients, server["id"]) if server[_VOLUMES] else {}
+    root, volumes = root_volume(server, attached), []
+    for uuid in sorted(attached, key=lambda v: attached[v]["device"] or ""):
+        found = clients.cinder.find(f"/volumes/{segment(uuid)}")
+        row = (
+            found["volume"]
+            if found and clients.owns(found["volume"])
+            else None
+        )
+        each = attached[uuid] | {"id": uuid}
+        volumes.append(_volume(clients, server, each, row, root))
+    ports = _ports(clients, [server])[server["id"]]
+    return ServerDetails(ports=ports, volumes=tuple(volumes))
+
+
+def was_rebuilt(clients: ProjectClients, server: str) -> bool:
+    path = f"/servers/{segment(server)}/os-instance-actions"
+    found = clients.nova.find(path) or {"instanceActions": []}
+    return any(row["action"] == "rebuild" for row in found["instanceActions"])
+
+
+def disks(clients: ProjectClients, server: str) -> dict[str, Json]:
+    """Return a server's volume attachments, by volume."""
+    path = f"/servers/{segment(server)}/os-volume_attachments"
+    rows = clients.nova.get(path, CHANGING_ATTACHMENTS)["volumeAttachments"]
+    return {row["volumeId"]: row for row in rows}
+
+
+def root_volume(server: Json, attached: Mapping[str, Json]) -> str | None:
+    root = server.get("OS-EXT-SRV-ATTR:root_device_name")
+    found = (uuid for uuid, row in attached.items() if row["device"] == root)
+    return None if server["image"] else next(found, None)
+
+
+def floating_ips(clients: ProjectClients, ports: Iterable[str]) -> list[Json]:
+    # A Neutron without routers has no such resource.
+    with contextlib.suppress(Missing):
+        return list(_having(clients, "floatingips", "port_id", ports))
+    return []
+
+
+def _source(volume: Json) -> tuple[str | None, str | None]:
+    """Return the id and name of the image that a volume was made from."""
+    source = volume.get("volume_image_metadata", {})
+    return source.get("image_id"), source.get("image_name")
+
+
+def _among(rows: Iterator[Json], ids: Iterable[str]) -> Iterator[Json]:
+    """Read no more of a list than it takes to find these."""
+    wanted = set(ids)
+    while wanted and (row := next(rows, None)):
+        if row["id"] in wanted:
+            wanted.remove(row["id"])
+            yield row
+
+
+def _having(
+    clients: ProjectClients,
+    what: str,
+    field: str,
+    values: Iterable[str],
+    **query: object,
+) -> Iterator[Json]:
+    """Yield those of Neutron's resources whose field has one of the values."""
+    ordered = sorted(set(values))
+    for start in range(0, len(ordered), _BATCH):
+        query[field] = ordered[start : start + _BATCH]
+        yield from clients.neutron.listing(
+            f"/{what}", what.replace("-", "_"), None, limit=_PAGE, **query
+        )
+
+
+def _names(
+    clients: ProjectClients, what: str, ids: Iterable[str]
+) -> dict[str, str]:
+    rows = _having(clients, what, "id", ids, fields=["id", "name"])
+    return {row["id"]: row["name"] for row in rows}
+
+
+def _ports(
+    clients: ProjectClients, servers: Collection[Json]
+) -> dict[str, tuple[AttachedPort, ...]]:
+    ids = (server["id"] for server in servers)
+    # Any project can give a port of its own a server's id.
+    rows = list(
+        _having(clients, "ports", "device_id", ids, project_id=clients.project)
+    )
+    by_server, by_port = defaultdict(list), defaultdict(list)
+    for row in rows:
+        by_server[row["device_id"]].append(row)
+    for row in floating_ips(clients, (row["id"] for row in rows)):
+        by_port[row["port_id"]].append(row)
+    used, fields = (row["network_id"] for row in rows), ["id", "name", _SECURE]
+    networks = {
+        row["id"]: row
+        for row in _having(clients, "networks", "id", used, fields=fields)
+    }
+    groups = _names(
+        clients,
+        "security-groups",
+        (uuid for row in rows for uuid in row.get("security_groups", ())),
+    )
+
+    def port(server: Json, row: Json) -> AttachedPort:
+        own, floating = row.get("security_groups", ()), by_port[row["id"]]
+        network = networks.get(row["network_id"], {})
+        secure = row.get(_SECURE, True)
+        launched = server.get(provenance.LAUNCHED)
+        return AttachedPort(
+            row["id"],
+            row["network_id"],
+            resource_listing.addresses_of(row),
+            tuple(own),
+            tuple(groups.get(uuid, uuid) for uuid in own),
+            secure,
+            tuple(each["floating_ip_address"] for each in floating),
+            resource_listing.is_reserved(row),
+            tuple(each["id"] for each in floating),
+            network.get("name"),
+            provenance.preexisting(server, row),
+            not provenance.earlier(launched, row.get("created_at")),
+            _port_obstacle(row),
+            not secure and network.get(_SECURE, True),
+        )
+
+    return {
+        server["id"]: tuple(
+            port(server, row)
+            for row in _in_order(server, by_server[server["id"]])
+        )
+        for server in servers
+    }
+
+
+def _in_order(server: Json, ports: Iterable[Json]) -> list[Json]:
+    """Sort a server's ports as Nova lists their addresses."""
+    addresses = [
+        a["addr"] for each in server["addresses"].values() for a in each
+    ]
+
+    def place(port: Json) -> int:
+        own = (fixed["ip_address"] for fixed in port["fixed_ips"])
+        return min(
+            (addresses.index(a) for a in own if a in addresses),
+            default=len(addresses),
+        )
+
+    return sorted(ports, key=place)
+
+
+def _port_obstacle(port: Json) -> str | None:
+    kind = port.get("binding:vnic_type", "normal")
+    if kind != "normal":
+        return f"Bayplan cannot tell which hosts can bind a {kind} port"
+    if port.get("resource_request"):
+        return "Bayplan cannot tell which hosts have its guaranteed bandwidth"
+    return None
+
+
+def _volume(
+    clients: ProjectClients,
+    server: Json,
+    attachment: Json,
+    row: Json | None,
+    root: object,
+) -> AttachedVolume:
+    uuid, doomed = attachment["id"], attachment["delete_on_termination"]
+    if row is None:
+        obstacle = "it is not the project's"
+        return AttachedVolume(uuid, doomed, uuid == root, obstacle=obstacle)
+    marks, member = row["metadata"], server["metadata"].get(MEMBER_KEY)
+    stuck = row["status"].startswith(_STUCK)
+    return AttachedVolume(
+        uuid,
+        doomed,
+        uuid == root,
+        row["availability_zone"],
+        marks.get(MEMBER_KEY, "") == member and ORPHAN_KEY not in marks,
+        f"its status is {row['status']}" if stuck else None,
+        provenance.from_image(clients, server, row),
+    )
+
+
+def _root(server: Json, volumes: Mapping[str, Json]) -> str:
+    """Cinder does not say the device while a server is shelved."""
+    ids = [] if server["image"] else [each["id"] for each in server[_VOLUMES]]
+    where = (server["id"], server.get("OS-EXT-SRV-ATTR:root_device_name"))
+    for uuid in ids:
+        for each in volumes.get(uuid, {}).get("attachments", ()):
+            if (each["server_id"], each.get("device")) == where:
+                return str(uuid)
+    return str(ids[0]) if ids else ""

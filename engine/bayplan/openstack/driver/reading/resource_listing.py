@@ -1,0 +1,200 @@
+"""Reading a project's networks, ports and volumes."""
+
+import contextlib
+import dataclasses
+import ipaddress
+from collections.abc import Collection, Iterator
+
+from bayplan.model.addresses import Address, Span
+from bayplan.model.deployment import MEMBER_KEY, Group, Member
+from bayplan.model.errors import Unavailable
+from bayplan.model.project_resources import (
+    Network,
+    Port,
+    ProjectResources,
+    Subnet,
+    Volume,
+)
+from bayplan.openstack.api import Json
+from bayplan.openstack.driver.clients import ProjectClients
+
+# The description of a reserved port. Its name is its owner's id.
+RESERVED = "reserved by Bayplan"
+# How that of one which Bayplan did not make begins. Its own labels follow.
+BORROWED = f"{RESERVED}, and before that "
+# That of a dynamic port which is ours to delete, though it did not come with
+# its server's boot: it has outlived another server, or was added later.
+KEPT = "kept by Bayplan"
+# In a volume's metadata, beside MEMBER_KEY.
+ORPHAN_KEY = "bayplan:orphan"
+# Its value is the volume's own UUID, which is how a copy is known.
+VOLUME_KEY = "bayplan:volume"
+
+_PAGE = 1000
+_PORT_FIELDS = [
+    "id",
+    "name",
+    "description",
+    "network_id",
+    "device_id",
+    "fixed_ips",
+    "dns_assignment",
+]
+_AUTOMATIC = ("slaac", "dhcpv6-stateless")
+
+
+def project_resources(
+    clients: ProjectClients,
+    groups: Collection[Group],
+    addresses: bool,
+    storage: bool,
+) -> ProjectResources:
+    named = any(group.networks for group in groups)
+    with clients.neutron.parsing():
+        return ProjectResources(
+            tuple(_networks(clients, groups)) if named else None,
+            ports(clients) if addresses else None,
+            volumes(clients) if storage else None,
+        )
+
+
+def everything(clients: ProjectClients) -> ProjectResources:
+    """For a snapshot. A cloud may have no Cinder."""
+    with clients.neutron.parsing():
+        networks = tuple(_in_full(clients, each) for each in _usable(clients))
+        found = ProjectResources(networks, ports(clients))
+    with contextlib.suppress(Unavailable):
+        return dataclasses.replace(found, volumes=volumes(clients))
+    return found
+
+
+def ports(clients: ProjectClients) -> tuple[Port, ...]:
+    rows = _listing(
+        clients, "ports", project_id=clients.project, fields=_PORT_FIELDS
+    )
+    return tuple(map(port_of, rows))
+
+
+def volumes(clients: ProjectClients) -> tuple[Volume, ...]:
+    """Return the persistent disks, the oldest first."""
+    rows = clients.cinder.listing(
+        "/volumes/detail", "volumes", sort="created_at:asc"
+    )
+    found, owners = [], set()
+    for row in rows:
+        if row["status"] == "deleting" or not (volume := volume_of(row)):
+            continue
+        if VOLUME_KEY not in row["metadata"] and volume.owner in owners:
+            # Earlier marks have no UUID, but a copy is the younger.
+            volume = dataclasses.replace(volume, copy=True)
+        if not volume.copy:
+            owners.add(volume.owner)
+        found.append(volume)
+    return tuple(found)
+
+
+def port_of(row: Json) -> Port:
+    names = [each["fqdn"] for each in row.get("dns_assignment") or ()]
+    return Port(
+        row["network_id"],
+        addresses_of(row),
+        Member.parse(row["name"]) if is_reserved(row) else None,
+        row["device_id"] or None,
+        names[0] if names else None,
+    )
+
+
+def is_reserved(port: Json) -> bool:
+    text: str = port["description"] or ""
+    return text == RESERVED or text.startswith(BORROWED)
+
+
+def addresses_of(row: Json) -> tuple[Address, ...]:
+    found = (ipaddress.ip_address(f["ip_address"]) for f in row["fixed_ips"])
+    return tuple(sorted(found, key=lambda each: (each.version, int(each))))
+
+
+def volume_of(row: Json) -> Volume | None:
+    if (owner := Member.parse(row["metadata"].get(MEMBER_KEY, ""))) is None:
+        return None
+    copy = row["metadata"].get(VOLUME_KEY, row["id"]) != row["id"]
+    return Volume(
+        owner,
+        row["size"],
+        row["id"],
+        row["volume_type"],
+        row["availability_zone"],
+        next((each["server_id"] for each in row["attachments"]), None),
+        ORPHAN_KEY in row["metadata"] and not copy,
+        copy,
+    )
+
+
+def subnets(clients: ProjectClients, network: str) -> tuple[Subnet, ...]:
+    return tuple(
+        Subnet(
+            ipaddress.ip_network(row["cidr"]),
+            tuple(
+                Span(*map(ipaddress.ip_address, (pool["start"], pool["end"])))
+                for pool in row["allocation_pools"]
+            ),
+            ipaddress.ip_address(row["gateway_ip"])
+            if row["gateway_ip"]
+            else None,
+            row["ipv6_address_mode"] in _AUTOMATIC,
+        )
+        for row in _listing(clients, "subnets", network_id=network)
+    )
+
+
+def _networks(
+    clients: ProjectClients, groups: Collection[Group]
+) -> Iterator[Network]:
+    """Yield all the usable ones; in full, those that could run out."""
+    reserved = {each.network for group in groups for each in group.reserving}
+    for network in _usable(clients):
+        words = {network.id, network.name}
+        # Each may be replaced, beside its original.
+        most = sum(
+            2 * g.largest for g in groups for w in g.networks if w in words
+        )
+        tight = words & reserved or (
+            most and _spare(clients, network.id) < most
+        )
+        yield _in_full(clients, network) if tight else network
+
+
+def _usable(clients: ProjectClients) -> Iterator[Network]:
+    for row in clients.usable_networks():
+        foreign = row["project_id"] != clients.project
+        yield Network(row["id"], row["name"], foreign=foreign)
+
+
+def _in_full(clients: ProjectClients, network: Network) -> Network:
+    rows = _listing(
+        clients, "ports", network_id=network.id, fields=["id", "fixed_ips"]
+    )
+    return dataclasses.replace(
+        network,
+        subnets=subnets(clients, network.id),
+        taken=frozenset(a for row in rows for a in addresses_of(row)),
+    )
+
+
+def _spare(clients: ProjectClients, network: str) -> int:
+    """Return no more than is free, without reading every port."""
+    found = clients.neutron.find(f"/network-ip-availabilities/{network}")
+    if found is None:
+        return 0
+    rows = found["network_ip_availability"]["subnet_ip_availability"]
+    return min(
+        (int(r["total_ips"]) - int(r["used_ips"]) for r in rows), default=0
+    )
+
+
+def _listing(
+    clients: ProjectClients, what: str, **query: object
+) -> Iterator[Json]:
+    return clients.neutron.listing(
+        f"/{what}", what, None, limit=_PAGE, **query
+    )

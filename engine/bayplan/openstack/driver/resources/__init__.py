@@ -1,0 +1,1 @@
+"""The steps that act on ports, volumes and other attachments."""

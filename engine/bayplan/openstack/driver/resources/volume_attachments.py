@@ -1,0 +1,59 @@
+"""Attaching volumes to a server, and detaching them."""
+
+import contextlib
+
+from bayplan.executor.task import StepFailed
+from bayplan.openstack.api import Json, Missing, segment
+from bayplan.openstack.driver.clients import ProjectClients
+from bayplan.openstack.driver.job import Job
+from bayplan.openstack.driver.reading import details
+
+
+def of_server(job: Job) -> dict[str, Json]:
+    return details.disks(job.clients, job.server)
+
+
+def attach(job: Job, uuid: str) -> None:
+    """The volume must be the project's, and free or attached already."""
+    if uuid not in of_server(job):
+        body = {"volumeAttachment": {"volumeId": uuid}}
+        job.clients.nova.send(
+            "POST", f"{job.path}/os-volume_attachments", body
+        )
+
+    def attached() -> bool:
+        if uuid not in of_server(job):
+            raise StepFailed(f"Nova could not attach its volume {uuid}")
+        return _status(job, uuid) == "in-use"
+
+    job.until("its volume to be attached", attached)
+
+
+def detach(job: Job, uuid: str) -> None:
+    row = of_server(job).get(uuid)
+    if row and _status(job, uuid) not in ("detaching", "available"):
+        if row["delete_on_termination"]:
+            # Nova deletes such a volume on a detach from a shelved server.
+            set_deleted_with_server(job.clients, job.server, uuid, False)
+        path = f"{job.path}/os-volume_attachments/{uuid}"
+        with contextlib.suppress(Missing):
+            job.clients.nova.send("DELETE", path)
+    job.until("its volume to be detached", lambda: uuid not in of_server(job))
+
+
+def set_deleted_with_server(
+    clients: ProjectClients, server: str, volume: str, deleted: bool
+) -> None:
+    attachment = {"volumeId": volume, "delete_on_termination": deleted}
+    clients.nova.send(
+        "PUT",
+        f"/servers/{segment(server)}/os-volume_attachments/{segment(volume)}",
+        {"volumeAttachment": attachment},
+        details.CHANGING_ATTACHMENTS,
+    )
+
+
+def _status(job: Job, uuid: str) -> str:
+    if (found := job.clients.cinder.find(f"/volumes/{segment(uuid)}")) is None:
+        raise StepFailed(f"its volume {uuid} has been deleted")
+    return str(found["volume"]["status"])

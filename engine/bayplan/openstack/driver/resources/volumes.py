@@ -1,0 +1,245 @@
+"""Persistent disks."""
+
+import contextlib
+import dataclasses
+import hashlib
+import re
+from http import HTTPStatus
+
+from bayplan.executor.task import Result, StepFailed
+from bayplan.model.deployment import MEMBER_KEY
+from bayplan.model.errors import Conflict, NotFound
+from bayplan.model.project_resources import MemberResources, Volume
+from bayplan.openstack.api import Json, Missing, Refused, segment
+from bayplan.openstack.driver.clients import ProjectClients
+from bayplan.openstack.driver.job import Job
+from bayplan.openstack.driver.reading import resource_listing
+from bayplan.openstack.driver.reading.resource_listing import (
+    ORPHAN_KEY,
+    VOLUME_KEY,
+)
+
+# Cinder has no tags, so each is a key of a volume's metadata.
+TAG = "tag:"
+# What Cinder allows in a key. No tag has a "/".
+_PLAIN_TAG = re.compile(r"[-\w:. ]+", re.ASCII)
+# The first with which Cinder grows an attached volume.
+_GROWING = "3.42"
+_AT_REST = ("available", "in-use")
+
+
+def provide(job: Job) -> Result:
+    volume = _subject(job)
+    if volume.id:
+        row = look(job, volume)
+        if ORPHAN_KEY not in row["metadata"] and not _marked(row, volume):
+            raise StepFailed("its volume is no longer an orphan")
+        job.remember(owner=row["metadata"].get(MEMBER_KEY))
+        _mark(job, row, str(volume.owner), orphan=False)
+    else:
+        row = _find(job, volume) or _create(job, volume)
+        volume = dataclasses.replace(volume, id=row["id"])
+        if _rested(job, volume)["status"] == "error":
+            # It never held anything.
+            delete(job, row["id"])
+            raise StepFailed("Cinder could not make its volume")
+        _mark(job, look(job, volume), str(volume.owner), orphan=False)
+    dress(job, row := look(job, volume))
+    return _result(row)
+
+
+def grow(job: Job) -> Result:
+    volume = _subject(job)
+    row = _rested(job, volume)
+    if row["size"] < volume.size_gb and row["status"] in _AT_REST:
+        body = {"os-extend": {"new_size": volume.size_gb}}
+        job.clients.cinder.send(
+            "POST", f"/volumes/{row['id']}/action", body, _GROWING
+        )
+        row = _rested(job, volume)
+    if row["size"] < volume.size_gb:
+        raise StepFailed(
+            f"Cinder could not grow its volume, which is {row['status']}"
+        )
+    return _result(row)
+
+
+def keep(job: Job) -> Result:
+    if (row := _find(job, volume := _subject(job))) and _marked(row, volume):
+        owner = job.to_restore.get("owner") or str(volume.owner)
+        _mark(job, row, owner, orphan=True)
+    return Result()
+
+
+def erase(job: Job) -> Result:
+    if (row := _find(job, volume := _subject(job))) and _marked(row, volume):
+        if not row["status"].startswith(("deleting", "error")):
+            free(job, volume)
+        delete(job, row["id"])
+    return Result()
+
+
+def purge(clients: ProjectClients, uuid: str) -> None:
+    """Delete an orphan, which must be the project's own."""
+    known = {each.id: each for each in resource_listing.volumes(clients)}
+    if uuid not in known or not known[uuid].orphan:
+        raise NotFound(f"the project has no orphan {uuid!r}")
+    if server := known[uuid].server:
+        raise Conflict(f"{uuid} is attached to the server {server}")
+    try:
+        with contextlib.suppress(Missing):
+            clients.cinder.send("DELETE", f"/volumes/{uuid}")
+    except Refused as error:
+        # As for a volume that has snapshots.
+        if error.status != HTTPStatus.BAD_REQUEST:
+            raise
+        raise Conflict(
+            f"Cinder will not delete {uuid}: {error.reason.rstrip('.')}"
+        ) from None
+
+
+def look(job: Job, volume: Volume) -> Json:
+    if (row := _find(job, volume)) is None:
+        raise StepFailed("its volume has been deleted or given away")
+    return row
+
+
+def free(job: Job, volume: Volume) -> Json:
+    """Wait until no server has a volume."""
+
+    def available() -> Json | None:
+        row = look(job, volume)
+        if row["status"].startswith("error"):
+            raise StepFailed(f"its volume is in {row['status']}")
+        return row if row["status"] == "available" else None
+
+    return job.until("its volume to be free", available)
+
+
+def dress(job: Job, row: Json) -> None:
+    """Give a volume its server's tags."""
+    stale = dict.fromkeys(
+        key for key in row["metadata"] if key.startswith(TAG)
+    )
+    _label(job, row, stale | dict(map(_tag_item, job.spec.tags)))
+
+
+def delete(job: Job, uuid: str) -> None:
+    cinder, path = job.clients.cinder, f"/volumes/{uuid}"
+
+    def gone() -> bool:
+        found = cinder.find(path)
+        if found and found["volume"]["status"] == "error_deleting":
+            raise StepFailed("Cinder could not delete its volume")
+        return found is None
+
+    found = cinder.find(path)
+    if found and found["volume"]["status"] != "deleting":
+        with contextlib.suppress(Missing):
+            cinder.send("DELETE", path)
+    job.until("its volume to be deleted", gone)
+
+
+def await_deletion(job: Job, server: Json) -> None:
+    """Wait for the volumes that go with a server, as it was last seen.
+
+    Cinder frees their quota only then, and the next step may need it.
+    """
+
+    def gone(uuid: str) -> bool:
+        found = job.clients.cinder.find(f"/volumes/{uuid}")
+        return not found or found["volume"]["status"] != "deleting"
+
+    attached = server.get("os-extended-volumes:volumes_attached", ())
+    doomed = [row["id"] for row in attached if row["delete_on_termination"]]
+    job.until("its volumes to be deleted", lambda: all(map(gone, doomed)))
+
+
+def _tag_item(tag: str) -> tuple[str, str]:
+    """A tag that no key can hold, such as env=prod, is the value instead."""
+    if _PLAIN_TAG.fullmatch(tag):
+        return TAG + tag, ""
+    digest = hashlib.sha256(tag.encode()).hexdigest()
+    return f"{TAG}/{digest[:16]}", tag
+
+
+def _subject(job: Job) -> Volume:
+    assert job.task.step.member_resources.volume
+    return job.task.step.member_resources.volume
+
+
+def _marked(row: Json, volume: Volume) -> bool:
+    """One that has lost its mark, or has another's, is not ours to touch."""
+    return bool(row["metadata"].get(MEMBER_KEY) == str(volume.owner))
+
+
+def _find(job: Job, volume: Volume) -> Json | None:
+    """One that this plan makes is known by its owner alone."""
+    cinder = job.clients.cinder
+    if volume.id:
+        found = cinder.find(f"/volumes/{segment(volume.id)}")
+        own = found and job.clients.owns(found["volume"])
+        return found["volume"] if found and own else None
+    rows: list[Json] = cinder.get("/volumes/detail", name=str(volume.owner))[
+        "volumes"
+    ]
+    for row in rows:
+        known = resource_listing.volume_of(row)
+        if (
+            known
+            and known.owner == volume.owner
+            and not (known.orphan or known.copy)
+            and row["status"] != "deleting"
+        ):
+            return row
+    return None
+
+
+def _create(job: Job, volume: Volume) -> Json:
+    body = {
+        "name": str(volume.owner),
+        "size": volume.size_gb,
+        # The project may have lost access to it since the plan was made.
+        "volume_type": volume.type and job.clients.volume_type(volume.type),
+        "availability_zone": volume.zone,
+        "metadata": {MEMBER_KEY: str(volume.owner)},
+    }
+    return dict(
+        job.clients.cinder.send("POST", "/volumes", {"volume": body})["volume"]
+    )
+
+
+def _rested(job: Job, volume: Volume) -> Json:
+    def resting() -> Json | None:
+        row = look(job, volume)
+        ended = row["status"] in _AT_REST or row["status"].startswith("error")
+        return row if ended else None
+
+    return job.until("Cinder to finish with its volume", resting)
+
+
+def _mark(job: Job, row: Json, owner: str, orphan: bool) -> None:
+    """With its own UUID, by which a copy is told from it."""
+    marks = {MEMBER_KEY: owner, VOLUME_KEY: row["id"]}
+    _label(job, row, marks | {ORPHAN_KEY: "true" if orphan else None})
+
+
+def _label(job: Job, row: Json, changes: dict[str, str | None]) -> None:
+    """None removes a key."""
+    merged = row["metadata"] | changes
+    metadata = {
+        key: value for key, value in merged.items() if value is not None
+    }
+    if metadata != row["metadata"]:
+        body: Json = {"metadata": metadata}
+        if MEMBER_KEY in changes:
+            body["name"] = changes[MEMBER_KEY]
+        job.clients.cinder.send(
+            "PUT", f"/volumes/{row['id']}", {"volume": body}
+        )
+
+
+def _result(row: Json) -> Result:
+    volume = resource_listing.volume_of(row)
+    volume = volume and dataclasses.replace(volume, server=None)
+    return Result(member_resources=MemberResources(volume=volume))

@@ -1,0 +1,319 @@
+"""Making a server."""
+
+import base64
+import contextlib
+import dataclasses
+import itertools
+from collections.abc import Iterator
+from http import HTTPStatus
+
+from bayplan.executor.task import HostRejected, Result, StepFailed
+from bayplan.model.attachments import (
+    DEFAULT_GROUPS,
+    Attachment,
+    Attachments,
+    Kind,
+    by_hand,
+    merged,
+    of_kind,
+)
+from bayplan.model.deployment import MEMBER_KEY, Member, RunState
+from bayplan.model.errors import Unavailable
+from bayplan.model.ledger import Kept
+from bayplan.openstack.api import Json, Refused, segment
+from bayplan.openstack.driver.images import image_lookup, tenant_images
+from bayplan.openstack.driver.job import HOST, Job
+from bayplan.openstack.driver.resources import (
+    attach,
+    attachments,
+    networking,
+    ports,
+    volume_attachments,
+    volumes,
+)
+from bayplan.openstack.driver.servers import (
+    balancer_config,
+    deletion,
+    detachment,
+    key_pairs,
+    updates,
+)
+
+# Faults that tell of the host, and not of the server.
+_OF_THE_HOST = ("No valid host", "Exceeded maximum number of retries")
+
+
+def create(job: Job) -> Result:
+    task, context = job.task, job.task.context
+    if noted := context.notes.get("server"):
+        # A list leaves out the servers of a down cell, where this raises.
+        dataclasses.replace(job, server=noted).find()
+    found = deletion.marked(job, task.mark)
+    if context.notes.get("server") not in found:
+        # The intent first: an engine that was deposed gets no further.
+        context.note(asked=context.notes.get("asked", 0) + 1)
+        context.note(server=found[0] if found else _boot(job))
+    job = dataclasses.replace(job, server=context.notes["server"])
+    try:
+        server = _built(job)
+    except StepFailed:
+        deletion.delete_marked(job, task.mark)
+        raise
+    finally:
+        key_pairs.forget(job, task.mark)
+    # A request that timed out may have been carried out after all.
+    deletion.delete_marked(job, task.mark, but=job.server)
+    tenant_images.finish_boot(job, server)
+    spec, kept = job.spec, task.step.kept
+    things = attachments.outstanding(job)
+    _secure_reused_ports(job, things)
+    if spec.tags or task.step.member_resources or kept or things:
+        attach.dress(job)
+    if spec.balancer:
+        balancer_config.refresh(job)
+    if spec.state is RunState.STOPPED:
+        updates.shut_off(job)
+    # Last, since what it is given comes off the record.
+    if kept:
+        detachment.restore_root(job, kept)
+    attachments.give_all(job, spec, merged(things, _groups_of_original(job)))
+    return Result(job.server, server[HOST])
+
+
+def clear_up(job: Job) -> None:
+    """Remove what a failed create has left. If not, a rollback will."""
+    mark, kept = job.task.mark, job.task.step.kept
+    with contextlib.suppress(StepFailed, Unavailable):
+        for server in deletion.marked(job, mark):
+            if kept and kept.root_volume:
+                volume_attachments.set_deleted_with_server(
+                    job.clients, server, kept.root_volume, False
+                )
+        deletion.delete_marked(job, mark)
+        key_pairs.forget(job, mark)
+        tenant_images.forget(job, mark)
+
+
+def _secure_reused_ports(job: Job, things: Attachments) -> None:
+    """Nova gives the manifest's groups only to the ports that it makes."""
+    kept, named = job.task.step.kept, job.task.handover.security_groups
+    if kept and kept.ports:
+        if kept.spec.security_groups != job.spec.security_groups:
+            networking.secure(job, kept.spec.security_groups or DEFAULT_GROUPS)
+    elif any(each.primary for each in things) and named - {*DEFAULT_GROUPS}:
+        networking.secure(job, named)
+
+
+def _groups_of_original(job: Job) -> Attachments:
+    """Its health check may need those that were added by hand."""
+    handover = job.task.handover
+    if handover.peer is None:
+        return ()
+    found = attachments.survey(dataclasses.replace(job, server=handover.peer))
+    return of_kind(by_hand(found, handover.peer_spec), Kind.SECURITY_GROUP)
+
+
+def _built(job: Job) -> Json:
+    server = job.idle()
+    if server["status"] != "ERROR":
+        return server
+    fault = job.fault(server)
+    if any(words in fault for words in _OF_THE_HOST):
+        raise HostRejected("Nova turned its host down", fault)
+    raise StepFailed("the build ended in ERROR", fault)
+
+
+def _boot(job: Job) -> str:
+    task, spec = job.task, job.spec
+    member, kept = (
+        Member.parse(task.step.server or ""),
+        task.step.kept or Kept(spec),
+    )
+    assert member
+    if task.flavor_id is None:
+        raise StepFailed(f"no flavor {spec.flavor!r}")
+    flavor = job.clients.flavor(task.flavor_id)
+    things = _to_boot_with(job, kept)
+    networks = list(_interfaces(job, kept, of_kind(things, Kind.PORT)))
+    kept = dataclasses.replace(
+        kept,
+        root_volume=_root_volume(job, kept),
+        volumes=tuple(each.id for each in of_kind(things, Kind.VOLUME)),
+    )
+    if volume := task.step.member_resources.volume:
+        own = volumes.free(job, volume)["id"]
+        kept = dataclasses.replace(kept, volumes=(own, *kept.volumes))
+    server: Json = {
+        "name": member.name,
+        "flavorRef": task.flavor_id,
+        "host": task.service,
+        "hypervisor_hostname": task.node,
+        "networks": networks or ("none" if spec.networks else "auto"),
+        "metadata": {**dict(spec.metadata), MEMBER_KEY: str(member)},
+        "tags": [*spec.tags, deletion.tag(task.mark)],
+    }
+    if not spec.boot_from_volume:
+        server["imageRef"] = _image(job)
+    if disks := list(_disks(job, kept, flavor)):
+        server["block_device_mapping_v2"] = disks
+    if text := _user_data(job):
+        server["user_data"] = base64.b64encode(text.encode()).decode()
+    # Nova gives them only to the ports that it makes.
+    if spec.security_groups and not (
+        networks and all("port" in n for n in networks)
+    ):
+        groups = job.clients.security_groups(spec.security_groups)
+        server["security_groups"] = [{"name": uuid} for uuid in groups]
+    if spec.key_name:
+        server["key_name"] = key_pairs.borrow(job, spec.key_name)
+    body: Json = {"server": tenant_images.safe_boot(job, server)}
+    if task.server_group_id:
+        body["os:scheduler_hints"] = {"group": task.server_group_id}
+    try:
+        return str(
+            job.clients.nova.send("POST", "/servers", body)["server"]["id"]
+        )
+    except Refused as error:
+        if error.status in (HTTPStatus.BAD_REQUEST, HTTPStatus.FORBIDDEN):
+            key_pairs.forget(job, task.mark)
+            if error.reason.startswith("Compute host"):
+                raise HostRejected(
+                    "Nova turned its host down", error.reason
+                ) from None
+        raise
+
+
+def _to_boot_with(job: Job, kept: Kept) -> Attachments:
+    """Return the volumes and ports that earlier servers have left for it."""
+    awaited = of_kind(attachments.outstanding(job), Kind.VOLUME, Kind.PORT)
+    things = merged(
+        awaited, (Attachment(Kind.VOLUME, v) for v in kept.volumes)
+    )
+    missing = {
+        each: why
+        for each in things
+        if (why := attachments.unavailable(job, each))
+    }
+    lost = [each for each in awaited if each in missing]
+    if lost and not job.task.undoes:
+        # Its owner is told once, and does not find it silently without them.
+        attachments.settle(job, lost)
+        told = ", and ".join(missing[each] for each in lost)
+        raise StepFailed(f"{told}; apply again to go on without")
+    return tuple(each for each in things if each not in missing)
+
+
+def _root_volume(job: Job, kept: Kept) -> str | None:
+    """In a rollback, an original whose root volume outlived it has it back."""
+    if kept.root_volume:
+        # With an admin's rights, Nova would attach any project's volume.
+        found = job.clients.cinder.find(
+            f"/volumes/{segment(kept.root_volume)}"
+        )
+        if found and not job.clients.owns(found["volume"]):
+            raise StepFailed(
+                f"its volume {kept.root_volume} has been given away"
+            )
+        return kept.root_volume
+    had: str | None = job.to_restore.get("root")
+    if had and not attachments.unavailable(job, Attachment(Kind.VOLUME, had)):
+        return had
+    return None
+
+
+def _image(job: Job) -> str:
+    """An original is made again from its very image, while that lasts."""
+    if had := job.to_restore.get("image"):
+        with contextlib.suppress(StepFailed):
+            return job.image(had)
+    return job.image(job.spec.image)
+
+
+def _user_data(job: Job) -> str | None:
+    if job.spec.balancer:
+        return balancer_config.user_data(job, _networks(job))
+    digest = job.spec.user_data_sha256
+    return digest and job.task.context.user_data(digest)
+
+
+def _interfaces(job: Job, kept: Kept, given: Attachments) -> Iterator[Json]:
+    """In the manifest's order. A reserved port may be attached later."""
+    spec, left = job.spec, list(kept.ports)
+    extra = [port for port in given if port.id not in left]
+    for port in extra:
+        ports.clear_binding(job, port.id)
+    rows = [_if_usable(job, uuid) for uuid in left]
+    if not all(rows):
+        # With a gap among them, only its network gives each its place.
+        left = []
+        extra[:0] = (
+            Attachment(Kind.PORT, r["id"], None, r["network_id"], primary=True)
+            for r in rows
+            if r
+        )
+    reserved = {
+        port.network: port for port in job.task.step.member_resources.ports
+    }
+    if spec.reserving or not left:
+        words = spec.networks or itertools.repeat("")
+        dynamic = ["", *spec.dynamic_networks]
+        for word, network in zip(words, _networks(job), strict=False):
+            own = [p for p in extra if p.primary and p.network == network]
+            if word not in dynamic:
+                if network in reserved:
+                    yield {"port": ports.ready(job, reserved[network])["id"]}
+            elif left:
+                yield {"port": left.pop(0)}
+            elif own:
+                extra.remove(own[0])
+                yield {"port": own[0].id}
+            else:
+                yield {"uuid": network}
+    yield from ({"port": port} for port in left)
+    yield from ({"port": port.id} for port in extra)
+
+
+def _if_usable(job: Job, port: str) -> Json | None:
+    if attachments.unavailable(job, Attachment(Kind.PORT, port)):
+        return None
+    return dict(job.clients.neutron.get(f"/ports/{port}")["port"])
+
+
+def _networks(job: Job) -> list[str]:
+    """The project may have had only one when the original was built."""
+    spec = job.spec
+    if had := job.to_restore.get("networks"):
+        spec = dataclasses.replace(spec, networks=spec.networks or tuple(had))
+    return job.clients.networks(spec)
+
+
+def _disks(job: Job, kept: Kept, flavor: Json) -> Iterator[Json]:
+    """Kept volumes outlive a build that fails."""
+    spec = job.spec
+    if kept.root_volume:
+        yield _volume(kept.root_volume) | {"boot_index": 0}
+    elif spec.boot_from_volume:
+        image = image_lookup.show(job.clients, _image(job))
+        yield _volume(image["id"]) | {
+            "boot_index": 0,
+            "source_type": "image",
+            "volume_size": image_lookup.root_gb(image, spec, flavor["disk"]),
+            "delete_on_termination": True,
+        }
+    if kept.volumes and not spec.boot_from_volume:
+        yield _volume(_image(job)) | {
+            "boot_index": 0,
+            "source_type": "image",
+            "destination_type": "local",
+            "delete_on_termination": True,
+        }
+    yield from map(_volume, kept.volumes)
+
+
+def _volume(uuid: str) -> Json:
+    return {
+        "uuid": uuid,
+        "source_type": "volume",
+        "destination_type": "volume",
+        "delete_on_termination": False,
+    }

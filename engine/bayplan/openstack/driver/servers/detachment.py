@@ -1,0 +1,148 @@
+"""What is kept of a detached server: setting it aside, and removing it."""
+
+import contextlib
+import dataclasses
+from collections import Counter
+
+from bayplan.executor.task import Result, StepFailed
+from bayplan.model.attachments import primary_ports
+from bayplan.model.ledger import Kept
+from bayplan.model.project_resources import ServerDetails
+from bayplan.openstack.api import Api, Json, Missing
+from bayplan.openstack.driver.job import Job
+from bayplan.openstack.driver.reading import provenance
+from bayplan.openstack.driver.reading.resource_listing import KEPT
+from bayplan.openstack.driver.resources import ports, volume_attachments
+
+
+def notes(
+    job: Job, server: Json | None, found: ServerDetails, booted: bool
+) -> Json:
+    """Say what a delete is to keep, and which ports to mark and to remove.
+
+    Unless Bayplan `booted` the server, none of its ports is Bayplan's.
+    """
+    step, keep = job.task.step, {}
+    primary = primary_ports(found, step.was)
+    made = provenance.our_ports(job.clients, server) if step.keeps else set()
+    ours = [port.id for port in primary if booted and port.id in made]
+    if step.kept:
+        keep = dataclasses.asdict(step.kept)
+        del keep["spec"]
+    elif step.keeps and server:
+        disk = step.member_resources.volume
+        others = [v for v in found.volumes if not disk or v.id != disk.id]
+        root = next((each for each in others if each.root), None)
+        keep = {
+            "ports": [port.id for port in primary],
+            "root_volume": root and root.id,
+            "volumes": [each.id for each in others if not each.root],
+            "zone": server["OS-EXT-AZ:availability_zone"] if others else None,
+            "deletes_root": root and root.delete_on_termination,
+        }
+    return {
+        "keep": keep,
+        "mark": [] if step.kept else ours,
+        "ports": [
+            port.id
+            for port in primary
+            if not port.preexisting and port.id not in keep.get("ports", ())
+        ],
+    }
+
+
+def noted(job: Job) -> Kept:
+    keep, was = job.found["keep"], job.task.step.was
+    assert was
+    return Kept(
+        was,
+        tuple(keep.get("ports", ())),
+        keep.get("root_volume"),
+        tuple(keep.get("volumes", ())),
+        keep.get("zone"),
+        keep.get("deletes_root"),
+    )
+
+
+def set_aside(job: Job) -> None:
+    """Take it from the server, before Nova deletes both."""
+    kept = noted(job)
+    # A delete that is resumed may end at any moment.
+    with contextlib.suppress(Missing):
+        attached = volume_attachments.of_server(job)
+        job.remember(harmed=True)
+        for uuid in filter(None, [kept.root_volume, *kept.volumes]):
+            if uuid in attached:
+                volume_attachments.set_deleted_with_server(
+                    job.clients, job.server, uuid, False
+                )
+        for uuid in kept.ports:
+            ours = uuid in job.found.get("mark", kept.ports)
+            ports.unbind(job.clients, uuid, KEPT if ours else None)
+
+
+def put_back(job: Job) -> None:
+    if job.task.step.keeps and not job.task.step.kept:
+        restore_root(job, noted(job))
+
+
+def restore_root(job: Job, kept: Kept) -> None:
+    """Set delete_on_termination as it was before the volume was kept."""
+    if kept.root_volume and _deletes_root(job, kept):
+        volume_attachments.set_deleted_with_server(
+            job.clients, job.server, kept.root_volume, True
+        )
+
+
+def purge(job: Job) -> Result:
+    """Remove what would have gone with the server, had it been deleted."""
+    kept = job.task.step.kept
+    assert kept
+    # Earlier records have the ports that were attached by hand, too.
+    ours = Counter(
+        row["id"]
+        for word in kept.spec.dynamic_networks
+        for row in job.clients.networks_called(word)
+    )
+    extra = len(kept.ports) > max(1, len(kept.spec.dynamic_networks))
+    for at, uuid in enumerate(kept.ports):
+        if (found := job.clients.neutron.find(f"/ports/{uuid}")) is None:
+            continue
+        ours[network := found["port"]["network_id"]] -= 1
+        named = ours[network] >= 0 if kept.spec.networks else at == 0
+        if (named or not extra) and not found["port"]["name"]:
+            remove_port(job, uuid)
+    if kept.root_volume and _deletes_root(job, kept):
+        path = f"/volumes/{kept.root_volume}"
+        found = job.clients.cinder.find(path)
+        if found and job.clients.owns(row := found["volume"]):
+            _remove(job, job.clients.cinder, "volume", row, row["attachments"])
+    return Result()
+
+
+def remove_port(job: Job, uuid: str) -> None:
+    """Delete a port if it is marked as kept, and so is Bayplan's."""
+    found = job.clients.neutron.find(f"/ports/{uuid}")
+    if found and (row := found["port"])["description"] == KEPT:
+        used = row["device_id"] not in ("", job.server)
+        _remove(job, job.clients.neutron, "port", row, used)
+
+
+def _deletes_root(job: Job, kept: Kept) -> bool:
+    """Where the record does not say, only one that Bayplan made would go."""
+    if kept.deletes_root is not None:
+        return kept.deletes_root
+    found = job.clients.cinder.find(f"/volumes/{kept.root_volume}")
+    return bool(
+        found and found["volume"]["user_id"] == job.clients.nova.user()
+    )
+
+
+def _remove(job: Job, api: Api, what: str, row: Json, used: object) -> None:
+    path = f"/{what}s/{row['id']}"
+    if used:
+        raise StepFailed(f"the {what} {row['id']} is in use elsewhere")
+    if row.get("status") != "deleting":
+        with contextlib.suppress(Missing):
+            api.send("DELETE", path)
+    job.until(f"its {what} to be deleted", lambda: api.find(path) is None)

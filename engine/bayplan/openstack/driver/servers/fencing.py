@@ -1,0 +1,124 @@
+"""Nothing passes from a guest that may still be running.
+
+Asked to delete a server whose host is silent, Nova frees its volumes and ports
+and leaves the guest alone. Only a host that is forced down is surely off.
+"""
+
+from collections.abc import Iterable, Iterator, Mapping
+
+from bayplan.executor.task import StepFailed
+from bayplan.model.deployment import MEMBER_KEY, Member
+from bayplan.model.step import Action, Step
+from bayplan.openstack.api import Json, segment
+from bayplan.openstack.driver.clients import ProjectClients
+from bayplan.openstack.driver.job import HOST, is_down
+
+_REMEDY = (
+    "wait for the host to return, or have an operator power it off and force "
+    "it down"
+)
+# Nova's power states NOSTATE and SHUTDOWN. A host sets the first as it
+# destroys a guest.
+_OFF = (0, 4)
+_TAKING = (
+    Action.CREATE,
+    Action.ATTACH,
+    Action.PROVIDE_VOLUME,
+    Action.RELEASE_ADDRESS,
+)
+
+
+def down_service(clients: ProjectClients, server: Json) -> Json | None:
+    """Return the compute service of a server's host, if that is down."""
+    if not server[HOST] or server.get("host_status") == "UP":
+        return None
+    # The status of a host that is disabled does not tell whether it is up.
+    return next(filter(is_down, _services(clients, host=server[HOST])), None)
+
+
+def require(clients: ProjectClients, server: Json) -> None:
+    """Raise StepFailed if a server's host is silent but not forced down."""
+    if (service := down_service(clients, server)) and not service[
+        "forced_down"
+    ]:
+        raise StepFailed(
+            "its host is silent but not forced down, so its guest may still "
+            f"be using its volumes and addresses: {_REMEDY}",
+            f"The host is {server[HOST]}",
+        )
+
+
+def obstacles(
+    clients: ProjectClients,
+    steps: Iterable[Step],
+    members: Mapping[str, Member | None],
+) -> Iterator[str]:
+    """Find steps that would take from a server which somebody else deleted.
+
+    Nova forgets its metadata, so it is known by the UUIDs of `members` or,
+    once its deployment is gone, by its name.
+    """
+    taking = [step for step in steps if _takes(step)]
+    running = list(_perhaps_running(clients)) if taking else []
+    for step in taking if running else ():
+        member = _last_owner(clients, step)
+        if member and any(_was(row, member, members) for row in running):
+            yield (
+                f"the last server of {member} was deleted while its host was "
+                "silent, so its guest may still be using its volumes and "
+                f"addresses: {_REMEDY}"
+            )
+
+
+def _takes(step: Step) -> bool:
+    """Say whether a step hands on something that a guest may have had."""
+    volume, ports = step.member_resources.volume, step.member_resources.ports
+    return step.action in _TAKING and bool(
+        (volume and volume.id)
+        or any(port.addresses for port in ports)
+        or step.kept
+        or any(each.exclusive for each in step.attachments)
+    )
+
+
+def _last_owner(clients: ProjectClients, step: Step) -> Member | None:
+    """An orphan may go to another member than the one that left it."""
+    volume, owner = step.member_resources.volume, step.server or ""
+    if step.action is Action.PROVIDE_VOLUME and volume and volume.id:
+        found = clients.cinder.find(f"/volumes/{segment(volume.id)}")
+        owner = (
+            found["volume"]["metadata"].get(MEMBER_KEY, "") if found else ""
+        )
+    return Member.parse(owner)
+
+
+def _was(
+    server: Json, member: Member, members: Mapping[str, Member | None]
+) -> bool:
+    """To rename a server does not change its hostname."""
+    return (
+        members.get(server["id"]) == member
+        or server["name"] == member.name
+        or server.get("OS-EXT-SRV-ATTR:hostname") == member.hostname
+    )
+
+
+def _perhaps_running(clients: ProjectClients) -> Iterator[Json]:
+    """Yield the servers that were deleted while their host was silent."""
+    for service in _services(clients):
+        if service.get("state") != "down" or service["forced_down"]:
+            continue
+        query: Json = {"deleted": True, "host": service["host"]}
+        # It is the last heartbeat, unless the service was disabled since.
+        if service["status"] == "enabled" and service["updated_at"]:
+            query["changes-since"] = service["updated_at"]
+        for row in clients.nova.listing("/servers/detail", "servers", **query):
+            if row["OS-EXT-STS:power_state"] not in _OFF:
+                yield row
+
+
+def _services(clients: ProjectClients, **query: str) -> list[Json]:
+    found = clients.nova.get(
+        "/os-services", None, binary="nova-compute", **query
+    )
+    return list(found["services"])

@@ -1,0 +1,52 @@
+"""Whether groups could grow to their `max` today."""
+
+import itertools
+from collections.abc import Callable, Iterator
+
+from bayplan.model.deployment import MAX_SERVERS, Deployment
+from bayplan.model.errors import InvalidInput, UnsafePlan
+from bayplan.model.plan import Growth, Outcome, Plan
+
+# Each costs a search. Those after them are left undecided.
+MOST_GROUPS = 20
+
+
+def of(
+    deployment: Deployment, plan: Callable[[Deployment], Plan]
+) -> Iterator[Growth]:
+    """Try each group at its max, with the others as the manifest has them."""
+    searches = itertools.count(1)
+    total = sum(group.count for group in deployment.groups.values())
+    for name, group in () if deployment.absent else deployment.groups.items():
+        if not group.scaling or (most := group.scaling.max) is None:
+            continue
+        reachable, why = None, ""
+        if group.count == most:
+            yield Growth(
+                name, most, True, f"{name} is at its max of {most:,}."
+            )
+            continue
+        if total - group.count + most > MAX_SERVERS:
+            reachable = False
+            why = f"A deployment has at most {MAX_SERVERS:,} servers."
+        elif next(searches) <= MOST_GROUPS:
+            reachable, why = _verdict(deployment.with_count(name, most), plan)
+        could = {True: "could", False: "could not", None: "might not"}
+        message = f"{name} {could[reachable]} reach its max of {most:,} today."
+        yield Growth(name, most, reachable, f"{message} {why}".strip())
+
+
+def _verdict(
+    grown: Deployment, plan: Callable[[Deployment], Plan]
+) -> tuple[bool | None, str]:
+    try:
+        answer = plan(grown)
+    except InvalidInput as error:
+        return False, f"{error}."
+    except UnsafePlan:
+        return None, ""
+    if answer.refusal:
+        return False, answer.refusal.tenant_message
+    if answer.outcome is Outcome.UNDECIDED:
+        return None, "A brief search did not decide it."
+    return True, ""

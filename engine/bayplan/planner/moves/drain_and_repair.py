@@ -1,0 +1,96 @@
+"""Draining hosts, evacuating those that are down, and mending rules."""
+
+from collections.abc import Collection
+
+from bayplan.model.cloud import Cloud
+from bayplan.model.errors import InvalidInput, suggestion
+from bayplan.model.fleet import HOST, Fleet, HostState
+from bayplan.model.moves import (
+    DEFAULT_MOVE_OPTIONS,
+    MoveOptions,
+    MovePlan,
+    Purpose,
+    RuleKey,
+)
+from bayplan.planner.budget import Budget
+from bayplan.planner.moves import results, search
+from bayplan.planner.moves.broken_rules import broken, concerned
+from bayplan.planner.moves.rule_instances import RuleInstance
+from bayplan.planner.moves.search_inputs import SearchInputs
+from bayplan.planner.moves.search_state import SearchState
+from bayplan.planner.moves.task import Task
+
+
+def drain(
+    cloud: Cloud,
+    hosts: Collection[str],
+    budget: Budget,
+    terms: MoveOptions = DEFAULT_MOVE_OPTIONS,
+) -> MovePlan:
+    """Empty some hosts. Raises InvalidInput if one is not in the cloud."""
+    task = Task(SearchInputs(cloud, terms), hosts_in(cloud.fleet, HOST, hosts))
+    return results.of_search(Purpose.DRAIN, search.solve(task, budget), budget)
+
+
+def repair(
+    cloud: Cloud,
+    budget: Budget,
+    terms: MoveOptions = DEFAULT_MOVE_OPTIONS,
+    *,
+    hosts: Collection[str] | None = None,
+    rules: Collection[RuleKey] | None = None,
+) -> MovePlan:
+    """Evacuate the down hosts that `terms` has as fenced, and mend rules.
+
+    `hosts` limits both to those hosts, and `rules` limits what is mended: so
+    no rules is only to evacuate, and no fenced hosts is only to mend.
+    """
+    inputs, fleet = SearchInputs(cloud, terms), cloud.fleet
+    names = fleet.position if hosts is None else hosts_in(fleet, HOST, hosts)
+    dead = [
+        name
+        for name in names
+        if fleet[name].state is HostState.DOWN and inputs.is_fenced(name)
+    ]
+    if hosts is not None:
+        instances = concerned(cloud, inputs.book, (), hosts)
+        instances = [
+            instance
+            for instance in instances
+            if rules is None or instance.key in rules
+        ]
+    elif rules is not None:
+        instances = list(filter(None, map(inputs.book.called, set(rules))))
+    else:
+        instances = inputs.book.all()
+    # Where held slots or Nova's own moves alter the count, it is too soon.
+    state, mending, put_off = (
+        SearchState(Task(inputs)),
+        list[RuleInstance](),
+        list[RuleInstance](),
+    )
+    for instance, violation in broken(cloud, instances):
+        moving = (inputs.far_ends(cloud.servers[k]) for k in violation.servers)
+        agreed = state.domain_counts(instance).excess() == violation.excess
+        settled = agreed and not any(moving)
+        (mending if settled else put_off).append(instance)
+    found = search.solve(Task(inputs, dead, mending), budget)
+    return results.of_search(Purpose.REPAIR, found, budget, put_off)
+
+
+def hosts_in(fleet: Fleet, level: str, domains: Collection[str]) -> list[str]:
+    """Return the hosts of some racks, zones or other domains."""
+    check_level(fleet, level)
+    known = fleet.position if level == HOST else fleet.domains(level)
+    if unknown := [name for name in domains if name not in known]:
+        hint = suggestion(unknown[0], known)
+        raise InvalidInput(f"no {level} {unknown[0]!r}{hint}")
+    if level == HOST:
+        return list(domains)
+    return [h.name for name in domains for h in fleet.domains(level)[name]]
+
+
+def check_level(fleet: Fleet, level: str) -> None:
+    if level not in fleet.levels:
+        hint = suggestion(level, fleet.levels)
+        raise InvalidInput(f"no host has a {level!r} label{hint}")

@@ -1,0 +1,338 @@
+"""CP-SAT over moves, which can prove that no plan is better.
+
+Servers move in waves, and during a wave they take room at both ends. With no
+waves they arrive in an instant: no plan beats that, and one usually equals it.
+
+OR-Tools is slow to import, so this module is imported only when it is needed.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from ortools.sat.python import cp_model
+
+from bayplan.model.fleet import HOST
+from bayplan.model.rule import AT_THE_END, RuleType
+from bayplan.planner.budget import Budget
+from bayplan.planner.moves.domain_counts import DomainCounts
+from bayplan.planner.moves.rule_instances import CAPS, RuleInstance
+from bayplan.planner.moves.search_inputs import NOWHERE
+from bayplan.planner.moves.search_state import Score, SearchState
+from bayplan.planner.moves.task import Task
+from bayplan.planner.placement.exact import new_solver
+from bayplan.planner.placement.problem import Level
+
+_Sum = cp_model.LinearExpr.sum
+_Count = cp_model.LinearExpr | int
+
+
+class Solution(NamedTuple):
+    # Each server's host, after each wave.
+    waves: list[dict[str, int]]
+    score: Score
+    optimal: bool
+
+
+class _Flow(NamedTuple):
+    """Each is 0 or 1, for one server, domain and wave."""
+
+    enters: _Count
+    during: _Count
+    after: _Count
+
+
+class Model:
+    """Only the servers in `choices` move, and only to the hosts given."""
+
+    def __init__(
+        self,
+        task: Task,
+        choices: Mapping[str, Sequence[int]],
+        waves: int,
+        budget: Budget,
+    ) -> None:
+        self._task, self._state, self._budget = task, SearchState(task), budget
+        self._model, self._instant = cp_model.CpModel(), not waves
+        self._hosts = task.inputs.columns.level(HOST)
+        self._waves = range(max(1, waves))
+        self._at = {k: self._places(k, hosts) for k, hosts in choices.items()}
+        self._flows: dict[tuple[Level, int], dict[int, dict[str, _Flow]]] = {}
+        book = task.inputs.book
+        own = (instance for key in choices for instance in book.of(key))
+        instances = dict.fromkeys([*own, *book.exclusive])
+        for wave in self._waves:
+            self._keep_capacity(wave)
+        for instance in (instance for instance in instances if instance.hard):
+            budget.check()
+            self._keep(instance)
+        self._score = self._objective()
+
+    def solve(self, start: SearchState, effort: float) -> Solution | None:
+        for key, places in self._at.items():
+            for host, there in places[-1].items():
+                assert isinstance(there, cp_model.IntVar)
+                self._model.add_hint(there, host == start.where(key))
+        solver = new_solver(effort, self._budget)
+        solver.parameters.linearization_level = 2
+        status = solver.solve(self._model)
+        if status not in (cp_model.OPTIMAL, cp_model.FEASIBLE):
+            return None
+        waves = [
+            {
+                key: next(
+                    h for h, v in at[wave + 1].items() if solver.value(v)
+                )
+                for key, at in self._at.items()
+            }
+            for wave in self._waves
+        ]
+        score = Score(*map(solver.value, self._score))
+        return Solution(waves, score, status == cp_model.OPTIMAL)
+
+    def _places(
+        self, key: str, hosts: Sequence[int]
+    ) -> list[dict[int, _Count]]:
+        """Return whether it is on each host, at first and after each wave."""
+        self._budget.check()
+        home = self._task.inputs.home(key)
+        returns = home in hosts and (
+            self._task.room(key, home) == self._task.demand(key)
+        )
+        places: list[dict[int, _Count]] = [{home: 1}]
+        for _ in self._waves:
+            now = {h: self._model.new_bool_var("") for h in {home, *hosts}}
+            self._model.add_exactly_one(now.values())
+            if not returns:
+                self._model.add(now[home] <= places[-1][home])
+            places.append(dict(now))
+        return places
+
+    def _flow(self, level: Level, wave: int) -> dict[int, dict[str, _Flow]]:
+        """Return who may be in each domain in a wave."""
+        if (level, wave) not in self._flows:
+            found = self._flows[level, wave] = {}
+            for key, at in self._at.items():
+                self._budget.check()
+                before, after = (
+                    _by_domain(level, places) for places in at[wave : wave + 2]
+                )
+                for domain, there in after.items():
+                    flow = self._passage(before.get(domain, 0), there)
+                    found.setdefault(domain, {})[key] = flow
+        return self._flows[level, wave]
+
+    def _passage(self, before: _Count, after: _Count) -> _Flow:
+        enters: _Count
+        if isinstance(before, int):
+            enters = 0 if before else after
+        else:
+            enters = self._model.new_bool_var("")
+            self._model.add(enters >= after - before)
+        return _Flow(
+            enters, after if self._instant else before + enters, after
+        )
+
+    def _limit(
+        self, load: _Count, most: int, entries: Sequence[_Count], over: bool
+    ) -> None:
+        """Keep a limit or, if it is `over` at first, keep it on any entry."""
+        if not (entries := [e for e in entries if not isinstance(e, int)]):
+            return
+        kept = self._model.add(load <= most)
+        if over:
+            entered = self._model.new_bool_var("")
+            for enters in entries:
+                self._model.add(enters <= entered)
+            kept.only_enforce_if(entered)
+
+    def _keep_capacity(self, wave: int) -> None:
+        task = self._task
+        for host, flows in self._flow(self._hosts, wave).items():
+            self._budget.check()
+            rooms = {key: task.room(key, host) for key in flows}
+            homed = [key for key in flows if task.inputs.home(key) == host]
+            for name in sorted(set().union(*rooms.values())):
+                users = [key for key in flows if name in rooms[key]]
+                load = cp_model.LinearExpr.weighted_sum(
+                    [flows[key].during for key in users],
+                    [rooms[key][name] for key in users],
+                )
+                free = int(task.inputs.free(name)[host])
+                most = free + sum(rooms[key].get(name, 0) for key in homed)
+                entries = [flows[key].enters for key in users]
+                self._limit(load, most, entries, over=free < 0)
+
+    def _keep(self, instance: RuleInstance) -> None:
+        domain_counts = self._state.domain_counts(instance)
+        if domain_counts.type in AT_THE_END:
+            self._model.add(
+                self._excess(domain_counts) <= self._state.ceiling(instance)
+            )
+            if instance.cohort:
+                self._keep_cohort(instance)
+            return
+        troubled = domain_counts.troubled()
+        for wave in self._waves:
+            for domain, sides in self._sides(domain_counts, wave).items():
+                for side, (_, flows) in sides.items():
+                    capped = domain_counts.type in CAPS
+                    rivals = [
+                        count
+                        for other, (fixed, theirs) in sides.items()
+                        if capped or other != side
+                        for count in (fixed, *(f.during for f in theirs))
+                    ]
+                    self._limit(
+                        _Sum(rivals),
+                        instance.limit if capped else 0,
+                        [flow.enters for flow in flows],
+                        over=not capped or domain in troubled,
+                    )
+
+    def _keep_cohort(self, instance: RuleInstance) -> None:
+        """Each member moves once at most, and to where all the others are."""
+        home = self._task.inputs.home
+        placed = [k for k in instance.sides if home(k) != NOWHERE]
+        for key in (key for key in placed if key in self._at):
+            entries = []
+            for wave in self._waves:
+                for host, flows in self._flow(self._hosts, wave).items():
+                    if key not in flows:
+                        continue
+                    entries.append(enters := flows[key].enters)
+                    for other in placed:
+                        fixed = other not in self._at and home(other) == host
+                        there = flows[other].after if other in flows else fixed
+                        self._model.add(enters <= there)
+            self._model.add(_Sum(entries) <= 1)
+
+    def _sides(
+        self, domain_counts: DomainCounts, wave: int
+    ) -> dict[int, dict[int, tuple[int, list[_Flow]]]]:
+        """By domain and side: how many cannot move, and those that can."""
+        instance, level = domain_counts.instance, domain_counts.level
+        exclusive, found = domain_counts.type is RuleType.EXCLUSIVE, {}
+        everyone = self._flow(level, wave)
+        for domain in sorted(
+            {*everyone, *domain_counts.counts} - {domain_counts.unlabelled}
+        ):
+            flows = everyone.get(domain, {})
+            keys = [key for key in instance.sides if key in flows]
+            if not keys and domain not in domain_counts.counts:
+                continue
+            fixed, moving = (
+                domain_counts.sides_in(domain),
+                dict[int, list[_Flow]](),
+            )
+            for key in flows if exclusive else keys:
+                side = instance.sides.get(key, 1)
+                moving.setdefault(side, []).append(flows[key])
+                if self._state.domain(level, key) == domain:
+                    fixed[side] -= 1
+            found[domain] = {
+                side: (fixed.get(side, 0), moving.get(side, []))
+                for side in sorted({*fixed, *moving})
+            }
+        return found
+
+    def _excess(self, domain_counts: DomainCounts) -> _Count:
+        """State Census.excess for the end of the last wave."""
+        instance, last = domain_counts.instance, self._waves[-1]
+        inside = {
+            domain: [
+                _Sum([fixed, *(flow.after for flow in flows)])
+                for fixed, flows in sides.values()
+            ]
+            for domain, sides in self._sides(domain_counts, last).items()
+        }
+        movers = [key for key in instance.sides if key in self._at]
+        new = [key for key in movers if NOWHERE in self._at[key][0]]
+        most = domain_counts.total + len(new)
+        total = most - _Sum([self._at[key][-1][NOWHERE] for key in new])
+        members = {
+            domain: sides[0]
+            if domain_counts.type is RuleType.EXCLUSIVE
+            else _Sum(sides)
+            for domain, sides in inside.items()
+        }
+        astray = total - _Sum(list(members.values()))
+        if domain_counts.type in CAPS:
+            over = [
+                self._beyond(n - instance.limit, most)
+                for n in members.values()
+            ]
+            return astray + _Sum(over)
+        if domain_counts.type is RuleType.AFFINITY:
+            return astray + self._all_but_one(list(members.values()), most)
+        if domain_counts.type is RuleType.SPREAD:
+            floors = domain_counts.floors(len(new))
+            floor = self._model.new_int_var(0, floors[-1], "")
+            top = floor + instance.rule.max_skew
+            over = [self._beyond(n - top, most) for n in members.values()]
+            owed = [
+                n
+                for domain, n in members.items()
+                if domain_counts.owed[domain]
+            ]
+            under = _Sum([self._beyond(floor - n, most) for n in owed])
+            under += floor * (
+                int(np.count_nonzero(domain_counts.owed)) - len(owed)
+            )
+            worse = self._beyond(under, most)
+            self._model.add(worse >= astray + _Sum(over))
+            return worse
+        most = len(self._task.cloud.servers) + most
+        minorities = (self._all_but_one(s, most) for s in inside.values())
+        return astray + _Sum(list(minorities))
+
+    def _beyond(self, amount: _Count, most: int) -> cp_model.IntVar:
+        """Return a variable that is at least the amount, and at least 0."""
+        beyond = self._model.new_int_var(0, most, "")
+        self._model.add(beyond >= amount)
+        return beyond
+
+    def _all_but_one(self, counts: Sequence[_Count], most: int) -> _Count:
+        if len(counts) < 2:
+            return 0
+        kept = [self._model.new_bool_var("") for _ in counts]
+        self._model.add_exactly_one(kept)
+        pairs = zip(counts, kept, strict=True)
+        return _Sum([self._beyond(n - most * k, most) for n, k in pairs])
+
+    def _objective(self) -> tuple[_Count, _Count, _Count]:
+        task, home = self._task, self._task.inputs.home
+        stranded = _Sum(
+            [
+                self._at[key][-1][home(key)] if key in self._at else 1
+                for key in task.leavers
+            ]
+        )
+        counts_by_rule = list(map(self._state.domain_counts, task.mending))
+        excess = _Sum(list(map(self._excess, counts_by_rule)))
+        moves = _Sum(
+            [
+                flow.enters
+                for wave in self._waves
+                for flows in self._flow(self._hosts, wave).values()
+                for key, flow in flows.items()
+                if home(key) != NOWHERE
+            ]
+        )
+        per_excess = len(self._at) * len(self._waves) + 1
+        worst = (
+            sum(len(c.instance.sides) + c.total for c in counts_by_rule) + 1
+        )
+        self._model.minimize((stranded * worst + excess) * per_excess + moves)
+        return stranded, excess, moves
+
+
+def _by_domain(
+    level: Level, places: Mapping[int, _Count]
+) -> dict[int, _Count]:
+    found: dict[int, _Count] = {}
+    for host, there in places.items():
+        if host != NOWHERE:
+            domain = int(level.codes[host])
+            found[domain] = found[domain] + there if domain in found else there
+    return found

@@ -1,0 +1,46 @@
+"""The last tier: every state that single moves can reach, if there are few.
+
+CP-SAT proves that no better layout exists. This proves that one which does
+exist cannot be reached, as when two servers would have to change places.
+"""
+
+from collections import deque
+from collections.abc import Sequence
+
+from bayplan.planner.budget import Budget
+from bayplan.planner.moves.candidates import Choices
+from bayplan.planner.moves.search_inputs import NOWHERE
+from bayplan.planner.moves.search_state import Hop, SearchState
+from bayplan.planner.moves.task import Task
+
+_MOST_TRIES = 20_000
+
+
+def best(task: Task, choices: Choices, budget: Budget) -> SearchState | None:
+    """Return the best plan of all, or None if there are too many to see."""
+    state, tries = SearchState(task), 0
+    if any(
+        instance.cohort for key in choices for instance in state.book.of(key)
+    ):
+        return None
+    queue: deque[Sequence[Hop]] = deque([()])
+    seen: set[frozenset[tuple[str, int]]] = {frozenset()}
+    least, path = state.score(), queue[0]
+    while queue:
+        budget.check()
+        state.replay(hops := queue.popleft())
+        if state.score() < least and not state.worsened():
+            least, path = state.score(), hops
+        for key, hosts in choices.items():
+            if key in state.moved and task.inputs.home(key) == NOWHERE:
+                continue
+            if (tries := tries + len(hosts)) > _MOST_TRIES:
+                return None
+            for host in hosts:
+                if host != state.where(key) and state.admits(key, host):
+                    state.move(key, host)
+                    if (layout := frozenset(state.moved.items())) not in seen:
+                        seen.add(layout)
+                        queue.append(tuple(state.hops))
+                    state.undo(len(hops))
+    return state.replay(path)

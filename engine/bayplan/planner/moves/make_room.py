@@ -1,0 +1,171 @@
+"""The fewest migrations that let a request fit."""
+
+import dataclasses
+from collections.abc import Sequence
+
+from bayplan.model.cloud import Cloud
+from bayplan.model.deployment import Deployment
+from bayplan.model.draft import Draft
+from bayplan.model.moves import (
+    DEFAULT_MOVE_OPTIONS,
+    MoveOptions,
+    MovePlan,
+    Purpose,
+)
+from bayplan.model.plan import Outcome, Plan, Way
+from bayplan.model.plan_options import DEFAULT_OPTIONS, PlanOptions
+from bayplan.model.rule import RuleType
+from bayplan.model.server import Server
+from bayplan.model.step import Step
+from bayplan.planner import planning
+from bayplan.planner.budget import Budget
+from bayplan.planner.moves import results, search
+from bayplan.planner.moves.search_inputs import SearchInputs
+from bayplan.planner.moves.task import Task
+from bayplan.planner.update.diff.pairing import Diff, diff
+
+# The refusals that other servers' moves may lift.
+_CROWDED = ("no-host", "capacity", "rule", "availability")
+
+
+def make_room(
+    cloud: Cloud,
+    deployment: Deployment,
+    budget: Budget,
+    terms: MoveOptions = DEFAULT_MOVE_OPTIONS,
+    options: PlanOptions = DEFAULT_OPTIONS,
+) -> MovePlan:
+    """Plan a manifest as `planning.plan` does, after any moves it needs."""
+    terms = dataclasses.replace(terms, allow_downtime=False)
+    deployment = cloud.ledger.counted(deployment)
+    plain = planning.plan(
+        cloud, deployment, budget.part(budget.left / 3), options
+    )
+    unmoved = _as_move_plan(plain, deployment, terms)
+    crowded = plain.refusal and plain.refusal.code in _CROWDED
+    if not crowded and (
+        not plain.undecided or plain.undecided.code == "server-state"
+    ):
+        return dataclasses.replace(unmoved, fewest=True)
+    changes = diff(cloud, deployment, options)
+    # An update may find room in ways that seating new servers does not try.
+    exact = not changes.surplus and all(
+        pair.way in (Way.NOTHING, Way.CREATE) for pair in changes.pairs
+    )
+    task = _translation(changes, terms, exact)
+    found = search.solve(task, budget.part(budget.left * 3 / 4))
+    if found.state.score()[:2] == (0, 0):
+        moves = results.of_moves(Purpose.MAKE_ROOM, found.state)
+        moved = results.after(cloud, moves.moves)
+        rest = planning.plan(moved, deployment, budget, options)
+        if rest.fits:
+            plan = _joined(moves, _as_move_plan(rest, deployment, terms))
+            plan = dataclasses.replace(plan, fewest=exact and found.is_best)
+            return results.verified(cloud, plan)
+        if rest.refusal and rest.refusal.code not in _CROWDED:
+            return _as_move_plan(rest, deployment, terms)
+    if plain.refusal and exact and found.least[:2] > (0, 0):
+        message = f"{plain.refusal.message} No migrations can make room."
+        refusal = dataclasses.replace(plain.refusal, message=message)
+        return dataclasses.replace(unmoved, refusal=refusal)
+    undecided = results.unproved(budget, found.out_of_time or budget.left <= 0)
+    if plain.refusal:
+        # A doubt has one message, which the tenant reads too.
+        message = f"{plain.refusal.tenant_message} {undecided.message}"
+        undecided = dataclasses.replace(undecided, message=message)
+    return dataclasses.replace(
+        unmoved, outcome=Outcome.UNDECIDED, refusal=None, undecided=undecided
+    )
+
+
+def _translation(changes: Diff, terms: MoveOptions, only_adds: bool) -> Task:
+    """Put the new manifest in force, with no host yet for what it adds."""
+    request = changes.request
+    cloud, deployment = request.cloud, request.deployment
+    draft, groups, arriving = Draft(cloud), dict(cloud.server_groups), []
+    exclusive = {
+        name
+        for rule in deployment.rules
+        if rule.type is RuleType.EXCLUSIVE
+        for name in rule.members
+    }
+    for pair in changes.pairs:
+        if pair.server and not only_adds:
+            # The update has the say over it. One that goes keeps its room to
+            # the end, and its exclusive domain, but no other rule counts it.
+            goes = pair.arrival or pair.ends
+            counts = not goes or pair.member.group in exclusive
+            member = pair.member if counts else None
+            draft.put(
+                dataclasses.replace(
+                    pair.server, member=member, state="changing"
+                )
+            )
+        if not pair.arrival or not pair.flavor:
+            continue
+        key = f"new {pair.member}"
+        arriving.append(key)
+        draft.put(
+            Server(
+                key,
+                pair.member.name,
+                pair.flavor,
+                project=deployment.project,
+                member=pair.member,
+                boot_from_volume=pair.group.boot_from_volume,
+                pinned_zone=pair.zone,
+            )
+        )
+        if joins := request.groups[pair.member.group].server_group:
+            members = groups[joins.id].members | {key}
+            groups[joins.id] = dataclasses.replace(joins, members=members)
+    ledger = cloud.ledger.with_deployments(deployment)
+    inputs = SearchInputs(
+        dataclasses.replace(
+            draft.build(), ledger=ledger, server_groups=groups
+        ),
+        terms,
+    )
+    own = [
+        instance
+        for instance in inputs.book.of_deployment(deployment.key)
+        if instance.hard
+    ]
+    return Task(inputs, mending=own, arriving=arriving)
+
+
+def _as_move_plan(
+    plan: Plan, manifest: Deployment, terms: MoveOptions
+) -> MovePlan:
+    parts = {f.name: getattr(plan, f.name) for f in dataclasses.fields(plan)}
+    own = plan if plan.fits else None
+    return MovePlan(
+        **parts,
+        purpose=Purpose.MAKE_ROOM,
+        terms=terms,
+        manifest=manifest,
+        own=own,
+    )
+
+
+def _joined(moves: MovePlan, rest: MovePlan) -> MovePlan:
+    own = {server.id for server in rest.servers}
+    others = [server for server in moves.servers if server.id not in own]
+    return dataclasses.replace(
+        rest,
+        outcome=Outcome.PLANNED if moves.steps else rest.outcome,
+        servers=(*rest.servers, *others),
+        steps=(*moves.steps, *_following(moves.steps, rest.steps)),
+        shortfalls=rest.shortfalls + moves.shortfalls,
+        warnings=tuple(dict.fromkeys(rest.warnings + moves.warnings)),
+    )
+
+
+def _following(first: Sequence[Step], rest: Sequence[Step]) -> list[Step]:
+    awaited = {number for step in first for number in step.after}
+    last = tuple(step.id for step in first if step.id not in awaited)
+    return (
+        [step.following(len(first), last) for step in rest]
+        if first
+        else list(rest)
+    )

@@ -1,0 +1,239 @@
+"""From the moves that were found to a verified plan."""
+
+import dataclasses
+from collections.abc import Iterable, Iterator, Sequence
+
+import numpy as np
+
+from bayplan.model.cloud import Cloud
+from bayplan.model.draft import Draft
+from bayplan.model.errors import UnsafePlan
+from bayplan.model.moves import Downtime, Move, MovePlan, Purpose, Violation
+from bayplan.model.plan import (
+    Outcome,
+    PlannedServer,
+    Refusal,
+    Shortfall,
+    UndecidedReason,
+)
+from bayplan.planner import words
+from bayplan.planner.budget import Budget
+from bayplan.planner.moves import (
+    bounds,
+    dependents,
+    ordering,
+    stranded_servers,
+)
+from bayplan.planner.moves.broken_rules import broken
+from bayplan.planner.moves.rule_instances import RuleIndex, RuleInstance
+from bayplan.planner.moves.search import Found
+from bayplan.planner.moves.search_inputs import NOWHERE
+from bayplan.planner.moves.search_state import Hop, SearchState
+from bayplan.planner.verify import moves as verify
+
+_MOST_TOLD = 3
+
+
+def after(cloud: Cloud, moves: Iterable[Move]) -> Cloud:
+    """Return the cloud as some moves would leave it."""
+    draft = Draft(cloud)
+    for move in moves:
+        assert move.key and move.source and move.takes
+        draft.allocate(move.source, move.key, {})
+        draft.allocate(move.takes.host, move.key, move.takes.resources)
+        draft.put(dataclasses.replace(cloud.servers[move.key], host=move.host))
+    return draft.build()
+
+
+def of_moves(purpose: Purpose, state: SearchState) -> MovePlan:
+    """Write a board's hops down, as a plan that does all that was asked."""
+    task, cloud, start = state.task, state.task.cloud, SearchState(state.task)
+    mends = {
+        k: instance
+        for instance in task.mending
+        for k in start.suspects(instance)
+    }
+
+    def reason(hop: Hop) -> str:
+        if task.vacating[hop.source]:
+            why = "down" if task.down[hop.source] else "being emptied"
+            return f"{state.inputs.name(hop.source)} is {why}"
+        if purpose is Purpose.REBALANCE:
+            return "to rebalance"
+        if hop.key in mends:
+            return f"to keep {mends[hop.key].key}"
+        for instance in start.binding(hop.key):
+            if not task.leavers.keys().isdisjoint(instance.sides):
+                return f"to keep {instance.key}"
+        return "to make room"
+
+    steps, shelved = ordering.steps(task, state.moves(), reason)
+    keys = dict.fromkeys([*(hop.key for hop in state.hops), *task.leavers])
+    homed = [key for key in keys if state.inputs.home(key) != NOWHERE]
+    return MovePlan(
+        Outcome.PLANNED if steps else Outcome.UNCHANGED,
+        deployment="",
+        project="",
+        servers=tuple(_planned(state, key) for key in homed),
+        steps=tuple(steps),
+        shortfalls=tuple(_shortfalls(start, state)),
+        warnings=tuple(_guesses(cloud, steps)),
+        purpose=purpose,
+        terms=state.inputs.terms,
+        vacated=tuple(
+            map(state.inputs.name, np.flatnonzero(task.vacating).tolist())
+        ),
+        downtime=tuple(_downtime(state, instance) for instance in shelved),
+    )
+
+
+def of_search(
+    purpose: Purpose,
+    found: Found,
+    budget: Budget,
+    put_off: Sequence[RuleInstance] = (),
+) -> MovePlan:
+    """`put_off` are broken ties that the search was not asked to mend."""
+    state, task = found.state, found.state.task
+    plan = of_moves(purpose, state)
+    fewest_stay = state.score().stranded <= found.least.stranded
+    stranded = tuple(
+        stranded_servers.explained(
+            state, key, fewest_stay or bounds.hopeless(state, key)
+        )
+        for key in state.waiting()
+    )
+    asked = [*task.mending, *put_off]
+    unmended = _still_broken(task.cloud, plan, asked) if asked else ()
+    left = {violation.rule for violation in unmended}
+    plan = dataclasses.replace(
+        plan,
+        stranded=stranded,
+        dependents=dependents.of(task.cloud, plan.vacated)
+        if purpose is Purpose.DRAIN
+        else (),
+        mended=tuple(
+            instance.key
+            for instance in asked
+            if instance.key not in left
+            and not state.domain_counts(instance).excess()
+        ),
+        unmended=unmended,
+        fewest=found.is_best,
+    )
+    if not (stranded or unmended or plan.dependents):
+        return verified(task.cloud, plan)
+    undecided = None
+    if (stranded or unmended) and not found.does_all_it_can:
+        undecided = unproved(budget, found.out_of_time)
+    if waiting := [
+        str(instance.key) for instance in put_off if instance.key in left
+    ]:
+        undecided = UndecidedReason(
+            "server-state",
+            f"Servers of {words.listed(waiting)} are being built or moved. "
+            "Wait for that.",
+        )
+    outcome = Outcome.UNDECIDED if undecided else Outcome.REFUSED
+    plan = dataclasses.replace(
+        plan,
+        outcome=Outcome.PARTIAL if plan.steps else outcome,
+        refusal=None if undecided else _refusal(plan),
+        undecided=undecided,
+    )
+    return verified(task.cloud, plan)
+
+
+def unproved(budget: Budget, out_of_time: bool) -> UndecidedReason:
+    if out_of_time:
+        return UndecidedReason(
+            "time-limit",
+            f"In {budget.seconds:g} s no way to do it all was found, and none "
+            "was ruled out. A longer time limit may decide it.",
+        )
+    return UndecidedReason(
+        "search-incomplete",
+        "The search found no way to do it all, and could not rule one out.",
+    )
+
+
+def verified(cloud: Cloud, plan: MovePlan) -> MovePlan:
+    if faults := verify.faults(cloud, plan):
+        error = UnsafePlan("the plan that was found failed verification")
+        raise error from AssertionError("; ".join(faults))
+    return plan
+
+
+def _still_broken(
+    cloud: Cloud, plan: MovePlan, instances: Sequence[RuleInstance]
+) -> tuple[Violation, ...]:
+    cloud = after(cloud, plan.moves)
+    book = RuleIndex(cloud)
+    again = filter(None, (book.called(instance.key) for instance in instances))
+    return tuple(violation for _, violation in broken(cloud, again))
+
+
+def _refusal(plan: MovePlan) -> Refusal:
+    told = [server.message for server in plan.stranded]
+    told += (each.message for each in plan.dependents)
+    told += (violation.message for violation in plan.unmended)
+    if len(told) > _MOST_TOLD:
+        told[_MOST_TOLD:] = [f"There are {len(told) - _MOST_TOLD:,} more."]
+    conflict = [name for server in plan.stranded for name in server.conflict]
+    conflict += (str(violation.rule) for violation in plan.unmended)
+    code = "server-state" if plan.dependents else "rule"
+    return Refusal(
+        plan.stranded[0].code if plan.stranded else code,
+        " ".join([*told, "No plan does more."]),
+        "Some servers cannot be moved.",
+        tuple(dict.fromkeys(conflict)),
+    )
+
+
+def _planned(state: SearchState, key: str) -> PlannedServer:
+    cloud = state.task.cloud
+    server, host = cloud.servers[key], cloud.fleet.hosts[state.where(key)]
+    return PlannedServer(
+        server.label, server.flavor.name, host.name, host.topology
+    )
+
+
+def _downtime(state: SearchState, instance: RuleInstance) -> Downtime:
+    keys = tuple(key for key in instance.sides if key in state.moved)
+    names = words.listed(state.task.cloud.servers[k].label for k in keys)
+    return Downtime(
+        instance.key,
+        keys,
+        f"{instance.key} is shelved to be moved: {names} will be off from the "
+        "first stop until each is unshelved.",
+    )
+
+
+def _shortfalls(start: SearchState, end: SearchState) -> Iterator[Shortfall]:
+    """Tell of the soft rules that the moves make worse."""
+    instances = [
+        instance for key in end.moved for instance in end.book.of(key)
+    ]
+    for instance in dict.fromkeys([*instances, *end.book.exclusive]):
+        count = 0 if instance.hard else end.domain_counts(instance).excess()
+        if count and count > start.domain_counts(instance).excess():
+            yield Shortfall(
+                str(instance.key),
+                count,
+                f"{instance.key} is not fully kept: {count} of its "
+                "servers would "
+                "have to be elsewhere.",
+            )
+
+
+def _guesses(cloud: Cloud, steps: Sequence[Move]) -> Iterator[str]:
+    """Warn of what Nova checks and we cannot."""
+    servers = (cloud.servers[step.key or ""] for step in steps)
+    for flavor, subjects in sorted(
+        {(s.flavor.name, s.demand.unjudged) for s in servers}
+    ):
+        if subjects:
+            yield (
+                f"`{flavor}` also depends on {words.listed(subjects)}, which "
+                "Bayplan cannot judge; Nova may turn a host down."
+            )

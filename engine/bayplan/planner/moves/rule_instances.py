@@ -1,0 +1,241 @@
+"""Every rule in a cloud, in one form: a rule over particular servers."""
+
+import functools
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from bayplan.model import stack
+from bayplan.model.cloud import Cloud
+from bayplan.model.deployment import Deployment, DeploymentKey
+from bayplan.model.moves import RuleKey
+from bayplan.model.rule import AT_THE_END, Rule, RuleType
+from bayplan.model.server import GROUP_RULE, ServerGroup
+from bayplan.planner.placement.rules import quorum_limit
+
+CAPS = (RuleType.ANTI_AFFINITY, RuleType.QUORUM)
+
+
+@dataclass(frozen=True, eq=False)
+class RuleInstance:
+    key: RuleKey
+    rule: Rule
+    # Each member's side, by Server.key. Only `apart` has more than one.
+    sides: Mapping[str, int]
+    # The side and host of each slot that is held for a member to come.
+    held: Sequence[tuple[int, str]]
+    # The most members in one domain, for a cap.
+    limit: int
+    # Where the members may be. Empty for anywhere.
+    zones: frozenset[str] = frozenset()
+    # Whether Nova keeps it too.
+    nova: bool = False
+    # Whether it is not expected to hold until a plan has been carried out.
+    pending: bool = False
+
+    @property
+    def hard(self) -> bool:
+        return not self.rule.soft
+
+    @property
+    def cohort(self) -> bool:
+        """Whether Nova lets a member go only where another one is."""
+        return self.nova and self.hard and self.rule.type is RuleType.AFFINITY
+
+
+class RuleIndex:
+    """Makes each tie when it is first needed."""
+
+    def __init__(self, cloud: Cloud) -> None:
+        self._cloud, self._named = cloud, cloud.heat.named
+        self._by_server: dict[str, list[RuleInstance]] = {}
+        self._by_deployment: dict[DeploymentKey, list[RuleInstance]] = {}
+        self._made: dict[RuleKey, RuleInstance] = {}
+
+    def of(self, key: str) -> Sequence[RuleInstance]:
+        """Return the ties that a server is a member of."""
+        if key not in self._by_server:
+            instances = self.of_member(key)
+            instances += map(self._of_group, self.groups_of(key))
+            self._by_server[key] = instances
+        return self._by_server[key]
+
+    def groups_of(self, key: str) -> Sequence[ServerGroup]:
+        return self._groups.get(key, ())
+
+    def among(self, keys: Collection[str]) -> list[RuleInstance]:
+        """Do as `of` for a few servers, without indexing Nova's groups."""
+        instances = [
+            instance for key in keys for instance in self.of_member(key)
+        ]
+        instances += (
+            self._of_group(group)
+            for group in (self._cloud.server_groups.values() if keys else ())
+            if not group.members.isdisjoint(keys)
+        )
+        return list(dict.fromkeys(instances))
+
+    def all(self) -> list[RuleInstance]:
+        cloud = self._cloud
+        instances = [
+            t for key in cloud.members for t in self.of_deployment(key)
+        ]
+        instances += map(self._of_group, cloud.server_groups.values())
+        return list(dict.fromkeys(instances))
+
+    def called(self, key: RuleKey) -> RuleInstance | None:
+        if key.deployment:
+            instances = self.of_deployment(DeploymentKey(*key[:2]))
+            return next(
+                (instance for instance in instances if instance.key == key),
+                None,
+            )
+        if not key.project:
+            named = self._named.get(key.name)
+            return self._shared(named.rule) if named else None
+        group = self._cloud.server_groups.get(
+            key.name.removeprefix(GROUP_RULE)
+        )
+        return self._of_group(group) if group else None
+
+    @property
+    def exclusive_levels(self) -> set[str]:
+        return {
+            rule.level
+            for deployment in self._cloud.ledger.with_exclusive_rules
+            for rule in deployment.rules
+            if rule.type is RuleType.EXCLUSIVE
+        }
+
+    @functools.cached_property
+    def exclusive(self) -> list[RuleInstance]:
+        """The ties that bind servers other than their members."""
+        instances = (
+            instance
+            for deployment in self._cloud.ledger.with_exclusive_rules
+            for instance in self.of_deployment(deployment.key)
+            if instance.rule.type is RuleType.EXCLUSIVE
+        )
+        return list(dict.fromkeys(instances))
+
+    def of_deployment(self, key: DeploymentKey) -> list[RuleInstance]:
+        if key not in self._by_deployment:
+            self._by_deployment[key] = [
+                self._shared(rule)
+                if self._shares(key, rule)
+                else self._instance(
+                    RuleKey(*key, rule.name), rule, [(found, rule)]
+                )
+                for found, rule in self._rules(key)
+            ]
+        return self._by_deployment[key]
+
+    def of_member(self, key: str) -> list[RuleInstance]:
+        deployment = self._cloud.servers[key].deployment
+        instances = self.of_deployment(deployment) if deployment else ()
+        return [instance for instance in instances if key in instance.sides]
+
+    def _rules(self, key: DeploymentKey) -> Iterator[tuple[Deployment, Rule]]:
+        """Yield the applied manifest's rules, and those that a hold adds."""
+        ledger, seen = self._cloud.ledger, set[Rule]()
+        hold = ledger.holds.get(key)
+        for manifest in (
+            ledger.deployments.get(key),
+            hold and hold.deployment,
+        ):
+            if manifest:
+                manifest = manifest.on_hosts()
+                yield from (
+                    (manifest, r) for r in manifest.rules if r not in seen
+                )
+                seen.update(manifest.rules)
+
+    def _shares(self, key: DeploymentKey, rule: Rule) -> bool:
+        named = self._named.get(rule.name)
+        return (
+            named is not None
+            and key.name.startswith(stack.PREFIX)
+            and (named.projects is None or key.project in named.projects)
+        )
+
+    def _shared(self, rule: Rule) -> RuleInstance:
+        key = RuleKey("", "", rule.name)
+        if key not in self._made:
+            parts = [
+                (manifest, own)
+                for owner in sorted(self._cloud.ledger.deployments)
+                if self._shares(owner, rule)
+                for manifest, own in self._rules(owner)
+                if own.name == rule.name
+            ]
+            self._made[key] = self._instance(key, rule, parts)
+        return self._made[key]
+
+    def _instance(
+        self,
+        key: RuleKey,
+        rule: Rule,
+        parts: Sequence[tuple[Deployment, Rule]],
+    ) -> RuleInstance:
+        cloud, apart = self._cloud, rule.type is RuleType.APART
+        sides, held, groups, size, pending = {}, [], [], 0, False
+        for manifest, own in parts:
+            side = {name: at * apart for at, name in enumerate(own.members)}
+            groups += [manifest.groups[name] for name in own.members]
+            for server in cloud.servers_of(manifest.key):
+                if server.member and server.member.group in side:
+                    sides[server.key] = side[server.member.group]
+            counts = [manifest.groups[name].count for name in own.members]
+            if hold := cloud.ledger.holds.get(manifest.key):
+                slots = [s for s in hold.slots if s.group in side]
+                held += [(side[s.group], s.host) for s in slots]
+                applied = cloud.ledger.deployments.get(manifest.key)
+                coming = hold.deployment.on_hosts()
+                # The rule is being brought in, or done away with.
+                pending |= not (applied and own in applied.rules)
+                pending |= own not in coming.rules
+                if rule.type in AT_THE_END:
+                    pending |= hold.running or bool(slots)
+                elif own in coming.rules:
+                    grown = [coming.groups[name].count for name in own.members]
+                    counts = max(counts, grown, key=sum)
+            size += sum(counts)
+        limit = (
+            quorum_limit(size) if rule.type is RuleType.QUORUM else rule.max
+        )
+        zones: frozenset[str] = frozenset()
+        if all(group.zones for group in groups):
+            zones = zones.union(*(group.zones for group in groups))
+        return RuleInstance(
+            key, rule, sides, held, limit, zones, pending=pending
+        )
+
+    def _of_group(self, group: ServerGroup) -> RuleInstance:
+        key = RuleKey(group.project, "", GROUP_RULE + group.id)
+        if key not in self._made:
+            policy = group.policy
+            members = (k for k in group.members if k in self._cloud.servers)
+            self._made[key] = RuleInstance(
+                key,
+                Rule(key.name, policy.rule_type, (), soft=policy.soft),
+                dict.fromkeys(sorted(members), 0),
+                self._slots.get(group.id, ()),
+                group.max_per_host,
+                nova=True,
+            )
+        return self._made[key]
+
+    @functools.cached_property
+    def _groups(self) -> dict[str, list[ServerGroup]]:
+        found: dict[str, list[ServerGroup]] = {}
+        for group in self._cloud.server_groups.values():
+            for key in group.members:
+                found.setdefault(key, []).append(group)
+        return found
+
+    @functools.cached_property
+    def _slots(self) -> dict[str | None, list[tuple[int, str]]]:
+        found: dict[str | None, list[tuple[int, str]]] = {}
+        for hold in self._cloud.ledger.holds.values():
+            for slot in hold.slots:
+                found.setdefault(slot.server_group, []).append((0, slot.host))
+        return found

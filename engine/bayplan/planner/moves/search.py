@@ -1,0 +1,188 @@
+"""The tiers of the search for moves, cheapest first.
+
+Tiers are given amounts of work, and the clock only stops them. The best plan
+so far is always safe, so a search that runs out of time still has an answer.
+"""
+
+import contextlib
+import functools
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from bayplan.planner.budget import Budget, OutOfTime
+from bayplan.planner.moves import bounds, candidates, exhaustive, packing
+from bayplan.planner.moves.greedy import Greedy
+from bayplan.planner.moves.search_state import Hop, Score, SearchState
+from bayplan.planner.moves.task import Task
+
+_WIDTHS = (8, 24)
+_WAVES = (2, 4, 8)
+_EFFORTS = (1.0, 4.0, 16.0)
+# Of servers times hosts. A larger model takes CP-SAT too long to load.
+_MOST_CHOICES = 30_000
+# To order, explain and verify one server's move once the search is over.
+_SECONDS_TO_WRITE = 0.0003
+
+
+class Found(NamedTuple):
+    state: SearchState
+    # No plan has a lower score.
+    least: Score
+    out_of_time: bool
+
+    @property
+    def does_all_it_can(self) -> bool:
+        return self.state.score()[:2] <= self.least[:2]
+
+    @property
+    def is_best(self) -> bool:
+        return self.state.score() <= self.least
+
+
+def solve(task: Task, budget: Budget, any_plan: bool = False) -> Found:
+    """With `any_plan`, ask only whether all of the task can be done."""
+    kept_back = min(budget.left / 2, len(task.leavers) * _SECONDS_TO_WRITE)
+    budget = budget.part(budget.left - kept_back)
+    search, out_of_time = _Search(task, budget, any_plan), False
+    try:
+        search.quickly()
+        if not search.over and not budget.quick:
+            so_far = search.best.hops, search.least
+            deep = functools.partial(_deep, any_plan, *so_far)
+            hops, least, out_of_time = budget.run(deep, task)
+            search.resume(hops, least)
+    except OutOfTime:
+        out_of_time = True
+    return Found(search.best, search.least, out_of_time)
+
+
+def _deep(
+    any_plan: bool,
+    hops: Sequence[Hop],
+    least: Score,
+    task: Task,
+    budget: Budget,
+) -> tuple[list[Hop], Score, bool]:
+    # A worker that is still searching at the limit loses what it has found.
+    budget = budget.part(budget.left * 0.9)
+    search = _Search(task, budget, any_plan)
+    search.resume(hops, least)
+    with contextlib.suppress(OutOfTime):
+        search.deeply()
+    return search.best.hops, search.least, budget.left <= 0
+
+
+class _Search:
+    def __init__(self, task: Task, budget: Budget, any_plan: bool) -> None:
+        self._task, self._budget, self._any_plan = task, budget, any_plan
+        self.best, self.least = SearchState(task), Score(0, 0, 0)
+
+    @property
+    def over(self) -> bool:
+        score = self.best.score()
+        if self._any_plan:
+            return score[:2] == (0, 0) or self.least[:2] > (0, 0)
+        return score <= self.least
+
+    def resume(self, hops: Sequence[Hop], least: Score) -> None:
+        self.best, self.least = SearchState(self._task).replay(hops), least
+
+    def quickly(self) -> None:
+        task, budget = self._task, self._budget
+        greedy = Greedy(self.best, budget)
+        greedy.run(push=False)
+        self.least = bounds.least(task, self.best.score(), budget)
+        if not self.over:
+            greedy.run(push=True)
+        if not self.over and not self._any_plan and not self.least.stranded:
+            crowded_out = bounds.with_evictions(task, budget)
+            self.least = max(
+                self.least, self.least._replace(moves=crowded_out)
+            )
+        if not self.over and self.best.waiting():
+            # If some must stay, more can go when the small ones go first.
+            greedy = Greedy(state := SearchState(task), budget, pack=True)
+            greedy.run(push=False, smallest_first=True)
+            greedy.run(push=True, smallest_first=True)
+            self._offer(state)
+
+    def deeply(self) -> None:
+        task, budget = self._task, self._budget
+        hosts = len(task.cloud.fleet)
+        if task.leavers and (packed := packing.hosts_for(task, budget)):
+            if state := _followed(task, [packed], budget):
+                Greedy(state, budget).run(push=True)
+            self._offer(state)
+        for width in _WIDTHS:
+            if not self.over and hosts > 3 * width:
+                choices = candidates.around(self.best, width, budget)
+                self._exactly(choices, _EFFORTS[0], whole=False)
+        if self.over or len(task.cloud.servers) * hosts > 20 * _MOST_CHOICES:
+            return
+        choices = candidates.everything(task, budget)
+        for effort in _EFFORTS:
+            if self._exactly(choices, effort, whole=True) or self.over:
+                break
+        if not self.over and (state := exhaustive.best(task, choices, budget)):
+            self._offer(state)
+            self.least = state.score()
+
+    def _exactly(
+        self, choices: candidates.Choices, effort: float, whole: bool
+    ) -> bool:
+        """Return whether more effort would be of no use."""
+        from bayplan.planner.moves.exact import Model
+
+        size, ideal = sum(map(len, choices.values())), Score(0, 0, 0)
+        for waves in (0, *_WAVES):
+            if size * max(1, waves) > _MOST_CHOICES:
+                break
+            model = Model(self._task, choices, waves, self._budget)
+            if (found := model.solve(self.best, effort)) is None:
+                return False
+            self._offer(_followed(self._task, found.waves, self._budget))
+            best = self.best.score()
+            if not found.optimal:
+                return False
+            if not waves:
+                ideal = found.score
+            elif best[:2] == ideal[:2] and waves >= best.moves - 1:
+                # Any shorter plan would fit in these waves, a move to each.
+                ideal = best
+            if whole:
+                self.least = max(self.least, ideal)
+            if best <= ideal or self.over:
+                break
+        return True
+
+    def _offer(self, state: SearchState | None) -> None:
+        if state and state.score() < self.best.score():
+            self.best = state
+
+
+def _followed(
+    task: Task, waves: Sequence[Mapping[str, int]], budget: Budget
+) -> SearchState | None:
+    """Take each server to its hosts, in any safe order that is plain."""
+    state = SearchState(task)
+
+    def go(key: str, host: int) -> bool:
+        budget.check()
+        mark, keys = len(state.hops), [key]
+        keys += (m for t in state.book.of(key) if t.cohort for m in t.sides)
+        for member in keys:
+            if targets.get(member) == host != state.where(member):
+                if not state.admits(member, host):
+                    state.undo(mark)
+                    return False
+                state.move(member, host)
+        return True
+
+    for targets in waves:
+        pending = [k for k, host in targets.items() if host != state.where(k)]
+        while pending:
+            left = [key for key in pending if not go(key, targets[key])]
+            if len(left) == len(pending):
+                return None
+            pending = left
+    return None if state.worsened() else state

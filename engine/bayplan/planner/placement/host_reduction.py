@@ -1,0 +1,105 @@
+"""Fewer hosts for the slower tiers."""
+
+import numpy as np
+
+from bayplan.model.fleet import HOST
+from bayplan.planner.budget import Budget
+from bayplan.planner.placement.problem import (
+    Band,
+    Ints,
+    Layout,
+    Mask,
+    Problem,
+    Separate,
+    Together,
+)
+
+
+def choices(problem: Problem, budget: Budget) -> Ints:
+    """Return how many of the groups each host could take a server of."""
+    counts = np.zeros(problem.hosts, np.int64)
+    for group in problem.wanting:
+        budget.check()
+        counts += problem.seats(group) > 0
+    return counts
+
+
+def essential(problem: Problem, budget: Budget) -> tuple[Ints, int]:
+    """Return hosts that have a layout if all do, and their choices.
+
+    Hosts that the problem cannot tell apart form a class, and no layout uses
+    more of a class than it has servers.
+    """
+    counts = choices(problem, budget)
+    hosts = np.flatnonzero(counts)
+    kinds = classes(problem, hosts, budget)
+    order = np.argsort(kinds, kind="stable")
+    nth = np.arange(len(hosts)) - np.searchsorted(kinds[order], kinds[order])
+    kept = np.sort(hosts[order[nth < problem.servers]])
+    return kept, int(counts[kept].sum())
+
+
+def classes(problem: Problem, hosts: Ints, budget: Budget) -> Ints:
+    """Number the hosts so that those with one number are interchangeable."""
+    # Room beyond what the whole request needs makes no difference.
+    features = [
+        *np.minimum(problem.free.T, problem.demand_of(problem.wanting)).T
+    ]
+    host_filters = (
+        s for g in problem.wanting for s in problem.needs[g].host_filters
+    )
+    features += (
+        host_filter.passes for host_filter in dict.fromkeys(host_filters)
+    )
+    features += (
+        c.floored[c.level.codes]
+        for c in problem.constraints
+        if isinstance(c, Band) and c.floored is not None
+    )
+    for level in dict.fromkeys(c.level for c in problem.constraints):
+        if level.name != HOST:
+            features.append(level.codes)
+            continue
+        special = np.zeros(level.size, np.bool_)
+        for c in problem.constraints:
+            if c.level is level and isinstance(c, Band | Together):
+                special[list(c.present)] = True
+            elif c.level is level and isinstance(c, Separate):
+                special[[domain for domain, _ in c.present]] = True
+        features.append(np.where(special[level.codes], level.codes, -1))
+    kinds = np.zeros(len(hosts), np.int64)
+    for feature in features:
+        budget.check()
+        _, values = np.unique(feature[hosts], return_inverse=True)
+        _, kinds = np.unique(kinds * len(hosts) + values, return_inverse=True)
+    return kinds
+
+
+def shortlist(
+    problem: Problem, layout: Layout, size: int, budget: Budget
+) -> Ints:
+    """Return a layout's hosts and about `size` more, from all over the fleet.
+
+    They may have a layout, but their lack of one proves nothing.
+    """
+    chosen: Mask = np.zeros(problem.hosts, np.bool_)
+    useful = chosen.copy()
+    share = max(2, size // len(problem.wanting))
+    for turn, group in enumerate(problem.wanting):
+        budget.check()
+        chosen[layout[group]] = True
+        fitting = np.flatnonzero(problem.seats(group))
+        useful[fitting] = True
+        stride = max(1, len(fitting) // share)
+        chosen[fitting[turn % stride :: stride]] = True
+    return np.flatnonzero(useful if useful.sum() <= size else chosen)
+
+
+def narrowed(layout: Layout, hosts: Ints) -> Layout:
+    """Renumber a layout for `problem.on(hosts)`."""
+    return [np.searchsorted(hosts, chosen).tolist() for chosen in layout]
+
+
+def widened(layout: Layout, hosts: Ints) -> Layout:
+    """Undo `narrowed`."""
+    return [hosts[chosen].tolist() for chosen in layout]

@@ -1,0 +1,178 @@
+"""Fixes that clear the way: quota, holds, orphans and disabled hosts."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import NamedTuple, TypeVar
+
+from bayplan.model.cloud import UNREAD, Cloud
+from bayplan.model.fleet import HostState
+from bayplan.model.ledger import Hold
+from bayplan.model.plan import Fix
+from bayplan.planner.quota import Account
+from bayplan.planner.refusal.fixes.remedy import Remedy, with_cloud
+from bayplan.planner.refusal.trials import Trials
+from bayplan.planner.request import Request
+from bayplan.planner.words import listed, plural
+
+_Item = TypeVar("_Item")
+
+
+class Orphan(NamedTuple):
+    host: str
+    consumer: str
+
+
+def raised_quota(overruns: Sequence[Account]) -> Remedy:
+    limits: dict[str, int] = {}
+    for each in overruns:
+        # Several server groups share one limit.
+        total = each.used + each.held + each.needed
+        limits[each.name] = max(total, limits.get(each.name, 0))
+
+    def apply(request: Request) -> Request:
+        quotas, project = request.cloud.quotas, request.deployment.project
+        raised = {**quotas[project], **limits}
+        return with_cloud(request, quotas={**quotas, project: raised})
+
+    which = listed(f"{name} quota to {n}" for name, n in limits.items())
+    changes = tuple({"quota": k, "limit": v} for k, v in limits.items())
+    message = f"Raise the project's {which}."
+    return Remedy(Fix("raise-quota", message, changes=changes), apply)
+
+
+def released_holds(request: Request, trials: Trials) -> Remedy | None:
+    project = request.deployment.project
+    # The project's own come last, so that they are the ones that are kept.
+    holds = sorted(
+        request.cloud.ledger.holds.values(),
+        key=lambda h: (h.deployment.project == project, h.deployment.key),
+    )
+    return _fewest(
+        request,
+        holds,
+        lambda chosen: _release(chosen, project),
+        lambda hold: (slot.host for slot in hold.slots),
+        trials,
+    )
+
+
+def removed_orphans(request: Request, trials: Trials) -> Remedy | None:
+    orphans = sorted(_orphans(request.cloud))
+    return _fewest(request, orphans, _remove, lambda o: [o.host], trials)
+
+
+def enabled_hosts(request: Request, trials: Trials) -> Remedy | None:
+    hosts = request.cloud.fleet.hosts
+    disabled = [h.name for h in hosts if h.state is HostState.DISABLED]
+    return _fewest(request, disabled, _enable, lambda name: [name], trials)
+
+
+def _fewest(
+    request: Request,
+    items: Sequence[_Item],
+    remedy: Callable[[Sequence[_Item]], Remedy],
+    hosts_of: Callable[[_Item], Iterable[str]],
+    trials: Trials,
+) -> Remedy | None:
+    """If clearing all the items would do, find which of them matter."""
+
+    def enough(some: Sequence[_Item]) -> bool:
+        return bool(some) and trials.fits(remedy(some).apply(request))
+
+    if not items or trials.spent:
+        return None
+    layout = trials.layout(remedy(items).apply(request))
+    if layout is None:
+        return None
+    fleet = request.cloud.fleet
+    used = {fleet.hosts[host].name for hosts in layout for host in hosts}
+    near = [item for item in items if not used.isdisjoint(hosts_of(item))]
+    if len(near) < len(items) and enough(near):
+        items = near
+    return remedy(trials.fewest(items, enough)[0])
+
+
+def _release(holds: Sequence[Hold], project: str) -> Remedy:
+    def apply(request: Request) -> Request:
+        keys = [hold.deployment.key for hold in holds]
+        ledger = request.cloud.ledger.without_holds(keys)
+        return with_cloud(request, ledger=ledger)
+
+    def whose(hold: Hold) -> str:
+        owner, name = hold.deployment.key
+        return name if owner == project else f"{name} of project {owner}"
+
+    foreign = any(hold.deployment.project != project for hold in holds)
+    noun = plural(len(holds), "hold", "holds")
+    verb = plural(len(holds), "stands", "stand")
+    blame = f"The {noun} for {listed(map(whose, holds))} {verb} in the way."
+    message = f"Release {noun} {listed(hold.id for hold in holds)}."
+    changes = tuple({"hold": hold.id} for hold in holds)
+    return Remedy(
+        Fix("release-holds", message, foreign, changes),
+        apply,
+        blame,
+        "Room that is held for other requests stands in the way."
+        if foreign
+        else blame,
+    )
+
+
+def _orphans(cloud: Cloud) -> Iterator[Orphan]:
+    for host, consumers in cloud.allocations.items():
+        unknown = [
+            consumer
+            for consumer in consumers
+            if consumer not in cloud.servers and consumer != UNREAD
+        ]
+        if unknown and host in cloud.fleet and not _has_a_move(cloud, host):
+            yield from (Orphan(host, consumer) for consumer in unknown)
+
+
+def _has_a_move(cloud: Cloud, host: str) -> bool:
+    """Placement keeps a moving server's old room under the migration's id."""
+    return any(
+        server.also_on
+        or server.state == "resized"
+        or server.key not in cloud.allocations[host]
+        for server in (cloud.servers[k] for k in cloud.residents.get(host, ()))
+    )
+
+
+def _remove(orphans: Sequence[Orphan]) -> Remedy:
+    def apply(request: Request) -> Request:
+        cloud = request.cloud
+        allocations = dict(cloud.allocations)
+        used = {name: column.copy() for name, column in cloud.used.items()}
+        for host, consumer in orphans:
+            rest = dict(allocations.pop(host))
+            for name, amount in rest.pop(consumer).items():
+                used[name][cloud.fleet.position[host]] -= amount
+            if rest:
+                allocations[host] = rest
+        return with_cloud(request, allocations=allocations, used=used)
+
+    count = len(orphans)
+    which = listed(f"{o.consumer} on {o.host}" for o in orphans)
+    noun = plural(count, "allocation", "allocations")
+    blame = plural(
+        count,
+        "An allocation that belongs to no server stands in the way",
+        "Allocations that belong to no server stand in the way",
+    )
+    fix = Fix(
+        "remove-orphans",
+        f"Remove the orphaned {noun} of {which}.",
+        operator_only=True,
+        changes=tuple(orphan._asdict() for orphan in orphans),
+    )
+    return Remedy(fix, apply, f"{blame}: {which}.")
+
+
+def _enable(names: Sequence[str]) -> Remedy:
+    def apply(request: Request) -> Request:
+        up = dict.fromkeys(names, HostState.UP)
+        return with_cloud(request, fleet=request.cloud.fleet.with_states(up))
+
+    changes = tuple({"host": name, "state": "up"} for name in names)
+    message = f"Enable {listed(names)}."
+    return Remedy(Fix("enable-hosts", message, True, changes), apply)

@@ -1,0 +1,73 @@
+"""A saved plan, brought back to life if it still holds."""
+
+import dataclasses
+from collections.abc import Iterable
+
+from bayplan.model import scope
+from bayplan.model.cloud import Cloud
+from bayplan.model.deployment import Deployment
+from bayplan.model.errors import Conflict
+from bayplan.model.plan import Plan
+from bayplan.model.plan_options import PlanOptions
+from bayplan.model.step import Action, Step
+from bayplan.planner import verify
+
+
+def revived(
+    cloud: Cloud,
+    deployment: Deployment,
+    options: PlanOptions,
+    saved: Plan,
+    fresh: Plan,
+) -> Plan:
+    """Return a plan that does just what the saved one says, or raise Conflict.
+
+    All that a step does comes from the fresh plan. The saved one gives only
+    hosts and an order, and is then verified like any other.
+    """
+    if saved.basis != fresh.basis:
+        raise _stale("the manifest, the options or its servers have changed")
+    if saved.outcome is not fresh.outcome:
+        raise _stale(f"the request is now {fresh.outcome}")
+    if _doings(saved.steps) != _doings(fresh.steps):
+        raise _stale("the cloud has changed, and other steps are needed now")
+    if not any(step.host for step in saved.steps):
+        return fresh
+    alike: dict[object, list[Step]] = {}
+    for step in reversed(fresh.steps):
+        alike.setdefault(_doing(step), []).append(step)
+    steps = []
+    for step in saved.steps:
+        full = Step(
+            0, Action.WAIT, None, None, (), step.reason, final=step.final
+        )
+        if step.action is not Action.WAIT:
+            full = alike[_doing(step)].pop()
+        takes = full.takes and dataclasses.replace(
+            full.takes, host=step.host or ""
+        )
+        steps.append(
+            dataclasses.replace(
+                full, id=step.id, after=step.after, host=step.host, takes=takes
+            )
+        )
+    plan = dataclasses.replace(
+        fresh, servers=saved.servers, steps=tuple(steps)
+    )
+    if faults := verify.faults(cloud, deployment, plan, options):
+        raise _stale(faults[0])
+    cloud, deployment = scope.narrowed(cloud, deployment, options.scope)
+    shortfalls = verify.shortfalls(cloud, deployment, plan)
+    return dataclasses.replace(plan, shortfalls=shortfalls)
+
+
+def _doing(step: Step) -> tuple[str, str, str, bool]:
+    return step.action, step.server or "", step.key or "", step.final
+
+
+def _doings(steps: Iterable[Step]) -> list[tuple[str, str, str, bool]]:
+    return sorted(_doing(s) for s in steps if s.action is not Action.WAIT)
+
+
+def _stale(why: str) -> Conflict:
+    return Conflict(f"the saved plan is stale: {why}. Plan again")

@@ -1,0 +1,198 @@
+"""Finds hosts for the servers that Heat is about to build or resize."""
+
+import dataclasses
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping
+from typing import NamedTuple
+
+from bayplan.model.cloud import Cloud
+from bayplan.model.ledger import Slot
+from bayplan.model.plan import Outcome, Plan, PlannedServer, Refusal
+from bayplan.model.resources import GROUP_MEMBERS
+from bayplan.model.rule import Rule
+from bayplan.model.server import ServerGroup
+from bayplan.planner import planning, quota, verify
+from bayplan.planner.budget import Budget
+from bayplan.planner.refusal import wording
+from bayplan.planner.stacks.translation import (
+    StackState,
+    Translation,
+    translate,
+)
+from bayplan.planner.update import move_selection
+from bayplan.planner.update.diff.pairing import diff
+from bayplan.planner.update.order.target_state import TargetState
+from bayplan.planner.words import listed, plural
+
+
+class StackPlacement(NamedTuple):
+    """The plan is in the planner's terms; `paths` gives the stack's."""
+
+    plan: Plan
+    translation: Translation
+
+    @property
+    def slots(self) -> dict[str, Slot]:
+        paths = self.translation.paths
+        return {
+            paths[s.server or ""]: s.takes for s in self.plan.steps if s.takes
+        }
+
+    @property
+    def servers(self) -> Iterator[PlannedServer]:
+        for server in self.plan.servers:
+            path = self.translation.paths[server.id]
+            if not path.startswith("/"):
+                yield dataclasses.replace(server, id=path)
+
+
+def still_holds(
+    cloud: Cloud, stack_state: StackState, placement: StackPlacement
+) -> bool:
+    """Judge a placement that fits on a later cloud."""
+    (plan, then), now = placement, translate(cloud, stack_state)
+    return now.paths == then.paths and not verify.faults(
+        now.cloud, then.deployment, plan, now.options
+    )
+
+
+def place_servers(
+    cloud: Cloud,
+    stack_state: StackState,
+    budget: Budget,
+    new_rules: Collection[str] = (),
+) -> StackPlacement:
+    """Plan a stack's arrivals.
+
+    Heat moves nobody, so a rule that is broken already cannot be mended. That
+    is a refusal if it is one of `new_rules`; otherwise it must get no worse.
+    """
+    policy = dataclasses.replace(cloud.policy, fill=stack_state.setting.fill)
+    translation = translate(
+        dataclasses.replace(cloud, policy=policy), stack_state
+    )
+    if refusal := _too_many_members(cloud, stack_state):
+        return _refused_with(translation, refusal)
+    broken = _broken(translation)
+    if unmet := [
+        name for name in broken if translation.origins[name] in new_rules
+    ]:
+        return _refused(
+            translation,
+            unmet,
+            f"Servers that exist already break {listed(unmet)}, and Heat "
+            "moves none. Migrate or replace them first.",
+        )
+    rules = tuple(
+        _softened(rule, broken) for rule in translation.deployment.rules
+    )
+    deployment = dataclasses.replace(translation.deployment, rules=rules)
+    translation = translation._replace(deployment=deployment)
+    plan = planning.plan(
+        translation.cloud, deployment, budget, translation.options
+    )
+    if worse := [
+        s.rule
+        for s in plan.shortfalls
+        if s.servers > broken.get(s.rule, s.servers)
+    ]:
+        verb = plural(len(worse), "is", "are")
+        message = (
+            f"{listed(worse)} {verb} broken already, and would get worse."
+        )
+        return _refused(translation, worse, message)
+    if plan.refusal:
+        refusal = _for_heat(plan.refusal, stack_state.setting.named)
+        plan = dataclasses.replace(plan, refusal=refusal)
+    return StackPlacement(plan, translation)
+
+
+def _too_many_members(cloud: Cloud, stack_state: StackState) -> Refusal | None:
+    """The planner counts only the server groups that Nova has already."""
+    limit = cloud.quotas.get(stack_state.key.project, {}).get(GROUP_MEMBERS)
+    if limit is None:
+        return None
+    sizes = Counter(place.spec.server_group for place in stack_state.places)
+    growing = {p.spec.server_group for p in stack_state.places if p.arrival}
+    overruns = [
+        quota.Account(
+            GROUP_MEMBERS,
+            limit,
+            used=0,
+            held=0,
+            needed=sizes[group.path],
+            group=ServerGroup("", group.path, "", group.policy),
+        )
+        for group in stack_state.stack.server_groups
+        if stack_state.nova_groups.get(group.path) not in cloud.server_groups
+        and group.path in growing
+        and sizes[group.path] > limit
+    ]
+    if not overruns:
+        return None
+    message = " ".join(map(wording.of_quota, overruns))
+    return Refusal("quota", message, message, (quota.QUOTA,))
+
+
+def _for_heat(refusal: Refusal, named: Collection[str]) -> Refusal:
+    """A template has no update policy, and cannot ease an operator's rule."""
+    fixes = tuple(
+        dataclasses.replace(fix, operator_only=True)
+        if any(change.get("rule") in named for change in fix.changes)
+        else fix
+        for fix in refusal.fixes
+        if not any(k.startswith("update.") for c in fix.changes for k in c)
+    )
+    refusal = dataclasses.replace(refusal, fixes=fixes)
+    if refusal.code != "availability":
+        return refusal
+    causes = tuple(c for c in refusal.conflict if ".update." not in c)
+    message = (
+        "The servers would fit in the end, but Heat builds each replacement "
+        "before it deletes the original"
+        + (f": too little is spare of {listed(causes)}." if causes else ".")
+    )
+    return Refusal("capacity", message, message, causes, fixes=fixes)
+
+
+def _broken(translation: Translation) -> Mapping[str, int]:
+    """Return the hard rules that those who stay break, and by how many."""
+    found = diff(
+        translation.cloud, translation.deployment, translation.options
+    )
+    rest = TargetState(found.request, found.pairs).request
+    if not move_selection.disturbs(rest):
+        return {}
+    counts = {}
+    for rule in rest.deployment.rules:
+        alone = dataclasses.replace(rest.deployment, rules=(rule,))
+        if move_selection.disturbs(
+            dataclasses.replace(rest, deployment=alone)
+        ):
+            soft = dataclasses.replace(
+                alone, rules=(_softened(rule, [rule.name]),)
+            )
+            nothing = Plan(Outcome.UNCHANGED, soft.name, soft.project)
+            short = verify.shortfalls(rest.cloud, soft, nothing)
+            counts[rule.name] = sum(each.servers for each in short)
+    return counts
+
+
+def _softened(rule: Rule, names: Collection[str]) -> Rule:
+    return dataclasses.replace(rule, soft=True) if rule.name in names else rule
+
+
+def _refused(
+    translation: Translation, rules: list[str], message: str
+) -> StackPlacement:
+    refusal = Refusal("rule", message, message, tuple(rules))
+    return _refused_with(translation, refusal)
+
+
+def _refused_with(
+    translation: Translation, refusal: Refusal
+) -> StackPlacement:
+    name, project = translation.deployment.name, translation.deployment.project
+    return StackPlacement(
+        Plan(Outcome.REFUSED, name, project, refusal=refusal), translation
+    )

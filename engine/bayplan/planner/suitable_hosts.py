@@ -1,0 +1,92 @@
+"""Which hosts suit one server that Nova is scheduling, with no plan for it."""
+
+import dataclasses
+from collections.abc import Iterator
+
+import numpy as np
+
+from bayplan.model.cloud import Cloud
+from bayplan.model.deployment import Deployment
+from bayplan.model.draft import Draft
+from bayplan.model.rule import Rule, RuleType
+from bayplan.model.server import Server
+from bayplan.planner.budget import Budget
+from bayplan.planner.placement.compiler import compile_request
+from bayplan.planner.request import Request, Wanted
+from bayplan.planner.update.order.target_hosts import Seating
+
+
+def exclusive_hosts(cloud: Cloud) -> set[str]:
+    """Return the hosts that deployments keep to themselves."""
+    return {host for _, _, hosts in exclusive_claims(cloud) for host in hosts}
+
+
+def exclusive_claims(
+    cloud: Cloud,
+) -> Iterator[tuple[Deployment, Rule, list[str]]]:
+    """Yield each hard exclusive rule, with the hosts of its domains."""
+    fleet = cloud.fleet.origin
+    for deployment in cloud.ledger.with_exclusive_rules:
+        places = {
+            (server.member.group, host)
+            for server in cloud.servers_of(deployment.key)
+            for host in server.hosts
+            if server.member
+        }
+        if hold := cloud.ledger.holds.get(deployment.key):
+            places.update((slot.group, slot.host) for slot in hold.slots)
+        for rule in deployment.rules:
+            if rule.type is not RuleType.EXCLUSIVE or rule.soft:
+                continue
+            domains = {
+                fleet[host].domain(rule.level)
+                for group, host in places
+                if group in rule.members and host in fleet
+            }
+            hosts = [
+                host.name
+                for domain in domains
+                if domain is not None
+                for host in fleet.domains(rule.level)[domain]
+            ]
+            yield deployment, rule, hosts
+
+
+def within_rules(
+    cloud: Cloud, manifest: Deployment, server: Server, budget: Budget
+) -> set[str]:
+    """Return where a deployment's server may move, room aside."""
+    assert server.member
+    draft = Draft(cloud)
+    draft.remove(server.key)
+    ledger = cloud.ledger.without_hold(manifest.key)
+    cloud = dataclasses.replace(draft.build(), ledger=ledger)
+    deployment, own = manifest.on_hosts(), server.member.group
+    others: dict[str, list[Server]] = {}
+    for other in cloud.servers_of(manifest.key):
+        if other.member and other.hosts:
+            others.setdefault(other.member.group, []).append(other)
+    # What the flavor needs has been seen to by Nova.
+    bare = dataclasses.replace(
+        server.flavor,
+        vcpus=0,
+        ram_mb=0,
+        disk_gb=0,
+        ephemeral_gb=0,
+        swap_mb=0,
+        extra_specs={},
+    )
+    groups = {
+        name: Wanted(
+            group,
+            bare,
+            None,
+            tuple(others.get(name, ())),
+            (server.member,) * (name == own),
+        )
+        for name, group in sorted(deployment.groups.items())
+    }
+    problem = compile_request(Request(cloud, deployment, groups), budget)
+    number = list(groups).index(own)
+    able = problem.allowed(number) & Seating(problem).hosts_for(number)
+    return {cloud.fleet.hosts[at].name for at in np.flatnonzero(able)}

@@ -1,0 +1,1 @@
+"""How the existing servers differ from a manifest."""

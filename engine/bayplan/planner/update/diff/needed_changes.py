@@ -1,0 +1,123 @@
+"""What one existing server needs: what was asked, and drift that is safe."""
+
+import dataclasses
+
+from bayplan.model.cloud import Cloud
+from bayplan.model.deployment import RunState
+from bayplan.model.errors import InvalidInput
+from bayplan.model.plan import Difference, Drift, Way
+from bayplan.model.plan_options import PlanOptions
+from bayplan.model.server import Server
+from bayplan.planner.update.diff import comparing, drift_detection
+from bayplan.planner.update.diff.pair import Pair
+
+
+def names(server: Server) -> set[str]:
+    """Return the words by which a request can mean this server."""
+    assert server.member
+    member = server.member
+    return {server.key, member.group, member.name, str(member)}
+
+
+def compared(
+    cloud: Cloud,
+    pair: Pair,
+    options: PlanOptions,
+    adopting: bool,
+    balanced: bool,
+) -> Pair:
+    """Raises InvalidInput for an adoption that would need a replacement."""
+    server, spec = pair.server, pair.spec
+    assert server and spec
+    if adopting:
+        owner = Difference("owner", None, str(pair.member))
+        pair = pair.needing(Way.IN_PLACE, owner)
+    elif drift := tuple(drift_detection.of(cloud, server, spec)):
+        resized = drift_detection.is_being_resized_by_hand(cloud, server, spec)
+        pair = dataclasses.replace(pair, drift=drift, resized_by_hand=resized)
+    if spec.state is RunState.DETACHED:
+        state = Difference("state", comparing.told(server), "detached")
+        return pair.needing(Way.DETACH, state)
+    if options.partial:
+        return dataclasses.replace(
+            pair,
+            spec=pair.was,
+            flavor=server.flavor,
+            left_alone=options.scope != spec.name,
+        )
+    pair = _mended(cloud, _as_asked(cloud, pair), adopting)
+    assert server.deployment
+    left_out = server.key in cloud.ledger.member_records(server.deployment).out
+    # An interface that is put back has another address.
+    replugged = _has_drifted(pair, "networks") and pair.differs("networks")
+    if balanced and pair.wanted_up and (left_out or replugged):
+        pair = pair.needing(Way.IN_PLACE, Difference("balanced", False, True))
+    if names(server) & options.recreate:
+        request = Difference("request", None, "recreate")
+        pair = pair.needing(Way.REPLACE, request)
+    elif names(server) & options.restart and pair.serving and pair.wanted_up:
+        request = Difference("request", None, "restart")
+        pair = pair.needing(Way.RESTART, request)
+    if adopting and pair.way is Way.REPLACE:
+        why = ", ".join(each.name for each in pair.differences[1:])
+        raise InvalidInput(
+            f"{pair.member} cannot adopt {server.name!r} without "
+            f"replacing it ({why})"
+        )
+    return pair
+
+
+def _as_asked(cloud: Cloud, pair: Pair) -> Pair:
+    server, was, spec = pair.server, pair.was, pair.spec
+    assert server and was and spec and pair.flavor
+    drifted = {each.name for each in pair.drift}
+    needs = [
+        *(
+            ()
+            if "flavor" in drifted
+            else comparing.of_flavor(server, pair.flavor)
+        ),
+        *comparing.of_contents(was, spec),
+        *(() if "zone" in drifted else comparing.of_zone(cloud, server, spec)),
+    ]
+    for need in needs:
+        pair = pair.needing(*need)
+    if pair.resized_by_hand and pair.wanted_up:
+        return pair
+    for way, difference in comparing.of_state(server, spec):
+        # Where its disk goes anyway, the old image need not boot first.
+        spent = pair.loses_data and not pair.group.protected
+        if way is Way.RESTART and spent:
+            pair = pair.needing(Way.REPLACE, difference)
+        elif way is not Way.REPLACE:
+            pair = pair.needing(way, difference)
+    return pair
+
+
+def _mended(cloud: Cloud, pair: Pair, adopting: bool) -> Pair:
+    """Put right the drift that costs no data."""
+    server, spec, flavor = pair.server, pair.spec, pair.flavor
+    assert server and spec and flavor
+    unplugged = (adopting or _has_drifted(pair, "networks")) and (
+        drift_detection.lacks_a_network(cloud, server, spec)
+    )
+    if unplugged and not pair.differs("networks"):
+        found = drift_detection.networks_of(cloud, server, spec)
+        difference = Difference("networks", found, list(spec.networks))
+        pair = pair.needing(Way.IN_PLACE, difference)
+    for each in pair.drift:
+        if _is_mended_here(each) and not pair.differs(each.name):
+            wanted = {"flavor": flavor.name, "zone": list(spec.zones)}
+            after = wanted.get(each.name, each.expected)
+            difference = Difference(each.name, each.found, after)
+            pair = pair.needing(each.way, difference, asked=False)
+    return pair
+
+
+def _has_drifted(pair: Pair, name: str) -> bool:
+    return any(each.name == name for each in pair.drift)
+
+
+def _is_mended_here(drift: Drift) -> bool:
+    """Reserved ports and the persistent disk come back as belongings."""
+    return not drift.stays and drift.name not in ("networks", "volumes")

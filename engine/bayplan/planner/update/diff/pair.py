@@ -1,0 +1,275 @@
+"""A server as it is, beside what it is to be."""
+
+import dataclasses
+import functools
+from collections import Counter
+from dataclasses import dataclass
+from typing import Self
+
+from bayplan.model.deployment import Group, Member, RunState, Strategy
+from bayplan.model.flavor import Flavor
+from bayplan.model.ledger import Kept, Slot
+from bayplan.model.plan import Difference, Drift, ServerChange, Status, Way
+from bayplan.model.project_resources import NOTHING, MemberResources
+from bayplan.model.server import Server
+from bayplan.model.step import Action
+from bayplan.planner.update.resources.resource_diff import EMPTY, ResourceDiff
+
+_ARRIVALS = {
+    Way.CREATE: Action.CREATE,
+    Way.REPLACE: Action.CREATE,
+    Way.RESIZE: Action.RESIZE,
+    Way.MIGRATE: Action.MIGRATE,
+}
+_DEARNESS = {way: rank for rank, way in enumerate(Way)}
+_DISRUPTIVE = {Way.RESTART, Way.RESIZE, Way.REBUILD}
+_DESTRUCTIVE = {Way.REBUILD, Way.REPLACE, Way.DELETE}
+_ENDINGS = {Way.REPLACE, Way.DETACH, Way.DELETE}
+
+
+@dataclass(frozen=True, eq=False)
+class Pair:
+    member: Member
+    # The manifest's group or, for one that it has dropped, the last applied.
+    group: Group
+    server: Server | None = None
+    # Specifications. An obsolete server has no `spec`.
+    was: Group | None = None
+    spec: Group | None = None
+    flavor: Flavor | None = None
+    # All that must be done to it, such as a resize and then a rebuild.
+    ways: frozenset[Way] = frozenset()
+    differences: tuple[Difference, ...] = ()
+    # The room that it has now, and what an unconfirmed resize still keeps.
+    old: Slot | None = None
+    residue: Slot | None = None
+    # Of a detached server: what it takes back, and what is removed.
+    kept: Kept | None = None
+    purged: Kept | None = None
+    # The one zone that Nova, or its volumes, allow it.
+    zone: str | None = None
+    serving: bool = False
+    # Whether it stands in for one that was there, and has been deleted.
+    lost: bool = False
+    resource_diff: ResourceDiff = EMPTY
+    # Whether Nova can take addresses and disks from it, short of deleting it.
+    yields: bool = True
+    # The zone that its persistent disk holds it and any replacement to.
+    tied: str | None = None
+    # Whether load balancers serve its group, before the plan or after it.
+    balanced: bool = False
+    # Whether the request may change nothing of the server.
+    left_alone: bool = False
+    # Whether Bayplan did not make the server, and so cannot make it again.
+    adopted: bool = False
+    drift: tuple[Drift, ...] = ()
+    # Whether somebody else has resized it, and has yet to confirm or revert.
+    resized_by_hand: bool = False
+
+    @property
+    def key(self) -> str | None:
+        return self.server.key if self.server else None
+
+    @property
+    def host(self) -> str | None:
+        return self.old.host if self.old else None
+
+    @functools.cached_property
+    def way(self) -> Way:
+        return max(self.ways, key=_DEARNESS.__getitem__, default=Way.NOTHING)
+
+    @functools.cached_property
+    def arrival(self) -> Action | None:
+        """The action that takes it to a host, if it needs one."""
+        if self.way is not Way.REBUILD:
+            return _ARRIVALS.get(self.way)
+        rest = self.ways - {Way.REBUILD}
+        return dataclasses.replace(self, ways=rest).arrival
+
+    @property
+    def ends(self) -> bool:
+        """Whether the existing server is deleted."""
+        return self.server is not None and self.way in _ENDINGS
+
+    @property
+    def stays(self) -> bool:
+        return bool(self.old) and not self.ends and not self.arrival
+
+    @property
+    def holding(self) -> Slot | None:
+        """What deleting it frees. One with no host still counts for quota."""
+        if self.old or not self.server:
+            return self.old
+        flavor, charge = self.server.flavor.name, self.server.demand.charge
+        return Slot(self.member.group, "", flavor, {}, charge)
+
+    @property
+    def confirmed(self) -> Slot | None:
+        """The residue, if the plan frees it."""
+        return None if self.way is Way.NOTHING else self.residue
+
+    @property
+    def in_transit(self) -> bool:
+        """Whether it takes room on a second host that no confirm frees."""
+        hosts = self.server.hosts if self.server else ()
+        return len(hosts) > 1 and self.confirmed is None
+
+    @property
+    def wanted_up(self) -> bool:
+        return self.spec is not None and self.spec.state is RunState.STARTED
+
+    @property
+    def down(self) -> bool:
+        """Whether it is not new, should be serving, and is not."""
+        return (self.lost or bool(self.server)) and (
+            self.wanted_up and not self.serving
+        )
+
+    @property
+    def mends(self) -> bool:
+        """Whether it is down now, and serves once its steps are done."""
+        return self.down and self.way is not Way.NOTHING
+
+    @property
+    def interrupted(self) -> bool:
+        """Whether it stops serving for a while, wherever it goes."""
+        if not (self.serving and self.wanted_up):
+            return False
+        if self.way is Way.REPLACE:
+            return self.stops_first
+        return self.restarts or (self.balanced and self.rewired)
+
+    @property
+    def restarts(self) -> bool:
+        return not self.ways.isdisjoint(_DISRUPTIVE)
+
+    @property
+    def rewired(self) -> bool:
+        """Whether it may be reached elsewhere. Pinning changes nothing."""
+        was, spec, resource_diff = self.was, self.spec, self.resource_diff
+        if not (was and spec and self._readdressed):
+            return False
+        return (
+            bool(resource_diff.altered)
+            or set(resource_diff.gets.ports)
+            != set(resource_diff.on(self.key).ports)
+            or sorted(was.networks) != sorted(spec.networks)
+            or not set(spec.dynamic_networks) <= set(was.dynamic_networks)
+        )
+
+    @property
+    def rolls(self) -> bool:
+        """Whether its change is one for canaries and `max_in_flight`."""
+        return (
+            self.server is not None
+            and self.spec is not None
+            and self.way is not Way.DETACH
+            and (
+                self.way not in (Way.NOTHING, Way.IN_PLACE)
+                or self._readdressed
+            )
+        )
+
+    @property
+    def keeps_dynamic_addresses(self) -> bool:
+        """A dynamic interface that is put back has another address."""
+        was, spec = self.was, self.spec
+        assert was and spec
+        if not self.differs("networks"):
+            return True
+        left = Counter(was.dynamic_networks) - Counter(spec.dynamic_networks)
+        claimed = sum(
+            bool(port.server) for port in self.resource_diff.unmade.ports
+        )
+        return bool(was.networks) and left.total() <= claimed
+
+    @property
+    def _readdressed(self) -> bool:
+        return self.differs("networks") or self.differs("addresses")
+
+    @functools.cached_property
+    def hands_over(self) -> MemberResources:
+        """What a replacement has to take from the original."""
+        if self.way is not Way.REPLACE or self.resource_diff is EMPTY:
+            return NOTHING
+        return self.resource_diff.on(self.key) & self.resource_diff.gets
+
+    @property
+    def stops_first(self) -> bool:
+        """Whether its replacement boots with something that it has."""
+        return self.way is Way.REPLACE and (
+            bool(self.hands_over) or self.resource_diff.needs_stop
+        )
+
+    @property
+    def deletes_first(self) -> bool:
+        """Whether the original must be gone before its replacement comes."""
+        return self.ends and (
+            self.group.update.strategy is Strategy.DELETE_FIRST
+            or (not self.yields and self.stops_first)
+        )
+
+    @property
+    def loses_data(self) -> bool:
+        if self.resource_diff.erases and self.resource_diff.sheds.volume:
+            return True
+        if self.purged:
+            doomed = self.purged.deletes_root is not False
+            return doomed and self.purged.root_volume is not None
+        if self.server and self.way is Way.DETACH:
+            return not self.server.boot_from_volume
+        return self.server is not None and self.way in _DESTRUCTIVE
+
+    def differs(self, name: str) -> bool:
+        return any(each.name == name for each in self.differences)
+
+    def keeps_drifted(self, name: str) -> bool:
+        """Say whether it stays unlike its manifest, even in a full apply."""
+        return not self.ends and any(
+            each.name == name and (each.costs_data or self.resized_by_hand)
+            for each in self.drift
+        )
+
+    def needing(
+        self, way: Way, difference: Difference, asked: bool = True
+    ) -> Self:
+        """`update.replace` is only for what a manifest has `asked` for."""
+        # Adoption is for servers that cannot simply be made again.
+        dear = self.differs("owner") or (self.adopted and self.group.protected)
+        replaceable = asked and self.group.update.replace and not dear
+        if replaceable and way in (Way.MIGRATE, Way.RESIZE, Way.REBUILD):
+            way = Way.REPLACE
+        return dataclasses.replace(
+            self,
+            ways=self.ways | {way},
+            differences=(*self.differences, difference),
+            # Nova pins only the original to its zone.
+            zone=self.tied if way is Way.REPLACE else self.zone,
+        )
+
+    def dropped(self) -> Self:
+        return dataclasses.replace(
+            self,
+            spec=None,
+            ways=frozenset([Way.DELETE]),
+            differences=(),
+            kept=None,
+            purged=self.kept or self.purged,
+            resource_diff=self.resource_diff.dropped(),
+        )
+
+    def change(self) -> ServerChange:
+        status = Status.EXISTING
+        if self.spec is None:
+            status = Status.OBSOLETE
+        elif self.was is None and not self.lost:
+            status = Status.NEW
+        return ServerChange(
+            str(self.member),
+            status,
+            self.way,
+            self.key,
+            self.differences,
+            self.server.name if self.server else None,
+            self.server.host if self.server else None,
+        )

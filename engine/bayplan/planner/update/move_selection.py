@@ -1,0 +1,413 @@
+"""Which servers a shrinking group drops, and which move to keep the rules.
+
+Nobody moves merely to make room. A server may move only if hard rules tie it
+to one that breaks a rule or has to change hosts anyway.
+"""
+
+import itertools
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Sequence
+
+import numpy as np
+
+from bayplan.model.draft import Draft
+from bayplan.model.fleet import ZONE
+from bayplan.model.plan import Difference, Way
+from bayplan.model.plan_options import PlanOptions
+from bayplan.model.rule import Rule, RuleType
+from bayplan.model.server import Server
+from bayplan.planner.budget import Budget
+from bayplan.planner.placement.columns import Columns
+from bayplan.planner.placement.problem import Ints, Mask
+from bayplan.planner.request import Request
+from bayplan.planner.update.diff.pair import Pair
+from bayplan.planner.update.diff.pairing import Diff
+from bayplan.planner.update.violations import Violations
+
+# Up to this many servers that might leave, every choice is considered.
+MOST_CANDIDATES = 12
+
+
+def disturbs(request: Request) -> bool:
+    """Say whether a request takes more than adding servers."""
+    wanted = request.groups.values()
+    if any(len(each.existing) > each.group.count for each in wanted):
+        return True
+    servers = [server for each in wanted for server in each.existing]
+    everyone = np.ones(len(servers), np.bool_)
+    return any(
+        violations.offenders(everyone).any()
+        for violations in _rule_violations(
+            request, servers, request.deployment.rules
+        )
+        if not violations.rule.soft
+    )
+
+
+class MoveSelection:
+    """Each choice is all the pairs, with some dropped and some moved."""
+
+    def __init__(
+        self, diff: Diff, budget: Budget, options: PlanOptions
+    ) -> None:
+        self._diff, self._budget = diff, budget
+        request, moving = (
+            diff.request,
+            not (options.hands_off or options.missing_only),
+        )
+        self._stayers = [pair for pair in diff.pairs if pair.stays]
+        self._everyone = np.ones(len(self._stayers), np.bool_)
+        rules = request.deployment.on_hosts().rules
+        # Other things being equal, a group shrinks where it is thickest.
+        balance = (
+            Rule("", RuleType.SPREAD, (name,), ZONE, True, max_skew=2**31)
+            for name in diff.surplus
+        )
+        servers = [pair.server for pair in self._stayers if pair.server]
+        self._rule_violations = _rule_violations(
+            request, servers, [*rules, *balance]
+        )
+        self._hard = [s for s in self._rule_violations if not s.rule.soft]
+        self._broken = [
+            s.rule for s in self._hard if s.offenders(self._everyone).any()
+        ]
+        self._movable = self._tied(rules) if moving else set()
+        # A move is planned for the group's flavor, so it needs that flavor.
+        self._fixed = {
+            pair
+            for pair in self._stayers
+            if (options.scope and pair.left_alone)
+            or pair.keeps_drifted("flavor")
+        }
+        recorded = request.cloud.ledger.deployments.get(request.deployment.key)
+        new = set(self._broken).difference(recorded.rules if recorded else ())
+        # Whether it is the manifest that makes servers move, and not drift.
+        self._asked = not options.partial and bool(new or not self._broken)
+        self._named = {
+            (name, each.number)
+            for name in diff.surplus
+            for each in request.groups[name].group.servers
+        }
+        # Those that a group may drop and that leave their hosts in any case.
+        self._loose: dict[str, list[Pair]] = {n: [] for n in diff.surplus}
+        for pair in sorted(diff.pairs, key=_worth):
+            if self._droppable(pair) and not pair.stays:
+                self._loose[pair.member.group].append(pair)
+        # Whether some choice among those has been passed over.
+        self._skipped = False
+        self._candidates = [
+            at
+            for at, pair in enumerate(self._stayers)
+            if self._may_move(pair) or self._droppable(pair)
+        ]
+
+    @property
+    def complete(self) -> bool:
+        """Whether every choice that there is has been on offer."""
+        return self._enumerable and not self._skipped
+
+    @property
+    def _enumerable(self) -> bool:
+        few = len(self._candidates) <= MOST_CANDIDATES
+        return not self._candidates or (few and not self._budget.quick)
+
+    @property
+    def in_the_way(self) -> tuple[list[str], list[Pair]]:
+        """The broken rules, and the servers in them that may not move."""
+        names = {name for rule in self._broken for name in rule.members}
+        fixed = [pair for pair in self._fixed if pair.member.group in names]
+        fixed.sort(key=lambda pair: pair.member)
+        return [rule.name for rule in self._broken], fixed
+
+    def __iter__(self) -> Iterator[list[Pair]]:
+        """Yield choices, those with the fewest moves first."""
+        for leaving in self._leavers():
+            if self._fixed.isdisjoint(self._divide(leaving)[1]):
+                yield self._pairs(leaving)
+
+    def _leavers(self) -> Iterator[list[int]]:
+        first = self._greedy()
+        if not self._moves(first) or not self._enumerable:
+            yield first
+            others = self._all() if self._enumerable else self._wider(first)
+            for leaving in others:
+                if self._likeness(leaving) != self._likeness(first):
+                    yield leaving
+            return
+        found = {self._likeness(each): each for each in self._all()}
+        found.pop(self._likeness(first), None)
+        yield from sorted([first, *found.values()], key=self._moves)
+
+    def exchanges(self, pairs: Sequence[Pair]) -> Iterator[list[Pair]]:
+        """Yield a choice again, dropping others of those that leave anyway.
+
+        Which of them is dropped decides whose room is free from the start.
+        """
+        now = dict(zip(self._diff.pairs, pairs, strict=True))
+        ways = []
+        for loose in self._loose.values():
+            count = sum(now[pair].spec is None for pair in loose)
+            ways.append(self._drops(loose, count))
+        everyone = {pair for loose in self._loose.values() for pair in loose}
+        for some in itertools.islice(itertools.product(*ways), 1, None):
+            dropped = set().union(*some)
+            yield [
+                pair.dropped()
+                if pair in dropped
+                else pair
+                if pair in everyone
+                else now[pair]
+                for pair in self._diff.pairs
+            ]
+
+    def _drops(self, loose: list[Pair], count: int) -> list[set[Pair]]:
+        """Return the ways to drop so many, the usual one first."""
+        options: Iterable[Sequence[Pair]] = itertools.combinations(
+            loose, count
+        )
+        few = len(loose) <= MOST_CANDIDATES and not self._budget.quick
+        if not few and 0 < count < len(loose):
+            self._skipped = True
+            options = [loose[:count], loose[-count:]]
+        found: dict[object, set[Pair]] = {}
+        for some in options:
+            kinds = Counter((p.host, p.zone, p.serving, p.ways) for p in some)
+            found.setdefault(frozenset(kinds.items()), set(some))
+        return list(found.values())
+
+    def loosest(self) -> list[Pair] | None:
+        """Return a choice that fits if any does, where there is one."""
+        if self._diff.surplus:
+            return None
+        return self._pairs(self._candidates)
+
+    def _tied(self, rules: Sequence[Rule]) -> set[str]:
+        tied = {
+            pair.member.group
+            for pair in self._diff.pairs
+            if pair.old and pair.arrival
+        }
+        for rule in self._broken:
+            exclusive = rule.type is RuleType.EXCLUSIVE
+            tied.update(
+                self._diff.request.groups if exclusive else rule.members
+            )
+        hard = [set(rule.members) for rule in rules if not rule.soft]
+        bound = {n for r in self._broken for n in (*r.members, *tied)}
+        while joined := [each for each in hard if each & tied]:
+            hard = [each for each in hard if not each & tied]
+            tied.update(*joined)
+            bound.update(*joined)
+        return bound
+
+    def _may_move(self, pair: Pair) -> bool:
+        return pair.member.group in self._movable and pair not in self._fixed
+
+    def _droppable(self, pair: Pair) -> bool:
+        return (
+            pair.spec is not None
+            and pair.member.group in self._diff.surplus
+            and (pair.member.group, pair.member.number) not in self._named
+        )
+
+    def _greedy(self) -> list[int]:
+        """Drop those that must go, and then take out who is in the way."""
+        if not self._diff.surplus and not self._broken:
+            return []
+        ranking = _Ranking(self._stayers, self._rule_violations)
+        groups = np.array([p.member.group for p in self._stayers], np.str_)
+        droppable = np.array(list(map(self._droppable, self._stayers)), bool)
+        spare = Counter(self._diff.surplus)
+        leaving = []
+
+        def take(among: Mask) -> None:
+            self._budget.check()
+            leaving.append(at := ranking.take(among, droppable))
+            name = self._stayers[at].member.group
+            spare[name] -= bool(droppable[at])
+            if spare[name] <= 0:
+                droppable[groups == name] = False
+
+        for name, loose in self._loose.items():
+            while spare[name] > len(loose):
+                take(droppable & (groups == name))
+        free = np.array([p not in self._fixed for p in self._stayers], bool)
+        while (offending := ranking.hard > 0).any():
+            take(offending & free if (offending & free).any() else offending)
+        return leaving
+
+    def _wider(self, first: list[int]) -> Iterator[list[int]]:
+        """Move one more server, then two, then four."""
+        gone = set(first)
+        rest = [
+            at
+            for at in reversed(self._candidates)
+            if at not in gone and self._may_move(self._stayers[at])
+        ]
+        count = 0
+        while count < len(rest):
+            count = max(1, count * 2)
+            yield first + rest[:count]
+
+    def _all(self) -> Iterator[list[int]]:
+        found: dict[object, list[int]] = {}
+        for size in range(len(self._candidates) + 1):
+            for some in itertools.combinations(self._candidates[::-1], size):
+                self._budget.check()
+                likeness = self._likeness(some)
+                if likeness not in found and self._allowed(some):
+                    found[likeness] = list(some)
+        return iter(sorted(found.values(), key=self._moves))
+
+    def _allowed(self, leaving: Sequence[int]) -> bool:
+        dropped, moved = self._divide(leaving)
+        staying = self._everyone.copy()
+        staying[list(leaving)] = False
+        return (
+            len(dropped) == sum(self._diff.surplus.values())
+            and all(map(self._may_move, moved))
+            and not any(s.offenders(staying).any() for s in self._hard)
+        )
+
+    def _likeness(self, leaving: Sequence[int]) -> object:
+        """Servers of one group on one host are as good as each other."""
+        pairs = (self._stayers[at] for at in leaving)
+        return frozenset(
+            Counter(
+                (
+                    p.member.group,
+                    p.host,
+                    p.zone,
+                    p.serving,
+                    p.adopted,
+                    self._droppable(p),
+                    p in self._fixed,
+                )
+                for p in pairs
+            ).items()
+        )
+
+    def _divide(self, leaving: Sequence[int]) -> tuple[set[Pair], set[Pair]]:
+        spare = Counter(self._diff.surplus)
+        dropped, moved = set(), set()
+        for pair in (self._stayers[at] for at in leaving):
+            if spare[pair.member.group] and self._droppable(pair):
+                spare[pair.member.group] -= 1
+                dropped.add(pair)
+            else:
+                moved.add(pair)
+        for name, loose in self._loose.items():
+            dropped.update(loose[: spare[name]])
+        return dropped, moved
+
+    def _moves(self, leaving: Sequence[int]) -> int:
+        return len(self._divide(leaving)[1])
+
+    def _pairs(self, leaving: Sequence[int]) -> list[Pair]:
+        dropped, moved = self._divide(leaving)
+        return [
+            pair.dropped()
+            if pair in dropped
+            else pair.needing(Way.MIGRATE, self._why(pair), self._asked)
+            if pair in moved
+            else pair
+            for pair in self._diff.pairs
+        ]
+
+    def _why(self, pair: Pair) -> Difference:
+        rules = self._broken or [violations.rule for violations in self._hard]
+        own = [rule for rule in rules if pair.member.group in rule.members]
+        return Difference("rules", None, [rule.name for rule in own or rules])
+
+
+class _Ranking:
+    """Who should leave next. It is brought up to date as each one does."""
+
+    def __init__(
+        self, stayers: Sequence[Pair], rule_violations: Sequence[Violations]
+    ) -> None:
+        self._staying = np.ones(len(stayers), np.bool_)
+        self._scores = np.zeros((3, len(stayers)), np.int64)
+        self.hard = self._scores[0]
+        self._rule_violations_of: list[list[Violations]] = [
+            [] for _ in stayers
+        ]
+        for violations in rule_violations:
+            self._count(violations, 1)
+            for at in violations.servers.tolist():
+                self._rule_violations_of[at].append(violations)
+        self._made = np.array([not p.adopted for p in stayers], np.int64)
+        self._idle = np.array([not p.serving for p in stayers], np.int64)
+        self._numbers = np.array([p.member.number for p in stayers], np.int64)
+
+    def take(self, among: Mask, droppable: Mask) -> int:
+        found = np.flatnonzero(among & self._staying)
+        hard, soft, crowding = self._scores
+        for key in (
+            hard,
+            droppable,
+            self._made,
+            soft,
+            crowding,
+            self._idle,
+            self._numbers,
+        ):
+            found = found[key[found] == key[found].max()]
+        at = int(found[0])
+        for violations in self._rule_violations_of[at]:
+            self._count(violations, -1)
+        self._staying[at] = False
+        for violations in self._rule_violations_of[at]:
+            self._count(violations, 1)
+        return at
+
+    def _count(self, violations: Violations, sign: int) -> None:
+        offenders = violations.offenders(self._staying)
+        self._scores[int(violations.rule.soft), violations.servers] += (
+            sign * offenders
+        )
+        self._scores[2, violations.servers] += sign * violations.crowding(
+            self._staying
+        )
+
+
+def _worth(pair: Pair) -> tuple[bool, bool, bool, int]:
+    """Order servers so that the least missed come first."""
+    return (
+        pair.adopted,
+        pair.serving,
+        pair.was is not None,
+        -pair.member.number,
+    )
+
+
+def _rule_violations(
+    request: Request, servers: Sequence[Server], rules: Sequence[Rule]
+) -> list[Violations]:
+    if not servers or not rules:
+        return []
+    cloud, deployment = request.cloud, request.deployment.on_hosts()
+    position = cloud.fleet.position
+    hosts: Ints = np.array([position[s.hosts[0]] for s in servers], np.int64)
+    by_group: dict[str, list[int]] = {}
+    for at, server in enumerate(servers):
+        assert server.member
+        by_group.setdefault(server.member.group, []).append(at)
+    exclusive = any(rule.type is RuleType.EXCLUSIVE for rule in rules)
+    strangers = _hosts_of_strangers(request) if exclusive else ()
+    columns = Columns(cloud.fleet)
+    return [
+        Violations(rule, deployment, columns, hosts, by_group, strangers)
+        for rule in rules
+        if not by_group.keys().isdisjoint(rule.members)
+    ]
+
+
+def _hosts_of_strangers(request: Request) -> Collection[str]:
+    draft = Draft(request.cloud)
+    for key in request.cloud.members.get(request.deployment.key, ()):
+        draft.remove(key)
+    cloud = draft.build()
+    return {*cloud.allocations, *cloud.residents}.union(
+        *cloud.ledger.held.values()
+    )

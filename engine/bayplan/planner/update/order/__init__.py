@@ -1,0 +1,1 @@
+"""The search for hosts, and for one safe order of the changes."""

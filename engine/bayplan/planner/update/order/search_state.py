@@ -1,0 +1,204 @@
+"""The cloud partway through an update that does one thing at a time.
+
+An old side that is no longer needed counts as gone. Whether it really has to
+go so soon is decided later, by `ordering`.
+"""
+
+from collections import Counter
+from typing import NamedTuple
+
+from bayplan.model.deployment import Percent, Strategy
+from bayplan.model.ledger import Slot
+from bayplan.model.step import Action
+from bayplan.planner.placement.problem import Ints, Mask, Problem
+from bayplan.planner.update.diff.pair import Pair
+from bayplan.planner.update.order.accounts import Account, Accounts
+from bayplan.planner.update.order.target_state import TargetState
+
+
+class Arrival(NamedTuple):
+    pair: Pair
+    # Where it arrives. None deletes the original ahead of its replacement.
+    host: str | None
+
+
+def in_flight(pair: Pair) -> int:
+    """Return how many of a server's group may be changing at once."""
+    limit = pair.group.update.max_in_flight
+    if isinstance(limit, Percent):
+        return max(1, pair.group.count * limit.value // 100)
+    return limit
+
+
+def slack(target: TargetState) -> Counter[str]:
+    """Return how many more of each group may be down, before any step."""
+    groups = target.now.groups
+    left = Counter(
+        {n: w.group.update.max_unavailable for n, w in groups.items()}
+    )
+    left.subtract(pair.member.group for pair in target.pairs if pair.down)
+    return left
+
+
+class SearchState:
+    def __init__(
+        self, target: TargetState, accounts: Accounts, problem: Problem
+    ) -> None:
+        self._target, self._accounts = target, accounts
+        self._allowed = {
+            name: problem.allowed(target.number[name])
+            for name, pairs in target.arrivals.items()
+            if pairs
+        }
+        self._balances: dict[Account, Ints] = {}
+        self._slack = slack(target)
+        self._waiting = Counter(
+            {n: len(p) for n, p in target.arrivals.items()}
+        )
+        groups = target.now.deployment.groups
+        needs = {name: groups[name].needs for name in target.now.groups}
+        # The groups with arrivals that each waits for, however remotely.
+        self._needs: dict[str, set[str]] = {}
+        for name in target.order:
+            self._needs[name] = set().union(
+                *(
+                    {n} if self._waiting[n] else self._needs[n]
+                    for n in needs[name]
+                )
+            )
+        # By group: the originals that are gone, ahead of their replacements.
+        self.cleared: dict[str, set[Pair]] = {name: set() for name in needs}
+        self.turns: list[Arrival] = []
+        for pair in target.pairs:
+            self._pay(pair.confirmed, None, 1)
+            if not pair.arrival:
+                self._pay(pair.holding if pair.ends else None, None, 1)
+                self._slack[pair.member.group] += pair.mends
+
+    def may_begin(self, pair: Pair) -> bool:
+        name = pair.member.group
+        if pair in self.cleared[name]:
+            return True
+        return not any(self._waiting[n] for n in self._needs[name]) and (
+            self._has_a_queue(pair)
+            and (not pair.interrupted or self._may_stop(pair))
+        )
+
+    def may_clear(self, pair: Pair) -> bool:
+        """Say whether the original may be deleted ahead of its replacement."""
+        return (
+            pair.ends
+            and not self._target.hands_off
+            and pair not in self.cleared[pair.member.group]
+            and (
+                pair.group.update.strategy is not Strategy.SURGE
+                or not pair.serving
+                or pair.deletes_first
+            )
+            and self.may_begin(pair)
+            and (not _costs_a_server(pair) or self._may_stop(pair))
+        )
+
+    def must_clear(self, pair: Pair) -> bool:
+        return (
+            pair.deletes_first and pair not in self.cleared[pair.member.group]
+        )
+
+    def hosts_for(self, pair: Pair) -> Mask:
+        """Return the hosts that could take a server at this moment."""
+        passes = self._allowed[pair.member.group].copy()
+        if (own := self._target.open_to(pair)) is not None:
+            passes &= own
+        for _, able in self.limits(pair):
+            passes &= able
+        return passes
+
+    def limits(self, pair: Pair) -> list[tuple[str, Mask]]:
+        """Return what a server needs, each with the hosts that have it."""
+        found = []
+        beside = self._accounts.position.get(self._beside(pair) or "")
+        for account, amount in self._accounts.draws(
+            self._target.slot(pair, "")
+        ):
+            able = self._balance(account) >= amount
+            if account.shared and beside is not None:
+                able[account.codes[beside]] = True
+            found.append((account.cause, able[account.codes]))
+        return found
+
+    def take(self, turn: Arrival) -> None:
+        self.turns.append(turn)
+        self._apply(turn, 1)
+        cleared = self.cleared[turn.pair.member.group]
+        if turn.host is None:
+            cleared.add(turn.pair)
+        elif turn.pair in cleared:
+            cleared.remove(turn.pair)
+
+    def undo(self) -> None:
+        turn = self.turns.pop()
+        cleared = self.cleared[turn.pair.member.group]
+        if turn.host is None:
+            cleared.remove(turn.pair)
+        elif turn.pair.ends and Arrival(turn.pair, None) in reversed(
+            self.turns
+        ):
+            cleared.add(turn.pair)
+        self._apply(turn, -1)
+
+    def _apply(self, turn: Arrival, sign: int) -> None:
+        pair, host = turn
+        name = pair.member.group
+        if host is None:
+            self._pay(pair.holding, None, sign)
+            self._slack[name] -= sign * _costs_a_server(pair)
+            return
+        accounts, beside = self._accounts, self._beside(pair)
+        draws = accounts.draws(self._target.slot(pair, host))
+        for account, code, amount in accounts.on_host(draws, host, beside):
+            self._balance(account)[code] -= sign * amount
+        if pair in self.cleared[name]:
+            self._slack[name] += sign * _costs_a_server(pair)
+        else:
+            self._pay(self._target.vacated(pair), host, sign)
+        self._slack[name] += sign * pair.mends
+        self._waiting[name] -= sign
+
+    def _pay(self, slot: Slot | None, beside: str | None, sign: int) -> None:
+        if slot and not self._target.hands_off:
+            payments = self._accounts.payments(slot)
+            for account, code, amount in self._accounts.on_host(
+                payments, slot.host, beside
+            ):
+                self._balance(account)[code] += sign * amount
+
+    def _balance(self, account: Account) -> Ints:
+        if account not in self._balances:
+            self._balances[account] = account.opening.copy()
+        return self._balances[account]
+
+    def _beside(self, pair: Pair) -> str | None:
+        gone = pair in self.cleared[pair.member.group]
+        return pair.old.host if pair.old and not gone else None
+
+    def _may_stop(self, pair: Pair) -> bool:
+        return self._slack[pair.member.group] > 0
+
+    def _has_a_queue(self, pair: Pair) -> bool:
+        """Others may be under way only in its zone, and past the canaries."""
+        name = pair.member.group
+        if not (others := self.cleared[name]):
+            return True
+        done = len(self._target.arrivals[name]) - self._waiting[name]
+        return (
+            len(others) < in_flight(pair)
+            and not done < pair.group.update.canaries <= done + len(others)
+            and all(
+                self._target.zone_of(p) == self._target.zone_of(pair)
+                for p in others
+            )
+        )
+
+
+def _costs_a_server(pair: Pair) -> bool:
+    return pair.serving and pair.wanted_up and pair.arrival is Action.CREATE

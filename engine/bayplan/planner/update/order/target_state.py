@@ -1,0 +1,166 @@
+"""The end of an update, as a request that only adds servers."""
+
+import dataclasses
+import functools
+import graphlib
+import itertools
+from collections.abc import Iterator, Sequence
+
+from bayplan.model.deployment import Member
+from bayplan.model.draft import Draft
+from bayplan.model.fleet import ZONE, HostState
+from bayplan.model.ledger import Slot
+from bayplan.model.resources import added
+from bayplan.model.server import GroupPolicy
+from bayplan.model.step import Action
+from bayplan.planner import quota
+from bayplan.planner.budget import Budget
+from bayplan.planner.placement import host_filters
+from bayplan.planner.placement.columns import Columns
+from bayplan.planner.placement.compiler import compile_request
+from bayplan.planner.placement.problem import HostFilter, Mask, Problem
+from bayplan.planner.request import Request
+from bayplan.planner.update.diff.pair import Pair
+
+
+class TargetState:
+    """`request` is on the cloud without the servers that leave their hosts."""
+
+    def __init__(
+        self, now: Request, pairs: Sequence[Pair], hands_off: bool = False
+    ) -> None:
+        self.now, self.pairs, self.hands_off = now, pairs, hands_off
+        self.columns = Columns(now.cloud.fleet)
+        self.arrivals: dict[str, list[Pair]] = {n: [] for n in now.groups}
+        stayers: dict[str, list[str]] = {name: [] for name in now.groups}
+        draft = Draft(now.cloud)
+        for pair in pairs:
+            if pair.arrival:
+                self.arrivals[pair.member.group].append(pair)
+            if pair.server and pair.stays:
+                stayers[pair.member.group].append(pair.server.key)
+                draft.confirm(pair.server.key)
+            elif pair.server:
+                draft.remove(pair.server.key)
+        cloud, deployment = draft.build(), now.deployment.on_hosts()
+        # Whether any room, quota or rule waits for a server to leave.
+        self.frees = cloud is not now.cloud
+        if hands_off:
+            cloud = dataclasses.replace(cloud, used=now.cloud.used)
+        groups = {
+            name: dataclasses.replace(
+                wanted,
+                group=deployment.groups[name],
+                existing=tuple(cloud.servers[key] for key in stayers[name]),
+                missing=tuple(pair.member for pair in self.arrivals[name]),
+            )
+            for name, wanted in now.groups.items()
+        }
+        self.request = Request(cloud, deployment, groups)
+        needs = {name: g.needs for name, g in deployment.groups.items()}
+        self.order = list(graphlib.TopologicalSorter(needs).static_order())
+        self.number = {name: at for at, name in enumerate(groups)}
+
+    @functools.cached_property
+    def untouched(self) -> dict[Member, Pair]:
+        return {p.member: p for p in self.pairs if p.stays and not p.ways}
+
+    def slot(self, pair: Pair, host: str) -> Slot:
+        """Return the room and quota that a server's arrival takes."""
+        wanted = self.now.groups[pair.member.group]
+        demand, charge = wanted.demand, wanted.demand.charge
+        if pair.server and pair.arrival is not Action.CREATE:
+            if pair.arrival is Action.MIGRATE:
+                demand = pair.server.demand
+            # Nova's quota counts a server that moves only once.
+            growth = added(demand.charge, pair.server.demand.charge, -1)
+            charge = {name: n for name, n in growth.items() if n > 0}
+        return Slot(
+            pair.member.group,
+            host,
+            wanted.flavor.name,
+            demand.resources,
+            charge,
+            wanted.server_group.id if wanted.server_group else None,
+        )
+
+    def vacated(self, pair: Pair) -> Slot | None:
+        """Return what is freed when the old side of a server is gone."""
+        if pair.old is None or pair.ends:
+            return pair.holding
+        end = self.now.groups[pair.member.group].demand.charge
+        if pair.arrival is Action.MIGRATE:
+            end = pair.old.charge
+        loss = added(pair.old.charge, end, -1)
+        charge = {name: n for name, n in loss.items() if n > 0}
+        return dataclasses.replace(pair.old, charge=charge)
+
+    def zone_of(self, pair: Pair) -> str | None:
+        """Return the zone that a server is in before the update."""
+        fleet = self.now.cloud.fleet
+        if pair.old and pair.old.host in fleet:
+            return fleet[pair.old.host].domain(ZONE)
+        return None
+
+    def overruns(self) -> list[quota.Account]:
+        """A project that is over its quota may still move what it has."""
+        overruns = quota.overruns(self.request)
+        if not self.frees or not (overruns or self.hands_off):
+            return overruns
+        pairs = itertools.chain(*self.arrivals.values())
+        slots = [self.slot(pair, "") for pair in pairs]
+        if self.hands_off:
+            accounts = quota.accounts(self.now)
+            asked = (
+                each._replace(needed=sum(map(each.charge, slots)))
+                for each in accounts
+            )
+            return [each for each in asked if each.needed > each.left]
+        return [each for each in overruns if any(map(each.charge, slots))]
+
+    def open_to(self, pair: Pair) -> Mask | None:
+        """Return the hosts that one server may go to, if it is particular."""
+        passes = None
+        if pair.zone:
+            passes = host_filters.in_zones(self.columns, [pair.zone])
+        if pair.old and pair.arrival is not Action.CREATE:
+            others = ~self.columns.mask([pair.old.host])
+            if self.now.cloud.fleet[pair.old.host].state is HostState.DOWN:
+                others[:] = False
+            passes = others if passes is None else passes & others
+        return passes
+
+    def problem(self, avoid: frozenset[str], budget: Budget) -> Problem:
+        problem = compile_request(self.request, budget)
+        needs = []
+        for need in problem.needs:
+            more = self._host_filters(need.name, avoid) if need.count else ()
+            extra = tuple(each for each in more if not each.passes.all())
+            needs.append(
+                dataclasses.replace(
+                    need, host_filters=need.host_filters + extra
+                )
+            )
+        return dataclasses.replace(problem, needs=tuple(needs))
+
+    def _host_filters(
+        self, name: str, avoid: frozenset[str]
+    ) -> Iterator[HostFilter]:
+        if avoid:
+            yield HostFilter("turned down by Nova", ~self.columns.mask(avoid))
+        cloud, group = self.now.cloud, self.now.groups[name].server_group
+        if self.frees and group and group.policy is GroupPolicy.AFFINITY:
+            # Nova counts the members that are about to leave, too.
+            members = (cloud.servers.get(key) for key in group.members)
+            if hosts := [host for s in members if s for host in s.hosts]:
+                label = f"without a member ({group.cause})"
+                yield HostFilter(label, self.columns.mask(hosts), group.cause)
+        union = self.columns.mask([])
+        for pair in self.arrivals[name]:
+            if (passes := self.open_to(pair)) is None:
+                return
+            if (union := union | passes).all():
+                return
+        pinned = any(pair.zone for pair in self.arrivals[name])
+        label = "the host that it must leave"
+        yield HostFilter("outside its pinned zone" if pinned else label, union)

@@ -1,0 +1,1 @@
+"""Each member's reserved addresses, persistent disk and attachments."""

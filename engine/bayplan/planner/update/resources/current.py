@@ -1,0 +1,170 @@
+"""What each member has, from the record and from Neutron and Cinder."""
+
+import dataclasses
+from collections.abc import Iterator
+
+from bayplan.model.cloud import Cloud
+from bayplan.model.deployment import DeploymentKey, Member
+from bayplan.model.errors import InvalidInput, suggestion
+from bayplan.model.plan import Refusal
+from bayplan.model.project_resources import (
+    NOTHING,
+    MemberResources,
+    Network,
+    Port,
+    ProjectResources,
+    Volume,
+)
+
+
+class Unobtainable(Exception):
+    """An address or a disk cannot be had as the manifest asks."""
+
+    def __init__(
+        self, code: str, setting: str, message: str, for_tenant: str = ""
+    ) -> None:
+        self.refusal = Refusal(
+            code, message, for_tenant or message, (setting,), minimal=True
+        )
+
+
+class CurrentResources:
+    def __init__(self, cloud: Cloud, key: DeploymentKey) -> None:
+        own = key.project == cloud.default_project
+        self.project_resources = (
+            cloud.project_resources if own else ProjectResources()
+        )
+        self._cloud, self._key = cloud, key
+        self.recorded = cloud.ledger.member_records(key).member_resources
+        self.awaiting = cloud.ledger.member_records(key).attachments
+        self._servers = (
+            {server.member: server.key for server in cloud.servers_of(key)}
+            if self.recorded
+            else {}
+        )
+        # On record, but gone from the cloud.
+        self.lost: set[Port | Volume] = set()
+        # Labelled as a member's, with no proof. Never released.
+        self.doubtful: dict[Member, list[Port]] = {}
+        ports: dict[Member, list[Port]] = {}
+        for port in self._ports():
+            assert port.owner
+            ports.setdefault(port.owner, []).append(port)
+        volumes = {volume.owner: volume for volume in self._volumes()}
+        self.has = {
+            member: MemberResources(
+                tuple(ports.get(member, ())), volumes.get(member)
+            )
+            for member in sorted({*ports, *volumes, *self.awaiting})
+        }
+        self.holders = {t.server for has in self.has.values() for t in has}
+        self.orphans = [
+            v for v in self.project_resources.volumes or () if v.orphan
+        ]
+
+    def network(self, group: str, word: str) -> Network:
+        """Raises InvalidInput, if networks are known and this one is not."""
+        if (known := self.project_resources.networks) is None:
+            return Network(word, word)
+        found = [each for each in known if word in (each.id, each.name)]
+        where = f"groups.{group}.networks"
+        if len(found) > 1:
+            raise InvalidInput(
+                f"{where}: {len(found)} networks are called {word!r}; give a "
+                "UUID"
+            )
+        if not found:
+            hint = suggestion(word, (each.name for each in known))
+            raise InvalidInput(f"{where}: no network {word!r}{hint}")
+        return found[0]
+
+    def is_with_owner(self, volume: Volume) -> bool:
+        server = self._cloud.servers.get(volume.server or "")
+        return server is not None and server.member == volume.owner
+
+    def _ports(self) -> Iterator[Port]:
+        reported = [
+            dataclasses.replace(port, server=self._if_there(port.server))
+            for port in self.project_resources.ports or ()
+            if port.owner and port.owner.deployment == self._key.name
+        ]
+        rivals: dict[tuple[Member, str], list[Port]] = {}
+        for port in reported:
+            assert port.owner
+            rivals.setdefault((port.owner, port.network), []).append(port)
+        for (member, _), ports in rivals.items():
+            ours = self._proven(member, ports)
+            yield from ours
+            others = (port for port in ports if port not in ours)
+            self.doubtful.setdefault(member, []).extend(others)
+        seen = {(p.owner, p.network, a) for p in reported for a in p.addresses}
+        for member, member_resources in self.recorded.items():
+            for port in member_resources.ports:
+                if self.project_resources.ports is None:
+                    server = self._servers.get(member)
+                    yield dataclasses.replace(port, server=server)
+                elif seen.isdisjoint(
+                    (member, port.network, each) for each in port.addresses
+                ):
+                    self.lost.add(port)
+                    yield port
+
+    def _proven(self, member: Member, ports: list[Port]) -> list[Port]:
+        """Anyone can copy labels, so they count only where none disputes."""
+        had = self.recorded.get(member, NOTHING).ports
+        if had := tuple(p for p in had if p.network == ports[0].network):
+            return [p for p in ports if any(map(p.overlaps, had))]
+        if len(ports) == 1:
+            return ports
+        return [
+            port
+            for port in ports
+            if port.server
+            and self._cloud.servers[port.server].member == member
+        ]
+
+    def _volumes(self) -> Iterator[Volume]:
+        """Of two for one member, the later counts.
+
+        A copy counts only if its owner's server has it, or it is on record.
+        """
+        reported = self.project_resources.volumes
+        known = {volume.id for volume in reported or ()}
+        for member, member_resources in self.recorded.items():
+            if (volume := member_resources.volume) is None:
+                continue
+            server = self._servers.get(member)
+            if reported is None or (
+                volume.id not in known and self._has(server, volume)
+            ):
+                yield dataclasses.replace(volume, server=server)
+            elif volume.id not in known:
+                self.lost.add(volume)
+                yield volume
+        for volume in sorted(reported or (), key=self._claim):
+            ours = not volume.copy or any(self._claim(volume))
+            if (
+                ours
+                and volume.owner.deployment == self._key.name
+                and not volume.orphan
+            ):
+                server = self._if_there(volume.server)
+                yield dataclasses.replace(volume, server=server)
+
+    def _has(self, server: str | None, volume: Volume) -> bool:
+        """A disk whose metadata was wiped is still its server's."""
+        details = (self.project_resources.servers or {}).get(server or "")
+        return details is not None and any(
+            each.id == volume.id for each in details.volumes
+        )
+
+    def _claim(self, volume: Volume) -> tuple[bool, bool]:
+        """Say whether its owner has it, and whether it is on record."""
+        recorded = self.recorded.get(volume.owner, NOTHING).volume
+        return (
+            self.is_with_owner(volume),
+            recorded is not None and recorded.id == volume.id,
+        )
+
+    def _if_there(self, server: str | None) -> str | None:
+        return server if server in self._cloud.servers else None

@@ -1,0 +1,1 @@
+"""The graph of steps for a safe order."""

@@ -1,0 +1,102 @@
+"""A plan's steps, as they are written down."""
+
+import dataclasses
+from collections import deque
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from bayplan.model.ledger import Slot
+from bayplan.model.step import Action, Step
+from bayplan.planner.update.diff.pair import Pair
+from bayplan.planner.update.order.accounts import Account, Accounts
+from bayplan.planner.update.steps.pools import Pool
+
+# Past this many links between two sets of steps, one step stands between.
+_MOST_LINKS = 400
+
+After = tuple[int, ...]
+# Writes the steps that remove something, unless they are written already.
+Removal = Callable[[], object]
+
+
+class Graph:
+    """`accounts` is None where nothing is freed, so nothing waits for room."""
+
+    def __init__(self, accounts: Accounts | None) -> None:
+        self.steps: list[Step] = []
+        self._accounts = accounts
+        self._pools: dict[tuple[Account, int], Pool] = {}
+        self._spares: dict[tuple[Account, int], deque[Removal]] = {}
+
+    def add(
+        self,
+        action: Action,
+        pair: Pair,
+        host: str | None,
+        after: Iterable[int],
+        reason: str,
+        **more: Any,
+    ) -> After:
+        number, links = len(self.steps) + 1, tuple(sorted(set(after)))
+        self.steps.append(
+            Step(number, action, str(pair.member), host, links, reason, **more)
+        )
+        return (number,)
+
+    def join(
+        self,
+        after: Iterable[int],
+        takers: int,
+        reason: str,
+        final: bool = False,
+    ) -> After:
+        links = tuple(sorted(set(after)))
+        if len(links) < 2 or len(links) * max(1, takers) <= _MOST_LINKS:
+            return links
+        step = Step(
+            len(self.steps) + 1, Action.WAIT, None, None, links, reason
+        )
+        self.steps.append(dataclasses.replace(step, final=final))
+        return (step.id,)
+
+    def loose_ends(self) -> After:
+        """Return the steps that no other waits for."""
+        awaited = {number for step in self.steps for number in step.after}
+        return tuple(s.id for s in self.steps if s.id not in awaited)
+
+    def offer(
+        self, slot: Slot | None, beside: str | None, removal: Removal
+    ) -> None:
+        """Note what is kept to the end, unless its room is needed."""
+        for account, code, _ in self._payments(slot, beside):
+            self._spares.setdefault((account, code), deque()).append(removal)
+
+    def free(self, slot: Slot | None, beside: str | None, by: After) -> None:
+        for account, code, amount in self._payments(slot, beside):
+            self._pool(account, code).give(amount, by[0])
+
+    def make_room(self, slot: Slot, beside: str | None) -> list[int]:
+        """Take what an arrival needs, and return the steps that free it."""
+        if not (accounts := self._accounts):
+            return []
+        draws = list(accounts.on_host(accounts.draws(slot), slot.host, beside))
+        for account, code, amount in draws:
+            while self._pool(account, code).balance < amount:
+                self._spares[account, code].popleft()()
+        return [
+            step
+            for account, code, amount in draws
+            for step in self._pool(account, code).take(amount, thrifty=True)
+        ]
+
+    def _payments(
+        self, slot: Slot | None, beside: str | None
+    ) -> Iterable[tuple[Account, int, int]]:
+        if not (accounts := self._accounts) or not slot:
+            return ()
+        return accounts.on_host(accounts.payments(slot), slot.host, beside)
+
+    def _pool(self, account: Account, code: int) -> Pool:
+        if (account, code) not in self._pools:
+            self._pools[account, code] = Pool(int(account.opening[code]))
+        return self._pools[account, code]

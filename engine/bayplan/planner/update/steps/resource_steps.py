@@ -1,0 +1,105 @@
+"""The steps that make, grow and give up one member's addresses and disk."""
+
+import dataclasses
+from typing import Any
+
+from bayplan.model.project_resources import MemberResources
+from bayplan.model.step import Action
+from bayplan.planner.update.diff.pair import Pair
+from bayplan.planner.update.steps.graph import After, Graph
+
+
+class ResourceSteps:
+    """Each method returns its last step or, if it wrote none, `after`."""
+
+    def __init__(self, graph: Graph, pair: Pair) -> None:
+        self._graph, self._pair, self._resource_diff = (
+            graph,
+            pair,
+            pair.resource_diff,
+        )
+        # As `procure` leaves it.
+        self.gets = pair.resource_diff.gets
+
+    def reserve(self, after: After, listed: bool) -> After:
+        unmade = (
+            self._resource_diff.unmade - self._resource_diff.altered
+        ).ports
+        ports = tuple(p for p in unmade if bool(p.addresses) == listed)
+        reason = "it is to keep its addresses"
+        return self._add(
+            Action.RESERVE_ADDRESS, MemberResources(ports), after, reason
+        )
+
+    def readdress(self, after: After) -> After:
+        reason = "an address of its port is no longer listed"
+        return self._add(
+            Action.RESERVE_ADDRESS, self._resource_diff.altered, after, reason
+        )
+
+    def procure(self, after: After, zone: str | None) -> After:
+        if not self._resource_diff.unmade:
+            return after
+        after = self.reserve(after, listed=False)
+        if (volume := self._resource_diff.unmade.volume) and not volume.orphan:
+            volume = dataclasses.replace(volume, zone=zone)
+            self.gets = MemberResources(self.gets.ports, volume)
+        back = volume and volume.orphan
+        reason = "it takes an orphan back" if back else "it needs a disk"
+        return self._add(
+            Action.PROVIDE_VOLUME, MemberResources((), volume), after, reason
+        )
+
+    def grow(self, after: After) -> After:
+        if not (self.gets.volume and (size := self._resource_diff.grows_to)):
+            return after
+        grown = MemberResources(
+            (), dataclasses.replace(self.gets.volume, size_gb=size)
+        )
+        reason = f"its disk is to have {size:,} GB"
+        return self._add(
+            Action.GROW_VOLUME, grown, after, reason, reversible=False
+        )
+
+    def shed(self, after: After) -> After:
+        sheds, erases = self._resource_diff.sheds, self._resource_diff.erases
+        after = self._add(
+            Action.RELEASE_ADDRESS,
+            MemberResources(sheds.ports),
+            after,
+            "its addresses are no longer wanted",
+            reversible=False,
+            final=True,
+        )
+        return self._add(
+            Action.DELETE_VOLUME if erases else Action.KEEP_VOLUME,
+            MemberResources((), sheds.volume),
+            after,
+            "storage is to be removed"
+            if erases
+            else "it is kept as an orphan",
+            reversible=not erases,
+            final=True,
+        )
+
+    def _add(
+        self,
+        action: Action,
+        what: MemberResources,
+        after: After,
+        reason: str,
+        **more: Any,
+    ) -> After:
+        if not what:
+            return after
+        pair = self._pair
+        return self._graph.add(
+            action,
+            pair,
+            None,
+            after,
+            reason,
+            spec=pair.spec,
+            member_resources=what,
+            **more,
+        )

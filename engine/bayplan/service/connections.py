@@ -1,0 +1,67 @@
+"""What an engine needs around it: brokers, a database and its files."""
+
+import contextlib
+from typing import NamedTuple
+
+import oslo_messaging
+from oslo_config import cfg
+
+from bayplan.conf import opts
+from bayplan.formats import loading, stack_record
+from bayplan.messaging import event_ttl, transports
+from bayplan.model.cloud import Cloud
+from bayplan.model.policy import Fill
+from bayplan.model.stack_record import StackPolicy
+from bayplan.service.notifications import nova_listener
+from bayplan.service.rpc import policy
+from bayplan.service.rpc.admission import PREFETCH
+from bayplan.store.database import Database
+
+
+class Connections(NamedTuple):
+    calls: oslo_messaging.Transport
+    nova: oslo_messaging.Transport
+    events: oslo_messaging.Transport
+    database: Database
+
+
+def check(conf: cfg.ConfigOpts) -> None:
+    """Raise what making an engine would, and take nothing over."""
+    policy.new_enforcer(conf)
+    stack_policy(conf, None)
+    with contextlib.ExitStack() as undo:
+        connect(conf, undo)
+
+
+def connect(conf: cfg.ConfigOpts, undo: contextlib.ExitStack) -> Connections:
+    """`undo` is given what closes each."""
+    brisk = {"heartbeat_timeout_threshold": str(opts.heartbeat(conf))}
+    calls = transports.rpc_transport(
+        conf, None, rabbit_qos_prefetch_count=str(PREFETCH), **brisk
+    )
+    undo.callback(calls.cleanup)
+    nova = transports.nova_transport(conf, **brisk)
+    undo.callback(nova.cleanup)
+    events = transports.event_transport(conf)
+    undo.callback(events.cleanup)
+    if conf.events.ttl:
+        event_ttl.enforce(events, conf.events.ttl)
+    database = Database(conf, conf.coordination.lease)
+    undo.callback(database.close)
+    database.require_current_schema()
+    nova_listener.declare_queues(conf, nova)
+    return Connections(calls, nova, events, database)
+
+
+def stack_policy(conf: cfg.ConfigOpts, snapshot: Cloud | None) -> StackPolicy:
+    if snapshot and snapshot.heat != StackPolicy():
+        return snapshot.heat
+    path = conf.heat.rules_file
+    named = (
+        stack_record.read_named_rules(loading.load_file(path), path)
+        if path
+        else {}
+    )
+    return StackPolicy(
+        named, conf.heat.spread_server_groups, Fill(conf.heat.fill)
+    )

@@ -1,0 +1,1 @@
+"""The calls on a deployment: reserve, apply and scale."""

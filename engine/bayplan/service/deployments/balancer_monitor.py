@@ -1,0 +1,165 @@
+"""Keeps load balancers' members true between steps, and between plans.
+
+A deleted member's address may go to another project's server at once, so
+this waits for no apply, and for no plan to end.
+"""
+
+import threading
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from oslo_log import log
+
+from bayplan.executor import balancer_members
+from bayplan.executor.task import BalancerMembers, Driver, Interrupted
+from bayplan.model.deployment import DeploymentKey
+from bayplan.model.errors import BayplanError
+from bayplan.model.ledger import Ledger
+from bayplan.model.run import StepStatus
+from bayplan.service.planning.manager import PlanningManager
+from bayplan.service.state.region import Region
+from bayplan.tracker.tracker import Tracker
+
+LOG = log.getLogger(__name__)
+
+# In seconds, while an API is in trouble or a balancer is busy.
+_FIRST_RETRY = 1.0
+_LAST_RETRY = 10.0
+# So that routine looks at many deployments keep no deletion waiting.
+_ROUTINE_PER_TURN = 5
+
+
+def balancing(
+    region: Region,
+    planner: PlanningManager,
+    tracker: Tracker,
+    key: DeploymentKey,
+) -> BalancerMembers:
+    """As it is once the steps under way have done their part."""
+    state = region.snapshot()
+    run, record = state.first_run(key), state.deployments.get(key)
+    started = state.journal(run.id).having(StepStatus.STARTED) if run else []
+    cloud = planner.cloud(key.project, state)
+    recorded = {
+        uuid: member
+        for uuid, member in (record.members if record else {}).items()
+        if not tracker.saw_deletion_of(uuid)
+    }
+    return balancer_members.of(cloud, key, started, recorded)
+
+
+@dataclass
+class _Watched:
+    # Its servers, at the last look.
+    servers: frozenset[str]
+    due: float
+    # Whether something is known to have changed.
+    urgent: bool = False
+    retry: float = _FIRST_RETRY
+
+
+class BalancerMonitor:
+    """Neutron tells of nothing, so it also looks once each `interval`."""
+
+    def __init__(
+        self,
+        region: Region,
+        planner: PlanningManager,
+        tracker: Tracker,
+        driver: Driver,
+        interval: float,
+        clock: Callable[[], float] = time.monotonic,
+    ) -> None:
+        self._region, self._planner, self._tracker = region, planner, tracker
+        self._driver = driver
+        self._interval, self._clock = interval, clock
+        self._watched: dict[DeploymentKey, _Watched] = {}
+        self._ledger = Ledger()
+        self._balanced: set[DeploymentKey] = set()
+        # By UUID: the deployment of each server that is watched.
+        self._owners: dict[str, DeploymentKey] = {}
+        self._heard: set[DeploymentKey] = set()
+        self._lock = threading.Lock()
+
+    def hear_of(self, server: str) -> None:
+        """Note that Nova has acted on a server. Any thread may call this."""
+        if key := self._owners.get(server):
+            with self._lock:
+                self._heard.add(key)
+
+    def tend(self) -> None:
+        self._take_stock()
+        now = self._clock()
+        due = sorted(
+            (each.due, key)
+            for key, each in self._watched.items()
+            if each.due <= now
+        )
+        urgent = [key for _, key in due if self._watched[key].urgent]
+        routine = [key for _, key in due if not self._watched[key].urgent]
+        for key in *urgent, *routine[:_ROUTINE_PER_TURN]:
+            self._look(key, self._watched[key])
+
+    def _take_stock(self) -> None:
+        with self._lock:
+            heard, self._heard = self._heard, set()
+        cloud, now = self._planner.cloud(), self._clock()
+        if (
+            cloud.ledger.deployments is not self._ledger.deployments
+            or cloud.ledger.all_member_records
+            is not self._ledger.all_member_records
+        ):
+            self._ledger = cloud.ledger
+            self._balanced = set(self._with_balancers())
+        changed = self._watched.keys() != self._balanced
+        for key in self._watched.keys() - self._balanced:
+            del self._watched[key]
+        for key in self._balanced:
+            servers = cloud.members.get(key, frozenset())
+            each = self._watched.setdefault(key, _Watched(servers, now))
+            if key in heard or servers != each.servers:
+                changed |= servers != each.servers
+                each.servers, each.due, each.urgent = servers, now, True
+        if changed:
+            self._owners = {
+                server: key
+                for key, each in self._watched.items()
+                for server in each.servers
+            }
+
+    def _with_balancers(self) -> Iterator[DeploymentKey]:
+        """Whoever boots servers into a hold configures them too."""
+        for key, deployment in self._ledger.deployments.items():
+            if any(group.balancer for group in deployment.groups.values()):
+                record = self._region.snapshot().deployments.get(key)
+                if record and record.managed:
+                    yield key
+        for key, member_records in self._ledger.all_member_records.items():
+            if any(spec.balancer for spec in member_records.applied.values()):
+                yield key
+
+    def _look(self, key: DeploymentKey, each: _Watched) -> None:
+        def wanted() -> BalancerMembers:
+            return balancing(self._region, self._planner, self._tracker, key)
+
+        try:
+            done = self._driver.refresh_balancers(key, wanted)
+        except Interrupted:
+            return
+        except Exception as error:
+            # One project's trouble must not leave another's address listed.
+            if each.retry == _FIRST_RETRY:
+                LOG.warning(
+                    "Cannot refresh the load balancers of %s yet: %s",
+                    key.name,
+                    error,
+                    exc_info=not isinstance(error, BayplanError),
+                )
+            done = False
+        if done:
+            each.due = self._clock() + self._interval
+            each.urgent, each.retry = False, _FIRST_RETRY
+        else:
+            each.due = self._clock() + each.retry
+            each.retry = min(each.retry * 2, _LAST_RETRY)

@@ -1,0 +1,168 @@
+"""Places the requests that are waiting, the oldest first, as room comes."""
+
+import time
+
+from oslo_log import log
+
+from bayplan.model.cloud import Cloud
+from bayplan.model.errors import (
+    BayplanError,
+    Conflict,
+    InvalidInput,
+    UnsafePlan,
+)
+from bayplan.model.run import Failure, Run, RunStatus
+from bayplan.service.deployments.apply import ApplyManager, ApplyRequest
+from bayplan.service.deployments.holds import HoldManager
+from bayplan.service.planning import decisions
+from bayplan.service.planning.calls import KeyedCall
+from bayplan.service.planning.manager import PlanningManager, Request
+from bayplan.service.state.region import Region
+
+LOG = log.getLogger(__name__)
+
+# In seconds: for each request's search, so that the others are not kept long.
+_SEARCH = 2.0
+# Between tries when no room is seen to come: a quota may have been raised.
+_IDLE = 60.0
+# A busy cloud frees room all the time. After each round the engine rests this
+# many times as long as that took, for up to so many seconds.
+_REST = 4
+_LONGEST_REST = 30.0
+
+
+class PendingQueue:
+    def __init__(
+        self,
+        region: Region,
+        planner: PlanningManager,
+        holds: HoldManager,
+        apply_manager: ApplyManager,
+    ) -> None:
+        self._region, self._planner = region, planner
+        self._holds, self._apply_manager = holds, apply_manager
+        self._tried_at = 0.0
+        # By request: the very cloud in which it last found no room.
+        self._tried: dict[str, Cloud] = {}
+        # Those whose last try ended in an error.
+        self._faulty: set[str] = set()
+        self._began_again = False
+        self._rests_until = 0.0
+
+    def serve(self) -> None:
+        """One that does not fit keeps its place, and holds nobody up."""
+        runs = [r for r in self._region.snapshot().runs.values() if r.waiting]
+        runs = [run for run in runs if not self._expires(run)]
+        self._faulty &= {run.id for run in runs}
+        if not runs:
+            self._tried = {}
+            return
+        if (began := self._now()) < self._rests_until or self._planner.stale:
+            return
+        cloud = self._planner.cloud()
+        if began > self._tried_at + _IDLE:
+            self._tried, self._tried_at = {}, began
+        self._tried = {
+            run_id: seen
+            for run_id, seen in self._tried.items()
+            if not _roomier(seen, cloud)
+        }
+        self._round([run for run in runs if run.id not in self._tried], cloud)
+        rest = min((self._now() - began) * _REST, _LONGEST_REST)
+        self._rests_until = self._now() + rest
+
+    def _round(self, runs: list[Run], cloud: Cloud) -> None:
+        """Room that is freed meanwhile is for the oldest, so begin again.
+
+        But not twice running: in a busy cloud, the rest would have no turn.
+        """
+        for run in runs:
+            if not self._expires(run):
+                self._try_guarded(run)
+            self._tried.setdefault(run.id, cloud)
+            if not self._began_again and _roomier(
+                cloud, self._planner.cloud()
+            ):
+                self._began_again = True
+                return
+        self._began_again = False
+
+    def _expires(self, run: Run) -> bool:
+        assert run.waiting
+        if late := self._region.now() >= run.waiting.until:
+            self._end(run, RunStatus.EXPIRED, "no room came in time")
+        return late
+
+    def _try_guarded(self, run: Run) -> None:
+        """A passing fault costs it no turn; a lasting one blocks nobody."""
+        try:
+            self._try(run)
+        except Exception as error:
+            if run.id not in self._faulty:
+                self._faulty.add(run.id)
+                raise
+            LOG.warning(
+                "Request %s cannot be tried: %s",
+                run.id,
+                error,
+                exc_info=not isinstance(error, BayplanError),
+            )
+        else:
+            self._faulty.discard(run.id)
+
+    def _now(self) -> float:
+        return self._region.now().timestamp()
+
+    def _try(self, run: Run) -> None:
+        assert run.waiting
+        project = run.deployment.project
+        keyed_call = KeyedCall(
+            project,
+            f"waited for {run.id}",
+            None,
+            run.request_id,
+            serves=run.id,
+            limited=True,
+        )
+
+        def request() -> Request:
+            return Request(
+                run.deployment, time.monotonic() + _SEARCH, run.options
+            )
+
+        try:
+            if not (answer := self._planner.answer(request())).fits:
+                self._tried[run.id] = answer.view.cloud
+                return
+            if run.waiting.ttl is None:
+                self._apply_manager.apply(
+                    keyed_call,
+                    ApplyRequest(request(), run.user, run.on_failure),
+                )
+            else:
+                self._holds.reserve(keyed_call, request(), run.waiting.ttl)
+        except decisions.NotPlaced:
+            # What took its room may be gone again by the next look.
+            self._tried_at = 0.0
+        except (Conflict, UnsafePlan) as error:
+            LOG.info("Request %s goes on waiting: %r", run.id, error)
+        except InvalidInput as error:
+            self._end(run, RunStatus.FAILED, str(error))
+
+    def _end(self, run: Run, status: RunStatus, why: str) -> None:
+        with self._region.transaction() as tx:
+            if run.id in tx.state.runs:
+                failure = Failure(why, tx.now)
+                tx.runs.end(run, status, failure=failure)
+
+
+def _roomier(before: Cloud, after: Cloud) -> bool:
+    if (
+        before.fleet is not after.fleet
+        or before.ledger.holds.keys() - after.ledger.holds.keys()
+    ):
+        return True
+    return before.used is not after.used and any(
+        name not in after.used or (after.used[name] < amounts).any()
+        for name, amounts in before.used.items()
+    )

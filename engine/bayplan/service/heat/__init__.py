@@ -1,0 +1,1 @@
+"""Planning Heat's stack operations, and holding their room."""

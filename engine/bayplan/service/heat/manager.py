@@ -1,0 +1,277 @@
+"""Plans Heat's operations, holds their room, and follows them to their end."""
+
+import dataclasses
+import datetime
+import functools
+from typing import NamedTuple
+
+from bayplan.formats import Doc
+from bayplan.formats import hold as hold_format
+from bayplan.model import stack_record
+from bayplan.model.cloud import Cloud
+from bayplan.model.plan import Plan
+from bayplan.model.stack import Stack
+from bayplan.model.stack_record import PlannedHost, StackRecord, Templates
+from bayplan.model.step import Action
+from bayplan.planner.stacks import preview
+from bayplan.planner.stacks.operation import Placed
+from bayplan.service.heat import stack_records, templates
+from bayplan.service.heat.stack_records import ResourceList
+from bayplan.service.heat.stack_search import Found, StackRequest, StackSearch
+from bayplan.service.planning import decisions
+from bayplan.service.planning.calls import KeyedCall, earlier_answer
+from bayplan.service.planning.manager import PlanningManager
+from bayplan.service.planning.project_limits import ProjectLimits
+from bayplan.service.state.region import Region
+from bayplan.service.state.transaction import Transaction
+from bayplan.store.records import HoldRecord, HoldState
+from bayplan.tracker.tracker import Tracker
+
+# How many superseded operations are remembered, so that their ends do nothing.
+_TRAVERSALS = 8
+
+
+class ReserveRequest(NamedTuple):
+    """An operation that Heat is about to begin."""
+
+    subject: StackRequest
+    traversal: str
+    ttl: float
+    deadline: float
+    # Put the template on record even if it does not fit, as for a rollback.
+    insist: bool = False
+
+
+class StackManager:
+    def __init__(
+        self,
+        region: Region,
+        planner: PlanningManager,
+        limits: ProjectLimits,
+        tracker: Tracker,
+    ) -> None:
+        self._region, self._planner = region, planner
+        self._limits, self._tracker = limits, tracker
+
+    def preview(
+        self,
+        project: str,
+        name: str,
+        bundle: Doc,
+        previous: Doc | None,
+        deadline: float,
+    ) -> Plan:
+        """Plan against the stack of this name if it is on record."""
+        key, stacks = (
+            stack_record.key_of(project, name),
+            self._region.snapshot().stacks,
+        )
+        if record := stacks.get(key):
+            resource_list = ResourceList(
+                {**record.templates.groups, **record.current}
+            )
+            subject = StackRequest(record.id, key, bundle, None, resource_list)
+            search = StackSearch(self._planner, subject, deadline)
+            return _described(search.answer())
+        self._planner.require_fresh()
+        budget = self._planner.budget(deadline, project)
+        before = None
+        if previous is not None:
+            before = templates.read(previous, (), budget)
+        return preview.plan(
+            self._planner.view_for(project).cloud,
+            project,
+            name,
+            templates.read(bundle, (), budget),
+            before,
+            budget,
+            stacks.setting(project),
+        )
+
+    def reserve(self, keyed_call: KeyedCall, asking: ReserveRequest) -> Doc:
+        with earlier_answer(self._region, keyed_call) as plan_id:
+            if plan_id and (doc := self._region.store.plan(plan_id)):
+                return doc
+            subject, state = asking.subject, self._region.snapshot()
+            self._limits.check_deployment(state, keyed_call, subject.key)
+            search = StackSearch(self._planner, subject, asking.deadline)
+            return self._region.plan_and_commit(
+                search.answer,
+                functools.partial(self._commit, keyed_call, asking, search),
+            )
+
+    def end(
+        self,
+        stack_id: str,
+        traversal: str,
+        resource_list: ResourceList,
+        complete: bool,
+        deleted: bool,
+    ) -> None:
+        """Give back what an operation has not used. It is safe to repeat."""
+        with self._region.transaction() as tx:
+            record = tx.state.stacks.by_id(stack_id)
+            if record is None or traversal in record.traversals[:-1]:
+                return
+            self._announce(tx, record, HoldState.RELEASED)
+            if deleted and complete:
+                tx.change.stacks[record.key] = None
+            else:
+                tx.change.stacks[record.key] = stack_records.ended(
+                    record, resource_list, complete
+                )
+
+    def settle(self, synced: bool = False) -> None:
+        """End berths that are taken or late, and forget deleted servers.
+
+        Just after a sync, also those whose deletion nobody told of.
+        """
+        with self._region.transaction() as tx:
+            if not (records := list(tx.state.stacks)):
+                return
+            cloud = self._tracker.snapshot()
+            # Nova leaves out a down cell's servers, but Placement does not.
+            placed = (
+                set[str]().union(*cloud.allocations.values())
+                if synced
+                else None
+            )
+            for record in records:
+                there = cloud.members.get(record.key, ())
+                if (
+                    synced
+                    or record.planned_hosts
+                    or len(there) < len(record.servers)
+                ):
+                    self._settle(tx, cloud, record, placed)
+
+    def _commit(
+        self,
+        keyed_call: KeyedCall,
+        asking: ReserveRequest,
+        search: StackSearch,
+        tx: Transaction,
+        found: Found,
+    ) -> Doc:
+        self._limits.check_deployment(tx.state, keyed_call, asking.subject.key)
+        found = search.recheck(tx.state, found)
+        subject, (operation, placement) = asking.subject, found.placed
+        before, plan = tx.state.stacks.by_id(subject.id), _described(found)
+        end = tx.now.replace(microsecond=0) + datetime.timedelta(
+            seconds=asking.ttl
+        )
+        receipt = {"id": subject.id, "expires_at": hold_format.write_time(end)}
+        doc = decisions.record(
+            tx, keyed_call, plan, hold=receipt if placement.slots else None
+        )
+        if (
+            found.fits
+            or asking.insist
+            or (plan.undecided and not _has_rules(operation.wanted))
+        ):
+            if before:
+                self._announce(tx, before, HoldState.RELEASED)
+            earlier = before.traversals if before else ()
+            groups = search.stack_state(tx.state.stacks, operation).nova_groups
+            record = StackRecord(
+                subject.id,
+                subject.key,
+                Templates(operation.wanted, operation.built, groups),
+                keyed_call.request_id,
+                (*earlier[-_TRAVERSALS:], asking.traversal),
+                {uuid: path for path, uuid in operation.servers.items()},
+                dict(stack_records.under_way(before, operation))
+                | _planned_hosts(found.placed, found.view.cloud, end),
+            )
+            if placement.slots:
+                hold = tx.state.stacks.hold_of(record)
+                self._limits.check_hold(keyed_call, found.view.cloud, hold)
+            tx.change.stacks[subject.key] = record
+            self._announce(tx, record, HoldState.ACTIVE)
+        return doc
+
+    def _settle(
+        self,
+        tx: Transaction,
+        cloud: Cloud,
+        record: StackRecord,
+        placed: set[str] | None,
+    ) -> None:
+        coming = {b.server for b in record.planned_hosts.values()}
+        gone = {
+            uuid
+            for uuid in record.servers
+            if uuid not in cloud.servers
+            and (
+                self._tracker.saw_deletion_of(uuid)
+                or (
+                    placed is not None
+                    and uuid not in placed
+                    and uuid not in coming
+                )
+            )
+        }
+        if placed is not None and not (
+            record.servers.keys() - gone
+            or record.planned_hosts
+            or record.templates.wanted.patterns
+        ):
+            # Its next update, if it has one, brings all that was on record.
+            tx.change.stacks[record.key] = None
+            return
+        late = {
+            p
+            for p, b in record.planned_hosts.items()
+            if b.expires_at and b.expires_at <= tx.now
+        }
+        left = {
+            path: each
+            for path, each in record.planned_hosts.items()
+            if path not in late
+            and each.server not in gone
+            and not stack_records.taken(cloud, each)
+        }
+        if len(left) == len(record.planned_hosts) and not gone:
+            return
+        if not left:
+            state = HoldState.EXPIRED if late else HoldState.FILLED
+            self._announce(tx, record, state)
+        servers = {
+            u: path for u, path in record.servers.items() if u not in gone
+        }
+        tx.change.stacks[record.key] = dataclasses.replace(
+            record, servers=servers, planned_hosts=left
+        )
+
+    def _announce(
+        self, tx: Transaction, record: StackRecord, state: HoldState
+    ) -> None:
+        if record.planned_hosts:
+            hold = tx.state.stacks.hold_of(record)
+            if state is HoldState.FILLED:
+                hold = dataclasses.replace(hold, slots=())
+            told = HoldRecord(hold, record.request_id, frozenset(), state)
+            tx.events.hold_changed(told, record.request_id)
+
+
+def _described(found: Found) -> Plan:
+    return preview.described(found.view.cloud, found.placed)
+
+
+def _planned_hosts(
+    placed: Placed, cloud: Cloud, end: datetime.datetime
+) -> dict[str, PlannedHost]:
+    slots, found = placed.placement.slots, {}
+    for place in placed.operation.places():
+        if slot := slots.get(path := place.spec.path):
+            server = cloud.servers.get(place.server or "")
+            if server and place.arrival is Action.RESIZE:
+                found[path] = PlannedHost(slot, server.key, server.host, end)
+            else:
+                found[path] = PlannedHost(slot, expires_at=end)
+    return found
+
+
+def _has_rules(stack: Stack) -> bool:
+    servers = (*stack.servers, *stack.patterns)
+    return bool(stack.rules) or any(server.rules for server in servers)

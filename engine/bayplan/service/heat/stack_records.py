@@ -1,0 +1,103 @@
+"""How a stack's record changes as its operations go on and end."""
+
+import dataclasses
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+from bayplan.model.cloud import Cloud
+from bayplan.model.stack import Stack
+from bayplan.model.stack_record import PlannedHost, StackRecord, Templates
+from bayplan.planner.stacks.operation import Operation
+from bayplan.planner.update.diff.comparing import BROKEN
+
+
+class ResourceList(NamedTuple):
+    """What Heat has of a stack, by path."""
+
+    # Of all its resources, the oldest first.
+    ids: Mapping[str, str]
+    failed: frozenset[str] = frozenset()
+    # Those that failed a check, or were marked so.
+    unhealthy: frozenset[str] = frozenset()
+
+    def oldest_first(self) -> list[str]:
+        """Return the paths, in the order in which scaling in takes them."""
+        ailing = self.failed | self.unhealthy
+        return sorted(self.ids, key=lambda path: path not in ailing)
+
+    def doomed(self, cloud: Cloud, servers: Mapping[str, str]) -> set[str]:
+        """Return what Heat will replace, whatever the template says."""
+        failed = {
+            path: cloud.servers.get(servers[path])
+            for path in servers.keys() & self.failed
+        }
+        broken = (p for p, s in failed.items() if not s or s.state in BROKEN)
+        return {*self.unhealthy, *broken}
+
+
+def under_way(
+    record: StackRecord | None, operation: Operation
+) -> Iterator[tuple[str, PlannedHost]]:
+    """Yield the berths of servers that an earlier operation is building."""
+    for place in operation.places() if record and record.planned_hosts else ():
+        found = record and record.planned_hosts.get(place.spec.path)
+        if (
+            found
+            and found.server
+            and found.server == place.server
+            and not place.arrival
+        ):
+            yield place.spec.path, found
+
+
+def taken(cloud: Cloud, planned_host: PlannedHost) -> bool:
+    """Say whether a server has its room, or never will."""
+    server = cloud.servers.get(planned_host.server or "")
+    return server is not None and (
+        (server.state == "error" and planned_host.source is None)
+        or server.host not in (None, planned_host.source)
+    )
+
+
+def as_built(record: StackRecord) -> Stack:
+    """Return what each server was made from, however far an update came."""
+    templates = record.templates
+    specs = {server.path: server for server in templates.built.servers}
+    for path in record.fresh:
+        if spec := templates.spec(path):
+            specs[path] = spec
+    return dataclasses.replace(templates.built, servers=tuple(specs.values()))
+
+
+def ended(
+    record: StackRecord, resource_list: ResourceList, complete: bool
+) -> StackRecord:
+    templates = record.templates
+    groups = {
+        g.path: resource_list.ids[g.path]
+        for g in templates.wanted.server_groups
+        if g.path in resource_list.ids
+    }
+    # Servers that were booted while the engine was away become known here.
+    found = {
+        uuid: path
+        for path, uuid in resource_list.ids.items()
+        if uuid in record.servers or templates.spec(path)
+    }
+    built = as_built(record)
+    if complete:
+        specs = filter(None, map(templates.spec, found.values()))
+        built = dataclasses.replace(templates.wanted, servers=tuple(specs))
+    older = (
+        {}
+        if complete
+        else {u: p for u, p in record.servers.items() if u not in found}
+    )
+    return dataclasses.replace(
+        record,
+        templates=Templates(templates.wanted, built, groups),
+        servers={**older, **found},
+        planned_hosts={},
+        fresh=frozenset(),
+        complete=complete,
+    )

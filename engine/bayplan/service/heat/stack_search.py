@@ -1,0 +1,163 @@
+"""Plans one stack's operation on the present state. It commits nothing."""
+
+import functools
+from collections.abc import Collection
+from typing import NamedTuple
+
+from bayplan.formats import Doc
+from bayplan.model.cloud import Cloud
+from bayplan.model.deployment import DeploymentKey
+from bayplan.model.stack import Stack, ancestry
+from bayplan.model.stack_record import StackRecord
+from bayplan.planner.budget import Budget
+from bayplan.planner.stacks import changes, placing
+from bayplan.planner.stacks.operation import Operation, Placed, place
+from bayplan.planner.stacks.translation import StackState
+from bayplan.service.heat import stack_records, templates
+from bayplan.service.heat.stack_records import ResourceList
+from bayplan.service.planning.manager import PlanningManager, View
+from bayplan.service.state.region import Outdated
+from bayplan.service.state.snapshot import RegionState
+from bayplan.service.state.stack_cache import StackCache
+
+
+class StackRequest(NamedTuple):
+    """A stack, and what Heat is to make of it."""
+
+    id: str
+    key: DeploymentKey
+    bundle: Doc
+    previous: Doc | None
+    resource_list: ResourceList
+
+
+class Found(NamedTuple):
+    placed: Placed
+    view: View
+    # Whether only the first tier of the search was run.
+    quick: bool
+
+    @property
+    def fits(self) -> bool:
+        return self.placed.fits
+
+
+class StackSearch:
+    """Does for a stack what PlanningManager does for a manifest."""
+
+    def __init__(
+        self, planner: PlanningManager, subject: StackRequest, deadline: float
+    ) -> None:
+        self._planner = planner
+        self._subject, self._deadline = subject, deadline
+
+    def answer(self, outdated: Found | None = None) -> Found:
+        """Plan it. After an `outdated` plan, a quick search is tried first."""
+        subject, project = self._subject, self._subject.key.project
+        if outdated:
+            view = self._planner.view(project, outdated.view.quota)
+            found = self._search(outdated.placed.operation, view, deadline=0)
+        else:
+            self._planner.require_fresh()
+            view = self._planner.view_for(project)
+            budget = self._planner.budget(self._deadline, project)
+            record = view.state.stacks.by_id(subject.id)
+            operation = _operation(subject, record, view.cloud, budget)
+            found = self._search(operation, view, self._deadline)
+        return found if found.fits else self._reconsider(found)
+
+    def _reconsider(self, found: Found) -> Found:
+        """Make sure that a no is not owed to old news or to haste."""
+        operation, placement = found.placed
+        view = self._planner.freshened(found.view, placement.plan)
+        if found.quick or not view.same_as(found.view):
+            return self._search(operation, view, self._deadline)
+        return found
+
+    def recheck(self, state: RegionState, found: Found) -> Found:
+        """Carry an answer over to a later state, or raise Outdated."""
+        project = self._subject.key.project
+        view = self._planner.view(project, found.view.quota, state=state)
+        if not found.fits or view.same_as(found.view):
+            return found
+        operation, placement = found.placed
+        stack_state = self.stack_state(state.stacks, operation)
+        if not placing.still_holds(view.cloud, stack_state, placement):
+            raise Outdated
+        return found._replace(view=view)
+
+    def stack_state(
+        self, stacks: StackCache, operation: Operation
+    ) -> StackState:
+        key, record = self._subject.key, stacks.by_id(self._subject.id)
+        going = dict(stack_records.under_way(record, operation))
+        places = [
+            each._replace(slot=going[each.spec.path].slot)
+            if each.spec.path in going
+            else each
+            for each in operation.places()
+        ]
+        names = {name for each in places for name in each.spec.rules}
+        return StackState(
+            key,
+            operation.wanted,
+            places,
+            stacks.setting(key.project),
+            operation.kept_groups(self._subject.resource_list.ids),
+            list(stacks.guests(key, names)),
+        )
+
+    def _search(
+        self, operation: Operation, view: View, deadline: float
+    ) -> Found:
+        project = self._subject.key.project
+        budget = self._planner.budget(deadline, project, patient=True)
+        stack_state = functools.partial(self.stack_state, view.state.stacks)
+        placed = place(view.cloud, operation, stack_state, budget)
+        return Found(placed, view, budget.quick)
+
+
+def _operation(
+    subject: StackRequest,
+    record: StackRecord | None,
+    cloud: Cloud,
+    budget: Budget,
+) -> Operation:
+    resource_list = subject.resource_list
+    existing = resource_list.oldest_first()
+    # Heat knows only the template that it tried last. If that did not
+    # complete, only the record says what each server was made from.
+    if subject.previous is not None and (record is None or record.complete):
+        built = templates.read(subject.previous, existing, budget)
+    else:
+        built = stack_records.as_built(record) if record else Stack()
+    # Heat does not miss a server that was deleted behind its back.
+    foretold = {server.path for server in built.servers}
+    known = record.servers if record else {}
+    servers = {
+        path: uuid
+        for path, uuid in resource_list.ids.items()
+        if uuid in cloud.servers or uuid in known or path in foretold
+    }
+    doomed = resource_list.doomed(cloud, servers)
+    bundle = subject.bundle | {"ids": dict(resource_list.ids)}
+    wanted = templates.read(bundle, existing, budget)
+    anew = {*resource_list.unhealthy, *changes.renewed(built, wanted)}
+    if (left := _emptied(existing, anew)) != existing:
+        removed = bundle.get("removed", {})
+        bundle["removed"] = {
+            path: names
+            for path, names in removed.items()
+            if not changes.is_within(path, anew)
+        }
+        wanted = templates.read(bundle, left, budget)
+    built = changes.respelled(built, wanted, cloud)
+    return Operation(wanted, built, servers, doomed)
+
+
+def _emptied(paths: list[str], anew: Collection[str]) -> list[str]:
+    """A group that is replaced starts again with no members."""
+    return [
+        next((above for above in ancestry(path) if above in anew), path)
+        for path in paths
+    ]

@@ -1,0 +1,1 @@
+"""Keeping a running cloud within its rules: monitoring and moves."""

@@ -1,0 +1,294 @@
+"""The automations. Each is off, or proposes a plan, or carries it out."""
+
+import enum
+import time
+import uuid
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
+
+from oslo_config import cfg
+from oslo_context.context import RequestContext
+from oslo_log import log
+
+from bayplan.formats import Doc
+from bayplan.model.cloud import Cloud
+from bayplan.model.errors import (
+    BayplanError,
+    Conflict,
+    InvalidInput,
+    Unavailable,
+)
+from bayplan.model.move_request import NO_PROJECT, MoveRequest
+from bayplan.model.moves import MoveOptions, Purpose, RuleKey
+from bayplan.service.maintenance import rule_monitor
+from bayplan.service.maintenance.moves import MoveManager
+from bayplan.service.maintenance.recreation import RECREATE, RecreateManager
+from bayplan.service.planning.calls import KeyedCall
+from bayplan.service.state.region import Region
+from bayplan.service.state.snapshot import RegionState
+from bayplan.service.state.transaction import Transaction
+from bayplan.store.records import Name
+from bayplan.tracker.tracker import Tracker
+
+LOG = log.getLogger(__name__)
+
+# The kinds of finding that it keeps, beside one for each automation.
+_PACE = "pace"
+_ALARM = "alarm"
+_HOUR = 3600.0
+# Seconds before a trouble that is still there gets another plan. They double.
+_FIRST_RETRY = 300.0
+_LAST_RETRY = 24 * _HOUR
+
+
+class Mode(enum.StrEnum):
+    OFF = "off"
+    PROPOSE = "propose"
+    ACT = "act"
+
+
+class _Automation(NamedTuple):
+    name: str
+    # Findings, each with its `since` and `request_id`.
+    troubles: Mapping[Name, Doc]
+    # Makes one plan, and returns its document.
+    plan: Callable[[KeyedCall, Sequence[Name], bool], Doc]
+    # Whether one plan sees to all that is due.
+    together: bool = True
+
+
+class AutomationManager:
+    def __init__(
+        self,
+        conf: cfg.ConfigOpts,
+        region: Region,
+        tracker: Tracker,
+        move_manager: MoveManager,
+        recreate_manager: RecreateManager,
+    ) -> None:
+        self._options = conf.automation
+        self._time_limit = conf.planning.time_limit
+        self._region, self._tracker = region, tracker
+        self._move_manager = move_manager
+        self._recreate_manager = recreate_manager
+
+    def tend(self) -> None:
+        if self._tracker.stale:
+            return
+        with self._region.transaction() as tx:
+            cloud = self._tracker.snapshot()
+            alarmed = self._sound_alarm(tx, cloud)
+            automations = self._automations(tx.state, cloud)
+            for each in automations:
+                for name in (
+                    tx.state.found(each.name).keys() - each.troubles.keys()
+                ):
+                    tx.change.findings[each.name, name] = None
+        for each in automations:
+            if (mode := Mode(self._options[each.name])) is not Mode.OFF:
+                self._see_to(each, mode is Mode.ACT and not alarmed)
+
+    def _automations(
+        self, state: RegionState, cloud: Cloud
+    ) -> list[_Automation]:
+        def hosts(wanted: str) -> dict[Name, Doc]:
+            return {
+                name: finding
+                for name, finding in state.found(rule_monitor.HOSTS).items()
+                if finding["state"] == wanted and _in_use(cloud, name[0])
+            }
+
+        rules = state.found(rule_monitor.RULES)
+        return [
+            _Automation("evacuate", hosts("fenced"), self._evacuate),
+            _Automation(
+                RECREATE,
+                self._recreate_manager.troubles(state, cloud),
+                self._recreate_manager.plan,
+                False,
+            ),
+            _Automation("repair", rules, self._repair),
+            _Automation("drain", hosts("disabled"), self._drain),
+        ]
+
+    def _evacuate(
+        self, keyed_call: KeyedCall, names: Sequence[Name], act: bool
+    ) -> Doc:
+        terms = self._terms(frozenset(name for (name,) in names))
+        move_request = MoveRequest(
+            Purpose.REPAIR, terms, rules=(), automation="evacuate"
+        )
+        return self._move_manager.decide(
+            keyed_call, move_request, self._deadline(), act
+        )
+
+    def _repair(
+        self, keyed_call: KeyedCall, names: Sequence[Name], act: bool
+    ) -> Doc:
+        rules = tuple(RuleKey(*name) for name in names)
+        move_request = MoveRequest(
+            Purpose.REPAIR, self._terms(), rules=rules, automation="repair"
+        )
+        return self._move_manager.decide(
+            keyed_call, move_request, self._deadline(), act
+        )
+
+    def _drain(
+        self, keyed_call: KeyedCall, names: Sequence[Name], act: bool
+    ) -> Doc:
+        hosts = tuple(name for (name,) in names)
+        move_request = MoveRequest(
+            Purpose.DRAIN, self._terms(), hosts, automation="drain"
+        )
+        return self._move_manager.decide(
+            keyed_call, move_request, self._deadline(), act
+        )
+
+    def _see_to(self, automation: _Automation, act: bool) -> None:
+        with self._region.transaction() as tx:
+            due = self._due(tx, automation, act)
+            due = due if automation.together else due[:1]
+            allowed = due and self._within_rate(tx, automation, due)
+            # First, so that a crash or a fault in planning counts as a try.
+            for name in due if allowed else ():
+                self._note_try(tx, automation, name, act)
+        if not allowed:
+            return
+        request_id = automation.troubles[due[0]]["request_id"]
+        # For the log's lines.
+        RequestContext(request_id=request_id)
+        keyed_call = KeyedCall(
+            NO_PROJECT,
+            str(uuid.uuid4()),
+            None,
+            request_id,
+            automation=automation.name,
+        )
+        try:
+            doc = automation.plan(keyed_call, due, act)
+        except BayplanError as error:
+            known = isinstance(error, Unavailable | Conflict | InvalidInput)
+            LOG.warning(
+                "The automation %s made no plan: %s",
+                automation.name,
+                error,
+                exc_info=not known,
+            )
+            return
+        if not act and doc["outcome"] == "planned":
+            with self._region.transaction() as tx:
+                for name in due:
+                    tried = tx.state.found(automation.name)[name]
+                    tx.change.findings[automation.name, name] = tried | {
+                        "proposed": True
+                    }
+
+    def _due(
+        self, tx: Transaction, automation: _Automation, act: bool
+    ) -> list[Name]:
+        now, tries = tx.now.timestamp(), tx.state.found(automation.name)
+        busy = self._in_hand(tx.state)
+
+        def due(name: Name, trouble: Doc) -> bool:
+            tried = tries.get(name)
+            if name in busy:
+                return False
+            if not tried or (tried["since"], tried["act"]) != (
+                trouble["since"],
+                act,
+            ):
+                return True
+            wait = min(_FIRST_RETRY * 2 ** (tried["tries"] - 1), _LAST_RETRY)
+            return not tried.get("proposed") and now >= tried["at"] + wait
+
+        found = {n: t for n, t in automation.troubles.items() if due(n, t)}
+        ripe = [
+            n
+            for n, t in found.items()
+            if now >= t["since"] + self._options.delay
+        ]
+        return sorted(found if ripe and automation.together else ripe)
+
+    def _in_hand(self, state: RegionState) -> set[Name]:
+        """Return the hosts and rules that a running plan is seeing to."""
+        names: set[Name] = set()
+        for move_request in filter(
+            None, (r.move_request for r in state.runs.values())
+        ):
+            hosts = (
+                *(move_request.hosts or ()),
+                *(move_request.terms.fenced or ()),
+            )
+            names.update([(host,) for host in hosts], move_request.rules or ())
+        return names
+
+    def _note_try(
+        self, tx: Transaction, automation: _Automation, name: Name, act: bool
+    ) -> None:
+        since = automation.troubles[name]["since"]
+        last = tx.state.found(automation.name).get(name, {})
+        tries = last["tries"] if last.get("since") == since else 0
+        tx.change.findings[automation.name, name] = {
+            "since": since,
+            "act": act,
+            "at": tx.now.timestamp(),
+            "tries": min(tries + 1, 32),
+        }
+
+    def _within_rate(
+        self, tx: Transaction, automation: _Automation, due: Sequence[Name]
+    ) -> bool:
+        name, now = (automation.name,), tx.now.timestamp()
+        pace = tx.state.found(_PACE).get(name, {"plans": [], "told": False})
+        recent = [at for at in pace["plans"] if at > now - _HOUR]
+        limit = self._options[f"{automation.name}_per_hour"]
+        if len(recent) < limit:
+            tx.change.findings[_PACE, name] = {
+                "plans": [*recent, now],
+                "told": False,
+            }
+            return True
+        if not pace["told"]:
+            tx.change.findings[_PACE, name] = pace | {"told": True}
+            request_id = automation.troubles[due[0]]["request_id"]
+            tx.events.automation_limited(request_id, automation.name, limit)
+        return False
+
+    def _sound_alarm(self, tx: Transaction, cloud: Cloud) -> bool:
+        """When many hosts fail at once, the fault is likely not theirs."""
+        now = tx.now.timestamp()
+        failed = [
+            finding
+            for (name,), finding in sorted(
+                tx.state.found(rule_monitor.HOSTS).items()
+            )
+            if finding["state"] in ("down", "fenced")
+            and (finding["since"] > now - _HOUR or _in_use(cloud, name))
+        ]
+        share = self._options.max_failed_share * len(cloud.fleet)
+        alarmed = len(failed) > max(
+            1, min(self._options.max_failed_hosts, share)
+        )
+        if alarmed != bool(tx.state.found(_ALARM)):
+            tx.change.findings[_ALARM, ()] = (
+                {"since": now} if alarmed else None
+            )
+            hosts = [finding["host"] for finding in failed]
+            tx.events.mass_failure(alarmed, hosts)
+        return alarmed
+
+    def _terms(self, fenced: frozenset[str] = frozenset()) -> MoveOptions:
+        options = self._options
+        return MoveOptions(
+            options.moves_per_host, options.allow_downtime, fenced=fenced
+        )
+
+    def _deadline(self) -> float:
+        return time.monotonic() + float(self._time_limit)
+
+
+def _in_use(cloud: Cloud, host: str) -> bool:
+    """An evacuated server still takes room on the host that it has left."""
+    return any(
+        cloud.servers[k].host == host for k in cloud.residents.get(host, ())
+    )

@@ -1,0 +1,283 @@
+"""Drains, repairs and rebalances: planned, stored, and set going."""
+
+import dataclasses
+from collections.abc import Callable, Collection, Iterator, Mapping
+from typing import NamedTuple, TypeVar
+
+from bayplan.executor import move_journal as journals
+from bayplan.formats import Doc
+from bayplan.formats import move_plan as moves_format
+from bayplan.formats import move_request as errand_format
+from bayplan.model import consent
+from bayplan.model.cloud import Cloud
+from bayplan.model.deployment import Deployment, OnFailure
+from bayplan.model.errors import Conflict
+from bayplan.model.fleet import HostState
+from bayplan.model.move_request import NO_PROJECT, MoveRequest
+from bayplan.model.moves import MoveOptions, MovePlan, Purpose
+from bayplan.model.plan import Outcome
+from bayplan.model.plan_options import PlanOptions
+from bayplan.model.run import JournalEntry, Run, RunStatus
+from bayplan.model.step import Action
+from bayplan.planner.moves import move_requests
+from bayplan.planner.verify import moves as verify
+from bayplan.service.planning import decisions
+from bayplan.service.planning.calls import KeyedCall, earlier_answer
+from bayplan.service.planning.manager import PlanningManager
+from bayplan.service.state.region import Outdated, Region
+from bayplan.service.state.snapshot import RegionState
+from bayplan.service.state.transaction import Transaction
+from bayplan.tracker.tracker import Tracker
+
+# A drain of more hosts than this is planned on the tracker's picture alone.
+_MOST_REREAD = 100
+
+
+class Exclusions(NamedTuple):
+    """What a run has learned that no snapshot tells."""
+
+    run: Run | None = None
+    # Servers that Nova failed to move, and hosts that it turned down.
+    stuck: Collection[str] = ()
+    avoid: Collection[str] = ()
+
+
+_NONE = Exclusions()
+_Result = TypeVar("_Result")
+
+
+class MoveManager:
+    def __init__(
+        self, region: Region, planner: PlanningManager, tracker: Tracker
+    ) -> None:
+        self._region, self._planner, self._tracker = region, planner, tracker
+
+    def plan(
+        self,
+        move_request: MoveRequest,
+        deadline: float,
+        known: Exclusions = _NONE,
+    ) -> MovePlan:
+        self._tracker.require_fresh()
+        self._tracker.refresh(thorough=True)
+        if move_request.purpose is Purpose.DRAIN:
+            self._reread(move_request.hosts or ())
+        move_request = dataclasses.replace(
+            move_request, terms=self._today(move_request.terms)
+        )
+        budget = self._planner.budget(deadline, patient=True)
+        cloud = self._cloud(self._region.snapshot(), move_request, known)
+        return move_requests.plan(cloud, move_request, budget)
+
+    def decide(
+        self,
+        keyed_call: KeyedCall,
+        move_request: MoveRequest,
+        deadline: float,
+        act: bool,
+        agreed: consent.Consent = None,
+    ) -> Doc:
+        """Store a plan and announce it. Unless `act`, it is a proposal."""
+
+        def commit(tx: Transaction, plan: MovePlan) -> str:
+            narrowed = _narrowed(move_request, plan)
+            if act:
+                consent.require(
+                    agreed, plan.steps, lambda: moves_format.write(plan)
+                )
+            doc = decisions.record(
+                tx,
+                keyed_call,
+                plan,
+                changed=act and bool(plan.steps),
+                errand=None
+                if act
+                else errand_format.dump_plan(plan, narrowed),
+            )
+            # An empty host has to be disabled too.
+            closes = (
+                plan.purpose is Purpose.DRAIN
+                and plan.outcome is Outcome.UNCHANGED
+                and not move_request.automation
+            )
+            if act and (plan.steps or closes):
+                self._start(tx, keyed_call, doc, plan, narrowed, agreed)
+            return str(doc["id"])
+
+        with earlier_answer(self._region, keyed_call) as plan_id:
+            return self._region.plan_with_run(
+                plan_id or self.plan_and_commit(move_request, deadline, commit)
+            )
+
+    def carry_out(
+        self, keyed_call: KeyedCall, doc: Doc, agreed: consent.Consent = None
+    ) -> Doc:
+        """Carry a stored plan out just as it is, or raise Conflict."""
+        plan, move_request = errand_format.load_plan(doc)
+        with earlier_answer(self._region, keyed_call) as repeated:
+            if not repeated:
+                self._tracker.require_fresh()
+                self._tracker.refresh(thorough=True)
+                ran = self._region.run(doc["id"])
+                with self._region.transaction() as tx:
+                    if ran or doc["id"] in tx.state.runs:
+                        raise Conflict(
+                            f"plan {doc['id']} has been carried out already"
+                        )
+                    self._require_sound(tx.state, doc, plan, move_request)
+                    consent.require(agreed, plan.steps, lambda: doc)
+                    self._start(
+                        tx, keyed_call, doc, plan, move_request, agreed
+                    )
+                    tx.change.receipt = keyed_call.receipt(doc["id"])
+        return self._region.plan_with_run(doc["id"])
+
+    def plan_and_commit(
+        self,
+        move_request: MoveRequest,
+        deadline: float,
+        commit: Callable[[Transaction, MovePlan], _Result],
+        known: Exclusions = _NONE,
+    ) -> _Result:
+        def recheck(tx: Transaction, plan: MovePlan) -> _Result:
+            if plan.steps and self._faults(
+                tx.state, plan, move_request, known
+            ):
+                raise Outdated
+            return commit(tx, plan)
+
+        return self._region.plan_and_commit(
+            lambda _: self.plan(move_request, deadline, known), recheck
+        )
+
+    def _reread(self, hosts: Collection[str]) -> None:
+        """A host is switched off on this word, and notifications get lost."""
+        if len(hosts) > _MOST_REREAD:
+            return
+        self._tracker.reread((), hosts)
+        cloud = self._tracker.snapshot()
+        self._tracker.reread(
+            key
+            for host in hosts
+            for key in cloud.residents.get(host, ())
+            if cloud.servers[key].host != host
+        )
+
+    def _require_sound(
+        self,
+        state: RegionState,
+        doc: Doc,
+        plan: MovePlan,
+        move_request: MoveRequest,
+    ) -> None:
+        if not plan.steps:
+            raise Conflict(
+                f"plan {doc['id']} is {plan.outcome}, and has no steps"
+            )
+        if faults := self._faults(state, plan, move_request, _NONE):
+            raise Conflict(
+                f"plan {doc['id']} is stale: {faults[0]}. Plan again"
+            )
+
+    def _faults(
+        self,
+        state: RegionState,
+        plan: MovePlan,
+        move_request: MoveRequest,
+        known: Exclusions,
+    ) -> list[str]:
+        plan = dataclasses.replace(plan, terms=self._today(move_request.terms))
+        cloud = self._cloud(state, move_request, known)
+        reopened = move_requests.reopened(cloud, move_request).intersection(
+            plan.vacated
+        )
+        return [
+            *(f"{name} has been enabled again" for name in sorted(reopened)),
+            *verify.faults(cloud, plan),
+        ]
+
+    def _today(self, terms: MoveOptions) -> MoveOptions:
+        fenced = self._tracker.fenced()
+        return dataclasses.replace(
+            terms,
+            fenced=fenced if terms.fenced is None else fenced & terms.fenced,
+        )
+
+    def _cloud(
+        self, state: RegionState, move_request: MoveRequest, known: Exclusions
+    ) -> Cloud:
+        cloud = self._planner.cloud(state=state)
+        states = dict(self._spoken_for(state, cloud, known.run))
+        if known.run:
+            ledger = cloud.ledger.without_hold(known.run.deployment.key)
+            cloud = dataclasses.replace(cloud, ledger=ledger)
+        if move_request.automation and move_request.purpose is Purpose.DRAIN:
+            states |= _protected(cloud, move_request.hosts or ())
+        states |= dict.fromkeys(known.stuck, "stuck")
+        return move_requests.hampered(cloud, states, known.avoid)
+
+    def _spoken_for(
+        self, state: RegionState, cloud: Cloud, own: Run | None
+    ) -> Iterator[tuple[str, str]]:
+        """Yield the servers that other plans are still able to move."""
+        for run in state.runs.values():
+            if own and run.id == own.id:
+                continue
+            for entry in journals.unfinished(state.journal(run.id)):
+                step, fleet = entry.step, cloud.fleet
+                down = (
+                    step.source in fleet
+                    and fleet[step.source or ""].state is HostState.DOWN
+                )
+                if step.key and down == (step.action is Action.EVACUATE):
+                    yield step.key, f"waiting for plan {run.id}"
+
+    def _start(
+        self,
+        tx: Transaction,
+        keyed_call: KeyedCall,
+        doc: Doc,
+        plan: MovePlan,
+        move_request: MoveRequest,
+        agreed: consent.Consent,
+    ) -> None:
+        now, name = tx.now, f"{plan.purpose}-{doc['id']}"
+        run = Run(
+            id=doc["id"],
+            sequence=tx.change.sequence + 1,
+            request_id=keyed_call.request_id,
+            user=None,
+            # It is no deployment's, but its hold needs a name.
+            deployment=Deployment(name, NO_PROJECT, absent=True),
+            previous=None,
+            options=PlanOptions(consent=agreed),
+            on_failure=OnFailure.PAUSE,
+            status=RunStatus.RUNNING,
+            created_at=now,
+            updated_at=now,
+            move_request=move_request,
+        )
+        entries = map(JournalEntry, journals.first_steps(plan, move_request))
+        tx.runs.put_steps(run, journals.briefed(entries, plan))
+        tx.runs.update(run, ["started"])
+
+
+def _narrowed(move_request: MoveRequest, plan: MovePlan) -> MoveRequest:
+    """When it is planned again, a repair takes on nothing new."""
+    if move_request.purpose is not Purpose.REPAIR:
+        return move_request
+    rules = (*plan.mended, *(each.rule for each in plan.unmended))
+    terms = dataclasses.replace(
+        move_request.terms, fenced=frozenset(plan.vacated)
+    )
+    return dataclasses.replace(
+        move_request, terms=terms, hosts=None, rules=rules
+    )
+
+
+def _protected(cloud: Cloud, hosts: Collection[str]) -> Mapping[str, str]:
+    """A drain that nobody asked for moves none of them."""
+    keys = (key for host in hosts for key in cloud.residents.get(host, ()))
+    return {
+        k: "protected" for k in keys if cloud.is_protected(cloud.servers[k])
+    }

@@ -1,0 +1,129 @@
+"""Makes a deployment's vanished servers again, and changes nothing else."""
+
+import dataclasses
+import time
+from collections import Counter
+from collections.abc import Sequence
+
+from bayplan.formats import Doc
+from bayplan.model.cloud import Cloud
+from bayplan.model.deployment import Deployment, DeploymentKey
+from bayplan.model.errors import Conflict
+from bayplan.model.plan_options import PlanOptions
+from bayplan.model.privilege import Privilege
+from bayplan.service.deployments import scaling
+from bayplan.service.deployments.apply import ApplyManager, ApplyRequest
+from bayplan.service.planning import decisions
+from bayplan.service.planning.calls import KeyedCall
+from bayplan.service.planning.manager import PlanningManager, Request
+from bayplan.service.state.region import Region
+from bayplan.service.state.snapshot import RegionState
+from bayplan.store.records import DeploymentRecord, Name
+
+# The name of its automation, as a stored plan has it.
+RECREATE = "recreate"
+# A member gets the addresses that it had. Its network's name may have passed
+# to one of another project's, where nobody has allowed it to choose.
+_OPTIONS = PlanOptions(
+    missing_only=True, withheld=frozenset([Privilege.CHOOSE_ADDRESSES])
+)
+
+
+class RecreateManager:
+    def __init__(
+        self,
+        region: Region,
+        planner: PlanningManager,
+        apply_manager: ApplyManager,
+        time_limit: float,
+    ) -> None:
+        self._region, self._planner = region, planner
+        self._apply_manager = apply_manager
+        self._time_limit = time_limit
+
+    def troubles(self, state: RegionState, cloud: Cloud) -> dict[Name, Doc]:
+        return {
+            tuple(key): dict(
+                max(record.vanished.values(), key=lambda v: v["since"])
+            )
+            for key, record in state.deployments.items()
+            if record.vanished and _missing(cloud, record)
+        }
+
+    def plan(
+        self, keyed_call: KeyedCall, names: Sequence[Name], act: bool
+    ) -> Doc:
+        (key,) = (DeploymentKey(*name) for name in names)
+        keyed_call = keyed_call._replace(project=key.project)
+        if act:
+            return self.revive(keyed_call, key)
+        plan = self._planner.answer(
+            self._order(key, self._deadline()).request
+        ).plan
+        with self._region.transaction() as tx:
+            return decisions.record(tx, keyed_call, plan, changed=False)
+
+    def revive(self, keyed_call: KeyedCall, key: DeploymentKey) -> Doc:
+        deadline = self._deadline()
+        return self._apply_manager.apply_composed(
+            keyed_call, lambda: self._order(key, deadline)
+        )
+
+    def _order(self, key: DeploymentKey, deadline: float) -> ApplyRequest:
+        state = self._region.snapshot()
+        record = state.deployments.get(key)
+        cloud = self._planner.cloud(key.project, state)
+        if not (record and record.vanished and _missing(cloud, record)):
+            raise Conflict(
+                f"no server of {key.name} is known to have vanished"
+            )
+        if _missing(cloud, record) > len(record.vanished):
+            raise Conflict(
+                f"{key.name} also lacks servers that were removed on "
+                "purpose: apply its manifest"
+            )
+        if state.waiting(key):
+            raise Conflict(f"a request for {key.name} is waiting for room")
+        request = Request(_as_applied(record), deadline, _OPTIONS)
+        return ApplyRequest(request, scaling.last_user(self._region, key))
+
+    def _deadline(self) -> float:
+        return time.monotonic() + self._time_limit
+
+
+def _missing(cloud: Cloud, record: DeploymentRecord) -> int:
+    """A server that Nova does not list may only be in a cell that is down."""
+    manifest = record.manifest
+    if manifest is None or any(
+        key not in cloud.servers for key in record.servers
+    ):
+        return 0
+    there = Counter(
+        m.group
+        for m in {s.member for s in cloud.servers_of(manifest.key)}
+        if m
+    )
+    return sum(
+        max(0, group.attached - there[name])
+        for name, group in manifest.groups.items()
+    )
+
+
+def _as_applied(record: DeploymentRecord) -> Deployment:
+    """An unfinished plan may have given a server another specification."""
+    manifest, applied = record.deployment, record.member_records.applied
+    specs = {applied.get(key) for key in record.vanished}
+    if (
+        len(specs) > 1
+        or not (spec := specs.pop())
+        or spec.name not in manifest.groups
+    ):
+        return manifest
+    group = manifest.groups[spec.name]
+    own = ("count", "state", "servers", "scaling", "depends_on")
+    group = dataclasses.replace(
+        spec, **{name: getattr(group, name) for name in own}
+    )
+    return dataclasses.replace(
+        manifest, groups={**manifest.groups, spec.name: group}
+    )

@@ -1,0 +1,209 @@
+"""Notices rules that break or hold again, and hosts that come and go."""
+
+from collections.abc import Collection, Iterator
+
+from oslo_context.context import generate_request_id
+
+from bayplan.executor import move_journal
+from bayplan.formats import Doc, move_plan
+from bayplan.model import stack
+from bayplan.model.cloud import Cloud
+from bayplan.model.deployment import DeploymentKey
+from bayplan.model.fleet import Fleet, HostState
+from bayplan.model.moves import RuleKey, Violation
+from bayplan.model.rule import AT_THE_END, RuleType
+from bayplan.model.run import StepStatus
+from bayplan.model.step import Action
+from bayplan.planner import moves
+from bayplan.service.maintenance.dirty_set import DirtySet
+from bayplan.service.planning.manager import PlanningManager
+from bayplan.service.state.region import Region
+from bayplan.service.state.snapshot import RegionState
+from bayplan.service.state.transaction import Transaction
+from bayplan.tracker.tracker import Tracker
+
+# The kinds of finding that it keeps.
+RULES = "rule"
+HOSTS = "host"
+# Seconds between looks at every rule, for what no change of host shows.
+FULL_LOOK = 900.0
+# Seconds for which a stack that has lost a server may be losing the rest.
+_DWINDLING = 30.0
+
+
+class RuleMonitor:
+    """What it has announced is in the books, so it says nothing twice."""
+
+    def __init__(
+        self,
+        region: Region,
+        planner: PlanningManager,
+        tracker: Tracker,
+    ) -> None:
+        self._region, self._planner, self._tracker = region, planner, tracker
+        self._seen: DirtySet | None = None
+        self._looked_at_all = 0.0
+        # Servers in motion, which can change host and leave every index alone.
+        self._restless: set[str] = set()
+        # Those that a plan has in hand, to be looked at when it lets go.
+        self._excused: set[str] = set()
+        # When each stack last lost a server, if that was lately.
+        self._losses: dict[DeploymentKey, float] = {}
+        # The servers that broke each rule, when it was last looked at.
+        self._breaking: dict[RuleKey, tuple[str, ...]] = {}
+        self._unwell: tuple[Fleet, list[str]] = Fleet(), []
+
+    def look(self) -> None:
+        state = self._region.snapshot()
+        cloud = self._planner.cloud(state=state)
+        known = [RuleKey(*name) for name in state.found(RULES)]
+        moving, resizing = self._in_hand(state)
+        now = self._region.now().timestamp()
+        # If this look fails, the next is at everything.
+        seen, self._seen = self._seen, None
+        if seen and now <= self._looked_at_all + FULL_LOOK:
+            keys = seen.take(cloud) | self._restless
+            leaving = self._dwindling(cloud, seen.shrunk, now)
+            keys |= self._excused - moving - resizing - leaving
+            # So that a rule which stays broken costs nothing.
+            again = [rule for rule in known if self._touched(rule, keys)]
+            found = moves.verdict(cloud, keys, None, again)
+        else:
+            seen, keys = DirtySet(cloud), set(cloud.servers)
+            self._looked_at_all = now
+            leaving = self._dwindling(cloud, (), now)
+            found = moves.verdict(cloud, None, None, None)
+            found.unbroken.update(known)
+            found.unbroken.difference_update(v.rule for v in found.broken)
+        news = [
+            v
+            for v in found.broken
+            if not _passing(v, moving, resizing, leaving)
+        ]
+        with self._region.transaction() as tx:
+            self._note_hosts(tx, cloud.fleet)
+            self._note_rules(tx, news, found.unbroken - found.pending)
+        self._seen = seen
+        self._restless = _in_motion(cloud, keys)
+        self._excused = moving | resizing | leaving
+        for rule in found.unbroken:
+            self._breaking.pop(rule, None)
+        self._breaking |= {each.rule: each.servers for each in found.broken}
+
+    def _touched(self, rule: RuleKey, keys: set[str]) -> bool:
+        return rule not in self._breaking or not keys.isdisjoint(
+            self._breaking[rule]
+        )
+
+    def _dwindling(
+        self, cloud: Cloud, shrunk: Collection[DeploymentKey], now: float
+    ) -> set[str]:
+        """Heat tells of a stack's deletion only once that is over."""
+        stacks = (key for key in shrunk if key.name.startswith(stack.PREFIX))
+        losses = self._losses | dict.fromkeys(stacks, now)
+        self._losses = {
+            k: at for k, at in losses.items() if now < at + _DWINDLING
+        }
+        return {s for key in self._losses for s in cloud.members.get(key, ())}
+
+    def _in_hand(self, state: RegionState) -> tuple[set[str], set[str]]:
+        """Return the servers that plans are to move, and are resizing."""
+        journals = state.journals.values()
+        steps = (
+            entry
+            for each in journals
+            for entry in move_journal.unfinished(each)
+        )
+        started = (e for j in journals for e in j.having(StepStatus.STARTED))
+        return {entry.step.key or "" for entry in steps}, {
+            entry.server or ""
+            for entry in started
+            if entry.step.action in (Action.RESIZE, Action.REVERT)
+        }
+
+    def _note_rules(
+        self,
+        tx: Transaction,
+        broken: Collection[Violation],
+        sound: Collection[RuleKey],
+    ) -> None:
+        known = tx.state.found(RULES)
+        for each in broken:
+            if each.rule not in known:
+                finding = self._finding(
+                    self._tracker.cause_of_servers(each.servers),
+                    violation=move_plan.write_violation(each),
+                )
+                tx.change.findings[RULES, tuple(each.rule)] = finding
+                tx.events.rule_changed("violated", finding)
+        for name in sorted(name for name in known if name in sound):
+            tx.change.findings[RULES, name] = None
+            tx.events.rule_changed("restored", known[name])
+
+    def _note_hosts(self, tx: Transaction, fleet: Fleet) -> None:
+        known = tx.state.found(HOSTS)
+        states = dict(self._states(fleet))
+        for (name,) in known:
+            states.setdefault(name, HostState.UP.value)
+        for name, state in sorted(states.items()):
+            if state == known.get((name,), {}).get("state"):
+                continue
+            finding = self._finding(
+                self._tracker.cause_of_host(name), host=name, state=state
+            )
+            tx.change.findings[HOSTS, (name,)] = (
+                None if state == HostState.UP else finding
+            )
+            if name in fleet:
+                tx.events.host_changed(finding)
+
+    def _states(self, fleet: Fleet) -> Iterator[tuple[str, str]]:
+        if self._unwell[0] is not fleet:
+            names = [
+                h.name for h in fleet.hosts if h.state is not HostState.UP
+            ]
+            self._unwell = fleet, names
+        down = any(fleet[n].state is HostState.DOWN for n in self._unwell[1])
+        fenced = self._tracker.fenced() if down else ()
+        for name in self._unwell[1]:
+            yield name, "fenced" if name in fenced else fleet[name].state.value
+
+    def _finding(self, cause: str | None, **facts: object) -> Doc:
+        return {
+            "request_id": cause or generate_request_id(),
+            "since": self._region.now().timestamp(),
+            **facts,
+        }
+
+
+def _passing(
+    violation: Violation,
+    moving: set[str],
+    resizing: set[str],
+    leaving: set[str],
+) -> bool:
+    """Say whether what is under way may be about to end it.
+
+    Those that move together are parted for a while, a resize goes where Nova
+    likes until it is judged, and deletions come in any order.
+    """
+    excused = [resizing]
+    if violation.type in AT_THE_END:
+        excused.append(moving)
+    if violation.type in (RuleType.QUORUM, RuleType.SPREAD):
+        excused.append(leaving)
+    return not all(keys.isdisjoint(violation.servers) for keys in excused)
+
+
+def _in_motion(cloud: Cloud, keys: Collection[str]) -> set[str]:
+    """An evacuated server stays on its dead host's books, going nowhere."""
+    fleet = cloud.fleet
+    return {
+        server.key
+        for server in filter(None, map(cloud.servers.get, keys))
+        if server.state == "building"
+        or any(
+            name not in fleet or fleet[name].state is not HostState.DOWN
+            for name in server.also_on
+        )
+    }

@@ -1,0 +1,1 @@
+"""Nova's notifications coming in, and Bayplan's events going out."""

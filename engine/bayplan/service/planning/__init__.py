@@ -1,0 +1,1 @@
+"""Putting a request to the planner, and storing the decision."""

@@ -1,0 +1,324 @@
+"""Plans on the present state of the cloud. It holds and stores nothing."""
+
+import dataclasses
+import time
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from oslo_log import log
+
+from bayplan.executor.task import Driver
+from bayplan.formats import Doc, move_plan
+from bayplan.formats import plan as plan_format
+from bayplan.model.cloud import Cloud
+from bayplan.model.deployment import Deployment, DeploymentKey
+from bayplan.model.errors import InvalidInput, Unavailable
+from bayplan.model.move_request import NO_PROJECT
+from bayplan.model.moves import Move, MovePlan
+from bayplan.model.plan import Plan
+from bayplan.model.plan_options import DEFAULT_OPTIONS, PlanOptions
+from bayplan.model.policy import PlacementPolicy
+from bayplan.model.resources import Amounts
+from bayplan.planner import fingerprint, moves, planning, verify
+from bayplan.planner.budget import Budget
+from bayplan.planner.verify import moves as verify_moves
+from bayplan.service.planning.resource_reader import (
+    ResourceReader,
+    ResourceReading,
+)
+from bayplan.service.state.reconciler import Reconciler
+from bayplan.service.state.region import Outdated, Region
+from bayplan.service.state.snapshot import RegionState
+from bayplan.service.workers.pool import Offload, Workers
+from bayplan.tracker.tracker import Tracker
+
+LOG = log.getLogger(__name__)
+
+BLIND_WARNING = (
+    "Bayplan's user has no role in the project, so its addresses, volumes and "
+    "drift could not be read, and count as on record"
+)
+STALE_WARNING = (
+    "some hosts or servers could not be read again, and count as last known"
+)
+# What a quick search gets when the call's own time is spent.
+_GRACE_SECONDS = 1.0
+_UNREAD = ResourceReading()
+_MOST_OBSTACLES = 10
+
+
+@dataclass(frozen=True)
+class View:
+    """A cloud to plan on, and what it was put together from."""
+
+    cloud: Cloud
+    state: RegionState
+    tracked: Cloud
+    quota: Amounts | None
+    survey: ResourceReading
+
+    def same_as(self, other: "View") -> bool:
+        return (
+            self.tracked is other.tracked
+            and self.cloud.ledger is other.cloud.ledger
+            and self.quota == other.quota
+        )
+
+
+class Request(NamedTuple):
+    deployment: Deployment
+    # By time.monotonic.
+    deadline: float
+    options: PlanOptions = DEFAULT_OPTIONS
+
+    @property
+    def seconds_left(self) -> float:
+        return self.deadline - time.monotonic()
+
+
+class Answer(NamedTuple):
+    plan: Plan
+    view: View
+    # Whether only the first tier of the search was run.
+    quick: bool
+
+    @property
+    def fits(self) -> bool:
+        return self.plan.fits
+
+    def warning(self, text: str) -> "Answer":
+        warnings = (*self.plan.warnings, text)
+        plan = dataclasses.replace(self.plan, warnings=warnings)
+        return self._replace(plan=plan)
+
+
+def still_holds(cloud: Cloud, request: Request, plan: Plan) -> bool:
+    """Judge a plan that fits on a later cloud."""
+    deployment, options = request.deployment, request.options
+    if isinstance(plan, MovePlan) and plan.own:
+        if plan.moves and verify_moves.faults(cloud, plan):
+            return False
+        cloud, plan = moves.after(cloud, plan.moves), plan.own
+    return plan.basis == fingerprint.of(cloud, deployment, options) and not (
+        verify.faults(cloud, deployment, plan, options)
+    )
+
+
+def written(plan: Plan) -> Doc:
+    return (
+        move_plan.write(plan)
+        if isinstance(plan, MovePlan)
+        else plan_format.write(plan)
+    )
+
+
+class PlanningManager:
+    def __init__(
+        self,
+        tracker: Tracker,
+        region: Region,
+        reconciler: Reconciler,
+        workers: Workers,
+        policy: PlacementPolicy,
+        images: frozenset[str] | None,
+        driver: Driver | None = None,
+    ) -> None:
+        self._driver = driver
+        self._resource_reader = (
+            ResourceReader(region, tracker, driver) if driver else None
+        )
+        self._tracker = tracker
+        self._region = region
+        self._reconciler = reconciler
+        self._workers = workers
+        self._policy = policy
+        self._images = images
+
+    def cloud(
+        self, project: str = NO_PROJECT, state: RegionState | None = None
+    ) -> Cloud:
+        """Return the tracker's cloud, with all that is on record."""
+        return self.view(project, None, state=state).cloud
+
+    def view(
+        self,
+        project: str,
+        quota: Amounts | None,
+        survey: ResourceReading = _UNREAD,
+        state: RegionState | None = None,
+    ) -> View:
+        # The state first. A slot leaves it only after the tracker has its
+        # server, so in this order their room is never missing from both.
+        state = state or self._region.snapshot()
+        tracked = self._tracker.snapshot()
+        cloud = dataclasses.replace(
+            tracked,
+            ledger=state.ledger,
+            policy=self._policy,
+            heat=state.stacks.policy,
+            images=self._images,
+            adopted=state.adopted,
+            project_resources=survey.project_resources,
+            rebuilt=survey.rebuilt,
+            quotas={project: quota} if quota else {},
+            default_project=project,
+        )
+        return View(cloud, state, tracked, quota, survey)
+
+    def view_for(self, project: str) -> View:
+        return self.view(project, self._quota(project))
+
+    def surveyed(self, key: DeploymentKey) -> Cloud:
+        """Return the cloud, with what a deployment's servers have now."""
+        survey = _UNREAD
+        if self._resource_reader:
+            self._resource_reader.identify(key)
+            if recorded := self._region.snapshot().ledger.deployments.get(key):
+                survey = self._resource_reader.survey(recorded)
+        return self.view(key.project, None, survey).cloud
+
+    @property
+    def stale(self) -> bool:
+        return self._tracker.stale
+
+    def require_fresh(self) -> None:
+        """Raise Stale, unless the picture is fit to decide on."""
+        self._tracker.require_fresh()
+
+    def budget(
+        self, deadline: float, project: str = NO_PROJECT, patient: bool = False
+    ) -> Budget:
+        """A `patient` one has time for a quick search, however late it is."""
+        left = deadline - time.monotonic()
+        if patient and left < _GRACE_SECONDS:
+            return Budget(_GRACE_SECONDS, time.monotonic, quick=True)
+        return Budget(
+            left, time.monotonic, offload=Offload(self._workers, project)
+        )
+
+    def answer(
+        self, request: Request, outdated: Answer | None = None
+    ) -> Answer:
+        """Plan a request. After an `outdated` plan, try a quick search."""
+        project = request.deployment.project
+        if outdated:
+            quota, survey = outdated.view.quota, outdated.view.survey
+        else:
+            self.require_fresh()
+            survey, quota = self._survey(request), self._quota(project)
+        quick = bool(outdated) or request.seconds_left <= 0
+        answer = self._search(
+            request, self.view(project, quota, survey), quick
+        )
+        answer = answer if answer.fits else self._reconsider(request, answer)
+        plan, cloud = answer.plan, answer.view.cloud
+        blind = survey.blind and (
+            plan.reservations
+            or plan.volumes
+            or request.deployment.key in cloud.members
+        )
+        return answer.warning(BLIND_WARNING) if blind else answer
+
+    def obstacles(
+        self, request: Request, plan: Plan, user: str | None
+    ) -> list[str]:
+        """Say what would make a plan fail part way, beyond room and rules."""
+        steps = tuple(s for s in plan.steps if not isinstance(s, Move))
+        if not (steps and self._driver):
+            return []
+        options = request.options
+        members = self._region.snapshot().members(request.deployment.key)
+        found = self._driver.obstacles(
+            plan.project, user, steps, options.force, options.withheld, members
+        )
+        return list(dict.fromkeys(found))[:_MOST_OBSTACLES]
+
+    def checked(self, request: Request, user: str | None) -> Answer:
+        """Answer, or raise InvalidInput where `apply` would."""
+        answer, groups = self.answer(request), request.deployment.groups
+        # Such a plan is for somebody else to carry out.
+        if answer.view.survey.blind or not all(
+            group.image for group in groups.values()
+        ):
+            return answer
+        if found := self.obstacles(request, answer.plan, user):
+            raise InvalidInput("; ".join(found))
+        return answer
+
+    def _reconsider(self, request: Request, answer: Answer) -> Answer:
+        """Make sure that a no is not owed to old news or to haste."""
+        view = self.freshened(answer.view, answer.plan)
+        spent = request.seconds_left <= 0
+        # A quick refusal is sound, but has no fixes.
+        hasty = answer.quick and not spent
+        if hasty or not view.same_as(answer.view):
+            answer = self._search(request, view, quick=spent)
+        if not answer.fits and self._tracker.has_failed_reads():
+            return answer.warning(STALE_WARNING)
+        return answer
+
+    def freshened(self, view: View, plan: Plan) -> View:
+        """Finish the reads that might overturn a plan which does not fit."""
+        project, refusal = plan.project, plan.refusal
+        try:
+            self._tracker.refresh(thorough=True)
+        except Unavailable as error:
+            LOG.warning("Cannot finish the pending reads: %s", error)
+            if refusal:
+                raise Unavailable(
+                    "the request does not seem to fit, but Nova or Placement "
+                    "cannot be read to make sure"
+                ) from None
+        self._reconciler.settle()
+        quota = view.quota
+        if refusal and (
+            refusal.code == "quota" or "quota" in refusal.conflict
+        ):
+            reread = self._tracker.quota(project, fresh=True)
+            quota = quota if reread is None else reread
+        return self.view(project, quota, view.survey)
+
+    def recheck(
+        self, state: RegionState, request: Request, answer: Answer
+    ) -> Answer:
+        """Carry an answer over to a later state, or raise Outdated."""
+        project, then = request.deployment.project, answer.view
+        view = self.view(project, then.quota, then.survey, state)
+        if not answer.fits or view.same_as(then):
+            return answer
+        if not still_holds(view.cloud, request, answer.plan):
+            raise Outdated
+        return answer._replace(view=view)
+
+    def _quota(self, project: str) -> Amounts:
+        if (quota := self._tracker.quota(project)) is None:
+            raise Unavailable("the project's quota cannot be read from Nova")
+        return quota
+
+    def _survey(self, request: Request) -> ResourceReading:
+        """Neutron and Cinder send no news, so each request reads them."""
+        key = request.deployment.key
+        if key in self._tracker.snapshot().claims:
+            # One may have just filled a held slot.
+            self._reconciler.settle(key)
+        if self._resource_reader is None:
+            return _UNREAD
+        self._resource_reader.identify(key)
+        self._resource_reader.account_for(key)
+        erasing = request.options.remove_storage
+        return self._resource_reader.survey(request.deployment, erasing)
+
+    def _search(self, request: Request, view: View, quick: bool) -> Answer:
+        seconds = max(request.seconds_left, _GRACE_SECONDS if quick else 0)
+        offload = Offload(self._workers, request.deployment.project)
+        budget = Budget(seconds, time.monotonic, quick, offload)
+        deployment, options = request.deployment, request.options
+        if options.make_room:
+            plan: Plan = moves.make_room(
+                view.cloud, deployment, budget, options.make_room, options
+            )
+        else:
+            plan = planning.plan(view.cloud, deployment, budget, options)
+        if plan.undecided and offload.undecided:
+            plan = dataclasses.replace(plan, undecided=offload.undecided)
+        return Answer(plan, view, quick)

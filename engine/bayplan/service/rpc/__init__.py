@@ -1,0 +1,1 @@
+"""The RPC server: admission, policy and the endpoints."""

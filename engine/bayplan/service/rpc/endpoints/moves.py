@@ -1,0 +1,211 @@
+"""The RPC methods of day two, all of them for operators."""
+
+import dataclasses
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from bayplan.formats import Doc, move_plan
+from bayplan.formats import move_request as errand_format
+from bayplan.model.consent import agreed
+from bayplan.model.deployment import DeploymentKey
+from bayplan.model.errors import Conflict, InvalidInput, NotFound
+from bayplan.model.fleet import HOST
+from bayplan.model.move_request import NO_PROJECT, MoveRequest
+from bayplan.model.moves import (
+    DEFAULT_MOVE_OPTIONS,
+    MoveOptions,
+    Purpose,
+    RebalanceGoal,
+)
+from bayplan.planner import moves
+from bayplan.planner.moves import move_requests
+from bayplan.service.maintenance.moves import MoveManager
+from bayplan.service.maintenance.recreation import RECREATE, RecreateManager
+from bayplan.service.planning.calls import KeyedCall
+from bayplan.service.rpc.endpoints.base import BaseEndpoint
+from bayplan.service.rpc.methods import call
+from bayplan.service.rpc.policy import Caller
+
+
+@dataclass
+class MoveEndpoint(BaseEndpoint):
+    move_manager: MoveManager
+    # None over a snapshot, where nothing can be carried out.
+    recreate_manager: RecreateManager | None
+
+    @call
+    def drain(
+        self,
+        caller: Caller,
+        *,
+        hosts: Sequence[str],
+        level: str = HOST,
+        per_host: int = DEFAULT_MOVE_OPTIONS.per_host,
+        allow_downtime: bool = False,
+        move_protected: bool = False,
+        time_limit: float | None = None,
+        apply: bool = False,
+        key: str | None = None,
+        consent: Sequence[str] | None = None,
+    ) -> Doc:
+        if not hosts:
+            raise InvalidInput("hosts: name at least one")
+        names = moves.hosts_in(self.tracker.snapshot().fleet, level, hosts)
+        terms = MoveOptions(per_host, allow_downtime, move_protected)
+        move_request = MoveRequest(
+            Purpose.DRAIN, terms, tuple(sorted(set(names)))
+        )
+        return self._answer(
+            caller,
+            move_request,
+            time_limit,
+            apply,
+            key,
+            consent,
+            [level, hosts],
+        )
+
+    @call
+    def repair(
+        self,
+        caller: Caller,
+        *,
+        hosts: Sequence[str] = (),
+        rules: Sequence[str] = (),
+        per_host: int = DEFAULT_MOVE_OPTIONS.per_host,
+        allow_downtime: bool = False,
+        move_protected: bool = False,
+        time_limit: float | None = None,
+        apply: bool = False,
+        key: str | None = None,
+        consent: Sequence[str] | None = None,
+    ) -> Doc:
+        terms = MoveOptions(per_host, allow_downtime, move_protected)
+        move_request = MoveRequest(Purpose.REPAIR, terms, tuple(hosts) or None)
+        # A repeated call finds its rules mended, and must get its answer.
+        if rules and not (key and self.region.store.receipt(NO_PROJECT, key)):
+            cloud = self.planner.cloud()
+            move_request = move_requests.mending(cloud, move_request, rules)
+        return self._answer(
+            caller,
+            move_request,
+            time_limit,
+            apply,
+            key,
+            consent,
+            [hosts, rules],
+        )
+
+    @call
+    def rebalance(
+        self,
+        caller: Caller,
+        *,
+        aim: str | None = None,
+        max_moves: int = 10,
+        per_host: int = DEFAULT_MOVE_OPTIONS.per_host,
+        move_protected: bool = False,
+        time_limit: float | None = None,
+        apply: bool = False,
+        key: str | None = None,
+        consent: Sequence[str] | None = None,
+    ) -> Doc:
+        policy = self.planner.cloud().policy
+        move_request = MoveRequest(
+            Purpose.REBALANCE,
+            MoveOptions(per_host, False, move_protected),
+            aim=RebalanceGoal(aim) if aim else move_requests.usual_aim(policy),
+            max_moves=max_moves,
+        )
+        return self._answer(
+            caller,
+            move_request,
+            time_limit,
+            apply,
+            key,
+            consent,
+            [aim, max_moves],
+        )
+
+    @call
+    def audit(
+        self,
+        caller: Caller,
+        *,
+        levels: Sequence[str] = (),
+        time_limit: float | None = None,
+    ) -> Doc:
+        budget = self.planner.budget(self.deadline(time_limit))
+        self.tracker.require_fresh()
+        self.tracker.refresh(thorough=True)
+        cloud = self.planner.cloud()
+        return move_plan.write_audit(
+            moves.audit(cloud, budget, levels or None)
+        )
+
+    @call
+    def apply_plan(
+        self,
+        caller: Caller,
+        *,
+        plan_id: str,
+        key: str,
+        consent: Sequence[str] | None = None,
+    ) -> Doc:
+        recreate_manager = self._require_a_cloud()
+        if (doc := self.region.store.plan(plan_id)) is None:
+            raise NotFound(f"no plan {plan_id!r}")
+        keyed_call = KeyedCall(
+            NO_PROJECT, key, ["apply_plan", plan_id], caller.request_id
+        )
+        if doc.get("errand"):
+            return self.move_manager.carry_out(
+                keyed_call, doc, agreed(consent)
+            )
+        if doc.get("automation") != RECREATE or doc["changed"]:
+            raise Conflict(f"plan {plan_id} is not a proposal")
+        deployment = DeploymentKey(doc["project"], doc["deployment"])
+        return recreate_manager.revive(
+            keyed_call._replace(project=deployment.project), deployment
+        )
+
+    def _answer(
+        self,
+        caller: Caller,
+        move_request: MoveRequest,
+        time_limit: float | None,
+        apply: bool,
+        key: str | None,
+        consent: Sequence[str] | None,
+        asked: object,
+    ) -> Doc:
+        """With a key alone, the plan is stored, to be carried out later."""
+        deadline = self.deadline(time_limit)
+        if apply:
+            self._require_a_cloud()
+        if key is None and apply:
+            raise InvalidInput("key: this argument is required, to apply")
+        if key is None:
+            doc = move_plan.write(
+                self.move_manager.plan(move_request, deadline)
+            )
+            return doc | {"changed": False, "run": None}
+        terms = errand_format.dump_terms(
+            dataclasses.replace(move_request.terms, fenced=None)
+        )
+        keyed_call = KeyedCall(
+            NO_PROJECT,
+            key,
+            [move_request.purpose, asked, terms, apply],
+            caller.request_id,
+        )
+        return self.move_manager.decide(
+            keyed_call, move_request, deadline, apply, agreed(consent)
+        )
+
+    def _require_a_cloud(self) -> RecreateManager:
+        if self.recreate_manager is None:
+            raise InvalidInput(
+                "this engine runs over a snapshot, so it can only plan"
+            )
+        return self.recreate_manager

@@ -1,0 +1,134 @@
+"""The RPC methods for Heat's plug-in and Nova's filter."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from bayplan.formats import Doc, fields
+from bayplan.formats import plan as plan_format
+from bayplan.formats.snapshot import parts
+from bayplan.model import stack_record
+from bayplan.model.errors import InvalidInput
+from bayplan.model.flavor import Flavor
+from bayplan.service.heat.manager import ReserveRequest, StackManager
+from bayplan.service.heat.stack_records import ResourceList
+from bayplan.service.heat.stack_search import StackRequest
+from bayplan.service.planning.calls import KeyedCall
+from bayplan.service.rpc.endpoints.base import BaseEndpoint, shown_plan
+from bayplan.service.rpc.methods import call
+from bayplan.service.rpc.policy import Caller
+from bayplan.service.scheduler.host_filter import HostFilter
+from bayplan.service.scheduler.request_spec import RequestSpec
+
+_FLAVOR: fields.Readers = {"name": fields.text, **parts.FLAVOR}
+
+
+@dataclass
+class StackEndpoint(BaseEndpoint):
+    stacks: StackManager
+    host_filter: HostFilter
+
+    @call
+    def plan_stack(
+        self,
+        caller: Caller,
+        *,
+        stack: Doc,
+        name: str = "stack",
+        previous: Doc | None = None,
+        project: str | None = None,
+        time_limit: float | None = None,
+    ) -> Doc:
+        owner, deadline = (
+            self.project(caller, project),
+            self.deadline(time_limit),
+        )
+        plan = self.stacks.preview(owner, name, stack, previous, deadline)
+        return shown_plan(caller, plan_format.write(plan))
+
+    @call
+    def reserve_stack(
+        self,
+        caller: Caller,
+        *,
+        stack: Doc,
+        stack_id: str,
+        name: str,
+        key: str,
+        project: str | None = None,
+        previous: Doc | None = None,
+        resources: Doc | None = None,
+        failed: Sequence[str] = (),
+        unhealthy: Sequence[str] = (),
+        insist: bool = False,
+        ttl: float | None = None,
+        time_limit: float | None = None,
+    ) -> Doc:
+        owner, holds = self.project(caller, project), self.conf.holds
+        resource_list = ResourceList(
+            resources or {}, frozenset(failed), frozenset(unhealthy)
+        )
+        asking = ReserveRequest(
+            StackRequest(
+                stack_id,
+                stack_record.key_of(owner, name),
+                stack,
+                previous,
+                resource_list,
+            ),
+            key,
+            # A stack's timeout is its owner's to choose, so it is cut short.
+            min(ttl or holds.ttl, holds.max_ttl),
+            self.deadline(time_limit),
+            insist,
+        )
+        body = ["reserve_stack", stack_id]
+        # Heat asks for a tenant. What it insists on will happen anyway.
+        keyed_call = KeyedCall(
+            owner, key, body, caller.request_id, limited=not insist
+        )
+        return shown_plan(caller, self.stacks.reserve(keyed_call, asking))
+
+    @call
+    def end_stack(
+        self,
+        caller: Caller,
+        *,
+        stack_id: str,
+        key: str,
+        resources: Doc | None = None,
+        complete: bool = False,
+        deleted: bool = False,
+    ) -> Doc:
+        self.stacks.end(
+            stack_id, key, ResourceList(resources or {}), complete, deleted
+        )
+        return {}
+
+    @call
+    def filter_hosts(
+        self,
+        caller: Caller,
+        *,
+        server: str,
+        project: str,
+        size: Doc,
+        hosts: Sequence[str],
+        nodes: Sequence[str] | None = None,
+        boot_from_volume: bool = False,
+        hints: Doc | None = None,
+        named: bool = False,
+    ) -> Doc:
+        if nodes is not None and len(nodes) != len(hosts):
+            raise InvalidInput("nodes: expected one for each of hosts")
+        with fields.reading("size"):
+            flavor = Flavor(
+                **fields.record(size, _FLAVOR, "name", "vcpus", "ram_mb")
+            )
+        request_spec = RequestSpec(
+            server, project, flavor, boot_from_volume, hints or {}, named
+        )
+        return {
+            "allowed": self.host_filter.filter(
+                request_spec, hosts, nodes or hosts
+            )
+        }

@@ -1,0 +1,128 @@
+"""What follows when no step of an errand is under way: more moves, or its end.
+
+A move that was made is never undone. Whatever failed, the others go on.
+"""
+
+import dataclasses
+import functools
+import time
+
+from bayplan.executor import move_journal
+from bayplan.model import consent
+from bayplan.model.errors import Conflict, InvalidInput, UnsafePlan
+from bayplan.model.moves import MovePlan, Purpose
+from bayplan.model.run import Failure, JournalEntry, Run, RunStatus, Stopping
+from bayplan.service.maintenance.moves import Exclusions, MoveManager
+from bayplan.service.state.region import Region
+from bayplan.service.state.transaction import Transaction
+
+# Each follows a failure or finds more to do, so only a fault would reach this.
+MOST_REPLANS = 200
+
+
+def go_on(
+    move_manager: MoveManager,
+    region: Region,
+    run: Run,
+    time_limit: float,
+) -> None:
+    move_request = run.move_request
+    assert move_request
+    with region.transaction() as tx:
+        if tx.state.runs.get(run.id) != run:
+            return
+        journal = tx.state.journal(run.id)
+        given_up = move_journal.given_up(journal)
+        left = move_request.max_moves - move_journal.moves_made(journal)
+        if _ends_unplanned(tx, run, left):
+            return
+    move_request = dataclasses.replace(move_request, max_moves=left)
+    try:
+        # If there is no other host, Nova may yet change its mind.
+        known = Exclusions(run, given_up, run.options.avoid)
+        if (
+            known.avoid
+            and not move_manager.plan(
+                move_request, time.monotonic() + time_limit, known
+            ).steps
+        ):
+            known = known._replace(avoid=())
+        deadline = time.monotonic() + time_limit
+        follow = functools.partial(_follow, run, given_up)
+        move_manager.plan_and_commit(move_request, deadline, follow, known)
+    except (Conflict, InvalidInput, UnsafePlan) as error:
+        with region.transaction() as tx:
+            failure = Failure(
+                f"the rest could not be planned: {error}", tx.now
+            )
+            tx.runs.stop(
+                tx.state.runs[run.id], Stopping.FAILED, failure=failure
+            )
+
+
+def _ends_unplanned(tx: Transaction, run: Run, moves_left: int) -> bool:
+    """See to what needs no new plan, and say whether there was any."""
+    assert run.move_request
+    journal = tx.state.journal(run.id)
+    # A rebalance that went well has spent its moves, and looks no further.
+    spent = run.move_request.purpose is Purpose.REBALANCE and not (
+        run.stopping and moves_left > 0
+    )
+    if rescues := move_journal.rescues(journal):
+        tx.runs.put_steps(run, [*journal.dropping(), *rescues])
+        tx.runs.stop(run, Stopping.REPLANNED)
+    elif spent or run.stopping in (Stopping.CANCELLED, Stopping.FAILED):
+        _end(tx, run, [])
+    else:
+        return False
+    return True
+
+
+def _follow(
+    run: Run,
+    given_up: dict[str, JournalEntry],
+    tx: Transaction,
+    plan: MovePlan,
+) -> None:
+    """Even a plan that went well is made again: a server may have come."""
+    if tx.state.runs.get(run.id) != run:
+        return
+    consent.require(run.options.consent, plan.steps)
+    journal = tx.state.journal(run.id)
+    if not plan.steps or run.replans >= MOST_REPLANS:
+        remaining = [s.message for s in plan.stranded if s.key not in given_up]
+        remaining += (each.message for each in plan.dependents)
+        remaining += (violation.message for violation in plan.unmended)
+        remaining += (f"{move.server} was not moved." for move in plan.moves)
+        _end(tx, run, remaining)
+        return
+    entries = move_journal.briefed(journal.continued(plan.steps), plan)
+    tx.runs.put_steps(run, [*journal.dropping(), *entries])
+    tx.runs.update(
+        run,
+        ["replanned"],
+        stopping=None,
+        replans=run.replans + 1,
+        first_step=entries[0].step.id,
+    )
+
+
+def _end(tx: Transaction, run: Run, remaining: list[str]) -> None:
+    assert run.move_request
+    failed = move_journal.failures(tx.state.journal(run.id))
+    left = (*(f"{e.step.server}: {e.error}." for e in failed), *remaining)
+    failure = run.failure or next((Failure.of(e) for e in failed), None)
+    if left and not failure:
+        failure = Failure(
+            "the hosts are still in use, and not safe to switch off"
+            if run.move_request.purpose is Purpose.DRAIN
+            else "not all of it could be done",
+            tx.now,
+        )
+    status = RunStatus.FAILED if failure else RunStatus.COMPLETED
+    tx.runs.end(
+        run,
+        RunStatus.CANCELLED if run.stopping is Stopping.CANCELLED else status,
+        failure=failure,
+        remaining=left,
+    )

@@ -1,0 +1,118 @@
+"""Judges a step when its turn comes: the cloud has changed since its plan."""
+
+import dataclasses
+from collections.abc import Iterator
+
+from bayplan.executor.move_journal import under_way
+from bayplan.executor.task import HostRejected, StepFailed
+from bayplan.model.cloud import Cloud
+from bayplan.model.fleet import HostState
+from bayplan.model.moves import Move
+from bayplan.model.run import JournalEntry, Run, StepStatus
+from bayplan.model.step import Action, Step
+from bayplan.planner import rollback_hosts, verify
+from bayplan.planner.moves import move_requests
+from bayplan.service.planning.manager import PlanningManager
+from bayplan.service.state.region import Region
+from bayplan.service.state.snapshot import RegionState
+
+_ARRIVALS = (Action.CREATE, Action.MIGRATE)
+
+
+class Preconditions:
+    def __init__(
+        self, region: Region, planner: PlanningManager, run: Run
+    ) -> None:
+        self._region, self._planner, self._run = region, planner, run
+
+    def clear(self, entry: JournalEntry) -> None:
+        """Raise HostRejected if a step should not begin."""
+        step = entry.step
+        if isinstance(step, Move):
+            for why in self._against(step):
+                raise HostRejected("the move no longer suits", why)
+        elif (
+            step.action in _ARRIVALS
+            and step.host
+            and not entry.undoes
+            and (objection := self.objection(step, step.host))
+        ):
+            raise HostRejected("its host no longer suits", objection)
+
+    def require_original(self, key: str) -> None:
+        """Raise StepFailed if a replacement has nothing to give way to."""
+        cloud = self._cloud()
+        if (server := cloud.servers.get(key)) is None:
+            why = "has been deleted"
+        elif server.state == "error":
+            why = "is in ERROR"
+        elif server.host in cloud.fleet and (
+            cloud.fleet[server.host or ""].state is HostState.DOWN
+        ):
+            why = "is on a host that is down"
+        else:
+            return
+        raise StepFailed(f"its original {key} {why}; force it to go on")
+
+    def needs_another_host(self, entry: JournalEntry) -> bool:
+        """Say whether a rollback would put a server on a drained host."""
+        step = dataclasses.replace(entry.step, key=entry.server)
+        return rollback_hosts.is_barred(self._cloud(), step)
+
+    def other_arrivals(self, state: RegionState, step: Step) -> list[Step]:
+        journal = state.journal(self._run.id)
+        return [
+            each.step
+            for status in (StepStatus.STARTED, StepStatus.PENDING)
+            for each in journal.having(status)
+            if each.step.action in rollback_hosts.ARRIVALS
+            and each.step.server != step.server
+        ]
+
+    def another_host(self, entry: JournalEntry, others: list[Step]) -> str:
+        step = dataclasses.replace(entry.step, key=entry.server)
+        manifest = self._run.previous or self._run.deployment
+        if host := rollback_hosts.choose(
+            self._cloud(), manifest, step, others
+        ):
+            return host
+        raise StepFailed(
+            "its old host is out of service, and no other can take it",
+            f"Out of service: {step.host}",
+        )
+
+    def objection(self, step: Step, host: str) -> str | None:
+        """Say why a deployment's own server may not be on a host."""
+        run = self._run
+        started = (
+            self._region.snapshot().journal(run.id).having(StepStatus.STARTED)
+        )
+        others = [
+            each.step
+            for each in started
+            if each.step.action in _ARRIVALS
+            and each.step.id != step.id
+            and not isinstance(each.step, Move)
+        ]
+        found = verify.objections(
+            self._cloud(), run.deployment, step, host, others
+        )
+        return next(found, None)
+
+    def _against(self, move: Move) -> Iterator[str]:
+        if move.shelved and move.action is Action.MIGRATE:
+            # It is off until this is done, so nothing may stand in the way.
+            return
+        others = under_way(self._region.snapshot().journals.values())
+        others.remove(move)
+        cloud, move_request = self._cloud(), self._run.move_request
+        if move_request and move.source in move_requests.reopened(
+            cloud, move_request
+        ):
+            yield f"{move.source} has been enabled again"
+        ledger = cloud.ledger.without_hold(self._run.deployment.key)
+        cloud = dataclasses.replace(cloud, ledger=ledger)
+        yield from move_requests.objections(cloud, move, others)
+
+    def _cloud(self) -> Cloud:
+        return self._planner.cloud(self._run.deployment.project)

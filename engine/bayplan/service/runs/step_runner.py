@@ -1,0 +1,401 @@
+"""Performs one step, on a thread of its own, and commits how it ended."""
+
+import contextlib
+import dataclasses
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from oslo_context.context import RequestContext
+from oslo_log import log
+
+from bayplan.executor import handover, move_journal, rollback
+from bayplan.executor.journal import Journal
+from bayplan.executor.task import (
+    COHORT,
+    INSTEAD_OF,
+    MADE,
+    TO_RESTORE,
+    Abandoned,
+    BalancerMembers,
+    Cancelled,
+    Driver,
+    HostRejected,
+    Interrupted,
+    Result,
+    StepFailed,
+    Task,
+)
+from bayplan.formats import project_resources
+from bayplan.model.cloud import Cloud
+from bayplan.model.deployment import OnFailure
+from bayplan.model.errors import Unavailable
+from bayplan.model.move_request import NO_PROJECT
+from bayplan.model.moves import Move
+from bayplan.model.run import Failure, JournalEntry, Run, StepStatus, Stopping
+from bayplan.model.step import ON_MEMBER_RESOURCES, Action, Step
+from bayplan.service.deployments import balancer_monitor
+from bayplan.service.planning.manager import PlanningManager
+from bayplan.service.runs.preconditions import Preconditions
+from bayplan.service.state.region import Outdated, Region
+from bayplan.service.state.transaction import Transaction
+from bayplan.tracker.tracker import Tracker
+
+LOG = log.getLogger(__name__)
+
+# They change nothing that the tracker has.
+_UNSEEN = (Action.CHECK, Action.JOIN, Action.LEAVE, *ON_MEMBER_RESOURCES)
+# In seconds: how long a step waits before it says what for, and between its
+# looks at whether the run still wants it to.
+_BRIEF = 2.0
+_GLANCE = 1.0
+# After a cancel: for a step to end by itself, and then to clean up.
+_GRACE = 3.0
+_CLEANING = 10.0
+
+
+@dataclass(frozen=True)
+class RunContext:
+    region: Region
+    planner: PlanningManager
+    tracker: Tracker
+    driver: Driver
+    # Waits for some seconds, and says whether the engine is stopping.
+    pause: Callable[[float], bool]
+
+
+class StepRunner:
+    """The step's Supervisor. If a commit fails, the step is redone."""
+
+    def __init__(
+        self, context: RunContext, run: Run, entry: JournalEntry
+    ) -> None:
+        self._context, self._region = context, context.region
+        self._run, self._entry = run, entry
+        self._preconditions = Preconditions(self._region, context.planner, run)
+        self._waited = 0.0
+        # When the run was cancelled, and when the step was first told so.
+        self._cancelled_at: float | None = None
+        self._stopped_at: float | None = None
+
+    def perform(self) -> None:
+        # For the log's lines, and for Nova's.
+        RequestContext(request_id=self._run.request_id)
+        entry, step = self._entry, self._entry.step
+        result, error = Result(), None
+        try:
+            if entry.notes.keys() <= {COHORT}:
+                self._preconditions.clear(entry)
+            if entry.undoes and entry.notes.keys() <= {TO_RESTORE}:
+                self._require_original()
+                step = self._avoid_drained_host()
+            if COHORT in entry.notes:
+                self._recall_run_state()
+            result = self._context.driver.perform(self._task())
+        except Abandoned:
+            self._commit(status=StepStatus.PENDING, started_at=None)
+            return
+        except StepFailed as failure:
+            error = failure
+        except Unavailable:
+            raise
+        except Exception:
+            LOG.exception("Step %d of plan %s broke", step.id, self._run.id)
+            error = StepFailed("a fault in the engine; its log has the cause")
+        server = result.server or entry.server or self.notes.get("server")
+        host = self._host_of(result.service) or step.host
+        # A cancel does not wait for Nova to answer. The reads stay pending.
+        ignored = [Unavailable] if self._is_cancelled() else []
+        with contextlib.suppress(*ignored):
+            self._observe(server, host)
+        if error:
+            self._fail(error)
+        else:
+            self._succeed(result, host)
+
+    @property
+    def notes(self) -> Mapping[str, Any]:
+        return self._entry.notes
+
+    def note(self, **values: Any) -> None:
+        self._commit_or_stop(notes={**self._entry.notes, **values})
+
+    def now(self) -> float:
+        return self._context.region.now().timestamp()
+
+    def sleep(self, seconds: float, awaits: str = "the cloud") -> None:
+        self._waited += seconds
+        if seconds and self._waited > _BRIEF and awaits != self._entry.awaits:
+            self._commit_or_stop(awaits=awaits)
+        while True:
+            if self._context.pause(min(seconds, _GLANCE)):
+                raise Interrupted
+            self._heed_cancel(awaits)
+            if (seconds := seconds - _GLANCE) <= 0:
+                return
+
+    def giving_up(self) -> bool:
+        run = self._region.last_known.runs.get(self._run.id)
+        return not run or run.stopping not in (None, Stopping.REPLANNED)
+
+    def accepts(self, host: str) -> bool:
+        if (name := self._host_of(host)) is None:
+            return False
+        self._context.tracker.reread(
+            filter(None, [self._entry.server]), [name]
+        )
+        if objection := self._preconditions.objection(self._entry.step, name):
+            LOG.info("%s may not stay: %s", self._entry.step.server, objection)
+        return objection is None
+
+    def user_data(self, digest: str) -> str:
+        if digest not in self._run.deployment.user_data:
+            raise StepFailed("its user data is not on record")
+        return self._run.deployment.user_data[digest]
+
+    def balancing(self) -> BalancerMembers:
+        context, key = self._context, self._run.deployment.key
+        return balancer_monitor.balancing(
+            self._region, context.planner, context.tracker, key
+        )
+
+    def _is_cancelled(self) -> bool:
+        """A group whose shelving has begun is off until it has arrived."""
+        state = self._region.last_known
+        run = state.runs.get(self._run.id, self._run)
+        if run.forced or run.stopping is not Stopping.CANCELLED:
+            return run.forced
+        return not move_journal.is_shelving(state.journal(run.id), self._entry)
+
+    def _heed_cancel(self, awaits: str) -> None:
+        if self._cancelled_at is None:
+            if not self._is_cancelled():
+                return
+            # The step may have spent a long time in one request since then.
+            run = self._region.last_known.runs[self._run.id]
+            self._cancelled_at = run.updated_at.timestamp()
+        if self._stopped_at is None:
+            if self.now() < self._cancelled_at + _GRACE:
+                return
+            self._stopped_at = self.now()
+        elif self.now() < self._stopped_at + _CLEANING:
+            return
+        raise Cancelled(f"it was cancelled while waiting for {awaits}")
+
+    def _observe(self, server: str | None, host: str | None) -> None:
+        """So that whatever is planned next sees what this step has done."""
+        step, tracker = self._entry.step, self._context.tracker
+        if step.action is Action.DISABLE:
+            tracker.check_services()
+        if step.action not in _UNSEEN:
+            tracker.reread(
+                filter(None, [server]), filter(None, [host, step.source])
+            )
+
+    def _require_original(self) -> None:
+        original = rollback.original_of(self._journal(), self._entry)
+        if original and not self._run.options.force:
+            self._context.tracker.reread([original])
+            self._preconditions.require_original(original)
+
+    def _avoid_drained_host(self) -> Step:
+        checks, entry = self._preconditions, self._entry
+
+        def plan(_: object) -> tuple[str, list[Step]]:
+            others = checks.other_arrivals(self._region.snapshot(), entry.step)
+            return checks.another_host(entry, others), others
+
+        def commit(tx: Transaction, found: tuple[str, list[Step]]) -> None:
+            host, others = found
+            # Another step may have chosen the same room meanwhile.
+            now = checks.other_arrivals(tx.state, entry.step)
+            if {(s.id, s.host) for s in now} - {
+                (s.id, s.host) for s in others
+            }:
+                raise Outdated
+            notes = {**entry.notes, INSTEAD_OF: entry.step.host}
+            self._record(tx, step=_on(entry.step, host), notes=notes)
+
+        if checks.needs_another_host(entry):
+            self._region.plan_and_commit(plan, commit)
+        return self._entry.step
+
+    def _journal(self) -> Journal:
+        return self._region.snapshot().journal(self._run.id)
+
+    def _recall_run_state(self) -> None:
+        """Its owner may have stopped or started it since the plan."""
+        found = move_journal.before_shelving(self._journal(), self._entry)
+        if found and TO_RESTORE not in self.notes:
+            self.note(**{TO_RESTORE: found})
+
+    def _task(self) -> Task:
+        run, entry, state = self._run, self._entry, self._region.snapshot()
+        step, project = entry.step, run.deployment.project
+        cloud = self._context.planner.cloud(project, state)
+        service = node = step.host
+        if step.host in cloud.fleet:
+            host = cloud.fleet[step.host or ""]
+            service, node = host.service or host.name, host.node or host.name
+        flavor = cloud.flavor(step.spec.flavor) if step.spec else None
+        name = step.spec.server_group if step.spec else None
+        groups = cloud.server_groups_called(name, project) if name else []
+        if name and len(groups) != 1 and step.action is Action.CREATE:
+            raise StepFailed(f"there is no one server group {name!r}")
+        return Task(
+            step=step,
+            mark=f"{run.id}.{step.id}",
+            # An admin moves any server, with no role in its project.
+            project=NO_PROJECT if isinstance(step, Move) else project,
+            user=run.user,
+            request_id=run.request_id,
+            server=entry.server,
+            service=service,
+            node=node,
+            flavor_id=(flavor.id or flavor.name) if flavor else None,
+            server_group_id=groups[0].id if groups else None,
+            force=run.options.force,
+            withheld=run.options.withheld,
+            context=self,
+            handover=handover.of(cloud, run, state.journal(run.id), entry),
+            members=state.members(run.deployment.key),
+            undoes=f"{run.id}.{entry.undoes}" if entry.undoes else None,
+        )
+
+    def _cloud(self) -> Cloud:
+        return self._context.planner.cloud(self._run.deployment.project)
+
+    def _host_of(self, service: str | None) -> str | None:
+        fleet, planned = self._cloud().fleet, self._entry.step.host
+        likely = (fleet[n] for n in (planned, service) if n and n in fleet)
+        for hosts in (likely, fleet.hosts) if service else ():
+            for host in hosts:
+                if (host.service or host.name) == service:
+                    return host.name
+        return None
+
+    def _succeed(self, result: Result, host: str | None) -> None:
+        step = self._entry.step
+        notes = dict(self.notes)
+        if result.member_resources:
+            notes[MADE] = project_resources.write_member_resources(
+                result.member_resources
+            )
+        with self._region.transaction() as tx:
+            if host != step.host:
+                tx.runs.put_steps(self._run, self._following(tx, host))
+            self._record(
+                tx,
+                step=_on(step, host),
+                status=StepStatus.DONE,
+                server=result.server or self._entry.server,
+                kept=result.kept,
+                notes=notes,
+                ended_at=tx.now,
+            )
+
+    def _following(
+        self, tx: Transaction, host: str | None
+    ) -> list[JournalEntry]:
+        """Tell a server's later steps where Nova has really put it."""
+        step = self._entry.step
+        return [
+            dataclasses.replace(entry, step=_on(entry.step, host))
+            for entry in tx.state.journal(self._run.id).having(
+                StepStatus.PENDING
+            )
+            if (entry.step.key, entry.step.host) == (step.key, step.host)
+        ]
+
+    def _fail(self, error: StepFailed) -> None:
+        step = self._entry.step
+        LOG.warning(
+            "Step %d (%s %s) of plan %s failed: %s. %s",
+            step.id,
+            step.action,
+            step.server,
+            self._run.id,
+            error,
+            error.detail or "",
+        )
+        with self._region.transaction() as tx:
+            run, now = tx.state.runs[self._run.id], tx.now
+            rejected = isinstance(error, HostRejected)
+            # One that its owner has deleted is not left behind.
+            gone = step.key not in self._cloud().servers
+            cancelled = isinstance(error, Cancelled)
+            if isinstance(step, Move) and not run.move_request:
+                # A tenant reads the error, which may tell of another's server.
+                why = ". ".join(filter(None, [str(error), error.detail]))
+                error = StepFailed("it could not be moved", why)
+            self._record(
+                tx,
+                status=StepStatus.FAILED,
+                notes={**self.notes, move_journal.REJECTED: True}
+                if (rejected or gone) and run.move_request
+                else self.notes,
+                error=str(error),
+                detail=error.detail,
+                ended_at=now,
+            )
+            failure = run.failure or failure_of(self._entry)
+            if cancelled:
+                left = (*run.remaining, _unfinished(self._entry))
+                tx.runs.update(run, remaining=left)
+            elif self._entry.undoes or (step.final and run.options.force):
+                tx.runs.update(run, failure=failure)
+            elif rejected and step.host:
+                avoid = run.options.avoid | {step.host}
+                options = dataclasses.replace(run.options, avoid=avoid)
+                tx.runs.stop(run, Stopping.REPLANNED, options=options)
+            elif run.move_request and isinstance(step, Move):
+                tx.runs.stop(run, Stopping.REPLANNED)
+            else:
+                then = (
+                    Stopping.FAILED
+                    if step.final or run.move_request
+                    else after_failure(run)
+                )
+                tx.runs.stop(run, then, failure=failure)
+
+    def _commit_or_stop(self, **fields: Any) -> None:
+        try:
+            self._commit(**fields)
+        except Unavailable as error:
+            # No performer may take this for a fault of Nova's, and go on.
+            raise Interrupted from error
+
+    def _commit(self, **fields: Any) -> None:
+        with self._region.transaction() as tx:
+            self._record(tx, **fields)
+
+    def _record(self, tx: Transaction, **fields: Any) -> None:
+        if announce := "status" in fields:
+            fields["awaits"] = None
+        self._entry = dataclasses.replace(self._entry, **fields)
+        tx.runs.put_steps(self._run, [self._entry], announce)
+
+
+def failure_of(entry: JournalEntry) -> Failure:
+    """A tenant may read it, and a server that made room may be another's."""
+    failure = Failure.of(entry)
+    if isinstance(entry.step, Move):
+        return dataclasses.replace(failure, server="another server")
+    return failure
+
+
+def _unfinished(entry: JournalEntry) -> str:
+    failure = failure_of(entry)
+    return f"{failure.action} {failure.server}: {failure.message}."
+
+
+def after_failure(run: Run) -> Stopping:
+    pause = run.on_failure is OnFailure.PAUSE
+    return Stopping.PAUSED if pause else Stopping.ROLLED_BACK
+
+
+def _on(step: Step, host: str | None) -> Step:
+    takes = step.takes
+    if takes and host:
+        takes = dataclasses.replace(takes, host=host)
+    return dataclasses.replace(step, host=host, takes=takes)

@@ -1,0 +1,1 @@
+"""The answers to Nova's scheduler filter."""

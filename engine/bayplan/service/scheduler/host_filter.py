@@ -1,0 +1,143 @@
+"""Answers Nova's filter: which of its candidates one server may use."""
+
+import dataclasses
+import time
+import weakref
+from collections.abc import Mapping, Sequence
+
+from bayplan.executor.move_journal import under_way
+from bayplan.model.cloud import Cloud
+from bayplan.model.fleet import Fleet
+from bayplan.model.run import StepStatus
+from bayplan.model.server import Server
+from bayplan.model.stack_record import StackRecord
+from bayplan.planner import suitable_hosts
+from bayplan.planner.budget import Budget
+from bayplan.service.planning.manager import PlanningManager
+from bayplan.service.scheduler.host_binder import HostBinder
+from bayplan.service.scheduler.pending_claims import PendingClaims
+from bayplan.service.scheduler.request_spec import SEARCH, RequestSpec
+from bayplan.service.state.region import Region
+
+
+class HostFilter:
+    def __init__(self, region: Region, planner: PlanningManager) -> None:
+        self._region, self._planner = region, planner
+        self._host_binder = HostBinder(region, planner)
+        self._spare = PendingClaims()
+        self._names: weakref.WeakKeyDictionary[
+            Fleet, dict[tuple[str, str], str]
+        ] = weakref.WeakKeyDictionary()
+
+    def filter(
+        self,
+        request_spec: RequestSpec,
+        services: Sequence[str],
+        nodes: Sequence[str],
+    ) -> list[int]:
+        """Return the positions of the candidates that it may use."""
+        self._planner.require_fresh()
+        cloud = self._planner.cloud(request_spec.project)
+        names = self._names_in(cloud.fleet)
+        offered = [
+            names.get(pair, pair[0])
+            for pair in zip(services, nodes, strict=True)
+        ]
+        server = cloud.servers.get(request_spec.server)
+        if planned := self._on_its_way(request_spec).intersection(offered):
+            allowed = planned
+        elif record := self._stack_of(request_spec, server):
+            host = self._host_binder.host_for(
+                request_spec, record.id, set(offered)
+            )
+            allowed = {host} if host else set()
+        elif server and server.deployment:
+            allowed = self._for_member(
+                cloud, request_spec, server, set(offered)
+            )
+        else:
+            allowed = self._for_stranger(cloud, request_spec, set(offered))
+        return [at for at, name in enumerate(offered) if name in allowed]
+
+    def _on_its_way(self, request_spec: RequestSpec) -> set[str]:
+        """Return where a plan is moving the server at this moment."""
+        moves = under_way(self._region.snapshot().journals.values())
+        return {
+            m.host for m in moves if m.host and m.key == request_spec.server
+        }
+
+    def _stack_of(
+        self, request_spec: RequestSpec, server: Server | None
+    ) -> StackRecord | None:
+        stacks = self._region.snapshot().stacks
+        # It has no hints if it was built before Heat was set to give them.
+        record = (
+            stacks.get(server.deployment)
+            if server and server.deployment
+            else None
+        )
+        if record and request_spec.server in record.servers:
+            return record
+        record = stacks.by_id(request_spec.hint("heat_root_stack_id"))
+        own = record and record.key.project == request_spec.project
+        # Heat allows no empty name, so such a path is the tenant's invention.
+        return record if own and all(request_spec.path.split("/")) else None
+
+    def _for_member(
+        self,
+        cloud: Cloud,
+        request_spec: RequestSpec,
+        server: Server,
+        offered: set[str],
+    ) -> set[str]:
+        """A manifest's server goes where its step says, or its rules allow."""
+        key, member = server.deployment, server.member
+        assert key and member
+        manifest = cloud.ledger.deployments.get(key)
+        state = self._region.snapshot()
+        if run := state.first_run(key):
+            for entry in state.journal(run.id).having(StepStatus.STARTED):
+                step = entry.step
+                if step.server == str(member) and step.host in offered:
+                    return {step.host or ""}
+            manifest = run.deployment
+        if (
+            request_spec.named
+            and not server.host
+            and key in cloud.ledger.holds
+        ):
+            return self._for_stranger(cloud, request_spec, offered)
+        if manifest is None or member.group not in manifest.on_hosts().groups:
+            return self._for_stranger(cloud, request_spec, offered)
+        budget = Budget(SEARCH, time.monotonic)
+        offered &= suitable_hosts.within_rules(cloud, manifest, server, budget)
+        ledger = cloud.ledger.without_hold(key)
+        return self._spare.unheld(
+            dataclasses.replace(cloud, ledger=ledger), request_spec, offered
+        )
+
+    def _for_stranger(
+        self, cloud: Cloud, request_spec: RequestSpec, offered: set[str]
+    ) -> set[str]:
+        # Whoever fills a hold names the host, before the server can be seen.
+        for key, hold in (
+            cloud.ledger.holds.items() if request_spec.named else ()
+        ):
+            own = offered.intersection(slot.host for slot in hold.slots)
+            if own and key.project == request_spec.project:
+                return own
+        return self._spare.unheld(
+            cloud,
+            request_spec,
+            offered - suitable_hosts.exclusive_hosts(cloud),
+        )
+
+    def _names_in(self, fleet: Fleet) -> Mapping[tuple[str, str], str]:
+        """Return the names of hosts that Nova knows by other names."""
+        if fleet.origin not in self._names:
+            self._names[fleet.origin] = {
+                (host.service or host.name, host.node or host.name): host.name
+                for host in fleet.hosts
+                if host.service or host.node
+            }
+        return self._names[fleet.origin]

@@ -1,0 +1,181 @@
+"""Places a stack's server that has no planned host, or cannot use it."""
+
+import dataclasses
+import datetime
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from oslo_log import log
+
+from bayplan.model.cloud import Cloud
+from bayplan.model.errors import InvalidInput
+from bayplan.model.ledger import Slot
+from bayplan.model.stack_record import PlannedHost, StackRecord
+from bayplan.model.step import Action
+from bayplan.planner.budget import Budget
+from bayplan.planner.stacks import placing
+from bayplan.planner.stacks.placing import StackPlacement
+from bayplan.planner.stacks.translation import ServerPosition, StackState
+from bayplan.service.planning.manager import PlanningManager
+from bayplan.service.scheduler.request_spec import RequestSpec
+from bayplan.service.state import stack_cache
+from bayplan.service.state.snapshot import RegionState
+from bayplan.service.state.stack_cache import StackCache
+
+LOG = log.getLogger(__name__)
+
+# Ends the path of an original's planned host, while its replacement has the
+# path itself. Being below that path, it is under the same rules.
+ORIGINAL = "/(original)"
+
+
+class _Search(NamedTuple):
+    record: StackRecord
+    arrivals: Sequence[ServerPosition]
+    avoid: frozenset[str] = frozenset()
+
+
+class LatePlacement:
+    """It keeps what it has found, so that a commit can check that again."""
+
+    def __init__(
+        self,
+        planner: PlanningManager,
+        state: RegionState,
+        spec: RequestSpec,
+        budget: Budget,
+    ) -> None:
+        self._planner, self._state = planner, state
+        self._spec, self._budget = spec, budget
+        self._cloud = self._cloud_in(state)
+        self._found: list[tuple[_Search, StackPlacement]] = []
+
+    def place(
+        self,
+        record: StackRecord,
+        path: str,
+        offered: set[str],
+        until: datetime.datetime,
+    ) -> dict[str, PlannedHost]:
+        """Return all the stack's planned hosts; none if there is no host."""
+        moving = self._cloud.servers.get(self._spec.server)
+        source = moving.host if moving else None
+        target = self._target(record, path, source)
+        avoid = frozenset(self._cloud.fleet.position.keys() - offered)
+        planned = {p: h for p, h in record.planned_hosts.items() if p != path}
+        bound = {p: h for p, h in planned.items() if h.server}
+        # Unbound hosts make way for Heat's own work, but not for a move.
+        by_heat = (
+            path in record.planned_hosts
+            or self._spec.server not in record.servers
+        )
+        for kept in (
+            (planned, bound) if by_heat and planned != bound else (planned,)
+        ):
+            rest = dataclasses.replace(record, planned_hosts=kept)
+            if slots := self._search(_Search(rest, [target], avoid)):
+                kept = {
+                    **kept,
+                    path: PlannedHost(slots[path], None, source, until),
+                }
+                displaced = {p: planned[p] for p in planned if p not in kept}
+                rest = dataclasses.replace(record, planned_hosts=kept)
+                return kept | self._place_again(rest, displaced)
+        return {}
+
+    def still_holds(self, state: RegionState) -> bool:
+        cloud = self._cloud_in(state)
+        return all(
+            placing.still_holds(
+                cloud, _stack_state(state.stacks, search), found
+            )
+            for search, found in self._found
+        )
+
+    def _cloud_in(self, state: RegionState) -> Cloud:
+        flavor = self._spec.flavor
+        cloud = self._planner.cloud(self._spec.project, state)
+        moving, policy = cloud.servers.get(self._spec.server), cloud.policy
+        if moving and moving.host and moving.flavor.name == flavor.name:
+            # Room on standby is kept for just such a move.
+            policy = dataclasses.replace(policy, standby=0.0)
+        flavors = {**cloud.flavors, flavor.name: flavor}
+        return dataclasses.replace(cloud, flavors=flavors, policy=policy)
+
+    def _target(
+        self, record: StackRecord, path: str, source: str | None
+    ) -> ServerPosition:
+        server = self._spec.server
+        spec = dataclasses.replace(
+            stack_cache.spec_at(record, path.removesuffix(ORIGINAL)),
+            path=path,
+            flavor=self._spec.flavor.name,
+            boot_from_volume=self._spec.boot_from_volume,
+            # Nova has checked the zone already.
+            zone=None,
+        )
+        if server in record.servers:
+            # The operator may have withdrawn a rule since it was built.
+            named = self._state.stacks.setting(record.key.project).named
+            rules = tuple(name for name in spec.rules if name in named)
+            spec = dataclasses.replace(spec, rules=rules)
+        if source:
+            # Nova's own filters enforce its server group.
+            spec = dataclasses.replace(spec, server_group=None)
+            return ServerPosition(spec, server, Action.CREATE)
+        old = record.current.get(path)
+        return ServerPosition(
+            spec, None if old == server else old, Action.CREATE
+        )
+
+    def _place_again(
+        self, record: StackRecord, displaced: Mapping[str, PlannedHost]
+    ) -> dict[str, PlannedHost]:
+        """Hold room anew. Failing that, each is placed when Nova asks."""
+        current = record.current
+        arrivals = [
+            ServerPosition(
+                stack_cache.spec_at(record, p), current.get(p), Action.CREATE
+            )
+            for p in displaced
+        ]
+        slots = self._search(_Search(record, arrivals)) if arrivals else {}
+        return {
+            path: dataclasses.replace(displaced[path], slot=slot)
+            for path, slot in slots.items()
+        }
+
+    def _search(self, search: _Search) -> dict[str, Slot]:
+        paths = [place.spec.path for place in search.arrivals]
+        name = search.record.key.name
+        stack_state = _stack_state(self._state.stacks, search)
+        try:
+            found = placing.place_servers(
+                self._cloud, stack_state, self._budget
+            )
+        except InvalidInput as error:
+            LOG.warning("No host for %s of %s: %s", paths, name, error)
+            return {}
+        if why := found.plan.refusal or found.plan.undecided:
+            LOG.info("No host for %s of %s: %s", paths, name, why.message)
+        else:
+            self._found.append((search, found))
+        return found.slots
+
+
+def _stack_state(stacks: StackCache, search: _Search) -> StackState:
+    record, key = search.record, search.record.key
+    places = {
+        place.spec.path: place
+        for place in (*stack_cache.places(record), *search.arrivals)
+    }
+    names = {name for p in places.values() for name in p.spec.rules}
+    return StackState(
+        key,
+        record.templates.wanted,
+        list(places.values()),
+        stacks.setting(key.project),
+        record.templates.groups,
+        list(stacks.guests(key, names)),
+        search.avoid,
+    )

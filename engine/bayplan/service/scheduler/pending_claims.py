@@ -1,0 +1,76 @@
+"""Keeps servers that have no plan out of the room that is held."""
+
+import threading
+import time
+from collections.abc import Collection
+from typing import NamedTuple
+
+from bayplan.model.cloud import Cloud
+from bayplan.model.resources import Amounts
+from bayplan.planner.verify import hosts as host_checks
+from bayplan.service.scheduler.request_spec import CLAIM, RequestSpec
+
+
+class _Claim(NamedTuple):
+    hosts: Collection[str]
+    resources: Amounts
+    until: float
+
+
+class PendingClaims:
+    def __init__(self) -> None:
+        # Of servers that were let onto the spare room of a held host.
+        self._claims: dict[str, _Claim] = {}
+        self._lock = threading.Lock()
+
+    def unheld(
+        self, cloud: Cloud, request_spec: RequestSpec, offered: set[str]
+    ) -> set[str]:
+        """Keep to hosts with nothing held; failing those, to spare room.
+
+        Nova claims room a moment after it asks, so servers that ask together
+        would all be shown the same spare room. Each is therefore counted on
+        every host that it was allowed, until it is seen.
+        """
+        if free := offered.difference(*cloud.ledger.held.values()):
+            return free
+        with self._lock:
+            now = time.monotonic()
+            self._claims = {
+                key: claim
+                for key, claim in self._claims.items()
+                if key != request_spec.server
+                and claim.until > now
+                and not _landed(cloud, key, claim)
+            }
+            spare = {
+                name
+                for name in offered
+                if self._has_room(cloud, name, request_spec)
+            }
+            if spare:
+                self._claims[request_spec.server] = _Claim(
+                    spare, request_spec.resources, now + CLAIM
+                )
+            return spare
+
+    def _has_room(
+        self, cloud: Cloud, name: str, request_spec: RequestSpec
+    ) -> bool:
+        if name not in cloud.fleet:
+            return False
+        claims = [
+            c.resources for c in self._claims.values() if name in c.hosts
+        ]
+        return all(
+            amount + sum(claim.get(resource, 0) for claim in claims)
+            <= host_checks.unused(cloud, cloud.fleet[name], resource)
+            for resource, amount in request_spec.resources.items()
+        )
+
+
+def _landed(cloud: Cloud, key: str, claim: _Claim) -> bool:
+    server = cloud.servers.get(key)
+    return server is not None and (
+        server.state == "error" or any(h in claim.hosts for h in server.hosts)
+    )

@@ -1,0 +1,37 @@
+"""A server that Nova is scheduling."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from bayplan.model.flavor import Flavor
+from bayplan.model.resources import Amounts
+
+# In seconds: how long room counts as a server's, from Nova's asking until its
+# usage is seen; and how long the search for its host may take.
+CLAIM = 120
+SEARCH = 2.0
+
+
+class RequestSpec(NamedTuple):
+    server: str
+    project: str
+    flavor: Flavor
+    boot_from_volume: bool
+    # Scheduler hints are whatever the tenant wrote.
+    hints: Mapping[str, Sequence[str]]
+    # Whether an admin has named the host.
+    named: bool
+
+    @property
+    def resources(self) -> Amounts:
+        return self.flavor.demand(self.boot_from_volume).resources
+
+    def hint(self, name: str) -> str:
+        return next(iter(self.hints.get(name, ())), "")
+
+    @property
+    def path(self) -> str:
+        """Heat lists the root, then "resource,stack" for each nested stack."""
+        levels = self.hints.get("heat_path_in_stack", ())[1:]
+        above = (level.rpartition(",")[0] for level in levels)
+        return "/".join([*above, self.hint("heat_resource_name")])

@@ -1,0 +1,1 @@
+"""What is on record for a region, and how it is changed."""

@@ -1,0 +1,159 @@
+"""The stacks on record, as the ledger and the tracker are to see them."""
+
+import dataclasses
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+from bayplan.model.deployment import Deployment, DeploymentKey, Member
+from bayplan.model.ledger import Hold, Ledger
+from bayplan.model.rule import Rule
+from bayplan.model.stack import StackServer
+from bayplan.model.stack_record import StackPolicy, StackRecord
+from bayplan.planner.stacks.grouping import Grouping, StackSettings
+from bayplan.planner.stacks.translation import ServerPosition
+
+
+class _Grouped(NamedTuple):
+    record: StackRecord
+    paths: frozenset[str]
+    deployment: Deployment
+    members: Mapping[str, Member]
+
+
+class StackCache:
+    """Part of the region's state, and as immutable."""
+
+    def __init__(self, policy: StackPolicy) -> None:
+        self.policy = policy
+        self._grouped: dict[DeploymentKey, _Grouped] = {}
+        self._keys: dict[str, DeploymentKey] = {}
+
+    def __iter__(self) -> Iterator[StackRecord]:
+        return (grouped.record for grouped in self._grouped.values())
+
+    def get(self, key: DeploymentKey) -> StackRecord | None:
+        grouped = self._grouped.get(key)
+        return grouped.record if grouped else None
+
+    def by_id(self, stack_id: str) -> StackRecord | None:
+        key = self._keys.get(stack_id)
+        return self.get(key) if key else None
+
+    def setting(self, project: str) -> StackSettings:
+        return StackSettings.of(self.policy, project)
+
+    def sharers(self, deployment: Deployment, rule: Rule) -> set[str]:
+        """Return the other projects that may be under a named rule."""
+        named = self.policy.named.get(rule.name)
+        if named is None or self.get(deployment.key) is None:
+            return set()
+        if rule.name not in self.setting(deployment.project).named:
+            return set()
+        known = (record.key.project for record in self)
+        return set(named.projects or known) - {deployment.project}
+
+    def members(self, key: DeploymentKey) -> dict[str, Member]:
+        """Return each server's place in the stack's deployment, by UUID."""
+        if (grouped := self._grouped.get(key)) is None:
+            return {}
+        servers = grouped.record.servers
+        return {uuid: grouped.members[path] for uuid, path in servers.items()}
+
+    def guests(
+        self, key: DeploymentKey, names: set[str]
+    ) -> Iterator[ServerPosition]:
+        """Yield other stacks' servers that are under any of these rules."""
+        for owner, grouped in self._grouped.items() if names else ():
+            allowed = names.intersection(self.setting(owner.project).named)
+            for place in places(grouped.record) if owner != key else ():
+                if joined := allowed.intersection(place.spec.rules):
+                    spec = dataclasses.replace(place.spec, rules=tuple(joined))
+                    group = grouped.members[spec.path].group
+                    slot = place.slot and dataclasses.replace(
+                        place.slot, group=group
+                    )
+                    yield place._replace(spec=spec, slot=slot, owner=owner)
+
+    def after(
+        self,
+        records: Mapping[DeploymentKey, StackRecord | None],
+        ledger: Ledger,
+    ) -> tuple["StackCache", Ledger]:
+        """Return a cache and a ledger that have these committed records."""
+        if not records:
+            return self, ledger
+        new = StackCache(self.policy)
+        new._grouped, new._keys = dict(self._grouped), dict(self._keys)
+        for key, record in records.items():
+            ledger = new._put(ledger, key, record)
+        return new, ledger
+
+    def _put(
+        self, ledger: Ledger, key: DeploymentKey, record: StackRecord | None
+    ) -> Ledger:
+        before = self._grouped.get(key)
+        if before and (not record or record.id != before.record.id):
+            del self._keys[before.record.id]
+        if record is None:
+            self._grouped.pop(key, None)
+            return ledger.without_hold(key).without_deployment(key)
+        grouped = self._grouped[key] = self._group(record, before)
+        self._keys[record.id] = key
+        if ledger.deployments.get(key) is not grouped.deployment:
+            ledger = ledger.with_deployments(grouped.deployment)
+        if not record.planned_hosts:
+            return ledger.without_hold(key)
+        return ledger.with_hold(_hold(grouped))
+
+    def hold_of(self, record: StackRecord) -> Hold:
+        return _hold(self._group(record, self._grouped.get(record.key)))
+
+    def _group(self, record: StackRecord, before: _Grouped | None) -> _Grouped:
+        paths = frozenset([*record.servers.values(), *record.planned_hosts])
+        templates = record.templates
+        if (
+            before
+            and before.paths == paths
+            and before.record.templates is templates
+        ):
+            return before._replace(record=record)
+        specs = [spec_at(record, path) for path in sorted(paths)]
+        setting = self.setting(record.key.project)
+        grouping = Grouping(
+            record.key, templates.wanted, specs, setting, templates.groups, {}
+        )
+        return _Grouped(record, paths, grouping.deployment, grouping.members)
+
+
+def _hold(grouped: _Grouped) -> Hold:
+    planned_hosts = grouped.record.planned_hosts
+    slots = tuple(
+        dataclasses.replace(
+            planned_host.slot, group=grouped.members[path].group
+        )
+        for path, planned_host in planned_hosts.items()
+    )
+    ends = (
+        planned_host.expires_at
+        for planned_host in planned_hosts.values()
+        if planned_host.expires_at
+    )
+    return Hold(
+        grouped.record.id, grouped.deployment, slots, max(ends, default=None)
+    )
+
+
+def spec_at(record: StackRecord, path: str) -> StackServer:
+    """A server that no template foretold is under the rules too."""
+    return record.templates.spec(path) or StackServer(path, path, "", None)
+
+
+def places(record: StackRecord) -> Iterator[ServerPosition]:
+    """Yield each server where it is or, if it has a berth, will be."""
+    current = record.current
+    for path in sorted({*current, *record.planned_hosts}):
+        planned_host = record.planned_hosts.get(path)
+        slot = planned_host.slot if planned_host else None
+        yield ServerPosition(
+            spec_at(record, path), current.get(path), None, slot
+        )

@@ -1,0 +1,95 @@
+"""Which engines offer to lead which regions, and which of them do."""
+
+import datetime
+from typing import NamedTuple
+
+import sqlalchemy as sa
+
+from bayplan.store.database import Database
+from bayplan.store.tables import engines, regions
+
+# The seats of engines that died are cleared away after this.
+_FORGOTTEN = datetime.timedelta(hours=1)
+
+
+class ServiceRecord(NamedTuple):
+    region: str
+    engine: str
+    # The epoch that it leads or is about to begin, or 0 if it stands by.
+    epoch: int
+    # Whole seconds since it was last heard from.
+    silence: float
+
+
+class ServiceList(NamedTuple):
+    """Every seat, and each region's epoch."""
+
+    seats: tuple[ServiceRecord, ...]
+    epochs: dict[str, int]
+
+    def epoch(self, region: str) -> int:
+        return self.epochs.get(region, 0)
+
+    def leads(self, seat: ServiceRecord) -> bool:
+        return seat.epoch > 0 and seat.epoch >= self.epoch(seat.region)
+
+
+class ServiceRecords:
+    """Times are the database's, so engines' clocks need not agree."""
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def roll(self) -> ServiceList:
+        with self._database.reading() as connection:
+            now = _now(connection)
+            rows = connection.execute(
+                sa.select(engines).order_by(*engines.primary_key)
+            ).all()
+            epochs = connection.execute(
+                sa.select(regions.c.region, regions.c.epoch)
+            ).all()
+        return ServiceList(
+            tuple(
+                ServiceRecord(
+                    row.region,
+                    row.name,
+                    row.epoch,
+                    max((now - row.seen_at).total_seconds(), 0),
+                )
+                for row in rows
+            ),
+            {row.region: row.epoch for row in epochs},
+        )
+
+    def take(self, region: str, engine: str, epoch: int) -> None:
+        """Take a seat, or show that it is still taken."""
+        seat = {"region": region, "name": engine}
+        with self._database.writing() as connection:
+            now = _now(connection)
+            news = {"epoch": epoch, "seen_at": now}
+            kept = connection.execute(engines.update().filter_by(**seat), news)
+            if not kept.rowcount:
+                connection.execute(
+                    engines.delete().where(
+                        engines.c.region == region,
+                        engines.c.seen_at < now - _FORGOTTEN,
+                    )
+                )
+                connection.execute(engines.insert(), seat | news)
+
+    def leave(self, region: str, engine: str) -> None:
+        with self._database.writing() as connection:
+            mine = engines.delete().filter_by(region=region, name=engine)
+            connection.execute(mine)
+
+
+def _now(connection: sa.Connection) -> datetime.datetime:
+    clock = (
+        sa.func.current_timestamp()
+        if connection.dialect.name == "sqlite"
+        # MariaDB's other clocks jump with daylight saving.
+        else sa.func.utc_timestamp(type_=sa.DateTime)
+    )
+    now: datetime.datetime = connection.execute(sa.select(clock)).scalar_one()
+    return now
