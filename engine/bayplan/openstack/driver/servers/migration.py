@@ -58,7 +58,7 @@ def resize(job: Job) -> Result:
             unconfirmed = job.look()["status"] == UNCONFIRMED
             last = attempt >= _RESIZES or not unconfirmed
             if last and context.accepts(job.task.service or ""):
-                context.note(run_actions=True)
+                context.note(steering=True)
                 break
             context.note(reverting=attempt)
         _end_resize(job, "revertResize")
