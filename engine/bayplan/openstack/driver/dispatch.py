@@ -1,15 +1,11 @@
-"""Performs steps on stock Nova, trying again while an API is in trouble."""
+"""The OpenStack driver: maps each action to the function that performs it."""
 
 import functools
-import random
 from collections.abc import Callable, Collection, Mapping
 from http import HTTPStatus
 
-from oslo_log import log
-
 from bayplan.executor.task import BalancerMembers, Result, StepFailed, Task
 from bayplan.model.deployment import DeploymentKey, Group, Member
-from bayplan.model.errors import Unavailable
 from bayplan.model.moves import Move
 from bayplan.model.privilege import Privilege
 from bayplan.model.project_resources import (
@@ -19,12 +15,13 @@ from bayplan.model.project_resources import (
     Volume,
 )
 from bayplan.model.step import ON_MEMBER_RESOURCES, Action, Step
-from bayplan.openstack.api import Refused, SignInFailed
+from bayplan.openstack.api import SignInFailed
 from bayplan.openstack.driver.clients import ProjectClients
-from bayplan.openstack.driver.job import InDownCell, Job, StepLimits
+from bayplan.openstack.driver.job import Job, StepLimits
 from bayplan.openstack.driver.preflight.checks import Preflight
 from bayplan.openstack.driver.reading import details, resource_listing
 from bayplan.openstack.driver.resources import attach, ports, volumes
+from bayplan.openstack.driver.retry import retry_step
 from bayplan.openstack.driver.servers import (
     balancer_config,
     creation,
@@ -36,8 +33,6 @@ from bayplan.openstack.driver.servers import (
     migration,
     updates,
 )
-
-LOG = log.getLogger(__name__)
 
 _ACTIONS: dict[Action, Callable[[Job], Result]] = {
     Action.CREATE: creation.create,
@@ -74,14 +69,6 @@ _SHELVING: dict[Action, Callable[[Job], Result]] = {
 }
 # They leave the server itself as it is.
 _HARMLESS = (Action.CHECK, Action.JOIN, Action.LEAVE, *ON_MEMBER_RESOURCES)
-_PASSING = (
-    HTTPStatus.REQUEST_TIMEOUT,
-    HTTPStatus.CONFLICT,
-    HTTPStatus.TOO_MANY_REQUESTS,
-)
-# In seconds, between tries.
-_FIRST_WAIT = 1.0
-_LONGEST_WAIT = 30.0
 _PROJECTS = 256
 
 
@@ -166,46 +153,20 @@ class OpenStackDriver:
         clients = self._clients_of(task.project)
         job = Job(task, clients, self._limits, task.server or "")
         try:
-            return self._persevere(job)
+            return retry_step(job, _attempt)
         except StepFailed:
             if task.step.action is Action.CREATE:
                 creation.clear_up(job)
             raise
 
-    def _persevere(self, job: Job) -> Result:
-        task, context = job.task, job.task.context
-        shelved = isinstance(task.step, Move) and task.step.shelved
-        perform = (_SHELVING if shelved else _ACTIONS)[task.step.action]
-        wait, since = _FIRST_WAIT, None
-        while True:
-            began = context.now()
-            try:
-                _respect_lock(job)
-                unfenced = fencing.obstacles(
-                    job.clients, [task.step], task.members
-                )
-                for obstacle in unfenced:
-                    raise StepFailed(obstacle)
-                return perform(job)
-            except Unavailable as error:
-                now = context.now()
-                # Trouble that comes after long work is new trouble.
-                if since is None or now - began > self._limits.retry_time:
-                    wait, since = _FIRST_WAIT, now
-                if (
-                    not _may_pass(error)
-                    or now - since >= self._limits.retry_time
-                ):
-                    raise _failure(task, error) from None
-                LOG.warning("Trying step %s again: %s", task.mark, error)
-                awaits = (
-                    "its cell, which is down"
-                    if isinstance(error, InDownCell)
-                    else "the cloud's APIs to answer"
-                )
-            # Unevenly, so that steps which failed together part ways.
-            context.sleep(wait * random.uniform(0.5, 1), awaits)
-            wait = min(wait * 2, _LONGEST_WAIT)
+
+def _attempt(job: Job) -> Result:
+    step = job.task.step
+    _respect_lock(job)
+    for problem in fencing.obstacles(job.clients, [step], job.task.members):
+        raise StepFailed(problem)
+    shelved = isinstance(step, Move) and step.shelved
+    return (_SHELVING if shelved else _ACTIONS)[step.action](job)
 
 
 def _respect_lock(job: Job) -> None:
@@ -219,27 +180,3 @@ def _respect_lock(job: Job) -> None:
         and job.clients.locked_by_admin(job.server)
     ):
         raise StepFailed("an admin has locked it")
-
-
-def _may_pass(error: Unavailable) -> bool:
-    status = getattr(error, "status", None)
-    return status is None or status >= 500 or status in _PASSING
-
-
-def _failure(task: Task, error: Unavailable) -> StepFailed:
-    """A tenant is told Nova's reason only where it is about the request."""
-    if isinstance(error, InDownCell):
-        return StepFailed(
-            "its cell is down, so Nova cannot act on it", str(error)
-        )
-    if not isinstance(error, Refused):
-        return StepFailed("the cloud's APIs did not answer", str(error))
-    names = filter(None, [task.service, task.node, task.step.source, "host"])
-    own = error.status < 500 and not any(
-        name.lower() in error.reason.lower() for name in names
-    )
-    reason = f": {error.reason.rstrip('.')}" if own and error.reason else ""
-    return StepFailed(
-        f"the cloud answered HTTP {error.status}{reason}",
-        ": ".join(filter(None, [str(error), error.reason])),
-    )
