@@ -9,9 +9,9 @@ import testtools
 import yaml
 from kombu.exceptions import OperationalError
 
+from bayplan.conf import opts
 from bayplan.messaging import transports
 from bayplan.model.errors import InvalidInput, Unavailable
-from bayplan.service import connecting
 from tests.functional.engine_process import EngineProcess
 from tests.support import services, tls
 from tests.unit.service import story
@@ -44,7 +44,7 @@ class BrokerTest(testtools.TestCase):
             settings = "ssl = true", "kombu_reconnect_delay = 0", *lines
             print("[oslo_messaging_rabbit]", *settings, sep="\n", file=file)
         url = self.url(*doors or [self.door])
-        transport = transports.rpc_transport(connecting.load_conf([path]), url)
+        transport = transports.rpc_transport(opts.load([path]), url)
         self.addCleanup(transports.within, 1, transport.cleanup)
         return transport
 

@@ -1,4 +1,4 @@
-"""The way from a command to its region's engine."""
+"""Connects a command to its region's engine."""
 
 import argparse
 import contextlib
@@ -12,7 +12,6 @@ from bayplan.conf import opts
 
 # Before oslo.messaging, so that it can choose oslo.service's backend.
 from bayplan.messaging import transports
-from bayplan.service import connecting
 
 # isort: split
 from oslo_config import cfg
@@ -29,7 +28,7 @@ from bayplan.model.errors import Conflict, InvalidInput, NotFound, Unavailable
 # An engine answers get_status at once, whatever else it is doing.
 _PROBE_SECONDS = 5
 # How long an engine may be away, as when it restarts, before we give up.
-_PATIENCE = 300.0
+_MAX_OUTAGE = 300.0
 
 
 @dataclasses.dataclass(frozen=True)
@@ -63,7 +62,7 @@ class Engine:
             try:
                 news = client.get_run(self.context, plan_id, after=revision)
             except Unavailable as error:
-                if time.monotonic() - heard > _PATIENCE:
+                if time.monotonic() - heard > _MAX_OUTAGE:
                     raise Unavailable(
                         f"{error}; plan {plan_id} goes on"
                     ) from None
@@ -135,7 +134,7 @@ def reach(
     transport_url: str | None = None,
 ) -> Iterator[Engine]:
     """Reach the engine, or fail within seconds."""
-    conf = connecting.load_conf(config_files, config_dirs)
+    conf = opts.load(config_files, config_dirs)
     if region is not None:
         try:
             conf.set_override("region", region)
@@ -146,7 +145,7 @@ def reach(
             _check_configured(conf)
         transport = transports.rpc_transport(conf, transport_url)
     try:
-        context = connecting.operator_context(os.environ.get("OS_USER_ID"))
+        context = transports.operator_context(os.environ.get("OS_USER_ID"))
         probe = Client(transport, conf.region, _PROBE_SECONDS)
         status = probe.get_status(context)
         yield Engine(

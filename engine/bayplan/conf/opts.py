@@ -1,4 +1,4 @@
-"""The options of bayplan.conf."""
+"""Registers, parses and validates the options of bayplan.conf."""
 
 import contextlib
 import logging
@@ -37,7 +37,7 @@ def list_opts() -> list[tuple[str, list[cfg.Opt]]]:
 
 class _Conf(sources.Conf):
     def mutate_config_files(self) -> Any:
-        """On SIGHUP, where oslo.service would exit at a mistake in a file."""
+        """Reload on SIGHUP, but survive a bad file, unlike oslo.service."""
         try:
             # oslo.config would put a wrong value to use, unchecked.
             parse(new_conf(), naming_files(self))
@@ -52,6 +52,15 @@ def new_conf() -> cfg.ConfigOpts:
     conf = _Conf()
     for group, options in _OPTIONS.items():
         conf.register_opts(options, None if group == "DEFAULT" else group)
+    return conf
+
+
+def load(
+    config_files: Sequence[str] = (), config_dirs: Sequence[str] = ()
+) -> cfg.ConfigOpts:
+    conf = new_conf()
+    argv = [f"--config-file={path}" for path in config_files]
+    parse(conf, argv + [f"--config-dir={path}" for path in config_dirs])
     return conf
 
 
@@ -80,7 +89,7 @@ def parse(conf: cfg.ConfigOpts, argv: Sequence[str]) -> None:
 
 @contextlib.contextmanager
 def reading() -> Iterator[None]:
-    """oslo.config finds a wrong value only when it is first read."""
+    """Turn the errors that oslo.config raises lazily into InvalidInput."""
     try:
         yield
     except cfg.ConfigFileParseError as error:

@@ -1,13 +1,16 @@
 """Transports, and a check that says why a broker cannot be used."""
 
 import contextlib
+import logging
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import oslo_messaging
 from kombu.connection import Connection
+from kombu.exceptions import KombuError
 from oslo_config import cfg
+from oslo_context.context import RequestContext
 from oslo_messaging import opts as messaging_options
 from oslo_messaging._drivers.common import ConfigOptsProxy
 from oslo_messaging._metrics.client import oslo_messaging_metrics
@@ -17,6 +20,7 @@ from oslo_utils import netutils
 from bayplan.messaging import in_memory, tls
 from bayplan.model.errors import InvalidInput, Unavailable
 
+DRIVER_LOG = logging.getLogger("oslo.messaging._drivers.impl_rabbit")
 _CONNECT_SECONDS = 5
 
 
@@ -52,19 +56,28 @@ def nova_transport(
     )
 
 
-def declare_queues(server: oslo_messaging.MessageHandlingServer) -> None:
-    """Raise if a listener could not start. It takes no message."""
+def publish(
+    transport: oslo_messaging.Transport,
+    target: oslo_messaging.Target,
+    context: Mapping[str, object],
+    message: Mapping[str, object],
+) -> None:
+    """Return once the broker has confirmed a notification, or raise.
+
+    A Notifier would swallow a failure, and make up a message id for each
+    attempt. This is the call that it makes underneath.
+    """
     try:
-        server._create_listener().cleanup()
-    except oslo_messaging.MessagingException as error:
-        if "PRECONDITION_FAILED" not in str(error):
-            raise Unavailable(f"cannot listen to Nova: {error}") from None
-        cause = str(error).partition("PRECONDITION_FAILED - ")[2]
-        raise InvalidInput(
-            f"cannot listen to Nova: {cause}. [oslo_messaging_rabbit] must "
-            "have Nova's amqp_durable_queues, amqp_auto_delete and "
-            "rabbit_quorum_queue; a queue made with others must be deleted"
-        ) from None
+        transport._send_notification(target, context, message, 2.0, retry=1)
+    except (oslo_messaging.MessagingException, KombuError) as error:
+        raise Unavailable(f"the broker took no event: {error}") from None
+
+
+def operator_context(user: str | None = None) -> RequestContext:
+    """Whoever has the broker's password is trusted, as in all OpenStack."""
+    return RequestContext(
+        user_id=user, roles=["admin"], is_admin=True, overwrite=False
+    )
 
 
 def rpc_threads(conf: cfg.ConfigOpts) -> int:

@@ -6,9 +6,9 @@ from oslo_config import cfg
 from oslo_log import log
 
 from bayplan.conf import opts
+from bayplan.messaging.transports import DRIVER_LOG
 from bayplan.model.errors import InvalidInput
 
-DRIVER = logging.getLogger("oslo.messaging._drivers.impl_rabbit")
 _QUIET = ["alembic=WARN", "tooz=WARN"]
 
 
@@ -20,15 +20,15 @@ def set_up(conf: cfg.ConfigOpts) -> None:
         log.setup(conf, opts.PROJECT)
     except (OSError, log.LogConfigError) as error:
         raise InvalidInput(f"cannot set up logging: {error}") from None
-    DRIVER.addFilter(_SayOnce())
-    # It warns that the service is not forked, which is as we mean it.
+    DRIVER_LOG.addFilter(_SayOnce())
+    # oslo.service warns that we do not fork, which is deliberate.
     logging.getLogger("oslo_service.backend._threading.service").addFilter(
         lambda record: "no_fork" not in str(record.msg)
     )
 
 
 class _SayOnce(logging.Filter):
-    """oslo.messaging gives its advice on queues anew for each transport."""
+    """Logs oslo.messaging's advice on queues once, not per transport."""
 
     said = False
 

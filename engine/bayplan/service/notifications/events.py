@@ -23,7 +23,7 @@ DATA = "bayplan_object.data"
 MAX_DOCUMENT_BYTES = 4 * 2**20
 
 _THE_CLOUD = DeploymentKey(NO_PROJECT, "")
-# What a tenant sees is listed, so that a new key is hidden until it is here.
+# An allow-list, so that a new key is hidden from tenants by default.
 _OPEN = (
     "region",
     "sequence",

@@ -4,11 +4,10 @@ import time
 from collections.abc import Sequence
 
 import oslo_messaging
-from kombu.exceptions import KombuError
 
 from bayplan.client import EXCHANGE
 from bayplan.formats import Doc
-from bayplan.model.errors import Unavailable
+from bayplan.messaging import transports
 from bayplan.service.notifications import events
 from bayplan.store.region import RegionStore
 
@@ -17,7 +16,7 @@ _BATCH_BYTES = 2 * 2**20
 
 
 class Outbox:
-    """For one thread."""
+    """Not thread-safe: only one thread may flush it."""
 
     def __init__(
         self,
@@ -56,15 +55,7 @@ class Outbox:
         self._trying_since = None
 
     def _publish(self, event: Doc) -> None:
-        """Return once the broker has confirmed the event, or raise."""
         context = {"request_id": event["payload"][events.DATA]["request_id"]}
         message = event | {"priority": "INFO"}
-        try:
-            for target in self._targets:
-                # A Notifier would swallow a failure, and make up a message id
-                # for each attempt. This is the call that it makes underneath.
-                self._transport._send_notification(
-                    target, context, message, 2.0, retry=1
-                )
-        except (oslo_messaging.MessagingException, KombuError) as error:
-            raise Unavailable(f"the broker took no event: {error}") from None
+        for target in self._targets:
+            transports.publish(self._transport, target, context, message)
