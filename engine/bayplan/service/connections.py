@@ -1,4 +1,4 @@
-"""What an engine needs around it: brokers, a database and its files."""
+"""Opens an engine's transports and database, and reads its rules file."""
 
 import contextlib
 from typing import NamedTuple
@@ -26,7 +26,7 @@ class Connections(NamedTuple):
 
 
 def check(conf: cfg.ConfigOpts) -> None:
-    """Raise what making an engine would, and take nothing over."""
+    """Raise if an engine could not start. This takes no region over."""
     policy.new_enforcer(conf)
     stack_policy(conf, None)
     with contextlib.ExitStack() as undo:
@@ -34,13 +34,13 @@ def check(conf: cfg.ConfigOpts) -> None:
 
 
 def connect(conf: cfg.ConfigOpts, undo: contextlib.ExitStack) -> Connections:
-    """`undo` is given what closes each."""
-    brisk = {"heartbeat_timeout_threshold": str(opts.heartbeat(conf))}
+    """Open every connection, and register its closing with `undo`."""
+    heartbeat = {"heartbeat_timeout_threshold": str(opts.heartbeat(conf))}
     calls = transports.rpc_transport(
-        conf, None, rabbit_qos_prefetch_count=str(PREFETCH), **brisk
+        conf, None, rabbit_qos_prefetch_count=str(PREFETCH), **heartbeat
     )
     undo.callback(calls.cleanup)
-    nova = transports.nova_transport(conf, **brisk)
+    nova = transports.nova_transport(conf, **heartbeat)
     undo.callback(nova.cleanup)
     events = transports.event_transport(conf)
     undo.callback(events.cleanup)

@@ -1,4 +1,4 @@
-"""The process: a candidate for each region, its monitoring and its signals."""
+"""The engine's process: a leadership candidate per region, and monitoring."""
 
 import functools
 import socket
@@ -48,7 +48,7 @@ class RegionConfig(NamedTuple):
 
 
 class Daemon(service.ServiceBase):  # type: ignore[misc]
-    """Making one checks the surroundings, and takes nothing over."""
+    """The oslo.service service. Creating it checks the configuration."""
 
     def __init__(
         self, conf: cfg.ConfigOpts, regions: Sequence[RegionConfig]
@@ -85,7 +85,7 @@ class Daemon(service.ServiceBase):  # type: ignore[misc]
         for candidate in self._candidates:
             candidate.resign()
         for candidate in self._candidates:
-            # A tick gives up on a term that cannot end.
+            # The candidate abandons a term that does not end in time.
             while (term := candidate.term) and term.is_alive():
                 term.join(TICK)
         self._stopping.set()
@@ -102,14 +102,14 @@ class Daemon(service.ServiceBase):  # type: ignore[misc]
     def _enter(self, region: RegionConfig) -> None:
         conf = region.conf
         observe = functools.partial(self._metrics.observe, conf.region)
-        reach = Connectivity(conf, region.probe)
-        means = CandidateContext(
+        connectivity = Connectivity(conf, region.probe)
+        context = CandidateContext(
             ServiceRecords(Database(conf, conf.coordination.lease)),
             Locks(conf, self.name),
             functools.partial(region.factory, observe=observe),
-            reach,
+            connectivity,
         )
-        candidate = Candidate(conf, self.name, means)
+        candidate = Candidate(conf, self.name, context)
         self._candidates.append(candidate)
         self._loops += [
             PeriodicTask(
@@ -117,8 +117,8 @@ class Daemon(service.ServiceBase):  # type: ignore[misc]
             )
             for job, step, pause in (
                 ("election", candidate.tick, TICK),
-                ("check of the broker", reach.check_broker, TICK),
-                ("check of the cloud", reach.check_cloud, PROBING),
+                ("check of the broker", connectivity.check_broker, TICK),
+                ("check of the cloud", connectivity.check_cloud, PROBING),
             )
         ]
 

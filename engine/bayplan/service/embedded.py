@@ -18,7 +18,6 @@ from bayplan.executor.task import Driver
 from bayplan.messaging import transports
 from bayplan.model.cloud import Cloud
 from bayplan.model.errors import Unavailable
-from bayplan.service import connecting
 from bayplan.service.engine import Engine, utc_now
 from bayplan.service.notifications import events
 from bayplan.service.state.transaction import Clock
@@ -38,8 +37,8 @@ def snapshot_tracker(cloud: Cloud) -> Tracker:
 class Embedded:
     """A context manager, which reads no file and leaves none behind.
 
-    `settings` are options by section, as bayplan.conf would give them.
-    `acting` is a cloud to read and change, in place of the snapshot.
+    `settings` are options by section, as bayplan.conf would give them. `live`
+    is a cloud to read and change, in place of the snapshot.
     """
 
     def __init__(
@@ -47,13 +46,13 @@ class Embedded:
         cloud: Cloud,
         settings: Mapping[str, Mapping[str, object]] | None = None,
         now: Clock = utc_now,
-        acting: tuple[Source, Driver] | None = None,
+        live: tuple[Source, Driver] | None = None,
     ) -> None:
-        self.context = connecting.operator_context()
+        self.context = transports.operator_context()
         self._cloud = cloud
         self._settings = settings or {}
         self._now = now
-        self._acting = acting
+        self._live = live
         self._events: queue.SimpleQueue[Event] = queue.SimpleQueue()
 
     def __enter__(self) -> Self:
@@ -69,7 +68,7 @@ class Embedded:
             self.transport = transports.rpc_transport(conf)
             undo.callback(self.transport.cleanup)
             self.client = Client(self.transport, conf.region, _PATIENCE)
-            source, driver = self._acting or (
+            source, driver = self._live or (
                 StaticSource(self._cloud),
                 None,
             )

@@ -1,4 +1,4 @@
-"""One region's engine: its parts, its threads, and their start and end."""
+"""Wires one region's engine together, and starts and stops its threads."""
 
 import contextlib
 import datetime
@@ -64,23 +64,22 @@ LOG = log.getLogger(__name__)
 _TICK = 0.25
 # Long enough for a burst of work to be done in one go.
 _COALESCE = 0.05
-_WATCH = 0.5
-_MIRROR_INTERVAL = 1.0
+_CHECK_INTERVAL = 0.5
+_AGGREGATE_INTERVAL = 1.0
 _SWEEP_INTERVAL = 5.0
-_BROKER_PATIENCE = 6.0
-# For the first sync. Calls wait in their queue meanwhile, and do not fail.
-_HEAD_START = 10.0
+_BROKER_TIMEOUT = 6.0
+# How long RPC calls stay on the broker while the first sync runs.
+_FIRST_SYNC_WAIT = 10.0
 
 utc_now = functools.partial(datetime.datetime.now, datetime.UTC)
 
 
 class Engine:
-    """Making one checks its surroundings, and then takes the region over.
+    """Creating one opens its connections and takes the region over.
 
     `snapshot` is the cloud that the tracker reads, if that is not a live one.
-    Without a `performer` it carries nothing out, and without `aggregates` it
-    mirrors no exclusive hosts. Given `follows`, it takes over only from that
-    epoch.
+    Without a `driver` it carries no plan out, and without `aggregates` it
+    syncs no aggregates. Given `follows`, it takes over only from that epoch.
     """
 
     def __init__(
@@ -99,7 +98,7 @@ class Engine:
         self._conf, self._now = conf, now
         self._stopping, self._stopped = threading.Event(), False
         self._loops: list[PeriodicTask] = []
-        # Those that have been started.
+        # The messaging servers that have been started.
         self._servers: list[oslo_messaging.MessageHandlingServer] = []
         self._tried_to_sync = threading.Event()
         self._taking_calls = threading.Event()
@@ -142,7 +141,7 @@ class Engine:
         moves = MoveManager(region, planner, tracker)
         self.stacks = StackManager(region, planner, limits, tracker)
         self._conductor, recreation = None, None
-        # Each with the pause after it. They start once the cloud is read.
+        # Periodic tasks and their intervals. They start after the first sync.
         self._tasks: list[tuple[str, Callable[[], object], float]] = [
             (
                 "check of services",
@@ -152,9 +151,9 @@ class Engine:
             (
                 "pending queue",
                 PendingQueue(region, planner, holds, applies).serve,
-                _WATCH,
+                _CHECK_INTERVAL,
             ),
-            ("check of project limits", limits.tend, project_limits.INTERVAL),
+            ("check of project limits", limits.check, project_limits.INTERVAL),
         ]
         if driver:
             context = RunContext(
@@ -188,7 +187,7 @@ class Engine:
 
     def start(self, on_ready: Callable[[], object] = lambda: None) -> None:
         # Before the first sync, so that no change falls between the two.
-        self.listener.start()
+        self.listener.server.listen()
         self._servers.append(self.listener.server)
         sync = functools.partial(self._sync, on_ready)
         self._run("sync", sync, self._conf.tracker.sync_interval)
@@ -203,7 +202,7 @@ class Engine:
         LOG.info(
             "Serving %s, in epoch %d", self.store.region, self.store.epoch
         )
-        self._tried_to_sync.wait(_HEAD_START)
+        self._tried_to_sync.wait(_FIRST_SYNC_WAIT)
         self.admission.start()
         self._servers.insert(0, self.admission)
         self._taking_calls.set()
@@ -215,20 +214,20 @@ class Engine:
         self._stopped = True
         if self.store.deposed.is_set():
             self.depose()
-        patience = self._conf.planning.max_time_limit + _BROKER_PATIENCE
+        timeout = self._conf.planning.max_time_limit + _BROKER_TIMEOUT
         for server in self._servers:
-            if transports.within(_BROKER_PATIENCE, server.stop):
-                transports.within(patience, server.wait)
+            if transports.within(_BROKER_TIMEOUT, server.stop):
+                transports.within(timeout, server.wait)
         self._stopping.set()
-        self.listener.close()
+        self.listener.server.close()
         self.workers.close()
-        transports.within(_BROKER_PATIENCE, self._finish)
-        # Whatever is still stuck on an API must do nothing when it is freed.
+        transports.within(_BROKER_TIMEOUT, self._finish)
+        # A thread that is still stuck on an API must not act once it returns.
         self.depose()
-        transports.within(_BROKER_PATIENCE, self._undo.close)
+        transports.within(_BROKER_TIMEOUT, self._undo.close)
 
     def depose(self) -> None:
-        """Have it do nothing more. Unlike `stop`, this never waits."""
+        """Stop all commits and steps. Unlike `stop`, this never waits."""
         self.store.deposed.set()
         self._stopping.set()
 
@@ -246,7 +245,7 @@ class Engine:
         balancers = BalancerMonitor(
             region, planner, tracker, driver, conf.tracker.service_interval
         )
-        self.listener.on_action = balancers.hear_of
+        self.listener.on_action = balancers.on_server_action
         cleanup = DuplicateCleanup(region, tracker, driver)
         rules = RuleMonitor(region, planner, tracker)
         automation = AutomationManager(
@@ -254,9 +253,9 @@ class Engine:
         )
         self._tasks += [
             ("cleanup of duplicates", cleanup.sweep, _SWEEP_INTERVAL),
-            ("check of balancers", balancers.tend, _WATCH),
-            ("check of rules", rules.look, _WATCH),
-            ("automation", automation.tend, _WATCH),
+            ("check of balancers", balancers.check, _CHECK_INTERVAL),
+            ("check of rules", rules.check, _CHECK_INTERVAL),
+            ("automation", automation.check, _CHECK_INTERVAL),
         ]
 
     def _add_aggregate_sync(
@@ -273,7 +272,9 @@ class Engine:
             if not self.tracker.stale:
                 sync.reconcile()
 
-        self._tasks.append(("sync of aggregates", reconcile, _MIRROR_INTERVAL))
+        self._tasks.append(
+            ("sync of aggregates", reconcile, _AGGREGATE_INTERVAL)
+        )
 
     def _run(
         self, name: str, step: Callable[[], object], pause: float
@@ -285,7 +286,7 @@ class Engine:
     def _finish(self) -> None:
         for loop in self._loops:
             loop.join()
-        # A request that is on its way to Nova is best heard out.
+        # Wait for the answers to requests that have been sent to Nova.
         while self._conductor and not self._conductor.idle:
             time.sleep(_COALESCE)
         try:
@@ -301,7 +302,7 @@ class Engine:
             self._tried_to_sync.set()
         if not self.synced.is_set():
             on_ready()
-            self._taking_calls.wait(_BROKER_PATIENCE)
+            self._taking_calls.wait(_BROKER_TIMEOUT)
             hosts = len(self.tracker.snapshot().fleet)
             LOG.info("Ready, with %d hosts in %s", hosts, self.store.region)
             self.synced.set()

@@ -1,4 +1,4 @@
-"""Background work that outlives its own failures."""
+"""A periodic task that goes on after an error."""
 
 import threading
 from collections.abc import Callable

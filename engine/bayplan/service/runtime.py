@@ -1,10 +1,10 @@
-"""Settings of the interpreter, for a process that the engine has to itself."""
+"""Tunes the interpreter, in a process that the engine has to itself."""
 
 import ctypes
 import gc
 import sys
 
-# Of glibc's mallopt.
+# A parameter of glibc's mallopt.
 _M_ARENA_MAX = -8
 
 
@@ -20,7 +20,7 @@ def tune() -> None:
 
 
 def keep_for_good() -> None:
-    """Spare the collector from walking the whole cloud again and again."""
+    """Keep the garbage collector from walking the cluster model each time."""
     # What an earlier term left behind was frozen too.
     gc.unfreeze()
     gc.collect()

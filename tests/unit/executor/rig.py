@@ -32,6 +32,7 @@ from bayplan.store.records import Change, DeploymentRecord
 from bayplan.store.region import RegionStore
 from bayplan.tracker.topology import TopologyRules
 from bayplan.tracker.tracker import Tracker
+from tests.support import lock_guard
 from tests.support.fake_nova import FakeNova
 
 PROJECT = "default"
@@ -68,6 +69,7 @@ class Rig:
     """Steps that are under way together are performed in a random order."""
 
     def __init__(self, snapshot, seed=0, limits=LIMITS):
+        lock_guard.install()
         self.cloud = snapshot_format.read(snapshot)
         self.nova = FakeNova(self.cloud)
         self.time = datetime.datetime(2026, 1, 31, tzinfo=datetime.UTC)

@@ -14,6 +14,7 @@ from bayplan.formats import snapshot
 from bayplan.model.deployment import MEMBER_KEY
 from bayplan.service.embedded import Embedded
 from bayplan.service.notifications.events import DATA
+from tests.support import lock_guard
 
 FLAVOR = {"vcpus": 4, "ram_mb": 4096, "disk_gb": 10}
 ADMIN = {"roles": ["admin"], "project_id": "ops"}
@@ -113,9 +114,12 @@ class EngineTest(testtools.TestCase):
         self.embedded = None
         # Or each engine's stop waits seconds for its idle threads.
         self.patch(_thread.ThreadWorker, "MAX_IDLE_FOR", 0.02)
+        lock_guard.install()
+        lock_guard.offences.clear()
+        self.addCleanup(self.assertEqual, [], lock_guard.offences)
         self.addCleanup(self.stop)
 
-    def start(self, doc=None, acting=None, **settings):
+    def start(self, doc=None, live=None, **settings):
         """Start an engine, on the database of any that ran before."""
         self.stop()
         settings = {
@@ -124,7 +128,7 @@ class EngineTest(testtools.TestCase):
             **settings,
         }
         cloud = snapshot.read(doc or cloud_doc())
-        embedded = Embedded(cloud, settings, lambda: self.time, acting)
+        embedded = Embedded(cloud, settings, lambda: self.time, live)
         self.embedded = embedded.__enter__()
         self.engine, self.client = embedded.engine, embedded.client
 

@@ -9,7 +9,6 @@ from bayplan.cmd import engine, manage
 from bayplan.conf import opts
 from bayplan.model.policy import Fill, PlacementPolicy
 from bayplan.openstack import connection
-from bayplan.service import connecting
 from tests.support import paths
 from tests.unit.service import story
 
@@ -88,7 +87,7 @@ class CommandTest(testtools.TestCase):
 
     def test_the_options_give_the_placement_policy(self):
         def policy(text):
-            conf = connecting.load_conf([self.config(text)])
+            conf = opts.load([self.config(text)])
             return opts.placement_policy(conf)
 
         self.assertEqual(PlacementPolicy(), policy(""))
@@ -102,6 +101,6 @@ class CommandTest(testtools.TestCase):
         )
 
     def test_the_sample_configuration_gives_credentials(self):
-        conf = connecting.load_conf([paths.ROOT / "etc/bayplan/bayplan.conf"])
+        conf = opts.load([paths.ROOT / "etc/bayplan/bayplan.conf"])
         auth = connection.connect(conf).session.auth
         self.assertEqual("http://controller:5000/v3", auth.auth_url)

@@ -16,10 +16,10 @@ from oslo_context import fixture as context_fixture
 from oslo_context.context import RequestContext
 
 from bayplan.cmd import cli, engine, manage, status
+from bayplan.conf import opts
 from bayplan.model.errors import InvalidInput, Unavailable
 from bayplan.openstack.driver import job
 from bayplan.plugins import connection
-from bayplan.service import connecting
 from tests.support import fake_cloud
 from tests.unit.cli.running import CLOUD
 from tests.unit.formats.heat import stacks
@@ -131,7 +131,7 @@ class QuotingTest(testtools.TestCase):
         cloud.faults["/file"] = 200, "[DEFAULT]\nregion = far"
         cloud.tokens.add(None)
         self.file.write_text(f"{SOURCE}uri = {cloud.url}/file?key=canary")
-        conf = connecting.load_conf([self.file])
+        conf = opts.load([self.file])
         conf.log_opt_values(logging.getLogger(), logging.INFO)
         self.assertRegex(self.log.output, r"(?s)= far\n.*v\.uri += \*")
 
@@ -161,8 +161,8 @@ class QuotingTest(testtools.TestCase):
 
 class EncryptionTest(ApplyingCase):
     def restart(self, *keys):
-        acting = self.nova, self.engine.endpoint.driver
-        self.start(acting=acting, security={"encryption_keys": list(keys)})
+        live = self.nova, self.engine.endpoint.driver
+        self.start(live=live, security={"encryption_keys": list(keys)})
 
     def deploy(self, name):
         doc = story.manifest(name, image="one", user_data=f"{CANARY} {name}")
@@ -201,11 +201,12 @@ class EncryptionTest(ApplyingCase):
         self.assertLessEqual(self.readable(), in_the_clear)
 
         self.restart(second, first)
+        deployments = self.engine.region.snapshot().deployments
         self.assertEqual(
             [["canary new"], ["canary old"]],
             sorted(
                 list(record.deployment.user_data.values())
-                for record in self.engine.region.snapshot().deployments.values()
+                for record in deployments.values()
                 if record.managed
             ),
         )

@@ -1,4 +1,4 @@
-"""The calls that plan a manifest, and set the plan going."""
+"""Plans a manifest and starts its run: the `apply` and `scale` calls."""
 
 import dataclasses
 import functools
@@ -32,8 +32,8 @@ from bayplan.service.state.snapshot import RegionState
 from bayplan.service.state.transaction import Transaction
 from bayplan.tracker.tracker import Tracker
 
-# A deployment of up to this many servers is read afresh before it is changed.
-# For a larger one the tracker's picture has to do.
+# A deployment of up to this many servers is read again before it is changed. A
+# larger one is planned on the cluster model as it is.
 MOST_REREAD = 100
 
 
@@ -51,10 +51,10 @@ class ApplyRequest(NamedTuple):
 
 
 class _Planned(NamedTuple):
-    # What the order was composed from.
+    # The record that the request was composed from.
     state: RegionState
-    order: ApplyRequest
-    # None if a run that is under way does the same.
+    apply_request: ApplyRequest
+    # None if a run that is under way already does the same.
     answer: Answer | None
 
 
@@ -70,19 +70,23 @@ class ApplyManager:
         self._region, self._planner, self._limits = region, planner, limits
         self._tracker, self._driver = tracker, driver
 
-    def check(self, order: ApplyRequest) -> Doc:
+    def check(self, apply_request: ApplyRequest) -> Doc:
         """Say what `apply` would do, and do none of it."""
-        order = self._counted(order)
-        answer = self._as_ordered(order, self._answer(order))
-        changed = _changes(answer.view.state, order.request.deployment, answer)
+        apply_request = self._counted(apply_request)
+        answer = self._as_requested(apply_request, self._answer(apply_request))
+        changed = _changes(
+            answer.view.state, apply_request.request.deployment, answer
+        )
         return written(answer.plan) | {
             "changed": changed,
             "run": None,
-            **_scaling(order),
+            **_scaling(apply_request),
         }
 
-    def apply(self, keyed_call: KeyedCall, order: ApplyRequest) -> Doc:
-        return self.apply_composed(keyed_call, lambda: self._counted(order))
+    def apply(self, keyed_call: KeyedCall, apply_request: ApplyRequest) -> Doc:
+        return self.apply_composed(
+            keyed_call, lambda: self._counted(apply_request)
+        )
 
     def apply_composed(
         self, keyed_call: KeyedCall, compose: Callable[[], ApplyRequest]
@@ -97,11 +101,11 @@ class ApplyManager:
                 plan_id or self.begin(keyed_call, compose)
             )
 
-    def _counted(self, order: ApplyRequest) -> ApplyRequest:
-        given = order.request.deployment
+    def _counted(self, apply_request: ApplyRequest) -> ApplyRequest:
+        given = apply_request.request.deployment
         deployment = scaling.counted(self._region, given)
-        request = order.request._replace(deployment=deployment)
-        return order._replace(request=request, written=given)
+        request = apply_request.request._replace(deployment=deployment)
+        return apply_request._replace(request=request, written=given)
 
     def begin(
         self, keyed_call: KeyedCall, compose: Callable[[], ApplyRequest]
@@ -122,20 +126,23 @@ class ApplyManager:
         compose: Callable[[], ApplyRequest],
         last: _Planned | None,
     ) -> _Planned:
-        state, order = self._region.snapshot(), compose()
-        if _same_run(state, order):
-            return _Planned(state, order, None)
-        self._admit(state, keyed_call, order.request)
-        if not (last and last.answer and last.order == order):
-            return _Planned(state, order, self._answer(order))
+        state, apply_request = self._region.snapshot(), compose()
+        if _same_run(state, apply_request):
+            return _Planned(state, apply_request, None)
+        self._admit(state, keyed_call, apply_request.request)
+        if not (last and last.answer and last.apply_request == apply_request):
+            return _Planned(state, apply_request, self._answer(apply_request))
         if _same_record(state, last):
-            answer = self._planner.answer(order.request, last.answer)
-            return _Planned(state, order, answer)
+            answer = self._planner.answer(apply_request.request, last.answer)
+            return _Planned(state, apply_request, answer)
         # Only the record had changed, and it gives the same request.
         return last._replace(state=state)
 
-    def _answer(self, order: ApplyRequest) -> Answer:
-        request, deployment = order.request, order.request.deployment
+    def _answer(self, apply_request: ApplyRequest) -> Answer:
+        request, deployment = (
+            apply_request.request,
+            apply_request.request.deployment,
+        )
         self._tracker.require_fresh()
         keys = self._tracker.snapshot().members.get(
             deployment.key, frozenset()
@@ -151,22 +158,28 @@ class ApplyManager:
             and step.spec
             and step.spec.user_data_sha256 not in (None, *texts)
         )
-        more = self._planner.obstacles(request, answer.plan, order.user)
+        more = self._planner.obstacles(
+            request, answer.plan, apply_request.user
+        )
         if found or more:
             raise InvalidInput("; ".join([*found, *more]))
         return answer
 
-    def _as_ordered(self, order: ApplyRequest, answer: Answer) -> Answer:
-        for warning in order.scaled.warnings if order.scaled else ():
+    def _as_requested(
+        self, apply_request: ApplyRequest, answer: Answer
+    ) -> Answer:
+        for warning in (
+            apply_request.scaled.warnings if apply_request.scaled else ()
+        ):
             answer = answer.warning(warning)
-        if order.saved is None:
+        if apply_request.saved is None:
             return answer
-        request = order.request
+        request = apply_request.request
         plan = saved_plans.revived(
             answer.view.cloud,
             request.deployment,
             request.options,
-            order.saved,
+            apply_request.saved,
             answer.plan,
         )
         return answer._replace(plan=plan)
@@ -174,23 +187,30 @@ class ApplyManager:
     def _commit(
         self, keyed_call: KeyedCall, tx: Transaction, planned: _Planned
     ) -> str:
-        order, state = planned.order, tx.state
-        if same := _same_run(state, order):
+        apply_request, state = planned.apply_request, tx.state
+        if same := _same_run(state, apply_request):
             tx.change.receipt = keyed_call.receipt(same.id)
             return same.id
-        self._admit(state, keyed_call, order.request)
+        self._admit(state, keyed_call, apply_request.request)
         if planned.answer is None or not _same_record(state, planned):
             raise Outdated
-        answer = self._as_ordered(
-            order, self._planner.recheck(state, order.request, planned.answer)
+        answer = self._as_requested(
+            apply_request,
+            self._planner.recheck(
+                state, apply_request.request, planned.answer
+            ),
         )
-        deployment = _with_texts(state, order.request.deployment)
-        key, plan, options = deployment.key, answer.plan, order.request.options
+        deployment = _with_texts(state, apply_request.request.deployment)
+        key, plan, options = (
+            deployment.key,
+            answer.plan,
+            apply_request.request.options,
+        )
         self._limits.check_waiting(state, keyed_call, plan)
         if hold_slots.slots(plan):
             self._limits.check_average(keyed_call, plan.project)
-        if order.expendable is not None:
-            _spare_all_but(order.expendable, plan)
+        if apply_request.expendable is not None:
+            _spare_all_but(apply_request.expendable, plan)
         queued = answer.fits and state.first_run(key) is not None
         consent.require(
             options.consent,
@@ -200,7 +220,7 @@ class ApplyManager:
         )
         changed = queued or _changes(state, deployment, answer)
         doc = decisions.record(
-            tx, keyed_call, plan, changed=changed, **_scaling(order)
+            tx, keyed_call, plan, changed=changed, **_scaling(apply_request)
         )
         recorded = state.deployments.get(key)
         if queued or plan.outcome is Outcome.PLANNED:
@@ -208,11 +228,11 @@ class ApplyManager:
                 id=doc["id"],
                 sequence=max(tx.change.plans),
                 request_id=keyed_call.request_id,
-                user=order.user,
+                user=apply_request.user,
                 deployment=deployment,
                 previous=recorded.manifest if recorded else None,
                 options=_by_key(options, plan),
-                on_failure=order.on_failure or deployment.on_failure,
+                on_failure=apply_request.on_failure or deployment.on_failure,
                 status=RunStatus.QUEUED if queued else RunStatus.RUNNING,
                 created_at=tx.now,
                 updated_at=tx.now,
@@ -246,7 +266,7 @@ class ApplyManager:
 
 
 def _same_record(state: RegionState, planned: _Planned) -> bool:
-    key, then = planned.order.request.deployment.key, planned.state
+    key, then = planned.apply_request.request.deployment.key, planned.state
     return (
         state.deployments.get(key) is then.deployments.get(key)
         and (key in state.holds) == (key in then.holds)
@@ -254,13 +274,13 @@ def _same_record(state: RegionState, planned: _Planned) -> bool:
     )
 
 
-def _same_run(state: RegionState, order: ApplyRequest) -> Run | None:
+def _same_run(state: RegionState, apply_request: ApplyRequest) -> Run | None:
     """Return the run that is doing the same already, if there is one."""
-    for run in state.runs_of(order.request.deployment.key)[-1:]:
+    for run in state.runs_of(apply_request.request.deployment.key)[-1:]:
         if (
             run.status in (RunStatus.RUNNING, RunStatus.QUEUED)
             and run.stopping in (None, Stopping.REPLANNED)
-            and _fulfils(run, order)
+            and _fulfils(run, apply_request)
         ):
             return run
     return None
@@ -299,11 +319,11 @@ def _with_texts(state: RegionState, deployment: Deployment) -> Deployment:
     )
 
 
-def _fulfils(run: Run, order: ApplyRequest) -> bool:
-    options, scaled = order.request.options, order.scaled
-    # Two calls for one more server are not one call.
+def _fulfils(run: Run, apply_request: ApplyRequest) -> bool:
+    options, scaled = apply_request.request.options, apply_request.scaled
+    # Two calls for one more server must add two servers.
     additive = scaled and scaled.relative
-    if options.restart or options.recreate or order.saved or additive:
+    if options.restart or options.recreate or apply_request.saved or additive:
         return False
     if options.missing_only or run.options.missing_only:
         return False
@@ -311,12 +331,15 @@ def _fulfils(run: Run, order: ApplyRequest) -> bool:
         return False
     if options.remove_storage != run.options.remove_storage:
         return False
-    # A group that floats is content with the count that the run gives it.
+    # A group with a floating count accepts the count that the run gives it.
     wanted, after = (
-        order.request.deployment,
+        apply_request.request.deployment,
         Ledger().with_deployments(run.deployment),
     )
-    return run.deployment in (wanted, after.counted(order.written or wanted))
+    return run.deployment in (
+        wanted,
+        after.counted(apply_request.written or wanted),
+    )
 
 
 def _spare_all_but(expendable: frozenset[str], plan: Plan) -> None:
@@ -329,12 +352,14 @@ def _spare_all_but(expendable: frozenset[str], plan: Plan) -> None:
             )
 
 
-def _scaling(order: ApplyRequest) -> Doc:
-    return {"scaling": order.scaled.doc()} if order.scaled else {}
+def _scaling(apply_request: ApplyRequest) -> Doc:
+    return (
+        {"scaling": apply_request.scaled.doc()} if apply_request.scaled else {}
+    )
 
 
 def _by_key(options: PlanOptions, plan: Plan) -> PlanOptions:
-    """Name the very servers, lest a later plan recreate a replacement."""
+    """Name servers by UUID, so that no later plan recreates a replacement."""
     asked: dict[object, set[str]] = {"restart": set(), "recreate": set()}
     for change in plan.changes:
         for difference in change.differences:

@@ -1,7 +1,7 @@
-"""Keeps load balancers' members true between steps, and between plans.
+"""Keeps load balancers' members up to date between steps and plans.
 
-A deleted member's address may go to another project's server at once, so
-this waits for no apply, and for no plan to end.
+A deleted member's address may go to another project's server at once, so this
+waits for no apply, and for no plan to end.
 """
 
 import threading
@@ -23,11 +23,11 @@ from bayplan.tracker.tracker import Tracker
 
 LOG = log.getLogger(__name__)
 
-# In seconds, while an API is in trouble or a balancer is busy.
+# Seconds between checks while an API fails or a balancer is busy.
 _FIRST_RETRY = 1.0
 _LAST_RETRY = 10.0
-# So that routine looks at many deployments keep no deletion waiting.
-_ROUTINE_PER_TURN = 5
+# So that routine checks of many deployments do not delay a deletion.
+_ROUTINE_PER_ROUND = 5
 
 
 def balancing(
@@ -36,7 +36,7 @@ def balancing(
     tracker: Tracker,
     key: DeploymentKey,
 ) -> BalancerMembers:
-    """As it is once the steps under way have done their part."""
+    """Return the balancers as they are once the current steps have ended."""
     state = region.snapshot()
     run, record = state.first_run(key), state.deployments.get(key)
     started = state.journal(run.id).having(StepStatus.STARTED) if run else []
@@ -51,7 +51,7 @@ def balancing(
 
 @dataclass
 class _Watched:
-    # Its servers, at the last look.
+    # Its servers at the last check.
     servers: frozenset[str]
     due: float
     # Whether something is known to have changed.
@@ -60,7 +60,7 @@ class _Watched:
 
 
 class BalancerMonitor:
-    """Neutron tells of nothing, so it also looks once each `interval`."""
+    """Neutron sends no notifications, so it also checks each `interval`."""
 
     def __init__(
         self,
@@ -79,17 +79,17 @@ class BalancerMonitor:
         self._balanced: set[DeploymentKey] = set()
         # By UUID: the deployment of each server that is watched.
         self._owners: dict[str, DeploymentKey] = {}
-        self._heard: set[DeploymentKey] = set()
+        self._notified: set[DeploymentKey] = set()
         self._lock = threading.Lock()
 
-    def hear_of(self, server: str) -> None:
+    def on_server_action(self, server: str) -> None:
         """Note that Nova has acted on a server. Any thread may call this."""
         if key := self._owners.get(server):
             with self._lock:
-                self._heard.add(key)
+                self._notified.add(key)
 
-    def tend(self) -> None:
-        self._take_stock()
+    def check(self) -> None:
+        self._update_watched()
         now = self._clock()
         due = sorted(
             (each.due, key)
@@ -98,12 +98,12 @@ class BalancerMonitor:
         )
         urgent = [key for _, key in due if self._watched[key].urgent]
         routine = [key for _, key in due if not self._watched[key].urgent]
-        for key in *urgent, *routine[:_ROUTINE_PER_TURN]:
-            self._look(key, self._watched[key])
+        for key in *urgent, *routine[:_ROUTINE_PER_ROUND]:
+            self._check(key, self._watched[key])
 
-    def _take_stock(self) -> None:
+    def _update_watched(self) -> None:
         with self._lock:
-            heard, self._heard = self._heard, set()
+            notified, self._notified = self._notified, set()
         cloud, now = self._planner.cloud(), self._clock()
         if (
             cloud.ledger.deployments is not self._ledger.deployments
@@ -118,7 +118,7 @@ class BalancerMonitor:
         for key in self._balanced:
             servers = cloud.members.get(key, frozenset())
             each = self._watched.setdefault(key, _Watched(servers, now))
-            if key in heard or servers != each.servers:
+            if key in notified or servers != each.servers:
                 changed |= servers != each.servers
                 each.servers, each.due, each.urgent = servers, now, True
         if changed:
@@ -129,7 +129,7 @@ class BalancerMonitor:
             }
 
     def _with_balancers(self) -> Iterator[DeploymentKey]:
-        """Whoever boots servers into a hold configures them too."""
+        """Leave out held deployments, whose caller configures them."""
         for key, deployment in self._ledger.deployments.items():
             if any(group.balancer for group in deployment.groups.values()):
                 record = self._region.snapshot().deployments.get(key)
@@ -139,7 +139,7 @@ class BalancerMonitor:
             if any(spec.balancer for spec in member_records.applied.values()):
                 yield key
 
-    def _look(self, key: DeploymentKey, each: _Watched) -> None:
+    def _check(self, key: DeploymentKey, each: _Watched) -> None:
         def wanted() -> BalancerMembers:
             return balancing(self._region, self._planner, self._tracker, key)
 
@@ -148,7 +148,7 @@ class BalancerMonitor:
         except Interrupted:
             return
         except Exception as error:
-            # One project's trouble must not leave another's address listed.
+            # A failure in one project must not leave another's address listed.
             if each.retry == _FIRST_RETRY:
                 LOG.warning(
                     "Cannot refresh the load balancers of %s yet: %s",

@@ -1,9 +1,9 @@
-"""Looks at the servers that claim to be members, and are not on record.
+"""Checks the servers that claim to be members but are not on record.
 
 One that Bayplan can show to be the member is put on record. One whose boot
-reached Nova after its step had ended is deleted: the request may have lain in
-a slow proxy, or in a leader that was frozen as it sent it, while the step was
-done again or given up. Any other is left alone.
+reached Nova after its step had ended is deleted: the request may have waited
+in a slow proxy or a frozen leader while the step was retried or given up. Any
+other is left alone.
 """
 
 from oslo_log import log
@@ -20,7 +20,7 @@ LOG = log.getLogger(__name__)
 
 
 class DuplicateCleanup:
-    """It looks at a deployment again only when its servers change."""
+    """Checks a deployment again only when its servers change."""
 
     def __init__(
         self, region: Region, tracker: Tracker, driver: Driver
@@ -42,11 +42,11 @@ class DuplicateCleanup:
                 if self._examine(key):
                     self._examined[key] = servers
             except (Unavailable, Interrupted) as error:
-                # One project's trouble must not shelter another's twin.
+                # A failure in one project must not stop the others' cleanup.
                 LOG.warning("Cannot look for twins in %s: %s", key.name, error)
 
     def _examine(self, key: DeploymentKey) -> bool:
-        """Say whether it got to the end, with no plan in the way."""
+        """Return whether the check finished, with no run in the way."""
         region, tracker, driver = self._region, self._tracker, self._driver
         identification.identify(region, tracker, driver, key)
         evidence = identification.Evidence(region, driver, key)
@@ -66,6 +66,6 @@ class DuplicateCleanup:
         return any(run.status is not RunStatus.PAUSED for run in runs)
 
     def _is_spare(self, key: DeploymentKey, server: str) -> bool:
-        """A plan may have adopted it while Nova was being asked."""
+        """Check again, since a plan may have adopted it meanwhile."""
         claims = self._tracker.snapshot().claims.get(key, ())
         return server in claims and not self._is_changing(key)

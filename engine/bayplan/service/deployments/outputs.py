@@ -1,4 +1,4 @@
-"""Where a deployment can be reached, as Neutron has it now."""
+"""A deployment's outputs: its addresses, as Neutron has them now."""
 
 from bayplan.executor.task import Driver
 from bayplan.formats import Doc

@@ -1,4 +1,4 @@
-"""Places the requests that are waiting, the oldest first, as room comes."""
+"""Places waiting requests, oldest first, as capacity becomes free."""
 
 import time
 
@@ -21,12 +21,12 @@ from bayplan.service.state.region import Region
 
 LOG = log.getLogger(__name__)
 
-# In seconds: for each request's search, so that the others are not kept long.
+# The time limit of each request's search, so that others do not wait long.
 _SEARCH = 2.0
-# Between tries when no room is seen to come: a quota may have been raised.
+# Seconds between tries when no capacity is freed, as a quota may have risen.
 _IDLE = 60.0
-# A busy cloud frees room all the time. After each round the engine rests this
-# many times as long as that took, for up to so many seconds.
+# A busy cloud frees capacity all the time. After each round the engine pauses
+# this many times as long as the round took, up to the limit in seconds.
 _REST = 4
 _LONGEST_REST = 30.0
 
@@ -42,7 +42,7 @@ class PendingQueue:
         self._region, self._planner = region, planner
         self._holds, self._apply_manager = holds, apply_manager
         self._tried_at = 0.0
-        # By request: the very cloud in which it last found no room.
+        # By request: the cluster model in which it last did not fit.
         self._tried: dict[str, Cloud] = {}
         # Those whose last try ended in an error.
         self._faulty: set[str] = set()
@@ -50,7 +50,7 @@ class PendingQueue:
         self._rests_until = 0.0
 
     def serve(self) -> None:
-        """One that does not fit keeps its place, and holds nobody up."""
+        """Try each request. One that does not fit blocks no other."""
         runs = [r for r in self._region.snapshot().runs.values() if r.waiting]
         runs = [run for run in runs if not self._expires(run)]
         self._faulty &= {run.id for run in runs}
@@ -72,9 +72,10 @@ class PendingQueue:
         self._rests_until = self._now() + rest
 
     def _round(self, runs: list[Run], cloud: Cloud) -> None:
-        """Room that is freed meanwhile is for the oldest, so begin again.
+        """Try the queue once, and start again if capacity is freed meanwhile.
 
-        But not twice running: in a busy cloud, the rest would have no turn.
+        That gives the oldest request the first chance. It never restarts twice
+        in a row, or in a busy cloud the other requests would never be tried.
         """
         for run in runs:
             if not self._expires(run):
@@ -94,7 +95,7 @@ class PendingQueue:
         return late
 
     def _try_guarded(self, run: Run) -> None:
-        """A passing fault costs it no turn; a lasting one blocks nobody."""
+        """After an error it keeps its place, and blocks no other."""
         try:
             self._try(run)
         except Exception as error:
@@ -142,7 +143,7 @@ class PendingQueue:
             else:
                 self._holds.reserve(keyed_call, request(), run.waiting.ttl)
         except decisions.NotPlaced:
-            # What took its room may be gone again by the next look.
+            # Whatever took its capacity may be gone by the next round.
             self._tried_at = 0.0
         except (Conflict, UnsafePlan) as error:
             LOG.info("Request %s goes on waiting: %r", run.id, error)

@@ -1,4 +1,4 @@
-"""Counts that come from the record: a `scale`, and groups that float."""
+"""Works out group counts for a `scale`, and for floating counts."""
 
 import math
 from dataclasses import dataclass
@@ -86,7 +86,7 @@ def scaled(region: Region, scale: Scale) -> Scaled:
 
 
 def counted(region: Region, written: Deployment) -> Deployment:
-    """Give the groups that float the counts that are on record."""
+    """Give groups with a floating count the count that is on record."""
     deployment = region.snapshot().ledger.counted(written)
     if deployment is not written:
         _require_valid(deployment)
@@ -94,7 +94,7 @@ def counted(region: Region, written: Deployment) -> Deployment:
 
 
 def last_user(region: Region, key: DeploymentKey) -> str | None:
-    """Return whose key pairs the manifest on record means."""
+    """Return the user who owns the key pairs of the manifest on record."""
     runs = region.store.runs.history(key)
     return next(
         (r.user for r in runs if r.status is RunStatus.COMPLETED), None
@@ -110,7 +110,7 @@ def _members(state: RegionState, scale: Scale) -> int:
 
 
 def _require_valid(deployment: Deployment) -> None:
-    """A count that no manifest could give could not be read back, either."""
+    """Refuse a count that a manifest could not have, or load again."""
     manifest_format.read(manifest_format.write(deployment), deployment.project)
 
 
@@ -132,7 +132,7 @@ def _recorded(state: RegionState, key: DeploymentKey) -> Deployment:
 
 
 def _cooling(region: Region, key: DeploymentKey, group: Group) -> int:
-    """Return the seconds left, by the stored runs, which outlast an engine."""
+    """Return the seconds of cooldown left, going by the stored runs."""
     if not (group.scaling and group.scaling.cooldown):
         return 0
     for run in region.store.runs.history(key):
@@ -142,7 +142,7 @@ def _cooling(region: Region, key: DeploymentKey, group: Group) -> int:
         left = group.scaling.cooldown - age.total_seconds()
         before = run.previous and run.previous.groups.get(group.name)
         after = run.deployment.groups.get(group.name)
-        # To make a group is not to change its count.
+        # Creating a group starts no cooldown.
         if left <= 0 or not (before and after):
             break
         if before.count != after.count:

@@ -27,7 +27,7 @@ from bayplan.service.state.transaction import Transaction
 from bayplan.store.records import HoldRecord, HoldState
 from bayplan.tracker.tracker import Tracker
 
-# How many superseded operations are remembered, so that their ends do nothing.
+# How many superseded operations are remembered, so as to ignore their ends.
 _TRAVERSALS = 8
 
 
@@ -122,9 +122,9 @@ class StackManager:
                 )
 
     def settle(self, synced: bool = False) -> None:
-        """End berths that are taken or late, and forget deleted servers.
+        """Drop planned hosts that are used or expired, and deleted servers.
 
-        Just after a sync, also those whose deletion nobody told of.
+        Just after a sync, this includes servers deleted with no notification.
         """
         with self._region.transaction() as tx:
             if not (records := list(tx.state.stacks)):
@@ -216,7 +216,7 @@ class StackManager:
             or record.planned_hosts
             or record.templates.wanted.patterns
         ):
-            # Its next update, if it has one, brings all that was on record.
+            # Its next update, if there is one, sends everything again.
             tx.change.stacks[record.key] = None
             return
         late = {

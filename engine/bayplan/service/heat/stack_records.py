@@ -12,9 +12,9 @@ from bayplan.planner.update.diff.comparing import BROKEN
 
 
 class ResourceList(NamedTuple):
-    """What Heat has of a stack, by path."""
+    """A stack's resources as Heat lists them, by path."""
 
-    # Of all its resources, the oldest first.
+    # All its resources, oldest first.
     ids: Mapping[str, str]
     failed: frozenset[str] = frozenset()
     # Those that failed a check, or were marked so.
@@ -22,8 +22,8 @@ class ResourceList(NamedTuple):
 
     def oldest_first(self) -> list[str]:
         """Return the paths, in the order in which scaling in takes them."""
-        ailing = self.failed | self.unhealthy
-        return sorted(self.ids, key=lambda path: path not in ailing)
+        faulty = self.failed | self.unhealthy
+        return sorted(self.ids, key=lambda path: path not in faulty)
 
     def doomed(self, cloud: Cloud, servers: Mapping[str, str]) -> set[str]:
         """Return what Heat will replace, whatever the template says."""
@@ -38,7 +38,7 @@ class ResourceList(NamedTuple):
 def under_way(
     record: StackRecord | None, operation: Operation
 ) -> Iterator[tuple[str, PlannedHost]]:
-    """Yield the berths of servers that an earlier operation is building."""
+    """Yield planned hosts of servers that an earlier operation is building."""
     for place in operation.places() if record and record.planned_hosts else ():
         found = record and record.planned_hosts.get(place.spec.path)
         if (
@@ -51,7 +51,7 @@ def under_way(
 
 
 def taken(cloud: Cloud, planned_host: PlannedHost) -> bool:
-    """Say whether a server has its room, or never will."""
+    """Say whether a server has used its planned host, or never will."""
     server = cloud.servers.get(planned_host.server or "")
     return server is not None and (
         (server.state == "error" and planned_host.source is None)

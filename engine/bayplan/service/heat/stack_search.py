@@ -67,7 +67,7 @@ class StackSearch:
         return found if found.fits else self._reconsider(found)
 
     def _reconsider(self, found: Found) -> Found:
-        """Make sure that a no is not owed to old news or to haste."""
+        """Plan a refusal again if stale data or a quick search caused it."""
         operation, placement = found.placed
         view = self._planner.freshened(found.view, placement.plan)
         if found.quick or not view.same_as(found.view):
@@ -111,7 +111,7 @@ class StackSearch:
         self, operation: Operation, view: View, deadline: float
     ) -> Found:
         project = self._subject.key.project
-        budget = self._planner.budget(deadline, project, patient=True)
+        budget = self._planner.budget(deadline, project, grace=True)
         stack_state = functools.partial(self.stack_state, view.state.stacks)
         placed = place(view.cloud, operation, stack_state, budget)
         return Found(placed, view, budget.quick)
@@ -131,7 +131,7 @@ def _operation(
         built = templates.read(subject.previous, existing, budget)
     else:
         built = stack_records.as_built(record) if record else Stack()
-    # Heat does not miss a server that was deleted behind its back.
+    # Heat does not notice a server that was deleted outside it.
     foretold = {server.path for server in built.servers}
     known = record.servers if record else {}
     servers = {

@@ -1,4 +1,4 @@
-"""Reads tenants' templates, where no expression can hold the engine up."""
+"""Reads tenants' templates so that no expression can block the engine."""
 
 import json
 import re
@@ -15,7 +15,7 @@ _MAY_HAVE_YAQL = re.compile(r"yaql|\\\\[xuU]|!!binary|[yaq]\\\\\\[nr]")
 
 
 def read(bundle: Doc, existing: Collection[str], budget: Budget) -> Stack:
-    """The reader bounds its own work, but not a regex or a power in yaql."""
+    """Use a worker if need be: a regex or yaql can run for ever."""
     if not _MAY_HAVE_YAQL.search(json.dumps(bundle)):
         return heat.read(bundle, existing)
     try:

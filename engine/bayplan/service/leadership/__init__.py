@@ -1,5 +1,5 @@
-"""Which engine leads a region.
+"""Elects the engine that leads each region.
 
-All of this is about who should lead, and how soon. That only one can commit
-is the work of the epoch alone, in store/region.py.
+The election only decides who should lead, and how soon. What guarantees that
+only one engine can commit is the epoch, in store/region.py.
 """

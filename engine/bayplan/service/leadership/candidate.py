@@ -1,4 +1,4 @@
-"""This engine's part in one region: it stands by, leads, and gives way."""
+"""This engine's part in one region's election: standby, leader, step-down."""
 
 import contextlib
 import math
@@ -24,16 +24,17 @@ from bayplan.store.service_records import (
 
 LOG = log.getLogger(__name__)
 
-# In seconds: between ticks, and so between two signs of life.
+# Seconds between ticks, and so between heartbeats.
 TICK = 1.0
-# A lock can be lost with a connection. Only with this silence is it a death.
+# A lock can be lost with a connection, so the leader counts as dead only if it
+# has also sent no heartbeat for this long.
 _MISSED = 3.0
-# What the engine whose turn it is gets, before the others try.
+# The preferred engine's head start over the others.
 _HEAD_START = 3.0
-# For building an engine, and for one that stops to answer its last calls.
+# Time allowed to build an engine, or for one to answer its last calls.
 _BUILDING = 60.0
 _ENDING = 30.0
-# After an engine that could not be built. It doubles with each in a row.
+# The back-off after an engine failed to start. It doubles each time.
 _FIRST_REST = 60.0
 _LONGEST_REST = 86_400.0
 
@@ -42,7 +43,7 @@ class CandidateContext(NamedTuple):
     seats: ServiceRecords
     locks: Locks
     build: Builder
-    reach: Connectivity
+    connectivity: Connectivity
     clock: Callable[[], float] = time.monotonic
     new_term: Callable[[str, int, Builder], Term] = Term
 
@@ -51,34 +52,34 @@ class Candidate:
     """One thread calls `tick`, which waits only for the database."""
 
     def __init__(
-        self, conf: cfg.ConfigOpts, name: str, means: CandidateContext
+        self, conf: cfg.ConfigOpts, name: str, context: CandidateContext
     ) -> None:
         self.conf, self.region, self.name = conf, conf.region, name
         self.term: Term | None = None
-        self.reach, self._means = means.reach, means
+        self.connectivity, self._context = context.connectivity, context
         self._lease: float = conf.coordination.lease
-        # When each condition that now holds began to.
+        # Since when each current condition has held.
         self._since: dict[str, float] = {}
         self._in_touch_since = -math.inf
         # When the last tick that succeeded began.
         self._ticked_at: float | None = None
-        self._resting_until, self._rest = -math.inf, _FIRST_REST
+        self._backoff_until, self._rest = -math.inf, _FIRST_REST
         self._leaving = False
-        self._turn = threading.Lock()
+        self._lock = threading.Lock()
 
     @property
     def engine(self) -> Engine | None:
-        """The one that serves the region, if that is in this process."""
+        """Return the region's engine, if this process leads the region."""
         term = self.term
         return term.engine if term and not term.ending.is_set() else None
 
     @property
     def reaches_database(self) -> bool:
         last = self._ticked_at
-        return last is not None and self._means.clock() - last < self._lease
+        return last is not None and self._context.clock() - last < self._lease
 
     def tick(self) -> None:
-        with self._turn:
+        with self._lock:
             self._tick()
 
     def resign(self) -> None:
@@ -88,72 +89,75 @@ class Candidate:
             term.ending.set()
 
     def leave(self) -> None:
-        """Once the term is over: let the next leader start at once."""
-        with self._turn, contextlib.suppress(Unavailable):
+        """Give up the lease, so that the next leader can start at once."""
+        with self._lock, contextlib.suppress(Unavailable):
             self.term = None
-            self._means.locks.release()
-            self._means.seats.leave(self.region, self.name)
+            self._context.locks.release()
+            self._context.seats.leave(self.region, self.name)
 
     def _tick(self) -> None:
-        began = self._means.clock()
+        began = self._context.clock()
         if self.term and not self.term.is_alive():
             self._step_down(self.term.failed)
         try:
-            roll = self._means.seats.roll()
+            services = self._context.seats.services()
             if self._ticked_at is not None and not self.reaches_database:
-                self._back_in_touch()
+                self._after_outage()
             if self.term:
-                self._lead(self.term, roll)
+                self._lead(self.term, services)
             else:
-                self._stand_by(roll)
+                self._stand_by(services)
         except Unavailable as error:
             if self._lasting("out of touch", True) == 0:
                 LOG.warning("Cannot keep a seat in %s: %s", self.region, error)
-            self._back_in_touch()
+            self._after_outage()
         else:
             self._lasting("out of touch", False)
             self._ticked_at = began
 
-    def _back_in_touch(self) -> None:
-        """The others may have been cut off too, and locks lost."""
-        self._in_touch_since = self._means.clock()
-        self._means.locks.release()
+    def _after_outage(self) -> None:
+        """Start afresh after an outage, which may have cut off others too."""
+        self._in_touch_since = self._context.clock()
+        self._context.locks.release()
 
     def _step_down(self, failed: bool) -> None:
         self.term = None
         self._since.clear()
-        self._means.locks.release()
+        self._context.locks.release()
         if failed:
-            self._resting_until = self._means.clock() + self._rest
+            self._backoff_until = self._context.clock() + self._rest
         self._rest = (
             min(self._rest * 2, _LONGEST_REST) if failed else _FIRST_REST
         )
 
-    def _lead(self, term: Term, roll: ServiceList) -> None:
+    def _lead(self, term: Term, services: ServiceList) -> None:
         if self._leaving:
             term.ending.set()
-        relieved = any(s.silence < _MISSED for s in self._others(roll))
-        if reason := self._emergency(term, roll, relieved):
-            # Its thread may wait for a broker for ever. The region must not.
+        relieved = any(s.silence < _MISSED for s in self._others(services))
+        if reason := self._emergency(term, services, relieved):
+            # Its thread may be stuck on a broker, and the region cannot wait.
             unbuilt = term.engine is None
             term.abandon(reason)
             self._step_down(failed=unbuilt)
-            self._stand_by(roll)
+            self._stand_by(services)
             return
-        roll = self._sit(roll, term.epoch)
-        self._means.locks.hold(term.epoch)
+        services = self._heartbeat(services, term.epoch)
+        self._context.locks.hold(term.epoch)
         delay = self.conf.coordination.handover_delay
-        due = self._due(roll)
-        if self._lasting("blind", relieved and not self.reach.cloud) >= delay:
+        due = self._due(services)
+        if (
+            self._lasting("blind", relieved and not self.connectivity.cloud)
+            >= delay
+        ):
             term.end("another engine can reach its cloud, and this cannot")
         elif self._lasting("overdue", due != self.name) >= delay:
             term.end(f"{due} leads fewer regions")
 
     def _emergency(
-        self, term: Term, roll: ServiceList, relieved: bool
+        self, term: Term, services: ServiceList, relieved: bool
     ) -> str | None:
-        cut_off = relieved and not self.reach.broker
-        if roll.epoch(self.region) > term.epoch:
+        cut_off = relieved and not self.connectivity.broker
+        if services.epoch(self.region) > term.epoch:
             return "a newer engine has taken over"
         if self._lasting("cut off", cut_off) >= _MISSED:
             return "another engine can reach its broker, and this cannot"
@@ -163,63 +167,70 @@ class Candidate:
             return "its engine could not be made in time"
         return None
 
-    def _stand_by(self, roll: ServiceList) -> None:
-        means = self._means
+    def _stand_by(self, services: ServiceList) -> None:
+        context = self._context
         if self._lasting("standing by", True) == 0 and not self._leaving:
             LOG.info("Standing by for %s", self.region)
-        able = self.reach.broker and not self._leaving
-        rested = means.clock() >= self._resting_until
-        # With no seat it is handed nothing, but may yet fill a vacancy.
-        offering = able and rested and self.reach.cloud
-        roll = self._sit(roll, 0 if offering else None)
-        leaders = [seat for seat in self._others(roll) if roll.leads(seat)]
+        able = self.connectivity.broker and not self._leaving
+        rested = context.clock() >= self._backoff_until
+        # With no service record it is assigned no region, but may still take
+        # over one that has no leader.
+        offering = able and rested and self.connectivity.cloud
+        services = self._heartbeat(services, 0 if offering else None)
+        leaders = [
+            record
+            for record in self._others(services)
+            if services.leads(record)
+        ]
         vacancy = self._lasting("vacant", all(map(self._is_gone, leaders)))
         if vacancy < 0 or not able:
             return
         # Better an engine that has just failed than none.
         overdue = vacancy >= self._lease
-        turn = rested and (
-            vacancy >= _HEAD_START or self._due(roll) == self.name
+        lock = rested and (
+            vacancy >= _HEAD_START or self._due(services) == self.name
         )
-        epoch = roll.epoch(self.region) + 1
-        if (turn and means.locks.hold(epoch)) or overdue:
-            self._sit(roll, epoch)
-            self.term = means.new_term(self.region, epoch, means.build)
+        epoch = services.epoch(self.region) + 1
+        if (lock and context.locks.hold(epoch)) or overdue:
+            self._heartbeat(services, epoch)
+            self.term = context.new_term(self.region, epoch, context.build)
             self.term.start()
 
-    def _sit(self, roll: ServiceList, epoch: int | None) -> ServiceList:
-        """Take or leave our seat, and return the roll as it now is."""
+    def _heartbeat(
+        self, services: ServiceList, epoch: int | None
+    ) -> ServiceList:
+        """Update our service record, and return those of all engines."""
         ours = self.region, self.name
-        seats = [s for s in roll.seats if (s.region, s.engine) != ours]
+        seats = [s for s in services.seats if (s.region, s.engine) != ours]
         if epoch is None:
-            self._means.seats.leave(*ours)
+            self._context.seats.leave(*ours)
         else:
-            self._means.seats.take(*ours, epoch)
+            self._context.seats.take(*ours, epoch)
             seats.append(ServiceRecord(*ours, epoch, silence=0))
-        return roll._replace(seats=tuple(seats))
+        return services._replace(seats=tuple(seats))
 
     def _is_gone(self, leader: ServiceRecord) -> bool:
-        if self._means.clock() - self._in_touch_since < self._lease:
+        if self._context.clock() - self._in_touch_since < self._lease:
             return False
         return leader.silence >= self._lease or (
             leader.silence >= _MISSED
-            and self._means.locks.is_free(leader.epoch)
+            and self._context.locks.is_free(leader.epoch)
         )
 
-    def _due(self, roll: ServiceList) -> str:
-        return share_out(roll, _MISSED).get(self.region, self.name)
+    def _due(self, services: ServiceList) -> str:
+        return share_out(services, _MISSED).get(self.region, self.name)
 
-    def _others(self, roll: ServiceList) -> list[ServiceRecord]:
+    def _others(self, services: ServiceList) -> list[ServiceRecord]:
         return [
-            seat
-            for seat in roll.seats
-            if seat.region == self.region and seat.engine != self.name
+            record
+            for record in services.seats
+            if record.region == self.region and record.engine != self.name
         ]
 
     def _lasting(self, condition: str, holds: bool) -> float:
-        """Return for how long it has held: 0 the first time, or -1 if not."""
+        """Return for how long a condition has held, or -1 if it does not."""
         if not holds:
             self._since.pop(condition, None)
             return -1
-        now = self._means.clock()
+        now = self._context.clock()
         return now - self._since.setdefault(condition, now)

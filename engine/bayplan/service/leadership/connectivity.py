@@ -1,4 +1,4 @@
-"""Whether this engine can reach a region's callers, and its cloud."""
+"""Checks whether this engine can reach a region's broker and APIs."""
 
 import contextlib
 import math
@@ -29,7 +29,7 @@ class Connectivity:
         self.broker = True
         self._conf, self._probe = conf, probe
         # An idle connection, since oslo.messaging hides the state of its own.
-        self._line: Connection | None = None
+        self._connection: Connection | None = None
         self._reached_at = -math.inf
         self._complaint = ""
 
@@ -39,15 +39,15 @@ class Connectivity:
         return time.monotonic() - self._reached_at < _TRUSTED
 
     def check_broker(self) -> None:
-        if self._line and not _is_alive(self._line):
-            self._line.collect()
-            self._line = None
-        if self._line is None:
+        if self._connection and not _is_alive(self._connection):
+            self._connection.collect()
+            self._connection = None
+        if self._connection is None:
             with contextlib.suppress(Unavailable):
-                self._line = transports.open_connection(
+                self._connection = transports.open_connection(
                     self._conf, heartbeat=opts.heartbeat(self._conf)
                 )
-        self.broker = self._line is not None
+        self.broker = self._connection is not None
 
     def check_cloud(self) -> None:
         conf = self._conf

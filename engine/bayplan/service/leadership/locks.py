@@ -27,7 +27,7 @@ _PATIENCE = 2.0
 
 
 class Locks:
-    """It never raises or waits long: without locks, leases still lapse."""
+    """Never raises or waits long: without locks, leases still expire."""
 
     def __init__(self, conf: cfg.ConfigOpts, member: str) -> None:
         url = sa.make_url(conf.database.connection)
@@ -36,7 +36,7 @@ class Locks:
         )
         self._coordinator = _coordinator(conf, url, member.encode())
         self._held: dict[int, locking.Lock] = {}
-        # Taken for as long as the backend keeps a thread waiting.
+        # Held while a thread is waiting for the backend.
         self._busy = threading.Lock()
         self._failing = False
 

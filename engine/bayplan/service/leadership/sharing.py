@@ -1,22 +1,22 @@
-"""Who should lead what. Every engine works this out alike."""
+"""Assigns regions to engines. Every engine computes the same result."""
 
 from collections import Counter, defaultdict
 
 from bayplan.store.service_records import ServiceList
 
 
-def share_out(roll: ServiceList, lease: float) -> dict[str, str]:
+def share_out(services: ServiceList, lease: float) -> dict[str, str]:
     """Return an engine for each region, as evenly as single moves allow.
 
     A region stays with its leader unless another engine has two fewer.
     """
     offers: dict[str, list[str]] = defaultdict(list)
     leaders: dict[str, str] = {}
-    for seat in sorted(roll.seats):
-        if seat.silence < lease:
-            offers[seat.region].append(seat.engine)
-            if roll.leads(seat):
-                leaders[seat.region] = seat.engine
+    for record in sorted(services.seats):
+        if record.silence < lease:
+            offers[record.region].append(record.engine)
+            if services.leads(record):
+                leaders[record.region] = record.engine
     load = Counter(leaders.values())
 
     def idlest(region: str) -> str:
@@ -26,7 +26,7 @@ def share_out(roll: ServiceList, lease: float) -> dict[str, str]:
         leaders[region] = idlest(region)
         load[leaders[region]] += 1
 
-    def lopsided(region: str) -> bool:
+    def uneven(region: str) -> bool:
         return load[leaders[region]] > load[idlest(region)] + 1
 
     # Those with the least choice choose first.
@@ -35,7 +35,7 @@ def share_out(roll: ServiceList, lease: float) -> dict[str, str]:
         give(region)
     # To move a region that is still vacant disturbs nobody.
     movable = [*vacant, *(r for r in offers if r not in vacant)]
-    while moving := next(filter(lopsided, movable), None):
+    while moving := next(filter(uneven, movable), None):
         load[leaders[moving]] -= 1
         give(moving)
     return leaders

@@ -63,7 +63,7 @@ class Term(threading.Thread):
             )
         finally:
             self.engine = None
-            # Frees its picture, once its last threads have let go.
+            # Frees its cluster model, once its last threads have ended.
             tidying = threading.Timer(_LINGERING, runtime.keep_for_good)
             tidying.daemon = True
             tidying.start()

@@ -30,8 +30,8 @@ MARK_KEY = "bayplan:mirror"
 TENANT_KEY = "filter_tenant_id"
 
 # Seconds between reads of Nova while the tracker disagrees with what was done.
-_DOUBT_INTERVAL = 60.0
-# These concern one host or aggregate; any other would meet every call.
+_RECHECK_INTERVAL = 60.0
+# These errors concern one host or aggregate. Any other affects every call.
 _PARTICULAR = HTTPStatus.BAD_REQUEST, HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT
 
 # Nova's service hosts, by project.
@@ -41,7 +41,7 @@ Sharers = Callable[[Deployment, Rule], Iterable[str]]
 
 
 class AggregateSync:
-    """For one thread."""
+    """Not thread-safe: only one thread may call it."""
 
     def __init__(
         self,
@@ -60,15 +60,15 @@ class AggregateSync:
         self._fleet = Fleet()
         self._nodes: Counter[str] = Counter()
         self._ours: list[Aggregate] = []
-        # What should be, and what the tracker says is.
+        # The wanted aggregates, and those that the tracker sees.
         self._wanted: Layout = {}
         self._seen: Layout = {}
-        # The two as they were when Nova was last put right, and the time.
+        # Both as they were at the last sync, and its time.
         self._done: tuple[Layout, Layout, float] | None = None
         self._caveats: set[str] = set()
 
     def reconcile(self) -> None:
-        """Put Nova right. It calls no API unless something has changed."""
+        """Sync the aggregates. This calls no API if nothing changed."""
         self._consider(self._view())
         if self._due():
             self._done = None
@@ -85,7 +85,7 @@ class AggregateSync:
             self._done = wanted, wanted, when
             return False
         # The tracker is behind our changes, or someone has undone them.
-        return seen != self._seen or self._clock() - when >= _DOUBT_INTERVAL
+        return seen != self._seen or self._clock() - when >= _RECHECK_INTERVAL
 
     def _consider(self, cloud: Cloud) -> None:
         fleet = cloud.fleet.origin
@@ -96,12 +96,14 @@ class AggregateSync:
             self._fleet = fleet
             self._nodes = Counter(map(_service, fleet.hosts))
             self._ours = [a for a in fleet.aggregates if owns(self._region, a)]
-            self._seen = self._mirrored()
+            self._seen = self._current()
         caveats: set[str] = set()
         claims = _claims(cloud, self._sharers)
         for aggregate in self._ours:
             if _project(aggregate) in claims:
-                claims[_project(aggregate)].update(_in_doubt(cloud, aggregate))
+                claims[_project(aggregate)].update(
+                    _uncertain(cloud, aggregate)
+                )
         self._wanted = {
             project: services
             for project, hosts in claims.items()
@@ -111,7 +113,7 @@ class AggregateSync:
             LOG.warning("The mirror of exclusive hosts: %s", caveat)
         self._sources, self._caveats = sources, caveats
 
-    def _mirrored(self) -> Layout:
+    def _current(self) -> Layout:
         fleet = self._fleet
         seen: dict[str, set[str]] = {}
         for aggregate in self._ours:
@@ -152,15 +154,15 @@ class AggregateSync:
         kept: dict[int, Collection[str]] = {}
         # Filling comes first, so a host that changes hands is never open.
         for project, hosts in sorted(self._wanted.items()):
-            with _noting(failures):
+            with _logging_refusal(failures):
                 aggregate = self._aggregate_for(project, ours, found)
                 kept[aggregate.id] = hosts
                 for host in sorted(set(hosts) - aggregate.hosts):
-                    with _noting(failures):
+                    with _logging_refusal(failures):
                         self._nova.add_host(aggregate, host)
                         LOG.info("%s is kept for project %s", host, project)
         for aggregate in ours:
-            with _noting(failures):
+            with _logging_refusal(failures):
                 self._prune(aggregate, kept.get(aggregate.id, ()))
         if failures:
             first = failures[0]
@@ -189,8 +191,8 @@ class AggregateSync:
         return aggregate
 
     def _prune(self, aggregate: NovaAggregate, keep: Collection[str]) -> None:
-        # A host that is not in sight may be in a cell that is down, with its
-        # servers. Nova itself takes out one whose service is deleted.
+        # An unlisted host may be in a down cell, with its servers. Nova itself
+        # removes a host whose service is deleted.
         leaving = {
             host
             for host in aggregate.hosts
@@ -204,7 +206,7 @@ class AggregateSync:
 
 
 def owns(region: str, aggregate: Aggregate) -> bool:
-    """Say whether a region's mirror made an aggregate."""
+    """Say whether Bayplan made an aggregate for this region."""
     marked = aggregate.metadata.get(MARK_KEY) == _mark(region, aggregate)
     return marked or _unfinished(region, aggregate)
 
@@ -215,7 +217,7 @@ def _mark(region: str, aggregate: Aggregate) -> str:
 
 
 def _unfinished(region: str, aggregate: Aggregate) -> bool:
-    """Nova cannot mark an aggregate as it makes it, so the name must tell."""
+    """Recognise by its name an aggregate that we made but did not mark."""
     stem = aggregate.name.rpartition(":")[0]
     return (
         not (aggregate.hosts or aggregate.metadata)
@@ -225,7 +227,7 @@ def _unfinished(region: str, aggregate: Aggregate) -> bool:
 
 
 def _names(region: str, project: str) -> Iterator[str]:
-    """Alike in every engine, so Nova lets only one of two make it."""
+    """Every engine picks the same names, so Nova lets only one create it."""
     stem = f"bayplan:{region}:{project[:64]}"
     yield _sealed(stem)
     yield from (_sealed(f"{stem}:{n}") for n in itertools.count(2))
@@ -252,8 +254,8 @@ def _claims(cloud: Cloud, sharers: Sharers) -> dict[str, set[str]]:
     return claims
 
 
-def _in_doubt(cloud: Cloud, aggregate: Aggregate) -> Iterator[str]:
-    """Yield the hosts whose users are not all in sight.
+def _uncertain(cloud: Cloud, aggregate: Aggregate) -> Iterator[str]:
+    """Yield the hosts that may have servers which the tracker cannot see.
 
     An engine that starts while a cell is down sees its hosts, and none of its
     servers until the first sync after the cell is back.
@@ -267,8 +269,8 @@ def _in_doubt(cloud: Cloud, aggregate: Aggregate) -> Iterator[str]:
 
 
 @contextlib.contextmanager
-def _noting(failures: list[Refused]) -> Iterator[None]:
-    """One host that Nova objects to must not hold the others up."""
+def _logging_refusal(failures: list[Refused]) -> Iterator[None]:
+    """Log Nova's refusal of one host, and go on with the others."""
     try:
         yield
     except Refused as failure:

@@ -36,7 +36,7 @@ LOG = log.getLogger(__name__)
 _PACE = "pace"
 _ALARM = "alarm"
 _HOUR = 3600.0
-# Seconds before a trouble that is still there gets another plan. They double.
+# Seconds before a finding that persists is planned for again. It doubles.
 _FIRST_RETRY = 300.0
 _LAST_RETRY = 24 * _HOUR
 
@@ -50,10 +50,10 @@ class Mode(enum.StrEnum):
 class _Automation(NamedTuple):
     name: str
     # Findings, each with its `since` and `request_id`.
-    troubles: Mapping[Name, Doc]
+    findings: Mapping[Name, Doc]
     # Makes one plan, and returns its document.
     plan: Callable[[KeyedCall, Sequence[Name], bool], Doc]
-    # Whether one plan sees to all that is due.
+    # Whether one plan handles all findings that are due.
     together: bool = True
 
 
@@ -72,21 +72,21 @@ class AutomationManager:
         self._move_manager = move_manager
         self._recreate_manager = recreate_manager
 
-    def tend(self) -> None:
+    def check(self) -> None:
         if self._tracker.stale:
             return
         with self._region.transaction() as tx:
             cloud = self._tracker.snapshot()
-            alarmed = self._sound_alarm(tx, cloud)
+            alarmed = self._check_mass_failure(tx, cloud)
             automations = self._automations(tx.state, cloud)
             for each in automations:
                 for name in (
-                    tx.state.found(each.name).keys() - each.troubles.keys()
+                    tx.state.found(each.name).keys() - each.findings.keys()
                 ):
                     tx.change.findings[each.name, name] = None
         for each in automations:
             if (mode := Mode(self._options[each.name])) is not Mode.OFF:
-                self._see_to(each, mode is Mode.ACT and not alarmed)
+                self._handle(each, mode is Mode.ACT and not alarmed)
 
     def _automations(
         self, state: RegionState, cloud: Cloud
@@ -103,7 +103,7 @@ class AutomationManager:
             _Automation("evacuate", hosts("fenced"), self._evacuate),
             _Automation(
                 RECREATE,
-                self._recreate_manager.troubles(state, cloud),
+                self._recreate_manager.findings(state, cloud),
                 self._recreate_manager.plan,
                 False,
             ),
@@ -144,17 +144,18 @@ class AutomationManager:
             keyed_call, move_request, self._deadline(), act
         )
 
-    def _see_to(self, automation: _Automation, act: bool) -> None:
+    def _handle(self, automation: _Automation, act: bool) -> None:
         with self._region.transaction() as tx:
             due = self._due(tx, automation, act)
             due = due if automation.together else due[:1]
             allowed = due and self._within_rate(tx, automation, due)
-            # First, so that a crash or a fault in planning counts as a try.
+            # Recorded first, so that a crash or an error in planning counts as
+            # a try.
             for name in due if allowed else ():
                 self._note_try(tx, automation, name, act)
         if not allowed:
             return
-        request_id = automation.troubles[due[0]]["request_id"]
+        request_id = automation.findings[due[0]]["request_id"]
         # For the log's lines.
         RequestContext(request_id=request_id)
         keyed_call = KeyedCall(
@@ -187,21 +188,21 @@ class AutomationManager:
         self, tx: Transaction, automation: _Automation, act: bool
     ) -> list[Name]:
         now, tries = tx.now.timestamp(), tx.state.found(automation.name)
-        busy = self._in_hand(tx.state)
+        busy = self._in_runs(tx.state)
 
-        def due(name: Name, trouble: Doc) -> bool:
+        def due(name: Name, finding: Doc) -> bool:
             tried = tries.get(name)
             if name in busy:
                 return False
             if not tried or (tried["since"], tried["act"]) != (
-                trouble["since"],
+                finding["since"],
                 act,
             ):
                 return True
             wait = min(_FIRST_RETRY * 2 ** (tried["tries"] - 1), _LAST_RETRY)
             return not tried.get("proposed") and now >= tried["at"] + wait
 
-        found = {n: t for n, t in automation.troubles.items() if due(n, t)}
+        found = {n: t for n, t in automation.findings.items() if due(n, t)}
         ripe = [
             n
             for n, t in found.items()
@@ -209,8 +210,8 @@ class AutomationManager:
         ]
         return sorted(found if ripe and automation.together else ripe)
 
-    def _in_hand(self, state: RegionState) -> set[Name]:
-        """Return the hosts and rules that a running plan is seeing to."""
+    def _in_runs(self, state: RegionState) -> set[Name]:
+        """Return the hosts and rules that a run is already handling."""
         names: set[Name] = set()
         for move_request in filter(
             None, (r.move_request for r in state.runs.values())
@@ -225,7 +226,7 @@ class AutomationManager:
     def _note_try(
         self, tx: Transaction, automation: _Automation, name: Name, act: bool
     ) -> None:
-        since = automation.troubles[name]["since"]
+        since = automation.findings[name]["since"]
         last = tx.state.found(automation.name).get(name, {})
         tries = last["tries"] if last.get("since") == since else 0
         tx.change.findings[automation.name, name] = {
@@ -250,12 +251,12 @@ class AutomationManager:
             return True
         if not pace["told"]:
             tx.change.findings[_PACE, name] = pace | {"told": True}
-            request_id = automation.troubles[due[0]]["request_id"]
+            request_id = automation.findings[due[0]]["request_id"]
             tx.events.automation_limited(request_id, automation.name, limit)
         return False
 
-    def _sound_alarm(self, tx: Transaction, cloud: Cloud) -> bool:
-        """When many hosts fail at once, the fault is likely not theirs."""
+    def _check_mass_failure(self, tx: Transaction, cloud: Cloud) -> bool:
+        """Pause if many hosts fail at once: the cause may be elsewhere."""
         now = tx.now.timestamp()
         failed = [
             finding
@@ -288,7 +289,7 @@ class AutomationManager:
 
 
 def _in_use(cloud: Cloud, host: str) -> bool:
-    """An evacuated server still takes room on the host that it has left."""
+    """Say whether a host has servers, not counting those evacuated from it."""
     return any(
         cloud.servers[k].host == host for k in cloud.residents.get(host, ())
     )

@@ -1,4 +1,4 @@
-"""Which servers' rules may have changed from one snapshot to the next."""
+"""Finds the servers whose rules may have changed between two snapshots."""
 
 import itertools
 import operator
@@ -12,34 +12,34 @@ from bayplan.model.cloud import Cloud
 from bayplan.model.deployment import DeploymentKey
 from bayplan.model.rule import RuleType
 
-# How many hosts are compared each time for no reason but their turn.
-HOSTS_A_LOOK = 500
-# For how many looks a host is compared after its usage has changed: Placement
-# may tell of a move before Nova does.
-_LOOKS = 20
+# How many unchanged hosts are compared each time, in rotation.
+HOSTS_PER_CHECK = 500
+# For how many checks a host is compared after its usage has changed: Placement
+# may show a move before Nova does.
+_CHECKS = 20
 
 _Key = TypeVar("_Key")
 
 
 class DirtySet:
-    """Snapshots share what has not changed, so identity tells what has.
+    """Snapshots share unchanged parts, so changes are found by identity.
 
-    To compare every host's servers would be slow, and their usage is quick.
+    Comparing every host's servers would be slow; comparing usage is quick.
     """
 
     def __init__(self, cloud: Cloud) -> None:
         self._cloud, self._residents = cloud, dict(cloud.residents)
-        self._stirred: deque[set[str]] = deque(maxlen=_LOOKS)
-        self._turn = 0
-        # The deployments that the last snapshot had fewer servers of.
+        self._usage_changed: deque[set[str]] = deque(maxlen=_CHECKS)
+        self._cursor = 0
+        # The deployments that lost servers in the last snapshot.
         self.shrunk: set[DeploymentKey] = set()
 
     def take(self, cloud: Cloud) -> set[str]:
-        """Return those since the last snapshot. Some may be gone."""
+        """Return the servers changed since the last call. Some may be gone."""
         old, new, keys = self._cloud, cloud, set[str]()
         self._cloud = cloud
-        self._stirred.append(_stirred(old, new))
-        for host in set(self._in_turn()).union(*self._stirred):
+        self._usage_changed.append(_usage_changed(old, new))
+        for host in set(self._next_batch()).union(*self._usage_changed):
             had = self._residents.get(host, frozenset())
             if (has := new.residents.get(host, frozenset())) is not had:
                 self._residents[host] = has
@@ -67,14 +67,14 @@ class DirtySet:
             keys.update(old.members.get(owner, ()), new.members.get(owner, ()))
         return keys
 
-    def _in_turn(self) -> list[str]:
+    def _next_batch(self) -> list[str]:
         hosts = self._cloud.fleet.hosts
-        first = self._turn if self._turn < len(hosts) else 0
-        self._turn = first + HOSTS_A_LOOK
-        return [host.name for host in hosts[first : self._turn]]
+        first = self._cursor if self._cursor < len(hosts) else 0
+        self._cursor = first + HOSTS_PER_CHECK
+        return [host.name for host in hosts[first : self._cursor]]
 
 
-def _stirred(old: Cloud, new: Cloud) -> set[str]:
+def _usage_changed(old: Cloud, new: Cloud) -> set[str]:
     """Return the hosts whose usage has changed."""
     places = old.fleet.position, new.fleet.position
     if places[0] is not places[1] and places[0] != places[1]:

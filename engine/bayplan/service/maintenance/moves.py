@@ -1,4 +1,4 @@
-"""Drains, repairs and rebalances: planned, stored, and set going."""
+"""Plans, stores and starts drains, repairs and rebalances."""
 
 import dataclasses
 from collections.abc import Callable, Collection, Iterator, Mapping
@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeVar
 from bayplan.executor import move_journal as journals
 from bayplan.formats import Doc
 from bayplan.formats import move_plan as moves_format
-from bayplan.formats import move_request as errand_format
+from bayplan.formats import move_request as request_format
 from bayplan.model import consent
 from bayplan.model.cloud import Cloud
 from bayplan.model.deployment import Deployment, OnFailure
@@ -29,12 +29,12 @@ from bayplan.service.state.snapshot import RegionState
 from bayplan.service.state.transaction import Transaction
 from bayplan.tracker.tracker import Tracker
 
-# A drain of more hosts than this is planned on the tracker's picture alone.
+# A drain of more hosts than this does not read them again first.
 _MOST_REREAD = 100
 
 
 class Exclusions(NamedTuple):
-    """What a run has learned that no snapshot tells."""
+    """What a run has learned to avoid, which no snapshot shows."""
 
     run: Run | None = None
     # Servers that Nova failed to move, and hosts that it turned down.
@@ -63,9 +63,9 @@ class MoveManager:
         if move_request.purpose is Purpose.DRAIN:
             self._reread(move_request.hosts or ())
         move_request = dataclasses.replace(
-            move_request, terms=self._today(move_request.terms)
+            move_request, terms=self._with_current_limits(move_request.terms)
         )
-        budget = self._planner.budget(deadline, patient=True)
+        budget = self._planner.budget(deadline, grace=True)
         cloud = self._cloud(self._region.snapshot(), move_request, known)
         return move_requests.plan(cloud, move_request, budget)
 
@@ -92,7 +92,7 @@ class MoveManager:
                 changed=act and bool(plan.steps),
                 errand=None
                 if act
-                else errand_format.dump_plan(plan, narrowed),
+                else request_format.dump_plan(plan, narrowed),
             )
             # An empty host has to be disabled too.
             closes = (
@@ -113,7 +113,7 @@ class MoveManager:
         self, keyed_call: KeyedCall, doc: Doc, agreed: consent.Consent = None
     ) -> Doc:
         """Carry a stored plan out just as it is, or raise Conflict."""
-        plan, move_request = errand_format.load_plan(doc)
+        plan, move_request = request_format.load_plan(doc)
         with earlier_answer(self._region, keyed_call) as repeated:
             if not repeated:
                 self._tracker.require_fresh()
@@ -151,7 +151,7 @@ class MoveManager:
         )
 
     def _reread(self, hosts: Collection[str]) -> None:
-        """A host is switched off on this word, and notifications get lost."""
+        """Read hosts again: one reported empty will be powered off."""
         if len(hosts) > _MOST_REREAD:
             return
         self._tracker.reread((), hosts)
@@ -186,7 +186,9 @@ class MoveManager:
         move_request: MoveRequest,
         known: Exclusions,
     ) -> list[str]:
-        plan = dataclasses.replace(plan, terms=self._today(move_request.terms))
+        plan = dataclasses.replace(
+            plan, terms=self._with_current_limits(move_request.terms)
+        )
         cloud = self._cloud(state, move_request, known)
         reopened = move_requests.reopened(cloud, move_request).intersection(
             plan.vacated
@@ -196,7 +198,7 @@ class MoveManager:
             *verify.faults(cloud, plan),
         ]
 
-    def _today(self, terms: MoveOptions) -> MoveOptions:
+    def _with_current_limits(self, terms: MoveOptions) -> MoveOptions:
         fenced = self._tracker.fenced()
         return dataclasses.replace(
             terms,
@@ -207,7 +209,7 @@ class MoveManager:
         self, state: RegionState, move_request: MoveRequest, known: Exclusions
     ) -> Cloud:
         cloud = self._planner.cloud(state=state)
-        states = dict(self._spoken_for(state, cloud, known.run))
+        states = dict(self._in_other_runs(state, cloud, known.run))
         if known.run:
             ledger = cloud.ledger.without_hold(known.run.deployment.key)
             cloud = dataclasses.replace(cloud, ledger=ledger)
@@ -216,7 +218,7 @@ class MoveManager:
         states |= dict.fromkeys(known.stuck, "stuck")
         return move_requests.hampered(cloud, states, known.avoid)
 
-    def _spoken_for(
+    def _in_other_runs(
         self, state: RegionState, cloud: Cloud, own: Run | None
     ) -> Iterator[tuple[str, str]]:
         """Yield the servers that other plans are still able to move."""
@@ -247,7 +249,7 @@ class MoveManager:
             sequence=tx.change.sequence + 1,
             request_id=keyed_call.request_id,
             user=None,
-            # It is no deployment's, but its hold needs a name.
+            # The run belongs to no deployment, but its hold needs a name.
             deployment=Deployment(name, NO_PROJECT, absent=True),
             previous=None,
             options=PlanOptions(consent=agreed),
@@ -263,7 +265,7 @@ class MoveManager:
 
 
 def _narrowed(move_request: MoveRequest, plan: MovePlan) -> MoveRequest:
-    """When it is planned again, a repair takes on nothing new."""
+    """Limit a repair to its first rules, for when it is planned again."""
     if move_request.purpose is not Purpose.REPAIR:
         return move_request
     rules = (*plan.mended, *(each.rule for each in plan.unmended))
@@ -276,7 +278,7 @@ def _narrowed(move_request: MoveRequest, plan: MovePlan) -> MoveRequest:
 
 
 def _protected(cloud: Cloud, hosts: Collection[str]) -> Mapping[str, str]:
-    """A drain that nobody asked for moves none of them."""
+    """Return the protected servers, which no automatic drain moves."""
     keys = (key for host in hosts for key in cloud.residents.get(host, ()))
     return {
         k: "protected" for k in keys if cloud.is_protected(cloud.servers[k])

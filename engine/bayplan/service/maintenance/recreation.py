@@ -22,8 +22,8 @@ from bayplan.store.records import DeploymentRecord, Name
 
 # The name of its automation, as a stored plan has it.
 RECREATE = "recreate"
-# A member gets the addresses that it had. Its network's name may have passed
-# to one of another project's, where nobody has allowed it to choose.
+# A member gets the addresses that it had. Its network's name may now mean
+# another project's network, where it is not allowed to choose addresses.
 _OPTIONS = PlanOptions(
     missing_only=True, withheld=frozenset([Privilege.CHOOSE_ADDRESSES])
 )
@@ -41,7 +41,7 @@ class RecreateManager:
         self._apply_manager = apply_manager
         self._time_limit = time_limit
 
-    def troubles(self, state: RegionState, cloud: Cloud) -> dict[Name, Doc]:
+    def findings(self, state: RegionState, cloud: Cloud) -> dict[Name, Doc]:
         return {
             tuple(key): dict(
                 max(record.vanished.values(), key=lambda v: v["since"])
@@ -56,20 +56,22 @@ class RecreateManager:
         (key,) = (DeploymentKey(*name) for name in names)
         keyed_call = keyed_call._replace(project=key.project)
         if act:
-            return self.revive(keyed_call, key)
+            return self.recreate(keyed_call, key)
         plan = self._planner.answer(
-            self._order(key, self._deadline()).request
+            self._apply_request(key, self._deadline()).request
         ).plan
         with self._region.transaction() as tx:
             return decisions.record(tx, keyed_call, plan, changed=False)
 
-    def revive(self, keyed_call: KeyedCall, key: DeploymentKey) -> Doc:
+    def recreate(self, keyed_call: KeyedCall, key: DeploymentKey) -> Doc:
         deadline = self._deadline()
         return self._apply_manager.apply_composed(
-            keyed_call, lambda: self._order(key, deadline)
+            keyed_call, lambda: self._apply_request(key, deadline)
         )
 
-    def _order(self, key: DeploymentKey, deadline: float) -> ApplyRequest:
+    def _apply_request(
+        self, key: DeploymentKey, deadline: float
+    ) -> ApplyRequest:
         state = self._region.snapshot()
         record = state.deployments.get(key)
         cloud = self._planner.cloud(key.project, state)

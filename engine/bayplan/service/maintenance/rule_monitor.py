@@ -25,14 +25,14 @@ from bayplan.tracker.tracker import Tracker
 # The kinds of finding that it keeps.
 RULES = "rule"
 HOSTS = "host"
-# Seconds between looks at every rule, for what no change of host shows.
-FULL_LOOK = 900.0
-# Seconds for which a stack that has lost a server may be losing the rest.
-_DWINDLING = 30.0
+# Seconds between checks of every rule, for changes that move no server.
+FULL_CHECK = 900.0
+# Seconds for which a stack that lost a server may still be being deleted.
+_SHRINKING = 30.0
 
 
 class RuleMonitor:
-    """What it has announced is in the books, so it says nothing twice."""
+    """Stores each finding, so that none is announced twice."""
 
     def __init__(
         self,
@@ -42,50 +42,50 @@ class RuleMonitor:
     ) -> None:
         self._region, self._planner, self._tracker = region, planner, tracker
         self._seen: DirtySet | None = None
-        self._looked_at_all = 0.0
-        # Servers in motion, which can change host and leave every index alone.
-        self._restless: set[str] = set()
-        # Those that a plan has in hand, to be looked at when it lets go.
-        self._excused: set[str] = set()
+        self._last_full_check = 0.0
+        # Migrating servers, which can change host without changing any index.
+        self._migrating: set[str] = set()
+        # Servers that a run is handling. They are checked when it ends.
+        self._deferred: set[str] = set()
         # When each stack last lost a server, if that was lately.
         self._losses: dict[DeploymentKey, float] = {}
-        # The servers that broke each rule, when it was last looked at.
+        # The servers that broke each rule at its last check.
         self._breaking: dict[RuleKey, tuple[str, ...]] = {}
         self._unwell: tuple[Fleet, list[str]] = Fleet(), []
 
-    def look(self) -> None:
+    def check(self) -> None:
         state = self._region.snapshot()
         cloud = self._planner.cloud(state=state)
         known = [RuleKey(*name) for name in state.found(RULES)]
-        moving, resizing = self._in_hand(state)
+        moving, resizing = self._in_runs(state)
         now = self._region.now().timestamp()
-        # If this look fails, the next is at everything.
+        # If this check fails, the next one covers everything.
         seen, self._seen = self._seen, None
-        if seen and now <= self._looked_at_all + FULL_LOOK:
-            keys = seen.take(cloud) | self._restless
-            leaving = self._dwindling(cloud, seen.shrunk, now)
-            keys |= self._excused - moving - resizing - leaving
+        if seen and now <= self._last_full_check + FULL_CHECK:
+            keys = seen.take(cloud) | self._migrating
+            leaving = self._shrinking(cloud, seen.shrunk, now)
+            keys |= self._deferred - moving - resizing - leaving
             # So that a rule which stays broken costs nothing.
             again = [rule for rule in known if self._touched(rule, keys)]
             found = moves.verdict(cloud, keys, None, again)
         else:
             seen, keys = DirtySet(cloud), set(cloud.servers)
-            self._looked_at_all = now
-            leaving = self._dwindling(cloud, (), now)
+            self._last_full_check = now
+            leaving = self._shrinking(cloud, (), now)
             found = moves.verdict(cloud, None, None, None)
             found.unbroken.update(known)
             found.unbroken.difference_update(v.rule for v in found.broken)
-        news = [
+        changes = [
             v
             for v in found.broken
-            if not _passing(v, moving, resizing, leaving)
+            if not _is_transient(v, moving, resizing, leaving)
         ]
         with self._region.transaction() as tx:
             self._note_hosts(tx, cloud.fleet)
-            self._note_rules(tx, news, found.unbroken - found.pending)
+            self._note_rules(tx, changes, found.unbroken - found.pending)
         self._seen = seen
-        self._restless = _in_motion(cloud, keys)
-        self._excused = moving | resizing | leaving
+        self._migrating = _migrating_among(cloud, keys)
+        self._deferred = moving | resizing | leaving
         for rule in found.unbroken:
             self._breaking.pop(rule, None)
         self._breaking |= {each.rule: each.servers for each in found.broken}
@@ -95,18 +95,18 @@ class RuleMonitor:
             self._breaking[rule]
         )
 
-    def _dwindling(
+    def _shrinking(
         self, cloud: Cloud, shrunk: Collection[DeploymentKey], now: float
     ) -> set[str]:
-        """Heat tells of a stack's deletion only once that is over."""
+        """Note stacks that lose servers: Heat reports a deletion late."""
         stacks = (key for key in shrunk if key.name.startswith(stack.PREFIX))
         losses = self._losses | dict.fromkeys(stacks, now)
         self._losses = {
-            k: at for k, at in losses.items() if now < at + _DWINDLING
+            k: at for k, at in losses.items() if now < at + _SHRINKING
         }
         return {s for key in self._losses for s in cloud.members.get(key, ())}
 
-    def _in_hand(self, state: RegionState) -> tuple[set[str], set[str]]:
+    def _in_runs(self, state: RegionState) -> tuple[set[str], set[str]]:
         """Return the servers that plans are to move, and are resizing."""
         journals = state.journals.values()
         steps = (
@@ -176,27 +176,27 @@ class RuleMonitor:
         }
 
 
-def _passing(
+def _is_transient(
     violation: Violation,
     moving: set[str],
     resizing: set[str],
     leaving: set[str],
 ) -> bool:
-    """Say whether what is under way may be about to end it.
+    """Say whether work under way may be about to end a violation.
 
-    Those that move together are parted for a while, a resize goes where Nova
-    likes until it is judged, and deletions come in any order.
+    Servers that move together are apart for a while, a resize goes where Nova
+    likes until it is confirmed, and deletions come in any order.
     """
-    excused = [resizing]
+    deferred = [resizing]
     if violation.type in AT_THE_END:
-        excused.append(moving)
+        deferred.append(moving)
     if violation.type in (RuleType.QUORUM, RuleType.SPREAD):
-        excused.append(leaving)
-    return not all(keys.isdisjoint(violation.servers) for keys in excused)
+        deferred.append(leaving)
+    return not all(keys.isdisjoint(violation.servers) for keys in deferred)
 
 
-def _in_motion(cloud: Cloud, keys: Collection[str]) -> set[str]:
-    """An evacuated server stays on its dead host's books, going nowhere."""
+def _migrating_among(cloud: Cloud, keys: Collection[str]) -> set[str]:
+    """Say whether it is migrating. An evacuated one only seems to be."""
     fleet = cloud.fleet
     return {
         server.key

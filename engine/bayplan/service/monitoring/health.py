@@ -1,19 +1,19 @@
-"""How each region is, as one plain document."""
+"""The health of each region, as one document."""
 
 from bayplan.formats import Doc
 from bayplan.service.leadership.candidate import Candidate
 
 # In seconds: how long events may wait for the broker.
-_OUTBOX_PATIENCE = 60.0
+_OUTBOX_TIMEOUT = 60.0
 
 
 def of(candidate: Candidate) -> Doc:
-    """It reads nothing but memory, so it answers whatever else is down."""
+    """Read only memory, so as to answer when everything else is down."""
     engine = candidate.engine
     troubles = {
         "database": not candidate.reaches_database,
-        "broker": not candidate.reach.broker,
-        "cloud": not candidate.reach.cloud,
+        "broker": not candidate.connectivity.broker,
+        "cloud": not candidate.connectivity.cloud,
     }
     doc: Doc = {"role": "leader" if engine else "standby"}
     if engine:
@@ -21,7 +21,7 @@ def of(candidate: Candidate) -> Doc:
         troubles |= {
             "not-ready": not tracker["synced"],
             "stale": tracker["synced"] and tracker["stale"],
-            "outbox": outbox.stuck_for > _OUTBOX_PATIENCE,
+            "outbox": outbox.stuck_for > _OUTBOX_TIMEOUT,
         }
         doc |= {
             "epoch": engine.store.epoch,

@@ -14,14 +14,14 @@ from bayplan.service.monitoring import health
 _BUCKETS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 30, 120)
 _GAUGES = {
     "leader": "1 if this engine leads the region.",
-    "healthy": "1 if the health check finds no trouble.",
+    "healthy": "1 if the health check finds no problem.",
     "epoch": "The region's epoch, which rises with each change of leader.",
-    "tracker_age_seconds": "How old the picture of the cloud may be.",
-    "tracker_stale": "1 if the picture is too old to decide on.",
+    "tracker_age_seconds": "How old the cluster model may be.",
+    "tracker_stale": "1 if the cluster model is too old to decide on.",
     "tracker_sync_age_seconds": "Time since the last full read began.",
     "tracker_pending_reads": "Hosts and servers that wait to be read again.",
-    "hosts": "Hosts in the picture.",
-    "servers": "Servers in the picture.",
+    "hosts": "Hosts in the cluster model.",
+    "servers": "Servers in the cluster model.",
     "holds": "Active reservations.",
     "runs": "Plans that have not ended.",
     "queued_calls": "Calls that wait for a thread.",
@@ -37,7 +37,7 @@ _Sample = tuple[str, float | None, dict[str, str]]
 
 
 class Metrics(Collector):
-    """Everything but calls is read from the engines when it is asked for."""
+    """Counts calls itself, and reads all else from the engines on demand."""
 
     def __init__(self, candidates: Sequence[Candidate]) -> None:
         self._candidates = candidates

@@ -36,7 +36,7 @@ def on_signal(conf: cfg.ConfigOpts, candidates: Sequence[Candidate]) -> None:
 
 
 def _state(candidate: Candidate) -> ModelWithDefaultViews:
-    """Counts and ids alone: a manifest may have user data."""
+    """Report only counts and ids, since a manifest may hold user data."""
     doc: Doc = health.of(candidate)
     if engine := candidate.engine:
         runs = engine.region.last_known.runs.values()

@@ -61,7 +61,7 @@ class _Handler(simple_server.WSGIRequestHandler):
         """A line for each probe would drown the log."""
 
 
-def serve(conf: cfg.ConfigOpts, site: Application) -> None:
+def serve(conf: cfg.ConfigOpts, application: Application) -> None:
     """Answer in the background, for as long as the process lasts."""
     host, port = conf.monitoring.host, conf.monitoring.port
 
@@ -72,7 +72,9 @@ def serve(conf: cfg.ConfigOpts, site: Application) -> None:
             """A client that hangs up is not worth a traceback."""
 
     try:
-        server = simple_server.make_server(host, port, site, Server, _Handler)
+        server = simple_server.make_server(
+            host, port, application, Server, _Handler
+        )
     except OSError as error:
         raise Unavailable(
             f"[monitoring] cannot listen on {host}, port {port}: "

@@ -1,4 +1,4 @@
-"""Calls that change something. Each takes effect once for its key."""
+"""Idempotency keys and wait options of the calls that change something."""
 
 import contextlib
 import hashlib
@@ -28,7 +28,7 @@ class WaitOptions(NamedTuple):
 
 
 class KeyedCall(NamedTuple):
-    """What identifies a call, and tells a repeat from a key's reuse."""
+    """A call's identity, which tells a repeat from the reuse of a key."""
 
     project: str
     key: str
@@ -57,7 +57,7 @@ class KeyedCall(NamedTuple):
 def earlier_answer(region: Region, call: KeyedCall) -> Iterator[str | None]:
     """Wait for any call with the same key, and yield its answer's id."""
     with lockutils.internal_lock(repr((id(region), call.project, call.key))):
-        # That call's commit may be in doubt, and this settles it.
+        # That call's commit may have an unknown outcome, which this resolves.
         region.snapshot()
         receipt = region.store.receipt(call.project, call.key)
         if receipt and receipt.fingerprint != call.fingerprint:

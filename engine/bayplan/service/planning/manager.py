@@ -1,4 +1,4 @@
-"""Plans on the present state of the cloud. It holds and stores nothing."""
+"""Runs the planner on the current state of the cloud. It stores nothing."""
 
 import dataclasses
 import time
@@ -55,7 +55,7 @@ class View:
     state: RegionState
     tracked: Cloud
     quota: Amounts | None
-    survey: ResourceReading
+    reading: ResourceReading
 
     def same_as(self, other: "View") -> bool:
         return (
@@ -144,11 +144,11 @@ class PlanningManager:
         self,
         project: str,
         quota: Amounts | None,
-        survey: ResourceReading = _UNREAD,
+        reading: ResourceReading = _UNREAD,
         state: RegionState | None = None,
     ) -> View:
-        # The state first. A slot leaves it only after the tracker has its
-        # server, so in this order their room is never missing from both.
+        # Read the state first. A slot leaves it only after the tracker has its
+        # server, so in this order the capacity is never missing from both.
         state = state or self._region.snapshot()
         tracked = self._tracker.snapshot()
         cloud = dataclasses.replace(
@@ -158,39 +158,39 @@ class PlanningManager:
             heat=state.stacks.policy,
             images=self._images,
             adopted=state.adopted,
-            project_resources=survey.project_resources,
-            rebuilt=survey.rebuilt,
+            project_resources=reading.project_resources,
+            rebuilt=reading.rebuilt,
             quotas={project: quota} if quota else {},
             default_project=project,
         )
-        return View(cloud, state, tracked, quota, survey)
+        return View(cloud, state, tracked, quota, reading)
 
     def view_for(self, project: str) -> View:
         return self.view(project, self._quota(project))
 
-    def surveyed(self, key: DeploymentKey) -> Cloud:
+    def cloud_with_resources(self, key: DeploymentKey) -> Cloud:
         """Return the cloud, with what a deployment's servers have now."""
-        survey = _UNREAD
+        reading = _UNREAD
         if self._resource_reader:
             self._resource_reader.identify(key)
             if recorded := self._region.snapshot().ledger.deployments.get(key):
-                survey = self._resource_reader.survey(recorded)
-        return self.view(key.project, None, survey).cloud
+                reading = self._resource_reader.read(recorded)
+        return self.view(key.project, None, reading).cloud
 
     @property
     def stale(self) -> bool:
         return self._tracker.stale
 
     def require_fresh(self) -> None:
-        """Raise Stale, unless the picture is fit to decide on."""
+        """Raise Stale unless the cluster model is fresh enough to plan on."""
         self._tracker.require_fresh()
 
     def budget(
-        self, deadline: float, project: str = NO_PROJECT, patient: bool = False
+        self, deadline: float, project: str = NO_PROJECT, grace: bool = False
     ) -> Budget:
-        """A `patient` one has time for a quick search, however late it is."""
+        """With `grace`, a quick search is allowed even past the deadline."""
         left = deadline - time.monotonic()
-        if patient and left < _GRACE_SECONDS:
+        if grace and left < _GRACE_SECONDS:
             return Budget(_GRACE_SECONDS, time.monotonic, quick=True)
         return Budget(
             left, time.monotonic, offload=Offload(self._workers, project)
@@ -202,17 +202,20 @@ class PlanningManager:
         """Plan a request. After an `outdated` plan, try a quick search."""
         project = request.deployment.project
         if outdated:
-            quota, survey = outdated.view.quota, outdated.view.survey
+            quota, reading = outdated.view.quota, outdated.view.reading
         else:
             self.require_fresh()
-            survey, quota = self._survey(request), self._quota(project)
+            reading, quota = (
+                self._read_resources(request),
+                self._quota(project),
+            )
         quick = bool(outdated) or request.seconds_left <= 0
         answer = self._search(
-            request, self.view(project, quota, survey), quick
+            request, self.view(project, quota, reading), quick
         )
         answer = answer if answer.fits else self._reconsider(request, answer)
         plan, cloud = answer.plan, answer.view.cloud
-        blind = survey.blind and (
+        blind = reading.blind and (
             plan.reservations
             or plan.volumes
             or request.deployment.key in cloud.members
@@ -237,7 +240,7 @@ class PlanningManager:
         """Answer, or raise InvalidInput where `apply` would."""
         answer, groups = self.answer(request), request.deployment.groups
         # Such a plan is for somebody else to carry out.
-        if answer.view.survey.blind or not all(
+        if answer.view.reading.blind or not all(
             group.image for group in groups.values()
         ):
             return answer
@@ -246,7 +249,7 @@ class PlanningManager:
         return answer
 
     def _reconsider(self, request: Request, answer: Answer) -> Answer:
-        """Make sure that a no is not owed to old news or to haste."""
+        """Plan a refusal again if stale data or a quick search caused it."""
         view = self.freshened(answer.view, answer.plan)
         spent = request.seconds_left <= 0
         # A quick refusal is sound, but has no fixes.
@@ -276,14 +279,14 @@ class PlanningManager:
         ):
             reread = self._tracker.quota(project, fresh=True)
             quota = quota if reread is None else reread
-        return self.view(project, quota, view.survey)
+        return self.view(project, quota, view.reading)
 
     def recheck(
         self, state: RegionState, request: Request, answer: Answer
     ) -> Answer:
         """Carry an answer over to a later state, or raise Outdated."""
         project, then = request.deployment.project, answer.view
-        view = self.view(project, then.quota, then.survey, state)
+        view = self.view(project, then.quota, then.reading, state)
         if not answer.fits or view.same_as(then):
             return answer
         if not still_holds(view.cloud, request, answer.plan):
@@ -295,8 +298,8 @@ class PlanningManager:
             raise Unavailable("the project's quota cannot be read from Nova")
         return quota
 
-    def _survey(self, request: Request) -> ResourceReading:
-        """Neutron and Cinder send no news, so each request reads them."""
+    def _read_resources(self, request: Request) -> ResourceReading:
+        """Read Neutron and Cinder, which send the tracker no notifications."""
         key = request.deployment.key
         if key in self._tracker.snapshot().claims:
             # One may have just filled a held slot.
@@ -306,7 +309,7 @@ class PlanningManager:
         self._resource_reader.identify(key)
         self._resource_reader.account_for(key)
         erasing = request.options.remove_storage
-        return self._resource_reader.survey(request.deployment, erasing)
+        return self._resource_reader.read(request.deployment, erasing)
 
     def _search(self, request: Request, view: View, quick: bool) -> Answer:
         seconds = max(request.seconds_left, _GRACE_SECONDS if quick else 0)

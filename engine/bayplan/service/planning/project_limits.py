@@ -27,7 +27,7 @@ from bayplan.service.state.snapshot import RegionState
 
 LOG = log.getLogger(__name__)
 
-# Seconds between looks at what is held, and the most that one stands for.
+# Seconds between samples of what is held, and the most that a sample covers.
 INTERVAL = 5.0
 _LONGEST_GAP = 300.0
 _NEGLIGIBLE = 1e-4
@@ -129,8 +129,8 @@ class ProjectLimits:
             "or release some"
         )
 
-    def tend(self) -> None:
-        """Note who holds what, and take room back from plans that keep it."""
+    def check(self) -> None:
+        """Sample what projects hold, and cancel runs that hold too long."""
         cloud = self._planner.cloud()
         now = self._region.now().timestamp()
         gap = min(max(now - self._looked_at, 0), _LONGEST_GAP)
@@ -188,7 +188,7 @@ class ProjectLimits:
         )
 
     def _share(self, cloud: Cloud, holds: list[Hold]) -> float:
-        """A host that the holds keep to themselves counts in full."""
+        """Return the share held. A host held exclusively counts in full."""
         fleet = cloud.fleet.origin
         if self._totals[0] is not fleet:
             self._totals = fleet, _capacity(fleet, fleet.position)

@@ -1,4 +1,4 @@
-"""Reads what no notification tells: networks, volumes, what servers have."""
+"""Reads what no notification reports: networks, volumes and attachments."""
 
 import dataclasses
 import functools
@@ -34,7 +34,8 @@ class ResourceReader:
     ) -> None:
         self._region, self._tracker = region, tracker
         self._driver = driver
-        # An image that is renamed would cost a request a server, every plan.
+        # Cached, or a renamed image would cost one request per server in every
+        # plan.
         self._was_rebuilt = functools.lru_cache(_REMEMBERED)(
             lambda project, key, _: driver.was_rebuilt(project, key)
         )
@@ -43,7 +44,7 @@ class ResourceReader:
         identification.identify(self._region, self._tracker, self._driver, key)
 
     def account_for(self, key: DeploymentKey) -> None:
-        """A server in a cell that is down must not be made a second time."""
+        """Raise for a server in a down cell, which must not be made twice."""
         record = self._region.snapshot().deployments.get(key)
         if not (record and self._unlisted(record.servers)):
             return
@@ -54,7 +55,7 @@ class ResourceReader:
                 f"{key.name}; a cell may be down"
             )
 
-    def survey(
+    def read(
         self, deployment: Deployment, erasing: bool = False
     ) -> ResourceReading:
         """`erasing` is for a request that deletes persistent disks."""
@@ -112,7 +113,7 @@ class ResourceReader:
         )
         found = self._driver.details(deployment.project, keys)
         if unlisted := keys - found.keys():
-            # Word of their deletion may have been lost.
+            # The notification of their deletion may have been lost.
             self._tracker.reread(unlisted)
         return found
 
@@ -128,7 +129,7 @@ class ResourceReader:
     def _rebuilt(
         self, project: str, details: Mapping[str, ServerDetails]
     ) -> Iterator[str]:
-        """An image's name proves little: images are renamed and deleted."""
+        """Find rebuilt servers. An image's name proves little."""
         cloud = dataclasses.replace(
             self._tracker.snapshot(), ledger=self._region.snapshot().ledger
         )

@@ -1,7 +1,7 @@
-"""The RPC server, which lets each call in, or turns it away at once.
+"""Admission control: queues each RPC call, or refuses it at once as busy.
 
-oslo.messaging's own takes every call off the broker and queues it without
-limit, in the order of arrival: one caller's flood would be everybody's wait.
+oslo.messaging's own server takes every call off the broker and queues it
+without limit, in order of arrival, so one caller's flood would delay all.
 """
 
 import enum
@@ -10,16 +10,16 @@ import math
 import socket
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import oslo_messaging
 from oslo_config import cfg
 from oslo_log import log
-from oslo_messaging.rpc import server as rpc_server
 
 from bayplan import client
 from bayplan.messaging import transports
+from bayplan.messaging.servers import RPCServer, call_size
 from bayplan.model.errors import BayplanError, Busy, TooLarge
 from bayplan.service.periodic import PeriodicTask
 from bayplan.service.rpc import arguments
@@ -38,7 +38,7 @@ LOG = log.getLogger(__name__)
 # How many calls may be on their way from the broker, and not yet seen.
 PREFETCH = 32
 
-# They give room back or keep a boot waiting, and none of them searches long.
+# These calls free capacity or keep a boot waiting, and none searches long.
 _URGENT = frozenset(
     [
         "release",
@@ -50,16 +50,16 @@ _URGENT = frozenset(
     ]
 )
 _PROJECTS = 10_000
-# What waits in a lane may take this many times the size of the largest call.
+# A queue may hold this many times the size of the largest call.
 _LARGEST_CALLS = 8
 # In seconds.
 _PENALTY = 0.5
 _BETWEEN_WARNINGS = 10.0
-# Past these a caller is not even told that the engine is busy.
+# Beyond these limits a refused call gets no reply at all.
 _REFUSALS = Bounds(2, 1024, 0, 8192, 0, 30.0)
 _REFUSING_THREADS = 8
 _REASONS = {
-    Full.PARTY: "too many of {whose} calls are waiting",
+    Full.PROJECT: "too many of {whose} calls are waiting",
     Full.QUEUE: "too many calls are waiting",
     Full.OVERDUE: "the call has waited too long for its turn",
 }
@@ -86,21 +86,8 @@ class _Call(NamedTuple):
     came: float
 
 
-class _Server(rpc_server.RPCServer):  # type: ignore[misc]
-    """Hands each call over, in place of queueing it."""
-
-    receive: Callable[[Any], None]
-
-    def answer(self, incoming: Any) -> None:
-        self._process_incoming([incoming])
-
-    def _on_incoming(self, batch: Sequence[Any]) -> None:
-        for incoming in batch:
-            self.receive(incoming)
-
-
 class AdmissionControl:
-    """Each kind of call has a lane for projects, and one for operators."""
+    """Each kind of call has one queue for projects and one for operators."""
 
     def __init__(
         self,
@@ -113,11 +100,7 @@ class AdmissionControl:
             topic=client.topic(conf.region),
             server=socket.gethostname(),
         )
-        dispatcher = oslo_messaging.RPCDispatcher(
-            list(endpoints), None, oslo_messaging.ExplicitRPCAccessPolicy
-        )
-        self._server = _Server(transport, target, dispatcher)
-        self._server.receive = self._receive
+        self._server = RPCServer(transport, target, endpoints, self._receive)
         self._options, self._endpoints = conf, endpoints
         many = transports.rpc_threads(conf)
         self._queues = {
@@ -129,7 +112,8 @@ class AdmissionControl:
             for operators in (False, True)
         }
         self._refusals = FairQueue("bayplan-refusal", _REFUSING_THREADS)
-        # When each project will have paid, at its rate, for the calls so far.
+        # The rate limit: when each project's calls so far will have been paid
+        # for.
         self._paid_at: Recent[tuple[Kind, str], float] = Recent(_PROJECTS)
         self._warned_at = -math.inf
         self._stopping = threading.Event()
@@ -156,12 +140,12 @@ class AdmissionControl:
             queue.close()
 
     def _receive(self, incoming: Any) -> None:
-        """On the thread that reads the broker, which must never wait."""
+        """Admit or refuse a call. This must never block the reader."""
         method = self._method(incoming)
         call = _Call(
             incoming, method, self._project(incoming, method), time.monotonic()
         )
-        kind, size = Kind.of(method), _size(incoming)
+        kind, size = Kind.of(method), call_size(incoming)
         limits = self._options.limits
         if size > limits.max_call_size:
             error: BayplanError = TooLarge(
@@ -182,7 +166,7 @@ class AdmissionControl:
             queue.add(call.project or "", job, self._bounds(call, queue))
 
     def _method(self, incoming: Any) -> str:
-        """A caller may send any name, and metrics are kept by name."""
+        """Return a known method's name, or "unknown": metrics are by name."""
         name = incoming.message.get("method")
         known = isinstance(name, str) and any(
             hasattr(getattr(endpoint, name, None), "exposed")
@@ -193,11 +177,11 @@ class AdmissionControl:
     def _project(self, incoming: Any, method: str) -> str | None:
         try:
             caller = self._endpoints[0].identify(incoming.ctxt)
-            if not caller.roams:
+            if not caller.spans_projects:
                 return caller.project or ""
             if method != "reserve_stack":
                 return None
-            # Heat calls as a service, but at a tenant's bidding.
+            # Heat calls as a service, but on a tenant's behalf.
             project = incoming.message["args"]["project"]
             arguments.text("project", project)
             return str(project)
@@ -252,7 +236,3 @@ class AdmissionControl:
         )
         job = QueuedCall(reply, lambda full: None)
         self._refusals.add(repr(call.project), job, _REFUSALS)
-
-
-def _size(incoming: Any) -> int:
-    return len(incoming.message._raw_message.body)

@@ -1,4 +1,4 @@
-"""Checks of what a call brings, which may be any JSON at all."""
+"""Validates the arguments of RPC calls, which may be any JSON at all."""
 
 import enum
 import inspect

@@ -1,4 +1,4 @@
-"""A bounded queue of work, in which parties take turns."""
+"""A bounded queue of calls that serves its projects in rotation."""
 
 import enum
 import threading
@@ -17,9 +17,9 @@ SWEEP = 0.25
 
 
 class Full(enum.Enum):
-    """Why a job was not run."""
+    """Why a call was refused."""
 
-    PARTY = enum.auto()
+    PROJECT = enum.auto()
     QUEUE = enum.auto()
     OVERDUE = enum.auto()
 
@@ -33,17 +33,17 @@ class QueuedCall(NamedTuple):
 
 
 class Bounds(NamedTuple):
-    # Of one party: jobs that may be running, and jobs and bytes waiting.
+    # Per project: calls that may be running, and calls and bytes waiting.
     running: int
     waiting: int
     size: int
-    # Of all parties together.
+    # For all projects together.
     all_waiting: int
     all_size: int
-    # For which a job may wait.
+    # How long a call may wait.
     seconds: float
-    # Seconds for which a party that overflows runs only one job to a sweep.
-    # Python has one lock, and the thread that reads calls needs its share.
+    # Seconds for which a project that overflows runs only one call per sweep,
+    # so that the thread which reads calls gets its share of the GIL.
     penalty: float = 0
 
 
@@ -64,43 +64,43 @@ class FairQueue:
         self.threads, self._clock = threads, clock
         self._pool = futures.ThreadPoolExecutor(threads, name)
         self._idle = threading.Condition()
-        # In the order of their turns. A party with nothing here has no entry.
+        # In the order of service. A project with no waiting call has no entry.
         self._queues: dict[str, deque[_Queued]] = {}
         self._running: Counter[str] = Counter()
         self._most_running = threads
-        # When each party's penalty ends.
+        # When each project's penalty ends.
         self._penalised: dict[str, float] = {}
         self._waiting = self._size = 0
 
     def __len__(self) -> int:
         return self._waiting
 
-    def add(self, party: str, job: QueuedCall, bounds: Bounds) -> None:
+    def add(self, project: str, job: QueuedCall, bounds: Bounds) -> None:
         with self._idle:
             self._most_running = bounds.running
-            if not (full := self._full(party, job, bounds)):
-                queue = self._queues.setdefault(party, deque())
+            if not (full := self._full(project, job, bounds)):
+                queue = self._queues.setdefault(project, deque())
                 queue.append(_Queued(job, self._clock() + bounds.seconds))
                 self._count(job, 1)
                 self._start()
                 return
-            if full is Full.PARTY and bounds.penalty:
-                self._penalised[party] = self._clock() + bounds.penalty
+            if full is Full.PROJECT and bounds.penalty:
+                self._penalised[project] = self._clock() + bounds.penalty
         job.refuse(full)
 
     def sweep(self) -> None:
-        """Refuse the jobs that have waited too long, and see to penalties."""
+        """Refuse the calls that have waited too long, and expire penalties."""
         late = []
         with self._idle:
             now = self._clock()
-            for party in list(self._queues):
-                while (queue := self._queues.get(party)) and queue[
+            for project in list(self._queues):
+                while (queue := self._queues.get(project)) and queue[
                     0
                 ].until < now:
-                    late.append(self._take(party))
+                    late.append(self._take(project))
             self._penalised = {
-                party: end
-                for party, end in self._penalised.items()
+                project: end
+                for project, end in self._penalised.items()
                 if end > now
             }
             self._start(sweeping=True)
@@ -119,12 +119,12 @@ class FairQueue:
         self._pool.shutdown()
 
     def _full(
-        self, party: str, job: QueuedCall, bounds: Bounds
+        self, project: str, job: QueuedCall, bounds: Bounds
     ) -> Full | None:
-        queue = self._queues.get(party, ())
+        queue = self._queues.get(project, ())
         size = sum(queued.job.size for queued in queue) + job.size
         if len(queue) >= bounds.waiting or size > bounds.size:
-            return Full.PARTY
+            return Full.PROJECT
         if (
             self._waiting >= bounds.all_waiting
             or self._size + job.size > bounds.all_size
@@ -133,23 +133,23 @@ class FairQueue:
         return None
 
     def _start(self, sweeping: bool = False) -> None:
-        def may_start(party: str) -> bool:
-            if party in self._penalised:
-                return sweeping and not self._running[party]
-            return self._running[party] < self._most_running
+        def may_start(project: str) -> bool:
+            if project in self._penalised:
+                return sweeping and not self._running[project]
+            return self._running[project] < self._most_running
 
         while self._running.total() < self.threads:
             if not (ready := list(filter(may_start, self._queues))):
                 return
-            party = min(ready, key=self._running.__getitem__)
-            self._running[party] += 1
-            self._pool.submit(self._run, party, self._take(party))
+            project = min(ready, key=self._running.__getitem__)
+            self._running[project] += 1
+            self._pool.submit(self._run, project, self._take(project))
 
-    def _take(self, party: str) -> QueuedCall:
-        queue = self._queues.pop(party)
+    def _take(self, project: str) -> QueuedCall:
+        queue = self._queues.pop(project)
         job = queue.popleft().job
         if queue:
-            self._queues[party] = queue
+            self._queues[project] = queue
         self._count(job, -1)
         return job
 
@@ -157,13 +157,13 @@ class FairQueue:
         self._waiting += sign
         self._size += sign * job.size
 
-    def _run(self, party: str, job: QueuedCall) -> None:
+    def _run(self, project: str, job: QueuedCall) -> None:
         try:
             job.run()
         except Exception:
             LOG.exception("A call was left unanswered")
         finally:
             with self._idle:
-                self._running -= Counter([party])
+                self._running -= Counter([project])
                 self._start()
                 self._idle.notify_all()

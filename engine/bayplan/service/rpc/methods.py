@@ -24,11 +24,11 @@ LOG = log.getLogger(__name__)
 
 _NOT_NOW = "the engine cannot answer now: repeat the call later"
 _TOO_OLD = (
-    "the engine's picture of the cloud is too old to decide on: repeat the "
+    "the engine's model of the cloud is too old to decide on: repeat the "
     "call later"
 )
 
-# Hears a method's name, "ok" or its error's class, and the seconds it took.
+# Called with a method's name, "ok" or its error's class, and its duration.
 Observer = Callable[[str, str, float], None]
 
 
@@ -86,7 +86,7 @@ def call(method: Callable[..., Doc]) -> Callable[..., Doc]:
 
 
 def _question(needed: ConsentRequired, sees_hosts: bool) -> Doc:
-    """It is sent as an answer, since an error can carry only text."""
+    """Return a request for consent as a result: errors carry only text."""
     plan = needed.plan
     if plan and not sees_hosts:
         plan = plan_format.for_tenant(plan)
@@ -100,7 +100,7 @@ def _question(needed: ConsentRequired, sees_hosts: bool) -> Doc:
 
 
 def _public_kind(error: BayplanError) -> type[BayplanError]:
-    """Callers go by an error's name, and know only those of one module."""
+    """Return the nearest error class that clients know by name."""
     kinds = type(error).__mro__
     return next(k for k in kinds if k.__module__ == BayplanError.__module__)
 

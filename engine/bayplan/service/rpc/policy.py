@@ -157,7 +157,7 @@ def new_enforcer(conf: cfg.ConfigOpts) -> policy.Enforcer:
 
 
 def reload(enforcer: policy.Enforcer) -> None:
-    """Put the files' rules in force at one stroke, unless they are faulty."""
+    """Replace the rules atomically, unless the files have an error."""
     try:
         enforcer.rules = new_enforcer(enforcer.conf).rules
     except InvalidInput as error:
@@ -195,7 +195,7 @@ class Caller:
         return frozenset(each for each in Privilege if not self._may(each))
 
     def sees(self, project: str) -> bool:
-        return project == self.project or self.roams
+        return project == self.project or self.spans_projects
 
     def acting_for(self, project: str | None) -> str | None:
         """Return the id of the project named, or else of the caller's own."""
@@ -203,7 +203,7 @@ class Caller:
         # A name is unique only in its domain, so one's own is not looked up.
         if own and project in (None, own, self._context.project_name):
             return own
-        if not self.roams:
+        if not self.spans_projects:
             raise Forbidden(
                 "policy does not allow bayplan:other_projects"
                 if own
@@ -213,12 +213,12 @@ class Caller:
 
     def listing_for(self, project: str | None) -> str | None:
         """Return the id of the project to list, or None for all."""
-        if project is None and self.roams:
+        if project is None and self.spans_projects:
             return None
         return self.acting_for(project)
 
     @functools.cached_property
-    def roams(self) -> bool:
+    def spans_projects(self) -> bool:
         return self._may("other_projects")
 
     def _may(self, action: str) -> bool:

@@ -1,4 +1,4 @@
-"""Takes every run forward: starts its steps, and sees to how it ends."""
+"""Drives every run: starts its steps, and handles its end."""
 
 import dataclasses
 import datetime
@@ -44,7 +44,7 @@ def on_a_thread(job: Job) -> None:
 
 
 class Conductor:
-    """All that it knows is in the books, so a new one goes on from there."""
+    """Keeps all its state in the journal, so a new engine can resume."""
 
     def __init__(
         self,
@@ -139,7 +139,7 @@ class Conductor:
                 tx.events.drain_notice(run, entry, _deadline(entry))
 
     def _threads_for(self, state: RegionState, run: Run) -> int:
-        """No run takes more than its share, and no project goes without."""
+        """Share the threads fairly between runs and between projects."""
         runs = state.runs
         working = [run_id for run_id, _ in list(self._working)]
         rivals = sum(each.status not in _WAITING for each in runs.values())
@@ -174,7 +174,7 @@ class Conductor:
         tx.runs.put_steps(run, ended, announce=True)
 
     def _conclude(self, tx: Transaction, run: Run) -> None:
-        """No step is under way, and none has just started."""
+        """End or replan a run that has no step under way."""
         journal = tx.state.journal(run.id)
         if next(journal.ready(run), None):
             return

@@ -1,4 +1,4 @@
-"""What follows when no step of an errand is under way: more moves, or its end.
+"""Continues or ends a drain, repair or rebalance that has no step running.
 
 A move that was made is never undone. Whatever failed, the others go on.
 """
@@ -16,7 +16,8 @@ from bayplan.service.maintenance.moves import Exclusions, MoveManager
 from bayplan.service.state.region import Region
 from bayplan.service.state.transaction import Transaction
 
-# Each follows a failure or finds more to do, so only a fault would reach this.
+# Each replan follows a failure or finds more to do, so only a bug reaches this
+# limit.
 MOST_REPLANS = 200
 
 
@@ -61,10 +62,10 @@ def go_on(
 
 
 def _ends_unplanned(tx: Transaction, run: Run, moves_left: int) -> bool:
-    """See to what needs no new plan, and say whether there was any."""
+    """End the run if it needs no new plan, and say whether it did."""
     assert run.move_request
     journal = tx.state.journal(run.id)
-    # A rebalance that went well has spent its moves, and looks no further.
+    # A successful rebalance has used its moves, and is not planned again.
     spent = run.move_request.purpose is Purpose.REBALANCE and not (
         run.stopping and moves_left > 0
     )
@@ -84,7 +85,7 @@ def _follow(
     tx: Transaction,
     plan: MovePlan,
 ) -> None:
-    """Even a plan that went well is made again: a server may have come."""
+    """Plan again, even after success: a server may have arrived since."""
     if tx.state.runs.get(run.id) != run:
         return
     consent.require(run.options.consent, plan.steps)

@@ -25,7 +25,7 @@ from bayplan.service.runs.step_runner import (
 from bayplan.service.state.region import Outdated
 from bayplan.service.state.transaction import Transaction
 
-# How many hosts in a row Nova may turn down, before the run gives up.
+# How many hosts in a row Nova may reject before the run gives up.
 MOST_SETBACKS = 5
 _RESTARTS = (Action.RESTART, Action.RESIZE, Action.REBUILD, Action.DELETE)
 

@@ -1,4 +1,4 @@
-"""The calls that steer a run: roll back, cancel, resume, acknowledge."""
+"""The calls on a run: roll back, cancel, resume and acknowledge."""
 
 import dataclasses
 import functools
@@ -61,14 +61,14 @@ class RunActions:
                     f"plan {run_id} has begun to remove what it replaced: "
                     "roll it back once it has ended"
                 )
-            previous = self._way_back(run, journal)
+            previous = self._earlier_manifest(run, journal)
             options = dataclasses.replace(
                 options,
-                # The way back from a scale is a scale.
+                # A scale is undone by a scale.
                 scope=run.options.scope,
                 drop_first=rollback.added(journal),
             )
-            order = ApplyRequest(
+            apply_request = ApplyRequest(
                 Request(previous, deadline, options),
                 run.user,
                 expendable=None
@@ -76,7 +76,7 @@ class RunActions:
                 else rollback.written(journal),
             )
             return self._region.plan_with_run(
-                self._apply_manager.begin(keyed_call, lambda: order)
+                self._apply_manager.begin(keyed_call, lambda: apply_request)
             )
 
     def cancel(self, keyed_call: KeyedCall, run_id: str) -> Doc:
@@ -84,7 +84,7 @@ class RunActions:
             again = run.stopping is Stopping.CANCELLED
             tx.runs.cancel(run, forced=again)
 
-        return self._steer(keyed_call, run_id, cancel)
+        return self._change_run(keyed_call, run_id, cancel)
 
     def resume(
         self,
@@ -110,7 +110,7 @@ class RunActions:
                 failure=None,
             )
 
-        return self._steer(keyed_call, run_id, resume)
+        return self._change_run(keyed_call, run_id, resume)
 
     def acknowledge(
         self, keyed_call: KeyedCall, run_id: str, number: int
@@ -132,9 +132,9 @@ class RunActions:
                 )
                 tx.runs.put_steps(run, [done], announce=True)
 
-        return self._steer(keyed_call, run_id, acknowledge)
+        return self._change_run(keyed_call, run_id, acknowledge)
 
-    def _steer(
+    def _change_run(
         self,
         keyed_call: KeyedCall,
         run_id: str,
@@ -187,13 +187,13 @@ class RunActions:
         _spare_the_protected(run, journal, options)
         if run.ended:
             tx.runs.reopen(run, journal)
-        self._turn_back(tx, run, options)
+        self._begin_undo(tx, run, options)
         if run.status is not RunStatus.ROLLING_BACK:
             consent.require(options.consent, _undoing(run, journal))
         tx.change.receipt = keyed_call.receipt(run.id)
         return None
 
-    def _turn_back(
+    def _begin_undo(
         self, tx: Transaction, run: Run, options: PlanOptions
     ) -> None:
         if run.status is RunStatus.QUEUED:
@@ -221,7 +221,7 @@ class RunActions:
                 ),
             )
 
-    def _way_back(self, run: Run, journal: Journal) -> Deployment:
+    def _earlier_manifest(self, run: Run, journal: Journal) -> Deployment:
         """Return the earlier manifest, unless it lacks what was there."""
         recorded = self._region.snapshot().deployments.get(run.deployment.key)
         last = recorded.manifest if recorded else None
@@ -273,7 +273,7 @@ class RunActions:
 
 
 def _undoing(run: Run, journal: Journal) -> list[Step]:
-    """Foresee a rollback's steps. Those under way will have been tried."""
+    """Predict a rollback's steps, counting those under way as tried."""
     tried = (
         dataclasses.replace(entry, status=StepStatus.FAILED)
         for entry in journal.having(StepStatus.STARTED)
@@ -296,7 +296,7 @@ def _with_disks_of(later: Deployment, earlier: Deployment) -> Deployment:
 def _spare_the_protected(
     run: Run, journal: Journal, options: PlanOptions
 ) -> None:
-    """What a cancelled plan built may have been in use ever since."""
+    """Refuse to delete protected servers: they may have been in use since."""
     if run.status is not RunStatus.CANCELLED or options.force:
         return
     for entry in journal.having(StepStatus.DONE):

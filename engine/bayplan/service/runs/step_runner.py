@@ -43,10 +43,10 @@ from bayplan.tracker.tracker import Tracker
 
 LOG = log.getLogger(__name__)
 
-# They change nothing that the tracker has.
+# These steps change nothing that the tracker has.
 _UNSEEN = (Action.CHECK, Action.JOIN, Action.LEAVE, *ON_MEMBER_RESOURCES)
-# In seconds: how long a step waits before it says what for, and between its
-# looks at whether the run still wants it to.
+# Seconds before a waiting step reports what it waits for, and between its
+# checks for a cancel.
 _BRIEF = 2.0
 _GLANCE = 1.0
 # After a cancel: for a step to end by itself, and then to clean up.
@@ -90,7 +90,7 @@ class StepRunner:
                 self._require_original()
                 step = self._avoid_drained_host()
             if COHORT in entry.notes:
-                self._recall_run_state()
+                self._read_power_state()
             result = self._context.driver.perform(self._task())
         except Abandoned:
             self._commit(status=StepStatus.PENDING, started_at=None)
@@ -130,7 +130,7 @@ class StepRunner:
         while True:
             if self._context.pause(min(seconds, _GLANCE)):
                 raise Interrupted
-            self._heed_cancel(awaits)
+            self._check_cancel(awaits)
             if (seconds := seconds - _GLANCE) <= 0:
                 return
 
@@ -160,14 +160,14 @@ class StepRunner:
         )
 
     def _is_cancelled(self) -> bool:
-        """A group whose shelving has begun is off until it has arrived."""
+        """A cancel waits for a shelved group to be running again."""
         state = self._region.last_known
         run = state.runs.get(self._run.id, self._run)
         if run.forced or run.stopping is not Stopping.CANCELLED:
             return run.forced
         return not move_journal.is_shelving(state.journal(run.id), self._entry)
 
-    def _heed_cancel(self, awaits: str) -> None:
+    def _check_cancel(self, awaits: str) -> None:
         if self._cancelled_at is None:
             if not self._is_cancelled():
                 return
@@ -183,7 +183,7 @@ class StepRunner:
         raise Cancelled(f"it was cancelled while waiting for {awaits}")
 
     def _observe(self, server: str | None, host: str | None) -> None:
-        """So that whatever is planned next sees what this step has done."""
+        """Refresh the tracker, so that the next plan sees the result."""
         step, tracker = self._entry.step, self._context.tracker
         if step.action is Action.DISABLE:
             tracker.check_services()
@@ -223,8 +223,8 @@ class StepRunner:
     def _journal(self) -> Journal:
         return self._region.snapshot().journal(self._run.id)
 
-    def _recall_run_state(self) -> None:
-        """Its owner may have stopped or started it since the plan."""
+    def _read_power_state(self) -> None:
+        """Read the power state, which may have changed since the plan."""
         found = move_journal.before_shelving(self._journal(), self._entry)
         if found and TO_RESTORE not in self.notes:
             self.note(**{TO_RESTORE: found})
@@ -321,7 +321,8 @@ class StepRunner:
         with self._region.transaction() as tx:
             run, now = tx.state.runs[self._run.id], tx.now
             rejected = isinstance(error, HostRejected)
-            # One that its owner has deleted is not left behind.
+            # A server that its owner has deleted does not count as left
+            # behind.
             gone = step.key not in self._cloud().servers
             cancelled = isinstance(error, Cancelled)
             if isinstance(step, Move) and not run.move_request:
@@ -362,7 +363,8 @@ class StepRunner:
         try:
             self._commit(**fields)
         except Unavailable as error:
-            # No performer may take this for a fault of Nova's, and go on.
+            # The driver must not mistake this for an error of Nova's, and go
+            # on.
             raise Interrupted from error
 
     def _commit(self, **fields: Any) -> None:

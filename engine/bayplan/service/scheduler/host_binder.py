@@ -31,7 +31,7 @@ class HostBinder:
     def host_for(
         self, spec: RequestSpec, stack_id: str, offered: set[str]
     ) -> str | None:
-        # One for all the searches, or Nova would take the engine for silent.
+        # One deadline for all searches, or Nova's filter would time out.
         deadline = time.monotonic() + SEARCH
         # A stack's servers boot together, and each changes its one record.
         with lockutils.internal_lock(f"stack {id(self)} {stack_id}"):
@@ -60,7 +60,7 @@ class HostBinder:
             and found.server in (None, server)
             and found.slot.flavor == spec.flavor.name
         ):
-            budget = self._planner.budget(deadline, spec.project, patient=True)
+            budget = self._planner.budget(deadline, spec.project, grace=True)
             placement = LatePlacement(self._planner, state, spec, budget)
             until = self._region.now() + datetime.timedelta(seconds=CLAIM)
             renamed = dataclasses.replace(record, planned_hosts=hosts)
@@ -102,7 +102,7 @@ def _is_replaced(record: StackRecord, server: str) -> bool:
 def _claiming(
     record: StackRecord, path: str, server: str
 ) -> dict[str, PlannedHost]:
-    """Return the berths, with a scaling group's next one under this path.
+    """Return the planned hosts, giving this path a scaling group's next one.
 
     Its members were planned as *0, *1 and so on. Once Heat has named one, all
     that member's berths take the name.

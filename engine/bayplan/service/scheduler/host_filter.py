@@ -44,7 +44,7 @@ class HostFilter:
             for pair in zip(services, nodes, strict=True)
         ]
         server = cloud.servers.get(request_spec.server)
-        if planned := self._on_its_way(request_spec).intersection(offered):
+        if planned := self._move_target(request_spec).intersection(offered):
             allowed = planned
         elif record := self._stack_of(request_spec, server):
             host = self._host_binder.host_for(
@@ -56,10 +56,10 @@ class HostFilter:
                 cloud, request_spec, server, set(offered)
             )
         else:
-            allowed = self._for_stranger(cloud, request_spec, set(offered))
+            allowed = self._for_non_member(cloud, request_spec, set(offered))
         return [at for at, name in enumerate(offered) if name in allowed]
 
-    def _on_its_way(self, request_spec: RequestSpec) -> set[str]:
+    def _move_target(self, request_spec: RequestSpec) -> set[str]:
         """Return where a plan is moving the server at this moment."""
         moves = under_way(self._region.snapshot().journals.values())
         return {
@@ -80,7 +80,7 @@ class HostFilter:
             return record
         record = stacks.by_id(request_spec.hint("heat_root_stack_id"))
         own = record and record.key.project == request_spec.project
-        # Heat allows no empty name, so such a path is the tenant's invention.
+        # Heat allows no empty name, so such a path did not come from Heat.
         return record if own and all(request_spec.path.split("/")) else None
 
     def _for_member(
@@ -106,9 +106,9 @@ class HostFilter:
             and not server.host
             and key in cloud.ledger.holds
         ):
-            return self._for_stranger(cloud, request_spec, offered)
+            return self._for_non_member(cloud, request_spec, offered)
         if manifest is None or member.group not in manifest.on_hosts().groups:
-            return self._for_stranger(cloud, request_spec, offered)
+            return self._for_non_member(cloud, request_spec, offered)
         budget = Budget(SEARCH, time.monotonic)
         offered &= suitable_hosts.within_rules(cloud, manifest, server, budget)
         ledger = cloud.ledger.without_hold(key)
@@ -116,7 +116,7 @@ class HostFilter:
             dataclasses.replace(cloud, ledger=ledger), request_spec, offered
         )
 
-    def _for_stranger(
+    def _for_non_member(
         self, cloud: Cloud, request_spec: RequestSpec, offered: set[str]
     ) -> set[str]:
         # Whoever fills a hold names the host, before the server can be seen.

@@ -64,7 +64,8 @@ class LatePlacement:
         avoid = frozenset(self._cloud.fleet.position.keys() - offered)
         planned = {p: h for p, h in record.planned_hosts.items() if p != path}
         bound = {p: h for p, h in planned.items() if h.server}
-        # Unbound hosts make way for Heat's own work, but not for a move.
+        # Planned hosts that are not yet bound yield to Heat's work, but not to
+        # a move.
         by_heat = (
             path in record.planned_hosts
             or self._spec.server not in record.servers
@@ -97,7 +98,7 @@ class LatePlacement:
         cloud = self._planner.cloud(self._spec.project, state)
         moving, policy = cloud.servers.get(self._spec.server), cloud.policy
         if moving and moving.host and moving.flavor.name == flavor.name:
-            # Room on standby is kept for just such a move.
+            # Standby capacity is kept for just such a move.
             policy = dataclasses.replace(policy, standby=0.0)
         flavors = {**cloud.flavors, flavor.name: flavor}
         return dataclasses.replace(cloud, flavors=flavors, policy=policy)

@@ -41,7 +41,7 @@ class PendingClaims:
                 for key, claim in self._claims.items()
                 if key != request_spec.server
                 and claim.until > now
-                and not _landed(cloud, key, claim)
+                and not _is_seen(cloud, key, claim)
             }
             spare = {
                 name
@@ -69,7 +69,7 @@ class PendingClaims:
         )
 
 
-def _landed(cloud: Cloud, key: str, claim: _Claim) -> bool:
+def _is_seen(cloud: Cloud, key: str, claim: _Claim) -> bool:
     server = cloud.servers.get(key)
     return server is not None and (
         server.state == "error" or any(h in claim.hosts for h in server.hosts)

@@ -6,8 +6,8 @@ from typing import NamedTuple
 from bayplan.model.flavor import Flavor
 from bayplan.model.resources import Amounts
 
-# In seconds: how long room counts as a server's, from Nova's asking until its
-# usage is seen; and how long the search for its host may take.
+# Seconds for which a pending claim lasts, from Nova's call until its usage is
+# seen; and the time limit of the search for a host.
 CLAIM = 120
 SEARCH = 2.0
 

@@ -47,7 +47,7 @@ def _fill(
         if not by_host[host]:
             del by_host[host]
 
-    # Those on a planned host go first, lest a stray take their slots.
+    # Servers on a planned host go first, so that no other takes their slots.
     strays = []
     for server in servers:
         if server.member and server.hosts:

@@ -55,7 +55,7 @@ class Evidence:
         )
 
     def booted(self, servers: Iterable[Server]) -> list[str]:
-        """Return those that Bayplan made. A lost run vouches for only one."""
+        """Return those that Bayplan made. A lost run proves a sole one."""
         keys = [server.key for server in servers]
         if made := list(filter(self.made, keys)):
             return made

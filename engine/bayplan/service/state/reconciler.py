@@ -26,7 +26,7 @@ class Reconciler:
         state = region.snapshot()
         self._unsettled = {*state.holds, *state.deployments}
         # Nova leaves the servers of a down cell out of its lists. Placement
-        # still vouches for those on a host; for the others nothing does.
+        # still has those on a host; nothing shows that the others exist.
         self._unseen = {
             key
             for record in state.deployments.values()
@@ -37,8 +37,8 @@ class Reconciler:
     def settle(self, *also: DeploymentKey) -> None:
         """Fill slots, end holds and forget deployments, in one commit.
 
-        It needs the tracker's picture: without it, a hold whose servers were
-        built while the engine was down would seem to have expired.
+        Call it only after the first sync. Before that, a hold whose servers
+        were built while the engine was down would seem to have expired.
         """
         with self._lock:
             with self._region.transaction() as tx:
@@ -144,7 +144,7 @@ class Reconciler:
 def _newcomers(
     cloud: Cloud, key: DeploymentKey, counted: frozenset[str]
 ) -> Iterator[Server]:
-    """Who boots servers into a hold can name them only by their metadata."""
+    """Yield the servers booted into a hold, known by their metadata."""
     taken = {server.member for server in cloud.servers_of(key)}
     for member, claimants in cloud.claimants_of(key).items():
         new = [s for s in claimants if s.hosts and s.key not in counted]

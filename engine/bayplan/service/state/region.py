@@ -1,4 +1,4 @@
-"""The way to a region's state: snapshots to read, transactions to write."""
+"""Access to a region's state: snapshots to read, transactions to write."""
 
 import contextlib
 import threading
@@ -80,12 +80,15 @@ class Region:
         """
         found = None
         for lost in range(_MOST_ATTEMPTS):
-            with contextlib.suppress(Outdated), contextlib.ExitStack() as turn:
+            with (
+                contextlib.suppress(Outdated),
+                contextlib.ExitStack() as priority,
+            ):
                 if lost >= _RACES_BEFORE_PRIORITY:
                     # Or a stream of small plans could starve a large one.
-                    self._take_priority(turn)
+                    self._take_priority(priority)
                 found = plan(found)
-                self._take_priority(turn)
+                self._take_priority(priority)
                 with self.transaction() as tx:
                     return commit(tx, found)
         raise Conflict("the cloud keeps changing, so no plan holds: try again")
@@ -100,9 +103,9 @@ class Region:
         run = self.run(plan_id)
         return doc | {"run": run and self.snapshot().summary(run)}
 
-    def _take_priority(self, turn: contextlib.ExitStack) -> None:
+    def _take_priority(self, priority: contextlib.ExitStack) -> None:
         if self._priority.acquire(timeout=_PRIORITY_WAIT):
-            turn.callback(self._priority.release)
+            priority.callback(self._priority.release)
 
     def _commit(self, change: Change) -> None:
         for key, record in change.stacks.items():

@@ -1,4 +1,4 @@
-"""The stacks on record, as the ledger and the tracker are to see them."""
+"""The stacks on record, grouped as deployments for the ledger and tracker."""
 
 import dataclasses
 from collections.abc import Iterator, Mapping
@@ -144,12 +144,12 @@ def _hold(grouped: _Grouped) -> Hold:
 
 
 def spec_at(record: StackRecord, path: str) -> StackServer:
-    """A server that no template foretold is under the rules too."""
+    """Return a server's spec, or a blank one if no template has it."""
     return record.templates.spec(path) or StackServer(path, path, "", None)
 
 
 def places(record: StackRecord) -> Iterator[ServerPosition]:
-    """Yield each server where it is or, if it has a berth, will be."""
+    """Yield each server with its current or planned host."""
     current = record.current
     for path in sorted({*current, *record.planned_hosts}):
         planned_host = record.planned_hosts.get(path)

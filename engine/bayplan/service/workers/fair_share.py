@@ -1,4 +1,4 @@
-"""Whose hard search runs next: that of the project which has had least."""
+"""Gives the next worker to the project that has used workers least."""
 
 import math
 import threading
@@ -9,10 +9,10 @@ from dataclasses import dataclass
 from bayplan.model.move_request import NO_PROJECT
 from bayplan.tracker.recent import Recent
 
-# In seconds: how long time that was used takes to count for a third as much.
+# Seconds after which used time counts for about a third as much.
 _MEMORY = 60.0
-# How often those who wait look for a search that has had more than its share.
-_LOOK = 0.25
+# How often waiting callers check for a search that has exceeded its share.
+_CHECK_INTERVAL = 0.25
 _PROJECTS = 10_000
 
 
@@ -20,7 +20,7 @@ _PROJECTS = 10_000
 class Grant:
     project: str
     began: float | None = None
-    # Ends the search early. It is called until the turn is given back.
+    # Ends the search early. It is called until the grant is given back.
     stop: Callable[[], object] = lambda: None
     cut: bool = False
 
@@ -46,36 +46,36 @@ class FairShare:
         self._used: Recent[str, tuple[float, float]] = Recent(_PROJECTS)
 
     def take(self, project: str, deadline: float) -> Grant | None:
-        """Wait for a turn, which must be given back; or until too late."""
-        turn = Grant(project)
+        """Wait until the deadline for a grant, which must be given back."""
+        grant = Grant(project)
         with self._changed:
-            self._waiting.append(turn)
+            self._waiting.append(grant)
             self._deal()
-            while turn.began is None:
+            while grant.began is None:
                 if (left := deadline - self._clock()) <= 0:
-                    self._waiting.remove(turn)
+                    self._waiting.remove(grant)
                     return None
                 self._make_way()
-                self._changed.wait(min(left, _LOOK))
-        return turn
+                self._changed.wait(min(left, _CHECK_INTERVAL))
+        return grant
 
-    def give_back(self, turn: Grant) -> None:
+    def give_back(self, grant: Grant) -> None:
         with self._changed:
             now = self._clock()
-            used = self._past(turn.project) + self._length(turn)
-            self._used.put(turn.project, (used, now))
-            self._running.remove(turn)
+            used = self._past(grant.project) + self._length(grant)
+            self._used.put(grant.project, (used, now))
+            self._running.remove(grant)
             self._deal()
 
     def _deal(self) -> None:
-        while len(self._running) < self._size and (turn := self._next()):
-            self._waiting.remove(turn)
-            self._running.append(turn)
-            turn.began = self._clock()
+        while len(self._running) < self._size and (grant := self._next()):
+            self._waiting.remove(grant)
+            self._running.append(grant)
+            grant.began = self._clock()
             self._changed.notify_all()
 
     def _next(self) -> Grant | None:
-        busy = [turn.project for turn in self._running]
+        busy = [grant.project for grant in self._running]
         most = max(self._size - 1, 1)
         allowed = [t for t in self._waiting if busy.count(t.project) < most]
         use = self._uses(allowed)
@@ -95,11 +95,11 @@ class FairShare:
             greedy.cut = True
             greedy.stop()
 
-    def _uses(self, turns: list[Grant]) -> dict[str, float]:
-        use = {turn.project: self._past(turn.project) for turn in turns}
-        for turn in self._running:
-            if turn.project in use:
-                use[turn.project] += self._length(turn)
+    def _uses(self, grants: list[Grant]) -> dict[str, float]:
+        use = {grant.project: self._past(grant.project) for grant in grants}
+        for grant in self._running:
+            if grant.project in use:
+                use[grant.project] += self._length(grant)
         return use
 
     def _past(self, project: str) -> float:
@@ -107,5 +107,5 @@ class FairShare:
         used, at = self._used.get(project) or (0.0, now)
         return used * math.exp((at - now) / _MEMORY)
 
-    def _length(self, turn: Grant) -> float:
-        return 0.0 if turn.began is None else self._clock() - turn.began
+    def _length(self, grant: Grant) -> float:
+        return 0.0 if grant.began is None else self._clock() - grant.began

@@ -1,4 +1,4 @@
-"""Processes for hard searches, which would otherwise hold Python's lock."""
+"""Runs long searches in processes, where they do not hold the engine's GIL."""
 
 import contextlib
 import os
@@ -63,10 +63,10 @@ class Workers:
     ) -> None:
         self._grace = grace
         self._places = threading.Semaphore(most_callers)
-        self._turns = FairShare(size, lead)
-        self._minders = futures.ThreadPoolExecutor(size, "bayplan-search")
+        self._fair_share = FairShare(size, lead)
+        self._supervisors = futures.ThreadPoolExecutor(size, "bayplan-search")
         self._all = [_Worker() for _ in range(size)]
-        # The one last used comes first, so no more are started than needed.
+        # The most recently used comes first, so that few are ever started.
         self._idle: queue.LifoQueue[_Worker] = queue.LifoQueue()
         for each in self._all:
             self._idle.put(each)
@@ -85,9 +85,11 @@ class Workers:
         if not self._places.acquire(blocking=False):
             raise CutShort(_BUSY)
         try:
-            if (turn := self._turns.take(project, deadline)) is None:
+            if (grant := self._fair_share.take(project, deadline)) is None:
                 raise CutShort(_BUSY)
-            future = self._minders.submit(self._mind, turn, job, deadline)
+            future = self._supervisors.submit(
+                self._supervise, grant, job, deadline
+            )
             result: _Result = future.result(deadline - time.monotonic())
             return result
         except TimeoutError:
@@ -96,19 +98,19 @@ class Workers:
             self._places.release()
 
     def close(self) -> None:
-        self._minders.shutdown(wait=False)
+        self._supervisors.shutdown(wait=False)
         for each in self._all:
             each.retire()
 
-    def _mind(self, turn: Grant, job: bytes, deadline: float) -> Any:
+    def _supervise(self, grant: Grant, job: bytes, deadline: float) -> Any:
         chosen = self._idle.get()
-        turn.stop = chosen.interrupt
+        grant.stop = chosen.interrupt
         try:
             result, error = chosen.ask(job, deadline + self._grace)
         except (OSError, EOFError, pickle.UnpicklingError) as fault:
             status = chosen.end()
-            if turn.cut:
-                LOG.info("A search of %s has given way", turn.project)
+            if grant.cut:
+                LOG.info("A search of %s has given way", grant.project)
                 raise CutShort(_BUSY) from None
             LOG.warning(
                 "Replacing a search's process (exit status %s): %r",
@@ -117,8 +119,8 @@ class Workers:
             )
             raise CutShort(_FAILED) from None
         finally:
-            # In this order, lest it be stopped in the next one's search.
-            self._turns.give_back(turn)
+            # In this order, or it could be interrupted during the next search.
+            self._fair_share.give_back(grant)
             self._idle.put(chosen)
         if error:
             raise error
@@ -126,7 +128,7 @@ class Workers:
 
 
 class Offload:
-    """For one budget. It notes why a search was cut short, if one was."""
+    """Runs one budget's searches, and notes why one was cut short."""
 
     def __init__(self, workers: Workers, project: str) -> None:
         self.undecided: UndecidedReason | None = None
@@ -146,7 +148,7 @@ class Offload:
 
 
 class _Worker:
-    """A place for one process. Any thread may retire it; one may ask."""
+    """One worker process. Any thread may retire it; only one may use it."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
@@ -155,11 +157,11 @@ class _Worker:
         self._running = None
 
     def ask(self, job: bytes, until: float) -> Any:
-        line = self._line()
-        line.settimeout(max(until - time.monotonic(), 0.001))
-        line.sendall(job)
-        line.settimeout(max(until - time.monotonic(), 0.001))
-        with line.makefile("rb") as answer:
+        channel = self._channel()
+        channel.settimeout(max(until - time.monotonic(), 0.001))
+        channel.sendall(job)
+        channel.settimeout(max(until - time.monotonic(), 0.001))
+        with channel.makefile("rb") as answer:
             return pickle.load(answer)
 
     def end(self) -> int | None:
@@ -168,8 +170,8 @@ class _Worker:
             running, self._running = self._running, None
         if running is None:
             return None
-        process, line = running
-        with process, line:
+        process, channel = running
+        with process, channel:
             process.kill()
         return process.returncode
 
@@ -184,7 +186,7 @@ class _Worker:
             self._retired = True
         self.end()
 
-    def _line(self) -> socket.socket:
+    def _channel(self) -> socket.socket:
         if (running := self._running) and running[0].poll() is not None:
             self.end()
         with self._lock:

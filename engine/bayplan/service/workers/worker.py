@@ -23,10 +23,10 @@ def main(descriptor: int) -> None:
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.SIG_IGN)
     threading.Thread(target=_end_with_the_engine, daemon=True).start()
-    line = socket.socket(fileno=descriptor)
-    with line.makefile("rb") as jobs, contextlib.suppress(OSError):
+    channel = socket.socket(fileno=descriptor)
+    with channel.makefile("rb") as jobs, contextlib.suppress(OSError):
         while jobs.peek(1):
-            line.sendall(_answer(jobs))
+            channel.sendall(_answer(jobs))
 
 
 def _answer(jobs: BinaryIO) -> bytes:
@@ -44,7 +44,7 @@ def _answer(jobs: BinaryIO) -> bytes:
 
 
 def _end_with_the_engine() -> None:
-    """The engine holds our input open, and the kernel closes it at death."""
+    """Exit when the engine dies, which closes our standard input."""
     os.read(sys.stdin.fileno(), 1)
     os._exit(0)
 

@@ -21,7 +21,7 @@ class ApplyingCase(story.EngineTest):
         )
         self.nova.bad_images.add("bad")
         self.start(
-            acting=(
+            live=(
                 self.nova,
                 OpenStackDriver(self.nova.site, StepLimits(60, 0)),
             )

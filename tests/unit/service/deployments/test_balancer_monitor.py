@@ -42,13 +42,13 @@ class WatchTest(FurnishedCase):
             INTERVAL,
             lambda: rig.time.timestamp(),
         )
-        self.watch.tend()
+        self.watch.check()
 
     def notice(self, seconds=0):
         self.rig.wait(seconds)
         self.rig.tracker.sync()
         self.rig.reconciler.settle()
-        self.watch.tend()
+        self.watch.check()
 
     def delete(self, name):
         delete_by_hand(self.nova, self.server(name))
@@ -142,13 +142,13 @@ class WatchTest(FurnishedCase):
         (port,) = self.project_resources.ports_of(member.id)
 
         self.project_resources.unplug(member, port["id"])
-        self.watch.hear_of(member.id)
-        self.watch.tend()
+        self.watch.on_server_action(member.id)
+        self.watch.check()
         self.assert_lists("w-0")
 
         self.project_resources.plug(member, port["id"])
-        self.watch.hear_of(member.id)
-        self.watch.tend()
+        self.watch.on_server_action(member.id)
+        self.watch.check()
         self.assert_lists("w-0", "w-1")
 
     def test_a_port_deleted_in_neutron_is_found_within_the_interval(self):

@@ -39,7 +39,7 @@ class DriftCase(FurnishedCase):
         ]
 
     def shown(self):
-        cloud = self.rig.planner.surveyed(KEY)
+        cloud = self.rig.planner.cloud_with_resources(KEY)
         found = drift_detection.of_deployment(
             cloud, cloud.ledger.deployments[KEY]
         )
@@ -263,7 +263,7 @@ class StayingTest(DriftCase):
 class ShowTest(DriftCase):
     def test_the_text_lists_drift_and_is_not_healthy(self):
         self.rebuild_by_hand(self.given(app(1)), "two")
-        cloud = self.rig.planner.surveyed(KEY)
+        cloud = self.rig.planner.cloud_with_resources(KEY)
         found = drift_detection.of_deployment(
             cloud, cloud.ledger.deployments[KEY]
         )

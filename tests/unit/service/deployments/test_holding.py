@@ -33,7 +33,7 @@ class Holding:
         for _ in range(hours * 12):
             self.wait(HOUR / 12)
             self.engine.reconciler.settle()
-            self.engine.project_limits.tend()
+            self.engine.project_limits.check()
 
 
 class ReservingTest(Holding, test_stacks.StackCase):
@@ -137,7 +137,7 @@ class ApplyingTest(Holding, test_applying.ApplyingCase):
         self.assertEqual("paused", self.ended(self.paused)["status"])
 
     def status(self):
-        self.engine.project_limits.tend()
+        self.engine.project_limits.check()
         run = self.client.get_run(ALPHA, self.paused["id"])
         return " ".join([run["status"], *run["remaining"]])
 

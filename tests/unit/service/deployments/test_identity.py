@@ -227,7 +227,7 @@ class AdoptedTest(RunCase):
             self.nova.set_service("h2", alive=False, forced_down=True)
             self.rig.tracker.sync()
 
-            cloud = self.rig.planner.surveyed(KEY)
+            cloud = self.rig.planner.cloud_with_resources(KEY)
             stranded = {s.key: s.code for s in mend(cloud).stranded}
 
             self.assertEqual({"pet": "protected"} if stays else {}, stranded)

@@ -83,7 +83,7 @@ class ScaleTest(ScalingCase):
         self.scale(by=1)
         self.wait(20)
         self.deploy(shop(cooldown=60, image="two"))
-        self.start(acting=self.embedded._acting)
+        self.start(live=self.embedded._live)
 
         error = self.assertRaises(errors.Conflict, self.scale, by=1)
 

@@ -49,8 +49,8 @@ class WatchfulRig(Rig):
         """Hear of what has happened, and take one turn of each loop."""
         self.tracker.sync()
         self.reconciler.settle()
-        self.rule_monitor.look()
-        self.automation_manager.tend()
+        self.rule_monitor.check()
+        self.automation_manager.check()
         self.pending_queue.serve()
 
     def settle(self):

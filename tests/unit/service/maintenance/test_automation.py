@@ -109,7 +109,7 @@ class ViolationTest(DayTwoCase):
         )
 
     def test_in_a_large_cloud_even_a_swap_of_equals_is_found_in_turn(self):
-        self.patch(dirty_set, "HOSTS_A_LOOK", 1)
+        self.patch(dirty_set, "HOSTS_PER_CHECK", 1)
         rig = self.start(
             deployments=[app(2, APART)],
             servers=[
@@ -175,7 +175,7 @@ class OwnPlanTest(DayTwoCase):
 
     def watch(self, manifest):
         self.rig.begin(manifest)
-        run = self.rig.finish(until=lambda: self.rig.rule_monitor.look())
+        run = self.rig.finish(until=lambda: self.rig.rule_monitor.check())
         self.rig.settle()
         return run
 
@@ -204,7 +204,10 @@ class OwnPlanTest(DayTwoCase):
                 *strangers("h3", flavor="c8"),
             ],
         )
-        self.nova.watch = lambda: (rig.tracker.sync(), rig.rule_monitor.look())
+        self.nova.watch = lambda: (
+            rig.tracker.sync(),
+            rig.rule_monitor.check(),
+        )
 
         self.watch(app(2, APART, flavor="c3"))
 
@@ -409,12 +412,12 @@ class VanishedServerTest(DayTwoCase):
         self.assertEqual(
             (["plan.proposed"], 1), (self.heard(*NEWS), len(self.images()))
         )
-        rig.recreate_manager.revive(rig.keyed_call(), key)
+        rig.recreate_manager.recreate(rig.keyed_call(), key)
         rig.settle()
 
         self.assertEqual(2, len(self.images()))
         self.assertRaises(
-            Conflict, rig.recreate_manager.revive, rig.keyed_call(), key
+            Conflict, rig.recreate_manager.recreate, rig.keyed_call(), key
         )
 
     def test_what_a_cancelled_plan_deleted_has_not_vanished(self):

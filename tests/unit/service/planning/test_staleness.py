@@ -90,10 +90,10 @@ class AutomationTest(story.DayTwoCase):
         self.nova.set_service(host, disabled=True)
         rig.tracker.trust_for(900)
         rig.tracker.sync()
-        rig.rule_monitor.look()
+        rig.rule_monitor.check()
         age(rig.tracker, 901)
 
-        rig.automation_manager.tend()
+        rig.automation_manager.check()
         self.assertEqual([], self.heard("plan"))
 
         rig.settle()

@@ -53,7 +53,7 @@ class LaneTest(testtools.TestCase):
         self.add("a1 a2 a3 a4 a5 a6 b1")
 
         self.assertEqual({"a1", "a2", "b1"}, {self.next() for _ in range(3)})
-        self.assertEqual({"a6": Full.PARTY}, self.refused)
+        self.assertEqual({"a6": Full.PROJECT}, self.refused)
 
     def test_a_party_that_overflows_is_slowed_until_it_stops(self):
         self.start(threads=9)
@@ -80,7 +80,7 @@ class LaneTest(testtools.TestCase):
         self.start(threads=1)
         self.add("a1 a2 a3 b1 c1", size=60)
 
-        self.assertEqual({"a3": Full.PARTY, "c1": Full.QUEUE}, self.refused)
+        self.assertEqual({"a3": Full.PROJECT, "c1": Full.QUEUE}, self.refused)
 
     def test_a_job_waits_only_so_long_and_then_never_runs(self):
         self.start(threads=1)
@@ -108,7 +108,7 @@ class LaneTest(testtools.TestCase):
 
 class TurnsTest(testtools.TestCase):
     def start(self, size):
-        self.patch(fair_share, "_LOOK", 0.005)
+        self.patch(fair_share, "_CHECK_INTERVAL", 0.005)
         self.now = 0
         self.turns = fair_share.FairShare(size, 5, lambda: self.now)
         self.threads = self.enterContext(futures.ThreadPoolExecutor(4))

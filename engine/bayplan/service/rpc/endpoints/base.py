@@ -1,4 +1,4 @@
-"""What all the RPC endpoints start from."""
+"""The base class of the RPC endpoints."""
 
 import time
 from dataclasses import dataclass, field
@@ -36,7 +36,7 @@ class BaseEndpoint:
     tracker: Tracker
     region: Region
     planner: PlanningManager
-    # For an operator who names none. Only a snapshot has one.
+    # The project of an operator who names none. Only a snapshot has one.
     default_project: str | None
     observe: Observer = field(default=lambda *_: None, kw_only=True)
 
@@ -57,7 +57,7 @@ class BaseEndpoint:
     def as_written(
         self, caller: Caller, manifest: Doc, project: str | None
     ) -> Deployment:
-        """Its counts may float, so a repeated call reads the same."""
+        """Leave floating counts unresolved, so that repeats are equal."""
         deployment = manifest_format.read(
             manifest, self.project(caller, project)
         )
@@ -76,7 +76,7 @@ class BaseEndpoint:
         deployment = scaling.counted(self.region, written)
         return Request(deployment, self.deadline(time_limit), options)
 
-    def room_terms(
+    def room_options(
         self,
         caller: Caller,
         make_room: bool,
@@ -94,7 +94,7 @@ class BaseEndpoint:
             raise InvalidInput("per_host and move_protected need make_room")
         return None
 
-    def patience(self, seconds: float) -> float:
+    def wait_limit(self, seconds: float) -> float:
         return arguments.at_most(
             "wait_for_room", seconds, 0, self.conf.holds.max_wait
         )
@@ -103,7 +103,7 @@ class BaseEndpoint:
 def new_keyed_call(
     caller: Caller, project: str, key: str, body: object
 ) -> KeyedCall:
-    limited = not caller.roams
+    limited = not caller.spans_projects
     return KeyedCall(project, key, body, caller.request_id, limited=limited)
 
 

@@ -1,11 +1,11 @@
-"""The RPC methods of day two, all of them for operators."""
+"""The operators' RPC methods: drain, repair, rebalance and audit."""
 
 import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from bayplan.formats import Doc, move_plan
-from bayplan.formats import move_request as errand_format
+from bayplan.formats import move_request as request_format
 from bayplan.model.consent import agreed
 from bayplan.model.deployment import DeploymentKey
 from bayplan.model.errors import Conflict, InvalidInput, NotFound
@@ -82,7 +82,8 @@ class MoveEndpoint(BaseEndpoint):
     ) -> Doc:
         terms = MoveOptions(per_host, allow_downtime, move_protected)
         move_request = MoveRequest(Purpose.REPAIR, terms, tuple(hosts) or None)
-        # A repeated call finds its rules mended, and must get its answer.
+        # A repeated call finds its rules repaired, but must get its first
+        # answer.
         if rules and not (key and self.region.store.receipt(NO_PROJECT, key)):
             cloud = self.planner.cloud()
             move_request = move_requests.mending(cloud, move_request, rules)
@@ -165,7 +166,7 @@ class MoveEndpoint(BaseEndpoint):
         if doc.get("automation") != RECREATE or doc["changed"]:
             raise Conflict(f"plan {plan_id} is not a proposal")
         deployment = DeploymentKey(doc["project"], doc["deployment"])
-        return recreate_manager.revive(
+        return recreate_manager.recreate(
             keyed_call._replace(project=deployment.project), deployment
         )
 
@@ -190,7 +191,7 @@ class MoveEndpoint(BaseEndpoint):
                 self.move_manager.plan(move_request, deadline)
             )
             return doc | {"changed": False, "run": None}
-        terms = errand_format.dump_terms(
+        terms = request_format.dump_terms(
             dataclasses.replace(move_request.terms, fenced=None)
         )
         keyed_call = KeyedCall(

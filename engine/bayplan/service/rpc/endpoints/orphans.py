@@ -102,7 +102,7 @@ class OrphanEndpoint(BaseEndpoint):
     def _refuse_if_planned(
         self, state: RegionState, project: str, volume_id: str
     ) -> None:
-        """Even a step that has kept it counts: a rollback takes it back."""
+        """Refuse a disk that any run's step names: a rollback may need it."""
         for run in state.runs.values():
             if run.deployment.project != project:
                 continue
@@ -127,7 +127,7 @@ class OrphanEndpoint(BaseEndpoint):
 
 
 def _intent(keyed_call: KeyedCall) -> KeyedCall:
-    """No caller's key starts with a space."""
+    """Return a purge's internal key. No caller's key starts with a space."""
     digest = hashlib.sha256(keyed_call.key.encode()).hexdigest()
     return keyed_call._replace(key=f" purging {digest}")
 

@@ -79,7 +79,7 @@ class PlanEndpoint(BaseEndpoint):
             frozenset(recreate),
             skip_drain,
             remove_storage=remove_storage,
-            make_room=self.room_terms(
+            make_room=self.room_options(
                 caller, make_room, per_host, move_protected
             ),
             withheld=caller.withheld,
@@ -146,7 +146,7 @@ class PlanEndpoint(BaseEndpoint):
         keyed_call = new_keyed_call(caller, deployment.project, key, body)
         if wait_for_room:
             wait = WaitOptions(
-                self.patience(wait_for_room),
+                self.wait_limit(wait_for_room),
                 request.deployment,
                 options,
                 ttl=lifetime,
@@ -234,7 +234,7 @@ class PlanEndpoint(BaseEndpoint):
         cloud, read = self._cloud(), False
         try:
             if outputs:
-                cloud, read = self.planner.surveyed(key), True
+                cloud, read = self.planner.cloud_with_resources(key), True
         except Unavailable as error:
             LOG.warning("Cannot read the servers of %s: %s", name, error)
         known = deployment_format.keys(cloud)
@@ -387,7 +387,7 @@ class PlanEndpoint(BaseEndpoint):
         return shown | self._caveat()
 
     def _caveat(self) -> Doc:
-        """For whatever is told from the picture."""
+        """Return the warning for answers from a stale cluster model."""
         return {"stale": True} if self.tracker.stale else {}
 
     def _with_project_resources(self, cloud: Cloud) -> Cloud:

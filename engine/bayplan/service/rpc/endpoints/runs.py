@@ -63,7 +63,7 @@ class RunEndpoint(BaseEndpoint):
             frozenset(recreate),
             skip_drain,
             remove_storage=remove_storage,
-            make_room=self.room_terms(
+            make_room=self.room_options(
                 caller, make_room, per_host, move_protected
             ),
             withheld=caller.withheld,
@@ -74,15 +74,16 @@ class RunEndpoint(BaseEndpoint):
                 "a saved plan can neither make room nor wait for it"
             )
         written = self.as_written(caller, manifest, project)
-        # The applier counts it, since it may have to do so again.
-        order = ApplyRequest(
+        # The apply manager resolves its counts, since it may have to do so
+        # again.
+        apply_request = ApplyRequest(
             Request(written, self.deadline(time_limit), options),
             caller.user,
             OnFailure(on_failure) if on_failure else None,
             None if plan is None else _saved(caller, plan),
         )
         if check:
-            return shown_plan(caller, self.apply_manager.check(order))
+            return shown_plan(caller, self.apply_manager.check(apply_request))
         body = [
             "apply",
             manifest_format.write(written),
@@ -92,12 +93,18 @@ class RunEndpoint(BaseEndpoint):
         ]
         keyed_call = new_keyed_call(caller, written.project, _given(key), body)
         if wait_for_room:
-            seconds = self.patience(wait_for_room)
+            seconds = self.wait_limit(wait_for_room)
             wait = WaitOptions(
-                seconds, written, options, order.user, order.on_failure
+                seconds,
+                written,
+                options,
+                apply_request.user,
+                apply_request.on_failure,
             )
             keyed_call = keyed_call._replace(wait=wait)
-        return shown_plan(caller, self.apply_manager.apply(keyed_call, order))
+        return shown_plan(
+            caller, self.apply_manager.apply(keyed_call, apply_request)
+        )
 
     @call
     def scale(
@@ -239,7 +246,7 @@ def _saved(caller: Caller, doc: Doc) -> Plan:
     plan = saved_plan.read(doc)
     if caller.sees_hosts:
         return plan
-    # Who may not see hosts may not choose them.
+    # A caller who may not see hosts may not choose them.
     steps = tuple(dataclasses.replace(step, host=None) for step in plan.steps)
     return dataclasses.replace(plan, steps=steps)
 

@@ -82,7 +82,7 @@ class StackEndpoint(BaseEndpoint):
             insist,
         )
         body = ["reserve_stack", stack_id]
-        # Heat asks for a tenant. What it insists on will happen anyway.
+        # Heat calls on a tenant's behalf. What it insists on happens anyway.
         keyed_call = KeyedCall(
             owner, key, body, caller.request_id, limited=not insist
         )
