@@ -3,13 +3,14 @@
 import re
 from collections.abc import Iterable
 
+from cachetools import FIFOCache
+
 from bayplan.tracker.notifications import (
     AggregateEvent,
     Event,
     ServerEvent,
     ServiceEvent,
 )
-from bayplan.tracker.recent import Recent
 
 # Stands for every aggregate: a host that has left one is no longer listed.
 AGGREGATES = "(aggregates)"
@@ -22,7 +23,7 @@ _REQUEST_ID = re.compile(r"req-[-0-9a-f]{36}")
 
 class Causes:
     def __init__(self) -> None:
-        self._latest: Recent[str, tuple[float, object]] = Recent(_MOST)
+        self._latest: FIFOCache[str, tuple[float, object]] = FIFOCache(_MOST)
 
     def note(self, event: Event, request_id: object, now: float) -> None:
         if isinstance(event, ServerEvent):
@@ -33,7 +34,7 @@ class Causes:
             subject = AGGREGATES
         else:
             return
-        self._latest.put(subject, (now, request_id))
+        self._latest[subject] = now, request_id
 
     def of(self, subjects: Iterable[str], now: float) -> str | None:
         """Subjects are servers' keys, services' hosts, or AGGREGATES."""

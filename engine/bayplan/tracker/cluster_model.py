@@ -3,6 +3,8 @@
 import dataclasses
 import math
 
+from cachetools import FIFOCache
+
 from bayplan.model.builder import CloudBuilder
 from bayplan.model.cloud import Cloud
 from bayplan.model.flavor import Flavor
@@ -18,7 +20,6 @@ from bayplan.tracker.notifications import (
     ServerEvent,
     ServiceEvent,
 )
-from bayplan.tracker.recent import Recent
 from bayplan.tracker.server_allocations import Claim
 from bayplan.tracker.servers import DELETED, Servers
 from bayplan.tracker.source import Observation, Service
@@ -73,8 +74,8 @@ class ClusterModel:
         # When the last full sync began.
         self.listed_at = 0.0
         # When the latest news of each thing, other than a server, was sent.
-        self._sent: Recent[tuple[Kind, str], float] = Recent(REMEMBERED)
-        self._strangers: Recent[str, None] = Recent(REMEMBERED)
+        self._sent: FIFOCache[tuple[Kind, str], float] = FIFOCache(REMEMBERED)
+        self._strangers: FIFOCache[str, None] = FIFOCache(REMEMBERED)
 
     def snapshot(self) -> Cloud:
         if (fleet := self.hosts.fleet()) is not self.builder.fleet:
@@ -114,7 +115,7 @@ class ClusterModel:
             self.builder.put_server_group(group)
 
     def drop_group(self, group_id: str) -> None:
-        self._sent.put((Kind.SERVER_GROUPS, group_id), math.inf)
+        self._sent[Kind.SERVER_GROUPS, group_id] = math.inf
         self.builder.drop_server_group(group_id)
 
     def put_service(self, service: Service) -> None:
@@ -259,7 +260,7 @@ class ClusterModel:
         """Say whether news is the latest of its subject, and note it if so."""
         if sent < (self._sent.get((kind, key)) or 0):
             return False
-        self._sent.put((kind, key), sent)
+        self._sent[kind, key] = sent
         self.readings.outdate(kind, key)
         return True
 
@@ -272,7 +273,7 @@ class ClusterModel:
     def _look_for(self, host: str) -> None:
         """Nova does not announce new nodes, but may put a server on one."""
         if self.listed_at and host not in self._strangers:
-            self._strangers.put(host, None)
+            self._strangers[host] = None
             self.backlog.ask(Kind.NODES)
 
 

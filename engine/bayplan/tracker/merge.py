@@ -81,7 +81,7 @@ class Merge:
             servers.remove(key)
             return before is not None
         if not self._reading.outdated(Kind.SERVERS, key):
-            servers.deleted.forget(key)
+            servers.deleted.pop(key, None)
             servers.observe(seen, evacuating=False, verify=verify)
             return model.builder.servers[key] is not before
         if last := servers.last_seen.get(key):

@@ -4,9 +4,10 @@ import logging
 import threading
 from collections.abc import Callable
 
+from cachetools import FIFOCache
+
 from bayplan.model.errors import Unavailable
 from bayplan.model.resources import Amounts
-from bayplan.tracker.recent import Recent
 from bayplan.tracker.source import Source
 
 LOG = logging.getLogger(__name__)
@@ -23,8 +24,10 @@ class Projects:
         self._source, self._clock = source, clock
         self._lock = threading.Lock()
         # With the time at which each was read.
-        self._projects: Recent[str, tuple[str, float]] = Recent(PROJECTS)
-        self._quotas: Recent[str, tuple[Amounts, float]] = Recent(PROJECTS)
+        self._projects: FIFOCache[str, tuple[str, float]] = FIFOCache(PROJECTS)
+        self._quotas: FIFOCache[str, tuple[Amounts, float]] = FIFOCache(
+            PROJECTS
+        )
 
     def project(self, name_or_id: str) -> str:
         """Return a project's id; NotFound if there is no such project."""
@@ -39,7 +42,7 @@ class Projects:
                 return cached[0]
             raise
         with self._lock:
-            self._projects.put(name_or_id, (found, self._clock()))
+            self._projects[name_or_id] = found, self._clock()
         return found
 
     def quota(self, project_id: str, fresh: bool = False) -> Amounts | None:
@@ -55,5 +58,5 @@ class Projects:
             LOG.warning("Cannot read the quota of %r: %s", project_id, fault)
             return None
         with self._lock:
-            self._quotas.put(project_id, (limits, began))
+            self._quotas[project_id] = limits, began
         return limits

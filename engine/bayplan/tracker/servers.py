@@ -3,6 +3,8 @@
 import dataclasses
 from collections.abc import Collection, Mapping
 
+from cachetools import FIFOCache
+
 from bayplan.model.builder import CloudBuilder
 from bayplan.model.cloud import UNREAD
 from bayplan.model.deployment import DeploymentKey, Member
@@ -11,7 +13,6 @@ from bayplan.model.resources import Amounts, added
 from bayplan.model.server import Server
 from bayplan.tracker.backlog import Backlog, Kind, Reading, Readings
 from bayplan.tracker.hosts import Hosts
-from bayplan.tracker.recent import Recent
 from bayplan.tracker.server_allocations import (
     BUILDING,
     RESIZED,
@@ -46,7 +47,7 @@ class Servers:
         self._backlog = backlog
         self._readings = readings
         self.last_seen: dict[str, Observation] = {}
-        self.deleted: Recent[str, None] = Recent(TOMBSTONES)
+        self.deleted: FIFOCache[str, None] = FIFOCache(TOMBSTONES)
         self.changed_deployments: set[DeploymentKey] = set()
         # Whether only enrolled servers are members, whatever others claim.
         self.enrolled_only = False
@@ -178,7 +179,7 @@ class Servers:
         """Forget a server. Unless Nova has `freed` its room, it soon will."""
         # A move holds room under an id that no notification tells.
         at_rest = key in self.deleted or self._is_at_rest(key)
-        self.deleted.put(key, None)
+        self.deleted[key] = None
         self.last_seen.pop(key, None)
         self._moves.pop(key, None)
         self._straddlers.discard(key)

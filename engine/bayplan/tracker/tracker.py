@@ -9,6 +9,8 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from cachetools import FIFOCache
+
 from bayplan.model.cloud import Cloud
 from bayplan.model.deployment import DeploymentKey
 from bayplan.model.errors import InvalidInput, Stale, Unavailable
@@ -21,7 +23,6 @@ from bayplan.tracker.freshness import Freshness
 from bayplan.tracker.payload import Malformed
 from bayplan.tracker.projects import Projects
 from bayplan.tracker.reads import Reads
-from bayplan.tracker.recent import Recent
 from bayplan.tracker.servers import MemberIds
 from bayplan.tracker.source import Source
 from bayplan.tracker.topology import Labeller, TopologyRules
@@ -58,7 +59,7 @@ class Tracker:
         self._backlog = Backlog(clock, self._work.notify_all)
         self._model = ClusterModel(self._labeller, self._backlog)
         self._reads = Reads(source, self._model, self._lock)
-        self._heard: Recent[str, None] = Recent(MESSAGE_IDS)
+        self._heard: FIFOCache[str, None] = FIFOCache(MESSAGE_IDS)
         self._causes = Causes()
         self._projects = Projects(source, clock)
         self._counts: Counter[str] = Counter()
@@ -314,7 +315,7 @@ class Tracker:
         if message_id:
             if message_id in self._heard:
                 return "duplicate"
-            self._heard.put(message_id, None)
+            self._heard[message_id] = None
         if event is None:
             return "ignored"
         return "applied" if self._model.hear(event, sent) else "stale"

@@ -9,7 +9,6 @@ from hypothesis import strategies as st
 
 from bayplan.model.fleet import Aggregate, HostState
 from bayplan.model.server import GroupPolicy, ServerGroup
-from bayplan.tracker.recent import Recent
 from bayplan.tracker.source import Service
 from tests.unit.tracker import fakes, test_captures
 from tests.unit.tracker.fakes import ONE_SMALL, SMALL, versioned
@@ -220,13 +219,6 @@ class MalformedTest(fakes.TrackerTest):
                 self.assertEqual(1, sum(counts.values()))
                 if counts["malformed"]:
                     self.assertIs(before, after)
-
-    def test_the_memory_of_messages_is_bounded(self):
-        recent = Recent(10)
-        for number in range(1005):
-            recent.put(number, None)
-        kept = [number for number in range(1005) if number in recent]
-        self.assertEqual(list(range(990, 1005)), kept)
 
 
 def _objects(message):
