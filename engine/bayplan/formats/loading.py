@@ -3,7 +3,6 @@
 Numbers and flags may come out as text: read them with formats.fields.
 """
 
-import codecs
 import contextlib
 import json
 import os
@@ -28,15 +27,6 @@ class Limits(NamedTuple):
 MANIFEST_LIMITS = Limits(mebibytes=16, values=1_000_000)
 SNAPSHOT_LIMITS = Limits(mebibytes=512, values=30_000_000)
 
-# A document starts with an ASCII character, so without a byte order mark
-# its zero bytes tell the encoding. The order matters.
-_ENCODINGS = (
-    (re.compile(rb"\0\0\xfe\xff|\0\0\0"), "utf-32-be"),
-    (re.compile(rb"\xff\xfe\0\0|.\0\0\0", re.S), "utf-32-le"),
-    (re.compile(rb"\xfe\xff|\0"), "utf-16-be"),
-    (re.compile(rb"\xff\xfe|.\0", re.S), "utf-16-le"),
-)
-_BOM = codecs.BOM_UTF8.decode()
 _LIKE_JSON = re.compile(r'\s*(\[|/[/*]|\{\s*["}/])')
 
 
@@ -121,15 +111,15 @@ def _check_size(size: int, name: str, limits: Limits) -> None:
 
 
 def _decode(data: bytes) -> str:
-    encoding = next((e for sign, e in _ENCODINGS if sign.match(data)), "utf-8")
     try:
-        text = data.decode(encoding)
+        text = data.decode(json.detect_encoding(data))
     except UnicodeDecodeError as error:
-        line = data[: error.start].decode(encoding).count("\n") + 1
+        encoding = error.encoding
+        line = error.object[: error.start].decode(encoding).count("\n") + 1
         raise yaml_tree.Malformed(
             f"not {encoding.upper()} text; save the file as UTF-8", line
         ) from None
-    return text.lstrip(_BOM).replace("\r\n", "\n").replace("\r", "\n")
+    return text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
 
 
 def _document(text: str, limits: Limits) -> object:

@@ -52,48 +52,87 @@ class Refused(Malformed):
     """The text is YAML, but of a sort that we do not read."""
 
 
+class OutOfBounds(ValueError):
+    """The document is too deep, or has too many values."""
+
+
+class Bounds:
+    """Limits a document's depth and size. Each alias counts as a copy."""
+
+    def __init__(self, max_depth: int, max_values: int) -> None:
+        self._max_depth, self._max_values = max_depth, max_values
+        self._values = 0
+        # The size and height of each anchor; None while it is still open.
+        self._anchors: dict[str | None, tuple[int, int] | None] = {}
+        # For each open list or mapping: its anchor, its start and its height.
+        self._open: list[tuple[str | None, int]] = []
+        self._heights = [0]
+
+    def count(self, event: Any, scalar_size: int = 1) -> None:
+        sort, height = type(event), 0
+        if sort is yaml.ScalarEvent:
+            self._values += scalar_size
+            if event.anchor:
+                self._anchors[event.anchor] = scalar_size, 0
+        elif sort is yaml.AliasEvent:
+            if (target := self._anchors.get(event.anchor, (0, 0))) is None:
+                raise ValueError(
+                    "an alias inside its own anchor makes a cycle"
+                )
+            size, height = target
+            self._values += size
+        elif isinstance(event, yaml.CollectionStartEvent):
+            self._anchors[event.anchor] = None
+            self._open.append((event.anchor, self._values))
+            self._heights.append(0)
+            self._values += 1
+        elif isinstance(event, yaml.CollectionEndEvent):
+            (anchor, start), height = self._open.pop(), self._heights.pop() + 1
+            self._anchors[anchor] = self._values - start, height
+        if height > self._heights[-1]:
+            self._heights[-1] = height
+        if len(self._open) + height > self._max_depth:
+            raise OutOfBounds(
+                f"nested deeper than the limit of {self._max_depth} levels"
+            )
+        if self._values > self._max_values:
+            raise OutOfBounds(
+                f"more than the limit of {self._max_values:,} values, "
+                "counting each alias as a copy"
+            )
+
+
 @dataclass(slots=True)
 class _Open:
     """A list or mapping whose end has not been reached."""
 
     value: Any
     anchor: str | None
-    # How many values came before it, and how many levels lie in it.
-    start: int
-    height: int = 1
     key: str | None = None
     inherited: list[dict[str, object]] | None = None
 
 
 @dataclass
 class _Builder:
-    max_values: int
     documents: list[object] = field(default_factory=list)
     stack: list[_Open] = field(default_factory=list)
-    # A value, its size and its height; None while it is still open.
-    anchors: dict[str, tuple[object, int, int] | None] = field(
-        default_factory=dict
-    )
-    # Each alias counts as a copy, which is what it costs a reader.
-    values: int = 0
+    anchors: dict[str, object] = field(default_factory=dict)
 
     def take(self, event: Any) -> None:
         sort = type(event)
         if sort is yaml.ScalarEvent:
             self._scalar(event)
-        elif sort is yaml.MappingStartEvent:
-            self._open({}, event)
-        elif sort is yaml.SequenceStartEvent:
-            self._open([], event)
+        elif sort is yaml.MappingStartEvent or sort is yaml.SequenceStartEvent:
+            _check_tag(event)
+            empty: object = {} if sort is yaml.MappingStartEvent else []
+            self.stack.append(_Open(empty, event.anchor))
         elif sort is yaml.MappingEndEvent or sort is yaml.SequenceEndEvent:
             self._close()
         elif sort is yaml.AliasEvent:
-            self._alias(event.anchor)
-        if self.values > self.max_values:
-            raise ValueError(
-                f"more than the limit of {self.max_values:,} values, "
-                "counting each alias as a copy"
-            )
+            # The message omits its name, which may be unquoted user data.
+            if event.anchor not in self.anchors:
+                raise ValueError("an alias with no anchor before it")
+            self._add(self.anchors[event.anchor])
 
     def _scalar(self, event: Any) -> None:
         value = event.value
@@ -106,18 +145,8 @@ class _Builder:
         elif value == _MERGE and not event.style and self._at_key():
             value = _MERGE
         if event.anchor:
-            self.anchors[event.anchor] = value, 1, 0
-        self.values += 1
+            self.anchors[event.anchor] = value
         self._add(value)
-
-    def _open(self, empty: object, event: Any) -> None:
-        _check_tag(event)
-        if len(self.stack) == MAX_DEPTH:
-            raise ValueError(TOO_DEEP)
-        if event.anchor:
-            self.anchors[event.anchor] = None
-        self.stack.append(_Open(empty, event.anchor, self.values))
-        self.values += 1
 
     def _close(self) -> None:
         done = self.stack.pop()
@@ -125,26 +154,8 @@ class _Builder:
             for key, value in base.items():
                 done.value.setdefault(key, value)
         if done.anchor:
-            size = self.values - done.start
-            self.anchors[done.anchor] = done.value, size, done.height
-        self._nest(done.value, done.height)
-
-    def _alias(self, anchor: str) -> None:
-        # Neither message names it: it may be unquoted user data.
-        if anchor not in self.anchors:
-            raise ValueError("an alias with no anchor before it")
-        if (target := self.anchors[anchor]) is None:
-            raise ValueError("an alias inside its own anchor makes a cycle")
-        value, size, height = target
-        if len(self.stack) + height > MAX_DEPTH:
-            raise ValueError(TOO_DEEP)
-        self.values += size
-        self._nest(value, height)
-
-    def _nest(self, value: object, height: int) -> None:
-        if self.stack:
-            self.stack[-1].height = max(self.stack[-1].height, height + 1)
-        self._add(value)
+            self.anchors[done.anchor] = done.value
+        self._add(done.value)
 
     def _at_key(self) -> bool:
         if not self.stack:
@@ -200,9 +211,10 @@ def _bases(value: object) -> list[dict[str, object]]:
 
 
 def parse(text: str, max_values: int) -> object:
-    builder = _Builder(max_values)
+    bounds, builder = Bounds(MAX_DEPTH, max_values), _Builder()
     for event in _events(text):
         try:
+            bounds.count(event)
             builder.take(event)
         except ValueError as error:
             raise Refused(str(error), event.start_mark.line + 1) from None

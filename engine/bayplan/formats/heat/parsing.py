@@ -59,38 +59,19 @@ def _parse_yaml(text: str, name: str) -> object:
 
 def _check_expansion(text: str) -> None:
     """Refuse what is too deep or, with its aliases copied, too large."""
-    sizes: dict[str | None, tuple[int, int]] = {}
-    # For each open list or mapping: its anchor, its start and its height.
-    opened: list[tuple[str | None, int]] = []
-    heights = [0]
-    values = 0
+    bounds = yaml_tree.Bounds(limits.MAX_DEPTH, _MAX_VALUES)
     for event in yaml.parse(text, _Loader):
-        size = height = 0
+        size = 1
         if isinstance(event, yaml.ScalarEvent):
             if not event.style and _ENDLESS_NUMBER.match(event.value):
                 raise TooLarge("has a number of thousands of digits")
-            size = 1 + len(event.value) // 32
-            sizes[event.anchor] = size, 0
-        elif isinstance(event, yaml.AliasEvent):
-            if any(anchor == event.anchor for anchor, _ in opened):
-                raise Fault("an alias inside its own anchor makes a cycle")
-            size, height = sizes.get(event.anchor, (0, 0))
-        elif isinstance(event, yaml.CollectionStartEvent):
-            opened.append((event.anchor, values))
-            heights.append(0)
-            size = 1
-        elif isinstance(event, yaml.CollectionEndEvent):
-            (anchor, start), height = opened.pop(), heights.pop() + 1
-            sizes[anchor] = values - start, height
-        values += size
-        heights[-1] = max(heights[-1], height)
-        if len(opened) + height > limits.MAX_DEPTH:
-            raise TooLarge(limits.TOO_DEEP)
-        if values > _MAX_VALUES:
-            raise TooLarge(
-                f"more than the limit of {_MAX_VALUES:,} values, counting "
-                "each alias as a copy"
-            )
+            size += len(event.value) // 32
+        try:
+            bounds.count(event, size)
+        except yaml_tree.OutOfBounds as error:
+            raise TooLarge(str(error)) from None
+        except ValueError as error:
+            raise Fault(str(error)) from None
 
 
 def _diagnose(error: yaml.YAMLError, text: str) -> tuple[str, int]:
