@@ -1,1 +1,1 @@
-"""A snapshot and a request in, a plan out. No I/O, options or clock."""
+"""Computes a plan from a snapshot and a request: no I/O, config or clock."""

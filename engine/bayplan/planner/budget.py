@@ -1,4 +1,4 @@
-"""How long one request may take, and where its hard searches run."""
+"""A request's time limit, and the hook that offloads its searches."""
 
 from collections.abc import Callable
 from typing import Protocol, TypeVar
@@ -8,14 +8,14 @@ _Result = TypeVar("_Result")
 
 
 class OutOfTime(Exception):
-    """The budget is spent. It never leaves the planner."""
+    """The time limit has passed. Always caught inside the planner."""
 
 
 class Offload(Protocol):
-    """Runs a search somewhere that holds up no other request.
+    """Runs a search elsewhere, so that it delays no other request.
 
-    The search and its input can be pickled. It is given a budget for the
-    time that is left, and OutOfTime is raised if that ends first.
+    The search and its input can be pickled. The search gets a budget for the
+    remaining time, and OutOfTime is raised if that runs out.
     """
 
     def __call__(
@@ -27,10 +27,10 @@ class Offload(Protocol):
 
 
 class Budget:
-    """Starts when it is made.
+    """A time limit that starts when the object is created.
 
-    The clock only ever stops a search and never steers it, so a request
-    that ends in time has the same answer on any machine.
+    The clock can stop a search but never influences it, so a request that
+    finishes in time has the same answer on any machine.
     """
 
     def __init__(
@@ -41,7 +41,7 @@ class Budget:
         offload: Offload | None = None,
     ) -> None:
         self.seconds = seconds
-        # Only the greedy tier and the counting bounds may run.
+        # If true, only the greedy search and the counting bounds may run.
         self.quick = quick
         self._offload = offload
         self._clock = clock
@@ -52,7 +52,7 @@ class Budget:
         return self._ends_at - self._clock()
 
     def part(self, seconds: float) -> "Budget":
-        """Return a budget for an aside, within what is left of this one."""
+        """Return a shorter budget that ends no later than this one."""
         seconds = min(seconds, self.left)
         return Budget(seconds, self._clock, self.quick, self._offload)
 

@@ -1,4 +1,4 @@
-"""A digest of all that a plan assumes of its deployment."""
+"""A digest of the state that a plan depends on, to detect stale plans."""
 
 import hashlib
 
@@ -8,8 +8,8 @@ from bayplan.model.plan_options import PlanOptions
 
 
 def of(cloud: Cloud, deployment: Deployment, options: PlanOptions) -> str:
-    """Other tenants' servers are left out: they change all the time."""
-    asked = (
+    """Return the digest, ignoring other projects' ever-changing servers."""
+    inputs = (
         deployment.key,
         deployment.absent,
         sorted(deployment.groups.items()),
@@ -20,27 +20,27 @@ def of(cloud: Cloud, deployment: Deployment, options: PlanOptions) -> str:
         sorted(options.restart),
         sorted(options.recreate),
     )
-    digest = hashlib.sha256(repr(asked).encode())
+    digest = hashlib.sha256(repr(inputs).encode())
     # Thousands of servers share a few specifications.
-    told: dict[int, str] = {}
+    reprs: dict[int, str] = {}
     for server in cloud.servers_of(deployment.key):
         applied = cloud.applied(server)
-        if id(applied) not in told:
-            told[id(applied)] = repr(applied)
+        if id(applied) not in reprs:
+            reprs[id(applied)] = repr(applied)
         facts = server.key, server.member, server.flavor.name, server.state
-        hosts = [_unguessable(cloud, host) for host in server.hosts]
-        digest.update(f"{facts}{hosts}{told[id(applied)]}".encode())
-    member_records = cloud.ledger.member_records(deployment.key)
+        hosts = [_host_id(cloud, host) for host in server.hosts]
+        digest.update(f"{facts}{hosts}{reprs[id(applied)]}".encode())
+    records = cloud.ledger.member_records(deployment.key)
     # Saved plans carry the digest, so this wording is fixed.
     resources = ", ".join(
         f"({member!r}, Belongings(ports={r.ports!r}, volume={r.volume!r}))"
-        for member, r in sorted(member_records.member_resources.items())
+        for member, r in sorted(records.member_resources.items())
     )
-    digest.update(repr(sorted(member_records.detached.items())).encode())
-    digest.update(f"[{resources}]{sorted(member_records.out)}".encode())
+    digest.update(repr(sorted(records.detached.items())).encode())
+    digest.update(f"[{resources}]{sorted(records.out)}".encode())
     return digest.hexdigest()
 
 
-def _unguessable(cloud: Cloud, host: str) -> str:
-    """A tenant knows all else in the digest, and could try names on it."""
+def _host_id(cloud: Cloud, host: str) -> str:
+    """Use the host's UUID, or a tenant could guess names from the digest."""
     return (host in cloud.fleet and cloud.fleet[host].uuid) or host

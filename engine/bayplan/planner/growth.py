@@ -1,4 +1,4 @@
-"""Whether groups could grow to their `max` today."""
+"""Checks whether each group could grow to its `max` now."""
 
 import itertools
 from collections.abc import Callable, Iterator
@@ -7,14 +7,14 @@ from bayplan.model.deployment import MAX_SERVERS, Deployment
 from bayplan.model.errors import InvalidInput, UnsafePlan
 from bayplan.model.plan import Growth, Outcome, Plan
 
-# Each costs a search. Those after them are left undecided.
-MOST_GROUPS = 20
+# Each group costs a search, so any beyond this many are left undecided.
+_MAX_GROUPS = 20
 
 
 def of(
     deployment: Deployment, plan: Callable[[Deployment], Plan]
 ) -> Iterator[Growth]:
-    """Try each group at its max, with the others as the manifest has them."""
+    """Plan each group at its max, with the other groups unchanged."""
     searches = itertools.count(1)
     total = sum(group.count for group in deployment.groups.values())
     for name, group in () if deployment.absent else deployment.groups.items():
@@ -29,14 +29,14 @@ def of(
         if total - group.count + most > MAX_SERVERS:
             reachable = False
             why = f"A deployment has at most {MAX_SERVERS:,} servers."
-        elif next(searches) <= MOST_GROUPS:
-            reachable, why = _verdict(deployment.with_count(name, most), plan)
+        elif next(searches) <= _MAX_GROUPS:
+            reachable, why = _fits(deployment.with_count(name, most), plan)
         could = {True: "could", False: "could not", None: "might not"}
         message = f"{name} {could[reachable]} reach its max of {most:,} today."
         yield Growth(name, most, reachable, f"{message} {why}".strip())
 
 
-def _verdict(
+def _fits(
     grown: Deployment, plan: Callable[[Deployment], Plan]
 ) -> tuple[bool | None, str]:
     try:

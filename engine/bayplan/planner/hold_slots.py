@@ -1,4 +1,4 @@
-"""The room to hold for a plan that somebody else will build."""
+"""The slots to hold for a plan whose servers the caller will create."""
 
 from bayplan.model.ledger import Slot
 from bayplan.model.plan import Plan, Way

@@ -1,4 +1,4 @@
-"""The planner's front door."""
+"""The planner's entry point: diff, search, verify, and explain a refusal."""
 
 import dataclasses
 from collections.abc import Iterator, Sequence
@@ -26,15 +26,15 @@ from bayplan.planner.update import refusals
 from bayplan.planner.update.attempt import Attempt
 from bayplan.planner.update.diff import undecided_reasons
 from bayplan.planner.update.diff.pair import Pair
-from bayplan.planner.update.diff.pairing import Diff, diff, trouble
+from bayplan.planner.update.diff.pairing import Diff, diff, why_blocked
 from bayplan.planner.update.move_selection import MoveSelection
 from bayplan.planner.update.resources import resource_planning
 from bayplan.planner.update.resources.current import Unobtainable
 
-# How many choices of who leaves are tried, before giving up.
-_MOST_ATTEMPTS = 300
-# No plan waits longer to say whether groups could reach their max.
-_REACH_SECONDS = 2.0
+# How many selections of servers to delete or move are tried at most.
+_MAX_ATTEMPTS = 300
+# The time limit for checking whether groups could reach their max.
+_GROWTH_SECONDS = 2.0
 
 
 def plan(
@@ -43,14 +43,14 @@ def plan(
     budget: Budget,
     options: PlanOptions = DEFAULT_OPTIONS,
 ) -> Plan:
-    """Plan the way from what exists to a manifest: all of it, or none.
+    """Plan all the changes that a manifest needs, or none of them.
 
     Raises InvalidInput if it names something that its project cannot use.
     """
     deployment = cloud.ledger.counted(deployment)
     answer = _plan(cloud, deployment, budget, options)
     if answer.fits:
-        brief = budget.part(_REACH_SECONDS)
+        brief = budget.part(_GROWTH_SECONDS)
         found = growth.of(
             scope.narrowed(cloud, deployment, options.scope)[1],
             lambda grown: _plan(cloud, grown, brief, options),
@@ -90,13 +90,10 @@ def _plan(
         )
     warnings = [
         *misspellings(request),
-        *_guesses(request, answer),
-        *(
-            resource_planning.warnings(found.current, found.pairs)
-            if answer.steps
-            else ()
-        ),
+        *_unchecked_conditions(request, answer),
     ]
+    if answer.steps:
+        warnings += resource_planning.warnings(found.current, found.pairs)
     if hold := cloud.ledger.holds.get(deployment.key):
         warnings.append(
             f"Another plan for {deployment.name} is being carried out."
@@ -109,7 +106,7 @@ def _plan(
 
 
 def _drift(found: Diff, answer: Plan, options: PlanOptions) -> Iterator[Drift]:
-    """What goes with a server, or with its disk, is left out."""
+    """Yield drift, except where its server or root disk is discarded."""
     ways = {change.key: change.way for change in answer.changes}
     for pair in found.pairs:
         way = ways.get(pair.key) if pair.key else None
@@ -118,8 +115,8 @@ def _drift(found: Diff, answer: Plan, options: PlanOptions) -> Iterator[Drift]:
                 way is Way.REBUILD and each.name == "image"
             ):
                 continue
-            left = options.partial and each.key is not None
-            yield dataclasses.replace(each, out_of_scope=left)
+            out_of_scope = options.partial and each.key is not None
+            yield dataclasses.replace(each, out_of_scope=out_of_scope)
 
 
 def _decide(
@@ -143,7 +140,7 @@ def _decide(
         )
     if attempt.steps is not None:
         return _verified(cloud, attempt, options)
-    refusal = _explained(found, attempt, options, budget)
+    refusal = _explain_refusal(found, attempt, options, budget)
     return dataclasses.replace(
         _empty(request, Outcome.REFUSED), refusal=refusal
     )
@@ -155,14 +152,14 @@ def _search(
     """Return an attempt that has steps, or that proves there can be none."""
     failed: list[Attempt] = []
 
-    def offers() -> Iterator[list[Pair]]:
+    def selections() -> Iterator[list[Pair]]:
         for pairs in choices:
             yield pairs
-            if failed[-1].hangs_on_who_goes:
+            if failed[-1].depends_on_selection:
                 yield from choices.exchanges(pairs)
 
-    for pairs in offers():
-        if len(failed) == _MOST_ATTEMPTS:
+    for pairs in selections():
+        if len(failed) == _MAX_ATTEMPTS:
             return None
         if len(failed) == 1 and (loosest := choices.loosest()):
             attempt = Attempt(found.request, loosest, options, budget)
@@ -179,17 +176,17 @@ def _search(
         return None
     if choices.complete and all(attempt.impossible for attempt in failed):
         return min(failed, key=lambda attempt: attempt.unplaceable)
-    # Whoever is dropped, the rest are protected alike.
+    # Protection applies to a whole group, whichever servers are dropped.
     return failed[0] if failed[0].protected else None
 
 
-def _explained(
+def _explain_refusal(
     found: Diff, attempt: Attempt, options: PlanOptions, budget: Budget
 ) -> Refusal:
-    def planned(request: Request, options: PlanOptions) -> bool:
+    def is_plannable(request: Request, options: PlanOptions) -> bool:
         try:
             again = diff(request.cloud, request.deployment, options)
-            if any(trouble(request.cloud, pair) for pair in again.pairs):
+            if any(why_blocked(request.cloud, p) for p in again.pairs):
                 return False
             choices = MoveSelection(again, budget, options)
             result = _search(again, choices, options, budget)
@@ -197,15 +194,15 @@ def _explained(
             return False
         return result is not None and result.steps is not None
 
-    def proof(remedy: Remedy) -> bool:
-        return planned(remedy.apply(found.request), options)
+    def fix_works(remedy: Remedy) -> bool:
+        return is_plannable(remedy.apply(found.request), options)
 
     only_adds = all(
         p.way in (Way.NOTHING, Way.CREATE) for p in attempt.target.pairs
     )
-    refusal = attempt.refusal(None if only_adds else proof)
+    refusal = attempt.refusal(None if only_adds else fix_works)
     forced = dataclasses.replace(options, force=True)
-    if attempt.protected and planned(found.request, forced):
+    if attempt.protected and is_plannable(found.request, forced):
         return dataclasses.replace(refusal, fixes=(refusals.FORCE,))
     return refusal
 
@@ -215,7 +212,7 @@ def _verified(cloud: Cloud, attempt: Attempt, options: PlanOptions) -> Plan:
     steps = attempt.steps or ()
     answer = dataclasses.replace(
         _empty(request, Outcome.PLANNED if steps else Outcome.UNCHANGED),
-        servers=tuple(_end_state(request, pairs, dict(attempt.turns))),
+        servers=tuple(_end_state(request, pairs, dict(attempt.arrivals))),
         steps=steps,
         changes=tuple(p.change() for p in pairs if p.way is not Way.NOTHING),
         reservations=tuple(resource_planning.reservations(pairs)),
@@ -223,7 +220,7 @@ def _verified(cloud: Cloud, attempt: Attempt, options: PlanOptions) -> Plan:
     )
     if faults := verify.faults(cloud, request.deployment, answer, options):
         if moving := [str(pair.member) for pair in pairs if pair.in_transit]:
-            # Its far end is in the way, and no step of ours can remove that.
+            # A migration holds room on a second host, which no step can free.
             message = f"Nova is moving {words.listed(moving)}. Wait for that."
             return _undecided(request, "server-state", message)
         error = UnsafePlan("the plan that was found failed verification")
@@ -250,16 +247,16 @@ def _end_state(
         )
 
 
-def _guesses(request: Request, answer: Plan) -> Iterator[str]:
-    """Warn of what Nova checks and we cannot."""
+def _unchecked_conditions(request: Request, answer: Plan) -> Iterator[str]:
+    """Warn of conditions that Nova checks and the planner cannot."""
     hosts: dict[str, set[str]] = {}
     for slot in filter(None, (step.takes for step in answer.steps)):
         hosts.setdefault(slot.group, set()).add(slot.host)
-    unjudged: dict[str, set[str]] = {}
+    unchecked: dict[str, set[str]] = {}
     for name, arrivals in hosts.items():
         wanted = request.groups[name]
         demand = wanted.demand
-        subjects = unjudged.setdefault(wanted.flavor.name, set())
+        subjects = unchecked.setdefault(wanted.flavor.name, set())
         if request.cloud.policy.aggregate_extra_specs:
             keys = extra_specs.passed_over(
                 wanted.flavor.extra_specs, request.cloud.fleet.aggregate_keys
@@ -273,7 +270,7 @@ def _guesses(request: Request, answer: Plan) -> Iterator[str]:
                 and host.nested_traits.isdisjoint(demand.forbidden_traits)
             ):
                 subjects.add("nested or shared providers")
-    for flavor, subjects in sorted(unjudged.items()):
+    for flavor, subjects in sorted(unchecked.items()):
         if subjects:
             what = words.listed(sorted(subjects))
             yield (

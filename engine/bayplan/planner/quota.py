@@ -1,4 +1,4 @@
-"""Whether a project may have the new servers at all."""
+"""Checks a request against its project's quotas."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -9,7 +9,7 @@ from bayplan.model.resources import GROUP_MEMBERS, INSTANCES
 from bayplan.model.server import ServerGroup
 from bayplan.planner.request import Request
 
-# Its name in a conflict.
+# How the quota is named among a refusal's causes.
 QUOTA = "quota"
 
 
@@ -19,7 +19,7 @@ class Account(NamedTuple):
     used: int
     held: int
     needed: int
-    # For GROUP_MEMBERS, which each server group has an account of.
+    # Set for GROUP_MEMBERS, which is counted per server group.
     group: ServerGroup | None = None
 
     @property
@@ -27,7 +27,7 @@ class Account(NamedTuple):
         return max(0, self.limit - self.used - self.held)
 
     def charge(self, slot: Slot) -> int:
-        """Return how much of it the server of a slot takes."""
+        """Return how much of this quota a slot's server uses."""
         if self.group is None:
             return slot.charge.get(self.name, 0)
         joins = slot.server_group == self.group.id
@@ -69,7 +69,7 @@ def copies(request: Request) -> int | None:
 
 
 def _of_server_groups(request: Request, limit: int) -> Iterator[Account]:
-    """Every member counts, whichever user booted it."""
+    """Yield each server group's usage, counting every user's servers."""
     cloud, groups = request.cloud, {}
     needed: Counter[str] = Counter()
     for wanted in request.groups.values():

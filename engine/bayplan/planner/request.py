@@ -1,4 +1,4 @@
-"""A deployment's names looked up in a cloud."""
+"""Resolves a deployment's flavors, images and server groups in a cloud."""
 
 import dataclasses
 from collections.abc import Iterator, Mapping
@@ -14,7 +14,7 @@ from bayplan.model.server import Server, ServerGroup
 
 @dataclass(frozen=True, slots=True)
 class Wanted:
-    """One group: the servers that it has, and those that it lacks."""
+    """A resolved group, with its existing servers and missing members."""
 
     group: Group
     flavor: Flavor
@@ -37,7 +37,7 @@ class Request:
 
 
 def resolve(cloud: Cloud, deployment: Deployment) -> Request:
-    """Raises InvalidInput for a name that the project cannot use."""
+    """Look names up. Raises InvalidInput if the project cannot use one."""
     existing: dict[str, dict[int, Server]] = {}
     for server in cloud.servers_of(deployment.key):
         if member := server.member:
@@ -47,7 +47,7 @@ def resolve(cloud: Cloud, deployment: Deployment) -> Request:
         group, have = deployment.groups[name], existing.get(name, {})
         flavor = _flavor(cloud, deployment.project, group)
         if group.count > len(have):
-            # Servers that exist outlive their image and a disabled flavor.
+            # Only new servers need the image to exist and the flavor enabled.
             check_flavor(group, flavor)
             check_image(cloud, group)
         numbers = [n for n in range(group.count) if n not in have]
@@ -68,7 +68,7 @@ def resolve(cloud: Cloud, deployment: Deployment) -> Request:
 
 
 def misspellings(request: Request) -> Iterator[str]:
-    """Name the zones and levels that no host has.
+    """Yield warnings about zones and levels that no host has.
 
     They are not errors: one manifest may serve several clouds.
     """
@@ -87,7 +87,7 @@ def _flavor(cloud: Cloud, project: str, group: Group) -> Flavor:
     flavor = cloud.flavor(group.flavor)
     where = f"groups.{group.name}.flavor"
     if flavor is None or not flavor.open_to(project):
-        # Another project's private flavor looks like none at all.
+        # Do not reveal that another project's private flavor exists.
         known = (f.name for f in cloud.flavors.values() if f.open_to(project))
         hint = suggestion(group.flavor, known)
         raise InvalidInput(f"{where}: no flavor {group.flavor!r}{hint}")

@@ -1,17 +1,17 @@
-"""Lists and numbers, as they are said."""
+"""Formats lists and counts for messages."""
 
 from collections.abc import Iterable
 
-MOST_NAMES = 4
+MAX_NAMES = 4
 
 
-def listed(names: Iterable[str], joint: str = "and") -> str:
+def listed(names: Iterable[str], conjunction: str = "and") -> str:
     words = list(dict.fromkeys(names))
-    if len(words) > MOST_NAMES + 1:
-        words[MOST_NAMES:] = [f"{len(words) - MOST_NAMES} more"]
+    if len(words) > MAX_NAMES + 1:
+        words[MAX_NAMES:] = [f"{len(words) - MAX_NAMES} more"]
     if len(words) < 2:
         return "".join(words)
-    return f"{', '.join(words[:-1])} {joint} {words[-1]}"
+    return f"{', '.join(words[:-1])} {conjunction} {words[-1]}"
 
 
 def plural(count: int, one: str, many: str) -> str:
@@ -23,7 +23,7 @@ def counted(count: int, noun: str) -> str:
 
 
 def limits(causes: Iterable[str]) -> str:
-    """Return a sentence to follow another, or nothing."""
+    """Return a sentence that names the causes, or "" if there are none."""
     names = list(causes)
     verb = plural(len(names), "limit is", "limits are")
     return f" The {verb} {listed(names)}." if names else ""

@@ -1,1 +1,1 @@
-"""How many more servers of a flavor, or copies of a deployment, fit."""
+"""Counts how many more servers of a flavor, or deployment copies, fit."""

@@ -1,4 +1,4 @@
-"""Counting arguments that rule out a number of copies."""
+"""Upper bounds on how many copies of a deployment fit."""
 
 import dataclasses
 import math
@@ -21,7 +21,7 @@ from bayplan.planner.placement.problem import (
 
 
 def by_totals(problem: Problem) -> tuple[int, str]:
-    """Return the most copies that all the free room allows, and its class."""
+    """Bound the copies by total free room, and name the scarcest class."""
     most = problem.free.sum(axis=1) // problem.demand_of(problem.wanting)
     return int(most.min()), problem.classes[int(most.argmin())]
 
@@ -29,7 +29,7 @@ def by_totals(problem: Problem) -> tuple[int, str]:
 def rules_out(
     deployment: Deployment, problem: Problem, copies: int, budget: Budget
 ) -> bool:
-    """`problem` is that of one copy."""
+    """Say whether `copies` of a one-copy `problem` provably cannot fit."""
     types = {rule.name: rule.type for rule in deployment.rules}
     # The rest are Nova's server groups, which all the copies join.
     own = [c for c in problem.hard if c.cause in types]
@@ -40,17 +40,17 @@ def rules_out(
             dataclasses.replace(need, count=need.count * copies)
             for need in problem.needs
         ),
-        constraints=(*shared, *_widened(own, copies)),
+        constraints=(*shared, *_scaled(own, copies)),
     )
     if bounds.shortage(pooled, budget):
         return True
     for constraint in own:
         budget.check()
         if isinstance(constraint, Together):
-            most = _whole_copies(problem, pooled, constraint)
+            most = _affinity_bound(problem, pooled, constraint)
         elif types[constraint.cause] is RuleType.EXCLUSIVE:
             assert isinstance(constraint, Separate)
-            most = min(_lone_copies(problem, constraint), default=copies)
+            most = min(_exclusive_bounds(problem, constraint), default=copies)
         else:
             continue
         if most < copies:
@@ -58,8 +58,8 @@ def rules_out(
     return False
 
 
-def _widened(constraints: list[Constraint], copies: int) -> Iterator[Band]:
-    """Yield bands that the copies' servers keep when taken together."""
+def _scaled(constraints: list[Constraint], copies: int) -> Iterator[Band]:
+    """Scale each per-domain limit so that it covers all the copies."""
     for band in constraints:
         if isinstance(band, Band):
             yield dataclasses.replace(
@@ -71,8 +71,8 @@ def _widened(constraints: list[Constraint], copies: int) -> Iterator[Band]:
             )
 
 
-def _whole_copies(one: Problem, pooled: Problem, together: Together) -> int:
-    """Count how often the domains could take all of a rule's members."""
+def _affinity_bound(one: Problem, pooled: Problem, together: Together) -> int:
+    """Bound the copies by an affinity rule: each must fit in one domain."""
     level, groups = together.level, together.groups
     fits = [level.total(pooled.seats(g)) // one.needs[g].count for g in groups]
     fits += (
@@ -83,8 +83,8 @@ def _whole_copies(one: Problem, pooled: Problem, together: Together) -> int:
     return int(np.min(fits, axis=0).sum())
 
 
-def _lone_copies(one: Problem, exclusive: Separate) -> Iterator[int]:
-    """Count each member group's domains, as no two copies may share one."""
+def _exclusive_bounds(one: Problem, exclusive: Separate) -> Iterator[int]:
+    """Bound the copies by an exclusive rule: no two may share a domain."""
     level = exclusive.level
     for group in (g for g, side in exclusive.side.items() if not side):
         seats = level.total(one.seats(group))

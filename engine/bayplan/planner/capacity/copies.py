@@ -1,4 +1,4 @@
-"""Closing in on the number of copies, from below and from above."""
+"""Narrows the number of copies that fit between a lower and upper bound."""
 
 import contextlib
 import dataclasses
@@ -17,14 +17,14 @@ from bayplan.planner.refusal.trials import Trials
 from bayplan.planner.request import Request
 
 # Past this many groups in all, the copies are not searched together.
-_MOST_GROUPS = 200
+_MAX_GROUPS = 200
 
 
 def count(
     request: Request, problem: Problem, budget: Budget
 ) -> tuple[int, int, Sequence[str]]:
     """Return how many fit at least and at most, and what rules out more."""
-    copies = _Copies(request, problem, budget)
+    copies = _CopyBounds(request, problem, budget)
     with contextlib.suppress(OutOfTime):
         copies.rule_out()
         if copies.high:
@@ -33,8 +33,8 @@ def count(
     return copies.low, copies.high, copies.causes
 
 
-class _Copies:
-    """`low` are known to fit, and `causes` to rule out more than `high`."""
+class _CopyBounds:
+    """`low` copies are known to fit; `causes` rule out more than `high`."""
 
     def __init__(
         self, request: Request, problem: Problem, budget: Budget
@@ -80,12 +80,12 @@ class _Copies:
                     return
 
     def search(self) -> None:
-        """Halve the gap with brief searches; then close it one at a time."""
+        """Bisect with brief searches, then try each next count in full."""
         problem = self._problem
         most = max(
             1,
             min(
-                _MOST_GROUPS // len(problem.needs),
+                _MAX_GROUPS // len(problem.needs),
                 MAX_SERVERS // problem.servers,
             ),
         )
@@ -114,10 +114,10 @@ class _Copies:
 
 
 def _merged(request: Request, copies: int) -> tuple[Request, dict[str, str]]:
-    """Make one request of the copies; map its settings to the manifest's.
+    """Merge the copies into one request, and map its settings' names back.
 
-    Each copy has rules over its own groups only. An exclusive rule then
-    keeps the other copies out, as it does any group that it does not list.
+    Each copy has rules over its own groups only. An exclusive rule then keeps
+    the other copies out, as it does any group that it does not list.
     """
     deployment = request.deployment
     groups = {

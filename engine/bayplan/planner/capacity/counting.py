@@ -1,4 +1,4 @@
-"""The two questions, and their answers in words."""
+"""Answers capacity queries for a flavor or a deployment."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -19,7 +19,7 @@ from bayplan.planner.refusal import funnels
 from bayplan.planner.request import Request, misspellings, resolve
 from bayplan.planner.words import limits, listed, plural
 
-# No real deployment has this name, so no server or hold is taken for its own.
+# An invalid deployment name, so that no existing server or hold matches it.
 _NEW = "/"
 
 
@@ -40,7 +40,7 @@ def of_flavor(
         cause = str(error).removeprefix(f"groups.{flavor}.")
         raise InvalidInput(cause) from None
     problem = _compiled(request)
-    room, causes = _seats(problem)
+    room, causes = _servers_that_fit(problem)
     count, name = room, problem.needs[0].flavor
     allowed = quota.copies(request)
     if allowed is not None and allowed < room:
@@ -99,7 +99,7 @@ def of_deployment(
 
 
 def _compiled(request: Request) -> Problem:
-    """No answer can be given without this, so it has no time limit."""
+    """Compile without a time limit, since every answer needs the problem."""
     problem = compile_request(request, Budget(1, lambda: 0))
     if not problem.classes:
         raise InvalidInput(
@@ -108,17 +108,17 @@ def _compiled(request: Request) -> Problem:
     return problem
 
 
-def _seats(problem: Problem) -> tuple[int, list[str]]:
-    """Count a lone group's seats, and name the classes that run out."""
+def _servers_that_fit(problem: Problem) -> tuple[int, list[str]]:
+    """Count the servers that fit, and name the classes that run out."""
     need = dataclasses.replace(problem.needs[0], count=MAX_AMOUNT)
     seats = dataclasses.replace(problem, needs=(need,)).seats(0)
     left, causes = problem.allowed(0), []
-    spent = problem.free // need.demand[:, None] == seats
-    # Each host is put down to one class: as few classes as explain them all.
-    while (hosts := (spent & left).sum(axis=1)).any():
+    exhausted = problem.free // need.demand[:, None] == seats
+    # Greedily pick few classes that together explain why every host is full.
+    while (hosts := (exhausted & left).sum(axis=1)).any():
         row = int(np.argmax(hosts))
         causes.append(problem.classes[row])
-        left &= ~spent[row]
+        left &= ~exhausted[row]
     return int(seats.sum()), causes
 
 

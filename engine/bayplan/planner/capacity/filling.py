@@ -1,4 +1,4 @@
-"""Copies placed greedily, one after another: a number that surely fits."""
+"""A lower bound on the number of copies, found by placing them greedily."""
 
 import dataclasses
 from collections.abc import Iterator
@@ -28,20 +28,20 @@ _WINDOW = 512
 def fill(
     deployment: Deployment, problem: Problem, budget: Budget
 ) -> Iterator[int]:
-    """Yield how many copies are placed so far, until one gets stuck."""
-    cloud = _Filling(deployment, problem)
-    # Neighbours by name share a rack; a window should have many racks.
+    """Yield the running total of placed copies, until one does not fit."""
+    filling = _Filling(deployment, problem)
+    # Shuffle, since adjacent hosts share a rack and a window needs many racks.
     hosts = np.random.default_rng(0).permutation(problem.hosts)
     size, total = _WINDOW, 0
-    while len(hosts := hosts[cloud.with_room()[hosts]]):
+    while len(hosts := hosts[filling.with_room()[hosts]]):
         window = np.sort(hosts[:size])
         before = total
-        for copies in cloud.fill(window, budget):
+        for copies in filling.fill(window, budget):
             total += copies
             yield total
         if size >= len(hosts):
             return
-        # What is left here may yet serve beside other hosts.
+        # The room left in this window may be usable together with other hosts.
         hosts = np.roll(hosts, -size)
         size = size if total > before else size * 2
 
@@ -50,7 +50,7 @@ class _Filling:
     def __init__(self, deployment: Deployment, problem: Problem) -> None:
         types = {rule.name: rule.type for rule in deployment.rules}
         shared = [c for c in problem.hard if c.cause not in types]
-        self._joined = [c for c in shared if isinstance(c, Together)]
+        self._affinity = [c for c in shared if isinstance(c, Together)]
         self._exclusive = [
             c
             for c in problem.hard
@@ -59,14 +59,14 @@ class _Filling:
             and 0 in c.side.values()
         ]
         caps = [c for c in shared if isinstance(c, Band)]
-        # A host's places in a Nova anti-affinity group run out as room does.
+        # Treat a Nova anti-affinity group's per-host limit as a resource.
         places = [
             (cap.width - tally_for(cap).counts)[cap.level.codes]
             for cap in caps
         ]
         self._free = np.vstack([problem.free, *places])
-        # Where earlier copies still let each group go.
-        self._open = [
+        # For each group, the hosts that earlier copies have not excluded.
+        self._allowed = [
             problem.allowed(g).copy() for g in range(len(problem.needs))
         ]
         self._problem = Problem(
@@ -87,7 +87,7 @@ class _Filling:
         )
 
     def with_room(self) -> Mask:
-        problem = self._now()
+        problem = self._next_problem()
         useful = np.zeros(problem.hosts, np.bool_)
         for group in problem.wanting:
             useful |= problem.seats(group) > 0
@@ -95,36 +95,35 @@ class _Filling:
 
     def fill(self, hosts: Ints, budget: Budget) -> Iterator[int]:
         """Place copies on these hosts, each layout as often as it fits."""
-        part = self._now().on(hosts)
+        part = self._next_problem().on(hosts)
         while not part.unplaced(layout := greedy.place(part, budget)):
             load, copies = part.load(layout), 1
             if not self._exclusive:
                 copies = int((part.free[load > 0] // load[load > 0]).min())
             part = dataclasses.replace(part, free=part.free - load * copies)
             self._free[:, hosts] = part.free
-            if self._exclusive or self._joined:
-                self._close([hosts[chosen].tolist() for chosen in layout])
-                part = self._now().on(hosts)
+            if self._exclusive or self._affinity:
+                self._exclude([hosts[chosen].tolist() for chosen in layout])
+                part = self._next_problem().on(hosts)
             yield copies
 
-    def _now(self) -> Problem:
-        """Return the problem of the next copy."""
+    def _next_problem(self) -> Problem:
         needs = tuple(
             dataclasses.replace(
-                need, host_filters=(HostFilter("closed", open_),)
+                need, host_filters=(HostFilter("closed", allowed),)
             )
-            for need, open_ in zip(
-                self._problem.needs, self._open, strict=True
+            for need, allowed in zip(
+                self._problem.needs, self._allowed, strict=True
             )
         )
         return dataclasses.replace(self._problem, free=self._free, needs=needs)
 
-    def _close(self, layout: Layout) -> None:
-        """Keep later copies to the hosts that this one leaves them."""
-        for together in self._joined:
+    def _exclude(self, layout: Layout) -> None:
+        """Exclude the hosts that this copy's rules deny to later copies."""
+        for together in self._affinity:
             codes, first = together.level.codes, together.groups[0]
             for group in together.groups:
-                self._open[group] &= codes == codes[layout[first][0]]
+                self._allowed[group] &= codes == codes[layout[first][0]]
         for rule in self._exclusive:
             codes = rule.level.codes
             members = [g for g, side in rule.side.items() if not side]
@@ -134,5 +133,5 @@ class _Filling:
             used = np.isin(
                 codes, [codes[h] for hosts in layout for h in hosts]
             )
-            for group, open_ in enumerate(self._open):
-                open_ &= ~(used if group in members else theirs)
+            for group, allowed in enumerate(self._allowed):
+                allowed &= ~(used if group in members else theirs)

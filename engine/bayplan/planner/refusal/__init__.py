@@ -1,1 +1,1 @@
-"""Why a request is impossible, and what would make it possible."""
+"""Explains why a request is impossible, and suggests fixes."""

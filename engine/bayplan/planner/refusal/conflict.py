@@ -1,4 +1,4 @@
-"""The few limits that together leave no layout."""
+"""Finds a small set of constraints that together allow no layout."""
 
 import contextlib
 import dataclasses
@@ -10,23 +10,23 @@ from bayplan.planner.placement import bounds
 from bayplan.planner.placement.problem import Band, Problem
 from bayplan.planner.refusal.trials import Trials
 
-# The cause matters more than any one fix, so it gets the work of several.
+# The conflict matters more than any one fix, so it gets a larger allowance.
 _SHARES = 5
 
 
 class Conflict(NamedTuple):
     causes: Sequence[str]
-    # Whether a layout was found without each of them.
+    # Whether removing any one of the causes was shown to allow a layout.
     minimal: bool
 
 
 def find(problem: Problem, budget: Budget) -> Conflict:
     """Narrow down the causes of a problem that is known to have no layout."""
-    if all_closed(problem):
+    if no_eligible_host(problem):
         return Conflict((), minimal=True)
     causes: Sequence[str] = problem.causes
     with contextlib.suppress(OutOfTime):
-        # The groups that a count blames are far cheaper to search than all.
+        # It is far cheaper to search only the groups that lack room.
         shortage = bounds.shortage(problem, budget)
         if shortage and len(shortage.groups) < len(problem.wanting):
             part = problem.only(shortage.groups)
@@ -39,20 +39,20 @@ def find(problem: Problem, budget: Budget) -> Conflict:
     return _narrowed(problem, causes, budget)
 
 
-def all_closed(problem: Problem) -> bool:
-    """Whether the facts of the cloud leave no host, whatever is asked."""
+def no_eligible_host(problem: Problem) -> bool:
+    """Say whether no host is eligible, whatever the manifest asks for."""
     return not problem.caused_by(()).allowed(problem.wanting[0]).any()
 
 
 def core(problem: Problem, causes: Collection[str]) -> Problem:
-    """Return the problem with no limits but these and the cloud's facts."""
+    """Keep only these causes, and the filters that no manifest can lift."""
     kept = problem.caused_by(causes)
     if all(
         len(before.host_filters) == len(after.host_filters)
         for before, after in zip(problem.needs, kept.needs, strict=True)
     ):
         return kept
-    # A spread's lowest floor supposes that no member leaves its zones.
+    # A spread's minimum per domain assumed the zone filters, so reset it.
     return dataclasses.replace(
         kept,
         constraints=tuple(

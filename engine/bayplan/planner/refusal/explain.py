@@ -1,7 +1,7 @@
-"""A proved failure, as a refusal.
+"""Builds the refusal for a request that has been proved impossible.
 
-The proof is in hand, so running out of time only makes a refusal vaguer. A
-quick budget gets the sentence alone: no search for a conflict, and no fixes.
+Running out of time only makes the refusal less specific. With a quick budget
+it has only a message: there is no search for a conflict, or for fixes.
 """
 
 import contextlib
@@ -16,7 +16,7 @@ from bayplan.planner.placement.problem import Problem
 from bayplan.planner.quota import QUOTA, Account
 from bayplan.planner.refusal import conflict, funnels, wording
 from bayplan.planner.refusal.fixes import selection
-from bayplan.planner.refusal.fixes.remedy import Proof, Remedy
+from bayplan.planner.refusal.fixes.remedy import FixCheck, Remedy
 from bayplan.planner.request import Request
 from bayplan.planner.words import listed, plural
 
@@ -25,7 +25,7 @@ def over_quota(
     request: Request,
     overruns: Sequence[Account],
     budget: Budget,
-    proof: Proof | None = None,
+    check: FixCheck | None = None,
 ) -> Refusal:
     message = " ".join(map(wording.of_quota, overruns))
     refusal = Refusal("quota", message, message, (QUOTA,))
@@ -35,22 +35,22 @@ def over_quota(
         problem = compile_request(request, budget)
     except OutOfTime:
         return refusal
-    # With no host at all to go to, the quota is beside the point.
-    minimal = not conflict.all_closed(problem)
+    # If no host is eligible, the quota is not the only cause.
+    minimal = not conflict.no_eligible_host(problem)
     refusal = dataclasses.replace(refusal, minimal=minimal)
     remedies = selection.find(
         request, problem, (QUOTA,), problem.wanting, budget
     )
-    return with_fixes(refusal, filter(proof, remedies))
+    return with_fixes(refusal, filter(check, remedies))
 
 
 def no_layout(
     request: Request,
     problem: Problem,
     budget: Budget,
-    proof: Proof | None = None,
+    check: FixCheck | None = None,
 ) -> Refusal:
-    """`proof` tries a fix further, where a layout alone is not enough."""
+    """Explain why no layout exists. `check` filters the suggested fixes."""
     found, minimal = conflict.find(problem, budget)
     # Rules and settings, then classes with VCPU first.
     causes = (
@@ -60,30 +60,30 @@ def no_layout(
     shortage = None
     with contextlib.suppress(OutOfTime):
         shortage = bounds.shortage(conflict.core(problem, causes), budget)
-    # All that a host must meet, less the rules that are not to blame.
-    acquitted = _rule_names(request).difference(causes, problem.classes)
-    facts = problem.caused_by(set(problem.causes) - acquitted)
+    # Keep every constraint except the rules that are outside the conflict.
+    unrelated = _rule_names(request).difference(causes, problem.classes)
+    known = problem.caused_by(set(problem.causes) - unrelated)
     groups = shortage.groups if shortage else problem.wanting
-    tightest = funnels.tightest(facts, groups)
+    tightest = funnels.tightest(known, groups)
 
     code = _code(request, problem, causes)
     if absence := wording.of_absence(request, problem, causes):
         code = "rule" if code == "rule" else "no-host"
         message = tenant_message = absence
     elif not causes:
-        message = _all_closed(funnels.of_group(facts, groups[0]))
+        message = _no_host_message(funnels.of_group(known, groups[0]))
         tenant_message = "No host is open to this request."
     elif shortage:
-        message = tenant_message = wording.of_shortage(facts, causes, shortage)
+        message = tenant_message = wording.of_shortage(known, causes, shortage)
     else:
-        message = tenant_message = wording.of_search(facts, causes)
+        message = tenant_message = wording.of_search(known, causes)
     refusal = Refusal(
         code, message, tenant_message, causes, (), tightest, minimal
     )
     if budget.quick:
         return refusal
     remedies = selection.find(request, problem, causes, groups, budget)
-    return with_fixes(refusal, filter(proof, remedies))
+    return with_fixes(refusal, filter(check, remedies))
 
 
 def _rule_names(request: Request) -> set[str]:
@@ -100,7 +100,7 @@ def _code(request: Request, problem: Problem, causes: Sequence[str]) -> str:
     return "capacity" if set(causes) & set(problem.classes) else "no-host"
 
 
-def _all_closed(funnel: Funnel) -> str:
+def _no_host_message(funnel: Funnel) -> str:
     if len(funnel.removed) == 1:
         hosts = plural(funnel.hosts, "The only host is", "Every host is")
         return f"{hosts} {funnel.removed[0][0]}."
@@ -113,11 +113,11 @@ def _all_closed(funnel: Funnel) -> str:
 
 def with_fixes(refusal: Refusal, remedies: Iterable[Remedy]) -> Refusal:
     found = list(remedies)
-    told = [refusal.message, *(remedy.blame for remedy in found)]
-    shared = [refusal.tenant_message, *(r.tenant_blame for r in found)]
+    messages = [refusal.message, *(remedy.blame for remedy in found)]
+    public = [refusal.tenant_message, *(r.tenant_blame for r in found)]
     return dataclasses.replace(
         refusal,
-        message=" ".join(filter(None, told)),
-        tenant_message=" ".join(filter(None, shared)),
+        message=" ".join(filter(None, messages)),
+        tenant_message=" ".join(filter(None, public)),
         fixes=(*refusal.fixes, *(remedy.fix for remedy in found)),
     )

@@ -1,4 +1,4 @@
-"""How many hosts each condition removes."""
+"""Counts the hosts that each filter and resource class rejects."""
 
 from collections.abc import Sequence
 
@@ -7,22 +7,19 @@ import numpy as np
 from bayplan.model.plan import Funnel
 from bayplan.planner.placement.problem import Problem
 
-_MOST_COUNTED = 100
-_MOST_SHOWN = 5
+_MAX_COUNTED = 100
+_MAX_SHOWN = 5
 
 
 def tightest(problem: Problem, groups: Sequence[int]) -> tuple[Funnel, ...]:
-    found = [of_group(problem, group) for group in groups[:_MOST_COUNTED]]
+    found = [of_group(problem, group) for group in groups[:_MAX_COUNTED]]
     found.sort(key=lambda funnel: funnel.left)
-    return tuple(found[:_MOST_SHOWN])
+    return tuple(found[:_MAX_SHOWN])
 
 
 def of_group(problem: Problem, group: int) -> Funnel:
     need = problem.needs[group]
-    conditions = [
-        (host_filter.label, host_filter.passes)
-        for host_filter in need.host_filters
-    ]
+    conditions = [(each.label, each.passes) for each in need.host_filters]
     conditions += (
         (f"with less than {amount} {name} free", free >= amount)
         for name, free, amount in zip(

@@ -1,4 +1,4 @@
-"""Searches on altered requests, within an allowance of work.
+"""Trial searches on modified requests, within a fixed allowance of work.
 
 Work is counted and never timed, so a refusal reads the same on any machine.
 """
@@ -19,28 +19,28 @@ _Item = TypeVar("_Item")
 
 # A unit of work takes about a microsecond.
 _WORK = 300_000
-# However large the problem, it may be searched this often.
-_LEAST_SEARCHES = 3
-# How many searches may go past the greedy tier and the counting bounds.
+# The allowance covers this many searches, however large the problem.
+_MIN_SEARCHES = 3
+# How many searches may go past the greedy search and the counting bounds.
 _DEEP_SEARCHES = 6
-# Past this many pairs of a server and a host, a brief one is slow and seldom
-# decides, so there is only one.
+# Above this many server-host pairs, a deep search is slow and seldom decides,
+# so only one is allowed.
 _SMALL = 20_000
 # Halving a list that is no longer than this saves nothing.
 _FEW = 6
 
 
 class Trials:
-    """Once its work or the time is spent, every trial is undecided."""
+    """Runs trials. Once work or time runs out, each trial is undecided."""
 
     def __init__(
         self, problem: Problem, budget: Budget, shares: int = 1
     ) -> None:
         self.budget = budget
-        self._hurried = copy.copy(budget)
-        self._hurried.quick = True
+        self._quick_budget = copy.copy(budget)
+        self._quick_budget.quick = True
         whole = _work_on_groups(problem) + _work_on_servers(problem)
-        self._work = shares * max(_WORK, _LEAST_SEARCHES * whole)
+        self._work = shares * max(_WORK, _MIN_SEARCHES * whole)
         small = problem.servers * problem.hosts <= _SMALL
         self._deep = shares * (_DEEP_SEARCHES if small else 1)
 
@@ -56,7 +56,7 @@ class Trials:
             if bounds.shortage(problem, self.budget):
                 return Verdict(impossible=True)
             self._work -= _work_on_servers(problem)
-            verdict = search.solve(problem, self._hurried, brief=True)
+            verdict = search.solve(problem, self._quick_budget, brief=True)
             if verdict.layout is None and self._deep:
                 self._deep -= 1
                 verdict = search.solve(problem, self.budget, brief=True)
@@ -86,26 +86,26 @@ class Trials:
         items: Sequence[_Item],
         enough: Callable[[list[_Item]], bool | None],
     ) -> tuple[list[_Item], bool]:
-        """Thin out items that are enough; say if the rest are all needed.
+        """Shrink `items` while still `enough`; say if it is then minimal.
 
-        They are dropped from the front, in runs that halve, so a few among
-        thousands are found in a few dozen trials. A run stays unless the
-        rest are shown to be enough, so the answer holds whenever this stops.
+        Items are dropped in chunks that halve, so a few among thousands are
+        found in a few dozen trials. A chunk is dropped only if the rest are
+        shown to be enough, so the result is valid whenever this stops.
         """
-        kept, run = list(items), len(items)
+        kept, chunk = list(items), len(items)
         while True:
-            run = min(run, len(kept)) // 2 if len(kept) > _FEW else 1
-            run, at, certain = max(run, 1), 0, True
+            chunk = min(chunk, len(kept)) // 2 if len(kept) > _FEW else 1
+            chunk, at, certain = max(chunk, 1), 0, True
             while at < len(kept):
                 if self.spent:
                     return kept, False
-                rest = kept[:at] + kept[at + run :]
+                rest = kept[:at] + kept[at + chunk :]
                 if answer := enough(rest):
                     kept = rest
                 else:
                     certain &= answer is not None
-                    at += run
-            if run == 1:
+                    at += chunk
+            if chunk == 1:
                 return kept, certain
 
     def least(

@@ -1,4 +1,4 @@
-"""A proof as a sentence. None of these names a host, a rack or a project."""
+"""Refusal messages. They never name a host, a rack or a project."""
 
 from collections.abc import Iterable, Sequence
 
@@ -39,7 +39,7 @@ def of_quota(overrun: Account) -> str:
 def of_absence(
     request: Request, problem: Problem, causes: Sequence[str]
 ) -> str | None:
-    """Say so, if the conflict is something that the cloud has none of."""
+    """Describe a conflict caused by something that no host has, if any."""
     fleet = request.cloud.fleet
     if not problem.hosts:
         return "The cloud has no hosts."
@@ -71,18 +71,18 @@ def of_absence(
 
 
 def of_shortage(
-    facts: Problem, causes: Sequence[str], shortage: Shortage
+    problem: Problem, causes: Sequence[str], shortage: Shortage
 ) -> str:
-    """Word the count that refutes a conflict, with the figures of `facts`.
+    """Describe a shortage, using the figures of the full `problem`.
 
-    The count leaves out the classes and zones that the proof can do without,
-    and so may find room where there is none.
+    The shortage omits the classes and zones that its proof does not need, so
+    its own figures may show room where there is none.
     """
     constraint, name = shortage.constraint, shortage.resource_class
     if constraint:
-        for_room = any(cause in facts.classes for cause in causes)
+        for_room = any(cause in problem.classes for cause in causes)
         if isinstance(constraint, Band):
-            text = _of_band(facts, shortage, constraint, for_room)
+            text = _of_band(problem, shortage, constraint, for_room)
         elif isinstance(constraint, Together):
             text = _of_together(shortage, constraint)
         else:
@@ -91,7 +91,7 @@ def of_shortage(
                 f"{constraint.cause} needs {domains}, one for each group with "
                 f"new servers; at most {shortage.available} can take any."
             )
-        named = {constraint.cause, *facts.classes}
+        named = {constraint.cause, *problem.classes}
         if others := [cause for cause in causes if cause not in named]:
             return f"{text} It is also bound by {listed(others)}."
         return text
@@ -102,15 +102,15 @@ def of_shortage(
             f"could take its servers have at most {shortage.available} free."
             + (limits(causes) if others else "")
         )
-    return _of_seats(facts, shortage) + limits(causes)
+    return _of_server_room(problem, shortage) + limits(causes)
 
 
-def of_search(facts: Problem, causes: Sequence[str]) -> str:
-    """Word a conflict that no count shows, and only a search refutes."""
-    classes = [cause for cause in causes if cause in facts.classes]
+def of_search(problem: Problem, causes: Sequence[str]) -> str:
+    """Describe a conflict that a search proved but no simple count shows."""
+    classes = [cause for cause in causes if cause in problem.classes]
     others = [cause for cause in causes if cause not in classes]
-    servers = counted(facts.servers, "new server")
-    rules = [c for c in facts.hard if c.cause in causes]
+    servers = counted(problem.servers, "new server")
+    rules = [c for c in problem.hard if c.cause in causes]
     if len(rules) == 1 and isinstance(rule := rules[0], Separate):
         level = rule.level.name
         rest = [cause for cause in causes if cause != rule.cause]
@@ -118,7 +118,7 @@ def of_search(facts: Problem, causes: Sequence[str]) -> str:
             f"{rule.cause} keeps groups from sharing a {level}, and too few "
             f"{level}s can take them." + (limits(causes) if rest else "")
         )
-    if classes and not rules and (totals := _totals(facts, classes)):
+    if classes and not rules and (totals := _totals(problem, classes)):
         return (
             f"The request needs {totals}, but in pieces that its {servers} "
             "cannot be packed into." + (limits(causes) if others else "")
@@ -135,14 +135,14 @@ def of_search(facts: Problem, causes: Sequence[str]) -> str:
     return f"The hosts that are open to this request cannot take {servers}."
 
 
-def _totals(facts: Problem, classes: Sequence[str]) -> str | None:
-    """Compare what is needed with what is free, if that is enough."""
-    open_ = np.zeros(facts.hosts, np.bool_)
-    for group in facts.wanting:
-        open_ |= facts.allowed(group)
-    rows = [facts.classes.index(name) for name in classes]
-    needed = facts.demand_of(facts.wanting)[rows]
-    free = facts.free[rows][:, open_].sum(axis=1)
+def _totals(problem: Problem, classes: Sequence[str]) -> str | None:
+    """Describe the totals needed and free, or None if too little is free."""
+    open_ = np.zeros(problem.hosts, np.bool_)
+    for group in problem.wanting:
+        open_ |= problem.allowed(group)
+    rows = [problem.classes.index(name) for name in classes]
+    needed = problem.demand_of(problem.wanting)[rows]
+    free = problem.free[rows][:, open_].sum(axis=1)
     if (needed > free).any():
         return None
     wants, has = (
@@ -156,11 +156,11 @@ def _flavors(problem: Problem, groups: Iterable[int]) -> str:
     return listed((f"`{problem.needs[g].flavor}`" for g in groups), "or")
 
 
-def _of_seats(facts: Problem, shortage: Shortage) -> str:
+def _of_server_room(problem: Problem, shortage: Shortage) -> str:
     groups = shortage.groups
-    names = listed(facts.needs[group].name for group in groups)
-    flavors = _flavors(facts, groups)
-    seats = sum(int(facts.seats(group).sum()) for group in groups)
+    names = listed(problem.needs[group].name for group in groups)
+    flavors = _flavors(problem, groups)
+    seats = sum(int(problem.seats(group).sum()) for group in groups)
     fit = min(shortage.available, seats)
     if not fit:
         return f"No host can take a server of {names} ({flavors})."
@@ -186,11 +186,11 @@ def _of_together(shortage: Shortage, together: Together) -> str:
     )
 
 
-def _of_tightest(facts: Problem, band: Band, floored: Mask) -> str:
-    """Say so, if a domain that lacks room holds a spread's others down."""
+def _of_tightest(problem: Problem, band: Band, floored: Mask) -> str:
+    """Describe the full domains that limit a spread rule, if any."""
     reach = tally_for(band).counts
     for group in band.groups:
-        reach += band.level.total(facts.seats(group))
+        reach += band.level.total(problem.seats(group))
     least = int(reach[floored].min(initial=band.floors[-1]))
     if least == band.floors[-1]:
         return ""
@@ -199,10 +199,10 @@ def _of_tightest(facts: Problem, band: Band, floored: Mask) -> str:
 
 
 def _of_band(
-    facts: Problem, shortage: Shortage, band: Band, for_room: bool
+    problem: Problem, shortage: Shortage, band: Band, for_room: bool
 ) -> str:
     level, groups, needed = band.level.name, shortage.groups, shortage.needed
-    flavors = _flavors(facts, groups)
+    flavors = _flavors(problem, groups)
     fit = f"at most {shortage.available}" if shortage.available else "none"
     servers = counted(needed, f"new {flavors} server")
     outcome = (
@@ -211,17 +211,18 @@ def _of_band(
         else f"which leaves no room for {servers}."
     )
     if band.floored is not None:
-        outcome += _of_tightest(facts, band, band.floored)
+        outcome += _of_tightest(problem, band, band.floored)
         if not band.width:
             return f"{band.cause} needs as many in every {level}, {outcome}"
         return (
             f"{band.cause} lets one {level} have only {band.width} more than "
             f"another, {outcome}"
         )
-    takers = np.zeros(facts.hosts, np.bool_)
+    hosts = np.zeros(problem.hosts, np.bool_)
     for group in groups:
-        takers |= facts.seats(group) > 0 if for_room else facts.allowed(group)
-    open_ = band.level.total(takers) > 0
+        usable = problem.seats(group) if for_room else problem.allowed(group)
+        hosts |= usable > 0
+    open_ = band.level.total(hosts) > 0
     open_[[domain for domain, n in band.present.items() if n]] = False
     have = int(open_.sum())
     if band.width > 1 or have >= needed:
@@ -234,9 +235,9 @@ def _of_band(
             "it."
         )
     zoned = any(
-        host_filter.cause == f"{facts.needs[group].name}.zones"
+        host_filter.cause == f"{problem.needs[group].name}.zones"
         for group in groups
-        for host_filter in facts.needs[group].host_filters
+        for host_filter in problem.needs[group].host_filters
     )
     return (
         f"{band.cause} needs {domains} with room for {flavors}"

@@ -1,1 +1,1 @@
-"""Heat stacks, put to the planner as deployments."""
+"""Plans Heat stacks by translating them into deployments."""

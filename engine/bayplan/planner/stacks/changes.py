@@ -1,4 +1,4 @@
-"""What an update does to each server that stays, by Heat's own rules."""
+"""Predicts what a stack update does to each server, by Heat's rules."""
 
 import dataclasses
 from collections import defaultdict
@@ -29,8 +29,8 @@ _IN_PLACE = {
     "SubnetId",
     "Tags",
 }
-# By property: what its change does when no policy says otherwise.
-_USUALLY = {
+# What a change to each property does, unless an update policy overrides it.
+_DEFAULT = {
     **dict.fromkeys(_IN_PLACE, UpdateAction.IN_PLACE),
     **dict.fromkeys(_FLAVORS, UpdateAction.RESIZE),
     "image": UpdateAction.REBUILD,
@@ -47,31 +47,31 @@ class Change(NamedTuple):
     fate: UpdateAction
     # True also when a rebuild follows the resize. Never for a replacement.
     resized: bool = False
-    # Those that differ, or that refer to something replaced.
+    # The properties that differ, or that refer to a replaced resource.
     properties: tuple[str, ...] = ()
 
 
 def renewed(before: Stack, after: Stack) -> Iterator[str]:
     """Yield the groups and nested stacks that Heat will replace whole."""
-    moulds = dict(_moulds(before))
-    for path, mould in dict(_moulds(after)).items():
-        if moulds.get(path, mould) != mould:
+    lineages = dict(_lineages(before))
+    for path, lineage in dict(_lineages(after)).items():
+        if lineages.get(path, lineage) != lineage:
             yield path
 
 
-def _moulds(stack: Stack) -> Iterator[tuple[str, str]]:
+def _lineages(stack: Stack) -> Iterator[tuple[str, str]]:
     for server in (*stack.servers, *stack.patterns):
         yield from zip(ancestry(server.path), server.lineage, strict=False)
 
 
 def respelled(before: Stack, after: Stack, cloud: Cloud) -> Stack:
-    """Return `before`, with its flavors spelt as `after` spells them.
+    """Return `before`, naming each unchanged flavor as `after` does.
 
-    Heat compares their ids, whichever way the template gives them.
+    Heat compares flavors by id, whether the template gives a name or an id.
     """
     later = {server.path: server for server in after.servers}
 
-    def spelt(old: StackServer) -> StackServer:
+    def normalized(old: StackServer) -> StackServer:
         new = later.get(old.path, old)
         if old.flavor == new.flavor or "flavor" not in new.digests:
             return old
@@ -81,7 +81,7 @@ def respelled(before: Stack, after: Stack, cloud: Cloud) -> Stack:
         digests = {**old.digests, "flavor": new.digests["flavor"]}
         return dataclasses.replace(old, flavor=new.flavor, digests=digests)
 
-    servers = tuple(map(spelt, before.servers))
+    servers = tuple(map(normalized, before.servers))
     return dataclasses.replace(before, servers=servers)
 
 
@@ -91,9 +91,9 @@ def is_within(path: str, among: Collection[str]) -> bool:
 
 
 def fates(
-    before: Stack, after: Stack, doomed: Collection[str] = ()
+    before: Stack, after: Stack, failed: Collection[str] = ()
 ) -> dict[str, Change]:
-    """`doomed` resources have failed, and are replaced in any case."""
+    """Return each server's change. Heat always replaces `failed` resources."""
     old = {server.path: server for server in before.servers}
     staying = [server for server in after.servers if server.path in old]
     old_groups = {group.path: group.digest for group in before.server_groups}
@@ -101,27 +101,27 @@ def fates(
         group.path
         for group in after.server_groups
         if old_groups.get(group.path, group.digest) != group.digest
-        or is_within(group.path, doomed)
+        or is_within(group.path, failed)
     }
     dependents = defaultdict(list)
     for server in staying:
         for path in set[str]().union(*server.references.values()):
             dependents[path].append(server)
-    replaced.update(path for path in dependents if is_within(path, doomed))
+    replaced.update(path for path in dependents if is_within(path, failed))
     found: dict[str, Change] = dict.fromkeys(
         (server.path for server in staying), Change(UpdateAction.NOTHING)
     )
-    # A replacement has a new id and address, which changes whatever has them.
-    due = {server.path: server for server in staying}
-    while due:
-        path, server = due.popitem()
-        if is_within(path, doomed):
+    # A replacement has a new id and address, so its dependents change too.
+    pending = {server.path: server for server in staying}
+    while pending:
+        path, server = pending.popitem()
+        if is_within(path, failed):
             found[path] = Change(UpdateAction.REPLACE, properties=("state",))
         else:
             found[path] = _change(old[path], server, replaced)
         if found[path].fate is UpdateAction.REPLACE and path not in replaced:
             replaced.add(path)
-            due.update((each.path, each) for each in dependents[path])
+            pending.update((each.path, each) for each in dependents[path])
     return found
 
 
@@ -155,4 +155,4 @@ def _change(
 
 def _effect(key: str, server: StackServer) -> UpdateAction:
     policy = server.policies.get(f"{key}_update_policy", "")
-    return _BY_POLICY.get(policy) or _USUALLY.get(key, UpdateAction.REPLACE)
+    return _BY_POLICY.get(policy) or _DEFAULT.get(key, UpdateAction.REPLACE)

@@ -1,4 +1,4 @@
-"""A stack's servers, sorted into groups of like ones under its rules."""
+"""Sorts a stack's servers into groups of identical servers, with rules."""
 
 import dataclasses
 import itertools
@@ -28,14 +28,14 @@ from bayplan.model.stack import (
 from bayplan.model.stack_record import StackPolicy
 
 # Short enough for any group's servers to have valid ids.
-_LONGEST_GROUP = 120
-_LONGEST_RULE = 240
+_MAX_GROUP_NAME = 120
+_MAX_RULE_NAME = 240
 # The flavor of a group whose servers differ, or have none that is known.
 NO_FLAVOR = "unknown"
 
 
 class StackSettings(NamedTuple):
-    """The operator's choices, for one project."""
+    """The operator's Heat placement settings that apply to one project."""
 
     named: Mapping[str, Rule] = {}
     # The level over which anti-affinity server groups are also spread.
@@ -52,21 +52,21 @@ class StackSettings(NamedTuple):
         return cls(named, policy.spread, policy.fill)
 
 
-class _Listed(NamedTuple):
+class _Expanded(NamedTuple):
     rule: Rule
-    # Its servers' paths, by side.
+    # Its servers' paths: one list, or for `apart` one for each side.
     sides: Sequence[Sequence[str]]
     # Its name in the template, or else `origin_of_named` of its name.
     origin: str
 
 
 def origin_of_named(name: str) -> str:
-    """No rule of a template is called so."""
+    """Return an origin for an operator's rule that no template can use."""
     return f"/{name}"
 
 
 class Grouping:
-    """`kinds` keeps apart servers that the stack itself would not.
+    """A stack as a deployment. Servers of different `kinds` share no group.
 
     If `limited`, it raises TooLarge for rules that no manifest could hold.
     """
@@ -76,13 +76,13 @@ class Grouping:
         key: DeploymentKey,
         stack: Stack,
         servers: Sequence[StackServer],
-        setting: StackSettings,
+        settings: StackSettings,
         nova_groups: Mapping[str, str],
         kinds: Mapping[str, Hashable],
         limited: bool = False,
     ) -> None:
         self._limited, self._memberships = limited, 0
-        self._stack, self._setting = stack, setting
+        self._stack, self._settings = stack, settings
         self._nova_groups = nova_groups
         rules = list(self._rules(servers))
         sides: dict[str, list[tuple[int, int]]] = {}
@@ -96,7 +96,7 @@ class Grouping:
                 sides.setdefault(path, []).append((at, side))
         alike: dict[Hashable, list[StackServer]] = {}
         for server in servers:
-            likeness = (
+            signature = (
                 _label(server),
                 server.flavor,
                 server.zone,
@@ -105,22 +105,22 @@ class Grouping:
                 tuple(sides.get(server.path, ())),
                 kinds.get(server.path),
             )
-            alike.setdefault(likeness, []).append(server)
+            alike.setdefault(signature, []).append(server)
         groups: dict[str, Group] = {}
         self.members: dict[str, Member] = {}
         labels: Counter[str] = Counter()
-        for ones in alike.values():
-            name = _unique(_label(ones[0]), labels)
-            groups[name] = self._group(name, ones)
-            for number, server in enumerate(ones):
+        for same in alike.values():
+            name = _unique(_label(same[0]), labels)
+            groups[name] = self._group(name, same)
+            for number, server in enumerate(same):
                 self.members[server.path] = Member(key.name, name, number)
-        # By the name of each of the deployment's rules.
+        # The origin of each of the deployment's rules, by rule name.
         self.origins: dict[str, str] = {}
         self.deployment = Deployment(
             key.name,
             key.project,
             groups,
-            tuple(self._over_groups(rules)),
+            tuple(self._group_rules(rules)),
             absent=not groups,
         )
 
@@ -135,14 +135,14 @@ class Grouping:
             server_group=self._nova_groups.get(first.server_group or ""),
         )
 
-    def _rules(self, servers: Sequence[StackServer]) -> Iterator[_Listed]:
+    def _rules(self, servers: Sequence[StackServer]) -> Iterator[_Expanded]:
         own = Paths(s.path for s in servers if not s.path.startswith("/"))
         for pattern in self._stack.rules:
             for rule in _instances(pattern, own):
                 listed = [self._counted(own.under(m)) for m in rule.members]
                 if rule.type is not RuleType.APART:
                     listed = [list(itertools.chain(*listed))]
-                yield _Listed(rule, listed, pattern.name)
+                yield _Expanded(rule, listed, pattern.name)
         joining: dict[str | None, list[str]] = {}
         for server in servers:
             joining.setdefault(server.server_group, []).append(server.path)
@@ -152,16 +152,16 @@ class Grouping:
             rule = Rule(
                 name, kind, (), soft=group.policy.soft, max=group.max_per_host
             )
-            # One that exists is Nova's to keep, and Nova counts otherwise.
+            # Nova enforces an existing server group, and counts differently.
             if group.path not in self._nova_groups:
-                yield _Listed(rule, members, name)
+                yield _Expanded(rule, members, name)
             apart = kind is RuleType.ANTI_AFFINITY
-            if (level := self._setting.spread) and apart:
+            if (level := self._settings.spread) and apart:
                 wider = Rule(f"{name} by {level}", kind, (), level, True)
-                yield _Listed(wider, members, wider.name)
-        for name, rule in self._setting.named.items():
+                yield _Expanded(wider, members, wider.name)
+        for name, rule in self._settings.named.items():
             joined = [s.path for s in servers if name in s.rules]
-            yield _Listed(rule, [joined], origin_of_named(name))
+            yield _Expanded(rule, [joined], origin_of_named(name))
 
     def _counted(self, paths: Sequence[str]) -> Sequence[str]:
         self._memberships += len(paths)
@@ -172,9 +172,9 @@ class Grouping:
             )
         return paths
 
-    def _over_groups(self, rules: Sequence[_Listed]) -> Iterator[Rule]:
+    def _group_rules(self, rules: Sequence[_Expanded]) -> Iterator[Rule]:
         # An operator's rule is known by its name, so no other may have it.
-        names = Counter(self._setting.named.keys())
+        names = Counter(self._settings.named.keys())
         for rule, listed, origin in rules:
             sides = [
                 tuple(
@@ -189,7 +189,7 @@ class Grouping:
                 name = rule.name
                 if origin != origin_of_named(name):
                     name = _unique(
-                        _plain(name[:_LONGEST_RULE]) or "rule", names
+                        _printable(name[:_MAX_RULE_NAME]) or "rule", names
                     )
                 self.origins[name] = origin
                 if self._limited and len(self.origins) > MAX_RULES:
@@ -202,7 +202,7 @@ class Grouping:
 
 
 def _apart(sides: Sequence[tuple[str, ...]]) -> Iterator[tuple[str, ...]]:
-    """Yield the members of rules in which each group is a side of its own."""
+    """Split an `apart` rule so that each side is a single group."""
     groups = tuple(dict.fromkeys(itertools.chain(*sides)))
     if len(groups) > len(sides):
         for one, other in itertools.combinations(sides, 2):
@@ -212,7 +212,7 @@ def _apart(sides: Sequence[tuple[str, ...]]) -> Iterator[tuple[str, ...]]:
 
 
 def _instances(rule: Rule, paths: Paths) -> Iterator[Rule]:
-    """A rule in a scaling group's template holds within each member."""
+    """Yield a rule, or one instance of it per member of a scaling group."""
     *above, _ = rule.name.split("/")
     if ANY not in above:
         yield rule
@@ -229,14 +229,14 @@ def _instances(rule: Rule, paths: Paths) -> Iterator[Rule]:
 
 
 def _label(server: StackServer) -> str:
-    """Name servers by their resources, without the members' own names."""
+    """Derive a group name from a resource path, without member names."""
     parts = server.family.split("/")
     names = (part for part in parts if part != ANY and not part.isdigit())
-    return _plain(".".join(names))[-_LONGEST_GROUP:].strip() or "servers"
+    return _printable(".".join(names))[-_MAX_GROUP_NAME:].strip() or "servers"
 
 
-def _plain(name: str) -> str:
-    """Heat allows names that a manifest, and so a snapshot, does not."""
+def _printable(name: str) -> str:
+    """Drop characters that Heat allows but manifests and snapshots do not."""
     return "".join(filter(str.isprintable, name)).strip()
 
 

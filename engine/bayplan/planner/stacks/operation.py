@@ -1,4 +1,4 @@
-"""A stack's creation or update, and the hosts that it needs."""
+"""A stack create or update, and the search for the hosts that it needs."""
 
 import dataclasses
 import functools
@@ -22,13 +22,13 @@ class Operation:
     built: Stack = field(default_factory=Stack)
     # The UUIDs of the servers that Heat has, by path.
     servers: Mapping[str, str] = field(default_factory=dict)
-    # The resources that Heat replaces in any case, as they have failed.
+    # Failed resources, which Heat always replaces.
     doomed: Collection[str] = ()
-    # Replacements that get no room until an earlier batch has left some.
+    # Replacements that get no slot, as they reuse an earlier batch's room.
     deferred: Collection[str] = ()
 
     @functools.cached_property
-    def fates(self) -> Mapping[str, changes.Change]:
+    def effects(self) -> Mapping[str, changes.Change]:
         found = changes.fates(self.built, self.wanted, self.doomed)
         failed = changes.Change(UpdateAction.REPLACE, properties=("state",))
         return {
@@ -38,16 +38,18 @@ class Operation:
         }
 
     @functools.cached_property
-    def rolls(self) -> list[rolling.RollingUpdate]:
+    def rollouts(self) -> list[rolling.RollingUpdate]:
         return list(
-            rolling.rolls(self.built, self.wanted, self.servers, self.doomed)
+            rolling.rollouts(
+                self.built, self.wanted, self.servers, self.doomed
+            )
         )
 
     def places(self) -> list[ServerPosition]:
         places = []
         for spec in self.wanted.servers:
             server = self.servers.get(spec.path)
-            change, arrival = self.fates.get(spec.path), None
+            change, arrival = self.effects.get(spec.path), None
             if server is None or (
                 change and change.fate is UpdateAction.REPLACE
             ):
@@ -55,18 +57,18 @@ class Operation:
             elif change and change.resized:
                 arrival = Action.RESIZE
             places.append(ServerPosition(spec, server, arrival))
-        extras = (spec for roll in self.rolls for spec in roll.extras())
+        extra = (s for each in self.rollouts for s in each.extra_servers())
         return places + [
-            ServerPosition(spec, None, Action.CREATE) for spec in extras
+            ServerPosition(spec, None, Action.CREATE) for spec in extra
         ]
 
     def in_batches(self) -> "Operation":
         before = {server.path: server for server in self.built.servers}
-        ruled = rolling.ruled(self.wanted)
+        with_rules = rolling.with_rules(self.wanted)
         deferred = {
             path
-            for roll in self.rolls
-            for path in roll.followers(before, ruled, self.fates)
+            for each in self.rollouts
+            for path in each.deferrable(before, with_rules, self.effects)
         }
         return dataclasses.replace(self, deferred=deferred)
 
@@ -106,14 +108,14 @@ class Placed(NamedTuple):
 def place(
     cloud: Cloud,
     operation: Operation,
-    situate: Callable[[Operation], StackState],
+    to_state: Callable[[Operation], StackState],
     budget: Budget,
 ) -> Placed:
-    """Find room for all at once, or else for a batch at a time."""
+    """Place all servers at once or, failing that, one batch at a time."""
 
-    def attempt(way: Operation) -> Placed:
+    def attempt(op: Operation) -> Placed:
         return Placed(
-            way, place_servers(cloud, situate(way), budget, way.new_rules())
+            op, place_servers(cloud, to_state(op), budget, op.new_rules())
         )
 
     found = attempt(operation)

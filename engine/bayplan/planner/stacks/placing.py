@@ -26,7 +26,7 @@ from bayplan.planner.words import listed, plural
 
 
 class StackPlacement(NamedTuple):
-    """The plan is in the planner's terms; `paths` gives the stack's."""
+    """A plan by member id, and the translation back to resource paths."""
 
     plan: Plan
     translation: Translation
@@ -47,10 +47,10 @@ class StackPlacement(NamedTuple):
 
 
 def still_holds(
-    cloud: Cloud, stack_state: StackState, placement: StackPlacement
+    cloud: Cloud, state: StackState, placement: StackPlacement
 ) -> bool:
-    """Judge a placement that fits on a later cloud."""
-    (plan, then), now = placement, translate(cloud, stack_state)
+    """Say whether a placement is still valid on a later snapshot."""
+    (plan, then), now = placement, translate(cloud, state)
     return now.paths == then.paths and not verify.faults(
         now.cloud, then.deployment, plan, now.options
     )
@@ -58,22 +58,20 @@ def still_holds(
 
 def place_servers(
     cloud: Cloud,
-    stack_state: StackState,
+    state: StackState,
     budget: Budget,
     new_rules: Collection[str] = (),
 ) -> StackPlacement:
-    """Plan a stack's arrivals.
+    """Find hosts for the servers that a stack creates or resizes.
 
-    Heat moves nobody, so a rule that is broken already cannot be mended. That
-    is a refusal if it is one of `new_rules`; otherwise it must get no worse.
+    Heat migrates no servers, so a rule that is already broken cannot be
+    repaired. It is refused if in `new_rules`; otherwise it must get no worse.
     """
-    policy = dataclasses.replace(cloud.policy, fill=stack_state.setting.fill)
-    translation = translate(
-        dataclasses.replace(cloud, policy=policy), stack_state
-    )
-    if refusal := _too_many_members(cloud, stack_state):
+    policy = dataclasses.replace(cloud.policy, fill=state.setting.fill)
+    translation = translate(dataclasses.replace(cloud, policy=policy), state)
+    if refusal := _check_member_quota(cloud, state):
         return _refused_with(translation, refusal)
-    broken = _broken(translation)
+    broken = _broken_rules(translation)
     if unmet := [
         name for name in broken if translation.origins[name] in new_rules
     ]:
@@ -102,18 +100,18 @@ def place_servers(
         )
         return _refused(translation, worse, message)
     if plan.refusal:
-        refusal = _for_heat(plan.refusal, stack_state.setting.named)
+        refusal = _for_heat(plan.refusal, state.setting.named)
         plan = dataclasses.replace(plan, refusal=refusal)
     return StackPlacement(plan, translation)
 
 
-def _too_many_members(cloud: Cloud, stack_state: StackState) -> Refusal | None:
-    """The planner counts only the server groups that Nova has already."""
-    limit = cloud.quotas.get(stack_state.key.project, {}).get(GROUP_MEMBERS)
+def _check_member_quota(cloud: Cloud, state: StackState) -> Refusal | None:
+    """Check the member quota of server groups that Nova does not have yet."""
+    limit = cloud.quotas.get(state.key.project, {}).get(GROUP_MEMBERS)
     if limit is None:
         return None
-    sizes = Counter(place.spec.server_group for place in stack_state.places)
-    growing = {p.spec.server_group for p in stack_state.places if p.arrival}
+    sizes = Counter(place.spec.server_group for place in state.places)
+    growing = {p.spec.server_group for p in state.places if p.arrival}
     overruns = [
         quota.Account(
             GROUP_MEMBERS,
@@ -123,8 +121,8 @@ def _too_many_members(cloud: Cloud, stack_state: StackState) -> Refusal | None:
             needed=sizes[group.path],
             group=ServerGroup("", group.path, "", group.policy),
         )
-        for group in stack_state.stack.server_groups
-        if stack_state.nova_groups.get(group.path) not in cloud.server_groups
+        for group in state.stack.server_groups
+        if state.nova_groups.get(group.path) not in cloud.server_groups
         and group.path in growing
         and sizes[group.path] > limit
     ]
@@ -135,7 +133,7 @@ def _too_many_members(cloud: Cloud, stack_state: StackState) -> Refusal | None:
 
 
 def _for_heat(refusal: Refusal, named: Collection[str]) -> Refusal:
-    """A template has no update policy, and cannot ease an operator's rule."""
+    """Drop update-policy fixes, and mark fixes to operators' own rules."""
     fixes = tuple(
         dataclasses.replace(fix, operator_only=True)
         if any(change.get("rule") in named for change in fix.changes)
@@ -155,8 +153,8 @@ def _for_heat(refusal: Refusal, named: Collection[str]) -> Refusal:
     return Refusal("capacity", message, message, causes, fixes=fixes)
 
 
-def _broken(translation: Translation) -> Mapping[str, int]:
-    """Return the hard rules that those who stay break, and by how many."""
+def _broken_rules(translation: Translation) -> Mapping[str, int]:
+    """Count the remaining servers that break each hard rule."""
     found = diff(
         translation.cloud, translation.deployment, translation.options
     )

@@ -1,4 +1,4 @@
-"""What Heat will do to a stack's servers, and where they will go."""
+"""Previews what Heat will do to a stack's servers, and on which hosts."""
 
 import dataclasses
 from collections.abc import Iterator
@@ -42,23 +42,25 @@ def plan(
 
     chosen = setting or StackSettings.of(cloud.heat, project)
 
-    def situate(of: Operation) -> StackState:
-        return StackState(key, of.wanted, of.places(), chosen)
+    def to_state(each: Operation) -> StackState:
+        return StackState(key, each.wanted, each.places(), chosen)
 
     if previous is not None:
-        first = place(cloud, Operation(previous), situate, budget)
+        first = place(cloud, Operation(previous), to_state, budget)
         if not first.fits:
-            told = described(cloud, first)
+            result = described(cloud, first)
             note = "It is the previous template that could not be placed."
-            return dataclasses.replace(told, warnings=(note, *told.warnings))
-        cloud = _built(cloud, project, first.placement)
+            return dataclasses.replace(
+                result, warnings=(note, *result.warnings)
+            )
+        cloud = _as_if_built(cloud, project, first.placement)
         uuids = {server.path: f"/{server.path}" for server in previous.servers}
         built = changes.respelled(previous, stack, cloud)
         operation = Operation(stack, built, uuids)
-    return described(cloud, place(cloud, operation, situate, budget))
+    return described(cloud, place(cloud, operation, to_state, budget))
 
 
-def _built(cloud: Cloud, project: str, placed: StackPlacement) -> Cloud:
+def _as_if_built(cloud: Cloud, project: str, placed: StackPlacement) -> Cloud:
     draft = Draft(cloud)
     for path, slot in placed.slots.items():
         flavor = cloud.flavors[slot.flavor]
@@ -68,10 +70,10 @@ def _built(cloud: Cloud, project: str, placed: StackPlacement) -> Cloud:
 
 
 def described(cloud: Cloud, placed: Placed) -> Plan:
-    """Return the plan in the stack's own terms."""
+    """Return the plan with resource paths as ids, and Heat's own steps."""
     operation, found = placed
     stack, plan = operation.wanted, found.plan
-    notes = _on_rolling(operation)
+    notes = _rolling_update_warnings(operation)
     warnings = (*stack.unknowns, *stack.warnings, *notes, *plan.warnings)
     plan = dataclasses.replace(plan, warnings=warnings, basis=None)
     if not plan.fits:
@@ -92,36 +94,21 @@ def described(cloud: Cloud, placed: Placed) -> Plan:
         old = server.host if server else None
         new = slots[change.id].host if change.id in slots else None
         after: tuple[int, ...] = ()
+        creates = change.way in (Way.CREATE, Way.REPLACE)
+        deletes = change.way in (Way.DELETE, Way.REPLACE)
         for action, host in (
-            (
-                Action.CREATE
-                if change.way in (Way.CREATE, Way.REPLACE)
-                else None,
-                new,
-            ),
+            (Action.CREATE if creates else None, new),
             (Action.RESIZE if change.id in resized else None, new),
             (_ACTIONS.get(change.way), new or old),
-            (
-                Action.DELETE
-                if change.way in (Way.DELETE, Way.REPLACE)
-                else None,
-                old,
-            ),
+            (Action.DELETE if deletes else None, old),
         ):
             if action:
                 undoable = action in (Action.CREATE, Action.UPDATE)
-                number, reason = len(steps) + 1, "by Heat"
-                steps.append(
-                    Step(
-                        number,
-                        action,
-                        change.id,
-                        host,
-                        after,
-                        reason,
-                        undoable,
-                    )
+                number = len(steps) + 1
+                step = Step(
+                    number, action, change.id, host, after, "by Heat", undoable
                 )
+                steps.append(step)
                 after = (number,)
     return dataclasses.replace(
         plan,
@@ -132,9 +119,9 @@ def described(cloud: Cloud, placed: Placed) -> Plan:
     )
 
 
-def _on_rolling(operation: Operation) -> Iterator[str]:
-    for roll in operation.rolls:
-        path, more = roll.group.path, roll.surplus
+def _rolling_update_warnings(operation: Operation) -> Iterator[str]:
+    for update in operation.rollouts:
+        path, more = update.group.path, update.surplus
         if more:
             yield (
                 f"{path}: its rolling update needs room for {more} more "
@@ -148,7 +135,6 @@ def _on_rolling(operation: Operation) -> Iterator[str]:
 
 
 def _changes(operation: Operation) -> Iterator[ServerChange]:
-    fates = operation.fates
     before = {server.path: server for server in operation.built.servers}
 
     def uuid(path: str) -> str | None:
@@ -160,10 +146,10 @@ def _changes(operation: Operation) -> Iterator[ServerChange]:
         if path not in operation.servers:
             yield ServerChange(path, Status.NEW, Way.CREATE)
         elif (
-            change := fates.get(path)
+            change := operation.effects.get(path)
         ) and change.fate is not UpdateAction.NOTHING:
             was = before.get(path, spec)
-            # Of most properties only a digest is known.
+            # For other properties, only a digest of the value is known.
             shown = {
                 "flavor": (was.flavor, spec.flavor),
                 "availability_zone": (was.zone, spec.zone),

@@ -1,4 +1,4 @@
-"""What a rolling update needs, beyond or short of updating all at once."""
+"""The extra room that a rolling update needs, and the room that it reuses."""
 
 import dataclasses
 from collections import Counter
@@ -22,7 +22,7 @@ class RollingUpdate(NamedTuple):
     """One group's rolling update."""
 
     group: RollingGroup
-    # By name: the servers of each member that it is to have.
+    # The servers of each member that the group will have, by member name.
     members: Mapping[str, list[StackServer]]
     # The names of the members that it has now.
     present: Collection[str]
@@ -34,12 +34,12 @@ class RollingUpdate(NamedTuple):
         kept = min(self.group.in_service, target, now)
         return max(min(self.group.batch, target) + kept - max(target, now), 0)
 
-    def extras(self) -> Iterator[StackServer]:
-        """Yield those members' servers, which are like the last one's."""
+    def extra_servers(self) -> Iterator[StackServer]:
+        """Yield the surplus members' servers, copied from the last member."""
         above = self.group.path.split("/")
         last, servers = list(self.members.items())[-1]
         scales = servers[0].family.split("/")[len(above)] == ANY
-        # Past the last, since a gap is a name that has been removed.
+        # Number them after the highest, since Heat skips removed names.
         names = (n.removeprefix(ANY) for n in (*self.members, *self.present))
         first = max((int(n) + 1 for n in names if n.isdecimal()), default=0)
         for number in range(first, first + self.surplus):
@@ -52,26 +52,26 @@ class RollingUpdate(NamedTuple):
                     server_group=group and in_member(group, old, new),
                 )
 
-    def followers(
+    def deferrable(
         self,
         before: Mapping[str, StackServer],
-        ruled: Collection[str],
-        fates: Mapping[str, Change],
+        with_rules: Collection[str],
+        effects: Mapping[str, Change],
     ) -> Iterator[str]:
-        """Yield the replacements that fit where earlier batches have been."""
+        """Yield the replacements that fit in room freed by earlier batches."""
         batches: Counter[object] = Counter()
         for servers in self.members.values():
             replaced = [
                 server
                 for server in servers
-                if server.path in fates
-                and fates[server.path].fate is UpdateAction.REPLACE
+                if server.path in effects
+                and effects[server.path].fate is UpdateAction.REPLACE
             ]
             shape = tuple(map(_shape, replaced))
             if all(
                 _shape(before.get(server.path)) == _shape(server)
-                and changes.HINTS.isdisjoint(fates[server.path].properties)
-                and server.path not in ruled
+                and changes.HINTS.isdisjoint(effects[server.path].properties)
+                and server.path not in with_rules
                 for server in replaced
             ):
                 batches[shape] += 1
@@ -79,18 +79,18 @@ class RollingUpdate(NamedTuple):
                     yield from (server.path for server in replaced)
 
 
-def rolls(
+def rollouts(
     built: Stack,
     wanted: Stack,
     existing: Collection[str],
-    doomed: Collection[str],
+    failed: Collection[str],
 ) -> Iterator[RollingUpdate]:
     digests = {group.path: group.digest for group in built.rolling}
-    due = [g for g in wanted.rolling if digests.get(g.path) != g.digest]
-    anew = {*doomed, *changes.renewed(built, wanted)} if due else ()
-    for group in due:
+    updating = [g for g in wanted.rolling if digests.get(g.path) != g.digest]
+    replaced = {*failed, *changes.renewed(built, wanted)} if updating else ()
+    for group in updating:
         present = {_member(group, path) for path in existing} - {""}
-        if not present or changes.is_within(group.path, anew):
+        if not present or changes.is_within(group.path, replaced):
             continue
         members: dict[str, list[StackServer]] = {}
         for server in wanted.servers:
@@ -109,8 +109,8 @@ def _shape(server: StackServer | None) -> object:
     return server and (server.flavor, server.zone, server.boot_from_volume)
 
 
-def ruled(stack: Stack) -> set[str]:
-    """A rule may keep a server out of the room that another has left."""
+def with_rules(stack: Stack) -> set[str]:
+    """Return the servers that a rule may keep out of freed room."""
     paths = Paths(server.path for server in stack.servers)
     members = {
         m for rule in stack.rules if not rule.soft for m in rule.members

@@ -1,8 +1,8 @@
-"""A stack's operation, put as a request that the planner understands.
+"""Translates a stack operation into a request for the planner.
 
 Heat does everything at once, builds a replacement before it deletes the
-original, and migrates nobody. So the request is `hands_off`, and every server
-that Heat will leave alone is made to look just as its group wants it.
+original, and migrates nothing. So the request is `hands_off`, and each server
+that Heat leaves alone is presented as already matching its group.
 """
 
 import dataclasses
@@ -30,10 +30,10 @@ from bayplan.model.stack import Stack, StackServer
 from bayplan.model.step import Action
 from bayplan.planner.stacks.grouping import Grouping, StackSettings
 
-_AT_ONCE = UpdatePolicy(Strategy.SURGE, 0, MAX_SERVERS, MAX_SERVERS)
-# Of the servers that stay: what they take is in their allocations.
-_STAYING = Flavor("as it is", 0, 0)
-_LEAVING = "(leaving)"
+_ALL_AT_ONCE = UpdatePolicy(Strategy.SURGE, 0, MAX_SERVERS, MAX_SERVERS)
+# A placeholder flavor for unchanged servers, whose allocations already count.
+_AS_IS = Flavor("as it is", 0, 0)
+_OBSOLETE_GROUP = "(leaving)"
 
 
 class ServerPosition(NamedTuple):
@@ -44,9 +44,9 @@ class ServerPosition(NamedTuple):
     server: str | None = None
     # CREATE or RESIZE, if a host is to be found.
     arrival: Action | None = None
-    # The room that it has been given already, and has yet to take.
+    # The slot that is held for it, until it is built.
     slot: Slot | None = None
-    # Whose it is, if it is another stack's. Its slot is then as in the hold.
+    # Set if another stack owns it. `slot` is then from that stack's hold.
     owner: DeploymentKey | None = None
 
 
@@ -67,43 +67,43 @@ class Translation(NamedTuple):
     cloud: Cloud
     deployment: Deployment
     options: PlanOptions
-    # By the id of each member.
+    # Resource paths, by member id.
     paths: Mapping[str, str]
-    # As Grouping has them.
+    # Rule origins, by rule name. See Grouping.
     origins: Mapping[str, str]
 
 
-def translate(cloud: Cloud, stack_state: StackState) -> Translation:
-    """Raises InvalidInput for a flavor or rule that the project lacks."""
-    key, hosted = stack_state.key, dict(_hosted(cloud, stack_state))
+def translate(cloud: Cloud, state: StackState) -> Translation:
+    """Build the request. Raises InvalidInput for an unknown flavor or rule."""
+    key, hosted = state.key, dict(_hosted(cloud, state))
     specs = [
         place.spec
         if place.arrival
         else dataclasses.replace(
-            place.spec, flavor=_STAYING.name, zone=None, boot_from_volume=False
+            place.spec, flavor=_AS_IS.name, zone=None, boot_from_volume=False
         )
         for place in hosted.values()
     ]
-    groups = _nova_groups(cloud, stack_state)
+    groups = _nova_groups(cloud, state)
     kinds = {path: place.arrival for path, place in hosted.items()}
     grouping = Grouping(
         key,
-        stack_state.stack,
+        state.stack,
         specs,
-        stack_state.setting,
+        state.setting,
         groups,
         kinds,
         limited=True,
     )
     draft, joined = Draft(cloud), dict(cloud.server_groups)
-    deployment = _with_leavers(
-        grouping.deployment, _leavers(cloud, key, hosted.values()), draft
+    deployment = _with_obsolete(
+        grouping.deployment, _obsolete(cloud, key, hosted.values()), draft
     )
     replaced = set()
     for path, place in hosted.items():
         member = grouping.members[path]
         group = deployment.groups[member.group]
-        if server := _standing(cloud, place, member, group):
+        if server := _planner_server(cloud, place, member, group):
             draft.put(dataclasses.replace(server, project=key.project))
             if place.arrival is Action.CREATE:
                 replaced.add(server.key)
@@ -119,12 +119,12 @@ def translate(cloud: Cloud, stack_state: StackState) -> Translation:
     translation = dataclasses.replace(
         draft.build(),
         charged=cloud.charged,
-        flavors={**cloud.flavors, _STAYING.name: _STAYING},
+        flavors={**cloud.flavors, _AS_IS.name: _AS_IS},
         server_groups=joined,
-        ledger=_ledger(cloud.ledger, stack_state),
+        ledger=_ledger(cloud.ledger, state),
         images=None,
     )
-    avoid = stack_state.avoid.union(_private_domains(cloud, stack_state))
+    avoid = state.avoid.union(_exclusive_hosts(cloud, state))
     options = PlanOptions(
         recreate=frozenset(replaced), avoid=avoid, hands_off=True
     )
@@ -134,13 +134,13 @@ def translate(cloud: Cloud, stack_state: StackState) -> Translation:
     )
 
 
-def _leavers(
+def _obsolete(
     cloud: Cloud, key: DeploymentKey, places: Collection[ServerPosition]
 ) -> Iterator[tuple[Server, set[str]]]:
-    """Yield the servers that no place stands for, with their rules' names."""
-    standing = {p.server for p in places if p.arrival or not p.slot}
+    """Yield the servers that Heat will delete, with their rules' names."""
+    current = {p.server for p in places if p.arrival or not p.slot}
     for server in cloud.servers_of(key):
-        if server.key not in standing and server.member:
+        if server.key not in current and server.member:
             rules = _rules_over(cloud, key, server.member.group)
             yield server, {rule.name for rule in rules}
     for place in places:
@@ -148,23 +148,23 @@ def _leavers(
             yield cloud.servers[place.server or ""], set(place.spec.rules)
 
 
-def _with_leavers(
+def _with_obsolete(
     deployment: Deployment,
-    leavers: Iterable[tuple[Server, set[str]]],
+    obsolete: Iterable[tuple[Server, set[str]]],
     draft: Draft,
 ) -> Deployment:
-    """Until it has gone, a server is no stranger to its exclusive domain."""
+    """Keep obsolete servers in their exclusive rules until they are gone."""
     groups = dict(deployment.groups)
     rules = {rule.name: rule for rule in deployment.rules}
-    for number, (server, names) in enumerate(leavers):
+    for number, (server, names) in enumerate(obsolete):
         own = sorted(
             name
             for name in names & rules.keys()
             if rules[name].type is RuleType.EXCLUSIVE
         )
-        group = " ".join([_LEAVING, *own]).replace("/", ".")
+        group = " ".join([_OBSOLETE_GROUP, *own]).replace("/", ".")
         if own and group not in groups:
-            groups[group] = Group(group, _STAYING.name, 0)
+            groups[group] = Group(group, _AS_IS.name, 0)
             for name in own:
                 members = (*rules[name].members, group)
                 rules[name] = dataclasses.replace(rules[name], members=members)
@@ -179,22 +179,22 @@ def _with_leavers(
     return dataclasses.replace(
         deployment,
         groups={
-            name: dataclasses.replace(group, update=_AT_ONCE)
+            name: dataclasses.replace(group, update=_ALL_AT_ONCE)
             for name, group in groups.items()
         },
         rules=tuple(rules.values()),
     )
 
 
-def _ledger(ledger: Ledger, stack_state: StackState) -> Ledger:
-    """Leave out the berths that stand as servers, but for guests' quota."""
-    key = stack_state.key
+def _ledger(ledger: Ledger, state: StackState) -> Ledger:
+    """Drop slots that are modelled as servers; keep other stacks' quota."""
+    key = state.key
     ledger = ledger.without_hold(key).without_deployment(key)
     charged = ledger.charged
-    for guest in stack_state.guests:
-        hold = ledger.holds.get(guest.owner) if guest.owner else None
-        if hold and guest.slot in hold.slots:
-            at = hold.slots.index(guest.slot)
+    for other in state.guests:
+        hold = ledger.holds.get(other.owner) if other.owner else None
+        if hold and other.slot in hold.slots:
+            at = hold.slots.index(other.slot)
             slots = hold.slots[:at] + hold.slots[at + 1 :]
             ledger = ledger.with_hold(dataclasses.replace(hold, slots=slots))
     return dataclasses.replace(ledger, charged=charged)
@@ -208,50 +208,50 @@ def _rules_over(cloud: Cloud, key: DeploymentKey, group: str) -> list[Rule]:
 
 
 def _hosted(
-    cloud: Cloud, stack_state: StackState
+    cloud: Cloud, state: StackState
 ) -> Iterator[tuple[str, ServerPosition]]:
     """Yield the servers that have a host, or are to get one."""
-    project = stack_state.key.project
-    for place in stack_state.places:
+    project = state.key.project
+    for place in state.places:
         spec = place.spec
         where = spec.path if spec.path.isprintable() else repr(spec.path)
         for name in spec.rules:
-            if name not in stack_state.setting.named and place.arrival:
-                hint = suggestion(name, stack_state.setting.named)
+            if name not in state.setting.named and place.arrival:
+                hint = suggestion(name, state.setting.named)
                 raise InvalidInput(f"{where}: no rule {name!r}{hint}")
-        there = _is_there(cloud, place)
+        exists = _exists(cloud, place)
         if place.arrival and spec.flavor:
             flavor = cloud.flavor(spec.flavor)
             if flavor is None or not flavor.open_to(project):
                 raise InvalidInput(f"{where}: no flavor {spec.flavor!r}")
             spec = dataclasses.replace(spec, flavor=flavor.name)
-            if there:
+            if exists:
                 yield spec.path, place._replace(spec=spec)
             else:
                 yield spec.path, ServerPosition(spec, None, Action.CREATE)
-        elif there or place.slot:
+        elif exists or place.slot:
             yield spec.path, place._replace(arrival=None)
-    for number, guest in enumerate(stack_state.guests):
-        if guest.slot or _is_there(cloud, guest):
-            # No path of a stack starts so.
+    for number, other in enumerate(state.guests):
+        if other.slot or _exists(cloud, other):
+            # No real resource path starts with a slash.
             spec = StackServer(
-                f"/{number}", "others", "", None, rules=guest.spec.rules
+                f"/{number}", "others", "", None, rules=other.spec.rules
             )
-            yield spec.path, guest._replace(spec=spec, arrival=None)
+            yield spec.path, other._replace(spec=spec, arrival=None)
 
 
-def _is_there(cloud: Cloud, place: ServerPosition) -> bool:
+def _exists(cloud: Cloud, place: ServerPosition) -> bool:
     server = cloud.servers.get(place.server or "")
     return server is not None and server.host in cloud.fleet
 
 
-def _standing(
+def _planner_server(
     cloud: Cloud, place: ServerPosition, member: Member, group: Group
 ) -> Server | None:
-    """Return the server that is there now, as the planner is to see it."""
+    """Return the existing or planned server, as the planner should see it."""
     if place.slot and not place.arrival:
-        key = f"berth {member}"
-        server = Server(key, key, _STAYING, place.slot.host)
+        key = f"planned {member}"
+        server = Server(key, key, _AS_IS, place.slot.host)
     elif place.server:
         server = cloud.servers[place.server]
     else:
@@ -260,46 +260,46 @@ def _standing(
     return dataclasses.replace(
         server,
         member=member,
-        # Whether a disk may shrink is between Heat and Nova.
+        # Leave it to Heat and Nova to decide whether a disk may shrink.
         flavor=dataclasses.replace(
             server.flavor, name="", disk_gb=0, ephemeral_gb=0
         )
         if resized
         else server.flavor
         if place.arrival
-        else _STAYING,
+        else _AS_IS,
         state="active",
         applied=group,
     )
 
 
-def _nova_groups(cloud: Cloud, stack_state: StackState) -> dict[str, str]:
-    """Return the server groups that exist, by what the servers call them."""
-    own = {group.path for group in stack_state.stack.server_groups}
+def _nova_groups(cloud: Cloud, state: StackState) -> dict[str, str]:
+    """Map the servers' server group references to existing Nova ids."""
+    own = {group.path for group in state.stack.server_groups}
     found = {}
-    for word in {place.spec.server_group for place in stack_state.places}:
-        uuid = stack_state.nova_groups.get(word or "") if word in own else word
+    for ref in {place.spec.server_group for place in state.places}:
+        uuid = state.nova_groups.get(ref or "") if ref in own else ref
         group = cloud.server_groups.get(uuid or "")
-        if word and group and group.project == stack_state.key.project:
-            found[word] = group.id
+        if ref and group and group.project == state.key.project:
+            found[ref] = group.id
     return found
 
 
-def _private_domains(cloud: Cloud, stack_state: StackState) -> Iterator[str]:
-    """A guest counts as ours, yet its own exclusive rules still bind."""
-    for guest in stack_state.guests:
-        seats = [(guest.slot.group, guest.slot.host)] if guest.slot else []
-        server = cloud.servers.get(guest.server or "")
+def _exclusive_hosts(cloud: Cloud, state: StackState) -> Iterator[str]:
+    """Yield the hosts that other stacks' own exclusive rules reserve."""
+    for other in state.guests:
+        locations = [(other.slot.group, other.slot.host)] if other.slot else []
+        server = cloud.servers.get(other.server or "")
         if server and server.member:
-            seats += ((server.member.group, host) for host in server.hosts)
-        for group, name in seats:
-            if guest.owner is None or name not in cloud.fleet:
+            locations += ((server.member.group, host) for host in server.hosts)
+        for group, name in locations:
+            if other.owner is None or name not in cloud.fleet:
                 continue
-            for rule in _rules_over(cloud, guest.owner, group):
+            for rule in _rules_over(cloud, other.owner, group):
                 if (
                     rule.type is RuleType.EXCLUSIVE
                     and not rule.soft
-                    and rule.name not in stack_state.setting.named
+                    and rule.name not in state.setting.named
                 ):
                     domain = cloud.fleet[name].domain(rule.level) or ""
                     hosts = cloud.fleet.domains(rule.level).get(domain, ())

@@ -1,6 +1,6 @@
-"""From the servers that exist to those that a manifest asks for.
+"""Plans the update from the existing servers to those of a manifest.
 
-`diff` pairs them. `staying` chooses which of them leave their hosts, `aim`
-where the others end, and `sequence` or `exhaustive` an order in which that
-can be done one at a time. `ordering` loosens that order into a graph.
+`diff` pairs the two, and `move_selection` chooses the servers to delete or
+move. `order` finds hosts and a safe sequence, which `steps` turns into a
+graph.
 """

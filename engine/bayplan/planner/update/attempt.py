@@ -1,4 +1,4 @@
-"""One choice of who leaves, tried to the end."""
+"""Tries to plan one selection of servers to delete, move and create."""
 
 from collections.abc import Iterator, Sequence
 
@@ -9,7 +9,7 @@ from bayplan.planner.budget import Budget
 from bayplan.planner.placement import search
 from bayplan.planner.placement.problem import Layout, Problem
 from bayplan.planner.refusal import explain
-from bayplan.planner.refusal.fixes.remedy import Proof
+from bayplan.planner.refusal.fixes.remedy import FixCheck
 from bayplan.planner.request import Request, check_flavor, check_image
 from bayplan.planner.update import refusals
 from bayplan.planner.update.diff.pair import Pair
@@ -26,7 +26,7 @@ from bayplan.planner.update.steps import ordering
 
 
 class Attempt:
-    """Afterwards it has `steps`, or is `impossible`, or neither."""
+    """After `run`, it has `steps`, is `impossible`, or is undecided."""
 
     def __init__(
         self,
@@ -36,8 +36,8 @@ class Attempt:
         budget: Budget,
     ) -> None:
         self.target = TargetState(request, pairs, options.hands_off)
-        self._intent, self._budget = options, budget
-        self.turns: list[Arrival] = []
+        self._options, self._budget = options, budget
+        self.arrivals: list[Arrival] = []
         self.steps: tuple[Step, ...] | None = None
         # Whether there is no layout, whatever the order.
         self.unplaceable = False
@@ -53,13 +53,13 @@ class Attempt:
         self.impossible = bool(self._refusal or self._overruns)
 
     @property
-    def hangs_on_who_goes(self) -> bool:
-        """Whether other servers of the same groups might fare better."""
+    def depends_on_selection(self) -> bool:
+        """Whether dropping other servers of the same groups might succeed."""
         if self._refusal or self._overruns:
             return False
         if not self.unplaceable:
             return True
-        # Only a pinned zone, or one host that all must leave, bars a host.
+        # That can help only with a pinned zone, or if all moves share a host.
         return any(
             any(pair.zone for pair in pairs)
             or len({None if p.ends else p.host for p in pairs} | {None}) == 2
@@ -71,45 +71,45 @@ class Attempt:
         self._check_names()
         if self.impossible:
             return
-        turns: list[Arrival] | None = []
+        arrivals: list[Arrival] | None = []
         if any(target.arrivals.values()):
-            self._problem = target.problem(self._intent.avoid, self._budget)
-            # Without a departure or a zone of its own, any order will do.
-            bound = target.frees or any(pair.zone for pair in target.pairs)
-            order = self._in_turn if bound else self._all_at_once
-            turns = order(self._problem)
-        if turns is not None:
-            self.turns = turns
+            self._problem = target.problem(self._options.avoid, self._budget)
+            # Order matters only if room is freed or a server is pinned.
+            ordered = target.frees or any(pair.zone for pair in target.pairs)
+            order = self._one_at_a_time if ordered else self._all_at_once
+            arrivals = order(self._problem)
+        if arrivals is not None:
+            self.arrivals = arrivals
             self.steps = ordering.steps(
-                target, self._accounts, turns, self._intent
+                target, self._accounts, arrivals, self._options
             )
 
     def rule_out(self) -> None:
         """Find out only whether there is a layout."""
         if any(self.target.arrivals.values()):
             self._problem = self.target.problem(
-                self._intent.avoid, self._budget
+                self._options.avoid, self._budget
             )
             self.protected, self._refusal, self._overruns = None, None, []
-            self._solved(self._problem)
+            self._solve(self._problem)
 
-    def refusal(self, proof: Proof | None) -> Refusal:
-        """Explain an impossible attempt. `proof` tries a fix on the whole."""
+    def refusal(self, check: FixCheck | None) -> Refusal:
+        """Explain an impossible attempt. `check` filters the fixes."""
         target, budget = self.target, self._budget
         if self._refusal:
             refusal = self._refusal
         elif self._overruns:
             refusal = explain.over_quota(
-                target.request, self._overruns, budget, proof
+                target.request, self._overruns, budget, check
             )
         elif self.unplaceable:
             assert self._problem
             refusal = explain.no_layout(
-                target.request, self._problem, budget, proof
+                target.request, self._problem, budget, check
             )
         else:
             refusal = refusals.no_order(target, self._state())
-        if proof is None or budget.quick or refusal is self.protected:
+        if check is None or budget.quick or refusal is self.protected:
             return refusal
         if target.hands_off:
             return refusal
@@ -117,10 +117,10 @@ class Attempt:
         more = (
             r for r in refusals.remedies(target) if r.fix.code not in known
         )
-        return explain.with_fixes(refusal, filter(proof, more))
+        return explain.with_fixes(refusal, filter(check, more))
 
     def _check_names(self) -> None:
-        """Servers that exist outlive their image and a disabled flavor."""
+        """Check the flavor and image only where a step will use them."""
         for pair in self.target.pairs:
             if pair.server and pair.flavor:
                 if pair.ways & {Way.REPLACE, Way.RESIZE}:
@@ -128,13 +128,13 @@ class Attempt:
                 if pair.ways & {Way.REPLACE, Way.REBUILD}:
                     check_image(self.target.now.cloud, pair.group)
 
-    def _solved(self, problem: Problem) -> Layout | None:
+    def _solve(self, problem: Problem) -> Layout | None:
         verdict = search.solve(problem, self._budget)
         self.impossible = self.unplaceable = verdict.impossible
         return verdict.layout
 
     def _all_at_once(self, problem: Problem) -> list[Arrival] | None:
-        if (layout := self._solved(problem)) is None:
+        if (layout := self._solve(problem)) is None:
             return None
         target, hosts = self.target, self.target.now.cloud.fleet.hosts
         return [
@@ -147,17 +147,17 @@ class Attempt:
             )
         ]
 
-    def _in_turn(self, problem: Problem) -> list[Arrival] | None:
+    def _one_at_a_time(self, problem: Problem) -> list[Arrival] | None:
         target, budget = self.target, self._budget
         self._accounts = Accounts(target)
         for layout in self._layouts(problem):
             for new_first in (True, False):
                 target_hosts = TargetHosts(target, problem, layout)
                 state = self._state()
-                if turns := sequence.find(
+                if arrivals := sequence.find(
                     target, state, target_hosts, new_first, budget
                 ):
-                    return turns
+                    return arrivals
         if self.impossible or budget.quick:
             return None
         verdict = exhaustive.search(target, self._state(), problem, budget)
@@ -167,7 +167,7 @@ class Attempt:
     def _layouts(self, problem: Problem) -> Iterator[Layout]:
         if layout := gentle_layout(self.target, problem, self._budget):
             yield layout
-        if layout := self._solved(problem):
+        if layout := self._solve(problem):
             yield layout
 
     def _state(self) -> SearchState:

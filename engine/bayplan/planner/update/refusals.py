@@ -1,4 +1,4 @@
-"""Refusals that only a change to existing servers can meet."""
+"""Refusals, and their fixes, that arise from changing existing servers."""
 
 import dataclasses
 from collections.abc import Iterator, Sequence
@@ -16,29 +16,29 @@ from bayplan.planner.update.order import search_state
 from bayplan.planner.update.order.target_state import TargetState
 from bayplan.planner.words import counted, listed, plural
 
-_FATES = {
+_PARTICIPLES = {
     Way.REBUILD: "rebuilt",
     Way.REPLACE: "replaced",
     Way.DETACH: "detached",
 }
-_MOST_GROUPS = 3
+_MAX_GROUPS = 3
 
 
 def protected(pairs: Sequence[Pair]) -> Refusal | None:
-    hurt = [pair for pair in pairs if pair.group.protected and pair.loses_data]
-    if not hurt:
+    hit = [pair for pair in pairs if pair.group.protected and pair.loses_data]
+    if not hit:
         return None
-    names = dict.fromkeys(pair.member.group for pair in hurt)
-    fates = listed((_FATES.get(p.way, "deleted") for p in hurt), "or")
-    causes = listed(d.name for pair in hurt for d in pair.differences)
+    names = dict.fromkeys(pair.member.group for pair in hit)
+    verbs = listed((_PARTICIPLES.get(p.way, "deleted") for p in hit), "or")
+    causes = listed(d.name for pair in hit for d in pair.differences)
     why = f"{listed(names)} {plural(len(names), 'is', 'are')} protected"
-    if all(pair.adopted for pair in hurt):
+    if all(pair.adopted for pair in hit):
         why = (
             "an adopted server is protected unless its group says "
             "`protected: false`"
         )
     message = (
-        f"{listed(str(pair.member) for pair in hurt)} would be {fates}"
+        f"{listed(str(pair.member) for pair in hit)} would be {verbs}"
         f"{f' ({causes})' if causes else ''}, and {why}."
     )
     conflict = tuple(f"{name}.protected" for name in names)
@@ -61,10 +61,10 @@ def unavailable(target: TargetState) -> Refusal | None:
     for pair in target.pairs:
         name, policy = pair.member.group, pair.group.update
         delete_first = policy.strategy is Strategy.DELETE_FIRST
-        cleared = (
+        deleted_first = (
             delete_first and pair.ends and pair.serving and pair.wanted_up
         )
-        if slack[name] > 0 or not (pair.interrupted or cleared):
+        if slack[name] > 0 or not (pair.interrupted or deleted_first):
             continue
         limit, conflict = policy.max_unavailable, [_setting(name)]
         what = f"a {pair.way}"
@@ -72,7 +72,7 @@ def unavailable(target: TargetState) -> Refusal | None:
             what = "a replacement that takes over its addresses or disk"
         elif not pair.restarts:
             what = "a change of address behind a load balancer"
-        if cleared:
+        if deleted_first:
             what = "a replacement that deletes first"
             conflict.append(_setting(name, "strategy"))
         down = limit - slack[name]
@@ -88,16 +88,16 @@ def unavailable(target: TargetState) -> Refusal | None:
 
 
 def no_order(target: TargetState, start: search_state.SearchState) -> Refusal:
-    """The servers would fit in the end, but cannot get there."""
+    """Refuse an update whose end state fits but has no safe order."""
     causes: dict[str, None] = {}
-    stuck = [pair for pairs in target.arrivals.values() for pair in pairs]
-    for pair in {pair.member.group: pair for pair in stuck}.values():
+    arrivals = [pair for pairs in target.arrivals.values() for pair in pairs]
+    for pair in {pair.member.group: pair for pair in arrivals}.values():
         limits = start.limits(pair)
-        short = [cause for cause, able in limits if not able.any()]
+        short = [cause for cause, allowed in limits if not allowed.any()]
         causes.update(
             dict.fromkeys(short or (c for c, a in limits if not a.all()))
         )
-    names = list(dict.fromkeys(pair.member.group for pair in stuck))
+    names = list(dict.fromkeys(pair.member.group for pair in arrivals))
     settings, reasons = [], []
     for name in names:
         pairs = target.arrivals[name]
@@ -119,7 +119,7 @@ def no_order(target: TargetState, start: search_state.SearchState) -> Refusal:
     )
     if reasons:
         message += f" None may be deleted first: {listed(reasons)}."
-    if any(pair.arrival is not Action.CREATE for pair in stuck):
+    if any(pair.arrival is not Action.CREATE for pair in arrivals):
         message += (
             " A server that is resized or moved needs room on another host "
             "while it keeps its own."
@@ -132,22 +132,22 @@ def no_order(target: TargetState, start: search_state.SearchState) -> Refusal:
 
 
 def remedies(target: TargetState) -> Iterator[Remedy]:
-    """Yield changes to how groups are updated. Each has yet to be tried."""
+    """Yield untested fixes to the groups' update policies and to quota."""
     changing: dict[str, list[Pair]] = {}
     for pair in target.pairs:
         if pair.server and (pair.arrival or pair.interrupted):
             changing.setdefault(pair.member.group, []).append(pair)
     slack = search_state.slack(target)
-    for name, pairs in list(changing.items())[:_MOST_GROUPS]:
+    for name, pairs in list(changing.items())[:_MAX_GROUPS]:
         policy = pairs[0].group.update
         if policy.strategy is not Strategy.AUTO:
-            yield _updated(name, "strategy", Strategy.AUTO, "auto")
+            yield _policy_fix(name, "strategy", Strategy.AUTO, "auto")
         if slack[name] < 1:
             more = policy.max_unavailable + 1 - slack[name]
-            yield _updated(name, "max_unavailable", more, more)
+            yield _policy_fix(name, "max_unavailable", more, more)
         if not policy.replace and not all(pair.ends for pair in pairs):
             loss = " Its servers are then made anew, with empty disks."
-            yield _updated(name, "replace", True, True, loss)
+            yield _policy_fix(name, "replace", True, True, loss)
     arrivals = [pair for pairs in target.arrivals.values() for pair in pairs]
     overruns = []
     for account in quota.accounts(target.now):
@@ -158,7 +158,7 @@ def remedies(target: TargetState) -> Iterator[Remedy]:
         yield operator_fixes.raised_quota(overruns)
 
 
-def _updated(
+def _policy_fix(
     name: str, setting: str, value: Any, shown: object, more: str = ""
 ) -> Remedy:
     def apply(request: Request) -> Request:

@@ -1,1 +1,1 @@
-"""Changes that would let a refused request fit."""
+"""Finds changes that would let a refused request fit."""

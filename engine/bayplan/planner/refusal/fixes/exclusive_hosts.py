@@ -1,4 +1,4 @@
-"""The fix for an exclusive rule: hosts that others have to leave."""
+"""Suggests hosts to empty so that an exclusive rule can be met."""
 
 from collections.abc import Iterator, Sequence
 
@@ -29,7 +29,7 @@ def emptied_hosts(
 
 
 def _occupied(request: Request, level: str) -> Iterator[tuple[int, str]]:
-    """Yield the occupants' number and the name of each domain to try."""
+    """Yield the server count and name of each domain that can be emptied."""
     cloud = request.cloud
     # Moving one of these would change the request itself.
     staying = set(cloud.members.get(request.deployment.key, ())).union(

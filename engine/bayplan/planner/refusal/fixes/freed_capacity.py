@@ -1,4 +1,4 @@
-"""The fix that frees room: as little as can be found, and where."""
+"""Suggests the least capacity to free, and on which hosts."""
 
 import dataclasses
 from collections import Counter
@@ -22,11 +22,11 @@ from bayplan.planner.placement.problem import (
 from bayplan.planner.refusal.fixes.remedy import Remedy, with_cloud
 from bayplan.planner.refusal.trials import Trials
 from bayplan.planner.request import Request
-from bayplan.planner.words import MOST_NAMES, counted, listed
+from bayplan.planner.words import MAX_NAMES, counted, listed
 
-# How many more servers a host may be cleared for, in each round.
+# For how many more servers room may be freed on a host, in each round.
 _ROUNDS = (1, 1, 1, 2, 4, 16, 256)
-# Into how many parts a server is cut, when all hosts are cleared alike.
+# When room is freed evenly on all hosts, the step is 1/_PARTS of a server.
 _PARTS = 8
 
 
@@ -37,32 +37,32 @@ def freed_room(
     level: str,
     trials: Trials,
 ) -> Remedy | None:
-    """`level` is the one by which to say where the hosts are."""
+    """Find room to free. The message names each host's domain at `level`."""
     room = _Room(request, problem, trials)
     layout = trials.solve(room.with_free(room.most)).layout
     if layout is None:
         return None
-    layouts = filter(None, [room.completed(partial), *room.levelled(), layout])
-    lack = min(map(room.lack, layouts), key=lambda n: room.cost(n).sum())
-    lack = room.trimmed(lack)
+    layouts = filter(None, [room.completed(partial), *room.evened(), layout])
+    deficit = min(map(room.of, layouts), key=lambda n: room.cost(n).sum())
+    deficit = room.trimmed(deficit)
     amounts = {
         request.cloud.fleet.hosts[host].name: {
             name: amount
             for name, amount in zip(
-                problem.classes, lack[:, host].tolist(), strict=True
+                problem.classes, deficit[:, host].tolist(), strict=True
             )
             if amount
         }
-        for host in np.flatnonzero(lack.any(axis=0)).tolist()
+        for host in np.flatnonzero(deficit.any(axis=0)).tolist()
     }
     remedy = _free(request, amounts, level)
-    # The last word is not left to an allowance that trimming may have spent.
+    # Check with a new allowance, since trimming may have spent the old one.
     checker = Trials(problem, trials.budget)
     return remedy if amounts and checker.fits(remedy.apply(request)) else None
 
 
 class _Room:
-    """Arrays here are by class, then host."""
+    """Computes what a layout lacks. Arrays are indexed by class and host."""
 
     def __init__(
         self, request: Request, problem: Problem, trials: Trials
@@ -91,86 +91,86 @@ class _Room:
             problem, free=np.maximum(free, 0), constraints=problem.hard
         )
 
-    def cost(self, lack: Ints) -> Floats:
-        """Return each host's lack as one figure."""
-        by_host: Floats = (lack * self._weights[:, None]).sum(axis=0)
+    def cost(self, deficit: Ints) -> Floats:
+        """Return each host's deficit as one weighted number."""
+        by_host: Floats = (deficit * self._weights[:, None]).sum(axis=0)
         return by_host
 
-    def lack(self, layout: Layout) -> Ints:
-        return self._short_of(self._problem.load(layout))
+    def of(self, layout: Layout) -> Ints:
+        return self._missing(self._problem.load(layout))
 
     def completed(self, layout: Layout) -> Layout | None:
-        """Put the servers that are stuck where they lack least."""
+        """Place the remaining servers where the least room must be freed."""
         problem = self._problem
-        for seats in _ROUNDS:
-            if not (stuck := problem.unplaced(layout)):
+        for servers in _ROUNDS:
+            if not (unplaced := problem.unplaced(layout)):
                 break
             load = problem.load(layout)
-            demands = np.array([problem.needs[g].demand for g in stuck])
+            demands = np.array([problem.needs[g].demand for g in unplaced])
             demand = demands[self.cost(demands.T).argmax()]
-            if seats > 1:
+            if servers > 1:
                 demand = demands.max(axis=0)
-            wish = load + seats * demand[:, None]
+            target = load + servers * demand[:, None]
             layout = greedy.place(
-                self.with_free(np.clip(wish, problem.free, self.most)),
+                self.with_free(np.clip(target, problem.free, self.most)),
                 self._trials.budget,
                 layout,
-                self._rank(self._short_of(wish) - self._short_of(load)),
+                self._rank(self._missing(target) - self._missing(load)),
             )
         return None if problem.unplaced(layout) else layout
 
-    def levelled(self) -> Iterator[Layout]:
-        """Give every host the same little more, as little as will do.
+    def evened(self) -> Iterator[Layout]:
+        """Yield layouts that fit if every host frees the same small amount.
 
-        This serves the rules that a partial layout says nothing about.
+        This handles spread and affinity, for which a partial layout is no use.
         """
         problem, budget = self._problem, self._trials.budget
-        if not any(map(_all_or_none, problem.hard)):
+        if not any(map(_is_spread_or_affinity, problem.hard)):
             return
         trials = Trials(problem, budget)
         largest = np.max([n.demand for n in problem.needs], axis=0)[:, None]
         found: dict[int, Layout] = {}
 
-        def eased(parts: int) -> Problem:
+        def relaxed(parts: int) -> Problem:
             more = largest * parts // _PARTS
             return self.with_free(np.minimum(self._balance + more, self.most))
 
         def works(parts: int) -> bool:
-            found[parts] = trials.solve(eased(parts)).layout or []
+            found[parts] = trials.solve(relaxed(parts)).layout or []
             return bool(found[parts])
 
         if parts := trials.least(4 * _PARTS, works, guess=_PARTS):
             yield found[parts]
             rank = self._rank(largest - np.minimum(self._balance, largest))
-            thrifty = greedy.place(eased(parts), budget, rank=rank)
-            if not problem.unplaced(thrifty):
-                yield thrifty
+            cheapest = greedy.place(relaxed(parts), budget, rank=rank)
+            if not problem.unplaced(cheapest):
+                yield cheapest
 
-    def trimmed(self, lack: Ints) -> Ints:
-        """Take off each amount what another layout can do without."""
+    def trimmed(self, deficit: Ints) -> Ints:
+        """Reduce each amount for as long as some layout still fits."""
         demands = np.array([need.demand for need in self._problem.needs])
         steps = np.gcd.reduce(demands, axis=0)
-        if np.count_nonzero(lack.any(axis=0)) > MOST_NAMES:
-            return lack
-        for host, row in np.argwhere(lack.T).tolist():
-            while lack[row, host]:
-                less = lack.copy()
-                less[row, host] = max(0, lack[row, host] - steps[row])
-                eased = self.with_free(self._balance + less)
-                if (layout := self._trials.solve(eased).layout) is None:
+        if np.count_nonzero(deficit.any(axis=0)) > MAX_NAMES:
+            return deficit
+        for host, row in np.argwhere(deficit.T).tolist():
+            while deficit[row, host]:
+                less = deficit.copy()
+                less[row, host] = max(0, deficit[row, host] - steps[row])
+                relaxed = self.with_free(self._balance + less)
+                if (layout := self._trials.solve(relaxed).layout) is None:
                     break
-                lack = self.lack(layout)
-        return lack
+                deficit = self.of(layout)
+        return deficit
 
-    def _rank(self, lack: Ints) -> Floats:
-        cost = self.cost(lack)
+    def _rank(self, deficit: Ints) -> Floats:
+        cost = self.cost(deficit)
         return cost / (float(cost.max()) + 1e-9)
 
-    def _short_of(self, load: Ints) -> Ints:
+    def _missing(self, load: Ints) -> Ints:
         return np.maximum(load - self._balance, 0) * (load > 0)
 
 
-def _all_or_none(constraint: Constraint) -> bool:
+def _is_spread_or_affinity(constraint: Constraint) -> bool:
     if isinstance(constraint, Band):
         return constraint.floored is not None
     return isinstance(constraint, Together)
@@ -188,19 +188,19 @@ def _free(
                 used[name][fleet.position[host]] -= amount
         return with_cloud(request, used=used)
 
-    def said(freed: Amounts) -> str:
+    def text(freed: Amounts) -> str:
         return listed(f"{n} {name}" for name, n in freed.items())
 
     def on(host: str) -> str:
-        what = said(amounts[host])
+        what = text(amounts[host])
         domain = level != HOST and fleet[host].domain(level)
         return f"{what} on {host}" + (f", in {level} {domain}" * bool(domain))
 
-    places = [on(host) for host in list(amounts)[:MOST_NAMES]]
+    places = [on(host) for host in list(amounts)[:MAX_NAMES]]
     if rest := len(amounts) - len(places):
         total = sum(map(Counter, amounts.values()), Counter[str]())
         places.append(
-            f"and more on {counted(rest, 'other host')}: {said(total)} in all"
+            f"and more on {counted(rest, 'other host')}: {text(total)} in all"
         )
     changes = tuple({"host": h, "free": freed} for h, freed in amounts.items())
     message = f"Free {'; '.join(places)}."

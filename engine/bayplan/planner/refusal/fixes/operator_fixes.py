@@ -1,4 +1,4 @@
-"""Fixes that clear the way: quota, holds, orphans and disabled hosts."""
+"""Fixes that raise quota, release holds, remove orphans or enable hosts."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple, TypeVar
@@ -41,7 +41,7 @@ def raised_quota(overruns: Sequence[Account]) -> Remedy:
 
 def released_holds(request: Request, trials: Trials) -> Remedy | None:
     project = request.deployment.project
-    # The project's own come last, so that they are the ones that are kept.
+    # Sort the project's own holds last, so that the fix prefers them.
     holds = sorted(
         request.cloud.ledger.holds.values(),
         key=lambda h: (h.deployment.project == project, h.deployment.key),
@@ -73,7 +73,7 @@ def _fewest(
     hosts_of: Callable[[_Item], Iterable[str]],
     trials: Trials,
 ) -> Remedy | None:
-    """If clearing all the items would do, find which of them matter."""
+    """Return a remedy for as few of the items as let the request fit."""
 
     def enough(some: Sequence[_Item]) -> bool:
         return bool(some) and trials.fits(remedy(some).apply(request))
@@ -85,9 +85,9 @@ def _fewest(
         return None
     fleet = request.cloud.fleet
     used = {fleet.hosts[host].name for hosts in layout for host in hosts}
-    near = [item for item in items if not used.isdisjoint(hosts_of(item))]
-    if len(near) < len(items) and enough(near):
-        items = near
+    relevant = [item for item in items if not used.isdisjoint(hosts_of(item))]
+    if len(relevant) < len(items) and enough(relevant):
+        items = relevant
     return remedy(trials.fewest(items, enough)[0])
 
 
@@ -124,12 +124,12 @@ def _orphans(cloud: Cloud) -> Iterator[Orphan]:
             for consumer in consumers
             if consumer not in cloud.servers and consumer != UNREAD
         ]
-        if unknown and host in cloud.fleet and not _has_a_move(cloud, host):
+        if unknown and host in cloud.fleet and not _has_migration(cloud, host):
             yield from (Orphan(host, consumer) for consumer in unknown)
 
 
-def _has_a_move(cloud: Cloud, host: str) -> bool:
-    """Placement keeps a moving server's old room under the migration's id."""
+def _has_migration(cloud: Cloud, host: str) -> bool:
+    """Placement records a migration's source room under the migration id."""
     return any(
         server.also_on
         or server.state == "resized"

@@ -1,4 +1,4 @@
-"""A fix, together with the means to try it."""
+"""A suggested fix, with a function that applies it to a request."""
 
 import dataclasses
 from collections.abc import Callable
@@ -13,13 +13,13 @@ from bayplan.planner.request import Request, resolve
 class Remedy:
     fix: Fix
     apply: Callable[[Request], Request]
-    # Sentences for the refusal, if what the fix removes is itself to blame.
+    # Added to the refusal's messages if the fix removes the actual cause.
     blame: str = ""
     tenant_blame: str = ""
 
 
-# Whether a request would be planned, were a remedy applied.
-Proof = Callable[[Remedy], bool]
+# Says whether the whole request could be planned with a remedy applied.
+FixCheck = Callable[[Remedy], bool]
 
 
 def with_cloud(request: Request, **fields: Any) -> Request:

@@ -1,4 +1,4 @@
-"""Which fixes to try. One is offered only if the request is then placed."""
+"""Chooses the fixes to try, and offers only those that are shown to work."""
 
 import contextlib
 import dataclasses
@@ -24,11 +24,11 @@ from bayplan.planner.refusal.fixes.remedy import Remedy, with_deployment
 from bayplan.planner.refusal.trials import Trials
 from bayplan.planner.request import Request
 
-# Of the rules and of the groups in a conflict, how many get a fix each.
-_MOST_EACH = 3
-# How many conflicts one fix may lift, before a last change mends the rest.
-_MOST_LIFTED = 3
-# So many groups make each search slow.
+# At most this many rules, and this many groups, get a fix of their own.
+_MAX_EACH = 3
+# How many conflicts a combined fix may remove before its final change.
+_MAX_COMBINED = 3
+# More groups than this make each search slow.
 _MANY_GROUPS = 20
 
 
@@ -39,22 +39,24 @@ def find(
     blamed: Sequence[int],
     budget: Budget,
 ) -> list[Remedy]:
-    """Return what is found before the work or the time runs out."""
+    """Return the fixes found before the work allowance or time runs out."""
     found: list[Remedy] = []
     with contextlib.suppress(OutOfTime):
-        case = _Case(request, problem, causes, budget)
+        finder = _FixFinder(request, problem, causes, budget)
         if len(problem.wanting) - len(blamed) > _MANY_GROUPS:
-            # Work the fixes out on the few, and only check them on all.
+            # Find fixes for the blamed groups alone, then check them on all.
             part = _only(request, {problem.needs[g].name for g in blamed})
-            small = _Case(part, compile_request(part, budget), causes, budget)
-            for remedy in filter(case.works, small.remedies()):
+            few = _FixFinder(
+                part, compile_request(part, budget), causes, budget
+            )
+            for remedy in filter(finder.works, few.remedies()):
                 found.append(remedy)
-        for remedy in () if found else case.remedies():
+        for remedy in () if found else finder.remedies():
             found.append(remedy)
         if not found:
-            found += _several(case, budget)
+            found += _combined_fix(finder, budget)
         if not any(remedy.fix.code == "lower-count" for remedy in found):
-            found += case.scaled_down()
+            found += finder.scaled_down()
     return found
 
 
@@ -75,7 +77,7 @@ def _only(request: Request, names: Collection[str]) -> Request:
     return with_deployment(request, groups=groups, rules=rules)
 
 
-class _Case:
+class _FixFinder:
     """A refused request, and the fixes that its conflict suggests."""
 
     def __init__(
@@ -90,7 +92,7 @@ class _Case:
         named = () if self._overruns else set(causes)
         self._rules = [r for r in request.deployment.rules if r.name in named]
         self._zoned = [n for n in request.groups if f"{n}.zones" in named]
-        self._wants_room = any(name in named for name in problem.classes)
+        self._lacks_room = any(name in named for name in problem.classes)
 
     def remedies(self) -> Iterator[Remedy]:
         """Yield fixes that are one change each, the mildest kinds first."""
@@ -99,22 +101,22 @@ class _Case:
                 yield remedy
             self._budget.check()
 
-    def lifted(self) -> tuple[Remedy, Rule | None] | None:
-        """Return a change that ends this conflict, if not every other."""
+    def partial_fix(self) -> tuple[Remedy, Rule | None] | None:
+        """Return a change that removes this conflict; others may remain."""
         if self._overruns:
             return operator_fixes.raised_quota(self._overruns), None
         if self._rules:
             return smaller_requests.softened(self._rules[0]), self._rules[0]
         if self._zoned:
             return smaller_requests.in_any_zone(self._zoned[0]), None
-        unruled = self._problem.caused_by(self._problem.classes)
-        layout = greedy.place(unruled, self._budget)
-        if any(layout) and unruled.unplaced(layout):
+        without_rules = self._problem.caused_by(self._problem.classes)
+        layout = greedy.place(without_rules, self._budget)
+        if any(layout) and without_rules.unplaced(layout):
             return smaller_requests.only_placed(self.request, layout), None
         return None
 
     def scaled_down(self) -> list[Remedy]:
-        """Cut all the groups down at once, where no one of them will do."""
+        """Lower all counts at once, if several groups do not fit."""
         if len(self._problem.unplaced(self._partial)) < 2:
             return []
         remedy = smaller_requests.only_placed(self.request, self._partial)
@@ -133,12 +135,12 @@ class _Case:
         yield operator_fixes.released_holds(request, trials())
         if self._overruns:
             yield self._checked(operator_fixes.raised_quota(self._overruns))
-        for rule in self._rules[:_MOST_EACH]:
+        for rule in self._rules[:_MAX_EACH]:
             yield smaller_requests.relaxed(request, rule, trials())
-        for name in self._zoned[:_MOST_EACH]:
+        for name in self._zoned[:_MAX_EACH]:
             yield smaller_requests.in_more_zones(request, name, trials())
         yield operator_fixes.enabled_hosts(request, trials())
-        if self._wants_room:
+        if self._lacks_room:
             level = self._rules[0].level if self._rules else HOST
             yield freed_capacity.freed_room(
                 request, self._problem, self._partial, level, trials()
@@ -148,16 +150,16 @@ class _Case:
             yield exclusive_hosts.emptied_hosts(
                 request, exclusive.level, trials()
             )
-        for rule in self._rules[:_MOST_EACH]:
+        for rule in self._rules[:_MAX_EACH]:
             yield self._checked(smaller_requests.softened(rule))
-        for name, guess in self._to_shrink()[:_MOST_EACH]:
+        for name, guess in self._to_shrink()[:_MAX_EACH]:
             yield smaller_requests.fewer(request, name, guess, trials())
 
     def _to_shrink(self) -> list[tuple[str, int]]:
-        """List groups, likeliest first, with how many of each are stuck."""
+        """List groups, likeliest first, each with its unplaced count."""
         problem = self._problem
         bound = {name for rule in self._rules for name in rule.members}
-        stuck = {
+        unplaced = {
             need.name: need.count - len(hosts)
             for need, hosts in zip(problem.needs, self._partial, strict=True)
             if need.count
@@ -166,7 +168,7 @@ class _Case:
         if len(problem.unplaced(self._partial)) > _MANY_GROUPS:
             return []
         return sorted(
-            stuck.items(),
+            unplaced.items(),
             key=lambda item: (
                 not item[1],
                 item[0] not in bound,
@@ -182,35 +184,36 @@ class _Case:
         return remedy if self.works(remedy) else None
 
 
-def _several(case: _Case, budget: Budget) -> list[Remedy]:
-    """Lift one conflict after another, until a single change mends all."""
-    first, request = case, case.request
-    lifted: list[tuple[Remedy, Rule | None]] = []
-    while len(lifted) < _MOST_LIFTED and (lift := case.lifted()):
-        lifted.append(lift)
-        request = lift[0].apply(request)
+def _combined_fix(finder: _FixFinder, budget: Budget) -> list[Remedy]:
+    """Combine fixes: remove conflicts in turn until one change is enough."""
+    first, request = finder, finder.request
+    applied: list[tuple[Remedy, Rule | None]] = []
+    while len(applied) < _MAX_COMBINED and (fix := finder.partial_fix()):
+        applied.append(fix)
+        request = fix[0].apply(request)
         problem = compile_request(request, budget)
-        if not case.trials().solve(problem).impossible:
+        if not finder.trials().solve(problem).impossible:
             break
         causes = conflict.find(problem, budget).causes
-        case = _Case(request, problem, causes, budget)
-        if last := next(case.remedies(), None):
-            return [_joined(_milder(first, [*lifted, (last, None)]))]
+        finder = _FixFinder(request, problem, causes, budget)
+        if last := next(finder.remedies(), None):
+            return [_joined(_minimized(first, [*applied, (last, None)]))]
     return []
 
 
-def _milder(
-    case: _Case, steps: Sequence[tuple[Remedy, Rule | None]]
+def _minimized(
+    finder: _FixFinder, changes: Sequence[tuple[Remedy, Rule | None]]
 ) -> list[Remedy]:
-    """Drop a step, or only relax its rule, where the others allow it."""
+    """Omit a change, or only relax its rule, if the others then suffice."""
     kept: list[Remedy] = []
-    for at, (remedy, rule) in enumerate(steps[:-1]):
-        others = [*kept, *(later for later, _ in steps[at + 1 :])]
-        request, trials = _joined(others).apply(case.request), case.trials()
+    for at, (remedy, rule) in enumerate(changes[:-1]):
+        others = [*kept, *(later for later, _ in changes[at + 1 :])]
+        request = _joined(others).apply(finder.request)
+        trials = finder.trials()
         if not trials.fits(request):
             relaxed = rule and smaller_requests.relaxed(request, rule, trials)
             kept.append(relaxed or remedy)
-    return [*kept, steps[-1][0]]
+    return [*kept, changes[-1][0]]
 
 
 def _joined(remedies: Sequence[Remedy]) -> Remedy:

@@ -13,7 +13,7 @@ from bayplan.planner.refusal.trials import Trials
 from bayplan.planner.request import Request
 from bayplan.planner.words import listed
 
-# How many lower counts to try one by one, where halving could miss one.
+# How many lower counts to try one by one, where bisection could miss one.
 _SCANNED = 8
 
 
@@ -70,7 +70,7 @@ def in_more_zones(
         if not enough(more):
             return anywhere
         return remedy(trials.fewest(more, enough)[0])
-    # A full zone can spoil a spread that another zone would mend.
+    # Allowing all zones can fail a spread if one is full, so try them singly.
     others = [zone for zone in fleet.domains(ZONE) if zone not in own]
     return next((remedy([z]) for z in others[:_SCANNED] if enough([z])), None)
 
@@ -78,11 +78,11 @@ def in_more_zones(
 def fewer(
     request: Request, name: str, guess: int, trials: Trials
 ) -> Remedy | None:
-    """Find a group's largest lower count, which may be `guess` lower."""
+    """Find a group's largest count that fits, first trying `guess` fewer."""
     wanted = request.groups[name]
 
     def remedy(less: int) -> Remedy:
-        return _recounted({name: wanted.group.count - less})
+        return _lower_counts({name: wanted.group.count - less})
 
     def works(less: int) -> bool:
         return trials.fits(remedy(less).apply(request))
@@ -104,19 +104,19 @@ def fewer(
 
 
 def only_placed(request: Request, layout: Layout) -> Remedy:
-    """Cut every group down to what a partial layout has of it."""
-    return _recounted(dict(_placed_counts(request, layout)))
+    """Lower each group's count to what a partial layout has placed."""
+    return _lower_counts(dict(_placed_counts(request, layout)))
 
 
 def _placed_counts(
     request: Request, layout: Layout
 ) -> Iterator[tuple[str, int]]:
     for wanted, hosts in zip(request.groups.values(), layout, strict=True):
-        if stuck := len(wanted.missing) - len(hosts):
-            yield wanted.group.name, wanted.group.count - stuck
+        if unplaced := len(wanted.missing) - len(hosts):
+            yield wanted.group.name, wanted.group.count - unplaced
 
 
-def _recounted(counts: Mapping[str, int]) -> Remedy:
+def _lower_counts(counts: Mapping[str, int]) -> Remedy:
     which = listed(f"{name}.count to {n}" for name, n in counts.items())
     settings = {name: {"count": count} for name, count in counts.items()}
     return _edit_groups("lower-count", f"Lower {which}.", settings)

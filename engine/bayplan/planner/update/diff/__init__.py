@@ -1,1 +1,1 @@
-"""How the existing servers differ from a manifest."""
+"""Compares a deployment's existing servers with its manifest."""

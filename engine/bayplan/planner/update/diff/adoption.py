@@ -1,4 +1,4 @@
-"""Existing servers that a manifest takes into its deployment."""
+"""Resolves the existing servers that a manifest adopts."""
 
 import dataclasses
 from collections.abc import Iterator, Mapping
@@ -10,7 +10,7 @@ from bayplan.model.errors import InvalidInput, suggestion
 from bayplan.model.server import Server
 
 
-def granted(
+def applied(
     cloud: Cloud, deployment: Deployment, adopted: Mapping[str, Member]
 ) -> Cloud:
     if not adopted:
@@ -22,9 +22,10 @@ def granted(
     return draft.build()
 
 
-def wishes(
+def requested(
     cloud: Cloud, deployment: Deployment
 ) -> Iterator[tuple[str, Member]]:
+    """Yield the key of each server to adopt, and the member it becomes."""
     asked = {
         Member(deployment.name, name, each.number): each.adopt
         for name, group in deployment.groups.items()
@@ -33,55 +34,55 @@ def wishes(
     }
     if not asked:
         return
-    there = {server.member for server in cloud.servers_of(deployment.key)}
-    there.update(cloud.ledger.member_records(deployment.key).detached)
-    called: dict[str, list[Server]] = {}
+    existing = {server.member for server in cloud.servers_of(deployment.key)}
+    existing.update(cloud.ledger.member_records(deployment.key).detached)
+    by_reference: dict[str, list[Server]] = {}
     asked = {
-        member: word
-        for member, word in asked.items()
+        member: ref
+        for member, ref in asked.items()
         if not (
-            member in there and _was_adopted(cloud, deployment, member, word)
+            member in existing and _was_adopted(cloud, deployment, member, ref)
         )
     }
     for server in cloud.servers.values() if asked else ():
         if server.project in (None, deployment.project):
-            for word in {server.key, server.name}:
-                called.setdefault(word, []).append(server)
+            for ref in {server.key, server.name}:
+                by_reference.setdefault(ref, []).append(server)
     taken: set[str] = set()
-    for member, word in asked.items():
-        found = called.get(word, [])
+    for member, ref in asked.items():
+        found = by_reference.get(ref, [])
         where = f"groups.{member.group}.servers.{member.number}.adopt"
-        if member in there:
+        if member in existing:
             if found and all(server.member != member for server in found):
                 raise InvalidInput(
                     f"{where}: {member} is another server already; adopt "
-                    f"{word!r} under a free index"
+                    f"{ref!r} under a free index"
                 )
             continue
-        if not found and _was_adopted(cloud, deployment, member, word):
+        if not found and _was_adopted(cloud, deployment, member, ref):
             continue
         if not found:
-            hint = suggestion(word, called)
-            raise InvalidInput(f"{where}: no server {word!r}{hint}")
+            hint = suggestion(ref, by_reference)
+            raise InvalidInput(f"{where}: no server {ref!r}{hint}")
         if len(found) > 1:
             raise InvalidInput(
-                f"{where}: {len(found)} servers are called {word!r}; give a "
+                f"{where}: {len(found)} servers are called {ref!r}; give a "
                 "UUID"
             )
         if found[0].member or found[0].key in taken:
-            whose = found[0].member or "adopted"
-            raise InvalidInput(f"{where}: {word!r} is {whose} already")
+            owner = found[0].member or "adopted"
+            raise InvalidInput(f"{where}: {ref!r} is {owner} already")
         taken.add(found[0].key)
         yield found[0].key, member
 
 
 def _was_adopted(
-    cloud: Cloud, deployment: Deployment, member: Member, word: str
+    cloud: Cloud, deployment: Deployment, member: Member, ref: str
 ) -> bool:
-    """One that has since been deleted is made anew, like any other."""
+    """Say if this adoption is on record. A deleted server is recreated."""
     recorded = cloud.ledger.deployments.get(deployment.key)
     group = recorded.groups.get(member.group) if recorded else None
     return group is not None and any(
-        (each.number, each.adopt) == (member.number, word)
+        (each.number, each.adopt) == (member.number, ref)
         for each in group.servers
     )

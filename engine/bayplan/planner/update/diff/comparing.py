@@ -1,4 +1,4 @@
-"""How one server differs from its specification, and what mends that."""
+"""Compares a server with its specification, and says how to change it."""
 
 import dataclasses
 import json
@@ -12,13 +12,13 @@ from bayplan.model.ledger import Kept
 from bayplan.model.plan import Difference, Way
 from bayplan.model.server import Server
 
-Need = tuple[Way, Difference]
+Change = tuple[Way, Difference]
 
 # Nova's vm_states.
 RUNNING = frozenset({"active", "resized", "building"})
 BROKEN = frozenset({"error", "soft-delete"})
 # No step but a delete can be trusted on a server in one of these.
-UNTOUCHABLE = ("shelved", "shelved_offloaded", "rescued", "soft-delete")
+DELETE_ONLY = ("shelved", "shelved_offloaded", "rescued", "soft-delete")
 
 
 def same_flavor(one: Flavor, other: Flavor) -> bool:
@@ -26,12 +26,12 @@ def same_flavor(one: Flavor, other: Flavor) -> bool:
 
 
 def shrinks(old: Flavor, new: Flavor, boot_from_volume: bool) -> bool:
-    """Nova cannot make a disk smaller."""
+    """Say whether a resize would shrink a disk, which Nova cannot do."""
     root = 0 if boot_from_volume else old.disk_gb
     return new.disk_gb < root or new.ephemeral_gb < old.ephemeral_gb
 
 
-def of_flavor(server: Server, flavor: Flavor) -> Iterator[Need]:
+def of_flavor(server: Server, flavor: Flavor) -> Iterator[Change]:
     own = server.flavor
     if same_flavor(own, flavor):
         return
@@ -41,7 +41,7 @@ def of_flavor(server: Server, flavor: Flavor) -> Iterator[Need]:
         yield Way.REPLACE, Difference("disk", *sizes)
 
 
-def of_contents(was: Group, spec: Group) -> Iterator[Need]:
+def of_contents(was: Group, spec: Group) -> Iterator[Change]:
     # Not every Nova can rebuild a root volume.
     rebuild = Way.REPLACE if spec.boot_from_volume else Way.REBUILD
     for way, name, before, after in (
@@ -91,7 +91,7 @@ def _root(spec: Group) -> str:
     return f"volume of {spec.volume_gb} GB" if spec.volume_gb else "volume"
 
 
-def of_zone(cloud: Cloud, server: Server, spec: Group) -> Iterator[Need]:
+def of_zone(cloud: Cloud, server: Server, spec: Group) -> Iterator[Change]:
     if (
         not spec.zones
         or not server.hosts
@@ -100,33 +100,33 @@ def of_zone(cloud: Cloud, server: Server, spec: Group) -> Iterator[Need]:
         return
     zone = cloud.fleet[server.hosts[0]].domain(ZONE)
     if zone not in spec.zones:
-        bound = server.pinned_zone not in (None, *spec.zones)
-        way = Way.REPLACE if bound else Way.MIGRATE
+        pinned = server.pinned_zone not in (None, *spec.zones)
+        way = Way.REPLACE if pinned else Way.MIGRATE
         yield way, Difference("zone", zone, list(spec.zones))
 
 
-def of_state(server: Server, spec: Group) -> Iterator[Need]:
-    if told(server) != spec.state:
-        difference = Difference("state", told(server), spec.state.value)
-        yield way_from(server), difference
+def of_state(server: Server, spec: Group) -> Iterator[Change]:
+    if state_name(server) != spec.state:
+        difference = Difference("state", state_name(server), spec.state.value)
+        yield way_to_change_state(server), difference
 
 
-def way_from(server: Server) -> Way:
-    """Say what brings a server from its state to one that was asked for."""
-    if server.state in UNTOUCHABLE or not server.hosts:
+def way_to_change_state(server: Server) -> Way:
+    """Return the kind of change that takes a server out of its state."""
+    if server.state in DELETE_ONLY or not server.hosts:
         return Way.REPLACE
     # A hard reboot often clears an error, and costs no data.
     return Way.RESTART if server.state == "error" else Way.IN_PLACE
 
 
-def told(server: Server) -> str:
+def state_name(server: Server) -> str:
     """Name a server's state as a manifest would, where it can."""
     running = server.state in ("active", "building")
     return RunState.STARTED.value if running else server.state
 
 
 def reusable(kept: Kept, spec: Group) -> tuple[Kept, Kept | None]:
-    """Divide what was kept into what still suits, and what does not."""
+    """Split a detached server's resources into reusable and stale ones."""
     changed = {each.name for _, each in of_contents(kept.spec, spec)}
     stale = Kept(kept.spec, deletes_root=kept.deletes_root)
     if kept.ports and "networks" in changed:

@@ -1,4 +1,4 @@
-"""How a server differs from its manifest through no manifest's doing."""
+"""Detects drift: changes to a server that no manifest asked for."""
 
 import itertools
 from collections import Counter
@@ -23,34 +23,29 @@ from bayplan.model.project_resources import (
 from bayplan.model.server import Server
 from bayplan.planner.update.diff import comparing, name_resolution
 
-# Its name, what was expected, what was found, and what would put it right.
+# The property's name, its expected and actual values, and how to repair it.
 _Finding = tuple[str, object, object, Way]
 
 
 def of_deployment(cloud: Cloud, manifest: Deployment) -> Iterator[Drift]:
-    """Yield its drift, with what an apply of that manifest would do."""
-    there: dict[str, set[int]] = {name: set() for name in manifest.groups}
+    """Yield a deployment's drift, with what an apply would do about it."""
+    existing: dict[str, set[int]] = {name: set() for name in manifest.groups}
     for server in sorted(cloud.servers_of(manifest.key), key=_by_member):
         assert server.member
         _, name, number = server.member
         if group := manifest.groups.get(name):
-            there[name].add(number)
+            existing[name].add(number)
             spec = group.specification(group.state_of(number))
             yield from of(cloud, server, spec)
-    member_records = cloud.ledger.member_records(manifest.key)
+    records = cloud.ledger.member_records(manifest.key)
     for name, group in manifest.groups.items():
-        taken = there[name] | {
-            member.number
-            for member in member_records.detached
-            if member.group == name
-        }
-        owed = sorted(
-            m.number
-            for m in member_records.member_resources
-            if m.group == name
+        detached = {m.number for m in records.detached if m.group == name}
+        taken = existing[name] | detached
+        with_resources = sorted(
+            m.number for m in records.member_resources if m.group == name
         )
         named = (each.number for each in group.servers)
-        numbers = itertools.chain(named, owed, range(group.count))
+        numbers = itertools.chain(named, with_resources, range(group.count))
         free = [n for n in dict.fromkeys(numbers) if n not in taken]
         for number in free[: max(0, group.count - len(taken))]:
             if (state := group.state_of(number)) is not RunState.DETACHED:
@@ -62,12 +57,9 @@ def missing(member: Member, state: RunState) -> Drift:
 
 
 def of(cloud: Cloud, server: Server, spec: Group) -> Iterator[Drift]:
-    """What is already as `spec` asks is not drift."""
-    member, key, applied = (
-        server.member,
-        server.deployment,
-        cloud.applied(server),
-    )
+    """Yield a server's drift, except where it already matches `spec`."""
+    member, key = server.member, server.deployment
+    applied = cloud.applied(server)
     if not (member and key and applied) or spec.state is RunState.DETACHED:
         return
     recorded = cloud.ledger.deployments.get(key)
@@ -81,12 +73,9 @@ def of(cloud: Cloud, server: Server, spec: Group) -> Iterator[Drift]:
     if is_being_resized_by_hand(cloud, server, spec):
         findings = [(*finding[:3], Way.NOTHING) for finding in findings]
     if details := cloud.details(server):
-        own = (
-            cloud.ledger.member_records(key)
-            .member_resources.get(member, NOTHING)
-            .volume
-        )
-        applied = name_resolution.respelled(cloud, applied, spec, details)
+        records = cloud.ledger.member_records(key)
+        own = records.member_resources.get(member, NOTHING).volume
+        applied = name_resolution.normalized(cloud, applied, spec, details)
         findings += (
             *_of_image(details, server.key in cloud.rebuilt, applied, spec),
             *_of_metadata(details, member, applied, spec),
@@ -101,7 +90,7 @@ def of(cloud: Cloud, server: Server, spec: Group) -> Iterator[Drift]:
 def is_being_resized_by_hand(
     cloud: Cloud, server: Server, spec: Group
 ) -> bool:
-    """Whoever began it may yet revert it, so it is not for us to confirm."""
+    """Detect a user's unconfirmed resize, which is theirs to confirm."""
     if server.state != "resized":
         return False
     key = server.deployment
@@ -115,7 +104,7 @@ def is_being_resized_by_hand(
 
 
 def lacks_a_network(cloud: Cloud, server: Server, spec: Group) -> bool:
-    """A reserved port that is missing comes back as one of its belongings."""
+    """Check dynamic networks only; ResourcePlanner restores reserved ports."""
     details = cloud.details(server)
     wanted = Counter(
         name_resolution.network(cloud, w) for w in spec.dynamic_networks
@@ -126,11 +115,11 @@ def lacks_a_network(cloud: Cloud, server: Server, spec: Group) -> bool:
 
 
 def networks_of(cloud: Cloud, server: Server, spec: Group) -> list[str]:
-    return _named(cloud, cloud.details(server) or ServerDetails(), spec)
+    return _networks(cloud, cloud.details(server) or ServerDetails(), spec)
 
 
-def _named(cloud: Cloud, details: ServerDetails, spec: Group) -> list[str]:
-    """Return the network of each port, in the manifest's words."""
+def _networks(cloud: Cloud, details: ServerDetails, spec: Group) -> list[str]:
+    """Return each port's network, named as in the manifest."""
     words = {
         name_resolution.network(cloud, word): word for word in spec.networks
     }
@@ -157,7 +146,7 @@ def _of_flavor(
         way = Way.REPLACE
     elif spec.balancer or (asked and spec.update.replace):
         way = Way.REPLACE
-    # A replacement that the manifest asks for is not owed to drift.
+    # A replacement that the manifest asks for is not reported as drift.
     if not (asked and way is Way.REPLACE):
         yield "flavor", had.name if had else last.flavor, own.name, way
 
@@ -179,8 +168,8 @@ def _of_zone(
 def _of_state(
     server: Server, last: RunState, wanted: RunState
 ) -> Iterator[_Finding]:
-    if (state := comparing.told(server)) not in (last, wanted):
-        yield "state", last.value, state, comparing.way_from(server)
+    if (state := comparing.state_name(server)) not in (last, wanted):
+        yield "state", last.value, state, comparing.way_to_change_state(server)
 
 
 def _of_image(
@@ -198,7 +187,7 @@ def _of_image(
 def _of_metadata(
     details: ServerDetails, member: Member, applied: Group, spec: Group
 ) -> Iterator[_Finding]:
-    """Keys that no manifest names are anybody's."""
+    """Compare only the member key and the keys that the manifest names."""
     actual, wanted = details.metadata, dict(spec.metadata)
     expected = {
         key: value
@@ -233,20 +222,20 @@ def _of_ports(
     lacking = not wanted.isdisjoint(left)
     # With no network named, Nova has given it one port at most.
     if lacking or len(details.ports) > max(len(own), not applied.networks):
-        found = _named(cloud, details, applied)
+        found = _networks(cloud, details, applied)
         way = Way.IN_PLACE if lacking else Way.NOTHING
         yield "networks", list(applied.networks), found, way
     if not applied.security_groups:
-        # A port that its owner made has whatever its owner chose.
+        # A port that the user created keeps the user's security groups.
         own = [port for port in own if port.reserved or not port.preexisting]
-    guarded = [port for port in own if port.port_security or port.exposed]
-    yield from _of_security_groups(guarded, applied, spec)
+    checked = [port for port in own if port.port_security or port.exposed]
+    yield from _of_security_groups(checked, applied, spec)
 
 
 def _of_security_groups(
     ports: list[AttachedPort], applied: Group, spec: Group
 ) -> Iterator[_Finding]:
-    """To put `default` back could open traffic, so that is only told."""
+    """Never restore the `default` group, since that could open traffic."""
     expected = applied.security_groups or DEFAULT_GROUPS
     named = set(spec.security_groups)
     found: dict[Way, list[str]] = {}

@@ -1,4 +1,4 @@
-"""What one existing server needs: what was asked, and drift that is safe."""
+"""Works out one existing server's requested changes and drift repairs."""
 
 import dataclasses
 
@@ -13,20 +13,20 @@ from bayplan.planner.update.diff.pair import Pair
 
 
 def names(server: Server) -> set[str]:
-    """Return the words by which a request can mean this server."""
+    """Return the names by which a request can refer to this server."""
     assert server.member
     member = server.member
     return {server.key, member.group, member.name, str(member)}
 
 
-def compared(
+def with_changes(
     cloud: Cloud,
     pair: Pair,
     options: PlanOptions,
     adopting: bool,
     balanced: bool,
 ) -> Pair:
-    """Raises InvalidInput for an adoption that would need a replacement."""
+    """Add the changes. Raises InvalidInput if an adoption would replace."""
     server, spec = pair.server, pair.spec
     assert server and spec
     if adopting:
@@ -36,7 +36,7 @@ def compared(
         resized = drift_detection.is_being_resized_by_hand(cloud, server, spec)
         pair = dataclasses.replace(pair, drift=drift, resized_by_hand=resized)
     if spec.state is RunState.DETACHED:
-        state = Difference("state", comparing.told(server), "detached")
+        state = Difference("state", comparing.state_name(server), "detached")
         return pair.needing(Way.DETACH, state)
     if options.partial:
         return dataclasses.replace(
@@ -45,12 +45,12 @@ def compared(
             flavor=server.flavor,
             left_alone=options.scope != spec.name,
         )
-    pair = _mended(cloud, _as_asked(cloud, pair), adopting)
+    pair = _with_repairs(cloud, _with_requested_changes(cloud, pair), adopting)
     assert server.deployment
     left_out = server.key in cloud.ledger.member_records(server.deployment).out
-    # An interface that is put back has another address.
-    replugged = _has_drifted(pair, "networks") and pair.differs("networks")
-    if balanced and pair.wanted_up and (left_out or replugged):
+    # A reattached interface gets a new address.
+    reattached = _has_drifted(pair, "networks") and pair.differs("networks")
+    if balanced and pair.wanted_up and (left_out or reattached):
         pair = pair.needing(Way.IN_PLACE, Difference("balanced", False, True))
     if names(server) & options.recreate:
         request = Difference("request", None, "recreate")
@@ -67,7 +67,7 @@ def compared(
     return pair
 
 
-def _as_asked(cloud: Cloud, pair: Pair) -> Pair:
+def _with_requested_changes(cloud: Cloud, pair: Pair) -> Pair:
     server, was, spec = pair.server, pair.was, pair.spec
     assert server and was and spec and pair.flavor
     drifted = {each.name for each in pair.drift}
@@ -85,28 +85,28 @@ def _as_asked(cloud: Cloud, pair: Pair) -> Pair:
     if pair.resized_by_hand and pair.wanted_up:
         return pair
     for way, difference in comparing.of_state(server, spec):
-        # Where its disk goes anyway, the old image need not boot first.
-        spent = pair.loses_data and not pair.group.protected
-        if way is Way.RESTART and spent:
+        # If the disk is discarded anyway, do not boot the old image first.
+        discards_disk = pair.loses_data and not pair.group.protected
+        if way is Way.RESTART and discards_disk:
             pair = pair.needing(Way.REPLACE, difference)
         elif way is not Way.REPLACE:
             pair = pair.needing(way, difference)
     return pair
 
 
-def _mended(cloud: Cloud, pair: Pair, adopting: bool) -> Pair:
-    """Put right the drift that costs no data."""
+def _with_repairs(cloud: Cloud, pair: Pair, adopting: bool) -> Pair:
+    """Add repairs for the drift that can be fixed without losing data."""
     server, spec, flavor = pair.server, pair.spec, pair.flavor
     assert server and spec and flavor
-    unplugged = (adopting or _has_drifted(pair, "networks")) and (
+    lacks_network = (adopting or _has_drifted(pair, "networks")) and (
         drift_detection.lacks_a_network(cloud, server, spec)
     )
-    if unplugged and not pair.differs("networks"):
+    if lacks_network and not pair.differs("networks"):
         found = drift_detection.networks_of(cloud, server, spec)
         difference = Difference("networks", found, list(spec.networks))
         pair = pair.needing(Way.IN_PLACE, difference)
     for each in pair.drift:
-        if _is_mended_here(each) and not pair.differs(each.name):
+        if _is_repaired_here(each) and not pair.differs(each.name):
             wanted = {"flavor": flavor.name, "zone": list(spec.zones)}
             after = wanted.get(each.name, each.expected)
             difference = Difference(each.name, each.found, after)
@@ -118,6 +118,6 @@ def _has_drifted(pair: Pair, name: str) -> bool:
     return any(each.name == name for each in pair.drift)
 
 
-def _is_mended_here(drift: Drift) -> bool:
-    """Reserved ports and the persistent disk come back as belongings."""
+def _is_repaired_here(drift: Drift) -> bool:
+    """Networks and volumes are repaired separately, as member resources."""
     return not drift.stays and drift.name not in ("networks", "volumes")

@@ -1,4 +1,4 @@
-"""A server as it is, beside what it is to be."""
+"""An existing server paired with its desired state, and what must change."""
 
 import dataclasses
 import functools
@@ -21,10 +21,10 @@ _ARRIVALS = {
     Way.RESIZE: Action.RESIZE,
     Way.MIGRATE: Action.MIGRATE,
 }
-_DEARNESS = {way: rank for rank, way in enumerate(Way)}
+_COST_RANK = {way: rank for rank, way in enumerate(Way)}
 _DISRUPTIVE = {Way.RESTART, Way.RESIZE, Way.REBUILD}
 _DESTRUCTIVE = {Way.REBUILD, Way.REPLACE, Way.DELETE}
-_ENDINGS = {Way.REPLACE, Way.DETACH, Way.DELETE}
+_DELETING = {Way.REPLACE, Way.DETACH, Way.DELETE}
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,7 +33,7 @@ class Pair:
     # The manifest's group or, for one that it has dropped, the last applied.
     group: Group
     server: Server | None = None
-    # Specifications. An obsolete server has no `spec`.
+    # The current and desired specifications. An obsolete server has no `spec`.
     was: Group | None = None
     spec: Group | None = None
     flavor: Flavor | None = None
@@ -43,24 +43,24 @@ class Pair:
     # The room that it has now, and what an unconfirmed resize still keeps.
     old: Slot | None = None
     residue: Slot | None = None
-    # Of a detached server: what it takes back, and what is removed.
+    # For a detached server: the resources to reuse, and those to delete.
     kept: Kept | None = None
     purged: Kept | None = None
     # The one zone that Nova, or its volumes, allow it.
     zone: str | None = None
     serving: bool = False
-    # Whether it stands in for one that was there, and has been deleted.
+    # Whether the member had a server that has since been deleted.
     lost: bool = False
     resource_diff: ResourceDiff = EMPTY
-    # Whether Nova can take addresses and disks from it, short of deleting it.
-    yields: bool = True
-    # The zone that its persistent disk holds it and any replacement to.
-    tied: str | None = None
+    # Whether Nova can detach its ports and volumes without deleting it.
+    can_detach: bool = True
+    # The zone of its persistent disk, which also binds any replacement.
+    volume_zone: str | None = None
     # Whether load balancers serve its group, before the plan or after it.
     balanced: bool = False
     # Whether the request may change nothing of the server.
     left_alone: bool = False
-    # Whether Bayplan did not make the server, and so cannot make it again.
+    # Whether the server was adopted, so that Bayplan cannot recreate it.
     adopted: bool = False
     drift: tuple[Drift, ...] = ()
     # Whether somebody else has resized it, and has yet to confirm or revert.
@@ -76,7 +76,7 @@ class Pair:
 
     @functools.cached_property
     def way(self) -> Way:
-        return max(self.ways, key=_DEARNESS.__getitem__, default=Way.NOTHING)
+        return max(self.ways, key=_COST_RANK.__getitem__, default=Way.NOTHING)
 
     @functools.cached_property
     def arrival(self) -> Action | None:
@@ -89,7 +89,7 @@ class Pair:
     @property
     def ends(self) -> bool:
         """Whether the existing server is deleted."""
-        return self.server is not None and self.way in _ENDINGS
+        return self.server is not None and self.way in _DELETING
 
     @property
     def stays(self) -> bool:
@@ -97,7 +97,7 @@ class Pair:
 
     @property
     def holding(self) -> Slot | None:
-        """What deleting it frees. One with no host still counts for quota."""
+        """What deleting it frees. A server with no host still uses quota."""
         if self.old or not self.server:
             return self.old
         flavor, charge = self.server.flavor.name, self.server.demand.charge
@@ -105,7 +105,7 @@ class Pair:
 
     @property
     def confirmed(self) -> Slot | None:
-        """The residue, if the plan frees it."""
+        """The room that this plan frees by confirming an earlier resize."""
         return None if self.way is Way.NOTHING else self.residue
 
     @property
@@ -137,15 +137,15 @@ class Pair:
             return False
         if self.way is Way.REPLACE:
             return self.stops_first
-        return self.restarts or (self.balanced and self.rewired)
+        return self.restarts or (self.balanced and self.changes_address)
 
     @property
     def restarts(self) -> bool:
         return not self.ways.isdisjoint(_DISRUPTIVE)
 
     @property
-    def rewired(self) -> bool:
-        """Whether it may be reached elsewhere. Pinning changes nothing."""
+    def changes_address(self) -> bool:
+        """Whether its addresses may change. Reserving one is no change."""
         was, spec, resource_diff = self.was, self.spec, self.resource_diff
         if not (was and spec and self._readdressed):
             return False
@@ -158,8 +158,8 @@ class Pair:
         )
 
     @property
-    def rolls(self) -> bool:
-        """Whether its change is one for canaries and `max_in_flight`."""
+    def is_rolling(self) -> bool:
+        """Whether canaries and `max_in_flight` apply to its change."""
         return (
             self.server is not None
             and self.spec is not None
@@ -172,14 +172,14 @@ class Pair:
 
     @property
     def keeps_dynamic_addresses(self) -> bool:
-        """A dynamic interface that is put back has another address."""
+        """Whether no dynamic interface is removed, which loses its address."""
         was, spec = self.was, self.spec
         assert was and spec
         if not self.differs("networks"):
             return True
         left = Counter(was.dynamic_networks) - Counter(spec.dynamic_networks)
         claimed = sum(
-            bool(port.server) for port in self.resource_diff.unmade.ports
+            bool(port.server) for port in self.resource_diff.to_create.ports
         )
         return bool(was.networks) and left.total() <= claimed
 
@@ -196,7 +196,7 @@ class Pair:
 
     @property
     def stops_first(self) -> bool:
-        """Whether its replacement boots with something that it has."""
+        """Whether it must stop so that its replacement gets its resources."""
         return self.way is Way.REPLACE and (
             bool(self.hands_over) or self.resource_diff.needs_stop
         )
@@ -206,16 +206,16 @@ class Pair:
         """Whether the original must be gone before its replacement comes."""
         return self.ends and (
             self.group.update.strategy is Strategy.DELETE_FIRST
-            or (not self.yields and self.stops_first)
+            or (not self.can_detach and self.stops_first)
         )
 
     @property
     def loses_data(self) -> bool:
-        if self.resource_diff.erases and self.resource_diff.sheds.volume:
+        if self.resource_diff.erases and self.resource_diff.released.volume:
             return True
         if self.purged:
-            doomed = self.purged.deletes_root is not False
-            return doomed and self.purged.root_volume is not None
+            deletes_root = self.purged.deletes_root is not False
+            return deletes_root and self.purged.root_volume is not None
         if self.server and self.way is Way.DETACH:
             return not self.server.boot_from_volume
         return self.server is not None and self.way in _DESTRUCTIVE
@@ -224,7 +224,7 @@ class Pair:
         return any(each.name == name for each in self.differences)
 
     def keeps_drifted(self, name: str) -> bool:
-        """Say whether it stays unlike its manifest, even in a full apply."""
+        """Say whether this drift remains even after a full apply."""
         return not self.ends and any(
             each.name == name and (each.costs_data or self.resized_by_hand)
             for each in self.drift
@@ -233,10 +233,10 @@ class Pair:
     def needing(
         self, way: Way, difference: Difference, asked: bool = True
     ) -> Self:
-        """`update.replace` is only for what a manifest has `asked` for."""
-        # Adoption is for servers that cannot simply be made again.
-        dear = self.differs("owner") or (self.adopted and self.group.protected)
-        replaceable = asked and self.group.update.replace and not dear
+        """Add a change. `update.replace` applies only if it is `asked`."""
+        # An adopted server cannot simply be recreated.
+        keep = self.differs("owner") or (self.adopted and self.group.protected)
+        replaceable = asked and self.group.update.replace and not keep
         if replaceable and way in (Way.MIGRATE, Way.RESIZE, Way.REBUILD):
             way = Way.REPLACE
         return dataclasses.replace(
@@ -244,7 +244,7 @@ class Pair:
             ways=self.ways | {way},
             differences=(*self.differences, difference),
             # Nova pins only the original to its zone.
-            zone=self.tied if way is Way.REPLACE else self.zone,
+            zone=self.volume_zone if way is Way.REPLACE else self.zone,
         )
 
     def dropped(self) -> Self:

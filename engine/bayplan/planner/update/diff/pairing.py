@@ -31,19 +31,19 @@ _CREATE = frozenset([Way.CREATE])
 
 
 class Diff(NamedTuple):
-    # In its cloud, the servers to adopt are members already.
+    # In this request's cloud, the servers to adopt are already members.
     request: Request
     # A group that shrinks still has all of its servers here.
     pairs: Sequence[Pair]
-    # How many of them each such group must drop.
+    # How many servers each shrinking group must drop.
     surplus: Mapping[str, int]
     current: CurrentResources
 
 
 def diff(cloud: Cloud, deployment: Deployment, options: PlanOptions) -> Diff:
-    """Raises Unobtainable, or InvalidInput for an unusable name."""
-    adopted = dict(adoption.wishes(cloud, deployment))
-    request = resolve(adoption.granted(cloud, deployment, adopted), deployment)
+    """Pair all servers. Raises Unobtainable or InvalidInput."""
+    adopted = dict(adoption.requested(cloud, deployment))
+    request = resolve(adoption.applied(cloud, deployment, adopted), deployment)
     _check_names(request, options)
     current = CurrentResources(request.cloud, deployment.key)
     pairing = _Pairing(request, options, adopted, current)
@@ -51,18 +51,18 @@ def diff(cloud: Cloud, deployment: Deployment, options: PlanOptions) -> Diff:
     pairs, surplus = list(pairing.obsolete()), {}
     for name, wanted in request.groups.items():
         listed = list(pairing.of_group(wanted))
-        listed = _without(listed, lambda pair: pair.key in options.drop_first)
+        listed = _drop_if(listed, lambda pair: pair.key in options.drop_first)
         # A group that shrinks next drops those that can only be deleted,
         # then those in ERROR, and then those whose addresses are not listed.
-        listed = _without(listed, lambda pair: trouble(cloud, pair))
-        listed = _without(listed, _is_broken)
-        listed = _without(listed, resource_planner.must_readdress)
+        listed = _drop_if(listed, lambda pair: why_blocked(cloud, pair))
+        listed = _drop_if(listed, _is_broken)
+        listed = _drop_if(listed, resource_planner.must_readdress)
         pairs += listed
         if more := sum(bool(p.spec) for p in listed) - wanted.group.count:
             surplus[name] = more
-    pairs = resource_planner.furnished(pairs)
+    pairs = resource_planner.assign(pairs)
     if options.scope:
-        # What another group's lost member has left stays as it is.
+        # Leave the resources of other groups' lost members alone.
         pairs = [
             p for p in pairs if p.server or p.member.group == options.scope
         ]
@@ -74,31 +74,33 @@ def diff(cloud: Cloud, deployment: Deployment, options: PlanOptions) -> Diff:
 def _with_stale_balancers(
     pairs: Sequence[Pair], request: Request, scope: str | None
 ) -> Iterator[Pair]:
-    """A member that vanished, and is not made again, has no step to leave by.
+    """Update the balancers that list a lost member which is not recreated.
 
-    Its address may go to a stranger's server next.
+    No other step removes its address, which another server may get next.
     """
     last = request.cloud.ledger.deployments.get(request.deployment.key)
-    there = Counter(pair.member.group for pair in pairs if pair.server)
+    existing = Counter(pair.member.group for pair in pairs if pair.server)
     growing = {p.member.group for p in pairs if p.wanted_up and not p.server}
     gone = {
-        name: group.attached - there[name]
+        name: group.attached - existing[name]
         for name, group in (last.groups if last else {}).items()
-        if group.attached > there[name] and name not in growing
+        if group.attached > existing[name] and name not in growing
     }
     for pair in pairs:
         balancer = pair.server and pair.spec and pair.spec.balancer
         names = balancer.members if balancer and not pair.ends else ()
         count = sum(gone.get(name, 0) for name in names)
         if count and scope in (None, *names):
-            listed = count + sum(there[name] for name in names)
+            listed = count + sum(existing[name] for name in names)
             difference = Difference("members", listed, listed - count)
             pair = pair.needing(Way.IN_PLACE, difference)
         yield pair
 
 
-def _without(pairs: list[Pair], unfit: Callable[[Pair], object]) -> list[Pair]:
-    """Drop the unfit of a group, as far as it has servers to spare."""
+def _drop_if(
+    pairs: list[Pair], matches: Callable[[Pair], object]
+) -> list[Pair]:
+    """Drop the servers that match, as long as the group has too many."""
     if not pairs:
         return pairs
     group = pairs[0].group
@@ -108,7 +110,7 @@ def _without(pairs: list[Pair], unfit: Callable[[Pair], object]) -> list[Pair]:
         pair
         for pair in reversed(pairs)
         if pair.spec and pair.member.number not in named
-        if not pair.adopted and unfit(pair)
+        if not pair.adopted and matches(pair)
     )
     dropped = set(itertools.islice(candidates, max(0, spare)))
     return [pair.dropped() if pair in dropped else pair for pair in pairs]
@@ -118,14 +120,14 @@ def _is_broken(pair: Pair) -> bool:
     return pair.server is not None and pair.server.state == "error"
 
 
-def trouble(cloud: Cloud, pair: Pair) -> str | None:
+def why_blocked(cloud: Cloud, pair: Pair) -> str | None:
     """Say why no step but a delete could be trusted on a server."""
     server, fleet = pair.server, cloud.fleet
     if server is None or (pair.ends and pair.way is not Way.DETACH):
         return None
     if pair.left_alone and pair.old and pair.old.host in fleet:
         return None
-    if server.state in comparing.UNTOUCHABLE:
+    if server.state in comparing.DELETE_ONLY:
         state = server.state.partition("_")[0].replace("delete", "deleted")
         return f"{pair.member} is {state}"
     if pair.old is None or pair.old.host not in fleet:
@@ -146,10 +148,10 @@ def _check_names(request: Request, options: PlanOptions) -> None:
     for server in request.cloud.servers_of(request.deployment.key):
         known.update(needed_changes.names(server))
     for what in ("restart", "recreate"):
-        for word in sorted(getattr(options, what) - known):
+        for name in sorted(getattr(options, what) - known):
             raise InvalidInput(
                 f"{what}: {request.deployment.name} has no group or server "
-                f"{word!r}{suggestion(word, known)}"
+                f"{name!r}{suggestion(name, known)}"
             )
 
 
@@ -171,7 +173,7 @@ class _Pairing:
         current: CurrentResources,
     ) -> None:
         self._request, self._cloud = request, request.cloud
-        self._intent, self._adopted = options, adopted
+        self._options, self._adopted = options, adopted
         deployment = request.deployment
         self._recorded = self._cloud.ledger.deployments.get(deployment.key)
         self._servers: dict[str, dict[int, list[Server]]] = {}
@@ -180,22 +182,22 @@ class _Pairing:
             numbered = self._servers.setdefault(server.member.group, {})
             numbered.setdefault(server.member.number, []).append(server)
         self._detached: dict[str, dict[int, Kept]] = {}
-        member_records = self._cloud.ledger.member_records(deployment.key)
+        records = self._cloud.ledger.member_records(deployment.key)
         self._balanced = deployment.balanced
-        # When all is removed, the balancers go first, and nobody need leave.
+        # A full delete removes the balancers first, so no member need leave.
         self._ever_balanced = (
             set()
             if deployment.absent
             else (self._balanced | (self._recorded or deployment).balanced)
         )
         self._specifications: dict[object, tuple[Group, Group]] = {}
-        self._owed: dict[str, set[int]] = {}
+        self._preferred: dict[str, set[int]] = {}
         claimants = self._cloud.claimants_of(deployment.key)
         contested = (m for m, some in claimants.items() if len(some) > 1)
         for member in (*options.owed, *current.has, *contested):
-            self._owed.setdefault(member.group, set()).add(member.number)
+            self._preferred.setdefault(member.group, set()).add(member.number)
         self._holders = current.holders
-        for member, kept in member_records.detached.items():
+        for member, kept in records.detached.items():
             if member.number not in self._servers.get(member.group, ()):
                 numbers = self._detached.setdefault(member.group, {})
                 numbers[member.number] = kept
@@ -207,14 +209,16 @@ class _Pairing:
             for _, copies in sorted(self._servers.get(name, {}).items()):
                 for server in copies:
                     assumed = Group(name, server.flavor.name)
-                    group = self._last(self._cloud.applied(server) or assumed)
-                    yield self._as_it_is(server, group).dropped()
+                    group = self._latest(
+                        self._cloud.applied(server) or assumed
+                    )
+                    yield self._current_pair(server, group).dropped()
             for number, kept in sorted(self._detached.get(name, {}).items()):
                 member = Member(self._request.deployment.name, name, number)
-                group = self._last(kept.spec)
+                group = self._latest(kept.spec)
                 yield Pair(member, group, was=kept.spec, kept=kept).dropped()
 
-    def _last(self, group: Group) -> Group:
+    def _latest(self, group: Group) -> Group:
         if self._recorded:
             group = self._recorded.groups.get(group.name, group)
         listed = self._request.deployment.groups.get(group.name)
@@ -225,16 +229,16 @@ class _Pairing:
     def of_group(self, wanted: Wanted) -> Iterator[Pair]:
         group = wanted.group
         if len(group.servers) > group.count:
-            # A manifest cannot say so, but a fix that is being tried can.
+            # Impossible in a manifest, but possible in a trial of a fix.
             raise InvalidInput(f"{group.name} names more servers than it has")
         servers = self._servers.get(group.name, {})
         detached = self._detached.get(group.name, {})
         states = {each.number: each.state for each in group.servers}
         numbers = {*servers, *detached, *states}
-        # One that has lost its server comes back to its addresses and disk.
-        owed = self._owed.get(group.name, set())
+        # First reuse the numbers of members that still have ports or a disk.
+        reused = self._preferred.get(group.name, set())
         free = itertools.chain(
-            sorted(owed), (n for n in itertools.count() if n not in owed)
+            sorted(reused), (n for n in itertools.count() if n not in reused)
         )
         new = list(
             itertools.islice(
@@ -250,20 +254,24 @@ class _Pairing:
             member = Member(self._request.deployment.name, group.name, number)
             spec = specification(states.get(number) or group.state)
             if number not in servers:
-                pair = self._absent(member, wanted, spec, detached.get(number))
-                yield _lost(pair) if number in lost and pair.arrival else pair
+                pair = self._missing(
+                    member, wanted, spec, detached.get(number)
+                )
+                yield (
+                    _lost(pair) if number in lost and pair.arrival else pair
+                )
                 continue
-            best, *twins = sorted(
+            best, *duplicates = sorted(
                 (self._existing(s, wanted, spec) for s in servers[number]),
                 key=self._rank,
             )
             yield best
-            yield from (twin.dropped() for twin in twins)
+            yield from (duplicate.dropped() for duplicate in duplicates)
 
     def _rank(self, pair: Pair) -> tuple[object, ...]:
         """Order a member's servers, so that the one to keep comes first.
 
-        Where either could stay, the older has the data that nobody gave up.
+        If either could stay, prefer the older, whose data may still be wanted.
         """
         assert pair.server
         details = self._cloud.details(pair.server)
@@ -271,7 +279,7 @@ class _Pairing:
         return (
             pair.loses_data,
             pair.loses_data and not holds,
-            bool(trouble(self._cloud, pair)),
+            bool(why_blocked(self._cloud, pair)),
             _is_broken(pair),
             (details and details.created) or "",
             not holds,
@@ -280,7 +288,7 @@ class _Pairing:
             pair.down,
         )
 
-    def _absent(
+    def _missing(
         self, member: Member, wanted: Wanted, spec: Group, kept: Kept | None
     ) -> Pair:
         detached = spec.state is RunState.DETACHED
@@ -301,7 +309,7 @@ class _Pairing:
         root = self._cloud.project_resources.root_volumes.get(
             kept.root_volume or ""
         )
-        was = name_resolution.respelled(self._cloud, kept.spec, spec, root)
+        was = name_resolution.normalized(self._cloud, kept.spec, spec, root)
         kept = dataclasses.replace(kept, spec=was)
         found = [each for _, each in comparing.of_contents(was, spec)]
         found.append(Difference("state", "detached", spec.state.value))
@@ -315,27 +323,27 @@ class _Pairing:
         )
 
     def _existing(self, server: Server, wanted: Wanted, spec: Group) -> Pair:
-        cloud, pair = self._cloud, self._as_it_is(server, wanted.group)
+        cloud, pair = self._cloud, self._current_pair(server, wanted.group)
         assert pair.was
-        was = name_resolution.respelled(
+        was = name_resolution.normalized(
             cloud, pair.was, spec, cloud.details(server)
         )
-        return needed_changes.compared(
+        return needed_changes.with_changes(
             cloud,
             dataclasses.replace(
                 pair, was=was, spec=spec, flavor=wanted.flavor
             ),
-            self._intent,
+            self._options,
             adopting=server.key in self._adopted,
             balanced=spec.name in self._balanced,
         )
 
-    def _as_it_is(self, server: Server, group: Group) -> Pair:
+    def _current_pair(self, server: Server, group: Group) -> Pair:
         assert server.member
         cloud, running = self._cloud, server.state in comparing.RUNNING
         applied = cloud.applied(server) or group
         if server.key in self._adopted:
-            # What cannot be seen is taken to be as the manifest says.
+            # Assume that what cannot be observed matches the manifest.
             applied = dataclasses.replace(
                 group,
                 metadata=(),
@@ -349,14 +357,14 @@ class _Pairing:
         was = self._specification(applied, state, server.flavor.name)
         old = residue = None
         if server.hosts:
-            old = self._room(server, server.hosts[0], server.key)
+            old = self._slot(server, server.hosts[0], server.key)
             old = dataclasses.replace(old, charge=server.demand.charge)
             running &= (
                 old.host in cloud.fleet
                 and cloud.fleet[old.host].state is not HostState.DOWN
             )
         if left := cloud.left_behind(server):
-            residue = self._room(server, *left)
+            residue = self._slot(server, *left)
         adopted = server.key in self._adopted or cloud.was_adopted(server)
         if adopted and not group.unprotected:
             group = dataclasses.replace(group, protected=True)
@@ -376,7 +384,7 @@ class _Pairing:
     def _specification(
         self, applied: Group, state: RunState, flavor: str
     ) -> Group:
-        """By identity: thousands share one, which takes long to compare."""
+        """Cache by identity: thousands share one, and comparing is slow."""
         key = id(applied), state, flavor
         if key not in self._specifications:
             spec = applied.specification(state)
@@ -384,7 +392,7 @@ class _Pairing:
             self._specifications[key] = applied, spec
         return self._specifications[key][1]
 
-    def _room(self, server: Server, host: str, consumer: str) -> Slot:
+    def _slot(self, server: Server, host: str, consumer: str) -> Slot:
         assert server.member
         return Slot(
             server.member.group,

@@ -1,19 +1,19 @@
-"""Servers that somebody must see to before a request can be planned."""
+"""Reports server states that a user must resolve before planning."""
 
 import itertools
 from collections import Counter
 
 from bayplan.model.plan import UndecidedReason, Way
 from bayplan.model.plan_options import PlanOptions
-from bayplan.planner.update.diff.pairing import Diff, trouble
+from bayplan.planner.update.diff.pairing import Diff, why_blocked
 from bayplan.planner.update.move_selection import MoveSelection
 from bayplan.planner.words import listed, plural
 
-_MOST_TOLD = 3
+_MAX_REPORTED = 3
 
 
 def of(found: Diff, options: PlanOptions) -> UndecidedReason | None:
-    if options.partial and _exceeds(found, options):
+    if options.partial and _exceeds_scope(found, options):
         message = "It has more than its manifest asks for. Apply a manifest."
         if options.scope:
             message = (
@@ -21,7 +21,7 @@ def of(found: Diff, options: PlanOptions) -> UndecidedReason | None:
                 "a manifest, or roll that plan back."
             )
         return UndecidedReason("existing-servers", message)
-    return _contested(found) or _troubled(found, options)
+    return _of_claimants(found) or _of_states(found, options)
 
 
 def of_broken_rules(choices: MoveSelection) -> UndecidedReason | None:
@@ -37,8 +37,8 @@ def of_broken_rules(choices: MoveSelection) -> UndecidedReason | None:
     )
 
 
-def _exceeds(found: Diff, options: PlanOptions) -> bool:
-    """Say whether more would go than a smaller count accounts for."""
+def _exceeds_scope(found: Diff, options: PlanOptions) -> bool:
+    """Say whether a partial request would remove more than it asks to."""
     if options.missing_only:
         return bool(found.surplus) or any(not p.spec for p in found.pairs)
     copies = Counter(pair.member for pair in found.pairs if pair.server)
@@ -50,8 +50,8 @@ def _exceeds(found: Diff, options: PlanOptions) -> bool:
     )
 
 
-def _contested(found: Diff) -> UndecidedReason | None:
-    """A third server would take the addresses and disk of the true one."""
+def _of_claimants(found: Diff) -> UndecidedReason | None:
+    """Report rival claimants: a new server would take the real one's data."""
     request = found.request
     claimants = request.cloud.claimants_of(request.deployment.key)
     for pair in found.pairs:
@@ -66,10 +66,10 @@ def _contested(found: Diff) -> UndecidedReason | None:
     return None
 
 
-def _troubled(found: Diff, options: PlanOptions) -> UndecidedReason | None:
+def _of_states(found: Diff, options: PlanOptions) -> UndecidedReason | None:
     cloud = found.request.cloud
-    told = ((pair, trouble(cloud, pair)) for pair in found.pairs)
-    some = list(itertools.islice((t for t in told if t[1]), _MOST_TOLD))
+    reasons = ((pair, why_blocked(cloud, pair)) for pair in found.pairs)
+    some = list(itertools.islice((t for t in reasons if t[1]), _MAX_REPORTED))
     if not some:
         return None
     flags = " ".join(f"--recreate {pair.member.name}" for pair, _ in some)

@@ -1,1 +1,1 @@
-"""Each member's reserved addresses, persistent disk and attachments."""
+"""Plans each member's reserved ports, persistent disk and attachments."""

@@ -1,4 +1,4 @@
-"""Which addresses each server is to have, and whether they can be had."""
+"""Assigns reserved IP addresses to members, and checks that they are free."""
 
 import bisect
 import dataclasses
@@ -16,18 +16,18 @@ from bayplan.planner.update.resources.current import (
 )
 from bayplan.planner.words import counted, listed
 
-_MOST_NAMED = 3
+_MAX_NAMED = 3
 
 
-class _Listed:
+class _StaticAddresses:
     """A group's static addresses on one network."""
 
-    def __init__(self, wish: Reserving) -> None:
+    def __init__(self, spec: Reserving) -> None:
         # In the manifest's order.
         self.families: dict[int, list[Span]] = {}
-        for span in sorted(wish.static, key=lambda span: span.version):
+        for span in sorted(spec.static, key=lambda span: span.version):
             self.families.setdefault(span.version, []).append(span)
-        self._rising = sorted(wish.static, key=lambda s: _rank(s.first))
+        self._sorted = sorted(spec.static, key=lambda s: _rank(s.first))
 
     def among(self, port: Port) -> dict[int, Address]:
         """Return a port's listed addresses, by family."""
@@ -35,17 +35,17 @@ class _Listed:
 
     def _has(self, address: Address) -> bool:
         at = bisect.bisect(
-            self._rising, _rank(address), key=lambda s: _rank(s.first)
+            self._sorted, _rank(address), key=lambda s: _rank(s.first)
         )
-        return at > 0 and address in self._rising[at - 1]
+        return at > 0 and address in self._sorted[at - 1]
 
 
 def _rank(address: Address) -> tuple[int, int]:
     return address.version, int(address)
 
 
-class AddressBook:
-    """Hands each address out once. Raises Unobtainable."""
+class AddressAllocator:
+    """Assigns each address at most once. Raises Unobtainable."""
 
     def __init__(
         self, current: CurrentResources, withheld: frozenset[Privilege]
@@ -63,85 +63,85 @@ class AddressBook:
         for port in current.project_resources.ports or ():
             if port.server and not port.owner:
                 self._dynamic.setdefault(port.server, []).append(port)
-        self._given: dict[str, set[Address]] = {}
-        # By identity, since to hash a wish is to read all of it.
-        self._lists: dict[int, tuple[Reserving, _Listed]] = {}
-        self._offers: dict[tuple[str, str, int], Iterator[Address]] = {}
-        # By network, then group: the ports for which Neutron is to choose.
-        self._draws: dict[str, Counter[str]] = {}
+        self._assigned: dict[str, set[Address]] = {}
+        # Keyed by identity, since hashing a long address list is slow.
+        self._lists: dict[int, tuple[Reserving, _StaticAddresses]] = {}
+        self._unused: dict[tuple[str, str, int], Iterator[Address]] = {}
+        # By network, then group: how many ports need an address from Neutron.
+        self._pool_demand: dict[str, Counter[str]] = {}
 
     def existing(
         self,
         member: Member,
-        wish: Reserving,
+        spec: Reserving,
         has: MemberResources,
         server: str | None,
     ) -> Port | None:
-        """Find a port that will do: its own, or its server's dynamic one."""
-        network = self._current.network(member.group, wish.network)
-        static = self._listed(wish)
-        doubtful = self._current.doubtful.get(member, ())
-        for port in (*has.ports, *self._dynamic.get(server, ()), *doubtful):
-            suits = static.among(port).keys() == static.families.keys()
-            if port.network == network.id and suits:
+        """Find a suitable port: the member's, or its server's dynamic one."""
+        network = self._current.network(member.group, spec.network)
+        static = self._static(spec)
+        unproven = self._current.unproven.get(member, ())
+        for port in (*has.ports, *self._dynamic.get(server, ()), *unproven):
+            matches = static.among(port).keys() == static.families.keys()
+            if port.network == network.id and matches:
                 return dataclasses.replace(port, owner=member)
         return None
 
     def amended(
         self,
         member: Member,
-        wish: Reserving,
+        spec: Reserving,
         has: MemberResources,
         server: str | None,
     ) -> tuple[Port, Port] | None:
-        """Return a port that suits in one family, and it with the other."""
-        static = self._listed(wish)
-        network = self._current.network(member.group, wish.network)
+        """Return a port that matches in one IP version, and its new form."""
+        static = self._static(spec)
+        network = self._current.network(member.group, spec.network)
         for port in (*has.ports, *self._dynamic.get(server, ())):
             if port.network == network.id and (good := static.among(port)):
                 addresses = tuple(
                     good.get(version)
-                    or self._next(member, wish, network, spans)
+                    or self._next(member, spec, network, spans)
                     for version, spans in static.families.items()
                 )
                 return port, Port(network.id, addresses, member, port.server)
         return None
 
-    def restore(self, port: Port, wish: Reserving) -> None:
-        """A port that was deleted is made again, with the same addresses."""
+    def restore(self, port: Port, spec: Reserving) -> None:
+        """Claim a deleted port's addresses, so that it can be recreated."""
         assert port.owner
-        network = self._current.network(port.owner.group, wish.network)
-        if stolen := sorted(
+        network = self._current.network(port.owner.group, spec.network)
+        if taken := sorted(
             map(str, network.taken.intersection(port.addresses))
         ):
             raise _refusal(
                 port.owner.group,
-                f"The port of {port.owner} on {wish.network} was deleted, "
-                f"and another has taken {listed(stolen)}. Free that, or take "
+                f"The port of {port.owner} on {spec.network} was deleted, "
+                f"and another has taken {listed(taken)}. Free that, or take "
                 "the network out of the manifest for one apply.",
             )
-        self._given.setdefault(network.id, set()).update(port.addresses)
+        self._assigned.setdefault(network.id, set()).update(port.addresses)
 
-    def new(self, member: Member, wish: Reserving) -> Port:
-        network = self._current.network(member.group, wish.network)
+    def new(self, member: Member, spec: Reserving) -> Port:
+        network = self._current.network(member.group, spec.network)
         addresses = tuple(
-            self._next(member, wish, network, spans)
-            for spans in self._listed(wish).families.values()
+            self._next(member, spec, network, spans)
+            for spans in self._static(spec).families.values()
         )
         if not addresses:
-            self.draw(member.group, wish.network)
+            self.count_dynamic(member.group, spec.network)
         return Port(network.id, addresses, member)
 
-    def draw(self, group: str, word: str) -> None:
+    def count_dynamic(self, group: str, name: str) -> None:
         """Count one more port whose addresses Neutron is to choose."""
-        network = self._current.network(group, word)
-        self._draws.setdefault(network.id, Counter())[group] += 1
+        network = self._current.network(group, name)
+        self._pool_demand.setdefault(network.id, Counter())[group] += 1
 
     def check_pools(self) -> None:
         for network in self._current.project_resources.networks or ():
-            if not (draws := self._draws.get(network.id)):
+            if not (demand := self._pool_demand.get(network.id)):
                 continue
-            used = network.taken | self._given.get(network.id, set())
+            used = network.taken | self._assigned.get(network.id, set())
             for version in (4, 6):
                 subnets = [
                     subnet
@@ -153,35 +153,35 @@ class AddressBook:
                     for subnet in subnets
                     for pool in subnet.pools
                 )
-                if subnets and free < draws.total():
-                    told = (
-                        f"The new servers of {listed(draws)} need "
-                        f"{draws.total():,} more of the IPv{version} "
+                if subnets and free < demand.total():
+                    prefix = (
+                        f"The new servers of {listed(demand)} need "
+                        f"{demand.total():,} more of the IPv{version} "
                         f"addresses of {network.name or network.id}, and its "
                         "pools have"
                     )
                     raise _refusal(
-                        draws.most_common(1)[0][0],
-                        f"{told} {free:,} left.",
-                        # Neutron tells only admins how full another's is.
-                        f"{told} too few left." if network.foreign else "",
+                        demand.most_common(1)[0][0],
+                        f"{prefix} {free:,} left.",
+                        # Only admins may see usage of a shared network.
+                        f"{prefix} too few left." if network.foreign else "",
                     )
 
-    def check_listed(self, group: str, wish: Reserving) -> None:
-        """A mistake is refused now, and not when the group has grown."""
-        network = self._current.network(group, wish.network)
-        for span in wish.static if network.subnets else ():
+    def check_listed(self, group: str, spec: Reserving) -> None:
+        """Check all static addresses now, before the group grows into them."""
+        network = self._current.network(group, spec.network)
+        for span in spec.static if network.subnets else ():
             subnet = next(
                 (s for s in network.subnets if span.first in s.cidr), None
             )
             if subnet is None or span.last not in subnet.cidr:
                 cidrs = listed(str(each.cidr) for each in network.subnets)
-                problem = f"is outside the subnets of {wish.network} ({cidrs})"
+                problem = f"is outside the subnets of {spec.network} ({cidrs})"
             elif subnet.automatic:
                 problem = f"is in {subnet.cidr}, where SLAAC chooses addresses"
             elif next(_candidates(network, [span]), None) is None:
                 problem = (
-                    f"is outside the pools of {wish.network}, which another "
+                    f"is outside the pools of {spec.network}, which another "
                     "project owns"
                     if network.foreign
                     else f"is the gateway or an end of {subnet.cidr}"
@@ -190,46 +190,46 @@ class AddressBook:
                 continue
             raise _refusal(group, f"{span}, listed for {group}, {problem}.")
 
-    def _listed(self, wish: Reserving) -> _Listed:
-        if id(wish) not in self._lists:
-            self._lists[id(wish)] = wish, _Listed(wish)
-        return self._lists[id(wish)][1]
+    def _static(self, spec: Reserving) -> _StaticAddresses:
+        if id(spec) not in self._lists:
+            self._lists[id(spec)] = spec, _StaticAddresses(spec)
+        return self._lists[id(spec)][1]
 
     def _next(
         self,
         member: Member,
-        wish: Reserving,
+        spec: Reserving,
         network: Network,
         spans: list[Span],
     ) -> Address:
         if network.foreign and not self._may_choose:
             raise InvalidInput(
                 f"groups.{member.group}.networks: another project owns "
-                f"{wish.network}, so use addresses: reserved (policy does not "
+                f"{spec.network}, so use addresses: reserved (policy does not "
                 f"allow bayplan:{Privilege.CHOOSE_ADDRESSES})"
             )
-        given = self._given.setdefault(network.id, set())
-        offers = self._offers.setdefault(
+        assigned = self._assigned.setdefault(network.id, set())
+        unused = self._unused.setdefault(
             (member.group, network.id, spans[0].version),
             _candidates(network, spans),
         )
-        for address in offers:
+        for address in unused:
             if not (
-                address in given
+                address in assigned
                 or address in network.taken
                 or (network.id, address) in self._owners
             ):
-                given.add(address)
+                assigned.add(address)
                 self._owners[network.id, address] = member
                 return address
         raise _refusal(
-            member.group, self._why_none(member, wish, network, spans)
+            member.group, self._why_none_left(member, spec, network, spans)
         )
 
-    def _why_none(
+    def _why_none_left(
         self,
         member: Member,
-        wish: Reserving,
+        spec: Reserving,
         network: Network,
         spans: list[Span],
     ) -> str:
@@ -242,12 +242,12 @@ class AddressBook:
                 clashes.append(f"{address} is reserved for {owner}")
             else:
                 clashes.append(f"{address} is in use by another port")
-        if more := len(clashes[_MOST_NAMED:]):
-            clashes[_MOST_NAMED:] = [f"{more:,} more are taken"]
+        if more := len(clashes[_MAX_NAMED:]):
+            clashes[_MAX_NAMED:] = [f"{more:,} more are taken"]
         if own:
             clashes.append(f"the group needs {counted(own, 'other')} already")
         return (
-            f"No listed IPv{spans[0].version} address on {wish.network} is "
+            f"No listed IPv{spans[0].version} address on {spec.network} is "
             f"left for {member}: {'; '.join(clashes)}."
         )
 
@@ -263,7 +263,7 @@ def _candidates(network: Network, spans: list[Span]) -> Iterator[Address]:
 
 
 def _allowed(network: Network, span: Span) -> list[Span]:
-    """On another's network a project gets only what Neutron might give it."""
+    """Limit a span to the allocation pools on another project's network."""
     if not network.foreign:
         return [span]
     pools = (pool for subnet in network.subnets for pool in subnet.pools)

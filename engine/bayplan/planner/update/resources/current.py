@@ -1,4 +1,4 @@
-"""What each member has, from the record and from Neutron and Cinder."""
+"""Each member's current resources, from its record, Neutron and Cinder."""
 
 import dataclasses
 from collections.abc import Iterator
@@ -18,7 +18,7 @@ from bayplan.model.project_resources import (
 
 
 class Unobtainable(Exception):
-    """An address or a disk cannot be had as the manifest asks."""
+    """An address or a disk that the manifest asks for is not available."""
 
     def __init__(
         self, code: str, setting: str, message: str, for_tenant: str = ""
@@ -35,8 +35,9 @@ class CurrentResources:
             cloud.project_resources if own else ProjectResources()
         )
         self._cloud, self._key = cloud, key
-        self.recorded = cloud.ledger.member_records(key).member_resources
-        self.awaiting = cloud.ledger.member_records(key).attachments
+        records = cloud.ledger.member_records(key)
+        self.recorded = records.member_resources
+        self.awaiting = records.attachments
         self._servers = (
             {server.member: server.key for server in cloud.servers_of(key)}
             if self.recorded
@@ -44,8 +45,8 @@ class CurrentResources:
         )
         # On record, but gone from the cloud.
         self.lost: set[Port | Volume] = set()
-        # Labelled as a member's, with no proof. Never released.
-        self.doubtful: dict[Member, list[Port]] = {}
+        # Ports with a member's label but no other proof. Never released.
+        self.unproven: dict[Member, list[Port]] = {}
         ports: dict[Member, list[Port]] = {}
         for port in self._ports():
             assert port.owner
@@ -62,20 +63,20 @@ class CurrentResources:
             v for v in self.project_resources.volumes or () if v.orphan
         ]
 
-    def network(self, group: str, word: str) -> Network:
-        """Raises InvalidInput, if networks are known and this one is not."""
+    def network(self, group: str, name: str) -> Network:
+        """Look a network up. Raises InvalidInput if unknown or ambiguous."""
         if (known := self.project_resources.networks) is None:
-            return Network(word, word)
-        found = [each for each in known if word in (each.id, each.name)]
+            return Network(name, name)
+        found = [each for each in known if name in (each.id, each.name)]
         where = f"groups.{group}.networks"
         if len(found) > 1:
             raise InvalidInput(
-                f"{where}: {len(found)} networks are called {word!r}; give a "
+                f"{where}: {len(found)} networks are called {name!r}; give a "
                 "UUID"
             )
         if not found:
-            hint = suggestion(word, (each.name for each in known))
-            raise InvalidInput(f"{where}: no network {word!r}{hint}")
+            hint = suggestion(name, (each.name for each in known))
+            raise InvalidInput(f"{where}: no network {name!r}{hint}")
         return found[0]
 
     def is_with_owner(self, volume: Volume) -> bool:
@@ -84,22 +85,22 @@ class CurrentResources:
 
     def _ports(self) -> Iterator[Port]:
         reported = [
-            dataclasses.replace(port, server=self._if_there(port.server))
+            dataclasses.replace(port, server=self._if_exists(port.server))
             for port in self.project_resources.ports or ()
             if port.owner and port.owner.deployment == self._key.name
         ]
-        rivals: dict[tuple[Member, str], list[Port]] = {}
+        labelled: dict[tuple[Member, str], list[Port]] = {}
         for port in reported:
             assert port.owner
-            rivals.setdefault((port.owner, port.network), []).append(port)
-        for (member, _), ports in rivals.items():
+            labelled.setdefault((port.owner, port.network), []).append(port)
+        for (member, _), ports in labelled.items():
             ours = self._proven(member, ports)
             yield from ours
             others = (port for port in ports if port not in ours)
-            self.doubtful.setdefault(member, []).extend(others)
+            self.unproven.setdefault(member, []).extend(others)
         seen = {(p.owner, p.network, a) for p in reported for a in p.addresses}
-        for member, member_resources in self.recorded.items():
-            for port in member_resources.ports:
+        for member, resources in self.recorded.items():
+            for port in resources.ports:
                 if self.project_resources.ports is None:
                     server = self._servers.get(member)
                     yield dataclasses.replace(port, server=server)
@@ -110,7 +111,7 @@ class CurrentResources:
                     yield port
 
     def _proven(self, member: Member, ports: list[Port]) -> list[Port]:
-        """Anyone can copy labels, so they count only where none disputes."""
+        """Return a member's real ports: anyone can copy a port's labels."""
         had = self.recorded.get(member, NOTHING).ports
         if had := tuple(p for p in had if p.network == ports[0].network):
             return [p for p in ports if any(map(p.overlaps, had))]
@@ -124,41 +125,41 @@ class CurrentResources:
         ]
 
     def _volumes(self) -> Iterator[Volume]:
-        """Of two for one member, the later counts.
+        """Yield the members' volumes; a member's last one takes precedence.
 
         A copy counts only if its owner's server has it, or it is on record.
         """
         reported = self.project_resources.volumes
         known = {volume.id for volume in reported or ()}
-        for member, member_resources in self.recorded.items():
-            if (volume := member_resources.volume) is None:
+        for member, resources in self.recorded.items():
+            if (volume := resources.volume) is None:
                 continue
             server = self._servers.get(member)
             if reported is None or (
-                volume.id not in known and self._has(server, volume)
+                volume.id not in known and self._is_attached(server, volume)
             ):
                 yield dataclasses.replace(volume, server=server)
             elif volume.id not in known:
                 self.lost.add(volume)
                 yield volume
-        for volume in sorted(reported or (), key=self._claim):
-            ours = not volume.copy or any(self._claim(volume))
+        for volume in sorted(reported or (), key=self._evidence):
+            ours = not volume.copy or any(self._evidence(volume))
             if (
                 ours
                 and volume.owner.deployment == self._key.name
                 and not volume.orphan
             ):
-                server = self._if_there(volume.server)
+                server = self._if_exists(volume.server)
                 yield dataclasses.replace(volume, server=server)
 
-    def _has(self, server: str | None, volume: Volume) -> bool:
-        """A disk whose metadata was wiped is still its server's."""
+    def _is_attached(self, server: str | None, volume: Volume) -> bool:
+        """Say whether it is attached, even if its metadata was wiped."""
         details = (self.project_resources.servers or {}).get(server or "")
         return details is not None and any(
             each.id == volume.id for each in details.volumes
         )
 
-    def _claim(self, volume: Volume) -> tuple[bool, bool]:
+    def _evidence(self, volume: Volume) -> tuple[bool, bool]:
         """Say whether its owner has it, and whether it is on record."""
         recorded = self.recorded.get(volume.owner, NOTHING).volume
         return (
@@ -166,5 +167,5 @@ class CurrentResources:
             recorded is not None and recorded.id == volume.id,
         )
 
-    def _if_there(self, server: str | None) -> str | None:
+    def _if_exists(self, server: str | None) -> str | None:
         return server if server in self._cloud.servers else None

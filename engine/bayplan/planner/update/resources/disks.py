@@ -1,4 +1,4 @@
-"""Which volume each server is to have."""
+"""Chooses the volume for each member's persistent disk."""
 
 from bayplan.model.deployment import Deployment, Disk, Member
 from bayplan.model.errors import InvalidInput
@@ -10,7 +10,7 @@ from bayplan.planner.update.resources.current import (
 
 
 class Disks:
-    """Raises Unobtainable, or InvalidInput for an unknown orphan."""
+    """Chooses volumes. Raises Unobtainable, or InvalidInput for a bad one."""
 
     def __init__(
         self,
@@ -27,28 +27,28 @@ class Disks:
             if each.volume
         }
         self._by_id = {volume.id: volume for volume in current.orphans}
-        spoken_for = set(self._named.values())
-        self._left_by = {
+        named = set(self._named.values())
+        self._by_former_owner = {
             volume.owner: volume
             for volume in current.orphans
-            if volume.id not in spoken_for and not volume.copy
+            if volume.id not in named and not volume.copy
         }
 
     def choose(self, member: Member, disk: Disk, own: Volume | None) -> Volume:
-        """Its own, or an orphan that it names or once left, or a new one."""
+        """Return its volume, a named or former orphan, or else a new one."""
         if own in self._current.lost:
             own = None
         volume = (
-            self._asked_for(member, disk, own)
+            self._named_orphan(member, disk, own)
             or own
-            or self._left_by.get(member)
+            or self._by_former_owner.get(member)
         )
         if volume is None:
             return Volume(member, disk.size_gb, type=disk.type)
         self._check(member, disk, volume)
         return volume
 
-    def _asked_for(
+    def _named_orphan(
         self, member: Member, disk: Disk, own: Volume | None
     ) -> Volume | None:
         uuid = self._named.get(member)
@@ -85,9 +85,9 @@ class Disks:
             )
         else:
             return
-        whose = "orphaned volume" if volume.orphan else "volume"
+        noun = "orphaned volume" if volume.orphan else "volume"
         raise Unobtainable(
             "disk",
             f"{member.group}.disk",
-            f"The {whose} of {member} {problem}.",
+            f"The {noun} of {member} {problem}.",
         )

@@ -1,4 +1,4 @@
-"""Refuses a plan in which something cannot pass safely to the next server."""
+"""Refuses a plan that cannot safely pass resources to the next server."""
 
 from collections.abc import Iterator
 
@@ -16,9 +16,9 @@ def refusal(target: TargetState) -> Refusal | None:
         if pair.way is Way.NOTHING:
             continue
         server = known.get(pair.key or "", ServerDetails())
-        if found := _unfenced(target, pair, server):
+        if found := _check_fencing(target, pair, server):
             return found
-        for message in (*_immovable(pair, server), *_cut_off(target, pair)):
+        for message in (*_immovable(pair, server), *_unroutable(target, pair)):
             return Refusal(
                 "attachment",
                 message,
@@ -29,14 +29,14 @@ def refusal(target: TargetState) -> Refusal | None:
     return None
 
 
-def _unfenced(
+def _check_fencing(
     target: TargetState, pair: Pair, server: ServerDetails
 ) -> Refusal | None:
-    """Nova would free all that it has, and leave its guest running.
+    """Refuse to delete a server on a silent host that is not forced down.
 
-    Even what nothing takes in this plan could be taken in the next.
+    Nova would free its resources, for any plan to reuse, while it still runs.
     """
-    fleet, resource_diff = target.now.cloud.fleet, pair.resource_diff
+    fleet, diff = target.now.cloud.fleet, pair.resource_diff
     hosts = pair.server.hosts if pair.server and pair.ends else ()
     silent = [
         name
@@ -46,27 +46,23 @@ def _unfenced(
     ]
     if not silent:
         return None
-    holds = resource_diff.on(pair.key)
-    # One that is to be reserved now may be the guest's dynamic address.
-    listed_too = any(port.addresses for port in resource_diff.gets.ports)
-    things = [
+    holds = diff.on(pair.key)
+    # An address that is now being reserved may be the guest's dynamic one.
+    has_static = any(port.addresses for port in diff.gets.ports)
+    in_use = [
         *["persistent disk"] * bool(holds.volume),
-        *["reserved addresses"] * bool(holds.ports or listed_too),
+        *["reserved addresses"] * bool(holds.ports or has_static),
         *["ports and volumes"] * (pair.way is Way.DETACH),
-        *(
-            str(e)
-            for e in (*resource_diff.attached, *resource_diff.awaiting)
-            if e.exclusive
-        ),
+        *(str(e) for e in (*diff.attached, *diff.awaiting) if e.exclusive),
     ]
-    if not things:
+    if not in_use:
         return None
 
-    def told(host: str, remedy: str) -> str:
+    def message(host: str, remedy: str) -> str:
         return (
             f"{pair.member} cannot be deleted: {host} is silent but not "
             "forced down, so its guest may still be using its "
-            f"{listed(things)}. Wait for the host to return, or {remedy}."
+            f"{listed(in_use)}. Wait for the host to return, or {remedy}."
         )
 
     host = fleet[silent[0]]
@@ -76,8 +72,8 @@ def _unfenced(
     )
     return Refusal(
         "fencing",
-        told(f"its host {host.name}", f"power it off and run '{command}'"),
-        told("its host", "have an operator power it off and force it down"),
+        message(f"its host {host.name}", f"power it off and run '{command}'"),
+        message("its host", "have an operator power it off and force it down"),
         (str(pair.member),),
         minimal=True,
     )
@@ -96,30 +92,25 @@ def _immovable(pair: Pair, server: ServerDetails) -> Iterator[str]:
             )
 
 
-def _cut_off(target: TargetState, pair: Pair) -> Iterator[str]:
-    """A floating IP needs a port on the network where it has a router."""
-    resource_diff, spec, project_resources = (
-        pair.resource_diff,
-        pair.spec,
-        target.now.cloud.project_resources,
-    )
-    floating = of_kind(
-        (*resource_diff.attached, *resource_diff.awaiting), Kind.FLOATING_IP
-    )
-    if not (floating and spec and pair.was and project_resources.networks):
+def _unroutable(target: TargetState, pair: Pair) -> Iterator[str]:
+    """Report floating IPs whose routed network the server would leave."""
+    diff, spec = pair.resource_diff, pair.spec
+    networks = target.now.cloud.project_resources.networks
+    floating = of_kind((*diff.attached, *diff.awaiting), Kind.FLOATING_IP)
+    if not (floating and spec and pair.was and networks):
         return
     if sorted(spec.networks) == sorted(pair.was.networks) or not spec.networks:
         return
     staying = {
         network.id
-        for network in project_resources.networks
+        for network in networks
         if network.id in spec.networks or network.name in spec.networks
     }
     for each in floating:
         if each.network not in staying:
             remedy = (
                 "Disassociate it first"
-                if each in resource_diff.attached
+                if each in diff.attached
                 else "Bring the server back on that network first"
             )
             yield (

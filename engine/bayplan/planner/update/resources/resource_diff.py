@@ -1,4 +1,4 @@
-"""One member's addresses and disk: as they are, and as they are to be."""
+"""A member's current and desired ports, disk and attachments."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -11,20 +11,20 @@ from bayplan.model.project_resources import NOTHING, MemberResources
 class ResourceDiff:
     has: MemberResources = NOTHING
     gets: MemberResources = NOTHING
-    # The part of `gets` that must first be made, or made the member's.
-    unmade: MemberResources = NOTHING
-    # The part of `unmade` that is a port which gives up one of its addresses.
+    # The part of `gets` that must first be created or claimed.
+    to_create: MemberResources = NOTHING
+    # The ports in `to_create` that exist but lose one of their addresses.
     altered: MemberResources = NOTHING
     # The size that its volume must grow to.
     grows_to: int | None = None
-    # Whether a volume that it sheds is deleted, and not kept.
+    # Whether a released volume is deleted, rather than kept as an orphan.
     erases: bool = False
-    # By hand: what the server has, and what an earlier one has left for it.
+    # Attachments on the server, and those left by the member's last server.
     attached: Attachments = ()
     awaiting: Attachments = ()
 
     @property
-    def sheds(self) -> MemberResources:
+    def released(self) -> MemberResources:
         return self.has - self.gets
 
     @property
@@ -33,7 +33,7 @@ class ResourceDiff:
         return any(each.needs_stop for each in self.attached)
 
     def on(self, server: str | None) -> MemberResources:
-        """Return what a server has now."""
+        """Return the resources that are attached to a server now."""
         if server is None or not (self.has or self.gets):
             return NOTHING
         ports = dict.fromkeys(self.has.ports + self.gets.ports)

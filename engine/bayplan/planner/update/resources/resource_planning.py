@@ -1,4 +1,4 @@
-"""Gives each pair its addresses and its disk."""
+"""Assigns reserved ports, a persistent disk and attachments to each pair."""
 
 import dataclasses
 from collections import Counter
@@ -27,11 +27,11 @@ from bayplan.planner.update.resources.disks import Disks
 from bayplan.planner.update.resources.resource_diff import ResourceDiff
 
 # Nova's vm_states from which it detaches, once the server is stopped.
-_YIELDING = ("active", "stopped", "paused", "suspended", "resized", "building")
+_DETACHES = ("active", "stopped", "paused", "suspended", "resized", "building")
 
 
 class ResourcePlanner:
-    """Raises Unobtainable."""
+    """Fills in each pair's `resource_diff`. Raises Unobtainable."""
 
     def __init__(
         self, request: Request, options: PlanOptions, current: CurrentResources
@@ -40,29 +40,29 @@ class ResourcePlanner:
         self._current, self._erases = current, options.remove_storage
         deployment = request.deployment
         self._recorded = self._cloud.ledger.deployments.get(deployment.key)
-        self._book = addressing.AddressBook(current, options.withheld)
+        self._ips = addressing.AddressAllocator(current, options.withheld)
         self._disks = Disks(current, deployment, self._recorded)
 
     def must_readdress(self, pair: Pair) -> bool:
-        """Say whether the addresses that a member has are not listed."""
+        """Say whether a member's addresses are not in the static list."""
         has, was = self._current.has.get(pair.member, NOTHING), pair.was
         if not has.ports and was and was.reserving == pair.group.reserving:
             # A snapshot need not list its ports.
             return False
         return any(
-            not self._book.existing(pair.member, wish, has, pair.key)
-            for wish in pair.group.reserving
-            if wish.static
+            not self._ips.existing(pair.member, reserving, has, pair.key)
+            for reserving in pair.group.reserving
+            if reserving.static
         )
 
-    def furnished(self, pairs: Sequence[Pair]) -> list[Pair]:
+    def assign(self, pairs: Sequence[Pair]) -> list[Pair]:
         groups = [wanted.group for wanted in self._request.groups.values()]
         for group in groups:
-            for word in group.networks:
-                self._current.network(group.name, word)
-            for wish in group.reserving:
-                self._book.check_listed(group.name, wish)
-        # Of twins, the one that stays, or else the one that has them.
+            for network in group.networks:
+                self._current.network(group.name, network)
+            for reserving in group.reserving:
+                self._ips.check_listed(group.name, reserving)
+        # Among duplicates, the owner is the one that stays, else the holder.
         owners: dict[Member, Pair] = {}
         holders = self._current.holders
         for pair in sorted(
@@ -71,48 +71,48 @@ class ResourcePlanner:
             owners.setdefault(pair.member, pair)
         # Servers that exist choose first.
         chosen = {
-            pair: self._furnished(pair)
+            pair: self._with_resources(pair)
             for pair in sorted(owners.values(), key=lambda p: not p.server)
         }
-        self._book.check_pools()
+        self._ips.check_pools()
         found = [
             self._with_attachments(chosen.get(p, p), p in chosen)
             for p in pairs
         ]
-        found += self._ownerless(owners)
+        found += self._of_removed(owners)
         for pair in found if self._erases else ():
-            volume = pair.resource_diff.sheds.volume
+            volume = pair.resource_diff.released.volume
             if volume and not self._current.is_with_owner(volume):
                 self._check_free(pair, MemberResources(volume=volume))
         return found
 
-    def _furnished(self, pair: Pair) -> Pair:
+    def _with_resources(self, pair: Pair) -> Pair:
         spec, has = pair.spec, self._current.has.get(pair.member, NOTHING)
         if pair.left_alone:
             return dataclasses.replace(
                 pair, resource_diff=ResourceDiff(has, has)
             )
         if spec and spec.networks and self._current.project_resources.networks:
-            self._draw_dynamic(pair, spec)
+            self._count_dynamic_ports(pair, spec)
         if not (has or pair.group.reserving or pair.group.disk):
             return pair
         has = self._assumed(pair, has)
         if spec is None or spec.state is RunState.DETACHED:
-            resource_diff = ResourceDiff(
+            diff = ResourceDiff(
                 has, has if spec else NOTHING, erases=self._erases
             )
-            return dataclasses.replace(pair, resource_diff=resource_diff)
-        resource_diff = self._resource_diff(pair, spec, has)
-        self._check_free(pair, resource_diff.gets)
+            return dataclasses.replace(pair, resource_diff=diff)
+        diff = self._resource_diff(pair, spec, has)
+        self._check_free(pair, diff.gets)
         pair = dataclasses.replace(
-            pair, resource_diff=resource_diff, yields=self._yields(pair)
+            pair, resource_diff=diff, can_detach=self._can_detach(pair)
         )
         for need in self._needs(pair) if pair.server else ():
             pair = pair.needing(*need)
-        return self._tied(pair, spec)
+        return self._pin_to_volume_zone(pair, spec)
 
     def _with_attachments(self, pair: Pair, owner: bool) -> Pair:
-        """Add what was attached by hand. Of twins, only one is the `owner`."""
+        """Add attachments. Among duplicates, only one is the `owner`."""
         details = (self._current.project_resources.servers or {}).get(
             pair.key or ""
         )
@@ -125,11 +125,11 @@ class ResourcePlanner:
         awaiting = self._current.awaiting.get(pair.member, ()) if owner else ()
         if pair.left_alone or not (attached or awaiting):
             return pair
-        resource_diff = dataclasses.replace(
+        diff = dataclasses.replace(
             pair.resource_diff, attached=attached, awaiting=awaiting
         )
         pair = dataclasses.replace(
-            pair, resource_diff=resource_diff, yields=self._yields(pair)
+            pair, resource_diff=diff, can_detach=self._can_detach(pair)
         )
         spec = pair.spec
         if spec is None or spec.state is RunState.DETACHED:
@@ -146,24 +146,24 @@ class ResourcePlanner:
     def _resource_diff(
         self, pair: Pair, spec: Group, has: MemberResources
     ) -> ResourceDiff:
-        member, book, lost = pair.member, self._book, self._current.lost
-        ports, unmade, altered = [], [], []
-        for wish in spec.reserving:
-            port = book.existing(member, wish, has, pair.key)
+        member, ips, lost = pair.member, self._ips, self._current.lost
+        ports, to_create, altered = [], [], []
+        for reserving in spec.reserving:
+            port = ips.existing(member, reserving, has, pair.key)
             if port and port in lost:
-                book.restore(port, wish)
+                ips.restore(port, reserving)
             if not port and (
-                change := book.amended(member, wish, has, pair.key)
+                change := ips.amended(member, reserving, has, pair.key)
             ):
                 before, port = change
                 has -= MemberResources((before,))
                 if before in lost:
-                    book.restore(port, wish)
+                    ips.restore(port, reserving)
                 elif not set(before.addresses) <= set(port.addresses):
                     altered.append(port)
-            ports.append(port := port or book.new(member, wish))
+            ports.append(port := port or ips.new(member, reserving))
             if port in lost or port not in has.ports:
-                unmade.append(port)
+                to_create.append(port)
         volume = grows_to = None
         if spec.disk:
             chosen = self._disks.choose(member, spec.disk, has.volume)
@@ -171,13 +171,13 @@ class ResourcePlanner:
             if volume.size_gb < spec.disk.size_gb:
                 grows_to = spec.disk.size_gb
         if volume and has.volume in lost:
-            # Nothing is left of it to keep or delete.
+            # The old volume is gone, so there is nothing to keep or delete.
             has = MemberResources(has.ports)
         return ResourceDiff(
             has,
             MemberResources(tuple(ports), volume),
             MemberResources(
-                tuple(unmade), volume if volume != has.volume else None
+                tuple(to_create), volume if volume != has.volume else None
             ),
             MemberResources(tuple(altered)),
             grows_to,
@@ -185,7 +185,7 @@ class ResourcePlanner:
         )
 
     def _assumed(self, pair: Pair, has: MemberResources) -> MemberResources:
-        """A snapshot need not list what a server's specification implies."""
+        """Infer unlisted resources from the server's specification."""
         was, project_resources = pair.was, self._current.project_resources
         if not (pair.server and was) or pair.member in self._current.recorded:
             return has
@@ -193,35 +193,32 @@ class ResourcePlanner:
         if project_resources.ports is None:
             ports = tuple(
                 dataclasses.replace(
-                    self._book.new(pair.member, wish), server=pair.key
+                    self._ips.new(pair.member, reserving), server=pair.key
                 )
-                for wish in was.reserving
+                for reserving in was.reserving
             )
         if project_resources.volumes is None and was.disk:
-            size, kind, zone = (
-                was.disk.size_gb,
-                was.disk.type,
-                self._zone(pair),
-            )
+            size, kind = was.disk.size_gb, was.disk.type
+            zone = self._zone(pair)
             volume = Volume(pair.member, size, None, kind, zone, pair.key)
         return MemberResources(ports, volume)
 
-    def _draw_dynamic(self, pair: Pair, spec: Group) -> None:
-        words = Counter(spec.dynamic_networks)
+    def _count_dynamic_ports(self, pair: Pair, spec: Group) -> None:
+        names = Counter(spec.dynamic_networks)
         fresh = pair.arrival is Action.CREATE and not (
             (pair.kept and pair.kept.ports)
             or (pair.server and spec.update.strategy is Strategy.DELETE_FIRST)
         )
         if not fresh:
-            words -= Counter(pair.was.dynamic_networks) if pair.was else words
-        for word in words.elements():
-            self._book.draw(spec.name, word)
+            names -= Counter(pair.was.dynamic_networks) if pair.was else names
+        for network in names.elements():
+            self._ips.count_dynamic(spec.name, network)
 
     def _check_free(self, pair: Pair, gets: MemberResources) -> None:
-        for thing in gets:
-            if thing.server not in (None, pair.key):
-                port = isinstance(thing, Port)
-                other = self._cloud.servers.get(thing.server or "")
+        for resource in gets:
+            if resource.server not in (None, pair.key):
+                port = isinstance(resource, Port)
+                other = self._cloud.servers.get(resource.server or "")
                 remedy = "Detach it first."
                 if other and other.member == pair.member:
                     remedy = (
@@ -232,33 +229,29 @@ class ResourcePlanner:
                     "address" if port else "disk",
                     f"{pair.member.group}.{'networks' if port else 'disk'}",
                     f"The {'port' if port else 'volume'} of {pair.member} is "
-                    f"attached to the server {thing.server}. {remedy}",
+                    f"attached to the server {resource.server}. {remedy}",
                 )
 
     def _needs(self, pair: Pair) -> Iterator[tuple[Way, Difference]]:
-        resource_diff = pair.resource_diff
-        holds = resource_diff.on(pair.key)
-        if set(resource_diff.gets.ports) != set(holds.ports) or (
-            resource_diff.unmade.ports or resource_diff.sheds.ports
+        diff = pair.resource_diff
+        holds = diff.on(pair.key)
+        if set(diff.gets.ports) != set(holds.ports) or (
+            diff.to_create.ports or diff.released.ports
         ):
-            had = self._current.has.get(pair.member, resource_diff.has).ports
-            own = _told([port for port in had if port.server == pair.key])
-            told = own, _told(resource_diff.gets.ports)
-            yield Way.IN_PLACE, Difference("addresses", *told)
-        volume = resource_diff.gets.volume
-        if (
-            volume != holds.volume
-            or resource_diff.grows_to
-            or resource_diff.sheds.volume
-        ):
+            had = self._current.has.get(pair.member, diff.has).ports
+            own = _addresses([port for port in had if port.server == pair.key])
+            lists = own, _addresses(diff.gets.ports)
+            yield Way.IN_PLACE, Difference("addresses", *lists)
+        volume = diff.gets.volume
+        if volume != holds.volume or diff.grows_to or diff.released.volume:
             before = holds.volume and f"{holds.volume.size_gb} GB"
-            after = volume and f"{resource_diff.grows_to or volume.size_gb} GB"
-            # A disk is not pulled from under a running guest.
-            pulled = holds.volume and not volume and pair.serving
-            way = Way.RESTART if pulled and pair.wanted_up else Way.IN_PLACE
+            after = volume and f"{diff.grows_to or volume.size_gb} GB"
+            # Stop a running guest before its disk is detached.
+            detaches = holds.volume and not volume and pair.serving
+            way = Way.RESTART if detaches and pair.wanted_up else Way.IN_PLACE
             yield way, Difference("volume", before, after)
 
-    def _tied(self, pair: Pair, spec: Group) -> Pair:
+    def _pin_to_volume_zone(self, pair: Pair, spec: Group) -> Pair:
         volume = pair.resource_diff.gets.volume
         if self._cloud.policy.cross_az_attach or not volume:
             return pair
@@ -276,24 +269,26 @@ class ResourcePlanner:
                 f"The {volume} of {pair.member} ties it to {zone}, which is "
                 f"not among the zones of {spec.name}.",
             )
-        return dataclasses.replace(pair, tied=zone, zone=zone or pair.zone)
+        return dataclasses.replace(
+            pair, volume_zone=zone, zone=zone or pair.zone
+        )
 
     def _zone(self, pair: Pair) -> str | None:
         fleet, host = self._cloud.fleet, pair.host
         return fleet[host].domain(ZONE) if host and host in fleet else None
 
-    def _yields(self, pair: Pair) -> bool:
+    def _can_detach(self, pair: Pair) -> bool:
         fleet, host = self._cloud.fleet, pair.host
         return bool(
             pair.server
-            and pair.server.state in _YIELDING
+            and pair.server.state in _DETACHES
             and host
             and host in fleet
             and fleet[host].state is not HostState.DOWN
         )
 
-    def _ownerless(self, owners: dict[Member, Pair]) -> Iterator[Pair]:
-        """Yield what is left of members that have no server, and get none."""
+    def _of_removed(self, owners: dict[Member, Pair]) -> Iterator[Pair]:
+        """Yield pairs that release the resources of removed members."""
         deployment = self._request.deployment
         left = [
             (member, has)
@@ -311,13 +306,13 @@ class ResourcePlanner:
         for member, has in left:
             name = member.group
             group = deployment.groups.get(name) or before.get(name)
-            resource_diff = ResourceDiff(has, erases=self._erases)
+            diff = ResourceDiff(has, erases=self._erases)
             yield Pair(
-                member, group or Group(name, ""), resource_diff=resource_diff
+                member, group or Group(name, ""), resource_diff=diff
             ).dropped()
 
 
-def _told(ports: Sequence[Port]) -> list[str]:
+def _addresses(ports: Sequence[Port]) -> list[str]:
     return [
         " ".join(map(str, port.addresses)) or "(Neutron's choice)"
         for port in ports
@@ -327,30 +322,23 @@ def _told(ports: Sequence[Port]) -> list[str]:
 def reservations(
     pairs: Sequence[Pair],
 ) -> Iterator[tuple[ResourceStatus, Port]]:
-    for resource_diff in (pair.resource_diff for pair in pairs):
-        for port in resource_diff.gets.ports:
-            new = port in resource_diff.unmade.ports
-            yield (
-                ResourceStatus.DESIRED if new else ResourceStatus.EXISTING,
-                port,
-            )
-        yield from (
-            (ResourceStatus.OBSOLETE, port)
-            for port in resource_diff.sheds.ports
-        )
+    for diff in (pair.resource_diff for pair in pairs):
+        for port in diff.gets.ports:
+            new = port in diff.to_create.ports
+            status = ResourceStatus.DESIRED if new else ResourceStatus.EXISTING
+            yield status, port
+        for port in diff.released.ports:
+            yield ResourceStatus.OBSOLETE, port
 
 
 def volumes(pairs: Sequence[Pair]) -> Iterator[tuple[ResourceStatus, Volume]]:
-    for resource_diff in (pair.resource_diff for pair in pairs):
-        if volume := resource_diff.gets.volume:
-            size = resource_diff.grows_to or volume.size_gb
-            standing = (
-                ResourceStatus.DESIRED
-                if resource_diff.unmade.volume
-                else ResourceStatus.EXISTING
-            )
-            yield standing, dataclasses.replace(volume, size_gb=size)
-        if volume := resource_diff.sheds.volume:
+    for diff in (pair.resource_diff for pair in pairs):
+        if volume := diff.gets.volume:
+            size = diff.grows_to or volume.size_gb
+            new = diff.to_create.volume
+            status = ResourceStatus.DESIRED if new else ResourceStatus.EXISTING
+            yield status, dataclasses.replace(volume, size_gb=size)
+        if volume := diff.released.volume:
             yield ResourceStatus.OBSOLETE, volume
 
 
@@ -359,7 +347,7 @@ def warnings(
 ) -> Iterator[str]:
     for pair in pairs:
         had = current.has.get(pair.member, NOTHING).volume
-        if (volume := pair.resource_diff.unmade.volume) is None:
+        if (volume := pair.resource_diff.to_create.volume) is None:
             continue
         if had in current.lost:
             yield (

@@ -1,1 +1,1 @@
-"""The graph of steps for a safe order."""
+"""Turns a safe order of changes into a dependency graph of steps."""

@@ -1,4 +1,4 @@
-"""Writes one server's steps, and follows what they make of it."""
+"""Adds one server's steps to the graph, tracking its state as it goes."""
 
 import dataclasses
 from typing import Any
@@ -14,11 +14,11 @@ from bayplan.planner.update.order.target_state import TargetState
 from bayplan.planner.update.steps import reasons
 from bayplan.planner.update.steps.graph import After, Graph
 
-USUAL_CHECK = HealthCheck()
+DEFAULT_CHECK = HealthCheck()
 
 
 class StepBuilder:
-    """Each step comes after the one before."""
+    """Builds a chain of steps, each of which waits for the one before."""
 
     def __init__(
         self,
@@ -28,10 +28,10 @@ class StepBuilder:
         pair: Pair,
     ) -> None:
         self._graph, self._target, self._pair = graph, target, pair
-        self._needs_notice = pair.serving and not options.skip_drain
+        self._needs_drain = pair.serving and not options.skip_drain
         self._balanced = pair.balanced
-        self._served = self._balanced and pair.serving
-        # What the existing server has of its addresses and disk.
+        self._in_balancer = self._balanced and pair.serving
+        # The member resources that are attached to the existing server.
         self._holds = pair.resource_diff.on(pair.key)
         self._attached = pair.resource_diff.attached
         self._reason = reasons.of(pair)
@@ -47,7 +47,7 @@ class StepBuilder:
         reason: str | None = None,
         **more: Any,
     ) -> None:
-        """Act on the existing server."""
+        """Add a step that acts on the existing server."""
         pair, was = self._pair, self._now
         assert pair.server and was
         self._now = dataclasses.replace(was, **changes) if changes else was
@@ -68,8 +68,8 @@ class StepBuilder:
             self._do(Action.ADOPT, reason="adopted", final=final)
 
     def _leave(self, final: bool = False) -> None:
-        if self._served:
-            self._served = False
+        if self._in_balancer:
+            self._in_balancer = False
             self._do(
                 Action.LEAVE, reason="it must get no requests", final=final
             )
@@ -88,8 +88,8 @@ class StepBuilder:
 
     def _drain(self, final: bool = False) -> None:
         self._leave(final)
-        if self._needs_notice:
-            self._needs_notice = False
+        if self._needs_drain:
+            self._needs_drain = False
             # How long to wait is for the new manifest to say.
             policy = {"update": self._pair.group.update}
             self._do(Action.DRAIN, policy, "it is about to stop", final=final)
@@ -107,55 +107,55 @@ class StepBuilder:
                 spec=pair.spec,
             )
 
-    def _check_twin(self, final: bool) -> None:
-        """It may be a replacement that failed, in a plan since cancelled."""
-        twin = self._target.untouched.get(self._pair.member)
+    def _check_duplicate(self, final: bool) -> None:
+        """Check the duplicate that stays: it may be a failed replacement."""
+        duplicate = self._target.untouched.get(self._pair.member)
         if (
-            twin
-            and twin.wanted_up
+            duplicate
+            and duplicate.wanted_up
             and self._pair.serving
-            and twin.group.health != USUAL_CHECK
+            and duplicate.group.health != DEFAULT_CHECK
         ):
             self.last = self._graph.add(
                 Action.CHECK,
-                twin,
-                twin.host,
+                duplicate,
+                duplicate.host,
                 self.last,
-                "it must be healthy before its twin goes",
-                key=twin.key,
-                spec=twin.spec,
+                "it must be healthy before its duplicate goes",
+                key=duplicate.key,
+                spec=duplicate.spec,
                 final=final,
             )
 
     def _detach(
         self,
-        member_resources: MemberResources,
+        resources: MemberResources,
         attachments: Attachments = (),
         reason: str | None = None,
     ) -> None:
         self._do(
             Action.DETACH,
             reason=reason,
-            member_resources=member_resources,
+            member_resources=resources,
             attachments=attachments,
         )
-        self._holds -= member_resources
+        self._holds -= resources
         self._attached = tuple(
             each for each in self._attached if each not in attachments
         )
 
     @property
-    def _bound_ports(self) -> bool:
+    def _has_nova_ports(self) -> bool:
         """Whether it has ports that only its deletion can free for another."""
         return any(each.made_by_nova for each in self._attached)
 
     def _delete(self, after: After, final: bool, beside: str | None) -> After:
         pair = self._pair
         assert pair.server
-        reason, twin = self._reason, pair.member in self._target.untouched
+        reason, duplicate = self._reason, pair.member in self._target.untouched
         if pair.arrival and final:
             reason = "it has been replaced"
-        elif beside and self._bound_ports:
+        elif beside and self._has_nova_ports:
             reason += "; its replacement needs its ports"
         elif not final:
             reason += (
@@ -173,8 +173,8 @@ class StepBuilder:
             frees=pair.old,
             keeps=pair.way is Way.DETACH,
             member_resources=self._holds,
-            # What a twin has goes to the one that stays.
-            attachments=() if twin else self._attached,
+            # A duplicate's attachments go to the server that stays.
+            attachments=() if duplicate else self._attached,
             balanced=self._balanced,
             final=final,
         )

@@ -1,4 +1,4 @@
-"""A plan's steps, as they are written down."""
+"""A plan's step graph, and the dependencies that room and quota add."""
 
 import dataclasses
 from collections import deque
@@ -11,11 +11,11 @@ from bayplan.planner.update.diff.pair import Pair
 from bayplan.planner.update.order.accounts import Account, Accounts
 from bayplan.planner.update.steps.pools import Pool
 
-# Past this many links between two sets of steps, one step stands between.
-_MOST_LINKS = 400
+# Above this many edges between two sets of steps, a WAIT step joins them.
+_MAX_EDGES = 400
 
 After = tuple[int, ...]
-# Writes the steps that remove something, unless they are written already.
+# Adds the steps that remove something, unless they were already added.
 Removal = Callable[[], object]
 
 
@@ -26,7 +26,7 @@ class Graph:
         self.steps: list[Step] = []
         self._accounts = accounts
         self._pools: dict[tuple[Account, int], Pool] = {}
-        self._spares: dict[tuple[Account, int], deque[Removal]] = {}
+        self._removals: dict[tuple[Account, int], deque[Removal]] = {}
 
     def add(
         self,
@@ -37,29 +37,29 @@ class Graph:
         reason: str,
         **more: Any,
     ) -> After:
-        number, links = len(self.steps) + 1, tuple(sorted(set(after)))
+        number, edges = len(self.steps) + 1, tuple(sorted(set(after)))
         self.steps.append(
-            Step(number, action, str(pair.member), host, links, reason, **more)
+            Step(number, action, str(pair.member), host, edges, reason, **more)
         )
         return (number,)
 
     def join(
         self,
         after: Iterable[int],
-        takers: int,
+        dependents: int,
         reason: str,
         final: bool = False,
     ) -> After:
-        links = tuple(sorted(set(after)))
-        if len(links) < 2 or len(links) * max(1, takers) <= _MOST_LINKS:
-            return links
+        edges = tuple(sorted(set(after)))
+        if len(edges) < 2 or len(edges) * max(1, dependents) <= _MAX_EDGES:
+            return edges
         step = Step(
-            len(self.steps) + 1, Action.WAIT, None, None, links, reason
+            len(self.steps) + 1, Action.WAIT, None, None, edges, reason
         )
         self.steps.append(dataclasses.replace(step, final=final))
         return (step.id,)
 
-    def loose_ends(self) -> After:
+    def leaves(self) -> After:
         """Return the steps that no other waits for."""
         awaited = {number for step in self.steps for number in step.after}
         return tuple(s.id for s in self.steps if s.id not in awaited)
@@ -67,12 +67,12 @@ class Graph:
     def offer(
         self, slot: Slot | None, beside: str | None, removal: Removal
     ) -> None:
-        """Note what is kept to the end, unless its room is needed."""
-        for account, code, _ in self._payments(slot, beside):
-            self._spares.setdefault((account, code), deque()).append(removal)
+        """Register a deferred removal, to run early if its room is needed."""
+        for account, code, _ in self._freed_amounts(slot, beside):
+            self._removals.setdefault((account, code), deque()).append(removal)
 
     def free(self, slot: Slot | None, beside: str | None, by: After) -> None:
-        for account, code, amount in self._payments(slot, beside):
+        for account, code, amount in self._freed_amounts(slot, beside):
             self._pool(account, code).give(amount, by[0])
 
     def make_room(self, slot: Slot, beside: str | None) -> list[int]:
@@ -82,14 +82,14 @@ class Graph:
         draws = list(accounts.on_host(accounts.draws(slot), slot.host, beside))
         for account, code, amount in draws:
             while self._pool(account, code).balance < amount:
-                self._spares[account, code].popleft()()
+                self._removals[account, code].popleft()()
         return [
             step
             for account, code, amount in draws
             for step in self._pool(account, code).take(amount, thrifty=True)
         ]
 
-    def _payments(
+    def _freed_amounts(
         self, slot: Slot | None, beside: str | None
     ) -> Iterable[tuple[Account, int, int]]:
         if not (accounts := self._accounts) or not slot:

@@ -1,7 +1,7 @@
-"""One graph of steps, from an order in which the arrivals are safe.
+"""Builds the step graph from a safe order of server changes.
 
-New things come in dependency order. What can be kept to the end is kept, so
-that a rollback finds it, and is then removed in reverse.
+Groups are changed in dependency order. Removals are deferred to the end where
+possible, so that a rollback can still use them, and run in reverse order.
 """
 
 import functools
@@ -19,30 +19,30 @@ from bayplan.planner.update.order.search_state import Arrival
 from bayplan.planner.update.order.target_state import TargetState
 from bayplan.planner.update.steps.graph import After, Graph
 from bayplan.planner.update.steps.pools import Pool
-from bayplan.planner.update.steps.server_steps import Leftover, ServerSteps
+from bayplan.planner.update.steps.server_steps import Deferred, ServerSteps
 
 
 def steps(
     target: TargetState,
     accounts: Accounts | None,
-    turns: Sequence[Arrival],
+    arrivals: Sequence[Arrival],
     options: PlanOptions,
 ) -> tuple[Step, ...]:
-    writer = _Writer(target, Graph(accounts), options)
-    for turn in turns:
-        writer.take(turn)
-    return writer.finish()
+    builder = _GraphBuilder(target, Graph(accounts), options)
+    for arrival in arrivals:
+        builder.add_arrival(arrival)
+    return builder.finish()
 
 
-class _Lanes:
+class _GroupPacer:
     """Paces one group: canaries, `max_in_flight`, zones and availability."""
 
     def __init__(
-        self, graph: Graph, gate: After, pairs: Sequence[Pair], slack: int
+        self, graph: Graph, barrier: After, pairs: Sequence[Pair], slack: int
     ) -> None:
-        self._graph, self._gate = graph, gate
+        self._graph, self._barrier = graph, barrier
         # A group that only grows, or changes only in place, goes all at once.
-        self._paced = any(pair.rolls for pair in pairs)
+        self._paced = any(pair.is_rolling for pair in pairs)
         self._size = len(pairs)
         self._flight = Pool(search_state.in_flight(pairs[0]) if pairs else 0)
         self._down = Pool(slack)
@@ -51,21 +51,21 @@ class _Lanes:
         self._ends: list[int] = []
 
     def begin(self, pair: Pair, zone: str | None, stops: bool) -> list[int]:
-        if not self._takes_a_queue(pair):
-            return list(self._gate)
+        if not self._is_paced(pair):
+            return list(self._barrier)
         past_canaries = self._begun == pair.group.update.canaries
         if self._ends and (past_canaries or zone != self._zone):
             what = "canaries" if past_canaries else "servers of another zone"
             reason = f"{pair.member.group} waits for its {what}"
-            self._gate = self._graph.join(self._ends, self._size, reason)
+            self._barrier = self._graph.join(self._ends, self._size, reason)
             self._ends = []
         self._begun, self._zone = self._begun + 1, zone
-        queue = self._flight.take(1)
-        return [*self._gate, *queue, *(self._down.take(1) if stops else ())]
+        after = [*self._barrier, *self._flight.take(1)]
+        return [*after, *(self._down.take(1) if stops else ())]
 
     def end(self, pair: Pair, last: After, stopped: bool) -> None:
         self._ends += last
-        if self._takes_a_queue(pair):
+        if self._is_paced(pair):
             self._flight.give(1, last[0])
         if stopped or pair.mends:
             self._down.give(1, last[0])
@@ -76,26 +76,26 @@ class _Lanes:
             steps = self._graph.steps
             inside = {n for at in self._ends for n in steps[at - 1].after}
             return tuple(at for at in self._ends if at not in inside)
-        return tuple(self._ends) or self._gate
+        return tuple(self._ends) or self._barrier
 
-    def _takes_a_queue(self, pair: Pair) -> bool:
-        return self._paced and (pair.rolls or pair.arrival is not None)
+    def _is_paced(self, pair: Pair) -> bool:
+        return self._paced and (pair.is_rolling or pair.arrival is not None)
 
 
-class _Writer:
+class _GraphBuilder:
     def __init__(
         self, target: TargetState, graph: Graph, options: PlanOptions
     ) -> None:
         self._target, self._graph = target, graph
         self._groups = target.now.deployment.groups
         self._slack = search_state.slack(target)
-        self._leftovers: dict[str, list[Leftover]] = {}
-        self._retiring: dict[str, list[Leftover]] = {}
-        self._queues: dict[str, _Lanes] = {}
+        self._deferred: dict[str, list[Deferred]] = {}
+        self._retiring: dict[str, list[Deferred]] = {}
+        self._pacers: dict[str, _GroupPacer] = {}
         self._ready: dict[str, After] = {}
-        self._cleared: set[Pair] = set()
+        self._deleted_first: set[Pair] = set()
         self._chains = {
-            pair: ServerSteps(graph, target, options, pair, self._keep)
+            pair: ServerSteps(graph, target, options, pair, self._defer)
             for pair in target.pairs
             if pair.way is not Way.NOTHING
         }
@@ -104,74 +104,74 @@ class _Writer:
         for pair, chain in self._chains.items():
             name = pair.member.group
             if pair.spec is None or pair.way is Way.DETACH:
-                before = functools.partial(self._retire_users, name)
+                before = functools.partial(self._retire_dependents, name)
                 self._retiring.setdefault(name, []).append(
                     chain.retire(before)
                 )
             elif pair.way is Way.IN_PLACE and not pair.wanted_up:
                 self._stopping.setdefault(name, []).append(pair)
-            elif chain.busy:
+            elif chain.has_steps:
                 self._changing.setdefault(name, []).append(pair)
-        self._users = _users(target)
-        # First of all, lest Neutron hand a listed address to a new server.
+        self._dependents = _dependents(target)
+        # Reserve static addresses first, or Neutron may give them to others.
         listed = [n for c in self._chains.values() for n in c.reserve_listed()]
         self._reserved = graph.join(
             listed, len(self._chains), "listed addresses are reserved first"
         )
 
-    def take(self, turn: Arrival) -> None:
-        pair, host = turn
-        queues, chain = self._open(pair.member.group), self._chains[pair]
-        cleared = host is None or pair in self._cleared
+    def add_arrival(self, arrival: Arrival) -> None:
+        pair, host = arrival
+        pacer, chain = self._start_group(pair.member.group), self._chains[pair]
+        deleted_first = host is None or pair in self._deleted_first
         stops = pair.interrupted or (
-            cleared and pair.serving and pair.wanted_up
+            deleted_first and pair.serving and pair.wanted_up
         )
         after: list[int] = []
-        if pair not in self._cleared:
+        if pair not in self._deleted_first:
             zone = self._target.zone_of(pair)
             if host and pair.old is None:
                 zone = self._target.now.cloud.fleet[host].domain(ZONE)
-            after = queues.begin(pair, zone, stops)
+            after = pacer.begin(pair, zone, stops)
         if host is None:
-            self._cleared.add(pair)
-            chain.clear(after)
+            self._deleted_first.add(pair)
+            chain.delete_first(after)
         else:
             chain.change(after, host)
-            queues.end(pair, chain.last, stops)
+            pacer.end(pair, chain.last, stops)
 
     def finish(self) -> tuple[Step, ...]:
         for name in _in_order({n: self._needs(n) for n in self._changing}):
-            self._close(name)
-        order = _in_order(self._users)
+            self._finish_group(name)
+        order = _in_order(self._dependents)
         self._in_reverse(order, self._stop, self._reserved)
-        if self._leftovers:
-            count = sum(map(len, self._leftovers.values()))
+        if self._deferred:
+            count = sum(map(len, self._deferred.values()))
             reason = "what follows cannot be undone"
-            ends = self._graph.loose_ends()
-            gate = self._graph.join(ends, count, reason, final=True)
-            self._in_reverse(order, self._remove, gate)
+            ends = self._graph.leaves()
+            barrier = self._graph.join(ends, count, reason, final=True)
+            self._in_reverse(order, self._remove, barrier)
         return tuple(self._graph.steps)
 
-    def _open(self, name: str) -> _Lanes:
-        """Begin a group, with those of its servers that need only a start."""
-        if name not in self._queues:
+    def _start_group(self, name: str) -> _GroupPacer:
+        """Start a group, first repairing in place its down servers."""
+        if name not in self._pacers:
             for other in self._unready(name):
-                self._close(other)
+                self._finish_group(other)
             pairs, needs = self._changing.get(name, []), self._needs(name)
-            gate = self._graph.join(
+            barrier = self._graph.join(
                 [step for other in needs for step in self._ready[other]]
                 or self._reserved,
                 len(pairs),
                 f"{name} needs {', '.join(needs)}",
             )
-            self._queues[name] = _Lanes(
-                self._graph, gate, pairs, self._slack[name]
+            self._pacers[name] = _GroupPacer(
+                self._graph, barrier, pairs, self._slack[name]
             )
             self._in_place(name, (pair for pair in pairs if pair.down))
-        return self._queues[name]
+        return self._pacers[name]
 
     def _unready(self, name: str) -> list[str]:
-        """List what a group needs that is not yet written, needs first."""
+        """List a group's unfinished dependencies, in dependency order."""
         needs, todo = {}, list(self._needs(name))
         while todo:
             if (other := todo.pop()) not in needs and other not in self._ready:
@@ -179,25 +179,26 @@ class _Writer:
                 todo += needs[other]
         return [each for each in _in_order(needs) if each in needs]
 
-    def _close(self, name: str) -> None:
+    def _finish_group(self, name: str) -> None:
         if name not in self._ready:
-            queues, pairs = self._open(name), self._changing.get(name, [])
+            pacer = self._start_group(name)
+            pairs = self._changing.get(name, [])
             self._in_place(name, (pair for pair in pairs if not pair.down))
-            self._ready[name] = queues.done()
+            self._ready[name] = pacer.done()
 
     def _in_place(self, name: str, pairs: Iterable[Pair]) -> None:
-        queues, zone_of = self._queues[name], self._target.zone_of
+        pacer, zone_of = self._pacers[name], self._target.zone_of
         for pair in sorted(pairs, key=lambda pair: zone_of(pair) or ""):
             if not pair.arrival:
                 chain, stops = self._chains[pair], pair.interrupted
-                chain.change(queues.begin(pair, zone_of(pair), stops), None)
-                queues.end(pair, chain.last, stops)
+                chain.change(pacer.begin(pair, zone_of(pair), stops), None)
+                pacer.end(pair, chain.last, stops)
 
     def _needs(self, name: str) -> Sequence[str]:
         return self._groups[name].needs
 
-    def _keep(self, pair: Pair, write: Leftover) -> Leftover:
-        """Have some steps written at the end, unless they are called for."""
+    def _defer(self, pair: Pair, write: Deferred) -> Deferred:
+        """Defer steps to the end of the plan, unless needed sooner."""
         written: list[After] = []
 
         def once(after: After, final: bool) -> After:
@@ -205,21 +206,21 @@ class _Writer:
                 written.append(write(after, final))
             return written[0]
 
-        self._leftovers.setdefault(pair.member.group, []).append(once)
+        self._deferred.setdefault(pair.member.group, []).append(once)
         return once
 
-    def _retire_users(self, name: str) -> After:
-        """Before a server goes early, so do the obsolete ones that use it."""
-        users: dict[str, Sequence[str]] = {}
-        todo = list(self._users.get(name, ()))
+    def _retire_dependents(self, name: str) -> After:
+        """Before an early delete, delete the obsolete servers that need it."""
+        dependents: dict[str, Sequence[str]] = {}
+        todo = list(self._dependents.get(name, ()))
         while todo:
-            if (user := todo.pop()) not in users:
-                users[user] = self._users.get(user, ())
-                todo += users[user]
+            if (dependent := todo.pop()) not in dependents:
+                dependents[dependent] = self._dependents.get(dependent, ())
+                todo += dependents[dependent]
         return tuple(
             step
-            for user in _in_order(users)
-            for removal in self._retiring.get(user, ())
+            for dependent in _in_order(dependents)
+            for removal in self._retiring.get(dependent, ())
             for step in removal((), False)
         )
 
@@ -227,16 +228,16 @@ class _Writer:
         self,
         order: Sequence[str],
         write: Callable[[str, After], Iterable[int]],
-        gate: After,
+        barrier: After,
     ) -> None:
-        """Do something to each group, after those that depend on it."""
+        """Add each group's steps after those of the groups that need it."""
         done: dict[str, After] = {}
         for name in order:
-            users = self._users.get(name, ())
+            dependents = self._dependents.get(name, ())
             after = self._graph.join(
-                (*gate, *(step for user in users for step in done[user])),
-                len(self._leftovers.get(name, ())),
-                f"{name} is needed by {', '.join(users)}",
+                (*barrier, *(s for each in dependents for s in done[each])),
+                len(self._deferred.get(name, ())),
+                f"{name} is needed by {', '.join(dependents)}",
                 final=write == self._remove,
             )
             done[name] = tuple(write(name, after)) or after
@@ -248,22 +249,22 @@ class _Writer:
 
     def _remove(self, name: str, after: After) -> Iterable[int]:
         first = len(self._graph.steps)
-        for leftover in self._leftovers.get(name, ()):
-            yield from (step for step in leftover(after, True) if step > first)
+        for deferred in self._deferred.get(name, ()):
+            yield from (step for step in deferred(after, True) if step > first)
 
 
-def _users(target: TargetState) -> dict[str, list[str]]:
-    """Return who depended on each group, in the manifest that is replaced."""
+def _dependents(target: TargetState) -> dict[str, list[str]]:
+    """Map each group to those that need it in the previous manifest."""
     deployment, ledger = target.now.deployment, target.now.cloud.ledger
     recorded = ledger.deployments.get(deployment.key)
     groups = (
         recorded.groups if recorded and recorded.groups else deployment.groups
     )
-    users: dict[str, list[str]] = {p.member.group: [] for p in target.pairs}
+    found: dict[str, list[str]] = {p.member.group: [] for p in target.pairs}
     for name, group in groups.items():
         for needed in group.needs:
-            users.setdefault(needed, []).append(name)
-    return users
+            found.setdefault(needed, []).append(name)
+    return found
 
 
 def _in_order(needs: Mapping[str, Sequence[str]]) -> list[str]:

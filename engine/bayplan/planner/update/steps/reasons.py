@@ -1,4 +1,4 @@
-"""Why a server is changed, in a few words."""
+"""The short reason that is shown with each of a server's steps."""
 
 from bayplan.planner.update.diff.pair import Pair
 from bayplan.planner.words import listed

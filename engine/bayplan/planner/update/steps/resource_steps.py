@@ -1,4 +1,4 @@
-"""The steps that make, grow and give up one member's addresses and disk."""
+"""Steps that create, grow and release a member's ports and disk."""
 
 import dataclasses
 from typing import Any
@@ -13,19 +13,13 @@ class ResourceSteps:
     """Each method returns its last step or, if it wrote none, `after`."""
 
     def __init__(self, graph: Graph, pair: Pair) -> None:
-        self._graph, self._pair, self._resource_diff = (
-            graph,
-            pair,
-            pair.resource_diff,
-        )
-        # As `procure` leaves it.
+        self._graph, self._pair, self._diff = graph, pair, pair.resource_diff
+        # The desired resources. `create` fills in a new volume's zone.
         self.gets = pair.resource_diff.gets
 
     def reserve(self, after: After, listed: bool) -> After:
-        unmade = (
-            self._resource_diff.unmade - self._resource_diff.altered
-        ).ports
-        ports = tuple(p for p in unmade if bool(p.addresses) == listed)
+        to_create = (self._diff.to_create - self._diff.altered).ports
+        ports = tuple(p for p in to_create if bool(p.addresses) == listed)
         reason = "it is to keep its addresses"
         return self._add(
             Action.RESERVE_ADDRESS, MemberResources(ports), after, reason
@@ -34,24 +28,24 @@ class ResourceSteps:
     def readdress(self, after: After) -> After:
         reason = "an address of its port is no longer listed"
         return self._add(
-            Action.RESERVE_ADDRESS, self._resource_diff.altered, after, reason
+            Action.RESERVE_ADDRESS, self._diff.altered, after, reason
         )
 
-    def procure(self, after: After, zone: str | None) -> After:
-        if not self._resource_diff.unmade:
+    def create(self, after: After, zone: str | None) -> After:
+        if not self._diff.to_create:
             return after
         after = self.reserve(after, listed=False)
-        if (volume := self._resource_diff.unmade.volume) and not volume.orphan:
+        if (volume := self._diff.to_create.volume) and not volume.orphan:
             volume = dataclasses.replace(volume, zone=zone)
             self.gets = MemberResources(self.gets.ports, volume)
-        back = volume and volume.orphan
-        reason = "it takes an orphan back" if back else "it needs a disk"
+        is_orphan = volume and volume.orphan
+        reason = "it takes an orphan back" if is_orphan else "it needs a disk"
         return self._add(
             Action.PROVIDE_VOLUME, MemberResources((), volume), after, reason
         )
 
     def grow(self, after: After) -> After:
-        if not (self.gets.volume and (size := self._resource_diff.grows_to)):
+        if not (self.gets.volume and (size := self._diff.grows_to)):
             return after
         grown = MemberResources(
             (), dataclasses.replace(self.gets.volume, size_gb=size)
@@ -61,11 +55,11 @@ class ResourceSteps:
             Action.GROW_VOLUME, grown, after, reason, reversible=False
         )
 
-    def shed(self, after: After) -> After:
-        sheds, erases = self._resource_diff.sheds, self._resource_diff.erases
+    def release(self, after: After) -> After:
+        released, erases = self._diff.released, self._diff.erases
         after = self._add(
             Action.RELEASE_ADDRESS,
-            MemberResources(sheds.ports),
+            MemberResources(released.ports),
             after,
             "its addresses are no longer wanted",
             reversible=False,
@@ -73,7 +67,7 @@ class ResourceSteps:
         )
         return self._add(
             Action.DELETE_VOLUME if erases else Action.KEEP_VOLUME,
-            MemberResources((), sheds.volume),
+            MemberResources((), released.volume),
             after,
             "storage is to be removed"
             if erases

@@ -11,16 +11,16 @@ from bayplan.model.project_resources import NOTHING
 from bayplan.model.step import Action
 from bayplan.planner.update.diff.pair import Pair
 from bayplan.planner.update.order.target_state import TargetState
-from bayplan.planner.update.steps.builder import USUAL_CHECK, StepBuilder
+from bayplan.planner.update.steps.builder import DEFAULT_CHECK, StepBuilder
 from bayplan.planner.update.steps.graph import After, Graph
 from bayplan.planner.update.steps.resource_steps import ResourceSteps
 
 _IN_PLACE = ("metadata", "tags", "networks", "security_groups", "balancer")
 _EARLY_CONFIRM = "the resize must end before what follows"
 
-# Writes a step that may wait for the plan's end. It is given more steps to
-# come after, and whether it is final.
-Leftover = Callable[[After, bool], After]
+# Adds steps that may be deferred to the end of the plan. Its arguments are
+# further steps to wait for, and whether it runs in that final phase.
+Deferred = Callable[[After, bool], After]
 
 
 class ServerSteps(StepBuilder):
@@ -30,24 +30,24 @@ class ServerSteps(StepBuilder):
         target: TargetState,
         options: PlanOptions,
         pair: Pair,
-        keep: Callable[[Pair, Leftover], Leftover],
+        defer: Callable[[Pair, Deferred], Deferred],
     ) -> None:
         super().__init__(graph, target, options, pair)
-        self._keep = keep
-        self._resource_steps = ResourceSteps(graph, pair)
-        self._confirm_earlier: Leftover | None = None
+        self._defer = defer
+        self._resources = ResourceSteps(graph, pair)
+        self._pending_confirm: Deferred | None = None
         if pair.server and pair.server.state == "resized":
-            self._confirm_earlier = keep(pair, self._confirm_found)
-            graph.offer(pair.residue, None, _early(self._confirm_earlier))
+            self._pending_confirm = defer(pair, self._add_confirm)
+            graph.offer(pair.residue, None, _early(self._pending_confirm))
 
     def reserve_listed(self) -> After:
-        """Reserve the addresses that are known beforehand."""
-        return self._resource_steps.reserve((), listed=True)
+        """Reserve the member's static addresses."""
+        return self._resources.reserve((), listed=True)
 
-    def clear(self, after: Iterable[int]) -> None:
+    def delete_first(self, after: Iterable[int]) -> None:
         """Delete the original ahead of its replacement."""
         self.last = tuple(after)
-        self._settle()
+        self._confirm_pending_resize()
         self._drain()
         self._delete((), False, None)
 
@@ -55,17 +55,17 @@ class ServerSteps(StepBuilder):
         """Bring the server to its specification, on this host if it moves."""
         pair = self._pair
         self.last = (*self.last, *after)
-        self.last = self._resource_steps.procure(self.last, self._zone(host))
+        self.last = self._resources.create(self.last, self._zone(host))
         if pair.arrival is Action.CREATE:
             assert host
             self._create(host)
         else:
             self._alter(host)
-        self._shed()
+        self._release_resources()
 
     def _alter(self, host: str | None) -> None:
         pair = self._pair
-        self._settle()
+        self._confirm_pending_resize()
         self._in_place()
         if pair.interrupted and pair.restarts:
             self._drain()
@@ -79,9 +79,9 @@ class ServerSteps(StepBuilder):
         elif pair.differs("request") and pair.arrival is not Action.RESIZE:
             self._do(Action.RESTART)
         rejoins = self._balanced and (
-            not self._served or pair.differs("balanced")
+            not self._in_balancer or pair.differs("balanced")
         )
-        if pair.rolls or pair.mends or rejoins:
+        if pair.is_rolling or pair.mends or rejoins:
             self._check(self._host, pair.key)
         if rejoins:
             self._join(self._host, pair.key)
@@ -89,25 +89,25 @@ class ServerSteps(StepBuilder):
             self._do(Action.JOIN)
 
     @property
-    def busy(self) -> bool:
+    def has_steps(self) -> bool:
         """Whether there is more to do than to confirm an earlier resize."""
         pair = self._pair
         only_confirm = (
-            self._confirm_earlier is not None
+            self._pending_confirm is not None
             and pair.wanted_up
             and [each.name for each in pair.differences] == ["state"]
         )
         return pair.way is not Way.NOTHING and not only_confirm
 
-    def retire(self, before: Callable[[], After]) -> Leftover:
-        """Put off the removal of a server that has no replacement."""
+    def retire(self, before: Callable[[], After]) -> Deferred:
+        """Defer the removal of a server that has no replacement."""
 
         def write(after: After, final: bool) -> After:
             self.last = (*after, *(() if final else before()))
             if self._pair.server:
-                self._check_twin(final)
+                self._check_duplicate(final)
                 if not final:
-                    self._settle()
+                    self._confirm_pending_resize()
                 self._adopt(final)
                 self._drain(final)
                 self._delete((), final, None)
@@ -115,9 +115,9 @@ class ServerSteps(StepBuilder):
                 self._purge((), final)
             return self.last
 
-        removal = self._keep(self._pair, write)
+        removal = self._defer(self._pair, write)
         self._graph.offer(self._pair.holding, None, _early(removal))
-        self._shed()
+        self._release_resources()
         return removal
 
     def _create(self, host: str) -> None:
@@ -132,8 +132,8 @@ class ServerSteps(StepBuilder):
                 if each.needs_stop or each.kind is Kind.FLOATING_IP
             )
             self._detach(pair.hands_over, early)
-        self.last = self._resource_steps.readdress(self.last)
-        self.last = self._resource_steps.grow(self.last)
+        self.last = self._resources.readdress(self.last)
+        self.last = self._resources.grow(self.last)
         self.last = graph.add(
             Action.CREATE,
             pair,
@@ -143,18 +143,18 @@ class ServerSteps(StepBuilder):
             spec=pair.spec,
             takes=takes,
             kept=pair.kept,
-            member_resources=self._resource_steps.gets,
+            member_resources=self._resources.gets,
             attachments=merged(
                 pair.resource_diff.awaiting, pair.resource_diff.attached
             ),
             balanced=self._balanced,
         )
-        if pair.server or self._balanced or pair.group.health != USUAL_CHECK:
+        if pair.server or self._balanced or pair.group.health != DEFAULT_CHECK:
             self._check(host, None)
         if self._balanced:
             self._join(host, None)
         if pair.purged:
-            self._keep(pair, self._purge)
+            self._defer(pair, self._purge)
         if self._now is None or pair.server is None:
             return
         if floating := of_kind(self._attached, Kind.FLOATING_IP):
@@ -166,21 +166,19 @@ class ServerSteps(StepBuilder):
 
         def write(after: After, final: bool) -> After:
             if not final:
-                self._settle()
+                self._confirm_pending_resize()
             return self._delete(after, final, host)
 
-        removal = self._keep(pair, write)
+        removal = self._defer(pair, write)
         graph.offer(pair.holding, host, _early(removal))
-        if self._bound_ports:
+        if self._has_nova_ports:
             removal((), False)
 
     def _move(self, host: str) -> None:
         pair, graph, source = self._pair, self._graph, self._host
         assert pair.spec and pair.flavor and pair.server
-        takes, frees = (
-            self._target.slot(pair, host),
-            self._target.vacated(pair),
-        )
+        takes = self._target.slot(pair, host)
+        frees = self._target.vacated(pair)
         self.last += tuple(graph.make_room(takes, source))
         self._host = host
         if pair.arrival is Action.MIGRATE:
@@ -203,7 +201,7 @@ class ServerSteps(StepBuilder):
             graph.free(frees, host, self.last)
             return self.last
 
-        confirm = self._keep(pair, write)
+        confirm = self._defer(pair, write)
         graph.offer(frees, host, _early(confirm))
         if Way.REBUILD in pair.ways:
             confirm((), False)
@@ -214,13 +212,13 @@ class ServerSteps(StepBuilder):
         self._adopt(False)
         if pair.server.state == "error":
             self._do(Action.RESTART, {"state": RunState.STARTED})
-        if pair.rewired:
+        if pair.changes_address:
             self._leave()
-        self.last = self._resource_steps.readdress(self.last)
-        self.last = self._resource_steps.grow(self.last)
-        more = self._resource_steps.gets - self._holds
+        self.last = self._resources.readdress(self.last)
+        self.last = self._resources.grow(self.last)
+        more = self._resources.gets - self._holds
         if more or pair.differs("attachments"):
-            # A rollback pulls no disk from under a running guest.
+            # A rollback never detaches a disk from a running guest.
             stays = bool(more.volume) and pair.serving
             self._do(
                 Action.ATTACH,
@@ -241,17 +239,17 @@ class ServerSteps(StepBuilder):
 
     def _stop(self) -> None:
         assert self._pair.server
-        self._settle()
+        self._confirm_pending_resize()
         if self._pair.server.state != "stopped":
             self._drain()
             self._do(Action.STOP, {"state": RunState.STOPPED})
 
-    def _shed(self) -> None:
+    def _release_resources(self) -> None:
         def write(after: After, final: bool) -> After:
-            return self._resource_steps.shed((*self.last, *after))
+            return self._resources.release((*self.last, *after))
 
-        if self._pair.resource_diff.sheds:
-            self._keep(self._pair, write)
+        if self._pair.resource_diff.released:
+            self._defer(self._pair, write)
 
     def _zone(self, host: str | None) -> str | None:
         """Return the zone that a new volume has to be in."""
@@ -263,19 +261,19 @@ class ServerSteps(StepBuilder):
     def _set_state(self) -> None:
         pair = self._pair
         assert pair.spec and pair.server and self._now
-        asleep = pair.server.state in ("paused", "suspended")
-        if self._now.state is pair.spec.state and not asleep:
+        suspended = pair.server.state in ("paused", "suspended")
+        if self._now.state is pair.spec.state and not suspended:
             return
         if not pair.wanted_up:
             self._drain()
         action = Action.START if pair.wanted_up else Action.STOP
         self._do(action, {"state": pair.spec.state})
 
-    def _settle(self) -> None:
-        if self._confirm_earlier:
-            self.last += self._confirm_earlier(self.last, False)
+    def _confirm_pending_resize(self) -> None:
+        if self._pending_confirm:
+            self.last += self._pending_confirm(self.last, False)
 
-    def _confirm_found(self, after: After, final: bool) -> After:
+    def _add_confirm(self, after: After, final: bool) -> After:
         pair = self._pair
         if final and pair.ends:
             # Deleting the server confirms it.
@@ -299,5 +297,5 @@ class ServerSteps(StepBuilder):
         return step
 
 
-def _early(leftover: Leftover) -> Callable[[], After]:
-    return lambda: leftover((), False)
+def _early(deferred: Deferred) -> Callable[[], After]:
+    return lambda: deferred((), False)
