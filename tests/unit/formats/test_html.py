@@ -54,7 +54,7 @@ def step(number, *after, action="create", server=None):
 
 
 def hosts_on(page):
-    view = json.loads(re.search(r'id="scene">(.*)</script>', page)[1])
+    view = json.loads(re.search(r'id="view">(.*)</script>', page)[1])
     racks = [rack for z in view["hosts"]["zones"] for rack in z["racks"]]
     return {host["name"]: host for rack in racks for host in rack["hosts"]}
 

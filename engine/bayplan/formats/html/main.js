@@ -1,31 +1,31 @@
-const scene = JSON.parse(document.getElementById("scene").textContent);
+const view = JSON.parse(document.getElementById("view").textContent);
 
 function note([tone, lead, text]) {
   const parts = [element("b", "", lead), element("span", "", text)];
   return element("p", `note ${tone}`, ...parts);
 }
 
-document.title = `${scene.title} - Bayplan`;
+document.title = `${view.title} - Bayplan`;
 document.body.append(
   element(
     "header",
     "",
-    element("h1", "", scene.title),
-    scene.verdict && element("span", `badge ${scene.tone}`, scene.verdict),
-    element("p", "", scene.summary),
+    element("h1", "", view.title),
+    view.verdict && element("span", `badge ${view.tone}`, view.verdict),
+    element("p", "", view.summary),
     search.box,
   ),
-  paged(element("div", "notes"), scene.notes, 8, note),
+  paged(element("div", "notes"), view.notes, 8, note),
   element(
     "main",
     "",
     element(
       "div",
       "column",
-      scene.hosts && hostsSection(scene.hosts),
-      ...scene.tables.map(tableSection),
+      view.hosts && hostsSection(view.hosts),
+      ...view.tables.map(tableSection),
     ),
-    scene.steps?.length && stepsSection(scene.steps),
+    view.steps?.length && stepsSection(view.steps),
   ),
 );
 search.run();
