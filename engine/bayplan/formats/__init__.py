@@ -1,4 +1,4 @@
-"""Documents to the model and back."""
+"""Reads documents into the model, and writes the model as documents."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any

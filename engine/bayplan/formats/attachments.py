@@ -1,4 +1,4 @@
-"""What was attached by hand: in rosters, steps and plans."""
+"""Attachments as JSON, in member records, steps and plans."""
 
 import dataclasses
 from collections.abc import Iterable
@@ -22,7 +22,7 @@ def parse(doc: object) -> Attachments:
 
 
 def of_plan(steps: Iterable[Step]) -> list[Doc]:
-    """Say what becomes of each. It `follows`, is `kept`, or is `left`.
+    """List each attachment with its status: `follows`, `kept` or `left`.
 
     One that is kept awaits a detached member's next server.
     """
@@ -51,7 +51,7 @@ def _attachment(doc: object) -> Attachment:
 
 
 def _name(value: object) -> str:
-    """Neutron allows any, and it is only ever shown."""
+    """Accept any name: Neutron does, and it is only displayed."""
     return value if isinstance(value, str) else fields.text(value)
 
 

@@ -1,4 +1,4 @@
-"""A load balancer's own keys: what it listens for, and whom it admits."""
+"""The manifest keys of a load balancer: listeners, monitor and sources."""
 
 import dataclasses
 import ipaddress
@@ -17,7 +17,7 @@ MAX_SETTLE = 3_600
 def parse(doc: object) -> Balancer:
     """Read a mapping of the keys in KEYS."""
     balancer = Balancer(**fields.record(doc, _BALANCER, "listeners"))
-    # Empty, it reads as "nobody", and would admit everybody.
+    # An empty list looks like "nobody", but would admit everybody.
     if (
         "allowed_sources" in fields.mapping(doc)
         and not balancer.allowed_sources

@@ -1,4 +1,4 @@
-"""Deployments as they stand, for listings."""
+"""The current state of deployments as JSON, for listings."""
 
 from collections.abc import Sequence
 
@@ -12,8 +12,16 @@ from bayplan.model.move_request import NO_PROJECT
 from bayplan.model.plan import Claimant, Drift
 from bayplan.model.server import Server
 
-_OPEN = ("name", "project", "manifest", "hold", "detached", "status", "health")
-_OPEN_IN_SERVER = ("id", "uuid", "flavor", "state")
+_PUBLIC = (
+    "name",
+    "project",
+    "manifest",
+    "hold",
+    "detached",
+    "status",
+    "health",
+)
+_PUBLIC_SERVER = ("id", "uuid", "flavor", "state")
 
 
 def keys(cloud: Cloud) -> set[DeploymentKey]:
@@ -35,7 +43,7 @@ def write(
     drift: Sequence[Drift] = (),
     claimants: Sequence[Claimant] = (),
 ) -> Doc:
-    """`run` and `failed` summarise its latest run, and the latest to fail."""
+    """Write a deployment, with its latest run and its latest failed run."""
     recorded = cloud.ledger.deployments.get(key)
     if recorded and recorded.absent:
         recorded = None
@@ -105,9 +113,9 @@ def _health(cloud: Cloud, manifest: Deployment) -> str:
 
 
 def for_tenant(doc: Doc) -> Doc:
-    servers = [only(_OPEN_IN_SERVER, s) for s in doc["servers"]]
+    servers = [only(_PUBLIC_SERVER, s) for s in doc["servers"]]
     run, failure = doc["run"], doc["last_failure"]
-    return only(_OPEN, doc) | {
+    return only(_PUBLIC, doc) | {
         **drift_format.for_tenant(doc),
         "servers": servers,
         "run": run and run_format.for_tenant(run),

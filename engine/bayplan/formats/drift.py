@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from bayplan.formats import Doc, only
 from bayplan.model.plan import Claimant, Drift, Way
 
-_OPEN_IN_DRIFT = ("id", "uuid", "name", "expected", "found", "way", "recreate")
-_OPEN_IN_CLAIMANT = ("id", "uuid", "name")
+_PUBLIC_DRIFT = ("id", "uuid", "name", "expected", "found", "way", "recreate")
+_PUBLIC_CLAIMANT = ("id", "uuid", "name")
 
 
 def write(drift: Iterable[Drift], claimants: Iterable[Claimant]) -> Doc:
@@ -37,8 +37,8 @@ def write(drift: Iterable[Drift], claimants: Iterable[Claimant]) -> Doc:
 
 
 def for_tenant(doc: Doc) -> Doc:
-    """A plan that an earlier release stored has neither key."""
-    keys = {"drift": _OPEN_IN_DRIFT, "claimants": _OPEN_IN_CLAIMANT}
+    """Hide the hosts. A plan stored by an earlier release has neither key."""
+    keys = {"drift": _PUBLIC_DRIFT, "claimants": _PUBLIC_CLAIMANT}
     return {
         key: [only(shown, each) for each in doc[key]]
         for key, shown in keys.items()

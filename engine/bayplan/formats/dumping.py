@@ -1,4 +1,4 @@
-"""Large documents as text, in pieces."""
+"""Writes large documents as JSON or YAML, a piece at a time."""
 
 import json
 from collections.abc import Iterator

@@ -1,7 +1,7 @@
 """Checked reading of a document's values, which may be of any shape.
 
-A reader takes a value and returns it clean, or raises Misread. Readers of
-containers add their key as the error passes, so that a path costs nothing
+A reader takes a value and returns it validated, or raises FieldError. Readers
+of containers add their key as the error passes, so that a path costs nothing
 until something is wrong.
 """
 
@@ -20,7 +20,7 @@ from bayplan.model.resources import MAX_AMOUNT
 MAX_NAME = 255
 MAX_TEXT = 4096
 MAX_ITEMS = 10_000
-# Top-level keys that start so are ignored: a home for YAML anchors.
+# Top-level keys with this prefix are ignored, so they can hold YAML anchors.
 EXTENSION = "x-"
 
 _T = TypeVar("_T")
@@ -56,7 +56,7 @@ class FieldError(Exception):
 
 
 def step(key: Key) -> str:
-    """Spell one step of a path such as rules[0].type."""
+    """Format one step of a path such as rules[0].type."""
     if isinstance(key, int):
         return f"[{key}]"
     plain = key.isprintable() and 0 < len(key) <= MAX_NAME
@@ -65,7 +65,7 @@ def step(key: Key) -> str:
 
 @contextlib.contextmanager
 def reading(source: str) -> Iterator[None]:
-    """Turn a Misread into the error that callers see."""
+    """Turn a FieldError into an InvalidInput that names the source."""
     try:
         yield
     except FieldError as error:
@@ -73,7 +73,7 @@ def reading(source: str) -> Iterator[None]:
 
 
 def shown(value: object) -> str:
-    """Quote a value for a message: briefly, and never a container's."""
+    """Quote a value briefly for a message, but never a container's items."""
     if isinstance(value, str):
         return repr(value if len(value) <= 60 else value[:57] + "...")
     if isinstance(value, bool):
@@ -98,7 +98,7 @@ def kind(value: object) -> str:
 
 
 def text(value: object) -> str:
-    """Read any short text. What is plainly a word is spelled back."""
+    """Read short text. An integer or a boolean is converted back to text."""
     if isinstance(value, str):
         if len(value) > MAX_TEXT:
             raise FieldError(
@@ -112,7 +112,7 @@ def text(value: object) -> str:
 
 
 def is_encodable(value: str) -> bool:
-    """JSON can spell half of a character, which no file or database holds."""
+    """Check for lone surrogates, which JSON allows but UTF-8 cannot hold."""
     return value.isascii() or not _SURROGATE.search(value)
 
 
@@ -123,7 +123,7 @@ def encodable(value: str) -> str:
 
 
 def identifier(value: object) -> str:
-    """Read what a cloud calls something: any text but none, just as it is."""
+    """Read a name or id from the cloud: any non-empty text, unchanged."""
     if not (word := text(value)):
         raise FieldError("a name cannot be empty")
     return word
@@ -131,7 +131,7 @@ def identifier(value: object) -> str:
 
 def name(value: object) -> str:
     """Read a name: one short line, without the spaces around it."""
-    # Another program's YAML parser has made this of no, on, or the like.
+    # Another program's YAML parser has turned no, on or the like into this.
     if isinstance(value, bool):
         raise FieldError(f"expected a name, found {shown(value)}; use quotes")
     word = identifier(text(value).strip())
@@ -311,7 +311,7 @@ def table(
                     raise FieldError("duplicate key")
                 found[clean] = item(each)
             except FieldError as error:
-                raise error.under(_spelled(written)) from None
+                raise error.under(_key_text(written)) from None
         return found
 
     return read
@@ -322,7 +322,7 @@ def record(value: object, readers: Readers, *required: str) -> dict[str, Any]:
     found = {}
     for key, each in mapping(value).items():
         if (reader := readers.get(key)) is None:
-            raise _unknown(_spelled(key), readers)
+            raise _unknown(_key_text(key), readers)
         if each is not None:
             try:
                 found[key] = reader(each)
@@ -337,29 +337,29 @@ def record(value: object, readers: Readers, *required: str) -> dict[str, Any]:
 def document(
     value: object, readers: Readers, *required: str
 ) -> dict[str, Any]:
-    """Read the top of a document: a record that may also keep anchors."""
+    """Read a document's top level, ignoring the keys that start with x-."""
     if value is None:
         raise FieldError("the document is empty")
     top = {
         key: each
         for key, each in mapping(value).items()
-        if not _spelled(key).startswith(EXTENSION)
+        if not _key_text(key).startswith(EXTENSION)
     }
     for key in top:
         if key not in readers:
-            aside = f" (keep YAML anchors under a key starting {EXTENSION})"
-            raise _unknown(_spelled(key), readers, aside)
+            hint = f" (keep YAML anchors under a key starting {EXTENSION})"
+            raise _unknown(_key_text(key), readers, hint)
     return record(top, readers, *required)
 
 
-def _unknown(key: str, among: Collection[str], aside: str = "") -> FieldError:
+def _unknown(key: str, among: Collection[str], hint: str = "") -> FieldError:
     advice = suggestion(key, among) or (
-        f"; the keys here are {', '.join(among)}{aside}"
+        f"; the keys here are {', '.join(among)}{hint}"
     )
     return FieldError(f"unknown key{advice}", key)
 
 
-def _spelled(key: object) -> str:
+def _key_text(key: object) -> str:
     return key if isinstance(key, str) else shown(key)
 
 

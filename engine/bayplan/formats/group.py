@@ -61,7 +61,7 @@ def balancer_settings(doc: object) -> dict[str, Any]:
 
 
 def parse(name: str, doc: object) -> Group:
-    """Read a record of what a server is or was."""
+    """Read a stored specification of a server."""
     if "listeners" in fields.mapping(doc):
         return Group(name, **balancer_settings(doc))
     found = _fields(doc)

@@ -7,7 +7,7 @@ from bayplan.formats.fields import FieldError
 from bayplan.model.deployment import MAX_SERVERS
 from bayplan.model.ledger import Hold, Slot
 
-_OPEN = (
+_PUBLIC = (
     "id",
     "deployment",
     "project",
@@ -17,7 +17,7 @@ _OPEN = (
     "manifest",
     "running",
 )
-_OPEN_IN_SLOT = ("group", "flavor")
+_PUBLIC_SLOT = ("group", "flavor")
 
 
 def write(hold: Hold) -> Doc:
@@ -44,7 +44,7 @@ def write_slot(slot: Slot) -> Doc:
 
 
 def write_receipt(hold: Hold) -> Doc:
-    """Write as much of a hold as a plan or a deployment tells."""
+    """Write the summary of a hold that a plan or a deployment shows."""
     expires_at = hold.expires_at and write_time(hold.expires_at)
     return {"id": hold.id, "expires_at": expires_at}
 
@@ -55,9 +55,9 @@ def write_time(moment: datetime.datetime) -> str:
 
 def for_tenant(doc: Doc) -> Doc:
     """Return a written hold, or a summary of one, without its hosts."""
-    shown = only(_OPEN, doc)
+    shown = only(_PUBLIC, doc)
     if "slots" in doc:
-        shown["slots"] = [only(_OPEN_IN_SLOT, slot) for slot in doc["slots"]]
+        shown["slots"] = [only(_PUBLIC_SLOT, slot) for slot in doc["slots"]]
     return shown
 
 

@@ -1,4 +1,4 @@
-"""Files, as people save them, to plain lists, mappings and scalars.
+"""Loads YAML and JSON files as plain lists, mappings and scalars.
 
 Numbers and flags may come out as text: read them with formats.fields.
 """
@@ -64,7 +64,7 @@ def open_file(
 def read_file(
     path: str | os.PathLike[str], limits: Limits
 ) -> tuple[str, bytes]:
-    """Return what to call it, and its bytes."""
+    """Return a file's name for messages, and its bytes."""
     name = "standard input" if path == STDIN else os.fspath(path)
     enough = (limits.mebibytes << 20) + 1
     try:
@@ -128,21 +128,21 @@ def _document(text: str, limits: Limits) -> object:
     try:
         return _parse_json(text, limits)
     except ValueError as error:
-        complaint = error
+        json_error = error
     # It may be YAML in braces. If not, YAML can say where a duplicate is.
     try:
         return yaml_tree.parse(text, limits.values)
     except yaml_tree.Refused:
         raise
     except yaml_tree.Malformed:
-        if isinstance(complaint, json.JSONDecodeError):
-            comment = text.startswith("/", complaint.pos)
-            cause = "a comment" if comment else complaint.msg
+        if isinstance(json_error, json.JSONDecodeError):
+            comment = text.startswith("/", json_error.pos)
+            cause = "a comment" if comment else json_error.msg
             raise yaml_tree.Malformed(
-                f"not JSON: {cause} (column {complaint.colno})",
-                complaint.lineno,
+                f"not JSON: {cause} (column {json_error.colno})",
+                json_error.lineno,
             ) from None
-        raise fields.FieldError(str(complaint)) from None
+        raise fields.FieldError(str(json_error)) from None
 
 
 def _parse_json(text: str, limits: Limits) -> object:

@@ -32,7 +32,7 @@ def read(doc: object, project: str, source: str = "manifest") -> Deployment:
 
 def parse(doc: object, project: str) -> Deployment:
     """Read a manifest that lies inside another document."""
-    _check_sort(doc)
+    _check_document_type(doc)
     found = fields.document(doc, _MANIFEST, "name")
     absent = found.get("state", False)
     groups, user_data = {}, {}
@@ -73,7 +73,7 @@ def _expanded(found: Doc) -> Iterator[tuple[str, Doc]]:
         yield name, settings | {"tags": tuple(tags)}
 
 
-def _check_sort(doc: object) -> None:
+def _check_document_type(doc: object) -> None:
     if not isinstance(doc, dict):
         return
     if any(key in doc for key in VERSION_KEYS):

@@ -1,4 +1,4 @@
-"""What is on record of a deployment's servers: in the store and snapshots."""
+"""Member records as JSON, in the store and in snapshots."""
 
 from collections import defaultdict
 from typing import TypeVar
@@ -42,7 +42,7 @@ def dump(member_records: MemberRecords) -> Doc:
 
 
 def load(doc: object) -> MemberRecords:
-    with fields.reading("roster"):
+    with fields.reading("member records"):
         return parse(doc)
 
 

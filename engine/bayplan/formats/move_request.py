@@ -1,4 +1,4 @@
-"""Errands and their plans, to the store and back."""
+"""Move requests and their plans, as they are stored."""
 
 from bayplan.formats import Doc, saved_plan
 from bayplan.formats import step as step_format
@@ -58,7 +58,7 @@ def load(doc: Doc) -> MoveRequest:
 
 
 def dump_plan(plan: MovePlan, move_request: MoveRequest) -> Doc:
-    """Write what it takes, beside a plan's document, to carry it out."""
+    """Write what a run needs in addition to the plan's document."""
     return dump(move_request) | {
         "steps": list(map(step_format.dump, plan.steps)),
         "mended": list(map(list, plan.mended)),
@@ -67,7 +67,7 @@ def dump_plan(plan: MovePlan, move_request: MoveRequest) -> Doc:
 
 
 def load_plan(doc: Doc) -> tuple[MovePlan, MoveRequest]:
-    """Read a stored plan's document, whose `errand` is from `dump_plan`."""
+    """Read a stored plan, whose "errand" key holds `dump_plan`'s output."""
     more, move_request = doc["errand"], load(doc["errand"])
     plan = MovePlan(
         Outcome(doc["outcome"]),

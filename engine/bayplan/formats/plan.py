@@ -9,7 +9,7 @@ from bayplan.model.plan import Capacity, Funnel, Plan, Refusal, ServerChange
 from bayplan.model.step import Action
 
 # What a tenant sees is listed, so that a new key is hidden until it is here.
-_OPEN = (
+_PUBLIC = (
     "version",
     "id",
     "request_id",
@@ -29,8 +29,8 @@ _OPEN = (
     "automation",
     "scaling",
 )
-_OPEN_IN_SERVER = ("id", "flavor")
-_OPEN_IN_CHANGE = (
+_PUBLIC_SERVER = ("id", "flavor")
+_PUBLIC_CHANGE = (
     "id",
     "status",
     "way",
@@ -39,7 +39,7 @@ _OPEN_IN_CHANGE = (
     "differences",
     "root_volume",
 )
-_OPEN_IN_STEP = (
+_PUBLIC_STEP = (
     "id",
     "action",
     "server",
@@ -50,7 +50,7 @@ _OPEN_IN_STEP = (
     "keeps",
     "final",
 )
-_OPEN_IN_FIX = ("code", "message", "operator_only", "changes")
+_PUBLIC_FIX = ("code", "message", "operator_only", "changes")
 
 
 def write(plan: Plan) -> Doc:
@@ -85,20 +85,20 @@ def write(plan: Plan) -> Doc:
         "reservations": [
             {
                 "server": str(port.owner),
-                "status": standing.value,
+                "status": status.value,
                 "network": port.network,
                 "addresses": list(map(str, port.addresses)),
             }
-            for standing, port in plan.reservations
+            for status, port in plan.reservations
         ],
         "volumes": [
             {
                 "server": str(volume.owner),
-                "status": standing.value,
+                "status": status.value,
                 "uuid": volume.id,
                 "size_gb": volume.size_gb,
             }
-            for standing, volume in plan.volumes
+            for status, volume in plan.volumes
         ],
         "attachments": attachments.of_plan(plan.steps),
         "reach": list(map(dataclasses.asdict, plan.reach)),
@@ -185,16 +185,16 @@ def write_capacity(capacity: Capacity) -> Doc:
 
 
 def for_tenant(doc: Doc) -> Doc:
-    """Return a written plan without word of hosts or other projects."""
-    shown = only(_OPEN, doc) | drift.for_tenant(doc)
-    shown["changes"] = [only(_OPEN_IN_CHANGE, c) for c in doc["changes"]]
-    shown["servers"] = [only(_OPEN_IN_SERVER, s) for s in doc["servers"]]
+    """Return a written plan without its hosts or other projects' servers."""
+    shown = only(_PUBLIC, doc) | drift.for_tenant(doc)
+    shown["changes"] = [only(_PUBLIC_CHANGE, c) for c in doc["changes"]]
+    shown["servers"] = [only(_PUBLIC_SERVER, s) for s in doc["servers"]]
     shown["steps"] = [
-        only(_OPEN_IN_STEP, step_format.for_tenant(step))
+        only(_PUBLIC_STEP, step_format.for_tenant(step))
         for step in doc["steps"]
     ]
     if doc.get("moves"):
-        # These tell of the servers that make room, too.
+        # These also mention the servers that are moved to make room.
         moved = {s["server"] for s in doc["steps"] if "shelved" in s}
         shown["servers"] = [
             s for s in shown["servers"] if s["id"] not in moved
@@ -216,7 +216,7 @@ def _refusal_for_tenant(refusal: Doc) -> Doc:
         "conflict": refusal["conflict"],
         "minimal": refusal["minimal"],
         "fixes": [
-            only(_OPEN_IN_FIX, fix)
+            only(_PUBLIC_FIX, fix)
             for fix in refusal["fixes"]
             if not fix["operator_only"]
         ],

@@ -1,4 +1,4 @@
-"""Networks, ports and volumes: in snapshots, rosters and steps."""
+"""Networks, ports and volumes, in snapshots, member records and steps."""
 
 import ipaddress
 from collections.abc import Mapping
@@ -52,14 +52,10 @@ def write_volume(volume: Volume) -> Doc:
     )
 
 
-def write_member_resources(member_resources: MemberResources) -> Doc:
-    return filled(
-        {
-            "ports": list(map(write_port, member_resources.ports)),
-            "volume": member_resources.volume
-            and write_volume(member_resources.volume),
-        }
-    )
+def write_member_resources(resources: MemberResources) -> Doc:
+    ports = list(map(write_port, resources.ports))
+    volume = resources.volume and write_volume(resources.volume)
+    return filled({"ports": ports, "volume": volume})
 
 
 def parse_member_resources(doc: object) -> MemberResources:
@@ -80,7 +76,7 @@ def write(project_resources: ProjectResources) -> Doc:
 
 
 def of(found: Mapping[str, Any]) -> ProjectResources:
-    """Gather what READERS have read."""
+    """Build project resources from the values that READERS returned."""
     return ProjectResources(
         **{key: found[key] for key in READERS if key in found}
     )
@@ -122,12 +118,12 @@ def _subnet(doc: object) -> Subnet:
         doc if isinstance(doc, dict) else {"cidr": doc}, _SUBNET, "cidr"
     )
     if "pools" not in found:
-        found = _usual(found["cidr"]) | found
+        found = _defaults(found["cidr"]) | found
     return Subnet(**found)
 
 
-def _usual(block: ipaddress.IPv4Network | ipaddress.IPv6Network) -> Doc:
-    """As Neutron does it: the gateway first, and the rest one pool."""
+def _defaults(block: ipaddress.IPv4Network | ipaddress.IPv6Network) -> Doc:
+    """Return Neutron's defaults: the gateway first, and the rest one pool."""
     if block.num_addresses < 4:
         return {"pools": ()}
     if block.version == 6:

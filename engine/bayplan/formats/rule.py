@@ -19,7 +19,7 @@ SETTINGS: fields.Readers = {
     "max": fields.whole(1),
     "max_skew": fields.whole(),
 }
-# The one type that has each of these.
+# The rule type that each of these settings belongs to.
 OWNERS = {"max": RuleType.ANTI_AFFINITY, "max_skew": RuleType.SPREAD}
 
 

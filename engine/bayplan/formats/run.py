@@ -23,7 +23,7 @@ from bayplan.model.run import (
 )
 
 # What a tenant sees is listed, so that a new key is hidden until it is here.
-_OPEN = (
+_PUBLIC = (
     "id",
     "deployment",
     "project",
@@ -45,7 +45,7 @@ _OPEN = (
     "revision",
     "more",
 )
-_OPEN_IN_STEP = (
+_PUBLIC_STEP = (
     "id",
     "action",
     "server",
@@ -66,7 +66,7 @@ _OPEN_IN_STEP = (
     "error",
     "revision",
 )
-_OPEN_IN_FAILURE = (
+_PUBLIC_FAILURE = (
     "message",
     "at",
     "step",
@@ -83,7 +83,7 @@ def summary(
     started: Iterable[JournalEntry] = (),
     first: Run | None = None,
 ) -> Doc:
-    """`first` is the oldest run of its deployment that has not ended."""
+    """Summarize a run. `first` is its deployment's oldest unfinished run."""
     behind = run.status is RunStatus.QUEUED and first and first.id != run.id
     return {
         "id": run.id,
@@ -135,7 +135,7 @@ def write_entry(entry: JournalEntry) -> Doc:
 def step_for_tenant(doc: Doc) -> Doc:
     if "at" in doc:
         return failure_for_tenant(doc)
-    shown = only(_OPEN_IN_STEP, step_format.for_tenant(doc))
+    shown = only(_PUBLIC_STEP, step_format.for_tenant(doc))
     if "shelved" in doc and doc.get("awaits"):
         # The server that makes room may be another project's.
         shown["awaits"] = "its move to end"
@@ -143,18 +143,18 @@ def step_for_tenant(doc: Doc) -> Doc:
 
 
 def failure_for_tenant(doc: Doc) -> Doc:
-    return only(_OPEN_IN_FAILURE, doc)
+    return only(_PUBLIC_FAILURE, doc)
 
 
 def for_tenant(doc: Doc) -> Doc:
-    """Return a written run without word of hosts or other projects."""
-    shown = only(_OPEN, doc)
+    """Return a written run without its hosts or other projects' servers."""
+    shown = only(_PUBLIC, doc)
     shown["failure"] = doc["failure"] and failure_for_tenant(doc["failure"])
     for key in ("steps", "waiting_steps"):
         if key in doc:
             shown[key] = list(map(step_for_tenant, doc[key]))
     if doc.get("purpose"):
-        # All that is said of moves may name hosts, and any project's servers.
+        # Any text about moves may name hosts, and any project's servers.
         hidden = {"message": "Some servers were not moved.", "server": None}
         shown["failure"] = doc["failure"] and shown["failure"] | hidden
         shown["remaining"] = [hidden["message"]] * bool(doc["remaining"])
@@ -200,6 +200,7 @@ def load(doc: Doc) -> Run:
 
     options, failure = doc["intent"], doc["failure"]
     room, until = options.get("make_room"), doc.get("waits_until")
+    moves = doc.get("errand")
     return Run(
         id=doc["id"],
         sequence=doc["sequence"],
@@ -232,9 +233,7 @@ def load(doc: Doc) -> Run:
         replans=doc["replans"],
         first_step=doc["first_step"],
         progress=doc["progress"],
-        move_request=move_request.load(doc["errand"])
-        if doc.get("errand")
-        else None,
+        move_request=move_request.load(moves) if moves else None,
         remaining=tuple(doc.get("remaining", ())),
         waiting=Waiting(_time(until), doc["ttl"]) if until else None,
         placed_as=doc.get("placed_as"),

@@ -24,7 +24,7 @@ def read(doc: object, source: str = "saved plan") -> Plan:
             raise FieldError(
                 "not a plan; save one with 'bayplan plan -f json'"
             )
-        # The rest is commentary.
+        # The other keys are only informative.
         wanted = {key: doc[key] for key in _PLAN if key in doc}
         found = fields.record(wanted, _PLAN, "outcome", "deployment")
         if found["outcome"] not in (Outcome.PLANNED, Outcome.UNCHANGED):

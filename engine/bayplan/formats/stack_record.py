@@ -35,13 +35,13 @@ def dump_state(record: StackRecord) -> Doc:
         "servers": list(map(list, record.servers.items())),
         "berths": {
             path: {
-                "slot": hold.write_slot(planned_host.slot),
-                "server": planned_host.server,
-                "source": planned_host.source,
-                "expires_at": planned_host.expires_at
-                and hold.write_time(planned_host.expires_at),
+                "slot": hold.write_slot(planned.slot),
+                "server": planned.server,
+                "source": planned.source,
+                "expires_at": planned.expires_at
+                and hold.write_time(planned.expires_at),
             }
-            for path, planned_host in record.planned_hosts.items()
+            for path, planned in record.planned_hosts.items()
         },
         "fresh": sorted(record.fresh),
         "complete": record.complete,

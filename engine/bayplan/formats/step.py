@@ -1,4 +1,4 @@
-"""A step in full, for the journal. A plan's document tells less of it."""
+"""Steps as JSON: in full for the journal, and summarized for a plan."""
 
 from bayplan.formats import (
     Doc,
@@ -42,7 +42,7 @@ def summary(step: Step) -> Doc:
 
 
 def for_tenant(doc: Doc) -> Doc:
-    """A move that makes room may be of another project's server."""
+    """Hide which server a move is of: it may be another project's."""
     if "shelved" not in doc:
         return doc
     hidden = dict.fromkeys(("server", "uuid", "project", "state"))
@@ -84,7 +84,7 @@ def _step(doc: object, readers: fields.Readers) -> Step:
 
 
 def _reason(value: object) -> str:
-    """It may list any number of groups, and is only ever shown."""
+    """Accept any length: it may list many groups, and is only shown."""
     return value if isinstance(value, str) else fields.text(value)
 
 

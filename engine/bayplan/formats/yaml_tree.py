@@ -49,7 +49,7 @@ class Malformed(Exception):
 
 
 class Refused(Malformed):
-    """The text is YAML, but of a sort that we do not read."""
+    """The text is valid YAML, but uses something that is not supported."""
 
 
 class OutOfBounds(ValueError):

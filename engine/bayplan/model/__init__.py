@@ -1,1 +1,1 @@
-"""Frozen values and errors. Imports nothing else of ours."""
+"""Immutable values and errors. Imports no other Bayplan package."""

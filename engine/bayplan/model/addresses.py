@@ -1,4 +1,4 @@
-"""Runs of IP addresses."""
+"""Ranges of IP addresses."""
 
 import ipaddress
 from collections.abc import Iterator
@@ -9,7 +9,7 @@ Address = ipaddress.IPv4Address | ipaddress.IPv6Address
 
 @dataclass(frozen=True, slots=True)
 class Span:
-    """Both ends are included, and are of one family."""
+    """An inclusive range of addresses of one IP version."""
 
     first: Address
     last: Address

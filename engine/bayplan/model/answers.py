@@ -1,4 +1,4 @@
-"""The shapes of the engine's answers, which are plain JSON."""
+"""The types of the engine's RPC replies, which are plain JSON."""
 
 from typing import Any, Literal, NotRequired, TypedDict
 
@@ -51,22 +51,22 @@ class Decision(Plan):
     request_id: str
     created_at: str
     hold: HoldReceipt | None
-    # Of a `reserve` that may wait for room.
+    # Present if the call was a `reserve` that may wait for room.
     run: NotRequired["RunSummary | None"]
 
 
 class RunSummary(TypedDict):
-    # The same as its plan's.
+    # The id of the run's plan.
     id: str
-    # A plan that moves servers has a purpose, and neither of the other two.
+    # A plan that moves servers has a purpose, but no deployment or project.
     deployment: str | None
     project: str | None
     purpose: str | None
     request_id: str
     status: str
-    # Whether the status is the last.
+    # Whether the status is final.
     ended: bool
-    # Steps are ending, and then the run is to be "cancelled", "paused",
+    # What follows once the steps in progress end: "cancelled", "paused",
     # "rolled-back", "replanned" or "failed".
     stopping: str | None
     on_failure: str
@@ -78,13 +78,13 @@ class RunSummary(TypedDict):
     # Has step, action, server, message, at and, for operators, detail.
     failure: Doc | None
     not_undone: list[str]
-    # What it has left as it was or unfinished, and why.
+    # What the run has left unchanged or unfinished, and why.
     remaining: list[str]
     # The steps under way that have been waiting; each has `awaits`.
     waiting_steps: list[Doc]
-    # Of a queued run: the id of the run that must end first.
+    # For a queued run: the id of the run that must end first.
     queued_behind: str | None
-    # Of a request that waits for room: its deadline, and its plan once placed.
+    # For a request that waits for room: its deadline, then its plan's id.
     waits_until: str | None
     placed_as: str | None
 
@@ -93,7 +93,7 @@ class Run(RunSummary):
     # As in a plan, with status, undoes, started_at, ended_at, error and
     # revision, in the order of their latest change.
     steps: list[Doc]
-    # Pass it as `after` to hear only of later changes.
+    # Pass this as `after` to get only later changes.
     revision: int
 
 
@@ -140,7 +140,7 @@ class Host(TypedDict):
     used: dict[str, int]
     held: dict[str, int]
     servers: int
-    # Present if the engine's picture of the cloud is too old to trust.
+    # Present if the engine's cluster model is too old to trust.
     stale: NotRequired[bool]
     # From get_host only.
     uuid: NotRequired[str | None]
@@ -163,7 +163,7 @@ class Deployment(TypedDict):
     claimants: list[Doc]
     # The plan that is being carried out, or else the last that was.
     run: RunSummary | None
-    # As a run's failure, with plan_id and not_undone.
+    # The keys of a run's failure, plus plan_id and not_undone.
     last_failure: Doc | None
     stale: NotRequired[bool]
 
@@ -179,7 +179,7 @@ class Purged(TypedDict):
     id: str
     project: str
     deployment: str
-    # Whose disk it was, such as shop/db-0.
+    # The member that the disk belonged to, such as shop/db-0.
     server: str
 
 
@@ -197,7 +197,7 @@ class ShownDeployment(Deployment):
 class Moves(TypedDict):
     """A plan of `drain`, `repair` or `rebalance`. Only some keys are here."""
 
-    # If it was stored.
+    # Present if the plan was stored.
     id: NotRequired[str]
     outcome: str
     purpose: str
@@ -233,7 +233,7 @@ class Status(TypedDict):
     ready: bool
     stale: bool
     last_sequence: int
-    # For those who may see hosts.
+    # Only for callers that policy allows to see hosts.
     epoch: NotRequired[int]
     holds: NotRequired[int]
     unsent_events: NotRequired[int]

@@ -1,4 +1,4 @@
-"""What a server has been given by hand, and its successor is to get."""
+"""Resources attached to a server by hand, which its replacement inherits."""
 
 import enum
 from collections.abc import Iterable, Iterator
@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from bayplan.model.deployment import Group
 from bayplan.model.project_resources import AttachedPort, ServerDetails
 
-# Neutron's, for a port that is given none.
+# What Neutron gives a port that is created without security groups.
 DEFAULT_GROUPS = ("default",)
 
 
@@ -16,7 +16,7 @@ class Kind(enum.StrEnum):
     PORT = "port"
     FLOATING_IP = "floating-ip"
     SECURITY_GROUP = "security-group"
-    # One that is set to outlive its server. The next one's is set so too.
+    # A root volume set to outlive its server, as the replacement's will be.
     ROOT_VOLUME = "root-volume"
 
 
@@ -26,8 +26,8 @@ class Attachment:
     id: str
     # An address, or a security group's name.
     name: str | None = None
-    # Network.id: a port's own, or that of the port which has it. None for a
-    # security group that is on all of them.
+    # Network.id of this port, or of the port that this is on. None for a
+    # security group that is on all of the server's ports.
     network: str | None = None
     # The port with which a floating IP was associated.
     port: str | None = None
@@ -44,20 +44,20 @@ class Attachment:
 
     @property
     def key(self) -> str:
-        """A security group may be on several of a server's ports."""
+        """A unique key. A security group may be on several ports."""
         many = self.kind is Kind.SECURITY_GROUP
         return f"{self.id} {self.network}" if many else self.id
 
     @property
     def needs_stop(self) -> bool:
-        """Whether it is detached from the original before the next boots."""
+        """Whether it is detached before the replacement boots."""
         return self.kind is Kind.VOLUME or (
             self.kind is Kind.PORT and not self.made_by_nova
         )
 
     @property
     def exclusive(self) -> bool:
-        """Whether harm comes of it if two guests have it at once."""
+        """Whether it is unsafe for two guests to have it at once."""
         return self.kind is not Kind.SECURITY_GROUP
 
 
@@ -66,7 +66,7 @@ Attachments = tuple[Attachment, ...]
 
 @dataclass(frozen=True, slots=True)
 class Handover:
-    """What a step is told of its member, as that is when the step begins."""
+    """The state of a member's attachments and servers as a step begins."""
 
     # Taken from an earlier server, and not yet given to any.
     awaiting: Attachments = ()
@@ -76,7 +76,7 @@ class Handover:
     peer_spec: Group | None = None
     # Whether the plan has yet to create a server for the member.
     successor_due: bool = False
-    # Those that the plan's manifest, or the one before, names for its group.
+    # The groups that the new or the previous manifest names for the member.
     security_groups: frozenset[str] = frozenset()
 
 
@@ -85,7 +85,7 @@ def of_kind(attachments: Iterable[Attachment], *kinds: Kind) -> Attachments:
 
 
 def merged(*lists: Iterable[Attachment]) -> Attachments:
-    """The first word on each stands: it is the owner's, not Bayplan's."""
+    """Merge lists by key. The first entry wins: it has the owner's setup."""
     found: dict[str, Attachment] = {}
     for each in (each for attachments in lists for each in attachments):
         found.setdefault(each.key, each)
@@ -97,7 +97,7 @@ def primary_ports(
 ) -> list[AttachedPort]:
     """Return a server's interfaces on its manifest's dynamic networks.
 
-    Of several on one network, it is the one that Bayplan had Nova make.
+    If one network has several, pick the one that Bayplan had Nova create.
     Without a manifest, all that the server was booted with count.
     """
     free = [port for port in server.ports if not port.reserved]
@@ -125,9 +125,9 @@ def own_ports(server: ServerDetails, was: Group | None) -> list[AttachedPort]:
 def by_hand(
     server: ServerDetails, was: Group | None, disk: str | None = None
 ) -> Attachments:
-    """Return all that a server has and its specification did not give it.
+    """Return the attachments that a server's specification did not give it.
 
-    `disk` is the id of its persistent disk, whose marks a copy would have too.
+    `disk` is its persistent disk's id; a copy would have the same metadata.
     """
     own = own_ports(server, was)
     return merged(
@@ -154,7 +154,7 @@ def _volumes(server: ServerDetails, disk: str | None) -> Iterator[Attachment]:
 def _ports(
     server: ServerDetails, own: list[AttachedPort]
 ) -> Iterator[Attachment]:
-    """A port's floating IPs and security groups go wherever it goes."""
+    """Yield the ports added by hand. Floating IPs and groups follow them."""
     for port in server.ports:
         if not port.reserved and (port.preexisting or port not in own):
             yield Attachment(

@@ -1,4 +1,4 @@
-"""What a load balancer listens for, and whom it passes that to."""
+"""A load balancer's listeners, members and health monitor."""
 
 import enum
 from dataclasses import dataclass
@@ -20,14 +20,14 @@ class Listener:
 
 @dataclass(frozen=True, slots=True)
 class Monitor:
-    """How the balancer itself tells that a member is well."""
+    """The balancer's own health check of its members."""
 
-    # HTTP listeners ask for this. Otherwise it is enough to connect.
+    # The path that HTTP listeners request. Otherwise a TCP connect is used.
     path: str | None = None
     # In seconds.
     interval: int = 2
     timeout: int = 2
-    # How many checks in a row change its mind.
+    # How many checks in a row change a member's status.
     healthy_threshold: int = 2
     unhealthy_threshold: int = 3
 

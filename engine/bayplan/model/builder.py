@@ -1,4 +1,4 @@
-"""The mutable side of a snapshot."""
+"""Builds cloud snapshots from incremental changes."""
 
 from collections.abc import Iterable, Mapping
 from typing import TypeVar
@@ -18,7 +18,7 @@ _Key = TypeVar("_Key")
 
 
 class CloudBuilder:
-    """Keeps a cloud's totals and indexes true, one change at a time.
+    """Keeps a cloud's totals and indexes up to date as it changes.
 
     A change costs the same in a cloud of any size, and snapshots share what
     has not changed, since values are replaced and never altered. Read the
@@ -87,7 +87,7 @@ class CloudBuilder:
         self._built = None
 
     def put_server(self, server: Server) -> None:
-        """Add or replace a server. Its usage is set apart, by `allocate`."""
+        """Add or replace a server. Set its usage separately, by `allocate`."""
         self._reindex(self.servers.get(server.key), server)
         self.servers[server.key] = server
         self._past_servers.changed(server.key)
@@ -99,7 +99,7 @@ class CloudBuilder:
     def set_claim(
         self, deployment: DeploymentKey, key: str, member: Member | None
     ) -> None:
-        """Say which member a server only claims to be; None removes that."""
+        """Record which member a claimant claims to be; None clears that."""
         claims = dict(self._claims.pop(deployment, {}))
         claims.pop(key, None)
         if member:
@@ -109,7 +109,7 @@ class CloudBuilder:
         self._built = None
 
     def allocate(self, host: str, consumer: str, amounts: Amounts) -> None:
-        """Set what one consumer has on a host; nothing removes it."""
+        """Set a consumer's allocation on a host. Empty amounts remove it."""
         consumers = dict(self.allocations.get(host, {}))
         before = consumers.pop(consumer, {})
         if before == amounts:
@@ -163,10 +163,10 @@ class CloudBuilder:
             if server is None:
                 continue
             for host in server.hosts:
-                _file(self.residents, host, server.key, sign)
+                _update_index(self.residents, host, server.key, sign)
                 self._past_residents.changed(host)
             if deployment := server.deployment:
-                _file(self._members, deployment, server.key, sign)
+                _update_index(self._members, deployment, server.key, sign)
             if project := server.project:
                 charged = self._charged.pop(project, {})
                 if charged := added(charged, server.demand.charge, sign):
@@ -177,7 +177,7 @@ def _indexed(server: Server) -> tuple[object, ...]:
     return server.hosts, server.project, server.member, server.demand.charge
 
 
-def _file(
+def _update_index(
     index: dict[_Key, frozenset[str]], under: _Key, key: str, sign: int
 ) -> None:
     keys = index.pop(under, frozenset())

@@ -31,7 +31,7 @@ UNREAD = "unread-usage"
 
 @dataclass(frozen=True, eq=False)
 class Cloud:
-    """Made by CloudBuilder. Set the rest, from `quotas` on, by replace."""
+    """Made by CloudBuilder. Fields from `quotas` on are set by `replace`."""
 
     fleet: Fleet
     # By name.
@@ -44,7 +44,7 @@ class Cloud:
     allocations: Mapping[str, Mapping[str, Amounts]]
 
     # Derived from those above, by the builder.
-    # Of each resource class, on each host in the fleet's order.
+    # By resource class: the usage of each host, in the fleet's order.
     used: Mapping[str, npt.NDArray[np.int64]]
     # Server keys, by host and by deployment.
     residents: Mapping[str, frozenset[str]]
@@ -59,7 +59,7 @@ class Cloud:
     quotas: Mapping[str, Amounts] = field(default_factory=dict)
     # Names and ids; None if they are not to be checked.
     images: frozenset[str] | None = None
-    # The default project's.
+    # The networks, ports and volumes of the default project.
     project_resources: ProjectResources = field(
         default_factory=ProjectResources
     )
@@ -70,7 +70,7 @@ class Cloud:
     rebuilt: frozenset[str] = frozenset()
     policy: PlacementPolicy = field(default_factory=PlacementPolicy)
     heat: StackPolicy = field(default_factory=StackPolicy)
-    # Whose request it is, when an offline request does not say.
+    # The project of an offline request that names none.
     default_project: str = DEFAULT_PROJECT
 
     def flavor(self, name_or_id: str) -> Flavor | None:
@@ -81,7 +81,7 @@ class Cloud:
     def server_groups_called(
         self, name_or_id: str, project: str
     ) -> list[ServerGroup]:
-        """Nova lets a project give several groups the same name."""
+        """Find a project's server groups. Nova allows duplicate names."""
         return [
             group
             for group in self.server_groups.values()
@@ -115,12 +115,11 @@ class Cloud:
         return found
 
     def applied(self, server: Server) -> Group | None:
-        """Return what a deployment's server was made to be, if it is known."""
+        """Return the specification that a member was built to, if known."""
         if server.applied or not (server.member and server.deployment):
             return server.applied
-        own = self.ledger.member_records(server.deployment).applied.get(
-            server.key
-        )
+        records = self.ledger.member_records(server.deployment)
+        own = records.applied.get(server.key)
         recorded = self.ledger.deployments.get(server.deployment)
         if own or not recorded:
             return own
@@ -131,7 +130,7 @@ class Cloud:
         return known.get(server.key) if known else None
 
     def was_adopted(self, server: Server) -> bool:
-        """A snapshot shows it only by the manifest that names the server."""
+        """Whether it is on record as adopted, or its manifest adopts it."""
         key, member = server.deployment, server.member
         if server.key in self.adopted or not (key and member):
             return server.key in self.adopted
@@ -141,7 +140,7 @@ class Cloud:
         return word in (server.key, server.name)
 
     def is_protected(self, server: Server) -> bool:
-        """By the manifest on record. Nobody can make an adopted one again."""
+        """Go by the manifest on record, or else protect an adopted server."""
         key, member = server.deployment, server.member
         recorded = self.ledger.deployments.get(key) if key else None
         group = recorded and member and recorded.groups.get(member.group)
@@ -155,18 +154,15 @@ class Cloud:
         key, member = server.deployment, server.member
         if self.policy.cross_az_attach or not (key and member):
             return None
-        volume = (
-            self.ledger.member_records(key)
-            .member_resources.get(member, NOTHING)
-            .volume
-        )
+        resources = self.ledger.member_records(key).member_resources
+        volume = resources.get(member, NOTHING).volume
         return volume.zone if volume else None
 
     def left_behind(self, server: Server) -> tuple[str, str] | None:
         """Return the host and consumer that an unconfirmed resize keeps.
 
-        Placement has that room under the migration's id, which Nova's
-        notifications never give, so it is known by its size.
+        Placement keeps that allocation under the migration's id, which Nova's
+        notifications never give, so it is matched by its size.
         """
         if server.state != "resized" or len(server.also_on) != 1:
             return None

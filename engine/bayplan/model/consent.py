@@ -1,7 +1,7 @@
 """The data loss and downtime in a plan, and whether a caller has agreed.
 
-A caller's consent is a set of impact ids. It stays with the run, so that it
-also bounds whatever is planned again on the way.
+A caller's consent is a set of impact ids. It is stored with the run, so it
+also limits any replanning during the run.
 """
 
 import enum
@@ -12,18 +12,18 @@ from bayplan.model.deployment import RunState
 from bayplan.model.errors import ConsentRequired
 from bayplan.model.step import Action, Step
 
-# None is that of a caller who asks no person, and agrees to any plan.
+# None means that the caller accepts any plan without confirmation.
 Consent = frozenset[str] | None
 
 
 class Effect(enum.StrEnum):
-    """The gravest come first."""
+    """Kinds of data loss and downtime, the most severe first."""
 
     DELETE_VOLUME = "delete-volume"
-    # While the plan can still fail, so that there is no way back.
+    # Deleted while the plan can still fail, so a rollback cannot restore it.
     DELETE_EARLY = "delete-early"
     DELETE = "delete"
-    # Of a removal that is queued behind another plan.
+    # A deployment's removal that is queued behind another plan.
     DELETE_ALL = "delete-all"
     REBUILD = "rebuild"
     EVACUATE = "evacuate"
@@ -52,7 +52,7 @@ _OF_SERVERS = {
     Action.RESTART: Effect.DOWNTIME,
     Action.DETACH: Effect.DOWNTIME,
 }
-# To agree to any of these is to agree to the lesser effect on that server.
+# Consent to any listed effect implies consent to the key on that server.
 _IMPLIED_BY = {
     Effect.DELETE: (Effect.DELETE_EARLY,),
     Effect.DOWNTIME: (
@@ -68,7 +68,7 @@ class Impact(NamedTuple):
     effect: Effect
     # Such as shop/db-0; for DELETE_ALL, the deployment's name.
     server: str
-    # Of the server or the volume. None where the effect is on neither.
+    # The server's or volume's UUID. None if the effect is on neither.
     uuid: str | None = None
 
     @property
@@ -76,8 +76,8 @@ class Impact(NamedTuple):
         return f"{self.effect}:{self.uuid or self.server}"
 
     def implied_by(self, ids: Collection[str]) -> bool:
-        graver = _IMPLIED_BY.get(self.effect, ())
-        return any(self._replace(effect=each).id in ids for each in graver)
+        severer = _IMPLIED_BY.get(self.effect, ())
+        return any(self._replace(effect=each).id in ids for each in severer)
 
     def doc(self) -> dict[str, Any]:
         return {
@@ -94,7 +94,7 @@ def agreed(ids: Iterable[str] | None) -> Consent:
 
 
 def covering(consent: Consent, built: Iterable[str]) -> Consent:
-    """Add the servers that a run has built itself, which it may discard."""
+    """Extend consent to deleting the servers that the run itself built."""
     return (
         None
         if consent is None
@@ -132,7 +132,7 @@ def require(
 
 
 def impacts(steps: Iterable[Step]) -> list[Impact]:
-    """Return the gravest first, and none that another implies."""
+    """List the steps' impacts by severity, without the implied ones."""
     found = dict.fromkeys(filter(None, map(_impact, steps)))
     ids, order = {each.id for each in found}, list(Effect)
     return sorted(
@@ -164,6 +164,6 @@ def _on_server(step: Step) -> Effect | None:
         states = {spec and spec.state for spec in (step.was, step.spec)}
         return None if states == {RunState.STOPPED} else Effect.DOWNTIME
     if step.action is Action.UPDATE and not step.reversible:
-        # It leaves a network.
+        # The server is disconnected from a network.
         return Effect.DOWNTIME
     return _OF_SERVERS.get(step.action)

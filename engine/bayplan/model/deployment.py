@@ -1,4 +1,4 @@
-"""A deployment: groups of like servers, and the rules over them."""
+"""A deployment: groups of identical servers, and their placement rules."""
 
 import dataclasses
 import enum
@@ -13,7 +13,7 @@ from bayplan.model.rule import Rule
 
 DEFAULT_PROJECT = "default"
 MAX_SERVERS = MAX_RULES = 10_000
-# Each server, once for every rule that it is under.
+# The limit on servers, counting each once for every rule that covers it.
 MAX_MEMBERSHIPS = 1_000_000
 
 # A member carries its id, such as "shop/db-0", under this metadata key. Anyone
@@ -31,7 +31,7 @@ class DeploymentKey(NamedTuple):
 
 
 class Member(NamedTuple):
-    """A server's place in a deployment. As text: shop/db-0."""
+    """A member's id: its deployment, group and index, such as shop/db-0."""
 
     deployment: str
     group: str
@@ -46,7 +46,7 @@ class Member(NamedTuple):
 
     @property
     def hostname(self) -> str:
-        """Its name as a DNS label. A long group gives way to the index."""
+        """The name as a DNS label. A long group name is cut, not the index."""
         index = f"-{self.number}"
         label = re.sub(
             "[^a-z0-9-]", "", re.sub("[ _.]", "-", self.group.lower())
@@ -112,7 +112,7 @@ class HealthCheck:
 
 @dataclass(frozen=True, slots=True)
 class Override:
-    """What a manifest says of one server of a group."""
+    """A manifest's settings for one member of a group."""
 
     number: int
     state: RunState | None = None
@@ -143,9 +143,9 @@ class Disk:
 class Scaling:
     min: int = 0
     max: int | None = None
-    # The least seconds from one change of the count to a `scale`.
+    # The minimum seconds between a change of the count and a `scale`.
     cooldown: int = 0
-    # Whether the manifest gives no count, so that the one on record stands.
+    # Whether the manifest gives no count, so that the recorded one is kept.
     floating: bool = False
 
     def within(self, count: int) -> int:
@@ -172,7 +172,7 @@ class Group:
     protected: bool = False
     depends_on: tuple[str, ...] = ()
     update: UpdatePolicy = UpdatePolicy()
-    # Of the root volume; None for the flavor's disk size.
+    # The root volume's size; None for the flavor's disk size.
     volume_gb: int | None = None
     key_name: str | None = None
     # Both sorted.
@@ -184,7 +184,7 @@ class Group:
     state: RunState = RunState.STARTED
     # In order of number.
     servers: tuple[Override, ...] = ()
-    # Those of `networks` on which addresses are not dynamic.
+    # The entries of `networks` on which addresses are reserved.
     reserving: tuple[Reserving, ...] = ()
     # Names or UUIDs, sorted. Empty leaves it to Neutron.
     security_groups: tuple[str, ...] = ()
@@ -210,7 +210,7 @@ class Group:
 
     @property
     def needs(self) -> tuple[str, ...]:
-        """The groups that come before it: a balancer needs its members."""
+        """The groups that it depends on, including a balancer's members."""
         members = self.balancer.members if self.balancer else ()
         return tuple(dict.fromkeys(self.depends_on + members))
 
@@ -234,7 +234,7 @@ class Group:
         return named.count(state) + unnamed
 
     def specification(self, state: RunState) -> Self:
-        """Return what one server of the group is, in this run state."""
+        """Return the specification of one member in this run state."""
         return dataclasses.replace(
             self, count=1, state=state, servers=(), scaling=None
         )
@@ -275,7 +275,7 @@ class Deployment:
         return dataclasses.replace(self, groups={**self.groups, name: group})
 
     def on_hosts(self) -> Self:
-        """Return the manifest of just the servers that are to take room."""
+        """Return the manifest without the members that need no host."""
         if self.absent:
             return dataclasses.replace(self, groups={}, rules=())
         smaller = {

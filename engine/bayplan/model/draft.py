@@ -1,4 +1,4 @@
-"""What-ifs: a cloud with a few servers changed, at the cost of those few."""
+"""Hypothetical changes to a few servers, without copying the whole cloud."""
 
 import dataclasses
 from collections.abc import Mapping
@@ -28,13 +28,13 @@ class Draft:
         self._used = {name: row.copy() for name, row in cloud.used.items()}
 
     def put(self, server: Server) -> None:
-        """Add or replace a server. Its usage is set apart, by `allocate`."""
+        """Add or replace a server. Set its usage separately, by `allocate`."""
         self._index(self._server(server.key), -1)
         self._index(server, 1)
         self._servers[server.key] = server
 
     def remove(self, key: str) -> None:
-        """Take a server out, with all the room that it has."""
+        """Remove a server and all its allocations."""
         self.confirm(key)
         if server := self._server(key):
             for host in server.hosts:
@@ -76,8 +76,8 @@ class Draft:
                 {h: dict(c) or None for h, c in self._allocations.items()},
             ),
             used={name: row.copy() for name, row in self._used.items()},
-            residents=_refiled(cloud.residents, self._residents),
-            members=_refiled(cloud.members, self._members),
+            residents=_overlay_index(cloud.residents, self._residents),
+            members=_overlay_index(cloud.members, self._members),
             charged=overlaid(
                 cloud.charged, {p: c or None for p, c in self._charged.items()}
             ),
@@ -91,15 +91,15 @@ class Draft:
             return
         cloud, key = self._cloud, server.key
         for host in server.hosts:
-            _file(self._residents, cloud.residents, host, key, sign)
+            _update_index(self._residents, cloud.residents, host, key, sign)
         if deployment := server.deployment:
-            _file(self._members, cloud.members, deployment, key, sign)
+            _update_index(self._members, cloud.members, deployment, key, sign)
         if project := server.project:
             before = self._charged.get(project, cloud.charged.get(project, {}))
             self._charged[project] = added(before, server.demand.charge, sign)
 
 
-def _file(
+def _update_index(
     changed: dict[_Key, set[str]],
     index: Mapping[_Key, frozenset[str]],
     under: _Key,
@@ -111,7 +111,7 @@ def _file(
     (changed[under].add if sign > 0 else changed[under].discard)(key)
 
 
-def _refiled(
+def _overlay_index(
     index: Mapping[_Key, frozenset[str]], changed: Mapping[_Key, set[str]]
 ) -> Mapping[_Key, frozenset[str]]:
     return overlaid(

@@ -1,4 +1,4 @@
-"""Faults. A request that does not fit is an answer, not one of these."""
+"""Errors. A request that does not fit gets a refusal, not an error."""
 
 import difflib
 from collections.abc import Iterable, Sequence
@@ -57,7 +57,7 @@ class Busy(Unavailable):
 
 
 class Stale(Unavailable):
-    """The engine's picture of the cloud is too old to decide on."""
+    """The engine's cluster model is too old to plan on."""
 
 
 class UnsafePlan(BayplanError):

@@ -1,4 +1,4 @@
-"""Which extra specs of a flavor ask for an aggregate, and what meets them."""
+"""Matching a flavor's extra specs against host aggregates."""
 
 from collections.abc import Container, Iterator, Mapping
 
@@ -45,7 +45,7 @@ def for_aggregates(
 def passed_over(
     specs: Mapping[str, str], keys_in_use: Container[str]
 ) -> Iterator[str]:
-    """Yield the keys that Nova's filter might read and we do not."""
+    """Yield the unscoped keys that Nova's filter may read and we ignore."""
     for key in specs:
         if not (
             ":" in key or key in keys_in_use or key in _NOT_FOR_AGGREGATES

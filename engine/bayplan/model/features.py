@@ -13,14 +13,12 @@ HYPERTHREADING = "HW_CPU_HYPERTHREADING"
 _TRAITS = {
     ("hw:cpu_thread_policy", "require"): HYPERTHREADING,
     ("hw:maxphysaddr_mode", "emulate"): "COMPUTE_ADDRESS_SPACE_EMULATED",
-    (
-        "hw:maxphysaddr_mode",
-        "passthrough",
-    ): "COMPUTE_ADDRESS_SPACE_PASSTHROUGH",
-    (
-        "hw:pci_numa_affinity_policy",
-        "socket",
-    ): "COMPUTE_SOCKET_PCI_NUMA_AFFINITY",
+    ("hw:maxphysaddr_mode", "passthrough"): (
+        "COMPUTE_ADDRESS_SPACE_PASSTHROUGH"
+    ),
+    ("hw:pci_numa_affinity_policy", "socket"): (
+        "COMPUTE_SOCKET_PCI_NUMA_AFFINITY"
+    ),
     ("os:secure_boot", "required"): "COMPUTE_SECURITY_UEFI_SECURE_BOOT",
 }
 
@@ -94,7 +92,7 @@ def prefiltered_traits(specs: Specs) -> Iterator[str]:
 
 
 def unjudged(specs: Specs) -> Iterator[str]:
-    """Yield what Nova checks as well and we cannot, in an operator's words."""
+    """Name the checks that Nova makes and Bayplan cannot, for warnings."""
     for key in specs:
         if key in _BARE_CAPABILITIES:
             yield "host capabilities"
@@ -111,5 +109,5 @@ def enabled(specs: Specs, key: str) -> bool:
 
 
 def _name(prefix: str, text: str) -> str:
-    """Spell text as Placement does: "amd-sev" ends a name as AMD_SEV."""
+    """Normalize a name as Placement does: "amd-sev" becomes AMD_SEV."""
     return re.sub("[^0-9A-Za-z]+", "_", f"{prefix}_{text}").upper()

@@ -32,9 +32,9 @@ class Demand:
     charge: Amounts
     required_traits: frozenset[str]
     forbidden_traits: frozenset[str]
-    # Those of the required traits that open an isolated aggregate.
+    # The required traits that admit the server to an isolated aggregate.
     admitting_traits: frozenset[str]
-    # What Nova checks as well and we cannot, in an operator's words.
+    # The checks that Nova makes and Bayplan cannot, worded for warnings.
     unjudged: tuple[str, ...]
 
 
@@ -119,7 +119,7 @@ def _demand(flavor: Flavor, root_gb: int) -> Demand:
 def _amount(text: str) -> int:
     """Read a whole number; negative if the text is not one."""
     try:
-        # Anything past Placement's ceiling fits nowhere, however far past.
+        # Any amount above Placement's maximum fits nowhere, so cap it.
         return min(int(text), MAX_AMOUNT + 1)
     except ValueError:
         return -1
@@ -141,7 +141,7 @@ def _pinned_cpus(flavor: Flavor) -> dict[str, int]:
 
 
 def _count_cpus(mask: str, vcpus: int) -> int:
-    """Count the CPUs in a mask such as "0-3,^1" or, of all, "^0"."""
+    """Count the CPUs in a mask such as "0-3,^1", or "^0" (all but one)."""
     chosen: set[int] = set()
     excluded: set[int] = set()
     for negated, first, last in _CPU_RANGE.findall(mask):

@@ -22,7 +22,7 @@ class HostState(enum.StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class Host:
-    """One compute node: a root provider of Placement's."""
+    """One compute node: a root resource provider in Placement."""
 
     name: str
     # Child providers' inventories are added in, and named in nested_classes.
@@ -75,7 +75,7 @@ class Aggregate:
 
     @property
     def required_traits(self) -> list[str]:
-        """What a flavor must require, where aggregates are isolated."""
+        """The traits that a flavor must require if aggregates are isolated."""
         return [
             key.removeprefix("trait:")
             for key, value in self.metadata.items()
@@ -117,7 +117,7 @@ class Fleet:
 
     @property
     def origin(self) -> "Fleet":
-        """The first fleet that differed from this in nothing but states."""
+        """The earliest fleet that differs from this only in host states."""
         return self if self._origin is None else self._origin
 
     def __len__(self) -> int:

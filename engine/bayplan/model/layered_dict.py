@@ -1,4 +1,4 @@
-"""Snapshots of a large dictionary, at the cost of its recent changes."""
+"""Cheap snapshots of a large dictionary: only recent changes are copied."""
 
 from collections.abc import Iterator, Mapping
 from typing import Generic, TypeVar
@@ -7,11 +7,11 @@ _Key = TypeVar("_Key")
 _Value = TypeVar("_Value")
 
 # Once one entry in this many has changed, a whole copy is the cheaper way.
-_WORTH_A_COPY = 128
+_COPY_RATIO = 128
 
 
 class Snapshots(Generic[_Key, _Value]):
-    """Of a dictionary that holds no None. Tell it of each changed key."""
+    """Snapshots a dictionary with no None values. Call `changed` on writes."""
 
     def __init__(self, live: dict[_Key, _Value]) -> None:
         self._live = live
@@ -21,7 +21,7 @@ class Snapshots(Generic[_Key, _Value]):
     def changed(self, key: _Key) -> None:
         if self._base is not None:
             self._changes[key] = self._live.get(key)
-            if len(self._changes) * _WORTH_A_COPY > len(self._live):
+            if len(self._changes) * _COPY_RATIO > len(self._live):
                 self._base, self._changes = None, {}
 
     def take(self) -> Mapping[_Key, _Value]:
@@ -35,13 +35,13 @@ class Snapshots(Generic[_Key, _Value]):
 def overlaid(
     base: Mapping[_Key, _Value], changes: dict[_Key, _Value | None]
 ) -> Mapping[_Key, _Value]:
-    """Return a mapping with a few changes, in which None removes."""
+    """Return a view of `base` with changes applied. None removes a key."""
     grown = sum((v is not None) - (k in base) for k, v in changes.items())
     return _Layered(base, changes, len(base) + grown) if changes else base
 
 
 class _Layered(Mapping[_Key, _Value]):
-    """A base that snapshots share, under changes in which None removes."""
+    """A shared base mapping with changes on top. None removes a key."""
 
     __slots__ = ("_base", "_changes", "_size")
 

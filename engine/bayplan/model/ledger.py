@@ -1,4 +1,4 @@
-"""What Bayplan itself has on record: deployments, and room held for them."""
+"""Bayplan's own records: deployments, their members and their holds."""
 
 import dataclasses
 import datetime
@@ -34,7 +34,7 @@ class Slot:
 class Hold:
     id: str
     deployment: Deployment
-    # Those that no server has filled yet.
+    # The slots that no server has filled yet.
     slots: tuple[Slot, ...]
     expires_at: datetime.datetime | None = None
     plan_id: str | None = None
@@ -54,8 +54,8 @@ class Kept:
     volumes: tuple[str, ...] = ()
     # The zone that it was in, if it has volumes.
     zone: str | None = None
-    # Its root volume's delete_on_termination, which earlier records lack. It
-    # is out of the repr, on which the digests of saved plans rest.
+    # Its root volume's delete_on_termination, which older records lack. It
+    # is left out of the repr, which feeds the digests of saved plans.
     deletes_root: bool | None = field(default=None, repr=False)
 
 
@@ -63,7 +63,7 @@ class Kept:
 class MemberRecords:
     """What Bayplan knows of a deployment's servers, and Nova does not."""
 
-    # What each server was last made to be, by Server.key.
+    # The specification last applied to each server, by Server.key.
     applied: Mapping[str, Group] = field(default_factory=dict)
     detached: Mapping[Member, Kept] = field(default_factory=dict)
     member_resources: Mapping[Member, MemberResources] = field(
@@ -71,22 +71,22 @@ class MemberRecords:
     )
     # By Server.key: members that the load balancers must leave out for now.
     out: frozenset[str] = frozenset()
-    # Attached by hand, taken from a member's server, and awaiting its next.
+    # Attachments taken from a member's server, waiting for its replacement.
     attachments: Mapping[Member, Attachments] = field(default_factory=dict)
 
     def __bool__(self) -> bool:
         return any(getattr(self, f.name) for f in dataclasses.fields(self))
 
     def at_rest(self) -> Self:
-        """Return what is left to know once all is as the manifest says."""
+        """Drop the records that are needless once a plan has completed."""
         return dataclasses.replace(self, applied={}, out=frozenset())
 
 
 @dataclass(frozen=True)
 class Ledger:
-    """Start from an empty one; each change gives a new ledger.
+    """Immutable records of deployments and holds. A change returns a copy.
 
-    Holds count until they are taken out: the ledger has no clock.
+    A hold counts until it is removed: the ledger does not check expiry.
     """
 
     # Manifests as last applied.
@@ -96,7 +96,7 @@ class Ledger:
     all_member_records: Mapping[DeploymentKey, MemberRecords] = field(
         default_factory=dict
     )
-    # A deployment has at most one.
+    # A deployment has at most one hold.
     holds: Mapping[DeploymentKey, Hold] = field(default_factory=dict)
     # Totals over the holds: by resource class and host, and by project.
     held: Mapping[str, Mapping[str, int]] = field(default_factory=dict)
@@ -116,18 +116,18 @@ class Ledger:
         )
 
     def with_member_records(
-        self, key: DeploymentKey, member_records: MemberRecords
+        self, key: DeploymentKey, records: MemberRecords
     ) -> Self:
-        all_member_records = _without(self.all_member_records, key)
-        if member_records:
-            all_member_records[key] = member_records
-        return dataclasses.replace(self, all_member_records=all_member_records)
+        rest = _without(self.all_member_records, key)
+        if records:
+            rest[key] = records
+        return dataclasses.replace(self, all_member_records=rest)
 
     def member_records(self, key: DeploymentKey) -> MemberRecords:
         return self.all_member_records.get(key) or MemberRecords()
 
     def counted(self, deployment: Deployment) -> Deployment:
-        """Give each group whose count floats the count that it has now."""
+        """Fill in the current count of each scalable group that gives none."""
         recorded = self.deployments.get(deployment.key)
         had = recorded.groups if recorded and not recorded.absent else {}
         for name, group in deployment.groups.items():
@@ -141,7 +141,7 @@ class Ledger:
         """Add a hold, in place of any that its deployment has."""
         key = hold.deployment.key
         rest = self.without_hold(key)
-        return rest._counting([hold], 1, {**rest.holds, key: hold})
+        return rest._with_totals([hold], 1, {**rest.holds, key: hold})
 
     def without_hold(self, key: DeploymentKey) -> Self:
         if key not in self.holds:
@@ -150,7 +150,7 @@ class Ledger:
 
     def without_holds(self, keys: Collection[DeploymentKey]) -> Self:
         rest = dict(self.holds)
-        return self._counting([rest.pop(key) for key in keys], -1, rest)
+        return self._with_totals([rest.pop(key) for key in keys], -1, rest)
 
     @functools.cached_property
     def with_exclusive_rules(self) -> tuple[Deployment, ...]:
@@ -163,7 +163,7 @@ class Ledger:
             and any(r.type is RuleType.EXCLUSIVE for r in deployment.rules)
         )
 
-    def _counting(
+    def _with_totals(
         self,
         changed: Iterable[Hold],
         sign: int,
@@ -183,8 +183,8 @@ class Ledger:
         return dataclasses.replace(
             self,
             holds=holds,
-            held=_filled(held),
-            charged=_filled(charged),
+            held=_non_empty(held),
+            charged=_non_empty(charged),
         )
 
 
@@ -194,5 +194,5 @@ def _without(items: Mapping[_Key, _Value], key: _Key) -> dict[_Key, _Value]:
     return rest
 
 
-def _filled(items: Mapping[_Key, _Value]) -> dict[_Key, _Value]:
+def _non_empty(items: Mapping[_Key, _Value]) -> dict[_Key, _Value]:
     return {key: value for key, value in items.items() if value}

@@ -1,4 +1,4 @@
-"""What a plan of moves is for, so that it can be planned again partway."""
+"""A drain, repair or rebalance request, kept so that it can be replanned."""
 
 from dataclasses import dataclass
 
@@ -10,7 +10,7 @@ from bayplan.model.moves import (
     RuleKey,
 )
 
-# Stands for the project of what concerns the whole cloud. No tenant has it.
+# The project of records that concern the whole cloud. No tenant has it.
 NO_PROJECT = ""
 
 
@@ -18,11 +18,11 @@ NO_PROJECT = ""
 class MoveRequest:
     purpose: Purpose
     terms: MoveOptions = DEFAULT_MOVE_OPTIONS
-    # Those that a drain empties, or that a repair is limited to.
+    # The hosts that a drain empties, or that a repair is limited to.
     hosts: tuple[str, ...] | None = None
-    # Those that a repair is limited to.
+    # The rules that a repair is limited to.
     rules: tuple[RuleKey, ...] | None = None
-    # Of a rebalance.
+    # These two apply to a rebalance only.
     aim: RebalanceGoal = RebalanceGoal.FREE_HOSTS
     max_moves: int = 10
     # The name of the automation that began it, if no person asked.

@@ -24,7 +24,7 @@ class MoveOptions:
     # A Nova hard-affinity group that has to move may be shelved.
     allow_downtime: bool = False
     move_protected: bool = False
-    # The down hosts that may be evacuated. None is all but the silent.
+    # The down hosts that may be evacuated. None means those forced down.
     fenced: frozenset[str] | None = None
 
 
@@ -32,11 +32,11 @@ DEFAULT_MOVE_OPTIONS = MoveOptions()
 
 
 class RuleKey(NamedTuple):
-    """The same for as long as the rule exists. As text: shop/db-racks."""
+    """A rule's stable id, such as shop/db-racks."""
 
     # Empty for a rule that stacks share.
     project: str
-    # Empty for that too, and for a Nova group, whose name is server-group:ID.
+    # Empty for a shared rule, and for a Nova group (named server-group:ID).
     deployment: str
     name: str
 
@@ -53,7 +53,7 @@ class Violation:
     level: str
     # The fewest servers that would have to be elsewhere.
     excess: int
-    # Server.key of those among which it is broken, and their hosts.
+    # The keys of the servers that break the rule, and their hosts.
     servers: tuple[str, ...]
     hosts: tuple[str, ...]
     message: str
@@ -64,16 +64,16 @@ class Move(Step):
     """A migrate or an evacuate, with `key`, `source`, `takes` and `frees`."""
 
     project: str | None = None
-    # Nova's vm_state, to return to: an evacuation or an unshelve changes it.
+    # The vm_state to restore, since an evacuation or an unshelve changes it.
     state: str = "active"
-    # Then the move is two steps: a stop, which shelves and offloads the
+    # If set, the move is two steps: a stop, which shelves and offloads the
     # server, and a migrate, which unshelves it on `host`.
     shelved: bool = False
 
 
 @dataclass(frozen=True, slots=True)
 class Stranded:
-    """A server that was to leave its host, and stays."""
+    """A server that should leave its host but cannot be moved."""
 
     id: str
     key: str
@@ -85,7 +85,7 @@ class Stranded:
     message: str
     # Whether it cannot move at all, or no plan leaves fewer servers behind.
     proved: bool
-    # Named as in a refusal.
+    # What prevents the move, named as in Refusal.conflict.
     conflict: tuple[str, ...] = ()
 
 
@@ -93,7 +93,7 @@ class Stranded:
 class Dependent:
     """What still needs a drained host, though it does not run there."""
 
-    # Of a server, or of the deployment whose plan it is.
+    # The id of a server, or the name of the deployment whose plan it is.
     id: str
     project: str | None
     host: str
@@ -115,7 +115,7 @@ class Downtime:
 
 
 class RebalanceGoal(enum.StrEnum):
-    """Of a rebalance."""
+    """What a rebalance optimizes for."""
 
     FREE_HOSTS = "free-hosts"
     EVEN_LOAD = "even-load"
@@ -130,22 +130,22 @@ class Purpose(enum.StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class MovePlan(Plan):
-    """Its steps are moves, and it has no `deployment` or `project`.
+    """A plan whose steps are moves. It has no `deployment` or `project`.
 
-    But one that makes room is a deployment's, whose steps follow the moves.
+    The exception is --make-room, where a deployment's steps follow the moves.
     """
 
     purpose: Purpose = Purpose.DRAIN
     terms: MoveOptions = DEFAULT_MOVE_OPTIONS
-    # What room is made for, and its plan by itself: for after the moves.
+    # For --make-room: the manifest, and its own plan to run after the moves.
     manifest: Deployment | None = None
     own: Plan | None = None
-    # The hosts that end empty, but for those servers that are `stranded`.
+    # The hosts that end empty, apart from `stranded` servers.
     vacated: tuple[str, ...] = ()
     stranded: tuple[Stranded, ...] = ()
-    # Of a drain: why else its hosts may not be switched off.
+    # For a drain: other reasons why its hosts cannot be switched off yet.
     dependents: tuple[Dependent, ...] = ()
-    # Of the rules that it was to mend. The latter as they will be.
+    # The rules that the plan repairs, and the violations that will remain.
     mended: tuple[RuleKey, ...] = ()
     unmended: tuple[Violation, ...] = ()
     downtime: tuple[Downtime, ...] = ()
@@ -154,7 +154,7 @@ class MovePlan(Plan):
 
     @property
     def moves(self) -> tuple[Move, ...]:
-        """One for each time that a server changes host."""
+        """The steps that put a server on a new host."""
         return tuple(s for s in self.steps if isinstance(s, Move) and s.takes)
 
 
@@ -166,19 +166,19 @@ class Survival(enum.StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class Headroom:
-    """Whether a domain's servers could all be rehomed if it failed."""
+    """Whether all of a domain's servers could be evacuated if it failed."""
 
     level: str
     domain: str
     servers: int
     answer: Survival
-    # For a no: what one of them lacks.
+    # If the answer is no: what one of the servers lacks.
     message: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
 class Orphan:
-    """Room that Placement has allocated to no server that is there."""
+    """An allocation in Placement that belongs to no server on that host."""
 
     host: str
     consumer: str

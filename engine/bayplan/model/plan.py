@@ -1,8 +1,8 @@
 """The planner's answer.
 
 Only `host`, `source`, `topology`, slots, `Refusal.message`, `Refusal.funnels`
-and fixes that are `operator_only` may tell of hosts, racks or other projects.
-The rest is fit for a tenant to read.
+and fixes that are `operator_only` may name hosts, racks or other projects.
+The rest is safe for a tenant to read.
 """
 
 import enum
@@ -19,7 +19,7 @@ class Outcome(enum.StrEnum):
     UNCHANGED = "unchanged"
     REFUSED = "refused"
     UNDECIDED = "undecided"
-    # Of a drain or a repair: all that can move does.
+    # For a drain or a repair: some servers cannot move, and the others do.
     PARTIAL = "partial"
 
 
@@ -30,7 +30,7 @@ class Status(enum.StrEnum):
 
 
 class Way(enum.StrEnum):
-    """How a server is changed; for an existing one, from the cheapest up."""
+    """How a server is changed, the least disruptive first if it exists."""
 
     NOTHING = "nothing"
     IN_PLACE = "in-place"
@@ -60,19 +60,19 @@ class ServerChange:
     # Such as shop/db-0.
     id: str
     status: Status
-    # The dearest that it needs: a resized server may also get new tags.
+    # The most disruptive change needed: a resize may also set new tags.
     way: Way
     # Server.key, unless there is no server yet.
     key: str | None = None
     differences: tuple[Difference, ...] = ()
-    # Of the server that exists: its name in Nova, and where it is now.
+    # For an existing server: its name in Nova, and its current host.
     name: str | None = None
     host: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
 class Drift:
-    """A difference from the manifest that no manifest has made."""
+    """A difference from the manifest that was made outside Bayplan."""
 
     member: Member
     # Server.key, unless the server is gone.
@@ -83,9 +83,9 @@ class Drift:
     # Plain JSON values.
     expected: object
     found: object
-    # What would put it right. Nothing, for what was only added by hand.
+    # The change that would undo it. NOTHING for what was only added by hand.
     way: Way
-    # Whether the request leaves it, though that would lose no data.
+    # Whether it is outside this request's scope, though a fix loses no data.
     out_of_scope: bool = False
 
     @property
@@ -99,7 +99,7 @@ class Drift:
 
 @dataclass(frozen=True, slots=True)
 class Claimant:
-    """A server that has a member's id in its metadata, and is not it."""
+    """A non-member that has a member's id in its metadata."""
 
     member: Member
     key: str
@@ -108,7 +108,7 @@ class Claimant:
 
 
 class ResourceStatus(enum.StrEnum):
-    """Of a reserved address, or a persistent disk."""
+    """The status of a reserved address or a persistent disk."""
 
     EXISTING = "existing"
     DESIRED = "desired"
@@ -143,7 +143,7 @@ class Fix:
     code: str
     message: str
     operator_only: bool = False
-    # The same in full, for programs: {"rule": "db-racks", "max": 2}.
+    # The fix in machine-readable form: {"rule": "db-racks", "max": 2}.
     changes: tuple[Mapping[str, object], ...] = ()
 
 
@@ -226,7 +226,7 @@ class Plan:
     undecided: UndecidedReason | None = None
     shortfalls: tuple[Shortfall, ...] = ()
     warnings: tuple[str, ...] = ()
-    # Of every server that is not left as it is.
+    # One for each server that the plan changes.
     changes: tuple[ServerChange, ...] = ()
     # A digest of the request and of the deployment's servers as they were,
     # by which a saved plan is known to be stale.
@@ -234,7 +234,7 @@ class Plan:
     reservations: tuple[tuple[ResourceStatus, Port], ...] = ()
     volumes: tuple[tuple[ResourceStatus, Volume], ...] = ()
     reach: tuple[Growth, ...] = ()
-    # Of the servers that the plan does not delete.
+    # Drift of the servers that the plan does not delete.
     drift: tuple[Drift, ...] = ()
     claimants: tuple[Claimant, ...] = ()
 

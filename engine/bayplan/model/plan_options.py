@@ -1,4 +1,4 @@
-"""What one call asks for, beside its manifest."""
+"""The options of one planning request, apart from its manifest."""
 
 from dataclasses import dataclass
 
@@ -18,12 +18,12 @@ class PlanOptions:
     skip_drain: bool = False
     # Hosts that no server may arrive on, since Nova has turned them down.
     avoid: frozenset[str] = frozenset()
-    # Somebody else carries it out, in any order. So nobody is migrated, and
-    # no room, quota or place under a rule counts as freed.
+    # Another service runs the plan, in any order. So no server is migrated,
+    # and nothing that the plan frees (room, quota, a rule's limit) is reused.
     hands_off: bool = False
-    # Deleted ahead of their replacements, which are to have the same indices.
+    # Members already deleted, whose replacements must reuse their indices.
     owed: frozenset[Member] = frozenset()
-    # By Server.key: those that a group which shrinks drops before any other.
+    # By Server.key: the servers that a shrinking group deletes first.
     drop_first: frozenset[str] = frozenset()
     # Persistent disks that are no longer wanted are deleted, not kept.
     remove_storage: bool = False
@@ -31,16 +31,16 @@ class PlanOptions:
     missing_only: bool = False
     # The one group that may change, and then only in its count.
     scope: str | None = None
-    # If given, other servers may be migrated to make room, on these terms.
+    # If given, other servers may be migrated to make room, with these options.
     make_room: MoveOptions | None = None
-    # Those that policy denies to whoever asked.
+    # The privileges that policy denies to the caller.
     withheld: frozenset[Privilege] = frozenset()
     # The loss and downtime that a person has agreed to, if one was asked.
     consent: Consent = None
 
     @property
     def partial(self) -> bool:
-        """Whether servers that exist may stay unlike the manifest."""
+        """Whether existing servers may be left different from the manifest."""
         return self.missing_only or self.scope is not None
 
 

@@ -1,4 +1,4 @@
-"""The operator's choices that bear on a placement."""
+"""The operator's settings that affect placement."""
 
 import enum
 import math
@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from bayplan.model.resources import DISK_GB, MEMORY_MB, PCPU, VCPU
 
-# A share of a host's only GPU or bare-metal node would be all of it.
+# Standby skips other classes: a share of one GPU or node would be all of it.
 STANDBY_CLASSES = frozenset({VCPU, PCPU, MEMORY_MB, DISK_GB})
 
 
@@ -17,7 +17,7 @@ class Fill(enum.StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class PlacementPolicy:
-    """Part of a snapshot, so that offline and live answers agree."""
+    """Placement settings, kept in snapshots so that offline plans agree."""
 
     fill: Fill = Fill.PACK
     # The share of each host, from 0 up to but not 1, that no plan may use.

@@ -1,10 +1,10 @@
-"""What it takes more than membership of a project to be trusted with."""
+"""Operations that need more than membership of a project."""
 
 import enum
 
 
 class Privilege(enum.StrEnum):
-    """Each has the policy rule of its name."""
+    """Each is guarded by the policy rule of the same name."""
 
     CHOOSE_ADDRESSES = "choose_addresses"
     OVERRIDE_LOCKS = "override_locks"

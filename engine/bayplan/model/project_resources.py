@@ -1,4 +1,4 @@
-"""Addresses and disks: what belongs to a member, and outlives its server."""
+"""A project's networks, ports and volumes, and which member has each."""
 
 import ipaddress
 from collections.abc import Iterator, Mapping
@@ -10,16 +10,16 @@ from bayplan.model.deployment import Member
 
 @dataclass(frozen=True, slots=True)
 class Port:
-    """A port is known by its owner, network and addresses, not by a UUID.
+    """A port, identified by its owner, network and addresses, not a UUID.
 
-    So one that has been deleted can be made again.
+    This lets a deleted port be created again.
     """
 
-    # Network.id, or the manifest's word where networks are not known.
+    # Network.id, or the name in the manifest if networks were not read.
     network: str
     # Empty until Neutron has chosen them.
     addresses: tuple[Address, ...] = ()
-    # For whom it is reserved. None for a dynamic one.
+    # The member that it is reserved for. None for a dynamic port.
     owner: Member | None = None
     # The Server.key that has it now.
     server: str | None = None
@@ -45,8 +45,8 @@ class Volume:
     server: str | None = None
     # Whether its owner is no longer wanted, or no longer wants it.
     orphan: bool = False
-    # Whether it may only have another volume's marks, as a restored backup
-    # has. It is out of the repr, on which the digests of saved plans rest.
+    # Whether it may be a copy with another volume's metadata, as a restored
+    # backup is. Left out of the repr, which feeds the digests of saved plans.
     copy: bool = field(default=False, repr=False, compare=False)
 
 
@@ -79,7 +79,7 @@ NOTHING = MemberResources()
 @dataclass(frozen=True, slots=True)
 class Subnet:
     cidr: ipaddress.IPv4Network | ipaddress.IPv6Network
-    # What Neutron hands out by itself.
+    # Neutron's allocation pools.
     pools: tuple[Span, ...]
     gateway: Address | None = None
     # SLAAC: a port's address follows from its MAC, and cannot be chosen.
@@ -91,7 +91,7 @@ class Network:
     id: str
     name: str
     subnets: tuple[Subnet, ...] = ()
-    # By any port of any project.
+    # The addresses in use by any port of any project.
     taken: frozenset[Address] = frozenset()
     # Whether another project owns it, and shares it.
     foreign: bool = False
@@ -112,14 +112,14 @@ class AttachedPort:
     reserved: bool = False
     floating_ip_ids: tuple[str, ...] = ()
     network_name: str | None = None
-    # Whether somebody made it, and then gave it to Nova.
+    # Whether the port was created first and then passed to Nova.
     preexisting: bool = False
     # False if it is known to have been made after the server's launch.
     from_boot: bool = True
     # Why it could not be given to another server.
     obstacle: str | None = None
-    # Whether port security is off, though its network has it. It is out of
-    # the repr, on which the digests of saved plans rest.
+    # Whether port security is off, though its network has it. Left out of
+    # the repr, which feeds the digests of saved plans.
     exposed: bool = field(default=False, repr=False)
 
 
@@ -133,15 +133,15 @@ class AttachedVolume:
     persistent: bool = False
     # Why it could not be given to another server.
     obstacle: str | None = None
-    # Whether Bayplan's boot made it, as the image asked.
+    # Whether it was created at boot, from the image's block device mapping.
     from_image: bool = False
 
 
 @dataclass(frozen=True, slots=True)
 class ServerDetails:
-    """What a server has now, whoever gave it that."""
+    """A server's current image, metadata, ports and volumes."""
 
-    # An id: its own image's, or that which its root volume was made from.
+    # The id of its image, or of the image that its root volume came from.
     image: str | None = None
     metadata: Mapping[str, str] = field(default_factory=dict)
     tags: tuple[str, ...] = ()
@@ -150,15 +150,15 @@ class ServerDetails:
     volumes: tuple[AttachedVolume, ...] = ()
     # None if the image is gone.
     image_name: str | None = None
-    # As Host.silent, which the tracker may take a while to learn.
+    # The same as Host.silent, which the tracker may take a while to learn.
     host_silent: bool = False
-    # Nova's time, in ISO 8601. Out of the repr, as AttachedPort.exposed is.
+    # Nova's time, in ISO 8601. Left out of the repr, which feeds plan digests.
     created: str | None = field(default=None, repr=False)
 
 
 @dataclass(frozen=True, slots=True)
 class ProjectResources:
-    """What the cloud reports for one project. None is not known."""
+    """What the cloud reports for one project. None means not known."""
 
     networks: tuple[Network, ...] | None = None
     ports: tuple[Port, ...] | None = None

@@ -7,9 +7,9 @@ VCPU = "VCPU"
 PCPU = "PCPU"
 MEMORY_MB = "MEMORY_MB"
 DISK_GB = "DISK_GB"
-# Not a class of Placement's: the key under which a quota counts servers.
+# Not a resource class: the key under which a quota counts servers.
 INSTANCES = "instances"
-# Nor is this: the quota that limits the size of each Nova server group.
+# Not a resource class: the quota on the size of each Nova server group.
 GROUP_MEMBERS = "server_group_members"
 
 # Placement's own ceiling for every figure in an inventory or an allocation.

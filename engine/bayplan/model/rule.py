@@ -15,7 +15,7 @@ class RuleType(enum.StrEnum):
     APART = "apart"
 
 
-# These hold only once a plan has ended. No step makes any other worse.
+# These rules apply only to a plan's end state. No step may worsen the others.
 AT_THE_END = (RuleType.AFFINITY, RuleType.SPREAD)
 
 

@@ -1,4 +1,4 @@
-"""How far the carrying out of a plan has come."""
+"""A run: the carrying out of a plan, and its journal."""
 
 import datetime
 import enum
@@ -24,14 +24,14 @@ class RunStatus(enum.StrEnum):
     COMPLETED = "completed"
     ROLLED_BACK = "rolled-back"
     CANCELLED = "cancelled"
-    # Neither there nor back.
+    # Neither completed nor rolled back.
     FAILED = "failed"
     PLACED = "placed"
     EXPIRED = "expired"
 
 
 class Stopping(enum.StrEnum):
-    """What follows once the steps under way have ended; the later wins."""
+    """What follows once the steps in progress end. Later values override."""
 
     REPLANNED = "replanned"
     PAUSED = "paused"
@@ -42,7 +42,7 @@ class Stopping(enum.StrEnum):
 
 class StepStatus(enum.StrEnum):
     PENDING = "pending"
-    # Its intent is on record. It may have done nothing, some or all.
+    # Recorded before it acts, so it may have done nothing, some or all.
     STARTED = "started"
     DONE = "done"
     FAILED = "failed"
@@ -68,7 +68,7 @@ class JournalEntry:
     status: StepStatus = StepStatus.PENDING
     # In a rollback: the id of the step that it undoes, or goes with.
     undoes: int | None = None
-    # What the step has committed on its way, as plain JSON.
+    # The progress that the step has recorded so far, as plain JSON.
     notes: Mapping[str, Any] = field(default_factory=dict)
     # The UUID of the server that it acts on, or has made.
     server: str | None = None
@@ -76,7 +76,7 @@ class JournalEntry:
     error: str | None = None
     # For operators: it may name hosts.
     detail: str | None = None
-    # While it is under way: what it has been waiting for, if not briefly.
+    # While it is in progress: what it is waiting for, if the wait is long.
     awaits: str | None = None
     started_at: datetime.datetime | None = None
     ended_at: datetime.datetime | None = None
@@ -110,18 +110,18 @@ class Failure:
 @dataclass(frozen=True, slots=True)
 class Waiting:
     until: datetime.datetime
-    # Of a `reserve`: the seconds that its hold is to last.
+    # For a `reserve`: the seconds that its hold is to last.
     ttl: float | None = None
 
 
 @dataclass(frozen=True, slots=True)
 class Run:
-    # Those of its plan.
+    # These four are copied from the run's plan.
     id: str
     sequence: int
     request_id: str
     user: str | None
-    # With the user data of both manifests.
+    # The new and the previous manifest, both with their user data.
     deployment: Deployment
     previous: Deployment | None
     options: PlanOptions
@@ -139,11 +139,11 @@ class Run:
     first_step: int = 1
     # How many steps had each status, when this record was written.
     progress: Mapping[str, int] = field(default_factory=dict)
-    # Of a plan that moves servers. Its `deployment` is then only a name.
+    # Set if the plan moves servers. `deployment` is then only a name.
     move_request: MoveRequest | None = None
-    # What it has left as it was or unfinished, and why.
+    # What the run has left unchanged or unfinished, and why.
     remaining: tuple[str, ...] = ()
-    # Of a request that waits for room, and the plan that has placed it.
+    # For a request that waits for room: its deadline, then its plan's id.
     waiting: Waiting | None = None
     placed_as: str | None = None
 

@@ -1,4 +1,4 @@
-"""A request that may change one group, as one that finds the rest in order."""
+"""Narrows a request to one group, so that the others are left unchanged."""
 
 import dataclasses
 from collections import Counter
@@ -12,7 +12,7 @@ from bayplan.model.rule import RuleType
 def narrowed(
     cloud: Cloud, deployment: Deployment, scope: str | None
 ) -> tuple[Cloud, Deployment]:
-    """Have each other group ask for just the servers that it has on hosts.
+    """Make every other group ask for exactly the servers that it has now.
 
     They still count for the rules that they share with the group in scope.
     """
@@ -36,7 +36,7 @@ def narrowed(
             draft.put(dataclasses.replace(server, member=None))
     counts = Counter(member.group for member in counted)
     groups = {
-        name: group if name == scope else _with(group, counts[name])
+        name: group if name == scope else _with_count(group, counts[name])
         for name, group in deployment.groups.items()
     }
     rules = tuple(
@@ -44,12 +44,10 @@ def narrowed(
         for rule in deployment.rules
         if scope in rule.members or rule.type is RuleType.EXCLUSIVE
     )
-    member_records = cloud.ledger.member_records(deployment.key)
-    detached = {
-        m: k for m, k in member_records.detached.items() if m.group == scope
-    }
+    records = cloud.ledger.member_records(deployment.key)
+    detached = {m: k for m, k in records.detached.items() if m.group == scope}
     ledger = cloud.ledger.with_member_records(
-        deployment.key, dataclasses.replace(member_records, detached=detached)
+        deployment.key, dataclasses.replace(records, detached=detached)
     )
     return (
         dataclasses.replace(draft.build(), ledger=ledger),
@@ -57,7 +55,7 @@ def narrowed(
     )
 
 
-def _with(group: Group, count: int) -> Group:
+def _with_count(group: Group, count: int) -> Group:
     return dataclasses.replace(
         group, count=count, state=RunState.STARTED, servers=(), scaling=None
     )

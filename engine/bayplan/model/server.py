@@ -1,4 +1,4 @@
-"""Servers that exist, and Nova's own groups of them."""
+"""Existing servers, and Nova's server groups."""
 
 import enum
 from dataclasses import dataclass
@@ -17,11 +17,11 @@ class Server:
     # Nova's UUID, or whatever a written snapshot identifies it by.
     key: str
     name: str
-    # As it was when the server got it; the cloud's flavor may have changed.
+    # The server's embedded flavor; the cloud's may have changed since.
     flavor: Flavor
     # None before it is scheduled and while it is shelved.
     host: str | None = None
-    # Where else it takes room: the other end of a move, or a first claim.
+    # Other hosts with its allocations: the other end of a move, or a build.
     also_on: tuple[str, ...] = ()
     project: str | None = None
     member: Member | None = None
@@ -29,7 +29,7 @@ class Server:
     state: str = "active"
     boot_from_volume: bool = False
     pinned_zone: str | None = None
-    # What it was built from, where that is not its deployment's group.
+    # The specification it was built to, if that differs from its group's.
     applied: Group | None = None
 
     @property
@@ -79,5 +79,5 @@ class ServerGroup:
 
     @property
     def cause(self) -> str:
-        """Its name in a conflict."""
+        """The group's name in Refusal.conflict."""
         return GROUP_RULE + self.name

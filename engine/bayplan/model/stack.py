@@ -1,4 +1,4 @@
-"""A Heat stack, as far as it bears on where servers go.
+"""The parts of a Heat stack that affect where its servers go.
 
 A *path* is the names of the resources from the root down, joined by "/", such
 as web/0/server. Heat allows no "/" in a name.
@@ -22,7 +22,7 @@ RULE_RESOURCE = "OS::Bayplan::Rule"
 
 
 class UpdateAction(enum.StrEnum):
-    """What Heat does to a server in an update, the dearest last."""
+    """What Heat does to a server in an update, the most disruptive last."""
 
     NOTHING = "nothing"
     IN_PLACE = "in-place"
@@ -64,7 +64,7 @@ class StackServerGroup:
     path: str
     policy: GroupPolicy
     max_per_host: int = 1
-    # Of all its properties. Any change replaces it, and so its members.
+    # A digest of its properties. Any change replaces it and its members.
     digest: str = ""
 
 
@@ -76,7 +76,7 @@ class RollingGroup:
     batch: int
     # How many it keeps untouched, adding members for a while if need be.
     in_service: int
-    # Of the members' definition. Only a change to that is rolled out.
+    # A digest of the members' definition. Only a change to it is rolled out.
     digest: str
 
 
@@ -87,8 +87,8 @@ class Stack:
     # has no member now. Its path is its family.
     patterns: tuple[StackServer, ...] = ()
     server_groups: tuple[StackServerGroup, ...] = ()
-    # Each is named by its path. Its members are paths too, in which ANY may
-    # stand, and each takes in all the servers at it or below it.
+    # Each rule is named by its path. Its members are paths too, which may
+    # contain ANY, and each covers all the servers at it or below it.
     rules: tuple[Rule, ...] = ()
     # What cannot be known before the stack is built, each in a sentence that
     # names its resource. A group whose size is unknown has no servers here.
@@ -103,7 +103,7 @@ def ancestry(path: str) -> list[str]:
 
 
 def covers(member: str, path: str) -> bool:
-    """Say whether a rule's member takes in the server at a path."""
+    """Say whether a rule's member covers the server at a path."""
     above, parts = member.split("/"), path.split("/")
     return len(above) <= len(parts) and all(
         name in (ANY, part) for name, part in zip(above, parts, strict=False)
@@ -111,7 +111,7 @@ def covers(member: str, path: str) -> bool:
 
 
 class Paths:
-    """Finds what a member `covers`, at the cost of what is found."""
+    """An index of paths, to find those that a member `covers` quickly."""
 
     def __init__(self, paths: Iterable[str]) -> None:
         self._paths = list(paths)
@@ -127,7 +127,7 @@ class Paths:
                 self._below.setdefault(names[: depth + 1], []).append(at)
 
     def under(self, member: str) -> Sequence[str]:
-        """Return them in the order in which they were given."""
+        """Return the paths that a member covers, in their original order."""
         if member not in self._found:
             heads: list[tuple[str, ...]] = [()]
             for wanted in member.split("/"):
@@ -143,7 +143,7 @@ class Paths:
 
 
 def in_member(path: str, pattern: Sequence[str], actual: Sequence[str]) -> str:
-    """Give a path a member's own names, as far as it follows the pattern."""
+    """Replace the start of a path that matches `pattern` with `actual`."""
     parts = path.split("/")
     for at, (general, own) in enumerate(zip(pattern, actual, strict=False)):
         if parts[at : at + 1] != [general]:

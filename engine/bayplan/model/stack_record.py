@@ -1,4 +1,4 @@
-"""What is on record of a Heat stack: its servers, and the room kept for it."""
+"""The record of a Heat stack: its servers and their planned hosts."""
 
 import dataclasses
 import datetime
@@ -28,7 +28,7 @@ class NamedRule:
     """An operator's rule, which servers of any stack may join."""
 
     rule: Rule
-    # Ids. None is for every project.
+    # The ids of the projects that may use it. None means all.
     projects: frozenset[str] | None = None
 
 
@@ -44,7 +44,7 @@ class StackPolicy:
 
 @dataclass(frozen=True, slots=True)
 class PlannedHost:
-    """Room that is held until a server takes it."""
+    """A slot that is held for a stack's server until Nova schedules it."""
 
     slot: Slot
     # The UUID of the server that it has been given to.
@@ -93,9 +93,9 @@ class StackRecord:
     id: str
     key: DeploymentKey
     templates: Templates
-    # Of the call that began its latest operation.
+    # The request id of the call that began its latest operation.
     request_id: str
-    # Heat's id of that operation comes last, after some that it superseded.
+    # Heat's traversal ids: some superseded ones, then the latest.
     traversals: tuple[str, ...] = ()
     # Paths by UUID. A replacement comes after its original.
     servers: Mapping[str, str] = field(default_factory=dict)
@@ -103,7 +103,7 @@ class StackRecord:
     planned_hosts: Mapping[str, PlannedHost] = field(default_factory=dict)
     # Paths whose servers have been made from `wanted` since it was recorded.
     fresh: frozenset[str] = frozenset()
-    # Whether its latest operation has ended, and ended well.
+    # Whether its latest operation has succeeded.
     complete: bool = False
 
     @property

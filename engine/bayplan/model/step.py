@@ -17,7 +17,7 @@ class Action(enum.StrEnum):
     DELETE = "delete"
     # Live if the server is running.
     MIGRATE = "migrate"
-    # Builds it again on another host, since its own is down.
+    # Rebuilds the server on another host, since its own is down.
     EVACUATE = "evacuate"
     # Leaves room taken on both hosts, until a confirm or a revert.
     RESIZE = "resize"
@@ -33,19 +33,19 @@ class Action(enum.StrEnum):
     DISOWN = "disown"
     # Removes what was kept of a detached server.
     PURGE = "purge"
-    # Each of these six acts on the step's `belongings`, not on a server.
+    # These six act on the step's `member_resources`, not on a server.
     RESERVE_ADDRESS = "reserve-address"
     RELEASE_ADDRESS = "release-address"
-    # Makes the volume, or takes an orphan back.
+    # Creates the volume, or reuses an orphan.
     PROVIDE_VOLUME = "provide-volume"
     GROW_VOLUME = "grow-volume"
-    # Leaves it as an orphan.
+    # Leaves the volume as an orphan.
     KEEP_VOLUME = "keep-volume"
     DELETE_VOLUME = "delete-volume"
-    # Gives a server the step's `belongings`, or takes them from it.
+    # Attaches the step's `member_resources` to a server, or detaches them.
     ATTACH = "attach"
     DETACH = "detach"
-    # Puts it behind its load balancers, or takes it out.
+    # Adds the server to its load balancers, or removes it.
     JOIN = "join"
     LEAVE = "leave"
     # Gives notice that the server will stop, and awaits the answer.
@@ -54,8 +54,8 @@ class Action(enum.StrEnum):
     CHECK = "check"
     # Takes the step's host out of service.
     DISABLE = "disable"
-    # Does nothing. It stands between two large sets of steps, so that each
-    # of one need not list all of the other.
+    # Does nothing. It is a barrier between two large sets of steps, so that
+    # each step of the second need not list every step of the first.
     WAIT = "wait"
 
 
@@ -95,22 +95,22 @@ class Step:
     frees: Slot | None = None
     # Whether a delete detaches: it keeps the server's disks and addresses.
     keeps: bool = False
-    # What a create takes back, or a purge removes. A delete that `keeps`
-    # keeps only this, if it is given.
+    # The kept resources that a create reuses or a purge removes. If given,
+    # a delete that `keeps` keeps only these.
     kept: Kept | None = None
-    # Whether it only clears away the way back, after all else is done.
+    # Whether it is final cleanup, which removes what a rollback would need.
     final: bool = False
     # For a create, what the server gets; for a delete, what must survive it.
     member_resources: MemberResources = NOTHING
-    # Of a create or a delete: whether load balancers serve its group.
+    # For a create or a delete: whether load balancers serve its group.
     balanced: bool = False
-    # What it is to take or give of those made by hand, as known when planning.
+    # The attachments that it detaches or attaches, as known when planning.
     attachments: Attachments = ()
 
     def following(self, gate: int, awaiting: tuple[int, ...] = ()) -> Self:
-        """Return it as numbered in a plan whose first steps end at `gate`.
+        """Renumber the step to come after the steps up to id `gate`.
 
-        If it waited for none, it is now `awaiting` some, or else the gate.
+        A step with no dependencies now waits for `awaiting`, or else `gate`.
         """
         after = tuple(gate + n for n in self.after) or awaiting or (gate,)
         return dataclasses.replace(self, id=gate + self.id, after=after)

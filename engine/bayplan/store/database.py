@@ -30,14 +30,14 @@ def register_options(conf: cfg.ConfigOpts) -> None:
 class Database:
     """The database of the [database] section. It connects on first use.
 
-    An engine gives its `lease`, and is then never kept waiting for long.
+    An engine passes its `lease`, which bounds how long a query may block.
     """
 
     def __init__(self, conf: cfg.ConfigOpts, lease: int | None = None) -> None:
         url = _url(conf.database.connection)
         settings = dict(conf.database)
         if lease and url.get_backend_name() in _MARIADB:
-            url = url.update_query_dict({**_impatience(lease), **url.query})
+            url = url.update_query_dict({**_timeouts(lease), **url.query})
             settings["max_retries"] = 0
         settings["connection"] = url.render_as_string(hide_password=False)
         self._file = _sqlite_file(url)
@@ -45,15 +45,15 @@ class Database:
         self._facade = enginefacade.transaction_context()
         self._facade.configure(**settings)
         self._name = url.set(query={}).render_as_string(hide_password=True)
-        # SQLite makes those who wait for it poll, and some would starve.
-        self._turn: contextlib.AbstractContextManager[Any] = (
+        # Take our own lock: SQLite's waiters poll, and some would starve.
+        self._lock: contextlib.AbstractContextManager[Any] = (
             threading.RLock()
             if url.get_backend_name() == "sqlite"
             else contextlib.nullcontext()
         )
 
     def reading(self) -> contextlib.AbstractContextManager[sa.Connection]:
-        # On the writer too: a replica may be behind.
+        # Reads go to the primary too, since a replica may be behind.
         return self._transaction(self._facade.reader)
 
     def writing(self) -> contextlib.AbstractContextManager[sa.Connection]:
@@ -70,8 +70,8 @@ class Database:
     def sync(self) -> None:
         """Bring the schema up to date."""
         if self._file:
-            # It will hold user data, and SQLite would make it readable by all.
-            # If this fails, SQLite does too, and says why.
+            # Create it privately: it will hold user data, and SQLite would let
+            # all read it. If this fails, SQLite fails too, and says why.
             with contextlib.suppress(OSError):
                 self._file.touch(0o600, exist_ok=False)
         self._refuse_newer(self.version())
@@ -101,7 +101,7 @@ class Database:
     def _transaction(self, mode: Any) -> Iterator[sa.Connection]:
         scope = types.SimpleNamespace()
         try:
-            with self._turn, mode.connection.using(scope) as connection:
+            with self._lock, mode.connection.using(scope) as connection:
                 self._keys.use_on(connection)
                 yield connection
         except (db_exception.DBError, sa.exc.SQLAlchemyError) as error:
@@ -136,20 +136,20 @@ def _sqlite_file(url: sa.URL) -> pathlib.Path | None:
     return None
 
 
-def _impatience(lease: int) -> dict[str, str]:
+def _timeouts(lease: int) -> dict[str, str]:
     # Without the last, a leader that froze in a transaction would keep the
     # region's row locked. MySQL has no such setting, and skips the comment.
-    silence = str(4 * lease)
+    timeout = str(4 * lease)
     return {
-        "read_timeout": silence,
-        "write_timeout": silence,
+        "read_timeout": timeout,
+        "write_timeout": timeout,
         "init_command": f"SET @bayplan = 1 "
         f"/*M! , SESSION idle_transaction_timeout = {lease} */",
     }
 
 
 def _cause(error: Exception) -> object:
-    """Return the driver's own words, without the statement and its values."""
+    """Return the driver's error, without the statement and its values."""
     inner = getattr(error, "inner_exception", None) or error
     return getattr(inner, "orig", None) or inner
 
@@ -161,6 +161,6 @@ def _alembic_config() -> alembic.config.Config:
 
 
 def _revisions() -> list[str]:
-    """Newest first."""
+    """Return the schema's revisions, newest first."""
     scripts = ScriptDirectory.from_config(_alembic_config())
     return [script.revision for script in scripts.walk_revisions()]

@@ -1,4 +1,4 @@
-"""Keeps user data and hidden parameters from backups and from SQL's log."""
+"""Keeps user data and hidden parameters out of backups and the SQL log."""
 
 import logging
 import weakref
@@ -13,14 +13,14 @@ _OPTION = "[security] encryption_keys"
 # Fernet's version, in base64. A compressed document starts otherwise.
 _ENCRYPTED = b"g"
 
-# A dialect is all that a column's type is told of its database.
+# By dialect, since that is all a column type knows about its database.
 _ciphers: weakref.WeakKeyDictionary[sa.Dialect, MultiFernet | None] = (
     weakref.WeakKeyDictionary()
 )
 
 
 class Keys:
-    """The first encrypts, and any decrypts. There may be none."""
+    """The configured keys, if any. The first encrypts, and any decrypts."""
 
     def __init__(self, conf: cfg.ConfigOpts) -> None:
         keys = conf.security.encryption_keys if "security" in conf else []
@@ -67,5 +67,5 @@ class Secret(sa.TypeDecorator[bytes]):
 
 
 def _hide_values(record: logging.LogRecord) -> bool:
-    """Statements may be logged, but not their parameters or their rows."""
+    """Drop the log records that hold a statement's parameters or rows."""
     return not str(record.msg).endswith("%r")

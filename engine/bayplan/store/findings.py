@@ -1,4 +1,4 @@
-"""What the engine has noticed or tried, so that it repeats neither."""
+"""Stored findings, so that the engine repeats no event and no attempt."""
 
 import hashlib
 import json

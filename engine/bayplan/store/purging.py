@@ -22,23 +22,23 @@ from bayplan.store.tables import (
     steps,
 )
 
-# The rows of one transaction. Every commit of the region waits for it.
+# Rows deleted per transaction. Every commit of the region waits for it.
 _ROWS = 200
 
 # How many rows were deleted, by the table's name.
 Batch = Counter[str]
 # Begins a transaction in which the region's row is locked.
 Fence = Callable[[], contextlib.AbstractContextManager[sa.Connection]]
-_Test = sa.ColumnElement[bool]
+_Condition = sa.ColumnElement[bool]
 
 
 class _Rule(NamedTuple):
-    """Which rows of a table may go."""
+    """Which rows of a table may be deleted."""
 
     # The rest of the primary key, after the region.
     key: Sequence[sa.Column[Any]]
     since: sa.Column[Any]
-    unneeded: _Test
+    unneeded: _Condition
 
 
 def purge(database: Database, before: datetime.datetime) -> Batch:
@@ -47,7 +47,7 @@ def purge(database: Database, before: datetime.datetime) -> Batch:
         names = connection.scalars(sa.select(regions.c.region)).all()
     total = Batch()
     for region in names:
-        fence = functools.partial(_between_commits, database, region)
+        fence = functools.partial(_lock_region, database, region)
         for batch in batches(database, region, before, fence):
             total += batch
     return total
@@ -56,7 +56,7 @@ def purge(database: Database, before: datetime.datetime) -> Batch:
 def batches(
     database: Database, region: str, before: datetime.datetime, fence: Fence
 ) -> Iterator[Batch]:
-    """Keys go first and plans last, as each may be what keeps the next."""
+    """Purge in batches: keys first and plans last, as each keeps the next."""
     before = timeutils.normalize_time(before)
     for rule in (_receipts(), _holds(), _runs(), _plans()):
         yield from _by_rule(database, region, before, fence, rule)
@@ -65,7 +65,7 @@ def batches(
 
 
 def _receipts() -> _Rule:
-    """A call is safe to repeat for as long as what it began is going on."""
+    """Keep an idempotency key while the run or hold it began is active."""
     answer = receipts.c.answer_id
     live = _any(runs, receipts, runs.c.id == answer, runs.c.ended == 0) | _any(
         holds, receipts, holds.c.plan_id == answer, holds.c.ended_at.is_(None)
@@ -79,9 +79,9 @@ def _holds() -> _Rule:
 
 
 def _runs() -> _Rule:
-    """A deployment's latest run can be rolled back, and no other.
+    """Keep a deployment's latest run, the only one that can be rolled back.
 
-    Its latest to complete says whose key pairs its manifest means.
+    Also keep its latest completed run, whose user owns the key pairs.
     """
     other = runs.alias()
     same = (
@@ -95,13 +95,13 @@ def _runs() -> _Rule:
         deployments.c.project == runs.c.project,
         deployments.c.name == runs.c.deployment,
     )
-    outdone = _any(other, runs, *same, later)
-    # Were the latest to go first, an older one could be rolled back.
+    has_later = _any(other, runs, *same, later)
+    # If the latest were deleted first, an older one could be rolled back.
     alone = ~_any(other, runs, *same, other.c.id != runs.c.id)
     superseded = _any(
         other, runs, *same, later, other.c.completed >= runs.c.completed
     )
-    unneeded = superseded | (~on_record & (outdone | alone))
+    unneeded = superseded | (~on_record & (has_later | alone))
     return _Rule(
         [runs.c.id], runs.c.ended_at, unneeded & ~_answers_a_key(runs)
     )
@@ -116,11 +116,13 @@ def _plans() -> _Rule:
     return _Rule([plans.c.sequence], plans.c.created_at, ~needed)
 
 
-def _answers_a_key(table: sa.Table) -> _Test:
+def _answers_a_key(table: sa.Table) -> _Condition:
     return _any(receipts, table, receipts.c.answer_id == table.c.id)
 
 
-def _any(among: sa.FromClause, beside: sa.Table, *wanted: _Test) -> _Test:
+def _any(
+    among: sa.FromClause, beside: sa.Table, *wanted: _Condition
+) -> _Condition:
     return sa.exists().where(among.c.region == beside.c.region, *wanted)
 
 
@@ -131,7 +133,7 @@ def _by_rule(
     fence: Fence,
     rule: _Rule,
 ) -> Iterator[Batch]:
-    """Search with no lock, and make sure of what was found under it."""
+    """Find old rows with no lock, then recheck and delete them under it."""
     table = rule.since.table
     old = table.c.region == region, rule.since < before, rule.unneeded
     search = sa.select(*rule.key).where(*old).order_by(rule.since).limit(_ROWS)
@@ -141,8 +143,8 @@ def _by_rule(
         if not found:
             return
         with fence() as connection:
-            sure = sa.select(*rule.key).where(*old, _among(rule.key, found))
-            keys = connection.execute(sure).all()
+            recheck = sa.select(*rule.key).where(*old, _among(rule.key, found))
+            keys = connection.execute(recheck).all()
             batch = Batch()
             if table is runs:
                 keys, batch["steps"] = _steps(connection, region, keys)
@@ -151,7 +153,7 @@ def _by_rule(
         yield batch
 
 
-def _among(key: Sequence[sa.Column[Any]], rows: Sequence[Any]) -> _Test:
+def _among(key: Sequence[sa.Column[Any]], rows: Sequence[Any]) -> _Condition:
     if len(key) == 1:
         return key[0].in_([value for (value,) in rows])
     return sa.tuple_(*key).in_([tuple(row) for row in rows])
@@ -170,7 +172,7 @@ def _steps(
 
 
 def _events(region: str, before: datetime.datetime, fence: Fence) -> Batch:
-    """Only from the start, so that one number says what is missing."""
+    """Delete only the oldest events, so one number tells what is purged."""
     mine = events.c.region == region
     sent = sa.select(regions.c.sent).filter_by(region=region).scalar_subquery()
     oldest = (
@@ -190,9 +192,7 @@ def _events(region: str, before: datetime.datetime, fence: Fence) -> Batch:
 
 
 @contextlib.contextmanager
-def _between_commits(
-    database: Database, region: str
-) -> Iterator[sa.Connection]:
+def _lock_region(database: Database, region: str) -> Iterator[sa.Connection]:
     with database.writing() as connection:
         row = regions.update().filter_by(region=region)
         connection.execute(row.values(epoch=regions.c.epoch))

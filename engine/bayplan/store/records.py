@@ -11,7 +11,7 @@ from bayplan.model.run import JournalEntry, Run
 from bayplan.model.stack_record import StackRecord
 
 Doc = dict[str, Any]
-# Of a finding: what it is about, such as a host or a rule.
+# The subject of a finding, such as a host or a rule.
 Name = tuple[str, ...]
 
 
@@ -25,7 +25,7 @@ class HoldState(enum.StrEnum):
 @dataclass(frozen=True, slots=True)
 class HoldRecord:
     hold: Hold
-    # Of the call that made it.
+    # The request id of the call that made the hold.
     request_id: str
     # Servers that fill no slot: they came before the hold, or filled one.
     counted: frozenset[str]
@@ -37,16 +37,16 @@ class DeploymentRecord:
     deployment: Deployment
     # The servers not known to be gone, and whether each was on a host.
     servers: Mapping[str, bool]
-    # As it was before any run that has yet to end.
+    # The records as they were before any run that is still in progress.
     member_records: MemberRecords = field(default_factory=MemberRecords)
     # Whether it was applied, and so stays on record even with no server.
     managed: bool = False
-    # By Server.key, as findings: those that were deleted, and not by a plan.
+    # Findings by Server.key, for servers that were deleted outside a plan.
     vanished: Mapping[str, Doc] = field(default_factory=dict)
     # Which member each server is. None for one that an earlier release knew
     # only by its metadata, until it has been identified.
     members: Mapping[str, Member | None] = field(default_factory=dict)
-    # Such servers that share an id, where nothing shows which is the member.
+    # Unidentified servers that share a member id, with no way to choose.
     contested: frozenset[str] = frozenset()
     # The members that Bayplan did not make.
     adopted: frozenset[str] = frozenset()
@@ -58,12 +58,12 @@ class DeploymentRecord:
 
 
 class IdempotencyRecord(NamedTuple):
-    """Proof that a call with this idempotency key was answered."""
+    """The record that a call with this idempotency key was answered."""
 
     project: str
     key: str
     fingerprint: str
-    # Of the plan or the hold.
+    # The id of the plan or the hold.
     answer_id: str
 
 
@@ -75,26 +75,26 @@ class Event(NamedTuple):
 
 @dataclass
 class Change:
-    # Of the last event, in this change or before it.
+    # The sequence number of the last event, in this change or before it.
     sequence: int
     # By the sequence number of the event that announces each.
     plans: dict[int, Doc] = field(default_factory=dict)
     new_holds: list[HoldRecord] = field(default_factory=list)
     changed_holds: list[HoldRecord] = field(default_factory=list)
-    # None forgets the deployment.
+    # None deletes the deployment's record.
     deployments: dict[DeploymentKey, DeploymentRecord | None] = field(
         default_factory=dict
     )
-    # Both by the run's id, and the entries then by their steps'.
+    # Both by run id. A run's entries are by step id.
     runs: dict[str, Run] = field(default_factory=dict)
     entries: dict[str, dict[int, JournalEntry]] = field(default_factory=dict)
-    # None forgets the stack.
+    # None deletes the stack's record.
     stacks: dict[DeploymentKey, StackRecord | None] = field(
         default_factory=dict
     )
-    # Those of them whose templates are stored already.
+    # The stacks whose templates are already stored.
     same_templates: set[DeploymentKey] = field(default_factory=set)
-    # What the engine has noticed or tried, by kind and name. None forgets it.
+    # Findings by kind and subject. None deletes one.
     findings: dict[tuple[str, Name], Doc | None] = field(default_factory=dict)
     receipt: IdempotencyRecord | None = None
     events: list[Event] = field(default_factory=list)

@@ -45,7 +45,7 @@ class RegionStore:
     def take_over(
         self, seed: Change | None = None, follows: int | None = None
     ) -> None:
-        """Fence off older engines. `seed` starts a region that is new.
+        """Fence off older engines by a new epoch. `seed` fills a new region.
 
         Given `follows`, fail unless that is still the epoch (0 if new).
         """
@@ -68,7 +68,7 @@ class RegionStore:
 
     def load(self) -> Change:
         """Return all that an engine keeps in memory, as one change."""
-        # Behind the fence, so as to wait for a commit that is still in doubt.
+        # Take the row's lock, to wait for any commit still in progress.
         with self._fenced(epoch=self.epoch) as connection:
             last = connection.execute(self._select(regions.c.sequence))
             sequence = last.scalar_one()
@@ -154,7 +154,7 @@ class RegionStore:
     def events(
         self, after: int, project: str | None, limit: int, max_bytes: int
     ) -> tuple[list[Doc], bool]:
-        """Return the next events, at least one if any, and if more follow."""
+        """Return the next events (at least one), and whether more follow."""
         wanted = [events.c.sequence > after]
         if project is not None:
             wanted.append(events.c.project == project)
@@ -176,7 +176,7 @@ class RegionStore:
         """Return the number of the last event that is gone, or else 0."""
         first = self._select(events.c.sequence).order_by(events.c.sequence)
         with self._database.reading() as connection:
-            # In this order, lest an event that comes between count as gone.
+            # In this order, so that an event added between is not "purged".
             last = connection.scalar(self._select(regions.c.sequence))
             oldest = connection.scalar(first.limit(1))
         return int(last if oldest is None else oldest - 1)

@@ -1,4 +1,4 @@
-"""Reading runs and their journals."""
+"""Reads and writes runs and their journals."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -14,9 +14,9 @@ from bayplan.store.database import Database
 from bayplan.store.records import Doc
 from bayplan.store.tables import runs, steps
 
-# A statement stays well inside the databases' limits on their size.
+# Rows per statement, well inside the databases' limits on its size.
 _BATCH = 500
-# Most who read a history stop after a run or two.
+# Most readers of a history stop after a run or two.
 _HISTORY_BATCH = 8
 
 
@@ -68,7 +68,7 @@ class RunStore:
         mine: Doc = {"region": self._region, "id": run.id}
         stored = connection.execute(runs.delete().filter_by(**mine)).rowcount
         if run.stopping is Stopping.ROLLED_BACK and not stored:
-            # It had ended, and its steps have gone since they were read.
+            # The run had ended, and was purged after its steps were read.
             raise NotFound(f"plan {run.id} has been purged")
         row = {
             "sequence": run.sequence,

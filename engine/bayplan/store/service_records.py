@@ -1,4 +1,4 @@
-"""Which engines offer to lead which regions, and which of them do."""
+"""Service records: the engines that are alive, and which leads each region."""
 
 import datetime
 from typing import NamedTuple
@@ -8,8 +8,8 @@ import sqlalchemy as sa
 from bayplan.store.database import Database
 from bayplan.store.tables import engines, regions
 
-# The seats of engines that died are cleared away after this.
-_FORGOTTEN = datetime.timedelta(hours=1)
+# The records of dead engines are deleted after this.
+_EXPIRY = datetime.timedelta(hours=1)
 
 
 class ServiceRecord(NamedTuple):
@@ -17,12 +17,12 @@ class ServiceRecord(NamedTuple):
     engine: str
     # The epoch that it leads or is about to begin, or 0 if it stands by.
     epoch: int
-    # Whole seconds since it was last heard from.
+    # Whole seconds since its last heartbeat.
     silence: float
 
 
 class ServiceList(NamedTuple):
-    """Every seat, and each region's epoch."""
+    """Every service record, and each region's epoch."""
 
     seats: tuple[ServiceRecord, ...]
     epochs: dict[str, int]
@@ -30,12 +30,12 @@ class ServiceList(NamedTuple):
     def epoch(self, region: str) -> int:
         return self.epochs.get(region, 0)
 
-    def leads(self, seat: ServiceRecord) -> bool:
-        return seat.epoch > 0 and seat.epoch >= self.epoch(seat.region)
+    def leads(self, record: ServiceRecord) -> bool:
+        return record.epoch > 0 and record.epoch >= self.epoch(record.region)
 
 
 class ServiceRecords:
-    """Times are the database's, so engines' clocks need not agree."""
+    """Reads and writes service records, by the database's shared clock."""
 
     def __init__(self, database: Database) -> None:
         self._database = database
@@ -63,20 +63,22 @@ class ServiceRecords:
         )
 
     def take(self, region: str, engine: str, epoch: int) -> None:
-        """Take a seat, or show that it is still taken."""
-        seat = {"region": region, "name": engine}
+        """Create an engine's record, or renew its heartbeat."""
+        record = {"region": region, "name": engine}
         with self._database.writing() as connection:
             now = _now(connection)
-            news = {"epoch": epoch, "seen_at": now}
-            kept = connection.execute(engines.update().filter_by(**seat), news)
+            values = {"epoch": epoch, "seen_at": now}
+            kept = connection.execute(
+                engines.update().filter_by(**record), values
+            )
             if not kept.rowcount:
                 connection.execute(
                     engines.delete().where(
                         engines.c.region == region,
-                        engines.c.seen_at < now - _FORGOTTEN,
+                        engines.c.seen_at < now - _EXPIRY,
                     )
                 )
-                connection.execute(engines.insert(), seat | news)
+                connection.execute(engines.insert(), record | values)
 
     def leave(self, region: str, engine: str) -> None:
         with self._database.writing() as connection:

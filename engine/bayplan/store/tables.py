@@ -20,14 +20,14 @@ regions = _table(
     "regions",
     # Raised by each engine that starts. Only the newest may write.
     sa.Column("epoch", sa.BigInteger, nullable=False),
-    # Of the last event, and of the last that the broker has confirmed.
+    # Sequence numbers: the last event, and the last that the broker confirmed.
     sa.Column("sequence", sa.BigInteger, nullable=False),
     sa.Column("sent", sa.BigInteger, nullable=False),
 )
 
 plans = _table(
     "plans",
-    # Of the event that announced it.
+    # The sequence number of the event that announced the plan.
     sa.Column("sequence", sa.BigInteger, primary_key=True),
     sa.Column("id", sa.String(36), nullable=False),
     sa.Column("project", sa.String(255), nullable=False),
@@ -74,7 +74,7 @@ events = _table(
     "events",
     sa.Column("sequence", sa.BigInteger, primary_key=True),
     sa.Column("project", sa.String(255), nullable=False),
-    # Of the document's JSON, so that a page can be cut without reading it.
+    # The JSON's length, so that a page can be cut without reading it.
     sa.Column("size", sa.Integer, nullable=False),
     sa.Column("document", _DOCUMENT, nullable=False),
     sa.Column("created_at", sa.DateTime),
@@ -83,7 +83,7 @@ events = _table(
 
 runs = _table(
     "runs",
-    # Both are those of its plan.
+    # The id and sequence number of the run's plan.
     sa.Column("id", sa.String(36), primary_key=True),
     sa.Column("sequence", sa.BigInteger, nullable=False),
     sa.Column("project", sa.String(255), nullable=False),
@@ -114,7 +114,7 @@ stacks = _table(
     "stacks",
     sa.Column("project", sa.String(255), primary_key=True),
     sa.Column("name", sa.String(255), primary_key=True),
-    # Apart, since the state changes with each boot and is far smaller.
+    # Two columns, since the state changes with each boot and is far smaller.
     sa.Column("templates", Secret(_DOCUMENT), nullable=False),
     sa.Column("state", _DOCUMENT, nullable=False),
 )

@@ -1,1 +1,1 @@
-"""Notifications and reads of a cloud, made into its current snapshot."""
+"""Keeps the cluster model current, from notifications and API reads."""

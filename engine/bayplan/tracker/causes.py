@@ -1,4 +1,4 @@
-"""Which of Nova's requests has last changed a server, a host or the labels."""
+"""The Nova request ids that last changed each server, host or aggregate."""
 
 import re
 from collections.abc import Iterable
@@ -14,8 +14,8 @@ from bayplan.tracker.notifications import (
 
 # Stands for every aggregate: a host that has left one is no longer listed.
 AGGREGATES = "(aggregates)"
-# Seconds for which a request is taken to explain what is noticed.
-FRESH = 30.0
+# Seconds for which a request counts as the cause of a finding.
+MAX_AGE = 30.0
 
 _MOST = 10_000
 _REQUEST_ID = re.compile(r"req-[-0-9a-f]{36}")
@@ -37,11 +37,11 @@ class Causes:
         self._latest[subject] = now, request_id
 
     def of(self, subjects: Iterable[str], now: float) -> str | None:
-        """Subjects are servers' keys, services' hosts, or AGGREGATES."""
+        """Return the latest request id for servers, hosts or AGGREGATES."""
         found = [
             (at, request_id)
             for at, request_id in filter(None, map(self._latest.get, subjects))
-            if now - at < FRESH
+            if now - at < MAX_AGE
             and isinstance(request_id, str)
             and _REQUEST_ID.fullmatch(request_id)
         ]

@@ -1,4 +1,4 @@
-"""What is known of the cloud, and how notifications change it."""
+"""The cluster model, and how notifications change it."""
 
 import dataclasses
 import math
@@ -25,7 +25,7 @@ from bayplan.tracker.servers import DELETED, Servers
 from bayplan.tracker.source import Observation, Service
 from bayplan.tracker.topology import Labeller
 
-REMEMBERED = 10_000
+CACHE_SIZE = 10_000
 
 # Sent on behalf of a host where the scheduler has claimed room.
 _ARRIVING = frozenset(
@@ -41,7 +41,7 @@ _ARRIVING = frozenset(
     ]
 )
 # Around these, allocations change in ways that the payload does not show.
-_UNSETTLING = frozenset(
+_NEEDS_REREAD = frozenset(
     [
         "create.error",
         "unshelve.error",
@@ -61,7 +61,7 @@ _UNSETTLING = frozenset(
 
 
 class ClusterModel:
-    """Does no I/O, and is used under the tracker's lock."""
+    """The tracked state of a cloud. No I/O; used under the tracker's lock."""
 
     def __init__(self, labeller: Labeller, backlog: Backlog) -> None:
         self.backlog = backlog
@@ -73,28 +73,28 @@ class ClusterModel:
         )
         # When the last full sync began.
         self.listed_at = 0.0
-        # When the latest news of each thing, other than a server, was sent.
-        self._sent: FIFOCache[tuple[Kind, str], float] = FIFOCache(REMEMBERED)
-        self._strangers: FIFOCache[str, None] = FIFOCache(REMEMBERED)
+        # When the latest notification of each thing but a server was sent.
+        self._sent: FIFOCache[tuple[Kind, str], float] = FIFOCache(CACHE_SIZE)
+        self._unknown_hosts: FIFOCache[str, None] = FIFOCache(CACHE_SIZE)
 
     def snapshot(self) -> Cloud:
         if (fleet := self.hosts.fleet()) is not self.builder.fleet:
             self.builder.set_fleet(fleet)
         return self.builder.build()
 
-    def hear(self, event: Event, sent: float) -> bool:
-        """Apply news. Return False if it was older than what is known."""
+    def apply(self, event: Event, sent: float) -> bool:
+        """Apply an event. Return False if it is older than what is known."""
         match event:
             case ServerEvent():
-                return self._hear_of_server(event)
+                return self._apply_server(event)
             case AggregateEvent():
-                return self._hear_of_aggregate(event, sent)
+                return self._apply_aggregate(event, sent)
             case FlavorEvent():
-                return self._hear_of_flavor(event, sent)
+                return self._apply_flavor(event, sent)
             case GroupEvent():
-                return self._hear_of_group(event)
+                return self._apply_group(event)
             case ServiceEvent():
-                return self._hear_of_service(event, sent)
+                return self._apply_service(event, sent)
             case ReadHint():
                 self.backlog.ask(event.kind, event.key)
                 if event.kind == Kind.SERVERS:
@@ -124,9 +124,9 @@ class ClusterModel:
         if known and service.alive and not known.alive:
             # As it starts, a host gives up the room of evacuated servers.
             for host in self.hosts.names(service.host):
-                self.backlog.ask(Kind.USAGE, host, echo=True)
+                self.backlog.ask(Kind.USAGE, host, reread=True)
 
-    def _hear_of_server(self, event: ServerEvent) -> bool:
+    def _apply_server(self, event: ServerEvent) -> bool:
         action, seen = event.action, event.seen
         key = seen.server.key
         host = self.hosts.name(seen.server.host, seen.node)
@@ -136,13 +136,13 @@ class ClusterModel:
             return True
 
         sender = None
-        if action in _ARRIVING or action in _UNSETTLING:
+        if action in _ARRIVING or action in _NEEDS_REREAD:
             sender = self.hosts.name(event.sender)
-        if action in _UNSETTLING:
+        if action in _NEEDS_REREAD:
             self._reread_hosts(key, host, sender)
         if key in self.servers.deleted:
             return False
-        # The source of a live migration speaks from an outdated copy.
+        # The source host of a live migration sends an outdated payload.
         if action.startswith("live_migration_post."):
             return True
         last = self.servers.last_seen.get(key)
@@ -157,7 +157,7 @@ class ClusterModel:
             # The last sync did not find it: it may be long gone.
             self.backlog.ask(Kind.SERVERS, key)
         if host and host not in self.hosts.nodes:
-            self._look_for(host)
+            self._discover_host(host)
         self.readings.outdate(Kind.SERVERS, key)
         self._follow(event, host, sender)
         return True
@@ -189,7 +189,7 @@ class ClusterModel:
         sender = self.hosts.name(event.sender)
         return sender != host and sender in self.hosts.nodes
 
-    def _hear_of_aggregate(self, event: AggregateEvent, sent: float) -> bool:
+    def _apply_aggregate(self, event: AggregateEvent, sent: float) -> bool:
         key = event.aggregate.uuid or ""
         # Two changes at once can each send a payload that lacks the other.
         self.backlog.ask(Kind.AGGREGATES)
@@ -205,7 +205,7 @@ class ClusterModel:
             self.backlog.ask(Kind.SERVICES)
         return True
 
-    def _hear_of_flavor(self, event: FlavorEvent, sent: float) -> bool:
+    def _apply_flavor(self, event: FlavorEvent, sent: float) -> bool:
         name = event.flavor.name
         if sent < self.listed_at or not (event.whole or event.deleted):
             self.backlog.ask(Kind.FLAVORS)
@@ -220,7 +220,7 @@ class ClusterModel:
             self.put_flavor(event.flavor)
         return True
 
-    def _hear_of_group(self, event: GroupEvent) -> bool:
+    def _apply_group(self, event: GroupEvent) -> bool:
         # Members are only ever added, so the order does not matter.
         if (Kind.SERVER_GROUPS, event.group.id) in self._sent:
             return False
@@ -231,7 +231,7 @@ class ClusterModel:
             self.put_group(event.group, merge=True)
         return True
 
-    def _hear_of_service(self, event: ServiceEvent, sent: float) -> bool:
+    def _apply_service(self, event: ServiceEvent, sent: float) -> bool:
         service = event.service
         if not self._is_latest(Kind.SERVICES, service.host, sent):
             self.backlog.ask(Kind.SERVICES)
@@ -242,13 +242,13 @@ class ClusterModel:
             self.backlog.ask(Kind.NODES)
             return True
         if known is None:
-            self.backlog.ask(Kind.NODES, echo=True)
+            self.backlog.ask(Kind.NODES, reread=True)
         elif known.forced_down and not service.forced_down:
             # Nova refuses to lift the flag from a host that was evacuated
             # until the host has restarted, which is when it frees the room.
             for host in self.hosts.names(service.host):
                 self.servers.release_evacuated(host)
-                self.backlog.ask(Kind.USAGE, host, echo=True)
+                self.backlog.ask(Kind.USAGE, host, reread=True)
             self.backlog.ask(Kind.SERVICES)
         else:
             service = dataclasses.replace(service, alive=known.alive)
@@ -257,7 +257,7 @@ class ClusterModel:
         return True
 
     def _is_latest(self, kind: Kind, key: str, sent: float) -> bool:
-        """Say whether news is the latest of its subject, and note it if so."""
+        """Say whether an event is its subject's latest; if so, record it."""
         if sent < (self._sent.get((kind, key)) or 0):
             return False
         self._sent[kind, key] = sent
@@ -268,12 +268,12 @@ class ClusterModel:
         server = self.builder.servers.get(key)
         for host in (*others, *(server.hosts if server else ())):
             if host:
-                self.backlog.ask(Kind.USAGE, host, echo=True)
+                self.backlog.ask(Kind.USAGE, host, reread=True)
 
-    def _look_for(self, host: str) -> None:
-        """Nova does not announce new nodes, but may put a server on one."""
-        if self.listed_at and host not in self._strangers:
-            self._strangers[host] = None
+    def _discover_host(self, host: str) -> None:
+        """Reread the nodes for an unknown host: Nova announces no new ones."""
+        if self.listed_at and host not in self._unknown_hosts:
+            self._unknown_hosts[host] = None
             self.backlog.ask(Kind.NODES)
 
 

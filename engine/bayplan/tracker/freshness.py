@@ -1,21 +1,21 @@
-"""How old the picture may be, and whether it can still be trusted."""
+"""How old the cluster model is, and whether it can still be trusted."""
 
 import math
 from collections.abc import Callable
 
 
 class Freshness:
-    """Only reads vouch for the picture.
+    """The age of the cluster model, measured from its last full read.
 
-    Notifications keep it newer, but prove nothing: a dead listener sounds
-    just like a quiet cloud.
+    Notifications do not count, since a dead listener cannot be told from a
+    quiet cloud.
     """
 
     def __init__(self, clock: Callable[[], float]) -> None:
         self._clock = clock
         self.max_age = math.inf
-        # All that happened before this is known.
-        self._sure_of: float | None = None
+        # The model has every change made before this time.
+        self._complete_at: float | None = None
         # When the last sync began, which may have left reads to make.
         self.listed_at: float | None = None
         self.sync_error: str | None = None
@@ -23,9 +23,9 @@ class Freshness:
 
     @property
     def age(self) -> float | None:
-        if self._sure_of is None:
+        if self._complete_at is None:
             return None
-        return max(0.0, self._clock() - self._sure_of)
+        return max(0.0, self._clock() - self._complete_at)
 
     @property
     def stale(self) -> bool:
@@ -41,9 +41,9 @@ class Freshness:
 
     def listed(self, began: float) -> None:
         self.listed_at, self.sync_error = began, None
-        if self._sure_of is None:
-            self._sure_of = began
+        if self._complete_at is None:
+            self._complete_at = began
 
     def read(self, listed_at: float | None) -> None:
-        """Hear that the reads are made which were pending after a sync."""
-        self._sure_of, self.read_error = listed_at, None
+        """Record that the reads left pending by a sync have been made."""
+        self._complete_at, self.read_error = listed_at, None

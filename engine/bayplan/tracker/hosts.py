@@ -16,7 +16,7 @@ def aggregate_key(aggregate: Aggregate) -> str:
 
 
 class Hosts:
-    """Read the attributes freely; change them only through the methods."""
+    """The tracked hosts. Change the attributes only through the methods."""
 
     def __init__(self, labeller: Labeller) -> None:
         # By Host.name, by service host, and by aggregate_key.
@@ -33,10 +33,10 @@ class Hosts:
         self._memberships: Fleet | None = None
         self._fleet = Fleet()
         self._changed = False
-        self._restated: dict[str, Service] = {}
+        self._state_changes: dict[str, Service] = {}
 
     def name(self, service: str | None, node: str | None = None) -> str | None:
-        """Return the host that Nova means, if that can be told."""
+        """Return the Host.name for a service host and node, if it is known."""
         if service is None:
             return None
         names = self._of_service.get(service, ())
@@ -78,7 +78,7 @@ class Hosts:
             self._relabel([service.host])
         elif (known.state, known.silent) != (service.state, service.silent):
             for name in self.names(service.host):
-                self._restated[name] = service
+                self._state_changes[name] = service
 
     def drop_service(self, host: str) -> None:
         if self.services.pop(host, None):
@@ -91,13 +91,13 @@ class Hosts:
             self.aggregates[key] = aggregate
         if before != aggregate:
             self._memberships = None
-            self._relabel(_concerned(before, aggregate))
-        leavers = _zoned(before) - _zoned(aggregate)
-        for host in leavers & self.services.keys():
+            self._relabel(_affected(before, aggregate))
+        left_zone = _zoned(before) - _zoned(aggregate)
+        for host in left_zone & self.services.keys():
             # Only Nova knows the name of its default zone.
             service = self.services[host]
             self.put_service(dataclasses.replace(service, zone=None))
-        return bool(leavers)
+        return bool(left_zone)
 
     def set_listed_labels(self, listed: Mapping[str, Labels]) -> None:
         if listed != self._labeller.listed:
@@ -106,8 +106,8 @@ class Hosts:
 
     def fleet(self) -> Fleet:
         """Return the fleet: the same one, unless it really has changed."""
-        restated, self._restated = self._restated, {}
-        for name in restated:
+        states, self._state_changes = self._state_changes, {}
+        for name in states:
             self._labelled.pop(name, None)
         if self._changed:
             self._changed = False
@@ -120,12 +120,12 @@ class Hosts:
         elif any(
             (self._fleet[n].state, self._fleet[n].silent)
             != (s.state, s.silent)
-            for n, s in restated.items()
+            for n, s in states.items()
         ):
-            # Much the commonest change, and one that spares what is derived.
+            # The commonest change. It keeps the fleet's cached indexes.
             self._fleet = self._fleet.with_states(
-                {name: each.state for name, each in restated.items()},
-                {name for name, each in restated.items() if each.silent},
+                {name: each.state for name, each in states.items()},
+                {name for name, each in states.items() if each.silent},
             )
         return self._fleet
 
@@ -176,7 +176,7 @@ def _alike(one: Node | None, other: Node | None) -> bool:
     return one.service == other.service and one.host == other.host
 
 
-def _concerned(old: Aggregate | None, new: Aggregate | None) -> frozenset[str]:
+def _affected(old: Aggregate | None, new: Aggregate | None) -> frozenset[str]:
     """Return the hosts whose labels a change to an aggregate may change."""
     if old and new and (old.name, old.metadata) == (new.name, new.metadata):
         return old.hosts ^ new.hosts

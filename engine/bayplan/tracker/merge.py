@@ -1,4 +1,4 @@
-"""How the result of a read changes the picture, without undoing later news."""
+"""Merges a read into the cluster model, without undoing newer changes."""
 
 import dataclasses
 from collections.abc import Collection, Iterable, Mapping
@@ -14,7 +14,7 @@ from bayplan.tracker.source import Node, Observation, Service
 
 
 class Merge:
-    """The picture, as one read sees it. Used under the tracker's lock."""
+    """Applies the results of one read. Used under the tracker's lock."""
 
     def __init__(self, model: ClusterModel, reading: Reading) -> None:
         self._model = model
@@ -93,7 +93,7 @@ class Merge:
         return False
 
     def nodes(self, nodes: Collection[Node]) -> Mapping[str, Node] | None:
-        """Replace the nodes. Return those of before, unless this is stale."""
+        """Replace the nodes. Return the old ones, or None for a stale read."""
         if not self._is_latest(Kind.NODES):
             return None
         model = self._model
@@ -107,9 +107,9 @@ class Merge:
         return before
 
     def totals(self, before: Mapping[str, Node]) -> int:
-        """Have the doubtful hosts read. Count those that had drifted."""
+        """Queue reads of hosts whose usage may be wrong. Count the drifted."""
         servers, backlog = self._model.servers, self._model.backlog
-        guests, drifted = servers.guests(), 0
+        secondary, drifted = servers.secondary_hosts(), 0
         for name, node in self._model.hosts.nodes.items():
             known = before.get(name)
             outdated = known and self._reading.outdated(Kind.USAGE, name)
@@ -117,23 +117,23 @@ class Merge:
                 if not known:
                     # Until it is read, a host is full rather than empty.
                     pools = node.host.inventories.items()
-                    servers.make_up(name, {n: i.capacity for n, i in pools})
+                    servers.pad_usage(name, {n: i.capacity for n, i in pools})
             elif node.used != servers.usage(name):
                 if not outdated:
-                    servers.make_up(name, node.used)
+                    servers.pad_usage(name, node.used)
                     expected = not known or backlog.has(Kind.USAGE, name)
                     drifted += not expected
-            elif name not in guests and (
+            elif name not in secondary and (
                 not known or known.generation == node.generation
             ):
                 continue
             backlog.ask(Kind.USAGE, name)
         return drifted
 
-    def _rename(self, come_or_gone: Collection[Node]) -> None:
-        """The same service host and node may now go by another name."""
-        services = {node.service for node in come_or_gone}
-        nodes = {node.host.node or node.host.name for node in come_or_gone}
+    def _rename(self, changed: Collection[Node]) -> None:
+        """Resolve servers' host names again, after nodes have come or gone."""
+        services = {node.service for node in changed}
+        nodes = {node.host.node or node.host.name for node in changed}
         servers = self._model.servers
         for seen in [
             seen

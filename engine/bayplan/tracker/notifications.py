@@ -1,4 +1,4 @@
-"""Nova's notifications as plain news. Reading one changes nothing."""
+"""Parses Nova's notifications into events, with no side effects."""
 
 import sys
 from typing import NamedTuple
@@ -85,7 +85,7 @@ Event = (
 
 
 def envelope(metadata: object) -> tuple[str | None, float]:
-    """Return a message's id and when it was sent. Both can be done without."""
+    """Return a message's id and when it was sent. Both are optional."""
     try:
         fields = Fields(metadata)
         return fields.optional_text("message_id"), fields.time("timestamp")
@@ -96,7 +96,7 @@ def envelope(metadata: object) -> tuple[str | None, float]:
 def read(
     event_type: object, publisher_id: object, payload: object, sent: float
 ) -> Event | None:
-    """Return a notification's news, if it has any; or raise Malformed."""
+    """Return a notification's event, if it has one; or raise Malformed."""
     if not isinstance(event_type, str):
         raise Malformed("event_type is not text")
     publisher = publisher_id if isinstance(publisher_id, str) else ""

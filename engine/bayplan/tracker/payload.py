@@ -12,7 +12,7 @@ MAX_TEXT = 255
 
 
 class Malformed(Exception):
-    """Says which field is wrong, and never what it holds."""
+    """A bad payload. The message names the field, and never its value."""
 
 
 class Fields:
@@ -39,7 +39,7 @@ class Fields:
         return None if self.data.get(key) in (None, "") else self.text(key)
 
     def nullable_text(self, key: str) -> str | None:
-        """Read a field whose being null means something, so must be said."""
+        """Read text that may be null, but whose key must be present."""
         if key not in self.data:
             raise Malformed(f"{key} is missing")
         return self.optional_text(key)

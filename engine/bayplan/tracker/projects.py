@@ -1,4 +1,4 @@
-"""Projects' ids and quotas, which no notification tells of."""
+"""A cache of project ids and quotas, which no notification reports."""
 
 import logging
 import threading
@@ -18,7 +18,7 @@ QUOTA_SECONDS = 30.0
 
 
 class Projects:
-    """Reads each when it is asked for, and keeps it for a while."""
+    """Reads ids and quotas on demand, and caches them for a while."""
 
     def __init__(self, source: Source, clock: Callable[[], float]) -> None:
         self._source, self._clock = source, clock

@@ -23,16 +23,16 @@ from bayplan.tracker.source import (
 
 _Item = TypeVar("_Item")
 
-# A sync goes through this many servers at a time, and between times leaves
-# the lock for long enough that a waiting thread can wake and take it.
-_STRIDE = 500
-_BREATH_SECONDS = 0.0005
-# How many other things are tried before a failure is blamed on the service.
-_WITNESSES = 2
+# A sync merges this many servers at a time. Between batches it releases the
+# lock for long enough that a waiting thread can wake and take it.
+_BATCH = 500
+_PAUSE_SECONDS = 0.0005
+# How many other items are tried before a failure is blamed on the service.
+_PROBES = 2
 
 
 class SyncResult(NamedTuple):
-    """What a full read found that notifications had not told."""
+    """The changes that a full read found and notifications had missed."""
 
     drifted_servers: int
     drifted_hosts: int
@@ -49,7 +49,7 @@ class Reads:
         self._lock = lock
 
     def everything(self) -> SyncResult:
-        """Read the whole cloud. Unless all its lists come, change nothing."""
+        """Read the whole cloud. If any listing fails, change nothing."""
         source = self._source
         with self._reading() as reading:
             flavors = source.flavors()
@@ -60,7 +60,7 @@ class Reads:
             absent, unconfirmed = self._absent(listed, services, reading)
             nodes = source.nodes(services)
             merge = Merge(self._model, reading)
-            changed = self._confirm(list(listed.values()), merge)
+            changed = self._merge_unchanged(list(listed.values()), merge)
             with self._lock:
                 merge.flavors(flavors)
                 merge.server_groups(groups)
@@ -109,22 +109,22 @@ class Reads:
                 self._list(kind, Merge(self._model, reading))
                 keys.clear()
 
-    def _confirm(
+    def _merge_unchanged(
         self, listed: Sequence[Observation], merge: Merge
     ) -> dict[str, Observation]:
-        """Merge the servers that are as known, and return the few others.
+        """Merge the unchanged servers, and return the few that changed.
 
-        Those go in all at once, lest a plan see room freed but not taken.
+        Those are merged at once, so no plan sees room freed but not taken.
         """
         changed = {}
-        for start in range(0, len(listed), _STRIDE):
+        for start in range(0, len(listed), _BATCH):
             with self._lock:
-                for seen in listed[start : start + _STRIDE]:
+                for seen in listed[start : start + _BATCH]:
                     if self._model.servers.is_known(seen):
                         merge.server(seen.server.key, seen, verify=False)
                     else:
                         changed[seen.server.key] = seen
-            time.sleep(_BREATH_SECONDS)
+            time.sleep(_PAUSE_SECONDS)
         return changed
 
     def _list(self, kind: Kind, merge: Merge) -> None:
@@ -157,7 +157,7 @@ class Reads:
             names.intersection_update(nodes)
             hosts = [nodes[name].host for name in names]
         fault = None
-        for host, read in read_each(self._source.allocations, _mixed(hosts)):
+        for host, read in read_each(self._source.allocations, _shuffle(hosts)):
             if isinstance(read, Unavailable):
                 fault = read
                 continue
@@ -170,11 +170,11 @@ class Reads:
         if fault:
             # The nodes are replaced, never altered, so need no lock.
             others = [n.host for name, n in nodes.items() if name not in names]
-            _raise_if_general(fault, self._source.allocations, others)
+            _raise_if_service_down(fault, self._source.allocations, others)
 
     def _servers(self, keys: set[str], reading: Reading) -> None:
         fault = None
-        for key, seen in read_each(self._source.server, _mixed(keys)):
+        for key, seen in read_each(self._source.server, _shuffle(keys)):
             if not isinstance(seen, Unavailable):
                 with self._lock:
                     Merge(self._model, reading).server(key, seen, True)
@@ -187,7 +187,7 @@ class Reads:
             with self._lock:
                 known = list(self._model.servers.last_seen)
             others = [key for key in known if key not in keys]
-            _raise_if_general(fault, self._source.server, others)
+            _raise_if_service_down(fault, self._source.server, others)
 
     def _groups(self) -> Mapping[str, ServerGroup | None]:
         with self._lock:
@@ -208,7 +208,7 @@ class Reads:
         services: Collection[Service],
         reading: Reading,
     ) -> tuple[Mapping[str, Observation | None], int]:
-        """Ask after unlisted servers, since Nova skips a cell that is down."""
+        """Read each unlisted server, since Nova skips a cell that is down."""
         silent = {s.host for s in services if not s.reachable}
         with self._lock:
             absent = {
@@ -236,16 +236,16 @@ class Reads:
                 self._model.readings.end(reading)
 
 
-def _mixed(items: Collection[_Item]) -> list[_Item]:
-    """A run of failures ends a round of reads; let it not hide the same."""
+def _shuffle(items: Collection[_Item]) -> list[_Item]:
+    """Shuffle, so that a run of failures does not always skip the same."""
     return random.sample(list(items), len(items))
 
 
-def _raise_if_general(
+def _raise_if_service_down(
     fault: Unavailable, read: Callable[[_Item], object], others: list[_Item]
 ) -> None:
-    """Tell a service that is down from a few things that it cannot show."""
-    for other in random.sample(others, min(len(others), _WITNESSES)):
+    """Raise the fault if other items fail too, so the service is down."""
+    for other in random.sample(others, min(len(others), _PROBES)):
         with contextlib.suppress(Unavailable):
             read(other)
             return

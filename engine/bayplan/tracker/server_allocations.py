@@ -48,7 +48,7 @@ class ServerAllocations(NamedTuple):
     def follow(
         self, before: Server | None, now: Server, task: str | None
     ) -> "ServerAllocations":
-        """Return the footprint once the server is as `now` describes it."""
+        """Return the allocations once the server is as `now` describes it."""
         own, inbound, left, evacuating = self
         settled = ServerAllocations.at_rest(now).own
         if own is None or settled is None:

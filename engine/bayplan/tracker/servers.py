@@ -24,15 +24,15 @@ from bayplan.tracker.source import Observation
 DELETED = "deleted"
 TOMBSTONES = 50_000
 
-# A deployment's members, by Server.key. None takes the metadata's word.
+# A deployment's members, by Server.key. None trusts the server's metadata.
 MemberIds = Mapping[str, Member | None]
 
 
 class Servers:
-    """Infers usage from changes to servers, until a read gives the truth.
+    """Infers usage from changes to servers, until a read corrects it.
 
-    Only a change is inferred from: what a read has put right stays right,
-    however many notifications repeat what was already known.
+    Only a change leads to an inference, so notifications that repeat what
+    was already known never undo a correction.
     """
 
     def __init__(
@@ -51,13 +51,13 @@ class Servers:
         self.changed_deployments: set[DeploymentKey] = set()
         # Whether only enrolled servers are members, whatever others claim.
         self.enrolled_only = False
-        self._rolls: dict[DeploymentKey, MemberIds] = {}
+        self._member_ids: dict[DeploymentKey, MemberIds] = {}
         self._enrolled: dict[str, DeploymentKey] = {}
         self._claimants: dict[str, tuple[DeploymentKey, Member]] = {}
-        # Only of the servers that are not simply at rest.
+        # The allocations of the servers that are moving.
         self._moves: dict[str, ServerAllocations] = {}
         # The servers that take room on a second host.
-        self._straddlers: set[str] = set()
+        self._on_two_hosts: set[str] = set()
 
     def observe(
         self,
@@ -66,7 +66,7 @@ class Servers:
         evacuating: bool | None = None,
         verify: bool = True,
     ) -> None:
-        """Take a sighting as true; `verify` has inferred usage read too."""
+        """Apply an observation. `verify` queues a read of inferred usage."""
         key = seen.server.key
         before = self._builder.servers.get(key)
         now = self._as_enrolled(self._as_tracked(seen, before))
@@ -100,7 +100,7 @@ class Servers:
 
         old, new = was.by_host(), will.by_host()
         kept = set(now.also_on).difference(old)
-        if before and before.host and self._strands(before, now, start):
+        if before and before.host and self._host_retains(before, now, start):
             old.pop(before.host, None)
             new.pop(before.host, None)
             kept.add(before.host)
@@ -113,7 +113,7 @@ class Servers:
             self._infer(key, old, new, verify)
 
     def is_known(self, seen: Observation) -> bool:
-        """Say whether a sighting tells nothing new of a server at rest."""
+        """Say whether an idle server is observed just as it was last time."""
         key = seen.server.key
         last = self.last_seen.get(key)
         return (
@@ -122,47 +122,47 @@ class Servers:
             and (last.server, last.node) == (seen.server, seen.node)
         )
 
-    def enrol(self, deployment: DeploymentKey, roll: MemberIds) -> None:
-        """Make just these servers a deployment's, now or once seen."""
-        former = self._rolls.pop(deployment, {})
-        if roll:
-            self._rolls[deployment] = dict(roll)
-        for key in {key for key, _ in former.items() ^ roll.items()}:
-            if key in roll:
+    def enrol(self, deployment: DeploymentKey, member_ids: MemberIds) -> None:
+        """Set a deployment's members, including servers not yet seen."""
+        former = self._member_ids.pop(deployment, {})
+        if member_ids:
+            self._member_ids[deployment] = dict(member_ids)
+        for key in {key for key, _ in former.items() ^ member_ids.items()}:
+            if key in member_ids:
                 self._enrolled[key] = deployment
             elif self._enrolled.get(key) == deployment:
                 del self._enrolled[key]
-            self._reconsider(key)
+            self._update_member(key)
 
     def require_enrolment(self) -> None:
         self.enrolled_only = True
         for key, seen in self.last_seen.items():
             if seen.server.member:
-                self._reconsider(key)
+                self._update_member(key)
 
-    def _reconsider(self, key: str) -> None:
+    def _update_member(self, key: str) -> None:
         if server := self._builder.servers.get(key):
             claimed = self.last_seen[key].server.member
-            told = dataclasses.replace(server, member=claimed)
-            self._put(server, self._as_enrolled(told))
+            reported = dataclasses.replace(server, member=claimed)
+            self._put(server, self._as_enrolled(reported))
 
-    def _as_enrolled(self, told: Server) -> Server:
-        """Give a server its member on record, and note any idle claim."""
-        key, member = told.key, told.member
+    def _as_enrolled(self, reported: Server) -> Server:
+        """Give a server its member id on record, or note it as a claimant."""
+        key, member = reported.key, reported.member
         if deployment := self._enrolled.get(key):
-            own = member if told.deployment == deployment else None
-            member = self._rolls[deployment][key] or own
+            own = member if reported.deployment == deployment else None
+            member = self._member_ids[deployment][key] or own
         elif self.enrolled_only:
             member = None
-        self._note_claim(key, None if member else told)
-        if member == told.member:
-            return told
-        return dataclasses.replace(told, member=member)
+        self._note_claim(key, None if member else reported)
+        if member == reported.member:
+            return reported
+        return dataclasses.replace(reported, member=member)
 
-    def _note_claim(self, key: str, told: Server | None) -> None:
+    def _note_claim(self, key: str, reported: Server | None) -> None:
         claim = None
-        if told and told.member and told.deployment:
-            claim = told.deployment, told.member
+        if reported and reported.member and reported.deployment:
+            claim = reported.deployment, reported.member
         if claim == self._claimants.get(key):
             return
         if former := self._claimants.pop(key, None):
@@ -176,13 +176,13 @@ class Servers:
     def remove(
         self, key: str, also_from: str | None = None, freed: bool = True
     ) -> None:
-        """Forget a server. Unless Nova has `freed` its room, it soon will."""
-        # A move holds room under an id that no notification tells.
+        """Remove a server. `freed` says if Nova has freed its room already."""
+        # A move holds room under an id that no notification gives.
         at_rest = key in self.deleted or self._is_at_rest(key)
         self.deleted[key] = None
         self.last_seen.pop(key, None)
         self._moves.pop(key, None)
-        self._straddlers.discard(key)
+        self._on_two_hosts.discard(key)
         self._note_claim(key, None)
         hosts = {also_from} if also_from else set()
         if server := self._builder.servers.get(key):
@@ -195,7 +195,7 @@ class Servers:
             if at_rest:
                 self._backlog.await_leaving(host, key)
             if freed or not at_rest:
-                self._backlog.ask(Kind.USAGE, host, echo=not at_rest)
+                self._backlog.ask(Kind.USAGE, host, reread=not at_rest)
 
     def _is_at_rest(self, key: str) -> bool:
         server = self._builder.servers.get(key)
@@ -203,7 +203,7 @@ class Servers:
             server is not None
             and server.state not in (BUILDING, RESIZED)
             and key not in self._moves
-            and key not in self._straddlers
+            and key not in self._on_two_hosts
         )
 
     def release_evacuated(self, host: str) -> None:
@@ -212,18 +212,18 @@ class Servers:
             server = self._builder.servers[key]
             if server.host != host and key not in self._moves:
                 self._allocate(host, key, {})
-                self._set_guest(server, host, present=False)
+                self._set_secondary(server, host, present=False)
 
-    def guests(self) -> set[str]:
+    def secondary_hosts(self) -> set[str]:
         """Return the hosts where a server takes room without being there."""
         servers = self._builder.servers
-        return {h for key in self._straddlers for h in servers[key].also_on}
+        return {h for key in self._on_two_hosts for h in servers[key].also_on}
 
     def usage(self, host: str) -> Amounts:
         return self._builder.totals.get(host, {})
 
-    def make_up(self, host: str, total: Amounts) -> None:
-        """Have a host's usage reach a total, until its consumers are read."""
+    def pad_usage(self, host: str, total: Amounts) -> None:
+        """Pad a host's usage up to a total, until its consumers are read."""
         self._builder.allocate(host, UNREAD, {})
         short = added(total, self.usage(host), -1)
         missing = {name: n for name, n in short.items() if n > 0}
@@ -232,26 +232,26 @@ class Servers:
     def set_usage(
         self, host: str, read: Mapping[str, Amounts], reading: Reading
     ) -> None:
-        """Take Placement's word, except for consumers with later news."""
+        """Apply Placement's allocations, except those changed meanwhile."""
         if not reading.outdated(Kind.USAGE, host):
-            self._backlog.saw(host, read)
+            self._backlog.note_consumers(host, read)
         self._readings.outdate(Kind.USAGE, host, by=reading)
         before = self._builder.allocations.get(host, {})
         consumers = dict(read)
-        guests = self._builder.residents.get(host, ())
-        for key in {*before, *read, *guests}:
+        residents = self._builder.residents.get(host, ())
+        for key in {*before, *read, *residents}:
             if reading.outdated(Kind.USAGE, host, key):
                 consumers.pop(key, None)
                 if key in before:
                     consumers[key] = before[key]
             elif server := self._builder.servers.get(key):
                 if server.host != host:
-                    self._check_guest(server, host, key in read, before)
+                    self._check_secondary(server, host, key in read, before)
                 elif key in before and key not in read:
                     self._check_departure(key)
         self._builder.set_allocations(host, consumers)
 
-    def _check_guest(
+    def _check_secondary(
         self, server: Server, host: str, present: bool, before: Collection[str]
     ) -> None:
         move = self._moves.get(server.key)
@@ -259,7 +259,7 @@ class Servers:
             # Placement has this room under the migration's id.
             return
         if present or server.key in before:
-            self._set_guest(server, host, present)
+            self._set_secondary(server, host, present)
         if move and move.inbound and move.inbound.host == host and not present:
             self._moves[server.key] = ServerAllocations(
                 move.own, None, move.left
@@ -270,13 +270,13 @@ class Servers:
         if key not in self._moves:
             self._backlog.ask(Kind.SERVERS, key)
 
-    def _set_guest(self, server: Server, host: str, present: bool) -> None:
+    def _set_secondary(self, server: Server, host: str, present: bool) -> None:
         hosts = set(server.also_on) - {host} | ({host} if present else set())
         also_on = tuple(sorted(hosts))
         self._put(server, dataclasses.replace(server, also_on=also_on))
 
     def _as_tracked(self, seen: Observation, before: Server | None) -> Server:
-        """Name the server's host, and add what the sighting cannot show."""
+        """Resolve the host's name, and keep what the observation lacks."""
         server = seen.server
         host = self._hosts.name(server.host, seen.node)
         also_on = before.also_on if before else ()
@@ -299,10 +299,10 @@ class Servers:
             applied=applied,
         )
 
-    def _strands(
+    def _host_retains(
         self, before: Server, now: Server, move: ServerAllocations
     ) -> bool:
-        """Say whether a server has left room that waits for a restart."""
+        """Say whether the old host keeps the allocation until it restarts."""
         if now.host in (None, before.host):
             return False
         service = self._hosts.service_of(before.host)
@@ -324,16 +324,16 @@ class Servers:
                     # A read may have seen the real allocation already.
                     read = self._builder.allocations.get(host, {})
                     amounts = read.get(key, amounts)
-                self._allocate(host, key, amounts, event=verify)
+                self._allocate(host, key, amounts, outdate=verify)
             if verify:
                 freeing = host in old and old[host] != new.get(host)
-                self._backlog.ask(Kind.USAGE, host, echo=freeing)
+                self._backlog.ask(Kind.USAGE, host, reread=freeing)
 
     def _allocate(
-        self, host: str, key: str, amounts: Amounts, event: bool = True
+        self, host: str, key: str, amounts: Amounts, outdate: bool = True
     ) -> None:
         self._builder.allocate(host, key, amounts)
-        if event:
+        if outdate:
             self._readings.outdate(Kind.USAGE, host)
             self._readings.outdate(Kind.USAGE, host, key)
 
@@ -341,9 +341,9 @@ class Servers:
         if now != before:
             self._builder.put_server(now)
             if now.also_on:
-                self._straddlers.add(now.key)
+                self._on_two_hosts.add(now.key)
             else:
-                self._straddlers.discard(now.key)
+                self._on_two_hosts.discard(now.key)
             for server in (before, now):
                 if server and server.deployment:
                     self.changed_deployments.add(server.deployment)

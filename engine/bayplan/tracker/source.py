@@ -62,7 +62,7 @@ class Node:
 
 
 class Observation(NamedTuple):
-    """A server as Nova described it once: its hosts are service hosts."""
+    """A server as Nova reported it at one time, with service host names."""
 
     server: Server
     node: str | None = None
@@ -78,7 +78,7 @@ class Observation(NamedTuple):
 class Source(Protocol):
     """A cloud. Any read may raise Unavailable, and from any thread."""
 
-    # False if it never changes, so that only notifications bring news.
+    # False if reads never change, so that only notifications bring changes.
     live: bool
 
     def services(self) -> Collection[Service]: ...
@@ -113,7 +113,7 @@ class Source(Protocol):
         """Return the limits that a project has."""
 
     def problems(self) -> Collection[str]:
-        """Say what the last call of `nodes` had to do without."""
+        """Describe what the last call of `nodes` could not read."""
 
 
 def read_each(
@@ -153,7 +153,7 @@ def embedded_flavor(
     swap_mb: int,
     extra_specs: frozenset[tuple[str, str]],
 ) -> Flavor:
-    """Return a server's own copy of its flavor, shared with its like."""
+    """Return a server's embedded flavor. Equal flavors share one object."""
     specs = dict(sorted(extra_specs))
     return Flavor(name, vcpus, ram_mb, disk_gb, ephemeral_gb, swap_mb, specs)
 
@@ -168,6 +168,6 @@ def shared_text(text: str | None) -> str | None:
 
 
 def member_of(metadata: Mapping[str, object]) -> Member | None:
-    """Return the place in a deployment that a server's metadata claims."""
+    """Return the member id that a server's metadata claims."""
     text = metadata.get(MEMBER_KEY)
     return Member.parse(text) if isinstance(text, str) else None

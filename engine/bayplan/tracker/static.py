@@ -11,7 +11,7 @@ from bayplan.tracker.source import Node, Observation, Service
 
 
 class StaticSource:
-    """Read once. From then on, notifications alone change the picture."""
+    """Read once. After that, only notifications change the cluster model."""
 
     live = False
 

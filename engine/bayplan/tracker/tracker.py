@@ -1,4 +1,4 @@
-"""The current picture of a cloud, for any number of threads."""
+"""Thread-safe access to the current cluster model."""
 
 import logging
 import math
@@ -30,7 +30,7 @@ from bayplan.tracker.topology import Labeller, TopologyRules
 LOG = logging.getLogger(__name__)
 
 MESSAGE_IDS = 25_000
-# Lists in the status stop here, so that it stays small on a bad day.
+# Lists in the status are cut to this length, so that it stays small.
 MOST_LISTED = 100
 
 _OUTCOMES = ("applied", "duplicate", "stale", "ignored", "malformed")
@@ -38,7 +38,7 @@ _EVENT_TYPE = re.compile(r"[A-Za-z_]{1,32}(\.[a-z_]{1,32}){1,4}")
 
 
 class Tracker:
-    """Owns no thread: its user calls `notify`, `refresh` and `sync`."""
+    """Has no thread of its own: call `notify`, `refresh` and `sync`."""
 
     def __init__(
         self,
@@ -49,7 +49,7 @@ class Tracker:
         self._source = source
         self._clock = clock
         self._labeller = Labeller(topology)
-        # Guards the picture and the counts. Never held during I/O.
+        # Guards the model and the counts. Never held during I/O.
         self._lock = threading.Lock()
         self._work = threading.Condition(self._lock)
         self._syncing = threading.Lock()
@@ -59,7 +59,7 @@ class Tracker:
         self._backlog = Backlog(clock, self._work.notify_all)
         self._model = ClusterModel(self._labeller, self._backlog)
         self._reads = Reads(source, self._model, self._lock)
-        self._heard: FIFOCache[str, None] = FIFOCache(MESSAGE_IDS)
+        self._message_ids: FIFOCache[str, None] = FIFOCache(MESSAGE_IDS)
         self._causes = Causes()
         self._projects = Projects(source, clock)
         self._counts: Counter[str] = Counter()
@@ -86,9 +86,8 @@ class Tracker:
             event = notifications.read(event_type, publisher_id, payload, sent)
             with self._lock:
                 self._notified_at, self._deaf = self._clock(), False
-                self._counts[
-                    outcome := self._hear(event, message_id, sent)
-                ] += 1
+                outcome = self._apply(event, message_id, sent)
+                self._counts[outcome] += 1
                 if event and outcome == "applied":
                     self._causes.note(event, request_id, self._notified_at)
         except Malformed as fault:
@@ -106,7 +105,7 @@ class Tracker:
             self._counts["malformed"] += 1
 
     def sync(self) -> None:
-        """Read the whole cloud; or raise Unavailable, and keep the picture."""
+        """Read the whole cloud; or raise Unavailable, and keep the model."""
         with self._syncing:
             self._reload_labels()
             began, first = self._clock(), self._synced_at is None
@@ -140,7 +139,7 @@ class Tracker:
             self._passes += 1
             if thorough:
                 with self._lock:
-                    self._backlog.hasten()
+                    self._backlog.expedite_rereads()
             read = self._read_pending()
             self._last_pass[False] = self._last_pass[thorough] = self._passes
             return read or waited
@@ -166,7 +165,7 @@ class Tracker:
             return self._source.live and self._freshness.stale
 
     def trust_for(self, seconds: float) -> None:
-        """Say how long after a full read the picture turns stale."""
+        """Set how long after a full read the cluster model turns stale."""
         self._freshness.max_age = seconds
 
     def require_fresh(self) -> None:
@@ -180,7 +179,7 @@ class Tracker:
     def check_services(self) -> None:
         """Read the services alone: Nova never notifies a lost heartbeat.
 
-        But while other news is being lost too, read everything.
+        If notifications are being lost too, read everything.
         """
         if self._source.live and (self._deaf or self._backlog.overflowed):
             self.sync()
@@ -219,19 +218,19 @@ class Tracker:
     def quota(self, project_id: str, fresh: bool = False) -> Amounts | None:
         return self._projects.quota(project_id, fresh)
 
-    def enrol(self, deployment: DeploymentKey, roll: MemberIds) -> None:
+    def enrol(self, deployment: DeploymentKey, member_ids: MemberIds) -> None:
         """Say which servers are on record as a deployment's."""
         with self._lock:
-            self._model.servers.enrol(deployment, roll)
+            self._model.servers.enrol(deployment, member_ids)
 
     def require_enrolment(self) -> None:
-        """Stop taking Nova's metadata for proof. A snapshot is a record."""
+        """Stop trusting metadata for membership, unless it is a snapshot's."""
         if self._source.live:
             with self._lock:
                 self._model.servers.require_enrolment()
 
     def fenced(self) -> frozenset[str]:
-        """Return the hosts that are forced down. Silence is not enough."""
+        """Return the hosts that are forced down, not merely unresponsive."""
         with self._lock:
             hosts = self._model.hosts
             return frozenset(
@@ -306,26 +305,24 @@ class Tracker:
                 "problems": [p for p in problems if p][:MOST_LISTED],
             }
 
-    def _hear(
+    def _apply(
         self,
         event: notifications.Event | None,
         message_id: str | None,
         sent: float,
     ) -> str:
         if message_id:
-            if message_id in self._heard:
+            if message_id in self._message_ids:
                 return "duplicate"
-            self._heard[message_id] = None
+            self._message_ids[message_id] = None
         if event is None:
             return "ignored"
-        return "applied" if self._model.hear(event, sent) else "stale"
+        return "applied" if self._model.apply(event, sent) else "stale"
 
     def _read_everything(self, began: float, first: bool) -> None:
         with self._lock:
-            overflowed, self._backlog.overflowed = (
-                self._backlog.overflowed,
-                False,
-            )
+            overflowed = self._backlog.overflowed
+            self._backlog.overflowed = False
         try:
             found = self._reads.everything()
         except Unavailable as fault:
@@ -335,8 +332,8 @@ class Tracker:
                 self._backlog.overflowed |= overflowed
             raise
         with self._lock:
-            heard = (self._notified_at or -math.inf) >= self._model.listed_at
-            self._deaf = bool(found.drifted_servers) and not (first or heard)
+            recent = (self._notified_at or -math.inf) >= self._model.listed_at
+            self._deaf = bool(found.drifted_servers) and not (first or recent)
             self._model.listed_at = began
             self._freshness.listed(began)
             self._counts["unconfirmed_servers"] = found.unconfirmed_servers

@@ -1,4 +1,4 @@
-"""Steps, rosters and saved plans: what is written down to be acted on."""
+"""Steps, member records and saved plans, as they are stored."""
 
 import dataclasses
 import json
@@ -29,10 +29,10 @@ class Steps(testtools.TestCase):
         self.assertEqual(each, step.load(through_json(step.dump(each))))
 
 
-class Rosters(testtools.TestCase):
+class StoredMemberRecords(testtools.TestCase):
     @few
     @hypothesis.given(strategies.all_member_records)
-    def test_the_store_gives_back_the_roster(self, each):
+    def test_the_store_gives_back_the_member_records(self, each):
         self.assertEqual(
             each, member_records.load(through_json(member_records.dump(each)))
         )

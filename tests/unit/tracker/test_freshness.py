@@ -1,4 +1,4 @@
-"""How old the picture is, and when it is too old."""
+"""How old the cluster model is, and when it is too old."""
 
 from unittest import mock
 
@@ -15,7 +15,7 @@ class FreshnessTest(TrackerTest):
     def status(self, *names):
         return tuple(map(self.tracker.status().get, names))
 
-    def test_failed_syncs_make_it_stale_and_one_that_works_mends_that(self):
+    def test_failed_syncs_make_it_stale_and_one_that_works_fixes_that(self):
         self.cloud.failing = {"servers"}
         self.now += 900
         self.assertRaises(Unavailable, self.tracker.sync)

@@ -189,8 +189,8 @@ class InferenceTest(fakes.TrackerTest):
         self.assertFalse(self.tracker.refresh())
         self.assertEqual({"allocations": 1}, self.cloud.calls)
 
-    def test_a_slow_read_loses_only_to_later_news(self):
-        self.cloud.placement["h1"]["stranger"] = ONE_LARGE
+    def test_a_slow_read_loses_only_to_later_notifications(self):
+        self.cloud.placement["h1"]["other"] = ONE_LARGE
         self.tell("interface_attach.end", "a", "h1")
 
         def meanwhile():
@@ -200,7 +200,7 @@ class InferenceTest(fakes.TrackerTest):
         self.cloud.meanwhile["allocations"] = meanwhile
         self.tracker.refresh()
         self.assertEqual(
-            {"h1": {"stranger": ONE_LARGE, "b": ONE_SMALL}},
+            {"h1": {"other": ONE_LARGE, "b": ONE_SMALL}},
             self.picture.allocations,
         )
 
@@ -289,7 +289,7 @@ class InferenceTest(fakes.TrackerTest):
     def test_a_legacy_notification_has_the_server_and_its_hosts_read(self):
         self.cloud.delete("a")
         self.cloud.boot("b", "h2")
-        self.cloud.placement["h2"]["stranger"] = ONE_SMALL
+        self.cloud.placement["h2"]["other"] = ONE_SMALL
         for action, key, host in ("delete", "a", "h1"), ("create", "b", "h2"):
             payload = {"instance_id": key, "host": host, "node": host}
             self.send(f"compute.instance.{action}.end", payload)

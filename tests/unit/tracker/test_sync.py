@@ -26,7 +26,7 @@ class SyncTest(fakes.TrackerTest):
         self.cloud.groups["g"] = GROUP
         self.restart()
 
-    def test_there_is_no_picture_before_the_first_sync(self):
+    def test_there_is_no_cluster_model_before_the_first_sync(self):
         self.cloud.failing = {"servers"}
         self.assertRaises(Unavailable, self.tracker.sync)
         with self.assertRaisesRegex(Unavailable, "not been read.*no servers"):
@@ -95,7 +95,7 @@ class SyncTest(fakes.TrackerTest):
         with self.assertNoLogs("bayplan.tracker"):
             self.tracker.sync()
 
-    def test_a_failure_of_any_list_keeps_the_picture(self):
+    def test_a_failure_of_any_list_keeps_the_cluster_model(self):
         self.tracker.sync()
         before = self.picture
         self.cloud.delete("a")
@@ -341,7 +341,7 @@ class StaticSourceTest(fakes.TrackerTest):
         self.restart()
         self.tracker.sync()
 
-    def test_the_picture_is_the_snapshot(self):
+    def test_the_cluster_model_is_the_snapshot(self):
         for part in "flavors", "servers", "server_groups", "allocations":
             self.assertEqual(
                 getattr(self.written, part), getattr(self.picture, part)

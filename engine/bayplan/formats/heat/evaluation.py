@@ -1,4 +1,4 @@
-"""Snippets to values: conditions, and the functions that look things up."""
+"""Evaluates template snippets: conditions, and the lookup functions."""
 
 import abc
 import posixpath
@@ -13,7 +13,7 @@ from bayplan.formats.heat.lazy import Lazy, Mark, Written
 from bayplan.formats.heat.template import WALLABY, Template
 from bayplan.model.errors import suggestion
 
-_MISSHAPEN = (
+_SHAPE_ERRORS = (
     ArithmeticError,
     AttributeError,
     LookupError,
@@ -50,7 +50,7 @@ def select(value: Any, path: Sequence[Any], otherwise: object) -> Any:
             raise pending.NotYet
         try:
             value = value[key if isinstance(value, dict) else int(key)]
-        except _MISSHAPEN:
+        except _SHAPE_ERRORS:
             return otherwise
     return value
 
@@ -63,7 +63,7 @@ def _no_such(what: str, written: object, among: Iterable[str]) -> Fault:
 
 
 class Evaluator(abc.ABC):
-    """Works out the snippets of one template, for one stack made of it."""
+    """Evaluates the snippets of one template, for one stack made from it."""
 
     def __init__(self, job: ReadContext, template: Template) -> None:
         self.job, self.template = job, template
@@ -83,7 +83,7 @@ class Evaluator(abc.ABC):
 
     @abc.abstractmethod
     def facade(self, key: str) -> object:
-        """Return a part of the resource that this stack lies behind."""
+        """Return a part of the parent resource, for `resource_facade`."""
 
     def lazily(self, snippet: object, place: str) -> Lazy:
         return Written(snippet, self, place)
@@ -95,7 +95,7 @@ class Evaluator(abc.ABC):
         return name in self._dialect.functions or name in self._dialect.dropped
 
     def evaluate(self, snippet: Any, testing: bool = False) -> Any:
-        """Work out a snippet; `testing` says that it is in a condition."""
+        """Evaluate a snippet; `testing` says that it is in a condition."""
         self.job.meter.spend(1)
         if isinstance(snippet, list):
             items = [self.evaluate(each, testing) for each in snippet]
@@ -114,7 +114,7 @@ class Evaluator(abc.ABC):
         return {k: v for k, v in pairs if v is not Mark.OMITTED}
 
     def holds(self, condition: object) -> bool | str:
-        """Decide a condition, or return a stand-in if it cannot be."""
+        """Evaluate a condition, or return a placeholder if it is unknown."""
         return self._truth(self.evaluate(condition, testing=True), condition)
 
     def _truth(self, value: Any, written: object) -> bool | str:
@@ -151,10 +151,10 @@ class Evaluator(abc.ABC):
             else:
                 result = self._look_up(usual_name, args, written)
         except pending.NotYet:
-            return self.job.stand_ins.unknown([name, args])
-        except _MISSHAPEN:
+            return self.job.placeholders.unknown([name, args])
+        except _SHAPE_ERRORS:
             if pending.has_unknown(args):
-                return self.job.stand_ins.unknown([name, args])
+                return self.job.placeholders.unknown([name, args])
             raise Fault(f"{name} takes {usage}") from None
         meter.weigh(result)
         return result
@@ -178,7 +178,7 @@ class Evaluator(abc.ABC):
                 (operand,) = [args] if self._dialect.hot_version else args
                 found = self._truth(operand, written)
                 if not isinstance(found, bool):
-                    return self.job.stand_ins.unknown([name, found])
+                    return self.job.placeholders.unknown([name, found])
                 return not found
             case "get_file":
                 return self._file(args, written)
@@ -211,7 +211,7 @@ class Evaluator(abc.ABC):
         try:
             return select(value, path, otherwise="")
         except pending.NotYet:
-            return self.job.stand_ins.unknown([value, path])
+            return self.job.placeholders.unknown([value, path])
 
     def _choose(
         self, condition: object, then: object, otherwise: object = Mark.OMITTED
@@ -224,10 +224,10 @@ class Evaluator(abc.ABC):
         either = [self._if_possible(each) for each in (then, otherwise)]
         if either[0] == either[1] is not None:
             return either[0]
-        return self.job.stand_ins.unknown([found, either])
+        return self.job.placeholders.unknown([found, either])
 
     def _if_possible(self, snippet: object) -> object:
-        """Work out a branch that may not be taken, and so may be unsound."""
+        """Evaluate a branch that may not be taken, ignoring its errors."""
         try:
             value = self.evaluate(snippet)
         except TooLarge:
@@ -247,7 +247,7 @@ class Evaluator(abc.ABC):
             if not isinstance(found, bool):
                 undecided.append(found)
         if undecided:
-            return self.job.stand_ins.unknown([decisive, undecided])
+            return self.job.placeholders.unknown([decisive, undecided])
         return not decisive
 
     def _file(self, name: str, written: object) -> object:
@@ -255,4 +255,4 @@ class Evaluator(abc.ABC):
             return text
         shown = written if isinstance(written, str) else "a file"
         self.job.warn(f"get_file: {shown} is missing, so it is not read")
-        return self.job.stand_ins.unknown(posixpath.basename(name))
+        return self.job.placeholders.unknown(posixpath.basename(name))

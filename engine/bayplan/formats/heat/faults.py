@@ -27,12 +27,12 @@ def _cut(text: str) -> str:
 
 
 class TooLarge(Fault):
-    """Past a limit. Unlike other faults, it is never let off as a warning."""
+    """A limit is exceeded. Unlike other faults, it is never just a warning."""
 
 
 @contextlib.contextmanager
 def at(place: str) -> Iterator[None]:
-    """Give a place to a fault that has none yet."""
+    """Add a location in the template to a fault that has none yet."""
     try:
         yield
     except Fault as fault:

@@ -1,7 +1,7 @@
 """The intrinsic functions that need nothing but their arguments.
 
-Each may assume the shape that it documents in PURE: the caller turns
-Python's own complaint about any other shape into a fault.
+Each may assume the argument shape that PURE documents: the caller turns the
+Python exception that any other shape causes into a fault.
 """
 
 import hashlib
@@ -46,19 +46,19 @@ def _known(value: _T) -> _T:
     return value
 
 
-def _spelled(value: object) -> str:
+def _as_text(value: object) -> str:
     if isinstance(value, list | dict):
         return pending.as_json(value)
     return "" if value is None else str(value)
 
 
 def _join(args: Any, meter: Meter) -> str:
-    glue, *lists = _list(args)
+    separator, *lists = _list(args)
     items = [item for each in lists for item in _list(each or None)]
     if not lists or any(isinstance(item, int | float) for item in items):
         raise TypeError
-    meter.spend_text(len(glue) * len(items))
-    return _expect(glue, str).join(map(_spelled, items))
+    meter.spend_text(len(separator) * len(items))
+    return _expect(separator, str).join(map(_as_text, items))
 
 
 def _split(args: Any, meter: Meter) -> object:
@@ -75,10 +75,10 @@ def _substitute(
 ) -> str:
     """Replace the longest keys first, and never within a replacement."""
     values = _expect(params, dict)
-    # Even places hold the template's own text; odd ones, replacements.
+    # Even positions hold the template's own text; odd ones, replacements.
     pieces = [_expect(text, str)]
     for key in sorted(values, key=lambda key: (-len(key), key)):
-        value, cut = _spelled(values[key]), []
+        value, cut = _as_text(values[key]), []
         meter.spend(len(pieces) // _COMPARISONS_PER_STEP)
         for at, piece in enumerate(pieces):
             if at % 2 or key not in piece:

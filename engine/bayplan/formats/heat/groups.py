@@ -1,4 +1,4 @@
-"""Resources that make members from a definition."""
+"""Heat's resource groups, chains and scaling groups."""
 
 import abc
 import dataclasses
@@ -26,7 +26,7 @@ SCALED_INSTANCE = "OS::Heat::ScaledResource"
 class Group(Parent, abc.ABC):
     # The property that its members are made from.
     _DEFINITION = ""
-    _PACE_KEYS = "max_batch_size", "min_in_service"
+    _BATCH_KEYS = "max_batch_size", "min_in_service"
 
     @abc.abstractmethod
     def _names(self) -> list[str]: ...
@@ -39,21 +39,21 @@ class Group(Parent, abc.ABC):
         return self._members
 
     def rolling(self) -> RollingGroup | None:
-        """Return how it updates its members, unless it does all at once."""
-        pace = resource.if_sound(self._pace)
-        if not isinstance(pace, tuple):
+        """Return its rolling update policy, or None if it has none."""
+        limits = resource.if_valid(self._batch_limits)
+        if not isinstance(limits, tuple):
             return None
-        definition = resource.if_sound(
+        definition = resource.if_valid(
             lambda: self.properties[self._DEFINITION].value()
         )
-        digest, _ = self.job.stand_ins.trace(definition)
-        batch, in_service = pace
+        digest, _ = self.job.placeholders.trace(definition)
+        batch, in_service = limits
         return RollingGroup(self.path, batch, in_service, digest)
 
-    def _pace(self) -> tuple[int, int] | None:
+    def _batch_limits(self) -> tuple[int, int] | None:
         if (policy := self._rolling_policy()) is None:
             return None
-        batch, in_service = (policy[key] for key in self._PACE_KEYS)
+        batch, in_service = (policy[key] for key in self._BATCH_KEYS)
         return whole_number(batch, 1) or 1, whole_number(in_service, 0)
 
     def _rolling_policy(self) -> Lazy | None:
@@ -81,7 +81,7 @@ class Group(Parent, abc.ABC):
             type=sort,
             properties=properties,
             whole=given({}, self.place),
-            doubtful=False,
+            condition_unknown=False,
         )
 
     def _like(self, model: Lazy, properties: Lazy) -> Definition:
@@ -222,8 +222,8 @@ class ScalingGroup(Group):
         self.job.meter.add_resources(size)
         # Heat removes the oldest first.
         kept = dict.fromkeys(existing[max(len(existing) - size, 0) :])
-        unborn = (f"{ANY}{number}" for number in itertools.count())
-        fresh = (name for name in unborn if name not in kept)
+        new_names = (f"{ANY}{number}" for number in itertools.count())
+        fresh = (name for name in new_names if name not in kept)
         return [*kept, *itertools.islice(fresh, size - len(kept))]
 
     def _member(self, name: str) -> Definition:
@@ -233,15 +233,15 @@ class ScalingGroup(Group):
     def _attribute(self, path: list[Any]) -> object:
         if path in (["refs"], ["refs_map"]):
             # To a rule, this means the members to come as well.
-            factory = [self.family, path]
-            return self.job.stand_ins.unknown(factory, self.path, self.path)
+            inputs = [self.family, path]
+            return self.job.placeholders.unknown(inputs, self.path, self.path)
         raise pending.NotYet
 
 
 class AwsScalingGroup(ScalingGroup):
     _SIZE_KEYS = "MinSize", "DesiredCapacity", "MaxSize"
     _DEFINITION = "LaunchConfigurationName"
-    _PACE_KEYS = "MaxBatchSize", "MinInstancesInService"
+    _BATCH_KEYS = "MaxBatchSize", "MinInstancesInService"
     _ROLLING_UPDATE = "AutoScalingRollingUpdate"
     _FIXED: ClassVar = dict.fromkeys(
         (
@@ -267,13 +267,13 @@ class AwsScalingGroup(ScalingGroup):
             copied = dict(self._configuration().properties.entries())
             original = copied.pop("InstanceId", given(None, self.place))
         if "InstanceType" not in copied and original.value():
-            flavor = self.job.stand_ins.unknown(original.value())
+            flavor = self.job.placeholders.unknown(original.value())
             copied["InstanceType"] = given(flavor, original.place)
         return self._defined(SCALED_INSTANCE, Assembled(copied, self.place))
 
     def _configuration(self) -> Resource:
         named = self.properties["LaunchConfigurationName"]
-        path = self.job.stand_ins.target(named.value())
+        path = self.job.placeholders.target(named.value())
         if (found := self.location.everything.get(path or "")) is None:
             raise Fault("must refer to a launch configuration", named.place)
         if found.type != resource.LAUNCH_CONFIGURATION:

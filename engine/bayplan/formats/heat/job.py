@@ -1,4 +1,4 @@
-"""What all the parts of one reading share."""
+"""The context that is shared while one stack's templates are read."""
 
 from collections import defaultdict
 from collections.abc import Collection, Mapping
@@ -7,7 +7,7 @@ from typing import Any
 from bayplan.formats import Doc, fields
 from bayplan.formats.heat import limits, parsing
 from bayplan.formats.heat.faults import Fault
-from bayplan.formats.heat.pending import StandIns
+from bayplan.formats.heat.pending import Placeholders
 from bayplan.formats.heat.template import Template
 
 
@@ -66,10 +66,10 @@ class ReadContext:
         self.registry: Doc = environment.get("resource_registry", {})
         self.sizes: Mapping[str, int] = found.get("sizes", {})
         self.removed: Mapping[str, frozenset[str]] = found.get("removed", {})
-        # Of the resources that exist, by path.
+        # The ids of the resources that exist, by path.
         self.ids: Mapping[str, str] = found.get("ids", {})
         self.meter = limits.Meter()
-        self.stand_ins = StandIns(self.meter)
+        self.placeholders = Placeholders(self.meter)
         # Dictionaries, to keep each sentence once and in order.
         self.unknowns: dict[str, None] = {}
         self.warnings: dict[str, None] = {}

@@ -1,4 +1,4 @@
-"""Parts of a template that are worked out only if something needs them.
+"""Parts of a template that are evaluated only if something needs them.
 
 Most of a template has no bearing on placement, and a mistake there is for
 Heat to report.
@@ -18,8 +18,8 @@ _T = TypeVar("_T")
 class Mark(enum.Enum):
     # What `if` gives when its condition is false and it has no other value.
     OMITTED = enum.auto()
-    UNTOUCHED = enum.auto()
-    UNDER_WAY = enum.auto()
+    UNEVALUATED = enum.auto()
+    EVALUATING = enum.auto()
 
 
 class once(Generic[_T]):
@@ -48,20 +48,20 @@ class Evaluates(Protocol):
 class Lazy:
     def __init__(self, work: Callable[[], object], place: str) -> None:
         self._work, self.place = work, place
-        self._result: object = Mark.UNTOUCHED
+        self._result: object = Mark.UNEVALUATED
         self._entries: dict[str, Lazy] | None = None
 
     def result(self) -> Any:
-        if self._result is Mark.UNDER_WAY:
+        if self._result is Mark.EVALUATING:
             raise Fault("depends on itself", self.place)
-        if self._result is Mark.UNTOUCHED:
-            self._result = Mark.UNDER_WAY
+        if self._result is Mark.UNEVALUATED:
+            self._result = Mark.EVALUATING
             try:
                 with at(self.place):
                     self._result = self._work()
             finally:
-                if self._result is Mark.UNDER_WAY:
-                    self._result = Mark.UNTOUCHED
+                if self._result is Mark.EVALUATING:
+                    self._result = Mark.UNEVALUATED
         return self._result
 
     @property
@@ -72,16 +72,16 @@ class Lazy:
         return None if self.omitted else self.result()
 
     def entries(self) -> dict[str, "Lazy"]:
-        """Take a mapping apart, leaving its values for later if possible."""
+        """Return a mapping's entries, still unevaluated where possible."""
         if self._entries is None:
-            self._entries = self._take_apart()
+            self._entries = self._split_entries()
         return self._entries
 
     def __getitem__(self, key: str) -> "Lazy":
         found = self.entries().get(key)
         return found or given(Mark.OMITTED, self.place + fields.step(key))
 
-    def _take_apart(self) -> dict[str, "Lazy"]:
+    def _split_entries(self) -> dict[str, "Lazy"]:
         value = self.value()
         if pending.is_unknown(value):
             raise pending.NotYet
@@ -105,10 +105,10 @@ class Written(Lazy):
         super().__init__(lambda: by.evaluate(snippet), place)
         self._snippet, self._by = snippet, by
 
-    def _take_apart(self) -> dict[str, Lazy]:
+    def _split_entries(self) -> dict[str, Lazy]:
         snippet = self._snippet
         if not isinstance(snippet, dict) or self._by.is_call(snippet):
-            return super()._take_apart()
+            return super()._split_entries()
         return {
             key: Written(each, self._by, self.place + fields.step(key))
             for key, each in snippet.items()
@@ -116,13 +116,13 @@ class Written(Lazy):
 
 
 class Altered(Lazy):
-    """A value with a change made all through it."""
+    """A lazy value with a function applied to each of its parts."""
 
     def __init__(self, source: Lazy, change: Callable[[Any], object]) -> None:
         super().__init__(lambda: change(source.result()), source.place)
         self._source, self._change = source, change
 
-    def _take_apart(self) -> dict[str, Lazy]:
+    def _split_entries(self) -> dict[str, Lazy]:
         return {
             key: Altered(each, self._change)
             for key, each in self._source.entries().items()
@@ -150,5 +150,5 @@ class UnlessNull(Lazy):
         )
         self._source = source
 
-    def _take_apart(self) -> dict[str, Lazy]:
+    def _split_entries(self) -> dict[str, Lazy]:
         return self._source.entries()

@@ -13,7 +13,7 @@ TOO_DEEP = f"nested deeper than the limit of {MAX_DEPTH} levels"
 
 
 class Meter:
-    """Counts work before it is done, so that a small bomb stays small."""
+    """Counts work before it is done, to stop templates that expand hugely."""
 
     def __init__(self) -> None:
         self.steps = 0
@@ -30,7 +30,7 @@ class Meter:
         self.spend(characters // CHARACTERS_PER_STEP)
 
     def weigh(self, value: object) -> int:
-        """Spend what it costs to go through a value, and return that."""
+        """Count the cost of walking a value, and return that cost."""
         before, level = self.steps, [value]
         self.spend(1)
         for _ in range(MAX_DEPTH + 1):

@@ -1,4 +1,4 @@
-"""Resources that have a template behind them."""
+"""Resources that are nested stacks."""
 
 import abc
 import re
@@ -20,7 +20,7 @@ _URL = re.compile(r"https?://", re.I)
 _ID_OUTPUT = "OS::stack_id"
 
 
-class Elsewhere(pending.NotYet):
+class RemoteTemplate(pending.NotYet):
     """The template is at a URL, which is never fetched."""
 
     def __init__(self, url: str) -> None:
@@ -36,7 +36,7 @@ class Parent(Resource):
     """A resource with a stack of its own."""
 
     def _descend(self, key: str, rest: list[Any]) -> object:
-        """Answer for an attribute such as resource.server.first_address."""
+        """Resolve an attribute such as resource.server.first_address."""
         _, name, *attribute = key.split(".", 2)
         if (child := self.children.get(name)) is None:
             raise Fault("get_attr names a resource that is not in the stack")
@@ -70,7 +70,7 @@ class Nested(Parent, abc.ABC):
     def _load(self, name: str, passed: Lazy) -> Template:
         if name not in self.job.files:
             if is_url(name):
-                raise Elsewhere(name)
+                raise RemoteTemplate(name)
             problem = f"the template {parse.unquote(name)} is missing"
             raise Fault(problem, self.place)
         template = self.job.template(name)
@@ -95,7 +95,7 @@ class Nested(Parent, abc.ABC):
         try:
             return evaluation.select(value, path, otherwise=None)
         except pending.NotYet:
-            return self.job.stand_ins.unknown([value, path])
+            return self.job.placeholders.unknown([value, path])
 
 
 class Provider(Nested):

@@ -75,7 +75,7 @@ class Declaration:
         self.type = types[written]
 
     def from_property(self, value: Any) -> object:
-        """Hand a resource's property down to the template behind it."""
+        """Convert a resource's property to its nested template's parameter."""
         if value is None:
             return _EMPTY[self.type]
         if self.type == "string" and isinstance(value, list | dict):
@@ -97,8 +97,8 @@ class Declaration:
         value = convert(given, self.type)
         if pending.is_settled(value):
             try:
-                for name, terms in self._constraints():
-                    if not self._meets(value, name, terms):
+                for name, spec in self._constraints():
+                    if not self._meets(value, name, spec):
                         raise Fault(f"its value breaks the {name} constraint")
             except (ArithmeticError, AttributeError, LookupError, TypeError):
                 raise Fault("has a constraint that does not suit it") from None
@@ -117,19 +117,19 @@ class Declaration:
             if (low, high) != (None, None):
                 yield name, {"min": low, "max": high}
 
-    def _meets(self, value: Any, name: str, terms: Any) -> bool:
+    def _meets(self, value: Any, name: str, spec: Any) -> bool:
         match name:
             case "allowed_values" if self.type == "comma_delimited_list":
-                return set(value) <= set(map(str, terms))
+                return set(value) <= set(map(str, spec))
             case "allowed_values":
-                return value in [convert(each, self.type) for each in terms]
+                return value in [convert(each, self.type) for each in spec]
             case "range":
-                return _within(convert(value, "number"), terms)
+                return _within(convert(value, "number"), spec)
             case "length":
-                return _within(len(value), terms)
+                return _within(len(value), spec)
             case "modulo":
-                step = convert(terms["step"], "number")
-                return bool(value % step == convert(terms["offset"], "number"))
+                step = convert(spec["step"], "number")
+                return bool(value % step == convert(spec["offset"], "number"))
         # A pattern could take any time to match, and a custom constraint
         # needs the cloud. Heat checks both.
         return True

@@ -1,4 +1,4 @@
-"""The text of a template or environment, typed as Heat would have it.
+"""Parses a template or an environment, with the YAML types that Heat uses.
 
 Unlike in a manifest, `no` is false, `010` is 8, and the last of two equal
 keys wins. Dates stay text, and keys become text on their way through JSON.
@@ -16,7 +16,7 @@ from bayplan.formats.heat.faults import Fault, TooLarge, at
 
 _SAFE_LOADER: Any = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 # YAML reads 1:2:3 in base 60, in quadratic time.
-_ENDLESS_NUMBER = re.compile(r"[-+]?\d[\d_:]{4000}")
+_HUGE_NUMBER = re.compile(r"[-+]?\d[\d_:]{4000}")
 _MAX_VALUES = 1_000_000
 
 
@@ -63,7 +63,7 @@ def _check_expansion(text: str) -> None:
     for event in yaml.parse(text, _Loader):
         size = 1
         if isinstance(event, yaml.ScalarEvent):
-            if not event.style and _ENDLESS_NUMBER.match(event.value):
+            if not event.style and _HUGE_NUMBER.match(event.value):
                 raise TooLarge("has a number of thousands of digits")
             size += len(event.value) // 32
         try:
@@ -75,7 +75,7 @@ def _check_expansion(text: str) -> None:
 
 
 def _diagnose(error: yaml.YAMLError, text: str) -> tuple[str, int]:
-    """Word an error afresh, since PyYAML's own quotes the document."""
+    """Return our own message and line, since PyYAML's quotes the document."""
     mark = getattr(error, "problem_mark", None)
     line = mark.line + 1 if mark else 1
     try:

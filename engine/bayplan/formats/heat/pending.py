@@ -1,8 +1,8 @@
-"""Stand-ins for values that exist only once the stack is built.
+"""Placeholders for values that exist only once the stack is built.
 
-A stand-in is a short run of characters that no template uses. Being text, it
-passes through joins, replacements and nested stacks' parameters as the real
-value will, and can be found again in whatever comes out.
+A placeholder is a short run of characters that no template uses. Being text,
+it passes through joins, replacements and nested stacks' parameters as the
+real value will, and can be found again in whatever comes out.
 """
 
 import hashlib
@@ -16,7 +16,7 @@ from bayplan.formats.heat.limits import Meter
 _ID, _VALUE = "\ufdd0", "\ufdd1"
 _PRIVATE_USE = 0xF0000
 _LENGTH = 10
-_STAND_IN = re.compile(f"[{_ID}{_VALUE}][\U000f0000-\U000f00ff]{{{_LENGTH}}}")
+_PATTERN = re.compile(f"[{_ID}{_VALUE}][\U000f0000-\U000f00ff]{{{_LENGTH}}}")
 
 
 class NotYet(Exception):
@@ -25,7 +25,7 @@ class NotYet(Exception):
 
 @dataclass(frozen=True, slots=True)
 class _Meaning:
-    # The same in two readings, unless an update would change the value.
+    # The same each time the stack is read, unless an update changes the value.
     digest: str
     references: frozenset[str]
     # The path of the resource that it names.
@@ -33,7 +33,7 @@ class _Meaning:
 
 
 def as_json(value: object) -> str:
-    """Write JSON in which stand-ins can still be found."""
+    """Write JSON in which placeholders can still be found."""
     return json.dumps(value, sort_keys=True, ensure_ascii=False)
 
 
@@ -42,7 +42,7 @@ def is_unknown(value: object) -> bool:
     return (
         isinstance(value, str)
         and value.startswith(_VALUE)
-        and _STAND_IN.fullmatch(value) is not None
+        and _PATTERN.fullmatch(value) is not None
     )
 
 
@@ -53,32 +53,32 @@ def has_unknown(value: object) -> bool:
 
 def is_settled(value: object) -> bool:
     """Say whether all of a value is known, with no id in it either."""
-    return _STAND_IN.search(as_json(value)) is None
+    return _PATTERN.search(as_json(value)) is None
 
 
 def _sha256(text: str) -> bytes:
     return hashlib.sha256(text.encode(errors="surrogatepass")).digest()
 
 
-class StandIns:
-    """The stand-ins of one reading."""
+class Placeholders:
+    """The placeholders that are made while one stack is read."""
 
     def __init__(self, meter: Meter) -> None:
         self._meter = meter
         self._meanings: dict[str, _Meaning] = {}
 
     def id_of(self, path: str, identity: object) -> str:
-        """Stand for a resource's id, which changes when `identity` does."""
+        """Return a placeholder for an id that changes when `identity` does."""
         return self._make(_ID, identity, path, path)
 
     def unknown(
         self,
-        factory: object,
+        inputs: object,
         source: str | None = None,
         target: str | None = None,
     ) -> str:
-        """Stand for a value made from `recipe`, at the resource `source`."""
-        return self._make(_VALUE, factory, source, target)
+        """Return a placeholder for what `source` makes from `inputs`."""
+        return self._make(_VALUE, inputs, source, target)
 
     def target(self, value: object) -> str | None:
         meaning = self._meanings.get(value) if isinstance(value, str) else None
@@ -88,7 +88,7 @@ class StandIns:
         """Return a value's digest, and the resources that it depends on."""
         references: set[str] = set()
 
-        def lasting(match: re.Match[str]) -> str:
+        def to_digest(match: re.Match[str]) -> str:
             if (meaning := self._meanings.get(match[0])) is None:
                 return match[0]
             self._meter.spend(1 + len(meaning.references) // 16)
@@ -96,20 +96,20 @@ class StandIns:
             return meaning.digest
 
         self._meter.weigh(value)
-        digest = _sha256(_STAND_IN.sub(lasting, as_json(value)))
+        digest = _sha256(_PATTERN.sub(to_digest, as_json(value)))
         return digest[:16].hex(), frozenset(references)
 
     def _make(
         self,
         sort: str,
-        factory: object,
+        inputs: object,
         source: str | None,
         target: str | None,
     ) -> str:
-        digest, references = self.trace(factory)
+        digest, references = self.trace(inputs)
         if source is not None:
             references |= {source}
-        key = _sha256(as_json([factory, source, target]))[:_LENGTH]
-        stand_in = sort + "".join(chr(_PRIVATE_USE + byte) for byte in key)
-        self._meanings[stand_in] = _Meaning(digest, references, target)
-        return stand_in
+        key = _sha256(as_json([inputs, source, target]))[:_LENGTH]
+        placeholder = sort + "".join(chr(_PRIVATE_USE + byte) for byte in key)
+        self._meanings[placeholder] = _Meaning(digest, references, target)
+        return placeholder

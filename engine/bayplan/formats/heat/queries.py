@@ -18,17 +18,17 @@ MAX_BYTES = 10_000
 MAX_CALLS = 20_000
 _STEPS_PER_CALL = 20
 
-_CHANCE = re.compile(r"\b(random|now|localtz)\s*\(")
-# These look at a value without touching it.
-_GLANCES = re.compile(r"\b(is[A-Z]\w*|coalesce|flatten)\s*\(|\?\.|null")
-# The parser keeps its state in itself.
+_NONDETERMINISTIC = re.compile(r"\b(random|now|localtz)\s*\(")
+# These inspect a value without calling it, so _Opaque cannot stop them.
+_INSPECTIONS = re.compile(r"\b(is[A-Z]\w*|coalesce|flatten)\s*\(|\?\.|null")
+# yaql's parser is stateful, and so not thread-safe.
 _PARSING = threading.Lock()
 _on_call: contextvars.ContextVar[Callable[[], None]] = contextvars.ContextVar(
     "on_call"
 )
 
 
-class _Sealed:
+class _Opaque:
     """An unknown value, which a query may pass along but not use."""
 
     def __init__(self, text: str) -> None:
@@ -40,18 +40,18 @@ class _Sealed:
     __bool__ = __eq__ = __ne__ = __hash__ = __str__ = _refuse
 
 
-def _seal(value: object) -> object:
+def _wrap_unknown(value: object) -> object:
     if isinstance(value, dict):
-        return {key: _seal(each) for key, each in value.items()}
+        return {key: _wrap_unknown(each) for key, each in value.items()}
     if isinstance(value, list):
-        return [_seal(each) for each in value]
+        return [_wrap_unknown(each) for each in value]
     if isinstance(value, str) and pending.has_unknown(value):
-        return _Sealed(value)
+        return _Opaque(value)
     return value
 
 
-def _unseal(value: object) -> object:
-    if isinstance(value, _Sealed):
+def _unwrap(value: object) -> object:
+    if isinstance(value, _Opaque):
         return value.text
     return list(value) if isinstance(value, set | frozenset) else str(value)
 
@@ -79,8 +79,8 @@ def run(args: Any, meter: Meter) -> object:
     partly_known = pending.has_unknown(data)
     if (
         pending.has_unknown(expression)
-        or _CHANCE.search(expression)
-        or (partly_known and _GLANCES.search(expression))
+        or _NONDETERMINISTIC.search(expression)
+        or (partly_known and _INSPECTIONS.search(expression))
     ):
         raise pending.NotYet
     meter.spend(len(expression))
@@ -96,8 +96,8 @@ def run(args: Any, meter: Meter) -> object:
     _on_call.set(count)
     statement, context = _parse(expression)
     try:
-        result = statement.evaluate({"data": _seal(data)}, context)
-        return json.loads(json.dumps(result, default=_unseal))
+        result = statement.evaluate({"data": _wrap_unknown(data)}, context)
+        return json.loads(json.dumps(result, default=_unwrap))
     except TooLarge:
         raise
     except Exception as error:

@@ -1,4 +1,4 @@
-"""Go through a stack's resources, and collect what bears on placement."""
+"""Walks a stack's resources, and collects what affects placement."""
 
 from collections.abc import Collection, Mapping
 
@@ -56,7 +56,7 @@ def read(bundle: object, existing: Collection[str] = ()) -> Stack:
     """
     try:
         job = ReadContext(bundle, existing)
-        return _Survey(job, _root(job).resources).stack()
+        return _Collector(job, _root(job).resources).stack()
     except RecursionError:
         raise TooLarge(
             "template: values refer to one another in too long a chain"
@@ -98,7 +98,7 @@ def _root(job: ReadContext) -> Scope:
     return Scope(location, job.root, lambda name, _: passed.get(name))
 
 
-class _Survey:
+class _Collector:
     def __init__(self, job: ReadContext, top: Mapping[str, Resource]) -> None:
         self._job, self._top = job, top
         self._servers: list[StackServer] = []
@@ -124,7 +124,7 @@ class _Survey:
         with at(of.place):
             try:
                 self._take(of)
-            except nested.Elsewhere as remote:
+            except nested.RemoteTemplate as remote:
                 self._job.unknowns[
                     f"{of.family}: its template is at {remote.url}, which is "
                     "not fetched"
@@ -143,7 +143,7 @@ class _Survey:
                     f"{of.family}: its type is neither Heat's own nor in the "
                     "resource_registry, and is taken to have no servers"
                 )
-        elif of.definition.doubtful:
+        elif of.definition.condition_unknown:
             self._job.cannot_know(of.family, "whether its condition holds")
         elif servers.is_external(of):
             self._job.warn(f"{of.family}: is external, so it is not planned")

@@ -66,7 +66,7 @@ class Registry:
             matches.append(current)
         if not matches:
             return None
-        # Heat goes by the alphabet, which puts a wildcard first.
+        # Heat sorts the keys alphabetically, which puts a wildcard first.
         key = min(matches)
         target = self.by_type[key]
         if key.endswith("*") and target.endswith("*"):

@@ -16,7 +16,7 @@ from bayplan.model.stack import ANY
 NOTHING = "OS::Heat::None"
 NOVA_SERVER = "OS::Nova::Server"
 LAUNCH_CONFIGURATION = "AWS::AutoScaling::LaunchConfiguration"
-_MOULD_DIGITS = 12
+_DIGEST_DIGITS = 12
 
 # Replacing a resource changes its id, and so each property that has the id.
 _REPLACED_BY_ANY_CHANGE = {
@@ -68,12 +68,12 @@ class Location:
 class Definition:
     type: str
     properties: Lazy
-    # All of it, with the keys of its own dialect.
+    # The whole definition, with the keys of its own dialect.
     whole: Lazy
     # The template that it is written in.
     written_in: evaluation.Evaluator
     # Set if it cannot be known whether its condition holds.
-    doubtful: bool = False
+    condition_unknown: bool = False
 
     def part(self, word: str) -> Lazy:
         return self.whole[self.written_in.template.dialect.key(word)]
@@ -100,7 +100,7 @@ class Resource:
             self.path = f"{parent.path}/{name}"
             self.family = f"{parent.family}/{ANY if parent.scales else name}"
         self._id = Lazy(self._make_id, self.place)
-        self._mould = Lazy(self._make_mould, self.place)
+        self._replace_digest = Lazy(self._make_replace_digest, self.place)
         location.everything[self.path] = self
 
     @property
@@ -124,10 +124,10 @@ class Resource:
 
     @once
     def lineage(self) -> tuple[str, ...]:
-        """As StackServer has it."""
+        """The digests of its ancestors, for StackServer.lineage."""
         if (parent := self.location.parent) is None:
             return ()
-        return *parent.lineage, parent._mould.value()
+        return *parent.lineage, parent._replace_digest.value()
 
     def reference(self) -> object:
         return self._id.value()
@@ -136,26 +136,26 @@ class Resource:
         try:
             return self._attribute(path)
         except pending.NotYet:
-            factory = [self.reference(), path]
-            return self.job.stand_ins.unknown(factory, self.path)
+            inputs = [self.reference(), path]
+            return self.job.placeholders.unknown(inputs, self.path)
 
     def _make_id(self) -> object:
         if self.type == "OS::Nova::KeyPair":
             return self.properties["name"].value()
-        identity = if_sound(lambda: [self.lineage, self._identity()])
-        return self.job.stand_ins.id_of(self.path, [self.family, identity])
+        identity = if_valid(lambda: [self.lineage, self._identity()])
+        return self.job.placeholders.id_of(self.path, [self.family, identity])
 
-    def _make_mould(self) -> str:
+    def _make_replace_digest(self) -> str:
         # To Heat, all templates are of one class.
         sort = None if is_template(self.type) else self.type
-        fixed = if_sound(
+        fixed = if_valid(
             lambda: [
                 self.properties[key].value() or default
                 for key, default in self._FIXED.items()
             ]
         )
-        digest, _ = self.job.stand_ins.trace([sort, fixed])
-        return digest[:_MOULD_DIGITS]
+        digest, _ = self.job.placeholders.trace([sort, fixed])
+        return digest[:_DIGEST_DIGITS]
 
     def _identity(self) -> object:
         """Return whatever gives the resource a new id when it changes."""
@@ -168,7 +168,7 @@ class Resource:
         if self.type == NOTHING:
             return None
         if (self.type, path) == (NOVA_SERVER, ["name"]) and (
-            name := if_sound(lambda: text(self.properties["name"]))
+            name := if_valid(lambda: text(self.properties["name"]))
         ):
             return name
         if self.type != "OS::Heat::Value" or path[:1] != ["value"]:
@@ -180,8 +180,8 @@ class Resource:
         return evaluation.select(value, path[1:], otherwise=None)
 
 
-def if_sound(read: Callable[[], object]) -> object:
-    """Read what bears only on updates. Its faults are Heat's to report."""
+def if_valid(read: Callable[[], object]) -> object:
+    """Read a value, or None on a fault that is for Heat to report."""
     try:
         return read()
     except TooLarge:
@@ -207,7 +207,7 @@ def whole_number(of: Lazy, default: int | None = None) -> int:
 
 
 def text(of: Lazy) -> str | None:
-    """Read text, which may hold stand-ins. Empty is the same as none."""
+    """Read text, which may hold placeholders. Empty text gives None."""
     value = of.value()
     if not isinstance(value, str | int | None):
         raise Fault("expected text", of.place)

@@ -12,7 +12,7 @@ from bayplan.model.errors import suggestion
 from bayplan.model.rule import Rule, RuleType
 from bayplan.model.stack import ANY
 
-# A reader's own complaint would quote the value.
+# Our own wording, since a field reader's message would quote the value.
 _WANTED = {
     "type": f"one of {', '.join(RuleType)}",
     "level": "the name of a topology level",
@@ -78,8 +78,8 @@ def _paths(
     if isinstance(member, list):
         paths = [path for each in member for path in _paths(of, each, top)]
         yield from _as_group(of, paths)
-    elif path := of.job.stand_ins.target(member):
-        _check_sort(of.location.everything[path])
+    elif path := of.job.placeholders.target(member):
+        _check_type(of.location.everything[path])
         yield path
     elif not pending.is_settled(member):
         raise pending.NotYet
@@ -105,7 +105,7 @@ def _as_group(of: Resource, paths: list[str]) -> list[str]:
     return paths
 
 
-def _check_sort(member: Resource) -> None:
+def _check_type(member: Resource) -> None:
     if not isinstance(member, nested.Parent) and member.type not in (
         *servers.TYPES,
         resource.NOTHING,
@@ -121,7 +121,7 @@ def _check_path(among: Mapping[str, Resource], names: list[str]) -> None:
     if name not in among:
         raise Fault(f"a member names no resource{suggestion(name, among)}")
     member = among[name]
-    _check_sort(member)
+    _check_type(member)
     if not rest:
         return
     try:

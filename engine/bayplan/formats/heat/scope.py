@@ -71,16 +71,16 @@ class Scope(Evaluator):
         try:
             return declared.accept(value)
         except pending.NotYet:
-            return self.job.stand_ins.unknown([declared.type, value])
+            return self.job.placeholders.unknown([declared.type, value])
 
     def _pseudo(self, name: str) -> str:
         parent = self.location.parent
         if name in _STACK_NAMES and parent is None and self.job.name:
             return self.job.name
         if name == "AWS::Region":
-            # Heat gives this whatever the cloud.
+            # Heat returns this constant in every cloud.
             return "ap-southeast-1"
-        return self.job.stand_ins.unknown([name, parent and parent.family])
+        return self.job.placeholders.unknown([name, parent and parent.family])
 
     @once
     def resources(self) -> dict[str, Resource]:
@@ -124,7 +124,7 @@ class Scope(Evaluator):
             whole[key("properties")],
             whole,
             self,
-            doubtful=not holds,
+            condition_unknown=not holds,
         )
 
     def reference(self, resource: str) -> object:
@@ -157,4 +157,4 @@ class Scope(Evaluator):
         holds = self.holds(written.get(key("condition")))
         if isinstance(holds, bool):
             return self.evaluate(written[key("value")]) if holds else None
-        return self.job.stand_ins.unknown([holds, name])
+        return self.job.placeholders.unknown([holds, name])

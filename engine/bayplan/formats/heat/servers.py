@@ -26,7 +26,7 @@ _POLICIES = {
     ),
     "user_data_update_policy": ("REPLACE", "IGNORE", "REBUILD"),
 }
-# Writing one of these out changes nothing.
+# A property with its default value counts as unset.
 _DEFAULTS: Mapping[str, object] = {
     **{key: choices[0] for key, choices in _POLICIES.items()},
     "deployment_swift_data": {},
@@ -107,7 +107,7 @@ def _group(of: Resource) -> str | None:
         if hint in hints.entries():
             of.job.warn(f"{of.family}: the hint {hint} is not planned for")
     value: Any = resource.text(hints["group"])
-    while path := of.job.stand_ins.target(value):
+    while path := of.job.placeholders.target(value):
         named = of.location.everything[path]
         if named.type == SERVER_GROUP:
             return _name_of_group(named)
@@ -120,7 +120,7 @@ def _group(of: Resource) -> str | None:
 
 
 def _name_of_group(group: Resource) -> str | None:
-    if group.definition.doubtful:
+    if group.definition.condition_unknown:
         raise pending.NotYet
     if is_external(group):
         return resource.known_name(group.definition.whole["external_id"])
@@ -139,7 +139,7 @@ def _rules(of: Resource) -> tuple[str, ...]:
     except TooLarge:
         raise
     except (Fault, pending.NotYet):
-        # Few servers join rules, so this is no cause for alarm.
+        # Few servers join rules, so this is not worth a warning.
         return ()
     listed = metadata[stack.RULES_KEY]
     words = (resource.known_text(listed) or "").split(",")
@@ -183,7 +183,7 @@ def _trace(of: Resource) -> tuple[dict[str, str], dict[str, tuple[str, ...]]]:
         # Heat makes text of these before it compares them.
         if isinstance(value, int | None):
             value = "" if value is None else str(value)
-        digests[key], sources = of.job.stand_ins.trace(value)
+        digests[key], sources = of.job.placeholders.trace(value)
         if sources:
             references[key] = tuple(sorted(sources))
     return digests, references
@@ -199,5 +199,5 @@ def server_group(of: Resource) -> StackServerGroup:
     limit = of.properties["rules"]["max_server_per_host"]
     most = min(resource.whole_number(limit, default=0), MAX_AMOUNT)
     name = resource.text(of.properties["name"])
-    digest, _ = of.job.stand_ins.trace([name, listed, most, of.lineage])
+    digest, _ = of.job.placeholders.trace([name, listed, most, of.lineage])
     return StackServerGroup(of.path, GroupPolicy(listed[0]), most or 1, digest)

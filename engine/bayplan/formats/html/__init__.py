@@ -1,4 +1,4 @@
 """Plans, audits and snapshots, each as one page that needs nothing else.
 
-Python decides what there is to say, as a Scene. The scripts only draw it.
+Python builds a ViewModel with all the content. The scripts only draw it.
 """

@@ -14,7 +14,7 @@ _WORST_FIRST = "no", "undecided", "yes"
 
 
 def write(doc: Doc, cloud: Cloud) -> str:
-    """Draw an audit over the cloud that it is of."""
+    """Draw an audit over the hosts of the audited cloud."""
     broken = len(doc["violations"])
     return page.write(
         page.ViewModel(

@@ -13,11 +13,11 @@ from bayplan.model.fleet import ZONE, HostState
 
 def write(cloud: Cloud) -> str:
     states = Counter(host.state for host in cloud.fleet.hosts)
-    trouble = [f"{n:,} {s}" for s, n in states.items() if s != HostState.UP]
+    not_up = [f"{n:,} {s}" for s, n in states.items() if s != HostState.UP]
     return page.write(
         page.ViewModel(
             "Cloud",
-            ", ".join(trouble),
+            ", ".join(not_up),
             "warn",
             size(cloud),
             [],

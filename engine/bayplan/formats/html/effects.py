@@ -25,7 +25,7 @@ class ServerEffect(NamedTuple):
     host: str | None
 
 
-def journeys(doc: Doc) -> list[ServerEffect]:
+def server_effects(doc: Doc) -> list[ServerEffect]:
     """Return every server that the plan names, those that change first."""
     moved = _moved(doc)
     arrivals = {(each.id, each.host) for each in moved}
@@ -59,7 +59,7 @@ def journeys(doc: Doc) -> list[ServerEffect]:
 
 
 def _is_move(step: Doc) -> bool:
-    """Whether it is of a drain or the like, and so about anyone's server."""
+    """Whether the step is a move, which may be of any project's server."""
     return bool(step.get("takes"))
 
 
@@ -84,7 +84,7 @@ def marks(doc: Doc, cloud: Cloud | None, on_volumes: Collection[str]) -> Marks:
     for violation in doc.get("unmended", ()):
         for host in violation["hosts"]:
             found.alerts[host].append(f"{violation['rule']} stays broken")
-    for each in journeys(doc):
+    for each in server_effects(doc):
         for host, tag in _tags(each):
             found.tags[host].append(tag)
         if cloud:
@@ -94,8 +94,8 @@ def marks(doc: Doc, cloud: Cloud | None, on_volumes: Collection[str]) -> Marks:
     return found
 
 
-def _tags(journey: ServerEffect) -> Iterator[tuple[str, Tag]]:
-    name, _, way, _, origin, host = journey
+def _tags(effect: ServerEffect) -> Iterator[tuple[str, Tag]]:
+    name, _, way, _, origin, host = effect
     if host and host == origin:
         yield host, Tag(name, "changes" if way else "stays", way or "keep")
         return
@@ -108,9 +108,9 @@ def _tags(journey: ServerEffect) -> Iterator[tuple[str, Tag]]:
 
 
 def _room(
-    journey: ServerEffect, cloud: Cloud, on_volumes: Collection[str]
+    effect: ServerEffect, cloud: Cloud, on_volumes: Collection[str]
 ) -> Iterator[tuple[str, Amounts, int]]:
-    name, key, way, flavor_name, origin, host = journey
+    name, key, way, flavor_name, origin, host = effect
     anew = way in ("create", "replace", "resize")
     if host == origin and not anew:
         return

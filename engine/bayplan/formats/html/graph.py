@@ -36,7 +36,7 @@ def stages(steps: Sequence[Doc]) -> list[list[Doc]]:
 
 
 def _direct(steps: Sequence[Doc]) -> dict[int, list[int]]:
-    """Return what each step waits for, less what that has waited for."""
+    """Return each step's dependencies, without the transitive ones."""
     if len(steps) > _MOST_REDUCED:
         return {step["id"]: step["after"] for step in steps}
     direct: dict[int, list[int]] = {}

@@ -31,7 +31,7 @@ class Marks:
     tags: dict[str, list[Tag]] = field(
         default_factory=lambda: defaultdict(list)
     )
-    # Of each resource class: after, less before.
+    # The change in usage of each resource class: after minus before.
     growth: dict[str, Counter[str]] = field(
         default_factory=lambda: defaultdict(Counter)
     )

@@ -1,4 +1,4 @@
-"""A scene, its style and its scripts, in one file."""
+"""Writes a view model, its style and its scripts as one HTML file."""
 
 import base64
 import hashlib
@@ -31,7 +31,7 @@ class ViewModel(NamedTuple):
 
 
 def table(title: str, rows: list[list[object]], *headings: str) -> Doc:
-    """In a row, a list is of names, and a click on one searches for it."""
+    """Build a table. A list in a cell is of names, which a click searches."""
     filled = [
         at for at in range(len(headings)) if any(row[at] for row in rows)
     ]

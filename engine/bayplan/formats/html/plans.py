@@ -46,7 +46,7 @@ def write(
 
 
 def _notes(doc: Doc) -> Iterator[Note]:
-    # Of a plan of moves, the refusal only sums these up.
+    # For a plan of moves, the refusal only summarizes these.
     stuck = [*doc.get("stranded", ()), *doc.get("unmended", ())]
     for each in stuck:
         yield Note(
@@ -64,7 +64,7 @@ def _notes(doc: Doc) -> Iterator[Note]:
     for downtime in doc.get("downtime", ()):
         yield Note("warn", "Downtime", downtime["message"])
     if mended := doc.get("mended"):
-        yield Note("good", "Mends", ", ".join(mended))
+        yield Note("good", "Repairs", ", ".join(mended))
     for each in doc.get("drift", ()):
         found, remedy = changes.value(each["found"]), drift.remedy(each)
         text = f"{each['id']} has {each['name']} {found}: {remedy}."
@@ -96,7 +96,7 @@ def _servers(doc: Doc) -> Doc:
             [each.host] if each.host else [],
             why.get(each.id),
         ]
-        for each in effects.journeys(doc)
+        for each in effects.server_effects(doc)
     ]
     headings = "Action", "Server", "Flavor", "From", "Host", "Change"
     return page.table("Servers", rows, *headings)

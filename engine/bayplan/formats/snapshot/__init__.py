@@ -1,4 +1,4 @@
-"""Snapshots: a cloud as a document, typed by a person or saved by us."""
+"""Snapshots: a cloud as a document, written by hand or by Bayplan."""
 
 from bayplan.formats.snapshot.reader import read
 from bayplan.formats.snapshot.writer import write

@@ -21,13 +21,13 @@ from bayplan.model.resources import (
 
 MAX_HOSTS = 250_000
 MAX_ENTRIES = 2_500_000
-# Overcommitted. The sum over MAX_HOSTS hosts fits in 63 bits.
+# The limit after overcommit. The sum over MAX_HOSTS hosts fits in 63 bits.
 MAX_CAPACITY = 10**13
 
 _T = TypeVar("_T")
 _CLASS = re.compile(r"[A-Z0-9_]{1,255}")
 _USUAL = (VCPU, PCPU, MEMORY_MB, DISK_GB)
-_MISTAKEN = {name: name for name in _USUAL} | {
+_SPELLINGS = {name: name for name in _USUAL} | {
     "CPU": VCPU,
     "CORES": VCPU,
     "RAM": MEMORY_MB,
@@ -44,23 +44,23 @@ def _first_equal(value: object) -> object:
     return value
 
 
-def _shared(value: _T) -> _T:
-    """Return one object for equal values, which most hosts' are."""
+def _interned(value: _T) -> _T:
+    """Intern a value to save memory, since most hosts have equal ones."""
     return cast(_T, _first_equal(value))
 
 
 def _resource_class(value: object) -> str:
-    return _spelled_right(fields.text(value))
+    return _checked_class(fields.text(value))
 
 
 @functools.lru_cache(maxsize=1024)
-def _spelled_right(name: str) -> str:
+def _checked_class(name: str) -> str:
     # The set is open, but a near miss would silently mean "none of it".
     if name in _USUAL:
         return name
-    near = difflib.get_close_matches(name.upper(), _MISTAKEN, 1, cutoff=0.8)
+    near = difflib.get_close_matches(name.upper(), _SPELLINGS, 1, cutoff=0.8)
     if near:
-        meant = _MISTAKEN[near[0]]
+        meant = _SPELLINGS[near[0]]
         raise FieldError(f"not a resource class; did you mean {meant!r}?")
     if not _CLASS.fullmatch(name):
         raise FieldError("not a resource class, such as VCPU or CUSTOM_FPGA")
@@ -75,13 +75,13 @@ def _quota_key(value: object) -> str:
 
 def _inventory(value: object) -> Inventory:
     if not isinstance(value, dict):
-        return _shared(Inventory(_amount(value)))
+        return _interned(Inventory(_amount(value)))
     found = Inventory(**fields.record(value, _INVENTORY, "total"))
     if found.reserved > found.total:
         raise FieldError("is more than the total", "reserved")
     if found.capacity > MAX_CAPACITY:
         raise FieldError(f"overcommits past the limit of {MAX_CAPACITY:,}")
-    return _shared(found)
+    return _interned(found)
 
 
 def _level(value: object) -> str:
@@ -99,7 +99,7 @@ def _topology(value: object) -> dict[str, str]:
 
 
 def _shared_set(value: object) -> frozenset[str]:
-    return _shared(_words(value))
+    return _interned(_words(value))
 
 
 def host(doc: object) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""A snapshot document to a cloud."""
+"""Reads a snapshot document into a Cloud."""
 
 import dataclasses
 from collections import defaultdict
@@ -224,7 +224,7 @@ class _Reader:
         project = owner.get("project", self.project)
         key = DeploymentKey(project, owner["deployment"])
         if key in self.all_member_records:
-            raise FieldError("its deployment has another roster")
+            raise FieldError("its deployment has another entry here")
         self.all_member_records[key] = member_records.parse(rest)
 
     def _hold(self, doc: object) -> None:
@@ -252,7 +252,7 @@ class _Reader:
 
 
 def _member(server: dict[str, Any]) -> Member | None:
-    """Take a server's place in its deployment out of its record."""
+    """Pop a server's member id from its record."""
     key = "member" if "member" in server else "name"
     place = server.pop("member", server["name"])
     if "deployment" not in server:

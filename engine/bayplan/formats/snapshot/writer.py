@@ -1,4 +1,4 @@
-"""A cloud to a snapshot document that plans the same."""
+"""Writes a Cloud as a snapshot document that gives the same plans."""
 
 import dataclasses
 import functools

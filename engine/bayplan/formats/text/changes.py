@@ -1,4 +1,4 @@
-"""What a plan changes. Servers that change alike are told of together."""
+"""A plan's changes as text. Servers with the same change are grouped."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
@@ -22,39 +22,39 @@ _DIGEST = 12
 _INDENT = " " * 6
 
 
-class _Look(NamedTuple):
+class _Style(NamedTuple):
     sign: str
     verb: str
     # Whether what is on the server's own disk is lost.
     destructive: bool = False
 
 
-# The gravest come first, so that no limit on the output hides them.
+# The most severe come first, so that no limit on the output hides them.
 _WAYS = {
-    "delete": _Look("-", "delete", True),
-    "replace": _Look("-/+", "replace", True),
-    "rebuild": _Look("-/+", "rebuild", True),
-    "detach": _Look("-", "detach"),
-    "resize": _Look("~", "resize"),
-    "migrate": _Look("~", "migrate"),
-    "restart": _Look("~", "restart"),
-    "in-place": _Look("~", "change in place"),
-    "create": _Look("+", "create"),
-    "nothing": _Look("=", "record"),
+    "delete": _Style("-", "delete", True),
+    "replace": _Style("-/+", "replace", True),
+    "rebuild": _Style("-/+", "rebuild", True),
+    "detach": _Style("-", "detach"),
+    "resize": _Style("~", "resize"),
+    "migrate": _Style("~", "migrate"),
+    "restart": _Style("~", "restart"),
+    "in-place": _Style("~", "change in place"),
+    "create": _Style("+", "create"),
+    "nothing": _Style("=", "record"),
 }
 
 
-def _look(way: str) -> _Look:
-    """Tolerate a newer engine's ways."""
-    return _WAYS.get(way) or _Look("~", way)
+def _style(way: str) -> _Style:
+    """Return how to show a change, even one from a newer engine."""
+    return _WAYS.get(way) or _Style("~", way)
 
 
-def _gravity(way: str) -> int:
+def _severity(way: str) -> int:
     return list(_WAYS).index(way) if way in _WAYS else -1
 
 
 def blocks(doc: Doc) -> Iterator[str]:
-    """Tell of each change. New servers are told of only among others."""
+    """Describe each change, unless the plan only creates plain servers."""
     if all(
         change["way"] == "create" and not change["differences"]
         for change in doc["changes"]
@@ -64,7 +64,7 @@ def blocks(doc: Doc) -> Iterator[str]:
     for step in doc["steps"]:
         steps[step["server"]].append(step)
     alike = defaultdict(list)
-    for change in sorted(doc["changes"], key=lambda c: _gravity(c["way"])):
+    for change in sorted(doc["changes"], key=lambda c: _severity(c["way"])):
         stem = group_of(change["id"])
         names = tuple(each["name"] for each in change["differences"])
         course = tuple(map(_stage, steps[change["id"]]))
@@ -73,12 +73,12 @@ def blocks(doc: Doc) -> Iterator[str]:
     return sections(*(_block(c, steps[c[0]["id"]]) for c in shown), more)
 
 
-def victims(doc: Doc) -> list[str]:
+def losses(doc: Doc) -> list[str]:
     """Name each server that is deleted or loses its disk, however many."""
     rows = [
         (c["way"], c["id"], c.get("name"), c["uuid"], c.get("host"))
-        for c in sorted(doc["changes"], key=lambda c: _gravity(c["way"]))
-        if c["uuid"] and (_look(c["way"]).destructive or c["way"] == "detach")
+        for c in sorted(doc["changes"], key=lambda c: _severity(c["way"]))
+        if c["uuid"] and (_style(c["way"]).destructive or c["way"] == "detach")
     ]
     rows += [
         ("purge", c["id"], "(root volume)", c["root_volume"], None)
@@ -97,9 +97,9 @@ def _stage(step: Doc) -> str:
 
 
 def _block(changes: Sequence[Doc], steps: Sequence[Doc]) -> Iterator[str]:
-    look = _look(changes[0]["way"])
-    verb = look.verb.upper() if look.destructive else look.verb
-    yield escaped(f"{look.sign:>3} {verb} {named(c['id'] for c in changes)}")
+    style = _style(changes[0]["way"])
+    verb = style.verb.upper() if style.destructive else style.verb
+    yield escaped(f"{style.sign:>3} {verb} {named(c['id'] for c in changes)}")
     lines = Counter(
         line
         for change in changes
@@ -115,15 +115,15 @@ def _block(changes: Sequence[Doc], steps: Sequence[Doc]) -> Iterator[str]:
         yield from paragraph(
             ", ".join(map(_stage, steps)), f"{_INDENT}steps: "
         )
-    for step in filter(_past_return, steps):
+    for step in filter(_blocks_rollback, steps):
         yield escaped(
             f"{ALARM:<{len(_INDENT)}}a rollback cannot undo the "
             f"{step['action']}"
         )
 
 
-def _past_return(step: Doc) -> bool:
-    """Say whether a plan can still fail after a step that is for good."""
+def _blocks_rollback(step: Doc) -> bool:
+    """Say whether a step is irreversible while the plan can still fail."""
     return not step["reversible"] and not step["final"]
 
 
@@ -174,19 +174,19 @@ def value(given: object) -> str:
 def totals(doc: Doc) -> Iterator[str]:
     changes, servers = doc["changes"], doc["servers"]
     ways = Counter(change["way"] for change in changes)
-    if lost := sum(n for way, n in ways.items() if _look(way).destructive):
+    if lost := sum(n for way, n in ways.items() if _style(way).destructive):
         yield (
             f"{ALARM} What is on the root disks of {counted(lost, 'server')} "
             "will be lost."
         )
-    if risks := sum(map(_past_return, doc["steps"])):
+    if risks := sum(map(_blocks_rollback, doc["steps"])):
         yield (
             f"{ALARM} {counted(risks, 'step')} cannot be undone if the plan "
             "fails."
         )
     parts = [
-        f"{ways[way]:,} to {_look(way).verb}"
-        for way in sorted(ways, key=_gravity, reverse=True)
+        f"{ways[way]:,} to {_style(way).verb}"
+        for way in sorted(ways, key=_severity, reverse=True)
     ]
     changed = {change["id"] for change in changes}
     if kept := sum(server["id"] not in changed for server in servers):

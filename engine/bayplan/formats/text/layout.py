@@ -14,7 +14,7 @@ _T = TypeVar("_T")
 
 
 def escaped(value: object) -> str:
-    """Spell out whatever could move the cursor or disguise a line."""
+    """Escape any character that could move the cursor or disguise a line."""
     text = str(value)
     if text.isprintable():
         return text

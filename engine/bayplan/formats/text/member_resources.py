@@ -63,7 +63,7 @@ def attachments(doc: Doc) -> Iterator[str]:
 
 
 def _table(header: list[str], rows: Sequence[list[object]]) -> Iterator[str]:
-    """The limit hides no loss, and what stays as it is before all else."""
+    """List rows up to a limit. Unchanged rows are cut first, losses never."""
     ordered = sorted(rows, key=lambda row: row[-1] == "existing")
     shown = max(_MAX_ROWS, sum(row[-1] in _LOSSES for row in rows))
     if shown < len(rows):

@@ -35,7 +35,7 @@ def plan(doc: Doc) -> Iterator[str]:
         _steps(doc),
         _notes("Stays: ", _messages(doc["stranded"])),
         _notes("Still needed: ", _messages(doc.get("dependents", ()))),
-        _notes("Unmended: ", _messages(doc["unmended"])),
+        _notes("Still broken: ", _messages(doc["unmended"])),
         _notes(f"{ALARM} Downtime: ", _messages(doc["downtime"])),
         _notes("Undecided: ", _messages(filter(None, [doc["undecided"]]))),
         _notes("Short: ", _messages(doc["shortfalls"])),
@@ -137,5 +137,5 @@ def _messages(entries: Iterable[Doc]) -> list[str]:
 
 
 def any_plan(doc: Doc) -> Iterator[str]:
-    """Tell of a plan, whether or not it is one of moves."""
+    """Render a deployment's plan or a plan of moves."""
     return plan(doc) if "purpose" in doc else plans.plan(doc)

@@ -35,7 +35,7 @@ def plan(doc: Doc) -> Iterator[str]:
         _servers(doc),
         drift.tables(doc),
         changes.blocks(doc),
-        changes.victims(doc),
+        changes.losses(doc),
         member_resources.addresses(doc),
         member_resources.volumes(doc),
         member_resources.attachments(doc),

@@ -22,7 +22,7 @@ _ARRIVALS = ("create", "migrate", "resize", "evacuate")
 
 
 def step(doc: Doc, progress: Doc) -> str | None:
-    """Tell of a change to a step, unless it is not worth a line."""
+    """Describe a change to a step, or return None if it needs no line."""
     if doc["action"] == "wait" or doc["status"] in ("pending", "dropped"):
         return None
     status, what = doc["status"], _named(doc)

@@ -1,4 +1,4 @@
-"""What the migrations build with. Change it, and they all change."""
+"""Helpers that all migrations share, so a change here affects them all."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""Create the table of what the engine has noticed."""
+"""Create the table of findings."""
 
 import sqlalchemy as sa
 

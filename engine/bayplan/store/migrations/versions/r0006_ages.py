@@ -1,4 +1,4 @@
-"""Add what a purge goes by: when rows ended, and what they still need.
+"""Add the columns that a purge needs: end times and references.
 
 Rows that had no time are given the present one.
 """
