@@ -314,7 +314,7 @@ class ExampleTest(EngineTest):
     def test_the_caller_and_the_listener_of_the_docs_work(self):
         self.start()
         folder, url = (
-            paths.ROOT / "doc/source/samples",
+            paths.ROOT / "doc/source/reference/samples",
             self.rabbit.transport_url,
         )
         called = subprocess.check_output(

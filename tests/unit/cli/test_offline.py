@@ -64,7 +64,8 @@ class Planning(CommandTest):
 
 class Manual(CommandTest):
     def test_the_examples_print_what_the_manual_shows(self):
-        pages = [ROOT / f"doc/source/{n}.rst" for n in ("cli", "refusals")]
+        names = "reference/cli", "user/refusals"
+        pages = [ROOT / f"doc/source/{name}.rst" for name in names]
         pages.append(ROOT / "README.rst")
         examples = re.findall(
             r"^   \$ bayplan (.*doc/examples.*)\n((?:\n*   (?!\$).*\n)*)",

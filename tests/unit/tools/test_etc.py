@@ -12,7 +12,7 @@ ETC = paths.ROOT / "etc/bayplan"
 
 
 class SamplesTest(testtools.TestCase):
-    """doc/source/configuration.rst says how to make them anew."""
+    """doc/source/reference/configuration.rst says how to make them."""
 
     def test_the_sample_configuration_has_every_option(self):
         text = (ETC / "bayplan.conf.sample").read_text()

@@ -9,7 +9,7 @@ from tests.unit.service import story
 from tests.unit.service.deployments.test_applying import ApplyingCase
 from tests.unit.service.story import ADMIN, hosts_of, manifest
 
-SAMPLES = paths.ROOT / "doc" / "source" / "samples"
+SAMPLES = paths.ROOT / "doc" / "source" / "reference" / "samples"
 # Their payloads are shaped like those of another sample.
 ALIKE = ("plan.started", "plan.failed", "plan.rolling_back", "step.started")
 UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
