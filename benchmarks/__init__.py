@@ -1,4 +1,4 @@
-"""Bayplan beside its peers: see doc/source/performance.rst."""
+"""Bayplan beside its peers: see doc/source/contributor/performance.rst."""
 
 from oslo_service import backend
 

@@ -1,1 +1,1 @@
-"""Real engines under traffic and faults. See doc/source/faults.rst."""
+"""Real engines under faults. See doc/source/contributor/testing.rst."""

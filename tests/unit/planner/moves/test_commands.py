@@ -46,7 +46,7 @@ class CommandsTest(testtools.TestCase):
             (self.folder / name).symlink_to(ROOT / "doc/examples" / name)
         (build, _), *examples = re.findall(
             r"^   \$ bayplan (.*)\n((?:\n*   (?!\$).*\n)*)",
-            (ROOT / "doc/source/moves.rst").read_text(),
+            (ROOT / "doc/source/admin/moves.rst").read_text(),
             re.MULTILINE,
         )
         self.bayplan(build)

@@ -2,7 +2,8 @@
 
 The stock driver forgets its guests when the process ends and keeps them on
 the source of a live migration. This one behaves like a hypervisor in both.
-A server's metadata can make its moves slow or stuck: see doc/source/lab.rst.
+A server's metadata can make its moves slow or stuck: see
+doc/source/contributor/lab.rst.
 """
 
 import functools
