@@ -39,9 +39,9 @@ class SyncTest(testtools.TestCase):
         conf = fake_cloud.configuration(self, nova=self.lab.credentials())
         self.link = connection.connect(conf)
         self.addCleanup(self.link.session.session.close)
+        self.patch(reader, "PAGE_SIZE", 2)
         self.tracker = Tracker(
-            reader.OpenStackSource(self.link, page_size=2),
-            TopologyRules({"rack": "rack"}),
+            reader.OpenStackSource(self.link), TopologyRules({"rack": "rack"})
         )
 
     def sync(self):

@@ -1,1 +1,1 @@
-"""Carries plans out, resumes them and rolls them back."""
+"""The logic of a run: journal, rollback and the driver's interface."""

@@ -1,4 +1,4 @@
-"""Who belongs behind a deployment's load balancers, at rest or in a run."""
+"""Which servers belong behind a deployment's load balancers."""
 
 from collections.abc import Iterable, Mapping
 
@@ -9,7 +9,7 @@ from bayplan.model.run import JournalEntry
 from bayplan.model.step import Action
 
 
-def _runs(state: str, spec: Group | None) -> bool:
+def _is_running(state: str, spec: Group | None) -> bool:
     """Until a resize is confirmed, Nova's state hides that it is stopped."""
     stopped = spec is not None and spec.state is RunState.STOPPED
     return state == "active" or (state == "resized" and not stopped)
@@ -38,10 +38,10 @@ def of(
         server.key: server.member
         for server in servers
         if server.member
-        and _runs(server.state, specs[server.key])
+        and _is_running(server.state, specs[server.key])
         and server.key not in out
     }
-    # One that an earlier release had on record may be yet to be identified.
+    # A server recorded by an older release may not be identified yet.
     claims = cloud.claims.get(key, {})
     ours = {uuid: each or claims.get(uuid) for uuid, each in recorded.items()}
     ours |= {server.key: server.member for server in servers}

@@ -1,4 +1,4 @@
-"""What a run's journal means for the ledger: room held, and the roster."""
+"""Derives the ledger's hold and member records from a run's journal."""
 
 import dataclasses
 from collections.abc import Collection, Iterable, Mapping
@@ -14,7 +14,7 @@ from bayplan.model.resources import Amounts
 from bayplan.model.run import JournalEntry, Run, StepStatus
 from bayplan.model.step import ON_MEMBER_RESOURCES, Action
 
-_RESPECIFYING = (
+_APPLYING_SPEC = (
     Action.CREATE,
     Action.ADOPT,
     Action.UPDATE,
@@ -30,13 +30,13 @@ def matters(entry: JournalEntry) -> bool:
     step = entry.step
     return bool(step.takes or step.frees) or (
         step.action
-        in _RESPECIFYING + _RELEASING + _BALANCING + ON_MEMBER_RESOURCES
+        in _APPLYING_SPEC + _RELEASING + _BALANCING + ON_MEMBER_RESOURCES
         or step.action in handover.ACTIONS
     )
 
 
 class _Peak:
-    """The most of some resources that a run ever has, and what it has now."""
+    """A run's peak use of some resources, and its current use."""
 
     def __init__(self) -> None:
         self._level: dict[str, int] = {}
@@ -53,8 +53,8 @@ class _Peak:
 
     @property
     def held(self) -> Amounts:
-        spare = {n: most - self._now[n] for n, most in self._most.items()}
-        return {name: amount for name, amount in spare.items() if amount > 0}
+        unused = {n: most - self._now[n] for n, most in self._most.items()}
+        return {name: amount for name, amount in unused.items() if amount > 0}
 
 
 def hold(run: Run, journal: Journal) -> Hold:
@@ -97,12 +97,12 @@ def member_records(
         step, member = entry.step, Member.parse(entry.step.server or "")
         if entry.status is not StepStatus.DONE or member is None:
             continue
-        # Until it is confirmed, the old flavor tells what a resize keeps.
+        # Until a resize is confirmed, the old spec stays on record.
         spec = step.was if step.action is Action.RESIZE else step.spec
         if (
             entry.server
             and spec
-            and step.action in (Action.RESIZE, *_RESPECIFYING)
+            and step.action in (Action.RESIZE, *_APPLYING_SPEC)
         ):
             applied[entry.server] = spec
         elif step.action in _RELEASING:
@@ -159,14 +159,14 @@ def _member_resources(
         if entry.undoes:
             earlier = before.member_resources.get(member, NOTHING).ports
             ports = tuple(
-                p for p in earlier if _meant(p, step.member_resources)
+                p for p in earlier if _is_in(p, step.member_resources)
             )
-        others = (p for p in had.ports if not _meant(p, step.member_resources))
+        others = (p for p in had.ports if not _is_in(p, step.member_resources))
         found[member] = MemberResources((*others, *ports), had.volume)
     return {member: each for member, each in found.items() if each}
 
 
-def _meant(port: Port, member_resources: MemberResources) -> bool:
+def _is_in(port: Port, member_resources: MemberResources) -> bool:
     return any(
         each.overlaps(port)
         or (each.network == port.network and not each.addresses)
@@ -177,7 +177,7 @@ def _meant(port: Port, member_resources: MemberResources) -> bool:
 def _out(
     before: MemberRecords, entries: Iterable[JournalEntry]
 ) -> frozenset[str]:
-    """A join or a leave counts from its start, since it reads the result."""
+    """Return servers out of their pools. A started join or leave counts."""
     out = set(before.out)
     for entry in entries:
         action, done = entry.step.action, entry.status is StepStatus.DONE

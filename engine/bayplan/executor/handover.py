@@ -1,4 +1,4 @@
-"""How what was attached by hand gets from a member's server to its next.
+"""Tracks attachments as they pass from a member's server to its next.
 
 A step notes what it takes from a server before it takes it, and later what it
 has given to one. The rest is on record, and awaits the member's next server.
@@ -48,8 +48,8 @@ def of(
         if each.step.server == step.server and each.status in _OPEN
     ]
     if step.action is not Action.CREATE:
-        doomed = {each.key for each in due if each.action is Action.DELETE}
-        others = [server for server in others if server.key not in doomed]
+        deleting = {each.key for each in due if each.action is Action.DELETE}
+        others = [server for server in others if server.key not in deleting]
     peer = min(others, key=lambda server: server.key, default=None)
     groups = [
         manifest.groups[member.group]
@@ -79,10 +79,8 @@ def awaiting(
         if member is None:
             continue
         notes = entry.notes.get(FOUND, {})
-        if things := merged(
-            found.get(member, ()), handover_notes.taken(notes)
-        ):
-            found[member] = handover_notes.ungiven(notes, things)
+        if items := merged(found.get(member, ()), handover_notes.taken(notes)):
+            found[member] = handover_notes.ungiven(notes, items)
         if (
             step.action in (Action.DELETE, Action.PURGE)
             and entry.status is StepStatus.DONE

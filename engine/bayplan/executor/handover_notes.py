@@ -26,6 +26,6 @@ def given(found: Mapping[str, Any]) -> set[str]:
     return set(found.get(_GIVEN, ()))
 
 
-def ungiven(found: Mapping[str, Any], things: Attachments) -> Attachments:
+def ungiven(found: Mapping[str, Any], items: Attachments) -> Attachments:
     keys = given(found)
-    return tuple(each for each in things if each.key not in keys)
+    return tuple(each for each in items if each.key not in keys)

@@ -1,4 +1,4 @@
-"""Which servers a run's journal shows to be its deployment's."""
+"""Derives from a run's journal which servers belong to its deployment."""
 
 from collections.abc import Iterable, Mapping
 
@@ -10,11 +10,11 @@ from bayplan.model.step import Action
 def members(
     before: Mapping[str, Member | None], entries: Iterable[JournalEntry]
 ) -> dict[str, Member | None]:
-    """A new server counts as soon as Nova has given its UUID."""
+    """Map UUIDs to members. A new server counts once Nova gives its UUID."""
     found = dict(before)
     for entry in entries:
         action, done = entry.step.action, entry.status is StepStatus.DONE
-        if not (server := _booted(entry)):
+        if not (server := _server_of(entry)):
             continue
         if action is Action.CREATE or (done and action is Action.ADOPT):
             found[server] = Member.parse(entry.step.server or "")
@@ -36,7 +36,7 @@ def adopted(entries: Iterable[JournalEntry]) -> set[str]:
 def recorded(entries: Iterable[JournalEntry], server: str) -> bool:
     """Say whether Nova gave a create this UUID."""
     return any(
-        entry.step.action is Action.CREATE and server == _booted(entry)
+        entry.step.action is Action.CREATE and server == _server_of(entry)
         for entry in entries
     )
 
@@ -48,11 +48,11 @@ def may_be_late(
     return any(
         str(entry.step.id) == step_id
         and entry.step.action is Action.CREATE
-        and server != _booted(entry)
-        and entry.notes.get("asked", 0) > (1 if _booted(entry) else 0)
+        and server != _server_of(entry)
+        and entry.notes.get("asked", 0) > (1 if _server_of(entry) else 0)
         for entry in entries
     )
 
 
-def _booted(entry: JournalEntry) -> str | None:
+def _server_of(entry: JournalEntry) -> str | None:
     return entry.server or entry.notes.get("server")

@@ -85,7 +85,7 @@ class Journal:
             return
         if run.stopping not in (None, Stopping.REPLANNED):
             return
-        # Steps share their lists of others.
+        # Many steps have the same dependencies, so cache the answer.
         met: dict[tuple[int, ...], bool] = {}
         for entry in self.having(StepStatus.PENDING):
             step = entry.step
@@ -102,7 +102,7 @@ class Journal:
         return [entry for entry in failed if entry.step.id >= run.first_step]
 
     def retrying(self, run: Run) -> list[JournalEntry]:
-        """Return the failed steps afresh, but for what they found at first."""
+        """Return the failed steps as pending, with only their saved state."""
         return [
             JournalEntry(entry.step, notes={FOUND: entry.notes[FOUND]})
             if FOUND in entry.notes
@@ -111,7 +111,7 @@ class Journal:
         ]
 
     def past_return(self) -> bool:
-        """Say whether the way back has begun to be cleared away."""
+        """Say whether a final step has begun to remove the originals."""
         return any(
             entry.step.final
             and entry.started_at is not None
@@ -135,16 +135,16 @@ class Journal:
         """Number a new plan's steps to come after all that has been done."""
         if not self.entries:
             return list(map(JournalEntry, steps))
-        gate = max(self.entries) + 1
+        barrier = max(self.entries) + 1
         tried = self._with[StepStatus.DONE] | self._with[StepStatus.FAILED]
         inner = {n for at in tried for n in self.entries[at].step.after}
         after = tuple(sorted(tried - inner))
-        wait = Step(gate, Action.WAIT, None, None, after, "planned again")
-        later = (JournalEntry(step.following(gate)) for step in steps)
+        wait = Step(barrier, Action.WAIT, None, None, after, "planned again")
+        later = (JournalEntry(step.following(barrier)) for step in steps)
         return [JournalEntry(wait, StepStatus.DONE), *later]
 
     def _unshelving(self) -> Iterator[JournalEntry]:
-        """A group whose shelving has begun goes on, whatever else stops."""
+        """Yield the steps of groups being shelved, which no stop halts."""
         cohorts: dict[str, list[JournalEntry]] = {}
         for entry in self.entries.values():
             if (
@@ -155,14 +155,14 @@ class Journal:
         for entries in cohorts.values():
             statuses = {entry.status for entry in entries}
             going = len(statuses) > 1 and StepStatus.FAILED not in statuses
-            open_ = {e.step.id for e in entries if e.status in _OPEN}
+            unfinished = {e.step.id for e in entries if e.status in _OPEN}
             for entry in entries:
-                # With no host, it is brought back after its group's failure.
+                # A step with no host unshelves after its group failed.
                 wanted = going or entry.step.host is None
                 if (
                     wanted
                     and entry.status is StepStatus.PENDING
-                    and open_.isdisjoint(entry.step.after)
+                    and unfinished.isdisjoint(entry.step.after)
                 ):
                     yield entry
 

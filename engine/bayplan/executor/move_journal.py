@@ -12,50 +12,50 @@ from bayplan.model.moves import Move, MovePlan, Purpose
 from bayplan.model.run import JournalEntry, StepStatus
 from bayplan.model.step import Action, Step
 
-# How many hosts may turn one server down, before it is left where it is.
+# How many hosts may reject one server before it is left where it is.
 MOST_TRIES = 3
-# The note of a failed step that says that another host might do.
+# The note on a failed step whose server may be tried on another host.
 REJECTED = "rejected"
 
 
 def first_steps(plan: MovePlan, move_request: MoveRequest) -> list[Step]:
-    """A drain closes all its hosts first, lest Nova fill them again.
+    """Return the steps. A drain first disables its hosts, so none refills.
 
-    An automation's are closed already, unless an operator has thought better.
+    An automation's hosts are disabled already, unless an operator undid that.
     """
     if plan.purpose is not Purpose.DRAIN or move_request.automation:
         return list(plan.steps)
-    closing = [
+    disabling = [
         Step(number, Action.DISABLE, None, host, (), "it is being emptied")
         for number, host in enumerate(plan.vacated, 1)
     ]
-    gate = len(closing) + 1
-    after = tuple(range(1, gate))
+    barrier = len(disabling) + 1
+    after = tuple(range(1, barrier))
     return [
-        *closing,
-        Step(gate, Action.WAIT, None, None, after, "the hosts are closed"),
-        *(step.following(gate) for step in plan.steps),
+        *disabling,
+        Step(barrier, Action.WAIT, None, None, after, "the hosts are closed"),
+        *(step.following(barrier) for step in plan.steps),
     ]
 
 
 def briefed(
     entries: Iterable[JournalEntry], plan: MovePlan
 ) -> list[JournalEntry]:
-    """Tell a shelved server's steps who goes with it."""
+    """Note on each shelved server's steps the group that moves with it."""
     cohorts = {key: str(d.rule) for d in plan.downtime for key in d.servers}
 
-    def brief(entry: JournalEntry) -> JournalEntry:
+    def with_cohort(entry: JournalEntry) -> JournalEntry:
         if (key := entry.step.key) is None or key not in cohorts:
             return entry
         return dataclasses.replace(entry, notes={COHORT: cohorts[key]})
 
-    return list(map(brief, entries))
+    return list(map(with_cohort, entries))
 
 
 def before_shelving(
     journal: Journal, entry: JournalEntry
 ) -> Mapping[str, Any]:
-    """Return how the server that a step unshelves was found, if it does."""
+    """For an unshelve, return the server's state before it was shelved."""
     if entry.step.action is not Action.MIGRATE:
         return {}
     found = [
@@ -76,7 +76,7 @@ def is_shelving(journal: Journal, entry: JournalEntry) -> bool:
 
 
 def rescues(journal: Journal) -> list[JournalEntry]:
-    """Bring back those who were left shelved, wherever Nova has room."""
+    """Return steps that unshelve servers left shelved, on any host."""
     shelved: dict[str | None, JournalEntry] = {}
     for entry in journal.entries.values():
         step = entry.step
@@ -94,7 +94,7 @@ def rescues(journal: Journal) -> list[JournalEntry]:
                 id=number,
                 action=Action.MIGRATE,
                 host=None,
-                # One at a time, or Nova could part them.
+                # One at a time, or Nova could put them on different hosts.
                 after=(number - 1,) if number > first else (),
                 reason="it must not stay shelved",
             ),
@@ -116,7 +116,7 @@ def given_up(journal: Journal) -> dict[str, JournalEntry]:
 
 
 def failures(journal: Journal) -> list[JournalEntry]:
-    """Return those of `given_up` that no rescue has made good."""
+    """Return those of `given_up` that no later step has moved."""
     last = {
         e.step.key: e.step.id
         for e in journal.having(StepStatus.DONE)

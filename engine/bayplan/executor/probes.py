@@ -1,4 +1,4 @@
-"""Asks a server, over the network, whether it is well."""
+"""TCP and HTTP health probes."""
 
 import http.client
 import ipaddress
@@ -12,7 +12,7 @@ Network = ipaddress.IPv4Network | ipaddress.IPv6Network
 _SECONDS = 5.0
 
 
-def trouble(
+def why_unhealthy(
     check: HealthCheck, addresses: Iterable[str], allowed: Sequence[Network]
 ) -> str | None:
     """Return None if any of the addresses passes, or else why none did.

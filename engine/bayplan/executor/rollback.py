@@ -33,13 +33,13 @@ _OPPOSITES = {
     # By now it may hold data.
     Action.PROVIDE_VOLUME: Action.KEEP_VOLUME,
 }
-_GIVING = (Action.PROVIDE_VOLUME, Action.ATTACH)
+_PROVIDING = (Action.PROVIDE_VOLUME, Action.ATTACH)
 _STOPS = (Action.DELETE, Action.REVERT, Action.REBUILD, Action.STOP)
 _STARTS = (Action.CREATE, Action.REVERT, Action.REBUILD, Action.START)
 
 
 def steps(run: Run, journal: Journal) -> list[JournalEntry]:
-    """Return new entries. What an earlier rollback undid is left out."""
+    """Return the undo steps, except those that an earlier rollback did."""
     entries = journal.entries
     tried = list(filter(_to_undo, entries.values()))
     inverter = _Inverter(run, journal)
@@ -68,8 +68,8 @@ def remains(run: Run, journal: Journal) -> tuple[str, ...]:
     entries, inverter = journal.entries, _Inverter(run, journal)
     undoing = [e for e in entries.values() if e.step.id >= run.first_step]
     lines = [
-        f"{_whose(entry.step)}: "
-        + _shortfall(entry, entries[entry.undoes].step)
+        f"{_server_label(entry.step)}: "
+        + _why_not_undone(entry, entries[entry.undoes].step)
         for entry in undoing
         if entry.undoes
         and entry.status is not StepStatus.DONE
@@ -117,19 +117,19 @@ def original_of(journal: Journal, entry: JournalEntry) -> str | None:
     ]
 
     def servers(action: Action, status: StepStatus) -> set[str | None]:
-        fitting = (each for each in own if each.step.action is action)
-        return {each.server for each in fitting if each.status is status}
+        matching = (each for each in own if each.step.action is action)
+        return {each.server for each in matching if each.status is status}
 
     made = servers(Action.CREATE, StepStatus.DONE)
     if entry.server not in made - servers(Action.CHECK, StepStatus.FAILED):
         return None
-    doomed = {e.step.key for e in own if e.step.action is Action.DELETE}
-    left = doomed - made - servers(Action.DELETE, StepStatus.DONE)
+    deleting = {e.step.key for e in own if e.step.action is Action.DELETE}
+    left = deleting - made - servers(Action.DELETE, StepStatus.DONE)
     return min(filter(None, left), default=None)
 
 
-def _whose(step: Step) -> str | None:
-    """One that made room may be another project's."""
+def _server_label(step: Step) -> str | None:
+    """Hide the name of a moved server, which may be another project's."""
     return "another server" if isinstance(step, Move) else step.server
 
 
@@ -141,7 +141,7 @@ def _to_undo(entry: JournalEntry) -> bool:
     return failed and entry.step.action is Action.CREATE
 
 
-def _shortfall(entry: JournalEntry, forward: Step) -> str:
+def _why_not_undone(entry: JournalEntry, forward: Step) -> str:
     if entry.step.action is Action.CHECK:
         return f"it is back, but not healthy: {entry.error}"
     why = entry.error or "a step that had to come first failed"
@@ -171,7 +171,7 @@ class _Inverter:
             if e.step.action is Action.DELETE and not self._can_remake(e)
         } - self._made
         failed = journal.having(StepStatus.FAILED)
-        self._heirs = self._find_heirs(journal, forward, failed)
+        self._staying = self._find_staying(journal, forward, failed)
         # Members whose running guests may have mounted a disk by now.
         self._mounted = {
             e.step.server
@@ -210,7 +210,7 @@ class _Inverter:
         step = None if entry.step.id in self._undone else self._inverse(entry)
         if step is None:
             return
-        beside = dataclasses.replace(
+        template = dataclasses.replace(
             step,
             takes=None,
             frees=None,
@@ -229,12 +229,12 @@ class _Inverter:
             and not self._run.options.skip_drain
         ):
             yield dataclasses.replace(
-                beside, action=Action.DRAIN, spec=step.was
+                template, action=Action.DRAIN, spec=step.was
             )
         yield step
         spec = step.spec
         if step.action in _STARTS and spec and spec.state is RunState.STARTED:
-            yield dataclasses.replace(beside, action=Action.CHECK)
+            yield dataclasses.replace(template, action=Action.CHECK)
 
     def loss(self, entry: JournalEntry) -> str | None:
         step = entry.step
@@ -247,9 +247,8 @@ class _Inverter:
                 return f"the delete of {entry.server} failed partway"
             return None
         if step.action is Action.DELETE:
-            return (
-                f"the server {entry.server} was deleted{self._sequel(entry)}"
-            )
+            outcome = self._outcome(entry)
+            return f"the server {entry.server} was deleted{outcome}"
         if step.action is Action.PURGE:
             return "its kept addresses and root volume were removed"
         if volume := step.member_resources.volume:
@@ -262,37 +261,37 @@ class _Inverter:
             if (
                 step.action is Action.PROVIDE_VOLUME
                 and not volume.id
-                and step.server not in self._heirs
+                and step.server not in self._staying
             ):
                 return "its new volume is kept, as an orphan"
         if step.action is Action.UPDATE and not step.reversible:
             return "it lost its address on a network that it left"
         return None
 
-    def _find_heirs(
+    def _find_staying(
         self,
         journal: Journal,
         forward: list[JournalEntry],
         failed: list[JournalEntry],
     ) -> dict[str | None, str | None]:
-        """Return the replacements that are better than no server at all."""
+        """Return the replacements to keep, as their originals are lost."""
         steps = [entry.step for entry in journal.entries.values()]
-        bereft = {s.server for s in steps if s.key in self._lost} - {
+        without_server = {s.server for s in steps if s.key in self._lost} - {
             s.server
             for s in steps
             if s.key and s.key not in self._lost and s.key not in self._made
         }
-        sick = {e.server for e in failed if e.step.action is Action.CHECK}
+        unhealthy = {e.server for e in failed if e.step.action is Action.CHECK}
         return {
             e.step.server: e.server
             for e in forward
             if e.step.action is Action.CREATE
-            and e.step.server in bereft
-            and e.server not in sick
+            and e.step.server in without_server
+            and e.server not in unhealthy
             and e.server not in self._gone
         }
 
-    def _sequel(self, entry: JournalEntry) -> str:
+    def _outcome(self, entry: JournalEntry) -> str:
         delete = entry.step
         if remade := self._remade.get(delete.id):
             disks = "empty disks"
@@ -303,22 +302,22 @@ class _Inverter:
             elif delete.keeps or delete.server in self._with_volumes:
                 disks = "its volumes and an empty root disk"
             return f", and is made anew as {remade}, with {disks}"
-        if heir := self._heirs.get(delete.server):
-            return f" and cannot be made again, so {heir} stays in its place"
+        if kept := self._staying.get(delete.server):
+            return f" and cannot be made again, so {kept} stays in its place"
         return ""
 
     def _inverse(self, entry: JournalEntry) -> Step | None:
         step, server = entry.step, entry.server
         if server and (
-            server in self._lost or server == self._heirs.get(step.server)
+            server in self._lost or server == self._staying.get(step.server)
         ):
             return None
-        if step.action in ON_MEMBER_RESOURCES and step.server in self._heirs:
+        if step.action in ON_MEMBER_RESOURCES and step.server in self._staying:
             return None
         if step.action is Action.ATTACH and not step.member_resources:
             # It only gave back what its owner had attached.
             return None
-        if step.server in self._mounted and step.action in _GIVING:
+        if step.server in self._mounted and step.action in _PROVIDING:
             if not (ports := step.member_resources.ports):
                 return None
             step = dataclasses.replace(
@@ -345,8 +344,8 @@ class _Inverter:
             not (step.takes or step.action is Action.JOIN)
             or server in self._gone
         ):
-            # It is deleted in the end, and need only leave where it moved,
-            # and its load balancers.
+            # It will be deleted, so only its moves and its joining of load
+            # balancers need undoing.
             return None
         if step.action is Action.DELETE:
             if not self._can_remake(entry):

@@ -1,4 +1,4 @@
-"""One step, as it is handed to whatever acts on the cloud."""
+"""The interface between a run and the driver that performs its steps."""
 
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
@@ -20,11 +20,11 @@ from bayplan.model.project_resources import (
 )
 from bayplan.model.step import Step
 
-# The keys of two notes. Under the first, a step says what it is about to
-# change; the step that undoes it is given that under the second.
+# Keys of a step's notes. A step saves the state that it is about to change
+# under FOUND, and the step that undoes it receives that under TO_RESTORE.
 FOUND = "found"
 TO_RESTORE = "to_restore"
-# The note that has a step's Result.belongings.
+# The note that has a step's Result.member_resources.
 MADE = "made"
 # The note that names the group with which a server is shelved.
 COHORT = "cohort"
@@ -42,7 +42,7 @@ class StepFailed(BayplanError):
 
 
 class HostRejected(StepFailed):
-    """Nova turned the step's host down, and the step has left no trace."""
+    """Nova rejected the step's host, and the step has changed nothing."""
 
 
 class Cancelled(StepFailed):
@@ -50,7 +50,7 @@ class Cancelled(StepFailed):
 
 
 class Abandoned(Exception):
-    """The run is giving up, and the step has changed nothing."""
+    """The run is stopping, and the step has changed nothing."""
 
 
 class Interrupted(BaseException):
@@ -58,12 +58,12 @@ class Interrupted(BaseException):
 
 
 class BalancerMembers(NamedTuple):
-    """A deployment's load balancers and who may get requests, by UUID."""
+    """A deployment's load balancers and their backend servers, by UUID."""
 
     balancers: Mapping[str, Balancer]
     members: Mapping[str, Member]
-    # Those that are not known to run. Each stays where it is listed, for as
-    # long as it has that address: a balancer's own check is the better judge.
+    # Members not known to be running. One that is listed stays listed while it
+    # has that address, since the balancer's own health check is more reliable.
     idle: Mapping[str, Member]
 
 
@@ -75,7 +75,7 @@ class StepContext(Protocol):
         """All that this step has noted, also before a crash."""
 
     def note(self, **values: Any) -> None:
-        """Commit plain JSON values. Do so before what they announce."""
+        """Commit plain JSON values, before the change that they record."""
 
     def now(self) -> float:
         """Return the time in seconds since 1970."""
@@ -100,7 +100,7 @@ class StepContext(Protocol):
         """Return the text, or raise StepFailed."""
 
     def balancing(self) -> BalancerMembers:
-        """As it is once the steps under way have done their part."""
+        """Return the balancers' members as the running steps leave them."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -109,7 +109,7 @@ class Task:
     # Unique to this step of this plan. It marks what the step creates.
     mark: str
     project: str
-    # Who asked, and so whose key pair a key_name means.
+    # The requesting user, whose key pair a key_name refers to.
     user: str | None
     request_id: str
     # The server's UUID. None for a create, and a step that has no server.
@@ -125,7 +125,7 @@ class Task:
     context: StepContext
     # The mark of the step that this one undoes.
     undoes: str | None = None
-    # Those that policy denies to whoever asked.
+    # The privileges that policy denies to the requesting user.
     withheld: frozenset[Privilege] = frozenset()
     handover: Handover = field(default_factory=Handover)
     # The deployment's servers on record, those deleted by hand among them.
@@ -187,10 +187,10 @@ class Driver(Protocol):
         """Say whether Nova has ever rebuilt it."""
 
     def whole_project_resources(self, project: str) -> ProjectResources:
-        """Read all of it, for a snapshot."""
+        """Read all networks, ports and volumes, for a snapshot."""
 
     def ports(self, project: str) -> tuple[Port, ...]:
-        """Return them all, reserved or not."""
+        """Return all the project's ports, reserved or not."""
 
     def volumes(self, project: str) -> tuple[Volume, ...]:
         """Return the persistent disks, orphans among them."""
@@ -207,12 +207,12 @@ class Driver(Protocol):
     def refresh_balancers(
         self, key: DeploymentKey, wanted: Callable[[], BalancerMembers]
     ) -> bool:
-        """Give balancers today's members. Say whether none was too busy."""
+        """Publish the current members. Return False if a balancer was busy."""
 
     def perform(self, task: Task) -> Result:
         """Carry out any step but a drain or a wait.
 
-        It looks before it acts, so a task that was cut short anywhere may be
+        It checks before it acts, so a task that was cut short anywhere may be
         performed again. A failed create removes its server, if the cloud lets
         it. The step that undoes a failed one is performed all the same, and
         does nothing if nothing is left.

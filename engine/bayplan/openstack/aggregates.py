@@ -9,7 +9,7 @@ from openstack.connection import Connection
 from bayplan.model.fleet import Aggregate
 from bayplan.openstack.api import Api, Guard, Json, Missing, unguarded
 
-# The first that gives an aggregate's UUID.
+# The first microversion that returns an aggregate's UUID.
 _MICROVERSION = "2.41"
 _PATH = "/os-aggregates"
 
@@ -22,7 +22,7 @@ class NovaAggregate(Aggregate):
 
 
 class NovaAggregates:
-    """Each method raises Unavailable if Nova does not do as asked."""
+    """Each method raises Unavailable if the call to Nova fails."""
 
     def __init__(
         self, connection: Connection, guard: Guard = unguarded
@@ -62,7 +62,7 @@ class NovaAggregates:
 
 
 def _aggregate(row: Json) -> NovaAggregate:
-    # The answer to a create has neither hosts nor metadata.
+    # The response to a create has neither hosts nor metadata.
     metadata = row.get("metadata") or {}
     return NovaAggregate(
         row["name"],

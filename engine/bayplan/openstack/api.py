@@ -1,4 +1,4 @@
-"""Raw calls through openstacksdk, whose resource objects cost too much."""
+"""Raw REST calls through openstacksdk, whose resource objects are costly."""
 
 import contextlib
 import copy
@@ -21,11 +21,13 @@ Json = dict[str, Any]
 # Called just before each request that changes something. It may raise.
 Guard = Callable[[], None]
 
+# How many items to ask for in each page of a list.
+PAGE_SIZE = 1000
 _LONGEST_REASON = 500
-# So many characters of a secret are not there by chance.
-_TELLING = 8
+# How many of a secret's first characters are enough to recognize it.
+_SECRET_PREFIX = 8
 _REQUEST_ID = re.compile(r"req-[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
-_OF_POLICY = re.compile("policy|authorized|admin", re.IGNORECASE)
+_POLICY_ERROR = re.compile("policy|authorized|admin", re.IGNORECASE)
 _HINTS: dict[int, str] = {
     HTTPStatus.UNAUTHORIZED: (
         "; check the credentials in [nova], and the user's role in the project"
@@ -41,16 +43,16 @@ class Refused(Unavailable):
     def __init__(self, message: str, status: int, reason: str = "") -> None:
         super().__init__(message)
         self.status = status
-        # The service's own words, for a call that changes something.
+        # The service's error message. It is empty for a GET.
         self.reason = reason
 
 
 class Missing(Refused):
-    """The service itself says that there is no such thing."""
+    """The service itself, and not a proxy, answered 404."""
 
 
 class SignInFailed(Unavailable):
-    """Keystone would give no token."""
+    """Keystone refused to issue a token."""
 
     def __init__(self, message: str, status: int | None) -> None:
         super().__init__(message)
@@ -62,19 +64,19 @@ def unguarded() -> None:
 
 
 def segment(text: str) -> str:
-    """Make text one segment of a path, whatever it holds."""
+    """Quote any text as a single segment of a URL path."""
     return quote(text, safe="", errors="replace")
 
 
 def censored(text: str, secret: str | None) -> str:
-    """End Nova's words where they begin to quote a secret, whole or not."""
-    if not secret or (start := text.find(secret[:_TELLING])) < 0:
+    """Cut a message off where it starts to quote all or part of a secret."""
+    if not secret or (start := text.find(secret[:_SECRET_PREFIX])) < 0:
         return text
     return f"{text[:start]}***"
 
 
 class Api:
-    """One service. Errors never quote a body, which may hold user data."""
+    """One service's API. Errors quote no body, which may hold user data."""
 
     def __init__(
         self,
@@ -90,16 +92,16 @@ class Api:
         self._service_type = service_type
         self._name = name
         self._microversion = microversion
-        self._limits = {"timeout": timeout} if timeout else {}
-        self._sign_in: Json = {}
+        self._timeout = {"timeout": timeout} if timeout else {}
+        self._auth: Json = {}
 
     def through(self, trust: str) -> Self:
-        """Return the same service, called with only a trust's roles."""
-        with self._reaching():
+        """Return a copy that calls the API with only a trust's roles."""
+        with self._translating_errors():
             session: Any = self._connection.session
             token = session.get_token()
         other = copy.copy(self)
-        other._sign_in = {
+        other._auth = {
             "auth": Token(session.auth.auth_url, token, trust_id=trust)
         }
         return other
@@ -108,7 +110,7 @@ class Api:
         self, path: str, microversion: str | None = None, **query: object
     ) -> Json:
         response = self._request(
-            "GET", path, microversion, params=query, **self._limits
+            "GET", path, microversion, params=query, **self._timeout
         )
         if response.status_code != HTTPStatus.OK:
             raise self._refusal("GET", path, response)
@@ -123,7 +125,7 @@ class Api:
         body: Json | None = None,
         microversion: str | None = None,
     ) -> Json:
-        """Ask for a change once: only the caller knows if twice is safe."""
+        """Send a write once: only the caller knows if a retry is safe."""
         response = self._change(method, path, microversion, json=body)
         with self.parsing():
             answer: Json = response.json() if response.content else {}
@@ -149,7 +151,7 @@ class Api:
         microversion: str | None = None,
         **query: object,
     ) -> Iterator[Json]:
-        """Go through a list that is paged by marker.
+        """Iterate over a list that is paged by marker.
 
         Only an empty page ends it: Nova gives no next link after a page from
         which it has filtered something out.
@@ -163,25 +165,25 @@ class Api:
             markers.add(marker)
 
     def supports(self, microversion: str) -> bool:
-        with self._reaching():
+        with self._translating_errors():
             proxy = getattr(self._connection, self._service_type)
             newest = proxy.get_endpoint_data().max_microversion
         return tuple(map(int, microversion.split("."))) <= (newest or ())
 
     def user(self) -> str | None:
-        """Return the id of the user as whom it calls."""
-        with self._reaching():
+        """Return the id of the authenticated user."""
+        with self._translating_errors():
             return self._connection.session.get_user_id()
 
     def roles(self) -> list[str]:
         """Return that user's roles in the project, implied ones too."""
-        with self._reaching():
+        with self._translating_errors():
             session: Any = self._connection.session
             return list(session.auth.get_access(session).role_names)
 
     @contextlib.contextmanager
     def parsing(self) -> Iterator[None]:
-        """Treat an answer of the wrong shape as a failed read."""
+        """Turn a malformed response into Unavailable."""
         try:
             yield
         except (AttributeError, LookupError, TypeError, ValueError) as fault:
@@ -199,7 +201,7 @@ class Api:
             microversion,
             connect_retries=0,
             status_code_retries=0,
-            requests_auth=self._ask_guard,
+            requests_auth=self._run_guard,
             **options,
         )
         if not response.ok:
@@ -210,7 +212,7 @@ class Api:
         self, method: str, path: str, microversion: str | None, **options: Any
     ) -> requests.Response:
         headers = {"Accept": "application/json"} | options.pop("headers", {})
-        with self._reaching():
+        with self._translating_errors():
             proxy = getattr(self._connection, self._service_type)
             response: requests.Response = proxy.request(
                 path,
@@ -221,20 +223,20 @@ class Api:
                 raise_exc=False,
                 # Debug logging would show servers' user data.
                 log=False,
-                **self._sign_in,
+                **self._auth,
                 **options,
             )
         return response
 
-    def _ask_guard(
+    def _run_guard(
         self, request: requests.PreparedRequest
     ) -> requests.PreparedRequest:
-        """As a hook, it runs after any signing in, and before each resend."""
+        """An auth hook: it runs after authentication, before every send."""
         self._guard()
         return request
 
     @contextlib.contextmanager
-    def _reaching(self) -> Iterator[None]:
+    def _translating_errors(self) -> Iterator[None]:
         try:
             yield
         except HttpError as fault:
@@ -256,13 +258,13 @@ class Api:
         status = response.status_code
         request = response.headers.get("X-OpenStack-Request-ID")
         # A proxy with no service behind it may say 404 too, but not in JSON.
-        own = "json" in response.headers.get("Content-Type", "")
-        missing = own and status == HTTPStatus.NOT_FOUND
-        reason = _reason(response, sent or {}) if own else ""
+        is_json = "json" in response.headers.get("Content-Type", "")
+        missing = is_json and status == HTTPStatus.NOT_FOUND
+        reason = _reason(response, sent or {}) if is_json else ""
         hint = _HINTS.get(status, "")
         # Nova also answers 403 when a quota is used up.
         if status == HTTPStatus.FORBIDDEN and (
-            self._sign_in or (reason and not _OF_POLICY.search(reason))
+            self._auth or (reason and not _POLICY_ERROR.search(reason))
         ):
             hint = ""
         return (Missing if missing else Refused)(
@@ -274,7 +276,7 @@ class Api:
 
 
 def _request_id() -> str | None:
-    """Services ignore one of another form, and it may not fit in a header."""
+    """Return the request id if well formed. Others may not suit a header."""
     found = context.global_id if (context := get_current()) else ""
     return found if _REQUEST_ID.fullmatch(found) else None
 
@@ -284,7 +286,7 @@ def _reason(response: requests.Response, sent: Json) -> str:
         AttributeError, LookupError, TypeError, ValueError
     ):
         for error in response.json().values():
-            # After this, a complaint about a field quotes the field.
+            # After "Value:", a validation error quotes the field's content.
             text = str(error["message"]).partition(" Value: ")[0]
             user_data = sent.get("server", {}).get("user_data")
             return censored(text, user_data)[:_LONGEST_REASON]

@@ -13,7 +13,7 @@ from bayplan.model.errors import InvalidInput
 
 # The one set of credentials is in this section.
 NOVA = "nova"
-# Each of these sections says where its service is, by default as Nova's does.
+# Each section locates one service's endpoint, and defaults to [nova].
 _SERVICE_TYPES = {
     NOVA: "compute",
     "placement": "placement",
@@ -55,7 +55,7 @@ def list_opts() -> list[tuple[str, list[cfg.Opt]]]:
 def connect(conf: cfg.ConfigOpts, project: str | None = None) -> Connection:
     """Return a connection that renews its own token. Nothing is sent yet.
 
-    Given a project's id, the same user signs in to that project instead.
+    Given a project's id, the same user's token is scoped to that project.
     """
     for section in _SERVICE_TYPES:
         conf.register_opts(_options(section), section)
@@ -95,7 +95,7 @@ def _options(section: str) -> list[cfg.Opt]:
     if section == NOVA:
         options += loading.get_session_conf_options()
         options += loading.get_auth_common_conf_options()
-        # With no timeout, one silent API would stop every later read.
+        # With no timeout, one hung API would block every later read.
         cfg.set_defaults(
             options, timeout=60, valid_interfaces=["internal", "public"]
         )

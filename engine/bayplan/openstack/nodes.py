@@ -1,4 +1,4 @@
-"""Which of Placement's providers are compute nodes, and of which service."""
+"""Maps Placement's resource providers to compute nodes and their services."""
 
 import logging
 import threading
@@ -6,28 +6,25 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
 
 from bayplan.model.errors import Unavailable
-from bayplan.openstack.api import Api, Json
+from bayplan.openstack.api import PAGE_SIZE, Api, Json
 from bayplan.openstack.providers import Provider, Providers, fold, usage
 from bayplan.tracker.source import Node
 
 LOG = logging.getLogger(__name__)
 
 COMPUTE_NODE = "COMPUTE_NODE"
-# The first with UUIDs. From 2.88 on, Nova may call each host for its uptime.
+# The first version with UUIDs. From 2.88, Nova may ask each host its uptime.
 HYPERVISOR_MICROVERSION = "2.53"
 # Up to this many nodes are looked up by name, rather than by listing all.
 FEW = 20
 
 
 class Nodes:
-    def __init__(
-        self, nova: Api, providers: Providers, page_size: int
-    ) -> None:
+    def __init__(self, nova: Api, providers: Providers) -> None:
         self._nova = nova
         self._providers = providers
-        self._page_size = page_size
         self._lock = threading.Lock()
-        # Service hosts by node UUID, as last found and as Nova last said.
+        # Service hosts by node UUID, and the nodes that Nova has confirmed.
         self._owners: dict[str, str] = {}
         self._confirmed: set[str] = set()
         self._running: Mapping[str, bool] = {}
@@ -65,15 +62,15 @@ class Nodes:
             or root.uuid in self._owners
         }
         if services != self._running:
-            # Ironic's nodes change hands when its services come and go.
+            # Ironic reassigns its nodes when its services go up or down.
             self._confirmed, self._running = set(), services
         owners = _match_names(roots.values(), services)
         for uuid in self._confirmed & roots.keys():
             owners[uuid] = self._owners[uuid]
         self._confirmed &= roots.keys()
-        if doubtful := [r for r in roots.values() if r.uuid not in owners]:
+        if unmatched := [r for r in roots.values() if r.uuid not in owners]:
             try:
-                answers = self._ask_nova(doubtful)
+                answers = self._ask_nova(unmatched)
             except Unavailable as fault:
                 if not (owners or self._owners):
                     raise
@@ -81,7 +78,7 @@ class Nodes:
                 answers = {}
             self._confirmed |= answers.keys()
             owners |= answers
-            for root in doubtful:
+            for root in unmatched:
                 if root.uuid in answers:
                     continue
                 # Nova leaves out the nodes of a cell that is down. A node is
@@ -105,7 +102,7 @@ class Nodes:
         path, version = "/os-hypervisors/detail", HYPERVISOR_MICROVERSION
         if len(roots) > FEW:
             yield from self._nova.listing(
-                path, "hypervisors", version, limit=self._page_size
+                path, "hypervisors", version, limit=PAGE_SIZE
             )
             return
         for root in roots:
@@ -117,16 +114,16 @@ class Nodes:
 def _match_names(
     roots: Collection[Provider], services: Collection[str]
 ) -> dict[str, str]:
-    """Pair nodes with services where their names leave no doubt."""
+    """Pair nodes with services where their names match unambiguously."""
     # By the part of the name before the domain.
-    families: dict[str, tuple[list[Provider], set[str]]] = {}
+    groups: dict[str, tuple[list[Provider], set[str]]] = {}
     for root in roots:
-        families.setdefault(_short(root.name), ([], set()))[0].append(root)
+        groups.setdefault(_short(root.name), ([], set()))[0].append(root)
     for host in services:
-        if family := families.get(_short(host)):
-            family[1].add(host)
+        if group := groups.get(_short(host)):
+            group[1].add(host)
     owners = {}
-    for nodes, hosts in families.values():
+    for nodes, hosts in groups.values():
         if len(nodes) == len(hosts) == 1:
             owners[nodes[0].uuid] = min(hosts)
         elif all(node.name in hosts for node in nodes):

@@ -1,4 +1,4 @@
-"""Placement's trees of providers, each folded into one host."""
+"""Reads Placement's provider trees, and merges each into one host."""
 
 import functools
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -25,7 +25,7 @@ class Provider(NamedTuple):
     uuid: str
     name: str
     root: str
-    # The one at which its inventories were read.
+    # The generation at which its inventories were read.
     generation: int
     inventories: Mapping[str, Inventory]
     traits: frozenset[str]
@@ -34,7 +34,7 @@ class Provider(NamedTuple):
 
 
 class Providers:
-    """Remembers providers between reads. For one thread at a time."""
+    """Caches providers between reads. It is not thread-safe."""
 
     def __init__(self, placement: Api) -> None:
         self._api = placement
@@ -45,7 +45,7 @@ class Providers:
         self.shared: dict[str, list[Provider]] = {}
 
     def read(self) -> list[str]:
-        """Bring everything up to date, and say what could not be."""
+        """Refresh every provider, and return the errors."""
         with self._api.parsing():
             listed = self._list()
             # The only bulk read. It leaves out trees with no memory free.
@@ -53,19 +53,19 @@ class Providers:
                 "/allocation_candidates", resources=f"{MEMORY_MB}:1"
             )["provider_summaries"]
             found: dict[str, Provider] = {}
-            singly = []
+            one_by_one = []
             for uuid, row in listed.items():
                 if uuid in summaries and self._is_cached(row):
                     found[uuid] = self._provider(row, summaries[uuid])
                 else:
-                    singly.append(uuid)
+                    one_by_one.append(uuid)
 
         def read_one(uuid: str) -> Provider | None:
             return self._read_one(uuid, listed.get(uuid), summaries.get(uuid))
 
         problems, unread = [], set()
-        singly += self.by_uuid.keys() - listed.keys()
-        for uuid, result in read_each(read_one, singly):
+        one_by_one += self.by_uuid.keys() - listed.keys()
+        for uuid, result in read_each(read_one, one_by_one):
             if isinstance(result, Provider):
                 found[uuid] = result
             elif result:
@@ -74,7 +74,7 @@ class Providers:
                     found[uuid] = known._replace(used=None)
                 else:
                     unread.add(listed[uuid]["root_provider_uuid"])
-        # Half a tree would understate a new host, so it waits for the rest.
+        # Skip a new host until its whole tree is read, or it would look small.
         unread -= self.trees.keys()
         trees = _trees(p for p in found.values() if p.root not in unread)
         if problems and not trees:
@@ -122,7 +122,7 @@ class Providers:
             return None
 
     def _provider(self, row: Json, summary: Json | None) -> Provider:
-        """Read no more of a provider than its summary and the cache lack."""
+        """Build a provider, reading only what its summary and cache lack."""
         uuid = row["uuid"]
         path = f"/resource_providers/{uuid}"
         known = self.by_uuid[uuid] if self._is_cached(row) else None
@@ -187,7 +187,7 @@ def fold(
     nested = frozenset(n for other in others for n in other.inventories)
     inventories = dict(root.inventories) if nested else {}
     for resource in nested:
-        total = sum(_room(provider, resource) for provider in tree)
+        total = sum(_pool_size(provider, resource) for provider in tree)
         total += sum(
             provider.inventories[resource].capacity
             for provider in shared
@@ -217,8 +217,8 @@ def usage(tree: Sequence[Provider]) -> Amounts | None:
     return total
 
 
-def _room(provider: Provider, resource: str) -> int:
-    """Keep one pool's excess usage from counting against the others."""
+def _pool_size(provider: Provider, resource: str) -> int:
+    """Return capacity, or usage if higher, so that other pools lose none."""
     if resource not in provider.inventories:
         return 0
     used = (provider.used or {}).get(resource, 0)

@@ -1,4 +1,4 @@
-"""Small questions about a cloud, which do not read it all."""
+"""Cheap queries that do not need a full read of the cloud."""
 
 from openstack.connection import Connection
 

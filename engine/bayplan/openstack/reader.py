@@ -1,4 +1,4 @@
-"""A real cloud as the tracker's source."""
+"""Reads Nova, Placement and Keystone for the tracker."""
 
 import dataclasses
 import re
@@ -21,7 +21,7 @@ from bayplan.model.resources import (
     Amounts,
 )
 from bayplan.model.server import GroupPolicy, Server, ServerGroup
-from bayplan.openstack.api import Api, Json, Refused, segment
+from bayplan.openstack.api import PAGE_SIZE, Api, Json, Refused, segment
 from bayplan.openstack.nodes import Nodes
 from bayplan.openstack.providers import Providers
 from bayplan.tracker.source import (
@@ -35,13 +35,13 @@ from bayplan.tracker.source import (
     shared_text,
 )
 
-# The first that tells of cells that are down, and of pinned zones.
+# The first microversions that report down cells, and pinned zones.
 NOVA_MICROVERSION = "2.69"
 PINNED_ZONES = "2.96"
-# The first whose summaries of providers cover whole trees.
+# The first microversion whose provider summaries cover whole trees.
 PLACEMENT_MICROVERSION = "1.29"
 
-# For each try at a read that a call is waiting for. A list may take longer.
+# The timeout of a read that an RPC call waits for. A list may take longer.
 CALLER_SECONDS = 5.0
 
 _QUOTAS = {
@@ -57,7 +57,7 @@ _KEYSTONE_ID = re.compile(r"[0-9a-f]{32}")
 class OpenStackSource:
     live = True
 
-    def __init__(self, connection: Connection, page_size: int = 1000) -> None:
+    def __init__(self, connection: Connection) -> None:
         self._nova = Api(connection, "compute", "Nova", NOVA_MICROVERSION)
         self._quotas = Api(
             connection, "compute", "Nova", NOVA_MICROVERSION, CALLER_SECONDS
@@ -68,8 +68,7 @@ class OpenStackSource:
         self._providers = Providers(
             Api(connection, "placement", "Placement", PLACEMENT_MICROVERSION)
         )
-        self._nodes = Nodes(self._nova, self._providers, page_size)
-        self._page_size = page_size
+        self._nodes = Nodes(self._nova, self._providers)
 
     def services(self) -> Collection[Service]:
         body = self._nova.get("/os-services", binary="nova-compute")
@@ -100,10 +99,7 @@ class OpenStackSource:
 
     def flavors(self) -> Collection[Flavor]:
         rows = self._nova.listing(
-            "/flavors/detail",
-            "flavors",
-            is_public="None",
-            limit=self._page_size,
+            "/flavors/detail", "flavors", is_public="None", limit=PAGE_SIZE
         )
         with self._nova.parsing():
             flavors = [_flavor(row) for row in rows]
@@ -124,7 +120,7 @@ class OpenStackSource:
                 page = self._nova.get(
                     "/os-server-groups",
                     all_projects=True,
-                    limit=self._page_size,
+                    limit=PAGE_SIZE,
                     offset=offset,
                 )["server_groups"]
                 if all(row["id"] in groups for row in page):
@@ -145,7 +141,7 @@ class OpenStackSource:
             "servers",
             self._servers_microversion(),
             all_tenants=True,
-            limit=self._page_size,
+            limit=PAGE_SIZE,
         )
         with self._nova.parsing():
             for row in rows:
@@ -156,9 +152,8 @@ class OpenStackSource:
         if not _ID.fullmatch(server_id):
             return None
         path = f"/servers/{server_id}"
-        if (
-            body := self._nova.find(path, self._servers_microversion())
-        ) is None:
+        body = self._nova.find(path, self._servers_microversion())
+        if body is None:
             return None
         with self._nova.parsing():
             if _is_stub(body["server"]):

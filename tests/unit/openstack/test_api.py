@@ -18,14 +18,16 @@ class GuardTest(SourceTest):
     def setUp(self):
         super().setUp()
         self.leads = lambda: True
-        self.site = ProjectClients.of(lambda _: self.link, "alpha", self.guard)
+        self.clients = ProjectClients.of(
+            lambda _: self.link, "alpha", self.guard
+        )
 
     def guard(self):
         if not self.leads():
             raise Interrupted
 
     def change(self):
-        self.site.nova.send("POST", "/os-aggregates", {})
+        self.clients.nova.send("POST", "/os-aggregates", {})
 
     def test_a_deposed_engine_reads_but_changes_nothing(self):
         self.leads = lambda: False
@@ -52,15 +54,15 @@ class RequestIdTest(SourceTest):
     def sent(self, **ids):
         self.useFixture(fixture.ClearRequestContext())
         RequestContext(**ids)
-        site = ProjectClients.of(lambda _: self.link, "alpha")
+        clients = ProjectClients.of(lambda _: self.link, "alpha")
         self.cloud.faults["/thing"] = 200, {}
         self.cloud.request_ids.clear()
         for api in (
-            site.nova,
-            site.neutron,
-            site.cinder,
-            site.placement,
-            site.glance,
+            clients.nova,
+            clients.neutron,
+            clients.cinder,
+            clients.placement,
+            clients.glance,
         ):
             api.get("/thing")
             api.send("POST", "/thing", {})

@@ -1,1 +1,1 @@
-"""What a load balancer's servers run, and how it reaches them."""
+"""HAProxy's configuration, and its delivery to load balancer guests."""

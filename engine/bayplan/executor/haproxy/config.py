@@ -22,7 +22,7 @@ _DEFAULTS = (
     "option redispatch 1",
     "timeout connect 5s",
 )
-_FRONT = {
+_FRONTEND = {
     Protocol.TCP: ("timeout client 1h",),
     Protocol.HTTP: (
         "timeout client 60s",
@@ -32,7 +32,7 @@ _FRONT = {
         "option idle-close-on-response",
     ),
 }
-_BACK = {
+_BACKEND = {
     Protocol.TCP: ("timeout server 1h",),
     Protocol.HTTP: (
         "timeout server 60s",
@@ -81,11 +81,11 @@ def _frontend(
     only = " v6only" if at.version == 6 else ""
     yield f"bind {_endpoint(at, listener.port)}{only}"
     yield f"mode {listener.protocol}"
-    yield from _FRONT[listener.protocol]
+    yield from _FRONTEND[listener.protocol]
     if sources:
         networks = map(ipaddress.ip_network, sources)
         allowed = [each for each in networks if each.version == at.version]
-        yield from (f"acl allowed src {_word(str(each))}" for each in allowed)
+        yield from (f"acl allowed src {_escape(str(n))}" for n in allowed)
         unless = " unless allowed" if allowed else ""
         yield f"tcp-request connection reject{unless}"
     yield f"default_backend members-{listener.port}"
@@ -98,9 +98,9 @@ def _backend(
 ) -> Iterator[str]:
     yield f"backend members-{listener.port}"
     yield f"mode {listener.protocol}"
-    yield from _BACK[listener.protocol]
+    yield from _BACKEND[listener.protocol]
     if monitor.path and listener.protocol is Protocol.HTTP:
-        yield f"option httpchk GET {_word(monitor.path)}"
+        yield f"option httpchk GET {_escape(monitor.path)}"
     yield f"timeout check {monitor.timeout}s"
     yield (
         f"default-server check inter {monitor.interval}s "
@@ -133,8 +133,8 @@ def _label(name: str) -> str:
     return re.sub(r"[^\w.-]", "_", name[-48:], flags=re.A)
 
 
-def _word(text: str) -> str:
-    """Spell text so that HAProxy finds no quote, comment or variable in it."""
+def _escape(text: str) -> str:
+    """Escape text so that HAProxy sees no quote, comment or variable in it."""
     return re.sub(
         rb"[^\w/.:?=&%-]", lambda c: rb"\x%02x" % ord(c[0]), text.encode()
     ).decode()

@@ -57,7 +57,7 @@ def metadata(config: str) -> dict[str, str]:
 
 
 def configuration(found: dict[str, str]) -> str:
-    """Return the one in a server's metadata, which its owner may spoil."""
+    """Return the configuration in a server's metadata, or "" if corrupt."""
     try:
         return refresh.assemble(found).decode()
     except (KeyError, ValueError, zlib.error):

@@ -1,1 +1,1 @@
-"""The steps of a plan, as calls to Nova and its neighbours."""
+"""Performs a plan's steps through Nova, Neutron, Cinder and Glance."""

@@ -1,4 +1,4 @@
-"""One project's view of the cloud, and the names that it may use.
+"""API clients scoped to one project, and lookups of what it may use.
 
 Bayplan acts with an admin's rights, to which every image and network is
 visible. What the project itself could not use must be kept from it here.
@@ -17,7 +17,7 @@ from bayplan.model.deployment import Group
 from bayplan.model.privilege import Privilege
 from bayplan.openstack.api import Api, Guard, Json, segment, unguarded
 
-# The first with which a boot can name its host.
+# The first microversion with which a boot can name its host.
 NOVA_MICROVERSION = "2.74"
 # Cinder shows it to whoever may see other projects' volumes.
 _VOLUME_OWNER = "os-vol-tenant-attr:tenant_id"
@@ -51,14 +51,22 @@ class ProjectClients:
             api("identity", "Keystone"),
         )
 
+    def compute_services(self, **query: object) -> list[Json]:
+        query["binary"] = "nova-compute"
+        return list(self.nova.get("/os-services", None, **query)["services"])
+
+    def find_volume(self, uuid: str) -> Json | None:
+        found = self.cinder.find(f"/volumes/{segment(uuid)}")
+        return found["volume"] if found else None
+
     def owns(self, volume: Json) -> bool:
-        """A volume on record may since have passed to another project."""
+        """Say whether the project owns a volume, which may be transferred."""
         return bool(volume.get(_VOLUME_OWNER, self.project) == self.project)
 
     def networks(self, spec: Group) -> list[str]:
-        """Return the ids of a server's networks. None leaves it to Nova."""
+        """Return the ids of a server's networks. If empty, Nova chooses."""
         if spec.networks:
-            return [self._network(word) for word in spec.networks]
+            return [self._network(name) for name in spec.networks]
         found = [row["id"] for row in self.usable_networks()]
         if len(found) > 1:
             raise StepFailed(
@@ -67,10 +75,10 @@ class ProjectClients:
         return found
 
     def dynamic_networks(self, spec: Group) -> list[str]:
-        """Return the ids of those on which Nova makes a server's port."""
+        """Return the ids of the networks on which Nova creates the port."""
         if not spec.networks:
             return self.networks(spec)
-        return [self._network(word) for word in spec.dynamic_networks]
+        return [self._network(name) for name in spec.dynamic_networks]
 
     def usable_networks(self) -> list[Json]:
         own = self.neutron.get("/networks", project_id=self.project)
@@ -78,8 +86,8 @@ class ProjectClients:
         rows = own["networks"] + shared["networks"]
         return list({row["id"]: row for row in rows}.values())
 
-    def security_groups(self, words: Collection[str]) -> list[str]:
-        if not words:
+    def security_groups(self, names: Collection[str]) -> list[str]:
+        if not names:
             return []
         rows = self.neutron.get(
             "/security-groups", project_id=self.project, fields=["id", "name"]
@@ -87,10 +95,10 @@ class ProjectClients:
         return [
             the_one(
                 "security group",
-                word,
-                [r for r in rows if word in (r["id"], r["name"])],
+                name,
+                [r for r in rows if name in (r["id"], r["name"])],
             )["id"]
-            for word in words
+            for name in names
         ]
 
     def flavor(self, key: str) -> Json:
@@ -100,32 +108,30 @@ class ProjectClients:
             row: Json = found["flavor"]
             if row["os-flavor-access:is_public"]:
                 return row
-            allowed = self.nova.get(f"{path}/os-flavor-access")[
-                "flavor_access"
-            ]
+            access = self.nova.get(f"{path}/os-flavor-access")
+            allowed = access["flavor_access"]
             if any(each["tenant_id"] == self.project for each in allowed):
                 return row
         raise StepFailed(f"no flavor {key!r}")
 
-    def volume_type(self, word: str | None) -> str:
-        """Return the name of a type that the project may use, or its usual."""
-        if not word:
-            return str(
-                self.cinder.get("/types/default")["volume_type"]["name"]
-            )
+    def volume_type(self, name: str | None) -> str:
+        """Return the name of a type the project may use, or the default."""
+        if not name:
+            default = self.cinder.get("/types/default")["volume_type"]
+            return str(default["name"])
         rows = self.cinder.get("/types", is_public="None")["volume_types"]
-        for row in (row for row in rows if word in (row["name"], row["id"])):
+        for row in (row for row in rows if name in (row["name"], row["id"])):
             if row["is_public"]:
                 return str(row["name"])
             path = f"/types/{row['id']}/os-volume-type-access"
             allowed = self.cinder.get(path)["volume_type_access"]
             if any(each["project_id"] == self.project for each in allowed):
                 return str(row["name"])
-        raise StepFailed(f"no volume type is called {word!r}")
+        raise StepFailed(f"no volume type is called {name!r}")
 
-    def networks_called(self, word: str) -> list[Json]:
-        field = "id" if uuidutils.is_uuid_like(word) else "name"
-        rows = self.neutron.get("/networks", None, **{field: word})["networks"]
+    def networks_called(self, name: str) -> list[Json]:
+        field = "id" if uuidutils.is_uuid_like(name) else "name"
+        rows = self.neutron.get("/networks", None, **{field: name})["networks"]
         return [
             r for r in rows if r["shared"] or r["project_id"] == self.project
         ]
@@ -139,7 +145,7 @@ class ProjectClients:
         return str(found["keypair"]["public_key"])
 
     def locked_by_admin(self, server: str) -> bool:
-        """Nova does not show whose a lock is, but its log of actions does."""
+        """Say whether an admin locked it, which only its action log shows."""
         path = f"/servers/{server}/os-instance-actions"
         query: Json = {}
         while page := self.nova.get(path, **query)["instanceActions"]:
@@ -149,19 +155,19 @@ class ProjectClients:
             query = {"marker": page[-1]["request_id"]}
         return True
 
-    def _network(self, word: str) -> str:
-        return str(the_one("network", word, self.networks_called(word))["id"])
+    def _network(self, name: str) -> str:
+        return str(the_one("network", name, self.networks_called(name))["id"])
 
 
 def forbidden(problem: str, privilege: Privilege) -> StepFailed:
     return StepFailed(f"{problem} (policy does not allow bayplan:{privilege})")
 
 
-def the_one(what: str, word: str, rows: list[Json]) -> Json:
+def the_one(what: str, name: str, rows: list[Json]) -> Json:
     if len(rows) > 1:
         raise StepFailed(
-            f"{len(rows)} {what}s are called {word!r}; give a UUID"
+            f"{len(rows)} {what}s are called {name!r}; give a UUID"
         )
     if not rows:
-        raise StepFailed(f"no {what} {word!r}")
+        raise StepFailed(f"no {what} {name!r}")
     return rows[0]

@@ -67,16 +67,16 @@ _SHELVING: dict[Action, Callable[[Job], Result]] = {
     Action.STOP: evacuation.shelve,
     Action.MIGRATE: evacuation.unshelve,
 }
-# They leave the server itself as it is.
-_HARMLESS = (Action.CHECK, Action.JOIN, Action.LEAVE, *ON_MEMBER_RESOURCES)
-_PROJECTS = 256
+# These actions do not change the server itself.
+_IGNORE_LOCK = (Action.CHECK, Action.JOIN, Action.LEAVE, *ON_MEMBER_RESOURCES)
+_CACHED_PROJECTS = 256
 
 
 class OpenStackDriver:
     def __init__(
         self, clients_of: Callable[[str], ProjectClients], limits: StepLimits
     ) -> None:
-        self._clients_of = functools.lru_cache(_PROJECTS)(clients_of)
+        self._clients_of = functools.lru_cache(_CACHED_PROJECTS)(clients_of)
         self._limits = limits
 
     def obstacles(
@@ -90,9 +90,9 @@ class OpenStackDriver:
     ) -> list[str]:
         probes = bool(self._limits.probe_networks)
         clients = self._clients_of(project)
-        inspection = Preflight(clients, user, force, withheld, probes)
-        return inspection.obstacles(steps) or list(
-            fencing.obstacles(clients, steps, members or {})
+        preflight = Preflight(clients, user, force, withheld, probes)
+        return preflight.problems(steps) or list(
+            fencing.problems(clients, steps, members or {})
         )
 
     def project_resources(
@@ -156,25 +156,25 @@ class OpenStackDriver:
             return retry_step(job, _attempt)
         except StepFailed:
             if task.step.action is Action.CREATE:
-                creation.clear_up(job)
+                creation.clean_up(job)
             raise
 
 
 def _attempt(job: Job) -> Result:
     step = job.task.step
-    _respect_lock(job)
-    for problem in fencing.obstacles(job.clients, [step], job.task.members):
+    _check_admin_lock(job)
+    for problem in fencing.problems(job.clients, [step], job.task.members):
         raise StepFailed(problem)
     shelved = isinstance(step, Move) and step.shelved
     return (_SHELVING if shelved else _ACTIONS)[step.action](job)
 
 
-def _respect_lock(job: Job) -> None:
+def _check_admin_lock(job: Job) -> None:
     """An admin may have locked the server since the plan was made."""
     task = job.task
     if (
         Privilege.OVERRIDE_LOCKS in task.withheld
-        and task.step.action not in _HARMLESS
+        and task.step.action not in _IGNORE_LOCK
         and (server := job.server and job.find())
         and server["locked"]
         and job.clients.locked_by_admin(job.server)

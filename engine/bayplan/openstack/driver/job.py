@@ -1,4 +1,4 @@
-"""What every step does with a server: look at it, ask once, and wait."""
+"""What all steps share: read the server, send an action once, and poll."""
 
 import contextlib
 from collections.abc import Callable, Sequence
@@ -21,20 +21,20 @@ from bayplan.openstack.driver.images import image_lookup
 
 HOST = "OS-EXT-SRV-ATTR:host"
 TASK = "OS-EXT-STS:task_state"
-# In seconds: between looks at a server, at first and at most.
+# Seconds between polls, at first and at most.
 _FIRST_POLL = 0.2
-_LAST_POLL = 5.0
-# For Placement to catch up with Nova. After that, the next step finds out.
-_FREEING = 30.0
+_LONGEST_POLL = 5.0
+# Seconds for Placement to catch up with Nova. Then the step goes on anyway.
+_RELEASE_TIMEOUT = 30.0
 # Nova puts a server in ERROR first, and records why just after.
-_EXPLAINING = 5.0
-# Between looks at the hosts that Nova's work on a server depends on.
-_WATCHING = 5.0
-# For a silent host to come back, beyond the time that Nova has given it.
-_SILENCE = 30.0
+_FAULT_TIMEOUT = 5.0
+# Seconds between checks of the hosts that a server's task depends on.
+_HOST_CHECK_INTERVAL = 5.0
+# Seconds for a host to come back after Nova has reported it down.
+_HOST_DOWN_GRACE = 30.0
 
 # The statuses of a migration that needs both of its hosts.
-_UNDER_WAY = (
+_IN_PROGRESS = (
     "accepted",
     "queued",
     "preparing",
@@ -74,16 +74,16 @@ class Job:
 
     @property
     def found(self) -> Json:
-        """What the step has remembered, in this try or an earlier one."""
+        """The state that the step saved, in this attempt or an earlier one."""
         return dict(self.task.context.notes.get(FOUND, {}))
 
     @property
     def to_restore(self) -> Json:
-        """In a rollback: what the step that is being undone remembered."""
+        """In a rollback, the state saved by the step that is being undone."""
         return dict(self.task.context.notes.get(TO_RESTORE, {}))
 
     def remember(self, **facts: object) -> None:
-        """Commit what a rollback must know. The first word on each stands."""
+        """Save state for a rollback. A key keeps its first value."""
         if facts.keys() - self.found.keys():
             self.task.context.note(**{FOUND: facts | self.found})
 
@@ -101,37 +101,34 @@ class Job:
             raise InDownCell(f"the cell of server {self.server} is down")
         return server
 
-    def look(self) -> Json:
+    def get(self) -> Json:
         server = self.find()
         if server is None or server["status"] in ("DELETED", "SOFT_DELETED"):
             raise StepFailed("the server has been deleted")
         return server
 
-    def idle(self) -> Json:
+    def wait_idle(self) -> Json:
         """Wait until Nova is doing nothing to the server, and return it."""
         return self.follow("Nova to finish with it", is_idle)
 
     def follow(self, what: str, done: Callable[[Json], bool]) -> Json:
-        """Wait for Nova's work on the server, unless that can never end."""
-        watch, server = StallDetector(self), Json()
+        """Poll the server until `done`. Fail if Nova's task has stalled."""
+        detector, server = StallDetector(self), Json()
 
         def probe() -> Json | None:
             nonlocal server
-            if done(server := self.look()):
+            if done(server := self.get()):
                 return server
-            watch.check(server)
+            detector.check(server)
             return None
 
         def awaits() -> str:
-            return f"{what} ({_doing(server)}){watch.remark}"
+            return f"{what} ({_task_or_status(server)}){detector.wait_suffix}"
 
-        return self.until(awaits, probe)
+        return self.wait_for(awaits, probe)
 
     def service(self, host: str | None) -> Json:
-        rows = self.clients.nova.get(
-            "/os-services", host=host, binary="nova-compute"
-        )["services"]
-        if not rows:
+        if not (rows := self.clients.compute_services(host=host)):
             raise StepFailed("Nova has no such compute service", host)
         return dict(rows[0])
 
@@ -141,9 +138,9 @@ class Job:
         )["migrations"]
         return max(rows, key=lambda row: row["id"], default=None)
 
-    def settled(self, doing: str) -> Json:
-        """The same, unless it ends in ERROR."""
-        server = self.idle()
+    def wait_settled(self, doing: str) -> Json:
+        """Wait until the server is idle, and fail if it is in ERROR."""
+        server = self.wait_idle()
         if server["status"] == "ERROR":
             raise StepFailed(
                 f"the {doing} left it in ERROR", self.fault(server)
@@ -159,17 +156,17 @@ class Job:
         if _fault_of(server) or server["status"] != "ERROR":
             return _fault_of(server)
         try:
-            return self.until("Nova's reason", reason, _EXPLAINING)
+            return self.wait_for("Nova's reason", reason, _FAULT_TIMEOUT)
         except TimedOut:
             return ""
 
-    def until(
+    def wait_for(
         self,
         what: str | Callable[[], str],
         probe: Callable[[], _T | None],
         seconds: float | None = None,
     ) -> _T:
-        """`what` follows "waiting for", in words that a tenant may read."""
+        """Poll until `probe` is true. A tenant reads "waiting for `what`"."""
         context, pause = self.task.context, _FIRST_POLL
         seconds = seconds or self.limits.step_timeout
         deadline = context.now() + seconds
@@ -178,7 +175,7 @@ class Job:
             if context.now() >= deadline:
                 raise TimedOut(f"waited {seconds:g} s for {awaits}")
             context.sleep(pause, awaits)
-            pause = min(pause * 1.5, _LAST_POLL)
+            pause = min(pause * 1.5, _LONGEST_POLL)
         return found
 
     def act(
@@ -198,7 +195,7 @@ class Job:
         body: Json | None,
         microversion: str | None = None,
     ) -> None:
-        """Ask for something that leaves no other trace of having been done.
+        """Send a server action, unless an earlier attempt has sent it.
 
         `kind` is its name in Nova's log of the server's actions.
         """
@@ -211,14 +208,14 @@ class Job:
         if context.notes[label] == latest:
             self.act(action, body, microversion)
 
-    def await_freeing(self, consumer: str) -> None:
-        """Nova frees room in Placement just after it says that it is done."""
+    def wait_for_release(self, consumer: str) -> None:
+        """Wait for the allocations to go, just after Nova reports the end."""
         path = f"/allocations/{consumer}"
         with contextlib.suppress(TimedOut, Cancelled):
-            self.until(
+            self.wait_for(
                 "Placement to free its room",
                 lambda: not self.clients.placement.get(path)["allocations"],
-                _FREEING,
+                _RELEASE_TIMEOUT,
             )
 
 
@@ -238,22 +235,22 @@ class StallDetector:
 
     def __init__(self, job: Job) -> None:
         self._job, self._now = job, job.task.context.now
-        self._due = self._now() + _WATCHING
+        self._due = self._now() + _HOST_CHECK_INTERVAL
         self._broken = False
-        self._silent_since: float | None = None
+        self._down_since: float | None = None
 
     @property
-    def remark(self) -> str:
-        """What to add to the words for what is awaited."""
-        silent = self._silent_since is not None
-        return ", on a host that is not answering" * silent
+    def wait_suffix(self) -> str:
+        """Text to append to the description of the wait."""
+        down = self._down_since is not None
+        return ", on a host that is not answering" * down
 
     def check(self, server: Json) -> None:
         if self._now() < self._due:
             return
-        self._due = self._now() + _WATCHING
-        task = _doing(server)
-        # Nova begins no move from ERROR, so this one has broken off.
+        self._due = self._now() + _HOST_CHECK_INTERVAL
+        task = _task_or_status(server)
+        # Nova starts no move from ERROR, so this one has failed partway.
         broken = server["status"] == "ERROR" and task.startswith(
             ("resize", "migrating")
         )
@@ -269,23 +266,23 @@ class StallDetector:
     def _check_hosts(self, server: Json) -> None:
         services = {h: self._job.service(h) for h in self._hosts(server)}
         if not (down := [h for h in services if is_down(services[h])]):
-            self._silent_since = None
+            self._down_since = None
             return
-        if self._silent_since is None:
-            # One look proves nothing: a move may have ended between reads.
-            self._silent_since = self._now()
-        elif self._now() - self._silent_since >= _SILENCE or any(
+        if self._down_since is None:
+            # One check is not enough: a move may have ended between reads.
+            self._down_since = self._now()
+        elif self._now() - self._down_since >= _HOST_DOWN_GRACE or any(
             services[host]["forced_down"] for host in down
         ):
             raise StepFailed(
                 "a host is down, and Nova cannot finish with it "
-                f"({_doing(server)})",
+                f"({_task_or_status(server)})",
                 f"Down: {', '.join(down)}",
             )
 
     def _hosts(self, server: Json) -> list[str]:
         hosts, move = {server[HOST]}, self._job.latest_migration()
-        if move and move["status"] in _UNDER_WAY:
+        if move and move["status"] in _IN_PROGRESS:
             source = move.get("source_compute")
             hosts |= {source, move.get("dest_compute")}
             if move.get("migration_type") == "evacuation":
@@ -301,7 +298,7 @@ def is_down(service: Json) -> bool:
     return bool(service.get("forced_down") or service.get("state") == "down")
 
 
-def _doing(server: Json) -> str:
+def _task_or_status(server: Json) -> str:
     return str(server.get(TASK) or server["status"])
 
 

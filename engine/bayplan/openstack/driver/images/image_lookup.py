@@ -10,33 +10,32 @@ from bayplan.executor.task import StepFailed
 from bayplan.model.deployment import Group
 from bayplan.model.errors import Unavailable
 from bayplan.model.privilege import Privilege
-from bayplan.openstack.api import Json, segment
+from bayplan.openstack.api import PAGE_SIZE, Json, segment
 from bayplan.openstack.driver.clients import ProjectClients, forbidden, the_one
 
 # Cinder shows it to whoever may see other projects' snapshots.
 _SNAPSHOT_OWNER = "os-extended-snapshot-attributes:project_id"
-_PAGE = 1000
 # A disk in any other format may be far larger than its file.
-_UNPACKED = ("raw", "iso", "ami", None)
+_UNCOMPRESSED = ("raw", "iso", "ami", None)
 
 
 def find(
-    clients: ProjectClients, word: str | None, withheld: frozenset[Privilege]
+    clients: ProjectClients, ref: str | None, withheld: frozenset[Privilege]
 ) -> Json:
-    if word is None:
+    if ref is None:
         raise StepFailed("an image is needed to build a server")
-    found = _by_id(clients, word)
-    rows = [found] if found else _called(clients, word)
-    usable = [row for row in rows if _may_boot(clients, row, word)]
-    image = the_one("image", word, usable)
+    found = _by_id(clients, ref)
+    rows = [found] if found else _by_name(clients, ref)
+    usable = [row for row in rows if _may_boot(clients, row, ref)]
+    image = the_one("image", ref, usable)
     if (
         Privilege.USE_TENANT_IMAGES in withheld
         and image["visibility"] != "public"
     ):
         raise forbidden(
-            f"{word} is not a public image", Privilege.USE_TENANT_IMAGES
+            f"{ref} is not a public image", Privilege.USE_TENANT_IMAGES
         )
-    check_references(clients, image, f"the image {word!r}")
+    check_references(clients, image, f"the image {ref!r}")
     return image
 
 
@@ -48,7 +47,7 @@ def show(clients: ProjectClients, uuid: str) -> Json:
 def check_references(
     clients: ProjectClients, properties: Json, whose: str
 ) -> None:
-    """Nova follows these properties with its caller's rights, an admin's."""
+    """Check what the properties refer to, which Nova reads as an admin."""
     for kind, key in _references(properties):
         if not _may_use(clients, kind, key):
             raise StepFailed(
@@ -76,7 +75,7 @@ def is_root(disk: Json) -> bool:
 
 
 def has_root_disk(image: Json) -> bool:
-    """The snapshot of a volume-backed server has one, in place of data."""
+    """Say whether it maps a root disk, as a volume-backed snapshot does."""
     return any(map(is_root, disks(image)))
 
 
@@ -101,7 +100,7 @@ def root_gb(image: Json, spec: Group, flavor_gb: int) -> int:
         or flavor_gb
         or image["min_disk"]
         or image.get("virtual_size")
-        or image.get("disk_format") in _UNPACKED
+        or image.get("disk_format") in _UNCOMPRESSED
         or has_root_disk(image)
     ):
         raise StepFailed(
@@ -111,11 +110,11 @@ def root_gb(image: Json, spec: Group, flavor_gb: int) -> int:
     return spec.volume_gb or max(flavor_gb, least, 1)
 
 
-def _called(clients: ProjectClients, word: str) -> Iterator[Json]:
-    """An admin's list has every project's images, so it may be long."""
+def _by_name(clients: ProjectClients, ref: str) -> Iterator[Json]:
+    """Page through the images of this name. An admin sees every project's."""
     # Quoted, or Glance would read "a:b" as an operator.
-    name = 'in:"{}"'.format(word.replace('"', '\\"'))
-    query: Json = {"name": name, "visibility": "all", "limit": _PAGE}
+    name = 'in:"{}"'.format(ref.replace('"', '\\"'))
+    query: Json = {"name": name, "visibility": "all", "limit": PAGE_SIZE}
     while True:
         page = clients.glance.get("/images", **query)
         yield from page["images"]
@@ -128,19 +127,20 @@ def _called(clients: ProjectClients, word: str) -> Iterator[Json]:
         query["marker"] = marker
 
 
-def _by_id(clients: ProjectClients, word: str) -> Json | None:
-    if not uuidutils.is_uuid_like(word):
+def _by_id(clients: ProjectClients, ref: str) -> Json | None:
+    if not uuidutils.is_uuid_like(ref):
         return None
-    return clients.glance.find(f"/images/{segment(word)}")
+    return clients.glance.find(f"/images/{segment(ref)}")
 
 
-def _may_boot(clients: ProjectClients, image: Json, word: str) -> bool:
+def _may_boot(clients: ProjectClients, image: Json, ref: str) -> bool:
     if image["status"] != "active":
         return False
     if image["owner"] == clients.project or image["visibility"] == "public":
         return True
-    # Anyone can publish a look-alike, so a name must be vouched for.
-    by_id = word == str(image["id"])
+    # Anyone can publish an image of the same name, so that needs an accepted
+    # membership.
+    by_id = ref == str(image["id"])
     if image["visibility"] != "shared":
         return by_id and str(image["visibility"]) == "community"
     path = f"/images/{image['id']}/members/{segment(clients.project)}"

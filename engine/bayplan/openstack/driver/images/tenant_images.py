@@ -1,4 +1,4 @@
-"""Booting what a tenant can edit, without an admin's token following it.
+"""Boots images that a tenant can edit, without reading them as an admin.
 
 Nova follows an image's kernel_id, ramdisk_id and block_device_mapping with
 its caller's token, to any project's data or to a URL. It does the same with
@@ -21,7 +21,7 @@ from oslo_utils import strutils
 
 from bayplan.executor.task import StepFailed
 from bayplan.model.deployment import IMAGE_KEY, Group
-from bayplan.openstack.api import Json, Missing, Refused, segment
+from bayplan.openstack.api import Json, Missing, Refused
 from bayplan.openstack.driver.clients import ProjectClients
 from bayplan.openstack.driver.images import image_lookup, trusts
 from bayplan.openstack.driver.job import Job
@@ -33,14 +33,14 @@ _OWNER = "bayplan"
 _BLANK = bytes(4096)
 _MAPPING = "block_device_mapping_v2"
 _OPERATORS = {"admin", "service"}
-# What describes the guest. Signatures and keys are of the image's own data.
+# Properties that describe the guest. Signatures and keys are not copied.
 _COPIED = re.compile(
     "hw_|trait:|vmware_|hypervisor_|os_(?!glance|hash_|hidden|encrypt)"
     "|img_(?!signature|block_device_mapping)"
     "|(architecture|vm_mode|auto_disk_config|root_device_name|mappings)$"
 )
-# Nova would also take a disk's attachment_id or connection_info on trust.
-_OF_A_DISK = (
+# Only these: Nova would also trust a disk's attachment_id or connection_info.
+_DISK_FIELDS = (
     "boot_index",
     "delete_on_termination",
     "destination_type",
@@ -68,7 +68,7 @@ def is_editable(clients: ProjectClients, image: Json) -> bool:
         return False
     roles: dict[str, set[str]] = defaultdict(set)
     query = {"scope.project.id": image["owner"], "include_names": True}
-    # Only the first lists a group with no users yet, as a federated one is.
+    # Only the first query lists a group with no users yet (federation).
     for more in {}, {"effective": True}:
         try:
             found = clients.keystone.get(
@@ -93,8 +93,8 @@ def check_boot(clients: ProjectClients, image: Json, spec: Group) -> None:
 
 def root_properties(clients: ProjectClients, uuid: str) -> Json:
     """Return a root volume's image metadata, if the project may follow it."""
-    found = clients.cinder.find(f"/volumes/{segment(uuid)}") or {"volume": {}}
-    properties = dict(found["volume"].get("volume_image_metadata", {}))
+    row = clients.find_volume(uuid) or {}
+    properties = dict(row.get("volume_image_metadata", {}))
     # Nova takes no disks from a volume.
     properties.pop("block_device_mapping", None)
     image_lookup.check_references(
@@ -118,16 +118,14 @@ def safe_boot(job: Job, server: Json) -> Json:
         source = image_lookup.show(job.clients, uuid)
         if not _needs_placeholder(job.clients, source, job.spec):
             return server
-        # This very copy is what the placeholder gets.
+        # Check the same copy of the properties that the placeholder gets.
         image_lookup.check_references(
             job.clients, source, f"the image {uuid!r}"
         )
         _check_placeholder(source, job.spec)
     job.remember(placeholder=True)
-    disks, others = (
-        image_lookup.disks(source),
-        [d for d in asked if d is not root],
-    )
+    disks = image_lookup.disks(source)
+    others = [d for d in asked if d is not root]
     if "imageRef" in server:
         context.note(rebuild_from=source["id"])
         placeholder = _placeholder(job, source, disks, kernel=False)
@@ -160,23 +158,24 @@ def finish_boot(job: Job, built: Json) -> None:
         return
     if image := job.task.context.notes.get("rebuild_from"):
         rebuild(job, image)
-        server = job.settled("rebuild")
+        server = job.wait_settled("rebuild")
         if server["image"]["id"] != image:
             raise StepFailed("Nova could not rebuild it", job.fault(server))
     for row in _volumes(job, job.task.mark):
         if row["attachments"]:
             # It is the server's now, and no longer this step's to delete.
             _mark(job, row["id"])
-    forget(job, job.task.mark)
+    clean_up(job, job.task.mark)
 
 
-def forget(job: Job, mark: str) -> None:
-    """Delete what the create with this mark made, and no server has."""
-    if not _facts(job, mark).get("placeholder"):
+def clean_up(job: Job, mark: str) -> None:
+    """Delete the placeholder and unattached volumes of this marked create."""
+    if not _notes(job, mark).get("placeholder"):
         return
     for row in _volumes(job, mark):
         with contextlib.suppress(Missing):
-            if _rested(job, row["id"])["status"] in ("available", "error"):
+            status = _wait_for_copy(job, row["id"])["status"]
+            if status in ("available", "error"):
                 volumes.delete(job, row["id"])
     glance = job.clients.glance
     for row in glance.get("/images", name=_name(mark), owner=_OWNER)["images"]:
@@ -191,23 +190,21 @@ def rebuild(job: Job, image: str) -> None:
         if is_editable(job.clients, image_lookup.show(job.clients, image)):
             caller = stack.enter_context(trusts.as_member(job))
         caller.act_once("rebuild", "rebuild", "rebuild", {"imageRef": image})
-        server = job.idle()
+        server = job.wait_idle()
     if server["status"] != "ERROR" and server["image"]["id"] == image:
         body = {"metadata": {IMAGE_KEY: image}}
         job.clients.nova.send("POST", f"{job.path}/metadata", body)
 
 
 def _mark_volumes(job: Job, server: Json) -> None:
-    """Only now can those that the image asked for be told from others."""
+    """Mark the image's volumes now, while they can be told from others."""
     attached = server["os-extended-volumes:volumes_attached"]
     # A root volume is known by its device.
     if len(attached) <= (0 if server["image"] else 1):
         return
     for each in attached:
-        found = job.clients.cinder.find(f"/volumes/{segment(each['id'])}")
-        if found and provenance.made_in_boot(
-            job.clients, server, found["volume"]
-        ):
+        row = job.clients.find_volume(each["id"])
+        if row and provenance.made_in_boot(job.clients, server, row):
             _mark(job, each["id"])
 
 
@@ -219,7 +216,7 @@ def _mark(job: Job, volume: str) -> None:
 def _needs_placeholder(
     clients: ProjectClients, image: Json, spec: Group
 ) -> bool:
-    """Only through one can a root volume differ in size from its snapshot."""
+    """It is also the only way to size a root volume unlike its snapshot."""
     sized = spec.boot_from_volume and image_lookup.has_root_disk(image)
     return sized or is_editable(clients, image)
 
@@ -259,7 +256,7 @@ def _placeholder(
             k: v for k in ("kernel_id", "ramdisk_id") if (v := source.get(k))
         }
     if disks:
-        body["block_device_mapping"] = json.dumps(list(_copied(job, disks)))
+        body["block_device_mapping"] = json.dumps([*_sanitized(job, disks)])
         if kernel or _is_v2(source):
             body["bdm_v2"] = "True"
     body |= {
@@ -274,10 +271,10 @@ def _placeholder(
     return uuid
 
 
-def _copied(job: Job, disks: list[Json]) -> Iterator[Json]:
-    """Cinder would read an image with the admin's token, as Nova does."""
+def _sanitized(job: Job, disks: list[Json]) -> Iterator[Json]:
+    """Make image-backed volumes first: Cinder would read them as an admin."""
     for number, whole in enumerate(disks):
-        disk = {key: whole[key] for key in _OF_A_DISK if key in whole}
+        disk = {key: whole[key] for key in _DISK_FIELDS if key in whole}
         if disk.get("image_id") and disk.get("destination_type") == "volume":
             yield disk | {
                 "source_type": "volume",
@@ -303,45 +300,42 @@ def _volume(job: Job, disk: Json, number: str) -> str:
     }
     with trusts.as_member(job) as member:
         if uuid is None:
-            cinder = member.clients.cinder
-            uuid = cinder.send("POST", "/volumes", {"volume": body})["volume"][
-                "id"
-            ]
-        status = _rested(job, uuid)["status"]
+            new = member.clients.cinder.send(
+                "POST", "/volumes", {"volume": body}
+            )
+            uuid = new["volume"]["id"]
+        status = _wait_for_copy(job, uuid)["status"]
     if status == "error":
         raise StepFailed("Cinder could not make a volume of its image")
     return str(uuid)
 
 
 def _zone(job: Job) -> str | None:
-    """Return the host's zone if Cinder has it: Nova may require the two."""
-    query = {"host": job.task.service, "binary": "nova-compute"}
-    services = job.clients.nova.get("/os-services", None, **query)["services"]
+    """Return the host's zone if Cinder has it. Nova may require a match."""
+    services = job.clients.compute_services(host=job.task.service)
     listed = job.clients.cinder.get("/os-availability-zone")
     zones = {row["zoneName"] for row in listed["availabilityZoneInfo"]}
-    return next(
-        (row["zone"] for row in services if row["zone"] in zones), None
-    )
+    return next((r["zone"] for r in services if r["zone"] in zones), None)
 
 
-def _rested(job: Job, uuid: str) -> Json:
-    def resting() -> Json | None:
+def _wait_for_copy(job: Job, uuid: str) -> Json:
+    def copied() -> Json | None:
         row: Json = job.clients.cinder.get(f"/volumes/{uuid}")["volume"]
         return None if row["status"] in ("creating", "downloading") else row
 
-    return job.until("Cinder to copy its image", resting)
+    return job.wait_for("Cinder to copy its image", copied)
 
 
 def _volumes(job: Job, mark: str) -> list[Json]:
-    """Return those made for a boot that has not ended."""
-    if not _facts(job, mark).get("made_volumes"):
+    """Return the volumes that were made for an unfinished boot."""
+    if not _notes(job, mark).get("made_volumes"):
         return []
     cinder = job.clients.cinder
     rows = cinder.get("/volumes/detail", name=_name(mark))["volumes"]
     return [row for row in rows if row["user_id"] == cinder.user()]
 
 
-def _facts(job: Job, mark: str) -> Json:
+def _notes(job: Job, mark: str) -> Json:
     return job.found if mark == job.task.mark else job.to_restore
 
 

@@ -1,4 +1,4 @@
-"""Calling the cloud with a member's rights, in place of an admin's."""
+"""Calls the cloud with the member role only, through a Keystone trust."""
 
 import contextlib
 import dataclasses
@@ -26,7 +26,7 @@ def require_role(clients: ProjectClients) -> None:
 
 @contextlib.contextmanager
 def as_member(job: Job) -> Iterator[Job]:
-    """Yield a job that calls Nova and Cinder through a trust in itself.
+    """Yield a job that calls Nova and Cinder with only the member role.
 
     They pass the token on, so wait for their work inside the block. After an
     error that work may go on, and the trust is left to expire.

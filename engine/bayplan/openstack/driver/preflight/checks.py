@@ -1,4 +1,4 @@
-"""What would make a plan fail, found before any of it is done."""
+"""Finds what would make a plan fail, before any step runs."""
 
 import functools
 from collections.abc import Callable, Iterator, Sequence
@@ -18,7 +18,7 @@ from bayplan.openstack.driver.preflight import quotas
 from bayplan.openstack.driver.reading import details
 
 _MOST_TAGS = 50
-_IMAGING = (Action.CREATE, Action.REBUILD)
+_BUILDS = (Action.CREATE, Action.REBUILD)
 
 # Raises StepFailed.
 _Check = Callable[[Group], object]
@@ -30,16 +30,16 @@ class Preflight:
     user: str | None
     force: bool
     withheld: frozenset[Privilege]
-    # Whether the engine may send any.
+    # Whether the engine may send health probes.
     probes: bool
-    # What has been read, by Group.image and by group.
+    # Caches, by Group.image and by group.
     _images: dict[str | None, Json] = field(default_factory=dict)
     _editable: dict[str | None, bool] = field(default_factory=dict)
     _volumes: dict[Group, list[quotas.SizedVolume]] = field(
         default_factory=dict
     )
 
-    def obstacles(self, steps: Sequence[Step]) -> list[str]:
+    def problems(self, steps: Sequence[Step]) -> list[str]:
         clients = self.clients
         try:
             found = list(self._locked(steps))
@@ -61,13 +61,13 @@ class Preflight:
             except StepFailed as error:
                 found.append(f"groups.{spec.name}: {error}")
         found += self._root_volumes(steps)
-        found += self._overfull(steps)
+        found += self._over_limits(steps)
         if found:
-            # What a plan needs cannot be counted until its names are right.
+            # Quotas cannot be checked until every name resolves.
             return found
         try:
             return list(
-                quotas.Quotas(clients, steps, self._booted).shortages()
+                quotas.Quotas(clients, steps, self._boot_volumes).shortages()
             )
         except StepFailed as error:
             return [str(error)]
@@ -96,14 +96,14 @@ class Preflight:
             yield self._probe
 
     def _locked(self, steps: Sequence[Step]) -> Iterator[str]:
-        """A lock does not bind an admin, but it is the project's wish."""
+        """Report locked servers. Nova would let an admin change them."""
         rows = self.clients.nova.listing("/servers", "servers", locked=True)
         locked = {row["id"] for row in rows}
-        bound = Privilege.OVERRIDE_LOCKS in self.withheld
+        admin_lock_holds = Privilege.OVERRIDE_LOCKS in self.withheld
         for key, name in {s.key: s.server for s in steps if s.key}.items():
             if key not in locked:
                 continue
-            if bound and self.clients.locked_by_admin(key):
+            if admin_lock_holds and self.clients.locked_by_admin(key):
                 yield f"{name} was locked by an admin, who must unlock it"
             elif not self.force:
                 yield f"{name} is locked; unlock it, or force the change"
@@ -115,8 +115,8 @@ class Preflight:
                     "rebuild it from a tenant's image; unlock it"
                 )
 
-    def _overfull(self, steps: Sequence[Step]) -> Iterator[str]:
-        """Keys and tags that were added by hand count too."""
+    def _over_limits(self, steps: Sequence[Step]) -> Iterator[str]:
+        """Report excess metadata or tags, counting those added by hand."""
         growing = [step for step in steps if _adds_labels(step)]
         if not growing:
             return
@@ -157,9 +157,9 @@ class Preflight:
         image = self._find(spec)
         self._fits(spec, image)
         tenant_images.check_boot(self.clients, image, spec)
-        self._booted(spec)
+        self._boot_volumes(spec)
 
-    def _booted(self, spec: Group) -> Sequence[quotas.SizedVolume]:
+    def _boot_volumes(self, spec: Group) -> Sequence[quotas.SizedVolume]:
         if spec not in self._volumes:
             disk = max((f["disk"] for f in self._flavors(spec)), default=0)
             with self.clients.cinder.parsing():
@@ -192,8 +192,8 @@ class Preflight:
             )
         least_ram, least_disk = image["min_ram"], image_lookup.least_gb(image)
         for flavor in self._flavors(spec) if least_ram or least_disk else ():
-            cramped = local and 0 < flavor["disk"] < least_disk
-            if flavor["ram"] < least_ram or cramped:
+            too_small = local and 0 < flavor["disk"] < least_disk
+            if flavor["ram"] < least_ram or too_small:
                 raise StepFailed(
                     f"{spec.image} needs {least_ram} MB of memory and a disk "
                     f"of {least_disk} GB, and {spec.flavor} has less"
@@ -203,7 +203,7 @@ class Preflight:
         try:
             least = self._find(spec)["min_ram"]
         except StepFailed:
-            # A server outlives its image.
+            # The image may have been deleted since the boot.
             return
         if any(flavor["ram"] < least for flavor in self._flavors(spec)):
             raise StepFailed(
@@ -213,7 +213,7 @@ class Preflight:
 
     def _rebuilds_as_member(self, step: Step) -> bool:
         spec = step.spec
-        if step.action not in _IMAGING or not spec or spec.boot_from_volume:
+        if step.action not in _BUILDS or not spec or spec.boot_from_volume:
             return False
         if spec.image not in self._editable:
             try:
@@ -278,7 +278,7 @@ class Preflight:
                 raise StepFailed(f"the network {name} has no subnet")
 
     def _new_ports(self, spec: Group) -> None:
-        """Nova asks more of the ports that it makes for a boot."""
+        """Check Nova's extra requirements for the ports that it creates."""
         dynamic = self.clients.dynamic_networks(spec)
         if not (spec.networks or dynamic or self._can_allocate_network()):
             raise StepFailed(
@@ -335,7 +335,7 @@ def _labels(spec: Group) -> tuple[set[str], set[str]]:
     """Return the metadata keys and the tags that a group gives a server."""
     keys = {MEMBER_KEY, *dict(spec.metadata)}
     if spec.balancer:
-        # Its configuration takes at least these.
+        # The HAProxy configuration needs at least these keys.
         keys.update(guest.metadata(""))
     return keys, set(spec.tags)
 
@@ -343,7 +343,7 @@ def _labels(spec: Group) -> tuple[set[str], set[str]]:
 def _adds_labels(step: Step) -> bool:
     if step.spec is None:
         return False
-    if step.action in (*_IMAGING, Action.ADOPT):
+    if step.action in (*_BUILDS, Action.ADOPT):
         return True
     if step.action is not Action.UPDATE or step.was is None:
         return False

@@ -1,4 +1,4 @@
-"""The most of something that a plan can have in use at one time."""
+"""The peak use of a quota while a plan runs."""
 
 from collections.abc import Mapping, Sequence
 
@@ -14,7 +14,7 @@ def of(
 ) -> int:
     """Return the peak over every order that the steps may run in.
 
-    Both are by step id. A step takes as it starts, and frees as it ends. The
+    Amounts are by step id, taken at a step's start and freed at its end. The
     worst moment is the heaviest set of starts and ends that includes all that
     must come before each, which is found by a minimum cut.
     """

@@ -1,4 +1,4 @@
-"""Whether Neutron's and Cinder's quotas cover a plan, in any order of it."""
+"""Checks that Neutron's and Cinder's quotas cover a plan in any step order."""
 
 import functools
 from collections import Counter, defaultdict
@@ -69,9 +69,10 @@ class Quotas:
         self,
         clients: ProjectClients,
         steps: Sequence[Step],
-        booted: Callable[[Group], Sequence[SizedVolume]],
+        boot_volumes: Callable[[Group], Sequence[SizedVolume]],
     ) -> None:
-        self._clients, self._steps, self._booted = clients, steps, booted
+        self._clients, self._steps = clients, steps
+        self._boot_volumes = boot_volumes
         self._volume_type = functools.cache(clients.volume_type)
         self._networks = functools.cache(clients.dynamic_networks)
 
@@ -84,7 +85,7 @@ class Quotas:
     def _of_neutron(self) -> Iterator[str]:
         takes = {step.id: self._ports_made(step) for step in self._steps}
         if any(takes.values()):
-            yield from self._short(
+            yield from self._shortage(
                 _PORTS, self._port_quota(), takes, self._ports_freed
             )
 
@@ -108,11 +109,11 @@ class Quotas:
         for name in sorted(takes, key=lambda name: (len(name), name)):
             row = found[name]
             quota = _Quota(row["limit"], row["in_use"] + row["reserved"])
-            yield from self._short(
+            yield from self._shortage(
                 name, quota, takes[name], lambda: self._volumes_freed
             )
 
-    def _short(
+    def _shortage(
         self,
         name: str,
         quota: _Quota,
@@ -124,14 +125,14 @@ class Quotas:
             return
         if left < 0:
             yield (
-                f"the plan needs more {_shown(name)}, and the project is "
+                f"the plan needs more {_label(name)}, and the project is "
                 f"{-left:,} over its quota"
             )
             return
         needed = peak.of(self._steps, takes, frees().get(name, {}))
         if needed > left:
             yield (
-                f"the plan needs {needed:,} more {_shown(name)}, and the "
+                f"the plan needs {needed:,} more {_label(name)}, and the "
                 f"project's quota has {left:,} left{self._advice(takes)}"
             )
 
@@ -164,7 +165,7 @@ class Quotas:
             kept = (step.kept or Kept(spec)).ports
             if kept and not spec.reserving:
                 return 0
-            # A port that its original was booted with by hand passes to it.
+            # A port that the original was booted with by hand is reused.
             passed = [p.network or "" for p in step.attachments if p.primary]
             wanted = Counter(self._networks(spec)) - Counter(passed)
             # With no network at all, Neutron allocates one.
@@ -183,17 +184,17 @@ class Quotas:
         return 0
 
     def _ports_freed(self) -> _Amounts:
-        """Those of other steps are freed only when nothing more is made."""
+        """Count ports freed early. The rest are freed after all creates."""
         freed = {}
         for step in self._steps:
             if _deletes_early(step):
-                freed[step.id] = self._doomed_ports(step).total()
+                freed[step.id] = self._deleted_ports(step).total()
             elif step.spec and _may_reconnect(step):
                 wanted = Counter(self._networks(step.spec))
-                freed[step.id] = (self._doomed_ports(step) - wanted).total()
+                freed[step.id] = (self._deleted_ports(step) - wanted).total()
         return {_PORTS: freed}
 
-    def _doomed_ports(self, step: Step) -> Counter[str]:
+    def _deleted_ports(self, step: Step) -> Counter[str]:
         """Count by network the ports that do not outlive their server."""
         server = self._servers.get(step.key or "", ServerDetails())
         reserved = {
@@ -206,11 +207,11 @@ class Quotas:
         )
 
     def _volumes_made(self, step: Step) -> Iterator[tuple[SizedVolume, int]]:
-        """Yield each that is made or grown, with the size that it had."""
+        """Yield each volume that is made or grown, with its former size."""
         volume = step.member_resources.volume
         if step.spec and step.action is Action.CREATE:
             if not (step.kept and step.kept.root_volume):
-                yield from ((new, 0) for new in self._booted(step.spec))
+                yield from ((new, 0) for new in self._boot_volumes(step.spec))
         elif volume and step.action is Action.PROVIDE_VOLUME:
             if not volume.id:
                 kind = self._volume_type(volume.type)
@@ -227,8 +228,8 @@ class Quotas:
             server = self._servers.get(step.key or "")
             for each in server.volumes if server else ():
                 volume = self._volumes.get(each.id)
-                doomed = each.root and each.delete_on_termination
-                if volume and doomed and each.id not in self._snapshotted:
+                deleted = each.root and each.delete_on_termination
+                if volume and deleted and each.id not in self._snapshotted:
                     for name, amount in _charge(volume).items():
                         freed[name][step.id] += amount
         return freed
@@ -282,7 +283,7 @@ def _charge(volume: SizedVolume, had_gb: int = 0) -> dict[str, int]:
     return amounts | {f"{k}_{volume.type}": n for k, n in amounts.items()}
 
 
-def _shown(name: str) -> str:
+def _label(name: str) -> str:
     kind, _, volume_type = name.partition("_")
     words = {_PORTS: "ports", "gigabytes": "GB of volumes"}.get(kind, kind)
     return f"{words} of type {volume_type}" if volume_type else words

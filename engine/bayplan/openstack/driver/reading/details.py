@@ -11,38 +11,39 @@ from bayplan.model.project_resources import (
     AttachedVolume,
     ServerDetails,
 )
-from bayplan.openstack.api import Json, Missing, segment
+from bayplan.openstack.api import PAGE_SIZE, Json, Missing, segment
 from bayplan.openstack.driver.clients import ProjectClients
 from bayplan.openstack.driver.reading import provenance, resource_listing
 from bayplan.openstack.driver.reading.resource_listing import ORPHAN_KEY
 
-# The first that shows an attachment's delete_on_termination, and changes it.
+# The first microversion that both shows and sets delete_on_termination.
 CHANGING_ATTACHMENTS = "2.85"
 
 _VOLUMES = "os-extended-volumes:volumes_attached"
 _SECURE = "port_security_enabled"
-_PAGE = 1000
-# So many ids fit in the URL of one request.
+# This many ids fit in the URL of one request.
 _BATCH = 100
-# In these, Cinder will not let a volume go.
+# Cinder will not detach a volume in these statuses.
 _STUCK = ("error", "maintenance", "retyping", "awaiting-transfer")
 
 
 def read(
     clients: ProjectClients, keys: Collection[str]
 ) -> dict[str, ServerDetails]:
-    """A server that is gone, or in a cell that is down, is left out."""
+    """Read these servers, except those that are gone or in a down cell."""
     with clients.nova.parsing():
-        rows = clients.nova.listing("/servers/detail", "servers", limit=_PAGE)
-        # Of a server in a cell that is down, Nova gives little but the id.
-        servers = [row for row in _among(rows, keys) if "metadata" in row]
+        rows = clients.nova.listing(
+            "/servers/detail", "servers", limit=PAGE_SIZE
+        )
+        # For a server in a down cell, Nova returns little but the id.
+        servers = [row for row in _with_ids(rows, keys) if "metadata" in row]
         attached = [each["id"] for row in servers for each in row[_VOLUMES]]
     with clients.neutron.parsing():
         ports = _ports(clients, servers)
     with clients.cinder.parsing():
-        # A cloud may have no Cinder, and is not asked unless it has a part.
+        # A cloud may have no Cinder, so call it only if volumes are attached.
         rows = clients.cinder.listing("/volumes/detail", "volumes")
-        volumes = {row["id"]: row for row in _among(rows, attached)}
+        volumes = {row["id"]: row for row in _with_ids(rows, attached)}
 
     @functools.cache
     def name_of(image: str) -> str | None:
@@ -77,7 +78,7 @@ def root_volumes(
     clients: ProjectClients, ids: Collection[str]
 ) -> dict[str, ServerDetails]:
     with clients.cinder.parsing():
-        rows = _among(
+        rows = _with_ids(
             clients.cinder.listing("/volumes/detail", "volumes"), ids
         )
         sources = {row["id"]: _source(row) for row in rows}
@@ -92,12 +93,8 @@ def of_server(clients: ProjectClients, server: Json) -> ServerDetails:
     attached = disks(clients, server["id"]) if server[_VOLUMES] else {}
     root, volumes = root_volume(server, attached), []
     for uuid in sorted(attached, key=lambda v: attached[v]["device"] or ""):
-        found = clients.cinder.find(f"/volumes/{segment(uuid)}")
-        row = (
-            found["volume"]
-            if found and clients.owns(found["volume"])
-            else None
-        )
+        row = clients.find_volume(uuid)
+        row = row if row and clients.owns(row) else None
         each = attached[uuid] | {"id": uuid}
         volumes.append(_volume(clients, server, each, row, root))
     ports = _ports(clients, [server])[server["id"]]
@@ -126,7 +123,7 @@ def root_volume(server: Json, attached: Mapping[str, Json]) -> str | None:
 def floating_ips(clients: ProjectClients, ports: Iterable[str]) -> list[Json]:
     # A Neutron without routers has no such resource.
     with contextlib.suppress(Missing):
-        return list(_having(clients, "floatingips", "port_id", ports))
+        return list(_where(clients, "floatingips", "port_id", ports))
     return []
 
 
@@ -136,8 +133,8 @@ def _source(volume: Json) -> tuple[str | None, str | None]:
     return source.get("image_id"), source.get("image_name")
 
 
-def _among(rows: Iterator[Json], ids: Iterable[str]) -> Iterator[Json]:
-    """Read no more of a list than it takes to find these."""
+def _with_ids(rows: Iterator[Json], ids: Iterable[str]) -> Iterator[Json]:
+    """Yield the rows with these ids, and stop reading once all are found."""
     wanted = set(ids)
     while wanted and (row := next(rows, None)):
         if row["id"] in wanted:
@@ -145,7 +142,7 @@ def _among(rows: Iterator[Json], ids: Iterable[str]) -> Iterator[Json]:
             yield row
 
 
-def _having(
+def _where(
     clients: ProjectClients,
     what: str,
     field: str,
@@ -157,15 +154,8 @@ def _having(
     for start in range(0, len(ordered), _BATCH):
         query[field] = ordered[start : start + _BATCH]
         yield from clients.neutron.listing(
-            f"/{what}", what.replace("-", "_"), None, limit=_PAGE, **query
+            f"/{what}", what.replace("-", "_"), None, limit=PAGE_SIZE, **query
         )
-
-
-def _names(
-    clients: ProjectClients, what: str, ids: Iterable[str]
-) -> dict[str, str]:
-    rows = _having(clients, what, "id", ids, fields=["id", "name"])
-    return {row["id"]: row["name"] for row in rows}
 
 
 def _ports(
@@ -174,7 +164,7 @@ def _ports(
     ids = (server["id"] for server in servers)
     # Any project can give a port of its own a server's id.
     rows = list(
-        _having(clients, "ports", "device_id", ids, project_id=clients.project)
+        _where(clients, "ports", "device_id", ids, project_id=clients.project)
     )
     by_server, by_port = defaultdict(list), defaultdict(list)
     for row in rows:
@@ -184,13 +174,13 @@ def _ports(
     used, fields = (row["network_id"] for row in rows), ["id", "name", _SECURE]
     networks = {
         row["id"]: row
-        for row in _having(clients, "networks", "id", used, fields=fields)
+        for row in _where(clients, "networks", "id", used, fields=fields)
     }
-    groups = _names(
-        clients,
-        "security-groups",
-        (uuid for row in rows for uuid in row.get("security_groups", ())),
+    ids = (uuid for row in rows for uuid in row.get("security_groups", ()))
+    named = _where(
+        clients, "security-groups", "id", ids, fields=["id", "name"]
     )
+    groups = {row["id"]: row["name"] for row in named}
 
     def port(server: Json, row: Json) -> AttachedPort:
         own, floating = row.get("security_groups", ()), by_port[row["id"]]
@@ -210,7 +200,7 @@ def _ports(
             network.get("name"),
             provenance.preexisting(server, row),
             not provenance.earlier(launched, row.get("created_at")),
-            _port_obstacle(row),
+            _why_unmovable(row),
             not secure and network.get(_SECURE, True),
         )
 
@@ -229,17 +219,17 @@ def _in_order(server: Json, ports: Iterable[Json]) -> list[Json]:
         a["addr"] for each in server["addresses"].values() for a in each
     ]
 
-    def place(port: Json) -> int:
+    def position(port: Json) -> int:
         own = (fixed["ip_address"] for fixed in port["fixed_ips"])
         return min(
             (addresses.index(a) for a in own if a in addresses),
             default=len(addresses),
         )
 
-    return sorted(ports, key=place)
+    return sorted(ports, key=position)
 
 
-def _port_obstacle(port: Json) -> str | None:
+def _why_unmovable(port: Json) -> str | None:
     kind = port.get("binding:vnic_type", "normal")
     if kind != "normal":
         return f"Bayplan cannot tell which hosts can bind a {kind} port"
@@ -255,15 +245,15 @@ def _volume(
     row: Json | None,
     root: object,
 ) -> AttachedVolume:
-    uuid, doomed = attachment["id"], attachment["delete_on_termination"]
+    uuid, deleted = attachment["id"], attachment["delete_on_termination"]
     if row is None:
         obstacle = "it is not the project's"
-        return AttachedVolume(uuid, doomed, uuid == root, obstacle=obstacle)
+        return AttachedVolume(uuid, deleted, uuid == root, obstacle=obstacle)
     marks, member = row["metadata"], server["metadata"].get(MEMBER_KEY)
     stuck = row["status"].startswith(_STUCK)
     return AttachedVolume(
         uuid,
-        doomed,
+        deleted,
         uuid == root,
         row["availability_zone"],
         marks.get(MEMBER_KEY, "") == member and ORPHAN_KEY not in marks,
@@ -273,7 +263,7 @@ def _volume(
 
 
 def _root(server: Json, volumes: Mapping[str, Json]) -> str:
-    """Cinder does not say the device while a server is shelved."""
+    """Find the root volume. Cinder shows no device for a shelved server."""
     ids = [] if server["image"] else [each["id"] for each in server[_VOLUMES]]
     where = (server["id"], server.get("OS-EXT-SRV-ATTR:root_device_name"))
     for uuid in ids:

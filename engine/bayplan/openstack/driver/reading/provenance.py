@@ -1,4 +1,4 @@
-"""Which ports and volumes Bayplan had Nova make. In doubt, none."""
+"""Tells which ports and volumes Nova made for Bayplan. If unsure, not ours."""
 
 import datetime
 import json
@@ -15,7 +15,7 @@ _LONGEST = 255
 
 
 def preexisting(server: Json, port: Json) -> bool:
-    """No API tells which ports Nova made, but it never labels one."""
+    """Infer that Nova did not make a port: it is labelled, or too old."""
     if port["description"] == KEPT:
         return bool(port["name"])
     return bool(port["name"] or port["description"]) or earlier(
@@ -39,8 +39,8 @@ def our_ports(clients: ProjectClients, server: Json | None) -> set[str]:
     }
 
 
-def borrowing(port: Json) -> str:
-    """Return a reservation's description, with the labels that fit in it."""
+def borrowed_description(port: Json) -> str:
+    """Return a borrowed port's description, with the old labels that fit."""
     name, text = port["name"], port["description"]
     choices = (
         BORROWED + json.dumps(labels, ensure_ascii=False)
@@ -49,7 +49,7 @@ def borrowing(port: Json) -> str:
     return next(each for each in choices if len(each) <= _LONGEST)
 
 
-def owner_s_labels(port: Json) -> tuple[str, str] | None:
+def original_labels(port: Json) -> tuple[str, str] | None:
     """Return the name and description that a borrowed port had."""
     if not port["description"].startswith(BORROWED):
         return None
@@ -66,7 +66,7 @@ def made_for(server: str) -> str:
 
 
 def from_image(clients: ProjectClients, server: Json, volume: Json) -> bool:
-    """Times alone could be those of another server's volume."""
+    """Say whether the server's image made a volume. Times alone mislead."""
     if server.get(LAUNCHED):
         marked = volume.get("description") == made_for(server["id"])
         return marked and _is_nameless_and_ours(clients, server, volume)
@@ -87,7 +87,7 @@ def earlier(
     other: str | None,
     margin: datetime.timedelta = datetime.timedelta(0),
 ) -> bool:
-    """All are in UTC, whether or not they say so."""
+    """Compare two timestamps, both UTC whether or not they say so."""
     if not (one and other):
         return False
     first, second = (
@@ -106,7 +106,7 @@ def _is_nameless_and_ours(
 
 
 def _end_of_boot(clients: ProjectClients, server: Json) -> str | None:
-    """A rebuild or a resize sets launched_at anew."""
+    """Return when the boot ended. A rebuild or resize resets launched_at."""
     if not (launched := server.get(LAUNCHED)):
         return None
     path = f"/servers/{segment(server['id'])}/os-instance-actions"

@@ -15,22 +15,21 @@ from bayplan.model.project_resources import (
     Subnet,
     Volume,
 )
-from bayplan.openstack.api import Json
+from bayplan.openstack.api import PAGE_SIZE, Json
 from bayplan.openstack.driver.clients import ProjectClients
 
 # The description of a reserved port. Its name is its owner's id.
 RESERVED = "reserved by Bayplan"
-# How that of one which Bayplan did not make begins. Its own labels follow.
+# The prefix for a reserved port that Bayplan did not make. Old labels follow.
 BORROWED = f"{RESERVED}, and before that "
-# That of a dynamic port which is ours to delete, though it did not come with
-# its server's boot: it has outlived another server, or was added later.
+# The description of a dynamic port that Bayplan may delete, though it is not
+# from its server's boot: it outlived another server, or was added later.
 KEPT = "kept by Bayplan"
 # In a volume's metadata, beside MEMBER_KEY.
 ORPHAN_KEY = "bayplan:orphan"
-# Its value is the volume's own UUID, which is how a copy is known.
+# Its value is the volume's own UUID, so that a clone can be recognized.
 VOLUME_KEY = "bayplan:volume"
 
-_PAGE = 1000
 _PORT_FIELDS = [
     "id",
     "name",
@@ -59,9 +58,9 @@ def project_resources(
 
 
 def everything(clients: ProjectClients) -> ProjectResources:
-    """For a snapshot. A cloud may have no Cinder."""
+    """Read everything for a snapshot, without volumes if Cinder is absent."""
     with clients.neutron.parsing():
-        networks = tuple(_in_full(clients, each) for each in _usable(clients))
+        networks = tuple(_detailed(clients, each) for each in _usable(clients))
         found = ProjectResources(networks, ports(clients))
     with contextlib.suppress(Unavailable):
         return dataclasses.replace(found, volumes=volumes(clients))
@@ -85,7 +84,7 @@ def volumes(clients: ProjectClients) -> tuple[Volume, ...]:
         if row["status"] == "deleting" or not (volume := volume_of(row)):
             continue
         if VOLUME_KEY not in row["metadata"] and volume.owner in owners:
-            # Earlier marks have no UUID, but a copy is the younger.
+            # Older releases stored no UUID, so the newer volume is the copy.
             volume = dataclasses.replace(volume, copy=True)
         if not volume.copy:
             owners.add(volume.owner)
@@ -150,18 +149,18 @@ def subnets(clients: ProjectClients, network: str) -> tuple[Subnet, ...]:
 def _networks(
     clients: ProjectClients, groups: Collection[Group]
 ) -> Iterator[Network]:
-    """Yield all the usable ones; in full, those that could run out."""
+    """Yield the usable networks, with addresses for those that may run out."""
     reserved = {each.network for group in groups for each in group.reserving}
     for network in _usable(clients):
         words = {network.id, network.name}
-        # Each may be replaced, beside its original.
+        # A replacement may run beside each original.
         most = sum(
             2 * g.largest for g in groups for w in g.networks if w in words
         )
         tight = words & reserved or (
-            most and _spare(clients, network.id) < most
+            most and _free_addresses(clients, network.id) < most
         )
-        yield _in_full(clients, network) if tight else network
+        yield _detailed(clients, network) if tight else network
 
 
 def _usable(clients: ProjectClients) -> Iterator[Network]:
@@ -170,7 +169,7 @@ def _usable(clients: ProjectClients) -> Iterator[Network]:
         yield Network(row["id"], row["name"], foreign=foreign)
 
 
-def _in_full(clients: ProjectClients, network: Network) -> Network:
+def _detailed(clients: ProjectClients, network: Network) -> Network:
     rows = _listing(
         clients, "ports", network_id=network.id, fields=["id", "fixed_ips"]
     )
@@ -181,8 +180,8 @@ def _in_full(clients: ProjectClients, network: Network) -> Network:
     )
 
 
-def _spare(clients: ProjectClients, network: str) -> int:
-    """Return no more than is free, without reading every port."""
+def _free_addresses(clients: ProjectClients, network: str) -> int:
+    """Return a lower bound on free addresses, without reading every port."""
     found = clients.neutron.find(f"/network-ip-availabilities/{network}")
     if found is None:
         return 0
@@ -196,5 +195,5 @@ def _listing(
     clients: ProjectClients, what: str, **query: object
 ) -> Iterator[Json]:
     return clients.neutron.listing(
-        f"/{what}", what, None, limit=_PAGE, **query
+        f"/{what}", what, None, limit=PAGE_SIZE, **query
     )

@@ -1,6 +1,6 @@
-"""Giving a server its reserved ports and its disk, and taking them away.
+"""Attaches and detaches a member's reserved ports and persistent disk.
 
-What was attached by hand goes with them.
+What was attached by hand moves with them.
 """
 
 from bayplan.executor.task import Result
@@ -23,66 +23,67 @@ from bayplan.openstack.driver.servers import fencing
 
 def attach(job: Job) -> Result:
     member_resources = job.task.step.member_resources
-    job.idle()
+    job.wait_idle()
     if member_resources.ports:
-        # For its new ports.
+        # Its new ports need the security groups that were added by hand.
         groups = of_kind(attachments.present(job), Kind.SECURITY_GROUP)
-        attachments.take(job, groups)
+        attachments.record_taken(job, groups)
     for port in member_resources.ports:
         ports.plug(job, ports.ready(job, port)["id"])
     if volume := member_resources.volume:
-        uuid = volumes.look(job, volume)["id"]
+        uuid = volumes.get(job, volume)["id"]
         if uuid not in volume_attachments.of_server(job):
             volumes.free(job, volume)
         volume_attachments.attach(job, uuid)
     attachments.give(job, job.spec, attachments.outstanding(job))
-    dress(job)
+    apply_tags(job)
     return Result()
 
 
 def detach(job: Job) -> Result:
     task = job.task
-    fencing.require(job.clients, job.look())
+    fencing.require(job.clients, job.get())
     if task.handover.successor_due:
-        job.idle()
+        job.wait_idle()
         found = attachments.present(job)
-        attachments.take(
+        attachments.record_taken(
             job, (e for e in found if e.needs_stop or e.kind in ON_PORTS)
         )
         attachments.detach(job)
         _detach_member_resources(job)
     elif task.step.member_resources:
-        job.idle()
+        job.wait_idle()
         with attachments.changing_ports(job):
             _detach_member_resources(job)
     else:
         # Its replacement is ready for its floating IPs.
-        attachments.take(job, of_kind(attachments.present(job), *ON_PORTS))
+        on_ports = of_kind(attachments.present(job), *ON_PORTS)
+        attachments.record_taken(job, on_ports)
         attachments.give_to_peer(job, attachments.taken(job))
     return Result()
 
 
-def dress(job: Job) -> None:
-    """Pass a server's tags and name on to its ports and its volumes."""
+def apply_tags(job: Job) -> None:
+    """Apply a server's tags and DNS name to its ports, and tags to volumes."""
     for row in ports.of_server(job):
-        ports.dress(job, row)
+        ports.apply_tags(job, row)
     attached = volume_attachments.of_server(job)
-    root = details.root_volume(job.look(), attached)
+    root = details.root_volume(job.get(), attached)
     for uuid in attached:
-        found = job.clients.cinder.find(f"/volumes/{uuid}")
-        if found and (
-            uuid == root or resource_listing.volume_of(found["volume"])
-        ):
-            volumes.dress(job, found["volume"])
+        volume = job.clients.find_volume(uuid)
+        if volume and (uuid == root or resource_listing.volume_of(volume)):
+            volumes.apply_tags(job, volume)
 
 
 def _detach_member_resources(job: Job) -> None:
     member_resources = job.task.step.member_resources
     if member_resources.volume:
-        uuid = volumes.look(job, member_resources.volume)["id"]
+        uuid = volumes.get(job, member_resources.volume)["id"]
         volume_attachments.detach(job, uuid)
     for port in member_resources.ports:
         row = ports.ensure(job, port)
-        take = ports.pull if provenance.owner_s_labels(row) else ports.unplug
-        take(job, row["id"])
+        if provenance.original_labels(row):
+            ports.unplug_and_keep(job, row["id"])
+        else:
+            ports.unplug(job, row["id"])
         ports.ensure(job, port)

@@ -1,7 +1,7 @@
-"""Taking from a server what was attached by hand, and giving it to the next.
+"""Moves what was attached by hand from a server to its replacement.
 
-The journal has each thing from before it is taken until it has been given, so
-none is forgotten, wherever a plan stops.
+The journal records each attachment from before it is taken from one server
+until it is given to the next, so none is lost wherever a plan stops.
 """
 
 import contextlib
@@ -34,8 +34,8 @@ LOG = log.getLogger(__name__)
 ON_PORTS = (Kind.FLOATING_IP, Kind.SECURITY_GROUP)
 
 
-def survey(job: Job) -> ServerDetails:
-    """A server that has gone has nothing."""
+def read_server(job: Job) -> ServerDetails:
+    """Read the server's ports and volumes, which are empty if it is gone."""
     with contextlib.suppress(Missing):
         if server := job.find():
             return details.of_server(job.clients, server)
@@ -43,17 +43,17 @@ def survey(job: Job) -> ServerDetails:
 
 
 def present(job: Job) -> Attachments:
-    """Return what the step's server has now, whatever the plan knew of."""
+    """Return the server's current attachments, whatever the plan expected."""
     step = job.task.step
     disk = step.member_resources.volume
-    return by_hand(survey(job), step.was, disk.id if disk else None)
+    return by_hand(read_server(job), step.was, disk.id if disk else None)
 
 
-def take(job: Job, things: Iterable[Attachment]) -> None:
-    """Put things on record, before anything is done to them."""
-    if things := tuple(things):
-        given = handover_notes.given(job.found) - {each.key for each in things}
-        _note(job, merged(taken(job), things), given)
+def record_taken(job: Job, items: Iterable[Attachment]) -> None:
+    """Record attachments as taken, before they are detached."""
+    if items := tuple(items):
+        given = handover_notes.given(job.found) - {each.key for each in items}
+        _note(job, merged(taken(job), items), given)
 
 
 def taken(job: Job) -> Attachments:
@@ -62,100 +62,102 @@ def taken(job: Job) -> Attachments:
 
 
 def outstanding(job: Job) -> Attachments:
-    """The same, with what earlier steps have left for the member."""
+    """Return what this step and earlier ones have taken, and not given."""
     left = handover_notes.ungiven(job.found, job.task.handover.awaiting)
     return merged(left, taken(job))
 
 
-def settle(job: Job, things: Iterable[Attachment]) -> None:
-    """Take things off the record: a server has them, or nobody can."""
-    if keys := {each.key for each in things}:
+def record_given(job: Job, items: Iterable[Attachment]) -> None:
+    """Record attachments as given: a server has them, or none ever can."""
+    if keys := {each.key for each in items}:
         _note(job, taken(job), keys | handover_notes.given(job.found))
 
 
 def detach(job: Job) -> None:
-    """Take from a stopped server what its replacement is to boot with."""
+    """Detach from a stopped server what its replacement will boot with."""
     for each in taken(job):
         if each.kind is Kind.VOLUME:
             volume_attachments.detach(job, each.id)
-        elif each.needs_stop and (uuid := ports.pull(job, each.id)) != each.id:
-            take(job, [dataclasses.replace(each, id=uuid)])
-            settle(job, [each])
+        elif each.needs_stop:
+            uuid = ports.unplug_and_keep(job, each.id)
+            if uuid != each.id:
+                record_taken(job, [dataclasses.replace(each, id=uuid)])
+                record_given(job, [each])
 
 
-def give(job: Job, spec: Group | None, things: Attachments) -> None:
-    """See that a server has these, as far as it has ports for them.
+def give(job: Job, spec: Group | None, items: Attachments) -> None:
+    """Attach these to the server, as far as it has ports for them.
 
-    What the owner has deleted or put to other use meanwhile is passed over.
+    Those that the owner has deleted or reused meanwhile are skipped.
     """
-    _place(job, spec, things)
-    settle(job, things)
+    _attach(job, spec, items)
+    record_given(job, items)
 
 
-def give_all(job: Job, spec: Group | None, things: Attachments) -> None:
-    """The same, but a floating IP that cannot follow fails the step.
+def give_all(job: Job, spec: Group | None, items: Attachments) -> None:
+    """Like `give`, but fail if a floating IP has no port to go to.
 
     In a rollback it stays on record: a later step may bring its port back.
     """
-    left = _place(job, spec, things)
+    left = _attach(job, spec, items)
     if job.task.undoes:
-        things = tuple(each for each in things if each not in left)
-    elif cut_off := of_kind(left, Kind.FLOATING_IP):
+        items = tuple(each for each in items if each not in left)
+    elif stranded := of_kind(left, Kind.FLOATING_IP):
         raise StepFailed(
-            f"its {cut_off[0]} is on a network that it would leave; "
+            f"its {stranded[0]} is on a network that it would leave; "
             "disassociate it first"
         )
-    settle(job, things)
+    record_given(job, items)
 
 
-def give_to_peer(job: Job, things: Attachments) -> None:
+def give_to_peer(job: Job, items: Attachments) -> None:
     handover = job.task.handover
-    if things and handover.peer not in (None, job.server):
+    if items and handover.peer not in (None, job.server):
         peer = dataclasses.replace(job, server=handover.peer or "")
         if peer.find():
-            give_all(peer, handover.peer_spec, things)
+            give_all(peer, handover.peer_spec, items)
 
 
 @contextlib.contextmanager
 def changing_ports(job: Job) -> Iterator[None]:
     """Carry floating IPs and security groups over to a server's new ports."""
-    take(job, of_kind(present(job), *ON_PORTS))
+    record_taken(job, of_kind(present(job), *ON_PORTS))
     yield
     give_all(job, job.spec, of_kind(outstanding(job), *ON_PORTS))
 
 
-def unavailable(job: Job, thing: Attachment) -> str | None:
+def unavailable(job: Job, item: Attachment) -> str | None:
     """Wait for a volume or port to be free, or say why it will not be."""
-    look = _volume_state if thing.kind is Kind.VOLUME else _port_state
-    state = job.until(f"its {thing} to be free", lambda: look(job, thing.id))
-    return None if state == "usable" else f"its {thing} {state}"
+    read = _volume_state if item.kind is Kind.VOLUME else _port_state
+    state = job.wait_for(f"its {item} to be free", lambda: read(job, item.id))
+    return None if state == "usable" else f"its {item} {state}"
 
 
-def _note(job: Job, things: Attachments, given: set[str]) -> None:
-    notes = handover_notes.write(things, given)
+def _note(job: Job, items: Attachments, given: set[str]) -> None:
+    notes = handover_notes.write(items, given)
     if (found := job.found | notes) != job.found:
         job.task.context.note(**{FOUND: found})
 
 
-def _place(job: Job, spec: Group | None, things: Attachments) -> Attachments:
-    """Return those that the server has no port for."""
-    left = tuple(_give_to_ports(job, spec, of_kind(things, *ON_PORTS)))
-    for each in of_kind(things, Kind.VOLUME, Kind.PORT):
+def _attach(job: Job, spec: Group | None, items: Attachments) -> Attachments:
+    """Attach these, and return those that the server has no port for."""
+    left = tuple(_give_to_ports(job, spec, of_kind(items, *ON_PORTS)))
+    for each in of_kind(items, Kind.VOLUME, Kind.PORT):
         if why := unavailable(job, each):
             LOG.warning("Not attached to %s: %s", job.server, why)
         elif each.kind is Kind.VOLUME:
             _give_volume(job, each)
         else:
             ports.plug(job, each.id)
-    if of_kind(things, Kind.ROOT_VOLUME):
-        _spare_root(job)
+    if of_kind(items, Kind.ROOT_VOLUME):
+        _keep_root_volume(job)
     return left
 
 
 def _volume_state(job: Job, uuid: str) -> str | None:
     """With an admin's rights, Nova would attach any project's volume."""
-    found = job.clients.cinder.find(f"/volumes/{segment(uuid)}")
-    if found is None or (row := found["volume"])["status"] == "deleting":
+    row = job.clients.find_volume(uuid)
+    if row is None or row["status"] == "deleting":
         return "has been deleted"
     if not job.clients.owns(row):
         return "has been given away"
@@ -192,26 +194,26 @@ def _give_volume(job: Job, volume: Attachment) -> None:
         )
 
 
-def _spare_root(job: Job) -> None:
+def _keep_root_volume(job: Job) -> None:
     attached = volume_attachments.of_server(job)
-    if root := details.root_volume(job.look(), attached):
+    if root := details.root_volume(job.get(), attached):
         volume_attachments.set_deleted_with_server(
             job.clients, job.server, root, False
         )
 
 
 def _give_to_ports(
-    job: Job, spec: Group | None, things: Attachments
+    job: Job, spec: Group | None, items: Attachments
 ) -> Iterator[Attachment]:
-    """Yield those that there is no port for."""
-    server = survey(job) if things else ServerDetails()
+    """Attach floating IPs and security groups. Yield those with no port."""
+    server = read_server(job) if items else ServerDetails()
     own = own_ports(server, spec)
-    for each in things:
-        suited = [p for p in own if each.network in (None, p.network)]
+    for each in items:
+        candidates = [p for p in own if each.network in (None, p.network)]
         if each.kind is Kind.FLOATING_IP:
-            placed = _give_floating_ip(job, each, server, suited)
+            placed = _give_floating_ip(job, each, server, candidates)
         else:
-            placed = _give_security_group(job, each, suited)
+            placed = _give_security_group(job, each, candidates)
         if not placed:
             yield each
 
@@ -220,7 +222,7 @@ def _give_floating_ip(
     job: Job,
     address: Attachment,
     server: ServerDetails,
-    suited: list[AttachedPort],
+    candidates: list[AttachedPort],
 ) -> bool:
     path = f"/floatingips/{segment(address.id)}"
     if (found := job.clients.neutron.find(path)) is None:
@@ -230,7 +232,7 @@ def _give_floating_ip(
         port.id == now for port in server.ports
     ):
         return True
-    for port in suited:
+    for port in candidates:
         for fixed in (each for each in port.addresses if each.version == 4):
             body: Json = {"port_id": port.id, "fixed_ip_address": str(fixed)}
             job.clients.neutron.send("PUT", path, {"floatingip": body})
@@ -239,10 +241,10 @@ def _give_floating_ip(
 
 
 def _give_security_group(
-    job: Job, group: Attachment, suited: list[AttachedPort]
+    job: Job, group: Attachment, candidates: list[AttachedPort]
 ) -> bool:
     if not job.clients.neutron.find(f"/security-groups/{segment(group.id)}"):
         return True
-    for port in suited:
+    for port in candidates:
         ports.add_security_group(job, port.id, group.id)
-    return bool(suited)
+    return bool(candidates)

@@ -13,13 +13,13 @@ from bayplan.openstack.driver.resources import attachments, ports
 
 
 def update(job: Job) -> bool:
-    """Give a server its specification's. Say whether its ports changed."""
+    """Apply the spec's networks and groups. Say whether ports changed."""
     was, spec = job.task.step.was, job.spec
     assert was
     rewired = (differ(was, spec) or _lacks_a_network(job)) and reconnect(job)
     reached = not job.task.undoes or "security_groups" in job.to_restore
     if reached and (was.security_groups or spec.security_groups):
-        secure(job, was.security_groups or DEFAULT_GROUPS)
+        update_groups(job, was.security_groups or DEFAULT_GROUPS)
     return rewired
 
 
@@ -30,7 +30,7 @@ def differ(was: Group, spec: Group) -> bool:
 
 
 def reconnect(job: Job) -> bool:
-    """Join the new networks before leaving the old.
+    """Attach the new networks, and then detach the old.
 
     Reserved ports have steps of their own.
     """
@@ -42,14 +42,14 @@ def reconnect(job: Job) -> bool:
         else job.clients.dynamic_networks(job.spec)
     )
     if "leaving" not in job.found:
-        _choose(job, wanted)
+        _note_port_changes(job, wanted)
     with attachments.changing_ports(job):
         had = Counter(port.network for port in _interfaces(job))
         for network in (wanted - had).elements():
             body = {"interfaceAttachment": {"net_id": network}}
             job.clients.nova.send("POST", f"{job.path}/os-interface", body)
         for port in _interfaces(job):
-            if _joined(job.found, port):
+            if _was_added(job.found, port):
                 ports.mark_as_ours(job, port.id)
                 ports.set_security_groups(job, port.id, DEFAULT_GROUPS)
         for uuid in job.found["leaving"]:
@@ -58,9 +58,9 @@ def reconnect(job: Job) -> bool:
     return True
 
 
-def secure(job: Job, stale: Collection[str]) -> None:
-    """Change the groups that manifests name, on the manifest's ports."""
-    own = own_ports(attachments.survey(job), job.spec)
+def update_groups(job: Job, stale: Collection[str]) -> None:
+    """Change only the security groups and ports that manifests name."""
+    own = own_ports(attachments.read_server(job), job.spec)
     job.remember(security_groups={p.id: list(p.security_groups) for p in own})
     before = job.to_restore.get("security_groups", {})
     for port in own:
@@ -72,32 +72,32 @@ def _lacks_a_network(job: Job) -> bool:
     if "networks" in job.found or job.task.undoes:
         return True
     named = job.spec.dynamic_networks
-    server = attachments.survey(job) if named else None
+    server = attachments.read_server(job) if named else None
     return bool(server and len(primary_ports(server, job.spec)) < len(named))
 
 
 def _interfaces(job: Job) -> list[AttachedPort]:
-    return [p for p in attachments.survey(job).ports if not p.reserved]
+    return [p for p in attachments.read_server(job).ports if not p.reserved]
 
 
-def _choose(job: Job, wanted: Counter[str]) -> None:
-    """Note which interfaces go, while they can be told from the others."""
-    server = attachments.survey(job)
+def _note_port_changes(job: Job, wanted: Counter[str]) -> None:
+    """Note which ports to detach, while they can be told from the new ones."""
+    server = attachments.read_server(job)
     interfaces = [port for port in server.ports if not port.reserved]
     had = Counter(port.network for port in interfaces)
     if job.task.undoes:
-        ours = [port for port in interfaces if _joined(job.to_restore, port)]
-        spare = had - wanted
+        ours = [p for p in interfaces if _was_added(job.to_restore, p)]
+        surplus = had - wanted
     else:
         ours = primary_ports(server, job.task.step.was)
-        spare = Counter(port.network for port in ours) - wanted
+        surplus = Counter(port.network for port in ours) - wanted
         # Nova would delete one from `server add network`, so that stays.
         made = provenance.our_ports(job.clients, job.find())
         ours = [port for port in ours if port.preexisting or port.id in made]
     leaving = []
     for port in ours:
-        spare[port.network] -= 1
-        if spare[port.network] >= 0:
+        surplus[port.network] -= 1
+        if surplus[port.network] >= 0:
             leaving.append(port.id)
     job.remember(
         networks=list(had.elements()),
@@ -107,7 +107,7 @@ def _choose(job: Job, wanted: Counter[str]) -> None:
     )
 
 
-def _joined(notes: Json, port: AttachedPort) -> bool:
+def _was_added(notes: Json, port: AttachedPort) -> bool:
     """Say whether the step with these notes had Nova make a port."""
     return (
         not port.preexisting

@@ -1,4 +1,4 @@
-"""Reserved ports, and what a manifest says of every port."""
+"""Reserves and releases ports, and applies a manifest's settings to ports."""
 
 import contextlib
 import ipaddress
@@ -20,8 +20,8 @@ from bayplan.openstack.driver.reading import (
 )
 from bayplan.openstack.driver.reading.resource_listing import KEPT, RESERVED
 
-# Notes go by network, since a port may have been made again meanwhile.
-_AMENDED, _CLAIMED = "amended ", "claimed "
+# Note keys are by network, since a port may have been recreated meanwhile.
+_READDRESSED, _CLAIMED = "amended ", "claimed "
 _FLOATING, _PULLED = "floating ", "pulled "
 _SETTINGS = (
     "network_id",
@@ -43,16 +43,15 @@ def reserve(job: Job) -> Result:
     made = []
     for port in job.task.step.member_resources.ports:
         row = _find(job, port) or _claim(job, port) or _create(job, port)
-        if not set(port.addresses) <= set(
-            had := resource_listing.addresses_of(row)
-        ):
-            job.remember(**{_AMENDED + port.network: list(map(str, had))})
+        had = resource_listing.addresses_of(row)
+        if not set(port.addresses) <= set(had):
+            job.remember(**{_READDRESSED + port.network: list(map(str, had))})
             row = _readdress(job, row, port.addresses)
         else:
             # An earlier try may have been cut short just after the change.
             _reassociate(job, row)
         if not row["device_id"]:
-            dress(job, row)
+            apply_tags(job, row)
         made.append(
             Port(port.network, resource_listing.addresses_of(row), port.owner)
         )
@@ -60,17 +59,17 @@ def reserve(job: Job) -> Result:
 
 
 def release(job: Job) -> Result:
-    """In a rollback, a port that was there before is only put as it was."""
+    """Release reserved ports. A rollback only restores one that existed."""
     for port in job.task.step.member_resources.ports:
         if (row := _find(job, port)) is None:
             continue
-        if amended := job.to_restore.get(_AMENDED + port.network):
-            _readdress(job, row, list(map(ipaddress.ip_address, amended)))
+        if previous := job.to_restore.get(_READDRESSED + port.network):
+            _readdress(job, row, list(map(ipaddress.ip_address, previous)))
         claimed = job.to_restore.get(_CLAIMED + port.network)
-        if amended and not claimed:
+        if previous and not claimed:
             continue
         same = claimed and claimed["id"] == row["id"]
-        labels = provenance.owner_s_labels(row) or ("", KEPT)
+        labels = provenance.original_labels(row) or ("", KEPT)
         name, text = claimed["labels"] if claimed and same else labels
         if text != KEPT or in_use(job, row):
             _update(job, row, name=name, description=text)
@@ -81,31 +80,31 @@ def release(job: Job) -> Result:
 
 
 def ensure(job: Job, port: Port) -> Json:
-    """Nova deletes a port that it made itself, even once it is reserved."""
+    """Find or recreate a reserved port: Nova deletes any that it made."""
     return _find(job, port) or _create(job, port)
 
 
 def ready(job: Job, port: Port) -> Json:
-    """Return a reserved port, fit to be given to the job's server."""
+    """Return a reserved port, free and ready for the job's server."""
 
     def free() -> Json | None:
         row = ensure(job, port)
         own = job.server and row["device_id"] == job.server
         return row if own or not in_use(job, row) else None
 
-    row = job.until("its port to be free", free)
+    row = job.wait_for("its port to be free", free)
     if row["device_id"] not in ("", job.server):
         row = _update(job, row, **_UNBOUND)
     if not row["device_id"]:
         # Those that were added by hand stay.
         stale = {*DEFAULT_GROUPS, *job.task.handover.security_groups}
         set_security_groups(job, row["id"], stale)
-        _forget_name(job.clients, row)
+        _clear_dns_name(job.clients, row)
     return row
 
 
 def plug(job: Job, uuid: str) -> None:
-    """Attach a port, unless the server has it. No other server may."""
+    """Attach a port, unless the server has it. No other server may have it."""
     if all(row["id"] != uuid for row in of_server(job)):
         clear_binding(job, uuid)
         body = {"interfaceAttachment": {"port_id": uuid}}
@@ -113,14 +112,14 @@ def plug(job: Job, uuid: str) -> None:
 
 
 def clear_binding(job: Job, uuid: str) -> None:
-    """Remove what its last server has left on a port that is free."""
+    """Clear the binding and DNS name that a free port's last server left."""
     row = job.clients.neutron.get(f"/ports/{uuid}")["port"]
     if row["device_id"] or row.get("dns_name"):
         unbind(job.clients, uuid)
 
 
 def unplug(job: Job, uuid: str) -> None:
-    """Nova deletes the port, if it made it for this server."""
+    """Detach a port. Nova deletes it, if it made it for this server."""
 
     def detached() -> bool:
         return all(row["id"] != uuid for row in of_server(job))
@@ -128,10 +127,10 @@ def unplug(job: Job, uuid: str) -> None:
     if not detached():
         with contextlib.suppress(Missing):
             job.clients.nova.send("DELETE", f"{job.path}/os-interface/{uuid}")
-        job.until("its port to be detached", detached)
+        job.wait_for("its port to be detached", detached)
 
 
-def pull(job: Job, uuid: str) -> str:
+def unplug_and_keep(job: Job, uuid: str) -> str:
     """Detach a port that is to go to another server, and return its id.
 
     One that Nova made, and somebody then gave a name, looks like a port of
@@ -154,8 +153,8 @@ def pull(job: Job, uuid: str) -> str:
         row = rows[0]
     else:
         had = resource_listing.addresses_of(body)
-        fixed = _fixed_ips(had, _automatic(job, body["network_id"], had))
-        row = _asking(job, "POST", "/ports", body | {"fixed_ips": fixed})
+        fixed = _fixed_ips(had, _slaac_addresses(job, body["network_id"], had))
+        row = _allocate(job, "POST", "/ports", body | {"fixed_ips": fixed})
     for address, fixed_ip in floating.items():
         _associate(job, address, port_id=row["id"], fixed_ip_address=fixed_ip)
     return str(row["id"])
@@ -164,12 +163,12 @@ def pull(job: Job, uuid: str) -> str:
 def unbind(
     clients: ProjectClients, uuid: str, description: str | None = None
 ) -> None:
-    """Take a port from a server that is about to be deleted."""
+    """Unbind a port, so that it outlives a server about to be deleted."""
     labels = {"description": description} if description else {}
     body = {"port": _UNBOUND | labels}
     with contextlib.suppress(Missing):
         row = clients.neutron.send("PUT", f"/ports/{uuid}", body)["port"]
-        _forget_name(clients, row)
+        _clear_dns_name(clients, row)
 
 
 def binding_of(row: Json) -> Json:
@@ -198,8 +197,8 @@ def discard(job: Job, uuid: str) -> None:
             job.clients.neutron.send("DELETE", f"/ports/{uuid}")
 
 
-def _forget_name(clients: ProjectClients, row: Json) -> None:
-    """Nova refuses a port whose DNS name is not the server's host name."""
+def _clear_dns_name(clients: ProjectClients, row: Json) -> None:
+    """Nova refuses a port whose DNS name is not the server's hostname."""
     if row.get("dns_name"):
         body = {"port": {"dns_name": ""}}
         clients.neutron.send("PUT", f"/ports/{row['id']}", body)
@@ -211,17 +210,12 @@ def of_server(job: Job) -> list[Json]:
     return list(job.clients.neutron.get("/ports", None, **query)["ports"])
 
 
-def dress(job: Job, row: Json) -> None:
+def apply_tags(job: Job, row: Json) -> None:
     """Give a port its server's tags and DNS name."""
     was, member = job.task.step.was, Member.parse(job.task.step.server or "")
     assert member
-    stale = (
-        row["tags"]
-        if row["description"] == RESERVED
-        else was.tags
-        if was
-        else ()
-    )
+    old = was.tags if was else ()
+    stale = row["tags"] if row["description"] == RESERVED else old
     tags = set(row["tags"]).difference(stale).union(job.spec.tags)
     if tags != set(row["tags"]):
         path = f"/ports/{row['id']}/tags"
@@ -281,16 +275,14 @@ def _claim(job: Job, port: Port) -> Json | None:
     job.remember(**{_CLAIMED + port.network: was})
     found = job.clients.nova.find(f"/servers/{segment(port.server)}") or {}
     ours = provenance.our_ports(job.clients, found.get("server"))
-    text = RESERVED if row["id"] in ours else provenance.borrowing(row)
+    borrowed = row["id"] not in ours
+    text = provenance.borrowed_description(row) if borrowed else RESERVED
     return _update(job, row, name=str(port.owner), description=text)
 
 
 def _matching(job: Job, port: Port, **query: str) -> Iterator[Json]:
     query |= {"project_id": job.clients.project, "network_id": port.network}
-    rows: list[Json] = job.clients.neutron.get("/ports", None, **query)[
-        "ports"
-    ]
-    for row in rows:
+    for row in job.clients.neutron.get("/ports", None, **query)["ports"]:
         own = set(resource_listing.addresses_of(row))
         if not port.addresses or own.intersection(port.addresses):
             yield row
@@ -302,18 +294,18 @@ def _create(job: Job, port: Port) -> Json:
         "name": str(port.owner),
         "description": RESERVED,
     }
-    automatic = _automatic(job, port.network, port.addresses)
+    automatic = _slaac_addresses(job, port.network, port.addresses)
     if fixed := _fixed_ips(port.addresses, automatic):
         body["fixed_ips"] = fixed
     if automatic:
         body["mac_address"] = _mac_of(automatic[0])
-    return _asking(job, "POST", "/ports", body)
+    return _allocate(job, "POST", "/ports", body)
 
 
 def _readdress(job: Job, row: Json, addresses: Collection[Address]) -> Json:
-    automatic = _automatic(job, row["network_id"], addresses)
+    automatic = _slaac_addresses(job, row["network_id"], addresses)
     fixed = _fixed_ips(addresses, automatic)
-    # Neutron will not take away an address that a floating IP leads to.
+    # Neutron will not remove an address that has a floating IP.
     staying, key = set(map(str, addresses)), _FLOATING + row["network_id"]
     if moving := [
         each["id"]
@@ -324,7 +316,9 @@ def _readdress(job: Job, row: Json, addresses: Collection[Address]) -> Json:
     for uuid in moving:
         _associate(job, uuid, port_id=None)
     try:
-        return _asking(job, "PUT", f"/ports/{row['id']}", {"fixed_ips": fixed})
+        return _allocate(
+            job, "PUT", f"/ports/{row['id']}", {"fixed_ips": fixed}
+        )
     finally:
         _reassociate(job, row)
 
@@ -342,7 +336,7 @@ def _associate(job: Job, floating_ip: str, **link: str | None) -> None:
 def _fixed_ips(
     addresses: Collection[Address], automatic: Collection[Address]
 ) -> list[Json]:
-    """Neutron adds SLAAC's addresses itself, and refuses to be told them."""
+    """List the addresses to request. Neutron refuses explicit SLAAC ones."""
     return [{"ip_address": str(a)} for a in addresses if a not in automatic]
 
 
@@ -352,7 +346,7 @@ def _mac_of(address: Address) -> str:
     return bytes([low[0] ^ 2, *low[1:3], *low[5:]]).hex(":")
 
 
-def _automatic(
+def _slaac_addresses(
     job: Job, network: str, addresses: Collection[Address]
 ) -> list[Address]:
     six = any(address.version == 6 for address in addresses)
@@ -364,13 +358,12 @@ def _automatic(
     ]
 
 
-def _asking(job: Job, method: str, path: str, body: Json) -> Json:
+def _allocate(job: Job, method: str, path: str, body: Json) -> Json:
     try:
-        return dict(
-            job.clients.neutron.send(method, path, {"port": body})["port"]
-        )
+        answer = job.clients.neutron.send(method, path, {"port": body})
+        return dict(answer["port"])
     except Refused as error:
-        # From Neutron this is a clash, a full pool or a quota, and will last.
+        # A 409 means a clash, a full pool or a quota, so retrying is useless.
         if error.status != HTTPStatus.CONFLICT:
             raise
         raise StepFailed(
@@ -380,13 +373,12 @@ def _asking(job: Job, method: str, path: str, body: Json) -> Json:
 
 def _update(job: Job, row: Json, **changes: object) -> Json:
     path = f"/ports/{row['id']}"
-    return dict(
-        job.clients.neutron.send("PUT", path, {"port": changes})["port"]
-    )
+    updated = job.clients.neutron.send("PUT", path, {"port": changes})
+    return dict(updated["port"])
 
 
 def in_use(job: Job, row: Json) -> bool:
-    """Nova may leave a deleted server's id on a port."""
+    """Say whether a port is in use. A deleted server's id may remain on it."""
     device = row["device_id"]
     if not device or not row["device_owner"].startswith("compute:"):
         return bool(device)

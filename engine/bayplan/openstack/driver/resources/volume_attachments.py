@@ -26,7 +26,7 @@ def attach(job: Job, uuid: str) -> None:
             raise StepFailed(f"Nova could not attach its volume {uuid}")
         return _status(job, uuid) == "in-use"
 
-    job.until("its volume to be attached", attached)
+    job.wait_for("its volume to be attached", attached)
 
 
 def detach(job: Job, uuid: str) -> None:
@@ -38,7 +38,9 @@ def detach(job: Job, uuid: str) -> None:
         path = f"{job.path}/os-volume_attachments/{uuid}"
         with contextlib.suppress(Missing):
             job.clients.nova.send("DELETE", path)
-    job.until("its volume to be detached", lambda: uuid not in of_server(job))
+    job.wait_for(
+        "its volume to be detached", lambda: uuid not in of_server(job)
+    )
 
 
 def set_deleted_with_server(
@@ -54,6 +56,6 @@ def set_deleted_with_server(
 
 
 def _status(job: Job, uuid: str) -> str:
-    if (found := job.clients.cinder.find(f"/volumes/{segment(uuid)}")) is None:
+    if (row := job.clients.find_volume(uuid)) is None:
         raise StepFailed(f"its volume {uuid} has been deleted")
-    return str(found["volume"]["status"])
+    return str(row["status"])

@@ -1,4 +1,4 @@
-"""Persistent disks."""
+"""Creates, grows, orphans and deletes persistent disks in Cinder."""
 
 import contextlib
 import dataclasses
@@ -10,7 +10,7 @@ from bayplan.executor.task import Result, StepFailed
 from bayplan.model.deployment import MEMBER_KEY
 from bayplan.model.errors import Conflict, NotFound
 from bayplan.model.project_resources import MemberResources, Volume
-from bayplan.openstack.api import Json, Missing, Refused, segment
+from bayplan.openstack.api import Json, Missing, Refused
 from bayplan.openstack.driver.clients import ProjectClients
 from bayplan.openstack.driver.job import Job
 from bayplan.openstack.driver.reading import resource_listing
@@ -23,15 +23,15 @@ from bayplan.openstack.driver.reading.resource_listing import (
 TAG = "tag:"
 # What Cinder allows in a key. No tag has a "/".
 _PLAIN_TAG = re.compile(r"[-\w:. ]+", re.ASCII)
-# The first with which Cinder grows an attached volume.
-_GROWING = "3.42"
-_AT_REST = ("available", "in-use")
+# The first microversion with which Cinder extends an attached volume.
+_ONLINE_EXTEND = "3.42"
+_STABLE = ("available", "in-use")
 
 
 def provide(job: Job) -> Result:
-    volume = _subject(job)
+    volume = _step_volume(job)
     if volume.id:
-        row = look(job, volume)
+        row = get(job, volume)
         if ORPHAN_KEY not in row["metadata"] and not _marked(row, volume):
             raise StepFailed("its volume is no longer an orphan")
         job.remember(owner=row["metadata"].get(MEMBER_KEY))
@@ -39,24 +39,24 @@ def provide(job: Job) -> Result:
     else:
         row = _find(job, volume) or _create(job, volume)
         volume = dataclasses.replace(volume, id=row["id"])
-        if _rested(job, volume)["status"] == "error":
+        if _wait_stable(job, volume)["status"] == "error":
             # It never held anything.
             delete(job, row["id"])
             raise StepFailed("Cinder could not make its volume")
-        _mark(job, look(job, volume), str(volume.owner), orphan=False)
-    dress(job, row := look(job, volume))
+        _mark(job, get(job, volume), str(volume.owner), orphan=False)
+    apply_tags(job, row := get(job, volume))
     return _result(row)
 
 
 def grow(job: Job) -> Result:
-    volume = _subject(job)
-    row = _rested(job, volume)
-    if row["size"] < volume.size_gb and row["status"] in _AT_REST:
+    volume = _step_volume(job)
+    row = _wait_stable(job, volume)
+    if row["size"] < volume.size_gb and row["status"] in _STABLE:
         body = {"os-extend": {"new_size": volume.size_gb}}
         job.clients.cinder.send(
-            "POST", f"/volumes/{row['id']}/action", body, _GROWING
+            "POST", f"/volumes/{row['id']}/action", body, _ONLINE_EXTEND
         )
-        row = _rested(job, volume)
+        row = _wait_stable(job, volume)
     if row["size"] < volume.size_gb:
         raise StepFailed(
             f"Cinder could not grow its volume, which is {row['status']}"
@@ -65,14 +65,16 @@ def grow(job: Job) -> Result:
 
 
 def keep(job: Job) -> Result:
-    if (row := _find(job, volume := _subject(job))) and _marked(row, volume):
+    volume = _step_volume(job)
+    if (row := _find(job, volume)) and _marked(row, volume):
         owner = job.to_restore.get("owner") or str(volume.owner)
         _mark(job, row, owner, orphan=True)
     return Result()
 
 
 def erase(job: Job) -> Result:
-    if (row := _find(job, volume := _subject(job))) and _marked(row, volume):
+    volume = _step_volume(job)
+    if (row := _find(job, volume)) and _marked(row, volume):
         if not row["status"].startswith(("deleting", "error")):
             free(job, volume)
         delete(job, row["id"])
@@ -98,7 +100,7 @@ def purge(clients: ProjectClients, uuid: str) -> None:
         ) from None
 
 
-def look(job: Job, volume: Volume) -> Json:
+def get(job: Job, volume: Volume) -> Json:
     if (row := _find(job, volume)) is None:
         raise StepFailed("its volume has been deleted or given away")
     return row
@@ -108,20 +110,20 @@ def free(job: Job, volume: Volume) -> Json:
     """Wait until no server has a volume."""
 
     def available() -> Json | None:
-        row = look(job, volume)
+        row = get(job, volume)
         if row["status"].startswith("error"):
             raise StepFailed(f"its volume is in {row['status']}")
         return row if row["status"] == "available" else None
 
-    return job.until("its volume to be free", available)
+    return job.wait_for("its volume to be free", available)
 
 
-def dress(job: Job, row: Json) -> None:
+def apply_tags(job: Job, row: Json) -> None:
     """Give a volume its server's tags."""
     stale = dict.fromkeys(
         key for key in row["metadata"] if key.startswith(TAG)
     )
-    _label(job, row, stale | dict(map(_tag_item, job.spec.tags)))
+    _set_metadata(job, row, stale | dict(map(_tag_item, job.spec.tags)))
 
 
 def delete(job: Job, uuid: str) -> None:
@@ -137,7 +139,7 @@ def delete(job: Job, uuid: str) -> None:
     if found and found["volume"]["status"] != "deleting":
         with contextlib.suppress(Missing):
             cinder.send("DELETE", path)
-    job.until("its volume to be deleted", gone)
+    job.wait_for("its volume to be deleted", gone)
 
 
 def await_deletion(job: Job, server: Json) -> None:
@@ -147,42 +149,39 @@ def await_deletion(job: Job, server: Json) -> None:
     """
 
     def gone(uuid: str) -> bool:
-        found = job.clients.cinder.find(f"/volumes/{uuid}")
-        return not found or found["volume"]["status"] != "deleting"
+        row = job.clients.find_volume(uuid)
+        return not row or row["status"] != "deleting"
 
     attached = server.get("os-extended-volumes:volumes_attached", ())
-    doomed = [row["id"] for row in attached if row["delete_on_termination"]]
-    job.until("its volumes to be deleted", lambda: all(map(gone, doomed)))
+    deleted = [row["id"] for row in attached if row["delete_on_termination"]]
+    job.wait_for("its volumes to be deleted", lambda: all(map(gone, deleted)))
 
 
 def _tag_item(tag: str) -> tuple[str, str]:
-    """A tag that no key can hold, such as env=prod, is the value instead."""
+    """Return a tag's metadata item. One such as env=prod goes in the value."""
     if _PLAIN_TAG.fullmatch(tag):
         return TAG + tag, ""
     digest = hashlib.sha256(tag.encode()).hexdigest()
     return f"{TAG}/{digest[:16]}", tag
 
 
-def _subject(job: Job) -> Volume:
+def _step_volume(job: Job) -> Volume:
     assert job.task.step.member_resources.volume
     return job.task.step.member_resources.volume
 
 
 def _marked(row: Json, volume: Volume) -> bool:
-    """One that has lost its mark, or has another's, is not ours to touch."""
+    """Say whether a volume still has this member's mark, and so is ours."""
     return bool(row["metadata"].get(MEMBER_KEY) == str(volume.owner))
 
 
 def _find(job: Job, volume: Volume) -> Json | None:
-    """One that this plan makes is known by its owner alone."""
-    cinder = job.clients.cinder
+    """Find a volume by id or, if this plan creates it, by its owner."""
     if volume.id:
-        found = cinder.find(f"/volumes/{segment(volume.id)}")
-        own = found and job.clients.owns(found["volume"])
-        return found["volume"] if found and own else None
-    rows: list[Json] = cinder.get("/volumes/detail", name=str(volume.owner))[
-        "volumes"
-    ]
+        found = job.clients.find_volume(volume.id)
+        return found if found and job.clients.owns(found) else None
+    listed = job.clients.cinder.get("/volumes/detail", name=str(volume.owner))
+    rows: list[Json] = listed["volumes"]
     for row in rows:
         known = resource_listing.volume_of(row)
         if (
@@ -204,28 +203,27 @@ def _create(job: Job, volume: Volume) -> Json:
         "availability_zone": volume.zone,
         "metadata": {MEMBER_KEY: str(volume.owner)},
     }
-    return dict(
-        job.clients.cinder.send("POST", "/volumes", {"volume": body})["volume"]
-    )
+    created = job.clients.cinder.send("POST", "/volumes", {"volume": body})
+    return dict(created["volume"])
 
 
-def _rested(job: Job, volume: Volume) -> Json:
-    def resting() -> Json | None:
-        row = look(job, volume)
-        ended = row["status"] in _AT_REST or row["status"].startswith("error")
+def _wait_stable(job: Job, volume: Volume) -> Json:
+    def stable() -> Json | None:
+        row = get(job, volume)
+        ended = row["status"] in _STABLE or row["status"].startswith("error")
         return row if ended else None
 
-    return job.until("Cinder to finish with its volume", resting)
+    return job.wait_for("Cinder to finish with its volume", stable)
 
 
 def _mark(job: Job, row: Json, owner: str, orphan: bool) -> None:
-    """With its own UUID, by which a copy is told from it."""
+    """Mark a volume with its owner and its UUID, which exposes a copy."""
     marks = {MEMBER_KEY: owner, VOLUME_KEY: row["id"]}
-    _label(job, row, marks | {ORPHAN_KEY: "true" if orphan else None})
+    _set_metadata(job, row, marks | {ORPHAN_KEY: "true" if orphan else None})
 
 
-def _label(job: Job, row: Json, changes: dict[str, str | None]) -> None:
-    """None removes a key."""
+def _set_metadata(job: Job, row: Json, changes: dict[str, str | None]) -> None:
+    """Merge changes into a volume's metadata. None removes a key."""
     merged = row["metadata"] | changes
     metadata = {
         key: value for key, value in merged.items() if value is not None

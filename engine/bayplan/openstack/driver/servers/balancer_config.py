@@ -1,4 +1,4 @@
-"""Telling running load balancers who their members are.
+"""Publishes the member list to running load balancers.
 
 The engine cannot reach a guest. It puts the configuration into the server's
 metadata, where a script on the guest finds it.
@@ -19,9 +19,9 @@ from bayplan.openstack.driver.clients import ProjectClients
 from bayplan.openstack.driver.job import Job
 from bayplan.openstack.driver.reading import resource_listing
 
-# Nova takes metadata in no other. One that is being built refreshes itself.
-_LISTENING = ("ACTIVE", "SHUTOFF", "PAUSED", "SUSPENDED")
-# In these it serves, or soon will, by the configuration that it has.
+# Nova accepts metadata only in these. A new balancer's create refreshes it.
+_ACCEPTS_METADATA = ("ACTIVE", "SHUTOFF", "PAUSED", "SUSPENDED")
+# In these statuses it serves, or soon will, with its old configuration.
 _BUSY = ("MIGRATING", "RESIZE", "VERIFY_RESIZE", "REBOOT", "HARD_REBOOT")
 
 
@@ -36,7 +36,7 @@ def leave(job: Job) -> Result:
 
 
 def user_data(job: Job, networks: Collection[str]) -> str:
-    """Return what makes a new server a balancer, with today's members."""
+    """Return a new balancer's user data, with the current members."""
     assert job.spec.balancer
     members = job.task.context.balancing().members
     ports = resource_listing.ports(job.clients)
@@ -46,7 +46,7 @@ def user_data(job: Job, networks: Collection[str]) -> str:
 
 
 def refresh(job: Job) -> int:
-    """Return how many seconds the running balancers need to settle."""
+    """Update the balancers, and return the seconds they need to settle."""
     member = Member.parse(job.task.step.server or "")
     assert member
 
@@ -55,7 +55,7 @@ def refresh(job: Job) -> int:
         settle = publish(job.clients, member.deployment, wanted)
         return None if settle is None else (settle,)
 
-    (settle,) = job.until(
+    (settle,) = job.wait_for(
         "a load balancer to end its move or restart", published
     )
     return settle
@@ -68,10 +68,10 @@ def publish(
 ) -> int | None:
     """Return the seconds to settle, or None if a balancer was too busy.
 
-    It waits for none, and one that fails keeps no other out of date.
+    It does not wait, and a failure on one does not stop the others.
     """
     settle, busy, failures = 0, False, []
-    # Or an older list of members could overwrite a newer one.
+    # Without the lock, an older member list could overwrite a newer one.
     with lockutils.lock(f"{clients.project}/{deployment}", do_log=False):
         balancing = wanted()
         ports = resource_listing.ports(clients) if balancing.balancers else ()
@@ -97,7 +97,7 @@ def _rendered(
     members: Mapping[str, Member],
     ports: Collection[Port],
 ) -> str:
-    """An address on one of the balancer's own networks is preferred."""
+    """Render the configuration, preferring addresses on its own networks."""
     addresses: dict[str | None, str] = {}
     for *_, address, server in sorted(
         (port.network not in networks, each.version, str(each), port.server)
@@ -122,7 +122,7 @@ def _publish(
 ) -> str:
     nova, path = clients.nova, f"/servers/{uuid}"
     server = nova.get(path)["server"]
-    if server["status"] in _LISTENING:
+    if server["status"] in _ACCEPTS_METADATA:
         found = server["metadata"]
         listed = config.listed(guest.configuration(found))
         members = dict(balancing.members)

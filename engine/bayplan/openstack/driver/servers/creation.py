@@ -1,4 +1,4 @@
-"""Making a server."""
+"""Creates a server."""
 
 import base64
 import contextlib
@@ -20,7 +20,7 @@ from bayplan.model.attachments import (
 from bayplan.model.deployment import MEMBER_KEY, Member, RunState
 from bayplan.model.errors import Unavailable
 from bayplan.model.ledger import Kept
-from bayplan.openstack.api import Json, Refused, segment
+from bayplan.openstack.api import Json, Refused
 from bayplan.openstack.driver.images import image_lookup, tenant_images
 from bayplan.openstack.driver.job import HOST, Job
 from bayplan.openstack.driver.resources import (
@@ -39,8 +39,8 @@ from bayplan.openstack.driver.servers import (
     updates,
 )
 
-# Faults that tell of the host, and not of the server.
-_OF_THE_HOST = ("No valid host", "Exceeded maximum number of retries")
+# Build faults that are the host's, and not the server's.
+_HOST_FAULTS = ("No valid host", "Exceeded maximum number of retries")
 
 
 def create(job: Job) -> Result:
@@ -50,37 +50,37 @@ def create(job: Job) -> Result:
         dataclasses.replace(job, server=noted).find()
     found = deletion.marked(job, task.mark)
     if context.notes.get("server") not in found:
-        # The intent first: an engine that was deposed gets no further.
+        # Commit before the boot, so that a deposed leader stops here.
         context.note(asked=context.notes.get("asked", 0) + 1)
         context.note(server=found[0] if found else _boot(job))
     job = dataclasses.replace(job, server=context.notes["server"])
     try:
-        server = _built(job)
+        server = _wait_for_build(job)
     except StepFailed:
         deletion.delete_marked(job, task.mark)
         raise
     finally:
-        key_pairs.forget(job, task.mark)
+        key_pairs.delete_copy(job, task.mark)
     # A request that timed out may have been carried out after all.
     deletion.delete_marked(job, task.mark, but=job.server)
     tenant_images.finish_boot(job, server)
     spec, kept = job.spec, task.step.kept
-    things = attachments.outstanding(job)
-    _secure_reused_ports(job, things)
-    if spec.tags or task.step.member_resources or kept or things:
-        attach.dress(job)
+    items = attachments.outstanding(job)
+    _secure_reused_ports(job, items)
+    if spec.tags or task.step.member_resources or kept or items:
+        attach.apply_tags(job)
     if spec.balancer:
         balancer_config.refresh(job)
     if spec.state is RunState.STOPPED:
         updates.shut_off(job)
-    # Last, since what it is given comes off the record.
+    # This comes last, since it removes the attachments from the journal.
     if kept:
         detachment.restore_root(job, kept)
-    attachments.give_all(job, spec, merged(things, _groups_of_original(job)))
+    attachments.give_all(job, spec, merged(items, _groups_of_original(job)))
     return Result(job.server, server[HOST])
 
 
-def clear_up(job: Job) -> None:
+def clean_up(job: Job) -> None:
     """Remove what a failed create has left. If not, a rollback will."""
     mark, kept = job.task.mark, job.task.step.kept
     with contextlib.suppress(StepFailed, Unavailable):
@@ -90,55 +90,55 @@ def clear_up(job: Job) -> None:
                     job.clients, server, kept.root_volume, False
                 )
         deletion.delete_marked(job, mark)
-        key_pairs.forget(job, mark)
-        tenant_images.forget(job, mark)
+        key_pairs.delete_copy(job, mark)
+        tenant_images.clean_up(job, mark)
 
 
-def _secure_reused_ports(job: Job, things: Attachments) -> None:
-    """Nova gives the manifest's groups only to the ports that it makes."""
+def _secure_reused_ports(job: Job, items: Attachments) -> None:
+    """Set groups on reused ports. Nova does so only on those it makes."""
     kept, named = job.task.step.kept, job.task.handover.security_groups
     if kept and kept.ports:
         if kept.spec.security_groups != job.spec.security_groups:
-            networking.secure(job, kept.spec.security_groups or DEFAULT_GROUPS)
-    elif any(each.primary for each in things) and named - {*DEFAULT_GROUPS}:
-        networking.secure(job, named)
+            stale = kept.spec.security_groups or DEFAULT_GROUPS
+            networking.update_groups(job, stale)
+    elif any(each.primary for each in items) and named - {*DEFAULT_GROUPS}:
+        networking.update_groups(job, named)
 
 
 def _groups_of_original(job: Job) -> Attachments:
-    """Its health check may need those that were added by hand."""
+    """Return groups added to the original by hand, for the health check."""
     handover = job.task.handover
     if handover.peer is None:
         return ()
-    found = attachments.survey(dataclasses.replace(job, server=handover.peer))
+    original = dataclasses.replace(job, server=handover.peer)
+    found = attachments.read_server(original)
     return of_kind(by_hand(found, handover.peer_spec), Kind.SECURITY_GROUP)
 
 
-def _built(job: Job) -> Json:
-    server = job.idle()
+def _wait_for_build(job: Job) -> Json:
+    server = job.wait_idle()
     if server["status"] != "ERROR":
         return server
     fault = job.fault(server)
-    if any(words in fault for words in _OF_THE_HOST):
+    if any(words in fault for words in _HOST_FAULTS):
         raise HostRejected("Nova turned its host down", fault)
     raise StepFailed("the build ended in ERROR", fault)
 
 
 def _boot(job: Job) -> str:
     task, spec = job.task, job.spec
-    member, kept = (
-        Member.parse(task.step.server or ""),
-        task.step.kept or Kept(spec),
-    )
+    member = Member.parse(task.step.server or "")
+    kept = task.step.kept or Kept(spec)
     assert member
     if task.flavor_id is None:
         raise StepFailed(f"no flavor {spec.flavor!r}")
     flavor = job.clients.flavor(task.flavor_id)
-    things = _to_boot_with(job, kept)
-    networks = list(_interfaces(job, kept, of_kind(things, Kind.PORT)))
+    items = _to_boot_with(job, kept)
+    networks = list(_interfaces(job, kept, of_kind(items, Kind.PORT)))
     kept = dataclasses.replace(
         kept,
         root_volume=_root_volume(job, kept),
-        volumes=tuple(each.id for each in of_kind(things, Kind.VOLUME)),
+        volumes=tuple(each.id for each in of_kind(items, Kind.VOLUME)),
     )
     if volume := task.step.member_resources.volume:
         own = volumes.free(job, volume)["id"]
@@ -165,17 +165,16 @@ def _boot(job: Job) -> str:
         groups = job.clients.security_groups(spec.security_groups)
         server["security_groups"] = [{"name": uuid} for uuid in groups]
     if spec.key_name:
-        server["key_name"] = key_pairs.borrow(job, spec.key_name)
+        server["key_name"] = key_pairs.copy_for_boot(job, spec.key_name)
     body: Json = {"server": tenant_images.safe_boot(job, server)}
     if task.server_group_id:
         body["os:scheduler_hints"] = {"group": task.server_group_id}
     try:
-        return str(
-            job.clients.nova.send("POST", "/servers", body)["server"]["id"]
-        )
+        created = job.clients.nova.send("POST", "/servers", body)
+        return str(created["server"]["id"])
     except Refused as error:
         if error.status in (HTTPStatus.BAD_REQUEST, HTTPStatus.FORBIDDEN):
-            key_pairs.forget(job, task.mark)
+            key_pairs.delete_copy(job, task.mark)
             if error.reason.startswith("Compute host"):
                 raise HostRejected(
                     "Nova turned its host down", error.reason
@@ -186,31 +185,27 @@ def _boot(job: Job) -> str:
 def _to_boot_with(job: Job, kept: Kept) -> Attachments:
     """Return the volumes and ports that earlier servers have left for it."""
     awaited = of_kind(attachments.outstanding(job), Kind.VOLUME, Kind.PORT)
-    things = merged(
-        awaited, (Attachment(Kind.VOLUME, v) for v in kept.volumes)
-    )
+    items = merged(awaited, (Attachment(Kind.VOLUME, v) for v in kept.volumes))
     missing = {
         each: why
-        for each in things
+        for each in items
         if (why := attachments.unavailable(job, each))
     }
     lost = [each for each in awaited if each in missing]
     if lost and not job.task.undoes:
-        # Its owner is told once, and does not find it silently without them.
-        attachments.settle(job, lost)
-        told = ", and ".join(missing[each] for each in lost)
-        raise StepFailed(f"{told}; apply again to go on without")
-    return tuple(each for each in things if each not in missing)
+        # Fail once, so that the owner learns that they are missing.
+        attachments.record_given(job, lost)
+        reasons = ", and ".join(missing[each] for each in lost)
+        raise StepFailed(f"{reasons}; apply again to go on without")
+    return tuple(each for each in items if each not in missing)
 
 
 def _root_volume(job: Job, kept: Kept) -> str | None:
-    """In a rollback, an original whose root volume outlived it has it back."""
+    """Return the root volume to reuse: a kept one, or the original's."""
     if kept.root_volume:
         # With an admin's rights, Nova would attach any project's volume.
-        found = job.clients.cinder.find(
-            f"/volumes/{segment(kept.root_volume)}"
-        )
-        if found and not job.clients.owns(found["volume"]):
+        row = job.clients.find_volume(kept.root_volume)
+        if row and not job.clients.owns(row):
             raise StepFailed(
                 f"its volume {kept.root_volume} has been given away"
             )
@@ -222,7 +217,7 @@ def _root_volume(job: Job, kept: Kept) -> str | None:
 
 
 def _image(job: Job) -> str:
-    """An original is made again from its very image, while that lasts."""
+    """Return the image id. A rollback uses the original's, if it exists."""
     if had := job.to_restore.get("image"):
         with contextlib.suppress(StepFailed):
             return job.image(had)
@@ -237,14 +232,14 @@ def _user_data(job: Job) -> str | None:
 
 
 def _interfaces(job: Job, kept: Kept, given: Attachments) -> Iterator[Json]:
-    """In the manifest's order. A reserved port may be attached later."""
+    """Yield networks in manifest order. A reserved port may come later."""
     spec, left = job.spec, list(kept.ports)
     extra = [port for port in given if port.id not in left]
     for port in extra:
         ports.clear_binding(job, port.id)
     rows = [_if_usable(job, uuid) for uuid in left]
     if not all(rows):
-        # With a gap among them, only its network gives each its place.
+        # A kept port is missing, so match the rest by network, not position.
         left = []
         extra[:0] = (
             Attachment(Kind.PORT, r["id"], None, r["network_id"], primary=True)
@@ -280,7 +275,7 @@ def _if_usable(job: Job, port: str) -> Json | None:
 
 
 def _networks(job: Job) -> list[str]:
-    """The project may have had only one when the original was built."""
+    """Return network ids. A rollback defaults to those the original had."""
     spec = job.spec
     if had := job.to_restore.get("networks"):
         spec = dataclasses.replace(spec, networks=spec.networks or tuple(had))
@@ -288,7 +283,7 @@ def _networks(job: Job) -> list[str]:
 
 
 def _disks(job: Job, kept: Kept, flavor: Json) -> Iterator[Json]:
-    """Kept volumes outlive a build that fails."""
+    """Yield the block device mappings. Kept volumes outlive a failed build."""
     spec = job.spec
     if kept.root_volume:
         yield _volume(kept.root_volume) | {"boot_index": 0}

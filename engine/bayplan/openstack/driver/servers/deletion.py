@@ -36,8 +36,8 @@ from bayplan.openstack.driver.servers import (
 )
 
 _TAG = "bayplan:"
-# In seconds: for a deletion that was under way already, before it is forced.
-_PATIENCE = 30.0
+# Seconds to wait for a deletion already in progress, before forcing it.
+_FORCE_AFTER = 30.0
 
 
 def tag(mark: str) -> str:
@@ -59,7 +59,7 @@ def discard(clients: ProjectClients, server: str) -> None:
                 fencing.require(clients, row)
         except StepFailed as error:
             raise Unavailable(str(error)) from None
-        _spare(clients, row, found, by_hand(found, None))
+        _protect_resources(clients, row, found, by_hand(found, None))
         clients.nova.send("DELETE", path)
 
 
@@ -94,18 +94,18 @@ def delete(job: Job) -> Result:
     if task.undoes:
         if not task.server:
             delete_marked(job, task.undoes)
-        key_pairs.forget(job, task.undoes)
-        tenant_images.forget(job, task.undoes)
+        key_pairs.delete_copy(job, task.undoes)
+        tenant_images.clean_up(job, task.undoes)
     return Result(kept=kept)
 
 
 def _delete(job: Job) -> None:
     task, step = job.task, job.task.step
-    found = _take_stock(job)
-    with _or_restored(job):
+    found = _note_resources(job)
+    with _restore_on_failure(job):
         on_ports = of_kind(attachments.outstanding(job), *ON_PORTS)
         attachments.give_to_peer(job, on_ports)
-        _let_it_flush(job, found)
+        _stop_first(job, found)
         if step.keeps:
             detachment.set_aside(job)
         for port in found.ports:
@@ -125,28 +125,28 @@ def _delete(job: Job) -> None:
         detachment.remove_port(job, uuid)
     attachments.give_to_peer(job, attachments.outstanding(job))
     if step.balanced:
-        # One that was down has not left, and its address is free now.
+        # A server that was down is still listed, and its address is now free.
         balancer_config.refresh(job)
 
 
-def _take_stock(job: Job) -> ServerDetails:
+def _note_resources(job: Job) -> ServerDetails:
     """Note what is to be kept and removed, while it can still be found."""
     step, server = job.task.step, job.find()
-    found = attachments.survey(job)
+    found = attachments.read_server(job)
     if server and _must_fence(job, found, step.was):
         fencing.require(job.clients, server)
     disk = step.member_resources.volume
-    things = by_hand(found, step.was, disk.id if disk else None)
+    items = by_hand(found, step.was, disk.id if disk else None)
     if "keep" in job.found or step.kept:
         # Its root volume's flag may be Bayplan's doing by now.
-        things = tuple(e for e in things if e.kind is not Kind.ROOT_VOLUME)
-    attachments.take(job, things)
+        items = tuple(e for e in items if e.kind is not Kind.ROOT_VOLUME)
+    attachments.record_taken(job, items)
     if "keep" not in job.found:
         own = primary_ports(found, step.was)
         ours = bool(server and _marks(job.clients, server))
         job.remember(
             image=server and server["image"] and server["image"]["id"],
-            root=next((e.id for e in of_kind(things, Kind.ROOT_VOLUME)), None),
+            root=next((e.id for e in of_kind(items, Kind.ROOT_VOLUME)), None),
             networks=[port.network for port in own],
             bound={r["id"]: ports.binding_of(r) for r in ports.of_server(job)},
             **detachment.notes(job, server, found, ours),
@@ -155,8 +155,8 @@ def _take_stock(job: Job) -> ServerDetails:
 
 
 @contextlib.contextmanager
-def _or_restored(job: Job) -> Iterator[None]:
-    """A server that will not go gets back all that was taken from it."""
+def _restore_on_failure(job: Job) -> Iterator[None]:
+    """If the deletion fails, give the server back what was taken from it."""
     try:
         yield
     except (StepFailed, Refused):
@@ -170,14 +170,14 @@ def _or_restored(job: Job) -> Iterator[None]:
         raise
 
 
-def _let_it_flush(job: Job, found: ServerDetails) -> None:
-    """To delete a running server is to cut the power to its volumes."""
+def _stop_first(job: Job, found: ServerDetails) -> None:
+    """Stop a server whose volumes outlive it: a delete cuts the power."""
     keeps = job.task.step.keeps
-    lasting = any(
+    outliving = any(
         not (each.delete_on_termination and (each.root or each.from_image))
         for each in found.volumes
     )
-    server = job.find() if keeps or lasting else None
+    server = job.find() if keeps or outliving else None
     if (
         server
         and server["status"] == "ACTIVE"
@@ -189,13 +189,13 @@ def _let_it_flush(job: Job, found: ServerDetails) -> None:
         try:
             updates.shut_off(job)
         except (StepFailed, Missing) as error:
-            # One that will not stop must go all the same.
+            # A server that fails to stop is deleted anyway.
             if keeps or isinstance(error, Cancelled):
                 raise
 
 
 def _marks(clients: ProjectClients, server: Json) -> list[str]:
-    """Only those of a server that Bayplan booted: a backup may copy tags."""
+    """Return its marks if Bayplan booted it. A backup may copy the tags."""
     tags = server["tags"] if server["user_id"] == clients.nova.user() else ()
     return [t.removeprefix(_TAG) for t in tags if t.startswith(_TAG)]
 
@@ -220,13 +220,13 @@ def _must_fence(job: Job, found: ServerDetails, was: Group | None) -> bool:
     )
 
 
-def _spare(
+def _protect_resources(
     clients: ProjectClients,
     server: Json,
     found: ServerDetails,
-    things: Attachments,
+    items: Attachments,
 ) -> None:
-    """Keep Nova from deleting with a server what somebody else has made."""
+    """Keep Nova from deleting volumes and ports that others have made."""
     for volume in found.volumes:
         if volume.delete_on_termination and not (
             volume.root or volume.from_image
@@ -234,7 +234,7 @@ def _spare(
             volume_attachments.set_deleted_with_server(
                 clients, server["id"], volume.id, False
             )
-    theirs = {each.id for each in things}
+    theirs = {each.id for each in items}
     ours = provenance.our_ports(clients, server) if found.ports else set()
     for port in found.ports:
         if port.id in theirs or not (port.preexisting or port.id in ours):
@@ -244,17 +244,17 @@ def _spare(
 def _destroy(
     job: Job,
     was: Group | None,
-    patient: bool,
+    wait_for_build: bool,
     accepted: Callable[[], None] = lambda: None,
 ) -> None:
     def built() -> bool:
         server = job.find()
         return server is None or server["status"] != "BUILD"
 
-    if patient:
-        job.until("its build to end", built)
+    if wait_for_build:
+        job.wait_for("its build to end", built)
     with contextlib.suppress(Missing):
-        found, server = attachments.survey(job), job.find()
+        found, server = attachments.read_server(job), job.find()
         fence = _must_fence(job, found, was)
         if server:
             if fence:
@@ -262,8 +262,8 @@ def _destroy(
             if server["locked"] and job.task.force:
                 job.act("unlock")
             # Once its own port is set aside, another may look like it.
-            things = (*attachments.taken(job), *by_hand(found, was))
-            _spare(job.clients, server, found, things)
+            items = (*attachments.taken(job), *by_hand(found, was))
+            _protect_resources(job.clients, server, found, items)
             server = job.find()
         if server and server.get(TASK) != "deleting":
             job.clients.nova.send("DELETE", job.path)
@@ -272,18 +272,18 @@ def _destroy(
         _await_deletion(job, fence, stale)
         if server:
             volumes.await_deletion(job, server)
-    job.await_freeing(job.server)
+    job.wait_for_release(job.server)
 
 
 def _await_deletion(job: Job, fence: bool, stale: bool) -> None:
-    """`stale` is for one that Nova was deleting before this try."""
+    """Wait for the end. `stale` means that Nova was already deleting it."""
 
     def gone() -> Json | None:
         server = job.find()
         if server is None or server["status"] == "DELETED":
             return {"status": "DELETED"}
         if server.get(TASK) and fencing.down_service(job.clients, server):
-            # Its host will not finish. Asked again, Nova does so by itself.
+            # Its host is down. On a second request, Nova deletes it locally.
             if fence:
                 fencing.require(job.clients, server)
             job.clients.nova.send("DELETE", job.path)
@@ -292,18 +292,18 @@ def _await_deletion(job: Job, fence: bool, stale: bool) -> None:
 
     if stale and job.task.force:
         try:
-            job.until("it to be deleted", gone, _PATIENCE)
+            job.wait_for("it to be deleted", gone, _FORCE_AFTER)
         except TimedOut:
             # The host may never have had the request, and Nova ignores
             # another until the task state is cleared.
             job.act("os-resetState", {"state": "error"})
             job.clients.nova.send("DELETE", job.path)
-    end = job.until("it to be deleted", gone)
+    end = job.wait_for("it to be deleted", gone)
     # A server that Nova keeps for reclaiming still has its room.
     if end["status"] == "SOFT_DELETED" or (
         end["status"] == "ERROR" and job.task.force
     ):
         job.act("forceDelete")
-        job.until("it to be deleted", lambda: job.find() is None)
+        job.wait_for("it to be deleted", lambda: job.find() is None)
     elif end["status"] == "ERROR":
         raise StepFailed("Nova could not delete it", job.fault(end))

@@ -1,4 +1,4 @@
-"""What is kept of a detached server: setting it aside, and removing it."""
+"""Keeps a detached server's ports and volumes, and later purges them."""
 
 import contextlib
 import dataclasses
@@ -65,7 +65,7 @@ def noted(job: Job) -> Kept:
 
 
 def set_aside(job: Job) -> None:
-    """Take it from the server, before Nova deletes both."""
+    """Protect the kept ports and volumes from the server's deletion."""
     kept = noted(job)
     # A delete that is resumed may end at any moment.
     with contextlib.suppress(Missing):
@@ -98,7 +98,7 @@ def purge(job: Job) -> Result:
     """Remove what would have gone with the server, had it been deleted."""
     kept = job.task.step.kept
     assert kept
-    # Earlier records have the ports that were attached by hand, too.
+    # Records of older releases also list the ports attached by hand.
     ours = Counter(
         row["id"]
         for word in kept.spec.dynamic_networks
@@ -113,9 +113,8 @@ def purge(job: Job) -> Result:
         if (named or not extra) and not found["port"]["name"]:
             remove_port(job, uuid)
     if kept.root_volume and _deletes_root(job, kept):
-        path = f"/volumes/{kept.root_volume}"
-        found = job.clients.cinder.find(path)
-        if found and job.clients.owns(row := found["volume"]):
+        row = job.clients.find_volume(kept.root_volume)
+        if row and job.clients.owns(row):
             _remove(job, job.clients.cinder, "volume", row, row["attachments"])
     return Result()
 
@@ -129,13 +128,11 @@ def remove_port(job: Job, uuid: str) -> None:
 
 
 def _deletes_root(job: Job, kept: Kept) -> bool:
-    """Where the record does not say, only one that Bayplan made would go."""
+    """Read the flag. If not on record, it is true for a volume of ours."""
     if kept.deletes_root is not None:
         return kept.deletes_root
-    found = job.clients.cinder.find(f"/volumes/{kept.root_volume}")
-    return bool(
-        found and found["volume"]["user_id"] == job.clients.nova.user()
-    )
+    row = job.clients.find_volume(kept.root_volume or "")
+    return bool(row and row["user_id"] == job.clients.nova.user())
 
 
 def _remove(job: Job, api: Api, what: str, row: Json, used: object) -> None:
@@ -145,4 +142,4 @@ def _remove(job: Job, api: Api, what: str, row: Json, used: object) -> None:
     if row.get("status") != "deleting":
         with contextlib.suppress(Missing):
             api.send("DELETE", path)
-    job.until(f"its {what} to be deleted", lambda: api.find(path) is None)
+    job.wait_for(f"its {what} to be deleted", lambda: api.find(path) is None)

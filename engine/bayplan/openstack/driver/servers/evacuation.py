@@ -1,4 +1,4 @@
-"""Closing a host, and the moves that a migration cannot make."""
+"""Disables a host, and moves servers by evacuating or shelving them."""
 
 from http import HTTPStatus
 
@@ -8,14 +8,14 @@ from bayplan.openstack.api import Refused
 from bayplan.openstack.driver.job import HOST, Job
 from bayplan.openstack.driver.servers import updates
 
-# The first with which an unshelve can name its host.
+# The first microversion with which an unshelve can name its host.
 _UNSHELVING = "2.91"
 _OFFLOADED = "SHELVED_OFFLOADED"
 _STATUSES = {"stopped": "SHUTOFF", "paused": "PAUSED"}
 
 
 def disable(job: Job) -> Result:
-    """An operator's own reason for a host that is disabled already stays."""
+    """Disable a compute service. If already disabled, its reason is kept."""
     service = job.service(job.task.service)
     if service["status"] != "disabled":
         plan = job.task.mark.partition(".")[0]
@@ -28,53 +28,52 @@ def disable(job: Job) -> Result:
 
 
 def evacuate(job: Job) -> Result:
-    """Below microversion 2.95, Nova restores the run state that it had."""
+    """Evacuate a server. Below 2.95, Nova restores its run state too."""
     host = job.task.service
-    if (server := job.look())[HOST] != host:
-        # Nova asks only for a missed heartbeat, and two copies could then run.
+    if (server := job.get())[HOST] != host:
+        # Nova requires only a missed heartbeat, so two copies could run.
         if not (server[HOST] and job.service(server[HOST])["forced_down"]):
             raise StepFailed("its host is not forced down")
         try:
             job.act_once("evacuate", "evacuate", "evacuate", {"host": host})
         except Refused as error:
-            if error.status not in (
-                HTTPStatus.BAD_REQUEST,
-                HTTPStatus.NOT_FOUND,
-            ):
+            rejections = HTTPStatus.BAD_REQUEST, HTTPStatus.NOT_FOUND
+            if error.status not in rejections:
                 raise
             raise HostRejected(
                 "Nova would not evacuate it there", error.reason
             ) from None
     job.follow("its evacuation to end", lambda _: not _being_evacuated(job))
-    if (server := job.idle())[HOST] != host:
+    if (server := job.wait_idle())[HOST] != host:
         raise HostRejected(
             "Nova would not evacuate it there", job.fault(server)
         )
-    job.settled("evacuation")
+    job.wait_settled("evacuation")
     return Result(service=host)
 
 
 def shelve(job: Job) -> Result:
-    if not (status := job.idle()["status"]).startswith("SHELVED"):
+    if not (status := job.wait_idle()["status"]).startswith("SHELVED"):
         job.remember(status=status)
         job.act_once("shelve", "shelve", "shelve", None)
     # Nova offloads at once, later or never, as it is configured.
-    if job.settled("shelving")["status"] == "SHELVED":
+    if job.wait_settled("shelving")["status"] == "SHELVED":
         job.act("shelveOffload")
-    if (status := job.settled("shelving")["status"]) != _OFFLOADED:
+    if (status := job.wait_settled("shelving")["status"]) != _OFFLOADED:
         raise StepFailed(f"after the shelving it is {status}")
     # The status changes first, and an unshelve could overtake the rest.
     job.follow("it to leave its host", lambda server: not server[HOST])
-    job.await_freeing(job.server)
+    job.wait_for_release(job.server)
     return Result()
 
 
 def unshelve(job: Job) -> Result:
     host = job.task.service
-    if job.idle()["status"].startswith("SHELVED"):
+    if job.wait_idle()["status"].startswith("SHELVED"):
         body = {"host": host} if host else None
         job.act_once("unshelve", "unshelve", "unshelve", body, _UNSHELVING)
-    if (server := job.settled("unshelving"))["status"].startswith("SHELVED"):
+    server = job.wait_settled("unshelving")
+    if server["status"].startswith("SHELVED"):
         where = "there" if host else "anywhere, so it is still shelved"
         raise StepFailed(f"Nova would not unshelve it {where}")
     move = job.task.step

@@ -1,4 +1,4 @@
-"""Nothing passes from a guest that may still be running.
+"""Refuses to reuse the volumes and ports of a guest that may still run.
 
 Asked to delete a server whose host is silent, Nova frees its volumes and ports
 and leaves the guest alone. Only a host that is forced down is surely off.
@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from bayplan.executor.task import StepFailed
 from bayplan.model.deployment import MEMBER_KEY, Member
 from bayplan.model.step import Action, Step
-from bayplan.openstack.api import Json, segment
+from bayplan.openstack.api import Json
 from bayplan.openstack.driver.clients import ProjectClients
 from bayplan.openstack.driver.job import HOST, is_down
 
@@ -20,7 +20,7 @@ _REMEDY = (
 # Nova's power states NOSTATE and SHUTDOWN. A host sets the first as it
 # destroys a guest.
 _OFF = (0, 4)
-_TAKING = (
+_REUSING = (
     Action.CREATE,
     Action.ATTACH,
     Action.PROVIDE_VOLUME,
@@ -33,14 +33,14 @@ def down_service(clients: ProjectClients, server: Json) -> Json | None:
     if not server[HOST] or server.get("host_status") == "UP":
         return None
     # The status of a host that is disabled does not tell whether it is up.
-    return next(filter(is_down, _services(clients, host=server[HOST])), None)
+    services = clients.compute_services(host=server[HOST])
+    return next(filter(is_down, services), None)
 
 
 def require(clients: ProjectClients, server: Json) -> None:
     """Raise StepFailed if a server's host is silent but not forced down."""
-    if (service := down_service(clients, server)) and not service[
-        "forced_down"
-    ]:
+    service = down_service(clients, server)
+    if service and not service["forced_down"]:
         raise StepFailed(
             "its host is silent but not forced down, so its guest may still "
             f"be using its volumes and addresses: {_REMEDY}",
@@ -48,21 +48,21 @@ def require(clients: ProjectClients, server: Json) -> None:
         )
 
 
-def obstacles(
+def problems(
     clients: ProjectClients,
     steps: Iterable[Step],
     members: Mapping[str, Member | None],
 ) -> Iterator[str]:
-    """Find steps that would take from a server which somebody else deleted.
+    """Report steps that reuse resources of an unfenced, deleted server.
 
     Nova forgets its metadata, so it is known by the UUIDs of `members` or,
     once its deployment is gone, by its name.
     """
-    taking = [step for step in steps if _takes(step)]
-    running = list(_perhaps_running(clients)) if taking else []
-    for step in taking if running else ():
+    reusing = [step for step in steps if _reuses_resources(step)]
+    running = list(_perhaps_running(clients)) if reusing else []
+    for step in reusing if running else ():
         member = _last_owner(clients, step)
-        if member and any(_was(row, member, members) for row in running):
+        if member and any(_was_member(r, member, members) for r in running):
             yield (
                 f"the last server of {member} was deleted while its host was "
                 "silent, so its guest may still be using its volumes and "
@@ -70,10 +70,10 @@ def obstacles(
             )
 
 
-def _takes(step: Step) -> bool:
-    """Say whether a step hands on something that a guest may have had."""
+def _reuses_resources(step: Step) -> bool:
+    """Say whether a step reuses something that a guest may have had."""
     volume, ports = step.member_resources.volume, step.member_resources.ports
-    return step.action in _TAKING and bool(
+    return step.action in _REUSING and bool(
         (volume and volume.id)
         or any(port.addresses for port in ports)
         or step.kept
@@ -82,20 +82,18 @@ def _takes(step: Step) -> bool:
 
 
 def _last_owner(clients: ProjectClients, step: Step) -> Member | None:
-    """An orphan may go to another member than the one that left it."""
+    """Return the last member to use it. An orphan may go to another."""
     volume, owner = step.member_resources.volume, step.server or ""
     if step.action is Action.PROVIDE_VOLUME and volume and volume.id:
-        found = clients.cinder.find(f"/volumes/{segment(volume.id)}")
-        owner = (
-            found["volume"]["metadata"].get(MEMBER_KEY, "") if found else ""
-        )
+        row = clients.find_volume(volume.id)
+        owner = row["metadata"].get(MEMBER_KEY, "") if row else ""
     return Member.parse(owner)
 
 
-def _was(
+def _was_member(
     server: Json, member: Member, members: Mapping[str, Member | None]
 ) -> bool:
-    """To rename a server does not change its hostname."""
+    """Match by UUID, name or hostname, which a rename does not change."""
     return (
         members.get(server["id"]) == member
         or server["name"] == member.name
@@ -105,7 +103,7 @@ def _was(
 
 def _perhaps_running(clients: ProjectClients) -> Iterator[Json]:
     """Yield the servers that were deleted while their host was silent."""
-    for service in _services(clients):
+    for service in clients.compute_services():
         if service.get("state") != "down" or service["forced_down"]:
             continue
         query: Json = {"deleted": True, "host": service["host"]}
@@ -115,10 +113,3 @@ def _perhaps_running(clients: ProjectClients) -> Iterator[Json]:
         for row in clients.nova.listing("/servers/detail", "servers", **query):
             if row["OS-EXT-STS:power_state"] not in _OFF:
                 yield row
-
-
-def _services(clients: ProjectClients, **query: str) -> list[Json]:
-    found = clients.nova.get(
-        "/os-services", None, binary="nova-compute", **query
-    )
-    return list(found["services"])

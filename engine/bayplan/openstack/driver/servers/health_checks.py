@@ -13,31 +13,31 @@ _RUNNING = 1
 def check(job: Job) -> Result:
     context, health = job.task.context, job.spec.health
     deadline = context.now() + health.timeout
-    while trouble := _trouble(job):
+    while problem := _why_unhealthy(job):
         if context.now() >= deadline:
             raise StepFailed(
-                f"it was not healthy within {health.timeout} s: {trouble}"
+                f"it was not healthy within {health.timeout} s: {problem}"
             )
-        _rest(job, f"it to be healthy: {trouble}")
-    well_since = context.now()
-    while context.now() < well_since + health.watch:
-        _rest(job, f"it to stay healthy for {health.watch} s")
-        if trouble := _trouble(job):
-            lasted = context.now() - well_since
+        _sleep(job, f"it to be healthy: {problem}")
+    healthy_since = context.now()
+    while context.now() < healthy_since + health.watch:
+        _sleep(job, f"it to stay healthy for {health.watch} s")
+        if problem := _why_unhealthy(job):
+            lasted = context.now() - healthy_since
             raise StepFailed(
-                f"it was healthy for only {lasted:.0f} s: {trouble}"
+                f"it was healthy for only {lasted:.0f} s: {problem}"
             )
     return Result()
 
 
-def _rest(job: Job, awaits: str) -> None:
+def _sleep(job: Job, awaits: str) -> None:
     if job.task.context.giving_up():
         raise Abandoned
     job.task.context.sleep(_INTERVAL, awaits)
 
 
-def _trouble(job: Job) -> str | None:
-    server, health = job.look(), job.spec.health
+def _why_unhealthy(job: Job) -> str | None:
+    server, health = job.get(), job.spec.health
     if server["status"] == "ERROR":
         raise StepFailed("it is in ERROR", job.fault(server))
     if server["status"] not in ("ACTIVE", "VERIFY_RESIZE"):
@@ -49,4 +49,4 @@ def _trouble(job: Job) -> str | None:
     addresses = (
         a["addr"] for each in server["addresses"].values() for a in each
     )
-    return probes.trouble(health, addresses, job.limits.probe_networks)
+    return probes.why_unhealthy(health, addresses, job.limits.probe_networks)

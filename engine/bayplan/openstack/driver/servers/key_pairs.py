@@ -1,4 +1,4 @@
-"""Nova boots only with the caller's own key pairs, so the user's is copied."""
+"""Copies a user's key pair, since Nova boots only with its caller's own."""
 
 import contextlib
 
@@ -6,7 +6,7 @@ from bayplan.openstack.api import Missing
 from bayplan.openstack.driver.job import Job
 
 
-def borrow(job: Job, name: str) -> str:
+def copy_for_boot(job: Job, name: str) -> str:
     """Return the name to boot with."""
     task, nova, copy = job.task, job.clients.nova, _name(job.task.mark)
     if task.user is None:
@@ -18,7 +18,7 @@ def borrow(job: Job, name: str) -> str:
     return copy
 
 
-def forget(job: Job, mark: str) -> None:
+def delete_copy(job: Job, mark: str) -> None:
     """Delete any copy that the create with this mark has made."""
     spec = job.task.step.spec or job.task.step.was
     if spec and spec.key_name and job.task.user:

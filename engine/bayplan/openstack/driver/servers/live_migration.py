@@ -41,26 +41,26 @@ def follow(job: Job) -> None:
 
 class _Follower:
     def __init__(self, job: Job) -> None:
-        self._job, self._watch = job, StallDetector(job)
+        self._job, self._detector = job, StallDetector(job)
         self._now = job.task.context.now
         self._row: Json = {}
-        self._moved_at = self._now()
+        self._progressed_at = self._now()
 
     def follow(self) -> None:
-        self._job.until(self._awaits, self._has_ended, math.inf)
+        self._job.wait_for(self._awaits, self._has_ended, math.inf)
 
     def _has_ended(self) -> bool:
-        server = self._job.look()
+        server = self._job.get()
         if server.get(TASK) != "migrating":
             return True
-        self._watch.check(server)
+        self._detector.check(server)
         before, self._row = self._row, _current(self._job) or {}
         if self._row.get("status") == "queued" or (
             _progress(self._row) != _progress(before)
         ):
-            self._moved_at = self._now()
+            self._progressed_at = self._now()
         limit = self._job.limits.step_timeout
-        if self._now() - self._moved_at >= limit:
+        if self._now() - self._progressed_at >= limit:
             raise TimedOut(
                 f"its live migration made no progress for {limit:g} s"
             )
@@ -70,10 +70,10 @@ class _Follower:
         state = self._row.get("status", "starting")
         total = _sum(self._row, "total")
         if state == "running" and total:
-            # In tens, since each new wording is committed.
+            # Round to 10%, since each change of this text is a database write.
             left = math.ceil(10 * _sum(self._row, "remaining") / total)
             state = f"{10 * left}% left to copy"
-        return f"its live migration ({state}){self._watch.remark}"
+        return f"its live migration ({state}){self._detector.wait_suffix}"
 
 
 def _abort(job: Job, cause: StepFailed) -> None:
@@ -124,7 +124,7 @@ def _current(job: Job) -> Json | None:
 
 
 def _progress(row: Json) -> tuple[object, ...]:
-    """What remains goes up and down, as the guest writes to its memory."""
+    """Use bytes processed: bytes remaining rise as the guest writes memory."""
     return row.get("status"), _sum(row, "processed")
 
 

@@ -18,7 +18,7 @@ def migrate(job: Job) -> Result:
     elif job.task.undoes:
         # A cold migration that failed at its confirmation.
         _end_resize(job, "revertResize")
-    server, host = job.idle(), job.task.service
+    server, host = job.wait_idle(), job.task.service
     asked = "move" in job.task.context.notes
     if server["status"] == UNCONFIRMED and not asked:
         # To confirm it would delete a disk that its owner may want back.
@@ -37,7 +37,7 @@ def migrate(job: Job) -> Result:
                 "Nova would not move it there", error.reason
             ) from None
         live_migration.follow(job)
-        server = job.settled("move")
+        server = job.wait_settled("move")
     if server[HOST] != host:
         raise HostRejected(
             "Nova would not move it there", f"It is on {server[HOST]}"
@@ -47,7 +47,7 @@ def migrate(job: Job) -> Result:
 
 
 def resize(job: Job) -> Result:
-    """Nova chooses the host. Keep its choice only if the rules allow it."""
+    """Resize, and keep the host that Nova chose only if the rules allow it."""
     context = job.task.context
     while not context.notes.get("steering"):
         attempt = context.notes.get("attempt", 1)
@@ -55,7 +55,7 @@ def resize(job: Job) -> Result:
             host = _resized(job, f"resize{attempt}")[HOST]
             if context.accepts(host):
                 return Result(service=host)
-            unconfirmed = job.look()["status"] == UNCONFIRMED
+            unconfirmed = job.get()["status"] == UNCONFIRMED
             last = attempt >= _RESIZES or not unconfirmed
             if last and context.accepts(job.task.service or ""):
                 context.note(steering=True)
@@ -86,7 +86,7 @@ def revert(job: Job) -> Result:
     """Return to a flavor and host, even if the resize has been confirmed."""
     if job.task.context.notes.keys().isdisjoint(["resize", "move"]):
         _end_resize(job, "revertResize")
-        if job.idle()["flavor"]["original_name"] == job.spec.flavor:
+        if job.wait_idle()["flavor"]["original_name"] == job.spec.flavor:
             # An earlier rollback may have left it on another host.
             return migrate(job)
     if "move" not in job.task.context.notes:
@@ -106,12 +106,12 @@ def _resized(job: Job, label: str) -> Json:
         sizes = (own[key] == flavor[key] for key in ("vcpus", "ram", "disk"))
         return own["original_name"] == flavor["name"] and all(sizes)
 
-    if not has_it(job.idle()):
+    if not has_it(job.wait_idle()):
         if not job.task.undoes:
             # The project may have lost its access since the plan was made.
             job.clients.flavor(flavor_id)
         job.act_once(label, "resize", "resize", {"flavorRef": flavor_id})
-    if not has_it(server := job.settled("resize")):
+    if not has_it(server := job.wait_settled("resize")):
         raise StepFailed(f"Nova could not resize it to {flavor['name']}")
     return server
 
@@ -120,19 +120,19 @@ def _end_resize(job: Job, action: str) -> None:
     def over(server: Json) -> bool:
         return server["status"] != UNCONFIRMED and not server.get(TASK)
 
-    if job.idle()["status"] == UNCONFIRMED:
+    if job.wait_idle()["status"] == UNCONFIRMED:
         if action == "revertResize":
             _require_old_host(job)
         try:
             job.act(action)
         except Refused as error:
-            # A confirmation that is under way shows in no other way.
+            # Only this 400 shows that a confirmation is already in progress.
             if error.status != HTTPStatus.BAD_REQUEST:
                 raise
         job.follow("its resize to end", over)
-        job.settled("resize")
+        job.wait_settled("resize")
     if move := job.latest_migration():
-        job.await_freeing(move["uuid"])
+        job.wait_for_release(move["uuid"])
 
 
 def _require_old_host(job: Job) -> None:

@@ -1,4 +1,4 @@
-"""Changing a server where it stands."""
+"""Changes a server in place: power state, image, metadata and tags."""
 
 import contextlib
 
@@ -10,8 +10,8 @@ from bayplan.openstack.driver.job import Job
 from bayplan.openstack.driver.resources import attach, networking
 from bayplan.openstack.driver.servers import balancer_config
 
-_WAKING = {"SHUTOFF": "os-start", "PAUSED": "unpause", "SUSPENDED": "resume"}
-_LULLING = {"PAUSED": "pause", "SUSPENDED": "suspend"}
+_STARTING = {"SHUTOFF": "os-start", "PAUSED": "unpause", "SUSPENDED": "resume"}
+_PAUSING = {"PAUSED": "pause", "SUSPENDED": "suspend"}
 
 
 def start(job: Job) -> Result:
@@ -23,22 +23,22 @@ def stop(job: Job) -> Result:
 
 
 def shut_off(job: Job) -> Result:
-    if job.idle()["status"] in _LULLING:
-        _wake(job)
-    if job.look()["status"] != "SHUTOFF":
+    if job.wait_idle()["status"] in _PAUSING:
+        _activate(job)
+    if job.get()["status"] != "SHUTOFF":
         job.act("os-stop")
-    return _ending(job, "stop", "SHUTOFF")
+    return _expect_status(job, "stop", "SHUTOFF")
 
 
 def restart(job: Job) -> Result:
-    gently = job.idle()["status"] == "ACTIVE"
-    body = {"type": "SOFT" if gently else "HARD"}
+    soft = job.wait_idle()["status"] == "ACTIVE"
+    body = {"type": "SOFT" if soft else "HARD"}
     job.act_once("restart", "reboot", "reboot", body)
-    return _ending(job, "restart", "ACTIVE")
+    return _expect_status(job, "restart", "ACTIVE")
 
 
 def rebuild(job: Job) -> Result:
-    server, undoing = job.idle(), job.task.undoes is not None
+    server, undoing = job.wait_idle(), job.task.undoes is not None
     had, broken = server["image"]["id"], server["status"] == "ERROR"
     # Since the server was built, the name may have passed to another image.
     original = job.to_restore.get("image")
@@ -47,13 +47,13 @@ def rebuild(job: Job) -> Result:
         job.remember(image=had)
         tenant_images.rebuild(job, image)
     elif broken and not job.found:
-        # Nova's scheduler turned the new image down, so the disk is whole.
+        # The scheduler rejected the new image, so the disk is intact.
         restart(job)
-    if job.idle()["image"]["id"] != image:
-        raise StepFailed("Nova could not rebuild it", job.fault(job.look()))
+    if job.wait_idle()["image"]["id"] != image:
+        raise StepFailed("Nova could not rebuild it", job.fault(job.get()))
     if job.found:
         job.remember(erased=True)
-    job.settled("rebuild")
+    job.wait_settled("rebuild")
     if job.spec.state is RunState.STOPPED:
         # A server that was in ERROR comes back running.
         shut_off(job)
@@ -61,10 +61,10 @@ def rebuild(job: Job) -> Result:
 
 
 def update(job: Job) -> Result:
-    """Metadata and tags that no manifest named are left as they are."""
+    """Update in place. Metadata and tags that no manifest named are kept."""
     nova, spec, was = job.clients.nova, job.spec, job.task.step.was
     assert was
-    server, wanted, tags = job.idle(), dict(spec.metadata), set(spec.tags)
+    server, wanted, tags = job.wait_idle(), dict(spec.metadata), set(spec.tags)
     job.remember(
         metadata={k: v for k, v in server["metadata"].items() if k in wanted},
         tags=sorted(tags.intersection(server["tags"])),
@@ -81,7 +81,7 @@ def update(job: Job) -> Result:
         nova.send("PUT", f"{job.path}/tags", {"tags": sorted(tags)})
     rewired = networking.update(job)
     if rewired or was.tags != spec.tags:
-        attach.dress(job)
+        attach.apply_tags(job)
     if was.balancer != spec.balancer:
         job.task.context.sleep(
             balancer_config.refresh(job), "its load balancers to settle"
@@ -90,7 +90,7 @@ def update(job: Job) -> Result:
 
 
 def adopt(job: Job) -> Result:
-    job.idle()
+    job.wait_idle()
     body = {"metadata": {MEMBER_KEY: job.task.step.server}}
     job.clients.nova.send("POST", f"{job.path}/metadata", body)
     return Result()
@@ -107,26 +107,26 @@ def _unset(job: Job, key: str) -> None:
 
 
 def bring_to(job: Job, status: str) -> Result:
-    job.remember(status=job.idle()["status"])
-    if (before := job.to_restore.get("status")) in ("ACTIVE", *_WAKING):
+    job.remember(status=job.wait_idle()["status"])
+    if (before := job.to_restore.get("status")) in ("ACTIVE", *_STARTING):
         status = before
     if status == "SHUTOFF":
         return shut_off(job)
     if status == "ACTIVE":
-        return _wake(job)
-    if job.look()["status"] != status:
-        _wake(job)
-        job.act(_LULLING[status])
-    return _ending(job, _LULLING[status], status)
+        return _activate(job)
+    if job.get()["status"] != status:
+        _activate(job)
+        job.act(_PAUSING[status])
+    return _expect_status(job, _PAUSING[status], status)
 
 
-def _wake(job: Job) -> Result:
-    if action := _WAKING.get(job.idle()["status"]):
+def _activate(job: Job) -> Result:
+    if action := _STARTING.get(job.wait_idle()["status"]):
         job.act(action)
-    return _ending(job, "start", "ACTIVE")
+    return _expect_status(job, "start", "ACTIVE")
 
 
-def _ending(job: Job, doing: str, status: str) -> Result:
-    if (found := job.settled(doing)["status"]) != status:
+def _expect_status(job: Job, doing: str, status: str) -> Result:
+    if (found := job.wait_settled(doing)["status"]) != status:
         raise StepFailed(f"after the {doing} it is {found}")
     return Result()
