@@ -1,1 +1,1 @@
-"""The commands: bayplan, bayplan-engine and bayplan-manage."""
+"""The `bayplan` command line."""

@@ -134,7 +134,7 @@ class Bayplan(app.App):
         return parser
 
     def configure_logging(self) -> None:
-        # Libraries log each retry, often with a traceback. We say it once.
+        # Libraries log each retry, often with a traceback. We report it once.
         logging.captureWarnings(True)
         if self.options.debug:
             logging.basicConfig(stream=self.stderr, level=logging.INFO)

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 LOG = logging.getLogger(__name__)
 
 _T = TypeVar("_T")
-_CALLERS_FAULT = (
+_USER_ERRORS = (
     errors.InvalidInput,
     errors.NotFound,
     errors.Conflict,
@@ -49,7 +49,7 @@ def tell(application: app.App, message: str) -> None:
 
 
 class Command(command.Command):
-    """A command whose failures are one line and the right exit status."""
+    """A command that reports a failure as one line and an exit status."""
 
     # Shown when the command may call the engine.
     epilog = (
@@ -59,7 +59,7 @@ class Command(command.Command):
     def __init__(
         self, application: app.App, options: argparse.Namespace | None
     ) -> None:
-        # Without a name, cliff spends no time in search of hooks.
+        # Without a name, cliff skips its slow search for hooks.
         super().__init__(application, options)
         self._offline: Cloud | None = None
 
@@ -87,7 +87,7 @@ class Command(command.Command):
             return Exit.REFUSED
         except errors.BayplanError as error:
             tell(self.app, str(error))
-            ours = not isinstance(error, _CALLERS_FAULT)
+            ours = not isinstance(error, _USER_ERRORS)
             return Exit.FAILED if ours else Exit.BAD_INPUT
         except OSError as error:
             tell(self.app, str(error))
@@ -105,10 +105,7 @@ class Command(command.Command):
 
         with remote.connect(self.app.options) as engine:
             if engine.status.get("stale"):
-                tell(
-                    self.app,
-                    "warning: the engine's picture of the cloud is stale",
-                )
+                tell(self.app, "warning: the engine's cluster model is stale")
             yield engine
 
     def snapshot_for(self, args: argparse.Namespace) -> Cloud:
@@ -145,7 +142,7 @@ class Command(command.Command):
             self.say(as_text(doc))
 
     def cloud_to_draw(self, args: argparse.Namespace) -> Cloud | None:
-        """Return the snapshot or the engine's cloud, if that may be seen."""
+        """Return the snapshot, or the engine's cloud if policy allows."""
         if args.snapshot is not None:
             # Not read again, as it may have been a pipe.
             return self._offline or read_cloud(args.snapshot)
@@ -173,7 +170,7 @@ def own_project(args: argparse.Namespace) -> str | None:
 
 
 def checked(reader: fields.Reader[_T]) -> Callable[[str], _T]:
-    """Make an argparse type of a document's reader."""
+    """Turn a field reader into an argparse type."""
 
     def convert(word: str) -> _T:
         try:

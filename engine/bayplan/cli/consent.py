@@ -1,4 +1,4 @@
-"""Asking the person at the terminal before data is lost or servers stop."""
+"""Asks for confirmation before data is lost or servers stop."""
 
 import argparse
 import contextlib
@@ -44,7 +44,7 @@ class Prompt:
     def call(self, method: Callable[..., Mapping[str, Any]]) -> Doc:
         """Call with `consent`, until the engine's plan needs no more of it.
 
-        A call that lacks consent has no effect, and does not use its key up.
+        A call that lacks consent has no effect, and its key can be reused.
         """
         if not self.asks:
             return dict(method(consent=None))
@@ -66,7 +66,7 @@ class Prompt:
         text = "\n".join([*lines, "", _QUESTION])
         print(text, end="", file=self._app.stderr, flush=True)
         if not self._app.stderr.isatty():
-            # Or the command would seem to hang.
+            # Prompt on the terminal too, or the command would seem to hang.
             with (
                 contextlib.suppress(OSError),
                 open(self._terminal, "w", closefd=False) as screen,
@@ -84,18 +84,18 @@ def _terminal(application: app.App, args: argparse.Namespace) -> int | None:
     if loading.STDIN in (
         getattr(args, name, None) for name in ("file", "plan")
     ):
-        # Standard input is a document, and says nothing of who is there.
+        # Standard input is a document, so look for a terminal on stderr.
         streams.append(application.stderr)
     return next((s.fileno() for s in streams if s and s.isatty()), None)
 
 
 def _listed(impacts: Sequence[Doc]) -> list[str]:
-    """List every one, however many: each is to be agreed to."""
-    alike: dict[str, list[Doc]] = {}
+    """List every impact without truncation, since each needs consent."""
+    by_message: dict[str, list[Doc]] = {}
     for each in impacts:
-        alike.setdefault(each["message"], []).append(each)
+        by_message.setdefault(each["message"], []).append(each)
     lines = []
-    for message, found in alike.items():
+    for message, found in by_message.items():
         rows = table((), ([e["server"], e["uuid"] or ""] for e in found))
         lines.append(escaped(f"{ALARM} {message.capitalize()}:"))
         lines += (f"    {row}" for row in rows)

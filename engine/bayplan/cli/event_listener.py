@@ -30,7 +30,7 @@ _SECTION = "oslo_messaging_notifications"
 
 @contextlib.contextmanager
 def events(conf: cfg.ConfigOpts) -> Iterator[Iterator[Doc]]:
-    """Bind a queue now; give the events that reach it from then on."""
+    """Bind a queue now, and yield the events that reach it from then on."""
     if not conf.events.topics:
         raise InvalidInput("[events] topics is empty, so no event is sent")
     with opts.reading():
@@ -46,7 +46,7 @@ def events(conf: cfg.ConfigOpts) -> Iterator[Iterator[Doc]]:
         channel = connection.channel()
         queue = f"bayplan-watch.{uuid.uuid4()}"
         channel.queue_declare(queue, exclusive=True)
-        # The exchange is not declared: its settings are the engine's affair.
+        # Do not declare the exchange: the engine chooses its settings.
         channel.queue_bind(queue, EXCHANGE, f"{conf.events.topics[0]}.info")
         channel.basic_consume(
             queue, no_ack=True, callback=lambda got: bodies.append(got.body)
@@ -69,11 +69,11 @@ def _arrivals(
         except OSError as error:
             raise Unavailable(f"lost the broker: {error}") from None
         while bodies:
-            if event := _opened(bodies.popleft(), region):
+            if event := _unwrapped(bodies.popleft(), region):
                 yield event
 
 
-def _opened(body: bytes, region: str) -> Doc | None:
+def _unwrapped(body: bytes, region: str) -> Doc | None:
     """Return what is in oslo's envelope, if it is an event of the region."""
     try:
         message = json.loads(json.loads(body)["oslo.message"])

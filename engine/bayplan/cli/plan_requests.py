@@ -1,4 +1,4 @@
-"""What the commands that ask for a decision share."""
+"""Options and helpers shared by the commands that request a plan."""
 
 import argparse
 import contextlib
@@ -87,7 +87,7 @@ def add_options(
     parser.add_argument(
         "--force",
         action="store_true",
-        help="change protected and locked servers, and delete past errors",
+        help="change protected and locked servers; delete despite errors",
     )
     parser.add_argument(
         "--skip-drain",
@@ -128,7 +128,7 @@ def options(args: argparse.Namespace) -> dict[str, Any]:
     return {name: getattr(args, name) for name in names}
 
 
-def add_terms(parser: argparse.ArgumentParser) -> None:
+def add_move_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--per-host",
         metavar="N",
@@ -149,7 +149,7 @@ def add_make_room(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="first migrate the fewest other servers that let it fit",
     )
-    add_terms(parser)
+    add_move_options(parser)
 
 
 def room(args: argparse.Namespace) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""Waiting for a run, and telling of its steps as they go."""
+"""Waits for a run, and prints its steps as they change."""
 
 import argparse
 from typing import TYPE_CHECKING
@@ -61,32 +61,32 @@ def follow(
     engine: "Engine",
     args: argparse.Namespace,
     run: Doc,
-    aim: str = "completed",
+    expected: str = "completed",
     after: int = 0,
 ) -> tuple[Doc, Exit]:
-    """Return the run's last summary, and OK if it has the status aimed at.
+    """Return the run's last summary, and OK if it has the expected status.
 
-    Steps that last changed by the revision `after` are old news.
+    Steps that have not changed since the revision `after` are not printed.
     """
     if args.no_wait:
         return run, Exit.OK
     goes_on = f"plan {run['id']} goes on; see 'bayplan wait' and 'cancel'"
-    told: dict[int, tuple[str, str | None]] = {}
+    printed: dict[int, tuple[str, str | None]] = {}
     behind = None
     try:
-        for news in engine.follow(run["id"], _POLL, args.timeout, after):
-            if isinstance(news, Unavailable):
-                base.tell(application, f"{news}; trying again")
+        for update in engine.follow(run["id"], _POLL, args.timeout, after):
+            if isinstance(update, Unavailable):
+                base.tell(application, f"{update}; trying again")
                 continue
-            run = news
+            run = update
             if (ahead := run.get("queued_behind")) and ahead != behind:
                 base.tell(application, f"waiting for plan {ahead} to end")
                 behind = ahead
             for step in run.pop("steps"):
                 # A step also changes when it notes how far it has come.
                 state = step["status"], step.get("awaits")
-                new = told.get(step["id"]) != state
-                told[step["id"]] = state
+                new = printed.get(step["id"]) != state
+                printed[step["id"]] = state
                 if new and (line := runs.step(step, run["progress"])):
                     print(line, file=application.stderr, flush=True)
     except KeyboardInterrupt:
@@ -95,15 +95,16 @@ def follow(
     if not run_format.at_rest(run):
         base.tell(application, f"waited {args.timeout:g} s; {goes_on}")
         return run, Exit.UNDECIDED
-    if run["status"] == "expired" or (aim == "completed" and _fell_short(run)):
+    partial = expected == "completed" and _fell_short(run)
+    if run["status"] == "expired" or partial:
         return run, Exit.REFUSED
     if run["status"] == "placed":
         return run, Exit.OK
-    return run, Exit.OK if run["status"] == aim else Exit.FAILED
+    return run, Exit.OK if run["status"] == expected else Exit.FAILED
 
 
 def _fell_short(run: Doc) -> bool:
-    """Say whether it left something as it was, though no step failed."""
+    """Say whether a run left work undone, though no step failed."""
     failure = run["failure"]
     return bool(
         run["remaining"]

@@ -1,4 +1,4 @@
-"""A Heat template and all that it names, gathered from disk into a bundle."""
+"""Loads a Heat template and the files that it refers to into a bundle."""
 
 import argparse
 import contextlib
@@ -16,8 +16,8 @@ from bayplan.model.errors import InvalidInput
 from bayplan.model.stack import Stack
 
 _LIMITS = loading.MANIFEST_LIMITS
-# A template that lacks its version is still told what is wrong with it.
-_SIGNS = *VERSION_KEYS, "resources", "Resources"
+# A template without a version is still recognized, to report that error.
+_TEMPLATE_KEYS = *VERSION_KEYS, "resources", "Resources"
 _MAX_FILES = 2_000
 # Keys of a resource_registry whose values are not types.
 _NOT_TYPES = "base_url", "hooks", "restricted_actions"
@@ -77,7 +77,7 @@ def _is_manifest(data: bytes, name: str) -> bool:
 
 def is_template(file: loading.File) -> bool:
     doc = file.doc
-    return isinstance(doc, dict) and any(key in doc for key in _SIGNS)
+    return isinstance(doc, dict) and any(key in doc for key in _TEMPLATE_KEYS)
 
 
 def bundle(
@@ -88,14 +88,14 @@ def bundle(
     """Gather what `openstack stack create` would send, but fetch no URL."""
     if not is_template(file):
         raise InvalidInput(f"{file.name}: not a Heat template")
-    gatherer = _Gatherer()
-    template = gatherer.template(file.doc, file.name)
-    loaded = [(path, gatherer.environment(path)) for path in environment_paths]
-    gatherer.finish()
+    loader = _FileLoader()
+    template = loader.template(file.doc, file.name)
+    loaded = [(path, loader.environment(path)) for path in environment_paths]
+    loader.finish()
     return {
         "template": template,
-        "files": gatherer.files,
-        "environment": environments.merge(loaded, gatherer.types),
+        "files": loader.files,
+        "environment": environments.merge(loaded, loader.types),
         "parameters": _parameters(parameters),
     }
 
@@ -125,7 +125,7 @@ def _decode(data: bytes, errors: str = "backslashreplace") -> str:
     return data.decode(json.detect_encoding(data), errors)
 
 
-class _Gatherer:
+class _FileLoader:
     """Gives each file one name, wherever it is referred to from."""
 
     def __init__(self) -> None:
@@ -149,8 +149,8 @@ class _Gatherer:
         return doc | {"resource_registry": self._remapped(mapped, folder)}
 
     def finish(self) -> None:
-        # The list grows as it is gone through. A template's faults are the
-        # reader's to report, if it is ever used.
+        # The list grows during the loop. The Heat reader reports a template's
+        # errors later, if the template is used.
         for path in self._templates:
             text = self.files[path] = _decode(_read(path)[1])
             with contextlib.suppress(InvalidInput):

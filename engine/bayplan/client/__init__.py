@@ -67,7 +67,7 @@ class Client(RpcClient):
         move_protected: bool = False,
     ) -> Plan:
         """Say what would change, and where. Nothing is held or stored."""
-        return cast(Plan, self._pass_on("plan", locals()))
+        return cast(Plan, self._forward("plan", locals()))
 
     def apply(
         self,
@@ -92,7 +92,7 @@ class Client(RpcClient):
         consent: Sequence[str] | None = None,
     ) -> Applied:
         """Plan, and begin to carry the plan out. Only a check needs no key."""
-        return cast(Applied, self._pass_on("apply", locals()))
+        return cast(Applied, self._forward("apply", locals()))
 
     def scale(
         self,
@@ -113,7 +113,7 @@ class Client(RpcClient):
         consent: Sequence[str] | None = None,
     ) -> Scaled:
         """Bring a group to a `count`, or change it `by` some, as `apply`."""
-        return cast(Scaled, self._pass_on("scale", locals()))
+        return cast(Scaled, self._forward("scale", locals()))
 
     def rollback(
         self,
@@ -127,7 +127,7 @@ class Client(RpcClient):
         consent: Sequence[str] | None = None,
     ) -> Applied:
         """Undo a deployment's latest plan, whether or not it has ended."""
-        return cast(Applied, self._pass_on("rollback", locals()))
+        return cast(Applied, self._forward("rollback", locals()))
 
     def cancel(
         self, context: Context, plan_id: str, *, key: str
@@ -144,14 +144,14 @@ class Client(RpcClient):
         key: str,
         consent: Sequence[str] | None = None,
     ) -> RunSummary:
-        """Go on with a paused plan, from the steps that failed."""
-        return cast(RunSummary, self._pass_on("resume", locals()))
+        """Resume a paused plan, and retry the steps that failed."""
+        return cast(RunSummary, self._forward("resume", locals()))
 
     def acknowledge_drain(
         self, context: Context, plan_id: str, step: int, *, key: str
     ) -> RunSummary:
         """Answer a drain notice: its server may now be stopped."""
-        return cast(RunSummary, self._pass_on("acknowledge_drain", locals()))
+        return cast(RunSummary, self._forward("acknowledge_drain", locals()))
 
     def get_run(
         self, context: Context, plan_id: str, *, after: int = 0
@@ -175,11 +175,11 @@ class Client(RpcClient):
         return cast(Moves, answer)
 
     def repair(self, context: Context, **arguments: Any) -> Moves:
-        """The same, to evacuate forced-down hosts and mend broken rules."""
+        """Like `drain`, to evacuate forced-down hosts and fix broken rules."""
         return cast(Moves, self._call(context, "repair", **arguments))
 
     def rebalance(self, context: Context, **arguments: Any) -> Moves:
-        """The same, to free whole hosts or even the load."""
+        """Like `drain`, to free whole hosts or even the load."""
         return cast(Moves, self._call(context, "rebalance", **arguments))
 
     def apply_plan(
@@ -191,7 +191,7 @@ class Client(RpcClient):
         consent: Sequence[str] | None = None,
     ) -> Moves | Applied:
         """Begin to carry out a plan that was proposed."""
-        return cast(Moves | Applied, self._pass_on("apply_plan", locals()))
+        return cast(Moves | Applied, self._forward("apply_plan", locals()))
 
     def audit(
         self,
@@ -200,8 +200,8 @@ class Client(RpcClient):
         levels: Sequence[str] = (),
         time_limit: float | None = None,
     ) -> Audit:
-        """List broken rules, orphans and bare hosts, and judge headroom."""
-        return cast(Audit, self._pass_on("audit", locals()))
+        """List broken rules, orphans and unlabelled hosts; check headroom."""
+        return cast(Audit, self._forward("audit", locals()))
 
     def plan_stack(
         self,
@@ -214,7 +214,7 @@ class Client(RpcClient):
         time_limit: float | None = None,
     ) -> Plan:
         """Say what Heat would do with a template, and where."""
-        return cast(Plan, self._pass_on("plan_stack", locals()))
+        return cast(Plan, self._forward("plan_stack", locals()))
 
     def reserve_stack(
         self, context: Context, stack: Mapping[str, Any], **arguments: Any
@@ -243,7 +243,7 @@ class Client(RpcClient):
         named: bool = False,
     ) -> Filtered:
         """Say which of Nova's candidates a server may use."""
-        return cast(Filtered, self._pass_on("filter_hosts", locals()))
+        return cast(Filtered, self._forward("filter_hosts", locals()))
 
     def capacity(
         self,
@@ -257,7 +257,7 @@ class Client(RpcClient):
         time_limit: float | None = None,
     ) -> Capacity:
         """Count the copies of a manifest, or servers of a flavor, that fit."""
-        return cast(Capacity, self._pass_on("capacity", locals()))
+        return cast(Capacity, self._forward("capacity", locals()))
 
     def reserve(
         self,
@@ -271,10 +271,10 @@ class Client(RpcClient):
         wait_for_room: float | None = None,
     ) -> Decision:
         """Plan a deployment and, if it fits, hold its room for `ttl` s."""
-        return cast(Decision, self._pass_on("reserve", locals()))
+        return cast(Decision, self._forward("reserve", locals()))
 
     def release(self, context: Context, hold_id: str, *, key: str) -> Hold:
-        """Give a hold's room back. One that has ended stays as it is."""
+        """Release a hold. One that has ended stays as it is."""
         answer = self._call(context, "release", hold_id=hold_id, key=key)
         return cast(Hold, answer)
 
@@ -322,8 +322,8 @@ class Client(RpcClient):
         project: str | None = None,
         outputs: bool = True,
     ) -> ShownDeployment:
-        """Without its `outputs`, it needs no read of the cloud."""
-        return cast(ShownDeployment, self._pass_on("get_deployment", locals()))
+        """Show a deployment. Without `outputs`, the cloud is not read."""
+        return cast(ShownDeployment, self._forward("get_deployment", locals()))
 
     def list_deployments(
         self, context: Context, *, project: str | None = None
@@ -337,7 +337,7 @@ class Client(RpcClient):
         project: str | None = None,
         deployment: str | None = None,
     ) -> Iterator[Orphan]:
-        """Yield one project's persistent disks that were kept."""
+        """Yield a project's orphaned persistent disks."""
         return self._items(
             context, "list_orphans", project=project, deployment=deployment
         )
@@ -350,8 +350,8 @@ class Client(RpcClient):
         key: str,
         project: str | None = None,
     ) -> Purged:
-        """Delete a persistent disk that was kept, and its data."""
-        return cast(Purged, self._pass_on("purge_orphan", locals()))
+        """Delete an orphaned persistent disk, and its data."""
+        return cast(Purged, self._forward("purge_orphan", locals()))
 
     def list_events(
         self,

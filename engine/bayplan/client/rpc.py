@@ -1,4 +1,4 @@
-"""The way that calls go, and how their failures come back."""
+"""Sends RPC calls, and translates their failures into Bayplan's errors."""
 
 import re
 import threading
@@ -23,7 +23,7 @@ _ERRORS: dict[str, type[errors.BayplanError]] = {
     for error in vars(errors).values()
     if isinstance(error, type) and issubclass(error, errors.BayplanError)
 }
-# RabbitMQ's words. Its own limit may be lower than the engine's.
+# RabbitMQ's error text. Its size limit may be lower than the engine's.
 _OVERSIZED = re.compile(r"message size \d+ is larger than [a-z ]+\d+")
 
 
@@ -53,7 +53,7 @@ class RpcClient:
         self._rpc = oslo_messaging.get_rpc_client(transport, target, retry=1)
         self._overdue: futures.Future[Any] | None = None
 
-    def _pass_on(self, method: str, parameters: Doc) -> Any:
+    def _forward(self, method: str, parameters: Doc) -> Any:
         """Send a method's own parameters, so that none can be left out."""
         arguments = {k: v for k, v in parameters.items() if k != "self"}
         return self._call(arguments.pop("context"), method, **arguments)
@@ -94,7 +94,7 @@ class RpcClient:
     ) -> Any:
         """Call on a thread: oslo.messaging waits for a broker for ever."""
         deadline = time.monotonic() + timeout
-        # While one call is stuck, leave no more threads behind it.
+        # While one call is stuck, wait for it and start no more threads.
         if stuck := self._overdue:
             stuck.exception(timeout)
         rpc = self._rpc.prepare(timeout=max(deadline - time.monotonic(), 0.01))
@@ -143,7 +143,7 @@ class RpcClient:
 
 
 def _search_time(time_limit: object) -> float:
-    """A limit that makes no sense adds no wait; the engine will refuse it."""
+    """Return the extra wait. An invalid limit adds none, and is refused."""
     if isinstance(time_limit, int | float) and 0 < time_limit <= 86_400:
         return time_limit
     return 0

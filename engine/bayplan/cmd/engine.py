@@ -72,7 +72,7 @@ def _region(conf: cfg.ConfigOpts) -> RegionConfig:
 
 
 def _factory(conf: cfg.ConfigOpts) -> EngineFactory:
-    """Mistakes are found now, and not by a standby in its hour of need."""
+    """Check the options now, and not when a standby takes over."""
     return _over_snapshot(conf) if conf.snapshot_file else _over_cloud(conf)
 
 
@@ -110,7 +110,7 @@ def _over_cloud(conf: cfg.ConfigOpts) -> EngineFactory:
             try:
                 guard()
             except Unavailable as error:
-                # No performer may take this for a fault of Nova's.
+                # The driver must not retry this as an error of Nova's.
                 raise Interrupted from error
 
         clients_of = functools.partial(

@@ -1,4 +1,4 @@
-"""bayplan-manage: upkeep of the database, and a look at the engines."""
+"""bayplan-manage: maintains the database, and lists the engines."""
 
 import contextlib
 import datetime
@@ -82,30 +82,30 @@ def _purge(conf: cfg.ConfigOpts, db: Database) -> str:
 
 
 def _engines(conf: cfg.ConfigOpts, db: Database) -> str:
-    """List who leads each region, and who stands by."""
+    """List each region's leader and standbys."""
     db.require_current_schema()
-    roll = ServiceRecords(db).roll()
+    services = ServiceRecords(db).roll()
     rows = [
         [
-            seat.region,
-            seat.engine,
-            _role(roll, seat, conf.coordination.lease),
-            f"{seat.silence:.0f} s ago",
+            row.region,
+            row.engine,
+            _role(services, row, conf.coordination.lease),
+            f"{row.silence:.0f} s ago",
         ]
-        for seat in roll.seats
+        for row in services.seats
     ]
-    heads = ["Region", "Engine", "Role", "Heard"]
-    return _table(heads, rows, "No engine is running.")
+    headers = ["Region", "Engine", "Role", "Heard"]
+    return _table(headers, rows, "No engine is running.")
 
 
-def _role(roll: ServiceList, seat: ServiceRecord, lease: int) -> str:
-    if seat.silence >= lease:
+def _role(services: ServiceList, row: ServiceRecord, lease: int) -> str:
+    if row.silence >= lease:
         return "silent"
-    return f"leader, epoch {seat.epoch}" if roll.leads(seat) else "standby"
+    return f"leader, epoch {row.epoch}" if services.leads(row) else "standby"
 
 
-def _table(heads: list[str], rows: list[list[str]], empty: str) -> str:
-    return "\n".join(layout.table(heads, rows)) if rows else empty
+def _table(headers: list[str], rows: list[list[str]], empty: str) -> str:
+    return "\n".join(layout.table(headers, rows)) if rows else empty
 
 
 if __name__ == "__main__":

@@ -91,7 +91,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except InvalidInput as error:
         print(f"bayplan-status: {error}", file=sys.stderr)
         return 2
-    # Where it looks for --json. Its own main would not check our options.
+    # The library reads --json here. Its main() would not check our options.
     upgradecheck.CONF = conf
     return upgradecheck.run(conf)
 

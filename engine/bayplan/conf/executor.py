@@ -16,8 +16,8 @@ class _Cidr(types.String):
 
 _AUTOMATIONS = {
     "evacuate": "evacuate a host that is forced down",
-    "recreate": "make a deployment's vanished server again",
-    "repair": "mend a hard rule that is broken",
+    "recreate": "recreate a deployment's server that has disappeared",
+    "repair": "fix a hard rule that is broken",
     "drain": "empty a host that has been disabled",
 }
 
@@ -88,8 +88,8 @@ OPTIONS: dict[str, list[cfg.Opt]] = {
             default=10.0,
             min=0,
             max=DAY,
-            help="Seconds that a trouble must last before it gets a plan, so "
-            "that those which come together are planned together.",
+            help="Seconds that a finding must last before it gets a plan, so "
+            "that findings that appear together are planned together.",
         ),
         cfg.IntOpt(
             "moves_per_host",
@@ -120,8 +120,8 @@ OPTIONS: dict[str, list[cfg.Opt]] = {
             default=0.2,
             min=0,
             max=1,
-            help="The same, as a share of all hosts. One host is never too "
-            "many.",
+            help="Like max_failed_hosts, as a share of all hosts. One host "
+            "down never exceeds it.",
         ),
     ],
 }

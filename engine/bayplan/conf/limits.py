@@ -5,7 +5,7 @@ from oslo_config import cfg
 from bayplan.conf.units import DAY
 
 _MIB = 2**20
-_LEAST_PICTURE_AGE = 900.0
+_LEAST_MODEL_AGE = 900.0
 _MISSED_SYNCS = 3
 
 _CALLS: list[cfg.Opt] = [
@@ -14,15 +14,15 @@ _CALLS: list[cfg.Opt] = [
         default=16 * _MIB,
         min=1024,
         mutable=True,
-        help="Bytes that a call's message may have.",
+        help="The largest RPC request, in bytes.",
     ),
     cfg.IntOpt(
         "queued_calls",
         default=512,
         min=1,
         mutable=True,
-        help="How many calls of one kind may wait for a thread: so many of "
-        "all projects, and as many of operators.",
+        help="How many calls of one kind may wait for a thread. Projects "
+        "share one such limit, and operators have another.",
     ),
     cfg.FloatOpt(
         "queue_time",
@@ -44,7 +44,7 @@ _CALLS: list[cfg.Opt] = [
         default=64,
         min=1,
         mutable=True,
-        help="How many more of them may wait.",
+        help="How many more of a project's calls of one kind may wait.",
     ),
     cfg.FloatOpt(
         "project_rate",
@@ -58,15 +58,15 @@ _CALLS: list[cfg.Opt] = [
         default=500,
         min=1,
         mutable=True,
-        help="How many calls a project may get ahead of project_rate.",
+        help="How many calls a project may burst above project_rate.",
     ),
     cfg.FloatOpt(
         "search_lead",
         default=5.0,
         min=0.1,
         max=DAY,
-        help="A project that has lately had this many seconds of hard "
-        "searching more than one that is waiting gives up a worker to it.",
+        help="A project gives up a search worker to a waiting project once "
+        "it has recently used this many more seconds of search time.",
     ),
 ]
 
@@ -129,13 +129,13 @@ _ROOM: list[cfg.Opt] = [
     ),
 ]
 
-_UPKEEP: list[cfg.Opt] = [
+_GROWTH: list[cfg.Opt] = [
     cfg.FloatOpt(
         "max_picture_age",
         min=1,
-        help="Seconds since the last full read of the cloud, past which "
-        "nothing is decided. The default is three times [tracker] "
-        "sync_interval, and at least 900.",
+        help="Seconds since the last full read of the cloud, after which "
+        "the cluster model is stale and nothing is planned. The default is "
+        "three times [tracker] sync_interval, and at least 900.",
     ),
     cfg.IntOpt(
         "unsent_events",
@@ -156,9 +156,9 @@ _UPKEEP: list[cfg.Opt] = [
     ),
 ]
 
-OPTIONS: dict[str, list[cfg.Opt]] = {"limits": [*_CALLS, *_ROOM, *_UPKEEP]}
+OPTIONS: dict[str, list[cfg.Opt]] = {"limits": [*_CALLS, *_ROOM, *_GROWTH]}
 
 
 def max_picture_age(conf: cfg.ConfigOpts) -> float:
-    usual = _MISSED_SYNCS * conf.tracker.sync_interval
-    return float(conf.limits.max_picture_age or max(usual, _LEAST_PICTURE_AGE))
+    default = _MISSED_SYNCS * conf.tracker.sync_interval
+    return float(conf.limits.max_picture_age or max(default, _LEAST_MODEL_AGE))

@@ -13,7 +13,7 @@ OPTIONS: dict[str, list[cfg.Opt]] = {
             "fill",
             default=_POLICY.fill.value,
             choices=[
-                (Fill.PACK.value, "Fill hosts, to keep others whole."),
+                (Fill.PACK.value, "Fill hosts, to keep others empty."),
                 (Fill.SPREAD.value, "Prefer the emptiest hosts."),
             ],
             help="Which hosts to prefer where the rules leave a choice.",
@@ -53,7 +53,7 @@ OPTIONS: dict[str, list[cfg.Opt]] = {
             default=10.0,
             min=0.001,
             max=DAY,
-            help="Seconds that a search may take, unless the call says.",
+            help="Seconds that a search may take, unless the call sets it.",
         ),
         cfg.FloatOpt(
             "max_time_limit",
@@ -67,8 +67,8 @@ OPTIONS: dict[str, list[cfg.Opt]] = {
             default=2,
             min=1,
             max=256,
-            help="How many hard searches may run at once. Each has a process "
-            "of low priority, started when first needed, and uses one core.",
+            help="How many solver searches may run at once. Each has a "
+            "low-priority process, started on demand, and uses one core.",
         ),
     ],
     "holds": [
@@ -77,7 +77,7 @@ OPTIONS: dict[str, list[cfg.Opt]] = {
             default=900,
             min=1,
             max=365 * DAY,
-            help="Seconds that a hold lasts, unless the call says.",
+            help="Seconds that a hold lasts, unless the call sets it.",
         ),
         cfg.IntOpt(
             "max_ttl",
@@ -121,7 +121,7 @@ OPTIONS: dict[str, list[cfg.Opt]] = {
             help="Whether to keep each project's exclusive hosts in a Nova "
             "aggregate with tenant isolation, so that other projects stay off "
             "them while the engine is down.",
-        ),
+        )
     ],
     "topology": [
         cfg.DictOpt(

@@ -1,4 +1,4 @@
-"""The options of each region that an engine offers to lead."""
+"""Loads and checks the configuration of each region in regions_dir."""
 
 from collections.abc import Hashable, Iterator, Mapping
 from pathlib import Path
@@ -11,7 +11,7 @@ from bayplan.model.errors import InvalidInput
 
 
 def command_lines(conf: cfg.ConfigOpts) -> dict[str, list[str]]:
-    """For each file of regions_dir, words that read it over the main files."""
+    """Return an argv for each file, which reads it over the main files."""
     folder = Path(conf.regions_dir)
     try:
         paths = sorted(p for p in folder.iterdir() if p.suffix == ".conf")
@@ -26,7 +26,7 @@ def command_lines(conf: cfg.ConfigOpts) -> dict[str, list[str]]:
 
 
 def check(main: cfg.ConfigOpts, files: Mapping[str, cfg.ConfigOpts]) -> None:
-    """Refuse the mistakes that come of inheriting too much, or too little."""
+    """Require one shared database, and distinct settings for the rest."""
     for name, conf in files.items():
         if conf.database.connection != main.database.connection:
             raise InvalidInput(
@@ -35,13 +35,13 @@ def check(main: cfg.ConfigOpts, files: Mapping[str, cfg.ConfigOpts]) -> None:
             )
     seen: dict[tuple[str, Hashable], str] = {}
     for name, conf in files.items():
-        for mistake, trait in _traits(conf):
-            if (first := seen.setdefault((mistake, trait), name)) != name:
+        for mistake, value in _unique_settings(conf):
+            if (first := seen.setdefault((mistake, value), name)) != name:
                 raise InvalidInput(f"{first} and {name} {mistake} in each")
 
 
-def _traits(conf: cfg.ConfigOpts) -> Iterator[tuple[str, Hashable]]:
-    """Yield what no two regions may share, after what is wrong if they do."""
+def _unique_settings(conf: cfg.ConfigOpts) -> Iterator[tuple[str, Hashable]]:
+    """Yield an error text and a value that no two regions may share."""
     yield "have one name: set [DEFAULT] region", conf.region
     if conf.snapshot_file:
         return

@@ -8,8 +8,8 @@ OPTIONS: dict[str, list[cfg.Opt]] = {
             "verify_broker",
             default=True,
             help="With ``[oslo_messaging_rabbit] ssl``, check the broker's "
-            "certificate and host name. Without the check, whoever is on the "
-            "way to the broker can learn its password.",
+            "certificate and host name. Without the check, a man in the "
+            "middle can learn the broker's password.",
         ),
         cfg.ListOpt(
             "encryption_keys",
@@ -19,5 +19,5 @@ OPTIONS: dict[str, list[cfg.Opt]] = {
             "database. The first encrypts, and any decrypts. With none, they "
             "are stored in the clear. Every engine needs the same list.",
         ),
-    ],
+    ]
 }

@@ -1,4 +1,4 @@
-"""Options for what an engine serves, hears and tells."""
+"""Options for regions, coordination, monitoring, the tracker and events."""
 
 from oslo_config import cfg
 
@@ -23,7 +23,7 @@ OPTIONS: dict[str, list[cfg.Opt]] = {
         cfg.StrOpt(
             "snapshot_file",
             help="Run over this snapshot instead of a cloud. Its policy "
-            "stands in for that of [planning], and a region that is new to "
+            "replaces that of [planning], and a region that is new to "
             "the database starts with its holds and deployments.",
         ),
     ],
@@ -58,7 +58,7 @@ OPTIONS: dict[str, list[cfg.Opt]] = {
             help="The address for /metrics and /healthcheck. They ask for no "
             "credentials, and name no project or host.",
         ),
-        cfg.PortOpt("port", help="Their port. Without one they are off."),
+        cfg.PortOpt("port", help="Their port. If unset, they are off."),
     ],
     "tracker": [
         cfg.StrOpt(
@@ -103,8 +103,8 @@ OPTIONS: dict[str, list[cfg.Opt]] = {
             default=60.0,
             min=1,
             max=30 * DAY,
-            help="Seconds between reads of what no notification tells: "
-            "whether a host has fallen silent, and whether a load balancer's "
+            help="Seconds between reads of what no notification reports: "
+            "whether a host has gone down, and whether a load balancer's "
             "members still have their addresses.",
         ),
     ],

@@ -1,4 +1,4 @@
-"""oslo.config, made to stop at a faulty source, and to quote no secret."""
+"""A ConfigOpts that fails on a faulty source, and never quotes a secret."""
 
 from typing import Any
 

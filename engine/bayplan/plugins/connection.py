@@ -1,4 +1,4 @@
-"""The way to the engine from another service, which must never hang on it."""
+"""A plug-in's connection to the engine, which fails fast while it is down."""
 
 import os
 import threading
@@ -26,14 +26,14 @@ OPTIONS = [
         "timeout",
         default=3.0,
         min=0.1,
-        help="Seconds after which the engine counts as silent. It is then "
-        "not waited for again until it has answered.",
+        help="Seconds after which the engine counts as down. Calls then "
+        "skip it until it answers again.",
     ),
     cfg.FloatOpt(
         "time_limit",
         default=10.0,
         min=0.1,
-        help="In Heat: seconds that the search for a stack's layout may take.",
+        help="In Heat: seconds that planning a stack may take.",
     ),
     cfg.StrOpt(
         "transport_url",
@@ -41,7 +41,7 @@ OPTIONS = [
         help="The engine's broker, if it is not the service's own.",
     ),
 ]
-# Seconds between tries at a silent engine.
+# Seconds between polls of an engine that is down.
 _RETRY = 2.0
 
 _T = TypeVar("_T")
@@ -60,12 +60,12 @@ class EngineConnection:
         self._lock = threading.Lock()
         self._client: client.Client | None = None
         self._pid = 0
-        self._silent = False
+        self._down = False
 
     def call(self, what: Callable[[client.Client, client.Doc], _T]) -> _T:
-        """Raise Unavailable at once, if the last call did.
+        """Call the engine. After Unavailable, fail fast until it is back.
 
-        But an engine that is busy has answered, and is asked again.
+        Busy does not count as down, since the engine has answered.
         """
         try:
             return self.call_for_a_tenant(what)
@@ -73,30 +73,30 @@ class EngineConnection:
             raise
         except Unavailable as error:
             with self._lock:
-                if not self._silent:
+                if not self._down:
                     LOG.warning("Going on without Bayplan: %s", error)
-                    self._silent = True
-                    threading.Thread(target=self._await, daemon=True).start()
+                    self._down = True
+                    threading.Thread(target=self._poll, daemon=True).start()
             raise
 
     def call_for_a_tenant(
         self, what: Callable[[client.Client, client.Doc], _T]
     ) -> _T:
-        """A tenant can make its call slow, so that cuts no other off."""
+        """A tenant can slow this call, so it never marks the engine down."""
         engine = self._connected()
-        if self._silent:
+        if self._down:
             raise Unavailable("the engine is not answering")
         return what(engine, _context())
 
     def is_ready(self) -> bool:
-        """For background work: never raises, and cuts no caller off."""
-        return not self._silent and self._answers()
+        """For background work: never raises or marks the engine down."""
+        return not self._down and self._answers()
 
     def _answers(self) -> bool:
         try:
             return self._connected().get_status(_context())["ready"]
         except Exception:
-            # Were its thread to die, the engine would never be asked again.
+            # If the polling thread died, the engine would stay marked down.
             return False
 
     def _connected(self) -> client.Client:
@@ -107,13 +107,13 @@ class EngineConnection:
                 self._client = client.Client(
                     transport, own.region, own.timeout
                 )
-                self._pid, self._silent = os.getpid(), False
+                self._pid, self._down = os.getpid(), False
             return self._client
 
-    def _await(self) -> None:
-        while self._silent:
+    def _poll(self) -> None:
+        while self._down:
             time.sleep(_RETRY)
-            self._silent = not self._answers()
+            self._down = not self._answers()
         LOG.info("Bayplan is answering again")
 
 
@@ -128,6 +128,6 @@ def _transport(
 
 
 def _context() -> client.Doc:
-    """The service speaks for itself: no user's token goes onto the bus."""
+    """Return a service context, so that no user's token goes onto the bus."""
     current = oslo_context.get_current()
     return {"roles": ["service"], "request_id": current and current.global_id}

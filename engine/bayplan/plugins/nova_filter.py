@@ -16,11 +16,11 @@ LOG = log.getLogger(__name__)
 
 
 class BayplanFilter(filters.BaseHostFilter):  # type: ignore[misc]
-    """Gives planned servers their hosts, and keeps others out of their way."""
+    """Sends planned servers to their hosts, and keeps others off held room."""
 
     def __init__(self) -> None:
         super().__init__()
-        self._link = EngineConnection(cfg.CONF)
+        self._connection = EngineConnection(cfg.CONF)
 
     def filter_all(
         self, filter_obj_list: Iterable[Any], spec_obj: Any
@@ -31,7 +31,7 @@ class BayplanFilter(filters.BaseHostFilter):  # type: ignore[misc]
         given = _field(spec_obj, "scheduler_hints") or {}
         try:
             arguments = _arguments(spec_obj, given, states)
-            answer = self._link.call(
+            answer = self._connection.call(
                 lambda engine, context: engine.filter_hosts(
                     context, **arguments
                 )
@@ -84,5 +84,5 @@ def _arguments(spec: Any, given: Doc, states: list[Any]) -> Doc:
 
 
 def _field(versioned: Any, name: str) -> Any:
-    """Reading a field that is not set would raise, or load it."""
+    """Return a field or None. Reading an unset one would raise, or load it."""
     return getattr(versioned, name) if name in versioned else None

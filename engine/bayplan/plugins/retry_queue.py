@@ -1,4 +1,4 @@
-"""What the engine has missed, kept until it can be told."""
+"""Queues reports that the engine missed, and retries them in a thread."""
 
 import threading
 import time
@@ -10,20 +10,20 @@ from bayplan.model.errors import Busy
 
 LOG = log.getLogger(__name__)
 
-# An engine may be gone for good, so the oldest are given up.
-_MOST = 10_000
-# Each failure can make the engine seem silent, so they must come to an end.
+# An engine may be gone for good, so past this the oldest are dropped.
+_MAX_KEYS = 10_000
+# Each failure can mark the engine as down, so retries are limited.
 _TRIES = 3
 _PAUSE = 2.0
 
 
 class RetryQueue:
-    """`tell` takes a key, and returns False if it is too early to tell."""
+    """`send` takes a key, and returns False if it is too early to send."""
 
     def __init__(
-        self, ready: Callable[[], bool], tell: Callable[[str], bool]
+        self, ready: Callable[[], bool], send: Callable[[str], bool]
     ) -> None:
-        self._ready, self._tell = ready, tell
+        self._ready, self._send = ready, send
         self._lock = threading.Lock()
         # The tries that each has left.
         self._tries: dict[str, int] = {}
@@ -32,7 +32,7 @@ class RetryQueue:
     def add(self, key: str, tries: int = _TRIES) -> None:
         with self._lock:
             self._tries[key] = tries
-            if len(self._tries) > _MOST:
+            if len(self._tries) > _MAX_KEYS:
                 del self._tries[next(iter(self._tries))]
             if not self._working:
                 threading.Thread(target=self._work, daemon=True).start()
@@ -55,7 +55,7 @@ class RetryQueue:
         with self._lock:
             tries = self._tries.pop(key, 1)
         try:
-            if not self._tell(key):
+            if not self._send(key):
                 self.add(key, tries)
         except Busy:
             self.add(key, tries)

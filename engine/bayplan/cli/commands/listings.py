@@ -43,7 +43,7 @@ class ListHosts(base.Command):
 
 
 class ShowHost(base.Command):
-    """Show a host, and what takes room on it."""
+    """Show a host, and what uses its capacity."""
 
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:
         parser.add_argument("name", metavar="HOST")
@@ -65,7 +65,7 @@ class ShowHost(base.Command):
 
 
 class ListHolds(base.Command):
-    """List the holds in force."""
+    """List the active holds."""
 
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:
         base.add_format(parser)
@@ -202,7 +202,7 @@ class ShowDeployment(base.Command):
 
 
 class ShowStatus(base.Command):
-    """Show how the engine and its picture of the cloud are doing."""
+    """Show the state of the engine and of its cluster model."""
 
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:
         base.add_format(parser)

@@ -35,7 +35,7 @@ _AUDIT_SECONDS = 60.0
 _name = base.checked(fields.name)
 
 
-def terms(args: argparse.Namespace) -> MoveOptions:
+def move_options(args: argparse.Namespace) -> MoveOptions:
     return MoveOptions(
         args.per_host or DEFAULT_MOVE_OPTIONS.per_host,
         getattr(args, "allow_downtime", False),
@@ -56,13 +56,13 @@ def _add_common(parser: argparse.ArgumentParser) -> None:
     parser.set_defaults(project=None)
 
 
-class _Moving(runs.RunCommand):
-    """Plans over a snapshot here, or else asks the engine."""
+class _MoveCommand(runs.RunCommand):
+    """Plans locally with --snapshot, and otherwise calls the engine."""
 
     may_shelve = True
 
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:
-        plan_requests.add_terms(parser)
+        plan_requests.add_move_options(parser)
         if self.may_shelve:
             parser.add_argument(
                 "--allow-downtime",
@@ -81,13 +81,13 @@ class _Moving(runs.RunCommand):
     def move_request(
         self, args: argparse.Namespace, cloud: Cloud
     ) -> MoveRequest:
-        """Say what is to be planned over a snapshot."""
+        """Build the request for planning over a snapshot."""
 
     @abc.abstractmethod
-    def ask(
+    def call_engine(
         self, args: argparse.Namespace, engine: "Engine", **more: Any
     ) -> Moves:
-        """Make the call."""
+        """Send the request to the engine."""
 
     def take_action(self, args: argparse.Namespace) -> Exit:
         if args.apply and (args.snapshot is not None or args.format == "html"):
@@ -105,9 +105,9 @@ class _Moving(runs.RunCommand):
             )
         else:
             with self.engine() as engine:
-                doc = self._asked(args, engine)
+                doc = self._from_engine(args, engine)
                 if args.apply:
-                    return self.see_through(args, engine, doc, "completed")
+                    return self.show_and_wait(args, engine, doc, "completed")
         self.show(
             args,
             doc,
@@ -116,18 +116,18 @@ class _Moving(runs.RunCommand):
         )
         return plan_requests.EXITS[doc["outcome"]]
 
-    def _asked(self, args: argparse.Namespace, engine: "Engine") -> Doc:
+    def _from_engine(self, args: argparse.Namespace, engine: "Engine") -> Doc:
         key = args.key if args.apply else None
         names = ["per_host", "move_protected", "time_limit", "apply"]
         names += ["allow_downtime"] * self.may_shelve
         with plan_requests.repeatable(key):
             more = {name: getattr(args, name) for name in names}
             return self.with_consent(
-                args, self.ask, args, engine, key=key, **more
+                args, self.call_engine, args, engine, key=key, **more
             )
 
 
-class Drain(_Moving):
+class Drain(_MoveCommand):
     """Plan the moves that empty some hosts, or whole racks."""
 
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:
@@ -152,9 +152,9 @@ class Drain(_Moving):
         from bayplan.planner import moves
 
         hosts = moves.hosts_in(cloud.fleet, args.level, args.names)
-        return MoveRequest(Purpose.DRAIN, terms(args), tuple(hosts))
+        return MoveRequest(Purpose.DRAIN, move_options(args), tuple(hosts))
 
-    def ask(
+    def call_engine(
         self, args: argparse.Namespace, engine: "Engine", **more: Any
     ) -> Moves:
         return engine.client.drain(
@@ -162,20 +162,20 @@ class Drain(_Moving):
         )
 
 
-class Repair(_Moving):
-    """Plan the moves that evacuate down hosts and mend broken rules."""
+class Repair(_MoveCommand):
+    """Plan the moves that evacuate down hosts and fix broken rules."""
 
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:
         parser.add_argument(
             "--host",
             type=_name,
             action="append",
-            help="see only to this host and its rules (may be repeated)",
+            help="repair only this host and its rules (may be repeated)",
         )
         parser.add_argument(
             "--rule",
             action="append",
-            help="only mend this rule, named as audit does (may be repeated)",
+            help="repair only this rule, as audit names it (may be repeated)",
         )
         super().add_arguments(parser)
 
@@ -185,7 +185,7 @@ class Repair(_Moving):
         from bayplan.planner.moves import move_requests
 
         move_request = MoveRequest(
-            Purpose.REPAIR, terms(args), args.host and tuple(args.host)
+            Purpose.REPAIR, move_options(args), args.host and tuple(args.host)
         )
         return (
             move_requests.mending(cloud, move_request, args.rule)
@@ -193,7 +193,7 @@ class Repair(_Moving):
             else move_request
         )
 
-    def ask(
+    def call_engine(
         self, args: argparse.Namespace, engine: "Engine", **more: Any
     ) -> Moves:
         return engine.client.repair(
@@ -201,7 +201,7 @@ class Repair(_Moving):
         )
 
 
-class Rebalance(_Moving):
+class Rebalance(_MoveCommand):
     """Plan a few moves that free whole hosts, or even the load."""
 
     may_shelve = False
@@ -227,11 +227,12 @@ class Rebalance(_Moving):
         from bayplan.planner.moves import move_requests
 
         aim = RebalanceGoal(args.aim or move_requests.usual_aim(cloud.policy))
+        options = move_options(args)
         return MoveRequest(
-            Purpose.REBALANCE, terms(args), aim=aim, max_moves=args.max_moves
+            Purpose.REBALANCE, options, aim=aim, max_moves=args.max_moves
         )
 
-    def ask(
+    def call_engine(
         self, args: argparse.Namespace, engine: "Engine", **more: Any
     ) -> Moves:
         return engine.client.rebalance(
@@ -240,14 +241,14 @@ class Rebalance(_Moving):
 
 
 class Audit(base.Command):
-    """List broken rules, orphans and missing labels, and judge headroom."""
+    """List broken rules, orphans and missing labels, and check headroom."""
 
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:
         parser.add_argument(
             "--level",
             type=_name,
             action="append",
-            help="judge the failure of each such domain (may be repeated; "
+            help="simulate each such domain's failure (may be repeated; "
             "default: host and rack)",
         )
         _add_common(parser)

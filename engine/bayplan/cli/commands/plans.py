@@ -3,7 +3,6 @@
 import argparse
 import functools
 import pathlib
-import time
 from collections.abc import Mapping
 from typing import Any
 
@@ -180,7 +179,7 @@ class Plan(base.Command):
             before = templates.read(old, previous)
         bundle = templates.bundle(file, args.environment, args.parameter)
         bundle["name"] = name
-        # Also for the engine's sake, since a fault gets its line only here.
+        # Parse it even when the engine plans: only here do errors get a line.
         stack = templates.read(file, bundle, before)
         if args.snapshot is None:
             with self.engine() as engine:
@@ -193,12 +192,11 @@ class Plan(base.Command):
                     time_limit=args.time_limit,
                 )
             return doc, stack
-        from bayplan.planner import budget
         from bayplan.planner.stacks import preview
 
         cloud, project = _offline(self, args)
-        allowed = budget.Budget(args.time_limit, time.monotonic)
-        found = preview.plan(cloud, project, name, stack, before, allowed)
+        budget = move_commands.budget(args)
+        found = preview.plan(cloud, project, name, stack, before, budget)
         return plan.write(found), stack
 
     def _plan_manifest(
@@ -206,7 +204,7 @@ class Plan(base.Command):
     ) -> Mapping[str, Any]:
         deployment = _manifest_in(file, args)
         if args.snapshot is not None:
-            return self._plan_here(args, file)
+            return self._plan_local(args, file)
         with self.engine() as engine, file.blamed():
             return engine.client.plan(
                 engine.context,
@@ -218,13 +216,13 @@ class Plan(base.Command):
                 **plan_requests.options(args),
             )
 
-    def _plan_here(self, args: argparse.Namespace, file: loading.File) -> Doc:
+    def _plan_local(self, args: argparse.Namespace, file: loading.File) -> Doc:
         from bayplan.planner import moves, planning, simulation
 
         cloud, project = _offline(self, args)
         with file.blamed():
             deployment = manifest.read(file.doc, project, file.name)
-            allowed = move_commands.budget(args)
+            budget = move_commands.budget(args)
             names = frozenset(args.restart), frozenset(args.recreate)
             options = PlanOptions(
                 args.force,
@@ -236,14 +234,14 @@ class Plan(base.Command):
                 found = moves.make_room(
                     cloud,
                     deployment,
-                    allowed,
-                    move_commands.terms(args),
+                    budget,
+                    move_commands.move_options(args),
                     options,
                 )
                 doc, own = move_plan.write(found), found.own or found
                 cloud = moves.after(cloud, found.moves)
             else:
-                own = planning.plan(cloud, deployment, allowed, options)
+                own = planning.plan(cloud, deployment, budget, options)
                 doc = plan.write(own)
         if args.save_snapshot and (own.refusal or own.undecided):
             base.tell(
@@ -260,7 +258,7 @@ def _offline(
 ) -> tuple[Cloud, str]:
     """Return the snapshot, and the project that is asking."""
     cloud = command.snapshot_for(args)
-    # Not the environment's: a snapshot knows no project by its name.
+    # Ignore $OS_PROJECT_NAME and the like: a snapshot has no project names.
     return cloud, args.project or cloud.default_project
 
 
@@ -335,14 +333,13 @@ class Capacity(base.Command):
                     project=base.own_project(args),
                     time_limit=args.time_limit,
                 )
-        from bayplan.planner import budget
         from bayplan.planner.capacity import counting
 
         cloud, project = _offline(self, args)
         with file.blamed():
             deployment = manifest.read(file.doc, project, file.name)
-            allowed = budget.Budget(args.time_limit, time.monotonic)
-            found = counting.of_deployment(cloud, deployment, allowed)
+            budget = move_commands.budget(args)
+            found = counting.of_deployment(cloud, deployment, budget)
         return plan.write_capacity(found)
 
 
@@ -388,7 +385,7 @@ class Reserve(base.Command):
 
 
 class Release(base.Command):
-    """Give a hold's room back."""
+    """Release a hold, and free its room."""
 
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:
         base.add_hold(parser)

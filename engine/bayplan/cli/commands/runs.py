@@ -1,4 +1,4 @@
-"""Commands that carry a plan out, and those that steer it."""
+"""Commands that start a run, and those that follow or control one."""
 
 import abc
 import argparse
@@ -37,27 +37,27 @@ class RunCommand(base.Command):
             self._shown = prompt.shown["steps"]
         return doc
 
-    def see_through(
+    def show_and_wait(
         self,
         args: argparse.Namespace,
         engine: "Engine",
         doc: Doc,
-        aim: str,
+        expected: str,
         after: int = 0,
     ) -> Exit:
         """Show a plan, wait for its run, and show how that ended."""
         doc = progress.await_room(self.app, engine, args, doc)
         status = plan_requests.EXITS[doc["outcome"]]
         as_text = args.format == "text"
-        if as_text and aim == "completed" and doc["steps"] != self._shown:
+        if as_text and expected == "completed" and doc["steps"] != self._shown:
             self.say(moves.any_plan(doc))
         if doc["run"] and doc["run"]["waits_until"]:
             status = status if doc["run"]["ended"] else Exit.UNDECIDED
         elif doc["run"]:
             run, ending = progress.follow(
-                self.app, engine, args, doc["run"], aim, after
+                self.app, engine, args, doc["run"], expected, after
             )
-            # Unwatched, a plan that leaves some behind is still that.
+            # With --no-wait, a partial plan keeps its own exit status.
             status = status if args.no_wait else ending
             doc = doc | {
                 "run": run,
@@ -91,7 +91,7 @@ def _add_applying(parser: argparse.ArgumentParser) -> None:
 
 
 class Apply(RunCommand):
-    """Bring a deployment to its manifest, or back to where it was."""
+    """Apply a manifest to a deployment, or roll back if that fails."""
 
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:
         plan_requests.add_manifest(parser)
@@ -99,7 +99,7 @@ class Apply(RunCommand):
         parser.add_argument(
             "--plan",
             metavar="SAVED",
-            help="do just what 'bayplan plan -f json' wrote, if not stale",
+            help="apply a plan saved by 'bayplan plan -f json', unless stale",
         )
         plan_requests.add_options(parser)
         plan_requests.add_make_room(parser)
@@ -132,7 +132,7 @@ class Apply(RunCommand):
                     **plan_requests.room(args),
                     **plan_requests.options(args),
                 )
-            return self.see_through(args, engine, doc, "completed")
+            return self.show_and_wait(args, engine, doc, "completed")
 
 
 def _saved_plan(path: str) -> Doc:
@@ -163,7 +163,7 @@ class ApplyPlan(RunCommand):
                     args.plan,
                     key=args.key,
                 )
-            return self.see_through(args, engine, doc, "completed")
+            return self.show_and_wait(args, engine, doc, "completed")
 
 
 class Scale(RunCommand):
@@ -202,7 +202,7 @@ class Scale(RunCommand):
                     remove_storage=args.remove_storage,
                     on_failure=args.on_failure,
                 )
-            return self.see_through(args, engine, doc, "completed")
+            return self.show_and_wait(args, engine, doc, "completed")
 
 
 def _count_or_change(word: object) -> dict[str, int]:
@@ -247,7 +247,7 @@ class Rollback(RunCommand):
                     skip_drain=args.skip_drain,
                 )
             if doc["id"] == plan_id:
-                return self.see_through(
+                return self.show_and_wait(
                     args, engine, doc, "rolled-back", before["revision"]
                 )
             base.tell(
@@ -255,11 +255,11 @@ class Rollback(RunCommand):
                 f"plan {plan_id} is past undoing step by step, so the "
                 "manifest before it is applied as a new plan",
             )
-            return self.see_through(args, engine, doc, "completed")
+            return self.show_and_wait(args, engine, doc, "completed")
 
 
-class _Steering(RunCommand):
-    aim = "completed"
+class _ControlCommand(RunCommand):
+    expected = "completed"
 
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:
         _add_run(parser)
@@ -271,20 +271,20 @@ class _Steering(RunCommand):
             plan_id = engine.find_run(args.plan, base.own_project(args))
             before = engine.client.get_run(engine.context, plan_id)
             with plan_requests.repeatable(args.key, plan_id):
-                run = self.steer(args, engine, plan_id)
-            if run["ended"] and run["status"] != self.aim:
+                run = self.call_engine(args, engine, plan_id)
+            if run["ended"] and run["status"] != self.expected:
                 base.tell(self.app, f"plan {plan_id} had already ended")
             run, status = progress.follow(
-                self.app, engine, args, run, self.aim, before["revision"]
+                self.app, engine, args, run, self.expected, before["revision"]
             )
         self.show(args, run, runs.run)
         return status
 
     @abc.abstractmethod
-    def steer(
+    def call_engine(
         self, args: argparse.Namespace, engine: "Engine", plan_id: str
     ) -> Doc:
-        """Make the call."""
+        """Send the request to the engine."""
 
 
 class Wait(base.Command):
@@ -312,12 +312,12 @@ class Wait(base.Command):
         return status
 
 
-class Cancel(_Steering):
-    """Stop a plan within seconds, whatever it awaits. Nothing is undone."""
+class Cancel(_ControlCommand):
+    """Stop a plan within seconds, even in a wait. Nothing is undone."""
 
-    aim = "cancelled"
+    expected = "cancelled"
 
-    def steer(
+    def call_engine(
         self, args: argparse.Namespace, engine: "Engine", plan_id: str
     ) -> Doc:
         return dict(
@@ -325,14 +325,14 @@ class Cancel(_Steering):
         )
 
 
-class Resume(_Steering):
-    """Go on with a paused plan, from the steps that failed."""
+class Resume(_ControlCommand):
+    """Resume a paused plan, and retry the steps that failed."""
 
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:
         super().add_arguments(parser)
         consent.add_yes(parser)
 
-    def steer(
+    def call_engine(
         self, args: argparse.Namespace, engine: "Engine", plan_id: str
     ) -> Doc:
         return self.with_consent(

@@ -27,7 +27,7 @@ class Snapshot(base.Command):
             metavar="FILE",
             nargs="?",
             default=_STDOUT,
-            help="replaced whole or not at all (default: standard output)",
+            help="replaced atomically (default: standard output)",
         )
         parser.add_argument(
             "-f",
@@ -50,7 +50,7 @@ class Snapshot(base.Command):
         save_snapshot(self.app, doc, args.file, args.format)
 
 
-def _written(doc: Doc, kind: str) -> Iterable[str]:
+def _serialized(doc: Doc, kind: str) -> Iterable[str]:
     if kind in ("html", "htm"):
         return [clouds.write(snapshot.read(doc, "the snapshot"))]
     as_yaml = kind in ("yaml", "yml")
@@ -60,7 +60,7 @@ def _written(doc: Doc, kind: str) -> Iterable[str]:
 def save_snapshot(
     application: app.App, doc: Doc, name: str, kind: str | None = None
 ) -> None:
-    pieces = _written(doc, kind or Path(name).suffix.lower()[1:])
+    pieces = _serialized(doc, kind or Path(name).suffix.lower()[1:])
     if name == _STDOUT:
         application.stdout.writelines(pieces)
         return
@@ -74,27 +74,27 @@ def save_snapshot(
 
 
 def save(path: Path, pieces: Iterable[str]) -> None:
-    """Write a file whole, or leave what was there."""
+    """Write a file atomically."""
     if path.exists() and not path.is_file():
         # A pipe or a device must not be replaced.
         with path.open("w", encoding="utf-8") as stream:
             stream.writelines(pieces)
         return
-    with _draft_of(path.resolve()) as draft:
-        with open(draft, "w", encoding="utf-8", closefd=False) as stream:
+    with _temp_file_for(path.resolve()) as fd:
+        with open(fd, "w", encoding="utf-8", closefd=False) as stream:
             stream.writelines(pieces)
-        os.fsync(draft)
+        os.fsync(fd)
 
 
 @contextlib.contextmanager
-def _draft_of(path: Path) -> Iterator[int]:
-    # Private unless it replaces a file that is not: it names every project.
-    draft, name = tempfile.mkstemp(dir=path.parent, prefix=".bayplan-")
+def _temp_file_for(path: Path) -> Iterator[int]:
+    # It names every project, so it is private, or has the old file's mode.
+    fd, name = tempfile.mkstemp(dir=path.parent, prefix=".bayplan-")
     try:
         if path.exists():
-            os.fchmod(draft, path.stat().st_mode & 0o777)
-        yield draft
+            os.fchmod(fd, path.stat().st_mode & 0o777)
+        yield fd
         os.replace(name, path)
     finally:
-        os.close(draft)
+        os.close(fd)
         Path(name).unlink(missing_ok=True)

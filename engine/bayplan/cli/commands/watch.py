@@ -30,15 +30,15 @@ class Watch(base.Command):
     def take_action(self, args: argparse.Namespace) -> None:
         line = json.dumps if args.format == "json" else listings.event
         self._last: int | None = None
-        with contextlib.closing(self._through_outages()) as events:
+        with contextlib.closing(self._events_with_reconnect()) as events:
             for event in itertools.islice(events, args.count):
                 self.say([line(event)])
 
-    def _through_outages(self) -> Generator[Doc, None, None]:
+    def _events_with_reconnect(self) -> Generator[Doc, None, None]:
         while True:
             self._connected = False
             try:
-                yield from self._until_an_outage()
+                yield from self._events()
             except Unavailable as error:
                 if self._last is None:
                     raise
@@ -46,11 +46,11 @@ class Watch(base.Command):
                     base.tell(self.app, f"{error}; trying again")
             time.sleep(_RETRY_SECONDS)
 
-    def _until_an_outage(self) -> Generator[Doc, None, None]:
+    def _events(self) -> Generator[Doc, None, None]:
         """Yield what was missed since the last event, then what arrives."""
         with contextlib.ExitStack() as stack:
             with self.engine() as engine:
-                # Bound first, so that no event falls between the two.
+                # Bind the queue first, so that no event is missed in between.
                 arrivals = stack.enter_context(engine.events())
                 missed = {}
                 if self._last is None:

@@ -1,4 +1,4 @@
-"""A tour: the real engine in this process, over the sample files here."""
+"""A demo that runs the real engine in this process, over sample files."""
 
 import argparse
 import json
@@ -39,24 +39,24 @@ class Demo(base.Command):
 
         self.say(["Starting the engine here, on SQLite and an in-memory bus."])
         with Embedded(snapshot.read(_load("cloud.yaml"))) as engine:
-            tour = _Tour(engine)
-            self._stop("1. A sample cloud (used/capacity)", tour.hosts())
-            self._stop("2. Nova reports changes", tour.notifications())
-            self._stop("3. Reserve 'shop'", tour.reserve("shop.yaml"))
-            self._stop("4. Reserve 'search'", tour.reserve("search.yaml"))
+            script = _Script(engine)
+            self._section("1. A sample cloud (used/capacity)", script.hosts())
+            self._section("2. Nova reports changes", script.notifications())
+            self._section("3. Reserve 'shop'", script.reserve("shop.yaml"))
+            self._section("4. Reserve 'search'", script.reserve("search.yaml"))
         self.say(["", "Next: bayplan plan MANIFEST --snapshot CLOUD"])
 
-    def _stop(self, title: str, lines: Iterable[str]) -> None:
+    def _section(self, title: str, lines: Iterable[str]) -> None:
         self.say(["", title, ""])
         for line in lines:
             self.say([f"   {line}".rstrip()])
 
 
-class _Tour:
+class _Script:
     def __init__(self, engine: "Embedded") -> None:
         self._engine = engine
         self._client, self._context = engine.client, engine.context
-        self._heard = 0
+        self._seen = 0
 
     def _hosts(self) -> list[Doc]:
         return [dict(host) for host in self._client.list_hosts(self._context)]
@@ -87,10 +87,10 @@ class _Tour:
 
     def _events(self) -> Iterator[str]:
         last = self._client.get_status(self._context)["last_sequence"]
-        while self._heard < last:
+        while self._seen < last:
             if (event := self._engine.next_event()) is None:
-                raise Unavailable(f"event {self._heard + 1} did not arrive")
-            self._heard = event["sequence"]
+                raise Unavailable(f"event {self._seen + 1} did not arrive")
+            self._seen = event["sequence"]
             yield listings.event(dict(event))
 
 

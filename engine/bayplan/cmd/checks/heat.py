@@ -44,7 +44,7 @@ def plugin_loaded(installation: Installation) -> Findings:
 
 
 def _modules(folder: Path) -> Iterator[Path]:
-    """Return the files that Heat would import."""
+    """Yield the files that Heat would import."""
     for path in sorted(folder.iterdir()) if folder.is_dir() else ():
         if path.is_dir():
             if path.name != "tests" and (path / "__init__.py").is_file():

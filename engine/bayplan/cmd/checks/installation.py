@@ -1,4 +1,4 @@
-"""What the checks look at: three services' options, and the cloud."""
+"""The checks' inputs: Bayplan's, Nova's and Heat's options, and the cloud."""
 
 import functools
 import os
@@ -54,7 +54,7 @@ _HEAT: _Sections = {
                 "/usr/local/lib64/heat",
             ],
         ),
-    ],
+    ]
 }
 _PLUGIN = [
     cfg.StrOpt("region", default=client.DEFAULT_REGION),

@@ -1,4 +1,4 @@
-"""Whether two services' messaging options let them hear each other."""
+"""Checks that two services' messaging options are compatible."""
 
 import oslo_messaging
 from oslo_config import cfg, types
@@ -8,7 +8,7 @@ from bayplan.model.errors import InvalidInput
 
 
 class Peer:
-    """One service's side of a conversation."""
+    """One service's broker settings."""
 
     def __init__(
         self, name: str, conf: cfg.ConfigOpts, url: str | None = None
@@ -26,7 +26,7 @@ class Peer:
         }
 
     def sets(self, option: str) -> bool:
-        """The URL's query overrides [oslo_messaging_rabbit]."""
+        """Read a flag. The URL's query overrides [oslo_messaging_rabbit]."""
         value = self.url.query.get(option, self._rabbit[option])
         try:
             return bool(types.Boolean()(value))

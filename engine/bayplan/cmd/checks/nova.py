@@ -2,6 +2,7 @@
 
 from bayplan.cmd.checks import messaging
 from bayplan.cmd.checks.installation import Installation
+from bayplan.cmd.checks.messaging import Peer
 from bayplan.cmd.checks.results import Findings, failure, warning
 from bayplan.openstack import queries
 from bayplan.openstack.aggregates import NovaAggregates
@@ -32,24 +33,23 @@ def notifications(installation: Installation) -> Findings:
             f"Nova's control_exchange is {nova.control_exchange!r}, and "
             f"Bayplan's [tracker] exchange is {tracker.exchange!r}"
         )
-    yield from messaging.same_broker(
-        *_ends(installation), "Bayplan's [tracker] transport_url"
-    )
+    remedy = "Bayplan's [tracker] transport_url"
+    yield from messaging.same_broker(*_peers(installation), remedy)
 
 
 def _topics(installation: Installation) -> Findings:
-    nova, heard = installation.nova, set(installation.engine.tracker.topics)
+    nova, listened = installation.nova, set(installation.engine.tracker.topics)
     form = nova.notifications.notification_format
     versioned = nova.notifications.versioned_notifications_topics
     legacy = nova.oslo_messaging_notifications.topics
     versioned = [] if form == "unversioned" else versioned
     legacy = [] if form == "versioned" else legacy
-    if heard.isdisjoint(versioned + legacy):
+    if listened.isdisjoint(versioned + legacy):
         yield failure(
             f"Nova sends to {', '.join(versioned + legacy) or 'no topic'}, "
-            f"and Bayplan's [tracker] topics are {', '.join(sorted(heard))}"
+            f"and Bayplan's [tracker] topics are {', '.join(sorted(listened))}"
         )
-    elif versioned and heard.isdisjoint(versioned):
+    elif versioned and listened.isdisjoint(versioned):
         yield warning(
             "Bayplan hears only legacy notifications: put "
             f"{versioned[0]} in its [tracker] topics"
@@ -63,19 +63,19 @@ def _topics(installation: Installation) -> Findings:
 
 
 def queues(installation: Installation) -> Findings:
-    theirs, ours = _ends(installation)
+    theirs, ours = _peers(installation)
     yield from messaging.same_exchange(theirs, ours)
     # Without a pool, both declare the same queue too.
     if not installation.engine.tracker.pool:
         yield from messaging.same_setting(theirs, ours, "rabbit_quorum_queue")
 
 
-def _ends(installation: Installation) -> tuple[messaging.Peer, messaging.Peer]:
+def _peers(installation: Installation) -> tuple[Peer, Peer]:
     nova, engine = installation.nova, installation.engine
     url = nova.oslo_messaging_notifications.transport_url
     return (
-        messaging.Peer("Nova", nova, url),
-        messaging.Peer("Bayplan", engine, engine.tracker.transport_url),
+        Peer("Nova", nova, url),
+        Peer("Bayplan", engine, engine.tracker.transport_url),
     )
 
 
@@ -123,7 +123,7 @@ def placement_results(installation: Installation) -> Findings:
 def isolation(installation: Installation) -> Findings:
     engine = installation.engine
     if not engine.aggregates.mirror:
-        yield from _left_behind(installation)
+        yield from _leftover_aggregates(installation)
         return
     nova = installation.nova
     if _ISOLATION not in nova.filter_scheduler.enabled_filters:
@@ -139,7 +139,7 @@ def isolation(installation: Installation) -> Findings:
         )
 
 
-def _left_behind(installation: Installation) -> Findings:
+def _leftover_aggregates(installation: Installation) -> Findings:
     for aggregate in NovaAggregates(installation.cloud).read():
         if aggregate_sync.owns(installation.engine.region, aggregate):
             yield warning(

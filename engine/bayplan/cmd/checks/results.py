@@ -22,7 +22,7 @@ def warning(text: str) -> Result:
 
 
 def result(check: Check, installation: Installation) -> Result:
-    found = list(_to_the_end(check(installation)))
+    found = list(_with_errors(check(installation)))
     if not found:
         return Result(Code.SUCCESS)
     return Result(
@@ -31,8 +31,8 @@ def result(check: Check, installation: Installation) -> Result:
     )
 
 
-def _to_the_end(findings: Findings) -> Findings:
-    """A check that could not be made never passes."""
+def _with_errors(findings: Findings) -> Findings:
+    """Report an error as a finding, so that such a check never passes."""
     try:
         with opts.reading():
             try:

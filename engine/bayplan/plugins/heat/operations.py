@@ -1,4 +1,4 @@
-"""Asks the engine before a root stack changes, and tells it of the end.
+"""Calls the engine before and after each operation on a root stack.
 
 Heat never calls lifecycle plug-ins under convergence, and a refusal from
 inside a server's create comes after ports are detached and servers deleted. So
@@ -77,34 +77,34 @@ def intercept() -> None:
 
 
 def _refusal(stack: Any, given: Doc) -> str | None:
-    """Have an operation's room held, or say why it may not begin."""
+    """Reserve room for an operation, or return why it may not begin."""
     action, template = given["action"], given["template"]
     try:
-        # A short call first, so that a silent engine costs no time limit.
+        # A quick call first, so that a dead engine costs no full time limit.
         LINK.call(lambda engine, context: engine.get_status(context))
         plan = LINK.call_for_a_tenant(
             functools.partial(_reserve, stack, given)
         )
         if plan["refusal"]:
-            return _told(plan["refusal"]) if action in _REFUSABLE else None
-        trouble = (
+            return _message(plan["refusal"]) if action in _REFUSABLE else None
+        problem = (
             str(plan["undecided"]["message"]) if plan["undecided"] else ""
         )
     except (InvalidInput, Conflict, Busy) as error:
-        trouble = f"{error}."
+        problem = f"{error}."
     except Exception as error:
         unexpected = not isinstance(error, BayplanError)
         LOG.warning(
             "Stack %s is not planned: %s", stack.id, error, exc_info=unexpected
         )
-        trouble = "it is not answering. Try again later."
-    if trouble and action in _REFUSABLE and stacks.has_rules(template):
+        problem = "it is not answering. Try again later."
+    if problem and action in _REFUSABLE and stacks.has_rules(template):
         return (
             "This stack has placement rules, and Bayplan cannot place it: "
-            + trouble
+            + problem
         )
-    if trouble:
-        LOG.info("Stack %s goes on unplanned: %s", stack.id, trouble)
+    if problem:
+        LOG.info("Stack %s goes on unplanned: %s", stack.id, problem)
         reports.MISSED.add(stack.id)
     return None
 
@@ -124,8 +124,8 @@ def _reserve(stack: Any, given: Doc, engine: Client, context: Doc) -> Doc:
     return dict(plan)
 
 
-def _told(refusal: Doc) -> str:
-    """Only what a tenant may read."""
+def _message(refusal: Doc) -> str:
+    """Format a refusal, with only what a tenant may read."""
     fixes = [
         fix["message"] for fix in refusal["fixes"] if not fix["operator_only"]
     ]

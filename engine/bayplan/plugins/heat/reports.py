@@ -1,4 +1,4 @@
-"""Tells the engine how operations ended, at once or when it is back."""
+"""Reports the end of stack operations, and retries if the engine is down."""
 
 import functools
 import uuid
@@ -46,7 +46,7 @@ def _end(stack: Any, key: str | None, engine: Client, context: Doc) -> None:
 
 
 def _catch_up(stack_id: str) -> bool:
-    """Put a stack on record as it is now, unless it is changing."""
+    """Report a stack's current state, or return False if it is changing."""
     stack = _load(stack_id)
     if stack.status == "IN_PROGRESS":
         return False

@@ -1,4 +1,4 @@
-"""The resource types that the plug-in adds to Heat, or stands in for."""
+"""The resource types that the plug-in adds to Heat, or overrides."""
 
 from typing import Any, ClassVar
 
@@ -65,8 +65,8 @@ class Rule(resource.Resource):  # type: ignore[misc]
         """The engine has had the new rule since before the update began."""
 
 
-class _Strict:
-    """Scaling bypasses the root stack, so each server sees to this itself."""
+class _StrictHintMixin:
+    """Adds the strict hint per server, as scaling bypasses the root stack."""
 
     stack: Any
     context: Any
@@ -89,9 +89,9 @@ class _Strict:
         return {**(found or {}), hints.STRICT: "true"}
 
 
-class Server(_Strict, server.Server):  # type: ignore[misc]
+class Server(_StrictHintMixin, server.Server):  # type: ignore[misc]
     __doc__ = server.Server.__doc__
 
 
-class Instance(_Strict, instance.Instance):  # type: ignore[misc]
+class Instance(_StrictHintMixin, instance.Instance):  # type: ignore[misc]
     __doc__ = instance.Instance.__doc__

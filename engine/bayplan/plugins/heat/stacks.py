@@ -11,8 +11,8 @@ from heat.objects import stack as stack_objects
 from bayplan.client import Doc
 from bayplan.model.stack import RULE_RESOURCE, RULES_KEY
 
-_REMEMBERED = 1000
-_ruled: dict[int, bool] = {}
+_CACHE_SIZE = 1000
+_has_rules_cache: dict[int, bool] = {}
 
 
 def bundle(template: Any, name: str) -> Doc:
@@ -47,18 +47,18 @@ def update(stack: Any, template: Any) -> Doc:
 
 
 def has_rules(template: Any) -> bool:
-    """Tell from the text alone, as the engine may be silent."""
+    """Search the template's text for rules, as the engine may be down."""
     text = json.dumps(bundle(template, ""), default=str)
     return RULE_RESOURCE in text or RULES_KEY in text
 
 
 def stored_has_rules(context: Any, template_id: int) -> bool:
-    """Each server asks this of its root stack, so the answer is kept."""
-    if (answer := _ruled.get(template_id)) is None:
-        if len(_ruled) >= _REMEMBERED:
-            _ruled.clear()
+    """A cached `has_rules`, since each server asks about its root stack."""
+    if (answer := _has_rules_cache.get(template_id)) is None:
+        if len(_has_rules_cache) >= _CACHE_SIZE:
+            _has_rules_cache.clear()
         stored = heat_template.Template.load(context, template_id)
-        answer = _ruled[template_id] = has_rules(stored)
+        answer = _has_rules_cache[template_id] = has_rules(stored)
     return answer
 
 
@@ -76,8 +76,8 @@ class ResourceList:
                 stack.context, stack.id
             )
         )
-        # Heat leaves it to what is in these whether to be replaced.
-        ailing = {
+        # Whether Heat replaces these nested stacks depends on their contents.
+        unhealthy_stacks = {
             each.id
             for each in nested
             if (each.action, each.status) == ("CHECK", "FAILED")
@@ -88,7 +88,7 @@ class ResourceList:
             if row.status == "FAILED":
                 checked = (
                     row.action == "CHECK"
-                    and row.physical_resource_id not in ailing
+                    and row.physical_resource_id not in unhealthy_stacks
                 )
                 (self.unhealthy if checked else self.failed).append(path)
             for datum in row.data or ():
@@ -97,18 +97,18 @@ class ResourceList:
 
 
 def _resources(root: Any, stacks: list[Any]) -> Iterator[tuple[str, Any]]:
-    above = {root.id: ""}
+    prefixes = {root.id: ""}
     # Each comes after its parent.
     for nested in stacks:
-        if nested.owner_id in above and not nested.backup:
-            above[nested.id] = (
-                f"{above[nested.owner_id]}{nested.parent_resource_name}/"
+        if nested.owner_id in prefixes and not nested.backup:
+            prefixes[nested.id] = (
+                f"{prefixes[nested.owner_id]}{nested.parent_resource_name}/"
             )
-    for stack_id, prefix in above.items():
+    for stack_id, prefix in prefixes.items():
         rows = resource_objects.Resource.get_all_active_by_stack(
             root.context, stack_id
         )
-        # As Heat ages a group's members. A replacement is newer than its
+        # Oldest first, as Heat sorts a group. A replacement is newer than its
         # original, and takes its path.
         for row in sorted(
             rows.values(), key=lambda r: (str(r.created_at), r.name, r.id)
