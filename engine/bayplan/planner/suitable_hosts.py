@@ -8,12 +8,13 @@ import numpy as np
 from bayplan.model.cloud import Cloud
 from bayplan.model.deployment import Deployment
 from bayplan.model.draft import Draft
-from bayplan.model.rule import Rule, RuleType
+from bayplan.model.rule import Rule
 from bayplan.model.server import Server
 from bayplan.planner.budget import Budget
 from bayplan.planner.placement.compiler import compile_request
+from bayplan.planner.placement.partial_layout import PartialLayout
 from bayplan.planner.request import Request, Wanted
-from bayplan.planner.update.order.target_hosts import Seating
+from bayplan.planner.rules.instances import exclusive_rules
 
 
 def exclusive_hosts(cloud: Cloud) -> set[str]:
@@ -26,23 +27,9 @@ def exclusive_claims(
 ) -> Iterator[tuple[Deployment, Rule, list[str]]]:
     """Yield each hard exclusive rule, with the hosts of its domains."""
     fleet = cloud.fleet.origin
-    for deployment in cloud.ledger.with_exclusive_rules:
-        places = {
-            (server.member.group, host)
-            for server in cloud.servers_of(deployment.key)
-            for host in server.hosts
-            if server.member
-        }
-        if hold := cloud.ledger.holds.get(deployment.key):
-            places.update((slot.group, slot.host) for slot in hold.slots)
-        for rule in deployment.rules:
-            if rule.type is not RuleType.EXCLUSIVE or rule.soft:
-                continue
-            domains = {
-                fleet[host].domain(rule.level)
-                for group, host in places
-                if group in rule.members and host in fleet
-            }
+    for deployment, rule, own in exclusive_rules(cloud):
+        if not rule.soft:
+            domains = {fleet[h].domain(rule.level) for h in own if h in fleet}
             hosts = [
                 host.name
                 for domain in domains
@@ -55,7 +42,7 @@ def exclusive_claims(
 def within_rules(
     cloud: Cloud, manifest: Deployment, server: Server, budget: Budget
 ) -> set[str]:
-    """Return where a deployment's server may move, room aside."""
+    """Return where a deployment's server may move, ignoring capacity."""
     assert server.member
     draft = Draft(cloud)
     draft.remove(server.key)
@@ -66,7 +53,7 @@ def within_rules(
     for other in cloud.servers_of(manifest.key):
         if other.member and other.hosts:
             others.setdefault(other.member.group, []).append(other)
-    # What the flavor needs has been seen to by Nova.
+    # Nova has already checked what the flavor needs.
     bare = dataclasses.replace(
         server.flavor,
         vcpus=0,
@@ -88,5 +75,5 @@ def within_rules(
     }
     problem = compile_request(Request(cloud, deployment, groups), budget)
     number = list(groups).index(own)
-    able = problem.allowed(number) & Seating(problem).hosts_for(number)
+    able = problem.allowed(number) & PartialLayout(problem).hosts_for(number)
     return {cloud.fleet.hosts[at].name for at in np.flatnonzero(able)}

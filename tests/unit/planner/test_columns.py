@@ -3,7 +3,7 @@
 import unittest
 
 from bayplan.model.fleet import Fleet, Host, HostState
-from bayplan.planner.placement.columns import Columns
+from bayplan.planner.fit.columns import Columns
 
 
 class ColumnsTest(unittest.TestCase):

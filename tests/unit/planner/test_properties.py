@@ -66,7 +66,7 @@ class DecisionTest(testtools.TestCase):
 
     @given(strategies.cases(), st.sampled_from([0, 600_000]), st.booleans())
     def test_the_later_tiers_decide_as_well_with_no_greedy_start(
-        self, case, local_work, dive_first
+        self, case, local_work, patterns_first
     ):
         def place(problem, budget, start=None):
             return start or [[] for _ in problem.needs]
@@ -76,7 +76,7 @@ class DecisionTest(testtools.TestCase):
             greedy=mock.Mock(place=place),
             _LOCAL_WORK=local_work,
             _LOCAL_HOSTS=1,
-            _DIVING_TURN=0 if dive_first else 2,
+            _PATTERN_ROUND=0 if patterns_first else 2,
         ):
             oracle, plan = _settled(case), b.plan(*case)
 

@@ -13,19 +13,19 @@ from bayplan.planner import planning, verify
 from bayplan.planner.budget import Budget, OutOfTime
 from bayplan.planner.placement import (
     bounds,
-    diving,
     exact,
     greedy,
     host_reduction,
+    pattern_packing,
     patterns,
     pricing,
 )
 from bayplan.planner.placement.compiler import compile_request
 from bayplan.planner.placement.local import LocalSearch
-from bayplan.planner.placement.pressure import Pressure
-from bayplan.planner.placement.tally import tally_for
+from bayplan.planner.placement.rule_penalties import RulePenalties
 from bayplan.planner.refusal import conflict
 from bayplan.planner.request import resolve
+from bayplan.planner.rules.constraint_costs import tally_for
 from tests.unit import builders as b
 from tests.unit.planner import planted, strategies
 from tests.unit.planner.oracle import Oracle
@@ -225,18 +225,18 @@ class Patterns(testtools.TestCase):
 
         self.assertEqual(sorted(expected), sorted(listed))
 
-    def test_diving_fills_every_host_to_the_brim(self):
+    def test_pattern_packing_fills_every_host_to_the_brim(self):
         request = exact_triples(seed=1, hosts=15)
         problem = compiled(*request)
         kinds = host_reduction.classes(
             problem, np.arange(problem.hosts), b.endless()
         )
 
-        layout = diving.dive(problem, kinds, b.endless())
+        layout = pattern_packing.pack(problem, kinds, b.endless())
 
         self.assertEqual([], faults(*request, layout))
 
-    def test_diving_uses_hosts_of_several_kinds(self):
+    def test_pattern_packing_uses_hosts_of_several_kinds(self):
         cloud = b.snapshot(b.hosts(*[10] * 6, *[13] * 4))
         manifest = b.manifest(
             a=b.group(4, "c7"), b=b.group(10, "c6"), c=b.group(6, "c4")
@@ -246,7 +246,7 @@ class Patterns(testtools.TestCase):
             problem, np.arange(problem.hosts), b.endless()
         )
 
-        layout = diving.dive(problem, kinds, b.endless())
+        layout = pattern_packing.pack(problem, kinds, b.endless())
 
         self.assertEqual([], faults(cloud, manifest, layout))
 
@@ -397,8 +397,8 @@ class TimeLimit(testtools.TestCase):
         )
 
     def test_pricing_each_side_of_a_rule(self):
-        pressure = Pressure(self.problem("apart"), np.arange(50))
-        self.assert_stops(pressure.settle)
+        penalties = RulePenalties(self.problem("apart"), np.arange(50))
+        self.assert_stops(penalties.refresh)
 
 
 class Counting(testtools.TestCase):

@@ -11,10 +11,10 @@ from bayplan.model.fleet import HOST
 from bayplan.model.rule import RuleType
 from bayplan.planner.budget import Budget
 from bayplan.planner.placement import bounds
-from bayplan.planner.placement.problem import (
+from bayplan.planner.placement.problem import Problem
+from bayplan.planner.rules.constraints import (
     Band,
     Constraint,
-    Problem,
     Separate,
     Together,
 )

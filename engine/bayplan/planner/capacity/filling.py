@@ -8,18 +8,12 @@ import numpy as np
 from bayplan.model.deployment import Deployment
 from bayplan.model.rule import RuleType
 from bayplan.planner.budget import Budget
+from bayplan.planner.fit.columns import Ints, Mask
+from bayplan.planner.fit.host_filters import HostFilter
 from bayplan.planner.placement import greedy
-from bayplan.planner.placement.problem import (
-    Band,
-    HostFilter,
-    Ints,
-    Layout,
-    Mask,
-    Problem,
-    Separate,
-    Together,
-)
-from bayplan.planner.placement.tally import tally_for
+from bayplan.planner.placement.problem import Layout, Problem
+from bayplan.planner.rules.constraint_costs import tally_for
+from bayplan.planner.rules.constraints import Band, Separate, Together
 
 # A copy is first tried on this many hosts, which is far quicker than on all.
 _WINDOW = 512
@@ -70,7 +64,7 @@ class _Filling:
             problem.allowed(g).copy() for g in range(len(problem.needs))
         ]
         self._problem = Problem(
-            (*problem.classes, *(cap.cause for cap in caps)),
+            (*problem.classes, *(f"cap {n}" for n in range(len(caps)))),
             self._free,
             np.vstack([problem.usable, *places]),
             tuple(

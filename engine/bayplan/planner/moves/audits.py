@@ -13,18 +13,16 @@ from bayplan.model.moves import (
 )
 from bayplan.planner.budget import Budget
 from bayplan.planner.moves import bounds, search, stranded_servers
-from bayplan.planner.moves.broken_rules import broken
 from bayplan.planner.moves.drain_and_repair import check_level
 from bayplan.planner.moves.search_inputs import SearchInputs
 from bayplan.planner.moves.task import Task
+from bayplan.planner.rules.broken_rules import broken
 
 _LEVELS = (HOST, "rack")
 
 
 def audit(
-    cloud: Cloud,
-    budget: Budget,
-    levels: Collection[str] | None = None,
+    cloud: Cloud, budget: Budget, levels: Collection[str] | None = None
 ) -> Audit:
     """Headroom is for each domain in use: by default, each host and rack.
 
@@ -33,7 +31,7 @@ def audit(
     for level in levels or ():
         check_level(cloud.fleet, level)
     inputs = SearchInputs(cloud, DEFAULT_MOVE_OPTIONS)
-    instances = inputs.book.all()
+    instances = inputs.rules.all()
     expected = cloud.fleet.levels.union(
         instance.rule.level for instance in instances
     )
@@ -67,7 +65,7 @@ def _orphans(inputs: SearchInputs) -> Iterator[Orphan]:
 def _headroom(
     inputs: SearchInputs, levels: Collection[str], budget: Budget
 ) -> list[Headroom]:
-    """Give every domain a quick look before any gets a long one."""
+    """Run the quick search on every domain before any full search."""
     fleet = inputs.cloud.fleet
     domains = [
         (level, name, hosts)

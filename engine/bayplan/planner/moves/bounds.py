@@ -1,49 +1,51 @@
-"""Counting arguments: a score that no plan gets under."""
+"""Lower bounds on the score of any move plan, found by counting."""
 
 from collections.abc import Collection, Iterable, Iterator
 
 import numpy as np
 
-from bayplan.model.rule import RuleType
 from bayplan.planner.budget import Budget
-from bayplan.planner.moves.rule_instances import CAPS, RuleInstance
-from bayplan.planner.moves.search_inputs import NOWHERE
+from bayplan.planner.fit.host_usage import NOWHERE
 from bayplan.planner.moves.search_state import Score, SearchState
 from bayplan.planner.moves.task import Task
+from bayplan.planner.rules.instances import RuleInstance
+from bayplan.planner.rules.rule_types import Kind
 
-# So many of these servers are sure to be stranded, or to move.
-_Claim = tuple[int, Collection[str]]
+# At least this many of these servers must be stranded, or must move.
+_Bound = tuple[int, Collection[str]]
 
 
 def least(task: Task, found: Score, budget: Budget) -> Score:
-    """Take no trouble over a part of the score that `found` has at 0."""
+    """Return a lower bound, skipping the parts that `found` has at 0."""
     state, stranded = SearchState(task), 0
     if found.stranded:
         able = []
-        for key in task.leavers:
+        for key in task.to_place:
             budget.check()
             if not hopeless(state, key):
                 able.append(key)
-        stranded = len(task.leavers) - len(able)
+        stranded = len(task.to_place) - len(able)
         capped = _disjoint(_beyond_caps(state, able, budget))
         stranded += max(capped, _beyond_room(state, able))
-    lasting = {
-        instance: _lasting(task, instance, budget) if found.excess else 0
-        for instance in task.mending
+    unavoidable = {
+        instance: _unavoidable(task, instance, budget) if found.excess else 0
+        for instance in task.to_repair
     }
-    homed = sum(task.inputs.home(key) != NOWHERE for key in task.leavers)
-    moves = max(0, homed - stranded) + _disjoint(_mending(state, lasting))
-    return Score(stranded, sum(lasting.values()), moves)
+    existing = sum(task.inputs.home(key) != NOWHERE for key in task.to_place)
+    moves = max(0, existing - stranded) + _disjoint(
+        _repair_moves(state, unavoidable)
+    )
+    return Score(stranded, sum(unavoidable.values()), moves)
 
 
 def with_evictions(task: Task, budget: Budget) -> int:
-    """Count the leavers' moves, and those that the hardest needs for room."""
+    """Count the moves, with those that make room for the hardest server."""
     state, inputs, most = SearchState(task), task.inputs, 0
-    for key in task.leavers:
+    for key in task.to_place:
         budget.check()
         able, lacks = task.allowed(key), {}
         for name, amount in task.demand(key).items():
-            lacks[name] = amount - state.free(name)
+            lacks[name] = amount - state.usage.free(name)
         if (able & np.all([lack <= 0 for lack in lacks.values()], 0)).any():
             continue
         counts = [
@@ -52,24 +54,26 @@ def with_evictions(task: Task, budget: Budget) -> int:
         ]
         if able.any():
             most = max(most, int(np.max(counts, axis=0)[able].min()))
-    return most + sum(inputs.home(key) != NOWHERE for key in task.leavers)
+    return most + sum(inputs.home(key) != NOWHERE for key in task.to_place)
 
 
 def hopeless(state: SearchState, key: str) -> bool:
     """Say whether no host would take it, even if all others left."""
-    task, unit = state.task, state.unit(key)[0]
-    if len({state.inputs.home(member) for member in unit}) > 1:
-        unit = [key]
-    able = np.logical_and.reduce([task.allowed(member) for member in unit])
+    task, colocated = state.task, state.colocated(key)[0]
+    if len({state.inputs.home(member) for member in colocated}) > 1:
+        colocated = [key]
+    able = np.logical_and.reduce(
+        [task.allowed(member) for member in colocated]
+    )
     for name in task.demand(key):
-        needed = sum(task.demand(member).get(name, 0) for member in unit)
+        needed = sum(task.demand(member).get(name, 0) for member in colocated)
         able &= task.inputs.usable(name) >= needed
     return not able.any()
 
 
-def _disjoint(claims: Iterable[_Claim]) -> int:
+def _disjoint(bounds: Iterable[_Bound]) -> int:
     total, counted = 0, set[str]()
-    for count, keys in sorted(claims, key=lambda claim: -claim[0]):
+    for count, keys in sorted(bounds, key=lambda bound: -bound[0]):
         if count > 0 and counted.isdisjoint(keys):
             total += count
             counted.update(keys)
@@ -77,10 +81,10 @@ def _disjoint(claims: Iterable[_Claim]) -> int:
 
 
 def _beyond_room(state: SearchState, keys: Collection[str]) -> int:
-    """Count those that the whole cloud lacks room for, the largest first."""
+    """Count the servers that the whole cloud lacks room for."""
     task, most = state.task, 0
     for name in {name for key in keys for name in task.demand(key)}:
-        room = np.maximum(state.free(name), 0)[task.in_service].sum()
+        room = np.maximum(state.usage.free(name), 0)[task.in_service].sum()
         sizes = sorted(task.demand(key).get(name, 0) for key in keys)
         most = max(most, int(np.count_nonzero(np.cumsum(sizes) > room)))
     return most
@@ -88,59 +92,54 @@ def _beyond_room(state: SearchState, keys: Collection[str]) -> int:
 
 def _beyond_caps(
     state: SearchState, keys: Collection[str], budget: Budget
-) -> Iterator[_Claim]:
+) -> Iterator[_Bound]:
     task = state.task
     going: dict[RuleInstance, list[str]] = {}
     for key in keys:
-        for instance in state.book.of(key):
-            if instance.hard and instance.rule.type in CAPS:
+        for instance in state.rules.of(key):
+            if instance.hard and instance.kind is Kind.CAP:
                 going.setdefault(instance, []).append(key)
     for instance, members in going.items():
         budget.check()
-        domain_counts = state.domain_counts(instance)
+        counts = state.domain_counts(instance)
         hosts = np.logical_or.reduce([task.allowed(k) for k in instance.sides])
-        domains = domain_counts.level.total(hosts) > 0
-        seats = np.maximum(instance.limit - domain_counts.as_array(), 0)[
-            domains
-        ].sum()
-        # Those that are in such a domain already have a seat there.
-        homes = (state.domain(domain_counts.level, key) for key in members)
+        domains = counts.level.total(hosts) > 0
+        headroom = instance.limit - counts.as_array()
+        places = np.maximum(headroom, 0)[domains].sum()
+        # Members that are already in such a domain need no further place.
+        homes = (state.domain(counts.level, key) for key in members)
         outside = sum(home is None or not domains[home] for home in homes)
-        yield outside - int(seats), members
+        yield outside - int(places), members
 
 
-def _lasting(task: Task, instance: RuleInstance, budget: Budget) -> int:
-    """Return an excess that a tie has wherever its members go."""
-    if instance.rule.type is RuleType.SPREAD:
+def _unavoidable(task: Task, instance: RuleInstance, budget: Budget) -> int:
+    """Return the excess that a rule keeps wherever its members go."""
+    if instance.kind is Kind.SPREAD:
         return 0
     state = SearchState(task)
-    domain_counts, crammed = state.domain_counts(instance), 0
-    if instance.rule.type in CAPS:
+    counts, over_limit = state.domain_counts(instance), 0
+    if instance.kind is Kind.CAP:
         hosts = np.logical_or.reduce([task.allowed(k) for k in instance.sides])
-        domains = (
-            domain_counts.level.total(hosts) + domain_counts.as_array() > 0
-        )
-        crammed = domain_counts.total - instance.limit * int(
-            domains[:-1].sum()
-        )
-    for key in dict.fromkeys([*state.suspects(instance), *instance.sides]):
+        domains = counts.level.total(hosts) + counts.as_array() > 0
+        over_limit = counts.total - instance.limit * int(domains[:-1].sum())
+    for key in dict.fromkeys([*state.violators(instance), *instance.sides]):
         budget.check()
         if task.allowed(key).any():
             state.lift(key)
-    return max(crammed, domain_counts.excess())
+    return max(over_limit, counts.excess())
 
 
-def _mending(
-    state: SearchState, lasting: dict[RuleInstance, int]
-) -> Iterator[_Claim]:
-    """Count the moves that mending needs, beside those of the leavers."""
-    leavers = state.task.leavers
-    for key in leavers if lasting else ():
+def _repair_moves(
+    state: SearchState, unavoidable: dict[RuleInstance, int]
+) -> Iterator[_Bound]:
+    """Count the moves that repairs need, beyond those of `to_place`."""
+    to_place = state.task.to_place
+    for key in to_place if unavoidable else ():
         state.lift(key)
-    for instance, left in lasting.items():
+    for instance, left in unavoidable.items():
         excess = state.domain_counts(instance).excess()
-        if instance.rule.type is RuleType.SPREAD:
-            excess = state.ceiling(instance) - len(
-                leavers.keys() & instance.sides
+        if instance.kind is Kind.SPREAD:
+            excess = state.initial_excess(instance) - len(
+                to_place.keys() & instance.sides
             )
-        yield excess - left, {*instance.sides, *state.suspects(instance)}
+        yield excess - left, {*instance.sides, *state.violators(instance)}

@@ -3,42 +3,40 @@
 import numpy as np
 
 from bayplan.planner.budget import Budget
+from bayplan.planner.fit.columns import Floats, Mask
 from bayplan.planner.moves.search_state import SearchState
 from bayplan.planner.moves.task import Task
-from bayplan.planner.placement.problem import Floats, Mask
 
 # The hosts that each server may be moved to.
 Choices = dict[str, list[int]]
 
 
 def everything(task: Task, budget: Budget) -> Choices:
-    """Leave out only moves that no order of others makes room for.
+    """Return every move that some sequence of other moves makes possible.
 
-    So in a cloud that is too full for anyone to begin, nobody has a choice.
+    The result is empty in a cloud that is too full for any first move.
     """
     state, inputs = SearchState(task), task.inputs
     hosts = range(len(task.cloud.fleet))
-    keys = [*task.leavers, *(k for h in hosts for k in inputs.residents(h))]
-    frozen, thawed = dict.fromkeys(keys), list[str]()
+    keys = [*task.to_place, *(k for h in hosts for k in inputs.residents(h))]
+    blocked, movable = dict.fromkeys(keys), list[str]()
 
-    def roomy(key: str) -> Mask:
+    def targets(key: str) -> Mask:
         budget.check()
-        able = task.allowed(key).copy()
-        for name, amount in task.demand(key).items():
-            able &= state.free(name) >= amount
-        for gate in state.gates(key):
-            able &= gate.passes
+        able = task.allowed(key) & state.usage.fits(task.demand(key))
+        for host_filter in state.rule_filters(key):
+            able &= host_filter.passes
         return able
 
     def can_leave(key: str) -> bool:
-        return any(host != inputs.home(key) for host in _listed(roomy(key)))
+        return any(host != inputs.home(key) for host in _listed(targets(key)))
 
-    while leaving := list(filter(can_leave, frozen)):
+    while leaving := list(filter(can_leave, blocked)):
         for key in leaving:
             state.lift(key)
-            del frozen[key]
-        thawed += leaving
-    return {key: _listed(roomy(key)) for key in thawed}
+            del blocked[key]
+        movable += leaving
+    return {key: _listed(targets(key)) for key in movable}
 
 
 def around(best: SearchState, width: int, budget: Budget) -> Choices:
@@ -50,30 +48,34 @@ def around(best: SearchState, width: int, budget: Budget) -> Choices:
     start = SearchState(task)
     unmended = [
         instance
-        for instance in task.mending
+        for instance in task.to_repair
         if best.domain_counts(instance).excess()
     ]
-    wanting = best.waiting() + [k for t in unmended for k in best.suspects(t)]
-    wanting = [key for key in wanting or best.moved if task.allowed(key).any()]
-    wanting = wanting[:: len(wanting) // width + 1]
+    unresolved = best.waiting() + [
+        k for t in unmended for k in best.violators(t)
+    ]
+    unresolved = [
+        key for key in unresolved or best.moved if task.allowed(key).any()
+    ]
+    unresolved = unresolved[:: len(unresolved) // width + 1]
     hosts: set[int] = set()
-    for key in wanting:
+    for key in unresolved:
         budget.check()
         lack = _lack(start, key)
         lack[list(hosts)] = np.inf
-        nearest = np.argsort(lack, kind="stable")[: width // len(wanting)]
+        nearest = np.argsort(lack, kind="stable")[: width // len(unresolved)]
         hosts.update(nearest.tolist())
-    keys = [*task.leavers, *best.moved]
+    keys = [*task.to_place, *best.moved]
     keys += (
-        key for instance in task.mending for key in start.suspects(instance)
+        key for instance in task.to_repair for key in start.violators(instance)
     )
     keys += (key for host in sorted(hosts) for key in inputs.residents(host))
-    keys += [m for key in keys for t in start.binding(key) for m in t.sides]
+    keys += [m for key in keys for t in start.affinities(key) for m in t.sides]
     names = {name for key in keys for name in task.demand(key)}
     spare = np.where(task.in_service, np.inf, -np.inf)
     for name in names:
         most = inputs.usable(name).max(initial=1)
-        spare = np.minimum(spare, start.free(name) / most)
+        spare = np.minimum(spare, start.usage.free(name) / most)
     hosts.update(np.argsort(-spare, kind="stable")[:width].tolist())
     choices = {}
     for key in dict.fromkeys(keys):
@@ -87,9 +89,9 @@ def around(best: SearchState, width: int, budget: Budget) -> Choices:
 def _lack(state: SearchState, key: str) -> Floats:
     """Return how far each host is from taking a server."""
     lack = np.where(state.task.allowed(key), 0.0, np.inf)
-    for gate in state.gates(key):
-        lack += ~gate.passes / 2
-    for name, left in state.left_after(state.unit(key)[0]).items():
+    for host_filter in state.rule_filters(key):
+        lack += ~host_filter.passes / 2
+    for name, left in state.fits(state.colocated(key)[0])[1].items():
         lack -= np.minimum(left, 0) / state.inputs.usable(name).max(initial=1)
     return lack
 

@@ -1,4 +1,4 @@
-"""Draining hosts, evacuating those that are down, and mending rules."""
+"""Draining hosts, evacuating those that are down, and repairing rules."""
 
 from collections.abc import Collection
 
@@ -14,38 +14,40 @@ from bayplan.model.moves import (
 )
 from bayplan.planner.budget import Budget
 from bayplan.planner.moves import results, search
-from bayplan.planner.moves.broken_rules import broken, concerned
-from bayplan.planner.moves.rule_instances import RuleInstance
 from bayplan.planner.moves.search_inputs import SearchInputs
 from bayplan.planner.moves.search_state import SearchState
 from bayplan.planner.moves.task import Task
+from bayplan.planner.rules.broken_rules import broken, concerned
+from bayplan.planner.rules.instances import RuleInstance
 
 
 def drain(
     cloud: Cloud,
     hosts: Collection[str],
     budget: Budget,
-    terms: MoveOptions = DEFAULT_MOVE_OPTIONS,
+    move_options: MoveOptions = DEFAULT_MOVE_OPTIONS,
 ) -> MovePlan:
     """Empty some hosts. Raises InvalidInput if one is not in the cloud."""
-    task = Task(SearchInputs(cloud, terms), hosts_in(cloud.fleet, HOST, hosts))
+    task = Task(
+        SearchInputs(cloud, move_options), hosts_in(cloud.fleet, HOST, hosts)
+    )
     return results.of_search(Purpose.DRAIN, search.solve(task, budget), budget)
 
 
 def repair(
     cloud: Cloud,
     budget: Budget,
-    terms: MoveOptions = DEFAULT_MOVE_OPTIONS,
+    move_options: MoveOptions = DEFAULT_MOVE_OPTIONS,
     *,
     hosts: Collection[str] | None = None,
     rules: Collection[RuleKey] | None = None,
 ) -> MovePlan:
-    """Evacuate the down hosts that `terms` has as fenced, and mend rules.
+    """Evacuate the hosts that are down and fenced, and repair rules.
 
-    `hosts` limits both to those hosts, and `rules` limits what is mended: so
-    no rules is only to evacuate, and no fenced hosts is only to mend.
+    `hosts` limits both to those hosts, and `rules` limits the repairs. With no
+    rules this only evacuates, and with no fenced hosts it only repairs.
     """
-    inputs, fleet = SearchInputs(cloud, terms), cloud.fleet
+    inputs, fleet = SearchInputs(cloud, move_options), cloud.fleet
     names = fleet.position if hosts is None else hosts_in(fleet, HOST, hosts)
     dead = [
         name
@@ -53,18 +55,18 @@ def repair(
         if fleet[name].state is HostState.DOWN and inputs.is_fenced(name)
     ]
     if hosts is not None:
-        instances = concerned(cloud, inputs.book, (), hosts)
+        instances = concerned(cloud, inputs.rules, (), hosts)
         instances = [
             instance
             for instance in instances
             if rules is None or instance.key in rules
         ]
     elif rules is not None:
-        instances = list(filter(None, map(inputs.book.called, set(rules))))
+        instances = list(filter(None, map(inputs.rules.called, set(rules))))
     else:
-        instances = inputs.book.all()
-    # Where held slots or Nova's own moves alter the count, it is too soon.
-    state, mending, put_off = (
+        instances = inputs.rules.all()
+    # Where held slots or Nova's own moves alter the count, defer the repair.
+    state, to_repair, deferred = (
         SearchState(Task(inputs)),
         list[RuleInstance](),
         list[RuleInstance](),
@@ -73,9 +75,9 @@ def repair(
         moving = (inputs.far_ends(cloud.servers[k]) for k in violation.servers)
         agreed = state.domain_counts(instance).excess() == violation.excess
         settled = agreed and not any(moving)
-        (mending if settled else put_off).append(instance)
-    found = search.solve(Task(inputs, dead, mending), budget)
-    return results.of_search(Purpose.REPAIR, found, budget, put_off)
+        (to_repair if settled else deferred).append(instance)
+    found = search.solve(Task(inputs, dead, to_repair), budget)
+    return results.of_search(Purpose.REPAIR, found, budget, deferred)
 
 
 def hosts_in(fleet: Fleet, level: str, domains: Collection[str]) -> list[str]:

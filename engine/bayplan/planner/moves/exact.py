@@ -13,15 +13,15 @@ import numpy as np
 from ortools.sat.python import cp_model
 
 from bayplan.model.fleet import HOST
-from bayplan.model.rule import AT_THE_END, RuleType
 from bayplan.planner.budget import Budget
-from bayplan.planner.moves.domain_counts import DomainCounts
-from bayplan.planner.moves.rule_instances import CAPS, RuleInstance
-from bayplan.planner.moves.search_inputs import NOWHERE
+from bayplan.planner.fit.columns import Level
+from bayplan.planner.fit.host_usage import NOWHERE
 from bayplan.planner.moves.search_state import Score, SearchState
 from bayplan.planner.moves.task import Task
 from bayplan.planner.placement.exact import new_solver
-from bayplan.planner.placement.problem import Level
+from bayplan.planner.rules.domain_counts import DomainCounts
+from bayplan.planner.rules.instances import RuleInstance
+from bayplan.planner.rules.rule_types import Kind
 
 _Sum = cp_model.LinearExpr.sum
 _Count = cp_model.LinearExpr | int
@@ -58,9 +58,9 @@ class Model:
         self._waves = range(max(1, waves))
         self._at = {k: self._places(k, hosts) for k, hosts in choices.items()}
         self._flows: dict[tuple[Level, int], dict[int, dict[str, _Flow]]] = {}
-        book = task.inputs.book
-        own = (instance for key in choices for instance in book.of(key))
-        instances = dict.fromkeys([*own, *book.exclusive])
+        rules = task.inputs.rules
+        own = (instance for key in choices for instance in rules.of(key))
+        instances = dict.fromkeys([*own, *rules.exclusive])
         for wave in self._waves:
             self._keep_capacity(wave)
         for instance in (instance for instance in instances if instance.hard):
@@ -109,7 +109,7 @@ class Model:
         return places
 
     def _flow(self, level: Level, wave: int) -> dict[int, dict[str, _Flow]]:
-        """Return who may be in each domain in a wave."""
+        """Return the servers that may be in each domain in a wave."""
         if (level, wave) not in self._flows:
             found = self._flows[level, wave] = {}
             for key, at in self._at.items():
@@ -151,46 +151,46 @@ class Model:
         for host, flows in self._flow(self._hosts, wave).items():
             self._budget.check()
             rooms = {key: task.room(key, host) for key in flows}
-            homed = [key for key in flows if task.inputs.home(key) == host]
+            existing = [key for key in flows if task.inputs.home(key) == host]
             for name in sorted(set().union(*rooms.values())):
                 users = [key for key in flows if name in rooms[key]]
                 load = cp_model.LinearExpr.weighted_sum(
                     [flows[key].during for key in users],
                     [rooms[key][name] for key in users],
                 )
-                free = int(task.inputs.free(name)[host])
-                most = free + sum(rooms[key].get(name, 0) for key in homed)
+                free = int(task.inputs.usage.free(name)[host])
+                most = free + sum(rooms[key].get(name, 0) for key in existing)
                 entries = [flows[key].enters for key in users]
                 self._limit(load, most, entries, over=free < 0)
 
     def _keep(self, instance: RuleInstance) -> None:
-        domain_counts = self._state.domain_counts(instance)
-        if domain_counts.type in AT_THE_END:
+        counts = self._state.domain_counts(instance)
+        if instance.holds_at_end:
             self._model.add(
-                self._excess(domain_counts) <= self._state.ceiling(instance)
+                self._excess(counts) <= self._state.initial_excess(instance)
             )
-            if instance.cohort:
-                self._keep_cohort(instance)
+            if instance.nova_affinity:
+                self._keep_nova_affinity(instance)
             return
-        troubled = domain_counts.troubled()
+        broken = counts.broken_domains()
         for wave in self._waves:
-            for domain, sides in self._sides(domain_counts, wave).items():
+            for domain, sides in self._sides(counts, wave).items():
                 for side, (_, flows) in sides.items():
-                    capped = domain_counts.type in CAPS
-                    rivals = [
+                    capped = counts.kind is Kind.CAP
+                    competitors = [
                         count
                         for other, (fixed, theirs) in sides.items()
                         if capped or other != side
                         for count in (fixed, *(f.during for f in theirs))
                     ]
                     self._limit(
-                        _Sum(rivals),
+                        _Sum(competitors),
                         instance.limit if capped else 0,
                         [flow.enters for flow in flows],
-                        over=not capped or domain in troubled,
+                        over=not capped or domain in broken,
                     )
 
-    def _keep_cohort(self, instance: RuleInstance) -> None:
+    def _keep_nova_affinity(self, instance: RuleInstance) -> None:
         """Each member moves once at most, and to where all the others are."""
         home = self._task.inputs.home
         placed = [k for k in instance.sides if home(k) != NOWHERE]
@@ -208,23 +208,20 @@ class Model:
             self._model.add(_Sum(entries) <= 1)
 
     def _sides(
-        self, domain_counts: DomainCounts, wave: int
+        self, counts: DomainCounts, wave: int
     ) -> dict[int, dict[int, tuple[int, list[_Flow]]]]:
         """By domain and side: how many cannot move, and those that can."""
-        instance, level = domain_counts.instance, domain_counts.level
-        exclusive, found = domain_counts.type is RuleType.EXCLUSIVE, {}
+        instance, level = counts.instance, counts.level
+        exclusive, found = counts.kind is Kind.EXCLUSIVE, {}
         everyone = self._flow(level, wave)
         for domain in sorted(
-            {*everyone, *domain_counts.counts} - {domain_counts.unlabelled}
+            {*everyone, *counts.by_domain} - {counts.level.unlabelled}
         ):
             flows = everyone.get(domain, {})
             keys = [key for key in instance.sides if key in flows]
-            if not keys and domain not in domain_counts.counts:
+            if not keys and domain not in counts.by_domain:
                 continue
-            fixed, moving = (
-                domain_counts.sides_in(domain),
-                dict[int, list[_Flow]](),
-            )
+            fixed, moving = (counts.sides_in(domain), dict[int, list[_Flow]]())
             for key in flows if exclusive else keys:
                 side = instance.sides.get(key, 1)
                 moving.setdefault(side, []).append(flows[key])
@@ -236,55 +233,53 @@ class Model:
             }
         return found
 
-    def _excess(self, domain_counts: DomainCounts) -> _Count:
-        """State Census.excess for the end of the last wave."""
-        instance, last = domain_counts.instance, self._waves[-1]
+    def _excess(self, counts: DomainCounts) -> _Count:
+        """Express DomainCounts.excess after the last wave."""
+        instance, last = counts.instance, self._waves[-1]
         inside = {
             domain: [
                 _Sum([fixed, *(flow.after for flow in flows)])
                 for fixed, flows in sides.values()
             ]
-            for domain, sides in self._sides(domain_counts, last).items()
+            for domain, sides in self._sides(counts, last).items()
         }
         movers = [key for key in instance.sides if key in self._at]
         new = [key for key in movers if NOWHERE in self._at[key][0]]
-        most = domain_counts.total + len(new)
+        most = counts.total + len(new)
         total = most - _Sum([self._at[key][-1][NOWHERE] for key in new])
         members = {
-            domain: sides[0]
-            if domain_counts.type is RuleType.EXCLUSIVE
-            else _Sum(sides)
+            domain: sides[0] if counts.kind is Kind.EXCLUSIVE else _Sum(sides)
             for domain, sides in inside.items()
         }
-        astray = total - _Sum(list(members.values()))
-        if domain_counts.type in CAPS:
+        unlabelled = total - _Sum(list(members.values()))
+        if counts.kind is Kind.CAP:
             over = [
                 self._beyond(n - instance.limit, most)
                 for n in members.values()
             ]
-            return astray + _Sum(over)
-        if domain_counts.type is RuleType.AFFINITY:
-            return astray + self._all_but_one(list(members.values()), most)
-        if domain_counts.type is RuleType.SPREAD:
-            floors = domain_counts.floors(len(new))
+            return unlabelled + _Sum(over)
+        if counts.kind is Kind.TOGETHER:
+            return unlabelled + self._all_but_one(list(members.values()), most)
+        if counts.kind is Kind.SPREAD:
+            floors = counts.floors(len(new))
             floor = self._model.new_int_var(0, floors[-1], "")
-            top = floor + instance.rule.max_skew
+            top = floor + instance.limit
             over = [self._beyond(n - top, most) for n in members.values()]
             owed = [
                 n
                 for domain, n in members.items()
-                if domain_counts.owed[domain]
+                if counts.spread_over[domain]
             ]
             under = _Sum([self._beyond(floor - n, most) for n in owed])
             under += floor * (
-                int(np.count_nonzero(domain_counts.owed)) - len(owed)
+                int(np.count_nonzero(counts.spread_over)) - len(owed)
             )
             worse = self._beyond(under, most)
-            self._model.add(worse >= astray + _Sum(over))
+            self._model.add(worse >= unlabelled + _Sum(over))
             return worse
         most = len(self._task.cloud.servers) + most
         minorities = (self._all_but_one(s, most) for s in inside.values())
-        return astray + _Sum(list(minorities))
+        return unlabelled + _Sum(list(minorities))
 
     def _beyond(self, amount: _Count, most: int) -> cp_model.IntVar:
         """Return a variable that is at least the amount, and at least 0."""
@@ -305,10 +300,10 @@ class Model:
         stranded = _Sum(
             [
                 self._at[key][-1][home(key)] if key in self._at else 1
-                for key in task.leavers
+                for key in task.to_place
             ]
         )
-        counts_by_rule = list(map(self._state.domain_counts, task.mending))
+        counts_by_rule = list(map(self._state.domain_counts, task.to_repair))
         excess = _Sum(list(map(self._excess, counts_by_rule)))
         moves = _Sum(
             [

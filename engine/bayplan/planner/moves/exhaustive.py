@@ -8,9 +8,9 @@ from collections import deque
 from collections.abc import Sequence
 
 from bayplan.planner.budget import Budget
+from bayplan.planner.fit.host_usage import NOWHERE
 from bayplan.planner.moves.candidates import Choices
-from bayplan.planner.moves.search_inputs import NOWHERE
-from bayplan.planner.moves.search_state import Hop, SearchState
+from bayplan.planner.moves.search_state import SearchState, TrialMove
 from bayplan.planner.moves.task import Task
 
 _MOST_TRIES = 20_000
@@ -20,17 +20,19 @@ def best(task: Task, choices: Choices, budget: Budget) -> SearchState | None:
     """Return the best plan of all, or None if there are too many to see."""
     state, tries = SearchState(task), 0
     if any(
-        instance.cohort for key in choices for instance in state.book.of(key)
+        instance.nova_affinity
+        for key in choices
+        for instance in state.rules.of(key)
     ):
         return None
-    queue: deque[Sequence[Hop]] = deque([()])
+    queue: deque[Sequence[TrialMove]] = deque([()])
     seen: set[frozenset[tuple[str, int]]] = {frozenset()}
     least, path = state.score(), queue[0]
     while queue:
         budget.check()
-        state.replay(hops := queue.popleft())
+        state.replay(moves := queue.popleft())
         if state.score() < least and not state.worsened():
-            least, path = state.score(), hops
+            least, path = state.score(), moves
         for key, hosts in choices.items():
             if key in state.moved and task.inputs.home(key) == NOWHERE:
                 continue
@@ -41,6 +43,6 @@ def best(task: Task, choices: Choices, budget: Budget) -> SearchState | None:
                     state.move(key, host)
                     if (layout := frozenset(state.moved.items())) not in seen:
                         seen.add(layout)
-                        queue.append(tuple(state.hops))
-                    state.undo(len(hops))
+                        queue.append(tuple(state.moves))
+                    state.undo(len(moves))
     return state.replay(path)

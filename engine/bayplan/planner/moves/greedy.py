@@ -1,6 +1,6 @@
 """The first tier: each server in turn takes the best host that is left.
 
-Every hop is safe when it is made, so the hops are a safe order already.
+Every move is safe when it is made, so the moves are already in a safe order.
 """
 
 import functools
@@ -11,12 +11,12 @@ import numpy as np
 from bayplan.model.fleet import HOST
 from bayplan.model.policy import Fill
 from bayplan.model.resources import Amounts
-from bayplan.model.rule import AT_THE_END, RuleType
 from bayplan.planner.budget import Budget
-from bayplan.planner.moves.rule_instances import CAPS, RuleInstance
-from bayplan.planner.moves.search_inputs import NOWHERE
-from bayplan.planner.moves.search_state import Hop, SearchState
-from bayplan.planner.placement.problem import Floats, Ints, Level, Mask
+from bayplan.planner.fit.columns import Floats, Ints, Level, Mask
+from bayplan.planner.fit.host_usage import NOWHERE
+from bayplan.planner.moves.search_state import SearchState, TrialMove
+from bayplan.planner.rules.instances import RuleInstance
+from bayplan.planner.rules.rule_types import Kind
 
 # How many hosts or domains are tried for one server or group.
 _TRIES = 12
@@ -25,13 +25,14 @@ _PREFERRED = 2
 _SOFT = 1000
 _MOVE = 1e8
 
-_Ties = frozenset[RuleInstance]
+_Instances = frozenset[RuleInstance]
 
 
 class Greedy:
     """With `push`, a server that fits nowhere may move others out of its way.
 
-    `loose` ties are those whose members are all on their way to one domain.
+    `gathering` holds the affinities whose members are all being moved to one
+    domain, and which are therefore not checked after each single move.
     """
 
     def __init__(
@@ -45,12 +46,14 @@ class Greedy:
 
     def run(self, push: bool, smallest_first: bool = False) -> None:
         state, everywhere = self._state, self._inputs.everywhere
-        keys = sorted(state.waiting(), key=self._ease, reverse=smallest_first)
+        keys = sorted(
+            state.waiting(), key=self._difficulty, reverse=smallest_first
+        )
         for key in keys:
             if state.waits(key):
                 self.relocate(key, everywhere, push)
-        for instance in self._task.mending:
-            self._mend(instance, push)
+        for instance in self._task.to_repair:
+            self._repair(instance, push)
 
     def relocate(self, key: str, within: Mask, push: bool = False) -> bool:
         """Move a server, with any that must go too, or change nothing."""
@@ -67,86 +70,101 @@ class Greedy:
             self._worth[name] = 1 / int(most)
         return self._worth[name]
 
-    def _ease(self, key: str) -> tuple[int, float]:
+    def _difficulty(self, key: str) -> tuple[int, float]:
         self._budget.check()
         state, task = self._state, self._task
         choice = int(np.count_nonzero(task.allowed(key)))
         scarce = choice * 4 < len(task.cloud.fleet)
-        company = max((len(t.sides) for t in state.binding(key)), default=1)
-        return -scarce, -self.size(task.demand(key)) * company
+        together = max(
+            (len(t.sides) for t in state.affinities(key)), default=1
+        )
+        return -scarce, -self.size(task.demand(key)) * together
 
-    def _attempt(self, moves: Callable[[], bool], final: bool = False) -> bool:
-        state, mark, kept = self._state, len(self._state.hops), False
+    def _attempt(
+        self, try_moves: Callable[[], bool], final: bool = False
+    ) -> bool:
+        """Keep some moves if they succeed, and undo them if not."""
+        state, mark, kept = self._state, len(self._state.moves), False
         try:
-            kept = moves() and not (final and state.worsened(mark))
+            kept = try_moves() and not (final and state.worsened(mark))
         finally:
-            # Also when time runs out, so that the board is always a plan.
+            # Also when time runs out, so that the state is always a plan.
             if not kept:
                 state.undo(mark)
         return kept
 
-    def _mend(self, instance: RuleInstance, push: bool) -> None:
-        state, domain_counts = self._state, self._state.domain_counts(instance)
-        level = domain_counts.level
+    def _repair(self, instance: RuleInstance, push: bool) -> None:
+        state, counts = self._state, self._state.domain_counts(instance)
+        level = counts.level
 
         def helps(key: str) -> bool:
-            before, own = domain_counts.excess(), state.domain(level, key)
+            before, own = counts.excess(), state.domain(level, key)
             within = level.codes != own
-            if domain_counts.type is RuleType.SPREAD:
-                within &= (domain_counts.outlook(own) < before)[level.codes]
-            elif domain_counts.type is RuleType.AFFINITY:
+            if counts.kind is Kind.SPREAD:
+                within &= (counts.excess_by_target(own) < before)[level.codes]
+            elif counts.kind is Kind.TOGETHER:
                 within = self._inputs.everywhere
             return (
-                self.relocate(key, within, push)
-                and domain_counts.excess() < before
+                self.relocate(key, within, push) and counts.excess() < before
             )
 
-        if not domain_counts.excess():
+        if not counts.excess():
             return
-        for key in sorted(state.suspects(instance), key=self._reluctance):
-            if not domain_counts.excess():
+        for key in sorted(state.violators(instance), key=self._repair_rank):
+            if not counts.excess():
                 return
             if key not in state.moved:
                 self._attempt(functools.partial(helps, key))
 
-    def _reluctance(self, key: str) -> tuple[int, int, float]:
-        """Prefer to move one that goes alone, mends most, and is small."""
+    def _repair_rank(self, key: str) -> tuple[int, int, float]:
+        """Prefer a server that moves alone, repairs most, and is small."""
         state = self._state
         broken = sum(
-            state.domain(domain_counts.level, key) in domain_counts.troubled()
-            for domain_counts in map(state.domain_counts, state.book.of(key))
-            if domain_counts.instance.hard and domain_counts.excess()
+            state.domain(counts.level, key) in counts.broken_domains()
+            for counts in map(state.domain_counts, state.rules.of(key))
+            if counts.instance.hard and counts.excess()
         )
         size = self.size(self._task.demand(key))
-        return len(state.unit(key)[0]), -broken, size
+        return len(state.colocated(key)[0]), -broken, size
 
-    def _shift(self, key: str, within: Mask, loose: _Ties, push: bool) -> bool:
+    def _shift(
+        self, key: str, within: Mask, gathering: _Instances, push: bool
+    ) -> bool:
+        """Move a server, and those that affinities bind to it."""
         self._budget.check()
         state = self._state
         if key in state.moved or not self._task.allowed(key).any():
             return False
         wide = [
             instance
-            for instance in state.binding(key)
-            if instance.rule.level != HOST and instance not in loose
+            for instance in state.affinities(key)
+            if instance.rule.level != HOST and instance not in gathering
         ]
         if wide:
             instance = min(
                 wide, key=lambda t: state.domain_counts(t).level.size
             )
-            if self._gather(instance, within, loose | {instance}, push):
+            if self._gather(instance, within, gathering | {instance}, push):
                 return True
-        unit, instances = state.unit(key)
-        if self._seat(unit, within, loose | instances, push):
+        colocated, instances = state.colocated(key)
+        if self._place_on_one_host(
+            colocated, within, gathering | instances, push
+        ):
             return True
-        # A group that cannot be reunited should not keep this one back.
-        divided = any(state.ceiling(instance) for instance in instances)
-        if divided and not any(instance.cohort for instance in instances):
-            return self._seat([key], within, loose, push)
+        # If a split affinity cannot be rejoined, move this server alone.
+        divided = any(state.initial_excess(instance) for instance in instances)
+        if divided and not any(
+            instance.nova_affinity for instance in instances
+        ):
+            return self._place_on_one_host([key], within, gathering, push)
         return False
 
     def _gather(
-        self, instance: RuleInstance, within: Mask, loose: _Ties, push: bool
+        self,
+        instance: RuleInstance,
+        within: Mask,
+        gathering: _Instances,
+        push: bool,
     ) -> bool:
         """Bring an affinity's members into one rack, or other wide domain."""
         state, level = self._state, self._state.domain_counts(instance).level
@@ -155,13 +173,15 @@ class Greedy:
             for key in instance.sides
             if state.waits(key) or self._placed(key)
         ]
-        members.sort(key=self._ease)
+        members.sort(key=self._difficulty)
 
         def bring(inside: Mask) -> bool:
             for key in members:
                 host = state.where(key)
                 settled = not state.waits(key) and inside[host]
-                if not settled and not self._shift(key, inside, loose, push):
+                if not settled and not self._shift(
+                    key, inside, gathering, push
+                ):
                     return False
             return True
 
@@ -184,47 +204,51 @@ class Greedy:
         for key in members:
             self._budget.check()
             able = task.allowed(key) & within
-            fitting = able & _fits(state.left_after([key]))
-            for gate in state.gates(key):
-                fitting &= gate.passes
-            seats = level.total(fitting)
-            own = np.where(seats, _MOVE - seats, 2 * _MOVE)
+            fitting = able & state.fits([key])[0]
+            for host_filter in state.rule_filters(key):
+                fitting &= host_filter.passes
+            places = level.total(fitting)
+            own = np.where(places, _MOVE - places, 2 * _MOVE)
             own[level.total(able) == 0] = np.inf
             if not state.waits(key) and within[state.where(key)]:
                 own[state.domain(level, key)] = 0
             cost += own
         return _best(cost[:-1])
 
-    def _seat(
-        self, unit: Sequence[str], within: Mask, loose: _Ties, push: bool
+    def _place_on_one_host(
+        self,
+        colocated: Sequence[str],
+        within: Mask,
+        gathering: _Instances,
+        push: bool,
     ) -> bool:
         """Put some servers on one host."""
         state = self._state
         able, clear = within.copy(), self._inputs.everywhere.copy()
         cost = np.zeros(len(able))
-        homes = {state.where(key) for key in unit}
-        for key in unit:
+        homes = {state.where(key) for key in colocated}
+        for key in colocated:
             allowed = self._task.allowed(key) & (key not in state.moved)
-            for host_filter in state.bearings(key, loose):
+            for host_filter in state.end_state_filters(key, gathering):
                 allowed &= host_filter.passes
             if self._placed(key):
                 home = state.where(key)
                 allowed[home] = len(homes) > 1 and not state.waits(key)
                 cost[home] -= _MOVE
             able &= allowed
-            for gate in state.gates(key):
-                clear &= gate.passes
+            for host_filter in state.rule_filters(key):
+                clear &= host_filter.passes
             for price in self._prices(key):
                 cost += price
-        left = state.left_after(unit)
+        fits, left = state.fits(colocated)
         for name, amounts in left.items():
             worth = self._worth_of(name) / len(left)
             cost += amounts * (worth if self._pack else -worth)
-        cost[~(able & clear & _fits(left))] = np.inf
+        cost[~(able & clear & fits)] = np.inf
         for _ in range(_TRIES):
             if not len(cost) or cost[host := int(cost.argmin())] == np.inf:
                 break
-            if self._attempt(functools.partial(self._enter, unit, host)):
+            if self._attempt(functools.partial(self._enter, colocated, host)):
                 return True
             cost[host] = np.inf
         if not push:
@@ -232,102 +256,92 @@ class Greedy:
         lack = np.where(able, ~clear / 2, np.inf)
         for name, amounts in left.items():
             lack -= np.minimum(amounts, 0) * self._worth_of(name)
-            needed = sum(self._task.demand(key).get(name, 0) for key in unit)
+            needed = sum(
+                self._task.demand(key).get(name, 0) for key in colocated
+            )
             lack[self._inputs.usable(name) < needed] = np.inf
-        return self._push(unit, _best(lack))
+        return self._push(colocated, _best(lack))
 
     def _prices(self, key: str) -> Iterator[Ints]:
-        """Yield what soft rules, and hard ones' wishes, think of each host."""
+        """Yield each rule's penalty for moving a server to each host."""
         state = self._state
-        for instance in state.book.of(key):
-            domain_counts, kind = (
-                state.domain_counts(instance),
-                instance.rule.type,
+        for instance in state.rules.of(key):
+            counts = state.domain_counts(instance)
+            source = state.domain(counts.level, key)
+            penalties = counts.penalties(instance.sides[key], source)
+            if penalties is not None:
+                weight = _PREFERRED if instance.hard else _SOFT
+                yield (penalties * weight)[counts.level.codes]
+        if (softly_exclusive := self._softly_exclusive) is not None:
+            owned = any(
+                t in state.rules.exclusive for t in state.rules.of(key)
             )
-            weight = _PREFERRED if instance.hard else _SOFT
-            if instance.hard and kind is RuleType.ANTI_AFFINITY:
-                continue
-            counts = domain_counts.as_array()
-            if (
-                own := state.domain(domain_counts.level, key)
-            ) in domain_counts.counts:
-                counts[own] -= 1
-            if kind is RuleType.AFFINITY:
-                counts = (counts < counts.max()).astype(np.int64)
-            elif kind is RuleType.ANTI_AFFINITY:
-                counts = np.maximum(counts + 1 - instance.limit, 0)
-            elif kind is RuleType.EXCLUSIVE and instance.hard:
-                # Each further domain that it takes is lost to all others.
-                counts = (counts == 0).astype(np.int64)
-            elif kind not in (*CAPS, *AT_THE_END):
-                yield np.where(state.passes(instance, key), 0, weight)
-                continue
-            counts[-1] = counts.max() + 1
-            yield (counts * weight)[domain_counts.level.codes]
-        if (shunned := self._shunned) is not None:
-            owned = any(t in state.book.exclusive for t in state.book.of(key))
-            yield shunned * np.int64(0 if owned else _SOFT)
+            yield softly_exclusive * np.int64(0 if owned else _SOFT)
 
     @functools.cached_property
-    def _shunned(self) -> Mask | None:
+    def _softly_exclusive(self) -> Mask | None:
         """The hosts that soft exclusive rules would keep to themselves."""
         state = self._state
         masks = [
-            (domain_counts.as_array() > 0)[domain_counts.level.codes]
-            for instance in state.book.exclusive
-            if not instance.hard
-            and (domain_counts := state.domain_counts(instance))
+            (counts.as_array() > 0)[counts.level.codes]
+            for instance in state.rules.exclusive
+            if not instance.hard and (counts := state.domain_counts(instance))
         ]
         return np.logical_or.reduce(masks) if masks else None
 
-    def _enter(self, unit: Sequence[str], host: int) -> bool:
+    def _enter(self, colocated: Sequence[str], host: int) -> bool:
         state = self._state
-        for key in unit:
+        for key in colocated:
             if state.where(key) != host:
-                if len(unit) > 1 and not state.admits(key, host):
+                if len(colocated) > 1 and not state.admits(key, host):
                     return False
                 state.move(key, host)
         return True
 
-    def _push(self, unit: Sequence[str], hosts: Sequence[int]) -> bool:
+    def _push(self, colocated: Sequence[str], hosts: Sequence[int]) -> bool:
         """Take whichever of these hosts is cleared in the fewest moves."""
-        state, mark = self._state, len(self._state.hops)
-        best: list[Hop] = []
+        state, mark = self._state, len(self._state.moves)
+        best: list[TrialMove] = []
         for host in hosts:
-            if self._attempt(functools.partial(self._clear, unit, host)):
-                if not best or len(state.hops) - mark < len(best):
-                    best = state.hops[mark:]
+            if self._attempt(functools.partial(self._clear, colocated, host)):
+                if not best or len(state.moves) - mark < len(best):
+                    best = state.moves[mark:]
                 state.undo(mark)
-                if len(best) <= len(unit) + 1:
+                if len(best) <= len(colocated) + 1:
                     break
-        for hop in best:
-            state.move(hop.key, hop.host)
+        for move in best:
+            state.move(move.key, move.host)
         return bool(best)
 
-    def _clear(self, unit: Sequence[str], host: int) -> bool:
+    def _clear(self, colocated: Sequence[str], host: int) -> bool:
+        """Move other servers away until these can enter a host."""
         state, none = self._state, frozenset[RuleInstance]()
-        movers = [key for key in unit if state.where(key) != host]
+        movers = [key for key in colocated if state.where(key) != host]
         for key in movers:
-            for rival, level in self._rivals(key, host):
-                if rival not in unit:
+            for competitor, level in self._competitors(key, host):
+                if competitor not in colocated:
                     outside = level.codes != level.codes[host]
-                    self._shift(rival, outside, none, push=False)
+                    self._shift(competitor, outside, none, push=False)
         elsewhere = np.arange(len(self._inputs.everywhere)) != host
-        others = [k for k in self._inputs.residents(host) if k not in unit]
+        others = [
+            k for k in self._inputs.residents(host) if k not in colocated
+        ]
         while lack := {
             name: -int(left[host])
-            for name, left in state.left_after(unit).items()
+            for name, left in state.fits(colocated)[1].items()
             if left[host] < 0
         }:
             if not others:
                 return False
-            other = min(others, key=functools.partial(self._still, lack, host))
+            other = min(
+                others, key=functools.partial(self._eviction_rank, lack, host)
+            )
             others.remove(other)
             self._shift(other, elsewhere, none, push=False)
         admitted = all(state.admits(key, host) for key in movers)
-        return admitted and self._enter(unit, host)
+        return admitted and self._enter(colocated, host)
 
-    def _still(
+    def _eviction_rank(
         self, lack: Amounts, host: int, key: str
     ) -> tuple[float, int, float]:
         """Rank a server by what would still be lacking without it."""
@@ -335,34 +349,23 @@ class Greedy:
         rest = {
             name: max(0, n - room.get(name, 0)) for name, n in lack.items()
         }
-        return self.size(rest), len(self._state.unit(key)[0]), self.size(room)
+        return (
+            self.size(rest),
+            len(self._state.colocated(key)[0]),
+            self.size(room),
+        )
 
-    def _rivals(self, key: str, host: int) -> Iterator[tuple[str, Level]]:
-        """Yield servers that a rule keeps it from, until the rule does not."""
+    def _competitors(self, key: str, host: int) -> Iterator[tuple[str, Level]]:
+        """Yield servers to move away until the rules admit it to a host."""
         state = self._state
-        for instance in state.book.of(key):
-            if not instance.hard or instance.rule.type in AT_THE_END:
+        for instance in state.rules.of(key):
+            if not instance.holds_throughout:
                 continue
-            level, side = (
-                state.domain_counts(instance).level,
-                instance.sides[key],
-            )
+            level = state.domain_counts(instance).level
             for other in state.servers_in(level, int(level.codes[host])):
-                theirs = instance.sides.get(other)
-                if instance.rule.type is RuleType.EXCLUSIVE:
-                    rival = theirs is None
-                else:
-                    capped = instance.rule.type in CAPS
-                    rival = theirs is not None and (capped or theirs != side)
-                if rival and not state.passes(instance, key)[host]:
+                competitor = instance.competes(key, other)
+                if competitor and not state.passes(instance, key)[host]:
                     yield other, level
-
-
-def _fits(left: dict[str, Ints]) -> Mask | bool:
-    fits: Mask | bool = True
-    for amounts in left.values():
-        fits = fits & (amounts >= 0)
-    return fits
 
 
 def _best(cost: Floats) -> list[int]:

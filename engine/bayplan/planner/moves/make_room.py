@@ -32,45 +32,47 @@ def make_room(
     cloud: Cloud,
     deployment: Deployment,
     budget: Budget,
-    terms: MoveOptions = DEFAULT_MOVE_OPTIONS,
+    move_options: MoveOptions = DEFAULT_MOVE_OPTIONS,
     options: PlanOptions = DEFAULT_OPTIONS,
 ) -> MovePlan:
     """Plan a manifest as `planning.plan` does, after any moves it needs."""
-    terms = dataclasses.replace(terms, allow_downtime=False)
+    move_options = dataclasses.replace(move_options, allow_downtime=False)
     deployment = cloud.ledger.counted(deployment)
     plain = planning.plan(
         cloud, deployment, budget.part(budget.left / 3), options
     )
-    unmoved = _as_move_plan(plain, deployment, terms)
+    unmoved = _as_move_plan(plain, deployment, move_options)
     crowded = plain.refusal and plain.refusal.code in _CROWDED
     if not crowded and (
         not plain.undecided or plain.undecided.code == "server-state"
     ):
         return dataclasses.replace(unmoved, fewest=True)
     changes = diff(cloud, deployment, options)
-    # An update may find room in ways that seating new servers does not try.
+    # An update may find room in ways that placing new servers does not try.
     exact = not changes.surplus and all(
         pair.way in (Way.NOTHING, Way.CREATE) for pair in changes.pairs
     )
-    task = _translation(changes, terms, exact)
+    task = _task_for(changes, move_options, exact)
     found = search.solve(task, budget.part(budget.left * 3 / 4))
     if found.state.score()[:2] == (0, 0):
         moves = results.of_moves(Purpose.MAKE_ROOM, found.state)
         moved = results.after(cloud, moves.moves)
         rest = planning.plan(moved, deployment, budget, options)
         if rest.fits:
-            plan = _joined(moves, _as_move_plan(rest, deployment, terms))
+            plan = _joined(
+                moves, _as_move_plan(rest, deployment, move_options)
+            )
             plan = dataclasses.replace(plan, fewest=exact and found.is_best)
             return results.verified(cloud, plan)
         if rest.refusal and rest.refusal.code not in _CROWDED:
-            return _as_move_plan(rest, deployment, terms)
+            return _as_move_plan(rest, deployment, move_options)
     if plain.refusal and exact and found.least[:2] > (0, 0):
         message = f"{plain.refusal.message} No migrations can make room."
         refusal = dataclasses.replace(plain.refusal, message=message)
         return dataclasses.replace(unmoved, refusal=refusal)
     undecided = results.unproved(budget, found.out_of_time or budget.left <= 0)
     if plain.refusal:
-        # A doubt has one message, which the tenant reads too.
+        # The tenant also reads an undecided reason's only message.
         message = f"{plain.refusal.tenant_message} {undecided.message}"
         undecided = dataclasses.replace(undecided, message=message)
     return dataclasses.replace(
@@ -78,7 +80,9 @@ def make_room(
     )
 
 
-def _translation(changes: Diff, terms: MoveOptions, only_adds: bool) -> Task:
+def _task_for(
+    changes: Diff, move_options: MoveOptions, only_adds: bool
+) -> Task:
     """Put the new manifest in force, with no host yet for what it adds."""
     request = changes.request
     cloud, deployment = request.cloud, request.deployment
@@ -91,7 +95,7 @@ def _translation(changes: Diff, terms: MoveOptions, only_adds: bool) -> Task:
     }
     for pair in changes.pairs:
         if pair.server and not only_adds:
-            # The update has the say over it. One that goes keeps its room to
+            # Only the update may move it. One that leaves keeps its room to
             # the end, and its exclusive domain, but no other rule counts it.
             goes = pair.arrival or pair.ends
             counts = not goes or pair.member.group in exclusive
@@ -124,25 +128,25 @@ def _translation(changes: Diff, terms: MoveOptions, only_adds: bool) -> Task:
         dataclasses.replace(
             draft.build(), ledger=ledger, server_groups=groups
         ),
-        terms,
+        move_options,
     )
     own = [
         instance
-        for instance in inputs.book.of_deployment(deployment.key)
+        for instance in inputs.rules.of_deployment(deployment.key)
         if instance.hard
     ]
-    return Task(inputs, mending=own, arriving=arriving)
+    return Task(inputs, to_repair=own, arriving=arriving)
 
 
 def _as_move_plan(
-    plan: Plan, manifest: Deployment, terms: MoveOptions
+    plan: Plan, manifest: Deployment, move_options: MoveOptions
 ) -> MovePlan:
     parts = {f.name: getattr(plan, f.name) for f in dataclasses.fields(plan)}
     own = plan if plan.fits else None
     return MovePlan(
         **parts,
         purpose=Purpose.MAKE_ROOM,
-        terms=terms,
+        terms=move_options,
         manifest=manifest,
         own=own,
     )

@@ -1,7 +1,7 @@
-"""Loosens one safe order of hops into a graph of which every order is safe.
+"""Turns one safe order of moves into a graph in which every order is safe.
 
-An arrival waits for as many earlier departures as it takes to cover all that
-has arrived so far: of a host's room, and of a cap's places in a domain.
+An arrival waits for enough earlier departures to cover all arrivals so far,
+both in its host's capacity and under each cap on its domain.
 """
 
 import itertools
@@ -11,41 +11,42 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from bayplan.model.ledger import Slot
 from bayplan.model.moves import Move
 from bayplan.model.resources import Amounts
-from bayplan.model.rule import RuleType
 from bayplan.model.step import Action
-from bayplan.planner.moves.rule_instances import CAPS, RuleInstance
-from bayplan.planner.moves.search_state import Hop, SearchState
+from bayplan.planner.fit.columns import Level
+from bayplan.planner.moves.search_state import SearchState, TrialMove
 from bayplan.planner.moves.task import Task
-from bayplan.planner.placement.problem import Level
+from bayplan.planner.rules.instances import RuleInstance
+from bayplan.planner.rules.rule_types import Kind
 
 
 def steps(
-    task: Task, moves: Sequence[Hop], reason: Callable[[Hop], str]
+    task: Task, moves: Sequence[TrialMove], reason: Callable[[TrialMove], str]
 ) -> tuple[list[Move], list[RuleInstance]]:
     """Return the steps, and the Nova groups that they shelve."""
     graph, shelved = _Graph(task, reason), []
 
-    def cohort(hop: Hop) -> RuleInstance | None:
+    def nova_affinity(move: TrialMove) -> RuleInstance | None:
         return next(
-            (t for t in task.inputs.book.of(hop.key) if t.cohort), None
+            (t for t in task.inputs.rules.of(move.key) if t.nova_affinity),
+            None,
         )
 
-    for instance, batch in itertools.groupby(moves, cohort):
-        hops = list(batch)
-        if instance and hops[0].host not in map(
+    for instance, run in itertools.groupby(moves, nova_affinity):
+        batch = list(run)
+        if instance and batch[0].host not in map(
             task.inputs.home, instance.sides
         ):
             shelved.append(instance)
-            graph.shelve(hops)
+            graph.shelve(batch)
         else:
-            for hop in hops:
-                graph.move(hop, graph.awaited(hop))
+            for move in batch:
+                graph.add_move(move, graph.awaited(move))
     return graph.steps, shelved
 
 
 class _Account:
-    def __init__(self, opening: int) -> None:
-        self._balance = opening
+    def __init__(self, initial: int) -> None:
+        self._balance = initial
         self._offered: deque[tuple[int, int]] = deque()
         self._drawn: list[int] = []
 
@@ -63,70 +64,75 @@ class _Account:
 
 
 class _Graph:
-    def __init__(self, task: Task, reason: Callable[[Hop], str]) -> None:
+    def __init__(self, task: Task, reason: Callable[[TrialMove], str]) -> None:
         self.steps: list[Move] = []
         self._task, self._inputs, self._reason = task, task.inputs, reason
         self._start = SearchState(task)
         self._accounts: dict[Hashable, _Account] = {}
         self._latest: dict[str, int] = {}
         self._traffic: dict[int, list[int]] = defaultdict(list)
-        # Who has left each domain, by which step.
+        # The servers that have left each domain, each with its step.
         self._left: dict[tuple[Level, int], list[tuple[str, int]]] = (
             defaultdict(list)
         )
 
-    def shelve(self, hops: Sequence[Hop]) -> None:
+    def shelve(self, moves: Sequence[TrialMove]) -> None:
         """Stop no member until there is room for all, and then stop all."""
-        ready = {step for hop in hops for step in self.awaited(hop)}
+        ready = {step for move in moves for step in self.awaited(move)}
         stops = {
-            self._add(Action.STOP, hop, ready, [hop.source], shelved=True)
-            for hop in hops
+            self._add(Action.STOP, move, ready, [move.source], shelved=True)
+            for move in moves
         }
-        for hop in hops:
-            self.move(hop, stops, shelved=True)
+        for move in moves:
+            self.add_move(move, stops, shelved=True)
 
-    def awaited(self, hop: Hop) -> set[int]:
-        """Take what a hop needs, and return the steps that free it."""
-        key = hop.key
+    def awaited(self, move: TrialMove) -> set[int]:
+        """Take what a move needs, and return the steps that free it."""
+        key = move.key
         after = {self._latest[key]} if key in self._latest else set()
         demand = self._task.demand(key)
-        for account, amount in self._dues(hop, hop.host, demand):
+        for account, amount in self._accounts_for(move, move.host, demand):
             after.update(account.take(amount))
-        for level in self._crossed(hop):
-            left = self._left.get((level, int(level.codes[hop.host])), ())
+        for level in self._crossed(move):
+            left = self._left.get((level, int(level.codes[move.host])), ())
             after.update(
                 step for other, step in left if self._clash(level, key, other)
             )
         return after
 
-    def move(self, hop: Hop, after: set[int], shelved: bool = False) -> None:
-        down = self._task.down[hop.source]
+    def add_move(
+        self, move: TrialMove, after: set[int], shelved: bool = False
+    ) -> None:
+        down = self._task.down[move.source]
         step = self._add(
             Action.EVACUATE if down else Action.MIGRATE,
-            hop,
+            move,
             after,
-            [hop.host] if down else [hop.source, hop.host],
+            [move.host] if down else [move.source, move.host],
             shelved,
         )
-        room = self._task.room(hop.key, hop.source)
-        for account, amount in self._dues(hop, hop.source, room):
+        room = self._task.room(move.key, move.source)
+        for account, amount in self._accounts_for(move, move.source, room):
             account.give(amount, step)
-        for level in self._crossed(hop):
-            domain = int(level.codes[hop.source])
-            self._left[level, domain].append((hop.key, step))
+        for level in self._crossed(move):
+            domain = int(level.codes[move.source])
+            self._left[level, domain].append((move.key, step))
 
     def _add(
         self,
         action: Action,
-        hop: Hop,
+        move: TrialMove,
         after: set[int],
         busies: Sequence[int],
         shelved: bool,
     ) -> int:
-        task, key, number = self._task, hop.key, len(self.steps) + 1
+        task, key, number = self._task, move.key, len(self.steps) + 1
         server, links = task.cloud.servers[key], set(after)
         for host in busies:
-            traffic, queues = self._traffic[host], self._inputs.terms.per_host
+            traffic, queues = (
+                self._traffic[host],
+                self._inputs.move_options.per_host,
+            )
             if len(traffic) >= queues:
                 links.add(traffic[-queues])
             traffic.append(number)
@@ -137,16 +143,16 @@ class _Graph:
                 number,
                 action,
                 server.label,
-                self._inputs.name(hop.source if stops else hop.host),
+                self._inputs.name(move.source if stops else move.host),
                 tuple(sorted(links)),
-                self._reason(hop),
+                self._reason(move),
                 reversible=action is not Action.EVACUATE,
                 key=key,
-                source=self._inputs.name(hop.source),
+                source=self._inputs.name(move.source),
                 was=applied,
                 spec=applied,
-                takes=None if stops else self._slot(key, hop.host, True),
-                frees=None if stops else self._slot(key, hop.source, False),
+                takes=None if stops else self._slot(key, move.host, True),
+                frees=None if stops else self._slot(key, move.source, False),
                 project=server.project,
                 state=server.state,
                 shelved=shelved,
@@ -157,7 +163,7 @@ class _Graph:
 
     def _slot(self, key: str, host: int, taken: bool) -> Slot:
         task, server = self._task, self._task.cloud.servers[key]
-        groups = self._inputs.book.groups_of(key)
+        groups = self._inputs.rules.groups_of(key)
         return Slot(
             server.member.group if server.member else "",
             self._inputs.name(host),
@@ -168,55 +174,47 @@ class _Graph:
             groups[0].id if groups else None,
         )
 
-    def _dues(
-        self, hop: Hop, host: int, room: Amounts
+    def _accounts_for(
+        self, move: TrialMove, host: int, room: Amounts
     ) -> Iterator[tuple[_Account, int]]:
-        """Yield what a hop takes or gives at one of its ends."""
+        """Yield what a move takes or gives at one of its ends."""
         for name, amount in room.items():
-            opening = int(self._inputs.free(name)[host])
-            yield self._account((name, host), opening), amount
-        for instance in self._inputs.book.of(hop.key):
-            if instance.hard and instance.rule.type in CAPS:
-                domain_counts = self._start.domain_counts(instance)
-                codes = domain_counts.level.codes
-                if codes[hop.source] != codes[hop.host]:
+            initial = int(self._inputs.usage.free(name)[host])
+            yield self._account((name, host), initial), amount
+        for instance in self._inputs.rules.of(move.key):
+            if instance.hard and instance.kind is Kind.CAP:
+                counts = self._start.domain_counts(instance)
+                codes = counts.level.codes
+                if codes[move.source] != codes[move.host]:
                     domain = int(codes[host])
-                    opening = instance.limit - domain_counts.counts.get(
-                        domain, 0
-                    )
-                    yield self._account((instance, domain), opening), 1
+                    inside = counts.by_domain.get(domain, 0)
+                    initial = instance.limit - inside
+                    yield self._account((instance, domain), initial), 1
 
-    def _account(self, name: Hashable, opening: int) -> _Account:
+    def _account(self, name: Hashable, initial: int) -> _Account:
         if name not in self._accounts:
-            self._accounts[name] = _Account(opening)
+            self._accounts[name] = _Account(initial)
         return self._accounts[name]
 
-    def _crossed(self, hop: Hop) -> list[Level]:
+    def _crossed(self, move: TrialMove) -> list[Level]:
         """Return the levels at which it changes domain, if that matters."""
-        levels = [*self._inputs.claims]
+        levels = [*self._inputs.exclusive_counts]
         levels += (
-            self._start.domain_counts(t).level for t in self._parting(hop.key)
+            self._start.domain_counts(t).level
+            for t in self._separating(move.key)
         )
         return [
             level
             for level in dict.fromkeys(levels)
-            if level.codes[hop.source] != level.codes[hop.host]
+            if level.codes[move.source] != level.codes[move.host]
         ]
 
-    def _parting(self, key: str) -> list[RuleInstance]:
-        kinds = RuleType.APART, RuleType.EXCLUSIVE
-        instances = self._inputs.book.of(key)
-        return [
-            instance
-            for instance in instances
-            if instance.hard and instance.rule.type in kinds
-        ]
+    def _separating(self, key: str) -> list[RuleInstance]:
+        instances = self._inputs.rules.of(key)
+        return [each for each in instances if each.hard and each.separates]
 
     def _clash(self, level: Level, one: str, other: str) -> bool:
         return any(
-            instance.sides.get(one) != instance.sides.get(other)
-            for instance in self._parting(one) + self._parting(other)
-            if instance.rule.level == level.name
-            if instance.rule.type is RuleType.EXCLUSIVE
-            or (one in instance.sides and other in instance.sides)
+            instance.rule.level == level.name and instance.competes(one, other)
+            for instance in self._separating(one) + self._separating(other)
         )

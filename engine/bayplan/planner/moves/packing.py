@@ -1,38 +1,33 @@
-"""Those that need a host as a placement problem, with nobody else moving.
+"""Finds hosts for the servers to move by treating them as new servers.
 
 Where they only just fit, the placement search packs far better than CP-SAT
-over moves. It is told of caps and affinities, and its answer is only a lead.
+over moves. It is given only caps and affinities, so its answer is a proposal.
 """
 
 from collections.abc import Hashable
 
 import numpy as np
 
-from bayplan.model.rule import RuleType
 from bayplan.planner.budget import Budget
+from bayplan.planner.fit.host_filters import HostFilter
 from bayplan.planner.moves import bounds
-from bayplan.planner.moves.rule_instances import CAPS, RuleInstance
 from bayplan.planner.moves.search_state import SearchState
 from bayplan.planner.moves.task import Task
 from bayplan.planner.placement import search
-from bayplan.planner.placement.problem import (
-    Band,
-    Constraint,
-    HostFilter,
-    Need,
-    Problem,
-    Together,
-)
+from bayplan.planner.placement.problem import Need, Problem
+from bayplan.planner.rules.constraints import Band, Constraint, Together
+from bayplan.planner.rules.instances import RuleInstance
+from bayplan.planner.rules.rule_types import Kind
 
 
 def hosts_for(task: Task, budget: Budget) -> dict[str, int]:
-    """Return a host for each leaver that is not hopeless, or for none."""
+    """Return a host for each server that has any, or else for none."""
     state = SearchState(task)
     alike: dict[Hashable, list[str]] = {}
-    for key in task.leavers:
+    for key in task.to_place:
         budget.check()
         if not bounds.hopeless(state, key):
-            sides = tuple((t, t.sides[key]) for t in state.book.of(key))
+            sides = tuple((t, t.sides[key]) for t in state.rules.of(key))
             demand = frozenset(task.demand(key).items())
             kind = demand, sides, task.allowed(key).tobytes()
             alike.setdefault(kind, []).append(key)
@@ -54,23 +49,25 @@ def _problem(state: SearchState, groups: list[list[str]]) -> Problem:
     needs, joining = [], dict[RuleInstance, list[int]]()
     for number, (key, *others) in enumerate(groups):
         demand = [task.demand(key).get(name, 0) for name in classes]
-        host_filters = HostFilter("", task.allowed(key)), *state.gates(key)
+        host_filters = (
+            HostFilter("", task.allowed(key)),
+            *state.rule_filters(key),
+        )
         needs.append(
             Need(key, "", 1 + len(others), np.array(demand), host_filters)
         )
-        for instance in state.book.of(key):
+        for instance in state.rules.of(key):
             joining.setdefault(instance, []).append(number)
     shape = len(classes), len(task.in_service)
     return Problem(
         tuple(classes),
-        np.array([state.free(n).clip(0) for n in classes]).reshape(shape),
+        state.usage.table(classes),
         np.array([state.inputs.usable(n) for n in classes]).reshape(shape),
         tuple(needs),
         tuple(
             _constraint(state, instance, tuple(numbers))
             for instance, numbers in joining.items()
-            if instance.hard
-            and instance.rule.type in (*CAPS, RuleType.AFFINITY)
+            if instance.hard and instance.kind in (Kind.CAP, Kind.TOGETHER)
         ),
     )
 
@@ -78,9 +75,9 @@ def _problem(state: SearchState, groups: list[list[str]]) -> Problem:
 def _constraint(
     state: SearchState, instance: RuleInstance, groups: tuple[int, ...]
 ) -> Constraint:
-    domain_counts, cause = state.domain_counts(instance), str(instance.key)
-    level, present = domain_counts.level, dict(domain_counts.counts)
-    if domain_counts.type is RuleType.AFFINITY:
+    counts, cause = state.domain_counts(instance), str(instance.key)
+    level, present = counts.level, dict(counts.by_domain)
+    if counts.kind is Kind.TOGETHER:
         return Together(
             cause=cause, level=level, groups=groups, present=present
         )

@@ -16,12 +16,12 @@ from bayplan.model.moves import (
 from bayplan.model.plan import Outcome, UndecidedReason
 from bayplan.model.resources import MEMORY_MB, PCPU, VCPU
 from bayplan.planner.budget import Budget, OutOfTime
+from bayplan.planner.fit.columns import Floats
 from bayplan.planner.moves import results
 from bayplan.planner.moves.greedy import Greedy
 from bayplan.planner.moves.search_inputs import SearchInputs
 from bayplan.planner.moves.search_state import SearchState
 from bayplan.planner.moves.task import Task
-from bayplan.planner.placement.problem import Floats
 
 _LOADS = (VCPU, PCPU, MEMORY_MB)
 # A move that takes less than this share off a host is not worth its risk.
@@ -30,17 +30,17 @@ _LEAST_GAIN = 0.02
 
 def rebalance(
     cloud: Cloud,
-    aim: RebalanceGoal,
+    goal: RebalanceGoal,
     moves: int,
     budget: Budget,
-    terms: MoveOptions = DEFAULT_MOVE_OPTIONS,
+    move_options: MoveOptions = DEFAULT_MOVE_OPTIONS,
 ) -> MovePlan:
     """Make a good use of so many moves at most. It may not be the best."""
-    terms = dataclasses.replace(terms, allow_downtime=False)
-    state = SearchState(Task(SearchInputs(cloud, terms)))
+    move_options = dataclasses.replace(move_options, allow_downtime=False)
+    state = SearchState(Task(SearchInputs(cloud, move_options)))
     balancer, undecided = _Balancer(state, moves, budget), None
     try:
-        if aim is RebalanceGoal.FREE_HOSTS:
+        if goal is RebalanceGoal.FREE_HOSTS:
             balancer.free_hosts()
         else:
             balancer.even_load()
@@ -64,23 +64,26 @@ def rebalance(
 class _Balancer:
     def __init__(self, state: SearchState, moves: int, budget: Budget) -> None:
         self._state, self._inputs, self._task = state, state.inputs, state.task
-        self._moves, self._budget = moves, budget
+        self._max_moves, self._budget = moves, budget
         self.freed: list[int] = []
-        # How many of the board's hops are known to be worth making.
+        # How many of the state's moves are known to be worth making.
         self.kept = 0
 
     def free_hosts(self) -> None:
         """Empty the hosts with the fewest servers onto others in use."""
         state, inputs = self._state, self._inputs
         greedy = Greedy(state, self._budget, pack=True)
-        in_use = self._task.in_service & (inputs.crowd > 0)
-        order = np.lexsort((self._load(), inputs.crowd))
+        in_use = self._task.in_service & (inputs.server_counts > 0)
+        order = np.lexsort((self._load(), inputs.server_counts))
         for host in order[in_use[order]].tolist():
             keys = inputs.residents(host)
-            if self.kept + inputs.crowd[host] > self._moves:
+            if self.kept + inputs.server_counts[host] > self._max_moves:
                 return
             # Neither a held slot nor an unknown consumer can be moved.
-            if len(keys) < inputs.crowd[host] or inputs.littered[host]:
+            if (
+                len(keys) < inputs.server_counts[host]
+                or inputs.with_unknown_consumers[host]
+            ):
                 continue
             if host in state.moved.values():
                 continue
@@ -99,10 +102,10 @@ class _Balancer:
     def even_load(self) -> None:
         """Relieve the fullest host, for as long as some host can be."""
         greedy = Greedy(self._state, self._budget, pack=False)
-        hopeful = self._task.in_service.copy()
-        while self.kept < self._moves and hopeful.any():
-            host = int(np.where(hopeful, self._load(), -1).argmax())
-            hopeful[host] = self._relieve(greedy, host)
+        improvable = self._task.in_service.copy()
+        while self.kept < self._max_moves and improvable.any():
+            host = int(np.where(improvable, self._load(), -1).argmax())
+            improvable[host] = self._relieve(greedy, host)
 
     def _relieve(self, greedy: Greedy, host: int) -> bool:
         """Make the move after which the fuller of its ends is least full."""
@@ -111,24 +114,24 @@ class _Balancer:
         bar = before[host] - _LEAST_GAIN
         for key in self._inputs.residents(host):
             if key not in state.moved:
-                unit = state.unit(key)[0]
-                there = self._load(unit)
-                here = self._load(unit, -1)[host]
+                colocated = state.colocated(key)[0]
+                there = self._load(colocated)
+                here = self._load(colocated, -1)[host]
                 least = there[self._task.allowed(key)].min(initial=np.inf)
                 if max(here, least) < bar:
                     options.append((max(here, least), key, there))
         for worst, key, there in sorted(options, key=lambda each: each[:2]):
             for within in (there <= worst, there < bar):
                 if greedy.relocate(key, within):
-                    ends = [hop.host for hop in state.hops[self.kept :]]
+                    ends = [move.host for move in state.moves[self.kept :]]
                     if self._keep(bool(self._load()[ends].max() < bar)):
                         return True
         return False
 
     def _keep(self, good: bool) -> bool:
-        good = good and len(self._state.hops) <= self._moves
+        good = good and len(self._state.moves) <= self._max_moves
         if good:
-            self.kept = len(self._state.hops)
+            self.kept = len(self._state.moves)
         self._state.undo(self.kept)
         return good
 
@@ -137,7 +140,7 @@ class _Balancer:
         load = np.zeros(len(self._task.in_service))
         for name in _LOADS:
             usable = self._inputs.usable(name)
-            used = usable - self._state.free(name)
+            used = usable - self._state.usage.free(name)
             used += sign * sum(self._task.demand(k).get(name, 0) for k in more)
             load = np.maximum(load, used / np.maximum(usable, 1))
         return load

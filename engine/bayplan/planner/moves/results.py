@@ -18,20 +18,20 @@ from bayplan.model.plan import (
 )
 from bayplan.planner import words
 from bayplan.planner.budget import Budget
+from bayplan.planner.fit.host_usage import NOWHERE
 from bayplan.planner.moves import (
     bounds,
     dependents,
     ordering,
     stranded_servers,
 )
-from bayplan.planner.moves.broken_rules import broken
-from bayplan.planner.moves.rule_instances import RuleIndex, RuleInstance
 from bayplan.planner.moves.search import Found
-from bayplan.planner.moves.search_inputs import NOWHERE
-from bayplan.planner.moves.search_state import Hop, SearchState
+from bayplan.planner.moves.search_state import SearchState, TrialMove
+from bayplan.planner.rules.broken_rules import broken
+from bayplan.planner.rules.instances import RuleIndex, RuleInstance
 from bayplan.planner.verify import moves as verify
 
-_MOST_TOLD = 3
+_MOST_MESSAGES = 3
 
 
 def after(cloud: Cloud, moves: Iterable[Move]) -> Cloud:
@@ -46,40 +46,40 @@ def after(cloud: Cloud, moves: Iterable[Move]) -> Cloud:
 
 
 def of_moves(purpose: Purpose, state: SearchState) -> MovePlan:
-    """Write a board's hops down, as a plan that does all that was asked."""
+    """Turn a search's moves into a plan that does all that was asked."""
     task, cloud, start = state.task, state.task.cloud, SearchState(state.task)
-    mends = {
+    repairs = {
         k: instance
-        for instance in task.mending
-        for k in start.suspects(instance)
+        for instance in task.to_repair
+        for k in start.violators(instance)
     }
 
-    def reason(hop: Hop) -> str:
-        if task.vacating[hop.source]:
-            why = "down" if task.down[hop.source] else "being emptied"
-            return f"{state.inputs.name(hop.source)} is {why}"
+    def reason(move: TrialMove) -> str:
+        if task.vacating[move.source]:
+            why = "down" if task.down[move.source] else "being emptied"
+            return f"{state.inputs.name(move.source)} is {why}"
         if purpose is Purpose.REBALANCE:
             return "to rebalance"
-        if hop.key in mends:
-            return f"to keep {mends[hop.key].key}"
-        for instance in start.binding(hop.key):
-            if not task.leavers.keys().isdisjoint(instance.sides):
+        if move.key in repairs:
+            return f"to keep {repairs[move.key].key}"
+        for instance in start.affinities(move.key):
+            if not task.to_place.keys().isdisjoint(instance.sides):
                 return f"to keep {instance.key}"
         return "to make room"
 
-    steps, shelved = ordering.steps(task, state.moves(), reason)
-    keys = dict.fromkeys([*(hop.key for hop in state.hops), *task.leavers])
-    homed = [key for key in keys if state.inputs.home(key) != NOWHERE]
+    steps, shelved = ordering.steps(task, state.of_existing(), reason)
+    keys = dict.fromkeys([*(move.key for move in state.moves), *task.to_place])
+    existing = [key for key in keys if state.inputs.home(key) != NOWHERE]
     return MovePlan(
         Outcome.PLANNED if steps else Outcome.UNCHANGED,
         deployment="",
         project="",
-        servers=tuple(_planned(state, key) for key in homed),
+        servers=tuple(_planned(state, key) for key in existing),
         steps=tuple(steps),
         shortfalls=tuple(_shortfalls(start, state)),
-        warnings=tuple(_guesses(cloud, steps)),
+        warnings=tuple(_unjudged_warnings(cloud, steps)),
         purpose=purpose,
-        terms=state.inputs.terms,
+        terms=state.inputs.move_options,
         vacated=tuple(
             map(state.inputs.name, np.flatnonzero(task.vacating).tolist())
         ),
@@ -91,9 +91,12 @@ def of_search(
     purpose: Purpose,
     found: Found,
     budget: Budget,
-    put_off: Sequence[RuleInstance] = (),
+    deferred: Sequence[RuleInstance] = (),
 ) -> MovePlan:
-    """`put_off` are broken ties that the search was not asked to mend."""
+    """Turn a search's result into a verified plan.
+
+    `deferred` are broken rules that the search was not asked to repair.
+    """
     state, task = found.state, found.state.task
     plan = of_moves(purpose, state)
     fewest_stay = state.score().stranded <= found.least.stranded
@@ -103,7 +106,7 @@ def of_search(
         )
         for key in state.waiting()
     )
-    asked = [*task.mending, *put_off]
+    asked = [*task.to_repair, *deferred]
     unmended = _still_broken(task.cloud, plan, asked) if asked else ()
     left = {violation.rule for violation in unmended}
     plan = dataclasses.replace(
@@ -127,7 +130,7 @@ def of_search(
     if (stranded or unmended) and not found.does_all_it_can:
         undecided = unproved(budget, found.out_of_time)
     if waiting := [
-        str(instance.key) for instance in put_off if instance.key in left
+        str(instance.key) for instance in deferred if instance.key in left
     ]:
         undecided = UndecidedReason(
             "server-state",
@@ -168,23 +171,27 @@ def _still_broken(
     cloud: Cloud, plan: MovePlan, instances: Sequence[RuleInstance]
 ) -> tuple[Violation, ...]:
     cloud = after(cloud, plan.moves)
-    book = RuleIndex(cloud)
-    again = filter(None, (book.called(instance.key) for instance in instances))
+    rules = RuleIndex(cloud)
+    again = filter(
+        None, (rules.called(instance.key) for instance in instances)
+    )
     return tuple(violation for _, violation in broken(cloud, again))
 
 
 def _refusal(plan: MovePlan) -> Refusal:
-    told = [server.message for server in plan.stranded]
-    told += (each.message for each in plan.dependents)
-    told += (violation.message for violation in plan.unmended)
-    if len(told) > _MOST_TOLD:
-        told[_MOST_TOLD:] = [f"There are {len(told) - _MOST_TOLD:,} more."]
+    messages = [server.message for server in plan.stranded]
+    messages += (each.message for each in plan.dependents)
+    messages += (violation.message for violation in plan.unmended)
+    if len(messages) > _MOST_MESSAGES:
+        messages[_MOST_MESSAGES:] = [
+            f"There are {len(messages) - _MOST_MESSAGES:,} more."
+        ]
     conflict = [name for server in plan.stranded for name in server.conflict]
     conflict += (str(violation.rule) for violation in plan.unmended)
     code = "server-state" if plan.dependents else "rule"
     return Refusal(
         plan.stranded[0].code if plan.stranded else code,
-        " ".join([*told, "No plan does more."]),
+        " ".join([*messages, "No plan does more."]),
         "Some servers cannot be moved.",
         tuple(dict.fromkeys(conflict)),
     )
@@ -210,11 +217,11 @@ def _downtime(state: SearchState, instance: RuleInstance) -> Downtime:
 
 
 def _shortfalls(start: SearchState, end: SearchState) -> Iterator[Shortfall]:
-    """Tell of the soft rules that the moves make worse."""
+    """Yield the soft rules that the moves make worse."""
     instances = [
-        instance for key in end.moved for instance in end.book.of(key)
+        instance for key in end.moved for instance in end.rules.of(key)
     ]
-    for instance in dict.fromkeys([*instances, *end.book.exclusive]):
+    for instance in dict.fromkeys([*instances, *end.rules.exclusive]):
         count = 0 if instance.hard else end.domain_counts(instance).excess()
         if count and count > start.domain_counts(instance).excess():
             yield Shortfall(
@@ -226,7 +233,7 @@ def _shortfalls(start: SearchState, end: SearchState) -> Iterator[Shortfall]:
             )
 
 
-def _guesses(cloud: Cloud, steps: Sequence[Move]) -> Iterator[str]:
+def _unjudged_warnings(cloud: Cloud, steps: Sequence[Move]) -> Iterator[str]:
     """Warn of what Nova checks and we cannot."""
     servers = (cloud.servers[step.key or ""] for step in steps)
     for flavor, subjects in sorted(

@@ -12,15 +12,15 @@ from typing import NamedTuple
 from bayplan.planner.budget import Budget, OutOfTime
 from bayplan.planner.moves import bounds, candidates, exhaustive, packing
 from bayplan.planner.moves.greedy import Greedy
-from bayplan.planner.moves.search_state import Hop, Score, SearchState
+from bayplan.planner.moves.search_state import Score, SearchState, TrialMove
 from bayplan.planner.moves.task import Task
 
 _WIDTHS = (8, 24)
 _WAVES = (2, 4, 8)
 _EFFORTS = (1.0, 4.0, 16.0)
-# Of servers times hosts. A larger model takes CP-SAT too long to load.
+# Servers times hosts. A larger model takes CP-SAT too long to load.
 _MOST_CHOICES = 30_000
-# To order, explain and verify one server's move once the search is over.
+# Reserved to order, explain and verify one server's move after the search.
 _SECONDS_TO_WRITE = 0.0003
 
 
@@ -41,16 +41,16 @@ class Found(NamedTuple):
 
 def solve(task: Task, budget: Budget, any_plan: bool = False) -> Found:
     """With `any_plan`, ask only whether all of the task can be done."""
-    kept_back = min(budget.left / 2, len(task.leavers) * _SECONDS_TO_WRITE)
+    kept_back = min(budget.left / 2, len(task.to_place) * _SECONDS_TO_WRITE)
     budget = budget.part(budget.left - kept_back)
     search, out_of_time = _Search(task, budget, any_plan), False
     try:
         search.quickly()
         if not search.over and not budget.quick:
-            so_far = search.best.hops, search.least
+            so_far = search.best.moves, search.least
             deep = functools.partial(_deep, any_plan, *so_far)
-            hops, least, out_of_time = budget.run(deep, task)
-            search.resume(hops, least)
+            moves, least, out_of_time = budget.run(deep, task)
+            search.resume(moves, least)
     except OutOfTime:
         out_of_time = True
     return Found(search.best, search.least, out_of_time)
@@ -58,18 +58,18 @@ def solve(task: Task, budget: Budget, any_plan: bool = False) -> Found:
 
 def _deep(
     any_plan: bool,
-    hops: Sequence[Hop],
+    moves: Sequence[TrialMove],
     least: Score,
     task: Task,
     budget: Budget,
-) -> tuple[list[Hop], Score, bool]:
+) -> tuple[list[TrialMove], Score, bool]:
     # A worker that is still searching at the limit loses what it has found.
     budget = budget.part(budget.left * 0.9)
     search = _Search(task, budget, any_plan)
-    search.resume(hops, least)
+    search.resume(moves, least)
     with contextlib.suppress(OutOfTime):
         search.deeply()
-    return search.best.hops, search.least, budget.left <= 0
+    return search.best.moves, search.least, budget.left <= 0
 
 
 class _Search:
@@ -84,8 +84,8 @@ class _Search:
             return score[:2] == (0, 0) or self.least[:2] > (0, 0)
         return score <= self.least
 
-    def resume(self, hops: Sequence[Hop], least: Score) -> None:
-        self.best, self.least = SearchState(self._task).replay(hops), least
+    def resume(self, moves: Sequence[TrialMove], least: Score) -> None:
+        self.best, self.least = SearchState(self._task).replay(moves), least
 
     def quickly(self) -> None:
         task, budget = self._task, self._budget
@@ -109,7 +109,7 @@ class _Search:
     def deeply(self) -> None:
         task, budget = self._task, self._budget
         hosts = len(task.cloud.fleet)
-        if task.leavers and (packed := packing.hosts_for(task, budget)):
+        if task.to_place and (packed := packing.hosts_for(task, budget)):
             if state := _followed(task, [packed], budget):
                 Greedy(state, budget).run(push=True)
             self._offer(state)
@@ -163,13 +163,15 @@ class _Search:
 def _followed(
     task: Task, waves: Sequence[Mapping[str, int]], budget: Budget
 ) -> SearchState | None:
-    """Take each server to its hosts, in any safe order that is plain."""
+    """Carry out waves of moves, if a safe order is easy to find."""
     state = SearchState(task)
 
     def go(key: str, host: int) -> bool:
         budget.check()
-        mark, keys = len(state.hops), [key]
-        keys += (m for t in state.book.of(key) if t.cohort for m in t.sides)
+        mark, keys = len(state.moves), [key]
+        keys += (
+            m for t in state.rules.of(key) if t.nova_affinity for m in t.sides
+        )
         for member in keys:
             if targets.get(member) == host != state.where(member):
                 if not state.admits(member, host):

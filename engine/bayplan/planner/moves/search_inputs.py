@@ -1,4 +1,4 @@
-"""What no move changes, worked out once for all searches of one cloud."""
+"""The facts about a cloud that no move changes, shared by its searches."""
 
 import functools
 from collections.abc import Hashable
@@ -6,34 +6,33 @@ from collections.abc import Hashable
 import numpy as np
 
 from bayplan.model.cloud import Cloud
-from bayplan.model.deployment import Deployment, Group
+from bayplan.model.deployment import Group
 from bayplan.model.fleet import HostState
 from bayplan.model.moves import MoveOptions
 from bayplan.model.server import Server
-from bayplan.planner.moves.rule_instances import RuleIndex
-from bayplan.planner.placement import compiler, host_filters
-from bayplan.planner.placement.columns import Columns
-from bayplan.planner.placement.problem import HostFilter, Ints, Level, Mask
-from bayplan.planner.request import Request, Wanted
+from bayplan.planner.fit import host_filters
+from bayplan.planner.fit.columns import Columns, Ints, Level, Mask
+from bayplan.planner.fit.host_filters import HostFilter
+from bayplan.planner.fit.host_usage import NOWHERE, HostUsage
+from bayplan.planner.rules.instances import RuleIndex
 
-# The host of a server that has none yet.
-NOWHERE = -1
 _MOST_DEPARTURES = 16
 
 
 class SearchInputs:
     """The arrays are by host, and shared: never write to one."""
 
-    def __init__(self, cloud: Cloud, terms: MoveOptions) -> None:
-        self.cloud, self.terms = cloud, terms
+    def __init__(self, cloud: Cloud, move_options: MoveOptions) -> None:
+        self.cloud, self.move_options = cloud, move_options
         self.columns = Columns(cloud.fleet)
-        self.book = RuleIndex(cloud)
+        self.rules = RuleIndex(cloud)
         self.everywhere = np.ones(len(cloud.fleet), np.bool_)
-        self._free: dict[str, Ints] = {}
+        self.usage = HostUsage.of(cloud)
         self._freeable: dict[str, Ints] = {}
         self._host_filters: dict[Hashable, list[HostFilter]] = {}
 
     def home(self, key: str) -> int:
+        """Return the host that a server is on before any move."""
         host = self.cloud.servers[key].host
         return self.cloud.fleet.position.get(host or "", NOWHERE)
 
@@ -42,9 +41,9 @@ class SearchInputs:
 
     def is_fenced(self, name: str) -> bool:
         """Say whether a host that is down may be evacuated."""
-        if self.terms.fenced is None:
+        if self.move_options.fenced is None:
             return not self.cloud.fleet[name].silent
-        return name in self.terms.fenced
+        return name in self.move_options.fenced
 
     def residents(self, host: int) -> list[str]:
         cloud, name = self.cloud, self.name(host)
@@ -52,7 +51,7 @@ class SearchInputs:
         return sorted(key for key in keys if cloud.servers[key].host == name)
 
     def far_ends(self, server: Server) -> list[int]:
-        """Return where else it may end. An evacuation leaves no such host."""
+        """Return the other hosts of a migration, unless they are down."""
         fleet = self.cloud.fleet
         return [
             fleet.position[name]
@@ -69,12 +68,6 @@ class SearchInputs:
 
     def usable(self, name: str) -> Ints:
         return self.columns.usable(name, self.cloud.policy)
-
-    def free(self, name: str) -> Ints:
-        if name not in self._free:
-            usable = self.usable(name)[None]
-            self._free[name] = compiler.unused(self.cloud, [name], usable)[0]
-        return self._free[name]
 
     def freeable(self, name: str) -> Ints:
         """Return the most that 0, 1, 2... departures free, by host."""
@@ -100,70 +93,35 @@ class SearchInputs:
             server.pinned_zone,
             self.cloud.disk_zone(server),
         )
-        if kind not in self._host_filters:
-            self._host_filters[kind] = self._host_filters_of_kind(
-                server, zones
+        cloud, known, project = self.cloud, self._host_filters, server.project
+        if kind not in known:
+            found = host_filters.for_server(self.columns, cloud, server, zones)
+            known[kind] = host_filters.effective(found)
+        if project not in known:
+            found = host_filters.for_project(
+                self.columns, cloud.policy, project or ""
             )
-        if server.project not in self._host_filters:
-            found = host_filters.for_all(self._request(server), self.columns)
-            self._host_filters[server.project] = [
-                host_filter
-                for host_filter in found
-                if not host_filter.passes.all()
-            ]
-        return self._host_filters[server.project] + self._host_filters[kind]
-
-    def _host_filters_of_kind(
-        self, server: Server, zones: tuple[str, ...]
-    ) -> list[HostFilter]:
-        flavor, from_volume = server.flavor, server.boot_from_volume
-        group = Group("", "", zones=zones, boot_from_volume=from_volume)
-        wanted = Wanted(group, flavor, None, (), ())
-        found = [
-            # A cause such as db.zones has no group's name to begin with.
-            HostFilter(
-                s.label, s.passes, s.cause and s.cause.removeprefix(".")
-            )
-            for s in host_filters.for_group(
-                self._request(server), self.columns, wanted
-            )
-        ]
-        if zone := server.pinned_zone:
-            inside = host_filters.in_zones(self.columns, [zone])
-            found.append(
-                HostFilter(f"outside its zone, {zone}", inside, "zones")
-            )
-        if zone := self.cloud.disk_zone(server):
-            inside = host_filters.in_zones(self.columns, [zone])
-            why = f"outside its disk's zone, {zone}"
-            found.append(HostFilter(why, inside, "disk"))
-        return [
-            host_filter
-            for host_filter in found
-            if not host_filter.passes.all()
-        ]
-
-    def _request(self, server: Server) -> Request:
-        return Request(self.cloud, Deployment("", server.project or ""), {})
+            known[project] = host_filters.effective(found)
+        return known[project] + known[kind]
 
     @functools.cached_property
-    def crowd(self) -> Ints:
+    def server_counts(self) -> Ints:
         """How many servers each host has, or is held for."""
         cloud, position = self.cloud, self.cloud.fleet.position
-        crowd = np.array(
+        server_counts = np.array(
             [len(cloud.residents.get(name, ())) for name in position], np.int64
         )
         for host in np.flatnonzero(self.columns.in_state(HostState.DOWN)):
-            crowd[host] = len(self.residents(int(host)))
+            server_counts[host] = len(self.residents(int(host)))
         for hold in cloud.ledger.holds.values():
             for slot in hold.slots:
                 if slot.host in position:
-                    crowd[position[slot.host]] += 1
-        return crowd
+                    server_counts[position[slot.host]] += 1
+        return server_counts
 
     @functools.cached_property
-    def littered(self) -> Mask:
-        """The hosts with a consumer that may be a server we do not know."""
+    def with_unknown_consumers(self) -> Mask:
+        """The hosts with an allocation that belongs to no known server."""
         cloud = self.cloud
         return self.columns.mask(
             host
@@ -172,10 +130,10 @@ class SearchInputs:
         )
 
     @functools.cached_property
-    def claims(self) -> dict[Level, Ints]:
+    def exclusive_counts(self) -> dict[Level, Ints]:
         """How many hard exclusive rules have a member in each domain."""
         cloud, claims = self.cloud, {}
-        for instance in self.book.exclusive:
+        for instance in self.rules.exclusive:
             level = self.columns.level(instance.rule.level)
             if not instance.hard or level.size == 1:
                 continue
@@ -187,5 +145,5 @@ class SearchInputs:
             domains = {int(level.codes[h]) for h in hosts if h != NOWHERE}
             if level not in claims:
                 claims[level] = np.zeros(level.size, np.int64)
-            claims[level][list(domains - {level.size - 1})] += 1
+            claims[level][list(domains - {level.unlabelled})] += 1
         return claims

@@ -3,17 +3,17 @@
 import numpy as np
 
 from bayplan.model.moves import Stranded
-from bayplan.planner.moves.search_inputs import NOWHERE
+from bayplan.planner.fit.host_filters import HostFilter
+from bayplan.planner.fit.host_usage import NOWHERE
 from bayplan.planner.moves.search_state import SearchState
-from bayplan.planner.placement.problem import HostFilter
 
 
 def explained(state: SearchState, key: str, proved: bool) -> Stranded:
     """Tell what is in its way once the plan's moves are made."""
     task, server = state.task, state.task.cloud.servers[key]
-    name, (unit, instances) = server.label, state.unit(key)
+    name, (colocated, instances) = server.label, state.colocated(key)
 
-    def told(code: str, why: str, *conflict: str) -> Stranded:
+    def stranded(code: str, why: str, *conflict: str) -> Stranded:
         verb = "cannot move" if proved else "stays, though a way may exist"
         return Stranded(
             name,
@@ -26,50 +26,54 @@ def explained(state: SearchState, key: str, proved: bool) -> Stranded:
             conflict,
         )
 
-    if pin := task.pin(key):
-        return told(*pin)
-    for member in unit:
-        if pin := task.pin(member):
+    if reason := task.immovable(key):
+        return stranded(*reason)
+    for member in colocated:
+        if reason := task.immovable(member):
             mate = task.cloud.servers[member].label
-            why = f"it shares a host with {mate}, which stays, as {pin.why}"
-            return told(
-                pin.code,
+            why = f"it shares a host with {mate}, which stays, as {reason.why}"
+            return stranded(
+                reason.code,
                 why,
                 *sorted(str(instance.key) for instance in instances),
             )
     for instance in instances:
-        if instance.cohort and not task.allowed(key).any():
+        if instance.nova_affinity and not task.allowed(key).any():
             homes = {state.inputs.home(k) for k in instance.sides} - {NOWHERE}
             if task.down[list(homes)].any():
                 why = "Nova evacuates it only to a host that has a member of"
-            elif not state.inputs.terms.allow_downtime:
+            elif not state.inputs.move_options.allow_downtime:
                 why = "downtime is not allowed, and Nova has to shelve all of"
             else:
                 break
-            return told(
+            return stranded(
                 "nova-affinity", f"{why} {instance.key}", str(instance.key)
             )
 
     fixed = [
         host_filter
-        for member in unit
+        for member in colocated
         for host_filter in task.host_filters(member)
     ]
     rules = [
-        host_filter for member in unit for host_filter in state.gates(member)
+        host_filter
+        for member in colocated
+        for host_filter in state.rule_filters(member)
     ]
-    rules += state.bearings(key, instances)
-    company = f" for the {len(unit)} that stay together" * (len(unit) > 1)
+    rules += state.end_state_filters(key, instances)
+    together = f" for the {len(colocated)} that stay together" * (
+        len(colocated) > 1
+    )
     room = [
         HostFilter(
-            f"with too little {resource} free{company}", left >= 0, resource
+            f"with too little {resource} free{together}", left >= 0, resource
         )
-        for resource, left in state.left_after(unit).items()
+        for resource, left in state.fits(colocated)[1].items()
     ]
     left, code = state.inputs.everywhere.copy(), "rule"
     removed: dict[str, int] = {}
     conflict = sorted(
-        str(instance.key) for instance in instances if len(unit) > 1
+        str(instance.key) for instance in instances if len(colocated) > 1
     )
     for kind, host_filters in (
         ("no-host", fixed),
@@ -87,7 +91,7 @@ def explained(state: SearchState, key: str, proved: bool) -> Stranded:
     parts = [f"{count:,} {what}" for what, count in removed.items()]
     if rest := int(np.count_nonzero(left)):
         parts.append(f"{rest:,} left")
-    return told(
+    return stranded(
         code,
         f"of {len(left):,} hosts, {', '.join(parts)}",
         *dict.fromkeys(conflict),

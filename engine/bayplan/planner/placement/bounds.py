@@ -10,21 +10,21 @@ import numpy as np
 
 from bayplan.model.fleet import HOST
 from bayplan.planner.budget import Budget
-from bayplan.planner.placement.problem import (
+from bayplan.planner.fit.columns import Ints
+from bayplan.planner.placement.problem import Problem
+from bayplan.planner.rules.constraint_costs import tally_for
+from bayplan.planner.rules.constraints import (
     Avoid,
     Band,
     Constraint,
-    Ints,
-    Problem,
     Separate,
     Together,
 )
-from bayplan.planner.placement.tally import tally_for
 
 
 @dataclass(frozen=True)
 class Shortage:
-    """Some groups need more seats, domains or of a class than there are."""
+    """Some groups need more places, domains or resources than there are."""
 
     groups: tuple[int, ...]
     needed: int
@@ -177,7 +177,7 @@ def _by_class(problem: Problem, budget: Budget) -> Iterator[Shortage]:
 
 
 def _by_size(problem: Problem, budget: Budget) -> Iterator[Shortage]:
-    """Servers that are at least as large as one flavor share its seats."""
+    """Servers that are at least as large as one flavor share its places."""
     groups = np.array(problem.wanting, np.int64)
     demands = np.array([problem.needs[g].demand for g in groups])
     counts = np.array([problem.needs[g].count for g in groups])

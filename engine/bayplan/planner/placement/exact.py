@@ -10,15 +10,13 @@ import numpy as np
 from ortools.sat.python import cp_model
 
 from bayplan.planner.budget import Budget
-from bayplan.planner.placement.problem import (
+from bayplan.planner.placement.problem import Layout, Problem, Verdict
+from bayplan.planner.rules.constraints import (
     HARD,
     Band,
     Constraint,
-    Layout,
-    Problem,
     Separate,
     Together,
-    Verdict,
 )
 
 _Sum = cp_model.LinearExpr.sum
@@ -166,7 +164,7 @@ class Model:
         present = together.present
         counts = self._counts(together, together.groups, present.items())
         total = self._problem.count_of(together.groups) + sum(present.values())
-        unlabelled = counts.pop(together.level.size - 1, 0)
+        unlabelled = counts.pop(together.level.unlabelled, 0)
         breaches = self._all_but_one(together, counts.values(), total)
         return [unlabelled, *breaches]
 
@@ -181,7 +179,7 @@ class Model:
             for domain, new in self._inside(separate, groups).items():
                 there = by_domain.setdefault(domain, {})
                 there[side] = there.get(side, 0) + _Sum(new)
-        by_domain.pop(separate.level.size - 1, None)
+        by_domain.pop(separate.level.unlabelled, None)
         total = self._problem.count_of(separate.groups)
         total += sum(separate.present.values())
         return [

@@ -10,23 +10,18 @@ from collections.abc import Iterable
 import numpy as np
 
 from bayplan.planner.budget import Budget
+from bayplan.planner.fit.columns import Floats
 from bayplan.planner.placement import bounds
-from bayplan.planner.placement.free_capacity import FreeCapacity
-from bayplan.planner.placement.problem import (
-    HARD,
-    Band,
-    Floats,
-    Layout,
-    Problem,
-    Separate,
-    Together,
-)
-from bayplan.planner.placement.tally import Tally, tally_for
+from bayplan.planner.placement.fill_policy import HostRanking
+from bayplan.planner.placement.partial_layout import PartialLayout
+from bayplan.planner.placement.problem import Layout, Problem
+from bayplan.planner.rules.constraint_costs import Tally
+from bayplan.planner.rules.constraints import HARD, Band, Separate, Together
 
 # A host's own score is from 0 to 1, so any rule outweighs it. A domain that
 # is below a hard floor outweighs any soft rule.
 _UNIT = 2.0
-_OWED = 1e9
+_BELOW_FLOOR = 1e9
 # How many domains to try for groups that must stay together.
 _ANCHORS = 12
 
@@ -44,7 +39,7 @@ def place(
     greedy = _Greedy(problem, budget, rank)
     for group, hosts in enumerate(start or ()):
         for host in hosts:
-            greedy.seat(group, host)
+            greedy.add(group, host)
     for cluster in greedy.clusters():
         greedy.place_cluster(cluster)
     greedy.drop_below_floor()
@@ -57,12 +52,9 @@ class _Greedy:
     ) -> None:
         self.problem, self.budget, self.rank = problem, budget, rank
         self.layout: Layout = [[] for _ in problem.needs]
-        self.tallies = [tally_for(c) for c in problem.constraints]
-        self.tallies_of: list[list[Tally]] = [[] for _ in problem.needs]
-        for tally in self.tallies:
-            for group in tally.constraint.groups:
-                self.tallies_of[group].append(tally)
-        self.room = FreeCapacity(problem)
+        self.state = PartialLayout(problem)
+        self.usage, self.tallies_of = self.state.usage, self.state.tallies_of
+        self.ranking = HostRanking(problem, self.usage)
         # Of each Together: how many members each domain has no room for.
         self.lacking: dict[Tally, Floats] = {}
 
@@ -82,18 +74,18 @@ class _Greedy:
                     }
                 )
                 cluster_of.update(dict.fromkeys(merged, merged))
-        key = {group: self._ease(group) for group in cluster_of}
+        key = {group: self._difficulty(group) for group in cluster_of}
         clusters = {cluster[0]: cluster for cluster in cluster_of.values()}
         ordered = [sorted(c, key=key.__getitem__) for c in clusters.values()]
         return sorted(ordered, key=lambda cluster: key[cluster[0]])
 
-    def _ease(self, group: int) -> tuple[float, ...]:
+    def _difficulty(self, group: int) -> tuple[float, ...]:
         self.budget.check()
-        need, size = self.problem.needs[group], self.room.sizes[group]
+        need, size = self.problem.needs[group], self.ranking.sizes[group]
         choice = int(np.count_nonzero(self.problem.allowed(group)))
         for tally in self.tallies_of[group]:
             if isinstance(tally.constraint, Together):
-                size = max(size, self.room.sizes[group] * need.count)
+                size = max(size, self.ranking.sizes[group] * need.count)
         # A few hosts more or less should not put a small server first.
         scarcity = round(
             math.log(max(1, choice) / max(1, self.problem.hosts), 4)
@@ -106,8 +98,9 @@ class _Greedy:
         for tally in dict.fromkeys(self._together(cluster)):
             if tally not in self.lacking:
                 assert isinstance(tally.constraint, Together)
+                free = self.usage.table(self.problem.classes)
                 self.lacking[tally] = bounds.lacking(
-                    self.problem, tally.constraint, self.room.free, self.budget
+                    self.problem, tally.constraint, free, self.budget
                 ).astype(np.float64)
         for _ in range(_ANCHORS):
             stuck = [g for g in cluster if not self._place_group(g)]
@@ -122,7 +115,7 @@ class _Greedy:
             self.lacking[widest][widest.counts.argmax()] = 1
             for group in cluster:
                 while len(self.layout[group]) > before[group]:
-                    self.unseat(group)
+                    self.remove_last(group)
 
     def _together(self, groups: Iterable[int]) -> Iterable[Tally]:
         for group in groups:
@@ -148,27 +141,29 @@ class _Greedy:
             entered = [(t, int(t.level.codes[host])) for t in tallies]
             old = [self._price_at(t, group, domain) for t, domain in entered]
             reshuffled = any(t.reprices_all(domain) for t, domain in entered)
-            self.seat(group, host)
+            self.add(group, host)
             if reshuffled:
                 score = None
                 continue
             for (tally, domain), was in zip(entered, old, strict=True):
                 if change := self._price_at(tally, group, domain) - was:
                     score[tally.level.hosts_in(domain)] += change
-            if (self.room.free[:, host] < need.demand).any():
+            if not self.usage.fits_on(self.problem.amounts[group], host):
                 score[host] = np.inf
             elif not pack:
-                score[host] += self.room.sizes[group]
+                score[host] += self.ranking.sizes[group]
         return True
 
     def _scores(self, group: int, pack: bool) -> Floats:
         fits = self.problem.allowed(group)
-        demand = self.problem.needs[group].demand.tolist()
-        for row, amount in zip(self.room.free, demand, strict=True):
-            fits &= row >= amount
+        fits &= self.usage.fits(self.problem.amounts[group])
         rank = self.rank
         if rank is None:
-            rank = self.room.packing(group) if pack else self.room.spreading()
+            rank = (
+                self.ranking.packing(group)
+                if pack
+                else self.ranking.spreading()
+            )
         score = np.where(fits, rank, np.inf)
         for tally in self.tallies_of[group]:
             prices = self._prices(tally, group)
@@ -189,30 +184,29 @@ class _Greedy:
         if not cost.any():
             return None
         if tally.constraint.weight == HARD:
-            return np.where(cost > 0, np.inf, cost * _OWED)
+            return np.where(cost > 0, np.inf, cost * _BELOW_FLOOR)
         return cost.astype(np.float64) * (tally.constraint.weight * _UNIT)
 
     def _price_at(self, tally: Tally, group: int, domain: int) -> float:
         cost = tally.joining_at(group, domain)
         if tally.constraint.weight == HARD:
-            return np.inf if cost > 0 else cost * _OWED
+            return np.inf if cost > 0 else cost * _BELOW_FLOOR
         return cost * tally.constraint.weight * _UNIT
 
-    def seat(self, group: int, host: int) -> None:
+    def add(self, group: int, host: int) -> None:
         self.layout[group].append(host)
         self._count(group, host, 1)
 
-    def unseat(self, group: int) -> None:
+    def remove_last(self, group: int) -> None:
         self._count(group, self.layout[group].pop(), -1)
 
     def _count(self, group: int, host: int, count: int) -> None:
-        self.room.take(group, host, count)
-        for tally in self.tallies_of[group]:
-            tally.put(group, int(tally.level.codes[host]), count)
+        self.state.put(group, host, count)
+        self.ranking.update(group, host, count)
 
     def drop_below_floor(self) -> None:
         """Take back a server where a floor was missed, to show the failure."""
-        for tally in self.tallies:
+        for tally in self.state.tallies:
             band = tally.constraint
             if (
                 isinstance(band, Band)
@@ -222,4 +216,4 @@ class _Greedy:
             ):
                 placed = [g for g in band.groups if self.layout[g]]
                 if placed:
-                    self.unseat(placed[-1])
+                    self.remove_last(placed[-1])

@@ -1,18 +1,12 @@
-"""Fewer hosts for the slower tiers."""
+"""Chooses a subset of the hosts for the slower tiers of the search."""
 
 import numpy as np
 
 from bayplan.model.fleet import HOST
 from bayplan.planner.budget import Budget
-from bayplan.planner.placement.problem import (
-    Band,
-    Ints,
-    Layout,
-    Mask,
-    Problem,
-    Separate,
-    Together,
-)
+from bayplan.planner.fit.columns import Ints, Mask
+from bayplan.planner.placement.problem import Layout, Problem
+from bayplan.planner.rules.constraints import Band, Separate, Together
 
 
 def choices(problem: Problem, budget: Budget) -> Ints:
@@ -25,7 +19,7 @@ def choices(problem: Problem, budget: Budget) -> Ints:
 
 
 def essential(problem: Problem, budget: Budget) -> tuple[Ints, int]:
-    """Return hosts that have a layout if all do, and their choices.
+    """Return enough hosts to decide the problem, and their `choices`.
 
     Hosts that the problem cannot tell apart form a class, and no layout uses
     more of a class than it has servers.
@@ -85,13 +79,13 @@ def shortlist(
     chosen: Mask = np.zeros(problem.hosts, np.bool_)
     useful = chosen.copy()
     share = max(2, size // len(problem.wanting))
-    for turn, group in enumerate(problem.wanting):
+    for offset, group in enumerate(problem.wanting):
         budget.check()
         chosen[layout[group]] = True
         fitting = np.flatnonzero(problem.seats(group))
         useful[fitting] = True
         stride = max(1, len(fitting) // share)
-        chosen[fitting[turn % stride :: stride]] = True
+        chosen[fitting[offset % stride :: stride]] = True
     return np.flatnonzero(useful if useful.sum() <= size else chosen)
 
 

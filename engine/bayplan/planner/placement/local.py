@@ -3,7 +3,7 @@
 Every server is placed from the start, overfilling hosts and breaking rules
 if need be. Each step takes one violation and makes the best move or swap
 that eases it. When none does, the violation's weight goes up, so that what
-stays violated comes to outweigh the damage of mending it.
+stays violated comes to outweigh the damage of fixing it.
 """
 
 import random
@@ -12,14 +12,13 @@ import numpy as np
 import numpy.typing as npt
 
 from bayplan.planner.budget import Budget
-from bayplan.planner.placement.pressure import Pressure, Rule
-from bayplan.planner.placement.problem import (
-    Ints,
-    Layout,
-    Problem,
-    Separate,
-    Together,
+from bayplan.planner.fit.columns import Ints
+from bayplan.planner.placement.problem import Layout, Problem
+from bayplan.planner.placement.rule_penalties import (
+    RulePenalties,
+    WeightedRule,
 )
+from bayplan.planner.rules.constraints import Separate, Together
 
 _Costs = npt.NDArray[np.float32]
 
@@ -32,16 +31,16 @@ _TENURE = 3
 # What being overfull costs at all, beside the excess itself.
 _FIXED_COST = np.float32(0.1)
 _DECAY, _DECAY_EVERY = 0.9, 1000
-# How often single moves may fail to mend a rule before a whole side moves,
+# How often single moves may fail to repair a rule before a whole side moves,
 # and among how many of the best domains it then chooses.
 _PATIENCE = 5
-_NEW_HOMES = 3
+_BEST_DOMAINS = 3
 # The fixed cost of a step, counted in prices.
 _STEP_WORK = 8000
 
 
 class LocalSearch:
-    """A move is a swap with a blank, of which each host has one."""
+    """Each host has one dummy server, and a move is a swap with that."""
 
     def __init__(
         self, problem: Problem, start: Layout, budget: Budget
@@ -74,7 +73,7 @@ class LocalSearch:
         self._size = self._demand.astype(np.float32) * self._unit
         self._over = self._excess.astype(np.float32) * self._unit
         self._weight = np.ones(self._over.shape, np.float32)
-        self._pressure = Pressure(problem, self._group)
+        self._penalties = RulePenalties(problem, self._group)
         self._moved_at = np.full(len(self._host), -1000)
         self._steps = 0
         self._sample = min(_SAMPLE, 1 + _MOST_PRICES // (1 + self._size.size))
@@ -90,7 +89,7 @@ class LocalSearch:
 
     def run(self, work: int) -> Layout | None:
         """Go on from where the last run stopped."""
-        while violations := len(self._overfull) + len(self._pressure.broken):
+        while violations := len(self._overfull) + len(self._penalties.broken):
             if work <= 0:
                 return None
             self._budget.check()
@@ -106,32 +105,32 @@ class LocalSearch:
             self._budget.check()
             for server, host in enumerate(hosts, first[group]):
                 self._move(server, host)
-        self._pressure.settle(self._budget)
+        self._penalties.refresh(self._budget)
         self._insert(
             np.flatnonzero(self._host < 0), np.arange(self._problem.hosts)
         )
 
     def _insert(self, servers: Ints, hosts: Ints) -> None:
-        """Put each server, largest first, where it does least harm."""
+        """Put each server, largest first, where it costs least."""
         sizes = self._size[:, servers].sum(axis=0)
         for server in servers[np.argsort(-sizes, kind="stable")].tolist():
             self._budget.check()
-            harm = self._harm(server)[hosts]
-            self._move(server, int(hosts[harm.argmin()]))
-            self._pressure.settle(self._budget)
+            cost = self._host_costs(server)[hosts]
+            self._move(server, int(hosts[cost.argmin()]))
+            self._penalties.refresh(self._budget)
 
-    def _harm(self, server: int) -> _Costs:
+    def _host_costs(self, server: int) -> _Costs:
         """Price each host for a server that has none."""
         group, size = self._group[server], self._size[:, server, None]
         added = np.maximum(self._over + size, 0) - np.maximum(self._over, 0)
-        harm: _Costs = (added * self._weight).sum(axis=0)
-        harm += self._barred[group] + self._pressure.entry(group)
-        return harm
+        cost: _Costs = (added * self._weight).sum(axis=0)
+        cost += self._barred[group] + self._penalties.entry(group)
+        return cost
 
-    def _resettle(self, rule: Rule) -> None:
+    def _move_together(self, rule: WeightedRule) -> None:
         """Move servers that must stay together to another domain at once.
 
-        One at a time they never would: the first to go is called back.
+        Single moves never do, because the first to leave is moved back.
         """
         level, servers = rule.level, rule.sides[0].servers
         admitting = np.ones(level.size, np.bool_)
@@ -143,24 +142,24 @@ class LocalSearch:
             return
         former = level.codes[self._host[servers]]
         self._lift(servers)
-        harm = np.zeros(level.size)
+        cost = np.zeros(level.size)
         for server in servers.tolist():
             self._budget.check()
             least = np.full(level.size, np.inf)
-            np.minimum.at(least, level.codes, self._harm(server))
-            harm += least
+            np.minimum.at(least, level.codes, self._host_costs(server))
+            cost += least
         needs = self._size[:, servers].sum(axis=1)
         for over, need in zip(self._over, needs, strict=True):
             room = np.bincount(level.codes, np.maximum(-over, 0), level.size)
-            harm += np.maximum(need - room, 0)
-        harm[np.bincount(former).argmax()] += 1e6
-        best = np.argsort(harm, kind="stable")[:_NEW_HOMES]
-        best = best[harm[best] < 1e6] if harm[best[0]] < 1e6 else best[:1]
+            cost += np.maximum(need - room, 0)
+        cost[np.bincount(former).argmax()] += 1e6
+        best = np.argsort(cost, kind="stable")[:_BEST_DOMAINS]
+        best = best[cost[best] < 1e6] if cost[best[0]] < 1e6 else best[:1]
         self._insert(
             servers, level.hosts_in(self._random.choice(best.tolist()))
         )
 
-    def _evict(self, rule: Rule, host: int) -> None:
+    def _evict(self, rule: WeightedRule, host: int) -> None:
         """Clear one side, even the larger, out of a host's domain."""
         codes = rule.level.codes
         inside = (
@@ -175,7 +174,7 @@ class LocalSearch:
     def _lift(self, servers: Ints) -> None:
         for server in servers.tolist():
             self._move(server, -1)
-        self._pressure.settle(self._budget)
+        self._penalties.refresh(self._budget)
 
     def _step(self, violation: int) -> int:
         self._steps += 1
@@ -187,9 +186,11 @@ class LocalSearch:
                 picks = self._random.sample(range(len(servers)), self._sample)
                 servers = servers[picks]
         else:
-            rule = list(self._pressure.broken)[violation - len(self._overfull)]
-            culprits = self._pressure.culprits(rule, self._host)
-            servers = culprits[[self._random.randrange(len(culprits))]]
+            rule = list(self._penalties.broken)[
+                violation - len(self._overfull)
+            ]
+            violators = self._penalties.violators(rule, self._host)
+            servers = violators[[self._random.randrange(len(violators))]]
             host = int(self._host[servers[0]])
 
         change = self._changes(host, servers)
@@ -200,7 +201,7 @@ class LocalSearch:
             if rule is None:
                 self._weight[self._excess[:, host] > 0, host] += 1
             else:
-                self._pressure.raise_weight(rule)
+                self._penalties.raise_weight(rule)
         if best < 1e-5:
             server = int(servers[which])
             self._move(server, int(self._host[other]))
@@ -208,10 +209,10 @@ class LocalSearch:
             if other < self._servers:
                 self._move(other, host)
                 self._moved_at[other] = self._steps
-        self._pressure.settle(self._budget)
+        self._penalties.refresh(self._budget)
         if best > -1e-5 and rule and rule.weight % _PATIENCE == 0:
             if isinstance(rule.tally.constraint, Together):
-                self._resettle(rule)
+                self._move_together(rule)
             elif isinstance(rule.tally.constraint, Separate):
                 self._evict(rule, host)
         if self._steps % _DECAY_EVERY == 0:
@@ -236,7 +237,7 @@ class LocalSearch:
         if self._any_barred:
             change += self._barred[groups][:, where]
             change += self._barred[:, host][self._group]
-        self._pressure.add_changes(change, host, servers, where)
+        self._penalties.add_changes(change, host, servers, where)
         change[:, where == host] = np.inf
         change[groups[:, None] == self._group] = np.inf
         return change
@@ -260,4 +261,4 @@ class LocalSearch:
                 self._overfull[host] = None
             else:
                 self._overfull.pop(host, None)
-            self._pressure.put(group, host, count)
+            self._penalties.put(group, host, count)

@@ -6,7 +6,8 @@ import numpy as np
 import numpy.typing as npt
 
 from bayplan.planner.budget import Budget
-from bayplan.planner.placement.problem import Ints, Problem
+from bayplan.planner.fit.columns import Ints
+from bayplan.planner.placement.problem import Problem
 
 # By place in the pattern, then pattern: a group.
 Patterns = npt.NDArray[np.int16]

@@ -19,13 +19,12 @@ from ortools.sat.python import cp_model
 
 from bayplan.model.fleet import HOST
 from bayplan.planner.budget import Budget
+from bayplan.planner.fit.columns import Ints, Level
 from bayplan.planner.placement import exact, greedy, host_reduction
-from bayplan.planner.placement.problem import (
+from bayplan.planner.placement.problem import Problem
+from bayplan.planner.rules.constraints import (
     Band,
     Constraint,
-    Ints,
-    Level,
-    Problem,
     Separate,
     Together,
 )
@@ -96,7 +95,7 @@ def _kinds(
             return_index=True,
             return_inverse=True,
         )
-        features += [first[piece] - starts, codes == other.size - 1]
+        features += [first[piece] - starts, codes == other.unlabelled]
     table = np.column_stack(features)
     kinds: dict[bytes, tuple[Ints, int]] = {}
     edges = [*np.unique(starts).tolist(), len(hosts)]
@@ -201,7 +200,7 @@ class _Domain(exact.Model):
         self._goods = [*placed.values(), *entered]
 
     def best(self, prices: list[int]) -> tuple[list[int], int] | None:
-        """Return a dear filling, and a worth that no filling exceeds."""
+        """Return a valuable filling, and a worth that no filling exceeds."""
         worth = cp_model.LinearExpr.weighted_sum(self._goods, prices)
         self._model.maximize(worth)
         solver, _ = self._run(_EFFORT)

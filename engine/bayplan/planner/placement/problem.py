@@ -1,30 +1,26 @@
-"""A request reduced to numbers, for every tier of the search.
+"""A placement request reduced to numbers, for every tier of the search.
 
-Hosts, groups, resource classes and domains are positions in arrays. The six
-rule types and Nova's four policies come down to four constraints and to
-screens. Each limit names its `cause`, which is what a refusal reports.
+Hosts, groups, resource classes and domains are positions in arrays. Each
+constraint and host filter names its `cause`, which a refusal reports.
 """
 
 import dataclasses
 import functools
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-import numpy.typing as npt
 
-Ints = npt.NDArray[np.int64]
-Floats = npt.NDArray[np.float64]
-Mask = npt.NDArray[np.bool_]
+from bayplan.model.resources import Amounts
+from bayplan.planner.fit.columns import Ints, Mask
+from bayplan.planner.fit.host_filters import HostFilter
+from bayplan.planner.fit.host_usage import HostUsage
+from bayplan.planner.rules.constraint_costs import tally_for
+from bayplan.planner.rules.constraints import HARD, Band, Constraint
 
 # For each group, the host of each of its new servers so far.
 Layout = list[list[int]]
-
-# What it costs to break a constraint.
-HARD = 0
-PREFERRED = 1
-SOFT = 1000
 
 
 @dataclass(frozen=True)
@@ -33,43 +29,6 @@ class Verdict:
 
     layout: Layout | None = None
     impossible: bool = False
-
-
-@dataclass(frozen=True, eq=False)
-class Level:
-    """A division of the hosts into domains."""
-
-    name: str
-    # Each host's domain. Hosts without the label share the last one.
-    codes: Ints
-    size: int
-
-    def hosts_in(self, domain: int) -> Ints:
-        order, starts = self._sorted
-        return order[starts[domain] : starts[domain + 1]]
-
-    def total(self, by_host: Ints | Mask) -> Ints:
-        """Add a figure up over each domain's hosts."""
-        totals = np.zeros(self.size, np.int64)
-        np.add.at(totals, self.codes, by_host.astype(np.int64, copy=False))
-        return totals
-
-    @functools.cached_property
-    def _sorted(self) -> tuple[Ints, Ints]:
-        order = np.argsort(self.codes, kind="stable")
-        bounds = np.arange(self.size + 1)
-        return order, np.searchsorted(self.codes[order], bounds)
-
-
-@dataclass(frozen=True, eq=False)
-class HostFilter:
-    """A condition that each host meets or fails by itself."""
-
-    # Of the hosts that fail, such as "outside its zones".
-    label: str
-    passes: Mask
-    # None for a fact of the cloud, which no change to the request removes.
-    cause: str | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,52 +41,6 @@ class Need:
     # Of each resource class, for one server.
     demand: Ints
     host_filters: tuple[HostFilter, ...]
-
-
-@dataclass(frozen=True, eq=False, kw_only=True)
-class Constraint:
-    cause: str
-    level: Level
-    groups: tuple[int, ...]
-    weight: int = HARD
-
-
-@dataclass(frozen=True, eq=False, kw_only=True)
-class Band(Constraint):
-    """For some floor, each domain has floor to floor + width members."""
-
-    width: int
-    floors: range = range(1)
-    # The domains that the floor applies to; None when it is always 0.
-    floored: Mask | None = None
-    # Existing members, by domain.
-    present: Mapping[int, int] = field(default_factory=dict)
-
-    @property
-    def ceiling(self) -> int:
-        return self.floors[-1] + self.width
-
-
-@dataclass(frozen=True, eq=False, kw_only=True)
-class Together(Constraint):
-    """All members share a domain."""
-
-    present: Mapping[int, int] = field(default_factory=dict)
-
-
-@dataclass(frozen=True, eq=False, kw_only=True)
-class Separate(Constraint):
-    """No domain has members of two sides."""
-
-    # Of each group.
-    side: Mapping[int, int]
-    # Existing members, by domain and side.
-    present: Mapping[tuple[int, int], int] = field(default_factory=dict)
-
-
-@dataclass(frozen=True, eq=False, kw_only=True)
-class Avoid(Constraint):
-    """No member is in domain 1 of two. It is a screen made soft."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -170,7 +83,7 @@ class Problem:
 
     @functools.cached_property
     def causes(self) -> tuple[str, ...]:
-        """All that a conflict can be made of, in the order to acquit it."""
+        """The possible causes of a conflict, in the order to test them."""
         needs = [self.needs[group] for group in self.wanting]
         asked = self.demand_of(self.wanting)
         causes = [
@@ -180,6 +93,19 @@ class Problem:
         classes = [c for c, n in zip(self.classes, asked, strict=True) if n]
         rest = (cause for cause in causes if cause not in self.classes)
         return (*dict.fromkeys(rest), *reversed(classes))
+
+    @functools.cached_property
+    def amounts(self) -> Sequence[Amounts]:
+        """The demand of one server of each group, by resource class."""
+        return [
+            dict(zip(self.classes, need.demand.tolist(), strict=True))
+            for need in self.needs
+        ]
+
+    def usage(self) -> HostUsage:
+        """Return the hosts' free capacity, for a search to claim from."""
+        rows = dict(zip(self.classes, self.free, strict=True))
+        return HostUsage(self.hosts, rows.__getitem__)
 
     def count_of(self, groups: Collection[int]) -> int:
         return sum(self.needs[group].count for group in groups)
@@ -191,7 +117,7 @@ class Problem:
         return total
 
     def allowed(self, group: int) -> Mask:
-        """Return the hosts that pass all the screens of a group."""
+        """Return the hosts that pass all the filters of a group."""
         passes = np.ones(self.hosts, np.bool_)
         for host_filter in self.needs[group].host_filters:
             passes &= host_filter.passes
@@ -291,3 +217,11 @@ class Problem:
                 for c in self.constraints
             ),
         )
+
+
+def soft_cost(problem: Problem, layout: Layout) -> int:
+    return sum(
+        constraint.weight * tally_for(constraint, layout).cost()
+        for constraint in problem.constraints
+        if constraint.weight
+    )

@@ -13,10 +13,14 @@ import numpy as np
 from bayplan.planner.budget import Budget, OutOfTime
 from bayplan.planner.placement import bounds, greedy, host_reduction
 from bayplan.planner.placement.local import LocalSearch
-from bayplan.planner.placement.problem import Layout, Problem, Verdict
-from bayplan.planner.placement.tally import soft_cost
+from bayplan.planner.placement.problem import (
+    Layout,
+    Problem,
+    Verdict,
+    soft_cost,
+)
 
-# The first turn of each tier. Later turns are longer by _GROWTH each.
+# Each tier's work in the first round. It grows by _GROWTH each round.
 _LOCAL_WORK = 6_000_000
 _EXACT_EFFORT = 0.03
 _EXACT_CHOICES = 1500
@@ -26,17 +30,17 @@ _MOST_CHOICES = 400_000
 _LOCAL_HOSTS = 2000
 # Keeps the local search's tables to a few hundred megabytes.
 _MOST_CELLS = 100_000_000
-# How often to set the troublesome groups apart before searching all at once.
+# How often to search the unplaced groups alone before all at once.
 _CORES = 2
 
-_PRICING_TURNS = (0, 2)
+_PRICING_ROUNDS = (0, 2)
 _PRICING_GROUPS = 64
 _PRICING_FILLINGS = 50
 
-_DIVING_TURN = 2
-_DIVING_KINDS = 16
-_DIVING_GROUPS = 2000
-_DIVING_SERVERS_PER_HOST = 6
+_PATTERN_ROUND = 2
+_PATTERN_KINDS = 16
+_PATTERN_GROUPS = 2000
+_PATTERN_SERVERS_PER_HOST = 6
 
 _IMPROVING_CHOICES = 4000
 _IMPROVING_EFFORT = 0.5
@@ -46,7 +50,7 @@ def solve(problem: Problem, budget: Budget, brief: bool = False) -> Verdict:
     """Decide a problem, or raise OutOfTime.
 
     A brief search, or one on a quick budget, may end without a decision,
-    and a brief one takes no trouble over soft constraints.
+    and a brief one does not optimize soft constraints.
     """
     layout = greedy.place(problem, budget)
     if problem.unplaced(layout):
@@ -86,7 +90,7 @@ def _deep(
         if problem.count_of(core) * 2 > problem.servers:
             break
         part = problem.only(core)
-        verdict = _take_turns(part, greedy.place(part, budget), budget, True)
+        verdict = _run_tiers(part, greedy.place(part, budget), budget, True)
         if verdict.impossible:
             return verdict
         if verdict.layout is None:
@@ -94,10 +98,10 @@ def _deep(
         layout = greedy.place(problem, budget, verdict.layout)
         if not problem.unplaced(layout):
             return Verdict(layout)
-    return _take_turns(problem, start, budget, brief)
+    return _run_tiers(problem, start, budget, brief)
 
 
-def _take_turns(
+def _run_tiers(
     problem: Problem, start: Layout, budget: Budget, brief: bool
 ) -> Verdict:
     if not problem.unplaced(start):
@@ -114,11 +118,11 @@ def _take_turns(
     if not searches and choices > _MOST_CHOICES:
         return Verdict()
     model = None
-    for turn in range(1) if brief else itertools.count():
-        scale = _GROWTH**turn
-        diving = searches and turn == _DIVING_TURN
-        if diving and (dived := _dive(nearby, budget)):
-            searches.insert(0, LocalSearch(nearby, dived, budget))
+    for round_ in range(1) if brief else itertools.count():
+        scale = _GROWTH**round_
+        due = searches and round_ == _PATTERN_ROUND
+        if due and (packed := _pack_by_patterns(nearby, budget)):
+            searches.insert(0, LocalSearch(nearby, packed, budget))
         for local in searches:
             if layout := local.run(_LOCAL_WORK * scale // len(searches)):
                 return Verdict(host_reduction.widened(layout, near))
@@ -133,7 +137,10 @@ def _take_turns(
                 )
             if verdict.impossible:
                 return verdict
-        if turn in _PRICING_TURNS and len(problem.wanting) <= _PRICING_GROUPS:
+        if (
+            round_ in _PRICING_ROUNDS
+            and len(problem.wanting) <= _PRICING_GROUPS
+        ):
             from bayplan.planner.placement import pricing
 
             if pricing.disproves(problem, _PRICING_FILLINGS * scale, budget):
@@ -141,19 +148,19 @@ def _take_turns(
     return Verdict()
 
 
-def _dive(problem: Problem, budget: Budget) -> Layout | None:
+def _pack_by_patterns(problem: Problem, budget: Budget) -> Layout | None:
     """Pack by patterns, if the hosts are of few kinds and take few servers."""
     problem = dataclasses.replace(problem, constraints=())
     kinds = host_reduction.classes(problem, np.arange(problem.hosts), budget)
     if (
-        kinds.max() >= _DIVING_KINDS
-        or len(problem.wanting) > _DIVING_GROUPS
-        or problem.servers > problem.hosts * _DIVING_SERVERS_PER_HOST
+        kinds.max() >= _PATTERN_KINDS
+        or len(problem.wanting) > _PATTERN_GROUPS
+        or problem.servers > problem.hosts * _PATTERN_SERVERS_PER_HOST
     ):
         return None
-    from bayplan.planner.placement import diving
+    from bayplan.planner.placement import pattern_packing
 
-    return diving.dive(problem, kinds, budget)
+    return pattern_packing.pack(problem, kinds, budget)
 
 
 def _improved(

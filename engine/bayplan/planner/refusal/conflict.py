@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 from bayplan.planner.budget import Budget, OutOfTime
 from bayplan.planner.placement import bounds
-from bayplan.planner.placement.problem import Band, Problem
+from bayplan.planner.placement.problem import Problem
 from bayplan.planner.refusal.trials import Trials
+from bayplan.planner.rules.constraints import Band
 
 # The conflict matters more than any one fix, so it gets a larger allowance.
 _SHARES = 5

@@ -7,17 +7,13 @@ import numpy as np
 from bayplan.model.errors import suggestion
 from bayplan.model.fleet import ZONE
 from bayplan.model.resources import INSTANCES
+from bayplan.planner.fit.columns import Mask
 from bayplan.planner.placement.bounds import Shortage
-from bayplan.planner.placement.problem import (
-    Band,
-    Mask,
-    Problem,
-    Separate,
-    Together,
-)
-from bayplan.planner.placement.tally import tally_for
+from bayplan.planner.placement.problem import Problem
 from bayplan.planner.quota import Account
 from bayplan.planner.request import Request
+from bayplan.planner.rules.constraint_costs import tally_for
+from bayplan.planner.rules.constraints import Band, Separate, Together
 from bayplan.planner.words import counted, limits, listed, plural
 
 

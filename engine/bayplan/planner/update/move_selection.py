@@ -1,28 +1,25 @@
 """Which servers a shrinking group drops, and which move to keep the rules.
 
-Nobody moves merely to make room. A server may move only if hard rules tie it
-to one that breaks a rule or has to change hosts anyway.
+No server moves merely to make room. It may move only if hard rules link it to
+one that breaks a rule or has to change hosts anyway.
 """
 
 import itertools
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
-from bayplan.model.draft import Draft
 from bayplan.model.fleet import ZONE
 from bayplan.model.plan import Difference, Way
 from bayplan.model.plan_options import PlanOptions
 from bayplan.model.rule import Rule, RuleType
-from bayplan.model.server import Server
 from bayplan.planner.budget import Budget
-from bayplan.planner.placement.columns import Columns
-from bayplan.planner.placement.problem import Ints, Mask
+from bayplan.planner.fit.columns import Mask
 from bayplan.planner.request import Request
 from bayplan.planner.update.diff.pair import Pair
 from bayplan.planner.update.diff.pairing import Diff
-from bayplan.planner.update.violations import Violations
+from bayplan.planner.update.violations import Violations, of_rules
 
 # Up to this many servers that might leave, every choice is considered.
 MOST_CANDIDATES = 12
@@ -37,9 +34,7 @@ def disturbs(request: Request) -> bool:
     everyone = np.ones(len(servers), np.bool_)
     return any(
         violations.offenders(everyone).any()
-        for violations in _rule_violations(
-            request, servers, request.deployment.rules
-        )
+        for violations in of_rules(request, servers, request.deployment.rules)
         if not violations.rule.soft
     )
 
@@ -55,27 +50,25 @@ class MoveSelection:
             diff.request,
             not (options.hands_off or options.missing_only),
         )
-        self._stayers = [pair for pair in diff.pairs if pair.stays]
-        self._everyone = np.ones(len(self._stayers), np.bool_)
+        self._staying_pairs = [pair for pair in diff.pairs if pair.stays]
+        self._everyone = np.ones(len(self._staying_pairs), np.bool_)
         rules = request.deployment.on_hosts().rules
-        # Other things being equal, a group shrinks where it is thickest.
+        # Other things being equal, a group shrinks in its fullest zone.
         balance = (
             Rule("", RuleType.SPREAD, (name,), ZONE, True, max_skew=2**31)
             for name in diff.surplus
         )
-        servers = [pair.server for pair in self._stayers if pair.server]
-        self._rule_violations = _rule_violations(
-            request, servers, [*rules, *balance]
-        )
+        servers = [pair.server for pair in self._staying_pairs if pair.server]
+        self._rule_violations = of_rules(request, servers, [*rules, *balance])
         self._hard = [s for s in self._rule_violations if not s.rule.soft]
         self._broken = [
             s.rule for s in self._hard if s.offenders(self._everyone).any()
         ]
-        self._movable = self._tied(rules) if moving else set()
+        self._movable = self._linked_groups(rules) if moving else set()
         # A move is planned for the group's flavor, so it needs that flavor.
         self._fixed = {
             pair
-            for pair in self._stayers
+            for pair in self._staying_pairs
             if (options.scope and pair.left_alone)
             or pair.keeps_drifted("flavor")
         }
@@ -88,22 +81,24 @@ class MoveSelection:
             for name in diff.surplus
             for each in request.groups[name].group.servers
         }
-        # Those that a group may drop and that leave their hosts in any case.
-        self._loose: dict[str, list[Pair]] = {n: [] for n in diff.surplus}
-        for pair in sorted(diff.pairs, key=_worth):
+        # The servers that may be dropped and leave their hosts in any case.
+        self._leaving_anyway: dict[str, list[Pair]] = {
+            n: [] for n in diff.surplus
+        }
+        for pair in sorted(diff.pairs, key=_drop_order):
             if self._droppable(pair) and not pair.stays:
-                self._loose[pair.member.group].append(pair)
+                self._leaving_anyway[pair.member.group].append(pair)
         # Whether some choice among those has been passed over.
         self._skipped = False
         self._candidates = [
             at
-            for at, pair in enumerate(self._stayers)
+            for at, pair in enumerate(self._staying_pairs)
             if self._may_move(pair) or self._droppable(pair)
         ]
 
     @property
     def complete(self) -> bool:
-        """Whether every choice that there is has been on offer."""
+        """Whether every choice that there is has been yielded."""
         return self._enumerable and not self._skipped
 
     @property
@@ -121,21 +116,21 @@ class MoveSelection:
 
     def __iter__(self) -> Iterator[list[Pair]]:
         """Yield choices, those with the fewest moves first."""
-        for leaving in self._leavers():
+        for leaving in self._choices():
             if self._fixed.isdisjoint(self._divide(leaving)[1]):
                 yield self._pairs(leaving)
 
-    def _leavers(self) -> Iterator[list[int]]:
+    def _choices(self) -> Iterator[list[int]]:
         first = self._greedy()
         if not self._moves(first) or not self._enumerable:
             yield first
             others = self._all() if self._enumerable else self._wider(first)
             for leaving in others:
-                if self._likeness(leaving) != self._likeness(first):
+                if self._signature(leaving) != self._signature(first):
                     yield leaving
             return
-        found = {self._likeness(each): each for each in self._all()}
-        found.pop(self._likeness(first), None)
+        found = {self._signature(each): each for each in self._all()}
+        found.pop(self._signature(first), None)
         yield from sorted([first, *found.values()], key=self._moves)
 
     def exchanges(self, pairs: Sequence[Pair]) -> Iterator[list[Pair]]:
@@ -145,10 +140,14 @@ class MoveSelection:
         """
         now = dict(zip(self._diff.pairs, pairs, strict=True))
         ways = []
-        for loose in self._loose.values():
-            count = sum(now[pair].spec is None for pair in loose)
-            ways.append(self._drops(loose, count))
-        everyone = {pair for loose in self._loose.values() for pair in loose}
+        for leaving_anyway in self._leaving_anyway.values():
+            count = sum(now[pair].spec is None for pair in leaving_anyway)
+            ways.append(self._drops(leaving_anyway, count))
+        everyone = {
+            pair
+            for leaving_anyway in self._leaving_anyway.values()
+            for pair in leaving_anyway
+        }
         for some in itertools.islice(itertools.product(*ways), 1, None):
             dropped = set().union(*some)
             yield [
@@ -160,15 +159,17 @@ class MoveSelection:
                 for pair in self._diff.pairs
             ]
 
-    def _drops(self, loose: list[Pair], count: int) -> list[set[Pair]]:
+    def _drops(
+        self, leaving_anyway: list[Pair], count: int
+    ) -> list[set[Pair]]:
         """Return the ways to drop so many, the usual one first."""
         options: Iterable[Sequence[Pair]] = itertools.combinations(
-            loose, count
+            leaving_anyway, count
         )
-        few = len(loose) <= MOST_CANDIDATES and not self._budget.quick
-        if not few and 0 < count < len(loose):
+        few = len(leaving_anyway) <= MOST_CANDIDATES and not self._budget.quick
+        if not few and 0 < count < len(leaving_anyway):
             self._skipped = True
-            options = [loose[:count], loose[-count:]]
+            options = [leaving_anyway[:count], leaving_anyway[-count:]]
         found: dict[object, set[Pair]] = {}
         for some in options:
             kinds = Counter((p.host, p.zone, p.serving, p.ways) for p in some)
@@ -181,22 +182,22 @@ class MoveSelection:
             return None
         return self._pairs(self._candidates)
 
-    def _tied(self, rules: Sequence[Rule]) -> set[str]:
-        tied = {
+    def _linked_groups(self, rules: Sequence[Rule]) -> set[str]:
+        linked = {
             pair.member.group
             for pair in self._diff.pairs
             if pair.old and pair.arrival
         }
         for rule in self._broken:
             exclusive = rule.type is RuleType.EXCLUSIVE
-            tied.update(
+            linked.update(
                 self._diff.request.groups if exclusive else rule.members
             )
         hard = [set(rule.members) for rule in rules if not rule.soft]
-        bound = {n for r in self._broken for n in (*r.members, *tied)}
-        while joined := [each for each in hard if each & tied]:
-            hard = [each for each in hard if not each & tied]
-            tied.update(*joined)
+        bound = {n for r in self._broken for n in (*r.members, *linked)}
+        while joined := [each for each in hard if each & linked]:
+            hard = [each for each in hard if not each & linked]
+            linked.update(*joined)
             bound.update(*joined)
         return bound
 
@@ -211,27 +212,33 @@ class MoveSelection:
         )
 
     def _greedy(self) -> list[int]:
-        """Drop those that must go, and then take out who is in the way."""
+        """Drop the surplus servers, then move those that break a rule."""
         if not self._diff.surplus and not self._broken:
             return []
-        ranking = _Ranking(self._stayers, self._rule_violations)
-        groups = np.array([p.member.group for p in self._stayers], np.str_)
-        droppable = np.array(list(map(self._droppable, self._stayers)), bool)
+        ranking = _Ranking(self._staying_pairs, self._rule_violations)
+        groups = np.array(
+            [p.member.group for p in self._staying_pairs], np.str_
+        )
+        droppable = np.array(
+            list(map(self._droppable, self._staying_pairs)), bool
+        )
         spare = Counter(self._diff.surplus)
         leaving = []
 
         def take(among: Mask) -> None:
             self._budget.check()
             leaving.append(at := ranking.take(among, droppable))
-            name = self._stayers[at].member.group
+            name = self._staying_pairs[at].member.group
             spare[name] -= bool(droppable[at])
             if spare[name] <= 0:
                 droppable[groups == name] = False
 
-        for name, loose in self._loose.items():
-            while spare[name] > len(loose):
+        for name, leaving_anyway in self._leaving_anyway.items():
+            while spare[name] > len(leaving_anyway):
                 take(droppable & (groups == name))
-        free = np.array([p not in self._fixed for p in self._stayers], bool)
+        free = np.array(
+            [p not in self._fixed for p in self._staying_pairs], bool
+        )
         while (offending := ranking.hard > 0).any():
             take(offending & free if (offending & free).any() else offending)
         return leaving
@@ -242,7 +249,7 @@ class MoveSelection:
         rest = [
             at
             for at in reversed(self._candidates)
-            if at not in gone and self._may_move(self._stayers[at])
+            if at not in gone and self._may_move(self._staying_pairs[at])
         ]
         count = 0
         while count < len(rest):
@@ -254,9 +261,9 @@ class MoveSelection:
         for size in range(len(self._candidates) + 1):
             for some in itertools.combinations(self._candidates[::-1], size):
                 self._budget.check()
-                likeness = self._likeness(some)
-                if likeness not in found and self._allowed(some):
-                    found[likeness] = list(some)
+                signature = self._signature(some)
+                if signature not in found and self._allowed(some):
+                    found[signature] = list(some)
         return iter(sorted(found.values(), key=self._moves))
 
     def _allowed(self, leaving: Sequence[int]) -> bool:
@@ -269,9 +276,9 @@ class MoveSelection:
             and not any(s.offenders(staying).any() for s in self._hard)
         )
 
-    def _likeness(self, leaving: Sequence[int]) -> object:
+    def _signature(self, leaving: Sequence[int]) -> object:
         """Servers of one group on one host are as good as each other."""
-        pairs = (self._stayers[at] for at in leaving)
+        pairs = (self._staying_pairs[at] for at in leaving)
         return frozenset(
             Counter(
                 (
@@ -290,14 +297,14 @@ class MoveSelection:
     def _divide(self, leaving: Sequence[int]) -> tuple[set[Pair], set[Pair]]:
         spare = Counter(self._diff.surplus)
         dropped, moved = set(), set()
-        for pair in (self._stayers[at] for at in leaving):
+        for pair in (self._staying_pairs[at] for at in leaving):
             if spare[pair.member.group] and self._droppable(pair):
                 spare[pair.member.group] -= 1
                 dropped.add(pair)
             else:
                 moved.add(pair)
-        for name, loose in self._loose.items():
-            dropped.update(loose[: spare[name]])
+        for name, leaving_anyway in self._leaving_anyway.items():
+            dropped.update(leaving_anyway[: spare[name]])
         return dropped, moved
 
     def _moves(self, leaving: Sequence[int]) -> int:
@@ -321,24 +328,28 @@ class MoveSelection:
 
 
 class _Ranking:
-    """Who should leave next. It is brought up to date as each one does."""
+    """Ranks the servers to leave next, and is updated as each one does."""
 
     def __init__(
-        self, stayers: Sequence[Pair], rule_violations: Sequence[Violations]
+        self,
+        staying_pairs: Sequence[Pair],
+        rule_violations: Sequence[Violations],
     ) -> None:
-        self._staying = np.ones(len(stayers), np.bool_)
-        self._scores = np.zeros((3, len(stayers)), np.int64)
+        self._staying = np.ones(len(staying_pairs), np.bool_)
+        self._scores = np.zeros((3, len(staying_pairs)), np.int64)
         self.hard = self._scores[0]
         self._rule_violations_of: list[list[Violations]] = [
-            [] for _ in stayers
+            [] for _ in staying_pairs
         ]
         for violations in rule_violations:
             self._count(violations, 1)
             for at in violations.servers.tolist():
                 self._rule_violations_of[at].append(violations)
-        self._made = np.array([not p.adopted for p in stayers], np.int64)
-        self._idle = np.array([not p.serving for p in stayers], np.int64)
-        self._numbers = np.array([p.member.number for p in stayers], np.int64)
+        self._made = np.array([not p.adopted for p in staying_pairs], np.int64)
+        self._idle = np.array([not p.serving for p in staying_pairs], np.int64)
+        self._numbers = np.array(
+            [p.member.number for p in staying_pairs], np.int64
+        )
 
     def take(self, among: Mask, droppable: Mask) -> int:
         found = np.flatnonzero(among & self._staying)
@@ -371,43 +382,11 @@ class _Ranking:
         )
 
 
-def _worth(pair: Pair) -> tuple[bool, bool, bool, int]:
-    """Order servers so that the least missed come first."""
+def _drop_order(pair: Pair) -> tuple[bool, bool, bool, int]:
+    """Order servers so that the best ones to drop come first."""
     return (
         pair.adopted,
         pair.serving,
         pair.was is not None,
         -pair.member.number,
-    )
-
-
-def _rule_violations(
-    request: Request, servers: Sequence[Server], rules: Sequence[Rule]
-) -> list[Violations]:
-    if not servers or not rules:
-        return []
-    cloud, deployment = request.cloud, request.deployment.on_hosts()
-    position = cloud.fleet.position
-    hosts: Ints = np.array([position[s.hosts[0]] for s in servers], np.int64)
-    by_group: dict[str, list[int]] = {}
-    for at, server in enumerate(servers):
-        assert server.member
-        by_group.setdefault(server.member.group, []).append(at)
-    exclusive = any(rule.type is RuleType.EXCLUSIVE for rule in rules)
-    strangers = _hosts_of_strangers(request) if exclusive else ()
-    columns = Columns(cloud.fleet)
-    return [
-        Violations(rule, deployment, columns, hosts, by_group, strangers)
-        for rule in rules
-        if not by_group.keys().isdisjoint(rule.members)
-    ]
-
-
-def _hosts_of_strangers(request: Request) -> Collection[str]:
-    draft = Draft(request.cloud)
-    for key in request.cloud.members.get(request.deployment.key, ()):
-        draft.remove(key)
-    cloud = draft.build()
-    return {*cloud.allocations, *cloud.residents}.union(
-        *cloud.ledger.held.values()
     )

@@ -1,11 +1,11 @@
-"""All that is scarce while an update runs, as accounts.
+"""Host capacity, quota and rule limits during an update, as accounts.
 
-Room, quota and the rules that hold throughout come down to one thing: an
-arrival draws on some accounts, and a departure pays into some.
+An arrival draws on some accounts, and a departure pays into some. The step
+graph uses them to make each arrival wait for the departures that it needs.
 """
 
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -13,12 +13,14 @@ import numpy as np
 
 from bayplan.model.fleet import HOST
 from bayplan.model.ledger import Slot
-from bayplan.model.rule import Rule, RuleType
-from bayplan.model.server import GroupPolicy, ServerGroup
+from bayplan.model.server import ServerGroup
 from bayplan.planner import quota
-from bayplan.planner.placement.compiler import unused
-from bayplan.planner.placement.problem import Ints
-from bayplan.planner.placement.rules import quorum_limit
+from bayplan.planner.fit.columns import Ints
+from bayplan.planner.fit.host_usage import HostUsage
+from bayplan.planner.rules import instances
+from bayplan.planner.rules.domain_counts import DomainCounts
+from bayplan.planner.rules.instances import RuleInstance
+from bayplan.planner.rules.rule_types import Kind
 from bayplan.planner.update.order.target_state import TargetState
 
 
@@ -34,7 +36,7 @@ class Account:
 
 
 class Entry(NamedTuple):
-    """A draw of 0 still waits until the balance is out of debt."""
+    """An amount to draw or pay. Drawing 0 waits for a debt to be paid."""
 
     account: Account
     amount: int
@@ -45,6 +47,7 @@ class Accounts:
         self._target, self._cloud = target, target.now.cloud
         self.position = self._cloud.fleet.position
         self._hosts = target.columns.level(HOST).codes
+        self.usage = HostUsage.of(self._cloud)
         self._room: dict[str, Account] = {}
         everywhere = np.zeros(len(self._hosts), np.int64)
         self._quota = {
@@ -58,10 +61,10 @@ class Accounts:
         self._nova: dict[str, Account] = {}
         self._draws: dict[str, list[Entry]] = {}
         self._payments: dict[str, list[Entry]] = {}
-        # By group: the hosts of its servers, and those that they will leave.
+        # By group: the hosts of its servers, and the hosts that they leave.
         self._taken: dict[str, list[str]] = {}
         self._leaving: dict[str, list[str]] = {}
-        # The keys of those that have no host.
+        # By group: the keys of the servers that have no host.
         hostless: dict[str, set[str]] = {}
         for pair in target.pairs:
             name = pair.member.group
@@ -73,33 +76,40 @@ class Accounts:
             self._leaving.setdefault(name, []).extend(
                 s.host for s in left if s
             )
-        for rule in target.request.deployment.rules:
-            if not rule.soft:
-                self._add_rule(rule)
-        # By group: the server group that all of those are members of.
+        deployment = target.request.deployment
+        for rule in deployment.rules:
+            instance = instances.in_deployment(rule, deployment)
+            if instance.hard and instance.kind is Kind.CAP:
+                self._add_cap(instance)
+            elif instance.hard and instance.separates:
+                self._add_sides(instance, {*deployment.groups, *self._leaving})
+        # By group: the server group that all its hostless servers are in.
         self._hostless_in: dict[str, str] = {}
         for name, wanted in target.now.groups.items():
             group = wanted.server_group
             if group and hostless.get(name, set()) <= group.members:
                 self._hostless_in[name] = group.id
-            if group and group.policy is GroupPolicy.ANTI_AFFINITY:
+            if group and group.id not in self._nova:
                 self._add_server_group(group)
 
-    def draws(self, slot: Slot) -> list[Entry]:
-        return [*self._of_slot(slot), *self._draws.get(slot.group, ())]
+    def draws(self, slot: Slot, room: bool = True) -> list[Entry]:
+        """Return what an arrival takes, with or without host capacity."""
+        return [*self._of_slot(slot, room), *self._draws.get(slot.group, ())]
 
-    def payments(self, slot: Slot) -> list[Entry]:
+    def payments(self, slot: Slot, room: bool = True) -> list[Entry]:
+        """Return what a departure frees, with or without host capacity."""
         if not slot.host:
             joined = self._hostless_in.get(slot.group)
             slot = dataclasses.replace(slot, server_group=joined)
-        return [*self._of_slot(slot), *self._payments.get(slot.group, ())]
+        own = self._payments.get(slot.group, ())
+        return [*self._of_slot(slot, room), *own]
 
     def on_host(
         self, entries: list[Entry], host: str, beside: str | None = None
     ) -> Iterator[tuple[Account, int, int]]:
         """Yield each account, balance and amount.
 
-        `beside` is where the server's other side is at the time.
+        `beside` is the host of its original or replacement, if both exist.
         """
         if (at := self.position.get(host)) is None:
             yield from ((a, 0, n) for a, n in entries if a in self._quota)
@@ -114,11 +124,10 @@ class Accounts:
             ):
                 yield account, code, amount
 
-    def _of_slot(self, slot: Slot) -> Iterator[Entry]:
-        for name, amount in slot.resources.items():
+    def _of_slot(self, slot: Slot, room: bool) -> Iterator[Entry]:
+        for name, amount in slot.resources.items() if room else ():
             if name not in self._room:
-                usable = self._target.columns.usable(name, self._cloud.policy)
-                free = unused(self._cloud, [name], usable[None])[0]
+                free = self.usage.free(name)
                 self._room[name] = Account(name, self._hosts, free)
             yield Entry(self._room[name], amount)
         for account, each in self._quota.items():
@@ -127,55 +136,52 @@ class Accounts:
         if slot.server_group in self._nova:
             yield Entry(self._nova[slot.server_group], 1)
 
-    def _add_rule(self, rule: Rule) -> None:
-        groups = self._target.request.deployment.groups
-        if rule.type is RuleType.APART:
-            self._add_sides(rule, [{name} for name in rule.members])
-        elif rule.type is RuleType.EXCLUSIVE:
-            others = {*groups, *self._leaving}.difference(rule.members)
-            self._add_sides(rule, [set(rule.members), others])
-        elif rule.type is RuleType.ANTI_AFFINITY:
-            self._add_cap(rule, rule.max)
-        elif rule.type is RuleType.QUORUM:
-            voters = sum(groups[name].count for name in rule.members)
-            self._add_cap(rule, quorum_limit(voters))
+    def _add_cap(self, instance: RuleInstance) -> None:
+        members = instance.rule.members
+        if any(self._leaving.get(name) for name in members):
+            hosts = (h for n in members for h in self._taken.get(n, ()))
+            entry = Entry(self._account(instance, [hosts], shared=True), 1)
+            for name in members:
+                self._draws.setdefault(name, []).append(entry)
+                self._payments.setdefault(name, []).append(entry)
 
-    def _add_cap(self, rule: Rule, limit: int) -> None:
-        if not any(self._leaving.get(name) for name in rule.members):
-            return
-        hosts = [h for n in rule.members for h in self._taken.get(n, ())]
-        codes, counts = self._counts(rule.level, hosts)
-        entry = Entry(Account(rule.name, codes, limit - counts, True), 1)
-        for name in rule.members:
-            self._draws.setdefault(name, []).append(entry)
-            self._payments.setdefault(name, []).append(entry)
-
-    def _add_sides(self, rule: Rule, sides: list[set[str]]) -> None:
-        """A side's balance is in debt until the other sides have left."""
-        leaving = {n for side in sides for n in side if self._leaving.get(n)}
-        for side in sides:
-            arriving = [n for n in side if self._target.arrivals.get(n)]
-            others = sorted(leaving - side)
-            if not arriving or not others:
+    def _add_sides(self, instance: RuleInstance, groups: set[str]) -> None:
+        """Keep each side's balance in debt until the other sides have left."""
+        sides = instance.groups_by_side(groups)
+        hosts = [
+            [host for name in names for host in self._leaving.get(name, ())]
+            for names in sides
+        ]
+        leaving = {n for names in sides for n in names if self._leaving.get(n)}
+        for side, names in enumerate(sides):
+            arriving = [n for n in names if self._target.arrivals.get(n)]
+            if not arriving or not (others := leaving.difference(names)):
                 continue
-            hosts = [host for name in others for host in self._leaving[name]]
-            codes, counts = self._counts(rule.level, hosts)
-            # Hosts without the label are no domain.
-            counts[-1] = 0
-            account = Account(rule.name, codes, -counts)
+            account = self._account(instance, hosts, side)
             for name in arriving:
                 self._draws.setdefault(name, []).append(Entry(account, 0))
             for name in others:
                 self._payments.setdefault(name, []).append(Entry(account, 1))
 
     def _add_server_group(self, group: ServerGroup) -> None:
-        codes, counts = self._counts(HOST, self._cloud.seats_of(group))
-        self._nova[group.id] = Account(
-            group.cause, codes, group.max_per_host - counts
-        )
+        instance = instances.of_server_group(group)
+        if instance.holds_throughout:
+            hosts = self._cloud.seats_of(group)
+            self._nova[group.id] = self._account(instance, [hosts])
 
-    def _counts(self, name: str, hosts: list[str]) -> tuple[Ints, Ints]:
-        level = self._target.columns.level(name)
-        known = [self.position[h] for h in hosts if h in self.position]
-        counts = np.bincount(level.codes[known], minlength=level.size)
-        return level.codes, counts
+    def _account(
+        self,
+        instance: RuleInstance,
+        hosts_by_side: Iterable[Iterable[str]],
+        side: int = 0,
+        shared: bool = False,
+    ) -> Account:
+        """Open an account with the headroom that a rule leaves one side."""
+        counts = DomainCounts(instance, self._target.columns)
+        codes = counts.level.codes
+        for each, hosts in enumerate(hosts_by_side):
+            known = [self.position[h] for h in hosts if h in self.position]
+            for domain in codes[known].tolist():
+                counts.put(each, domain)
+        headroom = counts.headroom(side)
+        return Account(instance.rule.name, codes, headroom, shared)

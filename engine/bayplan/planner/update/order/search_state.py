@@ -1,7 +1,7 @@
 """The cloud partway through an update that does one thing at a time.
 
-An old side that is no longer needed counts as gone. Whether it really has to
-go so soon is decided later, by `ordering`.
+An original that is no longer needed counts as deleted. `steps.ordering`
+decides later whether it really has to go so soon.
 """
 
 from collections import Counter
@@ -10,7 +10,8 @@ from typing import NamedTuple
 from bayplan.model.deployment import Percent, Strategy
 from bayplan.model.ledger import Slot
 from bayplan.model.step import Action
-from bayplan.planner.placement.problem import Ints, Mask, Problem
+from bayplan.planner.fit.columns import Ints, Mask
+from bayplan.planner.placement.problem import Problem
 from bayplan.planner.update.diff.pair import Pair
 from bayplan.planner.update.order.accounts import Account, Accounts
 from bayplan.planner.update.order.target_state import TargetState
@@ -50,6 +51,8 @@ class SearchState:
             for name, pairs in target.arrivals.items()
             if pairs
         }
+        self._usage = accounts.usage.fork()
+        # Of the quotas and rules.
         self._balances: dict[Account, Ints] = {}
         self._slack = slack(target)
         self._waiting = Counter(
@@ -68,7 +71,7 @@ class SearchState:
             )
         # By group: the originals that are gone, ahead of their replacements.
         self.cleared: dict[str, set[Pair]] = {name: set() for name in needs}
-        self.turns: list[Arrival] = []
+        self.sequence: list[Arrival] = []
         for pair in target.pairs:
             self._pay(pair.confirmed, None, 1)
             if not pair.arrival:
@@ -80,7 +83,7 @@ class SearchState:
         if pair in self.cleared[name]:
             return True
         return not any(self._waiting[n] for n in self._needs[name]) and (
-            self._has_a_queue(pair)
+            self._within_pace(pair)
             and (not pair.interrupted or self._may_stop(pair))
         )
 
@@ -96,10 +99,11 @@ class SearchState:
                 or pair.deletes_first
             )
             and self.may_begin(pair)
-            and (not _costs_a_server(pair) or self._may_stop(pair))
+            and (not _takes_one_down(pair) or self._may_stop(pair))
         )
 
     def must_clear(self, pair: Pair) -> bool:
+        """Say whether the original has to be deleted first."""
         return (
             pair.deletes_first and pair not in self.cleared[pair.member.group]
         )
@@ -109,56 +113,67 @@ class SearchState:
         passes = self._allowed[pair.member.group].copy()
         if (own := self._target.open_to(pair)) is not None:
             passes &= own
-        for _, able in self.limits(pair):
+        slot = self._target.slot(pair, "")
+        passes &= self._usage.fits(slot.resources)
+        for _, able in self._account_limits(pair, slot):
             passes &= able
         return passes
 
     def limits(self, pair: Pair) -> list[tuple[str, Mask]]:
         """Return what a server needs, each with the hosts that have it."""
+        slot = self._target.slot(pair, "")
+        return [
+            (name, self._usage.fits({name: amount}))
+            for name, amount in slot.resources.items()
+        ] + self._account_limits(pair, slot)
+
+    def _account_limits(
+        self, pair: Pair, slot: Slot
+    ) -> list[tuple[str, Mask]]:
         found = []
         beside = self._accounts.position.get(self._beside(pair) or "")
-        for account, amount in self._accounts.draws(
-            self._target.slot(pair, "")
-        ):
+        for account, amount in self._accounts.draws(slot, room=False):
             able = self._balance(account) >= amount
             if account.shared and beside is not None:
                 able[account.codes[beside]] = True
             found.append((account.cause, able[account.codes]))
         return found
 
-    def take(self, turn: Arrival) -> None:
-        self.turns.append(turn)
-        self._apply(turn, 1)
-        cleared = self.cleared[turn.pair.member.group]
-        if turn.host is None:
-            cleared.add(turn.pair)
-        elif turn.pair in cleared:
-            cleared.remove(turn.pair)
+    def take(self, arrival: Arrival) -> None:
+        self.sequence.append(arrival)
+        self._apply(arrival, 1)
+        cleared = self.cleared[arrival.pair.member.group]
+        if arrival.host is None:
+            cleared.add(arrival.pair)
+        elif arrival.pair in cleared:
+            cleared.remove(arrival.pair)
 
     def undo(self) -> None:
-        turn = self.turns.pop()
-        cleared = self.cleared[turn.pair.member.group]
-        if turn.host is None:
-            cleared.remove(turn.pair)
-        elif turn.pair.ends and Arrival(turn.pair, None) in reversed(
-            self.turns
+        arrival = self.sequence.pop()
+        cleared = self.cleared[arrival.pair.member.group]
+        if arrival.host is None:
+            cleared.remove(arrival.pair)
+        elif arrival.pair.ends and Arrival(arrival.pair, None) in reversed(
+            self.sequence
         ):
-            cleared.add(turn.pair)
-        self._apply(turn, -1)
+            cleared.add(arrival.pair)
+        self._apply(arrival, -1)
 
-    def _apply(self, turn: Arrival, sign: int) -> None:
-        pair, host = turn
+    def _apply(self, arrival: Arrival, sign: int) -> None:
+        pair, host = arrival
         name = pair.member.group
         if host is None:
             self._pay(pair.holding, None, sign)
-            self._slack[name] -= sign * _costs_a_server(pair)
+            self._slack[name] -= sign * _takes_one_down(pair)
             return
         accounts, beside = self._accounts, self._beside(pair)
-        draws = accounts.draws(self._target.slot(pair, host))
+        slot = self._target.slot(pair, host)
+        self._usage.claim(slot.resources, accounts.position[host], sign)
+        draws = accounts.draws(slot, room=False)
         for account, code, amount in accounts.on_host(draws, host, beside):
             self._balance(account)[code] -= sign * amount
         if pair in self.cleared[name]:
-            self._slack[name] += sign * _costs_a_server(pair)
+            self._slack[name] += sign * _takes_one_down(pair)
         else:
             self._pay(self._target.vacated(pair), host, sign)
         self._slack[name] += sign * pair.mends
@@ -166,7 +181,9 @@ class SearchState:
 
     def _pay(self, slot: Slot | None, beside: str | None, sign: int) -> None:
         if slot and not self._target.hands_off:
-            payments = self._accounts.payments(slot)
+            if (at := self._accounts.position.get(slot.host)) is not None:
+                self._usage.release(slot.resources, at, sign)
+            payments = self._accounts.payments(slot, room=False)
             for account, code, amount in self._accounts.on_host(
                 payments, slot.host, beside
             ):
@@ -184,8 +201,8 @@ class SearchState:
     def _may_stop(self, pair: Pair) -> bool:
         return self._slack[pair.member.group] > 0
 
-    def _has_a_queue(self, pair: Pair) -> bool:
-        """Others may be under way only in its zone, and past the canaries."""
+    def _within_pace(self, pair: Pair) -> bool:
+        """Say whether max_in_flight, canaries and zones let it start now."""
         name = pair.member.group
         if not (others := self.cleared[name]):
             return True
@@ -200,5 +217,5 @@ class SearchState:
         )
 
 
-def _costs_a_server(pair: Pair) -> bool:
+def _takes_one_down(pair: Pair) -> bool:
     return pair.serving and pair.wanted_up and pair.arrival is Action.CREATE

@@ -15,11 +15,11 @@ def find(
     new_first: bool,
     budget: Budget,
 ) -> list[Arrival] | None:
-    """Those that are down go first, and then one zone after another."""
+    """Order servers that are down first, then one zone after another."""
     hosts = target.now.cloud.fleet.hosts
     rank = {name: at for at, name in enumerate(target.order)}
 
-    def place_in_line(pair: Pair) -> tuple[object, ...]:
+    def priority(pair: Pair) -> tuple[object, ...]:
         new = pair.server is None
         zone = hosts[target_hosts.host_of[pair]].domain(ZONE) if new else None
         return (
@@ -51,7 +51,7 @@ def find(
         state.undo()
         return False
 
-    waiting = sorted(target_hosts.host_of, key=place_in_line)
+    waiting = sorted(target_hosts.host_of, key=priority)
     keep_soft = True
     while waiting:
         stuck = [pair for pair in waiting if not go(pair, keep_soft)]
@@ -60,4 +60,4 @@ def find(
                 return None
             keep_soft = False
         waiting = stuck
-    return state.turns
+    return state.sequence

@@ -1,4 +1,4 @@
-"""Where the servers that arrive are meant to end."""
+"""The host that each arriving server of an update is to end on."""
 
 import dataclasses
 from collections.abc import Iterator, Sequence
@@ -8,18 +8,12 @@ import numpy as np
 from bayplan.model.fleet import HOST, ZONE
 from bayplan.model.step import Action
 from bayplan.planner.budget import Budget
+from bayplan.planner.fit.columns import Mask
+from bayplan.planner.fit.host_filters import HostFilter
+from bayplan.planner.fit.host_usage import HostUsage
 from bayplan.planner.placement import greedy, search
-from bayplan.planner.placement.compiler import unused
-from bayplan.planner.placement.problem import (
-    HARD,
-    Band,
-    HostFilter,
-    Ints,
-    Layout,
-    Mask,
-    Problem,
-)
-from bayplan.planner.placement.tally import Tally, soft_cost, tally_for
+from bayplan.planner.placement.partial_layout import PartialLayout
+from bayplan.planner.placement.problem import Layout, Problem, soft_cost
 from bayplan.planner.update.diff.pair import Pair
 from bayplan.planner.update.order.target_state import TargetState
 
@@ -28,10 +22,10 @@ def gentle_layout(
     target: TargetState, problem: Problem, budget: Budget
 ) -> Layout | None:
     """Use room that is free now first, so that the originals can be kept."""
-    free = unused(target.now.cloud, problem.classes, problem.usable)
+    free = HostUsage.of(target.now.cloud).table(problem.classes)
     needs = []
     for need in problem.needs:
-        # A move cannot take its own place, and would wait for another's.
+        # Avoid hosts that servers move from: an arrival there would wait.
         sources = target.columns.mask(
             pair.old.host
             for pair in target.arrivals[need.name]
@@ -39,9 +33,7 @@ def gentle_layout(
         )
         host_filters = (*need.host_filters, HostFilter("", ~sources))
         needs.append(dataclasses.replace(need, host_filters=host_filters))
-    roomy = dataclasses.replace(
-        problem, free=np.maximum(free, 0), needs=tuple(needs)
-    )
+    roomy = dataclasses.replace(problem, free=free, needs=tuple(needs))
     layout = greedy.place(problem, budget, greedy.place(roomy, budget))
     if problem.unplaced(layout):
         return None
@@ -55,62 +47,16 @@ def gentle_layout(
     return layout
 
 
-class Seating:
-    """The end state, as servers are put into it and taken out."""
-
-    def __init__(self, problem: Problem) -> None:
-        self._problem = problem
-        self._free = problem.free.copy()
-        self._tallies = [tally_for(each) for each in problem.constraints]
-        self._tallies_of: list[list[Tally]] = [[] for _ in problem.needs]
-        for tally in self._tallies:
-            for group in tally.constraint.groups:
-                self._tallies_of[group].append(tally)
-
-    def put(self, group: int, host: int, count: int = 1) -> None:
-        self._free[:, host] -= self._problem.needs[group].demand * count
-        for tally in self._tallies_of[group]:
-            tally.put(group, int(tally.level.codes[host]), count)
-
-    def hosts_for(self, group: int) -> Mask:
-        """Return the hosts that no limit rules out, floors aside."""
-        demand = self._problem.needs[group].demand
-        passes: Mask = np.logical_and.reduce(self._free >= demand[:, None])
-        for tally in self._tallies_of[group]:
-            constraint = tally.constraint
-            if constraint.weight != HARD:
-                continue
-            if isinstance(constraint, Band):
-                able = tally.counts < constraint.ceiling
-            else:
-                able = tally.joining(group) <= 0
-            passes &= able[tally.level.codes]
-        return passes
-
-    def prices(self, group: int) -> Ints:
-        """Rank the hosts for one more server: hard floors, then soft rules."""
-        prices = np.zeros(self._problem.hosts, np.int64)
-        for tally in self._tallies_of[group]:
-            weight = tally.constraint.weight or 10**9
-            prices += tally.joining(group)[tally.level.codes] * weight
-        return prices
-
-    def holds(self, group: int | None = None) -> bool:
-        """Say whether the hard rules hold: all of them, or one group's."""
-        tallies = self._tallies if group is None else self._tallies_of[group]
-        return not any(t.cost() for t in tallies if not t.constraint.weight)
-
-
 class TargetHosts:
-    """A host for each arrival. It can change, but is always a sound end."""
+    """A host for each arrival. Changes keep the end state valid."""
 
     def __init__(
         self, target: TargetState, problem: Problem, layout: Layout
     ) -> None:
         self._target = target
-        self._seating = Seating(problem)
+        self._end_state = PartialLayout(problem)
         self.host_of: dict[Pair, int] = {}
-        # By group and host: who is meant for it and has yet to arrive.
+        # By group and host: the assigned servers that have yet to arrive.
         self._expected: dict[int, dict[int, list[Pair]]] = {}
         for name, pairs in target.arrivals.items():
             group = target.number[name]
@@ -120,7 +66,7 @@ class TargetHosts:
                 self._assign(pair, host)
 
     def redirect(self, pair: Pair, open_now: Mask, keep_soft: bool) -> bool:
-        """Point a server at one of these hosts, if the end stays sound."""
+        """Assign a server one of these hosts, if the end stays valid."""
         group, own = self._group(pair), self.host_of[pair]
         if open_now[own]:
             return True
@@ -137,19 +83,19 @@ class TargetHosts:
 
     def arrive(self, pair: Pair) -> int:
         host = self._withdraw(pair)
-        self._seating.put(self._group(pair), host)
+        self._end_state.put(self._group(pair), host)
         return host
 
     def _swap(self, pair: Pair, open_now: Mask, keep_soft: bool) -> bool:
-        group, seating = self._group(pair), self._seating
+        group, end_state = self._group(pair), self._end_state
         own = self._withdraw(pair)
-        prices = seating.prices(group)
-        able = open_now & seating.hosts_for(group)
+        prices = end_state.prices(group)
+        able = open_now & end_state.hosts_for(group)
         if keep_soft:
             able &= prices <= prices[own]
         if len(hosts := np.flatnonzero(able)):
             self._assign(pair, int(hosts[prices[hosts].argmin()]))
-            if seating.holds(group):
+            if end_state.holds(group):
                 return True
             self._withdraw(pair)
         self._assign(pair, own)
@@ -158,14 +104,14 @@ class TargetHosts:
     def _assign(self, pair: Pair, host: int) -> None:
         self.host_of[pair] = host
         self._expected[self._group(pair)].setdefault(host, []).append(pair)
-        self._seating.put(self._group(pair), host)
+        self._end_state.put(self._group(pair), host)
 
     def _withdraw(self, pair: Pair) -> int:
         group, host = self._group(pair), self.host_of[pair]
         self._expected[group][host].remove(pair)
         if not self._expected[group][host]:
             del self._expected[group][host]
-        self._seating.put(group, host, -1)
+        self._end_state.put(group, host, -1)
         return host
 
     def _group(self, pair: Pair) -> int:
@@ -174,7 +120,7 @@ class TargetHosts:
     def _matched(
         self, pairs: Sequence[Pair], hosts: Sequence[int], levels: list[str]
     ) -> Iterator[tuple[Pair, int]]:
-        """Keep each server in its own domain, where it is in no one's way."""
+        """Match servers to hosts, in their current domains where possible."""
         columns, fleet = self._target.columns, self._target.now.cloud.fleet
         left = sorted(hosts)
         for level in sorted(

@@ -15,10 +15,11 @@ from bayplan.model.server import GroupPolicy
 from bayplan.model.step import Action
 from bayplan.planner import quota
 from bayplan.planner.budget import Budget
-from bayplan.planner.placement import host_filters
-from bayplan.planner.placement.columns import Columns
+from bayplan.planner.fit import host_filters
+from bayplan.planner.fit.columns import Columns, Mask
+from bayplan.planner.fit.host_filters import HostFilter
 from bayplan.planner.placement.compiler import compile_request
-from bayplan.planner.placement.problem import HostFilter, Mask, Problem
+from bayplan.planner.placement.problem import Problem
 from bayplan.planner.request import Request
 from bayplan.planner.update.diff.pair import Pair
 
@@ -85,7 +86,7 @@ class TargetState:
         )
 
     def vacated(self, pair: Pair) -> Slot | None:
-        """Return what is freed when the old side of a server is gone."""
+        """Return what is freed when a server has left its old host."""
         if pair.old is None or pair.ends:
             return pair.holding
         end = self.now.groups[pair.member.group].demand.charge
@@ -103,7 +104,10 @@ class TargetState:
         return None
 
     def overruns(self) -> list[quota.Account]:
-        """A project that is over its quota may still move what it has."""
+        """Return the quotas that the update would exceed.
+
+        A project that is over its quota may still move what it has.
+        """
         overruns = quota.overruns(self.request)
         if not self.frees or not (overruns or self.hands_off):
             return overruns
@@ -119,7 +123,7 @@ class TargetState:
         return [each for each in overruns if any(map(each.charge, slots))]
 
     def open_to(self, pair: Pair) -> Mask | None:
-        """Return the hosts that one server may go to, if it is particular."""
+        """Return the hosts that one server may go to, or None for any."""
         passes = None
         if pair.zone:
             passes = host_filters.in_zones(self.columns, [pair.zone])
@@ -135,12 +139,8 @@ class TargetState:
         needs = []
         for need in problem.needs:
             more = self._host_filters(need.name, avoid) if need.count else ()
-            extra = tuple(each for each in more if not each.passes.all())
-            needs.append(
-                dataclasses.replace(
-                    need, host_filters=need.host_filters + extra
-                )
-            )
+            filters = (*need.host_filters, *host_filters.effective(more))
+            needs.append(dataclasses.replace(need, host_filters=filters))
         return dataclasses.replace(problem, needs=tuple(needs))
 
     def _host_filters(

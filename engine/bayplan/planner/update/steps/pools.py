@@ -1,4 +1,4 @@
-"""Turns one safe order into a graph of which every order is safe.
+"""Turns one safe order into a graph in which every order is safe.
 
 Each unit of something scarce is handed from the step that frees it to one
 step that takes it, and the taker waits for the giver.

@@ -2,15 +2,14 @@
 
 import abc
 from collections import Counter
+from collections.abc import Sequence
 
 import numpy as np
 
-from bayplan.planner.placement.problem import (
+from bayplan.planner.fit.columns import Ints
+from bayplan.planner.rules.constraints import (
     Band,
     Constraint,
-    Ints,
-    Layout,
-    Problem,
     Separate,
     Together,
 )
@@ -143,7 +142,7 @@ class SeparateTally(Tally):
 
     def put(self, group: int, domain: int, count: int = 1) -> None:
         # Hosts without the label are no domain: any others may share them.
-        if domain != self.level.size - 1:
+        if domain != self.level.unlabelled:
             sides = self._inside.setdefault(domain, Counter())
             sides[self._side[group]] += count
             if not sides.total():
@@ -183,7 +182,10 @@ class AvoidTally(Tally):
     leaving = joining
 
 
-def tally_for(constraint: Constraint, layout: Layout | None = None) -> Tally:
+def tally_for(
+    constraint: Constraint, layout: Sequence[list[int]] = ()
+) -> Tally:
+    """Count a constraint's existing members, and those of a layout."""
     tally: Tally
     match constraint:
         case Band():
@@ -199,11 +201,3 @@ def tally_for(constraint: Constraint, layout: Layout | None = None) -> Tally:
             for domain in constraint.level.codes[layout[group]].tolist():
                 tally.put(group, domain)
     return tally
-
-
-def soft_cost(problem: Problem, layout: Layout) -> int:
-    return sum(
-        constraint.weight * tally_for(constraint, layout).cost()
-        for constraint in problem.constraints
-        if constraint.weight
-    )

@@ -2,7 +2,7 @@
 
 Where a host takes three or four servers and next to nothing may be wasted,
 single moves and swaps lead nowhere. The programme chooses among whole ways
-to fill a host. Fixing its favourites a few at a time, and solving again,
+to fill a host. Fixing the most used a few at a time, and solving again,
 places all or nearly all. It knows nothing of rules, which are left to the
 local search. Like `exact`, this imports OR-Tools.
 """
@@ -13,8 +13,9 @@ import numpy as np
 from ortools.linear_solver import pywraplp
 
 from bayplan.planner.budget import Budget
+from bayplan.planner.fit.columns import Floats, Ints
 from bayplan.planner.placement import patterns
-from bayplan.planner.placement.problem import Floats, Ints, Layout, Problem
+from bayplan.planner.placement.problem import Layout, Problem
 
 # The programme has a row for each group, and then one for each kind of host.
 # A column is a kind's row followed by a pattern's groups.
@@ -23,15 +24,15 @@ _Pool = list[tuple[int, Ints]]
 
 _MOST_PATTERNS = 400_000
 _TOLERANCE = 1e-5
-# What share of the hosts to fill on a guess, and how often to think again.
-_BOLDNESS = 0.08
-_RETREATS = 24
+# What share of the hosts to fill on a guess, and how often to retry.
+_GUESSED_SHARE = 0.08
+_MOST_RETRIES = 24
 # Beside 1 for each host that is used.
 _COST_OF_EXTRA_HOST = 1.0
 _COST_OF_LEFT_OUT = 10.0
 
 
-def dive(problem: Problem, kinds: Ints, budget: Budget) -> Layout:
+def pack(problem: Problem, kinds: Ints, budget: Budget) -> Layout:
     """Place as much as can be. `kinds` numbers the interchangeable hosts."""
     groups = len(problem.needs)
     hosts = {
@@ -52,16 +53,18 @@ def dive(problem: Problem, kinds: Ints, budget: Budget) -> Layout:
 
     layout: Layout = [[] for _ in counts]
     shares = programme.solve(left, pool)
-    retreats = careful = 0
-    while shares and left[:groups].any() and retreats < _RETREATS:
-        guesses = 1 if careful else int(left[groups:].sum() * _BOLDNESS) + 1
-        chosen, rest = _favourites(shares, left, guesses)
+    retries = careful = 0
+    while shares and left[:groups].any() and retries < _MOST_RETRIES:
+        guesses = (
+            1 if careful else int(left[groups:].sum() * _GUESSED_SHARE) + 1
+        )
+        chosen, rest = _most_used(shares, left, guesses)
         smaller = [(r, p[:, (rest[p] > 0).all(axis=0)]) for r, p in pool]
         tried = programme.solve(rest, smaller)
         if tried is None:
             if guesses == 1:
                 del shares[chosen[-1]]
-            retreats, careful = retreats + 1, 3
+            retries, careful = retries + 1, 3
             continue
         left, pool, shares, careful = rest, smaller, tried, max(0, careful - 1)
         for row, *members in chosen:
@@ -72,7 +75,7 @@ def dive(problem: Problem, kinds: Ints, budget: Budget) -> Layout:
     return layout
 
 
-def _favourites(
+def _most_used(
     shares: dict[_Column, float], left: Ints, guesses: int
 ) -> tuple[list[_Column], Ints]:
     """Take the columns that are used whole, and the likeliest few others."""
@@ -120,7 +123,7 @@ class _Programme:
                 self._budget.check()
                 return None
             prices = np.array([row.dual_value() for row in self._rows])
-            new = self._bargains(prices, pool)
+            new = self._improving_columns(prices, pool)
             if not new:
                 break
             for column in new:
@@ -150,7 +153,7 @@ class _Programme:
                 self._open[column] = variable
                 variable.SetUb(endless)
 
-    def _bargains(self, prices: Floats, pool: _Pool) -> list[_Column]:
+    def _improving_columns(self, prices: Floats, pool: _Pool) -> list[_Column]:
         """Find each group's best patterns that are worth more than a host."""
         columns: list[_Column] = []
         for row, found in pool:

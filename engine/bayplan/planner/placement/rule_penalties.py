@@ -4,14 +4,10 @@ import numpy as np
 import numpy.typing as npt
 
 from bayplan.planner.budget import Budget
-from bayplan.planner.placement.problem import (
-    Constraint,
-    Ints,
-    Level,
-    Problem,
-    Separate,
-)
-from bayplan.planner.placement.tally import tally_for
+from bayplan.planner.fit.columns import Ints, Level
+from bayplan.planner.placement.problem import Problem
+from bayplan.planner.rules.constraint_costs import tally_for
+from bayplan.planner.rules.constraints import Constraint, Separate
 
 _Costs = npt.NDArray[np.float32]
 
@@ -31,7 +27,7 @@ class _Side:
         self.leaving: _Costs = np.zeros(level.size, np.float32)
 
 
-class Rule:
+class WeightedRule:
     def __init__(self, constraint: Constraint, group_of: Ints) -> None:
         self.tally, self.level = tally_for(constraint), constraint.level
         self.weight = 1
@@ -46,25 +42,25 @@ class Rule:
         self.sides = [_Side(g, self.level, group_of) for g in sides.values()]
 
 
-class Pressure:
+class RulePenalties:
     """Weighted prices of joining and leaving each domain, for each group.
 
     They are summed over the rules of a level, so that one lookup prices a
-    swap with any server. Call `settle` after changes, before reading them.
+    swap with any server. Call `refresh` between a change and a read.
     """
 
     def __init__(self, problem: Problem, group_of: Ints) -> None:
-        self.broken: dict[Rule, None] = {}
+        self.broken: dict[WeightedRule, None] = {}
         self._group_of, self._hosts = group_of, problem.hosts
         rows = len(problem.needs) + 1
         self._prices = {
             level: np.zeros((2, rows, level.size), np.float32)
             for level in dict.fromkeys(c.level for c in problem.hard)
         }
-        self._rules_of: list[list[tuple[Rule, _Side]]] = [
+        self._rules_of: list[list[tuple[WeightedRule, _Side]]] = [
             [] for _ in range(rows)
         ]
-        self._changed = {Rule(c, group_of): None for c in problem.hard}
+        self._changed = {WeightedRule(c, group_of): None for c in problem.hard}
         for rule in self._changed:
             for side in rule.sides:
                 for group in side.groups:
@@ -75,11 +71,11 @@ class Pressure:
             rule.tally.put(group, int(rule.level.codes[host]), count)
             self._changed[rule] = None
 
-    def raise_weight(self, rule: Rule) -> None:
+    def raise_weight(self, rule: WeightedRule) -> None:
         rule.weight += 1
         self._changed[rule] = None
 
-    def settle(self, budget: Budget) -> None:
+    def refresh(self, budget: Budget) -> None:
         for rule in self._changed:
             if rule.tally.cost():
                 self.broken[rule] = None
@@ -105,7 +101,7 @@ class Pressure:
             price += joining[group][level.codes]
         return price
 
-    def culprits(self, rule: Rule, host_of: Ints) -> Ints:
+    def violators(self, rule: WeightedRule, host_of: Ints) -> Ints:
         """Return the servers whose leaving would help, or else all."""
         everyone = np.concatenate([side.servers for side in rule.sides])
         gains = np.concatenate(

@@ -1,23 +1,21 @@
-"""Which hard rules are broken, at the cost of those that are looked at."""
+"""Finds and describes the hard rules that a cloud's servers break now."""
 
 from collections.abc import Collection, Iterable, Iterator
-from typing import NamedTuple
+from typing import NamedTuple, assert_never
 
 from bayplan.model.cloud import Cloud
-from bayplan.model.fleet import HostState
 from bayplan.model.moves import RuleKey, Violation
-from bayplan.model.rule import RuleType
 from bayplan.model.server import Server
 from bayplan.planner import words
-from bayplan.planner.moves.domain_counts import DomainCounts
-from bayplan.planner.moves.rule_instances import CAPS, RuleIndex, RuleInstance
-from bayplan.planner.placement.columns import Columns
-from bayplan.planner.placement.problem import Level
+from bayplan.planner.fit.columns import Columns, Level
+from bayplan.planner.rules.domain_counts import DomainCounts
+from bayplan.planner.rules.instances import RuleIndex, RuleInstance
+from bayplan.planner.rules.rule_types import Kind
 
 
 class RuleReport(NamedTuple):
     broken: tuple[Violation, ...]
-    # The others that were looked at or for, whether or not they exist.
+    # The others that were checked or asked for, whether or not they exist.
     unbroken: set[RuleKey]
     # Those that cannot be judged until a plan has been carried out.
     pending: set[RuleKey]
@@ -46,12 +44,12 @@ def verdict(
     rules: Collection[RuleKey] | None,
 ) -> RuleReport:
     """Do as `violations`, and say also which rules are not broken."""
-    book = RuleIndex(cloud)
+    index = RuleIndex(cloud)
     if servers is None and hosts is None:
-        instances = book.all() if rules is None else []
+        instances = index.all() if rules is None else []
     else:
-        instances = concerned(cloud, book, servers or (), hosts or ())
-    instances += filter(None, map(book.called, rules or ()))
+        instances = concerned(cloud, index, servers or (), hosts or ())
+    instances += filter(None, map(index.called, rules or ()))
     found = tuple(each for _, each in broken(cloud, dict.fromkeys(instances)))
     sound = {*(rules or ()), *(instance.key for instance in instances)}
     sound -= {each.rule for each in found}
@@ -64,15 +62,16 @@ def verdict(
 
 def concerned(
     cloud: Cloud,
-    book: RuleIndex,
+    index: RuleIndex,
     servers: Collection[str],
     hosts: Collection[str],
 ) -> list[RuleInstance]:
+    """Return the rule instances that these servers and hosts can affect."""
     keys = {key for key in servers if key in cloud.servers}
     names = {*hosts, *(h for key in keys for h in cloud.servers[key].hosts)}
     keys.update(*(cloud.residents.get(host, ()) for host in hosts))
-    instances, fleet = book.among(keys), cloud.fleet.origin
-    for level in book.exclusive_levels:
+    instances, fleet = index.among(keys), cloud.fleet.origin
+    for level in index.exclusive_levels:
         domains = {fleet[h].domain(level) for h in names if h in fleet}
         neighbours = {
             key
@@ -83,9 +82,8 @@ def concerned(
         instances += (
             instance
             for key in neighbours
-            for instance in book.of_member(key)
-            if instance.rule.type is RuleType.EXCLUSIVE
-            and instance.rule.level == level
+            for instance in index.of_member(key)
+            if instance.kind is Kind.EXCLUSIVE and instance.rule.level == level
         )
     return list(dict.fromkeys(instances))
 
@@ -93,13 +91,13 @@ def concerned(
 def broken(
     cloud: Cloud, instances: Iterable[RuleInstance]
 ) -> list[tuple[RuleInstance, Violation]]:
-    inspector = RuleChecker(cloud)
+    checker = RuleChecker(cloud)
     return sorted(
         (
             (instance, found)
             for instance in instances
             if instance.hard and not instance.pending
-            if (found := inspector.violation(instance))
+            if (found := checker.violation(instance))
         ),
         key=lambda pair: pair[0].key,
     )
@@ -110,18 +108,7 @@ class RuleChecker:
         self._cloud, self._columns = cloud, Columns(cloud.fleet)
 
     def violation(self, instance: RuleInstance) -> Violation | None:
-        cloud, columns = self._cloud, self._columns
-        counts = DomainCounts(
-            instance,
-            columns,
-            columns.in_state(HostState.UP),
-            lambda level, domain: len(
-                {
-                    _identity(instance, s)
-                    for s in self._servers_in(level, domain)
-                }
-            ),
-        )
+        cloud, counts = self._cloud, DomainCounts(instance, self._columns)
         level, position = counts.level, cloud.fleet.position
         placed = [
             (server, int(level.codes[position[server.host]]))
@@ -133,16 +120,21 @@ class RuleChecker:
             for server, domain in placed
         }:
             counts.put(side, domain)
+        if instance.kind is Kind.EXCLUSIVE:
+            for domain, members in list(counts.by_domain.items()):
+                inside = self._servers_in(level, domain)
+                everyone = {_identity(instance, server) for server in inside}
+                counts.put(1, domain, len(everyone) - members)
         if not (excess := counts.excess()):
             return None
-        troubled = counts.troubled()
-        involved = {s.key: s for s, domain in placed if domain in troubled}
-        if counts.type is RuleType.EXCLUSIVE:
-            for domain in troubled - {counts.unlabelled}:
+        domains = counts.broken_domains()
+        involved = {s.key: s for s, domain in placed if domain in domains}
+        if counts.kind is Kind.EXCLUSIVE:
+            for domain in domains - {level.unlabelled}:
                 involved |= {s.key: s for s in self._servers_in(level, domain)}
         return Violation(
             instance.key,
-            counts.type,
+            instance.rule.type,
             level.name,
             excess,
             tuple(sorted(involved)),
@@ -167,21 +159,27 @@ class RuleChecker:
                 f"members are on {words.listed(bare)}, with no {level} label"
             )
         where = words.listed(sorted({h.domain(level) or "" for h in hosts}))
-        if counts.type in CAPS:
-            limit = counts.instance.limit
-            return f"over {limit} of its members share {level} {where}"
-        if counts.type is RuleType.AFFINITY:
-            return f"its members are divided between {level}s {where}"
-        if counts.type is RuleType.SPREAD:
-            skew = counts.instance.rule.max_skew
-            return f"its members per {level} differ by more than {skew}"
-        if counts.type is RuleType.APART:
-            return f"its groups share {level} {where}"
-        return f"other servers are in {level} {where}"
+        limit = counts.instance.limit
+        match counts.kind:
+            case Kind.CAP:
+                return f"over {limit} of its members share {level} {where}"
+            case Kind.TOGETHER:
+                return f"its members are divided between {level}s {where}"
+            case Kind.SPREAD:
+                return f"its members per {level} differ by more than {limit}"
+            case Kind.APART:
+                return f"its groups share {level} {where}"
+            case Kind.EXCLUSIVE:
+                return f"other servers are in {level} {where}"
+            case _:
+                assert_never(counts.kind)
 
 
 def _identity(instance: RuleInstance, server: Server) -> object:
-    """Only Nova counts a server and its replacement as two."""
+    """Return what counts as one server.
+
+    Only Nova's groups count an original and its replacement as two.
+    """
     if instance.nova or server.member is None:
         return server.key
     return server.project, server.member

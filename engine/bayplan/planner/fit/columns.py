@@ -1,15 +1,21 @@
 """A fleet as NumPy columns, each made when it is first needed."""
 
+import functools
 import weakref
 from collections.abc import Callable, Hashable, Iterable, Mapping
+from dataclasses import dataclass
 from typing import Any, TypeVar, cast
 
 import numpy as np
+import numpy.typing as npt
 
 from bayplan.model.fleet import Aggregate, Fleet, Host, HostState
 from bayplan.model.policy import PlacementPolicy
 from bayplan.model.resources import Inventory
-from bayplan.planner.placement.problem import Ints, Level, Mask
+
+Ints = npt.NDArray[np.int64]
+Floats = npt.NDArray[np.float64]
+Mask = npt.NDArray[np.bool_]
 
 _Column = TypeVar("_Column")
 
@@ -21,6 +27,37 @@ _MOST_CAPACITY = 2**45
 _made: weakref.WeakKeyDictionary[Fleet, dict[Hashable, Any]] = (
     weakref.WeakKeyDictionary()
 )
+
+
+@dataclass(frozen=True, eq=False)
+class Level:
+    """A division of the hosts into domains."""
+
+    name: str
+    # Each host's domain. Hosts without the label share the last one.
+    codes: Ints
+    size: int
+
+    @property
+    def unlabelled(self) -> int:
+        """The number of the hosts without the label, which are no domain."""
+        return self.size - 1
+
+    def hosts_in(self, domain: int) -> Ints:
+        order, starts = self._sorted
+        return order[starts[domain] : starts[domain + 1]]
+
+    def total(self, by_host: Ints | Mask) -> Ints:
+        """Add a figure up over each domain's hosts."""
+        totals = np.zeros(self.size, np.int64)
+        np.add.at(totals, self.codes, by_host.astype(np.int64, copy=False))
+        return totals
+
+    @functools.cached_property
+    def _sorted(self) -> tuple[Ints, Ints]:
+        order = np.argsort(self.codes, kind="stable")
+        bounds = np.arange(self.size + 1)
+        return order, np.searchsorted(self.codes[order], bounds)
 
 
 class Columns:

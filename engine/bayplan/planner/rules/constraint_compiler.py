@@ -1,4 +1,4 @@
-"""Rules and Nova's server groups, as constraints and screens."""
+"""Compiles rule instances into the constraints of a placement problem."""
 
 import functools
 from collections import Counter
@@ -7,36 +7,36 @@ from typing import assert_never
 
 import numpy as np
 
-from bayplan.model.deployment import Deployment, Group
-from bayplan.model.fleet import HOST, HostState
-from bayplan.model.rule import Rule, RuleType
+from bayplan.model.fleet import HOST
+from bayplan.model.rule import Rule
 from bayplan.model.server import Server, ServerGroup
 from bayplan.planner.budget import Budget
-from bayplan.planner.placement import host_filters
-from bayplan.planner.placement.columns import Columns
-from bayplan.planner.placement.problem import (
+from bayplan.planner.fit.columns import Columns, Level, Mask
+from bayplan.planner.fit.host_filters import HostFilter
+from bayplan.planner.request import Request
+from bayplan.planner.rules import instances
+from bayplan.planner.rules.constraints import (
     HARD,
     PREFERRED,
     SOFT,
     Avoid,
     Band,
     Constraint,
-    HostFilter,
-    Level,
-    Mask,
     Separate,
     Together,
 )
-from bayplan.planner.request import Request
+from bayplan.planner.rules.domain_counts import spread_domains
+from bayplan.planner.rules.instances import RuleInstance
+from bayplan.planner.rules.rule_types import Kind
 
 
 class RuleCompiler:
-    """Collects `constraints`, and `screens` by group."""
+    """Collects `constraints`, and `host_filters` by group."""
 
     def __init__(self, request: Request, columns: Columns) -> None:
         self._request, self._cloud = request, request.cloud
         self._columns = columns
-        # Of the groups that have servers to place.
+        # The number of each group that has servers to place.
         self._number = {
             name: number
             for number, (name, wanted) in enumerate(request.groups.items())
@@ -51,68 +51,66 @@ class RuleCompiler:
         self._keep_out_of_others()
         for rule in self._request.deployment.rules:
             budget.check()
-            self._add_rule(rule)
+            groups = [self._request.groups[n].group for n in rule.members]
+            self._add_rule(instances.of_rule(rule, groups))
         joining: dict[ServerGroup, list[str]] = {}
         for name in self._number:
             if group := self._request.groups[name].server_group:
                 joining.setdefault(group, []).append(name)
         for group, names in joining.items():
             budget.check()
-            self._add_server_group(group, names)
+            self._add_server_group(
+                group, instances.of_server_group(group, names)
+            )
 
-    def _add_rule(self, rule: Rule) -> None:
+    def _add_rule(self, instance: RuleInstance) -> None:
+        rule, kind = instance.rule, instance.kind
         level, groups = (
             self._columns.level(rule.level),
             self._new(rule.members),
         )
-        # Together charges for unlabelled hosts by itself.
-        charged = rule.soft and rule.type is RuleType.AFFINITY
+        # Together already charges for unlabelled hosts.
+        charged = rule.soft and kind is Kind.TOGETHER
         if groups and rule.level != HOST and not charged:
-            labelled = level.codes != level.size - 1
+            labelled = level.codes != level.unlabelled
             label = f"without a {level.name} label"
             self._restrict(rule, groups, labelled, label)
-        # This one binds the other groups too, so it counts with none new.
-        if rule.type is RuleType.EXCLUSIVE:
-            self._add_exclusive(rule, level)
-            return
-        if not groups:
+        # An exclusive rule binds the other groups even with no new member.
+        if not groups and kind is not Kind.EXCLUSIVE:
             return
         present = self._present(level, rule.members)
-        match rule.type:
-            case RuleType.AFFINITY:
+        sides = instance.groups_by_side(self._request.groups)
+        match kind:
+            case Kind.TOGETHER:
                 self._add_together(rule, level, present)
-            case RuleType.ANTI_AFFINITY:
-                self._add_cap(
-                    rule, level, self._claimed(level, rule), rule.max
-                )
-            case RuleType.QUORUM:
-                wanted = self._request.groups
-                voters = sum(wanted[name].group.count for name in rule.members)
-                limit = quorum_limit(voters)
-                self._add_cap(rule, level, self._claimed(level, rule), limit)
-                if limit > 1:
+            case Kind.CAP:
+                claimed = self._claimed(level, rule)
+                self._add_cap(rule, level, claimed, instance.limit)
+                if instance.prefers_fewer and instance.limit > 1:
                     self._add_cap(rule, level, present, 1, PREFERRED)
-            case RuleType.SPREAD:
-                self._add_spread(rule, level, present)
-            case RuleType.APART:
-                sides = [(name,) for name in rule.members]
+            case Kind.SPREAD:
+                self._add_spread(instance, level, present)
+            case Kind.APART:
                 self._add_separate(rule, level, sides)
+            case Kind.EXCLUSIVE:
+                self._add_exclusive(rule, level, sides)
             case _:
-                assert_never(rule.type)
+                assert_never(kind)
 
-    def _add_server_group(self, group: ServerGroup, names: list[str]) -> None:
+    def _add_server_group(
+        self, group: ServerGroup, instance: RuleInstance
+    ) -> None:
         hosts, level = self._cloud.seats_of(group), self._columns.level(HOST)
-        present = Counter(sorted(self._domains(level, hosts)))
-        policy = group.policy
-        rule = Rule(
-            group.cause, policy.rule_type, tuple(names), soft=policy.soft
+        rule, present = (
+            instance.rule,
+            Counter(sorted(self._domains(level, hosts))),
         )
-        if rule.type is RuleType.ANTI_AFFINITY:
-            self._add_cap(rule, level, present, group.max_per_host)
+        if instance.kind is Kind.CAP:
+            self._add_cap(rule, level, present, instance.limit)
         elif hosts:
             # Nova admits any host that has a member, even if several do.
-            beside = self._columns.mask(hosts)
-            self._restrict(rule, self._new(names), beside, "without a member")
+            groups, beside = self._new(rule.members), self._columns.mask(hosts)
+            self._restrict(rule, groups, beside, "without a member")
         else:
             self._add_together(rule, level, present)
 
@@ -126,7 +124,7 @@ class RuleCompiler:
     ) -> None:
         weight = _weight(rule) if weight is None else weight
         if weight == HARD:
-            # A domain that is over the limit already only takes no more.
+            # A domain that is already over the limit just takes no more.
             present = Counter({d: min(n, limit) for d, n in present.items()})
         self.constraints.append(
             Band(
@@ -159,32 +157,33 @@ class RuleCompiler:
         )
 
     def _add_spread(
-        self, rule: Rule, level: Level, present: Counter[int]
+        self, instance: RuleInstance, level: Level, present: Counter[int]
     ) -> None:
+        rule, floored = instance.rule, spread_domains(instance, self._columns)
         members = [self._request.groups[name] for name in rule.members]
-        groups = [wanted.group for wanted in members]
-        floored = spread_domains(self._columns, level, groups)
         servers = sum(len(wanted.missing) for wanted in members) + sum(
             count for domain, count in present.items() if floored[domain]
         )
         # The emptiest domain has at most the mean, and the fullest at least.
         mean, rest = divmod(servers, max(1, int(floored.sum())))
-        lowest = max(0, mean + bool(rest) - rule.max_skew)
+        lowest = max(0, mean + bool(rest) - instance.limit)
         self.constraints.append(
             Band(
                 cause=rule.name,
                 level=level,
                 groups=self._new(rule.members),
                 weight=_weight(rule),
-                width=rule.max_skew,
+                width=instance.limit,
                 floors=range(min(lowest, mean), mean + 1),
                 floored=floored,
                 present=present,
             )
         )
 
-    def _add_exclusive(self, rule: Rule, level: Level) -> None:
-        # Where a soft rule meets our other groups, either side could leave.
+    def _add_exclusive(
+        self, rule: Rule, level: Level, sides: Sequence[Collection[str]]
+    ) -> None:
+        # Under a soft rule, Separate prices this deployment's other groups.
         ours = self._existing(
             self._request.groups if rule.soft else rule.members
         )
@@ -200,13 +199,12 @@ class RuleCompiler:
             "" if level.name == HOST else f" in their {level.name}"
         )
         if rule.soft:
-            # A member pays once: for no label, or strangers, or our others.
-            unlabelled = level.size - 1
-            empty |= level.codes == unlabelled
-            codes = np.where(empty, level.codes, unlabelled)
+            # Charge a member once, whether for a missing label, for other
+            # deployments' servers or for this deployment's other groups.
+            empty |= level.codes == level.unlabelled
+            codes = np.where(empty, level.codes, level.unlabelled)
             level = Level("", codes, level.size)
-        others = sorted(self._request.groups.keys() - set(rule.members))
-        self._add_separate(rule, level, [rule.members, others])
+        self._add_separate(rule, level, sides)
         self._restrict(rule, self._new(rule.members), empty, label)
 
     def _add_separate(
@@ -214,12 +212,11 @@ class RuleCompiler:
     ) -> None:
         if not rule.soft:
             self._keep_from_moves(rule, level, sides)
-        unlabelled = level.size - 1
         present = {
             (domain, side): count
             for side, names in enumerate(sides)
             for domain, count in self._present(level, names).items()
-            if domain != unlabelled
+            if domain != level.unlabelled
         }
         side_of = {
             group: side
@@ -241,11 +238,13 @@ class RuleCompiler:
     def _keep_from_moves(
         self, rule: Rule, level: Level, sides: Sequence[Collection[str]]
     ) -> None:
-        """A moving server may yet end at the far end of its move."""
+        """Avoid the domains where a moving server of another side may end."""
         sides_in: dict[int, set[int]] = {}
         for side, names in enumerate(sides):
             hosts = (h for s in self._existing(names) for h in s.hosts[1:])
-            for domain in set(self._domains(level, hosts)) - {level.size - 1}:
+            for domain in set(self._domains(level, hosts)) - {
+                level.unlabelled
+            }:
                 sides_in.setdefault(domain, set()).add(side)
         for side, names in enumerate(sides) if sides_in else ():
             theirs = [d for d, there in sides_in.items() if there != {side}]
@@ -255,13 +254,9 @@ class RuleCompiler:
     def _keep_out_of_others(self) -> None:
         """Honour the exclusive rules of the cloud's other deployments."""
         hosts: dict[tuple[str, bool], list[str]] = {}
-        for other in self._cloud.ledger.with_exclusive_rules:
+        for other, rule, theirs in instances.exclusive_rules(self._cloud):
             if other.key != self._request.deployment.key:
-                for rule in other.rules:
-                    if rule.type is RuleType.EXCLUSIVE:
-                        hosts.setdefault((rule.level, rule.soft), []).extend(
-                            self._hosts_of(other, rule)
-                        )
+                hosts.setdefault((rule.level, rule.soft), []).extend(theirs)
         groups = tuple(self._number.values())
         for (name, soft), theirs in sorted(hosts.items()):
             level = self._columns.level(name)
@@ -271,13 +266,6 @@ class RuleCompiler:
                 "exclusive to another deployment", ~taken[level.codes]
             )
             self._apply(host_filter, groups, soft)
-
-    def _hosts_of(self, other: Deployment, rule: Rule) -> Iterator[str]:
-        for server in self._cloud.servers_of(other.key):
-            if server.member and server.member.group in rule.members:
-                yield from server.hosts
-        if hold := self._cloud.ledger.holds.get(other.key):
-            yield from (s.host for s in hold.slots if s.group in rule.members)
 
     def _restrict(
         self, rule: Rule, groups: tuple[int, ...], passes: Mask, label: str
@@ -336,23 +324,6 @@ class RuleCompiler:
     def _domains(self, level: Level, hosts: Iterable[str]) -> Iterator[int]:
         position = self._cloud.fleet.position
         return (int(level.codes[position[h]]) for h in hosts if h in position)
-
-
-def quorum_limit(voters: int) -> int:
-    return max(1, (voters - 1) // 2)
-
-
-def spread_domains(
-    columns: Columns, level: Level, groups: Sequence[Group]
-) -> Mask:
-    """Return the domains that have an up host in the members' zones."""
-    counted = columns.in_state(HostState.UP)
-    if all(group.zones for group in groups):
-        zones = {zone for group in groups for zone in group.zones}
-        counted = counted & host_filters.in_zones(columns, zones)
-    domains = level.total(counted) > 0
-    domains[-1] = False
-    return domains
 
 
 def _weight(rule: Rule) -> int:

@@ -1,34 +1,47 @@
-"""Every rule in a cloud, in one form: a rule over particular servers."""
+"""Rule instances: which servers a rule binds, at what level and limit.
+
+They are made from the rules of deployments and stacks, and from Nova's server
+groups.
+"""
 
 import functools
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
 
 from bayplan.model import stack
 from bayplan.model.cloud import Cloud
-from bayplan.model.deployment import Deployment, DeploymentKey
+from bayplan.model.deployment import Deployment, DeploymentKey, Group
 from bayplan.model.moves import RuleKey
 from bayplan.model.rule import AT_THE_END, Rule, RuleType
 from bayplan.model.server import GROUP_RULE, ServerGroup
-from bayplan.planner.placement.rules import quorum_limit
-
-CAPS = (RuleType.ANTI_AFFINITY, RuleType.QUORUM)
+from bayplan.planner.rules.rule_types import Kind, meaning
 
 
 @dataclass(frozen=True, eq=False)
 class RuleInstance:
-    key: RuleKey
+    """A side is a set of servers that the rule treats alike.
+
+    Each group of an `apart` rule is a side. To an exclusive rule, all other
+    servers are side 1. Every other member is on side 0.
+    """
+
     rule: Rule
-    # Each member's side, by Server.key. Only `apart` has more than one.
-    sides: Mapping[str, int]
-    # The side and host of each slot that is held for a member to come.
-    held: Sequence[tuple[int, str]]
-    # The most members in one domain, for a cap.
+    kind: Kind
     limit: int
+    prefers_fewer: bool
+    # How many members the manifests ask for.
+    size: int
     # Where the members may be. Empty for anywhere.
-    zones: frozenset[str] = frozenset()
-    # Whether Nova keeps it too.
+    zones: frozenset[str]
+    # Whether Nova enforces it too.
     nova: bool = False
+    # The remaining fields are set only by RuleIndex.
+    key: RuleKey = field(default=RuleKey("", "", ""))
+    # Each member's side, by Server.key.
+    sides: Mapping[str, int] = field(default_factory=dict)
+    # The side and host of each slot that is held for a future member.
+    held: Sequence[tuple[int, str]] = ()
     # Whether it is not expected to hold until a plan has been carried out.
     pending: bool = False
 
@@ -37,13 +50,95 @@ class RuleInstance:
         return not self.rule.soft
 
     @property
-    def cohort(self) -> bool:
+    def holds_at_end(self) -> bool:
+        """Whether it is hard, and judged only once a plan has ended."""
+        return self.hard and self.rule.type in AT_THE_END
+
+    @property
+    def holds_throughout(self) -> bool:
+        """Whether it is hard, and no step may make it worse."""
+        return self.hard and self.rule.type not in AT_THE_END
+
+    @property
+    def separates(self) -> bool:
+        """Whether it keeps different sides out of one domain."""
+        return self.kind in (Kind.APART, Kind.EXCLUSIVE)
+
+    @property
+    def nova_affinity(self) -> bool:
         """Whether Nova lets a member go only where another one is."""
-        return self.nova and self.hard and self.rule.type is RuleType.AFFINITY
+        return self.nova and self.hard and self.kind is Kind.TOGETHER
+
+    def groups_by_side(self, groups: Iterable[str]) -> list[Sequence[str]]:
+        """Divide a deployment's groups into sides, omitting unbound ones."""
+        members = self.rule.members
+        if self.kind is Kind.APART:
+            return [(name,) for name in members]
+        if self.kind is Kind.EXCLUSIVE:
+            return [members, sorted(set(groups).difference(members))]
+        return [members]
+
+    def competes(self, one: str, other: str) -> bool:
+        """Say whether a server can keep another out of its domain."""
+        sides = self.sides.get(one), self.sides.get(other)
+        if self.kind is not Kind.EXCLUSIVE and None in sides:
+            return False
+        return self.kind is Kind.CAP or (
+            self.separates and sides[0] != sides[1]
+        )
+
+
+def of_rule(
+    rule: Rule, groups: Sequence[Group], size: int | None = None, **more: Any
+) -> RuleInstance:
+    """Make the instance of a rule whose members are these groups."""
+    size = sum(group.count for group in groups) if size is None else size
+    zones: frozenset[str] = frozenset()
+    if all(group.zones for group in groups):
+        zones = zones.union(*(group.zones for group in groups))
+    return RuleInstance(rule, *meaning(rule, size), size, zones, **more)
+
+
+def in_deployment(rule: Rule, deployment: Deployment) -> RuleInstance:
+    return of_rule(rule, [deployment.groups[name] for name in rule.members])
+
+
+def of_server_group(
+    group: ServerGroup, names: Sequence[str] = (), **more: Any
+) -> RuleInstance:
+    """Make the instance of a Nova server group that the named groups join."""
+    policy = group.policy
+    rule = Rule(
+        group.cause,
+        policy.rule_type,
+        tuple(names),
+        soft=policy.soft,
+        max=group.max_per_host,
+    )
+    return of_rule(rule, (), nova=True, **more)
+
+
+def exclusive_rules(
+    cloud: Cloud,
+) -> Iterator[tuple[Deployment, Rule, list[str]]]:
+    """Yield each exclusive rule, with the hosts of its members and slots."""
+    for deployment in cloud.ledger.with_exclusive_rules:
+        places = [
+            (server.member.group, host)
+            for server in cloud.servers_of(deployment.key)
+            if server.member
+            for host in server.hosts
+        ]
+        if hold := cloud.ledger.holds.get(deployment.key):
+            places += ((slot.group, slot.host) for slot in hold.slots)
+        for rule in deployment.rules:
+            if rule.type is RuleType.EXCLUSIVE:
+                hosts = [h for group, h in places if group in rule.members]
+                yield deployment, rule, hosts
 
 
 class RuleIndex:
-    """Makes each tie when it is first needed."""
+    """Finds a cloud's rule instances, and makes each when first needed."""
 
     def __init__(self, cloud: Cloud) -> None:
         self._cloud, self._named = cloud, cloud.heat.named
@@ -52,7 +147,7 @@ class RuleIndex:
         self._made: dict[RuleKey, RuleInstance] = {}
 
     def of(self, key: str) -> Sequence[RuleInstance]:
-        """Return the ties that a server is a member of."""
+        """Return the instances that a server is a member of."""
         if key not in self._by_server:
             instances = self.of_member(key)
             instances += map(self._of_group, self.groups_of(key))
@@ -108,12 +203,12 @@ class RuleIndex:
 
     @functools.cached_property
     def exclusive(self) -> list[RuleInstance]:
-        """The ties that bind servers other than their members."""
+        """The instances that bind servers other than their members."""
         instances = (
             instance
             for deployment in self._cloud.ledger.with_exclusive_rules
             for instance in self.of_deployment(deployment.key)
-            if instance.rule.type is RuleType.EXCLUSIVE
+            if instance.kind is Kind.EXCLUSIVE
         )
         return list(dict.fromkeys(instances))
 
@@ -176,7 +271,7 @@ class RuleIndex:
         rule: Rule,
         parts: Sequence[tuple[Deployment, Rule]],
     ) -> RuleInstance:
-        cloud, apart = self._cloud, rule.type is RuleType.APART
+        cloud, apart = self._cloud, meaning(rule, 0).kind is Kind.APART
         sides, held, groups, size, pending = {}, [], [], 0, False
         for manifest, own in parts:
             side = {name: at * apart for at, name in enumerate(own.members)}
@@ -199,28 +294,25 @@ class RuleIndex:
                     grown = [coming.groups[name].count for name in own.members]
                     counts = max(counts, grown, key=sum)
             size += sum(counts)
-        limit = (
-            quorum_limit(size) if rule.type is RuleType.QUORUM else rule.max
-        )
-        zones: frozenset[str] = frozenset()
-        if all(group.zones for group in groups):
-            zones = zones.union(*(group.zones for group in groups))
-        return RuleInstance(
-            key, rule, sides, held, limit, zones, pending=pending
+        return of_rule(
+            rule,
+            groups,
+            size,
+            key=key,
+            sides=sides,
+            held=held,
+            pending=pending,
         )
 
     def _of_group(self, group: ServerGroup) -> RuleInstance:
         key = RuleKey(group.project, "", GROUP_RULE + group.id)
         if key not in self._made:
-            policy = group.policy
             members = (k for k in group.members if k in self._cloud.servers)
-            self._made[key] = RuleInstance(
-                key,
-                Rule(key.name, policy.rule_type, (), soft=policy.soft),
-                dict.fromkeys(sorted(members), 0),
-                self._slots.get(group.id, ()),
-                group.max_per_host,
-                nova=True,
+            self._made[key] = of_server_group(
+                group,
+                key=key,
+                sides=dict.fromkeys(sorted(members), 0),
+                held=self._slots.get(group.id, ()),
             )
         return self._made[key]
 

@@ -1,0 +1,1 @@
+"""Whether a server fits a host: host filters and free capacity."""
