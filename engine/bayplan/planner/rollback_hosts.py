@@ -10,10 +10,10 @@ from bayplan.model.fleet import HostState
 from bayplan.model.ledger import Slot
 from bayplan.model.moves import Move
 from bayplan.model.resources import MEMORY_MB, VCPU
-from bayplan.model.server import GroupPolicy
 from bayplan.model.step import Action, Step
-from bayplan.planner import verify
-from bayplan.planner.verify.hosts import unused
+from bayplan.planner.verify import preconditions
+from bayplan.planner.verify.fit import HostUsage
+from bayplan.planner.verify.rules import RuleInstance
 
 ARRIVALS = (Action.CREATE, Action.MIGRATE, Action.REVERT)
 
@@ -31,7 +31,11 @@ def is_barred(cloud: Cloud, step: Step) -> bool:
 def choose(
     cloud: Cloud, manifest: Deployment, step: Step, others: Collection[Step]
 ) -> str | None:
-    """`manifest` is returned to, and `others` are the arrivals yet to end."""
+    """Return a host for the step's server, if there is one.
+
+    `manifest` is the one being restored, and `others` are the rollback's
+    other arrivals that have not ended.
+    """
     server = cloud.servers.get(step.key or "")
     here = server.host if server else None
     slot = None if isinstance(step, Move) else _slot(cloud, step)
@@ -43,19 +47,23 @@ def choose(
     hosts = _with_room(cloud, manifest, slot, here, others)
     hosts = _allowed_by_nova(cloud, manifest, step, hosts)
     step = dataclasses.replace(step, takes=slot)
-    # At first it keeps to the domains that an affinity or a spread gave it.
+    # Prefer the domains that its affinity and spread rules gave it.
     for strictly in (True, False):
         for host in hosts:
-            judged = step if strictly else dataclasses.replace(step, host=host)
+            checked = (
+                step if strictly else dataclasses.replace(step, host=host)
+            )
             if not any(
-                verify.objections(cloud, manifest, judged, host, others)
+                preconditions.step_faults(
+                    cloud, manifest, checked, host, others
+                )
             ):
                 return host
     return here if step.action is Action.MIGRATE else None
 
 
 def _slot(cloud: Cloud, step: Step) -> Slot | None:
-    """A revert states no room, since Nova has kept that on the old host."""
+    """Return the room that a step needs. A revert itself states none."""
     member, spec = Member.parse(step.server or ""), step.spec
     flavor = spec and cloud.flavor(spec.flavor)
     if step.takes or not (member and spec and flavor):
@@ -71,21 +79,20 @@ def _with_room(
     here: str | None,
     others: Collection[Step],
 ) -> list[str]:
-    """Return the host that it is on first, and then the emptiest."""
+    """Return the hosts with room: its present one, then the emptiest."""
     ledger = cloud.ledger.without_hold(manifest.key)
     cloud = dataclasses.replace(cloud, ledger=ledger)
-    needed: dict[str, Counter[str]] = {}
-    for other in filter(None, (_slot(cloud, each) for each in others)):
-        needed.setdefault(other.host, Counter()).update(other.resources)
-    ranked = []
-    for host in cloud.fleet.hosts:
-        left = Counter({n: unused(cloud, host, n) for n in slot.resources})
-        left.subtract(needed.get(host.name, {}))
-        if host.name != here:
-            left.subtract(slot.resources)
-        if all(left[name] >= 0 for name in slot.resources):
-            rank = host.name != here, -left[MEMORY_MB], -left[VCPU]
-            ranked.append((rank, host.name))
+    usages = {host.name: HostUsage(cloud, host) for host in cloud.fleet.hosts}
+    for other in (_slot(cloud, each) for each in others):
+        if other and other.host in usages:
+            usages[other.host].claim(other.resources)
+    if here in usages:
+        usages[here].release(slot.resources)
+    ranked = [
+        ((name != here, -usage.free(MEMORY_MB), -usage.free(VCPU)), name)
+        for name, usage in usages.items()
+        if not usage.lacks(slot.resources)
+    ]
     return [name for _, name in sorted(ranked)]
 
 
@@ -94,11 +101,13 @@ def _allowed_by_nova(
 ) -> list[str]:
     name = step.spec.server_group if step.spec else None
     groups = cloud.server_groups_called(name, manifest.project) if name else []
-    for group in groups:
-        keys = group.members.intersection(cloud.servers) - {step.key}
-        members = Counter(cloud.servers[key].host for key in keys)
-        if group.policy is GroupPolicy.ANTI_AFFINITY:
-            hosts = [h for h in hosts if members[h] < group.max_per_host]
-        elif group.policy is GroupPolicy.AFFINITY and any(members):
-            hosts = [h for h in hosts if members[h]]
+    for group in (each for each in groups if not each.policy.soft):
+        instance = RuleInstance.of_server_group(cloud, group)
+        others = (s for s in instance.members() if s.key != step.key)
+        there = Counter(server.host for server in others if server.host)
+        hosts = [
+            host
+            for host in hosts
+            if not instance.rejected_by_nova(Counter([host]), there)
+        ]
     return hosts

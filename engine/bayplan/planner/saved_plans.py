@@ -1,4 +1,4 @@
-"""A saved plan, brought back to life if it still holds."""
+"""Check that a saved plan is still valid, and restore its full steps."""
 
 import dataclasses
 from collections.abc import Iterable
@@ -29,20 +29,20 @@ def revived(
         raise _stale("the manifest, the options or its servers have changed")
     if saved.outcome is not fresh.outcome:
         raise _stale(f"the request is now {fresh.outcome}")
-    if _doings(saved.steps) != _doings(fresh.steps):
+    if _signatures(saved.steps) != _signatures(fresh.steps):
         raise _stale("the cloud has changed, and other steps are needed now")
     if not any(step.host for step in saved.steps):
         return fresh
     alike: dict[object, list[Step]] = {}
     for step in reversed(fresh.steps):
-        alike.setdefault(_doing(step), []).append(step)
+        alike.setdefault(_signature(step), []).append(step)
     steps = []
     for step in saved.steps:
         full = Step(
             0, Action.WAIT, None, None, (), step.reason, final=step.final
         )
         if step.action is not Action.WAIT:
-            full = alike[_doing(step)].pop()
+            full = alike[_signature(step)].pop()
         takes = full.takes and dataclasses.replace(
             full.takes, host=step.host or ""
         )
@@ -61,12 +61,12 @@ def revived(
     return dataclasses.replace(plan, shortfalls=shortfalls)
 
 
-def _doing(step: Step) -> tuple[str, str, str, bool]:
+def _signature(step: Step) -> tuple[str, str, str, bool]:
     return step.action, step.server or "", step.key or "", step.final
 
 
-def _doings(steps: Iterable[Step]) -> list[tuple[str, str, str, bool]]:
-    return sorted(_doing(s) for s in steps if s.action is not Action.WAIT)
+def _signatures(steps: Iterable[Step]) -> list[tuple[str, str, str, bool]]:
+    return sorted(_signature(s) for s in steps if s.action is not Action.WAIT)
 
 
 def _stale(why: str) -> Conflict:

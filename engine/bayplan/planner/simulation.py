@@ -17,7 +17,7 @@ from bayplan.model.step import Action, Step
 
 
 def of(cloud: Cloud, deployment: Deployment, plan: Plan) -> Cloud:
-    """A new server is known by its id, as in a written snapshot."""
+    """Return the cloud after the plan. A new server's key is its member id."""
     draft, deployment = Draft(cloud), cloud.ledger.counted(deployment)
     detached = dict(cloud.ledger.member_records(deployment.key).detached)
     keys: dict[str | None, str] = {}
@@ -43,14 +43,14 @@ def of(cloud: Cloud, deployment: Deployment, plan: Plan) -> Cloud:
         old = cloud.servers.get(keys.get(planned.id, ""))
         move = moved.get(planned.id)
         server = _as_planned(cloud, deployment, member, old, move)
-        if move and (room := move.takes):
+        if move and (slot := move.takes):
             draft.remove(server.key)
-            draft.allocate(planned.host, server.key, room.resources)
-            if room.server_group:
-                joined.setdefault(room.server_group, set()).add(server.key)
+            draft.allocate(planned.host, server.key, slot.resources)
+            if slot.server_group:
+                joined.setdefault(slot.server_group, set()).add(server.key)
         draft.confirm(server.key)
-        for far_end in set(server.also_on) - {planned.host}:
-            draft.allocate(far_end, server.key, {})
+        for other_host in set(server.also_on) - {planned.host}:
+            draft.allocate(other_host, server.key, {})
         draft.put(dataclasses.replace(server, host=planned.host, also_on=()))
 
     ledger = cloud.ledger.without_hold(deployment.key)
@@ -76,14 +76,14 @@ def of(cloud: Cloud, deployment: Deployment, plan: Plan) -> Cloud:
 
 def _member_resources(plan: Plan) -> dict[Member, MemberResources]:
     found: dict[Member, MemberResources] = {}
-    for standing, port in plan.reservations:
-        if port.owner and standing is not ResourceStatus.OBSOLETE:
+    for status, port in plan.reservations:
+        if port.owner and status is not ResourceStatus.OBSOLETE:
             had = found.get(port.owner, NOTHING).ports
             found[port.owner] = MemberResources(
                 (*had, dataclasses.replace(port, server=None))
             )
-    for standing, volume in plan.volumes:
-        if standing is not ResourceStatus.OBSOLETE:
+    for status, volume in plan.volumes:
+        if status is not ResourceStatus.OBSOLETE:
             had = found.get(volume.owner, NOTHING).ports
             volume = dataclasses.replace(volume, server=None, orphan=False)
             found[volume.owner] = MemberResources(had, volume)

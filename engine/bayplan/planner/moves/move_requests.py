@@ -1,44 +1,45 @@
-"""Plans an errand, and judges each of its moves when its turn comes."""
+"""Turn a move request into a plan: a drain, a repair or a rebalance."""
 
 import dataclasses
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Mapping
 
 from bayplan.model.cloud import Cloud
 from bayplan.model.draft import Draft
 from bayplan.model.errors import InvalidInput, suggestion
 from bayplan.model.fleet import HostState
 from bayplan.model.move_request import MoveRequest
-from bayplan.model.moves import Move, MovePlan, Purpose, RebalanceGoal
+from bayplan.model.moves import MovePlan, Purpose, RebalanceGoal
 from bayplan.model.policy import Fill, PlacementPolicy
-from bayplan.model.rule import AT_THE_END
-from bayplan.model.step import Action
 from bayplan.planner import moves
 from bayplan.planner.budget import Budget
 
 
 def plan(cloud: Cloud, move_request: MoveRequest, budget: Budget) -> MovePlan:
-    terms = move_request.terms
+    options = move_request.terms
     if move_request.purpose is Purpose.DRAIN:
-        spared = reopened(cloud, move_request)
+        enabled = reopened(cloud, move_request)
         hosts = [
-            name for name in move_request.hosts or () if name not in spared
+            name for name in move_request.hosts or () if name not in enabled
         ]
-        return moves.drain(cloud, hosts, budget, terms)
+        return moves.drain(cloud, hosts, budget, options)
     if move_request.purpose is Purpose.REBALANCE:
         return moves.rebalance(
-            cloud, move_request.aim, move_request.max_moves, budget, terms
+            cloud, move_request.aim, move_request.max_moves, budget, options
         )
     return moves.repair(
         cloud,
         budget,
-        terms,
+        options,
         hosts=move_request.hosts,
         rules=move_request.rules,
     )
 
 
 def reopened(cloud: Cloud, move_request: MoveRequest) -> set[str]:
-    """A drain that nobody asked for lasts while its hosts stay disabled."""
+    """Return the hosts of an automatic drain that are enabled again.
+
+    Such a drain lasts only while its hosts stay disabled.
+    """
     if (
         not move_request.automation
         or move_request.purpose is not Purpose.DRAIN
@@ -55,9 +56,9 @@ def reopened(cloud: Cloud, move_request: MoveRequest) -> set[str]:
 def hampered(
     cloud: Cloud, states: Mapping[str, str], avoid: Collection[str] = ()
 ) -> Cloud:
-    """Return the cloud with some servers pinned, and some hosts closed.
+    """Return the cloud with some servers immovable and some hosts disabled.
 
-    Each server is given a state that says why.
+    Each server is given a state that says why it may not move.
     """
     draft, fleet = Draft(cloud), cloud.fleet
     for key in states.keys() & cloud.servers.keys() if states else ():
@@ -68,46 +69,6 @@ def hampered(
     if closed:
         fleet = fleet.with_states(dict.fromkeys(closed, HostState.DISABLED))
     return dataclasses.replace(draft.build(), fleet=fleet)
-
-
-def objections(
-    cloud: Cloud, move: Move, under_way: Iterable[Move]
-) -> Iterator[str]:
-    """Say why a move no longer suits. Its room is Placement's to judge."""
-    server, fleet = cloud.servers.get(move.key or ""), cloud.fleet
-    if server is None or server.host != move.source:
-        yield f"it is no longer on {move.source}"
-        return
-    others = [each for each in under_way if each.takes]
-    hold = server.deployment and cloud.ledger.holds.get(server.deployment)
-    if (hold and hold.running) or any(each.key == move.key for each in others):
-        yield "another plan is changing it"
-    down = (
-        move.source in fleet
-        and fleet[move.source or ""].state is HostState.DOWN
-    )
-    if down != (move.action is Action.EVACUATE):
-        yield f"{move.source} has {'gone down' if down else 'come back'}"
-    if not move.takes:
-        return
-    if (
-        move.host not in fleet
-        or fleet[move.host or ""].state is not HostState.UP
-    ):
-        yield f"{move.host} is out of service"
-        return
-    before = moves.after(cloud, (m for m in others if m.key in cloud.servers))
-    had = {
-        each.rule: each.excess
-        for each in moves.violations(
-            before, servers=[server.key], hosts=[move.takes.host]
-        )
-    }
-    for each in moves.violations(
-        moves.after(before, [move]), servers=[server.key]
-    ):
-        if each.type not in AT_THE_END and each.excess > had.get(each.rule, 0):
-            yield f"{each.rule} would be broken on {move.host}"
 
 
 def mending(

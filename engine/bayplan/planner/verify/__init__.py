@@ -1,10 +1,11 @@
-"""Judge a plan by plain checks that share no logic with the search.
+"""Check plans and steps, with code that shares no logic with the search.
 
-Every plan passes through here before it leaves the planner, and again
-before it is committed. Nothing here may import the rest of the planner.
+Every plan is checked before it leaves the planner and again before it is
+committed. `fit` says what a host can take and `rules` what each rule allows;
+the other modules apply those two. Nothing here may import the rest of the
+planner.
 """
 
-from bayplan.planner.verify.landing import objections
 from bayplan.planner.verify.plans import faults, shortfalls
 
-__all__ = ["faults", "objections", "shortfalls"]
+__all__ = ["faults", "shortfalls"]

@@ -1,30 +1,24 @@
-"""A plan of moves against a whole cloud, in every order that it allows.
-
-At any moment, take the last of the arrivals in some place that have begun.
-No more has been taken there than by it and those before it, and all that it
-waits for has been freed. So it is enough that this sum fits, for each arrival.
-"""
+"""Check a plan of moves, in every order that its steps allow."""
 
 import dataclasses
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping
 
 from bayplan.model.cloud import Cloud
-from bayplan.model.deployment import DeploymentKey, Group
-from bayplan.model.fleet import ZONE, HostState
+from bayplan.model.deployment import DeploymentKey
+from bayplan.model.fleet import HostState
 from bayplan.model.move_request import NO_PROJECT
 from bayplan.model.moves import Move, MovePlan, Purpose
 from bayplan.model.plan import Outcome
-from bayplan.model.resources import Amounts
-from bayplan.model.rule import RuleType
+from bayplan.model.rule import AT_THE_END
 from bayplan.model.server import Server
-from bayplan.model.step import Action
-from bayplan.planner.verify import charter, hosts
-from bayplan.planner.verify.charter import Clause
-from bayplan.planner.verify.order import Order
-from bayplan.planner.verify.story import Meaningless
+from bayplan.model.step import Action, Step
+from bayplan.planner.verify import fit, rules
+from bayplan.planner.verify.fit import Requirements
+from bayplan.planner.verify.order import Change, InvalidPlan, Order
+from bayplan.planner.verify.rules import Occupants, RuleInstance
 
-_ABLE = {
+_MOVABLE_STATES = {
     Action.MIGRATE: ("active", "paused", "stopped"),
     Action.EVACUATE: ("active", "error", "stopped"),
 }
@@ -33,88 +27,102 @@ _ABLE = {
 def faults(cloud: Cloud, plan: MovePlan) -> list[str]:
     """Say what is wrong with making the plan's moves on this cloud.
 
-    Of a deployment's own steps, judge only that they follow the moves.
+    If it makes room for a deployment, that deployment's own steps are only
+    checked for coming after the moves.
     """
     try:
-        return list(dict.fromkeys(_Judge(cloud, plan).faults()))
-    except Meaningless as error:
+        return list(dict.fromkeys(_MoveChecker(cloud, plan).faults()))
+    except InvalidPlan as error:
         return [str(error)]
 
 
-class _Judge:
+def source_faults(cloud: Cloud, move: Move, server: Server) -> Iterator[str]:
+    """Say why a server may not leave its host by this kind of move."""
+    fleet, source = cloud.fleet, move.source or ""
+    down = source in fleet and fleet[source].state is HostState.DOWN
+    if down and move.action is not Action.EVACUATE:
+        yield f"{source} is down, and its servers are evacuated, not migrated"
+    elif move.action is Action.EVACUATE and not down:
+        yield f"{source} is not down, so nothing is evacuated from it"
+    hold = server.deployment and cloud.ledger.holds.get(server.deployment)
+    if hold and hold.running:
+        yield "another plan is changing it"
+
+
+class _MoveChecker:
     def __init__(self, cloud: Cloud, plan: MovePlan) -> None:
-        self._asking = DeploymentKey(plan.project, plan.deployment)
+        self._requester = DeploymentKey(plan.project, plan.deployment)
         if plan.manifest:
-            ledger = cloud.ledger.without_hold(self._asking)
+            ledger = cloud.ledger.without_hold(self._requester)
             ledger = ledger.with_deployments(plan.manifest)
             cloud = dataclasses.replace(cloud, ledger=ledger)
         self._cloud, self._plan, self._order = cloud, plan, Order(plan)
         self._moves = plan.moves
-        self._vacated, self._to_mend = set(plan.vacated), set(plan.mended)
+        self._vacated, self._to_repair = set(plan.vacated), set(plan.mended)
         self._end: dict[str, str] = {}
-        self._by_key: dict[str, list[Move]] = defaultdict(list)
+        self._changes: list[Change] = []
+        self._by_key: dict[str, list[Change]] = defaultdict(list)
         for move in self._moves:
             key, host = move.key or "", move.host or ""
             if key not in cloud.servers or host not in cloud.fleet:
-                raise Meaningless(f"{move.server} or {host} is gone")
+                raise InvalidPlan(f"{move.server} or {host} is gone")
             source = self._end.get(key, cloud.servers[key].host)
             if move.source != source or source not in cloud.fleet:
-                raise Meaningless(f"{move.server} is not on {move.source}")
+                raise InvalidPlan(f"{move.server} is not on {move.source}")
+            server = cloud.servers[key]
+            takes = frees = server.demand.resources
+            if key not in self._end:
+                frees = cloud.allocations.get(source or "", {}).get(key, {})
             self._end[key] = host
-            self._by_key[key].append(move)
+            changes = (
+                Change(move, server, source or "", frees, -1),
+                Change(move, server, host, takes, 1),
+            )
+            self._changes += changes
+            self._by_key[key] += changes
 
     def faults(self) -> Iterator[str]:
         plan = self._plan
         for move in self._moves:
             server = self._cloud.servers[move.key or ""]
             for why in (
-                *self._unfit(move, server),
-                *self._unsuited(move, server),
+                *source_faults(self._cloud, move, server),
+                *self._forbidden(move, server),
+                *self._target_faults(move, server),
             ):
                 yield f"step {move.id}, {move.server}: {why}"
         yield from self._overlaps()
-        yield from self._overfilled()
-        yield from self._untrue()
+        yield from fit.shortages(self._cloud, self._order, self._changes)
+        yield from self._misstated()
         whole = plan.outcome in (Outcome.PLANNED, Outcome.UNCHANGED)
         if whole and plan.purpose is Purpose.DRAIN:
             yield from self._still_needed()
-        keys = set(self._end)
-        for clause in charter.clauses(self._cloud, keys, plan.mended):
-            yield from self._breaches(clause)
+        for instance in rules.binding(
+            self._cloud, set(self._end), plan.mended
+        ):
+            yield from self._rule_faults(instance)
 
-    def _group(self, server: Server) -> Group | None:
-        if not (server.deployment and server.member):
-            return None
-        manifest = self._cloud.ledger.deployments.get(server.deployment)
-        group = manifest and manifest.groups.get(server.member.group)
-        return group or self._cloud.applied(server)
-
-    def _unfit(self, move: Move, server: Server) -> Iterator[str]:
-        """Say why this server may not make this kind of move."""
-        cloud, terms = self._cloud, self._plan.terms
+    def _forbidden(self, move: Move, server: Server) -> Iterator[str]:
+        """Say why the server's state or the move options forbid a move."""
+        cloud, options = self._cloud, self._plan.terms
         down = cloud.fleet[move.source or ""].state is HostState.DOWN
-        if down != (move.action is Action.EVACUATE):
-            yield "only a down host's servers are evacuated, and all of those"
         if down and (
             cloud.fleet[move.source or ""].silent
-            if terms.fenced is None
-            else move.source not in terms.fenced
+            if options.fenced is None
+            else move.source not in options.fenced
         ):
             yield "its host is not fenced"
-        if server.state not in _ABLE.get(move.action, ()):
+        if server.state not in _MOVABLE_STATES.get(move.action, ()):
             yield f"it is {server.state}"
-        if len(charter.places(cloud, server.key)) > 1:
+        if len(self._hosts(server, {})) > 1:
             yield "it is moving already"
-        hold = server.deployment and cloud.ledger.holds.get(server.deployment)
-        if hold and hold.running:
-            yield "another plan is changing it"
-        if cloud.is_protected(server) and not terms.move_protected:
+        if cloud.is_protected(server) and not options.move_protected:
             asked = self._plan.purpose in (Purpose.DRAIN, Purpose.REPAIR)
             if not asked or server.host not in self._vacated:
                 yield "it is protected"
             elif down and not server.boot_from_volume:
                 yield "it is protected, and would be rebuilt"
-        if move.shelved and not terms.allow_downtime:
+        if move.shelved and not options.allow_downtime:
             yield "downtime is not allowed"
         assert move.takes
         if (move.takes.host, move.takes.resources, move.project) != (
@@ -124,27 +132,14 @@ class _Judge:
         ):
             yield "its room or its project is misstated"
 
-    def _unsuited(self, move: Move, server: Server) -> Iterator[str]:
-        host, group = self._cloud.fleet[move.host or ""], self._group(server)
-        wanted = Group(
-            "",
-            server.flavor.name,
-            zones=group.zones if group else (),
-            boot_from_volume=server.boot_from_volume,
-        )
-        for why in hosts.objections(
-            self._cloud, server.project or "", wanted, server.flavor, host
-        ):
-            yield f"{host.name} {why}"
-        if server.pinned_zone not in (None, host.domain(ZONE)):
-            yield "it is pinned to another zone"
-        if self._cloud.disk_zone(server) not in (None, host.domain(ZONE)):
-            yield "its disk is in another zone"
+    def _target_faults(self, move: Move, server: Server) -> Iterator[str]:
+        cloud, host = self._cloud, self._cloud.fleet[move.host or ""]
+        yield from Requirements.of_server(cloud, server).unmet_by(cloud, host)
         if host.name == move.source or host.name in self._vacated:
-            yield f"{host.name} is a host to leave"
+            yield f"{host.name} is its source, or is being emptied"
 
     def _overlaps(self) -> Iterator[str]:
-        precedes, queues = self._order.precedes, self._plan.terms.per_host
+        precedes, limit = self._order.precedes, self._plan.terms.per_host
         own: dict[str | None, list[Move]] = defaultdict(list)
         traffic: dict[str | None, list[Move]] = defaultdict(list)
         for step in self._plan.steps:
@@ -153,44 +148,18 @@ class _Judge:
                     yield f"step {step.id} does not wait for every move"
                 continue
             own[step.key].append(step)
-            dead = step.action is Action.EVACUATE
-            for host in {step.host, step.host if dead else step.source}:
+            evacuates = step.action is Action.EVACUATE
+            for host in {step.host, step.host if evacuates else step.source}:
                 traffic[host].append(step)
         for steps in own.values():
             if not all(map(precedes, steps, steps[1:])):
                 yield f"the steps of {steps[0].server} could overlap"
         for host, steps in traffic.items():
-            if not all(map(precedes, steps, steps[queues:])):
-                yield f"{host} could have over {queues} moves in flight"
+            if not all(map(precedes, steps, steps[limit:])):
+                yield f"{host} could have over {limit} moves in flight"
 
-    def _freed(self, move: Move) -> Amounts:
-        key = move.key or ""
-        if move is not self._by_key[key][0]:
-            return self._cloud.servers[key].demand.resources
-        return self._cloud.allocations.get(move.source or "", {}).get(key, {})
-
-    def _overfilled(self) -> Iterator[str]:
-        cloud = self._cloud
-        leaving: dict[str | None, list[Move]] = defaultdict(list)
-        for move in self._moves:
-            leaving[move.source].append(move)
-        left: dict[tuple[str, str], int] = {}
-        for move in self._moves:
-            host = cloud.fleet[move.host or ""]
-            gone = self._before(move, leaving.get(host.name, ()))
-            demand = cloud.servers[move.key or ""].demand.resources
-            for name, amount in demand.items():
-                if (host.name, name) not in left:
-                    left[host.name, name] = hosts.unused(cloud, host, name)
-                left[host.name, name] -= amount
-                freed = sum(self._freed(each).get(name, 0) for each in gone)
-                if left[host.name, name] + freed < 0:
-                    yield f"{host.name} could run out of {name}"
-
-    def _before(self, move: Move, others: Sequence[Move]) -> list[Move]:
-        return [each for each in others if self._order.precedes(each, move)]
-
-    def _untrue(self) -> Iterator[str]:
+    def _misstated(self) -> Iterator[str]:
+        """Compare what the plan says of itself with what its moves do."""
         cloud, plan = self._cloud, self._plan
         staying = {
             key
@@ -201,22 +170,23 @@ class _Judge:
         if staying != {server.key for server in plan.stranded}:
             yield "other servers stay behind than those that the plan lists"
         listed = {(server.id, server.host) for server in plan.servers}
-        for key, moves in self._by_key.items():
-            ours = cloud.servers[key].deployment == self._asking
-            if not ours and (moves[-1].server, moves[-1].host) not in listed:
-                yield f"{moves[-1].server} does not end where it is listed"
-        told = {key for each in plan.downtime for key in each.servers}
-        if told != {move.key for move in self._moves if move.shelved}:
+        for *_, last in self._by_key.values():
+            ours = last.server.deployment == self._requester
+            if not ours and (last.step.server, last.host) not in listed:
+                yield f"{last.step.server} does not end where it is listed"
+        announced = {key for each in plan.downtime for key in each.servers}
+        if announced != {move.key for move in self._moves if move.shelved}:
             yield "the downtime is not as the plan states it"
 
     def _still_needed(self) -> Iterator[str]:
+        """Find what would still depend on a drained host."""
         cloud = self._cloud
         for host in self._plan.vacated:
             for key in cloud.residents.get(host, ()):
                 server = cloud.servers[key]
                 if server.host != host and (
                     server.state == "resized"
-                    or host in charter.places(cloud, key)
+                    or host in self._hosts(server, {})
                 ):
                     yield f"{server.label} still depends on {host}"
         for owner, hold in cloud.ledger.holds.items():
@@ -225,92 +195,105 @@ class _Judge:
                     if slot.host in self._vacated:
                         yield f"a plan for {owner.name} needs {slot.host}"
 
-    def _breaches(self, clause: Clause) -> Iterator[str]:
-        cloud, plan, kind = self._cloud, self._plan, clause.rule.type
-        keys = clause.members.keys() & self._end.keys()
-        moves = [move for key in keys for move in self._by_key[key]]
-        moves.sort(key=lambda move: move.id)
-        if any(self._domain(clause, move.host) is None for move in moves):
-            yield f"{clause.key}: a member would be on a host with no label"
+    def _rule_faults(self, instance: RuleInstance) -> Iterator[str]:
+        key, end = instance.key, self._end
+        members = {server.key for server in instance.members()}
+        changes = [c for k in members & end.keys() for c in self._by_key[k]]
+        arrivals = [each for each in changes if each.sign > 0]
+        if any(instance.domain(each.host) is None for each in arrivals):
+            yield f"{key}: a member would be on a host with no label"
         # A host that a rebalance frees is still in service.
-        closed = () if plan.purpose is Purpose.REBALANCE else self._vacated
+        rebalance = self._plan.purpose is Purpose.REBALANCE
+        closed = () if rebalance else self._vacated
         # Of two rules with one name, the first is applied and the other held.
-        if clause.key in self._to_mend:
-            self._to_mend.remove(clause.key)
-            if charter.misplaced(cloud, clause, self._end, closed):
-                yield f"{clause.key} would not be mended"
-        if kind not in (RuleType.AFFINITY, RuleType.SPREAD):
-            if self._intrudes(clause, self._crossings(clause, moves)):
-                yield f"{clause.key} could be broken on the way"
-        # A new manifest's are judged with its own steps, once they are done.
-        elif moves and clause.key[:2] != self._asking:
-            worse = charter.misplaced(cloud, clause, self._end, closed)
-            if worse and worse > charter.misplaced(cloud, clause, {}, closed):
-                yield f"{clause.key} would be broken"
-            if clause.nova and not all(
-                self._admitted(clause, m) for m in moves
+        if key in self._to_repair:
+            self._to_repair.remove(key)
+            there = self._occupants(instance, end)
+            for domain in filter(None, there) if instance.exclusive else ():
+                there[domain] += self._non_members(instance, domain, end)
+            if instance.misplaced(there, closed):
+                yield f"{key} would not be repaired"
+        if instance.rule.type not in AT_THE_END:
+            if self._breaks(instance, changes):
+                yield f"{key} could be broken on the way"
+        # A new manifest's rules are checked with its own steps, which follow.
+        elif changes and key[:2] != self._requester:
+            after = instance.misplaced(self._occupants(instance, end), closed)
+            if after and after > instance.misplaced(
+                self._occupants(instance, {}), closed
             ):
-                yield f"Nova would not move {clause.key} in this way"
+                yield f"{key} would be broken"
+            if instance.server_group and not all(
+                self._nova_allows(members, each.step) for each in arrivals
+            ):
+                yield f"Nova would not move {key} in this way"
 
-    def _domain(self, clause: Clause, host: str | None) -> str | None:
-        return self._cloud.fleet[host or ""].domain(clause.rule.level)
-
-    def _crossings(self, clause: Clause, own: Sequence[Move]) -> list[Move]:
-        """Return the moves between domains that bear on a rule."""
-        fleet, level = self._cloud.fleet, clause.rule.level
-        if clause.rule.type is RuleType.EXCLUSIVE:
-            domains = {self._domain(clause, move.host) for move in own}
-            domains.update(charter.seats(self._cloud, clause, {}))
-            near = {
-                host.name
-                for domain in filter(None, domains)
-                for host in fleet.domains(level)[domain]
-            }
-            own = [
-                m for m in self._moves if m.host in near or m.source in near
-            ]
+    def _hosts(self, server: Server, moved: Mapping[str, str]) -> list[str]:
+        """Return a server's host, and any live one that it is moving to."""
+        fleet = self._cloud.fleet
+        if server.key in moved:
+            return [moved[server.key]]
         return [
-            move
-            for move in own
-            if self._domain(clause, move.source)
-            != self._domain(clause, move.host)
+            name
+            for name in server.hosts
+            if name in fleet
+            if name == server.host or fleet[name].state is not HostState.DOWN
         ]
 
-    def _intrudes(self, clause: Clause, moves: Sequence[Move]) -> bool:
-        """Whether an arrival could meet too many members, or another side."""
-        cloud, kind = self._cloud, clause.rule.type
-        seats = charter.seats(cloud, clause, {}) if moves else {}
-        # By domain: the group of each that has been there, if it is a member.
-        came: dict[str, list[str | None]] = {}
-        left: dict[str | None, list[Move]] = defaultdict(list)
-        for move in moves:
-            left[self._domain(clause, move.source)].append(move)
-            if (domain := self._domain(clause, move.host)) is None:
-                continue
-            if domain not in came:
-                came[domain] = [seat.group for seat in seats.get(domain, ())]
-                if kind is RuleType.EXCLUSIVE:
-                    others = charter.strangers(cloud, clause, domain)
-                    came[domain] += (None for _ in others)
-            came[domain].append(clause.members.get(move.key or ""))
-            there = list(came[domain])
-            for gone in self._before(move, left[domain]):
-                there.remove(clause.members.get(gone.key or ""))
-            if kind is RuleType.EXCLUSIVE:
-                clash = len({group is None for group in there}) > 1
-            elif kind is RuleType.APART:
-                clash = len(set(there)) > 1
-            else:
-                clash = len(there) > clause.limit
-            if clash:
-                return True
-        return False
+    def _occupants(
+        self, instance: RuleInstance, moved: Mapping[str, str]
+    ) -> Occupants:
+        """Return the members and their slots, once some have moved."""
+        return instance.occupants(
+            instance.members(),
+            lambda s: self._hosts(s, moved),
+            instance.slots(),
+        )
 
-    def _admitted(self, clause: Clause, move: Move) -> bool:
-        """Nova lets a member in beside another, or when none has a host."""
+    def _non_members(
+        self,
+        instance: RuleInstance,
+        domain: str | None,
+        moved: Mapping[str, str],
+    ) -> list[None]:
+        cloud, hosts = self._cloud, instance.hosts_in(domain)
+        keys = set(moved).union(*(cloud.residents.get(h, ()) for h in hosts))
+        return [
+            None
+            for server in map(cloud.servers.__getitem__, keys)
+            if instance.group_of(server) is None
+            and not hosts.isdisjoint(self._hosts(server, moved))
+        ]
+
+    def _breaks(self, instance: RuleInstance, changes: list[Change]) -> bool:
+        """Say whether a rule could break on the way, given its own changes."""
+        if not (changes or instance.exclusive):
+            return False
+        there, domain_of = self._occupants(instance, {}), instance.domain
+        if instance.exclusive:
+            domains = {*there, *(domain_of(each.host) for each in changes)}
+            near = set().union(*map(instance.hosts_in, domains))
+            changes = [each for each in self._changes if each.host in near]
+        # Other servers, and other plans' slots, close a domain to members.
+        if instance.exclusive and changes:
+            holds = self._cloud.ledger.holds.values()
+            held = Counter(domain_of(s.host) for h in holds for s in h.slots)
+            held.subtract(domain_of(slot.host) for slot in instance.slots())
+            for domain in {domain_of(each.host) for each in changes}:
+                there[domain] += self._non_members(instance, domain, {})
+                there[domain] += [None] * held[domain]
+        crossing = (
+            each
+            for each in changes
+            if domain_of(each.step.host) != domain_of(each.step.source)
+        )
+        return instance.breaks_during(self._order, there, crossing)
+
+    def _nova_allows(self, members: set[str], move: Step) -> bool:
+        """Nova's affinity needs a member on the host, or none on any."""
         cloud = self._cloud
-        placed = {key for key in clause.members if cloud.servers[key].host}
-        if not move.shelved:
+        placed = {key for key in members if cloud.servers[key].host}
+        if not (isinstance(move, Move) and move.shelved):
             return any(
                 cloud.servers[key].host == move.host and key not in self._end
                 for key in placed

@@ -1,12 +1,14 @@
-"""Whether the steps wait for all that they must."""
+"""The order of a plan's steps, and what can happen in any such order."""
 
 import graphlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
 from bayplan.model.deployment import Deployment, Member
 from bayplan.model.plan import Plan
+from bayplan.model.resources import Amounts
+from bayplan.model.server import Server
 from bayplan.model.step import ON_MEMBER_RESOURCES, Action, Step
-from bayplan.planner.verify.story import Meaningless
 
 # These bring a server towards its manifest; the others clear things away.
 _BUILDING = (
@@ -20,20 +22,35 @@ _BUILDING = (
 )
 
 
+class InvalidPlan(Exception):
+    """The plan names something that does not exist, and cannot be checked."""
+
+
+class Change(NamedTuple):
+    """A server arrives on a host as a step starts, or leaves as it ends."""
+
+    step: Step
+    server: Server
+    host: str
+    resources: Amounts
+    # 1 for an arrival, and -1 for a departure.
+    sign: int
+
+
 class Order:
-    """Sets of steps are bits of an integer, as there may be thousands."""
+    """Which steps wait for which. A set of steps is the bits of an integer."""
 
     def __init__(self, plan: Plan) -> None:
         self._steps = plan.steps
         self._place: dict[int, int] = {}
-        # All that is done before a list of steps ends. Steps share lists.
+        # For each `after` list: its steps, and all that they wait for.
         self._awaited: dict[tuple[int, ...], int] = {}
         for at, step in enumerate(plan.steps):
             if step.id in self._place:
-                raise Meaningless(f"two steps have the id {step.id}")
+                raise InvalidPlan(f"two steps have the id {step.id}")
             if step.after not in self._awaited:
                 if not self._place.keys() >= set(step.after):
-                    raise Meaningless(
+                    raise InvalidPlan(
                         f"step {step.id} waits for one that does not "
                         "precede it"
                     )
@@ -47,7 +64,37 @@ class Order:
         """Say whether one step has always ended before another starts."""
         return bool(self._awaited[second.after] >> self._place[first.id] & 1)
 
+    def runs_out(self, unused: int, uses: Iterable[tuple[Step, int]]) -> bool:
+        """Say whether the steps could take more of something than there is.
+
+        A step takes an amount as it starts, or frees one (below 0) as it
+        ends. There are too many orders to try, so each amount taken is traced
+        to one that was unused, or freed by a step that precedes it. If
+        `unused` is below 0, what is freed first makes up that deficit.
+        """
+        deficit, unused = max(0, -unused), max(0, unused)
+        freed: list[tuple[Step, int]] = []
+        for step, amount in sorted(uses, key=lambda u: (u[0].id, -u[1])):
+            if amount < 0:
+                freed.append((step, -amount))
+                continue
+            at, owed = 0, deficit
+            while amount and at < len(freed):
+                giver, left = freed[at]
+                if self.precedes(giver, step):
+                    used = min(max(0, left - owed), amount)
+                    amount, owed = amount - used, max(0, owed - left)
+                    if used == left:
+                        del freed[at]
+                        continue
+                    freed[at] = giver, left - used
+                at += 1
+            if (unused := unused - amount) < 0:
+                return True
+        return False
+
     def faults(self, deployment: Deployment) -> Iterator[str]:
+        """Find steps that do not wait for all that they must."""
         building: dict[str, int] = {}
         waits: dict[tuple[str, tuple[int, ...]], int] = {}
         latest: dict[tuple[str | None, str | None], Step] = {}
@@ -56,7 +103,7 @@ class Order:
             member = Member.parse(step.server or "")
             touched = not step.key or (step.server, step.key) in latest
             if step.action is Action.CHECK and not touched:
-                # It only looks at a server that the plan leaves alone.
+                # It only checks a server that the plan leaves alone.
                 member = None
             if member and step.action in _BUILDING:
                 building[member.group] = (
@@ -88,7 +135,7 @@ class Order:
 def _needed(
     deployment: Deployment, building: dict[str, int]
 ) -> dict[str, int]:
-    """Return the steps of all that each group depends on, however remotely."""
+    """Return the steps of each group's direct and indirect needs."""
     needs = {name: g.needs for name, g in deployment.groups.items()}
     needed: dict[str, int] = {}
     for name in graphlib.TopologicalSorter(needs).static_order():

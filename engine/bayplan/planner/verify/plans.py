@@ -1,7 +1,7 @@
-"""A whole plan against a whole cloud."""
+"""Check a deployment's plan: a first placement, or an update."""
 
-from collections import Counter
-from collections.abc import Iterator
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
 
 from bayplan.model import scope
 from bayplan.model.cloud import Cloud
@@ -9,13 +9,14 @@ from bayplan.model.deployment import Deployment, Member
 from bayplan.model.fleet import ZONE, HostState
 from bayplan.model.plan import Plan, Shortfall
 from bayplan.model.plan_options import DEFAULT_OPTIONS, PlanOptions
-from bayplan.model.server import GroupPolicy, ServerGroup
+from bayplan.model.server import Server
 from bayplan.model.step import Action
-from bayplan.planner.verify import belongings, hosts, rules
-from bayplan.planner.verify.order import Order
-from bayplan.planner.verify.rules import Standing
-from bayplan.planner.verify.story import Meaningless, Story
-from bayplan.planner.verify.transit import Transit
+from bayplan.planner.verify import member_resources, rules
+from bayplan.planner.verify.effects import Effects
+from bayplan.planner.verify.fit import Requirements
+from bayplan.planner.verify.order import InvalidPlan, Order
+from bayplan.planner.verify.rules import Occupants, RuleInstance
+from bayplan.planner.verify.transitions import Transitions
 
 
 def faults(
@@ -27,39 +28,41 @@ def faults(
     """Say what is wrong with carrying the plan out on this cloud."""
     cloud, deployment = scope.narrowed(cloud, deployment, options.scope)
     try:
-        story, order = Story(cloud, deployment, plan), Order(plan)
-        outcome = _Outcome(story)
+        effects, order = Effects(cloud, deployment, plan), Order(plan)
+        end = _EndState(effects)
         found = [
-            *outcome.wrong_servers(),
-            *outcome.wrong_hosts(),
-            *(() if options.partial else outcome.wrong_zones()),
-            *_out_of_scope(story, options.scope),
-            *Transit(story, order).faults(),
-            *hosts.trespasses(
-                story.rest, deployment.key, [a.host for a in story.arrivals]
+            *end.wrong_servers(),
+            *end.wrong_hosts(),
+            *(() if options.partial else end.wrong_zones()),
+            *_out_of_scope(effects, options.scope),
+            *Transitions(effects, order).faults(),
+            *rules.intrusions(
+                effects.remaining,
+                deployment.key,
+                [a.host.name for a in effects.arrivals],
             ),
-            *outcome.clashes_with_moves(),
-            *order.faults(story.deployment),
-            *belongings.faults(story, order, options),
-            *(f"{name} is broken" for name, _ in outcome.unkept(soft=False)),
-            *(() if options.force else _violations(story)),
+            *end.clashes_with_moves(),
+            *order.faults(effects.deployment),
+            *member_resources.faults(effects, order, options),
+            *(f"{name} is broken" for name, _ in end.broken_rules(soft=False)),
+            *(() if options.force else _protection_faults(effects)),
         ]
-    except Meaningless as error:
+    except InvalidPlan as error:
         return [str(error)]
     return list(dict.fromkeys(found))
 
 
-def _violations(story: Story) -> Iterator[str]:
+def _protection_faults(effects: Effects) -> Iterator[str]:
     """Find protected servers whose disks would be lost."""
-    cloud, manifest = story.cloud, story.manifest
+    cloud, manifest = effects.cloud, effects.manifest
     recorded = cloud.ledger.deployments.get(manifest.key)
-    for step in story.plan.steps:
+    for step in effects.plan.steps:
         if step.action not in (Action.DELETE, Action.REBUILD):
             continue
-        server = story.server(step)
+        server = effects.server(step)
         assert server.member
         name = server.member.group
-        group = story.deployment.groups.get(name) or (
+        group = effects.deployment.groups.get(name) or (
             (recorded and recorded.groups.get(name)) or cloud.applied(server)
         )
         spared = step.keeps and server.boot_from_volume
@@ -70,9 +73,9 @@ def _violations(story: Story) -> Iterator[str]:
             yield f"{step.server} is protected"
 
 
-def _out_of_scope(story: Story, name: str | None) -> Iterator[str]:
-    """A balancer's own `join` only renews its list of members."""
-    for step in story.plan.steps if name else ():
+def _out_of_scope(effects: Effects, name: str | None) -> Iterator[str]:
+    """Find steps on other groups, except a load balancer's list update."""
+    for step in effects.plan.steps if name else ():
         member = Member.parse(step.server or "")
         if member and member.group != name and step.action is not Action.JOIN:
             yield f"{step.server} is not of {name}"
@@ -93,59 +96,55 @@ def shortfalls(
             f"{name} is not fully kept: {count} of its servers would have "
             "to be elsewhere.",
         )
-        for name, count in _Outcome(Story(cloud, deployment, plan)).unkept(
-            soft=True
-        )
+        for name, count in _EndState(
+            Effects(cloud, deployment, plan)
+        ).broken_rules(soft=True)
     )
 
 
-class _Outcome:
+class _EndState:
     """The cloud as the plan's steps would leave it."""
 
-    def __init__(self, story: Story) -> None:
-        self.cloud, self.deployment = story.rest, story.deployment
-        self.plan, self.arrivals = story.plan, story.arrivals
-        self.servers = _existing(self.cloud, self.deployment)
-        for arrival in self.arrivals:
-            self.servers.setdefault(arrival.group.name, []).append(
-                Standing(arrival.group.name, arrival.host)
-            )
+    def __init__(self, effects: Effects) -> None:
+        self.cloud, self.deployment = effects.remaining, effects.deployment
+        self.plan, self.arrivals = effects.plan, effects.arrivals
+        self._effects = effects
+        # By group. Those that arrive have no key.
+        self._servers: dict[str, list[Server]] = defaultdict(list)
+        fleet, new = self.cloud.fleet, (c.server for c in effects.entries)
+        for server in (*self.cloud.servers_of(self.deployment.key), *new):
+            if server.member and server.hosts and server.hosts[0] in fleet:
+                self._servers[server.member.group].append(server)
 
     def wrong_servers(self) -> Iterator[str]:
         deployment = self.deployment
-        end = [(str(a.member), a.host.name) for a in self.arrivals]
-        end += (
-            (str(server.member), server.hosts[0] if server.hosts else "")
-            for server in self.cloud.servers_of(deployment.key)
-        )
-        if len(dict(end)) != len(end):
+        servers = [each.server for each in self._effects.entries]
+        servers += self.cloud.servers_of(deployment.key)
+        hosts = {s.label: s.hosts[0] if s.hosts else "" for s in servers}
+        if len(hosts) != len(servers):
             yield "a server would exist twice"
-        if dict(end) != {s.id: s.host for s in self.plan.servers}:
+        if hosts != {s.id: s.host for s in self.plan.servers}:
             yield "the steps do not lead to the servers that the plan lists"
         flavors = {server.id: server.flavor for server in self.plan.servers}
-        for a in self.arrivals:
-            if flavors.get(str(a.member), a.flavor.name) != a.flavor.name:
-                yield f"{a.member} is listed with another flavor"
-        for server in self.cloud.servers_of(deployment.key):
-            if flavors.get(str(server.member)) not in (
-                None,
-                server.flavor.name,
-            ):
-                yield f"{server.member} is listed with another flavor"
+        for server in servers:
+            if flavors.get(server.label) not in (None, server.flavor.name):
+                yield f"{server.label} is listed with another flavor"
         wanted = deployment.groups
-        for name in sorted(wanted.keys() | self.servers.keys()):
-            count = len(self.servers.get(name, ()))
+        for name in sorted(wanted.keys() | self._servers.keys()):
+            count = len(self._servers[name])
             if count != (wanted[name].count if name in wanted else 0):
                 yield f"{name} would have {count} servers"
 
     def wrong_hosts(self) -> Iterator[str]:
-        cloud, project = self.cloud, self.deployment.project
-        alike = {(a.host.name, a.group.name): a for a in self.arrivals}
-        for (name, _), a in alike.items():
-            for why in hosts.objections(
-                cloud, project, a.group, a.flavor, a.host
-            ):
-                yield f"{a.member}: {name} {why}"
+        cloud, project = self._effects.cloud, self.deployment.project
+        # Check each host once for all the arrivals that need the same of it.
+        alike: dict[tuple[Requirements, str], Member] = {}
+        for a in self.arrivals:
+            required = Requirements.of_step(cloud, project, a.group, a.step)
+            alike[required, a.host.name] = a.member
+        for (required, host), member in alike.items():
+            for why in required.unmet_by(cloud, cloud.fleet[host]):
+                yield f"{member}: {why}"
         for a in self.arrivals:
             if a.server is None:
                 continue
@@ -156,99 +155,71 @@ class _Outcome:
                 cloud.fleet[source].state is HostState.DOWN
             ):
                 yield f"{a.member} cannot leave its host"
-            if a.server.pinned_zone not in (None, a.host.domain(ZONE)):
-                yield f"{a.member} is pinned to another zone"
 
     def wrong_zones(self) -> Iterator[str]:
         """A server that Nova has pinned elsewhere stays, as drift."""
-        for name, servers in self.servers.items():
+        for name, servers in self._servers.items():
             group = self.deployment.groups.get(name)
             zones = {
-                s.host.domain(ZONE)
-                for s in servers
-                if s.key and not self.cloud.servers[s.key].pinned_zone
+                self.cloud.fleet[server.hosts[0]].domain(ZONE)
+                for server in servers
+                if server.key and not server.pinned_zone
             }
             if group and group.zones and not zones.issubset(group.zones):
                 yield f"{name} would stay outside its zones"
 
     def clashes_with_moves(self) -> Iterator[str]:
-        """A move may be completed or undone; new servers allow for both."""
-        cloud, deployment = self.cloud, self.deployment
-        far_ends = [
-            Standing(server.member.group, cloud.fleet[host], server.key)
-            for server in cloud.servers_of(deployment.key)
-            for host in server.hosts[1:]
-            if server.member and host in cloud.fleet
-        ]
-        for rule in deployment.rules if far_ends else ():
-            if not rule.soft and rules.spoiled(
-                cloud, deployment, rule, self.servers, far_ends
+        """Check arrivals against both ends of each move that is under way."""
+        groups = self._servers.values()
+        moving = any(s.hosts[1:] for servers in groups for s in servers)
+        new = [each.server for each in self._effects.entries]
+        for rule in self.deployment.rules if moving else ():
+            instance = RuleInstance.of(self.cloud, self.deployment, rule)
+            there = self._occupants(instance, ends=None)
+            entered = instance.occupants(filter(instance.binds, new))
+            if not rule.soft and any(
+                instance.excess(there[domain]) for domain in entered if domain
             ):
                 yield f"{rule.name} may be broken by a server that is moving"
 
-    def unkept(self, soft: bool) -> Iterator[tuple[str, int]]:
-        """Yield the rules and server groups that do not hold, and by what."""
-        for rule in self.deployment.rules:
-            if rule.soft == soft and (
-                count := rules.misplaced(
-                    self.cloud, self.deployment, rule, self.servers
-                )
-            ):
-                yield rule.name, count
-        for group, new in self._joining().items():
-            if group.policy.startswith("soft-") == soft and (
-                count := self._out_of_place(group, new)
-            ):
-                yield f"server-group:{group.name}", count
-
-    def _joining(self) -> dict[ServerGroup, Counter[str]]:
-        """Return the hosts of the new members of each Nova server group."""
-        by_name: dict[str, Counter[str]] = {}
-        for arrival in self.arrivals:
-            if name := arrival.group.server_group:
-                by_name.setdefault(name, Counter())[arrival.host.name] += 1
-        joining: dict[ServerGroup, Counter[str]] = {}
-        project = self.deployment.project
-        for name, new in by_name.items():
-            found = self.cloud.server_groups_called(name, project)
-            if len(found) != 1:
-                raise Meaningless(f"there is no one server group {name}")
-            joining.setdefault(found[0], Counter()).update(new)
-        return joining
-
-    def _out_of_place(self, group: ServerGroup, new: Counter[str]) -> int:
-        """Count the new members that Nova's own filter would turn away."""
+    def broken_rules(self, soft: bool) -> Iterator[tuple[str, int]]:
+        """Yield each rule or server group, with how many servers break it."""
         cloud = self.cloud
-        there = Counter(
-            host
-            for key in group.members
-            if key in cloud.servers
-            for host in cloud.servers[key].hosts
-        )
-        there.update(
-            slot.host
-            for hold in cloud.ledger.holds.values()
-            for slot in hold.slots
-            if slot.server_group == group.id
-        )
-        if group.policy in (GroupPolicy.AFFINITY, GroupPolicy.SOFT_AFFINITY):
-            if there:
-                return sum(n for host, n in new.items() if host not in there)
-            return new.total() - max(new.values())
-        return sum(
-            min(n, max(0, there[host] + n - group.max_per_host))
-            for host, n in new.items()
-        )
+        for rule in self.deployment.rules:
+            if rule.soft == soft:
+                instance = RuleInstance.of(cloud, self.deployment, rule)
+                if count := instance.misplaced(self._occupants(instance)):
+                    yield rule.name, count
+        for group, arrivals in self._effects.by_server_group().items():
+            if group.policy.soft == soft:
+                instance = RuleInstance.of_server_group(cloud, group)
+                new = Counter(each.host.name for each in arrivals)
+                there = Counter(cloud.seats_of(group))
+                if count := instance.rejected_by_nova(new, there):
+                    yield group.cause, count
 
+    def _occupants(
+        self, instance: RuleInstance, ends: int | None = 1
+    ) -> Occupants:
+        """Count a moving server on its first host, or with None on all."""
 
-def _existing(
-    cloud: Cloud, deployment: Deployment
-) -> dict[str, list[Standing]]:
-    found: dict[str, list[Standing]] = {}
-    for server in cloud.servers_of(deployment.key):
-        if server.member and server.hosts and server.hosts[0] in cloud.fleet:
-            group, host = server.member.group, cloud.fleet[server.hosts[0]]
-            found.setdefault(group, []).append(
-                Standing(group, host, server.key)
+        def of(names: Iterable[str]) -> Occupants:
+            servers = (each for name in names for each in self._servers[name])
+            return instance.occupants(servers, lambda each: each.hosts[:ends])
+
+        cloud, rule = self.cloud, instance.rule
+        found = of(rule.members)
+        if not instance.exclusive:
+            return found
+        others = of(self._servers.keys() - rule.members)
+        movable = list(self._servers) if rule.soft else rule.members
+        own = {each.key for name in movable for each in self._servers[name]}
+        for domain in filter(None, found):
+            # If anything there cannot be moved, every member has to leave.
+            fixed = any(
+                cloud.occupants(host) - own
+                or any(host in held for held in cloud.ledger.held.values())
+                for host in instance.hosts_in(domain)
             )
-    return found
+            found[domain] += [None] * len((found if fixed else others)[domain])
+        return found

@@ -1,155 +1,314 @@
-"""Each rule as a count: how many servers would have to be elsewhere."""
+"""What each type of rule allows, at one moment and while steps run.
+
+A server is represented by the name of its group, or by None if it is not a
+member of the rule. Only an exclusive rule takes note of non-members.
+"""
 
 import math
-from collections import Counter
-from collections.abc import Collection, Sequence
-from typing import NamedTuple, assert_never
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator
+from operator import attrgetter
+from typing import Self, assert_never
 
 from bayplan.model.cloud import Cloud
-from bayplan.model.deployment import Deployment
-from bayplan.model.fleet import ZONE, Host, HostState
+from bayplan.model.deployment import Deployment, DeploymentKey, Group
+from bayplan.model.fleet import ZONE, HostState
+from bayplan.model.ledger import Slot
+from bayplan.model.moves import RuleKey
 from bayplan.model.rule import Rule, RuleType
+from bayplan.model.server import GROUP_RULE, Server, ServerGroup
+from bayplan.model.stack import PREFIX
+from bayplan.planner.verify.order import Change, Order
+
+# The servers in each domain. The key None is for hosts without the label.
+Occupants = dict[str | None, list[str | None]]
 
 
-class Standing(NamedTuple):
-    """A server of the deployment, on a host."""
+class RuleInstance:
+    """A rule of one or more deployments, or one of Nova's server groups."""
 
-    group: str
-    host: Host
-    # None for one that the plan creates.
-    key: str | None = None
+    def __init__(self, cloud: Cloud, key: RuleKey, rule: Rule) -> None:
+        self._cloud, self.key, self.rule = cloud, key, rule
+        self.exclusive = rule.type is RuleType.EXCLUSIVE
+        # Whether it limits the number of members in a domain.
+        self.caps = rule.type in (RuleType.ANTI_AFFINITY, RuleType.QUORUM)
+        self.server_group: ServerGroup | None = None
+        self._names: dict[DeploymentKey | None, tuple[str, ...]] = {}
+        self._groups: list[Group] = []
+        self._size = 0
 
+    @classmethod
+    def of(cls, cloud: Cloud, manifest: Deployment, rule: Rule) -> Self:
+        instance = cls(cloud, RuleKey(*manifest.key, rule.name), rule)
+        instance.include(manifest, rule)
+        return instance
 
-def misplaced(
-    cloud: Cloud,
-    deployment: Deployment,
-    rule: Rule,
-    servers: dict[str, list[Standing]],
-) -> int:
-    """Return 0 if the rule holds over these servers, listed by group."""
-    inside: dict[str, list[Standing]] = {}
-    unlabelled = 0
-    for group in rule.members:
-        for server in servers.get(group, ()):
-            domain = server.host.domain(rule.level)
-            if domain is None:
-                unlabelled += 1
-            else:
-                inside.setdefault(domain, []).append(server)
-    if not inside:
-        return unlabelled
-    sizes = [len(members) for members in inside.values()]
+    @classmethod
+    def of_server_group(cls, cloud: Cloud, group: ServerGroup) -> Self:
+        key = RuleKey(group.project, "", GROUP_RULE + group.id)
+        rule = Rule(
+            key.name, group.policy.rule_type, (), max=group.max_per_host
+        )
+        instance = cls(cloud, key, rule)
+        instance.server_group = group
+        return instance
 
-    match rule.type:
-        case RuleType.AFFINITY:
-            count = sum(sizes) - max(sizes)
-        case RuleType.ANTI_AFFINITY:
-            count = _beyond(rule.max, sizes)
-        case RuleType.QUORUM:
-            voters = sum(deployment.groups[g].count for g in rule.members)
-            count = _beyond(max(1, math.ceil(voters / 2) - 1), sizes)
-        case RuleType.SPREAD:
-            count = _uneven(cloud, deployment, rule, inside, unlabelled)
-        case RuleType.EXCLUSIVE:
-            count = _in_company(cloud, rule, inside, servers)
-        case RuleType.APART:
-            count = sum(
-                len(members) - max(Counter(m.group for m in members).values())
-                for members in inside.values()
-            )
-        case _:
-            assert_never(rule.type)
-    return unlabelled + count
+    def include(self, manifest: Deployment, rule: Rule) -> None:
+        """Add the groups that a manifest puts under this rule."""
+        self._names[manifest.key] = rule.members
+        self._groups += (manifest.groups[name] for name in rule.members)
+        versions = [manifest]
+        hold = self._cloud.ledger.holds.get(manifest.key)
+        if hold and rule in hold.deployment.rules:
+            # A quorum that is growing has the limit of its final size.
+            versions.append(hold.deployment.on_hosts())
+        self._size += max(
+            sum(each.groups[name].count for name in rule.members)
+            for each in versions
+            if rule in each.rules
+        )
 
+    def group_of(self, server: Server) -> str | None:
+        if self.server_group:
+            return "" if server.key in self.server_group.members else None
+        group = server.member.group if server.member else None
+        names = self._names.get(server.deployment, ())
+        return group if group in names else None
 
-def spoiled(
-    cloud: Cloud,
-    deployment: Deployment,
-    rule: Rule,
-    servers: dict[str, list[Standing]],
-    far_ends: Sequence[Standing],
-) -> bool:
-    """Whether a domain with a new server breaks the rule, far ends and all."""
-    if rule.type in (RuleType.AFFINITY, RuleType.SPREAD):
+    def binds(self, server: Server) -> bool:
+        return self.exclusive or self.group_of(server) is not None
+
+    def candidates(self) -> frozenset[str]:
+        """Return the keys of the members, perhaps among others."""
+        if self.server_group:
+            return self.server_group.members
+        members = self._cloud.members
+        return frozenset().union(
+            *(members.get(owner, ()) for owner in self._names if owner)
+        )
+
+    def members(self) -> Iterator[Server]:
+        for server in map(self._cloud.servers.get, self.candidates()):
+            if server and self.group_of(server) is not None:
+                yield server
+
+    def slots(self) -> Iterator[Slot]:
+        """Yield the slots that are held for members."""
+        holds, nova = self._cloud.ledger.holds, self.server_group
+        for owner in holds if nova else self._names.keys() & holds.keys():
+            for slot in holds[owner].slots if owner else ():
+                if slot.group in self._names.get(owner, ()) or (
+                    nova and slot.server_group == nova.id
+                ):
+                    yield slot
+
+    def domain(self, host: str | None) -> str | None:
+        fleet, name = self._cloud.fleet, host or ""
+        return fleet[name].domain(self.rule.level) if name in fleet else None
+
+    def hosts_in(self, domain: str | None) -> set[str]:
+        domains = self._cloud.fleet.domains(self.rule.level)
+        return {host.name for host in domains.get(domain or "", ())}
+
+    def occupants(
+        self,
+        servers: Iterable[Server],
+        hosts_of: Callable[[Server], Iterable[str]] = attrgetter("hosts"),
+        slots: Iterable[Slot] = (),
+    ) -> Occupants:
+        """Sort servers and slots into the rule's domains."""
+        found: Occupants = defaultdict(list)
+        fleet, level = self._cloud.fleet, self.rule.level
+        for server in servers:
+            # A server that moves inside one domain counts once.
+            hosts, group = hosts_of(server), self.group_of(server)
+            for domain in {
+                fleet[h].domain(level) for h in hosts if h in fleet
+            }:
+                found[domain].append(group)
+        for slot in (slot for slot in slots if slot.host in fleet):
+            found[self.domain(slot.host)].append(slot.group)
+        return found
+
+    def excess(self, groups: Collection[str | None]) -> int:
+        """Count the servers that would have to leave one domain."""
+        match self.rule.type:
+            case RuleType.ANTI_AFFINITY | RuleType.QUORUM:
+                return max(0, len(groups) - self._limit)
+            case RuleType.APART | RuleType.EXCLUSIVE:
+                sides = Counter(map(self._side, groups))
+                return len(groups) - max(sides.values(), default=0)
+            case RuleType.AFFINITY | RuleType.SPREAD:
+                # These compare domains, so no single domain breaks them.
+                return 0
+            case _:
+                assert_never(self.rule.type)
+
+    def misplaced(
+        self, occupants: Occupants, closed: Collection[str] = ()
+    ) -> int:
+        """Count the servers that would have to move for the rule to hold.
+
+        A spread owes nothing to a domain whose hosts are all `closed`.
+        """
+        unlabelled = len(occupants.get(None, ()))
+        sizes = {d: len(there) for d, there in occupants.items() if d}
+        if self.rule.type is RuleType.SPREAD:
+            return self._unevenness(sizes, unlabelled, closed)
+        if self.rule.type is RuleType.AFFINITY:
+            largest = max(sizes.values(), default=0)
+            return unlabelled + sum(sizes.values()) - largest
+        return unlabelled + sum(self.excess(occupants[d]) for d in sizes)
+
+    def breaks_during(
+        self, order: Order, occupants: Occupants, changes: Iterable[Change]
+    ) -> bool:
+        """Say whether a server could enter a domain that may not take it.
+
+        The changes are only those of servers that the rule binds.
+        """
+        by_domain: dict[str, list[Change]] = defaultdict(list)
+        for change in changes:
+            if domain := self.domain(change.host):
+                by_domain[domain].append(change)
+        for domain, found in by_domain.items():
+            there = occupants.get(domain, [])
+            if self.caps:
+                uses = [(each.step, each.sign) for each in found]
+                if order.runs_out(self._limit - len(there), uses):
+                    return True
+            elif self._sides_meet(order, there, found):
+                return True
         return False
-    bound = servers if rule.type is RuleType.EXCLUSIVE else rule.members
-    concerned = [s for group in bound for s in servers.get(group, ())]
-    entered = {s.host.domain(rule.level) for s in concerned if s.key is None}
-    there: dict[str, list[Standing]] = {}
+
+    def rejected_by_nova(self, new: Counter[str], there: Counter[str]) -> int:
+        """Count a server group's new members that Nova's filter would refuse.
+
+        Both are counts by host. Nova does not mind what is wrong already.
+        """
+        if self.caps:
+            return sum(
+                min(n, self.excess([""] * (there[host] + n)))
+                for host, n in new.items()
+            )
+        if there:
+            return sum(n for host, n in new.items() if host not in there)
+        return new.total() - max(new.values())
+
+    @property
+    def _limit(self) -> int:
+        if self.rule.type is RuleType.QUORUM:
+            return max(1, math.ceil(self._size / 2) - 1)
+        return self.rule.max
+
+    def _side(self, group: str | None) -> object:
+        """Servers of different sides may not share a domain."""
+        return group is None if self.exclusive else group
+
+    def _sides_meet(
+        self, order: Order, there: list[str | None], changes: list[Change]
+    ) -> bool:
+        entered = Counter(map(self._side, there))
+        leaving = []
+        for step, server, _, _, sign in sorted(
+            changes, key=lambda each: each.step.id
+        ):
+            own = self._side(self.group_of(server))
+            if sign < 0:
+                leaving.append((own, step))
+                continue
+            entered[own] += 1
+            others = entered.total() - entered[own]
+            if others and others > sum(
+                side != own and order.precedes(earlier, step)
+                for side, earlier in leaving
+            ):
+                return True
+        return False
+
+    def _unevenness(
+        self, sizes: dict[str, int], unlabelled: int, closed: Collection[str]
+    ) -> int:
+        skew = self.rule.max_skew
+        if max(sizes.values(), default=0) <= skew:
+            return unlabelled
+        zone_lists = [group.zones for group in self._groups]
+        zones = set().union(*zone_lists) if all(zone_lists) else None
+        domains = self._cloud.fleet.domains(self.rule.level)
+        # How many of the domains that are open to members have each size.
+        owed = Counter(
+            sizes.get(domain, 0)
+            for domain, hosts in domains.items()
+            if any(
+                host.state is HostState.UP
+                and host.name not in closed
+                and (zones is None or host.domain(ZONE) in zones)
+                for host in hosts
+            )
+        )
+        total = sum(sizes.values()) + unlabelled
+        # Try each size for the emptiest domain. One move can both reduce a
+        # surplus and fill a lack, so the larger of the two counts.
+        return min(
+            max(
+                unlabelled
+                + sum(max(0, n - floor - skew) for n in sizes.values()),
+                sum(max(0, floor - n) * times for n, times in owed.items()),
+            )
+            for floor in range(total // owed.total() + 1 if owed else 1)
+        )
+
+
+def binding(
+    cloud: Cloud, keys: Collection[str], also: Collection[RuleKey] = ()
+) -> list[RuleInstance]:
+    """Return the hard rules that may bind these servers, and those named."""
+    ledger = cloud.ledger
+    owners = {cloud.servers[key].deployment for key in keys}
+    owners.update(each.key for each in ledger.with_exclusive_rules)
+    owners.update(DeploymentKey(*key[:2]) for key in also)
+    found: dict[tuple[RuleKey, Rule | None], RuleInstance] = {}
     seen = set()
-    for server in (*concerned, *far_ends):
-        domain = server.host.domain(rule.level)
-        if domain is None or domain not in entered:
+    held = (hold.deployment for hold in ledger.holds.values())
+    for manifest in (*ledger.deployments.values(), *held):
+        owner = manifest.key
+        stack = bool(cloud.heat.named) and manifest.name.startswith(PREFIX)
+        if not (stack or owner in owners):
             continue
-        # A move inside one domain leaves one member there.
-        if server.key is None or (server.key, domain) not in seen:
-            seen.add((server.key, domain))
-            there.setdefault(server.group, []).append(server)
-    return misplaced(cloud, deployment, rule, there) > 0
+        manifest = manifest.on_hosts()
+        for rule in manifest.rules:
+            if rule.soft or (owner, rule) in seen:
+                continue
+            seen.add((owner, rule))
+            shared = cloud.heat.named.get(rule.name) if stack else None
+            if shared and owner.project in (
+                shared.projects or [owner.project]
+            ):
+                key, version = RuleKey("", "", rule.name), None
+            else:
+                key, version = RuleKey(*owner, rule.name), rule
+            new = RuleInstance(cloud, key, rule)
+            found.setdefault((key, version), new).include(manifest, rule)
+    names = {key.name for key in also}
+    return [*found.values()] + [
+        RuleInstance.of_server_group(cloud, group)
+        for group in cloud.server_groups.values()
+        if not group.members.isdisjoint(keys) or GROUP_RULE + group.id in names
+        if not group.policy.soft
+    ]
 
 
-def _beyond(limit: int, sizes: Collection[int]) -> int:
-    return sum(max(0, size - limit) for size in sizes)
-
-
-def _uneven(
-    cloud: Cloud,
-    deployment: Deployment,
-    rule: Rule,
-    inside: dict[str, list[Standing]],
-    unlabelled: int,
-) -> int:
-    zone_lists = [deployment.groups[name].zones for name in rule.members]
-    zones = set().union(*zone_lists) if all(zone_lists) else None
-
-    def open_to_members(hosts: Sequence[Host]) -> bool:
-        return any(
-            host.state is HostState.UP
-            and (zones is None or host.domain(ZONE) in zones)
-            for host in hosts
-        )
-
-    domains = cloud.fleet.domains(rule.level)
-    sizes = [len(members) for members in inside.values()]
-    if max(sizes) <= rule.max_skew:
-        return 0
-    counted = Counter(
-        len(inside.get(domain, ()))
-        for domain, hosts in domains.items()
-        if open_to_members(hosts)
-    )
-    mean = (sum(sizes) + unlabelled) // counted.total() if counted else 0
-    # One move mends a surplus and a lack together, and a server on an
-    # unlabelled host has to move anyway.
-    return min(
-        max(
-            _beyond(floor + rule.max_skew, sizes),
-            sum(max(0, floor - size) * n for size, n in counted.items())
-            - unlabelled,
-        )
-        for floor in range(mean + 1)
-    )
-
-
-def _in_company(
-    cloud: Cloud,
-    rule: Rule,
-    inside: dict[str, list[Standing]],
-    servers: dict[str, list[Standing]],
-) -> int:
-    """Members leave a stranger's domain; of our own, the fewer side does."""
-    others = [s for g in servers.keys() - rule.members for s in servers[g]]
-    beside = Counter(server.host.domain(rule.level) for server in others)
-    ours = {s.key for group in rule.members for s in servers.get(group, ())}
-    if rule.soft:
-        ours.update(server.key for server in others)
-    return sum(
-        len(members)
-        if any(
-            cloud.occupants(host.name) - ours
-            or any(host.name in held for held in cloud.ledger.held.values())
-            for host in cloud.fleet.domains(rule.level)[domain]
-        )
-        else min(len(members), beside[domain])
-        for domain, members in inside.items()
-    )
+def intrusions(
+    cloud: Cloud, own: DeploymentKey, hosts: Collection[str]
+) -> Iterator[str]:
+    """Name other deployments' exclusive rules that close these hosts."""
+    for other in cloud.ledger.with_exclusive_rules:
+        for rule in other.rules if other.key != own else ():
+            if rule.type is not RuleType.EXCLUSIVE or rule.soft:
+                continue
+            instance = RuleInstance.of(cloud, other, rule)
+            taken = instance.occupants(
+                instance.members(), slots=instance.slots()
+            )
+            if any(d in taken for d in map(instance.domain, hosts) if d):
+                yield f"{rule.name} of {other.name} would be broken"

@@ -1,4 +1,4 @@
-"""Judges a step when its turn comes: the cloud has changed since its plan."""
+"""Check each step before it starts, as the cloud may have changed."""
 
 import dataclasses
 from collections.abc import Iterator
@@ -10,8 +10,9 @@ from bayplan.model.fleet import HostState
 from bayplan.model.moves import Move
 from bayplan.model.run import JournalEntry, Run, StepStatus
 from bayplan.model.step import Action, Step
-from bayplan.planner import rollback_hosts, verify
+from bayplan.planner import rollback_hosts
 from bayplan.planner.moves import move_requests
+from bayplan.planner.verify import preconditions
 from bayplan.service.planning.manager import PlanningManager
 from bayplan.service.state.region import Region
 from bayplan.service.state.snapshot import RegionState
@@ -29,7 +30,7 @@ class Preconditions:
         """Raise HostRejected if a step should not begin."""
         step = entry.step
         if isinstance(step, Move):
-            for why in self._against(step):
+            for why in self._move_faults(step, undoing=bool(entry.undoes)):
                 raise HostRejected("the move no longer suits", why)
         elif (
             step.action in _ARRIVALS
@@ -40,7 +41,7 @@ class Preconditions:
             raise HostRejected("its host no longer suits", objection)
 
     def require_original(self, key: str) -> None:
-        """Raise StepFailed if a replacement has nothing to give way to."""
+        """Raise StepFailed if a replacement's original cannot take over."""
         cloud = self._cloud()
         if (server := cloud.servers.get(key)) is None:
             why = "has been deleted"
@@ -94,14 +95,14 @@ class Preconditions:
             and each.step.id != step.id
             and not isinstance(each.step, Move)
         ]
-        found = verify.objections(
+        found = preconditions.step_faults(
             self._cloud(), run.deployment, step, host, others
         )
         return next(found, None)
 
-    def _against(self, move: Move) -> Iterator[str]:
+    def _move_faults(self, move: Move, undoing: bool) -> Iterator[str]:
         if move.shelved and move.action is Action.MIGRATE:
-            # It is off until this is done, so nothing may stand in the way.
+            # The server is shelved until this step ends, so never refuse it.
             return
         others = under_way(self._region.snapshot().journals.values())
         others.remove(move)
@@ -111,8 +112,11 @@ class Preconditions:
         ):
             yield f"{move.source} has been enabled again"
         ledger = cloud.ledger.without_hold(self._run.deployment.key)
+        if not (move_request or undoing):
+            # Moves that make room were planned under the new manifest.
+            ledger = ledger.with_deployments(self._run.deployment)
         cloud = dataclasses.replace(cloud, ledger=ledger)
-        yield from move_requests.objections(cloud, move, others)
+        yield from preconditions.move_faults(cloud, move, others)
 
     def _cloud(self) -> Cloud:
         return self._planner.cloud(self._run.deployment.project)

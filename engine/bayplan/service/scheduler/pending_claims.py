@@ -1,4 +1,4 @@
-"""Keeps servers that have no plan out of the room that is held."""
+"""Keep servers that have no plan out of the room that is held."""
 
 import threading
 import time
@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from bayplan.model.cloud import Cloud
 from bayplan.model.resources import Amounts
-from bayplan.planner.verify import hosts as host_checks
+from bayplan.planner.verify.fit import HostUsage
 from bayplan.service.scheduler.request_spec import CLAIM, RequestSpec
 
 
@@ -19,18 +19,18 @@ class _Claim(NamedTuple):
 
 class PendingClaims:
     def __init__(self) -> None:
-        # Of servers that were let onto the spare room of a held host.
+        # By server: those allowed onto a host that has room held for others.
         self._claims: dict[str, _Claim] = {}
         self._lock = threading.Lock()
 
     def unheld(
         self, cloud: Cloud, request_spec: RequestSpec, offered: set[str]
     ) -> set[str]:
-        """Keep to hosts with nothing held; failing those, to spare room.
+        """Return the hosts with nothing held, or else those with spare room.
 
         Nova claims room a moment after it asks, so servers that ask together
         would all be shown the same spare room. Each is therefore counted on
-        every host that it was allowed, until it is seen.
+        every host that it was allowed, until the tracker sees it.
         """
         if free := offered.difference(*cloud.ledger.held.values()):
             return free
@@ -59,14 +59,11 @@ class PendingClaims:
     ) -> bool:
         if name not in cloud.fleet:
             return False
-        claims = [
-            c.resources for c in self._claims.values() if name in c.hosts
-        ]
-        return all(
-            amount + sum(claim.get(resource, 0) for claim in claims)
-            <= host_checks.unused(cloud, cloud.fleet[name], resource)
-            for resource, amount in request_spec.resources.items()
-        )
+        usage = HostUsage(cloud, cloud.fleet[name])
+        for claim in self._claims.values():
+            if name in claim.hosts:
+                usage.claim(claim.resources)
+        return not usage.lacks(request_spec.resources)
 
 
 def _is_seen(cloud: Cloud, key: str, claim: _Claim) -> bool:

@@ -1,4 +1,4 @@
-"""The verifier, given sound plans that have been spoiled."""
+"""Each kind of fault, put into a sound plan of moves, is caught."""
 
 import dataclasses
 
@@ -30,9 +30,9 @@ class VerifierTest(MovesTest):
 
         plan = _unordered(drain(found, "h1"))
 
-        self.assert_fault("h2 could run out of VCPU", found, plan)
+        self.assert_fault("h2 would be short of VCPU", found, plan)
 
-    def test_an_arrival_must_wait_for_its_rival_to_leave(self):
+    def test_an_arrival_must_wait_for_a_conflicting_server_to_leave(self):
         groups = {"big": b.group(1, "c4"), "small": b.group()}
         servers = ("app/big-0", "h1", "c4"), ("app/small-0", "h2")
         for rule in (
@@ -68,7 +68,7 @@ class VerifierTest(MovesTest):
         self.assert_moves(drain(tied, "h1"), "app/w-0 h1>h3")
         (stays,) = drain(tied, "h1", "h3").stranded
         self.assertIn("outside its disk's zone, a", stays.message)
-        self.assert_fault("disk is in another", tied, drain(free, "h1", "h3"))
+        self.assert_fault("server's volume", tied, drain(free, "h1", "h3"))
 
     def test_moves_in_flight_are_counted(self):
         found = cloud(b.hosts(4, 4), *((name, "h1") for name in "abc"))
@@ -77,7 +77,7 @@ class VerifierTest(MovesTest):
 
         self.assert_fault("h1 could have over 2 moves in flight", found, plan)
 
-    def test_a_plan_is_judged_against_the_cloud_as_it_has_become(self):
+    def test_a_plan_is_checked_against_the_cloud_as_it_has_become(self):
         hosts, servers = (
             b.hosts(4, 4, 4),
             [("app/w-0", "h1"), ("app/w-1", "h3")],
@@ -119,11 +119,11 @@ class VerifierTest(MovesTest):
 
         self.assert_fault("Nova would not move server-group:g", grouped, plan)
 
-    def test_a_rule_that_is_said_to_be_mended_must_hold(self):
+    def test_a_rule_that_is_said_to_be_repaired_must_hold(self):
         servers = ("app/w-0", "h1"), ("app/w-1", "h1")
         found = cloud(b.hosts(4, 4), *servers, apps=[pair("anti-affinity")])
         mended = (RuleKey("default", "app", "kept"),)
 
         plan = dataclasses.replace(drain(found, "h2"), mended=mended)
 
-        self.assert_fault("app/kept would not be mended", found, plan)
+        self.assert_fault("app/kept would not be repaired", found, plan)

@@ -10,17 +10,16 @@ from bayplan.model.draft import Draft
 from bayplan.model.flavor import Demand, Flavor
 from bayplan.model.fleet import Host
 from bayplan.model.plan import Plan
-from bayplan.model.server import Server
+from bayplan.model.server import Server, ServerGroup
 from bayplan.model.step import Action, Step
+from bayplan.planner.verify.order import Change, InvalidPlan
 
 MOVES = (Action.MIGRATE, Action.RESIZE)
 
 
-class Meaningless(Exception):
-    """The plan names something that is not there."""
-
-
 class Arrival(NamedTuple):
+    """A step that creates a server on a host, or brings one there."""
+
     step: Step
     member: Member
     group: Group
@@ -35,29 +34,32 @@ class Arrival(NamedTuple):
             return self.server.demand
         return self.flavor.demand(self.group.boot_from_volume)
 
-
-class Departure(NamedTuple):
-    """Room on a host that is given up when a step ends."""
-
-    step: Step
-    server: Server
-    host: str
-    consumer: str
+    def as_change(self, project: str) -> Change:
+        host, member = self.host.name, self.member
+        new = Server("", member.name, self.flavor, host, (), project, member)
+        return Change(self.step, new, host, self.demand.resources, 1)
 
 
-class Story:
-    """`rest` is the cloud without what leaves, and before what arrives."""
+class Effects:
+    """A plan's arrivals and departures.
+
+    `cloud` is the cloud before them, with adoptions made and the plan's own
+    hold left out. `remaining` is that cloud after the departures alone.
+    """
 
     def __init__(self, cloud: Cloud, manifest: Deployment, plan: Plan) -> None:
         self.manifest, self.plan = manifest, plan
         self.deployment = manifest.on_hosts()
         ledger = cloud.ledger.without_hold(manifest.key)
-        self.cloud = self._adopting(dataclasses.replace(cloud, ledger=ledger))
+        self.cloud = self._with_adoptions(
+            dataclasses.replace(cloud, ledger=ledger)
+        )
         self.arrivals = [
             self._arrival(step)
             for step in plan.steps
             if step.action in (Action.CREATE, *MOVES)
         ]
+        self.entries = [a.as_change(manifest.project) for a in self.arrivals]
         self.departures = list(self._departures())
         draft = Draft(self.cloud)
         for step in plan.steps:
@@ -65,7 +67,7 @@ class Story:
                 draft.remove(self.server(step).key)
             elif step.action is Action.CONFIRM:
                 draft.confirm(self.server(step).key)
-        self.rest = draft.build()
+        self.remaining = draft.build()
 
     def server(self, step: Step) -> Server:
         server = self.cloud.servers.get(step.key or "")
@@ -74,10 +76,25 @@ class Story:
             or server.deployment != self.deployment.key
             or str(server.member) != step.server
         ):
-            raise Meaningless(f"step {step.id} acts on no {step.server}")
+            raise InvalidPlan(f"step {step.id} acts on no {step.server}")
         return server
 
-    def _adopting(self, cloud: Cloud) -> Cloud:
+    def by_server_group(self) -> dict[ServerGroup, list[Arrival]]:
+        """Return the arrivals that are members of each Nova server group."""
+        by_name: dict[str, list[Arrival]] = {}
+        for arrival in self.arrivals:
+            if name := arrival.group.server_group:
+                by_name.setdefault(name, []).append(arrival)
+        found: dict[ServerGroup, list[Arrival]] = {}
+        project = self.deployment.project
+        for name, arrivals in by_name.items():
+            groups = self.cloud.server_groups_called(name, project)
+            if len(groups) != 1:
+                raise InvalidPlan(f"there is no one server group {name}")
+            found.setdefault(groups[0], []).extend(arrivals)
+        return found
+
+    def _with_adoptions(self, cloud: Cloud) -> Cloud:
         steps = [s for s in self.plan.steps if s.action is Action.ADOPT]
         if not steps:
             return cloud
@@ -89,7 +106,7 @@ class Story:
                 or server.member
                 or server.project not in (None, project)
             ):
-                raise Meaningless(f"{step.server} has no server to adopt")
+                raise InvalidPlan(f"{step.server} has no server to adopt")
             member = Member.parse(step.server or "")
             draft.put(
                 dataclasses.replace(server, member=member, project=project)
@@ -103,7 +120,7 @@ class Story:
             or member.deployment != deployment.name
             or member.group not in deployment.groups
         ):
-            raise Meaningless(f"{step.server} is not of this deployment")
+            raise InvalidPlan(f"{step.server} is not of this deployment")
         group = deployment.groups[member.group]
         flavor = self.cloud.flavor(group.flavor)
         if (
@@ -111,14 +128,18 @@ class Story:
             or (flavor.disabled and step.action is not Action.MIGRATE)
             or not flavor.open_to(deployment.project)
         ):
-            raise Meaningless(f"there is no flavor {group.flavor}")
+            raise InvalidPlan(f"there is no flavor {group.flavor}")
         if step.host is None or step.host not in self.cloud.fleet:
-            raise Meaningless(f"there is no host {step.host}")
+            raise InvalidPlan(f"there is no host {step.host}")
         server = self.server(step) if step.action in MOVES else None
         host = self.cloud.fleet[step.host]
         return Arrival(step, member, group, flavor, host, server)
 
-    def _departures(self) -> Iterator[Departure]:
+    def _departures(self) -> Iterator[Change]:
+        def leaves(step: Step, host: str, consumer: str) -> Change:
+            amounts = self.cloud.allocations.get(host, {}).get(consumer, {})
+            return Change(step, self.server(step), host, amounts, -1)
+
         resizing: set[str | None] = set()
         for step in self.plan.steps:
             confirms = step.action is Action.CONFIRM
@@ -127,11 +148,11 @@ class Story:
             elif confirms and step.key not in resizing:
                 server = self.server(step)
                 if left := self.cloud.left_behind(server):
-                    yield Departure(step, server, *left)
+                    yield leaves(step, *left)
             elif confirms or step.action in (Action.DELETE, Action.MIGRATE):
                 resizing.discard(step.key)
                 server = self.server(step)
                 for host in server.hosts[:1]:
-                    yield Departure(step, server, host, server.key)
+                    yield leaves(step, host, server.key)
         if resizing:
-            raise Meaningless("a resize is never confirmed")
+            raise InvalidPlan("a resize is never confirmed")

@@ -120,7 +120,7 @@ class RulesTest(PlantedCase):
             self.manifest["rules"] = [rule | {"soft": True}]
             self.assert_faults()
 
-    def test_a_stranger_in_an_exclusive_domain(self):
+    def test_a_non_member_in_an_exclusive_domain(self):
         self.manifest["rules"] = [b.rule("exclusive", "db", "web", name="it")]
         self.assert_faults()
         self.snapshot["allocations"] = {"r1-h1": {"unknown": {"VCPU": 1}}}

@@ -1,0 +1,210 @@
+"""Check an update's room, quota, rules and availability while it runs."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+
+from bayplan.model.deployment import Member, RunState
+from bayplan.model.fleet import HostState
+from bayplan.model.plan import Status
+from bayplan.model.resources import GROUP_MEMBERS, INSTANCES, Amounts, added
+from bayplan.model.rule import AT_THE_END
+from bayplan.model.server import Server
+from bayplan.model.step import Action, Step
+from bayplan.planner.verify import fit
+from bayplan.planner.verify.effects import Arrival, Effects
+from bayplan.planner.verify.order import Change, Order
+from bayplan.planner.verify.rules import RuleInstance
+
+_STOPS = (
+    Action.DELETE,
+    Action.STOP,
+    Action.RESIZE,
+    Action.REBUILD,
+    Action.RESTART,
+)
+_RUNNING = ("active", "resized", "building")
+
+
+class Transitions:
+    def __init__(self, effects: Effects, order: Order) -> None:
+        self._effects, self._cloud, self._order = effects, effects.cloud, order
+        self._project = effects.deployment.project
+        self._arrivals = {str(a.member): a for a in effects.arrivals}
+        self._deletes = [
+            step for step in effects.plan.steps if step.action is Action.DELETE
+        ]
+
+    def faults(self) -> Iterator[str]:
+        changes = [*self._effects.entries, *self._effects.departures]
+        yield from fit.shortages(self._cloud, self._order, changes)
+        yield from self._quota()
+        yield from self._server_group_sizes()
+        # If nothing leaves, the check of the end state covers every moment.
+        if self._effects.departures:
+            yield from self._server_groups()
+            yield from self._rules(changes)
+        yield from self._availability()
+
+    def _quota(self) -> Iterator[str]:
+        cloud, project = self._cloud, self._project
+        if not cloud.quotas.get(project):
+            return
+        uses: dict[str, list[tuple[Step, int]]] = defaultdict(list)
+        for arrival in self._effects.arrivals:
+            for name, amount in _growth(arrival).items():
+                uses[name].append((arrival.step, max(amount, 0)))
+        # A resize to a smaller flavor frees quota once it is confirmed.
+        for step, server, host, _, _ in self._effects.departures:
+            move = self._arrivals.get(step.server or "")
+            if move and move.server is server and host == server.hosts[0]:
+                for name, amount in _growth(move).items():
+                    uses[name].append((step, min(amount, 0)))
+        for step in self._deletes:
+            for name, amount in self._effects.server(
+                step
+            ).demand.charge.items():
+                uses[name].append((step, -amount))
+        for name, limit in cloud.quotas[project].items():
+            used = cloud.charged.get(project, {}).get(name, 0)
+            held = cloud.ledger.charged.get(project, {}).get(name, 0)
+            if self._order.runs_out(limit - used - held, uses[name]):
+                yield f"the quota of {name} would be exceeded"
+
+    def _server_group_sizes(self) -> Iterator[str]:
+        cloud = self._cloud
+        limit = cloud.quotas.get(self._project, {}).get(GROUP_MEMBERS)
+        if limit is None:
+            return
+        for group, arrivals in self._effects.by_server_group().items():
+            size = sum(key in cloud.servers for key in group.members)
+            for hold in cloud.ledger.holds.values():
+                size += min(
+                    sum(slot.server_group == group.id for slot in hold.slots),
+                    sum(slot.charge.get(INSTANCES, 0) for slot in hold.slots),
+                )
+            uses = [(each.step, 1) for each in arrivals if not each.server]
+            uses += ((s, -1) for s in self._deletes if s.key in group.members)
+            if self._order.runs_out(limit - size, uses):
+                yield f"{group.cause} would have too many members"
+
+    def _server_groups(self) -> Iterator[str]:
+        """Nova counts an original and its replacement as two members."""
+        for group, arrivals in self._effects.by_server_group().items():
+            instance = RuleInstance.of_server_group(self._cloud, group)
+            if group.policy.soft or not instance.caps:
+                continue
+            changes = [each.as_change(self._project) for each in arrivals]
+            departures = self._effects.departures
+            changes += (c for c in departures if instance.binds(c.server))
+            there = instance.occupants(instance.members())
+            if instance.breaks_during(self._order, there, changes):
+                yield f"{group.cause} is broken on the way"
+
+    def _rules(self, changes: list[Change]) -> Iterator[str]:
+        deployment = self._effects.deployment
+        for rule in deployment.rules:
+            if rule.soft or rule.type in AT_THE_END:
+                continue
+            instance = RuleInstance.of(self._cloud, deployment, rule)
+            bound = [each for each in changes if instance.binds(each.server)]
+            if instance.caps:
+                there = instance.occupants(instance.members())
+                bound = self._between_domains(instance, bound)
+            else:
+                # A clash with a server that stays shows in the end state.
+                there = defaultdict(list)
+                for each in (each for each in bound if each.sign < 0):
+                    group = instance.group_of(each.server)
+                    there[instance.domain(each.host)].append(group)
+            if instance.breaks_during(self._order, there, bound):
+                yield f"{rule.name} is broken on the way"
+
+    def _between_domains(
+        self, instance: RuleInstance, changes: list[Change]
+    ) -> list[Change]:
+        """Leave out the changes of a member that stays in its domain."""
+        arriving = {c.server.member: c for c in changes if c.sign > 0}
+        leaving = []
+        for each in (each for each in changes if each.sign < 0):
+            domain, own = instance.domain(each.host), each.server.hosts[0]
+            new = arriving.get(each.server.member)
+            if each.host != own:
+                # The confirmation of an earlier resize frees its old host.
+                leaving += [each] if instance.domain(own) != domain else []
+            elif (
+                new
+                and instance.domain(new.host) == domain
+                and not self._order.precedes(each.step, new.step)
+            ):
+                del arriving[each.server.member]
+            else:
+                leaving.append(each)
+        return [*arriving.values(), *leaving]
+
+    def _availability(self) -> Iterator[str]:
+        """A server is down from its first stop until its health check."""
+        effects = self._effects
+        servers: dict[Member, list[Server]] = {}
+        # A duplicate may be deleted at any time, so it does not count as up.
+        duplicates = {
+            c.key for c in effects.plan.changes if c.status is Status.OBSOLETE
+        }
+        for server in self._cloud.servers_of(effects.deployment.key):
+            assert server.member
+            copies = servers.setdefault(server.member, [])
+            if server.key not in duplicates:
+                copies.append(server)
+        steps: dict[str | None, list[Step]] = {}
+        for step in effects.plan.steps if servers else ():
+            steps.setdefault(step.server, []).append(step)
+        ends = {server.id for server in effects.plan.servers}
+        down: Counter[str] = Counter()
+        uses: dict[str, list[tuple[Step, int]]] = {}
+        for member, copies in servers.items():
+            if str(member) not in ends:
+                continue
+            group = effects.manifest.groups[member.group]
+            if group.state_of(member.number) is not RunState.STARTED:
+                continue
+            serving = {server.key for server in copies if self._serves(server)}
+            down[member.group] += not serving
+            found = self._outage(steps.get(str(member), []), serving)
+            uses.setdefault(member.group, []).extend(found)
+        for name, used in uses.items():
+            limit = effects.manifest.groups[name].update.max_unavailable
+            if self._order.runs_out(limit - down[name], used):
+                yield f"too many of {name} would be down"
+
+    def _outage(
+        self, steps: list[Step], serving: set[str]
+    ) -> Iterator[tuple[Step, int]]:
+        """Yield the steps at which a member goes down (1) and is up (-1)."""
+        checks = [step for step in steps if step.action is Action.CHECK]
+        up = set(serving)
+        for step in steps if serving else ():
+            if step.action in _STOPS and step.key in up:
+                up.discard(step.key)
+                replaced = any(
+                    not check.key and self._order.precedes(check, step)
+                    for check in checks
+                )
+                if not up and not replaced:
+                    yield step, 1
+                    break
+        else:
+            if serving:
+                return
+        if checks:
+            yield checks[-1], -1
+
+    def _serves(self, server: Server) -> bool:
+        fleet = self._cloud.fleet
+        return server.state in _RUNNING and any(
+            host in fleet and fleet[host].state is not HostState.DOWN
+            for host in server.hosts[:1]
+        )
+
+
+def _growth(arrival: Arrival) -> Amounts:
+    before = arrival.server.demand.charge if arrival.server else {}
+    return added(arrival.demand.charge, before, -1)
