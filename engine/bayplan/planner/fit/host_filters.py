@@ -26,6 +26,14 @@ class HostFilter:
     cause: str | None = None
 
 
+def passing(hosts: Mask, filters: Iterable[HostFilter]) -> Mask:
+    """Return those of the hosts that pass every filter, as a new mask."""
+    hosts = hosts.copy()
+    for each in filters:
+        hosts &= each.passes
+    return hosts
+
+
 def effective(filters: Iterable[HostFilter]) -> list[HostFilter]:
     """Drop the filters that every host passes."""
     return [each for each in filters if not each.passes.all()]

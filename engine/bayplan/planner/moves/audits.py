@@ -32,9 +32,7 @@ def audit(
         check_level(cloud.fleet, level)
     inputs = SearchInputs(cloud, DEFAULT_MOVE_OPTIONS)
     instances = inputs.rules.all()
-    expected = cloud.fleet.levels.union(
-        instance.rule.level for instance in instances
-    )
+    expected = cloud.fleet.levels.union(each.rule.level for each in instances)
     lacking = {
         host.name: tuple(sorted(expected - {HOST} - host.topology.keys()))
         for host in cloud.fleet.hosts

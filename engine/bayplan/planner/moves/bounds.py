@@ -27,15 +27,13 @@ def least(task: Task, found: Score, budget: Budget) -> Score:
         stranded = len(task.to_place) - len(able)
         capped = _disjoint(_beyond_caps(state, able, budget))
         stranded += max(capped, _beyond_room(state, able))
-    unavoidable = {
+    left = {
         instance: _unavoidable(task, instance, budget) if found.excess else 0
         for instance in task.to_repair
     }
     existing = sum(task.inputs.home(key) != NOWHERE for key in task.to_place)
-    moves = max(0, existing - stranded) + _disjoint(
-        _repair_moves(state, unavoidable)
-    )
-    return Score(stranded, sum(unavoidable.values()), moves)
+    moves = max(0, existing - stranded) + _disjoint(_repair_moves(state, left))
+    return Score(stranded, sum(left.values()), moves)
 
 
 def with_evictions(task: Task, budget: Budget) -> int:
@@ -43,11 +41,12 @@ def with_evictions(task: Task, budget: Budget) -> int:
     state, inputs, most = SearchState(task), task.inputs, 0
     for key in task.to_place:
         budget.check()
-        able, lacks = task.allowed(key), {}
-        for name, amount in task.demand(key).items():
-            lacks[name] = amount - state.usage.free(name)
-        if (able & np.all([lack <= 0 for lack in lacks.values()], 0)).any():
+        able, demand = task.allowed(key), task.demand(key)
+        if (able & state.usage.fits(demand)).any():
             continue
+        lacks = {
+            name: n - state.usage.free(name) for name, n in demand.items()
+        }
         counts = [
             (inputs.freeable(name) < lack[:, None]).sum(axis=1)
             for name, lack in lacks.items()
@@ -59,14 +58,12 @@ def with_evictions(task: Task, budget: Budget) -> int:
 
 def hopeless(state: SearchState, key: str) -> bool:
     """Say whether no host would take it, even if all others left."""
-    task, colocated = state.task, state.colocated(key)[0]
-    if len({state.inputs.home(member) for member in colocated}) > 1:
-        colocated = [key]
-    able = np.logical_and.reduce(
-        [task.allowed(member) for member in colocated]
-    )
+    task, keys = state.task, state.colocated(key)[0]
+    if len({state.inputs.home(member) for member in keys}) > 1:
+        keys = [key]
+    able = np.logical_and.reduce([task.allowed(member) for member in keys])
     for name in task.demand(key):
-        needed = sum(task.demand(member).get(name, 0) for member in colocated)
+        needed = sum(task.demand(member).get(name, 0) for member in keys)
         able &= task.inputs.usable(name) >= needed
     return not able.any()
 
@@ -101,7 +98,7 @@ def _beyond_caps(
                 going.setdefault(instance, []).append(key)
     for instance, members in going.items():
         budget.check()
-        counts = state.domain_counts(instance)
+        counts = state.counts(instance)
         hosts = np.logical_or.reduce([task.allowed(k) for k in instance.sides])
         domains = counts.level.total(hosts) > 0
         headroom = instance.limit - counts.as_array()
@@ -117,7 +114,7 @@ def _unavoidable(task: Task, instance: RuleInstance, budget: Budget) -> int:
     if instance.kind is Kind.SPREAD:
         return 0
     state = SearchState(task)
-    counts, over_limit = state.domain_counts(instance), 0
+    counts, over_limit = state.counts(instance), 0
     if instance.kind is Kind.CAP:
         hosts = np.logical_or.reduce([task.allowed(k) for k in instance.sides])
         domains = counts.level.total(hosts) + counts.as_array() > 0
@@ -137,9 +134,8 @@ def _repair_moves(
     for key in to_place if unavoidable else ():
         state.lift(key)
     for instance, left in unavoidable.items():
-        excess = state.domain_counts(instance).excess()
+        excess = state.counts(instance).excess()
         if instance.kind is Kind.SPREAD:
-            excess = state.initial_excess(instance) - len(
-                to_place.keys() & instance.sides
-            )
+            leaving = len(to_place.keys() & instance.sides)
+            excess = state.initial_excess(instance) - leaving
         yield excess - left, {*instance.sides, *state.violators(instance)}

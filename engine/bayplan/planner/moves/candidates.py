@@ -4,6 +4,7 @@ import numpy as np
 
 from bayplan.planner.budget import Budget
 from bayplan.planner.fit.columns import Floats, Mask
+from bayplan.planner.fit.host_filters import passing
 from bayplan.planner.moves.search_state import SearchState
 from bayplan.planner.moves.task import Task
 
@@ -24,9 +25,7 @@ def everything(task: Task, budget: Budget) -> Choices:
     def targets(key: str) -> Mask:
         budget.check()
         able = task.allowed(key) & state.usage.fits(task.demand(key))
-        for host_filter in state.rule_filters(key):
-            able &= host_filter.passes
-        return able
+        return passing(able, state.rule_filters(key))
 
     def can_leave(key: str) -> bool:
         return any(host != inputs.home(key) for host in _listed(targets(key)))
@@ -46,29 +45,19 @@ def around(best: SearchState, width: int, budget: Budget) -> Choices:
     """
     task, inputs = best.task, best.inputs
     start = SearchState(task)
-    unmended = [
-        instance
-        for instance in task.to_repair
-        if best.domain_counts(instance).excess()
-    ]
-    unresolved = best.waiting() + [
-        k for t in unmended for k in best.violators(t)
-    ]
-    unresolved = [
-        key for key in unresolved or best.moved if task.allowed(key).any()
-    ]
-    unresolved = unresolved[:: len(unresolved) // width + 1]
+    broken = [t for t in task.to_repair if best.counts(t).excess()]
+    stuck = best.waiting() + [k for t in broken for k in best.violators(t)]
+    stuck = [key for key in stuck or best.moved if task.allowed(key).any()]
+    stuck = stuck[:: len(stuck) // width + 1]
     hosts: set[int] = set()
-    for key in unresolved:
+    for key in stuck:
         budget.check()
         lack = _lack(start, key)
         lack[list(hosts)] = np.inf
-        nearest = np.argsort(lack, kind="stable")[: width // len(unresolved)]
+        nearest = np.argsort(lack, kind="stable")[: width // len(stuck)]
         hosts.update(nearest.tolist())
     keys = [*task.to_place, *best.moved]
-    keys += (
-        key for instance in task.to_repair for key in start.violators(instance)
-    )
+    keys += (key for each in task.to_repair for key in start.violators(each))
     keys += (key for host in sorted(hosts) for key in inputs.residents(host))
     keys += [m for key in keys for t in start.affinities(key) for m in t.sides]
     names = {name for key in keys for name in task.demand(key)}

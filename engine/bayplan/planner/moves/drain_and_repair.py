@@ -25,11 +25,11 @@ def drain(
     cloud: Cloud,
     hosts: Collection[str],
     budget: Budget,
-    move_options: MoveOptions = DEFAULT_MOVE_OPTIONS,
+    options: MoveOptions = DEFAULT_MOVE_OPTIONS,
 ) -> MovePlan:
     """Empty some hosts. Raises InvalidInput if one is not in the cloud."""
     task = Task(
-        SearchInputs(cloud, move_options), hosts_in(cloud.fleet, HOST, hosts)
+        SearchInputs(cloud, options), hosts_in(cloud.fleet, HOST, hosts)
     )
     return results.of_search(Purpose.DRAIN, search.solve(task, budget), budget)
 
@@ -37,7 +37,7 @@ def drain(
 def repair(
     cloud: Cloud,
     budget: Budget,
-    move_options: MoveOptions = DEFAULT_MOVE_OPTIONS,
+    options: MoveOptions = DEFAULT_MOVE_OPTIONS,
     *,
     hosts: Collection[str] | None = None,
     rules: Collection[RuleKey] | None = None,
@@ -47,7 +47,7 @@ def repair(
     `hosts` limits both to those hosts, and `rules` limits the repairs. With no
     rules this only evacuates, and with no fenced hosts it only repairs.
     """
-    inputs, fleet = SearchInputs(cloud, move_options), cloud.fleet
+    inputs, fleet = SearchInputs(cloud, options), cloud.fleet
     names = fleet.position if hosts is None else hosts_in(fleet, HOST, hosts)
     dead = [
         name
@@ -57,23 +57,18 @@ def repair(
     if hosts is not None:
         instances = concerned(cloud, inputs.rules, (), hosts)
         instances = [
-            instance
-            for instance in instances
-            if rules is None or instance.key in rules
+            each for each in instances if rules is None or each.key in rules
         ]
     elif rules is not None:
         instances = list(filter(None, map(inputs.rules.called, set(rules))))
     else:
         instances = inputs.rules.all()
     # Where held slots or Nova's own moves alter the count, defer the repair.
-    state, to_repair, deferred = (
-        SearchState(Task(inputs)),
-        list[RuleInstance](),
-        list[RuleInstance](),
-    )
+    state = SearchState(Task(inputs))
+    to_repair, deferred = list[RuleInstance](), list[RuleInstance]()
     for instance, violation in broken(cloud, instances):
         moving = (inputs.far_ends(cloud.servers[k]) for k in violation.servers)
-        agreed = state.domain_counts(instance).excess() == violation.excess
+        agreed = state.counts(instance).excess() == violation.excess
         settled = agreed and not any(moving)
         (to_repair if settled else deferred).append(instance)
     found = search.solve(Task(inputs, dead, to_repair), budget)

@@ -164,7 +164,7 @@ class Model:
                 self._limit(load, most, entries, over=free < 0)
 
     def _keep(self, instance: RuleInstance) -> None:
-        counts = self._state.domain_counts(instance)
+        counts = self._state.counts(instance)
         if instance.holds_at_end:
             self._model.add(
                 self._excess(counts) <= self._state.initial_excess(instance)
@@ -303,7 +303,7 @@ class Model:
                 for key in task.to_place
             ]
         )
-        counts_by_rule = list(map(self._state.domain_counts, task.to_repair))
+        counts_by_rule = list(map(self._state.counts, task.to_repair))
         excess = _Sum(list(map(self._excess, counts_by_rule)))
         moves = _Sum(
             [

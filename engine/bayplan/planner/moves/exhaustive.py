@@ -20,9 +20,7 @@ def best(task: Task, choices: Choices, budget: Budget) -> SearchState | None:
     """Return the best plan of all, or None if there are too many to see."""
     state, tries = SearchState(task), 0
     if any(
-        instance.nova_affinity
-        for key in choices
-        for instance in state.rules.of(key)
+        each.nova_affinity for key in choices for each in state.rules.of(key)
     ):
         return None
     queue: deque[Sequence[TrialMove]] = deque([()])

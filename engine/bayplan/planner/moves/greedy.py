@@ -13,6 +13,7 @@ from bayplan.model.policy import Fill
 from bayplan.model.resources import Amounts
 from bayplan.planner.budget import Budget
 from bayplan.planner.fit.columns import Floats, Ints, Level, Mask
+from bayplan.planner.fit.host_filters import passing
 from bayplan.planner.fit.host_usage import NOWHERE
 from bayplan.planner.moves.search_state import SearchState, TrialMove
 from bayplan.planner.rules.instances import RuleInstance
@@ -31,7 +32,7 @@ _Instances = frozenset[RuleInstance]
 class Greedy:
     """With `push`, a server that fits nowhere may move others out of its way.
 
-    `gathering` holds the affinities whose members are all being moved to one
+    `exempt` holds the affinities whose members are all being moved to one
     domain, and which are therefore not checked after each single move.
     """
 
@@ -80,13 +81,11 @@ class Greedy:
         )
         return -scarce, -self.size(task.demand(key)) * together
 
-    def _attempt(
-        self, try_moves: Callable[[], bool], final: bool = False
-    ) -> bool:
+    def _attempt(self, moves: Callable[[], bool], final: bool = False) -> bool:
         """Keep some moves if they succeed, and undo them if not."""
         state, mark, kept = self._state, len(self._state.moves), False
         try:
-            kept = try_moves() and not (final and state.worsened(mark))
+            kept = moves() and not (final and state.worsened(mark))
         finally:
             # Also when time runs out, so that the state is always a plan.
             if not kept:
@@ -94,7 +93,7 @@ class Greedy:
         return kept
 
     def _repair(self, instance: RuleInstance, push: bool) -> None:
-        state, counts = self._state, self._state.domain_counts(instance)
+        state, counts = self._state, self._state.counts(instance)
         level = counts.level
 
         def helps(key: str) -> bool:
@@ -121,14 +120,14 @@ class Greedy:
         state = self._state
         broken = sum(
             state.domain(counts.level, key) in counts.broken_domains()
-            for counts in map(state.domain_counts, state.rules.of(key))
+            for counts in map(state.counts, state.rules.of(key))
             if counts.instance.hard and counts.excess()
         )
         size = self.size(self._task.demand(key))
         return len(state.colocated(key)[0]), -broken, size
 
     def _shift(
-        self, key: str, within: Mask, gathering: _Instances, push: bool
+        self, key: str, within: Mask, exempt: _Instances, push: bool
     ) -> bool:
         """Move a server, and those that affinities bind to it."""
         self._budget.check()
@@ -136,38 +135,32 @@ class Greedy:
         if key in state.moved or not self._task.allowed(key).any():
             return False
         wide = [
-            instance
-            for instance in state.affinities(key)
-            if instance.rule.level != HOST and instance not in gathering
+            each
+            for each in state.affinities(key)
+            if each.rule.level != HOST and each not in exempt
         ]
         if wide:
-            instance = min(
-                wide, key=lambda t: state.domain_counts(t).level.size
-            )
-            if self._gather(instance, within, gathering | {instance}, push):
+            instance = min(wide, key=lambda t: state.counts(t).level.size)
+            if self._gather(instance, within, exempt | {instance}, push):
                 return True
-        colocated, instances = state.colocated(key)
-        if self._place_on_one_host(
-            colocated, within, gathering | instances, push
-        ):
+        keys, instances = state.colocated(key)
+        if self._place(keys, within, exempt | instances, push):
             return True
         # If a split affinity cannot be rejoined, move this server alone.
         divided = any(state.initial_excess(instance) for instance in instances)
-        if divided and not any(
-            instance.nova_affinity for instance in instances
-        ):
-            return self._place_on_one_host([key], within, gathering, push)
+        if divided and not any(each.nova_affinity for each in instances):
+            return self._place([key], within, exempt, push)
         return False
 
     def _gather(
         self,
         instance: RuleInstance,
         within: Mask,
-        gathering: _Instances,
+        exempt: _Instances,
         push: bool,
     ) -> bool:
         """Bring an affinity's members into one rack, or other wide domain."""
-        state, level = self._state, self._state.domain_counts(instance).level
+        state, level = self._state, self._state.counts(instance).level
         members = [
             key
             for key in instance.sides
@@ -179,9 +172,7 @@ class Greedy:
             for key in members:
                 host = state.where(key)
                 settled = not state.waits(key) and inside[host]
-                if not settled and not self._shift(
-                    key, inside, gathering, push
-                ):
+                if not settled and not self._shift(key, inside, exempt, push):
                     return False
             return True
 
@@ -205,8 +196,7 @@ class Greedy:
             self._budget.check()
             able = task.allowed(key) & within
             fitting = able & state.fits([key])[0]
-            for host_filter in state.rule_filters(key):
-                fitting &= host_filter.passes
+            fitting = passing(fitting, state.rule_filters(key))
             places = level.total(fitting)
             own = np.where(places, _MOVE - places, 2 * _MOVE)
             own[level.total(able) == 0] = np.inf
@@ -215,32 +205,26 @@ class Greedy:
             cost += own
         return _best(cost[:-1])
 
-    def _place_on_one_host(
-        self,
-        colocated: Sequence[str],
-        within: Mask,
-        gathering: _Instances,
-        push: bool,
+    def _place(
+        self, keys: Sequence[str], within: Mask, exempt: _Instances, push: bool
     ) -> bool:
         """Put some servers on one host."""
         state = self._state
-        able, clear = within.copy(), self._inputs.everywhere.copy()
+        able, clear = within.copy(), self._inputs.everywhere
         cost = np.zeros(len(able))
-        homes = {state.where(key) for key in colocated}
-        for key in colocated:
+        homes = {state.where(key) for key in keys}
+        for key in keys:
             allowed = self._task.allowed(key) & (key not in state.moved)
-            for host_filter in state.end_state_filters(key, gathering):
-                allowed &= host_filter.passes
+            allowed = passing(allowed, state.end_state_filters(key, exempt))
             if self._placed(key):
                 home = state.where(key)
                 allowed[home] = len(homes) > 1 and not state.waits(key)
                 cost[home] -= _MOVE
             able &= allowed
-            for host_filter in state.rule_filters(key):
-                clear &= host_filter.passes
+            clear = passing(clear, state.rule_filters(key))
             for price in self._prices(key):
                 cost += price
-        fits, left = state.fits(colocated)
+        fits, left = state.fits(keys)
         for name, amounts in left.items():
             worth = self._worth_of(name) / len(left)
             cost += amounts * (worth if self._pack else -worth)
@@ -248,7 +232,7 @@ class Greedy:
         for _ in range(_TRIES):
             if not len(cost) or cost[host := int(cost.argmin())] == np.inf:
                 break
-            if self._attempt(functools.partial(self._enter, colocated, host)):
+            if self._attempt(functools.partial(self._enter, keys, host)):
                 return True
             cost[host] = np.inf
         if not push:
@@ -256,17 +240,15 @@ class Greedy:
         lack = np.where(able, ~clear / 2, np.inf)
         for name, amounts in left.items():
             lack -= np.minimum(amounts, 0) * self._worth_of(name)
-            needed = sum(
-                self._task.demand(key).get(name, 0) for key in colocated
-            )
+            needed = sum(self._task.demand(key).get(name, 0) for key in keys)
             lack[self._inputs.usable(name) < needed] = np.inf
-        return self._push(colocated, _best(lack))
+        return self._push(keys, _best(lack))
 
     def _prices(self, key: str) -> Iterator[Ints]:
         """Yield each rule's penalty for moving a server to each host."""
         state = self._state
         for instance in state.rules.of(key):
-            counts = state.domain_counts(instance)
+            counts = state.counts(instance)
             source = state.domain(counts.level, key)
             penalties = counts.penalties(instance.sides[key], source)
             if penalties is not None:
@@ -285,50 +267,48 @@ class Greedy:
         masks = [
             (counts.as_array() > 0)[counts.level.codes]
             for instance in state.rules.exclusive
-            if not instance.hard and (counts := state.domain_counts(instance))
+            if not instance.hard and (counts := state.counts(instance))
         ]
         return np.logical_or.reduce(masks) if masks else None
 
-    def _enter(self, colocated: Sequence[str], host: int) -> bool:
+    def _enter(self, keys: Sequence[str], host: int) -> bool:
         state = self._state
-        for key in colocated:
+        for key in keys:
             if state.where(key) != host:
-                if len(colocated) > 1 and not state.admits(key, host):
+                if len(keys) > 1 and not state.admits(key, host):
                     return False
                 state.move(key, host)
         return True
 
-    def _push(self, colocated: Sequence[str], hosts: Sequence[int]) -> bool:
+    def _push(self, keys: Sequence[str], hosts: Sequence[int]) -> bool:
         """Take whichever of these hosts is cleared in the fewest moves."""
         state, mark = self._state, len(self._state.moves)
         best: list[TrialMove] = []
         for host in hosts:
-            if self._attempt(functools.partial(self._clear, colocated, host)):
+            if self._attempt(functools.partial(self._clear, keys, host)):
                 if not best or len(state.moves) - mark < len(best):
                     best = state.moves[mark:]
                 state.undo(mark)
-                if len(best) <= len(colocated) + 1:
+                if len(best) <= len(keys) + 1:
                     break
         for move in best:
             state.move(move.key, move.host)
         return bool(best)
 
-    def _clear(self, colocated: Sequence[str], host: int) -> bool:
+    def _clear(self, keys: Sequence[str], host: int) -> bool:
         """Move other servers away until these can enter a host."""
         state, none = self._state, frozenset[RuleInstance]()
-        movers = [key for key in colocated if state.where(key) != host]
+        movers = [key for key in keys if state.where(key) != host]
         for key in movers:
             for competitor, level in self._competitors(key, host):
-                if competitor not in colocated:
+                if competitor not in keys:
                     outside = level.codes != level.codes[host]
                     self._shift(competitor, outside, none, push=False)
         elsewhere = np.arange(len(self._inputs.everywhere)) != host
-        others = [
-            k for k in self._inputs.residents(host) if k not in colocated
-        ]
+        others = [k for k in self._inputs.residents(host) if k not in keys]
         while lack := {
             name: -int(left[host])
-            for name, left in state.fits(colocated)[1].items()
+            for name, left in state.fits(keys)[1].items()
             if left[host] < 0
         }:
             if not others:
@@ -339,7 +319,7 @@ class Greedy:
             others.remove(other)
             self._shift(other, elsewhere, none, push=False)
         admitted = all(state.admits(key, host) for key in movers)
-        return admitted and self._enter(colocated, host)
+        return admitted and self._enter(keys, host)
 
     def _eviction_rank(
         self, lack: Amounts, host: int, key: str
@@ -361,7 +341,7 @@ class Greedy:
         for instance in state.rules.of(key):
             if not instance.holds_throughout:
                 continue
-            level = state.domain_counts(instance).level
+            level = state.counts(instance).level
             for other in state.servers_in(level, int(level.codes[host])):
                 competitor = instance.competes(key, other)
                 if competitor and not state.passes(instance, key)[host]:

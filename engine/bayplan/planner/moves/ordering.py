@@ -123,18 +123,16 @@ class _Graph:
         action: Action,
         move: TrialMove,
         after: set[int],
-        busies: Sequence[int],
+        busy_hosts: Sequence[int],
         shelved: bool,
     ) -> int:
         task, key, number = self._task, move.key, len(self.steps) + 1
         server, links = task.cloud.servers[key], set(after)
-        for host in busies:
-            traffic, queues = (
-                self._traffic[host],
-                self._inputs.move_options.per_host,
-            )
-            if len(traffic) >= queues:
-                links.add(traffic[-queues])
+        most = self._inputs.move_options.per_host
+        for host in busy_hosts:
+            traffic = self._traffic[host]
+            if len(traffic) >= most:
+                links.add(traffic[-most])
             traffic.append(number)
         stops = action is Action.STOP
         applied = task.cloud.applied(server)
@@ -183,7 +181,7 @@ class _Graph:
             yield self._account((name, host), initial), amount
         for instance in self._inputs.rules.of(move.key):
             if instance.hard and instance.kind is Kind.CAP:
-                counts = self._start.domain_counts(instance)
+                counts = self._start.counts(instance)
                 codes = counts.level.codes
                 if codes[move.source] != codes[move.host]:
                     domain = int(codes[host])
@@ -200,8 +198,7 @@ class _Graph:
         """Return the levels at which it changes domain, if that matters."""
         levels = [*self._inputs.exclusive_counts]
         levels += (
-            self._start.domain_counts(t).level
-            for t in self._separating(move.key)
+            self._start.counts(t).level for t in self._separating(move.key)
         )
         return [
             level

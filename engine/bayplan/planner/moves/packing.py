@@ -49,13 +49,8 @@ def _problem(state: SearchState, groups: list[list[str]]) -> Problem:
     needs, joining = [], dict[RuleInstance, list[int]]()
     for number, (key, *others) in enumerate(groups):
         demand = [task.demand(key).get(name, 0) for name in classes]
-        host_filters = (
-            HostFilter("", task.allowed(key)),
-            *state.rule_filters(key),
-        )
-        needs.append(
-            Need(key, "", 1 + len(others), np.array(demand), host_filters)
-        )
+        filters = HostFilter("", task.allowed(key)), *state.rule_filters(key)
+        needs.append(Need(key, "", 1 + len(others), np.array(demand), filters))
         for instance in state.rules.of(key):
             joining.setdefault(instance, []).append(number)
     shape = len(classes), len(task.in_service)
@@ -75,18 +70,14 @@ def _problem(state: SearchState, groups: list[list[str]]) -> Problem:
 def _constraint(
     state: SearchState, instance: RuleInstance, groups: tuple[int, ...]
 ) -> Constraint:
-    counts, cause = state.domain_counts(instance), str(instance.key)
+    counts, cause = state.counts(instance), str(instance.key)
     level, present = counts.level, dict(counts.by_domain)
     if counts.kind is Kind.TOGETHER:
         return Together(
             cause=cause, level=level, groups=groups, present=present
         )
+    limit = instance.limit
+    present = {domain: min(n, limit) for domain, n in present.items()}
     return Band(
-        cause=cause,
-        level=level,
-        groups=groups,
-        width=instance.limit,
-        present={
-            domain: min(n, instance.limit) for domain, n in present.items()
-        },
+        cause=cause, level=level, groups=groups, width=limit, present=present
     )

@@ -33,11 +33,11 @@ def rebalance(
     goal: RebalanceGoal,
     moves: int,
     budget: Budget,
-    move_options: MoveOptions = DEFAULT_MOVE_OPTIONS,
+    options: MoveOptions = DEFAULT_MOVE_OPTIONS,
 ) -> MovePlan:
     """Make a good use of so many moves at most. It may not be the best."""
-    move_options = dataclasses.replace(move_options, allow_downtime=False)
-    state = SearchState(Task(SearchInputs(cloud, move_options)))
+    options = dataclasses.replace(options, allow_downtime=False)
+    state = SearchState(Task(SearchInputs(cloud, options)))
     balancer, undecided = _Balancer(state, moves, budget), None
     try:
         if goal is RebalanceGoal.FREE_HOSTS:
@@ -82,7 +82,7 @@ class _Balancer:
             # Neither a held slot nor an unknown consumer can be moved.
             if (
                 len(keys) < inputs.server_counts[host]
-                or inputs.with_unknown_consumers[host]
+                or inputs.with_orphans[host]
             ):
                 continue
             if host in state.moved.values():
@@ -110,7 +110,7 @@ class _Balancer:
     def _relieve(self, greedy: Greedy, host: int) -> bool:
         """Make the move after which the fuller of its ends is least full."""
         self._budget.check()
-        state, before, options = self._state, self._load(), []
+        state, before, choices = self._state, self._load(), []
         bar = before[host] - _LEAST_GAIN
         for key in self._inputs.residents(host):
             if key not in state.moved:
@@ -119,8 +119,8 @@ class _Balancer:
                 here = self._load(colocated, -1)[host]
                 least = there[self._task.allowed(key)].min(initial=np.inf)
                 if max(here, least) < bar:
-                    options.append((max(here, least), key, there))
-        for worst, key, there in sorted(options, key=lambda each: each[:2]):
+                    choices.append((max(here, least), key, there))
+        for worst, key, there in sorted(choices, key=lambda each: each[:2]):
             for within in (there <= worst, there < bar):
                 if greedy.relocate(key, within):
                     ends = [move.host for move in state.moves[self.kept :]]

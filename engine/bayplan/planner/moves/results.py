@@ -49,9 +49,7 @@ def of_moves(purpose: Purpose, state: SearchState) -> MovePlan:
     """Turn a search's moves into a plan that does all that was asked."""
     task, cloud, start = state.task, state.task.cloud, SearchState(state.task)
     repairs = {
-        k: instance
-        for instance in task.to_repair
-        for k in start.violators(instance)
+        k: each for each in task.to_repair for k in start.violators(each)
     }
 
     def reason(move: TrialMove) -> str:
@@ -118,8 +116,7 @@ def of_search(
         mended=tuple(
             instance.key
             for instance in asked
-            if instance.key not in left
-            and not state.domain_counts(instance).excess()
+            if instance.key not in left and not state.counts(instance).excess()
         ),
         unmended=unmended,
         fewest=found.is_best,
@@ -129,9 +126,7 @@ def of_search(
     undecided = None
     if (stranded or unmended) and not found.does_all_it_can:
         undecided = unproved(budget, found.out_of_time)
-    if waiting := [
-        str(instance.key) for instance in deferred if instance.key in left
-    ]:
+    if waiting := [str(each.key) for each in deferred if each.key in left]:
         undecided = UndecidedReason(
             "server-state",
             f"Servers of {words.listed(waiting)} are being built or moved. "
@@ -182,10 +177,8 @@ def _refusal(plan: MovePlan) -> Refusal:
     messages = [server.message for server in plan.stranded]
     messages += (each.message for each in plan.dependents)
     messages += (violation.message for violation in plan.unmended)
-    if len(messages) > _MOST_MESSAGES:
-        messages[_MOST_MESSAGES:] = [
-            f"There are {len(messages) - _MOST_MESSAGES:,} more."
-        ]
+    if (more := len(messages) - _MOST_MESSAGES) > 0:
+        messages[_MOST_MESSAGES:] = [f"There are {more:,} more."]
     conflict = [name for server in plan.stranded for name in server.conflict]
     conflict += (str(violation.rule) for violation in plan.unmended)
     code = "server-state" if plan.dependents else "rule"
@@ -218,18 +211,15 @@ def _downtime(state: SearchState, instance: RuleInstance) -> Downtime:
 
 def _shortfalls(start: SearchState, end: SearchState) -> Iterator[Shortfall]:
     """Yield the soft rules that the moves make worse."""
-    instances = [
-        instance for key in end.moved for instance in end.rules.of(key)
-    ]
+    instances = [each for key in end.moved for each in end.rules.of(key)]
     for instance in dict.fromkeys([*instances, *end.rules.exclusive]):
-        count = 0 if instance.hard else end.domain_counts(instance).excess()
-        if count and count > start.domain_counts(instance).excess():
+        count = 0 if instance.hard else end.counts(instance).excess()
+        if count and count > start.counts(instance).excess():
             yield Shortfall(
                 str(instance.key),
                 count,
-                f"{instance.key} is not fully kept: {count} of its "
-                "servers would "
-                "have to be elsewhere.",
+                f"{instance.key} is not fully kept: {count} of its servers "
+                "would have to be elsewhere.",
             )
 
 

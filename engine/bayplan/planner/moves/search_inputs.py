@@ -108,19 +108,19 @@ class SearchInputs:
     def server_counts(self) -> Ints:
         """How many servers each host has, or is held for."""
         cloud, position = self.cloud, self.cloud.fleet.position
-        server_counts = np.array(
+        counts = np.array(
             [len(cloud.residents.get(name, ())) for name in position], np.int64
         )
         for host in np.flatnonzero(self.columns.in_state(HostState.DOWN)):
-            server_counts[host] = len(self.residents(int(host)))
+            counts[host] = len(self.residents(int(host)))
         for hold in cloud.ledger.holds.values():
             for slot in hold.slots:
                 if slot.host in position:
-                    server_counts[position[slot.host]] += 1
-        return server_counts
+                    counts[position[slot.host]] += 1
+        return counts
 
     @functools.cached_property
-    def with_unknown_consumers(self) -> Mask:
+    def with_orphans(self) -> Mask:
         """The hosts with an allocation that belongs to no known server."""
         cloud = self.cloud
         return self.columns.mask(
@@ -132,7 +132,7 @@ class SearchInputs:
     @functools.cached_property
     def exclusive_counts(self) -> dict[Level, Ints]:
         """How many hard exclusive rules have a member in each domain."""
-        cloud, claims = self.cloud, {}
+        cloud, counts = self.cloud, {}
         for instance in self.rules.exclusive:
             level = self.columns.level(instance.rule.level)
             if not instance.hard or level.size == 1:
@@ -143,7 +143,7 @@ class SearchInputs:
             for key in instance.sides:
                 hosts += [self.home(key), *self.far_ends(cloud.servers[key])]
             domains = {int(level.codes[h]) for h in hosts if h != NOWHERE}
-            if level not in claims:
-                claims[level] = np.zeros(level.size, np.int64)
-            claims[level][list(domains - {level.unlabelled})] += 1
-        return claims
+            if level not in counts:
+                counts[level] = np.zeros(level.size, np.int64)
+            counts[level][list(domains - {level.unlabelled})] += 1
+        return counts

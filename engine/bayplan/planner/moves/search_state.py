@@ -69,21 +69,18 @@ class SearchState:
     def score(self) -> Score:
         return Score(
             len(self.waiting()),
-            sum(
-                self.domain_counts(instance).excess()
-                for instance in self.task.to_repair
-            ),
+            sum(self.counts(each).excess() for each in self.task.to_repair),
             len(self.of_existing()),
         )
 
-    def domain_counts(self, instance: RuleInstance) -> DomainCounts:
+    def counts(self, instance: RuleInstance) -> DomainCounts:
         if instance not in self._counts_by_rule:
             self._counts_by_rule[instance] = self._count(instance)
         return self._counts_by_rule[instance]
 
     def initial_excess(self, instance: RuleInstance) -> int:
         """Return the excess that a hard affinity or spread began with."""
-        self.domain_counts(instance)
+        self.counts(instance)
         return self._initial_excess[instance]
 
     def move(self, key: str, host: int) -> None:
@@ -113,8 +110,7 @@ class SearchState:
             t for move in self.moves[mark:] for t in self.rules.of(move.key)
         }
         return any(
-            self.domain_counts(instance).excess()
-            > self._initial_excess[instance]
+            self.counts(instance).excess() > self._initial_excess[instance]
             for instance in instances
             if instance in self._initial_excess
         )
@@ -124,10 +120,7 @@ class SearchState:
         return bool(
             self.task.allowed(key)[host]
             and self.usage.fits_on(self.task.demand(key), host)
-            and all(
-                host_filter.passes[host]
-                for host_filter in self.rule_filters(key)
-            )
+            and all(each.passes[host] for each in self.rule_filters(key))
         )
 
     def rule_filters(self, key: str) -> Iterator[HostFilter]:
@@ -135,7 +128,7 @@ class SearchState:
         exclusive = dict(self._exclusive_counts)
         for instance in self.rules.of(key):
             if instance.holds_throughout:
-                counts, cause = self.domain_counts(instance), str(instance.key)
+                counts, cause = self.counts(instance), str(instance.key)
                 passes = self.passes(instance, key)
                 yield HostFilter(f"ruled out by {cause}", passes, cause)
                 level = counts.level
@@ -152,18 +145,18 @@ class SearchState:
 
     def passes(self, instance: RuleInstance, key: str) -> Mask:
         """Return the hosts that a rule that holds throughout leaves open."""
-        counts = self.domain_counts(instance)
+        counts = self.counts(instance)
         source = self.domain(counts.level, key)
         domains = counts.open_domains(instance.sides[key], source)
         return domains[counts.level.codes]
 
     def end_state_filters(
-        self, key: str, gathering: Collection[RuleInstance]
+        self, key: str, exempt: Collection[RuleInstance]
     ) -> Iterator[HostFilter]:
         """Yield where it can go alone and worsen no affinity or spread."""
         for instance in self.rules.of(key):
-            if instance.holds_at_end and instance not in gathering:
-                counts, cause = self.domain_counts(instance), str(instance.key)
+            if instance.holds_at_end and instance not in exempt:
+                counts, cause = self.counts(instance), str(instance.key)
                 level = counts.level
                 excess = counts.excess_by_target(self.domain(level, key))
                 passes = excess[level.codes] <= self.initial_excess(instance)
@@ -213,7 +206,7 @@ class SearchState:
 
     def violators(self, instance: RuleInstance) -> list[str]:
         """Return the unmoved servers in the domains that break a rule."""
-        counts = self.domain_counts(instance)
+        counts = self.counts(instance)
         level, broken = counts.level, counts.broken_domains()
         keys = [k for k in instance.sides if self.domain(level, k) in broken]
         if counts.kind is Kind.EXCLUSIVE:
@@ -223,9 +216,7 @@ class SearchState:
 
     def _put(self, key: str, source: int, host: int) -> None:
         # Counts that are first made after this move would include it twice.
-        counts_by_rule = [
-            self.domain_counts(instance) for instance in self.rules.of(key)
-        ]
+        counts_by_rule = [self.counts(each) for each in self.rules.of(key)]
         for at, sign in ((source, -1), (host, 1)):
             if at == NOWHERE:
                 continue

@@ -4,14 +4,14 @@ import numpy as np
 
 from bayplan.model.moves import Stranded
 from bayplan.planner.fit.host_filters import HostFilter
-from bayplan.planner.fit.host_usage import NOWHERE
 from bayplan.planner.moves.search_state import SearchState
 
 
 def explained(state: SearchState, key: str, proved: bool) -> Stranded:
     """Tell what is in its way once the plan's moves are made."""
     task, server = state.task, state.task.cloud.servers[key]
-    name, (colocated, instances) = server.label, state.colocated(key)
+    name, (keys, instances) = server.label, state.colocated(key)
+    names = sorted(str(instance.key) for instance in instances)
 
     def stranded(code: str, why: str, *conflict: str) -> Stranded:
         verb = "cannot move" if proved else "stays, though a way may exist"
@@ -28,19 +28,14 @@ def explained(state: SearchState, key: str, proved: bool) -> Stranded:
 
     if reason := task.immovable(key):
         return stranded(*reason)
-    for member in colocated:
+    for member in keys:
         if reason := task.immovable(member):
             mate = task.cloud.servers[member].label
-            why = f"it shares a host with {mate}, which stays, as {reason.why}"
-            return stranded(
-                reason.code,
-                why,
-                *sorted(str(instance.key) for instance in instances),
-            )
+            why = f"it shares a host with {mate}, which stays, as {reason[1]}"
+            return stranded(reason[0], why, *names)
     for instance in instances:
         if instance.nova_affinity and not task.allowed(key).any():
-            homes = {state.inputs.home(k) for k in instance.sides} - {NOWHERE}
-            if task.down[list(homes)].any():
+            if task.down[task.homes(instance)].any():
                 why = "Nova evacuates it only to a host that has a member of"
             elif not state.inputs.move_options.allow_downtime:
                 why = "downtime is not allowed, and Nova has to shelve all of"
@@ -50,31 +45,19 @@ def explained(state: SearchState, key: str, proved: bool) -> Stranded:
                 "nova-affinity", f"{why} {instance.key}", str(instance.key)
             )
 
-    fixed = [
-        host_filter
-        for member in colocated
-        for host_filter in task.host_filters(member)
-    ]
-    rules = [
-        host_filter
-        for member in colocated
-        for host_filter in state.rule_filters(member)
-    ]
+    fixed = [each for member in keys for each in task.host_filters(member)]
+    rules = [each for member in keys for each in state.rule_filters(member)]
     rules += state.end_state_filters(key, instances)
-    together = f" for the {len(colocated)} that stay together" * (
-        len(colocated) > 1
-    )
+    together = f" for the {len(keys)} that stay together" * (len(keys) > 1)
     room = [
         HostFilter(
             f"with too little {resource} free{together}", left >= 0, resource
         )
-        for resource, left in state.fits(colocated)[1].items()
+        for resource, left in state.fits(keys)[1].items()
     ]
     left, code = state.inputs.everywhere.copy(), "rule"
     removed: dict[str, int] = {}
-    conflict = sorted(
-        str(instance.key) for instance in instances if len(colocated) > 1
-    )
+    conflict = names if len(keys) > 1 else []
     for kind, host_filters in (
         ("no-host", fixed),
         ("rule", rules),

@@ -1,14 +1,13 @@
 """The goal of a move search, and the hosts that each server may move to."""
 
 from collections.abc import Collection, Iterator, Sequence
-from typing import NamedTuple
 
 import numpy as np
 
 from bayplan.model.fleet import HOST, HostState
 from bayplan.model.resources import Amounts
 from bayplan.planner.fit.columns import Mask
-from bayplan.planner.fit.host_filters import HostFilter
+from bayplan.planner.fit.host_filters import HostFilter, passing
 from bayplan.planner.fit.host_usage import NOWHERE
 from bayplan.planner.moves.search_inputs import SearchInputs
 from bayplan.planner.rules.instances import RuleInstance
@@ -17,13 +16,6 @@ from bayplan.planner.rules.rule_types import Kind
 # The states in which Nova migrates a server, and evacuates one.
 _MIGRATES = ("active", "paused", "stopped")
 _EVACUATES = ("active", "error", "stopped")
-
-
-class Immovable(NamedTuple):
-    """Why a server may not be moved at all."""
-
-    code: str
-    why: str
 
 
 class Task:
@@ -65,42 +57,38 @@ class Task:
         """Return a server's allocation on a host, once it is there."""
         if host != self.inputs.home(key):
             return self.demand(key)
-        return self.cloud.allocations.get(self.inputs.name(host), {}).get(
-            key, {}
-        )
+        consumers = self.cloud.allocations.get(self.inputs.name(host), {})
+        return consumers.get(key, {})
 
-    def immovable(self, key: str) -> Immovable | None:
-        inputs, move_options = self.inputs, self.inputs.move_options
+    def homes(self, instance: RuleInstance) -> list[int]:
+        """Return the hosts that a rule's members are on before any move."""
+        return list(set(map(self.inputs.home, instance.sides)) - {NOWHERE})
+
+    def immovable(self, key: str) -> tuple[str, str] | None:
+        """Return a code and a reason, if a server may not move at all."""
+        inputs, options = self.inputs, self.inputs.move_options
         server, home = self.cloud.servers[key], inputs.home(key)
         leaving = key in self.to_place
         if home == NOWHERE:
-            return (
-                None
-                if leaving
-                else Immovable("server-state", "it has no host")
-            )
+            return None if leaving else ("server-state", "it has no host")
         if leaving and self._failing:
             return None
         down, owner = self.down[home], server.deployment
         if down and not (leaving and inputs.is_fenced(inputs.name(home))):
-            return Immovable(
-                "not-fenced", "its host is down, and may not be off"
-            )
+            return "not-fenced", "its host is down, and may not be off"
         if server.state not in (_EVACUATES if down else _MIGRATES):
-            return Immovable("server-state", f"its state is {server.state}")
+            return "server-state", f"its state is {server.state}"
         if inputs.far_ends(server):
-            return Immovable("server-state", "Nova is moving it already")
+            return "server-state", "Nova is moving it already"
         hold = owner and self.cloud.ledger.holds.get(owner)
         if hold and hold.running:
-            return Immovable(
-                "server-state", "a plan for it is being carried out"
-            )
-        if self.cloud.is_protected(server) and not move_options.move_protected:
+            return "server-state", "a plan for it is being carried out"
+        if self.cloud.is_protected(server) and not options.move_protected:
             if not leaving:
-                return Immovable("protected", "it is protected")
+                return "protected", "it is protected"
             if down and not server.boot_from_volume:
                 why = "it is protected, and an evacuation rebuilds its disk"
-                return Immovable("protected", why)
+                return "protected", why
         return None
 
     def host_filters(self, key: str) -> Iterator[HostFilter]:
@@ -115,8 +103,7 @@ class Task:
         """Return the hosts that it could ever be moved to."""
         if key not in self._allowed:
             allowed = self.inputs.everywhere & (self.immovable(key) is None)
-            for host_filter in self.host_filters(key):
-                allowed &= host_filter.passes
+            allowed = passing(allowed, self.host_filters(key))
             # Share equal masks, or draining a zone would fill the memory.
             alike = self._masks.setdefault(allowed.tobytes(), allowed)
             self._allowed[key] = alike
@@ -127,14 +114,12 @@ class Task:
 
         It must have a reason to move, and no member on a host that is down.
         """
-        homes = {self.inputs.home(key) for key in instance.sides} - {NOWHERE}
+        homes = self.homes(instance)
         return bool(
             self.inputs.move_options.allow_downtime
             and not instance.held
-            and not self.down[list(homes)].any()
-            and (
-                instance in self.to_repair or self.vacating[list(homes)].any()
-            )
+            and not self.down[homes].any()
+            and (instance in self.to_repair or self.vacating[homes].any())
         )
 
     def _host_filters_of(
@@ -146,11 +131,8 @@ class Task:
             labelled = level.codes != level.unlabelled
             label = f"without a {level.name} label ({cause})"
             yield HostFilter(label, labelled, cause)
-        if (
-            instance.kind is Kind.EXCLUSIVE
-            and inputs.with_unknown_consumers.any()
-        ):
-            clean = level.total(inputs.with_unknown_consumers) == 0
+        if instance.kind is Kind.EXCLUSIVE and inputs.with_orphans.any():
+            clean = level.total(inputs.with_orphans) == 0
             if (home := inputs.home(key)) != NOWHERE:
                 clean[level.codes[home]] = True
             label = f"with unknown consumers ({cause})"

@@ -5,8 +5,8 @@ import numpy as np
 from bayplan.model.policy import Fill
 from bayplan.model.resources import DISK_GB, MEMORY_MB, VCPU
 from bayplan.planner.budget import Budget
-from bayplan.planner.fit import host_filters
 from bayplan.planner.fit.columns import Columns
+from bayplan.planner.fit.host_filters import effective, for_group, for_project
 from bayplan.planner.fit.host_usage import HostUsage
 from bayplan.planner.placement.problem import Need, Problem
 from bayplan.planner.request import Request
@@ -34,18 +34,13 @@ def compile_request(request: Request, budget: Budget) -> Problem:
 
     rules = RuleCompiler(request, columns)
     rules.compile(budget)
-    common = host_filters.effective(
-        host_filters.for_project(
-            columns, cloud.policy, request.deployment.project
-        )
-    )
+    policy, project = cloud.policy, request.deployment.project
+    common = effective(for_project(columns, policy, project))
     needs = []
     for number, (name, wanted) in enumerate(request.groups.items()):
         budget.check()
-        own = host_filters.effective(
-            host_filters.for_group(
-                columns, cloud.policy, wanted.group, wanted.flavor
-            )
+        own = effective(
+            for_group(columns, policy, wanted.group, wanted.flavor)
         )
         resources = wanted.demand.resources
         needs.append(

@@ -42,9 +42,7 @@ def classes(problem: Problem, hosts: Ints, budget: Budget) -> Ints:
     host_filters = (
         s for g in problem.wanting for s in problem.needs[g].host_filters
     )
-    features += (
-        host_filter.passes for host_filter in dict.fromkeys(host_filters)
-    )
+    features += (each.passes for each in dict.fromkeys(host_filters))
     features += (
         c.floored[c.level.codes]
         for c in problem.constraints

@@ -14,7 +14,7 @@ import numpy as np
 
 from bayplan.model.resources import Amounts
 from bayplan.planner.fit.columns import Ints, Mask
-from bayplan.planner.fit.host_filters import HostFilter
+from bayplan.planner.fit.host_filters import HostFilter, passing
 from bayplan.planner.fit.host_usage import HostUsage
 from bayplan.planner.rules.constraint_costs import tally_for
 from bayplan.planner.rules.constraints import HARD, Band, Constraint
@@ -118,10 +118,8 @@ class Problem:
 
     def allowed(self, group: int) -> Mask:
         """Return the hosts that pass all the filters of a group."""
-        passes = np.ones(self.hosts, np.bool_)
-        for host_filter in self.needs[group].host_filters:
-            passes &= host_filter.passes
-        return passes
+        everywhere = np.ones(self.hosts, np.bool_)
+        return passing(everywhere, self.needs[group].host_filters)
 
     def seats(self, group: int, free: Ints | None = None) -> Ints:
         """Return how many of a group's servers each host has room for."""
@@ -187,14 +185,8 @@ class Problem:
 
     def on(self, hosts: Sequence[int] | Ints) -> Self:
         """Leave out the other hosts. Domains keep their numbers."""
-        host_filters = {
-            host_filter: dataclasses.replace(
-                host_filter, passes=host_filter.passes[hosts]
-            )
-            for host_filter in {
-                s for need in self.needs for s in need.host_filters
-            }
-        }
+        used = {each for need in self.needs for each in need.host_filters}
+        cut = {f: dataclasses.replace(f, passes=f.passes[hosts]) for f in used}
         levels = {
             level: dataclasses.replace(level, codes=level.codes[hosts])
             for level in {c.level for c in self.constraints}
@@ -205,10 +197,7 @@ class Problem:
             usable=self.usable[:, hosts],
             needs=tuple(
                 dataclasses.replace(
-                    need,
-                    host_filters=tuple(
-                        host_filters[s] for s in need.host_filters
-                    ),
+                    need, host_filters=tuple(cut[f] for f in need.host_filters)
                 )
                 for need in self.needs
             ),
@@ -221,7 +210,7 @@ class Problem:
 
 def soft_cost(problem: Problem, layout: Layout) -> int:
     return sum(
-        constraint.weight * tally_for(constraint, layout).cost()
-        for constraint in problem.constraints
-        if constraint.weight
+        each.weight * tally_for(each, layout).cost()
+        for each in problem.constraints
+        if each.weight
     )

@@ -159,9 +159,7 @@ class RuleIndex:
 
     def among(self, keys: Collection[str]) -> list[RuleInstance]:
         """Do as `of` for a few servers, without indexing Nova's groups."""
-        instances = [
-            instance for key in keys for instance in self.of_member(key)
-        ]
+        instances = [each for key in keys for each in self.of_member(key)]
         instances += (
             self._of_group(group)
             for group in (self._cloud.server_groups.values() if keys else ())
