@@ -136,7 +136,8 @@ class Conductor:
         tx.runs.put_steps(run, begun, announce=True)
         for entry in begun:
             if entry.step.action is Action.DRAIN:
-                tx.events.drain_notice(run, entry, _deadline(entry))
+                stored = tx.change.entries[run.id][entry.step.id]
+                tx.events.drain_notice(run, stored, _deadline(entry))
 
     def _threads_for(self, state: RegionState, run: Run) -> int:
         """Share the threads fairly between runs and between projects."""
