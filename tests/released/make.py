@@ -167,7 +167,7 @@ def live(url):
     nova.project_resources.add_network("net", "192.0.2.0/24", owner="alpha")
     with keeping.engine(url, nova) as embedded:
         with contextlib.closing(Database(embedded.conf)) as database:
-            ServiceRecords(database).take(keeping.REGION, "engine-1", 1)
+            ServiceRecords(database).heartbeat(keeping.REGION, "engine-1", 1)
         told = Story(embedded, nova)
         told.deploy()
         told.drain()

@@ -84,7 +84,7 @@ def _purge(conf: cfg.ConfigOpts, db: Database) -> str:
 def _engines(conf: cfg.ConfigOpts, db: Database) -> str:
     """List each region's leader and standbys."""
     db.require_current_schema()
-    services = ServiceRecords(db).roll()
+    services = ServiceRecords(db).list_all()
     rows = [
         [
             row.region,
@@ -92,7 +92,7 @@ def _engines(conf: cfg.ConfigOpts, db: Database) -> str:
             _role(services, row, conf.coordination.lease),
             f"{row.silence:.0f} s ago",
         ]
-        for row in services.seats
+        for row in services.records
     ]
     headers = ["Region", "Engine", "Role", "Heard"]
     return _table(headers, rows, "No engine is running.")

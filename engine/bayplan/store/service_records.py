@@ -24,7 +24,7 @@ class ServiceRecord(NamedTuple):
 class ServiceList(NamedTuple):
     """Every service record, and each region's epoch."""
 
-    seats: tuple[ServiceRecord, ...]
+    records: tuple[ServiceRecord, ...]
     epochs: dict[str, int]
 
     def epoch(self, region: str) -> int:
@@ -40,7 +40,7 @@ class ServiceRecords:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    def roll(self) -> ServiceList:
+    def list_all(self) -> ServiceList:
         with self._database.reading() as connection:
             now = _now(connection)
             rows = connection.execute(
@@ -62,7 +62,7 @@ class ServiceRecords:
             {row.region: row.epoch for row in epochs},
         )
 
-    def take(self, region: str, engine: str, epoch: int) -> None:
+    def heartbeat(self, region: str, engine: str, epoch: int) -> None:
         """Create an engine's record, or renew its heartbeat."""
         record = {"region": region, "name": engine}
         with self._database.writing() as connection:

@@ -40,7 +40,7 @@ _LONGEST_REST = 86_400.0
 
 
 class CandidateContext(NamedTuple):
-    seats: ServiceRecords
+    records: ServiceRecords
     locks: Locks
     build: Builder
     connectivity: Connectivity
@@ -93,14 +93,14 @@ class Candidate:
         with self._lock, contextlib.suppress(Unavailable):
             self.term = None
             self._context.locks.release()
-            self._context.seats.leave(self.region, self.name)
+            self._context.records.leave(self.region, self.name)
 
     def _tick(self) -> None:
         began = self._context.clock()
         if self.term and not self.term.is_alive():
             self._step_down(self.term.failed)
         try:
-            services = self._context.seats.services()
+            services = self._context.records.list_all()
             if self._ticked_at is not None and not self.reaches_database:
                 self._after_outage()
             if self.term:
@@ -201,13 +201,13 @@ class Candidate:
     ) -> ServiceList:
         """Update our service record, and return those of all engines."""
         ours = self.region, self.name
-        seats = [s for s in services.seats if (s.region, s.engine) != ours]
+        records = [s for s in services.records if (s.region, s.engine) != ours]
         if epoch is None:
-            self._context.seats.leave(*ours)
+            self._context.records.leave(*ours)
         else:
-            self._context.seats.take(*ours, epoch)
-            seats.append(ServiceRecord(*ours, epoch, silence=0))
-        return services._replace(seats=tuple(seats))
+            self._context.records.heartbeat(*ours, epoch)
+            records.append(ServiceRecord(*ours, epoch, silence=0))
+        return services._replace(records=tuple(records))
 
     def _is_gone(self, leader: ServiceRecord) -> bool:
         if self._context.clock() - self._in_touch_since < self._lease:
@@ -223,7 +223,7 @@ class Candidate:
     def _others(self, services: ServiceList) -> list[ServiceRecord]:
         return [
             record
-            for record in services.seats
+            for record in services.records
             if record.region == self.region and record.engine != self.name
         ]
 

@@ -12,7 +12,7 @@ def share_out(services: ServiceList, lease: float) -> dict[str, str]:
     """
     offers: dict[str, list[str]] = defaultdict(list)
     leaders: dict[str, str] = {}
-    for record in sorted(services.seats):
+    for record in sorted(services.records):
         if record.silence < lease:
             offers[record.region].append(record.engine)
             if services.leads(record):

@@ -9,7 +9,7 @@ from bayplan.model.deployment import Member
 from bayplan.model.flavor import Flavor
 from bayplan.model.ledger import Slot
 from bayplan.model.server import Server
-from bayplan.service.state import reconciler
+from bayplan.service.state import hold_expiry
 from tests.unit.service import story
 from tests.unit.service.story import (
     ADMIN,
@@ -197,7 +197,7 @@ class FillTest(testtools.TestCase):
             )
             for n, (g, host) in enumerate(built)
         ]
-        left, arrived = reconciler.fill(slots, servers)
+        left, arrived = hold_expiry._fill(slots, servers)
         count = collections.Counter
         self.assertEqual(len(slots), len(left) + len(arrived))
         self.assertEqual(

@@ -2,7 +2,7 @@
 
 from bayplan.model.errors import Unavailable
 from bayplan.service.deployments.apply import ApplyRequest
-from bayplan.service.planning import pending
+from bayplan.service.planning import calls
 from tests.unit import builders as b
 from tests.unit.executor.rig import Crash
 from tests.unit.service.maintenance.story import DayTwoCase
@@ -24,8 +24,8 @@ class WaitingTest(DayTwoCase):
     def ask(self, name, flavor="c4", ttl=None, **more):
         rig = self.rig
         request = rig.request(app(1, flavor=flavor, **more) | {"name": name})
-        patience = pending.WaitOptions(600, request.deployment, ttl=ttl)
-        keyed_call = rig.keyed_call()._replace(wait=patience)
+        wait = calls.WaitOptions(600, request.deployment, ttl=ttl)
+        keyed_call = rig.keyed_call()._replace(wait=wait)
         if ttl:
             return rig.holds.reserve(keyed_call, request, ttl)["id"]
         return rig.apply_manager.apply(keyed_call, ApplyRequest(request))["id"]

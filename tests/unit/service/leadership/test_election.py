@@ -17,7 +17,7 @@ LEASE, HANDOVER = 8, 30
 
 class World:
     def __init__(self, names="ab", regions="r"):
-        self.now, self.seats, self.epochs, self.locks = 0, {}, {}, {}
+        self.now, self.records, self.epochs, self.locks = 0, {}, {}, {}
         self.hosts = {name: Host(self, name, regions) for name in names}
 
     def wait(self, seconds):
@@ -67,19 +67,19 @@ class Host:
             raise Unavailable("no database")
         return self.world
 
-    def roll(self):
+    def list_all(self):
         world = self.connected()
-        seats = [
+        records = [
             ServiceRecord(*key, epoch, world.now - seen)
-            for key, (epoch, seen) in world.seats.items()
+            for key, (epoch, seen) in world.records.items()
         ]
-        return ServiceList(tuple(seats), dict(world.epochs))
+        return ServiceList(tuple(records), dict(world.epochs))
 
-    def take(self, region, name, epoch):
-        self.connected().seats[region, name] = epoch, self.world.now
+    def heartbeat(self, region, name, epoch):
+        self.connected().records[region, name] = epoch, self.world.now
 
     def leave(self, region, name):
-        self.connected().seats.pop((region, name), None)
+        self.connected().records.pop((region, name), None)
 
 
 class Locks:

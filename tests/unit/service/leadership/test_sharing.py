@@ -15,11 +15,11 @@ LEASE = 8
 def roll(offers, leaders=(), silent=()):
     """`offers` are pairs of a region and an engine."""
     leaders = dict(leaders)
-    seats = [
+    records = [
         ServiceRecord(r, e, int(leaders.get(r) == e), LEASE * (e in silent))
         for r, e in offers
     ]
-    return ServiceList(tuple(seats), dict.fromkeys(leaders, 1))
+    return ServiceList(tuple(records), dict.fromkeys(leaders, 1))
 
 
 def every(regions, engines):

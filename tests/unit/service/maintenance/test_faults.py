@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bayplan.service.deployments.apply import ApplyRequest
-from bayplan.service.planning import pending
+from bayplan.service.planning import calls
 from tests.unit import builders as b
 from tests.unit.executor.rig import Crash
 from tests.unit.service.maintenance.story import DayTwoCase
@@ -108,8 +108,8 @@ class KilledTest(DayTwoCase):
         for number, build in enumerate(builds):
             request = rig.request(app(1) | {"name": f"a{number}"})
             ttl = None if build else 3600
-            patience = pending.WaitOptions(3600, request.deployment, ttl=ttl)
-            keyed_call = rig.keyed_call()._replace(wait=patience)
+            wait = calls.WaitOptions(3600, request.deployment, ttl=ttl)
+            keyed_call = rig.keyed_call()._replace(wait=wait)
             if build:
                 rig.apply_manager.apply(keyed_call, ApplyRequest(request))
             else:
