@@ -347,3 +347,6 @@ class Servers:
             for server in (before, now):
                 if server and server.deployment:
                     self.changed_deployments.add(server.deployment)
+            # A claimant fills a held slot only once it has a host.
+            if claim := self._claimants.get(now.key):
+                self.changed_deployments.add(claim[0])

@@ -103,6 +103,14 @@ class FillingTest(story.EngineTest):
         shop = self.client.get_deployment(ALPHA, "shop")
         self.assertEqual((2, None), (len(shop["servers"]), shop["hold"]))
 
+    def test_a_server_that_is_seen_before_it_has_a_host_fills_its_slot(self):
+        self.start()
+        decision = self.reserve()
+        key = self.boot(None, "shop/db-0", state="building")
+        self.assertEqual(hosts_of(decision), self.free_slots(decision))
+        self.boot(*hosts_of(decision), "shop/db-0", key=key)
+        self.assertEqual("filled", self.hold(decision)["state"])
+
     def test_strangers_and_servers_without_room_fill_nothing(self):
         self.start(cloud_doc(room=8))
         decision = self.reserve()
