@@ -10,6 +10,7 @@ from bayplan.model.flavor import Flavor
 from bayplan.model.ledger import Slot
 from bayplan.model.server import Server
 from bayplan.service.state import hold_expiry
+from bayplan.tracker.static import StaticSource
 from tests.unit.service import story
 from tests.unit.service.story import (
     ADMIN,
@@ -104,6 +105,8 @@ class FillingTest(story.EngineTest):
         self.assertEqual((2, None), (len(shop["servers"]), shop["hold"]))
 
     def test_a_server_that_is_seen_before_it_has_a_host_fills_its_slot(self):
+        # On a live cloud, metadata makes a server only a claimant.
+        self.patch(StaticSource, "live", True)
         self.start()
         decision = self.reserve()
         key = self.boot(None, "shop/db-0", state="building")
