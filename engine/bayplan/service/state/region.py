@@ -53,7 +53,8 @@ class Region:
 
     def snapshot(self) -> RegionState:
         """Return the committed state, or raise Unavailable if it is unsure."""
-        if self._unsure or self.store.deposed.is_set():
+        self._require_leading()
+        if self._unsure:
             with self._lock:
                 self._recover()
         return self.last_known
@@ -122,10 +123,13 @@ class Region:
         finally:
             self.changed.set()
 
-    def _recover(self) -> None:
-        """Find out what became of a commit that seemed to fail."""
+    def _require_leading(self) -> None:
         if self.store.deposed.is_set():
             raise Unavailable(f"this engine has given up {self.store.region}")
+
+    def _recover(self) -> None:
+        """Find out what became of a commit that seemed to fail."""
+        self._require_leading()
         if self._unsure:
             self._load()
 

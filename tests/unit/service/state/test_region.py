@@ -2,10 +2,11 @@
 
 import threading
 import time
+from concurrent import futures
 
 import testtools
 
-from bayplan.model.errors import Conflict
+from bayplan.model.errors import Conflict, Unavailable
 from bayplan.planner.budget import Budget
 from bayplan.service.state.region import Outdated
 from tests.support import lock_guard
@@ -53,6 +54,15 @@ class RegionTest(testtools.TestCase):
             reader.start()
             reader.join(60)
             self.assertEqual([tx.state], seen)
+
+    def test_a_reader_does_not_wait_to_learn_that_it_is_deposed(self):
+        with (
+            futures.ThreadPoolExecutor(1) as pool,
+            self.region.transaction(),
+        ):
+            self.region.store.deposed.set()
+            reading = pool.submit(self.region.snapshot)
+            self.assertRaises(Unavailable, reading.result, 10)
 
     def test_a_plan_that_is_outdated_is_made_again_from_the_last(self):
         def commit(tx, plan):
