@@ -65,15 +65,11 @@ def _regions(main: cfg.ConfigOpts) -> list[RegionConfig]:
 
 
 def _region(conf: cfg.ConfigOpts) -> RegionConfig:
-    if conf.snapshot_file:
-        return RegionConfig(conf, _factory(conf), lambda: None)
-    probe = functools.partial(queries.check_access, connection.connect(conf))
-    return RegionConfig(conf, _factory(conf), probe)
-
-
-def _factory(conf: cfg.ConfigOpts) -> EngineFactory:
     """Check the options now, and not when a standby takes over."""
-    return _over_snapshot(conf) if conf.snapshot_file else _over_cloud(conf)
+    if conf.snapshot_file:
+        return RegionConfig(conf, _over_snapshot(conf), lambda: None)
+    probe = functools.partial(queries.check_access, connection.connect(conf))
+    return RegionConfig(conf, _over_cloud(conf), probe)
 
 
 def _over_snapshot(conf: cfg.ConfigOpts) -> EngineFactory:

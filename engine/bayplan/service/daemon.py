@@ -111,16 +111,13 @@ class Daemon(service.ServiceBase):  # type: ignore[misc]
         )
         candidate = Candidate(conf, self.name, context)
         self._candidates.append(candidate)
-        self._loops += [
-            PeriodicTask(
-                f"{job} of {conf.region}", step, pause, self._stopping
-            )
-            for job, step, pause in (
-                ("election", candidate.tick, TICK),
-                ("check of the broker", connectivity.check_broker, TICK),
-                ("check of the cloud", connectivity.check_cloud, PROBING),
-            )
-        ]
+        for job, step, pause in (
+            ("election", candidate.tick, TICK),
+            ("check of the broker", connectivity.check_broker, TICK),
+            ("check of the cloud", connectivity.check_cloud, PROBING),
+        ):
+            name = f"{job} of {conf.region}"
+            self._loops.append(PeriodicTask(name, step, pause, self._stopping))
 
     def _leave(self) -> None:
         for candidate in self._candidates:

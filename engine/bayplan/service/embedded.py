@@ -68,10 +68,7 @@ class Embedded:
             self.transport = transports.rpc_transport(conf)
             undo.callback(self.transport.cleanup)
             self.client = Client(self.transport, conf.region, _PATIENCE)
-            source, driver = self._live or (
-                StaticSource(self._cloud),
-                None,
-            )
+            source, driver = self._live or (StaticSource(self._cloud), None)
             tracker = Tracker(source, TopologyRules({}, None, None))
             self.engine = Engine(conf, tracker, self._cloud, self._now, driver)
             self.engine.start()

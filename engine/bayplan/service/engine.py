@@ -108,14 +108,12 @@ class Engine:
         with contextlib.ExitStack() as undo:
             calls, nova, events, database = connections.connect(conf, undo)
             self.store = RegionStore(database, conf.region)
-            self.store.take_over(
-                _seed(snapshot) if snapshot else None, follows
-            )
-            self.region = region = Region(
-                self.store, tracker, now, stack_policy
-            )
+            seed = _seed(snapshot) if snapshot else None
+            self.store.take_over(seed, follows)
+            region = Region(self.store, tracker, now, stack_policy)
             self.outbox = Outbox(self.store, events, conf.events.topics)
             self._undo = undo.pop_all()
+        self.region = region
         self.listener = NovaListener(conf, nova, tracker)
         tracker.trust_for(max_picture_age(conf))
         self.reconciler = Reconciler(region, tracker)
@@ -140,19 +138,13 @@ class Engine:
         applies = ApplyManager(region, planner, limits, tracker, driver)
         moves = MoveManager(region, planner, tracker)
         self.stacks = StackManager(region, planner, limits, tracker)
+        pending = PendingQueue(region, planner, holds, applies)
         self._conductor, recreation = None, None
+        service_interval = conf.tracker.service_interval
         # Periodic tasks and their intervals. They start after the first sync.
         self._tasks: list[tuple[str, Callable[[], object], float]] = [
-            (
-                "check of services",
-                tracker.check_services,
-                conf.tracker.service_interval,
-            ),
-            (
-                "pending queue",
-                PendingQueue(region, planner, holds, applies).serve,
-                _CHECK_INTERVAL,
-            ),
+            ("check of services", tracker.check_services, service_interval),
+            ("pending queue", pending.serve, _CHECK_INTERVAL),
             ("check of project limits", limits.check, project_limits.INTERVAL),
         ]
         if driver:

@@ -98,11 +98,9 @@ class _MoveCommand(runs.RunCommand):
             from bayplan.planner.moves import move_requests
 
             cloud = self.snapshot_for(args)
-            doc = move_plan.write(
-                move_requests.plan(
-                    cloud, self.move_request(args, cloud), budget(args)
-                )
-            )
+            request = self.move_request(args, cloud)
+            found = move_requests.plan(cloud, request, budget(args))
+            doc = move_plan.write(found)
         else:
             with self.engine() as engine:
                 doc = self._from_engine(args, engine)
@@ -184,14 +182,12 @@ class Repair(_MoveCommand):
     ) -> MoveRequest:
         from bayplan.planner.moves import move_requests
 
-        move_request = MoveRequest(
+        request = MoveRequest(
             Purpose.REPAIR, move_options(args), args.host and tuple(args.host)
         )
-        return (
-            move_requests.mending(cloud, move_request, args.rule)
-            if args.rule
-            else move_request
-        )
+        if args.rule:
+            return move_requests.limited_to_rules(cloud, request, args.rule)
+        return request
 
     def call_engine(
         self, args: argparse.Namespace, engine: "Engine", **more: Any

@@ -231,12 +231,9 @@ class Plan(base.Command):
                 remove_storage=args.remove_storage,
             )
             if args.make_room:
+                room = move_commands.move_options(args)
                 found = moves.make_room(
-                    cloud,
-                    deployment,
-                    budget,
-                    move_commands.move_options(args),
-                    options,
+                    cloud, deployment, budget, room, options
                 )
                 doc, own = move_plan.write(found), found.own or found
                 cloud = moves.after(cloud, found.moves)

@@ -111,11 +111,9 @@ class Apply(RunCommand):
             raise InvalidInput("only one file can be standard input")
         file, deployment = plan_requests.read(args.file)
         plan = None if args.plan is None else _saved_plan(args.plan)
+        key = None if args.check else args.key
         with self.engine() as engine:
-            with (
-                file.blamed(),
-                plan_requests.repeatable(None if args.check else args.key),
-            ):
+            with file.blamed(), plan_requests.repeatable(key):
                 doc = self.with_consent(
                     args,
                     engine.client.apply,

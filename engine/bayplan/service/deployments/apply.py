@@ -70,45 +70,41 @@ class ApplyManager:
         self._region, self._planner, self._limits = region, planner, limits
         self._tracker, self._driver = tracker, driver
 
-    def check(self, apply_request: ApplyRequest) -> Doc:
+    def check(self, asked: ApplyRequest) -> Doc:
         """Say what `apply` would do, and do none of it."""
-        apply_request = self._counted(apply_request)
-        answer = self._as_requested(apply_request, self._answer(apply_request))
-        changed = _changes(
-            answer.view.state, apply_request.request.deployment, answer
-        )
+        asked = self._counted(asked)
+        answer = self._as_requested(asked, self._answer(asked))
+        changed = _changes(answer.view.state, asked.request.deployment, answer)
         return written(answer.plan) | {
             "changed": changed,
             "run": None,
-            **_scaling(apply_request),
+            **_scaling(asked),
         }
 
-    def apply(self, keyed_call: KeyedCall, apply_request: ApplyRequest) -> Doc:
-        return self.apply_composed(
-            keyed_call, lambda: self._counted(apply_request)
-        )
+    def apply(self, call: KeyedCall, asked: ApplyRequest) -> Doc:
+        return self.apply_composed(call, lambda: self._counted(asked))
 
     def apply_composed(
-        self, keyed_call: KeyedCall, compose: Callable[[], ApplyRequest]
+        self, call: KeyedCall, compose: Callable[[], ApplyRequest]
     ) -> Doc:
         """Apply a request that is composed from what is on record.
 
         It is composed again if the record changes before the commit, so that
         a plan which ends meanwhile is not undone.
         """
-        with earlier_answer(self._region, keyed_call) as plan_id:
+        with earlier_answer(self._region, call) as plan_id:
             return self._region.plan_with_run(
-                plan_id or self.begin(keyed_call, compose)
+                plan_id or self.begin(call, compose)
             )
 
-    def _counted(self, apply_request: ApplyRequest) -> ApplyRequest:
-        given = apply_request.request.deployment
+    def _counted(self, asked: ApplyRequest) -> ApplyRequest:
+        given = asked.request.deployment
         deployment = scaling.counted(self._region, given)
-        request = apply_request.request._replace(deployment=deployment)
-        return apply_request._replace(request=request, written=given)
+        request = asked.request._replace(deployment=deployment)
+        return asked._replace(request=request, written=given)
 
     def begin(
-        self, keyed_call: KeyedCall, compose: Callable[[], ApplyRequest]
+        self, call: KeyedCall, compose: Callable[[], ApplyRequest]
     ) -> str:
         """Return the id of the plan that answers a call with a new key."""
         if self._driver is None:
@@ -116,37 +112,32 @@ class ApplyManager:
                 "this engine runs over a snapshot, so it can only plan"
             )
         return self._region.plan_and_commit(
-            functools.partial(self._plan, keyed_call, compose),
-            functools.partial(self._commit, keyed_call),
+            functools.partial(self._plan, call, compose),
+            functools.partial(self._commit, call),
         )
 
     def _plan(
         self,
-        keyed_call: KeyedCall,
+        call: KeyedCall,
         compose: Callable[[], ApplyRequest],
         last: _Planned | None,
     ) -> _Planned:
-        state, apply_request = self._region.snapshot(), compose()
-        if _same_run(state, apply_request):
-            return _Planned(state, apply_request, None)
-        self._admit(state, keyed_call, apply_request.request)
-        if not (last and last.answer and last.apply_request == apply_request):
-            return _Planned(state, apply_request, self._answer(apply_request))
+        state, asked = self._region.snapshot(), compose()
+        if _same_run(state, asked):
+            return _Planned(state, asked, None)
+        self._admit(state, call, asked.request)
+        if not (last and last.answer and last.apply_request == asked):
+            return _Planned(state, asked, self._answer(asked))
         if _same_record(state, last):
-            answer = self._planner.answer(apply_request.request, last.answer)
-            return _Planned(state, apply_request, answer)
+            answer = self._planner.answer(asked.request, last.answer)
+            return _Planned(state, asked, answer)
         # Only the record had changed, and it gives the same request.
         return last._replace(state=state)
 
-    def _answer(self, apply_request: ApplyRequest) -> Answer:
-        request, deployment = (
-            apply_request.request,
-            apply_request.request.deployment,
-        )
+    def _answer(self, asked: ApplyRequest) -> Answer:
+        request, deployment = asked.request, asked.request.deployment
         self._tracker.require_fresh()
-        keys = self._tracker.snapshot().members.get(
-            deployment.key, frozenset()
-        )
+        keys = self._tracker.snapshot().members.get(deployment.key, ())
         if len(keys) <= MOST_REREAD:
             self._tracker.reread(keys)
         answer = self._planner.answer(request)
@@ -158,59 +149,43 @@ class ApplyManager:
             and step.spec
             and step.spec.user_data_sha256 not in (None, *texts)
         )
-        more = self._planner.obstacles(
-            request, answer.plan, apply_request.user
-        )
+        more = self._planner.obstacles(request, answer.plan, asked.user)
         if found or more:
             raise InvalidInput("; ".join([*found, *more]))
         return answer
 
-    def _as_requested(
-        self, apply_request: ApplyRequest, answer: Answer
-    ) -> Answer:
-        for warning in (
-            apply_request.scaled.warnings if apply_request.scaled else ()
-        ):
+    def _as_requested(self, asked: ApplyRequest, answer: Answer) -> Answer:
+        for warning in asked.scaled.warnings if asked.scaled else ():
             answer = answer.warning(warning)
-        if apply_request.saved is None:
+        if asked.saved is None:
             return answer
-        request = apply_request.request
+        deployment, _, options = asked.request
         plan = saved_plans.revived(
-            answer.view.cloud,
-            request.deployment,
-            request.options,
-            apply_request.saved,
-            answer.plan,
+            answer.view.cloud, deployment, options, asked.saved, answer.plan
         )
         return answer._replace(plan=plan)
 
     def _commit(
-        self, keyed_call: KeyedCall, tx: Transaction, planned: _Planned
+        self, call: KeyedCall, tx: Transaction, planned: _Planned
     ) -> str:
-        apply_request, state = planned.apply_request, tx.state
-        if same := _same_run(state, apply_request):
-            tx.change.receipt = keyed_call.receipt(same.id)
+        asked, state = planned.apply_request, tx.state
+        if same := _same_run(state, asked):
+            tx.change.receipt = call.receipt(same.id)
             return same.id
-        self._admit(state, keyed_call, apply_request.request)
+        self._admit(state, call, asked.request)
         if planned.answer is None or not _same_record(state, planned):
             raise Outdated
         answer = self._as_requested(
-            apply_request,
-            self._planner.recheck(
-                state, apply_request.request, planned.answer
-            ),
+            asked, self._planner.recheck(state, asked.request, planned.answer)
         )
-        deployment = _with_texts(state, apply_request.request.deployment)
-        key, plan, options = (
-            deployment.key,
-            answer.plan,
-            apply_request.request.options,
-        )
-        self._limits.check_waiting(state, keyed_call, plan)
+        deployment = _with_texts(state, asked.request.deployment)
+        key, plan = deployment.key, answer.plan
+        options = asked.request.options
+        self._limits.check_waiting(state, call, plan)
         if hold_slots.slots(plan):
-            self._limits.check_average(keyed_call, plan.project)
-        if apply_request.expendable is not None:
-            _spare_all_but(apply_request.expendable, plan)
+            self._limits.check_average(call, plan.project)
+        if asked.expendable is not None:
+            _spare_all_but(asked.expendable, plan)
         queued = answer.fits and state.first_run(key) is not None
         consent.require(
             options.consent,
@@ -220,19 +195,19 @@ class ApplyManager:
         )
         changed = queued or _changes(state, deployment, answer)
         doc = decisions.record(
-            tx, keyed_call, plan, changed=changed, **_scaling(apply_request)
+            tx, call, plan, changed=changed, **_scaling(asked)
         )
         recorded = state.deployments.get(key)
         if queued or plan.outcome is Outcome.PLANNED:
             run = Run(
                 id=doc["id"],
                 sequence=max(tx.change.plans),
-                request_id=keyed_call.request_id,
-                user=apply_request.user,
+                request_id=call.request_id,
+                user=asked.user,
                 deployment=deployment,
                 previous=recorded.manifest if recorded else None,
                 options=_by_key(options, plan),
-                on_failure=apply_request.on_failure or deployment.on_failure,
+                on_failure=asked.on_failure or deployment.on_failure,
                 status=RunStatus.QUEUED if queued else RunStatus.RUNNING,
                 created_at=tx.now,
                 updated_at=tx.now,
@@ -249,11 +224,11 @@ class ApplyManager:
             )
         if answer.fits and (held := state.holds.get(key)):
             # The plan has counted the reserved room as its own.
-            holds.give_back(tx, held, keyed_call.request_id)
+            holds.give_back(tx, held, call.request_id)
         return str(doc["id"])
 
     def _admit(
-        self, state: RegionState, keyed_call: KeyedCall, request: Request
+        self, state: RegionState, call: KeyedCall, request: Request
     ) -> None:
         deployment = request.deployment
         if not (deployment.absent and request.options.force):
@@ -261,8 +236,8 @@ class ApplyManager:
             _refuse_second_run(state, deployment)
         if deployment.absent:
             # A project must always be able to get back within its limits.
-            keyed_call = keyed_call._replace(limited=False)
-        self._limits.check_deployment(state, keyed_call, deployment.key)
+            call = call._replace(limited=False)
+        self._limits.check_deployment(state, call, deployment.key)
 
 
 def _same_record(state: RegionState, planned: _Planned) -> bool:
@@ -274,13 +249,13 @@ def _same_record(state: RegionState, planned: _Planned) -> bool:
     )
 
 
-def _same_run(state: RegionState, apply_request: ApplyRequest) -> Run | None:
+def _same_run(state: RegionState, asked: ApplyRequest) -> Run | None:
     """Return the run that is doing the same already, if there is one."""
-    for run in state.runs_of(apply_request.request.deployment.key)[-1:]:
+    for run in state.runs_of(asked.request.deployment.key)[-1:]:
         if (
             run.status in (RunStatus.RUNNING, RunStatus.QUEUED)
             and run.stopping in (None, Stopping.REPLANNED)
-            and _fulfils(run, apply_request)
+            and _fulfils(run, asked)
         ):
             return run
     return None
@@ -319,11 +294,11 @@ def _with_texts(state: RegionState, deployment: Deployment) -> Deployment:
     )
 
 
-def _fulfils(run: Run, apply_request: ApplyRequest) -> bool:
-    options, scaled = apply_request.request.options, apply_request.scaled
+def _fulfils(run: Run, asked: ApplyRequest) -> bool:
+    options, scaled = asked.request.options, asked.scaled
     # Two calls for one more server must add two servers.
     additive = scaled and scaled.relative
-    if options.restart or options.recreate or apply_request.saved or additive:
+    if options.restart or options.recreate or asked.saved or additive:
         return False
     if options.missing_only or run.options.missing_only:
         return False
@@ -332,14 +307,9 @@ def _fulfils(run: Run, apply_request: ApplyRequest) -> bool:
     if options.remove_storage != run.options.remove_storage:
         return False
     # A group with a floating count accepts the count that the run gives it.
-    wanted, after = (
-        apply_request.request.deployment,
-        Ledger().with_deployments(run.deployment),
-    )
-    return run.deployment in (
-        wanted,
-        after.counted(apply_request.written or wanted),
-    )
+    wanted = asked.request.deployment
+    after = Ledger().with_deployments(run.deployment)
+    return run.deployment in (wanted, after.counted(asked.written or wanted))
 
 
 def _spare_all_but(expendable: frozenset[str], plan: Plan) -> None:
@@ -352,10 +322,8 @@ def _spare_all_but(expendable: frozenset[str], plan: Plan) -> None:
             )
 
 
-def _scaling(apply_request: ApplyRequest) -> Doc:
-    return (
-        {"scaling": apply_request.scaled.doc()} if apply_request.scaled else {}
-    )
+def _scaling(asked: ApplyRequest) -> Doc:
+    return {"scaling": asked.scaled.doc()} if asked.scaled else {}
 
 
 def _by_key(options: PlanOptions, plan: Plan) -> PlanOptions:

@@ -105,12 +105,12 @@ class BalancerMonitor:
         with self._lock:
             notified, self._notified = self._notified, set()
         cloud, now = self._planner.cloud(), self._clock()
+        old, new = self._ledger, cloud.ledger
         if (
-            cloud.ledger.deployments is not self._ledger.deployments
-            or cloud.ledger.all_member_records
-            is not self._ledger.all_member_records
+            new.deployments is not old.deployments
+            or new.all_member_records is not old.all_member_records
         ):
-            self._ledger = cloud.ledger
+            self._ledger = new
             self._balanced = set(self._with_balancers())
         changed = self._watched.keys() != self._balanced
         for key in self._watched.keys() - self._balanced:

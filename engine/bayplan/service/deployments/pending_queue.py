@@ -117,7 +117,7 @@ class PendingQueue:
     def _try(self, run: Run) -> None:
         assert run.waiting
         project = run.deployment.project
-        keyed_call = KeyedCall(
+        call = KeyedCall(
             project,
             f"waited for {run.id}",
             None,
@@ -136,12 +136,10 @@ class PendingQueue:
                 self._tried[run.id] = answer.view.cloud
                 return
             if run.waiting.ttl is None:
-                self._apply_manager.apply(
-                    keyed_call,
-                    ApplyRequest(request(), run.user, run.on_failure),
-                )
+                asked = ApplyRequest(request(), run.user, run.on_failure)
+                self._apply_manager.apply(call, asked)
             else:
-                self._holds.reserve(keyed_call, request(), run.waiting.ttl)
+                self._holds.reserve(call, request(), run.waiting.ttl)
         except decisions.NotPlaced:
             # Whatever took its capacity may be gone by the next round.
             self._tried_at = 0.0
@@ -158,10 +156,8 @@ class PendingQueue:
 
 
 def _roomier(before: Cloud, after: Cloud) -> bool:
-    if (
-        before.fleet is not after.fleet
-        or before.ledger.holds.keys() - after.ledger.holds.keys()
-    ):
+    released = before.ledger.holds.keys() - after.ledger.holds.keys()
+    if before.fleet is not after.fleet or released:
         return True
     return before.used is not after.used and any(
         name not in after.used or (after.used[name] < amounts).any()

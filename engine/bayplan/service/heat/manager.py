@@ -62,15 +62,13 @@ class StackManager:
         deadline: float,
     ) -> Plan:
         """Plan against the stack of this name if it is on record."""
-        key, stacks = (
-            stack_record.key_of(project, name),
-            self._region.snapshot().stacks,
-        )
+        key = stack_record.key_of(project, name)
+        stacks = self._region.snapshot().stacks
         if record := stacks.get(key):
-            resource_list = ResourceList(
+            resources = ResourceList(
                 {**record.templates.groups, **record.current}
             )
-            subject = StackRequest(record.id, key, bundle, None, resource_list)
+            subject = StackRequest(record.id, key, bundle, None, resources)
             search = StackSearch(self._planner, subject, deadline)
             return _described(search.answer())
         self._planner.require_fresh()
@@ -88,23 +86,23 @@ class StackManager:
             stacks.setting(project),
         )
 
-    def reserve(self, keyed_call: KeyedCall, asking: ReserveRequest) -> Doc:
-        with earlier_answer(self._region, keyed_call) as plan_id:
+    def reserve(self, call: KeyedCall, asking: ReserveRequest) -> Doc:
+        with earlier_answer(self._region, call) as plan_id:
             if plan_id and (doc := self._region.store.plan(plan_id)):
                 return doc
             subject, state = asking.subject, self._region.snapshot()
-            self._limits.check_deployment(state, keyed_call, subject.key)
+            self._limits.check_deployment(state, call, subject.key)
             search = StackSearch(self._planner, subject, asking.deadline)
             return self._region.plan_and_commit(
                 search.answer,
-                functools.partial(self._commit, keyed_call, asking, search),
+                functools.partial(self._commit, call, asking, search),
             )
 
     def end(
         self,
         stack_id: str,
         traversal: str,
-        resource_list: ResourceList,
+        resources: ResourceList,
         complete: bool,
         deleted: bool,
     ) -> None:
@@ -117,9 +115,8 @@ class StackManager:
             if deleted and complete:
                 tx.change.stacks[record.key] = None
             else:
-                tx.change.stacks[record.key] = stack_records.ended(
-                    record, resource_list, complete
-                )
+                ended = stack_records.ended(record, resources, complete)
+                tx.change.stacks[record.key] = ended
 
     def settle(self, synced: bool = False) -> None:
         """Drop planned hosts that are used or expired, and deleted servers.
@@ -131,38 +128,31 @@ class StackManager:
                 return
             cloud = self._tracker.snapshot()
             # Nova leaves out a down cell's servers, but Placement does not.
-            placed = (
-                set[str]().union(*cloud.allocations.values())
-                if synced
-                else None
-            )
+            allocations = cloud.allocations.values()
+            placed = set[str]().union(*allocations) if synced else None
             for record in records:
                 there = cloud.members.get(record.key, ())
-                if (
-                    synced
-                    or record.planned_hosts
-                    or len(there) < len(record.servers)
-                ):
+                lacking = len(there) < len(record.servers)
+                if synced or record.planned_hosts or lacking:
                     self._settle(tx, cloud, record, placed)
 
     def _commit(
         self,
-        keyed_call: KeyedCall,
+        call: KeyedCall,
         asking: ReserveRequest,
         search: StackSearch,
         tx: Transaction,
         found: Found,
     ) -> Doc:
-        self._limits.check_deployment(tx.state, keyed_call, asking.subject.key)
+        self._limits.check_deployment(tx.state, call, asking.subject.key)
         found = search.recheck(tx.state, found)
         subject, (operation, placement) = asking.subject, found.placed
         before, plan = tx.state.stacks.by_id(subject.id), _described(found)
-        end = tx.now.replace(microsecond=0) + datetime.timedelta(
-            seconds=asking.ttl
-        )
+        ttl = datetime.timedelta(seconds=asking.ttl)
+        end = tx.now.replace(microsecond=0) + ttl
         receipt = {"id": subject.id, "expires_at": hold_format.write_time(end)}
         doc = decisions.record(
-            tx, keyed_call, plan, hold=receipt if placement.slots else None
+            tx, call, plan, hold=receipt if placement.slots else None
         )
         if (
             found.fits
@@ -177,7 +167,7 @@ class StackManager:
                 subject.id,
                 subject.key,
                 Templates(operation.wanted, operation.built, groups),
-                keyed_call.request_id,
+                call.request_id,
                 (*earlier[-_TRAVERSALS:], asking.traversal),
                 {uuid: path for path, uuid in operation.servers.items()},
                 dict(stack_records.under_way(before, operation))
@@ -185,7 +175,7 @@ class StackManager:
             )
             if placement.slots:
                 hold = tx.state.stacks.hold_of(record)
-                self._limits.check_hold(keyed_call, found.view.cloud, hold)
+                self._limits.check_hold(call, found.view.cloud, hold)
             tx.change.stacks[subject.key] = record
             self._announce(tx, record, HoldState.ACTIVE)
         return doc
@@ -198,19 +188,12 @@ class StackManager:
         placed: set[str] | None,
     ) -> None:
         coming = {b.server for b in record.planned_hosts.values()}
-        gone = {
-            uuid
-            for uuid in record.servers
-            if uuid not in cloud.servers
-            and (
-                self._tracker.saw_deletion_of(uuid)
-                or (
-                    placed is not None
-                    and uuid not in placed
-                    and uuid not in coming
-                )
-            )
+        missing = {
+            uuid for uuid in record.servers if uuid not in cloud.servers
         }
+        gone = set(filter(self._tracker.saw_deletion_of, missing))
+        if placed is not None:
+            gone |= missing - placed - coming
         if placed is not None and not (
             record.servers.keys() - gone
             or record.planned_hosts

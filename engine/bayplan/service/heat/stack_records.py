@@ -39,8 +39,9 @@ def under_way(
     record: StackRecord | None, operation: Operation
 ) -> Iterator[tuple[str, PlannedHost]]:
     """Yield planned hosts of servers that an earlier operation is building."""
-    for place in operation.places() if record and record.planned_hosts else ():
-        found = record and record.planned_hosts.get(place.spec.path)
+    planned = record.planned_hosts if record else {}
+    for place in operation.places() if planned else ():
+        found = planned.get(place.spec.path)
         if (
             found
             and found.server
@@ -50,12 +51,12 @@ def under_way(
             yield place.spec.path, found
 
 
-def taken(cloud: Cloud, planned_host: PlannedHost) -> bool:
+def taken(cloud: Cloud, planned: PlannedHost) -> bool:
     """Say whether a server has used its planned host, or never will."""
-    server = cloud.servers.get(planned_host.server or "")
+    server = cloud.servers.get(planned.server or "")
     return server is not None and (
-        (server.state == "error" and planned_host.source is None)
-        or server.host not in (None, planned_host.source)
+        (server.state == "error" and planned.source is None)
+        or server.host not in (None, planned.source)
     )
 
 
@@ -70,33 +71,29 @@ def as_built(record: StackRecord) -> Stack:
 
 
 def ended(
-    record: StackRecord, resource_list: ResourceList, complete: bool
+    record: StackRecord, resources: ResourceList, complete: bool
 ) -> StackRecord:
     templates = record.templates
     groups = {
-        g.path: resource_list.ids[g.path]
+        g.path: resources.ids[g.path]
         for g in templates.wanted.server_groups
-        if g.path in resource_list.ids
+        if g.path in resources.ids
     }
     # Servers that were booted while the engine was away become known here.
     found = {
         uuid: path
-        for path, uuid in resource_list.ids.items()
+        for path, uuid in resources.ids.items()
         if uuid in record.servers or templates.spec(path)
     }
     built = as_built(record)
     if complete:
         specs = filter(None, map(templates.spec, found.values()))
         built = dataclasses.replace(templates.wanted, servers=tuple(specs))
-    older = (
-        {}
-        if complete
-        else {u: p for u, p in record.servers.items() if u not in found}
-    )
+    older = {u: p for u, p in record.servers.items() if u not in found}
     return dataclasses.replace(
         record,
         templates=Templates(templates.wanted, built, groups),
-        servers={**older, **found},
+        servers=found if complete else {**older, **found},
         planned_hosts={},
         fresh=frozenset(),
         complete=complete,

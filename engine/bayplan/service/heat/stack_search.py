@@ -123,8 +123,8 @@ def _operation(
     cloud: Cloud,
     budget: Budget,
 ) -> Operation:
-    resource_list = subject.resource_list
-    existing = resource_list.oldest_first()
+    resources = subject.resource_list
+    existing = resources.oldest_first()
     # Heat knows only the template that it tried last. If that did not
     # complete, only the record says what each server was made from.
     if subject.previous is not None and (record is None or record.complete):
@@ -136,13 +136,13 @@ def _operation(
     known = record.servers if record else {}
     servers = {
         path: uuid
-        for path, uuid in resource_list.ids.items()
+        for path, uuid in resources.ids.items()
         if uuid in cloud.servers or uuid in known or path in foretold
     }
-    doomed = resource_list.doomed(cloud, servers)
-    bundle = subject.bundle | {"ids": dict(resource_list.ids)}
+    doomed = resources.doomed(cloud, servers)
+    bundle = subject.bundle | {"ids": dict(resources.ids)}
     wanted = templates.read(bundle, existing, budget)
-    anew = {*resource_list.unhealthy, *changes.renewed(built, wanted)}
+    anew = {*resources.unhealthy, *changes.renewed(built, wanted)}
     if (left := _emptied(existing, anew)) != existing:
         removed = bundle.get("removed", {})
         bundle["removed"] = {

@@ -100,10 +100,8 @@ class AggregateSync:
         caveats: set[str] = set()
         claims = _claims(cloud, self._sharers)
         for aggregate in self._ours:
-            if _project(aggregate) in claims:
-                claims[_project(aggregate)].update(
-                    _uncertain(cloud, aggregate)
-                )
+            if (project := _project(aggregate)) in claims:
+                claims[project].update(_uncertain(cloud, aggregate))
         self._wanted = {
             project: services
             for project, hosts in claims.items()

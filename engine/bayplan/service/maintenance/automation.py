@@ -1,5 +1,6 @@
 """The automations. Each is off, or proposes a plan, or carries it out."""
 
+import dataclasses
 import enum
 import time
 import uuid
@@ -69,8 +70,7 @@ class AutomationManager:
         self._options = conf.automation
         self._time_limit = conf.planning.time_limit
         self._region, self._tracker = region, tracker
-        self._move_manager = move_manager
-        self._recreate_manager = recreate_manager
+        self._moves, self._recreation = move_manager, recreate_manager
 
     def check(self) -> None:
         if self._tracker.stale:
@@ -80,9 +80,8 @@ class AutomationManager:
             alarmed = self._check_mass_failure(tx, cloud)
             automations = self._automations(tx.state, cloud)
             for each in automations:
-                for name in (
-                    tx.state.found(each.name).keys() - each.findings.keys()
-                ):
+                tried = tx.state.found(each.name)
+                for name in tried.keys() - each.findings.keys():
                     tx.change.findings[each.name, name] = None
         for each in automations:
             if (mode := Mode(self._options[each.name])) is not Mode.OFF:
@@ -99,50 +98,30 @@ class AutomationManager:
             }
 
         rules = state.found(rule_monitor.RULES)
+        vanished = self._recreation.findings(state, cloud)
         return [
-            _Automation("evacuate", hosts("fenced"), self._evacuate),
-            _Automation(
-                RECREATE,
-                self._recreate_manager.findings(state, cloud),
-                self._recreate_manager.plan,
-                False,
-            ),
-            _Automation("repair", rules, self._repair),
-            _Automation("drain", hosts("disabled"), self._drain),
+            _Automation("evacuate", hosts("fenced"), self._plan_moves),
+            _Automation(RECREATE, vanished, self._recreation.plan, False),
+            _Automation("repair", rules, self._plan_moves),
+            _Automation("drain", hosts("disabled"), self._plan_moves),
         ]
 
-    def _evacuate(
-        self, keyed_call: KeyedCall, names: Sequence[Name], act: bool
+    def _plan_moves(
+        self, call: KeyedCall, names: Sequence[Name], act: bool
     ) -> Doc:
-        terms = self._terms(frozenset(name for (name,) in names))
-        move_request = MoveRequest(
-            Purpose.REPAIR, terms, rules=(), automation="evacuate"
-        )
-        return self._move_manager.decide(
-            keyed_call, move_request, self._deadline(), act
-        )
-
-    def _repair(
-        self, keyed_call: KeyedCall, names: Sequence[Name], act: bool
-    ) -> Doc:
-        rules = tuple(RuleKey(*name) for name in names)
-        move_request = MoveRequest(
-            Purpose.REPAIR, self._terms(), rules=rules, automation="repair"
-        )
-        return self._move_manager.decide(
-            keyed_call, move_request, self._deadline(), act
-        )
-
-    def _drain(
-        self, keyed_call: KeyedCall, names: Sequence[Name], act: bool
-    ) -> Doc:
-        hosts = tuple(name for (name,) in names)
-        move_request = MoveRequest(
-            Purpose.DRAIN, self._terms(), hosts, automation="drain"
-        )
-        return self._move_manager.decide(
-            keyed_call, move_request, self._deadline(), act
-        )
+        if call.automation == "evacuate":
+            options = self._move_options(frozenset(host for (host,) in names))
+            request = MoveRequest(Purpose.REPAIR, options, rules=())
+        elif call.automation == "repair":
+            options = self._move_options()
+            rules = tuple(RuleKey(*name) for name in names)
+            request = MoveRequest(Purpose.REPAIR, options, rules=rules)
+        else:
+            hosts = tuple(host for (host,) in names)
+            request = MoveRequest(Purpose.DRAIN, self._move_options(), hosts)
+        request = dataclasses.replace(request, automation=call.automation)
+        deadline = time.monotonic() + self._time_limit
+        return self._moves.decide(call, request, deadline, act)
 
     def _handle(self, automation: _Automation, act: bool) -> None:
         with self._region.transaction() as tx:
@@ -158,7 +137,7 @@ class AutomationManager:
         request_id = automation.findings[due[0]]["request_id"]
         # For the log's lines.
         RequestContext(request_id=request_id)
-        keyed_call = KeyedCall(
+        call = KeyedCall(
             NO_PROJECT,
             str(uuid.uuid4()),
             None,
@@ -166,7 +145,7 @@ class AutomationManager:
             automation=automation.name,
         )
         try:
-            doc = automation.plan(keyed_call, due, act)
+            doc = automation.plan(call, due, act)
         except BayplanError as error:
             known = isinstance(error, Unavailable | Conflict | InvalidInput)
             LOG.warning(
@@ -180,9 +159,8 @@ class AutomationManager:
             with self._region.transaction() as tx:
                 for name in due:
                     tried = tx.state.found(automation.name)[name]
-                    tx.change.findings[automation.name, name] = tried | {
-                        "proposed": True
-                    }
+                    proposed = tried | {"proposed": True}
+                    tx.change.findings[automation.name, name] = proposed
 
     def _due(
         self, tx: Transaction, automation: _Automation, act: bool
@@ -191,36 +169,26 @@ class AutomationManager:
         busy = self._in_runs(tx.state)
 
         def due(name: Name, finding: Doc) -> bool:
-            tried = tries.get(name)
+            tried, since = tries.get(name), finding["since"]
             if name in busy:
                 return False
-            if not tried or (tried["since"], tried["act"]) != (
-                finding["since"],
-                act,
-            ):
+            if not tried or (tried["since"], tried["act"]) != (since, act):
                 return True
             wait = min(_FIRST_RETRY * 2 ** (tried["tries"] - 1), _LAST_RETRY)
             return not tried.get("proposed") and now >= tried["at"] + wait
 
         found = {n: t for n, t in automation.findings.items() if due(n, t)}
-        ripe = [
-            n
-            for n, t in found.items()
-            if now >= t["since"] + self._options.delay
-        ]
+        delay = self._options.delay
+        ripe = [n for n, t in found.items() if now >= t["since"] + delay]
         return sorted(found if ripe and automation.together else ripe)
 
     def _in_runs(self, state: RegionState) -> set[Name]:
         """Return the hosts and rules that a run is already handling."""
         names: set[Name] = set()
-        for move_request in filter(
-            None, (r.move_request for r in state.runs.values())
-        ):
-            hosts = (
-                *(move_request.hosts or ()),
-                *(move_request.terms.fenced or ()),
-            )
-            names.update([(host,) for host in hosts], move_request.rules or ())
+        for run in state.runs.values():
+            if request := run.move_request:
+                hosts = *(request.hosts or ()), *(request.terms.fenced or ())
+                names.update([(host,) for host in hosts], request.rules or ())
         return names
 
     def _note_try(
@@ -244,10 +212,8 @@ class AutomationManager:
         recent = [at for at in pace["plans"] if at > now - _HOUR]
         limit = self._options[f"{automation.name}_per_hour"]
         if len(recent) < limit:
-            tx.change.findings[_PACE, name] = {
-                "plans": [*recent, now],
-                "told": False,
-            }
+            plans = [*recent, now]
+            tx.change.findings[_PACE, name] = {"plans": plans, "told": False}
             return True
         if not pace["told"]:
             tx.change.findings[_PACE, name] = pace | {"told": True}
@@ -258,34 +224,30 @@ class AutomationManager:
     def _check_mass_failure(self, tx: Transaction, cloud: Cloud) -> bool:
         """Pause if many hosts fail at once: the cause may be elsewhere."""
         now = tx.now.timestamp()
+        found = tx.state.found(rule_monitor.HOSTS)
         failed = [
             finding
-            for (name,), finding in sorted(
-                tx.state.found(rule_monitor.HOSTS).items()
-            )
+            for (name,), finding in sorted(found.items())
             if finding["state"] in ("down", "fenced")
             and (finding["since"] > now - _HOUR or _in_use(cloud, name))
         ]
         share = self._options.max_failed_share * len(cloud.fleet)
-        alarmed = len(failed) > max(
-            1, min(self._options.max_failed_hosts, share)
-        )
+        most = max(1, min(self._options.max_failed_hosts, share))
+        alarmed = len(failed) > most
         if alarmed != bool(tx.state.found(_ALARM)):
-            tx.change.findings[_ALARM, ()] = (
-                {"since": now} if alarmed else None
-            )
+            alarm = {"since": now} if alarmed else None
+            tx.change.findings[_ALARM, ()] = alarm
             hosts = [finding["host"] for finding in failed]
             tx.events.mass_failure(alarmed, hosts)
         return alarmed
 
-    def _terms(self, fenced: frozenset[str] = frozenset()) -> MoveOptions:
+    def _move_options(
+        self, fenced: frozenset[str] = frozenset()
+    ) -> MoveOptions:
         options = self._options
         return MoveOptions(
             options.moves_per_host, options.allow_downtime, fenced=fenced
         )
-
-    def _deadline(self) -> float:
-        return time.monotonic() + float(self._time_limit)
 
 
 def _in_use(cloud: Cloud, host: str) -> bool:

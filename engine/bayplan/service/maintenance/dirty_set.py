@@ -75,7 +75,6 @@ class DirtySet:
 
 
 def _usage_changed(old: Cloud, new: Cloud) -> set[str]:
-    """Return the hosts whose usage has changed."""
     places = old.fleet.position, new.fleet.position
     if places[0] is not places[1] and places[0] != places[1]:
         return {*places[0], *places[1]}

@@ -53,26 +53,21 @@ class MoveManager:
         self._region, self._planner, self._tracker = region, planner, tracker
 
     def plan(
-        self,
-        move_request: MoveRequest,
-        deadline: float,
-        known: Exclusions = _NONE,
+        self, request: MoveRequest, deadline: float, known: Exclusions = _NONE
     ) -> MovePlan:
         self._tracker.require_fresh()
         self._tracker.refresh(thorough=True)
-        if move_request.purpose is Purpose.DRAIN:
-            self._reread(move_request.hosts or ())
-        move_request = dataclasses.replace(
-            move_request, terms=self._with_current_limits(move_request.terms)
-        )
+        if request.purpose is Purpose.DRAIN:
+            self._reread(request.hosts or ())
+        request = dataclasses.replace(request, terms=self._options(request))
         budget = self._planner.budget(deadline, grace=True)
-        cloud = self._cloud(self._region.snapshot(), move_request, known)
-        return move_requests.plan(cloud, move_request, budget)
+        cloud = self._cloud(self._region.snapshot(), request, known)
+        return move_requests.plan(cloud, request, budget)
 
     def decide(
         self,
-        keyed_call: KeyedCall,
-        move_request: MoveRequest,
+        call: KeyedCall,
+        request: MoveRequest,
         deadline: float,
         act: bool,
         agreed: consent.Consent = None,
@@ -80,74 +75,67 @@ class MoveManager:
         """Store a plan and announce it. Unless `act`, it is a proposal."""
 
         def commit(tx: Transaction, plan: MovePlan) -> str:
-            narrowed = _narrowed(move_request, plan)
+            narrowed = _narrowed(request, plan)
             if act:
                 consent.require(
                     agreed, plan.steps, lambda: moves_format.write(plan)
                 )
+            proposal = (
+                None if act else request_format.dump_plan(plan, narrowed)
+            )
+            changed = act and bool(plan.steps)
             doc = decisions.record(
-                tx,
-                keyed_call,
-                plan,
-                changed=act and bool(plan.steps),
-                errand=None
-                if act
-                else request_format.dump_plan(plan, narrowed),
+                tx, call, plan, changed=changed, errand=proposal
             )
             # An empty host has to be disabled too.
             closes = (
                 plan.purpose is Purpose.DRAIN
                 and plan.outcome is Outcome.UNCHANGED
-                and not move_request.automation
+                and not request.automation
             )
             if act and (plan.steps or closes):
-                self._start(tx, keyed_call, doc, plan, narrowed, agreed)
+                self._start(tx, call, doc, plan, narrowed, agreed)
             return str(doc["id"])
 
-        with earlier_answer(self._region, keyed_call) as plan_id:
+        with earlier_answer(self._region, call) as plan_id:
             return self._region.plan_with_run(
-                plan_id or self.plan_and_commit(move_request, deadline, commit)
+                plan_id or self.plan_and_commit(request, deadline, commit)
             )
 
     def carry_out(
-        self, keyed_call: KeyedCall, doc: Doc, agreed: consent.Consent = None
+        self, call: KeyedCall, doc: Doc, agreed: consent.Consent = None
     ) -> Doc:
         """Carry a stored plan out just as it is, or raise Conflict."""
-        plan, move_request = request_format.load_plan(doc)
-        with earlier_answer(self._region, keyed_call) as repeated:
+        plan, request = request_format.load_plan(doc)
+        name = f"plan {doc['id']}"
+        with earlier_answer(self._region, call) as repeated:
             if not repeated:
                 self._tracker.require_fresh()
                 self._tracker.refresh(thorough=True)
                 ran = self._region.run(doc["id"])
                 with self._region.transaction() as tx:
                     if ran or doc["id"] in tx.state.runs:
-                        raise Conflict(
-                            f"plan {doc['id']} has been carried out already"
-                        )
-                    self._require_sound(tx.state, doc, plan, move_request)
+                        raise Conflict(f"{name} has been carried out already")
+                    self._require_sound(tx.state, name, plan, request)
                     consent.require(agreed, plan.steps, lambda: doc)
-                    self._start(
-                        tx, keyed_call, doc, plan, move_request, agreed
-                    )
-                    tx.change.receipt = keyed_call.receipt(doc["id"])
+                    self._start(tx, call, doc, plan, request, agreed)
+                    tx.change.receipt = call.receipt(doc["id"])
         return self._region.plan_with_run(doc["id"])
 
     def plan_and_commit(
         self,
-        move_request: MoveRequest,
+        request: MoveRequest,
         deadline: float,
         commit: Callable[[Transaction, MovePlan], _Result],
         known: Exclusions = _NONE,
     ) -> _Result:
         def recheck(tx: Transaction, plan: MovePlan) -> _Result:
-            if plan.steps and self._faults(
-                tx.state, plan, move_request, known
-            ):
+            if plan.steps and self._faults(tx.state, plan, request, known):
                 raise Outdated
             return commit(tx, plan)
 
         return self._region.plan_and_commit(
-            lambda _: self.plan(move_request, deadline, known), recheck
+            lambda _: self.plan(request, deadline, known), recheck
         )
 
     def _reread(self, hosts: Collection[str]) -> None:
@@ -166,55 +154,48 @@ class MoveManager:
     def _require_sound(
         self,
         state: RegionState,
-        doc: Doc,
+        name: str,
         plan: MovePlan,
-        move_request: MoveRequest,
+        request: MoveRequest,
     ) -> None:
         if not plan.steps:
-            raise Conflict(
-                f"plan {doc['id']} is {plan.outcome}, and has no steps"
-            )
-        if faults := self._faults(state, plan, move_request, _NONE):
-            raise Conflict(
-                f"plan {doc['id']} is stale: {faults[0]}. Plan again"
-            )
+            raise Conflict(f"{name} is {plan.outcome}, and has no steps")
+        if faults := self._faults(state, plan, request, _NONE):
+            raise Conflict(f"{name} is stale: {faults[0]}. Plan again")
 
     def _faults(
         self,
         state: RegionState,
         plan: MovePlan,
-        move_request: MoveRequest,
+        request: MoveRequest,
         known: Exclusions,
     ) -> list[str]:
-        plan = dataclasses.replace(
-            plan, terms=self._with_current_limits(move_request.terms)
-        )
-        cloud = self._cloud(state, move_request, known)
-        reopened = move_requests.reopened(cloud, move_request).intersection(
-            plan.vacated
-        )
+        plan = dataclasses.replace(plan, terms=self._options(request))
+        cloud = self._cloud(state, request, known)
+        reopened = move_requests.reopened(cloud, request)
+        reopened = reopened.intersection(plan.vacated)
         return [
             *(f"{name} has been enabled again" for name in sorted(reopened)),
             *verify.faults(cloud, plan),
         ]
 
-    def _with_current_limits(self, terms: MoveOptions) -> MoveOptions:
+    def _options(self, request: MoveRequest) -> MoveOptions:
+        """Return a request's options, with the hosts that are fenced now."""
         fenced = self._tracker.fenced()
-        return dataclasses.replace(
-            terms,
-            fenced=fenced if terms.fenced is None else fenced & terms.fenced,
-        )
+        if request.terms.fenced is not None:
+            fenced &= request.terms.fenced
+        return dataclasses.replace(request.terms, fenced=fenced)
 
     def _cloud(
-        self, state: RegionState, move_request: MoveRequest, known: Exclusions
+        self, state: RegionState, request: MoveRequest, known: Exclusions
     ) -> Cloud:
         cloud = self._planner.cloud(state=state)
         states = dict(self._in_other_runs(state, cloud, known.run))
         if known.run:
             ledger = cloud.ledger.without_hold(known.run.deployment.key)
             cloud = dataclasses.replace(cloud, ledger=ledger)
-        if move_request.automation and move_request.purpose is Purpose.DRAIN:
-            states |= _protected(cloud, move_request.hosts or ())
+        if request.automation and request.purpose is Purpose.DRAIN:
+            states |= _protected(cloud, request.hosts or ())
         states |= dict.fromkeys(known.stuck, "stuck")
         return move_requests.hampered(cloud, states, known.avoid)
 
@@ -237,17 +218,17 @@ class MoveManager:
     def _start(
         self,
         tx: Transaction,
-        keyed_call: KeyedCall,
+        call: KeyedCall,
         doc: Doc,
         plan: MovePlan,
-        move_request: MoveRequest,
+        request: MoveRequest,
         agreed: consent.Consent,
     ) -> None:
         now, name = tx.now, f"{plan.purpose}-{doc['id']}"
         run = Run(
             id=doc["id"],
             sequence=tx.change.sequence + 1,
-            request_id=keyed_call.request_id,
+            request_id=call.request_id,
             user=None,
             # The run belongs to no deployment, but its hold needs a name.
             deployment=Deployment(name, NO_PROJECT, absent=True),
@@ -257,24 +238,22 @@ class MoveManager:
             status=RunStatus.RUNNING,
             created_at=now,
             updated_at=now,
-            move_request=move_request,
+            move_request=request,
         )
-        entries = map(JournalEntry, journals.first_steps(plan, move_request))
+        entries = map(JournalEntry, journals.first_steps(plan, request))
         tx.runs.put_steps(run, journals.briefed(entries, plan))
         tx.runs.update(run, ["started"])
 
 
-def _narrowed(move_request: MoveRequest, plan: MovePlan) -> MoveRequest:
+def _narrowed(request: MoveRequest, plan: MovePlan) -> MoveRequest:
     """Limit a repair to its first rules, for when it is planned again."""
-    if move_request.purpose is not Purpose.REPAIR:
-        return move_request
+    if request.purpose is not Purpose.REPAIR:
+        return request
     rules = (*plan.mended, *(each.rule for each in plan.unmended))
-    terms = dataclasses.replace(
-        move_request.terms, fenced=frozenset(plan.vacated)
+    options = dataclasses.replace(
+        request.terms, fenced=frozenset(plan.vacated)
     )
-    return dataclasses.replace(
-        move_request, terms=terms, hosts=None, rules=rules
-    )
+    return dataclasses.replace(request, terms=options, hosts=None, rules=rules)
 
 
 def _protected(cloud: Cloud, hosts: Collection[str]) -> Mapping[str, str]:

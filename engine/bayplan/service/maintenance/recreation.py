@@ -50,23 +50,20 @@ class RecreateManager:
             if record.vanished and _missing(cloud, record)
         }
 
-    def plan(
-        self, keyed_call: KeyedCall, names: Sequence[Name], act: bool
-    ) -> Doc:
+    def plan(self, call: KeyedCall, names: Sequence[Name], act: bool) -> Doc:
         (key,) = (DeploymentKey(*name) for name in names)
-        keyed_call = keyed_call._replace(project=key.project)
+        call = call._replace(project=key.project)
         if act:
-            return self.recreate(keyed_call, key)
-        plan = self._planner.answer(
-            self._apply_request(key, self._deadline()).request
-        ).plan
+            return self.recreate(call, key)
+        request = self._apply_request(key, self._deadline()).request
+        plan = self._planner.answer(request).plan
         with self._region.transaction() as tx:
-            return decisions.record(tx, keyed_call, plan, changed=False)
+            return decisions.record(tx, call, plan, changed=False)
 
-    def recreate(self, keyed_call: KeyedCall, key: DeploymentKey) -> Doc:
+    def recreate(self, call: KeyedCall, key: DeploymentKey) -> Doc:
         deadline = self._deadline()
         return self._apply_manager.apply_composed(
-            keyed_call, lambda: self._apply_request(key, deadline)
+            call, lambda: self._apply_request(key, deadline)
         )
 
     def _apply_request(
@@ -100,11 +97,8 @@ def _missing(cloud: Cloud, record: DeploymentRecord) -> int:
         key not in cloud.servers for key in record.servers
     ):
         return 0
-    there = Counter(
-        m.group
-        for m in {s.member for s in cloud.servers_of(manifest.key)}
-        if m
-    )
+    members = {server.member for server in cloud.servers_of(manifest.key)}
+    there = Counter(member.group for member in members if member)
     return sum(
         max(0, group.attached - there[name])
         for name, group in manifest.groups.items()
@@ -115,11 +109,8 @@ def _as_applied(record: DeploymentRecord) -> Deployment:
     """An unfinished plan may have given a server another specification."""
     manifest, applied = record.deployment, record.member_records.applied
     specs = {applied.get(key) for key in record.vanished}
-    if (
-        len(specs) > 1
-        or not (spec := specs.pop())
-        or spec.name not in manifest.groups
-    ):
+    spec = specs.pop() if len(specs) == 1 else None
+    if not spec or spec.name not in manifest.groups:
         return manifest
     group = manifest.groups[spec.name]
     own = ("count", "state", "servers", "scaling", "depends_on")

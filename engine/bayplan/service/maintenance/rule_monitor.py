@@ -35,10 +35,7 @@ class RuleMonitor:
     """Stores each finding, so that none is announced twice."""
 
     def __init__(
-        self,
-        region: Region,
-        planner: PlanningManager,
-        tracker: Tracker,
+        self, region: Region, planner: PlanningManager, tracker: Tracker
     ) -> None:
         self._region, self._planner, self._tracker = region, planner, tracker
         self._seen: DirtySet | None = None
@@ -75,11 +72,8 @@ class RuleMonitor:
             found = moves.verdict(cloud, None, None, None)
             found.unbroken.update(known)
             found.unbroken.difference_update(v.rule for v in found.broken)
-        changes = [
-            v
-            for v in found.broken
-            if not _is_transient(v, moving, resizing, leaving)
-        ]
+        busy = moving, resizing, leaving
+        changes = [v for v in found.broken if not _is_transient(v, *busy)]
         with self._region.transaction() as tx:
             self._note_hosts(tx, cloud.fleet)
             self._note_rules(tx, changes, found.unbroken - found.pending)
@@ -109,13 +103,9 @@ class RuleMonitor:
     def _in_runs(self, state: RegionState) -> tuple[set[str], set[str]]:
         """Return the servers that plans are to move, and are resizing."""
         journals = state.journals.values()
-        steps = (
-            entry
-            for each in journals
-            for entry in move_journal.unfinished(each)
-        )
+        steps = (e.step for j in journals for e in move_journal.unfinished(j))
         started = (e for j in journals for e in j.having(StepStatus.STARTED))
-        return {entry.step.key or "" for entry in steps}, {
+        return {step.key or "" for step in steps}, {
             entry.server or ""
             for entry in started
             if entry.step.action in (Action.RESIZE, Action.REVERT)

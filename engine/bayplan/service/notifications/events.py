@@ -122,11 +122,7 @@ class Notifier:
         )
 
     def step_changed(
-        self,
-        run: Run,
-        entry: JournalEntry,
-        what: str,
-        **more: object,
+        self, run: Run, entry: JournalEntry, what: str, **more: object
     ) -> None:
         self._add(
             f"step.{what}",
@@ -138,20 +134,13 @@ class Notifier:
         )
 
     def drain_notice(
-        self,
-        run: Run,
-        entry: JournalEntry,
-        deadline: datetime.datetime,
+        self, run: Run, entry: JournalEntry, deadline: datetime.datetime
     ) -> None:
         until = hold_format.write_time(deadline)
         self.step_changed(run, entry, "drain", name="Drain", deadline=until)
 
     def orphan_purged(
-        self,
-        key: DeploymentKey,
-        request_id: str,
-        volume_id: str,
-        server: str,
+        self, key: DeploymentKey, request_id: str, volume_id: str, server: str
     ) -> None:
         self._add(
             "orphan.purged",
@@ -174,13 +163,8 @@ class Notifier:
         )
 
     def host_changed(self, finding: Doc) -> None:
-        what = f"host.{finding['state']}"
-        self._add(
-            what,
-            _THE_CLOUD,
-            finding["request_id"],
-            host=finding["host"],
-        )
+        what, host = f"host.{finding['state']}", finding["host"]
+        self._add(what, _THE_CLOUD, finding["request_id"], host=host)
 
     def mass_failure(self, begun: bool, hosts: list[str]) -> None:
         what = "suspended" if begun else "resumed"
@@ -204,11 +188,7 @@ class Notifier:
         )
 
     def _add(
-        self,
-        what: str,
-        about: DeploymentKey,
-        request_id: str,
-        **data: object,
+        self, what: str, about: DeploymentKey, request_id: str, **data: object
     ) -> None:
         self._change.sequence += 1
         subject = data.pop("name", what.partition(".")[0].title())

@@ -124,15 +124,12 @@ class PlanningManager:
         driver: Driver | None = None,
     ) -> None:
         self._driver = driver
-        self._resource_reader = (
+        self._reader = (
             ResourceReader(region, tracker, driver) if driver else None
         )
-        self._tracker = tracker
-        self._region = region
-        self._reconciler = reconciler
-        self._workers = workers
-        self._policy = policy
-        self._images = images
+        self._tracker, self._region = tracker, region
+        self._reconciler, self._workers = reconciler, workers
+        self._policy, self._images = policy, images
 
     def cloud(
         self, project: str = NO_PROJECT, state: RegionState | None = None
@@ -171,10 +168,10 @@ class PlanningManager:
     def cloud_with_resources(self, key: DeploymentKey) -> Cloud:
         """Return the cloud, with what a deployment's servers have now."""
         reading = _UNREAD
-        if self._resource_reader:
-            self._resource_reader.identify(key)
+        if self._reader:
+            self._reader.identify(key)
             if recorded := self._region.snapshot().ledger.deployments.get(key):
-                reading = self._resource_reader.read(recorded)
+                reading = self._reader.read(recorded)
         return self.view(key.project, None, reading).cloud
 
     @property
@@ -205,14 +202,11 @@ class PlanningManager:
             quota, reading = outdated.view.quota, outdated.view.reading
         else:
             self.require_fresh()
-            reading, quota = (
-                self._read_resources(request),
-                self._quota(project),
-            )
+            reading = self._read_resources(request)
+            quota = self._quota(project)
         quick = bool(outdated) or request.seconds_left <= 0
-        answer = self._search(
-            request, self.view(project, quota, reading), quick
-        )
+        view = self.view(project, quota, reading)
+        answer = self._search(request, view, quick)
         answer = answer if answer.fits else self._reconsider(request, answer)
         plan, cloud = answer.plan, answer.view.cloud
         blind = reading.blind and (
@@ -304,12 +298,12 @@ class PlanningManager:
         if key in self._tracker.snapshot().claims:
             # One may have just filled a held slot.
             self._reconciler.settle(key)
-        if self._resource_reader is None:
+        if self._reader is None:
             return _UNREAD
-        self._resource_reader.identify(key)
-        self._resource_reader.account_for(key)
+        self._reader.identify(key)
+        self._reader.account_for(key)
         erasing = request.options.remove_storage
-        return self._resource_reader.read(request.deployment, erasing)
+        return self._reader.read(request.deployment, erasing)
 
     def _search(self, request: Request, view: View, quick: bool) -> Answer:
         seconds = max(request.seconds_left, _GRACE_SECONDS if quick else 0)

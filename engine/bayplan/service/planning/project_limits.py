@@ -153,19 +153,14 @@ class ProjectLimits:
 
     def _overstayed(self, run: Run, ledger: Ledger) -> str | None:
         hold = ledger.holds.get(run.deployment.key)
-        if (
-            run.status not in _KEEPING
-            or run.stopping
-            or not (hold and hold.slots)
-        ):
+        holding = hold and hold.slots
+        if run.status not in _KEEPING or run.stopping or not holding:
             return None
         if self._is_greedy(run.deployment.project):
             return "its project had kept too much room unused"
         still = (self._region.now() - run.updated_at).total_seconds()
-        if (
-            run.status is RunStatus.PAUSED
-            and still > self._conf.limits.max_pause
-        ):
+        paused = run.status is RunStatus.PAUSED
+        if paused and still > self._conf.limits.max_pause:
             return "it had been paused for too long"
         return None
 

@@ -60,24 +60,19 @@ class ResourceReader:
     ) -> ResourceReading:
         """`erasing` is for a request that deletes persistent disks."""
         with identification.if_allowed():
-            if project_resources := self._project_resources(
-                deployment, erasing
-            ):
+            if resources := self._project_resources(deployment, erasing):
                 details = self._details(deployment)
                 roots = self._root_volumes(deployment.key)
-                return ResourceReading(
-                    dataclasses.replace(
-                        project_resources, servers=details, root_volumes=roots
-                    ),
-                    frozenset(self._rebuilt(deployment.project, details)),
+                found = dataclasses.replace(
+                    resources, servers=details, root_volumes=roots
                 )
+                rebuilt = self._rebuilt(deployment.project, details)
+                return ResourceReading(found, frozenset(rebuilt))
         return ResourceReading(blind=True)
 
     def _unlisted(self, keys: Collection[str]) -> list[str]:
-        there, gone = (
-            self._tracker.snapshot().servers,
-            self._tracker.saw_deletion_of,
-        )
+        there = self._tracker.snapshot().servers
+        gone = self._tracker.saw_deletion_of
         return sorted(k for k in keys if k not in there and not gone(k))
 
     def _project_resources(
@@ -118,11 +113,8 @@ class ResourceReader:
         return found
 
     def _root_volumes(self, key: DeploymentKey) -> Mapping[str, ServerDetails]:
-        detached = (
-            self._region.snapshot()
-            .ledger.member_records(key)
-            .detached.values()
-        )
+        ledger = self._region.snapshot().ledger
+        detached = ledger.member_records(key).detached.values()
         ids = [kept.root_volume for kept in detached if kept.root_volume]
         return self._driver.root_volumes(key.project, ids) if ids else {}
 

@@ -24,6 +24,7 @@ from bayplan.model.step import Action
 from bayplan.service.maintenance.moves import MoveManager
 from bayplan.service.runs import move_runs, replanning
 from bayplan.service.runs.step_runner import RunContext, StepRunner
+from bayplan.service.state.run_updates import IDLE
 from bayplan.service.state.snapshot import RegionState
 from bayplan.service.state.transaction import Transaction
 
@@ -33,7 +34,6 @@ LOG = log.getLogger(__name__)
 _RETRY = 2.0
 # Stands for a step's id, in work that is on a whole run.
 _PLANNING = 0
-_WAITING = (RunStatus.PAUSED, RunStatus.QUEUED, RunStatus.WAITING)
 
 Job = Callable[[], None]
 
@@ -56,7 +56,7 @@ class Conductor:
     ) -> None:
         self._context, self._region = context, context.region
         self._most_steps, self._time_limit = most_steps, time_limit
-        self._move_manager, self._launch = move_manager, launch
+        self._moves, self._launch = move_manager, launch
         self._working: set[tuple[str, int]] = set()
 
     @property
@@ -104,11 +104,8 @@ class Conductor:
         moved = not tx.change.empty
         journal = self._region.snapshot().journal(run_id)
         for entry in journal.having(StepStatus.STARTED):
-            step = entry.step
-            if (
-                step.action is not Action.DRAIN
-                and (run_id, step.id) not in working
-            ):
+            step, busy = entry.step, (run_id, entry.step.id) in working
+            if step.action is not Action.DRAIN and not busy:
                 job = StepRunner(self._context, run, entry).perform
                 moved |= self._work(run_id, step.id, job)
         return moved
@@ -143,7 +140,7 @@ class Conductor:
         """Share the threads fairly between runs and between projects."""
         runs = state.runs
         working = [run_id for run_id, _ in list(self._working)]
-        rivals = sum(each.status not in _WAITING for each in runs.values())
+        rivals = sum(each.status not in IDLE for each in runs.values())
         share = max(1, self._most_steps // rivals) - working.count(run.id)
         free = self._most_steps - len(working)
         # One project's health checks could hold every thread for hours.
@@ -157,36 +154,27 @@ class Conductor:
         for entry in started:
             if entry.step.action is not Action.DRAIN:
                 continue
+            entry = dataclasses.replace(entry, awaits=None)
             if run.stopping:
                 ended.append(
-                    dataclasses.replace(
-                        entry, status=StepStatus.PENDING, awaits=None
-                    )
+                    dataclasses.replace(entry, status=StepStatus.PENDING)
                 )
             elif now >= _deadline(entry):
-                ended.append(
-                    dataclasses.replace(
-                        entry,
-                        status=StepStatus.DONE,
-                        awaits=None,
-                        ended_at=now,
-                    )
+                done = dataclasses.replace(
+                    entry, status=StepStatus.DONE, ended_at=now
                 )
+                ended.append(done)
         tx.runs.put_steps(run, ended, announce=True)
 
     def _conclude(self, tx: Transaction, run: Run) -> None:
         """End or replan a run that has no step under way."""
-        journal = tx.state.journal(run.id)
+        journal, limit = tx.state.journal(run.id), self._time_limit
         if next(journal.ready(run), None):
             return
         failed = ["failed"] if run.failure else []
         if run.move_request:
             job = functools.partial(
-                move_runs.go_on,
-                self._move_manager,
-                self._region,
-                run,
-                self._time_limit,
+                move_runs.go_on, self._moves, self._region, run, limit
             )
             self._work(run.id, _PLANNING, job)
         elif run.stopping is Stopping.CANCELLED:
@@ -218,13 +206,12 @@ class Conductor:
         ):
             if tx.state.first_run(run.deployment.key) is run:
                 job = functools.partial(
-                    replanning.replan, self._context, run, self._time_limit
+                    replanning.replan, self._context, run, limit
                 )
                 self._work(run.id, _PLANNING, job)
         elif run.status is RunStatus.ROLLING_BACK:
-            back = all(
-                e.step.action is Action.CHECK for e in journal.failures(run)
-            )
+            failures = journal.failures(run)
+            back = all(e.step.action is Action.CHECK for e in failures)
             status = RunStatus.ROLLED_BACK if back else RunStatus.FAILED
             left = _not_undone(run, journal)
             tx.runs.end(run, status, not_undone=left)

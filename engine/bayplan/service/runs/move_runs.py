@@ -22,43 +22,36 @@ MOST_REPLANS = 200
 
 
 def go_on(
-    move_manager: MoveManager,
-    region: Region,
-    run: Run,
-    time_limit: float,
+    move_manager: MoveManager, region: Region, run: Run, time_limit: float
 ) -> None:
-    move_request = run.move_request
-    assert move_request
+    request = run.move_request
+    assert request
     with region.transaction() as tx:
         if tx.state.runs.get(run.id) != run:
             return
         journal = tx.state.journal(run.id)
         given_up = move_journal.given_up(journal)
-        left = move_request.max_moves - move_journal.moves_made(journal)
+        left = request.max_moves - move_journal.moves_made(journal)
         if _ends_unplanned(tx, run, left):
             return
-    move_request = dataclasses.replace(move_request, max_moves=left)
+    request = dataclasses.replace(request, max_moves=left)
     try:
         # If there is no other host, Nova may yet change its mind.
         known = Exclusions(run, given_up, run.options.avoid)
+        deadline = time.monotonic() + time_limit
         if (
             known.avoid
-            and not move_manager.plan(
-                move_request, time.monotonic() + time_limit, known
-            ).steps
+            and not move_manager.plan(request, deadline, known).steps
         ):
             known = known._replace(avoid=())
         deadline = time.monotonic() + time_limit
         follow = functools.partial(_follow, run, given_up)
-        move_manager.plan_and_commit(move_request, deadline, follow, known)
+        move_manager.plan_and_commit(request, deadline, follow, known)
     except (Conflict, InvalidInput, UnsafePlan) as error:
         with region.transaction() as tx:
-            failure = Failure(
-                f"the rest could not be planned: {error}", tx.now
-            )
-            tx.runs.stop(
-                tx.state.runs[run.id], Stopping.FAILED, failure=failure
-            )
+            why = f"the rest could not be planned: {error}"
+            run = tx.state.runs[run.id]
+            tx.runs.stop(run, Stopping.FAILED, failure=Failure(why, tx.now))
 
 
 def _ends_unplanned(tx: Transaction, run: Run, moves_left: int) -> bool:

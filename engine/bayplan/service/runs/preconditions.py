@@ -84,10 +84,8 @@ class Preconditions:
 
     def objection(self, step: Step, host: str) -> str | None:
         """Say why a deployment's own server may not be on a host."""
-        run = self._run
-        started = (
-            self._region.snapshot().journal(run.id).having(StepStatus.STARTED)
-        )
+        run, state = self._run, self._region.snapshot()
+        started = state.journal(run.id).having(StepStatus.STARTED)
         others = [
             each.step
             for each in started
@@ -106,13 +104,11 @@ class Preconditions:
             return
         others = under_way(self._region.snapshot().journals.values())
         others.remove(move)
-        cloud, move_request = self._cloud(), self._run.move_request
-        if move_request and move.source in move_requests.reopened(
-            cloud, move_request
-        ):
+        cloud, request = self._cloud(), self._run.move_request
+        if request and move.source in move_requests.reopened(cloud, request):
             yield f"{move.source} has been enabled again"
         ledger = cloud.ledger.without_hold(self._run.deployment.key)
-        if not (move_request or undoing):
+        if not (request or undoing):
             # Moves that make room were planned under the new manifest.
             ledger = ledger.with_deployments(self._run.deployment)
         cloud = dataclasses.replace(cloud, ledger=ledger)

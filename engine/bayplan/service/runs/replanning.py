@@ -8,13 +8,7 @@ from bayplan.model.deployment import Member
 from bayplan.model.errors import InvalidInput, UnsafePlan
 from bayplan.model.plan import Plan
 from bayplan.model.plan_options import PlanOptions
-from bayplan.model.run import (
-    Failure,
-    JournalEntry,
-    Run,
-    RunStatus,
-    StepStatus,
-)
+from bayplan.model.run import Failure, JournalEntry, Run, RunStatus, StepStatus
 from bayplan.model.step import Action
 from bayplan.service.planning.manager import Request, still_holds
 from bayplan.service.runs.step_runner import (

@@ -40,18 +40,18 @@ class RunActions:
 
     def rollback(
         self,
-        keyed_call: KeyedCall,
+        call: KeyedCall,
         run_id: str,
         deadline: float,
         options: PlanOptions,
     ) -> Doc:
         """Undo a run's steps or, if it is too late, plan a way back."""
-        with earlier_answer(self._region, keyed_call) as plan_id:
+        with earlier_answer(self._region, call) as plan_id:
             if plan_id:
                 return self._region.plan_with_run(plan_id)
             late = self._region.plan_and_commit(
                 lambda _: self._read(run_id),
-                functools.partial(self._undo, keyed_call, options),
+                functools.partial(self._undo, call, options),
             )
             if late is None:
                 return self._region.plan_with_run(run_id)
@@ -68,29 +68,25 @@ class RunActions:
                 scope=run.options.scope,
                 drop_first=rollback.added(journal),
             )
-            apply_request = ApplyRequest(
+            expendable = None if options.force else rollback.written(journal)
+            request = ApplyRequest(
                 Request(previous, deadline, options),
                 run.user,
-                expendable=None
-                if options.force
-                else rollback.written(journal),
+                expendable=expendable,
             )
             return self._region.plan_with_run(
-                self._apply_manager.begin(keyed_call, lambda: apply_request)
+                self._apply_manager.begin(call, lambda: request)
             )
 
-    def cancel(self, keyed_call: KeyedCall, run_id: str) -> Doc:
+    def cancel(self, call: KeyedCall, run_id: str) -> Doc:
         def cancel(tx: Transaction, run: Run) -> None:
             again = run.stopping is Stopping.CANCELLED
             tx.runs.cancel(run, forced=again)
 
-        return self._change_run(keyed_call, run_id, cancel)
+        return self._change_run(call, run_id, cancel)
 
     def resume(
-        self,
-        keyed_call: KeyedCall,
-        run_id: str,
-        agreed: consent.Consent = None,
+        self, call: KeyedCall, run_id: str, agreed: consent.Consent = None
     ) -> Doc:
         def resume(tx: Transaction, run: Run) -> None:
             if run.status is not RunStatus.PAUSED:
@@ -104,17 +100,12 @@ class RunActions:
                 run = dataclasses.replace(run, options=options)
             tx.runs.put_steps(run, again)
             tx.runs.update(
-                run,
-                ["resumed"],
-                status=RunStatus.RUNNING,
-                failure=None,
+                run, ["resumed"], status=RunStatus.RUNNING, failure=None
             )
 
-        return self._change_run(keyed_call, run_id, resume)
+        return self._change_run(call, run_id, resume)
 
-    def acknowledge(
-        self, keyed_call: KeyedCall, run_id: str, number: int
-    ) -> Doc:
+    def acknowledge(self, call: KeyedCall, run_id: str, number: int) -> Doc:
         stored = self._journal(self._region.snapshot(), run_id)
 
         def acknowledge(tx: Transaction, run: Run) -> None:
@@ -125,18 +116,15 @@ class RunActions:
                 raise Conflict(f"step {number} has given no notice yet")
             if entry.status is StepStatus.STARTED and not run.ended:
                 done = dataclasses.replace(
-                    entry,
-                    status=StepStatus.DONE,
-                    awaits=None,
-                    ended_at=tx.now,
+                    entry, status=StepStatus.DONE, awaits=None, ended_at=tx.now
                 )
                 tx.runs.put_steps(run, [done], announce=True)
 
-        return self._change_run(keyed_call, run_id, acknowledge)
+        return self._change_run(call, run_id, acknowledge)
 
     def _change_run(
         self,
-        keyed_call: KeyedCall,
+        call: KeyedCall,
         run_id: str,
         act: Callable[[Transaction, Run], None],
     ) -> Doc:
@@ -144,9 +132,9 @@ class RunActions:
             if not run.ended and run_id not in tx.state.runs:
                 raise Outdated
             act(tx, tx.state.runs.get(run_id, run))
-            tx.change.receipt = keyed_call.receipt(run_id)
+            tx.change.receipt = call.receipt(run_id)
 
-        with earlier_answer(self._region, keyed_call) as repeated:
+        with earlier_answer(self._region, call) as repeated:
             if not repeated:
                 self._region.plan_and_commit(
                     lambda _: self._run(run_id), commit
@@ -161,13 +149,12 @@ class RunActions:
 
     def _read(self, run_id: str) -> _Stored:
         state = self._region.snapshot()
-        return _Stored(
-            state, self._latest(run_id), self._journal(state, run_id)
-        )
+        run = self._latest(run_id)
+        return _Stored(state, run, self._journal(state, run_id))
 
     def _undo(
         self,
-        keyed_call: KeyedCall,
+        call: KeyedCall,
         options: PlanOptions,
         tx: Transaction,
         stored: _Stored,
@@ -190,7 +177,7 @@ class RunActions:
         self._begin_undo(tx, run, options)
         if run.status is not RunStatus.ROLLING_BACK:
             consent.require(options.consent, _undoing(run, journal))
-        tx.change.receipt = keyed_call.receipt(run.id)
+        tx.change.receipt = call.receipt(run.id)
         return None
 
     def _begin_undo(
@@ -225,10 +212,8 @@ class RunActions:
         """Return the earlier manifest, unless it lacks what was there."""
         recorded = self._region.snapshot().deployments.get(run.deployment.key)
         last = recorded.manifest if recorded else None
-        if run.status is RunStatus.COMPLETED and last not in (
-            None,
-            run.deployment,
-        ):
+        completed = run.status is RunStatus.COMPLETED
+        if completed and last not in (None, run.deployment):
             raise Conflict(
                 f"a manifest that needed no step was applied after plan "
                 f"{run.id}: apply the one that you want"
@@ -257,9 +242,7 @@ class RunActions:
     def _latest(self, run_id: str) -> Run:
         run = self._run(run_id)
         if run.move_request or run.waiting:
-            what = (
-                "moves servers" if run.move_request else "only waits for room"
-            )
+            what = "only waits for room" if run.waiting else "moves servers"
             raise Conflict(
                 f"plan {run_id} {what}: it can be cancelled, but not undone"
             )

@@ -27,7 +27,6 @@ from bayplan.executor.task import (
     Task,
 )
 from bayplan.formats import project_resources
-from bayplan.model.cloud import Cloud
 from bayplan.model.deployment import OnFailure
 from bayplan.model.errors import Unavailable
 from bayplan.model.move_request import NO_PROJECT
@@ -141,9 +140,8 @@ class StepRunner:
     def accepts(self, host: str) -> bool:
         if (name := self._host_of(host)) is None:
             return False
-        self._context.tracker.reread(
-            filter(None, [self._entry.server]), [name]
-        )
+        servers = filter(None, [self._entry.server])
+        self._context.tracker.reread(servers, [name])
         if objection := self._preconditions.objection(self._entry.step, name):
             LOG.info("%s may not stay: %s", self._entry.step.server, objection)
         return objection is None
@@ -209,9 +207,8 @@ class StepRunner:
             host, others = found
             # Another step may have chosen the same room meanwhile.
             now = checks.other_arrivals(tx.state, entry.step)
-            if {(s.id, s.host) for s in now} - {
-                (s.id, s.host) for s in others
-            }:
+            seen = {(step.id, step.host) for step in others}
+            if any((step.id, step.host) not in seen for step in now):
                 raise Outdated
             notes = {**entry.notes, INSTEAD_OF: entry.step.host}
             self._record(tx, step=_on(entry.step, host), notes=notes)
@@ -262,11 +259,9 @@ class StepRunner:
             undoes=f"{run.id}.{entry.undoes}" if entry.undoes else None,
         )
 
-    def _cloud(self) -> Cloud:
-        return self._context.planner.cloud(self._run.deployment.project)
-
     def _host_of(self, service: str | None) -> str | None:
-        fleet, planned = self._cloud().fleet, self._entry.step.host
+        fleet = self._context.planner.cloud().fleet
+        planned = self._entry.step.host
         likely = (fleet[n] for n in (planned, service) if n and n in fleet)
         for hosts in (likely, fleet.hosts) if service else ():
             for host in hosts:
@@ -299,11 +294,10 @@ class StepRunner:
     ) -> list[JournalEntry]:
         """Tell a server's later steps where Nova has really put it."""
         step = self._entry.step
+        pending = tx.state.journal(self._run.id).having(StepStatus.PENDING)
         return [
             dataclasses.replace(entry, step=_on(entry.step, host))
-            for entry in tx.state.journal(self._run.id).having(
-                StepStatus.PENDING
-            )
+            for entry in pending
             if (entry.step.key, entry.step.host) == (step.key, step.host)
         ]
 
@@ -321,9 +315,8 @@ class StepRunner:
         with self._region.transaction() as tx:
             run, now = tx.state.runs[self._run.id], tx.now
             rejected = isinstance(error, HostRejected)
-            # A server that its owner has deleted does not count as left
-            # behind.
-            gone = step.key not in self._cloud().servers
+            # One that its owner has deleted does not count as left behind.
+            gone = step.key not in self._context.tracker.snapshot().servers
             cancelled = isinstance(error, Cancelled)
             if isinstance(step, Move) and not run.move_request:
                 # A tenant reads the error, which may tell of another's server.
@@ -351,13 +344,10 @@ class StepRunner:
                 tx.runs.stop(run, Stopping.REPLANNED, options=options)
             elif run.move_request and isinstance(step, Move):
                 tx.runs.stop(run, Stopping.REPLANNED)
+            elif step.final or run.move_request:
+                tx.runs.stop(run, Stopping.FAILED, failure=failure)
             else:
-                then = (
-                    Stopping.FAILED
-                    if step.final or run.move_request
-                    else after_failure(run)
-                )
-                tx.runs.stop(run, then, failure=failure)
+                tx.runs.stop(run, after_failure(run), failure=failure)
 
     def _commit_or_stop(self, **fields: Any) -> None:
         try:

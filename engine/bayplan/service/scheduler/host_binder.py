@@ -105,30 +105,28 @@ def _claiming(
     """Return the planned hosts, giving this path a scaling group's next one.
 
     Its members were planned as *0, *1 and so on. Once Heat has named one, all
-    that member's berths take the name.
+    that member's planned hosts take the name.
     """
-    planned_hosts = dict(record.planned_hosts)
-    if path in planned_hosts or server in record.servers:
-        return planned_hosts
+    planned = dict(record.planned_hosts)
+    if path in planned or server in record.servers:
+        return planned
     parts = path.split("/")
     for at in range(len(parts)):
         above = "/".join(parts[:at])
         member = "/".join(parts[: at + 1])
-        known = (*planned_hosts, *record.servers.values())
+        known = (*planned, *record.servers.values())
         if any(f"{each}/".startswith(f"{member}/") for each in known):
             continue
         unnamed = (
-            p.split("/")[at]
-            for p in planned_hosts
-            if p.startswith(f"{above}/{ANY}")
+            p.split("/")[at] for p in planned if p.startswith(f"{above}/{ANY}")
         )
         if (standing_in := next(unnamed, None)) is None:
             break
         old = f"{above}/{standing_in}"
-        planned_hosts = {
+        planned = {
             member + p[len(old) :]
             if f"{p}/".startswith(f"{old}/")
             else p: each
-            for p, each in planned_hosts.items()
+            for p, each in planned.items()
         }
-    return planned_hosts
+    return planned

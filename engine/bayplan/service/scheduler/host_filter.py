@@ -23,70 +23,58 @@ from bayplan.service.state.region import Region
 class HostFilter:
     def __init__(self, region: Region, planner: PlanningManager) -> None:
         self._region, self._planner = region, planner
-        self._host_binder = HostBinder(region, planner)
+        self._binder = HostBinder(region, planner)
         self._spare = PendingClaims()
         self._names: weakref.WeakKeyDictionary[
             Fleet, dict[tuple[str, str], str]
         ] = weakref.WeakKeyDictionary()
 
     def filter(
-        self,
-        request_spec: RequestSpec,
-        services: Sequence[str],
-        nodes: Sequence[str],
+        self, spec: RequestSpec, services: Sequence[str], nodes: Sequence[str]
     ) -> list[int]:
         """Return the positions of the candidates that it may use."""
         self._planner.require_fresh()
-        cloud = self._planner.cloud(request_spec.project)
+        cloud = self._planner.cloud(spec.project)
         names = self._names_in(cloud.fleet)
         offered = [
             names.get(pair, pair[0])
             for pair in zip(services, nodes, strict=True)
         ]
-        server = cloud.servers.get(request_spec.server)
-        if planned := self._move_target(request_spec).intersection(offered):
+        server = cloud.servers.get(spec.server)
+        if planned := self._move_target(spec).intersection(offered):
             allowed = planned
-        elif record := self._stack_of(request_spec, server):
-            host = self._host_binder.host_for(
-                request_spec, record.id, set(offered)
-            )
+        elif record := self._stack_of(spec, server):
+            host = self._binder.host_for(spec, record.id, set(offered))
             allowed = {host} if host else set()
         elif server and server.deployment:
-            allowed = self._for_member(
-                cloud, request_spec, server, set(offered)
-            )
+            allowed = self._for_member(cloud, spec, server, set(offered))
         else:
-            allowed = self._for_non_member(cloud, request_spec, set(offered))
+            allowed = self._for_non_member(cloud, spec, set(offered))
         return [at for at, name in enumerate(offered) if name in allowed]
 
-    def _move_target(self, request_spec: RequestSpec) -> set[str]:
+    def _move_target(self, spec: RequestSpec) -> set[str]:
         """Return where a plan is moving the server at this moment."""
         moves = under_way(self._region.snapshot().journals.values())
-        return {
-            m.host for m in moves if m.host and m.key == request_spec.server
-        }
+        return {m.host for m in moves if m.host and m.key == spec.server}
 
     def _stack_of(
-        self, request_spec: RequestSpec, server: Server | None
+        self, spec: RequestSpec, server: Server | None
     ) -> StackRecord | None:
         stacks = self._region.snapshot().stacks
         # It has no hints if it was built before Heat was set to give them.
-        record = (
-            stacks.get(server.deployment)
-            if server and server.deployment
-            else None
-        )
-        if record and request_spec.server in record.servers:
+        key = server.deployment if server else None
+        record = stacks.get(key) if key else None
+        if record and spec.server in record.servers:
             return record
-        record = stacks.by_id(request_spec.hint("heat_root_stack_id"))
-        own = record and record.key.project == request_spec.project
+        record = stacks.by_id(spec.hint("heat_root_stack_id"))
+        own = record and record.key.project == spec.project
         # Heat allows no empty name, so such a path did not come from Heat.
-        return record if own and all(request_spec.path.split("/")) else None
+        return record if own and all(spec.path.split("/")) else None
 
     def _for_member(
         self,
         cloud: Cloud,
-        request_spec: RequestSpec,
+        spec: RequestSpec,
         server: Server,
         offered: set[str],
     ) -> set[str]:
@@ -101,35 +89,27 @@ class HostFilter:
                 if step.server == str(member) and step.host in offered:
                     return {step.host or ""}
             manifest = run.deployment
-        if (
-            request_spec.named
-            and not server.host
-            and key in cloud.ledger.holds
-        ):
-            return self._for_non_member(cloud, request_spec, offered)
+        if spec.named and not server.host and key in cloud.ledger.holds:
+            return self._for_non_member(cloud, spec, offered)
         if manifest is None or member.group not in manifest.on_hosts().groups:
-            return self._for_non_member(cloud, request_spec, offered)
+            return self._for_non_member(cloud, spec, offered)
         budget = Budget(SEARCH, time.monotonic)
         offered &= suitable_hosts.within_rules(cloud, manifest, server, budget)
         ledger = cloud.ledger.without_hold(key)
         return self._spare.unheld(
-            dataclasses.replace(cloud, ledger=ledger), request_spec, offered
+            dataclasses.replace(cloud, ledger=ledger), spec, offered
         )
 
     def _for_non_member(
-        self, cloud: Cloud, request_spec: RequestSpec, offered: set[str]
+        self, cloud: Cloud, spec: RequestSpec, offered: set[str]
     ) -> set[str]:
         # Whoever fills a hold names the host, before the server can be seen.
-        for key, hold in (
-            cloud.ledger.holds.items() if request_spec.named else ()
-        ):
+        for key, hold in cloud.ledger.holds.items() if spec.named else ():
             own = offered.intersection(slot.host for slot in hold.slots)
-            if own and key.project == request_spec.project:
+            if own and key.project == spec.project:
                 return own
         return self._spare.unheld(
-            cloud,
-            request_spec,
-            offered - suitable_hosts.exclusive_hosts(cloud),
+            cloud, spec, offered - suitable_hosts.exclusive_hosts(cloud)
         )
 
     def _names_in(self, fleet: Fleet) -> Mapping[tuple[str, str], str]:

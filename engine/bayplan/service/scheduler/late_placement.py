@@ -66,19 +66,13 @@ class LatePlacement:
         bound = {p: h for p, h in planned.items() if h.server}
         # Planned hosts that are not yet bound yield to Heat's work, but not to
         # a move.
-        by_heat = (
-            path in record.planned_hosts
-            or self._spec.server not in record.servers
-        )
-        for kept in (
-            (planned, bound) if by_heat and planned != bound else (planned,)
-        ):
+        new = self._spec.server not in record.servers
+        yielding = (new or path in record.planned_hosts) and planned != bound
+        for kept in (planned, bound) if yielding else (planned,):
             rest = dataclasses.replace(record, planned_hosts=kept)
             if slots := self._search(_Search(rest, [target], avoid)):
-                kept = {
-                    **kept,
-                    path: PlannedHost(slots[path], None, source, until),
-                }
+                found = PlannedHost(slots[path], None, source, until)
+                kept = {**kept, path: found}
                 displaced = {p: planned[p] for p in planned if p not in kept}
                 rest = dataclasses.replace(record, planned_hosts=kept)
                 return kept | self._place_again(rest, displaced)

@@ -24,7 +24,7 @@ class PendingClaims:
         self._lock = threading.Lock()
 
     def unheld(
-        self, cloud: Cloud, request_spec: RequestSpec, offered: set[str]
+        self, cloud: Cloud, spec: RequestSpec, offered: set[str]
     ) -> set[str]:
         """Return the hosts with nothing held, or else those with spare room.
 
@@ -39,31 +39,27 @@ class PendingClaims:
             self._claims = {
                 key: claim
                 for key, claim in self._claims.items()
-                if key != request_spec.server
+                if key != spec.server
                 and claim.until > now
                 and not _is_seen(cloud, key, claim)
             }
             spare = {
-                name
-                for name in offered
-                if self._has_room(cloud, name, request_spec)
+                name for name in offered if self._has_room(cloud, name, spec)
             }
             if spare:
-                self._claims[request_spec.server] = _Claim(
-                    spare, request_spec.resources, now + CLAIM
+                self._claims[spec.server] = _Claim(
+                    spare, spec.resources, now + CLAIM
                 )
             return spare
 
-    def _has_room(
-        self, cloud: Cloud, name: str, request_spec: RequestSpec
-    ) -> bool:
+    def _has_room(self, cloud: Cloud, name: str, spec: RequestSpec) -> bool:
         if name not in cloud.fleet:
             return False
         usage = HostUsage(cloud, cloud.fleet[name])
         for claim in self._claims.values():
             if name in claim.hosts:
                 usage.claim(claim.resources)
-        return not usage.lacks(request_spec.resources)
+        return not usage.lacks(spec.resources)
 
 
 def _is_seen(cloud: Cloud, key: str, claim: _Claim) -> bool:

@@ -57,13 +57,9 @@ def after_run(
         # Every server is now as the manifest says.
         manifest, records = run.deployment, records.at_rest()
     else:
-        manifest = dataclasses.replace(
-            run.deployment if completed and scope else before.deployment,
-            user_data={
-                **before.deployment.user_data,
-                **run.deployment.user_data,
-            },
-        )
+        texts = {**before.deployment.user_data, **run.deployment.user_data}
+        kept = run.deployment if completed and scope else before.deployment
+        manifest = dataclasses.replace(kept, user_data=texts)
     servers = effects.servers(before.servers, entries)
     members = identity.members(before.members, entries)
     vanished = before.vanished

@@ -91,9 +91,8 @@ class Evidence:
 
     def _entries(self) -> Iterator[JournalEntry]:
         for run in self._region.store.runs.history(self._key):
-            if any(
-                group.adoptions for group in run.deployment.groups.values()
-            ):
+            groups = run.deployment.groups.values()
+            if any(group.adoptions for group in groups):
                 yield from self._journal(run.id)
 
 

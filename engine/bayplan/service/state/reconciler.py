@@ -12,10 +12,7 @@ from bayplan.model.server import Server
 from bayplan.service.state import hold_expiry
 from bayplan.service.state.region import Region
 from bayplan.service.state.transaction import Transaction
-from bayplan.store.records import (
-    DeploymentRecord,
-    HoldState,
-)
+from bayplan.store.records import DeploymentRecord, HoldState
 from bayplan.tracker.tracker import Tracker
 
 

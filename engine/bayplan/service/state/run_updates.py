@@ -24,7 +24,7 @@ _STEP_EVENTS = {
     StepStatus.DONE: "completed",
     StepStatus.FAILED: "failed",
 }
-_IDLE = (RunStatus.PAUSED, RunStatus.QUEUED, RunStatus.WAITING)
+IDLE = (RunStatus.PAUSED, RunStatus.QUEUED, RunStatus.WAITING)
 
 
 @dataclasses.dataclass
@@ -70,7 +70,7 @@ class RunUpdates:
         self.update(run, stopping=then, **fields)
 
     def cancel(self, run: Run, **fields: Any) -> None:
-        if run.status in _IDLE:
+        if run.status in IDLE:
             self.end(run, RunStatus.CANCELLED, **fields)
         elif not run.ended:
             self.stop(run, Stopping.CANCELLED, **fields)
@@ -78,13 +78,10 @@ class RunUpdates:
     def end(self, run: Run, status: RunStatus, **fields: Any) -> None:
         """End a run, and put what it has done on its deployment's record."""
         self.put_steps(run, self.state.journal(run.id).dropping())
-        if not (
-            run.status is RunStatus.QUEUED or run.move_request or run.waiting
-        ):
-            self.change.deployments[run.deployment.key] = (
-                deployment_updates.after_run(
-                    self.state, run, status is RunStatus.COMPLETED
-                )
-            )
+        queued = run.status is RunStatus.QUEUED
+        if not (queued or run.move_request or run.waiting):
+            completed = status is RunStatus.COMPLETED
+            record = deployment_updates.after_run(self.state, run, completed)
+            self.change.deployments[run.deployment.key] = record
         event = status.value.replace("-", "_")
         self.update(run, [event], status=status, stopping=None, **fields)

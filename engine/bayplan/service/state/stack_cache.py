@@ -126,18 +126,12 @@ class StackCache:
 
 
 def _hold(grouped: _Grouped) -> Hold:
-    planned_hosts = grouped.record.planned_hosts
+    planned = grouped.record.planned_hosts
     slots = tuple(
-        dataclasses.replace(
-            planned_host.slot, group=grouped.members[path].group
-        )
-        for path, planned_host in planned_hosts.items()
+        dataclasses.replace(each.slot, group=grouped.members[path].group)
+        for path, each in planned.items()
     )
-    ends = (
-        planned_host.expires_at
-        for planned_host in planned_hosts.values()
-        if planned_host.expires_at
-    )
+    ends = (each.expires_at for each in planned.values() if each.expires_at)
     return Hold(
         grouped.record.id, grouped.deployment, slots, max(ends, default=None)
     )
@@ -152,8 +146,8 @@ def places(record: StackRecord) -> Iterator[ServerPosition]:
     """Yield each server with its current or planned host."""
     current = record.current
     for path in sorted({*current, *record.planned_hosts}):
-        planned_host = record.planned_hosts.get(path)
-        slot = planned_host.slot if planned_host else None
+        planned = record.planned_hosts.get(path)
+        slot = planned.slot if planned else None
         yield ServerPosition(
             spec_at(record, path), current.get(path), None, slot
         )

@@ -85,11 +85,8 @@ class BaseEndpoint:
     ) -> MoveOptions | None:
         if make_room:
             caller.require("make_room")
-            return MoveOptions(
-                per_host or DEFAULT_MOVE_OPTIONS.per_host,
-                False,
-                move_protected,
-            )
+            per_host = per_host or DEFAULT_MOVE_OPTIONS.per_host
+            return MoveOptions(per_host, False, move_protected)
         if per_host or move_protected:
             raise InvalidInput("per_host and move_protected need make_room")
         return None

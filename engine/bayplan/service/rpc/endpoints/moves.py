@@ -51,18 +51,12 @@ class MoveEndpoint(BaseEndpoint):
         if not hosts:
             raise InvalidInput("hosts: name at least one")
         names = moves.hosts_in(self.tracker.snapshot().fleet, level, hosts)
-        terms = MoveOptions(per_host, allow_downtime, move_protected)
-        move_request = MoveRequest(
-            Purpose.DRAIN, terms, tuple(sorted(set(names)))
+        options = MoveOptions(per_host, allow_downtime, move_protected)
+        request = MoveRequest(
+            Purpose.DRAIN, options, tuple(sorted(set(names)))
         )
         return self._answer(
-            caller,
-            move_request,
-            time_limit,
-            apply,
-            key,
-            consent,
-            [level, hosts],
+            caller, request, time_limit, apply, key, consent, [level, hosts]
         )
 
     @call
@@ -80,21 +74,15 @@ class MoveEndpoint(BaseEndpoint):
         key: str | None = None,
         consent: Sequence[str] | None = None,
     ) -> Doc:
-        terms = MoveOptions(per_host, allow_downtime, move_protected)
-        move_request = MoveRequest(Purpose.REPAIR, terms, tuple(hosts) or None)
+        options = MoveOptions(per_host, allow_downtime, move_protected)
+        request = MoveRequest(Purpose.REPAIR, options, tuple(hosts) or None)
         # A repeated call finds its rules repaired, but must get its first
         # answer.
         if rules and not (key and self.region.store.receipt(NO_PROJECT, key)):
             cloud = self.planner.cloud()
-            move_request = move_requests.mending(cloud, move_request, rules)
+            request = move_requests.limited_to_rules(cloud, request, rules)
         return self._answer(
-            caller,
-            move_request,
-            time_limit,
-            apply,
-            key,
-            consent,
-            [hosts, rules],
+            caller, request, time_limit, apply, key, consent, [hosts, rules]
         )
 
     @call
@@ -112,20 +100,14 @@ class MoveEndpoint(BaseEndpoint):
         consent: Sequence[str] | None = None,
     ) -> Doc:
         policy = self.planner.cloud().policy
-        move_request = MoveRequest(
+        request = MoveRequest(
             Purpose.REBALANCE,
             MoveOptions(per_host, False, move_protected),
             aim=RebalanceGoal(aim) if aim else move_requests.usual_aim(policy),
             max_moves=max_moves,
         )
         return self._answer(
-            caller,
-            move_request,
-            time_limit,
-            apply,
-            key,
-            consent,
-            [aim, max_moves],
+            caller, request, time_limit, apply, key, consent, [aim, max_moves]
         )
 
     @call
@@ -156,24 +138,22 @@ class MoveEndpoint(BaseEndpoint):
         recreate_manager = self._require_a_cloud()
         if (doc := self.region.store.plan(plan_id)) is None:
             raise NotFound(f"no plan {plan_id!r}")
-        keyed_call = KeyedCall(
+        keyed = KeyedCall(
             NO_PROJECT, key, ["apply_plan", plan_id], caller.request_id
         )
         if doc.get("errand"):
-            return self.move_manager.carry_out(
-                keyed_call, doc, agreed(consent)
-            )
+            return self.move_manager.carry_out(keyed, doc, agreed(consent))
         if doc.get("automation") != RECREATE or doc["changed"]:
             raise Conflict(f"plan {plan_id} is not a proposal")
         deployment = DeploymentKey(doc["project"], doc["deployment"])
         return recreate_manager.recreate(
-            keyed_call._replace(project=deployment.project), deployment
+            keyed._replace(project=deployment.project), deployment
         )
 
     def _answer(
         self,
         caller: Caller,
-        move_request: MoveRequest,
+        request: MoveRequest,
         time_limit: float | None,
         apply: bool,
         key: str | None,
@@ -187,21 +167,19 @@ class MoveEndpoint(BaseEndpoint):
         if key is None and apply:
             raise InvalidInput("key: this argument is required, to apply")
         if key is None:
-            doc = move_plan.write(
-                self.move_manager.plan(move_request, deadline)
-            )
+            doc = move_plan.write(self.move_manager.plan(request, deadline))
             return doc | {"changed": False, "run": None}
-        terms = request_format.dump_terms(
-            dataclasses.replace(move_request.terms, fenced=None)
+        options = request_format.dump_terms(
+            dataclasses.replace(request.terms, fenced=None)
         )
-        keyed_call = KeyedCall(
+        keyed = KeyedCall(
             NO_PROJECT,
             key,
-            [move_request.purpose, asked, terms, apply],
+            [request.purpose, asked, options, apply],
             caller.request_id,
         )
         return self.move_manager.decide(
-            keyed_call, move_request, deadline, apply, agreed(consent)
+            keyed, request, deadline, apply, agreed(consent)
         )
 
     def _require_a_cloud(self) -> RecreateManager:

@@ -54,43 +54,41 @@ class OrphanEndpoint(BaseEndpoint):
     ) -> Doc:
         owner = self.project(caller, project)
         body = ["purge_orphan", volume_id]
-        keyed_call = KeyedCall(owner, key, body, caller.request_id)
-        with earlier_answer(self.region, keyed_call) as server:
-            member = Member.parse(server or self._purge(keyed_call, volume_id))
+        keyed = KeyedCall(owner, key, body, caller.request_id)
+        with earlier_answer(self.region, keyed) as server:
+            member = Member.parse(server or self._purge(keyed, volume_id))
         assert member, "the receipt has the id of the volume's server"
         return _identity(owner, volume_id, member)
 
-    def _purge(self, keyed_call: KeyedCall, volume_id: str) -> str:
+    def _purge(self, keyed: KeyedCall, volume_id: str) -> str:
         """Return the id of the server whose volume it was.
 
         The intent is committed first. So if the volume went and its event was
         not stored, a repeat of the call can still announce it.
         """
-        intent = _intent(keyed_call)
+        intent = _intent(keyed)
         with earlier_answer(self.region, intent) as begun:
-            orphans = {v.id: v for v in self._orphans(keyed_call.project)}
+            orphans = {v.id: v for v in self._orphans(keyed.project)}
             if volume := orphans.get(volume_id):
                 member = volume.owner
                 with self.region.transaction() as tx:
-                    self._refuse_if_planned(
-                        tx.state, keyed_call.project, volume_id
-                    )
+                    self._refuse_if_planned(tx.state, keyed.project, volume_id)
                     if not begun:
                         tx.change.receipt = intent.receipt(str(member))
-                self._delete(keyed_call.project, volume_id)
+                self._delete(keyed.project, volume_id)
             elif (was := Member.parse(begun or "")) and not any(
                 each.id == volume_id
-                for each in self._cloud().volumes(keyed_call.project)
+                for each in self._cloud().volumes(keyed.project)
             ):
                 member = was
             else:
                 raise NotFound(f"no orphan {volume_id!r}")
         with self.region.transaction() as tx:
-            key = DeploymentKey(keyed_call.project, member.deployment)
+            key = DeploymentKey(keyed.project, member.deployment)
             tx.events.orphan_purged(
-                key, keyed_call.request_id, volume_id, str(member)
+                key, keyed.request_id, volume_id, str(member)
             )
-            tx.change.receipt = keyed_call.receipt(str(member))
+            tx.change.receipt = keyed.receipt(str(member))
         return str(member)
 
     def _delete(self, project: str, volume_id: str) -> None:
@@ -126,10 +124,10 @@ class OrphanEndpoint(BaseEndpoint):
         return self.driver
 
 
-def _intent(keyed_call: KeyedCall) -> KeyedCall:
+def _intent(keyed: KeyedCall) -> KeyedCall:
     """Return a purge's internal key. No caller's key starts with a space."""
-    digest = hashlib.sha256(keyed_call.key.encode()).hexdigest()
-    return keyed_call._replace(key=f" purging {digest}")
+    digest = hashlib.sha256(keyed.key.encode()).hexdigest()
+    return keyed._replace(key=f" purging {digest}")
 
 
 def _marker(volume: Volume) -> str:

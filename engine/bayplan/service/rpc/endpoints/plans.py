@@ -143,7 +143,7 @@ class PlanEndpoint(BaseEndpoint):
         request = self.request(deployment, time_limit, options)
         seconds = [given and float(given) for given in (ttl, time_limit)]
         body = ["reserve", manifest_format.write(deployment), *seconds]
-        keyed_call = new_keyed_call(caller, deployment.project, key, body)
+        keyed = new_keyed_call(caller, deployment.project, key, body)
         if wait_for_room:
             wait = WaitOptions(
                 self.wait_limit(wait_for_room),
@@ -152,8 +152,8 @@ class PlanEndpoint(BaseEndpoint):
                 ttl=lifetime,
             )
             body.append(float(wait_for_room))
-            keyed_call = keyed_call._replace(wait=wait)
-        plan = self.holds.reserve(keyed_call, request, lifetime)
+            keyed = keyed._replace(wait=wait)
+        plan = self.holds.reserve(keyed, request, lifetime)
         if wait_for_room:
             plan = self.region.plan_with_run(plan["id"])
         return shown_plan(caller, plan)
@@ -164,8 +164,8 @@ class PlanEndpoint(BaseEndpoint):
         if self.region.snapshot().stacks.by_id(hold_id):
             raise Conflict("a stack's hold ends with its operation in Heat")
         body = ["release", hold_id]
-        keyed_call = new_keyed_call(caller, hold.deployment.project, key, body)
-        ended = self.holds.release(keyed_call, hold)
+        keyed = new_keyed_call(caller, hold.deployment.project, key, body)
+        ended = self.holds.release(keyed, hold)
         return _shown_hold(caller, events.hold_doc(ended))
 
     @call
@@ -241,9 +241,7 @@ class PlanEndpoint(BaseEndpoint):
         # One whose first plan was rolled back has nothing but its failure.
         last = None if key in known else self.region.store.runs.latest(key)
         if key not in known and not (last and last.failure):
-            own = (
-                other.name for other in known if other.project == key.project
-            )
+            own = (k.name for k in known if k.project == key.project)
             raise NotFound(f"no deployment {name!r}{suggestion(name, own)}")
         doc = self._deployment(caller, cloud, key)
         if outputs and not read and doc["health"] == "healthy":
@@ -274,10 +272,8 @@ class PlanEndpoint(BaseEndpoint):
         if name not in cloud.fleet:
             hint = suggestion(name, cloud.fleet.position)
             raise NotFound(f"no host {name!r}{hint}")
-        return (
-            host_format.write_in_full(cloud, cloud.fleet[name])
-            | self._caveat()
-        )
+        doc = host_format.write_in_full(cloud, cloud.fleet[name])
+        return doc | self._caveat()
 
     @call
     def list_hosts(
@@ -327,9 +323,7 @@ class PlanEndpoint(BaseEndpoint):
         if marker is not None:
             return self.downloads.next(marker)
         if owner := caller.acting_for(project) or self.default_project:
-            cloud = self._with_project_resources(
-                self.planner.view_for(owner).cloud
-            )
+            cloud = self._with_resources(self.planner.view_for(owner).cloud)
         else:
             cloud = self._cloud()
         text = json.dumps(snapshot.write(cloud), separators=(",", ":"))
@@ -390,12 +384,10 @@ class PlanEndpoint(BaseEndpoint):
         """Return the warning for answers from a stale cluster model."""
         return {"stale": True} if self.tracker.stale else {}
 
-    def _with_project_resources(self, cloud: Cloud) -> Cloud:
-        project = cloud.default_project
+    def _with_resources(self, cloud: Cloud) -> Cloud:
+        driver, project = self.driver, cloud.default_project
         try:
-            found = self.driver and self.driver.whole_project_resources(
-                project
-            )
+            found = driver and driver.whole_project_resources(project)
         except Unavailable as error:
             LOG.warning(
                 "The snapshot lacks the networks of %s: %s", project, error

@@ -76,14 +76,14 @@ class RunEndpoint(BaseEndpoint):
         written = self.as_written(caller, manifest, project)
         # The apply manager resolves its counts, since it may have to do so
         # again.
-        apply_request = ApplyRequest(
+        request = ApplyRequest(
             Request(written, self.deadline(time_limit), options),
             caller.user,
             OnFailure(on_failure) if on_failure else None,
             None if plan is None else _saved(caller, plan),
         )
         if check:
-            return shown_plan(caller, self.apply_manager.check(apply_request))
+            return shown_plan(caller, self.apply_manager.check(request))
         body = [
             "apply",
             manifest_format.write(written),
@@ -91,20 +91,14 @@ class RunEndpoint(BaseEndpoint):
             [on_failure, plan, remove_storage],
             [make_room, per_host, move_protected, float(wait_for_room or 0)],
         ]
-        keyed_call = new_keyed_call(caller, written.project, _given(key), body)
+        keyed = new_keyed_call(caller, written.project, _given(key), body)
         if wait_for_room:
             seconds = self.wait_limit(wait_for_room)
             wait = WaitOptions(
-                seconds,
-                written,
-                options,
-                apply_request.user,
-                apply_request.on_failure,
+                seconds, written, options, caller.user, request.on_failure
             )
-            keyed_call = keyed_call._replace(wait=wait)
-        return shown_plan(
-            caller, self.apply_manager.apply(keyed_call, apply_request)
-        )
+            keyed = keyed._replace(wait=wait)
+        return shown_plan(caller, self.apply_manager.apply(keyed, request))
 
     @call
     def scale(
@@ -153,10 +147,8 @@ class RunEndpoint(BaseEndpoint):
         else:
             flags = [force, skip_drain, remove_storage, on_failure]
             body = ["scale", deployment, group, count, by, flags]
-            keyed_call = new_keyed_call(
-                caller, target.project, _given(key), body
-            )
-            doc = self.apply_manager.apply_composed(keyed_call, compose)
+            keyed = new_keyed_call(caller, target.project, _given(key), body)
+            doc = self.apply_manager.apply_composed(keyed, compose)
         return shown_plan(caller, doc) | {"scaling": doc.get("scaling")}
 
     @call
@@ -171,7 +163,7 @@ class RunEndpoint(BaseEndpoint):
         skip_drain: bool = False,
         consent: Sequence[str] | None = None,
     ) -> Doc:
-        keyed_call = self._keyed_call(
+        keyed = self._keyed_call(
             caller, key, plan_id, "rollback", force, skip_drain
         )
         options = PlanOptions(
@@ -181,13 +173,13 @@ class RunEndpoint(BaseEndpoint):
             consent=agreed(consent),
         )
         deadline = self.deadline(time_limit)
-        doc = self.run_actions.rollback(keyed_call, plan_id, deadline, options)
+        doc = self.run_actions.rollback(keyed, plan_id, deadline, options)
         return shown_plan(caller, doc)
 
     @call
     def cancel(self, caller: Caller, *, plan_id: str, key: str) -> Doc:
-        keyed_call = self._keyed_call(caller, key, plan_id, "cancel")
-        return _shown(caller, self.run_actions.cancel(keyed_call, plan_id))
+        keyed = self._keyed_call(caller, key, plan_id, "cancel")
+        return _shown(caller, self.run_actions.cancel(keyed, plan_id))
 
     @call
     def resume(
@@ -198,19 +190,19 @@ class RunEndpoint(BaseEndpoint):
         key: str,
         consent: Sequence[str] | None = None,
     ) -> Doc:
-        keyed_call = self._keyed_call(caller, key, plan_id, "resume")
-        run = self.run_actions.resume(keyed_call, plan_id, agreed(consent))
+        keyed = self._keyed_call(caller, key, plan_id, "resume")
+        run = self.run_actions.resume(keyed, plan_id, agreed(consent))
         return _shown(caller, run)
 
     @call
     def acknowledge_drain(
         self, caller: Caller, *, plan_id: str, step: int, key: str
     ) -> Doc:
-        keyed_call = self._keyed_call(
+        keyed = self._keyed_call(
             caller, key, plan_id, "acknowledge_drain", step
         )
         return _shown(
-            caller, self.run_actions.acknowledge(keyed_call, plan_id, step)
+            caller, self.run_actions.acknowledge(keyed, plan_id, step)
         )
 
     @call

@@ -38,10 +38,8 @@ class StackEndpoint(BaseEndpoint):
         project: str | None = None,
         time_limit: float | None = None,
     ) -> Doc:
-        owner, deadline = (
-            self.project(caller, project),
-            self.deadline(time_limit),
-        )
+        owner = self.project(caller, project)
+        deadline = self.deadline(time_limit)
         plan = self.stacks.preview(owner, name, stack, previous, deadline)
         return shown_plan(caller, plan_format.write(plan))
 
@@ -67,14 +65,9 @@ class StackEndpoint(BaseEndpoint):
         resource_list = ResourceList(
             resources or {}, frozenset(failed), frozenset(unhealthy)
         )
+        stack_key = stack_record.key_of(owner, name)
         asking = ReserveRequest(
-            StackRequest(
-                stack_id,
-                stack_record.key_of(owner, name),
-                stack,
-                previous,
-                resource_list,
-            ),
+            StackRequest(stack_id, stack_key, stack, previous, resource_list),
             key,
             # A stack's timeout is its owner's to choose, so it is cut short.
             min(ttl or holds.ttl, holds.max_ttl),
@@ -83,10 +76,10 @@ class StackEndpoint(BaseEndpoint):
         )
         body = ["reserve_stack", stack_id]
         # Heat calls on a tenant's behalf. What it insists on happens anyway.
-        keyed_call = KeyedCall(
+        keyed = KeyedCall(
             owner, key, body, caller.request_id, limited=not insist
         )
-        return shown_plan(caller, self.stacks.reserve(keyed_call, asking))
+        return shown_plan(caller, self.stacks.reserve(keyed, asking))
 
     @call
     def end_stack(
@@ -124,11 +117,9 @@ class StackEndpoint(BaseEndpoint):
             flavor = Flavor(
                 **fields.record(size, _FLAVOR, "name", "vcpus", "ram_mb")
             )
-        request_spec = RequestSpec(
+        spec = RequestSpec(
             server, project, flavor, boot_from_volume, hints or {}, named
         )
         return {
-            "allowed": self.host_filter.filter(
-                request_spec, hosts, nodes or hosts
-            )
+            "allowed": self.host_filter.filter(spec, hosts, nodes or hosts)
         }
