@@ -22,9 +22,8 @@ def of(
             continue
         reachable, why = None, ""
         if group.count == most:
-            yield Growth(
-                name, most, True, f"{name} is at its max of {most:,}."
-            )
+            message = f"{name} is at its max of {most:,}."
+            yield Growth(name, most, True, message)
             continue
         if total - group.count + most > MAX_SERVERS:
             reachable = False

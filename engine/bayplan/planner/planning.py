@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 from bayplan.model import extra_specs, scope
 from bayplan.model.cloud import Cloud
@@ -88,10 +89,7 @@ def _plan(
             f"In {budget.seconds:g} s no layout was found, and none was "
             "ruled out. A longer time limit may decide it.",
         )
-    warnings = [
-        *misspellings(request),
-        *_unchecked_conditions(request, answer),
-    ]
+    warnings = [*misspellings(request), *_unchecked(request, answer)]
     if answer.steps:
         warnings += resource_planning.warnings(found.current, found.pairs)
     if hold := cloud.ledger.holds.get(deployment.key):
@@ -141,9 +139,7 @@ def _decide(
     if attempt.steps is not None:
         return _verified(cloud, attempt, options)
     refusal = _explain_refusal(found, attempt, options, budget)
-    return dataclasses.replace(
-        _empty(request, Outcome.REFUSED), refusal=refusal
-    )
+    return _answer(request, Outcome.REFUSED, refusal=refusal)
 
 
 def _search(
@@ -197,9 +193,7 @@ def _explain_refusal(
     def fix_works(remedy: Remedy) -> bool:
         return is_plannable(remedy.apply(found.request), options)
 
-    only_adds = all(
-        p.way in (Way.NOTHING, Way.CREATE) for p in attempt.target.pairs
-    )
+    only_adds = all(pair.only_adds for pair in attempt.target.pairs)
     refusal = attempt.refusal(None if only_adds else fix_works)
     forced = dataclasses.replace(options, force=True)
     if attempt.protected and is_plannable(found.request, forced):
@@ -210,8 +204,9 @@ def _explain_refusal(
 def _verified(cloud: Cloud, attempt: Attempt, options: PlanOptions) -> Plan:
     request, pairs = attempt.target.now, attempt.target.pairs
     steps = attempt.steps or ()
-    answer = dataclasses.replace(
-        _empty(request, Outcome.PLANNED if steps else Outcome.UNCHANGED),
+    answer = _answer(
+        request,
+        Outcome.PLANNED if steps else Outcome.UNCHANGED,
         servers=tuple(_end_state(request, pairs, dict(attempt.arrivals))),
         steps=steps,
         changes=tuple(p.change() for p in pairs if p.way is not Way.NOTHING),
@@ -247,7 +242,7 @@ def _end_state(
         )
 
 
-def _unchecked_conditions(request: Request, answer: Plan) -> Iterator[str]:
+def _unchecked(request: Request, answer: Plan) -> Iterator[str]:
     """Warn of conditions that Nova checks and the planner cannot."""
     hosts: dict[str, set[str]] = {}
     for slot in filter(None, (step.takes for step in answer.steps)):
@@ -272,19 +267,14 @@ def _unchecked_conditions(request: Request, answer: Plan) -> Iterator[str]:
                 subjects.add("nested or shared providers")
     for flavor, subjects in sorted(unchecked.items()):
         if subjects:
-            what = words.listed(sorted(subjects))
-            yield (
-                f"`{flavor}` also depends on {what}, which Bayplan cannot "
-                "judge; Nova may turn a host down."
-            )
+            yield words.unjudged(flavor, sorted(subjects))
 
 
 def _undecided(request: Request, code: str, message: str) -> Plan:
-    return dataclasses.replace(
-        _empty(request, Outcome.UNDECIDED),
-        undecided=UndecidedReason(code, message),
-    )
+    reason = UndecidedReason(code, message)
+    return _answer(request, Outcome.UNDECIDED, undecided=reason)
 
 
-def _empty(request: Request, outcome: Outcome) -> Plan:
-    return Plan(outcome, request.deployment.name, request.deployment.project)
+def _answer(request: Request, outcome: Outcome, **more: Any) -> Plan:
+    deployment = request.deployment
+    return Plan(outcome, deployment.name, deployment.project, **more)

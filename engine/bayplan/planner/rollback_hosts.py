@@ -53,11 +53,10 @@ def choose(
             checked = (
                 step if strictly else dataclasses.replace(step, host=host)
             )
-            if not any(
-                preconditions.step_faults(
-                    cloud, manifest, checked, host, others
-                )
-            ):
+            faults = preconditions.step_faults(
+                cloud, manifest, checked, host, others
+            )
+            if not any(faults):
                 return host
     return here if step.action is Action.MIGRATE else None
 

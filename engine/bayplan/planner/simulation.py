@@ -56,10 +56,9 @@ def of(cloud: Cloud, deployment: Deployment, plan: Plan) -> Cloud:
     ledger = cloud.ledger.without_hold(deployment.key)
     ledger = ledger.without_deployment(deployment.key)
     if not deployment.absent:
-        ledger = ledger.with_deployments(deployment).with_member_records(
-            deployment.key,
-            MemberRecords({}, detached, _member_resources(plan)),
-        )
+        records = MemberRecords({}, detached, _member_resources(plan))
+        ledger = ledger.with_deployments(deployment)
+        ledger = ledger.with_member_records(deployment.key, records)
     groups = {
         key: dataclasses.replace(
             group, members=(group.members - deleted) | joined.get(key, set())
@@ -79,9 +78,8 @@ def _member_resources(plan: Plan) -> dict[Member, MemberResources]:
     for status, port in plan.reservations:
         if port.owner and status is not ResourceStatus.OBSOLETE:
             had = found.get(port.owner, NOTHING).ports
-            found[port.owner] = MemberResources(
-                (*had, dataclasses.replace(port, server=None))
-            )
+            unbound = dataclasses.replace(port, server=None)
+            found[port.owner] = MemberResources((*had, unbound))
     for status, volume in plan.volumes:
         if status is not ResourceStatus.OBSOLETE:
             had = found.get(volume.owner, NOTHING).ports

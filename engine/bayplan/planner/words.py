@@ -22,6 +22,13 @@ def counted(count: int, noun: str) -> str:
     return f"{count} {plural(count, noun, f'{noun}s')}"
 
 
+def unjudged(flavor: str, subjects: Iterable[str]) -> str:
+    return (
+        f"`{flavor}` also depends on {listed(subjects)}, which Bayplan "
+        "cannot judge; Nova may turn a host down."
+    )
+
+
 def limits(causes: Iterable[str]) -> str:
     """Return a sentence that names the causes, or "" if there are none."""
     names = list(causes)

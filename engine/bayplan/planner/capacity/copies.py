@@ -2,19 +2,30 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Sequence
 
-from bayplan.model.deployment import MAX_SERVERS
+import numpy as np
+
+from bayplan.model.deployment import MAX_SERVERS, Deployment
+from bayplan.model.fleet import HOST
+from bayplan.model.rule import RuleType
 from bayplan.planner import quota
 from bayplan.planner.budget import Budget, OutOfTime
-from bayplan.planner.capacity import ceiling, filling
-from bayplan.planner.placement import search
+from bayplan.planner.capacity import filling
+from bayplan.planner.placement import bounds, search
 from bayplan.planner.placement.compiler import compile_request
 from bayplan.planner.placement.problem import Problem
 from bayplan.planner.refusal import conflict
 from bayplan.planner.refusal.fixes.remedy import with_deployment
 from bayplan.planner.refusal.trials import Trials
 from bayplan.planner.request import Request
+from bayplan.planner.rules.constraints import (
+    Band,
+    Constraint,
+    Separate,
+    Together,
+)
 
 # Past this many groups in all, the copies are not searched together.
 _MAX_GROUPS = 200
@@ -41,7 +52,7 @@ class _CopyBounds:
     ) -> None:
         self._request, self._problem, self._budget = request, problem, budget
         self.low = 0
-        self.high, scarcest = ceiling.by_totals(problem)
+        self.high, scarcest = _by_totals(problem)
         self.causes: Sequence[str] = [scarcest]
         allowed = quota.copies(request)
         if allowed is not None and allowed < self.high:
@@ -52,7 +63,7 @@ class _CopyBounds:
 
         def too_many(copies: int, problem: Problem) -> bool:
             deployment = self._request.deployment
-            return ceiling.rules_out(deployment, problem, copies, self._budget)
+            return _rules_out(deployment, problem, copies, self._budget)
 
         possible = 0
         while possible < self.high:
@@ -82,14 +93,8 @@ class _CopyBounds:
     def search(self) -> None:
         """Bisect with brief searches, then try each next count in full."""
         problem = self._problem
-        most = max(
-            1,
-            min(
-                _MAX_GROUPS // len(problem.needs),
-                MAX_SERVERS // problem.servers,
-            ),
-        )
-        top = most
+        by_groups = _MAX_GROUPS // len(problem.needs)
+        top = most = max(1, min(by_groups, MAX_SERVERS // problem.servers))
         while self.low < (top := min(top, self.high)):
             middle = (self.low + top + 1) // 2
             self._decide(middle, brief=True)
@@ -138,3 +143,77 @@ def _merged(request: Request, copies: int) -> tuple[Request, dict[str, str]]:
         for setting in ("zones", "flavor")
     }
     return with_deployment(request, groups=groups, rules=rules), settings
+
+
+def _by_totals(problem: Problem) -> tuple[int, str]:
+    """Bound the copies by total free room, and name the scarcest class."""
+    most = problem.free.sum(axis=1) // problem.demand_of(problem.wanting)
+    return int(most.min()), problem.classes[int(most.argmin())]
+
+
+def _rules_out(
+    deployment: Deployment, problem: Problem, copies: int, budget: Budget
+) -> bool:
+    """Say whether `copies` of a one-copy `problem` provably cannot fit."""
+    types = {rule.name: rule.type for rule in deployment.rules}
+    # The rest are Nova's server groups, which all the copies join.
+    own = [c for c in problem.hard if c.cause in types]
+    shared = [c for c in problem.hard if c.cause not in types]
+    pooled = dataclasses.replace(
+        problem,
+        needs=tuple(
+            dataclasses.replace(need, count=need.count * copies)
+            for need in problem.needs
+        ),
+        constraints=(*shared, *_scaled(own, copies)),
+    )
+    if bounds.shortage(pooled, budget):
+        return True
+    for constraint in own:
+        budget.check()
+        if isinstance(constraint, Together):
+            most = _affinity_bound(problem, pooled, constraint)
+        elif types[constraint.cause] is RuleType.EXCLUSIVE:
+            assert isinstance(constraint, Separate)
+            most = min(_exclusive_bounds(problem, constraint), default=copies)
+        else:
+            continue
+        if most < copies:
+            return True
+    return False
+
+
+def _scaled(constraints: list[Constraint], copies: int) -> Iterator[Band]:
+    """Scale each per-domain limit so that it covers all the copies."""
+    for band in constraints:
+        if isinstance(band, Band):
+            low, high = band.floors[0] * copies, band.floors[-1] * copies
+            width, floors = band.width * copies, range(low, high + 1)
+            yield dataclasses.replace(band, width=width, floors=floors)
+
+
+def _affinity_bound(one: Problem, pooled: Problem, together: Together) -> int:
+    """Bound the copies by an affinity rule: each must fit in one domain."""
+    level, groups = together.level, together.groups
+    fits = [level.total(pooled.seats(g)) // one.needs[g].count for g in groups]
+    fits += (
+        level.total(free) // needed
+        for free, needed in zip(one.free, one.demand_of(groups), strict=True)
+        if needed
+    )
+    return int(np.min(fits, axis=0).sum())
+
+
+def _exclusive_bounds(one: Problem, exclusive: Separate) -> Iterator[int]:
+    """Bound the copies by an exclusive rule: no two may share a domain."""
+    level = exclusive.level
+    for group in (g for g, side in exclusive.side.items() if not side):
+        seats = level.total(one.seats(group))
+        caps = [
+            band.ceiling
+            for band in one.bands_of[group]
+            if level.name in (HOST, band.level.name)
+        ]
+        most_in_one = max(1, min([int(seats.max()), *caps]))
+        each = math.ceil(one.needs[group].count / most_in_one)
+        yield int(np.count_nonzero(seats)) // each

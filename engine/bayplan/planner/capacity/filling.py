@@ -60,9 +60,7 @@ class _Filling:
         ]
         self._free = np.vstack([problem.free, *places])
         # For each group, the hosts that earlier copies have not excluded.
-        self._allowed = [
-            problem.allowed(g).copy() for g in range(len(problem.needs))
-        ]
+        self._allowed = [problem.allowed(g) for g in range(len(problem.needs))]
         self._problem = Problem(
             (*problem.classes, *(f"cap {n}" for n in range(len(caps)))),
             self._free,
@@ -121,11 +119,8 @@ class _Filling:
         for rule in self._exclusive:
             codes = rule.level.codes
             members = [g for g, side in rule.side.items() if not side]
-            theirs = np.isin(
-                codes, [codes[h] for g in members for h in layout[g]]
-            )
-            used = np.isin(
-                codes, [codes[h] for hosts in layout for h in hosts]
-            )
+            own = [host for group in members for host in layout[group]]
+            theirs = np.isin(codes, [codes[host] for host in own])
+            used = np.isin(codes, [codes[h] for on in layout for h in on])
             for group, allowed in enumerate(self._allowed):
                 allowed &= ~(used if group in members else theirs)

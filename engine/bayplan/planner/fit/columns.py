@@ -82,12 +82,13 @@ class Columns:
         return cast(Mask, own[state])
 
     def with_trait(self, trait: str, nested: bool) -> Mask:
-        return self._where(
+        def has(host: Host) -> bool:
+            own = trait in host.traits
+            return own or (nested and trait in host.nested_traits)
+
+        return self._once(
             ("trait", trait, nested),
-            lambda host: (
-                trait in host.traits
-                or (nested and trait in host.nested_traits)
-            ),
+            lambda: np.fromiter(map(has, self.fleet.hosts), np.bool_),
         )
 
     def offering(self, key: str, requirement: str) -> Mask:
@@ -138,10 +139,8 @@ class Columns:
 
         def make() -> Mask | None:
             least, most, step = self._once(("units", name), limits)
-            admits = (
-                (least <= amount) & (amount <= most) & (amount % step == 0)
-            )
-            return None if admits.all() else admits[kind_of]
+            fits = (least <= amount) & (amount <= most) & (amount % step == 0)
+            return None if fits.all() else fits[kind_of]
 
         return self._once(("units", name, amount), make)
 
@@ -183,11 +182,6 @@ class Columns:
 
     def _hosts_of(self, aggregates: Iterable[Aggregate]) -> Mask:
         return self.mask(host for a in aggregates for host in a.hosts)
-
-    def _where(self, key: Hashable, test: Callable[[Host], bool]) -> Mask:
-        return self._once(
-            key, lambda: np.fromiter(map(test, self.fleet.hosts), np.bool_)
-        )
 
     def _once(self, key: Hashable, make: Callable[[], _Column]) -> _Column:
         if key not in self._made:

@@ -44,9 +44,7 @@ def with_evictions(task: Task, budget: Budget) -> int:
         able, demand = task.allowed(key), task.demand(key)
         if (able & state.usage.fits(demand)).any():
             continue
-        lacks = {
-            name: n - state.usage.free(name) for name, n in demand.items()
-        }
+        lacks = {c: n - state.usage.free(c) for c, n in demand.items()}
         counts = [
             (inputs.freeable(name) < lack[:, None]).sum(axis=1)
             for name, lack in lacks.items()

@@ -28,9 +28,8 @@ def drain(
     options: MoveOptions = DEFAULT_MOVE_OPTIONS,
 ) -> MovePlan:
     """Empty some hosts. Raises InvalidInput if one is not in the cloud."""
-    task = Task(
-        SearchInputs(cloud, options), hosts_in(cloud.fleet, HOST, hosts)
-    )
+    names = hosts_in(cloud.fleet, HOST, hosts)
+    task = Task(SearchInputs(cloud, options), names)
     return results.of_search(Purpose.DRAIN, search.solve(task, budget), budget)
 
 
@@ -56,9 +55,8 @@ def repair(
     ]
     if hosts is not None:
         instances = concerned(cloud, inputs.rules, (), hosts)
-        instances = [
-            each for each in instances if rules is None or each.key in rules
-        ]
+        if rules is not None:
+            instances = [each for each in instances if each.key in rules]
     elif rules is not None:
         instances = list(filter(None, map(inputs.rules.called, set(rules))))
     else:

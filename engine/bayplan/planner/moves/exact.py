@@ -78,13 +78,12 @@ class Model:
         status = solver.solve(self._model)
         if status not in (cp_model.OPTIMAL, cp_model.FEASIBLE):
             return None
+
+        def chosen(places: Mapping[int, _Count]) -> int:
+            return next(h for h, v in places.items() if solver.value(v))
+
         waves = [
-            {
-                key: next(
-                    h for h, v in at[wave + 1].items() if solver.value(v)
-                )
-                for key, at in self._at.items()
-            }
+            {key: chosen(at[wave + 1]) for key, at in self._at.items()}
             for wave in self._waves
         ]
         score = Score(*map(solver.value, self._score))
@@ -129,9 +128,8 @@ class Model:
         else:
             enters = self._model.new_bool_var("")
             self._model.add(enters >= after - before)
-        return _Flow(
-            enters, after if self._instant else before + enters, after
-        )
+        during = after if self._instant else before + enters
+        return _Flow(enters, during, after)
 
     def _limit(
         self, load: _Count, most: int, entries: Sequence[_Count], over: bool
@@ -166,9 +164,8 @@ class Model:
     def _keep(self, instance: RuleInstance) -> None:
         counts = self._state.counts(instance)
         if instance.holds_at_end:
-            self._model.add(
-                self._excess(counts) <= self._state.initial_excess(instance)
-            )
+            initial = self._state.initial_excess(instance)
+            self._model.add(self._excess(counts) <= initial)
             if instance.nova_affinity:
                 self._keep_nova_affinity(instance)
             return
@@ -215,7 +212,7 @@ class Model:
         exclusive, found = counts.kind is Kind.EXCLUSIVE, {}
         everyone = self._flow(level, wave)
         for domain in sorted(
-            {*everyone, *counts.by_domain} - {counts.level.unlabelled}
+            {*everyone, *counts.by_domain} - {level.unlabelled}
         ):
             flows = everyone.get(domain, {})
             keys = [key for key in instance.sides if key in flows]
@@ -253,27 +250,20 @@ class Model:
         }
         unlabelled = total - _Sum(list(members.values()))
         if counts.kind is Kind.CAP:
-            over = [
-                self._beyond(n - instance.limit, most)
-                for n in members.values()
-            ]
+            top = instance.limit
+            over = [self._beyond(n - top, most) for n in members.values()]
             return unlabelled + _Sum(over)
         if counts.kind is Kind.TOGETHER:
             return unlabelled + self._all_but_one(list(members.values()), most)
         if counts.kind is Kind.SPREAD:
             floors = counts.floors(len(new))
             floor = self._model.new_int_var(0, floors[-1], "")
-            top = floor + instance.limit
-            over = [self._beyond(n - top, most) for n in members.values()]
-            owed = [
-                n
-                for domain, n in members.items()
-                if counts.spread_over[domain]
-            ]
+            peak = floor + instance.limit
+            over = [self._beyond(n - peak, most) for n in members.values()]
+            owed = [n for d, n in members.items() if counts.spread_over[d]]
             under = _Sum([self._beyond(floor - n, most) for n in owed])
-            under += floor * (
-                int(np.count_nonzero(counts.spread_over)) - len(owed)
-            )
+            empty = int(np.count_nonzero(counts.spread_over)) - len(owed)
+            under += floor * empty
             worse = self._beyond(under, most)
             self._model.add(worse >= unlabelled + _Sum(over))
             return worse
@@ -297,14 +287,10 @@ class Model:
 
     def _objective(self) -> tuple[_Count, _Count, _Count]:
         task, home = self._task, self._task.inputs.home
-        stranded = _Sum(
-            [
-                self._at[key][-1][home(key)] if key in self._at else 1
-                for key in task.to_place
-            ]
-        )
-        counts_by_rule = list(map(self._state.counts, task.to_repair))
-        excess = _Sum(list(map(self._excess, counts_by_rule)))
+        at, keys = self._at, task.to_place
+        stranded = _Sum([at[k][-1][home(k)] if k in at else 1 for k in keys])
+        repairs = list(map(self._state.counts, task.to_repair))
+        excess = _Sum(list(map(self._excess, repairs)))
         moves = _Sum(
             [
                 flow.enters
@@ -315,16 +301,12 @@ class Model:
             ]
         )
         per_excess = len(self._at) * len(self._waves) + 1
-        worst = (
-            sum(len(c.instance.sides) + c.total for c in counts_by_rule) + 1
-        )
+        worst = sum(len(c.instance.sides) + c.total for c in repairs) + 1
         self._model.minimize((stranded * worst + excess) * per_excess + moves)
         return stranded, excess, moves
 
 
-def _by_domain(
-    level: Level, places: Mapping[int, _Count]
-) -> dict[int, _Count]:
+def _by_domain(level: Level, places: dict[int, _Count]) -> dict[int, _Count]:
     found: dict[int, _Count] = {}
     for host, there in places.items():
         if host != NOWHERE:

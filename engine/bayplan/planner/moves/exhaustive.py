@@ -19,9 +19,7 @@ _MOST_TRIES = 20_000
 def best(task: Task, choices: Choices, budget: Budget) -> SearchState | None:
     """Return the best plan of all, or None if there are too many to see."""
     state, tries = SearchState(task), 0
-    if any(
-        each.nova_affinity for key in choices for each in state.rules.of(key)
-    ):
+    if any(r.nova_affinity for key in choices for r in state.rules.of(key)):
         return None
     queue: deque[Sequence[TrialMove]] = deque([()])
     seen: set[frozenset[tuple[str, int]]] = {frozenset()}

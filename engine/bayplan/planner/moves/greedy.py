@@ -76,10 +76,8 @@ class Greedy:
         state, task = self._state, self._task
         choice = int(np.count_nonzero(task.allowed(key)))
         scarce = choice * 4 < len(task.cloud.fleet)
-        together = max(
-            (len(t.sides) for t in state.affinities(key)), default=1
-        )
-        return -scarce, -self.size(task.demand(key)) * together
+        sizes = (len(each.sides) for each in state.affinities(key))
+        return -scarce, -self.size(task.demand(key)) * max(sizes, default=1)
 
     def _attempt(self, moves: Callable[[], bool], final: bool = False) -> bool:
         """Keep some moves if they succeed, and undo them if not."""
@@ -103,9 +101,8 @@ class Greedy:
                 within &= (counts.excess_by_target(own) < before)[level.codes]
             elif counts.kind is Kind.TOGETHER:
                 within = self._inputs.everywhere
-            return (
-                self.relocate(key, within, push) and counts.excess() < before
-            )
+            moved = self.relocate(key, within, push)
+            return moved and counts.excess() < before
 
         if not counts.excess():
             return
@@ -161,11 +158,7 @@ class Greedy:
     ) -> bool:
         """Bring an affinity's members into one rack, or other wide domain."""
         state, level = self._state, self._state.counts(instance).level
-        members = [
-            key
-            for key in instance.sides
-            if state.waits(key) or self._placed(key)
-        ]
+        members = [k for k in instance.sides if state.takes_part(k)]
         members.sort(key=self._difficulty)
 
         def bring(inside: Mask) -> bool:
@@ -177,14 +170,10 @@ class Greedy:
             return True
 
         for domain in self._domains_for(members, level, within):
-            if self._attempt(
-                functools.partial(bring, within & (level.codes == domain))
-            ):
+            inside = within & (level.codes == domain)
+            if self._attempt(functools.partial(bring, inside)):
                 return True
         return False
-
-    def _placed(self, key: str) -> bool:
-        return self._state.where(key) != NOWHERE
 
     def _domains_for(
         self, members: Sequence[str], level: Level, within: Mask
@@ -216,8 +205,7 @@ class Greedy:
         for key in keys:
             allowed = self._task.allowed(key) & (key not in state.moved)
             allowed = passing(allowed, state.end_state_filters(key, exempt))
-            if self._placed(key):
-                home = state.where(key)
+            if (home := state.where(key)) != NOWHERE:
                 allowed[home] = len(homes) > 1 and not state.waits(key)
                 cost[home] -= _MOVE
             able &= allowed
@@ -246,8 +234,8 @@ class Greedy:
 
     def _prices(self, key: str) -> Iterator[Ints]:
         """Yield each rule's penalty for moving a server to each host."""
-        state = self._state
-        for instance in state.rules.of(key):
+        state, rules = self._state, self._state.rules
+        for instance in rules.of(key):
             counts = state.counts(instance)
             source = state.domain(counts.level, key)
             penalties = counts.penalties(instance.sides[key], source)
@@ -255,9 +243,7 @@ class Greedy:
                 weight = _PREFERRED if instance.hard else _SOFT
                 yield (penalties * weight)[counts.level.codes]
         if (softly_exclusive := self._softly_exclusive) is not None:
-            owned = any(
-                t in state.rules.exclusive for t in state.rules.of(key)
-            )
+            owned = any(t in rules.exclusive for t in rules.of(key))
             yield softly_exclusive * np.int64(0 if owned else _SOFT)
 
     @functools.cached_property
@@ -313,9 +299,8 @@ class Greedy:
         }:
             if not others:
                 return False
-            other = min(
-                others, key=functools.partial(self._eviction_rank, lack, host)
-            )
+            rank = functools.partial(self._eviction_rank, lack, host)
+            other = min(others, key=rank)
             others.remove(other)
             self._shift(other, elsewhere, none, push=False)
         admitted = all(state.admits(key, host) for key in movers)
@@ -326,14 +311,9 @@ class Greedy:
     ) -> tuple[float, int, float]:
         """Rank a server by what would still be lacking without it."""
         room = self._task.room(key, host)
-        rest = {
-            name: max(0, n - room.get(name, 0)) for name, n in lack.items()
-        }
-        return (
-            self.size(rest),
-            len(self._state.colocated(key)[0]),
-            self.size(room),
-        )
+        rest = {c: max(0, n - room.get(c, 0)) for c, n in lack.items()}
+        together = len(self._state.colocated(key)[0])
+        return self.size(rest), together, self.size(room)
 
     def _competitors(self, key: str, host: int) -> Iterator[tuple[str, Level]]:
         """Yield servers to move away until the rules admit it to a host."""

@@ -12,7 +12,7 @@ from bayplan.model.moves import (
     MovePlan,
     Purpose,
 )
-from bayplan.model.plan import Outcome, Plan, Way
+from bayplan.model.plan import Outcome, Plan
 from bayplan.model.plan_options import DEFAULT_OPTIONS, PlanOptions
 from bayplan.model.rule import RuleType
 from bayplan.model.server import Server
@@ -49,9 +49,7 @@ def make_room(
         return dataclasses.replace(unmoved, fewest=True)
     changes = diff(cloud, deployment, options)
     # An update may find room in ways that placing new servers does not try.
-    exact = not changes.surplus and all(
-        pair.way in (Way.NOTHING, Way.CREATE) for pair in changes.pairs
-    )
+    exact = not changes.surplus and all(p.only_adds for p in changes.pairs)
     task = _task_for(changes, move_options, exact)
     found = search.solve(task, budget.part(budget.left * 3 / 4))
     if found.state.score()[:2] == (0, 0):
@@ -59,9 +57,8 @@ def make_room(
         moved = results.after(cloud, moves.moves)
         rest = planning.plan(moved, deployment, budget, options)
         if rest.fits:
-            plan = _joined(
-                moves, _as_move_plan(rest, deployment, move_options)
-            )
+            own = _as_move_plan(rest, deployment, move_options)
+            plan = _joined(moves, own)
             plan = dataclasses.replace(plan, fewest=exact and found.is_best)
             return results.verified(cloud, plan)
         if rest.refusal and rest.refusal.code not in _CROWDED:
@@ -100,11 +97,8 @@ def _task_for(
             goes = pair.arrival or pair.ends
             counts = not goes or pair.member.group in exclusive
             member = pair.member if counts else None
-            draft.put(
-                dataclasses.replace(
-                    pair.server, member=member, state="changing"
-                )
-            )
+            server = dataclasses.replace(pair.server, state="changing")
+            draft.put(dataclasses.replace(server, member=member))
         if not pair.arrival or not pair.flavor:
             continue
         key = f"new {pair.member}"
@@ -124,17 +118,11 @@ def _task_for(
             members = groups[joins.id].members | {key}
             groups[joins.id] = dataclasses.replace(joins, members=members)
     ledger = cloud.ledger.with_deployments(deployment)
-    inputs = SearchInputs(
-        dataclasses.replace(
-            draft.build(), ledger=ledger, server_groups=groups
-        ),
-        move_options,
+    cloud = dataclasses.replace(
+        draft.build(), ledger=ledger, server_groups=groups
     )
-    own = [
-        instance
-        for instance in inputs.rules.of_deployment(deployment.key)
-        if instance.hard
-    ]
+    inputs = SearchInputs(cloud, move_options)
+    own = [r for r in inputs.rules.of_deployment(deployment.key) if r.hard]
     return Task(inputs, to_repair=own, arriving=arriving)
 
 
@@ -168,8 +156,4 @@ def _joined(moves: MovePlan, rest: MovePlan) -> MovePlan:
 def _following(first: Sequence[Step], rest: Sequence[Step]) -> list[Step]:
     awaited = {number for step in first for number in step.after}
     last = tuple(step.id for step in first if step.id not in awaited)
-    return (
-        [step.following(len(first), last) for step in rest]
-        if first
-        else list(rest)
-    )
+    return [s.following(len(first), last) if first else s for s in rest]

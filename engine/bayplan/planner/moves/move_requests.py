@@ -14,41 +14,31 @@ from bayplan.planner import moves
 from bayplan.planner.budget import Budget
 
 
-def plan(cloud: Cloud, move_request: MoveRequest, budget: Budget) -> MovePlan:
-    options = move_request.terms
-    if move_request.purpose is Purpose.DRAIN:
-        enabled = reopened(cloud, move_request)
-        hosts = [
-            name for name in move_request.hosts or () if name not in enabled
-        ]
+def plan(cloud: Cloud, request: MoveRequest, budget: Budget) -> MovePlan:
+    options = request.terms
+    if request.purpose is Purpose.DRAIN:
+        enabled = reopened(cloud, request)
+        hosts = [name for name in request.hosts or () if name not in enabled]
         return moves.drain(cloud, hosts, budget, options)
-    if move_request.purpose is Purpose.REBALANCE:
-        return moves.rebalance(
-            cloud, move_request.aim, move_request.max_moves, budget, options
-        )
+    if request.purpose is Purpose.REBALANCE:
+        goal, most = request.aim, request.max_moves
+        return moves.rebalance(cloud, goal, most, budget, options)
     return moves.repair(
-        cloud,
-        budget,
-        options,
-        hosts=move_request.hosts,
-        rules=move_request.rules,
+        cloud, budget, options, hosts=request.hosts, rules=request.rules
     )
 
 
-def reopened(cloud: Cloud, move_request: MoveRequest) -> set[str]:
+def reopened(cloud: Cloud, request: MoveRequest) -> set[str]:
     """Return the hosts of an automatic drain that are enabled again.
 
     Such a drain lasts only while its hosts stay disabled.
     """
-    if (
-        not move_request.automation
-        or move_request.purpose is not Purpose.DRAIN
-    ):
+    if not request.automation or request.purpose is not Purpose.DRAIN:
         return set()
     fleet = cloud.fleet
     return {
         name
-        for name in move_request.hosts or ()
+        for name in request.hosts or ()
         if name in fleet and fleet[name].state is HostState.UP
     }
 
@@ -63,16 +53,14 @@ def hampered(
     draft, fleet = Draft(cloud), cloud.fleet
     for key in states.keys() & cloud.servers.keys() if states else ():
         draft.put(dataclasses.replace(cloud.servers[key], state=states[key]))
-    closed = [
-        n for n in avoid if n in fleet and fleet[n].state is HostState.UP
-    ]
-    if closed:
+    known = (name for name in avoid if name in fleet)
+    if closed := [n for n in known if fleet[n].state is HostState.UP]:
         fleet = fleet.with_states(dict.fromkeys(closed, HostState.DISABLED))
     return dataclasses.replace(draft.build(), fleet=fleet)
 
 
-def mending(
-    cloud: Cloud, move_request: MoveRequest, names: Collection[str]
+def limited_to_rules(
+    cloud: Cloud, request: MoveRequest, names: Collection[str]
 ) -> MoveRequest:
     """Limit a repair to some broken rules, named as an audit names them."""
     broken = [each.rule for each in moves.violations(cloud)]
@@ -80,15 +68,12 @@ def mending(
     for name in sorted(set(names).difference(known)):
         raise InvalidInput(f"no broken rule {name!r}{suggestion(name, known)}")
     return dataclasses.replace(
-        move_request,
-        terms=dataclasses.replace(move_request.terms, fenced=frozenset()),
+        request,
+        terms=dataclasses.replace(request.terms, fenced=frozenset()),
         rules=tuple(key for key in broken if str(key) in names),
     )
 
 
 def usual_aim(policy: PlacementPolicy) -> RebalanceGoal:
-    return (
-        RebalanceGoal.FREE_HOSTS
-        if policy.fill is Fill.PACK
-        else RebalanceGoal.EVEN_LOAD
-    )
+    packs = policy.fill is Fill.PACK
+    return RebalanceGoal.FREE_HOSTS if packs else RebalanceGoal.EVEN_LOAD

@@ -26,16 +26,12 @@ def steps(
     graph, shelved = _Graph(task, reason), []
 
     def nova_affinity(move: TrialMove) -> RuleInstance | None:
-        return next(
-            (t for t in task.inputs.rules.of(move.key) if t.nova_affinity),
-            None,
-        )
+        instances = task.inputs.rules.of(move.key)
+        return next((each for each in instances if each.nova_affinity), None)
 
     for instance, run in itertools.groupby(moves, nova_affinity):
         batch = list(run)
-        if instance and batch[0].host not in map(
-            task.inputs.home, instance.sides
-        ):
+        if instance and batch[0].host not in task.homes(instance):
             shelved.append(instance)
             graph.shelve(batch)
         else:
@@ -72,9 +68,7 @@ class _Graph:
         self._latest: dict[str, int] = {}
         self._traffic: dict[int, list[int]] = defaultdict(list)
         # The servers that have left each domain, each with its step.
-        self._left: dict[tuple[Level, int], list[tuple[str, int]]] = (
-            defaultdict(list)
-        )
+        self._left: dict[tuple[Level, int], list[tuple[str, int]]] = {}
 
     def shelve(self, moves: Sequence[TrialMove]) -> None:
         """Stop no member until there is room for all, and then stop all."""
@@ -104,19 +98,15 @@ class _Graph:
         self, move: TrialMove, after: set[int], shelved: bool = False
     ) -> None:
         down = self._task.down[move.source]
-        step = self._add(
-            Action.EVACUATE if down else Action.MIGRATE,
-            move,
-            after,
-            [move.host] if down else [move.source, move.host],
-            shelved,
-        )
+        action = Action.EVACUATE if down else Action.MIGRATE
+        busy_hosts = [move.host] if down else [move.source, move.host]
+        step = self._add(action, move, after, busy_hosts, shelved)
         room = self._task.room(move.key, move.source)
         for account, amount in self._accounts_for(move, move.source, room):
             account.give(amount, step)
         for level in self._crossed(move):
             domain = int(level.codes[move.source])
-            self._left[level, domain].append((move.key, step))
+            self._left.setdefault((level, domain), []).append((move.key, step))
 
     def _add(
         self,
@@ -197,9 +187,8 @@ class _Graph:
     def _crossed(self, move: TrialMove) -> list[Level]:
         """Return the levels at which it changes domain, if that matters."""
         levels = [*self._inputs.exclusive_counts]
-        levels += (
-            self._start.counts(t).level for t in self._separating(move.key)
-        )
+        separating = self._separating(move.key)
+        levels += (self._start.counts(each).level for each in separating)
         return [
             level
             for level in dict.fromkeys(levels)

@@ -43,9 +43,7 @@ def hosts_for(task: Task, budget: Budget) -> dict[str, int]:
 
 def _problem(state: SearchState, groups: list[list[str]]) -> Problem:
     task = state.task
-    classes = sorted(
-        {name for keys in groups for name in task.demand(keys[0])}
-    )
+    classes = sorted({c for keys in groups for c in task.demand(keys[0])})
     needs, joining = [], dict[RuleInstance, list[int]]()
     for number, (key, *others) in enumerate(groups):
         demand = [task.demand(key).get(name, 0) for name in classes]

@@ -50,14 +50,10 @@ def rebalance(
             "time-limit", "A longer time limit may find more moves."
         )
     plan = results.of_moves(Purpose.REBALANCE, state)
-    plan = dataclasses.replace(
-        plan,
-        outcome=Outcome.UNDECIDED
-        if undecided and not plan.steps
-        else plan.outcome,
-        undecided=undecided,
-        vacated=tuple(sorted(map(state.inputs.name, balancer.freed))),
-    )
+    if undecided and not plan.steps:
+        plan = dataclasses.replace(plan, outcome=Outcome.UNDECIDED)
+    vacated = tuple(sorted(map(state.inputs.name, balancer.freed)))
+    plan = dataclasses.replace(plan, undecided=undecided, vacated=vacated)
     return results.verified(cloud, plan)
 
 
@@ -80,21 +76,17 @@ class _Balancer:
             if self.kept + inputs.server_counts[host] > self._max_moves:
                 return
             # Neither a held slot nor an unknown consumer can be moved.
-            if (
-                len(keys) < inputs.server_counts[host]
-                or inputs.with_orphans[host]
-            ):
+            held = len(keys) < inputs.server_counts[host]
+            if held or inputs.with_orphans[host]:
                 continue
             if host in state.moved.values():
                 continue
             in_use[host] = False
             keys.sort(key=lambda key: -greedy.size(self._task.demand(key)))
-            if self._keep(
-                all(
-                    k in state.moved or greedy.relocate(k, in_use)
-                    for k in keys
-                )
-            ):
+            gone = (
+                k in state.moved or greedy.relocate(k, in_use) for k in keys
+            )
+            if self._keep(all(gone)):
                 self.freed.append(host)
             else:
                 in_use[host] = True

@@ -19,12 +19,7 @@ from bayplan.model.plan import (
 from bayplan.planner import words
 from bayplan.planner.budget import Budget
 from bayplan.planner.fit.host_usage import NOWHERE
-from bayplan.planner.moves import (
-    bounds,
-    dependents,
-    ordering,
-    stranded_servers,
-)
+from bayplan.planner.moves import bounds, ordering, stranded_servers
 from bayplan.planner.moves.search import Found
 from bayplan.planner.moves.search_state import SearchState, TrialMove
 from bayplan.planner.rules.broken_rules import broken
@@ -48,9 +43,7 @@ def after(cloud: Cloud, moves: Iterable[Move]) -> Cloud:
 def of_moves(purpose: Purpose, state: SearchState) -> MovePlan:
     """Turn a search's moves into a plan that does all that was asked."""
     task, cloud, start = state.task, state.task.cloud, SearchState(state.task)
-    repairs = {
-        k: each for each in task.to_repair for k in start.violators(each)
-    }
+    repairs = {k: r for r in task.to_repair for k in start.violators(r)}
 
     def reason(move: TrialMove) -> str:
         if task.vacating[move.source]:
@@ -110,7 +103,7 @@ def of_search(
     plan = dataclasses.replace(
         plan,
         stranded=stranded,
-        dependents=dependents.of(task.cloud, plan.vacated)
+        dependents=stranded_servers.dependents(task.cloud, plan.vacated)
         if purpose is Purpose.DRAIN
         else (),
         mended=tuple(
@@ -167,9 +160,7 @@ def _still_broken(
 ) -> tuple[Violation, ...]:
     cloud = after(cloud, plan.moves)
     rules = RuleIndex(cloud)
-    again = filter(
-        None, (rules.called(instance.key) for instance in instances)
-    )
+    again = filter(None, (rules.called(each.key) for each in instances))
     return tuple(violation for _, violation in broken(cloud, again))
 
 
@@ -226,11 +217,7 @@ def _shortfalls(start: SearchState, end: SearchState) -> Iterator[Shortfall]:
 def _unjudged_warnings(cloud: Cloud, steps: Sequence[Move]) -> Iterator[str]:
     """Warn of what Nova checks and we cannot."""
     servers = (cloud.servers[step.key or ""] for step in steps)
-    for flavor, subjects in sorted(
-        {(s.flavor.name, s.demand.unjudged) for s in servers}
-    ):
+    unjudged = {(s.flavor.name, s.demand.unjudged) for s in servers}
+    for flavor, subjects in sorted(unjudged):
         if subjects:
-            yield (
-                f"`{flavor}` also depends on {words.listed(subjects)}, which "
-                "Bayplan cannot judge; Nova may turn a host down."
-            )
+            yield words.unjudged(flavor, subjects)

@@ -95,10 +95,8 @@ class _Search:
         if not self.over:
             greedy.run(push=True)
         if not self.over and not self._any_plan and not self.least.stranded:
-            crowded_out = bounds.with_evictions(task, budget)
-            self.least = max(
-                self.least, self.least._replace(moves=crowded_out)
-            )
+            moves = bounds.with_evictions(task, budget)
+            self.least = max(self.least, self.least._replace(moves=moves))
         if not self.over and self.best.waiting():
             # If some must stay, more can go when the small ones go first.
             greedy = Greedy(state := SearchState(task), budget, pack=True)

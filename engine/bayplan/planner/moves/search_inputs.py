@@ -137,9 +137,8 @@ class SearchInputs:
             level = self.columns.level(instance.rule.level)
             if not instance.hard or level.size == 1:
                 continue
-            hosts = [
-                cloud.fleet.position.get(h, NOWHERE) for _, h in instance.held
-            ]
+            position = cloud.fleet.position
+            hosts = [position.get(h, NOWHERE) for _, h in instance.held]
             for key in instance.sides:
                 hosts += [self.home(key), *self.far_ends(cloud.servers[key])]
             domains = {int(level.codes[h]) for h in hosts if h != NOWHERE}

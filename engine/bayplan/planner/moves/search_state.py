@@ -41,7 +41,7 @@ class SearchState:
         self.moved: dict[str, int] = {}
         self.usage = self.inputs.usage.fork()
         self._net_arrivals = np.zeros(len(task.cloud.fleet), np.int64)
-        self._exclusive_counts = {
+        self._exclusive = {
             k: v.copy() for k, v in self.inputs.exclusive_counts.items()
         }
         self._counts_by_rule: dict[RuleInstance, DomainCounts] = {}
@@ -57,6 +57,10 @@ class SearchState:
     def waits(self, key: str) -> bool:
         """Say whether a server still needs a host."""
         return key in self.task.to_place and key not in self.moved
+
+    def takes_part(self, key: str) -> bool:
+        """Say whether a server has a host, or is to get one."""
+        return self.where(key) != NOWHERE or self.waits(key)
 
     def waiting(self) -> list[str]:
         return [key for key in self.task.to_place if key not in self.moved]
@@ -125,7 +129,7 @@ class SearchState:
 
     def rule_filters(self, key: str) -> Iterator[HostFilter]:
         """Yield a filter for each rule that must hold during a move."""
-        exclusive = dict(self._exclusive_counts)
+        exclusive = dict(self._exclusive)
         for instance in self.rules.of(key):
             if instance.holds_throughout:
                 counts, cause = self.counts(instance), str(instance.key)
@@ -133,9 +137,8 @@ class SearchState:
                 yield HostFilter(f"ruled out by {cause}", passes, cause)
                 level = counts.level
                 if instance.kind is Kind.EXCLUSIVE and level in exclusive:
-                    exclusive[level] = exclusive[level] - (
-                        counts.as_array() > 0
-                    )
+                    occupied = counts.as_array() > 0
+                    exclusive[level] = exclusive[level] - occupied
         for level, others in exclusive.items():
             domains = others == 0
             if (own := self.domain(level, key)) is not None:
@@ -181,12 +184,8 @@ class SearchState:
                 if instance.rule.level == HOST and instance not in instances:
                     instances.add(instance)
                     known = set(keys)
-                    keys += (
-                        other
-                        for other in instance.sides
-                        if other not in known
-                        and (self.where(other) != NOWHERE or self.waits(other))
-                    )
+                    others = (k for k in instance.sides if k not in known)
+                    keys += filter(self.takes_part, others)
         return keys, instances
 
     def fits(self, keys: Sequence[str]) -> tuple[Mask, dict[str, Ints]]:
@@ -228,7 +227,7 @@ class SearchState:
                 counts.put(instance.sides[key], domain, sign)
                 change = len(counts.by_domain) - before
                 if change and instance.hard and counts.kind is Kind.EXCLUSIVE:
-                    self._exclusive_counts[level][domain] += change
+                    self._exclusive[level][domain] += change
         self.moved[key] = host
         if host == self.inputs.home(key):
             del self.moved[key]

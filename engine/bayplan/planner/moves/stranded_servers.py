@@ -1,8 +1,13 @@
-"""Why a server stays on a host that was to be emptied."""
+"""What stays on a host that was to be emptied, and why."""
+
+from collections.abc import Collection, Iterator
 
 import numpy as np
 
-from bayplan.model.moves import Stranded
+from bayplan.model.cloud import Cloud
+from bayplan.model.fleet import HostState
+from bayplan.model.move_request import NO_PROJECT
+from bayplan.model.moves import Dependent, Stranded
 from bayplan.planner.fit.host_filters import HostFilter
 from bayplan.planner.moves.search_state import SearchState
 
@@ -58,24 +63,64 @@ def explained(state: SearchState, key: str, proved: bool) -> Stranded:
     left, code = state.inputs.everywhere.copy(), "rule"
     removed: dict[str, int] = {}
     conflict = names if len(keys) > 1 else []
-    for kind, host_filters in (
-        ("no-host", fixed),
-        ("rule", rules),
-        ("capacity", room),
-    ):
-        for host_filter in host_filters:
-            if count := int(np.count_nonzero(left & ~host_filter.passes)):
-                left &= host_filter.passes
-                removed[host_filter.label] = (
-                    removed.get(host_filter.label, 0) + count
-                )
-                conflict += filter(None, [host_filter.cause])
+    stages = {"no-host": fixed, "rule": rules, "capacity": room}
+    for kind, filters in stages.items():
+        for each in filters:
+            if count := int(np.count_nonzero(left & ~each.passes)):
+                left &= each.passes
+                removed[each.label] = removed.get(each.label, 0) + count
+                conflict += filter(None, [each.cause])
                 code = kind
     parts = [f"{count:,} {what}" for what, count in removed.items()]
     if rest := int(np.count_nonzero(left)):
         parts.append(f"{rest:,} left")
-    return stranded(
-        code,
-        f"of {len(left):,} hosts, {', '.join(parts)}",
-        *dict.fromkeys(conflict),
-    )
+    why = f"of {len(left):,} hosts, {', '.join(parts)}"
+    return stranded(code, why, *dict.fromkeys(conflict))
+
+
+def dependents(cloud: Cloud, hosts: Collection[str]) -> tuple[Dependent, ...]:
+    """Return what still needs these hosts once their servers have left."""
+    return (*_in_transit(cloud, hosts), *_running_plans(cloud, set(hosts)))
+
+
+def _in_transit(cloud: Cloud, hosts: Collection[str]) -> Iterator[Dependent]:
+    for host in hosts:
+        for key in sorted(cloud.residents.get(host, ())):
+            server = cloud.servers[key]
+            if server.host == host:
+                continue
+            if server.state == "resized":
+                code = "unconfirmed-resize"
+                why = (
+                    f"has an unconfirmed resize, and a revert would bring it "
+                    f"back to {host}: confirm or revert it"
+                )
+            elif cloud.fleet[host].state is not HostState.DOWN:
+                code = "moving"
+                why = f"is on its way to or from {host}: wait for Nova"
+            else:
+                # It was evacuated, and only its allocation is left.
+                continue
+            name = server.label
+            yield Dependent(
+                name, server.project, host, code, f"{name} {why}.", key=key
+            )
+
+
+def _running_plans(cloud: Cloud, hosts: set[str]) -> Iterator[Dependent]:
+    """A run holds what its steps will take, and a rollback take back."""
+    for key, hold in sorted(cloud.ledger.holds.items()):
+        # A plan of moves is never rolled back, and avoids a disabled host.
+        if not hold.running or key.project == NO_PROJECT:
+            continue
+        plan_id = hold.plan_id or hold.id
+        for host in sorted(hosts.intersection(s.host for s in hold.slots)):
+            yield Dependent(
+                key.name,
+                key.project,
+                host,
+                "plan",
+                f"Plan {plan_id} for {key.name} needs {host} for its steps or "
+                "its rollback: wait for it to end, or cancel it.",
+                plan_id=plan_id,
+            )

@@ -138,9 +138,7 @@ class Task:
             label = f"with unknown consumers ({cause})"
             yield HostFilter(label, clean[level.codes], cause)
         if instance.nova_affinity and not self.may_shelve(instance):
-            hosts = [
-                self.cloud.servers[member].host for member in instance.sides
-            ]
+            hosts = [self.cloud.servers[k].host for k in instance.sides]
             hosts += (host for _, host in instance.held)
             if any(hosts):
                 beside = inputs.columns.mask(filter(None, hosts))

@@ -67,9 +67,8 @@ def lacking(
         room = np.bincount(piece_of, _seats(problem, both, free, budget))
         room = np.minimum(room, _headroom(band)[pieces % band.level.size])
         fit = np.bincount(pieces // band.level.size, room, level.size)
-        short = np.maximum(
-            short, problem.count_of(both) - fit.astype(np.int64)
-        )
+        over = problem.count_of(both) - fit.astype(np.int64)
+        short = np.maximum(short, over)
     return short
 
 
@@ -81,9 +80,8 @@ def least_soft_cost(problem: Problem, budget: Budget) -> int:
             continue
         groups, tally = constraint.groups, tally_for(constraint)
         count = problem.count_of(groups)
-        seats = constraint.level.total(
-            _seats(problem, groups, problem.free, budget)
-        )
+        by_host = _seats(problem, groups, problem.free, budget)
+        seats = constraint.level.total(by_host)
         if isinstance(constraint, Band):
             tally.counts += _evenly(count, tally.counts, seats)
             least = tally.cost()
@@ -132,9 +130,8 @@ def _by_rule(problem: Problem, budget: Budget) -> Iterator[Shortage]:
         elif isinstance(constraint, Band):
             parts = [groups, *((g,) for g in groups if len(groups) > 1)]
             for part in parts:
-                fit = _within_band(
-                    problem, constraint, part, part is groups, budget
-                )
+                whole = part is groups
+                fit = _within_band(problem, constraint, part, whole, budget)
                 yield Shortage(part, problem.count_of(part), fit, constraint)
         elif isinstance(constraint, Separate):
             sides = len({constraint.side[group] for group in groups})

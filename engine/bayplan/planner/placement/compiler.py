@@ -19,15 +19,9 @@ _FIRST = {VCPU: 0, MEMORY_MB: 1, DISK_GB: 2}
 def compile_request(request: Request, budget: Budget) -> Problem:
     """Groups keep the request's order, and hosts the fleet's."""
     cloud, columns = request.cloud, Columns(request.cloud.fleet)
-    classes = sorted(
-        {
-            name
-            for wanted in request.groups.values()
-            if wanted.missing
-            for name in wanted.demand.resources
-        },
-        key=lambda name: (_FIRST.get(name, len(_FIRST)), name),
-    )
+    demands = (w.demand for w in request.groups.values() if w.missing)
+    asked = {name for demand in demands for name in demand.resources}
+    classes = sorted(asked, key=lambda c: (_FIRST.get(c, len(_FIRST)), c))
     usable = np.zeros((len(classes), len(cloud.fleet)), np.int64)
     for row, name in enumerate(classes):
         usable[row] = columns.usable(name, cloud.policy)
@@ -39,19 +33,12 @@ def compile_request(request: Request, budget: Budget) -> Problem:
     needs = []
     for number, (name, wanted) in enumerate(request.groups.items()):
         budget.check()
-        own = effective(
-            for_group(columns, policy, wanted.group, wanted.flavor)
-        )
+        own = for_group(columns, policy, wanted.group, wanted.flavor)
         resources = wanted.demand.resources
-        needs.append(
-            Need(
-                name,
-                wanted.flavor.name,
-                len(wanted.missing),
-                np.array([resources.get(c, 0) for c in classes], np.int64),
-                (*common, *own, *rules.host_filters.get(number, ())),
-            )
-        )
+        demand = np.array([resources.get(c, 0) for c in classes], np.int64)
+        filters = *common, *effective(own), *rules.host_filters.get(number, ())
+        count = len(wanted.missing)
+        needs.append(Need(name, wanted.flavor.name, count, demand, filters))
     return Problem(
         tuple(classes),
         HostUsage.of(cloud).table(classes),

@@ -58,9 +58,8 @@ class Model:
             }
             count = problem.needs[group].count
             least = count if complete else 0
-            self._model.add_linear_constraint(
-                self._placed(group), least, count
-            )
+            placed = self._placed(group)
+            self._model.add_linear_constraint(placed, least, count)
         self._add_capacity()
         for constraint in problem.constraints:
             budget.check()
@@ -70,16 +69,11 @@ class Model:
         solver, impossible = self._run(effort)
         if solver is None:
             return Verdict(impossible=impossible)
-        return Verdict(
-            [
-                [
-                    host
-                    for host, n in on.items()
-                    for _ in range(solver.value(n))
-                ]
-                for on in self._on
-            ]
-        )
+        layout = [
+            [host for host, n in on.items() for _ in range(solver.value(n))]
+            for on in self._on
+        ]
+        return Verdict(layout)
 
     def minimize_soft_cost(self, start: Layout, least: int) -> None:
         cost = _Sum(self._costs)
@@ -127,13 +121,12 @@ class Model:
             case Separate():
                 breaches = self._separate(constraint)
             case _:
-                breaches = self._inside(constraint, constraint.groups).get(
-                    1, []
-                )
+                inside = self._inside(constraint, constraint.groups)
+                breaches = inside.get(1, [])
         self._costs += (constraint.weight * breach for breach in breaches)
 
     def _band(self, band: Band) -> Sequence[_Count]:
-        counts = self._counts(band, band.groups, band.present.items())
+        counts = self._counts(band)
         floor = self._model.new_int_var(band.floors[0], band.floors[-1], "")
         most = self._problem.count_of(band.groups)
         breaches: list[_Count] = []
@@ -162,7 +155,7 @@ class Model:
 
     def _together(self, together: Together) -> Sequence[_Count]:
         present = together.present
-        counts = self._counts(together, together.groups, present.items())
+        counts = self._counts(together)
         total = self._problem.count_of(together.groups) + sum(present.values())
         unlabelled = counts.pop(together.level.unlabelled, 0)
         breaches = self._all_but_one(together, counts.values(), total)
@@ -207,14 +200,9 @@ class Model:
                 breaches.append(breach)
         return breaches
 
-    def _counts(
-        self,
-        constraint: Constraint,
-        groups: Iterable[int],
-        present: Iterable[tuple[int, int]],
-    ) -> dict[int, _Count]:
-        counts: dict[int, _Count] = dict(present)
-        for domain, new in self._inside(constraint, groups).items():
+    def _counts(self, constraint: Band | Together) -> dict[int, _Count]:
+        counts: dict[int, _Count] = dict(constraint.present)
+        for domain, new in self._inside(constraint, constraint.groups).items():
             counts[domain] = counts.get(domain, 0) + _Sum(new)
         return counts
 

@@ -61,18 +61,11 @@ class _Greedy:
     def clusters(self) -> list[list[int]]:
         """Gather the groups that must stay together; hardest first."""
         problem = self.problem
-        cluster_of = {
-            group: [group] for group in problem.unplaced(self.layout)
-        }
+        cluster_of = {g: [g] for g in problem.unplaced(self.layout)}
         for constraint in problem.hard:
             if isinstance(constraint, Together):
-                merged = sorted(
-                    {
-                        m
-                        for g in constraint.groups
-                        for m in cluster_of.get(g, ())
-                    }
-                )
+                parts = (cluster_of.get(g, ()) for g in constraint.groups)
+                merged = sorted({group for part in parts for group in part})
                 cluster_of.update(dict.fromkeys(merged, merged))
         key = {group: self._difficulty(group) for group in cluster_of}
         clusters = {cluster[0]: cluster for cluster in cluster_of.values()}
@@ -87,9 +80,8 @@ class _Greedy:
             if isinstance(tally.constraint, Together):
                 size = max(size, self.ranking.sizes[group] * need.count)
         # A few hosts more or less should not put a small server first.
-        scarcity = round(
-            math.log(max(1, choice) / max(1, self.problem.hosts), 4)
-        )
+        share = max(1, choice) / max(1, self.problem.hosts)
+        scarcity = round(math.log(share, 4))
         return scarcity, -size, -len(self.tallies_of[group]), group
 
     def place_cluster(self, cluster: list[int]) -> None:
@@ -127,8 +119,7 @@ class _Greedy:
         need, tallies = self.problem.needs[group], self.tallies_of[group]
         # Spreading a group that keeps others out would waste whole domains.
         pack = self.problem.pack or any(
-            isinstance(tally.constraint, Separate | Together)
-            for tally in tallies
+            isinstance(t.constraint, Separate | Together) for t in tallies
         )
         score = None
         while len(self.layout[group]) < need.count:
@@ -157,13 +148,9 @@ class _Greedy:
     def _scores(self, group: int, pack: bool) -> Floats:
         fits = self.problem.allowed(group)
         fits &= self.usage.fits(self.problem.amounts[group])
-        rank = self.rank
+        rank, ranking = self.rank, self.ranking
         if rank is None:
-            rank = (
-                self.ranking.packing(group)
-                if pack
-                else self.ranking.spreading()
-            )
+            rank = ranking.packing(group) if pack else ranking.spreading()
         score = np.where(fits, rank, np.inf)
         for tally in self.tallies_of[group]:
             prices = self._prices(tally, group)

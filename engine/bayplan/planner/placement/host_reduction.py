@@ -36,12 +36,10 @@ def essential(problem: Problem, budget: Budget) -> tuple[Ints, int]:
 def classes(problem: Problem, hosts: Ints, budget: Budget) -> Ints:
     """Number the hosts so that those with one number are interchangeable."""
     # Room beyond what the whole request needs makes no difference.
-    features = [
-        *np.minimum(problem.free.T, problem.demand_of(problem.wanting)).T
-    ]
-    host_filters = (
-        s for g in problem.wanting for s in problem.needs[g].host_filters
-    )
+    needed = problem.demand_of(problem.wanting)
+    features = [*np.minimum(problem.free.T, needed).T]
+    needs = (problem.needs[group] for group in problem.wanting)
+    host_filters = (each for need in needs for each in need.host_filters)
     features += (each.passes for each in dict.fromkeys(host_filters))
     features += (
         c.floored[c.level.codes]

@@ -106,9 +106,8 @@ class LocalSearch:
             for server, host in enumerate(hosts, first[group]):
                 self._move(server, host)
         self._penalties.refresh(self._budget)
-        self._insert(
-            np.flatnonzero(self._host < 0), np.arange(self._problem.hosts)
-        )
+        unplaced = np.flatnonzero(self._host < 0)
+        self._insert(unplaced, np.arange(self._problem.hosts))
 
     def _insert(self, servers: Ints, hosts: Ints) -> None:
         """Put each server, largest first, where it costs least."""
@@ -155,9 +154,8 @@ class LocalSearch:
         cost[np.bincount(former).argmax()] += 1e6
         best = np.argsort(cost, kind="stable")[:_BEST_DOMAINS]
         best = best[cost[best] < 1e6] if cost[best[0]] < 1e6 else best[:1]
-        self._insert(
-            servers, level.hosts_in(self._random.choice(best.tolist()))
-        )
+        domain = self._random.choice(best.tolist())
+        self._insert(servers, level.hosts_in(domain))
 
     def _evict(self, rule: WeightedRule, host: int) -> None:
         """Clear one side, even the larger, out of a host's domain."""
@@ -186,9 +184,8 @@ class LocalSearch:
                 picks = self._random.sample(range(len(servers)), self._sample)
                 servers = servers[picks]
         else:
-            rule = list(self._penalties.broken)[
-                violation - len(self._overfull)
-            ]
+            broken = list(self._penalties.broken)
+            rule = broken[violation - len(self._overfull)]
             violators = self._penalties.violators(rule, self._host)
             servers = violators[[self._random.randrange(len(violators))]]
             host = int(self._host[servers[0]])

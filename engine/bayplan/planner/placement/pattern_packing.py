@@ -55,9 +55,8 @@ def pack(problem: Problem, kinds: Ints, budget: Budget) -> Layout:
     shares = programme.solve(left, pool)
     retries = careful = 0
     while shares and left[:groups].any() and retries < _MOST_RETRIES:
-        guesses = (
-            1 if careful else int(left[groups:].sum() * _GUESSED_SHARE) + 1
-        )
+        unused = left[groups:].sum()
+        guesses = 1 if careful else int(unused * _GUESSED_SHARE) + 1
         chosen, rest = _most_used(shares, left, guesses)
         smaller = [(r, p[:, (rest[p] > 0).all(axis=0)]) for r, p in pool]
         tried = programme.solve(rest, smaller)

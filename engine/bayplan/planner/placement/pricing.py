@@ -44,9 +44,8 @@ def disproves(problem: Problem, fillings: int, budget: Budget) -> bool:
     rules = problem.caused_by(set(problem.causes) - set(problem.classes))
     at_fault = rules.unplaced(greedy.place(rules, budget))
     for relaxed in (rules, problem) if at_fault else (problem,):
-        relaxed = relaxed.on(
-            np.flatnonzero(host_reduction.choices(relaxed, budget))
-        )
+        useful = np.flatnonzero(host_reduction.choices(relaxed, budget))
+        relaxed = relaxed.on(useful)
         for level in _levels(relaxed):
             kinds = _kinds(relaxed, level, budget)
             if kinds and _outpriced(relaxed, level, kinds, fillings, budget):
@@ -143,10 +142,8 @@ def _outpriced(
         duals = np.maximum([row.dual_value() for row in rows], 0)
         prices = np.rint(duals * _PRECISION / duals.max()).astype(int).tolist()
         known, room = len(seen), 0
-        for kind, (domain, (_, count)) in enumerate(
-            zip(domains, kinds, strict=True)
-        ):
-            if (best := domain.best(prices)) is None:
+        for kind, (_, count) in enumerate(kinds):
+            if (best := domains[kind].best(prices)) is None:
                 return False
             filling, most = best
             room += count * most

@@ -147,20 +147,15 @@ class Problem:
         """Keep only the hard limits that have one of these causes."""
         kept = {*causes, None}
         counted = np.array([name in kept for name in self.classes], np.int64)
-        return dataclasses.replace(
-            self,
-            needs=tuple(
-                dataclasses.replace(
-                    need,
-                    demand=need.demand * counted,
-                    host_filters=tuple(
-                        s for s in need.host_filters if s.cause in kept
-                    ),
-                )
-                for need in self.needs
-            ),
-            constraints=tuple(c for c in self.hard if c.cause in kept),
-        )
+        needs = []
+        for need in self.needs:
+            filters = tuple(f for f in need.host_filters if f.cause in kept)
+            demand = need.demand * counted
+            needs.append(
+                dataclasses.replace(need, demand=demand, host_filters=filters)
+            )
+        hard = tuple(c for c in self.hard if c.cause in kept)
+        return dataclasses.replace(self, needs=tuple(needs), constraints=hard)
 
     def only(self, groups: Collection[int]) -> Self:
         """Leave out the other groups. If that has no layout, nor has this."""

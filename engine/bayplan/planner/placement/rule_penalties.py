@@ -32,13 +32,9 @@ class WeightedRule:
         self.tally, self.level = tally_for(constraint), constraint.level
         self.weight = 1
         sides: dict[int, list[int]] = {}
+        side_of = constraint.side if isinstance(constraint, Separate) else {}
         for group in constraint.groups:
-            side = (
-                constraint.side[group]
-                if isinstance(constraint, Separate)
-                else 0
-            )
-            sides.setdefault(side, []).append(group)
+            sides.setdefault(side_of.get(group, 0), []).append(group)
         self.sides = [_Side(g, self.level, group_of) for g in sides.values()]
 
 
@@ -104,11 +100,9 @@ class RulePenalties:
     def violators(self, rule: WeightedRule, host_of: Ints) -> Ints:
         """Return the servers whose leaving would help, or else all."""
         everyone = np.concatenate([side.servers for side in rule.sides])
+        codes = rule.level.codes
         gains = np.concatenate(
-            [
-                side.leaving[rule.level.codes[host_of[side.servers]]]
-                for side in rule.sides
-            ]
+            [s.leaving[codes[host_of[s.servers]]] for s in rule.sides]
         )
         return everyone[gains > 0] if (gains > 0).any() else everyone
 
@@ -127,8 +121,7 @@ class RulePenalties:
                 for rule, side in self._rules_of[group]:
                     if rule.level is level:
                         net = side.joining - side.leaving
-                        row[side.servers] -= (
-                            net[there[side.servers]] + net[here]
-                        )
+                        same = side.servers
+                        row[same] -= net[there[same]] + net[here]
             price[:, there == here] = 0
             change += price

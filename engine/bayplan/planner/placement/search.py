@@ -111,9 +111,8 @@ def _run_tiers(
     nearby = problem.on(near)
     searches = []
     if LocalSearch.cells(nearby) <= _MOST_CELLS:
-        searches.append(
-            LocalSearch(nearby, host_reduction.narrowed(start, near), budget)
-        )
+        partial = host_reduction.narrowed(start, near)
+        searches.append(LocalSearch(nearby, partial, budget))
     essential, choices = host_reduction.essential(problem, budget)
     if not searches and choices > _MOST_CHOICES:
         return Verdict()
@@ -131,16 +130,12 @@ def _run_tiers(
 
             model = model or exact.Model(problem.on(essential), budget)
             verdict = model.solve(_EXACT_EFFORT * scale)
-            if verdict.layout:
-                return Verdict(
-                    host_reduction.widened(verdict.layout, essential)
-                )
+            if layout := verdict.layout:
+                return Verdict(host_reduction.widened(layout, essential))
             if verdict.impossible:
                 return verdict
-        if (
-            round_ in _PRICING_ROUNDS
-            and len(problem.wanting) <= _PRICING_GROUPS
-        ):
+        few_groups = len(problem.wanting) <= _PRICING_GROUPS
+        if round_ in _PRICING_ROUNDS and few_groups:
             from bayplan.planner.placement import pricing
 
             if pricing.disproves(problem, _PRICING_FILLINGS * scale, budget):

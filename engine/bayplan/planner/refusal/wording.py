@@ -58,10 +58,10 @@ def of_absence(
             name in host.inventories and host.inventories[name].capacity > 0
             for host in fleet.hosts
         ):
-            asking = [
+            asking = (
                 g for g in problem.wanting if problem.needs[g].demand[row]
-            ]
-            flavor = _flavors(problem, asking[:1])
+            )
+            flavor = _flavors(problem, list(asking)[:1])
             return f"{flavor} needs {name}, and no host has any."
     return None
 

@@ -53,11 +53,8 @@ def verdict(
     found = tuple(each for _, each in broken(cloud, dict.fromkeys(instances)))
     sound = {*(rules or ()), *(instance.key for instance in instances)}
     sound -= {each.rule for each in found}
-    return RuleReport(
-        found,
-        sound,
-        {instance.key for instance in instances if instance.pending},
-    )
+    pending = {each.key for each in instances if each.pending}
+    return RuleReport(found, sound, pending)
 
 
 def concerned(
@@ -92,15 +89,9 @@ def broken(
     cloud: Cloud, instances: Iterable[RuleInstance]
 ) -> list[tuple[RuleInstance, Violation]]:
     checker = RuleChecker(cloud)
-    return sorted(
-        (
-            (instance, found)
-            for instance in instances
-            if instance.hard and not instance.pending
-            if (found := checker.violation(instance))
-        ),
-        key=lambda pair: pair[0].key,
-    )
+    due = (each for each in instances if each.hard and not each.pending)
+    found = [(each, v) for each in due if (v := checker.violation(each))]
+    return sorted(found, key=lambda pair: pair[0].key)
 
 
 class RuleChecker:

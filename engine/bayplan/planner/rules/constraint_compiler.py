@@ -59,16 +59,12 @@ class RuleCompiler:
                 joining.setdefault(group, []).append(name)
         for group, names in joining.items():
             budget.check()
-            self._add_server_group(
-                group, instances.of_server_group(group, names)
-            )
+            self._add_server_group(group, names)
 
     def _add_rule(self, instance: RuleInstance) -> None:
         rule, kind = instance.rule, instance.kind
-        level, groups = (
-            self._columns.level(rule.level),
-            self._new(rule.members),
-        )
+        level = self._columns.level(rule.level)
+        groups = self._new(rule.members)
         # Together already charges for unlabelled hosts.
         charged = rule.soft and kind is Kind.TOGETHER
         if groups and rule.level != HOST and not charged:
@@ -97,14 +93,11 @@ class RuleCompiler:
             case _:
                 assert_never(kind)
 
-    def _add_server_group(
-        self, group: ServerGroup, instance: RuleInstance
-    ) -> None:
+    def _add_server_group(self, group: ServerGroup, names: list[str]) -> None:
+        instance = instances.of_server_group(group, names)
         hosts, level = self._cloud.seats_of(group), self._columns.level(HOST)
-        rule, present = (
-            instance.rule,
-            Counter(sorted(self._domains(level, hosts))),
-        )
+        rule = instance.rule
+        present = Counter(sorted(self._domains(level, hosts)))
         if instance.kind is Kind.CAP:
             self._add_cap(rule, level, present, instance.limit)
         elif hosts:
@@ -184,9 +177,8 @@ class RuleCompiler:
         self, rule: Rule, level: Level, sides: Sequence[Collection[str]]
     ) -> None:
         # Under a soft rule, Separate prices this deployment's other groups.
-        ours = self._existing(
-            self._request.groups if rule.soft else rule.members
-        )
+        names = self._request.groups if rule.soft else rule.members
+        ours = self._existing(names)
         keys = {server.key for server in ours}
         occupied = self._occupied.copy()
         for host in {host for server in ours for host in server.hosts}:
@@ -242,9 +234,8 @@ class RuleCompiler:
         sides_in: dict[int, set[int]] = {}
         for side, names in enumerate(sides):
             hosts = (h for s in self._existing(names) for h in s.hosts[1:])
-            for domain in set(self._domains(level, hosts)) - {
-                level.unlabelled
-            }:
+            domains = set(self._domains(level, hosts))
+            for domain in domains - {level.unlabelled}:
                 sides_in.setdefault(domain, set()).add(side)
         for side, names in enumerate(sides) if sides_in else ():
             theirs = [d for d, there in sides_in.items() if there != {side}]
@@ -262,31 +253,29 @@ class RuleCompiler:
             level = self._columns.level(name)
             taken = level.total(self._columns.mask(theirs)) > 0
             taken[-1] = False
-            host_filter = HostFilter(
-                "exclusive to another deployment", ~taken[level.codes]
-            )
-            self._apply(host_filter, groups, soft)
+            label = "exclusive to another deployment"
+            self._apply(HostFilter(label, ~taken[level.codes]), groups, soft)
 
     def _restrict(
         self, rule: Rule, groups: tuple[int, ...], passes: Mask, label: str
     ) -> None:
-        host_filter = HostFilter(f"{label} ({rule.name})", passes, rule.name)
-        self._apply(host_filter, groups, rule.soft)
+        condition = HostFilter(f"{label} ({rule.name})", passes, rule.name)
+        self._apply(condition, groups, rule.soft)
 
     def _apply(
-        self, host_filter: HostFilter, groups: tuple[int, ...], soft: bool
+        self, condition: HostFilter, groups: tuple[int, ...], soft: bool
     ) -> None:
-        if not groups or host_filter.passes.all():
+        if not groups or condition.passes.all():
             return
         if soft:
-            level = Level("", (~host_filter.passes).astype(np.int64), 2)
-            cause = host_filter.cause or host_filter.label
+            level = Level("", (~condition.passes).astype(np.int64), 2)
+            cause = condition.cause or condition.label
             self.constraints.append(
                 Avoid(cause=cause, level=level, groups=groups, weight=SOFT)
             )
         else:
             for group in groups:
-                self.host_filters[group].append(host_filter)
+                self.host_filters[group].append(condition)
 
     @functools.cached_property
     def _held(self) -> set[str]:
@@ -300,9 +289,8 @@ class RuleCompiler:
         )
 
     def _new(self, names: Iterable[str]) -> tuple[int, ...]:
-        return tuple(
-            sorted(self._number[n] for n in names if n in self._number)
-        )
+        number = self._number
+        return tuple(sorted(number[name] for name in names if name in number))
 
     def _existing(self, names: Iterable[str]) -> list[Server]:
         return [s for n in names for s in self._request.groups[n].existing]

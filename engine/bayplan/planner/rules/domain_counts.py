@@ -178,9 +178,8 @@ class DomainCounts:
                 stays = np.full(self.level.size, -1)
                 for domain, sizes in self._sides.items():
                     if len(sizes) > 1:
-                        stays[domain] = max(
-                            sorted(sizes), key=sizes.__getitem__
-                        )
+                        largest = max(sorted(sizes), key=sizes.__getitem__)
+                        stays[domain] = largest
                 wrong |= (stays[domains] >= 0) & (stays[domains] != sides)
             case _:
                 assert_never(self.kind)

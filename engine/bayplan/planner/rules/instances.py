@@ -108,13 +108,8 @@ def of_server_group(
 ) -> RuleInstance:
     """Make the instance of a Nova server group that the named groups join."""
     policy = group.policy
-    rule = Rule(
-        group.cause,
-        policy.rule_type,
-        tuple(names),
-        soft=policy.soft,
-        max=group.max_per_host,
-    )
+    kind, most = policy.rule_type, group.max_per_host
+    rule = Rule(group.cause, kind, tuple(names), soft=policy.soft, max=most)
     return of_rule(rule, (), nova=True, **more)
 
 
@@ -178,16 +173,12 @@ class RuleIndex:
     def called(self, key: RuleKey) -> RuleInstance | None:
         if key.deployment:
             instances = self.of_deployment(DeploymentKey(*key[:2]))
-            return next(
-                (instance for instance in instances if instance.key == key),
-                None,
-            )
+            return next((each for each in instances if each.key == key), None)
         if not key.project:
             named = self._named.get(key.name)
             return self._shared(named.rule) if named else None
-        group = self._cloud.server_groups.get(
-            key.name.removeprefix(GROUP_RULE)
-        )
+        group_id = key.name.removeprefix(GROUP_RULE)
+        group = self._cloud.server_groups.get(group_id)
         return self._of_group(group) if group else None
 
     @property
@@ -231,16 +222,11 @@ class RuleIndex:
         """Yield the applied manifest's rules, and those that a hold adds."""
         ledger, seen = self._cloud.ledger, set[Rule]()
         hold = ledger.holds.get(key)
-        for manifest in (
-            ledger.deployments.get(key),
-            hold and hold.deployment,
-        ):
-            if manifest:
-                manifest = manifest.on_hosts()
-                yield from (
-                    (manifest, r) for r in manifest.rules if r not in seen
-                )
-                seen.update(manifest.rules)
+        held = hold.deployment if hold else None
+        for manifest in filter(None, (ledger.deployments.get(key), held)):
+            manifest = manifest.on_hosts()
+            yield from ((manifest, r) for r in manifest.rules if r not in seen)
+            seen.update(manifest.rules)
 
     def _shares(self, key: DeploymentKey, rule: Rule) -> bool:
         named = self._named.get(rule.name)

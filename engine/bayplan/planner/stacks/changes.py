@@ -144,9 +144,8 @@ def _change(
     if new.server_group in replaced:
         changed.add(_HINTS_OF[new.type])
     effects = {_effect(key, new) for key in changed}
-    fate = max(
-        effects, key=list(UpdateAction).index, default=UpdateAction.NOTHING
-    )
+    rank = list(UpdateAction).index
+    fate = max(effects, key=rank, default=UpdateAction.NOTHING)
     resized = (
         UpdateAction.RESIZE in effects and fate is not UpdateAction.REPLACE
     )

@@ -18,13 +18,7 @@ from bayplan.model.errors import TooLarge
 from bayplan.model.policy import Fill
 from bayplan.model.rule import Rule, RuleType
 from bayplan.model.server import GROUP_RULE
-from bayplan.model.stack import (
-    ANY,
-    Paths,
-    Stack,
-    StackServer,
-    in_member,
-)
+from bayplan.model.stack import ANY, Paths, Stack, StackServer, in_member
 from bayplan.model.stack_record import StackPolicy
 
 # Short enough for any group's servers to have valid ids.
@@ -176,21 +170,16 @@ class Grouping:
         # An operator's rule is known by its name, so no other may have it.
         names = Counter(self._settings.named.keys())
         for rule, listed, origin in rules:
-            sides = [
-                tuple(
-                    dict.fromkeys(self.members[path].group for path in paths)
-                )
-                for paths in listed
-                if paths
-            ]
-            for members in (
-                _apart(sides) if rule.type is RuleType.APART else sides
-            ):
+            groups = (
+                [self.members[p].group for p in paths] for paths in listed
+            )
+            sides = [tuple(dict.fromkeys(side)) for side in groups if side]
+            apart = rule.type is RuleType.APART
+            for members in _apart(sides) if apart else sides:
                 name = rule.name
                 if origin != origin_of_named(name):
-                    name = _unique(
-                        _printable(name[:_MAX_RULE_NAME]) or "rule", names
-                    )
+                    name = _printable(name[:_MAX_RULE_NAME]) or "rule"
+                    name = _unique(name, names)
                 self.origins[name] = origin
                 if self._limited and len(self.origins) > MAX_RULES:
                     raise TooLarge(
@@ -218,13 +207,10 @@ def _instances(rule: Rule, paths: Paths) -> Iterator[Rule]:
         yield rule
         return
     inside = paths.under("/".join(above))
-    for prefix in dict.fromkeys(
-        tuple(p.split("/")[: len(above)]) for p in inside
-    ):
-        name, *members = (
-            in_member(path, above, prefix)
-            for path in (rule.name, *rule.members)
-        )
+    prefixes = (tuple(path.split("/")[: len(above)]) for path in inside)
+    own = rule.name, *rule.members
+    for prefix in dict.fromkeys(prefixes):
+        name, *members = (in_member(path, above, prefix) for path in own)
         yield dataclasses.replace(rule, name=name, members=tuple(members))
 
 

@@ -39,11 +39,8 @@ class Operation:
 
     @functools.cached_property
     def rollouts(self) -> list[rolling.RollingUpdate]:
-        return list(
-            rolling.rollouts(
-                self.built, self.wanted, self.servers, self.doomed
-            )
-        )
+        built, wanted = self.built, self.wanted
+        return list(rolling.rollouts(built, wanted, self.servers, self.doomed))
 
     def places(self) -> list[ServerPosition]:
         places = []
@@ -58,9 +55,7 @@ class Operation:
                 arrival = Action.RESIZE
             places.append(ServerPosition(spec, server, arrival))
         extra = (s for each in self.rollouts for s in each.extra_servers())
-        return places + [
-            ServerPosition(spec, None, Action.CREATE) for spec in extra
-        ]
+        return places + [ServerPosition(s, None, Action.CREATE) for s in extra]
 
     def in_batches(self) -> "Operation":
         before = {server.path: server for server in self.built.servers}
@@ -114,9 +109,8 @@ def place(
     """Place all servers at once or, failing that, one batch at a time."""
 
     def attempt(op: Operation) -> Placed:
-        return Placed(
-            op, place_servers(cloud, to_state(op), budget, op.new_rules())
-        )
+        placement = place_servers(cloud, to_state(op), budget, op.new_rules())
+        return Placed(op, placement)
 
     found = attempt(operation)
     if found.placement.plan.refusal:

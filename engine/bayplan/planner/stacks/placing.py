@@ -72,18 +72,14 @@ def place_servers(
     if refusal := _check_member_quota(cloud, state):
         return _refused_with(translation, refusal)
     broken = _broken_rules(translation)
-    if unmet := [
-        name for name in broken if translation.origins[name] in new_rules
-    ]:
+    if unmet := [r for r in broken if translation.origins[r] in new_rules]:
         return _refused(
             translation,
             unmet,
             f"Servers that exist already break {listed(unmet)}, and Heat "
             "moves none. Migrate or replace them first.",
         )
-    rules = tuple(
-        _softened(rule, broken) for rule in translation.deployment.rules
-    )
+    rules = tuple(_softened(r, broken) for r in translation.deployment.rules)
     deployment = dataclasses.replace(translation.deployment, rules=rules)
     translation = translation._replace(deployment=deployment)
     plan = planning.plan(
@@ -164,12 +160,10 @@ def _broken_rules(translation: Translation) -> Mapping[str, int]:
     counts = {}
     for rule in rest.deployment.rules:
         alone = dataclasses.replace(rest.deployment, rules=(rule,))
-        if move_selection.disturbs(
-            dataclasses.replace(rest, deployment=alone)
-        ):
-            soft = dataclasses.replace(
-                alone, rules=(_softened(rule, [rule.name]),)
-            )
+        request = dataclasses.replace(rest, deployment=alone)
+        if move_selection.disturbs(request):
+            rules = (dataclasses.replace(rule, soft=True),)
+            soft = dataclasses.replace(alone, rules=rules)
             nothing = Plan(Outcome.UNCHANGED, soft.name, soft.project)
             short = verify.shortfalls(rest.cloud, soft, nothing)
             counts[rule.name] = sum(each.servers for each in short)
@@ -191,6 +185,5 @@ def _refused_with(
     translation: Translation, refusal: Refusal
 ) -> StackPlacement:
     name, project = translation.deployment.name, translation.deployment.project
-    return StackPlacement(
-        Plan(Outcome.REFUSED, name, project, refusal=refusal), translation
-    )
+    plan = Plan(Outcome.REFUSED, name, project, refusal=refusal)
+    return StackPlacement(plan, translation)

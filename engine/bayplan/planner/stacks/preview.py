@@ -50,9 +50,8 @@ def plan(
         if not first.fits:
             result = described(cloud, first)
             note = "It is the previous template that could not be placed."
-            return dataclasses.replace(
-                result, warnings=(note, *result.warnings)
-            )
+            warnings = note, *result.warnings
+            return dataclasses.replace(result, warnings=warnings)
         cloud = _as_if_built(cloud, project, first.placement)
         uuids = {server.path: f"/{server.path}" for server in previous.servers}
         built = changes.respelled(previous, stack, cloud)
@@ -142,31 +141,23 @@ def _changes(operation: Operation) -> Iterator[ServerChange]:
         return None if key.startswith("/") else key
 
     for spec in operation.wanted.servers:
-        path = spec.path
+        path, change = spec.path, operation.effects.get(spec.path)
         if path not in operation.servers:
             yield ServerChange(path, Status.NEW, Way.CREATE)
-        elif (
-            change := operation.effects.get(path)
-        ) and change.fate is not UpdateAction.NOTHING:
+        elif change and change.fate is not UpdateAction.NOTHING:
             was = before.get(path, spec)
             # For other properties, only a digest of the value is known.
             shown = {
                 "flavor": (was.flavor, spec.flavor),
                 "availability_zone": (was.zone, spec.zone),
             }
-            differences = tuple(
-                Difference(
-                    name, *shown.get(name, ("(as it was)", "(changed)"))
-                )
+            hidden = "(as it was)", "(changed)"
+            found = tuple(
+                Difference(name, *shown.get(name, hidden))
                 for name in change.properties
             )
-            yield ServerChange(
-                path,
-                Status.EXISTING,
-                Way(change.fate),
-                uuid(path),
-                differences,
-            )
+            way = Way(change.fate)
+            yield ServerChange(path, Status.EXISTING, way, uuid(path), found)
     wanted = {spec.path for spec in operation.wanted.servers}
     for path in operation.servers:
         if path not in wanted:

@@ -112,8 +112,6 @@ def _shape(server: StackServer | None) -> object:
 def with_rules(stack: Stack) -> set[str]:
     """Return the servers that a rule may keep out of freed room."""
     paths = Paths(server.path for server in stack.servers)
-    members = {
-        m for rule in stack.rules if not rule.soft for m in rule.members
-    }
+    members = {m for r in stack.rules if not r.soft for m in r.members}
     joined = {server.path for server in stack.servers if server.rules}
     return joined.union(*map(paths.under, members))

@@ -87,13 +87,7 @@ def translate(cloud: Cloud, state: StackState) -> Translation:
     groups = _nova_groups(cloud, state)
     kinds = {path: place.arrival for path, place in hosted.items()}
     grouping = Grouping(
-        key,
-        state.stack,
-        specs,
-        state.setting,
-        groups,
-        kinds,
-        limited=True,
+        key, state.stack, specs, state.setting, groups, kinds, limited=True
     )
     draft, joined = Draft(cloud), dict(cloud.server_groups)
     deployment = _with_obsolete(
@@ -107,15 +101,11 @@ def translate(cloud: Cloud, state: StackState) -> Translation:
             draft.put(dataclasses.replace(server, project=key.project))
             if place.arrival is Action.CREATE:
                 replaced.add(server.key)
-            elif place.slot:
-                draft.allocate(
-                    place.slot.host, server.key, place.slot.resources
-                )
-                if nova := joined.get(place.slot.server_group or ""):
-                    members = nova.members | {server.key}
-                    joined[nova.id] = dataclasses.replace(
-                        nova, members=members
-                    )
+            elif slot := place.slot:
+                draft.allocate(slot.host, server.key, slot.resources)
+                if nova := joined.get(slot.server_group or ""):
+                    keys = nova.members | {server.key}
+                    joined[nova.id] = dataclasses.replace(nova, members=keys)
     translation = dataclasses.replace(
         draft.build(),
         charged=cloud.charged,
@@ -168,14 +158,9 @@ def _with_obsolete(
             for name in own:
                 members = (*rules[name].members, group)
                 rules[name] = dataclasses.replace(rules[name], members=members)
-        draft.put(
-            dataclasses.replace(
-                server,
-                project=deployment.project,
-                member=Member(deployment.name, group, number),
-                applied=None,
-            )
-        )
+        member = Member(deployment.name, group, number)
+        server = dataclasses.replace(server, member=member, applied=None)
+        draft.put(dataclasses.replace(server, project=deployment.project))
     return dataclasses.replace(
         deployment,
         groups={
@@ -202,9 +187,8 @@ def _ledger(ledger: Ledger, state: StackState) -> Ledger:
 
 def _rules_over(cloud: Cloud, key: DeploymentKey, group: str) -> list[Rule]:
     recorded = cloud.ledger.deployments.get(key)
-    return (
-        [r for r in recorded.rules if group in r.members] if recorded else []
-    )
+    rules = recorded.rules if recorded else ()
+    return [rule for rule in rules if group in rule.members]
 
 
 def _hosted(
@@ -256,20 +240,14 @@ def _planner_server(
         server = cloud.servers[place.server]
     else:
         return None
-    resized = place.arrival is Action.RESIZE
-    return dataclasses.replace(
-        server,
-        member=member,
+    flavor = server.flavor if place.arrival else _AS_IS
+    if place.arrival is Action.RESIZE:
         # Leave it to Heat and Nova to decide whether a disk may shrink.
-        flavor=dataclasses.replace(
-            server.flavor, name="", disk_gb=0, ephemeral_gb=0
+        flavor = dataclasses.replace(
+            flavor, name="", disk_gb=0, ephemeral_gb=0
         )
-        if resized
-        else server.flavor
-        if place.arrival
-        else _AS_IS,
-        state="active",
-        applied=group,
+    return dataclasses.replace(
+        server, member=member, flavor=flavor, state="active", applied=group
     )
 
 

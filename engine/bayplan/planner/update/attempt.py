@@ -87,26 +87,24 @@ class Attempt:
     def rule_out(self) -> None:
         """Find out only whether there is a layout."""
         if any(self.target.arrivals.values()):
-            self._problem = self.target.problem(
-                self._options.avoid, self._budget
-            )
+            avoid = self._options.avoid
+            self._problem = self.target.problem(avoid, self._budget)
             self.protected, self._refusal, self._overruns = None, None, []
             self._solve(self._problem)
 
     def refusal(self, check: FixCheck | None) -> Refusal:
         """Explain an impossible attempt. `check` filters the fixes."""
         target, budget = self.target, self._budget
+        request = target.request
         if self._refusal:
             refusal = self._refusal
         elif self._overruns:
             refusal = explain.over_quota(
-                target.request, self._overruns, budget, check
+                request, self._overruns, budget, check
             )
         elif self.unplaceable:
             assert self._problem
-            refusal = explain.no_layout(
-                target.request, self._problem, budget, check
-            )
+            refusal = explain.no_layout(request, self._problem, budget, check)
         else:
             refusal = refusals.no_order(target, self._state())
         if check is None or budget.quick or refusal is self.protected:
@@ -114,9 +112,8 @@ class Attempt:
         if target.hands_off:
             return refusal
         known = {fix.code for fix in refusal.fixes}
-        more = (
-            r for r in refusals.remedies(target) if r.fix.code not in known
-        )
+        remedies = refusals.remedies(target)
+        more = (each for each in remedies if each.fix.code not in known)
         return explain.with_fixes(refusal, filter(check, more))
 
     def _check_names(self) -> None:
@@ -152,12 +149,12 @@ class Attempt:
         self._accounts = Accounts(target)
         for layout in self._layouts(problem):
             for new_first in (True, False):
-                target_hosts = TargetHosts(target, problem, layout)
+                hosts = TargetHosts(target, problem, layout)
                 state = self._state()
-                if arrivals := sequence.find(
-                    target, state, target_hosts, new_first, budget
+                if found := sequence.find(
+                    target, state, hosts, new_first, budget
                 ):
-                    return arrivals
+                    return found
         if self.impossible or budget.quick:
             return None
         verdict = exhaustive.search(target, self._state(), problem, budget)

@@ -46,21 +46,19 @@ class MoveSelection:
         self, diff: Diff, budget: Budget, options: PlanOptions
     ) -> None:
         self._diff, self._budget = diff, budget
-        request, moving = (
-            diff.request,
-            not (options.hands_off or options.missing_only),
-        )
-        self._staying_pairs = [pair for pair in diff.pairs if pair.stays]
-        self._everyone = np.ones(len(self._staying_pairs), np.bool_)
+        request = diff.request
+        moving = not (options.hands_off or options.missing_only)
+        self._stayers = [pair for pair in diff.pairs if pair.stays]
+        self._everyone = np.ones(len(self._stayers), np.bool_)
         rules = request.deployment.on_hosts().rules
         # Other things being equal, a group shrinks in its fullest zone.
         balance = (
             Rule("", RuleType.SPREAD, (name,), ZONE, True, max_skew=2**31)
             for name in diff.surplus
         )
-        servers = [pair.server for pair in self._staying_pairs if pair.server]
-        self._rule_violations = of_rules(request, servers, [*rules, *balance])
-        self._hard = [s for s in self._rule_violations if not s.rule.soft]
+        servers = [pair.server for pair in self._stayers if pair.server]
+        self._violations = of_rules(request, servers, [*rules, *balance])
+        self._hard = [s for s in self._violations if not s.rule.soft]
         self._broken = [
             s.rule for s in self._hard if s.offenders(self._everyone).any()
         ]
@@ -68,7 +66,7 @@ class MoveSelection:
         # A move is planned for the group's flavor, so it needs that flavor.
         self._fixed = {
             pair
-            for pair in self._staying_pairs
+            for pair in self._stayers
             if (options.scope and pair.left_alone)
             or pair.keeps_drifted("flavor")
         }
@@ -82,17 +80,15 @@ class MoveSelection:
             for each in request.groups[name].group.servers
         }
         # The servers that may be dropped and leave their hosts in any case.
-        self._leaving_anyway: dict[str, list[Pair]] = {
-            n: [] for n in diff.surplus
-        }
+        self._leavers: dict[str, list[Pair]] = {n: [] for n in diff.surplus}
         for pair in sorted(diff.pairs, key=_drop_order):
             if self._droppable(pair) and not pair.stays:
-                self._leaving_anyway[pair.member.group].append(pair)
+                self._leavers[pair.member.group].append(pair)
         # Whether some choice among those has been passed over.
         self._skipped = False
         self._candidates = [
             at
-            for at, pair in enumerate(self._staying_pairs)
+            for at, pair in enumerate(self._stayers)
             if self._may_move(pair) or self._droppable(pair)
         ]
 
@@ -140,14 +136,10 @@ class MoveSelection:
         """
         now = dict(zip(self._diff.pairs, pairs, strict=True))
         ways = []
-        for leaving_anyway in self._leaving_anyway.values():
-            count = sum(now[pair].spec is None for pair in leaving_anyway)
-            ways.append(self._drops(leaving_anyway, count))
-        everyone = {
-            pair
-            for leaving_anyway in self._leaving_anyway.values()
-            for pair in leaving_anyway
-        }
+        for leavers in self._leavers.values():
+            count = sum(now[pair].spec is None for pair in leavers)
+            ways.append(self._drops(leavers, count))
+        everyone = {p for leavers in self._leavers.values() for p in leavers}
         for some in itertools.islice(itertools.product(*ways), 1, None):
             dropped = set().union(*some)
             yield [
@@ -159,17 +151,15 @@ class MoveSelection:
                 for pair in self._diff.pairs
             ]
 
-    def _drops(
-        self, leaving_anyway: list[Pair], count: int
-    ) -> list[set[Pair]]:
+    def _drops(self, leavers: list[Pair], count: int) -> list[set[Pair]]:
         """Return the ways to drop so many, the usual one first."""
         options: Iterable[Sequence[Pair]] = itertools.combinations(
-            leaving_anyway, count
+            leavers, count
         )
-        few = len(leaving_anyway) <= MOST_CANDIDATES and not self._budget.quick
-        if not few and 0 < count < len(leaving_anyway):
+        few = len(leavers) <= MOST_CANDIDATES and not self._budget.quick
+        if not few and 0 < count < len(leavers):
             self._skipped = True
-            options = [leaving_anyway[:count], leaving_anyway[-count:]]
+            options = [leavers[:count], leavers[-count:]]
         found: dict[object, set[Pair]] = {}
         for some in options:
             kinds = Counter((p.host, p.zone, p.serving, p.ways) for p in some)
@@ -183,16 +173,12 @@ class MoveSelection:
         return self._pairs(self._candidates)
 
     def _linked_groups(self, rules: Sequence[Rule]) -> set[str]:
-        linked = {
-            pair.member.group
-            for pair in self._diff.pairs
-            if pair.old and pair.arrival
-        }
+        pairs = self._diff.pairs
+        linked = {p.member.group for p in pairs if p.old and p.arrival}
         for rule in self._broken:
             exclusive = rule.type is RuleType.EXCLUSIVE
-            linked.update(
-                self._diff.request.groups if exclusive else rule.members
-            )
+            names = self._diff.request.groups if exclusive else rule.members
+            linked.update(names)
         hard = [set(rule.members) for rule in rules if not rule.soft]
         bound = {n for r in self._broken for n in (*r.members, *linked)}
         while joined := [each for each in hard if each & linked]:
@@ -215,30 +201,24 @@ class MoveSelection:
         """Drop the surplus servers, then move those that break a rule."""
         if not self._diff.surplus and not self._broken:
             return []
-        ranking = _Ranking(self._staying_pairs, self._rule_violations)
-        groups = np.array(
-            [p.member.group for p in self._staying_pairs], np.str_
-        )
-        droppable = np.array(
-            list(map(self._droppable, self._staying_pairs)), bool
-        )
+        ranking = _Ranking(self._stayers, self._violations)
+        groups = np.array([p.member.group for p in self._stayers], np.str_)
+        droppable = np.array(list(map(self._droppable, self._stayers)), bool)
         spare = Counter(self._diff.surplus)
         leaving = []
 
         def take(among: Mask) -> None:
             self._budget.check()
             leaving.append(at := ranking.take(among, droppable))
-            name = self._staying_pairs[at].member.group
+            name = self._stayers[at].member.group
             spare[name] -= bool(droppable[at])
             if spare[name] <= 0:
                 droppable[groups == name] = False
 
-        for name, leaving_anyway in self._leaving_anyway.items():
-            while spare[name] > len(leaving_anyway):
+        for name, leavers in self._leavers.items():
+            while spare[name] > len(leavers):
                 take(droppable & (groups == name))
-        free = np.array(
-            [p not in self._fixed for p in self._staying_pairs], bool
-        )
+        free = np.array([p not in self._fixed for p in self._stayers], bool)
         while (offending := ranking.hard > 0).any():
             take(offending & free if (offending & free).any() else offending)
         return leaving
@@ -249,7 +229,7 @@ class MoveSelection:
         rest = [
             at
             for at in reversed(self._candidates)
-            if at not in gone and self._may_move(self._staying_pairs[at])
+            if at not in gone and self._may_move(self._stayers[at])
         ]
         count = 0
         while count < len(rest):
@@ -278,33 +258,23 @@ class MoveSelection:
 
     def _signature(self, leaving: Sequence[int]) -> object:
         """Servers of one group on one host are as good as each other."""
-        pairs = (self._staying_pairs[at] for at in leaving)
-        return frozenset(
-            Counter(
-                (
-                    p.member.group,
-                    p.host,
-                    p.zone,
-                    p.serving,
-                    p.adopted,
-                    self._droppable(p),
-                    p in self._fixed,
-                )
-                for p in pairs
-            ).items()
-        )
+        kinds: Counter[object] = Counter()
+        for p in (self._stayers[at] for at in leaving):
+            facts = p.member.group, p.host, p.zone, p.serving, p.adopted
+            kinds[facts, self._droppable(p), p in self._fixed] += 1
+        return frozenset(kinds.items())
 
     def _divide(self, leaving: Sequence[int]) -> tuple[set[Pair], set[Pair]]:
         spare = Counter(self._diff.surplus)
         dropped, moved = set(), set()
-        for pair in (self._staying_pairs[at] for at in leaving):
+        for pair in (self._stayers[at] for at in leaving):
             if spare[pair.member.group] and self._droppable(pair):
                 spare[pair.member.group] -= 1
                 dropped.add(pair)
             else:
                 moved.add(pair)
-        for name, leaving_anyway in self._leaving_anyway.items():
-            dropped.update(leaving_anyway[: spare[name]])
+        for name, leavers in self._leavers.items():
+            dropped.update(leavers[: spare[name]])
         return dropped, moved
 
     def _moves(self, leaving: Sequence[int]) -> int:
@@ -332,61 +302,44 @@ class _Ranking:
 
     def __init__(
         self,
-        staying_pairs: Sequence[Pair],
+        stayers: Sequence[Pair],
         rule_violations: Sequence[Violations],
     ) -> None:
-        self._staying = np.ones(len(staying_pairs), np.bool_)
-        self._scores = np.zeros((3, len(staying_pairs)), np.int64)
+        self._staying = np.ones(len(stayers), np.bool_)
+        self._scores = np.zeros((3, len(stayers)), np.int64)
         self.hard = self._scores[0]
-        self._rule_violations_of: list[list[Violations]] = [
-            [] for _ in staying_pairs
-        ]
+        self._violations_of: list[list[Violations]] = [[] for _ in stayers]
         for violations in rule_violations:
             self._count(violations, 1)
             for at in violations.servers.tolist():
-                self._rule_violations_of[at].append(violations)
-        self._made = np.array([not p.adopted for p in staying_pairs], np.int64)
-        self._idle = np.array([not p.serving for p in staying_pairs], np.int64)
-        self._numbers = np.array(
-            [p.member.number for p in staying_pairs], np.int64
-        )
+                self._violations_of[at].append(violations)
+        self._made = np.array([not p.adopted for p in stayers], np.int64)
+        self._idle = np.array([not p.serving for p in stayers], np.int64)
+        self._numbers = np.array([p.member.number for p in stayers], np.int64)
 
     def take(self, among: Mask, droppable: Mask) -> int:
         found = np.flatnonzero(among & self._staying)
         hard, soft, crowding = self._scores
-        for key in (
-            hard,
-            droppable,
-            self._made,
-            soft,
-            crowding,
-            self._idle,
-            self._numbers,
-        ):
+        tie_breaks = crowding, self._idle, self._numbers
+        for key in (hard, droppable, self._made, soft, *tie_breaks):
             found = found[key[found] == key[found].max()]
         at = int(found[0])
-        for violations in self._rule_violations_of[at]:
+        for violations in self._violations_of[at]:
             self._count(violations, -1)
         self._staying[at] = False
-        for violations in self._rule_violations_of[at]:
+        for violations in self._violations_of[at]:
             self._count(violations, 1)
         return at
 
     def _count(self, violations: Violations, sign: int) -> None:
-        offenders = violations.offenders(self._staying)
-        self._scores[int(violations.rule.soft), violations.servers] += (
-            sign * offenders
-        )
-        self._scores[2, violations.servers] += sign * violations.crowding(
+        row, servers = int(violations.rule.soft), violations.servers
+        self._scores[row, servers] += sign * violations.offenders(
             self._staying
         )
+        self._scores[2, servers] += sign * violations.crowding(self._staying)
 
 
 def _drop_order(pair: Pair) -> tuple[bool, bool, bool, int]:
     """Order servers so that the best ones to drop come first."""
-    return (
-        pair.adopted,
-        pair.serving,
-        pair.was is not None,
-        -pair.member.number,
-    )
+    existed = pair.was is not None
+    return pair.adopted, pair.serving, existed, -pair.member.number

@@ -57,7 +57,7 @@ FORCE = Fix(
 def unavailable(target: TargetState) -> Refusal | None:
     """Refuse a change that stops a server, where none may be down."""
     slack = search_state.slack(target)
-    slack.update(pair.member.group for pair in target.pairs if pair.mends)
+    slack.update(pair.member.group for pair in target.pairs if pair.recovers)
     for pair in target.pairs:
         name, policy = pair.member.group, pair.group.update
         delete_first = policy.strategy is Strategy.DELETE_FIRST
@@ -94,9 +94,8 @@ def no_order(target: TargetState, start: search_state.SearchState) -> Refusal:
     for pair in {pair.member.group: pair for pair in arrivals}.values():
         limits = start.limits(pair)
         short = [cause for cause, allowed in limits if not allowed.any()]
-        causes.update(
-            dict.fromkeys(short or (c for c, a in limits if not a.all()))
-        )
+        short = short or [c for c, allowed in limits if not allowed.all()]
+        causes.update(dict.fromkeys(short))
     names = list(dict.fromkeys(pair.member.group for pair in arrivals))
     settings, reasons = [], []
     for name in names:
@@ -109,9 +108,8 @@ def no_order(target: TargetState, start: search_state.SearchState) -> Refusal:
             reasons.append(f"{name} has the strategy surge")
         elif search_state.slack(target)[name] < 1:
             settings.append(_setting(name))
-            reasons.append(
-                f"{name} has max_unavailable {policy.max_unavailable}"
-            )
+            limit = policy.max_unavailable
+            reasons.append(f"{name} has max_unavailable {limit}")
     message = (
         f"The servers of {listed(names)} would fit in the end, but there is "
         "no order in which each has somewhere to go"

@@ -97,9 +97,8 @@ class _MoveChecker:
         whole = plan.outcome in (Outcome.PLANNED, Outcome.UNCHANGED)
         if whole and plan.purpose is Purpose.DRAIN:
             yield from self._still_needed()
-        for instance in rules.binding(
-            self._cloud, set(self._end), plan.mended
-        ):
+        moved = set(self._end)
+        for instance in rules.binding(self._cloud, moved, plan.mended):
             yield from self._rule_faults(instance)
 
     def _forbidden(self, move: Move, server: Server) -> Iterator[str]:
@@ -125,11 +124,8 @@ class _MoveChecker:
         if move.shelved and not options.allow_downtime:
             yield "downtime is not allowed"
         assert move.takes
-        if (move.takes.host, move.takes.resources, move.project) != (
-            move.host,
-            server.demand.resources,
-            server.project,
-        ):
+        stated = move.takes.host, move.takes.resources, move.project
+        if stated != (move.host, server.demand.resources, server.project):
             yield "its room or its project is misstated"
 
     def _target_faults(self, move: Move, server: Server) -> Iterator[str]:

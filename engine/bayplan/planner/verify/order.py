@@ -106,16 +106,13 @@ class Order:
                 # It only checks a server that the plan leaves alone.
                 member = None
             if member and step.action in _BUILDING:
-                building[member.group] = (
-                    building.get(member.group, 0) | 1 << at
-                )
+                earlier = building.get(member.group, 0)
+                building[member.group] = earlier | 1 << at
                 waits[member.group, step.after] = step.id
             if not step.final:
                 ordinary |= 1 << at
-            if member and step.action not in (
-                Action.PURGE,
-                *ON_MEMBER_RESOURCES,
-            ):
+            on_server = step.action not in (Action.PURGE, *ON_MEMBER_RESOURCES)
+            if member and on_server:
                 before = latest.get((step.server, step.key))
                 if before and not self.precedes(before, step):
                     yield f"steps {before.id} and {step.id} could overlap"

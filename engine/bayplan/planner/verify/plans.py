@@ -89,16 +89,11 @@ def shortfalls(
         group.server_group for group in deployment.groups.values()
     ):
         return ()
+    end = _EndState(Effects(cloud, deployment, plan))
+    why = "is not fully kept: {} of its servers would have to be elsewhere."
     return tuple(
-        Shortfall(
-            name,
-            count,
-            f"{name} is not fully kept: {count} of its servers would have "
-            "to be elsewhere.",
-        )
-        for name, count in _EndState(
-            Effects(cloud, deployment, plan)
-        ).broken_rules(soft=True)
+        Shortfall(name, count, f"{name} {why.format(count)}")
+        for name, count in end.broken_rules(soft=True)
     )
 
 

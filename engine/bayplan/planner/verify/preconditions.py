@@ -132,14 +132,9 @@ def _breaks(
         # The tracker may still list the source of a move that has just ended.
         ends = each.hosts if each.state == "resized" else each.hosts[:1]
         member = adoptions.get(each.key) or adoptions.get(each.name)
-        if (
-            member
-            and not each.member
-            and each.project in (None, server.project)
-        ):
-            each = dataclasses.replace(
-                each, member=member, project=server.project
-            )
+        project = server.project
+        if member and not each.member and each.project in (None, project):
+            each = dataclasses.replace(each, member=member, project=project)
         if instance.binds(each) and not hosts.isdisjoint(ends):
             there[identity(each)] = instance.group_of(each)
     if instance.caps and as_planned and identity(server) in there:

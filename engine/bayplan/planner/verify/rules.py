@@ -122,9 +122,8 @@ class RuleInstance:
         for server in servers:
             # A server that moves inside one domain counts once.
             hosts, group = hosts_of(server), self.group_of(server)
-            for domain in {
-                fleet[h].domain(level) for h in hosts if h in fleet
-            }:
+            domains = {fleet[h].domain(level) for h in hosts if h in fleet}
+            for domain in domains:
                 found[domain].append(group)
         for slot in (slot for slot in slots if slot.host in fleet):
             found[self.domain(slot.host)].append(slot.group)
@@ -210,9 +209,8 @@ class RuleInstance:
     ) -> bool:
         entered = Counter(map(self._side, there))
         leaving = []
-        for step, server, _, _, sign in sorted(
-            changes, key=lambda each: each.step.id
-        ):
+        in_order = sorted(changes, key=lambda each: each.step.id)
+        for step, server, _, _, sign in in_order:
             own = self._side(self.group_of(server))
             if sign < 0:
                 leaving.append((own, step))
@@ -281,8 +279,8 @@ def binding(
                 continue
             seen.add((owner, rule))
             shared = cloud.heat.named.get(rule.name) if stack else None
-            if shared and owner.project in (
-                shared.projects or [owner.project]
+            if shared and (
+                not shared.projects or owner.project in shared.projects
             ):
                 key, version = RuleKey("", "", rule.name), None
             else:

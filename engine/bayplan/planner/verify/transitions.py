@@ -60,9 +60,8 @@ class Transitions:
                 for name, amount in _growth(move).items():
                     uses[name].append((step, min(amount, 0)))
         for step in self._deletes:
-            for name, amount in self._effects.server(
-                step
-            ).demand.charge.items():
+            charge = self._effects.server(step).demand.charge
+            for name, amount in charge.items():
                 uses[name].append((step, -amount))
         for name, limit in cloud.quotas[project].items():
             used = cloud.charged.get(project, {}).get(name, 0)

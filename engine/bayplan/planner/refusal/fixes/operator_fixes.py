@@ -107,22 +107,15 @@ def _release(holds: Sequence[Hold], project: str) -> Remedy:
     blame = f"The {noun} for {listed(map(whose, holds))} {verb} in the way."
     message = f"Release {noun} {listed(hold.id for hold in holds)}."
     changes = tuple({"hold": hold.id} for hold in holds)
-    return Remedy(
-        Fix("release-holds", message, foreign, changes),
-        apply,
-        blame,
-        "Room that is held for other requests stands in the way."
-        if foreign
-        else blame,
-    )
+    fix = Fix("release-holds", message, foreign, changes)
+    vague = "Room that is held for other requests stands in the way."
+    return Remedy(fix, apply, blame, vague if foreign else blame)
 
 
 def _orphans(cloud: Cloud) -> Iterator[Orphan]:
     for host, consumers in cloud.allocations.items():
         unknown = [
-            consumer
-            for consumer in consumers
-            if consumer not in cloud.servers and consumer != UNREAD
+            c for c in consumers if c not in cloud.servers and c != UNREAD
         ]
         if unknown and host in cloud.fleet and not _has_migration(cloud, host):
             yield from (Orphan(host, consumer) for consumer in unknown)
@@ -159,12 +152,9 @@ def _remove(orphans: Sequence[Orphan]) -> Remedy:
         "An allocation that belongs to no server stands in the way",
         "Allocations that belong to no server stand in the way",
     )
-    fix = Fix(
-        "remove-orphans",
-        f"Remove the orphaned {noun} of {which}.",
-        operator_only=True,
-        changes=tuple(orphan._asdict() for orphan in orphans),
-    )
+    message = f"Remove the orphaned {noun} of {which}."
+    changes = tuple(orphan._asdict() for orphan in orphans)
+    fix = Fix("remove-orphans", message, operator_only=True, changes=changes)
     return Remedy(fix, apply, f"{blame}: {which}.")
 
 

@@ -15,7 +15,6 @@ from bayplan.planner.placement.compiler import compile_request
 from bayplan.planner.placement.problem import Layout, Problem
 from bayplan.planner.refusal import conflict
 from bayplan.planner.refusal.fixes import (
-    exclusive_hosts,
     freed_capacity,
     operator_fixes,
     smaller_requests,
@@ -46,9 +45,8 @@ def find(
         if len(problem.wanting) - len(blamed) > _MANY_GROUPS:
             # Find fixes for the blamed groups alone, then check them on all.
             part = _only(request, {problem.needs[g].name for g in blamed})
-            few = _FixFinder(
-                part, compile_request(part, budget), causes, budget
-            )
+            smaller = compile_request(part, budget)
+            few = _FixFinder(part, smaller, causes, budget)
             for remedy in filter(finder.works, few.remedies()):
                 found.append(remedy)
         for remedy in () if found else finder.remedies():
@@ -147,7 +145,7 @@ class _FixFinder:
             )
         alone = (r for r in self._rules if r.type is RuleType.EXCLUSIVE)
         if exclusive := next(alone, None):
-            yield exclusive_hosts.emptied_hosts(
+            yield freed_capacity.emptied_hosts(
                 request, exclusive.level, trials()
             )
         for rule in self._rules[:_MAX_EACH]:

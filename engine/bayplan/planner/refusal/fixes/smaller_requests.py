@@ -1,7 +1,7 @@
 """Fixes that ask for less: an easier rule, more zones or fewer servers."""
 
 import dataclasses
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from bayplan.model.fleet import ZONE
@@ -97,23 +97,18 @@ def fewer(
         for rule in request.deployment.rules
     )
     scanned = range(1, min(most, _SCANNED) + 1) if uneven else ()
-    less = next(filter(works, scanned), None) or trials.least(
-        most, works, guess
-    )
+    less = next(filter(works, scanned), None)
+    less = less or trials.least(most, works, guess)
     return remedy(less) if less else None
 
 
 def only_placed(request: Request, layout: Layout) -> Remedy:
     """Lower each group's count to what a partial layout has placed."""
-    return _lower_counts(dict(_placed_counts(request, layout)))
-
-
-def _placed_counts(
-    request: Request, layout: Layout
-) -> Iterator[tuple[str, int]]:
+    counts = {}
     for wanted, hosts in zip(request.groups.values(), layout, strict=True):
         if unplaced := len(wanted.missing) - len(hosts):
-            yield wanted.group.name, wanted.group.count - unplaced
+            counts[wanted.group.name] = wanted.group.count - unplaced
+    return _lower_counts(counts)
 
 
 def _lower_counts(counts: Mapping[str, int]) -> Remedy:

@@ -40,9 +40,8 @@ def requested(
     asked = {
         member: ref
         for member, ref in asked.items()
-        if not (
-            member in existing and _was_adopted(cloud, deployment, member, ref)
-        )
+        if member not in existing
+        or not _was_adopted(cloud, deployment, member, ref)
     }
     for server in cloud.servers.values() if asked else ():
         if server.project in (None, deployment.project):

@@ -1,8 +1,12 @@
-"""Compares a server with its specification, and says how to change it."""
+"""Compares a server with its specification, and says how to change it.
+
+A name and a UUID of the same resource count as equal.
+"""
 
 import dataclasses
 import json
 from collections.abc import Iterator
+from typing import Any
 
 from bayplan.model.cloud import Cloud
 from bayplan.model.deployment import Group, RunState
@@ -10,6 +14,7 @@ from bayplan.model.flavor import Flavor
 from bayplan.model.fleet import ZONE
 from bayplan.model.ledger import Kept
 from bayplan.model.plan import Difference, Way
+from bayplan.model.project_resources import ServerDetails
 from bayplan.model.server import Server
 
 Change = tuple[Way, Difference]
@@ -44,14 +49,10 @@ def of_flavor(server: Server, flavor: Flavor) -> Iterator[Change]:
 def of_contents(was: Group, spec: Group) -> Iterator[Change]:
     # Not every Nova can rebuild a root volume.
     rebuild = Way.REPLACE if spec.boot_from_volume else Way.REBUILD
+    user_data = was.user_data_sha256, spec.user_data_sha256
     for way, name, before, after in (
         (rebuild, "image", was.image, spec.image),
-        (
-            Way.REPLACE,
-            "user_data",
-            was.user_data_sha256,
-            spec.user_data_sha256,
-        ),
+        (Way.REPLACE, "user_data", *user_data),
         (Way.REPLACE, "key", was.key_name, spec.key_name),
         (Way.REPLACE, "disk", _root(was), _root(spec)),
         (Way.REPLACE, "server_group", was.server_group, spec.server_group),
@@ -92,11 +93,7 @@ def _root(spec: Group) -> str:
 
 
 def of_zone(cloud: Cloud, server: Server, spec: Group) -> Iterator[Change]:
-    if (
-        not spec.zones
-        or not server.hosts
-        or server.hosts[0] not in cloud.fleet
-    ):
+    if not (spec.zones and server.hosts and server.hosts[0] in cloud.fleet):
         return
     zone = cloud.fleet[server.hosts[0]].domain(ZONE)
     if zone not in spec.zones:
@@ -136,3 +133,46 @@ def reusable(kept: Kept, spec: Group) -> tuple[Kept, Kept | None]:
         stale = dataclasses.replace(stale, root_volume=kept.root_volume)
         kept = dataclasses.replace(kept, root_volume=None)
     return kept, stale if stale.ports or stale.root_volume else None
+
+
+def normalized(
+    cloud: Cloud, was: Group, spec: Group, details: ServerDetails | None
+) -> Group:
+    """Return `was`, with the values of `spec` where they are equivalent."""
+    fields: dict[str, Any] = {}
+    if was.networks != spec.networks:
+        new = {network_id(cloud, name): name for name in spec.networks}
+        renamed = {w: new.get(network_id(cloud, w), w) for w in was.networks}
+        fields["networks"] = tuple(renamed[name] for name in was.networks)
+        fields["reserving"] = tuple(
+            dataclasses.replace(each, network=renamed[each.network])
+            for each in was.reserving
+        )
+    if was.image != spec.image and details and has_image(details, spec):
+        fields["image"] = spec.image
+    if was.server_group != spec.server_group:
+        both = {was.server_group, spec.server_group}
+        groups = cloud.server_groups.values()
+        if any(both == {each.id, each.name} for each in groups):
+            fields["server_group"] = spec.server_group
+    if was.volume_gb != spec.volume_gb and (
+        _root_gb(cloud, was) == _root_gb(cloud, spec)
+    ):
+        fields["volume_gb"] = spec.volume_gb
+    return dataclasses.replace(was, **fields) if fields else was
+
+
+def network_id(cloud: Cloud, name: str) -> str:
+    """Return a network's id, or `name` itself if it is unknown."""
+    known = cloud.project_resources.networks or ()
+    return next((each.id for each in known if each.name == name), name)
+
+
+def has_image(details: ServerDetails, spec: Group) -> bool:
+    names = details.image, details.image_name
+    return bool(spec.image) and spec.image in names
+
+
+def _root_gb(cloud: Cloud, group: Group) -> int | None:
+    flavor = cloud.flavor(group.flavor)
+    return group.volume_gb or (flavor.disk_gb if flavor else None)

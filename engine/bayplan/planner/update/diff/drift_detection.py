@@ -13,7 +13,6 @@ from bayplan.model.deployment import (
     Member,
     RunState,
 )
-from bayplan.model.flavor import Flavor
 from bayplan.model.plan import Drift, Way
 from bayplan.model.project_resources import (
     NOTHING,
@@ -21,7 +20,8 @@ from bayplan.model.project_resources import (
     ServerDetails,
 )
 from bayplan.model.server import Server
-from bayplan.planner.update.diff import comparing, name_resolution
+from bayplan.planner.update.diff import comparing
+from bayplan.planner.update.diff.comparing import network_id
 
 # The property's name, its expected and actual values, and how to repair it.
 _Finding = tuple[str, object, object, Way]
@@ -30,7 +30,8 @@ _Finding = tuple[str, object, object, Way]
 def of_deployment(cloud: Cloud, manifest: Deployment) -> Iterator[Drift]:
     """Yield a deployment's drift, with what an apply would do about it."""
     existing: dict[str, set[int]] = {name: set() for name in manifest.groups}
-    for server in sorted(cloud.servers_of(manifest.key), key=_by_member):
+    servers = cloud.servers_of(manifest.key)
+    for server in sorted(servers, key=lambda each: each.member or ()):
         assert server.member
         _, name, number = server.member
         if group := manifest.groups.get(name):
@@ -75,7 +76,7 @@ def of(cloud: Cloud, server: Server, spec: Group) -> Iterator[Drift]:
     if details := cloud.details(server):
         records = cloud.ledger.member_records(key)
         own = records.member_resources.get(member, NOTHING).volume
-        applied = name_resolution.normalized(cloud, applied, spec, details)
+        applied = comparing.normalized(cloud, applied, spec, details)
         findings += (
             *_of_image(details, server.key in cloud.rebuilt, applied, spec),
             *_of_metadata(details, member, applied, spec),
@@ -106,9 +107,7 @@ def is_being_resized_by_hand(
 def lacks_a_network(cloud: Cloud, server: Server, spec: Group) -> bool:
     """Check dynamic networks only; ResourcePlanner restores reserved ports."""
     details = cloud.details(server)
-    wanted = Counter(
-        name_resolution.network(cloud, w) for w in spec.dynamic_networks
-    )
+    wanted = Counter(network_id(cloud, w) for w in spec.dynamic_networks)
     return details is not None and bool(
         wanted - Counter(port.network for port in details.ports)
     )
@@ -120,14 +119,8 @@ def networks_of(cloud: Cloud, server: Server, spec: Group) -> list[str]:
 
 def _networks(cloud: Cloud, details: ServerDetails, spec: Group) -> list[str]:
     """Return each port's network, named as in the manifest."""
-    words = {
-        name_resolution.network(cloud, word): word for word in spec.networks
-    }
+    words = {network_id(cloud, word): word for word in spec.networks}
     return [words.get(port.network, port.network) for port in details.ports]
-
-
-def _by_member(server: Server) -> tuple[object, ...]:
-    return server.member or ()
 
 
 def _of_flavor(
@@ -141,20 +134,16 @@ def _of_flavor(
         return
     asked = had is not wanted
     way = Way.RESIZE
-    if comparing.shrinks(own, wanted, server.boot_from_volume):
-        asked &= _would_replace(had, wanted, server) or spec.update.replace
+    from_volume = server.boot_from_volume
+    if comparing.shrinks(own, wanted, from_volume):
+        shrunk = had and comparing.shrinks(had, wanted, from_volume)
+        asked &= bool(shrunk) or spec.update.replace
         way = Way.REPLACE
     elif spec.balancer or (asked and spec.update.replace):
         way = Way.REPLACE
     # A replacement that the manifest asks for is not reported as drift.
     if not (asked and way is Way.REPLACE):
         yield "flavor", had.name if had else last.flavor, own.name, way
-
-
-def _would_replace(had: Flavor | None, wanted: Flavor, server: Server) -> bool:
-    return bool(
-        had and comparing.shrinks(had, wanted, server.boot_from_volume)
-    )
 
 
 def _of_zone(
@@ -175,11 +164,7 @@ def _of_state(
 def _of_image(
     details: ServerDetails, rebuilt: bool, applied: Group, spec: Group
 ) -> Iterator[_Finding]:
-    if (
-        rebuilt
-        and applied.image
-        and not name_resolution.has_image(details, spec)
-    ):
+    if rebuilt and applied.image and not comparing.has_image(details, spec):
         found = details.image_name or details.image
         yield "image", applied.image, found, Way.REBUILD
 
@@ -214,11 +199,9 @@ def _of_ports(
 ) -> Iterator[_Finding]:
     own = [port for port in details.ports if port.reserved]
     own += primary_ports(details, applied)
-    left = Counter(
-        name_resolution.network(cloud, word) for word in applied.networks
-    )
+    left = Counter(network_id(cloud, word) for word in applied.networks)
     left -= Counter(port.network for port in own)
-    wanted = {name_resolution.network(cloud, word) for word in spec.networks}
+    wanted = {network_id(cloud, word) for word in spec.networks}
     lacking = not wanted.isdisjoint(left)
     # With no network named, Nova has given it one port at most.
     if lacking or len(details.ports) > max(len(own), not applied.networks):

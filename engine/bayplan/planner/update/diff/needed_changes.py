@@ -71,15 +71,12 @@ def _with_requested_changes(cloud: Cloud, pair: Pair) -> Pair:
     server, was, spec = pair.server, pair.was, pair.spec
     assert server and was and spec and pair.flavor
     drifted = {each.name for each in pair.drift}
-    needs = [
-        *(
-            ()
-            if "flavor" in drifted
-            else comparing.of_flavor(server, pair.flavor)
-        ),
-        *comparing.of_contents(was, spec),
-        *(() if "zone" in drifted else comparing.of_zone(cloud, server, spec)),
-    ]
+    needs: list[comparing.Change] = []
+    if "flavor" not in drifted:
+        needs += comparing.of_flavor(server, pair.flavor)
+    needs += comparing.of_contents(was, spec)
+    if "zone" not in drifted:
+        needs += comparing.of_zone(cloud, server, spec)
     for need in needs:
         pair = pair.needing(*need)
     if pair.resized_by_hand and pair.wanted_up:

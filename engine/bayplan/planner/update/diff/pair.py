@@ -92,6 +92,10 @@ class Pair:
         return self.server is not None and self.way in _DELETING
 
     @property
+    def only_adds(self) -> bool:
+        return self.way in (Way.NOTHING, Way.CREATE)
+
+    @property
     def stays(self) -> bool:
         return bool(self.old) and not self.ends and not self.arrival
 
@@ -126,7 +130,7 @@ class Pair:
         )
 
     @property
-    def mends(self) -> bool:
+    def recovers(self) -> bool:
         """Whether it is down now, and serves once its steps are done."""
         return self.down and self.way is not Way.NOTHING
 
@@ -146,13 +150,12 @@ class Pair:
     @property
     def changes_address(self) -> bool:
         """Whether its addresses may change. Reserving one is no change."""
-        was, spec, resource_diff = self.was, self.spec, self.resource_diff
+        was, spec, diff = self.was, self.spec, self.resource_diff
         if not (was and spec and self._readdressed):
             return False
         return (
-            bool(resource_diff.altered)
-            or set(resource_diff.gets.ports)
-            != set(resource_diff.on(self.key).ports)
+            bool(diff.altered)
+            or set(diff.gets.ports) != set(diff.on(self.key).ports)
             or sorted(was.networks) != sorted(spec.networks)
             or not set(spec.dynamic_networks) <= set(was.dynamic_networks)
         )
@@ -160,15 +163,9 @@ class Pair:
     @property
     def is_rolling(self) -> bool:
         """Whether canaries and `max_in_flight` apply to its change."""
-        return (
-            self.server is not None
-            and self.spec is not None
-            and self.way is not Way.DETACH
-            and (
-                self.way not in (Way.NOTHING, Way.IN_PLACE)
-                or self._readdressed
-            )
-        )
+        if self.server is None or self.spec is None or self.way is Way.DETACH:
+            return False
+        return self.way not in (Way.NOTHING, Way.IN_PLACE) or self._readdressed
 
     @property
     def keeps_dynamic_addresses(self) -> bool:
@@ -179,7 +176,7 @@ class Pair:
             return True
         left = Counter(was.dynamic_networks) - Counter(spec.dynamic_networks)
         claimed = sum(
-            bool(port.server) for port in self.resource_diff.to_create.ports
+            bool(p.server) for p in self.resource_diff.to_create.ports
         )
         return bool(was.networks) and left.total() <= claimed
 

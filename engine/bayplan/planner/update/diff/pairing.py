@@ -20,7 +20,6 @@ from bayplan.planner.update.diff import (
     adoption,
     comparing,
     drift_detection,
-    name_resolution,
     needed_changes,
 )
 from bayplan.planner.update.diff.pair import Pair
@@ -61,11 +60,9 @@ def diff(cloud: Cloud, deployment: Deployment, options: PlanOptions) -> Diff:
         if more := sum(bool(p.spec) for p in listed) - wanted.group.count:
             surplus[name] = more
     pairs = resource_planner.assign(pairs)
-    if options.scope:
+    if scope := options.scope:
         # Leave the resources of other groups' lost members alone.
-        pairs = [
-            p for p in pairs if p.server or p.member.group == options.scope
-        ]
+        pairs = [p for p in pairs if p.server or p.member.group == scope]
     if not options.missing_only:
         pairs = list(_with_stale_balancers(pairs, request, options.scope))
     return Diff(request, pairs, surplus, current)
@@ -185,11 +182,8 @@ class _Pairing:
         records = self._cloud.ledger.member_records(deployment.key)
         self._balanced = deployment.balanced
         # A full delete removes the balancers first, so no member need leave.
-        self._ever_balanced = (
-            set()
-            if deployment.absent
-            else (self._balanced | (self._recorded or deployment).balanced)
-        )
+        both = self._balanced | (self._recorded or deployment).balanced
+        self._ever_balanced = set() if deployment.absent else both
         self._specifications: dict[object, tuple[Group, Group]] = {}
         self._preferred: dict[str, set[int]] = {}
         claimants = self._cloud.claimants_of(deployment.key)
@@ -209,9 +203,8 @@ class _Pairing:
             for _, copies in sorted(self._servers.get(name, {}).items()):
                 for server in copies:
                     assumed = Group(name, server.flavor.name)
-                    group = self._latest(
-                        self._cloud.applied(server) or assumed
-                    )
+                    applied = self._cloud.applied(server)
+                    group = self._latest(applied or assumed)
                     yield self._current_pair(server, group).dropped()
             for number, kept in sorted(self._detached.get(name, {}).items()):
                 member = Member(self._request.deployment.name, name, number)
@@ -237,15 +230,11 @@ class _Pairing:
         numbers = {*servers, *detached, *states}
         # First reuse the numbers of members that still have ports or a disk.
         reused = self._preferred.get(group.name, set())
-        free = itertools.chain(
+        candidates = itertools.chain(
             sorted(reused), (n for n in itertools.count() if n not in reused)
         )
-        new = list(
-            itertools.islice(
-                (n for n in free if n not in numbers),
-                max(0, group.count - len(numbers)),
-            )
-        )
+        free = (n for n in candidates if n not in numbers)
+        new = list(itertools.islice(free, max(0, group.count - len(numbers))))
         last = self._recorded and self._recorded.groups.get(group.name)
         had = min(last.attached, group.attached) if last else 0
         lost = set(new[: max(0, had - len(servers))])
@@ -254,12 +243,9 @@ class _Pairing:
             member = Member(self._request.deployment.name, group.name, number)
             spec = specification(states.get(number) or group.state)
             if number not in servers:
-                pair = self._missing(
-                    member, wanted, spec, detached.get(number)
-                )
-                yield (
-                    _lost(pair) if number in lost and pair.arrival else pair
-                )
+                kept = detached.get(number)
+                pair = self._missing(member, wanted, spec, kept)
+                yield _lost(pair) if number in lost and pair.arrival else pair
                 continue
             best, *duplicates = sorted(
                 (self._existing(s, wanted, spec) for s in servers[number]),
@@ -306,10 +292,9 @@ class _Pairing:
         pair = dataclasses.replace(pair, was=kept.spec, kept=kept)
         if detached:
             return pair
-        root = self._cloud.project_resources.root_volumes.get(
-            kept.root_volume or ""
-        )
-        was = name_resolution.normalized(self._cloud, kept.spec, spec, root)
+        roots = self._cloud.project_resources.root_volumes
+        root = roots.get(kept.root_volume or "")
+        was = comparing.normalized(self._cloud, kept.spec, spec, root)
         kept = dataclasses.replace(kept, spec=was)
         found = [each for _, each in comparing.of_contents(was, spec)]
         found.append(Difference("state", "detached", spec.state.value))
@@ -325,17 +310,16 @@ class _Pairing:
     def _existing(self, server: Server, wanted: Wanted, spec: Group) -> Pair:
         cloud, pair = self._cloud, self._current_pair(server, wanted.group)
         assert pair.was
-        was = name_resolution.normalized(
+        was = comparing.normalized(
             cloud, pair.was, spec, cloud.details(server)
         )
+        pair = dataclasses.replace(
+            pair, was=was, spec=spec, flavor=wanted.flavor
+        )
+        adopting = server.key in self._adopted
+        balanced = spec.name in self._balanced
         return needed_changes.with_changes(
-            cloud,
-            dataclasses.replace(
-                pair, was=was, spec=spec, flavor=wanted.flavor
-            ),
-            self._options,
-            adopting=server.key in self._adopted,
-            balanced=spec.name in self._balanced,
+            cloud, pair, self._options, adopting, balanced
         )
 
     def _current_pair(self, server: Server, group: Group) -> Pair:

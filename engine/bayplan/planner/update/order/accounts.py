@@ -50,14 +50,10 @@ class Accounts:
         self.usage = HostUsage.of(self._cloud)
         self._room: dict[str, Account] = {}
         everywhere = np.zeros(len(self._hosts), np.int64)
-        self._quota = {
-            Account(
-                quota.QUOTA,
-                everywhere,
-                np.array([each.limit - each.used - each.held]),
-            ): each
-            for each in quota.accounts(target.now)
-        }
+        self._quota: dict[Account, quota.Account] = {}
+        for each in quota.accounts(target.now):
+            opening = np.array([each.limit - each.used - each.held])
+            self._quota[Account(quota.QUOTA, everywhere, opening)] = each
         self._nova: dict[str, Account] = {}
         self._draws: dict[str, list[Entry]] = {}
         self._payments: dict[str, list[Entry]] = {}
@@ -73,9 +69,8 @@ class Accounts:
             hosts = pair.server.hosts if pair.server else ()
             self._taken.setdefault(name, []).extend(hosts)
             left = (None if pair.stays else pair.old, pair.confirmed)
-            self._leaving.setdefault(name, []).extend(
-                s.host for s in left if s
-            )
+            leaving = self._leaving.setdefault(name, [])
+            leaving += (slot.host for slot in left if slot)
         deployment = target.request.deployment
         for rule in deployment.rules:
             instance = instances.in_deployment(rule, deployment)
@@ -117,11 +112,8 @@ class Accounts:
         other = self.position.get(beside or "")
         for account, amount in entries:
             code = int(account.codes[at])
-            if not (
-                account.shared
-                and other is not None
-                and account.codes[other] == code
-            ):
+            same = other is not None and account.codes[other] == code
+            if not (account.shared and same):
                 yield account, code, amount
 
     def _of_slot(self, slot: Slot, room: bool) -> Iterator[Entry]:

@@ -34,9 +34,8 @@ def in_flight(pair: Pair) -> int:
 def slack(target: TargetState) -> Counter[str]:
     """Return how many more of each group may be down, before any step."""
     groups = target.now.groups
-    left = Counter(
-        {n: w.group.update.max_unavailable for n, w in groups.items()}
-    )
+    limits = {n: w.group.update.max_unavailable for n, w in groups.items()}
+    left = Counter(limits)
     left.subtract(pair.member.group for pair in target.pairs if pair.down)
     return left
 
@@ -55,20 +54,18 @@ class SearchState:
         # Of the quotas and rules.
         self._balances: dict[Account, Ints] = {}
         self._slack = slack(target)
-        self._waiting = Counter(
-            {n: len(p) for n, p in target.arrivals.items()}
-        )
+        sizes = {name: len(pairs) for name, pairs in target.arrivals.items()}
+        self._waiting = Counter(sizes)
         groups = target.now.deployment.groups
         needs = {name: groups[name].needs for name in target.now.groups}
         # The groups with arrivals that each waits for, however remotely.
         self._needs: dict[str, set[str]] = {}
         for name in target.order:
-            self._needs[name] = set().union(
-                *(
-                    {n} if self._waiting[n] else self._needs[n]
-                    for n in needs[name]
-                )
+            awaited = (
+                {n} if self._waiting[n] else self._needs[n]
+                for n in needs[name]
             )
+            self._needs[name] = set().union(*awaited)
         # By group: the originals that are gone, ahead of their replacements.
         self.cleared: dict[str, set[Pair]] = {name: set() for name in needs}
         self.sequence: list[Arrival] = []
@@ -76,7 +73,7 @@ class SearchState:
             self._pay(pair.confirmed, None, 1)
             if not pair.arrival:
                 self._pay(pair.holding if pair.ends else None, None, 1)
-                self._slack[pair.member.group] += pair.mends
+                self._slack[pair.member.group] += pair.recovers
 
     def may_begin(self, pair: Pair) -> bool:
         name = pair.member.group
@@ -104,9 +101,8 @@ class SearchState:
 
     def must_clear(self, pair: Pair) -> bool:
         """Say whether the original has to be deleted first."""
-        return (
-            pair.deletes_first and pair not in self.cleared[pair.member.group]
-        )
+        cleared = self.cleared[pair.member.group]
+        return pair.deletes_first and pair not in cleared
 
     def hosts_for(self, pair: Pair) -> Mask:
         """Return the hosts that could take a server at this moment."""
@@ -150,13 +146,12 @@ class SearchState:
 
     def undo(self) -> None:
         arrival = self.sequence.pop()
-        cleared = self.cleared[arrival.pair.member.group]
-        if arrival.host is None:
-            cleared.remove(arrival.pair)
-        elif arrival.pair.ends and Arrival(arrival.pair, None) in reversed(
-            self.sequence
-        ):
-            cleared.add(arrival.pair)
+        pair, host = arrival
+        cleared = self.cleared[pair.member.group]
+        if host is None:
+            cleared.remove(pair)
+        elif pair.ends and Arrival(pair, None) in reversed(self.sequence):
+            cleared.add(pair)
         self._apply(arrival, -1)
 
     def _apply(self, arrival: Arrival, sign: int) -> None:
@@ -176,7 +171,7 @@ class SearchState:
             self._slack[name] += sign * _takes_one_down(pair)
         else:
             self._pay(self._target.vacated(pair), host, sign)
-        self._slack[name] += sign * pair.mends
+        self._slack[name] += sign * pair.recovers
         self._waiting[name] -= sign
 
     def _pay(self, slot: Slot | None, beside: str | None, sign: int) -> None:

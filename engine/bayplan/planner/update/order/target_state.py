@@ -114,10 +114,9 @@ class TargetState:
         pairs = itertools.chain(*self.arrivals.values())
         slots = [self.slot(pair, "") for pair in pairs]
         if self.hands_off:
-            accounts = quota.accounts(self.now)
             asked = (
                 each._replace(needed=sum(map(each.charge, slots)))
-                for each in accounts
+                for each in quota.accounts(self.now)
             )
             return [each for each in asked if each.needed > each.left]
         return [each for each in overruns if any(map(each.charge, slots))]

@@ -111,9 +111,7 @@ class AddressAllocator:
         """Claim a deleted port's addresses, so that it can be recreated."""
         assert port.owner
         network = self._current.network(port.owner.group, spec.network)
-        if taken := sorted(
-            map(str, network.taken.intersection(port.addresses))
-        ):
+        if taken := sorted(map(str, network.taken & set(port.addresses))):
             raise _refusal(
                 port.owner.group,
                 f"The port of {port.owner} on {spec.network} was deleted, "
@@ -171,9 +169,8 @@ class AddressAllocator:
         """Check all static addresses now, before the group grows into them."""
         network = self._current.network(group, spec.network)
         for span in spec.static if network.subnets else ():
-            subnet = next(
-                (s for s in network.subnets if span.first in s.cidr), None
-            )
+            inside = (s for s in network.subnets if span.first in s.cidr)
+            subnet = next(inside, None)
             if subnet is None or span.last not in subnet.cidr:
                 cidrs = listed(str(each.cidr) for each in network.subnets)
                 problem = f"is outside the subnets of {spec.network} ({cidrs})"
@@ -222,9 +219,8 @@ class AddressAllocator:
                 assigned.add(address)
                 self._owners[network.id, address] = member
                 return address
-        raise _refusal(
-            member.group, self._why_none_left(member, spec, network, spans)
-        )
+        why = self._why_none_left(member, spec, network, spans)
+        raise _refusal(member.group, why)
 
     def _why_none_left(
         self,

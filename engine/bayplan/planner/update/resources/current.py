@@ -38,11 +38,8 @@ class CurrentResources:
         records = cloud.ledger.member_records(key)
         self.recorded = records.member_resources
         self.awaiting = records.attachments
-        self._servers = (
-            {server.member: server.key for server in cloud.servers_of(key)}
-            if self.recorded
-            else {}
-        )
+        servers = cloud.servers_of(key) if self.recorded else ()
+        self._servers = {server.member: server.key for server in servers}
         # On record, but gone from the cloud.
         self.lost: set[Port | Volume] = set()
         # Ports with a member's label but no other proof. Never released.
@@ -59,9 +56,8 @@ class CurrentResources:
             for member in sorted({*ports, *volumes, *self.awaiting})
         }
         self.holders = {t.server for has in self.has.values() for t in has}
-        self.orphans = [
-            v for v in self.project_resources.volumes or () if v.orphan
-        ]
+        reported = self.project_resources.volumes or ()
+        self.orphans = [volume for volume in reported if volume.orphan]
 
     def network(self, group: str, name: str) -> Network:
         """Look a network up. Raises InvalidInput if unknown or ambiguous."""
@@ -144,11 +140,8 @@ class CurrentResources:
                 yield volume
         for volume in sorted(reported or (), key=self._evidence):
             ours = not volume.copy or any(self._evidence(volume))
-            if (
-                ours
-                and volume.owner.deployment == self._key.name
-                and not volume.orphan
-            ):
+            here = volume.owner.deployment == self._key.name
+            if ours and here and not volume.orphan:
                 server = self._if_exists(volume.server)
                 yield dataclasses.replace(volume, server=server)
 
@@ -162,10 +155,8 @@ class CurrentResources:
     def _evidence(self, volume: Volume) -> tuple[bool, bool]:
         """Say whether its owner has it, and whether it is on record."""
         recorded = self.recorded.get(volume.owner, NOTHING).volume
-        return (
-            self.is_with_owner(volume),
-            recorded is not None and recorded.id == volume.id,
-        )
+        on_record = recorded is not None and recorded.id == volume.id
+        return self.is_with_owner(volume), on_record
 
     def _if_exists(self, server: str | None) -> str | None:
         return server if server in self._cloud.servers else None

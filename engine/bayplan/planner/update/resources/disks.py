@@ -38,11 +38,8 @@ class Disks:
         """Return its volume, a named or former orphan, or else a new one."""
         if own in self._current.lost:
             own = None
-        volume = (
-            self._named_orphan(member, disk, own)
-            or own
-            or self._by_former_owner.get(member)
-        )
+        named = self._named_orphan(member, disk, own)
+        volume = named or own or self._by_former_owner.get(member)
         if volume is None:
             return Volume(member, disk.size_gb, type=disk.type)
         self._check(member, disk, volume)
@@ -86,8 +83,5 @@ class Disks:
         else:
             return
         noun = "orphaned volume" if volume.orphan else "volume"
-        raise Unobtainable(
-            "disk",
-            f"{member.group}.disk",
-            f"The {noun} of {member} {problem}.",
-        )
+        message = f"The {noun} of {member} {problem}."
+        raise Unobtainable("disk", f"{member.group}.disk", message)

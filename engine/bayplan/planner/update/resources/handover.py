@@ -19,13 +19,8 @@ def refusal(target: TargetState) -> Refusal | None:
         if found := _check_fencing(target, pair, server):
             return found
         for message in (*_immovable(pair, server), *_unroutable(target, pair)):
-            return Refusal(
-                "attachment",
-                message,
-                message,
-                (str(pair.member),),
-                minimal=True,
-            )
+            who = (str(pair.member),)
+            return Refusal("attachment", message, message, who, minimal=True)
     return None
 
 

@@ -89,18 +89,16 @@ class ResourcePlanner:
     def _with_resources(self, pair: Pair) -> Pair:
         spec, has = pair.spec, self._current.has.get(pair.member, NOTHING)
         if pair.left_alone:
-            return dataclasses.replace(
-                pair, resource_diff=ResourceDiff(has, has)
-            )
+            diff = ResourceDiff(has, has)
+            return dataclasses.replace(pair, resource_diff=diff)
         if spec and spec.networks and self._current.project_resources.networks:
             self._count_dynamic_ports(pair, spec)
         if not (has or pair.group.reserving or pair.group.disk):
             return pair
         has = self._assumed(pair, has)
         if spec is None or spec.state is RunState.DETACHED:
-            diff = ResourceDiff(
-                has, has if spec else NOTHING, erases=self._erases
-            )
+            gets = has if spec else NOTHING
+            diff = ResourceDiff(has, gets, erases=self._erases)
             return dataclasses.replace(pair, resource_diff=diff)
         diff = self._resource_diff(pair, spec, has)
         self._check_free(pair, diff.gets)
@@ -113,15 +111,11 @@ class ResourcePlanner:
 
     def _with_attachments(self, pair: Pair, owner: bool) -> Pair:
         """Add attachments. Among duplicates, only one is the `owner`."""
-        details = (self._current.project_resources.servers or {}).get(
-            pair.key or ""
-        )
+        servers = self._current.project_resources.servers or {}
+        details = servers.get(pair.key or "")
         disk = pair.resource_diff.has.volume
-        attached = (
-            by_hand(details, pair.was, disk.id if disk else None)
-            if details
-            else ()
-        )
+        disk_id = disk.id if disk else None
+        attached = by_hand(details, pair.was, disk_id) if details else ()
         awaiting = self._current.awaiting.get(pair.member, ()) if owner else ()
         if pair.left_alone or not (attached or awaiting):
             return pair
@@ -307,9 +301,8 @@ class ResourcePlanner:
             name = member.group
             group = deployment.groups.get(name) or before.get(name)
             diff = ResourceDiff(has, erases=self._erases)
-            yield Pair(
-                member, group or Group(name, ""), resource_diff=diff
-            ).dropped()
+            group = group or Group(name, "")
+            yield Pair(member, group, resource_diff=diff).dropped()
 
 
 def _addresses(ports: Sequence[Port]) -> list[str]:

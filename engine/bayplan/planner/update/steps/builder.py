@@ -11,8 +11,8 @@ from bayplan.model.project_resources import MemberResources
 from bayplan.model.step import Action
 from bayplan.planner.update.diff.pair import Pair
 from bayplan.planner.update.order.target_state import TargetState
-from bayplan.planner.update.steps import reasons
 from bayplan.planner.update.steps.graph import After, Graph
+from bayplan.planner.words import listed
 
 DEFAULT_CHECK = HealthCheck()
 
@@ -34,11 +34,18 @@ class StepBuilder:
         # The member resources that are attached to the existing server.
         self._holds = pair.resource_diff.on(pair.key)
         self._attached = pair.resource_diff.attached
-        self._reason = reasons.of(pair)
+        self._reason = _reason_for(pair)
         # The existing server, as the steps so far leave it.
         self._now = pair.was
         self._host = pair.host
         self.last: After = ()
+
+    def _add(
+        self, action: Action, host: str | None, reason: str, **more: Any
+    ) -> None:
+        self.last = self._graph.add(
+            action, self._pair, host, self.last, reason, **more
+        )
 
     def _do(
         self,
@@ -51,11 +58,9 @@ class StepBuilder:
         pair, was = self._pair, self._now
         assert pair.server and was
         self._now = dataclasses.replace(was, **changes) if changes else was
-        self.last = self._graph.add(
+        self._add(
             action,
-            pair,
             self._host,
-            self.last,
             reason or self._reason,
             key=pair.server.key,
             was=was,
@@ -70,21 +75,12 @@ class StepBuilder:
     def _leave(self, final: bool = False) -> None:
         if self._in_balancer:
             self._in_balancer = False
-            self._do(
-                Action.LEAVE, reason="it must get no requests", final=final
-            )
+            reason = "it must get no requests"
+            self._do(Action.LEAVE, reason=reason, final=final)
 
     def _join(self, host: str | None, key: str | None) -> None:
-        pair = self._pair
-        if pair.wanted_up:
-            self.last = self._graph.add(
-                Action.JOIN,
-                pair,
-                host,
-                self.last,
-                "it can take requests",
-                key=key,
-            )
+        if self._pair.wanted_up:
+            self._add(Action.JOIN, host, "it can take requests", key=key)
 
     def _drain(self, final: bool = False) -> None:
         self._leave(final)
@@ -95,17 +91,9 @@ class StepBuilder:
             self._do(Action.DRAIN, policy, "it is about to stop", final=final)
 
     def _check(self, host: str | None, key: str | None) -> None:
-        pair = self._pair
-        if pair.wanted_up:
-            self.last = self._graph.add(
-                Action.CHECK,
-                pair,
-                host,
-                self.last,
-                "it must be healthy",
-                key=key,
-                spec=pair.spec,
-            )
+        if self._pair.wanted_up:
+            reason, spec = "it must be healthy", self._pair.spec
+            self._add(Action.CHECK, host, reason, key=key, spec=spec)
 
     def _check_duplicate(self, final: bool) -> None:
         """Check the duplicate that stays: it may be a failed replacement."""
@@ -141,7 +129,7 @@ class StepBuilder:
         )
         self._holds -= resources
         self._attached = tuple(
-            each for each in self._attached if each not in attachments
+            a for a in self._attached if a not in attachments
         )
 
     @property
@@ -157,15 +145,12 @@ class StepBuilder:
             reason = "it has been replaced"
         elif beside and self._has_nova_ports:
             reason += "; its replacement needs its ports"
-        elif not final:
-            reason += (
-                "; its room is needed" if beside or not pair.arrival else ""
-            )
-        self.last = self._graph.add(
+        elif not final and (beside or not pair.arrival):
+            reason += "; its room is needed"
+        self.last += after
+        self._add(
             Action.DELETE,
-            pair,
             self._host,
-            (*self.last, *after),
             reason,
             reversible=False,
             key=pair.server.key,
@@ -183,15 +168,38 @@ class StepBuilder:
         return self.last
 
     def _purge(self, after: After, final: bool) -> After:
-        pair = self._pair
-        self.last = self._graph.add(
+        self.last += after
+        self._add(
             Action.PURGE,
-            pair,
             None,
-            (*self.last, *after),
             "what was kept of it is no longer wanted",
             reversible=False,
-            kept=pair.purged,
+            kept=self._pair.purged,
             final=final,
         )
         return self.last
+
+
+def _reason_for(pair: Pair) -> str:
+    """Return the short reason that is shown with a server's steps."""
+    if pair.spec is None:
+        return "no longer wanted"
+    if not pair.differences:
+        return "new server"
+    words = []
+    for each in pair.differences:
+        if each.name == "rules" and isinstance(each.after, list):
+            words.append(f"to keep {listed(each.after)}")
+        elif each.name == "request":
+            words.append(f"a {each.after} was asked for")
+        elif each.name == "state":
+            words.append(f"it is {each.before}, not {each.after}")
+        elif each.name == "balanced":
+            words.append("its load balancers leave it out")
+        elif each.name == "attachments":
+            words.append("it lacks what was attached by hand")
+        elif each.name == "members":
+            words.append("it lists a member that is gone")
+        elif each.name != "owner":
+            words.append(f"a change of {each.name.replace('_', ' ')}")
+    return "; ".join(words) or "adopted"

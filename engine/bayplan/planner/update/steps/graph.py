@@ -1,4 +1,8 @@
-"""A plan's step graph, and the dependencies that room and quota add."""
+"""A plan's step graph, in which every order is safe.
+
+Each unit of something scarce is handed from the step that frees it to one
+step that takes it, and the taker waits for the giver.
+"""
 
 import dataclasses
 from collections import deque
@@ -9,7 +13,6 @@ from bayplan.model.ledger import Slot
 from bayplan.model.step import Action, Step
 from bayplan.planner.update.diff.pair import Pair
 from bayplan.planner.update.order.accounts import Account, Accounts
-from bayplan.planner.update.steps.pools import Pool
 
 # Above this many edges between two sets of steps, a WAIT step joins them.
 _MAX_EDGES = 400
@@ -17,6 +20,45 @@ _MAX_EDGES = 400
 After = tuple[int, ...]
 # Adds the steps that remove something, unless they were already added.
 Removal = Callable[[], object]
+
+
+class Pool:
+    def __init__(self, opening: int) -> None:
+        self._unused = max(opening, 0)
+        self._debt = max(-opening, 0)
+        # Every taker waits for those that paid the debt off.
+        self._creditors: list[int] = []
+        self._given: deque[tuple[int, int]] = deque()
+        self.balance = opening
+
+    def give(self, amount: int, step: int) -> None:
+        self.balance += amount
+        if paid := min(amount, self._debt):
+            self._debt -= paid
+            self._creditors.append(step)
+        if amount > paid:
+            self._given.append((amount - paid, step))
+
+    def take(self, amount: int, thrifty: bool = False) -> list[int]:
+        """Return the steps to wait for.
+
+        A thrifty taker uses what was freed before what was always unused: it
+        may wait longer, and leaves more to others.
+        """
+        assert self.balance >= amount, "the order was not safe"
+        self.balance -= amount
+        givers = list(self._creditors)
+        if not thrifty:
+            used = min(amount, self._unused)
+            self._unused, amount = self._unused - used, amount - used
+        while amount and self._given:
+            there, step = self._given.popleft()
+            givers.append(step)
+            if there > amount:
+                self._given.appendleft((there - amount, step))
+            amount = max(0, amount - there)
+        self._unused -= amount
+        return givers
 
 
 class Graph:
@@ -38,9 +80,10 @@ class Graph:
         **more: Any,
     ) -> After:
         number, edges = len(self.steps) + 1, tuple(sorted(set(after)))
-        self.steps.append(
-            Step(number, action, str(pair.member), host, edges, reason, **more)
+        step = Step(
+            number, action, str(pair.member), host, edges, reason, **more
         )
+        self.steps.append(step)
         return (number,)
 
     def join(
@@ -53,11 +96,10 @@ class Graph:
         edges = tuple(sorted(set(after)))
         if len(edges) < 2 or len(edges) * max(1, dependents) <= _MAX_EDGES:
             return edges
-        step = Step(
-            len(self.steps) + 1, Action.WAIT, None, None, edges, reason
-        )
+        number = len(self.steps) + 1
+        step = Step(number, Action.WAIT, None, None, edges, reason)
         self.steps.append(dataclasses.replace(step, final=final))
-        return (step.id,)
+        return (number,)
 
     def leaves(self) -> After:
         """Return the steps that no other waits for."""

@@ -17,8 +17,7 @@ from bayplan.planner.update.order import search_state
 from bayplan.planner.update.order.accounts import Accounts
 from bayplan.planner.update.order.search_state import Arrival
 from bayplan.planner.update.order.target_state import TargetState
-from bayplan.planner.update.steps.graph import After, Graph
-from bayplan.planner.update.steps.pools import Pool
+from bayplan.planner.update.steps.graph import After, Graph, Pool
 from bayplan.planner.update.steps.server_steps import Deferred, ServerSteps
 
 
@@ -67,7 +66,7 @@ class _GroupPacer:
         self._ends += last
         if self._is_paced(pair):
             self._flight.give(1, last[0])
-        if stopped or pair.mends:
+        if stopped or pair.recovers:
             self._down.give(1, last[0])
 
     def done(self) -> After:
@@ -105,9 +104,8 @@ class _GraphBuilder:
             name = pair.member.group
             if pair.spec is None or pair.way is Way.DETACH:
                 before = functools.partial(self._retire_dependents, name)
-                self._retiring.setdefault(name, []).append(
-                    chain.retire(before)
-                )
+                removal = chain.retire(before)
+                self._retiring.setdefault(name, []).append(removal)
             elif pair.way is Way.IN_PLACE and not pair.wanted_up:
                 self._stopping.setdefault(name, []).append(pair)
             elif chain.has_steps:
@@ -257,9 +255,7 @@ def _dependents(target: TargetState) -> dict[str, list[str]]:
     """Map each group to those that need it in the previous manifest."""
     deployment, ledger = target.now.deployment, target.now.cloud.ledger
     recorded = ledger.deployments.get(deployment.key)
-    groups = (
-        recorded.groups if recorded and recorded.groups else deployment.groups
-    )
+    groups = (recorded.groups if recorded else None) or deployment.groups
     found: dict[str, list[str]] = {p.member.group: [] for p in target.pairs}
     for name, group in groups.items():
         for needed in group.needs:

@@ -47,9 +47,8 @@ class ResourceSteps:
     def grow(self, after: After) -> After:
         if not (self.gets.volume and (size := self._diff.grows_to)):
             return after
-        grown = MemberResources(
-            (), dataclasses.replace(self.gets.volume, size_gb=size)
-        )
+        volume = dataclasses.replace(self.gets.volume, size_gb=size)
+        grown = MemberResources((), volume)
         reason = f"its disk is to have {size:,} GB"
         return self._add(
             Action.GROW_VOLUME, grown, after, reason, reversible=False

@@ -81,7 +81,7 @@ class ServerSteps(StepBuilder):
         rejoins = self._balanced and (
             not self._in_balancer or pair.differs("balanced")
         )
-        if pair.is_rolling or pair.mends or rejoins:
+        if pair.is_rolling or pair.recovers or rejoins:
             self._check(self._host, pair.key)
         if rejoins:
             self._join(self._host, pair.key)
@@ -134,11 +134,9 @@ class ServerSteps(StepBuilder):
             self._detach(pair.hands_over, early)
         self.last = self._resources.readdress(self.last)
         self.last = self._resources.grow(self.last)
-        self.last = graph.add(
+        self._add(
             Action.CREATE,
-            pair,
             host,
-            self.last,
             self._reason,
             spec=pair.spec,
             takes=takes,
