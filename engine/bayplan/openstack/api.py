@@ -24,6 +24,7 @@ Guard = Callable[[], None]
 # How many items to ask for in each page of a list.
 PAGE_SIZE = 1000
 _LONGEST_REASON = 500
+_MALFORMED = (AttributeError, LookupError, TypeError, ValueError)
 # How many of a secret's first characters are enough to recognize it.
 _SECRET_PREFIX = 8
 _REQUEST_ID = re.compile(r"req-[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
@@ -101,9 +102,8 @@ class Api:
             session: Any = self._connection.session
             token = session.get_token()
         other = copy.copy(self)
-        other._auth = {
-            "auth": Token(session.auth.auth_url, token, trust_id=trust)
-        }
+        url = session.auth.auth_url
+        other._auth = {"auth": Token(url, token, trust_id=trust)}
         return other
 
     def get(
@@ -186,7 +186,7 @@ class Api:
         """Turn a malformed response into Unavailable."""
         try:
             yield
-        except (AttributeError, LookupError, TypeError, ValueError) as fault:
+        except _MALFORMED as fault:
             missing = f": no {fault}" if type(fault) is KeyError else ""
             raise Unavailable(
                 f"{self._name}'s answer is not as expected{missing}"
@@ -282,9 +282,7 @@ def _request_id() -> str | None:
 
 
 def _reason(response: requests.Response, sent: Json) -> str:
-    with contextlib.suppress(
-        AttributeError, LookupError, TypeError, ValueError
-    ):
+    with contextlib.suppress(*_MALFORMED):
         for error in response.json().values():
             # After "Value:", a validation error quotes the field's content.
             text = str(error["message"]).partition(" Value: ")[0]

@@ -44,9 +44,8 @@ class Nodes:
             for uuid, service in owners.items():
                 tree = providers.trees[uuid]
                 name = service if sizes[service] == 1 else tree[0].name
-                host = fold(
-                    tree, providers.shared.get(uuid, ()), name, service
-                )
+                shared = providers.shared.get(uuid, ())
+                host = fold(tree, shared, name, service)
                 generation = sum(provider.generation for provider in tree)
                 nodes.append(Node(host, service, usage(tree), generation))
             return nodes

@@ -137,11 +137,10 @@ class Providers:
             traits = summary["traits"]
             used = {n: r["used"] for n, r in summary["resources"].items()}
         else:
-            traits = (
-                known.traits
-                if known
-                else self._api.get(f"{path}/traits")["traits"]
-            )
+            if known:
+                traits = known.traits
+            else:
+                traits = self._api.get(f"{path}/traits")["traits"]
             used = {}
             if inventories:
                 used = self._api.get(f"{path}/usages")["usages"]
@@ -188,11 +187,8 @@ def fold(
     inventories = dict(root.inventories) if nested else {}
     for resource in nested:
         total = sum(_pool_size(provider, resource) for provider in tree)
-        total += sum(
-            provider.inventories[resource].capacity
-            for provider in shared
-            if resource in provider.inventories
-        )
+        pools = (provider.inventories.get(resource) for provider in shared)
+        total += sum(pool.capacity for pool in pools if pool)
         inventories[resource] = Inventory(min(total, MAX_AMOUNT))
     return Host(
         name=name,

@@ -9,31 +9,17 @@ from http import HTTPStatus
 
 from openstack.connection import Connection
 
+from bayplan.model import resources
 from bayplan.model.errors import InvalidInput, NotFound, Unavailable
 from bayplan.model.flavor import Flavor
 from bayplan.model.fleet import Aggregate, Host
-from bayplan.model.resources import (
-    GROUP_MEMBERS,
-    INSTANCES,
-    MAX_AMOUNT,
-    MEMORY_MB,
-    VCPU,
-    Amounts,
-)
+from bayplan.model.resources import Amounts
 from bayplan.model.server import GroupPolicy, Server, ServerGroup
 from bayplan.openstack.api import PAGE_SIZE, Api, Json, Refused, segment
 from bayplan.openstack.nodes import Nodes
 from bayplan.openstack.providers import Providers
-from bayplan.tracker.source import (
-    CellDown,
-    Node,
-    Observation,
-    Service,
-    embedded_flavor,
-    member_of,
-    read_each,
-    shared_text,
-)
+from bayplan.tracker import source
+from bayplan.tracker.source import Observation, Service, shared_text
 
 # The first microversions that report down cells, and pinned zones.
 NOVA_MICROVERSION = "2.69"
@@ -45,10 +31,10 @@ PLACEMENT_MICROVERSION = "1.29"
 CALLER_SECONDS = 5.0
 
 _QUOTAS = {
-    "cores": VCPU,
-    "ram": MEMORY_MB,
-    "instances": INSTANCES,
-    "server_group_members": GROUP_MEMBERS,
+    "cores": resources.VCPU,
+    "ram": resources.MEMORY_MB,
+    "instances": resources.INSTANCES,
+    "server_group_members": resources.GROUP_MEMBERS,
 }
 _ID = re.compile(r"[\w-]{1,64}", re.ASCII)
 _KEYSTONE_ID = re.compile(r"[0-9a-f]{32}")
@@ -75,7 +61,7 @@ class OpenStackSource:
         with self._nova.parsing():
             return [_service(row) for row in body["services"]]
 
-    def nodes(self, services: Collection[Service]) -> Collection[Node]:
+    def nodes(self, services: Collection[Service]) -> Collection[source.Node]:
         return self._nodes.read({s.host: s.alive for s in services})
 
     def problems(self) -> Collection[str]:
@@ -105,7 +91,7 @@ class OpenStackSource:
             flavors = [_flavor(row) for row in rows]
         private = [flavor for flavor in flavors if flavor.projects is not None]
         flavors = [flavor for flavor in flavors if flavor.projects is None]
-        for flavor, projects in read_each(self._access, private):
+        for flavor, projects in source.read_each(self._access, private):
             if isinstance(projects, Unavailable):
                 raise projects
             if projects is not None:
@@ -157,7 +143,9 @@ class OpenStackSource:
             return None
         with self._nova.parsing():
             if _is_stub(body["server"]):
-                raise CellDown(f"the cell of server {server_id} is down")
+                raise source.CellDown(
+                    f"the cell of server {server_id} is down"
+                )
             return self._observation(body["server"])
 
     def project(self, name_or_id: str) -> str:
@@ -203,10 +191,11 @@ class OpenStackSource:
 
     def _observation(self, row: Json) -> Observation:
         flavor, state = row["flavor"], row["OS-EXT-STS:vm_state"]
+        left = self._resized_from(row["id"]) if state == "resized" else ()
         server = Server(
             key=row["id"],
             name=row["name"] or row["id"],
-            flavor=embedded_flavor(
+            flavor=source.embedded_flavor(
                 flavor["original_name"],
                 int(flavor["vcpus"]),
                 int(flavor["ram"]),
@@ -216,11 +205,9 @@ class OpenStackSource:
                 frozenset(flavor.get("extra_specs", {}).items()),
             ),
             host=shared_text(row["OS-EXT-SRV-ATTR:host"]),
-            also_on=self._resized_from(row["id"])
-            if state == "resized"
-            else (),
+            also_on=left,
             project=shared_text(row["tenant_id"]),
-            member=member_of(row["metadata"]),
+            member=source.member_of(row["metadata"]),
             state=sys.intern(state),
             boot_from_volume=not row["image"],
             pinned_zone=shared_text(row.get("pinned_availability_zone")),
@@ -283,6 +270,6 @@ def _group(row: Json) -> ServerGroup:
         name=row["name"],
         project=row["project_id"],
         policy=GroupPolicy(row["policy"]),
-        max_per_host=min(most, MAX_AMOUNT),
+        max_per_host=min(most, resources.MAX_AMOUNT),
         members=frozenset(row["members"]),
     )

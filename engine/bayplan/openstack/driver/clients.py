@@ -19,6 +19,8 @@ from bayplan.openstack.api import Api, Guard, Json, segment, unguarded
 
 # The first microversion with which a boot can name its host.
 NOVA_MICROVERSION = "2.74"
+# The first microversion that both shows and sets delete_on_termination.
+DISKS_MICROVERSION = "2.85"
 # Cinder shows it to whoever may see other projects' volumes.
 _VOLUME_OWNER = "os-vol-tenant-attr:tenant_id"
 
@@ -59,6 +61,14 @@ class ProjectClients:
         found = self.cinder.find(f"/volumes/{segment(uuid)}")
         return found["volume"] if found else None
 
+    def set_deleted_with_server(
+        self, server: str, volume: str, deleted: bool
+    ) -> None:
+        path = f"/servers/{segment(server)}/os-volume_attachments/"
+        attachment = {"volumeId": volume, "delete_on_termination": deleted}
+        body = {"volumeAttachment": attachment}
+        self.nova.send("PUT", path + segment(volume), body, DISKS_MICROVERSION)
+
     def owns(self, volume: Json) -> bool:
         """Say whether the project owns a volume, which may be transferred."""
         return bool(volume.get(_VOLUME_OWNER, self.project) == self.project)
@@ -86,20 +96,19 @@ class ProjectClients:
         rows = own["networks"] + shared["networks"]
         return list({row["id"]: row for row in rows}.values())
 
+    def all_security_groups(self) -> list[Json]:
+        query: Json = {"project_id": self.project, "fields": ["id", "name"]}
+        found = self.neutron.get("/security-groups", **query)
+        return list(found["security_groups"])
+
     def security_groups(self, names: Collection[str]) -> list[str]:
         if not names:
             return []
-        rows = self.neutron.get(
-            "/security-groups", project_id=self.project, fields=["id", "name"]
-        )["security_groups"]
-        return [
-            the_one(
-                "security group",
-                name,
-                [r for r in rows if name in (r["id"], r["name"])],
-            )["id"]
-            for name in names
-        ]
+        rows, found = self.all_security_groups(), []
+        for name in names:
+            called = [r for r in rows if name in (r["id"], r["name"])]
+            found.append(the_one("security group", name, called)["id"])
+        return found
 
     def flavor(self, key: str) -> Json:
         """Return a flavor by its id, if the project may use it just now."""

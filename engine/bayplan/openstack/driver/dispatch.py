@@ -59,7 +59,7 @@ _ACTIONS: dict[Action, Callable[[Job], Result]] = {
     Action.ATTACH: attach.attach,
     Action.DETACH: attach.detach,
     Action.JOIN: balancer_config.join,
-    Action.LEAVE: balancer_config.leave,
+    Action.LEAVE: balancer_config.settle,
     Action.EVACUATE: evacuation.evacuate,
     Action.DISABLE: evacuation.disable,
 }
@@ -104,9 +104,7 @@ class OpenStackDriver:
     ) -> ProjectResources | None:
         try:
             clients = self._clients_of(project)
-            return resource_listing.project_resources(
-                clients, groups, addresses, storage
-            )
+            return resource_listing.read(clients, groups, addresses, storage)
         except SignInFailed as error:
             if error.status != HTTPStatus.UNAUTHORIZED:
                 raise

@@ -89,9 +89,8 @@ class Job:
 
     def image(self, word: str | None) -> str:
         """Return the id of an image that the caller may boot just now."""
-        return str(
-            image_lookup.find(self.clients, word, self.task.withheld)["id"]
-        )
+        found = image_lookup.find(self.clients, word, self.task.withheld)
+        return str(found["id"])
 
     def find(self) -> Json | None:
         if (found := self.clients.nova.find(self.path)) is None:
@@ -142,9 +141,8 @@ class Job:
         """Wait until the server is idle, and fail if it is in ERROR."""
         server = self.wait_idle()
         if server["status"] == "ERROR":
-            raise StepFailed(
-                f"the {doing} left it in ERROR", self.fault(server)
-            )
+            fault = self.fault(server)
+            raise StepFailed(f"the {doing} left it in ERROR", fault)
         return server
 
     def fault(self, server: Json) -> str:
@@ -251,9 +249,8 @@ class StallDetector:
         self._due = self._now() + _HOST_CHECK_INTERVAL
         task = _task_or_status(server)
         # Nova starts no move from ERROR, so this one has failed partway.
-        broken = server["status"] == "ERROR" and task.startswith(
-            ("resize", "migrating")
-        )
+        moving = task.startswith(("resize", "migrating"))
+        broken = moving and server["status"] == "ERROR"
         if broken and self._broken:
             raise StepFailed(
                 f"Nova left it in ERROR, with the task {task} unfinished: an "

@@ -28,13 +28,9 @@ def find(
     rows = [found] if found else _by_name(clients, ref)
     usable = [row for row in rows if _may_boot(clients, row, ref)]
     image = the_one("image", ref, usable)
-    if (
-        Privilege.USE_TENANT_IMAGES in withheld
-        and image["visibility"] != "public"
-    ):
-        raise forbidden(
-            f"{ref} is not a public image", Privilege.USE_TENANT_IMAGES
-        )
+    privilege = Privilege.USE_TENANT_IMAGES
+    if privilege in withheld and image["visibility"] != "public":
+        raise forbidden(f"{ref} is not a public image", privilege)
     check_references(clients, image, f"the image {ref!r}")
     return image
 
@@ -171,9 +167,8 @@ def _may_use(clients: ProjectClients, kind: str, key: str) -> bool:
     if kind == "image":
         image = _by_id(clients, key)
         return image is not None and _may_boot(clients, image, key)
-    found = uuidutils.is_uuid_like(key) and clients.cinder.find(
-        f"/{kind}s/{segment(key)}"
-    )
+    path = f"/{kind}s/{segment(key)}"
+    found = uuidutils.is_uuid_like(key) and clients.cinder.find(path)
     if not found:
         return False
     if kind == "volume":

@@ -67,13 +67,12 @@ def is_editable(clients: ProjectClients, image: Json) -> bool:
     if image["owner"] is None:
         return False
     roles: dict[str, set[str]] = defaultdict(set)
+    path = "/role_assignments"
     query = {"scope.project.id": image["owner"], "include_names": True}
     # Only the first query lists a group with no users yet (federation).
     for more in {}, {"effective": True}:
         try:
-            found = clients.keystone.get(
-                "/role_assignments", None, **query | more
-            )
+            found = clients.keystone.get(path, None, **query | more)
         except Refused as error:
             if error.status != HTTPStatus.FORBIDDEN:
                 raise
@@ -97,9 +96,8 @@ def root_properties(clients: ProjectClients, uuid: str) -> Json:
     properties = dict(row.get("volume_image_metadata", {}))
     # Nova takes no disks from a volume.
     properties.pop("block_device_mapping", None)
-    image_lookup.check_references(
-        clients, properties, f"its root volume {uuid}"
-    )
+    whose = f"its root volume {uuid}"
+    image_lookup.check_references(clients, properties, whose)
     return properties
 
 
@@ -119,9 +117,8 @@ def safe_boot(job: Job, server: Json) -> Json:
         if not _needs_placeholder(job.clients, source, job.spec):
             return server
         # Check the same copy of the properties that the placeholder gets.
-        image_lookup.check_references(
-            job.clients, source, f"the image {uuid!r}"
-        )
+        whose = f"the image {uuid!r}"
+        image_lookup.check_references(job.clients, source, whose)
         _check_placeholder(source, job.spec)
     job.remember(placeholder=True)
     disks = image_lookup.disks(source)
@@ -139,16 +136,14 @@ def safe_boot(job: Job, server: Json) -> Json:
     else:
         disks.insert(0, root | {f"{root['source_type']}_id": root["uuid"]})
     # Nova drops this entry for the root disk in the placeholder's mapping.
-    first = [
-        {
-            "uuid": _placeholder(job, source, disks, kernel=True),
-            "source_type": "image",
-            "destination_type": "volume",
-            "boot_index": 0,
-            "volume_size": 1,
-        }
-    ]
-    return server | {_MAPPING: first + others}
+    entry = {
+        "uuid": _placeholder(job, source, disks, kernel=True),
+        "source_type": "image",
+        "destination_type": "volume",
+        "boot_index": 0,
+        "volume_size": 1,
+    }
+    return server | {_MAPPING: [entry, *others]}
 
 
 def finish_boot(job: Job, built: Json) -> None:
@@ -252,9 +247,8 @@ def _placeholder(
         value = source.get(key, 0)
         body[key] = int(value) if strutils.is_int_like(value) else 0
     if kernel and source.get("kernel_id") != "nokernel":
-        body |= {
-            k: v for k in ("kernel_id", "ramdisk_id") if (v := source.get(k))
-        }
+        keys = "kernel_id", "ramdisk_id"
+        body |= {key: source[key] for key in keys if source.get(key)}
     if disks:
         body["block_device_mapping"] = json.dumps([*_sanitized(job, disks)])
         if kernel or _is_v2(source):
@@ -300,9 +294,8 @@ def _volume(job: Job, disk: Json, number: str) -> str:
     }
     with trusts.as_member(job) as member:
         if uuid is None:
-            new = member.clients.cinder.send(
-                "POST", "/volumes", {"volume": body}
-            )
+            cinder = member.clients.cinder
+            new = cinder.send("POST", "/volumes", {"volume": body})
             uuid = new["volume"]["id"]
         status = _wait_for_copy(job, uuid)["status"]
     if status == "error":

@@ -66,9 +66,8 @@ class Preflight:
             # Quotas cannot be checked until every name resolves.
             return found
         try:
-            return list(
-                quotas.Quotas(clients, steps, self._boot_volumes).shortages()
-            )
+            limits = quotas.Quotas(clients, steps, self._boot_volumes)
+            return list(limits.shortages())
         except StepFailed as error:
             return [str(error)]
 
@@ -163,11 +162,9 @@ class Preflight:
         if spec not in self._volumes:
             disk = max((f["disk"] for f in self._flavors(spec)), default=0)
             with self.clients.cinder.parsing():
-                self._volumes[spec] = list(
-                    quotas.volumes_of_boot(
-                        self.clients, self._find(spec), spec, disk
-                    )
-                )
+                image = self._find(spec)
+                made = quotas.volumes_of_boot(self.clients, image, spec, disk)
+                self._volumes[spec] = list(made)
         return self._volumes[spec]
 
     def _rebuild(self, spec: Group) -> None:
@@ -217,9 +214,8 @@ class Preflight:
             return False
         if spec.image not in self._editable:
             try:
-                found = tenant_images.is_editable(
-                    self.clients, self._find(spec)
-                )
+                image = self._find(spec)
+                found = tenant_images.is_editable(self.clients, image)
             except StepFailed:
                 found = False
             self._editable[spec.image] = found
@@ -229,10 +225,8 @@ class Preflight:
         for step in steps:
             kept = step.kept if step.action is Action.CREATE else None
             try:
-                if kept and kept.root_volume:
-                    tenant_images.root_properties(
-                        self.clients, kept.root_volume
-                    )
+                if kept and (volume := kept.root_volume):
+                    tenant_images.root_properties(self.clients, volume)
             except StepFailed as error:
                 yield f"{step.server}: {error}"
 
@@ -248,32 +242,24 @@ class Preflight:
             )
 
     def _flavors(self, spec: Group) -> list[Json]:
-        return [
-            r for r in self._all_flavors if spec.flavor in (r["name"], r["id"])
-        ]
+        rows = self._all_flavors
+        return [row for row in rows if spec.flavor in (row["name"], row["id"])]
 
     @functools.cached_property
     def _all_flavors(self) -> list[Json]:
-        nova = self.clients.nova
-        return list(
-            nova.listing("/flavors/detail", "flavors", is_public="None")
-        )
+        nova, path = self.clients.nova, "/flavors/detail"
+        return list(nova.listing(path, "flavors", is_public="None"))
 
     def _networks(self, spec: Group) -> None:
         wanted = self.clients.networks(spec)
+        privilege = Privilege.USE_EXTERNAL_NETWORKS
         for row in self._usable_networks:
             if row["id"] not in wanted:
                 continue
             name = row["name"] or row["id"]
-            if (
-                Privilege.USE_EXTERNAL_NETWORKS in self.withheld
-                and row.get("router:external")
-                and not row["shared"]
-            ):
-                raise forbidden(
-                    f"{name} is an external network",
-                    Privilege.USE_EXTERNAL_NETWORKS,
-                )
+            external = row.get("router:external")
+            if privilege in self.withheld and external and not row["shared"]:
+                raise forbidden(f"{name} is an external network", privilege)
             if row.get("subnets") == []:
                 raise StepFailed(f"the network {name} has no subnet")
 
@@ -313,10 +299,8 @@ class Preflight:
         if not spec.key_name:
             return
         if self.user is None and Privilege.USE_ENGINE_KEYS in self.withheld:
-            raise forbidden(
-                "key_name needs a user_id in the context",
-                Privilege.USE_ENGINE_KEYS,
-            )
+            problem = "key_name needs a user_id in the context"
+            raise forbidden(problem, Privilege.USE_ENGINE_KEYS)
         self.clients.public_key(spec.key_name, self.user)
 
     def _disk(self, spec: Group) -> None:

@@ -85,9 +85,8 @@ class Quotas:
     def _of_neutron(self) -> Iterator[str]:
         takes = {step.id: self._ports_made(step) for step in self._steps}
         if any(takes.values()):
-            yield from self._shortage(
-                _PORTS, self._port_quota(), takes, self._ports_freed
-            )
+            quota = self._port_quota()
+            yield from self._shortage(_PORTS, quota, takes, self._ports_freed)
 
     def _of_cinder(self) -> Iterator[str]:
         takes: dict[str, Counter[int]] = defaultdict(Counter)
@@ -137,11 +136,8 @@ class Quotas:
             )
 
     def _advice(self, takes: Mapping[int, int]) -> str:
-        kept = {
-            step.server
-            for step in self._steps
-            if step.action is Action.DELETE and step.final
-        }
+        deletes = (s for s in self._steps if s.action is Action.DELETE)
+        kept = {step.server for step in deletes if step.final}
         if not any(takes.get(s.id) and s.server in kept for s in self._steps):
             return ""
         return (
@@ -197,9 +193,8 @@ class Quotas:
     def _deleted_ports(self, step: Step) -> Counter[str]:
         """Count by network the ports that do not outlive their server."""
         server = self._servers.get(step.key or "", ServerDetails())
-        reserved = {
-            a for p in step.member_resources.ports for a in p.addresses
-        }
+        ports = step.member_resources.ports
+        reserved = {address for port in ports for address in port.addresses}
         return Counter(
             port.network
             for port in primary_ports(server, step.was)
@@ -245,9 +240,8 @@ class Quotas:
 
     @functools.cached_property
     def _reserved(self) -> set[tuple[object, str]]:
-        return {
-            (p.owner, p.network) for p in resource_listing.ports(self._clients)
-        }
+        ports = resource_listing.ports(self._clients)
+        return {(port.owner, port.network) for port in ports}
 
     @functools.cached_property
     def _volumes(self) -> Mapping[str, SizedVolume]:
@@ -276,10 +270,8 @@ def _may_reconnect(step: Step) -> bool:
 
 
 def _charge(volume: SizedVolume, had_gb: int = 0) -> dict[str, int]:
-    amounts = {
-        "volumes": int(not had_gb),
-        "gigabytes": volume.size_gb - had_gb,
-    }
+    added_gb = volume.size_gb - had_gb
+    amounts = {"volumes": int(not had_gb), "gigabytes": added_gb}
     return amounts | {f"{k}_{volume.type}": n for k, n in amounts.items()}
 
 

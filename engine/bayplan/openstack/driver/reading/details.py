@@ -12,12 +12,9 @@ from bayplan.model.project_resources import (
     ServerDetails,
 )
 from bayplan.openstack.api import PAGE_SIZE, Json, Missing, segment
-from bayplan.openstack.driver.clients import ProjectClients
+from bayplan.openstack.driver.clients import DISKS_MICROVERSION, ProjectClients
 from bayplan.openstack.driver.reading import provenance, resource_listing
 from bayplan.openstack.driver.reading.resource_listing import ORPHAN_KEY
-
-# The first microversion that both shows and sets delete_on_termination.
-CHANGING_ATTACHMENTS = "2.85"
 
 _VOLUMES = "os-extended-volumes:volumes_attached"
 _SECURE = "port_security_enabled"
@@ -32,9 +29,8 @@ def read(
 ) -> dict[str, ServerDetails]:
     """Read these servers, except those that are gone or in a down cell."""
     with clients.nova.parsing():
-        rows = clients.nova.listing(
-            "/servers/detail", "servers", limit=PAGE_SIZE
-        )
+        path = "/servers/detail"
+        rows = clients.nova.listing(path, "servers", limit=PAGE_SIZE)
         # For a server in a down cell, Nova returns little but the id.
         servers = [row for row in _with_ids(rows, keys) if "metadata" in row]
         attached = [each["id"] for row in servers for each in row[_VOLUMES]]
@@ -78,10 +74,8 @@ def root_volumes(
     clients: ProjectClients, ids: Collection[str]
 ) -> dict[str, ServerDetails]:
     with clients.cinder.parsing():
-        rows = _with_ids(
-            clients.cinder.listing("/volumes/detail", "volumes"), ids
-        )
-        sources = {row["id"]: _source(row) for row in rows}
+        rows = clients.cinder.listing("/volumes/detail", "volumes")
+        sources = {row["id"]: _source(row) for row in _with_ids(rows, ids)}
     return {
         uuid: ServerDetails(image, image_name=name)
         for uuid, (image, name) in sources.items()
@@ -110,7 +104,7 @@ def was_rebuilt(clients: ProjectClients, server: str) -> bool:
 def disks(clients: ProjectClients, server: str) -> dict[str, Json]:
     """Return a server's volume attachments, by volume."""
     path = f"/servers/{segment(server)}/os-volume_attachments"
-    rows = clients.nova.get(path, CHANGING_ATTACHMENTS)["volumeAttachments"]
+    rows = clients.nova.get(path, DISKS_MICROVERSION)["volumeAttachments"]
     return {row["volumeId"]: row for row in rows}
 
 
@@ -125,6 +119,10 @@ def floating_ips(clients: ProjectClients, ports: Iterable[str]) -> list[Json]:
     with contextlib.suppress(Missing):
         return list(_where(clients, "floatingips", "port_id", ports))
     return []
+
+
+def addresses_of(server: Json) -> list[str]:
+    return [a["addr"] for each in server["addresses"].values() for a in each]
 
 
 def _source(volume: Json) -> tuple[str | None, str | None]:
@@ -163,23 +161,18 @@ def _ports(
 ) -> dict[str, tuple[AttachedPort, ...]]:
     ids = (server["id"] for server in servers)
     # Any project can give a port of its own a server's id.
-    rows = list(
-        _where(clients, "ports", "device_id", ids, project_id=clients.project)
-    )
+    project = clients.project
+    rows = list(_where(clients, "ports", "device_id", ids, project_id=project))
     by_server, by_port = defaultdict(list), defaultdict(list)
     for row in rows:
         by_server[row["device_id"]].append(row)
     for row in floating_ips(clients, (row["id"] for row in rows)):
         by_port[row["port_id"]].append(row)
-    used, fields = (row["network_id"] for row in rows), ["id", "name", _SECURE]
-    networks = {
-        row["id"]: row
-        for row in _where(clients, "networks", "id", used, fields=fields)
-    }
+    used, fields = (row["network_id"] for row in rows), ["id", "name"]
+    named = _where(clients, "networks", "id", used, fields=[*fields, _SECURE])
+    networks = {row["id"]: row for row in named}
     ids = (uuid for row in rows for uuid in row.get("security_groups", ()))
-    named = _where(
-        clients, "security-groups", "id", ids, fields=["id", "name"]
-    )
+    named = _where(clients, "security-groups", "id", ids, fields=fields)
     groups = {row["id"]: row["name"] for row in named}
 
     def port(server: Json, row: Json) -> AttachedPort:
@@ -215,16 +208,12 @@ def _ports(
 
 def _in_order(server: Json, ports: Iterable[Json]) -> list[Json]:
     """Sort a server's ports as Nova lists their addresses."""
-    addresses = [
-        a["addr"] for each in server["addresses"].values() for a in each
-    ]
+    addresses = addresses_of(server)
 
     def position(port: Json) -> int:
         own = (fixed["ip_address"] for fixed in port["fixed_ips"])
-        return min(
-            (addresses.index(a) for a in own if a in addresses),
-            default=len(addresses),
-        )
+        found = (addresses.index(a) for a in own if a in addresses)
+        return min(found, default=len(addresses))
 
     return sorted(ports, key=position)
 

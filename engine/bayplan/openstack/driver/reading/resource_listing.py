@@ -42,7 +42,7 @@ _PORT_FIELDS = [
 _AUTOMATIC = ("slaac", "dhcpv6-stateless")
 
 
-def project_resources(
+def read(
     clients: ProjectClients,
     groups: Collection[Group],
     addresses: bool,
@@ -130,19 +130,17 @@ def volume_of(row: Json) -> Volume | None:
 
 
 def subnets(clients: ProjectClients, network: str) -> tuple[Subnet, ...]:
-    return tuple(
-        Subnet(
-            ipaddress.ip_network(row["cidr"]),
-            tuple(
-                Span(*map(ipaddress.ip_address, (pool["start"], pool["end"])))
-                for pool in row["allocation_pools"]
-            ),
-            ipaddress.ip_address(row["gateway_ip"])
-            if row["gateway_ip"]
-            else None,
-            row["ipv6_address_mode"] in _AUTOMATIC,
-        )
-        for row in _listing(clients, "subnets", network_id=network)
+    rows = _listing(clients, "subnets", network_id=network)
+    return tuple(map(_subnet, rows))
+
+
+def _subnet(row: Json) -> Subnet:
+    address, pools = ipaddress.ip_address, row["allocation_pools"]
+    return Subnet(
+        ipaddress.ip_network(row["cidr"]),
+        tuple(Span(address(p["start"]), address(p["end"])) for p in pools),
+        address(row["gateway_ip"]) if row["gateway_ip"] else None,
+        row["ipv6_address_mode"] in _AUTOMATIC,
     )
 
 
@@ -170,9 +168,8 @@ def _usable(clients: ProjectClients) -> Iterator[Network]:
 
 
 def _detailed(clients: ProjectClients, network: Network) -> Network:
-    rows = _listing(
-        clients, "ports", network_id=network.id, fields=["id", "fixed_ips"]
-    )
+    fields = ["id", "fixed_ips"]
+    rows = _listing(clients, "ports", network_id=network.id, fields=fields)
     return dataclasses.replace(
         network,
         subnets=subnets(clients, network.id),
@@ -186,9 +183,8 @@ def _free_addresses(clients: ProjectClients, network: str) -> int:
     if found is None:
         return 0
     rows = found["network_ip_availability"]["subnet_ip_availability"]
-    return min(
-        (int(r["total_ips"]) - int(r["used_ips"]) for r in rows), default=0
-    )
+    free = (int(row["total_ips"]) - int(row["used_ips"]) for row in rows)
+    return min(free, default=0)
 
 
 def _listing(

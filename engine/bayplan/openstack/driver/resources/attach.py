@@ -22,15 +22,15 @@ from bayplan.openstack.driver.servers import fencing
 
 
 def attach(job: Job) -> Result:
-    member_resources = job.task.step.member_resources
+    resources = job.task.step.member_resources
     job.wait_idle()
-    if member_resources.ports:
+    if resources.ports:
         # Its new ports need the security groups that were added by hand.
         groups = of_kind(attachments.present(job), Kind.SECURITY_GROUP)
         attachments.record_taken(job, groups)
-    for port in member_resources.ports:
+    for port in resources.ports:
         ports.plug(job, ports.ready(job, port)["id"])
-    if volume := member_resources.volume:
+    if volume := resources.volume:
         uuid = volumes.get(job, volume)["id"]
         if uuid not in volume_attachments.of_server(job):
             volumes.free(job, volume)
@@ -46,9 +46,8 @@ def detach(job: Job) -> Result:
     if task.handover.successor_due:
         job.wait_idle()
         found = attachments.present(job)
-        attachments.record_taken(
-            job, (e for e in found if e.needs_stop or e.kind in ON_PORTS)
-        )
+        leaving = (e for e in found if e.needs_stop or e.kind in ON_PORTS)
+        attachments.record_taken(job, leaving)
         attachments.detach(job)
         _detach_member_resources(job)
     elif task.step.member_resources:
@@ -76,11 +75,10 @@ def apply_tags(job: Job) -> None:
 
 
 def _detach_member_resources(job: Job) -> None:
-    member_resources = job.task.step.member_resources
-    if member_resources.volume:
-        uuid = volumes.get(job, member_resources.volume)["id"]
-        volume_attachments.detach(job, uuid)
-    for port in member_resources.ports:
+    resources = job.task.step.member_resources
+    if volume := resources.volume:
+        volume_attachments.detach(job, volumes.get(job, volume)["id"])
+    for port in resources.ports:
         row = ports.ensure(job, port)
         if provenance.original_labels(row):
             ports.unplug_and_keep(job, row["id"])

@@ -146,7 +146,9 @@ def _attach(job: Job, spec: Group | None, items: Attachments) -> Attachments:
         if why := unavailable(job, each):
             LOG.warning("Not attached to %s: %s", job.server, why)
         elif each.kind is Kind.VOLUME:
-            _give_volume(job, each)
+            volume_attachments.attach(job, each.id)
+            if each.delete_on_termination:
+                job.clients.set_deleted_with_server(job.server, each.id, True)
         else:
             ports.plug(job, each.id)
     if of_kind(items, Kind.ROOT_VOLUME):
@@ -186,20 +188,10 @@ def _port_state(job: Job, uuid: str) -> str:
     return "is attached elsewhere" if elsewhere else "usable"
 
 
-def _give_volume(job: Job, volume: Attachment) -> None:
-    volume_attachments.attach(job, volume.id)
-    if volume.delete_on_termination:
-        volume_attachments.set_deleted_with_server(
-            job.clients, job.server, volume.id, True
-        )
-
-
 def _keep_root_volume(job: Job) -> None:
     attached = volume_attachments.of_server(job)
     if root := details.root_volume(job.get(), attached):
-        volume_attachments.set_deleted_with_server(
-            job.clients, job.server, root, False
-        )
+        job.clients.set_deleted_with_server(job.server, root, False)
 
 
 def _give_to_ports(
@@ -228,9 +220,7 @@ def _give_floating_ip(
     if (found := job.clients.neutron.find(path)) is None:
         return True
     now = found["floatingip"]["port_id"]
-    if now not in (None, address.port) or any(
-        port.id == now for port in server.ports
-    ):
+    if now not in (None, address.port) or now in (p.id for p in server.ports):
         return True
     for port in candidates:
         for fixed in (each for each in port.addresses if each.version == 4):

@@ -24,9 +24,9 @@ def update(job: Job) -> bool:
 
 
 def differ(was: Group, spec: Group) -> bool:
-    return sorted(was.networks) != sorted(spec.networks) or sorted(
-        was.dynamic_networks
-    ) != sorted(spec.dynamic_networks)
+    if sorted(was.networks) != sorted(spec.networks):
+        return True
+    return sorted(was.dynamic_networks) != sorted(spec.dynamic_networks)
 
 
 def reconnect(job: Job) -> bool:

@@ -52,9 +52,8 @@ def reserve(job: Job) -> Result:
             _reassociate(job, row)
         if not row["device_id"]:
             apply_tags(job, row)
-        made.append(
-            Port(port.network, resource_listing.addresses_of(row), port.owner)
-        )
+        addresses = resource_listing.addresses_of(row)
+        made.append(Port(port.network, addresses, port.owner))
     return Result(member_resources=MemberResources(tuple(made)))
 
 
@@ -191,9 +190,8 @@ def discard(job: Job, uuid: str) -> None:
     """Delete a port that had been kept, once no server has it."""
     with contextlib.suppress(Missing):
         row = job.clients.neutron.get(f"/ports/{uuid}")["port"]
-        if row["description"] == KEPT and not (
-            row["device_id"] or row["name"]
-        ):
+        used = row["device_id"] or row["name"]
+        if row["description"] == KEPT and not used:
             job.clients.neutron.send("DELETE", f"/ports/{uuid}")
 
 
@@ -240,11 +238,7 @@ def set_security_groups(
         return
     words = job.spec.security_groups or DEFAULT_GROUPS
     wanted = set(job.clients.security_groups(words))
-    known = job.clients.neutron.get(
-        "/security-groups",
-        project_id=job.clients.project,
-        fields=["id", "name"],
-    )["security_groups"]
+    known = job.clients.all_security_groups()
     old = {r["id"] for r in known if r["id"] in stale or r["name"] in stale}
     if had is not None:
         wanted, old = wanted.intersection(had), old.difference(had)
@@ -267,9 +261,8 @@ def _find(job: Job, port: Port) -> Json | None:
 
 def _claim(job: Job, port: Port) -> Json | None:
     """Reserve the dynamic port that has the address already."""
-    if not port.server or not (
-        row := next(_matching(job, port, device_id=port.server), None)
-    ):
+    rows = _matching(job, port, device_id=port.server or "")
+    if not port.server or not (row := next(rows, None)):
         return None
     was = {"id": row["id"], "labels": [row["name"], row["description"]]}
     job.remember(**{_CLAIMED + port.network: was})
@@ -316,9 +309,8 @@ def _readdress(job: Job, row: Json, addresses: Collection[Address]) -> Json:
     for uuid in moving:
         _associate(job, uuid, port_id=None)
     try:
-        return _allocate(
-            job, "PUT", f"/ports/{row['id']}", {"fixed_ips": fixed}
-        )
+        path = f"/ports/{row['id']}"
+        return _allocate(job, "PUT", path, {"fixed_ips": fixed})
     finally:
         _reassociate(job, row)
 
@@ -351,11 +343,8 @@ def _slaac_addresses(
 ) -> list[Address]:
     six = any(address.version == 6 for address in addresses)
     subnets = resource_listing.subnets(job.clients, network) if six else ()
-    return [
-        address
-        for address in addresses
-        if any(each.automatic and address in each.cidr for each in subnets)
-    ]
+    blocks = [subnet.cidr for subnet in subnets if subnet.automatic]
+    return [a for a in addresses if any(a in block for block in blocks)]
 
 
 def _allocate(job: Job, method: str, path: str, body: Json) -> Json:

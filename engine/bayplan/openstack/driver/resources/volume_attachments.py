@@ -3,8 +3,7 @@
 import contextlib
 
 from bayplan.executor.task import StepFailed
-from bayplan.openstack.api import Json, Missing, segment
-from bayplan.openstack.driver.clients import ProjectClients
+from bayplan.openstack.api import Json, Missing
 from bayplan.openstack.driver.job import Job
 from bayplan.openstack.driver.reading import details
 
@@ -17,9 +16,8 @@ def attach(job: Job, uuid: str) -> None:
     """The volume must be the project's, and free or attached already."""
     if uuid not in of_server(job):
         body = {"volumeAttachment": {"volumeId": uuid}}
-        job.clients.nova.send(
-            "POST", f"{job.path}/os-volume_attachments", body
-        )
+        path = f"{job.path}/os-volume_attachments"
+        job.clients.nova.send("POST", path, body)
 
     def attached() -> bool:
         if uuid not in of_server(job):
@@ -34,24 +32,12 @@ def detach(job: Job, uuid: str) -> None:
     if row and _status(job, uuid) not in ("detaching", "available"):
         if row["delete_on_termination"]:
             # Nova deletes such a volume on a detach from a shelved server.
-            set_deleted_with_server(job.clients, job.server, uuid, False)
+            job.clients.set_deleted_with_server(job.server, uuid, False)
         path = f"{job.path}/os-volume_attachments/{uuid}"
         with contextlib.suppress(Missing):
             job.clients.nova.send("DELETE", path)
     job.wait_for(
         "its volume to be detached", lambda: uuid not in of_server(job)
-    )
-
-
-def set_deleted_with_server(
-    clients: ProjectClients, server: str, volume: str, deleted: bool
-) -> None:
-    attachment = {"volumeId": volume, "delete_on_termination": deleted}
-    clients.nova.send(
-        "PUT",
-        f"/servers/{segment(server)}/os-volume_attachments/{segment(volume)}",
-        {"volumeAttachment": attachment},
-        details.CHANGING_ATTACHMENTS,
     )
 
 

@@ -53,9 +53,8 @@ def grow(job: Job) -> Result:
     row = _wait_stable(job, volume)
     if row["size"] < volume.size_gb and row["status"] in _STABLE:
         body = {"os-extend": {"new_size": volume.size_gb}}
-        job.clients.cinder.send(
-            "POST", f"/volumes/{row['id']}/action", body, _ONLINE_EXTEND
-        )
+        path = f"/volumes/{row['id']}/action"
+        job.clients.cinder.send("POST", path, body, _ONLINE_EXTEND)
         row = _wait_stable(job, volume)
     if row["size"] < volume.size_gb:
         raise StepFailed(
@@ -120,9 +119,7 @@ def free(job: Job, volume: Volume) -> Json:
 
 def apply_tags(job: Job, row: Json) -> None:
     """Give a volume its server's tags."""
-    stale = dict.fromkeys(
-        key for key in row["metadata"] if key.startswith(TAG)
-    )
+    stale = dict.fromkeys(k for k in row["metadata"] if k.startswith(TAG))
     _set_metadata(job, row, stale | dict(map(_tag_item, job.spec.tags)))
 
 
@@ -184,12 +181,9 @@ def _find(job: Job, volume: Volume) -> Json | None:
     rows: list[Json] = listed["volumes"]
     for row in rows:
         known = resource_listing.volume_of(row)
-        if (
-            known
-            and known.owner == volume.owner
-            and not (known.orphan or known.copy)
-            and row["status"] != "deleting"
-        ):
+        if not known or known.orphan or known.copy:
+            continue
+        if known.owner == volume.owner and row["status"] != "deleting":
             return row
     return None
 
@@ -225,16 +219,13 @@ def _mark(job: Job, row: Json, owner: str, orphan: bool) -> None:
 def _set_metadata(job: Job, row: Json, changes: dict[str, str | None]) -> None:
     """Merge changes into a volume's metadata. None removes a key."""
     merged = row["metadata"] | changes
-    metadata = {
-        key: value for key, value in merged.items() if value is not None
-    }
+    metadata = {k: v for k, v in merged.items() if v is not None}
     if metadata != row["metadata"]:
         body: Json = {"metadata": metadata}
         if MEMBER_KEY in changes:
             body["name"] = changes[MEMBER_KEY]
-        job.clients.cinder.send(
-            "PUT", f"/volumes/{row['id']}", {"volume": body}
-        )
+        path = f"/volumes/{row['id']}"
+        job.clients.cinder.send("PUT", path, {"volume": body})
 
 
 def _result(row: Json) -> Result:

@@ -30,7 +30,8 @@ def join(job: Job) -> Result:
     return Result()
 
 
-def leave(job: Job) -> Result:
+def settle(job: Job) -> Result:
+    """Update the balancers, and wait for the change to take effect."""
     job.task.context.sleep(refresh(job), "its load balancers to settle")
     return Result()
 
@@ -40,9 +41,8 @@ def user_data(job: Job, networks: Collection[str]) -> str:
     assert job.spec.balancer
     members = job.task.context.balancing().members
     ports = resource_listing.ports(job.clients)
-    return guest.user_data(
-        _rendered(job.spec.balancer, networks, members, ports)
-    )
+    text = _rendered(job.spec.balancer, networks, members, ports)
+    return guest.user_data(text)
 
 
 def refresh(job: Job) -> int:
@@ -52,13 +52,11 @@ def refresh(job: Job) -> int:
 
     def published() -> tuple[int] | None:
         wanted = job.task.context.balancing
-        settle = publish(job.clients, member.deployment, wanted)
-        return None if settle is None else (settle,)
+        seconds = publish(job.clients, member.deployment, wanted)
+        return None if seconds is None else (seconds,)
 
-    (settle,) = job.wait_for(
-        "a load balancer to end its move or restart", published
-    )
-    return settle
+    awaits = "a load balancer to end its move or restart"
+    return job.wait_for(awaits, published)[0]
 
 
 def publish(
@@ -70,7 +68,7 @@ def publish(
 
     It does not wait, and a failure on one does not stop the others.
     """
-    settle, busy, failures = 0, False, []
+    seconds, busy, failures = 0, False, []
     # Without the lock, an older member list could overwrite a newer one.
     with lockutils.lock(f"{clients.project}/{deployment}", do_log=False):
         balancing = wanted()
@@ -85,10 +83,10 @@ def publish(
                 continue
             busy |= status in _BUSY
             if status == "ACTIVE":
-                settle = max(settle, balancer.settle)
+                seconds = max(seconds, balancer.settle)
     if failures:
         raise failures[0]
-    return None if busy else settle
+    return None if busy else seconds
 
 
 def _rendered(
@@ -131,9 +129,8 @@ def _publish(
             if idle and not listed.isdisjoint(map(str, port.addresses)):
                 members[port.server or ""] = idle
         networks = {port.network for port in ports if port.server == uuid}
-        wanted = guest.metadata(
-            _rendered(balancing.balancers[uuid], networks, members, ports)
-        )
+        text = _rendered(balancing.balancers[uuid], networks, members, ports)
+        wanted = guest.metadata(text)
         if not wanted.items() <= found.items():
             nova.send("POST", f"{path}/metadata", {"metadata": wanted})
         for key in found.keys() - wanted.keys():

@@ -28,7 +28,6 @@ from bayplan.openstack.driver.resources import (
     attachments,
     networking,
     ports,
-    volume_attachments,
     volumes,
 )
 from bayplan.openstack.driver.servers import (
@@ -39,6 +38,7 @@ from bayplan.openstack.driver.servers import (
     updates,
 )
 
+_REJECTED = "Nova turned its host down"
 # Build faults that are the host's, and not the server's.
 _HOST_FAULTS = ("No valid host", "Exceeded maximum number of retries")
 
@@ -83,12 +83,11 @@ def create(job: Job) -> Result:
 def clean_up(job: Job) -> None:
     """Remove what a failed create has left. If not, a rollback will."""
     mark, kept = job.task.mark, job.task.step.kept
+    root = kept and kept.root_volume
     with contextlib.suppress(StepFailed, Unavailable):
         for server in deletion.marked(job, mark):
-            if kept and kept.root_volume:
-                volume_attachments.set_deleted_with_server(
-                    job.clients, server, kept.root_volume, False
-                )
+            if root:
+                job.clients.set_deleted_with_server(server, root, False)
         deletion.delete_marked(job, mark)
         key_pairs.delete_copy(job, mark)
         tenant_images.clean_up(job, mark)
@@ -121,7 +120,7 @@ def _wait_for_build(job: Job) -> Json:
         return server
     fault = job.fault(server)
     if any(words in fault for words in _HOST_FAULTS):
-        raise HostRejected("Nova turned its host down", fault)
+        raise HostRejected(_REJECTED, fault)
     raise StepFailed("the build ended in ERROR", fault)
 
 
@@ -158,10 +157,9 @@ def _boot(job: Job) -> str:
         server["block_device_mapping_v2"] = disks
     if text := _user_data(job):
         server["user_data"] = base64.b64encode(text.encode()).decode()
+    only_ports = networks and all("port" in n for n in networks)
     # Nova gives them only to the ports that it makes.
-    if spec.security_groups and not (
-        networks and all("port" in n for n in networks)
-    ):
+    if spec.security_groups and not only_ports:
         groups = job.clients.security_groups(spec.security_groups)
         server["security_groups"] = [{"name": uuid} for uuid in groups]
     if spec.key_name:
@@ -176,9 +174,7 @@ def _boot(job: Job) -> str:
         if error.status in (HTTPStatus.BAD_REQUEST, HTTPStatus.FORBIDDEN):
             key_pairs.delete_copy(job, task.mark)
             if error.reason.startswith("Compute host"):
-                raise HostRejected(
-                    "Nova turned its host down", error.reason
-                ) from None
+                raise HostRejected(_REJECTED, error.reason) from None
         raise
 
 
@@ -186,11 +182,8 @@ def _to_boot_with(job: Job, kept: Kept) -> Attachments:
     """Return the volumes and ports that earlier servers have left for it."""
     awaited = of_kind(attachments.outstanding(job), Kind.VOLUME, Kind.PORT)
     items = merged(awaited, (Attachment(Kind.VOLUME, v) for v in kept.volumes))
-    missing = {
-        each: why
-        for each in items
-        if (why := attachments.unavailable(job, each))
-    }
+    checked = ((each, attachments.unavailable(job, each)) for each in items)
+    missing = {each: why for each, why in checked if why}
     lost = [each for each in awaited if each in missing]
     if lost and not job.task.undoes:
         # Fail once, so that the owner learns that they are missing.
@@ -202,14 +195,12 @@ def _to_boot_with(job: Job, kept: Kept) -> Attachments:
 
 def _root_volume(job: Job, kept: Kept) -> str | None:
     """Return the root volume to reuse: a kept one, or the original's."""
-    if kept.root_volume:
+    if root := kept.root_volume:
         # With an admin's rights, Nova would attach any project's volume.
-        row = job.clients.find_volume(kept.root_volume)
+        row = job.clients.find_volume(root)
         if row and not job.clients.owns(row):
-            raise StepFailed(
-                f"its volume {kept.root_volume} has been given away"
-            )
-        return kept.root_volume
+            raise StepFailed(f"its volume {root} has been given away")
+        return root
     had: str | None = job.to_restore.get("root")
     if had and not attachments.unavailable(job, Attachment(Kind.VOLUME, had)):
         return had
@@ -246,9 +237,7 @@ def _interfaces(job: Job, kept: Kept, given: Attachments) -> Iterator[Json]:
             for r in rows
             if r
         )
-    reserved = {
-        port.network: port for port in job.task.step.member_resources.ports
-    }
+    reserved = {p.network: p for p in job.task.step.member_resources.ports}
     if spec.reserving or not left:
         words = spec.networks or itertools.repeat("")
         dynamic = ["", *spec.dynamic_networks]

@@ -20,12 +20,7 @@ from bayplan.openstack.driver.clients import ProjectClients
 from bayplan.openstack.driver.images import tenant_images
 from bayplan.openstack.driver.job import TASK, Job, TimedOut
 from bayplan.openstack.driver.reading import details, provenance
-from bayplan.openstack.driver.resources import (
-    attachments,
-    ports,
-    volume_attachments,
-    volumes,
-)
+from bayplan.openstack.driver.resources import attachments, ports, volumes
 from bayplan.openstack.driver.resources.attachments import ON_PORTS
 from bayplan.openstack.driver.servers import (
     balancer_config,
@@ -66,9 +61,7 @@ def discard(clients: ProjectClients, server: str) -> None:
 def marked(job: Job, mark: str) -> list[str]:
     """Return the servers that a step has made."""
     found = job.clients.nova.get("/servers/detail", tags=tag(mark))["servers"]
-    return sorted(
-        row["id"] for row in found if mark in _marks(job.clients, row)
-    )
+    return sorted(r["id"] for r in found if mark in _marks(job.clients, r))
 
 
 def delete_marked(job: Job, mark: str, but: str | None = None) -> None:
@@ -228,12 +221,9 @@ def _protect_resources(
 ) -> None:
     """Keep Nova from deleting volumes and ports that others have made."""
     for volume in found.volumes:
-        if volume.delete_on_termination and not (
-            volume.root or volume.from_image
-        ):
-            volume_attachments.set_deleted_with_server(
-                clients, server["id"], volume.id, False
-            )
+        from_boot = volume.root or volume.from_image
+        if volume.delete_on_termination and not from_boot:
+            clients.set_deleted_with_server(server["id"], volume.id, False)
     theirs = {each.id for each in items}
     ours = provenance.our_ports(clients, server) if found.ports else set()
     for port in found.ports:
@@ -299,11 +289,10 @@ def _await_deletion(job: Job, fence: bool, stale: bool) -> None:
             job.act("os-resetState", {"state": "error"})
             job.clients.nova.send("DELETE", job.path)
     end = job.wait_for("it to be deleted", gone)
+    status = end["status"]
     # A server that Nova keeps for reclaiming still has its room.
-    if end["status"] == "SOFT_DELETED" or (
-        end["status"] == "ERROR" and job.task.force
-    ):
+    if status == "SOFT_DELETED" or (status == "ERROR" and job.task.force):
         job.act("forceDelete")
         job.wait_for("it to be deleted", lambda: job.find() is None)
-    elif end["status"] == "ERROR":
+    elif status == "ERROR":
         raise StepFailed("Nova could not delete it", job.fault(end))

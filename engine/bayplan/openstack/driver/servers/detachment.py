@@ -73,9 +73,7 @@ def set_aside(job: Job) -> None:
         job.remember(harmed=True)
         for uuid in filter(None, [kept.root_volume, *kept.volumes]):
             if uuid in attached:
-                volume_attachments.set_deleted_with_server(
-                    job.clients, job.server, uuid, False
-                )
+                job.clients.set_deleted_with_server(job.server, uuid, False)
         for uuid in kept.ports:
             ours = uuid in job.found.get("mark", kept.ports)
             ports.unbind(job.clients, uuid, KEPT if ours else None)
@@ -89,9 +87,7 @@ def put_back(job: Job) -> None:
 def restore_root(job: Job, kept: Kept) -> None:
     """Set delete_on_termination as it was before the volume was kept."""
     if kept.root_volume and _deletes_root(job, kept):
-        volume_attachments.set_deleted_with_server(
-            job.clients, job.server, kept.root_volume, True
-        )
+        job.clients.set_deleted_with_server(job.server, kept.root_volume, True)
 
 
 def purge(job: Job) -> Result:

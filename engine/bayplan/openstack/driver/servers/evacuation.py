@@ -11,6 +11,7 @@ from bayplan.openstack.driver.servers import updates
 # The first microversion with which an unshelve can name its host.
 _UNSHELVING = "2.91"
 _OFFLOADED = "SHELVED_OFFLOADED"
+_REJECTED = "Nova would not evacuate it there"
 _STATUSES = {"stopped": "SHUTOFF", "paused": "PAUSED"}
 
 
@@ -19,10 +20,8 @@ def disable(job: Job) -> Result:
     service = job.service(job.task.service)
     if service["status"] != "disabled":
         plan = job.task.mark.partition(".")[0]
-        body = {
-            "status": "disabled",
-            "disabled_reason": f"Bayplan: drained by plan {plan}",
-        }
+        reason = f"Bayplan: drained by plan {plan}"
+        body = {"status": "disabled", "disabled_reason": reason}
         job.clients.nova.send("PUT", f"/os-services/{service['id']}", body)
     return Result()
 
@@ -40,14 +39,10 @@ def evacuate(job: Job) -> Result:
             rejections = HTTPStatus.BAD_REQUEST, HTTPStatus.NOT_FOUND
             if error.status not in rejections:
                 raise
-            raise HostRejected(
-                "Nova would not evacuate it there", error.reason
-            ) from None
+            raise HostRejected(_REJECTED, error.reason) from None
     job.follow("its evacuation to end", lambda _: not _being_evacuated(job))
     if (server := job.wait_idle())[HOST] != host:
-        raise HostRejected(
-            "Nova would not evacuate it there", job.fault(server)
-        )
+        raise HostRejected(_REJECTED, job.fault(server))
     job.wait_settled("evacuation")
     return Result(service=host)
 

@@ -4,6 +4,7 @@ from bayplan.executor import probes
 from bayplan.executor.task import Abandoned, Result, StepFailed
 from bayplan.model.deployment import Probe
 from bayplan.openstack.driver.job import Job
+from bayplan.openstack.driver.reading import details
 
 _INTERVAL = 1.0
 _POWER = "OS-EXT-STS:power_state"
@@ -46,7 +47,5 @@ def _why_unhealthy(job: Job) -> str | None:
         return "it is not running"
     if health.probe is Probe.STATE:
         return None
-    addresses = (
-        a["addr"] for each in server["addresses"].values() for a in each
-    )
+    addresses = details.addresses_of(server)
     return probes.why_unhealthy(health, addresses, job.limits.probe_networks)

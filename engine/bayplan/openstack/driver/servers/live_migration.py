@@ -55,9 +55,8 @@ class _Follower:
             return True
         self._detector.check(server)
         before, self._row = self._row, _current(self._job) or {}
-        if self._row.get("status") == "queued" or (
-            _progress(self._row) != _progress(before)
-        ):
+        queued = self._row.get("status") == "queued"
+        if queued or _progress(self._row) != _progress(before):
             self._progressed_at = self._now()
         limit = self._job.limits.step_timeout
         if self._now() - self._progressed_at >= limit:

@@ -10,6 +10,7 @@ from bayplan.openstack.driver.servers import live_migration
 UNCONFIRMED = "VERIFY_RESIZE"
 # How often Nova may choose a host for a resize. Each time restarts the server.
 _RESIZES = 2
+_REJECTED = "Nova would not move it there"
 
 
 def migrate(job: Job) -> Result:
@@ -33,15 +34,11 @@ def migrate(job: Job) -> Result:
         except Refused as error:
             if error.status != HTTPStatus.BAD_REQUEST:
                 raise
-            raise HostRejected(
-                "Nova would not move it there", error.reason
-            ) from None
+            raise HostRejected(_REJECTED, error.reason) from None
         live_migration.follow(job)
         server = job.wait_settled("move")
     if server[HOST] != host:
-        raise HostRejected(
-            "Nova would not move it there", f"It is on {server[HOST]}"
-        )
+        raise HostRejected(_REJECTED, f"It is on {server[HOST]}")
     confirm(job)
     return Result(service=host)
 

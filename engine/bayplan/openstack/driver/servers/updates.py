@@ -83,9 +83,7 @@ def update(job: Job) -> Result:
     if rewired or was.tags != spec.tags:
         attach.apply_tags(job)
     if was.balancer != spec.balancer:
-        job.task.context.sleep(
-            balancer_config.refresh(job), "its load balancers to settle"
-        )
+        balancer_config.settle(job)
     return Result()
 
 
