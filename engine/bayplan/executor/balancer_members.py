@@ -26,12 +26,10 @@ def of(
     specs = {server.key: cloud.applied(server) for server in servers}
     out = set(cloud.ledger.member_records(key).out)
     for entry in started:
-        step = entry.step
+        step, made = entry.step, entry.notes.get("server")
         if step.action is Action.UPDATE and entry.server:
             specs[entry.server] = step.spec
-        elif step.action is Action.CREATE and (
-            made := entry.notes.get("server")
-        ):
+        elif step.action is Action.CREATE and made:
             specs[made] = step.spec
             out.add(made)
     running = {
@@ -45,16 +43,10 @@ def of(
     claims = cloud.claims.get(key, {})
     ours = {uuid: each or claims.get(uuid) for uuid, each in recorded.items()}
     ours |= {server.key: server.member for server in servers}
-    return BalancerMembers(
-        {
-            uuid: spec.balancer
-            for uuid, spec in specs.items()
-            if spec and spec.balancer
-        },
-        running,
-        {
-            uuid: member
-            for uuid, member in ours.items()
-            if member and uuid not in running and uuid not in out
-        },
-    )
+    balancers = {k: s.balancer for k, s in specs.items() if s and s.balancer}
+    idle = {
+        uuid: member
+        for uuid, member in ours.items()
+        if member and uuid not in running and uuid not in out
+    }
+    return BalancerMembers(balancers, running, idle)

@@ -24,15 +24,13 @@ _APPLYING_SPEC = (
 )
 _RELEASING = (Action.DELETE, Action.DISOWN, Action.PURGE)
 _BALANCING = (Action.JOIN, Action.LEAVE)
+_RECORDED = _APPLYING_SPEC + _RELEASING + _BALANCING + ON_MEMBER_RESOURCES
 
 
 def matters(entry: JournalEntry) -> bool:
     step = entry.step
-    return bool(step.takes or step.frees) or (
-        step.action
-        in _APPLYING_SPEC + _RELEASING + _BALANCING + ON_MEMBER_RESOURCES
-        or step.action in handover.ACTIONS
-    )
+    recorded = step.action in _RECORDED or step.action in handover.ACTIONS
+    return bool(step.takes or step.frees) or recorded
 
 
 class _Peak:
@@ -45,9 +43,8 @@ class _Peak:
 
     def add(self, amounts: Amounts, sign: int, happened: bool) -> None:
         for name, amount in amounts.items():
-            level = self._level[name] = (
-                self._level.get(name, 0) + sign * amount
-            )
+            level = self._level.get(name, 0) + sign * amount
+            self._level[name] = level
             self._most[name] = max(self._most.get(name, 0), level)
             self._now[name] = self._now.get(name, 0) + sign * amount * happened
 
@@ -99,11 +96,8 @@ def member_records(
             continue
         # Until a resize is confirmed, the old spec stays on record.
         spec = step.was if step.action is Action.RESIZE else step.spec
-        if (
-            entry.server
-            and spec
-            and step.action in (Action.RESIZE, *_APPLYING_SPEC)
-        ):
+        applies = step.action in (Action.RESIZE, *_APPLYING_SPEC)
+        if entry.server and spec and applies:
             applied[entry.server] = spec
         elif step.action in _RELEASING:
             applied.pop(entry.server or "", None)
@@ -142,26 +136,20 @@ def _member_resources(
     found = dict(before.member_resources)
     for entry in entries:
         step, member = entry.step, Member.parse(entry.step.server or "")
-        if not (
-            member
-            and step.action in ON_MEMBER_RESOURCES
-            and entry.status is StepStatus.DONE
-        ):
+        done = entry.status is StepStatus.DONE
+        if not (member and done and step.action in ON_MEMBER_RESOURCES):
             continue
-        had = found.get(member, NOTHING)
-        made = project_resources.parse_member_resources(
-            entry.notes.get(MADE, {})
-        )
-        if step.member_resources.volume:
+        had, wanted = found.get(member, NOTHING), step.member_resources
+        noted = entry.notes.get(MADE, {})
+        made = project_resources.parse_member_resources(noted)
+        if wanted.volume:
             found[member] = MemberResources(had.ports, made.volume)
             continue
         ports = made.ports
         if entry.undoes:
             earlier = before.member_resources.get(member, NOTHING).ports
-            ports = tuple(
-                p for p in earlier if _is_in(p, step.member_resources)
-            )
-        others = (p for p in had.ports if not _is_in(p, step.member_resources))
+            ports = tuple(p for p in earlier if _is_in(p, wanted))
+        others = (p for p in had.ports if not _is_in(p, wanted))
         found[member] = MemberResources((*others, *ports), had.volume)
     return {member: each for member, each in found.items() if each}
 

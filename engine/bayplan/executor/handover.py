@@ -38,13 +38,10 @@ def of(
         if (server := cloud.servers[uuid]).member == member
         and uuid not in (entry.server, entry.notes.get("server"))
     ]
+    needed = others or step.action is Action.DETACH
     due = [
         each.step
-        for each in (
-            journal.entries.values()
-            if others or step.action is Action.DETACH
-            else ()
-        )
+        for each in (journal.entries.values() if needed else ())
         if each.step.server == step.server and each.status in _OPEN
     ]
     if step.action is not Action.CREATE:

@@ -16,6 +16,7 @@ from bayplan.model.run import (
 from bayplan.model.step import ON_MEMBER_RESOURCES, Action, Step
 
 _HARMLESS = (Action.WAIT, Action.DRAIN, Action.CHECK, Action.LEAVE)
+_NO_SERVER = (Action.CREATE, Action.PURGE, Action.WAIT, *ON_MEMBER_RESOURCES)
 _OPEN = (StepStatus.PENDING, StepStatus.STARTED)
 
 
@@ -65,12 +66,7 @@ class Journal:
 
     def server_of(self, step: Step, undoes: int | None) -> str | None:
         """Return the UUID of the server that a step is to act on."""
-        if step.action in (
-            Action.CREATE,
-            Action.PURGE,
-            Action.WAIT,
-            *ON_MEMBER_RESOURCES,
-        ):
+        if step.action in _NO_SERVER:
             return None
         if undoes and step.action is Action.DELETE:
             # A create that failed is known by its mark alone.
@@ -147,10 +143,8 @@ class Journal:
         """Yield the steps of groups being shelved, which no stop halts."""
         cohorts: dict[str, list[JournalEntry]] = {}
         for entry in self.entries.values():
-            if (
-                COHORT in entry.notes
-                and entry.status is not StepStatus.DROPPED
-            ):
+            dropped = entry.status is StepStatus.DROPPED
+            if COHORT in entry.notes and not dropped:
                 cohorts.setdefault(entry.notes[COHORT], []).append(entry)
         for entries in cohorts.values():
             statuses = {entry.status for entry in entries}
@@ -159,11 +153,8 @@ class Journal:
             for entry in entries:
                 # A step with no host unshelves after its group failed.
                 wanted = going or entry.step.host is None
-                if (
-                    wanted
-                    and entry.status is StepStatus.PENDING
-                    and unfinished.isdisjoint(entry.step.after)
-                ):
+                due = wanted and entry.status is StepStatus.PENDING
+                if due and unfinished.isdisjoint(entry.step.after):
                     yield entry
 
     def _passed(self, run: Run, number: int) -> bool:

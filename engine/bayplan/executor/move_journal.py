@@ -18,12 +18,12 @@ MOST_TRIES = 3
 REJECTED = "rejected"
 
 
-def first_steps(plan: MovePlan, move_request: MoveRequest) -> list[Step]:
+def first_steps(plan: MovePlan, request: MoveRequest) -> list[Step]:
     """Return the steps. A drain first disables its hosts, so none refills.
 
     An automation's hosts are disabled already, unless an operator undid that.
     """
-    if plan.purpose is not Purpose.DRAIN or move_request.automation:
+    if plan.purpose is not Purpose.DRAIN or request.automation:
         return list(plan.steps)
     disabling = [
         Step(number, Action.DISABLE, None, host, (), "it is being emptied")
@@ -44,12 +44,12 @@ def briefed(
     """Note on each shelved server's steps the group that moves with it."""
     cohorts = {key: str(d.rule) for d in plan.downtime for key in d.servers}
 
-    def with_cohort(entry: JournalEntry) -> JournalEntry:
-        if (key := entry.step.key) is None or key not in cohorts:
-            return entry
-        return dataclasses.replace(entry, notes={COHORT: cohorts[key]})
-
-    return list(map(with_cohort, entries))
+    return [
+        dataclasses.replace(entry, notes={COHORT: cohorts[entry.step.key]})
+        if entry.step.key in cohorts
+        else entry
+        for entry in entries
+    ]
 
 
 def before_shelving(
@@ -122,11 +122,8 @@ def failures(journal: Journal) -> list[JournalEntry]:
         for e in journal.having(StepStatus.DONE)
         if e.step.host != e.step.source
     }
-    return [
-        e
-        for key, e in given_up(journal).items()
-        if last.get(key, 0) < e.step.id
-    ]
+    failed = given_up(journal).items()
+    return [entry for key, entry in failed if last.get(key, 0) < entry.step.id]
 
 
 def under_way(journals: Iterable[Journal]) -> list[Move]:

@@ -33,6 +33,7 @@ _OPPOSITES = {
     # By now it may hold data.
     Action.PROVIDE_VOLUME: Action.KEEP_VOLUME,
 }
+_PASSIVE = (Action.DRAIN, Action.CHECK, Action.WAIT)
 _PROVIDING = (Action.PROVIDE_VOLUME, Action.ATTACH)
 _STOPS = (Action.DELETE, Action.REVERT, Action.REBUILD, Action.STOP)
 _STARTS = (Action.CREATE, Action.REVERT, Action.REBUILD, Action.START)
@@ -158,18 +159,13 @@ class _Inverter:
         self._run = run
         done = journal.having(StepStatus.DONE)
         forward = [entry for entry in done if not entry.undoes]
-        self._made = {
-            e.server for e in forward if e.step.action is Action.CREATE
-        }
-        self._gone = {
-            e.server for e in forward if e.step.action is Action.DELETE
-        }
+        creates = [e for e in forward if e.step.action is Action.CREATE]
+        deletes = [e for e in forward if e.step.action is Action.DELETE]
+        self._made = {entry.server for entry in creates}
+        self._gone = {entry.server for entry in deletes}
         # Originals that cannot be made again.
-        self._lost = {
-            e.server
-            for e in forward
-            if e.step.action is Action.DELETE and not self._can_remake(e)
-        } - self._made
+        self._lost = {e.server for e in deletes if not self._can_remake(e)}
+        self._lost -= self._made
         failed = journal.having(StepStatus.FAILED)
         self._staying = self._find_staying(journal, forward, failed)
         # Members whose running guests may have mounted a disk by now.
@@ -195,10 +191,7 @@ class _Inverter:
         }
         # What an earlier rollback has put back.
         self._undone = {
-            entry.undoes
-            for entry in done
-            if entry.step.action
-            not in (Action.DRAIN, Action.CHECK, Action.WAIT)
+            e.undoes for e in done if e.step.action not in _PASSIVE
         }
         self._remade = {
             entry.undoes: entry.server
@@ -220,17 +213,11 @@ class _Inverter:
             member_resources=NOTHING,
             attachments=(),
         )
-        ran = entry.status is StepStatus.DONE and step.was is not None
-        if (
-            step.action in _STOPS
-            and ran
-            and step.was
-            and step.was.state is RunState.STARTED
-            and not self._run.options.skip_drain
-        ):
-            yield dataclasses.replace(
-                template, action=Action.DRAIN, spec=step.was
-            )
+        done, was = entry.status is StepStatus.DONE, step.was
+        running = done and was and was.state is RunState.STARTED
+        drains = step.action in _STOPS and not self._run.options.skip_drain
+        if drains and running:
+            yield dataclasses.replace(template, action=Action.DRAIN, spec=was)
         yield step
         spec = step.spec
         if step.action in _STARTS and spec and spec.state is RunState.STARTED:
@@ -252,17 +239,12 @@ class _Inverter:
         if step.action is Action.PURGE:
             return "its kept addresses and root volume were removed"
         if volume := step.member_resources.volume:
-            if step.action is Action.PROVIDE_VOLUME and (
-                step.server in self._mounted
-            ):
+            provides = step.action is Action.PROVIDE_VOLUME
+            if provides and step.server in self._mounted:
                 return "it keeps its new disk, which its guest may be using"
             if step.action is Action.GROW_VOLUME:
                 return f"its disk has grown to {volume.size_gb:,} GB"
-            if (
-                step.action is Action.PROVIDE_VOLUME
-                and not volume.id
-                and step.server not in self._staying
-            ):
+            if provides and not volume.id and step.server not in self._staying:
                 return "its new volume is kept, as an orphan"
         if step.action is Action.UPDATE and not step.reversible:
             return "it lost its address on a network that it left"
@@ -308,9 +290,8 @@ class _Inverter:
 
     def _inverse(self, entry: JournalEntry) -> Step | None:
         step, server = entry.step, entry.server
-        if server and (
-            server in self._lost or server == self._staying.get(step.server)
-        ):
+        staying = self._staying.get(step.server)
+        if server and (server in self._lost or server == staying):
             return None
         if step.action in ON_MEMBER_RESOURCES and step.server in self._staying:
             return None
@@ -350,11 +331,7 @@ class _Inverter:
         if step.action is Action.DELETE:
             if not self._can_remake(entry):
                 return None
-            fields |= {
-                "action": Action.CREATE,
-                "keeps": False,
-                "kept": entry.kept,
-            }
+            fields.update(action=Action.CREATE, keeps=False, kept=entry.kept)
         elif step.action is Action.JOIN and step.was:
             # It only brought a balancer's own list up to date.
             return None

@@ -50,15 +50,10 @@ def _attachment(doc: object) -> Attachment:
     return Attachment(**fields.record(doc, _ATTACHMENT, "kind", "id"))
 
 
-def _name(value: object) -> str:
-    """Accept any name: Neutron does, and it is only displayed."""
-    return value if isinstance(value, str) else fields.text(value)
-
-
 _ATTACHMENT: fields.Readers = {
     "kind": fields.member_of(Kind),
     "id": fields.text,
-    "name": _name,
+    "name": fields.any_text,
     "network": fields.text,
     "port": fields.text,
     "zone": fields.text,

@@ -18,10 +18,8 @@ def parse(doc: object) -> Balancer:
     """Read a mapping of the keys in KEYS."""
     balancer = Balancer(**fields.record(doc, _BALANCER, "listeners"))
     # An empty list looks like "nobody", but would admit everybody.
-    if (
-        "allowed_sources" in fields.mapping(doc)
-        and not balancer.allowed_sources
-    ):
+    given = fields.mapping(doc)
+    if "allowed_sources" in given and not balancer.allowed_sources:
         problem = "needs a range; leave the key out to allow all"
         raise FieldError(problem, "allowed_sources")
     protocols = {each.protocol for each in balancer.listeners}

@@ -10,7 +10,6 @@ from bayplan.model.deployment import Deployment, DeploymentKey, RunState
 from bayplan.model.fleet import HostState
 from bayplan.model.move_request import NO_PROJECT
 from bayplan.model.plan import Claimant, Drift
-from bayplan.model.server import Server
 
 _PUBLIC = (
     "name",
@@ -52,6 +51,8 @@ def write(
         held = None
     status = run["status"] if run else "held" if held else "unmanaged"
     health = _health(cloud, recorded) if recorded else "unknown"
+    servers = sorted(cloud.servers_of(key), key=lambda s: s.member or ())
+    detached = cloud.ledger.member_records(key).detached
     return {
         "name": key.name,
         "project": key.project,
@@ -65,7 +66,7 @@ def write(
                 "state": server.state,
                 "host": server.host,
             }
-            for server in sorted(cloud.servers_of(key), key=_by_member)
+            for server in servers
         ],
         "detached": [
             {
@@ -73,9 +74,7 @@ def write(
                 "ports": list(kept.ports),
                 "volumes": [*filter(None, [kept.root_volume]), *kept.volumes],
             }
-            for member, kept in sorted(
-                cloud.ledger.member_records(key).detached.items()
-            )
+            for member, kept in sorted(detached.items())
         ],
         "status": status,
         "health": "drifted" if drift and health == "healthy" else health,
@@ -85,10 +84,6 @@ def write(
         and failed["failure"]
         | {"plan_id": failed["id"], "not_undone": failed["not_undone"]},
     }
-
-
-def _by_member(server: Server) -> tuple[object, ...]:
-    return server.member or ()
 
 
 def _health(cloud: Cloud, manifest: Deployment) -> str:

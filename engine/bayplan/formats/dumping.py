@@ -34,11 +34,10 @@ def _lines(start: str, items: Iterator[str], end: str) -> Iterator[str]:
 
 def as_yaml(doc: Doc) -> Iterator[str]:
     for key, value in doc.items():
+        flow = None if isinstance(value, dict | list) else False
         yield yaml.dump(
             {key: value},
             Dumper=_DUMPER,
             sort_keys=False,
-            default_flow_style=None
-            if isinstance(value, dict | list)
-            else False,
+            default_flow_style=flow,
         )

@@ -15,6 +15,7 @@ from typing import Any, TypeVar
 
 from bayplan.formats import VERSION
 from bayplan.model.errors import InvalidInput, suggestion
+from bayplan.model.fleet import HOST
 from bayplan.model.resources import MAX_AMOUNT
 
 MAX_NAME = 255
@@ -111,6 +112,11 @@ def text(value: object) -> str:
     raise FieldError(f"expected text, found {shown(value)}{advice}")
 
 
+def any_text(value: object) -> str:
+    """Read text that is only displayed, whatever its length or content."""
+    return value if isinstance(value, str) else text(value)
+
+
 def is_encodable(value: str) -> bool:
     """Check for lone surrogates, which JSON allows but UTF-8 cannot hold."""
     return value.isascii() or not _SURROGATE.search(value)
@@ -152,6 +158,12 @@ def _is_control(character: str) -> bool:
 def level(value: object) -> str:
     """Read a topology level, whose case does not matter."""
     return name(name(value).lower())
+
+
+def level_above_host(value: object) -> str:
+    if (found := level(value)) == HOST:
+        raise FieldError("every host is its own domain at this level")
+    return found
 
 
 def flag(value: object) -> bool:

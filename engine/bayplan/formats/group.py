@@ -7,19 +7,8 @@ from typing import Any
 
 from bayplan.formats import Doc, balancer, fields, filled, networks
 from bayplan.formats.fields import FieldError
-from bayplan.model.deployment import (
-    MAX_SERVERS,
-    Disk,
-    Group,
-    HealthCheck,
-    Override,
-    Percent,
-    Probe,
-    RunState,
-    Scaling,
-    Strategy,
-    UpdatePolicy,
-)
+from bayplan.model import deployment
+from bayplan.model.deployment import Group, HealthCheck, Probe, UpdatePolicy
 
 # Nova's limits. It takes 65,535 characters of user data, in base64.
 MAX_USER_DATA = 65_535 // 4 * 3
@@ -98,10 +87,8 @@ def _user_data(value: object) -> str:
             f"expected text, found {fields.kind(value)}; in YAML, start it "
             "with 'user_data: |'"
         )
-    if (
-        len(fields.encodable(value[: MAX_USER_DATA + 1]).encode())
-        > MAX_USER_DATA
-    ):
+    head = fields.encodable(value[: MAX_USER_DATA + 1])
+    if len(head.encode()) > MAX_USER_DATA:
         raise FieldError(
             f"larger than the limit of {MAX_USER_DATA:,} bytes, which is "
             "Nova's 65,535 in base64"
@@ -115,9 +102,9 @@ def _sha256(value: object) -> str:
     return value.lower()
 
 
-def _in_flight(value: object) -> int | Percent:
+def _in_flight(value: object) -> int | deployment.Percent:
     if isinstance(value, str) and value.rstrip().endswith("%"):
-        return Percent(fields.whole(1, 100)(value.rstrip()[:-1]))
+        return deployment.Percent(fields.whole(1, 100)(value.rstrip()[:-1]))
     return fields.whole(1)(value)
 
 
@@ -169,7 +156,7 @@ def _networks(found: Doc, usual: str) -> dict[str, Any]:
 def _scaling(limits: Doc, count: int | None) -> dict[str, Any]:
     if limits.keys() == {"cooldown"}:
         raise FieldError("needs min or max", "cooldown")
-    scaling = Scaling(**limits, floating=count is None)
+    scaling = deployment.Scaling(**limits, floating=count is None)
     if scaling.max is not None and scaling.max < scaling.min:
         raise FieldError(f"is below min, which is {scaling.min:,}", "max")
     if count is not None and scaling.within(count) != count:
@@ -181,9 +168,9 @@ def _scaling(limits: Doc, count: int | None) -> dict[str, Any]:
     return {"scaling": scaling, "count": count}
 
 
-def _disk(doc: object) -> Disk:
+def _disk(doc: object) -> deployment.Disk:
     given = doc if isinstance(doc, dict) else {"size_gb": doc}
-    return Disk(**fields.record(given, _DISK, "size_gb"))
+    return deployment.Disk(**fields.record(given, _DISK, "size_gb"))
 
 
 def tags(doc: object) -> tuple[str, ...]:
@@ -217,16 +204,18 @@ def _index(value: object) -> str:
     return str(fields.whole(0, 999_999_999)(value))
 
 
-def _overrides(doc: object) -> tuple[Override, ...]:
+def _overrides(doc: object) -> tuple[deployment.Override, ...]:
     read = fields.table(_index, lambda d: fields.record(d, _OVERRIDE))
     said = sorted((int(index), each) for index, each in read(doc).items())
-    return tuple(Override(number, **each) for number, each in said)
+    return tuple(deployment.Override(number, **each) for number, each in said)
 
 
-_state = fields.member_of(RunState, running=RunState.STARTED)
+_state = fields.member_of(
+    deployment.RunState, running=deployment.RunState.STARTED
+)
 
 _UPDATE: fields.Readers = {
-    "strategy": fields.member_of(Strategy),
+    "strategy": fields.member_of(deployment.Strategy),
     "canaries": fields.whole(),
     "max_in_flight": _in_flight,
     "max_unavailable": fields.whole(),
@@ -247,12 +236,12 @@ _OVERRIDE: fields.Readers = {
 }
 _DISK: fields.Readers = {"size_gb": fields.whole(1), "type": fields.name}
 _SCALING: fields.Readers = {
-    "min": fields.whole(0, MAX_SERVERS),
-    "max": fields.whole(0, MAX_SERVERS),
+    "min": fields.whole(0, deployment.MAX_SERVERS),
+    "max": fields.whole(0, deployment.MAX_SERVERS),
     "cooldown": fields.whole(0, MAX_SECONDS),
 }
 _GROUP: fields.Readers = {
-    "count": fields.whole(0, MAX_SERVERS),
+    "count": fields.whole(0, deployment.MAX_SERVERS),
     **_SCALING,
     "flavor": fields.name,
     "image": fields.name,
@@ -299,7 +288,8 @@ def write(group: Group) -> Doc:
         "networks": networks.write(group, usual),
         "security_groups": list(group.security_groups),
         "disk": group.disk and filled(dataclasses.asdict(group.disk)),
-        "state": group.state is not RunState.STARTED and group.state.value,
+        "state": group.state is not deployment.RunState.STARTED
+        and group.state.value,
         "servers": {str(s.number): _write_override(s) for s in group.servers},
         "protected": group.protected,
         "depends_on": list(group.depends_on),
@@ -326,18 +316,17 @@ def _write_count(group: Group) -> Doc:
     return doc | filled({"cooldown": scaling.cooldown})
 
 
-def _write_override(override: Override) -> Doc:
+def _write_override(override: deployment.Override) -> Doc:
     state = override.state and override.state.value
-    return filled(
-        {"state": state, "adopt": override.adopt, "volume": override.volume}
-    )
+    doc = {"state": state, "adopt": override.adopt, "volume": override.volume}
+    return filled(doc)
 
 
 def _write_update(update: UpdatePolicy) -> Doc:
     if update == UpdatePolicy():
         return {}
     doc = dataclasses.asdict(update) | {"strategy": update.strategy.value}
-    if isinstance(update.max_in_flight, Percent):
+    if isinstance(update.max_in_flight, deployment.Percent):
         doc["max_in_flight"] = f"{update.max_in_flight.value}%"
     return doc
 

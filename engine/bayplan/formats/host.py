@@ -31,14 +31,13 @@ def write_in_full(cloud: Cloud, host: Host) -> Doc:
     consumers = []
     for key in sorted(cloud.occupants(host.name)):
         server = cloud.servers.get(key)
-        consumers.append(
-            {
-                "id": key,
-                "server": server and server.label,
-                "project": server and server.project,
-                "resources": dict(allocations.get(key, {})),
-            }
-        )
+        consumer = {
+            "id": key,
+            "server": server and server.label,
+            "project": server and server.project,
+            "resources": dict(allocations.get(key, {})),
+        }
+        consumers.append(consumer)
     return write(cloud, host) | {
         "uuid": host.uuid,
         "traits": sorted(host.traits),

@@ -11,9 +11,6 @@ def write(plan: MovePlan) -> Doc:
     for step, written in zip(plan.steps, doc["steps"], strict=True):
         if isinstance(step, Move):
             written |= {
-                "project": step.project,
-                "state": step.state,
-                "shelved": step.shelved,
                 "takes": dict(step.takes.resources) if step.takes else {},
                 "frees": dict(step.frees.resources) if step.frees else {},
             }

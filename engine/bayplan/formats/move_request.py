@@ -2,16 +2,9 @@
 
 from bayplan.formats import Doc, saved_plan
 from bayplan.formats import step as step_format
+from bayplan.model import moves
 from bayplan.model.move_request import NO_PROJECT, MoveRequest
-from bayplan.model.moves import (
-    Downtime,
-    MoveOptions,
-    MovePlan,
-    Purpose,
-    RebalanceGoal,
-    RuleKey,
-    Stranded,
-)
+from bayplan.model.moves import MoveOptions, MovePlan, RuleKey
 from bayplan.model.plan import Outcome
 
 
@@ -31,35 +24,35 @@ def load_terms(doc: Doc) -> MoveOptions:
     )
 
 
-def dump(move_request: MoveRequest) -> Doc:
-    hosts, rules = move_request.hosts, move_request.rules
+def dump(request: MoveRequest) -> Doc:
+    hosts, rules = request.hosts, request.rules
     return {
-        "purpose": move_request.purpose.value,
-        "terms": dump_terms(move_request.terms),
+        "purpose": request.purpose.value,
+        "terms": dump_terms(request.terms),
         "hosts": None if hosts is None else list(hosts),
         "rules": None if rules is None else list(map(list, rules)),
-        "aim": move_request.aim.value,
-        "max_moves": move_request.max_moves,
-        "automation": move_request.automation,
+        "aim": request.aim.value,
+        "max_moves": request.max_moves,
+        "automation": request.automation,
     }
 
 
 def load(doc: Doc) -> MoveRequest:
     hosts, rules = doc["hosts"], doc["rules"]
     return MoveRequest(
-        Purpose(doc["purpose"]),
+        moves.Purpose(doc["purpose"]),
         load_terms(doc["terms"]),
         None if hosts is None else tuple(hosts),
         None if rules is None else tuple(RuleKey(*each) for each in rules),
-        RebalanceGoal(doc["aim"]),
+        moves.RebalanceGoal(doc["aim"]),
         doc["max_moves"],
         doc["automation"],
     )
 
 
-def dump_plan(plan: MovePlan, move_request: MoveRequest) -> Doc:
+def dump_plan(plan: MovePlan, request: MoveRequest) -> Doc:
     """Write what a run needs in addition to the plan's document."""
-    return dump(move_request) | {
+    return dump(request) | {
         "steps": list(map(step_format.dump, plan.steps)),
         "mended": list(map(list, plan.mended)),
         "shelved": [list(each.rule) for each in plan.downtime],
@@ -68,18 +61,18 @@ def dump_plan(plan: MovePlan, move_request: MoveRequest) -> Doc:
 
 def load_plan(doc: Doc) -> tuple[MovePlan, MoveRequest]:
     """Read a stored plan, whose "errand" key holds `dump_plan`'s output."""
-    more, move_request = doc["errand"], load(doc["errand"])
+    more, request = doc["errand"], load(doc["errand"])
     plan = MovePlan(
         Outcome(doc["outcome"]),
         NO_PROJECT,
         NO_PROJECT,
         tuple(map(saved_plan.server, doc["servers"])),
         tuple(map(step_format.load, more["steps"])),
-        purpose=move_request.purpose,
-        terms=move_request.terms,
+        purpose=request.purpose,
+        terms=request.terms,
         vacated=tuple(doc["vacated"]),
         stranded=tuple(
-            Stranded(
+            moves.Stranded(
                 *map(each.get, ("id", "uuid", "project", "host")),
                 *map(each.get, ("code", "message", "proved")),
             )
@@ -87,10 +80,12 @@ def load_plan(doc: Doc) -> tuple[MovePlan, MoveRequest]:
         ),
         mended=tuple(RuleKey(*each) for each in more["mended"]),
         downtime=tuple(
-            Downtime(RuleKey(*rule), tuple(each["uuids"]), each["message"])
+            moves.Downtime(
+                RuleKey(*rule), tuple(each["uuids"]), each["message"]
+            )
             for rule, each in zip(
                 more["shelved"], doc["downtime"], strict=True
             )
         ),
     )
-    return plan, move_request
+    return plan, request

@@ -39,17 +39,6 @@ _PUBLIC_CHANGE = (
     "differences",
     "root_volume",
 )
-_PUBLIC_STEP = (
-    "id",
-    "action",
-    "server",
-    "after",
-    "reason",
-    "reversible",
-    "uuid",
-    "keeps",
-    "final",
-)
 _PUBLIC_FIX = ("code", "message", "operator_only", "changes")
 
 
@@ -190,15 +179,14 @@ def for_tenant(doc: Doc) -> Doc:
     shown["changes"] = [only(_PUBLIC_CHANGE, c) for c in doc["changes"]]
     shown["servers"] = [only(_PUBLIC_SERVER, s) for s in doc["servers"]]
     shown["steps"] = [
-        only(_PUBLIC_STEP, step_format.for_tenant(step))
+        only(step_format.PUBLIC, step_format.for_tenant(step))
         for step in doc["steps"]
     ]
     if doc.get("moves"):
         # These also mention the servers that are moved to make room.
         moved = {s["server"] for s in doc["steps"] if "shelved" in s}
-        shown["servers"] = [
-            s for s in shown["servers"] if s["id"] not in moved
-        ]
+        servers = shown["servers"]
+        shown["servers"] = [s for s in servers if s["id"] not in moved]
         shown["shortfalls"] = shown["warnings"] = []
     shown["refusal"] = doc["refusal"] and _refusal_for_tenant(doc["refusal"])
     if "hold" in doc:

@@ -27,29 +27,27 @@ def member(value: object) -> Member:
 
 
 def write_port(port: Port) -> Doc:
-    return filled(
-        {
-            "network": port.network,
-            "addresses": list(map(str, port.addresses)),
-            "owner": port.owner and str(port.owner),
-            "server": port.server,
-        }
-    )
+    doc = {
+        "network": port.network,
+        "addresses": list(map(str, port.addresses)),
+        "owner": port.owner and str(port.owner),
+        "server": port.server,
+    }
+    return filled(doc)
 
 
 def write_volume(volume: Volume) -> Doc:
-    return filled(
-        {
-            "owner": str(volume.owner),
-            "size_gb": volume.size_gb,
-            "id": volume.id,
-            "type": volume.type,
-            "zone": volume.zone,
-            "server": volume.server,
-            "orphan": volume.orphan,
-            "copy": volume.copy,
-        }
-    )
+    doc = {
+        "owner": str(volume.owner),
+        "size_gb": volume.size_gb,
+        "id": volume.id,
+        "type": volume.type,
+        "zone": volume.zone,
+        "server": volume.server,
+        "orphan": volume.orphan,
+        "copy": volume.copy,
+    }
+    return filled(doc)
 
 
 def write_member_resources(resources: MemberResources) -> Doc:
@@ -63,23 +61,21 @@ def parse_member_resources(doc: object) -> MemberResources:
     return MemberResources(**fields.record(doc, readers))
 
 
-def write(project_resources: ProjectResources) -> Doc:
+def write(resources: ProjectResources) -> Doc:
     """Write the keys of a snapshot. What is not known is left out."""
     doc: Doc = {}
-    if project_resources.networks is not None:
-        doc["networks"] = list(map(_write_network, project_resources.networks))
-    if project_resources.ports is not None:
-        doc["ports"] = list(map(write_port, project_resources.ports))
-    if project_resources.volumes is not None:
-        doc["volumes"] = list(map(write_volume, project_resources.volumes))
+    if resources.networks is not None:
+        doc["networks"] = list(map(_write_network, resources.networks))
+    if resources.ports is not None:
+        doc["ports"] = list(map(write_port, resources.ports))
+    if resources.volumes is not None:
+        doc["volumes"] = list(map(write_volume, resources.volumes))
     return doc
 
 
 def of(found: Mapping[str, Any]) -> ProjectResources:
     """Build project resources from the values that READERS returned."""
-    return ProjectResources(
-        **{key: found[key] for key in READERS if key in found}
-    )
+    return ProjectResources(**{k: found[k] for k in READERS if k in found})
 
 
 def _write_network(network: Network) -> Doc:
@@ -114,9 +110,8 @@ def _volume(doc: object) -> Volume:
 
 
 def _subnet(doc: object) -> Subnet:
-    found = fields.record(
-        doc if isinstance(doc, dict) else {"cidr": doc}, _SUBNET, "cidr"
-    )
+    given = doc if isinstance(doc, dict) else {"cidr": doc}
+    found = fields.record(given, _SUBNET, "cidr")
     if "pools" not in found:
         found = _defaults(found["cidr"]) | found
     return Subnet(**found)
@@ -132,9 +127,8 @@ def _defaults(block: ipaddress.IPv4Network | ipaddress.IPv6Network) -> Doc:
 
 
 def _network(doc: object) -> Network:
-    found = fields.record(
-        doc if isinstance(doc, dict) else {"name": doc}, _NETWORK, "name"
-    )
+    given = doc if isinstance(doc, dict) else {"name": doc}
+    found = fields.record(given, _NETWORK, "name")
     if "id" not in found:
         # Neutron allows any name, even none.
         found |= fields.record({"name": found["name"]}, {"name": fields.name})

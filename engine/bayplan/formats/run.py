@@ -46,15 +46,7 @@ _PUBLIC = (
     "more",
 )
 _PUBLIC_STEP = (
-    "id",
-    "action",
-    "server",
-    "after",
-    "reason",
-    "reversible",
-    "uuid",
-    "keeps",
-    "final",
+    *step_format.PUBLIC,
     "project",
     "state",
     "shelved",
@@ -163,6 +155,7 @@ def for_tenant(doc: Doc) -> Doc:
 
 def dump(run: Run) -> Doc:
     options = run.options
+    consent, room = options.consent, options.make_room
     return summary(run) | {
         "sequence": run.sequence,
         "user": run.user,
@@ -180,11 +173,8 @@ def dump(run: Run) -> Doc:
             "scope": options.scope,
             "drop_first": sorted(options.drop_first),
             "withheld": sorted(options.withheld),
-            "consent": None
-            if options.consent is None
-            else sorted(options.consent),
-            "make_room": options.make_room
-            and move_request.dump_terms(options.make_room),
+            "consent": None if consent is None else sorted(consent),
+            "make_room": room and move_request.dump_terms(room),
         },
         "errand": run.move_request and move_request.dump(run.move_request),
         "ttl": run.waiting and run.waiting.ttl,

@@ -2,15 +2,8 @@
 
 from bayplan.formats import fields, step
 from bayplan.formats.fields import FieldError
-from bayplan.model.plan import (
-    Difference,
-    Outcome,
-    Plan,
-    PlannedServer,
-    ServerChange,
-    Status,
-    Way,
-)
+from bayplan.model import plan
+from bayplan.model.plan import Outcome, Plan
 
 
 def read(doc: object, source: str = "saved plan") -> Plan:
@@ -41,20 +34,22 @@ def read(doc: object, source: str = "saved plan") -> Plan:
         return Plan(**found)
 
 
-def server(doc: object) -> PlannedServer:
+def server(doc: object) -> plan.PlannedServer:
     found = fields.record(doc, _SERVER, "id", "flavor")
     found.setdefault("host", "")
-    return PlannedServer(**found)
+    return plan.PlannedServer(**found)
 
 
-def _difference(doc: object) -> Difference:
+def _difference(doc: object) -> plan.Difference:
     found = fields.record(doc, _DIFFERENCE, "name")
-    return Difference(found["name"], found.get("before"), found.get("after"))
+    return plan.Difference(
+        found["name"], found.get("before"), found.get("after")
+    )
 
 
-def _change(doc: object) -> ServerChange:
+def _change(doc: object) -> plan.ServerChange:
     found = fields.record(doc, _CHANGE, "id", "status", "way")
-    return ServerChange(
+    return plan.ServerChange(
         found["id"],
         found["status"],
         found["way"],
@@ -78,8 +73,8 @@ _DIFFERENCE: fields.Readers = {
 }
 _CHANGE: fields.Readers = {
     "id": fields.text,
-    "status": fields.member_of(Status),
-    "way": fields.member_of(Way),
+    "status": fields.member_of(plan.Status),
+    "way": fields.member_of(plan.Way),
     "uuid": fields.text,
     "name": fields.text,
     "host": fields.text,

@@ -7,19 +7,14 @@ from bayplan.formats import Doc, fields, hold
 from bayplan.formats import rule as rule_format
 from bayplan.formats.fields import FieldError
 from bayplan.formats.heat import stored
+from bayplan.model import stack_record
 from bayplan.model.deployment import MAX_RULES, DeploymentKey
 from bayplan.model.policy import Fill
 from bayplan.model.rule import Rule, RuleType
-from bayplan.model.stack_record import (
-    NamedRule,
-    PlannedHost,
-    StackPolicy,
-    StackRecord,
-    Templates,
-)
+from bayplan.model.stack_record import NamedRule, StackPolicy, StackRecord
 
 
-def dump_templates(templates: Templates) -> Doc:
+def dump_templates(templates: stack_record.Templates) -> Doc:
     return {
         "wanted": stored.dump(templates.wanted),
         "built": stored.dump(templates.built),
@@ -52,7 +47,7 @@ def load(key: DeploymentKey, templates: Doc, state: Doc) -> StackRecord:
     return StackRecord(
         state["id"],
         key,
-        Templates(
+        stack_record.Templates(
             stored.load(templates["wanted"]),
             stored.load(templates["built"]),
             templates["groups"],
@@ -66,20 +61,14 @@ def load(key: DeploymentKey, templates: Doc, state: Doc) -> StackRecord:
     )
 
 
-def _planned_host(doc: Doc) -> PlannedHost:
-    end = doc["expires_at"] and datetime.datetime.fromisoformat(
-        doc["expires_at"]
-    )
-    return PlannedHost(
-        hold.parse_slot(doc["slot"]), doc["server"], doc["source"], end
-    )
+def _planned_host(doc: Doc) -> stack_record.PlannedHost:
+    slot, stamp = hold.parse_slot(doc["slot"]), doc["expires_at"]
+    end = stamp and datetime.datetime.fromisoformat(stamp)
+    return stack_record.PlannedHost(slot, doc["server"], doc["source"], end)
 
 
 def read_named_rules(doc: object, source: str) -> Mapping[str, NamedRule]:
-    readers: fields.Readers = {
-        "version": fields.version,
-        "rules": _named_rules,
-    }
+    readers = {"version": fields.version, "rules": _named_rules}
     with fields.reading(source):
         return dict(fields.document(doc, readers, "rules")["rules"])
 

@@ -15,6 +15,18 @@ from bayplan.model.project_resources import NOTHING
 from bayplan.model.step import Action, Step
 
 MAX_STEPS = 50 * MAX_SERVERS
+# What a tenant sees of a step, in a plan and in a run.
+PUBLIC = (
+    "id",
+    "action",
+    "server",
+    "after",
+    "reason",
+    "reversible",
+    "uuid",
+    "keeps",
+    "final",
+)
 
 
 def summary(step: Step) -> Doc:
@@ -83,11 +95,6 @@ def _step(doc: object, readers: fields.Readers) -> Step:
     return (Move if "shelved" in found else Step)(**found, key=key)
 
 
-def _reason(value: object) -> str:
-    """Accept any length: it may list many groups, and is only shown."""
-    return value if isinstance(value, str) else fields.text(value)
-
-
 _id = fields.whole()
 _ids = fields.list_of(_id, MAX_STEPS)
 
@@ -97,7 +104,8 @@ _SUMMARY: fields.Readers = {
     "server": fields.text,
     "host": fields.text,
     "after": lambda doc: tuple(_ids(doc)),
-    "reason": _reason,
+    # It may list many groups.
+    "reason": fields.any_text,
     "reversible": fields.flag,
     "uuid": fields.text,
     "source": fields.text,

@@ -180,6 +180,5 @@ class Cloud:
 
     def occupants(self, host: str) -> frozenset[str]:
         """Return the servers and other consumers that take room on a host."""
-        return self.residents.get(host, frozenset()).union(
-            self.allocations.get(host, ())
-        )
+        residents = self.residents.get(host, frozenset())
+        return residents.union(self.allocations.get(host, ()))

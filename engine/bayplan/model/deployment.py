@@ -48,9 +48,8 @@ class Member(NamedTuple):
     def hostname(self) -> str:
         """The name as a DNS label. A long group name is cut, not the index."""
         index = f"-{self.number}"
-        label = re.sub(
-            "[^a-z0-9-]", "", re.sub("[ _.]", "-", self.group.lower())
-        )
+        dashed = re.sub("[ _.]", "-", self.group.lower())
+        label = re.sub("[^a-z0-9-]", "", dashed)
         return (label[: 63 - len(index)] + index).lstrip("-")
 
     @classmethod
@@ -150,9 +149,8 @@ class Scaling:
 
     def within(self, count: int) -> int:
         """Return the nearest count that the limits allow."""
-        return max(
-            self.min, count if self.max is None else min(count, self.max)
-        )
+        capped = count if self.max is None else min(count, self.max)
+        return max(self.min, capped)
 
 
 @dataclass(frozen=True, slots=True)
@@ -202,11 +200,8 @@ class Group:
 
     @property
     def largest(self) -> int:
-        return (
-            max(self.count, self.scaling.max or 0)
-            if self.scaling
-            else self.count
-        )
+        most = self.scaling.max if self.scaling else None
+        return max(self.count, most or 0)
 
     @property
     def needs(self) -> tuple[str, ...]:

@@ -1,11 +1,10 @@
 """The hosts of a cloud, without what runs on them."""
 
 import copy
-import dataclasses
 import enum
 import functools
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from bayplan.model import extra_specs
 from bayplan.model.resources import Inventory
@@ -107,9 +106,7 @@ class Fleet:
         hosts = list(self.hosts)
         for name, state in states.items():
             at = self.position[name]
-            hosts[at] = dataclasses.replace(
-                hosts[at], state=state, silent=name in silent
-            )
+            hosts[at] = replace(hosts[at], state=state, silent=name in silent)
         fleet = copy.copy(self)
         fleet.hosts, fleet._domains = tuple(hosts), {}
         fleet._origin = self.origin

@@ -104,9 +104,8 @@ class Ledger:
 
     def with_deployments(self, *deployments: Deployment) -> Self:
         more = {deployment.key: deployment for deployment in deployments}
-        return dataclasses.replace(
-            self, deployments={**self.deployments, **more}
-        )
+        merged = {**self.deployments, **more}
+        return dataclasses.replace(self, deployments=merged)
 
     def without_deployment(self, key: DeploymentKey) -> Self:
         return dataclasses.replace(

@@ -2,13 +2,7 @@
 
 from dataclasses import dataclass
 
-from bayplan.model.moves import (
-    DEFAULT_MOVE_OPTIONS,
-    MoveOptions,
-    Purpose,
-    RebalanceGoal,
-    RuleKey,
-)
+from bayplan.model import moves
 
 # The project of records that concern the whole cloud. No tenant has it.
 NO_PROJECT = ""
@@ -16,14 +10,14 @@ NO_PROJECT = ""
 
 @dataclass(frozen=True, slots=True)
 class MoveRequest:
-    purpose: Purpose
-    terms: MoveOptions = DEFAULT_MOVE_OPTIONS
+    purpose: moves.Purpose
+    terms: moves.MoveOptions = moves.DEFAULT_MOVE_OPTIONS
     # The hosts that a drain empties, or that a repair is limited to.
     hosts: tuple[str, ...] | None = None
     # The rules that a repair is limited to.
-    rules: tuple[RuleKey, ...] | None = None
+    rules: tuple[moves.RuleKey, ...] | None = None
     # These two apply to a rebalance only.
-    aim: RebalanceGoal = RebalanceGoal.FREE_HOSTS
+    aim: moves.RebalanceGoal = moves.RebalanceGoal.FREE_HOSTS
     max_moves: int = 10
     # The name of the automation that began it, if no person asked.
     automation: str | None = None

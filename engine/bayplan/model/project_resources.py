@@ -26,9 +26,8 @@ class Port:
     dns_name: str | None = field(default=None, compare=False)
 
     def overlaps(self, other: "Port") -> bool:
-        return self.network == other.network and not set(
-            self.addresses
-        ).isdisjoint(other.addresses)
+        shared = (address in other.addresses for address in self.addresses)
+        return self.network == other.network and any(shared)
 
 
 @dataclass(frozen=True, slots=True)

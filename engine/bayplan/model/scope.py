@@ -26,11 +26,8 @@ def narrowed(
         if name == scope:
             continue
         placed = server.hosts and server.hosts[0] in cloud.fleet
-        if (
-            placed
-            and name in deployment.groups
-            and server.member not in counted
-        ):
+        wanted = placed and name in deployment.groups
+        if wanted and server.member not in counted:
             counted.add(server.member)
         else:
             draft.put(dataclasses.replace(server, member=None))

@@ -1,11 +1,10 @@
 """The record of a Heat stack: its servers and their planned hosts."""
 
-import dataclasses
 import datetime
 import functools
 import hashlib
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from bayplan.model.deployment import DeploymentKey
 from bayplan.model.ledger import Slot
@@ -71,12 +70,9 @@ class Templates:
         for pattern in self.wanted.patterns:
             if covers(pattern.path, path):
                 group = pattern.server_group
-                own = group and in_member(
-                    group, pattern.path.split("/"), path.split("/")
-                )
-                return dataclasses.replace(
-                    pattern, path=path, server_group=own
-                )
+                general, actual = pattern.path.split("/"), path.split("/")
+                own = group and in_member(group, general, actual)
+                return replace(pattern, path=path, server_group=own)
         return self._built.get(path)
 
     @functools.cached_property

@@ -40,13 +40,12 @@ def load(data: bytes) -> Doc:
 
 
 def dump_hold(record: HoldRecord) -> bytes:
-    return dump(
-        {
-            "hold": hold_format.write(record.hold),
-            "request_id": record.request_id,
-            "counted": sorted(record.counted),
-        }
-    )
+    body = {
+        "hold": hold_format.write(record.hold),
+        "request_id": record.request_id,
+        "counted": sorted(record.counted),
+    }
+    return dump(body)
 
 
 def load_hold(data: bytes, state: str) -> HoldRecord:
@@ -60,19 +59,18 @@ def load_hold(data: bytes, state: str) -> HoldRecord:
 
 
 def dump_deployment(record: DeploymentRecord) -> bytes:
-    return dump(
-        {
-            "manifest": manifest.write(record.deployment),
-            "servers": dict(record.servers),
-            "roster": member_records.dump(record.member_records),
-            "user_data": dict(record.deployment.user_data),
-            "managed": record.managed,
-            "vanished": dict(record.vanished),
-            "members": {k: m and str(m) for k, m in record.members.items()},
-            "contested": sorted(record.contested),
-            "adopted": sorted(record.adopted),
-        }
-    )
+    body = {
+        "manifest": manifest.write(record.deployment),
+        "servers": dict(record.servers),
+        "roster": member_records.dump(record.member_records),
+        "user_data": dict(record.deployment.user_data),
+        "managed": record.managed,
+        "vanished": dict(record.vanished),
+        "members": {k: m and str(m) for k, m in record.members.items()},
+        "contested": sorted(record.contested),
+        "adopted": sorted(record.adopted),
+    }
+    return dump(body)
 
 
 def load_deployment(data: bytes, project: str) -> DeploymentRecord:

@@ -14,9 +14,7 @@ _OPTION = "[security] encryption_keys"
 _ENCRYPTED = b"g"
 
 # By dialect, since that is all a column type knows about its database.
-_ciphers: weakref.WeakKeyDictionary[sa.Dialect, MultiFernet | None] = (
-    weakref.WeakKeyDictionary()
-)
+_ciphers = weakref.WeakKeyDictionary[sa.Dialect, MultiFernet | None]()
 
 
 class Keys:

@@ -25,6 +25,5 @@ def write(connection: sa.Connection, region: str, change: Change) -> None:
         connection.execute(findings.delete().filter_by(**row))
         if finding is not None:
             body = {"kind": kind, "name": name, "finding": finding}
-            connection.execute(
-                findings.insert(), row | {"document": documents.dump(body)}
-            )
+            row["document"] = documents.dump(body)
+            connection.execute(findings.insert(), row)

@@ -10,17 +10,9 @@ from typing import Any, NamedTuple
 import sqlalchemy as sa
 from oslo_utils import timeutils
 
+from bayplan.store import tables
 from bayplan.store.database import Database
-from bayplan.store.tables import (
-    deployments,
-    events,
-    holds,
-    plans,
-    receipts,
-    regions,
-    runs,
-    steps,
-)
+from bayplan.store.tables import events, holds, plans, receipts, regions, runs
 
 # Rows deleted per transaction. Every commit of the region waits for it.
 _ROWS = 200
@@ -67,9 +59,9 @@ def batches(
 def _receipts() -> _Rule:
     """Keep an idempotency key while the run or hold it began is active."""
     answer = receipts.c.answer_id
-    live = _any(runs, receipts, runs.c.id == answer, runs.c.ended == 0) | _any(
-        holds, receipts, holds.c.plan_id == answer, holds.c.ended_at.is_(None)
-    )
+    running = runs.c.id == answer, runs.c.ended == 0
+    held = holds.c.plan_id == answer, holds.c.ended_at.is_(None)
+    live = _any(runs, receipts, *running) | _any(holds, receipts, *held)
     key = receipts.c.project, receipts.c.idempotency_key
     return _Rule(key, receipts.c.created_at, ~live)
 
@@ -90,10 +82,10 @@ def _runs() -> _Rule:
     )
     later = other.c.sequence > runs.c.sequence
     on_record = _any(
-        deployments,
+        tables.deployments,
         runs,
-        deployments.c.project == runs.c.project,
-        deployments.c.name == runs.c.deployment,
+        tables.deployments.c.project == runs.c.project,
+        tables.deployments.c.name == runs.c.deployment,
     )
     has_later = _any(other, runs, *same, later)
     # If the latest were deleted first, an older one could be rolled back.
@@ -102,9 +94,8 @@ def _runs() -> _Rule:
         other, runs, *same, later, other.c.completed >= runs.c.completed
     )
     unneeded = superseded | (~on_record & (has_later | alone))
-    return _Rule(
-        [runs.c.id], runs.c.ended_at, unneeded & ~_answers_a_key(runs)
-    )
+    unneeded &= ~_answers_a_key(runs)
+    return _Rule([runs.c.id], runs.c.ended_at, unneeded)
 
 
 def _plans() -> _Rule:
@@ -165,7 +156,7 @@ def _steps(
     """Delete runs' steps until the batch is full. Return those runs."""
     count = 0
     for done, (run_id,) in enumerate(keys, 1):
-        mine = steps.delete().filter_by(region=region, run=run_id)
+        mine = tables.steps.delete().filter_by(region=region, run=run_id)
         if (count := count + connection.execute(mine).rowcount) >= _ROWS:
             return keys[:done], count
     return keys, count

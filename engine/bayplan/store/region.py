@@ -72,14 +72,11 @@ class RegionStore:
         with self._fenced(epoch=self.epoch) as connection:
             last = connection.execute(self._select(regions.c.sequence))
             sequence = last.scalar_one()
-            held = connection.execute(
-                self._select(holds.c.document, holds.c.state).where(
-                    holds.c.state == HoldState.ACTIVE.value
-                )
-            ).all()
-            recorded = connection.execute(
-                self._select(deployments.c.document, deployments.c.project)
-            ).all()
+            query = self._select(holds.c.document, holds.c.state)
+            active = holds.c.state == HoldState.ACTIVE.value
+            held = connection.execute(query.where(active)).all()
+            query = self._select(deployments.c.document, deployments.c.project)
+            recorded = connection.execute(query).all()
             runs = self.runs.unended(connection)
             of_heat = stacks.load(connection, self.region)
             found = findings.load(connection, self.region)
@@ -102,12 +99,9 @@ class RegionStore:
             self._write(connection, change)
 
     def receipt(self, project: str, key: str) -> IdempotencyRecord | None:
-        row = self._first(
-            self._select(receipts.c.fingerprint, receipts.c.answer_id).where(
-                receipts.c.project == project,
-                receipts.c.idempotency_key == key,
-            )
-        )
+        query = self._select(receipts.c.fingerprint, receipts.c.answer_id)
+        query = query.where(receipts.c.project == project)
+        row = self._first(query.where(receipts.c.idempotency_key == key))
         return IdempotencyRecord(project, key, *row) if row else None
 
     def hold(self, hold_id: str) -> HoldRecord | None:
@@ -139,17 +133,13 @@ class RegionStore:
         query = query.order_by(plans.c.sequence.desc()).limit(limit)
         with self._database.reading() as connection:
             rows: Sequence[Sequence[Any]] = connection.execute(query).all()
-        return [
-            (
-                sequence,
-                {
-                    k: v or None
-                    for k, v in zip(fields.keys(), values, strict=True)
-                }
-                | {"created_at": f"{created_at.isoformat()}Z"},
-            )
-            for sequence, created_at, *values in rows
-        ]
+        summaries = []
+        for sequence, created_at, *values in rows:
+            pairs = zip(fields.keys(), values, strict=True)
+            doc = {key: value or None for key, value in pairs}
+            doc["created_at"] = f"{created_at.isoformat()}Z"
+            summaries.append((sequence, doc))
+        return summaries
 
     def events(
         self, after: int, project: str | None, limit: int, max_bytes: int
@@ -199,11 +189,8 @@ class RegionStore:
             self._fence(connection, sent=sequence)
 
     def _write(self, connection: sa.Connection, change: Change) -> None:
-        self._insert(
-            connection,
-            plans,
-            *(_plan_row(*numbered) for numbered in change.plans.items()),
-        )
+        rows = itertools.starmap(_plan_row, change.plans.items())
+        self._insert(connection, plans, *rows)
         self._insert(connection, holds, *map(_hold_row, change.new_holds))
         for record in change.changed_holds:
             update = self._update(holds).where(holds.c.id == record.hold.id)
@@ -223,11 +210,8 @@ class RegionStore:
         findings.write(connection, self.region, change)
         if change.receipt:
             self._insert(connection, receipts, _receipt_row(change.receipt))
-        self._insert(
-            connection,
-            events,
-            *itertools.starmap(_event_row, change.events),
-        )
+        rows = itertools.starmap(_event_row, change.events)
+        self._insert(connection, events, *rows)
 
     @contextlib.contextmanager
     def _fenced(self, **values: int) -> Iterator[sa.Connection]:

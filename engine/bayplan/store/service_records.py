@@ -43,24 +43,18 @@ class ServiceRecords:
     def list_all(self) -> ServiceList:
         with self._database.reading() as connection:
             now = _now(connection)
-            rows = connection.execute(
-                sa.select(engines).order_by(*engines.primary_key)
-            ).all()
-            epochs = connection.execute(
-                sa.select(regions.c.region, regions.c.epoch)
-            ).all()
-        return ServiceList(
-            tuple(
-                ServiceRecord(
-                    row.region,
-                    row.name,
-                    row.epoch,
-                    max((now - row.seen_at).total_seconds(), 0),
-                )
-                for row in rows
-            ),
-            {row.region: row.epoch for row in epochs},
-        )
+            query = sa.select(engines).order_by(*engines.primary_key)
+            rows = connection.execute(query).all()
+            of_regions = sa.select(regions.c.region, regions.c.epoch)
+            epochs = connection.execute(of_regions).all()
+
+        records = []
+        for row in rows:
+            silence = max((now - row.seen_at).total_seconds(), 0)
+            records.append(
+                ServiceRecord(row.region, row.name, row.epoch, silence)
+            )
+        return ServiceList(tuple(records), {r.region: r.epoch for r in epochs})
 
     def heartbeat(self, region: str, engine: str, epoch: int) -> None:
         """Create an engine's record, or renew its heartbeat."""
@@ -68,16 +62,11 @@ class ServiceRecords:
         with self._database.writing() as connection:
             now = _now(connection)
             values = {"epoch": epoch, "seen_at": now}
-            kept = connection.execute(
-                engines.update().filter_by(**record), values
-            )
-            if not kept.rowcount:
-                connection.execute(
-                    engines.delete().where(
-                        engines.c.region == region,
-                        engines.c.seen_at < now - _EXPIRY,
-                    )
-                )
+            renewal = engines.update().filter_by(**record)
+            if not connection.execute(renewal, values).rowcount:
+                expired = engines.c.seen_at < now - _EXPIRY
+                dead = engines.delete().filter_by(region=region).where(expired)
+                connection.execute(dead)
                 connection.execute(engines.insert(), record | values)
 
     def leave(self, region: str, engine: str) -> None:

@@ -32,9 +32,6 @@ def write(connection: sa.Connection, region: str, change: Change) -> None:
             continue
         connection.execute(stacks.delete().filter_by(**mine))
         if record and state:
-            templates = documents.dump(
-                stack_record.dump_templates(record.templates)
-            )
-            connection.execute(
-                stacks.insert(), mine | state | {"templates": templates}
-            )
+            templates = stack_record.dump_templates(record.templates)
+            row = mine | state | {"templates": documents.dump(templates)}
+            connection.execute(stacks.insert(), row)

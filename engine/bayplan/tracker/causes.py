@@ -5,12 +5,7 @@ from collections.abc import Iterable
 
 from cachetools import FIFOCache
 
-from bayplan.tracker.notifications import (
-    AggregateEvent,
-    Event,
-    ServerEvent,
-    ServiceEvent,
-)
+from bayplan.tracker import notifications
 
 # Stands for every aggregate: a host that has left one is no longer listed.
 AGGREGATES = "(aggregates)"
@@ -25,12 +20,14 @@ class Causes:
     def __init__(self) -> None:
         self._latest: FIFOCache[str, tuple[float, object]] = FIFOCache(_MOST)
 
-    def note(self, event: Event, request_id: object, now: float) -> None:
-        if isinstance(event, ServerEvent):
+    def note(
+        self, event: notifications.Event, request_id: object, now: float
+    ) -> None:
+        if isinstance(event, notifications.ServerEvent):
             subject = event.seen.server.key
-        elif isinstance(event, ServiceEvent):
+        elif isinstance(event, notifications.ServiceEvent):
             subject = event.service.host
-        elif isinstance(event, AggregateEvent):
+        elif isinstance(event, notifications.AggregateEvent):
             subject = AGGREGATES
         else:
             return

@@ -28,36 +28,32 @@ from bayplan.tracker.topology import Labeller
 CACHE_SIZE = 10_000
 
 # Sent on behalf of a host where the scheduler has claimed room.
-_ARRIVING = frozenset(
-    [
-        "create.start",
-        "unshelve.start",
-        "resize_prep.start",
-        "resize_prep.end",
-        "live_migration_pre.start",
-        "live_migration_pre.end",
-        "rebuild_scheduled",
-        "rebuild.start",
-    ]
-)
+_ARRIVING = {
+    "create.start",
+    "unshelve.start",
+    "resize_prep.start",
+    "resize_prep.end",
+    "live_migration_pre.start",
+    "live_migration_pre.end",
+    "rebuild_scheduled",
+    "rebuild.start",
+}
 # Around these, allocations change in ways that the payload does not show.
-_NEEDS_REREAD = frozenset(
-    [
-        "create.error",
-        "unshelve.error",
-        "resize.error",
-        "resize_confirm.end",
-        "resize_revert.end",
-        "live_migration_post.end",
-        "live_migration_abort.end",
-        "live_migration_rollback.end",
-        "live_migration_rollback_dest.end",
-        "rebuild.error",
-        "shelve_offload.end",
-        "interface_attach.end",
-        "interface_detach.end",
-    ]
-)
+_NEEDS_REREAD = {
+    "create.error",
+    "unshelve.error",
+    "resize.error",
+    "resize_confirm.end",
+    "resize_revert.end",
+    "live_migration_post.end",
+    "live_migration_abort.end",
+    "live_migration_rollback.end",
+    "live_migration_rollback_dest.end",
+    "rebuild.error",
+    "shelve_offload.end",
+    "interface_attach.end",
+    "interface_detach.end",
+}
 
 
 class ClusterModel:

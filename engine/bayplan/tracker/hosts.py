@@ -112,10 +112,8 @@ class Hosts:
         if self._changed:
             self._changed = False
             fleet, last = self._build(), self._fleet
-            if (
-                fleet.hosts != last.hosts
-                or fleet.aggregates != last.aggregates
-            ):
+            same_hosts = fleet.hosts == last.hosts
+            if not (same_hosts and fleet.aggregates == last.aggregates):
                 self._fleet = fleet
         elif any(
             (self._fleet[n].state, self._fleet[n].silent)
@@ -141,9 +139,8 @@ class Hosts:
             memberships = self._memberships = Fleet((), aggregates)
         for name in self.nodes.keys() - self._labelled.keys():
             node = self.nodes[name]
-            service = self.services.get(node.service) or Service(
-                node.service, reachable=False
-            )
+            known = self.services.get(node.service)
+            service = known or Service(node.service, reachable=False)
             labels, clashes = self._labeller.label(
                 node.host, memberships.aggregates_of(name), service.zone
             )
@@ -162,9 +159,7 @@ class Hosts:
         return Fleet(hosts, memberships.aggregates)
 
     def _by_name(self, aggregate: Aggregate) -> Aggregate:
-        names = frozenset(
-            name for host in aggregate.hosts for name in self.names(host)
-        )
+        names = frozenset[str]().union(*map(self.names, aggregate.hosts))
         if names == aggregate.hosts:
             return aggregate
         return dataclasses.replace(aggregate, hosts=names)

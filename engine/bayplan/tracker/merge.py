@@ -135,14 +135,10 @@ class Merge:
         services = {node.service for node in changed}
         nodes = {node.host.node or node.host.name for node in changed}
         servers = self._model.servers
-        for seen in [
-            seen
-            for seen in servers.last_seen.values()
-            if seen.server.host in services
-            or seen.node in nodes
-            or seen.server.also_on
-        ]:
-            servers.observe(seen, verify=False)
+        for seen in list(servers.last_seen.values()):
+            server = seen.server
+            if server.host in services or seen.node in nodes or server.also_on:
+                servers.observe(seen, verify=False)
 
     def _is_latest(self, kind: Kind) -> bool:
         self._model.readings.outdate(kind, by=self._reading)

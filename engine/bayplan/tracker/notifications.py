@@ -1,5 +1,6 @@
 """Parses Nova's notifications into events, with no side effects."""
 
+import dataclasses
 import sys
 from typing import NamedTuple
 
@@ -7,15 +8,9 @@ from bayplan.model.flavor import Flavor
 from bayplan.model.fleet import Aggregate
 from bayplan.model.resources import MAX_AMOUNT
 from bayplan.model.server import GroupPolicy, Server, ServerGroup
+from bayplan.tracker import source
 from bayplan.tracker.backlog import ALL, Kind
 from bayplan.tracker.payload import DATA, Fields, Malformed
-from bayplan.tracker.source import (
-    Observation,
-    Service,
-    embedded_flavor,
-    member_of,
-    shared_text,
-)
 
 # Nova's default service_down_time.
 HEARTBEAT_SECONDS = 60
@@ -35,7 +30,7 @@ _AGGREGATE_ACTIONS = frozenset(
 
 class ServerEvent(NamedTuple):
     action: str
-    seen: Observation
+    seen: source.Observation
     # The host in publisher_id. It means something for some actions only.
     sender: str | None
     new_flavor: Flavor | None
@@ -61,7 +56,7 @@ class GroupEvent(NamedTuple):
 
 
 class ServiceEvent(NamedTuple):
-    service: Service
+    service: source.Service
     deleted: bool
 
 
@@ -135,16 +130,16 @@ def _server(
         key=key,
         name=data.optional_text("display_name") or key,
         flavor=_embedded(data.child("flavor")),
-        host=shared_text(data.nullable_text("host")),
-        project=shared_text(data.optional_text("tenant_id")),
-        member=member_of(data.mapping("metadata") or {}),
+        host=source.shared_text(data.nullable_text("host")),
+        project=source.shared_text(data.optional_text("tenant_id")),
+        member=source.member_of(data.mapping("metadata") or {}),
         state=sys.intern(data.text("state")),
         boot_from_volume=not data.nullable_text("image_uuid"),
     )
-    seen = Observation(
+    seen = source.Observation(
         server,
-        shared_text(data.optional_text("node")),
-        shared_text(data.optional_text("task_state")),
+        source.shared_text(data.optional_text("node")),
+        source.shared_text(data.optional_text("task_state")),
         data.time("updated_at"),
         True,
         sent,
@@ -157,7 +152,7 @@ def _server(
 
 
 def _embedded(data: Fields) -> Flavor:
-    return embedded_flavor(
+    return source.embedded_flavor(
         data.text("name"),
         data.amount("vcpus"),
         data.amount("memory_mb"),
@@ -171,14 +166,8 @@ def _embedded(data: Fields) -> Flavor:
 def _flavor(action: str, data: Fields) -> FlavorEvent:
     size = _embedded(data)
     public, projects = data.flag("is_public"), data.names("projects")
-    flavor = Flavor(
-        size.name,
-        size.vcpus,
-        size.ram_mb,
-        size.disk_gb,
-        size.ephemeral_gb,
-        size.swap_mb,
-        size.extra_specs,
+    flavor = dataclasses.replace(
+        size,
         id=data.text("flavorid"),
         projects=None if public else projects or frozenset(),
         disabled=data.flag("disabled"),
@@ -203,9 +192,8 @@ def _aggregate(data: Fields, deleted: bool) -> AggregateEvent:
 
 def _group(data: Fields) -> ServerGroup:
     # Before Rocky a group had a list of policies, with one in it.
-    policy = data.optional_text("policy") or min(
-        data.names("policies") or (), default=""
-    )
+    policy = data.optional_text("policy")
+    policy = policy or min(data.names("policies") or (), default="")
     most = (data.mapping("rules") or {}).get("max_server_per_host", "1")
     try:
         known, per_host = GroupPolicy(policy), int(most)
@@ -224,11 +212,11 @@ def _group(data: Fields) -> ServerGroup:
     )
 
 
-def _service(data: Fields, sent: float) -> Service | None:
+def _service(data: Fields, sent: float) -> source.Service | None:
     if data.text("binary") != "nova-compute":
         return None
     heartbeat = data.time("last_seen_up")
-    return Service(
+    return source.Service(
         data.text("host"),
         disabled=data.flag("disabled"),
         forced_down=data.flag("forced_down"),

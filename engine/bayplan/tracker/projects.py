@@ -24,10 +24,8 @@ class Projects:
         self._source, self._clock = source, clock
         self._lock = threading.Lock()
         # With the time at which each was read.
-        self._projects: FIFOCache[str, tuple[str, float]] = FIFOCache(PROJECTS)
-        self._quotas: FIFOCache[str, tuple[Amounts, float]] = FIFOCache(
-            PROJECTS
-        )
+        self._projects = FIFOCache[str, tuple[str, float]](PROJECTS)
+        self._quotas = FIFOCache[str, tuple[Amounts, float]](PROJECTS)
 
     def project(self, name_or_id: str) -> str:
         """Return a project's id; NotFound if there is no such project."""

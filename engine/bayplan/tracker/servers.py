@@ -72,10 +72,8 @@ class Servers:
         now = self._as_enrolled(self._as_tracked(seen, before))
         if now == before:
             now = before
-        alike = (now.host, now.member) == (
-            seen.server.host,
-            seen.server.member,
-        )
+        reported = seen.server
+        alike = (now.host, now.member) == (reported.host, reported.member)
         if alike and not now.also_on:
             # Keep one copy of a server in memory, not two.
             seen = Observation(now, *seen[1:])
@@ -261,9 +259,8 @@ class Servers:
         if present or server.key in before:
             self._set_secondary(server, host, present)
         if move and move.inbound and move.inbound.host == host and not present:
-            self._moves[server.key] = ServerAllocations(
-                move.own, None, move.left
-            )
+            rest = ServerAllocations(move.own, None, move.left)
+            self._moves[server.key] = rest
 
     def _check_departure(self, key: str) -> None:
         # Unless it is known to be moving, a notification has gone missing.
@@ -306,9 +303,8 @@ class Servers:
         if now.host in (None, before.host):
             return False
         service = self._hosts.service_of(before.host)
-        return move.evacuating or bool(
-            service and service.state == HostState.DOWN
-        )
+        down = service is not None and service.state == HostState.DOWN
+        return move.evacuating or down
 
     def _infer(
         self,

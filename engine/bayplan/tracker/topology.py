@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from bayplan.formats import fields, loading
 from bayplan.model.errors import InvalidInput
-from bayplan.model.fleet import HOST, ZONE, Aggregate, Host
+from bayplan.model.fleet import ZONE, Aggregate, Host
 
 # The aggregate metadata key by which Nova defines its zones.
 ZONE_KEY = "availability_zone"
@@ -108,7 +108,7 @@ class Labeller:
 
 
 def _read(path: str) -> Mapping[str, Labels]:
-    labels = fields.table(_read_level, fields.name)
+    labels = fields.table(fields.level_above_host, fields.name)
     readers: fields.Readers = {
         "version": fields.version,
         "hosts": fields.table(fields.name, labels, _MOST_HOSTS),
@@ -120,10 +120,4 @@ def _read(path: str) -> Mapping[str, Labels]:
 
 def _level(name: str) -> str:
     with fields.reading(f"topology: {name!r} cannot be the name of a level"):
-        return _read_level(name)
-
-
-def _read_level(value: object) -> str:
-    if (level := fields.level(value)) == HOST:
-        raise fields.FieldError("every host is its own domain at this level")
-    return level
+        return fields.level_above_host(name)

@@ -20,6 +20,7 @@ from bayplan.tracker.backlog import ALL, Backlog, Kind
 from bayplan.tracker.causes import AGGREGATES, Causes
 from bayplan.tracker.cluster_model import ClusterModel
 from bayplan.tracker.freshness import Freshness
+from bayplan.tracker.notifications import Event
 from bayplan.tracker.payload import Malformed
 from bayplan.tracker.projects import Projects
 from bayplan.tracker.reads import Reads
@@ -271,7 +272,9 @@ class Tracker:
         with self._lock:
             hosts, counts = self._model.hosts, self._counts
             hosts.fleet()
-            silent = [s for s in hosts.services.values() if not s.reachable]
+            services = hosts.services.values()
+            silent = sorted(s.host for s in services if not s.reachable)
+            conflicts = hosts.conflicts[:MOST_LISTED]
             unread = self._backlog.failed(Kind.USAGE)
             return {
                 "synced": self._synced_at is not None,
@@ -296,20 +299,13 @@ class Tracker:
                 "pending_reads": len(self._backlog),
                 "unconfirmed_servers": counts["unconfirmed_servers"],
                 "unread_hosts": sorted(unread)[:MOST_LISTED],
-                "unreachable_hosts": sorted(s.host for s in silent)[
-                    :MOST_LISTED
-                ],
-                "conflicting_labels": [
-                    str(conflict) for conflict in hosts.conflicts[:MOST_LISTED]
-                ],
+                "unreachable_hosts": silent[:MOST_LISTED],
+                "conflicting_labels": list(map(str, conflicts)),
                 "problems": [p for p in problems if p][:MOST_LISTED],
             }
 
     def _apply(
-        self,
-        event: notifications.Event | None,
-        message_id: str | None,
-        sent: float,
+        self, event: Event | None, message_id: str | None, sent: float
     ) -> str:
         if message_id:
             if message_id in self._message_ids:

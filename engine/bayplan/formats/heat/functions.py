@@ -129,12 +129,11 @@ def replaced(
     if isinstance(value, list):
         return [replaced(each, old, new, meter, keys) for each in value]
     if isinstance(value, dict):
-        return {
-            replaced(key, old, new, meter) if keys else key: replaced(
-                each, old, new, meter, keys
-            )
-            for key, each in value.items()
-        }
+        found = {}
+        for key, each in value.items():
+            name = replaced(key, old, new, meter) if keys else key
+            found[name] = replaced(each, old, new, meter, keys)
+        return found
     return value
 
 
@@ -230,15 +229,14 @@ def _make_url(args: Any, _: Meter) -> str:
     location = f"[{host}]" if ":" in host else host
     if port := args.get("port"):
         location += f":{port}"
-    url: str = parse.urlunsplit(
-        (
-            args.get("scheme", ""),
-            f"{login}@{location}" if login else location,
-            parse.quote(args.get("path", "")),
-            parse.urlencode(args.get("query", {}), safe="/"),
-            parse.quote(args.get("fragment", "")),
-        )
+    parts = (
+        args.get("scheme", ""),
+        f"{login}@{location}" if login else location,
+        parse.quote(args.get("path", "")),
+        parse.urlencode(args.get("query", {}), safe="/"),
+        parse.quote(args.get("fragment", "")),
     )
+    url: str = parse.urlunsplit(parts)
     return url
 
 

@@ -6,16 +6,9 @@ import itertools
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
-from bayplan.formats.heat import evaluation, functions, pending, resource
+from bayplan.formats.heat import evaluation, functions, lazy, pending, resource
 from bayplan.formats.heat.faults import Fault, at
-from bayplan.formats.heat.lazy import (
-    Altered,
-    Assembled,
-    Lazy,
-    UnlessNull,
-    given,
-    once,
-)
+from bayplan.formats.heat.lazy import Assembled, Lazy, given
 from bayplan.formats.heat.nested import Parent
 from bayplan.formats.heat.resource import Definition, Resource, whole_number
 from bayplan.model.stack import ANY, RollingGroup
@@ -63,7 +56,7 @@ class Group(Parent, abc.ABC):
         policy = self.definition.part("update_policy")[key]
         return None if policy.omitted else policy
 
-    @once
+    @lazy.once
     def _members(self) -> Mapping[str, Resource]:
         with at(self.place):
             return {name: self._build(name) for name in self._names()}
@@ -159,7 +152,7 @@ class ResourceGroup(Group):
         model = self.properties["resource_def"]
         # A group leaves out a null, so that the member's default applies.
         properties: dict[str, Lazy] = {
-            key: UnlessNull(Altered(each, numbered))
+            key: lazy.UnlessNull(lazy.Altered(each, numbered))
             for key, each in model["properties"].entries().items()
         }
         self.job.meter.spend(len(properties))
@@ -188,7 +181,7 @@ class ScalingGroup(Group):
     _DEFINITION = "resource"
     _SIZE_KEYS = "min_size", "desired_capacity", "max_size"
 
-    @once
+    @lazy.once
     def pattern(self) -> Resource:
         """The member that scaling out would add."""
         with at(self.place):

@@ -23,9 +23,7 @@ _NONDETERMINISTIC = re.compile(r"\b(random|now|localtz)\s*\(")
 _INSPECTIONS = re.compile(r"\b(is[A-Z]\w*|coalesce|flatten)\s*\(|\?\.|null")
 # yaql's parser is stateful, and so not thread-safe.
 _PARSING = threading.Lock()
-_on_call: contextvars.ContextVar[Callable[[], None]] = contextvars.ContextVar(
-    "on_call"
-)
+_on_call = contextvars.ContextVar[Callable[[], None]]("on_call")
 
 
 class _Opaque:

@@ -10,16 +10,10 @@ from bayplan.formats.heat.parameters import Declaration
 from bayplan.formats.heat.registry import Registry, is_template
 from bayplan.formats.heat.resource import Definition, Location, Resource
 from bayplan.formats.heat.scope import Scope
+from bayplan.model import stack
 from bayplan.model.errors import suggestion
 from bayplan.model.rule import Rule
-from bayplan.model.stack import (
-    ANY,
-    RULE_RESOURCE,
-    RollingGroup,
-    Stack,
-    StackServer,
-    StackServerGroup,
-)
+from bayplan.model.stack import RULE_RESOURCE, Stack
 
 _CLASSES: Mapping[str, type[Resource]] = {
     "AWS::AutoScaling::AutoScalingGroup": groups.AwsScalingGroup,
@@ -101,11 +95,11 @@ def _root(job: ReadContext) -> Scope:
 class _Collector:
     def __init__(self, job: ReadContext, top: Mapping[str, Resource]) -> None:
         self._job, self._top = job, top
-        self._servers: list[StackServer] = []
-        self._patterns: list[StackServer] = []
-        self._groups: list[StackServerGroup] = []
+        self._servers: list[stack.StackServer] = []
+        self._patterns: list[stack.StackServer] = []
+        self._groups: list[stack.StackServerGroup] = []
         self._rules: list[Rule] = []
-        self._rolling: list[RollingGroup] = []
+        self._rolling: list[stack.RollingGroup] = []
 
     def stack(self) -> Stack:
         for each in self._top.values():
@@ -133,7 +127,7 @@ class _Collector:
                 self._job.cannot_know(of.family, _what_is_unknown(of))
 
     def _take(self, of: Resource) -> None:
-        in_pattern = ANY in of.path.split("/")
+        in_pattern = stack.ANY in of.path.split("/")
         is_parent = isinstance(of, nested.Parent)
         if of.type in _HAVE_SERVERS_ELSEWHERE:
             self._job.cannot_know(of.family, f"the servers of an {of.type}")

@@ -16,17 +16,16 @@ _WORST_FIRST = "no", "undecided", "yes"
 def write(doc: Doc, cloud: Cloud) -> str:
     """Draw an audit over the hosts of the audited cloud."""
     broken = len(doc["violations"])
-    return page.write(
-        page.ViewModel(
-            "Audit",
-            counted(broken, "broken rule") if broken else "no broken rule",
-            "bad" if broken else "good",
-            clouds.size(cloud),
-            _notes(doc),
-            [_violations(doc, cloud), _orphans(doc), _headroom(doc)],
-            hosts.of_cloud(cloud, _marks(doc, cloud)),
-        )
+    view = page.ViewModel(
+        "Audit",
+        counted(broken, "broken rule") if broken else "no broken rule",
+        "bad" if broken else "good",
+        clouds.size(cloud),
+        _notes(doc),
+        [_violations(doc, cloud), _orphans(doc), _headroom(doc)],
+        hosts.of_cloud(cloud, _marks(doc, cloud)),
     )
+    return page.write(view)
 
 
 def _marks(doc: Doc, cloud: Cloud) -> Marks:

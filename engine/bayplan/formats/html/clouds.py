@@ -14,17 +14,16 @@ from bayplan.model.fleet import ZONE, HostState
 def write(cloud: Cloud) -> str:
     states = Counter(host.state for host in cloud.fleet.hosts)
     not_up = [f"{n:,} {s}" for s, n in states.items() if s != HostState.UP]
-    return page.write(
-        page.ViewModel(
-            "Cloud",
-            ", ".join(not_up),
-            "warn",
-            size(cloud),
-            [],
-            [_resources(cloud)],
-            hosts.of_cloud(cloud, residents(cloud, {})),
-        )
+    view = page.ViewModel(
+        "Cloud",
+        ", ".join(not_up),
+        "warn",
+        size(cloud),
+        [],
+        [_resources(cloud)],
+        hosts.of_cloud(cloud, residents(cloud, {})),
     )
+    return page.write(view)
 
 
 def size(cloud: Cloud) -> str:

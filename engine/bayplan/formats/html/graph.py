@@ -18,15 +18,10 @@ def stages(steps: Sequence[Doc]) -> list[list[Doc]]:
     rows: list[list[Doc]] = []
     direct = _direct(steps)
     for stage in _by_depth(steps):
-        boxes = [
-            (
-                sorted(
-                    {places[n] for step in box for n in direct[step["id"]]}
-                ),
-                box,
-            )
-            for box in _folded(stage)
-        ]
+        boxes = []
+        for box in _folded(stage):
+            awaited = {places[n] for step in box for n in direct[step["id"]]}
+            boxes.append((sorted(awaited), box))
         # Under what they wait for, so that few lines cross.
         boxes.sort(key=lambda pair: pair[0][-1:])
         for column, (_, box) in enumerate(boxes):

@@ -29,29 +29,27 @@ def write(
     if moves := doc.get("moves"):
         proof = ", the fewest possible" if doc["fewest"] else ""
         summary.append(f"{counted(moves, 'move')}{proof}.")
-    return page.write(
-        page.ViewModel(
-            doc["deployment"] or doc["purpose"].capitalize(),
-            doc["outcome"],
-            _TONES.get(doc["outcome"], "warn"),
-            " ".join(summary),
-            [*(Note("bad", "Caution", a) for a in alarms), *_notes(doc)],
-            [_servers(doc), _funnels(doc)],
-            hosts.of_cloud(cloud, marks)
-            if cloud
-            else hosts.of_names(places, marks),
-            graph.stages(doc["steps"]),
-        )
+    view = page.ViewModel(
+        doc["deployment"] or doc["purpose"].capitalize(),
+        doc["outcome"],
+        _TONES.get(doc["outcome"], "warn"),
+        " ".join(summary),
+        [*(Note("bad", "Caution", a) for a in alarms), *_notes(doc)],
+        [_servers(doc), _funnels(doc)],
+        hosts.of_cloud(cloud, marks)
+        if cloud
+        else hosts.of_names(places, marks),
+        graph.stages(doc["steps"]),
     )
+    return page.write(view)
 
 
 def _notes(doc: Doc) -> Iterator[Note]:
     # For a plan of moves, the refusal only summarizes these.
     stuck = [*doc.get("stranded", ()), *doc.get("unmended", ())]
     for each in stuck:
-        yield Note(
-            "bad", "Stays" if "id" in each else "Broken", each["message"]
-        )
+        lead = "Stays" if "id" in each else "Broken"
+        yield Note("bad", lead, each["message"])
     if (refusal := doc["refusal"]) and not stuck:
         yield Note("bad", "Refused", refusal["message"])
         if conflict := ", ".join(refusal["conflict"]):

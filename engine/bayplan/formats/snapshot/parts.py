@@ -7,17 +7,10 @@ from typing import Any, TypeVar, cast
 
 from bayplan.formats import fields
 from bayplan.formats.fields import FieldError
-from bayplan.model.fleet import HOST, HostState
+from bayplan.model import resources
+from bayplan.model.fleet import HostState
 from bayplan.model.policy import Fill, PlacementPolicy
-from bayplan.model.resources import (
-    DISK_GB,
-    INSTANCES,
-    MEMORY_MB,
-    PCPU,
-    VCPU,
-    Amounts,
-    Inventory,
-)
+from bayplan.model.resources import DISK_GB, MEMORY_MB, PCPU, VCPU, Inventory
 
 MAX_HOSTS = 250_000
 MAX_ENTRIES = 2_500_000
@@ -33,7 +26,7 @@ _SPELLINGS = {name: name for name in _USUAL} | {
     "RAM": MEMORY_MB,
     "RAM_MB": MEMORY_MB,
     "DISK": DISK_GB,
-    INSTANCES.upper(): INSTANCES,
+    resources.INSTANCES.upper(): resources.INSTANCES,
 }
 _amount = fields.whole()
 _limit = fields.whole(-1)
@@ -68,7 +61,7 @@ def _checked_class(name: str) -> str:
 
 
 def _quota_key(value: object) -> str:
-    if value in (INSTANCES, "server_group_members"):
+    if value in (resources.INSTANCES, "server_group_members"):
         return str(value)
     return _resource_class(value)
 
@@ -84,18 +77,12 @@ def _inventory(value: object) -> Inventory:
     return _interned(found)
 
 
-def _level(value: object) -> str:
-    if (level := fields.level(value)) == HOST:
-        raise FieldError("every host is its own domain at this level")
-    return level
+def _topology(value: object) -> dict[str, str]:
+    return {key: label for key, label in _labels(value).items() if label}
 
 
 def _label(value: object) -> str | None:
     return None if value is None else fields.text(value).strip()
-
-
-def _topology(value: object) -> dict[str, str]:
-    return {key: label for key, label in _labels(value).items() if label}
 
 
 def _shared_set(value: object) -> frozenset[str]:
@@ -114,11 +101,11 @@ def flavor(doc: object) -> dict[str, Any]:
     return fields.record(doc, FLAVOR, "vcpus", "ram_mb")
 
 
-def amounts(value: object) -> Amounts:
+def amounts(value: object) -> resources.Amounts:
     return {name: n for name, n in _amounts(value).items() if n}
 
 
-def quota(value: object) -> Amounts:
+def quota(value: object) -> resources.Amounts:
     """Read limits, of which -1 is none, as in Nova."""
     return {name: n for name, n in _limits(value).items() if n >= 0}
 
@@ -129,7 +116,7 @@ def policy(doc: object) -> PlacementPolicy:
 
 metadata = fields.table(fields.text, fields.text)
 _words = fields.word_set()
-_labels = fields.table(_level, _label)
+_labels = fields.table(fields.level_above_host, _label)
 _amounts = fields.table(_resource_class, _amount)
 _limits = fields.table(_quota_key, _limit)
 

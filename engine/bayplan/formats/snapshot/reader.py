@@ -27,7 +27,7 @@ from bayplan.model.deployment import (
 )
 from bayplan.model.flavor import Flavor
 from bayplan.model.fleet import Aggregate, Fleet, Host
-from bayplan.model.ledger import Hold, Ledger, MemberRecords
+from bayplan.model.ledger import Ledger, MemberRecords
 from bayplan.model.policy import PlacementPolicy
 from bayplan.model.resources import Amounts
 from bayplan.model.server import GroupPolicy, Server, ServerGroup
@@ -181,10 +181,8 @@ class _Reader:
             self.usage[host][key] = server.demand.resources
 
     def _allocate(self) -> None:
-        by_consumer = fields.table(
-            fields.identifier, parts.amounts, MAX_ENTRIES
-        )
-        by_host = fields.table(self._host, by_consumer, MAX_HOSTS)
+        usage = fields.table(fields.identifier, parts.amounts, MAX_ENTRIES)
+        by_host = fields.table(self._host, usage, MAX_HOSTS)
         given = self._section("allocations", by_host) or {}
         for host, consumers in given.items():
             self.usage[host].update(consumers)
@@ -228,9 +226,7 @@ class _Reader:
         self.all_member_records[key] = member_records.parse(rest)
 
     def _hold(self, doc: object) -> None:
-        held: Hold = hold.parse(
-            {"project": self.project} | fields.mapping(doc)
-        )
+        held = hold.parse({"project": self.project} | fields.mapping(doc))
         if held.deployment.key in self.ledger.holds:
             raise FieldError("its deployment has another hold")
         for at, slot in enumerate(held.slots):

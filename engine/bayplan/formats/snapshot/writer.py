@@ -152,9 +152,8 @@ def _unusual_allocations(cloud: Cloud) -> Doc:
         residents = cloud.residents.get(host, frozenset())
         for key in sorted(cloud.occupants(host)):
             actual = cloud.allocations.get(host, {}).get(key, {})
-            usual = (
-                cloud.servers[key].demand.resources if key in residents else {}
-            )
+            server = cloud.servers[key] if key in residents else None
+            usual = server.demand.resources if server else {}
             if actual != usual:
                 unusual[host][key] = dict(actual)
     return dict(unusual)

@@ -5,15 +5,8 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from bayplan.formats import Doc
-from bayplan.formats.text.layout import (
-    ALARM,
-    counted,
-    escaped,
-    first,
-    listing,
-    paragraph,
-    sections,
-)
+from bayplan.formats.text import layout
+from bayplan.formats.text.layout import ALARM, counted, escaped
 from bayplan.formats.text.names import group_of, named
 
 _MAX_BLOCKS = 24
@@ -69,8 +62,10 @@ def blocks(doc: Doc) -> Iterator[str]:
         names = tuple(each["name"] for each in change["differences"])
         course = tuple(map(_stage, steps[change["id"]]))
         alike[stem, change["way"], names, course].append(change)
-    shown, more = first(_MAX_BLOCKS, list(alike.values()))
-    return sections(*(_block(c, steps[c[0]["id"]]) for c in shown), more)
+    shown, more = layout.first(_MAX_BLOCKS, list(alike.values()))
+    return layout.sections(
+        *(_block(c, steps[c[0]["id"]]) for c in shown), more
+    )
 
 
 def losses(doc: Doc) -> list[str]:
@@ -86,7 +81,7 @@ def losses(doc: Doc) -> list[str]:
         if c.get("root_volume")
     ]
     headings = "LOSS", "SERVER", "NAME", "UUID", "HOST"
-    return listing(len(rows), headings, rows)
+    return layout.listing(len(rows), headings, rows)
 
 
 def _stage(step: Doc) -> str:
@@ -106,15 +101,14 @@ def _block(changes: Sequence[Doc], steps: Sequence[Doc]) -> Iterator[str]:
         for difference in change["differences"]
         for line in difference_lines(**difference)
     )
-    shown, more = first(_MAX_LINES, list(lines.items()))
+    shown, more = layout.first(_MAX_LINES, list(lines.items()))
     for line, count in shown:
         some = f" ({count:,} of them)" if count < len(changes) else ""
         yield _INDENT + escaped(line + some)
     yield from (_INDENT + line for line in more)
     if len(steps) > 1:
-        yield from paragraph(
-            ", ".join(map(_stage, steps)), f"{_INDENT}steps: "
-        )
+        stages = ", ".join(map(_stage, steps))
+        yield from layout.paragraph(stages, f"{_INDENT}steps: ")
     for step in filter(_blocks_rollback, steps):
         yield escaped(
             f"{ALARM:<{len(_INDENT)}}a rollback cannot undo the "

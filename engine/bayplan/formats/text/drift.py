@@ -24,17 +24,12 @@ def tables(doc: Doc) -> Iterator[str]:
         (each["name"], each["uuid"], each.get("host"), each["id"])
         for each in doc.get("claimants", ())
     ]
+    headings = "DRIFTED", "IN", "EXPECTED", "FOUND", "REMEDY"
     lead = "These servers are not on record, and are left alone:"
+    others = listing(_MAX_ROWS, ["NAME", "UUID", "HOST", "CLAIMS"], claimants)
     return sections(
-        listing(
-            _MAX_ROWS, ["DRIFTED", "IN", "EXPECTED", "FOUND", "REMEDY"], drift
-        ),
-        [
-            *paragraph(lead),
-            *listing(_MAX_ROWS, ["NAME", "UUID", "HOST", "CLAIMS"], claimants),
-        ]
-        if claimants
-        else (),
+        listing(_MAX_ROWS, headings, drift),
+        [*paragraph(lead), *others] if claimants else (),
     )
 
 

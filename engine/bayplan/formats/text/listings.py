@@ -4,23 +4,15 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from bayplan.formats import Doc
-from bayplan.formats.text.layout import (
-    counted,
-    escaped,
-    first,
-    levels,
-    listing,
-    moment,
-    sections,
-    table,
-)
+from bayplan.formats.text import layout
+from bayplan.formats.text.layout import escaped, table
 from bayplan.model.resources import DISK_GB, MEMORY_MB, PCPU, VCPU
 
 _MAX_ROWS = 40
 
 
 def hosts(docs: Sequence[Doc]) -> Iterator[str]:
-    columns = levels(host["topology"] for host in docs)
+    columns = layout.levels(host["topology"] for host in docs)
     offered = set[str]().union(*(host["capacity"] for host in docs))
     classes = [c for c in (VCPU, PCPU, MEMORY_MB, DISK_GB) if c in offered]
     return table(
@@ -62,10 +54,12 @@ def host(doc: Doc) -> Iterator[str]:
         (c["server"], c["id"], c["project"], _pairs(c["resources"]))
         for c in doc["consumers"]
     ]
-    return sections(
+    return layout.sections(
         table((), facts),
         table(["CLASS", "CAPACITY", "USED", "HELD"], load),
-        listing(_MAX_ROWS, ["SERVER", "CONSUMER", "PROJECT", "TAKES"], rows),
+        layout.listing(
+            _MAX_ROWS, ["SERVER", "CONSUMER", "PROJECT", "TAKES"], rows
+        ),
     )
 
 
@@ -74,23 +68,15 @@ def _pairs(doc: Doc) -> str | None:
 
 
 def _expiry(hold: Doc) -> str:
-    return moment(hold["expires_at"]) if hold["expires_at"] else "never"
+    return layout.moment(hold["expires_at"]) if hold["expires_at"] else "never"
 
 
 def holds(docs: Sequence[Doc]) -> Iterator[str]:
-    return table(
-        ["ID", "DEPLOYMENT", "PROJECT", "SLOTS", "EXPIRES"],
-        (
-            (
-                h["id"],
-                h["deployment"],
-                h["project"],
-                len(h["slots"]),
-                _expiry(h),
-            )
-            for h in docs
-        ),
+    rows = (
+        (h["id"], h["deployment"], h["project"], len(h["slots"]), _expiry(h))
+        for h in docs
     )
+    return table(["ID", "DEPLOYMENT", "PROJECT", "SLOTS", "EXPIRES"], rows)
 
 
 def hold(doc: Doc) -> Iterator[str]:
@@ -107,9 +93,9 @@ def hold(doc: Doc) -> Iterator[str]:
         for slot in doc["slots"]
     )
     rows = [(*where, n) for where, n in slots.items()]
-    return sections(
+    return layout.sections(
         table((), facts),
-        listing(_MAX_ROWS, ["GROUP", "FLAVOR", "HOST", "SLOTS"], rows),
+        layout.listing(_MAX_ROWS, ["GROUP", "FLAVOR", "HOST", "SLOTS"], rows),
     )
 
 
@@ -119,10 +105,8 @@ def ended_hold(doc: Doc) -> Iterator[str]:
 
 def plans(docs: Sequence[Doc]) -> Iterator[str]:
     keys = "id", "deployment", "project", "outcome"
-    return table(
-        [*map(str.upper, keys), "CREATED"],
-        ([*map(plan.get, keys), moment(plan["created_at"])] for plan in docs),
-    )
+    rows = ([*map(p.get, keys), layout.moment(p["created_at"])] for p in docs)
+    return table([*map(str.upper, keys), "CREATED"], rows)
 
 
 def deployments(docs: Sequence[Doc]) -> Iterator[str]:
@@ -144,10 +128,8 @@ def deployments(docs: Sequence[Doc]) -> Iterator[str]:
 
 def orphans(docs: Sequence[Doc]) -> Iterator[str]:
     keys = "id", "server", "size_gb", "type", "zone"
-    return table(
-        ["UUID", "SERVER", "GB", "TYPE", "ZONE"],
-        ([each[key] for key in keys] for each in docs),
-    )
+    rows = ([each[key] for key in keys] for each in docs)
+    return table(["UUID", "SERVER", "GB", "TYPE", "ZONE"], rows)
 
 
 def purged(docs: Sequence[Doc]) -> Iterator[str]:
@@ -165,7 +147,7 @@ def _flattened(doc: Doc, prefix: str = "") -> Iterator[tuple[str, object]]:
         if isinstance(value, dict):
             yield from _flattened(value, f"{name} ")
         elif isinstance(value, list):
-            items, more = first(_MAX_ROWS, value or [None])
+            items, more = layout.first(_MAX_ROWS, value or [None])
             yield from ((name, item) for item in (*items, *more))
         elif isinstance(value, bool):
             yield name, "yes" if value else "no"
@@ -179,7 +161,7 @@ def event(doc: Doc) -> str:
     if volume := data.get("volume_id"):
         words += data["server"], volume
     elif hold := data.get("hold"):
-        words.append(counted(len(hold["slots"]), "slot"))
+        words.append(layout.counted(len(hold["slots"]), "slot"))
     elif step := data.get("step"):
         words += step["action"], step["server"], step["error"]
     elif run := data.get("run"):
@@ -187,7 +169,7 @@ def event(doc: Doc) -> str:
     elif plan := data.get("plan"):
         refusal, servers = plan["refusal"], plan["servers"]
         words.append(refusal and f"({refusal['code']})")
-        words.append(servers and f"({counted(len(servers), 'server')})")
+        words.append(servers and f"({layout.counted(len(servers), 'server')})")
     return escaped(
         f"{doc['timestamp'][11:19]}  #{data['sequence']}  "
         f"{doc['event_type']:<21}  {' '.join(filter(None, words))}"

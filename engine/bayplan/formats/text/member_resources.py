@@ -10,40 +10,34 @@ _LOSSES = ("obsolete", "obsolete, DELETED")
 
 
 def addresses(doc: Doc) -> Iterator[str]:
-    return _table(
-        ["ADDRESS", "SERVER", "NETWORK", "STATUS"],
+    rows: list[list[object]] = [
         [
-            [
-                " ".join(each["addresses"]) or "(Neutron's choice)",
-                each["server"],
-                each["network"],
-                each["status"],
-            ]
-            for each in doc.get("reservations", ())
-        ],
-    )
+            " ".join(each["addresses"]) or "(Neutron's choice)",
+            each["server"],
+            each["network"],
+            each["status"],
+        ]
+        for each in doc.get("reservations", ())
+    ]
+    return _table(["ADDRESS", "SERVER", "NETWORK", "STATUS"], rows)
 
 
 def volumes(doc: Doc) -> Iterator[str]:
-    erased = {
-        s["server"] for s in doc["steps"] if s["action"] == "delete-volume"
-    }
+    deletes = [s for s in doc["steps"] if s["action"] == "delete-volume"]
+    erased = {step["server"] for step in deletes}
 
     def status(volume: Doc) -> str:
         if volume["status"] != "obsolete":
             return str(volume["status"])
-        return (
-            "obsolete, DELETED"
-            if volume["server"] in erased
-            else "obsolete, kept"
-        )
+        fate = "DELETED" if volume["server"] in erased else "kept"
+        return f"obsolete, {fate}"
 
     listed = doc.get("volumes", ())
     yield from _table(
         ["VOLUME", "SERVER", "GB", "STATUS"],
         [[v["uuid"], v["server"], v["size_gb"], status(v)] for v in listed],
     )
-    if lost := sum(step["action"] == "delete-volume" for step in doc["steps"]):
+    if lost := len(deletes):
         yield f"{ALARM} {counted(lost, 'persistent disk')} will be deleted."
 
 

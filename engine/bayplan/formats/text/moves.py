@@ -5,38 +5,28 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
 from bayplan.formats import Doc
-from bayplan.formats.text import plans
-from bayplan.formats.text.layout import (
-    ALARM,
-    counted,
-    first,
-    listing,
-    notes,
-    paragraph,
-    sections,
-    table,
-)
+from bayplan.formats.text import layout, plans
 from bayplan.formats.text.names import action_of
 
 _MAX_ROWS = 24
 _MAX_NOTES = 10
 _ANSWERS = ("yes", "no", "undecided")
 
-_notes = functools.partial(notes, _MAX_NOTES)
+_notes = functools.partial(layout.notes, _MAX_NOTES)
 
 
 def plan(doc: Doc) -> Iterator[str]:
     if doc["deployment"]:
         prefix = f"{doc['deployment']}/"
         own = [s for s in doc["servers"] if s["id"].startswith(prefix)]
-        return sections(plans.plan({**doc, "servers": own}), _room(doc))
-    return sections(
+        return layout.sections(plans.plan({**doc, "servers": own}), _room(doc))
+    return layout.sections(
         [f"{doc['purpose']}: {doc['outcome']}"],
         _steps(doc),
         _notes("Stays: ", _messages(doc["stranded"])),
         _notes("Still needed: ", _messages(doc.get("dependents", ()))),
         _notes("Still broken: ", _messages(doc["unmended"])),
-        _notes(f"{ALARM} Downtime: ", _messages(doc["downtime"])),
+        _notes(f"{layout.ALARM} Downtime: ", _messages(doc["downtime"])),
         _notes("Undecided: ", _messages(filter(None, [doc["undecided"]]))),
         _notes("Short: ", _messages(doc["shortfalls"])),
         _notes("Warning: ", doc["warnings"]),
@@ -46,7 +36,7 @@ def plan(doc: Doc) -> Iterator[str]:
 
 def _room(doc: Doc) -> Iterator[str]:
     if doc["moves"]:
-        yield from sections(
+        yield from layout.sections(
             ["First, to make room:"], _steps(doc), _totals(doc)
         )
 
@@ -66,31 +56,30 @@ def _steps(doc: Doc) -> list[str]:
         if "shelved" in step
     ]
     headings = "STEP", "ACTION", "SERVER", "FROM", "TO", "AFTER", "REASON"
-    return listing(_MAX_ROWS, headings, rows)
+    return layout.listing(_MAX_ROWS, headings, rows)
 
 
 def _totals(doc: Doc) -> Iterator[str]:
     actions = Counter(step["action"] for step in doc["steps"])
     if actions["evacuate"]:
         yield (
-            f"{ALARM} An evacuation rebuilds a server: what is on its host's "
-            "own disks is lost."
+            f"{layout.ALARM} An evacuation rebuilds a server: what is on its "
+            "host's own disks is lost."
         )
     if not doc["moves"]:
         return
-    parts = [counted(doc["moves"], "move")]
+    parts = [layout.counted(doc["moves"], "move")]
     if doc["purpose"] != "rebalance":
-        parts.append(
-            "the fewest possible"
-            if doc["fewest"]
-            else "not shown to be fewest"
-        )
+        if doc["fewest"]:
+            parts.append("the fewest possible")
+        else:
+            parts.append("not shown to be fewest")
     elif doc["vacated"]:
-        hosts, more = first(_MAX_ROWS, doc["vacated"])
+        hosts, more = layout.first(_MAX_ROWS, doc["vacated"])
         parts.append(f"to free {', '.join([*hosts, *more])}")
     if stranded := len(doc["stranded"]):
-        parts.append(f"with {counted(stranded, 'server')} left behind")
-    yield from paragraph(f"{', '.join(parts)}.")
+        parts.append(f"with {layout.counted(stranded, 'server')} left behind")
+    yield from layout.paragraph(f"{', '.join(parts)}.")
 
 
 def audit(doc: Doc) -> Iterator[str]:
@@ -108,7 +97,7 @@ def audit(doc: Doc) -> Iterator[str]:
         for each in doc["headroom"]
         if each["message"]
     ]
-    return sections(
+    return layout.sections(
         _findings("Broken rules", _messages(doc["violations"])),
         _findings("Orphaned allocations", orphans),
         _findings("Hosts without labels", unlabelled),
@@ -126,7 +115,7 @@ def _headroom(domains: Sequence[Doc]) -> Iterator[str]:
     counts = Counter((each["level"], each["answer"]) for each in domains)
     if levels := dict.fromkeys(level for level, _ in counts):
         yield "Could its servers be rehomed, if it failed?"
-        yield from table(
+        yield from layout.table(
             ["LEVEL", *map(str.upper, _ANSWERS)],
             ([n, *(counts[n, answer] for answer in _ANSWERS)] for n in levels),
         )

@@ -6,32 +6,20 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
 from bayplan.formats import Doc
-from bayplan.formats.text import changes, drift, member_resources
-from bayplan.formats.text.layout import (
-    counted,
-    escaped,
-    first,
-    levels,
-    listing,
-    moment,
-    notes,
-    paragraph,
-    sections,
-    table,
-)
+from bayplan.formats.text import changes, drift, layout, member_resources
 from bayplan.formats.text.names import group_of
 
 _MAX_ROWS = 24
 _MAX_NOTES = 5
 
-_notes = functools.partial(notes, _MAX_NOTES)
+_notes = functools.partial(layout.notes, _MAX_NOTES)
 
 
 def plan(doc: Doc) -> Iterator[str]:
     undecided = doc.get("undecided")
     drifted = ", with drift" if doc.get("drift") else ""
-    return sections(
-        [escaped(f"{doc['deployment']}: {doc['outcome']}{drifted}")],
+    return layout.sections(
+        [layout.escaped(f"{doc['deployment']}: {doc['outcome']}{drifted}")],
         _servers(doc),
         drift.tables(doc),
         changes.blocks(doc),
@@ -39,11 +27,9 @@ def plan(doc: Doc) -> Iterator[str]:
         member_resources.addresses(doc),
         member_resources.volumes(doc),
         member_resources.attachments(doc),
-        _notes(
-            "Scaling: ", [each["message"] for each in doc.get("reach", ())]
-        ),
+        _notes("Scaling: ", [r["message"] for r in doc.get("reach", ())]),
         _refusal(doc["refusal"]) if doc["refusal"] else (),
-        paragraph(undecided["message"]) if undecided else (),
+        layout.paragraph(undecided["message"]) if undecided else (),
         _notes("Short: ", [each["message"] for each in doc["shortfalls"]]),
         _notes("Warning: ", doc["warnings"]),
         _record(doc),
@@ -68,7 +54,7 @@ def _place(server: Doc) -> Doc:
 def _servers(doc: Doc) -> Iterator[str]:
     if not (servers := doc["servers"]):
         return
-    found = levels(map(_place, servers))
+    found = layout.levels(map(_place, servers))
     columns = sorted(found, key=lambda level: level == "host")
     if len(servers) > _MAX_ROWS:
         yield from _groups(servers, columns)
@@ -79,7 +65,7 @@ def _servers(doc: Doc) -> Iterator[str]:
         for change in doc["changes"]
         if change["status"] != "obsolete"
     }
-    yield from table(
+    yield from layout.table(
         ["ACTION", "SERVER", "FLAVOR", *map(str.upper, columns)],
         (
             [
@@ -94,8 +80,8 @@ def _servers(doc: Doc) -> Iterator[str]:
 
 
 def _groups(servers: Sequence[Doc], columns: Sequence[str]) -> Iterator[str]:
-    groups, more = first(_MAX_ROWS, _by_group(servers))
-    yield from table(
+    groups, more = layout.first(_MAX_ROWS, _by_group(servers))
+    yield from layout.table(
         ["GROUP", "SERVERS", "FLAVOR", *(f"{c.upper()}S" for c in columns)],
         (
             [
@@ -121,62 +107,63 @@ def _spread(servers: Sequence[Doc], level: str) -> str | None:
 
 
 def _refusal(refusal: Doc) -> Iterator[str]:
-    funnels, more = first(_MAX_NOTES, refusal["funnels"])
-    conflict, rest = first(_MAX_ROWS, refusal["conflict"])
+    funnels, more = layout.first(_MAX_NOTES, refusal["funnels"])
+    conflict, rest = layout.first(_MAX_ROWS, refusal["conflict"])
     named = ", ".join([*conflict, *rest])
     if named and not refusal["minimal"]:
         named += " (not shown to be minimal)"
-    fixes = [paragraph(fix["message"], "Fix: ") for fix in refusal["fixes"]]
-    return sections(
-        paragraph(refusal["message"]),
+    fixes = [
+        layout.paragraph(fix["message"], "Fix: ") for fix in refusal["fixes"]
+    ]
+    return layout.sections(
+        layout.paragraph(refusal["message"]),
         *map(_funnel, funnels),
         more,
-        itertools.chain(paragraph(named, "Conflict: "), *fixes),
+        itertools.chain(layout.paragraph(named, "Conflict: "), *fixes),
     )
 
 
 def capacity(doc: Doc) -> Iterator[str]:
-    return sections(
-        paragraph(doc["message"]),
+    return layout.sections(
+        layout.paragraph(doc["message"]),
         *map(_funnel, doc["funnels"]),
         _notes("Warning: ", doc["warnings"]),
     )
 
 
 def _funnel(funnel: Doc) -> Iterator[str]:
-    yield escaped(f"Hosts for {funnel['group']}:")
+    yield layout.escaped(f"Hosts for {funnel['group']}:")
     rows = [
         (f"{funnel['hosts']:,}", "in the cloud"),
         *((f"-{r['hosts']:,}", r["condition"]) for r in funnel["removed"]),
         (f"{funnel['left']:,}", "left"),
     ]
     for number, meaning in rows:
-        yield escaped(f"{number:>8}  {meaning}")
+        yield layout.escaped(f"{number:>8}  {meaning}")
 
 
 def _record(doc: Doc) -> Iterator[str]:
     if "id" in doc:
-        yield escaped(f"Plan {doc['id']}")
+        yield layout.escaped(f"Plan {doc['id']}")
     if hold := doc.get("hold"):
-        until = hold["expires_at"] and f", until {moment(hold['expires_at'])}"
-        yield escaped(f"Hold {hold['id']}{until or ''}")
+        until = (
+            hold["expires_at"]
+            and f", until {layout.moment(hold['expires_at'])}"
+        )
+        yield layout.escaped(f"Hold {hold['id']}{until or ''}")
 
 
 def expansion(name: str, doc: Doc) -> Iterator[str]:
     """Show what `validate` found in a manifest."""
     by_group = _by_group(doc["servers"])
     groups = [(name, len(ones), ones[0]["flavor"]) for name, ones in by_group]
-    rules, more = first(_MAX_ROWS, doc["rules"])
-    servers = counted(len(doc["servers"]), "server")
-    return sections(
-        [
-            escaped(
-                f"{name}: valid, with {servers} and "
-                + counted(len(doc["rules"]), "rule")
-            )
-        ],
-        listing(_MAX_ROWS, ["GROUP", "SERVERS", "FLAVOR"], groups),
-        [*table(["RULE", "LEVEL", "GROUPS"], map(_rule, rules)), *more]
+    rules, more = layout.first(_MAX_ROWS, doc["rules"])
+    servers = layout.counted(len(doc["servers"]), "server")
+    total = layout.counted(len(doc["rules"]), "rule")
+    return layout.sections(
+        [layout.escaped(f"{name}: valid, with {servers} and {total}")],
+        layout.listing(_MAX_ROWS, ["GROUP", "SERVERS", "FLAVOR"], groups),
+        [*layout.table(["RULE", "LEVEL", "GROUPS"], map(_rule, rules)), *more]
         if rules
         else (),
     )

@@ -3,18 +3,8 @@
 from collections.abc import Iterator
 
 from bayplan.formats import Doc
-from bayplan.formats.text import drift
-from bayplan.formats.text.layout import (
-    ALARM,
-    counted,
-    escaped,
-    listing,
-    moment,
-    notes,
-    paragraph,
-    sections,
-    table,
-)
+from bayplan.formats.text import drift, layout
+from bayplan.formats.text.layout import escaped, moment, notes
 from bayplan.formats.text.names import action_of
 
 _MAX_ROWS = 40
@@ -66,7 +56,7 @@ def run(doc: Doc) -> Iterator[str]:
     total = progress["total"] - progress["dropped"]
     done = f"{progress['done']:,} of {total:,} steps done"
     if doc["status"] == "cancelled":
-        steps = counted(progress["done"], "step")
+        steps = layout.counted(progress["done"], "step")
         done = f"{steps} done, {progress['dropped']:,} dropped"
     if until := doc["waits_until"]:
         done = f"deadline {moment(until)}"
@@ -76,14 +66,14 @@ def run(doc: Doc) -> Iterator[str]:
     if doc["failure"]:
         yield from _failure(doc["failure"], "Failed: ")
     yield from _not_undone(doc)
-    yield from notes(_MAX_ROWS, f"{ALARM} Left: ", doc["remaining"])
+    yield from notes(_MAX_ROWS, f"{layout.ALARM} Left: ", doc["remaining"])
     if doc["status"] == "paused":
         yield "Go on with 'bayplan resume', 'rollback' or 'cancel'."
 
 
 def _failure(failure: Doc, lead: str) -> list[str]:
     where = failure["server"] and f"{failure['action']} {failure['server']}: "
-    return paragraph(
+    return layout.paragraph(
         (where or "") + _with_detail(failure["message"], failure), lead
     )
 
@@ -93,7 +83,7 @@ def _with_detail(message: str, doc: Doc) -> str:
 
 
 def _not_undone(doc: Doc) -> Iterator[str]:
-    return notes(_MAX_ROWS, f"{ALARM} Not undone: ", doc["not_undone"])
+    return notes(_MAX_ROWS, f"{layout.ALARM} Not undone: ", doc["not_undone"])
 
 
 def deployment(doc: Doc) -> Iterator[str]:
@@ -116,10 +106,10 @@ def deployment(doc: Doc) -> Iterator[str]:
     ]
     rows += ((s["id"], "detached", None, None, None) for s in doc["detached"])
     headings = ["SERVER", "STATE", "FLAVOR", "HOST", "UUID"]
-    return sections(
-        table((), facts),
+    return layout.sections(
+        layout.table((), facts),
         _waiting(last or {}),
-        listing(_MAX_ROWS, headings, rows),
+        layout.listing(_MAX_ROWS, headings, rows),
         drift.tables(doc),
         *_outputs(doc.get("outputs") or {}),
         [
@@ -148,7 +138,7 @@ def _outputs(doc: Doc) -> Iterator[list[str]]:
         (["SERVER", "ADDRESSES", "DNS NAME", "VOLUME"], servers),
         (["BALANCER", "ADDRESSES", "LEFT OUT"], balancers),
     ):
-        yield listing(_MAX_ROWS, headings, found)
+        yield layout.listing(_MAX_ROWS, headings, found)
 
 
 def _listed(words: list[str]) -> str | None:
