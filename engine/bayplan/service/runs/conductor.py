@@ -83,7 +83,8 @@ class Conductor:
                 why = f"Plan {removal.id} removes the deployment by force."
                 runs = tx.state.runs_of(removal.deployment.key)
                 for run in runs[: runs.index(removal)]:
-                    if run.stopping is not Stopping.CANCELLED:
+                    cancelled = run.stopping is Stopping.CANCELLED
+                    if not (cancelled or run.id in tx.change.runs):
                         tx.runs.cancel(run, remaining=(why,))
         return bool(tx.change.runs)
 

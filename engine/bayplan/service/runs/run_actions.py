@@ -137,7 +137,7 @@ class RunActions:
         with earlier_answer(self._region, call) as repeated:
             if not repeated:
                 self._region.plan_and_commit(
-                    lambda _: self._run(run_id), commit
+                    lambda _: self._run(run_id), commit, urgent=True
                 )
         run = self._run(run_id)
         return self._region.snapshot().summary(run)

@@ -38,6 +38,7 @@ class HostBinder:
             return self._region.plan_and_commit(
                 lambda _: self._bind(spec, stack_id, offered, deadline),
                 _commit,
+                urgent=True,
             )
 
     def _bind(

@@ -73,11 +73,13 @@ class Region:
         self,
         plan: Callable[[_Plan | None], _Plan],
         commit: Callable[[Transaction, _Plan], _Result],
+        urgent: bool = False,
     ) -> _Result:
         """Plan without the lock; then recheck and commit under it.
 
         `commit` raises Outdated if the plan no longer holds. `plan` is then
-        called again, with its last result in place of None.
+        called again, with its last result in place of None. An `urgent` call
+        never waits for a plan that has priority.
         """
         found = None
         for lost in range(_MOST_ATTEMPTS):
@@ -85,11 +87,12 @@ class Region:
                 contextlib.suppress(Outdated),
                 contextlib.ExitStack() as priority,
             ):
-                if lost >= _RACES_BEFORE_PRIORITY:
+                if lost >= _RACES_BEFORE_PRIORITY and not urgent:
                     # Or a stream of small plans could starve a large one.
                     self._take_priority(priority)
                 found = plan(found)
-                self._take_priority(priority)
+                if not urgent:
+                    self._take_priority(priority)
                 with self.transaction() as tx:
                     return commit(tx, found)
         raise Conflict("the cloud keeps changing, so no plan holds: try again")

@@ -8,6 +8,7 @@ import testtools
 
 from bayplan.model.errors import Conflict, Unavailable
 from bayplan.planner.budget import Budget
+from bayplan.service.state import region
 from bayplan.service.state.region import Outdated
 from tests.support import lock_guard
 from tests.unit.executor.rig import Rig
@@ -83,6 +84,27 @@ class RegionTest(testtools.TestCase):
             Conflict, self.region.plan_and_commit, lambda _: 1, commit
         )
         self.assertEqual({}, dict(self.rig.state.found("host")))
+
+    def test_an_urgent_call_does_not_wait_for_a_plan_with_priority(self):
+        self.patch(region, "_PRIORITY_WAIT", 600)
+        done = []
+        urgent = threading.Thread(
+            target=self.region.plan_and_commit,
+            args=(lambda _: 1, lambda tx, plan: done.append(plan), True),
+        )
+
+        def plan(before):
+            if before == region._RACES_BEFORE_PRIORITY:
+                urgent.start()
+                urgent.join(60)
+                self.assertEqual([1], done)
+            return (before or 0) + 1
+
+        def commit(tx, plan):
+            if not done:
+                raise Outdated
+
+        self.region.plan_and_commit(plan, commit)
 
     def test_every_engine_test_fails_on_slow_work_under_the_lock(self):
         self.addCleanup(lock_guard.offences.clear)
