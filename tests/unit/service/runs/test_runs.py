@@ -317,6 +317,18 @@ class FailingTest(RunCase):
         self.assert_ends("completed", rig.finish())
         self.assertEqual([("w-0", "active"), ("w-1", "active")], self.states())
 
+    def test_two_forced_removals_cancel_a_paused_plan_once(self):
+        rig = self.start(app(2))
+        self.refuse_to_create("w-1")
+        paused = rig.apply(app(2, user_data="2", on_failure="pause"))
+
+        rig.begin(ABSENT, force=True)
+        rig.begin(ABSENT, force=True, remove_storage=True)
+        rig.finish()
+
+        ids = [e["plan_id"] for _, e in rig.events("plan.cancelled")]
+        self.assertEqual(1, ids.count(paused["id"]))
+
     def test_a_paused_plan_can_be_rolled_back(self):
         rig = self.start(app(2))
         self.refuse_to_create("w-1")
