@@ -17,27 +17,27 @@ from bayplan.client.rpc import RequestContext as RequestContext
 from bayplan.client.rpc import RpcClient
 from bayplan.client.rpc import topic as topic
 from bayplan.model import errors
-from bayplan.model.answers import Applied as Applied
-from bayplan.model.answers import Audit as Audit
-from bayplan.model.answers import Capacity as Capacity
-from bayplan.model.answers import Decision as Decision
-from bayplan.model.answers import Deployment as Deployment
-from bayplan.model.answers import Doc as Doc
-from bayplan.model.answers import Event as Event
-from bayplan.model.answers import Filtered as Filtered
-from bayplan.model.answers import Hold as Hold
-from bayplan.model.answers import HoldReceipt as HoldReceipt
-from bayplan.model.answers import Host as Host
-from bayplan.model.answers import Moves as Moves
-from bayplan.model.answers import Orphan as Orphan
-from bayplan.model.answers import Plan as Plan
-from bayplan.model.answers import PlanSummary as PlanSummary
-from bayplan.model.answers import Purged as Purged
-from bayplan.model.answers import Run as Run
-from bayplan.model.answers import RunSummary as RunSummary
-from bayplan.model.answers import Scaled as Scaled
-from bayplan.model.answers import ShownDeployment as ShownDeployment
-from bayplan.model.answers import Status as Status
+from bayplan.model.rpc_replies import Applied as Applied
+from bayplan.model.rpc_replies import Audit as Audit
+from bayplan.model.rpc_replies import Capacity as Capacity
+from bayplan.model.rpc_replies import Decision as Decision
+from bayplan.model.rpc_replies import Deployment as Deployment
+from bayplan.model.rpc_replies import Doc as Doc
+from bayplan.model.rpc_replies import Event as Event
+from bayplan.model.rpc_replies import Filtered as Filtered
+from bayplan.model.rpc_replies import Hold as Hold
+from bayplan.model.rpc_replies import HoldReceipt as HoldReceipt
+from bayplan.model.rpc_replies import Host as Host
+from bayplan.model.rpc_replies import Moves as Moves
+from bayplan.model.rpc_replies import Orphan as Orphan
+from bayplan.model.rpc_replies import Plan as Plan
+from bayplan.model.rpc_replies import PlanSummary as PlanSummary
+from bayplan.model.rpc_replies import Purged as Purged
+from bayplan.model.rpc_replies import Run as Run
+from bayplan.model.rpc_replies import RunSummary as RunSummary
+from bayplan.model.rpc_replies import Scaled as Scaled
+from bayplan.model.rpc_replies import ShownDeployment as ShownDeployment
+from bayplan.model.rpc_replies import Status as Status
 
 
 class Client(RpcClient):

@@ -11,7 +11,7 @@ import kombu.exceptions
 import oslo_messaging
 
 from bayplan.model import errors
-from bayplan.model.answers import Doc
+from bayplan.model.rpc_replies import Doc
 
 EXCHANGE = "bayplan"
 VERSION = "1.0"

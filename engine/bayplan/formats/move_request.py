@@ -8,16 +8,16 @@ from bayplan.model.moves import MoveOptions, MovePlan, RuleKey
 from bayplan.model.plan import Outcome
 
 
-def dump_terms(terms: MoveOptions) -> Doc:
+def dump_options(options: MoveOptions) -> Doc:
     return {
-        "per_host": terms.per_host,
-        "allow_downtime": terms.allow_downtime,
-        "move_protected": terms.move_protected,
-        "fenced": None if terms.fenced is None else sorted(terms.fenced),
+        "per_host": options.per_host,
+        "allow_downtime": options.allow_downtime,
+        "move_protected": options.move_protected,
+        "fenced": None if options.fenced is None else sorted(options.fenced),
     }
 
 
-def load_terms(doc: Doc) -> MoveOptions:
+def load_options(doc: Doc) -> MoveOptions:
     fenced = None if doc["fenced"] is None else frozenset(doc["fenced"])
     return MoveOptions(
         doc["per_host"], doc["allow_downtime"], doc["move_protected"], fenced
@@ -28,7 +28,7 @@ def dump(request: MoveRequest) -> Doc:
     hosts, rules = request.hosts, request.rules
     return {
         "purpose": request.purpose.value,
-        "terms": dump_terms(request.terms),
+        "terms": dump_options(request.options),
         "hosts": None if hosts is None else list(hosts),
         "rules": None if rules is None else list(map(list, rules)),
         "aim": request.aim.value,
@@ -41,7 +41,7 @@ def load(doc: Doc) -> MoveRequest:
     hosts, rules = doc["hosts"], doc["rules"]
     return MoveRequest(
         moves.Purpose(doc["purpose"]),
-        load_terms(doc["terms"]),
+        load_options(doc["terms"]),
         None if hosts is None else tuple(hosts),
         None if rules is None else tuple(RuleKey(*each) for each in rules),
         moves.RebalanceGoal(doc["aim"]),
@@ -69,7 +69,7 @@ def load_plan(doc: Doc) -> tuple[MovePlan, MoveRequest]:
         tuple(map(saved_plan.server, doc["servers"])),
         tuple(map(step_format.load, more["steps"])),
         purpose=request.purpose,
-        terms=request.terms,
+        options=request.options,
         vacated=tuple(doc["vacated"]),
         stranded=tuple(
             moves.Stranded(

@@ -89,7 +89,7 @@ class Cloud:
             and name_or_id in (group.id, group.name)
         ]
 
-    def seats_of(self, group: ServerGroup) -> list[str]:
+    def group_hosts(self, group: ServerGroup) -> list[str]:
         """Return the hosts of each member, and of each slot held for one."""
         members = group.members & self.servers.keys()
         hosts = [host for key in members for host in self.servers[key].hosts]

@@ -11,7 +11,7 @@ NO_PROJECT = ""
 @dataclass(frozen=True, slots=True)
 class MoveRequest:
     purpose: moves.Purpose
-    terms: moves.MoveOptions = moves.DEFAULT_MOVE_OPTIONS
+    options: moves.MoveOptions = moves.DEFAULT_MOVE_OPTIONS
     # The hosts that a drain empties, or that a repair is limited to.
     hosts: tuple[str, ...] | None = None
     # The rules that a repair is limited to.

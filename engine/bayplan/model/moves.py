@@ -136,7 +136,7 @@ class MovePlan(Plan):
     """
 
     purpose: Purpose = Purpose.DRAIN
-    terms: MoveOptions = DEFAULT_MOVE_OPTIONS
+    options: MoveOptions = DEFAULT_MOVE_OPTIONS
     # For --make-room: the manifest, and its own plan to run after the moves.
     manifest: Deployment | None = None
     own: Plan | None = None

@@ -19,7 +19,7 @@ from bayplan.model.plan import (
     Way,
 )
 from bayplan.model.plan_options import DEFAULT_OPTIONS, PlanOptions
-from bayplan.planner import fingerprint, growth, verify, words
+from bayplan.planner import fingerprint, formatting, growth, verify
 from bayplan.planner.budget import Budget, OutOfTime
 from bayplan.planner.refusal.fixes.remedy import Remedy
 from bayplan.planner.request import Request, misspellings
@@ -216,7 +216,9 @@ def _verified(cloud: Cloud, attempt: Attempt, options: PlanOptions) -> Plan:
     if faults := verify.faults(cloud, request.deployment, answer, options):
         if moving := [str(pair.member) for pair in pairs if pair.in_transit]:
             # A migration holds room on a second host, which no step can free.
-            message = f"Nova is moving {words.listed(moving)}. Wait for that."
+            message = (
+                f"Nova is moving {formatting.listed(moving)}. Wait for that."
+            )
             return _undecided(request, "server-state", message)
         error = UnsafePlan("the plan that was found failed verification")
         # For the log only: faults name hosts, and a tenant may be asking.
@@ -267,7 +269,7 @@ def _unchecked(request: Request, answer: Plan) -> Iterator[str]:
                 subjects.add("nested or shared providers")
     for flavor, subjects in sorted(unchecked.items()):
         if subjects:
-            yield words.unjudged(flavor, sorted(subjects))
+            yield formatting.unjudged(flavor, sorted(subjects))
 
 
 def _undecided(request: Request, code: str, message: str) -> Plan:

@@ -17,13 +17,13 @@ from bayplan.model.errors import InvalidInput, Stale, Unavailable
 from bayplan.model.resources import Amounts
 from bayplan.tracker import notifications
 from bayplan.tracker.backlog import ALL, Backlog, Kind
-from bayplan.tracker.causes import AGGREGATES, Causes
 from bayplan.tracker.cluster_model import ClusterModel
 from bayplan.tracker.freshness import Freshness
 from bayplan.tracker.notifications import Event
 from bayplan.tracker.payload import Malformed
 from bayplan.tracker.projects import Projects
 from bayplan.tracker.reads import Reads
+from bayplan.tracker.request_ids import AGGREGATES, Causes
 from bayplan.tracker.servers import MemberIds
 from bayplan.tracker.source import Source
 from bayplan.tracker.topology import Labeller, TopologyRules

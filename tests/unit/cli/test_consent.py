@@ -9,7 +9,7 @@ import fixtures
 from bayplan.cmd import cli
 from bayplan.model import errors
 from tests.support.terminal import Terminal
-from tests.unit.cli.test_steering import SLOW, CommandCase
+from tests.unit.cli.test_run_actions import SLOW, CommandCase
 from tests.unit.service.story import ADMIN, ALPHA, eventually
 
 END_OF_INPUT = "\x04"

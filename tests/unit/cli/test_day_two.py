@@ -3,7 +3,7 @@
 import json
 
 from bayplan.model import errors
-from tests.unit.cli.test_steering import CommandCase
+from tests.unit.cli.test_run_actions import CommandCase
 from tests.unit.service.story import ADMIN, ALPHA, eventually, manifest
 
 

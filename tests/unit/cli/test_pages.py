@@ -6,7 +6,7 @@ import pathlib
 from bayplan.client import Client
 from bayplan.model.errors import Forbidden
 from tests.unit.cli.running import CLOUD, SHOP
-from tests.unit.cli.test_steering import CommandCase
+from tests.unit.cli.test_run_actions import CommandCase
 from tests.unit.formats.test_html import hosts_on
 
 

@@ -12,7 +12,6 @@ from bayplan.formats import Doc, fields, move_plan
 from bayplan.formats.html import audits as audit_page
 from bayplan.formats.html import plans as plan_page
 from bayplan.formats.text import moves as text
-from bayplan.model.answers import Moves
 from bayplan.model.cloud import Cloud
 from bayplan.model.deployment import MAX_SERVERS
 from bayplan.model.errors import Forbidden, InvalidInput
@@ -24,6 +23,7 @@ from bayplan.model.moves import (
     Purpose,
     RebalanceGoal,
 )
+from bayplan.model.rpc_replies import Moves
 
 if TYPE_CHECKING:
     from bayplan.cli.remote import Engine

@@ -21,7 +21,6 @@ from bayplan.openstack.driver.job import Job, StepLimits
 from bayplan.openstack.driver.preflight.checks import Preflight
 from bayplan.openstack.driver.reading import details, resource_listing
 from bayplan.openstack.driver.resources import attach, ports, volumes
-from bayplan.openstack.driver.retry import retry_step
 from bayplan.openstack.driver.servers import (
     balancer_config,
     creation,
@@ -33,6 +32,7 @@ from bayplan.openstack.driver.servers import (
     migration,
     updates,
 )
+from bayplan.openstack.driver.step_retry import retry_step
 
 _ACTIONS: dict[Action, Callable[[Job], Result]] = {
     Action.CREATE: creation.create,

@@ -195,7 +195,9 @@ def _scaled(constraints: list[Constraint], copies: int) -> Iterator[Band]:
 def _affinity_bound(one: Problem, pooled: Problem, together: Together) -> int:
     """Bound the copies by an affinity rule: each must fit in one domain."""
     level, groups = together.level, together.groups
-    fits = [level.total(pooled.seats(g)) // one.needs[g].count for g in groups]
+    fits = [
+        level.total(pooled.places(g)) // one.needs[g].count for g in groups
+    ]
     fits += (
         level.total(free) // needed
         for free, needed in zip(one.free, one.demand_of(groups), strict=True)
@@ -208,12 +210,12 @@ def _exclusive_bounds(one: Problem, exclusive: Separate) -> Iterator[int]:
     """Bound the copies by an exclusive rule: no two may share a domain."""
     level = exclusive.level
     for group in (g for g, side in exclusive.side.items() if not side):
-        seats = level.total(one.seats(group))
+        places = level.total(one.places(group))
         caps = [
             band.ceiling
             for band in one.bands_of[group]
             if level.name in (HOST, band.level.name)
         ]
-        most_in_one = max(1, min([int(seats.max()), *caps]))
+        most_in_one = max(1, min([int(places.max()), *caps]))
         each = math.ceil(one.needs[group].count / most_in_one)
-        yield int(np.count_nonzero(seats)) // each
+        yield int(np.count_nonzero(places)) // each

@@ -13,11 +13,11 @@ from bayplan.model.resources import MAX_AMOUNT
 from bayplan.planner import quota
 from bayplan.planner.budget import Budget
 from bayplan.planner.capacity import copies
+from bayplan.planner.formatting import limits, listed, plural
 from bayplan.planner.placement.compiler import compile_request
 from bayplan.planner.placement.problem import Problem
 from bayplan.planner.refusal import funnels
 from bayplan.planner.request import Request, misspellings, resolve
-from bayplan.planner.words import limits, listed, plural
 
 # An invalid deployment name, so that no existing server or hold matches it.
 _NEW = "/"
@@ -111,15 +111,15 @@ def _compiled(request: Request) -> Problem:
 def _servers_that_fit(problem: Problem) -> tuple[int, list[str]]:
     """Count the servers that fit, and name the classes that run out."""
     need = dataclasses.replace(problem.needs[0], count=MAX_AMOUNT)
-    seats = dataclasses.replace(problem, needs=(need,)).seats(0)
+    places = dataclasses.replace(problem, needs=(need,)).places(0)
     left, causes = problem.allowed(0), []
-    exhausted = problem.free // need.demand[:, None] == seats
+    exhausted = problem.free // need.demand[:, None] == places
     # Greedily pick few classes that together explain why every host is full.
     while (hosts := (exhausted & left).sum(axis=1)).any():
         row = int(np.argmax(hosts))
         causes.append(problem.classes[row])
         left &= ~exhausted[row]
-    return int(seats.sum()), causes
+    return int(places.sum()), causes
 
 
 def _warnings(request: Request) -> list[str]:

@@ -82,7 +82,7 @@ class _Filling:
         problem = self._next_problem()
         useful = np.zeros(problem.hosts, np.bool_)
         for group in problem.wanting:
-            useful |= problem.seats(group) > 0
+            useful |= problem.places(group) > 0
         return useful
 
     def fill(self, hosts: Ints, budget: Budget) -> Iterator[int]:

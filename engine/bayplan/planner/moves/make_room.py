@@ -134,7 +134,7 @@ def _as_move_plan(
     return MovePlan(
         **parts,
         purpose=Purpose.MAKE_ROOM,
-        terms=move_options,
+        options=move_options,
         manifest=manifest,
         own=own,
     )

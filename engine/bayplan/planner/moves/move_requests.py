@@ -15,7 +15,7 @@ from bayplan.planner.budget import Budget
 
 
 def plan(cloud: Cloud, request: MoveRequest, budget: Budget) -> MovePlan:
-    options = request.terms
+    options = request.options
     if request.purpose is Purpose.DRAIN:
         enabled = reopened(cloud, request)
         hosts = [name for name in request.hosts or () if name not in enabled]
@@ -69,7 +69,7 @@ def limited_to_rules(
         raise InvalidInput(f"no broken rule {name!r}{suggestion(name, known)}")
     return dataclasses.replace(
         request,
-        terms=dataclasses.replace(request.terms, fenced=frozenset()),
+        options=dataclasses.replace(request.options, fenced=frozenset()),
         rules=tuple(key for key in broken if str(key) in names),
     )
 

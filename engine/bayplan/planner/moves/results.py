@@ -16,7 +16,7 @@ from bayplan.model.plan import (
     Shortfall,
     UndecidedReason,
 )
-from bayplan.planner import words
+from bayplan.planner import formatting
 from bayplan.planner.budget import Budget
 from bayplan.planner.fit.host_usage import NOWHERE
 from bayplan.planner.moves import bounds, ordering, stranded_servers
@@ -70,7 +70,7 @@ def of_moves(purpose: Purpose, state: SearchState) -> MovePlan:
         shortfalls=tuple(_shortfalls(start, state)),
         warnings=tuple(_unjudged_warnings(cloud, steps)),
         purpose=purpose,
-        terms=state.inputs.move_options,
+        options=state.inputs.move_options,
         vacated=tuple(
             map(state.inputs.name, np.flatnonzero(task.vacating).tolist())
         ),
@@ -122,8 +122,8 @@ def of_search(
     if waiting := [str(each.key) for each in deferred if each.key in left]:
         undecided = UndecidedReason(
             "server-state",
-            f"Servers of {words.listed(waiting)} are being built or moved. "
-            "Wait for that.",
+            f"Servers of {formatting.listed(waiting)} are being built or "
+            "moved. Wait for that.",
         )
     outcome = Outcome.UNDECIDED if undecided else Outcome.REFUSED
     plan = dataclasses.replace(
@@ -191,7 +191,7 @@ def _planned(state: SearchState, key: str) -> PlannedServer:
 
 def _downtime(state: SearchState, instance: RuleInstance) -> Downtime:
     keys = tuple(key for key in instance.sides if key in state.moved)
-    names = words.listed(state.task.cloud.servers[k].label for k in keys)
+    names = formatting.listed(state.task.cloud.servers[k].label for k in keys)
     return Downtime(
         instance.key,
         keys,
@@ -220,4 +220,4 @@ def _unjudged_warnings(cloud: Cloud, steps: Sequence[Move]) -> Iterator[str]:
     unjudged = {(s.flavor.name, s.demand.unjudged) for s in servers}
     for flavor, subjects in sorted(unjudged):
         if subjects:
-            yield words.unjudged(flavor, subjects)
+            yield formatting.unjudged(flavor, subjects)

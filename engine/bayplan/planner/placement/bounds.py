@@ -51,12 +51,12 @@ def lacking(
     short = np.zeros(level.size, np.int64)
     for group in groups:
         budget.check()
-        seats = level.total(problem.seats(group, free))
-        short += np.maximum(problem.needs[group].count - seats, 0)
-    seats = _seats(problem, groups, free, budget)
-    short = np.maximum(short, count - level.total(seats))
+        places = level.total(problem.places(group, free))
+        short += np.maximum(problem.needs[group].count - places, 0)
+    places = _places(problem, groups, free, budget)
+    short = np.maximum(short, count - level.total(places))
     for row, needed in zip(free, problem.demand_of(groups), strict=True):
-        short = np.maximum(short, level.total(row * (seats > 0)) < needed)
+        short = np.maximum(short, level.total(row * (places > 0)) < needed)
     for band in dict.fromkeys(b for g in groups for b in problem.bands_of[g]):
         both = {*groups} & {*band.groups}
         # Count each piece that the two levels cut the hosts into.
@@ -64,7 +64,7 @@ def lacking(
             level.codes * band.level.size + band.level.codes,
             return_inverse=True,
         )
-        room = np.bincount(piece_of, _seats(problem, both, free, budget))
+        room = np.bincount(piece_of, _places(problem, both, free, budget))
         room = np.minimum(room, _headroom(band)[pieces % band.level.size])
         fit = np.bincount(pieces // band.level.size, room, level.size)
         over = problem.count_of(both) - fit.astype(np.int64)
@@ -80,34 +80,34 @@ def least_soft_cost(problem: Problem, budget: Budget) -> int:
             continue
         groups, tally = constraint.groups, tally_for(constraint)
         count = problem.count_of(groups)
-        by_host = _seats(problem, groups, problem.free, budget)
-        seats = constraint.level.total(by_host)
+        by_host = _places(problem, groups, problem.free, budget)
+        places = constraint.level.total(by_host)
         if isinstance(constraint, Band):
-            tally.counts += _evenly(count, tally.counts, seats)
+            tally.counts += _evenly(count, tally.counts, places)
             least = tally.cost()
         elif isinstance(constraint, Together):
             short = lacking(problem, constraint, problem.free, budget)
             elsewhere = (short - tally.counts)[:-1].min(initial=count)
             least = int(elsewhere + tally.counts.sum())
         elif isinstance(constraint, Avoid):
-            least = max(0, count - int(seats[0]))
+            least = max(0, count - int(places[0]))
         else:
             least = tally.cost()
         total += constraint.weight * least
     return total
 
 
-def _evenly(count: int, present: Ints, seats: Ints) -> Ints:
+def _evenly(count: int, present: Ints, places: Ints) -> Ints:
     """Share servers out so that the domains end as level as they can."""
     low, high = 0, int(present.max()) + count
     while low < high:
         middle = (low + high + 1) // 2
-        if np.clip(middle - present, 0, seats).sum() <= count:
+        if np.clip(middle - present, 0, places).sum() <= count:
             low = middle
         else:
             high = middle - 1
-    shares = np.clip(low - present, 0, seats)
-    open_ = np.flatnonzero((shares < seats) & (present + shares == low))
+    shares = np.clip(low - present, 0, places)
+    open_ = np.flatnonzero((shares < places) & (present + shares == low))
     shares[open_[: count - shares.sum()]] += 1
     return shares
 
@@ -115,8 +115,8 @@ def _evenly(count: int, present: Ints, seats: Ints) -> Ints:
 def _by_group(problem: Problem, budget: Budget) -> Iterator[Shortage]:
     for group in problem.wanting:
         budget.check()
-        seats = int(problem.seats(group).sum())
-        yield Shortage((group,), problem.needs[group].count, seats)
+        places = int(problem.places(group).sum())
+        yield Shortage((group,), problem.needs[group].count, places)
 
 
 def _by_rule(problem: Problem, budget: Budget) -> Iterator[Shortage]:
@@ -137,8 +137,8 @@ def _by_rule(problem: Problem, budget: Budget) -> Iterator[Shortage]:
             sides = len({constraint.side[group] for group in groups})
             # An exclusive rule's second side may use unlabelled hosts.
             if sides > 2:
-                seats = _seats(problem, groups, problem.free, budget)
-                usable = np.count_nonzero(constraint.level.total(seats))
+                places = _places(problem, groups, problem.free, budget)
+                usable = np.count_nonzero(constraint.level.total(places))
                 yield Shortage(groups, sides, int(usable), constraint)
 
 
@@ -149,23 +149,23 @@ def _within_band(
     whole: bool,
     budget: Budget,
 ) -> int:
-    seats = band.level.total(_seats(problem, groups, problem.free, budget))
+    places = band.level.total(_places(problem, groups, problem.free, budget))
     headroom = _headroom(band)
     if whole and band.floored is not None and band.floored.any():
         # The domain that can have fewest holds all the others down.
         present = tally_for(band).counts
-        ceiling = (present + seats)[band.floored].min() + band.width
+        ceiling = (present + places)[band.floored].min() + band.width
         if present.max() > min(ceiling, band.ceiling):
             return 0
         headroom = np.minimum(headroom, ceiling - present)
-    return int(np.minimum(seats, headroom).sum())
+    return int(np.minimum(places, headroom).sum())
 
 
 def _by_class(problem: Problem, budget: Budget) -> Iterator[Shortage]:
     useful = np.zeros(problem.free.shape, np.bool_)
     for group in problem.wanting:
         asked = problem.needs[group].demand > 0
-        useful[asked] |= problem.seats(group) > 0
+        useful[asked] |= problem.places(group) > 0
         budget.check()
     needed = problem.demand_of(problem.wanting).tolist()
     free = (problem.free * useful).sum(axis=1).tolist()
@@ -187,34 +187,34 @@ def _by_size(problem: Problem, budget: Budget) -> Iterator[Shortage]:
         budget.check()
         if size.any():
             larger = (demands >= size).all(axis=1)
-            seats = (free[size > 0] // size[size > 0, None]).min(axis=0)
+            places = (free[size > 0] // size[size > 0, None]).min(axis=0)
             yield Shortage(
                 tuple(groups[larger].tolist()),
                 int(counts[larger].sum()),
-                int(seats.sum()),
+                int(places.sum()),
             )
 
 
-def _seats(
+def _places(
     problem: Problem, groups: Collection[int], free: Ints, budget: Budget
 ) -> Ints:
     """Return how many servers of these groups each host could take."""
     groups = [group for group in groups if problem.needs[group].count]
-    seats = np.zeros(problem.hosts, np.int64)
+    places = np.zeros(problem.hosts, np.int64)
     for group in groups:
         budget.check()
-        seats += problem.seats(group, free)
+        places += problem.places(group, free)
     if len(groups) > 1:
         least = np.min([problem.needs[g].demand for g in groups], axis=0)
         for row, amount in zip(free, least.tolist(), strict=True):
             if amount:
-                np.minimum(seats, row // amount, out=seats)
+                np.minimum(places, row // amount, out=places)
     for band in problem.bands_of[groups[0]] if groups else ():
         if band.level.name == HOST and (
             len(groups) == 1 or set(groups).issubset(band.groups)
         ):
-            np.minimum(seats, _headroom(band)[band.level.codes], out=seats)
-    return seats
+            np.minimum(places, _headroom(band)[band.level.codes], out=places)
+    return places
 
 
 def _headroom(band: Band) -> Ints:

@@ -51,10 +51,10 @@ class Model:
         self._costs: list[_Count] = []
         for group in problem.wanting:
             budget.check()
-            seats = problem.seats(group)
+            places = problem.places(group)
             self._on[group] = {
-                host: self._model.new_int_var(0, int(seats[host]), "")
-                for host in np.flatnonzero(seats).tolist()
+                host: self._model.new_int_var(0, int(places[host]), "")
+                for host in np.flatnonzero(places).tolist()
             }
             count = problem.needs[group].count
             least = count if complete else 0

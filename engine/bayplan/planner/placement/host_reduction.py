@@ -14,7 +14,7 @@ def choices(problem: Problem, budget: Budget) -> Ints:
     counts = np.zeros(problem.hosts, np.int64)
     for group in problem.wanting:
         budget.check()
-        counts += problem.seats(group) > 0
+        counts += problem.places(group) > 0
     return counts
 
 
@@ -78,7 +78,7 @@ def shortlist(
     for offset, group in enumerate(problem.wanting):
         budget.check()
         chosen[layout[group]] = True
-        fitting = np.flatnonzero(problem.seats(group))
+        fitting = np.flatnonzero(problem.places(group))
         useful[fitting] = True
         stride = max(1, len(fitting) // share)
         chosen[fitting[offset % stride :: stride]] = True

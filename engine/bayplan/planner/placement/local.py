@@ -61,7 +61,7 @@ class LocalSearch:
         for group in problem.wanting:
             budget.check()
             demands[:, group] = needs[group].demand
-            self._barred[group, problem.seats(group) == 0] = np.inf
+            self._barred[group, problem.places(group) == 0] = np.inf
         self._any_barred = bool(self._barred.any())
         self._demand = np.ascontiguousarray(demands[:, self._group])
         # Exact, while the floats below only steer.

@@ -25,7 +25,7 @@ def fillings(
     """
     free = problem.free[:, host]
     scale = 1 / np.maximum(slack + free / problem.hosts, 1)
-    groups = [g for g in problem.wanting if problem.seats(g)[host]]
+    groups = [g for g in problem.wanting if problem.places(g)[host]]
     # Largest first, so that most patterns are full before the long tail.
     groups.sort(key=lambda group: -problem.needs[group].demand @ scale)
     dtype = np.min_scalar_type(-int(free.max(initial=0)) - 1)

@@ -161,7 +161,7 @@ def _outpriced(
 
 
 def _fewest_domains(problem: Problem, level: Level, group: int) -> int:
-    largest_first = -np.sort(-level.total(problem.seats(group)))
+    largest_first = -np.sort(-level.total(problem.places(group)))
     count = problem.needs[group].count
     return int(np.searchsorted(largest_first.cumsum(), count)) + 1
 

@@ -121,15 +121,15 @@ class Problem:
         everywhere = np.ones(self.hosts, np.bool_)
         return passing(everywhere, self.needs[group].host_filters)
 
-    def seats(self, group: int, free: Ints | None = None) -> Ints:
+    def places(self, group: int, free: Ints | None = None) -> Ints:
         """Return how many of a group's servers each host has room for."""
         need = self.needs[group]
-        seats = self.allowed(group) * np.int64(need.count)
+        places = self.allowed(group) * np.int64(need.count)
         free = self.free if free is None else free
         for row, amount in zip(free, need.demand.tolist(), strict=True):
             if amount:
-                np.minimum(seats, row // amount, out=seats)
-        return seats
+                np.minimum(places, row // amount, out=places)
+        return places
 
     def unplaced(self, layout: Layout) -> list[int]:
         return [

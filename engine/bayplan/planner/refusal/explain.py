@@ -10,6 +10,7 @@ from collections.abc import Iterable, Sequence
 
 from bayplan.model.plan import Funnel, Refusal
 from bayplan.planner.budget import Budget, OutOfTime
+from bayplan.planner.formatting import listed, plural
 from bayplan.planner.placement import bounds
 from bayplan.planner.placement.compiler import compile_request
 from bayplan.planner.placement.problem import Problem
@@ -18,7 +19,6 @@ from bayplan.planner.refusal import conflict, funnels, wording
 from bayplan.planner.refusal.fixes import selection
 from bayplan.planner.refusal.fixes.remedy import FixCheck, Remedy
 from bayplan.planner.request import Request
-from bayplan.planner.words import listed, plural
 
 
 def over_quota(

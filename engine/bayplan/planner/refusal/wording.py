@@ -8,13 +8,13 @@ from bayplan.model.errors import suggestion
 from bayplan.model.fleet import ZONE
 from bayplan.model.resources import INSTANCES
 from bayplan.planner.fit.columns import Mask
+from bayplan.planner.formatting import counted, limits, listed, plural
 from bayplan.planner.placement.bounds import Shortage
 from bayplan.planner.placement.problem import Problem
 from bayplan.planner.quota import Account
 from bayplan.planner.request import Request
 from bayplan.planner.rules.constraint_costs import tally_for
 from bayplan.planner.rules.constraints import Band, Separate, Together
-from bayplan.planner.words import counted, limits, listed, plural
 
 
 def of_quota(overrun: Account) -> str:
@@ -156,8 +156,8 @@ def _of_server_room(problem: Problem, shortage: Shortage) -> str:
     groups = shortage.groups
     names = listed(problem.needs[group].name for group in groups)
     flavors = _flavors(problem, groups)
-    seats = sum(int(problem.seats(group).sum()) for group in groups)
-    fit = min(shortage.available, seats)
+    places = sum(int(problem.places(group).sum()) for group in groups)
+    fit = min(shortage.available, places)
     if not fit:
         return f"No host can take a server of {names} ({flavors})."
     needs = f"room for {shortage.needed} {flavors} servers"
@@ -186,7 +186,7 @@ def _of_tightest(problem: Problem, band: Band, floored: Mask) -> str:
     """Describe the full domains that limit a spread rule, if any."""
     reach = tally_for(band).counts
     for group in band.groups:
-        reach += band.level.total(problem.seats(group))
+        reach += band.level.total(problem.places(group))
     least = int(reach[floored].min(initial=band.floors[-1]))
     if least == band.floors[-1]:
         return ""
@@ -216,7 +216,7 @@ def _of_band(
         )
     hosts = np.zeros(problem.hosts, np.bool_)
     for group in groups:
-        usable = problem.seats(group) if for_room else problem.allowed(group)
+        usable = problem.places(group) if for_room else problem.allowed(group)
         hosts |= usable > 0
     open_ = band.level.total(hosts) > 0
     open_[[domain for domain, n in band.present.items() if n]] = False

@@ -6,7 +6,7 @@ from typing import NamedTuple, assert_never
 from bayplan.model.cloud import Cloud
 from bayplan.model.moves import RuleKey, Violation
 from bayplan.model.server import Server
-from bayplan.planner import words
+from bayplan.planner import formatting
 from bayplan.planner.fit.columns import Columns, Level
 from bayplan.planner.rules.domain_counts import DomainCounts
 from bayplan.planner.rules.instances import RuleIndex, RuleInstance
@@ -146,10 +146,11 @@ class RuleChecker:
         level, fleet = counts.level.name, self._cloud.fleet
         hosts = [fleet[server.host or ""] for server in involved]
         if bare := sorted({h.name for h in hosts if not h.domain(level)}):
-            return (
-                f"members are on {words.listed(bare)}, with no {level} label"
-            )
-        where = words.listed(sorted({h.domain(level) or "" for h in hosts}))
+            names = formatting.listed(bare)
+            return f"members are on {names}, with no {level} label"
+        where = formatting.listed(
+            sorted({h.domain(level) or "" for h in hosts})
+        )
         limit = counts.instance.limit
         match counts.kind:
             case Kind.CAP:

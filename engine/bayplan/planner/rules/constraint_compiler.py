@@ -95,7 +95,10 @@ class RuleCompiler:
 
     def _add_server_group(self, group: ServerGroup, names: list[str]) -> None:
         instance = instances.of_server_group(group, names)
-        hosts, level = self._cloud.seats_of(group), self._columns.level(HOST)
+        hosts, level = (
+            self._cloud.group_hosts(group),
+            self._columns.level(HOST),
+        )
         rule = instance.rule
         present = Counter(sorted(self._domains(level, hosts)))
         if instance.kind is Kind.CAP:

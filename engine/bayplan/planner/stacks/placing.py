@@ -13,6 +13,7 @@ from bayplan.model.rule import Rule
 from bayplan.model.server import ServerGroup
 from bayplan.planner import planning, quota, verify
 from bayplan.planner.budget import Budget
+from bayplan.planner.formatting import listed, plural
 from bayplan.planner.refusal import wording
 from bayplan.planner.stacks.translation import (
     StackState,
@@ -22,7 +23,6 @@ from bayplan.planner.stacks.translation import (
 from bayplan.planner.update import move_selection
 from bayplan.planner.update.diff.pairing import diff
 from bayplan.planner.update.order.target_state import TargetState
-from bayplan.planner.words import listed, plural
 
 
 class StackPlacement(NamedTuple):

@@ -18,12 +18,12 @@ from bayplan.model.server import Server
 from bayplan.model.stack import Stack, UpdateAction, covers
 from bayplan.model.step import Action, Step
 from bayplan.planner.budget import Budget
+from bayplan.planner.formatting import plural
 from bayplan.planner.stacks import changes
 from bayplan.planner.stacks.grouping import StackSettings
 from bayplan.planner.stacks.operation import Operation, Placed, place
 from bayplan.planner.stacks.placing import StackPlacement
 from bayplan.planner.stacks.translation import StackState
-from bayplan.planner.words import plural
 
 _ACTIONS = {Way.REBUILD: Action.REBUILD, Way.IN_PLACE: Action.UPDATE}
 

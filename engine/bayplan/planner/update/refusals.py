@@ -8,13 +8,13 @@ from bayplan.model.deployment import Strategy
 from bayplan.model.plan import Fix, Refusal, Way
 from bayplan.model.step import Action
 from bayplan.planner import quota
+from bayplan.planner.formatting import counted, listed, plural
 from bayplan.planner.refusal.fixes import operator_fixes
 from bayplan.planner.refusal.fixes.remedy import Remedy, with_deployment
 from bayplan.planner.request import Request
 from bayplan.planner.update.diff.pair import Pair
 from bayplan.planner.update.order import search_state
 from bayplan.planner.update.order.target_state import TargetState
-from bayplan.planner.words import counted, listed, plural
 
 _PARTICIPLES = {
     Way.REBUILD: "rebuilt",

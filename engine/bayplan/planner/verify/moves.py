@@ -103,7 +103,7 @@ class _MoveChecker:
 
     def _forbidden(self, move: Move, server: Server) -> Iterator[str]:
         """Say why the server's state or the move options forbid a move."""
-        cloud, options = self._cloud, self._plan.terms
+        cloud, options = self._cloud, self._plan.options
         down = cloud.fleet[move.source or ""].state is HostState.DOWN
         if down and (
             cloud.fleet[move.source or ""].silent
@@ -135,7 +135,7 @@ class _MoveChecker:
             yield f"{host.name} is its source, or is being emptied"
 
     def _overlaps(self) -> Iterator[str]:
-        precedes, limit = self._order.precedes, self._plan.terms.per_host
+        precedes, limit = self._order.precedes, self._plan.options.per_host
         own: dict[str | None, list[Move]] = defaultdict(list)
         traffic: dict[str | None, list[Move]] = defaultdict(list)
         for step in self._plan.steps:

@@ -189,7 +189,7 @@ class _EndState:
             if group.policy.soft == soft:
                 instance = RuleInstance.of_server_group(cloud, group)
                 new = Counter(each.host.name for each in arrivals)
-                there = Counter(cloud.seats_of(group))
+                there = Counter(cloud.group_hosts(group))
                 if count := instance.rejected_by_nova(new, there):
                     yield group.cause, count
 

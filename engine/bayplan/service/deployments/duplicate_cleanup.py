@@ -12,7 +12,7 @@ from bayplan.executor.task import Driver, Interrupted
 from bayplan.model.deployment import DeploymentKey
 from bayplan.model.errors import Unavailable
 from bayplan.model.run import RunStatus
-from bayplan.service.state import identification
+from bayplan.service.state import member_identity
 from bayplan.service.state.region import Region
 from bayplan.tracker.tracker import Tracker
 
@@ -48,8 +48,8 @@ class DuplicateCleanup:
     def _examine(self, key: DeploymentKey) -> bool:
         """Return whether the check finished, with no run in the way."""
         region, tracker, driver = self._region, self._tracker, self._driver
-        identification.identify(region, tracker, driver, key)
-        evidence = identification.Evidence(region, driver, key)
+        member_identity.identify(region, tracker, driver, key)
+        evidence = member_identity.Evidence(region, driver, key)
         for server in tracker.snapshot().claims.get(key, ()):
             if self._is_changing(key):
                 return False

@@ -14,7 +14,7 @@ from bayplan.model.errors import Unavailable
 from bayplan.service.engine import Engine
 from bayplan.service.leadership.connectivity import Connectivity
 from bayplan.service.leadership.locks import Locks
-from bayplan.service.leadership.sharing import share_out
+from bayplan.service.leadership.region_assignment import share_out
 from bayplan.service.leadership.term import Builder, Term
 from bayplan.store.service_records import (
     ServiceList,

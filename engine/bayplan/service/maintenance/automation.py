@@ -187,7 +187,7 @@ class AutomationManager:
         names: set[Name] = set()
         for run in state.runs.values():
             if request := run.move_request:
-                hosts = *(request.hosts or ()), *(request.terms.fenced or ())
+                hosts = *(request.hosts or ()), *(request.options.fenced or ())
                 names.update([(host,) for host in hosts], request.rules or ())
         return names
 

@@ -59,7 +59,7 @@ class MoveManager:
         self._tracker.refresh(thorough=True)
         if request.purpose is Purpose.DRAIN:
             self._reread(request.hosts or ())
-        request = dataclasses.replace(request, terms=self._options(request))
+        request = dataclasses.replace(request, options=self._options(request))
         budget = self._planner.budget(deadline, grace=True)
         cloud = self._cloud(self._region.snapshot(), request, known)
         return move_requests.plan(cloud, request, budget)
@@ -170,7 +170,7 @@ class MoveManager:
         request: MoveRequest,
         known: Exclusions,
     ) -> list[str]:
-        plan = dataclasses.replace(plan, terms=self._options(request))
+        plan = dataclasses.replace(plan, options=self._options(request))
         cloud = self._cloud(state, request, known)
         reopened = move_requests.reopened(cloud, request)
         reopened = reopened.intersection(plan.vacated)
@@ -182,9 +182,9 @@ class MoveManager:
     def _options(self, request: MoveRequest) -> MoveOptions:
         """Return a request's options, with the hosts that are fenced now."""
         fenced = self._tracker.fenced()
-        if request.terms.fenced is not None:
-            fenced &= request.terms.fenced
-        return dataclasses.replace(request.terms, fenced=fenced)
+        if request.options.fenced is not None:
+            fenced &= request.options.fenced
+        return dataclasses.replace(request.options, fenced=fenced)
 
     def _cloud(
         self, state: RegionState, request: MoveRequest, known: Exclusions
@@ -251,9 +251,11 @@ def _narrowed(request: MoveRequest, plan: MovePlan) -> MoveRequest:
         return request
     rules = (*plan.mended, *(each.rule for each in plan.unmended))
     options = dataclasses.replace(
-        request.terms, fenced=frozenset(plan.vacated)
+        request.options, fenced=frozenset(plan.vacated)
     )
-    return dataclasses.replace(request, terms=options, hosts=None, rules=rules)
+    return dataclasses.replace(
+        request, options=options, hosts=None, rules=rules
+    )
 
 
 def _protected(cloud: Cloud, hosts: Collection[str]) -> Mapping[str, str]:

@@ -10,8 +10,8 @@ from bayplan.model.cloud import Cloud
 from bayplan.model.deployment import IMAGE_KEY, Deployment, DeploymentKey
 from bayplan.model.errors import Unavailable
 from bayplan.model.project_resources import ProjectResources, ServerDetails
-from bayplan.planner.words import listed
-from bayplan.service.state import identification
+from bayplan.planner.formatting import listed
+from bayplan.service.state import member_identity
 from bayplan.service.state.region import Region
 from bayplan.tracker.tracker import Tracker
 
@@ -41,7 +41,9 @@ class ResourceReader:
         )
 
     def identify(self, key: DeploymentKey) -> None:
-        identification.identify(self._region, self._tracker, self._driver, key)
+        member_identity.identify(
+            self._region, self._tracker, self._driver, key
+        )
 
     def account_for(self, key: DeploymentKey) -> None:
         """Raise for a server in a down cell, which must not be made twice."""
@@ -59,7 +61,7 @@ class ResourceReader:
         self, deployment: Deployment, erasing: bool = False
     ) -> ResourceReading:
         """`erasing` is for a request that deletes persistent disks."""
-        with identification.if_allowed():
+        with member_identity.if_allowed():
             if resources := self._project_resources(deployment, erasing):
                 details = self._details(deployment)
                 roots = self._root_volumes(deployment.key)

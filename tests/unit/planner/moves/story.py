@@ -29,12 +29,12 @@ def nova_group(policy, *members):
     return {"name": "g", "policy": policy, "members": list(members)}
 
 
-def drain(cloud, *hosts, **terms):
-    return moves.drain(cloud, hosts, b.endless(), MoveOptions(**terms))
+def drain(cloud, *hosts, **options):
+    return moves.drain(cloud, hosts, b.endless(), MoveOptions(**options))
 
 
-def mend(cloud, hosts=None, rules=None, **terms):
-    allowed = MoveOptions(**terms)
+def mend(cloud, hosts=None, rules=None, **options):
+    allowed = MoveOptions(**options)
     return moves.repair(cloud, b.endless(), allowed, hosts=hosts, rules=rules)
 
 

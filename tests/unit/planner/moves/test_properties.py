@@ -62,14 +62,14 @@ class AwkwardCloudTest(testtools.TestCase):
     @given(st.randoms(use_true_random=True), st.booleans())
     def test_every_kind_of_plan_passes_the_verifier(self, pick, downtime):
         cloud, request = b.read(*awkward.cloud(pick))
-        terms, budget = MoveOptions(1, downtime), b.endless()
+        options, budget = MoveOptions(1, downtime), b.endless()
 
         plans = [
-            moves.drain(cloud, ["h0"], budget, terms),
-            moves.repair(cloud, budget, terms),
-            moves.make_room(cloud, request, budget, terms),
+            moves.drain(cloud, ["h0"], budget, options),
+            moves.repair(cloud, budget, options),
+            moves.make_room(cloud, request, budget, options),
             *(
-                moves.rebalance(cloud, aim, 3, budget, terms)
+                moves.rebalance(cloud, aim, 3, budget, options)
                 for aim in RebalanceGoal
             ),
         ]

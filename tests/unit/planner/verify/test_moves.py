@@ -105,7 +105,7 @@ class VerifierTest(MovesTest):
         )
         plan = drain(found, "h1", allow_downtime=True, move_protected=True)
 
-        unasked = dataclasses.replace(plan, terms=MoveOptions())
+        unasked = dataclasses.replace(plan, options=MoveOptions())
 
         self.assert_fault("it is protected", found, unasked)
         self.assert_fault("downtime is not allowed", found, unasked)

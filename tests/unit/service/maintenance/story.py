@@ -63,8 +63,10 @@ class WatchfulRig(Rig):
             if sequence == self.state.sequence:
                 return
 
-    def begin_drain(self, *hosts, act=True, **terms):
-        move_request = MoveRequest(Purpose.DRAIN, MoveOptions(**terms), hosts)
+    def begin_drain(self, *hosts, act=True, **options):
+        move_request = MoveRequest(
+            Purpose.DRAIN, MoveOptions(**options), hosts
+        )
         return self.begin_move_request(move_request, act)
 
     def begin_move_request(self, move_request, act=True):

@@ -5,7 +5,7 @@ from bayplan.openstack.driver.dispatch import OpenStackDriver
 from bayplan.service.deployments import outputs
 from bayplan.service.notifications.events import DATA
 from bayplan.service.runs.conductor import Conductor
-from tests.unit.cli.test_steering import CommandCase
+from tests.unit.cli.test_run_actions import CommandCase
 from tests.unit.service.deployments.test_applying import READER
 from tests.unit.service.deployments.test_scaling import ScalingCase, shop
 from tests.unit.service.story import ALPHA, BETA

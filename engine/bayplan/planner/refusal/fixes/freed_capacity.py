@@ -10,13 +10,13 @@ from bayplan.model.fleet import HOST, HostState
 from bayplan.model.plan import Fix
 from bayplan.model.resources import Amounts
 from bayplan.planner.fit.columns import Floats, Ints
+from bayplan.planner.formatting import MAX_NAMES, counted, listed
 from bayplan.planner.placement import greedy
 from bayplan.planner.placement.problem import Layout, Problem
 from bayplan.planner.refusal.fixes.remedy import Remedy, with_cloud
 from bayplan.planner.refusal.trials import Trials
 from bayplan.planner.request import Request
 from bayplan.planner.rules.constraints import Band, Constraint, Together
-from bayplan.planner.words import MAX_NAMES, counted, listed
 
 # For how many more servers room may be freed on a host, in each round.
 _ROUNDS = (1, 1, 1, 2, 4, 16, 256)

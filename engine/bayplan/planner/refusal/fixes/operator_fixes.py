@@ -7,11 +7,11 @@ from bayplan.model.cloud import UNREAD, Cloud
 from bayplan.model.fleet import HostState
 from bayplan.model.ledger import Hold
 from bayplan.model.plan import Fix
+from bayplan.planner.formatting import listed, plural
 from bayplan.planner.quota import Account
 from bayplan.planner.refusal.fixes.remedy import Remedy, with_cloud
 from bayplan.planner.refusal.trials import Trials
 from bayplan.planner.request import Request
-from bayplan.planner.words import listed, plural
 
 _Item = TypeVar("_Item")
 

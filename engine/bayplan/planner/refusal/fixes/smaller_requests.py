@@ -7,11 +7,11 @@ from typing import Any
 from bayplan.model.fleet import ZONE
 from bayplan.model.plan import Fix
 from bayplan.model.rule import Rule, RuleType
+from bayplan.planner.formatting import listed
 from bayplan.planner.placement.problem import Layout
 from bayplan.planner.refusal.fixes.remedy import Remedy, with_deployment
 from bayplan.planner.refusal.trials import Trials
 from bayplan.planner.request import Request
-from bayplan.planner.words import listed
 
 # How many lower counts to try one by one, where bisection could miss one.
 _SCANNED = 8

@@ -5,9 +5,9 @@ from collections import Counter
 
 from bayplan.model.plan import UndecidedReason, Way
 from bayplan.model.plan_options import PlanOptions
+from bayplan.planner.formatting import listed, plural
 from bayplan.planner.update.diff.pairing import Diff, why_blocked
 from bayplan.planner.update.move_selection import MoveSelection
-from bayplan.planner.words import listed, plural
 
 _MAX_REPORTED = 3
 

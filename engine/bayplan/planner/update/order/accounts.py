@@ -158,7 +158,7 @@ class Accounts:
     def _add_server_group(self, group: ServerGroup) -> None:
         instance = instances.of_server_group(group)
         if instance.holds_throughout:
-            hosts = self._cloud.seats_of(group)
+            hosts = self._cloud.group_hosts(group)
             self._nova[group.id] = self._account(instance, [hosts])
 
     def _account(

@@ -10,11 +10,11 @@ from bayplan.model.deployment import Member, Reserving
 from bayplan.model.errors import InvalidInput
 from bayplan.model.privilege import Privilege
 from bayplan.model.project_resources import MemberResources, Network, Port
+from bayplan.planner.formatting import counted, listed
 from bayplan.planner.update.resources.current import (
     CurrentResources,
     Unobtainable,
 )
-from bayplan.planner.words import counted, listed
 
 _MAX_NAMED = 3
 

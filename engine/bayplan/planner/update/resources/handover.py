@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from bayplan.model.attachments import Kind, of_kind
 from bayplan.model.plan import Refusal, Way
 from bayplan.model.project_resources import ServerDetails
+from bayplan.planner.formatting import listed
 from bayplan.planner.update.diff.pair import Pair
 from bayplan.planner.update.order.target_state import TargetState
-from bayplan.planner.words import listed
 
 
 def refusal(target: TargetState) -> Refusal | None:

@@ -9,10 +9,10 @@ from bayplan.model.plan import Way
 from bayplan.model.plan_options import PlanOptions
 from bayplan.model.project_resources import MemberResources
 from bayplan.model.step import Action
+from bayplan.planner.formatting import listed
 from bayplan.planner.update.diff.pair import Pair
 from bayplan.planner.update.order.target_state import TargetState
 from bayplan.planner.update.steps.graph import After, Graph
-from bayplan.planner.words import listed
 
 DEFAULT_CHECK = HealthCheck()
 

@@ -169,8 +169,8 @@ class MoveEndpoint(BaseEndpoint):
         if key is None:
             doc = move_plan.write(self.move_manager.plan(request, deadline))
             return doc | {"changed": False, "run": None}
-        options = request_format.dump_terms(
-            dataclasses.replace(request.terms, fenced=None)
+        options = request_format.dump_options(
+            dataclasses.replace(request.options, fenced=None)
         )
         keyed = KeyedCall(
             NO_PROJECT,

@@ -6,7 +6,7 @@ import testtools
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bayplan.service.leadership.sharing import share_out
+from bayplan.service.leadership.region_assignment import share_out
 from bayplan.store.service_records import ServiceList, ServiceRecord
 
 LEASE = 8

@@ -1,6 +1,6 @@
 """What a command says, and exits with, when the engine will not decide."""
 
-from tests.unit.cli.test_steering import CommandCase
+from tests.unit.cli.test_run_actions import CommandCase
 from tests.unit.service.planning.test_staleness import age
 
 
