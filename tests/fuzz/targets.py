@@ -100,7 +100,7 @@ def read_saved_plan(data):
     with _opened(data) as doc:
         found = saved_plan.read(doc, "file")
     with contextlib.suppress(Conflict):
-        revived = revival.revived(CLOUD, SHOP, DEFAULT_OPTIONS, found, PLAN)
+        revived = revival.restore(CLOUD, SHOP, DEFAULT_OPTIONS, found, PLAN)
         checks.can_be_shown(revived, CLOUD)
 
 

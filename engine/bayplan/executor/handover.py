@@ -6,7 +6,7 @@ has given to one. The rest is on record, and awaits the member's next server.
 
 from collections.abc import Collection, Mapping
 
-from bayplan.executor import handover_notes
+from bayplan.executor import attachment_notes
 from bayplan.executor.journal import Journal
 from bayplan.executor.task import FOUND
 from bayplan.model.attachments import (
@@ -76,8 +76,10 @@ def awaiting(
         if member is None:
             continue
         notes = entry.notes.get(FOUND, {})
-        if items := merged(found.get(member, ()), handover_notes.taken(notes)):
-            found[member] = handover_notes.ungiven(notes, items)
+        if items := merged(
+            found.get(member, ()), attachment_notes.taken(notes)
+        ):
+            found[member] = attachment_notes.ungiven(notes, items)
         if (
             step.action in (Action.DELETE, Action.PURGE)
             and entry.status is StepStatus.DONE

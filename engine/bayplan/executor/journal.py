@@ -106,7 +106,7 @@ class Journal:
             for entry in self.failures(run)
         ]
 
-    def past_return(self) -> bool:
+    def is_irreversible(self) -> bool:
         """Say whether a final step has begun to remove the originals."""
         return any(
             entry.step.final

@@ -38,7 +38,7 @@ def first_steps(plan: MovePlan, request: MoveRequest) -> list[Step]:
     ]
 
 
-def briefed(
+def with_cohorts(
     entries: Iterable[JournalEntry], plan: MovePlan
 ) -> list[JournalEntry]:
     """Note on each shelved server's steps the group that moves with it."""

@@ -87,7 +87,7 @@ class StepContext(Protocol):
         After the first Cancelled, a step has a few seconds to clean up in.
         """
 
-    def giving_up(self) -> bool:
+    def is_stopping(self) -> bool:
         """Say whether the run is being cancelled or has failed elsewhere."""
 
     def accepts(self, host: str) -> bool:

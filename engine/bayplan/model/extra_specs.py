@@ -42,7 +42,7 @@ def for_aggregates(
             yield key, requirement
 
 
-def passed_over(
+def ignored_keys(
     specs: Mapping[str, str], keys_in_use: Container[str]
 ) -> Iterator[str]:
     """Yield the unscoped keys that Nova's filter may read and we ignore."""

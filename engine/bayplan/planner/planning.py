@@ -255,7 +255,7 @@ def _unchecked(request: Request, answer: Plan) -> Iterator[str]:
         demand = wanted.demand
         subjects = unchecked.setdefault(wanted.flavor.name, set())
         if request.cloud.policy.aggregate_extra_specs:
-            keys = extra_specs.passed_over(
+            keys = extra_specs.ignored_keys(
                 wanted.flavor.extra_specs, request.cloud.fleet.aggregate_keys
             )
             subjects.update(f"the extra spec {key!r}" for key in keys)

@@ -13,7 +13,7 @@ from bayplan.model.step import Action, Step
 from bayplan.planner import verify
 
 
-def revived(
+def restore(
     cloud: Cloud,
     deployment: Deployment,
     options: PlanOptions,

@@ -50,7 +50,7 @@ class Servers:
         self.deleted: FIFOCache[str, None] = FIFOCache(TOMBSTONES)
         self.changed_deployments: set[DeploymentKey] = set()
         # Whether only enrolled servers are members, whatever others claim.
-        self.enrolled_only = False
+        self.recorded_only = False
         self._member_ids: dict[DeploymentKey, MemberIds] = {}
         self._enrolled: dict[str, DeploymentKey] = {}
         self._claimants: dict[str, tuple[DeploymentKey, Member]] = {}
@@ -120,7 +120,9 @@ class Servers:
             and (last.server, last.node) == (seen.server, seen.node)
         )
 
-    def enrol(self, deployment: DeploymentKey, member_ids: MemberIds) -> None:
+    def set_members(
+        self, deployment: DeploymentKey, member_ids: MemberIds
+    ) -> None:
         """Set a deployment's members, including servers not yet seen."""
         former = self._member_ids.pop(deployment, {})
         if member_ids:
@@ -132,8 +134,8 @@ class Servers:
                 del self._enrolled[key]
             self._update_member(key)
 
-    def require_enrolment(self) -> None:
-        self.enrolled_only = True
+    def require_member_records(self) -> None:
+        self.recorded_only = True
         for key, seen in self.last_seen.items():
             if seen.server.member:
                 self._update_member(key)
@@ -150,7 +152,7 @@ class Servers:
         if deployment := self._enrolled.get(key):
             own = member if reported.deployment == deployment else None
             member = self._member_ids[deployment][key] or own
-        elif self.enrolled_only:
+        elif self.recorded_only:
             member = None
         self._note_claim(key, None if member else reported)
         if member == reported.member:

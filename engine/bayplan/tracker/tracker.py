@@ -219,16 +219,18 @@ class Tracker:
     def quota(self, project_id: str, fresh: bool = False) -> Amounts | None:
         return self._projects.quota(project_id, fresh)
 
-    def enrol(self, deployment: DeploymentKey, member_ids: MemberIds) -> None:
+    def set_members(
+        self, deployment: DeploymentKey, member_ids: MemberIds
+    ) -> None:
         """Say which servers are on record as a deployment's."""
         with self._lock:
-            self._model.servers.enrol(deployment, member_ids)
+            self._model.servers.set_members(deployment, member_ids)
 
-    def require_enrolment(self) -> None:
+    def require_member_records(self) -> None:
         """Stop trusting metadata for membership, unless it is a snapshot's."""
         if self._source.live:
             with self._lock:
-                self._model.servers.require_enrolment()
+                self._model.servers.require_member_records()
 
     def fenced(self) -> frozenset[str]:
         """Return the hosts that are forced down, not merely unresponsive."""

@@ -222,7 +222,9 @@ class Rebalance(_MoveCommand):
     ) -> MoveRequest:
         from bayplan.planner.moves import move_requests
 
-        aim = RebalanceGoal(args.aim or move_requests.usual_aim(cloud.policy))
+        aim = RebalanceGoal(
+            args.aim or move_requests.default_goal(cloud.policy)
+        )
         options = move_options(args)
         return MoveRequest(
             Purpose.REBALANCE, options, aim=aim, max_moves=args.max_moves

@@ -43,7 +43,7 @@ def reopened(cloud: Cloud, request: MoveRequest) -> set[str]:
     }
 
 
-def hampered(
+def with_exclusions(
     cloud: Cloud, states: Mapping[str, str], avoid: Collection[str] = ()
 ) -> Cloud:
     """Return the cloud with some servers immovable and some hosts disabled.
@@ -74,6 +74,6 @@ def limited_to_rules(
     )
 
 
-def usual_aim(policy: PlacementPolicy) -> RebalanceGoal:
+def default_goal(policy: PlacementPolicy) -> RebalanceGoal:
     packs = policy.fill is Fill.PACK
     return RebalanceGoal.FREE_HOSTS if packs else RebalanceGoal.EVEN_LOAD

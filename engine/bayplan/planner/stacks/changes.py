@@ -64,14 +64,14 @@ def _lineages(stack: Stack) -> Iterator[tuple[str, str]]:
         yield from zip(ancestry(server.path), server.lineage, strict=False)
 
 
-def respelled(before: Stack, after: Stack, cloud: Cloud) -> Stack:
+def normalized(before: Stack, after: Stack, cloud: Cloud) -> Stack:
     """Return `before`, naming each unchanged flavor as `after` does.
 
     Heat compares flavors by id, whether the template gives a name or an id.
     """
     later = {server.path: server for server in after.servers}
 
-    def normalized(old: StackServer) -> StackServer:
+    def of_server(old: StackServer) -> StackServer:
         new = later.get(old.path, old)
         if old.flavor == new.flavor or "flavor" not in new.digests:
             return old
@@ -81,7 +81,7 @@ def respelled(before: Stack, after: Stack, cloud: Cloud) -> Stack:
         digests = {**old.digests, "flavor": new.digests["flavor"]}
         return dataclasses.replace(old, flavor=new.flavor, digests=digests)
 
-    servers = tuple(map(normalized, before.servers))
+    servers = tuple(map(of_server, before.servers))
     return dataclasses.replace(before, servers=servers)
 
 
@@ -90,7 +90,7 @@ def is_within(path: str, among: Collection[str]) -> bool:
     return bool(among) and any(each in among for each in ancestry(path))
 
 
-def fates(
+def server_changes(
     before: Stack, after: Stack, failed: Collection[str] = ()
 ) -> dict[str, Change]:
     """Return each server's change. Heat always replaces `failed` resources."""

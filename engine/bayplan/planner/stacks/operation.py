@@ -29,7 +29,7 @@ class Operation:
 
     @functools.cached_property
     def effects(self) -> Mapping[str, changes.Change]:
-        found = changes.fates(self.built, self.wanted, self.doomed)
+        found = changes.server_changes(self.built, self.wanted, self.doomed)
         failed = changes.Change(UpdateAction.REPLACE, properties=("state",))
         return {
             path: found.get(path, failed)

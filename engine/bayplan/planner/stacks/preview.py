@@ -54,7 +54,7 @@ def plan(
             return dataclasses.replace(result, warnings=warnings)
         cloud = _as_if_built(cloud, project, first.placement)
         uuids = {server.path: f"/{server.path}" for server in previous.servers}
-        built = changes.respelled(previous, stack, cloud)
+        built = changes.normalized(previous, stack, cloud)
         operation = Operation(stack, built, uuids)
     return described(cloud, place(cloud, operation, to_state, budget))
 

@@ -58,7 +58,7 @@ class StackState(NamedTuple):
     # Nova's ids of the stack's server groups, by path.
     nova_groups: Mapping[str, str] = {}
     # Other stacks' servers that are under the same named rules.
-    guests: Sequence[ServerPosition] = ()
+    other_stacks: Sequence[ServerPosition] = ()
     # Hosts that it may not be given.
     avoid: frozenset[str] = frozenset()
 
@@ -176,7 +176,7 @@ def _ledger(ledger: Ledger, state: StackState) -> Ledger:
     key = state.key
     ledger = ledger.without_hold(key).without_deployment(key)
     charged = ledger.charged
-    for other in state.guests:
+    for other in state.other_stacks:
         hold = ledger.holds.get(other.owner) if other.owner else None
         if hold and other.slot in hold.slots:
             at = hold.slots.index(other.slot)
@@ -215,7 +215,7 @@ def _hosted(
                 yield spec.path, ServerPosition(spec, None, Action.CREATE)
         elif exists or place.slot:
             yield spec.path, place._replace(arrival=None)
-    for number, other in enumerate(state.guests):
+    for number, other in enumerate(state.other_stacks):
         if other.slot or _exists(cloud, other):
             # No real resource path starts with a slash.
             spec = StackServer(
@@ -265,7 +265,7 @@ def _nova_groups(cloud: Cloud, state: StackState) -> dict[str, str]:
 
 def _exclusive_hosts(cloud: Cloud, state: StackState) -> Iterator[str]:
     """Yield the hosts that other stacks' own exclusive rules reserve."""
-    for other in state.guests:
+    for other in state.other_stacks:
         locations = [(other.slot.group, other.slot.host)] if other.slot else []
         server = cloud.servers.get(other.server or "")
         if server and server.member:

@@ -33,7 +33,7 @@ class HostUsage:
             - sum(amounts.get(name, 0) for amounts in allocations)
             - cloud.ledger.held.get(name, {}).get(host.name, 0)
             - cloud.policy.kept_free(name, capacity)
-            - self._claimed[name]
+            - self._claimed.get(name, 0)
         )
 
     def claim(self, resources: Amounts) -> None:

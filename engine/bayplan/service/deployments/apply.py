@@ -160,7 +160,7 @@ class ApplyManager:
         if asked.saved is None:
             return answer
         deployment, _, options = asked.request
-        plan = saved_plans.revived(
+        plan = saved_plans.restore(
             answer.view.cloud, deployment, options, asked.saved, answer.plan
         )
         return answer._replace(plan=plan)

@@ -104,7 +104,7 @@ class StackSearch:
             places,
             stacks.setting(key.project),
             operation.kept_groups(self._subject.resource_list.ids),
-            list(stacks.guests(key, names)),
+            list(stacks.other_stacks(key, names)),
         )
 
     def _search(
@@ -151,7 +151,7 @@ def _operation(
             if not changes.is_within(path, anew)
         }
         wanted = templates.read(bundle, left, budget)
-    built = changes.respelled(built, wanted, cloud)
+    built = changes.normalized(built, wanted, cloud)
     return Operation(wanted, built, servers, doomed)
 
 

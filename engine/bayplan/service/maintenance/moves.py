@@ -197,7 +197,7 @@ class MoveManager:
         if request.automation and request.purpose is Purpose.DRAIN:
             states |= _protected(cloud, request.hosts or ())
         states |= dict.fromkeys(known.stuck, "stuck")
-        return move_requests.hampered(cloud, states, known.avoid)
+        return move_requests.with_exclusions(cloud, states, known.avoid)
 
     def _in_other_runs(
         self, state: RegionState, cloud: Cloud, own: Run | None
@@ -241,7 +241,7 @@ class MoveManager:
             move_request=request,
         )
         entries = map(JournalEntry, journals.first_steps(plan, request))
-        tx.runs.put_steps(run, journals.briefed(entries, plan))
+        tx.runs.put_steps(run, journals.with_cohorts(entries, plan))
         tx.runs.update(run, ["started"])
 
 

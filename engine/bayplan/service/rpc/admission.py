@@ -14,6 +14,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import oslo_messaging
+from cachetools import FIFOCache
 from oslo_config import cfg
 from oslo_log import log
 
@@ -31,7 +32,6 @@ from bayplan.service.rpc.fair_queue import (
     Full,
     QueuedCall,
 )
-from bayplan.tracker.recent import Recent
 
 LOG = log.getLogger(__name__)
 
@@ -114,7 +114,9 @@ class AdmissionControl:
         self._refusals = FairQueue("bayplan-refusal", _REFUSING_THREADS)
         # The rate limit: when each project's calls so far will have been paid
         # for.
-        self._paid_at: Recent[tuple[Kind, str], float] = Recent(_PROJECTS)
+        self._paid_at: FIFOCache[tuple[Kind, str], float] = FIFOCache(
+            _PROJECTS
+        )
         self._warned_at = -math.inf
         self._stopping = threading.Event()
 
@@ -194,7 +196,7 @@ class AdmissionControl:
         paid_at = max(self._paid_at.get((kind, project)) or now, now)
         if (paid_at - now) * limits.project_rate > limits.project_burst - 1:
             return False
-        self._paid_at.put((kind, project), paid_at + 1 / limits.project_rate)
+        self._paid_at[kind, project] = paid_at + 1 / limits.project_rate
         return True
 
     def _bounds(self, call: _Call, queue: FairQueue) -> Bounds:

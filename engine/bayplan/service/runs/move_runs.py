@@ -90,7 +90,7 @@ def _follow(
         remaining += (f"{move.server} was not moved." for move in plan.moves)
         _end(tx, run, remaining)
         return
-    entries = move_journal.briefed(journal.continued(plan.steps), plan)
+    entries = move_journal.with_cohorts(journal.continued(plan.steps), plan)
     tx.runs.put_steps(run, [*journal.dropping(), *entries])
     tx.runs.update(
         run,

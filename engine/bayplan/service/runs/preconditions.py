@@ -36,9 +36,9 @@ class Preconditions:
             step.action in _ARRIVALS
             and step.host
             and not entry.undoes
-            and (objection := self.objection(step, step.host))
+            and (host_fault := self.host_fault(step, step.host))
         ):
-            raise HostRejected("its host no longer suits", objection)
+            raise HostRejected("its host no longer suits", host_fault)
 
     def require_original(self, key: str) -> None:
         """Raise StepFailed if a replacement's original cannot take over."""
@@ -82,7 +82,7 @@ class Preconditions:
             f"Out of service: {step.host}",
         )
 
-    def objection(self, step: Step, host: str) -> str | None:
+    def host_fault(self, step: Step, host: str) -> str | None:
         """Say why a deployment's own server may not be on a host."""
         run, state = self._run, self._region.snapshot()
         started = state.journal(run.id).having(StepStatus.STARTED)

@@ -169,7 +169,7 @@ class RunActions:
             tx.state.deployments.get(key) is not then.deployments.get(key)
         ):
             raise Outdated
-        if run.status is RunStatus.COMPLETED or journal.past_return():
+        if run.status is RunStatus.COMPLETED or journal.is_irreversible():
             return _Stored(tx.state, run, journal)
         _spare_the_protected(run, journal, options)
         if run.ended:

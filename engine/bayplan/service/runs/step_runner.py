@@ -133,7 +133,7 @@ class StepRunner:
             if (seconds := seconds - _GLANCE) <= 0:
                 return
 
-    def giving_up(self) -> bool:
+    def is_stopping(self) -> bool:
         run = self._region.last_known.runs.get(self._run.id)
         return not run or run.stopping not in (None, Stopping.REPLANNED)
 
@@ -142,9 +142,13 @@ class StepRunner:
             return False
         servers = filter(None, [self._entry.server])
         self._context.tracker.reread(servers, [name])
-        if objection := self._preconditions.objection(self._entry.step, name):
-            LOG.info("%s may not stay: %s", self._entry.step.server, objection)
-        return objection is None
+        if host_fault := self._preconditions.host_fault(
+            self._entry.step, name
+        ):
+            LOG.info(
+                "%s may not stay: %s", self._entry.step.server, host_fault
+            )
+        return host_fault is None
 
     def user_data(self, digest: str) -> str:
         if digest not in self._run.deployment.user_data:

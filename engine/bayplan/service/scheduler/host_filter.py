@@ -96,7 +96,7 @@ class HostFilter:
         budget = Budget(SEARCH, time.monotonic)
         offered &= suitable_hosts.within_rules(cloud, manifest, server, budget)
         ledger = cloud.ledger.without_hold(key)
-        return self._spare.unheld(
+        return self._spare.allowed_hosts(
             dataclasses.replace(cloud, ledger=ledger), spec, offered
         )
 
@@ -108,7 +108,7 @@ class HostFilter:
             own = offered.intersection(slot.host for slot in hold.slots)
             if own and key.project == spec.project:
                 return own
-        return self._spare.unheld(
+        return self._spare.allowed_hosts(
             cloud, spec, offered - suitable_hosts.exclusive_hosts(cloud)
         )
 

@@ -171,6 +171,6 @@ def _stack_state(stacks: StackCache, search: _Search) -> StackState:
         list(places.values()),
         stacks.setting(key.project),
         record.templates.groups,
-        list(stacks.guests(key, names)),
+        list(stacks.other_stacks(key, names)),
         search.avoid,
     )

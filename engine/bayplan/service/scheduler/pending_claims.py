@@ -23,7 +23,7 @@ class PendingClaims:
         self._claims: dict[str, _Claim] = {}
         self._lock = threading.Lock()
 
-    def unheld(
+    def allowed_hosts(
         self, cloud: Cloud, spec: RequestSpec, offered: set[str]
     ) -> set[str]:
         """Return the hosts with nothing held, or else those with spare room.

@@ -2,7 +2,7 @@
 
 import dataclasses
 
-from bayplan.executor import effects, identity
+from bayplan.executor import identity, ledger_updates
 from bayplan.model.deployment import Deployment, DeploymentKey
 from bayplan.model.ledger import MemberRecords
 from bayplan.model.run import Run, RunStatus
@@ -52,7 +52,7 @@ def after_run(
     before = state.deployments.get(key) or DeploymentRecord(
         no_manifest(key), {}
     )
-    records = effects.member_records(before.member_records, entries)
+    records = ledger_updates.member_records(before.member_records, entries)
     if completed and not run.options.partial:
         # Every server is now as the manifest says.
         manifest, records = run.deployment, records.at_rest()
@@ -60,7 +60,7 @@ def after_run(
         texts = {**before.deployment.user_data, **run.deployment.user_data}
         kept = run.deployment if completed and scope else before.deployment
         manifest = dataclasses.replace(kept, user_data=texts)
-    servers = effects.servers(before.servers, entries)
+    servers = ledger_updates.servers(before.servers, entries)
     members = identity.members(before.members, entries)
     vanished = before.vanished
     if completed:

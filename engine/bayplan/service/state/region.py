@@ -49,7 +49,7 @@ class Region:
         self._tracker = tracker
         self._lock, self._priority = threading.Lock(), threading.RLock()
         self._load()
-        tracker.require_enrolment()
+        tracker.require_member_records()
 
     def snapshot(self) -> RegionState:
         """Return the committed state, or raise Unavailable if it is unsure."""
@@ -149,5 +149,5 @@ class Region:
     ) -> None:
         for key in affected:
             if (members := state.members(key)) != self.last_known.members(key):
-                self._tracker.enrol(key, members)
+                self._tracker.set_members(key, members)
         self.last_known = state

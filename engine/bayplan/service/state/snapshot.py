@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Self, TypeVar
 
-from bayplan.executor import effects, identity
+from bayplan.executor import identity, ledger_updates
 from bayplan.executor.journal import Journal
 from bayplan.formats import Doc
 from bayplan.formats import run as run_format
@@ -121,7 +121,7 @@ class RegionState:
         runs = list(change.runs.values())
         for run_id, entries in change.entries.items():
             if run_id not in change.runs and any(
-                map(effects.matters, entries.values())
+                map(ledger_updates.matters, entries.values())
             ):
                 runs.append(self.runs[run_id])
         return [run.deployment.key for run in runs]
@@ -152,8 +152,10 @@ class RegionState:
             ledger = ledger.without_hold(key)
         if (run := self.first_run(key)) and run.status is not RunStatus.QUEUED:
             journal = self.journal(run.id)
-            members = effects.member_records(members, journal.entries.values())
-            ledger = ledger.with_hold(effects.hold(run, journal))
+            members = ledger_updates.member_records(
+                members, journal.entries.values()
+            )
+            ledger = ledger.with_hold(ledger_updates.hold(run, journal))
         if members == ledger.member_records(key):
             return ledger
         return ledger.with_member_records(key, members)

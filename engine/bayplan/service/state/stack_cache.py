@@ -59,7 +59,7 @@ class StackCache:
         servers = grouped.record.servers
         return {uuid: grouped.members[path] for uuid, path in servers.items()}
 
-    def guests(
+    def other_stacks(
         self, key: DeploymentKey, names: set[str]
     ) -> Iterator[ServerPosition]:
         """Yield other stacks' servers that are under any of these rules."""

@@ -6,8 +6,9 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from cachetools import FIFOCache
+
 from bayplan.model.move_request import NO_PROJECT
-from bayplan.tracker.recent import Recent
 
 # Seconds after which used time counts for about a third as much.
 _MEMORY = 60.0
@@ -43,7 +44,7 @@ class FairShare:
         self._running: list[Grant] = []
         self._waiting: list[Grant] = []
         # Seconds of searches that have ended, and when the last one did.
-        self._used: Recent[str, tuple[float, float]] = Recent(_PROJECTS)
+        self._used: FIFOCache[str, tuple[float, float]] = FIFOCache(_PROJECTS)
 
     def take(self, project: str, deadline: float) -> Grant | None:
         """Wait until the deadline for a grant, which must be given back."""
@@ -63,7 +64,7 @@ class FairShare:
         with self._changed:
             now = self._clock()
             used = self._past(grant.project) + self._length(grant)
-            self._used.put(grant.project, (used, now))
+            self._used[grant.project] = used, now
             self._running.remove(grant)
             self._deal()
 

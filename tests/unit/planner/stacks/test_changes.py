@@ -3,7 +3,7 @@
 import testtools
 
 from bayplan.model.stack import UpdateAction
-from bayplan.planner.stacks.changes import Change, fates
+from bayplan.planner.stacks.changes import Change, server_changes
 from tests.unit.formats.heat.stacks import (
     attr,
     hot,
@@ -16,7 +16,9 @@ from tests.unit.formats.heat.stacks import (
 
 def update(before, after):
     stack = read(before)
-    return fates(stack, read(after, [each.path for each in stack.servers]))
+    return server_changes(
+        stack, read(after, [each.path for each in stack.servers])
+    )
 
 
 def aws_group(flavor, **more):
@@ -133,7 +135,9 @@ class Fates(testtools.TestCase):
         files = dict.fromkeys(("a.yaml", "b.yaml"), hot(s=server()))
         stacks = [read(hot(n=of_type(name)), files=files) for name in files]
 
-        self.assertEqual({"n/s": Change(UpdateAction.NOTHING)}, fates(*stacks))
+        self.assertEqual(
+            {"n/s": Change(UpdateAction.NOTHING)}, server_changes(*stacks)
+        )
 
     def test_an_aws_group_changes_members_only_in_a_rolling_update(self):
         rolling = {"update_policy": {"RollingUpdate": {}}}

@@ -23,7 +23,7 @@ ENGINE = """
 import pathlib, sys, time
 from bayplan.planner.budget import Budget
 from bayplan.service.workers.pool import Workers
-from tests.unit.service import searches
+from tests.unit.service.workers import searches
 budget = Budget(600, time.monotonic)
 Workers(1, 1).run(searches.until_removed, pathlib.Path(sys.argv[1]), budget)
 """

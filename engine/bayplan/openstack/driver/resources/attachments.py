@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator
 
 from oslo_log import log
 
-from bayplan.executor import handover_notes
+from bayplan.executor import attachment_notes
 from bayplan.executor.task import FOUND, StepFailed
 from bayplan.model.attachments import (
     Attachment,
@@ -52,25 +52,29 @@ def present(job: Job) -> Attachments:
 def record_taken(job: Job, items: Iterable[Attachment]) -> None:
     """Record attachments as taken, before they are detached."""
     if items := tuple(items):
-        given = handover_notes.given(job.found) - {each.key for each in items}
+        given = attachment_notes.given(job.found) - {
+            each.key for each in items
+        }
         _note(job, merged(taken(job), items), given)
 
 
 def taken(job: Job) -> Attachments:
     """Return what this step has taken, and not given."""
-    return handover_notes.ungiven(job.found, handover_notes.taken(job.found))
+    return attachment_notes.ungiven(
+        job.found, attachment_notes.taken(job.found)
+    )
 
 
 def outstanding(job: Job) -> Attachments:
     """Return what this step and earlier ones have taken, and not given."""
-    left = handover_notes.ungiven(job.found, job.task.handover.awaiting)
+    left = attachment_notes.ungiven(job.found, job.task.handover.awaiting)
     return merged(left, taken(job))
 
 
 def record_given(job: Job, items: Iterable[Attachment]) -> None:
     """Record attachments as given: a server has them, or none ever can."""
     if keys := {each.key for each in items}:
-        _note(job, taken(job), keys | handover_notes.given(job.found))
+        _note(job, taken(job), keys | attachment_notes.given(job.found))
 
 
 def detach(job: Job) -> None:
@@ -134,7 +138,7 @@ def unavailable(job: Job, item: Attachment) -> str | None:
 
 
 def _note(job: Job, items: Attachments, given: set[str]) -> None:
-    notes = handover_notes.write(items, given)
+    notes = attachment_notes.write(items, given)
     if (found := job.found | notes) != job.found:
         job.task.context.note(**{FOUND: found})
 

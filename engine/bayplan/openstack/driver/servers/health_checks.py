@@ -32,7 +32,7 @@ def check(job: Job) -> Result:
 
 
 def _sleep(job: Job, awaits: str) -> None:
-    if job.task.context.giving_up():
+    if job.task.context.is_stopping():
         raise Abandoned
     job.task.context.sleep(_INTERVAL, awaits)
 

@@ -103,7 +103,9 @@ class MoveEndpoint(BaseEndpoint):
         request = MoveRequest(
             Purpose.REBALANCE,
             MoveOptions(per_host, False, move_protected),
-            aim=RebalanceGoal(aim) if aim else move_requests.usual_aim(policy),
+            aim=RebalanceGoal(aim)
+            if aim
+            else move_requests.default_goal(policy),
             max_moves=max_moves,
         )
         return self._answer(
