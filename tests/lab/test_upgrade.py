@@ -2,6 +2,7 @@
 
 import io
 import subprocess
+import sys
 import tarfile
 
 import fixtures
@@ -14,7 +15,7 @@ RELEASE = "aead3d9"
 
 
 class UpgradeTest(TouchedCase):
-    def released_code(self):
+    def start_released_engine(self):
         command = ["git", "-C", paths.ROOT, "archive", RELEASE, "engine"]
         archive = subprocess.run(command, capture_output=True)
         if archive.returncode:
@@ -22,7 +23,15 @@ class UpgradeTest(TouchedCase):
         folder = self.useFixture(fixtures.TempDir()).path
         with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
             files.extractall(folder)
-        return fixtures.EnvironmentVariable("PYTHONPATH", f"{folder}/engine")
+        program = [sys.executable, "-m", "bayplan.cli.engine"]
+        program += ["--config-file", self.engine.config]
+        with (
+            fixtures.EnvironmentVariable("PYTHONPATH", f"{folder}/engine"),
+            fixtures.MockPatchObject(
+                self.engine, "command", lambda _: program
+            ),
+        ):
+            self.engine.start()
 
     def test_its_deployment_is_unchanged_and_a_copy_is_no_member(self):
         old = self.boot("old-db")
@@ -34,12 +43,11 @@ class UpgradeTest(TouchedCase):
             "web": usual | {"disk": 1, "networks": reserved},
         }
         self.engine.kill()
-        with self.released_code():
-            self.engine.start()
-            self.assertNotIn("drift", self.apply(manifest))
-            web = self.servers()["web-0"]
-            copy = self.boot("copy", metadata=web.metadata, tags=web.tags)
-            self.engine.terminate()
+        self.start_released_engine()
+        self.assertNotIn("drift", self.apply(manifest))
+        web = self.servers()["web-0"]
+        copy = self.boot("copy", metadata=web.metadata, tags=web.tags)
+        self.engine.terminate()
         before = self.facts("id", "status")
         self.engine.start()
 
