@@ -196,13 +196,13 @@ def _soak(errands, seconds, sample):
     """Repeat each errand on its own thread, until one fails or time is up."""
     over, done, samples = threading.Event(), Counter(), []
 
-    def repeat(move_request, interval):
+    def repeat(work, interval):
         due = time.monotonic()
         try:
             while not over.wait(due - time.monotonic()):
                 due = max(due + interval, time.monotonic())
-                move_request()
-                done[move_request.__name__] += 1
+                work()
+                done[work.__name__] += 1
         finally:
             over.set()
 

@@ -29,5 +29,5 @@ def purge_early(conf, store, now, pause):
 if __name__ == "__main__":
     db_purge.purge, db_purge.INTERVAL = purge_early, 10
     fake_engine.FakeNova = ForgetfulNova
-    command._factory = fake_engine.over_a_fake_nova
+    command._over_snapshot = fake_engine.over_a_fake_nova
     sys.exit(command.main())

@@ -26,5 +26,5 @@ def over_a_fake_nova(conf):
 
 
 if __name__ == "__main__":
-    command._factory = over_a_fake_nova
+    command._over_snapshot = over_a_fake_nova
     sys.exit(command.main())
