@@ -236,6 +236,9 @@ class FakeCloud(fixtures.Fixture):
                 return {"services": list(self.services.values())}
             case ["os-aggregates"]:
                 return {"aggregates": []}
+            case ["servers", "detail"] if "tags" in query:
+                # None of its servers has a tag.
+                return {"servers": []}
             case ["servers" | "flavors" as kind, "detail"]:
                 return {kind: self._page(getattr(self, kind), query)}
             case ["servers", key]:
