@@ -117,7 +117,7 @@ class Story:
         self.embedded.engine.tracker.sync()
 
     def break_a_rule(self):
-        """The sentry finds it, and the steward proposes a repair."""
+        """The rule monitor finds it, and a repair is proposed."""
         (first,), (second,) = map(self.nova.of, ("shop/db-0", "shop/db-1"))
         client = self.embedded.client
         before = len(list(client.list_plans(ADMIN)))

@@ -16,7 +16,7 @@ class Holding:
 
     def setUp(self):
         super().setUp()
-        # The tests take the warden's turns for it.
+        # The tests run the periodic check themselves.
         self.patch(project_limits, "INTERVAL", HOUR)
 
     def limit(self, **limits):
@@ -29,8 +29,10 @@ class Holding:
         self.assertEqual(before, self.history())
         return str(error)
 
-    def pass_hours(self, hours):
+    def pass_hours(self, hours, until=lambda: False):
         for _ in range(hours * 12):
+            if until():
+                return
             self.wait(HOUR / 12)
             self.engine.reconciler.settle()
             self.engine.project_limits.check()
@@ -170,7 +172,12 @@ class ApplyingTest(Holding, test_applying.ApplyingCase):
         slow = self.client.apply(ALPHA, doc, key="slow", restart=["db"])
         eventually(lambda: "step.drain" in self.history())
 
-        self.pass_hours(11)
+        def cancelled():
+            run = self.engine.region.run(slow["id"])
+            return run.stopping or run.ended
+
+        # No longer: the project's average falls once the room is free.
+        self.pass_hours(11, until=cancelled)
 
         self.assertEqual("cancelled", self.ended(slow)["status"])
         self.assertRaises(Conflict, self.client.apply, ALPHA, doc, key="again")

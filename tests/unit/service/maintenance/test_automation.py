@@ -171,7 +171,7 @@ class ViolationTest(DayTwoCase):
 
 
 class OwnPlanTest(DayTwoCase):
-    """The sentry looks after every step of these."""
+    """The rule monitor checks after every step of these."""
 
     def watch(self, manifest):
         self.rig.begin(manifest)

@@ -1,4 +1,4 @@
-"""Which servers the sentry looks at again."""
+"""Which servers the rule monitor checks again."""
 
 import dataclasses
 

@@ -68,7 +68,7 @@ class SurfaceTest(RpcTest):
 
     def test_nothing_else_can_be_called(self):
         self.start()
-        for name in "identify", "conf", "books", "_cloud", "__init__":
+        for name in "identify", "conf", "region", "_cloud", "__init__":
             self.assertEqual(
                 "NoSuchMethod", self.failure(ADMIN, name).exc_type
             )
