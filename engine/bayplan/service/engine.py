@@ -42,9 +42,11 @@ from bayplan.service.rpc.admission import AdmissionControl
 from bayplan.service.rpc.endpoints.moves import MoveEndpoint
 from bayplan.service.rpc.endpoints.orphans import OrphanEndpoint
 from bayplan.service.rpc.endpoints.plans import PlanEndpoint
+from bayplan.service.rpc.endpoints.region import RegionEndpoint
 from bayplan.service.rpc.endpoints.runs import RunEndpoint
 from bayplan.service.rpc.endpoints.stacks import StackEndpoint
 from bayplan.service.rpc.methods import Observer
+from bayplan.service.rpc.paging import Downloads
 from bayplan.service.runs.conductor import Conductor
 from bayplan.service.runs.run_actions import RunActions
 from bayplan.service.runs.step_runner import RunContext
@@ -161,17 +163,18 @@ class Engine:
             self._add_aggregate_sync(planner, aggregates)
         default_project = snapshot.default_project if snapshot else None
         base = conf, enforcer, tracker, region, planner, default_project
-        self.endpoint = PlanEndpoint(*base, holds, self.outbox, driver)
-        endpoints = [
-            self.endpoint,
+        self._downloads = Downloads()
+        self.endpoints = [
+            RegionEndpoint(*base, self.outbox, driver, self._downloads),
+            PlanEndpoint(*base, holds),
             RunEndpoint(*base, applies, RunActions(region, applies, tracker)),
             OrphanEndpoint(*base, driver),
             MoveEndpoint(*base, moves, recreation),
             StackEndpoint(*base, self.stacks, HostFilter(region, planner)),
         ]
-        for each in endpoints:
+        for each in self.endpoints:
             each.observe = observe
-        self.admission = AdmissionControl(conf, calls, endpoints)
+        self.admission = AdmissionControl(conf, calls, self.endpoints)
 
     @property
     def unsent_events(self) -> int:
@@ -309,7 +312,7 @@ class Engine:
         return lambda: self.synced.is_set() and step()
 
     def _upkeep(self) -> None:
-        self.endpoint.downloads.drop_abandoned()
+        self._downloads.drop_abandoned()
         self.region.snapshot()
         if self.synced.is_set():
             self.reconciler.settle()

@@ -161,7 +161,7 @@ class QuotingTest(testtools.TestCase):
 
 class EncryptionTest(ApplyingCase):
     def restart(self, *keys):
-        live = self.nova, self.engine.endpoint.driver
+        live = self.nova, self.engine.endpoints[0].driver
         self.start(live=live, security={"encryption_keys": list(keys)})
 
     def deploy(self, name):

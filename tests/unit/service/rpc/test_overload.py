@@ -16,7 +16,8 @@ class OverloadTest(test_stacks.StackCase):
     def start_with(self, **limits):
         self.start(limits=limits)
         self.observed = []
-        self.engine.endpoint.observe = lambda *o: self.observed.append(o[:2])
+        for endpoint in self.engine.endpoints:
+            endpoint.observe = lambda *o: self.observed.append(o[:2])
 
     def jam(self, project):
         """Keep a project's decisions waiting, until the event is set."""

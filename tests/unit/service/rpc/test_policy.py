@@ -101,7 +101,7 @@ class TableTest(ScalingCase):
     def test_each_method_that_is_served_has_a_rule_and_a_case(self):
         served = {
             name
-            for endpoint in self.engine.admission._endpoints
+            for endpoint in self.engine.endpoints
             for name in dir(type(endpoint))
             if hasattr(getattr(type(endpoint), name), "exposed")
         }
@@ -191,7 +191,7 @@ class ReloadTest(ScalingCase):
         self.file = pathlib.Path(self.folder, "policy.yaml")
         self.file.write_text('"bayplan:plan": "role:planner"')
         self.start(oslo_policy={"policy_file": str(self.file)})
-        self.enforcer = self.engine.endpoint.enforcer
+        self.enforcer = self.engine.endpoints[0].enforcer
 
     def may(self, role):
         context = {"roles": [role], "project_id": "alpha"}

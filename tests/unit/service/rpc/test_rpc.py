@@ -17,6 +17,7 @@ from bayplan.service.rpc import paging, policy
 from bayplan.service.rpc.endpoints.moves import MoveEndpoint
 from bayplan.service.rpc.endpoints.orphans import OrphanEndpoint
 from bayplan.service.rpc.endpoints.plans import PlanEndpoint
+from bayplan.service.rpc.endpoints.region import RegionEndpoint
 from bayplan.service.rpc.endpoints.runs import RunEndpoint
 from bayplan.service.rpc.endpoints.stacks import StackEndpoint
 from bayplan.tracker.static import StaticSource
@@ -27,6 +28,7 @@ METHODS = sorted(
     name
     for endpoint in (
         PlanEndpoint,
+        RegionEndpoint,
         MoveEndpoint,
         OrphanEndpoint,
         RunEndpoint,
@@ -143,8 +145,11 @@ class SurfaceTest(RpcTest):
                     (ADMIN, method, good | {n: value}) for n in names.split()
                 ]
             for context, method, arguments in calls:
+                (endpoint,) = (
+                    e for e in self.engine.endpoints if hasattr(e, method)
+                )
                 try:
-                    getattr(self.engine.endpoint, method)(context, **arguments)
+                    getattr(endpoint, method)(context, **arguments)
                 except oslo_messaging.ExpectedException as expected:
                     kind = expected.exc_info[0]
                     faults = errors.BayplanError, errors.Unavailable
@@ -311,7 +316,8 @@ class AccessTest(RpcTest):
 
     def test_an_operator_names_a_project_as_keystone_does(self):
         self.start()
-        self.engine.endpoint.default_project = None
+        for endpoint in self.engine.endpoints:
+            endpoint.default_project = None
         self.patch(self.engine.tracker, "project", {"Alpha": "alpha"}.get)
         self.assertEqual("alpha", self.reserve(project="Alpha")["project"])
         unscoped = self.embedded.context
