@@ -34,8 +34,8 @@ def write(plan: MovePlan) -> Doc:
             }
             for each in plan.dependents
         ],
-        "mended": list(map(str, plan.mended)),
-        "unmended": list(map(write_violation, plan.unmended)),
+        "mended": list(map(str, plan.repaired)),
+        "unmended": list(map(write_violation, plan.still_broken)),
         "downtime": [
             {
                 "rule": str(d.rule),

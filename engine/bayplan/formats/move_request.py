@@ -31,7 +31,7 @@ def dump(request: MoveRequest) -> Doc:
         "terms": dump_options(request.options),
         "hosts": None if hosts is None else list(hosts),
         "rules": None if rules is None else list(map(list, rules)),
-        "aim": request.aim.value,
+        "aim": request.goal.value,
         "max_moves": request.max_moves,
         "automation": request.automation,
     }
@@ -54,7 +54,7 @@ def dump_plan(plan: MovePlan, request: MoveRequest) -> Doc:
     """Write what a run needs in addition to the plan's document."""
     return dump(request) | {
         "steps": list(map(step_format.dump, plan.steps)),
-        "mended": list(map(list, plan.mended)),
+        "mended": list(map(list, plan.repaired)),
         "shelved": [list(each.rule) for each in plan.downtime],
     }
 
@@ -78,7 +78,7 @@ def load_plan(doc: Doc) -> tuple[MovePlan, MoveRequest]:
             )
             for each in doc["stranded"]
         ),
-        mended=tuple(RuleKey(*each) for each in more["mended"]),
+        repaired=tuple(RuleKey(*each) for each in more["mended"]),
         downtime=tuple(
             moves.Downtime(
                 RuleKey(*rule), tuple(each["uuids"]), each["message"]

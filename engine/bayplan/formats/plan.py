@@ -90,7 +90,7 @@ def write(plan: Plan) -> Doc:
             for status, volume in plan.volumes
         ],
         "attachments": attachments.of_plan(plan.steps),
-        "reach": list(map(dataclasses.asdict, plan.reach)),
+        "reach": list(map(dataclasses.asdict, plan.growth)),
         "refusal": plan.refusal and _write_refusal(plan.refusal),
         "undecided": undecided
         and {"code": undecided.code, "message": undecided.message},
@@ -99,7 +99,7 @@ def write(plan: Plan) -> Doc:
             for s in plan.shortfalls
         ],
         "warnings": list(plan.warnings),
-        "basis": plan.basis,
+        "basis": plan.fingerprint,
         **drift.write(plan.drift, plan.claimants),
     }
 

@@ -31,7 +31,7 @@ def read(doc: object, source: str = "saved plan") -> Plan:
         found.pop("version", None)
         for key in ("servers", "steps", "changes"):
             found[key] = tuple(found.get(key, ()))
-        return Plan(**found)
+        return Plan(fingerprint=found.pop("basis"), **found)
 
 
 def server(doc: object) -> plan.PlannedServer:

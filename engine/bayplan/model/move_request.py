@@ -17,7 +17,7 @@ class MoveRequest:
     # The rules that a repair is limited to.
     rules: tuple[moves.RuleKey, ...] | None = None
     # These two apply to a rebalance only.
-    aim: moves.RebalanceGoal = moves.RebalanceGoal.FREE_HOSTS
+    goal: moves.RebalanceGoal = moves.RebalanceGoal.FREE_HOSTS
     max_moves: int = 10
     # The name of the automation that began it, if no person asked.
     automation: str | None = None

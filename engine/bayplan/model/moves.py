@@ -146,8 +146,8 @@ class MovePlan(Plan):
     # For a drain: other reasons why its hosts cannot be switched off yet.
     dependents: tuple[Dependent, ...] = ()
     # The rules that the plan repairs, and the violations that will remain.
-    mended: tuple[RuleKey, ...] = ()
-    unmended: tuple[Violation, ...] = ()
+    repaired: tuple[RuleKey, ...] = ()
+    still_broken: tuple[Violation, ...] = ()
     downtime: tuple[Downtime, ...] = ()
     # Whether it is proved that no plan does as much in fewer moves.
     fewest: bool = False

@@ -230,10 +230,10 @@ class Plan:
     changes: tuple[ServerChange, ...] = ()
     # A digest of the request and of the deployment's servers as they were,
     # by which a saved plan is known to be stale.
-    basis: str | None = None
+    fingerprint: str | None = None
     reservations: tuple[tuple[ResourceStatus, Port], ...] = ()
     volumes: tuple[tuple[ResourceStatus, Volume], ...] = ()
-    reach: tuple[Growth, ...] = ()
+    growth: tuple[Growth, ...] = ()
     # Drift of the servers that the plan does not delete.
     drift: tuple[Drift, ...] = ()
     claimants: tuple[Claimant, ...] = ()

@@ -56,10 +56,10 @@ def plan(
             scope.narrowed(cloud, deployment, options.scope)[1],
             lambda grown: _plan(cloud, grown, brief, options),
         )
-        answer = dataclasses.replace(answer, reach=tuple(found))
+        answer = dataclasses.replace(answer, growth=tuple(found))
     return dataclasses.replace(
         answer,
-        basis=fingerprint.of(cloud, deployment, options),
+        fingerprint=fingerprint.of(cloud, deployment, options),
         claimants=tuple(claimants(cloud, deployment.key)),
     )
 

@@ -13,7 +13,7 @@ from bayplan.planner.request import Request
 QUOTA = "quota"
 
 
-class Account(NamedTuple):
+class Usage(NamedTuple):
     name: str
     limit: int
     used: int
@@ -34,15 +34,15 @@ class Account(NamedTuple):
         return slot.charge.get(INSTANCES, 0) if joins else 0
 
 
-def overruns(request: Request) -> list[Account]:
-    return [each for each in accounts(request) if each.needed > each.left]
+def overruns(request: Request) -> list[Usage]:
+    return [each for each in usages(request) if each.needed > each.left]
 
 
-def accounts(request: Request) -> list[Account]:
+def usages(request: Request) -> list[Usage]:
     cloud, project = request.cloud, request.deployment.project
     limits = cloud.quotas.get(project, {})
     found = [
-        Account(
+        Usage(
             name,
             limit,
             cloud.charged.get(project, {}).get(name, 0),
@@ -63,12 +63,12 @@ def accounts(request: Request) -> list[Account]:
 def copies(request: Request) -> int | None:
     """Return how many times the quota covers a request; None for no limit."""
     return min(
-        (a.left // a.needed for a in accounts(request) if a.needed),
+        (u.left // u.needed for u in usages(request) if u.needed),
         default=None,
     )
 
 
-def _of_server_groups(request: Request, limit: int) -> Iterator[Account]:
+def _of_server_groups(request: Request, limit: int) -> Iterator[Usage]:
     """Yield each server group's usage, counting every user's servers."""
     cloud, groups = request.cloud, {}
     needed: Counter[str] = Counter()
@@ -87,4 +87,4 @@ def _of_server_groups(request: Request, limit: int) -> Iterator[Account]:
             if hold.deployment.project == group.project
         )
         used = sum(member in cloud.servers for member in group.members)
-        yield Account(GROUP_MEMBERS, limit, used, held, needed[key], group)
+        yield Usage(GROUP_MEMBERS, limit, used, held, needed[key], group)

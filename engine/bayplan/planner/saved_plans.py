@@ -25,7 +25,7 @@ def restore(
     All that a step does comes from the fresh plan. The saved one gives only
     hosts and an order, and is then verified like any other.
     """
-    if saved.basis != fresh.basis:
+    if saved.fingerprint != fresh.fingerprint:
         raise _stale("the manifest, the options or its servers have changed")
     if saved.outcome is not fresh.outcome:
         raise _stale(f"the request is now {fresh.outcome}")

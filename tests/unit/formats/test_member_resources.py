@@ -186,7 +186,7 @@ class OfflineTest(testtools.TestCase):
 
     def test_the_plan_says_whether_a_group_could_reach_its_max(self):
         (fits,), (short,) = (
-            b.plan(self.cloud, shop(max=n)).reach for n in (8, 9)
+            b.plan(self.cloud, shop(max=n)).growth for n in (8, 9)
         )
 
         self.assertEqual((True, False), (fits.reachable, short.reachable))

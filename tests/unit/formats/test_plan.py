@@ -62,7 +62,7 @@ def planned(count):
             ServerChange(server.id, Status.NEW, Way.CREATE)
             for server in servers
         ),
-        basis="b",
+        fingerprint="b",
     )
 
 

@@ -60,7 +60,7 @@ class EverySetTest(testtools.TestCase):
             self.assertEqual([], released.lost(doc["steps"], steps))
             self.assertEqual(
                 (doc["basis"], [s["host"] for s in doc["servers"]]),
-                (plan.basis, [server.host for server in plan.servers]),
+                (plan.fingerprint, [server.host for server in plan.servers]),
             )
 
 

@@ -205,7 +205,7 @@ class Rebalance(_MoveCommand):
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:
         parser.add_argument(
             "--aim",
-            choices=[aim.value for aim in RebalanceGoal],
+            choices=[goal.value for goal in RebalanceGoal],
             help="default: free-hosts if the cloud packs, or else even-load",
         )
         parser.add_argument(
@@ -222,12 +222,12 @@ class Rebalance(_MoveCommand):
     ) -> MoveRequest:
         from bayplan.planner.moves import move_requests
 
-        aim = RebalanceGoal(
+        goal = RebalanceGoal(
             args.aim or move_requests.default_goal(cloud.policy)
         )
         options = move_options(args)
         return MoveRequest(
-            Purpose.REBALANCE, options, aim=aim, max_moves=args.max_moves
+            Purpose.REBALANCE, options, goal=goal, max_moves=args.max_moves
         )
 
     def call_engine(

@@ -51,8 +51,8 @@ def _notes(doc: Doc) -> list[Note]:
     for level in dict.fromkeys(level for level, _ in answers):
         no, undecided, yes = (answers[level, a] for a in _WORST_FIRST)
         text = (
-            f"If one {level} failed, its servers could be rehomed in {yes:,} "
-            f"of {counted(no + undecided + yes, 'case')}"
+            f"If one {level} failed, its servers could be evacuated in "
+            f"{yes:,} of {counted(no + undecided + yes, 'case')}"
         )
         remark = f", with {undecided:,} undecided." if undecided else "."
         tone = "bad" if no else "warn" if undecided else "good"

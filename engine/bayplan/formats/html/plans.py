@@ -61,8 +61,8 @@ def _notes(doc: Doc) -> Iterator[Note]:
         yield Note("warn", "Undecided", undecided["message"])
     for downtime in doc.get("downtime", ()):
         yield Note("warn", "Downtime", downtime["message"])
-    if mended := doc.get("mended"):
-        yield Note("good", "Repairs", ", ".join(mended))
+    if repaired := doc.get("mended"):
+        yield Note("good", "Repairs", ", ".join(repaired))
     for each in doc.get("drift", ()):
         found, remedy = changes.value(each["found"]), drift.remedy(each)
         text = f"{each['id']} has {each['name']} {found}: {remedy}."

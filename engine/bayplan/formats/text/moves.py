@@ -114,7 +114,7 @@ def _findings(title: str, findings: Sequence[str]) -> Iterator[str]:
 def _headroom(domains: Sequence[Doc]) -> Iterator[str]:
     counts = Counter((each["level"], each["answer"]) for each in domains)
     if levels := dict.fromkeys(level for level, _ in counts):
-        yield "Could its servers be rehomed, if it failed?"
+        yield "Could its servers be evacuated, if it failed?"
         yield from layout.table(
             ["LEVEL", *map(str.upper, _ANSWERS)],
             ([n, *(counts[n, answer] for answer in _ANSWERS)] for n in levels),

@@ -12,7 +12,7 @@ from bayplan.model.plan import Capacity
 from bayplan.model.resources import MAX_AMOUNT
 from bayplan.planner import quota
 from bayplan.planner.budget import Budget
-from bayplan.planner.capacity import copies
+from bayplan.planner.capacity import deployment_count
 from bayplan.planner.formatting import limits, listed, plural
 from bayplan.planner.placement.compiler import compile_request
 from bayplan.planner.placement.problem import Problem
@@ -74,7 +74,7 @@ def of_deployment(
         cloud, dataclasses.replace(deployment, name=_NEW, rules=hard)
     )
     problem = _compiled(request)
-    low, high, causes = copies.count(request, problem, budget)
+    low, high, causes = deployment_count.between(request, problem, budget)
     fit = plural(low, "copy of {} fits", "copies of {} fit")
     fit = f"{low or 'No'} more {fit.format(deployment.name)}"
     if low == high:

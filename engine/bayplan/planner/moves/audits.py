@@ -98,7 +98,7 @@ def _if_it_failed(
         if not (waiting := state.waiting()):
             return Headroom(level, domain, servers, Survival.YES)
         if least.stranded:
-            key = max(waiting, key=lambda key: bounds.hopeless(state, key))
+            key = max(waiting, key=lambda key: bounds.fits_nowhere(state, key))
             why = stranded_servers.explained(state, key, proved=True).message
             return Headroom(level, domain, servers, Survival.NO, why)
     return Headroom(level, domain, servers, Survival.UNDECIDED)

@@ -22,7 +22,7 @@ def least(task: Task, found: Score, budget: Budget) -> Score:
         able = []
         for key in task.to_place:
             budget.check()
-            if not hopeless(state, key):
+            if not fits_nowhere(state, key):
                 able.append(key)
         stranded = len(task.to_place) - len(able)
         capped = _disjoint(_beyond_caps(state, able, budget))
@@ -54,7 +54,7 @@ def with_evictions(task: Task, budget: Budget) -> int:
     return most + sum(inputs.home(key) != NOWHERE for key in task.to_place)
 
 
-def hopeless(state: SearchState, key: str) -> bool:
+def fits_nowhere(state: SearchState, key: str) -> bool:
     """Say whether no host would take it, even if all others left."""
     task, keys = state.task, state.colocated(key)[0]
     if len({state.inputs.home(member) for member in keys}) > 1:

@@ -65,7 +65,9 @@ def repair(
     state = SearchState(Task(inputs))
     to_repair, deferred = list[RuleInstance](), list[RuleInstance]()
     for instance, violation in broken(cloud, instances):
-        moving = (inputs.far_ends(cloud.servers[k]) for k in violation.servers)
+        moving = (
+            inputs.other_hosts(cloud.servers[k]) for k in violation.servers
+        )
         agreed = state.counts(instance).excess() == violation.excess
         settled = agreed and not any(moving)
         (to_repair if settled else deferred).append(instance)

@@ -199,7 +199,7 @@ class Greedy:
     ) -> bool:
         """Put some servers on one host."""
         state = self._state
-        able, clear = within.copy(), self._inputs.everywhere
+        able, unblocked = within.copy(), self._inputs.everywhere
         cost = np.zeros(len(able))
         homes = {state.where(key) for key in keys}
         for key in keys:
@@ -209,14 +209,14 @@ class Greedy:
                 allowed[home] = len(homes) > 1 and not state.waits(key)
                 cost[home] -= _MOVE
             able &= allowed
-            clear = passing(clear, state.rule_filters(key))
+            unblocked = passing(unblocked, state.rule_filters(key))
             for price in self._prices(key):
                 cost += price
         fits, left = state.fits(keys)
         for name, amounts in left.items():
             worth = self._worth_of(name) / len(left)
             cost += amounts * (worth if self._pack else -worth)
-        cost[~(able & clear & fits)] = np.inf
+        cost[~(able & unblocked & fits)] = np.inf
         for _ in range(_TRIES):
             if not len(cost) or cost[host := int(cost.argmin())] == np.inf:
                 break
@@ -225,7 +225,7 @@ class Greedy:
             cost[host] = np.inf
         if not push:
             return False
-        lack = np.where(able, ~clear / 2, np.inf)
+        lack = np.where(able, ~unblocked / 2, np.inf)
         for name, amounts in left.items():
             lack -= np.minimum(amounts, 0) * self._worth_of(name)
             needed = sum(self._task.demand(key).get(name, 0) for key in keys)
@@ -267,11 +267,11 @@ class Greedy:
         return True
 
     def _push(self, keys: Sequence[str], hosts: Sequence[int]) -> bool:
-        """Take whichever of these hosts is cleared in the fewest moves."""
+        """Take whichever of these hosts takes them in the fewest moves."""
         state, mark = self._state, len(self._state.moves)
         best: list[TrialMove] = []
         for host in hosts:
-            if self._attempt(functools.partial(self._clear, keys, host)):
+            if self._attempt(functools.partial(self._evict_for, keys, host)):
                 if not best or len(state.moves) - mark < len(best):
                     best = state.moves[mark:]
                 state.undo(mark)
@@ -281,7 +281,7 @@ class Greedy:
             state.move(move.key, move.host)
         return bool(best)
 
-    def _clear(self, keys: Sequence[str], host: int) -> bool:
+    def _evict_for(self, keys: Sequence[str], host: int) -> bool:
         """Move other servers away until these can enter a host."""
         state, none = self._state, frozenset[RuleInstance]()
         movers = [key for key in keys if state.where(key) != host]

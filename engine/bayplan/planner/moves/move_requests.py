@@ -21,7 +21,7 @@ def plan(cloud: Cloud, request: MoveRequest, budget: Budget) -> MovePlan:
         hosts = [name for name in request.hosts or () if name not in enabled]
         return moves.drain(cloud, hosts, budget, options)
     if request.purpose is Purpose.REBALANCE:
-        goal, most = request.aim, request.max_moves
+        goal, most = request.goal, request.max_moves
         return moves.rebalance(cloud, goal, most, budget, options)
     return moves.repair(
         cloud, budget, options, hosts=request.hosts, rules=request.rules

@@ -26,7 +26,7 @@ def hosts_for(task: Task, budget: Budget) -> dict[str, int]:
     alike: dict[Hashable, list[str]] = {}
     for key in task.to_place:
         budget.check()
-        if not bounds.hopeless(state, key):
+        if not bounds.fits_nowhere(state, key):
             sides = tuple((t, t.sides[key]) for t in state.rules.of(key))
             demand = frozenset(task.demand(key).items())
             kind = demand, sides, task.allowed(key).tobytes()

@@ -93,31 +93,31 @@ def of_search(
     fewest_stay = state.score().stranded <= found.least.stranded
     stranded = tuple(
         stranded_servers.explained(
-            state, key, fewest_stay or bounds.hopeless(state, key)
+            state, key, fewest_stay or bounds.fits_nowhere(state, key)
         )
         for key in state.waiting()
     )
     asked = [*task.to_repair, *deferred]
-    unmended = _still_broken(task.cloud, plan, asked) if asked else ()
-    left = {violation.rule for violation in unmended}
+    still_broken = _still_broken(task.cloud, plan, asked) if asked else ()
+    left = {violation.rule for violation in still_broken}
     plan = dataclasses.replace(
         plan,
         stranded=stranded,
         dependents=stranded_servers.dependents(task.cloud, plan.vacated)
         if purpose is Purpose.DRAIN
         else (),
-        mended=tuple(
+        repaired=tuple(
             instance.key
             for instance in asked
             if instance.key not in left and not state.counts(instance).excess()
         ),
-        unmended=unmended,
+        still_broken=still_broken,
         fewest=found.is_best,
     )
-    if not (stranded or unmended or plan.dependents):
+    if not (stranded or still_broken or plan.dependents):
         return verified(task.cloud, plan)
     undecided = None
-    if (stranded or unmended) and not found.does_all_it_can:
+    if (stranded or still_broken) and not found.does_all_it_can:
         undecided = unproved(budget, found.out_of_time)
     if waiting := [str(each.key) for each in deferred if each.key in left]:
         undecided = UndecidedReason(
@@ -167,11 +167,11 @@ def _still_broken(
 def _refusal(plan: MovePlan) -> Refusal:
     messages = [server.message for server in plan.stranded]
     messages += (each.message for each in plan.dependents)
-    messages += (violation.message for violation in plan.unmended)
+    messages += (violation.message for violation in plan.still_broken)
     if (more := len(messages) - _MOST_MESSAGES) > 0:
         messages[_MOST_MESSAGES:] = [f"There are {more:,} more."]
     conflict = [name for server in plan.stranded for name in server.conflict]
-    conflict += (str(violation.rule) for violation in plan.unmended)
+    conflict += (str(violation.rule) for violation in plan.still_broken)
     code = "server-state" if plan.dependents else "rule"
     return Refusal(
         plan.stranded[0].code if plan.stranded else code,

@@ -50,7 +50,7 @@ class SearchInputs:
         keys = cloud.residents.get(name, ())
         return sorted(key for key in keys if cloud.servers[key].host == name)
 
-    def far_ends(self, server: Server) -> list[int]:
+    def other_hosts(self, server: Server) -> list[int]:
         """Return the other hosts of a migration, unless they are down."""
         fleet = self.cloud.fleet
         return [
@@ -140,7 +140,10 @@ class SearchInputs:
             position = cloud.fleet.position
             hosts = [position.get(h, NOWHERE) for _, h in instance.held]
             for key in instance.sides:
-                hosts += [self.home(key), *self.far_ends(cloud.servers[key])]
+                hosts += [
+                    self.home(key),
+                    *self.other_hosts(cloud.servers[key]),
+                ]
             domains = {int(level.codes[h]) for h in hosts if h != NOWHERE}
             if level not in counts:
                 counts[level] = np.zeros(level.size, np.int64)

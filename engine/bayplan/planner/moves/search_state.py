@@ -241,7 +241,7 @@ class SearchState:
         for key, side in instance.sides.items():
             server = cloud.servers[key]
             if server.also_on:
-                hosts = {inputs.home(key), *inputs.far_ends(server)}
+                hosts = {inputs.home(key), *inputs.other_hosts(server)}
                 for domain in set(codes[list(hosts - {NOWHERE})].tolist()):
                     counts.put(side, domain)
             elif server.host and server.host in position:

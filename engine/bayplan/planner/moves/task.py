@@ -78,7 +78,7 @@ class Task:
             return "not-fenced", "its host is down, and may not be off"
         if server.state not in (_EVACUATES if down else _MIGRATES):
             return "server-state", f"its state is {server.state}"
-        if inputs.far_ends(server):
+        if inputs.other_hosts(server):
             return "server-state", "Nova is moving it already"
         hold = owner and self.cloud.ledger.holds.get(owner)
         if hold and hold.running:

@@ -14,7 +14,7 @@ from bayplan.planner.formatting import listed, plural
 from bayplan.planner.placement import bounds
 from bayplan.planner.placement.compiler import compile_request
 from bayplan.planner.placement.problem import Problem
-from bayplan.planner.quota import QUOTA, Account
+from bayplan.planner.quota import QUOTA, Usage
 from bayplan.planner.refusal import conflict, funnels, wording
 from bayplan.planner.refusal.fixes import selection
 from bayplan.planner.refusal.fixes.remedy import FixCheck, Remedy
@@ -23,7 +23,7 @@ from bayplan.planner.request import Request
 
 def over_quota(
     request: Request,
-    overruns: Sequence[Account],
+    overruns: Sequence[Usage],
     budget: Budget,
     check: FixCheck | None = None,
 ) -> Refusal:

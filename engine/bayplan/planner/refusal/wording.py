@@ -11,13 +11,13 @@ from bayplan.planner.fit.columns import Mask
 from bayplan.planner.formatting import counted, limits, listed, plural
 from bayplan.planner.placement.bounds import Shortage
 from bayplan.planner.placement.problem import Problem
-from bayplan.planner.quota import Account
+from bayplan.planner.quota import Usage
 from bayplan.planner.request import Request
 from bayplan.planner.rules.constraint_costs import tally_for
 from bayplan.planner.rules.constraints import Band, Separate, Together
 
 
-def of_quota(overrun: Account) -> str:
+def of_quota(overrun: Usage) -> str:
     name = overrun.name
     if name == INSTANCES:
         name = plural(overrun.needed, "instance", name)

@@ -109,7 +109,7 @@ def _check_member_quota(cloud: Cloud, state: StackState) -> Refusal | None:
     sizes = Counter(place.spec.server_group for place in state.places)
     growing = {p.spec.server_group for p in state.places if p.arrival}
     overruns = [
-        quota.Account(
+        quota.Usage(
             GROUP_MEMBERS,
             limit,
             used=0,

@@ -74,7 +74,7 @@ def described(cloud: Cloud, placed: Placed) -> Plan:
     stack, plan = operation.wanted, found.plan
     notes = _rolling_update_warnings(operation)
     warnings = (*stack.unknowns, *stack.warnings, *notes, *plan.warnings)
-    plan = dataclasses.replace(plan, warnings=warnings, basis=None)
+    plan = dataclasses.replace(plan, warnings=warnings, fingerprint=None)
     if not plan.fits:
         return plan
     slots, flavors = found.slots, {s.path: s.flavor for s in stack.servers}

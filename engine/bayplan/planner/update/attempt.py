@@ -14,11 +14,11 @@ from bayplan.planner.request import Request, check_flavor, check_image
 from bayplan.planner.update import refusals
 from bayplan.planner.update.diff.pair import Pair
 from bayplan.planner.update.order import exhaustive, sequence
-from bayplan.planner.update.order.accounts import Accounts
+from bayplan.planner.update.order.limits import Limits
 from bayplan.planner.update.order.search_state import Arrival, SearchState
 from bayplan.planner.update.order.target_hosts import (
     TargetHosts,
-    gentle_layout,
+    layout_in_free_room,
 )
 from bayplan.planner.update.order.target_state import TargetState
 from bayplan.planner.update.resources import handover
@@ -42,7 +42,7 @@ class Attempt:
         # Whether there is no layout, whatever the order.
         self.unplaceable = False
         self._problem: Problem | None = None
-        self._accounts: Accounts | None = None
+        self._limits: Limits | None = None
         self._overruns = self.target.overruns()
         self.protected = None if options.force else refusals.protected(pairs)
         self._refusal = (
@@ -81,7 +81,7 @@ class Attempt:
         if arrivals is not None:
             self.arrivals = arrivals
             self.steps = ordering.steps(
-                target, self._accounts, arrivals, self._options
+                target, self._limits, arrivals, self._options
             )
 
     def rule_out(self) -> None:
@@ -146,7 +146,7 @@ class Attempt:
 
     def _one_at_a_time(self, problem: Problem) -> list[Arrival] | None:
         target, budget = self.target, self._budget
-        self._accounts = Accounts(target)
+        self._limits = Limits(target)
         for layout in self._layouts(problem):
             for new_first in (True, False):
                 hosts = TargetHosts(target, problem, layout)
@@ -159,14 +159,14 @@ class Attempt:
             return None
         verdict = exhaustive.search(target, self._state(), problem, budget)
         self.impossible = verdict.impossible
-        return verdict.turns
+        return verdict.arrivals
 
     def _layouts(self, problem: Problem) -> Iterator[Layout]:
-        if layout := gentle_layout(self.target, problem, self._budget):
+        if layout := layout_in_free_room(self.target, problem, self._budget):
             yield layout
         if layout := self._solve(problem):
             yield layout
 
     def _state(self) -> SearchState:
-        assert self._accounts and self._problem
-        return SearchState(self.target, self._accounts, self._problem)
+        assert self._limits and self._problem
+        return SearchState(self.target, self._limits, self._problem)

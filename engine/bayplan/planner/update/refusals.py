@@ -148,10 +148,10 @@ def remedies(target: TargetState) -> Iterator[Remedy]:
             yield _policy_fix(name, "replace", True, True, loss)
     arrivals = [pair for pairs in target.arrivals.values() for pair in pairs]
     overruns = []
-    for account in quota.accounts(target.now):
-        charges = (account.charge(target.slot(p, "")) for p in arrivals)
-        if (most := max(charges, default=0)) > account.left:
-            overruns.append(account._replace(needed=most))
+    for usage in quota.usages(target.now):
+        charges = (usage.charge(target.slot(p, "")) for p in arrivals)
+        if (most := max(charges, default=0)) > usage.left:
+            overruns.append(usage._replace(needed=most))
     if overruns:
         yield operator_fixes.raised_quota(overruns)
 

@@ -58,7 +58,7 @@ class _MoveChecker:
             cloud = dataclasses.replace(cloud, ledger=ledger)
         self._cloud, self._plan, self._order = cloud, plan, Order(plan)
         self._moves = plan.moves
-        self._vacated, self._to_repair = set(plan.vacated), set(plan.mended)
+        self._vacated, self._to_repair = set(plan.vacated), set(plan.repaired)
         self._end: dict[str, str] = {}
         self._changes: list[Change] = []
         self._by_key: dict[str, list[Change]] = defaultdict(list)
@@ -98,7 +98,7 @@ class _MoveChecker:
         if whole and plan.purpose is Purpose.DRAIN:
             yield from self._still_needed()
         moved = set(self._end)
-        for instance in rules.binding(self._cloud, moved, plan.mended):
+        for instance in rules.binding(self._cloud, moved, plan.repaired):
             yield from self._rule_faults(instance)
 
     def _forbidden(self, move: Move, server: Server) -> Iterator[str]:

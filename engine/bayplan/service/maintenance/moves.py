@@ -249,7 +249,7 @@ def _narrowed(request: MoveRequest, plan: MovePlan) -> MoveRequest:
     """Limit a repair to its first rules, for when it is planned again."""
     if request.purpose is not Purpose.REPAIR:
         return request
-    rules = (*plan.mended, *(each.rule for each in plan.unmended))
+    rules = (*plan.repaired, *(each.rule for each in plan.still_broken))
     options = dataclasses.replace(
         request.options, fenced=frozenset(plan.vacated)
     )

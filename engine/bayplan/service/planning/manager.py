@@ -99,9 +99,8 @@ def still_holds(cloud: Cloud, request: Request, plan: Plan) -> bool:
         if plan.moves and verify_moves.faults(cloud, plan):
             return False
         cloud, plan = moves.after(cloud, plan.moves), plan.own
-    return plan.basis == fingerprint.of(cloud, deployment, options) and not (
-        verify.faults(cloud, deployment, plan, options)
-    )
+    same = plan.fingerprint == fingerprint.of(cloud, deployment, options)
+    return same and not verify.faults(cloud, deployment, plan, options)
 
 
 def written(plan: Plan) -> Doc:

@@ -86,7 +86,7 @@ def _follow(
     if not plan.steps or run.replans >= MOST_REPLANS:
         remaining = [s.message for s in plan.stranded if s.key not in given_up]
         remaining += (each.message for each in plan.dependents)
-        remaining += (violation.message for violation in plan.unmended)
+        remaining += (violation.message for violation in plan.still_broken)
         remaining += (f"{move.server} was not moved." for move in plan.moves)
         _end(tx, run, remaining)
         return

@@ -26,7 +26,7 @@ class Preconditions:
     ) -> None:
         self._region, self._planner, self._run = region, planner, run
 
-    def clear(self, entry: JournalEntry) -> None:
+    def check(self, entry: JournalEntry) -> None:
         """Raise HostRejected if a step should not begin."""
         step = entry.step
         if isinstance(step, Move):

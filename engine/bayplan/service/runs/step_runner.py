@@ -84,7 +84,7 @@ class StepRunner:
         result, error = Result(), None
         try:
             if entry.notes.keys() <= {COHORT}:
-                self._preconditions.clear(entry)
+                self._preconditions.check(entry)
             if entry.undoes and entry.notes.keys() <= {TO_RESTORE}:
                 self._require_original()
                 step = self._avoid_drained_host()

@@ -33,7 +33,7 @@ def drain(cloud, *hosts, **options):
     return moves.drain(cloud, hosts, b.endless(), MoveOptions(**options))
 
 
-def mend(cloud, hosts=None, rules=None, **options):
+def repair(cloud, hosts=None, rules=None, **options):
     allowed = MoveOptions(**options)
     return moves.repair(cloud, b.endless(), allowed, hosts=hosts, rules=rules)
 

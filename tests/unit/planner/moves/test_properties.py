@@ -69,8 +69,8 @@ class AwkwardCloudTest(testtools.TestCase):
             moves.repair(cloud, budget, options),
             moves.make_room(cloud, request, budget, options),
             *(
-                moves.rebalance(cloud, aim, 3, budget, options)
-                for aim in RebalanceGoal
+                moves.rebalance(cloud, goal, 3, budget, options)
+                for goal in RebalanceGoal
             ),
         ]
 

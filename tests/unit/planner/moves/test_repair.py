@@ -9,9 +9,9 @@ from tests.unit import builders as b
 from tests.unit.planner.moves.story import (
     MovesTest,
     cloud,
-    mend,
     nova_group,
     pair,
+    repair,
 )
 
 KEPT = RuleKey("default", "app", "kept")
@@ -82,23 +82,23 @@ class ViolationsTest(MovesTest):
 
         self.assertEqual([], _broken(found))
         self.assertEqual([("", "", "kept")], _broken(shared))
-        self.assert_moves(mend(shared), "heat:a/w-0 h1>h2")
+        self.assert_moves(repair(shared), "heat:a/w-0 h1>h2")
 
 
 class RepairTest(MovesTest):
     def moved(self, **limits):
-        return sorted(m.server for m in mend(_troubled(), **limits).moves)
+        return sorted(m.server for m in repair(_troubled(), **limits).moves)
 
     def test_everything_is_put_right_together(self):
         troubled = _troubled()
 
-        plan = mend(troubled)
+        plan = repair(troubled)
 
         actions = sorted(step.action for step in plan.steps)
         self.assertEqual(["evacuate", "migrate", "migrate"], actions)
-        self.assertEqual((GROUP, KEPT), plan.mended)
+        self.assertEqual((GROUP, KEPT), plan.repaired)
         after = moves.after(troubled, plan.moves)
-        self.assert_moves(mend(after), outcome="unchanged")
+        self.assert_moves(repair(after), outcome="unchanged")
 
     def test_it_can_be_limited(self):
         self.assertEqual(["lost"], self.moved(rules=()))
@@ -109,7 +109,7 @@ class RepairTest(MovesTest):
     def test_the_fewer_side_leaves_an_exclusive_host(self):
         servers = ("app/w-0", "h1"), ("app/w-1", "h1"), ("x", "h1")
 
-        plan = mend(cloud(b.hosts(4, 4), *servers, apps=[pair("exclusive")]))
+        plan = repair(cloud(b.hosts(4, 4), *servers, apps=[pair("exclusive")]))
 
         self.assert_moves(plan, "x h1>h2")
 
@@ -118,15 +118,15 @@ class RepairTest(MovesTest):
         servers = ("app/w-0", "r1-h1"), ("app/w-1", "bare")
         app = pair("anti-affinity", level="rack")
 
-        plan = mend(cloud(hosts, *servers, apps=[app]))
+        plan = repair(cloud(hosts, *servers, apps=[app]))
 
         self.assert_moves(plan, "app/w-1 bare>r2-h1")
 
-    def test_a_rule_that_cannot_be_mended_is_eased(self):
+    def test_a_rule_that_cannot_be_repaired_is_eased(self):
         app = pair("anti-affinity") | {"groups": {"w": b.group(3)}}
         servers = [(f"app/w-{n}", "h1") for n in range(3)]
 
-        plan = mend(cloud(b.hosts(4, 4), *servers, apps=[app]))
+        plan = repair(cloud(b.hosts(4, 4), *servers, apps=[app]))
 
         self.assert_moves(plan, "app/w-0 h1>h2", outcome="partial")
         self.assertEqual(("app/kept",), plan.refusal.conflict)
@@ -135,7 +135,7 @@ class RepairTest(MovesTest):
         leaving = b.server("app/w-1", "h2", also_on=["h3"])
         app = pair("affinity")
 
-        plan = mend(
+        plan = repair(
             cloud(b.hosts(4, 4, 4), ("app/w-0", "h3"), leaving, apps=[app])
         )
 
@@ -148,14 +148,14 @@ class RepairTest(MovesTest):
         app = b.manifest(w=b.group(2, protected=True))
         dead = cloud(hosts, ("app/w-0", "h1"), on_volume, apps=[app])
 
-        self.assert_stranded(mend(dead), "protected", "app/w-0")
-        self.assertEqual("planned", mend(dead, move_protected=True).outcome)
+        self.assert_stranded(repair(dead), "protected", "app/w-0")
+        self.assertEqual("planned", repair(dead, move_protected=True).outcome)
 
     def test_nova_cannot_evacuate_a_whole_affinity_group(self):
         hosts = {"h1": b.host(state="down"), "h2": b.host()}
         group = nova_group("affinity", "a", "b")
         dead = cloud(hosts, ("a", "h1"), ("b", "h1"), server_groups=[group])
 
-        plan = mend(dead, allow_downtime=True)
+        plan = repair(dead, allow_downtime=True)
 
         self.assert_stranded(plan, "nova-affinity", "a", "b")

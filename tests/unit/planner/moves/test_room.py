@@ -94,8 +94,8 @@ class MakeRoomTest(MovesTest):
 
 
 class RebalanceTest(MovesTest):
-    def rebalance(self, cloud, aim, most):
-        return moves.rebalance(cloud, aim, most, b.endless())
+    def rebalance(self, cloud, goal, most):
+        return moves.rebalance(cloud, goal, most, b.endless())
 
     def test_the_hosts_that_take_fewest_moves_are_freed(self):
         homes = ["h1", "h1", "h1", "h2", "h2", "h3"]

@@ -1,4 +1,4 @@
-"""What differs, the cheapest way to mend it, and who is dropped or moved."""
+"""What differs, the cheapest way to repair it, and who is dropped or moved."""
 
 from collections import Counter
 
@@ -195,7 +195,7 @@ class DriftTest(UpdateCase):
 
         self.assert_before("check w-1", "confirm w-1", "drain w-1", "stop w-1")
 
-    def test_servers_that_are_down_are_mended_before_any_other_stops(self):
+    def test_servers_that_are_down_are_repaired_before_any_other_stops(self):
         self.drifted(state="stopped")
 
         self.plan(app(image="two", update={"max_in_flight": 2, "canaries": 0}))

@@ -122,8 +122,8 @@ class VerifierTest(MovesTest):
     def test_a_rule_that_is_said_to_be_repaired_must_hold(self):
         servers = ("app/w-0", "h1"), ("app/w-1", "h1")
         found = cloud(b.hosts(4, 4), *servers, apps=[pair("anti-affinity")])
-        mended = (RuleKey("default", "app", "kept"),)
+        repaired = (RuleKey("default", "app", "kept"),)
 
-        plan = dataclasses.replace(drain(found, "h2"), mended=mended)
+        plan = dataclasses.replace(drain(found, "h2"), repaired=repaired)
 
         self.assert_fault("app/kept would not be repaired", found, plan)

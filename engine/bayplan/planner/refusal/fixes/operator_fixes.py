@@ -8,7 +8,7 @@ from bayplan.model.fleet import HostState
 from bayplan.model.ledger import Hold
 from bayplan.model.plan import Fix
 from bayplan.planner.formatting import listed, plural
-from bayplan.planner.quota import Account
+from bayplan.planner.quota import Usage
 from bayplan.planner.refusal.fixes.remedy import Remedy, with_cloud
 from bayplan.planner.refusal.trials import Trials
 from bayplan.planner.request import Request
@@ -21,7 +21,7 @@ class Orphan(NamedTuple):
     consumer: str
 
 
-def raised_quota(overruns: Sequence[Account]) -> Remedy:
+def raised_quota(overruns: Sequence[Usage]) -> Remedy:
     limits: dict[str, int] = {}
     for each in overruns:
         # Several server groups share one limit.

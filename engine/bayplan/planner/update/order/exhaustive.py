@@ -22,7 +22,7 @@ _WORK = 20_000
 
 
 class OrderResult(NamedTuple):
-    turns: list[Arrival] | None = None
+    arrivals: list[Arrival] | None = None
     impossible: bool = False
 
 
@@ -36,7 +36,7 @@ def search(
     kinds = _kinds(pairs)
 
     def status(pair: Pair) -> tuple[int, bool]:
-        return kinds[pair], pair in state.cleared[pair.member.group]
+        return kinds[pair], pair in state.deleted[pair.member.group]
 
     def options() -> Iterator[Arrival]:
         nonlocal work
@@ -49,12 +49,12 @@ def search(
                 continue
             budget.check()
             work -= 1
-            if not state.must_clear(pair):
+            if not state.must_delete_first(pair):
                 group = target.number[pair.member.group]
                 able = state.hosts_for(pair) & end_state.hosts_for(group)
                 for host in np.flatnonzero(able).tolist():
                     yield Arrival(pair, fleet.hosts[host].name)
-            if state.may_clear(pair):
+            if state.may_delete_first(pair):
                 yield Arrival(pair, None)
 
     def count(arrival: Arrival, sign: int) -> None:

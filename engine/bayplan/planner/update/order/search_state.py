@@ -13,7 +13,7 @@ from bayplan.model.step import Action
 from bayplan.planner.fit.columns import Ints, Mask
 from bayplan.planner.placement.problem import Problem
 from bayplan.planner.update.diff.pair import Pair
-from bayplan.planner.update.order.accounts import Account, Accounts
+from bayplan.planner.update.order.limits import Limit, Limits
 from bayplan.planner.update.order.target_state import TargetState
 
 
@@ -42,17 +42,17 @@ def slack(target: TargetState) -> Counter[str]:
 
 class SearchState:
     def __init__(
-        self, target: TargetState, accounts: Accounts, problem: Problem
+        self, target: TargetState, limits: Limits, problem: Problem
     ) -> None:
-        self._target, self._accounts = target, accounts
+        self._target, self._limits = target, limits
         self._allowed = {
             name: problem.allowed(target.number[name])
             for name, pairs in target.arrivals.items()
             if pairs
         }
-        self._usage = accounts.usage.fork()
+        self._usage = limits.usage.fork()
         # Of the quotas and rules.
-        self._balances: dict[Account, Ints] = {}
+        self._remaining: dict[Limit, Ints] = {}
         self._slack = slack(target)
         sizes = {name: len(pairs) for name, pairs in target.arrivals.items()}
         self._waiting = Counter(sizes)
@@ -67,29 +67,29 @@ class SearchState:
             )
             self._needs[name] = set().union(*awaited)
         # By group: the originals that are gone, ahead of their replacements.
-        self.cleared: dict[str, set[Pair]] = {name: set() for name in needs}
+        self.deleted: dict[str, set[Pair]] = {name: set() for name in needs}
         self.sequence: list[Arrival] = []
         for pair in target.pairs:
-            self._pay(pair.confirmed, None, 1)
+            self._free(pair.confirmed, None, 1)
             if not pair.arrival:
-                self._pay(pair.holding if pair.ends else None, None, 1)
+                self._free(pair.holding if pair.ends else None, None, 1)
                 self._slack[pair.member.group] += pair.recovers
 
     def may_begin(self, pair: Pair) -> bool:
         name = pair.member.group
-        if pair in self.cleared[name]:
+        if pair in self.deleted[name]:
             return True
         return not any(self._waiting[n] for n in self._needs[name]) and (
             self._within_pace(pair)
             and (not pair.interrupted or self._may_stop(pair))
         )
 
-    def may_clear(self, pair: Pair) -> bool:
+    def may_delete_first(self, pair: Pair) -> bool:
         """Say whether the original may be deleted ahead of its replacement."""
         return (
             pair.ends
             and not self._target.hands_off
-            and pair not in self.cleared[pair.member.group]
+            and pair not in self.deleted[pair.member.group]
             and (
                 pair.group.update.strategy is not Strategy.SURGE
                 or not pair.serving
@@ -99,10 +99,10 @@ class SearchState:
             and (not _takes_one_down(pair) or self._may_stop(pair))
         )
 
-    def must_clear(self, pair: Pair) -> bool:
+    def must_delete_first(self, pair: Pair) -> bool:
         """Say whether the original has to be deleted first."""
-        cleared = self.cleared[pair.member.group]
-        return pair.deletes_first and pair not in cleared
+        deleted = self.deleted[pair.member.group]
+        return pair.deletes_first and pair not in deleted
 
     def hosts_for(self, pair: Pair) -> Mask:
         """Return the hosts that could take a server at this moment."""
@@ -111,7 +111,7 @@ class SearchState:
             passes &= own
         slot = self._target.slot(pair, "")
         passes &= self._usage.fits(slot.resources)
-        for _, able in self._account_limits(pair, slot):
+        for _, able in self._other_limits(pair, slot):
             passes &= able
         return passes
 
@@ -121,76 +121,74 @@ class SearchState:
         return [
             (name, self._usage.fits({name: amount}))
             for name, amount in slot.resources.items()
-        ] + self._account_limits(pair, slot)
+        ] + self._other_limits(pair, slot)
 
-    def _account_limits(
-        self, pair: Pair, slot: Slot
-    ) -> list[tuple[str, Mask]]:
+    def _other_limits(self, pair: Pair, slot: Slot) -> list[tuple[str, Mask]]:
         found = []
-        beside = self._accounts.position.get(self._beside(pair) or "")
-        for account, amount in self._accounts.draws(slot, room=False):
-            able = self._balance(account) >= amount
-            if account.shared and beside is not None:
-                able[account.codes[beside]] = True
-            found.append((account.cause, able[account.codes]))
+        beside = self._limits.position.get(self._beside(pair) or "")
+        for limit, amount in self._limits.takes(slot, room=False):
+            able = self._left(limit) >= amount
+            if limit.shared and beside is not None:
+                able[limit.codes[beside]] = True
+            found.append((limit.cause, able[limit.codes]))
         return found
 
     def take(self, arrival: Arrival) -> None:
         self.sequence.append(arrival)
         self._apply(arrival, 1)
-        cleared = self.cleared[arrival.pair.member.group]
+        deleted = self.deleted[arrival.pair.member.group]
         if arrival.host is None:
-            cleared.add(arrival.pair)
-        elif arrival.pair in cleared:
-            cleared.remove(arrival.pair)
+            deleted.add(arrival.pair)
+        elif arrival.pair in deleted:
+            deleted.remove(arrival.pair)
 
     def undo(self) -> None:
         arrival = self.sequence.pop()
         pair, host = arrival
-        cleared = self.cleared[pair.member.group]
+        deleted = self.deleted[pair.member.group]
         if host is None:
-            cleared.remove(pair)
+            deleted.remove(pair)
         elif pair.ends and Arrival(pair, None) in reversed(self.sequence):
-            cleared.add(pair)
+            deleted.add(pair)
         self._apply(arrival, -1)
 
     def _apply(self, arrival: Arrival, sign: int) -> None:
         pair, host = arrival
         name = pair.member.group
         if host is None:
-            self._pay(pair.holding, None, sign)
+            self._free(pair.holding, None, sign)
             self._slack[name] -= sign * _takes_one_down(pair)
             return
-        accounts, beside = self._accounts, self._beside(pair)
+        limits, beside = self._limits, self._beside(pair)
         slot = self._target.slot(pair, host)
-        self._usage.claim(slot.resources, accounts.position[host], sign)
-        draws = accounts.draws(slot, room=False)
-        for account, code, amount in accounts.on_host(draws, host, beside):
-            self._balance(account)[code] -= sign * amount
-        if pair in self.cleared[name]:
+        self._usage.claim(slot.resources, limits.position[host], sign)
+        takes = limits.takes(slot, room=False)
+        for limit, code, amount in limits.on_host(takes, host, beside):
+            self._left(limit)[code] -= sign * amount
+        if pair in self.deleted[name]:
             self._slack[name] += sign * _takes_one_down(pair)
         else:
-            self._pay(self._target.vacated(pair), host, sign)
+            self._free(self._target.vacated(pair), host, sign)
         self._slack[name] += sign * pair.recovers
         self._waiting[name] -= sign
 
-    def _pay(self, slot: Slot | None, beside: str | None, sign: int) -> None:
+    def _free(self, slot: Slot | None, beside: str | None, sign: int) -> None:
         if slot and not self._target.hands_off:
-            if (at := self._accounts.position.get(slot.host)) is not None:
+            if (at := self._limits.position.get(slot.host)) is not None:
                 self._usage.release(slot.resources, at, sign)
-            payments = self._accounts.payments(slot, room=False)
-            for account, code, amount in self._accounts.on_host(
-                payments, slot.host, beside
+            frees = self._limits.frees(slot, room=False)
+            for limit, code, amount in self._limits.on_host(
+                frees, slot.host, beside
             ):
-                self._balance(account)[code] += sign * amount
+                self._left(limit)[code] += sign * amount
 
-    def _balance(self, account: Account) -> Ints:
-        if account not in self._balances:
-            self._balances[account] = account.opening.copy()
-        return self._balances[account]
+    def _left(self, limit: Limit) -> Ints:
+        if limit not in self._remaining:
+            self._remaining[limit] = limit.initial.copy()
+        return self._remaining[limit]
 
     def _beside(self, pair: Pair) -> str | None:
-        gone = pair in self.cleared[pair.member.group]
+        gone = pair in self.deleted[pair.member.group]
         return pair.old.host if pair.old and not gone else None
 
     def _may_stop(self, pair: Pair) -> bool:
@@ -199,7 +197,7 @@ class SearchState:
     def _within_pace(self, pair: Pair) -> bool:
         """Say whether max_in_flight, canaries and zones let it start now."""
         name = pair.member.group
-        if not (others := self.cleared[name]):
+        if not (others := self.deleted[name]):
             return True
         done = len(self._target.arrivals[name]) - self._waiting[name]
         return (

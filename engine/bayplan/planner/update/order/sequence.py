@@ -41,9 +41,9 @@ def find(
         budget.check()
         if not state.may_begin(pair):
             return False
-        if not state.must_clear(pair) and arrive(pair, keep_soft):
+        if not state.must_delete_first(pair) and arrive(pair, keep_soft):
             return True
-        if not state.may_clear(pair):
+        if not state.may_delete_first(pair):
             return False
         state.take(Arrival(pair, None))
         if arrive(pair, keep_soft):

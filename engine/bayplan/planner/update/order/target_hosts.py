@@ -18,7 +18,7 @@ from bayplan.planner.update.diff.pair import Pair
 from bayplan.planner.update.order.target_state import TargetState
 
 
-def gentle_layout(
+def layout_in_free_room(
     target: TargetState, problem: Problem, budget: Budget
 ) -> Layout | None:
     """Use room that is free now first, so that the originals can be kept."""

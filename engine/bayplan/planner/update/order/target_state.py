@@ -103,7 +103,7 @@ class TargetState:
             return fleet[pair.old.host].domain(ZONE)
         return None
 
-    def overruns(self) -> list[quota.Account]:
+    def overruns(self) -> list[quota.Usage]:
         """Return the quotas that the update would exceed.
 
         A project that is over its quota may still move what it has.
@@ -116,7 +116,7 @@ class TargetState:
         if self.hands_off:
             asked = (
                 each._replace(needed=sum(map(each.charge, slots)))
-                for each in quota.accounts(self.now)
+                for each in quota.usages(self.now)
             )
             return [each for each in asked if each.needed > each.left]
         return [each for each in overruns if any(map(each.charge, slots))]

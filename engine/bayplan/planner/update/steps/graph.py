@@ -12,7 +12,7 @@ from typing import Any
 from bayplan.model.ledger import Slot
 from bayplan.model.step import Action, Step
 from bayplan.planner.update.diff.pair import Pair
-from bayplan.planner.update.order.accounts import Account, Accounts
+from bayplan.planner.update.order.limits import Limit, Limits
 
 # Above this many edges between two sets of steps, a WAIT step joins them.
 _MAX_EDGES = 400
@@ -23,13 +23,13 @@ Removal = Callable[[], object]
 
 
 class Pool:
-    def __init__(self, opening: int) -> None:
-        self._unused = max(opening, 0)
-        self._debt = max(-opening, 0)
+    def __init__(self, initial: int) -> None:
+        self._unused = max(initial, 0)
+        self._debt = max(-initial, 0)
         # Every taker waits for those that paid the debt off.
         self._creditors: list[int] = []
         self._given: deque[tuple[int, int]] = deque()
-        self.balance = opening
+        self.balance = initial
 
     def give(self, amount: int, step: int) -> None:
         self.balance += amount
@@ -62,13 +62,13 @@ class Pool:
 
 
 class Graph:
-    """`accounts` is None where nothing is freed, so nothing waits for room."""
+    """`limits` is None where nothing is freed, so nothing waits for room."""
 
-    def __init__(self, accounts: Accounts | None) -> None:
+    def __init__(self, limits: Limits | None) -> None:
         self.steps: list[Step] = []
-        self._accounts = accounts
-        self._pools: dict[tuple[Account, int], Pool] = {}
-        self._removals: dict[tuple[Account, int], deque[Removal]] = {}
+        self._limits = limits
+        self._pools: dict[tuple[Limit, int], Pool] = {}
+        self._removals: dict[tuple[Limit, int], deque[Removal]] = {}
 
     def add(
         self,
@@ -110,35 +110,35 @@ class Graph:
         self, slot: Slot | None, beside: str | None, removal: Removal
     ) -> None:
         """Register a deferred removal, to run early if its room is needed."""
-        for account, code, _ in self._freed_amounts(slot, beside):
-            self._removals.setdefault((account, code), deque()).append(removal)
+        for limit, code, _ in self._freed_amounts(slot, beside):
+            self._removals.setdefault((limit, code), deque()).append(removal)
 
     def free(self, slot: Slot | None, beside: str | None, by: After) -> None:
-        for account, code, amount in self._freed_amounts(slot, beside):
-            self._pool(account, code).give(amount, by[0])
+        for limit, code, amount in self._freed_amounts(slot, beside):
+            self._pool(limit, code).give(amount, by[0])
 
     def make_room(self, slot: Slot, beside: str | None) -> list[int]:
         """Take what an arrival needs, and return the steps that free it."""
-        if not (accounts := self._accounts):
+        if not (limits := self._limits):
             return []
-        draws = list(accounts.on_host(accounts.draws(slot), slot.host, beside))
-        for account, code, amount in draws:
-            while self._pool(account, code).balance < amount:
-                self._removals[account, code].popleft()()
+        takes = list(limits.on_host(limits.takes(slot), slot.host, beside))
+        for limit, code, amount in takes:
+            while self._pool(limit, code).balance < amount:
+                self._removals[limit, code].popleft()()
         return [
             step
-            for account, code, amount in draws
-            for step in self._pool(account, code).take(amount, thrifty=True)
+            for limit, code, amount in takes
+            for step in self._pool(limit, code).take(amount, thrifty=True)
         ]
 
     def _freed_amounts(
         self, slot: Slot | None, beside: str | None
-    ) -> Iterable[tuple[Account, int, int]]:
-        if not (accounts := self._accounts) or not slot:
+    ) -> Iterable[tuple[Limit, int, int]]:
+        if not (limits := self._limits) or not slot:
             return ()
-        return accounts.on_host(accounts.payments(slot), slot.host, beside)
+        return limits.on_host(limits.frees(slot), slot.host, beside)
 
-    def _pool(self, account: Account, code: int) -> Pool:
-        if (account, code) not in self._pools:
-            self._pools[account, code] = Pool(int(account.opening[code]))
-        return self._pools[account, code]
+    def _pool(self, limit: Limit, code: int) -> Pool:
+        if (limit, code) not in self._pools:
+            self._pools[limit, code] = Pool(int(limit.initial[code]))
+        return self._pools[limit, code]

@@ -14,7 +14,7 @@ from bayplan.model.plan_options import PlanOptions
 from bayplan.model.step import Step
 from bayplan.planner.update.diff.pair import Pair
 from bayplan.planner.update.order import search_state
-from bayplan.planner.update.order.accounts import Accounts
+from bayplan.planner.update.order.limits import Limits
 from bayplan.planner.update.order.search_state import Arrival
 from bayplan.planner.update.order.target_state import TargetState
 from bayplan.planner.update.steps.graph import After, Graph, Pool
@@ -23,11 +23,11 @@ from bayplan.planner.update.steps.server_steps import Deferred, ServerSteps
 
 def steps(
     target: TargetState,
-    accounts: Accounts | None,
+    limits: Limits | None,
     arrivals: Sequence[Arrival],
     options: PlanOptions,
 ) -> tuple[Step, ...]:
-    builder = _GraphBuilder(target, Graph(accounts), options)
+    builder = _GraphBuilder(target, Graph(limits), options)
     for arrival in arrivals:
         builder.add_arrival(arrival)
     return builder.finish()

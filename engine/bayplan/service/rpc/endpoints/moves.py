@@ -103,7 +103,7 @@ class MoveEndpoint(BaseEndpoint):
         request = MoveRequest(
             Purpose.REBALANCE,
             MoveOptions(per_host, False, move_protected),
-            aim=RebalanceGoal(aim)
+            goal=RebalanceGoal(aim)
             if aim
             else move_requests.default_goal(policy),
             max_moves=max_moves,

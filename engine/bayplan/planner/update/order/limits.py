@@ -1,7 +1,7 @@
-"""Host capacity, quota and rule limits during an update, as accounts.
+"""The host capacity, quotas and rules that limit an update's order.
 
-An arrival draws on some accounts, and a departure pays into some. The step
-graph uses them to make each arrival wait for the departures that it needs.
+An arrival takes from some limits, and a departure frees some. The step graph
+uses them to make each arrival wait for the departures that it needs.
 """
 
 import dataclasses
@@ -25,38 +25,38 @@ from bayplan.planner.update.order.target_state import TargetState
 
 
 @dataclass(frozen=True, eq=False)
-class Account:
+class Limit:
     # Its name in a conflict.
     cause: str
-    # Which balance each host draws on, and the balances before any step.
+    # Each host's domain, and what each domain has left before any step.
     codes: Ints
-    opening: Ints
-    # Whether a server and its replacement in one domain draw only once.
+    initial: Ints
+    # Whether a server and its replacement in one domain count only once.
     shared: bool = False
 
 
-class Entry(NamedTuple):
-    """An amount to draw or pay. Drawing 0 waits for a debt to be paid."""
+class Use(NamedTuple):
+    """An amount to take or free. Taking 0 waits for an excess to go."""
 
-    account: Account
+    limit: Limit
     amount: int
 
 
-class Accounts:
+class Limits:
     def __init__(self, target: TargetState) -> None:
         self._target, self._cloud = target, target.now.cloud
         self.position = self._cloud.fleet.position
         self._hosts = target.columns.level(HOST).codes
         self.usage = HostUsage.of(self._cloud)
-        self._room: dict[str, Account] = {}
+        self._room: dict[str, Limit] = {}
         everywhere = np.zeros(len(self._hosts), np.int64)
-        self._quota: dict[Account, quota.Account] = {}
-        for each in quota.accounts(target.now):
-            opening = np.array([each.limit - each.used - each.held])
-            self._quota[Account(quota.QUOTA, everywhere, opening)] = each
-        self._nova: dict[str, Account] = {}
-        self._draws: dict[str, list[Entry]] = {}
-        self._payments: dict[str, list[Entry]] = {}
+        self._quota: dict[Limit, quota.Usage] = {}
+        for each in quota.usages(target.now):
+            initial = np.array([each.limit - each.used - each.held])
+            self._quota[Limit(quota.QUOTA, everywhere, initial)] = each
+        self._nova: dict[str, Limit] = {}
+        self._takes: dict[str, list[Use]] = {}
+        self._frees: dict[str, list[Use]] = {}
         # By group: the hosts of its servers, and the hosts that they leave.
         self._taken: dict[str, list[str]] = {}
         self._leaving: dict[str, list[str]] = {}
@@ -87,58 +87,58 @@ class Accounts:
             if group and group.id not in self._nova:
                 self._add_server_group(group)
 
-    def draws(self, slot: Slot, room: bool = True) -> list[Entry]:
+    def takes(self, slot: Slot, room: bool = True) -> list[Use]:
         """Return what an arrival takes, with or without host capacity."""
-        return [*self._of_slot(slot, room), *self._draws.get(slot.group, ())]
+        return [*self._of_slot(slot, room), *self._takes.get(slot.group, ())]
 
-    def payments(self, slot: Slot, room: bool = True) -> list[Entry]:
+    def frees(self, slot: Slot, room: bool = True) -> list[Use]:
         """Return what a departure frees, with or without host capacity."""
         if not slot.host:
             joined = self._hostless_in.get(slot.group)
             slot = dataclasses.replace(slot, server_group=joined)
-        own = self._payments.get(slot.group, ())
+        own = self._frees.get(slot.group, ())
         return [*self._of_slot(slot, room), *own]
 
     def on_host(
-        self, entries: list[Entry], host: str, beside: str | None = None
-    ) -> Iterator[tuple[Account, int, int]]:
-        """Yield each account, balance and amount.
+        self, uses: list[Use], host: str, beside: str | None = None
+    ) -> Iterator[tuple[Limit, int, int]]:
+        """Yield each limit, domain and amount.
 
         `beside` is the host of its original or replacement, if both exist.
         """
         if (at := self.position.get(host)) is None:
-            yield from ((a, 0, n) for a, n in entries if a in self._quota)
+            yield from ((a, 0, n) for a, n in uses if a in self._quota)
             return
         other = self.position.get(beside or "")
-        for account, amount in entries:
-            code = int(account.codes[at])
-            same = other is not None and account.codes[other] == code
-            if not (account.shared and same):
-                yield account, code, amount
+        for limit, amount in uses:
+            code = int(limit.codes[at])
+            same = other is not None and limit.codes[other] == code
+            if not (limit.shared and same):
+                yield limit, code, amount
 
-    def _of_slot(self, slot: Slot, room: bool) -> Iterator[Entry]:
+    def _of_slot(self, slot: Slot, room: bool) -> Iterator[Use]:
         for name, amount in slot.resources.items() if room else ():
             if name not in self._room:
                 free = self.usage.free(name)
-                self._room[name] = Account(name, self._hosts, free)
-            yield Entry(self._room[name], amount)
-        for account, each in self._quota.items():
+                self._room[name] = Limit(name, self._hosts, free)
+            yield Use(self._room[name], amount)
+        for limit, each in self._quota.items():
             if amount := each.charge(slot):
-                yield Entry(account, amount)
+                yield Use(limit, amount)
         if slot.server_group in self._nova:
-            yield Entry(self._nova[slot.server_group], 1)
+            yield Use(self._nova[slot.server_group], 1)
 
     def _add_cap(self, instance: RuleInstance) -> None:
         members = instance.rule.members
         if any(self._leaving.get(name) for name in members):
             hosts = (h for n in members for h in self._taken.get(n, ()))
-            entry = Entry(self._account(instance, [hosts], shared=True), 1)
+            use = Use(self._of_rule(instance, [hosts], shared=True), 1)
             for name in members:
-                self._draws.setdefault(name, []).append(entry)
-                self._payments.setdefault(name, []).append(entry)
+                self._takes.setdefault(name, []).append(use)
+                self._frees.setdefault(name, []).append(use)
 
     def _add_sides(self, instance: RuleInstance, groups: set[str]) -> None:
-        """Keep each side's balance in debt until the other sides have left."""
+        """Keep each side over its limit until the other sides have left."""
         sides = instance.groups_by_side(groups)
         hosts = [
             [host for name in names for host in self._leaving.get(name, ())]
@@ -149,26 +149,26 @@ class Accounts:
             arriving = [n for n in names if self._target.arrivals.get(n)]
             if not arriving or not (others := leaving.difference(names)):
                 continue
-            account = self._account(instance, hosts, side)
+            limit = self._of_rule(instance, hosts, side)
             for name in arriving:
-                self._draws.setdefault(name, []).append(Entry(account, 0))
+                self._takes.setdefault(name, []).append(Use(limit, 0))
             for name in others:
-                self._payments.setdefault(name, []).append(Entry(account, 1))
+                self._frees.setdefault(name, []).append(Use(limit, 1))
 
     def _add_server_group(self, group: ServerGroup) -> None:
         instance = instances.of_server_group(group)
         if instance.holds_throughout:
             hosts = self._cloud.group_hosts(group)
-            self._nova[group.id] = self._account(instance, [hosts])
+            self._nova[group.id] = self._of_rule(instance, [hosts])
 
-    def _account(
+    def _of_rule(
         self,
         instance: RuleInstance,
         hosts_by_side: Iterable[Iterable[str]],
         side: int = 0,
         shared: bool = False,
-    ) -> Account:
-        """Open an account with the headroom that a rule leaves one side."""
+    ) -> Limit:
+        """Return the headroom that a rule leaves one side."""
         counts = DomainCounts(instance, self._target.columns)
         codes = counts.level.codes
         for each, hosts in enumerate(hosts_by_side):
@@ -176,4 +176,4 @@ class Accounts:
             for domain in codes[known].tolist():
                 counts.put(each, domain)
         headroom = counts.headroom(side)
-        return Account(instance.rule.name, codes, headroom, shared)
+        return Limit(instance.rule.name, codes, headroom, shared)

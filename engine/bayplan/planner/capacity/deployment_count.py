@@ -12,7 +12,7 @@ from bayplan.model.fleet import HOST
 from bayplan.model.rule import RuleType
 from bayplan.planner import quota
 from bayplan.planner.budget import Budget, OutOfTime
-from bayplan.planner.capacity import filling
+from bayplan.planner.capacity import lower_bound
 from bayplan.planner.placement import bounds, search
 from bayplan.planner.placement.compiler import compile_request
 from bayplan.planner.placement.problem import Problem
@@ -31,7 +31,7 @@ from bayplan.planner.rules.constraints import (
 _MAX_GROUPS = 200
 
 
-def count(
+def between(
     request: Request, problem: Problem, budget: Budget
 ) -> tuple[int, int, Sequence[str]]:
     """Return how many fit at least and at most, and what rules out more."""
@@ -85,7 +85,7 @@ class _CopyBounds:
         # Packing wastes less room; spreading keeps more domains open.
         for pack in (True, False):
             problem = dataclasses.replace(self._problem, pack=pack)
-            for placed in filling.fill(deployment, problem, self._budget):
+            for placed in lower_bound.fill(deployment, problem, self._budget):
                 self.low = max(self.low, min(self.high, placed))
                 if self.low == self.high:
                     return
