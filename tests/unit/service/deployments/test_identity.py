@@ -10,7 +10,7 @@ from bayplan.store.records import Change
 from bayplan.tracker.source import CellDown
 from tests.unit import builders as b
 from tests.unit.executor.rig import Rig
-from tests.unit.planner.moves.story import mend
+from tests.unit.planner.moves.story import repair
 from tests.unit.service.runs.test_runs import ABSENT, RunCase, app
 
 KEY = DeploymentKey("default", "app")
@@ -228,7 +228,7 @@ class AdoptedTest(RunCase):
             self.rig.tracker.sync()
 
             cloud = self.rig.planner.cloud_with_resources(KEY)
-            stranded = {s.key: s.code for s in mend(cloud).stranded}
+            stranded = {s.key: s.code for s in repair(cloud).stranded}
 
             self.assertEqual({"pet": "protected"} if stays else {}, stranded)
 
