@@ -6,7 +6,7 @@ from bayplan.executor.haproxy import refresh
 from tests.lab.applying import ApplyCase
 from tests.unit.service.story import eventually
 
-# Less than [tracker] service_interval, so only a notification can do it.
+# Less than [tracker] service_interval, so no routine check can do it.
 PROMPTLY = 40
 
 
@@ -16,9 +16,9 @@ class BalancerMembersTest(ApplyCase):
         text = refresh.assemble(metadata).decode()
         return set(re.findall(r"([\d.]+):80$", text, re.M)) - {"0.0.0.0"}
 
-    def await_members(self, *names):
+    def await_members(self, *names, within=PROMPTLY):
         wanted = {self.address[name] for name in names}
-        eventually(lambda: self.listed() == wanted, PROMPTLY)
+        eventually(lambda: self.listed() == wanted, within)
 
     def delete(self, server):
         self.alpha.compute.delete_server(server.id)
@@ -60,8 +60,17 @@ class BalancerMembersTest(ApplyCase):
         )
         self.await_members("web-0", "web-1")
 
+        (port,) = self.alpha.network.ports(device_id=servers["web-0"].id)
+        self.address["web-0"] = self.address["web-2"]
+        fixed = [{"ip_address": self.address["web-0"]}]
+        self.alpha.network.update_port(port, fixed_ips=fixed)
+        self.await_members("web-0", "web-1", within=10)
+
         self.engine.kill()
         self.delete(servers["web-1"])
         self.delete_queues()
         self.engine.start()
         self.await_members("web-0")
+
+        self.alpha.network.delete_port(port)
+        self.await_members(within=10)

@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
+from bayplan.model.addresses import Address
 from bayplan.model.attachments import Handover
 from bayplan.model.balancer import Balancer
 from bayplan.model.deployment import DeploymentKey, Group, Member
@@ -191,6 +192,11 @@ class Driver(Protocol):
 
     def ports(self, project: str) -> tuple[Port, ...]:
         """Return all the project's ports, reserved or not."""
+
+    def addresses(
+        self, servers: Collection[str]
+    ) -> Mapping[str, frozenset[Address]]:
+        """Read the addresses of any projects' servers from Neutron."""
 
     def volumes(self, project: str) -> tuple[Volume, ...]:
         """Return the persistent disks, orphans among them."""

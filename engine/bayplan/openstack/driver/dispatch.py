@@ -5,7 +5,9 @@ from collections.abc import Callable, Collection, Mapping
 from http import HTTPStatus
 
 from bayplan.executor.task import BalancerMembers, Result, StepFailed, Task
+from bayplan.model.addresses import Address
 from bayplan.model.deployment import DeploymentKey, Group, Member
+from bayplan.model.move_request import NO_PROJECT
 from bayplan.model.moves import Move
 from bayplan.model.privilege import Privilege
 from bayplan.model.project_resources import (
@@ -128,6 +130,11 @@ class OpenStackDriver:
 
     def ports(self, project: str) -> tuple[Port, ...]:
         return resource_listing.ports(self._clients_of(project))
+
+    def addresses(
+        self, servers: Collection[str]
+    ) -> Mapping[str, frozenset[Address]]:
+        return details.addresses(self._clients_of(NO_PROJECT), servers)
 
     def volumes(self, project: str) -> tuple[Volume, ...]:
         return resource_listing.volumes(self._clients_of(project))

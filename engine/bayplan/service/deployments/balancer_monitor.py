@@ -13,6 +13,7 @@ from oslo_log import log
 
 from bayplan.executor import balancer_members
 from bayplan.executor.task import BalancerMembers, Driver, Interrupted
+from bayplan.model.addresses import Address
 from bayplan.model.deployment import DeploymentKey
 from bayplan.model.errors import BayplanError
 from bayplan.model.ledger import Ledger
@@ -28,6 +29,9 @@ _FIRST_RETRY = 1.0
 _LAST_RETRY = 10.0
 # So that routine checks of many deployments do not delay a deletion.
 _ROUTINE_PER_ROUND = 5
+# Seconds between reads of addresses, and the most servers that one covers.
+_POLL_INTERVAL = 2.0
+_POLL_SIZE = 200
 
 
 def balancing(
@@ -60,7 +64,11 @@ class _Watched:
 
 
 class BalancerMonitor:
-    """Neutron sends no notifications, so it also checks each `interval`."""
+    """Checks a deployment when its servers or addresses change.
+
+    Nova announces nothing when Neutron tells it of a changed or deleted port,
+    so addresses are polled. Any other change is found each `interval`.
+    """
 
     def __init__(
         self,
@@ -81,6 +89,11 @@ class BalancerMonitor:
         self._owners: dict[str, DeploymentKey] = {}
         self._notified: set[DeploymentKey] = set()
         self._lock = threading.Lock()
+        # By UUID: each server's addresses, as last read.
+        self._addresses: dict[str, frozenset[Address]] = {}
+        # The servers whose turn to be read has yet to come.
+        self._unpolled: list[str] = []
+        self._poll_due = 0.0
 
     def on_server_action(self, server: str) -> None:
         """Note that Nova has acted on a server. Any thread may call this."""
@@ -100,6 +113,32 @@ class BalancerMonitor:
         routine = [key for _, key in due if not self._watched[key].urgent]
         for key in *urgent, *routine[:_ROUTINE_PER_ROUND]:
             self._check(key, self._watched[key])
+        if now >= self._poll_due:
+            self._poll()
+
+    def _poll(self) -> None:
+        """Read the next servers' addresses, whatever their projects."""
+        queue = self._unpolled or list(self._owners)
+        servers = [s for s in queue[:_POLL_SIZE] if s in self._owners]
+        self._unpolled = queue[_POLL_SIZE:]
+        try:
+            found = self._driver.addresses(servers) if servers else {}
+        except Interrupted:
+            return
+        except BayplanError as error:
+            # The check that follows each `interval` warns of it.
+            LOG.debug("Cannot read the members' addresses: %s", error)
+            self._poll_due = self._clock() + _LAST_RETRY
+            return
+        now = self._clock()
+        self._poll_due = now + _POLL_INTERVAL
+        for server in servers:
+            addresses = found.get(server, frozenset())
+            # A first reading may differ from what the last check saw.
+            if addresses != self._addresses.get(server):
+                each = self._watched[self._owners[server]]
+                each.urgent |= server in self._addresses
+                each.due, self._addresses[server] = now, addresses
 
     def _update_watched(self) -> None:
         with self._lock:
@@ -127,6 +166,8 @@ class BalancerMonitor:
                 for key, each in self._watched.items()
                 for server in each.servers
             }
+            for server in self._addresses.keys() - self._owners.keys():
+                del self._addresses[server]
 
     def _with_balancers(self) -> Iterator[DeploymentKey]:
         """Leave out held deployments, whose caller configures them."""

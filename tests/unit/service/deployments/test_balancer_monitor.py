@@ -2,9 +2,9 @@
 
 import dataclasses
 import re
+from unittest import mock
 
 from bayplan.executor.haproxy import refresh
-from bayplan.model.errors import Unavailable
 from bayplan.service.deployments.balancer_monitor import BalancerMonitor
 from tests.unit.executor.test_balancing import site
 from tests.unit.executor.with_resources import FurnishedCase, on
@@ -151,12 +151,19 @@ class WatchTest(FurnishedCase):
         self.watch.check()
         self.assert_lists("w-0", "w-1")
 
-    def test_a_port_deleted_in_neutron_is_found_within_the_interval(self):
+    def test_a_port_deleted_or_changed_in_neutron_is_found_in_seconds(self):
         self.start()
-        (port,) = self.project_resources.ports_of(self.server("w-1").id)
-        del self.project_resources.ports[port["id"]]
+        self.notice(2)
+        deleted, changed = (
+            self.project_resources.ports_of(self.server(name).id)[0]
+            for name in ("w-1", "w-2")
+        )
+        del self.project_resources.ports[deleted["id"]]
+        self.address["w-2"] = "192.0.2.14"
+        changed["fixed_ips"] = [{"ip_address": "192.0.2.14"}]
 
-        self.notice(INTERVAL)
+        self.notice(2)
+        self.watch.check()
 
         self.assert_lists("w-0", "w-2")
 
@@ -213,18 +220,18 @@ class WatchTest(FurnishedCase):
 
         self.assert_lists("w-0", "w-1", "w-2")
 
-    def test_a_quiet_cloud_gets_no_write_and_no_read_between_looks(self):
+    def test_a_quiet_cloud_gets_no_write_and_one_read_at_a_time(self):
         self.start()
         calls = len(self.nova.calls)
         self.notice(INTERVAL)
         self.assertEqual(calls, len(self.nova.calls))
+        self.nova.get = mock.Mock(wraps=self.nova.get)
 
-        def unavailable(*_):
-            raise Unavailable("it was asked")
+        for _ in range(4):
+            self.notice(1)
 
-        self.nova.get = unavailable
-        self.notice(INTERVAL - 1)
-        self.assertNotIn("it was asked", self.log.output)
+        asked = [c for c in self.nova.get.mock_calls if "marker" not in str(c)]
+        self.assertEqual(2, len(asked), asked)
 
 
 class NotificationTest(ApplyingCase):

@@ -5,6 +5,7 @@ import functools
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
 
+from bayplan.model.addresses import Address
 from bayplan.model.deployment import MEMBER_KEY
 from bayplan.model.project_resources import (
     AttachedPort,
@@ -121,6 +122,17 @@ def floating_ips(clients: ProjectClients, ports: Iterable[str]) -> list[Json]:
     return []
 
 
+def addresses(
+    clients: ProjectClients, servers: Collection[str]
+) -> dict[str, frozenset[Address]]:
+    found: dict[str, frozenset[Address]] = defaultdict(frozenset)
+    fields = ["id", "device_id", "fixed_ips"]
+    with clients.neutron.parsing():
+        for r in _where(clients, "ports", "device_id", servers, fields=fields):
+            found[r["device_id"]] |= set(resource_listing.addresses_of(r))
+    return found
+
+
 def addresses_of(server: Json) -> list[str]:
     return [a["addr"] for each in server["addresses"].values() for a in each]
 
@@ -208,12 +220,12 @@ def _ports(
 
 def _in_order(server: Json, ports: Iterable[Json]) -> list[Json]:
     """Sort a server's ports as Nova lists their addresses."""
-    addresses = addresses_of(server)
+    listed = addresses_of(server)
 
     def position(port: Json) -> int:
         own = (fixed["ip_address"] for fixed in port["fixed_ips"])
-        found = (addresses.index(a) for a in own if a in addresses)
-        return min(found, default=len(addresses))
+        found = (listed.index(a) for a in own if a in listed)
+        return min(found, default=len(listed))
 
     return sorted(ports, key=position)
 
