@@ -68,6 +68,49 @@ class AttachmentsTest(ByHandCase):
             [port], [p.id for p in self.neutron.ports(project_id=self.project)]
         )
 
+    def test_a_pinned_port_keeps_all_it_has_and_its_copy_is_left(self):
+        self.neutron.create_subnet(
+            network_id=self.front,
+            cidr="2001:db8::/64",
+            ip_version=6,
+            ipv6_address_mode="slaac",
+        )
+
+        def own():
+            (port,) = self.neutron.ports(device_id=self.servers()["db-0"].id)
+            return port
+
+        def settings(port):
+            addresses = {each["ip_address"] for each in port.fixed_ips}
+            return port.mac_address, addresses, port.security_group_ids
+
+        self.apply(self.shop())
+        original = self.servers()["db-0"].id
+        old = self.neutron.update_port(own(), security_group_ids=[])
+        pinned = [{"name": "front", "addresses": "reserved"}]
+        self.apply(self.shop(networks=pinned, user_data="new"))
+
+        new = own()
+        self.assertEqual(settings(old), settings(new))
+        (detach,) = (
+            action.start_time
+            for action in self.nova.server_actions(original)
+            if action.action == "detach_interface"
+        )
+        self.assertLessEqual(new.created_at[:19], detach[:19])
+
+        self.apply(self.shop(networks=pinned, state="detached"))
+        self.neutron.delete_port(new.id)
+        copy = self.neutron.create_port(
+            network_id=self.front,
+            name=new.name,
+            description=new.description,
+            fixed_ips=[f for f in new.fixed_ips if "." in f["ip_address"]],
+        )
+        self.apply(ABSENT)
+        left = self.neutron.ports(project_id=self.project)
+        self.assertEqual([copy.id], [port.id for port in left])
+
     def test_an_adopted_server_s_root_volume_and_port_stay_its_owner_s(self):
         root = self.new_volume(
             image_id=self.alpha.image.find_image("image-a").id

@@ -72,5 +72,6 @@ class BalancerMembersTest(ApplyCase):
         self.engine.start()
         self.await_members("web-0")
 
-        self.alpha.network.delete_port(port)
+        # Neutron lets only an admin delete a server's port.
+        self.lab.admin.network.delete_port(port.id)
         self.await_members(within=10)

@@ -109,7 +109,9 @@ class FakeEstate:
 
     # For Nova.
 
-    def plug(self, machine, port_id=None, network=None, groups=None):
+    def plug(
+        self, machine, port_id=None, network=None, groups=None, by="somebody"
+    ):
         if port_id is None:
             port = self.add_port(machine.project, network)
             port["security_groups"] = groups or ["default"]
@@ -123,6 +125,10 @@ class FakeEstate:
             "device_owner": "compute:nova",
             "dns_name": machine.name,
         }
+        if by:
+            action = {"action": "attach_interface", "user_id": by}
+            machine.actions.append(action)
+        return port_id
 
     def unplug(self, machine, port_id):
         """Nova deletes the ports that it made, and unbinds the others."""
@@ -197,7 +203,8 @@ class FakeEstate:
                 done = {"port": self.add_port(project, **body["port"])}
             case ["PUT", "ports", key] if key in self.ports:
                 port, changes = self.ports[key], dict(body["port"])
-                if asked := changes.get("fixed_ips"):
+                if (asked := changes.get("fixed_ips")) is not None:
+                    asked = [a for a in asked if "ip_address" in a]
                     changes["fixed_ips"] = self._allocated(port, asked)
                     if any(
                         f["port_id"] == key
@@ -214,7 +221,11 @@ class FakeEstate:
             case ["PUT", "floatingips", key]:
                 done = self._associate(key, **body["floatingip"])
             case ["POST", "volumes"]:
-                done = {"volume": self.add_volume(project, **body["volume"])}
+                done = {
+                    "volume": self.add_volume(
+                        project, user_id="bayplan", **body["volume"]
+                    )
+                }
             case ["PUT", "volumes", key]:
                 done = self.volumes[key].update(body["volume"])
             case ["POST", "volumes", key, "action"]:
@@ -252,16 +263,17 @@ class FakeEstate:
         subnets = _rows(self.subnets, {"network_id": port["network_id"]})
         derived = [
             {
+                "subnet_id": s["id"],
                 "ip_address": str(
                     netutils.get_ipv6_addr_by_EUI64(
                         s["cidr"], port["mac_address"]
                     )
-                )
+                ),
             }
             for s in subnets
             if s["ipv6_address_mode"]
         ]
-        if asked:
+        if asked is not None:
             if any(each["ip_address"] in taken for each in asked):
                 raise Refused("clash", 409, "IP address already allocated")
             return asked + derived

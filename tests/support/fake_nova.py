@@ -61,7 +61,9 @@ class Machine:
     finish: object = None
     # Of an unconfirmed resize: the host, flavor and state that it left.
     before: tuple | None = None
-    actions: list = dataclasses.field(default_factory=list)
+    actions: list = dataclasses.field(
+        default_factory=lambda: [{"action": "create", "request_id": 0}]
+    )
 
     @property
     def member(self):
@@ -265,7 +267,11 @@ class FakeNova(StaticSource):
             case ["POST", "os-interface"]:
                 self._require(m, "active", "stopped")
                 asked = body["interfaceAttachment"]
-                self._plug(m, asked.get("port_id"), asked.get("net_id"))
+                port = self._plug(m, asked.get("port_id"), asked.get("net_id"))
+                m.actions.append(
+                    {"action": "attach_interface", "user_id": USER}
+                )
+                return {"interfaceAttachment": {"port_id": port}}
             case ["DELETE", "os-interface", port]:
                 self._require(m, "active", "stopped")
                 self.project_resources.unplug(m, port)
@@ -348,7 +354,7 @@ class FakeNova(StaticSource):
     def _plug(self, m, port, network, groups=None):
         if any(port in each.interfaces for each in self.machines.values()):
             raise Refused("duplicate", 400, "Another server has its MAC")
-        self.project_resources.plug(m, port, network, groups)
+        return self.project_resources.plug(m, port, network, groups, None)
 
     def _disks(self, m):
         others = [

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Mapping
 
 from bayplan.executor import handover
 from bayplan.executor.journal import Journal
-from bayplan.executor.task import MADE
+from bayplan.executor.task import DYNAMIC_PORTS, MADE, RESERVED_PORTS
 from bayplan.formats import project_resources
 from bayplan.model.deployment import Member
 from bayplan.model.ledger import Hold, MemberRecords, Slot
@@ -90,8 +90,11 @@ def member_records(
     before: MemberRecords, entries: Collection[JournalEntry]
 ) -> MemberRecords:
     applied, detached = dict(before.applied), dict(before.detached)
+    ports = dict(before.ports)
     for entry in entries:
         step, member = entry.step, Member.parse(entry.step.server or "")
+        for server, ids in entry.notes.get(DYNAMIC_PORTS, {}).items():
+            ports[server] = frozenset(ids)
         if entry.status is not StepStatus.DONE or member is None:
             continue
         # Until a resize is confirmed, the old spec stays on record.
@@ -101,6 +104,7 @@ def member_records(
             applied[entry.server] = spec
         elif step.action in _RELEASING:
             applied.pop(entry.server or "", None)
+            ports.pop(entry.server or "", None)
         if step.action in (Action.CREATE, Action.PURGE):
             detached.pop(member, None)
         elif entry.kept:
@@ -113,6 +117,7 @@ def member_records(
         _member_resources(before, entries),
         _out(before, entries),
         handover.awaiting(before.attachments, entries),
+        ports,
     )
 
 
@@ -136,22 +141,36 @@ def _member_resources(
     found = dict(before.member_resources)
     for entry in entries:
         step, member = entry.step, Member.parse(entry.step.server or "")
+        if member is None:
+            continue
         done = entry.status is StepStatus.DONE
-        if not (member and done and step.action in ON_MEMBER_RESOURCES):
-            continue
-        had, wanted = found.get(member, NOTHING), step.member_resources
-        noted = entry.notes.get(MADE, {})
-        made = project_resources.parse_member_resources(noted)
-        if wanted.volume:
-            found[member] = MemberResources(had.ports, made.volume)
-            continue
-        ports = made.ports
-        if entry.undoes:
-            earlier = before.member_resources.get(member, NOTHING).ports
-            ports = tuple(p for p in earlier if _is_in(p, wanted))
-        others = (p for p in had.ports if not _is_in(p, wanted))
-        found[member] = MemberResources((*others, *ports), had.volume)
+        if done and step.action in ON_MEMBER_RESOURCES:
+            earlier = before.member_resources.get(member, NOTHING)
+            found[member] = _after(entry, found.get(member, NOTHING), earlier)
+        # A port is on record once it is made, however its step ends.
+        for doc in entry.notes.get(RESERVED_PORTS, {}).values():
+            had, port = found.get(member, NOTHING), project_resources.port(doc)
+            others = (
+                each
+                for each in had.ports
+                if each.id != port.id and not each.overlaps(port)
+            )
+            found[member] = MemberResources((*others, port), had.volume)
     return {member: each for member, each in found.items() if each}
+
+
+def _after(
+    entry: JournalEntry, had: MemberResources, before_run: MemberResources
+) -> MemberResources:
+    wanted = entry.step.member_resources
+    made = project_resources.parse_member_resources(entry.notes.get(MADE, {}))
+    if wanted.volume:
+        return MemberResources(had.ports, made.volume)
+    ports = made.ports
+    if entry.undoes:
+        ports = tuple(p for p in before_run.ports if _is_in(p, wanted))
+    others = (p for p in had.ports if not _is_in(p, wanted))
+    return MemberResources((*others, *ports), had.volume)
 
 
 def _is_in(port: Port, member_resources: MemberResources) -> bool:

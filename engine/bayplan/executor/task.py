@@ -9,7 +9,7 @@ from bayplan.model.attachments import Handover
 from bayplan.model.balancer import Balancer
 from bayplan.model.deployment import DeploymentKey, Group, Member
 from bayplan.model.errors import BayplanError
-from bayplan.model.ledger import Kept
+from bayplan.model.ledger import Kept, MemberRecords
 from bayplan.model.privilege import Privilege
 from bayplan.model.project_resources import (
     NOTHING,
@@ -27,6 +27,10 @@ FOUND = "found"
 TO_RESTORE = "to_restore"
 # The note that has a step's Result.member_resources.
 MADE = "made"
+# The note of reserved ports that a step has made or taken, by network.
+RESERVED_PORTS = "reserved_ports"
+# The note of entries for MemberRecords.ports.
+DYNAMIC_PORTS = "dynamic_ports"
 # The note that names the group with which a server is shelved.
 COHORT = "cohort"
 # The note of a rollback's step that names the host which it could not use.
@@ -131,6 +135,8 @@ class Task:
     handover: Handover = field(default_factory=Handover)
     # The deployment's servers on record, those deleted by hand among them.
     members: Mapping[str, Member | None] = field(default_factory=dict)
+    # The deployment's records as the step begins.
+    records: MemberRecords = field(default_factory=MemberRecords)
 
 
 @dataclass(frozen=True, slots=True)
@@ -143,6 +149,8 @@ class Result:
     kept: Kept | None = None
     # What has been reserved, provided or grown, as the cloud has it.
     member_resources: MemberResources = NOTHING
+    # The UUIDs of a new server's dynamic ports that were made for Bayplan.
+    ports: frozenset[str] | None = None
 
 
 class Driver(Protocol):
@@ -168,10 +176,12 @@ class Driver(Protocol):
         groups: Collection[Group],
         addresses: bool,
         storage: bool,
+        disks: Mapping[str, Member],
     ) -> ProjectResources | None:
         """Read these groups' networks and, if asked, ports and volumes.
 
-        None means that Bayplan's user has no role in the project.
+        `disks` has the owners of those on record, by UUID. None means that
+        Bayplan's user has no role in the project.
         """
 
     def details(

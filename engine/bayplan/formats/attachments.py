@@ -28,7 +28,7 @@ def of_plan(steps: Iterable[Step]) -> list[Doc]:
     """
     rows: dict[tuple[str | None, str], Doc] = {}
     for step in steps:
-        for each in step.attachments:
+        for each in (a for a in step.attachments if not a.removed):
             status = "kept" if step.keeps else "left"
             if step.action is not Action.DELETE:
                 status = "follows"
@@ -60,4 +60,5 @@ _ATTACHMENT: fields.Readers = {
     "delete_on_termination": fields.flag,
     "primary": fields.flag,
     "made_by_nova": fields.flag,
+    "removed": fields.flag,
 }

@@ -33,6 +33,8 @@ def dump(member_records: MemberRecords) -> Doc:
         }
     if member_records.out:
         doc["out"] = sorted(member_records.out)
+    if ports := member_records.ports:
+        doc["ports"] = {key: sorted(ports[key]) for key in sorted(ports)}
     if member_records.attachments:
         doc["attachments"] = {
             str(member): attachments.write(each)
@@ -117,6 +119,7 @@ _MEMBER_RECORDS: fields.Readers = {
     ),
     "detached": _by_member(parse_kept),
     "belongings": _by_member(project_resources.parse_member_resources),
+    "ports": fields.table(fields.text, fields.word_set(), _MOST),
     "out": fields.word_set(limit=_MOST),
     "attachments": _by_member(attachments.parse),
 }

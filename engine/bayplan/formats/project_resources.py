@@ -32,6 +32,7 @@ def write_port(port: Port) -> Doc:
         "addresses": list(map(str, port.addresses)),
         "owner": port.owner and str(port.owner),
         "server": port.server,
+        "id": port.id,
     }
     return filled(doc)
 
@@ -97,12 +98,12 @@ def _write_network(network: Network) -> Doc:
     )
 
 
-def _port(doc: object) -> Port:
+def port(doc: object) -> Port:
     return Port(**fields.record(doc, _PORT, "network"))
 
 
 def _ports(doc: object) -> tuple[Port, ...]:
-    return tuple(fields.list_of(_port, _MOST)(doc))
+    return tuple(fields.list_of(port, _MOST)(doc))
 
 
 def _volume(doc: object) -> Volume:
@@ -143,6 +144,7 @@ _PORT: fields.Readers = {
     "addresses": lambda doc: tuple(_addresses(doc)),
     "owner": member,
     "server": fields.text,
+    "id": fields.name,
 }
 _VOLUME: fields.Readers = {
     "owner": member,

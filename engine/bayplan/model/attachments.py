@@ -37,10 +37,12 @@ class Attachment:
     primary: bool = False
     # Whether Nova may have made a port, and would delete it on a detach.
     made_by_nova: bool = False
+    # Whether it stands for the default security group's removal by hand.
+    removed: bool = False
 
     def __str__(self) -> str:
         what = self.kind.replace("-", " ").replace(" ip", " IP")
-        return f"{what} {self.name or self.id}"
+        return f"{'removal of ' * self.removed}{what} {self.name or self.id}"
 
     @property
     def key(self) -> str:
@@ -184,3 +186,16 @@ def _on_ports(
                 on_all = all(uuid in each.security_groups for each in secured)
                 network = None if on_all else port.network
                 yield Attachment(Kind.SECURITY_GROUP, uuid, name, network)
+    if was and not was.security_groups:
+        yield from _removals(secured)
+
+
+def _removals(ports: list[AttachedPort]) -> Iterator[Attachment]:
+    """Yield the lack of `default`, which a new port would be given."""
+    (name,) = DEFAULT_GROUPS
+    outside = [port for port in ports if name not in port.security_group_names]
+    for port in outside:
+        network = None if outside == ports else port.network
+        yield Attachment(
+            Kind.SECURITY_GROUP, name, name, network, removed=True
+        )

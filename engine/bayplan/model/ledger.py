@@ -73,6 +73,9 @@ class MemberRecords:
     out: frozenset[str] = frozenset()
     # Attachments taken from a member's server, waiting for its replacement.
     attachments: Mapping[Member, Attachments] = field(default_factory=dict)
+    # By Server.key: the UUIDs of the dynamic ports made for Bayplan. A server
+    # of an older release, or one that Bayplan did not boot, has no entry.
+    ports: Mapping[str, frozenset[str]] = field(default_factory=dict)
 
     def __bool__(self) -> bool:
         return any(getattr(self, f.name) for f in dataclasses.fields(self))

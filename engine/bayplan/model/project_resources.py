@@ -10,10 +10,7 @@ from bayplan.model.deployment import Member
 
 @dataclass(frozen=True, slots=True)
 class Port:
-    """A port, identified by its owner, network and addresses, not a UUID.
-
-    This lets a deleted port be created again.
-    """
+    """A port. A reserved one that is deleted is made again from this."""
 
     # Network.id, or the name in the manifest if networks were not read.
     network: str
@@ -24,10 +21,18 @@ class Port:
     # The Server.key that has it now.
     server: str | None = None
     dns_name: str | None = field(default=None, compare=False)
+    # None until it is made and on record, and in records of older releases.
+    # Left out of the repr, which feeds the digests of saved plans.
+    id: str | None = field(default=None, repr=False)
 
     def overlaps(self, other: "Port") -> bool:
         shared = (address in other.addresses for address in self.addresses)
         return self.network == other.network and any(shared)
+
+    def is_same(self, other: "Port") -> bool:
+        """Compare UUIDs too, if known: anyone can copy a port's labels."""
+        differs = self.id and other.id and self.id != other.id
+        return not differs and self.overlaps(other)
 
 
 @dataclass(frozen=True, slots=True)

@@ -22,7 +22,7 @@ from bayplan.openstack.driver.clients import ProjectClients
 from bayplan.openstack.driver.job import Job, StepLimits
 from bayplan.openstack.driver.preflight.checks import Preflight
 from bayplan.openstack.driver.reading import details, resource_listing
-from bayplan.openstack.driver.resources import attach, ports, volumes
+from bayplan.openstack.driver.resources import attach, reservations, volumes
 from bayplan.openstack.driver.servers import (
     balancer_config,
     creation,
@@ -52,8 +52,8 @@ _ACTIONS: dict[Action, Callable[[Job], Result]] = {
     Action.ADOPT: updates.adopt,
     Action.DISOWN: updates.disown,
     Action.CHECK: health_checks.check,
-    Action.RESERVE_ADDRESS: ports.reserve,
-    Action.RELEASE_ADDRESS: ports.release,
+    Action.RESERVE_ADDRESS: reservations.reserve,
+    Action.RELEASE_ADDRESS: reservations.release,
     Action.PROVIDE_VOLUME: volumes.provide,
     Action.GROW_VOLUME: volumes.grow,
     Action.KEEP_VOLUME: volumes.keep,
@@ -103,10 +103,13 @@ class OpenStackDriver:
         groups: Collection[Group],
         addresses: bool,
         storage: bool,
+        disks: Mapping[str, Member],
     ) -> ProjectResources | None:
         try:
             clients = self._clients_of(project)
-            return resource_listing.read(clients, groups, addresses, storage)
+            return resource_listing.read(
+                clients, groups, addresses, storage, disks
+            )
         except SignInFailed as error:
             if error.status != HTTPStatus.UNAUTHORIZED:
                 raise

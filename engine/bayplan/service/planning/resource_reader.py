@@ -99,9 +99,19 @@ class ResourceReader:
             or (erasing and deployment.absent)
         )
         wanted = () if deployment.absent else deployment.groups.values()
-        return self._driver.project_resources(
-            deployment.project, wanted, addresses, storage
+        volumes = (b.volume for b in had if b.volume and not b.volume.copy)
+        disks = {volume.id: volume.owner for volume in volumes if volume.id}
+        found = self._driver.project_resources(
+            deployment.project, wanted, addresses, storage, disks
         )
+        if found and found.ports:
+            member_identity.identify_ports(
+                self._region,
+                self._tracker.snapshot(),
+                deployment.key,
+                found.ports,
+            )
+        return found
 
     def _details(self, deployment: Deployment) -> Mapping[str, ServerDetails]:
         cloud = self._tracker.snapshot()

@@ -13,6 +13,7 @@ from bayplan.executor import handover, move_journal, rollback
 from bayplan.executor.journal import Journal
 from bayplan.executor.task import (
     COHORT,
+    DYNAMIC_PORTS,
     INSTEAD_OF,
     MADE,
     TO_RESTORE,
@@ -260,6 +261,7 @@ class StepRunner:
             context=self,
             handover=handover.of(cloud, run, state.journal(run.id), entry),
             members=state.members(run.deployment.key),
+            records=state.ledger.member_records(run.deployment.key),
             undoes=f"{run.id}.{entry.undoes}" if entry.undoes else None,
         )
 
@@ -276,6 +278,8 @@ class StepRunner:
     def _succeed(self, result: Result, host: str | None) -> None:
         step = self._entry.step
         notes = dict(self.notes)
+        if result.ports is not None:
+            notes[DYNAMIC_PORTS] = {result.server: sorted(result.ports)}
         if result.member_resources:
             notes[MADE] = project_resources.write_member_resources(
                 result.member_resources

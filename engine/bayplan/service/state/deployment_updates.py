@@ -26,7 +26,7 @@ def with_manifest(
 
     A `partial` request leaves vanished servers to be made again.
     """
-    if manifest.absent and not records:
+    if manifest.absent and not dataclasses.replace(records, ports={}):
         return None
     specs = (
         *manifest.groups.values(),
@@ -85,6 +85,8 @@ def after_run(
     ):
         # What is missing now may be what this plan meant to delete.
         vanished = {}
+    ports = {k: v for k, v in records.ports.items() if k in members}
+    records = dataclasses.replace(records, ports=ports)
     if (record := with_manifest(before, manifest, records)) is None:
         return None
     adopted = before.adopted | identity.adopted(entries)

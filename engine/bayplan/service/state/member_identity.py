@@ -14,6 +14,7 @@ from bayplan.executor import identity
 from bayplan.executor.task import Driver
 from bayplan.model.cloud import Cloud
 from bayplan.model.deployment import DeploymentKey, Member
+from bayplan.model.project_resources import NOTHING, Port
 from bayplan.model.run import JournalEntry, Run
 from bayplan.model.server import Server
 from bayplan.openstack.api import SignInFailed
@@ -116,6 +117,42 @@ def identify(
             tx.change.deployments[key] = after
             return
     identify(region, tracker, driver, key)
+
+
+def identify_ports(
+    region: Region, cloud: Cloud, key: DeploymentKey, ports: Iterable[Port]
+) -> None:
+    """Record reserved ports that were known only by address, or not at all."""
+    state = region.snapshot()
+    if (before := state.deployments.get(key)) is None:
+        return
+    lost = not (before.manifest or state.first_run(key))
+    members = {s.key: s.member for s in cloud.servers_of(key)} if lost else {}
+    rivals: dict[tuple[Member, str], list[Port]] = {}
+    for port in ports:
+        if port.id and port.owner and port.owner.deployment == key.name:
+            rivals.setdefault((port.owner, port.network), []).append(port)
+    found = dict(before.member_records.member_resources)
+    for (member, network), some in rivals.items():
+        had = found.get(member, NOTHING)
+        own = list(had.ports)
+        for at, old in enumerate(had.ports):
+            if not old.id and len(same := [*filter(old.overlaps, some)]) == 1:
+                own[at] = dataclasses.replace(old, id=same[0].id)
+        used = [p for p in some if members.get(p.server or "") == member]
+        if len(used) == 1 and all(p.network != network for p in own):
+            own.append(Port(network, used[0].addresses, member, id=used[0].id))
+        if own:
+            found[member] = dataclasses.replace(had, ports=tuple(own))
+    if found == before.member_records.member_resources:
+        return
+    records = dataclasses.replace(
+        before.member_records, member_resources=found
+    )
+    with region.transaction() as tx:
+        if tx.state.deployments.get(key) is before:
+            after = dataclasses.replace(before, member_records=records)
+            tx.change.deployments[key] = after
 
 
 def _upgraded(

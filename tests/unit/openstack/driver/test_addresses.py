@@ -141,14 +141,16 @@ class KeepingTest(FurnishedCase):
         self.project_resources.add_port(
             "default",
             "net",
-            name="app/w-4",
+            name="app/w-0",
             description="reserved by Bayplan",
             fixed_ips=[{"ip_address": "192.0.2.12"}],
         )
 
         self.apply(app(1, networks=LISTED))
 
-        self.assertEqual({"w-4": ["192.0.2.12"]}, self.addresses())
+        self.assertEqual({"w-0": ["192.0.2.12"]}, self.addresses())
+        self.apply(ABSENT)
+        self.assertEqual(1, len(self.project_resources.ports))
 
     def test_a_dynamic_address_is_pinned_where_it_is(self):
         self.start(app(2, networks=["net"]))

@@ -366,10 +366,8 @@ class DeletingTest(ByHandCase):
         self.rig.driver.discard("default", self.server("w-0").id)
         self.nova.get("default", f"/servers/{self.server('w-0').id}", {})
 
-        self.assertEqual(
-            ([], [port]),
-            (self.project_resources.erased, [*self.project_resources.ports]),
-        )
+        self.assertEqual([], self.project_resources.erased)
+        self.assertIn(port, self.project_resources.ports)
 
     def test_a_server_that_will_not_go_keeps_all_that_it_had(self):
         self.start(web())

@@ -47,3 +47,15 @@ class CopyTest(FurnishedCase):
         self.apply(app(1, disk=5, user_data="new"))
 
         self.assertEqual({"w-0": [copy]}, self.disks())
+        self.apply(ABSENT, remove_storage=True)
+        self.assertEqual([copy], list(self.project_resources.volumes))
+
+    def test_a_lone_one_without_a_uuid_in_its_marks_is_not_the_disk(self):
+        self.start(app(1, disk=5))
+        copy = self.restore()
+        del self.project_resources.volumes[copy]["metadata"][VOLUME_KEY]
+        self.project_resources.erase(self.disks()["w-0"][0])
+
+        self.apply(ABSENT, remove_storage=True)
+
+        self.assertEqual([copy], list(self.project_resources.volumes))

@@ -151,18 +151,29 @@ class DiskTest(FurnishedCase):
 
         self.assertEqual(["w-0"], self.orphans())
 
-    def test_one_that_was_given_away_or_unmarked_is_left_alone(self):
-        for change in ({OWNER: "another"}, {"metadata": {}}):
-            for erasing in (True, False):
-                self.start(app(1, disk=5))
-                self.apply(app(1, disk=5, state="detached"))
-                (volume,) = self.project_resources.volumes.values()
-                volume |= change
-                before = copy.deepcopy(self.project_resources.volumes)
+    def test_one_that_was_given_away_is_left_alone(self):
+        for erasing in (True, False):
+            self.start(app(1, disk=5))
+            self.apply(app(1, disk=5, state="detached"))
+            (volume,) = self.project_resources.volumes.values()
+            volume[OWNER] = "another"
+            before = copy.deepcopy(self.project_resources.volumes)
 
-                self.apply(ABSENT, remove_storage=erasing)
+            self.apply(ABSENT, remove_storage=erasing)
 
-                self.assertEqual(before, self.project_resources.volumes)
+            self.assertEqual(before, self.project_resources.volumes)
+
+    def test_one_that_is_detached_and_unmarked_is_known_by_its_uuid(self):
+        self.start(app(1, disk=5))
+        (volume,) = self.project_resources.volumes.values()
+        self.project_resources.detach(volume["id"])
+        volume["metadata"] = {}
+
+        self.apply(app(1, disk=6))
+        self.assertEqual({"w-0": [volume["id"]]}, self.disks())
+        self.apply(ABSENT)
+
+        self.assertEqual(["w-0"], self.orphans())
 
     def test_a_detached_server_takes_back_nothing_of_another_project_s(self):
         self.start(app(1))

@@ -97,9 +97,8 @@ def of_server(clients: ProjectClients, server: Json) -> ServerDetails:
 
 
 def was_rebuilt(clients: ProjectClients, server: str) -> bool:
-    path = f"/servers/{segment(server)}/os-instance-actions"
-    found = clients.nova.find(path) or {"instanceActions": []}
-    return any(row["action"] == "rebuild" for row in found["instanceActions"])
+    log = provenance.action_log(clients, server)
+    return any(row["action"] == "rebuild" for row in log)
 
 
 def disks(clients: ProjectClients, server: str) -> dict[str, Json]:

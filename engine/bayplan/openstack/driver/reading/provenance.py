@@ -2,10 +2,15 @@
 
 import datetime
 import json
+from collections.abc import Collection
 
 from bayplan.openstack.api import Json, segment
 from bayplan.openstack.driver.clients import ProjectClients
-from bayplan.openstack.driver.reading.resource_listing import BORROWED, KEPT
+from bayplan.openstack.driver.reading.resource_listing import (
+    BORROWED,
+    KEPT,
+    RESERVED,
+)
 
 LAUNCHED = "OS-SRV-USG:launched_at"
 # Services round their times to seconds, each in its own way.
@@ -23,20 +28,61 @@ def preexisting(server: Json, port: Json) -> bool:
     )
 
 
-def our_ports(clients: ProjectClients, server: Json | None) -> set[str]:
-    """Return the dynamic ports that came with its boot, or are marked."""
+def our_ports(
+    clients: ProjectClients,
+    server: Json | None,
+    recorded: Collection[str] | None,
+) -> set[str]:
+    """Return the dynamic ports that may be deleted with a server.
+
+    Without a record, they are those that are marked or came with its boot.
+    Times cannot show the latter once somebody else has attached a port.
+    """
     if server is None:
         return set()
     query = {"device_id": server["id"], "project_id": clients.project}
     rows = clients.neutron.get("/ports", None, **query)["ports"]
     rows = [row for row in rows if not preexisting(server, row)]
-    end = _end_of_boot(clients, server) if rows else None
+    if recorded is not None or not rows:
+        return {row["id"] for row in rows}.intersection(recorded or ())
+    log = action_log(clients, server["id"])
+    untouched = not attached_by_hand(clients, log)
+    ends = (row.get("updated_at") for row in log if row["action"] == "create")
+    # A rebuild or resize resets launched_at.
+    end = server.get(LAUNCHED) and (next(ends, None) or server[LAUNCHED])
     return {
         row["id"]
         for row in rows
         if row["description"] == KEPT
-        or not earlier(end, row.get("created_at"), _ROUNDING)
+        or (untouched and not earlier(end, row.get("created_at"), _ROUNDING))
     }
+
+
+def made_by_nova(
+    clients: ProjectClients,
+    server: Json,
+    port: Json,
+    recorded: Collection[str] | None,
+) -> bool:
+    """Say whether it is Bayplan's port, and Nova made it for this server."""
+    made, booted = port.get("created_at"), server.get("created")
+    if recorded is not None:
+        return port["id"] in recorded and not earlier(made, booted, _ROUNDING)
+    return (
+        port["description"] == RESERVED
+        and earlier(booted, made)
+        and not _attachers(action_log(clients, server["id"]))
+    )
+
+
+def action_log(clients: ProjectClients, server: str) -> list[Json]:
+    path = f"/servers/{segment(server)}/os-instance-actions"
+    return list((clients.nova.find(path) or {}).get("instanceActions", ()))
+
+
+def attached_by_hand(clients: ProjectClients, log: list[Json]) -> bool:
+    """Say whether anyone but Bayplan may have attached a port."""
+    return bool(_attachers(log) - {clients.nova.user()})
 
 
 def borrowed_description(port: Json) -> str:
@@ -105,11 +151,8 @@ def _is_nameless_and_ours(
     )
 
 
-def _end_of_boot(clients: ProjectClients, server: Json) -> str | None:
-    """Return when the boot ended. A rebuild or resize resets launched_at."""
-    if not (launched := server.get(LAUNCHED)):
-        return None
-    path = f"/servers/{segment(server['id'])}/os-instance-actions"
-    rows = (clients.nova.find(path) or {}).get("instanceActions", ())
-    ends = (row.get("updated_at") for row in rows if row["action"] == "create")
-    return str(next(ends, None) or launched)
+def _attachers(log: list[Json]) -> set[str | None]:
+    """Return who attached ports. A log that is cut short may hide anyone."""
+    users = {r["user_id"] for r in log if r["action"] == "attach_interface"}
+    whole = any(row["action"] == "create" for row in log)
+    return users if whole else {None}

@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 import ipaddress
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 
 from bayplan.model.addresses import Address, Span
 from bayplan.model.deployment import MEMBER_KEY, Group, Member
@@ -22,6 +22,8 @@ from bayplan.openstack.driver.clients import ProjectClients
 RESERVED = "reserved by Bayplan"
 # The prefix for a reserved port that Bayplan did not make. Old labels follow.
 BORROWED = f"{RESERVED}, and before that "
+# The prefix for a port that is not yet on record. What it is for follows.
+UNFINISHED = "being made by Bayplan for "
 # The description of a dynamic port that Bayplan may delete, though it is not
 # from its server's boot: it outlived another server, or was added later.
 KEPT = "kept by Bayplan"
@@ -47,13 +49,14 @@ def read(
     groups: Collection[Group],
     addresses: bool,
     storage: bool,
+    disks: Mapping[str, Member],
 ) -> ProjectResources:
     named = any(group.networks for group in groups)
     with clients.neutron.parsing():
         return ProjectResources(
             tuple(_networks(clients, groups)) if named else None,
             ports(clients) if addresses else None,
-            volumes(clients) if storage else None,
+            volumes(clients, disks) if storage else None,
         )
 
 
@@ -74,16 +77,21 @@ def ports(clients: ProjectClients) -> tuple[Port, ...]:
     return tuple(map(port_of, rows))
 
 
-def volumes(clients: ProjectClients) -> tuple[Volume, ...]:
+def volumes(
+    clients: ProjectClients, recorded: Mapping[str, Member] | None = None
+) -> tuple[Volume, ...]:
     """Return the persistent disks, the oldest first."""
     rows = clients.cinder.listing(
         "/volumes/detail", "volumes", sort="created_at:asc"
     )
     found, owners = [], set()
     for row in rows:
-        if row["status"] == "deleting" or not (volume := volume_of(row)):
+        owner = (recorded or {}).get(row["id"])
+        volume = volume_of(clients, row, owner)
+        if row["status"] == "deleting" or not volume:
             continue
-        if VOLUME_KEY not in row["metadata"] and volume.owner in owners:
+        proven = owner or VOLUME_KEY in row["metadata"]
+        if not proven and volume.owner in owners:
             # Older releases stored no UUID, so the newer volume is the copy.
             volume = dataclasses.replace(volume, copy=True)
         if not volume.copy:
@@ -100,12 +108,19 @@ def port_of(row: Json) -> Port:
         Member.parse(row["name"]) if is_reserved(row) else None,
         row["device_id"] or None,
         names[0] if names else None,
+        None if is_unfinished(row) else row["id"],
     )
 
 
 def is_reserved(port: Json) -> bool:
     text: str = port["description"] or ""
-    return text == RESERVED or text.startswith(BORROWED)
+    return text == RESERVED or text.startswith(BORROWED) or is_unfinished(port)
+
+
+def is_unfinished(port: Json) -> bool:
+    """Say whether it is a reserved port whose step has yet to record it."""
+    marked = port["description"] == UNFINISHED + port["name"]
+    return bool(marked and port["fixed_ips"])
 
 
 def addresses_of(row: Json) -> tuple[Address, ...]:
@@ -113,10 +128,19 @@ def addresses_of(row: Json) -> tuple[Address, ...]:
     return tuple(sorted(found, key=lambda each: (each.version, int(each))))
 
 
-def volume_of(row: Json) -> Volume | None:
-    if (owner := Member.parse(row["metadata"].get(MEMBER_KEY, ""))) is None:
+def volume_of(
+    clients: ProjectClients, row: Json, recorded: Member | None = None
+) -> Volume | None:
+    """`recorded` is the member whose record has this UUID, marks or none."""
+    marks = row["metadata"]
+    if not (owner := Member.parse(marks.get(MEMBER_KEY, "")) or recorded):
         return None
-    copy = row["metadata"].get(VOLUME_KEY, row["id"]) != row["id"]
+    if recorded:
+        copy = False
+    elif VOLUME_KEY in marks:
+        copy = marks[VOLUME_KEY] != row["id"]
+    else:
+        copy = row["user_id"] != clients.nova.user()
     return Volume(
         owner,
         row["size"],

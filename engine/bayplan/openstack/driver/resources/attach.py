@@ -8,12 +8,12 @@ from bayplan.model.attachments import Kind, of_kind
 from bayplan.openstack.driver.job import Job
 from bayplan.openstack.driver.reading import (
     details,
-    provenance,
     resource_listing,
 )
 from bayplan.openstack.driver.resources import (
     attachments,
     ports,
+    reservations,
     volume_attachments,
     volumes,
 )
@@ -29,7 +29,7 @@ def attach(job: Job) -> Result:
         groups = of_kind(attachments.present(job), Kind.SECURITY_GROUP)
         attachments.record_taken(job, groups)
     for port in resources.ports:
-        ports.plug(job, ports.ready(job, port)["id"])
+        ports.plug(job, reservations.ready(job, port)["id"])
     if volume := resources.volume:
         uuid = volumes.get(job, volume)["id"]
         if uuid not in volume_attachments.of_server(job):
@@ -70,7 +70,9 @@ def apply_tags(job: Job) -> None:
     root = details.root_volume(job.get(), attached)
     for uuid in attached:
         volume = job.clients.find_volume(uuid)
-        if volume and (uuid == root or resource_listing.volume_of(volume)):
+        if volume and (
+            uuid == root or resource_listing.volume_of(job.clients, volume)
+        ):
             volumes.apply_tags(job, volume)
 
 
@@ -79,9 +81,4 @@ def _detach_member_resources(job: Job) -> None:
     if volume := resources.volume:
         volume_attachments.detach(job, volumes.get(job, volume)["id"])
     for port in resources.ports:
-        row = ports.ensure(job, port)
-        if provenance.original_labels(row):
-            ports.unplug_and_keep(job, row["id"])
-        else:
-            ports.unplug(job, row["id"])
-        ports.ensure(job, port)
+        reservations.take_off(job, port)

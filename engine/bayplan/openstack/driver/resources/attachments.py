@@ -26,7 +26,11 @@ from bayplan.model.project_resources import AttachedPort, ServerDetails
 from bayplan.openstack.api import Json, Missing, segment
 from bayplan.openstack.driver.job import Job
 from bayplan.openstack.driver.reading import details
-from bayplan.openstack.driver.resources import ports, volume_attachments
+from bayplan.openstack.driver.resources import (
+    port_recreation,
+    ports,
+    volume_attachments,
+)
 
 LOG = log.getLogger(__name__)
 
@@ -67,7 +71,10 @@ def taken(job: Job) -> Attachments:
 
 def outstanding(job: Job) -> Attachments:
     """Return what this step and earlier ones have taken, and not given."""
-    left = attachment_notes.ungiven(job.found, job.task.handover.awaiting)
+    # A manifest that names groups ends a removal, and its rollback must not.
+    undone = (e for e in attachment_notes.taken(job.to_restore) if e.removed)
+    awaiting = merged(job.task.handover.awaiting, undone)
+    left = attachment_notes.ungiven(job.found, awaiting)
     return merged(left, taken(job))
 
 
@@ -83,7 +90,7 @@ def detach(job: Job) -> None:
         if each.kind is Kind.VOLUME:
             volume_attachments.detach(job, each.id)
         elif each.needs_stop:
-            uuid = ports.unplug_and_keep(job, each.id)
+            uuid = port_recreation.unplug_and_keep(job, each.id)
             if uuid != each.id:
                 record_taken(job, [dataclasses.replace(each, id=uuid)])
                 record_given(job, [each])
@@ -208,6 +215,11 @@ def _give_to_ports(
         candidates = [p for p in own if each.network in (None, p.network)]
         if each.kind is Kind.FLOATING_IP:
             placed = _give_floating_ip(job, each, server, candidates)
+        elif each.removed:
+            placed = True
+            for port in () if spec and spec.security_groups else candidates:
+                if port.reserved or not port.preexisting:
+                    ports.remove_security_group(job, port.id, each.id)
         else:
             placed = _give_security_group(job, each, candidates)
         if not placed:

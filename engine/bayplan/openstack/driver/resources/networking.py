@@ -9,7 +9,11 @@ from bayplan.model.project_resources import AttachedPort
 from bayplan.openstack.api import Json
 from bayplan.openstack.driver.job import Job
 from bayplan.openstack.driver.reading import provenance
-from bayplan.openstack.driver.resources import attachments, ports
+from bayplan.openstack.driver.resources import (
+    attachments,
+    port_recreation,
+    ports,
+)
 
 
 def update(job: Job) -> bool:
@@ -47,14 +51,20 @@ def reconnect(job: Job) -> bool:
         had = Counter(port.network for port in _interfaces(job))
         for network in (wanted - had).elements():
             body = {"interfaceAttachment": {"net_id": network}}
-            job.clients.nova.send("POST", f"{job.path}/os-interface", body)
+            path = f"{job.path}/os-interface"
+            made = job.clients.nova.send("POST", path, body)
+            ports.record_dynamic(job, made["interfaceAttachment"]["port_id"])
         for port in _interfaces(job):
             if _was_added(job.found, port):
-                ports.mark_as_ours(job, port.id)
+                if _is_ours(job, port):
+                    ports.mark_as_ours(job, port.id)
                 ports.set_security_groups(job, port.id, DEFAULT_GROUPS)
         for uuid in job.found["leaving"]:
-            ports.unplug(job, uuid)
-            ports.discard(job, uuid)
+            if uuid in job.found.get("theirs", ()):
+                port_recreation.unplug_and_keep(job, uuid)
+            else:
+                ports.unplug(job, uuid)
+                ports.discard(job, uuid)
     return True
 
 
@@ -91,9 +101,9 @@ def _note_port_changes(job: Job, wanted: Counter[str]) -> None:
     else:
         ours = primary_ports(server, job.task.step.was)
         surplus = Counter(port.network for port in ours) - wanted
-        # Nova would delete one from `server add network`, so that stays.
-        made = provenance.our_ports(job.clients, job.find())
-        ours = [port for port in ours if port.preexisting or port.id in made]
+    # Nova would delete one from `server add network`, so that stays.
+    made = ports.ours(job)
+    ours = [port for port in ours if port.preexisting or port.id in made]
     leaving = []
     for port in ours:
         surplus[port.network] -= 1
@@ -104,7 +114,18 @@ def _note_port_changes(job: Job, wanted: Counter[str]) -> None:
         interfaces=[port.id for port in interfaces],
         joining=list((wanted - had).elements()),
         leaving=leaving,
+        theirs=[uuid for uuid in leaving if uuid not in made],
     )
+
+
+def _is_ours(job: Job, port: AttachedPort) -> bool:
+    """Record a new port whose answer was lost, if nobody else added one."""
+    if port.id not in (ports.on_record(job) or ()):
+        log = provenance.action_log(job.clients, job.server)
+        if provenance.attached_by_hand(job.clients, log):
+            return False
+        ports.record_dynamic(job, port.id)
+    return True
 
 
 def _was_added(notes: Json, port: AttachedPort) -> bool:

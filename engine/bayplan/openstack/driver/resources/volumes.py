@@ -7,9 +7,9 @@ import re
 from http import HTTPStatus
 
 from bayplan.executor.task import Result, StepFailed
-from bayplan.model.deployment import MEMBER_KEY
+from bayplan.model.deployment import MEMBER_KEY, Member
 from bayplan.model.errors import Conflict, NotFound
-from bayplan.model.project_resources import MemberResources, Volume
+from bayplan.model.project_resources import NOTHING, MemberResources, Volume
 from bayplan.openstack.api import Json, Missing, Refused
 from bayplan.openstack.driver.clients import ProjectClients
 from bayplan.openstack.driver.job import Job
@@ -32,7 +32,7 @@ def provide(job: Job) -> Result:
     volume = _step_volume(job)
     if volume.id:
         row = get(job, volume)
-        if ORPHAN_KEY not in row["metadata"] and not _marked(row, volume):
+        if ORPHAN_KEY not in row["metadata"] and not _is_ours(job, row):
             raise StepFailed("its volume is no longer an orphan")
         job.remember(owner=row["metadata"].get(MEMBER_KEY))
         _mark(job, row, str(volume.owner), orphan=False)
@@ -45,7 +45,7 @@ def provide(job: Job) -> Result:
             raise StepFailed("Cinder could not make its volume")
         _mark(job, get(job, volume), str(volume.owner), orphan=False)
     apply_tags(job, row := get(job, volume))
-    return _result(row)
+    return _result(job, row)
 
 
 def grow(job: Job) -> Result:
@@ -60,12 +60,12 @@ def grow(job: Job) -> Result:
         raise StepFailed(
             f"Cinder could not grow its volume, which is {row['status']}"
         )
-    return _result(row)
+    return _result(job, row)
 
 
 def keep(job: Job) -> Result:
     volume = _step_volume(job)
-    if (row := _find(job, volume)) and _marked(row, volume):
+    if (row := _find(job, volume)) and _is_ours(job, row):
         owner = job.to_restore.get("owner") or str(volume.owner)
         _mark(job, row, owner, orphan=True)
     return Result()
@@ -73,7 +73,7 @@ def keep(job: Job) -> Result:
 
 def erase(job: Job) -> Result:
     volume = _step_volume(job)
-    if (row := _find(job, volume)) and _marked(row, volume):
+    if (row := _find(job, volume)) and _is_ours(job, row):
         if not row["status"].startswith(("deleting", "error")):
             free(job, volume)
         delete(job, row["id"])
@@ -167,9 +167,18 @@ def _step_volume(job: Job) -> Volume:
     return job.task.step.member_resources.volume
 
 
-def _marked(row: Json, volume: Volume) -> bool:
-    """Say whether a volume still has this member's mark, and so is ours."""
-    return bool(row["metadata"].get(MEMBER_KEY) == str(volume.owner))
+def _owner(job: Job, row: Json) -> Member | None:
+    """Return the step's member, if the volume is on record as its disk."""
+    owner = _step_volume(job).owner
+    had = job.task.records.member_resources.get(owner, NOTHING).volume
+    return owner if had and had.id == row["id"] and not had.copy else None
+
+
+def _is_ours(job: Job, row: Json) -> bool:
+    """Say whether a volume is still this member's, and is no copy."""
+    found = resource_listing.volume_of(job.clients, row, _owner(job, row))
+    owner = _step_volume(job).owner
+    return bool(found and found.owner == owner and not found.copy)
 
 
 def _find(job: Job, volume: Volume) -> Json | None:
@@ -180,7 +189,7 @@ def _find(job: Job, volume: Volume) -> Json | None:
     listed = job.clients.cinder.get("/volumes/detail", name=str(volume.owner))
     rows: list[Json] = listed["volumes"]
     for row in rows:
-        known = resource_listing.volume_of(row)
+        known = resource_listing.volume_of(job.clients, row)
         if not known or known.orphan or known.copy:
             continue
         if known.owner == volume.owner and row["status"] != "deleting":
@@ -228,7 +237,7 @@ def _set_metadata(job: Job, row: Json, changes: dict[str, str | None]) -> None:
         job.clients.cinder.send("PUT", path, {"volume": body})
 
 
-def _result(row: Json) -> Result:
-    volume = resource_listing.volume_of(row)
+def _result(job: Job, row: Json) -> Result:
+    volume = resource_listing.volume_of(job.clients, row, _owner(job, row))
     volume = volume and dataclasses.replace(volume, server=None)
     return Result(member_resources=MemberResources(volume=volume))

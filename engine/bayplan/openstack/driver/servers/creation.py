@@ -7,6 +7,7 @@ import itertools
 from collections.abc import Iterator
 from http import HTTPStatus
 
+from bayplan.executor import attachment_notes
 from bayplan.executor.task import HostRejected, Result, StepFailed
 from bayplan.model.attachments import (
     DEFAULT_GROUPS,
@@ -23,11 +24,14 @@ from bayplan.model.ledger import Kept
 from bayplan.openstack.api import Json, Refused
 from bayplan.openstack.driver.images import image_lookup, tenant_images
 from bayplan.openstack.driver.job import HOST, Job
+from bayplan.openstack.driver.reading import provenance
+from bayplan.openstack.driver.reading.resource_listing import KEPT
 from bayplan.openstack.driver.resources import (
     attach,
     attachments,
     networking,
     ports,
+    reservations,
     volumes,
 )
 from bayplan.openstack.driver.servers import (
@@ -63,6 +67,7 @@ def create(job: Job) -> Result:
         key_pairs.delete_copy(job, task.mark)
     # A request that timed out may have been carried out after all.
     deletion.delete_marked(job, task.mark, but=job.server)
+    made = _our_ports(job)
     tenant_images.finish_boot(job, server)
     spec, kept = job.spec, task.step.kept
     items = attachments.outstanding(job)
@@ -77,7 +82,7 @@ def create(job: Job) -> Result:
     if kept:
         detachment.restore_root(job, kept)
     attachments.give_all(job, spec, merged(items, _groups_of_original(job)))
-    return Result(job.server, server[HOST])
+    return Result(job.server, server[HOST], ports=made)
 
 
 def clean_up(job: Job) -> None:
@@ -91,6 +96,31 @@ def clean_up(job: Job) -> None:
         deletion.delete_marked(job, mark)
         key_pairs.delete_copy(job, mark)
         tenant_images.clean_up(job, mark)
+
+
+def _our_ports(job: Job) -> frozenset[str]:
+    """Return the dynamic ports that Nova made for this boot, or an earlier."""
+    kept = job.task.step.kept.ports if job.task.step.kept else ()
+    passed = {each.id for each in attachments.outstanding(job)}
+    passed.update(kept, attachment_notes.given(job.found))
+    labels = {r["id"]: r["description"] for r in ports.of_server(job)}
+    new = {uuid for uuid, text in labels.items() if not text} - passed
+    log = provenance.action_log(job.clients, job.server) if new else []
+    if provenance.attached_by_hand(job.clients, log):
+        new = set()
+    return frozenset(new.union(u for u in kept if labels.get(u) == KEPT))
+
+
+def _boot_groups(job: Job) -> list[str]:
+    """Return the groups for Nova's ports. Without any, it uses `default`."""
+    if job.spec.security_groups:
+        return job.clients.security_groups(job.spec.security_groups)
+    items = merged(attachments.outstanding(job), _groups_of_original(job))
+    on_all = [e for e in of_kind(items, Kind.SECURITY_GROUP) if not e.network]
+    if not any(each.removed for each in on_all):
+        return []
+    known = {row["id"] for row in job.clients.all_security_groups()}
+    return [e.id for e in on_all if e.id in known and not e.removed]
 
 
 def _secure_reused_ports(job: Job, items: Attachments) -> None:
@@ -159,8 +189,7 @@ def _boot(job: Job) -> str:
         server["user_data"] = base64.b64encode(text.encode()).decode()
     only_ports = networks and all("port" in n for n in networks)
     # Nova gives them only to the ports that it makes.
-    if spec.security_groups and not only_ports:
-        groups = job.clients.security_groups(spec.security_groups)
+    if not only_ports and (groups := _boot_groups(job)):
         server["security_groups"] = [{"name": uuid} for uuid in groups]
     if spec.key_name:
         server["key_name"] = key_pairs.copy_for_boot(job, spec.key_name)
@@ -245,7 +274,11 @@ def _interfaces(job: Job, kept: Kept, given: Attachments) -> Iterator[Json]:
             own = [p for p in extra if p.primary and p.network == network]
             if word not in dynamic:
                 if network in reserved:
-                    yield {"port": ports.ready(job, reserved[network])["id"]}
+                    yield {
+                        "port": reservations.ready(job, reserved[network])[
+                            "id"
+                        ]
+                    }
             elif left:
                 yield {"port": left.pop(0)}
             elif own:

@@ -2,7 +2,7 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 
 from bayplan.executor.task import Cancelled, Result, StepFailed
 from bayplan.model.attachments import (
@@ -20,7 +20,12 @@ from bayplan.openstack.driver.clients import ProjectClients
 from bayplan.openstack.driver.images import tenant_images
 from bayplan.openstack.driver.job import TASK, Job, TimedOut
 from bayplan.openstack.driver.reading import details, provenance
-from bayplan.openstack.driver.resources import attachments, ports, volumes
+from bayplan.openstack.driver.resources import (
+    attachments,
+    ports,
+    reservations,
+    volumes,
+)
 from bayplan.openstack.driver.resources.attachments import ON_PORTS
 from bayplan.openstack.driver.servers import (
     balancer_config,
@@ -54,7 +59,7 @@ def discard(clients: ProjectClients, server: str) -> None:
                 fencing.require(clients, row)
         except StepFailed as error:
             raise Unavailable(str(error)) from None
-        _protect_resources(clients, row, found, by_hand(found, None))
+        _protect_resources(clients, row, found, by_hand(found, None), None)
         clients.nova.send("DELETE", path)
 
 
@@ -113,7 +118,7 @@ def _delete(job: Job) -> None:
             lambda: job.remember(harmed=True, accepted=True),
         )
     for reserved in step.member_resources.ports:
-        ports.ensure(job, reserved)
+        reservations.ensure(job, reserved)
     for uuid in job.found["ports"]:
         detachment.remove_port(job, uuid)
     attachments.give_to_peer(job, attachments.outstanding(job))
@@ -218,6 +223,7 @@ def _protect_resources(
     server: Json,
     found: ServerDetails,
     items: Attachments,
+    recorded: Collection[str] | None,
 ) -> None:
     """Keep Nova from deleting volumes and ports that others have made."""
     for volume in found.volumes:
@@ -225,7 +231,9 @@ def _protect_resources(
         if volume.delete_on_termination and not from_boot:
             clients.set_deleted_with_server(server["id"], volume.id, False)
     theirs = {each.id for each in items}
-    ours = provenance.our_ports(clients, server) if found.ports else set()
+    ours = provenance.our_ports(
+        clients, server if found.ports else None, recorded
+    )
     for port in found.ports:
         if port.id in theirs or not (port.preexisting or port.id in ours):
             ports.unbind(clients, port.id)
@@ -253,7 +261,9 @@ def _destroy(
                 job.act("unlock")
             # Once its own port is set aside, another may look like it.
             items = (*attachments.taken(job), *by_hand(found, was))
-            _protect_resources(job.clients, server, found, items)
+            _protect_resources(
+                job.clients, server, found, items, ports.on_record(job)
+            )
             server = job.find()
         if server and server.get(TASK) != "deleting":
             job.clients.nova.send("DELETE", job.path)

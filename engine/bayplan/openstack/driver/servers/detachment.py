@@ -10,7 +10,6 @@ from bayplan.model.ledger import Kept
 from bayplan.model.project_resources import ServerDetails
 from bayplan.openstack.api import Api, Json, Missing
 from bayplan.openstack.driver.job import Job
-from bayplan.openstack.driver.reading import provenance
 from bayplan.openstack.driver.reading.resource_listing import KEPT
 from bayplan.openstack.driver.resources import ports, volume_attachments
 
@@ -24,7 +23,7 @@ def notes(
     """
     step, keep = job.task.step, {}
     primary = primary_ports(found, step.was)
-    made = provenance.our_ports(job.clients, server) if step.keeps else set()
+    made = ports.ours(job) if primary else set()
     ours = [port.id for port in primary if booted and port.id in made]
     if step.kept:
         keep = dataclasses.asdict(step.kept)
@@ -33,8 +32,11 @@ def notes(
         disk = step.member_resources.volume
         others = [v for v in found.volumes if not disk or v.id != disk.id]
         root = next((each for each in others if each.root), None)
+        # A purge goes by the mark, so a port with a copy of it is left out.
+        rows = ports.of_server(job)
+        copies = {r["id"] for r in rows if r["description"] == KEPT} - made
         keep = {
-            "ports": [port.id for port in primary],
+            "ports": [port.id for port in primary if port.id not in copies],
             "root_volume": root and root.id,
             "volumes": [each.id for each in others if not each.root],
             "zone": server["OS-EXT-AZ:availability_zone"] if others else None,
@@ -46,7 +48,7 @@ def notes(
         "ports": [
             port.id
             for port in primary
-            if not port.preexisting and port.id not in keep.get("ports", ())
+            if port.id in made and port.id not in keep.get("ports", ())
         ],
     }
 

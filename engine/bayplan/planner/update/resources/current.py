@@ -42,7 +42,10 @@ class CurrentResources:
         self._servers = {server.member: server.key for server in servers}
         # On record, but gone from the cloud.
         self.lost: set[Port | Volume] = set()
-        # Ports with a member's label but no other proof. Never released.
+        manifest = cloud.ledger.deployments.get(key)
+        self._unrecorded = manifest is None or manifest.absent
+        # Ports with a member's labels, whose record may have been lost. They
+        # are borrowed, since they may also be copies.
         self.unproven: dict[Member, list[Port]] = {}
         ports: dict[Member, list[Port]] = {}
         for port in self._ports():
@@ -89,20 +92,20 @@ class CurrentResources:
         for port in reported:
             assert port.owner
             labelled.setdefault((port.owner, port.network), []).append(port)
+        proven: dict[Member, list[Port]] = {}
         for (member, _), ports in labelled.items():
             ours = self._proven(member, ports)
             yield from ours
-            others = (port for port in ports if port not in ours)
-            self.unproven.setdefault(member, []).extend(others)
-        seen = {(p.owner, p.network, a) for p in reported for a in p.addresses}
+            proven.setdefault(member, []).extend(ours)
+            if self._unrecorded:
+                others = (port for port in ports if port not in ours)
+                self.unproven.setdefault(member, []).extend(others)
         for member, resources in self.recorded.items():
             for port in resources.ports:
                 if self.project_resources.ports is None:
                     server = self._servers.get(member)
                     yield dataclasses.replace(port, server=server)
-                elif seen.isdisjoint(
-                    (member, port.network, each) for each in port.addresses
-                ):
+                elif not any(map(port.is_same, proven.get(member, ()))):
                     self.lost.add(port)
                     yield port
 
@@ -110,13 +113,15 @@ class CurrentResources:
         """Return a member's real ports: anyone can copy a port's labels."""
         had = self.recorded.get(member, NOTHING).ports
         if had := tuple(p for p in had if p.network == ports[0].network):
-            return [p for p in ports if any(map(p.overlaps, had))]
-        if len(ports) == 1:
+            return [p for p in ports if any(map(p.is_same, had))]
+        if len(ports) == 1 and ports[0].id is None:
+            # It was being made, or is from a snapshot without UUIDs.
             return ports
         return [
             port
             for port in ports
             if port.server
+            and (self._unrecorded or port.id is None)
             and self._cloud.servers[port.server].member == member
         ]
 
@@ -131,26 +136,18 @@ class CurrentResources:
             if (volume := resources.volume) is None:
                 continue
             server = self._servers.get(member)
-            if reported is None or (
-                volume.id not in known and self._is_attached(server, volume)
-            ):
+            if reported is None:
                 yield dataclasses.replace(volume, server=server)
             elif volume.id not in known:
                 self.lost.add(volume)
                 yield volume
         for volume in sorted(reported or (), key=self._evidence):
-            ours = not volume.copy or any(self._evidence(volume))
+            attached, on_record = self._evidence(volume)
+            ours = attached or on_record or not volume.copy
             here = volume.owner.deployment == self._key.name
             if ours and here and not volume.orphan:
                 server = self._if_exists(volume.server)
                 yield dataclasses.replace(volume, server=server)
-
-    def _is_attached(self, server: str | None, volume: Volume) -> bool:
-        """Say whether it is attached, even if its metadata was wiped."""
-        details = (self.project_resources.servers or {}).get(server or "")
-        return details is not None and any(
-            each.id == volume.id for each in details.volumes
-        )
 
     def _evidence(self, volume: Volume) -> tuple[bool, bool]:
         """Say whether its owner has it, and whether it is on record."""

@@ -344,8 +344,8 @@ def warnings(
             continue
         if had in current.lost:
             yield (
-                f"The volume of {pair.member} has been deleted, given away or "
-                "unmarked, so it gets another."
+                f"The volume of {pair.member} has been deleted or given away, "
+                "so it gets another."
             )
         if volume.orphan:
             yield f"{pair.member} takes back the orphaned volume {volume.id}."

@@ -55,7 +55,11 @@ class ResourceSteps:
         )
 
     def release(self, after: After) -> After:
-        released, erases = self._diff.released, self._diff.erases
+        released = self._diff.released
+        # Bayplan did not make a copy, even if that has served as the disk.
+        copy = released.volume and released.volume.copy
+        erases = self._diff.erases and not copy
+        kept = "a copy is left alone" if copy else "it is kept as an orphan"
         after = self._add(
             Action.RELEASE_ADDRESS,
             MemberResources(released.ports),
@@ -68,9 +72,7 @@ class ResourceSteps:
             Action.DELETE_VOLUME if erases else Action.KEEP_VOLUME,
             MemberResources((), released.volume),
             after,
-            "storage is to be removed"
-            if erases
-            else "it is kept as an orphan",
+            "storage is to be removed" if erases else kept,
             reversible=not erases,
             final=True,
         )
