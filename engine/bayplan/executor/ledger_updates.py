@@ -1,6 +1,7 @@
 """Derives the ledger's hold and member records from a run's journal."""
 
 import dataclasses
+import ipaddress
 from collections.abc import Collection, Iterable, Mapping
 
 from bayplan.executor import handover
@@ -148,8 +149,10 @@ def _member_resources(
             earlier = before.member_resources.get(member, NOTHING)
             found[member] = _after(entry, found.get(member, NOTHING), earlier)
         # A port is on record once it is made, however its step ends.
-        for doc in entry.notes.get(RESERVED_PORTS, {}).values():
-            had, port = found.get(member, NOTHING), project_resources.port(doc)
+        for network, doc in entry.notes.get(RESERVED_PORTS, {}).items():
+            addresses = tuple(map(ipaddress.ip_address, doc["addresses"]))
+            port = Port(network, addresses, member, id=doc["id"])
+            had = found.get(member, NOTHING)
             others = (
                 each
                 for each in had.ports

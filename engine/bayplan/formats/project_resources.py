@@ -98,12 +98,12 @@ def _write_network(network: Network) -> Doc:
     )
 
 
-def port(doc: object) -> Port:
+def _port(doc: object) -> Port:
     return Port(**fields.record(doc, _PORT, "network"))
 
 
 def _ports(doc: object) -> tuple[Port, ...]:
-    return tuple(fields.list_of(port, _MOST)(doc))
+    return tuple(fields.list_of(_port, _MOST)(doc))
 
 
 def _volume(doc: object) -> Volume:

@@ -5,7 +5,6 @@ from collections.abc import Collection
 from http import HTTPStatus
 
 from bayplan.executor.task import DYNAMIC_PORTS, RESERVED_PORTS, StepFailed
-from bayplan.formats import project_resources
 from bayplan.model.addresses import Address
 from bayplan.model.attachments import DEFAULT_GROUPS
 from bayplan.model.deployment import Member
@@ -44,7 +43,7 @@ def record_reserved(job: Job, row: Json) -> Port:
     addresses = resource_listing.addresses_of(row)
     port = Port(row["network_id"], addresses, owner, id=row["id"])
     noted = context.notes.get(RESERVED_PORTS, {})
-    doc = {port.network: project_resources.write_port(port)}
+    doc = {port.network: {"id": port.id, "addresses": [*map(str, addresses)]}}
     if noted | doc != noted:
         context.note(**{RESERVED_PORTS: noted | doc})
     return port
