@@ -12,7 +12,7 @@ from bayplan.executor.task import FOUND, TO_RESTORE
 from bayplan.model.attachments import Kind, of_kind
 from bayplan.model.deployment import RunState
 from bayplan.model.moves import Move
-from bayplan.model.project_resources import NOTHING, MemberResources
+from bayplan.model.project_resources import NOTHING, MemberResources, Port
 from bayplan.model.run import JournalEntry, Run, StepStatus
 from bayplan.model.step import ON_MEMBER_RESOURCES, Action, Step
 
@@ -104,6 +104,15 @@ def added(journal: Journal) -> frozenset[str]:
     steps = (entry.step for entry in journal.entries.values())
     older = {s.server for s in steps if s.key and s.key not in made}
     return frozenset(key for key in made if made[key] not in older)
+
+
+def released(journal: Journal) -> tuple[Port, ...]:
+    return tuple(
+        port
+        for entry in journal.having(StepStatus.DONE)
+        if entry.step.action is Action.RELEASE_ADDRESS and not entry.undoes
+        for port in entry.step.member_resources.ports
+    )
 
 
 def original_of(journal: Journal, entry: JournalEntry) -> str | None:

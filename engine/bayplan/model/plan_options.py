@@ -6,6 +6,7 @@ from bayplan.model.consent import Consent
 from bayplan.model.deployment import Member
 from bayplan.model.moves import MoveOptions
 from bayplan.model.privilege import Privilege
+from bayplan.model.project_resources import Port
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,6 +26,8 @@ class PlanOptions:
     owed: frozenset[Member] = frozenset()
     # By Server.key: the servers that a shrinking group deletes first.
     drop_first: frozenset[str] = frozenset()
+    # Released ports, whose members get the same addresses if those are free.
+    released: tuple[Port, ...] = ()
     # Persistent disks that are no longer wanted are deleted, not kept.
     remove_storage: bool = False
     # Servers that exist are left just as they are.

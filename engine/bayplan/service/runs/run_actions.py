@@ -67,6 +67,7 @@ class RunActions:
                 # A scale is undone by a scale.
                 scope=run.options.scope,
                 drop_first=rollback.added(journal),
+                released=rollback.released(journal),
             )
             expendable = None if options.force else rollback.written(journal)
             request = ApplyRequest(

@@ -79,6 +79,20 @@ class ReservedTest(PortCase):
 
         self.assertEqual([copy["id"]], list(self.ports))
 
+    def test_a_late_rollback_gives_released_addresses_back_if_free(self):
+        self.start(web(**RESERVED))
+        spare = self.project_resources.add_port("default", "net")
+        self.apply(web(4, **RESERVED))
+        before = self.addresses()
+        self.apply(web(**RESERVED))
+        del self.ports[spare["id"]]
+        taken = [{"ip_address": before["w-3"][0]}]
+        self.project_resources.add_port("another", "net", fixed_ips=taken)
+
+        self.assert_ends("completed", self.rig.roll_back())
+
+        self.assertEqual(before | {"w-3": ["192.0.2.3"]}, self.addresses())
+
 
 class DynamicTest(PortCase):
     def test_one_that_only_looks_as_if_it_came_with_the_boot_stays(self):

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from bayplan.model.addresses import Address, Span
 from bayplan.model.deployment import Member, Reserving
 from bayplan.model.errors import InvalidInput
+from bayplan.model.plan_options import PlanOptions
 from bayplan.model.privilege import Privilege
 from bayplan.model.project_resources import MemberResources, Network, Port
 from bayplan.planner.formatting import counted, listed
@@ -48,10 +49,11 @@ class AddressAllocator:
     """Assigns each address at most once. Raises Unobtainable."""
 
     def __init__(
-        self, current: CurrentResources, withheld: frozenset[Privilege]
+        self, current: CurrentResources, options: PlanOptions
     ) -> None:
         self._current = current
-        self._may_choose = Privilege.CHOOSE_ADDRESSES not in withheld
+        self._may_choose = Privilege.CHOOSE_ADDRESSES not in options.withheld
+        self._released = {(p.owner, p.network): p for p in options.released}
         ours = (port for has in current.has.values() for port in has.ports)
         self._owners = {
             (port.network, address): port.owner
@@ -122,6 +124,8 @@ class AddressAllocator:
 
     def new(self, member: Member, spec: Reserving) -> Port:
         network = self._current.network(member.group, spec.network)
+        if port := self._as_released(member, spec, network):
+            return port
         addresses = tuple(
             self._next(member, spec, network, spans)
             for spans in self._static(spec).families.values()
@@ -186,6 +190,26 @@ class AddressAllocator:
             else:
                 continue
             raise _refusal(group, f"{span}, listed for {group}, {problem}.")
+
+    def _as_released(
+        self, member: Member, spec: Reserving, network: Network
+    ) -> Port | None:
+        """Return a released port that a rollback can give back as it was."""
+        port, static = (
+            self._released.get((member, network.id)),
+            self._static(spec),
+        )
+        if not port or static.among(port).keys() != static.families.keys():
+            return None
+        # One that Bayplan had borrowed has outlived its release.
+        free = Port(network.id, port.addresses, id=port.id)
+        if free in (self._current.project_resources.ports or ()):
+            return dataclasses.replace(free, owner=member)
+        assigned = self._assigned.setdefault(network.id, set())
+        if any(a in assigned or a in network.taken for a in port.addresses):
+            return None
+        assigned.update(port.addresses)
+        return Port(network.id, port.addresses, member)
 
     def _static(self, spec: Reserving) -> _StaticAddresses:
         if id(spec) not in self._lists:

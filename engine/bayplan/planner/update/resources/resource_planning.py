@@ -40,7 +40,7 @@ class ResourcePlanner:
         self._current, self._erases = current, options.remove_storage
         deployment = request.deployment
         self._recorded = self._cloud.ledger.deployments.get(deployment.key)
-        self._ips = addressing.AddressAllocator(current, options.withheld)
+        self._ips = addressing.AddressAllocator(current, options)
         self._disks = Disks(current, deployment, self._recorded)
 
     def must_readdress(self, pair: Pair) -> bool:
