@@ -34,8 +34,8 @@ def protected(pairs: Sequence[Pair]) -> Refusal | None:
     why = f"{listed(names)} {plural(len(names), 'is', 'are')} protected"
     if all(pair.adopted for pair in hit):
         why = (
-            "an adopted server is protected unless its group says "
-            "`protected: false`"
+            "a server that was adopted or booted into a hold is protected "
+            "unless its group says `protected: false`"
         )
     message = (
         f"{listed(str(pair.member) for pair in hit)} would be {verbs}"

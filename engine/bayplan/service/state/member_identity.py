@@ -188,9 +188,9 @@ def _upgraded(
             ours = [key for key in keys if key in proved]
         members |= dict.fromkeys(ours, member)
         adopted.update(evidence.adopted.intersection(ours))
-        if word or record.managed:
-            # It may be a restored copy, which cannot be made again either.
-            adopted.update({*ours}.difference(evidence.booted(some)))
+        # It may be a restored copy, which cannot be made again either.
+        made = evidence.booted(some) if record.managed else ()
+        adopted.update({*ours}.difference(made))
         if alone and not ours:
             members[keys[0]] = None
         elif not ours and member not in taken:

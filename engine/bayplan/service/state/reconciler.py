@@ -67,11 +67,11 @@ class Reconciler:
         manifest = recorded.deployment if recorded else None
         held, before = False, tx.state.holds.get(key)
         servers = list(cloud.servers_of(key))
-        if before or (recorded and not recorded.managed):
-            counted = before.counted if before else frozenset()
-            servers += _newcomers(cloud, key, counted)
+        admitted: list[Server] = []
         if before:
-            after = hold_expiry.advanced(before, servers, tx.now)
+            new = list(_newcomers(cloud, key, before.counted))
+            after = hold_expiry.advanced(before, servers + new, tx.now)
+            admitted = [s for s in new if s.key in after.counted]
             held = after.state is HoldState.ACTIVE
             if after is not before:
                 tx.change.changed_holds.append(after)
@@ -80,7 +80,12 @@ class Reconciler:
             if not held:
                 tx.events.hold_changed(after, after.request_id)
         if manifest:
-            record = self._record(cloud, servers, manifest, recorded)
+            record = self._record(
+                cloud, servers + admitted, manifest, recorded
+            )
+            # Only their metadata speaks for them, and anyone can copy that.
+            adopted = record.adopted.union(s.key for s in admitted)
+            record = dataclasses.replace(record, adopted=adopted)
             applied = record.managed and (
                 record.manifest or record.member_records
             )
@@ -141,7 +146,7 @@ class Reconciler:
 def _newcomers(
     cloud: Cloud, key: DeploymentKey, counted: frozenset[str]
 ) -> Iterator[Server]:
-    """Yield the servers booted into a hold, known by their metadata."""
+    """Yield the servers that may fill a slot, known by their metadata."""
     taken = {server.member for server in cloud.servers_of(key)}
     for member, claimants in cloud.claimants_of(key).items():
         new = [s for s in claimants if s.hosts and s.key not in counted]

@@ -8,6 +8,7 @@ from bayplan.model.errors import Unavailable
 from bayplan.store import documents
 from bayplan.store.records import Change
 from bayplan.tracker.source import CellDown
+from tests.support.fake_nova import Machine
 from tests.unit import builders as b
 from tests.unit.executor.rig import Rig
 from tests.unit.planner.moves.story import repair
@@ -26,6 +27,17 @@ class IdentityCase(RunCase):
         self.rig.tracker.sync()
         self.rig.reconciler.settle()
         return original
+
+    def upgrade(self):
+        """Store the record as a release that went by metadata would have."""
+        rig = self.rig
+        stored = documents.dump_deployment(rig.state.deployments[KEY])
+        body = documents.load(stored)
+        del body["members"], body["contested"], body["adopted"]
+        body["servers"] = {m.id: True for m in self.nova.machines.values()}
+        record = documents.load_deployment(documents.dump(body), KEY.project)
+        rig.store.commit(Change(rig.state.sequence, deployments={KEY: record}))
+        rig.restart()
 
     def claimants(self):
         return [each["uuid"] for each in self.rig.answer["claimants"]]
@@ -122,18 +134,54 @@ class CopyTest(IdentityCase):
         return [change.way for change in plan.changes]
 
 
-class UpgradeTest(IdentityCase):
-    def upgrade(self):
-        """Store the record as a release that went by metadata would have."""
-        rig = self.rig
-        stored = documents.dump_deployment(rig.state.deployments[KEY])
-        body = documents.load(stored)
-        del body["members"], body["contested"], body["adopted"]
-        body["servers"] = {m.id: True for m in self.nova.machines.values()}
-        record = documents.load_deployment(documents.dump(body), KEY.project)
-        rig.store.commit(Change(rig.state.sequence, deployments={KEY: record}))
-        rig.restart()
+class HeldTest(IdentityCase):
+    def setUp(self):
+        super().setUp()
+        rig = self.start()
+        rig.holds.reserve(rig.keyed_call(), rig.request(app(2)), 60)
 
+    def boot(self, name):
+        metadata = {"bayplan:server": f"app/{name}"}
+        self.nova.machines[name] = Machine(
+            name, name, "default", "c2", "one", "h1", metadata=metadata
+        )
+        self.rig.tracker.sync()
+        self.rig.reconciler.settle()
+
+    def test_a_server_that_fills_a_slot_is_a_protected_member(self):
+        self.boot("w-0")
+        self.boot("w-1")
+        self.rig.restart()
+
+        self.assertEqual([], self.rig.begin(app(2))["steps"])
+        for manifest in ABSENT, app(1), app(2, image="two"):
+            refusal = self.rig.begin(manifest)["refusal"]
+            self.assertEqual("protected", refusal["code"])
+        self.rig.apply(app(1, protected=False))
+        self.assertEqual(1, len(self.nova.machines))
+
+    def test_one_with_no_slot_to_fill_is_a_claimant(self):
+        self.boot("other-0")
+        self.boot("w-0")
+        self.rig.wait(61)
+        self.rig.reconciler.settle()
+        self.boot("w-1")
+
+        self.rig.apply(ABSENT, force=True)
+
+        self.assertEqual({"other-0", "w-1"}, set(self.nova.machines))
+
+    def test_one_that_an_earlier_release_admitted_is_protected(self):
+        self.boot("w-0")
+        self.boot("w-1")
+        self.upgrade()
+
+        refusal = self.rig.begin(ABSENT)["refusal"]
+
+        self.assertEqual("protected", refusal["code"])
+
+
+class UpgradeTest(IdentityCase):
     def test_its_servers_get_their_uuids_and_nothing_changes(self):
         self.start(app(2))
         self.upgrade()
