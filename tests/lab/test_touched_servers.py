@@ -50,19 +50,29 @@ class ScopeTest(TouchedCase):
         self.resize(old, "large")
         log = self.servers()["log-0"]
         self.nova.reset_server_state(log, "error")
+        worker = self.servers()["worker-0"]
+        self.nova.migrate_server(worker)
+        self.becomes(worker, "VERIFY_RESIZE")
         before = self.facts("id", "status")
 
         plan = self.run_command("scale", "shop", "worker", "+1")
 
         self.assertEqual(before, self.facts("id", "status")[:-1])
         self.assertEqual(
-            {("db-0", "flavor"): "nothing", ("log-0", "state"): "nothing"},
+            {
+                ("db-0", "flavor"): "nothing",
+                ("log-0", "state"): "nothing",
+                ("worker-0", "state"): "nothing",
+            },
             self.drift(plan),
         )
 
         manifest["groups"]["worker"]["count"] = 2
         self.apply(manifest)
 
+        # Nova refuses this once the migration has been confirmed.
+        self.nova.revert_server_resize(worker)
+        self.becomes(worker, "ACTIVE")
         self.assertEqual(
             [(key, "ACTIVE") for key, _ in before],
             self.facts("id", "status")[:-1],

@@ -446,7 +446,16 @@ class FakeNova(StaticSource):
                 self._require(m, "resized")
                 host, flavor, state = m.before
                 become(before=None, host=host, flavor=flavor, state=state)
-        m.actions.append({"action": kind, "request_id": next(self._numbers)})
+        self._log(m, kind, USER)
+
+    def move_by_hand(self, m, user="a tenant", **details):
+        """Resize or cold-migrate a server, and leave that unconfirmed."""
+        vars(m).update(self._cold_move(m, details))
+        self._log(m, "resize" if "flavorRef" in details else "migrate", user)
+
+    def _log(self, m, kind, user):
+        request = {"request_id": next(self._numbers), "user_id": user}
+        m.actions.append({"action": kind} | request)
 
     def _cold_move(self, m, details):
         """Unless it is told a host, Nova takes the emptiest."""

@@ -137,6 +137,10 @@ class Task:
     members: Mapping[str, Member | None] = field(default_factory=dict)
     # The deployment's records as the step begins.
     records: MemberRecords = field(default_factory=MemberRecords)
+    # The marks of the server's resizes that earlier steps have asked for.
+    resizes: tuple[str, ...] = ()
+    # Whether the plan goes on to delete the server, with all its disks.
+    deletes: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -196,6 +200,9 @@ class Driver(Protocol):
 
     def was_rebuilt(self, project: str, server: str) -> bool:
         """Say whether Nova has ever rebuilt it."""
+
+    def last_resize(self, project: str, server: str) -> str | None:
+        """Return its latest resize's mark, if Bayplan's user asked for it."""
 
     def whole_project_resources(self, project: str) -> ProjectResources:
         """Read all networks, ports and volumes, for a snapshot."""

@@ -68,6 +68,8 @@ class Cloud:
     adopted: frozenset[str] = frozenset()
     # By Server.key: members whose image somebody else has changed.
     rebuilt: frozenset[str] = frozenset()
+    # By Server.key: servers whose unconfirmed resize is not on record.
+    resized_by_hand: frozenset[str] = frozenset()
     policy: PlacementPolicy = field(default_factory=PlacementPolicy)
     heat: StackPolicy = field(default_factory=StackPolicy)
     # The project of an offline request that names none.

@@ -69,6 +69,7 @@ def dump_deployment(record: DeploymentRecord) -> bytes:
         "members": {k: m and str(m) for k, m in record.members.items()},
         "contested": sorted(record.contested),
         "adopted": sorted(record.adopted),
+        "resizes": dict(record.resizes),
     }
     return dump(body)
 
@@ -86,6 +87,7 @@ def load_deployment(data: bytes, project: str) -> DeploymentRecord:
         {key: Member.parse(text or "") for key, text in members.items()},
         frozenset(body.get("contested", ())),
         frozenset(body.get("adopted", ())),
+        {key: tuple(marks) for key, marks in body.get("resizes", {}).items()},
     )
 
 

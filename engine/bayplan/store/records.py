@@ -50,6 +50,8 @@ class DeploymentRecord:
     contested: frozenset[str] = frozenset()
     # The members that Bayplan did not make.
     adopted: frozenset[str] = frozenset()
+    # By Server.key: marks of the resizes that runs have left unconfirmed.
+    resizes: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
 
     @property
     def manifest(self) -> Deployment | None:

@@ -128,6 +128,9 @@ class OpenStackDriver:
     def was_rebuilt(self, project: str, server: str) -> bool:
         return details.was_rebuilt(self._clients_of(project), server)
 
+    def last_resize(self, project: str, server: str) -> str | None:
+        return migration.last_resize(self._clients_of(project), server)
+
     def whole_project_resources(self, project: str) -> ProjectResources:
         return resource_listing.everything(self._clients_of(project))
 

@@ -69,6 +69,7 @@ class MoveSelection:
             for pair in self._stayers
             if (options.scope and pair.left_alone)
             or pair.keeps_drifted("flavor")
+            or pair.resized_by_hand
         }
         recorded = request.cloud.ledger.deployments.get(request.deployment.key)
         new = set(self._broken).difference(recorded.rules if recorded else ())

@@ -156,6 +156,7 @@ class PlanningManager:
             adopted=state.adopted,
             project_resources=reading.project_resources,
             rebuilt=reading.rebuilt,
+            resized_by_hand=reading.resized_by_hand,
             quotas={project: quota} if quota else {},
             default_project=project,
         )

@@ -22,6 +22,7 @@ class ResourceReading(NamedTuple):
     project_resources: ProjectResources = ProjectResources()
     # As in a Cloud.
     rebuilt: frozenset[str] = frozenset()
+    resized_by_hand: frozenset[str] = frozenset()
     # Whether Bayplan's user has no role in the project, and read nothing.
     blind: bool = False
 
@@ -69,7 +70,10 @@ class ResourceReader:
                     resources, servers=details, root_volumes=roots
                 )
                 rebuilt = self._rebuilt(deployment.project, details)
-                return ResourceReading(found, frozenset(rebuilt))
+                resized = self._resized_by_hand(deployment.key, details)
+                return ResourceReading(
+                    found, frozenset(rebuilt), frozenset(resized)
+                )
         return ResourceReading(blind=True)
 
     def _unlisted(self, keys: Collection[str]) -> list[str]:
@@ -129,6 +133,17 @@ class ResourceReader:
         detached = ledger.member_records(key).detached.values()
         ids = [kept.root_volume for kept in detached if kept.root_volume]
         return self._driver.root_volumes(key.project, ids) if ids else {}
+
+    def _resized_by_hand(
+        self, deployment: DeploymentKey, keys: Collection[str]
+    ) -> Iterator[str]:
+        servers = self._tracker.snapshot().servers
+        own = self._region.snapshot().own_resizes(deployment)
+        for key in keys:
+            if key in servers and servers[key].state == "resized":
+                last = self._driver.last_resize(deployment.project, key)
+                if last not in own.get(key, ()):
+                    yield key
 
     def _rebuilt(
         self, project: str, details: Mapping[str, ServerDetails]

@@ -244,6 +244,11 @@ class StepRunner:
         groups = cloud.server_groups_called(name, project) if name else []
         if name and len(groups) != 1 and step.action is Action.CREATE:
             raise StepFailed(f"there is no one server group {name!r}")
+        resizes = state.own_resizes(run.deployment.key)
+        deletes = step.action is Action.CONFIRM and any(
+            (each.step.action, each.step.key) == (Action.DELETE, entry.server)
+            for each in state.journal(run.id).having(StepStatus.PENDING)
+        )
         return Task(
             step=step,
             mark=f"{run.id}.{step.id}",
@@ -262,6 +267,8 @@ class StepRunner:
             handover=handover.of(cloud, run, state.journal(run.id), entry),
             members=state.members(run.deployment.key),
             records=state.ledger.member_records(run.deployment.key),
+            resizes=resizes.get(entry.server or "", ()),
+            deletes=deletes,
             undoes=f"{run.id}.{entry.undoes}" if entry.undoes else None,
         )
 

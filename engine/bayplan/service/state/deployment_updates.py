@@ -2,7 +2,7 @@
 
 import dataclasses
 
-from bayplan.executor import identity, ledger_updates
+from bayplan.executor import identity, ledger_updates, resizes
 from bayplan.model.deployment import Deployment, DeploymentKey
 from bayplan.model.ledger import MemberRecords
 from bayplan.model.run import Run, RunStatus
@@ -90,8 +90,10 @@ def after_run(
     if (record := with_manifest(before, manifest, records)) is None:
         return None
     adopted = before.adopted | identity.adopted(entries)
+    unended = resizes.unended(before.resizes, entries)
     return dataclasses.replace(
         record,
+        resizes={k: marks for k, marks in unended.items() if k in members},
         servers=servers,
         vanished=vanished,
         members=members,

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Self, TypeVar
 
-from bayplan.executor import identity, ledger_updates
+from bayplan.executor import identity, ledger_updates, resizes
 from bayplan.executor.journal import Journal
 from bayplan.formats import Doc
 from bayplan.formats import run as run_format
@@ -73,6 +73,11 @@ class RegionState:
         record, run = self.deployments.get(key), self.first_run(key)
         entries = self.journal(run.id).entries.values() if run else ()
         return identity.members(record.members if record else {}, entries)
+
+    def own_resizes(self, key: DeploymentKey) -> resizes.Resizes:
+        record, run = self.deployments.get(key), self.first_run(key)
+        entries = self.journal(run.id).entries.values() if run else ()
+        return resizes.unended(record.resizes if record else {}, entries)
 
     def summary(self, run: Run) -> Doc:
         journal, run = self.journals.get(run.id), self.runs.get(run.id, run)

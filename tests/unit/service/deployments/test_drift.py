@@ -163,9 +163,7 @@ class StayingTest(DriftCase):
 
     def resize_by_hand(self, flavor):
         machine = self.given(app(1, flavor="thin"))
-        machine.before = machine.host, machine.flavor, machine.state
-        machine.host = next(h for h in HOSTS if h != machine.host)
-        machine.flavor, machine.state = flavor, "resized"
+        self.nova.move_by_hand(machine, flavorRef=flavor)
         self.rig.tracker.sync()
         return machine
 
@@ -188,12 +186,12 @@ class StayingTest(DriftCase):
 
             self.assertIn("confirm or revert", plan["undecided"]["message"])
 
-    def test_unless_the_manifest_follows_it(self):
+    def test_it_is_left_even_if_the_manifest_follows_it(self):
         machine = self.resize_by_hand("thick")
 
-        self.apply(app(1, flavor="thick"))
+        self.rig.apply(app(1, flavor="thick"))
 
-        self.assertEqual(("thick", "active"), (machine.flavor, machine.state))
+        self.assertEqual(("thick", "resized"), (machine.flavor, machine.state))
 
     def test_a_disk_whose_metadata_was_wiped_is_not_made_again(self):
         self.given(app(1, disk=1))

@@ -2,8 +2,11 @@
 
 from http import HTTPStatus
 
+from bayplan.executor import resizes
+from bayplan.executor.resizes import MOVE, RESIZE
 from bayplan.executor.task import HostRejected, Result, StepFailed
 from bayplan.openstack.api import Json, Refused, segment
+from bayplan.openstack.driver.clients import ProjectClients
 from bayplan.openstack.driver.job import HOST, TASK, Job, is_down
 from bayplan.openstack.driver.servers import live_migration
 
@@ -11,26 +14,38 @@ UNCONFIRMED = "VERIFY_RESIZE"
 # How often Nova may choose a host for a resize. Each time restarts the server.
 _RESIZES = 2
 _REJECTED = "Nova would not move it there"
+_NOT_OURS = "somebody else has resized or migrated it meanwhile"
+
+
+def last_resize(clients: ProjectClients, server: str) -> str | None:
+    """Return its latest resize's mark, if Bayplan's user asked for it."""
+    log = clients.nova.find(f"/servers/{segment(server)}/os-instance-actions")
+    rows = iter(log["instanceActions"] if log else ())
+    last = next((r for r in rows if r["action"] in ("resize", "migrate")), {})
+    if not last or last["user_id"] != clients.nova.user():
+        return None
+    earlier = (r["request_id"] for r in rows if r["action"] == last["action"])
+    return resizes.mark(last["action"], next(earlier, ""))
 
 
 def migrate(job: Job) -> Result:
-    if "move" in job.task.context.notes:
+    if MOVE in job.task.context.notes:
         live_migration.follow(job)
     elif job.task.undoes:
         # A cold migration that failed at its confirmation.
         _end_resize(job, "revertResize")
     server, host = job.wait_idle(), job.task.service
-    asked = "move" in job.task.context.notes
-    if server["status"] == UNCONFIRMED and not asked:
-        # To confirm it would delete a disk that its owner may want back.
-        raise HostRejected("somebody else has resized it meanwhile")
+    asked = resizes.sent(job.task.context.notes)
+    if server["status"] == UNCONFIRMED and not _is_among(job, asked):
+        raise HostRejected(_NOT_OURS)
     if server[HOST] != host:
         try:
             if server["status"] == "SHUTOFF":
-                job.act_once("move", "migrate", "migrate", {"host": host})
+                job.act_once(MOVE, "migrate", "migrate", {"host": host})
             else:
+                job.task.context.note(**{resizes.LIVE: True})
                 body = {"host": host, "block_migration": "auto"}
-                job.act_once("move", "live-migration", "os-migrateLive", body)
+                job.act_once(MOVE, "live-migration", "os-migrateLive", body)
         except Refused as error:
             if error.status != HTTPStatus.BAD_REQUEST:
                 raise
@@ -49,7 +64,7 @@ def resize(job: Job) -> Result:
     while not context.notes.get("steering"):
         attempt = context.notes.get("attempt", 1)
         if context.notes.get("reverting") != attempt:
-            host = _resized(job, f"resize{attempt}")[HOST]
+            host = _resized(job, f"{RESIZE}{attempt}")[HOST]
             if context.accepts(host):
                 return Result(service=host)
             unconfirmed = job.get()["status"] == UNCONFIRMED
@@ -62,7 +77,7 @@ def resize(job: Job) -> Result:
         if attempt >= _RESIZES:
             raise HostRejected("Nova chose no host that the rules allow")
         context.note(attempt=attempt + 1)
-    if "move" not in context.notes:
+    if MOVE not in context.notes:
         confirm(job)
     try:
         return migrate(job)
@@ -81,13 +96,13 @@ def confirm(job: Job) -> Result:
 
 def revert(job: Job) -> Result:
     """Return to a flavor and host, even if the resize has been confirmed."""
-    if job.task.context.notes.keys().isdisjoint(["resize", "move"]):
+    if job.task.context.notes.keys().isdisjoint([RESIZE, MOVE]):
         _end_resize(job, "revertResize")
         if job.wait_idle()["flavor"]["original_name"] == job.spec.flavor:
             # An earlier rollback may have left it on another host.
             return migrate(job)
-    if "move" not in job.task.context.notes:
-        _resized(job, "resize")
+    if MOVE not in job.task.context.notes:
+        _resized(job, RESIZE)
         confirm(job)
     return migrate(job)
 
@@ -113,11 +128,24 @@ def _resized(job: Job, label: str) -> Json:
     return server
 
 
+def _is_among(job: Job, marks: tuple[str, ...]) -> bool:
+    return last_resize(job.clients, job.server) in marks
+
+
 def _end_resize(job: Job, action: str) -> None:
+    """End only our own, since either action deletes one of its two disks."""
+
     def over(server: Json) -> bool:
         return server["status"] != UNCONFIRMED and not server.get(TASK)
 
     if job.wait_idle()["status"] == UNCONFIRMED:
+        task = job.task
+        ours = *task.resizes, *resizes.sent(task.context.notes)
+        if not (task.deletes or _is_among(job, ours)):
+            if task.step.final:
+                # Ours has ended, and no step needs this one to.
+                return
+            raise StepFailed(_NOT_OURS)
         if action == "revertResize":
             _require_old_host(job)
         try:

@@ -91,9 +91,14 @@ def of(cloud: Cloud, server: Server, spec: Group) -> Iterator[Drift]:
 def is_being_resized_by_hand(
     cloud: Cloud, server: Server, spec: Group
 ) -> bool:
-    """Detect a user's unconfirmed resize, which is theirs to confirm."""
+    """Detect a user's unconfirmed resize, which is theirs to confirm.
+
+    A snapshot does not say whose it is, so there its flavor decides.
+    """
     if server.state != "resized":
         return False
+    if server.key in cloud.resized_by_hand:
+        return True
     key = server.deployment
     recorded = cloud.ledger.deployments.get(key) if key else None
     last = recorded.groups.get(spec.name) if recorded else None

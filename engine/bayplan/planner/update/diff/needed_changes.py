@@ -29,12 +29,13 @@ def with_changes(
     """Add the changes. Raises InvalidInput if an adoption would replace."""
     server, spec = pair.server, pair.spec
     assert server and spec
+    if drift_detection.is_being_resized_by_hand(cloud, server, spec):
+        pair = dataclasses.replace(pair, resized_by_hand=True)
     if adopting:
         owner = Difference("owner", None, str(pair.member))
         pair = pair.needing(Way.IN_PLACE, owner)
     elif drift := tuple(drift_detection.of(cloud, server, spec)):
-        resized = drift_detection.is_being_resized_by_hand(cloud, server, spec)
-        pair = dataclasses.replace(pair, drift=drift, resized_by_hand=resized)
+        pair = dataclasses.replace(pair, drift=drift)
     if spec.state is RunState.DETACHED:
         state = Difference("state", comparing.state_name(server), "detached")
         return pair.needing(Way.DETACH, state)
@@ -79,7 +80,12 @@ def _with_requested_changes(cloud: Cloud, pair: Pair) -> Pair:
         needs += comparing.of_zone(cloud, server, spec)
     for need in needs:
         pair = pair.needing(*need)
-    if pair.resized_by_hand and pair.wanted_up:
+    # Its state is `resized` until the resize ends, even if it is stopped.
+    same_state = any(
+        (each.name, each.expected) == ("state", spec.state)
+        for each in pair.drift
+    )
+    if pair.resized_by_hand and (pair.wanted_up or same_state):
         return pair
     for way, difference in comparing.of_state(server, spec):
         # If the disk is discarded anyway, do not boot the old image first.
