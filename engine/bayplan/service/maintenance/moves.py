@@ -4,6 +4,8 @@ import dataclasses
 from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import NamedTuple, TypeVar
 
+from oslo_concurrency import lockutils
+
 from bayplan.executor import move_journal as journals
 from bayplan.formats import Doc
 from bayplan.formats import move_plan as moves_format
@@ -108,14 +110,17 @@ class MoveManager:
         """Carry a stored plan out just as it is, or raise Conflict."""
         plan, request = request_format.load_plan(doc)
         name = f"plan {doc['id']}"
-        with earlier_answer(self._region, call) as repeated:
+        with (
+            earlier_answer(self._region, call) as repeated,
+            # Or another call's run could begin and end before the commit.
+            lockutils.internal_lock(name),
+        ):
             if not repeated:
                 self._tracker.require_fresh()
                 self._tracker.refresh(thorough=True)
-                ran = self._region.run(doc["id"])
+                if self._region.run(doc["id"]):
+                    raise Conflict(f"{name} has been carried out already")
                 with self._region.transaction() as tx:
-                    if ran or doc["id"] in tx.state.runs:
-                        raise Conflict(f"{name} has been carried out already")
                     self._require_sound(tx.state, name, plan, request)
                     consent.require(agreed, plan.steps, lambda: doc)
                     self._start(tx, call, doc, plan, request, agreed)

@@ -29,7 +29,7 @@ from bayplan.executor.task import (
 )
 from bayplan.formats import project_resources
 from bayplan.model.deployment import OnFailure
-from bayplan.model.errors import Unavailable
+from bayplan.model.errors import Conflict, Unavailable
 from bayplan.model.move_request import NO_PROJECT
 from bayplan.model.moves import Move
 from bayplan.model.run import Failure, JournalEntry, Run, StepStatus, Stopping
@@ -218,8 +218,12 @@ class StepRunner:
             notes = {**entry.notes, INSTEAD_OF: entry.step.host}
             self._record(tx, step=_on(entry.step, host), notes=notes)
 
-        if checks.needs_another_host(entry):
-            self._region.plan_and_commit(plan, commit)
+        try:
+            if checks.needs_another_host(entry):
+                self._region.plan_and_commit(plan, commit)
+        except Conflict as error:
+            # Each lost race is another step's progress, so begin again.
+            raise Unavailable(str(error)) from None
         return self._entry.step
 
     def _journal(self) -> Journal:

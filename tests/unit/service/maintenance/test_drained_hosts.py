@@ -1,5 +1,6 @@
 """A drain ends well only if its hosts may be switched off."""
 
+import dataclasses
 import time
 
 from bayplan.formats import move_plan, snapshot
@@ -7,6 +8,7 @@ from bayplan.formats.text import moves as text
 from bayplan.model.errors import Conflict
 from bayplan.planner import moves
 from bayplan.planner.budget import Budget
+from bayplan.service.runs.preconditions import Preconditions
 from tests.unit import builders as b
 from tests.unit.service.maintenance.story import DayTwoCase
 from tests.unit.service.maintenance.test_moves import strangers
@@ -169,6 +171,19 @@ class OwnPlansTest(DayTwoCase):
         self.assert_ends("rolled-back", run)
         self.assertNotIn(home, self.places().values())
         self.assertIn("on another host", run["not_undone"][0])
+
+    def test_a_step_that_keeps_losing_its_host_to_others_tries_again(self):
+        home = self.pause_after_a_migration()
+        self.cancel_and_drain(home)
+        rivals = iter(range(1000, 1020))
+
+        def other_arrivals(checks, state, step):
+            number = next(rivals, None)
+            return [dataclasses.replace(step, id=number)] if number else []
+
+        self.patch(Preconditions, "other_arrivals", other_arrivals)
+
+        self.assert_ends("rolled-back", self.rig.roll_back())
 
     def delete_an_original_early(self):
         """Return the host that it had, which is then disabled."""

@@ -1,7 +1,9 @@
 """Stories of drains and other moves that are carried out."""
 
+import contextlib
 import itertools
 import json
+import threading
 
 from bayplan.formats import plan as plan_format
 from bayplan.formats import run as run_format
@@ -9,6 +11,7 @@ from bayplan.formats import snapshot as snapshot_format
 from bayplan.model.errors import Conflict
 from bayplan.model.move_request import MoveRequest
 from bayplan.model.moves import DEFAULT_MOVE_OPTIONS, Purpose
+from bayplan.model.run import RunStatus
 from bayplan.openstack.api import Refused
 from bayplan.service.notifications import events
 from tests.unit import builders as b
@@ -164,6 +167,32 @@ class DrainTest(DayTwoCase):
         self.assertRaises(
             Conflict, rig.move_manager.carry_out, rig.keyed_call(), sound
         )
+
+    def test_nor_twice_by_calls_that_overlap(self):
+        rig = self.start(servers=strangers("h1"))
+        proposal, read = rig.begin_drain("h1", act=False), rig.region.run
+        outcomes = []
+
+        def carry_out_and_cancel():
+            with contextlib.suppress(Conflict):
+                rig.move_manager.carry_out(rig.keyed_call(), proposal)
+                outcomes.append("started")
+                with rig.region.transaction() as tx:
+                    tx.runs.end(read(proposal["id"]), RunStatus.CANCELLED)
+
+        other = threading.Thread(target=carry_out_and_cancel)
+
+        def read_and_be_overtaken(run_id):
+            found, rig.region.run = read(run_id), read
+            other.start()
+            other.join(0.3)
+            return found
+
+        rig.region.run = read_and_be_overtaken
+        rig.move_manager.carry_out(rig.keyed_call(), proposal)
+        other.join()
+
+        self.assertEqual([], outcomes)
 
     def test_a_rebalance_keeps_to_its_budget_even_if_planned_again(self):
         rig = self.start(servers=strangers("h1", "h2", "h3", "h4"))
