@@ -128,7 +128,7 @@ class CancelledPlanTest(ByHandCase):
 
         refusal = rig.begin(web(disk=1))["refusal"]
 
-        self.assertIn("Roll that plan back", refusal["message"])
+        self.assertIn("roll that plan back", refusal["message"])
         rig.id = cancelled
         self.assert_ends("rolled-back", rig.roll_back())
         self.assertEqual([self.original.id], list(self.nova.machines))

@@ -65,8 +65,8 @@ def scaled(region: Region, scale: Scale) -> Scaled:
             f"group {group.name} has no limits to scale within: give it a "
             "min or a max in the manifest"
         )
-    # An unfinished plan may have built more than the count on record.
-    before = max(group.count, _members(state, scale))
+    # An unfinished plan may have left more or fewer than the count on record.
+    before = max(_least(region, scale.key, group), _members(state, scale))
     requested = scale.number + (before if scale.relative else 0)
     count = group.scaling.within(requested)
     if count < min(before, requested):
@@ -99,6 +99,22 @@ def last_user(region: Region, key: DeploymentKey) -> str | None:
     return next(
         (r.user for r in runs if r.status is RunStatus.COMPLETED), None
     )
+
+
+def _least(region: Region, key: DeploymentKey, group: Group) -> int:
+    """Return the count on record, or a lower one that a plan did not reach."""
+    least = group.count
+    for run in region.store.runs.history(key):
+        if run.options.scope not in (None, group.name):
+            continue
+        before = run.previous and run.previous.groups.get(group.name)
+        if run.status is RunStatus.COMPLETED or before != group:
+            break
+        if run.status is not RunStatus.ROLLED_BACK:
+            groups = {} if run.deployment.absent else run.deployment.groups
+            after = groups.get(group.name)
+            least = min(least, after.count if after else 0)
+    return least
 
 
 def _members(state: RegionState, scale: Scale) -> int:

@@ -5,7 +5,7 @@ from bayplan.model.errors import Conflict
 from bayplan.service.deployments import scaling
 from tests.unit import builders as b
 from tests.unit.executor.test_balancing import site
-from tests.unit.service.deployments.test_drift import DriftCase
+from tests.unit.service.deployments.test_drift import KEY, DriftCase
 
 APART = b.rule("anti-affinity", "db", name="db-apart")
 
@@ -132,6 +132,39 @@ class ScopeTest(DriftCase):
         self.assert_ends("completed", self.rig.roll_back())
 
         self.assertEqual(["drain w-2", "delete w-2"], self.rig.done())
+
+    def test_one_fewer_is_counted_from_what_a_cancelled_shrink_left(self):
+        self.given(cluster(6))
+        rig = self.rig
+        rig.begin(cluster(1), skip_drain=True)
+        rig.finish(until=lambda: len(rig.done()) >= 2)
+        rig.run_actions.cancel(rig.keyed_call(), rig.id)
+        rig.finish()
+        left = len(self.nova.machines) - 3
+
+        for change in -1, 1:
+            scale = scaling.Scale(KEY, "w", change, True)
+            self.assertEqual(
+                left + change, scaling.scaled(rig.region, scale).count
+            )
+
+    def test_a_scale_leaves_a_way_out_of_a_cancelled_replacement(self):
+        self.given(cluster(1, disk=1))
+        rig, volumes = self.rig, set(self.project_resources.volumes)
+        rig.begin(cluster(1, disk=1, user_data="2"))
+        rig.finish(until=lambda: "create db-0" in rig.done())
+        rig.run_actions.cancel(rig.keyed_call(), rig.id)
+        rig.finish()
+        (new,) = self.nova.machines.keys() - self.before.keys()
+        self.assert_scales_alone(2)
+
+        message = rig.begin(cluster(2, disk=1))["refusal"]["message"]
+        self.assertRegex(message, f"{new}.*Delete it")
+        self.nova._delete(self.nova.machines[new])
+        self.apply(cluster(2, disk=1))
+
+        self.assertLess(self.before.keys(), self.nova.machines.keys())
+        self.assertEqual(volumes, set(self.project_resources.volumes))
 
     def test_one_more_is_counted_from_what_a_cancelled_plan_has_built(self):
         def one_more_after(manifest):

@@ -217,7 +217,8 @@ class ResourcePlanner:
                 if other and other.member == pair.member:
                     remedy = (
                         "An unfinished plan built that as its replacement. "
-                        "Roll that plan back, or delete one of the two."
+                        "Delete it, or roll that plan back if it is still "
+                        "the latest."
                     )
                 raise Unobtainable(
                     "address" if port else "disk",
