@@ -114,8 +114,8 @@ class LivedInCloud(stateful.RuleBasedStateMachine):
     def stop_or_break(self, pick, state):
         self.touch(pick).state = state
 
-    @stateful.rule(pick=PICK)
-    def restore_a_copy(self, pick):
+    @stateful.rule(pick=PICK, vacant=st.booleans())
+    def restore_a_copy(self, pick, vacant):
         key = f"{next(self.numbers)}-copy"
         made = dataclasses.replace(
             copy.deepcopy(self.touch(pick)),
@@ -126,6 +126,9 @@ class LivedInCloud(stateful.RuleBasedStateMachine):
             interfaces=set(),
             doomed=set(),
         )
+        if vacant:
+            # A backup of a member that the group has since dropped.
+            made.metadata["bayplan:server"] = f"app/{group_of(made)}-3"
         self.nova.machines[key] = made
         self.copies[key] = copy.deepcopy(facts(made))
 
@@ -221,6 +224,7 @@ class LivedInCloud(stateful.RuleBasedStateMachine):
     def name(self, deployment, scope=None):
         """Note the servers that a request asks to be made again or dropped."""
         self.asked = [deployment, *filter(None, [self.run.previous])]
+        self.scope = scope
         self.before = {m.id: group_of(m) for m in self.ours()}
         self.named, self.surplus = set(), Counter(self.before.values())
         for name, group in deployment.groups.items():
@@ -243,6 +247,8 @@ class LivedInCloud(stateful.RuleBasedStateMachine):
 
     def watched(self, method, path, body, do):
         key = [*path.split("/"), None][2]
+        if self.scope and key in self.before:
+            assert self.before[key] == self.scope, f"{key} is out of scope"
         if "rebuild" in (body or ()) and key in self.before:
             assert key in self.named, f"{key} is rebuilt unasked"
             group = self.run.deployment.groups[self.before[key]]
