@@ -49,6 +49,14 @@ def furnished(rng, name):
     return manifest
 
 
+def unprotected(rng, name):
+    """Let a removal delete servers that were booted into a hold."""
+    manifest = plain(rng, name)
+    for group in manifest["groups"].values():
+        group["protected"] = False
+    return manifest
+
+
 def absent(manifest):
     return {"name": manifest["name"], "state": "absent"}
 

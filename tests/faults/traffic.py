@@ -97,7 +97,7 @@ class Caller:
 
     def reserve_and_boot(self):
         """As a caller does that has Nova build the servers itself."""
-        if plan := self._reserve(_LONG_HOLD):
+        if plan := self._reserve(_LONG_HOLD, manifests.unprotected):
             self._linger(0, 4)
             for server in plan["servers"]:
                 self._boot(plan["hold"]["id"], server)
