@@ -178,6 +178,17 @@ class LivedInCloud(stateful.RuleBasedStateMachine):
         options = PlanOptions(scope=group)
         self.begin(Request(scaled.deployment, deadline(), options), turns)
 
+    @stateful.rule(planned=st.booleans())
+    def drop_the_disks_as_a_host_falls_silent(self, planned):
+        self.go_on(ALL)
+        hosts = [m.host for m in self.ours() if group_of(m) == "db" and m.host]
+        hypothesis.assume(hosts)
+        if planned:
+            self.scale("db", 0, 0)
+        self.nova.set_service(hosts[0], alive=False, forced_down=False)
+        self.scale("db", 0, ALL)
+        self.mend_the_hosts()
+
     @stateful.precondition(lambda self: not self.run.ended)
     @stateful.rule()
     def cancel(self):
