@@ -21,7 +21,8 @@ def last_resize(clients: ProjectClients, server: str) -> str | None:
     """Return its latest resize's mark, if Bayplan's user asked for it."""
     log = clients.nova.find(f"/servers/{segment(server)}/os-instance-actions")
     rows = iter(log["instanceActions"] if log else ())
-    last = next((r for r in rows if r["action"] in ("resize", "migrate")), {})
+    moves = (row for row in rows if row["action"] in ("resize", "migrate"))
+    last = next(moves, None)
     if not last or last["user_id"] != clients.nova.user():
         return None
     earlier = (r["request_id"] for r in rows if r["action"] == last["action"])
