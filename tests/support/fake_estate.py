@@ -221,11 +221,8 @@ class FakeEstate:
             case ["PUT", "floatingips", key]:
                 done = self._associate(key, **body["floatingip"])
             case ["POST", "volumes"]:
-                done = {
-                    "volume": self.add_volume(
-                        project, user_id="bayplan", **body["volume"]
-                    )
-                }
+                asked = {"user_id": "bayplan"} | body["volume"]
+                done = {"volume": self.add_volume(project, **asked)}
             case ["PUT", "volumes", key]:
                 done = self.volumes[key].update(body["volume"])
             case ["POST", "volumes", key, "action"]:
