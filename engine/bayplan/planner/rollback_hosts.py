@@ -86,7 +86,7 @@ def _with_room(
         if other and other.host in usages:
             usages[other.host].claim(other.resources)
     if here in usages:
-        usages[here].release(slot.resources)
+        usages[here].claim(slot.resources, -1)
     ranked = [
         ((name != here, -usage.free(MEMORY_MB), -usage.free(VCPU)), name)
         for name, usage in usages.items()

@@ -15,6 +15,7 @@ from bayplan.model.step import Action, Step
 from bayplan.planner.verify.order import Change, InvalidPlan
 
 MOVES = (Action.MIGRATE, Action.RESIZE)
+_ARRIVALS = (Action.CREATE, *MOVES)
 
 
 class Arrival(NamedTuple):
@@ -50,19 +51,18 @@ class Effects:
     def __init__(self, cloud: Cloud, manifest: Deployment, plan: Plan) -> None:
         self.manifest, self.plan = manifest, plan
         self.deployment = manifest.on_hosts()
+        # The steps that do not create a server. Most plans have none.
+        self.others = [s for s in plan.steps if s.action is not Action.CREATE]
         ledger = cloud.ledger.without_hold(manifest.key)
         self.cloud = self._with_adoptions(
             dataclasses.replace(cloud, ledger=ledger)
         )
-        self.arrivals = [
-            self._arrival(step)
-            for step in plan.steps
-            if step.action in (Action.CREATE, *MOVES)
-        ]
+        arriving = (step for step in plan.steps if step.action in _ARRIVALS)
+        self.arrivals = list(map(self._arrival, arriving))
         self.entries = [a.as_change(manifest.project) for a in self.arrivals]
         self.departures = list(self._departures())
         draft = Draft(self.cloud)
-        for step in plan.steps:
+        for step in self.others:
             if step.action in (Action.DELETE, *MOVES):
                 draft.remove(self.server(step).key)
             elif step.action is Action.CONFIRM:
@@ -95,7 +95,7 @@ class Effects:
         return found
 
     def _with_adoptions(self, cloud: Cloud) -> Cloud:
-        steps = [s for s in self.plan.steps if s.action is Action.ADOPT]
+        steps = [s for s in self.others if s.action is Action.ADOPT]
         if not steps:
             return cloud
         draft, project = Draft(cloud), self.deployment.project
@@ -129,10 +129,10 @@ class Effects:
             or not flavor.open_to(deployment.project)
         ):
             raise InvalidPlan(f"there is no flavor {group.flavor}")
-        if step.host is None or step.host not in self.cloud.fleet:
+        if (at := self.cloud.fleet.position.get(step.host or "")) is None:
             raise InvalidPlan(f"there is no host {step.host}")
         server = self.server(step) if step.action in MOVES else None
-        host = self.cloud.fleet[step.host]
+        host = self.cloud.fleet.hosts[at]
         return Arrival(step, member, group, flavor, host, server)
 
     def _departures(self) -> Iterator[Change]:
@@ -141,7 +141,7 @@ class Effects:
             return Change(step, self.server(step), host, amounts, -1)
 
         resizing: set[str | None] = set()
-        for step in self.plan.steps:
+        for step in self.others:
             confirms = step.action is Action.CONFIRM
             if step.action is Action.RESIZE:
                 resizing.add(step.key)

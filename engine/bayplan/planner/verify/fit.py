@@ -1,6 +1,6 @@
 """Whether a server fits a host: the host's requirements, and its room."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple, Self
 
@@ -9,7 +9,7 @@ from bayplan.model.cloud import Cloud
 from bayplan.model.deployment import Group
 from bayplan.model.flavor import Flavor
 from bayplan.model.fleet import ZONE, Host, HostState
-from bayplan.model.resources import Amounts
+from bayplan.model.resources import Amounts, added
 from bayplan.model.server import Server
 from bayplan.model.step import Step
 from bayplan.planner.verify.order import Change, Order
@@ -20,27 +20,21 @@ class HostUsage:
 
     def __init__(self, cloud: Cloud, host: Host) -> None:
         self._cloud, self._host = cloud, host
-        self._claimed: Counter[str] = Counter()
+        self._claimed: Amounts = {}
 
     def free(self, name: str) -> int:
         """Return what is left of a resource class, which may be below 0."""
         cloud, host = self._cloud, self._host
         inventory = host.inventories.get(name)
         capacity = inventory.capacity if inventory else 0
-        allocations = cloud.allocations.get(host.name, {}).values()
-        return (
-            capacity
-            - sum(amounts.get(name, 0) for amounts in allocations)
-            - cloud.ledger.held.get(name, {}).get(host.name, 0)
-            - cloud.policy.kept_free(name, capacity)
-            - self._claimed.get(name, 0)
-        )
+        free = capacity - cloud.policy.kept_free(name, capacity)
+        for amounts in cloud.allocations.get(host.name, {}).values():
+            free -= amounts.get(name, 0)
+        held = cloud.ledger.held.get(name, {}).get(host.name, 0)
+        return free - held - self._claimed.get(name, 0)
 
-    def claim(self, resources: Amounts) -> None:
-        self._claimed.update(resources)
-
-    def release(self, resources: Amounts) -> None:
-        self._claimed.subtract(resources)
+    def claim(self, resources: Amounts, count: int = 1) -> None:
+        self._claimed = added(self._claimed, resources, count)
 
     def lacks(self, resources: Amounts) -> list[str]:
         """Return the resource classes of which too little is left."""
@@ -48,10 +42,14 @@ class HostUsage:
 
     def lacks_during(self, order: Order, changes: list[Change]) -> list[str]:
         """Return the classes that run out in some order of these changes."""
-        taken = {n: None for c in changes if c.sign > 0 for n in c.resources}
+        taken: dict[str, int] = defaultdict(int)
+        for change in changes:
+            for name, n in change.resources.items() if change.sign > 0 else ():
+                taken[name] += n
+        # The order matters only where the arrivals need what is freed.
         return [
             name
-            for name in taken
+            for name in self.lacks(taken)
             if order.runs_out(
                 self.free(name),
                 ((c.step, c.sign * c.resources.get(name, 0)) for c in changes),

@@ -43,7 +43,7 @@ def faults(
 def _used_too_early(effects: Effects, order: Order) -> Iterator[str]:
     """Find steps that could come before what they use has been made."""
     making: dict[str | None, list[Step]] = {}
-    for step in effects.plan.steps:
+    for step in effects.plan.steps if effects.others else ():
         if step.action in (Action.RESERVE_ADDRESS, Action.PROVIDE_VOLUME):
             making.setdefault(step.server, []).append(step)
         elif step.action in (Action.CREATE, Action.ATTACH, Action.UPDATE):
@@ -55,7 +55,7 @@ def _used_too_early(effects: Effects, order: Order) -> Iterator[str]:
 def _unfenced(effects: Effects) -> Iterator[str]:
     """Find what would be taken from a guest that may still be running."""
     fleet = effects.cloud.fleet
-    for step in effects.plan.steps:
+    for step in effects.others:
         if step.action in (Action.DETACH, Action.DELETE) and (
             step.member_resources
             or step.keeps

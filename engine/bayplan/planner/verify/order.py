@@ -11,15 +11,9 @@ from bayplan.model.server import Server
 from bayplan.model.step import ON_MEMBER_RESOURCES, Action, Step
 
 # These bring a server towards its manifest; the others clear things away.
-_BUILDING = (
-    Action.CREATE,
-    Action.MIGRATE,
-    Action.RESIZE,
-    Action.REBUILD,
-    Action.RESTART,
-    Action.START,
-    Action.CHECK,
-)
+_BUILDING = {Action.CREATE, Action.MIGRATE, Action.RESIZE, Action.REBUILD}
+_BUILDING |= {Action.RESTART, Action.START, Action.CHECK}
+_NOT_ON_SERVER = {Action.PURGE, *ON_MEMBER_RESOURCES}
 
 
 class InvalidPlan(Exception):
@@ -102,7 +96,7 @@ class Order:
         for at, step in enumerate(self._steps):
             member = Member.parse(step.server or "")
             touched = not step.key or (step.server, step.key) in latest
-            if step.action is Action.CHECK and not touched:
+            if not touched and step.action is Action.CHECK:
                 # It only checks a server that the plan leaves alone.
                 member = None
             if member and step.action in _BUILDING:
@@ -111,8 +105,7 @@ class Order:
                 waits[member.group, step.after] = step.id
             if not step.final:
                 ordinary |= 1 << at
-            on_server = step.action not in (Action.PURGE, *ON_MEMBER_RESOURCES)
-            if member and on_server:
+            if member and step.action not in _NOT_ON_SERVER:
                 before = latest.get((step.server, step.key))
                 if before and not self.precedes(before, step):
                     yield f"steps {before.id} and {step.id} could overlap"

@@ -12,7 +12,7 @@ from bayplan.model.plan_options import DEFAULT_OPTIONS, PlanOptions
 from bayplan.model.server import Server
 from bayplan.model.step import Action
 from bayplan.planner.verify import member_resources, rules
-from bayplan.planner.verify.effects import Effects
+from bayplan.planner.verify.effects import Arrival, Effects
 from bayplan.planner.verify.fit import Requirements
 from bayplan.planner.verify.order import InvalidPlan, Order
 from bayplan.planner.verify.rules import Occupants, RuleInstance
@@ -56,7 +56,7 @@ def _protection_faults(effects: Effects) -> Iterator[str]:
     """Find protected servers whose disks would be lost."""
     cloud, manifest = effects.cloud, effects.manifest
     recorded = cloud.ledger.deployments.get(manifest.key)
-    for step in effects.plan.steps:
+    for step in effects.others:
         if step.action not in (Action.DELETE, Action.REBUILD):
             continue
         server = effects.server(step)
@@ -115,15 +115,16 @@ class _EndState:
         deployment = self.deployment
         servers = [each.server for each in self._effects.entries]
         servers += self.cloud.servers_of(deployment.key)
-        hosts = {s.label: s.hosts[0] if s.hosts else "" for s in servers}
+        labelled = [(server.label, server) for server in servers]
+        hosts = {n: s.host or "".join(s.also_on[:1]) for n, s in labelled}
         if len(hosts) != len(servers):
             yield "a server would exist twice"
         if hosts != {s.id: s.host for s in self.plan.servers}:
             yield "the steps do not lead to the servers that the plan lists"
         flavors = {server.id: server.flavor for server in self.plan.servers}
-        for server in servers:
-            if flavors.get(server.label) not in (None, server.flavor.name):
-                yield f"{server.label} is listed with another flavor"
+        for name, server in labelled:
+            if flavors.get(name) not in (None, server.flavor.name):
+                yield f"{name} is listed with another flavor"
         wanted = deployment.groups
         for name in sorted(wanted.keys() | self._servers.keys()):
             count = len(self._servers[name])
@@ -133,13 +134,16 @@ class _EndState:
     def wrong_hosts(self) -> Iterator[str]:
         cloud, project = self._effects.cloud, self.deployment.project
         # Check each host once for all the arrivals that need the same of it.
-        alike: dict[tuple[Requirements, str], Member] = {}
+        alike: dict[object, dict[str, Arrival]] = defaultdict(dict)
         for a in self.arrivals:
-            required = Requirements.of_step(cloud, project, a.group, a.step)
-            alike[required, a.host.name] = a.member
-        for (required, host), member in alike.items():
-            for why in required.unmet_by(cloud, cloud.fleet[host]):
-                yield f"{member}: {why}"
+            volumes = a.step.member_resources.volume, a.step.attachments
+            alike[a.member.group, a.step.key, volumes][a.host.name] = a
+        for by_host in alike.values():
+            a = next(iter(by_host.values()))
+            needs = Requirements.of_step(cloud, project, a.group, a.step)
+            for a in by_host.values():
+                for why in needs.unmet_by(cloud, a.host):
+                    yield f"{a.member}: {why}"
         for a in self.arrivals:
             if a.server is None:
                 continue

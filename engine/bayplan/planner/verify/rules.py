@@ -121,8 +121,10 @@ class RuleInstance:
         fleet, level = self._cloud.fleet, self.rule.level
         for server in servers:
             # A server that moves inside one domain counts once.
-            hosts, group = hosts_of(server), self.group_of(server)
-            domains = {fleet[h].domain(level) for h in hosts if h in fleet}
+            group, domains = self.group_of(server), set()
+            for at in map(fleet.position.get, hosts_of(server)):
+                if at is not None:
+                    domains.add(fleet.hosts[at].domain(level))
             for domain in domains:
                 found[domain].append(group)
         for slot in (slot for slot in slots if slot.host in fleet):
@@ -157,7 +159,8 @@ class RuleInstance:
         if self.rule.type is RuleType.AFFINITY:
             largest = max(sizes.values(), default=0)
             return unlabelled + sum(sizes.values()) - largest
-        return unlabelled + sum(self.excess(occupants[d]) for d in sizes)
+        shared = (occupants[d] for d, size in sizes.items() if size > 1)
+        return unlabelled + sum(map(self.excess, shared))
 
     def breaks_during(
         self, order: Order, occupants: Occupants, changes: Iterable[Change]

@@ -29,10 +29,9 @@ class Transitions:
     def __init__(self, effects: Effects, order: Order) -> None:
         self._effects, self._cloud, self._order = effects, effects.cloud, order
         self._project = effects.deployment.project
-        self._arrivals = {str(a.member): a for a in effects.arrivals}
-        self._deletes = [
-            step for step in effects.plan.steps if step.action is Action.DELETE
-        ]
+        self._arrivals = {a.step.server: a for a in effects.arrivals}
+        others = effects.others
+        self._deletes = [s for s in others if s.action is Action.DELETE]
 
     def faults(self) -> Iterator[str]:
         changes = [*self._effects.entries, *self._effects.departures]
@@ -55,7 +54,7 @@ class Transitions:
                 uses[name].append((arrival.step, max(amount, 0)))
         # A resize to a smaller flavor frees quota once it is confirmed.
         for step, server, host, _, _ in self._effects.departures:
-            move = self._arrivals.get(step.server or "")
+            move = self._arrivals.get(step.server)
             if move and move.server is server and host == server.hosts[0]:
                 for name, amount in _growth(move).items():
                     uses[name].append((step, min(amount, 0)))
