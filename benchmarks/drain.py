@@ -33,7 +33,7 @@ _GROUPED = _LOOSE = 3
 def run(hosts=5000, rounds=15):
     doc = crowded(hosts)
     cloud = snapshot.read(doc)
-    require(not moves.violations(cloud), "the cloud's rules are broken")
+    require(not moves.verdict(cloud).broken, "the cloud's rules are broken")
     rack = moves.hosts_in(cloud.fleet, "rack", [RACK])
     leaving = [server for server in doc["servers"] if server["host"] in rack]
     afresh = manifest.read(_as_one_request(leaving), "bench")

@@ -8,6 +8,7 @@ import numpy as np
 from bayplan.model.cloud import Cloud
 from bayplan.model.deployment import Deployment
 from bayplan.model.draft import Draft
+from bayplan.model.flavor import Flavor
 from bayplan.model.rule import Rule
 from bayplan.model.server import Server
 from bayplan.planner.budget import Budget
@@ -54,15 +55,7 @@ def within_rules(
         if other.member and other.hosts:
             others.setdefault(other.member.group, []).append(other)
     # Nova has already checked what the flavor needs.
-    bare = dataclasses.replace(
-        server.flavor,
-        vcpus=0,
-        ram_mb=0,
-        disk_gb=0,
-        ephemeral_gb=0,
-        swap_mb=0,
-        extra_specs={},
-    )
+    bare = Flavor(server.flavor.name, 0, 0)
     groups = {
         name: Wanted(
             group,

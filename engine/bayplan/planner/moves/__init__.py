@@ -9,7 +9,7 @@ from bayplan.planner.moves.drain_and_repair import drain, hosts_in, repair
 from bayplan.planner.moves.make_room import make_room
 from bayplan.planner.moves.rebalancing import rebalance
 from bayplan.planner.moves.results import after
-from bayplan.planner.rules.broken_rules import verdict, violations
+from bayplan.planner.rules.broken_rules import verdict
 
 __all__ = [
     "after",
@@ -20,5 +20,4 @@ __all__ = [
     "rebalance",
     "repair",
     "verdict",
-    "violations",
 ]

@@ -65,11 +65,9 @@ def repair(
     state = SearchState(Task(inputs))
     to_repair, deferred = list[RuleInstance](), list[RuleInstance]()
     for instance, violation in broken(cloud, instances):
-        moving = (
-            inputs.other_hosts(cloud.servers[k]) for k in violation.servers
-        )
+        servers = map(cloud.servers.__getitem__, violation.servers)
         agreed = state.counts(instance).excess() == violation.excess
-        settled = agreed and not any(moving)
+        settled = agreed and not any(map(inputs.other_hosts, servers))
         (to_repair if settled else deferred).append(instance)
     found = search.solve(Task(inputs, dead, to_repair), budget)
     return results.of_search(Purpose.REPAIR, found, budget, deferred)

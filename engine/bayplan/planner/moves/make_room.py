@@ -130,14 +130,8 @@ def _as_move_plan(
     plan: Plan, manifest: Deployment, move_options: MoveOptions
 ) -> MovePlan:
     parts = {f.name: getattr(plan, f.name) for f in dataclasses.fields(plan)}
-    own = plan if plan.fits else None
-    return MovePlan(
-        **parts,
-        purpose=Purpose.MAKE_ROOM,
-        options=move_options,
-        manifest=manifest,
-        own=own,
-    )
+    parts |= {"options": move_options, "own": plan if plan.fits else None}
+    return MovePlan(**parts, purpose=Purpose.MAKE_ROOM, manifest=manifest)
 
 
 def _joined(moves: MovePlan, rest: MovePlan) -> MovePlan:

@@ -63,7 +63,7 @@ def limited_to_rules(
     cloud: Cloud, request: MoveRequest, names: Collection[str]
 ) -> MoveRequest:
     """Limit a repair to some broken rules, named as an audit names them."""
-    broken = [each.rule for each in moves.violations(cloud)]
+    broken = [each.rule for each in moves.verdict(cloud).broken]
     known = list(map(str, broken))
     for name in sorted(set(names).difference(known)):
         raise InvalidInput(f"no broken rule {name!r}{suggestion(name, known)}")

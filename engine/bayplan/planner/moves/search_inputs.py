@@ -140,10 +140,7 @@ class SearchInputs:
             position = cloud.fleet.position
             hosts = [position.get(h, NOWHERE) for _, h in instance.held]
             for key in instance.sides:
-                hosts += [
-                    self.home(key),
-                    *self.other_hosts(cloud.servers[key]),
-                ]
+                hosts += self.home(key), *self.other_hosts(cloud.servers[key])
             domains = {int(level.codes[h]) for h in hosts if h != NOWHERE}
             if level not in counts:
                 counts[level] = np.zeros(level.size, np.int64)

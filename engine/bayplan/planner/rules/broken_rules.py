@@ -21,29 +21,18 @@ class RuleReport(NamedTuple):
     pending: set[RuleKey]
 
 
-def violations(
+def verdict(
     cloud: Cloud,
-    *,
     servers: Collection[str] | None = None,
     hosts: Collection[str] | None = None,
     rules: Collection[RuleKey] | None = None,
-) -> tuple[Violation, ...]:
-    """Return all the broken rules, or those that concern what is named.
+) -> RuleReport:
+    """Check all the rules, or those that concern what is named.
 
     A server or host concerns the rules of the servers there, and exclusive
     rules over its domains. A server that is moving counts where it is now.
     To learn whether a broken rule holds again, name it in `rules`.
     """
-    return verdict(cloud, servers, hosts, rules).broken
-
-
-def verdict(
-    cloud: Cloud,
-    servers: Collection[str] | None,
-    hosts: Collection[str] | None,
-    rules: Collection[RuleKey] | None,
-) -> RuleReport:
-    """Do as `violations`, and say also which rules are not broken."""
     index = RuleIndex(cloud)
     if servers is None and hosts is None:
         instances = index.all() if rules is None else []
@@ -148,9 +137,8 @@ class RuleChecker:
         if bare := sorted({h.name for h in hosts if not h.domain(level)}):
             names = formatting.listed(bare)
             return f"members are on {names}, with no {level} label"
-        where = formatting.listed(
-            sorted({h.domain(level) or "" for h in hosts})
-        )
+        domains = {host.domain(level) or "" for host in hosts}
+        where = formatting.listed(sorted(domains))
         limit = counts.instance.limit
         match counts.kind:
             case Kind.CAP:

@@ -3,7 +3,7 @@
 import functools
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from typing import assert_never
+from typing import Any, assert_never
 
 import numpy as np
 
@@ -83,7 +83,8 @@ class RuleCompiler:
                 claimed = self._claimed(level, rule)
                 self._add_cap(rule, level, claimed, instance.limit)
                 if instance.prefers_fewer and instance.limit > 1:
-                    self._add_cap(rule, level, present, 1, PREFERRED)
+                    one = {"width": 1, "present": present}
+                    self._add(Band, rule, level, weight=PREFERRED, **one)
             case Kind.SPREAD:
                 self._add_spread(instance, level, present)
             case Kind.APART:
@@ -95,11 +96,8 @@ class RuleCompiler:
 
     def _add_server_group(self, group: ServerGroup, names: list[str]) -> None:
         instance = instances.of_server_group(group, names)
-        hosts, level = (
-            self._cloud.group_hosts(group),
-            self._columns.level(HOST),
-        )
-        rule = instance.rule
+        rule, hosts = instance.rule, self._cloud.group_hosts(group)
+        level = self._columns.level(HOST)
         present = Counter(sorted(self._domains(level, hosts)))
         if instance.kind is Kind.CAP:
             self._add_cap(rule, level, present, instance.limit)
@@ -110,28 +108,20 @@ class RuleCompiler:
         else:
             self._add_together(rule, level, present)
 
-    def _add_cap(
-        self,
-        rule: Rule,
-        level: Level,
-        present: Counter[int],
-        limit: int,
-        weight: int | None = None,
+    def _add(
+        self, kind: type[Constraint], rule: Rule, level: Level, **fields: Any
     ) -> None:
-        weight = _weight(rule) if weight is None else weight
-        if weight == HARD:
+        fields.setdefault("weight", SOFT if rule.soft else HARD)
+        fields.setdefault("groups", self._new(rule.members))
+        self.constraints.append(kind(cause=rule.name, level=level, **fields))
+
+    def _add_cap(
+        self, rule: Rule, level: Level, present: Counter[int], limit: int
+    ) -> None:
+        if not rule.soft:
             # A domain that is already over the limit just takes no more.
             present = Counter({d: min(n, limit) for d, n in present.items()})
-        self.constraints.append(
-            Band(
-                cause=rule.name,
-                level=level,
-                groups=self._new(rule.members),
-                weight=weight,
-                width=limit,
-                present=present,
-            )
-        )
+        self._add(Band, rule, level, width=limit, present=present)
 
     def _add_together(
         self, rule: Rule, level: Level, present: Counter[int]
@@ -141,16 +131,8 @@ class RuleCompiler:
             beside = np.isin(level.codes, list(present))
             label = f"in a {level.name} without its other members"
             self._restrict(rule, groups, beside, label)
-            return
-        self.constraints.append(
-            Together(
-                cause=rule.name,
-                level=level,
-                groups=groups,
-                weight=_weight(rule),
-                present=present,
-            )
-        )
+        else:
+            self._add(Together, rule, level, present=present)
 
     def _add_spread(
         self, instance: RuleInstance, level: Level, present: Counter[int]
@@ -163,18 +145,13 @@ class RuleCompiler:
         # The emptiest domain has at most the mean, and the fullest at least.
         mean, rest = divmod(servers, max(1, int(floored.sum())))
         lowest = max(0, mean + bool(rest) - instance.limit)
-        self.constraints.append(
-            Band(
-                cause=rule.name,
-                level=level,
-                groups=self._new(rule.members),
-                weight=_weight(rule),
-                width=instance.limit,
-                floors=range(min(lowest, mean), mean + 1),
-                floored=floored,
-                present=present,
-            )
-        )
+        floors = range(min(lowest, mean), mean + 1)
+        bounds = {
+            "width": instance.limit,
+            "floors": floors,
+            "floored": floored,
+        }
+        self._add(Band, rule, level, present=present, **bounds)
 
     def _add_exclusive(
         self, rule: Rule, level: Level, sides: Sequence[Collection[str]]
@@ -219,16 +196,8 @@ class RuleCompiler:
             for group in self._new(names)
         }
         if side_of:
-            self.constraints.append(
-                Separate(
-                    cause=rule.name,
-                    level=level,
-                    groups=tuple(side_of),
-                    weight=_weight(rule),
-                    side=side_of,
-                    present=present,
-                )
-            )
+            fields = {"groups": tuple(side_of), "side": side_of}
+            self._add(Separate, rule, level, present=present, **fields)
 
     def _keep_from_moves(
         self, rule: Rule, level: Level, sides: Sequence[Collection[str]]
@@ -315,7 +284,3 @@ class RuleCompiler:
     def _domains(self, level: Level, hosts: Iterable[str]) -> Iterator[int]:
         position = self._cloud.fleet.position
         return (int(level.codes[position[h]]) for h in hosts if h in position)
-
-
-def _weight(rule: Rule) -> int:
-    return SOFT if rule.soft else HARD

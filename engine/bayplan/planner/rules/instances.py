@@ -163,11 +163,9 @@ class RuleIndex:
         return list(dict.fromkeys(instances))
 
     def all(self) -> list[RuleInstance]:
-        cloud = self._cloud
-        instances = [
-            t for key in cloud.members for t in self.of_deployment(key)
-        ]
-        instances += map(self._of_group, cloud.server_groups.values())
+        owners, groups = self._cloud.members, self._cloud.server_groups
+        instances = [t for key in owners for t in self.of_deployment(key)]
+        instances += map(self._of_group, groups.values())
         return list(dict.fromkeys(instances))
 
     def called(self, key: RuleKey) -> RuleInstance | None:
@@ -278,26 +276,17 @@ class RuleIndex:
                     grown = [coming.groups[name].count for name in own.members]
                     counts = max(counts, grown, key=sum)
             size += sum(counts)
-        return of_rule(
-            rule,
-            groups,
-            size,
-            key=key,
-            sides=sides,
-            held=held,
-            pending=pending,
-        )
+        members = {"sides": sides, "held": held, "pending": pending}
+        return of_rule(rule, groups, size, key=key, **members)
 
     def _of_group(self, group: ServerGroup) -> RuleInstance:
         key = RuleKey(group.project, "", GROUP_RULE + group.id)
         if key not in self._made:
             members = (k for k in group.members if k in self._cloud.servers)
-            self._made[key] = of_server_group(
-                group,
-                key=key,
-                sides=dict.fromkeys(sorted(members), 0),
-                held=self._slots.get(group.id, ()),
-            )
+            sides = dict.fromkeys(sorted(members), 0)
+            held = self._slots.get(group.id, ())
+            made = of_server_group(group, key=key, sides=sides, held=held)
+            self._made[key] = made
         return self._made[key]
 
     @functools.cached_property

@@ -9,7 +9,6 @@ from bayplan.model.cloud import Cloud
 from bayplan.model.ledger import Slot
 from bayplan.model.plan import Outcome, Plan, PlannedServer, Refusal
 from bayplan.model.resources import GROUP_MEMBERS
-from bayplan.model.rule import Rule
 from bayplan.model.server import ServerGroup
 from bayplan.planner import planning, quota, verify
 from bayplan.planner.budget import Budget
@@ -79,7 +78,10 @@ def place_servers(
             f"Servers that exist already break {listed(unmet)}, and Heat "
             "moves none. Migrate or replace them first.",
         )
-    rules = tuple(_softened(r, broken) for r in translation.deployment.rules)
+    rules = tuple(
+        dataclasses.replace(r, soft=True) if r.name in broken else r
+        for r in translation.deployment.rules
+    )
     deployment = dataclasses.replace(translation.deployment, rules=rules)
     translation = translation._replace(deployment=deployment)
     plan = planning.plan(
@@ -108,12 +110,9 @@ def _check_member_quota(cloud: Cloud, state: StackState) -> Refusal | None:
         return None
     sizes = Counter(place.spec.server_group for place in state.places)
     growing = {p.spec.server_group for p in state.places if p.arrival}
+    unused = quota.Usage(GROUP_MEMBERS, limit, used=0, held=0, needed=0)
     overruns = [
-        quota.Usage(
-            GROUP_MEMBERS,
-            limit,
-            used=0,
-            held=0,
+        unused._replace(
             needed=sizes[group.path],
             group=ServerGroup("", group.path, "", group.policy),
         )
@@ -168,10 +167,6 @@ def _broken_rules(translation: Translation) -> Mapping[str, int]:
             short = verify.shortfalls(rest.cloud, soft, nothing)
             counts[rule.name] = sum(each.servers for each in short)
     return counts
-
-
-def _softened(rule: Rule, names: Collection[str]) -> Rule:
-    return dataclasses.replace(rule, soft=True) if rule.name in names else rule
 
 
 def _refused(

@@ -32,12 +32,8 @@ class Violations:
         """Return servers whose leaving would help; none if the rule holds."""
         here = staying[self.servers]
         changed = np.flatnonzero(here != self._counted)
-        for side, domain, stays in zip(
-            self._sides[changed].tolist(),
-            self._domains[changed].tolist(),
-            here[changed].tolist(),
-            strict=True,
-        ):
+        rows = self._sides[changed], self._domains[changed], here[changed]
+        for side, domain, stays in np.transpose(rows).tolist():
             self._counts.put(side, domain, 1 if stays else -1)
         self._counted = here
         return here & self._counts.misplaced(self._domains, self._sides)

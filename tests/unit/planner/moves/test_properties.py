@@ -46,7 +46,7 @@ class FewestMovesTest(testtools.TestCase):
     def test_the_broken_rules_are_those_that_the_judge_finds(self, case):
         world = answers.world(case)
 
-        found = moves.violations(snapshot.read(case["cloud"]))
+        found = moves.verdict(snapshot.read(case["cloud"])).broken
 
         self.assertEqual(
             [

@@ -31,13 +31,13 @@ def _troubled():
 
 
 def _broken(cloud, **scope):
-    found = moves.violations(cloud, **scope)
+    found = moves.verdict(cloud, **scope).broken
     return [violation.rule for violation in found]
 
 
 class ViolationsTest(MovesTest):
     def test_a_violation_names_its_servers_and_hosts(self):
-        _, found = moves.violations(_troubled())
+        _, found = moves.verdict(_troubled()).broken
 
         self.assertEqual(
             (KEPT, 1, ("app/w-0", "app/w-1"), ("h1",)),

@@ -1,9 +1,11 @@
 """Fixes that raise quota, release holds, remove orphans or enable hosts."""
 
+import dataclasses
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple, TypeVar
 
 from bayplan.model.cloud import UNREAD, Cloud
+from bayplan.model.draft import Draft
 from bayplan.model.fleet import HostState
 from bayplan.model.ledger import Hold
 from bayplan.model.plan import Fix
@@ -133,16 +135,10 @@ def _has_migration(cloud: Cloud, host: str) -> bool:
 
 def _remove(orphans: Sequence[Orphan]) -> Remedy:
     def apply(request: Request) -> Request:
-        cloud = request.cloud
-        allocations = dict(cloud.allocations)
-        used = {name: column.copy() for name, column in cloud.used.items()}
+        draft = Draft(request.cloud)
         for host, consumer in orphans:
-            rest = dict(allocations.pop(host))
-            for name, amount in rest.pop(consumer).items():
-                used[name][cloud.fleet.position[host]] -= amount
-            if rest:
-                allocations[host] = rest
-        return with_cloud(request, allocations=allocations, used=used)
+            draft.allocate(host, consumer, {})
+        return dataclasses.replace(request, cloud=draft.build())
 
     count = len(orphans)
     which = listed(f"{o.consumer} on {o.host}" for o in orphans)

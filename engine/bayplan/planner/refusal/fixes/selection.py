@@ -47,10 +47,8 @@ def find(
             part = _only(request, {problem.needs[g].name for g in blamed})
             smaller = compile_request(part, budget)
             few = _FixFinder(part, smaller, causes, budget)
-            for remedy in filter(finder.works, few.remedies()):
-                found.append(remedy)
-        for remedy in () if found else finder.remedies():
-            found.append(remedy)
+            found += filter(finder.works, few.remedies())
+        found += () if found else finder.remedies()
         if not found:
             found += _combined_fix(finder, budget)
         if not any(remedy.fix.code == "lower-count" for remedy in found):
@@ -157,21 +155,13 @@ class _FixFinder:
         """List groups, likeliest first, each with its unplaced count."""
         problem = self._problem
         bound = {name for rule in self._rules for name in rule.members}
-        unplaced = {
-            need.name: need.count - len(hosts)
-            for need, hosts in zip(problem.needs, self._partial, strict=True)
-            if need.count
-        }
-        groups = self.request.groups
         if len(problem.unplaced(self._partial)) > _MANY_GROUPS:
             return []
+        new = {need.name: need.count for need in problem.needs}
+        placed = zip(new, self._partial, strict=True)
         return sorted(
-            unplaced.items(),
-            key=lambda item: (
-                not item[1],
-                item[0] not in bound,
-                -len(groups[item[0]].missing),
-            ),
+            ((name, new[name] - len(on)) for name, on in placed if new[name]),
+            key=lambda g: (not g[1], g[0] not in bound, -new[g[0]]),
         )
 
     @functools.cached_property
