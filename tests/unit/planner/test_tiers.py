@@ -385,7 +385,9 @@ class TimeLimit(testtools.TestCase):
 
     def test_finding_where_groups_fit_together(self):
         problem = self.problem("affinity")
-        self.assert_stops(bounds.lacking, problem, *problem.hard, problem.free)
+        self.assert_stops(
+            bounds.lacking, problem, *problem.hard, problem.usage
+        )
 
     def test_bounding_a_soft_rule(self):
         problem = self.problem("anti-affinity", soft=True)

@@ -110,10 +110,11 @@ def _compiled(request: Request) -> Problem:
 
 def _servers_that_fit(problem: Problem) -> tuple[int, list[str]]:
     """Count the servers that fit, and name the classes that run out."""
-    need = dataclasses.replace(problem.needs[0], count=MAX_AMOUNT)
-    places = dataclasses.replace(problem, needs=(need,)).places(0)
+    usage, demand = problem.usage, problem.amounts[0]
     left, causes = problem.allowed(0), []
-    exhausted = problem.free // need.demand[:, None] == places
+    places = usage.places(demand, left * np.int64(MAX_AMOUNT))
+    alone = [usage.places({c: n}, places + 1) for c, n in demand.items()]
+    exhausted = np.array(alone) == places
     # Greedily pick few classes that together explain why every host is full.
     while (hosts := (exhausted & left).sum(axis=1)).any():
         row = int(np.argmax(hosts))

@@ -54,17 +54,17 @@ class _Filling:
         ]
         caps = [c for c in shared if isinstance(c, Band)]
         # Treat a Nova anti-affinity group's per-host limit as a resource.
-        places = [
-            (cap.width - tally_for(cap).counts)[cap.level.codes]
-            for cap in caps
-        ]
-        self._free = np.vstack([problem.free, *places])
+        places = {
+            f"cap {n}": (cap.width - tally_for(cap).counts)[cap.level.codes]
+            for n, cap in enumerate(caps)
+        }
+        self._usage = problem.usage.with_free(places)
         # For each group, the hosts that earlier copies have not excluded.
         self._allowed = [problem.allowed(g) for g in range(len(problem.needs))]
         self._problem = Problem(
-            (*problem.classes, *(f"cap {n}" for n in range(len(caps)))),
-            self._free,
-            np.vstack([problem.usable, *places]),
+            (*problem.classes, *places),
+            self._usage,
+            np.vstack([problem.usable, *places.values()]),
             tuple(
                 dataclasses.replace(
                     need,
@@ -89,26 +89,27 @@ class _Filling:
         """Place copies on these hosts, each layout as often as it fits."""
         part = self._next_problem().on(hosts)
         while not part.unplaced(layout := greedy.place(part, budget)):
-            load, copies = part.load(layout), 1
+            placed, copies = [hosts[chosen].tolist() for chosen in layout], 1
+            servers = list(zip(part.amounts, placed, strict=True))
             if not self._exclusive:
-                copies = int((part.free[load > 0] // load[load > 0]).min())
-            part = dataclasses.replace(part, free=part.free - load * copies)
-            self._free[:, hosts] = part.free
+                copies = self._usage.repeats(servers)
+            for demand, chosen in servers:
+                for host in chosen:
+                    self._usage.claim(demand, host, copies)
+            usage = self._usage.select(part.classes, hosts)
+            part = dataclasses.replace(part, usage=usage)
             if self._exclusive or self._affinity:
-                self._exclude([hosts[chosen].tolist() for chosen in layout])
+                self._exclude(placed)
                 part = self._next_problem().on(hosts)
             yield copies
 
     def _next_problem(self) -> Problem:
+        filters = [(HostFilter("closed", hosts),) for hosts in self._allowed]
         needs = tuple(
-            dataclasses.replace(
-                need, host_filters=(HostFilter("closed", allowed),)
-            )
-            for need, allowed in zip(
-                self._problem.needs, self._allowed, strict=True
-            )
+            dataclasses.replace(need, host_filters=filters[group])
+            for group, need in enumerate(self._problem.needs)
         )
-        return dataclasses.replace(self._problem, free=self._free, needs=needs)
+        return dataclasses.replace(self._problem, needs=needs)
 
     def _exclude(self, layout: Layout) -> None:
         """Exclude the hosts that this copy's rules deny to later copies."""

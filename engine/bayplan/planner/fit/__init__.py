@@ -1,1 +1,1 @@
-"""Whether a server fits a host: host filters and free capacity."""
+"""Whether a server fits a host: host filters, room and order of steps."""

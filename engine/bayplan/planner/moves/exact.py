@@ -2,6 +2,7 @@
 
 Servers move in waves, and during a wave they take room at both ends. With no
 waves they arrive in an instant: no plan beats that, and one usually equals it.
+It knows only sums, so its waves are no plan until `SearchState` admits them.
 
 OR-Tools is slow to import, so this module is imported only when it is needed.
 """
@@ -62,7 +63,7 @@ class Model:
         own = (instance for key in choices for instance in rules.of(key))
         instances = dict.fromkeys([*own, *rules.exclusive])
         for wave in self._waves:
-            self._keep_capacity(wave)
+            self._keep_sums(wave)
         for instance in (instance for instance in instances if instance.hard):
             budget.check()
             self._keep(instance)
@@ -95,9 +96,8 @@ class Model:
         """Return whether it is on each host, at first and after each wave."""
         self._budget.check()
         home = self._task.inputs.home(key)
-        returns = home in hosts and (
-            self._task.room(key, home) == self._task.demand(key)
-        )
+        room, demand = self._task.allocation(key), self._task.demand(key)
+        returns = home in hosts and demand.items() <= room.items()
         places: list[dict[int, _Count]] = [{home: 1}]
         for _ in self._waves:
             now = {h: self._model.new_bool_var("") for h in {home, *hosts}}
@@ -144,12 +144,13 @@ class Model:
                 self._model.add(enters <= entered)
             kept.only_enforce_if(entered)
 
-    def _keep_capacity(self, wave: int) -> None:
+    def _keep_sums(self, wave: int) -> None:
         task = self._task
         for host, flows in self._flow(self._hosts, wave).items():
             self._budget.check()
-            rooms = {key: task.room(key, host) for key in flows}
             existing = [key for key in flows if task.inputs.home(key) == host]
+            rooms = {key: task.demand(key) for key in flows}
+            rooms.update((key, task.allocation(key)) for key in existing)
             for name in sorted(set().union(*rooms.values())):
                 users = [key for key in flows if name in rooms[key]]
                 load = cp_model.LinearExpr.weighted_sum(

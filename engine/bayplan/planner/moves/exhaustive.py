@@ -22,7 +22,7 @@ def best(task: Task, choices: Choices, budget: Budget) -> SearchState | None:
     if any(r.nova_affinity for key in choices for r in state.rules.of(key)):
         return None
     queue: deque[Sequence[TrialMove]] = deque([()])
-    seen: set[frozenset[tuple[str, int]]] = {frozenset()}
+    seen: set[frozenset[object]] = {frozenset()}
     least, path = state.score(), queue[0]
     while queue:
         budget.check()
@@ -37,7 +37,11 @@ def best(task: Task, choices: Choices, budget: Budget) -> SearchState | None:
             for host in hosts:
                 if host != state.where(key) and state.admits(key, host):
                     state.move(key, host)
-                    if (layout := frozenset(state.moved.items())) not in seen:
+                    layout = frozenset(
+                        (each, state.moved.get(each), *room.items())
+                        for each, room in state.allocations.items()
+                    )
+                    if layout not in seen:
                         seen.add(layout)
                         queue.append(tuple(state.moves))
                     state.undo(len(moves))

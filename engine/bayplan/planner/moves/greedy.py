@@ -299,7 +299,7 @@ class Greedy:
         }:
             if not others:
                 return False
-            rank = functools.partial(self._eviction_rank, lack, host)
+            rank = functools.partial(self._eviction_rank, lack)
             other = min(others, key=rank)
             others.remove(other)
             self._shift(other, elsewhere, none, push=False)
@@ -307,10 +307,10 @@ class Greedy:
         return admitted and self._enter(keys, host)
 
     def _eviction_rank(
-        self, lack: Amounts, host: int, key: str
+        self, lack: Amounts, key: str
     ) -> tuple[float, int, float]:
         """Rank a server by what would still be lacking without it."""
-        room = self._task.room(key, host)
+        room = self._task.allocation(key)
         rest = {c: max(0, n - room.get(c, 0)) for c, n in lack.items()}
         together = len(self._state.colocated(key)[0])
         return self.size(rest), together, self.size(room)

@@ -1,18 +1,14 @@
-"""Turns one safe order of moves into a graph in which every order is safe.
-
-An arrival waits for enough earlier departures to cover all arrivals so far,
-both in its host's capacity and under each cap on its domain.
-"""
+"""Turns one safe order of moves into a graph in which every order is safe."""
 
 import itertools
-from collections import defaultdict, deque
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from bayplan.model.ledger import Slot
 from bayplan.model.moves import Move
 from bayplan.model.resources import Amounts
 from bayplan.model.step import Action
 from bayplan.planner.fit.columns import Level
+from bayplan.planner.fit.pools import CumulativePool, HostPools, Pool
 from bayplan.planner.moves.search_state import SearchState, TrialMove
 from bayplan.planner.moves.task import Task
 from bayplan.planner.rules.instances import RuleInstance
@@ -40,33 +36,15 @@ def steps(
     return graph.steps, shelved
 
 
-class _Account:
-    def __init__(self, initial: int) -> None:
-        self._balance = initial
-        self._offered: deque[tuple[int, int]] = deque()
-        self._drawn: list[int] = []
-
-    def give(self, amount: int, step: int) -> None:
-        self._offered.append((amount, step))
-
-    def take(self, amount: int) -> list[int]:
-        """Return the steps to wait for."""
-        self._balance -= amount
-        while self._balance < 0:
-            given, step = self._offered.popleft()
-            self._balance += given
-            self._drawn.append(step)
-        return self._drawn
-
-
 class _Graph:
     def __init__(self, task: Task, reason: Callable[[TrialMove], str]) -> None:
         self.steps: list[Move] = []
         self._task, self._inputs, self._reason = task, task.inputs, reason
         self._start = SearchState(task)
-        self._accounts: dict[Hashable, _Account] = {}
+        at_once = task.inputs.move_options.per_host
+        self._room = HostPools(task.inputs.usage, CumulativePool, at_once)
+        self._caps: dict[tuple[RuleInstance, int], Pool] = {}
         self._latest: dict[str, int] = {}
-        self._traffic: dict[int, list[int]] = defaultdict(list)
         # The servers that have left each domain, each with its step.
         self._left: dict[tuple[Level, int], list[tuple[str, int]]] = {}
 
@@ -84,9 +62,9 @@ class _Graph:
         """Take what a move needs, and return the steps that free it."""
         key = move.key
         after = {self._latest[key]} if key in self._latest else set()
-        demand = self._task.demand(key)
-        for account, amount in self._accounts_for(move, move.host, demand):
-            after.update(account.take(amount))
+        after.update(self._room.take(self._task.demand(key), move.host))
+        for pool in self._caps_on(move, move.host):
+            after.update(pool.take(1))
         for level in self._crossed(move):
             left = self._left.get((level, int(level.codes[move.host])), ())
             after.update(
@@ -101,9 +79,9 @@ class _Graph:
         action = Action.EVACUATE if down else Action.MIGRATE
         busy_hosts = [move.host] if down else [move.source, move.host]
         step = self._add(action, move, after, busy_hosts, shelved)
-        room = self._task.room(move.key, move.source)
-        for account, amount in self._accounts_for(move, move.source, room):
-            account.give(amount, step)
+        self._room.give(move.frees, move.source, step)
+        for pool in self._caps_on(move, move.source):
+            pool.give(1, step)
         for level in self._crossed(move):
             domain = int(level.codes[move.source])
             self._left.setdefault((level, domain), []).append((move.key, step))
@@ -117,13 +95,17 @@ class _Graph:
         shelved: bool,
     ) -> int:
         task, key, number = self._task, move.key, len(self.steps) + 1
-        server, links = task.cloud.servers[key], set(after)
-        most = self._inputs.move_options.per_host
-        for host in busy_hosts:
-            traffic = self._traffic[host]
-            if len(traffic) >= most:
-                links.add(traffic[-most])
-            traffic.append(number)
+        server = task.cloud.servers[key]
+        links = {*after, *self._room.enqueue(number, busy_hosts)}
+        groups = self._inputs.rules.groups_of(key)
+        joins = groups[0].id if groups else None
+
+        def slot(host: int, room: Amounts) -> Slot:
+            group = server.member.group if server.member else ""
+            name = self._inputs.name(host)
+            # A move is charged to no quota.
+            return Slot(group, name, server.flavor.name, room, {}, joins)
+
         stops = action is Action.STOP
         applied = task.cloud.applied(server)
         self.steps.append(
@@ -139,8 +121,8 @@ class _Graph:
                 source=self._inputs.name(move.source),
                 was=applied,
                 spec=applied,
-                takes=None if stops else self._slot(key, move.host, True),
-                frees=None if stops else self._slot(key, move.source, False),
+                takes=None if stops else slot(move.host, move.takes),
+                frees=None if stops else slot(move.source, move.frees),
                 project=server.project,
                 state=server.state,
                 shelved=shelved,
@@ -149,26 +131,8 @@ class _Graph:
         self._latest[key] = number
         return number
 
-    def _slot(self, key: str, host: int, taken: bool) -> Slot:
-        task, server = self._task, self._task.cloud.servers[key]
-        groups = self._inputs.rules.groups_of(key)
-        return Slot(
-            server.member.group if server.member else "",
-            self._inputs.name(host),
-            server.flavor.name,
-            task.demand(key) if taken else task.room(key, host),
-            # A move is charged to no quota.
-            {},
-            groups[0].id if groups else None,
-        )
-
-    def _accounts_for(
-        self, move: TrialMove, host: int, room: Amounts
-    ) -> Iterator[tuple[_Account, int]]:
-        """Yield what a move takes or gives at one of its ends."""
-        for name, amount in room.items():
-            initial = int(self._inputs.usage.free(name)[host])
-            yield self._account((name, host), initial), amount
+    def _caps_on(self, move: TrialMove, host: int) -> Iterator[Pool]:
+        """Yield the caps that a move enters or leaves at one of its ends."""
         for instance in self._inputs.rules.of(move.key):
             if instance.hard and instance.kind is Kind.CAP:
                 counts = self._start.counts(instance)
@@ -176,13 +140,8 @@ class _Graph:
                 if codes[move.source] != codes[move.host]:
                     domain = int(codes[host])
                     inside = counts.by_domain.get(domain, 0)
-                    initial = instance.limit - inside
-                    yield self._account((instance, domain), initial), 1
-
-    def _account(self, name: Hashable, initial: int) -> _Account:
-        if name not in self._accounts:
-            self._accounts[name] = _Account(initial)
-        return self._accounts[name]
+                    new = CumulativePool(instance.limit - inside)
+                    yield self._caps.setdefault((instance, domain), new)
 
     def _crossed(self, move: TrialMove) -> list[Level]:
         """Return the levels at which it changes domain, if that matters."""

@@ -54,7 +54,7 @@ def _problem(state: SearchState, groups: list[list[str]]) -> Problem:
     shape = len(classes), len(task.in_service)
     return Problem(
         tuple(classes),
-        state.usage.table(classes),
+        state.usage.select(classes),
         np.array([state.inputs.usable(n) for n in classes]).reshape(shape),
         tuple(needs),
         tuple(

@@ -146,7 +146,7 @@ class _Search:
                 ideal = found.score
             elif best[:2] == ideal[:2] and waves >= best.moves - 1:
                 # Any shorter plan would fit in these waves, a move to each.
-                ideal = best
+                ideal = min(best, found.score)
             if whole:
                 self.least = max(self.least, ideal)
             if best <= ideal or self.over:

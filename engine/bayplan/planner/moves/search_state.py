@@ -6,6 +6,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from bayplan.model.fleet import HOST
+from bayplan.model.resources import Amounts
 from bayplan.planner.fit.columns import Ints, Level, Mask
 from bayplan.planner.fit.host_filters import HostFilter
 from bayplan.planner.fit.host_usage import NOWHERE
@@ -19,6 +20,9 @@ class TrialMove(NamedTuple):
     key: str
     source: int
     host: int
+    # Its allocations on those two.
+    frees: Amounts
+    takes: Amounts
 
 
 class Score(NamedTuple):
@@ -39,6 +43,8 @@ class SearchState:
         self.moves: list[TrialMove] = []
         # The host of each server that has left its initial host.
         self.moved: dict[str, int] = {}
+        # Each allocation that has changed, by server.
+        self.allocations: dict[str, Amounts] = {}
         self.usage = self.inputs.usage.fork()
         self._net_arrivals = np.zeros(len(task.cloud.fleet), np.int64)
         self._exclusive = {
@@ -88,8 +94,11 @@ class SearchState:
         return self._initial_excess[instance]
 
     def move(self, key: str, host: int) -> None:
-        self.moves.append(TrialMove(key, self.where(key), host))
-        self._put(*self.moves[-1])
+        takes: Amounts | None = {}
+        if host != NOWHERE:
+            takes = self.usage.allocation(self.task.demand(key), host)
+        assert takes is not None
+        self.moves.append(self._put(key, host, takes))
 
     def lift(self, key: str) -> None:
         """Remove a server from its host, without giving it another."""
@@ -98,8 +107,8 @@ class SearchState:
     def undo(self, mark: int) -> None:
         """Undo all but the first `mark` moves."""
         while len(self.moves) > mark:
-            key, source, host = self.moves.pop()
-            self._put(key, host, source)
+            key, source, _, had, _ = self.moves.pop()
+            self._put(key, source, had)
 
     def replay(self, moves: Sequence[TrialMove]) -> Self:
         """Undo every move, and make these instead."""
@@ -213,14 +222,16 @@ class SearchState:
                 keys += self.servers_in(level, domain)
         return [key for key in dict.fromkeys(keys) if key not in self.moved]
 
-    def _put(self, key: str, source: int, host: int) -> None:
+    def _put(self, key: str, host: int, takes: Amounts) -> TrialMove:
+        source, initial = self.where(key), self.task.allocation(key)
+        frees = self.allocations.get(key, initial)
         # Counts that are first made after this move would include it twice.
         counts_by_rule = [self.counts(each) for each in self.rules.of(key)]
-        for at, sign in ((source, -1), (host, 1)):
+        for at, room, sign in ((source, frees, -1), (host, takes, 1)):
             if at == NOWHERE:
                 continue
             self._net_arrivals[at] += sign
-            self.usage.claim(self.task.room(key, at), at, sign)
+            self.usage.claim(room, at, sign)
             for counts in counts_by_rule:
                 instance, level = counts.instance, counts.level
                 domain, before = int(level.codes[at]), len(counts.by_domain)
@@ -228,9 +239,12 @@ class SearchState:
                 change = len(counts.by_domain) - before
                 if change and instance.hard and counts.kind is Kind.EXCLUSIVE:
                     self._exclusive[level][domain] += change
-        self.moved[key] = host
+        self.moved[key], self.allocations[key] = host, takes
         if host == self.inputs.home(key):
             del self.moved[key]
+            if takes == initial:
+                del self.allocations[key]
+        return TrialMove(key, source, host, frees, takes)
 
     def _count(self, instance: RuleInstance) -> DomainCounts:
         inputs, cloud = self.inputs, self.task.cloud

@@ -53,12 +53,10 @@ class Task:
     def demand(self, key: str) -> Amounts:
         return self.cloud.servers[key].demand.resources
 
-    def room(self, key: str, host: int) -> Amounts:
-        """Return a server's allocation on a host, once it is there."""
-        if host != self.inputs.home(key):
-            return self.demand(key)
-        consumers = self.cloud.allocations.get(self.inputs.name(host), {})
-        return consumers.get(key, {})
+    def allocation(self, key: str) -> Amounts:
+        """Return what a server has on its host before any move."""
+        host = self.cloud.servers[key].host or ""
+        return self.cloud.allocations.get(host, {}).get(key, {})
 
     def homes(self, instance: RuleInstance) -> list[int]:
         """Return the hosts that a rule's members are on before any move."""

@@ -11,6 +11,7 @@ import numpy as np
 from bayplan.model.fleet import HOST
 from bayplan.planner.budget import Budget
 from bayplan.planner.fit.columns import Ints
+from bayplan.planner.fit.host_usage import HostUsage
 from bayplan.planner.placement.problem import Problem
 from bayplan.planner.rules.constraint_costs import tally_for
 from bayplan.planner.rules.constraints import (
@@ -43,7 +44,7 @@ def shortage(problem: Problem, budget: Budget) -> Shortage | None:
 
 
 def lacking(
-    problem: Problem, together: Together, free: Ints, budget: Budget
+    problem: Problem, together: Together, usage: HostUsage, budget: Budget
 ) -> Ints:
     """Return how many new members each domain surely has no room for."""
     level, groups = together.level, together.groups
@@ -51,10 +52,11 @@ def lacking(
     short = np.zeros(level.size, np.int64)
     for group in groups:
         budget.check()
-        places = level.total(problem.places(group, free))
+        places = level.total(problem.places(group, usage))
         short += np.maximum(problem.needs[group].count - places, 0)
-    places = _places(problem, groups, free, budget)
+    places = _places(problem, groups, usage, budget)
     short = np.maximum(short, count - level.total(places))
+    free = map(usage.free, problem.classes)
     for row, needed in zip(free, problem.demand_of(groups), strict=True):
         short = np.maximum(short, level.total(row * (places > 0)) < needed)
     for band in dict.fromkeys(b for g in groups for b in problem.bands_of[g]):
@@ -64,7 +66,7 @@ def lacking(
             level.codes * band.level.size + band.level.codes,
             return_inverse=True,
         )
-        room = np.bincount(piece_of, _places(problem, both, free, budget))
+        room = np.bincount(piece_of, _places(problem, both, usage, budget))
         room = np.minimum(room, _headroom(band)[pieces % band.level.size])
         fit = np.bincount(pieces // band.level.size, room, level.size)
         over = problem.count_of(both) - fit.astype(np.int64)
@@ -80,13 +82,13 @@ def least_soft_cost(problem: Problem, budget: Budget) -> int:
             continue
         groups, tally = constraint.groups, tally_for(constraint)
         count = problem.count_of(groups)
-        by_host = _places(problem, groups, problem.free, budget)
+        by_host = _places(problem, groups, problem.usage, budget)
         places = constraint.level.total(by_host)
         if isinstance(constraint, Band):
             tally.counts += _evenly(count, tally.counts, places)
             least = tally.cost()
         elif isinstance(constraint, Together):
-            short = lacking(problem, constraint, problem.free, budget)
+            short = lacking(problem, constraint, problem.usage, budget)
             elsewhere = (short - tally.counts)[:-1].min(initial=count)
             least = int(elsewhere + tally.counts.sum())
         elif isinstance(constraint, Avoid):
@@ -125,7 +127,7 @@ def _by_rule(problem: Problem, budget: Budget) -> Iterator[Shortage]:
         groups = tuple(g for g in constraint.groups if problem.needs[g].count)
         count = problem.count_of(groups)
         if isinstance(constraint, Together):
-            short = lacking(problem, constraint, problem.free, budget).min()
+            short = lacking(problem, constraint, problem.usage, budget).min()
             yield Shortage(groups, count, count - int(short), constraint)
         elif isinstance(constraint, Band):
             parts = [groups, *((g,) for g in groups if len(groups) > 1)]
@@ -137,7 +139,7 @@ def _by_rule(problem: Problem, budget: Budget) -> Iterator[Shortage]:
             sides = len({constraint.side[group] for group in groups})
             # An exclusive rule's second side may use unlabelled hosts.
             if sides > 2:
-                places = _places(problem, groups, problem.free, budget)
+                places = _places(problem, groups, problem.usage, budget)
                 usable = np.count_nonzero(constraint.level.total(places))
                 yield Shortage(groups, sides, int(usable), constraint)
 
@@ -149,7 +151,7 @@ def _within_band(
     whole: bool,
     budget: Budget,
 ) -> int:
-    places = band.level.total(_places(problem, groups, problem.free, budget))
+    places = band.level.total(_places(problem, groups, problem.usage, budget))
     headroom = _headroom(band)
     if whole and band.floored is not None and band.floored.any():
         # The domain that can have fewest holds all the others down.
@@ -196,19 +198,19 @@ def _by_size(problem: Problem, budget: Budget) -> Iterator[Shortage]:
 
 
 def _places(
-    problem: Problem, groups: Collection[int], free: Ints, budget: Budget
+    problem: Problem, groups: Collection[int], usage: HostUsage, budget: Budget
 ) -> Ints:
     """Return how many servers of these groups each host could take."""
     groups = [group for group in groups if problem.needs[group].count]
     places = np.zeros(problem.hosts, np.int64)
     for group in groups:
         budget.check()
-        places += problem.places(group, free)
+        places += problem.places(group, usage)
     if len(groups) > 1:
         least = np.min([problem.needs[g].demand for g in groups], axis=0)
-        for row, amount in zip(free, least.tolist(), strict=True):
-            if amount:
-                np.minimum(places, row // amount, out=places)
+        for name, n in zip(problem.classes, least.tolist(), strict=True):
+            if n:
+                np.minimum(places, usage.free(name) // n, out=places)
     for band in problem.bands_of[groups[0]] if groups else ():
         if band.level.name == HOST and (
             len(groups) == 1 or set(groups).issubset(band.groups)

@@ -41,7 +41,7 @@ def compile_request(request: Request, budget: Budget) -> Problem:
         needs.append(Need(name, wanted.flavor.name, count, demand, filters))
     return Problem(
         tuple(classes),
-        HostUsage.of(cloud).table(classes),
+        HostUsage.of(cloud).select(classes),
         usable,
         tuple(needs),
         tuple(rules.constraints),

@@ -10,6 +10,7 @@ import numpy as np
 from ortools.sat.python import cp_model
 
 from bayplan.planner.budget import Budget
+from bayplan.planner.fit.cp_sat import add_capacity
 from bayplan.planner.placement.problem import Layout, Problem, Verdict
 from bayplan.planner.rules.constraints import (
     HARD,
@@ -99,18 +100,14 @@ class Model:
 
     def _add_capacity(self) -> None:
         problem = self._problem
-        demands = [need.demand.tolist() for need in problem.needs]
-        for host, free in enumerate(problem.free.T.tolist()):
+        for host in range(problem.hosts):
             self._budget.check()
             groups = [g for g in problem.wanting if host in self._on[g]]
             # One group alone is held by its variable's bound.
-            if len(groups) < 2:
-                continue
-            counts = [self._on[group][host] for group in groups]
-            for row, room in enumerate(free):
-                amounts = [demands[group][row] for group in groups]
-                load = cp_model.LinearExpr.weighted_sum(counts, amounts)
-                self._model.add(load <= room)
+            if len(groups) > 1:
+                demands = [problem.amounts[group] for group in groups]
+                counts = [self._on[group][host] for group in groups]
+                add_capacity(self._model, problem.usage, host, demands, counts)
 
     def _add(self, constraint: Constraint) -> None:
         match constraint:

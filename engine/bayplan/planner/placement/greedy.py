@@ -90,9 +90,8 @@ class _Greedy:
         for tally in dict.fromkeys(self._together(cluster)):
             if tally not in self.lacking:
                 assert isinstance(tally.constraint, Together)
-                free = self.usage.table(self.problem.classes)
                 self.lacking[tally] = bounds.lacking(
-                    self.problem, tally.constraint, free, self.budget
+                    self.problem, tally.constraint, self.usage, self.budget
                 ).astype(np.float64)
         for _ in range(_ANCHORS):
             stuck = [g for g in cluster if not self._place_group(g)]
@@ -182,14 +181,12 @@ class _Greedy:
 
     def add(self, group: int, host: int) -> None:
         self.layout[group].append(host)
-        self._count(group, host, 1)
+        self.state.put(group, host)
+        self.ranking.update(group, host, 1)
 
     def remove_last(self, group: int) -> None:
-        self._count(group, self.layout[group].pop(), -1)
-
-    def _count(self, group: int, host: int, count: int) -> None:
-        self.state.put(group, host, count)
-        self.ranking.update(group, host, count)
+        self.state.put(group, host := self.layout[group].pop(), -1)
+        self.ranking.update(group, host, -1)
 
     def drop_below_floor(self) -> None:
         """Take back a server where a floor was missed, to show the failure."""

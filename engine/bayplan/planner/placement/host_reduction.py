@@ -36,8 +36,9 @@ def essential(problem: Problem, budget: Budget) -> tuple[Ints, int]:
 def classes(problem: Problem, hosts: Ints, budget: Budget) -> Ints:
     """Number the hosts so that those with one number are interchangeable."""
     # Room beyond what the whole request needs makes no difference.
-    needed = problem.demand_of(problem.wanting)
-    features = [*np.minimum(problem.free.T, needed).T]
+    needed = problem.demand_of(problem.wanting).tolist()
+    most = dict(zip(problem.classes, needed, strict=True))
+    features: list[Ints | Mask] = [*problem.usage.features(most)]
     needs = (problem.needs[group] for group in problem.wanting)
     host_filters = (each for need in needs for each in need.host_filters)
     features += (each.passes for each in dict.fromkeys(host_filters))

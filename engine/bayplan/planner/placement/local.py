@@ -63,15 +63,16 @@ class LocalSearch:
             demands[:, group] = needs[group].demand
             self._barred[group, problem.places(group) == 0] = np.inf
         self._any_barred = bool(self._barred.any())
-        self._demand = np.ascontiguousarray(demands[:, self._group])
-        # Exact, while the floats below only steer.
-        self._excess = -problem.free
+        # This decides which hosts are overfull. The floats below only steer.
+        self._usage = problem.usage.fork()
+        self._nothing = dict.fromkeys(problem.classes, 0)
         self._overfull: dict[int, None] = {}
         # A class counts in units of an average server's demand.
         mean = problem.demand_of(problem.wanting) / self._servers
         self._unit = (1 / np.maximum(mean, 1)).astype(np.float32)[:, None]
-        self._size = self._demand.astype(np.float32) * self._unit
-        self._over = self._excess.astype(np.float32) * self._unit
+        self._size = demands.take(self._group, 1).astype(np.float32)
+        self._size *= self._unit
+        self._over = (-problem.free).astype(np.float32) * self._unit
         self._weight = np.ones(self._over.shape, np.float32)
         self._penalties = RulePenalties(problem, self._group)
         self._moved_at = np.full(len(self._host), -1000)
@@ -196,7 +197,7 @@ class LocalSearch:
         best = change[which, other]
         if best > -1e-5:
             if rule is None:
-                self._weight[self._excess[:, host] > 0, host] += 1
+                self._weight[self._over[:, host] > 0, host] += 1
             else:
                 self._penalties.raise_weight(rule)
         if best < 1e-5:
@@ -251,11 +252,11 @@ class LocalSearch:
         for host, count in ((source, -1), (target, 1)):
             if host < 0:
                 continue
-            excess = self._excess[:, host]
-            excess += self._demand[:, server] * count
+            self._usage.claim(self._problem.amounts[group], host, count)
+            excess = [-self._usage.free(name)[host] for name in self._nothing]
             self._over[:, host] = excess * self._unit[:, 0]
-            if excess.max(initial=0) > 0:
-                self._overfull[host] = None
-            else:
+            if self._usage.fits_on(self._nothing, host):
                 self._overfull.pop(host, None)
+            else:
+                self._overfull[host] = None
             self._penalties.put(group, host, count)

@@ -11,7 +11,7 @@ from bayplan.planner.rules.constraints import HARD, Band
 class PartialLayout:
     def __init__(self, problem: Problem) -> None:
         self._problem = problem
-        self.usage = problem.usage()
+        self.usage = problem.usage.fork()
         self.tallies = [tally_for(each) for each in problem.constraints]
         self.tallies_of: list[list[Tally]] = [[] for _ in problem.needs]
         for tally in self.tallies:

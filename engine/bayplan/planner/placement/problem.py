@@ -46,8 +46,9 @@ class Need:
 @dataclass(frozen=True, eq=False)
 class Problem:
     classes: tuple[str, ...]
-    # Both by class, then host. Usable is what an empty host would have free.
-    free: Ints
+    # Shared, so fork it to claim from it.
+    usage: HostUsage
+    # By class, then host: what an empty host would have free.
     usable: Ints
     needs: tuple[Need, ...]
     constraints: tuple[Constraint, ...]
@@ -56,7 +57,13 @@ class Problem:
 
     @property
     def hosts(self) -> int:
-        return int(self.free.shape[1])
+        return int(self.usable.shape[1])
+
+    @functools.cached_property
+    def free(self) -> Ints:
+        """The sums by class and host, which every layout must be within."""
+        rows = [self.usage.free(name) for name in self.classes]
+        return np.array(rows, np.int64).reshape(self.usable.shape)
 
     @property
     def servers(self) -> int:
@@ -102,11 +109,6 @@ class Problem:
             for need in self.needs
         ]
 
-    def usage(self) -> HostUsage:
-        """Return the hosts' free capacity, for a search to claim from."""
-        rows = dict(zip(self.classes, self.free, strict=True))
-        return HostUsage(self.hosts, rows.__getitem__)
-
     def count_of(self, groups: Collection[int]) -> int:
         return sum(self.needs[group].count for group in groups)
 
@@ -121,15 +123,10 @@ class Problem:
         everywhere = np.ones(self.hosts, np.bool_)
         return passing(everywhere, self.needs[group].host_filters)
 
-    def places(self, group: int, free: Ints | None = None) -> Ints:
+    def places(self, group: int, usage: HostUsage | None = None) -> Ints:
         """Return how many of a group's servers each host has room for."""
-        need = self.needs[group]
-        places = self.allowed(group) * np.int64(need.count)
-        free = self.free if free is None else free
-        for row, amount in zip(free, need.demand.tolist(), strict=True):
-            if amount:
-                np.minimum(places, row // amount, out=places)
-        return places
+        most = self.allowed(group) * np.int64(self.needs[group].count)
+        return (usage or self.usage).places(self.amounts[group], most)
 
     def unplaced(self, layout: Layout) -> list[int]:
         return [
@@ -188,7 +185,7 @@ class Problem:
         }
         return dataclasses.replace(
             self,
-            free=self.free[:, hosts],
+            usage=self.usage.select(self.classes, hosts),
             usable=self.usable[:, hosts],
             needs=tuple(
                 dataclasses.replace(

@@ -21,10 +21,8 @@ def of_group(problem: Problem, group: int) -> Funnel:
     need = problem.needs[group]
     conditions = [(each.label, each.passes) for each in need.host_filters]
     conditions += (
-        (f"with less than {amount} {name} free", free >= amount)
-        for name, free, amount in zip(
-            problem.classes, problem.free, need.demand.tolist(), strict=True
-        )
+        (f"with less than {n} {name} free", problem.usage.fits({name: n}))
+        for name, n in problem.amounts[group].items()
     )
     left, removed = np.ones(problem.hosts, np.bool_), []
     for label, passes in conditions:

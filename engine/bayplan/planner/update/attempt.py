@@ -74,10 +74,7 @@ class Attempt:
         arrivals: list[Arrival] | None = []
         if any(target.arrivals.values()):
             self._problem = target.problem(self._options.avoid, self._budget)
-            # Order matters only if room is freed or a server is pinned.
-            ordered = target.frees or any(pair.zone for pair in target.pairs)
-            order = self._one_at_a_time if ordered else self._all_at_once
-            arrivals = order(self._problem)
+            arrivals = self._ordered(self._problem)
         if arrivals is not None:
             self.arrivals = arrivals
             self.steps = ordering.steps(
@@ -130,10 +127,15 @@ class Attempt:
         self.impossible = self.unplaceable = verdict.impossible
         return verdict.layout
 
-    def _all_at_once(self, problem: Problem) -> list[Arrival] | None:
+    def _ordered(self, problem: Problem) -> list[Arrival] | None:
+        target, hosts = self.target, self.target.now.cloud.fleet.hosts
+        if target.frees or any(pair.zone for pair in target.pairs):
+            return self._one_at_a_time(problem)
         if (layout := self._solve(problem)) is None:
             return None
-        target, hosts = self.target, self.target.now.cloud.fleet.hosts
+        servers = zip(problem.amounts, layout, strict=True)
+        if not problem.usage.fits_in_any_order(servers):
+            return self._one_at_a_time(problem)
         return [
             Arrival(pair, hosts[host].name)
             for name in target.order

@@ -140,30 +140,22 @@ class MoveSelection:
         for leavers in self._leavers.values():
             count = sum(now[pair].spec is None for pair in leavers)
             ways.append(self._drops(leavers, count))
-        everyone = {p for leavers in self._leavers.values() for p in leavers}
+        now |= {p: p for leavers in self._leavers.values() for p in leavers}
         for some in itertools.islice(itertools.product(*ways), 1, None):
             dropped = set().union(*some)
-            yield [
-                pair.dropped()
-                if pair in dropped
-                else pair
-                if pair in everyone
-                else now[pair]
-                for pair in self._diff.pairs
-            ]
+            yield [p.dropped() if p in dropped else now[p] for p in now]
 
     def _drops(self, leavers: list[Pair], count: int) -> list[set[Pair]]:
         """Return the ways to drop so many, the usual one first."""
-        options: Iterable[Sequence[Pair]] = itertools.combinations(
-            leavers, count
-        )
+        options: Iterable[Sequence[Pair]]
+        options = itertools.combinations(leavers, count)
         few = len(leavers) <= MOST_CANDIDATES and not self._budget.quick
         if not few and 0 < count < len(leavers):
             self._skipped = True
             options = [leavers[:count], leavers[-count:]]
         found: dict[object, set[Pair]] = {}
         for some in options:
-            kinds = Counter((p.host, p.zone, p.serving, p.ways) for p in some)
+            kinds = Counter((_position(p), p.ways) for p in some)
             found.setdefault(frozenset(kinds.items()), set(some))
         return list(found.values())
 
@@ -258,10 +250,10 @@ class MoveSelection:
         )
 
     def _signature(self, leaving: Sequence[int]) -> object:
-        """Servers of one group on one host are as good as each other."""
+        """A group's servers in the same position are as good as each other."""
         kinds: Counter[object] = Counter()
         for p in (self._stayers[at] for at in leaving):
-            facts = p.member.group, p.host, p.zone, p.serving, p.adopted
+            facts = p.member.group, _position(p), p.adopted
             kinds[facts, self._droppable(p), p in self._fixed] += 1
         return frozenset(kinds.items())
 
@@ -334,10 +326,14 @@ class _Ranking:
 
     def _count(self, violations: Violations, sign: int) -> None:
         row, servers = int(violations.rule.soft), violations.servers
-        self._scores[row, servers] += sign * violations.offenders(
-            self._staying
-        )
+        offenders = violations.offenders(self._staying)
+        self._scores[row, servers] += sign * offenders
         self._scores[2, servers] += sign * violations.crowding(self._staying)
+
+
+def _position(pair: Pair) -> object:
+    allocation = pair.old.resources.items() if pair.old else ()
+    return pair.host, pair.zone, pair.serving, frozenset(allocation)
 
 
 def _drop_order(pair: Pair) -> tuple[bool, bool, bool, int]:

@@ -10,6 +10,7 @@ from bayplan.model.fleet import HOST, HostState
 from bayplan.model.plan import Fix
 from bayplan.model.resources import Amounts
 from bayplan.planner.fit.columns import Floats, Ints
+from bayplan.planner.fit.host_usage import HostUsage
 from bayplan.planner.formatting import MAX_NAMES, counted, listed
 from bayplan.planner.placement import greedy
 from bayplan.planner.placement.problem import Layout, Problem
@@ -57,27 +58,26 @@ class _Room:
     ) -> None:
         self._problem, self._trials = problem, trials
         cloud, position = request.cloud, request.cloud.fleet.position
-        used, held, own = (np.zeros_like(problem.free) for _ in range(3))
+        usage = HostUsage.of(cloud)
+        # Below zero where a host is overfull.
+        self._balance: Ints = np.zeros_like(problem.free)
+        movable = self._balance.copy()
         for row, name in enumerate(problem.classes):
-            used[row] = cloud.used.get(name, 0)
-            for host, amount in cloud.ledger.held.get(name, {}).items():
-                if host in position:
-                    held[row, position[host]] = amount
+            self._balance[row] = usage.free(name)
+            movable[row] = cloud.used.get(name, 0)
             for server in cloud.servers_of(request.deployment.key):
                 for host in filter(position.__contains__, server.hosts):
                     taken = cloud.allocations.get(host, {}).get(server.key, {})
-                    own[row, position[host]] += taken.get(name, 0)
-        # Below zero where a host is overfull.
-        self._balance = problem.usable - used - held
+                    movable[row, position[host]] -= taken.get(name, 0)
         # What would be free if all but the deployment's own servers left.
-        self.most: Ints = np.maximum(self._balance + used - own, 0)
+        self.most: Ints = np.maximum(self._balance + movable, 0)
         self._weights = 1 / problem.usable.max(axis=1, initial=1)
 
     def with_free(self, free: Ints) -> Problem:
         problem = self._problem
-        return dataclasses.replace(
-            problem, free=np.maximum(free, 0), constraints=problem.hard
-        )
+        rows = dict(zip(problem.classes, free, strict=True))
+        usage, hard = problem.usage.with_free(rows), problem.hard
+        return dataclasses.replace(problem, usage=usage, constraints=hard)
 
     def cost(self, deficit: Ints) -> Floats:
         """Return each host's deficit as one weighted number."""
@@ -155,7 +155,8 @@ class _Room:
         return cost / (float(cost.max()) + 1e-9)
 
     def _missing(self, load: Ints) -> Ints:
-        return np.maximum(load - self._balance, 0) * (load > 0)
+        missing: Ints = np.maximum(load - self._balance, 0) * (load > 0)
+        return missing
 
 
 def _is_spread_or_affinity(constraint: Constraint) -> bool:

@@ -75,7 +75,8 @@ def search(
                 taken.pop()
             continue
         work -= 1 + len(state.sequence) // 20
-        move = status(arrival.pair), arrival.host
+        allocation = state.allocation(arrival).items()
+        move = status(arrival.pair), arrival.host, *allocation
         if (layout := frozenset(Counter([*taken, move]).items())) in seen:
             continue
         seen.add(layout)

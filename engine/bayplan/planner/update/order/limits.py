@@ -1,4 +1,4 @@
-"""The host capacity, quotas and rules that limit an update's order.
+"""The quotas and rules that limit an update's order.
 
 An arrival takes from some limits, and a departure frees some. The step graph
 uses them to make each arrival wait for the departures that it needs.
@@ -7,13 +7,10 @@ uses them to make each arrival wait for the departures that it needs.
 import dataclasses
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
-from bayplan.model.fleet import HOST
 from bayplan.model.ledger import Slot
-from bayplan.model.server import ServerGroup
 from bayplan.planner import quota
 from bayplan.planner.fit.columns import Ints
 from bayplan.planner.fit.host_usage import HostUsage
@@ -35,21 +32,16 @@ class Limit:
     shared: bool = False
 
 
-class Use(NamedTuple):
-    """An amount to take or free. Taking 0 waits for an excess to go."""
-
-    limit: Limit
-    amount: int
+# An amount to take or free. Taking 0 waits for an excess to go.
+Use = tuple[Limit, int]
 
 
 class Limits:
     def __init__(self, target: TargetState) -> None:
         self._target, self._cloud = target, target.now.cloud
         self.position = self._cloud.fleet.position
-        self._hosts = target.columns.level(HOST).codes
         self.usage = HostUsage.of(self._cloud)
-        self._room: dict[str, Limit] = {}
-        everywhere = np.zeros(len(self._hosts), np.int64)
+        everywhere = np.zeros(len(self.position), np.int64)
         self._quota: dict[Limit, quota.Usage] = {}
         for each in quota.usages(target.now):
             initial = np.array([each.limit - each.used - each.held])
@@ -85,19 +77,19 @@ class Limits:
             if group and hostless.get(name, set()) <= group.members:
                 self._hostless_in[name] = group.id
             if group and group.id not in self._nova:
-                self._add_server_group(group)
+                instance = instances.of_server_group(group)
+                if instance.holds_throughout:
+                    members = self._cloud.group_hosts(group)
+                    self._nova[group.id] = self._of_rule(instance, [members])
 
-    def takes(self, slot: Slot, room: bool = True) -> list[Use]:
-        """Return what an arrival takes, with or without host capacity."""
-        return [*self._of_slot(slot, room), *self._takes.get(slot.group, ())]
+    def takes(self, slot: Slot) -> list[Use]:
+        return [*self._of_slot(slot), *self._takes.get(slot.group, ())]
 
-    def frees(self, slot: Slot, room: bool = True) -> list[Use]:
-        """Return what a departure frees, with or without host capacity."""
+    def frees(self, slot: Slot) -> list[Use]:
         if not slot.host:
             joined = self._hostless_in.get(slot.group)
             slot = dataclasses.replace(slot, server_group=joined)
-        own = self._frees.get(slot.group, ())
-        return [*self._of_slot(slot, room), *own]
+        return [*self._of_slot(slot), *self._frees.get(slot.group, ())]
 
     def on_host(
         self, uses: list[Use], host: str, beside: str | None = None
@@ -116,23 +108,18 @@ class Limits:
             if not (limit.shared and same):
                 yield limit, code, amount
 
-    def _of_slot(self, slot: Slot, room: bool) -> Iterator[Use]:
-        for name, amount in slot.resources.items() if room else ():
-            if name not in self._room:
-                free = self.usage.free(name)
-                self._room[name] = Limit(name, self._hosts, free)
-            yield Use(self._room[name], amount)
+    def _of_slot(self, slot: Slot) -> Iterator[Use]:
         for limit, each in self._quota.items():
             if amount := each.charge(slot):
-                yield Use(limit, amount)
+                yield limit, amount
         if slot.server_group in self._nova:
-            yield Use(self._nova[slot.server_group], 1)
+            yield self._nova[slot.server_group], 1
 
     def _add_cap(self, instance: RuleInstance) -> None:
         members = instance.rule.members
         if any(self._leaving.get(name) for name in members):
             hosts = (h for n in members for h in self._taken.get(n, ()))
-            use = Use(self._of_rule(instance, [hosts], shared=True), 1)
+            use = self._of_rule(instance, [hosts], shared=True), 1
             for name in members:
                 self._takes.setdefault(name, []).append(use)
                 self._frees.setdefault(name, []).append(use)
@@ -151,15 +138,9 @@ class Limits:
                 continue
             limit = self._of_rule(instance, hosts, side)
             for name in arriving:
-                self._takes.setdefault(name, []).append(Use(limit, 0))
+                self._takes.setdefault(name, []).append((limit, 0))
             for name in others:
-                self._frees.setdefault(name, []).append(Use(limit, 1))
-
-    def _add_server_group(self, group: ServerGroup) -> None:
-        instance = instances.of_server_group(group)
-        if instance.holds_throughout:
-            hosts = self._cloud.group_hosts(group)
-            self._nova[group.id] = self._of_rule(instance, [hosts])
+                self._frees.setdefault(name, []).append((limit, 1))
 
     def _of_rule(
         self,

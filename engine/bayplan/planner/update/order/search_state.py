@@ -4,16 +4,18 @@ An original that is no longer needed counts as deleted. `steps.ordering`
 decides later whether it really has to go so soon.
 """
 
+import functools
 from collections import Counter
 from typing import NamedTuple
 
 from bayplan.model.deployment import Percent, Strategy
 from bayplan.model.ledger import Slot
+from bayplan.model.resources import Amounts
 from bayplan.model.step import Action
-from bayplan.planner.fit.columns import Ints, Mask
+from bayplan.planner.fit.columns import Mask
 from bayplan.planner.placement.problem import Problem
 from bayplan.planner.update.diff.pair import Pair
-from bayplan.planner.update.order.limits import Limit, Limits
+from bayplan.planner.update.order.limits import Limits
 from bayplan.planner.update.order.target_state import TargetState
 
 
@@ -51,8 +53,9 @@ class SearchState:
             if pairs
         }
         self._usage = limits.usage.fork()
+        self._allocations: dict[Pair, Amounts] = {}
         # Of the quotas and rules.
-        self._remaining: dict[Limit, Ints] = {}
+        self._left = functools.cache(lambda limit: limit.initial.copy())
         self._slack = slack(target)
         sizes = {name: len(pairs) for name, pairs in target.arrivals.items()}
         self._waiting = Counter(sizes)
@@ -126,14 +129,25 @@ class SearchState:
     def _other_limits(self, pair: Pair, slot: Slot) -> list[tuple[str, Mask]]:
         found = []
         beside = self._limits.position.get(self._beside(pair) or "")
-        for limit, amount in self._limits.takes(slot, room=False):
+        for limit, amount in self._limits.takes(slot):
             able = self._left(limit) >= amount
             if limit.shared and beside is not None:
                 able[limit.codes[beside]] = True
             found.append((limit.cause, able[limit.codes]))
         return found
 
+    def allocation(self, arrival: Arrival) -> Amounts:
+        """Return what a server would be given if it arrived now."""
+        if arrival.host is None:
+            return {}
+        demand = self._target.slot(arrival.pair, "").resources
+        at = self._limits.position[arrival.host]
+        allocation = self._usage.allocation(demand, at)
+        assert allocation is not None
+        return allocation
+
     def take(self, arrival: Arrival) -> None:
+        self._allocations[arrival.pair] = self.allocation(arrival)
         self.sequence.append(arrival)
         self._apply(arrival, 1)
         deleted = self.deleted[arrival.pair.member.group]
@@ -161,8 +175,8 @@ class SearchState:
             return
         limits, beside = self._limits, self._beside(pair)
         slot = self._target.slot(pair, host)
-        self._usage.claim(slot.resources, limits.position[host], sign)
-        takes = limits.takes(slot, room=False)
+        self._usage.claim(self._allocations[pair], limits.position[host], sign)
+        takes = limits.takes(slot)
         for limit, code, amount in limits.on_host(takes, host, beside):
             self._left(limit)[code] -= sign * amount
         if pair in self.deleted[name]:
@@ -174,18 +188,12 @@ class SearchState:
 
     def _free(self, slot: Slot | None, beside: str | None, sign: int) -> None:
         if slot and not self._target.hands_off:
-            if (at := self._limits.position.get(slot.host)) is not None:
-                self._usage.release(slot.resources, at, sign)
-            frees = self._limits.frees(slot, room=False)
-            for limit, code, amount in self._limits.on_host(
-                frees, slot.host, beside
-            ):
+            limits = self._limits
+            if (at := limits.position.get(slot.host)) is not None:
+                self._usage.claim(slot.resources, at, -sign)
+            frees = limits.on_host(limits.frees(slot), slot.host, beside)
+            for limit, code, amount in frees:
                 self._left(limit)[code] += sign * amount
-
-    def _left(self, limit: Limit) -> Ints:
-        if limit not in self._remaining:
-            self._remaining[limit] = limit.initial.copy()
-        return self._remaining[limit]
 
     def _beside(self, pair: Pair) -> str | None:
         gone = pair in self.deleted[pair.member.group]

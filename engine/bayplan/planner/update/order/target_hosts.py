@@ -22,7 +22,7 @@ def layout_in_free_room(
     target: TargetState, problem: Problem, budget: Budget
 ) -> Layout | None:
     """Use room that is free now first, so that the originals can be kept."""
-    free = HostUsage.of(target.now.cloud).table(problem.classes)
+    now = HostUsage.of(target.now.cloud).select(problem.classes)
     needs = []
     for need in problem.needs:
         # Avoid hosts that servers move from: an arrival there would wait.
@@ -33,7 +33,7 @@ def layout_in_free_room(
         )
         host_filters = (*need.host_filters, HostFilter("", ~sources))
         needs.append(dataclasses.replace(need, host_filters=host_filters))
-    roomy = dataclasses.replace(problem, free=free, needs=tuple(needs))
+    roomy = dataclasses.replace(problem, usage=now, needs=tuple(needs))
     layout = greedy.place(problem, budget, greedy.place(roomy, budget))
     if problem.unplaced(layout):
         return None

@@ -1,16 +1,14 @@
-"""A plan's step graph, in which every order is safe.
-
-Each unit of something scarce is handed from the step that frees it to one
-step that takes it, and the taker waits for the giver.
-"""
+"""A plan's step graph, in which every order is safe."""
 
 import dataclasses
-from collections import deque
+import functools
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterable
 from typing import Any
 
 from bayplan.model.ledger import Slot
 from bayplan.model.step import Action, Step
+from bayplan.planner.fit.pools import HostPools, Pool
 from bayplan.planner.update.diff.pair import Pair
 from bayplan.planner.update.order.limits import Limit, Limits
 
@@ -22,53 +20,19 @@ After = tuple[int, ...]
 Removal = Callable[[], object]
 
 
-class Pool:
-    def __init__(self, initial: int) -> None:
-        self._unused = max(initial, 0)
-        self._debt = max(-initial, 0)
-        # Every taker waits for those that paid the debt off.
-        self._creditors: list[int] = []
-        self._given: deque[tuple[int, int]] = deque()
-        self.balance = initial
-
-    def give(self, amount: int, step: int) -> None:
-        self.balance += amount
-        if paid := min(amount, self._debt):
-            self._debt -= paid
-            self._creditors.append(step)
-        if amount > paid:
-            self._given.append((amount - paid, step))
-
-    def take(self, amount: int, thrifty: bool = False) -> list[int]:
-        """Return the steps to wait for.
-
-        A thrifty taker uses what was freed before what was always unused: it
-        may wait longer, and leaves more to others.
-        """
-        assert self.balance >= amount, "the order was not safe"
-        self.balance -= amount
-        givers = list(self._creditors)
-        if not thrifty:
-            used = min(amount, self._unused)
-            self._unused, amount = self._unused - used, amount - used
-        while amount and self._given:
-            there, step = self._given.popleft()
-            givers.append(step)
-            if there > amount:
-                self._given.appendleft((there - amount, step))
-            amount = max(0, amount - there)
-        self._unused -= amount
-        return givers
-
-
 class Graph:
-    """`limits` is None where nothing is freed, so nothing waits for room."""
+    """`limits` is None where servers may arrive in any order."""
 
     def __init__(self, limits: Limits | None) -> None:
         self.steps: list[Step] = []
         self._limits = limits
-        self._pools: dict[tuple[Limit, int], Pool] = {}
-        self._removals: dict[tuple[Limit, int], deque[Removal]] = {}
+        self._position = limits.position if limits else {}
+        self._room = HostPools(limits.usage, Pool) if limits else None
+        self._pool = functools.cache(
+            lambda limit, code: Pool(int(limit.initial[code]))
+        )
+        # By what they free: a limit and a domain, or a class and a host.
+        self._removals: dict[object, deque[Removal]] = defaultdict(deque)
 
     def add(
         self,
@@ -79,7 +43,12 @@ class Graph:
         reason: str,
         **more: Any,
     ) -> After:
-        number, edges = len(self.steps) + 1, tuple(sorted(set(after)))
+        number, at = len(self.steps) + 1, self._position
+        if self._room:
+            slots = filter(None, map(more.get, ("takes", "frees")))
+            hosts = [at[slot.host] for slot in slots if slot.host in at]
+            after = *after, *self._room.enqueue(number, hosts)
+        edges = tuple(sorted(set(after)))
         step = Step(
             number, action, str(pair.member), host, edges, reason, **more
         )
@@ -111,25 +80,33 @@ class Graph:
     ) -> None:
         """Register a deferred removal, to run early if its room is needed."""
         for limit, code, _ in self._freed_amounts(slot, beside):
-            self._removals.setdefault((limit, code), deque()).append(removal)
+            self._removals[limit, code].append(removal)
+        for key in ((c, slot.host) for c in slot.resources) if slot else ():
+            self._removals[key].append(removal)
 
     def free(self, slot: Slot | None, beside: str | None, by: After) -> None:
         for limit, code, amount in self._freed_amounts(slot, beside):
             self._pool(limit, code).give(amount, by[0])
+        if self._room and slot and slot.host in self._position:
+            self._room.give(slot.resources, self._position[slot.host], by[0])
 
     def make_room(self, slot: Slot, beside: str | None) -> list[int]:
         """Take what an arrival needs, and return the steps that free it."""
-        if not (limits := self._limits):
+        if not (limits := self._limits) or not (room := self._room):
             return []
+        host = self._position[slot.host]
+        for name, amount in slot.resources.items():
+            removals = self._removals[name, slot.host]
+            while removals and room.needs_freeing(name, amount, host):
+                removals.popleft()()
         takes = list(limits.on_host(limits.takes(slot), slot.host, beside))
         for limit, code, amount in takes:
-            while self._pool(limit, code).balance < amount:
+            while self._pool(limit, code).left < amount:
                 self._removals[limit, code].popleft()()
-        return [
-            step
-            for limit, code, amount in takes
-            for step in self._pool(limit, code).take(amount, thrifty=True)
-        ]
+        givers = list(room.take(slot.resources, host))
+        for limit, code, amount in takes:
+            givers += self._pool(limit, code).take(amount)
+        return givers
 
     def _freed_amounts(
         self, slot: Slot | None, beside: str | None
@@ -137,8 +114,3 @@ class Graph:
         if not (limits := self._limits) or not slot:
             return ()
         return limits.on_host(limits.frees(slot), slot.host, beside)
-
-    def _pool(self, limit: Limit, code: int) -> Pool:
-        if (limit, code) not in self._pools:
-            self._pools[limit, code] = Pool(int(limit.initial[code]))
-        return self._pools[limit, code]

@@ -12,12 +12,13 @@ from bayplan.model.fleet import ZONE
 from bayplan.model.plan import Way
 from bayplan.model.plan_options import PlanOptions
 from bayplan.model.step import Step
+from bayplan.planner.fit.pools import Pool
 from bayplan.planner.update.diff.pair import Pair
 from bayplan.planner.update.order import search_state
 from bayplan.planner.update.order.limits import Limits
 from bayplan.planner.update.order.search_state import Arrival
 from bayplan.planner.update.order.target_state import TargetState
-from bayplan.planner.update.steps.graph import After, Graph, Pool
+from bayplan.planner.update.steps.graph import After, Graph
 from bayplan.planner.update.steps.server_steps import Deferred, ServerSteps
 
 
@@ -43,8 +44,9 @@ class _GroupPacer:
         # A group that only grows, or changes only in place, goes all at once.
         self._paced = any(pair.is_rolling for pair in pairs)
         self._size = len(pairs)
-        self._flight = Pool(search_state.in_flight(pairs[0]) if pairs else 0)
-        self._down = Pool(slack)
+        at_once = search_state.in_flight(pairs[0]) if pairs else 0
+        self._flight = Pool(at_once, freed_first=False)
+        self._down = Pool(slack, freed_first=False)
         self._begun = 0
         self._zone: str | None = None
         self._ends: list[int] = []
