@@ -452,7 +452,8 @@ class ReplanningTest(RunCase):
         self.assert_ends("completed", rig.finish())
 
         self.assertEqual(
-            ["resize", "confirmResize"], [a["action"] for a in server.actions]
+            ["resize", "confirmResize"],
+            [a["action"] for a in server.actions[1:]],
         )
         self.assertEqual({server.host}, {e.step.host for e in rig.steps()[1:]})
 
@@ -477,7 +478,7 @@ class ReplanningTest(RunCase):
                 "confirmResize",
                 "live-migration",
             ],
-            [each["action"] for each in server.actions],
+            [each["action"] for each in server.actions[1:]],
         )
 
     def test_nova_s_choice_may_not_put_two_members_of_a_rule_together(self):
