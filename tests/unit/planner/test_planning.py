@@ -286,12 +286,21 @@ class TimeLimitTest(testtools.TestCase):
 
 
 class SafetyNetTest(testtools.TestCase):
-    def test_a_bad_layout_never_leaves_and_its_error_names_no_host(self):
+    def setUp(self):
+        super().setUp()
         self.patch(search, "solve", lambda *_, **__: search.Verdict([[0, 0]]))
 
+    def test_a_bad_layout_never_leaves_and_its_error_names_no_host(self):
+        hosts = {"h1": b.host(state="disabled"), "h2": b.host()}
+
         error = self.assertRaises(
-            UnsafePlan, b.plan, b.snapshot(b.hosts(1, 1)), web(2)
+            UnsafePlan, b.plan, b.snapshot(hosts), web(2)
         )
 
         self.assertNotIn("h1", str(error))
-        self.assertIn("h1 would be short of VCPU", str(error.__cause__))
+        self.assertIn("h1 is disabled", str(error.__cause__))
+
+    def test_a_layout_that_does_not_fit_at_once_is_ordered_instead(self):
+        plan = b.plan(b.snapshot(b.hosts(1, 1)), web(2))
+
+        self.assertEqual(["h1", "h2"], [each.host for each in plan.servers])
