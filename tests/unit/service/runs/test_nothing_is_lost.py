@@ -92,7 +92,8 @@ class LivedInCloud(stateful.RuleBasedStateMachine):
             and not m.task
             and self.nova.compute[m.host].state == "up"
         ]
-        hypothesis.assume(idle)
+        if not idle:
+            hypothesis.reject()
         return idle[pick % len(idle)]
 
     # By hand.
@@ -182,7 +183,8 @@ class LivedInCloud(stateful.RuleBasedStateMachine):
     def drop_the_disks_as_a_host_falls_silent(self, planned):
         self.go_on(ALL)
         hosts = [m.host for m in self.ours() if group_of(m) == "db" and m.host]
-        hypothesis.assume(hosts)
+        if not hosts:
+            hypothesis.reject()
         if planned:
             self.scale("db", 0, 0)
         self.nova.set_service(hosts[0], alive=False, forced_down=False)
@@ -307,3 +309,27 @@ class NothingIsLostTest(ByHandCase):
             lambda: LivedInCloud(self),
             settings=hypothesis.settings(stateful_step_count=14),
         )
+
+    def test_each_kind_of_loss_is_tried_whatever_the_seed(self):
+        cloud = LivedInCloud(self)
+
+        def pick(group):
+            return next(
+                n for n in range(5) if group_of(cloud.touch(n)) == group
+            )
+
+        cloud.restore_a_copy(pick("w"), vacant=True)
+        cloud.rebuild(pick("w"))
+        cloud.attach_a_volume(pick("log"), doomed=True)
+        cloud.stop_or_break(pick("db"), "stopped")
+        for request in (
+            lambda: cloud.scale("log", 0, ALL),
+            lambda: cloud.apply("w", {}, ALL),
+            lambda: cloud.drop_the_disks_as_a_host_falls_silent(planned=True),
+        ):
+            request()
+
+            cloud.only_servers_that_were_named_are_gone()
+            cloud.copies_are_untouched()
+            cloud.no_disk_is_gone_nor_anything_that_was_made_by_hand()
+            cloud.the_engine_has_not_broken()
