@@ -22,6 +22,8 @@ from bayplan.planner.placement.problem import (
 
 # Each tier's work in the first round. It grows by _GROWTH each round.
 _LOCAL_WORK = 6_000_000
+# For each server and host. In a tiny problem, more would only repeat moves.
+_LOCAL_WORK_PER_PAIR = 24_000
 _EXACT_EFFORT = 0.03
 _EXACT_CHOICES = 1500
 _GROWTH = 3
@@ -116,6 +118,8 @@ def _run_tiers(
     essential, choices = host_reduction.essential(problem, budget)
     if not searches and choices > _MOST_CHOICES:
         return Verdict()
+    pairs = problem.servers * problem.hosts
+    work = min(_LOCAL_WORK, _LOCAL_WORK_PER_PAIR * pairs)
     model = None
     for round_ in range(1) if brief else itertools.count():
         scale = _GROWTH**round_
@@ -123,7 +127,7 @@ def _run_tiers(
         if due and (packed := _pack_by_patterns(nearby, budget)):
             searches.insert(0, LocalSearch(nearby, packed, budget))
         for local in searches:
-            if layout := local.run(_LOCAL_WORK * scale // len(searches)):
+            if layout := local.run(work * scale // len(searches)):
                 return Verdict(host_reduction.widened(layout, near))
         if choices <= min(_EXACT_CHOICES * scale, _MOST_CHOICES):
             from bayplan.planner.placement import exact
