@@ -1,6 +1,7 @@
 """Transports, and a check that says why a broker cannot be used."""
 
 import contextlib
+import functools
 import logging
 import threading
 from collections.abc import Callable, Mapping
@@ -36,7 +37,7 @@ def event_transport(
     conf: cfg.ConfigOpts, **settings: str
 ) -> oslo_messaging.Transport:
     section = "oslo_messaging_notifications"
-    conf.register_opts(dict(messaging_options.list_opts())[section], section)
+    conf.register_opts(_options()[section], section)
     url = conf[section].transport_url
     make = oslo_messaging.get_notification_transport
     return _transport(make, conf, url, section, **settings)
@@ -83,8 +84,7 @@ def operator_context(user: str | None = None) -> RequestContext:
 def rpc_threads(conf: cfg.ConfigOpts) -> int:
     """Return how many calls an RPC server answers at once."""
     name = "executor_thread_pool_size"
-    options = dict(messaging_options.list_opts())[None]
-    conf.register_opts([option for option in options if option.dest == name])
+    conf.register_opts([o for o in _options()[None] if o.dest == name])
     return int(conf[name])
 
 
@@ -102,9 +102,15 @@ def open_connection(
     """Connect to RabbitMQ below oslo.messaging, with its settings."""
     parsed = _parsed(conf, url, "DEFAULT")
     section = "oslo_messaging_rabbit"
-    conf.register_opts(dict(messaging_options.list_opts())[section], section)
+    conf.register_opts(_options()[section], section)
     # As the driver reads them: the URL's query overrides the section.
     return _connect(parsed, ConfigOptsProxy(conf, parsed, section), heartbeat)
+
+
+@functools.cache
+def _options() -> dict[str | None, list[cfg.Opt]]:
+    """oslo.messaging's, by section. It copies them all for each call."""
+    return dict(messaging_options.list_opts())
 
 
 def _transport(

@@ -1,6 +1,7 @@
 """Connections, transactions and the schema's version."""
 
 import contextlib
+import functools
 import pathlib
 import threading
 import types
@@ -160,6 +161,7 @@ def _alembic_config() -> alembic.config.Config:
     return config
 
 
+@functools.cache
 def _revisions() -> list[str]:
     """Return the schema's revisions, newest first."""
     scripts = ScriptDirectory.from_config(_alembic_config())
