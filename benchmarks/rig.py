@@ -23,20 +23,16 @@ PATIENCE = 1800
 
 
 class Engine(EngineProcess):
+    forked = False
+
     def wait_for(self, words):
         """Return the log, once it has these words."""
         deadline = time.monotonic() + PATIENCE
-        while words not in (said := self.log.read_text()):
+        while words not in (said := self.said()):
             require(self.process.poll() is None, f"the engine ended: {said}")
             require(time.monotonic() < deadline, f"no {words!r} in the log")
-            time.sleep(0.5)
+            time.sleep(0.1)
         return said
-
-    def launch(self):
-        with self.log.open("w") as log:
-            self.process = subprocess.Popen(
-                self.command("bayplan-engine"), stdout=log, stderr=log
-            )
 
     def start(self):
         self.launch()

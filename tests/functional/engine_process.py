@@ -6,7 +6,6 @@ import pathlib
 import queue
 import signal
 import socket
-import subprocess
 import sys
 import threading
 import urllib.parse
@@ -38,6 +37,9 @@ def free_port():
 class EngineProcess(fixtures.Fixture):
     """`sections` are those of its bayplan.conf."""
 
+    # False where a new interpreter's start, exit or size is the subject.
+    forked = True
+
     def __init__(self, **sections):
         self.sections = sections
 
@@ -57,17 +59,12 @@ class EngineProcess(fixtures.Fixture):
         return [BIN / program, "--config-file", self.config, *words]
 
     def run(self, program, *words):
-        command = self.command(program, *words)
-        return subprocess.run(
-            command, input="", capture_output=True, text=True, timeout=120
-        )
+        return forking.run(*self.command(program, *words))
 
     def launch(self):
         self._earlier = self.log.stat().st_size
-        with self.log.open("a") as log:
-            self.process = subprocess.Popen(
-                self.command("bayplan-engine"), stdout=log, stderr=log
-            )
+        command, log = self.command("bayplan-engine"), self.log
+        self.process = forking.start(command, log, log, fork=self.forked)
 
     def said(self):
         """What it has logged since it was last launched."""

@@ -7,7 +7,12 @@ import requests
 from prometheus_client.parser import text_string_to_metric_families
 
 from bayplan.model import errors
-from tests.functional.engine_process import Proxy, free_port, write_conf
+from tests.functional.engine_process import (
+    EngineProcess,
+    Proxy,
+    free_port,
+    write_conf,
+)
 from tests.functional.test_engine import EngineTest
 from tests.unit.service.story import ALPHA, eventually, manifest
 
@@ -105,6 +110,7 @@ class OperationsTest(EngineTest):
         engine.wait_for("DEFAULT.debug changed")
 
     def test_sigterm_answers_the_call_under_way_and_sends_its_events(self):
+        self.patch(EngineProcess, "forked", False)
         self.start()
         self.sql(
             "CREATE TRIGGER slow BEFORE INSERT ON holds FOR EACH ROW "

@@ -31,6 +31,7 @@ class NewcomerTest(testtools.TestCase):
     def test_the_engine_lists_the_labs_hosts(self):
         sections = {name: self.conf[name] for name in self.conf.sections()}
         engine = self.useFixture(EngineProcess(**sections))
+        engine.forked = False
         engine.start()
 
         listing = subprocess.check_output(

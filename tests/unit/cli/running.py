@@ -10,6 +10,7 @@ from pathlib import Path
 import fixtures
 import testtools
 
+from tests.support import forking
 from tests.support.paths import ROOT
 
 BAYPLAN = Path(sys.executable).parent / "bayplan"
@@ -49,8 +50,13 @@ class CommandTest(testtools.TestCase):
 
     def bayplan(self, *words, status=0, stdin="", **streams):
         """Return standard output and error, having checked the status."""
-        process = self.start(*words, **streams)
-        out, err = process.communicate(stdin, timeout=120)
+        if streams:
+            process = self.start(*words, **streams)
+            out, err = process.communicate(stdin, timeout=120)
+        else:
+            where = {"cwd": self.folder, "env": self.environment}
+            process = forking.run(BAYPLAN, *words, stdin=stdin, **where)
+            out, err = process.stdout, process.stderr
         self.assertNotIn("Traceback", err)
         self.assertEqual(status, process.returncode, err)
         return out, err
