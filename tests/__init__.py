@@ -1,5 +1,6 @@
 """Settings that must be made before any test module is imported."""
 
+import gc
 import os
 
 import hypothesis
@@ -7,6 +8,9 @@ from oslo_service import backend
 
 # Importing oslo.messaging first would select eventlet.
 backend.init_backend(backend.BackendType.THREADING)
+
+# With every test's modules loaded, the default collects far too often.
+gc.set_threshold(50_000)
 
 # No deadlines: a busy machine must not fail a test.
 _untimed = hypothesis.settings(

@@ -35,7 +35,8 @@ def call(folder, *argv):
     done = subprocess.run(
         argv,
         cwd=folder,
-        env=os.environ | {"PYTHONPATH": ""},
+        # Compiling every module would take longer than all the rest.
+        env=os.environ | {"PYTHONPATH": "", "PIP_COMPILE": "false"},
         stdin=subprocess.DEVNULL,
         capture_output=True,
         text=True,
@@ -76,8 +77,9 @@ class WheelTest(unittest.TestCase):
         cls.call(sys.executable, "-m", "build", "--outdir=dist", source)
         shutil.rmtree(source)
         (cls.wheel,) = cls.folder.glob("dist/*.whl")
-        cls.call(sys.executable, "-m", "venv", "venv")
-        cls.call(cls.programs / "pip", "install", "--no-compile", cls.wheel)
+        cls.call(sys.executable, "-m", "venv", "--without-pip", "venv")
+        pip = sys.executable, "-m", "pip", "--python", cls.programs / "python"
+        cls.call(*pip, "install", cls.wheel)
 
     @classmethod
     def call(cls, *argv):

@@ -1,19 +1,25 @@
 """What the service's tests are told with."""
 
+import contextlib
 import datetime
+import functools
+import tempfile
 import threading
 import time
 import uuid
 from concurrent import futures
+from pathlib import Path
 
 import fixtures
 import testtools
 from futurist import _thread
 
+from bayplan.conf import opts
 from bayplan.formats import snapshot
 from bayplan.model.deployment import MEMBER_KEY
 from bayplan.service.embedded import Embedded
 from bayplan.service.notifications.events import DATA
+from bayplan.store import database
 from tests.support import lock_guard
 
 FLAVOR = {"vcpus": 4, "ram_mb": 4096, "disk_gb": 10}
@@ -102,6 +108,18 @@ def at_once(count, action):
         return list(pool.map(run, range(count)))
 
 
+@functools.cache
+def _empty_database():
+    """Migrating takes longer than most tests, so they start from a copy."""
+    with tempfile.NamedTemporaryFile() as file:
+        conf = opts.new_conf()
+        database.register_options(conf)
+        conf.set_override("connection", f"sqlite:///{file.name}", "database")
+        with contextlib.closing(database.Database(conf)) as made:
+            made.sync()
+        return file.read()
+
+
 class EngineTest(testtools.TestCase):
     """An embedded engine whose clock stands still until it is moved."""
 
@@ -122,9 +140,12 @@ class EngineTest(testtools.TestCase):
     def start(self, doc=None, live=None, **settings):
         """Start an engine, on the database of any that ran before."""
         self.stop()
+        if not (file := Path(self.folder, "db")).exists():
+            file.touch(0o600)
+            file.write_bytes(_empty_database())
         settings = {
             "DEFAULT": {"region": self.region},
-            "database": {"connection": f"sqlite:///{self.folder}/db"},
+            "database": {"connection": f"sqlite:///{file}"},
             **settings,
         }
         cloud = snapshot.read(doc or cloud_doc())
