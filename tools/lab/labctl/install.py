@@ -70,6 +70,18 @@ def install_packages(missing):
             _run(*sudo, "rm", "-f", policy)
 
 
+def fastest_python():
+    """The system's build of this Python version, if it can make a venv.
+
+    Distributions optimize theirs. pyenv's takes about a third longer.
+    """
+    system = "/usr/bin/python{}.{}".format(*sys.version_info)
+    usable = os.access(system, os.X_OK) and not subprocess.call(
+        [system, "-c", "import ensurepip"], stderr=subprocess.DEVNULL
+    )
+    return system if usable else sys.executable
+
+
 def _install_venv():
     wanted = hashlib.sha256(
         REQUIREMENTS.read_bytes() + CONSTRAINTS.read_bytes()
@@ -80,7 +92,7 @@ def _install_venv():
         raise LabError("these OpenStack releases need Python 3.11 or newer")
     say(f"installing OpenStack into {VENV}")
     if not (BIN / "pip").exists():
-        _run(sys.executable, "-m", "venv", VENV)
+        _run(fastest_python(), "-m", "venv", VENV)
     pins = ["-r", REQUIREMENTS.name, "-c", CONSTRAINTS.name]
     _run(BIN / "pip", "install", "-q", "uv", "-c", CONSTRAINTS)
     try:
@@ -90,7 +102,6 @@ def _install_venv():
             "install",
             "-q",
             "--system-certs",
-            "--compile-bytecode",
             "--cache-dir",
             HOME / "uv-cache",
             "--python",

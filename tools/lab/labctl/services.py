@@ -19,7 +19,6 @@ def base_env():
         "LANG": "C.UTF-8",
         "TZ": "UTC",
         "PYTHONPATH": f"{SOURCE / 'inside'}:{CONF / 'site'}",
-        "PYTHONDONTWRITEBYTECODE": "1",
         "PYTHONUNBUFFERED": "1",
         "MALLOC_ARENA_MAX": "2",
         "OPENBLAS_NUM_THREADS": "1",
