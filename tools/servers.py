@@ -19,6 +19,7 @@ HOMES = settings.CACHE / "bayplan-tests"
 # Clear of a lab's default ports, and of those that Linux gives to clients.
 PORT_BASES = range(15100, 16100, 20)
 # A test needs a lab to itself, and keeps about one core busy there.
+# lab_workers.yaml has as many workers.
 LABS = 2
 # Programs that tests start by themselves. Debian's packages have their names.
 PROGRAMS = ("haproxy", "chromium")
@@ -172,5 +173,5 @@ def cloud(results):
     with own_labs(homes, results, True, "--cinder"):
         yield _exports(homes[0]) | {
             "BAYPLAN_TEST_LABS": os.pathsep.join(map(str, homes)),
-            "BAYPLAN_TEST_WORKERS": str(LABS),
+            "BAYPLAN_TEST_WORKERS": "--worker-file=tools/lab_workers.yaml",
         }

@@ -1,1 +1,7 @@
 """Real engines under faults. See doc/source/contributor/testing.rst."""
+
+from tests.support import sharing
+
+
+def load_tests(loader, _, pattern):
+    return sharing.tests_of(__file__, loader, pattern)

@@ -38,7 +38,7 @@ class Rig(fixtures.Fixture):
         self.last_heard = 0
 
     def _setUp(self):
-        self.stores = self.useFixture(Stores(self._folder))
+        self.stores = self.useFixture(Stores(self._folder, self.lab))
         self.witness = self.useFixture(
             Witness(self.lab.database_url, self.history)
         )

@@ -17,8 +17,6 @@ from tests.faults.proxies import LOOPBACK
 from tests.support import lab
 
 _CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-# Always the same, so that a trial clears away what a killed one has left.
-_HOME = _CACHE / "bayplan-tests" / "faults"
 # Above those of tools/test.
 _PORT_BASES = range(16100, 17100, 20)
 # In bytes: free at first, and after each filling, when InnoDB takes 64 MiB.
@@ -29,13 +27,15 @@ _TABLE_IS_FULL = 1114
 class Stores(fixtures.Fixture):
     """`has_own_disk` is false for a user who may not mount a tmpfs."""
 
-    def __init__(self, folder):
+    def __init__(self, folder, cloud):
         self._folder = folder
-        self._disk = _HOME / "state/data/mariadb"
+        # One for each lab, so a trial clears away what a killed one has left.
+        self._home = _CACHE / "bayplan-tests" / f"faults-{cloud.home.name}"
+        self._disk = self._home / "state/data/mariadb"
 
     def _setUp(self):
-        _HOME.mkdir(parents=True, exist_ok=True)
-        turn = (_HOME / "turn").open("w")
+        self._home.mkdir(parents=True, exist_ok=True)
+        turn = (self._home / "turn").open("w")
         self.addCleanup(turn.close)
         fcntl.flock(turn, fcntl.LOCK_EX)
         self._wipe()
@@ -46,13 +46,15 @@ class Stores(fixtures.Fixture):
         self.has_own_disk = self._disk.is_mount()
         self.run("up", "--no-openstack", f"--port-base={_free_port_base()}")
         self.addCleanup(self._keep_logs)
-        exports = lab.exports.__wrapped__(_HOME)  # each trial has new ones
+        exports = lab.exports.__wrapped__(
+            self._home
+        )  # each trial has new ones
         self.transport_url = exports["LAB_TRANSPORT_URL"]
         self.amqp_url = exports["LAB_AMQP_URL"]
         self.database_url = exports["LAB_DATABASE_URL"]
 
     def run(self, *words):
-        lab.run(_HOME, *words)
+        lab.run(self._home, *words)
 
     @contextlib.contextmanager
     def stopped(self, service, kill):
@@ -103,13 +105,13 @@ class Stores(fixtures.Fixture):
 
     def _keep_logs(self):
         for name in ("rabbitmq.log", "mariadb.log"):
-            shutil.copy(_HOME / "state/log" / name, self._folder)
+            shutil.copy(self._home / "state/log" / name, self._folder)
 
     def _wipe(self):
         if self._disk.is_mount():
             subprocess.run(["umount", "--lazy", self._disk], check=True)
         self.run("down", "--wipe")
-        shutil.rmtree(_HOME / "state", ignore_errors=True)
+        shutil.rmtree(self._home / "state", ignore_errors=True)
 
 
 def _fill(path):

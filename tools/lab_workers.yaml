@@ -1,0 +1,3 @@
+# For stestr: a worker for each lab. See tests/support/sharing.py.
+- worker: [.*]
+- worker: [.*]
