@@ -45,7 +45,7 @@ class SmokeTest(testtools.TestCase):
         self.assertEqual(2, report.count("filter 50 of 200 hosts"))
 
     def test_drain(self):
-        report = self.report("drain", hosts=500, rounds=1)
+        report = self.report("drain", rounds=1)
         self.assertIn("drain a rack of 20 hosts", report)
 
     def test_soak(self):
