@@ -79,7 +79,10 @@ class Daemon(service.ServiceBase):  # type: ignore[misc]
             loop.start()
 
     def wait(self) -> None:
-        self._stopping.wait()
+        # A signal that reaches another thread does not wake this one, which
+        # alone can run its handler.
+        while not self._stopping.wait(TICK):
+            pass
 
     def stop(self) -> None:
         for candidate in self._candidates:
