@@ -205,6 +205,8 @@ class AddressAllocator:
         free = Port(network.id, port.addresses, id=port.id)
         if free in (self._current.project_resources.ports or ()):
             return dataclasses.replace(free, owner=member)
+        if network.foreign and not self._may_choose:
+            return None
         assigned = self._assigned.setdefault(network.id, set())
         if any(a in assigned or a in network.taken for a in port.addresses):
             return None
