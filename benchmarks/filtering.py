@@ -38,7 +38,7 @@ def run(hosts=10_000, candidates=1000, rounds=200):
             require(allowed == [0], "it was not given its planned host")
             return seconds
 
-        def of_a_stranger():
+        def of_no_stack():
             seconds, allowed = ask(names)
             require(
                 len(allowed) > candidates // 2, "it was kept off free hosts"
@@ -48,7 +48,7 @@ def run(hosts=10_000, candidates=1000, rounds=200):
         def echo():
             return timed(lambda: peer.call({}, "echo", text="hello"))[0]
 
-        *ours, theirs = medians(rounds, of_a_stack, of_a_stranger, echo)
+        *ours, theirs = medians(rounds, of_a_stack, of_no_stack, echo)
     for whose, seconds in zip(("a stack's", "any other"), ours, strict=True):
         yield Row(
             f"filter {candidates:,} of {hosts:,} hosts for {whose} server",

@@ -34,7 +34,7 @@ Score = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
 
 class Placer(abc.ABC):
-    """Keeps the books and checks each answer. Subclasses choose hosts."""
+    """Tracks usage and checks each answer. Subclasses choose hosts."""
 
     def __init__(self, trace: Trace) -> None:
         self.trace, self.racks = trace, np.array(trace.racks)

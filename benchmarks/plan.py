@@ -44,17 +44,24 @@ def run(hosts=10_000, servers=100, rounds=200):
 
         traffic = Traffic(rig.broker.amqp_url, hosts)
         with contextlib.closing(traffic):
-            news = itertools.chain.from_iterable(iter(traffic.story, None))
+            notifications = itertools.chain.from_iterable(
+                iter(traffic.story, None)
+            )
 
-            def after_news(trial):
-                traffic.send(itertools.islice(news, BURST))
+            def after_notifications(trial):
+                traffic.send(itertools.islice(notifications, BURST))
                 time.sleep(PAUSE)
                 return trial()
 
-            trials = (functools.partial(after_news, t) for t in (plan, echo))
+            trials = (
+                functools.partial(after_notifications, t) for t in (plan, echo)
+            )
             times = medians(rounds, *trials)
         heard = client.get_status(OPERATOR)["tracker"]["notifications"]
-        require(heard["applied"] > rounds * BURST, "the news did not arrive")
+        require(
+            heard["applied"] > rounds * BURST,
+            "the notifications did not arrive",
+        )
         yield _row(f"{work}, with notifications before every call", *times)
 
 

@@ -168,10 +168,15 @@ def run(minutes=15, hosts=200):
         )
         status = client.get_status(OPERATOR)
 
-    news = sum(status["tracker"]["notifications"].values())
-    require(news and heard.qsize(), "notifications or events did not flow")
+    notifications = sum(status["tracker"]["notifications"].values())
+    require(
+        notifications and heard.qsize(), "notifications or events did not flow"
+    )
     work = ", ".join(f"{count:,} {name}" for name, count in done.items())
-    print(f"Did {work}: {news:,} notifications, {heard.qsize():,} events")
+    print(
+        f"Did {work}: {notifications:,} notifications, "
+        f"{heard.qsize():,} events"
+    )
     fifth = len(samples) // 5
     measures = ("memory", "MB", MOST_MEMORY), ("database", "rows", MOST_ROWS)
     for (name, unit, most), series in zip(

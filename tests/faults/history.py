@@ -14,7 +14,7 @@ Each has its ``kind``, and the time ``at`` which it was written.
 ``look``    The ``cloud`` as it was at some instant since the look ``began``;
             null if it is as at the last look
 ``stored``  At the end: an event that the engine has on record
-``books``   At the end: the holds and the held room that the engine admits to
+``final``   At the end: the holds and the held room that the engine admits to
 =========== ==================================================================
 """
 

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from unittest import mock
 
 from bayplan.cmd import engine
-from bayplan.executor.task import Result
+from bayplan.executor.driver_api import Result
 from bayplan.model.step import Action
 
 _ACTIONS = "bayplan.openstack.driver.dispatch._ACTIONS"

@@ -45,7 +45,7 @@ class Relay(fixtures.Fixture):
         self.useFixture(waiting.Repeating(self._carry, 0))
 
     def flood(self, rng, count):
-        """Old news out of order, each as a new message, and some nonsense."""
+        """Old notifications out of order, as new messages, and nonsense."""
         past = list(self._past)
         for _ in range(count):
             if past and rng.random() < 0.99:
@@ -59,9 +59,9 @@ class Relay(fixtures.Fixture):
                 self._unsent.append((f"{_TOPIC}.info", rng.choice(_NONSENSE)))
 
     def _take(self, message):
-        news = message.delivery_info["routing_key"], message.body
-        self._unsent.append(news)
-        self._past.append(news)
+        body = message.delivery_info["routing_key"], message.body
+        self._unsent.append(body)
+        self._past.append(body)
 
     def _carry(self):
         with contextlib.suppress(TimeoutError):

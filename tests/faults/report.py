@@ -39,7 +39,7 @@ def counts(records):
         },
         "other": {
             "looks at the cloud": len(facts.looks),
-            "twins built": sum(len(servers) - 1 for servers in built),
+            "duplicates built": sum(len(servers) - 1 for servers in built),
             "engines that exited": len(facts["exit"]),
         },
     }

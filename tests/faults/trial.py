@@ -91,7 +91,7 @@ def _take_stock(rig):
         waiting.until("an event", lambda: rig.last_heard >= last, rig.patience)
     rig.witness.look()
     rig.history.add(
-        "books",
+        "final",
         began=began,
         holds=[hold["id"] for hold in holds],
         held={host["name"]: host["held"] for host in hosts},

@@ -87,8 +87,8 @@ class Witness(fixtures.Fixture):
                     "ports": _rows(reader, _PORTS),
                     "volumes": _rows(reader, _VOLUMES),
                 }
-            news = None if cloud == self._last else cloud
-            self._history.add("look", began=began, cloud=news)
+            changed = None if cloud == self._last else cloud
+            self._history.add("look", began=began, cloud=changed)
             self._last = cloud
             return cloud
 

@@ -161,7 +161,7 @@ class Proxy(fixtures.Fixture):
         while self._sockets:
             _close(self._sockets.pop())
 
-    def mend(self):
+    def restore(self):
         self._open = True
 
     def _serve(self):

@@ -16,7 +16,7 @@ def over_a_fake_nova(conf):
     cloud = snapshot.read(loading.load_file(conf.snapshot_file))
     nova = FakeNova(cloud, instant=True)
     nova.bad_images.add("bad")
-    driver = OpenStackDriver(nova.site, StepLimits(60, 0))
+    driver = OpenStackDriver(nova.clients, StepLimits(60, 0))
 
     def build(follows, **term):
         tracker = Tracker(nova, TopologyRules({}, None, None))

@@ -135,7 +135,7 @@ class Watching(BrokerTest):
         proxy.cut()
         self.assertIn("trying again", process.stderr.readline())
         client.release(ADMIN, hold["id"], key="2")
-        proxy.mend()
+        proxy.restore()
         lines.append(process.stdout.readline())
         client.reserve(ADMIN, shop, key="3")
         lines.append(process.stdout.readline())

@@ -130,7 +130,7 @@ class FaultTest(EngineTest):
         first = self.reserve(manifest(count=8), key="once")
         self.engine.kill()
         self.assertTrue(received.empty())
-        proxy.mend()
+        proxy.restore()
         self.engine.start()
         self.assertEqual(first, self.reserve(manifest(count=8), key="once"))
         self.assertEqual("refused", self.reserve(manifest("more"))["outcome"])
@@ -149,7 +149,7 @@ class FaultTest(EngineTest):
         self.engine.wait_for("the broker took no event")
         self.assertEqual(4, self.client.get_status(ADMIN)["unsent_events"])
         self.assertEqual(2, self.sql("SELECT sent FROM regions"))
-        proxy.mend()
+        proxy.restore()
         self.assertEqual([1, 2, 3, 4, 5, 6], self.sequence(received, 6))
         eventually(lambda: self.sql("SELECT sent FROM regions") == 6)
 
@@ -161,7 +161,7 @@ class FaultTest(EngineTest):
         proxy.cut()
         for _ in range(2):
             self.assertRaises(errors.Unavailable, impatient.get_status, ADMIN)
-        proxy.mend()
+        proxy.restore()
 
         def answered():
             try:
@@ -192,7 +192,7 @@ class FaultTest(EngineTest):
         self.assertRaises(errors.Unavailable, self.reserve, key="once")
         plan = self.client.plan(ADMIN, manifest())
         self.assertEqual("planned", plan["outcome"])
-        proxy.mend()
+        proxy.restore()
         self.assertEqual("planned", self.reserve(key="once")["outcome"])
 
     def test_a_wrong_password_is_told_and_deposes_nobody(self):

@@ -81,7 +81,7 @@ class FailoverTest(EngineTest):
         self.standby(database={"connection": proxy.url})
         proxy.cut()
         time.sleep(BRISK["lease"] + 1)
-        proxy.mend()
+        proxy.restore()
         time.sleep(BRISK["lease"] + 1)
         self.assertEqual("planned", self.reserve()["outcome"])
         self.assertEqual(1, self.epoch())
@@ -148,7 +148,7 @@ class RegionsTest(EngineTest):
         engine.start()
         self.assertEqual(4, self.hosts("west"))
         engine.wait_for("Cannot lead east: cannot use the broker")
-        proxy.mend()
+        proxy.restore()
         engine.wait_for("hosts in east")
 
     def test_a_region_whose_cloud_hangs_keeps_no_other_waiting(self):

@@ -64,7 +64,7 @@ class OperationsTest(EngineTest):
             + [self.metric("tracker_drift_total", kind="hosts")],
         )
         self.assertGreaterEqual(self.metric("tracker_age_seconds"), 0)
-        proxy.mend()
+        proxy.restore()
         eventually(lambda: self.metric("outbox_backlog") == 0)
         self.assertEqual(404, self.get("/healthcheck/other").status_code)
 
@@ -80,8 +80,8 @@ class OperationsTest(EngineTest):
         database.cut()
         broker.cut()
         eventually(lambda: self.troubles() == ["database", "broker"])
-        database.mend()
-        broker.mend()
+        database.restore()
+        broker.restore()
         eventually(lambda: self.troubles() == [])
 
     def test_sigusr2_reports_and_sighup_rereads_policy_and_logging(self):

@@ -78,7 +78,7 @@ class Pages(unittest.TestCase):
         self.assertEqual(["refused"], self.shown("header .badge"))
         self.assertIn("Make apart soft.", self.shown(".note.good span"))
 
-    def test_an_audit_marks_a_broken_rule_and_a_repair_mends_it(self):
+    def test_an_audit_marks_a_broken_rule_and_a_repair_fixes_it(self):
         db = {"deployment": "shop", "host": "h3", "flavor": "large"}
         groups = {"db": {"flavor": "large", "count": 2}}
         cloud = snapshot.read(
@@ -98,8 +98,8 @@ class Pages(unittest.TestCase):
         self.browser.open(audits.write(audit, snapshot.read(cloud_doc())))
         self.assertIn("shop/db-0", self.shown("td .name"), "since deleted")
 
-        mending = move_plan.write(moves.repair(cloud, budget()))
-        self.browser.open(plans.write(mending, cloud))
+        fixing = move_plan.write(moves.repair(cloud, budget()))
+        self.browser.open(plans.write(fixing, cloud))
         self.assertEqual(["shop/apart"], self.shown(".note.good span"))
         self.assertEqual(["migrate"], self.shown(".step b"))
 

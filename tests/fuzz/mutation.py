@@ -81,8 +81,8 @@ class Mutator:
             new = rng.choice(self._keys)
             value[new] = self._usual(new, rng)
         elif move == 2 and isinstance(value, list) and value:
-            twin = copy.deepcopy(rng.choice(value))
-            value.insert(rng.randrange(len(value) + 1), twin)
+            duplicate = copy.deepcopy(rng.choice(value))
+            value.insert(rng.randrange(len(value) + 1), duplicate)
         elif move == 3 and isinstance(parent, dict):
             parent[self._word(rng)] = copy.deepcopy(value)
         elif move == 4 and isinstance(value, str):

@@ -33,7 +33,7 @@ from bayplan.planner.stacks.grouping import Grouping, StackSettings
 from bayplan.tracker.static import StaticSource
 from bayplan.tracker.topology import TopologyRules
 from bayplan.tracker.tracker import Tracker
-from tests.fuzz import checks, corpus, hearing
+from tests.fuzz import checks, corpus, notification_target
 from tests.fuzz.checks import Refused, refusable
 from tests.unit import builders
 
@@ -231,5 +231,7 @@ TARGETS = {
     ),
     "rules": Target(read_rules, [corpus.sample("rules.yaml")]),
     "topology": Target(read_topology, [corpus.sample("topology.yaml")]),
-    "notifications": Target(hearing.hear, _encoded(*hearing.SAMPLES)),
+    "notifications": Target(
+        notification_target.hear, _encoded(*notification_target.SAMPLES)
+    ),
 }

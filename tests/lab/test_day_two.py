@@ -62,7 +62,7 @@ class DayTwoTest(ApplyCase):
         path = f"/os-services/{self.service(host).id}"
         return self.nova.put(path, json=fields, microversion="2.53").ok
 
-    def test_a_rule_broken_by_hand_is_mended_and_a_dead_host_recovered(self):
+    def test_a_rule_broken_by_hand_is_fixed_and_a_dead_host_recovered(self):
         self.apply(shop(RACKS))
         hosts = self.hosts()
 

@@ -72,8 +72,8 @@ class LateBootTest(RelayedCase):
                 tags=original.tags,
             ).id
 
-        tenants_own, twin = copy(self.alpha), copy(as_bayplan)
-        self.engine.wait_for(f"Deleting {twin}, a late twin")
+        tenants_own, duplicate = copy(self.alpha), copy(as_bayplan)
+        self.engine.wait_for(f"Deleting {duplicate}, a late duplicate")
         eventually(
             lambda: (
                 {s.id for s in self.alpha.compute.servers()}

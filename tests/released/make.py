@@ -26,7 +26,7 @@ from bayplan.store.database import Database
 from bayplan.store.service_records import ServiceRecords
 from tests import released
 from tests.fuzz import corpus
-from tests.released import keeping
+from tests.released import dumps
 from tests.support.fake_nova import FakeNova
 from tests.unit import builders
 from tests.unit.service import story
@@ -48,7 +48,7 @@ class Story:
         self.keyed, self.reads = [], []
 
     def ask(self, context, method, **arguments):
-        answer = keeping.call(self.embedded, context, method, arguments)
+        answer = dumps.call(self.embedded, context, method, arguments)
         return {
             "context": context,
             "method": method,
@@ -165,9 +165,9 @@ def live(url):
     cloud = story.cloud_doc(6, room=8, policy={"fill": "spread"})
     nova = FakeNova(snapshot.read(cloud), instant=True)
     nova.project_resources.add_network("net", "192.0.2.0/24", owner="alpha")
-    with keeping.engine(url, nova) as embedded:
+    with dumps.engine(url, nova) as embedded:
         with contextlib.closing(Database(embedded.conf)) as database:
-            ServiceRecords(database).heartbeat(keeping.REGION, "engine-1", 1)
+            ServiceRecords(database).heartbeat(dumps.REGION, "engine-1", 1)
         told = Story(embedded, nova)
         told.deploy()
         told.drain()
@@ -177,8 +177,8 @@ def live(url):
             return {
                 "calls.json": calls
                 | {"halfway": plan_id, "keyed": told.keyed},
-                "database.json": keeping.dump_database(url),
-                "cloud.json": keeping.dump_cloud(nova),
+                "database.json": dumps.dump_database(url),
+                "cloud.json": dumps.dump_cloud(nova),
             }
 
 

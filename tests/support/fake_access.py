@@ -11,7 +11,7 @@ import uuid
 
 from bayplan.openstack.api import Api, Missing, Refused
 from bayplan.openstack.driver.clients import ProjectClients
-from tests.support.fake_estate import OWNER
+from tests.support.fake_neutron_cinder import OWNER
 
 _MAPPING = "block_device_mapping_v2"
 _PAGE = 25
@@ -38,7 +38,7 @@ class FakeAccess:
         self.read_as_admin = []
         self.watch = lambda service, method, path: None
 
-    def site(self, project, api):
+    def clients(self, project, api):
         names = "nova", "placement", "neutron", "glance", "cinder", "keystone"
         return ProjectClients(
             project, *(_Api(self, project, api, n) for n in names)

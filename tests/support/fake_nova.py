@@ -16,7 +16,7 @@ from bayplan.openstack.api import Api, Missing, Refused
 from bayplan.tracker.source import Observation, member_of
 from bayplan.tracker.static import StaticSource
 from tests.support.fake_access import FakeAccess
-from tests.support.fake_estate import FakeEstate
+from tests.support.fake_neutron_cinder import FakeNeutronCinder
 
 # As whom the executor calls.
 USER = "bayplan"
@@ -81,7 +81,7 @@ class FakeNova(StaticSource):
         self.volumes = set()
         # Deleted while their hosts were down, and so never destroyed.
         self.abandoned = []
-        self.project_resources = FakeEstate()
+        self.project_resources = FakeNeutronCinder()
         self.access = FakeAccess(self)
         self.compute = {each.host: each for each in super().services()}
         # How often a server is seen in ERROR before its fault shows.
@@ -115,13 +115,13 @@ class FakeNova(StaticSource):
                 member if server.member else {},
             )
 
-    def site(self, project):
-        return self.access.site(project, _Api(self, project))
+    def clients(self, project):
+        return self.access.clients(project, _Api(self, project))
 
     def of(self, member):
         return [m for m in self.machines.values() if m.member == member]
 
-    def picture(self):
+    def summary(self):
         """All that a user would notice of each server."""
         return {
             m.id: (m.member, m.host, m.flavor, m.image, m.state, m.user_data)

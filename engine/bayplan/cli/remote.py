@@ -51,7 +51,7 @@ class Engine:
     def follow(
         self, plan_id: str, delay: float, timeout: float | None, after: int = 0
     ) -> Iterator[Doc | Unavailable]:
-        """Yield a run with its changed steps, or why there is no news of it.
+        """Yield a run with its changed steps, or why it cannot be read.
 
         This ends when the run is at rest, or the time is up.
         """
@@ -60,7 +60,7 @@ class Engine:
         deadline = heard + (math.inf if timeout is None else timeout)
         while True:
             try:
-                news = client.get_run(self.context, plan_id, after=revision)
+                changed = client.get_run(self.context, plan_id, after=revision)
             except Unavailable as error:
                 if time.monotonic() - heard > _MAX_OUTAGE:
                     raise Unavailable(
@@ -68,7 +68,7 @@ class Engine:
                     ) from None
                 yield error
             else:
-                run: Doc = dict(news)
+                run: Doc = dict(changed)
                 revision, heard = run.pop("revision"), time.monotonic()
                 yield run
                 if run_format.at_rest(run):

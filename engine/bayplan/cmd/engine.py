@@ -9,7 +9,7 @@ from oslo_config import cfg
 from oslo_log import log
 
 from bayplan.conf import opts, regions
-from bayplan.executor.task import Interrupted
+from bayplan.executor.driver_api import Interrupted
 from bayplan.formats import loading, snapshot
 from bayplan.model.errors import BayplanError, InvalidInput, Unavailable
 from bayplan.openstack import connection, queries

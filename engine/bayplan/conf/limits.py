@@ -159,6 +159,6 @@ _GROWTH: list[cfg.Opt] = [
 OPTIONS: dict[str, list[cfg.Opt]] = {"limits": [*_CALLS, *_ROOM, *_GROWTH]}
 
 
-def max_picture_age(conf: cfg.ConfigOpts) -> float:
+def max_model_age(conf: cfg.ConfigOpts) -> float:
     default = _MISSED_SYNCS * conf.tracker.sync_interval
     return float(conf.limits.max_picture_age or max(default, _LEAST_MODEL_AGE))

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 
-from bayplan.executor.task import BalancerMembers
+from bayplan.executor.driver_api import BalancerMembers
 from bayplan.model.cloud import Cloud
 from bayplan.model.deployment import DeploymentKey, Group, Member, RunState
 from bayplan.model.run import JournalEntry

@@ -7,8 +7,8 @@ has given to one. The rest is on record, and awaits the member's next server.
 from collections.abc import Collection, Mapping
 
 from bayplan.executor import attachment_notes
+from bayplan.executor.driver_api import FOUND
 from bayplan.executor.journal import Journal
-from bayplan.executor.task import FOUND
 from bayplan.model.attachments import (
     DEFAULT_GROUPS,
     Attachments,

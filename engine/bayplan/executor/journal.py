@@ -5,7 +5,7 @@ import dataclasses
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
-from bayplan.executor.task import COHORT, FOUND
+from bayplan.executor.driver_api import COHORT, FOUND
 from bayplan.model.run import (
     JournalEntry,
     Run,
@@ -97,7 +97,7 @@ class Journal:
         failed = self.having(StepStatus.FAILED)
         return [entry for entry in failed if entry.step.id >= run.first_step]
 
-    def retrying(self, run: Run) -> list[JournalEntry]:
+    def failed_as_pending(self, run: Run) -> list[JournalEntry]:
         """Return the failed steps as pending, with only their saved state."""
         return [
             JournalEntry(entry.step, notes={FOUND: entry.notes[FOUND]})
@@ -115,13 +115,13 @@ class Journal:
             for entry in self.entries.values()
         )
 
-    def setbacks(self) -> int:
+    def failures_in_a_row(self) -> int:
         """Count the failures since a server last reached its host."""
         arrivals = (e for e in self.having(StepStatus.DONE) if e.step.takes)
         last = max((entry.revision for entry in arrivals), default=0)
         return sum(e.revision > last for e in self.having(StepStatus.FAILED))
 
-    def dropping(self) -> list[JournalEntry]:
+    def pending_as_dropped(self) -> list[JournalEntry]:
         return [
             dataclasses.replace(entry, status=StepStatus.DROPPED)
             for entry in self.having(StepStatus.PENDING)

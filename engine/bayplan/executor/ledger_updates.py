@@ -5,8 +5,8 @@ import ipaddress
 from collections.abc import Collection, Iterable, Mapping
 
 from bayplan.executor import handover
+from bayplan.executor.driver_api import DYNAMIC_PORTS, MADE, RESERVED_PORTS
 from bayplan.executor.journal import Journal
-from bayplan.executor.task import DYNAMIC_PORTS, MADE, RESERVED_PORTS
 from bayplan.formats import project_resources
 from bayplan.model.deployment import Member
 from bayplan.model.ledger import Hold, MemberRecords, Slot

@@ -5,8 +5,8 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from bayplan.executor.driver_api import COHORT, FOUND
 from bayplan.executor.journal import Journal
-from bayplan.executor.task import COHORT, FOUND
 from bayplan.model.move_request import MoveRequest
 from bayplan.model.moves import Move, MovePlan, Purpose
 from bayplan.model.run import JournalEntry, StepStatus

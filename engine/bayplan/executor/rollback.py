@@ -7,8 +7,8 @@ import dataclasses
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from bayplan.executor.driver_api import FOUND, TO_RESTORE
 from bayplan.executor.journal import Journal
-from bayplan.executor.task import FOUND, TO_RESTORE
 from bayplan.model.attachments import Kind, of_kind
 from bayplan.model.deployment import RunState
 from bayplan.model.moves import Move

@@ -14,7 +14,7 @@ from oslo_policy import opts as policy_opts
 
 from bayplan.client import EXCHANGE, Client, Event
 from bayplan.conf import opts
-from bayplan.executor.task import Driver
+from bayplan.executor.driver_api import Driver
 from bayplan.messaging import transports
 from bayplan.model.cloud import Cloud
 from bayplan.model.errors import Unavailable

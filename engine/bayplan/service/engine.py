@@ -13,8 +13,8 @@ from oslo_context.context import generate_request_id
 from oslo_log import log
 
 from bayplan.conf import opts
-from bayplan.conf.limits import max_picture_age
-from bayplan.executor.task import Driver
+from bayplan.conf.limits import max_model_age
+from bayplan.executor.driver_api import Driver
 from bayplan.messaging import transports
 from bayplan.model.cloud import Cloud
 from bayplan.model.deployment import DEFAULT_PROJECT
@@ -117,7 +117,7 @@ class Engine:
             self._undo = undo.pop_all()
         self.region = region
         self.listener = NovaListener(conf, nova, tracker)
-        tracker.trust_for(max_picture_age(conf))
+        tracker.trust_for(max_model_age(conf))
         self.reconciler = Reconciler(region, tracker)
         # Hard searches may keep only half of the RPC threads waiting.
         callers = max(transports.rpc_threads(conf) // 2, 1)

@@ -98,7 +98,7 @@ class Change:
     same_templates: set[DeploymentKey] = field(default_factory=set)
     # Findings by kind and subject. None deletes one.
     findings: dict[tuple[str, Name], Doc | None] = field(default_factory=dict)
-    receipt: IdempotencyRecord | None = None
+    idempotency_record: IdempotencyRecord | None = None
     events: list[Event] = field(default_factory=list)
 
     @property

@@ -98,7 +98,9 @@ class RegionStore:
         with self._fenced(sequence=change.sequence) as connection:
             self._write(connection, change)
 
-    def receipt(self, project: str, key: str) -> IdempotencyRecord | None:
+    def idempotency_record(
+        self, project: str, key: str
+    ) -> IdempotencyRecord | None:
         query = self._select(receipts.c.fingerprint, receipts.c.answer_id)
         query = query.where(receipts.c.project == project)
         row = self._first(query.where(receipts.c.idempotency_key == key))
@@ -208,8 +210,12 @@ class RegionStore:
             self.runs.write_entries(connection, run_id, list(entries.values()))
         stacks.write(connection, self.region, change)
         findings.write(connection, self.region, change)
-        if change.receipt:
-            self._insert(connection, receipts, _receipt_row(change.receipt))
+        if change.idempotency_record:
+            self._insert(
+                connection,
+                receipts,
+                _idempotency_row(change.idempotency_record),
+            )
         rows = itertools.starmap(_event_row, change.events)
         self._insert(connection, events, *rows)
 
@@ -272,12 +278,12 @@ def _hold_row(record: HoldRecord) -> Doc:
     }
 
 
-def _receipt_row(receipt: IdempotencyRecord) -> Doc:
+def _idempotency_row(record: IdempotencyRecord) -> Doc:
     return {
-        "project": receipt.project,
-        "idempotency_key": receipt.key,
-        "fingerprint": receipt.fingerprint,
-        "answer_id": receipt.answer_id,
+        "project": record.project,
+        "idempotency_key": record.key,
+        "fingerprint": record.fingerprint,
+        "answer_id": record.answer_id,
         "created_at": timeutils.utcnow(),
     }
 

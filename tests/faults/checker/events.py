@@ -4,7 +4,7 @@ import math
 
 
 def gaps(facts):
-    if not facts.books:
+    if not facts.final:
         return
     expected = 1
     for event in facts.events:
@@ -13,7 +13,7 @@ def gaps(facts):
         expected = event.sequence + 1
     stored = {(event.sequence, event.message_id) for event in facts.events}
     for heard in facts["heard"]:
-        if heard["at"] < facts.books["began"] and (
+        if heard["at"] < facts.final["began"] and (
             (heard["sequence"], heard["message_id"]) not in stored
         ):
             yield heard["at"], f"event {heard['sequence']} is not as stored"

@@ -40,7 +40,7 @@ class Facts:
             raise ValueError("this history ends before its trial has begun")
         self.setup = self["setup"][0]
         # Only a trial that has run to its end has read the engine's records.
-        self.books = next(iter(self["books"]), None)
+        self.final = next(iter(self["final"]), None)
         self.events = [_event(each["event"]) for each in self["stored"]]
         self.looks = list(_looks(self["look"]))
         self.answers = [call for call in self["call"] if "answer" in call]

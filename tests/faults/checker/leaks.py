@@ -7,15 +7,15 @@ from tests.faults.checker.room import HOLD_ENDINGS
 
 
 def holds(facts):
-    if not (books := facts.books):
+    if not (final := facts.final):
         return
     ended = {e.data["hold_id"] for e in facts.events_of(*HOLD_ENDINGS)}
     made = {e.data["hold_id"] for e in facts.events_of("hold.created")}
-    for hold in sorted(made - ended | set(books["holds"])):
-        yield books["at"], f"hold {hold} never ended"
-    for host, held in books["held"].items():
+    for hold in sorted(made - ended | set(final["holds"])):
+        yield final["at"], f"hold {hold} never ended"
+    for host, held in final["held"].items():
         if any(held.values()):
-            yield books["at"], f"room is still held on {host}"
+            yield final["at"], f"room is still held on {host}"
 
 
 def servers(facts):
@@ -28,8 +28,8 @@ def servers(facts):
                 has = f"{count} servers, and not {group['count']}"
                 yield look.at, f"{name}/{title} has {has}"
     yield from _left(facts, "servers", "member")
-    if facts.books:
-        last = facts.look_before(facts.books["at"])
+    if facts.final:
+        last = facts.look_before(facts.final["at"])
         if last.cloud["used"] != facts.looks[0].cloud["used"]:
             yield last.at, "Placement's usage is not what it was at first"
 
@@ -55,8 +55,8 @@ def _belongings(facts, kind):
 
 
 def _left(facts, kind, label):
-    if facts.books:
-        last = facts.look_before(facts.books["at"])
+    if facts.final:
+        last = facts.look_before(facts.final["at"])
         for uuid, thing in last.cloud[kind].items():
             if uuid not in facts.looks[0].cloud[kind]:
                 yield last.at, f"{uuid} ({thing[label]}) is left"

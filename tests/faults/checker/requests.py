@@ -16,7 +16,7 @@ def lost(facts):
         if call.get("error") in ("NotFound", "UnsafePlan", "BayplanError"):
             yield call["at"], f"{call['key']} broke: {call['text']}"
     yield from _not_in_the_cloud(facts)
-    if facts.books:
+    if facts.final:
         yield from _not_on_record(facts)
     else:
         yield facts.looks[-1].at, "the engine's records were never read"
@@ -116,7 +116,7 @@ def built_by_step(facts):
 
 
 def _built_twice(facts):
-    """Nova's boot takes no key, so a step may have to delete a twin."""
+    """Nova's boot takes no key, so a step may have to delete a duplicate."""
     built = built_by_step(facts)
     for event in facts.events_of("step.completed", "step.failed"):
         step = event.data["step"]
@@ -126,5 +126,5 @@ def _built_twice(facts):
         # What a failed step has built is for its rollback to remove.
         own = [step["uuid"]] if event.type == "step.completed" else left[:1]
         for uuid in sorted(set(left) - set(own)):
-            twin = f"{step['server']} a second time, as {uuid}"
-            yield event.at, f"step {mark} has built {twin}"
+            duplicate = f"{step['server']} a second time, as {uuid}"
+            yield event.at, f"step {mark} has built {duplicate}"

@@ -19,7 +19,7 @@ class TurnedAwayTest(CommandCase):
         self.assertIn("the engine is busy", said)
         self.assertNotIn("may yet take effect", said)
 
-    def test_a_stale_picture_is_shown_with_a_warning_and_not_planned_on(self):
+    def test_a_stale_model_is_shown_with_a_warning_and_not_planned_on(self):
         age(self.engine.tracker, 901)
 
         self.assertRegex(self.bayplan("host", "list"), "(?s)is stale.*node0")

@@ -63,7 +63,7 @@ class TerminalCase(CommandCase):
 
 class ApplyTest(TerminalCase):
     def test_nothing_happens_until_the_answer_is_yes(self):
-        before, history = self.nova.picture(), self.history()
+        before, history = self.nova.summary(), self.history()
         self.enter("apply", self.shop(image="two"))
 
         shown = self.question()
@@ -72,7 +72,7 @@ class ApplyTest(TerminalCase):
         for uuid in before:
             self.assertRegex(shown, f"(?s)! Rebuilt with an empty.*{uuid}")
         self.assertEqual(
-            (before, history), (self.nova.picture(), self.history())
+            (before, history), (self.nova.summary(), self.history())
         )
         self.assertNotIn("REBUILD", self.answer())
         self.assertEqual(
@@ -80,14 +80,14 @@ class ApplyTest(TerminalCase):
         )
 
     def test_any_other_answer_changes_nothing(self):
-        before = self.nova.picture(), self.history()
+        before = self.nova.summary(), self.history()
         for answer in "no\n", "\n", "yes please\n", END_OF_INPUT:
             self.enter("apply", self.shop("absent"))
             self.question()
 
             self.assertIn("nothing was changed", self.answer(answer, 1))
 
-        self.assertEqual(before, (self.nova.picture(), self.history()))
+        self.assertEqual(before, (self.nova.summary(), self.history()))
 
     def test_downtime_is_asked_about_too(self):
         for web, words in (
@@ -257,14 +257,14 @@ class MovesTest(TerminalCase):
 
     def test_also_when_it_was_proposed_earlier(self):
         self.fence()
-        before = self.nova.picture()
+        before = self.nova.summary()
         proposal = self.client.repair(ADMIN, key="later")
         self.enter("plan", "apply", proposal["id"])
 
         self.assertIn(self.uuid("web-0"), self.question())
         self.answer("no\n", 1)
 
-        self.assertEqual(before, self.nova.picture())
+        self.assertEqual(before, self.nova.summary())
 
 
 class VolumesTest(TerminalCase):

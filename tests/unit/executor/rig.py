@@ -99,7 +99,7 @@ class Rig:
         )
         self.reconciler = reconciler = Reconciler(region, tracker)
         policy = self.cloud.policy
-        self.driver = driver = OpenStackDriver(self.nova.site, self._limits)
+        self.driver = driver = OpenStackDriver(self.nova.clients, self._limits)
         self.planner = planner = PlanningManager(
             tracker, region, reconciler, _InProcess(), policy, None, driver
         )

@@ -3,9 +3,9 @@ import hashlib
 
 import testtools
 
+from bayplan.executor.driver_api import StepFailed
 from bayplan.executor.haproxy import guest, refresh
 from bayplan.executor.haproxy.config import Backend, render
-from bayplan.executor.task import StepFailed
 from bayplan.model.balancer import Balancer, Listener, Protocol
 
 FRONT = Balancer((Listener(80, Protocol.HTTP, ("web", "api"), 8080),))

@@ -52,7 +52,7 @@ class RebuildTest(RunCase):
         run = rig.apply(app(1, image="two"))
 
         self.assertEqual(([], ["two"]), (run["not_undone"], self.rebuilds()))
-        self.assertEqual(self.before, self.nova.picture())
+        self.assertEqual(self.before, self.nova.summary())
 
     def test_a_resumed_one_still_knows_the_first_image(self):
         rig = self.start(app(1))
@@ -61,7 +61,7 @@ class RebuildTest(RunCase):
         rig.finish()
 
         self.assertEqual([ERASED], rig.roll_back()["not_undone"])
-        self.assertEqual(self.before, self.nova.picture())
+        self.assertEqual(self.before, self.nova.summary())
 
 
 class KeepingTest(RunCase):
@@ -126,7 +126,7 @@ class KeepingTest(RunCase):
         run = rig.apply(app(1, state="stopped", zones=["b"]))
 
         self.assert_ends("rolled-back", run)
-        self.assertEqual(self.before, self.nova.picture())
+        self.assertEqual(self.before, self.nova.summary())
 
     def test_a_second_rollback_takes_a_resized_server_the_rest_of_the_way(
         self,
@@ -146,7 +146,7 @@ class KeepingTest(RunCase):
 
         self.assert_ends("rolled-back", rig.roll_back())
 
-        self.assertEqual(self.before, self.nova.picture())
+        self.assertEqual(self.before, self.nova.summary())
 
     def test_a_delete_that_nova_took_and_never_finished_is_told_of(self):
         rig = self.start(app(1), b.hosts(2))

@@ -61,4 +61,4 @@ class FurnishedCase(RunCase):
         return sorted(v.owner.name for v in volumes if v.orphan)
 
     def everything(self):
-        return self.nova.picture(), self.addresses(), self.disks()
+        return self.nova.summary(), self.addresses(), self.disks()

@@ -155,7 +155,7 @@ class Story:
     def close(self, holds=(), held=0):
         self.look()
         held = {"h1": {"VCPU": held}}
-        self.add("books", began=self.now, holds=holds, held=held)
+        self.add("final", began=self.now, holds=holds, held=held)
 
 
 def _text(seconds):

@@ -18,10 +18,10 @@ class CheckerCase(testtools.TestCase):
         super().setUp()
         self.story = Story()
 
-    def finds(self, *expected, tidy=True, **books):
+    def finds(self, *expected, tidy=True, **final):
         if tidy:
             self.story.delete(*self.story.cloud["servers"])
-        self.story.close(**books)
+        self.story.close(**final)
         found = checker.check(self.story.records)
         self.assertEqual(
             sorted(expected), sorted(f"{v.invariant}: {v.text}" for v in found)
@@ -106,7 +106,7 @@ class RulesTest(CheckerCase):
         self.story.apply(shop, db_0="h1", db_1="h1", db_2="h2", web_0="h2")
         self.finds("broken-rule: apart of shop is broken in h2")
 
-    def test_a_stranger_on_an_exclusive_host(self):
+    def test_a_non_member_on_an_exclusive_host(self):
         rule = {"type": "exclusive", "members": ["db"]}
         self.story.apply(manifest("shop", rule, db=1), db_0="h1")
         self.story.apply(manifest("blog"), "second", db_0="h1", db_1="h2")
@@ -167,15 +167,17 @@ class RequestsTest(CheckerCase):
             "twice: key has had two answers", "twice: key was decided twice"
         )
 
-    def test_a_twin_may_live_until_its_step_is_done(self):
+    def test_a_duplicate_may_live_until_its_step_is_done(self):
         (step,) = self.story.begin(manifest(db=1), "first", db_0="h1")
-        self.story.build("twin", "shop/db-0", "h1", mark="bayplan:first.1")
-        self.story.delete("twin")
+        self.story.build(
+            "duplicate", "shop/db-0", "h1", mark="bayplan:first.1"
+        )
+        self.story.delete("duplicate")
         self.story.create("first", step)
         self.story.end("first")
         self.finds()
 
-    def test_twins_that_outlive_a_failed_step(self):
+    def test_duplicates_that_outlive_a_failed_step(self):
         (step,) = self.story.begin(manifest(db=1), "first", db_0="h1")
         for uuid in ("one", "two"):
             self.story.build(uuid, "shop/db-0", "h2", mark="bayplan:first.1")
@@ -186,11 +188,14 @@ class RequestsTest(CheckerCase):
             "leaked-server: shop/db has 2 servers, and not 0",
         )
 
-    def test_a_twin_from_a_leader_that_wakes(self):
+    def test_a_duplicate_from_a_leader_that_wakes(self):
         self.story.apply(manifest(db=1), db_0="h1")
-        self.story.build("twin", "shop/db-0", "h1", mark="bayplan:first.1")
+        self.story.build(
+            "duplicate", "shop/db-0", "h1", mark="bayplan:first.1"
+        )
         self.finds(
-            "twice: step first.1 has built shop/db-0 a second time, as twin"
+            "twice: step first.1 has built shop/db-0 a second time, "
+            "as duplicate"
         )
 
 
@@ -224,7 +229,7 @@ class LeaksTest(CheckerCase):
         del self.story.cloud["volumes"]["disk"]
         self.finds()
 
-    def test_belongings_that_a_later_removal_would_hide(self):
+    def test_member_resources_that_a_later_removal_would_hide(self):
         spare = {"name": "shop/db-0", "server": None}
         self.story.cloud["ports"]["port"] = spare
         self.story.cloud["volumes"]["disk"] = spare

@@ -180,7 +180,10 @@ class Files(testtools.TestCase):
         path = self.folder / "shop"
         path.write_text(text)
         file = loading.open_file(path)
-        with self.assertRaisesRegex(InvalidInput, "") as caught, file.blamed():
+        with (
+            self.assertRaisesRegex(InvalidInput, "") as caught,
+            file.blamed(),
+        ):
             manifest.read(file.doc, "p", file.name)
         return str(caught.exception).removeprefix(f"{self.folder}/")
 

@@ -186,7 +186,7 @@ class AsText(testtools.TestCase):
             shown(plan.write(REFUSED)),
         )
 
-    def test_doubt_is_explained(self):
+    def test_undecided_reason_is_explained(self):
         undecided = UndecidedReason("time-limit", "Out of time.")
         doc = plan.write(
             Plan(Outcome.UNDECIDED, "shop", "p", undecided=undecided)

@@ -174,7 +174,7 @@ class TemplatesTest(stacks.StackTest):
 
 class NotificationsTest(fakes.TrackerTest):
     def test_text_that_nova_cannot_have_is_skipped(self):
-        before = self.picture
+        before = self.model
         with self.assertLogs("bayplan.tracker"):
             for text in HALF, "x" * 256:
                 self.tell("update", "s", "h1", display_name=text)
@@ -184,7 +184,7 @@ class NotificationsTest(fakes.TrackerTest):
                     fakes.versioned(uuid="u", name="x", hosts=[text]),
                 )
 
-        self.assertIs(before, self.picture)
+        self.assertIs(before, self.model)
         self.assertEqual(
             6, self.tracker.status()["notifications"]["malformed"]
         )
@@ -197,7 +197,7 @@ class NotificationsTest(fakes.TrackerTest):
             rules={"max_server_per_host": "9" * 30},
         )
         self.send("server_group.create", payload)
-        doc = json.loads(json.dumps(snapshot.write(self.picture)))
+        doc = json.loads(json.dumps(snapshot.write(self.model)))
 
         self.assertEqual(
             MAX_AMOUNT, snapshot.read(doc).server_groups["g"].max_per_host

@@ -6,7 +6,7 @@ from oslo_context import fixture
 from oslo_context.context import RequestContext
 from urllib3.exceptions import InsecureRequestWarning
 
-from bayplan.executor.task import Interrupted
+from bayplan.executor.driver_api import Interrupted
 from bayplan.model.errors import InvalidInput, Unavailable
 from bayplan.openstack.aggregates import NovaAggregates
 from bayplan.openstack.driver.clients import ProjectClients

@@ -32,7 +32,7 @@ class ReaderTest(base.SourceTest):
         self.assertEqual({*"abcde"}, cloud.servers.keys())
         self.assertEqual({*"vwxyz"}, cloud.server_groups.keys())
 
-    def test_a_bad_page_keeps_the_picture_and_names_the_cause(self):
+    def test_a_bad_page_keeps_the_model_and_names_the_cause(self):
         before = self.sync()
         again = {"servers": [self.cloud.servers["b"]]}
         for answer, cause in (
@@ -106,11 +106,15 @@ class ReaderTest(base.SourceTest):
         )
 
     def test_a_project_is_found_by_id_or_by_its_one_name(self):
-        for key, name in ("1", "a/b &c"), ("2", "twin"), ("3", "twin"):
+        for key, name in (
+            ("1", "a/b &c"),
+            ("2", "duplicate"),
+            ("3", "duplicate"),
+        ):
             self.cloud.projects[key] = {"id": key, "name": name}
         self.assertEqual("1", self.source.project("a/b &c"))
         self.assertEqual("2", self.source.project("2"))
-        self.assertRaises(InvalidInput, self.source.project, "twin")
+        self.assertRaises(InvalidInput, self.source.project, "duplicate")
         self.assertRaises(NotFound, self.source.project, "other")
 
     def test_an_id_is_taken_on_trust_if_keystone_will_not_say(self):

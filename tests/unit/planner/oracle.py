@@ -71,7 +71,7 @@ class Oracle:
         return "refused" if next(self.layouts(), None) is None else "planned"
 
     def needs_moves(self):
-        """Whether existing servers are wrong in a way that new cannot mend."""
+        """Whether existing servers are wrong in a way that new cannot fix."""
         members = self._members(self.settled, self.groups)
         if any(not self._in_zones(m.host, m.group) for m in members):
             return True

@@ -74,7 +74,7 @@ def _scatter(rng, places, kind, level):
 def _kept(layout, places, kind, level, name):
     """Return the rule, as strict as the layout allows, if it holds."""
     sizes = Counter(place[level] for place in layout[name])
-    strangers = [
+    non_members = [
         other
         for other, chosen in layout.items()
         if sizes.keys().isdisjoint(place[level] for place in chosen)
@@ -86,10 +86,10 @@ def _kept(layout, places, kind, level, name):
         if fullest > max(1, math.ceil(sizes.total() / 2) - 1):
             return None
     elif kind == "exclusive":
-        if len(strangers) < len(layout) - 1:
+        if len(non_members) < len(layout) - 1:
             return None
     elif kind == "apart":
-        if not strangers:
+        if not non_members:
             return None
-        members.append(strangers[0])
+        members.append(non_members[0])
     return b.rule(kind, *members, level=level, **more)

@@ -65,7 +65,7 @@ class HardRulesTest(testtools.TestCase):
             [3, 3], b.shares(plan(hosts, b.rule("spread", "a"), a=6))
         )
 
-    def test_exclusive_shuns_strangers_and_its_other_groups(self):
+    def test_exclusive_shuns_non_members_and_its_other_groups(self):
         cloud = {"servers": [b.server("legacy", "r1-h1")]}
         rule = b.rule("exclusive", "a", level="rack")
 
@@ -172,7 +172,7 @@ class SoftRulesTest(testtools.TestCase):
                 {"wish": count}, short(plan(b.hosts(8), rule, a=1, b=3))
             )
 
-    def test_every_exclusive_member_beside_a_stranger_falls_short(self):
+    def test_every_exclusive_member_beside_a_non_member_falls_short(self):
         cloud = {"servers": [b.server("legacy", "h1")]}
         rule = self.soft("exclusive", "a")
 
@@ -198,7 +198,7 @@ class SoftRulesTest(testtools.TestCase):
 
         self.assertEqual({"a": ["h2"]}, b.layout(found))
 
-    def test_the_far_end_of_a_member_s_move_is_no_stranger(self):
+    def test_the_far_end_of_a_member_s_move_is_no_non_member(self):
         cloud = {"servers": [b.server("app/a-0", "h1", also_on=["r1-h1"])]}
         rule = self.soft("exclusive", "a", level="rack")
 

@@ -82,7 +82,7 @@ class TightRequests(testtools.TestCase):
         }
         manifest = b.manifest(
             b.rule("affinity", "fours", name="pair"),
-            b.rule("apart", "fours", "threes", name="strangers"),
+            b.rule("apart", "fours", "threes", name="separate"),
             fours=b.group(2, "c4", zones=["edge"]),
             threes=b.group(4, "c3", zones=["edge"]),
             web=b.group(500, "c2"),
@@ -406,7 +406,7 @@ class TimeLimit(testtools.TestCase):
 class Counting(testtools.TestCase):
     def test_more_groups_must_be_apart_than_there_are_racks(self):
         groups = {f"g{n}": b.group() for n in range(101)}
-        rule = b.rule("apart", *groups, level="rack", name="strangers")
+        rule = b.rule("apart", *groups, level="rack", name="separate")
 
         plan = b.plan(b.snapshot(b.racks(100)), b.manifest(rule, **groups))
 

@@ -48,7 +48,7 @@ class FilterTest(PluginCase):
 
             self.assertEqual(3, self.allowed())
 
-    def test_a_stale_picture_is_not_used(self):
+    def test_a_stale_model_is_not_used(self):
         with self.failing(Stale("old")):
             self.assertEqual(4, self.allowed())
 

@@ -12,7 +12,7 @@ from futurist import _thread
 from bayplan.model.errors import Conflict
 from bayplan.store import tables
 from tests import released
-from tests.released import keeping
+from tests.released import dumps
 from tests.unit.service.story import ADMIN, eventually
 
 
@@ -29,22 +29,20 @@ class Upgrade:
         self.patch(_thread.ThreadWorker, "MAX_IDLE_FOR", 0.02)
         self.rows = released.load(self.folder / "database.json")
         self.calls = released.load(self.folder / "calls.json")
-        self.nova = keeping.load_cloud(
-            released.load(self.folder / "cloud.json")
-        )
+        self.nova = dumps.load_cloud(released.load(self.folder / "cloud.json"))
         self.thawed = threading.Event()
         self.nova.intercept = lambda *call: self.thawed.wait() and call[-1]()
         self.database = self.url()
-        keeping.load_database(self.database, self.rows)
+        dumps.load_database(self.database, self.rows)
         self.embedded = self.enterContext(
-            keeping.engine(self.database, self.nova)
+            dumps.engine(self.database, self.nova)
         )
         self.addCleanup(self.thawed.set)
         self.client = self.embedded.client
 
     def repeat(self, call, **changes):
         arguments = call["arguments"] | changes
-        return keeping.call(
+        return dumps.call(
             self.embedded, call["context"], call["method"], arguments
         )
 

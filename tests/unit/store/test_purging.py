@@ -78,7 +78,9 @@ class PurgingTest(testtools.TestCase):
     def release(self, hold, key=None):
         ended = dataclasses.replace(hold, state=HoldState.RELEASED)
         change = Change(self.store.load().sequence, changed_holds=[ended])
-        change.receipt = key and IdempotencyRecord("p", key, "f", hold.hold.id)
+        change.idempotency_record = key and IdempotencyRecord(
+            "p", key, "f", hold.hold.id
+        )
         self.store.commit(change)
 
     def carry_out(self, *statuses, steps=2, on_record=True):
@@ -109,7 +111,9 @@ class PurgingTest(testtools.TestCase):
         )
         self.assertEqual(["2"], self.left(tables.plans.c.id))
         self.assertEqual(["hold-2"], self.left(tables.holds.c.id))
-        self.assertEqual("2", self.store.receipt("p", "k2").answer_id)
+        self.assertEqual(
+            "2", self.store.idempotency_record("p", "k2").answer_id
+        )
 
     def test_a_hold_ages_from_its_end_and_keeps_its_plan(self):
         self.take()
@@ -172,7 +176,9 @@ class PurgingTest(testtools.TestCase):
 
         self.assertEqual({"receipts": 1}, self.purge())
 
-        self.assertEqual("1", self.store.receipt("p", "k1").answer_id)
+        self.assertEqual(
+            "1", self.store.idempotency_record("p", "k1").answer_id
+        )
 
     def test_a_run_that_was_purged_cannot_be_taken_up_again(self):
         self.take()

@@ -96,7 +96,7 @@ class StoreTest(testtools.TestCase):
         self.execute("DELETE FROM alembic_version")
         store = self.take()
         self.assertEqual(1, store.load().sequence)
-        self.assertIsNone(store.receipt("p", "k"))
+        self.assertIsNone(store.idempotency_record("p", "k"))
 
     def test_a_schema_that_is_missing_or_newer_is_refused(self):
         check = self.database.require_current_schema
@@ -137,7 +137,7 @@ class StoreTest(testtools.TestCase):
             store.load(),
         )
         self.assertEqual(ended, store.hold("hold-2"))
-        self.assertEqual(first.receipt, store.receipt("p", "k"))
+        self.assertEqual(first.receipt, store.idempotency_record("p", "k"))
 
     def test_a_failed_transaction_leaves_nothing(self):
         store = self.take()
@@ -147,7 +147,7 @@ class StoreTest(testtools.TestCase):
         self.assertNotIn("INSERT", str(error))
         self.assertEqual(Change(0), store.load())
         self.assertIsNone(store.plan("1"))
-        self.assertIsNone(store.receipt("p", "k"))
+        self.assertIsNone(store.idempotency_record("p", "k"))
 
     def test_an_engine_that_lost_the_epoch_writes_nothing(self):
         old, new = self.take(), self.take()
@@ -181,7 +181,9 @@ class StoreTest(testtools.TestCase):
         for number, text in enumerate(texts, 1):
             store.commit(decision(number, key=text, project=text))
         for number, text in enumerate(texts, 1):
-            self.assertEqual(str(number), store.receipt(text, text).answer_id)
+            self.assertEqual(
+                str(number), store.idempotency_record(text, text).answer_id
+            )
             ((_, summary),) = store.plan_summaries(text, "shop", None, 9)
             self.assertEqual(text, summary["project"])
 

@@ -46,7 +46,7 @@ class WipeTest(testtools.TestCase):
         reply = self.reply_of_an_orphan_after_a_wipe(working_in=self.state)
         self.assertEqual(b"", reply)
 
-    def test_a_stranger_that_was_given_a_daemons_id_is_spared(self):
+    def test_another_process_that_was_given_a_daemons_id_is_spared(self):
         reply = self.reply_of_an_orphan_after_a_wipe(working_in=self.home)
         self.assertEqual(b"alive", reply)
 

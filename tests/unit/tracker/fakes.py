@@ -221,8 +221,8 @@ class TrackerTest(unittest.TestCase):
         self.tracker.refresh()
 
     @property
-    def picture(self):
+    def model(self):
         return self.tracker.snapshot()
 
     def assert_usage(self, **expected):
-        self.assertEqual(expected, usage(self.picture))
+        self.assertEqual(expected, usage(self.model))

@@ -39,7 +39,7 @@ class CatalogueTest(fakes.TrackerTest):
         self.send(f"aggregate.{action}.end", payload)
 
     def state(self, host):
-        return self.picture.fleet[host].state
+        return self.model.fleet[host].state
 
     def test_a_host_is_disabled_and_forced_down(self):
         self.service("update", "h1", disabled=True)
@@ -58,9 +58,9 @@ class CatalogueTest(fakes.TrackerTest):
         self.assertEqual(HostState.UP, self.state("h1"))
 
     def test_a_lost_heartbeat_is_found_by_one_cheap_read(self):
-        fleet = self.picture.fleet
+        fleet = self.model.fleet
         self.tracker.check_services()
-        self.assertIs(fleet, self.picture.fleet)
+        self.assertIs(fleet, self.model.fleet)
         self.cloud.service_records["h1"] = Service("h1", alive=False)
         self.tracker.check_services()
         self.assertEqual(HostState.DOWN, self.state("h1"))
@@ -85,20 +85,20 @@ class CatalogueTest(fakes.TrackerTest):
         self.service("delete", "h1")
         self.assertEqual(HostState.DOWN, self.state("h1"))
         self.tracker.refresh()
-        self.assertNotIn("h1", self.picture.fleet)
+        self.assertNotIn("h1", self.model.fleet)
 
     def test_a_host_that_leaves_its_zone_is_in_the_default_zone(self):
         self.aggregate("add_host", ["h1"], availability_zone="az1", rack="r1")
         self.assertEqual(
-            {"zone": "az1", "rack": "r1"}, self.picture.fleet["h1"].topology
+            {"zone": "az1", "rack": "r1"}, self.model.fleet["h1"].topology
         )
         self.cloud.service_records["h1"] = Service("h1", "az1")
         self.tracker.check_services()
         self.cloud.service_records["h1"] = Service("h1", "nova")
         self.aggregate("remove_host", [], availability_zone="az1", rack="r1")
-        self.assertEqual({}, self.picture.fleet["h1"].topology)
+        self.assertEqual({}, self.model.fleet["h1"].topology)
         self.tracker.refresh()
-        self.assertEqual({"zone": "nova"}, self.picture.fleet["h1"].topology)
+        self.assertEqual({"zone": "nova"}, self.model.fleet["h1"].topology)
 
     def test_hosts_added_to_an_aggregate_at_once_are_all_found(self):
         both = Aggregate("x", frozenset(["h1", "h2"]), {}, "u")
@@ -106,14 +106,14 @@ class CatalogueTest(fakes.TrackerTest):
         self.aggregate("add_host", ["h1"])
         self.aggregate("add_host", ["h2"])
         self.tracker.refresh()
-        self.assertEqual((both,), self.picture.fleet.aggregates)
+        self.assertEqual((both,), self.model.fleet.aggregates)
 
     def test_a_private_flavor_follows_its_access_list(self):
         flavor = dataclasses.replace(SMALL, projects=frozenset(["p"]), id="1")
         self.send("flavor.update", fakes.flavor_payload(flavor))
-        self.assertEqual({"small": flavor}, self.picture.flavors)
+        self.assertEqual({"small": flavor}, self.model.flavors)
         self.send("flavor.update", fakes.flavor_payload(flavor, projects=[]))
-        self.assertFalse(self.picture.flavors["small"].open_to("p"))
+        self.assertFalse(self.model.flavors["small"].open_to("p"))
 
     def test_a_flavor_whose_payload_lacks_its_specs_is_read(self):
         flavor = dataclasses.replace(SMALL, extra_specs={"a": "b"}, id="1")
@@ -121,7 +121,7 @@ class CatalogueTest(fakes.TrackerTest):
         self.send(
             "flavor.update", fakes.flavor_payload(flavor, extra_specs=None)
         )
-        self.assertEqual({"small": flavor}, self.picture.flavors)
+        self.assertEqual({"small": flavor}, self.model.flavors)
         self.tracker.refresh()
         self.assertEqual({"flavors": 1}, self.cloud.calls)
 
@@ -140,7 +140,7 @@ class CatalogueTest(fakes.TrackerTest):
             ServerGroup(
                 "g", "apart", "p", GroupPolicy.ANTI_AFFINITY, 3, {*"abc"}
             ),
-            self.picture.server_groups["g"],
+            self.model.server_groups["g"],
         )
 
     def test_legacy_notifications_have_their_subject_read(self):
@@ -157,7 +157,7 @@ class CatalogueTest(fakes.TrackerTest):
 
 class MalformedTest(fakes.TrackerTest):
     def test_it_is_logged_without_its_content_and_the_next_is_handled(self):
-        secret, before = "hunter2", self.picture
+        secret, before = "hunter2", self.model
         broken = [
             ("instance.update", secret),
             ("instance.update", {"uuid": secret}),
@@ -184,7 +184,7 @@ class MalformedTest(fakes.TrackerTest):
                 self.send(event, payload)
         self.assertEqual(len(broken), len(logs.output))
         self.assertNotIn(secret, "".join(logs.output))
-        self.assertIs(before, self.picture)
+        self.assertIs(before, self.model)
         self.assertFalse(self.tracker.refresh())
         self.tell("create.end", "a", "h1")
         self.assert_usage(h1=ONE_SMALL)
@@ -198,7 +198,7 @@ class MalformedTest(fakes.TrackerTest):
         for key, metadata in enumerate(envelopes):
             payload = fakes.server_payload(str(key), "h1")
             self.tracker.notify("instance.update", None, payload, metadata)
-        self.assertEqual(len(envelopes), len(self.picture.servers))
+        self.assertEqual(len(envelopes), len(self.model.servers))
 
     @given(
         st.sampled_from(ONE_OF_EACH), JSON, st.randoms(use_true_random=True)

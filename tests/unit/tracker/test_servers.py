@@ -24,14 +24,14 @@ class InferenceTest(fakes.TrackerTest):
         )
 
     def test_an_ordinary_update_asks_for_no_read(self):
-        before = self.picture
+        before = self.model
         self.tell("update", "a", "h1", task_state="powering-off")
-        self.assertIs(before, self.picture)
+        self.assertIs(before, self.model)
         self.tell("update", "a", "h1", state="stopped")
-        self.assertEqual("stopped", self.picture.servers["a"].state)
+        self.assertEqual("stopped", self.model.servers["a"].state)
         self.settle()
         self.assertEqual({}, self.cloud.calls)
-        self.assertIs(before.fleet, self.picture.fleet)
+        self.assertIs(before.fleet, self.model.fleet)
 
     def test_a_server_booted_from_a_volume_takes_no_root_disk(self):
         self.tell("create.end", "b", "h2", image_uuid="")
@@ -40,12 +40,12 @@ class InferenceTest(fakes.TrackerTest):
     def test_servers_of_one_flavor_share_it(self):
         self.tell("create.end", "b", "h2", flavor=LARGE)
         self.tell("create.end", "c", "h3", flavor=LARGE)
-        servers = self.picture.servers
+        servers = self.model.servers
         self.assertIs(servers["b"].flavor, servers["c"].flavor)
 
     def test_a_build_that_is_retried_moves_its_claim(self):
         self.tell("create.start", "b", None, "h2", state="building")
-        self.assertEqual(("h2",), self.picture.servers["b"].also_on)
+        self.assertEqual(("h2",), self.model.servers["b"].also_on)
         self.tell("create.start", "b", None, "h3", state="building")
         self.assert_usage(h1=ONE_SMALL, h3=ONE_SMALL)
         self.tell("update", "b", None, state="error")
@@ -67,10 +67,10 @@ class InferenceTest(fakes.TrackerTest):
 
     def test_a_migration_that_rolls_back_frees_its_destination(self):
         self.start_live_migration()
-        self.assertEqual(("h1", "h2"), self.picture.servers["a"].hosts)
+        self.assertEqual(("h1", "h2"), self.model.servers["a"].hosts)
         self.assert_usage(h1=ONE_SMALL, h2=ONE_SMALL)
         self.tell("live_migration_rollback.end", "a", "h1", "h1")
-        self.assertEqual(("h1",), self.picture.servers["a"].hosts)
+        self.assertEqual(("h1",), self.model.servers["a"].hosts)
         self.assert_usage(h1=ONE_SMALL)
 
     def test_a_failed_evacuation_frees_its_destination(self):
@@ -90,7 +90,7 @@ class InferenceTest(fakes.TrackerTest):
         self.tell("update", "a", "h2", task_state="migrating")
         self.assert_usage(h1=ONE_SMALL, h2=ONE_SMALL)
         self.tracker.refresh()
-        self.assertEqual(("h2", "h1"), self.picture.servers["a"].hosts)
+        self.assertEqual(("h2", "h1"), self.model.servers["a"].hosts)
 
     def test_room_freed_just_after_its_notification_is_read_again(self):
         self.start_live_migration()
@@ -105,7 +105,7 @@ class InferenceTest(fakes.TrackerTest):
         self.assertTrue(self.tracker.wait_for_work(0))
         self.tracker.refresh()
         self.assert_usage(h2=ONE_SMALL)
-        self.assertEqual(("h2",), self.picture.servers["a"].hosts)
+        self.assertEqual(("h2",), self.model.servers["a"].hosts)
 
     def test_a_thorough_refresh_does_not_wait_to_read_again(self):
         self.tell("delete.end", "a", "h1")
@@ -201,7 +201,7 @@ class InferenceTest(fakes.TrackerTest):
         self.tracker.refresh()
         self.assertEqual(
             {"h1": {"other": ONE_LARGE, "b": ONE_SMALL}},
-            self.picture.allocations,
+            self.model.allocations,
         )
 
     def test_a_failed_read_stays_pending_without_spinning(self):
@@ -242,22 +242,22 @@ class InferenceTest(fakes.TrackerTest):
     def test_a_late_message_does_not_bring_a_server_back(self):
         self.tell("delete.end", "a", "h1")
         self.tell("update", "a", "h1")
-        self.assertEqual({}, self.picture.servers)
+        self.assertEqual({}, self.model.servers)
         self.assert_usage()
 
     def test_a_message_from_before_the_sync_is_checked(self):
         self.tell("update", "long-gone", None, sent=self.now - 600)
         self.tracker.refresh()
-        self.assertEqual({"a"}, self.picture.servers.keys())
+        self.assertEqual({"a"}, self.model.servers.keys())
 
     def test_a_read_settles_what_an_older_message_disputes(self):
         self.tell("update", "a", "h1")
         self.cloud.delete("a")
         self.cloud.boot("a", "h2")
         self.tell("update", "a", "h2", sent=self.now - 30)
-        self.assertEqual("h1", self.picture.servers["a"].host)
+        self.assertEqual("h1", self.model.servers["a"].host)
         self.tracker.refresh()
-        self.assertEqual("h2", self.picture.servers["a"].host)
+        self.assertEqual("h2", self.model.servers["a"].host)
         self.assert_usage(h2=ONE_SMALL)
 
     def test_a_read_of_its_host_reveals_a_lost_deletion(self):
@@ -265,26 +265,26 @@ class InferenceTest(fakes.TrackerTest):
         self.cloud.boot("b", "h1")
         self.tell("create.end", "b", "h1")
         self.settle()
-        self.assertEqual({"b"}, self.picture.servers.keys())
+        self.assertEqual({"b"}, self.model.servers.keys())
 
     def test_a_notification_keeps_the_pinned_zone(self):
         self.cloud.boot("b", "h2", pinned_zone="az1")
         self.tracker.sync()
         self.tell("update", "b", "h2", state="stopped")
-        self.assertEqual("az1", self.picture.servers["b"].pinned_zone)
+        self.assertEqual("az1", self.model.servers["b"].pinned_zone)
 
     def test_metadata_makes_a_server_a_member_of_a_deployment(self):
         shop = DeploymentKey("alpha", "shop")
         member = {MEMBER_KEY: "shop/db-0"}
         self.tell("update", "a", "h1", metadata=member)
-        (server,) = self.picture.servers_of(shop)
+        (server,) = self.model.servers_of(shop)
         self.assertEqual(Member("shop", "db", 0), server.member)
         self.assertEqual({shop}, self.tracker.take_changed_deployments())
         self.tell("update", "a", "h1", metadata=member)
         self.assertEqual(set(), self.tracker.take_changed_deployments())
         self.tell("update", "a", "h1", metadata={MEMBER_KEY: "nonsense"})
         self.assertEqual({shop}, self.tracker.take_changed_deployments())
-        self.assertEqual([], list(self.picture.servers_of(shop)))
+        self.assertEqual([], list(self.model.servers_of(shop)))
 
     def test_a_legacy_notification_has_the_server_and_its_hosts_read(self):
         self.cloud.delete("a")
@@ -294,7 +294,7 @@ class InferenceTest(fakes.TrackerTest):
             payload = {"instance_id": key, "host": host, "node": host}
             self.send(f"compute.instance.{action}.end", payload)
         self.tracker.refresh()
-        self.assertEqual({"b"}, self.picture.servers.keys())
+        self.assertEqual({"b"}, self.model.servers.keys())
         self.assert_usage(h2=TWO_SMALL)
 
     def test_servers_of_a_service_with_many_nodes_are_on_their_node(self):
@@ -313,6 +313,6 @@ class InferenceTest(fakes.TrackerTest):
         self.tell("create.end", "b", "ironic", node="n2")
         self.assertEqual(
             {"a": ("h1",), "early": ("n1",), "b": ("n2",)},
-            {key: s.hosts for key, s in self.picture.servers.items()},
+            {key: s.hosts for key, s in self.model.servers.items()},
         )
-        self.assertEqual({"h1", "n1", "n2"}, self.picture.allocations.keys())
+        self.assertEqual({"h1", "n1", "n2"}, self.model.allocations.keys())

@@ -36,7 +36,7 @@ class SyncTest(fakes.TrackerTest):
         self.cloud.placement["h3"]["orphan"] = ONE_LARGE
         self.tracker.sync()
         self.assertEqual(1, self.cloud.calls["allocations"])
-        self.assertEqual(self.cloud.placement, self.picture.allocations)
+        self.assertEqual(self.cloud.placement, self.model.allocations)
 
     def test_a_long_sync_lets_others_in_but_shows_its_changes_at_once(self):
         for number in range(1200):
@@ -45,23 +45,23 @@ class SyncTest(fakes.TrackerTest):
         self.cloud.delete("a")
         self.cloud.delete("b")
         self.cloud.boot("b", "h1")
-        before, between = self.picture, []
+        before, between = self.model, []
 
         def look(seconds):
-            between.append(self.picture)
+            between.append(self.model)
 
         with mock.patch("time.sleep", look):
             self.tracker.sync()
         self.assertEqual([before] * 3, between)
-        self.assertEqual({"b"}, self.picture.residents["h1"])
+        self.assertEqual({"b"}, self.model.residents["h1"])
 
     def test_a_sync_of_a_quiet_cloud_reads_no_host_and_changes_nothing(self):
         self.cloud.placement["h3"]["orphan"] = ONE_LARGE
         self.tracker.sync()
-        before = self.picture
+        before = self.model
         self.cloud.calls.clear()
         self.tracker.sync()
-        self.assertIs(before, self.picture)
+        self.assertIs(before, self.model)
         self.assertNotIn("allocations", self.cloud.calls)
 
     def test_a_new_generation_reveals_a_swap_that_totals_hide(self):
@@ -70,7 +70,7 @@ class SyncTest(fakes.TrackerTest):
         self.cloud.placement["h3"] = {"other": ONE_LARGE}
         self.cloud.generations["h3"] += 1
         self.tracker.sync()
-        self.assertEqual({"other"}, self.picture.occupants("h3"))
+        self.assertEqual({"other"}, self.model.occupants("h3"))
 
     def test_drift_is_repaired_and_counted(self):
         self.tracker.sync()
@@ -97,30 +97,30 @@ class SyncTest(fakes.TrackerTest):
 
     def test_a_failure_of_any_list_keeps_the_cluster_model(self):
         self.tracker.sync()
-        before = self.picture
+        before = self.model
         self.cloud.delete("a")
         self.cloud.groups.clear()
         reads = "flavors server_groups servers aggregates services nodes"
         for read in reads.split():
             self.cloud.failing = {read}
             self.assertRaises(Unavailable, self.tracker.sync)
-            self.assertIs(before, self.picture)
+            self.assertIs(before, self.model)
         self.assertEqual(6, self.tracker.status()["failed_syncs"])
 
     def test_what_a_list_leaves_out_is_kept_unless_it_is_gone(self):
         self.tracker.sync()
-        before = self.picture
+        before = self.model
         self.cloud.unlisted = {"a", "g"}
         self.tracker.sync()
         self.cloud.failing = {"server", "server_group"}
         self.tracker.sync()
-        self.assertIs(before, self.picture)
+        self.assertIs(before, self.model)
         self.cloud.failing.clear()
         self.cloud.delete("a")
         self.cloud.groups.clear()
         self.tracker.sync()
-        self.assertEqual({"b"}, self.picture.servers.keys())
-        self.assertEqual({}, self.picture.server_groups)
+        self.assertEqual({"b"}, self.model.servers.keys())
+        self.assertEqual({}, self.model.server_groups)
 
     def test_a_down_cell_keeps_its_hosts_and_servers_but_takes_no_more(self):
         self.tracker.sync()
@@ -130,17 +130,17 @@ class SyncTest(fakes.TrackerTest):
         self.cloud.in_down_cell = {"a", "b"}
         self.tracker.sync()
         self.assert_usage(h1=ONE_SMALL, h2=ONE_SMALL)
-        self.assertEqual({"a", "b"}, self.picture.servers.keys())
+        self.assertEqual({"a", "b"}, self.model.servers.keys())
         self.assertEqual(
             [("down", "nova"), ("down", "nova"), ("up", "nova")],
-            [(h.state, h.topology["zone"]) for h in self.picture.fleet.hosts],
+            [(h.state, h.topology["zone"]) for h in self.model.fleet.hosts],
         )
         status = self.tracker.status()
         self.assertEqual(["h1", "h2"], status["unreachable_hosts"])
         self.assertEqual(2, status["unconfirmed_servers"])
         self.cloud.service_records["h1"] = up
         self.tracker.check_services()
-        self.assertEqual(HostState.UP, self.picture.fleet["h1"].state)
+        self.assertEqual(HostState.UP, self.model.fleet["h1"].state)
 
     def test_a_host_whose_consumers_cannot_be_read_has_its_totals(self):
         self.cloud.placement["h3"]["orphan"] = ONE_LARGE
@@ -149,7 +149,7 @@ class SyncTest(fakes.TrackerTest):
         self.assert_usage(h1=ONE_SMALL, h2=ONE_SMALL, h3=ONE_LARGE)
         self.cloud.failing.clear()
         self.tracker.refresh()
-        self.assertEqual({"orphan"}, self.picture.occupants("h3"))
+        self.assertEqual({"orphan"}, self.model.occupants("h3"))
 
     def test_a_new_host_of_which_nothing_can_be_read_is_full(self):
         self.cloud.failing = {("allocations", "h1"), ("totals", "h1")}
@@ -188,7 +188,7 @@ class SyncTest(fakes.TrackerTest):
 
         self.cloud.meanwhile["nodes"] = meanwhile
         self.tracker.sync()
-        cloud = self.picture
+        cloud = self.model
         self.assert_usage(h2=ONE_LARGE, h3=ONE_SMALL)
         self.assertEqual({"b", "c"}, cloud.servers.keys())
         self.assertEqual(({}, {}), (cloud.flavors, cloud.server_groups))
@@ -200,7 +200,7 @@ class SyncTest(fakes.TrackerTest):
             "update", "c", "h1", sent=self.now - 60
         )
         self.tracker.sync()
-        self.assertEqual(("h3",), self.picture.servers["c"].hosts)
+        self.assertEqual(("h3",), self.model.servers["c"].hosts)
 
     def test_a_sync_does_not_undo_a_later_check_of_the_services(self):
         self.tracker.sync()
@@ -211,15 +211,15 @@ class SyncTest(fakes.TrackerTest):
 
         self.cloud.meanwhile["nodes"] = meanwhile
         self.tracker.sync()
-        self.assertEqual(HostState.DOWN, self.picture.fleet["h1"].state)
+        self.assertEqual(HostState.DOWN, self.model.fleet["h1"].state)
 
     def test_a_sync_finds_where_else_a_server_takes_room(self):
         self.cloud.placement["h3"]["a"] = ONE_SMALL
         self.tracker.sync()
-        self.assertEqual(("h1", "h3"), self.picture.servers["a"].hosts)
+        self.assertEqual(("h1", "h3"), self.model.servers["a"].hosts)
         del self.cloud.placement["h3"]["a"]
         self.tracker.sync()
-        self.assertEqual(("h1",), self.picture.servers["a"].hosts)
+        self.assertEqual(("h1",), self.model.servers["a"].hosts)
 
     def test_a_resize_from_before_the_first_sync_can_be_reverted(self):
         self.cloud.delete("b")
@@ -228,12 +228,12 @@ class SyncTest(fakes.TrackerTest):
         )
         self.cloud.placement["h3"]["migration"] = ONE_SMALL
         self.tracker.sync()
-        self.assertEqual(("h2", "h3"), self.picture.servers["b"].hosts)
+        self.assertEqual(("h2", "h3"), self.model.servers["b"].hosts)
         self.assert_usage(h1=ONE_SMALL, h2=ONE_LARGE, h3=ONE_SMALL)
         self.cloud.placement.update(h2={}, h3={"b": ONE_SMALL})
         self.tell("resize_revert.end", "b", "h3", "h3")
         self.tracker.refresh()
-        self.assertEqual(("h3",), self.picture.servers["b"].hosts)
+        self.assertEqual(("h3",), self.model.servers["b"].hosts)
         self.assert_usage(h1=ONE_SMALL, h3=ONE_SMALL)
 
     def test_a_host_that_is_removed_takes_its_usage_along(self):
@@ -241,8 +241,8 @@ class SyncTest(fakes.TrackerTest):
         self.tracker.sync()
         del self.cloud.hosts["h3"]
         self.tracker.sync()
-        self.assertNotIn("h3", self.picture.fleet)
-        self.assertNotIn("h3", self.picture.allocations)
+        self.assertNotIn("h3", self.model.fleet)
+        self.assertNotIn("h3", self.model.allocations)
 
     def test_a_host_that_a_read_finds_gone_never_looks_empty(self):
         self.tracker.sync()
@@ -251,7 +251,7 @@ class SyncTest(fakes.TrackerTest):
         self.tracker.refresh()
         self.assert_usage(h1=ONE_SMALL, h2=ONE_SMALL)
         self.tracker.refresh()
-        self.assertNotIn("h1", self.picture.fleet)
+        self.assertNotIn("h1", self.model.fleet)
 
     def test_refresh_waits_for_a_read_that_is_under_way(self):
         self.tracker.sync()
@@ -261,7 +261,7 @@ class SyncTest(fakes.TrackerTest):
 
         def refresh_and_look():
             self.tracker.refresh()
-            seen.append(fakes.usage(self.picture)["h3"])
+            seen.append(fakes.usage(self.model)["h3"])
 
         second = threading.Thread(target=refresh_and_look)
 
@@ -344,9 +344,9 @@ class StaticSourceTest(fakes.TrackerTest):
     def test_the_cluster_model_is_the_snapshot(self):
         for part in "flavors", "servers", "server_groups", "allocations":
             self.assertEqual(
-                getattr(self.written, part), getattr(self.picture, part)
+                getattr(self.written, part), getattr(self.model, part)
             )
-        fleet = self.picture.fleet
+        fleet = self.model.fleet
         self.assertEqual(self.written.fleet.hosts, fleet.hosts)
         self.assertEqual(self.written.fleet.aggregates, fleet.aggregates)
         self.assertEqual({"VCPU": 8}, self.tracker.quota("alpha"))

@@ -29,13 +29,13 @@ class TopologyTest(fakes.TrackerTest):
         self.tracker.sync()
 
     def levels(self, level):
-        return [host.domain(level) for host in self.picture.fleet.hosts]
+        return [host.domain(level) for host in self.model.fleet.hosts]
 
     def test_levels_come_from_any_metadata_key(self):
         self.label("h1", **{"dc:pdu": "p1", "rack": "ignored"})
         self.sync({"Power": "dc:pdu"})
         self.assertEqual(
-            {"zone": "nova", "power": "p1"}, self.picture.fleet["h1"].topology
+            {"zone": "nova", "power": "p1"}, self.model.fleet["h1"].topology
         )
 
     def test_the_file_beats_aggregates_which_beat_the_pattern(self):

@@ -8,8 +8,8 @@ import zlib
 
 import yaml
 
+from bayplan.executor.driver_api import StepFailed
 from bayplan.executor.haproxy import refresh
-from bayplan.executor.task import StepFailed
 
 PREFIX = refresh.PREFIX
 # Nova's default quota is 128 keys, and the server has others.

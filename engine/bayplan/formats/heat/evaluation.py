@@ -8,8 +8,8 @@ from typing import Any
 from bayplan.formats import fields
 from bayplan.formats.heat import functions, pending
 from bayplan.formats.heat.faults import Fault, TooLarge
-from bayplan.formats.heat.job import ReadContext
 from bayplan.formats.heat.lazy import Lazy, Mark, Written
+from bayplan.formats.heat.read_context import ReadContext
 from bayplan.formats.heat.template import WALLABY, Template
 from bayplan.model.errors import suggestion
 

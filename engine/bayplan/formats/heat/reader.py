@@ -5,8 +5,8 @@ from collections.abc import Collection, Mapping
 from bayplan.formats import fields
 from bayplan.formats.heat import groups, nested, pending, rules, servers
 from bayplan.formats.heat.faults import Fault, TooLarge, at
-from bayplan.formats.heat.job import ReadContext
 from bayplan.formats.heat.parameters import Declaration
+from bayplan.formats.heat.read_context import ReadContext
 from bayplan.formats.heat.registry import Registry, is_template
 from bayplan.formats.heat.resource import Definition, Location, Resource
 from bayplan.formats.heat.scope import Scope

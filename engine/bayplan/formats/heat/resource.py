@@ -7,9 +7,9 @@ from typing import Any, ClassVar
 from bayplan.formats import fields
 from bayplan.formats.heat import evaluation, parameters, pending
 from bayplan.formats.heat.faults import Fault, TooLarge, at
-from bayplan.formats.heat.job import ReadContext
 from bayplan.formats.heat.lazy import Lazy, once
 from bayplan.formats.heat.limits import MAX_NESTED_STACKS
+from bayplan.formats.heat.read_context import ReadContext
 from bayplan.formats.heat.registry import Registry, is_template
 from bayplan.model.stack import ANY
 

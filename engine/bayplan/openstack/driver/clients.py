@@ -12,7 +12,7 @@ from typing import Self
 from openstack.connection import Connection
 from oslo_utils import uuidutils
 
-from bayplan.executor.task import StepFailed
+from bayplan.executor.driver_api import StepFailed
 from bayplan.model.deployment import Group
 from bayplan.model.privilege import Privilege
 from bayplan.openstack.api import Api, Guard, Json, segment, unguarded

@@ -4,7 +4,12 @@ import functools
 from collections.abc import Callable, Collection, Mapping
 from http import HTTPStatus
 
-from bayplan.executor.task import BalancerMembers, Result, StepFailed, Task
+from bayplan.executor.driver_api import (
+    BalancerMembers,
+    Result,
+    StepFailed,
+    Task,
+)
 from bayplan.model.addresses import Address
 from bayplan.model.deployment import DeploymentKey, Group, Member
 from bayplan.model.move_request import NO_PROJECT
@@ -81,7 +86,7 @@ class OpenStackDriver:
         self._clients_of = functools.lru_cache(_CACHED_PROJECTS)(clients_of)
         self._limits = limits
 
-    def obstacles(
+    def preflight(
         self,
         project: str,
         user: str | None,

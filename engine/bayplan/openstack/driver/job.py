@@ -5,14 +5,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, TypeVar
 
-from bayplan.executor.probes import Network
-from bayplan.executor.task import (
+from bayplan.executor.driver_api import (
     FOUND,
     TO_RESTORE,
     Cancelled,
     StepFailed,
     Task,
 )
+from bayplan.executor.probes import Network
 from bayplan.model.deployment import Group
 from bayplan.model.errors import Unavailable
 from bayplan.openstack.api import Json, censored

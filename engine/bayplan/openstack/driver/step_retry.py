@@ -6,7 +6,7 @@ from http import HTTPStatus
 
 from oslo_log import log
 
-from bayplan.executor.task import Result, StepFailed, Task
+from bayplan.executor.driver_api import Result, StepFailed, Task
 from bayplan.model.errors import Unavailable
 from bayplan.openstack.api import Refused
 from bayplan.openstack.driver.job import InDownCell, Job

@@ -5,7 +5,7 @@ import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
-from bayplan.executor.task import Driver
+from bayplan.executor.driver_api import Driver
 from bayplan.formats import Doc
 from bayplan.model import consent
 from bayplan.model.deployment import Deployment, OnFailure
@@ -149,7 +149,7 @@ class ApplyManager:
             and step.spec
             and step.spec.user_data_sha256 not in (None, *texts)
         )
-        more = self._planner.obstacles(request, answer.plan, asked.user)
+        more = self._planner.preflight(request, answer.plan, asked.user)
         if found or more:
             raise InvalidInput("; ".join([*found, *more]))
         return answer
@@ -170,7 +170,7 @@ class ApplyManager:
     ) -> str:
         asked, state = planned.apply_request, tx.state
         if same := _same_run(state, asked):
-            tx.change.receipt = call.receipt(same.id)
+            tx.change.idempotency_record = call.record(same.id)
             return same.id
         self._admit(state, call, asked.request)
         if planned.answer is None or not _same_record(state, planned):

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from oslo_log import log
 
 from bayplan.executor import balancer_members
-from bayplan.executor.task import BalancerMembers, Driver, Interrupted
+from bayplan.executor.driver_api import BalancerMembers, Driver, Interrupted
 from bayplan.model.addresses import Address
 from bayplan.model.deployment import DeploymentKey
 from bayplan.model.errors import BayplanError

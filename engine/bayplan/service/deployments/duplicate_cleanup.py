@@ -8,7 +8,7 @@ other is left alone.
 
 from oslo_log import log
 
-from bayplan.executor.task import Driver, Interrupted
+from bayplan.executor.driver_api import Driver, Interrupted
 from bayplan.model.deployment import DeploymentKey
 from bayplan.model.errors import Unavailable
 from bayplan.model.run import RunStatus
@@ -43,7 +43,9 @@ class DuplicateCleanup:
                     self._examined[key] = servers
             except (Unavailable, Interrupted) as error:
                 # A failure in one project must not stop the others' cleanup.
-                LOG.warning("Cannot look for twins in %s: %s", key.name, error)
+                LOG.warning(
+                    "Cannot look for duplicates in %s: %s", key.name, error
+                )
 
     def _examine(self, key: DeploymentKey) -> bool:
         """Return whether the check finished, with no run in the way."""
@@ -56,7 +58,9 @@ class DuplicateCleanup:
             if evidence.late(server):
                 if not self._is_spare(key, server):
                     return False
-                LOG.warning("Deleting %s, a late twin in %s", server, key.name)
+                LOG.warning(
+                    "Deleting %s, a late duplicate in %s", server, key.name
+                )
                 driver.discard(key.project, server)
                 tracker.reread([server])
         return True

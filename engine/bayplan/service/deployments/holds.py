@@ -122,7 +122,7 @@ class HoldManager:
                 recorded = tx.state.deployments.get(key)
                 if recorded and not (recorded.servers or recorded.managed):
                     tx.change.deployments[key] = None
-            tx.change.receipt = call.receipt(hold.id)
+            tx.change.idempotency_record = call.record(hold.id)
 
 
 def give_back(tx: Transaction, record: HoldRecord, request_id: str) -> None:

@@ -1,6 +1,6 @@
 """A deployment's outputs: its addresses, as Neutron has them now."""
 
-from bayplan.executor.task import Driver
+from bayplan.executor.driver_api import Driver
 from bayplan.formats import Doc
 from bayplan.model.cloud import Cloud
 from bayplan.model.deployment import DeploymentKey, Member

@@ -124,7 +124,7 @@ class MoveManager:
                     self._require_sound(tx.state, name, plan, request)
                     consent.require(agreed, plan.steps, lambda: doc)
                     self._start(tx, call, doc, plan, request, agreed)
-                    tx.change.receipt = call.receipt(doc["id"])
+                    tx.change.idempotency_record = call.record(doc["id"])
         return self._region.plan_with_run(doc["id"])
 
     def plan_and_commit(

@@ -47,7 +47,7 @@ class KeyedCall(NamedTuple):
         text = json.dumps(self.body, sort_keys=True)
         return hashlib.sha256(text.encode()).hexdigest()
 
-    def receipt(self, answer_id: str) -> IdempotencyRecord:
+    def record(self, answer_id: str) -> IdempotencyRecord:
         return IdempotencyRecord(
             self.project, self.key, self.fingerprint, answer_id
         )
@@ -59,9 +59,9 @@ def earlier_answer(region: Region, call: KeyedCall) -> Iterator[str | None]:
     with lockutils.internal_lock(repr((id(region), call.project, call.key))):
         # That call's commit may have an unknown outcome, which this resolves.
         region.snapshot()
-        receipt = region.store.receipt(call.project, call.key)
-        if receipt and receipt.fingerprint != call.fingerprint:
+        record = region.store.idempotency_record(call.project, call.key)
+        if record and record.fingerprint != call.fingerprint:
             raise Conflict(
                 f"the key {call.key!r} was used for a different request"
             )
-        yield receipt.answer_id if receipt else None
+        yield record.answer_id if record else None

@@ -53,7 +53,7 @@ def record(
         doc["automation"] = call.automation
     tx.events.plan_decided(doc)
     tx.change.plans[tx.change.sequence] = doc
-    tx.change.receipt = call.receipt(doc["id"])
+    tx.change.idempotency_record = call.record(doc["id"])
     earlier = tx.state.waiting(DeploymentKey(plan.project, plan.deployment))
     if call.serves:
         if not (plan.fits and earlier and earlier.id == call.serves):

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from oslo_log import log
 
-from bayplan.executor.task import Driver
+from bayplan.executor.driver_api import Driver
 from bayplan.formats import Doc, move_plan
 from bayplan.formats import plan as plan_format
 from bayplan.model.cloud import Cloud
@@ -44,7 +44,7 @@ STALE_WARNING = (
 # What a quick search gets when the call's own time is spent.
 _GRACE_SECONDS = 1.0
 _UNREAD = ResourceReading()
-_MOST_OBSTACLES = 10
+_MOST_PROBLEMS = 10
 
 
 @dataclass(frozen=True)
@@ -216,7 +216,7 @@ class PlanningManager:
         )
         return answer.warning(BLIND_WARNING) if blind else answer
 
-    def obstacles(
+    def preflight(
         self, request: Request, plan: Plan, user: str | None
     ) -> list[str]:
         """Say what would make a plan fail part way, beyond room and rules."""
@@ -225,10 +225,10 @@ class PlanningManager:
             return []
         options = request.options
         members = self._region.snapshot().members(request.deployment.key)
-        found = self._driver.obstacles(
+        found = self._driver.preflight(
             plan.project, user, steps, options.force, options.withheld, members
         )
-        return list(dict.fromkeys(found))[:_MOST_OBSTACLES]
+        return list(dict.fromkeys(found))[:_MOST_PROBLEMS]
 
     def checked(self, request: Request, user: str | None) -> Answer:
         """Answer, or raise InvalidInput where `apply` would."""
@@ -238,7 +238,7 @@ class PlanningManager:
             group.image for group in groups.values()
         ):
             return answer
-        if found := self.obstacles(request, answer.plan, user):
+        if found := self.preflight(request, answer.plan, user):
             raise InvalidInput("; ".join(found))
         return answer
 

@@ -5,7 +5,7 @@ import functools
 from collections.abc import Collection, Iterator, Mapping
 from typing import NamedTuple
 
-from bayplan.executor.task import Driver
+from bayplan.executor.driver_api import Driver
 from bayplan.model.cloud import Cloud
 from bayplan.model.deployment import IMAGE_KEY, Deployment, DeploymentKey
 from bayplan.model.errors import Unavailable

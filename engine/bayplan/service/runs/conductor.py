@@ -9,8 +9,8 @@ from collections.abc import Callable
 from oslo_log import log
 
 from bayplan.executor import rollback
+from bayplan.executor.driver_api import INSTEAD_OF, Interrupted
 from bayplan.executor.journal import Journal
-from bayplan.executor.task import INSTEAD_OF, Interrupted
 from bayplan.model.errors import Unavailable
 from bayplan.model.moves import Move
 from bayplan.model.run import (
@@ -191,7 +191,7 @@ class Conductor:
             tx.runs.update(run, events, status=status, stopping=None)
         elif run.stopping is Stopping.ROLLED_BACK:
             entries = rollback.steps(run, journal)
-            tx.runs.put_steps(run, [*journal.dropping(), *entries])
+            tx.runs.put_steps(run, [*journal.pending_as_dropped(), *entries])
             tx.runs.update(
                 run,
                 [*failed, "rolling_back"],

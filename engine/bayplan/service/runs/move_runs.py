@@ -63,7 +63,7 @@ def _ends_unplanned(tx: Transaction, run: Run, moves_left: int) -> bool:
         run.stopping and moves_left > 0
     )
     if rescues := move_journal.rescues(journal):
-        tx.runs.put_steps(run, [*journal.dropping(), *rescues])
+        tx.runs.put_steps(run, [*journal.pending_as_dropped(), *rescues])
         tx.runs.stop(run, Stopping.REPLANNED)
     elif spent or run.stopping in (Stopping.CANCELLED, Stopping.FAILED):
         _end(tx, run, [])
@@ -91,7 +91,7 @@ def _follow(
         _end(tx, run, remaining)
         return
     entries = move_journal.with_cohorts(journal.continued(plan.steps), plan)
-    tx.runs.put_steps(run, [*journal.dropping(), *entries])
+    tx.runs.put_steps(run, [*journal.pending_as_dropped(), *entries])
     tx.runs.update(
         run,
         ["replanned"],

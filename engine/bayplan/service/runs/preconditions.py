@@ -3,8 +3,8 @@
 import dataclasses
 from collections.abc import Iterator
 
+from bayplan.executor.driver_api import HostRejected, StepFailed
 from bayplan.executor.move_journal import under_way
-from bayplan.executor.task import HostRejected, StepFailed
 from bayplan.model.cloud import Cloud
 from bayplan.model.fleet import HostState
 from bayplan.model.moves import Move

@@ -20,18 +20,18 @@ from bayplan.service.state.region import Outdated
 from bayplan.service.state.transaction import Transaction
 
 # How many hosts in a row Nova may reject before the run gives up.
-MOST_SETBACKS = 5
+MOST_FAILURES_IN_A_ROW = 5
 _RESTARTS = (Action.RESTART, Action.RESIZE, Action.REBUILD, Action.DELETE)
 
 
 def replan(context: RunContext, run: Run, time_limit: float) -> None:
     journal = context.region.snapshot().journal(run.id)
-    setbacks = journal.setbacks()
+    failures = journal.failures_in_a_row()
     options = _remaining(context, run, journal.having(StepStatus.DONE))
 
     def plan(_: object) -> Plan | str:
-        if setbacks >= MOST_SETBACKS:
-            return f"Nova turned down {setbacks} hosts in a row."
+        if failures >= MOST_FAILURES_IN_A_ROW:
+            return f"Nova turned down {failures} hosts in a row."
         return _plan(context, run, options, time_limit)
 
     def commit(tx: Transaction, found: Plan | str) -> None:
@@ -51,7 +51,7 @@ def replan(context: RunContext, run: Run, time_limit: float) -> None:
 def _follow(tx: Transaction, run: Run, plan: Plan) -> None:
     journal = tx.state.journal(run.id)
     entries = journal.continued(plan.steps)
-    tx.runs.put_steps(run, [*journal.dropping(), *entries])
+    tx.runs.put_steps(run, [*journal.pending_as_dropped(), *entries])
     queued = run.status is RunStatus.QUEUED
     recorded = tx.state.deployments.get(run.deployment.key)
     last = recorded.manifest if recorded else None

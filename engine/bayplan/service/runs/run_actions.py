@@ -93,7 +93,7 @@ class RunActions:
             if run.status is not RunStatus.PAUSED:
                 raise Conflict(f"plan {run_id} is {run.status}, not paused")
             journal = tx.state.journal(run_id)
-            again = journal.retrying(run)
+            again = journal.failed_as_pending(run)
             rest = *again, *journal.having(StepStatus.PENDING)
             consent.require(agreed, (entry.step for entry in rest))
             if agreed is not None:
@@ -133,7 +133,7 @@ class RunActions:
             if not run.ended and run_id not in tx.state.runs:
                 raise Outdated
             act(tx, tx.state.runs.get(run_id, run))
-            tx.change.receipt = call.receipt(run_id)
+            tx.change.idempotency_record = call.record(run_id)
 
         with earlier_answer(self._region, call) as repeated:
             if not repeated:
@@ -178,7 +178,7 @@ class RunActions:
         self._begin_undo(tx, run, options)
         if run.status is not RunStatus.ROLLING_BACK:
             consent.require(options.consent, _undoing(run, journal))
-        tx.change.receipt = call.receipt(run.id)
+        tx.change.idempotency_record = call.record(run.id)
         return None
 
     def _begin_undo(

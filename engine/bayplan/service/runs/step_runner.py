@@ -10,8 +10,7 @@ from oslo_context.context import RequestContext
 from oslo_log import log
 
 from bayplan.executor import handover, move_journal, rollback
-from bayplan.executor.journal import Journal
-from bayplan.executor.task import (
+from bayplan.executor.driver_api import (
     COHORT,
     DYNAMIC_PORTS,
     INSTEAD_OF,
@@ -27,6 +26,7 @@ from bayplan.executor.task import (
     StepFailed,
     Task,
 )
+from bayplan.executor.journal import Journal
 from bayplan.formats import project_resources
 from bayplan.model.deployment import OnFailure
 from bayplan.model.errors import Conflict, Unavailable

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator
 from http import HTTPStatus
 
 from bayplan.executor import identity
-from bayplan.executor.task import Driver
+from bayplan.executor.driver_api import Driver
 from bayplan.model.cloud import Cloud
 from bayplan.model.deployment import DeploymentKey, Member
 from bayplan.model.project_resources import NOTHING, Port

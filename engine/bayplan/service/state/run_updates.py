@@ -77,7 +77,7 @@ class RunUpdates:
 
     def end(self, run: Run, status: RunStatus, **fields: Any) -> None:
         """End a run, and put what it has done on its deployment's record."""
-        self.put_steps(run, self.state.journal(run.id).dropping())
+        self.put_steps(run, self.state.journal(run.id).pending_as_dropped())
         queued = run.status is RunStatus.QUEUED
         if not (queued or run.move_request or run.waiting):
             completed = status is RunStatus.COMPLETED

@@ -250,7 +250,7 @@ class KeepingTest(FurnishedCase):
             ],
             self.standing(),
         )
-        self.assertEqual(self.before[0], self.nova.picture())
+        self.assertEqual(self.before[0], self.nova.summary())
         self.assertEqual({"w-0": ["192.0.2.13"]}, self.addresses())
         self.assertEqual(1, len(self.project_resources.ports))
 

@@ -358,7 +358,7 @@ class DeletingTest(ByHandCase):
             (self.project_resources.erased, [*self.project_resources.ports]),
         )
 
-    def test_so_does_the_removal_of_a_late_twin(self):
+    def test_so_does_the_removal_of_a_late_duplicate(self):
         self.start(web())
         self.add_volume(doomed=True)
         port = self.add_network()

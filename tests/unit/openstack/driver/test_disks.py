@@ -5,7 +5,7 @@ import itertools
 
 from bayplan.model.errors import Conflict, InvalidInput, NotFound, Unavailable
 from bayplan.openstack.api import Refused
-from tests.support.fake_estate import OWNER
+from tests.support.fake_neutron_cinder import OWNER
 from tests.unit import builders as b
 from tests.unit.executor.rig import Crash
 from tests.unit.executor.with_resources import FurnishedCase, on

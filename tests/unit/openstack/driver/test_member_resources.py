@@ -172,7 +172,7 @@ class LifeTest(FurnishedCase):
         machine = machines[-1]
         ports = self.project_resources.ports_of(machine.id)
         if mishap == "server deleted":
-            nova = self.nova.site("default").nova
+            nova = self.nova.clients("default").nova
             nova.send("DELETE", f"/servers/{machine.id}")
             nova.get(f"/servers/{machine.id}")
             # As the manual says, these are for whoever deleted it to remove.

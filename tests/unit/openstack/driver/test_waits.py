@@ -12,7 +12,7 @@ from tests.support.slow_nova import GIB, SlowNova
 from tests.unit import builders as b
 from tests.unit.executor.rig import LIMITS, Crash
 from tests.unit.service.maintenance.story import DayTwoCase
-from tests.unit.service.maintenance.test_moves import strangers
+from tests.unit.service.maintenance.test_moves import unmanaged
 from tests.unit.service.runs.test_runs import ABSENT, app
 
 MIGRATION = "os-migrateLive"
@@ -53,7 +53,7 @@ class SlowCase(DayTwoCase):
 class LiveMigrationTest(SlowCase):
     def setUp(self):
         super().setUp()
-        self.start(servers=strangers("h1"))
+        self.start(servers=unmanaged("h1"))
         self.nova.stalled.add(MIGRATION)
         self.migration = self.nova.migration
         self.rig.begin_drain("h1")
@@ -332,7 +332,7 @@ class OtherWaitsTest(SlowCase):
     def test_only_a_second_cancel_leaves_a_group_shelved(self):
         members = {"project": "other", "members": ["s0", "s1"]}
         rig = self.start(
-            servers=strangers("h1", "h1"),
+            servers=unmanaged("h1", "h1"),
             server_groups=[{"name": "pair", "policy": "affinity"} | members],
         )
         self.nova.stalled.add("unshelve")
@@ -349,7 +349,7 @@ class OtherWaitsTest(SlowCase):
         )
 
     def test_a_tenant_learns_nothing_of_a_server_that_makes_room(self):
-        rig = self.start(hosts=b.hosts(4, 4), servers=strangers("h1", "h2"))
+        rig = self.start(hosts=b.hosts(4, 4), servers=unmanaged("h1", "h2"))
         self.nova.stalled.add(MIGRATION)
         rig.begin(app(1, flavor="c4"), make_room=DEFAULT_MOVE_OPTIONS)
         self.script((30, self.look), (30, self.cancel))

@@ -68,7 +68,7 @@ def case(pick, verb):
 
 
 def cases(verb):
-    """The judge has no measure of a broken affinity, so only mend those."""
+    """The judge has no measure of a broken affinity, so only fix those."""
 
     def judgeable(case):
         world = answers.world(case)

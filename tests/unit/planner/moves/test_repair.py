@@ -1,4 +1,4 @@
-"""Finding broken rules, mending them, and recovering from dead hosts."""
+"""Finding broken rules, fixing them, and recovering from dead hosts."""
 
 import dataclasses
 
@@ -56,7 +56,7 @@ class ViolationsTest(MovesTest):
         self.assertEqual([GROUP], _broken(troubled, rules=[GROUP]))
         self.assertEqual([], _broken(troubled, hosts=["h4"]))
 
-    def test_a_stranger_concerns_the_exclusive_rack_that_it_is_in(self):
+    def test_a_non_member_concerns_the_exclusive_rack_that_it_is_in(self):
         servers = ("app/w-0", "r1-h1"), ("x", "r1-h2"), ("y", "r2-h1")
         app = pair("exclusive", level="rack")
         found = cloud(b.racks(2, 2), *servers, apps=[app])
@@ -131,7 +131,7 @@ class RepairTest(MovesTest):
         self.assert_moves(plan, "app/w-0 h1>h2", outcome="partial")
         self.assertEqual(("app/kept",), plan.refusal.conflict)
 
-    def test_it_waits_for_a_move_that_may_mend_the_rule(self):
+    def test_it_waits_for_a_move_that_may_fix_the_rule(self):
         leaving = b.server("app/w-1", "h2", also_on=["h3"])
         app = pair("affinity")
 

@@ -73,7 +73,7 @@ class MakeRoomTest(MovesTest):
         self.assertEqual("planned", plan.outcome)
         self.assertTrue(all(move.key in found.servers for move in plan.moves))
 
-    def test_a_doubt_tells_no_more_than_a_tenant_may_know(self):
+    def test_a_undecided_reason_tells_no_more_than_a_tenant_may_know(self):
         hosts = {name: b.host(state="disabled") for name in ("h1", "h2")}
         app = b.manifest(w=b.group())
         found = cloud(hosts, ("app/w-0", "h1"), apps=[app])

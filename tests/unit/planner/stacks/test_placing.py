@@ -73,7 +73,7 @@ _servers = st.dictionaries(
 ).map(lambda more: {"a": "small", "b": "small"} | more)
 
 
-class BerthingTest(testtools.TestCase):
+class PlannedHostTest(testtools.TestCase):
     @given(
         st.integers(2, 4),
         st.sampled_from([kind.value for kind in RuleType]),

@@ -81,8 +81,8 @@ def drifted(draw):
             {"also_on": [other]},
         ]
         if not draw(st.integers(0, 5)):
-            twin = {"uuid": f"twin-{server['name']}", "host": other}
-            servers.append(server | twin)
+            duplicate = {"uuid": f"duplicate-{server['name']}", "host": other}
+            servers.append(server | duplicate)
         server |= draw(st.sampled_from(changes))
     for name, group in manifest["groups"].items():
         group["state"] = draw(

@@ -161,11 +161,13 @@ class DriftTest(UpdateCase):
 
     def test_of_two_with_one_name_the_one_that_suits_is_kept(self):
         older = {"flavor": "c2", "image": "old"}
-        twin = b.server("app/w-0", "h2", "c2", uuid="a-twin", applied=older)
-        self.given(app(1), "h1", twin)
+        duplicate = b.server(
+            "app/w-0", "h2", "c2", uuid="a-duplicate", applied=older
+        )
+        self.given(app(1), "h1", duplicate)
 
         self.assertEqual(["[delete w-0]"], self.told(app(1)))
-        self.assertEqual("a-twin", self.step("delete w-0").key)
+        self.assertEqual("a-duplicate", self.step("delete w-0").key)
 
     def test_a_shelved_server_is_never_replaced_unasked(self):
         self.drifted(state="shelved_offloaded", host=None)
@@ -243,14 +245,14 @@ class AdoptionTest(UpdateCase):
             b.server("pet", "h1", "c2", boot_from_volume=True),
             b.server("theirs", "h1", "c2", project="beta"),
             b.server("bank/db-0", "h1", "c2"),
-            b.server("twin", "h1", uuid="1"),
-            b.server("twin", "h1", uuid="2"),
+            b.server("duplicate", "h1", uuid="1"),
+            b.server("duplicate", "h1", uuid="2"),
         )
         for name, words in {
             "pet": "without replacing it (disk)",
             "theirs": "no server 'theirs'",
             "db-0": "is bank/db-0 already",
-            "twin": "2 servers are called 'twin'",
+            "duplicate": "2 servers are called 'duplicate'",
         }.items():
             error = self.assertRaises(
                 InvalidInput, self.plan, self.adopting(name)

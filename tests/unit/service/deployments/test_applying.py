@@ -23,7 +23,7 @@ class ApplyingCase(story.EngineTest):
         self.start(
             live=(
                 self.nova,
-                OpenStackDriver(self.nova.site, StepLimits(60, 0)),
+                OpenStackDriver(self.nova.clients, StepLimits(60, 0)),
             )
         )
 

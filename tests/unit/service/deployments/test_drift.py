@@ -45,7 +45,7 @@ class DriftCase(FurnishedCase):
         )
         return [(each.member.name, each.name) for each in found]
 
-    def assert_is_mended(self, *expected):
+    def assert_is_fixed(self, *expected):
         self.rig.tracker.sync()
         self.assertEqual([("w-0", each[0]) for each in expected], self.shown())
         self.assertEqual(list(expected), self.drift())
@@ -53,24 +53,24 @@ class DriftCase(FurnishedCase):
         self.assertEqual(self.before.keys(), self.everything().keys())
 
     def assert_stays(self, *expected):
-        picture = self.nova.picture()
+        summary = self.nova.summary()
         self.assertEqual(list(expected), self.drift())
         self.assertEqual("unchanged", self.rig.answer["outcome"])
         self.assertFalse(self.rig.answer["changed"])
-        self.assertEqual(picture, self.nova.picture())
+        self.assertEqual(summary, self.nova.summary())
         self.assertEqual([("w-0", each[0]) for each in expected], self.shown())
 
     def everything(self):
-        return self.nova.picture()
+        return self.nova.summary()
 
 
-class MendedTest(DriftCase):
+class FixedTest(DriftCase):
     def test_metadata_and_tags_that_the_manifest_names(self):
         machine = self.given(app(1, metadata={"role": "db"}, tags=["prod"]))
         machine.metadata |= {"role": "web", "owner": "finance"}
         machine.tags = ["backup"]
 
-        self.assert_is_mended(
+        self.assert_is_fixed(
             ("metadata", {"role": "db"}, {"role": "web"}, "in-place", None),
             ("tags", ["prod"], [], "in-place", None),
         )
@@ -82,28 +82,28 @@ class MendedTest(DriftCase):
         (port,) = self.project_resources.ports_of(machine.id)
         self.project_resources.unplug(machine, port["id"])
 
-        self.assert_is_mended(("networks", ["net"], [], "in-place", None))
+        self.assert_is_fixed(("networks", ["net"], [], "in-place", None))
 
     def test_a_persistent_disk_that_was_detached(self):
         machine = self.given(app(1, disk=1))
         (volume,) = self.project_resources.volumes
         self.project_resources.detach(volume)
 
-        self.assert_is_mended(("volumes", [volume], [], "in-place", None))
+        self.assert_is_fixed(("volumes", [volume], [], "in-place", None))
         self.assertEqual(1, len(self.project_resources.volumes_of(machine.id)))
 
     def test_error_gets_a_reboot(self):
         self.given(app(1)).state = "error"
 
-        self.assert_is_mended(("state", "started", "error", "restart", None))
+        self.assert_is_fixed(("state", "started", "error", "restart", None))
 
     def test_a_flavor_is_resized_back_though_its_group_would_replace(self):
         policy = {"replace": True}
         self.given(app(1, flavor="thin", update=policy)).flavor = "wide"
 
-        self.assert_is_mended(("flavor", "thin", "wide", "resize", None))
+        self.assert_is_fixed(("flavor", "thin", "wide", "resize", None))
 
-    def test_so_a_rule_that_was_broken_by_hand_is_mended_by_a_move(self):
+    def test_so_a_rule_that_was_broken_by_hand_is_fixed_by_a_move(self):
         apart = b.rule("anti-affinity", "w")
         machine = self.given(app(2, apart, update={"replace": True}))
         machine.host = self.server("w-1").host

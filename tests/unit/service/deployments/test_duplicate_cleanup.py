@@ -13,7 +13,7 @@ from tests.unit.service.story import cloud_doc, manifest
 ABSENT = {"name": "shop", "state": "absent"}
 
 
-class TwinTest(testtools.TestCase):
+class DuplicateTest(testtools.TestCase):
     def setUp(self):
         super().setUp()
         self.useFixture(fixtures.FakeLogger())
@@ -33,8 +33,10 @@ class TwinTest(testtools.TestCase):
         self.as_booted = copy.deepcopy(self.original)
 
     def arrive(self, **differences):
-        twin = dataclasses.replace(self.as_booted, id="twin", **differences)
-        self.rig.nova.machines[twin.id] = twin
+        duplicate = dataclasses.replace(
+            self.as_booted, id="duplicate", **differences
+        )
+        self.rig.nova.machines[duplicate.id] = duplicate
         self.rig.tracker.sync()
 
     def survivors(self):
@@ -63,17 +65,17 @@ class TwinTest(testtools.TestCase):
 
     def test_a_copy_that_somebody_else_made_stays(self):
         self.arrive(user="a backup tool")
-        self.assertIn("twin", self.survivors())
+        self.assertIn("duplicate", self.survivors())
 
     def test_so_does_one_by_the_same_user_if_every_boot_was_answered(self):
         self.rig = Rig(cloud_doc())
         self.deploy()
         self.arrive()
-        self.assertIn("twin", self.survivors())
+        self.assertIn("duplicate", self.survivors())
 
     def test_one_that_no_step_marked_stays(self):
         self.arrive(tags=["bayplan:unknown.1"])
-        self.assertIn("twin", self.survivors())
+        self.assertIn("duplicate", self.survivors())
 
     def test_no_later_plan_counts_on_it(self):
         del self.rig.nova.machines[self.original.id]
@@ -81,11 +83,11 @@ class TwinTest(testtools.TestCase):
         self.rig.apply(manifest(count=2, image="one"))
         survivors = self.survivors()
         self.assertEqual(2, len(survivors))
-        self.assertNotIn("twin", survivors)
+        self.assertNotIn("duplicate", survivors)
 
     def test_it_waits_for_a_plan_under_way(self):
         self.rig.begin(manifest(count=2, image="one"))
         self.arrive()
-        self.assertIn("twin", self.survivors())
+        self.assertIn("duplicate", self.survivors())
         self.rig.finish()
-        self.assertNotIn("twin", self.survivors())
+        self.assertNotIn("duplicate", self.survivors())

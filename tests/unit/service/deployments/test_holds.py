@@ -114,7 +114,7 @@ class FillingTest(story.EngineTest):
         self.boot(*hosts_of(decision), "shop/db-0", key=key)
         self.assertEqual("filled", self.hold(decision)["state"])
 
-    def test_strangers_and_servers_without_room_fill_nothing(self):
+    def test_non_members_and_servers_without_room_fill_nothing(self):
         self.start(cloud_doc(room=8))
         decision = self.reserve()
         (host,) = hosts_of(decision)

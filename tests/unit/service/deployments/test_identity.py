@@ -69,12 +69,12 @@ class CopyTest(IdentityCase):
     def test_it_outlives_the_deployment_and_joins_no_new_one(self):
         self.start(app(1))
         self.copied("w-0")
-        before = self.nova.picture()["copy"]
+        before = self.nova.summary()["copy"]
 
         for manifest in ABSENT, ABSENT, app(1, image="two"), ABSENT:
             self.rig.apply(manifest)
 
-        self.assertEqual({"copy": before}, self.nova.picture())
+        self.assertEqual({"copy": before}, self.nova.summary())
 
     def test_and_the_rollback_of_the_plan_that_made_its_original(self):
         self.start()

@@ -6,7 +6,7 @@ from bayplan.service.planning import calls
 from tests.unit import builders as b
 from tests.unit.executor.rig import Crash
 from tests.unit.service.maintenance.story import DayTwoCase
-from tests.unit.service.maintenance.test_moves import strangers
+from tests.unit.service.maintenance.test_moves import unmanaged
 from tests.unit.service.runs.test_faults import Fault
 from tests.unit.service.runs.test_runs import app
 
@@ -18,7 +18,7 @@ class WaitingTest(DayTwoCase):
 
     def fill(self):
         self.start(
-            hosts=b.hosts(8), servers=strangers("h1", "h1", flavor="c4")
+            hosts=b.hosts(8), servers=unmanaged("h1", "h1", flavor="c4")
         )
 
     def ask(self, name, flavor="c4", ttl=None, **more):
@@ -152,7 +152,7 @@ class WaitingTest(DayTwoCase):
 
     def test_a_busy_cloud_starves_nobody_and_gives_the_engine_rest(self):
         rig = self.start(
-            hosts=b.hosts(8), servers=strangers(*["h1"] * 8, flavor="c1")
+            hosts=b.hosts(8), servers=unmanaged(*["h1"] * 8, flavor="c1")
         )
         ids = self.ask("huge", "c8"), self.ask("b", "c1")
         answer, tries = rig.planner.answer, []

@@ -20,8 +20,8 @@ def cluster(workers=2, *rules, **db):
 
 class ScopeTest(DriftCase):
     def others(self):
-        picture = self.nova.picture().items()
-        return {key: m for key, m in picture if not m[0].startswith("app/w-")}
+        summary = self.nova.summary().items()
+        return {key: m for key, m in summary if not m[0].startswith("app/w-")}
 
     def assert_scales_alone(self, *counts):
         self.rig.tracker.sync()
@@ -96,7 +96,7 @@ class ScopeTest(DriftCase):
 
         self.assertIn("migrate w-0", self.rig.done())
 
-    def test_one_that_only_the_others_could_mend_is_named(self):
+    def test_one_that_only_the_others_could_fix_is_named(self):
         everyone = b.rule("anti-affinity", "db", "w", name="all-apart")
         self.given(cluster(0, everyone))
         self.server("db-0").host = self.server("db-1").host

@@ -95,13 +95,13 @@ class MovingTest(EdgeCase):
 
 
 class HintsTest(EdgeCase):
-    def test_a_path_that_heat_could_not_have_given_makes_a_stranger(self):
+    def test_a_path_that_heat_could_not_have_given_makes_a_non_member(self):
         self.start()
         self.begin(RACKS)
 
         self.assertEqual(["node1", "node3"], self.ask("/0"))
 
-    def test_a_berth_that_makes_way_is_held_elsewhere(self):
+    def test_a_planned_host_that_makes_way_is_held_elsewhere(self):
         self.start()
         self.begin(RACKS)
 

@@ -440,7 +440,7 @@ class ScalingTest(StackCase):
         self.assertEqual(host, self.build("web/q2"))
 
 
-class StrangersTest(StackCase):
+class NonMembersTest(StackCase):
     def test_others_are_kept_off_held_hosts_while_there_are_any_others(self):
         self.start()
         self.begin(RACKS)

@@ -264,12 +264,12 @@ class MirrorTest(testtools.TestCase):
         )
         ledger = self.cloud.ledger.without_hold(own.key)
         cloud = dataclasses.replace(self.cloud, ledger=ledger)
-        stranger = dataclasses.replace(own, project="beta")
+        non_member = dataclasses.replace(own, project="beta")
         self.assertEqual(
             [Outcome.PLANNED, Outcome.REFUSED],
             [
                 planning.plan(cloud, each, b.endless()).outcome
-                for each in (own, stranger)
+                for each in (own, non_member)
             ],
         )
 

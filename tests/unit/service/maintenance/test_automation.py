@@ -6,10 +6,10 @@ from bayplan.service.maintenance import dirty_set
 from bayplan.service.notifications import events
 from tests.unit import builders as b
 from tests.unit.service.maintenance.story import DayTwoCase
-from tests.unit.service.maintenance.test_moves import strangers
+from tests.unit.service.maintenance.test_moves import unmanaged
 from tests.unit.service.runs.test_runs import ABSENT, APART, app
 
-NEWS = "rule", "host", "automation", "plan.proposed", "plan.completed"
+EVENTS = "rule", "host", "automation", "plan.proposed", "plan.completed"
 
 
 class ViolationTest(DayTwoCase):
@@ -23,7 +23,9 @@ class ViolationTest(DayTwoCase):
 
         self.break_it()
 
-        self.assertEqual(["rule.violated", "plan.proposed"], self.heard(*NEWS))
+        self.assertEqual(
+            ["rule.violated", "plan.proposed"], self.heard(*EVENTS)
+        )
         self.assertEqual(
             1, len({data["request_id"] for data in self.told.values()})
         )
@@ -32,7 +34,7 @@ class ViolationTest(DayTwoCase):
         rig.move_manager.carry_out(rig.keyed_call(), proposal)
         rig.settle()
         self.assertEqual(
-            ["plan.completed", "rule.restored"], self.heard(*NEWS)
+            ["plan.completed", "rule.restored"], self.heard(*EVENTS)
         )
 
     def test_it_is_told_once_even_across_a_restart(self):
@@ -43,24 +45,24 @@ class ViolationTest(DayTwoCase):
         rig.restart()
         rig.wait(86_400)
         rig.settle()
-        self.assertEqual([], self.heard(*NEWS))
+        self.assertEqual([], self.heard(*EVENTS))
         self.machine("w-1").host = "h4"
         rig.restart()
         rig.settle()
 
-        self.assertEqual(["rule.restored"], self.heard(*NEWS))
+        self.assertEqual(["rule.restored"], self.heard(*EVENTS))
 
     def test_off_still_tells_and_a_tenant_hears_of_no_host(self):
         rig = self.start(app(2, APART), automation={"repair": "off"})
 
         self.break_it()
 
-        self.assertEqual(["rule.violated"], self.heard(*NEWS))
+        self.assertEqual(["rule.violated"], self.heard(*EVENTS))
         (*_, event), _ = rig.store.events(0, "default", 1000, 2**30)
         self.assertIn("'h1'", str(event))
         self.assertNotIn("h1", str(events.for_tenant(event)["payload"]))
 
-    def test_a_plain_server_group_is_mended_too(self):
+    def test_a_plain_server_group_is_fixed_too(self):
         group = {
             "name": "g",
             "policy": "anti-affinity",
@@ -68,7 +70,7 @@ class ViolationTest(DayTwoCase):
             "members": ["s0", "s1"],
         }
         rig = self.start(
-            servers=strangers("h1", "h2"),
+            servers=unmanaged("h1", "h2"),
             server_groups=[group],
             automation={"repair": "act"},
         )
@@ -78,7 +80,7 @@ class ViolationTest(DayTwoCase):
 
         self.assertEqual(
             ["rule.violated", "plan.completed", "rule.restored"],
-            self.heard(*NEWS),
+            self.heard(*EVENTS),
         )
         self.assertEqual(2, len(set(self.places().values())))
 
@@ -94,9 +96,11 @@ class ViolationTest(DayTwoCase):
             rig.settle()
             self.assertEqual([f"rule.{news}"], self.heard("rule"))
 
-    def test_an_exclusive_rule_holds_again_once_the_stranger_is_deleted(self):
+    def test_an_exclusive_rule_holds_again_once_the_non_member_is_deleted(
+        self,
+    ):
         rig = self.start(
-            app(1, b.rule("exclusive", "w")), servers=strangers("h4")
+            app(1, b.rule("exclusive", "w")), servers=unmanaged("h4")
         )
 
         self.machine("s0").host = self.machine("w-0").host
@@ -115,7 +119,7 @@ class ViolationTest(DayTwoCase):
             servers=[
                 b.server("app/w-0", "h1", "c2"),
                 b.server("app/w-1", "h2", "c2"),
-                *strangers("h1"),
+                *unmanaged("h1"),
             ],
         )
 
@@ -145,16 +149,16 @@ class ViolationTest(DayTwoCase):
         rig.restart()
         rig.settle()
         self.assertEqual(
-            ["rule.violated", "automation.limited"], self.heard(*NEWS)
+            ["rule.violated", "automation.limited"], self.heard(*EVENTS)
         )
         rig.wait(3601)
         rig.settle()
 
         self.assertEqual(
-            ["plan.completed", "rule.restored"], self.heard(*NEWS)
+            ["plan.completed", "rule.restored"], self.heard(*EVENTS)
         )
 
-    def test_what_cannot_be_mended_is_tried_again_ever_less_often(self):
+    def test_what_cannot_be_fixed_is_tried_again_ever_less_often(self):
         rig = self.start(
             app(2, APART), b.hosts(8, 8), automation={"repair": "act"}
         )
@@ -201,7 +205,7 @@ class OwnPlanTest(DayTwoCase):
             servers=[
                 b.server("app/w-0", "h1", "c2"),
                 b.server("app/w-1", "h2", "c2"),
-                *strangers("h3", flavor="c8"),
+                *unmanaged("h3", flavor="c8"),
             ],
         )
         self.nova.watch = lambda: (
@@ -273,7 +277,7 @@ class HostFailureTest(DayTwoCase):
             app(2, APART),
             b.hosts(*[8] * 10),
             {"evacuate": "act"} | automation,
-            servers=strangers(*hosts),
+            servers=unmanaged(*hosts),
         )
 
     def test_a_silent_host_is_left_alone_until_it_is_forced_down(self):
@@ -287,12 +291,14 @@ class HostFailureTest(DayTwoCase):
         self.nova.set_service("h1", alive=False)
         rig.settle()
         self.assertEqual(
-            (["host.down"], before), (self.heard(*NEWS), self.places())
+            (["host.down"], before), (self.heard(*EVENTS), self.places())
         )
         self.nova.set_service("h1", forced_down=True)
         rig.settle()
 
-        self.assertEqual(["host.fenced", "plan.completed"], self.heard(*NEWS))
+        self.assertEqual(
+            ["host.fenced", "plan.completed"], self.heard(*EVENTS)
+        )
         self.assertNotIn("h1", self.places().values())
         self.assertNotEqual(self.machine("w-0").host, self.machine("w-1").host)
         self.assertEqual(states, self.states())
@@ -342,7 +348,7 @@ class HostFailureTest(DayTwoCase):
             rig.settle()
             self.assertEqual(
                 ["host.up", "automation.resumed", "plan.completed"],
-                self.heard(*NEWS),
+                self.heard(*EVENTS),
             )
 
     def test_a_disabled_host_is_drained_but_for_its_protected_servers(self):
@@ -350,7 +356,7 @@ class HostFailureTest(DayTwoCase):
             self,
             app(1, protected=True),
             automation={"drain": "act"},
-            servers=strangers("h1"),
+            servers=unmanaged("h1"),
         )
         self.assertEqual({"h1"}, set(self.places().values()))
 
@@ -363,7 +369,7 @@ class HostFailureTest(DayTwoCase):
 
     def test_a_host_that_is_enabled_again_is_drained_no_further(self):
         rig = DayTwoCase.start(
-            self, automation={"drain": "act"}, servers=strangers("h1", "h1")
+            self, automation={"drain": "act"}, servers=unmanaged("h1", "h1")
         )
         self.nova.set_service("h1", disabled=True)
         rig.notice()
@@ -410,7 +416,7 @@ class VanishedServerTest(DayTwoCase):
 
         self.lose("w-0")
         self.assertEqual(
-            (["plan.proposed"], 1), (self.heard(*NEWS), len(self.images()))
+            (["plan.proposed"], 1), (self.heard(*EVENTS), len(self.images()))
         )
         rig.recreate_manager.recreate(rig.keyed_call(), key)
         rig.settle()

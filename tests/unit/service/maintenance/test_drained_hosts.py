@@ -11,7 +11,7 @@ from bayplan.planner.budget import Budget
 from bayplan.service.runs.preconditions import Preconditions
 from tests.unit import builders as b
 from tests.unit.service.maintenance.story import DayTwoCase
-from tests.unit.service.maintenance.test_moves import strangers
+from tests.unit.service.maintenance.test_moves import unmanaged
 from tests.unit.service.runs.test_runs import APART, app
 
 
@@ -70,7 +70,7 @@ class LiveTest(DayTwoCase):
         server.host, server.state = host, "resized"
 
     def test_a_resize_by_hand_during_the_drain_is_found_at_its_end(self):
-        rig = self.start(servers=strangers("h1", "h1"))
+        rig = self.start(servers=unmanaged("h1", "h1"))
         rig.begin_drain("h1")
         # Bayplan hears nothing of it.
         self.resize_by_hand("s1", "h4")
@@ -86,7 +86,7 @@ class LiveTest(DayTwoCase):
         self.assert_ends("completed", rig.finish())
 
     def test_a_proposal_goes_stale_when_something_comes_to_need_the_host(self):
-        rig = self.start(servers=strangers("h1", "h2"))
+        rig = self.start(servers=unmanaged("h1", "h2"))
         proposal = rig.begin_drain("h1", act=False)
         self.machine("s1").host = "h1"
         self.resize_by_hand("s1", "h4")
@@ -101,7 +101,7 @@ class LiveTest(DayTwoCase):
         )
 
     def test_a_drain_that_leaves_a_server_behind_has_not_completed(self):
-        servers = [*strangers("h1"), b.server("big", "h1", "c6")]
+        servers = [*unmanaged("h1"), b.server("big", "h1", "c6")]
         rig = self.start(hosts=b.hosts(8, 4), servers=servers)
 
         rig.begin_drain("h1")

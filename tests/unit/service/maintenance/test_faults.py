@@ -11,7 +11,7 @@ from bayplan.service.planning import calls
 from tests.unit import builders as b
 from tests.unit.executor.rig import Crash
 from tests.unit.service.maintenance.story import DayTwoCase
-from tests.unit.service.maintenance.test_moves import strangers
+from tests.unit.service.maintenance.test_moves import unmanaged
 from tests.unit.service.runs.test_faults import Fault
 from tests.unit.service.runs.test_runs import APART, app
 
@@ -45,7 +45,7 @@ class KilledTest(DayTwoCase):
 
     def crowd(self, states, policy, **automation):
         """Put s0, s1... on h1, and a pair of w's on h1 and h2."""
-        servers = strangers(*["h1"] * len(states), flavor="c1")
+        servers = unmanaged(*["h1"] * len(states), flavor="c1")
         for server, state in zip(servers, states, strict=True):
             server["state"] = state
         servers += b.server("app/w-0", "h1"), b.server("app/w-1", "h2")
@@ -103,7 +103,7 @@ class KilledTest(DayTwoCase):
     @given(st.lists(st.booleans(), min_size=1, max_size=3), _DEATHS)
     def test_each_waiting_request_is_placed_once(self, builds, deaths):
         rig = self.start(
-            hosts=b.hosts(8), servers=strangers("h1", flavor="c8")
+            hosts=b.hosts(8), servers=unmanaged("h1", flavor="c8")
         )
         for number, build in enumerate(builds):
             request = rig.request(app(1) | {"name": f"a{number}"})

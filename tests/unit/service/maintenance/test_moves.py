@@ -21,7 +21,7 @@ from tests.unit.service.runs.test_faults import Fault
 from tests.unit.service.runs.test_runs import APART, app
 
 
-def strangers(*hosts, flavor="c2", **more):
+def unmanaged(*hosts, flavor="c2", **more):
     return [
         b.server(f"s{n}", host, flavor, project="other", **more)
         for n, host in enumerate(hosts)
@@ -30,7 +30,7 @@ def strangers(*hosts, flavor="c2", **more):
 
 class DrainTest(DayTwoCase):
     def test_the_hosts_are_closed_first_and_end_empty(self):
-        rig = self.start(servers=strangers("h1", "h1", "h2"))
+        rig = self.start(servers=unmanaged("h1", "h1", "h2"))
         self.machine("s1").state = "stopped"
         rig.notice()
 
@@ -54,7 +54,7 @@ class DrainTest(DayTwoCase):
 
     def test_the_room_that_it_will_need_is_held_meanwhile(self):
         rig = self.start(
-            hosts=b.hosts(8, 8), servers=strangers("h1", flavor="c8")
+            hosts=b.hosts(8, 8), servers=unmanaged("h1", flavor="c8")
         )
 
         rig.begin_drain("h1")
@@ -65,7 +65,7 @@ class DrainTest(DayTwoCase):
         self.assertEqual("refused", rig.begin(app(1))["outcome"])
 
     def test_a_server_that_cannot_move_is_reported_and_the_rest_go(self):
-        servers = [*strangers("h1"), b.server("big", "h1", "c6")]
+        servers = [*unmanaged("h1"), b.server("big", "h1", "c6")]
         rig = self.start(hosts=b.hosts(8, 4), servers=servers)
 
         self.assertEqual("partial", rig.begin_drain("h1")["outcome"])
@@ -75,7 +75,7 @@ class DrainTest(DayTwoCase):
         self.assertRegex(run["remaining"][0], "^big cannot move")
 
     def test_a_server_that_came_after_the_plan_is_moved_too(self):
-        rig = self.start(servers=strangers("h1", "h2"))
+        rig = self.start(servers=unmanaged("h1", "h2"))
         rig.begin_drain("h1")
         self.machine("s1").host = "h1"
         rig.tracker.sync()
@@ -85,7 +85,7 @@ class DrainTest(DayTwoCase):
         self.assertNotIn("h1", self.places().values())
 
     def test_a_host_that_turns_a_server_down_is_planned_around(self):
-        rig = self.start(servers=strangers("h1"))
+        rig = self.start(servers=unmanaged("h1"))
         self.nova.rejecting.add(rig.begin_drain("h1")["servers"][0]["host"])
 
         self.assert_ends("completed", rig.finish())
@@ -94,7 +94,7 @@ class DrainTest(DayTwoCase):
 
     def test_one_server_s_failure_stops_no_other(self):
         for status in (400, 403):
-            rig = self.start(servers=strangers("h1", "h1", "h1"))
+            rig = self.start(servers=unmanaged("h1", "h1", "h1"))
             self.refusing(lambda m, path, body: "/s0/" in path, status)
 
             rig.begin_drain("h1", per_host=1)
@@ -120,7 +120,7 @@ class DrainTest(DayTwoCase):
         self.assertNotIn(self.machine("w-0").host, (source, planned["host"]))
 
     def test_one_that_is_deleted_on_its_way_is_no_failure(self):
-        rig = self.start(servers=strangers("h1"))
+        rig = self.start(servers=unmanaged("h1"))
         self.nova.watch = lambda: (
             self.machine("s0").task and (self.nova.machines.clear())
         )
@@ -131,7 +131,7 @@ class DrainTest(DayTwoCase):
         self.assertEqual(("completed", []), (run["status"], run["remaining"]))
 
     def test_two_plans_never_move_one_server(self):
-        rig = self.start(servers=strangers("h1"))
+        rig = self.start(servers=unmanaged("h1"))
         first = rig.begin_drain("h1")["id"]
 
         (stays,) = rig.begin_drain("h1")["stranded"]
@@ -139,7 +139,7 @@ class DrainTest(DayTwoCase):
         self.assertIn(first, stays["message"])
 
     def test_it_can_be_cancelled_and_not_rolled_back(self):
-        rig = self.start(servers=strangers("h1", "h1"))
+        rig = self.start(servers=unmanaged("h1", "h1"))
         rig.begin_drain("h1", per_host=1)
         rig.finish(until=lambda: set(self.places().values()) != {"h1"})
 
@@ -150,7 +150,7 @@ class DrainTest(DayTwoCase):
         self.assertIn("h1", self.places().values())
 
     def test_a_proposal_is_carried_out_once_and_not_if_it_is_stale(self):
-        rig = self.start(servers=strangers("h1", "h2"))
+        rig = self.start(servers=unmanaged("h1", "h2"))
         sound, stale = (rig.begin_drain(h, act=False) for h in ("h1", "h2"))
         self.assertEqual([], self.nova.calls)
         self.machine("s1").host = "h3"
@@ -169,7 +169,7 @@ class DrainTest(DayTwoCase):
         )
 
     def test_nor_twice_by_calls_that_overlap(self):
-        rig = self.start(servers=strangers("h1"))
+        rig = self.start(servers=unmanaged("h1"))
         proposal, read = rig.begin_drain("h1", act=False), rig.region.run
         outcomes = []
 
@@ -195,7 +195,7 @@ class DrainTest(DayTwoCase):
         self.assertEqual([], outcomes)
 
     def test_a_rebalance_keeps_to_its_budget_even_if_planned_again(self):
-        rig = self.start(servers=strangers("h1", "h2", "h3", "h4"))
+        rig = self.start(servers=unmanaged("h1", "h2", "h3", "h4"))
         before = self.places()
         plan = rig.begin_move_request(
             MoveRequest(Purpose.REBALANCE, max_moves=2)
@@ -215,7 +215,7 @@ class AffinityGroupTest(DayTwoCase):
             "project": "other",
             "members": ["s0", "s1"],
         }
-        self.start(servers=strangers("h1", "h1"), server_groups=[group])
+        self.start(servers=unmanaged("h1", "h1"), server_groups=[group])
         self.machine("s1").state = "stopped"
         self.rig.notice()
         return self.rig.begin_drain("h1", allow_downtime=True, per_host=1)
@@ -277,7 +277,7 @@ class AffinityGroupTest(DayTwoCase):
 
 class MakeRoomTest(DayTwoCase):
     def begin(self):
-        self.start(hosts=b.hosts(8, 8), servers=strangers("h1", "h2"))
+        self.start(hosts=b.hosts(8, 8), servers=unmanaged("h1", "h2"))
         self.assertEqual(
             "refused", self.rig.begin(app(1, flavor="c8"))["outcome"]
         )

@@ -1,4 +1,4 @@
-"""What the engine does while its picture of the cloud is too old."""
+"""What the engine does while its cluster model is too old."""
 
 import time
 
@@ -82,7 +82,7 @@ class CallsTest(test_applying.ApplyingCase):
 
 
 class AutomationTest(story.DayTwoCase):
-    def test_it_waits_for_a_fresh_picture_and_loses_no_try(self):
+    def test_it_waits_for_a_fresh_model_and_loses_no_try(self):
         rig = self.start(
             manifest(flavor="c2", image="one"), None, {"drain": "act"}
         )

@@ -9,7 +9,7 @@ from bayplan.service.deployments.apply import ApplyRequest
 from bayplan.service.planning.calls import WaitOptions
 from tests.unit import builders as b
 from tests.unit.service.maintenance.story import DayTwoCase
-from tests.unit.service.maintenance.test_moves import strangers
+from tests.unit.service.maintenance.test_moves import unmanaged
 from tests.unit.service.runs.test_runs import ABSENT, app
 
 NOTHING = frozenset()
@@ -40,7 +40,7 @@ class ConsentTest(DayTwoCase):
 
     def test_nor_when_it_is_planned_again_by_another_engine(self):
         rig = self.start(app(1, flavor="c8"), b.hosts(8, 8))
-        before, new = self.nova.picture(), app(1, flavor="c8", user_data="new")
+        before, new = self.nova.summary(), app(1, flavor="c8", user_data="new")
         (planned,) = rig.begin(new, consent=self.agree_to(new))["servers"]
         self.nova.rejecting.add(planned["host"])
         rig.restart()
@@ -49,7 +49,7 @@ class ConsentTest(DayTwoCase):
 
         self.assert_ends("rolled-back", run)
         self.assertIn("nobody has agreed", run["failure"]["message"])
-        self.assertEqual(before, self.nova.picture())
+        self.assertEqual(before, self.nova.summary())
 
     def test_another_host_needs_no_new_consent(self):
         rig = self.start(app(2, flavor="c8"), b.hosts(8, 8, 8, 8, 8))
@@ -73,7 +73,7 @@ class ConsentTest(DayTwoCase):
 
     def test_a_request_that_waited_for_room_destroys_nothing_unseen(self):
         rig = self.start(
-            app(1), b.hosts(8, 2), servers=strangers("h1", flavor="c8")
+            app(1), b.hosts(8, 2), servers=unmanaged("h1", flavor="c8")
         )
         original = self.machine("w-0").id
         request = rig.request(app(3, image="two"), consent=NOTHING)
@@ -93,7 +93,7 @@ class ConsentTest(DayTwoCase):
         )
 
     def test_a_drain_evacuates_no_host_that_fails_on_the_way(self):
-        rig = self.start(servers=strangers("h1"))
+        rig = self.start(servers=unmanaged("h1"))
         move_request = MoveRequest(Purpose.DRAIN, hosts=("h1",))
         rig.id = rig.move_manager.decide(
             rig.keyed_call(),

@@ -60,7 +60,7 @@ class FaultsTest(testtools.TestCase):
         for nth in itertools.count(1 + seed % _STRIDE, _STRIDE):
             for after in afters:
                 rig = Rig(snapshot, seed)
-                before = rig.nova.picture()
+                before = rig.nova.summary()
                 rig.nova.watch = self.watcher(rig, manifest)
                 rig.begin(manifest)
                 fault = Fault(nth, error, after)
@@ -174,7 +174,7 @@ class FaultsTest(testtools.TestCase):
             failed = next(
                 e for e in rig.steps() if e.error and "Policy" in e.error
             )
-            now = rig.nova.picture()
+            now = rig.nova.summary()
             if failed.step.final:
                 self.assertEqual("failed", run["status"])
                 self.assert_there(

@@ -158,7 +158,7 @@ class LivedInCloud(stateful.RuleBasedStateMachine):
         self.nova.set_service(host, alive=False, forced_down=fenced)
 
     @stateful.rule()
-    def mend_the_hosts(self):
+    def fix_the_hosts(self):
         for host in HOSTS:
             self.nova.set_service(host, alive=True, forced_down=False)
 

@@ -38,7 +38,7 @@ class OwnResizesTest(RunCase):
             self.assert_ends("completed", run)
             self.assert_is_left()
 
-    def test_a_rule_is_mended_by_moving_another(self):
+    def test_a_rule_is_fixed_by_moving_another(self):
         for name, other in ("w-0", "w-1"), ("w-1", "w-0"):
             rig = self.start(app(2, APART))
             self.migrate_by_hand(

@@ -8,7 +8,7 @@ from bayplan.formats import saved_plan
 from bayplan.model.errors import Conflict, InvalidInput, Unavailable
 from bayplan.openstack.api import Refused
 from bayplan.service.deployments.apply import ApplyRequest
-from bayplan.service.runs.replanning import MOST_SETBACKS
+from bayplan.service.runs.replanning import MOST_FAILURES_IN_A_ROW
 from tests.unit import builders as b
 from tests.unit.executor.rig import LIMITS, Rig
 
@@ -34,7 +34,7 @@ class RunCase(testtools.TestCase):
         self.nova.bad_images.add("bad")
         if manifest:
             self.assert_ends("completed", self.rig.apply(manifest))
-        self.before = self.nova.picture()
+        self.before = self.nova.summary()
         return self.rig
 
     def assert_ends(self, status, run):
@@ -140,7 +140,7 @@ class DeclaringTest(RunCase):
         )
 
         self.assert_ends("rolled-back", rig.apply(failing))
-        self.assertEqual(self.before, self.nova.picture())
+        self.assertEqual(self.before, self.nova.summary())
         self.assert_ends("completed", rig.apply(app(1, **adopting)))
 
         (pet,) = self.nova.of("app/w-0")
@@ -190,7 +190,7 @@ class DeclaringTest(RunCase):
             error = self.assertRaises(InvalidInput, rig.begin, manifest)
             self.assertIn(words, str(error))
 
-        self.assertEqual(self.before, self.nova.picture())
+        self.assertEqual(self.before, self.nova.summary())
         self.assert_ends("completed", rig.apply(ABSENT, force=True))
 
     def test_user_data_reaches_nova_and_no_plan_event_or_log(self):
@@ -209,7 +209,7 @@ class FailingTest(RunCase):
         run = rig.apply(app(3, APART, image="bad", update={"replace": True}))
 
         self.assert_ends("rolled-back", run)
-        self.assertEqual(self.before, self.nova.picture())
+        self.assertEqual(self.before, self.nova.summary())
         self.assertEqual(
             ("app/w-0", "the build ended in ERROR", []),
             (
@@ -231,7 +231,7 @@ class FailingTest(RunCase):
             "rolled-back", rig.apply(app(3, APART, user_data="2"))
         )
 
-        self.assertEqual(self.before, self.nova.picture())
+        self.assertEqual(self.before, self.nova.summary())
         self.assertEqual(
             ["start w-1", "check w-1", "drain w-1", "delete w-1"],
             rig.done()[9:13],
@@ -245,7 +245,7 @@ class FailingTest(RunCase):
 
         self.assert_ends("rolled-back", rig.apply(app(3, flavor="c3")))
 
-        self.assertEqual(self.before, self.nova.picture())
+        self.assertEqual(self.before, self.nova.summary())
 
     def test_on_full_hosts_it_says_which_originals_are_lost(self):
         rig = self.start(app(2, user_data="1"), b.hosts(2, 2))
@@ -263,7 +263,7 @@ class FailingTest(RunCase):
             run["not_undone"],
         )
         self.assertCountEqual(
-            self.before.values(), self.nova.picture().values()
+            self.before.values(), self.nova.summary().values()
         )
 
     def test_freed_room_is_held_until_the_plan_ends(self):
@@ -300,7 +300,7 @@ class FailingTest(RunCase):
         )
         self.relent()
         self.assert_ends("rolled-back", rig.roll_back())
-        self.assertEqual(self.before, self.nova.picture())
+        self.assertEqual(self.before, self.nova.summary())
 
     def test_a_paused_plan_waits_and_can_go_on(self):
         rig = self.start(app(2))
@@ -336,7 +336,7 @@ class FailingTest(RunCase):
 
         self.assert_ends("rolled-back", rig.roll_back())
 
-        self.assertEqual(self.before, self.nova.picture())
+        self.assertEqual(self.before, self.nova.summary())
 
     def test_an_api_that_stays_down_is_retried_less_and_less_often(self):
         rig, tries = self.start(), []
@@ -420,7 +420,7 @@ class ReplanningTest(RunCase):
         run = rig.apply(app(3, APART, user_data="2"))
 
         self.assertEqual(("rolled-back", 1), (run["status"], run["replans"]))
-        self.assertEqual(self.before, self.nova.picture())
+        self.assertEqual(self.before, self.nova.summary())
 
     def test_it_gives_up_on_a_cloud_that_turns_everything_down(self):
         rig = self.start(hosts=b.hosts(*[8] * 20))
@@ -430,7 +430,8 @@ class ReplanningTest(RunCase):
 
         self.assert_ends("rolled-back", run)
         self.assertEqual(
-            (MOST_SETBACKS, {}), (self.nova.rejections, self.nova.machines)
+            (MOST_FAILURES_IN_A_ROW, {}),
+            (self.nova.rejections, self.nova.machines),
         )
 
     def test_a_member_moved_by_hand_into_the_way_is_noticed_in_time(self):
@@ -501,7 +502,7 @@ class ReplanningTest(RunCase):
 
         self.assertEqual("h3", self.nova.of("app/w-0")[0].host)
 
-    def test_a_server_that_is_yet_to_be_adopted_is_no_stranger(self):
+    def test_a_server_that_is_yet_to_be_adopted_is_no_non_member(self):
         rig = self.start(hosts=b.hosts(8), servers=[b.server("pet", "h1")])
         manifest = b.manifest(
             b.rule("exclusive", "w", "x"),
@@ -563,7 +564,7 @@ class SteeringTest(RunCase):
 
         self.assertEqual(1, rig.state.journal(other).progress()["started"])
 
-    def test_an_original_outlives_an_unhealthy_twin_that_was_left(self):
+    def test_an_original_outlives_an_unhealthy_duplicate_that_was_left(self):
         rig = self.start(app(1))
         never = {"probe": "tcp", "port": 9, "timeout": 1}
         self.nova.address = "192.0.2.1"
@@ -573,7 +574,7 @@ class SteeringTest(RunCase):
 
         self.assert_ends("failed", rig.apply(manifest))
 
-        self.assertLessEqual(self.before.items(), self.nova.picture().items())
+        self.assertLessEqual(self.before.items(), self.nova.summary().items())
 
     def test_a_cancelled_plan_is_finished_by_the_next(self):
         rig = self.halfway()
@@ -597,7 +598,7 @@ class SteeringTest(RunCase):
 
         self.assert_ends("rolled-back", rig.roll_back())
 
-        self.assertEqual(self.before, self.nova.picture())
+        self.assertEqual(self.before, self.nova.summary())
 
     def test_a_completed_plan_is_rolled_back_by_a_plan_for_the_last_manifest(
         self,
@@ -648,7 +649,7 @@ class SavedPlanTest(RunCase):
         plan = self.rig.planner.answer(self.rig.request(manifest)).plan
         return saved_plan.read(view(plan_format.write(plan)))
 
-    def stranger(self, host, flavor):
+    def non_member(self, host, flavor):
         self.rig.begin(
             b.manifest(name=f"on-{host}", x=b.group(1, flavor, image="one"))
         )
@@ -659,7 +660,7 @@ class SavedPlanTest(RunCase):
     def test_its_own_hosts_are_used_though_others_would_be_chosen_now(self):
         rig = self.start()
         plan = self.save(app(1))
-        self.stranger("h3", "c1")
+        self.non_member("h3", "c1")
 
         rig.begin(app(1), saved=plan)
         rig.finish()
@@ -669,7 +670,7 @@ class SavedPlanTest(RunCase):
     def test_it_is_stale_once_its_room_is_gone(self):
         rig = self.start()
         plan = self.save(app(1))
-        self.stranger("h1", "c8")
+        self.non_member("h1", "c8")
 
         error = self.assertRaises(Conflict, rig.begin, app(1), plan)
 

@@ -6,7 +6,7 @@ from urllib.parse import parse_qs, urlsplit
 
 from oslo_utils import units, uuidutils
 
-from bayplan.executor.task import StepFailed
+from bayplan.executor.driver_api import StepFailed
 from bayplan.model.deployment import Group
 from bayplan.model.errors import Unavailable
 from bayplan.model.privilege import Privilege

@@ -19,7 +19,7 @@ from http import HTTPStatus
 
 from oslo_utils import strutils
 
-from bayplan.executor.task import StepFailed
+from bayplan.executor.driver_api import StepFailed
 from bayplan.model.deployment import IMAGE_KEY, Group
 from bayplan.openstack.api import Json, Missing, Refused
 from bayplan.openstack.driver.clients import ProjectClients

@@ -5,7 +5,7 @@ import dataclasses
 import datetime
 from collections.abc import Iterator
 
-from bayplan.executor.task import StepFailed
+from bayplan.executor.driver_api import StepFailed
 from bayplan.model.errors import Unavailable
 from bayplan.openstack.driver.clients import ProjectClients
 from bayplan.openstack.driver.job import Job

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from http import HTTPStatus
 
+from bayplan.executor.driver_api import StepFailed
 from bayplan.executor.haproxy import guest
-from bayplan.executor.task import StepFailed
 from bayplan.model.deployment import IMAGE_KEY, MEMBER_KEY, Group, Probe
 from bayplan.model.ledger import Kept
 from bayplan.model.privilege import Privilege

@@ -3,7 +3,7 @@
 What was attached by hand moves with them.
 """
 
-from bayplan.executor.task import Result
+from bayplan.executor.driver_api import Result
 from bayplan.model.attachments import Kind, of_kind
 from bayplan.openstack.driver.job import Job
 from bayplan.openstack.driver.reading import (

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator
 from oslo_log import log
 
 from bayplan.executor import attachment_notes
-from bayplan.executor.task import FOUND, StepFailed
+from bayplan.executor.driver_api import FOUND, StepFailed
 from bayplan.model.attachments import (
     Attachment,
     Attachments,

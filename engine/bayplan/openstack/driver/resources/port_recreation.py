@@ -7,7 +7,7 @@ while the first exists. So such a port is made again, as it was.
 
 import contextlib
 
-from bayplan.executor.task import StepFailed
+from bayplan.executor.driver_api import StepFailed
 from bayplan.openstack.api import Json, Missing
 from bayplan.openstack.driver.job import Job
 from bayplan.openstack.driver.reading import (

@@ -4,7 +4,11 @@ import contextlib
 from collections.abc import Collection
 from http import HTTPStatus
 
-from bayplan.executor.task import DYNAMIC_PORTS, RESERVED_PORTS, StepFailed
+from bayplan.executor.driver_api import (
+    DYNAMIC_PORTS,
+    RESERVED_PORTS,
+    StepFailed,
+)
 from bayplan.model.addresses import Address
 from bayplan.model.attachments import DEFAULT_GROUPS
 from bayplan.model.deployment import Member

@@ -5,7 +5,7 @@ import dataclasses
 import ipaddress
 from collections.abc import Collection, Iterator
 
-from bayplan.executor.task import RESERVED_PORTS, Result
+from bayplan.executor.driver_api import RESERVED_PORTS, Result
 from bayplan.model.addresses import Address
 from bayplan.model.attachments import DEFAULT_GROUPS
 from bayplan.model.project_resources import NOTHING, MemberResources, Port

@@ -2,7 +2,7 @@
 
 import contextlib
 
-from bayplan.executor.task import StepFailed
+from bayplan.executor.driver_api import StepFailed
 from bayplan.openstack.api import Json, Missing
 from bayplan.openstack.driver.job import Job
 from bayplan.openstack.driver.reading import details

@@ -6,7 +6,7 @@ import hashlib
 import re
 from http import HTTPStatus
 
-from bayplan.executor.task import Result, StepFailed
+from bayplan.executor.driver_api import Result, StepFailed
 from bayplan.model.deployment import MEMBER_KEY, Member
 from bayplan.model.errors import Conflict, NotFound
 from bayplan.model.project_resources import NOTHING, MemberResources, Volume

@@ -8,8 +8,8 @@ from collections.abc import Callable, Collection, Mapping
 
 from oslo_concurrency import lockutils
 
+from bayplan.executor.driver_api import BalancerMembers, Result
 from bayplan.executor.haproxy import config, guest
-from bayplan.executor.task import BalancerMembers, Result
 from bayplan.model.balancer import Balancer
 from bayplan.model.deployment import Member
 from bayplan.model.errors import Unavailable

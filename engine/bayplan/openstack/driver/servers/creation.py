@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from http import HTTPStatus
 
 from bayplan.executor import attachment_notes
-from bayplan.executor.task import HostRejected, Result, StepFailed
+from bayplan.executor.driver_api import HostRejected, Result, StepFailed
 from bayplan.model.attachments import (
     DEFAULT_GROUPS,
     Attachment,

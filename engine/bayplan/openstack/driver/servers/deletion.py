@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 from collections.abc import Callable, Collection, Iterator
 
-from bayplan.executor.task import Cancelled, Result, StepFailed
+from bayplan.executor.driver_api import Cancelled, Result, StepFailed
 from bayplan.model.attachments import (
     Attachments,
     Kind,

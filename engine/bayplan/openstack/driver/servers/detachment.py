@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 from collections import Counter
 
-from bayplan.executor.task import Result, StepFailed
+from bayplan.executor.driver_api import Result, StepFailed
 from bayplan.model.attachments import primary_ports
 from bayplan.model.ledger import Kept
 from bayplan.model.project_resources import ServerDetails

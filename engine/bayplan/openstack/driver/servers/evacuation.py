@@ -2,7 +2,7 @@
 
 from http import HTTPStatus
 
-from bayplan.executor.task import HostRejected, Result, StepFailed
+from bayplan.executor.driver_api import HostRejected, Result, StepFailed
 from bayplan.model.moves import Move
 from bayplan.openstack.api import Refused
 from bayplan.openstack.driver.job import HOST, Job

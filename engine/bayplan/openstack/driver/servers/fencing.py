@@ -6,7 +6,7 @@ and leaves the guest alone. Only a host that is forced down is surely off.
 
 from collections.abc import Iterable, Iterator, Mapping
 
-from bayplan.executor.task import StepFailed
+from bayplan.executor.driver_api import StepFailed
 from bayplan.model.deployment import MEMBER_KEY, Member
 from bayplan.model.step import Action, Step
 from bayplan.openstack.api import Json

@@ -1,7 +1,7 @@
 """Waiting for a server to be healthy, and to stay so."""
 
 from bayplan.executor import probes
-from bayplan.executor.task import Abandoned, Result, StepFailed
+from bayplan.executor.driver_api import Abandoned, Result, StepFailed
 from bayplan.model.deployment import Probe
 from bayplan.openstack.driver.job import Job
 from bayplan.openstack.driver.reading import details

@@ -7,7 +7,7 @@ a step's time limit counts only the time in which nothing is copied.
 import math
 from http import HTTPStatus
 
-from bayplan.executor.task import Cancelled, StepFailed
+from bayplan.executor.driver_api import Cancelled, StepFailed
 from bayplan.openstack.api import Json, Refused
 from bayplan.openstack.driver.job import (
     HOST,

@@ -3,8 +3,8 @@
 from http import HTTPStatus
 
 from bayplan.executor import resizes
+from bayplan.executor.driver_api import HostRejected, Result, StepFailed
 from bayplan.executor.resizes import MOVE, RESIZE
-from bayplan.executor.task import HostRejected, Result, StepFailed
 from bayplan.openstack.api import Json, Refused, segment
 from bayplan.openstack.driver.clients import ProjectClients
 from bayplan.openstack.driver.job import HOST, TASK, Job, is_down

@@ -2,7 +2,7 @@
 
 import contextlib
 
-from bayplan.executor.task import Result, StepFailed
+from bayplan.executor.driver_api import Result, StepFailed
 from bayplan.model.deployment import MEMBER_KEY, RunState
 from bayplan.openstack.api import Missing, segment
 from bayplan.openstack.driver.images import tenant_images

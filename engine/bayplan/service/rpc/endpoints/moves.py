@@ -78,7 +78,9 @@ class MoveEndpoint(BaseEndpoint):
         request = MoveRequest(Purpose.REPAIR, options, tuple(hosts) or None)
         # A repeated call finds its rules repaired, but must get its first
         # answer.
-        if rules and not (key and self.region.store.receipt(NO_PROJECT, key)):
+        if rules and not (
+            key and self.region.store.idempotency_record(NO_PROJECT, key)
+        ):
             cloud = self.planner.cloud()
             request = move_requests.limited_to_rules(cloud, request, rules)
         return self._answer(

@@ -3,7 +3,7 @@
 import hashlib
 from dataclasses import dataclass
 
-from bayplan.executor.task import Driver, Interrupted
+from bayplan.executor.driver_api import Driver, Interrupted
 from bayplan.formats import Doc
 from bayplan.model.deployment import DeploymentKey, Member
 from bayplan.model.errors import Conflict, InvalidInput, NotFound, Unavailable
@@ -57,7 +57,7 @@ class OrphanEndpoint(BaseEndpoint):
         keyed = KeyedCall(owner, key, body, caller.request_id)
         with earlier_answer(self.region, keyed) as server:
             member = Member.parse(server or self._purge(keyed, volume_id))
-        assert member, "the receipt has the id of the volume's server"
+        assert member, "the record has the id of the volume's server"
         return _identity(owner, volume_id, member)
 
     def _purge(self, keyed: KeyedCall, volume_id: str) -> str:
@@ -74,7 +74,9 @@ class OrphanEndpoint(BaseEndpoint):
                 with self.region.transaction() as tx:
                     self._refuse_if_planned(tx.state, keyed.project, volume_id)
                     if not begun:
-                        tx.change.receipt = intent.receipt(str(member))
+                        tx.change.idempotency_record = intent.record(
+                            str(member)
+                        )
                 self._delete(keyed.project, volume_id)
             elif (was := Member.parse(begun or "")) and not any(
                 each.id == volume_id
@@ -88,7 +90,7 @@ class OrphanEndpoint(BaseEndpoint):
             tx.events.orphan_purged(
                 key, keyed.request_id, volume_id, str(member)
             )
-            tx.change.receipt = keyed.receipt(str(member))
+            tx.change.idempotency_record = keyed.record(str(member))
         return str(member)
 
     def _delete(self, project: str, volume_id: str) -> None:

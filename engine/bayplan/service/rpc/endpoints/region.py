@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from oslo_log import log
 
-from bayplan.executor.task import Driver
+from bayplan.executor.driver_api import Driver
 from bayplan.formats import Doc, snapshot
 from bayplan.formats import deployment as deployment_format
 from bayplan.formats import host as host_format

@@ -12,7 +12,7 @@ from bayplan.openstack.api import Missing, Refused
 OWNER = "os-vol-tenant-attr:tenant_id"
 
 
-class FakeEstate:
+class FakeNeutronCinder:
     def __init__(self):
         self.networks, self.subnets, self.ports, self.volumes = {}, [], {}, {}
         self.security_groups = ["default", "open"]

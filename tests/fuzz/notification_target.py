@@ -43,7 +43,7 @@ def hear(data):
         after = tracker.snapshot()
         if len(reasons) > skipped:
             assert not reasons[-1].startswith("unexpected"), reasons[-1]
-            assert after is before, "a skipped message changed the picture"
+            assert after is before, "a skipped message changed the model"
         before = after
     counts = checks.as_json(tracker.status())["notifications"]
     assert counts["malformed"] == len(reasons), "a skip was not counted"
@@ -56,7 +56,7 @@ def hear(data):
     tracker.sync()
     mended = tracker.snapshot().allocations
     truth = {h: used for h, used in replay.cloud.placement.items() if used}
-    assert {h: mended.get(h) for h in truth} == truth, "a sync mends nothing"
+    assert {h: mended.get(h) for h in truth} == truth, "a sync fixes nothing"
     if reasons:
         raise checks.Refused(reasons[0])
 

@@ -160,7 +160,7 @@ class Result:
 class Driver(Protocol):
     """Acts on a cloud, from any thread."""
 
-    def obstacles(
+    def preflight(
         self,
         project: str,
         user: str | None,

@@ -129,7 +129,7 @@ def engine(url, nova):
         "database": {"connection": url},
         "automation": {"delay": 0},
     }
-    driver = OpenStackDriver(nova.site, StepLimits(60, 0))
+    driver = OpenStackDriver(nova.clients, StepLimits(60, 0))
     return Embedded(nova.cloud, settings, lambda: NOW, (nova, driver))
 
 
