@@ -58,7 +58,7 @@ def write_member_resources(resources: MemberResources) -> Doc:
 
 
 def parse_member_resources(doc: object) -> MemberResources:
-    readers = {"ports": _ports, "volume": _volume}
+    readers = {"ports": parse_ports, "volume": _volume}
     return MemberResources(**fields.record(doc, readers))
 
 
@@ -102,7 +102,7 @@ def _port(doc: object) -> Port:
     return Port(**fields.record(doc, _PORT, "network"))
 
 
-def _ports(doc: object) -> tuple[Port, ...]:
+def parse_ports(doc: object) -> tuple[Port, ...]:
     return tuple(fields.list_of(_port, _MOST)(doc))
 
 
@@ -171,6 +171,6 @@ _NETWORK: fields.Readers = {
 }
 READERS: fields.Readers = {
     "networks": lambda doc: tuple(fields.list_of(_network)(doc)),
-    "ports": _ports,
+    "ports": parse_ports,
     "volumes": lambda doc: tuple(fields.list_of(_volume, _MOST)(doc)),
 }

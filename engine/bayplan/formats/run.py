@@ -4,7 +4,14 @@ import dataclasses
 import datetime
 from collections.abc import Iterable, Mapping
 
-from bayplan.formats import Doc, manifest, member_records, move_request, only
+from bayplan.formats import (
+    Doc,
+    manifest,
+    member_records,
+    move_request,
+    only,
+    project_resources,
+)
 from bayplan.formats import step as step_format
 from bayplan.formats.hold import write_time
 from bayplan.model.consent import agreed
@@ -172,6 +179,7 @@ def dump(run: Run) -> Doc:
             "missing_only": options.missing_only,
             "scope": options.scope,
             "drop_first": sorted(options.drop_first),
+            "released": [*map(project_resources.write_port, options.released)],
             "withheld": sorted(options.withheld),
             "consent": None if consent is None else sorted(consent),
             "make_room": room and move_request.dump_options(room),
@@ -190,7 +198,7 @@ def load(doc: Doc) -> Run:
 
     options, failure = doc["intent"], doc["failure"]
     room, until = options.get("make_room"), doc.get("waits_until")
-    moves = doc.get("errand")
+    moves, released = doc.get("errand"), options.get("released", [])
     return Run(
         id=doc["id"],
         sequence=doc["sequence"],
@@ -208,6 +216,7 @@ def load(doc: Doc) -> Run:
             missing_only=options.get("missing_only", False),
             scope=options.get("scope"),
             drop_first=frozenset(options.get("drop_first", ())),
+            released=project_resources.parse_ports(released),
             withheld=frozenset(map(Privilege, options.get("withheld", ()))),
             consent=agreed(options.get("consent")),
             make_room=move_request.load_options(room) if room else None,
