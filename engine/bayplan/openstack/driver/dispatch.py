@@ -1,5 +1,6 @@
 """The OpenStack driver: maps each action to the function that performs it."""
 
+import contextlib
 import functools
 from collections.abc import Callable, Collection, Mapping
 from http import HTTPStatus
@@ -12,6 +13,7 @@ from bayplan.executor.driver_api import (
 )
 from bayplan.model.addresses import Address
 from bayplan.model.deployment import DeploymentKey, Group, Member
+from bayplan.model.errors import Unavailable
 from bayplan.model.move_request import NO_PROJECT
 from bayplan.model.moves import Move
 from bayplan.model.privilege import Privilege
@@ -27,7 +29,12 @@ from bayplan.openstack.driver.clients import ProjectClients
 from bayplan.openstack.driver.job import Job, StepLimits
 from bayplan.openstack.driver.preflight.checks import Preflight
 from bayplan.openstack.driver.reading import details, resource_listing
-from bayplan.openstack.driver.resources import attach, reservations, volumes
+from bayplan.openstack.driver.resources import (
+    attach,
+    attachments,
+    reservations,
+    volumes,
+)
 from bayplan.openstack.driver.servers import (
     balancer_config,
     creation,
@@ -173,6 +180,8 @@ class OpenStackDriver:
         except StepFailed:
             if task.step.action is Action.CREATE:
                 creation.clean_up(job)
+            with contextlib.suppress(StepFailed, Unavailable):
+                attachments.settle_ports(job)
             raise
 
 

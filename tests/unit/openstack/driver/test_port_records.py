@@ -5,6 +5,7 @@ import itertools
 
 from bayplan.model.deployment import DeploymentKey
 from bayplan.model.project_resources import MemberResources
+from bayplan.openstack.api import Refused
 from tests.unit import builders as b
 from tests.unit.executor.by_hand import ByHandCase, web
 from tests.unit.executor.rig import Crash, Rig
@@ -92,6 +93,16 @@ class ReservedTest(PortCase):
         self.assert_ends("completed", self.rig.roll_back())
 
         self.assertEqual(before | {"w-3": ["192.0.2.3"]}, self.addresses())
+
+    def test_it_stores_them_in_case_it_is_planned_again(self):
+        self.start(web(**RESERVED))
+        self.apply(web(2, **RESERVED))
+        self.apply(web(**RESERVED))
+        self.rig.roll_back()
+
+        (port,) = self.rig.region.run(self.rig.id).options.released
+
+        self.assertEqual(self.addresses()["w-1"], [*map(str, port.addresses)])
 
 
 class DynamicTest(PortCase):
@@ -184,6 +195,73 @@ class PinnedTest(PortCase):
             self.assert_ends("completed", self.rig.finish())
 
             self.assert_replaced(before)
+
+
+class FailedDetachTest(PortCase):
+    """The port is pinned, or else its owner has named it."""
+
+    def begin(self, way):
+        self.start(web())
+        self.add_floating_ip()
+        if way:
+            self.apply(web(**way))
+        else:
+            self.port()["name"] = "mine"
+        self.was = self.picture()
+        self.rig.begin(web(user_data="new", **way))
+
+    def picture(self):
+        keys = "name", "description", "mac_address", "fixed_ips"
+        (address,) = self.project_resources.floating_ips.values()
+        return [
+            (
+                [port[key] for key in keys],
+                port["device_id"] == self.server("w-0").id,
+                port["id"] == address["port_id"],
+            )
+            for port in self.ports.values()
+        ]
+
+    def test_a_rollback_leaves_it_whole_if_a_request_is_refused(self):
+        # To give the addresses, to detach, and to give the MAC.
+        for way, nth in itertools.product((RESERVED, {}), (5, 6, 8)):
+            self.begin(way)
+            self.nova.intercept = Fault(nth, Refused("no", 400), False)
+
+            self.assert_ends("rolled-back", self.rig.finish())
+
+            self.assertEqual(self.was, self.picture())
+
+    def test_or_if_neutron_is_down_until_the_step_has_failed(self):
+        def intercept(method, path, body, do):
+            failed = any(each.error for each in self.rig.steps())
+            if "mac_address" in (body or {}).get("port", ()) and not failed:
+                raise Refused("down", 503)
+            return do()
+
+        self.begin({})
+        self.nova.intercept = intercept
+
+        self.assert_ends("rolled-back", self.rig.finish())
+
+        self.assertEqual(self.was, self.picture())
+
+    def test_the_next_apply_finds_it_after_a_cancel_during_the_detach(self):
+        def intercept(method, path, body, do):
+            if method != "DELETE" or "os-interface" not in path:
+                return do()
+            self.rig.run_actions.cancel(self.rig.keyed_call(), self.rig.id)
+            return {}
+
+        for way in RESERVED, {}:
+            self.begin(way)
+            plain, self.nova.intercept = self.nova.intercept, intercept
+            self.assert_ends("cancelled", self.rig.finish())
+            self.nova.intercept = plain
+
+            self.apply(web(user_data="new", **way))
+
+            self.assertEqual(self.was, self.picture())
 
 
 class DefaultGroupTest(PortCase):

@@ -23,6 +23,7 @@ from bayplan.openstack.driver.servers import fencing
 
 def attach(job: Job) -> Result:
     resources = job.task.step.member_resources
+    attachments.settle_ports(job)
     job.wait_idle()
     if resources.ports:
         # Its new ports need the security groups that were added by hand.

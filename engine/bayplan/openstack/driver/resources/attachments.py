@@ -91,9 +91,13 @@ def detach(job: Job) -> None:
             volume_attachments.detach(job, each.id)
         elif each.needs_stop:
             uuid = port_recreation.unplug_and_keep(job, each.id)
-            if uuid != each.id:
-                record_taken(job, [dataclasses.replace(each, id=uuid)])
-                record_given(job, [each])
+            _record_successor(job, each.id, uuid)
+
+
+def settle_ports(job: Job) -> None:
+    """Finish or undo the detach of each port that a failure has cut short."""
+    for old, new in port_recreation.settle(job):
+        _record_successor(job, old, new)
 
 
 def give(job: Job, spec: Group | None, items: Attachments) -> None:
@@ -142,6 +146,13 @@ def unavailable(job: Job, item: Attachment) -> str | None:
     read = _volume_state if item.kind is Kind.VOLUME else _port_state
     state = job.wait_for(f"its {item} to be free", lambda: read(job, item.id))
     return None if state == "usable" else f"its {item} {state}"
+
+
+def _record_successor(job: Job, old: str, new: str) -> None:
+    for each in of_kind(outstanding(job), Kind.PORT):
+        if each.id == old != new:
+            record_taken(job, [dataclasses.replace(each, id=new)])
+            record_given(job, [each])
 
 
 def _note(job: Job, items: Attachments, given: set[str]) -> None:

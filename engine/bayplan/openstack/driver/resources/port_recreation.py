@@ -6,9 +6,11 @@ while the first exists. So such a port is made again, as it was.
 """
 
 import contextlib
+from collections.abc import Iterator
+from http import HTTPStatus
 
-from bayplan.executor.driver_api import StepFailed
-from bayplan.openstack.api import Json, Missing
+from bayplan.executor.driver_api import FOUND, StepFailed
+from bayplan.openstack.api import Json, Missing, Refused
 from bayplan.openstack.driver.job import Job
 from bayplan.openstack.driver.reading import (
     details,
@@ -23,6 +25,8 @@ from bayplan.openstack.driver.resources import ports
 
 # Note keys, by the UUID of the old port.
 _PULLED, _SUCCESSOR = "pulled ", "successor "
+# Whether Nova may be detaching it, and the UUID that it has ended up with.
+_ASKED, _SETTLED = "asked to detach ", "settled "
 _SETTINGS = (
     "network_id",
     "name",
@@ -40,8 +44,7 @@ _SETTINGS = (
 
 def unplug_and_keep(job: Job, uuid: str) -> str:
     """Detach a port, and return its id or that of its successor."""
-    neutron, path = job.clients.neutron, f"/ports/{uuid}"
-    if found := neutron.find(path):
+    if found := job.clients.neutron.find(f"/ports/{uuid}"):
         floating = {
             row["id"]: row["fixed_ip_address"]
             for row in details.floating_ips(job.clients, [uuid])
@@ -50,13 +53,67 @@ def unplug_and_keep(job: Job, uuid: str) -> str:
         job.remember(**{_PULLED + uuid: [settings, floating]})
         if _SUCCESSOR + uuid in job.found or _will_go(job, found["port"]):
             _move_addresses(job, uuid)
+        _unplug(job, uuid)
+    return _finish(job, uuid) if _PULLED + uuid in job.found else uuid
+
+
+def settle(job: Job) -> Iterator[tuple[str, str]]:
+    """Leave whole each port whose detach failed. Yield its old and new ids.
+
+    A rollback does so if the failed step could not.
+    """
+    keys = _PULLED, _SUCCESSOR, _ASKED, _SETTLED
+    earlier = job.to_restore.items()
+    job.remember(**{k: v for k, v in earlier if k.startswith(keys)})
+    for key in [key for key in job.found if key.startswith(_PULLED)]:
+        uuid = key.removeprefix(_PULLED)
+        if _SETTLED + uuid not in job.found:
+            _settle(job, uuid)
+        yield uuid, job.found[_SETTLED + uuid]
+
+
+def _settle(job: Job, uuid: str) -> None:
+    neutron, successor = job.clients.neutron, job.found.get(_SUCCESSOR + uuid)
+    found = neutron.find(f"/ports/{uuid}")
+    if found and not job.found.get(_ASKED + uuid):
+        if successor:
+            with contextlib.suppress(Missing):
+                neutron.send("DELETE", f"/ports/{successor}")
+            _restore(job, uuid, found["port"])
+        job.remember(**{_SETTLED + uuid: uuid})
+        return
+    # A detach cannot be called off, and Nova may delete the port at its end.
+    if found and not successor:
         ports.unplug(job, uuid)
-    if _SUCCESSOR + uuid in job.found:
+    _finish(job, uuid)
+
+
+def _unplug(job: Job, uuid: str) -> None:
+    key = _ASKED + uuid
+    before = job.found.get(key, False)
+    job.task.context.note(**{FOUND: job.found | {key: True}})
+    try:
+        ports.unplug(job, uuid)
+    except Refused as error:
+        if error.status < HTTPStatus.INTERNAL_SERVER_ERROR:
+            job.task.context.note(**{FOUND: job.found | {key: before}})
+        raise
+
+
+def _finish(job: Job, uuid: str) -> str:
+    """Give the successor all that the old port had, unless that survives."""
+    neutron, path, now = job.clients.neutron, f"/ports/{uuid}", uuid
+    if moved := _SUCCESSOR + uuid in job.found:
         with contextlib.suppress(Missing):
             neutron.send("DELETE", path)
-    elif _PULLED + uuid not in job.found or neutron.find(path):
-        return uuid
-    return _complete(job, uuid)
+    if moved or not neutron.find(path):
+        old = job.found[_PULLED + uuid][0]
+        mac, fixed = old["mac_address"], _assignable(job, old)
+        row = _successor(job, uuid, mac_address=mac, fixed_ips=fixed)
+        _restore(job, uuid, row)
+        now = row["id"]
+    job.remember(**{_SETTLED + uuid: now})
+    return now
 
 
 def _will_go(job: Job, row: Json) -> bool:
@@ -106,11 +163,10 @@ def _successor(job: Job, uuid: str, **settings: object) -> Json:
     return row
 
 
-def _complete(job: Job, uuid: str) -> str:
-    """Give the successor all that the old port had, now that it is gone."""
+def _restore(job: Job, uuid: str, row: Json) -> None:
+    """Give a port, the old one or its successor, all that the old one had."""
     old, floating = job.found[_PULLED + uuid]
     mac, fixed = old["mac_address"], _assignable(job, old)
-    row = _successor(job, uuid, mac_address=mac, fixed_ips=fixed)
     if row["mac_address"] != mac:
         row = ports.update(job, row, mac_address=mac)
     had = resource_listing.addresses_of(old)
@@ -124,15 +180,14 @@ def _complete(job: Job, uuid: str) -> str:
         path = f"/ports/{row['id']}"
         row = ports.allocate(job, "PUT", path, {"fixed_ips": fixed})
     if resource_listing.is_reserved(old):
-        ports.record_reserved(job, row)
-    ports.update(job, row, description=old["description"])
+        ports.record_reserved(job, row | {"name": old["name"]})
+    ports.update(job, row, name=old["name"], description=old["description"])
     # Those of Bayplan's own ports are attachments, and may go to another.
     if old["description"] != RESERVED:
         for address, fixed_ip in floating.items():
             ports.associate(
                 job, address, port_id=row["id"], fixed_ip_address=fixed_ip
             )
-    return str(row["id"])
 
 
 def _assignable(job: Job, port: Json) -> list[Json]:
