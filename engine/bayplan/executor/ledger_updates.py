@@ -171,7 +171,13 @@ def _after(
         return MemberResources(had.ports, made.volume)
     ports = made.ports
     if entry.undoes:
-        ports = tuple(p for p in before_run.ports if _is_in(p, wanted))
+        # A port may have been made again meanwhile.
+        ids = {(p.network, p.addresses): p.id for p in had.ports}
+        ports = tuple(
+            dataclasses.replace(p, id=ids.get((p.network, p.addresses), p.id))
+            for p in before_run.ports
+            if _is_in(p, wanted)
+        )
     others = (p for p in had.ports if not _is_in(p, wanted))
     return MemberResources((*others, *ports), had.volume)
 

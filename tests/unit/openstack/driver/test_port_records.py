@@ -68,6 +68,19 @@ class ReservedTest(PortCase):
 
             self.assertEqual([copy["id"]], list(self.ports))
 
+    def test_one_that_its_owner_has_relabelled_is_borrowed(self):
+        cases = {}, {"user_data": "new"}
+        for key, more in zip(("name", "description"), cases, strict=True):
+            self.start(web(**RESERVED))
+            port, before = self.port(), self.addresses()
+            port[key] = "mine"
+
+            self.apply(web(**RESERVED, **more))
+
+            self.assertEqual(before, self.addresses())
+            self.apply(ABSENT)
+            self.assertEqual("mine", self.ports[port["id"]][key])
+
     def test_the_one_on_its_server_is_known_after_the_database_is_lost(self):
         self.start(web(**RESERVED))
         copy = self.copy(self.port())
@@ -185,6 +198,15 @@ class PinnedTest(PortCase):
 
             self.assertEqual([("PUT", "/ports/")], free)
             self.assert_replaced(before)
+
+    def test_a_relabelled_one_is_known_after_a_rollback_has_remade_it(self):
+        before = self.pin()
+        self.port()["name"] = "mine"
+        self.apply(web(user_data="a", image="bad", **RESERVED), "rolled-back")
+
+        self.apply(web(**RESERVED))
+
+        self.assert_replaced(before)
 
     def test_a_crash_at_any_call_of_the_detach_loses_nothing(self):
         for nth in range(2, 12):

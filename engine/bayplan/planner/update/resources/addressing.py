@@ -109,6 +109,13 @@ class AddressAllocator:
                 return port, Port(network.id, addresses, member, port.server)
         return None
 
+    def relabelled(self, port: Port, server: str | None) -> Port | None:
+        """Find a reserved port that its server has, but with other labels."""
+        for each in self._dynamic.get(server, ()) if port.id else ():
+            if port.id == each.id and port.addresses == each.addresses:
+                return dataclasses.replace(each, owner=port.owner)
+        return None
+
     def restore(self, port: Port, spec: Reserving) -> None:
         """Claim a deleted port's addresses, so that it can be recreated."""
         assert port.owner

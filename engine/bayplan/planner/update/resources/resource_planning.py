@@ -145,7 +145,10 @@ class ResourcePlanner:
         for reserving in spec.reserving:
             port = ips.existing(member, reserving, has, pair.key)
             if port and port in lost:
-                ips.restore(port, reserving)
+                if same := ips.relabelled(port, pair.key):
+                    has, port = has - MemberResources((port,)), same
+                else:
+                    ips.restore(port, reserving)
             if not port and (
                 change := ips.amended(member, reserving, has, pair.key)
             ):
