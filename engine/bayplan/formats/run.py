@@ -20,6 +20,7 @@ from bayplan.model.move_request import NO_PROJECT
 from bayplan.model.plan_options import PlanOptions
 from bayplan.model.privilege import Privilege
 from bayplan.model.run import (
+    BY_LABELS,
     Failure,
     JournalEntry,
     Run,
@@ -28,6 +29,7 @@ from bayplan.model.run import (
     Stopping,
     Waiting,
 )
+from bayplan.model.step import Action
 
 # What a tenant sees is listed, so that a new key is hidden until it is here.
 _PUBLIC = (
@@ -249,11 +251,15 @@ def dump_entry(entry: JournalEntry) -> Doc:
 
 
 def load_entry(doc: Doc) -> JournalEntry:
+    step, notes = step_format.load(doc["step"]), doc["notes"]
+    begun_earlier = doc["status"] == StepStatus.STARTED and "awaits" not in doc
+    if begun_earlier and step.action is Action.RESERVE_ADDRESS:
+        notes = notes | {BY_LABELS: True}
     return JournalEntry(
-        step=step_format.load(doc["step"]),
+        step=step,
         status=StepStatus(doc["status"]),
         undoes=doc["undoes"],
-        notes=doc["notes"],
+        notes=notes,
         server=doc["uuid"],
         kept=doc["kept"] and member_records.parse_kept(doc["kept"]),
         error=doc["error"],

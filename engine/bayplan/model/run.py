@@ -12,6 +12,10 @@ from bayplan.model.move_request import MoveRequest
 from bayplan.model.plan_options import PlanOptions
 from bayplan.model.step import Step
 
+# A note on a step that an older release began. Only its labels identify a port
+# that it has made.
+BY_LABELS = "by labels"
+
 
 class RunStatus(enum.StrEnum):
     # Waiting for the deployment's earlier plan to end.

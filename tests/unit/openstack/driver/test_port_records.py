@@ -3,6 +3,7 @@
 import dataclasses
 import itertools
 
+from bayplan.formats import run as run_format
 from bayplan.model.deployment import DeploymentKey
 from bayplan.model.project_resources import MemberResources
 from bayplan.openstack.api import Refused
@@ -92,6 +93,29 @@ class ReservedTest(PortCase):
         self.apply(ABSENT)
 
         self.assertEqual([copy["id"]], list(self.ports))
+
+    def test_one_that_the_last_release_was_making_is_taken_up(self):
+        for addresses in "reserved", ["192.0.2.9"]:
+            rig = self.start()
+            rig.begin(web(networks=on(addresses)))
+            rig.conductor.advance()
+            doc = run_format.dump_entry(rig.steps()[0])
+            del doc["awaits"]
+            with rig.region.transaction() as tx:
+                entry = run_format.load_entry(doc)
+                tx.runs.put_steps(tx.state.runs[rig.id], [entry])
+            port = self.project_resources.add_port(
+                "default",
+                "net",
+                name="app/w-0",
+                description="reserved by Bayplan",
+                fixed_ips=[{"ip_address": "192.0.2.9"}],
+            )
+            rig.restart()
+
+            self.assert_ends("completed", rig.finish())
+
+            self.assertEqual([port["id"]], list(self.ports))
 
     def test_a_late_rollback_gives_released_addresses_back_if_free(self):
         self.start(web(**RESERVED))

@@ -9,6 +9,7 @@ from bayplan.executor.driver_api import RESERVED_PORTS, Result
 from bayplan.model.addresses import Address
 from bayplan.model.attachments import DEFAULT_GROUPS
 from bayplan.model.project_resources import NOTHING, MemberResources, Port
+from bayplan.model.run import BY_LABELS
 from bayplan.openstack.api import Json, Missing
 from bayplan.openstack.driver.job import Job
 from bayplan.openstack.driver.reading import (
@@ -130,6 +131,7 @@ def _find(job: Job, port: Port) -> Json | None:
         if (
             found.id in (None, noted and noted["id"])
             or any(map(found.is_same, had))
+            or BY_LABELS in job.task.context.notes
             # A claim has taken effect once the labels have changed.
             or (
                 claimed
