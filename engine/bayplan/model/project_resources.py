@@ -30,9 +30,10 @@ class Port:
         return self.network == other.network and any(shared)
 
     def is_same(self, other: "Port") -> bool:
-        """Compare UUIDs too, if known: anyone can copy a port's labels."""
-        differs = self.id and other.id and self.id != other.id
-        return not differs and self.overlaps(other)
+        """Compare UUIDs if known, since all else can be copied or edited."""
+        if self.id and other.id:
+            return self.id == other.id
+        return self.overlaps(other)
 
 
 @dataclass(frozen=True, slots=True)

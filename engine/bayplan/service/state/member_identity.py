@@ -122,11 +122,12 @@ def identify(
 def identify_ports(
     region: Region, cloud: Cloud, key: DeploymentKey, ports: Iterable[Port]
 ) -> None:
-    """Record reserved ports that were known only by address, or not at all."""
+    """Record reserved ports' missing UUIDs, and their edited addresses."""
     state = region.snapshot()
     if (before := state.deployments.get(key)) is None:
         return
-    lost = not (before.manifest or state.first_run(key))
+    idle = not state.first_run(key)
+    lost = idle and not before.manifest
     members = {s.key: s.member for s in cloud.servers_of(key)} if lost else {}
     rivals: dict[tuple[Member, str], list[Port]] = {}
     for port in ports:
@@ -137,8 +138,11 @@ def identify_ports(
         had = found.get(member, NOTHING)
         own = list(had.ports)
         for at, old in enumerate(had.ports):
-            if not old.id and len(same := [*filter(old.overlaps, some)]) == 1:
-                own[at] = dataclasses.replace(old, id=same[0].id)
+            if len(same := [*filter(old.is_same, some)]) == 1:
+                now = (idle and same[0].addresses) or old.addresses
+                own[at] = dataclasses.replace(
+                    old, addresses=now, id=same[0].id
+                )
         used = [p for p in some if members.get(p.server or "") == member]
         if len(used) == 1 and all(p.network != network for p in own):
             own.append(Port(network, used[0].addresses, member, id=used[0].id))

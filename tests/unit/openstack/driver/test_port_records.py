@@ -69,6 +69,21 @@ class ReservedTest(PortCase):
 
             self.assertEqual([copy["id"]], list(self.ports))
 
+    def test_one_whose_address_was_changed_by_hand_is_still_ours(self):
+        listed = {"networks": on("192.0.2.10")}
+        for way, after in (RESERVED, "192.0.2.13"), (listed, "192.0.2.10"):
+            self.start(web(**way))
+            self.port()["fixed_ips"][0]["ip_address"] = "192.0.2.13"
+
+            for change in {"metadata": {"a": "b"}}, {"user_data": "new"}:
+                self.apply(manifest := web(**way, **change))
+                self.assertEqual({"w-0": [after]}, self.addresses())
+                self.assertFalse(self.rig.begin(manifest)["changed"])
+
+            self.apply(ABSENT)
+            self.assertEqual({}, self.ports)
+            self.assertNotIn(KEY, self.rig.region.snapshot().deployments)
+
     def test_one_that_its_owner_has_relabelled_is_borrowed(self):
         cases = {}, {"user_data": "new"}
         for key, more in zip(("name", "description"), cases, strict=True):
