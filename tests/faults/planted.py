@@ -53,7 +53,7 @@ def _runs_are_not_resumed():
 
 
 def _keys_are_not_stored():
-    target = "bayplan.service.planning.calls.KeyedCall.receipt"
+    target = "bayplan.service.planning.calls.KeyedCall.record"
     return mock.patch(target, return_value=None)
 
 

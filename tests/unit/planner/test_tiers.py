@@ -411,7 +411,7 @@ class Counting(testtools.TestCase):
         plan = b.plan(b.snapshot(b.racks(100)), b.manifest(rule, **groups))
 
         self.assertEqual(
-            "strangers needs 101 racks, one for each group with new servers; "
+            "separate needs 101 racks, one for each group with new servers; "
             "at most 100 can take any.",
             plan.refusal.message,
         )

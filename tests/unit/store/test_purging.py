@@ -129,7 +129,10 @@ class PurgingTest(testtools.TestCase):
         self.release(hold := self.reserve(1))
         self.clock.advance_time_delta(2 * DAY)
         self.store.commit(
-            Change(1, receipt=IdempotencyRecord("p", "x", "f", "hold-1"))
+            Change(
+                1,
+                idempotency_record=IdempotencyRecord("p", "x", "f", "hold-1"),
+            )
         )
 
         self.purge()

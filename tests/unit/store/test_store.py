@@ -50,7 +50,9 @@ def decision(number, key="k", name="shop", project="p", padding=""):
         deployments={
             deployment.key: DeploymentRecord(deployment, {"a": True})
         },
-        receipt=IdempotencyRecord(project, key, "f" * 64, plan["id"]),
+        idempotency_record=IdempotencyRecord(
+            project, key, "f" * 64, plan["id"]
+        ),
         events=[Event(number, project, {"sequence": number})],
     )
 
@@ -137,7 +139,9 @@ class StoreTest(testtools.TestCase):
             store.load(),
         )
         self.assertEqual(ended, store.hold("hold-2"))
-        self.assertEqual(first.receipt, store.idempotency_record("p", "k"))
+        self.assertEqual(
+            first.idempotency_record, store.idempotency_record("p", "k")
+        )
 
     def test_a_failed_transaction_leaves_nothing(self):
         store = self.take()

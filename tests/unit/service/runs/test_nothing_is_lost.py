@@ -189,7 +189,7 @@ class LivedInCloud(stateful.RuleBasedStateMachine):
             self.scale("db", 0, 0)
         self.nova.set_service(hosts[0], alive=False, forced_down=False)
         self.scale("db", 0, ALL)
-        self.mend_the_hosts()
+        self.fix_the_hosts()
 
     @stateful.precondition(lambda self: not self.run.ended)
     @stateful.rule()
