@@ -55,7 +55,7 @@ def seeded(hosts):
         yield SeededLab(Path(home), hosts)
         return
     home = servers.HOMES / "bench"
-    installed = servers.HOMES / "lab/venv"
+    installed = servers.HOMES / "lab1/venv"
     home.mkdir(parents=True, exist_ok=True)
     if installed.exists() and not (home / "venv").exists():
         (home / "venv").symlink_to(installed)
