@@ -2,6 +2,8 @@
 
 from tests.lab.applying import ABSENT
 from tests.lab.by_hand import ByHandCase
+from tests.lab.preflight import RelayedCase
+from tests.lab.test_access import one
 
 
 class AttachmentsTest(ByHandCase):
@@ -136,3 +138,31 @@ class AttachmentsTest(ByHandCase):
 
         self.assertEqual({root}, self.volumes())
         self.assertEqual("", self.neutron.get_port(port).device_id)
+
+
+class CancelledDetachTest(RelayedCase):
+    def test_a_pinned_port_s_address_outlives_it(self):
+        def shop(**settings):
+            pinned = {"name": network, "addresses": "reserved"}
+            return one(**{"networks": [pinned]} | settings)
+
+        def only_port():
+            (port,) = self.alpha.network.ports(network_id=network)
+            return port.mac_address, port.fixed_ips
+
+        def cancel(method, path):
+            if method == "DELETE" and "os-interface" in path:
+                self.relay.before = lambda *_: None
+                (plan, *_) = self.call("list_plans")["items"]
+                self.call("cancel", plan_id=plan["id"], key="cancel")
+
+        network = self.network(self.alpha, "192.0.2.0/26")
+        self.apply(shop(networks=[network]))
+        had, self.relay.before = only_port(), cancel
+
+        run = self.apply(shop(user_data="new"), status=4)["run"]
+
+        self.assertEqual("cancelled", run["status"])
+        self.apply(shop(user_data="new"))
+        self.assertEqual(had, only_port())
+        self.assertEqual({had[1][0]["ip_address"]}, self.addresses())
