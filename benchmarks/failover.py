@@ -1,5 +1,6 @@
 """How long callers go unserved when a leader ends, on real OpenStack."""
 
+import os
 import signal
 import statistics
 import time
@@ -80,6 +81,9 @@ def _gap(client, leader, number):
     call()
     leader.process.send_signal(number)
     began, calls = time.monotonic(), []
+    if number == signal.SIGSTOP:
+        # Until every thread has stopped, it could still take a call.
+        os.waitid(os.P_PID, leader.process.pid, os.WSTOPPED)
     with futures.ThreadPoolExecutor(int(_WATCH / _PACE)) as pool:
         while time.monotonic() < began + _WATCH:
             calls.append(pool.submit(call))
