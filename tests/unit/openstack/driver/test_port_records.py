@@ -268,10 +268,10 @@ class FailedDetachTest(PortCase):
             self.apply(web(**way))
         else:
             self.port()["name"] = "mine"
-        self.was = self.picture()
+        self.was = self.port_settings()
         self.rig.begin(web(user_data="new", **way))
 
-    def picture(self):
+    def port_settings(self):
         keys = "name", "description", "mac_address", "fixed_ips"
         (address,) = self.project_resources.floating_ips.values()
         return [
@@ -291,7 +291,7 @@ class FailedDetachTest(PortCase):
 
             self.assert_ends("rolled-back", self.rig.finish())
 
-            self.assertEqual(self.was, self.picture())
+            self.assertEqual(self.was, self.port_settings())
 
     def test_or_if_neutron_is_down_until_the_step_has_failed(self):
         def intercept(method, path, body, do):
@@ -305,7 +305,7 @@ class FailedDetachTest(PortCase):
 
         self.assert_ends("rolled-back", self.rig.finish())
 
-        self.assertEqual(self.was, self.picture())
+        self.assertEqual(self.was, self.port_settings())
 
     def test_the_next_apply_finds_it_after_a_cancel_during_the_detach(self):
         def intercept(method, path, body, do):
@@ -322,7 +322,7 @@ class FailedDetachTest(PortCase):
 
             self.apply(web(user_data="new", **way))
 
-            self.assertEqual(self.was, self.picture())
+            self.assertEqual(self.was, self.port_settings())
 
 
 class DefaultGroupTest(PortCase):

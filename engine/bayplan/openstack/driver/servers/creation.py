@@ -274,11 +274,8 @@ def _interfaces(job: Job, kept: Kept, given: Attachments) -> Iterator[Json]:
             own = [p for p in extra if p.primary and p.network == network]
             if word not in dynamic:
                 if network in reserved:
-                    yield {
-                        "port": reservations.ready(job, reserved[network])[
-                            "id"
-                        ]
-                    }
+                    row = reservations.ready(job, reserved[network])
+                    yield {"port": row["id"]}
             elif left:
                 yield {"port": left.pop(0)}
             elif own:

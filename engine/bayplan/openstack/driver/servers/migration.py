@@ -8,6 +8,7 @@ from bayplan.executor.resizes import MOVE, RESIZE
 from bayplan.openstack.api import Json, Refused, segment
 from bayplan.openstack.driver.clients import ProjectClients
 from bayplan.openstack.driver.job import HOST, TASK, Job, is_down
+from bayplan.openstack.driver.reading import provenance
 from bayplan.openstack.driver.servers import live_migration
 
 UNCONFIRMED = "VERIFY_RESIZE"
@@ -19,8 +20,7 @@ _NOT_OURS = "somebody else has resized or migrated it meanwhile"
 
 def last_resize(clients: ProjectClients, server: str) -> str | None:
     """Return its latest resize's mark, if Bayplan's user asked for it."""
-    log = clients.nova.find(f"/servers/{segment(server)}/os-instance-actions")
-    rows = iter(log["instanceActions"] if log else ())
+    rows = iter(provenance.action_log(clients, server))
     moves = (row for row in rows if row["action"] in ("resize", "migrate"))
     last = next(moves, None)
     if not last or last["user_id"] != clients.nova.user():
