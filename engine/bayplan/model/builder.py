@@ -28,6 +28,7 @@ class CloudBuilder:
 
     def __init__(self, fleet: Fleet | None = None) -> None:
         self.fleet = fleet or Fleet()
+        self.microversion: tuple[int, int] | None = None
         self.flavors: dict[str, Flavor] = {}
         self.servers: dict[str, Server] = {}
         self.server_groups: dict[str, ServerGroup] = {}
@@ -58,6 +59,7 @@ class CloudBuilder:
                 members=self._members.copy(),
                 charged=self._charged.copy(),
                 claims=self._claims.copy(),
+                microversion=self.microversion,
             )
         return self._built
 
@@ -69,6 +71,10 @@ class CloudBuilder:
             self._used = {}
             for host, total in self.totals.items():
                 self._add_to_columns(host, total)
+
+    def set_microversion(self, newest: tuple[int, int] | None) -> None:
+        if newest != self.microversion:
+            self.microversion, self._built = newest, None
 
     def put_flavor(self, flavor: Flavor) -> None:
         self.flavors[flavor.name] = flavor

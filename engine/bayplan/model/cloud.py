@@ -14,6 +14,7 @@ from bayplan.model.deployment import (
 )
 from bayplan.model.flavor import Flavor
 from bayplan.model.fleet import Fleet
+from bayplan.model.image import Image
 from bayplan.model.ledger import Ledger
 from bayplan.model.policy import PlacementPolicy
 from bayplan.model.project_resources import (
@@ -54,11 +55,14 @@ class Cloud:
     # By Server.key: the member's id in the metadata of a server that is not
     # on record, such as a restored copy.
     claims: Mapping[DeploymentKey, Mapping[str, Member]]
+    # The compute API's newest. None if not known, which limits nothing.
+    microversion: tuple[int, int] | None = None
 
     # Limits by project. A limit that is not there is no limit.
     quotas: Mapping[str, Amounts] = field(default_factory=dict)
-    # Names and ids; None if they are not to be checked.
-    images: frozenset[str] | None = None
+    # By name or id, each with its details if those are known. None if the
+    # names are not to be checked.
+    images: Mapping[str, Image | None] | None = None
     # The networks, ports and volumes of the default project.
     project_resources: ProjectResources = field(
         default_factory=ProjectResources
@@ -79,6 +83,9 @@ class Cloud:
         return self.flavors.get(name_or_id) or next(
             (f for f in self.flavors.values() if f.id == name_or_id), None
         )
+
+    def image(self, name_or_id: str | None) -> Image | None:
+        return (self.images or {}).get(name_or_id or "")
 
     def server_groups_called(
         self, name_or_id: str, project: str

@@ -11,6 +11,8 @@ from bayplan.model.resources import Inventory
 
 HOST = "host"
 ZONE = "zone"
+# Nova's cells. No API shows them, so only the operator's labels do.
+CELL = "cell"
 
 
 class HostState(enum.StrEnum):
@@ -37,6 +39,9 @@ class Host:
     node: str | None = None
     # Down, but not forced down: its guests may be running still.
     silent: bool = False
+    # As Nova reports them, such as QEMU and 8002002. None if not known.
+    hypervisor: str | None = None
+    hypervisor_version: int | None = None
 
     def domain(self, level: str) -> str | None:
         return self.name if level == HOST else self.topology.get(level)

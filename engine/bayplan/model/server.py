@@ -5,10 +5,19 @@ from dataclasses import dataclass
 
 from bayplan.model.deployment import DeploymentKey, Group, Member
 from bayplan.model.flavor import Demand, Flavor
+from bayplan.model.image import Image
 from bayplan.model.rule import RuleType
 
 # Starts the name of the rule that stands for one of Nova's server groups.
 GROUP_RULE = "server-group:"
+
+
+class Device(enum.StrEnum):
+    """What may be attached to a server, and limits how Nova can move it."""
+
+    SHARE = "share"
+    VDPA_PORT = "vdpa-port"
+    ACCELERATOR_PORT = "accelerator-port"
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,6 +40,10 @@ class Server:
     pinned_zone: str | None = None
     # The specification it was built to, if that differs from its group's.
     applied: Group | None = None
+    # What it was built from. None if that is not known.
+    image: Image | None = None
+    locked: bool = False
+    devices: frozenset[Device] = frozenset()
 
     @property
     def label(self) -> str:

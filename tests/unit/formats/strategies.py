@@ -22,11 +22,12 @@ from bayplan.model.deployment import (
 )
 from bayplan.model.flavor import Flavor
 from bayplan.model.fleet import Aggregate, Fleet, Host, HostState
+from bayplan.model.image import Image
 from bayplan.model.ledger import Hold, Kept, Ledger, MemberRecords, Slot
 from bayplan.model.policy import Fill, PlacementPolicy
 from bayplan.model.resources import Inventory
 from bayplan.model.rule import Rule, RuleType
-from bayplan.model.server import GroupPolicy, Server, ServerGroup
+from bayplan.model.server import Device, GroupPolicy, Server, ServerGroup
 from bayplan.model.step import Action, Step
 
 # Mostly what YAML would make something else of.
@@ -227,6 +228,11 @@ hosts = st.builds(
     uuid=maybe_name,
     service=maybe_name,
     node=maybe_name,
+    hypervisor=maybe_name,
+    hypervisor_version=st.none() | small,
+)
+images = st.none() | st.builds(
+    Image, st.dictionaries(names, names, max_size=1), st.integers(0, 1)
 )
 aggregates = st.builds(
     Aggregate, names, name_sets, st.dictionaries(names, names), maybe_name
@@ -257,6 +263,9 @@ def servers(draw, listed):
         boot_from_volume=draw(st.booleans()),
         pinned_zone=draw(maybe_name),
         applied=member and draw(st.none() | groups(member.group)),
+        image=draw(images),
+        locked=draw(st.booleans()),
+        devices=draw(st.frozensets(st.sampled_from(Device))),
     )
 
 
@@ -292,7 +301,8 @@ def clouds(draw):
     return dataclasses.replace(
         builder.build(),
         quotas=draw(st.dictionaries(names, limits, max_size=2)),
-        images=draw(st.none() | name_sets),
+        images=draw(st.none() | st.dictionaries(names, images, max_size=2)),
+        microversion=draw(st.sampled_from([None, (2, 90), (2, 100)])),
         ledger=ledger,
         policy=draw(policies),
         default_project=draw(names),

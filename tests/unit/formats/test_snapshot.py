@@ -96,7 +96,7 @@ class AsTyped(testtools.TestCase):
 
     def test_images_are_checked_only_if_listed(self):
         self.assertIsNone(self.cloud.images)
-        self.assertEqual(frozenset(), snapshot.read(typed(images=[])).images)
+        self.assertEqual({}, snapshot.read(typed(images=[])).images)
 
     def test_a_hundred_thousand_hosts(self):
         hosts = {f"h{n}": {"capacity": {"VCPU": 8}} for n in range(100_000)}

@@ -9,8 +9,10 @@ from bayplan.formats import fields
 from bayplan.formats.fields import FieldError
 from bayplan.model import resources
 from bayplan.model.fleet import HostState
+from bayplan.model.image import Image
 from bayplan.model.policy import Fill, PlacementPolicy
 from bayplan.model.resources import DISK_GB, MEMORY_MB, PCPU, VCPU, Inventory
+from bayplan.model.server import Device
 
 MAX_HOSTS = 250_000
 MAX_ENTRIES = 2_500_000
@@ -101,6 +103,29 @@ def flavor(doc: object) -> dict[str, Any]:
     return fields.record(doc, FLAVOR, "vcpus", "ram_mb")
 
 
+def image(doc: object) -> Image | None:
+    if doc is None:
+        return None
+    return _interned(Image(**fields.record(doc, _IMAGE)))
+
+
+def images(doc: object) -> dict[str, Image | None]:
+    """Read a list of names, or names with each image's details."""
+    if isinstance(doc, dict):
+        return fields.table(fields.text, image, MAX_ENTRIES)(doc)
+    return dict.fromkeys(fields.word_set(limit=MAX_ENTRIES)(doc))
+
+
+def devices(doc: object) -> frozenset[Device]:
+    return frozenset(fields.list_of(fields.member_of(Device))(doc))
+
+
+def microversion(value: object) -> tuple[int, int]:
+    if not (match := re.fullmatch(r"2\.([0-9]{1,4})", fields.text(value))):
+        raise FieldError('not a compute microversion, such as "2.96"')
+    return 2, int(match[1])
+
+
 def amounts(value: object) -> resources.Amounts:
     return {name: n for name, n in _amounts(value).items() if n}
 
@@ -139,6 +164,13 @@ _HOST: fields.Readers = {
     "uuid": fields.text,
     "service": fields.text,
     "node": fields.text,
+    "hypervisor": fields.text,
+    "hypervisor_version": _amount,
+}
+_IMAGE: fields.Readers = {
+    "properties": metadata,
+    "min_ram_mb": _amount,
+    "min_disk_gb": _amount,
 }
 FLAVOR: fields.Readers = {
     "vcpus": _amount,

@@ -38,7 +38,8 @@ _SNAPSHOT: fields.Readers = {
     "flavors": fields.table(fields.identifier, parts.flavor, MAX_ENTRIES),
     "hosts": fields.table(fields.identifier, parts.host, MAX_HOSTS),
     "unlisted_hosts": fields.words(fields.identifier, MAX_HOSTS),
-    "images": fields.word_set(limit=MAX_ENTRIES),
+    "images": parts.images,
+    "compute_microversion": parts.microversion,
     **project_resources.READERS,
     "default_project": fields.identifier,
     "quota": parts.quota,
@@ -108,10 +109,14 @@ class _Reader:
             "boot_from_volume": fields.flag,
             "pinned_zone": fields.text,
             "applied": fields.anything,
+            "image": parts.image,
+            "locked": fields.flag,
+            "devices": parts.devices,
         }
 
     def cloud(self) -> Cloud:
         found, builder = self.found, self.builder
+        builder.set_microversion(found.get("compute_microversion"))
         for name, settings in found.get("flavors", {}).items():
             builder.put_flavor(Flavor(name, **settings))
         hosts = (Host(name, **host) for name, host in found["hosts"].items())

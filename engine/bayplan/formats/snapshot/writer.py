@@ -21,6 +21,7 @@ from bayplan.model.cloud import Cloud
 from bayplan.model.deployment import DEFAULT_PROJECT
 from bayplan.model.flavor import Flavor
 from bayplan.model.fleet import Host
+from bayplan.model.image import Image
 from bayplan.model.resources import Inventory
 from bayplan.model.server import Server
 from bayplan.model.stack_record import StackPolicy
@@ -61,7 +62,10 @@ def write(cloud: Cloud) -> Doc:
     }
     doc |= filled(optional)
     if cloud.images is not None:
-        doc["images"] = sorted(cloud.images)
+        images = {n: _plain(cloud.images[n]) for n in sorted(cloud.images)}
+        doc["images"] = images if any(cloud.images.values()) else list(images)
+    if cloud.microversion:
+        doc["compute_microversion"] = "{}.{}".format(*cloud.microversion)
     if cloud.heat != StackPolicy():
         doc["heat"] = stack_record.write_policy(cloud.heat)
     doc |= project_resources.write(cloud.project_resources)
@@ -94,7 +98,9 @@ def _plain(value: object) -> object:
         case str():
             return str(value)
         case frozenset():
-            return sorted(value)
+            return sorted(map(str, value))
+        case Image():
+            return _settings(value)
         case tuple():
             return list(value)
         case Mapping():

@@ -2,6 +2,7 @@
 
 import dataclasses
 import time
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -13,6 +14,7 @@ from bayplan.formats import plan as plan_format
 from bayplan.model.cloud import Cloud
 from bayplan.model.deployment import Deployment, DeploymentKey
 from bayplan.model.errors import InvalidInput, Unavailable
+from bayplan.model.image import Image
 from bayplan.model.move_request import NO_PROJECT
 from bayplan.model.moves import Move, MovePlan
 from bayplan.model.plan import Plan
@@ -119,7 +121,7 @@ class PlanningManager:
         reconciler: Reconciler,
         workers: Workers,
         policy: PlacementPolicy,
-        images: frozenset[str] | None,
+        images: Mapping[str, Image | None] | None,
         driver: Driver | None = None,
     ) -> None:
         self._driver = driver

@@ -1,0 +1,102 @@
+"""What Nova lets happen to a server. `table` has every guard.
+
+Each function returns the reason for a refusal, or None if Nova is not known
+to refuse. Whether a host has the room and traits is the scheduler's matter,
+and is not judged here.
+"""
+
+import functools
+from typing import NamedTuple
+
+from bayplan.model.cloud import Cloud
+from bayplan.model.flavor import Flavor
+from bayplan.model.fleet import Host
+from bayplan.model.guards import table
+from bayplan.model.guards.case import Case, Operation
+from bayplan.model.image import Image
+from bayplan.model.server import Server
+
+__all__ = ["Operation", "Reason", "between", "of_build", "of_server"]
+
+
+class Reason(NamedTuple):
+    # Stable, such as "vtpm" or "disk-shrinks".
+    code: str
+    # A clause that names no host, such as "it has a vTPM, and Nova ...".
+    message: str
+
+    def __str__(self) -> str:
+        return self.message
+
+
+def of_build(
+    flavor: Flavor,
+    image: Image | None,
+    boot_from_volume: bool,
+    as_tenant: bool = False,
+) -> Reason | None:
+    """Say why Nova would not build a server. An image of None is unknown."""
+    return _first(
+        Case(
+            Operation.BUILD,
+            flavor,
+            image,
+            flavor,
+            image,
+            boot_from_volume,
+            as_tenant,
+        )
+    )
+
+
+def of_server(
+    cloud: Cloud,
+    operation: Operation,
+    server: Server,
+    *,
+    flavor: Flavor | None = None,
+    image: Image | None = None,
+    as_tenant: bool = False,
+    any_state: bool = False,
+) -> Reason | None:
+    """Say why Nova would not do this to a server, whichever host it chose.
+
+    A resize has a new `flavor`, and a rebuild a new `image` if that is known.
+    Bayplan acts as an admin, and Heat `as_tenant`. `any_state` is for a step
+    that follows others, which will have changed the server's state.
+    """
+    at = cloud.fleet.position.get(server.host or "")
+    host = None if at is None else cloud.fleet.hosts[at]
+    return _first(
+        Case(
+            operation,
+            server.flavor,
+            server.image,
+            flavor or server.flavor,
+            image if operation is Operation.REBUILD else server.image,
+            server.boot_from_volume,
+            as_tenant,
+            None if any_state else server.state,
+            server.locked,
+            server.devices,
+            host.hypervisor if host else None,
+            host.hypervisor_version if host else None,
+            cloud.microversion,
+        )
+    )
+
+
+def between(operation: Operation, source: Host, target: Host) -> Reason | None:
+    """Say why Nova would not take any server from one host to another."""
+    for guard in table.BETWEEN_HOSTS:
+        if operation in guard.operations and guard.refuses(source, target):
+            return Reason(guard.code, guard.reason)
+    return None
+
+
+@functools.lru_cache(maxsize=4096)
+def _first(case: Case) -> Reason | None:
+    for guard in table.OF_SERVERS:
+        if case.operation in guard.operations and guard.refuses(case):
+            return Reason(guard.code, guard.reason.format(case))
+    return None
