@@ -47,6 +47,8 @@ class FakeCloud(fixtures.Fixture):
         self.projects, self.access, self.quota = {}, {}, {}
         self.faults, self.requests, self.tokens = {}, [], set()
         self.request_ids = []
+        # Paths by service type, for the catalogue.
+        self.more_services = {}
         self.max_limit, self.newest = 1000, "2.104"
         server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
         server.cloud = self
@@ -178,7 +180,7 @@ class FakeCloud(fixtures.Fixture):
             "network": "network",
             "image": "image",
             "block-storage": "volume",
-        }
+        } | self.more_services
         catalog = [
             {
                 "type": kind,
@@ -203,6 +205,7 @@ class FakeCloud(fixtures.Fixture):
             "/network": ("v2.0", "", ""),
             "/image": ("v2.0", "", ""),
             "/volume": ("v3.0", "3.0", "3.70"),
+            "/heat": ("v1.0", "", ""),
         }
         if path not in known:
             return None

@@ -91,7 +91,7 @@ class StackRecord:
     templates: Templates
     # The request id of the call that began its latest operation.
     request_id: str
-    # Heat's traversal ids: some superseded ones, then the latest.
+    # Some of Heat's superseded traversal ids, then the latest operation's key.
     traversals: tuple[str, ...] = ()
     # Paths by UUID. A replacement comes after its original.
     servers: Mapping[str, str] = field(default_factory=dict)

@@ -164,6 +164,14 @@ class Api:
                 raise Unavailable(f"{self._name} repeats a page of {path}")
             markers.add(marker)
 
+    def exists(self) -> bool:
+        """Say whether the catalogue or an option gives it an endpoint."""
+        with self._translating_errors():
+            config, kind = self._connection.config, self._service_type
+            return bool(
+                config.get_endpoint(kind) or config.get_session_endpoint(kind)
+            )
+
     def supports(self, microversion: str) -> bool:
         with self._translating_errors():
             proxy = getattr(self._connection, self._service_type)

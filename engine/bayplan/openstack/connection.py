@@ -21,6 +21,7 @@ _SERVICE_TYPES = {
     "neutron": "network",
     "glance": "image",
     "cinder": "block_storage",
+    "heat": "orchestration",
 }
 _SCOPES = (
     "project_name",

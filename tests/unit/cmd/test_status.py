@@ -258,6 +258,15 @@ class StatusTest(testtools.TestCase):
         self.set("heat", "DEFAULT", convergence_engine=False)
         self.fails("convergence_engine", "Heat options")
 
+    def test_a_heat_that_the_plug_in_does_not_support(self):
+        self.cloud.more_services["orchestration"] = "heat"
+        self.warns("restart heat-engine", "Heat plug-in")
+        support = {"status": "UNSUPPORTED", "message": "It has no state_set"}
+        self.cloud.faults["Bayplan::Rule"] = 200, {"support_status": support}
+        self.fails("It has no state_set. No stack is planned", "Heat plug-in")
+        support["status"] = "SUPPORTED"
+        self.passes()
+
     def test_a_plug_in_that_heat_would_not_load(self):
         for name, text in (
             ("ours.py", f"# {IMPORT}"),

@@ -50,9 +50,7 @@ class HeatCase(PluginCase):
     def create(self, stack):
         """Return why the stack may not be made, if it may not."""
         given = {"action": "CREATE", "template": stack.t, "new_stack": None}
-        return self.operations._refusal(
-            stack, given | {"new_traversal_id": "t1"}
-        )
+        return self.operations._refusal(stack, given)
 
     def holds(self):
         return [h["project"] for h in self.client.list_holds(ADMIN)]
@@ -79,6 +77,17 @@ class TurnedAwayTest(HeatCase):
         self.reserve()
 
         self.assertIn("has 1 holds", self.create(a_stack(RULED)))
+
+
+class SupersededTest(HeatCase):
+    def test_only_the_latest_operations_end_gives_room_back(self):
+        self.create(a_stack(RULED, traversal="first"))
+
+        self.reports.ended(a_stack(RULED, "CREATE_FAILED", traversal="first"))
+        self.assertEqual(["alpha"], self.holds())
+
+        self.reports.ended(a_stack(RULED, "CREATE_FAILED", traversal="next"))
+        self.assertEqual([], self.holds())
 
 
 class CatchingUpTest(HeatCase):
@@ -112,14 +121,15 @@ class CatchingUpTest(HeatCase):
         self.create(a_stack(RULED))
         self.assertEqual(["alpha"], self.holds())
 
-        self.assertTrue(self.catch_up(a_stack(RULED, "CREATE_FAILED")))
+        failed = a_stack(RULED, "CREATE_FAILED", traversal="t2")
+        self.assertTrue(self.catch_up(failed))
 
         self.assertEqual([], self.holds())
 
     def test_a_deletion_that_was_missed_ends_the_record(self):
         self.create(a_stack(RULED))
 
-        self.catch_up(a_stack(RULED, "DELETE_COMPLETE"))
+        self.catch_up(a_stack(RULED, "DELETE_COMPLETE", traversal="t2"))
 
         self.assertIsNone(self.record())
 

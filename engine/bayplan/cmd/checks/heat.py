@@ -1,4 +1,4 @@
-"""Checks of heat.conf."""
+"""Checks of heat.conf, and of the Heat that runs."""
 
 import ast
 from collections.abc import Iterator
@@ -7,6 +7,8 @@ from pathlib import Path
 from bayplan.cmd.checks import messaging
 from bayplan.cmd.checks.installation import Installation
 from bayplan.cmd.checks.results import Findings, failure, warning
+from bayplan.model.stack import RULE_RESOURCE
+from bayplan.openstack.api import Api
 
 _MODULE = "bayplan.plugins.heat"
 _MAPPING = "resource_mapping"
@@ -31,6 +33,7 @@ def plugin_loaded(installation: Installation) -> Findings:
     for folder in filter(None, folders):
         try:
             if any(map(_exports_mapping, _modules(Path(folder)))):
+                yield from _plugin_running(installation)
                 return
         except OSError:
             unread.append(folder)
@@ -41,6 +44,25 @@ def plugin_loaded(installation: Installation) -> Findings:
             f"No module in Heat's plugin_dirs ({', '.join(folders)}) says: "
             f"from {_MODULE} import {_MAPPING}"
         )
+
+
+def _plugin_running(installation: Installation) -> Findings:
+    """Ask the running Heat, as its release may be unknown on this host."""
+    heat = Api(installation.cloud, "orchestration", "Heat")
+    if not heat.exists():
+        return
+    if (found := heat.find(f"/resource_types/{RULE_RESOURCE}")) is None:
+        yield warning(
+            "The running Heat has not loaded the plug-in: restart heat-engine"
+        )
+        return
+    with heat.parsing():
+        support = found["support_status"]
+        if support["status"] == "UNSUPPORTED":
+            yield failure(
+                f"{support['message']}. No stack is planned, and those with "
+                "rules are refused"
+            )
 
 
 def _modules(folder: Path) -> Iterator[Path]:

@@ -22,29 +22,15 @@ from bayplan.plugins.heat.reports import LINK
 
 LOG = log.getLogger(__name__)
 
-_EXPECTED = {
-    "converge_stack": {"template", "action", "new_stack", "new_traversal_id"},
-    "state_set": {"action", "status", "reason"},
-}
 _REFUSABLE = ("CREATE", "UPDATE")
 _PLANNED = (*_REFUSABLE, "ROLLBACK", "RESTORE")
 _MOST_FIXES = 3
 
 
 def intercept() -> None:
-    """Raise if this Heat is not one that the plug-in understands."""
     stack = heat_stack.Stack
     if getattr(stack.converge_stack, "bayplan", False):
         return
-    for name, expected in _EXPECTED.items():
-        found = inspect.signature(
-            getattr(stack, name, lambda: None)
-        ).parameters
-        if not expected <= found.keys():
-            raise RuntimeError(
-                f"Bayplan's plug-in does not support this Heat: Stack.{name} "
-                f"lacks {', '.join(sorted(expected - found.keys()))}"
-            )
     converge, state_set = stack.converge_stack, stack.state_set
     signature = inspect.signature(converge)
 
@@ -53,16 +39,13 @@ def intercept() -> None:
         call = signature.bind(*args, **kwargs)
         call.apply_defaults()
         given, own = call.arguments, args[0]
-        if own.owner_id is None and given["action"] in _PLANNED:
-            given["new_traversal_id"] = given["new_traversal_id"] or str(
-                uuid.uuid4()
-            )
-            if refusal := _refusal(own, given):
-                if given["action"] != "CREATE":
-                    raise exception.StackValidationFailed(message=refusal)
-                # The stack is in Heat's database already.
-                return state_set(own, "CREATE", "FAILED", refusal)
-        return converge(*call.args, **call.kwargs)
+        planned = own.owner_id is None and given["action"] in _PLANNED
+        if planned and (refusal := _refusal(own, given)):
+            if given["action"] != "CREATE":
+                raise exception.StackValidationFailed(message=refusal)
+            # The stack is in Heat's database already.
+            return state_set(own, "CREATE", "FAILED", refusal)
+        return converge(*args, **kwargs)
 
     @functools.wraps(state_set)
     def reported(self: Any, action: str, status: str, reason: str) -> Any:
@@ -115,7 +98,8 @@ def _reserve(stack: Any, given: Doc, engine: Client, context: Doc) -> Doc:
     )
     plan = engine.reserve_stack(
         context,
-        key=given["new_traversal_id"],
+        key=str(uuid.uuid4()),
+        supersedes=stack.current_traversal or None,
         insist=given["action"] not in _REFUSABLE,
         ttl=(given["new_stack"] or stack).timeout_secs(),
         time_limit=cfg.CONF.bayplan.time_limit,

@@ -27,15 +27,17 @@ from bayplan.service.state.transaction import Transaction
 from bayplan.store.records import HoldRecord, HoldState
 from bayplan.tracker.tracker import Tracker
 
-# How many superseded operations are remembered, so as to ignore their ends.
-_TRAVERSALS = 8
+# How many superseded traversals are remembered, so as to ignore their ends.
+_TRAVERSALS = 16
 
 
 class ReserveRequest(NamedTuple):
     """An operation that Heat is about to begin."""
 
     subject: StackRequest
-    traversal: str
+    # The traversal that it supersedes, then its own key. Before Heat 26, its
+    # own traversal has no id yet.
+    traversals: tuple[str, ...]
     ttl: float
     deadline: float
     # Put the template on record even if it does not fit, as for a rollback.
@@ -168,7 +170,7 @@ class StackManager:
                 subject.key,
                 Templates(operation.wanted, operation.built, groups),
                 call.request_id,
-                (*earlier[-_TRAVERSALS:], asking.traversal),
+                (*earlier[-_TRAVERSALS:], *asking.traversals),
                 {uuid: path for path, uuid in operation.servers.items()},
                 dict(stack_records.under_way(before, operation))
                 | _planned_hosts(found.placed, found.view.cloud, end),

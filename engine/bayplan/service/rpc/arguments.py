@@ -151,6 +151,7 @@ _CHECKS = {
     "stack": _document,
     "stack_id": text,
     "step": _whole(0, MAX_SEQUENCE),
+    "supersedes": text,
     "time_limit": _seconds,
     "ttl": _seconds,
     "unhealthy": _words,

@@ -57,6 +57,7 @@ class StackEndpoint(BaseEndpoint):
         resources: Doc | None = None,
         failed: Sequence[str] = (),
         unhealthy: Sequence[str] = (),
+        supersedes: str | None = None,
         insist: bool = False,
         ttl: float | None = None,
         time_limit: float | None = None,
@@ -68,7 +69,7 @@ class StackEndpoint(BaseEndpoint):
         stack_key = stack_record.key_of(owner, name)
         asking = ReserveRequest(
             StackRequest(stack_id, stack_key, stack, previous, resource_list),
-            key,
+            (supersedes, key) if supersedes else (key,),
             # A stack's timeout is its owner's to choose, so it is cut short.
             min(ttl or holds.ttl, holds.max_ttl),
             self.deadline(time_limit),
