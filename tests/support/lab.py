@@ -111,3 +111,31 @@ class Lab(fixtures.Fixture):
     def restart(self, *services, kill=False):
         self.stop(*services, kill=kill)
         self.start(*services)
+
+    def fault(self, host, **faults):
+        """Make a host slow or faulty, until the end of the test at most.
+
+        For example ``build="fail"``, ``incoming="fail"`` or
+        ``live_migration="5,fail"``. With none, the host is set right.
+        """
+        if "fail" in str(faults.get("build")):
+            self.addCleanup(self.forget_failed_builds, host)
+        self.addCleanup(self.run, "fault", host)
+        words = (f"{k.replace('_', '-')}={v}" for k, v in faults.items())
+        self.run("fault", host, *words)
+
+    def forget_failed_builds(self, host):
+        """Nova's scheduler avoids a host until a build succeeds there."""
+        nova = self.admin.compute
+        server = nova.create_server(
+            name="forget-failed-builds",
+            image_id=self.admin.image.find_image("image-a").id,
+            flavor_id="tiny",
+            networks="none",
+            availability_zone=f":{host}",
+        )
+        try:
+            nova.wait_for_server(server, interval=0.2)
+        finally:
+            nova.delete_server(server)
+            nova.wait_for_delete(server, interval=0.2)

@@ -57,16 +57,14 @@ def rabbit_env(settings):
     }
 
 
-def config_paths(project, *narrower, host=None):
+def config_paths(project, *narrower, nova_file="nova-database.conf"):
     """Generated files, then drop-in folders, in the order they override."""
     files = [
         CONF
         / ("glance-api.conf" if project == "glance" else f"{project}.conf")
     ]
     if project == "nova":
-        files.append(
-            CONF / (f"compute-{host}.conf" if host else "nova-database.conf")
-        )
+        files.append(CONF / nova_file)
     folders = [
         ETC / f"{name}.conf.d" for name in dict.fromkeys((project, *narrower))
     ]
@@ -139,13 +137,29 @@ def _openstack(settings):
 
     def compute(host):
         name = f"compute-{host}"
-        paths = config_paths("nova", "nova-compute", name, host=host)
+        paths = config_paths(
+            "nova", "nova-compute", name, nova_file=f"{name}.conf"
+        )
         return Daemon(
             name,
             COMPUTES,
             command("nova-compute", paths),
             env,
             ready_text="lab: serving RPC topic <compute>",
+            files=(*paths, SOURCE / "inside/virt/lab_host.py"),
+        )
+
+    def conductor(cell):
+        name = f"nova-conductor-{cell}"
+        paths = config_paths(
+            "nova", "nova-conductor", name, nova_file=f"nova-{cell}.conf"
+        )
+        return Daemon(
+            name,
+            WORKERS,
+            command("nova-conductor", paths),
+            env,
+            ready_text="lab: serving RPC topic <conductor>",
             files=paths,
         )
 
@@ -176,6 +190,7 @@ def _openstack(settings):
         api("nova-api", "nova.wsgi.osapi_compute"),
         api("heat-api", "heat.wsgi.api"),
         worker("nova-conductor", "conductor"),
+        *(conductor(cell.name) for cell in settings.separate_cells),
         worker("nova-scheduler", "scheduler"),
         worker("heat-engine", "engine"),
     ]

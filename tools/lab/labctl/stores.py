@@ -10,13 +10,11 @@ DATABASES = (
     "placement",
     "glance",
     "neutron",
-    "nova",
     "nova_api",
     "nova_cell0",
     "heat",
     "cinder",
     "bayplan",
-    "spare",
 )
 
 
@@ -54,8 +52,7 @@ def _mariadb(s):
         "CREATE DATABASE IF NOT EXISTS spare CHARACTER SET utf8mb4;\n"
         + "".join(
             f"CREATE DATABASE IF NOT EXISTS {name};\n"
-            for name in DATABASES
-            if name != "spare"
+            for name in (*DATABASES, *(c.database for c in s.all_cells))
         )
     )
 

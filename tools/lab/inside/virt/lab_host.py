@@ -2,7 +2,7 @@
 
 The stock driver forgets its guests when the process ends and keeps them on
 the source of a live migration. This one behaves like a hypervisor in both.
-A server's metadata can make its moves slow or stuck: see
+On request its builds and moves are slow or fail: see
 doc/source/contributor/lab.rst.
 """
 
@@ -12,7 +12,8 @@ import pathlib
 import threading
 import time
 
-from nova import conf
+import lab_faults
+from nova import conf, exception
 from nova.compute import power_state
 from nova.virt import fake
 from oslo_config import cfg
@@ -29,10 +30,28 @@ _LONGEST = 600
 _MEMORY = 2**30
 
 
-def _pace(instance, what):
-    """Return the seconds that a move is to take. Infinity means stuck."""
-    word = instance.metadata.get(f"lab:{what}", "0")
-    return float("inf" if word == "stuck" else word)
+def _behaviour(operation, instance):
+    """What the host is set to do, or else what the server asks for."""
+    path = pathlib.Path(CONF.state_path, lab_faults.FILE)
+    of_host = json.loads(path.read_text()) if path.exists() else {}
+    metadata = instance.metadata if instance else {}
+    return lab_faults.parse(
+        of_host.get(operation) or metadata.get(f"lab:{operation}", "0")
+    )
+
+
+def _succeeds(operation, instance=None):
+    """Take the time that was asked for, unless the host is set right."""
+    began = time.monotonic()
+    while True:
+        seconds, fails = _behaviour(operation, instance)
+        if time.monotonic() - began >= min(seconds, _LONGEST):
+            return not fails
+        time.sleep(_TICK)
+
+
+def _cause(operation):
+    return f"{operation} fails on {CONF.host}, as the lab was asked"
 
 
 def _saving(method):
@@ -70,11 +89,16 @@ class LabDriver(fake.FakeDriverWithoutFakeNodes):
         self.instances[instance.uuid].state = state
         self._save()
 
-    spawn = _saving(fake.FakeDriver.spawn)
+    _start = _saving(fake.FakeDriver.spawn)
     destroy = _saving(fake.FakeDriver.destroy)
     power_on = _saving(fake.FakeDriver.power_on)
     power_off = _saving(fake.FakeDriver.power_off)
     finish_revert_migration = _saving(fake.FakeDriver.finish_revert_migration)
+
+    def spawn(self, context, instance, *args, **kwargs):
+        if not _succeeds("build", instance):
+            raise exception.InternalError(_cause("build"))
+        self._start(context, instance, *args, **kwargs)
 
     def pause(self, instance):
         self._set_power(instance, power_state.PAUSED)
@@ -88,6 +112,15 @@ class LabDriver(fake.FakeDriverWithoutFakeNodes):
     def resume(self, context, instance, *args, **kwargs):
         self._set_power(instance, power_state.RUNNING)
 
+    def check_can_live_migrate_destination(
+        self, context, instance, *args, **kwargs
+    ):
+        if not _succeeds("incoming"):
+            raise exception.MigrationPreCheckError(reason=_cause("incoming"))
+        return super().check_can_live_migrate_destination(
+            context, instance, *args, **kwargs
+        )
+
     def live_migration(
         self,
         context,
@@ -98,17 +131,19 @@ class LabDriver(fake.FakeDriverWithoutFakeNodes):
         block_migration=False,
         migrate_data=None,
     ):
-        seconds, began = _pace(instance, "live-migration"), time.monotonic()
+        def roll_back(status):
+            recover_method(
+                context, instance, dest, migrate_data, migration_status=status
+            )
+
+        began = time.monotonic()
         self._aborted.discard(instance.uuid)
-        while (spent := time.monotonic() - began) < seconds:
+        while True:
+            seconds, fails = _behaviour("live-migration", instance)
+            if (spent := time.monotonic() - began) >= seconds:
+                break
             if instance.uuid in self._aborted or spent > _LONGEST:
-                recover_method(
-                    context,
-                    instance,
-                    dest,
-                    migrate_data,
-                    migration_status="cancelled",
-                )
+                roll_back("cancelled")
                 return
             migration = migrate_data.migration
             migration.memory_total = _MEMORY
@@ -116,13 +151,46 @@ class LabDriver(fake.FakeDriverWithoutFakeNodes):
             migration.memory_remaining = _MEMORY - migration.memory_processed
             migration.save()
             time.sleep(_TICK)
-        post_method(context, instance, dest, block_migration, migrate_data)
+        if fails:
+            roll_back("failed")
+        else:
+            post_method(context, instance, dest, block_migration, migrate_data)
 
     def live_migration_abort(self, instance):
         self._aborted.add(instance.uuid)
 
     def migrate_disk_and_power_off(self, context, instance, *args, **kwargs):
-        time.sleep(min(_pace(instance, "resize"), _LONGEST))
+        if not _succeeds("resize", instance):
+            raise exception.InstanceFaultRollback(
+                exception.ResizeError(reason=_cause("resize"))
+            )
+
+    def finish_migration(
+        self,
+        context,
+        migration,
+        instance,
+        disk_info,
+        network_info,
+        image_meta,
+        resize_instance,
+        allocations,
+        block_device_info=None,
+        power_on=True,
+        share_info=None,
+    ):
+        if not _succeeds("finish-resize", instance):
+            raise exception.InternalError(_cause("finish-resize"))
+        self._arrive(context, instance, power_on)
+
+    def post_live_migration_at_destination(
+        self, context, instance, *args, **kwargs
+    ):
+        self._arrive(context, instance, power_on=True)
+
+    def _arrive(self, context, instance, power_on):
+        """The stock driver calls spawn, which here would count as a build."""
+        self._start(context, instance, *[None] * 4, power_on=power_on)
 
     def post_live_migration(
         self, context, instance, block_device_info, migrate_data=None
@@ -145,4 +213,9 @@ class LabDriver(fake.FakeDriverWithoutFakeNodes):
         }
 
     def get_host_ip_addr(self):
+        # Nova asks as it claims room for a cold migration or an evacuation.
+        if not _succeeds("incoming"):
+            raise exception.ComputeResourcesUnavailable(
+                reason=_cause("incoming")
+            )
         return CONF.my_ip
