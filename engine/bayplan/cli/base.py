@@ -14,7 +14,7 @@ from cliff import app, command
 
 from bayplan.formats import fields, loading, snapshot
 from bayplan.formats.text.layout import escaped
-from bayplan.model import errors
+from bayplan.model import builder, errors
 from bayplan.model.cloud import Cloud
 
 if TYPE_CHECKING:
@@ -78,6 +78,13 @@ class Command(command.Command):
     def run(self, parsed_args: argparse.Namespace) -> int:
         # Left to cliff, any failure would exit 1, which means "refused".
         try:
+            if vars(parsed_args).get("nova_config") and (
+                parsed_args.snapshot is None
+            ):
+                raise errors.InvalidInput(
+                    "--nova-config goes with --snapshot; the engine has "
+                    "[planning] nova_config"
+                )
             status = super().run(parsed_args)
             self.app.stdout.flush()
         except BrokenPipeError:
@@ -110,7 +117,7 @@ class Command(command.Command):
 
     def snapshot_for(self, args: argparse.Namespace) -> Cloud:
         """Read --snapshot, and warn if --project means nothing in it."""
-        cloud = self._offline = read_cloud(args.snapshot)
+        cloud = self._offline = read_cloud(args)
         ledger = cloud.ledger
         known = {cloud.default_project, *cloud.quotas, *cloud.charged}
         known.update(k.project for k in (*ledger.holds, *ledger.deployments))
@@ -145,17 +152,25 @@ class Command(command.Command):
         """Return the snapshot, or the engine's cloud if policy allows."""
         if args.snapshot is not None:
             # Not read again, as it may have been a pipe.
-            return self._offline or read_cloud(args.snapshot)
+            return self._offline or read_cloud(args)
         with self.engine() as engine, contextlib.suppress(errors.Forbidden):
             doc = engine.client.get_snapshot(engine.context)
             return snapshot.read(doc, "the engine's snapshot")
         return None
 
 
-def read_cloud(path: str) -> Cloud:
-    file = loading.open_file(path, loading.SNAPSHOT_LIMITS)
+def read_cloud(args: argparse.Namespace) -> Cloud:
+    file = loading.open_file(args.snapshot, loading.SNAPSHOT_LIMITS)
     with file.blamed():
-        return snapshot.read(file.doc, file.name)
+        cloud = snapshot.read(file.doc, file.name)
+    if not args.nova_config:
+        return cloud
+    # Imported late: oslo.config is slow to load.
+    from bayplan.conf import nova
+
+    return builder.with_policy(
+        cloud, nova.read(args.nova_config, cloud.policy)
+    )
 
 
 def own_project(args: argparse.Namespace) -> str | None:
@@ -198,6 +213,13 @@ def add_snapshot(parser: argparse.ArgumentParser) -> None:
         "--snapshot",
         metavar="FILE",
         help="work offline on this cloud, in place of calling the engine",
+    )
+    parser.add_argument(
+        "--nova-config",
+        action="append",
+        metavar="PATH",
+        help="with --snapshot: take the scheduler's options from this file "
+        "or directory of Nova's; may be repeated",
     )
 
 

@@ -18,7 +18,7 @@ from oslo_config import cfg
 from oslo_messaging import opts as messaging_opts
 
 from bayplan.client import EXCHANGE, Event
-from bayplan.conf import opts
+from bayplan.conf import sources
 from bayplan.formats import Doc
 from bayplan.messaging import transports
 from bayplan.model.errors import InvalidInput, Unavailable
@@ -33,7 +33,7 @@ def events(conf: cfg.ConfigOpts) -> Iterator[Iterator[Doc]]:
     """Bind a queue now, and yield the events that reach it from then on."""
     if not conf.events.topics:
         raise InvalidInput("[events] topics is empty, so no event is sent")
-    with opts.reading():
+    with sources.reading():
         conf.register_opts(
             dict(messaging_opts.list_opts())[_SECTION], _SECTION
         )

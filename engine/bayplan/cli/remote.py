@@ -8,7 +8,7 @@ import os
 import time
 from collections.abc import Iterator, Sequence
 
-from bayplan.conf import opts
+from bayplan.conf import opts, sources
 
 # Before oslo.messaging, so that it can choose oslo.service's backend.
 from bayplan.messaging import transports
@@ -140,7 +140,7 @@ def reach(
             conf.set_override("region", region)
         except ValueError as error:
             raise InvalidInput(f"--region: {error}") from None
-    with opts.reading():
+    with sources.reading():
         if not transport_url:
             _check_configured(conf)
         transport = transports.rpc_transport(conf, transport_url)

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from oslo_config import cfg
 from oslo_log import log
 
-from bayplan.conf import opts, regions
+from bayplan.conf import opts, regions, sources
 from bayplan.executor.driver_api import Interrupted
 from bayplan.formats import loading, snapshot
 from bayplan.model.errors import BayplanError, InvalidInput, Unavailable
@@ -30,7 +30,7 @@ from bayplan.tracker.tracker import Tracker
 
 def main(argv: Sequence[str] | None = None) -> int:
     try:
-        with opts.reading():
+        with sources.reading():
             conf = _read(sys.argv[1:] if argv is None else argv)
             logs.set_up(conf)
             daemon = Daemon(conf, _regions(conf))
@@ -55,7 +55,7 @@ def _regions(main: cfg.ConfigOpts) -> list[RegionConfig]:
     found = {}
     for name, argv in regions.command_lines(main).items():
         try:
-            with opts.reading():
+            with sources.reading():
                 conf = _read(argv)
                 found[name] = _region(conf)
         except InvalidInput as error:

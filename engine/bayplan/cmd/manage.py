@@ -8,7 +8,7 @@ from typing import Any
 
 from oslo_config import cfg
 
-from bayplan.conf import opts
+from bayplan.conf import opts, sources
 from bayplan.formats.text import layout
 from bayplan.model.errors import BayplanError, InvalidInput
 from bayplan.store import database, purging
@@ -28,7 +28,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     conf.register_cli_opt(cfg.SubCommandOpt("command", handler=_add_commands))
     try:
         opts.parse(conf, sys.argv[1:] if argv is None else argv)
-        with opts.reading():
+        with sources.reading():
             db = Database(conf)
         with contextlib.closing(db):
             print(conf.command.run(conf, db))

@@ -1,24 +1,28 @@
 """Registers, parses and validates the options of bayplan.conf."""
 
-import contextlib
+import dataclasses
 import logging
 import math
-import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from oslo_config import cfg
 
-from bayplan.conf import executor, limits, planning, security, service, sources
+from bayplan.conf import (
+    executor,
+    limits,
+    nova,
+    planning,
+    security,
+    service,
+    sources,
+)
 from bayplan.model.errors import InvalidInput
-from bayplan.model.policy import Fill, PlacementPolicy
+from bayplan.model.policy import SWITCHES, Fill, Filter, PlacementPolicy
 
 LOG = logging.getLogger(__name__)
 
 PROJECT = "bayplan"
-
-# How oslo.config names the file that a wrong value came from.
-_LOCATION = re.compile(r"LocationInfo\(.*?, detail=(.*?)\)(?= is not valid)")
 
 _OPTIONS = {
     group: options
@@ -41,7 +45,7 @@ class _Conf(sources.Conf):
         try:
             # oslo.config would put a wrong value to use, unchecked.
             parse(new_conf(), naming_files(self))
-            with reading():
+            with sources.reading():
                 return super().mutate_config_files()
         except InvalidInput as error:
             LOG.error("Keeping the options as they were: %s", error)
@@ -72,7 +76,7 @@ def naming_files(conf: cfg.ConfigOpts) -> list[str]:
 
 def parse(conf: cfg.ConfigOpts, argv: Sequence[str]) -> None:
     """Read the command line and the files, and check our options."""
-    with reading():
+    with sources.reading():
         conf(list(argv), project=PROJECT)
         for group, options in _OPTIONS.items():
             section = conf if group == "DEFAULT" else conf[group]
@@ -87,29 +91,21 @@ def parse(conf: cfg.ConfigOpts, argv: Sequence[str]) -> None:
             raise InvalidInput(f"[{group}] {name} is above max_{name}")
 
 
-@contextlib.contextmanager
-def reading() -> Iterator[None]:
-    """Turn the errors that oslo.config raises lazily into InvalidInput."""
-    try:
-        yield
-    except cfg.ConfigFileParseError as error:
-        # The rest of the message quotes the line, which may have a password.
-        where = str(error).partition(", ")[0]
-        raise InvalidInput(f"configuration: {where}") from None
-    except (cfg.Error, UnicodeError, IsADirectoryError) as error:
-        plain = _LOCATION.sub(r"\1", str(error))
-        raise InvalidInput(f"configuration: {plain}") from None
-
-
 def placement_policy(conf: cfg.ConfigOpts) -> PlacementPolicy:
-    planning = conf.planning
-    return PlacementPolicy(
-        fill=Fill(planning.fill),
-        standby=planning.standby_share,
-        aggregate_extra_specs=planning.aggregate_extra_specs,
-        tenant_isolation=planning.tenant_isolation,
-        isolated_aggregates=planning.isolated_aggregates,
-        cross_az_attach=planning.cross_az_attach,
+    """Raises InvalidInput if Nova's files are named and cannot be read."""
+    options = conf.planning
+    policy = PlacementPolicy(Fill(options.fill), options.standby_share)
+    if options.nova_config:
+        policy = nova.read(options.nova_config, policy)
+    elif conf.aggregates.mirror:
+        # The mirror is of no use without it.
+        policy = policy.with_filter(Filter.TENANTS, True)
+    for option, name in SWITCHES.items():
+        if options[option] is not None:
+            policy = policy.with_filter(name, options[option])
+    given = {n: options[n] for n in ("isolated_aggregates", "cross_az_attach")}
+    return dataclasses.replace(
+        policy, **{n: value for n, value in given.items() if value is not None}
     )
 
 

@@ -26,27 +26,34 @@ OPTIONS: dict[str, list[cfg.Opt]] = {
             help="The share of each host's CPU, memory and disk that no plan "
             "may use.",
         ),
+        cfg.ListOpt(
+            "nova_config",
+            default=[],
+            help="The configuration files or directories of nova-api and "
+            "nova-scheduler, or an extract of them; later ones override. The "
+            "engine reads Nova's filters, quota driver and the like there "
+            "when it starts. Without any, it assumes Nova's defaults.",
+        ),
         cfg.BoolOpt(
             "aggregate_extra_specs",
-            default=_POLICY.aggregate_extra_specs,
-            help="Whether Nova runs AggregateInstanceExtraSpecsFilter.",
+            help="Whether Nova runs AggregateInstanceExtraSpecsFilter. If "
+            "set, it overrides nova_config.",
         ),
         cfg.BoolOpt(
             "tenant_isolation",
-            default=_POLICY.tenant_isolation,
-            help="Whether Nova keeps aggregates with filter_tenant_id for "
-            "those projects.",
+            help="Whether Nova runs AggregateMultiTenancyIsolation. If set, "
+            "it overrides nova_config. Without either, it follows "
+            "[aggregates] mirror.",
         ),
         cfg.BoolOpt(
             "isolated_aggregates",
-            default=_POLICY.isolated_aggregates,
-            help="Whether Nova sets enable_isolated_aggregate_filtering.",
+            help="Nova's [scheduler] enable_isolated_aggregate_filtering. If "
+            "set, it overrides nova_config.",
         ),
         cfg.BoolOpt(
             "cross_az_attach",
-            default=_POLICY.cross_az_attach,
-            help="As Nova's [cinder] cross_az_attach. If false, a persistent "
-            "disk is made in its server's zone, and keeps the server there.",
+            help="Nova's [cinder] cross_az_attach. If set, it overrides "
+            "nova_config.",
         ),
         cfg.FloatOpt(
             "time_limit",

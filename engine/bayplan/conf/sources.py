@@ -1,10 +1,19 @@
 """A ConfigOpts that fails on a faulty source, and never quotes a secret."""
 
+import contextlib
+import os
+import re
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from oslo_config import cfg
 from stevedore import driver
 from stevedore.exception import NoMatches
+
+from bayplan.model.errors import InvalidInput
+
+# How oslo.config names the file that a wrong value came from.
+_LOCATION = re.compile(r"LocationInfo\(.*?, detail=(.*?)\)(?= is not valid)")
 
 
 class Conf(cfg.ConfigOpts):
@@ -45,3 +54,30 @@ class Conf(cfg.ConfigOpts):
             raise cfg.ConfigFileValueError(
                 "a value has a $ that names no option; write $$ instead"
             ) from None
+
+
+@contextlib.contextmanager
+def reading() -> Iterator[None]:
+    """Turn the errors that oslo.config raises lazily into InvalidInput."""
+    try:
+        yield
+    except cfg.ConfigFileParseError as error:
+        # The rest of the message quotes the line, which may have a password.
+        where = str(error).partition(", ")[0]
+        raise InvalidInput(f"configuration: {where}") from None
+    except (cfg.Error, UnicodeError, IsADirectoryError) as error:
+        plain = _LOCATION.sub(r"\1", str(error))
+        raise InvalidInput(f"configuration: {plain}") from None
+
+
+def parse_files(conf: cfg.ConfigOpts, paths: Sequence[str]) -> None:
+    """Read another service's files and directories, later ones winning."""
+    argv = []
+    for path in map(os.path.expanduser, paths):
+        if not os.access(path, os.R_OK):
+            state = "cannot be read" if os.path.exists(path) else "is absent"
+            raise InvalidInput(f"configuration: {path} {state}")
+        kind = "dir" if os.path.isdir(path) else "file"
+        argv.append(f"--config-{kind}={path}")
+    # This process's environment is not that service's.
+    conf(argv, default_config_files=[], default_config_dirs=[], use_env=False)

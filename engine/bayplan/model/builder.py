@@ -1,5 +1,6 @@
 """Builds cloud snapshots from incremental changes."""
 
+import dataclasses
 from collections.abc import Iterable, Mapping
 from typing import TypeVar
 
@@ -11,6 +12,7 @@ from bayplan.model.deployment import DeploymentKey, Member
 from bayplan.model.flavor import Flavor
 from bayplan.model.fleet import Fleet
 from bayplan.model.layered_dict import Snapshots
+from bayplan.model.policy import PlacementPolicy
 from bayplan.model.resources import Amounts, added
 from bayplan.model.server import Server, ServerGroup
 
@@ -189,3 +191,7 @@ def _update_index(
     keys = index.pop(under, frozenset())
     if keys := keys | {key} if sign > 0 else keys - {key}:
         index[under] = keys
+
+
+def with_policy(cloud: Cloud, policy: PlacementPolicy) -> Cloud:
+    return dataclasses.replace(cloud, policy=policy)

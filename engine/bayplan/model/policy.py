@@ -1,8 +1,8 @@
-"""The operator's settings that affect placement."""
+"""The settings that affect placement: Bayplan's own, and Nova's."""
 
 import enum
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from bayplan.model.resources import DISK_GB, MEMORY_MB, PCPU, VCPU
 
@@ -15,6 +15,64 @@ class Fill(enum.StrEnum):
     SPREAD = "spread"
 
 
+class Filter(enum.StrEnum):
+    """The filters that Nova ships, and Bayplan's."""
+
+    AFFINITY = "ServerGroupAffinityFilter"
+    AGGREGATE_IMAGES = "AggregateImagePropertiesIsolation"
+    AGGREGATE_IO_OPS = "AggregateIoOpsFilter"
+    AGGREGATE_NUM_INSTANCES = "AggregateNumInstancesFilter"
+    ALL_HOSTS = "AllHostsFilter"
+    ANTI_AFFINITY = "ServerGroupAntiAffinityFilter"
+    # Up to 2023.1. A prefilter does the same.
+    AVAILABILITY_ZONE = "AvailabilityZoneFilter"
+    BAYPLAN = "BayplanFilter"
+    CAPABILITIES = "ComputeCapabilitiesFilter"
+    CIDR = "SimpleCIDRAffinityFilter"
+    COMPUTE = "ComputeFilter"
+    DIFFERENT_HOST = "DifferentHostFilter"
+    EXTRA_SPECS = "AggregateInstanceExtraSpecsFilter"
+    IMAGE_PROPERTIES = "ImagePropertiesFilter"
+    IO_OPS = "IoOpsFilter"
+    ISOLATED_HOSTS = "IsolatedHostsFilter"
+    JSON = "JsonFilter"
+    METRICS = "MetricsFilter"
+    NUMA = "NUMATopologyFilter"
+    NUM_INSTANCES = "NumInstancesFilter"
+    PCI = "PciPassthroughFilter"
+    SAME_HOST = "SameHostFilter"
+    TENANTS = "AggregateMultiTenancyIsolation"
+    TYPE_AFFINITY = "AggregateTypeAffinityFilter"
+
+
+class QuotaDriver(enum.StrEnum):
+    DB = "nova.quota.DbQuotaDriver"
+    NOOP = "nova.quota.NoopQuotaDriver"
+    UNIFIED = "nova.quota.UnifiedLimitsDriver"
+
+
+class LimitStrategy(enum.StrEnum):
+    REQUIRE = "require"
+    IGNORE = "ignore"
+
+
+STOCK_FILTERS = frozenset(
+    {
+        Filter.COMPUTE.value,
+        Filter.CAPABILITIES.value,
+        Filter.IMAGE_PROPERTIES.value,
+        Filter.ANTI_AFFINITY.value,
+        Filter.AFFINITY.value,
+    }
+)
+ALL_WEIGHERS = "nova.scheduler.weights.all_weighers"
+# The filters that an option, or a snapshot's key, turns on or off.
+SWITCHES = {
+    "aggregate_extra_specs": Filter.EXTRA_SPECS,
+    "tenant_isolation": Filter.TENANTS,
+}
+
+
 @dataclass(frozen=True, slots=True)
 class PlacementPolicy:
     """Placement settings, kept in snapshots so that offline plans agree."""
@@ -22,12 +80,47 @@ class PlacementPolicy:
     fill: Fill = Fill.PACK
     # The share of each host, from 0 up to but not 1, that no plan may use.
     standby: float = 0.0
-    # Which of Nova's optional checks this cloud runs; no API tells.
-    aggregate_extra_specs: bool = True
-    tenant_isolation: bool = True
+    # Whether an extra spec with no scope counts only if an aggregate has it.
+    ignore_unknown_extra_specs: bool = False
+
+    # The rest are Nova's options, with its defaults; no API shows them.
+    filters: frozenset[str] = STOCK_FILTERS
+    weight_classes: frozenset[str] = frozenset({ALL_WEIGHERS})
+    max_instances_per_host: int = 50
+    max_io_ops_per_host: int = 8
+    isolated_hosts: frozenset[str] = frozenset()
+    isolated_images: frozenset[str] = frozenset()
+    restrict_isolated_hosts_to_isolated_images: bool = True
+    aggregate_image_properties_isolation_namespace: str = ""
+    aggregate_image_properties_isolation_separator: str = "."
+    image_properties_default_architecture: str = ""
+
     isolated_aggregates: bool = False
+    limit_tenants_to_placement_aggregate: bool = False
+    placement_aggregate_required_for_tenants: bool = False
+    query_placement_for_image_type_support: bool = False
+    query_placement_for_routed_network_aggregates: bool = False
+    image_metadata_prefilter: bool = False
+    disable_fallback_pcpu_query: bool = False
+
+    quota_driver: QuotaDriver = QuotaDriver.DB
+    count_usage_from_placement: bool = False
+    unified_limits_resource_strategy: LimitStrategy = LimitStrategy.REQUIRE
+    unified_limits_resource_list: frozenset[str] = frozenset({"servers"})
+    unified_limits_count_pcpu_as_vcpu: bool = False
+
+    allow_resize_to_same_host: bool = False
+    default_schedule_zone: str = ""
     # Whether a server may have a volume of another zone.
     cross_az_attach: bool = True
+
+    def runs(self, *filters: str) -> bool:
+        """Say whether Nova has any of these filters enabled."""
+        return not self.filters.isdisjoint(filters)
+
+    def with_filter(self, name: str, on: bool) -> "PlacementPolicy":
+        change = self.filters.union if on else self.filters.difference
+        return replace(self, filters=change([str(name)]))
 
     def kept_free(self, resource_class: str, capacity: int) -> int:
         if resource_class not in STANDBY_CLASSES:

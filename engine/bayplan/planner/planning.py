@@ -19,6 +19,7 @@ from bayplan.model.plan import (
     Way,
 )
 from bayplan.model.plan_options import DEFAULT_OPTIONS, PlanOptions
+from bayplan.model.policy import Filter
 from bayplan.planner import fingerprint, formatting, growth, verify
 from bayplan.planner.budget import Budget, OutOfTime
 from bayplan.planner.refusal.fixes.remedy import Remedy
@@ -254,7 +255,7 @@ def _unchecked(request: Request, answer: Plan) -> Iterator[str]:
         wanted = request.groups[name]
         demand = wanted.demand
         subjects = unchecked.setdefault(wanted.flavor.name, set())
-        if request.cloud.policy.aggregate_extra_specs:
+        if request.cloud.policy.runs(Filter.EXTRA_SPECS):
             keys = extra_specs.ignored_keys(
                 wanted.flavor.extra_specs, request.cloud.fleet.aggregate_keys
             )

@@ -6,11 +6,11 @@ from typing import NamedTuple
 import oslo_messaging
 from oslo_config import cfg
 
-from bayplan.conf import opts
+from bayplan.conf import nova, opts
 from bayplan.formats import loading, stack_record
 from bayplan.messaging import event_ttl, transports
 from bayplan.model.cloud import Cloud
-from bayplan.model.policy import Fill
+from bayplan.model.policy import Fill, PlacementPolicy
 from bayplan.model.stack_record import StackPolicy
 from bayplan.service.notifications import nova_listener
 from bayplan.service.rpc import policy
@@ -29,6 +29,7 @@ def check(conf: cfg.ConfigOpts) -> None:
     """Raise if an engine could not start. This takes no region over."""
     policy.new_enforcer(conf)
     stack_policy(conf, None)
+    opts.placement_policy(conf)
     with contextlib.ExitStack() as undo:
         connect(conf, undo)
 
@@ -40,8 +41,8 @@ def connect(conf: cfg.ConfigOpts, undo: contextlib.ExitStack) -> Connections:
         conf, None, rabbit_qos_prefetch_count=str(PREFETCH), **heartbeat
     )
     undo.callback(calls.cleanup)
-    nova = transports.nova_transport(conf, **heartbeat)
-    undo.callback(nova.cleanup)
+    heard = transports.nova_transport(conf, **heartbeat)
+    undo.callback(heard.cleanup)
     events = transports.event_transport(conf)
     undo.callback(events.cleanup)
     if conf.events.ttl:
@@ -49,8 +50,17 @@ def connect(conf: cfg.ConfigOpts, undo: contextlib.ExitStack) -> Connections:
     database = Database(conf, conf.coordination.lease)
     undo.callback(database.close)
     database.require_current_schema()
-    nova_listener.declare_queues(conf, nova)
-    return Connections(calls, nova, events, database)
+    nova_listener.declare_queues(conf, heard)
+    return Connections(calls, heard, events, database)
+
+
+def placement_policy(
+    conf: cfg.ConfigOpts, snapshot: Cloud | None
+) -> PlacementPolicy:
+    if snapshot is None:
+        return opts.placement_policy(conf)
+    paths = conf.planning.nova_config
+    return nova.read(paths, snapshot.policy) if paths else snapshot.policy
 
 
 def stack_policy(conf: cfg.ConfigOpts, snapshot: Cloud | None) -> StackPolicy:

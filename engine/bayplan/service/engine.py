@@ -12,7 +12,6 @@ from oslo_config import cfg
 from oslo_context.context import generate_request_id
 from oslo_log import log
 
-from bayplan.conf import opts
 from bayplan.conf.limits import max_model_age
 from bayplan.executor.driver_api import Driver
 from bayplan.messaging import transports
@@ -107,6 +106,7 @@ class Engine:
 
         enforcer = self._enforcer = policy.new_enforcer(conf)
         stack_policy = connections.stack_policy(conf, snapshot)
+        placement_policy = connections.placement_policy(conf, snapshot)
         with contextlib.ExitStack() as undo:
             calls, nova, events, database = connections.connect(conf, undo)
             self.store = RegionStore(database, conf.region)
@@ -129,7 +129,7 @@ class Engine:
             region,
             self.reconciler,
             self.workers,
-            snapshot.policy if snapshot else opts.placement_policy(conf),
+            placement_policy,
             snapshot.images if snapshot else None,
             driver,
         )

@@ -24,7 +24,7 @@ from bayplan.model.flavor import Flavor
 from bayplan.model.fleet import Aggregate, Fleet, Host, HostState
 from bayplan.model.image import Image
 from bayplan.model.ledger import Hold, Kept, Ledger, MemberRecords, Slot
-from bayplan.model.policy import Fill, PlacementPolicy
+from bayplan.model.policy import Fill, Filter, PlacementPolicy, QuotaDriver
 from bayplan.model.resources import Inventory
 from bayplan.model.rule import Rule, RuleType
 from bayplan.model.server import Device, GroupPolicy, Server, ServerGroup
@@ -242,8 +242,10 @@ policies = st.builds(
     st.sampled_from(Fill),
     st.floats(0, 0.99),
     st.booleans(),
-    st.booleans(),
-    st.booleans(),
+    filters=st.frozensets(st.sampled_from([each.value for each in Filter])),
+    isolated_aggregates=st.booleans(),
+    quota_driver=st.sampled_from(QuotaDriver),
+    default_schedule_zone=st.sampled_from(["", "az1"]),
 )
 
 

@@ -92,7 +92,7 @@ class CommandTest(testtools.TestCase):
 
         self.assertEqual(PlacementPolicy(), policy(""))
         self.assertEqual(
-            PlacementPolicy(Fill.SPREAD, 0.2, False, False, True),
+            PlacementPolicy(Fill.SPREAD, 0.2, isolated_aggregates=True),
             policy(
                 "[planning]\nfill = spread\nstandby_share = 0.2\n"
                 "aggregate_extra_specs = no\ntenant_isolation = no\n"

@@ -34,7 +34,7 @@ class ListHosts(base.Command):
     def take_action(self, args: argparse.Namespace) -> None:
         rows: _Rows
         if args.snapshot is not None:
-            cloud = base.read_cloud(args.snapshot)
+            cloud = base.read_cloud(args)
             rows = [host.write(cloud, each) for each in cloud.fleet.hosts]
         else:
             with self.engine() as engine:
@@ -53,7 +53,7 @@ class ShowHost(base.Command):
     def take_action(self, args: argparse.Namespace) -> None:
         doc: Mapping[str, Any]
         if args.snapshot is not None:
-            cloud = base.read_cloud(args.snapshot)
+            cloud = base.read_cloud(args)
             if args.name not in cloud.fleet:
                 advice = suggestion(args.name, cloud.fleet.position)
                 raise NotFound(f"no host {args.name!r}{advice}")

@@ -41,7 +41,7 @@ class Snapshot(base.Command):
 
     def take_action(self, args: argparse.Namespace) -> None:
         if args.snapshot is not None:
-            doc = snapshot.write(base.read_cloud(args.snapshot))
+            doc = snapshot.write(base.read_cloud(args))
         else:
             with self.engine() as engine:
                 doc = engine.client.get_snapshot(

@@ -9,7 +9,7 @@ from oslo_config import cfg
 from oslo_messaging import opts as messaging
 
 from bayplan import client
-from bayplan.conf import opts
+from bayplan.conf import sources
 from bayplan.model.errors import InvalidInput, Unavailable
 from bayplan.openstack import connection
 
@@ -117,7 +117,7 @@ def _load(
     for section, known in {**sections, "bayplan": _PLUGIN}.items():
         conf.register_opts(known, section)
     try:
-        with opts.reading():
+        with sources.reading():
             # This command's environment is not the service's.
             conf(
                 argv,

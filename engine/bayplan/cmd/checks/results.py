@@ -6,7 +6,7 @@ from oslo_config import cfg
 from oslo_upgradecheck.upgradecheck import Code, Result
 
 from bayplan.cmd.checks.installation import Installation
-from bayplan.conf import opts
+from bayplan.conf import sources
 from bayplan.model.errors import InvalidInput, Unavailable
 
 Findings = Iterator[Result]
@@ -34,7 +34,7 @@ def result(check: Check, installation: Installation) -> Result:
 def _with_errors(findings: Findings) -> Findings:
     """Report an error as a finding, so that such a check never passes."""
     try:
-        with opts.reading():
+        with sources.reading():
             try:
                 yield from findings
             except cfg.NoSuchOptError:

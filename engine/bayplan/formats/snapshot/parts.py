@@ -1,6 +1,8 @@
 """Readers for the parts of a snapshot that refer to no other part."""
 
+import dataclasses
 import difflib
+import enum
 import functools
 import re
 from typing import Any, TypeVar, cast
@@ -10,7 +12,12 @@ from bayplan.formats.fields import FieldError
 from bayplan.model import resources
 from bayplan.model.fleet import HostState
 from bayplan.model.image import Image
-from bayplan.model.policy import Fill, PlacementPolicy
+from bayplan.model.policy import (
+    STOCK_FILTERS,
+    SWITCHES,
+    Filter,
+    PlacementPolicy,
+)
 from bayplan.model.resources import DISK_GB, MEMORY_MB, PCPU, VCPU, Inventory
 from bayplan.model.server import Device
 
@@ -136,7 +143,40 @@ def quota(value: object) -> resources.Amounts:
 
 
 def policy(doc: object) -> PlacementPolicy:
-    return PlacementPolicy(**fields.record(doc, _POLICY))
+    found = fields.record(doc, _POLICY)
+    switches = {name: found.pop(key, None) for key, name in SWITCHES.items()}
+    if "filters" not in found:
+        # In version 1, a snapshot that lists no filters means these.
+        found["filters"] = STOCK_FILTERS.union(map(str, switches))
+        found.setdefault("ignore_unknown_extra_specs", True)
+    read = PlacementPolicy(**found)
+    for name, on in switches.items():
+        read = read if on is None else read.with_filter(name, on)
+    return read
+
+
+def _filter(value: object) -> str:
+    """Any class may be a filter, but a near miss would not be judged."""
+    name = fields.text(value).strip()
+    near = difflib.get_close_matches(name, list(Filter), 1, cutoff=0.93)
+    if near and name not in near:
+        raise FieldError(f"not a filter; did you mean {near[0].value!r}?")
+    if not name.isidentifier():
+        raise FieldError("not the name of a class, such as ComputeFilter")
+    return name
+
+
+def _setting(default: object) -> fields.Reader[Any]:
+    match default:
+        case bool():
+            return fields.flag
+        case int():
+            return _amount
+        case enum.StrEnum():
+            return fields.member_of(type(default))
+        case frozenset():
+            return _words
+    return fields.text
 
 
 metadata = fields.table(fields.text, fields.text)
@@ -184,10 +224,11 @@ FLAVOR: fields.Readers = {
     "disabled": fields.flag,
 }
 _POLICY: fields.Readers = {
-    "fill": fields.member_of(Fill),
+    **{
+        each.name: _setting(each.default)
+        for each in dataclasses.fields(PlacementPolicy)
+    },
     "standby": fields.number(below=1),
-    "aggregate_extra_specs": fields.flag,
-    "tenant_isolation": fields.flag,
-    "isolated_aggregates": fields.flag,
-    "cross_az_attach": fields.flag,
+    "filters": fields.word_set(_filter),
+    **dict.fromkeys(SWITCHES, fields.flag),
 }

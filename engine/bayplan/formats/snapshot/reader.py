@@ -28,7 +28,6 @@ from bayplan.model.deployment import (
 from bayplan.model.flavor import Flavor
 from bayplan.model.fleet import Aggregate, Fleet, Host
 from bayplan.model.ledger import Ledger, MemberRecords
-from bayplan.model.policy import PlacementPolicy
 from bayplan.model.resources import Amounts
 from bayplan.model.server import GroupPolicy, Server, ServerGroup
 from bayplan.model.stack_record import StackPolicy
@@ -139,7 +138,7 @@ class _Reader:
             images=found.get("images"),
             project_resources=project_resources.of(found),
             ledger=ledger,
-            policy=found.get("policy", PlacementPolicy()),
+            policy=found.get("policy") or parts.policy({}),
             heat=found.get("heat", StackPolicy()),
             default_project=self.project,
         )

@@ -58,7 +58,8 @@ def write(cloud: Cloud) -> Doc:
         ],
         "holds": [hold.write(h) for _, h in sorted(ledger.holds.items())],
         "quotas": {p: dict(q) for p, q in sorted(cloud.quotas.items())},
-        "policy": _settings(cloud.policy),
+        "policy": _settings(cloud.policy)
+        | {"filters": sorted(cloud.policy.filters)},
     }
     doc |= filled(optional)
     if cloud.images is not None:

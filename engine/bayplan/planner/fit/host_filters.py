@@ -10,7 +10,7 @@ from bayplan.model.cloud import Cloud
 from bayplan.model.deployment import Group
 from bayplan.model.flavor import Flavor
 from bayplan.model.fleet import ZONE, HostState
-from bayplan.model.policy import PlacementPolicy
+from bayplan.model.policy import Filter, PlacementPolicy
 from bayplan.model.server import Server
 from bayplan.planner.fit.columns import Columns, Mask
 
@@ -44,7 +44,7 @@ def for_project(
 ) -> Iterator[HostFilter]:
     for state in (HostState.DOWN, HostState.DISABLED):
         yield HostFilter(str(state), ~columns.in_state(state))
-    if policy.tenant_isolation:
+    if policy.runs(Filter.TENANTS):
         yield HostFilter("kept for other projects", columns.open_to(project))
 
 
@@ -65,7 +65,7 @@ def for_group(
     for trait in sorted(demand.forbidden_traits):
         having = columns.with_trait(trait, nested=False)
         yield HostFilter(f"with {trait}", ~having, cause)
-    if policy.aggregate_extra_specs:
+    if policy.runs(Filter.EXTRA_SPECS):
         for key, requirement in extra_specs.for_aggregates(
             flavor.extra_specs, columns.fleet.aggregate_keys
         ):

@@ -9,6 +9,7 @@ from bayplan.model.cloud import Cloud
 from bayplan.model.deployment import Group
 from bayplan.model.flavor import Flavor
 from bayplan.model.fleet import ZONE, Host, HostState
+from bayplan.model.policy import Filter
 from bayplan.model.resources import Amounts, added
 from bayplan.model.server import Server
 from bayplan.model.step import Step
@@ -151,7 +152,7 @@ class Requirements(NamedTuple):
                 yield f"cannot allocate {amount} {name} at once"
 
         aggregates = cloud.fleet.aggregates_of(host.name)
-        if cloud.policy.tenant_isolation:
+        if cloud.policy.runs(Filter.TENANTS):
             tenants = [tenant for a in aggregates for tenant in a.tenants]
             if tenants and self.project not in tenants:
                 yield "is kept for other projects"
@@ -159,7 +160,7 @@ class Requirements(NamedTuple):
             for each in aggregates:
                 if not demand.admitting_traits >= set(each.required_traits):
                     yield f"is isolated by {each.name}"
-        if cloud.policy.aggregate_extra_specs:
+        if cloud.policy.runs(Filter.EXTRA_SPECS):
             for key, requirement in extra_specs.for_aggregates(
                 self.flavor.extra_specs, cloud.fleet.aggregate_keys
             ):
