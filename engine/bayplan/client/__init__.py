@@ -4,6 +4,8 @@ It runs inside Nova and Heat too, so it needs only oslo.messaging and leaves
 the choice of oslo.service's backend to the program that imports it.
 """
 
+from __future__ import annotations
+
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, cast
@@ -191,7 +193,7 @@ class Client(RpcClient):
         consent: Sequence[str] | None = None,
     ) -> Moves | Applied:
         """Begin to carry out a plan that was proposed."""
-        return cast(Moves | Applied, self._forward("apply_plan", locals()))
+        return cast("Moves | Applied", self._forward("apply_plan", locals()))
 
     def audit(
         self,

@@ -1,11 +1,13 @@
 """Sends RPC calls, and translates their failures into Bayplan's errors."""
 
+from __future__ import annotations
+
 import re
 import threading
 import time
 from collections.abc import Iterator, Mapping
 from concurrent import futures
-from typing import Any, Protocol
+from typing import Any, Protocol, Union
 
 import kombu.exceptions
 import oslo_messaging
@@ -23,6 +25,13 @@ _ERRORS: dict[str, type[errors.BayplanError]] = {
     for error in vars(errors).values()
     if isinstance(error, type) and issubclass(error, errors.BayplanError)
 }
+# Before Python 3.11, the first two are different classes.
+_TIMEOUTS = TimeoutError, futures.TimeoutError, oslo_messaging.MessagingTimeout
+_OF_THE_BROKER = (
+    OSError,
+    kombu.exceptions.KombuError,
+    oslo_messaging.MessagingException,
+)
 # RabbitMQ's error text. Its size limit may be lower than the engine's.
 _OVERSIZED = re.compile(r"message size \d+ is larger than [a-z ]+\d+")
 
@@ -31,7 +40,7 @@ class RequestContext(Protocol):
     def to_dict(self) -> Mapping[str, Any]: ...
 
 
-Context = RequestContext | Mapping[str, Any]
+Context = Union[RequestContext, Mapping[str, Any]]
 
 
 def topic(region: str) -> str:
@@ -123,27 +132,22 @@ class RpcClient:
         if isinstance(error, errors.BayplanError):
             name = type(error).__name__.removesuffix("_Remote")
             return _ERRORS.get(name, errors.BayplanError)(*error.args)
-        if isinstance(error, TimeoutError | oslo_messaging.MessagingTimeout):
+        if isinstance(error, _TIMEOUTS):
             return errors.Unavailable(
                 f"the engine of region {self._region} did not answer within "
                 f"{timeout:g} s"
             )
         if why := _OVERSIZED.search(str(error)):
             return errors.TooLarge(f"the broker refused the call: {why[0]}")
-        if isinstance(
-            error,
-            OSError
-            | kombu.exceptions.KombuError
-            | oslo_messaging.MessagingException,
-        ):
+        if isinstance(error, _OF_THE_BROKER):
             return errors.Unavailable(f"cannot reach the broker: {error}")
-        if isinstance(error, TypeError | ValueError | RecursionError):
+        if isinstance(error, (TypeError, ValueError, RecursionError)):
             return errors.InvalidInput(f"not plain JSON: {error}")
         return errors.BayplanError(f"the call failed: {error!r}")
 
 
 def _search_time(time_limit: object) -> float:
     """Return the extra wait. An invalid limit adds none, and is refused."""
-    if isinstance(time_limit, int | float) and 0 < time_limit <= 86_400:
+    if isinstance(time_limit, (int, float)) and 0 < time_limit <= 86_400:
         return time_limit
     return 0

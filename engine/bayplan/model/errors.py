@@ -1,5 +1,7 @@
 """Errors. A request that does not fit gets a refusal, not an error."""
 
+from __future__ import annotations
+
 import difflib
 from collections.abc import Iterable, Sequence
 from typing import Any

@@ -1,6 +1,12 @@
 """The types of the engine's RPC replies, which are plain JSON."""
 
-from typing import Any, Literal, NotRequired, TypedDict
+import sys
+from typing import Any, Literal, Optional, TypedDict
+
+if sys.version_info >= (3, 11):
+    from typing import NotRequired  # novermin
+else:  # where nothing reads these types
+    NotRequired = Optional
 
 Doc = dict[str, Any]
 
@@ -12,12 +18,12 @@ class Plan(TypedDict):
     project: str
     servers: list[Doc]
     steps: list[Doc]
-    refusal: Doc | None
-    undecided: Doc | None
+    refusal: Optional[Doc]
+    undecided: Optional[Doc]
     shortfalls: list[Doc]
     warnings: list[str]
     changes: list[Doc]
-    basis: str | None
+    basis: Optional[str]
     reservations: list[Doc]
     volumes: list[Doc]
     attachments: list[Doc]
@@ -29,8 +35,8 @@ class Plan(TypedDict):
 class Capacity(TypedDict):
     version: int
     project: str
-    flavor: str | None
-    deployment: str | None
+    flavor: Optional[str]
+    deployment: Optional[str]
     at_least: int
     at_most: int
     message: str
@@ -41,7 +47,7 @@ class Capacity(TypedDict):
 
 class HoldReceipt(TypedDict):
     id: str
-    expires_at: str | None
+    expires_at: Optional[str]
 
 
 class Decision(Plan):
@@ -50,25 +56,25 @@ class Decision(Plan):
     id: str
     request_id: str
     created_at: str
-    hold: HoldReceipt | None
+    hold: Optional[HoldReceipt]
     # Present if the call was a `reserve` that may wait for room.
-    run: NotRequired["RunSummary | None"]
+    run: NotRequired[Optional["RunSummary"]]
 
 
 class RunSummary(TypedDict):
     # The id of the run's plan.
     id: str
     # A plan that moves servers has a purpose, but no deployment or project.
-    deployment: str | None
-    project: str | None
-    purpose: str | None
+    deployment: Optional[str]
+    project: Optional[str]
+    purpose: Optional[str]
     request_id: str
     status: str
     # Whether the status is final.
     ended: bool
     # What follows once the steps in progress end: "cancelled", "paused",
     # "rolled-back", "replanned" or "failed".
-    stopping: str | None
+    stopping: Optional[str]
     on_failure: str
     created_at: str
     updated_at: str
@@ -76,17 +82,17 @@ class RunSummary(TypedDict):
     progress: dict[str, int]
     replans: int
     # Has step, action, server, message, at and, for operators, detail.
-    failure: Doc | None
+    failure: Optional[Doc]
     not_undone: list[str]
     # What the run has left unchanged or unfinished, and why.
     remaining: list[str]
     # The steps under way that have been waiting; each has `awaits`.
     waiting_steps: list[Doc]
     # For a queued run: the id of the run that must end first.
-    queued_behind: str | None
+    queued_behind: Optional[str]
     # For a request that waits for room: its deadline, then its plan's id.
-    waits_until: str | None
-    placed_as: str | None
+    waits_until: Optional[str]
+    placed_as: Optional[str]
 
 
 class Run(RunSummary):
@@ -105,7 +111,7 @@ class Applied(Plan):
     created_at: NotRequired[str]
     # Whether there are steps, or a manifest that differs from the last.
     changed: bool
-    run: RunSummary | None
+    run: Optional[RunSummary]
 
 
 class Filtered(TypedDict):
@@ -115,8 +121,8 @@ class Filtered(TypedDict):
 
 class PlanSummary(TypedDict):
     id: str
-    project: str | None
-    deployment: str | None
+    project: Optional[str]
+    deployment: Optional[str]
     outcome: str
     created_at: str
 
@@ -128,8 +134,8 @@ class Hold(TypedDict):
     state: Literal["active", "released", "expired", "filled"]
     manifest: Doc
     slots: list[Doc]
-    expires_at: str | None
-    plan_id: str | None
+    expires_at: Optional[str]
+    plan_id: Optional[str]
 
 
 class Host(TypedDict):
@@ -143,7 +149,7 @@ class Host(TypedDict):
     # Present if the engine's cluster model is too old to trust.
     stale: NotRequired[bool]
     # From get_host only.
-    uuid: NotRequired[str | None]
+    uuid: NotRequired[Optional[str]]
     traits: NotRequired[list[str]]
     aggregates: NotRequired[list[str]]
     consumers: NotRequired[list[Doc]]
@@ -153,8 +159,8 @@ class Deployment(TypedDict):
     name: str
     project: str
     # None until a plan has completed, or a server has filled a held slot.
-    manifest: Doc | None
-    hold: HoldReceipt | None
+    manifest: Optional[Doc]
+    hold: Optional[HoldReceipt]
     servers: list[Doc]
     detached: list[Doc]
     status: str
@@ -162,16 +168,16 @@ class Deployment(TypedDict):
     drift: list[Doc]
     claimants: list[Doc]
     # The plan that is being carried out, or else the last that was.
-    run: RunSummary | None
+    run: Optional[RunSummary]
     # The keys of a run's failure, plus plan_id and not_undone.
-    last_failure: Doc | None
+    last_failure: Optional[Doc]
     stale: NotRequired[bool]
 
 
 class Scaled(Applied):
     # Has group, before, requested and count. None if the call has joined a
     # plan of `apply` that was under way.
-    scaling: Doc | None
+    scaling: Optional[Doc]
 
 
 class Purged(TypedDict):
@@ -185,13 +191,13 @@ class Purged(TypedDict):
 
 class Orphan(Purged):
     size_gb: int
-    type: str | None
-    zone: str | None
+    type: Optional[str]
+    zone: Optional[str]
 
 
 class ShownDeployment(Deployment):
     # Has servers and balancers. None if the cloud was not or cannot be read.
-    outputs: Doc | None
+    outputs: Optional[Doc]
 
 
 class Moves(TypedDict):
@@ -208,7 +214,7 @@ class Moves(TypedDict):
     dependents: list[Doc]
     downtime: list[Doc]
     changed: bool
-    run: RunSummary | None
+    run: Optional[RunSummary]
 
 
 class Audit(TypedDict):

@@ -16,9 +16,6 @@ from bayplan.model.server import GroupPolicy
 PREFIX = "heat:"
 # Stands for any member of a group that can be scaled.
 ANY = "*"
-# A server joins the operator's rules by naming them under this metadata key.
-RULES_KEY = "bayplan:rules"
-RULE_RESOURCE = "OS::Bayplan::Rule"
 
 
 class UpdateAction(enum.StrEnum):

@@ -1,4 +1,5 @@
 """A plug-in's connection to the engine, which fails fast while it is down."""
+from __future__ import annotations
 
 import os
 import threading

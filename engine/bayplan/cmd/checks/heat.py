@@ -7,7 +7,7 @@ from pathlib import Path
 from bayplan.cmd.checks import messaging
 from bayplan.cmd.checks.installation import Installation
 from bayplan.cmd.checks.results import Findings, failure, warning
-from bayplan.model.stack import RULE_RESOURCE
+from bayplan.model.heat_names import RULE_RESOURCE
 from bayplan.openstack.api import Api
 
 _MODULE = "bayplan.plugins.heat"

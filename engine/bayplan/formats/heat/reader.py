@@ -12,8 +12,9 @@ from bayplan.formats.heat.resource import Definition, Location, Resource
 from bayplan.formats.heat.scope import Scope
 from bayplan.model import stack
 from bayplan.model.errors import suggestion
+from bayplan.model.heat_names import RULE_RESOURCE
 from bayplan.model.rule import Rule
-from bayplan.model.stack import RULE_RESOURCE, Stack
+from bayplan.model.stack import Stack
 
 _CLASSES: Mapping[str, type[Resource]] = {
     "AWS::AutoScaling::AutoScalingGroup": groups.AwsScalingGroup,

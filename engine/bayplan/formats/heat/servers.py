@@ -7,7 +7,7 @@ from bayplan.formats.heat import groups, nested, pending, resource
 from bayplan.formats.heat.faults import Fault, TooLarge
 from bayplan.formats.heat.lazy import Lazy, given
 from bayplan.formats.heat.resource import NOVA_SERVER, Resource
-from bayplan.model import stack
+from bayplan.model.heat_names import RULES_KEY
 from bayplan.model.resources import MAX_AMOUNT
 from bayplan.model.server import GroupPolicy
 from bayplan.model.stack import StackServer, StackServerGroup
@@ -56,7 +56,7 @@ def server(of: Resource) -> StackServer:
         zone=_if_known(of, "zone", lambda: _zone(of, zone)),
         boot_from_volume=is_nova and _boots_from_volume(properties),
         server_group=_if_known(of, "server group", lambda: _group(of)),
-        rules=_if_known(of, stack.RULES_KEY, lambda: _rules(of)) or (),
+        rules=_if_known(of, RULES_KEY, lambda: _rules(of)) or (),
         digests=digests,
         references=references,
         policies=_policies(of),
@@ -141,7 +141,7 @@ def _rules(of: Resource) -> tuple[str, ...]:
     except (Fault, pending.NotYet):
         # Few servers join rules, so this is not worth a warning.
         return ()
-    listed = metadata[stack.RULES_KEY]
+    listed = metadata[RULES_KEY]
     words = (resource.known_text(listed) or "").split(",")
     names = (
         resource.known_name(given(w.strip(), listed.place)) for w in words

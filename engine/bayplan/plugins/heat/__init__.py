@@ -2,7 +2,7 @@
 
 from oslo_log import log
 
-from bayplan.model.stack import RULE_RESOURCE
+from bayplan.model.heat_names import RULE_RESOURCE
 from bayplan.plugins.heat import releases
 
 LOG = log.getLogger(__name__)

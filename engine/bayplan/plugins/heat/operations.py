@@ -4,6 +4,7 @@ Heat never calls lifecycle plug-ins under convergence, and a refusal from
 inside a server's create comes after ports are detached and servers deleted. So
 two of Stack's methods are wrapped.
 """
+from __future__ import annotations
 
 import functools
 import inspect

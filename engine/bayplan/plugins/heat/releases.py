@@ -6,7 +6,7 @@ import importlib
 import inspect
 from typing import Any
 
-from bayplan.model.stack import RULE_RESOURCE, RULES_KEY
+from bayplan.model.heat_names import RULE_RESOURCE, RULES_KEY
 
 _NOVA = "heat.engine.resources.openstack.nova.server"
 _AWS = "heat.engine.resources.aws.ec2.instance"

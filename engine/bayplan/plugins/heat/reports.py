@@ -1,4 +1,5 @@
 """Reports the end of stack operations, and retries if the engine is down."""
+from __future__ import annotations
 
 import functools
 import uuid

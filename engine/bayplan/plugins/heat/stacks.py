@@ -9,7 +9,7 @@ from heat.objects import resource as resource_objects
 from heat.objects import stack as stack_objects
 
 from bayplan.client import Doc
-from bayplan.model.stack import RULE_RESOURCE, RULES_KEY
+from bayplan.model.heat_names import RULE_RESOURCE, RULES_KEY
 
 _CACHE_SIZE = 1000
 _has_rules_cache: dict[int, bool] = {}
