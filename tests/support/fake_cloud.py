@@ -46,7 +46,7 @@ class FakeCloud(fixtures.Fixture):
         self.hypervisors, self.flavors, self.groups = {}, {}, {}
         self.projects, self.access, self.quota = {}, {}, {}
         self.faults, self.requests, self.tokens = {}, [], set()
-        self.request_ids = []
+        self.request_ids, self.images = [], {}
         # Paths by service type, for the catalogue.
         self.more_services = {}
         self.max_limit, self.newest = 1000, "2.104"
@@ -96,6 +96,8 @@ class FakeCloud(fixtures.Fixture):
         self.hypervisors[node["uuid"]] = {
             "id": node["uuid"],
             "hypervisor_hostname": name,
+            "hypervisor_type": "QEMU" if "VCPU" in totals else "ironic",
+            "hypervisor_version": 8002002,
             "service": {"host": host},
         }
         self.services[host] = {
@@ -227,6 +229,8 @@ class FakeCloud(fixtures.Fixture):
                 return {"projects": named}
             case ["identity", "v3", "projects", key]:
                 return {"project": self.projects[key]}
+            case ["image", *_, "images", key]:
+                return self.images[key]
             case ["compute", *parts]:
                 return self._nova(parts, query)
             case ["placement", *parts]:

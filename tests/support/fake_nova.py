@@ -57,6 +57,8 @@ class Machine:
     # Other volumes that would be deleted with it.
     doomed: set = dataclasses.field(default_factory=set)
     fault: str = ""
+    # Whether it is in the second cell, which it stays in while shelved.
+    cell: bool = False
     task: str | None = None
     finish: object = None
     # Of an unconfirmed resize: the host, flavor and state that it left.
@@ -96,6 +98,8 @@ class FakeNova(StaticSource):
         self.unschedulable_images = set()
         self.address = "127.0.0.1"
         self.rejections = 0
+        # Hosts of a second cell, and the keys of servers that have a share.
+        self.other_cell, self.sharing = set(), set()
         self._evacuating = {}
         self._instant = instant
         self._numbers = itertools.count(1)
@@ -211,6 +215,8 @@ class FakeNova(StaticSource):
                     return {"instanceActions": self._find(key).actions[::-1]}
                 case ["servers", key, "os-volume_attachments"]:
                     return {"volumeAttachments": self._disks(self._find(key))}
+                case ["servers", key, "shares"]:
+                    return {"shares": [{}] * (key in self.sharing)}
                 case ["flavors", "detail"]:
                     names = () if "marker" in query else self.cloud.flavors
                     return {"flavors": list(map(self._flavor, names))}
@@ -254,7 +260,8 @@ class FakeNova(StaticSource):
         if path == "/servers":
             return self._create(project, body["server"])
         if path.startswith("/os-services/"):
-            return self.set_service(path.split("/")[2], disabled=True)
+            disabled = body["status"] == "disabled"
+            return self.set_service(path.split("/")[2], disabled=disabled)
         if not path.startswith("/servers/"):
             return self.project_resources.send(project, method, path, body)
         m = self._find(path.split("/")[2])
@@ -388,6 +395,9 @@ class FakeNova(StaticSource):
             self._later(m, action, lambda: vars(m).update(fields))
 
         kind = "live-migration" if action == "os-migrateLive" else action
+        m.cell = m.host in self.other_cell if m.host else m.cell
+        if host := (details or {}).get("host"):
+            self._require_cell(m, action, host)
         match action:
             case "os-resetState":
                 m.state, m.task, m.finish = "error", None, None
@@ -477,6 +487,14 @@ class FakeNova(StaticSource):
             "before": (m.host, m.flavor, m.state),
         }
 
+    def _require_cell(self, m, action, host):
+        if m.cell == (host in self.other_cell):
+            return
+        if action == "evacuate":
+            kind = "<class 'nova.exception.ComputeHostNotFound'>"
+            raise Refused("broke", 500, f"Unexpected API Error. {kind}")
+        raise Refused("bad", 400, f"Compute host {host} could not be found.")
+
     def _require(self, m, *states):
         if m.task or m.state not in states:
             raise Refused("conflict", 409, f"It is {m.state}, {m.task}")
@@ -556,6 +574,7 @@ class FakeNova(StaticSource):
             "name": name,
             "original_name": name,
             "disk": flavor.disk_gb,
+            "extra_specs": flavor.extra_specs,
             **sizes,
         }
 
@@ -611,6 +630,9 @@ class _Api(Api):
 
     def user(self):
         return USER
+
+    def newest_microversion(self):
+        return self._nova.microversion() or (2, 104)
 
     def get(self, path, microversion=None, **query):
         return self._nova.get(self._project, path, query)

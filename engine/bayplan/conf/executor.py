@@ -104,8 +104,8 @@ OPTIONS: dict[str, list[cfg.Opt]] = {
             "allow_downtime",
             mutable=True,
             default=False,
-            help="Whether a Nova hard-affinity group may be shelved, in "
-            "order to move it.",
+            help="Whether a server that cannot move live may be "
+            "cold-migrated, and a Nova hard-affinity group shelved.",
         ),
         cfg.IntOpt(
             "max_failed_hosts",

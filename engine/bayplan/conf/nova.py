@@ -5,11 +5,13 @@ Only those options are looked up, so no secret is ever kept or shown.
 
 import dataclasses
 import enum
+import json
 import re
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from oslo_config import cfg
+from oslo_utils import strutils
 
 from bayplan.conf import sources
 from bayplan.model.errors import InvalidInput
@@ -32,6 +34,7 @@ _SECTIONS = {
         "aggregate_image_properties_isolation_separator",
         "image_properties_default_architecture",
     ],
+    "pci": ["live_migratable_aliases"],
     "quota": [
         "quota_driver",
         "count_usage_from_placement",
@@ -48,6 +51,7 @@ _SECTIONS = {
     ],
     "workarounds": [
         "disable_fallback_pcpu_query",
+        "skip_hypervisor_version_check_on_lm",
         "unified_limits_count_pcpu_as_vcpu",
     ],
 }
@@ -55,6 +59,7 @@ _SECTIONS = {
 _RENAMED = {
     "filters": "enabled_filters",
     "isolated_aggregates": "enable_isolated_aggregate_filtering",
+    "live_migratable_aliases": "alias",
     "quota_driver": "driver",
 }
 
@@ -103,6 +108,8 @@ def _values(conf: cfg.ConfigOpts) -> Iterator[tuple[str, Any]]:
         stock = getattr(_STOCK, option.field)
         try:
             value = conf[option.section][option.name]
+            if option.name == "alias":
+                value = _live_migratable(value)
         except (cfg.Error, ValueError):
             # oslo.config would quote the value, and an indented line after
             # it, which may be a password, is a part of that.
@@ -118,9 +125,23 @@ def _values(conf: cfg.ConfigOpts) -> Iterator[tuple[str, Any]]:
         yield option.field, stock if value is None else type(stock)(value)
 
 
+def _live_migratable(aliases: list[str]) -> list[str]:
+    """Return the names whose every definition is. Raises ValueError."""
+    found: dict[str, bool] = {}
+    for alias in map(json.loads, aliases):
+        if not (isinstance(alias, dict) and "name" in alias):
+            raise ValueError
+        name = str(alias["name"]).strip()
+        live = strutils.bool_from_string(alias.get("live_migratable"))
+        found[name] = found.get(name, True) and bool(live)
+    return [name for name in found if found[name]]
+
+
 def _invalid(option: Option) -> InvalidInput:
     stock = getattr(_STOCK, option.field)
     match stock:
+        case _ if option.name == "alias":
+            expected = "a JSON object with a name"
         case bool():
             expected = "true or false"
         case int():
@@ -140,6 +161,8 @@ def _invalid(option: Option) -> InvalidInput:
 def _declared(option: Option) -> cfg.Opt:
     stock, name = getattr(_STOCK, option.field), option.name
     match stock:
+        case _ if name == "alias":
+            return cfg.MultiStrOpt(name, default=[])
         case bool():
             return cfg.BoolOpt(name, default=stock)
         case int():

@@ -133,9 +133,10 @@ OPTIONS: dict[str, list[cfg.Opt]] = {
     "topology": [
         cfg.DictOpt(
             "aggregate_keys",
-            default={"rack": "rack"},
+            default={"rack": "rack", "cell": "cell"},
             help="LEVEL:KEY pairs: the key of aggregate metadata that labels "
-            "hosts at each level. Zones need no entry.",
+            "hosts at each level. Zones need no entry. No server is moved "
+            "out of its cell.",
         ),
         cfg.StrOpt(
             "host_pattern",

@@ -19,6 +19,7 @@ from bayplan.model.project_resources import (
     ServerDetails,
     Volume,
 )
+from bayplan.model.server import Device
 from bayplan.model.step import Step
 
 # Keys of a step's notes. A step saves the state that it is about to change
@@ -48,6 +49,16 @@ class StepFailed(BayplanError):
 
 class HostRejected(StepFailed):
     """Nova rejected the step's host, and the step has changed nothing."""
+
+
+class OtherCell(HostRejected):
+    """The step's host is not in the server's cell, which no label showed."""
+
+    def __init__(self, detail: str) -> None:
+        super().__init__(
+            "Nova would not move it to another cell; label the hosts' cells",
+            detail,
+        )
 
 
 class Cancelled(StepFailed):
@@ -214,6 +225,11 @@ class Driver(Protocol):
         self, servers: Collection[str]
     ) -> Mapping[str, frozenset[Address]]:
         """Read the addresses of any projects' servers from Neutron."""
+
+    def devices(
+        self, servers: Collection[str], sharing: Collection[str]
+    ) -> Collection[tuple[str, Device]]:
+        """Read any projects' servers' ports, and the shares of `sharing`."""
 
     def volumes(self, project: str) -> tuple[Volume, ...]:
         """Return the persistent disks, orphans among them."""

@@ -7,6 +7,7 @@ from typing import Any
 
 from bayplan.executor.driver_api import COHORT, FOUND
 from bayplan.executor.journal import Journal
+from bayplan.model.fleet import Fleet
 from bayplan.model.move_request import MoveRequest
 from bayplan.model.moves import Move, MovePlan, Purpose
 from bayplan.model.run import JournalEntry, StepStatus
@@ -16,18 +17,24 @@ from bayplan.model.step import Action, Step
 MOST_TRIES = 3
 # The note on a failed step whose server may be tried on another host.
 REJECTED = "rejected"
+# The note on a failed step whose host is not in its server's cell.
+OTHER_CELL = "other_cell"
 
 
-def first_steps(plan: MovePlan, request: MoveRequest) -> list[Step]:
+def first_steps(
+    plan: MovePlan, request: MoveRequest, fleet: Fleet
+) -> list[Step]:
     """Return the steps. A drain first disables its hosts, so none refills.
 
     An automation's hosts are disabled already, unless an operator undid that.
     """
     if plan.purpose is not Purpose.DRAIN or request.automation:
         return list(plan.steps)
+    shared = fleet.sharing_a_service(plan.vacated)
+    hosts = (host for host in plan.vacated if host not in shared)
     disabling = [
         Step(number, Action.DISABLE, None, host, (), "it is being emptied")
-        for number, host in enumerate(plan.vacated, 1)
+        for number, host in enumerate(hosts, 1)
     ]
     barrier = len(disabling) + 1
     after = tuple(range(1, barrier))
@@ -42,8 +49,8 @@ def with_cohorts(
     entries: Iterable[JournalEntry], plan: MovePlan
 ) -> list[JournalEntry]:
     """Note on each shelved server's steps the group that moves with it."""
-    cohorts = {key: str(d.rule) for d in plan.downtime for key in d.servers}
-
+    shelved = (each for each in plan.downtime if each.rule)
+    cohorts = {key: str(each.rule) for each in shelved for key in each.servers}
     return [
         dataclasses.replace(entry, notes={COHORT: cohorts[entry.step.key]})
         if entry.step.key in cohorts
@@ -76,7 +83,7 @@ def is_shelving(journal: Journal, entry: JournalEntry) -> bool:
 
 
 def rescues(journal: Journal) -> list[JournalEntry]:
-    """Return steps that unshelve servers left shelved, on any host."""
+    """Return steps that unshelve servers left shelved, where they can be."""
     shelved: dict[str | None, JournalEntry] = {}
     for entry in journal.entries.values():
         step = entry.step
@@ -107,12 +114,26 @@ def rescues(journal: Journal) -> list[JournalEntry]:
 def given_up(journal: Journal) -> dict[str, JournalEntry]:
     """Return the last failure of each server that is not to be tried again."""
     failed = _failed_moves(journal)
-    tries = Counter(entry.step.key for entry in failed)
+    # Learning a host's cell costs nothing, unless the server was shelved.
+    tries = Counter(
+        entry.step.key
+        for entry in failed
+        if OTHER_CELL not in entry.notes or COHORT in entry.notes
+    )
     return {
         entry.step.key or "": entry
         for entry in failed
         if not entry.notes.get(REJECTED) or tries[entry.step.key] >= MOST_TRIES
     }
+
+
+def apart(journal: Journal) -> frozenset[frozenset[str]]:
+    """Return the pairs of hosts that have turned out to share no cell."""
+    return frozenset(
+        frozenset(filter(None, [entry.step.source, entry.step.host]))
+        for entry in _failed_moves(journal)
+        if OTHER_CELL in entry.notes
+    )
 
 
 def failures(journal: Journal) -> list[JournalEntry]:

@@ -158,6 +158,10 @@ def _why_not_undone(entry: JournalEntry, forward: Step) -> str:
     return f"the {forward.action} was not undone: {why}"
 
 
+def _is_cold(step: Step) -> bool:
+    return step.action is Action.MIGRATE and step.cold
+
+
 def _found(entry: JournalEntry) -> Mapping[str, Any]:
     found: Mapping[str, Any] = entry.notes.get(FOUND, {})
     return found
@@ -219,17 +223,20 @@ class _Inverter:
             kept=None,
             keeps=False,
             reversible=True,
+            cold=False,
             member_resources=NOTHING,
             attachments=(),
         )
         done, was = entry.status is StepStatus.DONE, step.was
         running = done and was and was.state is RunState.STARTED
-        drains = step.action in _STOPS and not self._run.options.skip_drain
+        stops = step.action in _STOPS or _is_cold(step)
+        drains = stops and not self._run.options.skip_drain
         if drains and running:
             yield dataclasses.replace(template, action=Action.DRAIN, spec=was)
         yield step
         spec = step.spec
-        if step.action in _STARTS and spec and spec.state is RunState.STARTED:
+        starts = step.action in _STARTS or _is_cold(step)
+        if starts and spec and spec.state is RunState.STARTED:
             yield dataclasses.replace(template, action=Action.CHECK)
 
     def loss(self, entry: JournalEntry) -> str | None:

@@ -38,7 +38,7 @@ def write(plan: MovePlan) -> Doc:
         "unmended": list(map(write_violation, plan.still_broken)),
         "downtime": [
             {
-                "rule": str(d.rule),
+                "rule": d.rule and str(d.rule),
                 "uuids": list(d.servers),
                 "message": d.message,
             }

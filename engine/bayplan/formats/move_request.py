@@ -55,7 +55,7 @@ def dump_plan(plan: MovePlan, request: MoveRequest) -> Doc:
     return dump(request) | {
         "steps": list(map(step_format.dump, plan.steps)),
         "mended": list(map(list, plan.repaired)),
-        "shelved": [list(each.rule) for each in plan.downtime],
+        "shelved": [each.rule and list(each.rule) for each in plan.downtime],
     }
 
 
@@ -81,7 +81,7 @@ def load_plan(doc: Doc) -> tuple[MovePlan, MoveRequest]:
         repaired=tuple(RuleKey(*each) for each in more["mended"]),
         downtime=tuple(
             moves.Downtime(
-                RuleKey(*rule), tuple(each["uuids"]), each["message"]
+                rule and RuleKey(*rule), tuple(each["uuids"]), each["message"]
             )
             for rule, each in zip(
                 more["shelved"], doc["downtime"], strict=True

@@ -26,6 +26,7 @@ PUBLIC = (
     "uuid",
     "keeps",
     "final",
+    "cold",
 )
 
 
@@ -44,6 +45,8 @@ def summary(step: Step) -> Doc:
         "keeps": step.keeps,
         "final": step.final,
     }
+    if step.cold:
+        doc["cold"] = True
     if isinstance(step, Move):
         doc |= {
             "project": step.project,
@@ -111,6 +114,7 @@ _SUMMARY: fields.Readers = {
     "source": fields.text,
     "keeps": fields.flag,
     "final": fields.flag,
+    "cold": fields.flag,
 }
 _STEP: fields.Readers = {
     **_SUMMARY,

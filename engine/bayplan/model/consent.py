@@ -166,4 +166,6 @@ def _on_server(step: Step) -> Effect | None:
     if step.action is Action.UPDATE and not step.reversible:
         # The server is disconnected from a network.
         return Effect.DOWNTIME
+    if step.action is Action.MIGRATE and step.cold:
+        return Effect.DOWNTIME
     return _OF_SERVERS.get(step.action)

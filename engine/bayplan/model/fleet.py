@@ -151,6 +151,15 @@ class Fleet:
             self._domains[level] = found
         return self._domains[level]
 
+    def sharing_a_service(self, names: Collection[str]) -> list[str]:
+        """Return those whose compute service also has a node not named."""
+        named = set(names)
+        others = {
+            h.service or h.name for h in self.hosts if h.name not in named
+        }
+        known = (self[name] for name in names if name in self)
+        return [host.name for host in known if host.service in others]
+
     def aggregates_of(self, host: str) -> Sequence[Aggregate]:
         return self._memberships.get(host, ())
 

@@ -21,11 +21,14 @@ class MoveOptions:
 
     # How many moves may be entering or leaving one host at once.
     per_host: int = 2
-    # A Nova hard-affinity group that has to move may be shelved.
+    # A server that has to move may be stopped: cold-migrated if Nova will not
+    # move it live, or shelved if it is in a Nova hard-affinity group.
     allow_downtime: bool = False
     move_protected: bool = False
     # The down hosts that may be evacuated. None means those forced down.
     fenced: frozenset[str] | None = None
+    # Pairs of hosts that a run has found to be in different cells.
+    apart: frozenset[frozenset[str]] = frozenset()
 
 
 DEFAULT_MOVE_OPTIONS = MoveOptions()
@@ -80,7 +83,7 @@ class Stranded:
     project: str | None
     host: str
     # Stable: "no-host", "capacity", "rule", "protected", "server-state",
-    # "not-fenced" or "nova-affinity".
+    # "not-fenced", "nova-affinity", "nova-refuses" or "needs-downtime".
     code: str
     message: str
     # Whether it cannot move at all, or no plan leaves fewer servers behind.
@@ -106,9 +109,10 @@ class Dependent:
 
 @dataclass(frozen=True, slots=True)
 class Downtime:
-    """A Nova hard-affinity group that is off while it moves."""
+    """Servers that are off while they move."""
 
-    rule: RuleKey
+    # The Nova hard-affinity group that is shelved; None for a cold migration.
+    rule: RuleKey | None
     # By Server.key.
     servers: tuple[str, ...]
     message: str

@@ -113,6 +113,9 @@ class PlacementPolicy:
     default_schedule_zone: str = ""
     # Whether a server may have a volume of another zone.
     cross_az_attach: bool = True
+    skip_hypervisor_version_check_on_lm: bool = False
+    # The names of the PCI aliases that say live_migratable.
+    live_migratable_aliases: frozenset[str] = frozenset()
 
     def runs(self, *filters: str) -> bool:
         """Say whether Nova has any of these filters enabled."""

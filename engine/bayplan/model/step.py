@@ -15,7 +15,7 @@ class Action(enum.StrEnum):
     # Ends in the run state of its `spec`.
     CREATE = "create"
     DELETE = "delete"
-    # Live if the server is running.
+    # Live if the server is running, unless the step is `cold`.
     MIGRATE = "migrate"
     # Rebuilds the server on another host, since its own is down.
     EVACUATE = "evacuate"
@@ -106,6 +106,9 @@ class Step:
     balanced: bool = False
     # The attachments that it detaches or attaches, as known when planning.
     attachments: Attachments = ()
+    # Whether it stops a running server to migrate it, as Nova will not do so
+    # live. A resize may migrate too, to reach its host or to be undone.
+    cold: bool = False
 
     def following(self, gate: int, awaiting: tuple[int, ...] = ()) -> Self:
         """Renumber the step to come after the steps up to id `gate`.

@@ -173,10 +173,14 @@ class Api:
             )
 
     def supports(self, microversion: str) -> bool:
+        wanted = tuple(map(int, microversion.split(".")))
+        return wanted <= (self.newest_microversion() or ())
+
+    def newest_microversion(self) -> tuple[int, int] | None:
         with self._translating_errors():
             proxy = getattr(self._connection, self._service_type)
             newest = proxy.get_endpoint_data().max_microversion
-        return tuple(map(int, microversion.split("."))) <= (newest or ())
+        return (newest[0], newest[1]) if newest else None
 
     def user(self) -> str | None:
         """Return the id of the authenticated user."""

@@ -1,7 +1,9 @@
 """Maps Placement's resource providers to compute nodes and their services."""
 
+import dataclasses
 import logging
 import threading
+import time
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
 
@@ -17,6 +19,9 @@ COMPUTE_NODE = "COMPUTE_NODE"
 HYPERVISOR_MICROVERSION = "2.53"
 # Up to this many nodes are looked up by name, rather than by listing all.
 FEW = 20
+# Listing the hypervisors is slow, so it waits a second for each of them, and
+# at least this many.
+_LEAST_SECONDS = 60
 
 
 class Nodes:
@@ -28,6 +33,9 @@ class Nodes:
         self._owners: dict[str, str] = {}
         self._confirmed: set[str] = set()
         self._running: Mapping[str, bool] = {}
+        # Each node's type and version of hypervisor, by its UUID.
+        self._hypervisor: dict[str, tuple[str, int]] = {}
+        self._next_listing = 0.0
         self.problems: list[str] = []
 
     def read(self, services: Mapping[str, bool]) -> list[Node]:
@@ -35,7 +43,15 @@ class Nodes:
         with self._lock:
             providers = self._providers
             problems = providers.read()
+            changed = {h for h, _ in services.items() - self._running.items()}
+            for uuid in (u for u, h in self._owners.items() if h in changed):
+                # It may have been upgraded while it was down.
+                self._hypervisor.pop(uuid, None)
             owners = self._find_owners(services, problems)
+            try:
+                self._read_hypervisors(owners)
+            except Unavailable as fault:
+                problems.append(f"hypervisors: {fault}")
             for problem in sorted(set(problems) - set(self.problems))[:FEW]:
                 LOG.warning("Reading the hosts: %s", problem)
             self._owners, self.problems = owners, problems
@@ -46,6 +62,10 @@ class Nodes:
                 name = service if sizes[service] == 1 else tree[0].name
                 shared = providers.shared.get(uuid, ())
                 host = fold(tree, shared, name, service)
+                if known := self._hypervisor.get(uuid):
+                    host = dataclasses.replace(
+                        host, hypervisor=known[0], hypervisor_version=known[1]
+                    )
                 generation = sum(provider.generation for provider in tree)
                 nodes.append(Node(host, service, usage(tree), generation))
             return nodes
@@ -88,21 +108,35 @@ class Nodes:
                     problems.append(f"no service has the node {root.name!r}")
         return owners
 
-    def _ask_nova(self, roots: Collection[Provider]) -> dict[str, str]:
-        wanted = {root.uuid for root in roots}
-        with self._nova.parsing():
-            return {
-                row["id"]: row["service"]["host"]
-                for row in self._hypervisors(roots)
-                if row["id"] in wanted
-            }
+    def _read_hypervisors(self, uuids: Collection[str]) -> None:
+        known, trees = self._hypervisor, self._providers.trees
+        self._hypervisor = {u: known[u] for u in uuids if u in known}
+        if time.monotonic() >= self._next_listing:
+            self._ask_nova(None)
+        elif unknown := [trees[u][0] for u in uuids if u not in known]:
+            self._ask_nova(unknown)
 
-    def _hypervisors(self, roots: Collection[Provider]) -> Iterator[Json]:
+    def _ask_nova(self, roots: Collection[Provider] | None) -> dict[str, str]:
+        """Return these nodes' service hosts. None asks about all nodes."""
+        wanted, owners = {root.uuid for root in roots or ()}, {}
+        with self._nova.parsing():
+            for row in self._hypervisors(roots):
+                version = int(row["hypervisor_version"])
+                self._hypervisor[row["id"]] = row["hypervisor_type"], version
+                if row["id"] in wanted:
+                    owners[row["id"]] = row["service"]["host"]
+        return owners
+
+    def _hypervisors(
+        self, roots: Collection[Provider] | None
+    ) -> Iterator[Json]:
         path, version = "/os-hypervisors/detail", HYPERVISOR_MICROVERSION
-        if len(roots) > FEW:
+        if roots is None or len(roots) > FEW:
             yield from self._nova.listing(
                 path, "hypervisors", version, limit=PAGE_SIZE
             )
+            wait = max(_LEAST_SECONDS, len(self._hypervisor))
+            self._next_listing = time.monotonic() + wait
             return
         for root in roots:
             query = {"hypervisor_hostname_pattern": root.name}

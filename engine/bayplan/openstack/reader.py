@@ -18,12 +18,15 @@ from bayplan.model.server import GroupPolicy, Server, ServerGroup
 from bayplan.openstack.api import PAGE_SIZE, Api, Json, Refused, segment
 from bayplan.openstack.nodes import Nodes
 from bayplan.openstack.providers import Providers
+from bayplan.openstack.server_images import ServerImages
 from bayplan.tracker import source
 from bayplan.tracker.source import Observation, Service, shared_text
 
 # The first microversions that report down cells, and pinned zones.
 NOVA_MICROVERSION = "2.69"
 PINNED_ZONES = "2.96"
+# The first that shows the properties of a server's image.
+IMAGE_PROPERTIES = "2.98"
 # The first microversion whose provider summaries cover whole trees.
 PLACEMENT_MICROVERSION = "1.29"
 
@@ -55,6 +58,10 @@ class OpenStackSource:
             Api(connection, "placement", "Placement", PLACEMENT_MICROVERSION)
         )
         self._nodes = Nodes(self._nova, self._providers)
+        self._images = ServerImages(Api(connection, "image", "Glance"))
+
+    def microversion(self) -> tuple[int, int] | None:
+        return self._nova.newest_microversion()
 
     def services(self) -> Collection[Service]:
         body = self._nova.get("/os-services", binary="nova-compute")
@@ -186,8 +193,8 @@ class OpenStackSource:
             return frozenset(row["tenant_id"] for row in body["flavor_access"])
 
     def _servers_microversion(self) -> str:
-        pins = self._nova.supports(PINNED_ZONES)
-        return PINNED_ZONES if pins else NOVA_MICROVERSION
+        newer = filter(self._nova.supports, (IMAGE_PROPERTIES, PINNED_ZONES))
+        return next(newer, NOVA_MICROVERSION)
 
     def _observation(self, row: Json) -> Observation:
         flavor, state = row["flavor"], row["OS-EXT-STS:vm_state"]
@@ -211,6 +218,8 @@ class OpenStackSource:
             state=sys.intern(state),
             boot_from_volume=not row["image"],
             pinned_zone=shared_text(row.get("pinned_availability_zone")),
+            image=self._images.of(row),
+            locked=bool(row.get("locked")),
         )
         # For a row that has never been changed, Nova gives the present time.
         unsaved = state == "building" and server.host is None

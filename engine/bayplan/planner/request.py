@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
+from bayplan.model import guards
 from bayplan.model.cloud import Cloud
 from bayplan.model.deployment import Deployment, Group, Member
 from bayplan.model.errors import InvalidInput, suggestion
@@ -108,6 +109,11 @@ def check_image(cloud: Cloud, group: Group) -> None:
             f"groups.{group.name}.image: no image {image!r}"
             + suggestion(image, known)
         )
+    flavor, from_volume = cloud.flavor(group.flavor), group.boot_from_volume
+    if why := flavor and guards.of_build(
+        flavor, cloud.image(image), from_volume
+    ):
+        raise InvalidInput(f"groups.{group.name}: {why}")
 
 
 def _server_group(

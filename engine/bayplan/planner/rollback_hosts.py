@@ -11,7 +11,7 @@ from bayplan.model.ledger import Slot
 from bayplan.model.moves import Move
 from bayplan.model.resources import MEMORY_MB, VCPU
 from bayplan.model.step import Action, Step
-from bayplan.planner.verify import preconditions
+from bayplan.planner.verify import operations, preconditions
 from bayplan.planner.verify.fit import HostUsage
 from bayplan.planner.verify.rules import RuleInstance
 
@@ -19,13 +19,17 @@ ARRIVALS = (Action.CREATE, Action.MIGRATE, Action.REVERT)
 
 
 def is_barred(cloud: Cloud, step: Step) -> bool:
-    """Say whether a step would bring a server to a host out of service."""
+    """Say whether a step would bring a server where it cannot go."""
     if step.action not in ARRIVALS or step.host is None:
         return False
     server, fleet = cloud.servers.get(step.key or ""), cloud.fleet
     if server and server.host == step.host and server.state != "resized":
         return False
-    return step.host not in fleet or fleet[step.host].state is not HostState.UP
+    if step.host not in fleet or fleet[step.host].state is not HostState.UP:
+        return True
+    # A live migration to a newer hypervisor has no way back.
+    here = server.host if server else None
+    return any(operations.host_faults(cloud, step, here, step.host))
 
 
 def choose(

@@ -138,7 +138,7 @@ class Engine:
         )
         holds = HoldManager(region, planner, limits, self.reconciler)
         applies = ApplyManager(region, planner, limits, tracker, driver)
-        moves = MoveManager(region, planner, tracker)
+        moves = MoveManager(region, planner, tracker, driver)
         self.stacks = StackManager(region, planner, limits, tracker)
         pending = PendingQueue(region, planner, holds, applies)
         self._conductor, recreation = None, None

@@ -86,8 +86,10 @@ class Merge:
             return model.builder.servers[key] is not before
         if last := servers.last_seen.get(key):
             if seen.updated <= last.updated:
-                zone = seen.server.pinned_zone
-                server = dataclasses.replace(last.server, pinned_zone=zone)
+                zone, image = seen.server.pinned_zone, seen.server.image
+                server = dataclasses.replace(
+                    last.server, pinned_zone=zone, image=image
+                )
                 seen = last._replace(server=server, notified=False)
             servers.observe(seen)
         return False

@@ -135,6 +135,7 @@ def _server(
         member=source.member_of(data.mapping("metadata") or {}),
         state=sys.intern(data.text("state")),
         boot_from_volume=not data.nullable_text("image_uuid"),
+        locked=data.data.get("locked") is True,
     )
     seen = source.Observation(
         server,

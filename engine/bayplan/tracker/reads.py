@@ -52,7 +52,7 @@ class Reads:
         """Read the whole cloud. If any listing fails, change nothing."""
         source = self._source
         with self._reading() as reading:
-            flavors = source.flavors()
+            flavors, microversion = source.flavors(), source.microversion()
             groups = self._groups()
             listed = {seen.server.key: seen for seen in source.servers()}
             aggregates = source.aggregates()
@@ -62,6 +62,7 @@ class Reads:
             merge = Merge(self._model, reading)
             changed = self._merge_unchanged(list(listed.values()), merge)
             with self._lock:
+                self._model.builder.set_microversion(microversion)
                 merge.flavors(flavors)
                 merge.server_groups(groups)
                 merge.aggregates(aggregates)

@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Collection, Mapping
+from typing import Any
 
 from cachetools import FIFOCache
 
@@ -282,21 +283,16 @@ class Servers:
         if server.also_on:
             named = filter(None, map(self._hosts.name, server.also_on))
             also_on = tuple(sorted({*also_on, *named}))
-        zone, applied = server.pinned_zone, server.applied
+        facts: dict[str, Any] = {"host": host, "also_on": also_on}
         if before:
-            applied = applied or before.applied
-            zone = before.pinned_zone if seen.notified else zone
-        wanted = host, also_on, zone, applied
-        given = server.host, server.also_on, server.pinned_zone, server.applied
-        if wanted == given:
+            facts["applied"] = server.applied or before.applied
+            facts["image"] = server.image or before.image
+            if seen.notified:
+                facts["pinned_zone"] = before.pinned_zone
+                facts["devices"] = before.devices
+        if all(getattr(server, name) == facts[name] for name in facts):
             return server
-        return dataclasses.replace(
-            server,
-            host=host,
-            also_on=also_on,
-            pinned_zone=zone,
-            applied=applied,
-        )
+        return dataclasses.replace(server, **facts)
 
     def _host_retains(
         self, before: Server, now: Server, move: ServerAllocations

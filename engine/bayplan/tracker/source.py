@@ -81,6 +81,9 @@ class Source(Protocol):
     # False if reads never change, so that only notifications bring changes.
     live: bool
 
+    def microversion(self) -> tuple[int, int] | None:
+        """Return the newest of the compute API, if that is known."""
+
     def services(self) -> Collection[Service]: ...
 
     def nodes(self, services: Collection[Service]) -> Collection[Node]:

@@ -18,6 +18,9 @@ class StaticSource:
     def __init__(self, cloud: Cloud) -> None:
         self.cloud = cloud
 
+    def microversion(self) -> tuple[int, int] | None:
+        return self.cloud.microversion
+
     def services(self) -> Collection[Service]:
         return [
             Service(

@@ -30,12 +30,22 @@ class NamingTest(base.SourceTest):
             },
             self.names(),
         )
-        self.assertEqual([], self.cloud.asked("hypervisors"))
+        self.assertEqual([], self.cloud.asked("hypervisor_hostname"))
+
+    def test_a_hypervisor_is_read_again_when_its_service_comes_back(self):
+        node = self.cloud.add_node("c1")
+        self.assertEqual("QEMU", self.sync().fleet["c1"].hypervisor)
+        self.cloud.services["c1"]["state"] = "down"
+        self.sync()
+        self.cloud.hypervisors[node["uuid"]]["hypervisor_version"] = 9000000
+        self.cloud.services["c1"]["state"] = "up"
+
+        self.assertEqual(9000000, self.sync().fleet["c1"].hypervisor_version)
 
     def test_nova_is_asked_once_where_names_cannot_tell(self):
         self.cloud.add_node("kvm-17", "compute-a")
         self.assertEqual({"compute-a": (None, "kvm-17")}, self.names())
-        (request,) = self.cloud.asked("hypervisors")
+        (request,) = self.cloud.asked("hypervisor_hostname")
         self.assertIn("pattern=kvm-17 compute 2.53", request)
         self.sync()
         self.assertEqual([], self.cloud.asked("hypervisors"))
@@ -52,7 +62,7 @@ class NamingTest(base.SourceTest):
         self.cloud.add_node("c1")
         self.cloud.add_provider("c1.segment", {"IPV4_ADDRESS": 250})
         self.assertEqual(["c1"], list(self.names()))
-        self.assertEqual([], self.cloud.asked("hypervisors"))
+        self.assertEqual([], self.cloud.asked("hypervisor_hostname"))
 
     def test_bare_metal_nodes_follow_their_service(self):
         self.cloud.max_limit = 7

@@ -77,6 +77,21 @@ class ReaderTest(base.SourceTest):
         self.sync()
         self.assertEqual([], self.cloud.asked("compute 2.9"))
 
+    def test_an_old_nova_leaves_an_image_s_features_to_glance(self):
+        self.cloud.newest = "2.96"
+        self.cloud.images["debian"] = {"hw_tpm_version": "2.0", "name": "x"}
+        node = self.cloud.add_node("tpm")
+        self.cloud.add_server("one", node)
+        self.cloud.add_server("two", node)
+
+        cloud = self.sync()
+
+        self.assertEqual((2, 96), cloud.microversion)
+        self.assertEqual(
+            {"hw_tpm_version": "2.0"}, cloud.servers["two"].image.properties
+        )
+        self.assertEqual(1, len(self.cloud.asked("images/debian")))
+
     def test_a_private_flavor_is_never_taken_for_a_public_one(self):
         for key in "kept 1.0", "deleted":
             self.cloud.flavors[key] = {

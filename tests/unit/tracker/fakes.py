@@ -79,6 +79,9 @@ class FakeSource:
         self.meanwhile.pop(read, lambda: None)()
         return answer
 
+    def microversion(self):
+        return None
+
     def services(self):
         return self._answer("services", list(self.service_records.values()))
 

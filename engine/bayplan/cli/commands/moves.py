@@ -67,7 +67,8 @@ class _MoveCommand(runs.RunCommand):
             parser.add_argument(
                 "--allow-downtime",
                 action="store_true",
-                help="shelve a Nova hard-affinity group that has to move",
+                help="cold-migrate a server that cannot move live, and "
+                "shelve a Nova hard-affinity group that has to move",
             )
         parser.add_argument(
             "--apply", action="store_true", help="carry the plan out"

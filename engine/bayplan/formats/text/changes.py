@@ -7,7 +7,7 @@ from typing import NamedTuple
 from bayplan.formats import Doc
 from bayplan.formats.text import layout
 from bayplan.formats.text.layout import ALARM, counted, escaped
-from bayplan.formats.text.names import group_of, named
+from bayplan.formats.text.names import action_of, group_of, named
 
 _MAX_BLOCKS = 24
 _MAX_LINES = 12
@@ -85,7 +85,7 @@ def losses(doc: Doc) -> list[str]:
 
 
 def _stage(step: Doc) -> str:
-    action = "detach" if step["keeps"] else step["action"]
+    action = "detach" if step["keeps"] else action_of(step)
     if step["final"]:
         return f"{action} at the end"
     return action if step["reversible"] else action.upper()
@@ -141,6 +141,8 @@ def difference_lines(
         yield _arrow(name, old, new)
     elif name == "rules" and isinstance(after, list):
         yield f"to keep {', '.join(after)}"
+    elif name == "nova":
+        yield str(after)
     elif name == "request":
         yield f"{value(after)} was asked for"
     else:

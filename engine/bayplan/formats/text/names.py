@@ -14,7 +14,10 @@ _SHELVING = {"stop": "shelve", "migrate": "unshelve"}
 
 def action_of(step: Doc) -> str:
     action: str = step["action"]
-    return _SHELVING[action] if step.get("shelved") else action
+    if step.get("shelved"):
+        return _SHELVING[action]
+    cold = step.get("cold") or step.get("state") == "stopped"
+    return "cold-migrate" if action == "migrate" and cold else action
 
 
 def group_of(server: str) -> str:

@@ -16,7 +16,15 @@ from bayplan.model.guards.case import Case, Operation
 from bayplan.model.image import Image
 from bayplan.model.server import Server
 
-__all__ = ["Operation", "Reason", "between", "of_build", "of_server"]
+__all__ = [
+    "Operation",
+    "Reason",
+    "between",
+    "migration_of",
+    "of_build",
+    "of_rebuild",
+    "of_server",
+]
 
 
 class Reason(NamedTuple):
@@ -47,6 +55,12 @@ def of_build(
             as_tenant,
         )
     )
+
+
+def of_rebuild(flavor: Flavor, old: Image | None, new: Image) -> Reason | None:
+    """Say why an admin could rebuild no server of a flavor from an image."""
+    case = Case(Operation.REBUILD, flavor, old, flavor, new, False, False)
+    return _first(case)
 
 
 def of_server(
@@ -82,14 +96,27 @@ def of_server(
             host.hypervisor if host else None,
             host.hypervisor_version if host else None,
             cloud.microversion,
+            cloud.policy.live_migratable_aliases,
         )
     )
 
 
-def between(operation: Operation, source: Host, target: Host) -> Reason | None:
+def migration_of(cloud: Cloud, server: Server) -> Operation | None:
+    """Return how Nova would migrate a server if it were running, if at all."""
+    for operation in (Operation.LIVE_MIGRATION, Operation.COLD_MIGRATION):
+        if not of_server(cloud, operation, server, any_state=True):
+            return operation
+    return None
+
+
+def between(
+    cloud: Cloud, operation: Operation, source: Host, target: Host
+) -> Reason | None:
     """Say why Nova would not take any server from one host to another."""
     for guard in table.BETWEEN_HOSTS:
-        if operation in guard.operations and guard.refuses(source, target):
+        if operation in guard.operations and guard.refuses(
+            source, target, cloud.policy
+        ):
             return Reason(guard.code, guard.reason)
     return None
 

@@ -58,6 +58,7 @@ class Case(NamedTuple):
     hypervisor: str | None = None
     hypervisor_version: int | None = None
     microversion: tuple[int, int] | None = None
+    live_migratable_aliases: frozenset[str] = frozenset()
 
     def older_than(self, minor: int) -> bool:
         """Say whether the compute API is known to end before 2.`minor`."""

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from bayplan.model.fleet import CELL, Host
 from bayplan.model.guards.case import Case, Operation
+from bayplan.model.policy import PlacementPolicy
 from bayplan.model.server import Device
 
 BUILD = Operation.BUILD
@@ -50,7 +51,7 @@ class HostGuard(NamedTuple):
     code: str
     operations: Collection[Operation]
     # Given the source and the target.
-    refuses: Callable[[Host, Host], object]
+    refuses: Callable[[Host, Host, PlacementPolicy], object]
     reason: str
 
 
@@ -138,8 +139,8 @@ OF_SERVERS = (
     Guard(
         "pci",
         (LIVE,),
-        lambda c: c.pci_aliases,
-        _having("a PCI device that is not live-migratable"),
+        lambda c: c.pci_aliases - c.live_migratable_aliases,
+        _having("a PCI alias that is not live_migratable"),
     ),
     Guard(
         "vgpu",
@@ -259,13 +260,13 @@ BETWEEN_HOSTS = (
     HostGuard(
         "cell",
         MOVES,
-        lambda source, target: source.domain(CELL) != target.domain(CELL),
+        lambda source, target, _: source.domain(CELL) != target.domain(CELL),
         "in another cell",
     ),
     HostGuard(
         "hypervisor",
         (LIVE,),
-        lambda source, target: (
+        lambda source, target, _: (
             source.hypervisor
             and target.hypervisor not in (None, source.hypervisor)
         ),
@@ -274,8 +275,9 @@ BETWEEN_HOSTS = (
     HostGuard(
         "hypervisor",
         (LIVE,),
-        lambda source, target: (
-            target.hypervisor_version is not None
+        lambda source, target, policy: (
+            not policy.skip_hypervisor_version_check_on_lm
+            and target.hypervisor_version is not None
             and target.hypervisor_version < (source.hypervisor_version or 0)
         ),
         "on an older hypervisor",

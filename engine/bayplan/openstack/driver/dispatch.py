@@ -23,12 +23,13 @@ from bayplan.model.project_resources import (
     ServerDetails,
     Volume,
 )
+from bayplan.model.server import Device
 from bayplan.model.step import ON_MEMBER_RESOURCES, Action, Step
 from bayplan.openstack.api import SignInFailed
 from bayplan.openstack.driver.clients import ProjectClients
 from bayplan.openstack.driver.job import Job, StepLimits
 from bayplan.openstack.driver.preflight.checks import Preflight
-from bayplan.openstack.driver.reading import details, resource_listing
+from bayplan.openstack.driver.reading import details, devices, resource_listing
 from bayplan.openstack.driver.resources import (
     attach,
     attachments,
@@ -153,6 +154,12 @@ class OpenStackDriver:
         self, servers: Collection[str]
     ) -> Mapping[str, frozenset[Address]]:
         return details.addresses(self._clients_of(NO_PROJECT), servers)
+
+    def devices(
+        self, servers: Collection[str], sharing: Collection[str]
+    ) -> Collection[tuple[str, Device]]:
+        clients = self._clients_of(NO_PROJECT)
+        return list(devices.read(clients, servers, sharing))
 
     def volumes(self, project: str) -> tuple[Volume, ...]:
         return resource_listing.volumes(self._clients_of(project))

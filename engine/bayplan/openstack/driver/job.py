@@ -197,14 +197,18 @@ class Job:
 
         `kind` is its name in Nova's log of the server's actions.
         """
+        if not self.has_acted(label, kind):
+            self.act(action, body, microversion)
+
+    def has_acted(self, label: str, kind: str) -> bool:
+        """Say whether Nova has logged an action since this was first asked."""
         context = self.task.context
         log = self.clients.nova.get(f"{self.path}/os-instance-actions")
         rows = (r for r in log["instanceActions"] if r["action"] == kind)
         latest = next((row["request_id"] for row in rows), "")
         if label not in context.notes:
             context.note(**{label: latest})
-        if context.notes[label] == latest:
-            self.act(action, body, microversion)
+        return bool(context.notes[label] != latest)
 
     def wait_for_release(self, consumer: str) -> None:
         """Wait for the allocations to go, just after Nova reports the end."""

@@ -1,6 +1,8 @@
 """Draining hosts, evacuating those that are down, and repairing rules."""
 
-from collections.abc import Collection
+import copy
+import dataclasses
+from collections.abc import Collection, Sequence
 
 from bayplan.model.cloud import Cloud
 from bayplan.model.errors import InvalidInput, suggestion
@@ -12,6 +14,7 @@ from bayplan.model.moves import (
     Purpose,
     RuleKey,
 )
+from bayplan.planner import formatting
 from bayplan.planner.budget import Budget
 from bayplan.planner.moves import results, search
 from bayplan.planner.moves.search_inputs import SearchInputs
@@ -30,7 +33,15 @@ def drain(
     """Empty some hosts. Raises InvalidInput if one is not in the cloud."""
     names = hosts_in(cloud.fleet, HOST, hosts)
     task = Task(SearchInputs(cloud, options), names)
-    return results.of_search(Purpose.DRAIN, search.solve(task, budget), budget)
+    plan = _planned(Purpose.DRAIN, task, budget)
+    if not (shared := cloud.fleet.sharing_a_service(names)):
+        return plan
+    warning = (
+        f"Nova may still build on {formatting.listed(shared)}: a compute "
+        "service is not disabled while it has other nodes. Put a bare-metal "
+        "node into maintenance in Ironic."
+    )
+    return dataclasses.replace(plan, warnings=(*plan.warnings, warning))
 
 
 def repair(
@@ -69,8 +80,30 @@ def repair(
         agreed = state.counts(instance).excess() == violation.excess
         settled = agreed and not any(map(inputs.other_hosts, servers))
         (to_repair if settled else deferred).append(instance)
-    found = search.solve(Task(inputs, dead, to_repair), budget)
-    return results.of_search(Purpose.REPAIR, found, budget, deferred)
+    task = Task(inputs, dead, to_repair)
+    return _planned(Purpose.REPAIR, task, budget, deferred)
+
+
+def _planned(
+    purpose: Purpose,
+    task: Task,
+    budget: Budget,
+    deferred: Sequence[RuleInstance] = (),
+) -> MovePlan:
+    """Stop no server if more moves, all of them live, would do as much."""
+    found = search.solve(task, budget)
+    plan = results.of_search(purpose, found, budget, deferred)
+    if not any(step.cold for step in plan.steps):
+        return plan
+    inputs = copy.copy(task.inputs)
+    inputs.move_options = dataclasses.replace(
+        plan.options, allow_downtime=False
+    )
+    live = search.solve(Task(inputs, plan.vacated, task.to_repair), budget)
+    if live.state.score()[:2] > found.state.score()[:2]:
+        return plan
+    better = results.of_search(purpose, live, budget, deferred)
+    return dataclasses.replace(better, options=plan.options)
 
 
 def hosts_in(fleet: Fleet, level: str, domains: Collection[str]) -> list[str]:

@@ -15,6 +15,7 @@ from bayplan.planner.budget import Budget
 from bayplan.planner.fit.columns import Floats, Ints, Level, Mask
 from bayplan.planner.fit.host_filters import passing
 from bayplan.planner.fit.host_usage import NOWHERE
+from bayplan.planner.moves import spreading
 from bayplan.planner.moves.search_state import SearchState, TrialMove
 from bayplan.planner.rules.instances import RuleInstance
 from bayplan.planner.rules.rule_types import Kind
@@ -24,6 +25,7 @@ _TRIES = 12
 # A host's own score is from 0 to 1. Each of these outweighs those before it.
 _PREFERRED = 2
 _SOFT = 1000
+_DOWNTIME = 10**7
 _MOVE = 1e8
 
 _Instances = frozenset[RuleInstance]
@@ -42,7 +44,9 @@ class Greedy:
         self._state, self._task, self._budget = state, state.task, budget
         self._inputs = state.inputs
         fill = state.task.cloud.policy.fill
-        self._pack = fill is Fill.PACK if pack is None else pack
+        self._pack, self._packs_stacks = fill is Fill.PACK, False
+        if pack is not None:
+            self._pack = self._packs_stacks = pack
         self._worth: dict[str, float] = {}
 
     def run(self, push: bool, smallest_first: bool = False) -> None:
@@ -112,8 +116,8 @@ class Greedy:
             if key not in state.moved:
                 self._attempt(functools.partial(helps, key))
 
-    def _repair_rank(self, key: str) -> tuple[int, int, float]:
-        """Prefer a server that moves alone, repairs most, and is small."""
+    def _repair_rank(self, key: str) -> tuple[bool, int, int, float]:
+        """Prefer one that stays up, moves alone, repairs most and is small."""
         state = self._state
         broken = sum(
             state.domain(counts.level, key) in counts.broken_domains()
@@ -121,7 +125,9 @@ class Greedy:
             if counts.instance.hard and counts.excess()
         )
         size = self.size(self._task.demand(key))
-        return len(state.colocated(key)[0]), -broken, size
+        together = state.colocated(key)[0]
+        stops = any(map(self._task.must_stop, together))
+        return stops, len(together), -broken, size
 
     def _shift(
         self, key: str, within: Mask, exempt: _Instances, push: bool
@@ -213,9 +219,10 @@ class Greedy:
             for price in self._prices(key):
                 cost += price
         fits, left = state.fits(keys)
+        pack = self._packs_stacks if self._spreads(keys[0]) else self._pack
         for name, amounts in left.items():
             worth = self._worth_of(name) / len(left)
-            cost += amounts * (worth if self._pack else -worth)
+            cost += amounts * (worth if pack else -worth)
         cost[~(able & unblocked & fits)] = np.inf
         for _ in range(_TRIES):
             if not len(cost) or cost[host := int(cost.argmin())] == np.inf:
@@ -233,8 +240,14 @@ class Greedy:
         return self._push(keys, _best(lack))
 
     def _prices(self, key: str) -> Iterator[Ints]:
-        """Yield each rule's penalty for moving a server to each host."""
-        state, rules = self._state, self._state.rules
+        """Yield each penalty for moving a server to each host."""
+        state, rules, task = self._state, self._state.rules, self._task
+        if state.where(key) != NOWHERE and len(task.operations(key)) > 1:
+            for each in task.reachable(key, task.operations(key)[0]):
+                yield ~each.passes * np.int64(_DOWNTIME)
+        if self._spreads(key):
+            server = task.cloud.servers[key]
+            yield state.stacks.crowding(server, state.where(key)) * _PREFERRED
         for instance in rules.of(key):
             counts = state.counts(instance)
             source = state.domain(counts.level, key)
@@ -245,6 +258,10 @@ class Greedy:
         if (softly_exclusive := self._softly_exclusive) is not None:
             owned = any(t in rules.exclusive for t in rules.of(key))
             yield softly_exclusive * np.int64(0 if owned else _SOFT)
+
+    def _spreads(self, key: str) -> bool:
+        cloud = self._task.cloud
+        return spreading.applies(cloud, cloud.servers[key])
 
     @functools.cached_property
     def _softly_exclusive(self) -> Mask | None:

@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 
+from bayplan.model.guards import Operation
 from bayplan.model.ledger import Slot
 from bayplan.model.moves import Move
 from bayplan.model.resources import Amounts
@@ -45,6 +46,8 @@ class _Graph:
         self._room = HostPools(task.inputs.usage, CumulativePool, at_once)
         self._caps: dict[tuple[RuleInstance, int], Pool] = {}
         self._latest: dict[str, int] = {}
+        # The last cold migration in each deployment and server group.
+        self._latest_cold: dict[object, int] = {}
         # The servers that have left each domain, each with its step.
         self._left: dict[tuple[Level, int], list[tuple[str, int]]] = {}
 
@@ -99,6 +102,17 @@ class _Graph:
         links = {*after, *self._room.enqueue(number, busy_hosts)}
         groups = self._inputs.rules.groups_of(key)
         joins = groups[0].id if groups else None
+        cold = (
+            not shelved
+            and server.state != "stopped"
+            and task.operation(key, move.source, move.host)
+            is Operation.COLD_MIGRATION
+        )
+        # Servers that may stand in for each other are stopped one at a time.
+        for peers in filter(None, (server.deployment, joins) if cold else ()):
+            if peers in self._latest_cold:
+                links.add(self._latest_cold[peers])
+            self._latest_cold[peers] = number
 
         def slot(host: int, room: Amounts) -> Slot:
             group = server.member.group if server.member else ""
@@ -126,6 +140,7 @@ class _Graph:
                 project=server.project,
                 state=server.state,
                 shelved=shelved,
+                cold=cold,
             )
         )
         self._latest[key] = number

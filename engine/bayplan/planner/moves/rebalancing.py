@@ -16,8 +16,8 @@ from bayplan.model.moves import (
 from bayplan.model.plan import Outcome, UndecidedReason
 from bayplan.model.resources import MEMORY_MB, PCPU, VCPU
 from bayplan.planner.budget import Budget, OutOfTime
-from bayplan.planner.fit.columns import Floats
-from bayplan.planner.moves import results
+from bayplan.planner.fit.columns import Floats, Mask
+from bayplan.planner.moves import results, spreading
 from bayplan.planner.moves.greedy import Greedy
 from bayplan.planner.moves.search_inputs import SearchInputs
 from bayplan.planner.moves.search_state import SearchState
@@ -84,7 +84,8 @@ class _Balancer:
             in_use[host] = False
             keys.sort(key=lambda key: -greedy.size(self._task.demand(key)))
             gone = (
-                k in state.moved or greedy.relocate(k, in_use) for k in keys
+                key in state.moved or self._relocate(greedy, key, in_use)
+                for key in keys
             )
             if self._keep(all(gone)):
                 self.freed.append(host)
@@ -114,11 +115,19 @@ class _Balancer:
                     choices.append((max(here, least), key, there))
         for worst, key, there in sorted(choices, key=lambda each: each[:2]):
             for within in (there <= worst, there < bar):
-                if greedy.relocate(key, within):
+                if self._relocate(greedy, key, within):
                     ends = [move.host for move in state.moves[self.kept :]]
                     if self._keep(bool(self._load()[ends].max() < bar)):
                         return True
         return False
+
+    def _relocate(self, greedy: Greedy, key: str, within: Mask) -> bool:
+        """No move is needed, so none may gather a stack's servers."""
+        state, cloud = self._state, self._task.cloud
+        if spreading.applies(cloud, server := cloud.servers[key]):
+            crowding = state.stacks.crowding(server, home := state.where(key))
+            within = within & (crowding <= crowding[home])
+        return greedy.relocate(key, within)
 
     def _keep(self, good: bool) -> bool:
         good = good and len(self._state.moves) <= self._max_moves

@@ -8,6 +8,7 @@ import numpy as np
 from bayplan.model.cloud import Cloud
 from bayplan.model.draft import Draft
 from bayplan.model.errors import UnsafePlan
+from bayplan.model.guards import Operation
 from bayplan.model.moves import Downtime, Move, MovePlan, Purpose, Violation
 from bayplan.model.plan import (
     Outcome,
@@ -22,6 +23,7 @@ from bayplan.planner.fit.host_usage import NOWHERE
 from bayplan.planner.moves import bounds, ordering, stranded_servers
 from bayplan.planner.moves.search import Found
 from bayplan.planner.moves.search_state import SearchState, TrialMove
+from bayplan.planner.moves.task import Task
 from bayplan.planner.rules.broken_rules import broken
 from bayplan.planner.rules.instances import RuleIndex, RuleInstance
 from bayplan.planner.verify import moves as verify
@@ -74,7 +76,10 @@ def of_moves(purpose: Purpose, state: SearchState) -> MovePlan:
         vacated=tuple(
             map(state.inputs.name, np.flatnonzero(task.vacating).tolist())
         ),
-        downtime=tuple(_downtime(state, instance) for instance in shelved),
+        downtime=(
+            *(_downtime(state, instance) for instance in shelved),
+            *(_cold(task, step) for step in steps if step.cold),
+        ),
     )
 
 
@@ -113,6 +118,10 @@ def of_search(
         ),
         still_broken=still_broken,
         fewest=found.is_best,
+        warnings=(
+            *plan.warnings,
+            *stranded_servers.preventing_repair(task, still_broken),
+        ),
     )
     if not (stranded or still_broken or plan.dependents):
         return verified(task.cloud, plan)
@@ -197,6 +206,18 @@ def _downtime(state: SearchState, instance: RuleInstance) -> Downtime:
         keys,
         f"{instance.key} is shelved to be moved: {names} will be off from the "
         "first stop until each is unshelved.",
+    )
+
+
+def _cold(task: Task, move: Move) -> Downtime:
+    assert move.key
+    why = task.refusal(move.key, Operation.LIVE_MIGRATION)
+    because = why or f"Nova would not live-migrate it to {move.host}"
+    return Downtime(
+        None,
+        (move.key,),
+        f"{move.server} is cold-migrated, and will be off while it moves: "
+        f"{because}.",
     )
 
 

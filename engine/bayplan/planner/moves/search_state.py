@@ -10,6 +10,7 @@ from bayplan.model.resources import Amounts
 from bayplan.planner.fit.columns import Ints, Level, Mask
 from bayplan.planner.fit.host_filters import HostFilter
 from bayplan.planner.fit.host_usage import NOWHERE
+from bayplan.planner.moves.spreading import StackCounts
 from bayplan.planner.moves.task import Task
 from bayplan.planner.rules.domain_counts import DomainCounts
 from bayplan.planner.rules.instances import RuleInstance
@@ -50,6 +51,7 @@ class SearchState:
         self._exclusive = {
             k: v.copy() for k, v in self.inputs.exclusive_counts.items()
         }
+        self.stacks = StackCounts(task.cloud)
         self._counts_by_rule: dict[RuleInstance, DomainCounts] = {}
         self._initial_excess: dict[RuleInstance, int] = {}
 
@@ -130,10 +132,12 @@ class SearchState:
 
     def admits(self, key: str, host: int) -> bool:
         """Say whether a server may start moving to a host now."""
+        source = self.where(key)
         return bool(
             self.task.allowed(key)[host]
             and self.usage.fits_on(self.task.demand(key), host)
             and all(each.passes[host] for each in self.rule_filters(key))
+            and (source == NOWHERE or self.task.operation(key, source, host))
         )
 
     def rule_filters(self, key: str) -> Iterator[HostFilter]:
@@ -239,6 +243,7 @@ class SearchState:
                 change = len(counts.by_domain) - before
                 if change and instance.hard and counts.kind is Kind.EXCLUSIVE:
                     self._exclusive[level][domain] += change
+        self.stacks.move(self.task.cloud.servers[key], source, host)
         self.moved[key], self.allocations[key] = host, takes
         if host == self.inputs.home(key):
             del self.moved[key]

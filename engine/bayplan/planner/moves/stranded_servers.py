@@ -1,15 +1,22 @@
 """What stays on a host that was to be emptied, and why."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 
 import numpy as np
 
 from bayplan.model.cloud import Cloud
 from bayplan.model.fleet import HostState
+from bayplan.model.guards import Operation
 from bayplan.model.move_request import NO_PROJECT
-from bayplan.model.moves import Dependent, Stranded
-from bayplan.planner.fit.host_filters import HostFilter
+from bayplan.model.moves import Dependent, Stranded, Violation
+from bayplan.planner.fit.host_filters import HostFilter, passing
 from bayplan.planner.moves.search_state import SearchState
+from bayplan.planner.moves.task import (
+    NEEDS_DOWNTIME,
+    NOVA_REFUSES,
+    ONLY_COLD,
+    Task,
+)
 
 
 def explained(state: SearchState, key: str, proved: bool) -> Stranded:
@@ -31,24 +38,34 @@ def explained(state: SearchState, key: str, proved: bool) -> Stranded:
             conflict,
         )
 
-    if reason := task.immovable(key):
+    def immovable(member: str) -> tuple[str, str] | None:
+        reason = task.immovable(member)
+        # A cold migration would not do, as the whole group has to be shelved.
+        shelves = any(each.nova_affinity for each in instances)
+        cold = reason and reason[0] == NEEDS_DOWNTIME
+        return None if shelves and cold else reason
+
+    if reason := immovable(key):
         return stranded(*reason)
     for member in keys:
-        if reason := task.immovable(member):
+        if reason := immovable(member):
             mate = task.cloud.servers[member].label
             why = f"it shares a host with {mate}, which stays, as {reason[1]}"
             return stranded(reason[0], why, *names)
     for instance in instances:
         if instance.nova_affinity and not task.allowed(key).any():
+            group = str(instance.key)
+            why = f"all of {group} has to be shelved to move"
             if task.down[task.homes(instance)].any():
-                why = "Nova evacuates it only to a host that has a member of"
+                why = "Nova evacuates it only to a host that has a member of "
+                why += group
+            elif refused := task.why_not_shelved(instance):
+                why += f", and {refused}"
             elif not state.inputs.move_options.allow_downtime:
-                why = "downtime is not allowed, and Nova has to shelve all of"
+                why += ", which needs --allow-downtime"
             else:
                 break
-            return stranded(
-                "nova-affinity", f"{why} {instance.key}", str(instance.key)
-            )
+            return stranded("nova-affinity", why, group)
 
     fixed = [each for member in keys for each in task.host_filters(member)]
     rules = [each for member in keys for each in state.rule_filters(member)]
@@ -75,7 +92,31 @@ def explained(state: SearchState, key: str, proved: bool) -> Stranded:
     if rest := int(np.count_nonzero(left)):
         parts.append(f"{rest:,} left")
     why = f"of {len(left):,} hosts, {', '.join(parts)}"
+    if _more_hosts_if_cold(state, key):
+        code, why = NEEDS_DOWNTIME, f"{why}; {ONLY_COLD}"
     return stranded(code, why, *dict.fromkeys(conflict))
+
+
+def _more_hosts_if_cold(state: SearchState, key: str) -> bool:
+    """Say whether a host has room that only a live migration cannot reach."""
+    task = state.task
+    if not task.could_move_cold(key):
+        return False
+    live = task.reachable(key, Operation.LIVE_MIGRATION)
+    filters = [each for each in task.host_filters(key) if each not in live]
+    filters += task.reachable(key, Operation.COLD_MIGRATION)
+    hosts = passing(state.fits([key])[0], [*filters, *state.rule_filters(key)])
+    return bool((hosts & ~passing(hosts, live)).any())
+
+
+def preventing_repair(
+    task: Task, violations: Iterable[Violation]
+) -> Iterator[str]:
+    """Name the servers that break a rule, and that Nova would not move."""
+    for key in dict.fromkeys(k for each in violations for k in each.servers):
+        code, why = task.immovable(key) or ("", "")
+        if code in (NEEDS_DOWNTIME, NOVA_REFUSES) and key not in task.to_place:
+            yield f"{task.cloud.servers[key].label} cannot move: {why}."
 
 
 def dependents(cloud: Cloud, hosts: Collection[str]) -> tuple[Dependent, ...]:

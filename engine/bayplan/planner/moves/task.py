@@ -4,8 +4,11 @@ from collections.abc import Collection, Iterator, Sequence
 
 import numpy as np
 
+from bayplan.model import guards
 from bayplan.model.fleet import HOST, HostState
+from bayplan.model.guards import Operation, Reason
 from bayplan.model.resources import Amounts
+from bayplan.planner.fit import reachable
 from bayplan.planner.fit.columns import Mask
 from bayplan.planner.fit.host_filters import HostFilter, passing
 from bayplan.planner.fit.host_usage import NOWHERE
@@ -13,9 +16,8 @@ from bayplan.planner.moves.search_inputs import SearchInputs
 from bayplan.planner.rules.instances import RuleInstance
 from bayplan.planner.rules.rule_types import Kind
 
-# The states in which Nova migrates a server, and evacuates one.
-_MIGRATES = ("active", "paused", "stopped")
-_EVACUATES = ("active", "error", "stopped")
+NOVA_REFUSES, NEEDS_DOWNTIME = "nova-refuses", "needs-downtime"
+ONLY_COLD = "a cold migration, which stops it, needs --allow-downtime"
 
 
 class Task:
@@ -49,6 +51,8 @@ class Task:
         ) | dict.fromkeys(arriving)
         self._allowed: dict[str, Mask] = {}
         self._masks: dict[bytes, Mask] = {}
+        self._operations: dict[str, list[Operation]] = {}
+        self._unshelvable: dict[RuleInstance, str | None] = {}
 
     def demand(self, key: str) -> Amounts:
         return self.cloud.servers[key].demand.resources
@@ -70,12 +74,12 @@ class Task:
         if home == NOWHERE:
             return None if leaving else ("server-state", "it has no host")
         if leaving and self._failing:
-            return None
+            return self._refused(key)
         down, owner = self.down[home], server.deployment
         if down and not (leaving and inputs.is_fenced(inputs.name(home))):
             return "not-fenced", "its host is down, and may not be off"
-        if server.state not in (_EVACUATES if down else _MIGRATES):
-            return "server-state", f"its state is {server.state}"
+        if refused := self._refused(key):
+            return refused
         if inputs.other_hosts(server):
             return "server-state", "Nova is moving it already"
         hold = owner and self.cloud.ledger.holds.get(owner)
@@ -92,6 +96,8 @@ class Task:
     def host_filters(self, key: str) -> Iterator[HostFilter]:
         inputs = self.inputs
         yield HostFilter("to be emptied", ~self.vacating)
+        if inputs.home(key) != NOWHERE:
+            yield from self._reachable(key)
         yield from inputs.host_filters(self.cloud.servers[key])
         for instance in inputs.rules.of(key):
             if instance.hard:
@@ -107,6 +113,71 @@ class Task:
             self._allowed[key] = alike
         return self._allowed[key]
 
+    def operation(self, key: str, source: int, host: int) -> Operation | None:
+        """Return how Nova would make a move with the least downtime."""
+        operations, hosts = self.operations(key), self.cloud.fleet.hosts
+        if (group := self._shelved_with(key)) and (
+            host not in self.homes(group)
+        ):
+            operations = [Operation.SHELVING]
+        for each in operations:
+            if not guards.between(
+                self.cloud, each, hosts[source], hosts[host]
+            ):
+                return each
+        return None
+
+    def operations(self, key: str) -> list[Operation]:
+        """Return the ways in which it may move alone, the best first."""
+        if key not in self._operations:
+            ways = [self._usual(key)]
+            if ways == [Operation.LIVE_MIGRATION] and self._may_stop(key):
+                ways.append(Operation.COLD_MIGRATION)
+            allowed = [way for way in ways if not self.refusal(key, way)]
+            self._operations[key] = allowed
+        return self._operations[key]
+
+    def must_stop(self, key: str) -> bool:
+        """Say whether it cannot make its usual move, which has no downtime."""
+        return self._usual(key) not in self.operations(key)
+
+    def refusal(self, key: str, operation: Operation) -> Reason | None:
+        server = self.cloud.servers[key]
+        assumed = self._failing and key in self.to_place
+        return guards.of_server(
+            self.cloud, operation, server, any_state=assumed
+        )
+
+    def reachable(self, key: str, operation: Operation) -> list[HostFilter]:
+        home = self.cloud.fleet.hosts[self.inputs.home(key)]
+        return reachable.filters(self.cloud, operation, home)
+
+    def could_move_cold(self, key: str) -> bool:
+        """Say whether --allow-downtime would give it another way to move."""
+        return (
+            not self.inputs.move_options.allow_downtime
+            and self._usual(key) is Operation.LIVE_MIGRATION
+            and not self.refusal(key, Operation.COLD_MIGRATION)
+        )
+
+    def why_not_shelved(self, instance: RuleInstance) -> str | None:
+        """Say why Nova would not shelve all of a group, to move it."""
+        if instance not in self._unshelvable:
+            cloud, shelving = self.cloud, Operation.SHELVING
+            servers = (cloud.servers[key] for key in instance.sides)
+            reasons = (
+                f"{server.label} cannot be: {why}"
+                for server in servers
+                if server.host
+                if (
+                    why := guards.of_server(
+                        cloud, shelving, server, any_state=True
+                    )
+                )
+            )
+            self._unshelvable[instance] = next(reasons, None)
+        return self._unshelvable[instance]
+
     def may_shelve(self, instance: RuleInstance) -> bool:
         """Say whether a Nova affinity group may be shelved to move it.
 
@@ -118,7 +189,71 @@ class Task:
             and not instance.held
             and not self.down[homes].any()
             and (instance in self.to_repair or self.vacating[homes].any())
+            and not self.why_not_shelved(instance)
         )
+
+    def _usual(self, key: str) -> Operation:
+        if self.down[self.inputs.home(key)]:
+            return Operation.EVACUATION
+        if self.cloud.servers[key].state == "stopped":
+            return Operation.COLD_MIGRATION
+        return Operation.LIVE_MIGRATION
+
+    def _refused(self, key: str) -> tuple[str, str] | None:
+        if self.operations(key):
+            return None
+        why = self.refusal(key, self._usual(key))
+        assert why
+        if why.code == "state":
+            return "server-state", why.message
+        if self._shelved_with(key):
+            return None
+        if self.could_move_cold(key):
+            return NEEDS_DOWNTIME, f"{why}; {ONLY_COLD}"
+        return NOVA_REFUSES, why.message
+
+    def _may_stop(self, key: str) -> bool:
+        """No server is stopped only to make room for another."""
+        inputs = self.inputs
+        if not inputs.move_options.allow_downtime:
+            return False
+        for instance in self.to_repair:
+            if instance.kind is Kind.EXCLUSIVE:
+                codes = inputs.columns.level(instance.rule.level).codes
+                if codes[inputs.home(key)] in codes[self.homes(instance)]:
+                    return True
+        return key in self.to_place or any(
+            instance in self.to_repair
+            or (
+                instance.hard
+                and instance.kind is Kind.TOGETHER
+                and not self.to_place.keys().isdisjoint(instance.sides)
+            )
+            for instance in inputs.rules.of(key)
+        )
+
+    def _shelved_with(self, key: str) -> RuleInstance | None:
+        if self.inputs.move_options.allow_downtime:
+            for instance in self.inputs.rules.of(key):
+                if instance.nova_affinity and self.may_shelve(instance):
+                    return instance
+        return None
+
+    def _reachable(self, key: str) -> Iterator[HostFilter]:
+        inputs, operations = self.inputs, self.operations(key)
+        home = inputs.name(inputs.home(key))
+        if apart := [p for p in inputs.move_options.apart if home in p]:
+            others = inputs.columns.mask(set().union(*apart) - {home})
+            yield HostFilter("in another cell", ~others)
+        if group := self._shelved_with(key):
+            yield from self.reachable(key, Operation.SHELVING)
+            if not operations:
+                homes = inputs.columns.mask(
+                    map(inputs.name, self.homes(group))
+                )
+                yield HostFilter("to which it cannot be migrated", ~homes)
+        elif operations:
+            yield from self.reachable(key, operations[-1])
 
     def _host_filters_of(
         self, instance: RuleInstance, key: str

@@ -75,6 +75,12 @@ class MoveSelection:
         new = set(self._broken).difference(recorded.rules if recorded else ())
         # Whether it is the manifest that makes servers move, and not drift.
         self._asked = not options.partial and bool(new or not self._broken)
+        self._fixed.update(
+            pair
+            for pair in self._stayers
+            if (options.partial and pair.moves_cold)
+            or not (pair.migration or (self._asked and pair.is_replaceable))
+        )
         self._named = {
             (name, each.number)
             for name in diff.surplus
@@ -212,8 +218,10 @@ class MoveSelection:
             while spare[name] > len(leavers):
                 take(droppable & (groups == name))
         free = np.array([p not in self._fixed for p in self._stayers], bool)
+        live = free & np.array([not p.moves_cold for p in self._stayers], bool)
         while (offending := ranking.hard > 0).any():
-            take(offending & free if (offending & free).any() else offending)
+            choices = offending & live, offending & free, offending
+            take(next(each for each in choices if each.any()))
         return leaving
 
     def _wider(self, first: list[int]) -> Iterator[list[int]]:
@@ -333,7 +341,8 @@ class _Ranking:
 
 def _position(pair: Pair) -> object:
     allocation = pair.old.resources.items() if pair.old else ()
-    return pair.host, pair.zone, pair.serving, frozenset(allocation)
+    place = pair.host, pair.zone, frozenset(allocation)
+    return place, pair.serving, pair.migration
 
 
 def _drop_order(pair: Pair) -> tuple[bool, bool, bool, int]:

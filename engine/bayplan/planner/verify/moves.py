@@ -4,6 +4,7 @@ import dataclasses
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 
+from bayplan.model import guards
 from bayplan.model.cloud import Cloud
 from bayplan.model.deployment import DeploymentKey
 from bayplan.model.fleet import HostState
@@ -13,15 +14,10 @@ from bayplan.model.plan import Outcome
 from bayplan.model.rule import AT_THE_END
 from bayplan.model.server import Server
 from bayplan.model.step import Action, Step
-from bayplan.planner.verify import fit, rules
+from bayplan.planner.verify import fit, operations, rules
 from bayplan.planner.verify.fit import Requirements
 from bayplan.planner.verify.order import Change, InvalidPlan, Order
 from bayplan.planner.verify.rules import Occupants, RuleInstance
-
-_MOVABLE_STATES = {
-    Action.MIGRATE: ("active", "paused", "stopped"),
-    Action.EVACUATE: ("active", "error", "stopped"),
-}
 
 
 def faults(cloud: Cloud, plan: MovePlan) -> list[str]:
@@ -47,6 +43,8 @@ def source_faults(cloud: Cloud, move: Move, server: Server) -> Iterator[str]:
     hold = server.deployment and cloud.ledger.holds.get(server.deployment)
     if hold and hold.running:
         yield "another plan is changing it"
+    yield from operations.server_faults(cloud, move, server)
+    yield from operations.host_faults(cloud, move, source, move.host or "")
 
 
 class _MoveChecker:
@@ -111,8 +109,14 @@ class _MoveChecker:
             else move.source not in options.fenced
         ):
             yield "its host is not fenced"
-        if server.state not in _MOVABLE_STATES.get(move.action, ()):
-            yield f"it is {server.state}"
+        # The executor migrates a server in the way that its state calls for.
+        operation = operations.of(
+            dataclasses.replace(move, state=server.state)
+        )
+        if operation is None:
+            yield f"a {move.action} moves nothing"
+        elif why := guards.of_server(cloud, operation, server):
+            yield why.message
         if len(self._hosts(server, {})) > 1:
             yield "it is moving already"
         if cloud.is_protected(server) and not options.move_protected:
@@ -121,7 +125,7 @@ class _MoveChecker:
                 yield "it is protected"
             elif down and not server.boot_from_volume:
                 yield "it is protected, and would be rebuilt"
-        if move.shelved and not options.allow_downtime:
+        if (move.shelved or move.cold) and not options.allow_downtime:
             yield "downtime is not allowed"
         assert move.takes
         stated = move.takes.host, move.takes.resources, move.project
@@ -171,7 +175,7 @@ class _MoveChecker:
             if not ours and (last.step.server, last.host) not in listed:
                 yield f"{last.step.server} does not end where it is listed"
         announced = {key for each in plan.downtime for key in each.servers}
-        if announced != {move.key for move in self._moves if move.shelved}:
+        if announced != {m.key for m in self._moves if m.shelved or m.cold}:
             yield "the downtime is not as the plan states it"
 
     def _still_needed(self) -> Iterator[str]:

@@ -1,9 +1,10 @@
 """Check a deployment's plan: a first placement, or an update."""
 
+import dataclasses
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 
-from bayplan.model import scope
+from bayplan.model import guards, scope
 from bayplan.model.cloud import Cloud
 from bayplan.model.deployment import Deployment, Member
 from bayplan.model.fleet import ZONE, HostState
@@ -11,7 +12,7 @@ from bayplan.model.plan import Plan, Shortfall
 from bayplan.model.plan_options import DEFAULT_OPTIONS, PlanOptions
 from bayplan.model.server import Server
 from bayplan.model.step import Action
-from bayplan.planner.verify import member_resources, rules
+from bayplan.planner.verify import member_resources, operations, rules
 from bayplan.planner.verify.effects import Arrival, Effects
 from bayplan.planner.verify.fit import Requirements
 from bayplan.planner.verify.order import InvalidPlan, Order
@@ -33,6 +34,7 @@ def faults(
         found = [
             *end.wrong_servers(),
             *end.wrong_hosts(),
+            *_refused_by_nova(effects),
             *(() if options.partial else end.wrong_zones()),
             *_out_of_scope(effects, options.scope),
             *Transitions(effects, order).faults(),
@@ -50,6 +52,27 @@ def faults(
     except InvalidPlan as error:
         return [str(error)]
     return list(dict.fromkeys(found))
+
+
+def _refused_by_nova(effects: Effects) -> Iterator[str]:
+    cloud, resized = effects.cloud, dict[str | None, Server]()
+    for step in filter(operations.of, effects.others):
+        server = resized.get(step.key) or effects.server(step)
+        for why in (
+            *operations.server_faults(cloud, step, server),
+            *operations.host_faults(cloud, step, step.source, step.host or ""),
+        ):
+            yield f"{step.server}: {why}"
+        if step.action is Action.RESIZE and step.spec:
+            flavor = cloud.flavor(step.spec.flavor) or server.flavor
+            resized[step.key] = dataclasses.replace(server, flavor=flavor)
+    built = {a.member.group: a for a in effects.arrivals if not a.server}
+    for name, a in built.items():
+        image, from_volume = a.group.image, a.group.boot_from_volume
+        if refusal := guards.of_build(
+            a.flavor, cloud.image(image), from_volume
+        ):
+            yield f"{name}: {refusal}"
 
 
 def _protection_faults(effects: Effects) -> Iterator[str]:
@@ -156,13 +179,15 @@ class _EndState:
                 yield f"{a.member} cannot leave its host"
 
     def wrong_zones(self) -> Iterator[str]:
-        """A server that Nova has pinned elsewhere stays, as drift."""
+        """One that Nova has pinned, or cannot migrate, stays as drift."""
         for name, servers in self._servers.items():
             group = self.deployment.groups.get(name)
             zones = {
                 self.cloud.fleet[server.hosts[0]].domain(ZONE)
                 for server in servers
                 if server.key and not server.pinned_zone
+                if group and group.zones
+                if guards.migration_of(self.cloud, server)
             }
             if group and group.zones and not zones.issubset(group.zones):
                 yield f"{name} would stay outside its zones"

@@ -12,7 +12,7 @@ from bayplan.model.moves import Move
 from bayplan.model.rule import AT_THE_END
 from bayplan.model.server import Server
 from bayplan.model.step import Step
-from bayplan.planner.verify import moves, rules
+from bayplan.planner.verify import moves, operations, rules
 from bayplan.planner.verify.fit import HostUsage, Requirements
 from bayplan.planner.verify.rules import RuleInstance
 
@@ -42,6 +42,8 @@ def step_faults(
     required = Requirements.of_step(cloud, manifest.project, group, step)
     yield from required.unmet_by(cloud, host)
     yield from rules.intrusions(cloud, manifest.key, [name])
+    if existing := cloud.servers.get(step.key or ""):
+        yield from operations.host_faults(cloud, step, existing.host, name)
     if name != step.host:
         # The server's own claim is counted already.
         nothing = dict.fromkeys(step.takes.resources, 0)

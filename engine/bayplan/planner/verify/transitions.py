@@ -180,7 +180,7 @@ class Transitions:
         checks = [step for step in steps if step.action is Action.CHECK]
         up = set(serving)
         for step in steps if serving else ():
-            if step.action in _STOPS and step.key in up:
+            if (step.action in _STOPS or step.cold) and step.key in up:
                 up.discard(step.key)
                 replaced = any(
                     not check.key and self._order.precedes(check, step)

@@ -5,21 +5,24 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import NamedTuple, TypeVar
 
 from oslo_concurrency import lockutils
+from oslo_log import log
 
 from bayplan.executor import move_journal as journals
+from bayplan.executor.driver_api import Driver
 from bayplan.formats import Doc
 from bayplan.formats import move_plan as moves_format
 from bayplan.formats import move_request as request_format
 from bayplan.model import consent
 from bayplan.model.cloud import Cloud
 from bayplan.model.deployment import Deployment, OnFailure
-from bayplan.model.errors import Conflict
+from bayplan.model.errors import Conflict, Unavailable
 from bayplan.model.fleet import HostState
 from bayplan.model.move_request import NO_PROJECT, MoveRequest
 from bayplan.model.moves import MoveOptions, MovePlan, Purpose
 from bayplan.model.plan import Outcome
 from bayplan.model.plan_options import PlanOptions
 from bayplan.model.run import JournalEntry, Run, RunStatus
+from bayplan.model.server import Device
 from bayplan.model.step import Action
 from bayplan.planner.moves import move_requests
 from bayplan.planner.verify import moves as verify
@@ -31,6 +34,10 @@ from bayplan.service.state.snapshot import RegionState
 from bayplan.service.state.transaction import Transaction
 from bayplan.tracker.tracker import Tracker
 
+LOG = log.getLogger(__name__)
+
+# Only a host with this trait can give a server a share.
+_VIRTIO_FS = "COMPUTE_STORAGE_VIRTIO_FS"
 # A drain of more hosts than this does not read them again first.
 _MOST_REREAD = 100
 
@@ -50,9 +57,14 @@ _Result = TypeVar("_Result")
 
 class MoveManager:
     def __init__(
-        self, region: Region, planner: PlanningManager, tracker: Tracker
+        self,
+        region: Region,
+        planner: PlanningManager,
+        tracker: Tracker,
+        driver: Driver | None,
     ) -> None:
         self._region, self._planner, self._tracker = region, planner, tracker
+        self._driver = driver
 
     def plan(
         self, request: MoveRequest, deadline: float, known: Exclusions = _NONE
@@ -64,7 +76,17 @@ class MoveManager:
         request = dataclasses.replace(request, options=self._options(request))
         budget = self._planner.budget(deadline, grace=True)
         cloud = self._cloud(self._region.snapshot(), request, known)
-        return move_requests.plan(cloud, request, budget)
+        read: set[str] = set()
+        # Shares and port types are read only for the servers that would move.
+        while True:
+            plan = move_requests.plan(cloud, request, budget)
+            keys = {move.key or "" for move in plan.moves} - read
+            if not (devices := self._devices(cloud, keys)):
+                return plan
+            cloud, read = (
+                move_requests.with_devices(cloud, devices),
+                read | keys,
+            )
 
     def decide(
         self,
@@ -142,6 +164,20 @@ class MoveManager:
         return self._region.plan_and_commit(
             lambda _: self.plan(request, deadline, known), recheck
         )
+
+    def _devices(
+        self, cloud: Cloud, keys: Collection[str]
+    ) -> Collection[tuple[str, Device]]:
+        if not (keys and self._driver):
+            return ()
+        hosts = {k: cloud.fleet[cloud.servers[k].host or ""] for k in keys}
+        sharing = [key for key in keys if _VIRTIO_FS in hosts[key].traits]
+        try:
+            return self._driver.devices(keys, sharing)
+        except Unavailable as error:
+            # Nova will refuse what it must, and the other servers still move.
+            LOG.warning("Planning moves without ports and shares: %s", error)
+            return ()
 
     def _reread(self, hosts: Collection[str]) -> None:
         """Read hosts again: one reported empty will be powered off."""
@@ -245,7 +281,8 @@ class MoveManager:
             updated_at=now,
             move_request=request,
         )
-        entries = map(JournalEntry, journals.first_steps(plan, request))
+        fleet = self._tracker.snapshot().fleet
+        entries = map(JournalEntry, journals.first_steps(plan, request, fleet))
         tx.runs.put_steps(run, journals.with_cohorts(entries, plan))
         tx.runs.update(run, ["started"])
 

@@ -34,7 +34,9 @@ def go_on(
         left = request.max_moves - move_journal.moves_made(journal)
         if _ends_unplanned(tx, run, left):
             return
-    request = dataclasses.replace(request, max_moves=left)
+    apart = move_journal.apart(journal)
+    options = dataclasses.replace(request.options, apart=apart)
+    request = dataclasses.replace(request, options=options, max_moves=left)
     try:
         # If there is no other host, Nova may yet change its mind.
         known = Exclusions(run, given_up, run.options.avoid)

@@ -22,6 +22,7 @@ from bayplan.executor.driver_api import (
     Driver,
     HostRejected,
     Interrupted,
+    OtherCell,
     Result,
     StepFailed,
     Task,
@@ -337,16 +338,21 @@ class StepRunner:
             # One that its owner has deleted does not count as left behind.
             gone = step.key not in self._context.tracker.snapshot().servers
             cancelled = isinstance(error, Cancelled)
+            other_cell = isinstance(error, OtherCell)
             if isinstance(step, Move) and not run.move_request:
                 # A tenant reads the error, which may tell of another's server.
                 why = ". ".join(filter(None, [str(error), error.detail]))
                 error = StepFailed("it could not be moved", why)
+            notes = dict(self.notes)
+            if (rejected or gone) and run.move_request:
+                notes[move_journal.REJECTED] = True
+                if other_cell:
+                    # The host still suits the servers of its own cell.
+                    notes[move_journal.OTHER_CELL], rejected = True, False
             self._record(
                 tx,
                 status=StepStatus.FAILED,
-                notes={**self.notes, move_journal.REJECTED: True}
-                if (rejected or gone) and run.move_request
-                else self.notes,
+                notes=notes,
                 error=str(error),
                 detail=error.detail,
                 ended_at=now,

@@ -170,7 +170,16 @@ class LimitTest(PreflightCase):
     def test_a_flavor_must_hold_its_image(self):
         image = self.public(virtual_size=10 * GIB + 1)
         doc = app(1, image=image, flavor="d10")
-        self.assertIn("a disk of 11 GB, and d10 has less", self.obstacle(doc))
+        self.assertIn("a disk of 11 GB, and d10 has 10", self.obstacle(doc))
+
+    def test_nova_must_be_willing_to_rebuild_from_the_image(self):
+        private = self.access.add_image("tpm", hw_tpm_version="2.0")["id"]
+        self.assertRegex(
+            self.obstacle(app(1, image=private)), "vTPM.*boot_from_volume"
+        )
+        self.apply(app(1))
+        doc = app(1, image=self.public(hw_numa_nodes="2"))
+        self.assertRegex(self.obstacle(doc), "NUMA.*update.replace")
 
     def test_a_resize_must_leave_the_image_its_memory(self):
         image = self.public(min_ram=2048)

@@ -76,7 +76,7 @@ class CommandsTest(testtools.TestCase):
         refused = self.bayplan("drain h1 --snapshot c", 1, c=cloud)
         allowed = self.bayplan("drain h1 --snapshot c --allow-downtime")
 
-        self.assertIn("downtime is not allowed", refused)
+        self.assertIn("needs --allow-downtime", refused)
         self.assertRegex(allowed, r"(?s)shelve .* unshelve .*\n! Downtime: ")
 
     def test_room_that_is_made_is_in_the_saved_snapshot(self):

@@ -207,6 +207,56 @@ class DrainTest(DayTwoCase):
         self.assertEqual(2, len(self.places().items() - before.items()))
 
 
+class GuardTest(DayTwoCase):
+    def unlabelled_cells(self):
+        """Only the last host of seven shares a cell with the first."""
+        self.start(hosts=b.hosts(*[8] * 7), servers=unmanaged("h1", "h2"))
+        self.nova.other_cell = {"h1", "h7"}
+
+    def test_a_drain_finds_the_server_s_cell_however_many_hosts_refuse(self):
+        self.unlabelled_cells()
+
+        self.rig.begin_drain("h1", "h2")
+
+        self.assert_ends("completed", self.rig.finish())
+        self.assertEqual({"s0": "h7", "s1": "h3"}, self.places())
+
+    def test_so_does_an_evacuation_which_nova_answers_with_a_500(self):
+        self.unlabelled_cells()
+        self.nova.set_service("h1", forced_down=True, alive=False)
+        self.rig.notice()
+
+        self.rig.begin_move_request(MoveRequest(Purpose.REPAIR))
+
+        self.assert_ends("completed", self.rig.finish())
+        self.assertEqual("h7", self.places()["s0"])
+
+    def test_a_server_with_a_share_is_found_out_and_moved_cold(self):
+        host = b.host(traits=["COMPUTE_STORAGE_VIRTIO_FS"])
+        self.start(hosts={"h1": host, "h2": host}, servers=unmanaged("h1"))
+        self.nova.sharing.add("s0")
+
+        refused = self.rig.begin_drain("h1")
+        self.rig.begin_drain("h1", allow_downtime=True)
+
+        self.assertEqual("needs-downtime", refused["stranded"][0]["code"])
+        self.assert_ends("completed", self.rig.finish())
+        self.assertEqual([("s0", "active")], self.states())
+        self.assertEqual(
+            ["create", "migrate", "confirmResize"],
+            [each["action"] for each in self.machine("s0").actions],
+        )
+
+    def test_a_service_is_disabled_only_with_all_of_its_nodes(self):
+        node = b.host(service="ironic")
+        rig = self.start(hosts={"n1": node, "n2": node})
+
+        rig.begin_drain("n1")
+
+        self.assert_ends("completed", rig.finish())
+        self.assertEqual([], self.nova.calls)
+
+
 class AffinityGroupTest(DayTwoCase):
     def begin(self):
         group = {
@@ -252,7 +302,7 @@ class AffinityGroupTest(DayTwoCase):
         self.assert_ends("cancelled", self.rig.finish())
         self.assert_together_as_they_were()
 
-    def test_if_its_new_host_fails_nova_is_asked_for_any(self):
+    def test_if_its_new_host_fails_it_goes_back_and_tries_another(self):
         self.nova_rejects(self.begin()["servers"][0]["host"])
 
         run = self.rig.finish()
@@ -260,9 +310,20 @@ class AffinityGroupTest(DayTwoCase):
         self.assertEqual([("s0", "active"), ("s1", "stopped")], self.states())
         self.assertEqual(("completed", []), (run["status"], run["remaining"]))
 
+    def test_alone_in_its_cell_it_ends_running_where_it_was(self):
+        self.begin()
+        self.nova.other_cell = {"h1"}
+
+        run = self.rig.finish()
+
+        self.assertIn("label the hosts' cells", run["remaining"][0])
+        self.assertEqual([("s0", "active"), ("s1", "stopped")], self.states())
+        self.assertEqual({"s0": "h1", "s1": "h1"}, self.places())
+        self.assertTrue(self.nova.compute["h1"].disabled)
+
     def test_one_that_stays_shelved_is_reported(self):
         self.begin()
-        self.nova_rejects("h2", "h3", "h4")
+        self.nova_rejects("h1", "h2", "h3", "h4")
 
         run = self.rig.finish()
 

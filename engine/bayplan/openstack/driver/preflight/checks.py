@@ -15,6 +15,7 @@ from bayplan.openstack.api import Json, Refused, SignInFailed, segment
 from bayplan.openstack.driver.clients import ProjectClients, forbidden
 from bayplan.openstack.driver.images import image_lookup, tenant_images, trusts
 from bayplan.openstack.driver.preflight import quotas
+from bayplan.openstack.driver.preflight.flavors import Flavors
 from bayplan.openstack.driver.reading import details
 
 _MOST_TAGS = 50
@@ -60,6 +61,7 @@ class Preflight:
                 check(spec)
             except StepFailed as error:
                 found.append(f"groups.{spec.name}: {error}")
+        found = found or list(self._rebuilds(steps))
         found += self._root_volumes(steps)
         found += self._over_limits(steps)
         if found:
@@ -160,7 +162,7 @@ class Preflight:
 
     def _boot_volumes(self, spec: Group) -> Sequence[quotas.SizedVolume]:
         if spec not in self._volumes:
-            disk = max((f["disk"] for f in self._flavors(spec)), default=0)
+            disk = max((f.disk_gb for f in self._flavors.of(spec)), default=0)
             with self.clients.cinder.parsing():
                 image = self._find(spec)
                 made = quotas.volumes_of_boot(self.clients, image, spec, disk)
@@ -187,26 +189,37 @@ class Preflight:
                 f"{spec.image} was made of an encrypted volume, and needs "
                 "boot_from_volume"
             )
-        least_ram, least_disk = image["min_ram"], image_lookup.least_gb(image)
-        for flavor in self._flavors(spec) if least_ram or least_disk else ():
-            too_small = local and 0 < flavor["disk"] < least_disk
-            if flavor["ram"] < least_ram or too_small:
-                raise StepFailed(
-                    f"{spec.image} needs {least_ram} MB of memory and a disk "
-                    f"of {least_disk} GB, and {spec.flavor} has less"
-                )
+        self._flavors.check_build(spec, image, local)
 
     def _resize(self, spec: Group) -> None:
+        # The image may have been deleted since the boot.
+        if image := self._find_if_there(spec):
+            self._flavors.check_build(spec, image, local=False)
+
+    def _find_if_there(self, spec: Group) -> Json | None:
         try:
-            least = self._find(spec)["min_ram"]
+            return self._find(spec)
         except StepFailed:
-            # The image may have been deleted since the boot.
-            return
-        if any(flavor["ram"] < least for flavor in self._flavors(spec)):
-            raise StepFailed(
-                f"{spec.image} needs {least} MB of memory, and {spec.flavor} "
-                "has less"
-            )
+            return None
+
+    def _rebuilds(self, steps: Sequence[Step]) -> Iterator[str]:
+        """A tenant's image reaches even a new server by a rebuild."""
+        for was, spec in dict.fromkeys(
+            (step.was, step.spec)
+            for step in steps
+            if step.spec and not (step.kept and step.kept.root_volume)
+            if step.action is Action.REBUILD or self._rebuilds_as_member(step)
+        ):
+            old, new = self._find_if_there(was or spec), self._find(spec)
+            try:
+                if not image_lookup.has_root_disk(new):
+                    self._flavors.check_rebuild(spec, old, new)
+            except StepFailed as error:
+                remedy = "update.replace" if was else "boot_from_volume"
+                yield (
+                    f"groups.{spec.name}: {spec.image} would be applied by a "
+                    f"rebuild, but {error}; set {remedy}: true"
+                )
 
     def _rebuilds_as_member(self, step: Step) -> bool:
         spec = step.spec
@@ -231,24 +244,12 @@ class Preflight:
                 yield f"{step.server}: {error}"
 
     def _flavor(self, spec: Group) -> None:
-        if (
-            Privilege.USE_ZERO_DISK_FLAVORS in self.withheld
-            and not spec.boot_from_volume
-            and any(not flavor["disk"] for flavor in self._flavors(spec))
-        ):
-            raise forbidden(
-                f"{spec.flavor} has no root disk, and needs boot_from_volume",
-                Privilege.USE_ZERO_DISK_FLAVORS,
-            )
-
-    def _flavors(self, spec: Group) -> list[Json]:
-        rows = self._all_flavors
-        return [row for row in rows if spec.flavor in (row["name"], row["id"])]
+        if Privilege.USE_ZERO_DISK_FLAVORS in self.withheld:
+            self._flavors.check_as_tenant(spec)
 
     @functools.cached_property
-    def _all_flavors(self) -> list[Json]:
-        nova, path = self.clients.nova, "/flavors/detail"
-        return list(nova.listing(path, "flavors", is_public="None"))
+    def _flavors(self) -> Flavors:
+        return Flavors(self.clients)
 
     def _networks(self, spec: Group) -> None:
         wanted = self.clients.networks(spec)

@@ -117,7 +117,7 @@ def root_volume(server: Json, attached: Mapping[str, Json]) -> str | None:
 def floating_ips(clients: ProjectClients, ports: Iterable[str]) -> list[Json]:
     # A Neutron without routers has no such resource.
     with contextlib.suppress(Missing):
-        return list(_where(clients, "floatingips", "port_id", ports))
+        return list(where(clients, "floatingips", "port_id", ports))
     return []
 
 
@@ -127,7 +127,7 @@ def addresses(
     found: dict[str, frozenset[Address]] = defaultdict(frozenset)
     fields = ["id", "device_id", "fixed_ips"]
     with clients.neutron.parsing():
-        for r in _where(clients, "ports", "device_id", servers, fields=fields):
+        for r in where(clients, "ports", "device_id", servers, fields=fields):
             found[r["device_id"]] |= set(resource_listing.addresses_of(r))
     return found
 
@@ -151,7 +151,7 @@ def _with_ids(rows: Iterator[Json], ids: Iterable[str]) -> Iterator[Json]:
             yield row
 
 
-def _where(
+def where(
     clients: ProjectClients,
     what: str,
     field: str,
@@ -173,17 +173,17 @@ def _ports(
     ids = (server["id"] for server in servers)
     # Any project can give a port of its own a server's id.
     project = clients.project
-    rows = list(_where(clients, "ports", "device_id", ids, project_id=project))
+    rows = list(where(clients, "ports", "device_id", ids, project_id=project))
     by_server, by_port = defaultdict(list), defaultdict(list)
     for row in rows:
         by_server[row["device_id"]].append(row)
     for row in floating_ips(clients, (row["id"] for row in rows)):
         by_port[row["port_id"]].append(row)
     used, fields = (row["network_id"] for row in rows), ["id", "name"]
-    named = _where(clients, "networks", "id", used, fields=[*fields, _SECURE])
+    named = where(clients, "networks", "id", used, fields=[*fields, _SECURE])
     networks = {row["id"]: row for row in named}
     ids = (uuid for row in rows for uuid in row.get("security_groups", ()))
-    named = _where(clients, "security-groups", "id", ids, fields=fields)
+    named = where(clients, "security-groups", "id", ids, fields=fields)
     groups = {row["id"]: row["name"] for row in named}
 
     def port(server: Json, row: Json) -> AttachedPort:

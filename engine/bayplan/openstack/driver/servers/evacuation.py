@@ -1,17 +1,22 @@
 """Disables a host, and moves servers by evacuating or shelving them."""
 
+import contextlib
+from collections.abc import Iterator
 from http import HTTPStatus
 
 from bayplan.executor.driver_api import HostRejected, Result, StepFailed
 from bayplan.model.moves import Move
-from bayplan.openstack.api import Refused
+from bayplan.openstack.api import Json, Refused
 from bayplan.openstack.driver.job import HOST, Job
-from bayplan.openstack.driver.servers import updates
+from bayplan.openstack.driver.servers import migration, updates
 
 # The first microversion with which an unshelve can name its host.
 _UNSHELVING = "2.91"
 _OFFLOADED = "SHELVED_OFFLOADED"
 _REJECTED = "Nova would not evacuate it there"
+_REJECTIONS = HTTPStatus.BAD_REQUEST, HTTPStatus.NOT_FOUND
+# The note that has a host's disabled_reason while a step has it enabled.
+_WAS_DISABLED = "was_disabled"
 _STATUSES = {"stopped": "SHUTOFF", "paused": "PAUSED"}
 
 
@@ -20,9 +25,9 @@ def disable(job: Job) -> Result:
     service = job.service(job.task.service)
     if service["status"] != "disabled":
         plan = job.task.mark.partition(".")[0]
-        reason = f"Bayplan: drained by plan {plan}"
-        body = {"status": "disabled", "disabled_reason": reason}
-        job.clients.nova.send("PUT", f"/os-services/{service['id']}", body)
+        _set_status(
+            job, service, "disabled", f"Bayplan: drained by plan {plan}"
+        )
     return Result()
 
 
@@ -36,10 +41,13 @@ def evacuate(job: Job) -> Result:
         try:
             job.act_once("evacuate", "evacuate", "evacuate", {"host": host})
         except Refused as error:
-            rejections = HTTPStatus.BAD_REQUEST, HTTPStatus.NOT_FOUND
-            if error.status not in rejections:
+            # A host in another cell gets a 500, before anything has begun.
+            broke = error.status == HTTPStatus.INTERNAL_SERVER_ERROR
+            if error.status not in _REJECTIONS and (
+                not broke or job.has_acted("evacuate", "evacuate")
+            ):
                 raise
-            raise HostRejected(_REJECTED, error.reason) from None
+            raise migration.rejection(_REJECTED, error) from None
     job.follow("its evacuation to end", lambda _: not _being_evacuated(job))
     if (server := job.wait_idle())[HOST] != host:
         raise HostRejected(_REJECTED, job.fault(server))
@@ -63,18 +71,68 @@ def shelve(job: Job) -> Result:
 
 
 def unshelve(job: Job) -> Result:
-    host = job.task.service
-    if job.wait_idle()["status"].startswith("SHELVED"):
-        body = {"host": host} if host else None
-        job.act_once("unshelve", "unshelve", "unshelve", body, _UNSHELVING)
-    server = job.wait_settled("unshelving")
-    if server["status"].startswith("SHELVED"):
-        where = "there" if host else "anywhere, so it is still shelved"
-        raise StepFailed(f"Nova would not unshelve it {where}")
+    """A step with no host brings back a server whose move has failed."""
     move = job.task.step
-    assert isinstance(move, Move)
+    assert isinstance(move, Move) and move.source
+    if host := job.task.service:
+        _unshelve_on(job, "unshelve", host)
+    else:
+        with _enabled(job, move.source):
+            _rescue(job, move.source)
+    server = job.wait_settled("unshelving")
     updates.bring_to(job, _STATUSES.get(move.state, "ACTIVE"))
     return Result(service=server[HOST])
+
+
+def _rescue(job: Job, source: str) -> None:
+    # Only the host that a group has left is sure to have room for all of it.
+    if job.clients.nova.supports(_UNSHELVING):
+        with contextlib.suppress(HostRejected):
+            _unshelve_on(job, "return", source)
+    if _is_shelved(job):
+        job.act_once("unshelve", "unshelve", "unshelve", None)
+    if _is_shelved(job):
+        raise StepFailed(
+            "Nova would not unshelve it anywhere, so it is still shelved"
+        )
+
+
+def _unshelve_on(job: Job, label: str, host: str) -> None:
+    refusal = "Nova would not unshelve it there"
+    if _is_shelved(job):
+        try:
+            body = {"host": host}
+            job.act_once(label, "unshelve", "unshelve", body, _UNSHELVING)
+        except Refused as error:
+            if error.status not in _REJECTIONS:
+                raise
+            raise migration.rejection(refusal, error) from None
+    if _is_shelved(job):
+        raise HostRejected(refusal)
+
+
+def _is_shelved(job: Job) -> bool:
+    return bool(job.wait_idle()["status"].startswith("SHELVED"))
+
+
+@contextlib.contextmanager
+def _enabled(job: Job, host: str) -> Iterator[None]:
+    """Enable a drained host for a moment, as Nova unshelves on no other."""
+    context, rows = job.task.context, job.clients.compute_services(host=host)
+    for row in rows:
+        if row.get("status") == "disabled":
+            context.note(**{_WAS_DISABLED: row.get("disabled_reason") or ""})
+            _set_status(job, row, "enabled")
+    try:
+        yield
+    finally:
+        for row in rows if _WAS_DISABLED in context.notes else ():
+            _set_status(job, row, "disabled", context.notes[_WAS_DISABLED])
+
+
+def _set_status(job: Job, service: Json, status: str, why: str = "") -> None:
+    body = {"status": status} | ({"disabled_reason": why} if why else {})
+    job.clients.nova.send("PUT", f"/os-services/{service['id']}", body)
 
 
 def _being_evacuated(job: Job) -> bool:

@@ -1,9 +1,15 @@
 """Moving and resizing a server."""
 
+import re
 from http import HTTPStatus
 
 from bayplan.executor import resizes
-from bayplan.executor.driver_api import HostRejected, Result, StepFailed
+from bayplan.executor.driver_api import (
+    HostRejected,
+    OtherCell,
+    Result,
+    StepFailed,
+)
 from bayplan.executor.resizes import MOVE, RESIZE
 from bayplan.openstack.api import Json, Refused, segment
 from bayplan.openstack.driver.clients import ProjectClients
@@ -15,6 +21,9 @@ UNCONFIRMED = "VERIFY_RESIZE"
 # How often Nova may choose a host for a resize. Each time restarts the server.
 _RESIZES = 2
 _REJECTED = "Nova would not move it there"
+_NOT_IN_CELL = re.compile(
+    r"ComputeHostNotFound|Compute host \S+ could not be found"
+)
 _NOT_OURS = "somebody else has resized or migrated it meanwhile"
 
 
@@ -29,6 +38,13 @@ def last_resize(clients: ProjectClients, server: str) -> str | None:
     return resizes.mark(last["action"], next(earlier, ""))
 
 
+def rejection(message: str, error: Refused) -> HostRejected:
+    """Nova looks for a host only in the server's cell."""
+    if _NOT_IN_CELL.search(error.reason):
+        return OtherCell(error.reason)
+    return HostRejected(message, error.reason)
+
+
 def migrate(job: Job) -> Result:
     if MOVE in job.task.context.notes:
         live_migration.follow(job)
@@ -41,7 +57,7 @@ def migrate(job: Job) -> Result:
         raise HostRejected(_NOT_OURS)
     if server[HOST] != host:
         try:
-            if server["status"] == "SHUTOFF":
+            if server["status"] == "SHUTOFF" or job.task.step.cold:
                 job.act_once(MOVE, "migrate", "migrate", {"host": host})
             else:
                 job.task.context.note(**{resizes.LIVE: True})
@@ -50,7 +66,7 @@ def migrate(job: Job) -> Result:
         except Refused as error:
             if error.status != HTTPStatus.BAD_REQUEST:
                 raise
-            raise HostRejected(_REJECTED, error.reason) from None
+            raise rejection(_REJECTED, error) from None
         live_migration.follow(job)
         server = job.wait_settled("move")
     if server[HOST] != host:

@@ -8,10 +8,12 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
+from bayplan.model import guards
 from bayplan.model.cloud import Cloud
 from bayplan.model.deployment import Group, RunState
 from bayplan.model.flavor import Flavor
 from bayplan.model.fleet import ZONE
+from bayplan.model.guards import Operation, Reason
 from bayplan.model.ledger import Kept
 from bayplan.model.plan import Difference, Way
 from bayplan.model.project_resources import ServerDetails
@@ -30,20 +32,32 @@ def same_flavor(one: Flavor, other: Flavor) -> bool:
     return one.name == other.name and one.size == other.size
 
 
-def shrinks(old: Flavor, new: Flavor, boot_from_volume: bool) -> bool:
-    """Say whether a resize would shrink a disk, which Nova cannot do."""
-    root = 0 if boot_from_volume else old.disk_gb
-    return new.disk_gb < root or new.ephemeral_gb < old.ephemeral_gb
+def why_not_resized(
+    cloud: Cloud, server: Server, flavor: Flavor
+) -> Reason | None:
+    return guards.of_server(
+        cloud, Operation.RESIZE, server, flavor=flavor, any_state=True
+    )
 
 
-def of_flavor(server: Server, flavor: Flavor) -> Iterator[Change]:
+def refused(why: object) -> Difference:
+    """Tell a reader why Nova rules out a lesser change."""
+    return Difference("nova", None, str(why))
+
+
+def of_flavor(
+    cloud: Cloud, server: Server, flavor: Flavor
+) -> Iterator[Change]:
     own = server.flavor
     if same_flavor(own, flavor):
         return
     yield Way.RESIZE, Difference("flavor", own.name, flavor.name)
-    if shrinks(own, flavor, server.boot_from_volume):
+    why = why_not_resized(cloud, server, flavor)
+    if why and why.code == "disk-shrinks":
         sizes = (f"{f.disk_gb + f.ephemeral_gb} GB" for f in (own, flavor))
         yield Way.REPLACE, Difference("disk", *sizes)
+    elif why:
+        yield Way.REPLACE, refused(why)
 
 
 def of_contents(was: Group, spec: Group) -> Iterator[Change]:
@@ -98,7 +112,8 @@ def of_zone(cloud: Cloud, server: Server, spec: Group) -> Iterator[Change]:
     zone = cloud.fleet[server.hosts[0]].domain(ZONE)
     if zone not in spec.zones:
         pinned = server.pinned_zone not in (None, *spec.zones)
-        way = Way.REPLACE if pinned else Way.MIGRATE
+        stuck = pinned or not guards.migration_of(cloud, server)
+        way = Way.REPLACE if stuck else Way.MIGRATE
         yield way, Difference("zone", zone, list(spec.zones))
 
 

@@ -1,5 +1,6 @@
 """Detects drift: changes to a server that no manifest asked for."""
 
+import dataclasses
 import itertools
 from collections import Counter
 from collections.abc import Iterator
@@ -139,10 +140,10 @@ def _of_flavor(
         return
     asked = had is not wanted
     way = Way.RESIZE
-    from_volume = server.boot_from_volume
-    if comparing.shrinks(own, wanted, from_volume):
-        shrunk = had and comparing.shrinks(had, wanted, from_volume)
-        asked &= bool(shrunk) or spec.update.replace
+    if comparing.why_not_resized(cloud, server, wanted):
+        undrifted = dataclasses.replace(server, flavor=had or own)
+        anyway = had and comparing.why_not_resized(cloud, undrifted, wanted)
+        asked &= bool(anyway) or spec.update.replace
         way = Way.REPLACE
     elif spec.balancer or (asked and spec.update.replace):
         way = Way.REPLACE

@@ -2,9 +2,11 @@
 
 import dataclasses
 
+from bayplan.model import guards
 from bayplan.model.cloud import Cloud
 from bayplan.model.deployment import RunState
 from bayplan.model.errors import InvalidInput
+from bayplan.model.guards import Operation, Reason
 from bayplan.model.plan import Difference, Drift, Way
 from bayplan.model.plan_options import PlanOptions
 from bayplan.model.server import Server
@@ -74,12 +76,14 @@ def _with_requested_changes(cloud: Cloud, pair: Pair) -> Pair:
     drifted = {each.name for each in pair.drift}
     needs: list[comparing.Change] = []
     if "flavor" not in drifted:
-        needs += comparing.of_flavor(server, pair.flavor)
+        needs += comparing.of_flavor(cloud, server, pair.flavor)
     needs += comparing.of_contents(was, spec)
     if "zone" not in drifted:
         needs += comparing.of_zone(cloud, server, spec)
     for need in needs:
         pair = pair.needing(*need)
+    if pair.way is Way.REBUILD and (why := _why_not_rebuilt(cloud, pair)):
+        pair = pair.needing(Way.REPLACE, comparing.refused(why))
     # Its state is `resized` until the resize ends, even if it is stopped.
     same_state = any(
         (each.name, each.expected) == ("state", spec.state)
@@ -95,6 +99,17 @@ def _with_requested_changes(cloud: Cloud, pair: Pair) -> Pair:
         elif way is not Way.REPLACE:
             pair = pair.needing(way, difference)
     return pair
+
+
+def _why_not_rebuilt(cloud: Cloud, pair: Pair) -> Reason | None:
+    assert pair.server and pair.spec and pair.flavor
+    server, image = pair.server, cloud.image(pair.spec.image)
+    if not pair.keeps_drifted("flavor"):
+        # Any resize comes first.
+        server = dataclasses.replace(server, flavor=pair.flavor)
+    return guards.of_server(
+        cloud, Operation.REBUILD, server, image=image, any_state=True
+    )
 
 
 def _with_repairs(cloud: Cloud, pair: Pair, adopting: bool) -> Pair:

@@ -8,6 +8,7 @@ from typing import Self
 
 from bayplan.model.deployment import Group, Member, RunState, Strategy
 from bayplan.model.flavor import Flavor
+from bayplan.model.guards import Operation
 from bayplan.model.ledger import Kept, Slot
 from bayplan.model.plan import Difference, Drift, ServerChange, Status, Way
 from bayplan.model.project_resources import NOTHING, MemberResources
@@ -25,6 +26,9 @@ _COST_RANK = {way: rank for rank, way in enumerate(Way)}
 _DISRUPTIVE = {Way.RESTART, Way.RESIZE, Way.REBUILD}
 _DESTRUCTIVE = {Way.REBUILD, Way.REPLACE, Way.DELETE}
 _DELETING = {Way.REPLACE, Way.DETACH, Way.DELETE}
+_COLD = Difference(
+    "nova", None, "Nova cannot live-migrate it, so it is off while it moves"
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,6 +69,8 @@ class Pair:
     drift: tuple[Drift, ...] = ()
     # Whether somebody else has resized it, and has yet to confirm or revert.
     resized_by_hand: bool = False
+    # How Nova would migrate the server while it runs. None if not at all.
+    migration: Operation | None = Operation.LIVE_MIGRATION
 
     @property
     def key(self) -> str | None:
@@ -148,6 +154,11 @@ class Pair:
         return not self.ways.isdisjoint(_DISRUPTIVE)
 
     @property
+    def moves_cold(self) -> bool:
+        """Whether a migration would stop it, though it is to be running."""
+        return self.wanted_up and self.migration is Operation.COLD_MIGRATION
+
+    @property
     def changes_address(self) -> bool:
         """Whether its addresses may change. Reserving one is no change."""
         was, spec, diff = self.was, self.spec, self.resource_diff
@@ -217,6 +228,21 @@ class Pair:
             return not self.server.boot_from_volume
         return self.server is not None and self.way in _DESTRUCTIVE
 
+    @property
+    def is_replaceable(self) -> bool:
+        """Whether its group would have it replaced rather than changed."""
+        # An adopted server cannot simply be recreated.
+        keep = self.differs("owner") or (self.adopted and self.group.protected)
+        return self.group.update.replace and not keep
+
+    @property
+    def operation(self) -> Operation:
+        """How Nova takes it to another host, if it is not replaced."""
+        if self.arrival is Action.RESIZE:
+            return Operation.RESIZE
+        live = self.wanted_up and not self.moves_cold
+        return Operation.LIVE_MIGRATION if live else Operation.COLD_MIGRATION
+
     def differs(self, name: str) -> bool:
         return any(each.name == name for each in self.differences)
 
@@ -231,15 +257,17 @@ class Pair:
         self, way: Way, difference: Difference, asked: bool = True
     ) -> Self:
         """Add a change. `update.replace` applies only if it is `asked`."""
-        # An adopted server cannot simply be recreated.
-        keep = self.differs("owner") or (self.adopted and self.group.protected)
-        replaceable = asked and self.group.update.replace and not keep
+        replaceable = asked and self.is_replaceable
         if replaceable and way in (Way.MIGRATE, Way.RESIZE, Way.REBUILD):
             way = Way.REPLACE
+        ways, differences = {way}, [difference]
+        if way is Way.MIGRATE and self.moves_cold:
+            ways.add(Way.RESTART)
+            differences += [_COLD] * (_COLD not in self.differences)
         return dataclasses.replace(
             self,
-            ways=self.ways | {way},
-            differences=(*self.differences, difference),
+            ways=self.ways | ways,
+            differences=(*self.differences, *differences),
             # Nova pins only the original to its zone.
             zone=self.volume_zone if way is Way.REPLACE else self.zone,
         )

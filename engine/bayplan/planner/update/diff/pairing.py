@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from bayplan.model import guards
 from bayplan.model.cloud import Cloud
 from bayplan.model.deployment import Deployment, Group, Member, RunState
 from bayplan.model.errors import InvalidInput, suggestion
@@ -363,6 +364,7 @@ class _Pairing:
             serving=running and old is not None,
             balanced=server.member.group in self._ever_balanced,
             adopted=adopted,
+            migration=guards.migration_of(cloud, server),
         )
 
     def _specification(

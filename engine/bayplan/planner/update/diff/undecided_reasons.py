@@ -29,11 +29,19 @@ def of_broken_rules(choices: MoveSelection) -> UndecidedReason | None:
     rules, fixed = choices.in_the_way
     if not fixed:
         return None
+    remedy = "A repair can."
+    if stuck := [pair.member.name for pair in fixed if not pair.migration]:
+        remedy = (
+            f"Nova migrates no server such as {stuck[0]}: --recreate "
+            f"{stuck[0]} replaces it, and loses what is on its root disk."
+        )
+    elif any(pair.moves_cold for pair in fixed):
+        remedy = "A repair with --allow-downtime can."
     return UndecidedReason(
         "server-state",
         f"{listed(rules)} {plural(len(rules), 'is', 'are')} broken, and this "
-        f"request cannot move {listed(str(p.member) for p in fixed)}. A "
-        "repair can.",
+        f"request cannot move {listed(str(p.member) for p in fixed)}. "
+        + remedy,
     )
 
 

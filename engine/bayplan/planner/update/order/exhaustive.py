@@ -96,7 +96,7 @@ def _kinds(pairs: Sequence[Pair]) -> dict[Pair, int]:
     for pair in pairs:
         own = pair.server.demand if pair.server else None
         facts = pair.ways, pair.zone, pair.serving, pair.wanted_up, pair.down
-        stops = pair.interrupted, pair.deletes_first
+        stops = pair.interrupted, pair.deletes_first, pair.migration
         signature = pair.member.group, repr((pair.old, own)), facts, stops
         kinds[pair] = numbers.setdefault(signature, len(numbers))
     return kinds

@@ -15,7 +15,7 @@ from bayplan.model.server import GroupPolicy
 from bayplan.model.step import Action
 from bayplan.planner import quota
 from bayplan.planner.budget import Budget
-from bayplan.planner.fit import host_filters
+from bayplan.planner.fit import host_filters, reachable
 from bayplan.planner.fit.columns import Columns, Mask
 from bayplan.planner.fit.host_filters import HostFilter
 from bayplan.planner.placement.compiler import compile_request
@@ -130,8 +130,15 @@ class TargetState:
             others = ~self.columns.mask([pair.old.host])
             if self.now.cloud.fleet[pair.old.host].state is HostState.DOWN:
                 others[:] = False
+            others = host_filters.passing(others, self._reachable(pair))
             passes = others if passes is None else passes & others
         return passes
+
+    def _reachable(self, pair: Pair) -> list[HostFilter]:
+        if not pair.old or pair.arrival is Action.CREATE:
+            return []
+        cloud, source = self.now.cloud, pair.old.host
+        return reachable.filters(cloud, pair.operation, cloud.fleet[source])
 
     def problem(self, avoid: frozenset[str], budget: Budget) -> Problem:
         problem = compile_request(self.request, budget)
@@ -154,6 +161,9 @@ class TargetState:
             if hosts := [host for s in members if s for host in s.hosts]:
                 label = f"without a member ({group.cause})"
                 yield HostFilter(label, self.columns.mask(hosts), group.cause)
+        # What Nova's guards deny to all of them is named by its own reason.
+        first, *rest = map(self._reachable, self.arrivals[name])
+        yield from (each for each in first if all(each in r for r in rest))
         union = self.columns.mask([])
         for pair in self.arrivals[name]:
             if (passes := self.open_to(pair)) is None:

@@ -1,10 +1,13 @@
 """Which steps one server goes through, and in what order."""
 
+import dataclasses
 from collections.abc import Callable, Iterable
 
+from bayplan.model import guards
 from bayplan.model.attachments import Kind, merged, of_kind
 from bayplan.model.deployment import RunState
 from bayplan.model.fleet import ZONE
+from bayplan.model.guards import Operation
 from bayplan.model.plan import Way
 from bayplan.model.plan_options import PlanOptions
 from bayplan.model.project_resources import NOTHING
@@ -180,11 +183,18 @@ class ServerSteps(StepBuilder):
         self.last += tuple(graph.make_room(takes, source))
         self._host = host
         if pair.arrival is Action.MIGRATE:
-            self._do(Action.MIGRATE, source=source, takes=takes, frees=frees)
+            self._do(
+                Action.MIGRATE,
+                source=source,
+                takes=takes,
+                frees=frees,
+                cold=pair.moves_cold,
+            )
             graph.free(frees, host, self.last)
             return
         flavor = {"flavor": pair.flavor.name}
-        self._do(Action.RESIZE, flavor, source=source, takes=takes)
+        cold = not self._moves_live_once_resized(source, host)
+        self._do(Action.RESIZE, flavor, source=source, takes=takes, cold=cold)
 
         def write(after: After, final: bool) -> After:
             self.last += after
@@ -203,6 +213,16 @@ class ServerSteps(StepBuilder):
         graph.offer(frees, host, _early(confirm))
         if Way.REBUILD in pair.ways:
             confirm((), False)
+
+    def _moves_live_once_resized(self, source: str | None, host: str) -> bool:
+        """It may be migrated to its planned host, or back in a rollback."""
+        pair, cloud = self._pair, self._target.now.cloud
+        assert pair.server and pair.flavor and source
+        resized = dataclasses.replace(pair.server, flavor=pair.flavor)
+        live, fleet = Operation.LIVE_MIGRATION, cloud.fleet
+        ways = {pair.migration, guards.migration_of(cloud, resized)}
+        back = guards.between(cloud, live, fleet[host], fleet[source])
+        return ways == {live} and not back
 
     def _in_place(self) -> None:
         pair = self._pair
