@@ -7,13 +7,14 @@ from typing import TypeVar
 import numpy as np
 import numpy.typing as npt
 
+from bayplan.model import demands
 from bayplan.model.cloud import Cloud
 from bayplan.model.deployment import DeploymentKey, Member
 from bayplan.model.flavor import Flavor
 from bayplan.model.fleet import Fleet
 from bayplan.model.layered_dict import Snapshots
 from bayplan.model.policy import PlacementPolicy
-from bayplan.model.resources import Amounts, added
+from bayplan.model.resources import INSTANCES, Amounts, added, in_placement
 from bayplan.model.server import Server, ServerGroup
 
 _Key = TypeVar("_Key")
@@ -31,6 +32,7 @@ class CloudBuilder:
     def __init__(self, fleet: Fleet | None = None) -> None:
         self.fleet = fleet or Fleet()
         self.microversion: tuple[int, int] | None = None
+        self.policy = PlacementPolicy()
         self.flavors: dict[str, Flavor] = {}
         self.servers: dict[str, Server] = {}
         self.server_groups: dict[str, ServerGroup] = {}
@@ -46,21 +48,30 @@ class CloudBuilder:
         self._past_servers = Snapshots(self.servers)
         self._past_allocations = Snapshots(self.allocations)
         self._past_residents = Snapshots(self.residents)
+        # Where Nova limits the servers on a host: the allocations with one of
+        # INSTANCES for each server, and the hosts to count again.
+        self._counted: dict[str, Mapping[str, Amounts]] = {}
+        self._past_counted = Snapshots(self._counted)
+        self._uncounted: set[str] = set()
 
     def build(self) -> Cloud:
         """Return a snapshot: the same one, if nothing has changed."""
         if self._built is None:
+            allocations = self._past_allocations.take()
+            if self.policy.counts_servers:
+                allocations = self._count_servers()
             self._built = Cloud(
                 fleet=self.fleet,
                 flavors=self.flavors.copy(),
                 servers=self._past_servers.take(),
                 server_groups=self.server_groups.copy(),
-                allocations=self._past_allocations.take(),
+                allocations=allocations,
                 used={name: c.copy() for name, c in self._used.items()},
                 residents=self._past_residents.take(),
                 members=self._members.copy(),
                 charged=self._charged.copy(),
                 claims=self._claims.copy(),
+                policy=self.policy,
                 microversion=self.microversion,
             )
         return self._built
@@ -73,6 +84,14 @@ class CloudBuilder:
             self._used = {}
             for host, total in self.totals.items():
                 self._add_to_columns(host, total)
+            for host, consumers in self._counted.items():
+                self._add_to_columns(host, _servers_in(consumers))
+
+    def set_policy(self, policy: PlacementPolicy) -> None:
+        self.policy, self._built, self._charged = policy, None, {}
+        for server in self.servers.values():
+            self._charge(server, 1)
+        self._uncounted.update(self.allocations)
 
     def set_microversion(self, newest: tuple[int, int] | None) -> None:
         if newest != self.microversion:
@@ -142,7 +161,24 @@ class CloudBuilder:
         else:
             del self.allocations[host], self.totals[host]
         self._past_allocations.changed(host)
+        self._uncounted.add(host)
         self._built = None
+
+    def _count_servers(self) -> Mapping[str, Mapping[str, Amounts]]:
+        """Nova counts neither a migration's allocation, nor an orphan."""
+        while self._uncounted:
+            host = self._uncounted.pop()
+            servers = self.residents.get(host, frozenset())
+            now = {
+                key: {**amounts, INSTANCES: 1} if key in servers else amounts
+                for key, amounts in self.allocations.get(host, {}).items()
+            }
+            before = _servers_in(self._counted.pop(host, {}))
+            self._add_to_columns(host, added(_servers_in(now), before, -1))
+            if now:
+                self._counted[host] = now
+            self._past_counted.changed(host)
+        return self._past_counted.take()
 
     def _count(
         self, host: str, more: Iterable[Amounts], less: Iterable[Amounts]
@@ -165,7 +201,7 @@ class CloudBuilder:
 
     def _reindex(self, old: Server | None, new: Server | None) -> None:
         self._built = None
-        if old and new and _indexed(old) == _indexed(new):
+        if old and new and self._indexed(old) == self._indexed(new):
             return
         for server, sign in ((old, -1), (new, 1)):
             if server is None:
@@ -173,16 +209,24 @@ class CloudBuilder:
             for host in server.hosts:
                 _update_index(self.residents, host, server.key, sign)
                 self._past_residents.changed(host)
+                self._uncounted.add(host)
             if deployment := server.deployment:
                 _update_index(self._members, deployment, server.key, sign)
-            if project := server.project:
-                charged = self._charged.pop(project, {})
-                if charged := added(charged, server.demand.charge, sign):
-                    self._charged[project] = charged
+            self._charge(server, sign)
+
+    def _charge(self, server: Server, sign: int) -> None:
+        if project := server.project:
+            charge = demands.charge_of(self.policy, server)
+            if charged := added(self._charged.pop(project, {}), charge, sign):
+                self._charged[project] = charged
+
+    def _indexed(self, server: Server) -> tuple[object, ...]:
+        charge = demands.charge_of(self.policy, server)
+        return server.hosts, server.project, server.member, charge
 
 
-def _indexed(server: Server) -> tuple[object, ...]:
-    return server.hosts, server.project, server.member, server.demand.charge
+def _servers_in(consumers: Mapping[str, Amounts]) -> Amounts:
+    return {INSTANCES: sum(INSTANCES in each for each in consumers.values())}
 
 
 def _update_index(
@@ -194,4 +238,19 @@ def _update_index(
 
 
 def with_policy(cloud: Cloud, policy: PlacementPolicy) -> Cloud:
-    return dataclasses.replace(cloud, policy=policy)
+    """Return the same cloud under other options, counted again."""
+    builder = CloudBuilder(cloud.fleet)
+    builder.set_policy(policy)
+    for server in cloud.servers.values():
+        builder.put_server(server)
+    for host, consumers in cloud.allocations.items():
+        placed = {key: in_placement(each) for key, each in consumers.items()}
+        builder.set_allocations(host, placed)
+    counted = builder.build()
+    return dataclasses.replace(
+        cloud,
+        policy=policy,
+        allocations=counted.allocations,
+        used=counted.used,
+        charged=counted.charged,
+    )

@@ -1,18 +1,20 @@
 """A snapshot: everything that a plan depends on, at one moment."""
 
+import functools
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
 import numpy.typing as npt
 
+from bayplan.model import demands
 from bayplan.model.deployment import (
     DEFAULT_PROJECT,
     DeploymentKey,
     Group,
     Member,
 )
-from bayplan.model.flavor import Flavor
+from bayplan.model.flavor import Demand, Flavor
 from bayplan.model.fleet import Fleet
 from bayplan.model.image import Image
 from bayplan.model.ledger import Ledger
@@ -22,8 +24,8 @@ from bayplan.model.project_resources import (
     ProjectResources,
     ServerDetails,
 )
-from bayplan.model.resources import Amounts
-from bayplan.model.server import Server, ServerGroup
+from bayplan.model.resources import DISK_GB, Amounts, in_placement
+from bayplan.model.server import SOFT_DELETED, GroupPolicy, Server, ServerGroup
 from bayplan.model.stack_record import StackPolicy
 
 # The consumer that stands for usage whose real consumers are not yet read.
@@ -55,6 +57,8 @@ class Cloud:
     # By Server.key: the member's id in the metadata of a server that is not
     # on record, such as a restored copy.
     claims: Mapping[DeploymentKey, Mapping[str, Member]]
+    # It decides how `allocations` and `charged` count; see `with_policy`.
+    policy: PlacementPolicy = field(default_factory=PlacementPolicy)
     # The compute API's newest. None if not known, which limits nothing.
     microversion: tuple[int, int] | None = None
 
@@ -74,7 +78,6 @@ class Cloud:
     rebuilt: frozenset[str] = frozenset()
     # By Server.key: servers whose unconfirmed resize is not on record.
     resized_by_hand: frozenset[str] = frozenset()
-    policy: PlacementPolicy = field(default_factory=PlacementPolicy)
     heat: StackPolicy = field(default_factory=StackPolicy)
     # The project of an offline request that names none.
     default_project: str = DEFAULT_PROJECT
@@ -86,6 +89,37 @@ class Cloud:
 
     def image(self, name_or_id: str | None) -> Image | None:
         return (self.images or {}).get(name_or_id or "")
+
+    def demand(
+        self, flavor: Flavor, boot_from_volume: bool, image: Image | None
+    ) -> Demand:
+        """Return what this cloud's Nova asks for on behalf of a new server."""
+        return demands.of(self._scheduler, flavor, boot_from_volume, image)
+
+    def demand_of(self, server: Server) -> Demand:
+        """Return what an existing server needs of its next host."""
+        from_volume = self.is_volume_backed(server)
+        return self.demand(server.flavor, from_volume, server.image)
+
+    def charge_of(self, server: Server) -> Amounts:
+        return demands.charge_of(self.policy, server)
+
+    def is_volume_backed(self, server: Server) -> bool:
+        """One may have an image too. Then only its allocation tells."""
+        host, flavor = server.host or "", server.flavor
+        if server.boot_from_volume or not flavor.disk_gb:
+            return server.boot_from_volume
+        own = self.allocations.get(host, {}).get(server.key, {})
+        return (
+            in_placement(own) == flavor.demand(True, server.image).resources
+            and own.get(DISK_GB) != flavor.demand().resources.get(DISK_GB)
+            and host in self.fleet
+            and DISK_GB not in self.fleet[host].nested_classes
+        )
+
+    @functools.cached_property
+    def _scheduler(self) -> demands.Scheduler:
+        return demands.Scheduler.of(self.policy, self.fleet, self.microversion)
 
     def server_groups_called(
         self, name_or_id: str, project: str
@@ -108,6 +142,18 @@ class Cloud:
             for slot in hold.slots
             if slot.server_group == group.id
         ]
+
+    @functools.cached_property
+    def unsupported_groups(self) -> Mapping[str, ServerGroup]:
+        """By Server.key: its group, if Nova is not set to keep that policy."""
+        lacking = set(filter(self.policy.lacks_for, GroupPolicy))
+        groups = self.server_groups.values() if lacking else ()
+        return {k: g for g in groups if g.policy in lacking for k in g.members}
+
+    def group_size(self, group: ServerGroup) -> int:
+        """Count the members that Nova's quota counts."""
+        members = filter(None, map(self.servers.get, group.members))
+        return sum(member.state != SOFT_DELETED for member in members)
 
     def servers_of(self, deployment: DeploymentKey) -> Iterator[Server]:
         for key in sorted(self.members.get(deployment, ())):

@@ -96,7 +96,9 @@ class Draft:
             _update_index(self._members, cloud.members, deployment, key, sign)
         if project := server.project:
             before = self._charged.get(project, cloud.charged.get(project, {}))
-            self._charged[project] = added(before, server.demand.charge, sign)
+            self._charged[project] = added(
+                before, cloud.charge_of(server), sign
+            )
 
 
 def _update_index(

@@ -27,18 +27,17 @@ _NOT_FOR_AGGREGATES = frozenset({"group_policy", "hide_hypervisor_id"})
 
 
 def for_aggregates(
-    specs: Mapping[str, str], keys_in_use: Container[str]
+    specs: Mapping[str, str], keys_in_use: Container[str] | None
 ) -> Iterator[tuple[str, str]]:
     """Yield each metadata key that a host needs, with its requirement.
 
-    Nova's filter also reads keys with no scope. One that no aggregate has
-    would leave the flavor without a host, so it must be meant for something
-    else.
+    Nova's filter reads every key with no scope. Given `keys_in_use`, only
+    those count, for a cloud that is not known to run the filter.
     """
     for key, requirement in specs.items():
         if key.startswith(_SCOPE):
             yield key.removeprefix(_SCOPE), requirement
-        elif ":" not in key and key in keys_in_use:
+        elif ":" not in key and (keys_in_use is None or key in keys_in_use):
             yield key, requirement
 
 

@@ -6,6 +6,8 @@ from collections.abc import Iterator, Mapping
 
 from oslo_utils import strutils
 
+from bayplan.model.image import Image
+
 Specs = Mapping[str, str]
 
 HYPERTHREADING = "HW_CPU_HYPERTHREADING"
@@ -27,34 +29,50 @@ _UNJUDGED = {
     "hw:numa_": "NUMA fit",
     "hw:pmem": "NUMA fit",
     "hw:mem_page_size": "huge pages",
-    "hw:maxphysaddr_bits": "host capabilities",
-    "capabilities:": "host capabilities",
     "pci_passthrough:": "PCI devices",
     "accel:": "accelerators",
 }
-# ComputeCapabilitiesFilter reads these with no "capabilities:" before them.
-_BARE_CAPABILITIES = frozenset(
-    {
-        "cpu_arch",
-        "free_disk_mb",
-        "free_ram_mb",
-        "host",
-        "hypervisor_hostname",
-        "hypervisor_type",
-        "hypervisor_version",
-        "num_instances",
-        "num_io_ops",
-        "total_usable_disk_gb",
-        "total_usable_ram_mb",
-        "vcpus_total",
-        "vcpus_used",
-    }
+# The extra specs that an image may set, with "_" in place of ":".
+_OF_IMAGES = (
+    "hw:cpu_policy",
+    "hw:cpu_realtime_mask",
+    "hw:cpu_thread_policy",
+    "hw:ephemeral_encryption",
+    "hw:ephemeral_encryption_format",
+    "hw:maxphysaddr_mode",
+    "hw:mem_encryption",
+    "hw:mem_encryption_model",
+    "hw:mem_page_size",
+    "hw:numa_nodes",
+    "hw:pci_numa_affinity_policy",
+    "hw:sound_model",
+    "hw:tpm_model",
+    "hw:tpm_version",
+    "hw:virtio_packed_ring",
+    "os:secure_boot",
 )
+
+
+def with_image(specs: Specs, image: Image) -> Specs:
+    """Add what an image asks for and a flavor leaves open."""
+    settings = image.settings
+    named = ((key, settings.get(key.replace(":", "_"))) for key in _OF_IMAGES)
+    return {key: value for key, value in named if value} | dict(specs)
+
+
+def image_traits(image: Image) -> Iterator[str]:
+    settings = image.settings
+    for key, value in settings.items():
+        if key.startswith("trait:") and value == "required":
+            yield key.removeprefix("trait:")
+    uefi = settings.get("hw_firmware_type") == "uefi"
+    if uefi and enabled(settings, "hw_firmware_stateless"):
+        yield "COMPUTE_SECURITY_STATELESS_FIRMWARE"
 
 
 def resources(specs: Specs) -> dict[str, int]:
     wanted = Counter(
-        _name("CUSTOM_PMEM_NAMESPACE", label.strip())
+        trait_name("CUSTOM_PMEM_NAMESPACE", label.strip())
         for label in specs.get("hw:pmem", "").split(",")
         if label.strip()
     )
@@ -67,11 +85,13 @@ def requested_traits(specs: Specs) -> Iterator[str]:
     """Yield the traits that count as if the flavor had named them."""
     yield from (_TRAITS[spec] for spec in specs.items() if spec in _TRAITS)
     if version := specs.get("hw:tpm_version"):
-        yield _name("COMPUTE_SECURITY_TPM", version)
-        yield _name("COMPUTE_SECURITY", specs.get("hw:tpm_model", "tpm-tis"))
+        yield trait_name("COMPUTE_SECURITY_TPM", version)
+        yield trait_name(
+            "COMPUTE_SECURITY", specs.get("hw:tpm_model", "tpm-tis")
+        )
     if enabled(specs, "hw:mem_encryption"):
         model = specs.get("hw:mem_encryption_model") or "amd-sev"
-        yield _name("HW_CPU_X86", model)
+        yield trait_name("HW_CPU_X86", model)
 
 
 def prefiltered_traits(specs: Specs) -> Iterator[str]:
@@ -85,29 +105,24 @@ def prefiltered_traits(specs: Specs) -> Iterator[str]:
     if enabled(specs, "hw:ephemeral_encryption"):
         yield "COMPUTE_EPHEMERAL_ENCRYPTION"
         if kind := specs.get("hw:ephemeral_encryption_format"):
-            yield _name("COMPUTE_EPHEMERAL_ENCRYPTION", kind)
-    security = specs.get("hw:tpm_secret_security")
-    if security and specs.get("hw:tpm_version"):
-        yield _name("COMPUTE_SECURITY_TPM_SECRET_SECURITY", security)
+            yield trait_name("COMPUTE_EPHEMERAL_ENCRYPTION", kind)
+    if specs.get("hw:tpm_version"):
+        security = specs.get("hw:tpm_secret_security") or "user"
+        yield trait_name("COMPUTE_SECURITY_TPM_SECRET_SECURITY", security)
 
 
 def unjudged(specs: Specs) -> Iterator[str]:
     """Name the checks that Nova makes and Bayplan cannot, for warnings."""
     for key in specs:
-        if key in _BARE_CAPABILITIES:
-            yield "host capabilities"
         for prefix, subject in _UNJUDGED.items():
             if key.startswith(prefix):
                 yield subject
-    # Newer releases ask for a trait by default that older hosts never have.
-    if specs.get("hw:tpm_version") and not specs.get("hw:tpm_secret_security"):
-        yield "vTPM secret security"
 
 
 def enabled(specs: Specs, key: str) -> bool:
     return bool(strutils.bool_from_string(specs.get(key, "")))
 
 
-def _name(prefix: str, text: str) -> str:
+def trait_name(prefix: str, text: str) -> str:
     """Normalize a name as Placement does: "amd-sev" becomes AMD_SEV."""
     return re.sub("[^0-9A-Za-z]+", "_", f"{prefix}_{text}").upper()

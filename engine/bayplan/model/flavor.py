@@ -4,10 +4,11 @@ import functools
 import math
 import re
 from collections import Counter
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
 
 from bayplan.model import features
+from bayplan.model.image import Image
 from bayplan.model.resources import (
     DISK_GB,
     INSTANCES,
@@ -60,7 +61,12 @@ class Flavor:
     def open_to(self, project: str) -> bool:
         return self.projects is None or project in self.projects
 
-    def demand(self, boot_from_volume: bool = False) -> Demand:
+    def demand(
+        self, boot_from_volume: bool = False, image: Image | None = None
+    ) -> Demand:
+        """Return what it asks of any cloud. See also `Cloud.demand`."""
+        if image:
+            return _with_image(self, boot_from_volume, image)
         return self._from_volume if boot_from_volume else self._from_image
 
     @functools.cached_property
@@ -72,11 +78,19 @@ class Flavor:
         return _demand(self, 0)
 
 
-def _demand(flavor: Flavor, root_gb: int) -> Demand:
+@functools.lru_cache(maxsize=4096)
+def _with_image(flavor: Flavor, from_volume: bool, image: Image) -> Demand:
+    specs = features.with_image(flavor.extra_specs, image)
+    root_gb = 0 if from_volume or image.volume_backed else flavor.disk_gb
+    both = replace(flavor, extra_specs=specs)
+    return _demand(both, root_gb, features.image_traits(image))
+
+
+def _demand(flavor: Flavor, root_gb: int, more: Iterable[str] = ()) -> Demand:
     specs = flavor.extra_specs
     plain: dict[str, int] = {}
     named: Counter[str] = Counter()
-    traits: dict[str, set[str]] = {"required": set(), "forbidden": set()}
+    traits: dict[str, set[str]] = {"required": set(more), "forbidden": set()}
     unjudged = set(features.unjudged(specs))
     for match in filter(None, map(_REQUEST_KEY.fullmatch, specs)):
         (kind, suffix, name), value = match.groups(), specs[match[0]]

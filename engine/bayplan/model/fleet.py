@@ -42,6 +42,8 @@ class Host:
     # As Nova reports them, such as QEMU and 8002002. None if not known.
     hypervisor: str | None = None
     hypervisor_version: int | None = None
+    # Nova's cpu_info as text, by paths such as topology:cores.
+    cpu_info: Mapping[str, str] = field(default_factory=dict)
 
     def domain(self, level: str) -> str | None:
         return self.name if level == HOST else self.topology.get(level)
@@ -76,6 +78,13 @@ class Aggregate:
             if key.startswith("filter_tenant_id")
             for project in self.values(key)
         ]
+
+    def is_given_to(self, project: str) -> bool:
+        """Nova's prefilter, unlike its filter, reads no comma list."""
+        return any(
+            key.startswith("filter_tenant_id") and value == project
+            for key, value in self.metadata.items()
+        )
 
     @property
     def required_traits(self) -> list[str]:
@@ -138,6 +147,21 @@ class Fleet:
     @functools.cached_property
     def aggregate_keys(self) -> frozenset[str]:
         return frozenset().union(*(a.metadata for a in self.aggregates))
+
+    @functools.cached_property
+    def traits(self) -> frozenset[str]:
+        """The traits that any host has."""
+        if self._origin is not None:
+            return self._origin.traits
+        sets = {s for h in self.hosts for s in (h.traits, h.nested_traits)}
+        return frozenset().union(*sets)
+
+    @functools.cached_property
+    def classes(self) -> frozenset[str]:
+        """The resource classes that any host has."""
+        if self._origin is not None:
+            return self._origin.classes
+        return frozenset().union(*(h.inventories for h in self.hosts))
 
     def domains(self, level: str) -> Mapping[str, Sequence[Host]]:
         """Return the hosts of each rack, zone or other domain of a level."""

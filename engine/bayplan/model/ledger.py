@@ -3,6 +3,7 @@
 import dataclasses
 import datetime
 import functools
+from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Self, TypeVar
@@ -10,7 +11,7 @@ from typing import Self, TypeVar
 from bayplan.model.attachments import Attachments
 from bayplan.model.deployment import Deployment, DeploymentKey, Group, Member
 from bayplan.model.project_resources import MemberResources
-from bayplan.model.resources import Amounts, added
+from bayplan.model.resources import GROUP_MEMBERS, INSTANCES, Amounts, added
 from bayplan.model.rule import RuleType
 
 _Key = TypeVar("_Key")
@@ -28,6 +29,11 @@ class Slot:
     charge: Amounts
     # The id of the Nova server group that the server will join.
     server_group: str | None = None
+
+    @property
+    def members(self) -> int:
+        """What it counts for against its server group's quota."""
+        return self.charge.get(GROUP_MEMBERS, self.charge.get(INSTANCES, 0))
 
 
 @dataclass(frozen=True, slots=True)
@@ -144,6 +150,18 @@ class Ledger:
         key = hold.deployment.key
         rest = self.without_hold(key)
         return rest._with_totals([hold], 1, {**rest.holds, key: hold})
+
+    def held_of(self, name: str) -> Mapping[str, int]:
+        """Return how much of a resource class is held on each host."""
+        if name != INSTANCES:
+            return self.held.get(name, {})
+        # A slot from before Nova limited them states no INSTANCES.
+        return Counter(
+            slot.host
+            for hold in self.holds.values()
+            for slot in hold.slots
+            for _ in range(slot.resources.get(name, not hold.running))
+        )
 
     def without_hold(self, key: DeploymentKey) -> Self:
         if key not in self.holds:

@@ -2,9 +2,11 @@
 
 import enum
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from bayplan.model.resources import DISK_GB, MEMORY_MB, PCPU, VCPU
+from bayplan.model.fleet import Aggregate
+from bayplan.model.resources import DISK_GB, MAX_AMOUNT, MEMORY_MB, PCPU, VCPU
 
 # Standby skips other classes: a share of one GPU or node would be all of it.
 STANDBY_CLASSES = frozenset({VCPU, PCPU, MEMORY_MB, DISK_GB})
@@ -66,6 +68,13 @@ STOCK_FILTERS = frozenset(
     }
 )
 ALL_WEIGHERS = "nova.scheduler.weights.all_weighers"
+# By a server group's policy: whether a weigher keeps it, and which class.
+_GROUP_CLASSES = {
+    "affinity": (False, Filter.AFFINITY.value),
+    "anti-affinity": (False, Filter.ANTI_AFFINITY.value),
+    "soft-affinity": (True, "ServerGroupSoftAffinityWeigher"),
+    "soft-anti-affinity": (True, "ServerGroupSoftAntiAffinityWeigher"),
+}
 # The filters that an option, or a snapshot's key, turns on or off.
 SWITCHES = {
     "aggregate_extra_specs": Filter.EXTRA_SPECS,
@@ -120,6 +129,60 @@ class PlacementPolicy:
     def runs(self, *filters: str) -> bool:
         """Say whether Nova has any of these filters enabled."""
         return not self.filters.isdisjoint(filters)
+
+    @property
+    def counts_servers(self) -> bool:
+        """Whether a host takes only so many: its INSTANCES."""
+        return self.runs(Filter.NUM_INSTANCES, Filter.AGGREGATE_NUM_INSTANCES)
+
+    @property
+    def counts_allocations(self) -> bool:
+        """Whether quotas count Placement's usage, and not flavors."""
+        unified = self.quota_driver is QuotaDriver.UNIFIED
+        return unified or self.count_usage_from_placement
+
+    def most_servers(self, aggregates: Sequence[Aggregate]) -> int:
+        """Return how many servers a host in these aggregates may have."""
+        filters = Filter.NUM_INSTANCES, Filter.AGGREGATE_NUM_INSTANCES
+        return self._most("max_instances_per_host", aggregates, *filters)
+
+    def most_operations(self, aggregates: Sequence[Aggregate]) -> int:
+        """Return how many builds and the like it may have at once."""
+        filters = Filter.IO_OPS, Filter.AGGREGATE_IO_OPS
+        return self._most("max_io_ops_per_host", aggregates, *filters)
+
+    def _most(
+        self,
+        key: str,
+        aggregates: Sequence[Aggregate],
+        plain: Filter,
+        by_aggregate: Filter,
+    ) -> int:
+        default: int = getattr(self, key)
+        most = min(default, MAX_AMOUNT) if self.runs(plain) else MAX_AMOUNT
+        if not self.runs(by_aggregate):
+            return most
+        try:
+            own = [
+                int(a.metadata[key]) for a in aggregates if key in a.metadata
+            ]
+        except ValueError:
+            own = []
+        return max(0, min(most, *own or [default]))
+
+    def lacks_for(self, group_policy: str) -> str | None:
+        """Name the class without which Nova schedules no such server group."""
+        soft, name = _GROUP_CLASSES[group_policy]
+        if not soft:
+            return None if self.runs(name) else name
+        paths = ALL_WEIGHERS, f"nova.scheduler.weights.affinity.{name}"
+        return name if self.weight_classes.isdisjoint(paths) else None
+
+    def isolates_by(self, key: str) -> bool:
+        """Say whether aggregates' metadata under a key restricts images."""
+        scope = self.aggregate_image_properties_isolation_namespace
+        scope += scope and self.aggregate_image_properties_isolation_separator
+        return self.runs(Filter.AGGREGATE_IMAGES) and key.startswith(scope)
 
     def with_filter(self, name: str, on: bool) -> "PlacementPolicy":
         change = self.filters.union if on else self.filters.difference

@@ -7,13 +7,16 @@ VCPU = "VCPU"
 PCPU = "PCPU"
 MEMORY_MB = "MEMORY_MB"
 DISK_GB = "DISK_GB"
-# Not a resource class: the key under which a quota counts servers.
+# Not a resource class: the key under which a quota counts servers, as does a
+# host where Nova limits their number.
 INSTANCES = "instances"
 # Not a resource class: the quota on the size of each Nova server group.
 GROUP_MEMBERS = "server_group_members"
 
 # Placement's own ceiling for every figure in an inventory or an allocation.
 MAX_AMOUNT = 2**31 - 1
+# Stands for a quota that a project may have, but that could not be read.
+UNREAD_LIMIT = MAX_AMOUNT - 1
 
 Amounts = Mapping[str, int]
 
@@ -30,6 +33,13 @@ class Inventory:
     @property
     def capacity(self) -> int:
         return int((self.total - self.reserved) * self.allocation_ratio)
+
+
+def in_placement(amounts: Amounts) -> Amounts:
+    """Leave out the count of servers, which Placement does not keep."""
+    if INSTANCES not in amounts:
+        return amounts
+    return {name: n for name, n in amounts.items() if name != INSTANCES}
 
 
 def added(base: Amounts, more: Amounts, times: int = 1) -> dict[str, int]:

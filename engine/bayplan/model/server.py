@@ -10,6 +10,8 @@ from bayplan.model.rule import RuleType
 
 # Starts the name of the rule that stands for one of Nova's server groups.
 GROUP_RULE = "server-group:"
+# The state of a server that is deleted, but can still be restored.
+SOFT_DELETED = "soft-delete"
 
 
 class Device(enum.StrEnum):
@@ -56,7 +58,7 @@ class Server:
 
     @property
     def demand(self) -> Demand:
-        return self.flavor.demand(self.boot_from_volume)
+        return self.flavor.demand(self.boot_from_volume, self.image)
 
     @property
     def deployment(self) -> DeploymentKey | None:

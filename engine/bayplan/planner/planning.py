@@ -1,10 +1,11 @@
 """The planner's entry point: diff, search, verify, and explain a refusal."""
 
 import dataclasses
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from bayplan.model import extra_specs, scope
+from bayplan.model import scope
 from bayplan.model.cloud import Cloud
 from bayplan.model.deployment import Deployment, DeploymentKey
 from bayplan.model.errors import InvalidInput, UnsafePlan
@@ -19,9 +20,9 @@ from bayplan.model.plan import (
     Way,
 )
 from bayplan.model.plan_options import DEFAULT_OPTIONS, PlanOptions
-from bayplan.model.policy import Filter
 from bayplan.planner import fingerprint, formatting, growth, verify
 from bayplan.planner.budget import Budget, OutOfTime
+from bayplan.planner.fit import unjudged
 from bayplan.planner.refusal.fixes.remedy import Remedy
 from bayplan.planner.request import Request, misspellings
 from bayplan.planner.update import refusals
@@ -247,27 +248,16 @@ def _end_state(
 
 def _unchecked(request: Request, answer: Plan) -> Iterator[str]:
     """Warn of conditions that Nova checks and the planner cannot."""
-    hosts: dict[str, set[str]] = {}
-    for slot in filter(None, (step.takes for step in answer.steps)):
-        hosts.setdefault(slot.group, set()).add(slot.host)
+    slots = [step.takes for step in answer.steps if step.takes]
+    counts = Counter(slot.host for slot in slots)
+    hosts: dict[str, dict[str, int]] = {}
+    for slot in slots:
+        hosts.setdefault(slot.group, {})[slot.host] = counts[slot.host]
     unchecked: dict[str, set[str]] = {}
     for name, arrivals in hosts.items():
-        wanted = request.groups[name]
-        demand = wanted.demand
-        subjects = unchecked.setdefault(wanted.flavor.name, set())
-        if request.cloud.policy.runs(Filter.EXTRA_SPECS):
-            keys = extra_specs.ignored_keys(
-                wanted.flavor.extra_specs, request.cloud.fleet.aggregate_keys
-            )
-            subjects.update(f"the extra spec {key!r}" for key in keys)
-        for host in (request.cloud.fleet[each] for each in arrivals):
-            subjects.update(demand.unjudged)
-            if not (
-                host.nested_classes.isdisjoint(demand.resources)
-                and host.traits >= demand.required_traits
-                and host.nested_traits.isdisjoint(demand.forbidden_traits)
-            ):
-                subjects.add("nested or shared providers")
+        wanted, project = request.groups[name], request.deployment.project
+        found = unjudged.of_group(request.cloud, project, wanted, arrivals)
+        unchecked.setdefault(wanted.flavor.name, set()).update(found)
     for flavor, subjects in sorted(unchecked.items()):
         if subjects:
             yield formatting.unjudged(flavor, sorted(subjects))

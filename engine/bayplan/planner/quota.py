@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from bayplan.model.ledger import Slot
-from bayplan.model.resources import GROUP_MEMBERS, INSTANCES
+from bayplan.model.resources import GROUP_MEMBERS
 from bayplan.model.server import ServerGroup
 from bayplan.planner.request import Request
 
@@ -31,7 +31,7 @@ class Usage(NamedTuple):
         if self.group is None:
             return slot.charge.get(self.name, 0)
         joins = slot.server_group == self.group.id
-        return slot.charge.get(INSTANCES, 0) if joins else 0
+        return slot.members if joins else 0
 
 
 def overruns(request: Request) -> list[Usage]:
@@ -81,10 +81,10 @@ def _of_server_groups(request: Request, limit: int) -> Iterator[Usage]:
         held = sum(
             min(
                 sum(slot.server_group == key for slot in hold.slots),
-                sum(slot.charge.get(INSTANCES, 0) for slot in hold.slots),
+                sum(slot.members for slot in hold.slots),
             )
             for hold in cloud.ledger.holds.values()
             if hold.deployment.project == group.project
         )
-        used = sum(member in cloud.servers for member in group.members)
+        used = cloud.group_size(group)
         yield Usage(GROUP_MEMBERS, limit, used, held, needed[key], group)

@@ -22,10 +22,8 @@ class Wanted:
     server_group: ServerGroup | None
     existing: tuple[Server, ...]
     missing: tuple[Member, ...]
-
-    @property
-    def demand(self) -> Demand:
-        return self.flavor.demand(self.group.boot_from_volume)
+    # Of each new server.
+    demand: Demand
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,6 +58,9 @@ def resolve(cloud: Cloud, deployment: Deployment) -> Request:
             tuple(
                 Member(deployment.name, name, number)
                 for number in numbers[: max(0, group.count - len(have))]
+            ),
+            cloud.demand(
+                flavor, group.boot_from_volume, cloud.image(group.image)
             ),
         )
     ledger = cloud.ledger.without_hold(deployment.key)

@@ -71,7 +71,8 @@ def _slot(cloud: Cloud, step: Step) -> Slot | None:
     flavor = spec and cloud.flavor(spec.flavor)
     if step.takes or not (member and spec and flavor):
         return step.takes
-    resources = flavor.demand(spec.boot_from_volume).resources
+    image = cloud.image(spec.image)
+    resources = cloud.demand(flavor, spec.boot_from_volume, image).resources
     return Slot(member.group, step.host or "", flavor.name, resources, {})
 
 

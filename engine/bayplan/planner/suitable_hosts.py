@@ -9,6 +9,7 @@ from bayplan.model.cloud import Cloud
 from bayplan.model.deployment import Deployment
 from bayplan.model.draft import Draft
 from bayplan.model.flavor import Flavor
+from bayplan.model.policy import PlacementPolicy
 from bayplan.model.rule import Rule
 from bayplan.model.server import Server
 from bayplan.planner.budget import Budget
@@ -48,7 +49,9 @@ def within_rules(
     draft = Draft(cloud)
     draft.remove(server.key)
     ledger = cloud.ledger.without_hold(manifest.key)
-    cloud = dataclasses.replace(draft.build(), ledger=ledger)
+    # Nova's own filters have passed the hosts already.
+    policy = PlacementPolicy(filters=frozenset())
+    cloud = dataclasses.replace(draft.build(), ledger=ledger, policy=policy)
     deployment, own = manifest.on_hosts(), server.member.group
     others: dict[str, list[Server]] = {}
     for other in cloud.servers_of(manifest.key):
@@ -63,6 +66,7 @@ def within_rules(
             None,
             tuple(others.get(name, ())),
             (server.member,) * (name == own),
+            bare.demand(),
         )
         for name, group in sorted(deployment.groups.items())
     }

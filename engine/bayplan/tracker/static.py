@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping
 from bayplan.model.cloud import Cloud
 from bayplan.model.flavor import Flavor
 from bayplan.model.fleet import Aggregate, Host, HostState
-from bayplan.model.resources import Amounts
+from bayplan.model.resources import Amounts, in_placement
 from bayplan.model.server import ServerGroup
 from bayplan.tracker.source import Node, Observation, Service
 
@@ -36,7 +36,8 @@ class StaticSource:
         return [Node(host, host.name) for host in self.cloud.fleet.hosts]
 
     def allocations(self, host: Host) -> Mapping[str, Amounts]:
-        return self.cloud.allocations.get(host.name, {})
+        consumers = self.cloud.allocations.get(host.name, {})
+        return {key: in_placement(each) for key, each in consumers.items()}
 
     def aggregates(self) -> Collection[Aggregate]:
         return self.cloud.fleet.aggregates

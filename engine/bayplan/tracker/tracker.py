@@ -14,6 +14,7 @@ from cachetools import FIFOCache
 from bayplan.model.cloud import Cloud
 from bayplan.model.deployment import DeploymentKey
 from bayplan.model.errors import InvalidInput, Stale, Unavailable
+from bayplan.model.policy import PlacementPolicy
 from bayplan.model.resources import Amounts
 from bayplan.tracker import notifications
 from bayplan.tracker.backlog import ALL, Backlog, Kind
@@ -168,6 +169,11 @@ class Tracker:
     def trust_for(self, seconds: float) -> None:
         """Set how long after a full read the cluster model turns stale."""
         self._freshness.max_age = seconds
+
+    def set_policy(self, policy: PlacementPolicy) -> None:
+        """Set Nova's options, which decide how usage and quota are counted."""
+        with self._lock:
+            self._model.builder.set_policy(policy)
 
     def require_fresh(self) -> None:
         if self.stale:

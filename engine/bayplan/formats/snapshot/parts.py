@@ -206,11 +206,13 @@ _HOST: fields.Readers = {
     "node": fields.text,
     "hypervisor": fields.text,
     "hypervisor_version": _amount,
+    "cpu_info": metadata,
 }
 _IMAGE: fields.Readers = {
     "properties": metadata,
     "min_ram_mb": _amount,
     "min_disk_gb": _amount,
+    "volume_backed": fields.flag,
 }
 FLAVOR: fields.Readers = {
     "vcpus": _amount,

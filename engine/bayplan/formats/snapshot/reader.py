@@ -115,6 +115,7 @@ class _Reader:
 
     def cloud(self) -> Cloud:
         found, builder = self.found, self.builder
+        builder.set_policy(found.get("policy") or parts.policy({}))
         builder.set_microversion(found.get("compute_microversion"))
         for name, settings in found.get("flavors", {}).items():
             builder.put_flavor(Flavor(name, **settings))
@@ -138,7 +139,6 @@ class _Reader:
             images=found.get("images"),
             project_resources=project_resources.of(found),
             ledger=ledger,
-            policy=found.get("policy") or parts.policy({}),
             heat=found.get("heat", StackPolicy()),
             default_project=self.project,
         )

@@ -22,7 +22,7 @@ from bayplan.model.deployment import DEFAULT_PROJECT
 from bayplan.model.flavor import Flavor
 from bayplan.model.fleet import Host
 from bayplan.model.image import Image
-from bayplan.model.resources import Inventory
+from bayplan.model.resources import Inventory, in_placement
 from bayplan.model.server import Server
 from bayplan.model.stack_record import StackPolicy
 
@@ -158,7 +158,7 @@ def _unusual_allocations(cloud: Cloud) -> Doc:
     for host in sorted({*cloud.residents, *cloud.allocations}):
         residents = cloud.residents.get(host, frozenset())
         for key in sorted(cloud.occupants(host)):
-            actual = cloud.allocations.get(host, {}).get(key, {})
+            actual = in_placement(cloud.allocations.get(host, {}).get(key, {}))
             server = cloud.servers[key] if key in residents else None
             usual = server.demand.resources if server else {}
             if actual != usual:

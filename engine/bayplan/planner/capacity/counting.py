@@ -13,6 +13,7 @@ from bayplan.model.resources import MAX_AMOUNT
 from bayplan.planner import quota
 from bayplan.planner.budget import Budget
 from bayplan.planner.capacity import deployment_count
+from bayplan.planner.fit import unjudged
 from bayplan.planner.formatting import limits, listed, plural
 from bayplan.planner.placement.compiler import compile_request
 from bayplan.planner.placement.problem import Problem
@@ -124,16 +125,18 @@ def _servers_that_fit(problem: Problem) -> tuple[int, list[str]]:
 
 
 def _warnings(request: Request) -> list[str]:
-    unjudged = {
+    cloud, project = request.cloud, request.deployment.project
+    hosts = dict.fromkeys(cloud.fleet.position, 0)
+    subjects = {
         subject
         for wanted in request.groups.values()
         if wanted.missing
-        for subject in wanted.demand.unjudged
+        for subject in unjudged.of_group(cloud, project, wanted, hosts)
     }
     warnings = list(misspellings(request))
-    if unjudged:
+    if subjects:
         warnings.append(
-            f"Nova also checks {listed(sorted(unjudged))}, which Bayplan "
+            f"Nova also checks {listed(sorted(subjects))}, which Bayplan "
             "cannot judge; fewer may fit."
         )
     return warnings

@@ -9,9 +9,10 @@ from typing import Any, TypeVar, cast
 import numpy as np
 import numpy.typing as npt
 
+from bayplan.model import capabilities
 from bayplan.model.fleet import Aggregate, Fleet, Host, HostState
 from bayplan.model.policy import PlacementPolicy
-from bayplan.model.resources import Inventory
+from bayplan.model.resources import INSTANCES, Inventory
 
 Ints = npt.NDArray[np.int64]
 Floats = npt.NDArray[np.float64]
@@ -86,6 +87,9 @@ class Columns:
             own = trait in host.traits
             return own or (nested and trait in host.nested_traits)
 
+        if trait not in self.fleet.traits:
+            # An image may name any.
+            return self.mask([])
         return self._once(
             ("trait", trait, nested),
             lambda: np.fromiter(map(has, self.fleet.hosts), np.bool_),
@@ -94,7 +98,7 @@ class Columns:
     def offering(self, key: str, requirement: str) -> Mask:
         return self._once(
             ("metadata", key, requirement),
-            lambda: self._hosts_of(
+            lambda: self.hosts_of(
                 a for a in self.fleet.aggregates if a.offers(key, requirement)
             ),
         )
@@ -103,15 +107,60 @@ class Columns:
         kept = self._once(
             "tenants", lambda: [a for a in self.fleet.aggregates if a.tenants]
         )
-        closed = self._once("closed", lambda: self._hosts_of(kept))
-        return ~closed | self._hosts_of(
-            a for a in kept if project in a.tenants
+        closed = self._once("closed", lambda: self.hosts_of(kept))
+        return ~closed | self.hosts_of(a for a in kept if project in a.tenants)
+
+    def admitting(self, key: str, value: str) -> Mask:
+        """Return the hosts whose aggregates list a value, or lack the key."""
+        if key not in self.fleet.aggregate_keys:
+            return ~self.mask([])
+        having = [a for a in self.fleet.aggregates if key in a.metadata]
+        closed = self._once(("having", key), lambda: self.hosts_of(having))
+        return ~closed | self.hosts_of(
+            a for a in having if value in a.values(key)
         )
 
+    def of_services(self, names: frozenset[str]) -> Mask:
+        services = (host.service or host.name for host in self.fleet.hosts)
+        return self._once(
+            ("services", names),
+            lambda: np.fromiter(map(names.__contains__, services), np.bool_),
+        )
+
+    def capable(self, key: str, requirement: str) -> Mask:
+        """Return the hosts that are not known to lack a capability."""
+        found = (
+            capabilities.meets(host, key, requirement) is not False
+            for host in self.fleet.hosts
+        )
+        return self._once(
+            ("capable", key, requirement), lambda: np.fromiter(found, np.bool_)
+        )
+
+    def supporting(self, key: str, value: str) -> Mask:
+        """Return the hosts that an image's property is not known to bar."""
+
+        def make() -> tuple[list[Host], Ints]:
+            kinds: dict[object, tuple[int, Host]] = {}
+            kind_of = []
+            for host in self.fleet.hosts:
+                arch = capabilities.architecture(host)
+                kind = arch, host.hypervisor, host.hypervisor_version
+                kind_of.append(kinds.setdefault(kind, (len(kinds), host))[0])
+            return [h for _, h in kinds.values()], np.array(kind_of, np.int64)
+
+        hosts, kind_of = self._once("hypervisors", make)
+        able = [
+            capabilities.supports(h, key, value) is not False for h in hosts
+        ]
+        return np.array(able, np.bool_)[kind_of]
+
     def isolated_from(self, traits: frozenset[str]) -> Mask:
+        keys = self.fleet.aggregate_keys
+        traits = frozenset(t for t in traits if f"trait:{t}" in keys)
         return self._once(
             ("isolated", traits),
-            lambda: self._hosts_of(
+            lambda: self.hosts_of(
                 aggregate
                 for aggregate in self.fleet.aggregates
                 if not traits.issuperset(aggregate.required_traits)
@@ -120,6 +169,13 @@ class Columns:
 
     def usable(self, name: str, policy: PlacementPolicy) -> Ints:
         """Return each host's capacity, less its standby share."""
+        if name == INSTANCES:
+            of_hosts = map(self.fleet.aggregates_of, self.fleet.position)
+            most = map(policy.most_servers, of_hosts)
+            return self._once(
+                (name, policy.filters, policy.max_instances_per_host),
+                lambda: np.fromiter(most, np.int64),
+            )
 
         def make() -> Ints:
             kinds, kind_of = self._inventories(name)
@@ -180,7 +236,7 @@ class Columns:
 
         return self._once(("inventories", name), make)
 
-    def _hosts_of(self, aggregates: Iterable[Aggregate]) -> Mask:
+    def hosts_of(self, aggregates: Iterable[Aggregate]) -> Mask:
         return self.mask(host for a in aggregates for host in a.hosts)
 
     def _once(self, key: Hashable, make: Callable[[], _Column]) -> _Column:

@@ -5,14 +5,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bayplan.model import extra_specs
+from bayplan.model import capabilities, extra_specs
 from bayplan.model.cloud import Cloud
-from bayplan.model.deployment import Group
-from bayplan.model.flavor import Flavor
+from bayplan.model.flavor import Demand, Flavor
 from bayplan.model.fleet import ZONE, HostState
+from bayplan.model.image import Image
 from bayplan.model.policy import Filter, PlacementPolicy
-from bayplan.model.server import Server
+from bayplan.model.resources import in_placement
+from bayplan.model.server import Server, ServerGroup
 from bayplan.planner.fit.columns import Columns, Mask
+from bayplan.planner.request import Wanted
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,49 +48,116 @@ def for_project(
         yield HostFilter(str(state), ~columns.in_state(state))
     if policy.runs(Filter.TENANTS):
         yield HostFilter("kept for other projects", columns.open_to(project))
+    if policy.limit_tenants_to_placement_aggregate:
+        own = [a for a in columns.fleet.aggregates if a.is_given_to(project)]
+        if own or policy.placement_aggregate_required_for_tenants:
+            label = "outside the project's aggregates"
+            yield HostFilter(label, columns.hosts_of(own))
 
 
 def for_group(
-    columns: Columns, policy: PlacementPolicy, group: Group, flavor: Flavor
+    columns: Columns, cloud: Cloud, wanted: Wanted
 ) -> Iterator[HostFilter]:
-    """Yield what a group's zones and flavor require of a host."""
-    demand = flavor.demand(group.boot_from_volume)
-    prefix = group.name and f"{group.name}."
-    if group.zones:
-        inside = in_zones(columns, group.zones)
+    """Yield what a group's zones, flavor and image require of a host."""
+    group, flavor, demand = wanted.group, wanted.flavor, wanted.demand
+    prefix, image = f"{group.name}.", cloud.image(group.image)
+    yield from _for_zones(columns, group.zones, prefix)
+    yield from _for_flavor(columns, cloud.policy, flavor, demand, prefix)
+    yield from _for_image(columns, cloud.policy, image, group.image)
+    if wanted.server_group:
+        yield from _for_server_group(columns, cloud, wanted.server_group)
+
+
+def _for_zones(
+    columns: Columns, zones: tuple[str, ...], prefix: str
+) -> Iterator[HostFilter]:
+    if zones:
+        inside = in_zones(columns, zones)
         yield HostFilter("outside its zones", inside, f"{prefix}zones")
 
-    cause = f"{prefix}flavor"
+
+def _for_flavor(
+    columns: Columns,
+    policy: PlacementPolicy,
+    flavor: Flavor,
+    demand: Demand,
+    prefix: str,
+) -> Iterator[HostFilter]:
+    cause, specs = f"{prefix}flavor", flavor.extra_specs
+    own = flavor.demand().required_traits
     for trait in sorted(demand.required_traits):
         having = columns.with_trait(trait, nested=True)
-        yield HostFilter(f"without {trait}", having, cause)
+        if trait in own:
+            yield HostFilter(f"without {trait}", having, cause)
+        else:
+            yield HostFilter(f"without its image's {trait}", having)
     for trait in sorted(demand.forbidden_traits):
         having = columns.with_trait(trait, nested=False)
         yield HostFilter(f"with {trait}", ~having, cause)
     if policy.runs(Filter.EXTRA_SPECS):
-        for key, requirement in extra_specs.for_aggregates(
-            flavor.extra_specs, columns.fleet.aggregate_keys
-        ):
+        lenient = policy.ignore_unknown_extra_specs
+        known = columns.fleet.aggregate_keys if lenient else None
+        for key, requirement in extra_specs.for_aggregates(specs, known):
             offering = columns.offering(key, requirement)
             label = f"in no aggregate with {key}={requirement}"
             yield HostFilter(label, offering, cause)
+    if policy.runs(Filter.CAPABILITIES):
+        for key, requirement in capabilities.asked(specs):
+            label = f"without the capability {key}={requirement}"
+            yield HostFilter(label, columns.capable(key, requirement), cause)
+    if policy.runs(Filter.TYPE_AFFINITY):
+        able = columns.admitting("instance_type", flavor.name)
+        yield HostFilter("kept for other flavors", able, cause)
     if policy.isolated_aggregates:
         isolated = columns.isolated_from(demand.admitting_traits)
         yield HostFilter("in an isolated aggregate", ~isolated, cause)
 
-    for name, amount in demand.resources.items():
-        if (able := columns.allocating(name, amount)) is not None:
+    for name, amount in in_placement(demand.resources).items():
+        if (units := columns.allocating(name, amount)) is not None:
             label = f"unable to give one server {amount} {name}"
-            yield HostFilter(label, able, name)
+            yield HostFilter(label, units, name)
+
+
+def _for_image(
+    columns: Columns,
+    policy: PlacementPolicy,
+    image: Image | None,
+    name: str | None = None,
+) -> Iterator[HostFilter]:
+    for key, value in capabilities.asked_by(policy, image).items():
+        label = f"unable to run an image with {key}={value}"
+        yield HostFilter(label, columns.supporting(key, value))
+    for key in sorted(image.settings if image else ()):
+        if image and policy.isolates_by(key) and (shown := image.shown(key)):
+            label = f"kept for images with another {key}"
+            yield HostFilter(label, columns.admitting(key, shown))
+    if policy.runs(Filter.ISOLATED_HOSTS):
+        isolated = columns.of_services(policy.isolated_hosts)
+        uuid = image.settings.get("id", name) if image else name
+        if uuid in policy.isolated_images:
+            yield HostFilter("not isolated, as its image is", isolated)
+        elif policy.restrict_isolated_hosts_to_isolated_images:
+            yield HostFilter("kept for isolated images", ~isolated)
+
+
+def _for_server_group(
+    columns: Columns, cloud: Cloud, group: ServerGroup
+) -> Iterator[HostFilter]:
+    if name := cloud.policy.lacks_for(group.policy):
+        label = f"closed to {group.cause}, since Nova runs no {name}"
+        yield HostFilter(label, columns.mask([]))
 
 
 def for_server(
     columns: Columns, cloud: Cloud, server: Server, zones: tuple[str, ...]
 ) -> Iterator[HostFilter]:
     """Yield what an existing server requires of a host that it moves to."""
-    from_volume = server.boot_from_volume
-    group = Group("", "", zones=zones, boot_from_volume=from_volume)
-    yield from for_group(columns, cloud.policy, group, server.flavor)
+    policy, demand = cloud.policy, cloud.demand_of(server)
+    yield from _for_zones(columns, zones, "")
+    yield from _for_flavor(columns, policy, server.flavor, demand, "")
+    yield from _for_image(columns, policy, server.image)
+    if group := cloud.unsupported_groups.get(server.key):
+        yield from _for_server_group(columns, cloud, group)
     if zone := server.pinned_zone:
         inside = in_zones(columns, [zone])
         yield HostFilter(f"outside its zone, {zone}", inside, "zones")

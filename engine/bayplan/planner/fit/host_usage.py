@@ -132,7 +132,7 @@ class HostUsage:
 def _unused(cloud: Cloud, name: str) -> Ints:
     usable = Columns(cloud.fleet).usable(name, cloud.policy)
     free: Ints = usable - cloud.used.get(name, 0)
-    position, held = cloud.fleet.position, cloud.ledger.held.get(name, {})
+    position, held = cloud.fleet.position, cloud.ledger.held_of(name)
     if known := [host for host in held if host in position]:
         free[[position[h] for h in known]] -= [held[h] for h in known]
     return free

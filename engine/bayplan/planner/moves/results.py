@@ -19,6 +19,7 @@ from bayplan.model.plan import (
 )
 from bayplan.planner import formatting
 from bayplan.planner.budget import Budget
+from bayplan.planner.fit import unjudged
 from bayplan.planner.fit.host_usage import NOWHERE
 from bayplan.planner.moves import bounds, ordering, stranded_servers
 from bayplan.planner.moves.search import Found
@@ -237,8 +238,12 @@ def _shortfalls(start: SearchState, end: SearchState) -> Iterator[Shortfall]:
 
 def _unjudged_warnings(cloud: Cloud, steps: Sequence[Move]) -> Iterator[str]:
     """Warn of what Nova checks and we cannot."""
-    servers = (cloud.servers[step.key or ""] for step in steps)
-    unjudged = {(s.flavor.name, s.demand.unjudged) for s in servers}
-    for flavor, subjects in sorted(unjudged):
+    found: dict[str, set[str]] = {}
+    for step in steps:
+        server = cloud.servers[step.key or ""]
+        if step.takes:
+            subjects = unjudged.of_move(cloud, server, step.takes.host)
+            found.setdefault(server.flavor.name, set()).update(subjects)
+    for flavor, subjects in sorted(found.items()):
         if subjects:
-            yield formatting.unjudged(flavor, subjects)
+            yield formatting.unjudged(flavor, sorted(subjects))

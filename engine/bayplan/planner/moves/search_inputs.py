@@ -9,6 +9,7 @@ from bayplan.model.cloud import Cloud
 from bayplan.model.deployment import Group
 from bayplan.model.fleet import HostState
 from bayplan.model.moves import MoveOptions
+from bayplan.model.resources import Amounts
 from bayplan.model.server import Server
 from bayplan.planner.fit import host_filters
 from bayplan.planner.fit.columns import Columns, Ints, Level, Mask
@@ -28,6 +29,7 @@ class SearchInputs:
         self.rules = RuleIndex(cloud)
         self.everywhere = np.ones(len(cloud.fleet), np.bool_)
         self.usage = HostUsage.of(cloud)
+        self._demands: dict[str, Amounts] = {}
         self._freeable: dict[str, Ints] = {}
         self._host_filters: dict[Hashable, list[HostFilter]] = {}
 
@@ -66,6 +68,12 @@ class SearchInputs:
             return manifest.groups[member.group]
         return self.cloud.applied(server)
 
+    def demand(self, key: str) -> Amounts:
+        if key not in self._demands:
+            server = self.cloud.servers[key]
+            self._demands[key] = self.cloud.demand_of(server).resources
+        return self._demands[key]
+
     def usable(self, name: str) -> Ints:
         return self.columns.usable(name, self.cloud.policy)
 
@@ -88,7 +96,9 @@ class SearchInputs:
         zones = group.zones if group else ()
         kind = (
             server.flavor,
-            server.boot_from_volume,
+            self.cloud.is_volume_backed(server),
+            server.image,
+            self.cloud.unsupported_groups.get(server.key),
             zones,
             server.pinned_zone,
             self.cloud.disk_zone(server),

@@ -55,7 +55,7 @@ class Task:
         self._unshelvable: dict[RuleInstance, str | None] = {}
 
     def demand(self, key: str) -> Amounts:
-        return self.cloud.servers[key].demand.resources
+        return self.inputs.demand(key)
 
     def allocation(self, key: str) -> Amounts:
         """Return what a server has on its host before any move."""

@@ -33,7 +33,7 @@ def compile_request(request: Request, budget: Budget) -> Problem:
     needs = []
     for number, (name, wanted) in enumerate(request.groups.items()):
         budget.check()
-        own = for_group(columns, policy, wanted.group, wanted.flavor)
+        own = for_group(columns, cloud, wanted)
         resources = wanted.demand.resources
         demand = np.array([resources.get(c, 0) for c in classes], np.int64)
         filters = *common, *effective(own), *rules.host_filters.get(number, ())

@@ -54,7 +54,7 @@ def of_absence(
             where = listed(map(repr, zones), "or")
             return f"{name} must be in zone {where}, and no host is{hint}"
     for row, name in enumerate(problem.classes):
-        if list(causes) == [name] and not any(
+        if list(causes) == [name] != [INSTANCES] and not any(
             name in host.inventories and host.inventories[name].capacity > 0
             for host in fleet.hosts
         ):

@@ -28,12 +28,7 @@ class Arrival(NamedTuple):
     host: Host
     # The server that is moving, if it is not a new one.
     server: Server | None
-
-    @property
-    def demand(self) -> Demand:
-        if self.server and self.step.action is Action.MIGRATE:
-            return self.server.demand
-        return self.flavor.demand(self.group.boot_from_volume)
+    demand: Demand
 
     def as_change(self, project: str) -> Change:
         host, member = self.host.name, self.member
@@ -133,7 +128,12 @@ class Effects:
             raise InvalidPlan(f"there is no host {step.host}")
         server = self.server(step) if step.action in MOVES else None
         host = self.cloud.fleet.hosts[at]
-        return Arrival(step, member, group, flavor, host, server)
+        if server and step.action is Action.MIGRATE:
+            demand = self.cloud.demand_of(server)
+        else:
+            image = self.cloud.image(group.image)
+            demand = self.cloud.demand(flavor, group.boot_from_volume, image)
+        return Arrival(step, member, group, flavor, host, server, demand)
 
     def _departures(self) -> Iterator[Change]:
         def leaves(step: Step, host: str, consumer: str) -> Change:

@@ -1,17 +1,18 @@
 """Whether a server fits a host: the host's requirements, and its room."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple, Self
 
-from bayplan.model import extra_specs
+from bayplan.model import capabilities, extra_specs
 from bayplan.model.cloud import Cloud
 from bayplan.model.deployment import Group
-from bayplan.model.flavor import Flavor
+from bayplan.model.flavor import Demand, Flavor
 from bayplan.model.fleet import ZONE, Host, HostState
-from bayplan.model.policy import Filter
-from bayplan.model.resources import Amounts, added
-from bayplan.model.server import Server
+from bayplan.model.image import Image
+from bayplan.model.policy import Filter, PlacementPolicy
+from bayplan.model.resources import INSTANCES, Amounts, added, in_placement
+from bayplan.model.server import Server, ServerGroup
 from bayplan.model.step import Step
 from bayplan.planner.verify.order import Change, Order
 
@@ -28,10 +29,13 @@ class HostUsage:
         cloud, host = self._cloud, self._host
         inventory = host.inventories.get(name)
         capacity = inventory.capacity if inventory else 0
+        if name == INSTANCES:
+            aggregates = cloud.fleet.aggregates_of(host.name)
+            capacity = cloud.policy.most_servers(aggregates)
         free = capacity - cloud.policy.kept_free(name, capacity)
         for amounts in cloud.allocations.get(host.name, {}).values():
             free -= amounts.get(name, 0)
-        held = cloud.ledger.held.get(name, {}).get(host.name, 0)
+        held = cloud.ledger.held_of(name).get(host.name, 0)
         return free - held - self._claimed.get(name, 0)
 
     def claim(self, resources: Amounts, count: int = 1) -> None:
@@ -77,7 +81,11 @@ class Requirements(NamedTuple):
 
     project: str
     flavor: Flavor
-    boot_from_volume: bool
+    demand: Demand
+    image: Image | None
+    # What the manifest calls the image, which may be its UUID.
+    image_name: str | None
+    server_groups: Sequence[ServerGroup]
     # Empty for any zone.
     zones: tuple[str, ...]
     pinned_zone: str | None
@@ -97,10 +105,14 @@ class Requirements(NamedTuple):
         if server and group.disk:
             zone = cloud.disk_zone(server)
         zones = [zone, *(each.zone for each in step.attachments)]
+        image, joins = cloud.image(group.image), group.server_group
         return cls(
             project,
             flavor,
-            group.boot_from_volume,
+            cloud.demand(flavor, group.boot_from_volume, image),
+            image,
+            group.image,
+            cloud.server_groups_called(joins, project) if joins else (),
             group.zones,
             server.pinned_zone if server else None,
             frozenset(() if cloud.policy.cross_az_attach else zones),
@@ -113,10 +125,14 @@ class Requirements(NamedTuple):
         manifest = cloud.ledger.deployments.get(owner) if owner else None
         group = manifest and member and manifest.groups.get(member.group)
         group = group or (cloud.applied(server) if owner else None)
+        joined = cloud.unsupported_groups.get(server.key)
         return cls(
             server.project or "",
             server.flavor,
-            server.boot_from_volume,
+            cloud.demand_of(server),
+            server.image,
+            None,
+            [joined] if joined else [],
             group.zones if group else (),
             server.pinned_zone,
             frozenset([cloud.disk_zone(server)]),
@@ -127,8 +143,7 @@ class Requirements(NamedTuple):
         return (f"{host.name} {why}" for why in self._unmet_by(cloud, host))
 
     def _unmet_by(self, cloud: Cloud, host: Host) -> Iterator[str]:
-        demand = self.flavor.demand(self.boot_from_volume)
-        zone = host.domain(ZONE)
+        demand, zone = self.demand, host.domain(ZONE)
         if host.state is not HostState.UP:
             yield f"is {host.state}"
         if self.zones and zone not in self.zones:
@@ -142,7 +157,7 @@ class Requirements(NamedTuple):
                 yield f"lacks {trait}"
         for trait in demand.forbidden_traits & host.traits:
             yield f"has {trait}"
-        for name, amount in demand.resources.items():
+        for name, amount in in_placement(demand.resources).items():
             inventory = host.inventories.get(name)
             if (
                 inventory is None
@@ -151,18 +166,63 @@ class Requirements(NamedTuple):
             ):
                 yield f"cannot allocate {amount} {name} at once"
 
-        aggregates = cloud.fleet.aggregates_of(host.name)
-        if cloud.policy.runs(Filter.TENANTS):
+        for group in self.server_groups:
+            if lacking := cloud.policy.lacks_for(group.policy):
+                yield f"is under a scheduler with no {lacking}"
+        yield from self._by_aggregates(cloud, host)
+        yield from self._by_host(cloud.policy, host)
+
+    def _by_aggregates(self, cloud: Cloud, host: Host) -> Iterator[str]:
+        policy, aggregates = cloud.policy, cloud.fleet.aggregates_of(host.name)
+
+        def bars(key: str, value: str) -> bool:
+            listed = [each for a in aggregates for each in a.values(key)]
+            return bool(listed) and value not in listed
+
+        if policy.runs(Filter.TENANTS):
             tenants = [tenant for a in aggregates for tenant in a.tenants]
             if tenants and self.project not in tenants:
                 yield "is kept for other projects"
-        if cloud.policy.isolated_aggregates:
-            for each in aggregates:
-                if not demand.admitting_traits >= set(each.required_traits):
-                    yield f"is isolated by {each.name}"
-        if cloud.policy.runs(Filter.EXTRA_SPECS):
+        if policy.limit_tenants_to_placement_aggregate and not any(
+            a.is_given_to(self.project) for a in aggregates
+        ):
+            anywhere = cloud.fleet.aggregates
+            if policy.placement_aggregate_required_for_tenants or any(
+                a.is_given_to(self.project) for a in anywhere
+            ):
+                yield "is outside the project's aggregates"
+        for each in aggregates if policy.isolated_aggregates else ():
+            if not self.demand.admitting_traits >= set(each.required_traits):
+                yield f"is isolated by {each.name}"
+        if policy.runs(Filter.EXTRA_SPECS):
+            lenient = policy.ignore_unknown_extra_specs
             for key, requirement in extra_specs.for_aggregates(
-                self.flavor.extra_specs, cloud.fleet.aggregate_keys
+                self.flavor.extra_specs,
+                cloud.fleet.aggregate_keys if lenient else None,
             ):
                 if not any(a.offers(key, requirement) for a in aggregates):
                     yield f"is in no aggregate with {key}={requirement}"
+        if policy.runs(Filter.TYPE_AFFINITY) and bars(
+            "instance_type", self.flavor.name
+        ):
+            yield "is kept for other flavors"
+        for key in (key for each in aggregates for key in each.metadata):
+            value = self.image and self.image.shown(key)
+            if value and policy.isolates_by(key) and bars(key, value):
+                yield f"is kept for images with another {key}"
+
+    def _by_host(self, policy: PlacementPolicy, host: Host) -> Iterator[str]:
+        if policy.runs(Filter.CAPABILITIES):
+            for key, wish in capabilities.asked(self.flavor.extra_specs):
+                if capabilities.meets(host, key, wish) is False:
+                    yield f"lacks the capability {key}={wish}"
+        for key, value in capabilities.asked_by(policy, self.image).items():
+            if capabilities.supports(host, key, value) is False:
+                yield f"cannot run an image with {key}={value}"
+        if policy.runs(Filter.ISOLATED_HOSTS):
+            uuid = self.image and self.image.settings.get("id")
+            of_image = (uuid or self.image_name) in policy.isolated_images
+            of_host = (host.service or host.name) in policy.isolated_hosts
+            restricted = policy.restrict_isolated_hosts_to_isolated_images
+            if of_image != of_host and (of_image or restricted):
+                yield "and the image are not both isolated"

@@ -68,7 +68,7 @@ class _MoveChecker:
             if move.source != source or source not in cloud.fleet:
                 raise InvalidPlan(f"{move.server} is not on {move.source}")
             server = cloud.servers[key]
-            takes = frees = server.demand.resources
+            takes = frees = cloud.demand_of(server).resources
             if key not in self._end:
                 frees = cloud.allocations.get(source or "", {}).get(key, {})
             self._end[key] = host
@@ -129,7 +129,8 @@ class _MoveChecker:
             yield "downtime is not allowed"
         assert move.takes
         stated = move.takes.host, move.takes.resources, move.project
-        if stated != (move.host, server.demand.resources, server.project):
+        needs = cloud.demand_of(server).resources
+        if stated != (move.host, needs, server.project):
             yield "its room or its project is misstated"
 
     def _target_faults(self, move: Move, server: Server) -> Iterator[str]:

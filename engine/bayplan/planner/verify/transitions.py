@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from bayplan.model.deployment import Member, RunState
 from bayplan.model.fleet import HostState
 from bayplan.model.plan import Status
-from bayplan.model.resources import GROUP_MEMBERS, INSTANCES, Amounts, added
+from bayplan.model.policy import QuotaDriver
+from bayplan.model.resources import GROUP_MEMBERS, Amounts, added
 from bayplan.model.rule import AT_THE_END
 from bayplan.model.server import Server
 from bayplan.model.step import Action, Step
@@ -50,16 +51,16 @@ class Transitions:
             return
         uses: dict[str, list[tuple[Step, int]]] = defaultdict(list)
         for arrival in self._effects.arrivals:
-            for name, amount in _growth(arrival).items():
-                uses[name].append((arrival.step, max(amount, 0)))
+            for name, amount in self._charges(arrival)[0].items():
+                uses[name].append((arrival.step, amount))
         # A resize to a smaller flavor frees quota once it is confirmed.
         for step, server, host, _, _ in self._effects.departures:
             move = self._arrivals.get(step.server)
             if move and move.server is server and host == server.hosts[0]:
-                for name, amount in _growth(move).items():
-                    uses[name].append((step, min(amount, 0)))
+                for name, amount in self._charges(move)[1].items():
+                    uses[name].append((step, -amount))
         for step in self._deletes:
-            charge = self._effects.server(step).demand.charge
+            charge = cloud.charge_of(self._effects.server(step))
             for name, amount in charge.items():
                 uses[name].append((step, -amount))
         for name, limit in cloud.quotas[project].items():
@@ -68,17 +69,30 @@ class Transitions:
             if self._order.runs_out(limit - used - held, uses[name]):
                 yield f"the quota of {name} would be exceeded"
 
+    def _charges(self, arrival: Arrival) -> tuple[Amounts, Amounts]:
+        """Return the quota that it takes, and that its end gives back."""
+        cloud, server, new = self._cloud, arrival.server, arrival.demand.charge
+        old = cloud.charge_of(server) if server else {}
+        unified = cloud.policy.quota_driver is QuotaDriver.UNIFIED
+        if unified and arrival.step.action is Action.RESIZE:
+            return new, old
+        growth = added(new, old, -1)
+        return (
+            {name: n for name, n in growth.items() if n > 0},
+            {name: -n for name, n in growth.items() if n < 0},
+        )
+
     def _server_group_sizes(self) -> Iterator[str]:
         cloud = self._cloud
         limit = cloud.quotas.get(self._project, {}).get(GROUP_MEMBERS)
         if limit is None:
             return
         for group, arrivals in self._effects.by_server_group().items():
-            size = sum(key in cloud.servers for key in group.members)
+            size = cloud.group_size(group)
             for hold in cloud.ledger.holds.values():
                 size += min(
                     sum(slot.server_group == group.id for slot in hold.slots),
-                    sum(slot.charge.get(INSTANCES, 0) for slot in hold.slots),
+                    sum(slot.members for slot in hold.slots),
                 )
             uses = [(each.step, 1) for each in arrivals if not each.server]
             uses += ((s, -1) for s in self._deletes if s.key in group.members)
@@ -201,8 +215,3 @@ class Transitions:
             host in fleet and fleet[host].state is not HostState.DOWN
             for host in server.hosts[:1]
         )
-
-
-def _growth(arrival: Arrival) -> Amounts:
-    before = arrival.server.demand.charge if arrival.server else {}
-    return added(arrival.demand.charge, before, -1)

@@ -130,7 +130,8 @@ class PlanningManager:
         )
         self._tracker, self._region = tracker, region
         self._reconciler, self._workers = reconciler, workers
-        self._policy, self._images = policy, images
+        self._images = images
+        tracker.set_policy(policy)
 
     def cloud(
         self, project: str = NO_PROJECT, state: RegionState | None = None
@@ -152,7 +153,6 @@ class PlanningManager:
         cloud = dataclasses.replace(
             tracked,
             ledger=state.ledger,
-            policy=self._policy,
             heat=state.stacks.policy,
             images=self._images,
             adopted=state.adopted,

@@ -12,6 +12,7 @@ from bayplan.model.guards import Operation
 from bayplan.model.ledger import Kept, Slot
 from bayplan.model.plan import Difference, Drift, ServerChange, Status, Way
 from bayplan.model.project_resources import NOTHING, MemberResources
+from bayplan.model.resources import Amounts
 from bayplan.model.server import Server
 from bayplan.model.step import Action
 from bayplan.planner.update.resources.resource_diff import EMPTY, ResourceDiff
@@ -47,6 +48,8 @@ class Pair:
     # The room that it has now, and what an unconfirmed resize still keeps.
     old: Slot | None = None
     residue: Slot | None = None
+    # What its server counts for against the quota.
+    charge: Amounts = dataclasses.field(default_factory=dict)
     # For a detached server: the resources to reuse, and those to delete.
     kept: Kept | None = None
     purged: Kept | None = None
@@ -110,7 +113,7 @@ class Pair:
         """What deleting it frees. A server with no host still uses quota."""
         if self.old or not self.server:
             return self.old
-        flavor, charge = self.server.flavor.name, self.server.demand.charge
+        flavor, charge = self.server.flavor.name, self.charge
         return Slot(self.member.group, "", flavor, {}, charge)
 
     @property

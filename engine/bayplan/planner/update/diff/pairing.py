@@ -343,7 +343,7 @@ class _Pairing:
         old = residue = None
         if server.hosts:
             old = self._slot(server, server.hosts[0], server.key)
-            old = dataclasses.replace(old, charge=server.demand.charge)
+            old = dataclasses.replace(old, charge=cloud.charge_of(server))
             running &= (
                 old.host in cloud.fleet
                 and cloud.fleet[old.host].state is not HostState.DOWN
@@ -360,6 +360,7 @@ class _Pairing:
             was,
             old=old,
             residue=residue,
+            charge=cloud.charge_of(server),
             zone=server.pinned_zone,
             serving=running and old is not None,
             balanced=server.member.group in self._ever_balanced,

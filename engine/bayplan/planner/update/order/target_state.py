@@ -8,9 +8,11 @@ from collections.abc import Iterator, Sequence
 
 from bayplan.model.deployment import Member
 from bayplan.model.draft import Draft
+from bayplan.model.flavor import Demand
 from bayplan.model.fleet import ZONE, HostState
 from bayplan.model.ledger import Slot
-from bayplan.model.resources import added
+from bayplan.model.policy import QuotaDriver
+from bayplan.model.resources import GROUP_MEMBERS, added
 from bayplan.model.server import GroupPolicy
 from bayplan.model.step import Action
 from bayplan.planner import quota
@@ -69,13 +71,15 @@ class TargetState:
     def slot(self, pair: Pair, host: str) -> Slot:
         """Return the room and quota that a server's arrival takes."""
         wanted = self.now.groups[pair.member.group]
-        demand, charge = wanted.demand, wanted.demand.charge
+        demand = self._demand(pair)
+        charge = demand.charge
         if pair.server and pair.arrival is not Action.CREATE:
-            if pair.arrival is Action.MIGRATE:
-                demand = pair.server.demand
-            # Nova's quota counts a server that moves only once.
-            growth = added(demand.charge, pair.server.demand.charge, -1)
-            charge = {name: n for name, n in growth.items() if n > 0}
+            had = self.now.cloud.charge_of(pair.server)
+            growth = added(charge, had, -1)
+            if self._counts_twice(pair):
+                charge = {**charge, GROUP_MEMBERS: 0}
+            else:
+                charge = {name: n for name, n in growth.items() if n > 0}
         return Slot(
             pair.member.group,
             host,
@@ -89,12 +93,26 @@ class TargetState:
         """Return what is freed when a server has left its old host."""
         if pair.old is None or pair.ends:
             return pair.holding
+        if self._counts_twice(pair):
+            charge = {**pair.old.charge, GROUP_MEMBERS: 0}
+            return dataclasses.replace(pair.old, charge=charge)
         end = self.now.groups[pair.member.group].demand.charge
         if pair.arrival is Action.MIGRATE:
             end = pair.old.charge
         loss = added(pair.old.charge, end, -1)
         charge = {name: n for name, n in loss.items() if n > 0}
         return dataclasses.replace(pair.old, charge=charge)
+
+    def _demand(self, pair: Pair) -> Demand:
+        cloud, wanted = self.now.cloud, self.now.groups[pair.member.group]
+        if pair.server and pair.arrival is Action.MIGRATE:
+            return cloud.demand_of(pair.server)
+        return wanted.demand
+
+    def _counts_twice(self, pair: Pair) -> bool:
+        """Unified limits take a resize for one more server, until it ends."""
+        unified = self.now.cloud.policy.quota_driver is QuotaDriver.UNIFIED
+        return unified and pair.arrival is Action.RESIZE
 
     def zone_of(self, pair: Pair) -> str | None:
         """Return the zone that a server is in before the update."""

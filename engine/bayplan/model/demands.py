@@ -1,0 +1,160 @@
+"""What a server asks of one cloud, given Nova's options and its release."""
+
+import functools
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+from bayplan.model import features
+from bayplan.model.flavor import Demand, Flavor
+from bayplan.model.fleet import Fleet
+from bayplan.model.image import Image
+from bayplan.model.policy import PlacementPolicy, QuotaDriver
+from bayplan.model.resources import (
+    INSTANCES,
+    PCPU,
+    VCPU,
+    Amounts,
+    added,
+)
+from bayplan.model.server import SOFT_DELETED, Server
+
+# The traits that Nova began to ask for after the feature itself came, with a
+# microversion that no older release has.
+_TPM_SECRETS = "COMPUTE_SECURITY_TPM_SECRET_SECURITY_"
+_LATER_TRAITS = {
+    ("COMPUTE_SECURITY_TPM_TIS", "COMPUTE_SECURITY_TPM_CRB"): (2, 97),
+    (f"{_TPM_SECRETS}USER", f"{_TPM_SECRETS}HOST"): (2, 101),
+}
+_IMAGE_TYPES = "aki ami ari iso ploop qcow2 raw vdi vhd vhdx vmdk"
+_BUSES = "fdc ide lxc sata scsi uml usb virtio xen"
+# By property: the prefix of its traits, and the values that have one.
+_DEVICE_TRAITS = {
+    "hw_cdrom_bus": ("COMPUTE_STORAGE_BUS", _BUSES),
+    "hw_disk_bus": ("COMPUTE_STORAGE_BUS", _BUSES),
+    "hw_video_model": (
+        "COMPUTE_GRAPHICS_MODEL",
+        "bochs cirrus gop none qxl vga virtio vmvga xen",
+    ),
+    "hw_vif_model": (
+        "COMPUTE_NET_VIF_MODEL",
+        "e1000 e1000e igb lan9118 ne2k_pci netfront pcnet rtl8139 spapr-vlan "
+        "virtio vmxnet vmxnet3",
+    ),
+    "hw_architecture": (
+        "HW_ARCH",
+        "aarch64 armv6 i686 mips mips64 mips64el mipsel ppc ppc64 ppc64le "
+        "ppcle s390 s390x sparc sparc64 x86_64",
+    ),
+    "hw_emulation_architecture": (
+        "COMPUTE_ARCH",
+        "aarch64 mipsel ppc64le riscv64 s390x x86_64",
+    ),
+    "hw_viommu_model": ("COMPUTE_VIOMMU", ""),
+}
+
+
+class Scheduler(NamedTuple):
+    """All that a demand depends on, beside its flavor and image."""
+
+    policy: PlacementPolicy
+    # The traits that this release does not ask for.
+    unasked: frozenset[str]
+    # Whether pinned CPUs are taken from VCPU.
+    falls_back: bool
+
+    @classmethod
+    def of(
+        cls,
+        policy: PlacementPolicy,
+        fleet: Fleet,
+        microversion: tuple[int, int] | None,
+    ) -> "Scheduler":
+        unasked = frozenset(
+            traits[0]
+            for traits, since in _LATER_TRAITS.items()
+            if (microversion or ()) < since and fleet.traits.isdisjoint(traits)
+        )
+        if "COMPUTE_SECURITY_TPM_TIS" in unasked:
+            unasked |= {"COMPUTE_SECURITY_TPM_CRB"}
+        # A host with cpu_shared_set pins nothing, and no API shows that. Where
+        # any host has PCPU, the others are taken to be such hosts.
+        pins = policy.disable_fallback_pcpu_query or PCPU in fleet.classes
+        return cls(policy, unasked, not pins)
+
+
+@functools.lru_cache(maxsize=4096)
+def of(
+    scheduler: Scheduler,
+    flavor: Flavor,
+    boot_from_volume: bool,
+    image: Image | None,
+) -> Demand:
+    policy, plain = scheduler.policy, flavor.demand(boot_from_volume, image)
+    resources, forbidden = dict(plain.resources), plain.forbidden_traits
+    required = plain.required_traits - scheduler.unasked
+    if scheduler.falls_back and is_pinned(flavor, image):
+        resources[VCPU] = flavor.vcpus
+        resources.pop(PCPU, None)
+        # Nova's second query leaves the thread policy out too.
+        if f"trait:{features.HYPERTHREADING}" not in flavor.extra_specs:
+            required -= {features.HYPERTHREADING}
+            forbidden -= {features.HYPERTHREADING}
+    if image:
+        from_volume = boot_from_volume or image.volume_backed
+        required = required.union(_prefiltered(policy, image, from_volume))
+    if policy.counts_servers:
+        resources[INSTANCES] = 1
+    return replace(
+        plain,
+        resources=resources,
+        charge=_charge(policy, plain),
+        required_traits=required,
+        forbidden_traits=forbidden,
+        admitting_traits=plain.admitting_traits - scheduler.unasked,
+    )
+
+
+def is_pinned(flavor: Flavor, image: Image | None) -> bool:
+    specs = features.with_image(flavor.extra_specs, image or Image())
+    return specs.get("hw:cpu_policy") == "dedicated"
+
+
+def charge_of(policy: PlacementPolicy, server: Server) -> Amounts:
+    """Return what an existing server counts for against its quota."""
+    if not policy.counts_allocations:
+        return {} if server.state == SOFT_DELETED else server.demand.charge
+    if not server.hosts and server.state != "building":
+        return {} if server.state == SOFT_DELETED else {INSTANCES: 1}
+    charge = _charge(policy, server.demand)
+    if server.state == SOFT_DELETED:
+        return added(charge, {INSTANCES: -1})
+    return charge
+
+
+def _charge(policy: PlacementPolicy, demand: Demand) -> Amounts:
+    if not policy.counts_allocations:
+        return demand.charge
+    charge = {**demand.resources, INSTANCES: 1}
+    unified = policy.quota_driver is QuotaDriver.UNIFIED
+    if unified and not policy.unified_limits_count_pcpu_as_vcpu:
+        return charge
+    return added(charge, {VCPU: charge.get(PCPU, 0)})
+
+
+def _prefiltered(
+    policy: PlacementPolicy, image: Image, from_volume: bool
+) -> Iterator[str]:
+    settings = image.settings
+    kind = settings.get("disk_format")
+    by_type = policy.query_placement_for_image_type_support
+    if by_type and not from_volume and kind in _IMAGE_TYPES.split():
+        yield features.trait_name("COMPUTE_IMAGE_TYPE", kind)
+    asked = [
+        (prefix, settings[key].lower(), values.split())
+        for key, (prefix, values) in _DEVICE_TRAITS.items()
+        if policy.image_metadata_prefilter and key in settings
+    ]
+    # Nova asks for none of them if one value has no trait.
+    if all(value in known for _, value, known in asked):
+        yield from (features.trait_name(p, value) for p, value, _ in asked)

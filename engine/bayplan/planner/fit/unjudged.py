@@ -1,0 +1,137 @@
+"""Names the checks that Nova will make of a request, and Bayplan cannot."""
+
+from collections.abc import Iterator, Mapping
+
+from bayplan.model import capabilities, extra_specs
+from bayplan.model.cloud import Cloud
+from bayplan.model.flavor import Demand, Flavor
+from bayplan.model.fleet import Host
+from bayplan.model.image import Image
+from bayplan.model.policy import Filter, PlacementPolicy, QuotaDriver
+from bayplan.model.resources import MAX_AMOUNT, MEMORY_MB, UNREAD_LIMIT, VCPU
+from bayplan.model.server import Server
+from bayplan.planner.request import Wanted
+
+_KNOWN = frozenset(Filter) - {Filter.METRICS}
+# These read scheduler hints, which Nova keeps for each move.
+_BY_HINTS = (Filter.SAME_HOST, Filter.DIFFERENT_HOST, Filter.CIDR, Filter.JSON)
+_ROUTED = "the segments of routed networks"
+# Nova 29 and 30 both end here, and only 30 reads filter_tenant_id as a prefix.
+_BEFORE_PREFIXES = (2, 96)
+
+
+def of_group(
+    cloud: Cloud, project: str, wanted: Wanted, arrivals: Mapping[str, int]
+) -> set[str]:
+    """`arrivals` has the group's hosts, with all that the plan brings each."""
+    policy, group, demand = cloud.policy, wanted.group, wanted.demand
+    image = cloud.image(group.image)
+    found = set(_of_any(cloud, wanted.flavor, image, demand, arrivals))
+    if policy.query_placement_for_routed_network_aggregates and group.networks:
+        found.add(_ROUTED)
+    limits = cloud.quotas.get(project, {})
+    found.update(
+        f"the project's own limit of {name}"
+        for name in demand.charge
+        if limits.get(name) == UNREAD_LIMIT
+    )
+    if policy.quota_driver is QuotaDriver.DB:
+        # Nova adds the flavor's own figures to a usage that may omit them.
+        own = wanted.flavor.demand().charge
+        found.update(
+            f"the last of the {name} quota"
+            for name in limits.keys() & {VCPU, MEMORY_MB}
+            if own[name] > demand.charge.get(name, 0)
+        )
+    return found
+
+
+def of_move(cloud: Cloud, server: Server, host: str) -> set[str]:
+    policy, demand = cloud.policy, cloud.demand_of(server)
+    found = set(_of_any(cloud, server.flavor, server.image, demand, {host: 1}))
+    if policy.query_placement_for_routed_network_aggregates:
+        found.add(_ROUTED)
+    group = cloud.applied(server)
+    # Bayplan's own boots, which need an image, give no such hints.
+    if not (group and group.image) or cloud.was_adopted(server):
+        found.update(policy.filters.intersection(_BY_HINTS))
+    return found
+
+
+def _of_any(
+    cloud: Cloud,
+    flavor: Flavor,
+    image: Image | None,
+    demand: Demand,
+    arrivals: Mapping[str, int],
+) -> Iterator[str]:
+    policy, keys = cloud.policy, cloud.fleet.aggregate_keys
+    yield from demand.unjudged
+    yield from policy.filters - _KNOWN
+    if policy.runs(Filter.EXTRA_SPECS) and policy.ignore_unknown_extra_specs:
+        ignored = extra_specs.ignored_keys(flavor.extra_specs, keys)
+        yield from (f"the extra spec {key!r}" for key in ignored)
+    if (
+        policy.runs(Filter.TENANTS)
+        and (cloud.microversion or (3, 0)) <= _BEFORE_PREFIXES
+        and any(k.partition("filter_tenant_id")[2] for k in keys)
+    ):
+        yield f"whether {Filter.TENANTS} reads numbered keys"
+    if image is None or (
+        policy.isolated_images and "id" not in image.settings
+    ):
+        yield from _without_image(policy, keys, image)
+    for name, count in arrivals.items():
+        host = cloud.fleet[name]
+        yield from _of_host(policy, flavor, image, demand, host)
+        yield from _when_busy(cloud, name, count)
+
+
+def _without_image(
+    policy: PlacementPolicy, keys: frozenset[str], image: Image | None
+) -> Iterator[str]:
+    if policy.runs(Filter.ISOLATED_HOSTS) and policy.isolated_images:
+        yield Filter.ISOLATED_HOSTS
+    if image:
+        return
+    of_images = (k for k in keys if k.startswith(("hw_", "img_", "os_")))
+    if any(map(policy.isolates_by, of_images)):
+        yield Filter.AGGREGATE_IMAGES
+    if policy.query_placement_for_image_type_support:
+        yield "its image's disk format"
+    if policy.image_metadata_prefilter:
+        yield "its image's devices"
+    if policy.image_properties_default_architecture:
+        yield "its image's architecture"
+
+
+def _of_host(
+    policy: PlacementPolicy,
+    flavor: Flavor,
+    image: Image | None,
+    demand: Demand,
+    host: Host,
+) -> Iterator[str]:
+    if not (
+        host.nested_classes.isdisjoint(demand.resources)
+        and host.traits >= demand.required_traits
+        and host.nested_traits.isdisjoint(demand.forbidden_traits)
+    ):
+        yield "nested or shared providers"
+    if policy.runs(Filter.CAPABILITIES):
+        for key, requirement in capabilities.asked(flavor.extra_specs):
+            if capabilities.meets(host, key, requirement) is None:
+                yield f"{Filter.CAPABILITIES} ({key})"
+    for key, value in capabilities.asked_by(policy, image).items():
+        if capabilities.supports(host, key, value) is None:
+            yield f"{Filter.IMAGE_PROPERTIES} ({key})"
+
+
+def _when_busy(cloud: Cloud, host: str, arrivals: int) -> Iterator[str]:
+    most = cloud.policy.most_operations(cloud.fleet.aggregates_of(host))
+    if most < MAX_AMOUNT:
+        servers = (cloud.servers[k] for k in cloud.residents.get(host, ()))
+        busy = sum(s.state == "building" or bool(s.also_on) for s in servers)
+        if busy + arrivals > most:
+            filters = Filter.IO_OPS, Filter.AGGREGATE_IO_OPS
+            yield from cloud.policy.filters.intersection(filters)
