@@ -45,6 +45,7 @@ class FakeCloud(fixtures.Fixture):
         self.providers, self.services, self.servers = {}, {}, {}
         self.hypervisors, self.flavors, self.groups = {}, {}, {}
         self.projects, self.access, self.quota = {}, {}, {}
+        self.limits = {"registered_limits": [], "limits": []}
         self.faults, self.requests, self.tokens = {}, [], set()
         self.request_ids, self.images = [], {}
         # Paths by service type, for the catalogue.
@@ -231,6 +232,10 @@ class FakeCloud(fixtures.Fixture):
                 return {"project": self.projects[key]}
             case ["image", *_, "images", key]:
                 return self.images[key]
+            case ["identity", "v3", "services"]:
+                return {"services": [{"id": "nova"}]}
+            case ["identity", "v3", "limits" | "registered_limits" as kind]:
+                return {kind: self.limits[kind]}
             case ["compute", *parts]:
                 return self._nova(parts, query)
             case ["placement", *parts]:
@@ -246,8 +251,16 @@ class FakeCloud(fixtures.Fixture):
             case ["servers", "detail"] if "tags" in query:
                 # None of its servers has a tag.
                 return {"servers": []}
-            case ["servers" | "flavors" as kind, "detail"]:
-                return {kind: self._page(getattr(self, kind), query)}
+            case ["servers", "detail"]:
+                listed = {
+                    key: row
+                    for key, row in self.servers.items()
+                    if (row.get("OS-EXT-STS:vm_state") == "soft-delete")
+                    == ("deleted" in query)
+                }
+                return {"servers": self._page(listed, query)}
+            case ["flavors", "detail"]:
+                return {"flavors": self._page(self.flavors, query)}
             case ["servers", key]:
                 return {"server": self.servers[key]}
             case ["flavors", key]:
@@ -293,6 +306,9 @@ class FakeCloud(fixtures.Fixture):
                 return {"usages": {name: p["used"] for name, p in pools}}
             case ["resource_providers", key, part]:
                 return {part: self.providers[key][part]}
+            case ["resource_classes"]:
+                names = "VCPU", "MEMORY_MB", "DISK_GB", "VGPU"
+                return {"resource_classes": [{"name": n} for n in names]}
             case ["allocation_candidates"]:
                 return {"provider_summaries": self._summaries()}
         raise KeyError(parts)

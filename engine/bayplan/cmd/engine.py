@@ -114,7 +114,7 @@ def _over_cloud(conf: cfg.ConfigOpts) -> EngineFactory:
         )
         engine = Engine(
             conf,
-            Tracker(OpenStackSource(sign_in()), topology),
+            Tracker(OpenStackSource(sign_in(), sign_in), topology),
             driver=OpenStackDriver(clients_of, limits),
             aggregates=NovaAggregates(sign_in(), guard)
             if conf.aggregates.mirror

@@ -23,6 +23,8 @@ from bayplan.model.policy import SWITCHES, Fill, Filter, PlacementPolicy
 LOG = logging.getLogger(__name__)
 
 PROJECT = "bayplan"
+# The options of [planning] that, if set, win over Nova's files.
+OVERRIDES = (*SWITCHES, "isolated_aggregates", "cross_az_attach")
 
 _OPTIONS = {
     group: options
@@ -100,13 +102,14 @@ def placement_policy(conf: cfg.ConfigOpts) -> PlacementPolicy:
     elif conf.aggregates.mirror:
         # The mirror is of no use without it.
         policy = policy.with_filter(Filter.TENANTS, True)
-    for option, name in SWITCHES.items():
-        if options[option] is not None:
-            policy = policy.with_filter(name, options[option])
-    given = {n: options[n] for n in ("isolated_aggregates", "cross_az_attach")}
-    return dataclasses.replace(
-        policy, **{n: value for n, value in given.items() if value is not None}
-    )
+    for name in OVERRIDES:
+        if (value := options[name]) is None:
+            continue
+        if name in SWITCHES:
+            policy = policy.with_filter(SWITCHES[name], value)
+        else:
+            policy = dataclasses.replace(policy, **{name: value})
+    return policy
 
 
 def heartbeat(conf: cfg.ConfigOpts) -> int:

@@ -152,6 +152,8 @@ class Task:
     resizes: tuple[str, ...] = ()
     # Whether the plan goes on to delete the server, with all its disks.
     deletes: bool = False
+    # The host's zone, if Nova would put a boot that names none in another.
+    zone: str | None = None
 
 
 @dataclass(frozen=True, slots=True)

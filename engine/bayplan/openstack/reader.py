@@ -13,9 +13,11 @@ from bayplan.model import resources
 from bayplan.model.errors import InvalidInput, NotFound, Unavailable
 from bayplan.model.flavor import Flavor
 from bayplan.model.fleet import Aggregate, Host
+from bayplan.model.policy import PlacementPolicy
 from bayplan.model.resources import Amounts
 from bayplan.model.server import GroupPolicy, Server, ServerGroup
 from bayplan.openstack.api import PAGE_SIZE, Api, Json, Refused, segment
+from bayplan.openstack.limits import CALLER_SECONDS, Limits, SignIn
 from bayplan.openstack.nodes import Nodes
 from bayplan.openstack.providers import Providers
 from bayplan.openstack.server_images import ServerImages
@@ -30,15 +32,6 @@ IMAGE_PROPERTIES = "2.98"
 # The first microversion whose provider summaries cover whole trees.
 PLACEMENT_MICROVERSION = "1.29"
 
-# The timeout of a read that an RPC call waits for. A list may take longer.
-CALLER_SECONDS = 5.0
-
-_QUOTAS = {
-    "cores": resources.VCPU,
-    "ram": resources.MEMORY_MB,
-    "instances": resources.INSTANCES,
-    "server_group_members": resources.GROUP_MEMBERS,
-}
 _ID = re.compile(r"[\w-]{1,64}", re.ASCII)
 _KEYSTONE_ID = re.compile(r"[0-9a-f]{32}")
 
@@ -46,11 +39,11 @@ _KEYSTONE_ID = re.compile(r"[0-9a-f]{32}")
 class OpenStackSource:
     live = True
 
-    def __init__(self, connection: Connection) -> None:
+    def __init__(
+        self, connection: Connection, sign_in: SignIn | None = None
+    ) -> None:
         self._nova = Api(connection, "compute", "Nova", NOVA_MICROVERSION)
-        self._quotas = Api(
-            connection, "compute", "Nova", NOVA_MICROVERSION, CALLER_SECONDS
-        )
+        self._limits = Limits(connection, sign_in)
         self._keystone = Api(
             connection, "identity", "Keystone", timeout=CALLER_SECONDS
         )
@@ -129,17 +122,20 @@ class OpenStackSource:
             return None if body is None else _group(body["server_group"])
 
     def servers(self) -> Iterator[Observation]:
-        rows = self._nova.listing(
-            "/servers/detail",
-            "servers",
-            self._servers_microversion(),
-            all_tenants=True,
-            limit=PAGE_SIZE,
-        )
-        with self._nova.parsing():
-            for row in rows:
-                if not _is_stub(row):
-                    yield self._observation(row)
+        # A soft-deleted server keeps its room, but is listed only on request.
+        for query in ({}, {"deleted": True, "status": "SOFT_DELETED"}):
+            rows = self._nova.listing(
+                "/servers/detail",
+                "servers",
+                self._servers_microversion(),
+                all_tenants=True,
+                limit=PAGE_SIZE,
+                **query,
+            )
+            with self._nova.parsing():
+                for row in rows:
+                    if not _is_stub(row):
+                        yield self._observation(row)
 
     def server(self, server_id: str) -> Observation | None:
         if not _ID.fullmatch(server_id):
@@ -179,11 +175,8 @@ class OpenStackSource:
             raise NotFound(f"no project {name_or_id!r}")
         return ids[0]
 
-    def quota(self, project_id: str) -> Amounts:
-        body = self._quotas.get(f"/os-quota-sets/{segment(project_id)}")
-        with self._nova.parsing():
-            limits = {n: int(body["quota_set"][k]) for k, n in _QUOTAS.items()}
-        return {name: limit for name, limit in limits.items() if limit >= 0}
+    def quota(self, project_id: str, policy: PlacementPolicy) -> Amounts:
+        return self._limits.of(project_id, policy)
 
     def _access(self, flavor: Flavor) -> frozenset[str] | None:
         path = f"/flavors/{segment(flavor.id or '')}/os-flavor-access"

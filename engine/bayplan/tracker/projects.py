@@ -7,6 +7,7 @@ from collections.abc import Callable
 from cachetools import FIFOCache
 
 from bayplan.model.errors import Unavailable
+from bayplan.model.policy import PlacementPolicy
 from bayplan.model.resources import Amounts
 from bayplan.tracker.source import Source
 
@@ -22,6 +23,7 @@ class Projects:
 
     def __init__(self, source: Source, clock: Callable[[], float]) -> None:
         self._source, self._clock = source, clock
+        self.policy = PlacementPolicy()
         self._lock = threading.Lock()
         # With the time at which each was read.
         self._projects = FIFOCache[str, tuple[str, float]](PROJECTS)
@@ -51,7 +53,7 @@ class Projects:
         if cached and not fresh and began - cached[1] < QUOTA_SECONDS:
             return cached[0]
         try:
-            limits = self._source.quota(project_id)
+            limits = self._source.quota(project_id, self.policy)
         except Unavailable as fault:
             LOG.warning("Cannot read the quota of %r: %s", project_id, fault)
             return None

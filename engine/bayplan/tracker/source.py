@@ -11,6 +11,7 @@ from bayplan.model.deployment import MEMBER_KEY, Member
 from bayplan.model.errors import Unavailable
 from bayplan.model.flavor import Flavor
 from bayplan.model.fleet import Aggregate, Host, HostState
+from bayplan.model.policy import PlacementPolicy
 from bayplan.model.resources import Amounts
 from bayplan.model.server import Server, ServerGroup
 
@@ -112,7 +113,7 @@ class Source(Protocol):
     def project(self, name_or_id: str) -> str:
         """Return a project's id, or raise NotFound."""
 
-    def quota(self, project_id: str) -> Amounts:
+    def quota(self, project_id: str, policy: PlacementPolicy) -> Amounts:
         """Return the limits that a project has."""
 
     def problems(self) -> Collection[str]:

@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping
 from bayplan.model.cloud import Cloud
 from bayplan.model.flavor import Flavor
 from bayplan.model.fleet import Aggregate, Host, HostState
+from bayplan.model.policy import PlacementPolicy
 from bayplan.model.resources import Amounts, in_placement
 from bayplan.model.server import ServerGroup
 from bayplan.tracker.source import Node, Observation, Service
@@ -61,7 +62,7 @@ class StaticSource:
     def project(self, name_or_id: str) -> str:
         return name_or_id
 
-    def quota(self, project_id: str) -> Amounts:
+    def quota(self, project_id: str, policy: PlacementPolicy) -> Amounts:
         return self.cloud.quotas.get(project_id, {})
 
     def problems(self) -> Collection[str]:

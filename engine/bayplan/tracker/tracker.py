@@ -174,6 +174,7 @@ class Tracker:
         """Set Nova's options, which decide how usage and quota are counted."""
         with self._lock:
             self._model.builder.set_policy(policy)
+            self._projects.policy = policy
 
     def require_fresh(self) -> None:
         if self.stale:

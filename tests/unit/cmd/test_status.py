@@ -13,10 +13,12 @@ import testtools
 from oslo_upgradecheck.upgradecheck import Code
 
 from bayplan.cmd import manage, status
+from bayplan.model.policy import STOCK_FILTERS
 from tests.support import fake_cloud
 
 URL = "rabbit://user:s3cret@broker.invalid:5672/"
 FILTER = "bayplan.plugins.nova_filter.BayplanFilter"
+STOCK = ", ".join(sorted(STOCK_FILTERS))
 ISOLATION = "AggregateMultiTenancyIsolation"
 IMPORT = "from bayplan.plugins.heat import resource_mapping\n"
 RABBIT = "oslo_messaging_rabbit"
@@ -53,7 +55,7 @@ class StatusTest(testtools.TestCase):
                         "nova.scheduler.filters.all_filters",
                         FILTER,
                     ],
-                    "enabled_filters": "ComputeFilter, BayplanFilter",
+                    "enabled_filters": f"{STOCK}, BayplanFilter",
                 },
             },
             "heat": {
@@ -126,7 +128,31 @@ class StatusTest(testtools.TestCase):
             text=True,
         )
         self.assertEqual((0, ""), (done.returncode, done.stderr), done.stdout)
-        self.assertEqual(10, done.stdout.count("Result: Success"))
+        self.assertEqual(11, done.stdout.count("Result: Success"))
+
+    def test_the_engine_must_know_how_nova_schedules(self):
+        check = "Nova scheduler settings"
+        filters = f"{STOCK}, NumInstancesFilter, BayplanFilter"
+        self.set("nova", "filter_scheduler", enabled_filters=filters)
+        self.set("nova", "cinder", cross_az_attach=False)
+        self.fails(
+            "Nova runs NumInstancesFilter; Nova's [cinder] cross_az_attach "
+            "is 'false'",
+            check,
+        )
+
+        self.set("bayplan", "planning", nova_config=self.folder / "nova.conf")
+        self.passes()
+
+        self.set("bayplan", "planning", tenant_isolation=True)
+        self.fails(f"Nova does not run {ISOLATION}", check)
+        self.fails("unset tenant_isolation", check)
+
+    def test_another_projects_filter_is_named(self):
+        filters = f"{STOCK}, BlazarFilter, BayplanFilter"
+        self.set("nova", "filter_scheduler", enabled_filters=filters)
+        self.set("bayplan", "planning", nova_config=self.folder / "nova.conf")
+        self.warns("cannot judge BlazarFilter", "Nova scheduler settings")
 
     def test_a_database_that_is_absent_is_not_made(self):
         self.database.unlink()
@@ -235,8 +261,9 @@ class StatusTest(testtools.TestCase):
 
     def test_a_mirror_that_nova_ignores_or_turns_into_a_cage(self):
         self.set("bayplan", "aggregates", mirror=True)
+        self.set("bayplan", "planning", nova_config=self.folder / "nova.conf")
         self.fails(ISOLATION, "Exclusive hosts")
-        filters = f"{ISOLATION},BayplanFilter"
+        filters = f"{STOCK},{ISOLATION},BayplanFilter"
         self.set("nova", "filter_scheduler", enabled_filters=filters)
         self.passes()
         self.set(

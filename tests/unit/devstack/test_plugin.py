@@ -162,6 +162,7 @@ class PluginTest(testtools.TestCase):
         conf = self.load().engine
         session = connection.connect(conf).session
         self.assertEqual(("east", True), (conf.region, conf.aggregates.mirror))
+        self.assertEqual([str(self.nova_conf)], conf.planning.nova_config)
         self.assertEqual(
             "mysql+pymysql://root:pw@db.invalid/bayplan?charset=utf8",
             conf.database.connection,

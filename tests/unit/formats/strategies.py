@@ -278,6 +278,7 @@ def clouds(draw):
 
     by_name = {host.name: host for host in few(hosts)}
     builder = CloudBuilder(Fleet(by_name.values(), few(aggregates)))
+    builder.set_policy(draw(policies))
     for flavor in (draw(flavors), draw(flavors)):
         builder.put_flavor(flavor)
     for server in few(servers(list(builder.flavors.values()))):
@@ -306,7 +307,6 @@ def clouds(draw):
         images=draw(st.none() | st.dictionaries(names, images, max_size=2)),
         microversion=draw(st.sampled_from([None, (2, 90), (2, 100)])),
         ledger=ledger,
-        policy=draw(policies),
         default_project=draw(names),
     )
 

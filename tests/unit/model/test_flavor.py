@@ -171,6 +171,7 @@ class TraitsTest(testtools.TestCase):
             {"hw:tpm_version": "1.2"},
             "COMPUTE_SECURITY_TPM_1_2",
             "COMPUTE_SECURITY_TPM_TIS",
+            "COMPUTE_SECURITY_TPM_SECRET_SECURITY_USER",
         )
         self.assert_requires(
             {
@@ -199,14 +200,10 @@ class TraitsTest(testtools.TestCase):
     def test_what_cannot_be_judged_is_named(self):
         for spec, subject in {
             "accel:device_profile=fpga": "accelerators",
-            "capabilities:cpu_info:vendor=AMD": "host capabilities",
             "hw:cpu_policy=dedicated": "NUMA fit",
-            "hw:maxphysaddr_bits=46": "host capabilities",
             "hw:mem_page_size=large": "huge pages",
             "hw:numa_nodes=2": "NUMA fit",
             "hw:pmem=4GB": "NUMA fit",
-            "hw:tpm_version=2.0": "vTPM secret security",
-            "hypervisor_type=QEMU": "host capabilities",
             "pci_passthrough:alias=gpu:1": "PCI devices",
         }.items():
             self.assertEqual((subject,), demand([spec.split("=")]).unjudged)

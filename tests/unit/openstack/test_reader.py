@@ -4,8 +4,9 @@ import socket
 
 from bayplan.model.errors import InvalidInput, NotFound, Unavailable
 from bayplan.model.fleet import HostState
+from bayplan.model.policy import PlacementPolicy
 from bayplan.model.resources import MAX_AMOUNT
-from bayplan.openstack import reader
+from bayplan.openstack import limits, reader
 from tests.support import fake_cloud
 from tests.unit.openstack import base
 
@@ -117,7 +118,7 @@ class ReaderTest(base.SourceTest):
         self.cloud.quota["server_group_members"] = 5
         self.assertEqual(
             {"VCPU": 0, "instances": 10, "server_group_members": 5},
-            self.source.quota("p"),
+            self.source.quota("p", PlacementPolicy()),
         )
 
     def test_a_project_is_found_by_id_or_by_its_one_name(self):
@@ -177,6 +178,7 @@ class ConnectionTest(base.SourceTest):
 
     def test_a_caller_is_not_kept_for_as_long_as_a_sync_would_wait(self):
         self.patch(reader, "CALLER_SECONDS", 0.05)
+        self.patch(limits, "CALLER_SECONDS", 0.05)
         self.connect(nova=self.cloud.credentials() | {"timeout": 86_400})
         self.cloud.faults["quota|projects"] = fake_cloud.SILENCE
         self.assertIsNone(self.tracker.quota("alpha"))

@@ -128,7 +128,7 @@ class FakeSource:
     def project(self, name_or_id):
         return self._answer("project", f"id-of-{name_or_id}")
 
-    def quota(self, project_id):
+    def quota(self, project_id, policy):
         return self._answer("quota", self.quotas.get(project_id, {}))
 
     def problems(self):

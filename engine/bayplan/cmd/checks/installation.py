@@ -9,8 +9,9 @@ from oslo_config import cfg
 from oslo_messaging import opts as messaging
 
 from bayplan import client
-from bayplan.conf import sources
+from bayplan.conf import nova, sources
 from bayplan.model.errors import InvalidInput, Unavailable
+from bayplan.model.policy import PlacementPolicy
 from bayplan.openstack import connection
 
 _Sections = Mapping[str | None, Sequence[cfg.Opt]]
@@ -31,7 +32,6 @@ _NOVA: _Sections = {
     ],
     "scheduler": [
         cfg.IntOpt("max_placement_results", default=1000, min=1),
-        cfg.BoolOpt("limit_tenants_to_placement_aggregate", default=False),
     ],
     "filter_scheduler": [
         cfg.MultiStrOpt(
@@ -78,11 +78,22 @@ class Installation:
 
     @functools.cached_property
     def nova(self) -> cfg.ConfigOpts:
-        return _load("nova", "nova-scheduler", self._nova_paths, _NOVA)
+        return _load("nova", self._nova_files, _NOVA)
+
+    @functools.cached_property
+    def scheduler(self) -> PlacementPolicy:
+        """Nova's own options, whatever the engine takes them to be."""
+        return nova.read(self._nova_files, PlacementPolicy())
+
+    @property
+    def _nova_files(self) -> Sequence[str]:
+        return _files("nova", "nova-scheduler", self._nova_paths)
 
     @functools.cached_property
     def heat(self) -> cfg.ConfigOpts:
-        return _load("heat", "heat-engine", self._heat_paths, _HEAT)
+        return _load(
+            "heat", _files("heat", "heat-engine", self._heat_paths), _HEAT
+        )
 
     @functools.cached_property
     def cloud(self) -> Connection:
@@ -91,9 +102,7 @@ class Installation:
         return connection.connect(self.engine)
 
 
-def _load(
-    project: str, program: str, given: Sequence[str], sections: _Sections
-) -> cfg.ConfigOpts:
+def _files(project: str, program: str, given: Sequence[str]) -> Sequence[str]:
     paths = given or [
         *cfg.find_config_files(project, program),
         *cfg.find_config_dirs(project, program),
@@ -103,14 +112,16 @@ def _load(
             f"there is no /etc/{project}/{project}.conf; "
             f"give --{project}-config"
         )
-    argv = []
     for path in map(os.path.expanduser, paths):
         if not os.access(path, os.R_OK):
             state = "cannot be read" if os.path.exists(path) else "is absent"
             raise Unavailable(f"{path} {state}")
-        kind = "dir" if os.path.isdir(path) else "file"
-        argv.append(f"--config-{kind}={path}")
+    return paths
 
+
+def _load(
+    project: str, paths: Sequence[str], sections: _Sections
+) -> cfg.ConfigOpts:
     conf = cfg.ConfigOpts()
     _register_messaging(conf)
     conf.set_default("control_exchange", project)
@@ -118,13 +129,7 @@ def _load(
         conf.register_opts(known, section)
     try:
         with sources.reading():
-            # This command's environment is not the service's.
-            conf(
-                argv,
-                default_config_files=[],
-                default_config_dirs=[],
-                use_env=False,
-            )
+            sources.parse_files(conf, paths)
     except InvalidInput as error:
         raise InvalidInput(f"{project.title()}'s {error}") from None
     return conf

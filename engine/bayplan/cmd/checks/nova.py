@@ -4,13 +4,26 @@ from bayplan.cmd.checks import messaging
 from bayplan.cmd.checks.installation import Installation
 from bayplan.cmd.checks.messaging import Peer
 from bayplan.cmd.checks.results import Findings, failure, warning
+from bayplan.conf import nova as nova_conf
+from bayplan.conf import opts
+from bayplan.model.policy import Filter
 from bayplan.openstack import queries
 from bayplan.openstack.aggregates import NovaAggregates
 from bayplan.service.maintenance import aggregate_sync
 
-_FILTER = "BayplanFilter"
+_FILTER = Filter.BAYPLAN
 _FILTER_PATH = f"bayplan.plugins.nova_filter.{_FILTER}"
-_ISOLATION = "AggregateMultiTenancyIsolation"
+# No plan depends on whether Nova runs these.
+_IMMATERIAL = frozenset(
+    {
+        Filter.ALL_HOSTS,
+        Filter.AVAILABILITY_ZONE,
+        Filter.BAYPLAN,
+        Filter.COMPUTE,
+        Filter.NUMA,
+        Filter.PCI,
+    }
+)
 
 
 def notifications(installation: Installation) -> Findings:
@@ -79,6 +92,37 @@ def _peers(installation: Installation) -> tuple[Peer, Peer]:
     )
 
 
+def scheduler_model(installation: Installation) -> Findings:
+    theirs, planning = installation.scheduler, installation.engine.planning
+    ours = opts.placement_policy(installation.engine)
+    differences = [
+        f"Nova {does} {name}"
+        for does, names in (
+            ("runs", theirs.filters - ours.filters),
+            ("does not run", ours.filters - theirs.filters),
+        )
+        for name in sorted(names - _IMMATERIAL)
+    ] + [
+        f"Nova's {option} is {option.text(theirs)!r}"
+        for option in nova_conf.OPTIONS
+        if option.field != "filters"
+        and option.text(ours) != option.text(theirs)
+    ]
+    if differences:
+        overrides = [n for n in opts.OVERRIDES if planning[n] is not None]
+        unset = f", and unset {', '.join(overrides)}" if overrides else ""
+        yield failure(
+            "Plans will be wrong, since the engine does not know that "
+            f"{'; '.join(differences)}. Give [planning] nova_config Nova's "
+            f"files, or a copy of these options{unset}"
+        )
+    if unknown := sorted(theirs.filters - frozenset(Filter)):
+        yield warning(
+            f"Bayplan cannot judge {', '.join(unknown)}, so Nova may turn a "
+            "planned host down"
+        )
+
+
 def filter_enabled(installation: Installation) -> Findings:
     scheduler = installation.nova.filter_scheduler
     if _FILTER not in scheduler.enabled_filters:
@@ -125,13 +169,14 @@ def isolation(installation: Installation) -> Findings:
     if not engine.aggregates.mirror:
         yield from _leftover_aggregates(installation)
         return
-    nova = installation.nova
-    if _ISOLATION not in nova.filter_scheduler.enabled_filters:
+    scheduler = installation.scheduler
+    if not scheduler.runs(Filter.TENANTS):
         yield failure(
             "[aggregates] mirror is on, but its aggregates keep no one out: "
-            f"add {_ISOLATION} to Nova's [filter_scheduler] enabled_filters"
+            f"add {Filter.TENANTS} to Nova's [filter_scheduler] "
+            "enabled_filters"
         )
-    if nova.scheduler.limit_tenants_to_placement_aggregate:
+    if scheduler.limit_tenants_to_placement_aggregate:
         yield failure(
             "A project with exclusive hosts would be confined to them: turn "
             "off Nova's [scheduler] limit_tenants_to_placement_aggregate, or "

@@ -112,6 +112,7 @@ def _task_for(
                 member=pair.member,
                 boot_from_volume=pair.group.boot_from_volume,
                 pinned_zone=pair.zone,
+                image=cloud.image(pair.group.image),
             )
         )
         if joins := request.groups[pair.member.group].server_group:

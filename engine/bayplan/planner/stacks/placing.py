@@ -9,7 +9,7 @@ from bayplan.model.cloud import Cloud
 from bayplan.model.ledger import Slot
 from bayplan.model.plan import Outcome, Plan, PlannedServer, Refusal
 from bayplan.model.resources import GROUP_MEMBERS
-from bayplan.model.server import ServerGroup
+from bayplan.model.server import GROUP_RULE, ServerGroup
 from bayplan.planner import planning, quota, verify
 from bayplan.planner.budget import Budget
 from bayplan.planner.formatting import listed, plural
@@ -68,7 +68,9 @@ def place_servers(
     """
     policy = dataclasses.replace(cloud.policy, fill=state.setting.fill)
     translation = translate(dataclasses.replace(cloud, policy=policy), state)
-    if refusal := _check_member_quota(cloud, state):
+    if refusal := _check_policies(cloud, state) or _check_member_quota(
+        cloud, state
+    ):
         return _refused_with(translation, refusal)
     broken = _broken_rules(translation)
     if unmet := [r for r in broken if translation.origins[r] in new_rules]:
@@ -101,6 +103,21 @@ def place_servers(
         refusal = _for_heat(plan.refusal, state.setting.named)
         plan = dataclasses.replace(plan, refusal=refusal)
     return StackPlacement(plan, translation)
+
+
+def _check_policies(cloud: Cloud, state: StackState) -> Refusal | None:
+    """Check that Nova is set to keep the stack's own server groups."""
+    growing = {p.spec.server_group for p in state.places if p.arrival}
+    for group in state.stack.server_groups:
+        lacking = cloud.policy.lacks_for(group.policy)
+        if lacking and group.path in growing:
+            message = (
+                f"Nova runs no {lacking}, so it builds no server in "
+                f"{group.path}, whose policy is {group.policy}."
+            )
+            causes = (GROUP_RULE + group.path,)
+            return Refusal("rule", message, message, causes)
+    return None
 
 
 def _check_member_quota(cloud: Cloud, state: StackState) -> Refusal | None:

@@ -77,7 +77,7 @@ def translate(cloud: Cloud, state: StackState) -> Translation:
     """Build the request. Raises InvalidInput for an unknown flavor or rule."""
     key, hosted = state.key, dict(_hosted(cloud, state))
     specs = [
-        place.spec
+        _in_default_zone(cloud, place)
         if place.arrival
         else dataclasses.replace(
             place.spec, flavor=_AS_IS.name, zone=None, boot_from_volume=False
@@ -122,6 +122,13 @@ def translate(cloud: Cloud, state: StackState) -> Translation:
     return Translation(
         translation, deployment, options, paths, grouping.origins
     )
+
+
+def _in_default_zone(cloud: Cloud, place: ServerPosition) -> StackServer:
+    spec, zone = place.spec, cloud.policy.default_schedule_zone
+    if zone and not spec.zone and place.arrival is Action.CREATE:
+        return dataclasses.replace(spec, zone=zone)
+    return spec
 
 
 def _obsolete(

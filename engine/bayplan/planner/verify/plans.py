@@ -171,7 +171,11 @@ class _EndState:
             if a.server is None:
                 continue
             source = a.server.hosts[0] if a.server.hosts else ""
-            if source == a.host.name:
+            may_stay = (
+                a.step.action is Action.RESIZE
+                and cloud.policy.allow_resize_to_same_host
+            )
+            if source == a.host.name and not may_stay:
                 yield f"{a.member} is on {source} already"
             if source not in cloud.fleet or (
                 cloud.fleet[source].state is HostState.DOWN

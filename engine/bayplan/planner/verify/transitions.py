@@ -105,8 +105,23 @@ class Transitions:
             instance = RuleInstance.of_server_group(self._cloud, group)
             if group.policy.soft or not instance.caps:
                 continue
-            changes = [each.as_change(self._project) for each in arrivals]
-            departures = self._effects.departures
+            # One that is resized where it is stays one member.
+            staying = {
+                each.member
+                for each in arrivals
+                if each.server and each.server.host == each.host.name
+            }
+            changes = [
+                each.as_change(self._project)
+                for each in arrivals
+                if each.member not in staying
+            ]
+            departures = [
+                each
+                for each in self._effects.departures
+                if each.server.member not in staying
+                or each.host != each.server.host
+            ]
             changes += (c for c in departures if instance.binds(c.server))
             there = instance.occupants(instance.members())
             if instance.breaks_during(self._order, there, changes):

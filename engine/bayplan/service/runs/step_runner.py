@@ -31,6 +31,7 @@ from bayplan.executor.journal import Journal
 from bayplan.formats import project_resources
 from bayplan.model.deployment import OnFailure
 from bayplan.model.errors import Conflict, Unavailable
+from bayplan.model.fleet import ZONE
 from bayplan.model.move_request import NO_PROJECT
 from bayplan.model.moves import Move
 from bayplan.model.run import Failure, JournalEntry, Run, StepStatus, Stopping
@@ -241,9 +242,12 @@ class StepRunner:
         step, project = entry.step, run.deployment.project
         cloud = self._context.planner.cloud(project, state)
         service = node = step.host
+        zone = None
         if step.host in cloud.fleet:
             host = cloud.fleet[step.host or ""]
             service, node = host.service or host.name, host.node or host.name
+            if cloud.policy.default_schedule_zone:
+                zone = host.domain(ZONE)
         flavor = cloud.flavor(step.spec.flavor) if step.spec else None
         name = step.spec.server_group if step.spec else None
         groups = cloud.server_groups_called(name, project) if name else []
@@ -274,6 +278,7 @@ class StepRunner:
             records=state.ledger.member_records(run.deployment.key),
             resizes=resizes.get(entry.server or "", ()),
             deletes=deletes,
+            zone=zone,
             undoes=f"{run.id}.{entry.undoes}" if entry.undoes else None,
         )
 

@@ -10,6 +10,7 @@ from oslo_log import log
 from bayplan.model.cloud import Cloud
 from bayplan.model.errors import InvalidInput
 from bayplan.model.ledger import Slot
+from bayplan.model.policy import Filter
 from bayplan.model.stack_record import PlannedHost, StackRecord
 from bayplan.model.step import Action
 from bayplan.planner.budget import Budget
@@ -90,7 +91,13 @@ class LatePlacement:
     def _cloud_in(self, state: RegionState) -> Cloud:
         flavor = self._spec.flavor
         cloud = self._planner.cloud(self._spec.project, state)
-        moving, policy = cloud.servers.get(self._spec.server), cloud.policy
+        moving = cloud.servers.get(self._spec.server)
+        # Nova has applied these already, knowing the server's zone and image.
+        policy = dataclasses.replace(
+            cloud.policy.with_filter(Filter.ISOLATED_HOSTS, False),
+            default_schedule_zone="",
+            isolated_aggregates=False,
+        )
         if moving and moving.host and moving.flavor.name == flavor.name:
             # Standby capacity is kept for just such a move.
             policy = dataclasses.replace(policy, standby=0.0)

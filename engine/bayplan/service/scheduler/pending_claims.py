@@ -48,7 +48,7 @@ class PendingClaims:
             }
             if spare:
                 self._claims[spec.server] = _Claim(
-                    spare, spec.resources, now + CLAIM
+                    spare, spec.resources(cloud), now + CLAIM
                 )
             return spare
 
@@ -59,7 +59,7 @@ class PendingClaims:
         for claim in self._claims.values():
             if name in claim.hosts:
                 usage.claim(claim.resources)
-        return not usage.lacks(spec.resources)
+        return not usage.lacks(spec.resources(cloud))
 
 
 def _is_seen(cloud: Cloud, key: str, claim: _Claim) -> bool:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from bayplan.model.cloud import Cloud
 from bayplan.model.flavor import Flavor
 from bayplan.model.resources import Amounts
 
@@ -22,9 +23,8 @@ class RequestSpec(NamedTuple):
     # Whether an admin has named the host.
     named: bool
 
-    @property
-    def resources(self) -> Amounts:
-        return self.flavor.demand(self.boot_from_volume).resources
+    def resources(self, cloud: Cloud) -> Amounts:
+        return cloud.demand(self.flavor, self.boot_from_volume, None).resources
 
     def hint(self, name: str) -> str:
         return next(iter(self.hints.get(name, ())), "")

@@ -181,6 +181,8 @@ def _boot(job: Job) -> str:
         "metadata": {**dict(spec.metadata), MEMBER_KEY: str(member)},
         "tags": [*spec.tags, deletion.tag(task.mark)],
     }
+    if task.zone:
+        server["availability_zone"] = task.zone
     if not spec.boot_from_volume:
         server["imageRef"] = _image(job)
     if disks := list(_disks(job, kept, flavor)):

@@ -30,6 +30,12 @@ class Limit:
     initial: Ints
     # Whether a server and its replacement in one domain count only once.
     shared: bool = False
+    # Whether it is a server group's, in which a replacement counts too.
+    of_nova: bool = False
+
+    def counts_once(self, slot: Slot) -> bool:
+        """Say whether the slot takes no more of a domain that it is in."""
+        return self.shared or (self.of_nova and not slot.members)
 
 
 # An amount to take or free. Taking 0 waits for an excess to go.
@@ -80,7 +86,9 @@ class Limits:
                 instance = instances.of_server_group(group)
                 if instance.holds_throughout:
                     members = self._cloud.group_hosts(group)
-                    self._nova[group.id] = self._of_rule(instance, [members])
+                    limit = self._of_rule(instance, [members])
+                    limit = dataclasses.replace(limit, of_nova=True)
+                    self._nova[group.id] = limit
 
     def takes(self, slot: Slot) -> list[Use]:
         return [*self._of_slot(slot), *self._takes.get(slot.group, ())]
@@ -92,20 +100,20 @@ class Limits:
         return [*self._of_slot(slot), *self._frees.get(slot.group, ())]
 
     def on_host(
-        self, uses: list[Use], host: str, beside: str | None = None
+        self, uses: list[Use], slot: Slot, beside: str | None = None
     ) -> Iterator[tuple[Limit, int, int]]:
         """Yield each limit, domain and amount.
 
         `beside` is the host of its original or replacement, if both exist.
         """
-        if (at := self.position.get(host)) is None:
+        if (at := self.position.get(slot.host)) is None:
             yield from ((a, 0, n) for a, n in uses if a in self._quota)
             return
         other = self.position.get(beside or "")
         for limit, amount in uses:
             code = int(limit.codes[at])
             same = other is not None and limit.codes[other] == code
-            if not (limit.shared and same):
+            if not (same and limit.counts_once(slot)):
                 yield limit, code, amount
 
     def _of_slot(self, slot: Slot) -> Iterator[Use]:

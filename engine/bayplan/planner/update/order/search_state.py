@@ -131,7 +131,7 @@ class SearchState:
         beside = self._limits.position.get(self._beside(pair) or "")
         for limit, amount in self._limits.takes(slot):
             able = self._left(limit) >= amount
-            if limit.shared and beside is not None:
+            if beside is not None and limit.counts_once(slot):
                 able[limit.codes[beside]] = True
             found.append((limit.cause, able[limit.codes]))
         return found
@@ -177,7 +177,7 @@ class SearchState:
         slot = self._target.slot(pair, host)
         self._usage.claim(self._allocations[pair], limits.position[host], sign)
         takes = limits.takes(slot)
-        for limit, code, amount in limits.on_host(takes, host, beside):
+        for limit, code, amount in limits.on_host(takes, slot, beside):
             self._left(limit)[code] -= sign * amount
         if pair in self.deleted[name]:
             self._slack[name] += sign * _takes_one_down(pair)
@@ -191,7 +191,7 @@ class SearchState:
             limits = self._limits
             if (at := limits.position.get(slot.host)) is not None:
                 self._usage.claim(slot.resources, at, -sign)
-            frees = limits.on_host(limits.frees(slot), slot.host, beside)
+            frees = limits.on_host(limits.frees(slot), slot, beside)
             for limit, code, amount in frees:
                 self._left(limit)[code] += sign * amount
 

@@ -146,6 +146,8 @@ class TargetState:
             passes = host_filters.in_zones(self.columns, [pair.zone])
         if pair.old and pair.arrival is not Action.CREATE:
             others = ~self.columns.mask([pair.old.host])
+            if pair.arrival is Action.RESIZE:
+                others |= self.now.cloud.policy.allow_resize_to_same_host
             if self.now.cloud.fleet[pair.old.host].state is HostState.DOWN:
                 others[:] = False
             others = host_filters.passing(others, self._reachable(pair))

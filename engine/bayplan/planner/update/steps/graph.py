@@ -99,7 +99,7 @@ class Graph:
             removals = self._removals[name, slot.host]
             while removals and room.needs_freeing(name, amount, host):
                 removals.popleft()()
-        takes = list(limits.on_host(limits.takes(slot), slot.host, beside))
+        takes = list(limits.on_host(limits.takes(slot), slot, beside))
         for limit, code, amount in takes:
             while self._pool(limit, code).left < amount:
                 self._removals[limit, code].popleft()()
@@ -113,4 +113,4 @@ class Graph:
     ) -> Iterable[tuple[Limit, int, int]]:
         if not (limits := self._limits) or not slot:
             return ()
-        return limits.on_host(limits.frees(slot), slot.host, beside)
+        return limits.on_host(limits.frees(slot), slot, beside)
