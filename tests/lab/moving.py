@@ -21,10 +21,10 @@ class MovingCase(ApplyCase):
         write_conf(self.engine.config, **self.engine.sections)
         self.engine.start()
 
-    def boot(self, name, **more):
+    def boot(self, name, image_id=None, **more):
         server = self.alpha.compute.create_server(
             name=name,
-            image_id=self.alpha.image.find_image("image-a").id,
+            image_id=image_id or self.alpha.image.find_image("image-a").id,
             flavor_id="small",
             networks="none",
             availability_zone=ZONE,

@@ -1,6 +1,13 @@
 """A host may be switched off when its drain exits 0, and not before."""
 
+import itertools
+
 from tests.lab.moving import MovingCase, shop
+
+TPM = {
+    f"COMPUTE_SECURITY_TPM_{name}"
+    for name in ("2_0", "TIS", "SECRET_SECURITY_USER")
+}
 
 
 class DrainedHostTest(MovingCase):
@@ -19,6 +26,44 @@ class DrainedHostTest(MovingCase):
         self.nova.confirm_server_resize(server)
         self.becomes(server, "ACTIVE")
         self.assertEqual("completed", self.drain(old)["run"]["status"])
+
+    def test_a_server_whose_image_has_a_vtpm_moves_only_cold(self):
+        image = self.alpha.image.create_image(
+            self.region,
+            data=bytes(512),
+            disk_format="raw",
+            container_format="bare",
+            hw_tpm_version="2.0",
+        )
+        self.addCleanup(self.alpha.image.delete_image, image)
+        self.addCleanup(self.remove_servers)
+        for rack, number in itertools.product((1, 2), repeat=2):
+            host = f"az3-r{rack}-h{number}"
+            self.toggle_tpm(host)
+            self.addCleanup(self.toggle_tpm, host)
+        desk = self.boot("desk", image_id=image.id)
+        self.configure()
+        old = desk.compute_host
+        live = {"os-migrateLive": {"host": None, "block_migration": "auto"}}
+        asked = self.nova.post(
+            f"/servers/{desk.id}/action", json=live, microversion="2.68"
+        )
+        self.assertIn("vTPM", asked.text)
+
+        refused = self.drain(old, status=1)
+        done = self.drain(old, "--allow-downtime")
+
+        self.assertEqual("needs-downtime", refused["stranded"][0]["code"])
+        self.assertEqual([desk.id], done["downtime"][0]["uuids"])
+        self.assertNotEqual(old, self.becomes(desk, "ACTIVE").compute_host)
+
+    def toggle_tpm(self, host):
+        placement, version = self.lab.admin.placement, {"microversion": "1.6"}
+        (provider,) = placement.resource_providers(name=host)
+        path = f"/resource_providers/{provider.id}/traits"
+        body = placement.get(path, **version).json()
+        body["traits"] = sorted(TPM.symmetric_difference(body["traits"]))
+        placement.put(path, json=body, **version).raise_for_status()
 
     def test_a_rollback_keeps_a_host_in_use_or_else_stays_away_from_it(self):
         self.apply(shop(zones=["az3"]))
