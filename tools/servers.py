@@ -162,15 +162,21 @@ def programs_and_servers(results):
 
 
 @contextlib.contextmanager
-def cloud(results):
+def cloud(results, release=None, python=None):
     """A whole OpenStack for each worker. The logs are kept in `results`."""
     # LAB_HOME alone only says where a lab would be; `lab env` sets both.
     home = os.environ.get("LAB_BIN") and os.environ.get("LAB_HOME")
-    if home and _is_up(home):
+    wanted = not python and release in (None, os.environ.get("LAB_RELEASE"))
+    if home and wanted and _is_up(home):
         yield {}
         return
-    homes = [HOMES / f"lab{number}" for number in range(1, LABS + 1)]
-    with own_labs(homes, results, True, "--cinder"):
+    # Each release keeps its own installation.
+    suffix = f"-{release}" if release else ""
+    homes = [HOMES / f"lab{number}{suffix}" for number in range(1, LABS + 1)]
+    flags = ["--cinder"]
+    flags += [f"--release={release}"] if release else []
+    flags += [f"--python={python}"] if python else []
+    with own_labs(homes, results, True, *flags):
         yield _exports(homes[0]) | {
             "BAYPLAN_TEST_LABS": os.pathsep.join(map(str, homes)),
             "BAYPLAN_TEST_WORKERS": "--worker-file=tools/lab_workers.yaml",

@@ -1,7 +1,7 @@
 """Run one OpenStack program, confined to loopback.
 
 python -m lab_launch CONSOLE-SCRIPT [ARGUMENTS]
-python -m lab_launch WSGI.MODULE@PORT [ARGUMENTS]
+python -m lab_launch WSGI.MODULE[:FACTORY]@PORT [ARGUMENTS]
 """
 
 import errno
@@ -14,6 +14,8 @@ import os
 import signal
 import socket
 import sys
+
+DISTRIBUTIONS = {"heat": "openstack-heat", "placement": "openstack-placement"}
 
 
 def is_loopback(host):
@@ -73,8 +75,12 @@ def run_script(name):
         nova.virt.__path__.append(
             os.path.join(os.path.dirname(__file__), "virt")
         )
-    (script,) = importlib.metadata.entry_points(
-        group="console_scripts", name=name
+    project = name.split("-")[0]
+    package = DISTRIBUTIONS.get(project, project)
+    (script,) = (
+        point
+        for point in importlib.metadata.distribution(package).entry_points
+        if (point.group, point.name) == ("console_scripts", name)
     )
     main = script.load()  # first, because this picks threading or eventlet
     if not name.endswith("-manage"):
@@ -82,8 +88,10 @@ def run_script(name):
     sys.exit(main())
 
 
-def serve_wsgi(module, port):
-    application = importlib.import_module(module).application
+def serve_wsgi(target, port):
+    name, _, factory = target.partition(":")
+    module = importlib.import_module(name)
+    application = getattr(module, factory)() if factory else module.application
     from cheroot import wsgi
 
     # Idle connections stay open: closing one races with its next request.

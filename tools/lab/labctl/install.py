@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -16,9 +17,8 @@ PACKAGES = {
     "mariadb-server": Path("/usr/bin/mariadb-install-db"),
 }
 OPENSTACK_PACKAGES = {"memcached": Path("/usr/bin/memcached")}
-REQUIREMENTS = SOURCE / "requirements.txt"
-CONSTRAINTS = SOURCE / "constraints.txt"
-OLDEST_PYTHON = (3, 11)
+# The oldest and newest Python that each release's pins are for.
+PYTHONS = {"2024.1": ((3, 9), (3, 11)), "2026.2": ((3, 11), None)}
 STAMP = VENV / "lab-installed"
 
 
@@ -82,19 +82,38 @@ def fastest_python():
     return system if usable else sys.executable
 
 
-def _install_venv():
+def _check_python(python, release):
+    if not shutil.which(python):
+        raise LabError(f"there is no Python called {python}")
+    said = subprocess.run(
+        [python, "-c", "import sys; print(*sys.version_info[:2])"],
+        stdout=subprocess.PIPE,
+    )
+    version = tuple(map(int, said.stdout.split()))
+    oldest, newest = PYTHONS[release]
+    if not oldest <= version <= (newest or version):
+        upto = "to {}.{}".format(*newest) if newest else "or newer"
+        raise LabError(
+            f"OpenStack {release} needs Python {oldest[0]}.{oldest[1]} "
+            f"{upto}; name one with --python"
+        )
+
+
+def _install_venv(settings):
+    folder = SOURCE / "releases" / settings.release
+    files = "requirements.txt", "constraints.txt"
     wanted = hashlib.sha256(
-        REQUIREMENTS.read_bytes() + CONSTRAINTS.read_bytes()
+        b"".join((folder / name).read_bytes() for name in files)
+        + (settings.python or "").encode()
     ).hexdigest()
     if STAMP.exists() and STAMP.read_text() == wanted:
         return
-    if sys.version_info < OLDEST_PYTHON:
-        raise LabError("these OpenStack releases need Python 3.11 or newer")
-    say(f"installing OpenStack into {VENV}")
-    if not (BIN / "pip").exists():
-        _run(fastest_python(), "-m", "venv", VENV)
-    pins = ["-r", REQUIREMENTS.name, "-c", CONSTRAINTS.name]
-    _run(BIN / "pip", "install", "-q", "uv", "-c", CONSTRAINTS)
+    python = settings.python or fastest_python()
+    _check_python(python, settings.release)
+    say(f"installing OpenStack {settings.release} into {VENV}")
+    _run(python, "-m", "venv", "--clear", VENV)
+    pins = ["-r", files[0], "-c", files[1]]
+    _run(BIN / "pip", "install", "-q", "uv", "-c", files[1], cwd=folder)
     try:
         _run(
             BIN / "uv",
@@ -107,16 +126,16 @@ def _install_venv():
             "--python",
             BIN / "python",
             *pins,
-            cwd=SOURCE,
+            cwd=folder,
         )
     except LabError:
         say("uv failed; trying pip, which reads pip's own configuration")
-        _run(BIN / "pip", "install", "-q", *pins, cwd=SOURCE)
+        _run(BIN / "pip", "install", "-q", *pins, cwd=folder)
     STAMP.write_text(wanted)
 
 
-def install(openstack=True):
+def install(settings):
     """Install whatever is missing; instant when nothing is."""
-    install_packages(missing_packages(openstack))
-    if openstack:
-        _install_venv()
+    install_packages(missing_packages(settings.openstack))
+    if settings.openstack:
+        _install_venv(settings)

@@ -8,6 +8,16 @@ from .processes import Daemon
 from .settings import BIN, CONF, DATA, ETC, LOG, LOOPBACK, SOURCE, STATE, VENV
 
 NAMES, STORES, IDENTITY, APIS, WORKERS, COMPUTES = range(6)
+# What runs each API, where `Settings.eventlet_apis` holds.
+OLDER_APIS = {
+    "keystone": "keystone.server.wsgi:initialize_public_application@{port}",
+    "placement": "placement.wsgi:init_application@{port}",
+    "glance": "glance-api",
+    "neutron": "neutron-server",
+    "nova-api": "nova-api-os-compute",
+    "heat-api": "heat-api",
+    "cinder-api": "cinder-api",
+}
 
 
 def base_env():
@@ -115,10 +125,12 @@ def _openstack(settings):
 
     def api(name, module, stage=APIS):
         paths = config_paths(name.split("-")[0], name)
+        older = settings.eventlet_apis
+        target = OLDER_APIS[name] if older else module + "@{port}"
         return Daemon(
             name,
             stage,
-            command(f"{module}@{port(name)}", paths),
+            command(target.format(port=port(name)), paths),
             env,
             port=port(name),
             files=paths,
