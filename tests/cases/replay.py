@@ -15,6 +15,8 @@ Doc = dict[str, Any]
 ARRIVALS = ("create", "migrate", "evacuate", "resize")
 MOVES = ("migrate", "evacuate")
 ALWAYS_HOLD = ("anti-affinity", "quorum", "exclusive", "apart")
+# How the id of a held slot starts.
+HELD = "held:"
 
 
 class Wrong(Exception):
@@ -62,6 +64,13 @@ class World:
         self.manifests = {m["name"]: m for m in cloud.get("deployments", [])}
         if request:
             self.manifests[request["name"]] = request
+        self.repairing = repairing
+        self.held = [s for h in cloud.get("holds", ()) for s in h["slots"]]
+        self.server_groups = [
+            group
+            for group in cloud.get("server_groups", ())
+            if not group["policy"].startswith("soft")
+        ]
         self.demands = {n: demand(f) for n, f in cloud["flavors"].items()}
         self.groups = {
             f"{name}/{group}": spec
@@ -91,7 +100,66 @@ class World:
                 s["flavor"],
             )
             for s in self.cloud.get("servers", [])
+        ] + [
+            Copy(f"{HELD}{n}", slot["host"], slot["flavor"])
+            for n, slot in enumerate(self.held)
         ]
+
+    def in_server_group(self, server_id: str, group: Doc) -> bool:
+        spec = self.groups.get(group_of(server_id), {})
+        joins = spec.get("server_group") == group["name"]
+        return joins or server_id in group.get("members", ())
+
+    def turned_away(self, copies: list[Copy], new: Copy) -> bool:
+        """Whether Nova's group filters reject the host of an arrival."""
+        for group in self.server_groups:
+            if self.in_server_group(new.id, group):
+                hosts = self.hosts_of(group, copies)
+                if group["policy"] == "affinity":
+                    return bool(hosts) and new.host not in hosts
+                return hosts.count(new.host) >= group.get("max_per_host", 1)
+        return False
+
+    def hosts_of(self, group: Doc, copies: list[Copy]) -> list[str]:
+        return [c.host for c in copies if self.in_server_group(c.id, group)]
+
+    def server_group_broken(self, group: Doc, copies: list[Copy]) -> bool:
+        hosts = Counter(self.hosts_of(group, copies))
+        if group["policy"] == "affinity":
+            return len(hosts) > 1
+        return any(n > group.get("max_per_host", 1) for n in hosts.values())
+
+    def may_move(self, copy: Copy) -> bool:
+        """Whether a drain, a repair or making room may move a server."""
+        spec = self.groups.get(group_of(copy.id), {})
+        down = self.cloud["hosts"][copy.host].get("state") == "down"
+        return (
+            not copy.id.startswith(HELD)
+            and (self.repairing or not down)
+            and (copy.host in self.draining or not spec.get("protected"))
+        )
+
+    def objection(self, copies: list[Copy], new: Copy) -> str | None:
+        """Say why a server may not arrive while all of these are there."""
+        during, group = [*copies, new], group_of(new.id)
+        if not self.usable(new.host, group):
+            return "the host may not take it"
+        if self.overfull(during, new.host):
+            return "the host is over capacity"
+        if self.turned_away(copies, new):
+            return "Nova's server group rejects the host"
+        earlier = [copy.host for copy in copies if copy.id == new.id]
+        for rule in self.rules:
+            level = rule.get("level", "host")
+            if (
+                rule["type"] in ALWAYS_HOLD
+                and (group in rule["members"] or rule["type"] == "exclusive")
+                and self.domain(new.host, level)
+                not in [self.domain(host, level) for host in earlier]
+                and self.broken(rule, during, only_at=new.host)
+            ):
+                return f"breaks {rule['type']} on the way"
+        return None
 
     def domain(self, host: str, level: str) -> str | None:
         if level == "host":
@@ -107,10 +175,11 @@ class World:
         )
 
     def overfull(self, copies: list[Copy], host: str) -> bool:
-        used: Counter[str] = Counter()
+        used: dict[str, int] = {}
         for copy in copies:
             if copy.host == host:
-                used.update(self.demands[copy.flavor])
+                for name, amount in self.demands[copy.flavor].items():
+                    used[name] = used.get(name, 0) + amount
         capacity = self.cloud["hosts"][host]["capacity"]
         return any(n > capacity.get(name, 0) for name, n in used.items())
 
@@ -118,7 +187,7 @@ class World:
         owned = [
             self.demands[c.flavor]
             for c in copies
-            if "/" in c.id and c.in_quota
+            if c.in_quota and ("/" in c.id or c.id.startswith(HELD))
         ]
         return any(
             sum(d[name] for d in owned) > limit
@@ -226,34 +295,21 @@ class Replay:
             down = world.cloud["hosts"][source.host].get("state") == "down"
             if down != (step["action"] == "evacuate"):
                 raise Wrong(f"{at}: only a down host's servers are evacuated")
+            asked = world.request and server.startswith(
+                f"{world.request['name']}/"
+            )
+            if not (asked or world.may_move(source)):
+                raise Wrong(f"{at}: it may not be moved")
         if step["action"] != "create":
             self.of(step)[0].in_quota = False
             if self.of(step)[0].host == host:
                 raise Wrong(f"{at}: it is on that host already")
-        earlier = [c.host for c in self.copies if c.id == server]
-        self.copies.append(Copy(server, host, flavor, serving=False))
-        if not world.usable(host, group_of(server)):
-            raise Wrong(f"{at}: the host may not take it")
-        if world.overfull(self.copies, host):
-            raise Wrong(f"{at}: the host is over capacity")
+        new = Copy(server, host, flavor, serving=False)
+        if objection := world.objection(self.copies, new):
+            raise Wrong(f"{at}: {objection}")
+        self.copies.append(new)
         if step["action"] not in MOVES and world.over_quota(self.copies):
             raise Wrong(f"{at}: over quota")
-        for rule in world.rules:
-            level = rule.get("level", "host")
-            concerned = (
-                group_of(server) in rule["members"]
-                or rule["type"] == "exclusive"
-            )
-            enters = world.domain(host, level) not in [
-                world.domain(h, level) for h in earlier
-            ]
-            if (
-                concerned
-                and enters
-                and rule["type"] in ALWAYS_HOLD
-                and world.broken(rule, self.copies, only_at=host)
-            ):
-                raise Wrong(f"{at}: breaks {rule['type']} on the way")
 
     def finish(self, step: Doc) -> None:
         action = step["action"]

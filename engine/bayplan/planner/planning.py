@@ -8,14 +8,13 @@ from typing import Any
 from bayplan.model import scope
 from bayplan.model.cloud import Cloud
 from bayplan.model.deployment import Deployment, DeploymentKey
-from bayplan.model.errors import InvalidInput, UnsafePlan
+from bayplan.model.errors import UnsafePlan
 from bayplan.model.plan import (
     Claimant,
     Drift,
     Outcome,
     Plan,
     PlannedServer,
-    Refusal,
     UndecidedReason,
     Way,
 )
@@ -23,19 +22,16 @@ from bayplan.model.plan_options import DEFAULT_OPTIONS, PlanOptions
 from bayplan.planner import fingerprint, formatting, growth, verify
 from bayplan.planner.budget import Budget, OutOfTime
 from bayplan.planner.fit import unjudged
-from bayplan.planner.refusal.fixes.remedy import Remedy
 from bayplan.planner.request import Request, misspellings
-from bayplan.planner.update import refusals
+from bayplan.planner.update import fixes, search
 from bayplan.planner.update.attempt import Attempt
 from bayplan.planner.update.diff import undecided_reasons
 from bayplan.planner.update.diff.pair import Pair
-from bayplan.planner.update.diff.pairing import Diff, diff, why_blocked
+from bayplan.planner.update.diff.pairing import Diff
 from bayplan.planner.update.move_selection import MoveSelection
 from bayplan.planner.update.resources import resource_planning
 from bayplan.planner.update.resources.current import Unobtainable
 
-# How many selections of servers to delete or move are tried at most.
-_MAX_ATTEMPTS = 300
 # The time limit for checking whether groups could reach their max.
 _GROWTH_SECONDS = 2.0
 
@@ -77,7 +73,7 @@ def _plan(
 ) -> Plan:
     cloud, deployment = scope.narrowed(cloud, deployment, options.scope)
     try:
-        found = diff(cloud, deployment, options)
+        found = search.differences(cloud, deployment, options)
     except Unobtainable as error:
         name, project = deployment.name, deployment.project
         return Plan(Outcome.REFUSED, name, project, refusal=error.refusal)
@@ -126,7 +122,7 @@ def _decide(
     if undecided := undecided_reasons.of(found, options):
         return _undecided(request, undecided.code, undecided.message)
     choices = MoveSelection(found, budget, options)
-    attempt = _search(found, choices, options, budget)
+    attempt = search.decide(found, choices, options, budget)
     if not attempt and (
         undecided := undecided_reasons.of_broken_rules(choices)
     ):
@@ -140,67 +136,8 @@ def _decide(
         )
     if attempt.steps is not None:
         return _verified(cloud, attempt, options)
-    refusal = _explain_refusal(found, attempt, options, budget)
+    refusal = fixes.refusal(found, attempt, options, budget)
     return _answer(request, Outcome.REFUSED, refusal=refusal)
-
-
-def _search(
-    found: Diff, choices: MoveSelection, options: PlanOptions, budget: Budget
-) -> Attempt | None:
-    """Return an attempt that has steps, or that proves there can be none."""
-    failed: list[Attempt] = []
-
-    def selections() -> Iterator[list[Pair]]:
-        for pairs in choices:
-            yield pairs
-            if failed[-1].depends_on_selection:
-                yield from choices.exchanges(pairs)
-
-    for pairs in selections():
-        if len(failed) == _MAX_ATTEMPTS:
-            return None
-        if len(failed) == 1 and (loosest := choices.loosest()):
-            attempt = Attempt(found.request, loosest, options, budget)
-            attempt.rule_out()
-            if attempt.unplaceable:
-                return attempt
-        attempt = Attempt(found.request, pairs, options, budget)
-        unavoidable = attempt.impossible and not failed and not found.surplus
-        attempt.run()
-        if attempt.steps is not None or unavoidable:
-            return attempt
-        failed.append(attempt)
-    if not failed:
-        return None
-    if choices.complete and all(attempt.impossible for attempt in failed):
-        return min(failed, key=lambda attempt: attempt.unplaceable)
-    # Protection applies to a whole group, whichever servers are dropped.
-    return failed[0] if failed[0].protected else None
-
-
-def _explain_refusal(
-    found: Diff, attempt: Attempt, options: PlanOptions, budget: Budget
-) -> Refusal:
-    def is_plannable(request: Request, options: PlanOptions) -> bool:
-        try:
-            again = diff(request.cloud, request.deployment, options)
-            if any(why_blocked(request.cloud, p) for p in again.pairs):
-                return False
-            choices = MoveSelection(again, budget, options)
-            result = _search(again, choices, options, budget)
-        except (InvalidInput, OutOfTime, Unobtainable):
-            return False
-        return result is not None and result.steps is not None
-
-    def fix_works(remedy: Remedy) -> bool:
-        return is_plannable(remedy.apply(found.request), options)
-
-    only_adds = all(pair.only_adds for pair in attempt.target.pairs)
-    refusal = attempt.refusal(None if only_adds else fix_works)
-    forced = dataclasses.replace(options, force=True)
-    if attempt.protected and is_plannable(found.request, forced):
-        return dataclasses.replace(refusal, fixes=(refusals.FORCE,))
-    return refusal
 
 
 def _verified(cloud: Cloud, attempt: Attempt, options: PlanOptions) -> Plan:

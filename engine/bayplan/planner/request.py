@@ -33,6 +33,8 @@ class Request:
     deployment: Deployment
     # In name order, so that the manifest's order changes no placement.
     groups: Mapping[str, Wanted]
+    # If this is only the part of an update that adds servers: all of it.
+    whole: "Request | None" = None
 
 
 def resolve(cloud: Cloud, deployment: Deployment) -> Request:

@@ -12,6 +12,7 @@ from bayplan.formats import plan as plan_format
 from bayplan.formats.text import plans as plan_text
 from tests.unit import builders as b
 from tests.unit.planner import strategies
+from tests.unit.planner.fixing import changed
 from tests.unit.planner.oracle import Guest, Oracle
 
 
@@ -65,66 +66,6 @@ def refused(draw):
 
 def written(snapshot, manifest, quick=False):
     return plan_format.write(b.plan(snapshot, manifest, quick))
-
-
-def changed(case, changes):
-    """Edit the documents as a fix says to."""
-    snapshot, manifest = copy.deepcopy(case)
-    rules = {rule["name"]: rule for rule in manifest["rules"]}
-    for change in changes:
-        match change:
-            case {"rule": name, **setting}:
-                rules[name].update(setting)
-            case {"group": name, "zones": []}:
-                del manifest["groups"][name]["zones"]
-            case {"group": name, **setting}:
-                manifest["groups"][name].update(setting)
-            case {"quota": name, "limit": limit}:
-                snapshot["quota"][name] = limit
-            case {"hold": name}:
-                holds = snapshot["holds"]
-                holds.remove(next(h for h in holds if h["id"] == name))
-            case {"host": host, "state": state}:
-                assert snapshot["hosts"][host]["state"] == "disabled"
-                snapshot["hosts"][host]["state"] = state
-            case {"host": host, "consumer": consumer}:
-                del snapshot["allocations"][host][consumer]
-            case {"host": host, "empty": True}:
-                _empty(snapshot, host)
-            case {"host": host, "free": amounts}:
-                _free(snapshot, host, amounts)
-            case _:
-                raise AssertionError(change)
-    return snapshot, manifest
-
-
-def _empty(snapshot, host):
-    snapshot.get("allocations", {}).pop(host, None)
-    snapshot["servers"] = [
-        server
-        for server in snapshot["servers"]
-        if host not in (server["host"], *server.get("also_on", ()))
-    ]
-    for group in snapshot.get("server_groups", ()):
-        left = {
-            "/".join(filter(None, [server.get("deployment"), server["name"]]))
-            for server in snapshot["servers"]
-        }
-        group["members"] = [key for key in group["members"] if key in left]
-
-
-def _free(snapshot, host, amounts):
-    """Shrink what others have on a host. Fails if they have too little."""
-    cloud, deployment = b.read(snapshot, b.manifest(a=b.group()))
-    consumers = {k: dict(v) for k, v in cloud.allocations[host].items()}
-    own = cloud.members.get(deployment.key, ())
-    for name, amount in amounts.items():
-        for sizes in (v for k, v in consumers.items() if k not in own):
-            taken = min(amount, sizes.get(name, 0))
-            sizes[name] = sizes.get(name, 0) - taken
-            amount -= taken
-        assert not amount, f"{host} has not that much {name} to free"
-    snapshot.setdefault("allocations", {})[host] = consumers
 
 
 class Conflicts(testtools.TestCase):

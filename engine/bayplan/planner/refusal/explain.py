@@ -7,6 +7,7 @@ it has only a message: there is no search for a conflict, or for fixes.
 import contextlib
 import dataclasses
 from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 from bayplan.model.plan import Funnel, Refusal
 from bayplan.planner.budget import Budget, OutOfTime
@@ -17,40 +18,39 @@ from bayplan.planner.placement.problem import Problem
 from bayplan.planner.quota import QUOTA, Usage
 from bayplan.planner.refusal import conflict, funnels, wording
 from bayplan.planner.refusal.fixes import selection
-from bayplan.planner.refusal.fixes.remedy import FixCheck, Remedy
+from bayplan.planner.refusal.fixes.remedy import Remedy
 from bayplan.planner.request import Request
 
 
+class Explanation(NamedTuple):
+    refusal: Refusal
+    # Each is shown to give a layout, but not yet an order of steps.
+    remedies: Sequence[Remedy] = ()
+
+
 def over_quota(
-    request: Request,
-    overruns: Sequence[Usage],
-    budget: Budget,
-    check: FixCheck | None = None,
-) -> Refusal:
+    request: Request, overruns: Sequence[Usage], budget: Budget
+) -> Explanation:
     message = " ".join(map(wording.of_quota, overruns))
     refusal = Refusal("quota", message, message, (QUOTA,))
     if budget.quick:
-        return refusal
+        return Explanation(refusal)
     try:
         problem = compile_request(request, budget)
     except OutOfTime:
-        return refusal
+        return Explanation(refusal)
     # If no host is eligible, the quota is not the only cause.
     minimal = not conflict.no_eligible_host(problem)
     refusal = dataclasses.replace(refusal, minimal=minimal)
     remedies = selection.find(
         request, problem, (QUOTA,), problem.wanting, budget
     )
-    return with_fixes(refusal, filter(check, remedies))
+    return Explanation(refusal, remedies)
 
 
 def no_layout(
-    request: Request,
-    problem: Problem,
-    budget: Budget,
-    check: FixCheck | None = None,
-) -> Refusal:
-    """Explain why no layout exists. `check` filters the suggested fixes."""
+    request: Request, problem: Problem, budget: Budget
+) -> Explanation:
     found, minimal = conflict.find(problem, budget)
     # Rules and settings, then classes with VCPU first.
     causes = (
@@ -81,9 +81,9 @@ def no_layout(
         code, message, tenant_message, causes, (), tightest, minimal
     )
     if budget.quick:
-        return refusal
+        return Explanation(refusal)
     remedies = selection.find(request, problem, causes, groups, budget)
-    return with_fixes(refusal, filter(check, remedies))
+    return Explanation(refusal, remedies)
 
 
 def _rule_names(request: Request) -> set[str]:
@@ -112,12 +112,13 @@ def _no_host_message(funnel: Funnel) -> str:
 
 
 def with_fixes(refusal: Refusal, remedies: Iterable[Remedy]) -> Refusal:
-    found = list(remedies)
+    """Add fixes, with those that lose data last."""
+    found = sorted(remedies, key=lambda remedy: remedy.loses_data)
     messages = [refusal.message, *(remedy.blame for remedy in found)]
     public = [refusal.tenant_message, *(r.tenant_blame for r in found)]
     return dataclasses.replace(
         refusal,
         message=" ".join(filter(None, messages)),
         tenant_message=" ".join(filter(None, public)),
-        fixes=(*refusal.fixes, *(remedy.fix for remedy in found)),
+        fixes=tuple(remedy.fix for remedy in found),
     )

@@ -1,18 +1,17 @@
 """Tries to plan one selection of servers to delete, move and create."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
-from bayplan.model.plan import Refusal, Way
+from bayplan.model.plan import Way
 from bayplan.model.plan_options import PlanOptions
 from bayplan.model.step import Step
 from bayplan.planner.budget import Budget
 from bayplan.planner.placement import search
 from bayplan.planner.placement.problem import Layout, Problem
 from bayplan.planner.refusal import explain
-from bayplan.planner.refusal.fixes.remedy import FixCheck
-from bayplan.planner.request import Request, check_flavor, check_image
+from bayplan.planner.refusal.explain import Explanation
+from bayplan.planner.request import check_flavor, check_image
 from bayplan.planner.update import refusals
-from bayplan.planner.update.diff.pair import Pair
 from bayplan.planner.update.order import exhaustive, sequence
 from bayplan.planner.update.order.limits import Limits
 from bayplan.planner.update.order.search_state import Arrival, SearchState
@@ -29,13 +28,9 @@ class Attempt:
     """After `run`, it has `steps`, is `impossible`, or is undecided."""
 
     def __init__(
-        self,
-        request: Request,
-        pairs: Sequence[Pair],
-        options: PlanOptions,
-        budget: Budget,
+        self, target: TargetState, options: PlanOptions, budget: Budget
     ) -> None:
-        self.target = TargetState(request, pairs, options.hands_off)
+        self.target, pairs = target, target.pairs
         self._options, self._budget = options, budget
         self.arrivals: list[Arrival] = []
         self.steps: tuple[Step, ...] | None = None
@@ -44,27 +39,23 @@ class Attempt:
         self._problem: Problem | None = None
         self._limits: Limits | None = None
         self._overruns = self.target.overruns()
-        self.protected = None if options.force else refusals.protected(pairs)
-        self._refusal = (
-            self.protected
-            or handover.refusal(self.target)
-            or refusals.unavailable(self.target)
+        # What forbids a server's change, wherever there is room.
+        self.obstacle = (
+            (None if options.force else refusals.protected(pairs))
+            or handover.refusal(target)
+            or refusals.unavailable(target)
         )
-        self.impossible = bool(self._refusal or self._overruns)
+        self.impossible = bool(self.obstacle or self._overruns)
 
     @property
-    def depends_on_selection(self) -> bool:
-        """Whether dropping other servers of the same groups might succeed."""
-        if self._refusal or self._overruns:
-            return False
-        if not self.unplaceable:
-            return True
-        # That can help only with a pinned zone, or if all moves share a host.
-        return any(
-            any(pair.zone for pair in pairs)
-            or len({None if p.ends else p.host for p in pairs} | {None}) == 2
-            for pairs in self.target.arrivals.values()
-        )
+    def depends_on_hosts(self) -> bool:
+        """Whether dropping like servers on other hosts might succeed."""
+        if self.obstacle:
+            return self.obstacle.code not in ("protected", "availability")
+        if self.unplaceable:
+            open_to = map(self.target.open_to_group, self.target.arrivals)
+            return any(hosts is not None for hosts in open_to)
+        return not self._overruns
 
     def run(self) -> None:
         target = self.target
@@ -82,36 +73,24 @@ class Attempt:
             )
 
     def rule_out(self) -> None:
-        """Find out only whether there is a layout."""
-        if any(self.target.arrivals.values()):
+        """Find out only whether the end state has a layout and the quota."""
+        self.obstacle, self.impossible = None, bool(self._overruns)
+        if not self.impossible and any(self.target.arrivals.values()):
             avoid = self._options.avoid
             self._problem = self.target.problem(avoid, self._budget)
-            self.protected, self._refusal, self._overruns = None, None, []
             self._solve(self._problem)
 
-    def refusal(self, check: FixCheck | None) -> Refusal:
-        """Explain an impossible attempt. `check` filters the fixes."""
+    def explanation(self) -> Explanation:
+        """Explain an impossible attempt."""
         target, budget = self.target, self._budget
-        request = target.request
-        if self._refusal:
-            refusal = self._refusal
-        elif self._overruns:
-            refusal = explain.over_quota(
-                request, self._overruns, budget, check
-            )
-        elif self.unplaceable:
+        if self.obstacle:
+            return Explanation(self.obstacle)
+        if self._overruns:
+            return explain.over_quota(target.request, self._overruns, budget)
+        if self.unplaceable:
             assert self._problem
-            refusal = explain.no_layout(request, self._problem, budget, check)
-        else:
-            refusal = refusals.no_order(target, self._state())
-        if check is None or budget.quick or refusal is self.protected:
-            return refusal
-        if target.hands_off:
-            return refusal
-        known = {fix.code for fix in refusal.fixes}
-        remedies = refusals.remedies(target)
-        more = (each for each in remedies if each.fix.code not in known)
-        return explain.with_fixes(refusal, filter(check, more))
+            return explain.no_layout(target.request, self._problem, budget)
+        return Explanation(refusals.no_order(target, self._state()))
 
     def _check_names(self) -> None:
         """Check the flavor and image only where a step will use them."""

@@ -5,8 +5,9 @@ one that breaks a rule or has to change hosts anyway.
 """
 
 import itertools
+import math
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
@@ -62,7 +63,6 @@ class MoveSelection:
         self._broken = [
             s.rule for s in self._hard if s.offenders(self._everyone).any()
         ]
-        self._movable = self._linked_groups(rules) if moving else set()
         # A move is planned for the group's flavor, so it needs that flavor.
         self._fixed = {
             pair
@@ -93,6 +93,8 @@ class MoveSelection:
                 self._leavers[pair.member.group].append(pair)
         # Whether some choice among those has been passed over.
         self._skipped = False
+        self._first = self._greedy()
+        self._movable = self._linked_groups(rules) if moving else set()
         self._candidates = [
             at
             for at, pair in enumerate(self._stayers)
@@ -110,6 +112,12 @@ class MoveSelection:
         return not self._candidates or (few and not self._budget.quick)
 
     @property
+    def undetermined(self) -> list[Pair]:
+        """The servers that some choices drop or move, and others do not."""
+        stayers = (self._stayers[at] for at in self._candidates)
+        return [*itertools.chain(*self._leavers.values()), *stayers]
+
+    @property
     def in_the_way(self) -> tuple[list[str], list[Pair]]:
         """The broken rules, and the servers in them that may not move."""
         names = {name for rule in self._broken for name in rule.members}
@@ -120,11 +128,12 @@ class MoveSelection:
     def __iter__(self) -> Iterator[list[Pair]]:
         """Yield choices, those with the fewest moves first."""
         for leaving in self._choices():
-            if self._fixed.isdisjoint(self._divide(leaving)[1]):
-                yield self._pairs(leaving)
+            dropped, moved = self._divide(leaving)
+            if self._fixed.isdisjoint(moved):
+                yield self._pairs(dropped, moved)
 
     def _choices(self) -> Iterator[list[int]]:
-        first = self._greedy()
+        first = self._first
         if not self._moves(first) or not self._enumerable:
             yield first
             others = self._all() if self._enumerable else self._wider(first)
@@ -136,44 +145,67 @@ class MoveSelection:
         found.pop(self._signature(first), None)
         yield from sorted([first, *found.values()], key=self._moves)
 
-    def exchanges(self, pairs: Sequence[Pair]) -> Iterator[list[Pair]]:
-        """Yield a choice again, dropping others of those that leave anyway.
+    def exchanges(
+        self, pairs: Sequence[Pair], by_host: bool
+    ) -> Iterator[list[Pair]]:
+        """Yield a choice again, dropping others of the servers that leave.
 
-        Which of them is dropped decides whose room is free from the start.
+        Without `by_host`, servers that differ only in their hosts are alike.
         """
         now = dict(zip(self._diff.pairs, pairs, strict=True))
+        leaving = {p for p in self._stayers if not now[p].stays}
+        pools = {name: list(some) for name, some in self._leavers.items()}
+        for pair in filter(leaving.__contains__, self._stayers):
+            if self._droppable(pair):
+                pools[pair.member.group].append(pair)
+
+        def kind(p: Pair) -> object:
+            changes = p.ways, p.interrupted, p.deletes_first, p in self._fixed
+            facts = p.zone, p.serving, p.wanted_up, p.adopted, p.loses_data
+            return changes, facts, p.migration, by_host and _position(p)
+
         ways = []
-        for leavers in self._leavers.values():
-            count = sum(now[pair].spec is None for pair in leavers)
-            ways.append(self._drops(leavers, count))
-        now |= {p: p for leavers in self._leavers.values() for p in leavers}
+        for pool in pools.values():
+            usual = [pair for pair in pool if now[pair].spec is None]
+            rest = [pair for pair in pool if now[pair].spec is not None]
+            ways.append(self._drops(usual, rest, kind))
         for some in itertools.islice(itertools.product(*ways), 1, None):
             dropped = set().union(*some)
-            yield [p.dropped() if p in dropped else now[p] for p in now]
+            moved = leaving - dropped
+            if all(now[p].spec or self._may_move(p) for p in moved):
+                yield self._pairs(dropped, moved)
 
-    def _drops(self, leavers: list[Pair], count: int) -> list[set[Pair]]:
-        """Return the ways to drop so many, the usual one first."""
-        options: Iterable[Sequence[Pair]]
-        options = itertools.combinations(leavers, count)
-        few = len(leavers) <= MOST_CANDIDATES and not self._budget.quick
-        if not few and 0 < count < len(leavers):
+    def _drops(
+        self,
+        usual: list[Pair],
+        rest: list[Pair],
+        kind: Callable[[Pair], object],
+    ) -> list[set[Pair]]:
+        """Return the ways to drop as many as `usual`, with that one first."""
+        kinds: dict[object, list[Pair]] = {}
+        for pair in (*usual, *rest):
+            kinds.setdefault(kind(pair), []).append(pair)
+        if not usual or not rest or len(kinds) == 1:
+            return [set(usual)]
+        *others, commonest = sorted(kinds.values(), key=len)
+        counts = [range(len(alike) + 1) for alike in others]
+        many = math.prod(map(len, counts)) > 2**MOST_CANDIDATES
+        if many or self._budget.quick:
             self._skipped = True
-            options = [leavers[:count], leavers[-count:]]
-        found: dict[object, set[Pair]] = {}
-        for some in options:
-            kinds = Counter((_position(p), p.ways) for p in some)
-            found.setdefault(frozenset(kinds.items()), set(some))
-        return list(found.values())
-
-    def loosest(self) -> list[Pair] | None:
-        """Return a choice that fits if any does, where there is one."""
-        if self._diff.surplus:
-            return None
-        return self._pairs(self._candidates)
+            return [set(usual), set([*usual, *rest][-len(usual) :])]
+        found = [set(usual)]
+        for taken in itertools.product(*counts):
+            if 0 <= (more := len(usual) - sum(taken)) <= len(commonest):
+                parts = zip([*others, commonest], [*taken, more], strict=True)
+                some = {pair for alike, n in parts for pair in alike[:n]}
+                found += [some] * (some != found[0])
+        return found
 
     def _linked_groups(self, rules: Sequence[Rule]) -> set[str]:
         pairs = self._diff.pairs
         linked = {p.member.group for p in pairs if p.old and p.arrival}
+        # Dropping servers can break a spread that holds now.
+        linked.update(p.member.group for p in self._divide(self._first)[1])
         for rule in self._broken:
             exclusive = rule.type is RuleType.EXCLUSIVE
             names = self._diff.request.groups if exclusive else rule.members
@@ -261,14 +293,15 @@ class MoveSelection:
         """A group's servers in the same position are as good as each other."""
         kinds: Counter[object] = Counter()
         for p in (self._stayers[at] for at in leaving):
-            facts = p.member.group, _position(p), p.adopted
+            facts = p.member.group, _position(p), p.adopted, p.ways
             kinds[facts, self._droppable(p), p in self._fixed] += 1
         return frozenset(kinds.items())
 
     def _divide(self, leaving: Sequence[int]) -> tuple[set[Pair], set[Pair]]:
         spare = Counter(self._diff.surplus)
         dropped, moved = set(), set()
-        for pair in (self._stayers[at] for at in leaving):
+        pairs = [self._stayers[at] for at in leaving]
+        for pair in sorted(pairs, key=lambda pair: pair not in self._fixed):
             if spare[pair.member.group] and self._droppable(pair):
                 spare[pair.member.group] -= 1
                 dropped.add(pair)
@@ -281,8 +314,7 @@ class MoveSelection:
     def _moves(self, leaving: Sequence[int]) -> int:
         return len(self._divide(leaving)[1])
 
-    def _pairs(self, leaving: Sequence[int]) -> list[Pair]:
-        dropped, moved = self._divide(leaving)
+    def _pairs(self, dropped: set[Pair], moved: set[Pair]) -> list[Pair]:
         return [
             pair.dropped()
             if pair in dropped
@@ -342,7 +374,9 @@ class _Ranking:
 def _position(pair: Pair) -> object:
     allocation = pair.old.resources.items() if pair.old else ()
     place = pair.host, pair.zone, frozenset(allocation)
-    return place, pair.serving, pair.migration
+    # What is attached to a server may keep it from being replaced.
+    own = pair.member if pair.resource_diff.attached else None
+    return place, pair.serving, pair.wanted_up, pair.migration, own
 
 
 def _drop_order(pair: Pair) -> tuple[bool, bool, bool, int]:

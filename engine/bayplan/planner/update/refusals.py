@@ -1,17 +1,13 @@
-"""Refusals, and their fixes, that arise from changing existing servers."""
+"""Refusals that arise from changing existing servers."""
 
 import dataclasses
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 from bayplan.model.deployment import Strategy
-from bayplan.model.plan import Fix, Refusal, Way
+from bayplan.model.plan import Refusal, Way
 from bayplan.model.step import Action
 from bayplan.planner import quota
 from bayplan.planner.formatting import counted, listed, plural
-from bayplan.planner.refusal.fixes import operator_fixes
-from bayplan.planner.refusal.fixes.remedy import Remedy, with_deployment
-from bayplan.planner.request import Request
 from bayplan.planner.update.diff.pair import Pair
 from bayplan.planner.update.order import search_state
 from bayplan.planner.update.order.target_state import TargetState
@@ -21,7 +17,6 @@ _PARTICIPLES = {
     Way.REPLACE: "replaced",
     Way.DETACH: "detached",
 }
-_MAX_GROUPS = 3
 
 
 def protected(pairs: Sequence[Pair]) -> Refusal | None:
@@ -45,13 +40,6 @@ def protected(pairs: Sequence[Pair]) -> Refusal | None:
     return Refusal(
         "protected", message, message, conflict, minimal=len(names) == 1
     )
-
-
-FORCE = Fix(
-    "force",
-    "Force the change. What is on those servers' disks will be lost.",
-    changes=({"force": True},),
-)
 
 
 def unavailable(target: TargetState) -> Refusal | None:
@@ -129,45 +117,28 @@ def no_order(target: TargetState, start: search_state.SearchState) -> Refusal:
     )
 
 
-def remedies(target: TargetState) -> Iterator[Remedy]:
-    """Yield untested fixes to the groups' update policies and to quota."""
-    changing: dict[str, list[Pair]] = {}
-    for pair in target.pairs:
-        if pair.server and (pair.arrival or pair.interrupted):
-            changing.setdefault(pair.member.group, []).append(pair)
-    slack = search_state.slack(target)
-    for name, pairs in list(changing.items())[:_MAX_GROUPS]:
-        policy = pairs[0].group.update
-        if policy.strategy is not Strategy.AUTO:
-            yield _policy_fix(name, "strategy", Strategy.AUTO, "auto")
-        if slack[name] < 1:
-            more = policy.max_unavailable + 1 - slack[name]
-            yield _policy_fix(name, "max_unavailable", more, more)
-        if not policy.replace and not all(pair.ends for pair in pairs):
-            loss = " Its servers are then made anew, with empty disks."
-            yield _policy_fix(name, "replace", True, True, loss)
-    arrivals = [pair for pairs in target.arrivals.values() for pair in pairs]
-    overruns = []
-    for usage in quota.usages(target.now):
-        charges = (usage.charge(target.slot(p, "")) for p in arrivals)
-        if (most := max(charges, default=0)) > usage.left:
-            overruns.append(usage._replace(needed=most))
-    if overruns:
-        yield operator_fixes.raised_quota(overruns)
-
-
-def _policy_fix(
-    name: str, setting: str, value: Any, shown: object, more: str = ""
-) -> Remedy:
-    def apply(request: Request) -> Request:
-        groups = request.deployment.groups
-        policy = dataclasses.replace(groups[name].update, **{setting: value})
-        group = dataclasses.replace(groups[name], update=policy)
-        return with_deployment(request, groups={**groups, name: group})
-
-    message = f"Set {_setting(name, setting)} to {str(shown).lower()}.{more}"
-    changes = ({"group": name, f"update.{setting}": shown},)
-    return Remedy(Fix("change-update", message, changes=changes), apply)
+def of_one_choice(refusal: Refusal, pairs: Sequence[Pair]) -> Refusal:
+    """Say so, if a refusal describes one of several ways to keep rules."""
+    moved = {
+        str(pair.member): each.after
+        for pair in pairs
+        for each in pair.differences
+        if each.name == "rules" and isinstance(each.after, list)
+    }
+    if not moved:
+        return refusal
+    rules = [name for names in moved.values() for name in names]
+    start = (
+        f"Servers must move to keep {listed(rules)}, and no choice of them "
+        f"works. Take {listed(moved)}, for example."
+    )
+    return dataclasses.replace(
+        refusal,
+        message=f"{start} {refusal.message}",
+        tenant_message=f"{start} {refusal.tenant_message}",
+        conflict=tuple(dict.fromkeys([*rules, *refusal.conflict])),
+        minimal=False,
+    )
 
 
 def _setting(group: str, name: str = "max_unavailable") -> str:

@@ -139,7 +139,7 @@ def _breaks(
             each = dataclasses.replace(each, member=member, project=project)
         if instance.binds(each) and not hosts.isdisjoint(ends):
             there[identity(each)] = instance.group_of(each)
-    if instance.caps and as_planned and identity(server) in there:
+    if as_planned and identity(server) in there:
         # It makes nothing worse, even if others have yet to leave.
         return False
     there[identity(server)] = instance.group_of(server)

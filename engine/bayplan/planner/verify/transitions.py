@@ -103,7 +103,11 @@ class Transitions:
         """Nova counts an original and its replacement as two members."""
         for group, arrivals in self._effects.by_server_group().items():
             instance = RuleInstance.of_server_group(self._cloud, group)
-            if group.policy.soft or not instance.caps:
+            if group.policy.soft:
+                continue
+            if not instance.caps:
+                if self._leaves_members_behind(instance, arrivals):
+                    yield f"{group.cause} still has members on another host"
                 continue
             # One that is resized where it is stays one member.
             staying = {
@@ -127,6 +131,21 @@ class Transitions:
             if instance.breaks_during(self._order, there, changes):
                 yield f"{group.cause} is broken on the way"
 
+    def _leaves_members_behind(
+        self, instance: RuleInstance, arrivals: list[Arrival]
+    ) -> bool:
+        """An affinity group takes a new host only once it has no members."""
+        members = [server for server in instance.members() if server.hosts]
+        hosts = {host for server in members for host in server.hosts}
+        deletes = {step.key: step for step in self._deletes}
+        return any(
+            server.key not in deletes
+            or not self._order.precedes(deletes[server.key], arrival.step)
+            for arrival in arrivals
+            if arrival.host.name not in hosts
+            for server in members
+        )
+
     def _rules(self, changes: list[Change]) -> Iterator[str]:
         deployment = self._effects.deployment
         for rule in deployment.rules:
@@ -134,9 +153,9 @@ class Transitions:
                 continue
             instance = RuleInstance.of(self._cloud, deployment, rule)
             bound = [each for each in changes if instance.binds(each.server)]
+            bound = self._between_domains(instance, bound)
             if instance.caps:
                 there = instance.occupants(instance.members())
-                bound = self._between_domains(instance, bound)
             else:
                 # A clash with a server that stays shows in the end state.
                 there = defaultdict(list)

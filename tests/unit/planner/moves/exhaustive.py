@@ -3,13 +3,12 @@
 The rules are the judge's, which shares nothing with the planner.
 """
 
-import itertools
 from collections import Counter
 
 from hypothesis import strategies as st
 
 from tests.cases import answers
-from tests.cases.replay import ALWAYS_HOLD, Copy, group_of
+from tests.cases.replay import ALWAYS_HOLD, HELD, Copy
 from tests.unit import builders as b
 
 _KINDS = (*ALWAYS_HOLD, "affinity", "spread")
@@ -67,19 +66,24 @@ def case(pick, verb):
     return {"cloud": cloud, "request": request, "command": command}
 
 
-def cases(verb):
+def is_judgeable(case):
     """The judge has no measure of a broken affinity, so only fix those."""
-
-    def judgeable(case):
-        world = answers.world(case)
-        return verb == "repair" or not any(
-            world.broken(rule, world.initial())
+    world = answers.world(case)
+    start = world.initial()
+    together = (g for g in world.server_groups if g["policy"] == "affinity")
+    return case["command"] == ["repair"] or not (
+        any(world.server_group_broken(group, start) for group in together)
+        or any(
+            world.broken(rule, start) and not rule["requested"]
             for rule in world.rules
             if rule["type"] not in ALWAYS_HOLD
         )
+    )
 
+
+def cases(verb):
     made = st.randoms(use_true_random=True).map(lambda pick: case(pick, verb))
-    return made.filter(judgeable)
+    return made.filter(is_judgeable)
 
 
 def best(case):
@@ -88,36 +92,49 @@ def best(case):
     Every rule that the command owes must hold at the end.
     """
     world = answers.world(case)
-    start = world.initial()
+    hosts = world.cloud["hosts"]
+    emptied = {h for h in hosts if hosts[h].get("state") == "down"}
+    emptied = emptied if world.repairing else set(world.draining)
     owed = [
         rule
         for rule in world.rules
         if rule["requested"] or rule["type"] not in ALWAYS_HOLD
     ]
-    found, seen, states, moves = None, set(), [start], 0
-    while states and not (found and found[0] == 0):
+
+    def keeps_rules(copies):
+        return not any(world.broken(r, copies) for r in owed) and not any(
+            world.server_group_broken(group, copies)
+            for group in world.server_groups
+            if world.repairing
+        )
+
+    found, seen, states, moves = None, set(), [world.initial()], 0
+    while states:
         for copies in states:
-            left = sum(not world.usable(copy.host, "") for copy in copies)
+            servers = (c for c in copies if not c.id.startswith(HELD))
+            left = sum(copy.host in emptied for copy in servers)
             if (not found or left < found[0]) and any(
-                not any(world.broken(rule, end) for rule in owed)
-                for end in _with_request(world, copies)
+                map(keeps_rules, _with_request(world, copies))
             ):
                 found = left, moves
+                if not left:
+                    return found
         states = [s for copies in states for s in _moves(world, copies, seen)]
         moves += 1
     return found
 
 
 def _moves(world, copies, seen):
-    for at, host in itertools.product(
-        range(len(copies)), world.cloud["hosts"]
-    ):
-        moved = Copy(copies[at].id, host, copies[at].flavor)
-        after = [*copies[:at], moved, *copies[at + 1 :]]
-        state = tuple(copy.host for copy in after)
-        if state not in seen and _may_arrive(world, copies, moved):
-            seen.add(state)
-            yield after
+    hosts = [copy.host for copy in copies]
+    for at, copy in enumerate(copies):
+        for host in world.cloud["hosts"] if world.may_move(copy) else ():
+            state = (*hosts[:at], host, *hosts[at + 1 :])
+            if host == copy.host or state in seen:
+                continue
+            moved = Copy(copy.id, host, copy.flavor)
+            if not world.objection(copies, moved):
+                seen.add(state)
+                yield [*copies[:at], moved, *copies[at + 1 :]]
 
 
 def _with_request(world, copies):
@@ -132,21 +149,7 @@ def _with_request(world, copies):
                 [*end, new]
                 for end in ends
                 for new in places
-                if _may_arrive(world, end, new)
+                if not world.objection(end, new)
+                and not world.over_quota([*end, new])
             ]
     return ends
-
-
-def _may_arrive(world, copies, new):
-    sources = [copy.host for copy in copies if copy.id == new.id]
-    during = [*copies, new]
-    if new.host in sources or not world.usable(new.host, ""):
-        return False
-    return not world.overfull(during, new.host) and not any(
-        world.broken(rule, during, only_at=new.host)
-        for rule in world.rules
-        if rule["type"] in ALWAYS_HOLD
-        if group_of(new.id) in rule["members"] or rule["type"] == "exclusive"
-        if world.domain(new.host, rule["level"])
-        not in [world.domain(host, rule["level"]) for host in sources]
-    )

@@ -1,12 +1,9 @@
-"""Small random updates, and the truth about them by trying everything."""
+"""Small random updates."""
 
-import itertools
-from collections import Counter
 from typing import NamedTuple
 
 from hypothesis import strategies as st
 
-from tests.cases import replay
 from tests.unit import builders as b
 
 _RULES = (
@@ -126,123 +123,3 @@ def _rule(draw, names):
     members = names if kind == "apart" else sorted(members)
     level = draw(st.sampled_from(["host", "host", "rack"]))
     return b.rule(kind, *members, level=level)
-
-
-def fewest_moves(case, movable):
-    """Return the fewest migrations of any plan, or None if there is no plan.
-
-    Only the groups in `movable` may migrate for a rule's sake. The plans that
-    are tried change one server at a time, and the judge alone says which of
-    them are right.
-    """
-    world = replay.World(*case)
-    before = case.snapshot["deployments"][0]["groups"]
-    groups, old = case.manifest["groups"], world.initial()
-    best = None
-    for kept in itertools.product(
-        *(
-            itertools.combinations(own, min(len(own), groups[name]["count"]))
-            for name in groups
-            for own in [[c for c in old if _group(c.id) == name]]
-        )
-    ):
-        kept = [copy for some in kept for copy in some]
-        gone = [_step("delete", c.id, c.host) for c in old if c not in kept]
-        ways = [_ways(world, c, before, groups, movable) for c in kept]
-        have = Counter(_group(copy.id) for copy in kept)
-        ways += (
-            [
-                [_step("create", f"app/{name}-{9 + n}", h)]
-                for h in _hosts(world)
-            ]
-            for name, group in groups.items()
-            for n in range(group["count"] - have[name])
-        )
-        for chosen in itertools.product(*ways):
-            moves = sum(s["action"] == "migrate" for c in chosen for s in c)
-            if (best is None or moves < best) and _can_be_ordered(
-                world, kept, gone, [chain for chain in chosen if chain]
-            ):
-                best = moves
-    return best
-
-
-def _ways(world, copy, before, groups, movable):
-    name = _group(copy.id)
-    group, hosts = groups[name], _hosts(world)
-    if "user_data" in group:
-        delete = _step("delete", copy.id, copy.host)
-        strategy = group["update"]["strategy"]
-        creates = [_step("create", copy.id, host) for host in hosts]
-        return [
-            *([c, delete] for c in creates if strategy != "delete-first"),
-            *([delete, c] for c in creates if strategy != "surge"),
-        ]
-    last = []
-    if group["image"] != before[name]["image"]:
-        last = [_step("rebuild", copy.id, copy.host)]
-    resized = group["flavor"] != copy.flavor
-    if (last or resized) and not group["update"]["max_unavailable"]:
-        return []
-    outside = not world.usable(copy.host, f"app/{name}")
-    action = "resize" if resized else "migrate"
-    moves = [[_step(action, copy.id, h)] for h in hosts if h != copy.host]
-    if resized or outside:
-        return moves
-    return [[], *(moves if name in movable else [])]
-
-
-def _can_be_ordered(world, kept, gone, chains):
-    groups = world.request["groups"]
-    where = {copy.id: copy.host for copy in kept}
-    for step in (step for chain in chains for step in chain):
-        if step["action"] != "delete":
-            where[step["server"]] = step["host"]
-    end = [
-        replay.Copy(i, h, groups[_group(i)]["flavor"])
-        for i, h in where.items()
-    ]
-    if any(world.overfull(end, host) for host in _hosts(world)) or any(
-        world.broken(rule, end) for rule in world.rules
-    ):
-        return False
-    for order in itertools.permutations(chains):
-        names = [_group(chain[0]["server"]) for chain in order]
-        if (
-            groups.get("a", {}).get("depends_on")
-            and names != sorted(names)[::-1]
-        ):
-            continue
-        if any(
-            chain[0]["action"] == "delete"
-            and not groups[name]["update"]["max_unavailable"]
-            for name, chain in zip(names, order, strict=True)
-        ):
-            return False
-        steps = [*gone, *(step for chain in order for step in chain)]
-        plan = {
-            "outcome": "planned",
-            "servers": [vars(copy) for copy in end],
-            "steps": [
-                step | {"id": at + 1, "after": [at] if at else []}
-                for at, step in enumerate(steps)
-            ],
-        }
-        try:
-            replay.judge(world, plan, orders=1)
-        except replay.Wrong:
-            continue
-        return True
-    return False
-
-
-def _step(action, server, host):
-    return {"action": action, "server": server, "host": host}
-
-
-def _group(server):
-    return replay.group_of(server).removeprefix("app/")
-
-
-def _hosts(world):
-    return list(world.cloud["hosts"])

@@ -13,7 +13,7 @@ from bayplan.model.errors import InvalidInput
 from bayplan.planner import simulation, verify
 from tests.cases import replay
 from tests.unit import builders as b
-from tests.unit.planner.update import cases
+from tests.unit.planner.update import cases, exhaustive
 from tests.unit.planner.update.story import moments
 
 _many = hypothesis.settings(
@@ -54,22 +54,11 @@ class UpdatesTest(testtools.TestCase):
     @_many
     @given(cases.updates())
     def test_it_is_found_if_there_is_one_and_moves_the_fewest(self, case):
-        plan = b.plan(*case)
         groups = case.manifest["groups"]
-        old = replay.World(*case).initial()
         hypothesis.assume(sum(group["count"] for group in groups.values()) < 5)
-        # Where a rule is broken now, its own members at least may move.
-        movable = {
-            name.removeprefix("app/")
-            for rule in replay.World(*case).rules
-            if rule["type"] in ("anti-affinity", "affinity", "apart")
-            and all(g["count"] for g in groups.values())
-            and len(old) == sum(g["count"] for g in groups.values())
-            and replay.World(*case).broken(rule, old)
-            for name in rule["members"]
-        }
+        plan = b.plan(*case)
 
-        fewest = cases.fewest_moves(case, movable)
+        fewest = exhaustive.fewest_moves(*case)
 
         self.assertNotEqual("undecided", plan.outcome)
         if fewest is not None:
@@ -123,20 +112,3 @@ class UpdatesTest(testtools.TestCase):
 
         if not verify.faults(*b.read(*case), plan):
             replay.judge(replay.World(*case), plan_format.write(plan), 40)
-
-    @given(cases.updates(most=4))
-    def test_each_fix_to_how_a_group_is_updated_works(self, case):
-        refusal = b.plan(*case).refusal
-        for fix in refusal.fixes if refusal else ():
-            if fix.code == "change-update":
-                (change,) = map(dict, fix.changes)
-                group = case.manifest["groups"][name := change.pop("group")]
-                ((setting, value),) = change.items()
-                update = group["update"] | {setting.split(".")[1]: value}
-                groups = case.manifest["groups"] | {
-                    name: group | {"update": update}
-                }
-                plan = b.plan(
-                    case.snapshot, case.manifest | {"groups": groups}
-                )
-                self.assertEqual("planned", plan.outcome)

@@ -16,6 +16,8 @@ class Remedy:
     # Added to the refusal's messages if the fix removes the actual cause.
     blame: str = ""
     tenant_blame: str = ""
+    # Whether it costs a disk that the request would have kept.
+    loses_data: bool = False
 
 
 # Says whether the whole request could be planned with a remedy applied.
@@ -29,4 +31,5 @@ def with_cloud(request: Request, **fields: Any) -> Request:
 
 def with_deployment(request: Request, **fields: Any) -> Request:
     deployment = dataclasses.replace(request.deployment, **fields)
-    return resolve(request.cloud, deployment)
+    changed = resolve(request.cloud, deployment)
+    return dataclasses.replace(changed, whole=request.whole)

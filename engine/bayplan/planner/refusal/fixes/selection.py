@@ -49,7 +49,7 @@ def find(
             few = _FixFinder(part, smaller, causes, budget)
             found += filter(finder.works, few.remedies())
         found += () if found else finder.remedies()
-        if not found:
+        if all(remedy.loses_data for remedy in found):
             found += _combined_fix(finder, budget)
         if not any(remedy.fix.code == "lower-count" for remedy in found):
             found += finder.scaled_down()
@@ -108,7 +108,8 @@ class _FixFinder:
         without_rules = self._problem.caused_by(self._problem.classes)
         layout = greedy.place(without_rules, self._budget)
         if any(layout) and without_rules.unplaced(layout):
-            return smaller_requests.only_placed(self.request, layout), None
+            remedy = smaller_requests.only_placed(self.request, layout)
+            return (remedy, None) if remedy else None
         return None
 
     def scaled_down(self) -> list[Remedy]:
@@ -116,7 +117,7 @@ class _FixFinder:
         if len(self._problem.unplaced(self._partial)) < 2:
             return []
         remedy = smaller_requests.only_placed(self.request, self._partial)
-        return [remedy] if self.works(remedy) else []
+        return [remedy] if remedy and self.works(remedy) else []
 
     def works(self, remedy: Remedy) -> bool:
         return self.trials().fits(remedy.apply(self.request))
@@ -220,4 +221,7 @@ def _joined(remedies: Sequence[Remedy]) -> Remedy:
         any(fix.operator_only for fix in fixes),
         tuple(change for fix in fixes for change in fix.changes),
     )
-    return Remedy(fix, apply, remedies[-1].blame, remedies[-1].tenant_blame)
+    loses_data = any(remedy.loses_data for remedy in remedies)
+    return dataclasses.replace(
+        remedies[-1], fix=fix, apply=apply, loses_data=loses_data
+    )

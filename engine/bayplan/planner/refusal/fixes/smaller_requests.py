@@ -7,7 +7,7 @@ from typing import Any
 from bayplan.model.fleet import ZONE
 from bayplan.model.plan import Fix
 from bayplan.model.rule import Rule, RuleType
-from bayplan.planner.formatting import listed
+from bayplan.planner.formatting import counted, listed
 from bayplan.planner.placement.problem import Layout
 from bayplan.planner.refusal.fixes.remedy import Remedy, with_deployment
 from bayplan.planner.refusal.trials import Trials
@@ -82,13 +82,13 @@ def fewer(
     wanted = request.groups[name]
 
     def remedy(less: int) -> Remedy:
-        return _lower_counts({name: wanted.group.count - less})
+        return _lower_counts(request, {name: less})
 
     def works(less: int) -> bool:
         return trials.fits(remedy(less).apply(request))
 
     alone = sum(bool(w.missing) for w in request.groups.values()) == 1
-    most = len(wanted.missing) - alone
+    most = min(len(wanted.missing) - alone, _dispensable(request, name))
     # Three voters may fit where four do not, and five again.
     uneven = any(
         rule.type in (RuleType.QUORUM, RuleType.SPREAD)
@@ -102,19 +102,52 @@ def fewer(
     return remedy(less) if less else None
 
 
-def only_placed(request: Request, layout: Layout) -> Remedy:
-    """Lower each group's count to what a partial layout has placed."""
-    counts = {}
-    for wanted, hosts in zip(request.groups.values(), layout, strict=True):
-        if unplaced := len(wanted.missing) - len(hosts):
-            counts[wanted.group.name] = wanted.group.count - unplaced
-    return _lower_counts(counts)
+def only_placed(request: Request, layout: Layout) -> Remedy | None:
+    """Lower each group's count towards what a partial layout has placed."""
+    fewer = {}
+    for (name, w), hosts in zip(request.groups.items(), layout, strict=True):
+        less = min(len(w.missing) - len(hosts), _dispensable(request, name))
+        if less > 0:
+            fewer[name] = less
+    return _lower_counts(request, fewer) if fewer else None
 
 
-def _lower_counts(counts: Mapping[str, int]) -> Remedy:
+def _count(request: Request, name: str) -> int:
+    """Return a group's count as a manifest gives it, detached members too."""
+    whole = (request.whole or request).groups[name].group
+    detached = whole.count - whole.attached if request.whole else 0
+    return request.groups[name].group.count + detached
+
+
+def _dispensable(request: Request, name: str) -> int:
+    """Return by how much a count can fall, and leave a valid group in use."""
+    whole = (request.whole or request).groups[name].group
+    least = max(len(whole.servers), whole.scaling.min if whole.scaling else 0)
+    attached = request.groups[name].group.count
+    return min(attached - 1, _count(request, name) - least)
+
+
+def _lower_counts(request: Request, fewer: Mapping[str, int]) -> Remedy:
+    def apply(request: Request) -> Request:
+        deployment = request.deployment
+        for name, less in fewer.items():
+            count = deployment.groups[name].count - less
+            deployment = deployment.with_count(name, count)
+        return with_deployment(request, groups=deployment.groups)
+
+    counts, lost = {}, 0
+    for name, less in fewer.items():
+        counts[name] = _count(request, name) - less
+        had = len((request.whole or request).groups[name].existing)
+        left = request.groups[name].group.count - less
+        lost += min(less, max(0, had - left))
     which = listed(f"{name}.count to {n}" for name, n in counts.items())
-    settings = {name: {"count": count} for name, count in counts.items()}
-    return _edit_groups("lower-count", f"Lower {which}.", settings)
+    message = f"Lower {which}."
+    if lost:
+        message += f" That deletes {counted(lost, 'existing server')}."
+    changes = tuple({"group": name, "count": n} for name, n in counts.items())
+    fix = Fix("lower-count", message, changes=changes)
+    return Remedy(fix, apply, loses_data=bool(lost))
 
 
 def _edit_rule(code: str, message: str, rule: Rule, **setting: Any) -> Remedy:

@@ -89,15 +89,26 @@ class Limits:
                     limit = self._of_rule(instance, [members])
                     limit = dataclasses.replace(limit, of_nova=True)
                     self._nova[group.id] = limit
+        # By server group: the wait for all of its members to be deleted.
+        self._emptied: dict[str | None, Limit] = {}
+        for uuid in target.emptied:
+            slots = (s for p in target.pairs for s in (p.old, p.confirmed))
+            left = -sum(s.server_group == uuid for s in slots if s)
+            cause = self._cloud.server_groups[uuid].cause
+            self._emptied[uuid] = Limit(cause, everywhere, np.array([left]))
 
     def takes(self, slot: Slot) -> list[Use]:
-        return [*self._of_slot(slot), *self._takes.get(slot.group, ())]
+        uses = [*self._of_slot(slot), *self._takes.get(slot.group, ())]
+        emptied = self._emptied.get(slot.server_group)
+        return [*uses, (emptied, 0)] if emptied else uses
 
     def frees(self, slot: Slot) -> list[Use]:
         if not slot.host:
             joined = self._hostless_in.get(slot.group)
             slot = dataclasses.replace(slot, server_group=joined)
-        return [*self._of_slot(slot), *self._frees.get(slot.group, ())]
+        uses = [*self._of_slot(slot), *self._frees.get(slot.group, ())]
+        emptied = self._emptied.get(slot.server_group)
+        return [*uses, (emptied, 1)] if emptied else uses
 
     def on_host(
         self, uses: list[Use], slot: Slot, beside: str | None = None
@@ -144,7 +155,7 @@ class Limits:
             arriving = [n for n in names if self._target.arrivals.get(n)]
             if not arriving or not (others := leaving.difference(names)):
                 continue
-            limit = self._of_rule(instance, hosts, side)
+            limit = self._of_rule(instance, hosts, side, shared=True)
             for name in arriving:
                 self._takes.setdefault(name, []).append((limit, 0))
             for name in others:

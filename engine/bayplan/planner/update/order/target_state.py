@@ -4,9 +4,10 @@ import dataclasses
 import functools
 import graphlib
 import itertools
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
 
-from bayplan.model.deployment import Member
+from bayplan.model.deployment import Member, Strategy
 from bayplan.model.draft import Draft
 from bayplan.model.flavor import Demand
 from bayplan.model.fleet import ZONE, HostState
@@ -27,12 +28,21 @@ from bayplan.planner.update.diff.pair import Pair
 
 
 class TargetState:
-    """`request` is on the cloud without the servers that leave their hosts."""
+    """`request` is on the cloud without the servers that leave their hosts.
+
+    `emptied` has the ids of Nova affinity groups whose members are all deleted
+    before any arrives, which lets them start again on any host.
+    """
 
     def __init__(
-        self, now: Request, pairs: Sequence[Pair], hands_off: bool = False
+        self,
+        now: Request,
+        pairs: Sequence[Pair],
+        hands_off: bool = False,
+        emptied: Collection[str] = (),
     ) -> None:
         self.now, self.pairs, self.hands_off = now, pairs, hands_off
+        self.emptied = emptied
         self.columns = Columns(now.cloud.fleet)
         self.arrivals: dict[str, list[Pair]] = {n: [] for n in now.groups}
         stayers: dict[str, list[str]] = {name: [] for name in now.groups}
@@ -59,7 +69,7 @@ class TargetState:
             )
             for name, wanted in now.groups.items()
         }
-        self.request = Request(cloud, deployment, groups)
+        self.request = Request(cloud, deployment, groups, whole=now)
         needs = {name: g.needs for name, g in deployment.groups.items()}
         self.order = list(graphlib.TopologicalSorter(needs).static_order())
         self.number = {name: at for at, name in enumerate(groups)}
@@ -160,6 +170,42 @@ class TargetState:
         cloud, source = self.now.cloud, pair.old.host
         return reachable.filters(cloud, pair.operation, cloud.fleet[source])
 
+    def open_to_group(self, name: str) -> Mask | None:
+        """Return the hosts that some arrival may go to, or None for any."""
+        union = self.columns.mask([])
+        for pair in self.arrivals[name]:
+            if (passes := self.open_to(pair)) is None:
+                return None
+            if (union := union | passes).all():
+                return None
+        return union if self.arrivals[name] else None
+
+    def may_be_emptied(self) -> list[str]:
+        """Return the server groups that could be given as `emptied`."""
+        found = {
+            group.id: group
+            for name, wanted in self.now.groups.items()
+            if (group := wanted.server_group) and self.arrivals[name]
+            if group.policy is GroupPolicy.AFFINITY and not self.hands_off
+        }
+        deleted, down = set(), Counter[str]()
+        for pair in self.pairs if found else ():
+            if pair.old and (joined := pair.old.server_group) in found:
+                policy, name = pair.group.update, pair.member.group
+                down[name] += (stops := pair.serving and pair.wanted_up)
+                surge = policy.strategy is Strategy.SURGE
+                kept = surge and not pair.deletes_first
+                kept |= down[name] > policy.max_unavailable
+                deleted.add(joined)
+                if not pair.ends or (stops and kept):
+                    del found[joined]
+        return [
+            uuid
+            for uuid, group in found.items()
+            if uuid in deleted
+            and not list(self.request.cloud.group_hosts(group))
+        ]
+
     def problem(self, avoid: frozenset[str], budget: Budget) -> Problem:
         problem = compile_request(self.request, budget)
         needs = []
@@ -175,6 +221,7 @@ class TargetState:
         if avoid:
             yield HostFilter("turned down by Nova", ~self.columns.mask(avoid))
         cloud, group = self.now.cloud, self.now.groups[name].server_group
+        group = None if group and group.id in self.emptied else group
         if self.frees and group and group.policy is GroupPolicy.AFFINITY:
             # Nova counts the members that are about to leave, too.
             members = (cloud.servers.get(key) for key in group.members)
@@ -184,12 +231,8 @@ class TargetState:
         # What Nova's guards deny to all of them is named by its own reason.
         first, *rest = map(self._reachable, self.arrivals[name])
         yield from (each for each in first if all(each in r for r in rest))
-        union = self.columns.mask([])
-        for pair in self.arrivals[name]:
-            if (passes := self.open_to(pair)) is None:
-                return
-            if (union := union | passes).all():
-                return
+        if (union := self.open_to_group(name)) is None:
+            return
         pinned = any(pair.zone for pair in self.arrivals[name])
         label = "the host that it must leave"
         yield HostFilter("outside its pinned zone" if pinned else label, union)

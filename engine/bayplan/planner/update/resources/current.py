@@ -20,6 +20,9 @@ from bayplan.model.project_resources import (
 class Unobtainable(Exception):
     """An address or a disk that the manifest asks for is not available."""
 
+    # The existing server that it is for, if there is one.
+    key: str | None = None
+
     def __init__(
         self, code: str, setting: str, message: str, for_tenant: str = ""
     ) -> None:

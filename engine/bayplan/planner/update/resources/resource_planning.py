@@ -70,10 +70,13 @@ class ResourcePlanner:
         ):
             owners.setdefault(pair.member, pair)
         # Servers that exist choose first.
-        chosen = {
-            pair: self._with_resources(pair)
-            for pair in sorted(owners.values(), key=lambda p: not p.server)
-        }
+        chosen = {}
+        for pair in sorted(owners.values(), key=lambda p: not p.server):
+            try:
+                chosen[pair] = self._with_resources(pair)
+            except Unobtainable as error:
+                error.key = pair.key
+                raise
         self._ips.check_pools()
         found = [
             self._with_attachments(chosen.get(p, p), p in chosen)
