@@ -9,6 +9,7 @@ from bayplan.model.attachments import Handover
 from bayplan.model.balancer import Balancer
 from bayplan.model.deployment import DeploymentKey, Group, Member
 from bayplan.model.errors import BayplanError
+from bayplan.model.image import Image
 from bayplan.model.ledger import Kept, MemberRecords
 from bayplan.model.privilege import Privilege
 from bayplan.model.project_resources import (
@@ -200,6 +201,11 @@ class Driver(Protocol):
         `disks` has the owners of those on record, by UUID. None means that
         Bayplan's user has no role in the project.
         """
+
+    def images(
+        self, project: str, refs: Collection[str]
+    ) -> Mapping[str, Image]:
+        """Read those of these images that a project may boot."""
 
     def details(
         self, project: str, keys: Collection[str]

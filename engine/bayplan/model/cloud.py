@@ -24,12 +24,13 @@ from bayplan.model.project_resources import (
     ProjectResources,
     ServerDetails,
 )
-from bayplan.model.resources import DISK_GB, Amounts, in_placement
+from bayplan.model.resources import DISK_GB, PCPU, Amounts, in_placement
 from bayplan.model.server import SOFT_DELETED, GroupPolicy, Server, ServerGroup
 from bayplan.model.stack_record import StackPolicy
 
 # The consumer that stands for usage whose real consumers are not yet read.
 UNREAD = "unread-usage"
+_PINNING = Image({"hw_cpu_policy": "dedicated"})
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,7 +89,8 @@ class Cloud:
         )
 
     def image(self, name_or_id: str | None) -> Image | None:
-        return (self.images or {}).get(name_or_id or "")
+        listed = (self.images or {}).get(name_or_id or "")
+        return listed or self.project_resources.images.get(name_or_id or "")
 
     def demand(
         self, flavor: Flavor, boot_from_volume: bool, image: Image | None
@@ -98,8 +100,12 @@ class Cloud:
 
     def demand_of(self, server: Server) -> Demand:
         """Return what an existing server needs of its next host."""
-        from_volume = self.is_volume_backed(server)
-        return self.demand(server.flavor, from_volume, server.image)
+        own = self.allocations.get(server.host or "", {}).get(server.key, {})
+        # A root volume's image is not known, but may have asked for pinning.
+        image = server.image or (_PINNING if PCPU in own else None)
+        if image is _PINNING and PCPU in server.demand.resources:
+            image = None
+        return self.demand(server.flavor, self.is_volume_backed(server), image)
 
     def charge_of(self, server: Server) -> Amounts:
         return demands.charge_of(self.policy, server)

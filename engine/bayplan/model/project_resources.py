@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from bayplan.model.addresses import Address, Span
 from bayplan.model.deployment import Member
+from bayplan.model.image import Image
 
 
 @dataclass(frozen=True, slots=True)
@@ -172,3 +173,5 @@ class ProjectResources:
     servers: Mapping[str, ServerDetails] | None = None
     # By UUID: the image in the root volume of each detached member.
     root_volumes: Mapping[str, ServerDetails] = field(default_factory=dict)
+    # The images that have been read, by the name or id that was asked for.
+    images: Mapping[str, Image] = field(default_factory=dict)

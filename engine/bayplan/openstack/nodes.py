@@ -1,11 +1,14 @@
 """Maps Placement's resource providers to compute nodes and their services."""
 
 import dataclasses
+import functools
+import json
 import logging
 import threading
 import time
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
+from typing import Any
 
 from bayplan.model.errors import Unavailable
 from bayplan.openstack.api import PAGE_SIZE, Api, Json
@@ -33,8 +36,8 @@ class Nodes:
         self._owners: dict[str, str] = {}
         self._confirmed: set[str] = set()
         self._running: Mapping[str, bool] = {}
-        # Each node's type and version of hypervisor, by its UUID.
-        self._hypervisor: dict[str, tuple[str, int]] = {}
+        # By a node's UUID: the fields of a Host that only this API shows.
+        self._hypervisor: dict[str, dict[str, Any]] = {}
         self._next_listing = 0.0
         self.problems: list[str] = []
 
@@ -63,9 +66,7 @@ class Nodes:
                 shared = providers.shared.get(uuid, ())
                 host = fold(tree, shared, name, service)
                 if known := self._hypervisor.get(uuid):
-                    host = dataclasses.replace(
-                        host, hypervisor=known[0], hypervisor_version=known[1]
-                    )
+                    host = dataclasses.replace(host, **known)
                 generation = sum(provider.generation for provider in tree)
                 nodes.append(Node(host, service, usage(tree), generation))
             return nodes
@@ -121,8 +122,14 @@ class Nodes:
         wanted, owners = {root.uuid for root in roots or ()}, {}
         with self._nova.parsing():
             for row in self._hypervisors(roots):
-                version = int(row["hypervisor_version"])
-                self._hypervisor[row["id"]] = row["hypervisor_type"], version
+                cpu = dict(row.get("cpu_info") or {})
+                # Each host lists them in another order.
+                cpu.get("features", []).sort()
+                self._hypervisor[row["id"]] = {
+                    "hypervisor": row["hypervisor_type"],
+                    "hypervisor_version": int(row["hypervisor_version"]),
+                    "cpu_info": _cpu_info(json.dumps(cpu)),
+                }
                 if row["id"] in wanted:
                     owners[row["id"]] = row["service"]["host"]
         return owners
@@ -142,6 +149,20 @@ class Nodes:
             query = {"hypervisor_hostname_pattern": root.name}
             if (body := self._nova.find(path, version, **query)) is not None:
                 yield from body["hypervisors"]
+
+
+@functools.lru_cache(maxsize=1024)
+def _cpu_info(text: str) -> Mapping[str, str]:
+    """Flatten it as Nova's filter reads it. Like hosts share the result."""
+
+    def leaves(path: tuple[str, ...], value: Any) -> Iterator[tuple[str, str]]:
+        if isinstance(value, dict):
+            for key, each in value.items():
+                yield from leaves((*path, key), each)
+        elif value is not None:
+            yield ":".join(path), str(value)
+
+    return dict(leaves((), json.loads(text)))
 
 
 def _match_names(

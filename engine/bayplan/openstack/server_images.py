@@ -29,7 +29,7 @@ class ServerImages:
         if not (image := server["image"]):
             return None
         if "properties" in image:
-            return image_of(image["properties"])
+            return image_of(image["properties"] | {"id": image["id"]})
         with self._lock:
             if image["id"] not in self._known:
                 self._read(image["id"])

@@ -69,7 +69,9 @@ def of(cloud: Cloud, deployment: Deployment, plan: Plan) -> Cloud:
         draft.build(),
         ledger=ledger,
         server_groups=groups,
-        project_resources=ProjectResources(),
+        project_resources=ProjectResources(
+            images=cloud.project_resources.images
+        ),
     )
 
 

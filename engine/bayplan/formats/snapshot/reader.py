@@ -6,6 +6,7 @@ from typing import Any
 
 from bayplan.formats import (
     fields,
+    filled,
     hold,
     manifest,
     member_records,
@@ -38,6 +39,7 @@ _SNAPSHOT: fields.Readers = {
     "hosts": fields.table(fields.identifier, parts.host, MAX_HOSTS),
     "unlisted_hosts": fields.words(fields.identifier, MAX_HOSTS),
     "images": parts.images,
+    "known_images": parts.images,
     "compute_microversion": parts.microversion,
     **project_resources.READERS,
     "default_project": fields.identifier,
@@ -137,7 +139,10 @@ class _Reader:
             builder.build(),
             quotas=self._quotas(),
             images=found.get("images"),
-            project_resources=project_resources.of(found),
+            project_resources=dataclasses.replace(
+                project_resources.of(found),
+                images=filled(found.get("known_images", {})),
+            ),
             ledger=ledger,
             heat=found.get("heat", StackPolicy()),
             default_project=self.project,

@@ -57,6 +57,10 @@ def write(cloud: Cloud) -> Doc:
             for key, r in sorted(ledger.all_member_records.items())
         ],
         "holds": [hold.write(h) for _, h in sorted(ledger.holds.items())],
+        "known_images": {
+            name: _settings(image)
+            for name, image in sorted(cloud.project_resources.images.items())
+        },
         "quotas": {p: dict(q) for p, q in sorted(cloud.quotas.items())},
         "policy": _settings(cloud.policy)
         | {"filters": sorted(cloud.policy.filters)},

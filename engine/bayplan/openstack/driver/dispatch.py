@@ -1,6 +1,7 @@
 """The OpenStack driver: maps each action to the function that performs it."""
 
 import contextlib
+import dataclasses
 import functools
 from collections.abc import Callable, Collection, Mapping
 from http import HTTPStatus
@@ -14,6 +15,7 @@ from bayplan.executor.driver_api import (
 from bayplan.model.addresses import Address
 from bayplan.model.deployment import DeploymentKey, Group, Member
 from bayplan.model.errors import Unavailable
+from bayplan.model.image import Image
 from bayplan.model.move_request import NO_PROJECT
 from bayplan.model.moves import Move
 from bayplan.model.privilege import Privilege
@@ -27,6 +29,7 @@ from bayplan.model.server import Device
 from bayplan.model.step import ON_MEMBER_RESOURCES, Action, Step
 from bayplan.openstack.api import SignInFailed
 from bayplan.openstack.driver.clients import ProjectClients
+from bayplan.openstack.driver.images import image_lookup
 from bayplan.openstack.driver.job import Job, StepLimits
 from bayplan.openstack.driver.preflight.checks import Preflight
 from bayplan.openstack.driver.reading import details, devices, resource_listing
@@ -127,6 +130,14 @@ class OpenStackDriver:
             if error.status != HTTPStatus.UNAUTHORIZED:
                 raise
             return None
+
+    def images(
+        self, project: str, refs: Collection[str]
+    ) -> Mapping[str, Image]:
+        # As an admin, who needs no role in the project.
+        admin = self._clients_of(NO_PROJECT)
+        clients = dataclasses.replace(admin, project=project)
+        return image_lookup.describe(clients, refs)
 
     def details(
         self, project: str, keys: Collection[str]

@@ -24,6 +24,7 @@ from bayplan.model.resources import Amounts
 from bayplan.planner import fingerprint, moves, planning, verify
 from bayplan.planner.budget import Budget
 from bayplan.planner.verify import moves as verify_moves
+from bayplan.service.planning.images import UNREAD_WARNING, Images
 from bayplan.service.planning.resource_reader import (
     ResourceReader,
     ResourceReading,
@@ -130,7 +131,7 @@ class PlanningManager:
         )
         self._tracker, self._region = tracker, region
         self._reconciler, self._workers = reconciler, workers
-        self._images = images
+        self._listed_images, self.images = images, Images(driver)
         tracker.set_policy(policy)
 
     def cloud(
@@ -154,9 +155,11 @@ class PlanningManager:
             tracked,
             ledger=state.ledger,
             heat=state.stacks.policy,
-            images=self._images,
+            images=self._listed_images,
             adopted=state.adopted,
-            project_resources=reading.project_resources,
+            project_resources=dataclasses.replace(
+                reading.project_resources, images=self.images.of(project)
+            ),
             rebuilt=reading.rebuilt,
             resized_by_hand=reading.resized_by_hand,
             quotas={project: quota} if quota else {},
@@ -201,15 +204,18 @@ class PlanningManager:
         """Plan a request. After an `outdated` plan, try a quick search."""
         project = request.deployment.project
         if outdated:
+            judged = UNREAD_WARNING not in outdated.plan.warnings
             quota, reading = outdated.view.quota, outdated.view.reading
         else:
             self.require_fresh()
             reading = self._read_resources(request)
+            judged = self.read_images(request.deployment)
             quota = self._quota(project)
         quick = bool(outdated) or request.seconds_left <= 0
         view = self.view(project, quota, reading)
         answer = self._search(request, view, quick)
         answer = answer if answer.fits else self._reconsider(request, answer)
+        answer = answer if judged else answer.warning(UNREAD_WARNING)
         plan, cloud = answer.plan, answer.view.cloud
         blind = reading.blind and (
             plan.reservations
@@ -217,6 +223,10 @@ class PlanningManager:
             or request.deployment.key in cloud.members
         )
         return answer.warning(BLIND_WARNING) if blind else answer
+
+    def read_images(self, deployment: Deployment) -> bool:
+        groups = () if deployment.absent else deployment.groups.values()
+        return self.images.read(deployment.project, (g.image for g in groups))
 
     def preflight(
         self, request: Request, plan: Plan, user: str | None

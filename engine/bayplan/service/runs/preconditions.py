@@ -85,6 +85,8 @@ class Preconditions:
     def host_fault(self, step: Step, host: str) -> str | None:
         """Say why a deployment's own server may not be on a host."""
         run, state = self._run, self._region.snapshot()
+        image = step.spec.image if step.spec else None
+        self._planner.images.require(run.deployment.project, image)
         started = state.journal(run.id).having(StepStatus.STARTED)
         others = [
             each.step

@@ -1,7 +1,10 @@
 """The images that a project may boot."""
 
+import contextlib
+import dataclasses
 import json
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from urllib.parse import parse_qs, urlsplit
 
 from oslo_utils import units, uuidutils
@@ -9,6 +12,7 @@ from oslo_utils import units, uuidutils
 from bayplan.executor.driver_api import StepFailed
 from bayplan.model.deployment import Group
 from bayplan.model.errors import Unavailable
+from bayplan.model.image import Image, image_of
 from bayplan.model.privilege import Privilege
 from bayplan.openstack.api import PAGE_SIZE, Json, segment
 from bayplan.openstack.driver.clients import ProjectClients, forbidden, the_one
@@ -24,15 +28,52 @@ def find(
 ) -> Json:
     if ref is None:
         raise StepFailed("an image is needed to build a server")
-    found = _by_id(clients, ref)
-    rows = [found] if found else _by_name(clients, ref)
-    usable = [row for row in rows if _may_boot(clients, row, ref)]
-    image = the_one("image", ref, usable)
+    image = _find(clients, ref)
     privilege = Privilege.USE_TENANT_IMAGES
     if privilege in withheld and image["visibility"] != "public":
         raise forbidden(f"{ref} is not a public image", privilege)
     check_references(clients, image, f"the image {ref!r}")
     return image
+
+
+def described(image: Json) -> Image:
+    """Return what the planner needs of an image."""
+    found = image_of(image, image["min_ram"], least_gb(image))
+    return dataclasses.replace(found, volume_backed=has_root_disk(image))
+
+
+def describe(clients: ProjectClients, refs: Iterable[str]) -> dict[str, Image]:
+    """Leave out what cannot be booted: the checks before a run say why."""
+    found = {}
+    for ref in refs:
+        with contextlib.suppress(StepFailed), clients.glance.parsing():
+            found[ref] = described(_find(clients, ref))
+    return found
+
+
+def describe_all(clients: ProjectClients) -> dict[str, Image]:
+    """Return the public images and the project's own, by id and by name."""
+    rows = {
+        row["id"]: row
+        for query in ({"visibility": "public"}, {"owner": clients.project})
+        for row in _listed(clients, **query)
+        if row["status"] == "active"
+    }
+    names = Counter(row["name"] for row in rows.values())
+    found = {}
+    for uuid, row in rows.items():
+        with contextlib.suppress(StepFailed):
+            found[uuid] = described(row)
+            if row["name"] and names[row["name"]] == 1:
+                found[row["name"]] = found[uuid]
+    return found
+
+
+def _find(clients: ProjectClients, ref: str) -> Json:
+    found = _by_id(clients, ref)
+    rows = [found] if found else _by_name(clients, ref)
+    usable = [row for row in rows if _may_boot(clients, row, ref)]
+    return the_one("image", ref, usable)
 
 
 def show(clients: ProjectClients, uuid: str) -> Json:
@@ -110,7 +151,11 @@ def _by_name(clients: ProjectClients, ref: str) -> Iterator[Json]:
     """Page through the images of this name. An admin sees every project's."""
     # Quoted, or Glance would read "a:b" as an operator.
     name = 'in:"{}"'.format(ref.replace('"', '\\"'))
-    query: Json = {"name": name, "visibility": "all", "limit": PAGE_SIZE}
+    return _listed(clients, name=name, visibility="all")
+
+
+def _listed(clients: ProjectClients, **filters: str) -> Iterator[Json]:
+    query: Json = {**filters, "limit": PAGE_SIZE}
     while True:
         page = clients.glance.get("/images", **query)
         yield from page["images"]

@@ -17,6 +17,7 @@ from bayplan.model.project_resources import (
 )
 from bayplan.openstack.api import PAGE_SIZE, Json
 from bayplan.openstack.driver.clients import ProjectClients
+from bayplan.openstack.driver.images import image_lookup
 
 # The description of a reserved port. Its name is its owner's id.
 RESERVED = "reserved by Bayplan"
@@ -61,10 +62,13 @@ def read(
 
 
 def everything(clients: ProjectClients) -> ProjectResources:
-    """Read everything for a snapshot, without volumes if Cinder is absent."""
+    """Read everything for a snapshot, but for a service that is absent."""
     with clients.neutron.parsing():
         networks = tuple(_detailed(clients, each) for each in _usable(clients))
         found = ProjectResources(networks, ports(clients))
+    with contextlib.suppress(Unavailable), clients.glance.parsing():
+        images = image_lookup.describe_all(clients)
+        found = dataclasses.replace(found, images=images)
     with contextlib.suppress(Unavailable):
         return dataclasses.replace(found, volumes=volumes(clients))
     return found

@@ -84,6 +84,7 @@ class PlanEndpoint(BaseEndpoint):
         if manifest is not None and not (flavor or zones or boot_from_volume):
             written = self.as_written(caller, manifest, project)
             request = self.request(written, time_limit)
+            self.planner.read_images(request.deployment)
             view = self.planner.view_for(request.deployment.project)
             budget = self.planner.budget(request.deadline, written.project)
             found = counting.of_deployment(
