@@ -48,7 +48,7 @@ _CHECKS: list[tuple[str, results.Check, str | None]] = [
     ("Database schema", engine.schema, None),
     ("Nova notifications", nova.notifications, None),
     ("Nova queue settings", nova.queues, None),
-    ("Nova scheduler settings", nova.scheduler_model, None),
+    ("Scheduler settings", nova.scheduler_model, None),
     ("Nova filter", nova.filter_enabled, "check_filter"),
     ("Nova filter's way to the engine", nova.filter_link, "check_filter"),
     ("Nova placement results", nova.placement_results, "check_filter"),

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import oslo_messaging
 from oslo_config import cfg
+from oslo_log import log
 
 from bayplan.conf import nova, opts
 from bayplan.formats import loading, stack_record
@@ -16,6 +17,8 @@ from bayplan.service.notifications import nova_listener
 from bayplan.service.rpc import policy
 from bayplan.service.rpc.admission import PREFETCH
 from bayplan.store.database import Database
+
+LOG = log.getLogger(__name__)
 
 
 class Connections(NamedTuple):
@@ -58,6 +61,12 @@ def placement_policy(
     conf: cfg.ConfigOpts, snapshot: Cloud | None
 ) -> PlacementPolicy:
     if snapshot is None:
+        if not conf.planning.nova_config:
+            LOG.warning(
+                "[planning] nova_config is not set, so Nova is taken to "
+                "schedule by its defaults. 'bayplan-status upgrade check' "
+                "tells whether it does"
+            )
         return opts.placement_policy(conf)
     paths = conf.planning.nova_config
     return nova.read(paths, snapshot.policy) if paths else snapshot.policy

@@ -131,7 +131,7 @@ class StatusTest(testtools.TestCase):
         self.assertEqual(11, done.stdout.count("Result: Success"))
 
     def test_the_engine_must_know_how_nova_schedules(self):
-        check = "Nova scheduler settings"
+        check = "Scheduler settings"
         filters = f"{STOCK}, NumInstancesFilter, BayplanFilter"
         self.set("nova", "filter_scheduler", enabled_filters=filters)
         self.set("nova", "cinder", cross_az_attach=False)
@@ -152,7 +152,7 @@ class StatusTest(testtools.TestCase):
         filters = f"{STOCK}, BlazarFilter, BayplanFilter"
         self.set("nova", "filter_scheduler", enabled_filters=filters)
         self.set("bayplan", "planning", nova_config=self.folder / "nova.conf")
-        self.warns("cannot judge BlazarFilter", "Nova scheduler settings")
+        self.warns("cannot judge BlazarFilter", "Scheduler settings")
 
     def test_a_database_that_is_absent_is_not_made(self):
         self.database.unlink()

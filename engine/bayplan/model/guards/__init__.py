@@ -44,6 +44,7 @@ def of_build(
     as_tenant: bool = False,
 ) -> Reason | None:
     """Say why Nova would not build a server. An image of None is unknown."""
+    boot_from_volume |= bool(image and image.volume_backed)
     return _first(
         Case(
             Operation.BUILD,

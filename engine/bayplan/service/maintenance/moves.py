@@ -75,18 +75,20 @@ class MoveManager:
             self._reread(request.hosts or ())
         request = dataclasses.replace(request, options=self._options(request))
         budget = self._planner.budget(deadline, grace=True)
-        cloud = self._cloud(self._region.snapshot(), request, known)
         read: set[str] = set()
-        # Shares and port types are read only for the servers that would move.
+        devices: list[tuple[str, Device]] = []
+        # What no notification tells is read only for servers that would move.
         while True:
+            cloud = self._cloud(self._region.snapshot(), request, known)
+            present = (each for each in devices if each[0] in cloud.servers)
+            cloud = move_requests.with_devices(cloud, present)
             plan = move_requests.plan(cloud, request, budget)
             keys = {move.key or "" for move in plan.moves} - read
-            if not (devices := self._devices(cloud, keys)):
+            found = self._devices(cloud, keys)
+            if not (self._learns_more(cloud, keys) or found):
                 return plan
-            cloud, read = (
-                move_requests.with_devices(cloud, devices),
-                read | keys,
-            )
+            read |= keys
+            devices += found
 
     def decide(
         self,
@@ -163,6 +165,24 @@ class MoveManager:
 
         return self._region.plan_and_commit(
             lambda _: self.plan(request, deadline, known), recheck
+        )
+
+    def _learns_more(self, cloud: Cloud, keys: Collection[str]) -> bool:
+        """Read the image and pinned zone of servers that are newly built."""
+        unread = [
+            server
+            for server in (cloud.servers[key] for key in keys)
+            if not (server.image or server.boot_from_volume)
+            or (cloud.policy.default_schedule_zone and not server.pinned_zone)
+        ]
+        if not (unread and self._driver):
+            return False
+        self._tracker.reread(server.key for server in unread)
+        now = self._tracker.snapshot().servers
+        return any(
+            (new.image, new.pinned_zone) != (old.image, old.pinned_zone)
+            for old in unread
+            if (new := now.get(old.key))
         )
 
     def _devices(

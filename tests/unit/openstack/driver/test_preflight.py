@@ -27,7 +27,8 @@ def rooted(count=2, **more):
 class PreflightCase(FurnishedCase):
     def setUp(self):
         super().setUp()
-        roomy = b.host(capacity={"DISK_GB": 100})
+        tpm = ["COMPUTE_SECURITY_TPM_2_0"]
+        roomy = b.host(capacity={"DISK_GB": 100}, traits=tpm)
         self.start(hosts={f"h{n}": roomy for n in range(4)}, flavors=DISKED)
         self.access = self.nova.access
         self.limits = self.access.limits
@@ -180,6 +181,11 @@ class LimitTest(PreflightCase):
         self.apply(app(1))
         doc = app(1, image=self.public(hw_numa_nodes="2"))
         self.assertRegex(self.obstacle(doc), "NUMA.*update.replace")
+
+    def test_the_engine_reads_what_an_image_asks_of_a_host(self):
+        image = self.public(**{"trait:CUSTOM_GPU": "required"})
+        refusal = self.rig.begin(app(1, image=image))["refusal"]
+        self.assertIn("its image's CUSTOM_GPU", refusal["message"])
 
     def test_a_resize_must_leave_the_image_its_memory(self):
         image = self.public(min_ram=2048)

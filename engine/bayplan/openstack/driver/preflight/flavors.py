@@ -6,7 +6,6 @@ from bayplan.executor.driver_api import StepFailed
 from bayplan.model import guards
 from bayplan.model.deployment import Group
 from bayplan.model.flavor import Flavor
-from bayplan.model.image import Image, image_of
 from bayplan.model.privilege import Privilege
 from bayplan.openstack.api import Json
 from bayplan.openstack.driver.clients import ProjectClients, forbidden
@@ -24,13 +23,17 @@ class Flavors:
 
     def check_build(self, spec: Group, image: Json, local: bool) -> None:
         for flavor in self.of(spec):
-            if why := guards.of_build(flavor, _image(image), not local):
+            if why := guards.of_build(
+                flavor, image_lookup.described(image), not local
+            ):
                 raise StepFailed(str(why))
 
     def check_rebuild(self, spec: Group, old: Json | None, new: Json) -> None:
-        before = _image(old) if old else None
+        before = image_lookup.described(old) if old else None
         for flavor in self.of(spec):
-            if why := guards.of_rebuild(flavor, before, _image(new)):
+            if why := guards.of_rebuild(
+                flavor, before, image_lookup.described(new)
+            ):
                 raise StepFailed(str(why))
 
     def check_as_tenant(self, spec: Group) -> None:
@@ -54,7 +57,3 @@ class Flavors:
             )
             for row in nova.listing(path, "flavors", is_public="None")
         ]
-
-
-def _image(row: Json) -> Image:
-    return image_of(row, row["min_ram"], image_lookup.least_gb(row))
