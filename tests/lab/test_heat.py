@@ -93,9 +93,17 @@ class HeatTest(LabEngineTest):
             "properties": {"network": "shared"},
         }
 
-        stack = self.start(template(port=port, **self.in_az1(*[9] * 5)))
+        too_many = template(port=port, **self.in_az1(*[9] * 5))
+        self.assertTrue(self.heat.preview(template(**self.in_az1(9))).ok)
+        preview = self.heat.preview(too_many)
+
+        stack = self.start(too_many)
 
         reason = self.assert_ends(stack, "CREATE_FAILED")
+        self.assertEqual(
+            (400, reason),
+            (preview.status_code, preview.json()["error"]["message"]),
+        )
         self.assertIn("The stack does not fit.", reason)
         self.assertIn("have room for at most 4", reason)
         self.assertNotIn("az1-r", reason)
@@ -140,11 +148,16 @@ class HeatTest(LabEngineTest):
             "more": server("v16", availability_zone="az1")
         }
 
-        reply = self.heat.update(stack, too_many)
+        for path in (f"{stack}/preview", stack):
+            reply = self.heat.update(path, too_many)
 
-        self.assertEqual(400, reply.status_code)
-        self.assertIn(
-            "The stack does not fit.", reply.json()["error"]["message"]
+            self.assertEqual(400, reply.status_code)
+            self.assertIn(
+                "The stack does not fit.", reply.json()["error"]["message"]
+            )
+        fitting = self.heat.update(f"{stack}/preview", stack_of("v10"))
+        self.assertEqual(
+            (200, 0), (fitting.status_code, self.held()), fitting.text
         )
         self.assertEqual(before, facts())
         self.assertEqual(
@@ -234,9 +247,12 @@ class HeatTest(LabEngineTest):
         self.addCleanup(eventually, lambda: not self.mirrored())
         self.build(exclusive)
         (kept,) = eventually(self.mirrored)
+        old = template(g=group(2, server(user_data={"get_param": "secret"})))
+        old["parameters"] = {"secret": {"type": "string", "hidden": True}}
+        secret = {"secret": "password"}
         self.engine.kill()
         try:
-            self.build(template(a=server()))
+            name = self.build(old, parameters=secret).split("/")[2]
             ruled = self.start(exclusive)
             # Not even an admin's other project gets the exclusive host.
             intruder = self.boot_on(kept)
@@ -250,7 +266,73 @@ class HeatTest(LabEngineTest):
         self.assertIn(
             "has placement rules, and Bayplan cannot place it", reason
         )
-        self.assertEqual((2, "ERROR"), (len(self.servers()), intruder.status))
+        self.assertEqual((3, "ERROR"), (len(self.servers()), intruder.status))
+
+        # It reads from Heat the stack that it has missed.
+        eventually(lambda: len(self.call("list_deployments")["items"]) == 2)
+        alpha = {"project": self.lab.alpha.current_project_id}
+        shown = self.call("get_deployment", name=f"heat:{name}", **alpha)
+        self.assertEqual(
+            ("completed", 2), (shown["status"], len(shown["servers"]))
+        )
+        bundle = {"template": old, "parameters": secret}
+        plan = self.call("plan_stack", stack=bundle, name=name, **alpha)
+        self.assertEqual("unchanged", plan["outcome"])
+
+    def test_a_host_that_cannot_spawn_fails_no_stack(self):
+        # A rack has two hosts, so the other is Nova's one alternate.
+        near = rule("affinity", "a", level="rack")
+        first = template(a=server(availability_zone="az1"), near=near)
+        alpha = {"project": self.lab.alpha.current_project_id}
+
+        def planned():
+            plan = self.call("plan_stack", stack={"template": first}, **alpha)
+            return plan["servers"][0]["host"]
+
+        self.lab.fault(bad := planned(), build="fail")
+        stack = self.build(first)
+
+        (built,) = self.servers()
+        self.assertEqual(bad[:6], built.compute_host[:6])
+        # Heat did not have to try again.
+        self.assertNotIn("FAILED", str(self.heat.events(stack)))
+        self.assertNotEqual(bad, planned())
+
+    def test_an_update_and_a_drain_wait_for_each_other(self):
+        def stack_of(flavor, seconds):
+            slow = {"lab:live-migration": seconds}
+            return template(a=server(flavor, metadata=slow))
+
+        def drain():
+            (host,) = (each.compute_host for each in self.servers())
+            (service,) = self.nova.services(host=host)
+            self.addCleanup(self.nova.enable_service, service)
+            return self.call("drain", hosts=[host], apply=True, key=host)["id"]
+
+        def run(plan):
+            return self.call("get_run", plan_id=plan)
+
+        stack = self.build(stack_of("tiny", "5"))
+        first = drain()
+        eventually(lambda: self.servers()[0].status == "MIGRATING")
+        hooks = {"resources": {"a": {"hooks": "post-update"}}}
+        self.heat.update(
+            stack,
+            stack_of("v4", "0"),
+            environment={"resource_registry": hooks},
+        ).raise_for_status()
+        eventually(lambda: "post-update" in str(self.heat.events(stack)), 120)
+        self.assertEqual("completed", run(first)["status"])
+
+        second = drain()
+        (step,) = eventually(lambda: run(second)["waiting_steps"])
+        self.assertIn("Heat to update", step["awaits"])
+        self.heat.api.post(
+            f"{stack}/resources/a/signal", json={"unset_hook": "post-update"}
+        ).raise_for_status()
+
+        self.assert_ends(stack, "UPDATE_COMPLETE")
+        eventually(lambda: run(second)["status"] == "completed")
 
     def mirrored(self):
         ours = (

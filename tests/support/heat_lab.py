@@ -87,6 +87,10 @@ class Heat:
         assert reply.ok, reply.text
         return f"/stacks/{name}/{reply.json()['stack']['id']}"
 
+    def preview(self, template):
+        body = {"stack_name": "preview", "template": template}
+        return self.api.post("/stacks/preview", json=body)
+
     def update(self, stack, template, **more):
         return self.api.put(stack, json={"template": template, **more})
 
@@ -108,6 +112,9 @@ class Heat:
     def resources(self, stack):
         found = self.api.get(f"{stack}/resources", params={"nested_depth": 5})
         return found.json()["resources"]
+
+    def events(self, stack):
+        return self.api.get(f"{stack}/events").json()["events"]
 
     def delete(self, stack):
         if self.show(stack)["stack_status"] != "DELETE_COMPLETE":

@@ -231,6 +231,11 @@ class Client(RpcClient):
         """For Heat's plug-in: give back what an operation has not used."""
         self._call(context, "end_stack", stack_id=stack_id, **arguments)
 
+    def get_stack_moves(self, context: Context, stack_id: str) -> Doc:
+        """For Heat's plug-in: list the `servers` that are being moved."""
+        answer = self._call(context, "get_stack_moves", stack_id=stack_id)
+        return cast(Doc, answer)
+
     def filter_hosts(
         self,
         context: Context,

@@ -18,6 +18,7 @@ from bayplan.openstack.driver.clients import ProjectClients
 from bayplan.openstack.driver.dispatch import OpenStackDriver
 from bayplan.openstack.driver.job import StepLimits
 from bayplan.openstack.reader import OpenStackSource
+from bayplan.openstack.stacks import HeatStacks
 from bayplan.service import logs
 from bayplan.service.daemon import Daemon, EngineFactory, RegionConfig
 from bayplan.service.embedded import snapshot_tracker
@@ -121,6 +122,7 @@ def _over_cloud(conf: cfg.ConfigOpts) -> EngineFactory:
             else None,
             follows=follows,
             observe=observe,
+            heat=HeatStacks(sign_in()),
         )
         return engine
 

@@ -123,7 +123,7 @@ class Journal:
 
     def pending_as_dropped(self) -> list[JournalEntry]:
         return [
-            dataclasses.replace(entry, status=StepStatus.DROPPED)
+            dataclasses.replace(entry, status=StepStatus.DROPPED, awaits=None)
             for entry in self.having(StepStatus.PENDING)
         ]
 

@@ -81,7 +81,7 @@ _PUBLIC_FAILURE = (
 def summary(
     run: Run,
     progress: Mapping[str, int] | None = None,
-    started: Iterable[JournalEntry] = (),
+    unfinished: Iterable[JournalEntry] = (),
     first: Run | None = None,
 ) -> Doc:
     """Summarize a run. `first` is its deployment's oldest unfinished run."""
@@ -103,7 +103,7 @@ def summary(
         "failure": run.failure and _write_failure(run.failure),
         "not_undone": list(run.not_undone),
         "remaining": list(run.remaining),
-        "waiting_steps": [write_entry(e) for e in started if e.awaits],
+        "waiting_steps": [write_entry(e) for e in unfinished if e.awaits],
         "queued_behind": first.id if first and behind else None,
         "waits_until": run.waiting and write_time(run.waiting.until),
         "placed_as": run.placed_as,

@@ -11,7 +11,12 @@ from bayplan.model import stack_record
 from bayplan.model.deployment import MAX_RULES, DeploymentKey
 from bayplan.model.policy import Fill
 from bayplan.model.rule import Rule, RuleType
-from bayplan.model.stack_record import NamedRule, StackPolicy, StackRecord
+from bayplan.model.stack_record import (
+    NamedRule,
+    PlannedHost,
+    StackPolicy,
+    StackRecord,
+)
 
 
 def dump_templates(templates: stack_record.Templates) -> Doc:
@@ -19,6 +24,7 @@ def dump_templates(templates: stack_record.Templates) -> Doc:
         "wanted": stored.dump(templates.wanted),
         "built": stored.dump(templates.built),
         "groups": dict(templates.groups),
+        "source": templates.source,
     }
 
 
@@ -28,18 +34,13 @@ def dump_state(record: StackRecord) -> Doc:
         "request_id": record.request_id,
         "traversals": list(record.traversals),
         "servers": list(map(list, record.servers.items())),
-        "berths": {
-            path: {
-                "slot": hold.write_slot(planned.slot),
-                "server": planned.server,
-                "source": planned.source,
-                "expires_at": planned.expires_at
-                and hold.write_time(planned.expires_at),
-            }
-            for path, planned in record.planned_hosts.items()
-        },
+        "berths": _write_hosts(record.planned_hosts),
+        "building": _write_hosts(record.building),
         "fresh": sorted(record.fresh),
         "complete": record.complete,
+        "rolled_back": record.rolled_back,
+        "began_at": _written(record.began_at),
+        "ends_by": _written(record.ends_by),
     }
 
 
@@ -51,20 +52,53 @@ def load(key: DeploymentKey, templates: Doc, state: Doc) -> StackRecord:
             stored.load(templates["wanted"]),
             stored.load(templates["built"]),
             templates["groups"],
+            templates.get("source", ""),
         ),
         state["request_id"],
         tuple(state["traversals"]),
         dict(state["servers"]),
-        {path: _planned_host(doc) for path, doc in state["berths"].items()},
+        _read_hosts(state["berths"]),
         frozenset(state["fresh"]),
         state["complete"],
+        state.get("rolled_back", False),
+        _time(state.get("began_at")),
+        _time(state.get("ends_by")),
+        _read_hosts(state.get("building", {})),
     )
 
 
-def _planned_host(doc: Doc) -> stack_record.PlannedHost:
-    slot, stamp = hold.parse_slot(doc["slot"]), doc["expires_at"]
-    end = stamp and datetime.datetime.fromisoformat(stamp)
-    return stack_record.PlannedHost(slot, doc["server"], doc["source"], end)
+def _write_hosts(hosts: Mapping[str, PlannedHost]) -> Doc:
+    return {
+        path: {
+            "slot": hold.write_slot(planned.slot),
+            "server": planned.server,
+            "source": planned.source,
+            "expires_at": _written(planned.expires_at),
+            "alternates": list(planned.alternates),
+        }
+        for path, planned in hosts.items()
+    }
+
+
+def _read_hosts(docs: Doc) -> dict[str, PlannedHost]:
+    return {
+        path: PlannedHost(
+            hold.parse_slot(doc["slot"]),
+            doc["server"],
+            doc["source"],
+            _time(doc["expires_at"]),
+            tuple(doc.get("alternates", ())),
+        )
+        for path, doc in docs.items()
+    }
+
+
+def _written(time: datetime.datetime | None) -> str | None:
+    return hold.write_time(time) if time else None
+
+
+def _time(text: str | None) -> datetime.datetime | None:
+    return datetime.datetime.fromisoformat(text) if text else None
 
 
 def read_named_rules(doc: object, source: str) -> Mapping[str, NamedRule]:

@@ -79,6 +79,8 @@ class Cloud:
     rebuilt: frozenset[str] = frozenset()
     # By Server.key: servers whose unconfirmed resize is not on record.
     resized_by_hand: frozenset[str] = frozenset()
+    # The hosts that have just failed a build, the latest first.
+    failing: tuple[str, ...] = ()
     heat: StackPolicy = field(default_factory=StackPolicy)
     # The project of an offline request that names none.
     default_project: str = DEFAULT_PROJECT

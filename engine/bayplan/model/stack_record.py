@@ -10,6 +10,7 @@ from bayplan.model.deployment import DeploymentKey
 from bayplan.model.ledger import Slot
 from bayplan.model.policy import Fill
 from bayplan.model.rule import Rule
+from bayplan.model.run import RunStatus
 from bayplan.model.stack import PREFIX, Stack, StackServer, covers, in_member
 
 _LONGEST_NAME = 100
@@ -51,6 +52,8 @@ class PlannedHost:
     # Where that server is now, if it exists and is to move.
     source: str | None = None
     expires_at: datetime.datetime | None = None
+    # The other hosts that Nova has been allowed to build that server on.
+    alternates: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -62,6 +65,8 @@ class Templates:
     built: Stack
     # Nova's ids of the stack's server groups, by path, where they exist.
     groups: Mapping[str, str] = field(default_factory=dict)
+    # A digest of the documents that `wanted` was read from.
+    source: str = ""
 
     def spec(self, path: str) -> StackServer | None:
         """Return what the server at a path is to be, or else what it is."""
@@ -101,6 +106,25 @@ class StackRecord:
     fresh: frozenset[str] = frozenset()
     # Whether its latest operation has succeeded.
     complete: bool = False
+    # Whether that was a rollback.
+    rolled_back: bool = False
+    # Until that operation ends: when it began, and when it will time out.
+    began_at: datetime.datetime | None = None
+    ends_by: datetime.datetime | None = None
+    # By path: planned hosts whose servers have arrived and are being built.
+    # Their room is no longer held, but Nova may yet use their alternates.
+    building: Mapping[str, PlannedHost] = field(default_factory=dict)
+
+    def is_running(self, now: datetime.datetime) -> bool:
+        return self.ends_by is not None and now < self.ends_by
+
+    def status(self, now: datetime.datetime) -> RunStatus:
+        if self.is_running(now):
+            return RunStatus.RUNNING
+        if not self.complete:
+            return RunStatus.FAILED
+        back = self.rolled_back
+        return RunStatus.ROLLED_BACK if back else RunStatus.COMPLETED
 
     @property
     def current(self) -> dict[str, str]:

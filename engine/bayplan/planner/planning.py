@@ -1,6 +1,7 @@
 """The planner's entry point: diff, search, verify, and explain a refusal."""
 
 import dataclasses
+import functools
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -19,7 +20,13 @@ from bayplan.model.plan import (
     Way,
 )
 from bayplan.model.plan_options import DEFAULT_OPTIONS, PlanOptions
-from bayplan.planner import fingerprint, formatting, growth, verify
+from bayplan.planner import (
+    failing_hosts,
+    fingerprint,
+    formatting,
+    growth,
+    verify,
+)
 from bayplan.planner.budget import Budget, OutOfTime
 from bayplan.planner.fit import unjudged
 from bayplan.planner.request import Request, misspellings
@@ -49,6 +56,8 @@ def plan(
     deployment = cloud.ledger.counted(deployment)
     answer = _plan(cloud, deployment, budget, options)
     if answer.fits:
+        search = functools.partial(_plan, cloud, deployment)
+        answer = failing_hosts.avoided(cloud, answer, budget, options, search)
         brief = budget.part(_GROWTH_SECONDS)
         found = growth.of(
             scope.narrowed(cloud, deployment, options.scope)[1],

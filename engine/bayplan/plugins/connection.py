@@ -1,4 +1,5 @@
 """A plug-in's connection to the engine, which fails fast while it is down."""
+
 from __future__ import annotations
 
 import os
@@ -88,10 +89,6 @@ class EngineConnection:
         if self._down:
             raise Unavailable("the engine is not answering")
         return what(engine, _context())
-
-    def is_ready(self) -> bool:
-        """For background work: never raises or marks the engine down."""
-        return not self._down and self._answers()
 
     def _answers(self) -> bool:
         try:

@@ -24,7 +24,9 @@ from bayplan.service.deployments.balancer_monitor import BalancerMonitor
 from bayplan.service.deployments.duplicate_cleanup import DuplicateCleanup
 from bayplan.service.deployments.holds import HoldManager
 from bayplan.service.deployments.pending_queue import PendingQueue
+from bayplan.service.heat import stack_sync
 from bayplan.service.heat.manager import StackManager
+from bayplan.service.heat.stack_sync import StackSync
 from bayplan.service.maintenance.aggregate_sync import AggregateSync
 from bayplan.service.maintenance.automation import AutomationManager
 from bayplan.service.maintenance.moves import MoveManager
@@ -57,6 +59,7 @@ from bayplan.service.state.transaction import Clock
 from bayplan.service.workers.pool import Workers
 from bayplan.store.records import Change, DeploymentRecord, HoldRecord
 from bayplan.store.region import RegionStore
+from bayplan.tracker.source import StackSource
 from bayplan.tracker.tracker import Tracker
 
 LOG = log.getLogger(__name__)
@@ -80,7 +83,8 @@ class Engine:
 
     `snapshot` is the cloud that the tracker reads, if that is not a live one.
     Without a `driver` it carries no plan out, and without `aggregates` it
-    syncs no aggregates. Given `follows`, it takes over only from that epoch.
+    syncs no aggregates. Without `heat` it knows only the stacks that it is
+    told of. Given `follows`, it takes over only from that epoch.
     """
 
     def __init__(
@@ -93,6 +97,7 @@ class Engine:
         aggregates: NovaAggregates | None = None,
         follows: int | None = None,
         observe: Observer = lambda *_: None,
+        heat: StackSource | None = None,
     ) -> None:
         self.tracker = tracker
         self.synced = threading.Event()
@@ -159,6 +164,12 @@ class Engine:
             )
             recreation = RecreateManager(region, planner, applies, time_limit)
             self._add_maintenance(context, moves, recreation)
+        self.stack_sync = heat and StackSync(
+            heat, region, planner, self.stacks
+        )
+        if self.stack_sync:
+            step, pause = self.stack_sync.step, stack_sync.INTERVAL
+            self._tasks.append(("sync of stacks", step, pause))
         if aggregates:
             self._add_aggregate_sync(planner, aggregates)
         default_project = snapshot.default_project if snapshot else None
@@ -303,6 +314,8 @@ class Engine:
             self.synced.set()
         self.reconciler.settle_all()
         self.stacks.settle(synced=True)
+        if self.stack_sync:
+            self.stack_sync.request()
 
     def _refresh(self) -> None:
         if self.tracker.wait_for_work(_TICK):

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from concurrent import futures
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 from bayplan.model.deployment import MEMBER_KEY, Member
 from bayplan.model.errors import Unavailable
@@ -74,6 +74,45 @@ class Observation(NamedTuple):
     # Whether a notification said so, and when that was sent.
     notified: bool = False
     sent: float = 0.0
+
+
+class ListedStack(NamedTuple):
+    """A root stack, as Heat lists it."""
+
+    id: str
+    name: str
+    project: str
+    action: str
+    status: str
+    # The time of its latest operation, as text that sorts.
+    changed: str
+    # Differs once a nested stack has changed, as it does when a group scales.
+    nested: int = 0
+
+
+class StackResource(NamedTuple):
+    path: str
+    type: str
+    # Empty until it has been made.
+    id: str
+
+
+class StackSource(Protocol):
+    """A cloud's Heat. Any read may raise Unavailable."""
+
+    def exists(self) -> bool: ...
+
+    def stacks(self) -> Collection[ListedStack]:
+        """Return the stacks of all projects. Some may be left out."""
+
+    def some(self, ids: Collection[str]) -> Collection[ListedStack]:
+        """Return these, even if deleted, without regard to nested stacks."""
+
+    def bundle(self, stack: ListedStack) -> dict[str, Any]:
+        """Return its template, files and environment, with secrets masked."""
+
+    def resources(self, stack: ListedStack) -> list[StackResource]:
+        """Return all its resources, each group's oldest first."""
 
 
 class Source(Protocol):

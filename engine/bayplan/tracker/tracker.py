@@ -19,6 +19,7 @@ from bayplan.model.resources import Amounts
 from bayplan.tracker import notifications
 from bayplan.tracker.backlog import ALL, Backlog, Kind
 from bayplan.tracker.cluster_model import ClusterModel
+from bayplan.tracker.failed_builds import FailedBuilds
 from bayplan.tracker.freshness import Freshness
 from bayplan.tracker.notifications import Event
 from bayplan.tracker.payload import Malformed
@@ -62,7 +63,7 @@ class Tracker:
         self._model = ClusterModel(self._labeller, self._backlog)
         self._reads = Reads(source, self._model, self._lock)
         self._message_ids: FIFOCache[str, None] = FIFOCache(MESSAGE_IDS)
-        self._causes = Causes()
+        self._causes, self._builds = Causes(), FailedBuilds()
         self._projects = Projects(source, clock)
         self._counts: Counter[str] = Counter()
         self._synced_at: float | None = None
@@ -92,6 +93,9 @@ class Tracker:
                 self._counts[outcome] += 1
                 if event and outcome == "applied":
                     self._causes.note(event, request_id, self._notified_at)
+                if event and outcome != "duplicate":
+                    names = str(event_type), str(publisher_id)
+                    self._builds.note(*names, payload, self._notified_at)
         except Malformed as fault:
             self.reject(event_type, str(fault))
         except Exception as fault:
@@ -249,6 +253,13 @@ class Tracker:
                 if service.forced_down
                 for name in hosts.names(service.host)
             )
+
+    def failing_hosts(self) -> tuple[str, ...]:
+        """Return the hosts that have failed a build, the latest first."""
+        with self._lock:
+            places = self._builds.places(self._clock())
+            names = (self._model.hosts.name(*place) for place in places)
+            return tuple(dict.fromkeys(filter(None, names)))
 
     def cause_of_servers(self, keys: Iterable[str]) -> str | None:
         """Return the id of the request that just moved or relabelled any."""

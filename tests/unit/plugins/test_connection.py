@@ -37,11 +37,3 @@ class LinkTest(testtools.TestCase):
         self.assertRaises(Unavailable, way.call, silence)
 
         eventually(answers, 5)
-
-    def test_a_question_in_the_background_cuts_no_caller_off(self):
-        engine = mock.Mock(**{"get_status.side_effect": Unavailable("silent")})
-        way = connection.EngineConnection(cfg.ConfigOpts())
-        self.patch(way, "_connected", lambda: engine)
-
-        self.assertFalse(way.is_ready())
-        self.assertEqual("asked", way.call(lambda engine, context: "asked"))

@@ -14,6 +14,7 @@ from bayplan.planner import planning, quota, verify
 from bayplan.planner.budget import Budget
 from bayplan.planner.formatting import listed, plural
 from bayplan.planner.refusal import wording
+from bayplan.planner.rules import broken_rules
 from bayplan.planner.stacks.translation import (
     StackState,
     Translation,
@@ -77,8 +78,8 @@ def place_servers(
         return _refused(
             translation,
             unmet,
-            f"Servers that exist already break {listed(unmet)}, and Heat "
-            "moves none. Migrate or replace them first.",
+            f"{_breaking(translation, unmet)} already break {listed(unmet)}, "
+            "and Heat moves none. Migrate or replace them first.",
         )
     rules = tuple(
         dataclasses.replace(r, soft=True) if r.name in broken else r
@@ -184,6 +185,26 @@ def _broken_rules(translation: Translation) -> Mapping[str, int]:
             short = verify.shortfalls(rest.cloud, soft, nothing)
             counts[rule.name] = sum(each.servers for each in short)
     return counts
+
+
+def _breaking(translation: Translation, rules: Collection[str]) -> str:
+    """Name the stack's own servers that break these rules."""
+    cloud, deployment = translation.cloud, translation.deployment
+    ledger = cloud.ledger.with_deployments(deployment)
+    paths = {
+        server.key: translation.paths.get(str(server.member), "/")
+        for server in cloud.servers_of(deployment.key)
+    }
+    cloud = dataclasses.replace(cloud, ledger=ledger)
+    own = sorted(
+        {
+            paths[key]
+            for each in broken_rules.verdict(cloud, paths).broken
+            for key in each.servers
+            if each.rule.name in rules and paths.get(key, "/")[0] != "/"
+        }
+    )
+    return "Servers that exist" + (f" ({listed(own)})" if own else "")
 
 
 def _refused(

@@ -10,7 +10,7 @@ from heat.objects import stack as stack_objects
 from bayplan.model.errors import BayplanError
 from bayplan.plugins import hints
 from bayplan.plugins.heat import stacks
-from bayplan.plugins.heat.reports import LINK
+from bayplan.plugins.heat.calls import LINK
 
 
 class _StrictHintMixin:

@@ -28,7 +28,6 @@ def creation(stack: Any, template: Any) -> Doc:
     """Return the arguments with which to ask about a new stack."""
     return {
         "stack": bundle(template, stack.name),
-        "stack_id": stack.id,
         "name": stack.name,
         "project": stack.tenant_id,
     }

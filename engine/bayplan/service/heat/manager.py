@@ -3,12 +3,16 @@
 import dataclasses
 import datetime
 import functools
+from collections import deque
 from typing import NamedTuple
 
 from bayplan.formats import Doc
 from bayplan.formats import hold as hold_format
+from bayplan.formats import plan as plan_format
 from bayplan.model import stack_record
 from bayplan.model.cloud import Cloud
+from bayplan.model.deployment import DeploymentKey
+from bayplan.model.errors import Conflict
 from bayplan.model.plan import Plan
 from bayplan.model.stack import Stack
 from bayplan.model.stack_record import PlannedHost, StackRecord, Templates
@@ -22,13 +26,17 @@ from bayplan.service.planning import decisions
 from bayplan.service.planning.calls import KeyedCall, earlier_answer
 from bayplan.service.planning.manager import PlanningManager
 from bayplan.service.planning.project_limits import ProjectLimits
+from bayplan.service.state import stack_moves
 from bayplan.service.state.region import Region
+from bayplan.service.state.snapshot import RegionState
 from bayplan.service.state.transaction import Transaction
 from bayplan.store.records import HoldRecord, HoldState
 from bayplan.tracker.tracker import Tracker
 
 # How many superseded traversals are remembered, so as to ignore their ends.
 _TRAVERSALS = 16
+# Beyond so many, stacks that went on unplanned wait for the next sync.
+_UNPLANNED = 1000
 
 
 class ReserveRequest(NamedTuple):
@@ -42,6 +50,8 @@ class ReserveRequest(NamedTuple):
     deadline: float
     # Put the template on record even if it does not fit, as for a rollback.
     insist: bool = False
+    # The key that it was planned under before, if it has waited for a move.
+    replans: str | None = None
 
 
 class StackManager:
@@ -54,6 +64,7 @@ class StackManager:
     ) -> None:
         self._region, self._planner = region, planner
         self._limits, self._tracker = limits, tracker
+        self._unplanned: deque[str] = deque(maxlen=_UNPLANNED)
 
     def preview(
         self,
@@ -70,6 +81,8 @@ class StackManager:
             resources = ResourceList(
                 {**record.templates.groups, **record.current}
             )
+            removed = stack_records.removed(record.current)
+            bundle = {"removed": removed if record.complete else {}} | bundle
             subject = StackRequest(record.id, key, bundle, None, resources)
             search = StackSearch(self._planner, subject, deadline)
             return _described(search.answer())
@@ -87,6 +100,15 @@ class StackManager:
             budget,
             stacks.setting(project),
         )
+
+    def check(self, call: KeyedCall, asking: ReserveRequest) -> Doc:
+        """Answer as `reserve` would, but hold and store nothing."""
+        subject, state = asking.subject, self._region.snapshot()
+        self._limits.check_deployment(state, call, subject.key)
+        search = StackSearch(self._planner, subject, asking.deadline)
+        found, now = search.answer(), self._region.now()
+        self._record(call, asking, search, found.view.state, found, now)
+        return plan_format.write(_described(found))
 
     def reserve(self, call: KeyedCall, asking: ReserveRequest) -> Doc:
         with earlier_answer(self._region, call) as plan_id:
@@ -107,18 +129,42 @@ class StackManager:
         resources: ResourceList,
         complete: bool,
         deleted: bool,
+        rolled_back: bool,
     ) -> None:
         """Give back what an operation has not used. It is safe to repeat."""
         with self._region.transaction() as tx:
             record = tx.state.stacks.by_id(stack_id)
+            if not (deleted or (record and record.began_at)):
+                self._unplanned.append(stack_id)
             if record is None or traversal in record.traversals[:-1]:
                 return
             self._announce(tx, record, HoldState.RELEASED)
             if deleted and complete:
                 tx.change.stacks[record.key] = None
             else:
-                ended = stack_records.ended(record, resources, complete)
-                tx.change.stacks[record.key] = ended
+                cloud = self._tracker.snapshot()
+                tx.change.stacks[record.key] = stack_records.ended(
+                    cloud, record, resources, complete, rolled_back
+                )
+
+    def take_unplanned(self) -> set[str]:
+        """Return the stacks whose operations have ended without a plan."""
+        return {self._unplanned.popleft() for _ in range(len(self._unplanned))}
+
+    def replace(
+        self,
+        key: DeploymentKey,
+        before: StackRecord | None,
+        after: StackRecord | None,
+    ) -> bool:
+        """Record what was read from Heat, unless the record has changed."""
+        with self._region.transaction() as tx:
+            if tx.state.stacks.get(key) is not before:
+                return False
+            if before:
+                self._announce(tx, before, HoldState.RELEASED)
+            tx.change.stacks[key] = after
+            return True
 
     def settle(self, synced: bool = False) -> None:
         """Drop planned hosts that are used or expired, and deleted servers.
@@ -135,7 +181,12 @@ class StackManager:
             for record in records:
                 there = cloud.members.get(record.key, ())
                 lacking = len(there) < len(record.servers)
-                if synced or record.planned_hosts or lacking:
+                if (
+                    synced
+                    or record.planned_hosts
+                    or record.building
+                    or lacking
+                ):
                     self._settle(tx, cloud, record, placed)
 
     def _commit(
@@ -146,41 +197,70 @@ class StackManager:
         tx: Transaction,
         found: Found,
     ) -> Doc:
-        self._limits.check_deployment(tx.state, call, asking.subject.key)
+        subject = asking.subject
+        before = tx.state.stacks.by_id(subject.id)
+        latest = before.traversals[-1:] if before and before.began_at else ()
+        if asking.replans and asking.replans not in latest:
+            raise Conflict("the operation has ended, or has been superseded")
+        self._limits.check_deployment(tx.state, call, subject.key)
         found = search.recheck(tx.state, found)
-        subject, (operation, placement) = asking.subject, found.placed
-        before, plan = tx.state.stacks.by_id(subject.id), _described(found)
-        ttl = datetime.timedelta(seconds=asking.ttl)
-        end = tx.now.replace(microsecond=0) + ttl
-        receipt = {"id": subject.id, "expires_at": hold_format.write_time(end)}
+        record = self._record(call, asking, search, tx.state, found, tx.now)
+        receipt = None
+        if record and record.ends_by and found.placed.placement.slots:
+            end = hold_format.write_time(record.ends_by)
+            receipt = {"id": subject.id, "expires_at": end}
+        moving = bool(stack_moves.under_way(tx.state, subject.id))
         doc = decisions.record(
-            tx, call, plan, hold=receipt if placement.slots else None
+            tx, call, _described(found), hold=receipt, moving=moving
         )
-        if (
-            found.fits
-            or asking.insist
-            or (plan.undecided and not _has_rules(operation.wanted))
-        ):
+        if record:
             if before:
                 self._announce(tx, before, HoldState.RELEASED)
-            earlier = before.traversals if before else ()
-            groups = search.stack_state(tx.state.stacks, operation).nova_groups
-            record = StackRecord(
-                subject.id,
-                subject.key,
-                Templates(operation.wanted, operation.built, groups),
-                call.request_id,
-                (*earlier[-_TRAVERSALS:], *asking.traversals),
-                {uuid: path for path, uuid in operation.servers.items()},
-                dict(stack_records.under_way(before, operation))
-                | _planned_hosts(found.placed, found.view.cloud, end),
-            )
-            if placement.slots:
-                hold = tx.state.stacks.hold_of(record)
-                self._limits.check_hold(call, found.view.cloud, hold)
             tx.change.stacks[subject.key] = record
             self._announce(tx, record, HoldState.ACTIVE)
         return doc
+
+    def _record(
+        self,
+        call: KeyedCall,
+        asking: ReserveRequest,
+        search: StackSearch,
+        state: RegionState,
+        found: Found,
+        now: datetime.datetime,
+    ) -> StackRecord | None:
+        """Return the record of an operation, if Heat is going to begin it."""
+        subject, (operation, placement) = asking.subject, found.placed
+        if not (
+            found.fits
+            or asking.insist
+            or (placement.plan.undecided and not _has_rules(operation.wanted))
+        ):
+            return None
+        before = state.stacks.by_id(subject.id)
+        earlier = before.traversals if before else ()
+        groups = search.stack_state(state.stacks, operation).nova_groups
+        now = now.replace(microsecond=0)
+        end = now + datetime.timedelta(seconds=asking.ttl)
+        record = StackRecord(
+            subject.id,
+            subject.key,
+            Templates(
+                operation.wanted, operation.built, groups, search.source
+            ),
+            call.request_id,
+            (*earlier[-_TRAVERSALS:], *asking.traversals),
+            {uuid: path for path, uuid in operation.servers.items()},
+            dict(stack_records.under_way(before, operation))
+            | _planned_hosts(found.placed, found.view.cloud, end),
+            began_at=now,
+            ends_by=end,
+            building=before.building if before else {},
+        )
+        if placement.slots:
+            hold = state.stacks.hold_of(record)
+            self._limits.check_hold(call, found.view.cloud, hold)
+        return record
 
     def _settle(
         self,
@@ -199,6 +279,7 @@ class StackManager:
         if placed is not None and not (
             record.servers.keys() - gone
             or record.planned_hosts
+            or record.is_running(tx.now)
             or record.templates.wanted.patterns
         ):
             # Its next update, if there is one, sends everything again.
@@ -216,7 +297,10 @@ class StackManager:
             and each.server not in gone
             and not stack_records.taken(cloud, each)
         }
-        if len(left) == len(record.planned_hosts) and not gone:
+        building = stack_records.still_building(cloud, record)
+        building = {p: each for p, each in building.items() if p not in left}
+        same = len(left) == len(record.planned_hosts)
+        if same and not gone and building == record.building:
             return
         if not left:
             state = HoldState.EXPIRED if late else HoldState.FILLED
@@ -225,7 +309,7 @@ class StackManager:
             u: path for u, path in record.servers.items() if u not in gone
         }
         tx.change.stacks[record.key] = dataclasses.replace(
-            record, servers=servers, planned_hosts=left
+            record, servers=servers, planned_hosts=left, building=building
         )
 
     def _announce(

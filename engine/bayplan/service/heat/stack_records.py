@@ -1,14 +1,17 @@
 """How a stack's record changes as its operations go on and end."""
 
 import dataclasses
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from bayplan.model.cloud import Cloud
-from bayplan.model.stack import Stack
-from bayplan.model.stack_record import PlannedHost, StackRecord, Templates
+from bayplan.model.stack import Stack, ancestry
+from bayplan.model.stack_record import PlannedHost, StackRecord
 from bayplan.planner.stacks.operation import Operation
 from bayplan.planner.update.diff.comparing import BROKEN
+
+# A longer name of digits is no member of a resource group.
+_LONGEST_NUMBER = 4
 
 
 class ResourceList(NamedTuple):
@@ -33,6 +36,20 @@ class ResourceList(NamedTuple):
         }
         broken = (p for p, s in failed.items() if not s or s.state in BROKEN)
         return {*self.unhealthy, *broken}
+
+
+def removed(paths: Iterable[str]) -> dict[str, list[str]]:
+    """Infer the members that resource groups have been told to leave out."""
+    numbers: dict[str, set[int]] = {}
+    for path in {above for each in paths for above in ancestry(each)}:
+        group, _, name = path.rpartition("/")
+        if group and name.isdecimal() and len(name) <= _LONGEST_NUMBER:
+            numbers.setdefault(group, set()).add(int(name))
+    return {
+        group: [str(n) for n in range(max(found)) if n not in found]
+        for group, found in numbers.items()
+        if len(found) <= max(found)
+    }
 
 
 def under_way(
@@ -60,6 +77,19 @@ def taken(cloud: Cloud, planned: PlannedHost) -> bool:
     )
 
 
+def still_building(
+    cloud: Cloud, record: StackRecord
+) -> dict[str, PlannedHost]:
+    """Return the planned hosts whose alternates Nova may yet use."""
+    return {
+        path: each
+        for path, each in {**record.building, **record.planned_hosts}.items()
+        if each.alternates
+        and (server := cloud.servers.get(each.server or ""))
+        and server.state == "building"
+    }
+
+
 def as_built(record: StackRecord) -> Stack:
     """Return what each server was made from, however far an update came."""
     templates = record.templates
@@ -71,7 +101,11 @@ def as_built(record: StackRecord) -> Stack:
 
 
 def ended(
-    record: StackRecord, resources: ResourceList, complete: bool
+    cloud: Cloud,
+    record: StackRecord,
+    resources: ResourceList,
+    complete: bool,
+    rolled_back: bool,
 ) -> StackRecord:
     templates = record.templates
     groups = {
@@ -92,9 +126,13 @@ def ended(
     older = {u: p for u, p in record.servers.items() if u not in found}
     return dataclasses.replace(
         record,
-        templates=Templates(templates.wanted, built, groups),
+        templates=dataclasses.replace(templates, built=built, groups=groups),
         servers=found if complete else {**older, **found},
         planned_hosts={},
+        building=still_building(cloud, record),
         fresh=frozenset(),
         complete=complete,
+        rolled_back=rolled_back,
+        began_at=None,
+        ends_by=None,
     )

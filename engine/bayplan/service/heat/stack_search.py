@@ -1,5 +1,6 @@
 """Plans one stack's operation on the present state. It commits nothing."""
 
+import dataclasses
 import functools
 from collections.abc import Collection
 from typing import NamedTuple
@@ -7,6 +8,7 @@ from typing import NamedTuple
 from bayplan.formats import Doc
 from bayplan.model.cloud import Cloud
 from bayplan.model.deployment import DeploymentKey
+from bayplan.model.draft import Draft
 from bayplan.model.stack import Stack, ancestry
 from bayplan.model.stack_record import StackRecord
 from bayplan.planner.budget import Budget
@@ -16,6 +18,7 @@ from bayplan.planner.stacks.translation import StackState
 from bayplan.service.heat import stack_records, templates
 from bayplan.service.heat.stack_records import ResourceList
 from bayplan.service.planning.manager import PlanningManager, View
+from bayplan.service.state import stack_moves
 from bayplan.service.state.region import Outdated
 from bayplan.service.state.snapshot import RegionState
 from bayplan.service.state.stack_cache import StackCache
@@ -50,6 +53,8 @@ class StackSearch:
     ) -> None:
         self._planner = planner
         self._subject, self._deadline = subject, deadline
+        # The digest of its documents, once they have proved readable.
+        self.source = ""
 
     def answer(self, outdated: Found | None = None) -> Found:
         """Plan it. After an `outdated` plan, a quick search is tried first."""
@@ -63,6 +68,7 @@ class StackSearch:
             budget = self._planner.budget(self._deadline, project)
             record = view.state.stacks.by_id(subject.id)
             operation = _operation(subject, record, view.cloud, budget)
+            self.source = templates.digest(subject.bundle)
             found = self._search(operation, view, self._deadline)
         return found if found.fits else self._reconsider(found)
 
@@ -82,7 +88,7 @@ class StackSearch:
             return found
         operation, placement = found.placed
         stack_state = self.stack_state(state.stacks, operation)
-        if not placing.still_holds(view.cloud, stack_state, placement):
+        if not placing.still_holds(self._moved(view), stack_state, placement):
             raise Outdated
         return found._replace(view=view)
 
@@ -113,8 +119,33 @@ class StackSearch:
         project = self._subject.key.project
         budget = self._planner.budget(deadline, project, grace=True)
         stack_state = functools.partial(self.stack_state, view.state.stacks)
-        placed = place(view.cloud, operation, stack_state, budget)
+        placed = place(self._moved(view), operation, stack_state, budget)
         return Found(placed, view, budget.quick)
+
+    def _moved(self, view: View) -> Cloud:
+        """Return the cloud after the moves that Heat is going to wait for."""
+        cloud = view.cloud
+        going = stack_moves.under_way(view.state, self._subject.id)
+        if not going:
+            return cloud
+        draft, slots = Draft(cloud), [move.takes for move in going.values()]
+        for key, move in going.items():
+            if (server := cloud.servers.get(key)) and move.takes:
+                for host in server.hosts:
+                    draft.allocate(host, key, {})
+                draft.allocate(move.takes.host, key, move.takes.resources)
+                draft.put(
+                    dataclasses.replace(server, host=move.host, also_on=())
+                )
+        ledger = cloud.ledger
+        for hold in [each for each in ledger.holds.values() if each.running]:
+            left = list(hold.slots)
+            for slot in slots:
+                if slot in left:
+                    left.remove(slot)
+            rest = dataclasses.replace(hold, slots=tuple(left))
+            ledger = ledger.with_hold(rest)
+        return dataclasses.replace(draft.build(), ledger=ledger)
 
 
 def _operation(
@@ -151,6 +182,7 @@ def _operation(
             if not changes.is_within(path, anew)
         }
         wanted = templates.read(bundle, left, budget)
+    built = templates.unmasked(built, wanted)
     built = changes.normalized(built, wanted, cloud)
     return Operation(wanted, built, servers, doomed)
 

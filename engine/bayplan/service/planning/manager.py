@@ -160,6 +160,7 @@ class PlanningManager:
             project_resources=dataclasses.replace(
                 reading.project_resources, images=self.images.of(project)
             ),
+            failing=self._tracker.failing_hosts(),
             rebuilt=reading.rebuilt,
             resized_by_hand=reading.resized_by_hand,
             quotas={project: quota} if quota else {},

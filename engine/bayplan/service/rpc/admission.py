@@ -46,6 +46,7 @@ _URGENT = frozenset(
         "acknowledge_drain",
         "end_stack",
         "filter_hosts",
+        "get_stack_moves",
         "get_status",
     ]
 )

@@ -24,6 +24,7 @@ from bayplan.model.step import Action
 from bayplan.service.maintenance.moves import MoveManager
 from bayplan.service.runs import move_runs, replanning
 from bayplan.service.runs.step_runner import RunContext, StepRunner
+from bayplan.service.state import stack_moves
 from bayplan.service.state.run_updates import IDLE
 from bayplan.service.state.snapshot import RegionState
 from bayplan.service.state.transaction import Transaction
@@ -116,6 +117,11 @@ class Conductor:
         threads, begun = self._threads_for(tx.state, run), []
         for entry in journal.ready(run):
             action = entry.step.action
+            if awaits := stack_moves.awaited(tx.state, journal, entry, now):
+                if entry.awaits != awaits:
+                    waiting = dataclasses.replace(entry, awaits=awaits)
+                    tx.runs.put_steps(run, [waiting])
+                continue
             if action not in (Action.WAIT, Action.DRAIN):
                 if threads <= 0:
                     continue

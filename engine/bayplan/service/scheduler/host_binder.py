@@ -7,30 +7,41 @@ from typing import NamedTuple
 
 from oslo_concurrency import lockutils
 
+from bayplan.model.cloud import Cloud
 from bayplan.model.stack import ANY
 from bayplan.model.stack_record import PlannedHost, StackRecord
 from bayplan.service.planning.manager import PlanningManager
+from bayplan.service.scheduler.alternates import Alternates
 from bayplan.service.scheduler.late_placement import ORIGINAL, LatePlacement
+from bayplan.service.scheduler.pending_claims import PendingClaims
 from bayplan.service.scheduler.request_spec import CLAIM, SEARCH, RequestSpec
 from bayplan.service.state.region import Outdated, Region
+from bayplan.service.state.stack_cache import StackCache
 from bayplan.service.state.transaction import Transaction
+
+# As many as Nova keeps by default.
+_ALTERNATES = 2
 
 
 class _Binding(NamedTuple):
     before: StackRecord
     after: StackRecord
-    host: str
+    # The planned host, then its alternates.
+    hosts: tuple[str, ...]
     # The search that found the host, if one was needed.
     placement: LatePlacement | None
 
 
 class HostBinder:
-    def __init__(self, region: Region, planner: PlanningManager) -> None:
-        self._region, self._planner = region, planner
+    def __init__(
+        self, region: Region, planner: PlanningManager, claims: PendingClaims
+    ) -> None:
+        self._region, self._planner, self._claims = region, planner, claims
 
-    def host_for(
+    def hosts_for(
         self, spec: RequestSpec, stack_id: str, offered: set[str]
-    ) -> str | None:
+    ) -> tuple[str, ...]:
+        """Return the planned host and then its alternates, or no host."""
         # One deadline for all searches, or Nova's filter would time out.
         deadline = time.monotonic() + SEARCH
         # A stack's servers boot together, and each changes its one record.
@@ -51,45 +62,97 @@ class HostBinder:
         state, server = self._region.snapshot(), spec.server
         if (record := state.stacks.by_id(stack_id)) is None:
             return None
+        cloud = self._planner.cloud(spec.project, state)
         path = record.servers.get(server, spec.path)
-        hosts = _claiming(record, path, server)
         own = path + ORIGINAL * _is_replaced(record, server)
-        found, placement = hosts.get(own), None
-        if not (
-            found
-            and found.slot.host in offered
-            and found.server in (None, server)
-            and found.slot.flavor == spec.flavor.name
-        ):
-            budget = self._planner.budget(deadline, spec.project, grace=True)
-            placement = LatePlacement(self._planner, state, spec, budget)
-            until = self._region.now() + datetime.timedelta(seconds=CLAIM)
-            renamed = dataclasses.replace(record, planned_hosts=hosts)
-            if not (hosts := placement.place(renamed, own, offered, until)):
-                return None
-        hosts[own] = dataclasses.replace(hosts[own], server=server)
         new = server not in record.servers
+        hosts = _rescheduling(cloud, record, path)
+        hosts |= _claiming(record, path, server)
         after = dataclasses.replace(
             record,
             planned_hosts=hosts,
             servers={**record.servers, server: path},
             fresh=record.fresh | {path} if new else record.fresh,
         )
-        return _Binding(record, after, hosts[own].slot.host, placement)
+        offered = (
+            offered - Alternates(cloud, state.stacks, after, path).taken()
+        )
+        found, placement = hosts.get(own), None
+        usable = (
+            found
+            and found.slot.host in offered
+            and found.server in (None, server)
+            and found.slot.flavor == spec.flavor.name
+        )
+        failing = (
+            found and not found.server and found.slot.host in cloud.failing
+        )
+        if failing or not usable:
+            budget = self._planner.budget(deadline, spec.project, grace=True)
+            placement = LatePlacement(self._planner, state, spec, budget)
+            until = self._region.now() + datetime.timedelta(seconds=CLAIM)
+            renamed = dataclasses.replace(record, planned_hosts=hosts)
+            if placed := placement.place(renamed, own, offered, until):
+                hosts = placed
+            elif not usable:
+                return None
+        planned = dataclasses.replace(hosts[own], server=server)
+        after = dataclasses.replace(
+            after, planned_hosts=hosts | {own: planned}
+        )
+        if new:
+            spare = self._alternates(cloud, state.stacks, after, spec, offered)
+            planned = dataclasses.replace(planned, alternates=spare)
+            after = dataclasses.replace(
+                after, planned_hosts=hosts | {own: planned}
+            )
+        allowed = planned.slot.host, *planned.alternates
+        return _Binding(record, after, allowed, placement)
+
+    def _alternates(
+        self,
+        cloud: Cloud,
+        stacks: StackCache,
+        record: StackRecord,
+        spec: RequestSpec,
+        offered: set[str],
+    ) -> tuple[str, ...]:
+        # Servers that have no planned host will need the free domains.
+        roam = (
+            record.is_running(self._region.now())
+            and not record.templates.wanted.unknowns
+        )
+        choice = Alternates(cloud, stacks, record, spec.path)
+        names = choice.among(offered, roam)
+        return self._claims.claim_some(cloud, spec, names, _ALTERNATES)
 
 
-def _commit(tx: Transaction, binding: _Binding | None) -> str | None:
+def _commit(tx: Transaction, binding: _Binding | None) -> tuple[str, ...]:
     if binding is None:
-        return None
-    before, after, host, placement = binding
+        return ()
+    before, after, hosts, placement = binding
     if tx.state.stacks.get(before.key) is not before or (
         placement and not placement.still_holds(tx.state)
     ):
         raise Outdated
-    # Nova asks once more, for alternates.
+    # Nova may ask once more.
     if after != before:
         tx.change.stacks[before.key] = after
-    return host
+    return hosts
+
+
+def _rescheduling(
+    cloud: Cloud, record: StackRecord, own: str
+) -> dict[str, PlannedHost]:
+    """Return planned hosts for the other servers that are between hosts."""
+    return {
+        path: each
+        for path, each in record.building.items()
+        if path != own
+        and (server := cloud.servers.get(each.server or ""))
+        and server.state == "building"
+        and not server.host
+    }
 
 
 def _is_replaced(record: StackRecord, server: str) -> bool:

@@ -23,8 +23,8 @@ from bayplan.service.state.region import Region
 class HostFilter:
     def __init__(self, region: Region, planner: PlanningManager) -> None:
         self._region, self._planner = region, planner
-        self._binder = HostBinder(region, planner)
         self._spare = PendingClaims()
+        self._binder = HostBinder(region, planner, self._spare)
         self._names: weakref.WeakKeyDictionary[
             Fleet, dict[tuple[str, str], str]
         ] = weakref.WeakKeyDictionary()
@@ -44,8 +44,9 @@ class HostFilter:
         if planned := self._move_target(spec).intersection(offered):
             allowed = planned
         elif record := self._stack_of(spec, server):
-            host = self._binder.host_for(spec, record.id, set(offered))
-            allowed = {host} if host else set()
+            hosts = self._binder.hosts_for(spec, record.id, set(offered))
+            # The planned host is first, so it wins a tie among the weighers.
+            return [offered.index(name) for name in hosts if name in offered]
         elif server and server.deployment:
             allowed = self._for_member(cloud, spec, server, set(offered))
         else:

@@ -1,6 +1,7 @@
 """An immutable snapshot of what is on record for a region."""
 
 import dataclasses
+import itertools
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Self, TypeVar
@@ -25,6 +26,7 @@ from bayplan.tracker.servers import MemberIds
 _Key = TypeVar("_Key")
 _Value = TypeVar("_Value")
 _NO_STEPS = Journal()
+_OPEN = StepStatus.STARTED, StepStatus.PENDING
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,7 +86,7 @@ class RegionState:
         return run_format.summary(
             run,
             journal.progress() if journal else None,
-            journal.having(StepStatus.STARTED) if journal else (),
+            itertools.chain(*map(journal.having, _OPEN)) if journal else (),
             self.first_run(run.deployment.key),
         )
 

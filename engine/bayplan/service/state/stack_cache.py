@@ -27,6 +27,7 @@ class StackCache:
         self.policy = policy
         self._grouped: dict[DeploymentKey, _Grouped] = {}
         self._keys: dict[str, DeploymentKey] = {}
+        self._running: list[StackRecord] | None = None
 
     def __iter__(self) -> Iterator[StackRecord]:
         return (grouped.record for grouped in self._grouped.values())
@@ -38,6 +39,12 @@ class StackCache:
     def by_id(self, stack_id: str) -> StackRecord | None:
         key = self._keys.get(stack_id)
         return self.get(key) if key else None
+
+    def running(self) -> list[StackRecord]:
+        """Return the stacks whose latest operation has not been ended."""
+        if self._running is None:
+            self._running = [record for record in self if record.began_at]
+        return self._running
 
     def setting(self, project: str) -> StackSettings:
         return StackSettings.of(self.policy, project)
@@ -104,6 +111,13 @@ class StackCache:
         if not record.planned_hosts:
             return ledger.without_hold(key)
         return ledger.with_hold(_hold(grouped))
+
+    def grouping(
+        self, record: StackRecord
+    ) -> tuple[Deployment, Mapping[str, Member]]:
+        """Return a record as a deployment, and its members by path."""
+        grouped = self._group(record, self._grouped.get(record.key))
+        return grouped.deployment, grouped.members
 
     def hold_of(self, record: StackRecord) -> Hold:
         return _hold(self._group(record, self._grouped.get(record.key)))

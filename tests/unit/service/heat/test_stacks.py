@@ -106,7 +106,7 @@ class StackCase(story.EngineTest):
 
     def build(self, path, name="shop", project="alpha", **more):
         key = str(uuid.uuid4())
-        (host,) = self.ask(path, name, project, key, **more)
+        host, *_ = self.ask(path, name, project, key, **more)
         self.ids[name][path] = self.boot(host, project=project, key=key)
         self.engine.stacks.settle()
         return host

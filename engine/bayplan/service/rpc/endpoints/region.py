@@ -197,6 +197,8 @@ class RegionEndpoint(BaseEndpoint):
         doc = deployment_format.write(
             cloud, key, run, failure, drift, claimants
         )
+        if stack := state.stacks.get(key):
+            doc["status"] = stack.status(region.now()).value
         shown = doc if caller.sees_hosts else deployment_format.for_tenant(doc)
         return shown | self._staleness()
 

@@ -18,6 +18,7 @@ from bayplan.service.rpc.methods import call
 from bayplan.service.rpc.policy import Caller
 from bayplan.service.scheduler.host_filter import HostFilter
 from bayplan.service.scheduler.request_spec import RequestSpec
+from bayplan.service.state import stack_moves
 
 _FLAVOR: fields.Readers = {"name": fields.text, **parts.FLAVOR}
 
@@ -58,7 +59,9 @@ class StackEndpoint(BaseEndpoint):
         failed: Sequence[str] = (),
         unhealthy: Sequence[str] = (),
         supersedes: str | None = None,
+        replans: str | None = None,
         insist: bool = False,
+        check: bool = False,
         ttl: float | None = None,
         time_limit: float | None = None,
     ) -> Doc:
@@ -74,13 +77,20 @@ class StackEndpoint(BaseEndpoint):
             min(ttl or holds.ttl, holds.max_ttl),
             self.deadline(time_limit),
             insist,
+            replans,
         )
         body = ["reserve_stack", stack_id]
         # Heat calls on a tenant's behalf. What it insists on happens anyway.
         keyed = KeyedCall(
             owner, key, body, caller.request_id, limited=not insist
         )
-        return shown_plan(caller, self.stacks.reserve(keyed, asking))
+        decide = self.stacks.check if check else self.stacks.reserve
+        return shown_plan(caller, decide(keyed, asking))
+
+    @call
+    def get_stack_moves(self, caller: Caller, *, stack_id: str) -> Doc:
+        state = self.region.snapshot()
+        return {"servers": sorted(stack_moves.under_way(state, stack_id))}
 
     @call
     def end_stack(
@@ -92,10 +102,10 @@ class StackEndpoint(BaseEndpoint):
         resources: Doc | None = None,
         complete: bool = False,
         deleted: bool = False,
+        rolled_back: bool = False,
     ) -> Doc:
-        self.stacks.end(
-            stack_id, key, ResourceList(resources or {}), complete, deleted
-        )
+        listed = ResourceList(resources or {})
+        self.stacks.end(stack_id, key, listed, complete, deleted, rolled_back)
         return {}
 
     @call
