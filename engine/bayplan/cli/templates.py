@@ -4,7 +4,7 @@ import argparse
 import contextlib
 import json
 import os
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 from urllib import parse
 
@@ -19,8 +19,6 @@ _LIMITS = loading.MANIFEST_LIMITS
 # A template without a version is still recognized, to report that error.
 _TEMPLATE_KEYS = *VERSION_KEYS, "resources", "Resources"
 _MAX_FILES = 2_000
-# Keys of a resource_registry whose values are not types.
-_NOT_TYPES = "base_url", "hooks", "restricted_actions"
 
 
 def _assignment(word: str) -> tuple[str, str]:
@@ -57,7 +55,7 @@ def open_file(path: str) -> loading.File:
     text = _decode(data, errors="replace")
     if any(key in text for key in VERSION_KEYS):
         try:
-            file = loading.File(name, parsing.parse(text, name), text)
+            file = loading.File(name, parsing.parse(text, name, True), text)
         except InvalidInput:
             # A manifest may have such a word in its user data.
             if not _is_manifest(data, name):
@@ -97,6 +95,7 @@ def bundle(
         "files": loader.files,
         "environment": environments.merge(loaded, loader.types),
         "parameters": _parameters(parameters),
+        "validate": True,
     }
 
 
@@ -110,9 +109,8 @@ def _parameters(given: Sequence[tuple[str, str]]) -> Doc:
 
 
 def read(
-    file: loading.File, bundle: Doc, before: Stack | None = None
+    file: loading.File, bundle: Doc, existing: Collection[str] = ()
 ) -> Stack:
-    existing = [server.path for server in before.servers] if before else []
     with file.blamed():
         return heat.read(bundle, existing)
 
@@ -143,7 +141,8 @@ class _FileLoader:
 
     def environment(self, path: str) -> Doc:
         name, data = _read(path)
-        doc = environments.check(parsing.parse(_decode(data), name), name)
+        doc = parsing.parse(_decode(data), name, strict=True)
+        doc = environments.check(doc, name)
         mapped = doc.get("resource_registry", {})
         folder = os.path.dirname(path)
         return doc | {"resource_registry": self._remapped(mapped, folder)}
@@ -154,7 +153,7 @@ class _FileLoader:
         for path in self._templates:
             text = self.files[path] = _decode(_read(path)[1])
             with contextlib.suppress(InvalidInput):
-                doc = self.template(parsing.parse(text, path), path)
+                doc = self.template(parsing.parse(text, path, True), path)
                 self.files[path] = json.dumps(doc, ensure_ascii=False)
 
     def _relinked(self, value: Any, folder: str) -> Any:
@@ -181,7 +180,7 @@ class _FileLoader:
         for key, each in mapped.items():
             if isinstance(each, dict):
                 found[key] = self._remapped(each, folder)
-            elif key in _NOT_TYPES:
+            elif key == "base_url":
                 continue
             elif isinstance(each, str) and registry.is_template(each):
                 found[key] = self._add_template(_locate(each, folder))

@@ -154,6 +154,21 @@ class Scaling:
 
 
 @dataclass(frozen=True, slots=True)
+class HostChoice:
+    """What a Heat template says of a server's host, by Host.name."""
+
+    # None for any.
+    only: frozenset[str] | None
+    never: frozenset[str] = frozenset()
+    # Whether it names the host in its zone, so that Nova runs no filter.
+    forced: bool = False
+
+    def allows(self, host: str) -> bool:
+        named = self.only is None or host in self.only
+        return named and host not in self.never
+
+
+@dataclass(frozen=True, slots=True)
 class Group:
     name: str
     # A flavor's name or id.
@@ -192,6 +207,8 @@ class Group:
     balancer: Balancer | None = None
     # Whether it says `protected: false`, which covers adopted servers too.
     unprotected: bool = field(default=False, repr=False, compare=False)
+    # Only in the request for a stack's operation. It is never stored.
+    hosts: HostChoice | None = field(default=None, repr=False)
 
     @property
     def dynamic_networks(self) -> list[str]:

@@ -5,6 +5,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from bayplan.model.deployment import HostChoice
 from bayplan.model.fleet import Aggregate
 from bayplan.model.resources import DISK_GB, MAX_AMOUNT, MEMORY_MB, PCPU, VCPU
 
@@ -183,6 +184,11 @@ class PlacementPolicy:
         scope = self.aggregate_image_properties_isolation_namespace
         scope += scope and self.aggregate_image_properties_isolation_separator
         return self.runs(Filter.AGGREGATE_IMAGES) and key.startswith(scope)
+
+    def for_choice(self, choice: HostChoice | None) -> "PlacementPolicy":
+        """Nova runs no filter for a server that names its host."""
+        forced = choice and choice.forced
+        return replace(self, filters=frozenset()) if forced else self
 
     def with_filter(self, name: str, on: bool) -> "PlacementPolicy":
         change = self.filters.union if on else self.filters.difference

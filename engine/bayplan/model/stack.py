@@ -7,8 +7,9 @@ as web/0/server. Heat allows no "/" in a name.
 import enum
 import itertools
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
+from bayplan.model.flavor import Flavor
 from bayplan.model.rule import Rule
 from bayplan.model.server import GroupPolicy
 
@@ -16,6 +17,8 @@ from bayplan.model.server import GroupPolicy
 PREFIX = "heat:"
 # Stands for any member of a group that can be scaled.
 ANY = "*"
+# In a reference, comes between a resource's path and one of its attributes.
+ATTRIBUTE = "//"
 
 
 class UpdateAction(enum.StrEnum):
@@ -54,6 +57,34 @@ class StackServer:
     # For each resource above it, from the root down: a digest that changes
     # when Heat would replace that resource, and so all that is in it.
     lineage: tuple[str, ...] = ()
+    # A name or an id, if it is known and the server boots from it.
+    image: str | None = None
+    # What its availability_zone forces, as zone:host:node.
+    host: str | None = None
+    node: str | None = None
+    # Its hints. Each is the path of a server in the stack, or else a UUID.
+    same_host: tuple[str, ...] = ()
+    different_host: tuple[str, ...] = ()
+    # The zones that the stack gives to the volumes that it boots with.
+    volume_zones: tuple[str, ...] = ()
+    # What its block devices take of the flavor's.
+    swap_mb: int = 0
+    ephemeral_gb: int = 0
+    # The paths, at it or above it, whose deletion_policy is Retain.
+    retained_by: tuple[str, ...] = ()
+
+    def as_scheduled(self) -> "StackServer":
+        """Leave out what Nova has checked by the time that it asks."""
+        return replace(
+            self,
+            zone=None,
+            image=None,
+            host=None,
+            node=None,
+            same_host=(),
+            different_host=(),
+            volume_zones=(),
+        )
 
 
 @dataclass(frozen=True, slots=True)
@@ -78,6 +109,91 @@ class RollingGroup:
 
 
 @dataclass(frozen=True, slots=True)
+class StackFlavor:
+    path: str
+    # Its name is the one that its servers have as their flavor.
+    flavor: Flavor
+    # Whether the template gives that name.
+    named: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class StackAggregate:
+    path: str
+    name: str
+    # By the names of their compute services.
+    hosts: tuple[str, ...] = ()
+    # Including its availability_zone.
+    metadata: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
+class StackQuota:
+    # A name or an id. None for the stack's own.
+    project: str | None
+    # As in Cloud.quotas, but -1 is no limit.
+    limits: Mapping[str, int]
+
+
+@dataclass(frozen=True, slots=True)
+class GroupSize:
+    """The property that says how many members a group has."""
+
+    path: str
+    key: str
+    # The stack's parameter that gives it, if one does.
+    parameter: str | None
+    # The least value that Heat would accept for it.
+    least: int
+    # Their names. A smaller group lacks the last ones.
+    members: tuple[str, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class StackResource:
+    """What decides how Heat updates a resource, and whether it may."""
+
+    type: str
+    # By property, without those that have their default. None if not read.
+    digests: Mapping[str, str] | None = None
+    references: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    # Properties whose change replaces it, and those that may not change.
+    fixed: frozenset[str] = frozenset()
+    immutable: frozenset[str] = frozenset()
+    # Properties that are not wholly known, and those that hold a UUID. Heat
+    # may find either kind unchanged, though the digest differs.
+    vague: frozenset[str] = frozenset()
+    with_ids: frozenset[str] = frozenset()
+    # What Heat does to it in every update, changed or not.
+    always: UpdateAction = UpdateAction.NOTHING
+    # The environment's restricted_actions.
+    restricted: frozenset[str] = frozenset()
+    external_id: str | None = None
+    # Its `name` property, for a server.
+    name: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Details:
+    """What only a template that has just been read can tell."""
+
+    # By path.
+    resources: Mapping[str, StackResource] = field(default_factory=dict)
+    # Digests of parameters' values, by their stack's path and their name.
+    parameters: Mapping[str, str] = field(default_factory=dict)
+    immutable: frozenset[str] = frozenset()
+    sizes: tuple[GroupSize, ...] = ()
+    # The paths of the resources whose servers, if any, cannot be known.
+    unread: frozenset[str] = frozenset()
+    # Of those, the ones whose type nothing that was given defines.
+    undefined: frozenset[str] = frozenset()
+    # The UUIDs of the servers that it adopts by external_id, by path.
+    external: Mapping[str, str] = field(default_factory=dict)
+    # Whether it is a preview of what Heat has not seen.
+    unseen: bool = False
+
+
+@dataclass(frozen=True, slots=True)
 class Stack:
     servers: tuple[StackServer, ...] = ()
     # What scaling out would add: one for each family that has ANY, even if it
@@ -92,6 +208,13 @@ class Stack:
     unknowns: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
     rolling: tuple[RollingGroup, ...] = ()
+    flavors: tuple[StackFlavor, ...] = ()
+    aggregates: tuple[StackAggregate, ...] = ()
+    quotas: tuple[StackQuota, ...] = ()
+    # By the path of each resource group: the members that it leaves out.
+    removed: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    # Not kept on record.
+    details: Details = field(default_factory=Details, compare=False)
 
 
 def ancestry(path: str) -> list[str]:

@@ -11,7 +11,14 @@ from bayplan.model.ledger import Slot
 from bayplan.model.policy import Fill
 from bayplan.model.rule import Rule
 from bayplan.model.run import RunStatus
-from bayplan.model.stack import PREFIX, Stack, StackServer, covers, in_member
+from bayplan.model.stack import (
+    PREFIX,
+    Details,
+    Stack,
+    StackServer,
+    covers,
+    in_member,
+)
 
 _LONGEST_NAME = 100
 
@@ -67,6 +74,11 @@ class Templates:
     groups: Mapping[str, str] = field(default_factory=dict)
     # A digest of the documents that `wanted` was read from.
     source: str = ""
+
+    def __post_init__(self) -> None:
+        for name in "wanted", "built":
+            kept = replace(getattr(self, name), details=Details())
+            object.__setattr__(self, name, kept)
 
     def spec(self, path: str) -> StackServer | None:
         """Return what the server at a path is to be, or else what it is."""

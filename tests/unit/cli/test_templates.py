@@ -31,7 +31,8 @@ class Templates(CommandTest):
         (self.folder / "lib").mkdir()
         self.file("lib/boot.sh", "true")
         scripts = [{"get_file": name} for name in ("boot.sh", "gone.sh")]
-        node = hot(s=server(user_data={"list_join": ["", scripts]}))
+        joined = {"list_join": ["", scripts]}
+        node = hot(s=server(image="debian", user_data=joined))
         self.file("lib/node.yaml", node)
         self.file("top.yaml", hot(n=of_type("lib/node.yaml")))
         self.assertEqual(

@@ -116,7 +116,7 @@ class TemplatesTest(stacks.StackTest):
             for place, properties in {
                 "flavor": {"flavor": name},
                 "availability_zone": {"availability_zone": name},
-                "scheduler_hints": {"scheduler_hints": {"group": name}},
+                "scheduler_hints.group": {"scheduler_hints": {"group": name}},
                 "metadata.bayplan:rules": {
                     "metadata": {"bayplan:rules": name}
                 },

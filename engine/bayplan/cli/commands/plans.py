@@ -180,7 +180,7 @@ class Plan(base.Command):
         bundle = templates.bundle(file, args.environment, args.parameter)
         bundle["name"] = name
         # Parse it even when the engine plans: only here do errors get a line.
-        stack = templates.read(file, bundle, before)
+        stack = templates.read(file, bundle)
         if args.snapshot is None:
             with self.engine() as engine:
                 doc = engine.client.plan_stack(
@@ -192,8 +192,15 @@ class Plan(base.Command):
                     time_limit=args.time_limit,
                 )
             return doc, stack
-        from bayplan.planner.stacks import preview
+        from bayplan.planner.stacks import changes, preview
 
+        if before:
+            stack = changes.after_creation(
+                before,
+                lambda existing, removed: templates.read(
+                    file, bundle | {"removed": removed}, existing
+                ),
+            )
         cloud, project = _offline(self, args)
         budget = move_commands.budget(args)
         found = preview.plan(cloud, project, name, stack, before, budget)

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from bayplan.formats import Doc, fields
-from bayplan.formats.heat import parameters, read_context
+from bayplan.formats.heat import parameters, read_context, registry
 from bayplan.formats.heat.faults import Fault, at
 
 _VALUES = "parameters", "parameter_defaults"
@@ -15,7 +15,9 @@ _MERGING = "merge", "deep_merge"
 
 def check(doc: Doc, name: str) -> Doc:
     with fields.reading(name):
-        return fields.record(doc, read_context.ENVIRONMENT)
+        found = fields.record(doc, read_context.ENVIRONMENT)
+    registry.check(found.get(_REGISTRY, {}), f"{name}: {_REGISTRY}")
+    return found
 
 
 def merge(

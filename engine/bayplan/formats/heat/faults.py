@@ -4,10 +4,11 @@ No message quotes a value: any of them may come from a hidden parameter.
 """
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Collection, Iterable, Iterator
 
+from bayplan.formats import fields
 from bayplan.formats.text.layout import escaped
-from bayplan.model.errors import InvalidInput
+from bayplan.model.errors import InvalidInput, suggestion
 
 _LONGEST = 600
 
@@ -28,6 +29,15 @@ def _cut(text: str) -> str:
 
 class TooLarge(Fault):
     """A limit is exceeded. Unlike other faults, it is never just a warning."""
+
+
+def check_keys(
+    keys: Iterable[str], known: Collection[str], place: str = ""
+) -> None:
+    for key in keys:
+        if key not in known:
+            advice = suggestion(key, known)
+            raise Fault(f"unknown key {fields.shown(key)}{advice}", place)
 
 
 @contextlib.contextmanager

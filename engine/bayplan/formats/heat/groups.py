@@ -11,7 +11,7 @@ from bayplan.formats.heat.faults import Fault, at
 from bayplan.formats.heat.lazy import Assembled, Lazy, given
 from bayplan.formats.heat.nested import Parent
 from bayplan.formats.heat.resource import Definition, Resource, whole_number
-from bayplan.model.stack import ANY, RollingGroup
+from bayplan.model.stack import ANY, GroupSize, RollingGroup
 
 SCALED_INSTANCE = "OS::Heat::ScaledResource"
 
@@ -42,6 +42,18 @@ class Group(Parent, abc.ABC):
         digest, _ = self.job.placeholders.trace(definition)
         batch, in_service = limits
         return RollingGroup(self.path, batch, in_service, digest)
+
+    def size(self) -> GroupSize | None:
+        """Say how to ask for fewer members, if one property decides that."""
+        return None
+
+    def _sized_by(self, key: str, least: int = 0) -> GroupSize:
+        parameter, scope = None, self.definition.written_in
+        if scope.template is self.job.root:
+            parameter = self.properties[key].parameter()
+        return GroupSize(
+            self.path, key, parameter, least, tuple(self.children)
+        )
 
     def _batch_limits(self) -> tuple[int, int] | None:
         if (policy := self._rolling_policy()) is None:
@@ -114,20 +126,30 @@ class ResourceGroup(Group):
     def _names(self) -> list[str]:
         count = whole_number(self.properties["count"], default=1)
         self.job.meter.add_resources(count)
-        skipped = self._skipped()
         numbers = map(str, itertools.count())
-        kept = (name for name in numbers if name not in skipped)
+        kept = (name for name in numbers if name not in self.skipped)
         return list(itertools.islice(kept, count))
 
-    def _skipped(self) -> set[str]:
-        skipped: set[str] = set()
-        if self.properties["removal_policies_mode"].value() != "update":
-            skipped.update(self.job.removed.get(self.path, ()))
+    def size(self) -> GroupSize:
+        return self._sized_by("count")
+
+    @lazy.once
+    def skipped(self) -> set[str]:
+        """The names that it leaves out, and remembers for later updates."""
+        earlier = self.job.removed.get(self.path)
+        members = self.job.existing_members(self.path)
+        listed: set[str] = set()
         policies = self.properties["removal_policies"]
         for policy in resource.items(policies):
-            listed = given(policy, policies.place)["resource_list"]
-            skipped.update(map(str, resource.items(listed)))
-        return skipped | self._with_ids(skipped)
+            names = given(policy, policies.place)["resource_list"]
+            listed.update(map(str, resource.items(names)))
+        listed |= self._with_ids(listed)
+        if members or earlier is not None:
+            # An update ignores a name that the group does not have.
+            listed &= {*members, *(earlier or ())}
+        if self.properties["removal_policies_mode"].value() != "update":
+            listed.update(earlier or ())
+        return {name for name in listed if name.isdecimal()}
 
     def _with_ids(self, listed: set[str]) -> set[str]:
         """Return the members whose ids, or stacks' ARNs, are listed."""
@@ -201,11 +223,15 @@ class ScalingGroup(Group):
             raise Fault(f"is more than {self._SIZE_KEYS[2]}", least.place)
         wanted = whole_number(desired, default=0)
         if wanted and not low <= wanted <= high:
-            self.job.warn(
-                f"{desired.place}: is outside the group's limits; Heat is "
-                "likely to refuse this"
-            )
+            fault = Fault("is outside the group's limits", desired.place)
+            self.job.doubt(fault)
         return wanted or min(max(now, low), high)
+
+    def size(self) -> GroupSize:
+        least, desired, _ = self._SIZE_KEYS
+        if not whole_number(self.properties[desired], default=0):
+            return self._sized_by(least)
+        return self._sized_by(desired, whole_number(self.properties[least]))
 
     def _names(self) -> list[str]:
         existing = self.job.existing_members(self.path)
@@ -279,6 +305,9 @@ class InstanceGroup(AwsScalingGroup):
 
     def _size(self, now: int) -> int:
         return whole_number(self.properties["Size"])
+
+    def size(self) -> GroupSize:
+        return self._sized_by("Size")
 
 
 class LoadBalancer(Group):

@@ -71,6 +71,10 @@ class Lazy:
     def value(self) -> Any:
         return None if self.omitted else self.result()
 
+    def parameter(self) -> str | None:
+        """Return the parameter's name, if it is written as just one."""
+        return None
+
     def entries(self) -> dict[str, "Lazy"]:
         """Return a mapping's entries, still unevaluated where possible."""
         if self._entries is None:
@@ -104,6 +108,12 @@ class Written(Lazy):
     def __init__(self, snippet: object, by: Evaluates, place: str) -> None:
         super().__init__(lambda: by.evaluate(snippet), place)
         self._snippet, self._by = snippet, by
+
+    def parameter(self) -> str | None:
+        match self._snippet:
+            case {"get_param": str(name)} | {"Ref": str(name)}:
+                return name
+        return None
 
     def _split_entries(self) -> dict[str, Lazy]:
         snippet = self._snippet

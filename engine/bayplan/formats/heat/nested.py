@@ -60,7 +60,6 @@ class Nested(Parent, abc.ABC):
         return self.scope.resources
 
     def alias(self) -> object:
-        """Return the id that the template gives as its own, if it does."""
         output = self.scope.output(_ID_OUTPUT)
         return output.value() if output else None
 
@@ -77,10 +76,11 @@ class Nested(Parent, abc.ABC):
         declared = template.section("parameters")
         for key, value in passed.entries().items():
             if key not in declared:
-                self.job.warn(
-                    f"{value.place}: {name} has no such parameter"
-                    + suggestion(key, declared)
-                )
+                advice = suggestion(key, declared)
+                problem = f"{name} has no such parameter{advice}"
+                if self.job.validating:
+                    raise Fault(problem, value.place)
+                self.job.warn(f"{value.place}: {problem}")
         return template
 
     def _output(self, name: str, path: list[Any]) -> object:

@@ -1,14 +1,16 @@
 """A parameter's value: its type, and its constraints."""
 
 import json
+import re
 from collections.abc import Iterator
 from typing import Any
 
 from bayplan.formats import Doc
 from bayplan.formats.heat import pending
-from bayplan.formats.heat.faults import Fault
-from bayplan.formats.heat.template import Template
+from bayplan.formats.heat.faults import Fault, check_keys
+from bayplan.formats.heat.template import OCATA, QUEENS, Template
 
+_UNSUITED = ArithmeticError, AttributeError, LookupError, TypeError
 _CFN_TYPES = {
     "String": "string",
     "Number": "number",
@@ -27,6 +29,16 @@ _EMPTY = {
     "json": "{}",
     "boolean": False,
 }
+_HOT_KEYS = (
+    "type description default schema constraints hidden label immutable"
+)
+_CFN_KEYS = (
+    "Type Default NoEcho AllowedValues AllowedPattern MaxLength MinLength "
+    "MaxValue MinValue Description ConstraintDescription Label"
+)
+_CONSTRAINTS = (
+    "allowed_pattern allowed_values custom_constraint description length range"
+)
 
 
 def _number(value: Any) -> Any:
@@ -65,7 +77,8 @@ class Declaration:
     def __init__(self, template: Template, name: str) -> None:
         self.place = template.place_in("parameters", name)
         self._doc: Doc = template.entry("parameters", name, "type")
-        self._is_hot = bool(template.dialect.hot_version)
+        self._version = template.dialect.hot_version
+        self._is_hot = bool(self._version)
         self.default = self._doc.get(template.dialect.key("default"))
         types = {v if self._is_hot else k: v for k, v in _CFN_TYPES.items()}
         written = str(self._doc[template.dialect.key("type")])
@@ -93,14 +106,37 @@ class Declaration:
             return value
         return ",".join("" if item is None else str(item) for item in value)
 
-    def accept(self, given: object) -> object:
+    def check_keys(self) -> None:
+        keys = _HOT_KEYS if self._is_hot else _CFN_KEYS
+        keys += " tags" * (self._version >= QUEENS)
+        check_keys(self._doc, keys.split(), self.place)
+        listed, place = (
+            self._doc.get("constraints"),
+            f"{self.place}.constraints",
+        )
+        if not isinstance(listed, list | None) or not all(
+            isinstance(each, dict) for each in listed or ()
+        ):
+            raise Fault("expected a list of constraints", place)
+        keys = _CONSTRAINTS + " modulo" * (self._version >= OCATA)
+        for each in listed or ():
+            check_keys(each, keys.split(), place)
+            if not each.keys() - {"description"}:
+                raise Fault("one has only a description", place)
+            for key in each.keys() & {"length", "range"}:
+                if isinstance(each[key], dict):
+                    check_keys(each[key], ["min", "max"], place)
+
+    def accept(self, given: object, patterns: bool = False) -> object:
+        """A pattern can take any time to match, so `patterns` is a choice."""
         value = convert(given, self.type)
         if pending.is_settled(value):
             try:
                 for name, spec in self._constraints():
-                    if not self._meets(value, name, spec):
+                    skipped = name == "allowed_pattern" and not patterns
+                    if not skipped and not self._meets(value, name, spec):
                         raise Fault(f"its value breaks the {name} constraint")
-            except (ArithmeticError, AttributeError, LookupError, TypeError):
+            except (*_UNSUITED, re.error):
                 raise Fault("has a constraint that does not suit it") from None
         return value
 
@@ -112,6 +148,8 @@ class Declaration:
             return
         if "AllowedValues" in doc:
             yield "allowed_values", doc["AllowedValues"]
+        if "AllowedPattern" in doc:
+            yield "allowed_pattern", doc["AllowedPattern"]
         for name, word in ("range", "Value"), ("length", "Length"):
             low, high = doc.get(f"Min{word}"), doc.get(f"Max{word}")
             if (low, high) != (None, None):
@@ -123,19 +161,21 @@ class Declaration:
                 return set(value) <= set(map(str, spec))
             case "allowed_values":
                 return value in [convert(each, self.type) for each in spec]
+            case "allowed_pattern":
+                found = re.match(spec, value)
+                return found is not None and found.end() == len(value)
             case "range":
-                return _within(convert(value, "number"), spec)
+                return within(convert(value, "number"), spec)
             case "length":
-                return _within(len(value), spec)
+                return within(len(value), spec)
             case "modulo":
                 step = convert(spec["step"], "number")
                 return bool(value % step == convert(spec["offset"], "number"))
-        # A pattern could take any time to match, and a custom constraint
-        # needs the cloud. Heat checks both.
+        # A custom constraint needs the cloud.
         return True
 
 
-def _within(amount: float, bounds: Doc) -> bool:
+def within(amount: float, bounds: Doc) -> bool:
     low, high = bounds.get("min"), bounds.get("max")
     return (low is None or amount >= convert(low, "number")) and (
         high is None or amount <= convert(high, "number")

@@ -11,7 +11,7 @@ from typing import Any
 import yaml
 
 from bayplan.formats import Doc, fields, yaml_tree
-from bayplan.formats.heat import limits
+from bayplan.formats.heat import invisible, limits
 from bayplan.formats.heat.faults import Fault, TooLarge, at
 
 _SAFE_LOADER: Any = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
@@ -29,7 +29,8 @@ _Loader.add_constructor(
 )
 
 
-def parse(text: str, name: str) -> Doc:
+def parse(text: str, name: str, strict: bool = False) -> Doc:
+    """If `strict`, refuse invisible characters that change the meaning."""
     with at(name):
         if len(text) > limits.MAX_TEMPLATE_CHARACTERS:
             mebibytes = limits.MAX_TEMPLATE_CHARACTERS >> 20
@@ -39,6 +40,8 @@ def parse(text: str, name: str) -> Doc:
         except RecursionError:
             raise TooLarge(limits.TOO_DEEP) from None
         except ValueError:
+            if strict:
+                invisible.check(text, name, _Loader)
             doc = _parse_yaml(text, name)
         if not isinstance(doc, dict | None):
             raise Fault(f"expected keys with values, found {fields.kind(doc)}")

@@ -11,6 +11,7 @@ import re
 from dataclasses import dataclass
 
 from bayplan.formats.heat.limits import Meter
+from bayplan.model.stack import ATTRIBUTE
 
 # Two of Unicode's noncharacters: one starts an id, one any other value.
 _ID, _VALUE = "\ufdd0", "\ufdd1"
@@ -69,16 +70,20 @@ class Placeholders:
 
     def id_of(self, path: str, identity: object) -> str:
         """Return a placeholder for an id that changes when `identity` does."""
-        return self._make(_ID, identity, path, path)
+        return self._make(_ID, identity, [path], path)
 
     def unknown(
         self,
         inputs: object,
         source: str | None = None,
         target: str | None = None,
+        attribute: object = None,
     ) -> str:
         """Return a placeholder for what `source` makes from `inputs`."""
-        return self._make(_VALUE, inputs, source, target)
+        sources = [] if source is None else [source]
+        if isinstance(attribute, str):
+            sources.append(f"{source}{ATTRIBUTE}{attribute}")
+        return self._make(_VALUE, inputs, sources, target)
 
     def target(self, value: object) -> str | None:
         meaning = self._meanings.get(value) if isinstance(value, str) else None
@@ -103,13 +108,12 @@ class Placeholders:
         self,
         sort: str,
         inputs: object,
-        source: str | None,
+        sources: list[str],
         target: str | None,
     ) -> str:
         digest, references = self.trace(inputs)
-        if source is not None:
-            references |= {source}
-        key = _sha256(as_json([inputs, source, target]))[:_LENGTH]
+        references = references.union(sources)
+        key = _sha256(as_json([inputs, sources, target]))[:_LENGTH]
         placeholder = sort + "".join(chr(_PRIVATE_USE + byte) for byte in key)
         self._meanings[placeholder] = _Meaning(digest, references, target)
         return placeholder

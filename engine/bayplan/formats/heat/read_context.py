@@ -38,13 +38,8 @@ _BUNDLE: fields.Readers = {
     "sizes": fields.table(fields.text, fields.whole()),
     "removed": fields.table(fields.text, fields.word_set()),
     "ids": fields.table(fields.text, fields.text),
+    "validate": fields.flag,
 }
-
-
-def _parsed(document: str | Doc, name: str) -> Doc:
-    if isinstance(document, str):
-        return parsing.parse(document, name)
-    return document
 
 
 class ReadContext:
@@ -52,12 +47,14 @@ class ReadContext:
         limits.Meter().weigh(bundle)
         with fields.reading("stack"):
             found = fields.record(bundle, _BUNDLE, "template")
+        # Whether to look for mistakes, as Heat has not seen the stack yet.
+        self.validating: bool = found.get("validate", False)
         with fields.reading("environment"):
             environment = fields.record(
-                _parsed(found.get("environment", {}), "environment"),
+                self._parsed(found.get("environment", {}), "environment"),
                 ENVIRONMENT,
             )
-        self.root = Template(_parsed(found["template"], "template"))
+        self.root = Template(self._parsed(found["template"], "template"))
         self.name: str | None = found.get("name")
         self.files: Mapping[str, Any] = found.get("files", {})
         self.arguments: Doc = found.get("parameters", {})
@@ -80,6 +77,11 @@ class ReadContext:
             for depth, name in enumerate(names):
                 self._children["/".join(names[:depth])][name] = None
 
+    def _parsed(self, document: str | Doc, name: str) -> Doc:
+        if isinstance(document, str):
+            return parsing.parse(document, name, self.validating)
+        return document
+
     def existing_members(self, group: str) -> list[str]:
         return list(self._children.get(group, ()))
 
@@ -87,13 +89,17 @@ class ReadContext:
         if name not in self._templates:
             if not isinstance(self.files[name], str | dict):
                 raise Fault("expected the text of a template", name)
-            doc = _parsed(self.files[name], name)
+            doc = self._parsed(self.files[name], name)
             self.meter.weigh(doc)
             self._templates[name] = Template(doc, name)
         return self._templates[name]
 
     def warn(self, sentence: str) -> None:
         self.warnings[sentence] = None
+
+    def doubt(self, fault: Fault) -> None:
+        """Name a mistake that has no bearing on where servers go."""
+        self.warn(f"{fault}; Heat is likely to refuse this")
 
     def cannot_know(self, path: str, what: str) -> None:
         sentence = f"{path}: {what} cannot be known before the stack is built"

@@ -1,14 +1,31 @@
 """Walks a stack's resources, and collects what affects placement."""
 
+import dataclasses
 from collections.abc import Collection, Mapping
 
 from bayplan.formats import fields
-from bayplan.formats.heat import groups, nested, pending, rules, servers
+from bayplan.formats.heat import (
+    catalog,
+    details,
+    groups,
+    mistakes,
+    nested,
+    nova_resources,
+    pending,
+    resource,
+    rules,
+    servers,
+)
 from bayplan.formats.heat.faults import Fault, TooLarge, at
 from bayplan.formats.heat.parameters import Declaration
 from bayplan.formats.heat.read_context import ReadContext
 from bayplan.formats.heat.registry import Registry, is_template
-from bayplan.formats.heat.resource import Definition, Location, Resource
+from bayplan.formats.heat.resource import (
+    Definition,
+    Location,
+    Resource,
+    known_name,
+)
 from bayplan.formats.heat.scope import Scope
 from bayplan.model import stack
 from bayplan.model.errors import suggestion
@@ -34,13 +51,14 @@ _HAVE_SERVERS_ELSEWHERE = {
     "OS::Trove::Cluster",
     "OS::Trove::Instance",
 }
-_PLACED_TYPES = {*servers.TYPES, servers.SERVER_GROUP, RULE_RESOURCE}
-_SERVICES = (
-    "Aodh Barbican Blazar Ceilometer Cinder Designate Glance Heat Ironic "
-    "Keystone Magnum Manila Metering Mistral Monasca Neutron Nova Octavia "
-    "Quantum Sahara Senlin Swift Trove Vitrage Zaqar Zun"
-)
-_CURRENT_TYPES = ("AWS::", *(f"OS::{name}::" for name in _SERVICES.split()))
+_PLACED_TYPES = {
+    *servers.TYPES,
+    *nova_resources.TYPES,
+    servers.SERVER_GROUP,
+    RULE_RESOURCE,
+}
+# A mistake in one of these changes which servers exist, or where they go.
+_DECIDING = {*_CLASSES, *_PLACED_TYPES, resource.LAUNCH_CONFIGURATION}
 
 
 def read(bundle: object, existing: Collection[str] = ()) -> Stack:
@@ -51,7 +69,7 @@ def read(bundle: object, existing: Collection[str] = ()) -> Stack:
     """
     try:
         job = ReadContext(bundle, existing)
-        return _Collector(job, _root(job).resources).stack()
+        return _Collector(job, _root(job)).stack()
     except RecursionError:
         raise TooLarge(
             "template: values refer to one another in too long a chain"
@@ -73,10 +91,8 @@ def _root(job: ReadContext) -> Scope:
             + suggestion(name, declared)
         )
     for name in sorted(job.settings.keys() - declared):
-        job.warn(
-            f"environment: the template has no parameter {fields.shown(name)}"
-            "; Heat is likely to refuse this"
-        )
+        problem = f"the template has no parameter {fields.shown(name)}"
+        job.doubt(Fault(problem + suggestion(name, declared), "environment"))
     passed = job.settings | job.arguments
     missing = [
         name
@@ -94,58 +110,99 @@ def _root(job: ReadContext) -> Scope:
 
 
 class _Collector:
-    def __init__(self, job: ReadContext, top: Mapping[str, Resource]) -> None:
-        self._job, self._top = job, top
+    def __init__(self, job: ReadContext, root: Scope) -> None:
+        self._job, self._top = job, root.resources
         self._servers: list[stack.StackServer] = []
         self._patterns: list[stack.StackServer] = []
         self._groups: list[stack.StackServerGroup] = []
         self._rules: list[Rule] = []
         self._rolling: list[stack.RollingGroup] = []
+        self._flavors: list[stack.StackFlavor] = []
+        self._aggregates: list[stack.StackAggregate] = []
+        self._quotas: list[stack.StackQuota] = []
+        self._removed: dict[str, tuple[str, ...]] = {}
+        self._sizes: list[stack.GroupSize] = []
+        self._unread: set[str] = set()
+        self._undefined: set[str] = set()
+        self._external: dict[str, str] = {}
+        self._scopes, self._visited = [root], list[Resource]()
 
     def stack(self) -> Stack:
+        job = self._job
         for each in self._top.values():
             self._visit(each)
+        found = details.read(self._visited, self._scopes, self._servers)
+        if job.validating:
+            mistakes.check(self._visited, self._scopes, found, _DECIDING)
         return Stack(
             tuple(self._servers),
             tuple(self._patterns),
             tuple(self._groups),
             tuple(self._rules),
-            tuple(self._job.unknowns),
-            tuple(self._job.warnings),
+            tuple(job.unknowns),
+            tuple(job.warnings),
             tuple(self._rolling),
+            tuple(self._flavors),
+            tuple(self._aggregates),
+            tuple(self._quotas),
+            self._removed,
+            dataclasses.replace(
+                found,
+                sizes=tuple(self._sizes),
+                unread=frozenset(self._unread),
+                undefined=frozenset(self._undefined),
+                external=self._external,
+                unseen=job.validating,
+            ),
         )
 
     def _visit(self, of: Resource) -> None:
+        self._visited.append(of)
         with at(of.place):
             try:
+                if self._job.validating and of.type in _DECIDING:
+                    mistakes.check_names(of)
                 self._take(of)
             except nested.RemoteTemplate as remote:
+                self._unread.add(of.path)
                 self._job.unknowns[
                     f"{of.family}: its template is at {remote.url}, which is "
                     "not fetched"
                 ] = None
             except pending.NotYet:
-                self._job.cannot_know(of.family, _what_is_unknown(of))
+                self._cannot_know(of, _what_is_unknown(of))
+
+    def _cannot_know(self, of: Resource, what: str) -> None:
+        self._unread.add(of.path)
+        self._job.cannot_know(of.family, what)
 
     def _take(self, of: Resource) -> None:
         in_pattern = stack.ANY in of.path.split("/")
         is_parent = isinstance(of, nested.Parent)
         if of.type in _HAVE_SERVERS_ELSEWHERE:
-            self._job.cannot_know(of.family, f"the servers of an {of.type}")
+            self._cannot_know(of, f"the servers of an {of.type}")
         elif not is_parent and of.type not in _PLACED_TYPES:
-            if not of.type.startswith(_CURRENT_TYPES):
-                self._job.warn(
-                    f"{of.family}: its type is neither Heat's own nor in the "
-                    "resource_registry, and is taken to have no servers"
-                )
+            if not catalog.has(of.type):
+                mistakes.of_undefined_type(of, _DECIDING)
+                self._unread.add(of.path)
+                self._undefined.add(of.path)
         elif of.definition.condition_unknown:
-            self._job.cannot_know(of.family, "whether its condition holds")
-        elif servers.is_external(of):
+            self._cannot_know(of, "whether its condition holds")
+        elif of.is_external:
             self._job.warn(f"{of.family}: is external, so it is not planned")
+            uuid = known_name(of.definition.whole["external_id"])
+            if uuid and of.type in servers.TYPES:
+                self._external[of.path] = uuid
         elif is_parent:
             self._descend(of, in_pattern)
         elif of.type == servers.SERVER_GROUP:
             self._groups.append(servers.server_group(of))
+        elif of.type == nova_resources.FLAVOR:
+            self._flavors.append(nova_resources.flavor(of))
+        elif of.type == nova_resources.AGGREGATE:
+            self._aggregates.append(nova_resources.aggregate(of))
+        elif of.type == nova_resources.QUOTA:
+            self._quotas.append(nova_resources.quota(of))
         elif of.type != RULE_RESOURCE:
             found = self._patterns if in_pattern else self._servers
             found.append(servers.server(of))
@@ -160,6 +217,12 @@ class _Collector:
                 return
         if isinstance(of, groups.Group) and (rolling := of.rolling()):
             self._rolling.append(rolling)
+        if isinstance(of, groups.Group) and (size := of.size()):
+            self._sizes.append(size)
+        if isinstance(of, groups.ResourceGroup):
+            self._removed[of.path] = tuple(sorted(of.skipped))
+        if isinstance(of, nested.Nested):
+            self._scopes.append(of.scope)
         for child in of.children.values():
             self._visit(child)
 

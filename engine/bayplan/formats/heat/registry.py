@@ -4,13 +4,23 @@ import fnmatch
 from dataclasses import dataclass
 from typing import Any
 
-from bayplan.formats import Doc
+from bayplan.formats import Doc, fields
 from bayplan.formats.heat.faults import Fault
 from bayplan.formats.heat.limits import Meter
 
 # The keys that lead to a mapping.
 Entry = tuple[str, ...]
 _BY_NAME = "resources"
+RESTRICTED = "restricted_actions"
+# The keys whose values are not types, with the words that they may have.
+SETTINGS = {
+    RESTRICTED: ["update", "replace"],
+    "hooks": [
+        f"{when}-{action}"
+        for when in ("pre", "post")
+        for action in ("create", "update", "delete")
+    ],
+}
 
 
 def is_template(name: str) -> bool:
@@ -19,6 +29,22 @@ def is_template(name: str) -> bool:
 
 def _mapping(value: object) -> dict[str, Any]:
     return value if isinstance(value, dict) else {}
+
+
+def _words(value: object) -> list[str]:
+    return list(map(str, value if isinstance(value, list) else [value]))
+
+
+def check(doc: Doc, place: str = "resource_registry") -> None:
+    for key, value in doc.items():
+        where = place + fields.step(key)
+        if isinstance(value, dict):
+            check(value, where)
+        elif key in SETTINGS and value is not None:
+            if not set(_words(value)) <= set(SETTINGS[key]):
+                raise Fault(f"is not one of {', '.join(SETTINGS[key])}", where)
+        elif not isinstance(value, str | None):
+            raise Fault("expected a type or a template's name", where)
 
 
 @dataclass(frozen=True)
@@ -72,6 +98,15 @@ class Registry:
         if key.endswith("*") and target.endswith("*"):
             target = target[:-1] + current[len(key) - 1 :]
         return target, (key,)
+
+    def restricted(self, name: str) -> frozenset[str]:
+        """Return the actions that an update may not take on a resource."""
+        found: set[str] = set()
+        for pattern, entry in self.by_name.items():
+            listed = _mapping(entry).get(RESTRICTED)
+            if listed is not None and fnmatch.fnmatchcase(name, pattern):
+                found.update(_words(listed))
+        return frozenset(found)
 
     def below(self, name: str, used: Entry = ()) -> "Registry":
         """Return the registry of the nested stack behind a resource."""

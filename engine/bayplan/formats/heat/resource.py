@@ -2,21 +2,23 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeVar
 
 from bayplan.formats import fields
-from bayplan.formats.heat import evaluation, parameters, pending
+from bayplan.formats.heat import catalog, evaluation, parameters, pending
 from bayplan.formats.heat.faults import Fault, TooLarge, at
 from bayplan.formats.heat.lazy import Lazy, once
 from bayplan.formats.heat.limits import MAX_NESTED_STACKS
 from bayplan.formats.heat.read_context import ReadContext
 from bayplan.formats.heat.registry import Registry, is_template
+from bayplan.model.errors import suggestion
 from bayplan.model.stack import ANY
 
 NOTHING = "OS::Heat::None"
 NOVA_SERVER = "OS::Nova::Server"
 LAUNCH_CONFIGURATION = "AWS::AutoScaling::LaunchConfiguration"
 _DIGEST_DIGITS = 12
+_T = TypeVar("_T")
 
 # Replacing a resource changes its id, and so each property that has the id.
 _REPLACED_BY_ANY_CHANGE = {
@@ -129,15 +131,49 @@ class Resource:
             return ()
         return *parent.lineage, parent._replace_digest.value()
 
+    @once
+    def retained_by(self) -> tuple[str, ...]:
+        parent = self.location.parent
+        above = parent.retained_by if parent else ()
+        policy = if_valid(self.definition.part("deletion_policy").value)
+        return (*above, self.path) if policy in ("Retain", "retain") else above
+
+    @property
+    def is_external(self) -> bool:
+        """Whether Heat only adopts it, and so builds nothing."""
+        return not self.definition.whole["external_id"].omitted
+
+    def referent(self, value: object) -> "Resource | None":
+        """Return the resource that an id is of, through OS::stack_id too."""
+        found = None
+        while path := self.job.placeholders.target(value):
+            found = self.location.everything[path]
+            value = found.alias()
+        return found
+
+    def alias(self) -> object:
+        """Return the id that its template gives as its own, if it does."""
+        return None
+
     def reference(self) -> object:
         return self._id.value()
 
     def attribute(self, path: list[Any]) -> object:
+        if self.job.validating and path and pending.is_settled(path[0]):
+            names = catalog.of_type(self.type).get("attributes")
+            if names and path[0] not in names:
+                problem = (
+                    f"get_attr names an attribute that no {self.type} has"
+                )
+                advice = suggestion(str(path[0]), names)
+                self.job.doubt(Fault(problem + advice, self.place))
         try:
             return self._attribute(path)
         except pending.NotYet:
             inputs = [self.reference(), path]
-            return self.job.placeholders.unknown(inputs, self.path)
+            return self.job.placeholders.unknown(
+                inputs, self.path, attribute=path[0] if path else None
+            )
 
     def _make_id(self) -> object:
         if self.type == "OS::Nova::KeyPair":
@@ -180,7 +216,7 @@ class Resource:
         return evaluation.select(value, path[1:], otherwise=None)
 
 
-def if_valid(read: Callable[[], object]) -> object:
+def if_valid(read: Callable[[], _T]) -> _T | None:
     """Read a value, or None on a fault that is for Heat to report."""
     try:
         return read()

@@ -20,6 +20,8 @@ _WANTED = {
     "max": "a whole number, 1 or more",
     "max_skew": "a whole number, 0 or more",
 }
+# What these ask of some members does not depend on who the others are.
+_BIND_ANY_PART = RuleType.AFFINITY, RuleType.ANTI_AFFINITY, RuleType.APART
 
 
 def rule(of: Resource, top: Mapping[str, Resource]) -> Rule | None:
@@ -30,7 +32,14 @@ def rule(of: Resource, top: Mapping[str, Resource]) -> Rule | None:
         if (value := listed.value()) is None:
             raise Fault("is required")
         written = value if isinstance(value, list) else [value]
-        found = [path for each in written for path in _paths(of, each, top)]
+        found: list[str] = []
+        for each in written:
+            try:
+                found += _paths(of, each, top)
+            except pending.NotYet:
+                if settings["type"] not in _BIND_ANY_PART:
+                    raise
+                of.job.cannot_know(of.family, "some of the rule's members")
     members = tuple(dict.fromkeys(found))
     if settings["type"] is RuleType.APART and len(written) == 1 == len(
         members
@@ -41,7 +50,8 @@ def rule(of: Resource, top: Mapping[str, Resource]) -> Rule | None:
             listed.place,
         )
     if not members:
-        of.job.warn(f"{of.path}: the rule has no members")
+        if pending.is_settled(value):
+            of.job.warn(f"{of.path}: the rule has no members")
         return None
     return Rule(name=of.path, members=members, **settings)
 

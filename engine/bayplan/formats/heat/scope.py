@@ -6,12 +6,11 @@ from typing import Any
 from bayplan.formats import fields
 from bayplan.formats.heat import pending
 from bayplan.formats.heat.evaluation import Evaluator
-from bayplan.formats.heat.faults import Fault, at
+from bayplan.formats.heat.faults import Fault, at, check_keys
 from bayplan.formats.heat.lazy import Lazy, Mark, given, once
 from bayplan.formats.heat.parameters import Declaration
 from bayplan.formats.heat.resource import Definition, Location, Resource
 from bayplan.formats.heat.template import Template
-from bayplan.model.errors import suggestion
 
 _STACK_NAMES = "OS::stack_name", "AWS::StackName"
 _PSEUDO_PARAMETERS = (
@@ -69,7 +68,7 @@ class Scope(Evaluator):
             raise Fault("needs a value")
         self.job.meter.weigh(value)
         try:
-            return declared.accept(value)
+            return declared.accept(value, self.job.validating)
         except pending.NotYet:
             return self.job.placeholders.unknown([declared.type, value])
 
@@ -110,9 +109,7 @@ class Scope(Evaluator):
         if not isinstance(written[key("type")], str):
             raise Fault("its type must be text")
         if self.template.dialect.hot_version:
-            for other in written.keys() - _RESOURCE_KEYS:
-                advice = suggestion(other, _RESOURCE_KEYS)
-                raise Fault(f"unknown key {fields.shown(other)}{advice}")
+            check_keys(written, _RESOURCE_KEYS)
         holds = True
         if self.template.dialect.tests:
             if not (found := self.holds(written.get(key("condition")))):

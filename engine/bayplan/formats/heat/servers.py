@@ -1,9 +1,18 @@
 """Servers and server groups, from their resources."""
 
-from collections.abc import Callable, Mapping
+import dataclasses
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeVar
 
-from bayplan.formats.heat import groups, nested, pending, resource
+from oslo_utils import uuidutils
+
+from bayplan.formats.heat import (
+    block_devices,
+    groups,
+    nova_resources,
+    pending,
+    resource,
+)
 from bayplan.formats.heat.faults import Fault, TooLarge
 from bayplan.formats.heat.lazy import Lazy, given
 from bayplan.formats.heat.resource import NOVA_SERVER, Resource
@@ -38,29 +47,39 @@ _DEFAULTS: Mapping[str, object] = {
     "user_data_format": "HEAT_CFNTOOLS",
     "Volumes": [],
 }
-_HOST_HINTS = "same_host", "different_host"
 
 
 def server(of: Resource) -> StackServer:
     properties, is_nova = of.properties, of.type == NOVA_SERVER
-    flavor = properties["flavor" if is_nova else "InstanceType"]
-    if resource.text(flavor) is None:
-        raise Fault("is required", flavor.place)
-    zone = properties["availability_zone" if is_nova else "AvailabilityZone"]
-    digests, references = _trace(of)
-    return StackServer(
+    bare = StackServer(
         path=of.path,
         family=of.family,
         type=NOVA_SERVER if is_nova else AWS_INSTANCE,
-        flavor=_if_known(of, "flavor", lambda: resource.known_name(flavor)),
-        zone=_if_known(of, "zone", lambda: _zone(of, zone)),
-        boot_from_volume=is_nova and _boots_from_volume(properties),
+        flavor=None,
+        lineage=of.lineage,
+        retained_by=of.retained_by,
+    )
+    if _if_known(of, "properties", properties.entries) is None:
+        return bare
+    zone, host, node = _if_known(of, "zone", lambda: _zone(of)) or [None] * 3
+    digests, references = _trace(of)
+    disks = block_devices.of_server(of)
+    image = properties["image" if is_nova else "ImageId"]
+    return dataclasses.replace(
+        bare,
+        flavor=_if_known(of, "flavor", lambda: _flavor(of)),
+        zone=zone,
+        host=host,
+        node=node,
+        image=resource.if_valid(lambda: resource.known_name(image)),
         server_group=_if_known(of, "server group", lambda: _group(of)),
+        same_host=_hinted(of, "same_host"),
+        different_host=_hinted(of, "different_host"),
         rules=_if_known(of, RULES_KEY, lambda: _rules(of)) or (),
         digests=digests,
         references=references,
         policies=_policies(of),
-        lineage=of.lineage,
+        **disks._asdict(),
     )
 
 
@@ -72,64 +91,93 @@ def _if_known(of: Resource, what: str, read: Callable[[], _T]) -> _T | None:
         return None
 
 
-def _zone(of: Resource, written: Lazy) -> str | None:
-    zone, _, host = (resource.known_text(written) or "").partition(":")
-    if host:
-        of.job.warn(f"{of.family}: the host in its zone is not planned for")
-    return resource.known_name(given(zone, written.place))
+def _flavor(of: Resource) -> str | None:
+    written = of.properties[
+        "flavor" if of.type == NOVA_SERVER else "InstanceType"
+    ]
+    if (value := resource.text(written)) is None:
+        raise Fault("is required", written.place)
+    own = of.referent(value)
+    if own is None or own.type != nova_resources.FLAVOR:
+        return resource.known_name(written)
+    if own.is_external:
+        return resource.known_name(own.definition.whole["external_id"])
+    return nova_resources.flavor(own).flavor.name
 
 
-def _boots_from_volume(properties: Lazy) -> bool:
-    old = properties["block_device_mapping"].value()
-    if not resource.text(properties["image"]):
-        return bool(old or properties["block_device_mapping_v2"].value())
-    # Nova ignores the image if a volume takes the first disk's place.
-    return isinstance(old, list) and any(
-        isinstance(disk, dict)
-        and disk.get("device_name") in ("vda", "/dev/vda")
-        for disk in old
-    )
+def _zone(of: Resource) -> list[str | None]:
+    """Return the zone, host and node."""
+    written = of.properties[
+        "availability_zone" if of.type == NOVA_SERVER else "AvailabilityZone"
+    ]
+    parts = (resource.known_text(written) or "").split(":")
+    if len(parts) > 3:
+        raise Fault(
+            "expected zone, zone:host or zone:host:node", written.place
+        )
+    names = [resource.known_name(given(p, written.place)) for p in parts]
+    return [*names, None, None][:3]
 
 
 def _pairs(of: Resource, nova_key: str, aws_key: str) -> Lazy:
     """Return a mapping that AWS writes as a list of Key and Value."""
     if of.type == NOVA_SERVER:
         return of.properties[nova_key]
-    listed = of.properties[aws_key]
-    pairs = [given(each, listed.place) for each in resource.items(listed)]
-    found = {str(each["Key"].value()): each["Value"].value() for each in pairs}
-    return given(found, listed.place)
+    listed, found = of.properties[aws_key], dict[str, list[object]]()
+    for item in resource.items(listed):
+        pair = given(item, listed.place)
+        values = found.setdefault(str(pair["Key"].value()), [])
+        values.append(pair["Value"].value())
+    pairs = {key: v if len(v) > 1 else v[0] for key, v in found.items()}
+    return given(pairs, listed.place)
+
+
+def _hint(of: Resource, key: str) -> Iterator[Lazy]:
+    """Yield a hint's values: Nova takes one, or a list."""
+    hint = _pairs(of, "scheduler_hints", "NovaSchedulerHints")[key]
+    value: Any = hint.value()
+    for each in value if isinstance(value, list) else [value]:
+        yield given(each, hint.place)
 
 
 def _group(of: Resource) -> str | None:
-    hints = _pairs(of, "scheduler_hints", "NovaSchedulerHints")
-    for hint in _HOST_HINTS:
-        if hint in hints.entries():
-            of.job.warn(f"{of.family}: the hint {hint} is not planned for")
-    value: Any = resource.text(hints["group"])
-    while path := of.job.placeholders.target(value):
-        named = of.location.everything[path]
-        if named.type == SERVER_GROUP:
-            return _name_of_group(named)
-        if named.type == resource.NOTHING:
-            return None
-        value = named.alias() if isinstance(named, nested.Nested) else None
-        if value is None:
-            raise Fault("is not a server group", hints["group"].place)
-    return resource.known_name(given(value, hints.place))
-
-
-def _name_of_group(group: Resource) -> str | None:
-    if group.definition.condition_unknown:
+    if (hint := next(_hint(of, "group"), None)) is None:
+        return None
+    if (named := of.referent(resource.text(hint))) is None:
+        return _uuid(of, hint)
+    if named.type == resource.NOTHING:
+        return None
+    if named.type != SERVER_GROUP:
+        if not (alias := named.alias()):
+            raise Fault("is not a server group", hint.place)
+        return _uuid(of, given(alias, hint.place))
+    if named.definition.condition_unknown:
         raise pending.NotYet
-    if is_external(group):
-        return resource.known_name(group.definition.whole["external_id"])
-    return server_group(group).path
+    if named.is_external:
+        return resource.known_name(named.definition.whole["external_id"])
+    return server_group(named).path
 
 
-def is_external(of: Resource) -> bool:
-    """Say whether Heat only adopts a resource, and so builds nothing."""
-    return not of.definition.whole["external_id"].omitted
+def _uuid(of: Resource, hint: Lazy) -> str | None:
+    word = resource.known_name(hint)
+    if word and not uuidutils.is_uuid_like(word):
+        of.job.warn(f"{hint.place}: is not a UUID, so Nova will refuse it")
+    return word
+
+
+def _hinted(of: Resource, key: str) -> tuple[str, ...]:
+    def servers() -> Iterator[str | None]:
+        for hint in _hint(of, key):
+            named = of.referent(resource.text(hint))
+            if named is None:
+                yield _uuid(of, hint)
+            elif named.type in TYPES:
+                yield named.path
+            elif named.type != resource.NOTHING:
+                of.job.warn(f"{hint.place}: {named.family} is not a server")
+
+    found = _if_known(of, f"hint {key}", lambda: list(servers())) or []
+    return tuple(dict.fromkeys(filter(None, found)))
 
 
 def _rules(of: Resource) -> tuple[str, ...]:
@@ -176,7 +224,7 @@ def _trace(of: Resource) -> tuple[dict[str, str], dict[str, tuple[str, ...]]]:
         except TooLarge:
             raise
         except Fault as fault:
-            of.job.warn(f"{fault}; Heat is likely to refuse this")
+            of.job.doubt(fault)
             value = fault.problem
         if key in _DEFAULTS and value in (None, _DEFAULTS[key]):
             continue
@@ -198,6 +246,11 @@ def server_group(of: Resource) -> StackServerGroup:
         raise Fault(f"is not one of {', '.join(GroupPolicy)}", policies.place)
     limit = of.properties["rules"]["max_server_per_host"]
     most = min(resource.whole_number(limit, default=0), MAX_AMOUNT)
+    ruled = of.job.validating and not limit.omitted
+    if ruled and listed[0] != GroupPolicy.ANTI_AFFINITY:
+        raise Fault("Nova takes it for anti-affinity only", limit.place)
+    if ruled and not most:
+        raise Fault("expected a whole number, 1 or more", limit.place)
     name = resource.text(of.properties["name"])
     digest, _ = of.job.placeholders.trace([name, listed, most, of.lineage])
     return StackServerGroup(of.path, GroupPolicy(listed[0]), most or 1, digest)

@@ -5,11 +5,15 @@ from collections.abc import Mapping
 from typing import Any
 
 from bayplan.formats import VERSION, Doc
+from bayplan.model.flavor import Flavor
 from bayplan.model.rule import Rule, RuleType
 from bayplan.model.server import GroupPolicy
 from bayplan.model.stack import (
     RollingGroup,
     Stack,
+    StackAggregate,
+    StackFlavor,
+    StackQuota,
     StackServer,
     StackServerGroup,
 )
@@ -25,10 +29,12 @@ def _plain(value: Any) -> Any:
         return value.value
     if isinstance(value, tuple):
         return [_plain(each) for each in value]
+    if isinstance(value, frozenset):
+        return sorted(value)
     if isinstance(value, Mapping):
         return {key: _plain(each) for key, each in value.items()}
     if dataclasses.is_dataclass(value):
-        names = (field.name for field in dataclasses.fields(value))
+        names = (f.name for f in dataclasses.fields(value) if f.compare)
         return {name: _plain(getattr(value, name)) for name in names}
     return value
 
@@ -46,10 +52,20 @@ def load(doc: Doc) -> Stack:
         Rule(**each | {"type": RuleType(each["type"])})
         for each in found["rules"]
     )
-    found["rolling"] = tuple(
-        RollingGroup(**each) for each in found.get("rolling", ())
-    )
+    for key, kind in (
+        ("rolling", RollingGroup),
+        ("flavors", _flavor),
+        ("aggregates", StackAggregate),
+        ("quotas", StackQuota),
+    ):
+        found[key] = tuple(kind(**each) for each in found.get(key, ()))
     return Stack(**found)
+
+
+def _flavor(path: str, flavor: Doc, named: bool) -> StackFlavor:
+    if flavor["projects"] is not None:
+        flavor["projects"] = frozenset(flavor["projects"])
+    return StackFlavor(path, Flavor(**flavor), named)
 
 
 def _frozen(value: Any) -> Any:

@@ -13,12 +13,13 @@ _AWS = "AWSTemplateFormatVersion"
 _HEAT_CFN = "HeatTemplateFormatVersion"
 VERSION_KEYS = HOT, _AWS, _HEAT_CFN
 
-NEWTON, PIKE, WALLABY = "2016-10-14", "2017-09-01", "2021-04-16"
+NEWTON, OCATA, PIKE = "2016-10-14", "2017-02-24", "2017-09-01"
+QUEENS, WALLABY = "2018-03-02", "2021-04-16"
 _RELEASES = {
     "newton": NEWTON,
-    "ocata": "2017-02-24",
+    "ocata": OCATA,
     "pike": PIKE,
-    "queens": "2018-03-02",
+    "queens": QUEENS,
     "rocky": "2018-08-31",
     "wallaby": WALLABY,
 }
@@ -36,12 +37,12 @@ _HISTORY = {
     "2015-10-15": ("str_split", "Fn::Select"),
     "2016-04-08": ("map_merge", ""),
     NEWTON: ("if map_replace yaql", ""),
-    "2017-02-24": ("filter str_replace_strict", ""),
+    OCATA: ("filter str_replace_strict", ""),
     PIKE: (
         "contains list_concat list_concat_unique make_url str_replace_vstrict",
         "",
     ),
-    "2018-03-02": ("", ""),
+    QUEENS: ("", ""),
     "2018-08-31": ("", ""),
     WALLABY: ("", ""),
 }

@@ -61,9 +61,16 @@ def for_group(
     """Yield what a group's zones, flavor and image require of a host."""
     group, flavor, demand = wanted.group, wanted.flavor, wanted.demand
     prefix, image = f"{group.name}.", cloud.image(group.image)
+    policy = cloud.policy.for_choice(group.hosts)
+    if choice := group.hosts:
+        passes = ~columns.mask(choice.never)
+        if choice.only is not None:
+            passes &= columns.mask(choice.only)
+        key = "availability_zone" if choice.forced else "scheduler_hints"
+        yield HostFilter(f"ruled out by its {key}", passes, prefix + key)
     yield from _for_zones(columns, group.zones, prefix)
-    yield from _for_flavor(columns, cloud.policy, flavor, demand, prefix)
-    yield from _for_image(columns, cloud.policy, image, group.image)
+    yield from _for_flavor(columns, policy, flavor, demand, prefix)
+    yield from _for_image(columns, policy, image, group.image)
     if wanted.server_group:
         yield from _for_server_group(columns, cloud, wanted.server_group)
 

@@ -36,7 +36,10 @@ def compile_request(request: Request, budget: Budget) -> Problem:
         own = for_group(columns, cloud, wanted)
         resources = wanted.demand.resources
         demand = np.array([resources.get(c, 0) for c in classes], np.int64)
-        filters = *common, *effective(own), *rules.host_filters.get(number, ())
+        shared = common
+        if (special := policy.for_choice(wanted.group.hosts)) is not policy:
+            shared = effective(for_project(columns, special, project))
+        filters = *shared, *effective(own), *rules.host_filters.get(number, ())
         count = len(wanted.missing)
         needs.append(Need(name, wanted.flavor.name, count, demand, filters))
     return Problem(

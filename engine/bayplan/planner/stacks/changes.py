@@ -2,11 +2,19 @@
 
 import dataclasses
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from bayplan.model.cloud import Cloud
-from bayplan.model.stack import Stack, StackServer, UpdateAction, ancestry
+from bayplan.model.stack import (
+    ANY,
+    ATTRIBUTE,
+    Stack,
+    StackResource,
+    StackServer,
+    UpdateAction,
+    ancestry,
+)
 
 _FLAVORS = "flavor", "InstanceType"
 _HINTS_OF = {
@@ -42,6 +50,9 @@ _BY_POLICY = {
     "REPLACE": UpdateAction.REPLACE,
 }
 
+# Reads a template, given the paths that exist and the members removed so far.
+Read = Callable[[Sequence[str], Mapping[str, Sequence[str]]], Stack]
+
 
 class Change(NamedTuple):
     fate: UpdateAction
@@ -49,6 +60,36 @@ class Change(NamedTuple):
     resized: bool = False
     # The properties that differ, or that refer to a replaced resource.
     properties: tuple[str, ...] = ()
+    # Those of them that replace it.
+    replacing: tuple[str, ...] = ()
+
+
+def after_creation(built: Stack, read: Read) -> Stack:
+    """Read the first update of a stack."""
+    paths = [p for p in built.details.resources if ANY not in p.split("/")]
+    removed = {path: list(names) for path, names in built.removed.items()}
+    return updated(built, read, paths, removed)
+
+
+def updated(
+    built: Stack,
+    read: Read,
+    existing: Sequence[str],
+    removed: Mapping[str, Sequence[str]],
+    unhealthy: Collection[str] = (),
+) -> Stack:
+    """Read an update. A group that is replaced starts again with nothing."""
+    wanted = read(existing, removed)
+    anew = {*unhealthy, *renewed(built, wanted)}
+    left = [
+        next((above for above in ancestry(path) if above in anew), path)
+        for path in existing
+    ]
+    if left == list(existing):
+        return wanted
+    return read(
+        left, {p: n for p, n in removed.items() if not is_within(p, anew)}
+    )
 
 
 def renewed(before: Stack, after: Stack) -> Iterator[str]:
@@ -108,6 +149,9 @@ def server_changes(
         for path in set[str]().union(*server.references.values()):
             dependents[path].append(server)
     replaced.update(path for path in dependents if is_within(path, failed))
+    for path, change in resource_changes(before, after, failed).items():
+        if path not in old:
+            replaced.update(_outdated(path, change))
     found: dict[str, Change] = dict.fromkeys(
         (server.path for server in staying), Change(UpdateAction.NOTHING)
     )
@@ -119,10 +163,92 @@ def server_changes(
             found[path] = Change(UpdateAction.REPLACE, properties=("state",))
         else:
             found[path] = _change(old[path], server, replaced)
-        if found[path].fate is UpdateAction.REPLACE and path not in replaced:
-            replaced.add(path)
-            pending.update((each.path, each) for each in dependents[path])
+        for stale in set(_outdated(path, found[path])) - replaced:
+            replaced.add(stale)
+            pending.update((each.path, each) for each in dependents[stale])
     return found
+
+
+def resource_changes(
+    before: Stack, after: Stack, failed: Collection[str] = ()
+) -> dict[str, Change]:
+    """Return the change to each resource, if both templates were just read."""
+    old, new = before.details.resources, after.details.resources
+    pending = {path: each for path, each in new.items() if path in old}
+    dependents = defaultdict(list)
+    for path, each in pending.items():
+        for source in set[str]().union(*each.references.values()):
+            dependents[source].append(path)
+    servers = {server.path: server for server in after.servers}
+    found, outdated = {}, set[str]()
+    while pending:
+        path, each = pending.popitem()
+        if is_within(path, failed):
+            change = Change(UpdateAction.REPLACE, properties=("state",))
+        else:
+            change = _of_resource(old[path], each, outdated, servers.get(path))
+        found[path] = change
+        for stale in set(_outdated(path, change)) - outdated:
+            outdated.add(stale)
+            pending.update((p, new[p]) for p in dependents[stale])
+    return found
+
+
+def _outdated(path: str, change: Change) -> list[str]:
+    """Return the references whose values a change alters."""
+    if change.fate is UpdateAction.REPLACE:
+        return [path]
+    # An attribute with a property's name shows that property.
+    return [f"{path}{ATTRIBUTE}{key}" for key in change.properties]
+
+
+def _of_resource(
+    old: StackResource,
+    new: StackResource,
+    outdated: Collection[str],
+    server: StackServer | None,
+) -> Change:
+    if old.type != new.type:
+        return Change(UpdateAction.REPLACE, properties=("type",))
+    if new.external_id:
+        return Change(UpdateAction.NOTHING)
+    if old.digests is None or new.digests is None:
+        return Change(new.always)
+    changed = sorted(_differing(old, new, outdated))
+    if server:
+        fixed = [
+            k for k in changed if _effect(k, server) is UpdateAction.REPLACE
+        ]
+    else:
+        # What Heat makes of a property's former name is not known.
+        fixed = [
+            k for k in changed if k in new.fixed and not _renamed(k, old, new)
+        ]
+    if fixed or new.always is UpdateAction.REPLACE:
+        return Change(
+            UpdateAction.REPLACE, False, tuple(changed), tuple(fixed)
+        )
+    fate = UpdateAction.IN_PLACE if changed else new.always
+    return Change(fate, properties=tuple(changed))
+
+
+def _renamed(key: str, old: StackResource, new: StackResource) -> bool:
+    in_both = key in (old.digests or {}) and key in (new.digests or {})
+    return not in_both and key in old.vague | new.vague
+
+
+def _differing(
+    old: StackResource | StackServer,
+    new: StackResource | StackServer,
+    outdated: Collection[str],
+) -> set[str]:
+    before, after = old.digests or {}, new.digests or {}
+    return {
+        key
+        for key in {*before, *after}
+        if before.get(key) != after.get(key)
+        or any(path in outdated for path in new.references.get(key, ()))
+    }
 
 
 def _change(
@@ -135,12 +261,7 @@ def _change(
     # Without a rolling update, an AWS group leaves its members as they are.
     if new.policies.get("member_update_policy") == "IGNORE":
         return Change(UpdateAction.NOTHING)
-    changed = {
-        key
-        for key in {*old.digests, *new.digests}
-        if old.digests.get(key) != new.digests.get(key)
-        or any(path in replaced for path in new.references.get(key, ()))
-    }
+    changed = _differing(old, new, replaced)
     if new.server_group in replaced:
         changed.add(_HINTS_OF[new.type])
     effects = {_effect(key, new) for key in changed}

@@ -3,7 +3,7 @@
 import dataclasses
 import itertools
 from collections import Counter
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from bayplan.model.deployment import (
@@ -46,7 +46,7 @@ class StackSettings(NamedTuple):
         return cls(named, policy.spread, policy.fill)
 
 
-class _Expanded(NamedTuple):
+class Expanded(NamedTuple):
     rule: Rule
     # Its servers' paths: one list, or for `apart` one for each side.
     sides: Sequence[Sequence[str]]
@@ -74,11 +74,12 @@ class Grouping:
         nova_groups: Mapping[str, str],
         kinds: Mapping[str, Hashable],
         limited: bool = False,
+        more: Iterable[Expanded] = (),
     ) -> None:
         self._limited, self._memberships = limited, 0
         self._stack, self._settings = stack, settings
         self._nova_groups = nova_groups
-        rules = list(self._rules(servers))
+        rules = [*self._rules(servers), *more]
         sides: dict[str, list[tuple[int, int]]] = {}
         for at, listed in enumerate(rules):
             found = {
@@ -91,7 +92,7 @@ class Grouping:
         alike: dict[Hashable, list[StackServer]] = {}
         for server in servers:
             signature = (
-                _label(server),
+                label(server),
                 server.flavor,
                 server.zone,
                 server.boot_from_volume,
@@ -104,7 +105,7 @@ class Grouping:
         self.members: dict[str, Member] = {}
         labels: Counter[str] = Counter()
         for same in alike.values():
-            name = _unique(_label(same[0]), labels)
+            name = _unique(label(same[0]), labels)
             groups[name] = self._group(name, same)
             for number, server in enumerate(same):
                 self.members[server.path] = Member(key.name, name, number)
@@ -129,14 +130,14 @@ class Grouping:
             server_group=self._nova_groups.get(first.server_group or ""),
         )
 
-    def _rules(self, servers: Sequence[StackServer]) -> Iterator[_Expanded]:
+    def _rules(self, servers: Sequence[StackServer]) -> Iterator[Expanded]:
         own = Paths(s.path for s in servers if not s.path.startswith("/"))
         for pattern in self._stack.rules:
             for rule in _instances(pattern, own):
                 listed = [self._counted(own.under(m)) for m in rule.members]
                 if rule.type is not RuleType.APART:
                     listed = [list(itertools.chain(*listed))]
-                yield _Expanded(rule, listed, pattern.name)
+                yield Expanded(rule, listed, pattern.name)
         joining: dict[str | None, list[str]] = {}
         for server in servers:
             joining.setdefault(server.server_group, []).append(server.path)
@@ -148,14 +149,14 @@ class Grouping:
             )
             # Nova enforces an existing server group, and counts differently.
             if group.path not in self._nova_groups:
-                yield _Expanded(rule, members, name)
+                yield Expanded(rule, members, name)
             apart = kind is RuleType.ANTI_AFFINITY
             if (level := self._settings.spread) and apart:
                 wider = Rule(f"{name} by {level}", kind, (), level, True)
-                yield _Expanded(wider, members, wider.name)
+                yield Expanded(wider, members, wider.name)
         for name, rule in self._settings.named.items():
             joined = [s.path for s in servers if name in s.rules]
-            yield _Expanded(rule, [joined], origin_of_named(name))
+            yield Expanded(rule, [joined], origin_of_named(name))
 
     def _counted(self, paths: Sequence[str]) -> Sequence[str]:
         self._memberships += len(paths)
@@ -166,7 +167,7 @@ class Grouping:
             )
         return paths
 
-    def _group_rules(self, rules: Sequence[_Expanded]) -> Iterator[Rule]:
+    def _group_rules(self, rules: Sequence[Expanded]) -> Iterator[Rule]:
         # An operator's rule is known by its name, so no other may have it.
         names = Counter(self._settings.named.keys())
         for rule, listed, origin in rules:
@@ -214,7 +215,7 @@ def _instances(rule: Rule, paths: Paths) -> Iterator[Rule]:
         yield dataclasses.replace(rule, name=name, members=tuple(members))
 
 
-def _label(server: StackServer) -> str:
+def label(server: StackServer) -> str:
     """Derive a group name from a resource path, without member names."""
     parts = server.family.split("/")
     names = (part for part in parts if part != ANY and not part.isdigit())

@@ -2,18 +2,33 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from bayplan.model.cloud import Cloud
-from bayplan.model.stack import Stack, UpdateAction
+from bayplan.model.plan import Refusal
+from bayplan.model.stack import Stack, StackServer, UpdateAction
 from bayplan.model.step import Action
 from bayplan.planner.budget import Budget
-from bayplan.planner.stacks import changes, rolling
+from bayplan.planner.stacks import (
+    changes,
+    hints,
+    nova_guards,
+    own_resources,
+    placing,
+    restrictions,
+    rolling,
+    smaller_groups,
+)
 from bayplan.planner.stacks.grouping import origin_of_named
 from bayplan.planner.stacks.placing import StackPlacement, place_servers
+from bayplan.planner.stacks.restrictions import Obstacle
 from bayplan.planner.stacks.translation import ServerPosition, StackState
+
+# The time limit for finding how large a group could be.
+_FIX_SECONDS = 3.0
+_MOST_OBSTACLES = 3
 
 
 @dataclass(frozen=True)
@@ -42,6 +57,55 @@ class Operation:
         built, wanted = self.built, self.wanted
         return list(rolling.rollouts(built, wanted, self.servers, self.doomed))
 
+    @functools.cached_property
+    def unread(self) -> Mapping[str, StackServer]:
+        """The servers that may stay, in parts that cannot be read."""
+        details = self.wanted.details
+        wanted = {server.path for server in self.wanted.servers}
+        before = {server.path: server for server in self.built.servers}
+        return {
+            path: before.get(path) or StackServer(path, path, "", None)
+            for path in self.servers
+            if path not in wanted
+            and (
+                path in details.external
+                or changes.is_within(path, details.unread)
+            )
+        }
+
+    @functools.cached_property
+    def retained(self) -> set[str]:
+        """The servers that stay in Nova if Heat removes or replaces them."""
+        if not any(server.retained_by for server in self.built.servers):
+            return set(self.built.details.external)
+        there = self.wanted.details.resources
+        anew = {*self.doomed, *changes.renewed(self.built, self.wanted)}
+        return set(self.built.details.external) | {
+            server.path
+            for server in self.built.servers
+            for path in server.retained_by
+            if path == server.path
+            or path not in there
+            or changes.is_within(path, anew)
+        }
+
+    def obstacles(
+        self, cloud: Cloud, made: own_resources.Made
+    ) -> Iterator[Obstacle]:
+        built, wanted = self.built, self.wanted
+        yield from restrictions.obstacles(
+            built, wanted, self.effects, self.doomed
+        )
+        yield from made.obstacles(cloud)
+        if wanted.details.unseen and not (
+            built.details.resources or self.servers
+        ):
+            yield from own_resources.taken_flavors(cloud, wanted)
+        cloud = own_resources.with_flavors(cloud, wanted)
+        yield from nova_guards.obstacles(
+            cloud, wanted, self.places(), self.effects
+        )
+
     def places(self) -> list[ServerPosition]:
         places = []
         for spec in self.wanted.servers:
@@ -54,6 +118,10 @@ class Operation:
             elif change and change.resized:
                 arrival = Action.RESIZE
             places.append(ServerPosition(spec, server, arrival))
+        places += (
+            ServerPosition(spec, self.servers[path])
+            for path, spec in self.unread.items()
+        )
         extra = (s for each in self.rollouts for s in each.extra_servers())
         return places + [ServerPosition(s, None, Action.CREATE) for s in extra]
 
@@ -106,14 +174,69 @@ def place(
     to_state: Callable[[Operation], StackState],
     budget: Budget,
 ) -> Placed:
+    """Judge an operation, and find the hosts that it needs."""
+    state = to_state(operation)
+    made = own_resources.Made.by(operation.built, operation.wanted)
+    cloud = made.applied_to(cloud, state.key.project)
+    obstacles = list(operation.obstacles(cloud, made))
+    if certain := [each for each in obstacles if each.certain]:
+        return Placed(
+            operation, placing.refused(cloud, state, _refusal(certain))
+        )
+    found = _in_any_way(cloud, operation, state, to_state, budget)
+    plan = found.placement.plan
+    if plan.refusal:
+        brief = budget.part(_FIX_SECONDS)
+
+        def fits(stack: Stack) -> bool:
+            less = dataclasses.replace(operation, wanted=stack)
+            return brief.left > 0 and (
+                _in_any_way(cloud, less, to_state(less), to_state, brief).fits
+            )
+
+        smaller = smaller_groups.fixes(
+            operation.wanted, operation.servers, fits
+        )
+        fixes = [*plan.refusal.fixes, *smaller]
+        refusal = dataclasses.replace(plan.refusal, fixes=tuple(fixes))
+        plan = dataclasses.replace(plan, refusal=refusal)
+    arriving = (each.spec for each in state.places if each.arrival)
+    doubts = (
+        f"{each}; the operation may fail"
+        for each in obstacles[:_MOST_OBSTACLES]
+    )
+    warnings = dict.fromkeys(
+        [*doubts, *hints.warnings(cloud, arriving), *plan.warnings]
+    )
+    plan = dataclasses.replace(plan, warnings=tuple(warnings))
+    return found._replace(
+        placement=found.placement._replace(plan=plan, made=made)
+    )
+
+
+def _in_any_way(
+    cloud: Cloud,
+    operation: Operation,
+    state: StackState,
+    to_state: Callable[[Operation], StackState],
+    budget: Budget,
+) -> Placed:
     """Place all servers at once or, failing that, one batch at a time."""
+    rules = operation.new_rules()
+    found = place_servers(cloud, state, budget, rules)
+    if found.plan.refusal and (batched := operation.in_batches()).deferred:
+        return Placed(
+            batched, place_servers(cloud, to_state(batched), budget, rules)
+        )
+    return Placed(operation, found)
 
-    def attempt(op: Operation) -> Placed:
-        placement = place_servers(cloud, to_state(op), budget, op.new_rules())
-        return Placed(op, placement)
 
-    found = attempt(operation)
-    if found.placement.plan.refusal:
-        batched = operation.in_batches()
-        return attempt(batched) if batched.deferred else found
-    return found
+def _refusal(obstacles: list[Obstacle]) -> Refusal:
+    first, more = obstacles[:_MOST_OBSTACLES], len(obstacles) - _MOST_OBSTACLES
+    message = " ".join(f"{each}. {each.advice}".strip() for each in first)
+    if more > 0:
+        message += f" There are {more} more such reasons."
+    paths = tuple(dict.fromkeys(each.path for each in obstacles))
+    return Refusal(
+        "not-allowed", message, message, paths, minimal=len(paths) == 1
+    )

@@ -15,6 +15,8 @@ from bayplan.planner.budget import Budget
 from bayplan.planner.formatting import listed, plural
 from bayplan.planner.refusal import wording
 from bayplan.planner.rules import broken_rules
+from bayplan.planner.stacks import naming
+from bayplan.planner.stacks.own_resources import Made
 from bayplan.planner.stacks.translation import (
     StackState,
     Translation,
@@ -30,6 +32,7 @@ class StackPlacement(NamedTuple):
 
     plan: Plan
     translation: Translation
+    made: Made = Made()
 
     @property
     def slots(self) -> dict[str, Slot]:
@@ -50,7 +53,8 @@ def still_holds(
     cloud: Cloud, state: StackState, placement: StackPlacement
 ) -> bool:
     """Say whether a placement is still valid on a later snapshot."""
-    (plan, then), now = placement, translate(cloud, state)
+    plan, then, made = placement
+    now = translate(made.applied_to(cloud, state.key.project), state)
     return now.paths == then.paths and not verify.faults(
         now.cloud, then.deployment, plan, now.options
     )
@@ -100,9 +104,7 @@ def place_servers(
             f"{listed(worse)} {verb} broken already, and would get worse."
         )
         return _refused(translation, worse, message)
-    if plan.refusal:
-        refusal = _for_heat(plan.refusal, state.setting.named)
-        plan = dataclasses.replace(plan, refusal=refusal)
+    plan = naming.reworded(plan, translation, state.setting.named)
     return StackPlacement(plan, translation)
 
 
@@ -119,6 +121,13 @@ def _check_policies(cloud: Cloud, state: StackState) -> Refusal | None:
             causes = (GROUP_RULE + group.path,)
             return Refusal("rule", message, message, causes)
     return None
+
+
+def refused(
+    cloud: Cloud, state: StackState, refusal: Refusal
+) -> StackPlacement:
+    """Refuse an operation before any host is looked for."""
+    return _refused_with(translate(cloud, state._replace(places=())), refusal)
 
 
 def _check_member_quota(cloud: Cloud, state: StackState) -> Refusal | None:
@@ -143,27 +152,6 @@ def _check_member_quota(cloud: Cloud, state: StackState) -> Refusal | None:
         return None
     message = " ".join(map(wording.of_quota, overruns))
     return Refusal("quota", message, message, (quota.QUOTA,))
-
-
-def _for_heat(refusal: Refusal, named: Collection[str]) -> Refusal:
-    """Drop update-policy fixes, and mark fixes to operators' own rules."""
-    fixes = tuple(
-        dataclasses.replace(fix, operator_only=True)
-        if any(change.get("rule") in named for change in fix.changes)
-        else fix
-        for fix in refusal.fixes
-        if not any(k.startswith("update.") for c in fix.changes for k in c)
-    )
-    refusal = dataclasses.replace(refusal, fixes=fixes)
-    if refusal.code != "availability":
-        return refusal
-    causes = tuple(c for c in refusal.conflict if ".update." not in c)
-    message = (
-        "The servers would fit in the end, but Heat builds each replacement "
-        "before it deletes the original"
-        + (f": too little is spare of {listed(causes)}." if causes else ".")
-    )
-    return Refusal("capacity", message, message, causes, fixes=fixes)
 
 
 def _broken_rules(translation: Translation) -> Mapping[str, int]:

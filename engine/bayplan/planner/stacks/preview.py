@@ -12,17 +12,23 @@ from bayplan.model.plan import (
     Plan,
     ServerChange,
     Status,
+    UndecidedReason,
     Way,
 )
-from bayplan.model.server import Server
-from bayplan.model.stack import Stack, UpdateAction, covers
+from bayplan.model.server import Server, ServerGroup
+from bayplan.model.stack import (
+    Stack,
+    StackServer,
+    UpdateAction,
+    ancestry,
+    covers,
+)
 from bayplan.model.step import Action, Step
 from bayplan.planner.budget import Budget
-from bayplan.planner.formatting import plural
-from bayplan.planner.stacks import changes
+from bayplan.planner.formatting import listed, plural
+from bayplan.planner.stacks import changes, running
 from bayplan.planner.stacks.grouping import StackSettings
 from bayplan.planner.stacks.operation import Operation, Placed, place
-from bayplan.planner.stacks.placing import StackPlacement
 from bayplan.planner.stacks.translation import StackState
 
 _ACTIONS = {Way.REBUILD: Action.REBUILD, Way.IN_PLACE: Action.UPDATE}
@@ -38,55 +44,139 @@ def plan(
     setting: StackSettings | None = None,
 ) -> Plan:
     """Plan a new stack, or an update of `previous` as it would be placed."""
-    key, operation = stack_record.key_of(project, name), Operation(stack)
-
+    key = stack_record.key_of(project, name)
     chosen = setting or StackSettings.of(cloud.heat, project)
+    # Nova's ids of the server groups that exist, by path.
+    groups: dict[str, str] = {}
 
     def to_state(each: Operation) -> StackState:
-        return StackState(key, each.wanted, each.places(), chosen)
+        places, kept = each.places(), each.kept_groups(groups)
+        return StackState(key, each.wanted, places, chosen, kept)
 
-    if previous is not None:
-        first = place(cloud, Operation(previous), to_state, budget)
-        if not first.fits:
-            result = described(cloud, first)
-            note = "It is the previous template that could not be placed."
-            warnings = note, *result.warnings
-            return dataclasses.replace(result, warnings=warnings)
-        cloud = _as_if_built(cloud, project, first.placement)
-        uuids = {server.path: f"/{server.path}" for server in previous.servers}
+    if previous is None:
+        operation = Operation(stack, servers=_external(cloud, project, stack))
+        return described(cloud, place(cloud, operation, to_state, budget))
+    uuids = running.servers(cloud, key, name, previous)
+    groups.update(running.server_groups(cloud, previous, uuids))
+    notes = list(
+        _found(cloud, project, name, len(uuids), len(previous.servers))
+    )
+    # Heat has accepted it, and has made whatever else a running stack has.
+    seen = dataclasses.replace(previous.details, resources={}, unseen=False)
+    accepted = dataclasses.replace(previous, details=seen)
+    rest = Operation(accepted, accepted if uuids else Stack(), dict(uuids))
+    found = place(cloud, rest, to_state, budget)
+    if found.fits:
+        cloud = _as_if_built(cloud, project, found, uuids, groups)
         built = changes.normalized(previous, stack, cloud)
-        operation = Operation(stack, built, uuids)
-    return described(cloud, place(cloud, operation, to_state, budget))
+        uuids |= _external(cloud, project, stack)
+        found = place(cloud, Operation(stack, built, uuids), to_state, budget)
+    else:
+        notes.append("It is the previous template that could not be placed.")
+    result = described(cloud, found)
+    return dataclasses.replace(result, warnings=(*notes, *result.warnings))
 
 
-def _as_if_built(cloud: Cloud, project: str, placed: StackPlacement) -> Cloud:
-    draft = Draft(cloud)
-    for path, slot in placed.slots.items():
-        flavor = cloud.flavors[slot.flavor]
-        draft.put(Server(f"/{path}", path, flavor, slot.host, project=project))
-        draft.allocate(slot.host, f"/{path}", slot.resources)
-    return draft.build()
+def _external(cloud: Cloud, project: str, stack: Stack) -> dict[str, str]:
+    return {
+        path: uuid
+        for path, uuid in stack.details.external.items()
+        if uuid in cloud.servers and cloud.servers[uuid].project == project
+    }
+
+
+def _found(
+    cloud: Cloud, project: str, name: str, found: int, size: int
+) -> Iterator[str]:
+    if 0 < found < size:
+        yield (
+            f"The cloud has {found} of the previous template's {size} "
+            "servers. The others are placed as if they had been built."
+        )
+    elif size and not found and cloud.charged.get(project):
+        yield (
+            f"No server of a stack called {name} is in the cloud, so the "
+            "previous template is placed as if it had been built. If it is "
+            "running, give its name with --stack."
+        )
+
+
+def _as_if_built(
+    cloud: Cloud,
+    project: str,
+    placed: Placed,
+    uuids: dict[str, str],
+    groups: dict[str, str],
+) -> Cloud:
+    """Build what is missing, and add its ids to `uuids` and `groups`."""
+    stack, found = placed.operation.wanted, placed.placement
+    cloud = found.made.applied_to(cloud, project)
+    draft, joined, slots = Draft(cloud), dict(cloud.server_groups), found.slots
+    for each in stack.server_groups:
+        if (
+            uuid := groups.setdefault(each.path, f"/{each.path}")
+        ) not in joined:
+            joined[uuid] = ServerGroup(
+                uuid, each.path, project, each.policy, each.max_per_host
+            )
+    members: dict[str, set[str]] = {}
+    for spec in stack.servers:
+        if slot := slots.get(spec.path):
+            key = uuids[spec.path] = f"/{spec.path}"
+            server = Server(
+                key,
+                spec.path,
+                found.translation.cloud.flavors[slot.flavor],
+                slot.host,
+                project=project,
+                boot_from_volume=spec.boot_from_volume,
+                image=cloud.image(spec.image),
+            )
+            draft.put(server)
+            draft.allocate(slot.host, key, slot.resources)
+            group = spec.server_group or ""
+            members.setdefault(groups.get(group, group), set()).add(key)
+    for uuid in members.keys() & joined:
+        keys = joined[uuid].members | members[uuid]
+        joined[uuid] = dataclasses.replace(joined[uuid], members=keys)
+    return dataclasses.replace(draft.build(), server_groups=joined)
 
 
 def described(cloud: Cloud, placed: Placed) -> Plan:
     """Return the plan with resource paths as ids, and Heat's own steps."""
     operation, found = placed
     stack, plan = operation.wanted, found.plan
-    notes = _rolling_update_warnings(operation)
+    notes = *_rolling_update_warnings(operation), *_retention(operation)
     warnings = (*stack.unknowns, *stack.warnings, *notes, *plan.warnings)
     plan = dataclasses.replace(plan, warnings=warnings, fingerprint=None)
     if not plan.fits:
         return plan
-    slots, flavors = found.slots, {s.path: s.flavor for s in stack.servers}
+    changed = tuple(_changes(operation))
+    if undefined := _undefined(operation, bool(changed)):
+        message = (
+            f"Nothing that was given defines the type of {listed(undefined)}, "
+            "so its servers are not known. Give the environment that does."
+        )
+        reason = UndecidedReason("undefined-type", message)
+        return Plan(
+            Outcome.UNDECIDED,
+            plan.deployment,
+            plan.project,
+            undecided=reason,
+            warnings=warnings,
+        )
+    slots, flavors = (
+        found.slots,
+        {s.path: s.flavor for s in _at_end(operation)},
+    )
     servers = tuple(
         dataclasses.replace(server, flavor=flavors[server.id] or "")
         for server in found.servers
         if server.id in flavors
     )
-    changed = tuple(_changes(operation))
     resized = {
         p.spec.path for p in operation.places() if p.arrival is Action.RESIZE
-    }
+    } & flavors.keys()
     steps: list[Step] = []
     for change in changed:
         server = cloud.servers.get(operation.servers.get(change.id, ""))
@@ -95,6 +185,7 @@ def described(cloud: Cloud, placed: Placed) -> Plan:
         after: tuple[int, ...] = ()
         creates = change.way in (Way.CREATE, Way.REPLACE)
         deletes = change.way in (Way.DELETE, Way.REPLACE)
+        deletes &= change.id not in operation.retained
         for action, host in (
             (Action.CREATE if creates else None, new),
             (Action.RESIZE if change.id in resized else None, new),
@@ -116,6 +207,59 @@ def described(cloud: Cloud, placed: Placed) -> Plan:
         steps=tuple(steps),
         changes=changed,
     )
+
+
+def _undefined(operation: Operation, changes_servers: bool) -> list[str]:
+    """Return the resources of unknown type on which the answer depends."""
+    before, after = operation.built.details, operation.wanted.details
+    if not after.unseen:
+        return []
+    had = {a for p in operation.unread for a in ancestry(p)}
+    return sorted(
+        path
+        for path in after.undefined
+        if path in had
+        or not (
+            changes_servers
+            or before.resources.get(path) == after.resources[path]
+            or (operation.servers and not before.resources)
+        )
+    )
+
+
+def _at_end(operation: Operation) -> list[StackServer]:
+    """Return the servers that the stack has once Heat is done."""
+    servers = list(operation.wanted.servers)
+    for update in operation.rollouts:
+        if gone := update.displaced:
+            servers = [
+                s for s in servers if not changes.is_within(s.path, gone)
+            ]
+            servers += update.extra_servers()
+    return servers
+
+
+def _retention(operation: Operation) -> Iterator[str]:
+    if not operation.retained:
+        return
+    staying = {*operation.unread, *(s.path for s in _at_end(operation))}
+    left = [
+        path
+        for path in operation.servers
+        if path in operation.retained
+        and (
+            path not in staying
+            or (
+                path in operation.effects
+                and operation.effects[path].fate is UpdateAction.REPLACE
+            )
+        )
+    ]
+    if left:
+        yield (
+            f"{listed(left)}: by the deletion_policy Retain, the present "
+            "server leaves the stack but keeps its room and quota"
+        )
 
 
 def _rolling_update_warnings(operation: Operation) -> Iterator[str]:
@@ -140,7 +284,8 @@ def _changes(operation: Operation) -> Iterator[ServerChange]:
         key = operation.servers[path]
         return None if key.startswith("/") else key
 
-    for spec in operation.wanted.servers:
+    at_end = _at_end(operation)
+    for spec in at_end:
         path, change = spec.path, operation.effects.get(spec.path)
         if path not in operation.servers:
             yield ServerChange(path, Status.NEW, Way.CREATE)
@@ -158,7 +303,7 @@ def _changes(operation: Operation) -> Iterator[ServerChange]:
             )
             way = Way(change.fate)
             yield ServerChange(path, Status.EXISTING, way, uuid(path), found)
-    wanted = {spec.path for spec in operation.wanted.servers}
+    wanted = {spec.path for spec in at_end} | operation.unread.keys()
     for path in operation.servers:
-        if path not in wanted:
+        if path not in wanted and path not in operation.retained:
             yield ServerChange(path, Status.OBSOLETE, Way.DELETE, uuid(path))

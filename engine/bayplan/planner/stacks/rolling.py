@@ -34,11 +34,27 @@ class RollingUpdate(NamedTuple):
         kept = min(self.group.in_service, target, now)
         return max(min(self.group.batch, target) + kept - max(target, now), 0)
 
+    @property
+    def displaced(self) -> list[str]:
+        """The paths of the members that give way to the surplus ones.
+
+        A scaling group shrinks again by deleting its oldest.
+        """
+        if not self._scales:
+            return []
+        kept = [name for name in self.members if name in self.present]
+        return [f"{self.group.path}/{name}" for name in kept[: self.surplus]]
+
+    @property
+    def _scales(self) -> bool:
+        family = next(iter(self.members.values()))[0].family
+        return family.split("/")[self.group.path.count("/") + 1] == ANY
+
     def extra_servers(self) -> Iterator[StackServer]:
         """Yield the surplus members' servers, copied from the last member."""
         above = self.group.path.split("/")
         last, servers = list(self.members.items())[-1]
-        scales = servers[0].family.split("/")[len(above)] == ANY
+        scales = self._scales
         # Number them after the highest, since Heat skips removed names.
         names = (n.removeprefix(ANY) for n in (*self.members, *self.present))
         first = max((int(n) + 1 for n in names if n.isdecimal()), default=0)
@@ -72,6 +88,7 @@ class RollingUpdate(NamedTuple):
                 _shape(before.get(server.path)) == _shape(server)
                 and changes.HINTS.isdisjoint(effects[server.path].properties)
                 and server.path not in with_rules
+                and server.path not in before[server.path].retained_by
                 for server in replaced
             ):
                 batches[shape] += 1
@@ -106,12 +123,22 @@ def _member(group: RollingGroup, path: str) -> str:
 
 
 def _shape(server: StackServer | None) -> object:
-    return server and (server.flavor, server.zone, server.boot_from_volume)
+    return server and (
+        server.flavor,
+        server.zone,
+        server.host,
+        server.node,
+        server.boot_from_volume,
+    )
 
 
 def with_rules(stack: Stack) -> set[str]:
     """Return the servers that a rule may keep out of freed room."""
     paths = Paths(server.path for server in stack.servers)
     members = {m for r in stack.rules if not r.soft for m in r.members}
-    joined = {server.path for server in stack.servers if server.rules}
+    joined = {
+        server.path
+        for server in stack.servers
+        if server.rules or server.same_host or server.different_host
+    }
     return joined.union(*map(paths.under, members))

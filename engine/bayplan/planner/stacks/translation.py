@@ -22,17 +22,22 @@ from bayplan.model.deployment import (
 from bayplan.model.draft import Draft
 from bayplan.model.errors import InvalidInput, suggestion
 from bayplan.model.flavor import Flavor
+from bayplan.model.fleet import ZONE
 from bayplan.model.ledger import Ledger, Slot
 from bayplan.model.plan_options import PlanOptions
 from bayplan.model.rule import Rule, RuleType
 from bayplan.model.server import Server
 from bayplan.model.stack import Stack, StackServer
 from bayplan.model.step import Action
+from bayplan.planner.stacks import own_resources
 from bayplan.planner.stacks.grouping import Grouping, StackSettings
+from bayplan.planner.stacks.hints import Hints
 
 _ALL_AT_ONCE = UpdatePolicy(Strategy.SURGE, 0, MAX_SERVERS, MAX_SERVERS)
 # A placeholder flavor for unchanged servers, whose allocations already count.
 _AS_IS = Flavor("as it is", 0, 0)
+# For a new server whose flavor is not known: it counts for rules and quota.
+_UNKNOWN = Flavor("an unknown flavor", 0, 0)
 _OBSOLETE_GROUP = "(leaving)"
 
 
@@ -75,9 +80,10 @@ class Translation(NamedTuple):
 
 def translate(cloud: Cloud, state: StackState) -> Translation:
     """Build the request. Raises InvalidInput for an unknown flavor or rule."""
+    cloud = own_resources.with_flavors(cloud, state.stack)
     key, hosted = state.key, dict(_hosted(cloud, state))
     specs = [
-        _in_default_zone(cloud, place)
+        place.spec
         if place.arrival
         else dataclasses.replace(
             place.spec, flavor=_AS_IS.name, zone=None, boot_from_volume=False
@@ -85,13 +91,42 @@ def translate(cloud: Cloud, state: StackState) -> Translation:
         for place in hosted.values()
     ]
     groups = _nova_groups(cloud, state)
-    kinds = {path: place.arrival for path, place in hosted.items()}
+    hints = _hints(cloud, hosted)
+    # What else sets a group apart. An image counts only if it is known.
+    extras = {
+        path: (
+            hints.choice(place.spec),
+            place.spec.image if cloud.image(place.spec.image) else None,
+        )
+        for path, place in hosted.items()
+        if place.arrival
+    }
+    kinds = {p: (each.arrival, extras.get(p)) for p, each in hosted.items()}
     grouping = Grouping(
-        key, state.stack, specs, state.setting, groups, kinds, limited=True
+        key,
+        state.stack,
+        specs,
+        state.setting,
+        groups,
+        kinds,
+        True,
+        hints.rules(),
     )
+    planned = dict(grouping.deployment.groups)
+    for name, (hosts, image) in {
+        grouping.members[path].group: each for path, each in extras.items()
+    }.items():
+        planned[name] = dataclasses.replace(
+            planned[name], hosts=hosts, image=image
+        )
     draft, joined = Draft(cloud), dict(cloud.server_groups)
+    for path, uuid in groups.items():
+        if path != uuid:
+            joined[uuid] = dataclasses.replace(joined[uuid], name=path)
     deployment = _with_obsolete(
-        grouping.deployment, _obsolete(cloud, key, hosted.values()), draft
+        dataclasses.replace(grouping.deployment, groups=planned),
+        _obsolete(cloud, key, hosted.values()),
+        draft,
     )
     replaced = set()
     for path, place in hosted.items():
@@ -109,10 +144,13 @@ def translate(cloud: Cloud, state: StackState) -> Translation:
     translation = dataclasses.replace(
         draft.build(),
         charged=cloud.charged,
-        flavors={**cloud.flavors, _AS_IS.name: _AS_IS},
+        flavors={
+            **cloud.flavors,
+            _AS_IS.name: _AS_IS,
+            _UNKNOWN.name: _UNKNOWN,
+        },
         server_groups=joined,
         ledger=_ledger(cloud.ledger, state),
-        images=None,
     )
     avoid = state.avoid.union(_exclusive_hosts(cloud, state))
     options = PlanOptions(
@@ -124,11 +162,16 @@ def translate(cloud: Cloud, state: StackState) -> Translation:
     )
 
 
-def _in_default_zone(cloud: Cloud, place: ServerPosition) -> StackServer:
-    spec, zone = place.spec, cloud.policy.default_schedule_zone
-    if zone and not spec.zone and place.arrival is Action.CREATE:
-        return dataclasses.replace(spec, zone=zone)
-    return spec
+def _hints(cloud: Cloud, hosted: Mapping[str, ServerPosition]) -> Hints:
+    staying = {
+        path: place.slot.host
+        if place.slot
+        else cloud.servers[place.server or ""].host or ""
+        for path, place in hosted.items()
+        if not place.arrival
+    }
+    arriving = (place.spec for place in hosted.values() if place.arrival)
+    return Hints(cloud, arriving, staying)
 
 
 def _obsolete(
@@ -211,11 +254,21 @@ def _hosted(
                 hint = suggestion(name, state.setting.named)
                 raise InvalidInput(f"{where}: no rule {name!r}{hint}")
         exists = _exists(cloud, place)
-        if place.arrival and spec.flavor:
-            flavor = cloud.flavor(spec.flavor)
+        if place.arrival is Action.CREATE or (place.arrival and spec.flavor):
+            flavor = cloud.flavor(spec.flavor) if spec.flavor else _UNKNOWN
             if flavor is None or not flavor.open_to(project):
-                raise InvalidInput(f"{where}: no flavor {spec.flavor!r}")
+                known = (
+                    f.name
+                    for f in cloud.flavors.values()
+                    if f.open_to(project)
+                )
+                hint = suggestion(spec.flavor or "", known)
+                raise InvalidInput(f"{where}: no flavor {spec.flavor!r}{hint}")
             spec = dataclasses.replace(spec, flavor=flavor.name)
+            if exists and place.arrival is Action.RESIZE:
+                # A host in its zone binds only its first build.
+                spec = dataclasses.replace(spec, host=None, node=None)
+            spec = dataclasses.replace(spec, zone=_zone(cloud, place))
             if exists:
                 yield spec.path, place._replace(spec=spec)
             else:
@@ -229,6 +282,20 @@ def _hosted(
                 f"/{number}", "others", "", None, rules=other.spec.rules
             )
             yield spec.path, other._replace(spec=spec, arrival=None)
+
+
+def _zone(cloud: Cloud, place: ServerPosition) -> str | None:
+    """Return the zone that Nova will ask for."""
+    spec, policy = place.spec, cloud.policy
+    if spec.host:
+        # Nova drops a zone that the named host is not in.
+        inside = cloud.fleet.domains(ZONE).get(spec.zone or "", ())
+        named = any(spec.host == (h.service or h.name) for h in inside)
+        return spec.zone if named else None
+    if spec.zone or place.arrival is not Action.CREATE:
+        return spec.zone
+    volumes = () if policy.cross_az_attach else spec.volume_zones
+    return policy.default_schedule_zone or next(iter(volumes), None)
 
 
 def _exists(cloud: Cloud, place: ServerPosition) -> bool:
@@ -249,7 +316,7 @@ def _planner_server(
         return None
     flavor = server.flavor if place.arrival else _AS_IS
     if place.arrival is Action.RESIZE:
-        # Leave it to Heat and Nova to decide whether a disk may shrink.
+        # Heat resizes whatever differs. nova_guards has judged that.
         flavor = dataclasses.replace(
             flavor, name="", disk_gb=0, ephemeral_gb=0
         )

@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 
 from bayplan.model import capabilities, extra_specs
 from bayplan.model.cloud import Cloud
-from bayplan.model.deployment import Group
+from bayplan.model.deployment import Group, HostChoice
 from bayplan.model.flavor import Demand, Flavor
 from bayplan.model.fleet import ZONE, Host, HostState
 from bayplan.model.image import Image
@@ -91,6 +91,7 @@ class Requirements(NamedTuple):
     pinned_zone: str | None
     # Of its volumes, if they cannot be attached across zones.
     volume_zones: frozenset[str | None]
+    choice: HostChoice | None = None
 
     @classmethod
     def of_step(
@@ -116,6 +117,7 @@ class Requirements(NamedTuple):
             group.zones,
             server.pinned_zone if server else None,
             frozenset(() if cloud.policy.cross_az_attach else zones),
+            group.hosts,
         )
 
     @classmethod
@@ -169,11 +171,16 @@ class Requirements(NamedTuple):
         for group in self.server_groups:
             if lacking := cloud.policy.lacks_for(group.policy):
                 yield f"is under a scheduler with no {lacking}"
-        yield from self._by_aggregates(cloud, host)
-        yield from self._by_host(cloud.policy, host)
+        if self.choice and not self.choice.allows(host.name):
+            yield "is not one that its template allows"
+        policy = cloud.policy.for_choice(self.choice)
+        yield from self._by_aggregates(cloud, policy, host)
+        yield from self._by_host(policy, host)
 
-    def _by_aggregates(self, cloud: Cloud, host: Host) -> Iterator[str]:
-        policy, aggregates = cloud.policy, cloud.fleet.aggregates_of(host.name)
+    def _by_aggregates(
+        self, cloud: Cloud, policy: PlacementPolicy, host: Host
+    ) -> Iterator[str]:
+        aggregates = cloud.fleet.aggregates_of(host.name)
 
         def bars(key: str, value: str) -> bool:
             listed = [each for a in aggregates for each in a.values(key)]

@@ -17,7 +17,7 @@ from bayplan.model.plan import Plan
 from bayplan.model.stack import Stack
 from bayplan.model.stack_record import PlannedHost, StackRecord, Templates
 from bayplan.model.step import Action
-from bayplan.planner.stacks import preview
+from bayplan.planner.stacks import changes, preview
 from bayplan.planner.stacks.operation import Placed
 from bayplan.service.heat import stack_records, templates
 from bayplan.service.heat.stack_records import ResourceList
@@ -88,14 +88,17 @@ class StackManager:
             return _described(search.answer())
         self._planner.require_fresh()
         budget = self._planner.budget(deadline, project)
-        before = None
-        if previous is not None:
+        if previous is None:
+            before, stack = None, templates.read(bundle, (), budget)
+        else:
             before = templates.read(previous, (), budget)
+            read = templates.reader(bundle, budget)
+            stack = changes.after_creation(before, read)
         return preview.plan(
             self._planner.view_for(project).cloud,
             project,
             name,
-            templates.read(bundle, (), budget),
+            stack,
             before,
             budget,
             stacks.setting(project),

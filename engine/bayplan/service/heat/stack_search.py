@@ -2,14 +2,13 @@
 
 import dataclasses
 import functools
-from collections.abc import Collection
 from typing import NamedTuple
 
 from bayplan.formats import Doc
 from bayplan.model.cloud import Cloud
 from bayplan.model.deployment import DeploymentKey
 from bayplan.model.draft import Draft
-from bayplan.model.stack import Stack, ancestry
+from bayplan.model.stack import Stack
 from bayplan.model.stack_record import StackRecord
 from bayplan.planner.budget import Budget
 from bayplan.planner.stacks import changes, placing
@@ -172,24 +171,15 @@ def _operation(
     }
     doomed = resources.doomed(cloud, servers)
     bundle = subject.bundle | {"ids": dict(resources.ids)}
-    wanted = templates.read(bundle, existing, budget)
-    anew = {*resources.unhealthy, *changes.renewed(built, wanted)}
-    if (left := _emptied(existing, anew)) != existing:
-        removed = bundle.get("removed", {})
-        bundle["removed"] = {
-            path: names
-            for path, names in removed.items()
-            if not changes.is_within(path, anew)
-        }
-        wanted = templates.read(bundle, left, budget)
+    # Heat sends what its groups remember. For a preview, the record tells.
+    removed = {path: list(names) for path, names in built.removed.items()}
+    wanted = changes.updated(
+        built,
+        templates.reader(bundle, budget),
+        existing,
+        bundle.get("removed", removed),
+        resources.unhealthy,
+    )
     built = templates.unmasked(built, wanted)
     built = changes.normalized(built, wanted, cloud)
     return Operation(wanted, built, servers, doomed)
-
-
-def _emptied(paths: list[str], anew: Collection[str]) -> list[str]:
-    """A group that is replaced starts again with no members."""
-    return [
-        next((above for above in ancestry(path) if above in anew), path)
-        for path in paths
-    ]

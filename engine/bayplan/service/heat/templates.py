@@ -13,10 +13,12 @@ from bayplan.model.errors import Busy, InvalidInput
 from bayplan.model.heat_names import RULE_RESOURCE, RULES_KEY
 from bayplan.model.stack import Stack, StackServer
 from bayplan.planner.budget import Budget, OutOfTime
+from bayplan.planner.stacks import changes
 from bayplan.service.workers.pool import CutShort
 
 # The word may be spelt with escapes, in a file that is still text.
 _MAY_HAVE_YAQL = re.compile(r"yaql|\\\\[xuU]|!!binary|[yaq]\\\\\\[nr]")
+_MAY_HAVE_PATTERN = re.compile(r"[pP]attern|\\\\\\[nr]")
 
 # What Heat's API shows in place of a hidden parameter's value.
 _MASK = "******"
@@ -27,7 +29,10 @@ _HIDDEN = "hidden"
 
 def read(bundle: Doc, existing: Collection[str], budget: Budget) -> Stack:
     """Use a worker if need be: a regex or yaql can run for ever."""
-    if not _MAY_HAVE_YAQL.search(json.dumps(bundle)):
+    text = json.dumps(bundle)
+    if not _MAY_HAVE_YAQL.search(text) and not (
+        bundle.get("validate") and _MAY_HAVE_PATTERN.search(text)
+    ):
         return heat.read(bundle, existing)
     try:
         found = budget.run(_in_a_worker, (bundle, list(existing)))
@@ -43,6 +48,12 @@ def read(bundle: Doc, existing: Collection[str], budget: Budget) -> Stack:
     if isinstance(found, InvalidInput):
         raise found
     return found
+
+
+def reader(bundle: Doc, budget: Budget) -> changes.Read:
+    return lambda existing, removed: read(
+        bundle | {"removed": removed}, existing, budget
+    )
 
 
 def read_masked(

@@ -109,12 +109,12 @@ class LatePlacement:
     ) -> ServerPosition:
         server = self._spec.server
         spec = dataclasses.replace(
-            stack_cache.spec_at(record, path.removesuffix(ORIGINAL)),
+            stack_cache.spec_at(
+                record, path.removesuffix(ORIGINAL)
+            ).as_scheduled(),
             path=path,
             flavor=self._spec.flavor.name,
             boot_from_volume=self._spec.boot_from_volume,
-            # Nova has checked the zone already.
-            zone=None,
         )
         if server in record.servers:
             # The operator may have withdrawn a rule since it was built.

@@ -94,8 +94,14 @@ class Groups(stacks.StackTest):
     def test_members_are_numbered_around_those_removed(self):
         policies = [{"resource_list": [0]}]
         members = group(2, server("f%index%"), removal_policies=policies)
-        stack = read(hot(g=members), removed={"g": ["2"]})
+        stack = read(hot(g=members), ["g/0", "g/1"], removed={"g": ["2"]})
         self.assertEqual({"g/1": "f1", "g/3": "f3"}, flavors(stack))
+
+    def test_an_update_removes_no_member_that_the_group_lacks(self):
+        policies = [{"resource_list": [1]}]
+        members = hot(g=group(2, server(), removal_policies=policies))
+        self.assertEqual(["g/0", "g/2"], list(flavors(read(members))))
+        self.assertEqual(["g/0", "g/1"], [*flavors(read(members, ["g/0"]))])
 
     def test_an_unknown_count_gives_no_servers_and_says_so(self):
         template = hot(s=server(), g=group(attr("s", "name"), server()))

@@ -1,0 +1,112 @@
+"""The requests for a stack's servers that Nova's API would turn away."""
+
+import dataclasses
+from collections.abc import Iterable, Iterator, Mapping
+
+from bayplan.model import guards
+from bayplan.model.cloud import Cloud
+from bayplan.model.flavor import Flavor
+from bayplan.model.server import Server
+from bayplan.model.stack import Stack, StackServer, UpdateAction
+from bayplan.model.step import Action
+from bayplan.planner.formatting import listed
+from bayplan.planner.stacks.changes import Change
+from bayplan.planner.stacks.restrictions import Obstacle
+from bayplan.planner.stacks.translation import ServerPosition
+
+# Nova's vm_states that will have passed by the time that Heat acts.
+_PASSING = "building", "resized"
+
+
+def obstacles(
+    cloud: Cloud,
+    stack: Stack,
+    places: Iterable[ServerPosition],
+    effects: Mapping[str, Change],
+) -> Iterator[Obstacle]:
+    # Only an admin may do these. Once Heat has the stack, it is for Nova to
+    # say who the user is and what its policy allows.
+    by_tenant = stack.details.unseen and not (
+        stack.flavors
+        or stack.aggregates
+        or stack.quotas
+        or any(server.host or server.node for server in stack.servers)
+    )
+    for place in places:
+        spec, change = place.spec, effects.get(place.spec.path)
+        if (flavor := cloud.flavor(spec.flavor or "")) is None:
+            continue
+        if place.arrival is Action.CREATE:
+            yield from _of_build(cloud, spec, flavor, by_tenant)
+        elif change and (server := cloud.servers.get(place.server or "")):
+            yield from _of_change(
+                cloud, spec, server, flavor, change, by_tenant
+            )
+
+
+def _of_build(
+    cloud: Cloud, spec: StackServer, flavor: Flavor, by_tenant: bool
+) -> Iterator[Obstacle]:
+    image, path = cloud.image(spec.image), spec.path
+    if why := guards.of_build(flavor, image, spec.boot_from_volume):
+        yield Obstacle(path, why.message)
+    elif not spec.digests.keys().isdisjoint(("image", "ImageId")) and (
+        why := guards.of_build(flavor, image, spec.boot_from_volume, True)
+    ):
+        yield Obstacle(path, why.message, by_tenant)
+    if (
+        by_tenant
+        and spec.image
+        and spec.image not in (cloud.images or [spec.image])
+    ):
+        yield Obstacle(path, f"the cloud has no image {spec.image!r}", False)
+    for key, asked, has in (
+        ("swap_size", spec.swap_mb, flavor.swap_mb),
+        ("ephemeral_size", spec.ephemeral_gb, flavor.ephemeral_gb),
+    ):
+        if asked > has:
+            problem = f"its {key} is {asked}, and {flavor.name} allows {has}"
+            yield Obstacle(path, problem)
+    zones = {*spec.volume_zones, spec.zone or ""} - {""}
+    if len(zones) > 1 and not (cloud.policy.cross_az_attach or spec.host):
+        yield Obstacle(
+            path,
+            f"it and its volumes are in {listed(sorted(zones))}, and Nova "
+            "attaches no volume across zones",
+        )
+
+
+def _of_change(
+    cloud: Cloud,
+    spec: StackServer,
+    server: Server,
+    flavor: Flavor,
+    change: Change,
+    by_tenant: bool,
+) -> Iterator[Obstacle]:
+    steps = []
+    if change.resized:
+        steps.append((guards.Operation.RESIZE, server, "flavor"))
+        server = dataclasses.replace(server, flavor=flavor)
+    if change.fate is UpdateAction.REBUILD:
+        key = "image" if "image" in change.properties else "user_data"
+        steps.append((guards.Operation.REBUILD, server, key))
+    for operation, subject, key in steps:
+        advice = (
+            f"Set {key}_update_policy to REPLACE for {spec.path}. It is then "
+            "made anew, with empty disks."
+        ) * (spec.type == "OS::Nova::Server")
+        for as_tenant in False, True:
+            if why := guards.of_server(
+                cloud,
+                operation,
+                subject,
+                flavor=flavor if key == "flavor" else None,
+                image=cloud.image(spec.image),
+                as_tenant=as_tenant,
+                any_state=subject.state in _PASSING,
+            ):
+                problem = f"Heat would {operation} it, but {why}"
+                certain = by_tenant or not as_tenant
+                yield Obstacle(spec.path, problem, certain, advice)
+                break
