@@ -47,7 +47,7 @@ class FakeCloud(fixtures.Fixture):
         self.projects, self.access, self.quota = {}, {}, {}
         self.limits = {"registered_limits": [], "limits": []}
         self.faults, self.requests, self.tokens = {}, [], set()
-        self.request_ids, self.images = [], {}
+        self.request_ids, self.images, self.volumes = [], {}, {}
         # Paths by service type, for the catalogue.
         self.more_services = {}
         self.max_limit, self.newest = 1000, "2.104"
@@ -232,6 +232,8 @@ class FakeCloud(fixtures.Fixture):
                 return {"project": self.projects[key]}
             case ["image", *_, "images", key]:
                 return self.images[key]
+            case ["volume", "volumes", key]:
+                return {"volume": self.volumes[key]}
             case ["identity", "v3", "services"]:
                 return {"services": [{"id": "nova"}]}
             case ["identity", "v3", "limits" | "registered_limits" as kind]:

@@ -81,6 +81,8 @@ class FakeNova(StaticSource):
         super().__init__(cloud)
         self.machines = {}
         self.volumes = set()
+        # The Image that a read shows of a server, by its id.
+        self.built_from = {}
         # Deleted while their hosts were down, and so never destroyed.
         self.abandoned = []
         self.project_resources = FakeNeutronCinder()
@@ -166,6 +168,7 @@ class FakeNova(StaticSource):
             member_of(m.metadata),
             m.state,
             m.volume is not None,
+            image=self.built_from.get(m.id),
         )
         return Observation(server, None, m.task, next(self._numbers))
 

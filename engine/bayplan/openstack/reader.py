@@ -51,7 +51,10 @@ class OpenStackSource:
             Api(connection, "placement", "Placement", PLACEMENT_MICROVERSION)
         )
         self._nodes = Nodes(self._nova, self._providers)
-        self._images = ServerImages(Api(connection, "image", "Glance"))
+        self._images = ServerImages(
+            Api(connection, "image", "Glance"),
+            Api(connection, "block_storage", "Cinder"),
+        )
 
     def microversion(self) -> tuple[int, int] | None:
         return self._nova.newest_microversion()
@@ -149,6 +152,7 @@ class OpenStackSource:
                 raise source.CellDown(
                     f"the cell of server {server_id} is down"
                 )
+            self._images.read_root_volume(body["server"])
             return self._observation(body["server"])
 
     def project(self, name_or_id: str) -> str:

@@ -156,6 +156,9 @@ class ClusterModel:
             self._discover_host(host)
         self.readings.outdate(Kind.SERVERS, key)
         self._follow(event, host, sender)
+        if action == "rebuild.end":
+            # Its new image's properties are in no notification.
+            self.backlog.ask(Kind.SERVERS, key)
         return True
 
     def _follow(

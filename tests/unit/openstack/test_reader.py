@@ -4,9 +4,11 @@ import socket
 
 from bayplan.model.errors import InvalidInput, NotFound, Unavailable
 from bayplan.model.fleet import HostState
+from bayplan.model.image import Image
 from bayplan.model.policy import PlacementPolicy
 from bayplan.model.resources import MAX_AMOUNT
 from bayplan.openstack import limits, reader
+from bayplan.openstack.server_images import VOLUMES
 from tests.support import fake_cloud
 from tests.unit.openstack import base
 
@@ -92,6 +94,29 @@ class ReaderTest(base.SourceTest):
             {"hw_tpm_version": "2.0"}, cloud.servers["two"].image.properties
         )
         self.assertEqual(1, len(self.cloud.asked("images/debian")))
+
+    def test_a_root_volume_s_image_is_read_on_request_and_then_kept(self):
+        self.cloud.servers["a"] |= {"image": "", VOLUMES: [{"id": "root"}]}
+        built_from = {"hw_tpm_version": "2.0", "min_ram": "256"}
+        self.cloud.volumes["root"] = {"volume_image_metadata": built_from}
+        self.assertIsNone(self.sync().servers["a"].image)
+
+        self.tracker.reread(["a"])
+
+        self.assertEqual(
+            Image({"hw_tpm_version": "2.0"}, 256),
+            self.sync().servers["a"].image,
+        )
+        self.assertEqual([], self.cloud.asked("volumes/root"))
+
+    def test_a_server_is_read_though_cinder_is_down(self):
+        self.sync()
+        self.cloud.servers["a"] |= {"image": "", VOLUMES: [{"id": "root"}]}
+        self.cloud.faults["volumes/root"] = 503, {}
+
+        self.tracker.reread(["a"])
+
+        self.assertTrue(self.tracker.snapshot().servers["a"].boot_from_volume)
 
     def test_a_private_flavor_is_never_taken_for_a_public_one(self):
         for key in "kept 1.0", "deleted":

@@ -89,7 +89,7 @@ def of_server(
             server.image,
             flavor or server.flavor,
             image if operation is Operation.REBUILD else server.image,
-            server.boot_from_volume,
+            cloud.is_volume_backed(server),
             as_tenant,
             None if any_state else server.state,
             server.locked,

@@ -51,6 +51,9 @@ def retry_step(job: Job, attempt: Callable[[Job], Result]) -> Result:
 
 def _is_transient(error: Unavailable) -> bool:
     status = getattr(error, "status", None)
+    # Nova's guards on a kind of server answer 409 too, and never relent.
+    if isinstance(error, Refused) and "not supported" in error.reason:
+        return error.status >= 500
     return status is None or status >= 500 or status in _TRANSIENT
 
 

@@ -1,7 +1,7 @@
 """Turn a move request into a plan: a drain, a repair or a rebalance."""
 
 import dataclasses
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Mapping
 
 from bayplan.model.cloud import Cloud
 from bayplan.model.draft import Draft
@@ -10,7 +10,6 @@ from bayplan.model.fleet import HostState
 from bayplan.model.move_request import MoveRequest
 from bayplan.model.moves import MovePlan, Purpose, RebalanceGoal
 from bayplan.model.policy import Fill, PlacementPolicy
-from bayplan.model.server import Device
 from bayplan.planner import moves
 from bayplan.planner.budget import Budget
 
@@ -58,16 +57,6 @@ def with_exclusions(
     if closed := [n for n in known if fleet[n].state is HostState.UP]:
         fleet = fleet.with_states(dict.fromkeys(closed, HostState.DISABLED))
     return dataclasses.replace(draft.build(), fleet=fleet)
-
-
-def with_devices(cloud: Cloud, found: Iterable[tuple[str, Device]]) -> Cloud:
-    draft, devices = Draft(cloud), dict[str, frozenset[Device]]()
-    for key, device in found:
-        devices[key] = devices.get(key, frozenset()) | {device}
-        draft.put(
-            dataclasses.replace(cloud.servers[key], devices=devices[key])
-        )
-    return draft.build()
 
 
 def limited_to_rules(

@@ -120,6 +120,10 @@ class Task:
             host not in self.homes(group)
         ):
             operations = [Operation.SHELVING]
+        elif Operation.EVACUATION in operations and not self.down[source]:
+            # It has been evacuated already, and now migrates.
+            usual = self._migration(key)
+            operations = [] if self.refusal(key, usual) else [usual]
         for each in operations:
             if not guards.between(
                 self.cloud, each, hosts[source], hosts[host]
@@ -195,6 +199,9 @@ class Task:
     def _usual(self, key: str) -> Operation:
         if self.down[self.inputs.home(key)]:
             return Operation.EVACUATION
+        return self._migration(key)
+
+    def _migration(self, key: str) -> Operation:
         if self.cloud.servers[key].state == "stopped":
             return Operation.COLD_MIGRATION
         return Operation.LIVE_MIGRATION

@@ -43,6 +43,8 @@ def source_faults(cloud: Cloud, move: Move, server: Server) -> Iterator[str]:
     hold = server.deployment and cloud.ledger.holds.get(server.deployment)
     if hold and hold.running:
         yield "another plan is changing it"
+    # The executor migrates a server in the way that its state calls for.
+    move = dataclasses.replace(move, state=server.state)
     yield from operations.server_faults(cloud, move, server)
     yield from operations.host_faults(cloud, move, source, move.host or "")
 
@@ -109,7 +111,6 @@ class _MoveChecker:
             else move.source not in options.fenced
         ):
             yield "its host is not fenced"
-        # The executor migrates a server in the way that its state calls for.
         operation = operations.of(
             dataclasses.replace(move, state=server.state)
         )

@@ -5,7 +5,6 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import NamedTuple, TypeVar
 
 from oslo_concurrency import lockutils
-from oslo_log import log
 
 from bayplan.executor import move_journal as journals
 from bayplan.executor.driver_api import Driver
@@ -15,29 +14,25 @@ from bayplan.formats import move_request as request_format
 from bayplan.model import consent
 from bayplan.model.cloud import Cloud
 from bayplan.model.deployment import Deployment, OnFailure
-from bayplan.model.errors import Conflict, Unavailable
+from bayplan.model.errors import Conflict
 from bayplan.model.fleet import HostState
 from bayplan.model.move_request import NO_PROJECT, MoveRequest
 from bayplan.model.moves import MoveOptions, MovePlan, Purpose
 from bayplan.model.plan import Outcome
 from bayplan.model.plan_options import PlanOptions
 from bayplan.model.run import JournalEntry, Run, RunStatus
-from bayplan.model.server import Device
 from bayplan.model.step import Action
 from bayplan.planner.moves import move_requests
 from bayplan.planner.verify import moves as verify
 from bayplan.service.planning import decisions
 from bayplan.service.planning.calls import KeyedCall, earlier_answer
 from bayplan.service.planning.manager import PlanningManager
+from bayplan.service.planning.server_facts import ServerFacts
 from bayplan.service.state.region import Outdated, Region
 from bayplan.service.state.snapshot import RegionState
 from bayplan.service.state.transaction import Transaction
 from bayplan.tracker.tracker import Tracker
 
-LOG = log.getLogger(__name__)
-
-# Only a host with this trait can give a server a share.
-_VIRTIO_FS = "COMPUTE_STORAGE_VIRTIO_FS"
 # A drain of more hosts than this does not read them again first.
 _MOST_REREAD = 100
 
@@ -75,20 +70,12 @@ class MoveManager:
             self._reread(request.hosts or ())
         request = dataclasses.replace(request, options=self._options(request))
         budget = self._planner.budget(deadline, grace=True)
-        read: set[str] = set()
-        devices: list[tuple[str, Device]] = []
-        # What no notification tells is read only for servers that would move.
+        facts = ServerFacts(self._tracker, self._driver)
         while True:
             cloud = self._cloud(self._region.snapshot(), request, known)
-            present = (each for each in devices if each[0] in cloud.servers)
-            cloud = move_requests.with_devices(cloud, present)
-            plan = move_requests.plan(cloud, request, budget)
-            keys = {move.key or "" for move in plan.moves} - read
-            found = self._devices(cloud, keys)
-            if not (self._learns_more(cloud, keys) or found):
+            plan = move_requests.plan(facts.added(cloud), request, budget)
+            if not facts.learn(cloud, plan.steps):
                 return plan
-            read |= keys
-            devices += found
 
     def decide(
         self,
@@ -166,38 +153,6 @@ class MoveManager:
         return self._region.plan_and_commit(
             lambda _: self.plan(request, deadline, known), recheck
         )
-
-    def _learns_more(self, cloud: Cloud, keys: Collection[str]) -> bool:
-        """Read the image and pinned zone of servers that are newly built."""
-        unread = [
-            server
-            for server in (cloud.servers[key] for key in keys)
-            if not (server.image or server.boot_from_volume)
-            or (cloud.policy.default_schedule_zone and not server.pinned_zone)
-        ]
-        if not (unread and self._driver):
-            return False
-        self._tracker.reread(server.key for server in unread)
-        now = self._tracker.snapshot().servers
-        return any(
-            (new.image, new.pinned_zone) != (old.image, old.pinned_zone)
-            for old in unread
-            if (new := now.get(old.key))
-        )
-
-    def _devices(
-        self, cloud: Cloud, keys: Collection[str]
-    ) -> Collection[tuple[str, Device]]:
-        if not (keys and self._driver):
-            return ()
-        hosts = {k: cloud.fleet[cloud.servers[k].host or ""] for k in keys}
-        sharing = [key for key in keys if _VIRTIO_FS in hosts[key].traits]
-        try:
-            return self._driver.devices(keys, sharing)
-        except Unavailable as error:
-            # Nova will refuse what it must, and the other servers still move.
-            LOG.warning("Planning moves without ports and shares: %s", error)
-            return ()
 
     def _reread(self, hosts: Collection[str]) -> None:
         """Read hosts again: one reported empty will be powered off."""

@@ -29,6 +29,7 @@ from bayplan.service.planning.resource_reader import (
     ResourceReader,
     ResourceReading,
 )
+from bayplan.service.planning.server_facts import ServerFacts
 from bayplan.service.state.reconciler import Reconciler
 from bayplan.service.state.region import Outdated, Region
 from bayplan.service.state.snapshot import RegionState
@@ -319,6 +320,19 @@ class PlanningManager:
         return self._reader.read(request.deployment, erasing)
 
     def _search(self, request: Request, view: View, quick: bool) -> Answer:
+        project = request.deployment.project
+        facts = ServerFacts(self._tracker, self._driver)
+        while True:
+            answer = self._search_once(request, view, quick)
+            if not facts.learn(view.cloud, answer.plan.steps):
+                return answer
+            view = self.view(project, view.quota, view.reading)
+            view = dataclasses.replace(view, cloud=facts.added(view.cloud))
+            quick = quick or request.seconds_left <= 0
+
+    def _search_once(
+        self, request: Request, view: View, quick: bool
+    ) -> Answer:
         seconds = max(request.seconds_left, _GRACE_SECONDS if quick else 0)
         offload = Offload(self._workers, request.deployment.project)
         budget = Budget(seconds, time.monotonic, quick, offload)

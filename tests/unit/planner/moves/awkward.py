@@ -1,5 +1,6 @@
 """Small clouds with all that gets in a move's way, made up at random."""
 
+from bayplan.model.server import Device
 from tests.unit import builders as b
 
 _KINDS = (
@@ -30,7 +31,10 @@ def cloud(pick, size=5):
             {"also_on": [other]},
             {"pinned_zone": "az1"},
         ]
-        return b.server(name, host, flavor, **rarely(pick.choice(odd), {}))
+        more = rarely(pick.choice(odd), {})
+        if guarded and pick.random() < 0.3:
+            more["devices"] = [pick.choice(list(Device)).value]
+        return b.server(name, host, flavor, **more)
 
     def manifest(name):
         groups = {
@@ -55,6 +59,8 @@ def cloud(pick, size=5):
         ]
         return b.manifest(*rules, name=name, **groups)
 
+    # Whether Nova's guards on servers and hosts come into it.
+    guarded = pick.random() < 0.5
     hosts = {
         f"h{n}": b.host(
             pick.randint(4, 10),
@@ -64,6 +70,9 @@ def cloud(pick, size=5):
         )
         for n in range(size)
     }
+    for host in hosts.values() if guarded else ():
+        host["topology"]["cell"] = rarely("two", "one")
+        host["hypervisor_version"] = pick.randint(1, 2)
     manifests = [manifest(f"app{n}") for n in range(size // 3)]
     loose = [server(f"x{n}", f"c{pick.randint(1, 3)}") for n in range(size)]
     groups = []

@@ -31,6 +31,11 @@ def desk(name="desk", host="h1", flavor="c1", **more):
     return b.server(name, host, flavor, image=TPM, **more)
 
 
+def with_tpm(*sizes):
+    offered = {"traits": ["COMPUTE_SECURITY_TPM_2_0"]}
+    return {name: host | offered for name, host in b.hosts(*sizes).items()}
+
+
 def versions(*numbers):
     return {
         f"h{n}": b.host(hypervisor="QEMU", hypervisor_version=version)
@@ -47,13 +52,13 @@ def cells(*names):
 
 class ColdMoveTest(MovesTest):
     def test_the_refusal_names_the_way_that_would_work(self):
-        plan = drain(cloud(b.hosts(4, 4), desk()), "h1")
+        plan = drain(cloud(with_tpm(4, 4), desk()), "h1")
 
         self.assert_stranded(plan, "needs-downtime", "desk")
         self.assertRegex(plan.refusal.message, "vTPM.*--allow-downtime")
 
     def test_with_leave_it_is_cold_migrated_and_the_plan_says_so(self):
-        both = cloud(b.hosts(4, 4), desk(), ("web", "h1"))
+        both = cloud(with_tpm(4, 4), desk(), ("web", "h1"))
 
         plan = drain(both, "h1", allow_downtime=True)
 
@@ -66,7 +71,7 @@ class ColdMoveTest(MovesTest):
         )
 
     def test_a_stored_plan_keeps_its_downtime(self):
-        plan = drain(cloud(b.hosts(4, 4), desk()), "h1", allow_downtime=True)
+        plan = drain(cloud(with_tpm(4, 4), desk()), "h1", allow_downtime=True)
         errand = move_request.dump_plan(plan, MoveRequest(Purpose.DRAIN))
 
         again, _ = move_request.load_plan(
@@ -78,20 +83,20 @@ class ColdMoveTest(MovesTest):
         )
 
     def test_one_that_is_stopped_needs_no_leave(self):
-        plan = drain(cloud(b.hosts(4, 4), desk(state="stopped")), "h1")
+        plan = drain(cloud(with_tpm(4, 4), desk(state="stopped")), "h1")
 
         self.assert_moves(plan, "desk h1>h2")
         self.assertEqual((), plan.downtime)
 
     def test_one_that_is_paused_moves_neither_way(self):
-        paused = cloud(b.hosts(4, 4), desk(state="paused"))
+        paused = cloud(with_tpm(4, 4), desk(state="paused"))
 
         plan = drain(paused, "h1", allow_downtime=True)
 
         self.assert_stranded(plan, "nova-refuses", "desk")
 
     def test_servers_of_one_deployment_are_stopped_in_turn(self):
-        two = cloud(b.hosts(4, 4), desk("app/w-0"), desk("app/w-1"))
+        two = cloud(with_tpm(4, 4), desk("app/w-0"), desk("app/w-1"))
 
         plan = drain(two, "h1", allow_downtime=True)
 
@@ -101,14 +106,14 @@ class ColdMoveTest(MovesTest):
         servers = ("big", "h1", "c4"), desk(host="h2", flavor="c2")
 
         plan = drain(
-            cloud(b.hosts(4, 4, 2), *servers), "h1", allow_downtime=True
+            cloud(with_tpm(4, 4, 2), *servers), "h1", allow_downtime=True
         )
 
         self.assert_stranded(plan, "capacity", "big")
 
     def test_a_repair_moves_the_one_that_can_go_live(self):
         servers = desk("app/w-0"), ("app/w-1", "h1")
-        broken = cloud(b.hosts(4, 4), *servers, apps=[pair("anti-affinity")])
+        broken = cloud(with_tpm(4, 4), *servers, apps=[pair("anti-affinity")])
 
         for allowed in (False, True):
             plan = repair(broken, allow_downtime=allowed)
@@ -116,14 +121,14 @@ class ColdMoveTest(MovesTest):
 
     def test_a_repair_says_when_only_downtime_would_do(self):
         servers = desk("app/w-0"), desk("app/w-1")
-        broken = cloud(b.hosts(4, 4), *servers, apps=[pair("anti-affinity")])
+        broken = cloud(with_tpm(4, 4), *servers, apps=[pair("anti-affinity")])
 
         self.assertIn("--allow-downtime", repair(broken).warnings[0])
         (step,) = repair(broken, allow_downtime=True).steps
         self.assertTrue(step.cold)
 
     def test_a_rebalance_stops_nothing(self):
-        two = cloud(b.hosts(4, 4), desk(), ("web", "h2", "c2"))
+        two = cloud(with_tpm(4, 4), desk(), ("web", "h2", "c2"))
 
         plan = moves.rebalance(two, RebalanceGoal.FREE_HOSTS, 5, b.endless())
 

@@ -9,6 +9,7 @@ from bayplan.formats import plan as plan_format
 from bayplan.formats import run as run_format
 from bayplan.formats import snapshot as snapshot_format
 from bayplan.model.errors import Conflict
+from bayplan.model.image import Image
 from bayplan.model.move_request import MoveRequest
 from bayplan.model.moves import DEFAULT_MOVE_OPTIONS, Purpose
 from bayplan.model.run import RunStatus
@@ -246,6 +247,41 @@ class GuardTest(DayTwoCase):
             ["create", "migrate", "confirmResize"],
             [each["action"] for each in self.machine("s0").actions],
         )
+
+    def test_a_new_server_s_image_is_read_before_it_is_moved(self):
+        host = b.host(traits=["COMPUTE_SECURITY_TPM_2_0"])
+        self.start(app(1), hosts={"h1": host, "h2": host})
+        machine = self.machine("w-0")
+        self.nova.built_from[machine.id] = Image({"hw_tpm_version": "2.0"})
+
+        refused = self.rig.begin_drain(machine.host)
+
+        self.assertIn("vTPM", refused["stranded"][0]["message"])
+
+    def test_a_manifest_does_not_rebuild_a_server_with_a_share(self):
+        host = b.host(traits=["COMPUTE_STORAGE_VIRTIO_FS"])
+        self.start(app(1), hosts={"h1": host, "h2": host})
+        self.nova.sharing.add(self.machine("w-0").id)
+
+        plan = self.rig.begin(app(1, image="two"))
+
+        actions = {step["action"] for step in plan["steps"]}
+        self.assertEqual({"create"}, actions & {"create", "rebuild"})
+
+    def test_a_refusal_for_the_kind_of_server_is_not_tried_again(self):
+        rig, asked = self.start(servers=unmanaged("h1")), []
+
+        def refuse(method, path, body, do):
+            if "os-migrateLive" not in body:
+                return do()
+            asked.append(path)
+            raise Refused("no", 409, "Operation not supported for vTPM")
+
+        self.nova.intercept = refuse
+        rig.begin_drain("h1")
+
+        self.assertIn("not supported for vTPM", rig.finish()["remaining"][0])
+        self.assertEqual(1, len(asked))
 
     def test_a_service_is_disabled_only_with_all_of_its_nodes(self):
         node = b.host(service="ironic")

@@ -16,8 +16,8 @@ from bayplan.openstack.api import PAGE_SIZE, Json, Missing, segment
 from bayplan.openstack.driver.clients import DISKS_MICROVERSION, ProjectClients
 from bayplan.openstack.driver.reading import provenance, resource_listing
 from bayplan.openstack.driver.reading.resource_listing import ORPHAN_KEY
+from bayplan.openstack.server_images import VOLUMES, root_id
 
-_VOLUMES = "os-extended-volumes:volumes_attached"
 _SECURE = "port_security_enabled"
 # This many ids fit in the URL of one request.
 _BATCH = 100
@@ -34,7 +34,7 @@ def read(
         rows = clients.nova.listing(path, "servers", limit=PAGE_SIZE)
         # For a server in a down cell, Nova returns little but the id.
         servers = [row for row in _with_ids(rows, keys) if "metadata" in row]
-        attached = [each["id"] for row in servers for each in row[_VOLUMES]]
+        attached = [each["id"] for row in servers for each in row[VOLUMES]]
     with clients.neutron.parsing():
         ports = _ports(clients, servers)
     with clients.cinder.parsing():
@@ -48,7 +48,7 @@ def read(
         return found.get("name") if found else None
 
     def details(server: Json) -> ServerDetails:
-        root = _root(server, volumes)
+        root = root_id(server, volumes)
         if server["image"]:
             image, name = server["image"]["id"], name_of(server["image"]["id"])
         else:
@@ -60,7 +60,7 @@ def read(
             ports[server["id"]],
             tuple(
                 _volume(clients, server, each, volumes.get(each["id"]), root)
-                for each in server[_VOLUMES]
+                for each in server[VOLUMES]
             ),
             name,
             server.get("host_status") == "UNKNOWN",
@@ -85,7 +85,7 @@ def root_volumes(
 
 def of_server(clients: ProjectClients, server: Json) -> ServerDetails:
     """Read one server's ports and volumes, the latter in order of device."""
-    attached = disks(clients, server["id"]) if server[_VOLUMES] else {}
+    attached = disks(clients, server["id"]) if server[VOLUMES] else {}
     root, volumes = root_volume(server, attached), []
     for uuid in sorted(attached, key=lambda v: attached[v]["device"] or ""):
         row = clients.find_volume(uuid)
@@ -260,14 +260,3 @@ def _volume(
         f"its status is {row['status']}" if stuck else None,
         provenance.from_image(clients, server, row),
     )
-
-
-def _root(server: Json, volumes: Mapping[str, Json]) -> str:
-    """Find the root volume. Cinder shows no device for a shelved server."""
-    ids = [] if server["image"] else [each["id"] for each in server[_VOLUMES]]
-    where = (server["id"], server.get("OS-EXT-SRV-ATTR:root_device_name"))
-    for uuid in ids:
-        for each in volumes.get(uuid, {}).get("attachments", ()):
-            if (each["server_id"], each.get("device")) == where:
-                return str(uuid)
-    return str(ids[0]) if ids else ""
