@@ -122,6 +122,25 @@ class LiveMigrationTest(SlowCase):
         self.assertRegex(run["remaining"][0], "^s0: it was cancelled.*aborted")
         self.assertIsNone(self.machine("s0").task)
 
+    def test_a_cancel_aborts_one_that_is_queued(self):
+        self.migration.status = "queued"
+        self.script((60, self.cancel))
+
+        self.assert_ends("cancelled", self.rig.finish())
+
+        self.assertEqual(1, self.migration.aborts)
+
+    def test_but_not_on_ussuri_where_that_would_leave_it_migrating(self):
+        self.nova.microversion = lambda: (2, 87)
+        self.migration.status = "queued"
+        self.script((60, self.cancel))
+
+        run = self.rig.finish()
+
+        self.assert_ends("cancelled", run)
+        self.assertEqual(0, self.migration.aborts)
+        self.assertIn("it may yet arrive", run["remaining"][0])
+
     def test_a_cancel_ends_the_run_even_if_it_is_too_late_to_abort(self):
         self.migration.status = "post-migrating"
         self.script((60, self.cancel))

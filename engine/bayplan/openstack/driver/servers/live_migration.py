@@ -20,7 +20,10 @@ from bayplan.openstack.driver.job import (
 
 # The note that says why the migration is being aborted.
 _ABORTING = "aborting"
-_ABORTABLE = ("queued", "preparing", "running")
+_ABORTABLE = ("preparing", "running")
+# Before this microversion's release, aborting a queued migration may leave the
+# server migrating for good, with room claimed on both hosts.
+_ABORTS_QUEUED = "2.91"
 _TOO_LATE = (HTTPStatus.BAD_REQUEST, HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT)
 
 
@@ -84,7 +87,7 @@ def _abort(job: Job, cause: StepFailed) -> None:
             return True
         row = _current(job)
         # A request is lost if the migration is just changing its status.
-        if row and row["status"] in _ABORTABLE:
+        if row and _is_abortable(job, row["status"]):
             if (row["id"], row["status"]) not in asked:
                 _ask_to_abort(job, row)
             asked.add((row["id"], row["status"]))
@@ -106,6 +109,12 @@ def _abort(job: Job, cause: StepFailed) -> None:
             "where it was",
             cause.detail,
         )
+
+
+def _is_abortable(job: Job, status: str) -> bool:
+    if status == "queued":
+        return job.clients.nova.supports(_ABORTS_QUEUED)
+    return status in _ABORTABLE
 
 
 def _ask_to_abort(job: Job, row: Json) -> None:
