@@ -10,7 +10,7 @@ import json
 import uuid
 
 from bayplan.openstack.api import Api, Missing, Refused
-from bayplan.openstack.driver.clients import ProjectClients
+from bayplan.openstack.driver.clients import NOVA_MICROVERSION, ProjectClients
 from tests.support.fake_neutron_cinder import OWNER
 
 _MAPPING = "block_device_mapping_v2"
@@ -216,13 +216,20 @@ class _Api(Api):
         return self.inner.supports(microversion)
 
     def get(self, path, microversion=None, **query):
+        self._negotiate(microversion)
         self._access.watch(self.service, "GET", path)
         found = self._access.get(self, path, query)
         return copy.deepcopy(found) if self.service == "glance" else found
 
     def send(self, method, path, body=None, microversion=None):
+        self._negotiate(microversion)
         self._access.watch(self.service, method, path)
         return self._access.send(self, method, path, body) or {}
+
+    def _negotiate(self, microversion):
+        asked = microversion or NOVA_MICROVERSION
+        if self.service == "nova" and not self.supports(asked):
+            raise Refused(f"this Nova has no {asked}", 406)
 
     def upload(self, path, data):
         self._access.watch(self.service, "PUT", path)

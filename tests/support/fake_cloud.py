@@ -362,6 +362,9 @@ class _Handler(BaseHTTPRequestHandler):
         line = f"{self.path} {self.headers['OpenStack-API-Version']}"
         cloud.requests.append(line)
         cloud.request_ids.append(self.headers["X-OpenStack-Request-ID"])
+        asked = re.search(r" compute 2\.(\d+)$", line)
+        if asked and int(asked[1]) > int(cloud.newest.partition(".")[2]):
+            return self._answer(406, {})
         for pattern, answer in cloud.faults.items():
             if re.search(pattern, line):
                 if answer is SILENCE:

@@ -75,10 +75,19 @@ class ReaderTest(base.SourceTest):
         self.assertIsNone(self.source.server_group("a?b"))
         self.assertEqual([], self.cloud.requests)
 
-    def test_pinned_zones_are_asked_for_only_where_nova_has_them(self):
+    def test_ussuri_is_asked_for_nothing_that_it_lacks(self):
         self.cloud.newest = "2.87"
-        self.sync()
-        self.assertEqual([], self.cloud.asked("compute 2.9"))
+        self.cloud.quota = dict.fromkeys(
+            ("cores", "ram", "instances", "server_group_members"), 10
+        )
+
+        cloud = self.sync()
+
+        self.assertEqual({*"abcde"}, cloud.servers.keys())
+        self.assertEqual([], self.source.problems())
+        self.assertEqual("a", self.source.server("a").server.key)
+        quota = self.source.quota("alpha", PlacementPolicy())
+        self.assertEqual(10, quota["VCPU"])
 
     def test_an_old_nova_leaves_an_image_s_features_to_glance(self):
         self.cloud.newest = "2.96"
