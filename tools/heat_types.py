@@ -2,7 +2,7 @@
 
 Run it with the Python of a Heat installation, the newest release last:
 
-    python tools/heat_types.py engine/bayplan/formats/heat/catalog.json
+    python tools/heat_types.py engine/bayplan/formats/heat/resources/catalog.json
 
 It adds to the table, so that whatever any of the releases accepts is allowed.
 """

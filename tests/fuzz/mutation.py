@@ -10,7 +10,7 @@ import json
 
 import yaml
 
-from bayplan.formats.heat import parsing
+from bayplan.formats.heat.language import parsing
 from bayplan.model.errors import InvalidInput
 
 MAX_BYTES = 2**16

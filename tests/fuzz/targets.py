@@ -20,7 +20,8 @@ from bayplan.formats import (
     snapshot,
     stack_record,
 )
-from bayplan.formats.heat import environments, parsing, stored, summary
+from bayplan.formats.heat import environments, stored, summary
+from bayplan.formats.heat.language import parsing
 from bayplan.formats.text import plans
 from bayplan.model.errors import Conflict
 from bayplan.model.plan_options import DEFAULT_OPTIONS

@@ -9,9 +9,11 @@ from typing import Any
 from urllib import parse
 
 from bayplan.formats import Doc, heat, loading
-from bayplan.formats.heat import environments, nested, parsing, registry
-from bayplan.formats.heat.parameters import Declaration
-from bayplan.formats.heat.template import VERSION_KEYS, Template
+from bayplan.formats.heat import environments, registry
+from bayplan.formats.heat.language import parsing
+from bayplan.formats.heat.language.parameters import Declaration
+from bayplan.formats.heat.language.template import VERSION_KEYS, Template
+from bayplan.formats.heat.resources import nested
 from bayplan.model.errors import InvalidInput
 from bayplan.model.stack import Stack
 

@@ -9,7 +9,7 @@ from bayplan.formats import VERSION, Doc, fields
 from bayplan.formats import group as group_format
 from bayplan.formats import rule as rule_format
 from bayplan.formats.fields import FieldError
-from bayplan.formats.heat.template import VERSION_KEYS
+from bayplan.formats.heat.language.template import VERSION_KEYS
 from bayplan.model.deployment import (
     MAX_MEMBERSHIPS,
     MAX_RULES,

@@ -13,7 +13,8 @@ from bayplan.formats import (
     stack_record,
     step,
 )
-from bayplan.formats.heat import environments, parsing
+from bayplan.formats.heat import environments
+from bayplan.formats.heat.language import parsing
 from bayplan.formats.text import moves as text
 from bayplan.model.deployment import Disk, Member, Percent
 from bayplan.model.stack_record import StackPolicy

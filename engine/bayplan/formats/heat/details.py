@@ -5,11 +5,12 @@ import dataclasses
 import re
 from collections.abc import Iterator, Sequence
 
-from bayplan.formats.heat import catalog, nested, pending, resource
 from bayplan.formats.heat.faults import TooLarge
+from bayplan.formats.heat.language import pending
 from bayplan.formats.heat.registry import is_template
-from bayplan.formats.heat.resource import Resource, if_valid
-from bayplan.formats.heat.scope import Scope
+from bayplan.formats.heat.resources import catalog, nested, resource
+from bayplan.formats.heat.resources.resource import Resource, if_valid
+from bayplan.formats.heat.resources.scope import Scope
 from bayplan.model.stack import (
     Details,
     StackResource,

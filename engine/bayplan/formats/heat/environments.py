@@ -5,8 +5,9 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from bayplan.formats import Doc, fields
-from bayplan.formats.heat import parameters, read_context, registry
+from bayplan.formats.heat import read_context, registry
 from bayplan.formats.heat.faults import Fault, at
+from bayplan.formats.heat.language import parameters
 
 _VALUES = "parameters", "parameter_defaults"
 _REGISTRY = "resource_registry"

@@ -10,20 +10,21 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import TypeVar
 
 from bayplan.formats import Doc, fields
-from bayplan.formats.heat import block_devices, catalog, pending, servers
 from bayplan.formats.heat.faults import Fault, TooLarge, at
-from bayplan.formats.heat.lazy import Lazy, Mark
-from bayplan.formats.heat.parameters import Declaration
+from bayplan.formats.heat.language import pending
+from bayplan.formats.heat.language.lazy import Lazy, Mark
+from bayplan.formats.heat.language.parameters import Declaration
+from bayplan.formats.heat.language.template import NEWTON
 from bayplan.formats.heat.read_context import ReadContext
-from bayplan.formats.heat.resource import (
+from bayplan.formats.heat.resources import block_devices, catalog, servers
+from bayplan.formats.heat.resources.resource import (
     LAUNCH_CONFIGURATION,
     NOVA_SERVER,
     Resource,
     if_valid,
     items,
 )
-from bayplan.formats.heat.scope import Scope
-from bayplan.formats.heat.template import NEWTON
+from bayplan.formats.heat.resources.scope import Scope
 from bayplan.model.errors import suggestion
 from bayplan.model.stack import Details
 

@@ -5,10 +5,11 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 from bayplan.formats import Doc, fields
-from bayplan.formats.heat import limits, parsing
+from bayplan.formats.heat import limits
 from bayplan.formats.heat.faults import Fault
-from bayplan.formats.heat.pending import Placeholders
-from bayplan.formats.heat.template import Template
+from bayplan.formats.heat.language import parsing
+from bayplan.formats.heat.language.pending import Placeholders
+from bayplan.formats.heat.language.template import Template
 
 
 def _names(value: object) -> dict[str, Any]:

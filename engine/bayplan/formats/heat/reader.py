@@ -4,29 +4,28 @@ import dataclasses
 from collections.abc import Collection, Mapping
 
 from bayplan.formats import fields
-from bayplan.formats.heat import (
+from bayplan.formats.heat import details, mistakes
+from bayplan.formats.heat.faults import Fault, TooLarge, at
+from bayplan.formats.heat.language import pending
+from bayplan.formats.heat.language.parameters import Declaration
+from bayplan.formats.heat.read_context import ReadContext
+from bayplan.formats.heat.registry import Registry, is_template
+from bayplan.formats.heat.resources import (
     catalog,
-    details,
     groups,
-    mistakes,
     nested,
     nova_resources,
-    pending,
     resource,
     rules,
     servers,
 )
-from bayplan.formats.heat.faults import Fault, TooLarge, at
-from bayplan.formats.heat.parameters import Declaration
-from bayplan.formats.heat.read_context import ReadContext
-from bayplan.formats.heat.registry import Registry, is_template
-from bayplan.formats.heat.resource import (
+from bayplan.formats.heat.resources.resource import (
     Definition,
     Location,
     Resource,
     known_name,
 )
-from bayplan.formats.heat.scope import Scope
+from bayplan.formats.heat.resources.scope import Scope
 from bayplan.model import stack
 from bayplan.model.errors import suggestion
 from bayplan.model.heat_names import RULE_RESOURCE

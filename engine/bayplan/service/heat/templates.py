@@ -8,7 +8,8 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 from bayplan.formats import Doc, heat
-from bayplan.formats.heat import limits, pending
+from bayplan.formats.heat import limits
+from bayplan.formats.heat.language import pending
 from bayplan.model.errors import Busy, InvalidInput
 from bayplan.model.heat_names import RULE_RESOURCE, RULES_KEY
 from bayplan.model.stack import Stack, StackServer

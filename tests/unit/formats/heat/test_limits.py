@@ -5,7 +5,8 @@ import json
 import hypothesis
 from hypothesis import strategies as st
 
-from bayplan.formats.heat import functions, stored
+from bayplan.formats.heat import stored
+from bayplan.formats.heat.language import functions
 from bayplan.model.errors import InvalidInput
 from tests.unit.formats.heat import stacks
 from tests.unit.formats.heat.stacks import (

@@ -7,13 +7,14 @@ from typing import Any
 from urllib import parse
 
 from bayplan.formats import fields
-from bayplan.formats.heat import evaluation, pending, resource
 from bayplan.formats.heat.faults import Fault
-from bayplan.formats.heat.lazy import Lazy, once
-from bayplan.formats.heat.parameters import Declaration
-from bayplan.formats.heat.resource import Resource
-from bayplan.formats.heat.scope import Scope
-from bayplan.formats.heat.template import Template
+from bayplan.formats.heat.language import evaluation, pending
+from bayplan.formats.heat.language.lazy import Lazy, once
+from bayplan.formats.heat.language.parameters import Declaration
+from bayplan.formats.heat.language.template import Template
+from bayplan.formats.heat.resources import resource
+from bayplan.formats.heat.resources.resource import Resource
+from bayplan.formats.heat.resources.scope import Scope
 from bayplan.model.errors import suggestion
 
 _URL = re.compile(r"https?://", re.I)

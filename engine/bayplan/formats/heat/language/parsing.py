@@ -11,8 +11,9 @@ from typing import Any
 import yaml
 
 from bayplan.formats import Doc, fields, yaml_tree
-from bayplan.formats.heat import invisible, limits
+from bayplan.formats.heat import limits
 from bayplan.formats.heat.faults import Fault, TooLarge, at
+from bayplan.formats.heat.language import invisible
 
 _SAFE_LOADER: Any = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 # YAML reads 1:2:3 in base 60, in quadratic time.

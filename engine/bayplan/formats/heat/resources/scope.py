@@ -4,13 +4,17 @@ from collections.abc import Callable
 from typing import Any
 
 from bayplan.formats import fields
-from bayplan.formats.heat import pending
-from bayplan.formats.heat.evaluation import Evaluator
 from bayplan.formats.heat.faults import Fault, at, check_keys
-from bayplan.formats.heat.lazy import Lazy, Mark, given, once
-from bayplan.formats.heat.parameters import Declaration
-from bayplan.formats.heat.resource import Definition, Location, Resource
-from bayplan.formats.heat.template import Template
+from bayplan.formats.heat.language import pending
+from bayplan.formats.heat.language.evaluation import Evaluator
+from bayplan.formats.heat.language.lazy import Lazy, Mark, given, once
+from bayplan.formats.heat.language.parameters import Declaration
+from bayplan.formats.heat.language.template import Template
+from bayplan.formats.heat.resources.resource import (
+    Definition,
+    Location,
+    Resource,
+)
 
 _STACK_NAMES = "OS::stack_name", "AWS::StackName"
 _PSEUDO_PARAMETERS = (

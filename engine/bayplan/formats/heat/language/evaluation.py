@@ -6,11 +6,11 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from bayplan.formats import fields
-from bayplan.formats.heat import functions, pending
 from bayplan.formats.heat.faults import Fault, TooLarge
-from bayplan.formats.heat.lazy import Lazy, Mark, Written
+from bayplan.formats.heat.language import functions, pending
+from bayplan.formats.heat.language.lazy import Lazy, Mark, Written
+from bayplan.formats.heat.language.template import WALLABY, Template
 from bayplan.formats.heat.read_context import ReadContext
-from bayplan.formats.heat.template import WALLABY, Template
 from bayplan.model.errors import suggestion
 
 _SHAPE_ERRORS = (

@@ -3,10 +3,15 @@
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from bayplan.formats.heat import pending, resource
 from bayplan.formats.heat.faults import Fault
-from bayplan.formats.heat.lazy import Lazy, given
-from bayplan.formats.heat.resource import NOVA_SERVER, Resource, if_valid
+from bayplan.formats.heat.language import pending
+from bayplan.formats.heat.language.lazy import Lazy, given
+from bayplan.formats.heat.resources import resource
+from bayplan.formats.heat.resources.resource import (
+    NOVA_SERVER,
+    Resource,
+    if_valid,
+)
 
 _OLD, _NEW = "block_device_mapping", "block_device_mapping_v2"
 _ROOT = "vda", "/dev/vda"

@@ -4,9 +4,10 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from bayplan.formats import fields
-from bayplan.formats.heat import groups, nested, pending, resource, servers
 from bayplan.formats.heat.faults import Fault, at
-from bayplan.formats.heat.resource import Resource
+from bayplan.formats.heat.language import pending
+from bayplan.formats.heat.resources import groups, nested, resource, servers
+from bayplan.formats.heat.resources.resource import Resource
 from bayplan.formats.rule import OWNERS, SETTINGS
 from bayplan.model.errors import suggestion
 from bayplan.model.rule import Rule, RuleType

@@ -8,8 +8,8 @@ import threading
 from collections.abc import Callable
 from typing import Any, NoReturn
 
-from bayplan.formats.heat import pending
 from bayplan.formats.heat.faults import Fault, TooLarge
+from bayplan.formats.heat.language import pending
 from bayplan.formats.heat.limits import Meter
 
 MAX_ITEMS = 200

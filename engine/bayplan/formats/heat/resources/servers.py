@@ -6,16 +6,16 @@ from typing import Any, TypeVar
 
 from oslo_utils import uuidutils
 
-from bayplan.formats.heat import (
+from bayplan.formats.heat.faults import Fault, TooLarge
+from bayplan.formats.heat.language import pending
+from bayplan.formats.heat.language.lazy import Lazy, given
+from bayplan.formats.heat.resources import (
     block_devices,
     groups,
     nova_resources,
-    pending,
     resource,
 )
-from bayplan.formats.heat.faults import Fault, TooLarge
-from bayplan.formats.heat.lazy import Lazy, given
-from bayplan.formats.heat.resource import NOVA_SERVER, Resource
+from bayplan.formats.heat.resources.resource import NOVA_SERVER, Resource
 from bayplan.model.heat_names import RULES_KEY
 from bayplan.model.resources import MAX_AMOUNT
 from bayplan.model.server import GroupPolicy

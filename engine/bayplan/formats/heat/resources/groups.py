@@ -6,11 +6,16 @@ import itertools
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
-from bayplan.formats.heat import evaluation, functions, lazy, pending, resource
 from bayplan.formats.heat.faults import Fault, at
-from bayplan.formats.heat.lazy import Assembled, Lazy, given
-from bayplan.formats.heat.nested import Parent
-from bayplan.formats.heat.resource import Definition, Resource, whole_number
+from bayplan.formats.heat.language import evaluation, functions, lazy, pending
+from bayplan.formats.heat.language.lazy import Assembled, Lazy, given
+from bayplan.formats.heat.resources import resource
+from bayplan.formats.heat.resources.nested import Parent
+from bayplan.formats.heat.resources.resource import (
+    Definition,
+    Resource,
+    whole_number,
+)
 from bayplan.model.stack import ANY, GroupSize, RollingGroup
 
 SCALED_INSTANCE = "OS::Heat::ScaledResource"

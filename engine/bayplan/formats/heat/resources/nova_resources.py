@@ -1,9 +1,9 @@
 """The flavors, aggregates and quotas that a stack makes for itself."""
 
-from bayplan.formats.heat import pending
 from bayplan.formats.heat.faults import Fault
-from bayplan.formats.heat.lazy import Lazy, given
-from bayplan.formats.heat.resource import (
+from bayplan.formats.heat.language import pending
+from bayplan.formats.heat.language.lazy import Lazy, given
+from bayplan.formats.heat.resources.resource import (
     Resource,
     items,
     known_name,

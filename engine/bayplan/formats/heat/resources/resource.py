@@ -5,12 +5,13 @@ from dataclasses import dataclass, replace
 from typing import Any, ClassVar, TypeVar
 
 from bayplan.formats import fields
-from bayplan.formats.heat import catalog, evaluation, parameters, pending
 from bayplan.formats.heat.faults import Fault, TooLarge, at
-from bayplan.formats.heat.lazy import Lazy, once
+from bayplan.formats.heat.language import evaluation, parameters, pending
+from bayplan.formats.heat.language.lazy import Lazy, once
 from bayplan.formats.heat.limits import MAX_NESTED_STACKS
 from bayplan.formats.heat.read_context import ReadContext
 from bayplan.formats.heat.registry import Registry, is_template
+from bayplan.formats.heat.resources import catalog
 from bayplan.model.errors import suggestion
 from bayplan.model.stack import ANY
 

@@ -13,10 +13,10 @@ from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 from urllib import parse
 
-from bayplan.formats.heat import pending, queries
 from bayplan.formats.heat.faults import Fault
+from bayplan.formats.heat.language import pending, queries
+from bayplan.formats.heat.language.pending import NotYet
 from bayplan.formats.heat.limits import Meter
-from bayplan.formats.heat.pending import NotYet
 
 _T = TypeVar("_T")
 _MEMBER = re.compile(r"\.member\.(\d+)\.(.*)")

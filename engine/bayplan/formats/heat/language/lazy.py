@@ -9,8 +9,8 @@ from collections.abc import Callable
 from typing import Any, Generic, Protocol, TypeVar
 
 from bayplan.formats import fields
-from bayplan.formats.heat import pending
 from bayplan.formats.heat.faults import Fault, at
+from bayplan.formats.heat.language import pending
 
 _T = TypeVar("_T")
 

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from bayplan.formats import Doc
-from bayplan.formats.heat import pending
 from bayplan.formats.heat.faults import Fault, check_keys
-from bayplan.formats.heat.template import OCATA, QUEENS, Template
+from bayplan.formats.heat.language import pending
+from bayplan.formats.heat.language.template import OCATA, QUEENS, Template
 
 _UNSUITED = ArithmeticError, AttributeError, LookupError, TypeError
 _CFN_TYPES = {

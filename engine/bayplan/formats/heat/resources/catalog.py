@@ -10,8 +10,8 @@ from importlib import resources
 from typing import Any
 
 from bayplan.formats import Doc, fields
-from bayplan.formats.heat import parameters, pending
 from bayplan.formats.heat.faults import Fault
+from bayplan.formats.heat.language import parameters, pending
 from bayplan.model.errors import suggestion
 
 # The types that the global environment which Heat ships adds.
@@ -36,7 +36,7 @@ _ITEMS = "*"
 
 @functools.cache
 def types() -> Mapping[str, Doc]:
-    path = resources.files("bayplan.formats.heat") / "catalog.json"
+    path = resources.files("bayplan.formats.heat.resources") / "catalog.json"
     return dict(json.loads(path.read_text()))
 
 

@@ -1,0 +1,1 @@
+"""The template language: syntax, parameters and functions."""

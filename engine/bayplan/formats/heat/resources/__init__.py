@@ -1,0 +1,1 @@
+"""Heat's resource types, and what each means for placement."""
