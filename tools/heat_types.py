@@ -1,14 +1,11 @@
 """Write the table of Heat's resource types that templates are checked with.
 
-Run it with the Python of a Heat installation, the newest release last:
-
-    python tools/heat_types.py engine/bayplan/formats/heat/resources/catalog.json
-
-It adds to the table, so that whatever any of the releases accepts is allowed.
+Run it with the Python of each supported Heat, the newest release last. It adds
+to the table, so that whatever any of the releases accepts is allowed. Only
+names, types and limits are taken from Heat, and none of its text.
 """
 
 import json
-import sys
 from pathlib import Path
 
 from heat.engine import (
@@ -21,6 +18,10 @@ from heat.engine import (
 )
 from heat.engine.resources.openstack.heat import none_resource
 
+_TABLE = (
+    Path(__file__).parents[1]
+    / "engine/bayplan/formats/heat/resources/catalog.json"
+)
 _LIMITS = "allowed", "immutable", "range", "required", "unimplemented"
 
 
@@ -101,4 +102,4 @@ def main(path):
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    main(_TABLE)
