@@ -100,6 +100,8 @@ class FakeNova(StaticSource):
         self.unschedulable_images = set()
         self.address = "127.0.0.1"
         self.rejections = 0
+        # Each request that named a host: the server's name, and that host.
+        self.asked = []
         # Hosts of a second cell, and the keys of servers that have a share.
         self.other_cell, self.sharing = set(), set()
         self._evacuating = {}
@@ -216,6 +218,8 @@ class FakeNova(StaticSource):
                     return {"server": shown}
                 case ["servers", key, "os-instance-actions"]:
                     return {"instanceActions": self._find(key).actions[::-1]}
+                case ["servers", key, "os-instance-actions", request]:
+                    return {"instanceAction": self._action(key, request)}
                 case ["servers", key, "os-volume_attachments"]:
                     return {"volumeAttachments": self._disks(self._find(key))}
                 case ["servers", key, "shares"]:
@@ -336,6 +340,7 @@ class FakeNova(StaticSource):
             self.volumes.add(m.volume)
         self._equip(m, asked)
         m.launched = self.project_resources.now()
+        self.asked.append((m.name, asked["host"]))
         if self._takes(asked["host"], m.flavor):
             m.host = asked["host"]
         self.rejections += not m.host
@@ -401,6 +406,7 @@ class FakeNova(StaticSource):
         m.cell = m.host in self.other_cell if m.host else m.cell
         if host := (details or {}).get("host"):
             self._require_cell(m, action, host)
+            self.asked.append((m.name, host))
         match action:
             case "os-resetState":
                 m.state, m.task, m.finish = "error", None, None
@@ -469,6 +475,14 @@ class FakeNova(StaticSource):
     def _log(self, m, kind, user):
         request = {"request_id": next(self._numbers), "user_id": user}
         m.actions.append({"action": kind} | request)
+
+    def _action(self, key, request):
+        """It is asked only of an action that has come to nothing."""
+        actions = self._find(key).actions
+        (row,) = (a for a in actions if str(a["request_id"]) == request)
+        event = {"event": f"conductor_{row['action']}", "result": "Error"}
+        details = {"details": "No valid host was found. "}
+        return row | {"events": [event | details]}
 
     def _cold_move(self, m, details):
         """Unless it is told a host, Nova takes the emptiest."""

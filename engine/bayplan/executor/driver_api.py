@@ -48,8 +48,16 @@ class StepFailed(BayplanError):
         self.detail = detail
 
 
-class HostRejected(StepFailed):
-    """Nova rejected the step's host, and the step has changed nothing."""
+class NeedsReplan(StepFailed):
+    """The step has changed nothing, and another plan may do without it."""
+
+
+class HostRejected(NeedsReplan):
+    """Nova has refused to put the server on the step's host."""
+
+
+class SchedulerLags(NeedsReplan):
+    """Nova's scheduler refused the host for a server that has just left it."""
 
 
 class OtherCell(HostRejected):

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from bayplan.executor import refused_hosts
 from bayplan.executor.driver_api import COHORT, FOUND
 from bayplan.executor.journal import Journal
 from bayplan.model.fleet import Fleet
@@ -136,14 +137,19 @@ def apart(journal: Journal) -> frozenset[frozenset[str]]:
     )
 
 
-def failures(journal: Journal) -> list[JournalEntry]:
-    """Return those of `given_up` that no later step has moved."""
+def failures(journal: Journal, fell_short: bool) -> list[JournalEntry]:
+    """Return those of `given_up` that no later step has moved.
+
+    If the run `fell_short`, so do the moves that no other host could replace.
+    """
     last = {
         e.step.key: e.step.id
         for e in journal.having(StepStatus.DONE)
         if e.step.host != e.step.source
     }
-    failed = given_up(journal).items()
+    refused = filter(refused_hosts.of, _failed_moves(journal))
+    counted = {e.step.key or "": e for e in refused if fell_short}
+    failed = (counted | given_up(journal)).items()
     return [entry for key, entry in failed if last.get(key, 0) < entry.step.id]
 
 

@@ -29,6 +29,10 @@ class MoveOptions:
     fenced: frozenset[str] | None = None
     # Pairs of hosts that a run has found to be in different cells.
     apart: frozenset[frozenset[str]] = frozenset()
+    # Hosts that no server may arrive on, since steps have failed there.
+    avoid: frozenset[str] = frozenset()
+    # Server keys, each with a host that Nova has refused to that server.
+    refused: frozenset[tuple[str, str]] = frozenset()
 
 
 DEFAULT_MOVE_OPTIONS = MoveOptions()

@@ -17,8 +17,10 @@ class PlanOptions:
     restart: frozenset[str] = frozenset()
     recreate: frozenset[str] = frozenset()
     skip_drain: bool = False
-    # Hosts that no server may arrive on, since Nova has turned them down.
+    # Hosts that no server may arrive on, since steps have failed there.
     avoid: frozenset[str] = frozenset()
+    # Groups, each with a host that Nova has refused to one of its servers.
+    refused: frozenset[tuple[str, str]] = frozenset()
     # Another service runs the plan, in any order. So no server is migrated,
     # and nothing that the plan frees (room, quota, a rule's limit) is reused.
     hands_off: bool = False

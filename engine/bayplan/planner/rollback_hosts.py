@@ -1,4 +1,4 @@
-"""Another host for a step of a rollback, when its own is out of service."""
+"""Another host for a step of a rollback, when its own cannot be used."""
 
 import dataclasses
 from collections import Counter
@@ -33,12 +33,16 @@ def is_barred(cloud: Cloud, step: Step) -> bool:
 
 
 def choose(
-    cloud: Cloud, manifest: Deployment, step: Step, others: Collection[Step]
+    cloud: Cloud,
+    manifest: Deployment,
+    step: Step,
+    others: Collection[Step],
+    refused: Collection[str] = (),
 ) -> str | None:
     """Return a host for the step's server, if there is one.
 
     `manifest` is the one being restored, and `others` are the rollback's
-    other arrivals that have not ended.
+    other arrivals that have not ended. Nova has `refused` some hosts already.
     """
     server = cloud.servers.get(step.key or "")
     here = server.host if server else None
@@ -49,6 +53,7 @@ def choose(
         groups = {**manifest.groups, slot.group: step.spec}
         manifest = dataclasses.replace(manifest, groups=groups)
     hosts = _with_room(cloud, manifest, slot, here, others)
+    hosts = [host for host in hosts if host not in refused]
     hosts = _allowed_by_nova(cloud, manifest, step, hosts)
     step = dataclasses.replace(step, takes=slot)
     # Prefer the domains that its affinity and spread rules gave it.

@@ -8,7 +8,9 @@ from http import HTTPStatus
 
 from bayplan.executor.driver_api import (
     BalancerMembers,
+    HostRejected,
     Result,
+    SchedulerLags,
     StepFailed,
     Task,
 )
@@ -32,7 +34,12 @@ from bayplan.openstack.driver.clients import ProjectClients
 from bayplan.openstack.driver.images import image_lookup
 from bayplan.openstack.driver.job import Job, StepLimits
 from bayplan.openstack.driver.preflight.checks import Preflight
-from bayplan.openstack.driver.reading import details, devices, resource_listing
+from bayplan.openstack.driver.reading import (
+    details,
+    devices,
+    refusal_causes,
+    resource_listing,
+)
 from bayplan.openstack.driver.resources import (
     attach,
     attachments,
@@ -209,7 +216,17 @@ def _attempt(job: Job) -> Result:
     for problem in fencing.problems(job.clients, [step], job.task.members):
         raise StepFailed(problem)
     shelved = isinstance(step, Move) and step.shelved
-    return (_SHELVING if shelved else _ACTIONS)[step.action](job)
+    try:
+        return (_SHELVING if shelved else _ACTIONS)[step.action](job)
+    except HostRejected as error:
+        filtered = refusal_causes.NO_VALID_HOST in (error.detail or "")
+        if filtered and (member := refusal_causes.still_counted(job)):
+            raise SchedulerLags(
+                str(error),
+                f"Nova's scheduler still counts {member} of its anti-affinity "
+                f"group on {job.task.service}, which that has just left",
+            ) from None
+        raise
 
 
 def _check_admin_lock(job: Job) -> None:

@@ -10,6 +10,8 @@ from bayplan.model.cloud import Cloud
 from bayplan.model.flavor import Demand, Flavor
 from bayplan.model.fleet import ZONE, HostState
 from bayplan.model.image import Image
+from bayplan.model.moves import MoveOptions
+from bayplan.model.plan_options import PlanOptions
 from bayplan.model.policy import Filter, PlacementPolicy
 from bayplan.model.resources import in_placement
 from bayplan.model.server import Server, ServerGroup
@@ -39,6 +41,15 @@ def passing(hosts: Mask, filters: Iterable[HostFilter]) -> Mask:
 def effective(filters: Iterable[HostFilter]) -> list[HostFilter]:
     """Drop the filters that every host passes."""
     return [each for each in filters if not each.passes.all()]
+
+
+def turned_down(
+    columns: Columns, options: PlanOptions | MoveOptions, name: str
+) -> Iterator[HostFilter]:
+    """Bar the hosts that a run has failed on, for a group or a server."""
+    refused = (host for each, host in options.refused if each == name)
+    if hosts := options.avoid.union(refused):
+        yield HostFilter("turned down by Nova", ~columns.mask(hosts))
 
 
 def for_project(

@@ -50,7 +50,7 @@ def make_room(
     changes = diff(cloud, deployment, options)
     # An update may find room in ways that placing new servers does not try.
     exact = not changes.surplus and all(p.only_adds for p in changes.pairs)
-    task = _task_for(changes, move_options, exact)
+    task = _task_for(changes, move_options, options, exact)
     found = search.solve(task, budget.part(budget.left * 3 / 4))
     if found.state.score()[:2] == (0, 0):
         moves = results.of_moves(Purpose.MAKE_ROOM, found.state)
@@ -78,12 +78,16 @@ def make_room(
 
 
 def _task_for(
-    changes: Diff, move_options: MoveOptions, only_adds: bool
+    changes: Diff,
+    move_options: MoveOptions,
+    options: PlanOptions,
+    only_adds: bool,
 ) -> Task:
     """Put the new manifest in force, with no host yet for what it adds."""
     request = changes.request
     cloud, deployment = request.cloud, request.deployment
     draft, groups, arriving = Draft(cloud), dict(cloud.server_groups), []
+    refused = set(move_options.refused)
     exclusive = {
         name
         for rule in deployment.rules
@@ -103,6 +107,8 @@ def _task_for(
             continue
         key = f"new {pair.member}"
         arriving.append(key)
+        group = pair.member.group
+        refused.update((key, h) for g, h in options.refused if g == group)
         draft.put(
             Server(
                 key,
@@ -115,12 +121,15 @@ def _task_for(
                 image=cloud.image(pair.group.image),
             )
         )
-        if joins := request.groups[pair.member.group].server_group:
+        if joins := request.groups[group].server_group:
             members = groups[joins.id].members | {key}
             groups[joins.id] = dataclasses.replace(joins, members=members)
     ledger = cloud.ledger.with_deployments(deployment)
     cloud = dataclasses.replace(
         draft.build(), ledger=ledger, server_groups=groups
+    )
+    move_options = dataclasses.replace(
+        move_options, avoid=options.avoid, refused=frozenset(refused)
     )
     inputs = SearchInputs(cloud, move_options)
     own = [r for r in inputs.rules.of_deployment(deployment.key) if r.hard]

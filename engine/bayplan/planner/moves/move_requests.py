@@ -43,20 +43,15 @@ def reopened(cloud: Cloud, request: MoveRequest) -> set[str]:
     }
 
 
-def with_exclusions(
-    cloud: Cloud, states: Mapping[str, str], avoid: Collection[str] = ()
-) -> Cloud:
-    """Return the cloud with some servers immovable and some hosts disabled.
+def with_exclusions(cloud: Cloud, states: Mapping[str, str]) -> Cloud:
+    """Return the cloud with some servers immovable.
 
     Each server is given a state that says why it may not move.
     """
-    draft, fleet = Draft(cloud), cloud.fleet
+    draft = Draft(cloud)
     for key in states.keys() & cloud.servers.keys() if states else ():
         draft.put(dataclasses.replace(cloud.servers[key], state=states[key]))
-    known = (name for name in avoid if name in fleet)
-    if closed := [n for n in known if fleet[n].state is HostState.UP]:
-        fleet = fleet.with_states(dict.fromkeys(closed, HostState.DISABLED))
-    return dataclasses.replace(draft.build(), fleet=fleet)
+    return draft.build()
 
 
 def limited_to_rules(

@@ -8,7 +8,7 @@ from bayplan.model import guards
 from bayplan.model.fleet import HOST, HostState
 from bayplan.model.guards import Operation, Reason
 from bayplan.model.resources import Amounts
-from bayplan.planner.fit import reachable
+from bayplan.planner.fit import host_filters, reachable
 from bayplan.planner.fit.columns import Mask
 from bayplan.planner.fit.host_filters import HostFilter, passing
 from bayplan.planner.fit.host_usage import NOWHERE
@@ -96,6 +96,8 @@ class Task:
     def host_filters(self, key: str) -> Iterator[HostFilter]:
         inputs = self.inputs
         yield HostFilter("to be emptied", ~self.vacating)
+        options = inputs.move_options
+        yield from host_filters.turned_down(inputs.columns, options, key)
         if inputs.home(key) != NOWHERE:
             yield from self._reachable(key)
         yield from inputs.host_filters(self.cloud.servers[key])

@@ -64,7 +64,7 @@ class Attempt:
             return
         arrivals: list[Arrival] | None = []
         if any(target.arrivals.values()):
-            self._problem = target.problem(self._options.avoid, self._budget)
+            self._problem = target.problem(self._options, self._budget)
             arrivals = self._ordered(self._problem)
         if arrivals is not None:
             self.arrivals = arrivals
@@ -76,8 +76,7 @@ class Attempt:
         """Find out only whether the end state has a layout and the quota."""
         self.obstacle, self.impossible = None, bool(self._overruns)
         if not self.impossible and any(self.target.arrivals.values()):
-            avoid = self._options.avoid
-            self._problem = self.target.problem(avoid, self._budget)
+            self._problem = self.target.problem(self._options, self._budget)
             self._solve(self._problem)
 
     def explanation(self) -> Explanation:

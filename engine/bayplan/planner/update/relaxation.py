@@ -96,7 +96,7 @@ def _unable_to_return(
     options: PlanOptions,
     budget: Budget,
 ) -> Counter[str]:
-    problem = target.problem(options.avoid, budget)
+    problem = target.problem(options, budget)
     # The deployment's rules bind a server that stays as they do a new one.
     own = {rule.name for rule in target.now.deployment.rules}
     problem = problem.caused_by(set(problem.causes) - own)

@@ -41,9 +41,8 @@ class Exclusions(NamedTuple):
     """What a run has learned to avoid, which no snapshot shows."""
 
     run: Run | None = None
-    # Servers that Nova failed to move, and hosts that it turned down.
+    # Servers that Nova failed to move.
     stuck: Collection[str] = ()
-    avoid: Collection[str] = ()
 
 
 _NONE = Exclusions()
@@ -213,7 +212,7 @@ class MoveManager:
         if request.automation and request.purpose is Purpose.DRAIN:
             states |= _protected(cloud, request.hosts or ())
         states |= dict.fromkeys(known.stuck, "stuck")
-        return move_requests.with_exclusions(cloud, states, known.avoid)
+        return move_requests.with_exclusions(cloud, states)
 
     def _in_other_runs(
         self, state: RegionState, cloud: Cloud, own: Run | None

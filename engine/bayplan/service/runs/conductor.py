@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 from oslo_log import log
 
-from bayplan.executor import rollback
+from bayplan.executor import refused_hosts, rollback
 from bayplan.executor.driver_api import INSTEAD_OF, Interrupted
 from bayplan.executor.journal import Journal
 from bayplan.model.errors import Unavailable
@@ -261,7 +261,12 @@ def _is_forced_removal(run: Run) -> bool:
 def _not_undone(run: Run, journal: Journal) -> tuple[str, ...]:
     elsewhere = (
         f"{'another server' if isinstance(e.step, Move) else e.step.server}: "
-        "it is on another host, since its own is out of service"
+        "it is on another host, since "
+        + (
+            "Nova turned its own down"
+            if e.notes[INSTEAD_OF] in refused_hosts.of(e)
+            else "its own is out of service"
+        )
         for e in journal.having(StepStatus.DONE)
         if INSTEAD_OF in e.notes
     )

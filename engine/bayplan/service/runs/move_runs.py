@@ -7,11 +7,11 @@ import dataclasses
 import functools
 import time
 
-from bayplan.executor import move_journal
+from bayplan.executor import move_journal, refused_hosts
 from bayplan.model import consent
 from bayplan.model.errors import Conflict, InvalidInput, UnsafePlan
 from bayplan.model.moves import MovePlan, Purpose
-from bayplan.model.run import Failure, JournalEntry, Run, RunStatus, Stopping
+from bayplan.model.run import Failure, Run, RunStatus, Stopping
 from bayplan.service.maintenance.moves import Exclusions, MoveManager
 from bayplan.service.state.region import Region
 from bayplan.service.state.transaction import Transaction
@@ -34,20 +34,23 @@ def go_on(
         left = request.max_moves - move_journal.moves_made(journal)
         if _ends_unplanned(tx, run, left):
             return
-    apart = move_journal.apart(journal)
-    options = dataclasses.replace(request.options, apart=apart)
+    options = dataclasses.replace(
+        request.options,
+        apart=move_journal.apart(journal),
+        refused=refused_hosts.by_server(journal),
+    )
     request = dataclasses.replace(request, options=options, max_moves=left)
+    known = Exclusions(run, given_up)
     try:
-        # If there is no other host, Nova may yet change its mind.
-        known = Exclusions(run, given_up, run.options.avoid)
+        # A host that failed one move is the last choice for the others.
+        if avoid := run.options.avoid:
+            options = dataclasses.replace(options, avoid=avoid)
+            wary = dataclasses.replace(request, options=options)
+            deadline = time.monotonic() + time_limit
+            if move_manager.plan(wary, deadline, known).steps:
+                request = wary
         deadline = time.monotonic() + time_limit
-        if (
-            known.avoid
-            and not move_manager.plan(request, deadline, known).steps
-        ):
-            known = known._replace(avoid=())
-        deadline = time.monotonic() + time_limit
-        follow = functools.partial(_follow, run, given_up)
+        follow = functools.partial(_follow, run)
         move_manager.plan_and_commit(request, deadline, follow, known)
     except (Conflict, InvalidInput, UnsafePlan) as error:
         with region.transaction() as tx:
@@ -68,29 +71,20 @@ def _ends_unplanned(tx: Transaction, run: Run, moves_left: int) -> bool:
         tx.runs.put_steps(run, [*journal.pending_as_dropped(), *rescues])
         tx.runs.stop(run, Stopping.REPLANNED)
     elif spent or run.stopping in (Stopping.CANCELLED, Stopping.FAILED):
-        _end(tx, run, [])
+        _end(tx, run, None)
     else:
         return False
     return True
 
 
-def _follow(
-    run: Run,
-    given_up: dict[str, JournalEntry],
-    tx: Transaction,
-    plan: MovePlan,
-) -> None:
+def _follow(run: Run, tx: Transaction, plan: MovePlan) -> None:
     """Plan again, even after success: a server may have arrived since."""
     if tx.state.runs.get(run.id) != run:
         return
     consent.require(run.options.consent, plan.steps)
     journal = tx.state.journal(run.id)
     if not plan.steps or run.replans >= MOST_REPLANS:
-        remaining = [s.message for s in plan.stranded if s.key not in given_up]
-        remaining += (each.message for each in plan.dependents)
-        remaining += (violation.message for violation in plan.still_broken)
-        remaining += (f"{move.server} was not moved." for move in plan.moves)
-        _end(tx, run, remaining)
+        _end(tx, run, plan)
         return
     entries = move_journal.with_cohorts(journal.continued(plan.steps), plan)
     tx.runs.put_steps(run, [*journal.pending_as_dropped(), *entries])
@@ -103,10 +97,22 @@ def _follow(
     )
 
 
-def _end(tx: Transaction, run: Run, remaining: list[str]) -> None:
+def _end(tx: Transaction, run: Run, plan: MovePlan | None) -> None:
+    """`plan` is the last one, which says what is left to do."""
     assert run.move_request
-    failed = move_journal.failures(tx.state.journal(run.id))
-    left = (*(f"{e.step.server}: {e.error}." for e in failed), *remaining)
+    # A rebalance is planned again only for moves that it has yet to make.
+    short = plan and (not plan.fits or plan.purpose is Purpose.REBALANCE)
+    failed = move_journal.failures(tx.state.journal(run.id), bool(short))
+    left = [
+        f"{e.step.server}: {e.error}{f' ({e.detail})' if e.detail else ''}."
+        for e in failed
+    ]
+    if plan:
+        told = {entry.step.key for entry in failed}
+        left += (s.message for s in plan.stranded if s.key not in told)
+        left += (each.message for each in plan.dependents)
+        left += (violation.message for violation in plan.still_broken)
+        left += (f"{move.server} was not moved." for move in plan.moves)
     failure = run.failure or next((Failure.of(e) for e in failed), None)
     if left and not failure:
         failure = Failure(
@@ -120,5 +126,5 @@ def _end(tx: Transaction, run: Run, remaining: list[str]) -> None:
         run,
         RunStatus.CANCELLED if run.stopping is Stopping.CANCELLED else status,
         failure=failure,
-        remaining=left,
+        remaining=tuple(left),
     )

@@ -3,7 +3,8 @@
 import dataclasses
 from collections.abc import Iterator
 
-from bayplan.executor.driver_api import HostRejected, StepFailed
+from bayplan.executor import refused_hosts
+from bayplan.executor.driver_api import NeedsReplan, StepFailed
 from bayplan.executor.move_journal import under_way
 from bayplan.model.cloud import Cloud
 from bayplan.model.fleet import HostState
@@ -27,18 +28,18 @@ class Preconditions:
         self._region, self._planner, self._run = region, planner, run
 
     def check(self, entry: JournalEntry) -> None:
-        """Raise HostRejected if a step should not begin."""
+        """Raise NeedsReplan if a step should not begin."""
         step = entry.step
         if isinstance(step, Move):
             for why in self._move_faults(step, undoing=bool(entry.undoes)):
-                raise HostRejected("the move no longer suits", why)
+                raise NeedsReplan("the move no longer suits", why)
         elif (
             step.action in _ARRIVALS
             and step.host
             and not entry.undoes
             and (host_fault := self.host_fault(step, step.host))
         ):
-            raise HostRejected("its host no longer suits", host_fault)
+            raise NeedsReplan("its host no longer suits", host_fault)
 
     def require_original(self, key: str) -> None:
         """Raise StepFailed if a replacement's original cannot take over."""
@@ -70,16 +71,13 @@ class Preconditions:
             and each.step.server != step.server
         ]
 
-    def another_host(self, entry: JournalEntry, others: list[Step]) -> str:
+    def another_host(
+        self, entry: JournalEntry, others: list[Step]
+    ) -> str | None:
         step = dataclasses.replace(entry.step, key=entry.server)
         manifest = self._run.previous or self._run.deployment
-        if host := rollback_hosts.choose(
-            self._cloud(), manifest, step, others
-        ):
-            return host
-        raise StepFailed(
-            "its old host is out of service, and no other can take it",
-            f"Out of service: {step.host}",
+        return rollback_hosts.choose(
+            self._cloud(), manifest, step, others, refused_hosts.of(entry)
         )
 
     def host_fault(self, step: Step, host: str) -> str | None:

@@ -3,12 +3,14 @@
 import dataclasses
 import time
 
+from bayplan.executor import refused_hosts
+from bayplan.executor.journal import Journal
 from bayplan.model import consent
 from bayplan.model.deployment import Member
 from bayplan.model.errors import InvalidInput, UnsafePlan
 from bayplan.model.plan import Plan
 from bayplan.model.plan_options import PlanOptions
-from bayplan.model.run import Failure, JournalEntry, Run, RunStatus, StepStatus
+from bayplan.model.run import Failure, Run, RunStatus, StepStatus
 from bayplan.model.step import Action
 from bayplan.service.planning.manager import Request, still_holds
 from bayplan.service.runs.step_runner import (
@@ -19,18 +21,16 @@ from bayplan.service.runs.step_runner import (
 from bayplan.service.state.region import Outdated
 from bayplan.service.state.transaction import Transaction
 
-# How many hosts in a row Nova may reject before the run gives up.
-MOST_FAILURES_IN_A_ROW = 5
 _RESTARTS = (Action.RESTART, Action.RESIZE, Action.REBUILD, Action.DELETE)
 
 
 def replan(context: RunContext, run: Run, time_limit: float) -> None:
     journal = context.region.snapshot().journal(run.id)
     failures = journal.failures_in_a_row()
-    options = _remaining(context, run, journal.having(StepStatus.DONE))
+    options = _remaining(context, run, journal)
 
     def plan(_: object) -> Plan | str:
-        if failures >= MOST_FAILURES_IN_A_ROW:
+        if failures >= refused_hosts.MOST_FAILURES_IN_A_ROW:
             return f"Nova turned down {failures} hosts in a row."
         return _plan(context, run, options, time_limit)
 
@@ -70,11 +70,12 @@ def _follow(tx: Transaction, run: Run, plan: Plan) -> None:
     )
 
 
-def _remaining(
-    context: RunContext, run: Run, done: list[JournalEntry]
-) -> PlanOptions:
-    """Ask for no restart or recreation a second time."""
-    cloud = context.tracker.snapshot()
+def _remaining(context: RunContext, run: Run, journal: Journal) -> PlanOptions:
+    """Ask for no restart, recreation or refused host a second time."""
+    cloud, done = context.tracker.snapshot(), journal.having(StepStatus.DONE)
+    if room := run.options.make_room:
+        refused = refused_hosts.by_server(journal)
+        room = dataclasses.replace(room, refused=refused)
     there = cloud.members.get(run.deployment.key, frozenset())
     restarted = {e.server for e in done if e.step.action in _RESTARTS}
     deleted = (e.step for e in done if e.step.action is Action.DELETE)
@@ -84,6 +85,8 @@ def _remaining(
         restart=(run.options.restart & there) - restarted,
         recreate=run.options.recreate & there,
         consent=consent.covering(run.options.consent, filter(None, built)),
+        refused=refused_hosts.by_group(journal),
+        make_room=room,
         owed=frozenset(
             filter(None, (Member.parse(s.server or "") for s in deleted))
         ),
@@ -94,7 +97,7 @@ def _plan(
     context: RunContext, run: Run, options: PlanOptions, time_limit: float
 ) -> Plan | str:
     context.tracker.refresh(thorough=True)
-    # If there is no other host, Nova may yet change its mind.
+    # A host that failed one step is the last choice for the others.
     for avoid in dict.fromkeys([options.avoid, frozenset()]):
         asked = dataclasses.replace(options, avoid=avoid)
         request = Request(run.deployment, time.monotonic() + time_limit, asked)

@@ -9,7 +9,7 @@ from typing import Any
 from oslo_context.context import RequestContext
 from oslo_log import log
 
-from bayplan.executor import handover, move_journal, rollback
+from bayplan.executor import handover, move_journal, refused_hosts, rollback
 from bayplan.executor.driver_api import (
     COHORT,
     DYNAMIC_PORTS,
@@ -22,8 +22,10 @@ from bayplan.executor.driver_api import (
     Driver,
     HostRejected,
     Interrupted,
+    NeedsReplan,
     OtherCell,
     Result,
+    SchedulerLags,
     StepFailed,
     Task,
 )
@@ -36,6 +38,7 @@ from bayplan.model.move_request import NO_PROJECT
 from bayplan.model.moves import Move
 from bayplan.model.run import Failure, JournalEntry, Run, StepStatus, Stopping
 from bayplan.model.step import ON_MEMBER_RESOURCES, Action, Step
+from bayplan.planner.rollback_hosts import ARRIVALS
 from bayplan.service.deployments import balancer_monitor
 from bayplan.service.planning.manager import PlanningManager
 from bayplan.service.runs.preconditions import Preconditions
@@ -54,6 +57,10 @@ _GLANCE = 1.0
 # After a cancel: for a step to end by itself, and then to clean up.
 _GRACE = 3.0
 _CLEANING = 10.0
+# Seconds between requests for a host that Nova's scheduler is behind on, and
+# how many are made if Nova's clock says that it still is.
+_LAG_PAUSE = 15.0
+_LAG_TRIES = 12
 
 
 @dataclass(frozen=True)
@@ -90,10 +97,10 @@ class StepRunner:
                 self._preconditions.check(entry)
             if entry.undoes and entry.notes.keys() <= {TO_RESTORE}:
                 self._require_original()
-                step = self._avoid_drained_host()
+                self._avoid_drained_host()
             if COHORT in entry.notes:
                 self._read_power_state()
-            result = self._context.driver.perform(self._task())
+            result = self._perform()
         except Abandoned:
             self._commit(status=StepStatus.PENDING, started_at=None)
             return
@@ -105,7 +112,7 @@ class StepRunner:
             LOG.exception("Step %d of plan %s broke", step.id, self._run.id)
             error = StepFailed("a fault in the engine; its log has the cause")
         server = result.server or entry.server or self.notes.get("server")
-        host = self._host_of(result.service) or step.host
+        host = self._host_of(result.service) or self._entry.step.host
         # A cancel does not wait for Nova to answer. The reads stay pending.
         ignored = [Unavailable] if self._is_cancelled() else []
         with contextlib.suppress(*ignored):
@@ -164,6 +171,31 @@ class StepRunner:
             self._region, context.planner, context.tracker, key
         )
 
+    def _perform(self) -> Result:
+        """A rollback is never planned again, so its steps try other hosts."""
+        tries = 0
+        while True:
+            entry, step = self._entry, self._entry.step
+            try:
+                return self._context.driver.perform(self._task())
+            except SchedulerLags as lag:
+                # A new plan has a host to avoid only if no other would do.
+                if not (entry.undoes or step.host in self._run.options.avoid):
+                    raise
+                if (tries := tries + 1) >= _LAG_TRIES:
+                    raise HostRejected(str(lag), lag.detail) from None
+                self.sleep(_LAG_PAUSE, "Nova's scheduler to catch up")
+                notes = refused_hosts.for_another_try(self.notes)
+                self._commit_or_stop(notes=notes)
+            except HostRejected as refusal:
+                if not (entry.undoes and step.action in ARRIVALS):
+                    raise
+                self._commit_or_stop(notes=refused_hosts.noted(self._entry))
+                refused = refused_hosts.of(self._entry)
+                if len(refused) >= refused_hosts.MOST_FAILURES_IN_A_ROW:
+                    raise
+                self._change_host(str(refusal), refusal.detail)
+
     def _is_cancelled(self) -> bool:
         """A cancel waits for a shelved group to be running again."""
         state = self._region.last_known
@@ -203,12 +235,21 @@ class StepRunner:
             self._context.tracker.reread([original])
             self._preconditions.require_original(original)
 
-    def _avoid_drained_host(self) -> Step:
+    def _avoid_drained_host(self) -> None:
+        if self._preconditions.needs_another_host(self._entry):
+            self._change_host(
+                "its old host is out of service",
+                f"Out of service: {self._entry.step.host}",
+            )
+
+    def _change_host(self, why: str, detail: str | None) -> None:
         checks, entry = self._preconditions, self._entry
 
         def plan(_: object) -> tuple[str, list[Step]]:
             others = checks.other_arrivals(self._region.snapshot(), entry.step)
-            return checks.another_host(entry, others), others
+            if host := checks.another_host(entry, others):
+                return host, others
+            raise StepFailed(f"{why}, and no other can take it", detail)
 
         def commit(tx: Transaction, found: tuple[str, list[Step]]) -> None:
             host, others = found
@@ -217,16 +258,15 @@ class StepRunner:
             seen = {(step.id, step.host) for step in others}
             if any((step.id, step.host) not in seen for step in now):
                 raise Outdated
-            notes = {**entry.notes, INSTEAD_OF: entry.step.host}
+            notes = {INSTEAD_OF: entry.step.host}
+            notes |= refused_hosts.for_another_try(entry.notes)
             self._record(tx, step=_on(entry.step, host), notes=notes)
 
         try:
-            if checks.needs_another_host(entry):
-                self._region.plan_and_commit(plan, commit)
+            self._region.plan_and_commit(plan, commit)
         except Conflict as error:
             # Each lost race is another step's progress, so begin again.
             raise Unavailable(str(error)) from None
-        return self._entry.step
 
     def _journal(self) -> Journal:
         return self._region.snapshot().journal(self._run.id)
@@ -339,7 +379,8 @@ class StepRunner:
         )
         with self._region.transaction() as tx:
             run, now = tx.state.runs[self._run.id], tx.now
-            rejected = isinstance(error, HostRejected)
+            rejected = isinstance(error, NeedsReplan)
+            refused = isinstance(error, HostRejected) and step.host
             # One that its owner has deleted does not count as left behind.
             gone = step.key not in self._context.tracker.snapshot().servers
             cancelled = isinstance(error, Cancelled)
@@ -349,6 +390,8 @@ class StepRunner:
                 why = ". ".join(filter(None, [str(error), error.detail]))
                 error = StepFailed("it could not be moved", why)
             notes = dict(self.notes)
+            if refused and not (other_cell and run.move_request):
+                notes = refused_hosts.noted(self._entry)
             if (rejected or gone) and run.move_request:
                 notes[move_journal.REJECTED] = True
                 if other_cell:

@@ -3,12 +3,12 @@
 import fixtures
 import testtools
 
+from bayplan.executor.refused_hosts import MOST_FAILURES_IN_A_ROW
 from bayplan.formats import plan as plan_format
 from bayplan.formats import saved_plan
 from bayplan.model.errors import Conflict, InvalidInput, Unavailable
 from bayplan.openstack.api import Refused
 from bayplan.service.deployments.apply import ApplyRequest
-from bayplan.service.runs.replanning import MOST_FAILURES_IN_A_ROW
 from tests.unit import builders as b
 from tests.unit.executor.rig import LIMITS, Rig
 

@@ -8,6 +8,7 @@ from bayplan.executor.driver_api import HostRejected, Result, StepFailed
 from bayplan.model.moves import Move
 from bayplan.openstack.api import Json, Refused
 from bayplan.openstack.driver.job import HOST, Job
+from bayplan.openstack.driver.reading import refusal_causes
 from bayplan.openstack.driver.servers import migration, updates
 
 # The first microversion with which an unshelve can name its host.
@@ -50,7 +51,8 @@ def evacuate(job: Job) -> Result:
             raise migration.rejection(_REJECTED, error) from None
     job.follow("its evacuation to end", lambda _: not _being_evacuated(job))
     if (server := job.wait_idle())[HOST] != host:
-        raise HostRejected(_REJECTED, job.fault(server))
+        why = job.fault(server) or refusal_causes.of_action(job, "evacuate")
+        raise HostRejected(_REJECTED, why)
     job.wait_settled("evacuation")
     return Result(service=host)
 
@@ -93,7 +95,8 @@ def _rescue(job: Job, source: str) -> None:
         job.act_once("unshelve", "unshelve", "unshelve", None)
     if _is_shelved(job):
         raise StepFailed(
-            "Nova would not unshelve it anywhere, so it is still shelved"
+            "Nova would not unshelve it anywhere, so it is still shelved",
+            refusal_causes.of_action(job, "unshelve"),
         )
 
 
@@ -108,7 +111,7 @@ def _unshelve_on(job: Job, label: str, host: str) -> None:
                 raise
             raise migration.rejection(refusal, error) from None
     if _is_shelved(job):
-        raise HostRejected(refusal)
+        raise HostRejected(refusal, refusal_causes.of_action(job, "unshelve"))
 
 
 def _is_shelved(job: Job) -> bool:

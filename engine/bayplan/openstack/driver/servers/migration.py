@@ -6,6 +6,7 @@ from http import HTTPStatus
 from bayplan.executor import resizes
 from bayplan.executor.driver_api import (
     HostRejected,
+    NeedsReplan,
     OtherCell,
     Result,
     StepFailed,
@@ -14,7 +15,7 @@ from bayplan.executor.resizes import MOVE, RESIZE
 from bayplan.openstack.api import Json, Refused, segment
 from bayplan.openstack.driver.clients import ProjectClients
 from bayplan.openstack.driver.job import HOST, TASK, Job, is_down
-from bayplan.openstack.driver.reading import provenance
+from bayplan.openstack.driver.reading import provenance, refusal_causes
 from bayplan.openstack.driver.servers import live_migration
 
 UNCONFIRMED = "VERIFY_RESIZE"
@@ -54,7 +55,7 @@ def migrate(job: Job) -> Result:
     server, host = job.wait_idle(), job.task.service
     asked = resizes.sent(job.task.context.notes)
     if server["status"] == UNCONFIRMED and not _is_among(job, asked):
-        raise HostRejected(_NOT_OURS)
+        raise NeedsReplan(_NOT_OURS)
     if server[HOST] != host:
         try:
             if server["status"] == "SHUTOFF" or job.task.step.cold:
@@ -70,7 +71,9 @@ def migrate(job: Job) -> Result:
         live_migration.follow(job)
         server = job.wait_settled("move")
     if server[HOST] != host:
-        raise HostRejected(_REJECTED, f"It is on {server[HOST]}")
+        live = resizes.LIVE in job.task.context.notes
+        kind = "live-migration" if live else "migrate"
+        raise HostRejected(_REJECTED, refusal_causes.of_action(job, kind))
     confirm(job)
     return Result(service=host)
 
@@ -92,13 +95,13 @@ def resize(job: Job) -> Result:
             context.note(reverting=attempt)
         _end_resize(job, "revertResize")
         if attempt >= _RESIZES:
-            raise HostRejected("Nova chose no host that the rules allow")
+            raise NeedsReplan("Nova chose no host that the rules allow")
         context.note(attempt=attempt + 1)
     if MOVE not in context.notes:
         confirm(job)
     try:
         return migrate(job)
-    except HostRejected as error:
+    except NeedsReplan as error:
         raise StepFailed(
             "it was resized on a host that the rules do not allow, and Nova "
             "would not move it",
@@ -141,7 +144,10 @@ def _resized(job: Job, label: str) -> Json:
             job.clients.flavor(flavor_id)
         job.act_once(label, "resize", "resize", {"flavorRef": flavor_id})
     if not has_it(server := job.wait_settled("resize")):
-        raise StepFailed(f"Nova could not resize it to {flavor['name']}")
+        raise StepFailed(
+            f"Nova could not resize it to {flavor['name']}",
+            refusal_causes.of_action(job, "resize"),
+        )
     return server
 
 

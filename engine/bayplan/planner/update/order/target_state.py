@@ -12,6 +12,7 @@ from bayplan.model.draft import Draft
 from bayplan.model.flavor import Demand
 from bayplan.model.fleet import ZONE, HostState
 from bayplan.model.ledger import Slot
+from bayplan.model.plan_options import PlanOptions
 from bayplan.model.policy import QuotaDriver
 from bayplan.model.resources import GROUP_MEMBERS, added
 from bayplan.model.server import GroupPolicy
@@ -206,20 +207,19 @@ class TargetState:
             and not list(self.request.cloud.group_hosts(group))
         ]
 
-    def problem(self, avoid: frozenset[str], budget: Budget) -> Problem:
+    def problem(self, options: PlanOptions, budget: Budget) -> Problem:
         problem = compile_request(self.request, budget)
         needs = []
         for need in problem.needs:
-            more = self._host_filters(need.name, avoid) if need.count else ()
+            more = self._host_filters(need.name, options) if need.count else ()
             filters = (*need.host_filters, *host_filters.effective(more))
             needs.append(dataclasses.replace(need, host_filters=filters))
         return dataclasses.replace(problem, needs=tuple(needs))
 
     def _host_filters(
-        self, name: str, avoid: frozenset[str]
+        self, name: str, options: PlanOptions
     ) -> Iterator[HostFilter]:
-        if avoid:
-            yield HostFilter("turned down by Nova", ~self.columns.mask(avoid))
+        yield from host_filters.turned_down(self.columns, options, name)
         cloud, group = self.now.cloud, self.now.groups[name].server_group
         group = None if group and group.id in self.emptied else group
         if self.frees and group and group.policy is GroupPolicy.AFFINITY:

@@ -1,0 +1,80 @@
+"""Finds out why Nova has not done what it accepted to do."""
+
+import contextlib
+import datetime
+
+from bayplan.model.errors import Unavailable
+from bayplan.openstack.api import Json, segment
+from bayplan.openstack.driver.job import Job, TimedOut
+from bayplan.openstack.driver.reading import provenance
+
+NO_VALID_HOST = "No valid host"
+# The first microversion with which a failed event has its message.
+_DETAILS = "2.84"
+# Nova makes the server idle first, and records the failed event just after.
+_EVENT_TIMEOUT = 3.0
+# Nova's default scheduler_instance_sync_interval, and time for that to run.
+_SCHEDULER_SYNC = 135.0
+
+
+def of_action(job: Job, kind: str) -> str | None:
+    """Describe the failure of the server's latest action of a kind.
+
+    A server that is not in ERROR shows no fault, so only its log has this.
+    """
+    with contextlib.suppress(Unavailable):
+        log = provenance.action_log(job.clients, job.server)
+        for row in (each for each in log if each["action"] == kind):
+            return _of_request(job, str(row["request_id"]))
+    return None
+
+
+def _of_request(job: Job, request: str) -> str:
+    nova = job.clients.nova
+    path = f"{job.path}/os-instance-actions/{segment(request)}"
+    version = _DETAILS if nova.supports(_DETAILS) else None
+
+    def failed() -> Json | None:
+        events = nova.get(path, version)["instanceAction"].get("events", ())
+        # The newest is listed first, and the oldest is the cause of the rest.
+        errors = (e for e in reversed(events) if e["result"] == "Error")
+        return next(errors, None)
+
+    try:
+        event = job.wait_for("Nova's reason", failed, _EVENT_TIMEOUT)
+    except TimedOut:
+        return f"Nova recorded no reason; its logs have {request}"
+    why = str(event.get("details") or f"{event['event']} failed").rstrip(". ")
+    if NO_VALID_HOST in why:
+        return f"{why}; nova-scheduler's log names the filter, under {request}"
+    where = f" on {event['host']}" if event.get("host") else ""
+    return f"{why}; see Nova's log{where}, under {request}"
+
+
+def still_counted(job: Job) -> str | None:
+    """Return a member of its anti-affinity group that has just left the host.
+
+    After a live migration, Nova's scheduler counts a server on its old host
+    until that host next sends the list of all its servers.
+    """
+    task, nova = job.task, job.clients.nova
+    if not (uuid := task.step.takes and task.step.takes.server_group):
+        return None
+    with contextlib.suppress(Unavailable):
+        group = nova.get(f"/os-server-groups/{segment(uuid)}")["server_group"]
+        if group["policy"] != "anti-affinity":
+            return None
+        since = datetime.datetime.fromtimestamp(
+            task.context.now() - _SCHEDULER_SYNC, datetime.UTC
+        )
+        query = {
+            "source_compute": task.service,
+            "migration_type": "live-migration",
+            "status": "completed",
+            "changes-since": f"{since:%Y-%m-%dT%H:%M:%SZ}",
+        }
+        others = set(group["members"]) - {job.server}
+        for row in nova.get("/os-migrations", None, **query)["migrations"]:
+            if row["instance_uuid"] in others:
+                return str(row["instance_uuid"])
+    return None
