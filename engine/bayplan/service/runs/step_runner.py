@@ -9,7 +9,7 @@ from typing import Any
 from oslo_context.context import RequestContext
 from oslo_log import log
 
-from bayplan.executor import handover, move_journal, refused_hosts, rollback
+from bayplan.executor import move_journal, refused_hosts, rollback
 from bayplan.executor.driver_api import (
     COHORT,
     DYNAMIC_PORTS,
@@ -33,14 +33,13 @@ from bayplan.executor.journal import Journal
 from bayplan.formats import project_resources
 from bayplan.model.deployment import OnFailure
 from bayplan.model.errors import Conflict, Unavailable
-from bayplan.model.fleet import ZONE
-from bayplan.model.move_request import NO_PROJECT
 from bayplan.model.moves import Move
 from bayplan.model.run import Failure, JournalEntry, Run, StepStatus, Stopping
 from bayplan.model.step import ON_MEMBER_RESOURCES, Action, Step
 from bayplan.planner.rollback_hosts import ARRIVALS
 from bayplan.service.deployments import balancer_monitor
 from bayplan.service.planning.manager import PlanningManager
+from bayplan.service.runs import tasks
 from bayplan.service.runs.preconditions import Preconditions
 from bayplan.service.state.region import Outdated, Region
 from bayplan.service.state.transaction import Transaction
@@ -278,49 +277,8 @@ class StepRunner:
             self.note(**{TO_RESTORE: found})
 
     def _task(self) -> Task:
-        run, entry, state = self._run, self._entry, self._region.snapshot()
-        step, project = entry.step, run.deployment.project
-        cloud = self._context.planner.cloud(project, state)
-        service = node = step.host
-        zone = None
-        if step.host in cloud.fleet:
-            host = cloud.fleet[step.host or ""]
-            service, node = host.service or host.name, host.node or host.name
-            if cloud.policy.default_schedule_zone:
-                zone = host.domain(ZONE)
-        flavor = cloud.flavor(step.spec.flavor) if step.spec else None
-        name = step.spec.server_group if step.spec else None
-        groups = cloud.server_groups_called(name, project) if name else []
-        if name and len(groups) != 1 and step.action is Action.CREATE:
-            raise StepFailed(f"there is no one server group {name!r}")
-        resizes = state.own_resizes(run.deployment.key)
-        deletes = step.action is Action.CONFIRM and any(
-            (each.step.action, each.step.key) == (Action.DELETE, entry.server)
-            for each in state.journal(run.id).having(StepStatus.PENDING)
-        )
-        return Task(
-            step=step,
-            mark=f"{run.id}.{step.id}",
-            # An admin moves any server, with no role in its project.
-            project=NO_PROJECT if isinstance(step, Move) else project,
-            user=run.user,
-            request_id=run.request_id,
-            server=entry.server,
-            service=service,
-            node=node,
-            flavor_id=(flavor.id or flavor.name) if flavor else None,
-            server_group_id=groups[0].id if groups else None,
-            force=run.options.force,
-            withheld=run.options.withheld,
-            context=self,
-            handover=handover.of(cloud, run, state.journal(run.id), entry),
-            members=state.members(run.deployment.key),
-            records=state.ledger.member_records(run.deployment.key),
-            resizes=resizes.get(entry.server or "", ()),
-            deletes=deletes,
-            zone=zone,
-            undoes=f"{run.id}.{entry.undoes}" if entry.undoes else None,
-        )
+        state, planner = self._region.snapshot(), self._context.planner
+        return tasks.of(state, planner, self._run, self._entry, self)
 
     def _host_of(self, service: str | None) -> str | None:
         fleet = self._context.planner.cloud().fleet
