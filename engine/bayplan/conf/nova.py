@@ -62,6 +62,11 @@ _RENAMED = {
     "live_migratable_aliases": "alias",
     "quota_driver": "driver",
 }
+# Names in [DEFAULT] that Ussuri still reads, and later releases ignore.
+_FORMER = {name: name for name in _SECTIONS["filter_scheduler"]} | {
+    "filters": "scheduler_default_filters",
+    "weight_classes": "scheduler_weight_classes",
+}
 
 
 class Option(NamedTuple):
@@ -89,13 +94,17 @@ OPTIONS = [
 
 def read(paths: Sequence[str], base: PlacementPolicy) -> PlacementPolicy:
     """Return `base` with Nova's options from these files and directories."""
-    conf = cfg.ConfigOpts()
+    conf = sources.Conf()
+    # default_schedule_zone may refer to it.
+    conf.register_opt(cfg.StrOpt("default_availability_zone", default="nova"))
+    conf.register_opts([cfg.StrOpt(name) for name in _FORMER.values()])
     for option in OPTIONS:
         conf.register_opt(_declared(option), option.section)
     try:
         with sources.reading():
             sources.parse_files(conf, paths)
             values = dict(_values(conf))
+            _reject_former_names(conf)
     except InvalidInput as error:
         raise InvalidInput(f"Nova's {error}") from None
     return dataclasses.replace(
@@ -123,6 +132,18 @@ def _values(conf: cfg.ConfigOpts) -> Iterator[tuple[str, Any]]:
         ):
             raise _invalid(option)
         yield option.field, stock if value is None else type(stock)(value)
+
+
+def _reject_former_names(conf: cfg.ConfigOpts) -> None:
+    """Whether Nova reads one depends on its release, which no file tells."""
+    for option in OPTIONS:
+        if (former := _FORMER.get(option.field)) and conf[former]:
+            source = conf.get_location(option.name, option.section)
+            if source and source.location is cfg.Locations.opt_default:
+                raise InvalidInput(
+                    f"[DEFAULT] {former} is read only by old releases: write "
+                    f"it as {option}, or remove it"
+                )
 
 
 def _live_migratable(aliases: list[str]) -> list[str]:
@@ -162,7 +183,12 @@ def _declared(option: Option) -> cfg.Opt:
     stock, name = getattr(_STOCK, option.field), option.name
     match stock:
         case _ if name == "alias":
-            return cfg.MultiStrOpt(name, default=[])
+            return cfg.MultiStrOpt(
+                name,
+                default=[],
+                deprecated_name="pci_alias",
+                deprecated_group="DEFAULT",
+            )
         case bool():
             return cfg.BoolOpt(name, default=stock)
         case int():

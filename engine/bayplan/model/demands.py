@@ -19,8 +19,22 @@ from bayplan.model.resources import (
 )
 from bayplan.model.server import SOFT_DELETED, Server
 
-# The traits that Nova began to ask for after the feature itself came, with a
-# microversion that no older release has.
+# Older releases ignore these features, which an image may still name. Each
+# trait has the first microversion that only releases which ask for it have.
+_FEATURE_TRAITS = {
+    "COMPUTE_SECURITY_UEFI_SECURE_BOOT": (2, 88),
+    "COMPUTE_EPHEMERAL_ENCRYPTION": (2, 91),
+    "COMPUTE_EPHEMERAL_ENCRYPTION_LUKS": (2, 91),
+    "COMPUTE_EPHEMERAL_ENCRYPTION_LUKSV2": (2, 91),
+    "COMPUTE_EPHEMERAL_ENCRYPTION_PLAIN": (2, 91),
+    "COMPUTE_ADDRESS_SPACE_EMULATED": (2, 96),
+    "COMPUTE_ADDRESS_SPACE_PASSTHROUGH": (2, 96),
+    "COMPUTE_NET_VIRTIO_PACKED": (2, 96),
+    "COMPUTE_SECURITY_STATELESS_FIRMWARE": (2, 97),
+    "COMPUTE_SOUND_MODEL_VIRTIO": (2, 101),
+}
+# Likewise for the traits that came after vTPMs did. A cloud of an unknown
+# release asks for them only if a host has one.
 _TPM_SECRETS = "COMPUTE_SECURITY_TPM_SECRET_SECURITY_"
 _LATER_TRAITS = {
     ("COMPUTE_SECURITY_TPM_TIS", "COMPUTE_SECURITY_TPM_CRB"): (2, 97),
@@ -77,6 +91,11 @@ class Scheduler(NamedTuple):
         )
         if "COMPUTE_SECURITY_TPM_TIS" in unasked:
             unasked |= {"COMPUTE_SECURITY_TPM_CRB"}
+        unasked |= {
+            trait
+            for trait, since in _FEATURE_TRAITS.items()
+            if (microversion or since) < since and trait not in fleet.traits
+        }
         # A host with cpu_shared_set pins nothing, and no API shows that. Where
         # any host has PCPU, the others are taken to be such hosts.
         pins = policy.disable_fallback_pcpu_query or PCPU in fleet.classes
@@ -92,7 +111,11 @@ def of(
 ) -> Demand:
     policy, plain = scheduler.policy, flavor.demand(boot_from_volume, image)
     resources, forbidden = dict(plain.resources), plain.forbidden_traits
-    required = plain.required_traits - scheduler.unasked
+    specs = (key.partition(":") for key in flavor.extra_specs)
+    named = {name for scope, _, name in specs if scope.startswith("trait")}
+    named.update(features.named_traits(image) if image else ())
+    unasked = (plain.required_traits & scheduler.unasked) - named
+    required = plain.required_traits - unasked
     if scheduler.falls_back and is_pinned(flavor, image):
         resources[VCPU] = flavor.vcpus
         resources.pop(PCPU, None)
@@ -111,7 +134,13 @@ def of(
         charge=_charge(policy, plain),
         required_traits=required,
         forbidden_traits=forbidden,
-        admitting_traits=plain.admitting_traits - scheduler.unasked,
+        admitting_traits=plain.admitting_traits - unasked,
+        unjudged=plain.unjudged
+        + tuple(
+            f"whether this release asks for {trait}"
+            for trait in sorted(unasked)
+            if trait in _FEATURE_TRAITS
+        ),
     )
 
 
@@ -127,6 +156,10 @@ def charge_of(policy: PlacementPolicy, server: Server) -> Amounts:
     if not server.hosts and server.state != "building":
         return {} if server.state == SOFT_DELETED else {INSTANCES: 1}
     charge = _charge(policy, server.demand)
+    unified = policy.quota_driver is QuotaDriver.UNIFIED
+    if unified and policy.unified_limits_count_pcpu_as_vcpu:
+        # Nova adds PCPU to what is in use, but not to what is asked for.
+        charge = _with_pcpu_as_vcpu(charge)
     if server.state == SOFT_DELETED:
         return added(charge, {INSTANCES: -1})
     return charge
@@ -137,8 +170,10 @@ def _charge(policy: PlacementPolicy, demand: Demand) -> Amounts:
         return demand.charge
     charge = {**demand.resources, INSTANCES: 1}
     unified = policy.quota_driver is QuotaDriver.UNIFIED
-    if unified and not policy.unified_limits_count_pcpu_as_vcpu:
-        return charge
+    return charge if unified else _with_pcpu_as_vcpu(charge)
+
+
+def _with_pcpu_as_vcpu(charge: Amounts) -> Amounts:
     return added(charge, {VCPU: charge.get(PCPU, 0)})
 
 

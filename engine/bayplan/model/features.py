@@ -60,11 +60,15 @@ def with_image(specs: Specs, image: Image) -> Specs:
     return {key: value for key, value in named if value} | dict(specs)
 
 
-def image_traits(image: Image) -> Iterator[str]:
-    settings = image.settings
-    for key, value in settings.items():
+def named_traits(image: Image) -> Iterator[str]:
+    for key, value in image.settings.items():
         if key.startswith("trait:") and value == "required":
             yield key.removeprefix("trait:")
+
+
+def image_traits(image: Image) -> Iterator[str]:
+    yield from named_traits(image)
+    settings = image.settings
     uefi = settings.get("hw_firmware_type") == "uefi"
     if uefi and enabled(settings, "hw_firmware_stateless"):
         yield "COMPUTE_SECURITY_STATELESS_FIRMWARE"

@@ -22,6 +22,10 @@ class Filter(enum.StrEnum):
     """The filters that Nova ships, and Bayplan's."""
 
     AFFINITY = "ServerGroupAffinityFilter"
+    # These three end with Ussuri. They go by an aggregate's allocation ratio.
+    AGGREGATE_CORES = "AggregateCoreFilter"
+    AGGREGATE_DISK = "AggregateDiskFilter"
+    AGGREGATE_RAM = "AggregateRamFilter"
     AGGREGATE_IMAGES = "AggregateImagePropertiesIsolation"
     AGGREGATE_IO_OPS = "AggregateIoOpsFilter"
     AGGREGATE_NUM_INSTANCES = "AggregateNumInstancesFilter"
@@ -43,6 +47,8 @@ class Filter(enum.StrEnum):
     NUMA = "NUMATopologyFilter"
     NUM_INSTANCES = "NumInstancesFilter"
     PCI = "PciPassthroughFilter"
+    # It ends with Ussuri, where it has no effect.
+    RETRY = "RetryFilter"
     SAME_HOST = "SameHostFilter"
     TENANTS = "AggregateMultiTenancyIsolation"
     TYPE_AFFINITY = "AggregateTypeAffinityFilter"
@@ -68,6 +74,13 @@ STOCK_FILTERS = frozenset(
         Filter.AFFINITY.value,
     }
 )
+# Every plan names each other filter that Nova runs as not judged.
+JUDGED_FILTERS = frozenset(Filter) - {
+    Filter.AGGREGATE_CORES,
+    Filter.AGGREGATE_DISK,
+    Filter.AGGREGATE_RAM,
+    Filter.METRICS,
+}
 ALL_WEIGHERS = "nova.scheduler.weights.all_weighers"
 # By a server group's policy: whether a weigher keeps it, and which class.
 _GROUP_CLASSES = {

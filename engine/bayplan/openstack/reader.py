@@ -137,7 +137,8 @@ class OpenStackSource:
             )
             with self._nova.parsing():
                 for row in rows:
-                    if not _is_stub(row):
+                    # One soft-deleted while its host was down is truly gone.
+                    if not _is_stub(row) and row["status"] != "DELETED":
                         yield self._observation(row)
 
     def server(self, server_id: str) -> Observation | None:

@@ -235,7 +235,7 @@ class StatusTest(testtools.TestCase):
     def test_the_filter_not_enabled_or_not_last(self):
         for filters, text in (
             ([], "ignore plans"),
-            ("BayplanFilter,ComputeFilter", "A later filter"),
+            (f"BayplanFilter, {STOCK}", "A later filter"),
         ):
             self.set("nova", "filter_scheduler", enabled_filters=filters)
             self.fails(text, "Nova filter")

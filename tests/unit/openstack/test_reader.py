@@ -51,6 +51,16 @@ class ReaderTest(base.SourceTest):
             )
             self.assertIs(before, self.tracker.snapshot())
 
+    def test_a_soft_deleted_server_is_listed_until_it_is_truly_gone(self):
+        for key, status in {"a": "SOFT_DELETED", "b": "DELETED"}.items():
+            self.cloud.servers[key] |= {
+                "status": status,
+                "OS-EXT-STS:vm_state": "soft-delete",
+            }
+        servers = self.sync().servers
+        self.assertEqual({*"acde"}, servers.keys())
+        self.assertEqual("soft-delete", servers["a"].state)
+
     def test_stub_records_of_a_down_cell_change_no_server(self):
         before = self.sync()
         for key in "ab":

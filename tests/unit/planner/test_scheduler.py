@@ -257,12 +257,13 @@ class ImagesTest(SchedulerCase):
 class NotJudgedTest(SchedulerCase):
     def test_filters_that_cannot_matter_are_not_named(self):
         quiet = "JsonFilter", "NUMATopologyFilter", "IsolatedHostsFilter"
-        self.given(nova(*quiet, "IoOpsFilter", "BayplanFilter"))
+        self.given(nova(*quiet, "IoOpsFilter", "RetryFilter", "BayplanFilter"))
         self.assertEqual("", self.unjudged())
 
     def test_those_that_can_are(self):
         for name, policy, specs in (
             ("BlazarFilter", nova("BlazarFilter"), {}),
+            ("AggregateRamFilter", nova("AggregateRamFilter"), {}),
             ("MetricsFilter", nova("MetricsFilter"), {}),
             ("IoOpsFilter", nova("IoOpsFilter", max_io_ops_per_host=1), {}),
             ("ComputeCapabilitiesFilter", nova(), {"free_ram_mb": ">= 9"}),
@@ -285,6 +286,17 @@ class ReleasesTest(SchedulerCase):
         hosts["h2"]["traits"] = [version, model]
         self.assert_open("h2")
         self.snapshot["compute_microversion"] = "2.103"
+        self.assert_open()
+
+    def test_a_release_ignores_the_features_that_came_after_it(self):
+        trait = "COMPUTE_SOUND_MODEL_VIRTIO"
+        image = {"hw_sound_model": "virtio"}
+        self.given(nova(), image=image, compute_microversion="2.103")
+        self.assert_open()
+        self.snapshot["compute_microversion"] = "2.96"
+        self.assert_open("h1", "h2", "h3")
+        self.assertIn(trait, self.unjudged())
+        image[f"trait:{trait}"] = "required"
         self.assert_open()
 
     def test_with_no_pcpu_anywhere_pinned_cpus_come_from_vcpu(self):
@@ -331,7 +343,63 @@ class QuotaTest(SchedulerCase):
         )
         self.assert_takes(3)
         policy["unified_limits_count_pcpu_as_vcpu"] = True
+        self.assert_takes(3)
+        self.assertIn("the last of the VCPU quota", self.unjudged())
+
+    def test_pinned_cpus_in_use_may_count_against_shared_ones(self):
+        policy = nova(quota_driver=UNIFIED)
+        self.snapshot = b.snapshot(
+            {"h1": b.host(capacity={"PCPU": 16})},
+            flavors=flavor()
+            | {"p": flavor({"hw:cpu_policy": "dedicated"})["f"]},
+            servers=[b.server("old", "h1", "p", project="default")],
+            quota={"VCPU": 4},
+            policy=policy,
+        )
+        self.assert_takes(2)
+        policy["unified_limits_count_pcpu_as_vcpu"] = True
         self.assert_takes(1)
+
+
+class RebuildTest(UpdateCase):
+    def given_image(self, properties, *filters, **options):
+        self.given(
+            app(1),
+            "h1",
+            hosts={
+                "h1": b.host(cpu_info={"arch": "x86_64"}),
+                "h2": b.host(traits=["CUSTOM_A"]),
+            },
+            aggregates=[aggregate("h1", os_distro="a")],
+            images={"one": {}, "two": {"properties": properties}},
+            policy=nova(*filters, **options),
+        )
+
+    def test_a_server_is_replaced_if_its_host_cannot_take_the_new_image(self):
+        new = app(1, image="two")
+        self.given_image({})
+        self.assertEqual(["rebuild w-0"], self.told(new))
+        rebuild = self.found
+
+        for properties, *filters in (
+            [{"trait:CUSTOM_A": "required"}],
+            [{"hw_architecture": "aarch64"}],
+            [{"os_distro": "b"}, "AggregateImagePropertiesIsolation"],
+            [{"id": "i2"}, "IsolatedHostsFilter"],
+        ):
+            self.given_image(
+                properties, *filters, isolated_hosts="h2", isolated_images="i2"
+            )
+            self.assertEqual("replace", self.changes(new)["w-0"][0])
+            self.assertEqual(["h2"], [s.host for s in self.found.servers])
+            faults = verify.faults(*b.read(self.snapshot, new), rebuild)
+            self.assertIn("app/w-0: h1 ", " ".join(faults))
+
+    def test_prefilters_do_not_apply_to_a_rebuild(self):
+        self.given_image(
+            {"hw_disk_bus": "scsi"}, image_metadata_prefilter=True
+        )
+        self.assertEqual(["rebuild w-0"], self.told(app(1, image="two")))
 
 
 class ResizeTest(UpdateCase):

@@ -60,6 +60,27 @@ class NovaConfigTest(testtools.TestCase):
             ({"Ours"}, True), (found.filters, found.cross_az_attach)
         )
 
+    def test_a_file_as_deployment_tools_and_windows_write_it(self):
+        path = self.write(
+            "nova.conf",
+            "[DEFAULT]\r\ndefault_availability_zone=az1\r\n"
+            "default_schedule_zone=$default_availability_zone\r\n"
+            "scheduler_default_filters=RamFilter\r\n"
+            'pci_alias={"name": "gpu", "live_migratable": "yes"}\r\n'
+            "[filter_scheduler]\r\n; ours\r\nmax_instances_per_host=\r\n"
+            "[DEFAULT]\r\nallow_resize_to_same_host: True\r\n"
+            '[filter_scheduler]\r\nenabled_filters="A, B"\r\n',
+        )
+        self.assertEqual(
+            PlacementPolicy(
+                filters=frozenset("AB"),
+                default_schedule_zone="az1",
+                allow_resize_to_same_host=True,
+                live_migratable_aliases=frozenset({"gpu"}),
+            ),
+            self.policy(path),
+        )
+
     def test_the_mirror_implies_its_filter_unless_nova_says_otherwise(self):
         mirror = "[aggregates]\nmirror = true"
         self.assertIn(TENANTS, self.policy(more=mirror).filters)
@@ -78,6 +99,12 @@ class NovaConfigTest(testtools.TestCase):
                 "default_schedule_zone must be one line"
             ),
             "[DEFAULT]\ndefault_schedule_zone = $s3cret": "must be",
+            "[DEFAULT]\nscheduler_default_filters = A": (
+                "write it as [filter_scheduler] enabled_filters"
+            ),
+            "[DEFAULT]\nconfig_source = v\n[v]\ndriver = vault": (
+                "cannot read the source [v]"
+            ),
             "[quota]\ndriver = Db": "nova.quota.DbQuotaDriver or",
             "[nova]\npassword s3cret": "nova.conf:2",
             "password = s3cret": "nova.conf:1",

@@ -6,7 +6,7 @@ from bayplan.cmd.checks.messaging import Peer
 from bayplan.cmd.checks.results import Findings, failure, warning
 from bayplan.conf import nova as nova_conf
 from bayplan.conf import opts
-from bayplan.model.policy import Filter
+from bayplan.model.policy import JUDGED_FILTERS, Filter
 from bayplan.openstack import queries
 from bayplan.openstack.aggregates import NovaAggregates
 from bayplan.service.maintenance import aggregate_sync
@@ -22,6 +22,7 @@ _IMMATERIAL = frozenset(
         Filter.COMPUTE,
         Filter.NUMA,
         Filter.PCI,
+        Filter.RETRY,
     }
 )
 
@@ -116,7 +117,7 @@ def scheduler_model(installation: Installation) -> Findings:
             f"{'; '.join(differences)}. Give [planning] nova_config Nova's "
             f"files, or a copy of these options{unset}"
         )
-    if unknown := sorted(theirs.filters - frozenset(Filter)):
+    if unknown := sorted(theirs.filters - JUDGED_FILTERS):
         yield warning(
             f"Bayplan cannot judge {', '.join(unknown)}, so Nova may turn a "
             "planned host down"

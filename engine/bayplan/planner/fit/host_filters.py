@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bayplan.model import capabilities, extra_specs
+from bayplan.model import capabilities, extra_specs, features
 from bayplan.model.cloud import Cloud
 from bayplan.model.flavor import Demand, Flavor
 from bayplan.model.fleet import ZONE, HostState
@@ -182,6 +182,26 @@ def for_server(
     if zone := cloud.disk_zone(server):
         inside = in_zones(columns, [zone])
         yield HostFilter(f"outside its disk's zone, {zone}", inside, "disk")
+
+
+def why_not_rebuilt(
+    cloud: Cloud, host: str | None, image_name: str | None
+) -> str | None:
+    """Say why Nova would rebuild no server on a host from a new image.
+
+    Of the traits it checks only those that the image names, and of the filters
+    only those that read an image.
+    """
+    columns, image = Columns(cloud.fleet), cloud.image(image_name)
+    filters = list(_for_image(columns, cloud.policy, image, image_name))
+    for trait in sorted(features.named_traits(image)) if image else ():
+        having = columns.with_trait(trait, nested=True)
+        filters.append(HostFilter(f"without {trait}", having))
+    at = cloud.fleet.position.get(host or "")
+    for each in () if at is None else filters:
+        if not each.passes[at]:
+            return f"the new image does not suit a host that is {each.label}"
+    return None
 
 
 def in_zones(columns: Columns, zones: Collection[str]) -> Mask:

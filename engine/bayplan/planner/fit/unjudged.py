@@ -7,12 +7,22 @@ from bayplan.model.cloud import Cloud
 from bayplan.model.flavor import Demand, Flavor
 from bayplan.model.fleet import Host
 from bayplan.model.image import Image
-from bayplan.model.policy import Filter, PlacementPolicy, QuotaDriver
-from bayplan.model.resources import MAX_AMOUNT, MEMORY_MB, UNREAD_LIMIT, VCPU
+from bayplan.model.policy import (
+    JUDGED_FILTERS,
+    Filter,
+    PlacementPolicy,
+    QuotaDriver,
+)
+from bayplan.model.resources import (
+    MAX_AMOUNT,
+    MEMORY_MB,
+    PCPU,
+    UNREAD_LIMIT,
+    VCPU,
+)
 from bayplan.model.server import Server
 from bayplan.planner.request import Wanted
 
-_KNOWN = frozenset(Filter) - {Filter.METRICS}
 # These read scheduler hints, which Nova keeps for each move.
 _BY_HINTS = (Filter.SAME_HOST, Filter.DIFFERENT_HOST, Filter.CIDR, Filter.JSON)
 _ROUTED = "the segments of routed networks"
@@ -43,6 +53,11 @@ def of_group(
             for name in limits.keys() & {VCPU, MEMORY_MB}
             if own[name] > demand.charge.get(name, 0)
         )
+    elif policy.unified_limits_count_pcpu_as_vcpu and (
+        PCPU in demand.charge and VCPU in limits
+    ):
+        # Once built, it leaves less of that quota for the servers after it.
+        found.add(f"the last of the {VCPU} quota")
     return found
 
 
@@ -67,7 +82,7 @@ def _of_any(
 ) -> Iterator[str]:
     policy, keys = cloud.policy, cloud.fleet.aggregate_keys
     yield from demand.unjudged
-    yield from policy.filters - _KNOWN
+    yield from policy.filters - JUDGED_FILTERS
     if policy.runs(Filter.EXTRA_SPECS) and policy.ignore_unknown_extra_specs:
         ignored = extra_specs.ignored_keys(flavor.extra_specs, keys)
         yield from (f"the extra spec {key!r}" for key in ignored)

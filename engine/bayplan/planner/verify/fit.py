@@ -4,11 +4,11 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple, Self
 
-from bayplan.model import capabilities, extra_specs
+from bayplan.model import capabilities, extra_specs, features
 from bayplan.model.cloud import Cloud
 from bayplan.model.deployment import Group, HostChoice
 from bayplan.model.flavor import Demand, Flavor
-from bayplan.model.fleet import ZONE, Host, HostState
+from bayplan.model.fleet import ZONE, Aggregate, Host, HostState
 from bayplan.model.image import Image
 from bayplan.model.policy import Filter, PlacementPolicy
 from bayplan.model.resources import INSTANCES, Amounts, added, in_placement
@@ -175,17 +175,16 @@ class Requirements(NamedTuple):
             yield "is not one that its template allows"
         policy = cloud.policy.for_choice(self.choice)
         yield from self._by_aggregates(cloud, policy, host)
-        yield from self._by_host(policy, host)
+        if policy.runs(Filter.CAPABILITIES):
+            for key, wish in capabilities.asked(self.flavor.extra_specs):
+                if capabilities.meets(host, key, wish) is False:
+                    yield f"lacks the capability {key}={wish}"
+        yield from _by_image(cloud, policy, host, self.image, self.image_name)
 
     def _by_aggregates(
         self, cloud: Cloud, policy: PlacementPolicy, host: Host
     ) -> Iterator[str]:
         aggregates = cloud.fleet.aggregates_of(host.name)
-
-        def bars(key: str, value: str) -> bool:
-            listed = [each for a in aggregates for each in a.values(key)]
-            return bool(listed) and value not in listed
-
         if policy.runs(Filter.TENANTS):
             tenants = [tenant for a in aggregates for tenant in a.tenants]
             if tenants and self.project not in tenants:
@@ -209,27 +208,48 @@ class Requirements(NamedTuple):
             ):
                 if not any(a.offers(key, requirement) for a in aggregates):
                     yield f"is in no aggregate with {key}={requirement}"
-        if policy.runs(Filter.TYPE_AFFINITY) and bars(
-            "instance_type", self.flavor.name
+        if policy.runs(Filter.TYPE_AFFINITY) and _bars(
+            aggregates, "instance_type", self.flavor.name
         ):
             yield "is kept for other flavors"
-        for key in (key for each in aggregates for key in each.metadata):
-            value = self.image and self.image.shown(key)
-            if value and policy.isolates_by(key) and bars(key, value):
-                yield f"is kept for images with another {key}"
 
-    def _by_host(self, policy: PlacementPolicy, host: Host) -> Iterator[str]:
-        if policy.runs(Filter.CAPABILITIES):
-            for key, wish in capabilities.asked(self.flavor.extra_specs):
-                if capabilities.meets(host, key, wish) is False:
-                    yield f"lacks the capability {key}={wish}"
-        for key, value in capabilities.asked_by(policy, self.image).items():
-            if capabilities.supports(host, key, value) is False:
-                yield f"cannot run an image with {key}={value}"
-        if policy.runs(Filter.ISOLATED_HOSTS):
-            uuid = self.image and self.image.settings.get("id")
-            of_image = (uuid or self.image_name) in policy.isolated_images
-            of_host = (host.service or host.name) in policy.isolated_hosts
-            restricted = policy.restrict_isolated_hosts_to_isolated_images
-            if of_image != of_host and (of_image or restricted):
-                yield "and the image are not both isolated"
+
+def unmet_in_rebuild(
+    cloud: Cloud, host: Host, image_name: str | None
+) -> Iterator[str]:
+    """Say what a server's own host lacks for a new image."""
+    image = cloud.image(image_name)
+    for trait in features.named_traits(image) if image else ():
+        if trait not in host.traits and trait not in host.nested_traits:
+            yield f"{host.name} lacks {trait}"
+    for why in _by_image(cloud, cloud.policy, host, image, image_name):
+        yield f"{host.name} {why}"
+
+
+def _by_image(
+    cloud: Cloud,
+    policy: PlacementPolicy,
+    host: Host,
+    image: Image | None,
+    name: str | None,
+) -> Iterator[str]:
+    aggregates = cloud.fleet.aggregates_of(host.name)
+    for key in (key for each in aggregates for key in each.metadata):
+        value = image and image.shown(key)
+        if value and policy.isolates_by(key) and _bars(aggregates, key, value):
+            yield f"is kept for images with another {key}"
+    for key, value in capabilities.asked_by(policy, image).items():
+        if capabilities.supports(host, key, value) is False:
+            yield f"cannot run an image with {key}={value}"
+    if policy.runs(Filter.ISOLATED_HOSTS):
+        uuid = image and image.settings.get("id")
+        of_image = (uuid or name) in policy.isolated_images
+        of_host = (host.service or host.name) in policy.isolated_hosts
+        restricted = policy.restrict_isolated_hosts_to_isolated_images
+        if of_image != of_host and (of_image or restricted):
+            yield "and the image are not both isolated"
+
+
+def _bars(aggregates: Sequence[Aggregate], key: str, value: str) -> bool:
+    listed = [each for a in aggregates for each in a.values(key)]
+    return bool(listed) and value not in listed

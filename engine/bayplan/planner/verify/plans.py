@@ -14,7 +14,7 @@ from bayplan.model.server import Server
 from bayplan.model.step import Action
 from bayplan.planner.verify import member_resources, operations, rules
 from bayplan.planner.verify.effects import Arrival, Effects
-from bayplan.planner.verify.fit import Requirements
+from bayplan.planner.verify.fit import Requirements, unmet_in_rebuild
 from bayplan.planner.verify.order import InvalidPlan, Order
 from bayplan.planner.verify.rules import Occupants, RuleInstance
 from bayplan.planner.verify.transitions import Transitions
@@ -35,6 +35,7 @@ def faults(
             *end.wrong_servers(),
             *end.wrong_hosts(),
             *_refused_by_nova(effects),
+            *_unsuited_images(effects),
             *(() if options.partial else end.wrong_zones()),
             *_out_of_scope(effects, options.scope),
             *Transitions(effects, order).faults(),
@@ -73,6 +74,19 @@ def _refused_by_nova(effects: Effects) -> Iterator[str]:
             a.flavor, cloud.image(image), from_volume
         ):
             yield f"{name}: {refusal}"
+
+
+def _unsuited_images(effects: Effects) -> Iterator[str]:
+    """Find rebuilds that the scheduler would refuse on the server's host."""
+    cloud, moved = effects.cloud, {a.step.key for a in effects.arrivals}
+    for step in effects.others:
+        if step.action is not Action.REBUILD or step.key in moved:
+            continue
+        host = effects.server(step).host
+        if step.spec and host and host in cloud.fleet:
+            image = step.spec.image
+            for why in unmet_in_rebuild(cloud, cloud.fleet[host], image):
+                yield f"{step.server}: {why}"
 
 
 def _protection_faults(effects: Effects) -> Iterator[str]:

@@ -10,6 +10,7 @@ from bayplan.model.guards import Operation, Reason
 from bayplan.model.plan import Difference, Drift, Way
 from bayplan.model.plan_options import PlanOptions
 from bayplan.model.server import Server
+from bayplan.planner.fit import host_filters
 from bayplan.planner.update.diff import comparing, drift_detection
 from bayplan.planner.update.diff.pair import Pair
 
@@ -101,15 +102,19 @@ def _with_requested_changes(cloud: Cloud, pair: Pair) -> Pair:
     return pair
 
 
-def _why_not_rebuilt(cloud: Cloud, pair: Pair) -> Reason | None:
+def _why_not_rebuilt(cloud: Cloud, pair: Pair) -> Reason | str | None:
     assert pair.server and pair.spec and pair.flavor
     server, image = pair.server, cloud.image(pair.spec.image)
     if not pair.keeps_drifted("flavor"):
         # Any resize comes first.
         server = dataclasses.replace(server, flavor=pair.flavor)
-    return guards.of_server(
+    why = guards.of_server(
         cloud, Operation.REBUILD, server, image=image, any_state=True
     )
+    if why or pair.arrival:
+        # A host that it moves to is chosen for the new image.
+        return why
+    return host_filters.why_not_rebuilt(cloud, pair.host, pair.spec.image)
 
 
 def _with_repairs(cloud: Cloud, pair: Pair, adopting: bool) -> Pair:
