@@ -149,7 +149,7 @@ def _reject_former_names(conf: cfg.ConfigOpts) -> None:
 def _live_migratable(aliases: list[str]) -> list[str]:
     """Return the names whose every definition is. Raises ValueError."""
     found: dict[str, bool] = {}
-    for alias in map(json.loads, aliases):
+    for alias in map(json.loads, filter(None, aliases)):
         if not (isinstance(alias, dict) and "name" in alias):
             raise ValueError
         name = str(alias["name"]).strip()

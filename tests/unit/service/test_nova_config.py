@@ -29,7 +29,9 @@ class NovaConfigTest(testtools.TestCase):
         return opts.placement_policy(opts.load([self.write("b.conf", text)]))
 
     def test_a_file_that_sets_none_of_them_means_stock_nova(self):
-        path = self.write("nova.conf", "[database]\nconnection = a://b:$c@d")
+        path = self.write(
+            "nova.conf", "[database]\nconnection = a://b:$c@d\n[pci]\nalias ="
+        )
         self.assertEqual(PlacementPolicy(), self.policy(path))
         self.assertEqual(STOCK_FILTERS, self.policy().filters)
 
@@ -61,6 +63,7 @@ class NovaConfigTest(testtools.TestCase):
         )
 
     def test_a_file_as_deployment_tools_and_windows_write_it(self):
+        self.useFixture(fixtures.FakeLogger())
         path = self.write(
             "nova.conf",
             "[DEFAULT]\r\ndefault_availability_zone=az1\r\n"

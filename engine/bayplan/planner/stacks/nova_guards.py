@@ -9,6 +9,7 @@ from bayplan.model.flavor import Flavor
 from bayplan.model.server import Server
 from bayplan.model.stack import Stack, StackServer, UpdateAction
 from bayplan.model.step import Action
+from bayplan.planner.fit import host_filters
 from bayplan.planner.formatting import listed
 from bayplan.planner.stacks.changes import Change
 from bayplan.planner.stacks.restrictions import Obstacle
@@ -110,3 +111,14 @@ def _of_change(
                 certain = by_tenant or not as_tenant
                 yield Obstacle(spec.path, problem, certain, advice)
                 break
+        if (
+            key == "image"
+            and not change.resized
+            and (
+                unsuited := host_filters.why_not_rebuilt(
+                    cloud, server.host, spec.image
+                )
+            )
+        ):
+            problem = f"Heat would rebuild it, but {unsuited}"
+            yield Obstacle(spec.path, problem, True, advice)

@@ -94,6 +94,7 @@ class StackManager:
             before = templates.read(previous, (), budget)
             read = templates.reader(bundle, budget)
             stack = changes.after_creation(before, read)
+        self._planner.read_stack_images(project, stack)
         return preview.plan(
             self._planner.view_for(project).cloud,
             project,

@@ -68,6 +68,8 @@ class StackSearch:
             record = view.state.stacks.by_id(subject.id)
             operation = _operation(subject, record, view.cloud, budget)
             self.source = templates.digest(subject.bundle)
+            self._planner.read_stack_images(project, operation.wanted)
+            view = self._planner.view(project, view.quota, state=view.state)
             found = self._search(operation, view, self._deadline)
         return found if found.fits else self._reconsider(found)
 

@@ -13,11 +13,13 @@ from bayplan.model.image import Image
 LOG = log.getLogger(__name__)
 
 UNREAD_WARNING = (
-    "Glance could not be read, so what the images ask of a host is not "
-    "judged; Nova may turn a host down"
+    "not every image could be read from Glance, so what they ask of a host is "
+    "not judged; Nova may turn a host down"
 )
 _PROJECTS = 1_000
 _EACH = 1_000
+# Each costs a call to Glance, and a template may name any number.
+_AT_ONCE = 50
 
 
 class Images:
@@ -38,7 +40,7 @@ class Images:
         if not (refs and self._driver):
             return True
         try:
-            found = self._driver.images(project, sorted(refs))
+            found = self._driver.images(project, sorted(refs)[:_AT_ONCE])
         except Unavailable as error:
             LOG.warning("Cannot read the images of %s: %s", project, error)
             return refs.issubset(self.of(project))
@@ -46,7 +48,7 @@ class Images:
             known = self._known.get(project, {}).items()
             others = [each for each in known if each[0] not in refs]
             self._known[project] = dict(others[-_EACH:]) | dict(found)
-        return True
+        return len(refs) <= _AT_ONCE
 
     def require(self, project: str, ref: str | None) -> None:
         """Read one for a run that an earlier engine planned."""

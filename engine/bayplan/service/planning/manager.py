@@ -21,6 +21,7 @@ from bayplan.model.plan import Plan
 from bayplan.model.plan_options import DEFAULT_OPTIONS, PlanOptions
 from bayplan.model.policy import PlacementPolicy
 from bayplan.model.resources import Amounts
+from bayplan.model.stack import Stack
 from bayplan.planner import fingerprint, moves, planning, verify
 from bayplan.planner.budget import Budget
 from bayplan.planner.verify import moves as verify_moves
@@ -229,6 +230,9 @@ class PlanningManager:
     def read_images(self, deployment: Deployment) -> bool:
         groups = () if deployment.absent else deployment.groups.values()
         return self.images.read(deployment.project, (g.image for g in groups))
+
+    def read_stack_images(self, project: str, stack: Stack) -> None:
+        self.images.read(project, (server.image for server in stack.servers))
 
     def preflight(
         self, request: Request, plan: Plan, user: str | None

@@ -1,0 +1,50 @@
+"""What a stack's images ask of a host."""
+
+import time
+
+from bayplan.model import stack_record
+from bayplan.service.heat.manager import StackManager
+from bayplan.service.heat.stack_records import ResourceList
+from bayplan.service.heat.stack_search import StackRequest, StackSearch
+from tests.unit.executor.rig import PROJECT
+from tests.unit.executor.with_resources import FurnishedCase
+from tests.unit.service.heat.test_stacks import StackCase, server, template
+from tests.unit.service.story import cloud_doc
+
+GPU = {"trait:CUSTOM_GPU": "required"}
+
+
+class GlanceTest(FurnishedCase):
+    def setUp(self):
+        super().setUp()
+        self.start()
+        self.nova.access.add_image("cuda", None, visibility="public", **GPU)
+        self.bundle = template(s=server(flavor="c1", image="cuda"))
+        self.deadline = time.monotonic() + 60
+
+    def test_the_engine_reads_the_images_of_a_stack_that_heat_makes(self):
+        key = stack_record.key_of(PROJECT, "shop")
+        subject = StackRequest("id", key, self.bundle, None, ResourceList({}))
+        found = StackSearch(self.rig.planner, subject, self.deadline).answer()
+        _, placement = found.placed
+        self.assertIn("image's CUSTOM_GPU", placement.plan.refusal.message)
+
+    def test_and_those_of_a_template_that_is_only_planned(self):
+        rig = self.rig
+        stacks = StackManager(rig.region, rig.planner, None, rig.tracker)
+        plan = stacks.preview(PROJECT, "s", self.bundle, None, self.deadline)
+        self.assertIn("image's CUSTOM_GPU", plan.refusal.message)
+
+
+class RebuildTest(StackCase):
+    def test_heat_cannot_rebuild_a_server_whose_host_does_not_suit(self):
+        images = {"debian": {}, "rocky": {}, "cuda": {"properties": GPU}}
+        self.start(cloud_doc(images=images))
+        self.create(template(s=server()))
+
+        refusal = self.begin(template(s=server(image="cuda")))["refusal"]
+
+        self.assertIn("without CUSTOM_GPU", refusal["message"])
+        self.assertIsNone(
+            self.begin(template(s=server(image="rocky")))["refusal"]
+        )
