@@ -59,6 +59,24 @@ class LatePlacement:
         until: datetime.datetime,
     ) -> dict[str, PlannedHost]:
         """Return all the stack's planned hosts; none if there is no host."""
+        # As among Nova's weighers, a failed build outweighs any soft rule.
+        sound = offered.difference(self._cloud.failing)
+        if sound and sound != offered:
+            brief = self._budget.part(self._budget.left / 2)
+            hosts = self._place(record, path, sound, until, brief)
+            if hosts.keys() >= {path, *record.planned_hosts}:
+                return hosts
+            self._found.clear()
+        return self._place(record, path, offered, until, self._budget)
+
+    def _place(
+        self,
+        record: StackRecord,
+        path: str,
+        offered: set[str],
+        until: datetime.datetime,
+        budget: Budget,
+    ) -> dict[str, PlannedHost]:
         moving = self._cloud.servers.get(self._spec.server)
         source = moving.host if moving else None
         target = self._target(record, path, source)
@@ -71,12 +89,12 @@ class LatePlacement:
         yielding = (new or path in record.planned_hosts) and planned != bound
         for kept in (planned, bound) if yielding else (planned,):
             rest = dataclasses.replace(record, planned_hosts=kept)
-            if slots := self._search(_Search(rest, [target], avoid)):
+            if slots := self._search(_Search(rest, [target], avoid), budget):
                 found = PlannedHost(slots[path], None, source, until)
                 kept = {**kept, path: found}
                 displaced = {p: planned[p] for p in planned if p not in kept}
                 rest = dataclasses.replace(record, planned_hosts=kept)
-                return kept | self._place_again(rest, displaced)
+                return kept | self._place_again(rest, displaced, budget)
         return {}
 
     def still_holds(self, state: RegionState) -> bool:
@@ -131,7 +149,10 @@ class LatePlacement:
         )
 
     def _place_again(
-        self, record: StackRecord, displaced: Mapping[str, PlannedHost]
+        self,
+        record: StackRecord,
+        displaced: Mapping[str, PlannedHost],
+        budget: Budget,
     ) -> dict[str, PlannedHost]:
         """Hold room anew. Failing that, each is placed when Nova asks."""
         current = record.current
@@ -141,20 +162,19 @@ class LatePlacement:
             )
             for p in displaced
         ]
-        slots = self._search(_Search(record, arrivals)) if arrivals else {}
+        search = _Search(record, arrivals)
+        slots = self._search(search, budget) if arrivals else {}
         return {
             path: dataclasses.replace(displaced[path], slot=slot)
             for path, slot in slots.items()
         }
 
-    def _search(self, search: _Search) -> dict[str, Slot]:
+    def _search(self, search: _Search, budget: Budget) -> dict[str, Slot]:
         paths = [place.spec.path for place in search.arrivals]
         name = search.record.key.name
         stack_state = _stack_state(self._state.stacks, search)
         try:
-            found = placing.place_servers(
-                self._cloud, stack_state, self._budget
-            )
+            found = placing.place_servers(self._cloud, stack_state, budget)
         except InvalidInput as error:
             LOG.warning("No host for %s of %s: %s", paths, name, error)
             return {}

@@ -129,3 +129,34 @@ class FailingHostTest(StackCase):
         self.built_on("node0")
 
         self.assertEqual({"node0", "node1"}, {*self.create(HOSTS).values()})
+
+    def test_a_soft_rule_never_sends_heats_retry_back_to_it(self):
+        self.start(cloud_doc(hosts=2))
+        soft = rule("anti-affinity", "a", "b", soft=True)
+        self.begin(template(a=server(), b=server(), r=soft))
+        sound = self.build("a")
+        (bad,) = self.ask("b")
+
+        self.built_on(bad)
+
+        self.assertEqual([sound], self.ask("b"))
+
+    def test_servers_that_must_be_together_leave_it_together(self):
+        self.start()
+        near = rule("affinity", "a", "b")
+        self.begin(template(a=server(), b=server(), r=near))
+        (bad,) = self.ask("a")
+
+        self.built_on(bad)
+
+        (host,) = {self.build(path) for path in "ab"}
+        self.assertNotEqual(bad, host)
+
+    def test_no_other_server_loses_its_room_so_that_one_can_leave_it(self):
+        self.start(cloud_doc(hosts=2, room=1))
+        self.begin(template(a=server(), b=server()))
+
+        self.built_on(self.planned["a"])
+
+        hosts = {self.build(path) for path in "ab"}
+        self.assertEqual({"node0", "node1"}, hosts)
