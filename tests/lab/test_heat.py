@@ -306,7 +306,10 @@ class HeatTest(LabEngineTest):
         def drain():
             (host,) = (each.compute_host for each in self.servers())
             (service,) = self.nova.services(host=host)
-            self.addCleanup(self.nova.enable_service, service)
+            path, back = f"/os-services/{service.id}", {"status": "enabled"}
+            self.addCleanup(
+                self.nova.put, path, json=back, microversion="2.53"
+            )
             return self.call("drain", hosts=[host], apply=True, key=host)["id"]
 
         def run(plan):
