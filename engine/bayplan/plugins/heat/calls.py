@@ -70,7 +70,8 @@ class Operation:
         deadline = time.monotonic() + self._seconds
         trusted_until = time.monotonic() + _TAKEOVER * bool(self._planned)
         while True:
-            with contextlib.suppress(BayplanError):
+            # Whatever is raised here would fail the stack.
+            with contextlib.suppress(Exception):
                 if not LINK.call(self._moves)["servers"]:
                     break
                 trusted_until = time.monotonic() + _TAKEOVER
@@ -80,7 +81,7 @@ class Operation:
         try:
             if self._planned:
                 LINK.call_for_a_tenant(self._plan_again)
-        except BayplanError as error:
+        except Exception as error:
             _warn(f"Stack {self._stack.id} is not planned again", error)
 
     def _plan(self, check: bool, engine: Client, context: Doc) -> Doc:

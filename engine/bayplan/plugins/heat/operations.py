@@ -19,6 +19,7 @@ from heat.engine import stack as heat_stack
 from bayplan.plugins.heat import calls
 
 _PLANNED = (*calls.REFUSABLE, "ROLLBACK", "RESTORE")
+_REPORTED = (*_PLANNED, "ADOPT", "DELETE")
 
 _Function = Callable[..., Any]
 
@@ -54,10 +55,9 @@ def _planned(converge: _Function, state_set: _Function) -> _Function:
         theirs = given["pre_converge"]
 
         # Heat runs this after it has answered, and before any resource.
-        def pre_converge() -> None:
+        def pre_converge(*args: Any, **kwargs: Any) -> Any:
             operation.wait_for_moves()
-            if theirs:
-                theirs()
+            return theirs(*args, **kwargs) if theirs else None
 
         given["pre_converge"] = pre_converge
         return converge(*call.args, **call.kwargs)
@@ -67,10 +67,10 @@ def _planned(converge: _Function, state_set: _Function) -> _Function:
 
 def _reported(state_set: _Function) -> _Function:
     @functools.wraps(state_set)
-    def wrapper(stack: Any, action: str, status: str, reason: str) -> Any:
-        stored = state_set(stack, action, status, reason)
-        over = status != "IN_PROGRESS" and action in (*_PLANNED, "DELETE")
-        if stored and over and stack.owner_id is None:
+    def wrapper(stack: Any, *args: Any, **kwargs: Any) -> Any:
+        stored = state_set(stack, *args, **kwargs)
+        over = stored and stack.status != "IN_PROGRESS"
+        if over and stack.action in _REPORTED and stack.owner_id is None:
             calls.report_end(stack)
         return stored
 
@@ -89,14 +89,16 @@ def _checked_creation(format_preview: _Function) -> _Function:
 def _checked_update(preview: _Function) -> _Function:
     @functools.wraps(preview)
     def wrapper(task: Any, *args: Any, **kwargs: Any) -> Any:
-        if task.existing_stack.owner_id is None:
-            _check(task.existing_stack, "UPDATE", task.new_stack)
+        _check(task.existing_stack, "UPDATE", task.new_stack)
         return preview(task, *args, **kwargs)
 
     return wrapper
 
 
 def _check(stack: Any, action: str, wanted: Any) -> None:
+    # A stack that the legacy engine made is still updated by it, unplanned.
+    if stack.owner_id is not None or not stack.convergence:
+        return
     operation = calls.Operation(stack, action, wanted.t, wanted.timeout_secs())
     if refusal := operation.refusal(check=True):
         raise exception.StackValidationFailed(message=refusal)

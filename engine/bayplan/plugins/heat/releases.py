@@ -10,10 +10,14 @@ from bayplan.model.heat_names import RULE_RESOURCE, RULES_KEY
 
 _NOVA = "heat.engine.resources.openstack.nova.server"
 _AWS = "heat.engine.resources.aws.ec2.instance"
-# Heat's internals, each with the parameters that the plug-in names. Every
-# Heat from 22 (2024.1) to 27 has them.
+# Heat's internals, each with the parameters that the plug-in names. A class
+# keeps its own as attributes. Every Heat from 22 (2024.1) to 27 has them.
 _NEEDED = {
     "heat.engine.api:format_stack_preview": "",
+    "heat.engine.environment:Environment.user_env_as_dict": "",
+    "heat.engine.stack:Stack": (
+        "action convergence current_traversal owner_id status tenant_id"
+    ),
     "heat.engine.stack:Stack.converge_stack": (
         "template action new_stack pre_converge"
     ),
@@ -21,6 +25,7 @@ _NEEDED = {
     "heat.engine.stack:Stack.state_set": "action status reason",
     "heat.engine.stack:Stack.timeout_secs": "",
     "heat.engine.template:Template.load": "",
+    "heat.engine.update:StackUpdate": "existing_stack new_stack",
     "heat.engine.update:StackUpdate.preview": "",
     "heat.objects.resource:Resource.get_all_active_by_stack": "",
     "heat.objects.stack:Stack.get_all_by_root_owner_id": "",

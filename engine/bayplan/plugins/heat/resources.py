@@ -19,8 +19,8 @@ class _StrictHintMixin:
     stack: Any
     context: Any
 
-    def _scheduler_hints(self, given: Any) -> Any:
-        found = super()._scheduler_hints(given)  # type: ignore[misc]
+    def _scheduler_hints(self, *args: Any, **kwargs: Any) -> Any:
+        found = super()._scheduler_hints(*args, **kwargs)  # type: ignore[misc]
         root = stack_objects.Stack.get_by_id(
             self.context, self.stack.root_stack_id(), eager_load=False
         )
