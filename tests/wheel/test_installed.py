@@ -47,6 +47,18 @@ def call(folder, *argv):
     return done
 
 
+def python_3_9():
+    """pyenv puts a stand-in on the PATH, which fails unless 3.9 is chosen."""
+    pyenv = Path(os.environ.get("PYENV_ROOT") or Path.home() / ".pyenv")
+    for found in (
+        *pyenv.glob("versions/3.9.*/bin/python3.9"),
+        shutil.which("python3.9"),
+    ):
+        if found and not subprocess.call([found, "-c", "import ensurepip"]):
+            return found
+    return None
+
+
 class CheckoutTest(unittest.TestCase):
     def test_tools_run_sets_itself_up_once_and_runs_the_demo(self):
         folder = Path(self.enterContext(tempfile.TemporaryDirectory()))
@@ -104,6 +116,27 @@ class WheelTest(unittest.TestCase):
         output = self.call(self.programs / "bayplan", "demo").lower()
         self.assertIn("planned", output)
         self.assertIn("refused", output)
+
+    def test_the_client_runs_on_python_3_9_and_the_libraries_of_2024_1(self):
+        if not (old := python_3_9()):
+            self.skipTest("needs Python 3.9")
+        self.call(old, "-m", "venv", "old")
+        python = self.folder / "old/bin/python"
+        pip = python, "-m", "pip"
+        pins = paths.LAB / "releases/2024.1/constraints.txt"
+
+        self.call(*pip, "install", "-c", pins, self.wheel, "oslo.messaging")
+        said = self.call(python, Path(__file__).with_name("old_caller.py"))
+
+        self.assertEqual(
+            [
+                "{'ready': True}",
+                "NotFound: no such hold",
+                "Unavailable: the engine of region RegionOne did not answer "
+                "within 1 s",
+            ],
+            said.splitlines(),
+        )
 
     def test_db_sync_creates_the_schema(self):
         database, conf = self.folder / "db.sqlite", self.folder / "db.conf"
