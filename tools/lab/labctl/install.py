@@ -89,6 +89,8 @@ def _check_python(python, release):
         [python, "-c", "import sys; print(*sys.version_info[:2])"],
         stdout=subprocess.PIPE,
     )
+    if said.returncode:
+        raise LabError(f"{python} does not run; give its full path")
     version = tuple(map(int, said.stdout.split()))
     oldest, newest = PYTHONS[release]
     if not oldest <= version <= (newest or version):
