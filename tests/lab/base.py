@@ -15,6 +15,17 @@ from tests.support import forking, lab
 OPERATOR = {"roles": ["admin"]}
 
 
+def delete_queues(lab, region):
+    with kombu.Connection(lab.amqp_url) as connection:
+        for name in (
+            f"bayplan-tracker.{region}",
+            f"bayplan.{region}",
+            f"bayplan.{region}.{socket.gethostname()}",
+            f"{region}-events.info",
+        ):
+            connection.default_channel.queue_delete(name)
+
+
 class LabEngineTest(testtools.TestCase):
     # By default, each test has its own.
     region = None
@@ -26,7 +37,7 @@ class LabEngineTest(testtools.TestCase):
         self.lab = self.useFixture(lab.Lab())
         self.nova = self.lab.admin.compute
         self.region = self.region or f"test-{uuid.uuid4().hex[:8]}"
-        self.addCleanup(self.delete_queues)
+        self.addCleanup(delete_queues, self.lab, self.region)
         folder = self.useFixture(fixtures.TempDir()).path
         self.engine = self.useFixture(
             EngineProcess(
@@ -82,13 +93,3 @@ class LabEngineTest(testtools.TestCase):
         execute(f"CREATE DATABASE {name}")
         self.addCleanup(execute, f"DROP DATABASE {name}")
         return url.set(database=name).render_as_string(hide_password=False)
-
-    def delete_queues(self):
-        with kombu.Connection(self.lab.amqp_url) as connection:
-            for name in (
-                f"bayplan-tracker.{self.region}",
-                f"bayplan.{self.region}",
-                f"bayplan.{self.region}.{socket.gethostname()}",
-                f"{self.region}-events.info",
-            ):
-                connection.default_channel.queue_delete(name)

@@ -3,6 +3,7 @@
 import re
 
 from bayplan.executor.haproxy import refresh
+from tests.lab import base
 from tests.lab.applying import ApplyCase
 from tests.unit.service.story import eventually
 
@@ -68,7 +69,7 @@ class BalancerMembersTest(ApplyCase):
 
         self.engine.kill()
         self.delete(servers["web-1"])
-        self.delete_queues()
+        base.delete_queues(self.lab, self.region)
         self.engine.start()
         self.await_members("web-0")
 

@@ -86,13 +86,13 @@ def hosts_of(plan):
     return [server["host"] for server in plan["servers"]]
 
 
-def eventually(probe, seconds=60):
+def eventually(probe, seconds=60, pause=0.05):
     """Return the first true value that `probe` gives."""
     deadline = time.monotonic() + seconds
     while not (value := probe()):
         if time.monotonic() > deadline:
             raise AssertionError(f"{probe} did not come true")
-        time.sleep(0.05)
+        time.sleep(pause)
     return value
 
 
