@@ -3,10 +3,10 @@
 import contextlib
 import random
 
-from tests.differential.engine import Bayplan
 from tests.differential.cases import Cases
 from tests.differential.cloud import Cloud
 from tests.differential.configurations import Configured
+from tests.differential.engine import Bayplan
 from tests.differential.nova import Nova
 
 
