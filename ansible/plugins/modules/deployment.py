@@ -278,7 +278,7 @@ class Task:
     def _require_completion(self, run: Doc) -> None:
         if run["status"] == "completed":
             return
-        if run["status"] == "rolled-back" and not run["not_undone"]:
+        if run_format.wholly_undone(run):
             self.result["changed"] = False
         lines = list(runs.run(run))
         if not run_format.at_rest(run):

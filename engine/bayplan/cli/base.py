@@ -3,17 +3,19 @@
 import abc
 import argparse
 import contextlib
+import datetime
 import enum
 import json
 import logging
 import os
+import time
 from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from cliff import app, command
 
 from bayplan.formats import fields, loading, snapshot
-from bayplan.formats.text.layout import escaped
+from bayplan.formats.text.layout import escaped, moment
 from bayplan.model import builder, errors
 from bayplan.model.cloud import Cloud
 
@@ -62,6 +64,7 @@ class Command(command.Command):
         # Without a name, cliff skips its slow search for hooks.
         super().__init__(application, options)
         self._offline: Cloud | None = None
+        self._region: str | None = None
 
     def get_epilog(self) -> str:
         return self.epilog
@@ -111,6 +114,7 @@ class Command(command.Command):
         from bayplan.cli import remote
 
         with remote.connect(self.app.options) as engine:
+            self._region = engine.status["region"]
             if engine.status.get("stale"):
                 tell(self.app, "warning: the engine's cluster model is stale")
             yield engine
@@ -147,6 +151,16 @@ class Command(command.Command):
             self.say([as_html(doc)])
         else:
             self.say(as_text(doc))
+
+    def origin(self, args: argparse.Namespace) -> str:
+        """Say where a page's facts came from, and when."""
+        source, seconds = f"Region {self._region}", time.time()
+        if (file := vars(args).get("snapshot")) is not None:
+            source = f"Snapshot {os.path.basename(file)}"
+            with contextlib.suppress(OSError):
+                seconds = os.path.getmtime(file)
+        when = datetime.datetime.fromtimestamp(seconds, datetime.UTC)
+        return f"{source}, as of {moment(when.isoformat())}."
 
     def cloud_to_draw(self, args: argparse.Namespace) -> Cloud | None:
         """Return the snapshot, or the engine's cloud if policy allows."""

@@ -12,7 +12,7 @@ from bayplan.model.deployment import Member
 from bayplan.model.ledger import Hold, MemberRecords, Slot
 from bayplan.model.project_resources import NOTHING, MemberResources, Port
 from bayplan.model.resources import Amounts
-from bayplan.model.run import JournalEntry, Run, StepStatus
+from bayplan.model.run import JournalEntry, Run, RunStatus, StepStatus
 from bayplan.model.step import ON_MEMBER_RESOURCES, Action
 
 _APPLYING_SPEC = (
@@ -84,7 +84,10 @@ def hold(run: Run, journal: Journal) -> Hold:
     ]
     if slots:
         slots[0] = dataclasses.replace(slots[0], charge=quota.held)
-    return Hold(run.id, run.deployment, tuple(slots), None, run.id, True)
+    paused = run.status is RunStatus.PAUSED
+    return Hold(
+        run.id, run.deployment, tuple(slots), None, run.id, True, paused
+    )
 
 
 def member_records(

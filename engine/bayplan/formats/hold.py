@@ -16,6 +16,7 @@ _PUBLIC = (
     "expires_at",
     "manifest",
     "running",
+    "paused",
 )
 _PUBLIC_SLOT = ("group", "flavor")
 
@@ -29,7 +30,7 @@ def write(hold: Hold) -> Doc:
         "expires_at": hold.expires_at and write_time(hold.expires_at),
         "slots": list(map(write_slot, hold.slots)),
         "manifest": manifest.write(hold.deployment),
-    } | ({"running": True} if hold.running else {})
+    } | {flag: True for flag in ("running", "paused") if getattr(hold, flag)}
 
 
 def write_slot(slot: Slot) -> Doc:
@@ -88,6 +89,7 @@ def parse(doc: object) -> Hold:
         expires_at=found.get("expires_at"),
         plan_id=found.get("plan_id"),
         running=running,
+        paused=found.get("paused", False),
     )
 
 
@@ -128,5 +130,6 @@ _HOLD: fields.Readers = {
     "expires_at": _time,
     "slots": fields.list_of(parse_slot, 4 * MAX_SERVERS),
     "running": fields.flag,
+    "paused": fields.flag,
     "manifest": fields.anything,
 }

@@ -96,6 +96,7 @@ def write_audit(audit: Audit) -> Doc:
                 "domain": each.domain,
                 "servers": each.servers,
                 "answer": each.answer.value,
+                "code": each.code,
                 "message": each.message,
             }
             for each in audit.headroom

@@ -115,6 +115,11 @@ def at_rest(doc: Doc) -> bool:
     return bool(doc["ended"] or doc["status"] == RunStatus.PAUSED)
 
 
+def wholly_undone(doc: Doc) -> bool:
+    """Say whether a run has left everything as it found it."""
+    return doc["status"] == RunStatus.ROLLED_BACK and not doc["not_undone"]
+
+
 def _write_failure(failure: Failure) -> Doc:
     return dataclasses.asdict(failure) | {"at": write_time(failure.at)}
 

@@ -50,6 +50,7 @@ def summary(step: Step) -> Doc:
     if isinstance(step, Move):
         doc |= {
             "project": step.project,
+            "name": step.name,
             "state": step.state,
             "shelved": step.shelved,
         }
@@ -60,7 +61,7 @@ def for_tenant(doc: Doc) -> Doc:
     """Hide which server a move is of: it may be another project's."""
     if "shelved" not in doc:
         return doc
-    hidden = dict.fromkeys(("server", "uuid", "project", "state"))
+    hidden = dict.fromkeys(("server", "uuid", "name", "project", "state"))
     return doc | hidden | {"reason": "another server makes room"}
 
 
@@ -127,6 +128,7 @@ _STEP: fields.Readers = {
     "balanced": fields.flag,
     "attachments": attachments.parse,
     "project": fields.text,
+    "name": fields.any_text,
     "state": fields.text,
     "shelved": fields.flag,
 }

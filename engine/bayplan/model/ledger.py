@@ -47,6 +47,16 @@ class Hold:
     # Whether Bayplan itself is carrying the plan out. Then the slots follow
     # the plan's steps: they are any size, and no server fills them.
     running: bool = False
+    # Whether that plan waits for somebody to resume it.
+    paused: bool = False
+
+    @property
+    def plan_status(self) -> str:
+        """Name a running hold's plan, and say what would end it."""
+        plan = f"plan {self.plan_id or self.id} for {self.deployment.name}"
+        if self.paused:
+            return f"{plan} is paused: resume it, roll it back or cancel it"
+        return f"{plan} is being carried out: wait for it, or cancel it"
 
 
 @dataclass(frozen=True, slots=True)

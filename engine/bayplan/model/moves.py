@@ -12,6 +12,7 @@ from bayplan.model.deployment import Deployment
 from bayplan.model.plan import Plan
 from bayplan.model.resources import Amounts
 from bayplan.model.rule import RuleType
+from bayplan.model.server import GROUP_RULE, ServerGroup
 from bayplan.model.step import Step
 
 
@@ -50,6 +51,12 @@ class RuleKey(NamedTuple):
     def __str__(self) -> str:
         return "/".join(filter(None, (self.deployment, self.name)))
 
+    def label(self, groups: Mapping[str, ServerGroup]) -> str:
+        """Return what messages call it: a Nova group goes by its name."""
+        group = groups.get(self.name.removeprefix(GROUP_RULE))
+        nova = not self.deployment and self.name.startswith(GROUP_RULE)
+        return group.cause if group and nova else str(self)
+
 
 @dataclass(frozen=True, slots=True)
 class Violation:
@@ -71,6 +78,8 @@ class Move(Step):
     """A migrate or an evacuate, with `key`, `source`, `takes` and `frees`."""
 
     project: str | None = None
+    # The server's name in Nova. An adopted member's differs from its id.
+    name: str | None = None
     # The vm_state to restore, since an evacuation or an unshelve changes it.
     state: str = "active"
     # If set, the move is two steps: a stop, which shelves and offloads the
@@ -180,8 +189,9 @@ class Headroom:
     domain: str
     servers: int
     answer: Survival
-    # If the answer is no: what one of the servers lacks.
+    # If the answer is no: why one of the servers could not, as in Stranded.
     message: str | None = None
+    code: str | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -125,6 +125,11 @@ class PlanSummary(TypedDict):
     deployment: Optional[str]
     outcome: str
     created_at: str
+    purpose: str
+    # The automation that made it, if no caller asked.
+    automation: Optional[str]
+    # Its run's status or, for a proposal, "proposed" or "stale".
+    status: Optional[str]
 
 
 class Hold(TypedDict):

@@ -180,6 +180,11 @@ class OpenStackSource:
             raise NotFound(f"no project {name_or_id!r}")
         return ids[0]
 
+    def project_names(self) -> Mapping[str, str]:
+        body = self._keystone.get("/projects")
+        with self._keystone.parsing():
+            return {str(r["id"]): str(r["name"]) for r in body["projects"]}
+
     def quota(self, project_id: str, policy: PlacementPolicy) -> Amounts:
         return self._limits.of(project_id, policy)
 

@@ -101,7 +101,7 @@ def _plan(
         warnings += resource_planning.warnings(found.current, found.pairs)
     if hold := cloud.ledger.holds.get(deployment.key):
         warnings.append(
-            f"Another plan for {deployment.name} is being carried out."
+            f"Another plan comes first, as {hold.plan_status}."
             if hold.running
             else f"{deployment.name} already has a hold, whose room this plan "
             "counts as free."

@@ -177,7 +177,7 @@ class Engine:
         self._downloads = Downloads()
         self.endpoints = [
             RegionEndpoint(*base, self.outbox, driver, self._downloads),
-            PlanEndpoint(*base, holds),
+            PlanEndpoint(*base, holds, moves),
             RunEndpoint(*base, applies, RunActions(region, applies, tracker)),
             OrphanEndpoint(*base, driver),
             MoveEndpoint(*base, moves, recreation),

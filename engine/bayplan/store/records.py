@@ -15,6 +15,13 @@ Doc = dict[str, Any]
 Name = tuple[str, ...]
 
 
+class StoredPlan(NamedTuple):
+    sequence: int
+    doc: Doc
+    # None if it has not been carried out.
+    run_status: str | None
+
+
 class HoldState(enum.StrEnum):
     ACTIVE = "active"
     RELEASED = "released"

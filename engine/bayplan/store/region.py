@@ -19,6 +19,7 @@ from bayplan.store.records import (
     HoldRecord,
     HoldState,
     IdempotencyRecord,
+    StoredPlan,
 )
 from bayplan.store.runs import RunStore
 from bayplan.store.tables import (
@@ -28,6 +29,7 @@ from bayplan.store.tables import (
     plans,
     receipts,
     regions,
+    runs,
 )
 
 
@@ -77,7 +79,7 @@ class RegionStore:
             held = connection.execute(query.where(active)).all()
             query = self._select(deployments.c.document, deployments.c.project)
             recorded = connection.execute(query).all()
-            runs = self.runs.unended(connection)
+            unended = self.runs.unended(connection)
             of_heat = stacks.load(connection, self.region)
             found = findings.load(connection, self.region)
         records = itertools.starmap(documents.load_deployment, recorded)
@@ -85,10 +87,10 @@ class RegionStore:
             sequence,
             new_holds=list(itertools.starmap(documents.load_hold, held)),
             deployments={each.deployment.key: each for each in records},
-            runs={run.id: run for run, _ in runs},
+            runs={run.id: run for run, _ in unended},
             entries={
                 run.id: {entry.step.id: entry for entry in entries}
-                for run, entries in runs
+                for run, entries in unended
             },
             stacks={each.key: each for each in of_heat},
             findings=dict(found),
@@ -116,16 +118,19 @@ class RegionStore:
         row = self._first(query.where(plans.c.id == plan_id))
         return documents.load(*row) if row else None
 
-    def plan_summaries(
+    def list_plans(
         self,
         project: str | None,
         deployment: str | None,
         before: int | None,
         limit: int,
-    ) -> list[tuple[int, Doc]]:
-        """Return sequence numbers and summaries, newest first."""
-        fields = plans.c["id", "project", "deployment", "outcome"]
-        query = self._select(plans.c.sequence, plans.c.created_at, *fields)
+    ) -> Iterator[StoredPlan]:
+        """Yield plans, newest first. Only one is unpacked at a time."""
+        query = self._select(
+            plans.c.sequence, plans.c.document, runs.c.document
+        )
+        own = (runs.c.region == plans.c.region) & (runs.c.id == plans.c.id)
+        query = query.select_from(plans.outerjoin(runs, own))
         if project is not None:
             query = query.where(plans.c.project == project)
         if deployment is not None:
@@ -135,13 +140,9 @@ class RegionStore:
         query = query.order_by(plans.c.sequence.desc()).limit(limit)
         with self._database.reading() as connection:
             rows: Sequence[Sequence[Any]] = connection.execute(query).all()
-        summaries = []
-        for sequence, created_at, *values in rows:
-            pairs = zip(fields.keys(), values, strict=True)
-            doc = {key: value or None for key, value in pairs}
-            doc["created_at"] = f"{created_at.isoformat()}Z"
-            summaries.append((sequence, doc))
-        return summaries
+        for sequence, plan, run in rows:
+            status = documents.load(run)["status"] if run else None
+            yield StoredPlan(sequence, documents.load(plan), status)
 
     def events(
         self, after: int, project: str | None, limit: int, max_bytes: int

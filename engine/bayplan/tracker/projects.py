@@ -1,8 +1,10 @@
-"""A cache of project ids and quotas, which no notification reports."""
+"""A cache of project ids, names and quotas, which no notification reports."""
 
 import logging
+import math
 import threading
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Collection, Mapping
 
 from cachetools import FIFOCache
 
@@ -16,6 +18,8 @@ LOG = logging.getLogger(__name__)
 PROJECTS = 10_000
 PROJECT_SECONDS = 300.0
 QUOTA_SECONDS = 30.0
+# Between reads of all names, if one is missing or Keystone is failing.
+NAMES_SECONDS = 30.0
 
 
 class Projects:
@@ -28,6 +32,8 @@ class Projects:
         # With the time at which each was read.
         self._projects = FIFOCache[str, tuple[str, float]](PROJECTS)
         self._quotas = FIFOCache[str, tuple[Amounts, float]](PROJECTS)
+        self._names: Mapping[str, str] = {}
+        self._names_asked_at = -math.inf
 
     def project(self, name_or_id: str) -> str:
         """Return a project's id; NotFound if there is no such project."""
@@ -44,6 +50,26 @@ class Projects:
         with self._lock:
             self._projects[name_or_id] = found, self._clock()
         return found
+
+    def names(self, ids: Collection[str]) -> Mapping[str, str]:
+        """Return names by id, leaving out any that two domains share.
+
+        They are only for show, so a failure leaves the last known ones.
+        """
+        with self._lock:
+            complete = all(each in self._names for each in ids)
+            age = self._clock() - self._names_asked_at
+            if age < (PROJECT_SECONDS if complete else NAMES_SECONDS):
+                return self._names
+            self._names_asked_at = self._clock()
+        try:
+            found = self._source.project_names()
+        except Unavailable as fault:
+            LOG.warning("Cannot read the names of projects: %s", fault)
+        else:
+            uses = Counter(found.values())
+            self._names = {k: v for k, v in found.items() if uses[v] == 1}
+        return self._names
 
     def quota(self, project_id: str, fresh: bool = False) -> Amounts | None:
         """Return a project's limits, or None if they cannot be read."""

@@ -152,6 +152,9 @@ class Source(Protocol):
     def project(self, name_or_id: str) -> str:
         """Return a project's id, or raise NotFound."""
 
+    def project_names(self) -> Mapping[str, str]:
+        """Return the projects' names, by id. Some may be left out."""
+
     def quota(self, project_id: str, policy: PlacementPolicy) -> Amounts:
         """Return the limits that a project has."""
 

@@ -62,6 +62,9 @@ class StaticSource:
     def project(self, name_or_id: str) -> str:
         return name_or_id
 
+    def project_names(self) -> Mapping[str, str]:
+        return {}
+
     def quota(self, project_id: str, policy: PlacementPolicy) -> Amounts:
         return self.cloud.quotas.get(project_id, {})
 

@@ -6,7 +6,7 @@ import re
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any
 
 from cachetools import FIFOCache
@@ -226,6 +226,9 @@ class Tracker:
 
     def project(self, name_or_id: str) -> str:
         return self._projects.project(name_or_id)
+
+    def project_names(self, ids: Collection[str]) -> Mapping[str, str]:
+        return self._projects.names(ids)
 
     def quota(self, project_id: str, fresh: bool = False) -> Amounts | None:
         return self._projects.quota(project_id, fresh)

@@ -53,8 +53,12 @@ def step(number, *after, action="create", server=None):
     }
 
 
+def view_of(page):
+    return json.loads(re.search(r'id="view">(.*)</script>', page)[1])
+
+
 def hosts_on(page):
-    view = json.loads(re.search(r'id="view">(.*)</script>', page)[1])
+    view = view_of(page)
     racks = [rack for z in view["hosts"]["zones"] for rack in z["racks"]]
     return {host["name"]: host for rack in racks for host in rack["hosts"]}
 

@@ -167,7 +167,7 @@ class StoreTest(testtools.TestCase):
         upper.commit(decision(1))
         self.assertEqual(Change(0), lower.load())
         self.assertEqual(([], False), lower.events(0, None, 9, 999))
-        self.assertEqual([], lower.plan_summaries(None, None, None, 9))
+        self.assertEqual([], [*lower.list_plans(None, None, None, 9)])
         self.assertIsNone(lower.hold("hold-1"))
         lower.commit(decision(1))
 
@@ -188,8 +188,8 @@ class StoreTest(testtools.TestCase):
             self.assertEqual(
                 str(number), store.idempotency_record(text, text).answer_id
             )
-            ((_, summary),) = store.plan_summaries(text, "shop", None, 9)
-            self.assertEqual(text, summary["project"])
+            (plan,) = store.list_plans(text, "shop", None, 9)
+            self.assertEqual(text, plan.doc["project"])
 
     def test_a_document_may_have_many_megabytes(self):
         noise = random.Random(1).randbytes(4 * 2**20).hex()

@@ -1,10 +1,12 @@
 """The files under etc/ keep up with the code."""
 
 import re
+import textwrap
 
 import testtools
 
 from bayplan.conf import opts
+from bayplan.plugins import connection
 from bayplan.service.rpc import policy
 from tests.support import paths
 
@@ -31,3 +33,21 @@ class SamplesTest(testtools.TestCase):
             {rule.name: rule.check_str for rule in policy.list_rules()},
             dict(re.findall(r'(?m)^#"(.*)": "(.*)"$', text)),
         )
+
+
+class InstallGuideTest(testtools.TestCase):
+    """It is read as a plain file too, so it includes nothing by directive."""
+
+    def setUp(self):
+        super().setUp()
+        self.text = (paths.ROOT / "doc/source/install/install.rst").read_text()
+
+    def test_it_quotes_the_short_configuration(self):
+        sample = (ETC / "bayplan.conf").read_text()
+        settings = sample[sample.index("[DEFAULT]") :]
+        self.assertIn(textwrap.indent(settings, " " * 6), self.text)
+
+    def test_it_gives_each_option_of_the_plug_ins_and_its_default(self):
+        for option in connection.OPTIONS:
+            default = f"``{option.default}``" if option.default else ""
+            self.assertRegex(self.text, f"(?m)^``{option.dest}`` +{default}")

@@ -128,6 +128,9 @@ class FakeSource:
     def project(self, name_or_id):
         return self._answer("project", f"id-of-{name_or_id}")
 
+    def project_names(self):
+        return self._answer("project_names", {})
+
     def quota(self, project_id, policy):
         return self._answer("quota", self.quotas.get(project_id, {}))
 

@@ -113,7 +113,7 @@ def _only_hold(holds: Sequence[Doc], word: str) -> Doc:
 
 
 class ListPlans(base.Command):
-    """List the plans that apply and reserve have stored, newest first."""
+    """List the stored plans and proposals, newest first."""
 
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:
         base.add_format(parser)
@@ -143,7 +143,12 @@ class ShowPlan(base.Command):
     def take_action(self, args: argparse.Namespace) -> None:
         with self.engine() as engine:
             doc = engine.client.get_plan(engine.context, args.id)
-        self.show(args, doc, moves.any_plan, plan_page.write)
+        self.show(
+            args,
+            doc,
+            moves.any_plan,
+            lambda d: plan_page.write(d, origin=self.origin(args)),
+        )
 
 
 class ListDeployments(base.Command):

@@ -111,7 +111,9 @@ class _MoveCommand(runs.RunCommand):
             args,
             doc,
             text.plan,
-            lambda d: plan_page.write(d, self.cloud_to_draw(args)),
+            lambda d: plan_page.write(
+                d, self.cloud_to_draw(args), origin=self.origin(args)
+            ),
         )
         return plan_requests.EXITS[doc["outcome"]]
 
@@ -276,4 +278,4 @@ class Audit(base.Command):
     def _page(self, args: argparse.Namespace, doc: Doc) -> str:
         if (cloud := self.cloud_to_draw(args)) is None:
             raise Forbidden("policy does not allow bayplan:get_snapshot")
-        return audit_page.write(doc, cloud)
+        return audit_page.write(doc, cloud, self.origin(args))

@@ -157,7 +157,8 @@ class Plan(base.Command):
                 and member.group in groups
                 and groups[member.group].boot_from_volume
             }
-        return plan_page.write(doc, self.cloud_to_draw(args), on_volumes)
+        cloud = self.cloud_to_draw(args)
+        return plan_page.write(doc, cloud, on_volumes, self.origin(args))
 
     def _plan_stack(
         self, args: argparse.Namespace, file: loading.File

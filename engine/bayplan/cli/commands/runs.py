@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from bayplan.cli import base, consent, plan_requests, progress
 from bayplan.cli.base import Exit
 from bayplan.formats import Doc, fields, loading, manifest, saved_plan
+from bayplan.formats import run as run_format
 from bayplan.formats.text import moves, runs
 from bayplan.model.deployment import MAX_SERVERS, OnFailure
 from bayplan.model.errors import InvalidInput, NotFound
@@ -59,9 +60,10 @@ class RunCommand(base.Command):
             )
             # With --no-wait, a partial plan keeps its own exit status.
             status = status if args.no_wait else ending
+            changed = doc["changed"] or bool(run["purpose"])
             doc = doc | {
                 "run": run,
-                "changed": doc["changed"] or bool(run["purpose"]),
+                "changed": changed and not run_format.wholly_undone(run),
             }
         lines = [
             *(runs.run(doc["run"]) if doc["run"] else ()),

@@ -47,20 +47,24 @@ class Snapshot(base.Command):
                 doc = engine.client.get_snapshot(
                     engine.context, project=base.own_project(args)
                 )
-        save_snapshot(self.app, doc, args.file, args.format)
+        save_snapshot(self.app, doc, args.file, args.format, self.origin(args))
 
 
-def _serialized(doc: Doc, kind: str) -> Iterable[str]:
+def _serialized(doc: Doc, kind: str, origin: str) -> Iterable[str]:
     if kind in ("html", "htm"):
-        return [clouds.write(snapshot.read(doc, "the snapshot"))]
+        return [clouds.write(snapshot.read(doc, "the snapshot"), origin)]
     as_yaml = kind in ("yaml", "yml")
     return dumping.as_yaml(doc) if as_yaml else dumping.as_json(doc)
 
 
 def save_snapshot(
-    application: app.App, doc: Doc, name: str, kind: str | None = None
+    application: app.App,
+    doc: Doc,
+    name: str,
+    kind: str | None = None,
+    origin: str = "",
 ) -> None:
-    pieces = _serialized(doc, kind or Path(name).suffix.lower()[1:])
+    pieces = _serialized(doc, kind or Path(name).suffix.lower()[1:], origin)
     if name == _STDOUT:
         application.stdout.writelines(pieces)
         return

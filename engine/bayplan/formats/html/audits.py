@@ -7,13 +7,21 @@ from bayplan.formats.html import clouds, hosts, page
 from bayplan.formats.html.hosts import Marks
 from bayplan.formats.html.page import Note
 from bayplan.formats.text.layout import counted
+from bayplan.formats.text.names import project_of
 from bayplan.model.cloud import Cloud
 from bayplan.model.fleet import HOST
 
 _WORST_FIRST = "no", "undecided", "yes"
+# By a headroom's code.
+_CAUSES = {
+    "capacity": "No headroom if it fails",
+    "no-host": "If it fails, no other host suits one of its servers",
+    "rule": "If it fails, a rule leaves one of its servers no host",
+}
+_REFUSED = "If it fails, Nova would not evacuate one of its servers"
 
 
-def write(doc: Doc, cloud: Cloud) -> str:
+def write(doc: Doc, cloud: Cloud, origin: str = "") -> str:
     """Draw an audit over the hosts of the audited cloud."""
     broken = len(doc["violations"])
     view = page.ViewModel(
@@ -25,15 +33,20 @@ def write(doc: Doc, cloud: Cloud) -> str:
         [_violations(doc, cloud), _orphans(doc), _headroom(doc)],
         hosts.of_cloud(cloud, _marks(doc, cloud)),
     )
-    return page.write(view)
+    return page.write(view, origin)
 
 
 def _marks(doc: Doc, cloud: Cloud) -> Marks:
-    rules = {key: v["rule"] for v in doc["violations"] for key in v["uuids"]}
+    rules = {
+        key: clouds.rule_name(each["rule"], cloud)
+        for each in doc["violations"]
+        for key in each["uuids"]
+    }
     marks = clouds.residents(cloud, rules)
     for violation in doc["violations"]:
+        name = clouds.rule_name(violation["rule"], cloud)
         for host in violation["hosts"]:
-            marks.alerts[host].append(f"Breaks {violation['rule']}")
+            marks.alerts[host].append(f"Breaks {name}")
     for host in {orphan["host"] for orphan in doc["orphans"]}:
         marks.alerts[host].append("Has an orphaned allocation")
     for each in doc["unlabelled"]:
@@ -41,7 +54,9 @@ def _marks(doc: Doc, cloud: Cloud) -> Marks:
         marks.alerts[each["host"]].append(f"Has no {levels}")
     for each in doc["headroom"]:
         if each["level"] == HOST and each["answer"] == "no":
-            marks.alerts[each["domain"]].append("No headroom if it fails")
+            marks.alerts[each["domain"]].append(
+                _CAUSES.get(each.get("code", "capacity"), _REFUSED)
+            )
     return marks
 
 
@@ -56,7 +71,7 @@ def _notes(doc: Doc) -> list[Note]:
         )
         remark = f", with {undecided:,} undecided." if undecided else "."
         tone = "bad" if no else "warn" if undecided else "good"
-        notes.append(Note(tone, "Headroom", text + remark))
+        notes.append(Note(tone, "Failures", text + remark))
     if unlabelled := len(doc["unlabelled"]):
         text = f"Missing on {counted(unlabelled, 'host')}."
         notes.append(Note("warn", "Labels", text))
@@ -66,14 +81,16 @@ def _notes(doc: Doc) -> list[Note]:
 def _violations(doc: Doc, cloud: Cloud) -> Doc:
     rows: list[list[object]] = [
         [
-            each["rule"],
+            clouds.rule_name(each["rule"], cloud),
+            project_of(each),
             [_name(key, cloud) for key in each["uuids"]],
             each["hosts"],
             each["message"],
         ]
         for each in doc["violations"]
     ]
-    return page.table("Broken rules", rows, "Rule", "Servers", "Hosts", "How")
+    headings = "Rule", "Project", "Servers", "Hosts", "How"
+    return page.table("Broken rules", rows, *headings)
 
 
 def _name(key: str, cloud: Cloud) -> str:
@@ -108,4 +125,4 @@ def _headroom(doc: Doc) -> Doc:
         for each in lacking
     ]
     headings = "Level", "Name", "Servers", "Why"
-    return page.table("Headroom lacking or undecided", rows, *headings)
+    return page.table("Failures not shown to be survived", rows, *headings)

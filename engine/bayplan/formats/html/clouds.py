@@ -9,9 +9,10 @@ from bayplan.formats.html.hosts import Marks, Tag
 from bayplan.formats.text.layout import counted
 from bayplan.model.cloud import Cloud
 from bayplan.model.fleet import ZONE, HostState
+from bayplan.model.moves import RuleKey
 
 
-def write(cloud: Cloud) -> str:
+def write(cloud: Cloud, origin: str = "") -> str:
     states = Counter(host.state for host in cloud.fleet.hosts)
     not_up = [f"{n:,} {s}" for s, n in states.items() if s != HostState.UP]
     view = page.ViewModel(
@@ -23,7 +24,7 @@ def write(cloud: Cloud) -> str:
         [_resources(cloud)],
         hosts.of_cloud(cloud, residents(cloud, {})),
     )
-    return page.write(view)
+    return page.write(view, origin)
 
 
 def size(cloud: Cloud) -> str:
@@ -35,6 +36,11 @@ def size(cloud: Cloud) -> str:
         "server": len(cloud.servers),
     }
     return ", ".join(counted(n, noun) for noun, n in counts.items() if n)
+
+
+def rule_name(rule: str, cloud: Cloud | None) -> str:
+    """Return a rule's id, but a server group's name in place of its UUID."""
+    return RuleKey("", "", rule).label(cloud.server_groups if cloud else {})
 
 
 def residents(cloud: Cloud, broken: Mapping[str, str]) -> Marks:

@@ -15,6 +15,7 @@ document.body.append(
     element("p", "", view.summary),
     search.box,
   ),
+  element("p", "origin", view.origin),
   paged(element("div", "notes"), view.notes, 8, note),
   element(
     "main",

@@ -42,11 +42,15 @@ def table(title: str, rows: list[list[object]], *headings: str) -> Doc:
     }
 
 
-def write(view: ViewModel) -> str:
-    """Return a page in ASCII, which any terminal's encoding can carry."""
+def write(view: ViewModel, origin: str = "") -> str:
+    """Return a page in ASCII, which any terminal's encoding can carry.
+
+    `origin` says of which cloud and time it is.
+    """
     style = _asset("page.css")
     script = "\n".join(_asset(f"{name}.js") for name in _SCRIPTS)
-    data = json.dumps(_printable(view._asdict()), separators=(",", ":"))
+    shown = view._asdict() | {"origin": origin}
+    data = json.dumps(_printable(shown), separators=(",", ":"))
     return _asset("page.html").format(
         style=style,
         style_hash=_hash(style),

@@ -3,17 +3,20 @@
 from collections.abc import Collection, Iterator
 
 from bayplan.formats import Doc
-from bayplan.formats.html import effects, graph, hosts, page
+from bayplan.formats.html import clouds, effects, graph, hosts, page
 from bayplan.formats.html.page import Note
-from bayplan.formats.text import changes, drift
-from bayplan.formats.text.layout import ALARM, counted
+from bayplan.formats.text import changes, drift, names
+from bayplan.formats.text.layout import ALARM, counted, moment
 from bayplan.model.cloud import Cloud
 
 _TONES = {"planned": "good", "unchanged": "good", "refused": "bad"}
 
 
 def write(
-    doc: Doc, cloud: Cloud | None = None, on_volumes: Collection[str] = ()
+    doc: Doc,
+    cloud: Cloud | None = None,
+    on_volumes: Collection[str] = (),
+    origin: str = "",
 ) -> str:
     """Draw a plan, over the cloud that it was made on if that is known.
 
@@ -34,22 +37,34 @@ def write(
         doc["outcome"],
         _TONES.get(doc["outcome"], "warn"),
         " ".join(summary),
-        [*(Note("bad", "Caution", a) for a in alarms), *_notes(doc)],
-        [_servers(doc), _funnels(doc)],
+        [*(Note("bad", "Caution", a) for a in alarms), *_notes(doc, cloud)],
+        [_servers(doc), _moves(doc), _funnels(doc)],
         hosts.of_cloud(cloud, marks)
         if cloud
         else hosts.of_names(places, marks),
         graph.stages(doc["steps"]),
     )
-    return page.write(view)
+    return page.write(view, " ".join([origin, *_facts(doc)]).strip())
 
 
-def _notes(doc: Doc) -> Iterator[Note]:
+def _facts(doc: Doc) -> Iterator[str]:
+    if "created_at" in doc:
+        yield f"Plan {doc['id']}, made at {moment(doc['created_at'])}."
+    owners = map(
+        names.project_of, [doc, *doc["steps"], *doc.get("stranded", ())]
+    )
+    if projects := sorted(set(filter(None, owners))):
+        yield f"Project{'s' * (len(projects) > 1)}: {', '.join(projects)}."
+
+
+def _notes(doc: Doc, cloud: Cloud | None) -> Iterator[Note]:
     # For a plan of moves, the refusal only summarizes these.
     stuck = [*doc.get("stranded", ()), *doc.get("unmended", ())]
     for each in stuck:
-        lead = "Stays" if "id" in each else "Broken"
-        yield Note("bad", lead, each["message"])
+        if "id" in each:
+            yield Note("bad", "Stays", names.left_behind(each))
+        else:
+            yield Note("bad", "Broken", each["message"])
     if (refusal := doc["refusal"]) and not stuck:
         yield Note("bad", "Refused", refusal["message"])
         if conflict := ", ".join(refusal["conflict"]):
@@ -62,7 +77,8 @@ def _notes(doc: Doc) -> Iterator[Note]:
     for downtime in doc.get("downtime", ()):
         yield Note("warn", "Downtime", downtime["message"])
     if repaired := doc.get("mended"):
-        yield Note("good", "Repairs", ", ".join(repaired))
+        rules = (clouds.rule_name(rule, cloud) for rule in repaired)
+        yield Note("good", "Repairs", ", ".join(rules))
     for each in doc.get("drift", ()):
         found, remedy = changes.value(each["found"]), drift.remedy(each)
         text = f"{each['id']} has {each['name']} {found}: {remedy}."
@@ -98,6 +114,15 @@ def _servers(doc: Doc) -> Doc:
     ]
     headings = "Action", "Server", "Flavor", "From", "Host", "Change"
     return page.table("Servers", rows, *headings)
+
+
+def _moves(doc: Doc) -> Doc:
+    rows: list[list[object]] = [
+        [names.action_of(s), names.moved(s), names.project_of(s), s["uuid"]]
+        for s in doc["steps"]
+        if "shelved" in s
+    ]
+    return page.table("Moves", rows, "Action", "Server", "Project", "UUID")
 
 
 def _funnels(doc: Doc) -> Doc:

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from bayplan.formats import Doc
 from bayplan.formats.text import layout
 from bayplan.formats.text.layout import escaped, table
+from bayplan.formats.text.names import project_of
 from bayplan.model.resources import DISK_GB, MEMORY_MB, PCPU, VCPU
 
 _MAX_ROWS = 40
@@ -51,7 +52,7 @@ def host(doc: Doc) -> Iterator[str]:
         for name, capacity in doc["capacity"].items()
     ]
     rows = [
-        (c["server"], c["id"], c["project"], _pairs(c["resources"]))
+        (c["server"], c["id"], project_of(c), _pairs(c["resources"]))
         for c in doc["consumers"]
     ]
     return layout.sections(
@@ -73,7 +74,7 @@ def _expiry(hold: Doc) -> str:
 
 def holds(docs: Sequence[Doc]) -> Iterator[str]:
     rows = (
-        (h["id"], h["deployment"], h["project"], len(h["slots"]), _expiry(h))
+        (h["id"], h["deployment"], project_of(h), len(h["slots"]), _expiry(h))
         for h in docs
     )
     return table(["ID", "DEPLOYMENT", "PROJECT", "SLOTS", "EXPIRES"], rows)
@@ -84,7 +85,7 @@ def hold(doc: Doc) -> Iterator[str]:
         ("hold", doc["id"]),
         ("state", doc["state"]),
         ("deployment", doc["deployment"]),
-        ("project", doc["project"]),
+        ("project", project_of(doc)),
         ("plan", doc["plan_id"]),
         ("expires", _expiry(doc)),
     ]
@@ -104,9 +105,22 @@ def ended_hold(doc: Doc) -> Iterator[str]:
 
 
 def plans(docs: Sequence[Doc]) -> Iterator[str]:
-    keys = "id", "deployment", "project", "outcome"
-    rows = ([*map(p.get, keys), layout.moment(p["created_at"])] for p in docs)
-    return table([*map(str.upper, keys), "CREATED"], rows)
+    headings = "ID", "PURPOSE", "DEPLOYMENT", "PROJECT", "OUTCOME", "STATUS"
+    return table(
+        [*headings, "CREATED"],
+        (
+            (
+                each["id"],
+                each.get("purpose"),
+                each["deployment"],
+                project_of(each),
+                each["outcome"],
+                each.get("status"),
+                layout.moment(each["created_at"]),
+            )
+            for each in docs
+        ),
+    )
 
 
 def deployments(docs: Sequence[Doc]) -> Iterator[str]:
@@ -115,7 +129,7 @@ def deployments(docs: Sequence[Doc]) -> Iterator[str]:
         (
             (
                 each["name"],
-                each["project"],
+                project_of(each),
                 each["status"],
                 each["health"],
                 len(each["servers"]),

@@ -5,8 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
 from bayplan.formats import Doc
-from bayplan.formats.text import layout, plans
-from bayplan.formats.text.names import action_of
+from bayplan.formats.text import layout, names, plans
 
 _MAX_ROWS = 24
 _MAX_NOTES = 10
@@ -23,8 +22,8 @@ def plan(doc: Doc) -> Iterator[str]:
     return layout.sections(
         [f"{doc['purpose']}: {doc['outcome']}"],
         _steps(doc),
-        _notes("Stays: ", _messages(doc["stranded"])),
-        _notes("Still needed: ", _messages(doc.get("dependents", ()))),
+        _notes("Stays: ", _left(doc["stranded"])),
+        _notes("Still needed: ", _left(doc.get("dependents", ()))),
         _notes("Still broken: ", _messages(doc["unmended"])),
         _notes(f"{layout.ALARM} Downtime: ", _messages(doc["downtime"])),
         _notes("Undecided: ", _messages(filter(None, [doc["undecided"]]))),
@@ -42,20 +41,25 @@ def _room(doc: Doc) -> Iterator[str]:
 
 
 def _steps(doc: Doc) -> list[str]:
+    moves = [step for step in doc["steps"] if "shelved" in step]
+    # A snapshot that was written by hand may have no projects or UUIDs.
+    owners = len({step["project"] for step in moves}) > 1
+    named = owners or any(step["uuid"] != step["server"] for step in moves)
     rows = [
         [
             step["id"],
-            action_of(step),
-            step["server"],
+            names.action_of(step),
+            names.moved(step),
+            *[names.project_of(step), step["uuid"]] * named,
             step["source"],
             None if step["action"] == "stop" else step["host"],
             ",".join(map(str, step["after"])) or None,
             step["reason"],
         ]
-        for step in doc["steps"]
-        if "shelved" in step
+        for step in moves
     ]
-    headings = "STEP", "ACTION", "SERVER", "FROM", "TO", "AFTER", "REASON"
+    headings = ["STEP", "ACTION", "SERVER", *["PROJECT", "UUID"] * named]
+    headings += "FROM", "TO", "AFTER", "REASON"
     return layout.listing(_MAX_ROWS, headings, rows)
 
 
@@ -123,6 +127,10 @@ def _headroom(domains: Sequence[Doc]) -> Iterator[str]:
 
 def _messages(entries: Iterable[Doc]) -> list[str]:
     return [entry["message"] for entry in entries]
+
+
+def _left(entries: Iterable[Doc]) -> list[str]:
+    return list(map(names.left_behind, entries))
 
 
 def any_plan(doc: Doc) -> Iterator[str]:

@@ -20,6 +20,27 @@ def action_of(step: Doc) -> str:
     return "cold-migrate" if action == "migrate" and cold else action
 
 
+def project_of(doc: Doc) -> str | None:
+    """Return the name of a document's project, or else its id."""
+    return doc.get("project_name") or doc.get("project")
+
+
+def moved(step: Doc) -> str:
+    """Name a move's server, also as Nova does if that differs."""
+    server, name = str(step["server"]), step.get("name")
+    same = name in (None, server, server.partition("/")[2])
+    return server if same else f"{server} ({name})"
+
+
+def left_behind(doc: Doc) -> str:
+    """Say why a server stays or needs a host, and which server that is."""
+    message: str = doc["message"]
+    if doc["uuid"] in (None, doc["id"]):
+        return message
+    owner = f", of project {project_of(doc)}" if doc["project"] else ""
+    return f"{message} It is {doc['uuid']}{owner}."
+
+
 def group_of(server: str) -> str:
     """Return db for shop/db-0, and web/*/server for web/0/server."""
     if member := Member.parse(server):

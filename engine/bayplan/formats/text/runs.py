@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from bayplan.formats import Doc
 from bayplan.formats.text import drift, layout
 from bayplan.formats.text.layout import escaped, moment, notes
-from bayplan.formats.text.names import action_of
+from bayplan.formats.text.names import action_of, project_of
 
 _MAX_ROWS = 40
 _ARRIVALS = ("create", "migrate", "resize", "evacuate")
@@ -55,8 +55,10 @@ def run(doc: Doc) -> Iterator[str]:
         status += f", and stopping to be {doc['stopping'].replace('-', ' ')}"
     total = progress["total"] - progress["dropped"]
     done = f"{progress['done']:,} of {total:,} steps done"
+    steps = layout.counted(progress["done"], "step")
+    if doc["status"] == "completed" and progress["failed"]:
+        done = f"{steps} done, {progress['failed']:,} failed and planned again"
     if doc["status"] == "cancelled":
-        steps = layout.counted(progress["done"], "step")
         done = f"{steps} done, {progress['dropped']:,} dropped"
     if until := doc["waits_until"]:
         done = f"deadline {moment(until)}"
@@ -90,7 +92,7 @@ def deployment(doc: Doc) -> Iterator[str]:
     last, failure = doc["run"], doc["last_failure"]
     facts = [
         ("deployment", doc["name"]),
-        ("project", doc["project"]),
+        ("project", project_of(doc)),
         ("status", doc["status"]),
         ("health", doc["health"]),
     ]

@@ -99,6 +99,8 @@ def _if_it_failed(
             return Headroom(level, domain, servers, Survival.YES)
         if least.stranded:
             key = max(waiting, key=lambda key: bounds.fits_nowhere(state, key))
-            why = stranded_servers.explained(state, key, proved=True).message
-            return Headroom(level, domain, servers, Survival.NO, why)
+            why = stranded_servers.explained(state, key, proved=True)
+            return Headroom(
+                level, domain, servers, Survival.NO, why.message, why.code
+            )
     return Headroom(level, domain, servers, Survival.UNDECIDED)

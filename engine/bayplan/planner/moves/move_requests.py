@@ -59,13 +59,14 @@ def limited_to_rules(
 ) -> MoveRequest:
     """Limit a repair to some broken rules, named as an audit names them."""
     broken = [each.rule for each in moves.verdict(cloud).broken]
-    known = list(map(str, broken))
+    words = {k: {str(k), k.label(cloud.server_groups)} for k in broken}
+    known = sorted(set[str]().union(*words.values()))
     for name in sorted(set(names).difference(known)):
         raise InvalidInput(f"no broken rule {name!r}{suggestion(name, known)}")
     return dataclasses.replace(
         request,
         options=dataclasses.replace(request.options, fenced=frozenset()),
-        rules=tuple(key for key in broken if str(key) in names),
+        rules=tuple(key for key in broken if words[key] & set(names)),
     )
 
 

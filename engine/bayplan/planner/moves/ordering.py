@@ -138,6 +138,7 @@ class _Graph:
                 takes=None if stops else slot(move.host, move.takes),
                 frees=None if stops else slot(move.source, move.frees),
                 project=server.project,
+                name=server.name,
                 state=server.state,
                 shelved=shelved,
                 cold=cold,

@@ -55,10 +55,10 @@ def of_moves(purpose: Purpose, state: SearchState) -> MovePlan:
         if purpose is Purpose.REBALANCE:
             return "to rebalance"
         if move.key in repairs:
-            return f"to keep {repairs[move.key].key}"
+            return f"to keep {repairs[move.key].label}"
         for instance in start.affinities(move.key):
             if not task.to_place.keys().isdisjoint(instance.sides):
-                return f"to keep {instance.key}"
+                return f"to keep {instance.label}"
         return "to make room"
 
     steps, shelved = ordering.steps(task, state.of_existing(), reason)
@@ -129,7 +129,7 @@ def of_search(
     undecided = None
     if (stranded or still_broken) and not found.does_all_it_can:
         undecided = unproved(budget, found.out_of_time)
-    if waiting := [str(each.key) for each in deferred if each.key in left]:
+    if waiting := [each.label for each in deferred if each.key in left]:
         undecided = UndecidedReason(
             "server-state",
             f"Servers of {formatting.listed(waiting)} are being built or "
@@ -139,7 +139,7 @@ def of_search(
     plan = dataclasses.replace(
         plan,
         outcome=Outcome.PARTIAL if plan.steps else outcome,
-        refusal=None if undecided else _refusal(plan),
+        refusal=None if undecided else _refusal(task.cloud, plan),
         undecided=undecided,
     )
     return verified(task.cloud, plan)
@@ -174,14 +174,14 @@ def _still_broken(
     return tuple(violation for _, violation in broken(cloud, again))
 
 
-def _refusal(plan: MovePlan) -> Refusal:
+def _refusal(cloud: Cloud, plan: MovePlan) -> Refusal:
     messages = [server.message for server in plan.stranded]
     messages += (each.message for each in plan.dependents)
     messages += (violation.message for violation in plan.still_broken)
     if (more := len(messages) - _MOST_MESSAGES) > 0:
         messages[_MOST_MESSAGES:] = [f"There are {more:,} more."]
     conflict = [name for server in plan.stranded for name in server.conflict]
-    conflict += (str(violation.rule) for violation in plan.still_broken)
+    conflict += (v.rule.label(cloud.server_groups) for v in plan.still_broken)
     code = "server-state" if plan.dependents else "rule"
     return Refusal(
         plan.stranded[0].code if plan.stranded else code,
@@ -205,8 +205,8 @@ def _downtime(state: SearchState, instance: RuleInstance) -> Downtime:
     return Downtime(
         instance.key,
         keys,
-        f"{instance.key} is shelved to be moved: {names} will be off from the "
-        "first stop until each is unshelved.",
+        f"{instance.label} is shelved to be moved: {names} will be off from "
+        "the first stop until each is unshelved.",
     )
 
 
@@ -229,9 +229,9 @@ def _shortfalls(start: SearchState, end: SearchState) -> Iterator[Shortfall]:
         count = 0 if instance.hard else end.counts(instance).excess()
         if count and count > start.counts(instance).excess():
             yield Shortfall(
-                str(instance.key),
+                instance.label,
                 count,
-                f"{instance.key} is not fully kept: {count} of its servers "
+                f"{instance.label} is not fully kept: {count} of its servers "
                 "would have to be elsewhere.",
             )
 

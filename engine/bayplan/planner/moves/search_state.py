@@ -145,7 +145,7 @@ class SearchState:
         exclusive = dict(self._exclusive)
         for instance in self.rules.of(key):
             if instance.holds_throughout:
-                counts, cause = self.counts(instance), str(instance.key)
+                counts, cause = self.counts(instance), instance.label
                 passes = self.passes(instance, key)
                 yield HostFilter(f"ruled out by {cause}", passes, cause)
                 level = counts.level
@@ -172,7 +172,7 @@ class SearchState:
         """Yield where it can go alone and worsen no affinity or spread."""
         for instance in self.rules.of(key):
             if instance.holds_at_end and instance not in exempt:
-                counts, cause = self.counts(instance), str(instance.key)
+                counts, cause = self.counts(instance), instance.label
                 level = counts.level
                 excess = counts.excess_by_target(self.domain(level, key))
                 passes = excess[level.codes] <= self.initial_excess(instance)

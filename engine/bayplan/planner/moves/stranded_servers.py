@@ -23,7 +23,7 @@ def explained(state: SearchState, key: str, proved: bool) -> Stranded:
     """Tell what is in its way once the plan's moves are made."""
     task, server = state.task, state.task.cloud.servers[key]
     name, (keys, instances) = server.label, state.colocated(key)
-    names = sorted(str(instance.key) for instance in instances)
+    names = sorted(instance.label for instance in instances)
 
     def stranded(code: str, why: str, *conflict: str) -> Stranded:
         verb = "cannot move" if proved else "stays, though a way may exist"
@@ -54,7 +54,7 @@ def explained(state: SearchState, key: str, proved: bool) -> Stranded:
             return stranded(reason[0], why, *names)
     for instance in instances:
         if instance.nova_affinity and not task.allowed(key).any():
-            group = str(instance.key)
+            group = instance.label
             why = f"all of {group} has to be shelved to move"
             if task.down[task.homes(instance)].any():
                 why = "Nova evacuates it only to a host that has a member of "
@@ -161,7 +161,7 @@ def _running_plans(cloud: Cloud, hosts: set[str]) -> Iterator[Dependent]:
                 key.project,
                 host,
                 "plan",
-                f"Plan {plan_id} for {key.name} needs {host} for its steps or "
-                "its rollback: wait for it to end, or cancel it.",
+                f"A plan needs {host} for its steps or its rollback, as "
+                f"{hold.plan_status}.",
                 plan_id=plan_id,
             )

@@ -84,7 +84,7 @@ class Task:
             return "server-state", "Nova is moving it already"
         hold = owner and self.cloud.ledger.holds.get(owner)
         if hold and hold.running:
-            return "server-state", "a plan for it is being carried out"
+            return "server-state", hold.plan_status
         if self.cloud.is_protected(server) and not options.move_protected:
             if not leaving:
                 return "protected", "it is protected"
@@ -267,7 +267,7 @@ class Task:
     def _host_filters_of(
         self, instance: RuleInstance, key: str
     ) -> Iterator[HostFilter]:
-        inputs, cause = self.inputs, str(instance.key)
+        inputs, cause = self.inputs, instance.label
         level = inputs.columns.level(instance.rule.level)
         if level.name != HOST:
             labelled = level.codes != level.unlabelled

@@ -119,7 +119,7 @@ class RuleChecker:
             excess,
             tuple(sorted(involved)),
             tuple(sorted({s.host or "" for s in involved.values()})),
-            f"{instance.key} is broken: "
+            f"{instance.label} is broken: "
             f"{self._wrong(counts, involved.values())}.",
         )
 

@@ -46,6 +46,11 @@ class RuleInstance:
     pending: bool = False
 
     @property
+    def label(self) -> str:
+        """What messages call it. Unlike `key`, it need not be unique."""
+        return self.rule.name if self.nova else str(self.key)
+
+    @property
     def hard(self) -> bool:
         return not self.rule.soft
 

@@ -102,7 +102,8 @@ def move_faults(
             and instance.domain(name) != instance.domain(move.source)
             and _breaks(cloud, instance, server, name, arriving)
         ):
-            yield f"{instance.key} would be broken on {name}"
+            rule = instance.key.label(cloud.server_groups)
+            yield f"{rule} would be broken on {name}"
 
 
 def _breaks(

@@ -137,6 +137,12 @@ class MoveManager:
                     tx.change.idempotency_record = call.record(doc["id"])
         return self._region.plan_with_run(doc["id"])
 
+    def is_stale(self, doc: Doc) -> bool:
+        """Say whether `carry_out` would now refuse a stored plan."""
+        plan, request = request_format.load_plan(doc)
+        state = self._region.snapshot()
+        return bool(self._faults(state, plan, request, _NONE))
+
     def plan_and_commit(
         self,
         request: MoveRequest,

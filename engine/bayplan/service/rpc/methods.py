@@ -36,7 +36,8 @@ def call(method: Callable[..., Doc]) -> Callable[..., Doc]:
     """Open a method to callers whom the policy rule of its name allows.
 
     It takes the Caller that its object's `identify` makes of the context,
-    and then the call's arguments as keywords only.
+    and then the call's arguments as keywords only. Its answer passes through
+    the object's `with_names`.
     """
     parameters = {
         name: parameter
@@ -56,6 +57,7 @@ def call(method: Callable[..., Doc]) -> Callable[..., Doc]:
                 doc = method(self, caller, **checked)
             except ConsentRequired as needed:
                 doc = _question(needed, sees_hosts)
+            doc = self.with_names(doc)
             self.observe(method.__name__, "ok", time.monotonic() - began)
             return doc
         except UnsafePlan:

@@ -11,7 +11,7 @@ from bayplan.executor import move_journal, refused_hosts
 from bayplan.model import consent
 from bayplan.model.errors import Conflict, InvalidInput, UnsafePlan
 from bayplan.model.moves import MovePlan, Purpose
-from bayplan.model.run import Failure, Run, RunStatus, Stopping
+from bayplan.model.run import Failure, JournalEntry, Run, RunStatus, Stopping
 from bayplan.service.maintenance.moves import Exclusions, MoveManager
 from bayplan.service.state.region import Region
 from bayplan.service.state.transaction import Transaction
@@ -97,16 +97,19 @@ def _follow(run: Run, tx: Transaction, plan: MovePlan) -> None:
     )
 
 
+def _described(failed: JournalEntry) -> str:
+    name, key = failed.step.server, failed.step.key
+    cause = f" ({failed.detail})" if failed.detail else ""
+    return f"{name}{f' ({key})' * (key != name)}: {failed.error}{cause}."
+
+
 def _end(tx: Transaction, run: Run, plan: MovePlan | None) -> None:
     """`plan` is the last one, which says what is left to do."""
     assert run.move_request
     # A rebalance is planned again only for moves that it has yet to make.
     short = plan and (not plan.fits or plan.purpose is Purpose.REBALANCE)
     failed = move_journal.failures(tx.state.journal(run.id), bool(short))
-    left = [
-        f"{e.step.server}: {e.error}{f' ({e.detail})' if e.detail else ''}."
-        for e in failed
-    ]
+    left = list(map(_described, failed))
     if plan:
         told = {entry.step.key for entry in failed}
         left += (s.message for s in plan.stranded if s.key not in told)

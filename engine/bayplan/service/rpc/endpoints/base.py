@@ -20,7 +20,7 @@ from bayplan.model.plan_options import DEFAULT_OPTIONS, PlanOptions
 from bayplan.service.deployments import scaling
 from bayplan.service.planning.calls import KeyedCall
 from bayplan.service.planning.manager import PlanningManager, Request
-from bayplan.service.rpc import arguments
+from bayplan.service.rpc import arguments, project_names
 from bayplan.service.rpc.methods import Observer
 from bayplan.service.rpc.policy import Caller
 from bayplan.service.state.region import Region
@@ -42,6 +42,12 @@ class BaseEndpoint:
 
     def identify(self, context: Doc) -> Caller:
         return Caller(self.enforcer, context, self.tracker.project)
+
+    def with_names(self, doc: Doc) -> Doc:
+        if asked := doc.get("consent_required"):
+            plan = asked["plan"] and self.with_names(asked["plan"])
+            return {"consent_required": asked | {"plan": plan}}
+        return project_names.added(doc, self.tracker.project_names)
 
     def project(self, caller: Caller, project: str | None) -> str:
         if owner := caller.acting_for(project) or self.default_project:

@@ -1,5 +1,6 @@
 """The RPC methods that make and read plans and holds."""
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -16,6 +17,8 @@ from bayplan.model.errors import (
 from bayplan.model.plan_options import PlanOptions
 from bayplan.planner.capacity import counting
 from bayplan.service.deployments.holds import HoldManager
+from bayplan.service.maintenance import plan_listing
+from bayplan.service.maintenance.moves import MoveManager
 from bayplan.service.notifications import events
 from bayplan.service.planning import manager
 from bayplan.service.planning.calls import WaitOptions
@@ -34,6 +37,7 @@ from bayplan.store.records import HoldRecord, HoldState
 @dataclass
 class PlanEndpoint(BaseEndpoint):
     holds: HoldManager
+    moves: MoveManager
 
     @call
     def plan(
@@ -166,10 +170,15 @@ class PlanEndpoint(BaseEndpoint):
         limit: int = DEFAULT_LIMIT,
     ) -> Doc:
         before = None if marker is None else paging.number(marker)
-        rows = self.region.store.plan_summaries(
+        found = self.region.store.list_plans(
             caller.listing_for(project), deployment, before, limit + 1
         )
-        return paging.page(((str(at), row) for at, row in rows), limit)
+        summary = functools.partial(
+            plan_listing.summary, self.region, self.moves
+        )
+        return paging.page(
+            ((str(p.sequence), summary(p)) for p in found), limit
+        )
 
     @call
     def get_hold(self, caller: Caller, *, hold_id: str) -> Doc:

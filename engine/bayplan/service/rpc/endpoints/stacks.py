@@ -28,6 +28,10 @@ class StackEndpoint(BaseEndpoint):
     stacks: StackManager
     host_filter: HostFilter
 
+    def with_names(self, doc: Doc) -> Doc:
+        """Heat and Nova's scheduler are never kept waiting for Keystone."""
+        return doc
+
     @call
     def plan_stack(
         self,
@@ -42,7 +46,8 @@ class StackEndpoint(BaseEndpoint):
         owner = self.project(caller, project)
         deadline = self.deadline(time_limit)
         plan = self.stacks.preview(owner, name, stack, previous, deadline)
-        return shown_plan(caller, plan_format.write(plan))
+        doc = shown_plan(caller, plan_format.write(plan))
+        return BaseEndpoint.with_names(self, doc)
 
     @call
     def reserve_stack(
