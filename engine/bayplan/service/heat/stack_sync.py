@@ -191,9 +191,11 @@ class StackSync:
         }
         complete = listed.status == "COMPLETE"
         rolled_back = listed.action == "ROLLBACK"
-        if (source := templates.digest(bundle)) != record.templates.source:
+        source, wanted = templates.digest(bundle), record.templates.wanted
+        if (unplanned := source != record.templates.source) or wanted.unknowns:
             removed = stack_records.removed(each.path for each in resources)
             wanted = self._template(record, bundle | {"removed": removed}, ids)
+        if unplanned:
             # After a failure, a server may be as either template has it.
             built = stack_records.as_built(record)
             built = built if built.servers else wanted
@@ -204,15 +206,17 @@ class StackSync:
             complete = complete or listed.action not in _BUILDING
         elif listed.action not in _BUILDING:
             complete, rolled_back = record.complete, record.rolled_back
-        # A template may not say how many servers a group has.
-        unforeseen = {
-            each.id: each.path
-            for each in resources
-            if each.type in _SERVERS
-            and each.path in ids
-            and each.id in cloud.servers
-        }
-        if record.templates.wanted.unknowns:
+        # A template may not say how many servers a group has, and a failed
+        # update leaves some that its template has dropped.
+        if record.templates.wanted.unknowns or (unplanned and not complete):
+            unforeseen = {
+                each.id: each.path
+                for each in resources
+                if each.type in _SERVERS
+                and each.path in ids
+                and each.path not in wanted.details.external
+                and each.id in cloud.servers
+            }
             servers = {**unforeseen, **record.servers}
             record = dataclasses.replace(record, servers=servers)
         ended = stack_records.ended(

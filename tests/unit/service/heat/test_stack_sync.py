@@ -196,6 +196,36 @@ class SyncTest(StackCase):
 
         self.assertEqual(self.old(bundle, ["g/0", "g/1"]), self.on_record())
 
+    def test_a_hidden_parameter_that_may_not_change_refuses_no_preview(self):
+        bundle = template(a=server(key_name={"get_param": "secret"}))
+        masked, real = (with_secret(bundle, v) for v in ("******", "real"))
+        fixed = {"resources": {"a": {"restricted_actions": "replace"}}}
+        for each in (masked, real):
+            each["template"]["parameters"]["secret"]["immutable"] = True
+            each["environment"]["resource_registry"] = fixed
+        self.old(masked, "a")
+
+        self.assertEqual("unchanged", self.preview(real)["outcome"])
+
+    def test_a_failed_update_keeps_the_servers_that_it_was_to_delete(self):
+        ids = self.old(template(a=server()), "ab", state="UPDATE_FAILED")
+
+        self.assertEqual((ids, "failed"), (self.on_record(), self.status()))
+        (change,) = self.preview(template(a=server()))["changes"]
+        self.assertEqual("delete", change["way"])
+
+    def test_a_server_that_it_only_refers_to_is_left_to_its_own_stack(self):
+        theirs = self.boot("node0")
+        external = {"type": "OS::Nova::Server", "external_id": theirs}
+        failed = {"name": "other", "state": "CREATE_FAILED"}
+        self.heat.has(template(a=external), {"a": theirs}, **failed)
+        self.sync()
+
+        self.heat.has(template(a=server()), {"a": theirs})
+        self.sync()
+
+        self.assertEqual({"a": theirs}, self.on_record())
+
     def test_a_member_that_was_removed_long_ago_stays_removed(self):
         bundle = template(g=group(2))
         self.old(bundle, ["g/0", "g/2"])
