@@ -1,14 +1,17 @@
-"""What Heat does when the engine turns it away, or only previews."""
+"""What Heat does when the engine turns it away, is moving, or previews."""
 
+import itertools
 import types
 from unittest import mock
 
+from bayplan.model.errors import Busy
 from tests.unit.plugins.story import PluginCase
 from tests.unit.service.heat.test_stacks import rule, server, template
 from tests.unit.service.story import ADMIN
 
 PLAIN = template(a=server())
 RULED = template(a=server(), b=server(), r=rule("anti-affinity", "a", "b"))
+MOVING = {"refusal": None, "undecided": None, "moving": True, "servers": ["a"]}
 
 
 def a_stack(bundle, state="CREATE_COMPLETE", project="alpha", traversal="t1"):
@@ -80,6 +83,41 @@ class SupersededTest(HeatCase):
             a_stack(RULED, "CREATE_FAILED", traversal="next")
         )
         self.assertEqual([], self.holds())
+
+
+class WaitTest(HeatCase):
+    def seconds_waited(self, answers):
+        """Update a stack whose timeout is 600 s, while a server moves."""
+        self.now = 0
+
+        def sleep(seconds):
+            self.now += seconds
+
+        clock = types.SimpleNamespace(monotonic=lambda: self.now, sleep=sleep)
+        self.patch(self.calls, "time", clock)
+        engine = mock.Mock(**{"get_stack_moves.side_effect": answers})
+        engine.reserve_stack.return_value = MOVING
+        self.patch(self.calls.LINK, "_connected", lambda: engine)
+        stack = a_stack(PLAIN)
+        operation = self.calls.Operation(stack, "UPDATE", stack.t, 600)
+        self.assertEqual("", operation.refusal())
+
+        operation.wait_for_moves()
+
+        first, again = (c.kwargs for c in engine.reserve_stack.call_args_list)
+        self.assertEqual(first["key"], again["replans"])
+        return self.now
+
+    def test_it_ends_with_the_move_whatever_goes_wrong_meanwhile(self):
+        answers = [MOVING, Busy("later"), KeyError(), {"servers": []}]
+
+        self.assertEqual(3, self.seconds_waited(answers))
+
+    def test_a_long_move_leaves_the_update_half_of_its_timeout(self):
+        self.assertEqual(300, self.seconds_waited(itertools.repeat(MOVING)))
+
+    def test_a_silent_engine_gets_only_the_time_for_a_takeover(self):
+        self.assertEqual(120, self.seconds_waited(Busy("later")))
 
 
 class PreviewTest(HeatCase):

@@ -67,7 +67,8 @@ class Operation:
         """Nova refuses most changes to a server while it is being moved."""
         if not self._may_wait:
             return
-        deadline = time.monotonic() + self._seconds
+        # A move can take hours, and the update may not concern its server.
+        deadline = time.monotonic() + self._seconds / 2
         trusted_until = time.monotonic() + _TAKEOVER * bool(self._planned)
         while True:
             # Whatever is raised here would fail the stack.
