@@ -162,6 +162,8 @@ class HostChoice:
     never: frozenset[str] = frozenset()
     # Whether it names the host in its zone, so that Nova runs no filter.
     forced: bool = False
+    # Whether its flavor is unknown, and so may be any that a host is kept for.
+    any_flavor: bool = False
 
     def allows(self, host: str) -> bool:
         named = self.only is None or host in self.only

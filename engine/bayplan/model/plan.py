@@ -166,7 +166,8 @@ class Refusal:
     """Why the request is impossible."""
 
     # Stable: "no-host", "capacity", "rule", "quota", "protected",
-    # "availability", "address", "disk", "attachment" or "fencing".
+    # "availability", "address", "disk", "attachment", "fencing" or
+    # "not-allowed".
     code: str
     message: str
     tenant_message: str

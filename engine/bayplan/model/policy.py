@@ -200,8 +200,13 @@ class PlacementPolicy:
 
     def for_choice(self, choice: HostChoice | None) -> "PlacementPolicy":
         """Nova runs no filter for a server that names its host."""
-        forced = choice and choice.forced
-        return replace(self, filters=frozenset()) if forced else self
+        policy = self
+        if choice and choice.forced:
+            policy = replace(policy, filters=frozenset())
+        if choice and choice.any_flavor:
+            policy = policy.with_filter(Filter.TYPE_AFFINITY, False)
+            policy = replace(policy, isolated_aggregates=False)
+        return policy
 
     def with_filter(self, name: str, on: bool) -> "PlacementPolicy":
         change = self.filters.union if on else self.filters.difference

@@ -31,6 +31,7 @@ from bayplan.model.stack import Details
 _T = TypeVar("_T")
 # The properties of a server that placement depends on.
 _PLACING = "flavor", "availability_zone", "scheduler_hints"
+_NETWORK_SOURCES = "allocate_network", "network", "port", "subnet", "uuid"
 _DELETION_POLICIES = "Delete", "Retain", "Snapshot"
 # How alike two types' names are, if one is the other with a slip or two.
 _SLIP = 0.93
@@ -178,15 +179,26 @@ def _faults(
 
 def _of_server(of: Resource) -> Iterator[Fault]:
     yield from block_devices.faults(of)
-    networks, groups = (
-        of.properties["networks"],
-        of.properties["security_groups"],
-    )
-    listed = [each for each in items(networks) if isinstance(each, dict)]
-    if len(listed) > 1 and any("allocate_network" in each for each in listed):
-        yield Fault("allocate_network cannot go with others", networks.place)
-    if items(groups) and any(each.get("port") for each in listed):
-        yield Fault("cannot go with a port in networks", groups.place)
+    networks = of.properties["networks"]
+    groups = of.properties["security_groups"]
+    listed = [
+        {key for key, value in each.items() if value not in (None, "")}
+        for each in items(networks)
+        if isinstance(each, dict)
+    ]
+    for keys in listed:
+        if keys.isdisjoint(_NETWORK_SOURCES):
+            problem = "each needs a network, port, subnet or allocate_network"
+            yield Fault(problem, networks.place)
+        if "allocate_network" in keys and len(keys) + len(listed) > 2:
+            problem = "allocate_network cannot go with anything else"
+            yield Fault(problem, networks.place)
+        if keys >= {"port", "fixed_ip"}:
+            yield Fault("fixed_ip cannot go with a port", networks.place)
+        if "port" in keys and items(groups):
+            yield Fault("cannot go with a port in networks", groups.place)
+    if (files := of.properties["personality"]).value():
+        yield Fault("Nova has dropped it; use user_data", files.place)
 
 
 def _check_deletion_policy(of: Resource) -> None:

@@ -46,7 +46,11 @@ _CLASSES: Mapping[str, type[Resource]] = {
 _HAVE_SERVERS_ELSEWHERE = {
     "AWS::RDS::DBInstance",
     "OS::Heat::Stack",
+    "OS::Magnum::Bay",
     "OS::Magnum::Cluster",
+    "OS::Sahara::Cluster",
+    "OS::Senlin::Cluster",
+    "OS::Senlin::Node",
     "OS::Trove::Cluster",
     "OS::Trove::Instance",
 }

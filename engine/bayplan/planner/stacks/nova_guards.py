@@ -17,6 +17,7 @@ from bayplan.planner.stacks.translation import ServerPosition
 
 # Nova's vm_states that will have passed by the time that Heat acts.
 _PASSING = "building", "resized"
+_NOVA = "OS::Nova::Server"
 
 
 def obstacles(
@@ -33,13 +34,27 @@ def obstacles(
         or stack.quotas
         or any(server.host or server.node for server in stack.servers)
     )
+    groups = {each.path for each in stack.server_groups} | {None}
+    own_flavors = {each.flavor.name for each in stack.flavors}
     for place in places:
         spec, change = place.spec, effects.get(place.spec.path)
         if (flavor := cloud.flavor(spec.flavor or "")) is None:
             continue
         if place.arrival is Action.CREATE:
             yield from _of_build(cloud, spec, flavor, by_tenant)
+            named = spec.server_group
+            if named not in groups and named not in cloud.server_groups:
+                # It may be too new to have been heard of.
+                yield Obstacle(
+                    spec.path, "its hint names no server group", False
+                )
         elif change and (server := cloud.servers.get(place.server or "")):
+            same = server.flavor.name == flavor.name not in own_flavors
+            if same and change.resized:
+                problem = (
+                    "Heat would resize it, but it has that flavor already"
+                )
+                yield Obstacle(spec.path, problem, False)
             yield from _of_change(
                 cloud, spec, server, flavor, change, by_tenant
             )
@@ -51,6 +66,10 @@ def _of_build(
     image, path = cloud.image(spec.image), spec.path
     if why := guards.of_build(flavor, image, spec.boot_from_volume):
         yield Obstacle(path, why.message)
+    elif image and spec.type == _NOVA and flavor.disk_gb < image.min_disk_gb:
+        # Heat asks this even where Nova does not.
+        needed = f"its image needs a disk of {image.min_disk_gb} GB"
+        yield Obstacle(path, f"{needed}, and {flavor.name} has less")
     elif not spec.digests.keys().isdisjoint(("image", "ImageId")) and (
         why := guards.of_build(flavor, image, spec.boot_from_volume, True)
     ):
@@ -96,7 +115,7 @@ def _of_change(
         advice = (
             f"Set {key}_update_policy to REPLACE for {spec.path}. It is then "
             "made anew, with empty disks."
-        ) * (spec.type == "OS::Nova::Server")
+        ) * (spec.type == _NOVA)
         for as_tenant in False, True:
             if why := guards.of_server(
                 cloud,

@@ -1,5 +1,6 @@
 """The updates that Heat does not allow, whatever room there is."""
 
+import dataclasses
 from collections.abc import Collection, Iterator, Mapping
 from typing import NamedTuple
 
@@ -7,6 +8,9 @@ from bayplan.model.stack import Stack, StackResource, UpdateAction
 from bayplan.planner.formatting import listed
 from bayplan.planner.stacks import changes
 from bayplan.planner.stacks.changes import Change
+
+# The properties of a server in which Heat turns names into ids.
+_LOOKED_UP = frozenset(["block_device_mapping_v2", "image", "networks"])
 
 
 class Obstacle(NamedTuple):
@@ -43,11 +47,17 @@ def obstacles(
             yield Obstacle(path, "the parameter is immutable, and has changed")
     found = changes.resource_changes(built, wanted, failed)
     for path, new in after.resources.items():
-        if (old := before.resources.get(path)) and not is_new(path):
+        if is_new(path):
+            continue
+        if old := before.resources.get(path):
             change = found[path]
             if path in effects:
                 change = effects[path]._replace(replacing=change.replacing)
             yield from _of_resource(path, old, new, change)
+        elif path in effects:
+            # A record has only digests, which tell no id from a name.
+            old = dataclasses.replace(new, vague=new.vague | _LOOKED_UP)
+            yield from _of_resource(path, old, new, effects[path])
     yield from _of_flavors(built, wanted, found)
 
 

@@ -15,6 +15,7 @@ from bayplan.model.deployment import (
     Deployment,
     DeploymentKey,
     Group,
+    HostChoice,
     Member,
     Strategy,
     UpdatePolicy,
@@ -38,6 +39,7 @@ _ALL_AT_ONCE = UpdatePolicy(Strategy.SURGE, 0, MAX_SERVERS, MAX_SERVERS)
 _AS_IS = Flavor("as it is", 0, 0)
 # For a new server whose flavor is not known: it counts for rules and quota.
 _UNKNOWN = Flavor("an unknown flavor", 0, 0)
+_ZONE_PROPERTIES = frozenset(["availability_zone", "AvailabilityZone"])
 _OBSOLETE_GROUP = "(leaving)"
 
 
@@ -95,7 +97,7 @@ def translate(cloud: Cloud, state: StackState) -> Translation:
     # What else sets a group apart. An image counts only if it is known.
     extras = {
         path: (
-            hints.choice(place.spec),
+            _choice(hints, place.spec),
             place.spec.image if cloud.image(place.spec.image) else None,
         )
         for path, place in hosted.items()
@@ -160,6 +162,13 @@ def translate(cloud: Cloud, state: StackState) -> Translation:
     return Translation(
         translation, deployment, options, paths, grouping.origins
     )
+
+
+def _choice(hints: Hints, spec: StackServer) -> HostChoice | None:
+    found = hints.choice(spec)
+    if spec.flavor != _UNKNOWN.name:
+        return found
+    return dataclasses.replace(found or HostChoice(None), any_flavor=True)
 
 
 def _hints(cloud: Cloud, hosted: Mapping[str, ServerPosition]) -> Hints:
@@ -292,7 +301,8 @@ def _zone(cloud: Cloud, place: ServerPosition) -> str | None:
         inside = cloud.fleet.domains(ZONE).get(spec.zone or "", ())
         named = any(spec.host == (h.service or h.name) for h in inside)
         return spec.zone if named else None
-    if spec.zone or place.arrival is not Action.CREATE:
+    unknown = not _ZONE_PROPERTIES.isdisjoint(spec.references)
+    if spec.zone or unknown or place.arrival is not Action.CREATE:
         return spec.zone
     volumes = () if policy.cross_az_attach else spec.volume_zones
     return policy.default_schedule_zone or next(iter(volumes), None)

@@ -81,9 +81,10 @@ class StackManager:
             resources = ResourceList(
                 {**record.templates.groups, **record.current}
             )
-            removed = stack_records.removed(record.current)
-            bundle = {"removed": removed if record.complete else {}} | bundle
-            subject = StackRequest(record.id, key, bundle, None, resources)
+            bundle = {"removed": stack_records.remembered(record)} | bundle
+            subject = StackRequest(
+                record.id, key, bundle, None, resources, previous
+            )
             search = StackSearch(self._planner, subject, deadline)
             return _described(search.answer())
         self._planner.require_fresh()

@@ -52,6 +52,15 @@ def removed(paths: Iterable[str]) -> dict[str, list[str]]:
     }
 
 
+def remembered(record: StackRecord) -> dict[str, list[str]]:
+    """Return the members that its resource groups will go on leaving out."""
+    found = removed(record.current) if record.complete else {}
+    for path, names in record.templates.wanted.removed.items():
+        if names:
+            found[path] = sorted({*found.get(path, ()), *names})
+    return found
+
+
 def under_way(
     record: StackRecord | None, operation: Operation
 ) -> Iterator[tuple[str, PlannedHost]]:

@@ -31,6 +31,8 @@ class StackRequest(NamedTuple):
     bundle: Doc
     previous: Doc | None
     resource_list: ResourceList
+    # A user's copy of the previous template, for what the record leaves out.
+    copy: Doc | None = None
 
 
 class Found(NamedTuple):
@@ -163,6 +165,9 @@ def _operation(
         built = templates.read(subject.previous, existing, budget)
     else:
         built = stack_records.as_built(record) if record else Stack()
+        if subject.copy is not None:
+            details = templates.read(subject.copy, existing, budget).details
+            built = dataclasses.replace(built, details=details)
     # Heat does not notice a server that was deleted outside it.
     foretold = {server.path for server in built.servers}
     known = record.servers if record else {}
@@ -173,13 +178,11 @@ def _operation(
     }
     doomed = resources.doomed(cloud, servers)
     bundle = subject.bundle | {"ids": dict(resources.ids)}
-    # Heat sends what its groups remember. For a preview, the record tells.
-    removed = {path: list(names) for path, names in built.removed.items()}
     wanted = changes.updated(
         built,
         templates.reader(bundle, budget),
         existing,
-        bundle.get("removed", removed),
+        bundle.get("removed", {}),
         resources.unhealthy,
     )
     built = templates.unmasked(built, wanted)

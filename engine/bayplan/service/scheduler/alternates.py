@@ -64,7 +64,7 @@ class Alternates:
         never the last.
         """
         cloud, own = self._cloud, self._record.planned_hosts[self._path]
-        if own.slot.host not in cloud.fleet:
+        if own.slot.host not in cloud.fleet or self._is_hinted_at():
             return
         home, hosts = cloud.fleet[own.slot.host], self._others_hosts()
         crowd = Counter(host for each in hosts.values() for host in each)
@@ -109,6 +109,14 @@ class Alternates:
                 one_is_left = True
                 for rule, domain in left:
                     occupied[rule.name].add(domain)
+
+    def _is_hinted_at(self) -> bool:
+        """Say whether another server's planned host depends on this one's."""
+        return any(
+            self._path in (*spec.same_host, *spec.different_host)
+            for spec in self._record.templates.wanted.servers
+            if spec.path in self._record.planned_hosts
+        )
 
     def _of_server_group(self) -> Iterator[Rule]:
         """Yield a rule for a group that Nova has, as the record has none."""

@@ -10,7 +10,7 @@ from tests.unit.service.heat.test_stacks import (
     server,
     template,
 )
-from tests.unit.service.story import cloud_doc
+from tests.unit.service.story import ALPHA, cloud_doc
 
 NODE = {"node.yaml": json.dumps(template(s=server())["template"])}
 
@@ -215,3 +215,82 @@ class LessThanItSeemsTest(UpdateCase):
         self.begin(template(web=scaling(1)), unhealthy=["web/ill"])
 
         self.assertEqual({"web/ill": "delete"}, self.ways())
+
+
+class PreviewOfRecordedTest(UpdateCase):
+    def preview(self, bundle, **more):
+        self.plan = self.client.plan_stack(ALPHA, bundle, name="shop", **more)
+        return self.plan
+
+    def test_a_group_remembers_even_its_last_member_s_removal(self):
+        removing = [{"resource_list": ["1"]}]
+        self.start()
+        self.create(
+            template(w=numbered(1, server(), removal_policies=removing))
+        )
+
+        self.preview(template(w=numbered(2, server())))
+
+        self.assertEqual({"w/2": "create"}, self.ways())
+
+    def test_restricted_actions_bind_its_servers(self):
+        forbidden = {"resources": {"a": {"restricted_actions": "replace"}}}
+        guarded = {"environment": {"resource_registry": forbidden}}
+        self.start()
+        self.create(template(a=server()))
+
+        renaming = self.preview(template(a=server(name="b")) | guarded)
+        replacing = self.preview(template(a=server(user_data="b")) | guarded)
+
+        self.assertEqual("planned", renaming["outcome"])
+        self.assertEqual("not-allowed", replacing["refusal"]["code"])
+
+    def test_the_previous_template_tells_of_its_parameters(self):
+        def with_value(value):
+            bundle = template(a=server())
+            declared = {"type": "string", "immutable": True}
+            bundle["template"]["parameters"] = {"p": declared}
+            return bundle | {"parameters": {"p": value}}
+
+        self.start()
+        self.create(with_value("old"))
+
+        found = self.preview(with_value("new"), previous=with_value("old"))
+
+        self.assertIn("immutable", found["refusal"]["message"])
+
+
+class LaterHostsTest(UpdateCase):
+    def test_a_server_that_another_must_join_gets_no_alternates(self):
+        beside = server(scheduler_hints={"same_host": {"get_resource": "a"}})
+        self.start(cloud_doc() | {"policy": {"filters": ["SameHostFilter"]}})
+        self.begin(template(a=server(), b=beside))
+
+        self.assertEqual([self.planned["b"]], self.ask("a"))
+
+    def test_a_flavor_that_the_stack_makes_is_held_and_then_used(self):
+        size = {"vcpus": 4, "ram": 4096, "disk": 10}
+        own = {"type": "OS::Nova::Flavor", "properties": size}
+        member = server(flavor={"get_resource": "f"})
+        self.start(cloud_doc(hosts=2, room=1))
+        self.begin(template(f=own, a=member, b=member))
+        self.assertEqual(2, self.room_held())
+
+        hosts = {self.build(path) for path in "ba"}
+
+        self.assertEqual(({"node0", "node1"}, {}), (hosts, self.held()))
+
+    def test_servers_of_unknown_flavor_are_built_within_their_rule(self):
+        member = server(flavor={"get_attr": ["r", "value"]})
+        self.start()
+
+        hosts = self.create(
+            template(
+                r={"type": "OS::Heat::RandomString"},
+                a=member,
+                b=member,
+                apart=rule("anti-affinity", "a", "b", level="rack"),
+            )
+        )
+
+        self.assertEqual(2, len(set(map(self.rack, hosts.values()))))

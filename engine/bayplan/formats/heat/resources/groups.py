@@ -227,7 +227,7 @@ class ScalingGroup(Group):
         if low > high:
             raise Fault(f"is more than {self._SIZE_KEYS[2]}", least.place)
         wanted = whole_number(desired, default=0)
-        if wanted and not low <= wanted <= high:
+        if desired.value() is not None and not low <= wanted <= high:
             fault = Fault("is outside the group's limits", desired.place)
             self.job.doubt(fault)
         return wanted or min(max(now, low), high)

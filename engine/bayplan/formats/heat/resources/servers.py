@@ -101,8 +101,12 @@ def _flavor(of: Resource) -> str | None:
     if own is None or own.type != nova_resources.FLAVOR:
         return resource.known_name(written)
     if own.is_external:
-        return resource.known_name(own.definition.whole["external_id"])
+        return _external_id(own)
     return nova_resources.flavor(own).flavor.name
+
+
+def _external_id(of: Resource) -> str | None:
+    return resource.known_name(of.definition.whole["external_id"])
 
 
 def _zone(of: Resource) -> list[str | None]:
@@ -154,7 +158,7 @@ def _group(of: Resource) -> str | None:
     if named.definition.condition_unknown:
         raise pending.NotYet
     if named.is_external:
-        return resource.known_name(named.definition.whole["external_id"])
+        return _external_id(named)
     return server_group(named).path
 
 
@@ -171,6 +175,10 @@ def _hinted(of: Resource, key: str) -> tuple[str, ...]:
             named = of.referent(resource.text(hint))
             if named is None:
                 yield _uuid(of, hint)
+            elif named.definition.condition_unknown:
+                raise pending.NotYet
+            elif named.is_external:
+                yield _external_id(named)
             elif named.type in TYPES:
                 yield named.path
             elif named.type != resource.NOTHING:

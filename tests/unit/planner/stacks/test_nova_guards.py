@@ -1,0 +1,130 @@
+"""What Nova's API turns away, a template's plan does too."""
+
+from tests.unit.formats.heat.stacks import hot, of_type, ref
+from tests.unit.planner.stacks.previews import (
+    FLAVORS,
+    PreviewTest,
+    cloud,
+    hosts_in,
+    plan,
+    running,
+    server,
+    ways,
+)
+
+ID = "11111111-2222-3333-4444-555555555555"
+DISKLESS = {"diskless": {"vcpus": 1, "ram_mb": 512, "disk_gb": 0}}
+
+
+def on_volume(flavor, volume="v", **more):
+    disks = [{"volume_id": volume}]
+    return server(flavor, image=None, block_device_mapping_v2=disks, **more)
+
+
+class BuildTest(PreviewTest):
+    def test_a_flavor_with_no_disk_needs_a_volume(self):
+        where = cloud(flavors=DISKLESS)
+
+        self.assert_refused(plan(where, hot(a=server("diskless"))), "no root")
+        self.assert_fits(plan(where, hot(a=on_volume("diskless"))))
+
+    def test_but_the_user_whom_heat_has_may_be_an_admin(self):
+        template = hot(a=server("diskless"))
+
+        found = plan(cloud(flavors=DISKLESS), template, validate=False)
+
+        self.assert_warns(found, "no root disk")
+
+    def test_heat_holds_even_an_admin_to_the_image_s_least_disk(self):
+        images = {"debian": {"min_disk_gb": 5}}
+        where = cloud(flavors=DISKLESS, known_images=images)
+
+        found = plan(where, hot(a=server("diskless")), validate=False)
+
+        self.assert_refused(found, "its image needs a disk of 5 GB")
+
+    def test_swap_is_no_larger_than_the_flavor_s(self):
+        swapping = server(block_device_mapping_v2=[{"swap_size": 64}])
+
+        self.assert_refused(plan(cloud(), hot(a=swapping)), "swap_size is 64")
+
+    def test_without_cross_az_attach_it_is_in_its_volume_s_zone(self):
+        def template(**more):
+            disk = of_type("OS::Cinder::Volume", availability_zone="az2")
+            return hot(v=disk, a=on_volume("small", ref("v"), **more))
+
+        where = cloud(policy={"cross_az_attach": False})
+
+        self.assertEqual({"a": "h3"}, hosts_in(plan(where, template())))
+        self.assert_refused(
+            plan(where, template(availability_zone="az1")), "across zones"
+        )
+
+    def test_a_server_group_that_the_project_lacks_is_named(self):
+        template = hot(a=server(scheduler_hints={"group": ID}))
+        groups = [{"id": ID, "name": "g", "policy": "affinity"}]
+
+        self.assert_warns(plan(cloud(), template), "no server group")
+        self.assertEqual(
+            (), plan(cloud(server_groups=groups), template).warnings
+        )
+
+
+class ChangeTest(PreviewTest):
+    def test_a_disk_shrinks_only_by_replacement(self):
+        old = hot(a=server("large"))
+        replacing = hot(a=server(flavor_update_policy="REPLACE"))
+
+        found = plan(cloud(), hot(a=server()), old)
+
+        self.assert_refused(found, "from 20 GB to 10 GB")
+        self.assertIn("Set flavor_update_policy", found.refusal.message)
+        self.assertEqual({"a": "replace"}, ways(plan(cloud(), replacing, old)))
+
+    def test_a_server_on_a_volume_has_no_disk_to_shrink(self):
+        old, new = hot(a=on_volume("large")), hot(a=on_volume("small"))
+
+        self.assertEqual({"a": "resize"}, ways(plan(cloud(), new, old)))
+
+    def test_a_server_with_a_vtpm_is_not_rebuilt(self):
+        specs = {"extra_specs": {"hw:tpm_version": "2.0"}}
+        where = cloud(
+            flavors={"tpm": FLAVORS["small"] | specs},
+            servers=[running("a", "h1", "tpm")],
+        )
+        old = hot(a=server("tpm", name="a"))
+        new = hot(a=server("tpm", name="a", image="new"))
+
+        self.assert_refused(plan(where, new, old), "it has a vTPM")
+
+    def test_a_paused_server_is_renamed_but_not_resized(self):
+        where = cloud(servers=[running("a", "h1", state="paused")])
+        old = hot(a=server(name="a"))
+
+        self.assert_fits(plan(where, hot(a=server(name="b")), old))
+        self.assert_refused(
+            plan(where, hot(a=server("large", name="a")), old), "paused"
+        )
+
+    def test_one_that_was_resized_by_hand_has_the_flavor_already(self):
+        where = cloud(servers=[running("a", "h1", "large")])
+        old, new = (hot(a=server(f, name="a")) for f in ("small", "large"))
+
+        self.assert_warns(plan(where, new, old), "has that flavor already")
+
+    def test_an_affinity_group_cannot_resize_away_from_its_host(self):
+        def template(flavor):
+            member = server(flavor, scheduler_hints={"group": ref("g")})
+            together = of_type("OS::Nova::ServerGroup", policies=["affinity"])
+            return hot(g=together, a=member, b=member)
+
+        old, new = template("small"), template("large")
+        staying = cloud(room=8, policy={"allow_resize_to_same_host": True})
+
+        found = plan(cloud(room=8), new, old)
+
+        self.assert_refused(found, "server-group:g")
+        self.assertEqual((), found.drift)
+        self.assertEqual(
+            hosts_in(plan(staying, old)), hosts_in(plan(staying, new, old))
+        )
