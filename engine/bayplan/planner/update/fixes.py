@@ -102,7 +102,7 @@ def _to_policies(target: TargetState, works: FixCheck) -> Iterator[Remedy]:
     looser: dict[tuple[str, str], list[Any]] = {}
     for name, pair in list(changing.items())[:_MAX_EACH]:
         policy, count = pair.group.update, pair.group.count
-        values = {
+        values: dict[str, list[Any]] = {
             "canaries": [0] * bool(policy.canaries),
             "max_in_flight": _up_to(search_state.in_flight(pair), count),
             "strategy": ["auto"] * (policy.strategy is not Strategy.AUTO),

@@ -57,9 +57,9 @@ def call(method: Callable[..., Doc]) -> Callable[..., Doc]:
                 doc = method(self, caller, **checked)
             except ConsentRequired as needed:
                 doc = _question(needed, sees_hosts)
-            doc = self.with_names(doc)
+            named: Doc = self.with_names(doc)
             self.observe(method.__name__, "ok", time.monotonic() - began)
-            return doc
+            return named
         except UnsafePlan:
             LOG.exception("The verifier rejected a plan")
             failure: BayplanError = UnsafePlan(_see_log(request_id))

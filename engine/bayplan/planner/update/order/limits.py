@@ -93,9 +93,9 @@ class Limits:
         self._emptied: dict[str | None, Limit] = {}
         for uuid in target.emptied:
             slots = (s for p in target.pairs for s in (p.old, p.confirmed))
-            left = -sum(s.server_group == uuid for s in slots if s)
+            there = sum(s.server_group == uuid for s in slots if s)
             cause = self._cloud.server_groups[uuid].cause
-            self._emptied[uuid] = Limit(cause, everywhere, np.array([left]))
+            self._emptied[uuid] = Limit(cause, everywhere, np.array([-there]))
 
     def takes(self, slot: Slot) -> list[Use]:
         uses = [*self._of_slot(slot), *self._takes.get(slot.group, ())]
