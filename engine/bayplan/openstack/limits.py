@@ -63,7 +63,7 @@ class Limits:
         if others:
             own = self._of_project(project, ids)
             unread = dict.fromkeys(others, UNREAD_LIMIT)
-            others = unread if own is None else others | own
+            others = unread if own is None else {**others, **own}
         return (
             dict.fromkeys(self._required(policy), 0)
             | others

@@ -137,8 +137,11 @@ class PluginTest(testtools.TestCase):
         self.assertTrue((self.root / "bin/bayplan-status").is_file())
 
     def test_bayplan_status_finds_fault_before_and_none_after(self):
+        # No Heat runs here to be asked.
+        self.patch(heat, "_plugin_running", lambda installation: ())
         checks = (
             nova.notifications,
+            nova.scheduler_model,
             nova.filter_enabled,
             nova.filter_link,
             nova.isolation,
@@ -158,7 +161,7 @@ class PluginTest(testtools.TestCase):
 
     def test_the_engine_gets_its_region_database_and_credentials(self):
         bundle = requests.certs.where()
-        self.stack(ENABLED_SERVICES="tls-proxy", SSL_BUNDLE_FILE=bundle)
+        self.stack(ENABLED_SERVICES="n-api,tls-proxy", SSL_BUNDLE_FILE=bundle)
         conf = self.load().engine
         session = connection.connect(conf).session
         self.assertEqual(("east", True), (conf.region, conf.aggregates.mirror))

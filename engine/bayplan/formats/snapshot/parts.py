@@ -160,7 +160,7 @@ def _filter(value: object) -> str:
     name = fields.text(value).strip()
     near = difflib.get_close_matches(name, list(Filter), 1, cutoff=0.93)
     if near and name not in near:
-        raise FieldError(f"not a filter; did you mean {near[0].value!r}?")
+        raise FieldError(f"not a filter; did you mean {str(near[0])!r}?")
     if not name.isidentifier():
         raise FieldError("not the name of a class, such as ComputeFilter")
     return name

@@ -111,10 +111,9 @@ def _why_not_rebuilt(cloud: Cloud, pair: Pair) -> Reason | str | None:
     why = guards.of_server(
         cloud, Operation.REBUILD, server, image=image, any_state=True
     )
-    if why or pair.arrival:
-        # A host that it moves to is chosen for the new image.
-        return why
-    return host_filters.why_not_rebuilt(cloud, pair.host, pair.spec.image)
+    unsuited = host_filters.why_not_rebuilt(cloud, pair.host, pair.spec.image)
+    # A host that it moves to is chosen for the new image.
+    return why or (unsuited if unsuited and not pair.arrival else None)
 
 
 def _with_repairs(cloud: Cloud, pair: Pair, adopting: bool) -> Pair:
