@@ -2,7 +2,11 @@
 
 from collections.abc import Iterable
 
+from bayplan.model.resources import INSTANCES
+
 MAX_NAMES = 4
+# On a host, unlike in a quota, that class stands for this option of Nova's.
+_CAUSES = {INSTANCES: "max_instances_per_host"}
 
 
 def listed(names: Iterable[str], conjunction: str = "and") -> str:
@@ -22,6 +26,13 @@ def counted(count: int, noun: str) -> str:
     return f"{count} {plural(count, noun, f'{noun}s')}"
 
 
+def amount_of(amount: int, resource_class: str) -> str:
+    """Word an amount of a host's room, such as "4 VCPU"."""
+    if resource_class == INSTANCES:
+        return counted(amount, "server slot")
+    return f"{amount} {resource_class}"
+
+
 def unjudged(flavor: str, subjects: Iterable[str]) -> str:
     return (
         f"`{flavor}` also depends on {listed(subjects)}, which Bayplan "
@@ -31,6 +42,6 @@ def unjudged(flavor: str, subjects: Iterable[str]) -> str:
 
 def limits(causes: Iterable[str]) -> str:
     """Return a sentence that names the causes, or "" if there are none."""
-    names = list(causes)
+    names = [_CAUSES.get(cause, cause) for cause in causes]
     verb = plural(len(names), "limit is", "limits are")
     return f" The {verb} {listed(names)}." if names else ""

@@ -91,6 +91,9 @@ class FiltersTest(SchedulerCase):
             ],
         )
         self.assert_takes(4)
+        refusal = self.plan(5).refusal
+        self.assertIn("limit is max_instances_per_host", refusal.message)
+        self.assertIn("Free 1 server slot on", str(refusal.fixes))
 
         cloud, deployment = b.read(self.snapshot, self.manifest(2))
         crowded = b.plan_to(cloud, deployment, {"w": ["h1", "h1"]})

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from bayplan.model.plan import Funnel
+from bayplan.planner.formatting import amount_of
 from bayplan.planner.placement.problem import Problem
 
 _MAX_COUNTED = 100
@@ -21,7 +22,10 @@ def of_group(problem: Problem, group: int) -> Funnel:
     need = problem.needs[group]
     conditions = [(each.label, each.passes) for each in need.host_filters]
     conditions += (
-        (f"with less than {n} {name} free", problem.usage.fits({name: n}))
+        (
+            f"with less than {amount_of(n, name)} free",
+            problem.usage.fits({name: n}),
+        )
         for name, n in problem.amounts[group].items()
     )
     left, removed = np.ones(problem.hosts, np.bool_), []

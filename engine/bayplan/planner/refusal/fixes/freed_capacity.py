@@ -11,7 +11,7 @@ from bayplan.model.plan import Fix
 from bayplan.model.resources import Amounts
 from bayplan.planner.fit.columns import Floats, Ints
 from bayplan.planner.fit.host_usage import HostUsage
-from bayplan.planner.formatting import MAX_NAMES, counted, listed
+from bayplan.planner.formatting import MAX_NAMES, amount_of, counted, listed
 from bayplan.planner.placement import greedy
 from bayplan.planner.placement.problem import Layout, Problem
 from bayplan.planner.refusal.fixes.remedy import Remedy, with_cloud
@@ -178,7 +178,7 @@ def _free(
         return with_cloud(request, used=used)
 
     def text(freed: Amounts) -> str:
-        return listed(f"{n} {name}" for name, n in freed.items())
+        return listed(amount_of(n, name) for name, n in freed.items())
 
     def on(host: str) -> str:
         what = text(amounts[host])
