@@ -19,6 +19,11 @@ PREFIX = "heat:"
 ANY = "*"
 # In a reference, comes between a resource's path and one of its attributes.
 ATTRIBUTE = "//"
+# The hints that plans do not judge, with the filters that read them.
+OTHER_HINTS = {
+    "build_near_host_ip": "SimpleCIDRAffinityFilter",
+    "query": "JsonFilter",
+}
 
 
 class UpdateAction(enum.StrEnum):
@@ -65,6 +70,8 @@ class StackServer:
     # Its hints. Each is the path of a server in the stack, or else a UUID.
     same_host: tuple[str, ...] = ()
     different_host: tuple[str, ...] = ()
+    # Which of OTHER_HINTS it has.
+    other_hints: tuple[str, ...] = ()
     # The zones that the stack gives to the volumes that it boots with.
     volume_zones: tuple[str, ...] = ()
     # What its block devices take of the flavor's.

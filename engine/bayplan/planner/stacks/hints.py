@@ -9,7 +9,7 @@ from bayplan.model.cloud import Cloud
 from bayplan.model.deployment import HostChoice
 from bayplan.model.policy import Filter
 from bayplan.model.rule import Rule, RuleType
-from bayplan.model.stack import StackServer
+from bayplan.model.stack import OTHER_HINTS, StackServer
 from bayplan.planner.stacks.grouping import Expanded
 
 # Starts the origin of a rule that stands for a hint. No path does.
@@ -100,6 +100,9 @@ def warnings(cloud: Cloud, arriving: Iterable[StackServer]) -> Iterator[str]:
                     f"{spec.family}: the hint {key} has no effect, since Nova "
                     f"runs no {name}"
                 )
+        for key in spec.other_hints:
+            if OTHER_HINTS[key] in cloud.policy.filters:
+                yield f"{spec.family}: the hint {key} is not judged"
         if len(spec.same_host) > 1 and cloud.policy.runs(Filter.SAME_HOST):
             yield (
                 f"{spec.family}: the hint same_host names several servers, "

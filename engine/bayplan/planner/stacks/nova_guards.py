@@ -58,6 +58,7 @@ def obstacles(
             yield from _of_change(
                 cloud, spec, server, flavor, change, by_tenant
             )
+            yield from _of_rebuild_options(cloud, spec, server, change)
 
 
 def _of_build(
@@ -141,3 +142,30 @@ def _of_change(
         ):
             problem = f"Heat would rebuild it, but {unsuited}"
             yield Obstacle(spec.path, problem, True, advice)
+
+
+def _of_rebuild_options(
+    cloud: Cloud, spec: StackServer, server: Server, change: Change
+) -> Iterator[Obstacle]:
+    def policy(key: str) -> str | None:
+        changed = key in change.properties
+        return spec.policies.get(f"{key}_update_policy") if changed else None
+
+    if policy("user_data") == "REBUILD":
+        # A cloud's Heat may have the fix, which none from 22 to 27 has.
+        problem = (
+            "to rebuild it, Heat up to 27 sends its user_data in place of an "
+            "image, which Nova refuses"
+        )
+        yield Obstacle(spec.path, problem, False)
+    if policy("image") == "REBUILD_PRESERVE_EPHEMERAL":
+        on = server.host or ""
+        kind = cloud.fleet[on].hypervisor if on in cloud.fleet else None
+        if kind != "ironic":
+            yield Obstacle(
+                spec.path,
+                "Nova keeps an ephemeral disk through a rebuild only on bare "
+                "metal, and leaves any other server in ERROR",
+                kind is not None,
+                f"Set image_update_policy to REBUILD for {spec.path}.",
+            )

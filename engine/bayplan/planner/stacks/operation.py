@@ -94,13 +94,15 @@ class Operation:
     ) -> Iterator[Obstacle]:
         built, wanted = self.built, self.wanted
         yield from restrictions.obstacles(
-            built, wanted, self.effects, self.doomed
+            cloud, built, wanted, self.effects, self.doomed
         )
         yield from made.obstacles(cloud)
         if wanted.details.unseen and not (
             built.details.resources or self.servers
         ):
             yield from own_resources.taken_flavors(cloud, wanted)
+        if wanted.details.unseen:
+            yield from own_resources.named_too_soon(cloud, built, wanted)
         cloud = own_resources.with_flavors(cloud, wanted)
         yield from nova_guards.obstacles(
             cloud, wanted, self.places(), self.effects

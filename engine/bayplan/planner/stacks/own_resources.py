@@ -17,6 +17,7 @@ from bayplan.model.stack import Stack, StackAggregate, StackQuota
 from bayplan.planner.stacks.restrictions import Obstacle
 
 _ZONE_KEY = "availability_zone"
+_FLAVOR_PROPERTIES = frozenset(["flavor", "InstanceType"])
 
 
 def with_flavors(cloud: Cloud, stack: Stack) -> Cloud:
@@ -34,6 +35,25 @@ def taken_flavors(cloud: Cloud, stack: Stack) -> Iterator[Obstacle]:
             yield Obstacle(each.path, "Nova has a flavor of that name already")
         elif each.flavor.id and each.flavor.id in ids:
             yield Obstacle(each.path, "Nova has a flavor of that id already")
+
+
+def named_too_soon(
+    cloud: Cloud, built: Stack, stack: Stack
+) -> Iterator[Obstacle]:
+    """Heat looks up a flavor's name before it makes any of a stack."""
+    there = {*cloud.flavors, *(each.flavor.name for each in built.flavors)}
+    new = {e.flavor.name: e.path for e in stack.flavors if e.named}
+    for server in stack.servers:
+        # A nested stack is looked at again only when its turn comes.
+        by_name = "/" not in server.path and _FLAVOR_PROPERTIES.isdisjoint(
+            server.references
+        )
+        if by_name and server.flavor in new.keys() - there:
+            yield Obstacle(
+                server.path,
+                "Heat looks for its flavor before it makes any resource",
+                advice=f"Use get_resource of {new[server.flavor or '']}.",
+            )
 
 
 class Made(NamedTuple):

@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Collection, Iterator, Mapping
 from typing import NamedTuple
 
+from bayplan.model.cloud import Cloud
 from bayplan.model.stack import Stack, StackResource, UpdateAction
 from bayplan.planner.formatting import listed
 from bayplan.planner.stacks import changes
@@ -29,6 +30,7 @@ class Obstacle(NamedTuple):
 
 
 def obstacles(
+    cloud: Cloud,
     built: Stack,
     wanted: Stack,
     effects: Mapping[str, Change],
@@ -58,7 +60,7 @@ def obstacles(
             # A record has only digests, which tell no id from a name.
             old = dataclasses.replace(new, vague=new.vague | _LOOKED_UP)
             yield from _of_resource(path, old, new, effects[path])
-    yield from _of_flavors(built, wanted, found)
+    yield from _of_flavors(cloud, built, wanted, found)
 
 
 def _of_resource(
@@ -95,7 +97,7 @@ def _of_resource(
 
 
 def _of_flavors(
-    built: Stack, wanted: Stack, found: Mapping[str, Change]
+    cloud: Cloud, built: Stack, wanted: Stack, found: Mapping[str, Change]
 ) -> Iterator[Obstacle]:
     """Heat makes a new flavor before it deletes the one that it succeeds."""
     for new in wanted.flavors:
@@ -106,6 +108,8 @@ def _of_flavors(
             )
             if old.path == new.path and not replaced:
                 continue
+            # An operation that failed may not have made the old one.
+            there = cloud.flavor(old.flavor.id or old.flavor.name)
             for key, same in (
                 ("name", new.named and old.flavor.name == new.flavor.name),
                 ("flavorid", new.flavor.id and old.flavor.id == new.flavor.id),
@@ -115,5 +119,6 @@ def _of_flavors(
                         new.path,
                         "Heat would make it while the old flavor exists, and "
                         f"Nova takes no second flavor with that {key}",
-                        advice=f"Give {new.path} another {key}, or none.",
+                        wanted.details.unseen or there is not None,
+                        f"Give {new.path} another {key}, or none.",
                     )

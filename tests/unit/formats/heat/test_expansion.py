@@ -185,3 +185,23 @@ class Storing(stacks.StackTest):
         text = json.dumps(stored.dump(stack))
         self.assertEqual(stack, stored.load(json.loads(text)))
         self.assertNotIn("hunter2", text)
+
+    def test_so_do_its_own_resources_and_its_servers_hints(self):
+        size = {"vcpus": 1, "ram": 1, "is_public": False, "tenants": ["p"]}
+        hints = {"same_host": ref("a"), "query": "[]"}
+        removing = [{"resource_list": [0]}]
+        stack = read(
+            hot(
+                f=of_type("OS::Nova::Flavor", **size),
+                q=of_type("OS::Nova::Quota", project="p", cores=-1),
+                z=of_type("OS::Nova::HostAggregate", name="z", hosts=["h"]),
+                a=server(ref("f"), availability_zone="az:h:n"),
+                g=group(
+                    1, server(scheduler_hints=hints), removal_policies=removing
+                ),
+            )
+        )
+
+        text = json.dumps(stored.dump(stack))
+
+        self.assertEqual(stack, stored.load(json.loads(text)))

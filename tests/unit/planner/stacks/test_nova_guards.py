@@ -1,5 +1,6 @@
 """What Nova's API turns away, a template's plan does too."""
 
+from bayplan.formats import snapshot
 from tests.unit.formats.heat.stacks import hot, of_type, ref
 from tests.unit.planner.stacks.previews import (
     FLAVORS,
@@ -96,6 +97,29 @@ class ChangeTest(PreviewTest):
         new = hot(a=server("tpm", name="a", image="new"))
 
         self.assert_refused(plan(where, new, old), "it has a vTPM")
+
+    def test_only_bare_metal_keeps_an_ephemeral_disk_in_a_rebuild(self):
+        def on(hypervisor):
+            host = {"capacity": {"VCPU": 1, "MEMORY_MB": 512, "DISK_GB": 10}}
+            hosts = {"h1": host | hypervisor}
+            keeping = {"image_update_policy": "REBUILD_PRESERVE_EPHEMERAL"}
+            new = hot(a=server(image="new", **keeping))
+            where = snapshot.read(
+                {"version": 1, "flavors": FLAVORS, "hosts": hosts}
+            )
+            return plan(where, new, hot(a=server()))
+
+        self.assertEqual((), on({"hypervisor": "ironic"}).warnings)
+        self.assert_refused(on({"hypervisor": "QEMU"}), "only on bare metal")
+        self.assert_warns(on({}), "only on bare metal")
+
+    def test_heat_s_rebuild_for_user_data_is_doubted(self):
+        old, new = (
+            hot(a=server(user_data=text, user_data_update_policy="REBUILD"))
+            for text in "ab"
+        )
+
+        self.assert_warns(plan(cloud(), new, old), "in place of an image")
 
     def test_a_paused_server_is_renamed_but_not_resized(self):
         where = cloud(servers=[running("a", "h1", state="paused")])

@@ -48,6 +48,20 @@ class FlavorTest(PreviewTest):
             plan(cloud(), with_flavor(1, name="small")), "that name already"
         )
 
+    def test_but_heat_may_have_failed_to_make_that_predecessor(self):
+        old, new = with_flavor(1, name="own"), with_flavor(2, name="own")
+        made = cloud(flavors={"own": {"vcpus": 1, "ram_mb": 512}})
+
+        self.assert_fits(plan(cloud(), new, old, validate=False))
+        self.assert_refused(plan(made, new, old, validate=False), "no second")
+
+    def test_a_server_cannot_name_it_until_it_exists(self):
+        old = with_flavor(1, name="own")
+        new = hot(**old["resources"], a=server("own"))
+
+        self.assert_refused(plan(cloud(), new), "Use get_resource of f.")
+        self.assertEqual({"a": "create"}, ways(plan(cloud(), new, old)))
+
 
 class AggregateTest(PreviewTest):
     def test_its_metadata_draws_the_stack_s_servers(self):

@@ -1,6 +1,13 @@
 """An update, told from the previous template and the running servers."""
 
-from tests.unit.formats.heat.stacks import group, hot, of_type, param, ref
+from tests.unit.formats.heat.stacks import (
+    group,
+    hot,
+    of_type,
+    param,
+    ref,
+    scaling,
+)
 from tests.unit.planner.stacks.previews import (
     PreviewTest,
     cloud,
@@ -46,6 +53,21 @@ class RemovalTest(PreviewTest):
         found = plan(cloud(), web(2, index_var="N"), web(2, "0"))
 
         self.assertEqual(["w/0", "w/1"], list(hosts_in(found)))
+
+    def test_a_rolling_update_s_extra_member_displaces_the_oldest(self):
+        old, new = (
+            hot(
+                w=scaling(
+                    2, server(name=n), rolling_updates={"min_in_service": 2}
+                )
+            )
+            for n in "ab"
+        )
+
+        self.assertEqual(
+            {"w/*0": "delete", "w/*1": "in-place", "w/*2": "create"},
+            ways(plan(cloud(), new, old)),
+        )
 
     def test_a_retained_server_is_never_deleted(self):
         kept = {"deletion_policy": "Retain"}

@@ -19,7 +19,7 @@ from bayplan.formats.heat.resources.resource import NOVA_SERVER, Resource
 from bayplan.model.heat_names import RULES_KEY
 from bayplan.model.resources import MAX_AMOUNT
 from bayplan.model.server import GroupPolicy
-from bayplan.model.stack import StackServer, StackServerGroup
+from bayplan.model.stack import OTHER_HINTS, StackServer, StackServerGroup
 
 AWS_INSTANCE = "AWS::EC2::Instance"
 TYPES = NOVA_SERVER, AWS_INSTANCE, groups.SCALED_INSTANCE
@@ -75,6 +75,7 @@ def server(of: Resource) -> StackServer:
         server_group=_if_known(of, "server group", lambda: _group(of)),
         same_host=_hinted(of, "same_host"),
         different_host=_hinted(of, "different_host"),
+        other_hints=resource.if_valid(lambda: _other_hints(of)) or (),
         rules=_if_known(of, RULES_KEY, lambda: _rules(of)) or (),
         digests=digests,
         references=references,
@@ -186,6 +187,11 @@ def _hinted(of: Resource, key: str) -> tuple[str, ...]:
 
     found = _if_known(of, f"hint {key}", lambda: list(servers())) or []
     return tuple(dict.fromkeys(filter(None, found)))
+
+
+def _other_hints(of: Resource) -> tuple[str, ...]:
+    keys = _pairs(of, "scheduler_hints", "NovaSchedulerHints").entries()
+    return tuple(key for key in OTHER_HINTS if key in keys)
 
 
 def _rules(of: Resource) -> tuple[str, ...]:
