@@ -129,6 +129,8 @@ class HeatTest(LabEngineTest):
                 ),
                 b=server("v4", availability_zone="az1"),
                 near=rule("affinity", "a", "b", level="rack"),
+                # Whatever alternates Nova picks, these leave `a` a whole rack.
+                full=rule("affinity", "s0", "s1", level="rack"),
                 **self.in_az1(16, 16),
             )
 
