@@ -281,6 +281,19 @@ class NotJudgedTest(SchedulerCase):
 
 
 class ReleasesTest(SchedulerCase):
+    def test_an_old_release_does_not_show_what_the_default_zone_pinned(self):
+        self.given(
+            nova(default_schedule_zone="a"),
+            hosts={"h1": b.host(zone="a"), "h2": b.host(zone="b")},
+            servers=[b.server("old", "h1")],
+            compute_microversion="2.95",
+        )
+        self.assertIn(
+            "may have pinned", " ".join(drain(self.snapshot).warnings)
+        )
+        self.snapshot["compute_microversion"] = "2.96"
+        self.assertEqual((), drain(self.snapshot).warnings)
+
     def test_a_tpm_needs_only_the_traits_that_this_release_has(self):
         version, model = "COMPUTE_SECURITY_TPM_2_0", "COMPUTE_SECURITY_TPM_TIS"
         hosts = {"h1": b.host(traits=[version]), "h2": b.host()}

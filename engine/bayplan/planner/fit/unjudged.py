@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from bayplan.model import capabilities, extra_specs
 from bayplan.model.cloud import Cloud
 from bayplan.model.flavor import Demand, Flavor
-from bayplan.model.fleet import Host
+from bayplan.model.fleet import ZONE, Host
 from bayplan.model.image import Image
 from bayplan.model.policy import (
     JUDGED_FILTERS,
@@ -28,6 +28,8 @@ _BY_HINTS = (Filter.SAME_HOST, Filter.DIFFERENT_HOST, Filter.CIDR, Filter.JSON)
 _ROUTED = "the segments of routed networks"
 # Nova 29 and 30 both end here, and only 30 reads filter_tenant_id as a prefix.
 _BEFORE_PREFIXES = (2, 96)
+# The first microversion that shows the zone which a server is pinned to.
+_SHOWS_PINS = (2, 96)
 
 
 def of_group(
@@ -66,11 +68,24 @@ def of_move(cloud: Cloud, server: Server, host: str) -> set[str]:
     found = set(_of_any(cloud, server.flavor, server.image, demand, {host: 1}))
     if policy.query_placement_for_routed_network_aggregates:
         found.add(_ROUTED)
+    if policy.default_schedule_zone and _may_leave_its_pin(
+        cloud, server, host
+    ):
+        found.add("the zone that default_schedule_zone may have pinned it to")
     group = cloud.applied(server)
     # Bayplan's own boots, which need an image, give no such hints.
     if not (group and group.image) or cloud.was_adopted(server):
         found.update(policy.filters.intersection(_BY_HINTS))
     return found
+
+
+def _may_leave_its_pin(cloud: Cloud, server: Server, host: str) -> bool:
+    fleet, source = cloud.fleet, server.host or ""
+    return (
+        (cloud.microversion or _SHOWS_PINS) < _SHOWS_PINS
+        and source in fleet
+        and fleet[source].domain(ZONE) != fleet[host].domain(ZONE)
+    )
 
 
 def _of_any(
