@@ -3,7 +3,7 @@
 from tests.lab.moving import ZONE, MovingCase
 
 
-class RefusedHostsCase(MovingCase):
+class RefusedHostsTest(MovingCase):
     def others_in_zone(self, *hosts):
         services = self.nova.services(binary="nova-compute")
         own = {s.host for s in services if s.availability_zone == ZONE}
@@ -14,13 +14,11 @@ class RefusedHostsCase(MovingCase):
             self.addCleanup(self.set_service, host, status="enabled")
             self.set_service(host, status="disabled")
 
-    def targets(self, server):
+    def migrations(self, server):
         query = {"instance_uuid": server.id}
         rows = self.nova.get("/os-migrations", params=query).json()
-        return [row["dest_compute"] for row in rows["migrations"]]
+        return [row["status"] for row in rows["migrations"]]
 
-
-class RefusedHostsTest(RefusedHostsCase):
     def test_a_drain_asks_the_only_host_once_and_gives_nova_s_reason(self):
         server = self.boot("stays")
         only, *rest = self.others_in_zone(server.compute_host)
@@ -29,9 +27,9 @@ class RefusedHostsTest(RefusedHostsCase):
 
         done = self.drain(server.compute_host, status=4)
 
-        self.assertEqual([only], self.targets(server))
+        self.assertEqual(["error"], self.migrations(server))
         self.assertRegex(
             done["run"]["failure"]["detail"],
-            "^Migration pre-check error: .*, under req-",
+            f"^Migration pre-check error: .* on {only}, under req-",
         )
         self.assertEqual("alpha", done["steps"][0]["project_name"])

@@ -102,6 +102,8 @@ class FakeNova(StaticSource):
         self.rejections = 0
         # Each request that named a host: the server's name, and that host.
         self.asked = []
+        # What a host that is turned down has said itself, if anything.
+        self.failed_check = None
         # Hosts of a second cell, and the keys of servers that have a share.
         self.other_cell, self.sharing = set(), set()
         self._evacuating = {}
@@ -482,7 +484,12 @@ class FakeNova(StaticSource):
         (row,) = (a for a in actions if str(a["request_id"]) == request)
         event = {"event": f"conductor_{row['action']}", "result": "Error"}
         details = {"details": "No valid host was found. "}
-        return row | {"events": [event | details]}
+        events = [event | details]
+        if why := self.failed_check:
+            events.insert(
+                0, event | {"event": "compute_check", "details": why}
+            )
+        return row | {"events": events}
 
     def _cold_move(self, m, details):
         """Unless it is told a host, Nova takes the emptiest."""

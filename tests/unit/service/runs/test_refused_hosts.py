@@ -64,6 +64,15 @@ class RefusedHostTest(DayTwoCase):
         self.assertIn(CAUSE, left)
         self.assertEqual("s0", run["failure"]["server"])
 
+    def test_a_host_s_own_reason_comes_before_the_conductor_s(self):
+        rig = self.start(hosts=b.hosts(8, 8), servers=unmanaged("h1"))
+        self.refuse("h2")
+        self.nova.failed_check = "Unacceptable CPU info"
+
+        rig.begin_drain("h1")
+
+        self.assertRegex(rig.finish()["failure"]["detail"], "^Unacceptable")
+
     def test_another_server_may_still_go_there(self):
         rig = self.start(hosts=b.hosts(8, 8), servers=unmanaged("h1", "h1"))
         self.refuse("h2")

@@ -36,9 +36,10 @@ def _of_request(job: Job, request: str) -> str:
 
     def failed() -> Json | None:
         events = nova.get(path, version)["instanceAction"].get("events", ())
-        # The newest is listed first, and the oldest is the cause of the rest.
+        # The newest is listed first. When a host's own check fails, the
+        # conductor goes on to report only that it has found no valid host.
         errors = (e for e in reversed(events) if e["result"] == "Error")
-        return next(errors, None)
+        return min(errors, key=_is_summary, default=None)
 
     try:
         event = job.wait_for("Nova's reason", failed, _EVENT_TIMEOUT)
@@ -49,6 +50,10 @@ def _of_request(job: Job, request: str) -> str:
         return f"{why}; nova-scheduler's log names the filter, under {request}"
     where = f" on {event['host']}" if event.get("host") else ""
     return f"{why}; see Nova's log{where}, under {request}"
+
+
+def _is_summary(event: Json) -> bool:
+    return not event["event"].startswith("compute_")
 
 
 def still_counted(job: Job) -> str | None:
