@@ -43,7 +43,7 @@ def _room(doc: Doc) -> Iterator[str]:
 def _steps(doc: Doc) -> list[str]:
     moves = [step for step in doc["steps"] if "shelved" in step]
     # A snapshot that was written by hand may have no projects or UUIDs.
-    owners = len({step["project"] for step in moves}) > 1
+    owners = len({step["project"] for step in moves} - {None}) > 1
     named = owners or any(step["uuid"] != step["server"] for step in moves)
     rows = [
         [

@@ -167,3 +167,26 @@ class FixesTest(UpdateCase):
             ],
             self.fixes(app(3, APART)),
         )
+
+    def test_no_host_is_to_be_emptied_of_the_deployment_s_own_servers(self):
+        zones = {"h0": "z0", "h1": "z0", "h2": "z1"}
+        self.given(
+            b.manifest(a=b.group(3, "c3"), b=b.group()),
+            b.server("app/a-0", "h1", "c3"),
+            b.server("app/a-1", "h2", "c3"),
+            b.server("app/a-2", "h0", "c3"),
+            b.server("app/b-0", "h0"),
+            b.server("other", "h1"),
+            hosts={name: b.host(4, zone=z) for name, z in zones.items()},
+        )
+        manifest = b.manifest(
+            b.rule("exclusive", "a", "b", name="hosts"),
+            b.rule("exclusive", "b", name="zone", level="zone"),
+            a=b.group(2, "c3"),
+            b=b.group(),
+        )
+
+        fixes = self.fixes(manifest)
+
+        self.assertIn("Make zone soft.", fixes)
+        self.assertNotIn("Empty h1.", fixes)

@@ -216,6 +216,8 @@ def emptied_hosts(
 
 def _occupied(request: Request, level: str) -> Iterator[tuple[int, str]]:
     """Yield the server count and name of each domain that can be emptied."""
+    # An update's end state lacks servers that are still on their hosts.
+    request = request.whole or request
     cloud = request.cloud
     # Moving one of these would change the request itself.
     staying = set(cloud.members.get(request.deployment.key, ()))
