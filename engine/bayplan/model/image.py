@@ -34,12 +34,16 @@ _ARCHITECTURES = {"amd64": "x86_64"} | dict.fromkeys(
 @dataclass(frozen=True)
 class Image:
     # Named as in Glance, such as hw_tpm_version.
-    properties: Mapping[str, str] = field(default_factory=dict, hash=False)
+    properties: Mapping[str, str] = field(default_factory=dict)
     min_ram_mb: int = 0
     # The smallest root disk that holds it.
     min_disk_gb: int = 0
     # Whether it maps a root volume, as a volume-backed server's snapshot does.
     volume_backed: bool = False
+
+    def __hash__(self) -> int:
+        # Images key several caches, and many differ only in these.
+        return hash(frozenset(self.properties.items()))
 
     @functools.cached_property
     def settings(self) -> Mapping[str, str]:

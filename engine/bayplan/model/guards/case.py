@@ -3,28 +3,11 @@
 import enum
 from typing import NamedTuple
 
-from oslo_utils import strutils
-
 from bayplan.model.flavor import Flavor
+from bayplan.model.guards.settings import Settings
 from bayplan.model.image import Image
 from bayplan.model.resources import MEMORY_MB, PCPU, VCPU
 from bayplan.model.server import Device
-
-# A flavor and an image must agree on each of these that both set.
-_SHARED_SETTINGS = ("tpm_version", "tpm_model", "mem_encryption_model")
-_SHARED_SWITCHES = (
-    "mem_encryption",
-    "ephemeral_encryption",
-    "pmu",
-    "vif_multiqueue_enabled",
-    "virtio_packed_ring",
-)
-# A flavor's CPU policy, with an image's that it forbids.
-_CPU_CONFLICTS = (
-    ("shared", "dedicated"),
-    ("shared", "mixed"),
-    ("mixed", "dedicated"),
-)
 
 
 class Operation(enum.StrEnum):
@@ -76,7 +59,7 @@ class Case(NamedTuple):
 
     @property
     def vtpm(self) -> bool:
-        return bool(_setting(self.flavor, self.image, "tpm_version"))
+        return bool(Settings(self.flavor, self.image).get("tpm_version"))
 
     @property
     def tpm_secret(self) -> str:
@@ -85,21 +68,12 @@ class Case(NamedTuple):
     @property
     def changes_deployment_secret(self) -> bool:
         both = {self.tpm_secret, _tpm_secret(self.new_flavor)}
-        stays = _setting(self.new_flavor, self.image, "tpm_version")
+        stays = Settings(self.new_flavor, self.image).get("tpm_version")
         return bool(self.vtpm and stays and both > {"deployment"})
 
     @property
     def encrypted_memory(self) -> bool:
-        return _is_on(_setting(self.flavor, self.image, "mem_encryption"))
-
-    @property
-    def encrypts_without_uefi(self) -> bool:
-        flavor, image = self.new_flavor, self.new_image
-        return (
-            image is not None
-            and _is_on(_setting(flavor, image, "mem_encryption"))
-            and image.properties.get("hw_firmware_type") != "uefi"
-        )
+        return Settings(self.flavor, self.image).is_on("mem_encryption")
 
     @property
     def accelerators(self) -> bool:
@@ -123,66 +97,16 @@ class Case(NamedTuple):
 
     @property
     def conflict(self) -> str | None:
-        """The property on which the new flavor and image disagree."""
-        for name in self.needs.properties:
-            key = name.removeprefix("hw_")
-            if key == "vif_multiqueue_enabled" and self.new_flavor.vcpus < 2:
-                continue
-            ours = self.new_flavor.extra_specs.get(f"hw:{key}")
-            if _conflicts(key, ours, self.needs.properties[name]):
-                return name
-        return None
+        """What is wrong with the new flavor's and image's settings."""
+        return next(Settings(self.new_flavor, self.new_image).faults(), None)
 
     @property
     def changes_numa(self) -> bool:
         if self.image is None or self.new_image is None:
             return False
-        flavor = self.new_flavor
-        return _numa(flavor, self.image) != _numa(flavor, self.new_image)
-
-
-def _setting(flavor: Flavor, image: Image | None, key: str) -> str | None:
-    """Return what the flavor, or else the image, asks for."""
-    asked = image.properties.get(f"hw_{key}") if image else None
-    return flavor.extra_specs.get(f"hw:{key}") or asked
-
-
-def _is_on(value: str | None) -> bool:
-    return bool(strutils.bool_from_string(value))
+        old = Settings(self.new_flavor, self.image)
+        return old.numa() != Settings(self.new_flavor, self.new_image).numa()
 
 
 def _tpm_secret(flavor: Flavor) -> str:
     return flavor.extra_specs.get("hw:tpm_secret_security") or "user"
-
-
-def _conflicts(key: str, of_flavor: str | None, of_image: str) -> bool:
-    if key == "mem_page_size":
-        return of_flavor not in ("any", "large")
-    if not of_flavor:
-        return False
-    if key in _SHARED_SWITCHES:
-        return _is_on(of_flavor) != _is_on(of_image)
-    if key == "cpu_policy":
-        return (of_flavor, of_image) in _CPU_CONFLICTS
-    if key == "cpu_thread_policy":
-        return of_flavor not in ("prefer", of_image)
-    if key in _SHARED_SETTINGS:
-        return of_flavor != of_image
-    return key.startswith("numa_")
-
-
-def _numa(flavor: Flavor, image: Image) -> dict[str, str | None]:
-    """Return the settings that make a guest's NUMA topology, if it has one."""
-    found: dict[str, str | None] = {
-        name: value
-        for name, value in image.properties.items()
-        if name.startswith(("hw_numa_", "hw_mem_page_size"))
-    }
-    policy = _setting(flavor, image, "cpu_policy")
-    if policy not in (None, "shared"):
-        found["policy"] = policy
-        found["threads"] = _setting(flavor, image, "cpu_thread_policy")
-    implied = ("hw:mem_page_size", "hw:pmem")
-    if found or any(map(flavor.extra_specs.get, implied)):
-        found.setdefault("hw_numa_nodes", "1")
-    return found

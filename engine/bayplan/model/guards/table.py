@@ -230,13 +230,7 @@ OF_SERVERS = (
         "image-conflict",
         (BUILD, RESIZE, REBUILD),
         lambda c: c.conflict,
-        "{0.new_flavor.name} does not allow its image's {0.conflict}",
-    ),
-    Guard(
-        "image-conflict",
-        (BUILD, RESIZE, REBUILD),
-        lambda c: c.encrypts_without_uefi,
-        "encrypted memory needs an image with hw_firmware_type=uefi",
+        "{0.conflict}",
     ),
     Guard(
         "numa",
@@ -265,7 +259,8 @@ BETWEEN_HOSTS = (
     ),
     HostGuard(
         "hypervisor",
-        (LIVE,),
+        # Nova would begin a cold one, but no driver reads another's disks.
+        (LIVE, COLD, RESIZE),
         lambda source, target, _: (
             source.hypervisor
             and target.hypervisor not in (None, source.hypervisor)
