@@ -16,8 +16,13 @@ def action_of(step: Doc) -> str:
     action: str = step["action"]
     if step.get("shelved"):
         return _SHELVING[action]
-    cold = step.get("cold") or step.get("state") == "stopped"
-    return "cold-migrate" if action == "migrate" and cold else action
+    if action != "migrate":
+        return action
+    # Only a plan of moves gives the server's state.
+    state = step.get("state")
+    if step.get("cold") or state == "stopped":
+        return "cold-migrate"
+    return "live-migrate" if state else action
 
 
 def project_of(doc: Doc) -> str | None:

@@ -64,7 +64,7 @@ class ColdMoveTest(MovesTest):
 
         shown = "\n".join(text.plan(move_plan.write(plan)))
         self.assertRegex(shown, r"cold-migrate +desk")
-        self.assertRegex(shown, r" migrate +web")
+        self.assertRegex(shown, r"live-migrate +web")
         self.assertIn("Downtime: desk is cold-migrated", shown)
         self.assertEqual(
             ["downtime:desk"], [i.id for i in consent.impacts(plan.steps)]
