@@ -62,7 +62,9 @@ class DrainedHostTest(MovingCase):
         (provider,) = placement.resource_providers(name=host)
         path = f"/resource_providers/{provider.id}/traits"
         body = placement.get(path, **version).json()
-        body["traits"] = sorted(TPM.symmetric_difference(body["traits"]))
+        # Older releases lack some of them, and their Nova asks for none.
+        known = TPM & {*placement.get("/traits", **version).json()["traits"]}
+        body["traits"] = sorted(known.symmetric_difference(body["traits"]))
         placement.put(path, json=body, **version).raise_for_status()
 
     def test_a_rollback_keeps_a_host_in_use_or_else_stays_away_from_it(self):
