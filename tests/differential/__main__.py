@@ -1,6 +1,7 @@
 """Compare Bayplan's verdicts with Nova's, and exit 1 if any differ."""
 
 import argparse
+import logging
 import sys
 import unittest
 from collections import Counter
@@ -42,6 +43,7 @@ def run(args):
 
 
 def main():
+    logging.disable(logging.WARNING)
     try:
         return run(_parser().parse_args())
     except unittest.SkipTest as reason:

@@ -56,8 +56,10 @@ class Bayplan(fixtures.Fixture):
             return run["ended"] and run
 
         run = eventually(ended, _PATIENCE, pause=0.25)
-        if run["failure"] or run["replans"]:
-            errors = [step["error"] for step in run["steps"] if step["error"]]
+        errors = [step["error"] for step in run["steps"] if step["error"]]
+        # A plan that leaves servers behind ends as failed, with no error.
+        failed = run["failure"] and not plan.get("stranded")
+        if errors or failed or run["replans"]:
             return (
                 plan,
                 f"{run['replans']} replans, {run['failure'] or errors}",

@@ -36,6 +36,9 @@ class Nova:
         def idle():
             server = checked(self.request("GET", f"/servers/{uuid}"))["server"]
             busy = server["OS-EXT-STS:task_state"]
+            # Nova records a fault just after it has set the state.
+            if state_of(server) == "error":
+                return not busy and "fault" in server and server
             return not busy and state_of(server) != "building" and server
 
         return eventually(idle, _PATIENCE, pause=0.25)
