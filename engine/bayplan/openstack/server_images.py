@@ -79,6 +79,13 @@ def root_id(server: Json, volumes: Mapping[str, Json]) -> str:
 
 
 def _image(properties: Json) -> Image:
-    # Nova and Cinder keep this as text, which in Cinder anyone may edit.
-    least = str(properties.get("min_ram"))
-    return image_of(properties, int(least) if least.isdecimal() else 0)
+    def least(key: str) -> int:
+        # Nova and Cinder keep this as text, which in Cinder anyone may edit.
+        text = str(properties.get(key))
+        return int(text) if text.isdecimal() else 0
+
+    # Once a server is built from a VHD, Nova forgets the image's min_disk.
+    vhd = properties.get("disk_format") == "vhd"
+    return image_of(
+        properties, least("min_ram"), 0 if vhd else least("min_disk")
+    )

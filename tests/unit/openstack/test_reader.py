@@ -114,6 +114,13 @@ class ReaderTest(base.SourceTest):
         )
         self.assertEqual(1, len(self.cloud.asked("images/debian")))
 
+    def test_a_server_keeps_the_minimums_that_nova_checks_in_a_resize(self):
+        self.cloud.newest = "2.96"
+        self.cloud.images["debian"] = {"min_ram": 512, "min_disk": 30}
+        self.cloud.add_server("one", self.cloud.add_node("new"))
+
+        self.assertEqual(Image({}, 512, 30), self.sync().servers["one"].image)
+
     def test_a_root_volume_s_image_is_read_on_request_and_then_kept(self):
         self.cloud.servers["a"] |= {"image": "", VOLUMES: [{"id": "root"}]}
         built_from = {"hw_tpm_version": "2.0", "min_ram": "256"}
