@@ -22,9 +22,11 @@ class MovingCase(ApplyCase):
         self.engine.start()
 
     def boot(self, name, image_id=None, **more):
+        if image_id is None:
+            image_id = self.alpha.image.find_image("image-a").id
         server = self.alpha.compute.create_server(
             name=name,
-            image_id=image_id or self.alpha.image.find_image("image-a").id,
+            image_id=image_id,
             flavor_id="small",
             networks="none",
             availability_zone=ZONE,

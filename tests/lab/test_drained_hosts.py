@@ -27,7 +27,7 @@ class DrainedHostTest(MovingCase):
         self.becomes(server, "ACTIVE")
         self.assertEqual("completed", self.drain(old)["run"]["status"])
 
-    def test_a_server_whose_image_has_a_vtpm_moves_only_cold(self):
+    def image_with_a_vtpm(self):
         image = self.alpha.image.create_image(
             self.region,
             data=bytes(512),
@@ -41,7 +41,25 @@ class DrainedHostTest(MovingCase):
             host = f"az3-r{rack}-h{number}"
             self.toggle_tpm(host)
             self.addCleanup(self.toggle_tpm, host)
-        desk = self.boot("desk", image_id=image.id)
+        return image
+
+    def test_a_server_whose_image_has_a_vtpm_moves_only_cold(self):
+        desk = self.boot("desk", image_id=self.image_with_a_vtpm().id)
+        self.assert_moves_only_cold(desk)
+
+    def test_so_does_one_whose_root_volume_was_made_of_that_image(self):
+        root = {
+            "boot_index": 0,
+            "uuid": self.image_with_a_vtpm().id,
+            "source_type": "image",
+            "destination_type": "volume",
+            "volume_size": 1,
+            "delete_on_termination": True,
+        }
+        desk = self.boot("desk", image_id="", block_device_mapping=[root])
+        self.assert_moves_only_cold(desk)
+
+    def assert_moves_only_cold(self, desk):
         self.configure()
         old = desk.compute_host
         live = {"os-migrateLive": {"host": None, "block_migration": "auto"}}
