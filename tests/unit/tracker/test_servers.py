@@ -33,6 +33,11 @@ class InferenceTest(fakes.TrackerTest):
         self.assertEqual({}, self.cloud.calls)
         self.assertIs(before.fleet, self.model.fleet)
 
+    def test_a_rebuild_asks_for_the_new_image(self):
+        self.tell("rebuild.end", "a", "h1")
+        self.settle()
+        self.assertEqual({"server": 1}, self.cloud.calls)
+
     def test_a_server_booted_from_a_volume_takes_no_root_disk(self):
         self.tell("create.end", "b", "h2", image_uuid="")
         self.assert_usage(h1=ONE_SMALL, h2={"VCPU": 1, "MEMORY_MB": 2048})
