@@ -68,6 +68,8 @@ class Cloud:
     # By name or id, each with its details if those are known. None if the
     # names are not to be checked.
     images: Mapping[str, Image | None] | None = None
+    # False for a written snapshot that leaves out its server groups.
+    lists_server_groups: bool = True
     # The networks, ports and volumes of the default project.
     project_resources: ProjectResources = field(
         default_factory=ProjectResources
@@ -107,7 +109,22 @@ class Cloud:
         image = server.image or (_PINNING if PCPU in own else None)
         if image is _PINNING and PCPU in server.demand.resources:
             image = None
-        return self.demand(server.flavor, self.is_volume_backed(server), image)
+        found = self.demand(
+            server.flavor, self.is_volume_backed(server), image
+        )
+        return demands.with_ports(found, server)
+
+    def scheduled_as(
+        self, group: Group, flavor: Flavor, moving: Server | None
+    ) -> tuple[Image | None, Demand]:
+        """Return the image and demand of a new member, or a `moving` one.
+
+        Nova moves a server by the image that it was built from, whatever the
+        group names now.
+        """
+        image = (moving and moving.image) or self.image(group.image)
+        demand = self.demand(flavor, group.boot_from_volume, image)
+        return image, demands.with_ports(demand, moving) if moving else demand
 
     def charge_of(self, server: Server) -> Amounts:
         return demands.charge_of(self.policy, server)

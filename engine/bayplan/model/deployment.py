@@ -164,6 +164,8 @@ class HostChoice:
     forced: bool = False
     # Whether its flavor is unknown, and so may be any that a host is kept for.
     any_flavor: bool = False
+    # Whether it is rebuilt from the group's image once it has been resized.
+    rebuilt: bool = False
 
     def allows(self, host: str) -> bool:
         named = self.only is None or host in self.only

@@ -20,6 +20,8 @@ class Device(enum.StrEnum):
     SHARE = "share"
     VDPA_PORT = "vdpa-port"
     ACCELERATOR_PORT = "accelerator-port"
+    REMOTE_MANAGED_PORT = "remote-managed-port"
+    SRIOV_PORT = "sriov-port"
 
 
 @dataclass(frozen=True, slots=True)

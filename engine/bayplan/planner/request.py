@@ -10,6 +10,7 @@ from bayplan.model.deployment import Deployment, Group, Member
 from bayplan.model.errors import InvalidInput, suggestion
 from bayplan.model.flavor import Demand, Flavor
 from bayplan.model.fleet import ZONE
+from bayplan.model.image import Image
 from bayplan.model.server import Server, ServerGroup
 
 
@@ -24,6 +25,9 @@ class Wanted:
     missing: tuple[Member, ...]
     # Of each new server.
     demand: Demand
+    image: Image | None = None
+    # Whether those that need hosts differ in image, and are judged singly.
+    mixed: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,6 +56,7 @@ def resolve(cloud: Cloud, deployment: Deployment) -> Request:
             check_flavor(group, flavor)
             check_image(cloud, group)
         numbers = [n for n in range(group.count) if n not in have]
+        image, demand = cloud.scheduled_as(group, flavor, None)
         groups[name] = Wanted(
             group,
             flavor,
@@ -61,9 +66,8 @@ def resolve(cloud: Cloud, deployment: Deployment) -> Request:
                 Member(deployment.name, name, number)
                 for number in numbers[: max(0, group.count - len(have))]
             ),
-            cloud.demand(
-                flavor, group.boot_from_volume, cloud.image(group.image)
-            ),
+            demand,
+            image,
         )
     ledger = cloud.ledger.without_hold(deployment.key)
     if ledger is not cloud.ledger:

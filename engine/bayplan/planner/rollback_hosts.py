@@ -76,8 +76,9 @@ def _slot(cloud: Cloud, step: Step) -> Slot | None:
     flavor = spec and cloud.flavor(spec.flavor)
     if step.takes or not (member and spec and flavor):
         return step.takes
-    image = cloud.image(spec.image)
-    resources = cloud.demand(flavor, spec.boot_from_volume, image).resources
+    server = cloud.servers.get(step.key or "")
+    moving = None if step.action is Action.CREATE else server
+    resources = cloud.scheduled_as(spec, flavor, moving)[1].resources
     return Slot(member.group, step.host or "", flavor.name, resources, {})
 
 

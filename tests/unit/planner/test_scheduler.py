@@ -280,6 +280,30 @@ class NotJudgedTest(SchedulerCase):
         self.assertIn("SameHostFilter", drain(self.snapshot).warnings[0])
 
 
+class PrefiltersTest(SchedulerCase):
+    def test_a_remote_managed_port_moves_only_to_a_host_that_has_them(self):
+        able = b.host(traits=["COMPUTE_REMOTE_MANAGED_PORTS"])
+        server = {"name": "s", "host": "h1", "flavor": "f"}
+        self.given(
+            nova(),
+            hosts={"h1": able, "h2": b.host(), "h3": able},
+            servers=[server | {"devices": ["remote-managed-port"]}],
+        )
+
+        plan = drain(self.snapshot)
+
+        self.assertEqual(["h3"], [move.host for move in plan.moves])
+        self.assertIn("the PCI devices", " ".join(plan.warnings))
+
+    def test_a_host_without_the_owner_s_trait_is_named_if_others_have_it(self):
+        owned = b.host(traits=["OWNER_NOVA"], state="down")
+        self.given(nova(), hosts={"h1": b.host()})
+        self.assertEqual("", self.unjudged())
+
+        self.given(nova(), hosts={"h1": b.host(), "h2": owned})
+        self.assertIn("OWNER_NOVA", self.unjudged())
+
+
 class ReleasesTest(SchedulerCase):
     def test_an_old_release_does_not_show_what_the_default_zone_pinned(self):
         self.given(

@@ -139,6 +139,7 @@ class _Reader:
             builder.build(),
             quotas=self._quotas(),
             images=found.get("images"),
+            lists_server_groups="server_groups" in found,
             project_resources=dataclasses.replace(
                 project_resources.of(found),
                 images=filled(found.get("known_images", {})),

@@ -66,6 +66,8 @@ def write(cloud: Cloud) -> Doc:
         | {"filters": sorted(cloud.policy.filters)},
     }
     doc |= filled(optional)
+    if cloud.lists_server_groups:
+        doc.setdefault("server_groups", [])
     if cloud.images is not None:
         images = {n: _plain(cloud.images[n]) for n in sorted(cloud.images)}
         doc["images"] = images if any(cloud.images.values()) else list(images)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bayplan.model import capabilities, extra_specs, features
+from bayplan.model import capabilities, demands, extra_specs, features
 from bayplan.model.cloud import Cloud
 from bayplan.model.flavor import Demand, Flavor
 from bayplan.model.fleet import ZONE, HostState
@@ -71,7 +71,7 @@ def for_group(
 ) -> Iterator[HostFilter]:
     """Yield what a group's zones, flavor and image require of a host."""
     group, flavor, demand = wanted.group, wanted.flavor, wanted.demand
-    prefix, image = f"{group.name}.", cloud.image(group.image)
+    prefix = f"{group.name}."
     policy = cloud.policy.for_choice(group.hosts)
     if choice := group.hosts:
         passes = ~columns.mask(choice.never)
@@ -81,7 +81,8 @@ def for_group(
         yield HostFilter(f"ruled out by its {key}", passes, prefix + key)
     yield from _for_zones(columns, group.zones, prefix)
     yield from _for_flavor(columns, policy, flavor, demand, prefix)
-    yield from _for_image(columns, policy, image, group.image)
+    if not wanted.mixed:
+        yield from _for_image(columns, policy, wanted.image, group.image)
     if wanted.server_group:
         yield from _for_server_group(columns, cloud, wanted.server_group)
 
@@ -108,7 +109,8 @@ def _for_flavor(
         if trait in own:
             yield HostFilter(f"without {trait}", having, cause)
         else:
-            yield HostFilter(f"without its image's {trait}", having)
+            whose = "port" if trait == demands.REMOTE_PORTS else "image"
+            yield HostFilter(f"without its {whose}'s {trait}", having)
     for trait in sorted(demand.forbidden_traits):
         having = columns.with_trait(trait, nested=False)
         yield HostFilter(f"with {trait}", ~having, cause)
@@ -184,19 +186,25 @@ def for_server(
         yield HostFilter(f"outside its disk's zone, {zone}", inside, "disk")
 
 
-def why_not_rebuilt(
-    cloud: Cloud, host: str | None, image_name: str | None
-) -> str | None:
-    """Say why Nova would rebuild no server on a host from a new image.
+def for_rebuild(
+    columns: Columns, cloud: Cloud, image_name: str | None
+) -> Iterator[HostFilter]:
+    """Yield what Nova requires of a server's host, for a new image.
 
     Of the traits it checks only those that the image names, and of the filters
     only those that read an image.
     """
-    columns, image = Columns(cloud.fleet), cloud.image(image_name)
-    filters = list(_for_image(columns, cloud.policy, image, image_name))
+    image = cloud.image(image_name)
+    yield from _for_image(columns, cloud.policy, image, image_name)
     for trait in sorted(features.named_traits(image)) if image else ():
         having = columns.with_trait(trait, nested=True)
-        filters.append(HostFilter(f"without {trait}", having))
+        yield HostFilter(f"without {trait}", having)
+
+
+def why_not_rebuilt(
+    cloud: Cloud, host: str | None, image_name: str | None
+) -> str | None:
+    filters = for_rebuild(Columns(cloud.fleet), cloud, image_name)
     at = cloud.fleet.position.get(host or "")
     for each in () if at is None else filters:
         if not each.passes[at]:

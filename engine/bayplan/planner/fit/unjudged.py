@@ -20,12 +20,15 @@ from bayplan.model.resources import (
     UNREAD_LIMIT,
     VCPU,
 )
-from bayplan.model.server import Server
+from bayplan.model.server import Device, Server
 from bayplan.planner.request import Wanted
 
 # These read scheduler hints, which Nova keeps for each move.
 _BY_HINTS = (Filter.SAME_HOST, Filter.DIFFERENT_HOST, Filter.CIDR, Filter.JSON)
 _ROUTED = "the segments of routed networks"
+_PCI_PORTS = Device.REMOTE_MANAGED_PORT, Device.SRIOV_PORT, Device.VDPA_PORT
+# Nova 34 asks for this trait once every compute service is as new.
+_OWNER = "OWNER_NOVA"
 # Nova 29 and 30 both end here, and only 30 reads filter_tenant_id as a prefix.
 _BEFORE_PREFIXES = (2, 96)
 # The first microversion that shows the zone which a server is pinned to.
@@ -37,8 +40,7 @@ def of_group(
 ) -> set[str]:
     """`arrivals` has the group's hosts, with all that the plan brings each."""
     policy, group, demand = cloud.policy, wanted.group, wanted.demand
-    image = cloud.image(group.image)
-    found = set(_of_any(cloud, wanted.flavor, image, demand, arrivals))
+    found = set(_of_any(cloud, wanted.flavor, wanted.image, demand, arrivals))
     if policy.query_placement_for_routed_network_aggregates and group.networks:
         found.add(_ROUTED)
     limits = cloud.quotas.get(project, {})
@@ -72,6 +74,8 @@ def of_move(cloud: Cloud, server: Server, host: str) -> set[str]:
         cloud, server, host
     ):
         found.add("the zone that default_schedule_zone may have pinned it to")
+    if not server.devices.isdisjoint(_PCI_PORTS):
+        found.add("the PCI devices that its ports need")
     group = cloud.applied(server)
     # Bayplan's own boots, which need an image, give no such hints.
     if not (group and group.image) or cloud.was_adopted(server):
@@ -115,6 +119,8 @@ def _of_any(
         host = cloud.fleet[name]
         yield from _of_host(policy, flavor, image, demand, host)
         yield from _when_busy(cloud, name, count)
+        if _OWNER in cloud.fleet.traits and _OWNER not in host.traits:
+            yield f"whether Nova asks for {_OWNER}"
 
 
 def _without_image(

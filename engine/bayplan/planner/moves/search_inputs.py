@@ -98,6 +98,7 @@ class SearchInputs:
             server.flavor,
             self.cloud.is_volume_backed(server),
             server.image,
+            server.devices,
             self.cloud.unsupported_groups.get(server.key),
             zones,
             server.pinned_zone,

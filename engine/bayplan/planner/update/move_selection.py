@@ -162,7 +162,8 @@ class MoveSelection:
         def kind(p: Pair) -> object:
             changes = p.ways, p.interrupted, p.deletes_first, p in self._fixed
             facts = p.zone, p.serving, p.wanted_up, p.adopted, p.loses_data
-            return changes, facts, p.migration, by_host and _position(p)
+            moves = p.migration, p.built_from
+            return changes, facts, moves, by_host and _position(p)
 
         ways = []
         for pool in pools.values():
@@ -294,7 +295,8 @@ class MoveSelection:
         kinds: Counter[object] = Counter()
         for p in (self._stayers[at] for at in leaving):
             facts = p.member.group, _position(p), p.adopted, p.ways
-            kinds[facts, self._droppable(p), p in self._fixed] += 1
+            free = self._droppable(p), p in self._fixed
+            kinds[facts, free, p.built_from] += 1
         return frozenset(kinds.items())
 
     def _divide(self, leaving: Sequence[int]) -> tuple[set[Pair], set[Pair]]:

@@ -56,7 +56,7 @@ class Relaxation(TargetState):
         pairs = [changed.get(pair, pair) for pair in found.pairs]
         joined = (wanted.server_group for wanted in request.groups.values())
         emptied = {group.id for group in joined if group}
-        super().__init__(request, pairs, hands_off, emptied)
+        super().__init__(request, pairs, hands_off, emptied, undetermined)
 
     def open_to(self, pair: Pair) -> Mask | None:
         return None if pair in self._anywhere else super().open_to(pair)

@@ -131,8 +131,7 @@ class Effects:
         if server and step.action is Action.MIGRATE:
             demand = self.cloud.demand_of(server)
         else:
-            image = self.cloud.image(group.image)
-            demand = self.cloud.demand(flavor, group.boot_from_volume, image)
+            _, demand = self.cloud.scheduled_as(group, flavor, server)
         return Arrival(step, member, group, flavor, host, server, demand)
 
     def _departures(self) -> Iterator[Change]:

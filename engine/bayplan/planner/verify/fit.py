@@ -13,7 +13,7 @@ from bayplan.model.image import Image
 from bayplan.model.policy import Filter, PlacementPolicy
 from bayplan.model.resources import INSTANCES, Amounts, added, in_placement
 from bayplan.model.server import Server, ServerGroup
-from bayplan.model.step import Step
+from bayplan.model.step import Action, Step
 from bayplan.planner.verify.order import Change, Order
 
 
@@ -106,11 +106,13 @@ class Requirements(NamedTuple):
         if server and group.disk:
             zone = cloud.disk_zone(server)
         zones = [zone, *(each.zone for each in step.attachments)]
-        image, joins = cloud.image(group.image), group.server_group
+        moving = None if step.action is Action.CREATE else server
+        image, demand = cloud.scheduled_as(group, flavor, moving)
+        joins = group.server_group
         return cls(
             project,
             flavor,
-            cloud.demand(flavor, group.boot_from_volume, image),
+            demand,
             image,
             group.image,
             cloud.server_groups_called(joins, project) if joins else (),
@@ -173,6 +175,8 @@ class Requirements(NamedTuple):
                 yield f"is under a scheduler with no {lacking}"
         if self.choice and not self.choice.allows(host.name):
             yield "is not one that its template allows"
+        if self.choice and self.choice.rebuilt:
+            yield from unmet_in_rebuild(cloud, host, self.image_name)
         policy = cloud.policy.for_choice(self.choice)
         yield from self._by_aggregates(cloud, policy, host)
         if policy.runs(Filter.CAPABILITIES):
@@ -221,9 +225,8 @@ def unmet_in_rebuild(
     image = cloud.image(image_name)
     for trait in features.named_traits(image) if image else ():
         if trait not in host.traits and trait not in host.nested_traits:
-            yield f"{host.name} lacks {trait}"
-    for why in _by_image(cloud, cloud.policy, host, image, image_name):
-        yield f"{host.name} {why}"
+            yield f"lacks {trait}"
+    yield from _by_image(cloud, cloud.policy, host, image, image_name)
 
 
 def _by_image(

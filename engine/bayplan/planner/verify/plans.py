@@ -78,15 +78,16 @@ def _refused_by_nova(effects: Effects) -> Iterator[str]:
 
 def _unsuited_images(effects: Effects) -> Iterator[str]:
     """Find rebuilds that the scheduler would refuse on the server's host."""
-    cloud, moved = effects.cloud, {a.step.key for a in effects.arrivals}
+    cloud = effects.cloud
+    moved = {a.step.key: a.host.name for a in effects.arrivals}
     for step in effects.others:
-        if step.action is not Action.REBUILD or step.key in moved:
+        if step.action is not Action.REBUILD:
             continue
-        host = effects.server(step).host
+        host = moved.get(step.key) or effects.server(step).host
         if step.spec and host and host in cloud.fleet:
             image = step.spec.image
             for why in unmet_in_rebuild(cloud, cloud.fleet[host], image):
-                yield f"{step.server}: {why}"
+                yield f"{step.server}: {host} {why}"
 
 
 def _protection_faults(effects: Effects) -> Iterator[str]:

@@ -46,7 +46,8 @@ class GuardTest(UpdateCase):
         )
 
     def test_a_cold_migration_is_downtime_like_any_restart(self):
-        self.given(app(1), member(image=TPM), hosts=ZONES)
+        able = b.host(zone="b", traits=["COMPUTE_SECURITY_TPM_2_0"])
+        self.given(app(1), member(image=TPM), hosts=ZONES | {"h2": able})
 
         plan = self.plan(app(1, zones=["b"]))
         never = app(1, zones=["b"], update={"max_unavailable": 0})

@@ -11,6 +11,11 @@ _SHARES_MICROVERSION = "2.97"
 _VNIC_TYPE = "binding:vnic_type"
 _PORTS = {
     "vdpa": Device.VDPA_PORT,
+    "remote-managed": Device.REMOTE_MANAGED_PORT,
+    "direct": Device.SRIOV_PORT,
+    "direct-physical": Device.SRIOV_PORT,
+    "macvtap": Device.SRIOV_PORT,
+    "virtio-forwarder": Device.SRIOV_PORT,
     "accelerator-direct": Device.ACCELERATOR_PORT,
     "accelerator-direct-physical": Device.ACCELERATOR_PORT,
 }

@@ -112,7 +112,7 @@ def _why_not_rebuilt(cloud: Cloud, pair: Pair) -> Reason | str | None:
         cloud, Operation.REBUILD, server, image=image, any_state=True
     )
     unsuited = host_filters.why_not_rebuilt(cloud, pair.host, pair.spec.image)
-    # A host that it moves to is chosen for the new image.
+    # A host that it moves to is chosen for the new image too.
     return why or (unsuited if unsuited and not pair.arrival else None)
 
 

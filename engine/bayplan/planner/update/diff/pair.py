@@ -83,6 +83,11 @@ class Pair:
     def host(self) -> str | None:
         return self.old.host if self.old else None
 
+    @property
+    def built_from(self) -> object:
+        """What, beside its flavor, decides the hosts that suit its server."""
+        return self.server and (self.server.image, self.server.devices)
+
     @functools.cached_property
     def way(self) -> Way:
         return max(self.ways, key=_COST_RANK.__getitem__, default=Way.NOTHING)

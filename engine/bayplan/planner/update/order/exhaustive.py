@@ -97,6 +97,12 @@ def _kinds(pairs: Sequence[Pair]) -> dict[Pair, int]:
         own = pair.server.demand if pair.server else None
         facts = pair.ways, pair.zone, pair.serving, pair.wanted_up, pair.down
         stops = pair.interrupted, pair.deletes_first, pair.migration
-        signature = pair.member.group, repr((pair.old, own)), facts, stops
+        signature = (
+            pair.member.group,
+            repr((pair.old, own)),
+            pair.built_from,
+            facts,
+            stops,
+        )
         kinds[pair] = numbers.setdefault(signature, len(numbers))
     return kinds

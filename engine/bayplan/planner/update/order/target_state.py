@@ -26,13 +26,15 @@ from bayplan.planner.placement.compiler import compile_request
 from bayplan.planner.placement.problem import Problem
 from bayplan.planner.request import Request
 from bayplan.planner.update.diff.pair import Pair
+from bayplan.planner.update.order.own_images import OwnImages
 
 
 class TargetState:
     """`request` is on the cloud without the servers that leave their hosts.
 
     `emptied` has the ids of Nova affinity groups whose members are all deleted
-    before any arrives, which lets them start again on any host.
+    before any arrives, which lets them start again on any host. The
+    `undetermined` are those that `pairs` only stand in for.
     """
 
     def __init__(
@@ -41,6 +43,7 @@ class TargetState:
         pairs: Sequence[Pair],
         hands_off: bool = False,
         emptied: Collection[str] = (),
+        undetermined: Sequence[Pair] = (),
     ) -> None:
         self.now, self.pairs, self.hands_off = now, pairs, hands_off
         self.emptied = emptied
@@ -61,14 +64,24 @@ class TargetState:
         self.frees = cloud is not now.cloud
         if hands_off:
             cloud = dataclasses.replace(cloud, used=now.cloud.used)
+        self._images = {
+            name: OwnImages(
+                now.cloud,
+                self.columns,
+                wanted,
+                self.arrivals[name],
+                [p for p in undetermined if p.member.group == name],
+            )
+            for name, wanted in now.groups.items()
+        }
         groups = {
             name: dataclasses.replace(
-                wanted,
+                images.wanted,
                 group=deployment.groups[name],
                 existing=tuple(cloud.servers[key] for key in stayers[name]),
                 missing=tuple(pair.member for pair in self.arrivals[name]),
             )
-            for name, wanted in now.groups.items()
+            for name, images in self._images.items()
         }
         self.request = Request(cloud, deployment, groups, whole=now)
         needs = {name: g.needs for name, g in deployment.groups.items()}
@@ -107,7 +120,7 @@ class TargetState:
         if self._counts_twice(pair):
             charge = {**pair.old.charge, GROUP_MEMBERS: 0}
             return dataclasses.replace(pair.old, charge=charge)
-        end = self.now.groups[pair.member.group].demand.charge
+        end = self._demand(pair).charge
         if pair.arrival is Action.MIGRATE:
             end = pair.old.charge
         loss = added(pair.old.charge, end, -1)
@@ -115,10 +128,9 @@ class TargetState:
         return dataclasses.replace(pair.old, charge=charge)
 
     def _demand(self, pair: Pair) -> Demand:
-        cloud, wanted = self.now.cloud, self.now.groups[pair.member.group]
         if pair.server and pair.arrival is Action.MIGRATE:
-            return cloud.demand_of(pair.server)
-        return wanted.demand
+            return self.now.cloud.demand_of(pair.server)
+        return self._images[pair.member.group].of(pair).demand
 
     def _counts_twice(self, pair: Pair) -> bool:
         """Unified limits take a resize for one more server, until it ends."""
@@ -161,15 +173,18 @@ class TargetState:
                 others |= self.now.cloud.policy.allow_resize_to_same_host
             if self.now.cloud.fleet[pair.old.host].state is HostState.DOWN:
                 others[:] = False
-            others = host_filters.passing(others, self._reachable(pair))
             passes = others if passes is None else passes & others
+        for each in self._reachable(pair):
+            passes = each.passes if passes is None else passes & each.passes
         return passes
 
     def _reachable(self, pair: Pair) -> list[HostFilter]:
+        """Return what its own image, and the host that it leaves, require."""
+        own = self._images[pair.member.group].filters(pair)
         if not pair.old or pair.arrival is Action.CREATE:
-            return []
-        cloud, source = self.now.cloud, pair.old.host
-        return reachable.filters(cloud, pair.operation, cloud.fleet[source])
+            return own
+        cloud, source = self.now.cloud, self.now.cloud.fleet[pair.old.host]
+        return [*own, *reachable.filters(cloud, pair.operation, source)]
 
     def open_to_group(self, name: str) -> Mask | None:
         """Return the hosts that some arrival may go to, or None for any."""
@@ -235,4 +250,6 @@ class TargetState:
             return
         pinned = any(pair.zone for pair in self.arrivals[name])
         label = "the host that it must leave"
+        if self._images[name].wanted.mixed:
+            label += ", or unsuited to its image"
         yield HostFilter("outside its pinned zone" if pinned else label, union)
