@@ -7,7 +7,9 @@ class Privilege(enum.StrEnum):
     """Each is guarded by the policy rule of the same name."""
 
     CHOOSE_ADDRESSES = "choose_addresses"
+    NAME_HOSTS = "name_hosts"
     OVERRIDE_LOCKS = "override_locks"
+    USE_ADMIN_RESOURCES = "use_admin_resources"
     USE_ENGINE_KEYS = "use_engine_keys"
     USE_EXTERNAL_NETWORKS = "use_external_networks"
     USE_TENANT_IMAGES = "use_tenant_images"

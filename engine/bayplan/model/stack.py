@@ -196,6 +196,10 @@ class Details:
     undefined: frozenset[str] = frozenset()
     # The UUIDs of the servers that it adopts by external_id, by path.
     external: Mapping[str, str] = field(default_factory=dict)
+    # By a server's path: its ports' vNIC types, other than normal.
+    port_types: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    # What Heat is certain to fail it for: each as "place: problem".
+    mistakes: tuple[str, ...] = ()
     # Whether it is a preview of what Heat has not seen.
     unseen: bool = False
 

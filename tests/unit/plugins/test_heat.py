@@ -21,6 +21,7 @@ def a_stack(bundle, state="CREATE_COMPLETE", project="alpha", traversal="t1"):
         id=f"id-{project}",
         name="shop",
         tenant_id=project,
+        context=types.SimpleNamespace(roles=["member"]),
         action=action,
         status=status,
         current_traversal=traversal,

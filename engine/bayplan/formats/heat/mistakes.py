@@ -1,7 +1,7 @@
 """Names the mistakes for which Heat would refuse a stack.
 
 One that decides which servers exist, or where they go, is an error. Any other
-is a warning, since the plan is the same once it is mended.
+is kept with the stack, so that its servers can still be listed.
 """
 
 import difflib
@@ -32,6 +32,8 @@ _T = TypeVar("_T")
 # The properties of a server that placement depends on.
 _PLACING = "flavor", "availability_zone", "scheduler_hints"
 _NETWORK_SOURCES = "allocate_network", "network", "port", "subnet", "uuid"
+# With any of these, Heat knows the port of a server's interface.
+_OWN_PORT = "port", "port_extra_properties", "subnet"
 _DELETION_POLICIES = "Delete", "Retain", "Snapshot"
 # How alike two types' names are, if one is the other with a slip or two.
 _SLIP = 0.93
@@ -80,8 +82,8 @@ def check(
 ) -> None:
     job = scopes[0].job
     try:
-        # A group's members are alike, so one of each is enough.
-        for scope in {id(s.template): s for s in reversed(scopes)}.values():
+        # A group's members are alike, so the last of each is enough.
+        for scope in {id(s.template): s for s in scopes}.values():
             _check_scope(scope, details)
         alike = {(r.place, r.properties.place, r.type): r for r in resources}
         for each in alike.values():
@@ -92,19 +94,21 @@ def check(
 
 
 def _check_scope(scope: Scope, details: Details) -> None:
-    template = scope.template
+    template, parent = scope.template, scope.location.parent
+    made = not (parent and parent.in_pattern)
     for name in template.section("parameters"):
         declared = Declaration(template, name)
         declared.check_keys()
         if name in scope.resources:
             raise Fault("a resource has the same name", declared.place)
         if value := scope.parameter(name):
-            if scope.location.parent is None:
+            if parent is None:
                 value.value()
-            _attempt(scope.job, value.value)
+            _attempt(scope.job, value.value, made)
     for name in template.section("outputs"):
         if output := scope.output(name):
-            _attempt(scope.job, output.value)
+            # Heat makes a stack even if an output cannot be worked out.
+            _attempt(scope.job, output.value, certain=False)
     needs = {
         name: set(_needs(each, scope, details))
         for name, each in scope.resources.items()
@@ -128,7 +132,7 @@ def _needs(of: Resource, scope: Scope, details: Details) -> Iterator[str]:
         if not isinstance(name, str) or name not in names:
             advice = suggestion(str(name), names)
             problem = f"no resource {fields.shown(name)}{advice}"
-            scope.job.doubt(Fault(problem, written.place))
+            of.reject(Fault(problem, written.place))
         elif name in scope.resources:
             yield name
     prefix = of.path.removesuffix(of.name)
@@ -141,29 +145,32 @@ def _check_resource(of: Resource, deciding: bool) -> None:
     _check_deletion_policy(of)
     if of.is_external or of.definition.condition_unknown:
         return
-    kind, job = catalog.of_type(of.type), of.job
+    kind = catalog.of_type(of.type)
     makes_server = of.type in (*servers.TYPES, LAUNCH_CONFIGURATION)
-    _attempt(job, of.definition.part("metadata").entries)
+    _attempt(of.job, of.definition.part("metadata").entries, not of.in_pattern)
     for part, schemas in (
         (of.properties, kind.get("properties")),
         (of.definition.part("update_policy"), kind.get("update_policy")),
     ):
-        for key, fault in _faults(job, part, schemas):
+        for key, fault in _faults(of, part, schemas):
             if deciding and (key in _PLACING or not makes_server):
                 raise fault
-            job.doubt(fault)
-    if of.type == NOVA_SERVER:
-        for fault in if_valid(lambda: list(_of_server(of))) or ():
-            job.doubt(fault)
+            of.reject(fault)
+    if faults := _OF_TYPE.get(of.type):
+        for fault in if_valid(lambda: list(faults(of))) or ():
+            of.reject(fault)
 
 
 def _faults(
-    job: ReadContext, part: Lazy, schemas: Doc | None
+    of: Resource, part: Lazy, schemas: Doc | None
 ) -> Iterator[tuple[str | None, Fault]]:
     """Yield the faults in some properties, each with its property's name."""
-    if (entries := _attempt(job, part.entries)) is None:
+    job, made = of.job, not of.in_pattern
+    if (entries := _attempt(job, part.entries, made)) is None:
         return
-    results = {k: _attempt(job, each.result) for k, each in entries.items()}
+    results = {
+        k: _attempt(job, each.result, made) for k, each in entries.items()
+    }
     values = {k: v for k, v in results.items() if v is not Mark.OMITTED}
     if schemas is None:
         return
@@ -181,13 +188,14 @@ def _of_server(of: Resource) -> Iterator[Fault]:
     yield from block_devices.faults(of)
     networks = of.properties["networks"]
     groups = of.properties["security_groups"]
-    listed = [
-        {key for key, value in each.items() if value not in (None, "")}
-        for each in items(networks)
-        if isinstance(each, dict)
-    ]
-    for keys in listed:
-        if keys.isdisjoint(_NETWORK_SOURCES):
+    listed = [each for each in items(networks) if isinstance(each, dict)]
+    for each in listed:
+        keys = {
+            key
+            for key, value in each.items()
+            if value not in (None, "") and not pending.is_unknown(value)
+        }
+        if each.keys().isdisjoint(_NETWORK_SOURCES):
             problem = "each needs a network, port, subnet or allocate_network"
             yield Fault(problem, networks.place)
         if "allocate_network" in keys and len(keys) + len(listed) > 2:
@@ -195,10 +203,38 @@ def _of_server(of: Resource) -> Iterator[Fault]:
             yield Fault(problem, networks.place)
         if keys >= {"port", "fixed_ip"}:
             yield Fault("fixed_ip cannot go with a port", networks.place)
+        if keys >= {"floating_ip", "network"} and each.keys().isdisjoint(
+            _OWN_PORT
+        ):
+            problem = "floating_ip needs a port or a subnet"
+            yield Fault(problem, networks.place)
         if "port" in keys and items(groups):
             yield Fault("cannot go with a port in networks", groups.place)
     if (files := of.properties["personality"]).value():
         yield Fault("Nova has dropped it; use user_data", files.place)
+    metadata = of.definition.part("metadata")
+    configured = of.properties["user_data_format"].value() == "SOFTWARE_CONFIG"
+    if configured and "deployments" in metadata.entries():
+        yield Fault(
+            "SOFTWARE_CONFIG keeps the key deployments for itself",
+            metadata.place,
+        )
+
+
+def _of_aws_group(of: Resource) -> Iterator[Fault]:
+    properties = of.properties
+    if len(items(subnets := properties["VPCZoneIdentifier"])) > 1:
+        yield Fault("Heat takes just one subnet", subnets.place)
+    sources = properties["InstanceId"], properties["LaunchConfigurationName"]
+    if all(e.value() and not pending.is_unknown(e.value()) for e in sources):
+        yield Fault("cannot go with InstanceId", sources[1].place)
+
+
+# The checks that a type makes beyond those of each property.
+_OF_TYPE = {
+    NOVA_SERVER: _of_server,
+    "AWS::AutoScaling::AutoScalingGroup": _of_aws_group,
+}
 
 
 def _check_deletion_policy(of: Resource) -> None:
@@ -216,14 +252,16 @@ def _check_deletion_policy(of: Resource) -> None:
         raise Fault(f"an {of.type} has no snapshots", written.place)
 
 
-def _attempt(job: ReadContext, read: Callable[[], _T]) -> _T | None:
-    """Read a value, or warn of its fault."""
+def _attempt(
+    job: ReadContext, read: Callable[[], _T], certain: bool
+) -> _T | None:
+    """Read a value, or keep its fault."""
     try:
         return read()
     except TooLarge:
         raise
     except Fault as fault:
-        job.doubt(fault)
+        job.note(fault, certain)
     except pending.NotYet:
         pass
     return None

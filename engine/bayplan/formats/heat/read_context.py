@@ -1,7 +1,8 @@
 """The context that is shared while one stack's templates are read."""
 
+import contextlib
 from collections import defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 from bayplan.formats import Doc, fields
@@ -71,6 +72,9 @@ class ReadContext:
         # Dictionaries, to keep each sentence once and in order.
         self.unknowns: dict[str, None] = {}
         self.warnings: dict[str, None] = {}
+        # With whether Heat is certain to fail the stack for each.
+        self.mistakes: dict[str, bool] = {}
+        self._supposing = False
         self._templates: dict[str, Template] = {}
         self._children: dict[str, dict[str, None]] = defaultdict(dict)
         for path in existing:
@@ -98,9 +102,20 @@ class ReadContext:
     def warn(self, sentence: str) -> None:
         self.warnings[sentence] = None
 
-    def doubt(self, fault: Fault) -> None:
-        """Name a mistake that has no bearing on where servers go."""
-        self.warn(f"{fault}; Heat is likely to refuse this")
+    def note(self, fault: Fault, certain: bool) -> None:
+        """Keep a mistake that leaves the stack's servers readable."""
+        certain &= self.validating and not self._supposing
+        sentence = str(fault)
+        self.mistakes[sentence] = certain or self.mistakes.get(sentence, False)
+
+    @contextlib.contextmanager
+    def supposing(self) -> Iterator[None]:
+        """Read something that Heat may never come to."""
+        before, self._supposing = self._supposing, True
+        try:
+            yield
+        finally:
+            self._supposing = before
 
     def cannot_know(self, path: str, what: str) -> None:
         sentence = f"{path}: {what} cannot be known before the stack is built"

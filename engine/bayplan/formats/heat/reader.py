@@ -95,7 +95,8 @@ def _root(job: ReadContext) -> Scope:
         )
     for name in sorted(job.settings.keys() - declared):
         problem = f"the template has no parameter {fields.shown(name)}"
-        job.doubt(Fault(problem + suggestion(name, declared), "environment"))
+        problem += suggestion(name, declared)
+        job.note(Fault(problem, "environment"), certain=True)
     passed = job.settings | job.arguments
     missing = [
         name
@@ -128,6 +129,7 @@ class _Collector:
         self._unread: set[str] = set()
         self._undefined: set[str] = set()
         self._external: dict[str, str] = {}
+        self._port_types: dict[str, tuple[str, ...]] = {}
         self._scopes, self._visited = [root], list[Resource]()
 
     def stack(self) -> Stack:
@@ -137,13 +139,18 @@ class _Collector:
         found = details.read(self._visited, self._scopes, self._servers)
         if job.validating:
             mistakes.check(self._visited, self._scopes, found, _DECIDING)
+        doubts = (
+            f"{mistake}; Heat is likely to refuse this"
+            for mistake, certain in job.mistakes.items()
+            if not certain
+        )
         return Stack(
             tuple(self._servers),
             tuple(self._patterns),
             tuple(self._groups),
             tuple(self._rules),
             tuple(job.unknowns),
-            tuple(job.warnings),
+            (*doubts, *job.warnings),
             tuple(self._rolling),
             tuple(self._flavors),
             tuple(self._aggregates),
@@ -155,6 +162,8 @@ class _Collector:
                 unread=frozenset(self._unread),
                 undefined=frozenset(self._undefined),
                 external=self._external,
+                port_types=self._port_types,
+                mistakes=tuple(m for m, sure in job.mistakes.items() if sure),
                 unseen=job.validating,
             ),
         )
@@ -180,7 +189,6 @@ class _Collector:
         self._job.cannot_know(of.family, what)
 
     def _take(self, of: Resource) -> None:
-        in_pattern = stack.ANY in of.path.split("/")
         is_parent = isinstance(of, nested.Parent)
         if of.type in _HAVE_SERVERS_ELSEWHERE:
             self._cannot_know(of, f"the servers of an {of.type}")
@@ -197,7 +205,7 @@ class _Collector:
             if uuid and of.type in servers.TYPES:
                 self._external[of.path] = uuid
         elif is_parent:
-            self._descend(of, in_pattern)
+            self._descend(of)
         elif of.type == servers.SERVER_GROUP:
             self._groups.append(servers.server_group(of))
         elif of.type == nova_resources.FLAVOR:
@@ -207,16 +215,18 @@ class _Collector:
         elif of.type == nova_resources.QUOTA:
             self._quotas.append(nova_resources.quota(of))
         elif of.type != RULE_RESOURCE:
-            found = self._patterns if in_pattern else self._servers
+            found = self._patterns if of.in_pattern else self._servers
             found.append(servers.server(of))
+            if types := servers.port_types(of):
+                self._port_types[of.path] = types
         elif of.path == of.family and (rule := rules.rule(of, self._top)):
             self._rules.append(rule)
 
-    def _descend(self, of: Resource, in_pattern: bool) -> None:
+    def _descend(self, of: Resource) -> None:
         if isinstance(of, groups.ScalingGroup):
             if of.path == of.family:
                 self._visit(of.pattern)
-            if in_pattern:
+            if of.in_pattern:
                 return
         if isinstance(of, groups.Group) and (rolling := of.rolling()):
             self._rolling.append(rolling)

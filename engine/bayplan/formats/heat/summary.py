@@ -21,7 +21,10 @@ def write(stack: Stack) -> Doc:
         ],
         "rules": [*_server_groups(stack), *_rules(stack)],
         "unknowns": list(stack.unknowns),
-        "warnings": list(stack.warnings),
+        "warnings": [
+            *(f"{m}; Heat will refuse this" for m in stack.details.mistakes),
+            *stack.warnings,
+        ],
     }
 
 

@@ -16,6 +16,7 @@ from bayplan.model.deployment import (
 )
 from bayplan.model.errors import TooLarge
 from bayplan.model.policy import Fill
+from bayplan.model.privilege import Privilege
 from bayplan.model.rule import Rule, RuleType
 from bayplan.model.server import GROUP_RULE
 from bayplan.model.stack import ANY, Paths, Stack, StackServer, in_member
@@ -35,6 +36,8 @@ class StackSettings(NamedTuple):
     # The level over which anti-affinity server groups are also spread.
     spread: str | None = None
     fill: Fill = Fill.SPREAD
+    # What policy denies to the user who asks.
+    withheld: frozenset[Privilege] = frozenset()
 
     @classmethod
     def of(cls, policy: StackPolicy, project: str) -> "StackSettings":

@@ -1,7 +1,9 @@
 """The requests for a stack's servers that Nova's API would turn away."""
 
 import dataclasses
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
+
+from oslo_utils import uuidutils
 
 from bayplan.model import guards
 from bayplan.model.cloud import Cloud
@@ -22,6 +24,7 @@ _NOVA = "OS::Nova::Server"
 
 def obstacles(
     cloud: Cloud,
+    project: str,
     stack: Stack,
     places: Iterable[ServerPosition],
     effects: Mapping[str, Change],
@@ -34,20 +37,17 @@ def obstacles(
         or stack.quotas
         or any(server.host or server.node for server in stack.servers)
     )
-    groups = {each.path for each in stack.server_groups} | {None}
+    paths = {each.path for each in stack.server_groups}
+    paths.update(each.path for each in stack.servers)
     own_flavors = {each.flavor.name for each in stack.flavors}
     for place in places:
         spec, change = place.spec, effects.get(place.spec.path)
+        if place.arrival is Action.CREATE:
+            yield from _of_hints(cloud, project, stack, spec, paths, by_tenant)
         if (flavor := cloud.flavor(spec.flavor or "")) is None:
             continue
         if place.arrival is Action.CREATE:
             yield from _of_build(cloud, spec, flavor, by_tenant)
-            named = spec.server_group
-            if named not in groups and named not in cloud.server_groups:
-                # It may be too new to have been heard of.
-                yield Obstacle(
-                    spec.path, "its hint names no server group", False
-                )
         elif change and (server := cloud.servers.get(place.server or "")):
             same = server.flavor.name == flavor.name not in own_flavors
             if same and change.resized:
@@ -59,6 +59,37 @@ def obstacles(
                 cloud, spec, server, flavor, change, by_tenant
             )
             yield from _of_rebuild_options(cloud, spec, server, change)
+
+
+def _of_hints(
+    cloud: Cloud,
+    project: str,
+    stack: Stack,
+    spec: StackServer,
+    paths: Collection[str],
+    by_tenant: bool,
+) -> Iterator[Obstacle]:
+    """`paths` are those of the stack's own servers and server groups."""
+    if (named := spec.server_group) and named not in paths:
+        group = cloud.server_groups.get(named)
+        if group is None and not uuidutils.is_uuid_like(named):
+            yield Obstacle(spec.path, "its hint group is not a UUID")
+        elif group is None or group.project != project:
+            # An admin may use another project's group, and one that Heat is
+            # given may be too new to have been heard of.
+            missing = stack.details.unseen and group is None
+            yield Obstacle(
+                spec.path,
+                "its hint names no server group of the project",
+                cloud.lists_server_groups and (missing or by_tenant),
+            )
+    for key in "same_host", "different_host":
+        hinted = getattr(spec, key)
+        # Nova's API checks no same_host that is not written as a list.
+        for named in hinted if len(hinted) > 1 or key != "same_host" else ():
+            known = named in paths or named in cloud.servers
+            if not (known or uuidutils.is_uuid_like(named)):
+                yield Obstacle(spec.path, f"its hint {key} is not a UUID")
 
 
 def _of_build(

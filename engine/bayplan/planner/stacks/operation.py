@@ -17,6 +17,7 @@ from bayplan.planner.stacks import (
     nova_guards,
     own_resources,
     placing,
+    privileges,
     restrictions,
     rolling,
     smaller_groups,
@@ -90,9 +91,13 @@ class Operation:
         }
 
     def obstacles(
-        self, cloud: Cloud, made: own_resources.Made
+        self, cloud: Cloud, made: own_resources.Made, project: str
     ) -> Iterator[Obstacle]:
         built, wanted = self.built, self.wanted
+        if wanted.details.unseen:
+            for mistake in wanted.details.mistakes:
+                where, _, problem = mistake.partition(": ")
+                yield Obstacle(where, problem)
         yield from restrictions.obstacles(
             cloud, built, wanted, self.effects, self.doomed
         )
@@ -105,7 +110,7 @@ class Operation:
             yield from own_resources.named_too_soon(cloud, built, wanted)
         cloud = own_resources.with_flavors(cloud, wanted)
         yield from nova_guards.obstacles(
-            cloud, wanted, self.places(), self.effects
+            cloud, project, wanted, self.places(), self.effects
         )
 
     def places(self) -> list[ServerPosition]:
@@ -119,7 +124,10 @@ class Operation:
                 arrival = None if spec.path in self.deferred else Action.CREATE
             elif change and change.resized:
                 arrival = Action.RESIZE
-            places.append(ServerPosition(spec, server, arrival))
+            rebuilt = bool(change and change.fate is UpdateAction.REBUILD)
+            places.append(
+                ServerPosition(spec, server, arrival, rebuilt=rebuilt)
+            )
         places += (
             ServerPosition(spec, self.servers[path])
             for path, spec in self.unread.items()
@@ -178,9 +186,13 @@ def place(
 ) -> Placed:
     """Judge an operation, and find the hosts that it needs."""
     state = to_state(operation)
+    if denied := list(privileges.obstacles(cloud, state)):
+        return Placed(
+            operation, placing.refused(cloud, state, _refusal(denied))
+        )
     made = own_resources.Made.by(operation.built, operation.wanted)
     cloud = made.applied_to(cloud, state.key.project)
-    obstacles = list(operation.obstacles(cloud, made))
+    obstacles = list(operation.obstacles(cloud, made, state.key.project))
     if certain := [each for each in obstacles if each.certain]:
         return Placed(
             operation, placing.refused(cloud, state, _refusal(certain))
@@ -202,13 +214,18 @@ def place(
         fixes = [*plan.refusal.fixes, *smaller]
         refusal = dataclasses.replace(plan.refusal, fixes=tuple(fixes))
         plan = dataclasses.replace(plan, refusal=refusal)
-    arriving = (each.spec for each in state.places if each.arrival)
+    arriving = [each.spec for each in state.places if each.arrival]
     doubts = (
         f"{each}; the operation may fail"
         for each in obstacles[:_MOST_OBSTACLES]
     )
+    ports = (
+        f"{spec.family}: which hosts can bind its {kind} port is not judged"
+        for spec in arriving
+        for kind in operation.wanted.details.port_types.get(spec.path, ())
+    )
     warnings = dict.fromkeys(
-        [*doubts, *hints.warnings(cloud, arriving), *plan.warnings]
+        [*doubts, *hints.warnings(cloud, arriving), *ports, *plan.warnings]
     )
     plan = dataclasses.replace(plan, warnings=tuple(warnings))
     return found._replace(

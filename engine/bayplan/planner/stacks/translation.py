@@ -55,6 +55,8 @@ class ServerPosition(NamedTuple):
     slot: Slot | None = None
     # Set if another stack owns it. `slot` is then from that stack's hold.
     owner: DeploymentKey | None = None
+    # Whether Heat rebuilds it, after any resize.
+    rebuilt: bool = False
 
 
 class StackState(NamedTuple):
@@ -97,7 +99,7 @@ def translate(cloud: Cloud, state: StackState) -> Translation:
     # What else sets a group apart. An image counts only if it is known.
     extras = {
         path: (
-            _choice(hints, place.spec),
+            _choice(hints, place),
             place.spec.image if cloud.image(place.spec.image) else None,
         )
         for path, place in hosted.items()
@@ -164,11 +166,16 @@ def translate(cloud: Cloud, state: StackState) -> Translation:
     )
 
 
-def _choice(hints: Hints, spec: StackServer) -> HostChoice | None:
-    found = hints.choice(spec)
-    if spec.flavor != _UNKNOWN.name:
+def _choice(hints: Hints, place: ServerPosition) -> HostChoice | None:
+    found, unknown = (
+        hints.choice(place.spec),
+        place.spec.flavor == _UNKNOWN.name,
+    )
+    if not (unknown or place.rebuilt):
         return found
-    return dataclasses.replace(found or HostChoice(None), any_flavor=True)
+    return dataclasses.replace(
+        found or HostChoice(None), any_flavor=unknown, rebuilt=place.rebuilt
+    )
 
 
 def _hints(cloud: Cloud, hosted: Mapping[str, ServerPosition]) -> Hints:
@@ -274,7 +281,7 @@ def _hosted(
                 hint = suggestion(spec.flavor or "", known)
                 raise InvalidInput(f"{where}: no flavor {spec.flavor!r}{hint}")
             spec = dataclasses.replace(spec, flavor=flavor.name)
-            if exists and place.arrival is Action.RESIZE:
+            if not is_built(cloud, place):
                 # A host in its zone binds only its first build.
                 spec = dataclasses.replace(spec, host=None, node=None)
             spec = dataclasses.replace(spec, zone=_zone(cloud, place))
@@ -299,13 +306,25 @@ def _zone(cloud: Cloud, place: ServerPosition) -> str | None:
     if spec.host:
         # Nova drops a zone that the named host is not in.
         inside = cloud.fleet.domains(ZONE).get(spec.zone or "", ())
-        named = any(spec.host == (h.service or h.name) for h in inside)
+        if is_built(cloud, place):
+            named = any(spec.host == (h.service or h.name) for h in inside)
+        else:
+            # The name, which may be a tenant's guess, is not looked up.
+            now = cloud.servers[place.server or ""].host
+            named = any(host.name == now for host in inside)
         return spec.zone if named else None
     unknown = not _ZONE_PROPERTIES.isdisjoint(spec.references)
     if spec.zone or unknown or place.arrival is not Action.CREATE:
         return spec.zone
     volumes = () if policy.cross_az_attach else spec.volume_zones
     return policy.default_schedule_zone or next(iter(volumes), None)
+
+
+def is_built(cloud: Cloud, place: ServerPosition) -> bool:
+    """Say whether a host is to be found for it as for a new server."""
+    if place.arrival is Action.RESIZE:
+        return not _exists(cloud, place)
+    return place.arrival is Action.CREATE
 
 
 def _exists(cloud: Cloud, place: ServerPosition) -> bool:

@@ -30,6 +30,7 @@ def creation(stack: Any, template: Any) -> Doc:
         "stack": bundle(template, stack.name),
         "name": stack.name,
         "project": stack.tenant_id,
+        "roles": list(stack.context.roles or ()),
     }
 
 

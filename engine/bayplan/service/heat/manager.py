@@ -14,6 +14,7 @@ from bayplan.model.cloud import Cloud
 from bayplan.model.deployment import DeploymentKey
 from bayplan.model.errors import Conflict
 from bayplan.model.plan import Plan
+from bayplan.model.privilege import Privilege
 from bayplan.model.stack import Stack
 from bayplan.model.stack_record import PlannedHost, StackRecord, Templates
 from bayplan.model.step import Action
@@ -73,6 +74,7 @@ class StackManager:
         bundle: Doc,
         previous: Doc | None,
         deadline: float,
+        withheld: frozenset[Privilege] = frozenset(),
     ) -> Plan:
         """Plan against the stack of this name if it is on record."""
         key = stack_record.key_of(project, name)
@@ -83,7 +85,7 @@ class StackManager:
             )
             bundle = {"removed": stack_records.remembered(record)} | bundle
             subject = StackRequest(
-                record.id, key, bundle, None, resources, previous
+                record.id, key, bundle, None, resources, previous, withheld
             )
             search = StackSearch(self._planner, subject, deadline)
             return _described(search.answer())
@@ -103,7 +105,7 @@ class StackManager:
             stack,
             before,
             budget,
-            stacks.setting(project),
+            stacks.setting(project)._replace(withheld=withheld),
         )
 
     def check(self, call: KeyedCall, asking: ReserveRequest) -> Doc:

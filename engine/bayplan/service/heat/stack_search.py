@@ -8,6 +8,7 @@ from bayplan.formats import Doc
 from bayplan.model.cloud import Cloud
 from bayplan.model.deployment import DeploymentKey
 from bayplan.model.draft import Draft
+from bayplan.model.privilege import Privilege
 from bayplan.model.stack import Stack
 from bayplan.model.stack_record import StackRecord
 from bayplan.planner.budget import Budget
@@ -33,6 +34,7 @@ class StackRequest(NamedTuple):
     resource_list: ResourceList
     # A user's copy of the previous template, for what the record leaves out.
     copy: Doc | None = None
+    withheld: frozenset[Privilege] = frozenset()
 
 
 class Found(NamedTuple):
@@ -111,7 +113,9 @@ class StackSearch:
             key,
             operation.wanted,
             places,
-            stacks.setting(key.project),
+            stacks.setting(key.project)._replace(
+                withheld=self._subject.withheld
+            ),
             operation.kept_groups(self._subject.resource_list.ids),
             list(stacks.other_stacks(key, names)),
         )

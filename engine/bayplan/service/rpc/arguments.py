@@ -147,6 +147,7 @@ _CHECKS = {
     "restart": _names,
     "rolled_back": _flag,
     "rules": _words,
+    "roles": _words,
     "server": text,
     "size": _document,
     "skip_drain": _flag,

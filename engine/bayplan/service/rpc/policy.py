@@ -1,7 +1,7 @@
 """Who may call what, and whose things they see."""
 
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from oslo_config import cfg
@@ -54,9 +54,17 @@ _RIGHTS = {
         _OPERATOR,
         "Choose static addresses on a network that another project owns.",
     ),
+    Privilege.NAME_HOSTS: (
+        _OPERATOR,
+        "Name a host in the availability_zone of a stack's server.",
+    ),
     Privilege.OVERRIDE_LOCKS: (
         _OPERATOR,
         "Change a server that an admin has locked.",
+    ),
+    Privilege.USE_ADMIN_RESOURCES: (
+        _OPERATOR,
+        "Plan a template that makes flavors, aggregates or quotas.",
     ),
     Privilege.USE_ENGINE_KEYS: (
         _OPERATOR,
@@ -194,6 +202,14 @@ class Caller:
     @functools.cached_property
     def withheld(self) -> frozenset[Privilege]:
         return frozenset(each for each in Privilege if not self._may(each))
+
+    def grants(
+        self, privilege: Privilege, project: str, roles: Sequence[str]
+    ) -> bool:
+        """Say whether the user for whom a service calls has a privilege."""
+        target = {"project_id": project}
+        user = {**target, "roles": list(roles)}
+        return self._enforcer.enforce(f"bayplan:{privilege}", target, user)
 
     def sees(self, project: str) -> bool:
         return project == self.project or self.spans_projects

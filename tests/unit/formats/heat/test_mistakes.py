@@ -2,6 +2,7 @@
 
 import json
 
+from bayplan.formats.heat import summary
 from bayplan.formats.heat.language import parsing
 from bayplan.formats.heat.resources import catalog
 from bayplan.model.errors import InvalidInput
@@ -82,9 +83,11 @@ class ErrorsTest(stacks.StackTest):
 
 class WarningsTest(stacks.StackTest):
     def warnings(self, template, **bundle):
-        return "\n".join(read(template, validate=True, **bundle).warnings)
+        doc = summary.write(read(template, validate=True, **bundle))
+        return "\n".join(doc["warnings"])
 
     def test_a_mistake_with_no_bearing_on_placement_is_a_warning(self):
+        floating = {"network": "n", "floating_ip": "f"}
         port = {"port": "p"}
         for written, words in (
             (of_type("OS::Neutron::Port", netwrk="n"), "'network'"),
@@ -95,12 +98,21 @@ class WarningsTest(stacks.StackTest):
             (server(networks=[{"tag": "t"}]), "each needs a network"),
             (server(networks=[port | {"fixed_ip": "x"}]), "with a port"),
             (server(networks=[port], security_groups=["g"]), "with a port"),
+            (server(networks=[floating]), "needs a port or a subnet"),
+            (
+                server(user_data_format="SOFTWARE_CONFIG")
+                | {"metadata": {"deployments": []}},
+                "the key deployments",
+            ),
             (server(personality={"/a": "b"}), "use user_data"),
             (server(name=attr("b", "nam")), "did you mean 'name'"),
             (server() | {"depends_on": "bb"}, "no resource 'bb'"),
             (scaling(1, server(), desired_capacity=0), "the group's limits"),
         ):
-            self.assertIn(words, self.warnings(hot(a=written, b=server())))
+            warnings = self.warnings(hot(a=written, b=server()))
+
+            self.assertIn(words, warnings)
+            self.assertIn("Heat will refuse this", warnings)
 
     def test_what_heat_takes_gets_none(self):
         template = hot(

@@ -1,7 +1,7 @@
 """What Nova's API turns away, a template's plan does too."""
 
 from bayplan.formats import snapshot
-from tests.unit.formats.heat.stacks import hot, of_type, ref
+from tests.unit.formats.heat.stacks import hot, of_type, ref, scaling
 from tests.unit.planner.stacks.previews import (
     FLAVORS,
     PreviewTest,
@@ -61,14 +61,68 @@ class BuildTest(PreviewTest):
             plan(where, template(availability_zone="az1")), "across zones"
         )
 
-    def test_a_server_group_that_the_project_lacks_is_named(self):
+    def test_a_server_group_must_be_the_project_s_own(self):
         template = hot(a=server(scheduler_hints={"group": ID}))
-        groups = [{"id": ID, "name": "g", "policy": "affinity"}]
+        own = {"id": ID, "name": "g", "policy": "affinity"}
 
-        self.assert_warns(plan(cloud(), template), "no server group")
-        self.assertEqual(
-            (), plan(cloud(server_groups=groups), template).warnings
+        found, lacking, foreign = (
+            plan(cloud(server_groups=groups), template)
+            for groups in ([own], [], [own | {"project": "other"}])
         )
+
+        self.assertEqual((), found.warnings)
+        self.assert_refused(lacking, "no server group")
+        self.assertEqual(lacking, foreign)
+
+    def test_but_one_that_may_exist_unheard_of_is_only_named(self):
+        template = hot(a=server(scheduler_hints={"group": ID}))
+
+        unlisted = plan(cloud(), template)
+        in_heat = plan(cloud(server_groups=[]), template, validate=False)
+
+        self.assert_warns(unlisted, "no server group")
+        self.assert_warns(in_heat, "no server group")
+
+    def test_a_hint_takes_a_uuid_and_no_name(self):
+        for hint in {"group": "g"}, {"different_host": "db"}:
+            found = plan(cloud(), hot(a=server(scheduler_hints=hint)))
+
+            self.assert_refused(found, "is not a UUID")
+
+    def test_a_port_that_needs_a_device_is_named(self):
+        direct = {"binding:vnic_type": "direct"}
+        remote = {"value_specs": {"binding:vnic_type": "remote-managed"}}
+        for kind, settings in ("direct", direct), ("remote-managed", remote):
+            port = of_type("OS::Neutron::Port", network="n", **settings)
+            inline = {"network": "n", "port_extra_properties": settings}
+            for network in {"port": ref("p")}, inline:
+                template = hot(p=port, a=server(networks=[network]))
+
+                self.assert_warns(plan(cloud(), template), f"its {kind} port")
+
+
+class MistakeTest(PreviewTest):
+    def test_one_that_heat_is_certain_to_fail_refuses_the_plan(self):
+        for written, words in (
+            (scaling(1, server(), desired_capacity=10), "the group's limits"),
+            (scaling(1, server(image=None)), "needs an image"),
+            (of_type("OS::Cinder::Volume", size=0), "size: is outside"),
+            (server(name=ref("absent")), "no resource 'absent'"),
+        ):
+            self.assert_refused(plan(cloud(), hot(a=written)), words)
+
+    def test_one_that_heat_may_never_come_to_is_a_warning(self):
+        outputs = {"outputs": {"o": {"value": ref("absent")}}}
+        for template in (
+            hot(a=scaling(0, server(image=None))),
+            hot(sections=outputs, a=server()),
+        ):
+            self.assert_warns(plan(cloud(), template), "likely to refuse")
+
+    def test_an_update_may_mend_one(self):
+        old = hot(a=server(user_data_format="raw"))
+
+        self.assert_fits(plan(cloud(), hot(a=server()), old))
 
 
 class ChangeTest(PreviewTest):
@@ -120,6 +174,32 @@ class ChangeTest(PreviewTest):
         )
 
         self.assert_warns(plan(cloud(), new, old), "in place of an image")
+
+    def test_a_resize_goes_by_the_old_image_and_its_rebuild_by_the_new(self):
+        def needing(name):
+            return {"properties": {f"trait:CUSTOM_{name}": "required"}}
+
+        def to(image, *traits):
+            room = {"VCPU": 4, "MEMORY_MB": 4096, "DISK_GB": 50}
+            other = {
+                "capacity": room,
+                "traits": [f"CUSTOM_{t}" for t in traits],
+            }
+            doc = {
+                "version": 1,
+                "flavors": FLAVORS,
+                "hosts": {"h1": {"capacity": room}, "h2": other},
+                "images": {"debian": needing("B"), "new": needing("C")},
+                "servers": [running("a", "h1", image=needing("A"))],
+            }
+            new = hot(a=server("large", name="a", image=image))
+            return plan(snapshot.read(doc), new, hot(a=server(name="a")))
+
+        self.assert_fits(to("debian", "A"))
+        self.assert_refused(to("debian", "B"), "CUSTOM_A")
+        self.assert_fits(to("new", "A", "C"))
+        self.assert_refused(to("new", "A"), "CUSTOM_C")
+        self.assert_refused(to("new", "C"), "CUSTOM_A")
 
     def test_a_paused_server_is_renamed_but_not_resized(self):
         where = cloud(servers=[running("a", "h1", state="paused")])

@@ -81,7 +81,10 @@ class ImmutableTest(PreviewTest):
         self.assertEqual("not-allowed", found.refusal.code)
 
     def test_so_does_an_immutable_property(self):
-        old, new = (hot(v=of_type("AWS::EC2::Volume", Size=n)) for n in (1, 2))
+        old, new = (
+            hot(v=of_type("AWS::EC2::Volume", Size=n, AvailabilityZone="az1"))
+            for n in (1, 2)
+        )
 
         self.assert_fits(plan(cloud(), old, old))
         self.assert_refused(plan(cloud(), new, old), "cannot change its Size")

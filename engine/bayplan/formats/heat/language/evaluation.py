@@ -229,7 +229,8 @@ class Evaluator(abc.ABC):
     def _if_possible(self, snippet: object) -> object:
         """Evaluate a branch that may not be taken, ignoring its errors."""
         try:
-            value = self.evaluate(snippet)
+            with self.job.supposing():
+                value = self.evaluate(snippet)
         except TooLarge:
             raise
         except Fault:

@@ -228,8 +228,7 @@ class ScalingGroup(Group):
             raise Fault(f"is more than {self._SIZE_KEYS[2]}", least.place)
         wanted = whole_number(desired, default=0)
         if desired.value() is not None and not low <= wanted <= high:
-            fault = Fault("is outside the group's limits", desired.place)
-            self.job.doubt(fault)
+            self.reject(Fault("is outside the group's limits", desired.place))
         return wanted or min(max(now, low), high)
 
     def size(self) -> GroupSize:

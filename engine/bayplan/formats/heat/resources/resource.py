@@ -144,6 +144,15 @@ class Resource:
         """Whether Heat only adopts it, and so builds nothing."""
         return not self.definition.whole["external_id"].omitted
 
+    @property
+    def in_pattern(self) -> bool:
+        """Whether it only stands for what scaling out would add."""
+        return ANY in self.path.split("/")
+
+    def reject(self, fault: Fault) -> None:
+        """Keep a mistake for which Heat fails the stack if it makes this."""
+        self.job.note(fault, certain=not self.in_pattern)
+
     def referent(self, value: object) -> "Resource | None":
         """Return the resource that an id is of, through OS::stack_id too."""
         found = None
@@ -167,7 +176,7 @@ class Resource:
                     f"get_attr names an attribute that no {self.type} has"
                 )
                 advice = suggestion(str(path[0]), names)
-                self.job.doubt(Fault(problem + advice, self.place))
+                self.reject(Fault(problem + advice, self.place))
         try:
             return self._attribute(path)
         except pending.NotYet:

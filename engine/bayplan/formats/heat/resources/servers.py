@@ -26,6 +26,18 @@ TYPES = NOVA_SERVER, AWS_INSTANCE, groups.SCALED_INSTANCE
 SERVER_GROUP = "OS::Nova::ServerGroup"
 
 _T = TypeVar("_T")
+_VNIC_TYPE = "binding:vnic_type"
+# Ports of these types need a device that only some hosts have.
+_PASSTHROUGH = (
+    "accelerator-direct",
+    "accelerator-direct-physical",
+    "direct",
+    "direct-physical",
+    "macvtap",
+    "remote-managed",
+    "vdpa",
+    "virtio-forwarder",
+)
 _POLICIES = {
     "flavor_update_policy": ("RESIZE", "REPLACE"),
     "image_update_policy": (
@@ -166,7 +178,7 @@ def _group(of: Resource) -> str | None:
 def _uuid(of: Resource, hint: Lazy) -> str | None:
     word = resource.known_name(hint)
     if word and not uuidutils.is_uuid_like(word):
-        of.job.warn(f"{hint.place}: is not a UUID, so Nova will refuse it")
+        of.job.warn(f"{hint.place}: is not a UUID, as Nova needs it to be")
     return word
 
 
@@ -211,6 +223,22 @@ def _rules(of: Resource) -> tuple[str, ...]:
     return tuple(dict.fromkeys(filter(None, names)))
 
 
+def port_types(of: Resource) -> tuple[str, ...]:
+    """Return the vNIC types, other than normal, that the stack gives it."""
+
+    def types() -> Iterator[object]:
+        networks = of.properties["networks"]
+        for each in resource.items(networks):
+            network = given(each, networks.place)
+            port = of.referent(network["port"].value())
+            own = port.properties if port else network["port_extra_properties"]
+            yield own[_VNIC_TYPE].value()
+            yield own["value_specs"][_VNIC_TYPE].value()
+
+    found = resource.if_valid(lambda: list(types())) or ()
+    return tuple(kind for kind in _PASSTHROUGH if kind in found)
+
+
 def _policies(of: Resource) -> dict[str, str]:
     found = {}
     for key, choices in _POLICIES.items():
@@ -238,7 +266,7 @@ def _trace(of: Resource) -> tuple[dict[str, str], dict[str, tuple[str, ...]]]:
         except TooLarge:
             raise
         except Fault as fault:
-            of.job.doubt(fault)
+            of.reject(fault)
             value = fault.problem
         if key in _DEFAULTS and value in (None, _DEFAULTS[key]):
             continue

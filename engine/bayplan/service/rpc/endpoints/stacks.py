@@ -9,6 +9,7 @@ from bayplan.formats.snapshot import parts
 from bayplan.model import stack_record
 from bayplan.model.errors import InvalidInput
 from bayplan.model.flavor import Flavor
+from bayplan.model.privilege import Privilege
 from bayplan.service.heat.manager import ReserveRequest, StackManager
 from bayplan.service.heat.stack_records import ResourceList
 from bayplan.service.heat.stack_search import StackRequest
@@ -45,7 +46,9 @@ class StackEndpoint(BaseEndpoint):
     ) -> Doc:
         owner = self.project(caller, project)
         deadline = self.deadline(time_limit)
-        plan = self.stacks.preview(owner, name, stack, previous, deadline)
+        plan = self.stacks.preview(
+            owner, name, stack, previous, deadline, caller.withheld
+        )
         doc = shown_plan(caller, plan_format.write(plan))
         return BaseEndpoint.with_names(self, doc)
 
@@ -63,6 +66,7 @@ class StackEndpoint(BaseEndpoint):
         resources: Doc | None = None,
         failed: Sequence[str] = (),
         unhealthy: Sequence[str] = (),
+        roles: Sequence[str] = (),
         supersedes: str | None = None,
         replans: str | None = None,
         insist: bool = False,
@@ -75,8 +79,19 @@ class StackEndpoint(BaseEndpoint):
             resources or {}, frozenset(failed), frozenset(unhealthy)
         )
         stack_key = stack_record.key_of(owner, name)
+        # Heat's own policy has judged the types of its resources.
+        naming = Privilege.NAME_HOSTS
+        may = not roles or caller.grants(naming, owner, roles)
+        withheld = frozenset([] if may else [naming])
         asking = ReserveRequest(
-            StackRequest(stack_id, stack_key, stack, previous, resource_list),
+            StackRequest(
+                stack_id,
+                stack_key,
+                stack,
+                previous,
+                resource_list,
+                withheld=withheld,
+            ),
             (supersedes, key) if supersedes else (key,),
             # A stack's timeout is its owner's to choose, so it is cut short.
             min(ttl or holds.ttl, holds.max_ttl),
