@@ -157,7 +157,9 @@ class ApplyTest(ApplyCase):
         # Once while Nova builds the first replacement, and once the last.
         for count in (4, 6):
             eventually(
-                lambda n=count: len(list(self.alpha.compute.servers())) >= n
+                lambda n=count: len(list(self.alpha.compute.servers())) >= n,
+                seconds=180,
+                pause=0.2,
             )
             self.engine.kill()
             self.engine.start()
