@@ -39,12 +39,10 @@ def _refusal(plan):
 class Cases:
     """Each public method yields the comparisons of one case."""
 
-    def __init__(self, lab, cloud, nova, bayplan, random, sections):
+    def __init__(self, lab, cloud, nova, bayplan, random, configured):
         self._lab, self._cloud, self._random = lab, cloud, random
         self._nova, self._bayplan = nova, bayplan
-        self._default_zone = "default_schedule_zone" in sections.get(
-            "DEFAULT", {}
-        )
+        self._configured = configured
         self._names = (f"s{number}" for number in itertools.count())
         # Each deployment's request, and each other server's.
         self._deployed, self._booted = {}, {}
@@ -226,7 +224,7 @@ class Cases:
     def _boot_all(self, request):
         """Return why Nova cannot build them all. Nothing is left."""
         # A manifest with no zones may use any, whatever Nova's default is.
-        any_zone = self._default_zone and not request.zone
+        any_zone = self._configured.default_zone and not request.zone
         built, refusal = [], None
         while len(built) < request.count and not refusal:
             for zone in ZONES if any_zone else [request.zone]:
@@ -273,4 +271,6 @@ class Cases:
         return f"{server['name']}, {where}, from {self._request_of(server)}"
 
     def _catch_up(self):
+        if self._configured.counts_servers:
+            self._nova.await_counts()
         self._bayplan.catch_up(self._nova, self._cloud)

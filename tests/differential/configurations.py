@@ -2,6 +2,7 @@
 
 import fixtures
 
+from tests.differential.cloud import HOSTS
 from tests.functional.engine_process import write_conf
 
 _USUAL = (
@@ -39,6 +40,8 @@ CONFIGURATIONS = {
         },
     },
     "counts": {
+        # A host corrects its count of servers only at an audit.
+        "DEFAULT": {"update_resources_interval": 3},
         "filter_scheduler": _filters(
             *_USUAL,
             "AggregateNumInstancesFilter",
@@ -69,18 +72,26 @@ class Configured(fixtures.Fixture):
         self._lab = lab
         self.sections = dict(CONFIGURATIONS[name])
         self.unified_limits = "driver" in self.sections.get("quota", {})
+        self.counts_servers = name == "counts"
+        self.default_zone = "default_schedule_zone" in self.sections.get(
+            "DEFAULT", {}
+        )
 
     def _setUp(self):
         lab, sections = self._lab, self.sections
         folder = lab.home / "etc/nova.conf.d"
         self.files = [lab.home / "state/conf/nova.conf", folder]
-        if not sections:
-            return
+        services = ["nova-scheduler"]
+        services += ["nova-api"] if sections else []
+        services += ["nova-conductor"] if "quota" in sections else []
+        services += HOSTS if self.counts_servers else []
         if self.unified_limits:
             sections["oslo_limit"] = self._login_for_limits()
-        services = ["nova-api", "nova-scheduler"]
-        if "quota" in sections:
-            services.append("nova-conductor")
+        # Or it would answer by where servers were two minutes ago.
+        sections["filter_scheduler"] = {
+            **sections.get("filter_scheduler", {}),
+            "track_instance_changes": False,
+        }
         self.addCleanup(lab.run, "restart", *services)
         write_conf(folder / "differential.conf", **sections)
         self.addCleanup((folder / "differential.conf").unlink)

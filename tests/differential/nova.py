@@ -43,6 +43,20 @@ class Nova:
 
         return eventually(idle, _PATIENCE, pause=0.25)
 
+    def await_counts(self):
+        """Wait until no host counts a server that has left it."""
+
+        def are_right():
+            found = self._lab.admin.compute.get(
+                "/os-hypervisors/detail?with_servers=true", microversion="2.87"
+            )
+            return all(
+                each["running_vms"] == len(each["servers"])
+                for each in checked(found)["hypervisors"]
+            )
+
+        eventually(are_right, _PATIENCE, pause=0.5)
+
     def boot(self, project, body):
         """Return the new server's UUID, or None and why there is none."""
         reply = self.request("POST", "/servers", body, project)

@@ -20,7 +20,7 @@ def compare(lab, configuration, count, seed):
             Cloud(lab, nova, choices, configured.unified_limits)
         )
         bayplan = stack.enter_context(Bayplan(lab, configured.files))
-        cases = Cases(lab, cloud, nova, bayplan, choices, configured.sections)
+        cases = Cases(lab, cloud, nova, bayplan, choices, configured)
         while count > 0:
             for comparison in cases.any():
                 count -= 1

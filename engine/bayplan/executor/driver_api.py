@@ -163,6 +163,8 @@ class Task:
     deletes: bool = False
     # The host's zone, if Nova would put a boot that names none in another.
     zone: str | None = None
+    # Whether Nova's scheduler lets a host have only so many servers.
+    counts_servers: bool = False
 
 
 @dataclass(frozen=True, slots=True)

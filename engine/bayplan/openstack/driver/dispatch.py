@@ -220,12 +220,8 @@ def _attempt(job: Job) -> Result:
         return (_SHELVING if shelved else _ACTIONS)[step.action](job)
     except HostRejected as error:
         filtered = refusal_causes.NO_VALID_HOST in (error.detail or "")
-        if filtered and (member := refusal_causes.still_counted(job)):
-            raise SchedulerLags(
-                str(error),
-                f"Nova's scheduler still counts {member} of its anti-affinity "
-                f"group on {job.task.service}, which that has just left",
-            ) from None
+        if filtered and (lag := refusal_causes.lag(job)):
+            raise SchedulerLags(str(error), lag) from None
         raise
 
 

@@ -58,5 +58,6 @@ def of(
         resizes=resizes.get(entry.server or "", ()),
         deletes=deletes,
         zone=zone,
+        counts_servers=cloud.policy.counts_servers,
         undoes=f"{run.id}.{entry.undoes}" if entry.undoes else None,
     )

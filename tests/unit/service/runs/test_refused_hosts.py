@@ -206,3 +206,44 @@ class LaggingSchedulerTest(DayTwoCase):
 
         self.assert_ends("failed", run)
         self.assertIn(CAUSE, run["failure"]["detail"])
+
+
+class OvercountedHostTest(DayTwoCase):
+    """A server has left h2, which counts it until its next audit."""
+
+    def drain(self, *filters):
+        rig = self.start(
+            hosts=b.hosts(8, 8),
+            servers=unmanaged("h1"),
+            policy={"filters": ["ComputeFilter", *filters]},
+        )
+        get = self.nova.get
+
+        def answer(project, path, query):
+            if path != "/os-hypervisors/detail":
+                return get(project, path, query)
+            row = {
+                "hypervisor_hostname": "h2",
+                "running_vms": 1,
+                "servers": [],
+            }
+            return {"hypervisors": [row]}
+
+        def audit():
+            if (rig.time - left).total_seconds() >= 60:
+                self.nova.rejecting.clear()
+
+        left, self.nova.get, rig.on_pause = rig.time, answer, audit
+        self.nova.rejecting.add("h2")
+        rig.begin_drain("h1")
+        return rig.finish()
+
+    def test_it_is_waited_for_where_a_filter_counts_servers(self):
+        self.assert_ends("completed", self.drain("NumInstancesFilter"))
+
+        self.assertEqual("h2", self.places()["s0"])
+
+    def test_elsewhere_its_refusal_stands(self):
+        self.assert_ends("failed", self.drain())
+
+        self.assertEqual([("s0", "h2")], self.nova.asked)

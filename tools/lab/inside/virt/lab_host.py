@@ -159,11 +159,21 @@ class LabDriver(fake.FakeDriverWithoutFakeNodes):
     def live_migration_abort(self, instance):
         self._aborted.add(instance.uuid)
 
-    def migrate_disk_and_power_off(self, context, instance, *args, **kwargs):
-        if not _succeeds("resize", instance):
-            raise exception.InstanceFaultRollback(
-                exception.ResizeError(reason=_cause("resize"))
-            )
+    def migrate_disk_and_power_off(
+        self, context, instance, dest, flavor, *args, **kwargs
+    ):
+        # Nova's API leaves this check to the driver, and libvirt's makes it.
+        old = instance.flavor
+        root_shrinks = instance.image_ref and flavor.root_gb < old.root_gb
+        if root_shrinks or flavor.ephemeral_gb < old.ephemeral_gb:
+            reason = "a disk cannot shrink"
+        elif not _succeeds("resize", instance):
+            reason = _cause("resize")
+        else:
+            return
+        raise exception.InstanceFaultRollback(
+            exception.ResizeError(reason=reason)
+        )
 
     def finish_migration(
         self,

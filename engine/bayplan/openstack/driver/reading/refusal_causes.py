@@ -15,6 +15,8 @@ _DETAILS = "2.84"
 _EVENT_TIMEOUT = 3.0
 # Nova's default scheduler_instance_sync_interval, and time for that to run.
 _SCHEDULER_SYNC = 135.0
+# The last microversion with which a hypervisor shows its count of servers.
+_RUNNING_VMS = "2.87"
 
 
 def of_action(job: Job, kind: str) -> str | None:
@@ -56,7 +58,40 @@ def _is_summary(event: Json) -> bool:
     return not event["event"].startswith("compute_")
 
 
-def still_counted(job: Job) -> str | None:
+def lag(job: Job) -> str | None:
+    """Say what the scheduler still counts on the host, though it has left."""
+    host = job.task.service
+    if member := _departed_member(job):
+        return (
+            f"Nova's scheduler still counts {member} of its anti-affinity "
+            f"group on {host}, which that has just left"
+        )
+    if _is_overcounted(job):
+        return f"Nova's scheduler still counts servers that have left {host}"
+    return None
+
+
+def _is_overcounted(job: Job) -> bool:
+    """A host lowers its count after a move only at its next periodic audit."""
+    task = job.task
+    if not task.counts_servers:
+        return False
+    with contextlib.suppress(Unavailable):
+        found = job.clients.nova.get(
+            "/os-hypervisors/detail",
+            _RUNNING_VMS,
+            hypervisor_hostname_pattern=task.node,
+            with_servers="true",
+        )
+        return any(
+            (row["running_vms"] or 0) > len(row.get("servers", ()))
+            for row in found["hypervisors"]
+            if row["hypervisor_hostname"] == task.node
+        )
+    return False
+
+
+def _departed_member(job: Job) -> str | None:
     """Return a member of its anti-affinity group that has just left the host.
 
     After a live migration, Nova's scheduler counts a server on its old host
