@@ -62,7 +62,7 @@ class StackServer:
     # For each resource above it, from the root down: a digest that changes
     # when Heat would replace that resource, and so all that is in it.
     lineage: tuple[str, ...] = ()
-    # A name or an id, if it is known and the server boots from it.
+    # A name or an id, if known: what it or its root volume is made from.
     image: str | None = None
     # What its availability_zone forces, as zone:host:node.
     host: str | None = None
@@ -198,6 +198,8 @@ class Details:
     external: Mapping[str, str] = field(default_factory=dict)
     # By a server's path: its ports' vNIC types, other than normal.
     port_types: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    # By a server's path: those of its volumes that no other can share.
+    volumes: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     # What Heat is certain to fail it for: each as "place: problem".
     mistakes: tuple[str, ...] = ()
     # Whether it is a preview of what Heat has not seen.

@@ -27,6 +27,10 @@ def _cut(text: str) -> str:
     return f"{text[: _LONGEST // 2]}...{text[-_LONGEST // 2 :]}"
 
 
+class BadAttribute(Fault):
+    """A get_attr names no resource. Heat checks that even in an output."""
+
+
 class TooLarge(Fault):
     """A limit is exceeded. Unlike other faults, it is never just a warning."""
 

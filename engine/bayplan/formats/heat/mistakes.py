@@ -5,18 +5,30 @@ is kept with the stack, so that its servers can still be listed.
 """
 
 import difflib
+import functools
 import graphlib
 from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import TypeVar
 
 from bayplan.formats import Doc, fields
-from bayplan.formats.heat.faults import Fault, TooLarge, at
+from bayplan.formats.heat.faults import (
+    BadAttribute,
+    Fault,
+    TooLarge,
+    at,
+    check_keys,
+)
 from bayplan.formats.heat.language import pending
-from bayplan.formats.heat.language.lazy import Lazy, Mark
+from bayplan.formats.heat.language.lazy import Lazy, Mark, given
 from bayplan.formats.heat.language.parameters import Declaration
-from bayplan.formats.heat.language.template import NEWTON
+from bayplan.formats.heat.language.template import NEWTON, Template
 from bayplan.formats.heat.read_context import ReadContext
-from bayplan.formats.heat.resources import block_devices, catalog, servers
+from bayplan.formats.heat.resources import (
+    block_devices,
+    catalog,
+    checks,
+    servers,
+)
 from bayplan.formats.heat.resources.resource import (
     LAUNCH_CONFIGURATION,
     NOVA_SERVER,
@@ -31,9 +43,6 @@ from bayplan.model.stack import Details
 _T = TypeVar("_T")
 # The properties of a server that placement depends on.
 _PLACING = "flavor", "availability_zone", "scheduler_hints"
-_NETWORK_SOURCES = "allocate_network", "network", "port", "subnet", "uuid"
-# With any of these, Heat knows the port of a server's interface.
-_OWN_PORT = "port", "port_extra_properties", "subnet"
 _DELETION_POLICIES = "Delete", "Retain", "Snapshot"
 # How alike two types' names are, if one is the other with a slip or two.
 _SLIP = 0.93
@@ -89,8 +98,23 @@ def check(
         for each in alike.values():
             with at(each.place):
                 _check_resource(each, each.type in deciding)
+        _check_sharing(resources)
     except TooLarge:
         job.warn("template: is too large to be checked for every mistake")
+
+
+def _check_sharing(resources: Sequence[Resource]) -> None:
+    """Find the ports and volumes that two servers are given."""
+    owners: dict[str, Resource] = {}
+    for each in resources:
+        if each.type != NOVA_SERVER or each.in_pattern or each.is_external:
+            continue
+        if each.definition.condition_unknown:
+            continue
+        for path in *servers.ports(each), *block_devices.volumes(each):
+            if (first := owners.setdefault(path, each)) is not each:
+                problem = f"{path} serves one server, and {first.path} has it"
+                each.reject(Fault(problem, each.place))
 
 
 def _check_scope(scope: Scope, details: Details) -> None:
@@ -105,10 +129,15 @@ def _check_scope(scope: Scope, details: Details) -> None:
             if parent is None:
                 value.value()
             _attempt(scope.job, value.value, made)
+        if declared.default is not None and name not in scope.job.defaults:
+            _attempt(
+                scope.job, functools.partial(_check_default, declared), made
+            )
+    _attempt(scope.job, lambda: _check_groups(template), made)
     for name in template.section("outputs"):
-        if output := scope.output(name):
-            # Heat makes a stack even if an output cannot be worked out.
-            _attempt(scope.job, output.value, certain=False)
+        _attempt(
+            scope.job, functools.partial(_check_output, scope, name), made
+        )
     needs = {
         name: set(_needs(each, scope, details))
         for name, each in scope.resources.items()
@@ -119,6 +148,45 @@ def _check_scope(scope: Scope, details: Details) -> None:
         names = error.args[1][::-1]
         problem = f"depends on itself: {' needs '.join(names)}"
         raise Fault(problem, scope.resources[names[0]].place) from None
+
+
+def _check_default(of: Declaration) -> None:
+    """Heat checks a default even if a value is given in its place."""
+    if of.is_constrained:
+        with at(f"{of.place}.default"):
+            of.accept(of.default, patterns=True)
+
+
+def _check_groups(template: Template) -> None:
+    place, seen = template.place("parameter_groups"), set[str]()
+    declared = template.section("parameters")
+    for group in items(given(template.parameter_groups() or None, place)):
+        names = given(group, place)["parameters"]
+        if names.value() is None:
+            raise Fault("is required", names.place)
+        for name in map(str, items(names)):
+            shown = fields.shown(name)
+            if name in seen:
+                raise Fault(f"has the parameter {shown} twice", place)
+            if name not in declared and not name.startswith("OS::"):
+                raise Fault(f"no parameter {shown}", place)
+            seen.add(name)
+
+
+def _check_output(scope: Scope, name: str) -> None:
+    template, output = scope.template, scope.output(name)
+    assert output
+    written = template.entry("outputs", name, "value")
+    if version := template.dialect.hot_version:
+        keys = ["description", "value", *["condition"] * (version >= NEWTON)]
+        check_keys(written, keys, output.place)
+    try:
+        output.value()
+    except (BadAttribute, TooLarge):
+        raise
+    except Fault as fault:
+        # Heat makes a stack even if an output cannot be worked out.
+        scope.job.note(fault, certain=False)
 
 
 def _needs(of: Resource, scope: Scope, details: Details) -> Iterator[str]:
@@ -156,7 +224,7 @@ def _check_resource(of: Resource, deciding: bool) -> None:
             if deciding and (key in _PLACING or not makes_server):
                 raise fault
             of.reject(fault)
-    if faults := _OF_TYPE.get(of.type):
+    if faults := checks.BY_TYPE.get(of.type):
         for fault in if_valid(lambda: list(faults(of))) or ():
             of.reject(fault)
 
@@ -182,59 +250,6 @@ def _faults(
         place = entries[key].place
         for fault in catalog.faults(values[key], schemas[key], place):
             yield key, fault
-
-
-def _of_server(of: Resource) -> Iterator[Fault]:
-    yield from block_devices.faults(of)
-    networks = of.properties["networks"]
-    groups = of.properties["security_groups"]
-    listed = [each for each in items(networks) if isinstance(each, dict)]
-    for each in listed:
-        keys = {
-            key
-            for key, value in each.items()
-            if value not in (None, "") and not pending.is_unknown(value)
-        }
-        if each.keys().isdisjoint(_NETWORK_SOURCES):
-            problem = "each needs a network, port, subnet or allocate_network"
-            yield Fault(problem, networks.place)
-        if "allocate_network" in keys and len(keys) + len(listed) > 2:
-            problem = "allocate_network cannot go with anything else"
-            yield Fault(problem, networks.place)
-        if keys >= {"port", "fixed_ip"}:
-            yield Fault("fixed_ip cannot go with a port", networks.place)
-        if keys >= {"floating_ip", "network"} and each.keys().isdisjoint(
-            _OWN_PORT
-        ):
-            problem = "floating_ip needs a port or a subnet"
-            yield Fault(problem, networks.place)
-        if "port" in keys and items(groups):
-            yield Fault("cannot go with a port in networks", groups.place)
-    if (files := of.properties["personality"]).value():
-        yield Fault("Nova has dropped it; use user_data", files.place)
-    metadata = of.definition.part("metadata")
-    configured = of.properties["user_data_format"].value() == "SOFTWARE_CONFIG"
-    if configured and "deployments" in metadata.entries():
-        yield Fault(
-            "SOFTWARE_CONFIG keeps the key deployments for itself",
-            metadata.place,
-        )
-
-
-def _of_aws_group(of: Resource) -> Iterator[Fault]:
-    properties = of.properties
-    if len(items(subnets := properties["VPCZoneIdentifier"])) > 1:
-        yield Fault("Heat takes just one subnet", subnets.place)
-    sources = properties["InstanceId"], properties["LaunchConfigurationName"]
-    if all(e.value() and not pending.is_unknown(e.value()) for e in sources):
-        yield Fault("cannot go with InstanceId", sources[1].place)
-
-
-# The checks that a type makes beyond those of each property.
-_OF_TYPE = {
-    NOVA_SERVER: _of_server,
-    "AWS::AutoScaling::AutoScalingGroup": _of_aws_group,
-}
 
 
 def _check_deletion_policy(of: Resource) -> None:

@@ -11,6 +11,7 @@ from bayplan.formats.heat.language.parameters import Declaration
 from bayplan.formats.heat.read_context import ReadContext
 from bayplan.formats.heat.registry import Registry, is_template
 from bayplan.formats.heat.resources import (
+    block_devices,
     catalog,
     groups,
     nested,
@@ -130,6 +131,7 @@ class _Collector:
         self._undefined: set[str] = set()
         self._external: dict[str, str] = {}
         self._port_types: dict[str, tuple[str, ...]] = {}
+        self._volumes: dict[str, tuple[str, ...]] = {}
         self._scopes, self._visited = [root], list[Resource]()
 
     def stack(self) -> Stack:
@@ -163,6 +165,7 @@ class _Collector:
                 undefined=frozenset(self._undefined),
                 external=self._external,
                 port_types=self._port_types,
+                volumes=self._volumes,
                 mistakes=tuple(m for m, sure in job.mistakes.items() if sure),
                 unseen=job.validating,
             ),
@@ -219,6 +222,8 @@ class _Collector:
             found.append(servers.server(of))
             if types := servers.port_types(of):
                 self._port_types[of.path] = types
+            if volumes := block_devices.volumes(of):
+                self._volumes[of.path] = volumes
         elif of.path == of.family and (rule := rules.rule(of, self._top)):
             self._rules.append(rule)
 

@@ -22,7 +22,7 @@ def write(stack: Stack) -> Doc:
         "rules": [*_server_groups(stack), *_rules(stack)],
         "unknowns": list(stack.unknowns),
         "warnings": [
-            *(f"{m}; Heat will refuse this" for m in stack.details.mistakes),
+            *(f"{m}; the stack will fail" for m in stack.details.mistakes),
             *stack.warnings,
         ],
     }

@@ -19,6 +19,17 @@ from bayplan.planner.stacks.translation import ServerPosition
 
 # Nova's vm_states that will have passed by the time that Heat acts.
 _PASSING = "building", "resized"
+# After one of these changes, a replacement may have other volumes, or the
+# original none.
+_NEW_VOLUMES = frozenset(
+    [
+        "block_device_mapping",
+        "block_device_mapping_v2",
+        "parent",
+        "state",
+        "type",
+    ]
+)
 _NOVA = "OS::Nova::Server"
 
 
@@ -29,14 +40,7 @@ def obstacles(
     places: Iterable[ServerPosition],
     effects: Mapping[str, Change],
 ) -> Iterator[Obstacle]:
-    # Only an admin may do these. Once Heat has the stack, it is for Nova to
-    # say who the user is and what its policy allows.
-    by_tenant = stack.details.unseen and not (
-        stack.flavors
-        or stack.aggregates
-        or stack.quotas
-        or any(server.host or server.node for server in stack.servers)
-    )
+    by_tenant = _by_tenant(stack)
     paths = {each.path for each in stack.server_groups}
     paths.update(each.path for each in stack.servers)
     own_flavors = {each.flavor.name for each in stack.flavors}
@@ -44,6 +48,14 @@ def obstacles(
         spec, change = place.spec, effects.get(place.spec.path)
         if place.arrival is Action.CREATE:
             yield from _of_hints(cloud, project, stack, spec, paths, by_tenant)
+            if change and place.server in cloud.servers:
+                yield from _of_volumes(stack, spec, change)
+        if place.rebuilt or place.arrival is Action.CREATE:
+            known = cloud.images or [spec.image]
+            if by_tenant and spec.image and spec.image not in known:
+                # The list may lack the project's own images.
+                problem = f"the cloud has no image {spec.image!r}"
+                yield Obstacle(spec.path, problem, False)
         if (flavor := cloud.flavor(spec.flavor or "")) is None:
             continue
         if place.arrival is Action.CREATE:
@@ -59,6 +71,43 @@ def obstacles(
                 cloud, spec, server, flavor, change, by_tenant
             )
             yield from _of_rebuild_options(cloud, spec, server, change)
+
+
+def of_locks(
+    cloud: Cloud, stack: Stack, altered: Iterable[tuple[str, str]]
+) -> Iterator[Obstacle]:
+    """`altered` has the paths and UUIDs of those that are deleted or set."""
+    for path, uuid in altered:
+        if uuid in cloud.servers and cloud.servers[uuid].locked:
+            problem = "Heat would change or delete it, but it is locked"
+            yield Obstacle(path, problem, _by_tenant(stack), "Unlock it.")
+
+
+def _by_tenant(stack: Stack) -> bool:
+    # Only an admin may do these. Once Heat has the stack, it is for Nova to
+    # say who the user is and what its policy allows.
+    return stack.details.unseen and not (
+        stack.flavors
+        or stack.aggregates
+        or stack.quotas
+        or any(server.host or server.node for server in stack.servers)
+    )
+
+
+def _of_volumes(
+    stack: Stack, spec: StackServer, change: Change
+) -> Iterator[Obstacle]:
+    """Heat takes the ports from a server that it replaces, but no volume."""
+    volumes = stack.details.volumes.get(spec.path)
+    if volumes and _NEW_VOLUMES.isdisjoint(change.properties):
+        yield Obstacle(
+            spec.path,
+            "Heat would build its replacement while it still has "
+            + listed(volumes),
+            # The default volume type could be multiattach.
+            stack.details.unseen,
+            "Remove the server in one update, and add it again in the next.",
+        )
 
 
 def _of_hints(
@@ -96,9 +145,10 @@ def _of_build(
     cloud: Cloud, spec: StackServer, flavor: Flavor, by_tenant: bool
 ) -> Iterator[Obstacle]:
     image, path = cloud.image(spec.image), spec.path
+    on_image = spec.type == _NOVA and not spec.boot_from_volume
     if why := guards.of_build(flavor, image, spec.boot_from_volume):
         yield Obstacle(path, why.message)
-    elif image and spec.type == _NOVA and flavor.disk_gb < image.min_disk_gb:
+    elif image and on_image and flavor.disk_gb < image.min_disk_gb:
         # Heat asks this even where Nova does not.
         needed = f"its image needs a disk of {image.min_disk_gb} GB"
         yield Obstacle(path, f"{needed}, and {flavor.name} has less")
@@ -106,12 +156,6 @@ def _of_build(
         why := guards.of_build(flavor, image, spec.boot_from_volume, True)
     ):
         yield Obstacle(path, why.message, by_tenant)
-    if (
-        by_tenant
-        and spec.image
-        and spec.image not in (cloud.images or [spec.image])
-    ):
-        yield Obstacle(path, f"the cloud has no image {spec.image!r}", False)
     for key, asked, has in (
         ("swap_size", spec.swap_mb, flavor.swap_mb),
         ("ephemeral_size", spec.ephemeral_gb, flavor.ephemeral_gb),

@@ -30,6 +30,8 @@ from bayplan.planner.stacks.translation import ServerPosition, StackState
 # The time limit for finding how large a group could be.
 _FIX_SECONDS = 3.0
 _MOST_OBSTACLES = 3
+# The changes in place that Nova refuses for a locked server.
+_LOCKED = frozenset(["admin_pass", "metadata", "networks"])
 
 
 @dataclass(frozen=True)
@@ -109,9 +111,23 @@ class Operation:
         if wanted.details.unseen:
             yield from own_resources.named_too_soon(cloud, built, wanted)
         cloud = own_resources.with_flavors(cloud, wanted)
+        yield from nova_guards.of_locks(cloud, wanted, self._altered())
         yield from nova_guards.obstacles(
             cloud, project, wanted, self.places(), self.effects
         )
+
+    def _altered(self) -> Iterator[tuple[str, str]]:
+        """Yield the paths and UUIDs of servers that must not be locked."""
+        staying = {*self.unread, *(s.path for s in self.wanted.servers)}
+        for path, uuid in self.servers.items():
+            change = self.effects.get(path)
+            if path not in staying or (
+                change and change.fate is UpdateAction.REPLACE
+            ):
+                if path not in self.retained:
+                    yield path, uuid
+            elif change and _LOCKED.intersection(change.properties):
+                yield path, uuid
 
     def places(self) -> list[ServerPosition]:
         places = []
@@ -252,7 +268,10 @@ def _in_any_way(
 
 def _refusal(obstacles: list[Obstacle]) -> Refusal:
     first, more = obstacles[:_MOST_OBSTACLES], len(obstacles) - _MOST_OBSTACLES
-    message = " ".join(f"{each}. {each.advice}".strip() for each in first)
+    message = " ".join(
+        f"{each}{'.' * (each.problem[-1:] != '?')} {each.advice}".strip()
+        for each in first
+    )
     if more > 0:
         message += f" There are {more} more such reasons."
     paths = tuple(dict.fromkeys(each.path for each in obstacles))

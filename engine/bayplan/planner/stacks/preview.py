@@ -123,6 +123,7 @@ def _as_if_built(
     for spec in stack.servers:
         if slot := slots.get(spec.path):
             key = uuids[spec.path] = f"/{spec.path}"
+            zones = found.translation.deployment.groups[slot.group].zones
             server = Server(
                 key,
                 spec.path,
@@ -130,6 +131,7 @@ def _as_if_built(
                 slot.host,
                 project=project,
                 boot_from_volume=spec.boot_from_volume,
+                pinned_zone=next(iter(zones), None),
                 image=cloud.image(spec.image),
             )
             draft.put(server)

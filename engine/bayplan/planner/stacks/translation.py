@@ -280,6 +280,10 @@ def _hosted(
                 )
                 hint = suggestion(spec.flavor or "", known)
                 raise InvalidInput(f"{where}: no flavor {spec.flavor!r}{hint}")
+            if flavor.disabled:
+                raise InvalidInput(
+                    f"{where}: flavor {flavor.name!r} is disabled"
+                )
             spec = dataclasses.replace(spec, flavor=flavor.name)
             if not is_built(cloud, place):
                 # A host in its zone binds only its first build.

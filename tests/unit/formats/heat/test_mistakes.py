@@ -104,6 +104,15 @@ class WarningsTest(stacks.StackTest):
                 | {"metadata": {"deployments": []}},
                 "the key deployments",
             ),
+            (server(name="n" * 256), "at most 255 characters"),
+            (server(metadata={"k": "v" * 256}), "at most 255 characters"),
+            (server(tags=["a/b"]), "no comma or slash"),
+            (server(user_data="x" * 49_150), "at most 49,149 bytes"),
+            (
+                server(image=None, block_device_mapping_v2=[{"image": "i"}]),
+                "needs a volume_size",
+            ),
+            (group(1, server(), index_var="%i"), "3 characters or more"),
             (server(personality={"/a": "b"}), "use user_data"),
             (server(name=attr("b", "nam")), "did you mean 'name'"),
             (server() | {"depends_on": "bb"}, "no resource 'bb'"),
@@ -112,7 +121,26 @@ class WarningsTest(stacks.StackTest):
             warnings = self.warnings(hot(a=written, b=server()))
 
             self.assertIn(words, warnings)
-            self.assertIn("Heat will refuse this", warnings)
+            self.assertIn("the stack will fail", warnings)
+
+    def test_so_is_one_outside_the_resources(self):
+        small = {"type": "number", "default": 9}
+        small["constraints"] = [{"range": {"max": 3}}]
+        for sections, words in (
+            ({"parameters": {"n": small}}, "n.default: its value breaks"),
+            ({"parameter_groups": [{"parameters": ["m"]}]}, "parameter 'm'"),
+            ({"parameter_groups": [{"parameters": ["n"] * 2}]}, "twice"),
+            ({"parameter_groups": [{"label": "l"}]}, "is required"),
+            ({"outputs": {"o": {"value": 1, "label": "l"}}}, "unknown key"),
+            ({"outputs": {"o": {"description": "d"}}}, "needs a value"),
+            ({"outputs": {"o": {"value": attr("z", "name")}}}, "resource 'z'"),
+        ):
+            template = hot("wallaby", {"n": {"type": "number"}}, sections)
+
+            warnings = self.warnings(template, parameters={"n": 1})
+
+            self.assertIn(words, warnings)
+            self.assertIn("the stack will fail", warnings)
 
     def test_what_heat_takes_gets_none(self):
         template = hot(

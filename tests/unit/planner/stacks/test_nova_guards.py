@@ -1,7 +1,7 @@
 """What Nova's API turns away, a template's plan does too."""
 
 from bayplan.formats import snapshot
-from tests.unit.formats.heat.stacks import hot, of_type, ref, scaling
+from tests.unit.formats.heat.stacks import group, hot, of_type, ref, scaling
 from tests.unit.planner.stacks.previews import (
     FLAVORS,
     PreviewTest,
@@ -43,6 +43,35 @@ class BuildTest(PreviewTest):
         found = plan(where, hot(a=server("diskless")), validate=False)
 
         self.assert_refused(found, "its image needs a disk of 5 GB")
+
+    def test_a_root_volume_s_image_counts_as_its_own_would(self):
+        gpu = {"properties": {"trait:CUSTOM_GPU": "required"}}
+        where = cloud(images={"cuda": gpu, "big": {"min_disk_gb": 50}})
+
+        def forms(image):
+            disks = [{"image": image, "volume_size": 50}]
+            volume = of_type("OS::Cinder::Volume", size=50, image=image)
+            yield hot(a=server(image=None, block_device_mapping_v2=disks))
+            yield hot(v=volume, a=on_volume("small", ref("v")))
+
+        for needy, large in zip(forms("cuda"), forms("big"), strict=True):
+            self.assert_refused(plan(where, needy), "CUSTOM_GPU")
+            self.assert_fits(plan(where, large))
+
+    def test_a_port_or_a_plain_volume_serves_one_server(self):
+        def shared(member, **volume):
+            return hot(
+                p=of_type("OS::Neutron::Port", network="n"),
+                v=of_type("OS::Cinder::Volume", size=1, **volume),
+                w=group(2, member),
+            )
+
+        on_port = server(networks=[{"port": ref("p")}])
+        on_disk = on_volume("small", ref("v"))
+
+        self.assert_refused(plan(cloud(), shared(on_port)), "p serves one")
+        self.assert_refused(plan(cloud(), shared(on_disk)), "v serves one")
+        self.assert_fits(plan(cloud(), shared(on_disk, volume_type="many")))
 
     def test_swap_is_no_larger_than_the_flavor_s(self):
         swapping = server(block_device_mapping_v2=[{"swap_size": 64}])
@@ -200,6 +229,34 @@ class ChangeTest(PreviewTest):
         self.assert_fits(to("new", "A", "C"))
         self.assert_refused(to("new", "A"), "CUSTOM_C")
         self.assert_refused(to("new", "C"), "CUSTOM_A")
+
+    def test_a_replacement_cannot_have_the_original_s_volume(self):
+        def template(data, image="debian"):
+            volume = of_type("OS::Cinder::Volume", size=1, image=image)
+            own = on_volume("small", ref("v"), user_data=data)
+            return hot(v=volume, a=own)
+
+        old = template("old")
+
+        self.assert_refused(plan(cloud(), template("new"), old), "still has v")
+        self.assert_fits(plan(cloud(), template("new", "rocky"), old))
+
+    def test_a_locked_server_is_renamed_but_not_otherwise_changed(self):
+        where = cloud(servers=[running("a", "h1", locked=True)])
+        old = hot(a=server(name="a"))
+
+        self.assert_fits(plan(where, hot(a=server(name="b")), old))
+        for more in {"metadata": {"k": "v"}}, {"key_name": "k"}:
+            new = hot(a=server(name="a", **more))
+            self.assert_refused(plan(where, new, old), "it is locked")
+        self.assert_refused(plan(where, hot(), old), "it is locked")
+
+    def test_a_resize_stays_in_the_default_zone_that_it_was_built_in(self):
+        where = cloud(hosts=4, policy={"default_schedule_zone": "az2"})
+
+        found = plan(where, hot(a=server("large")), hot(a=server()))
+
+        self.assertEqual({"a": "h4"}, hosts_in(found))
 
     def test_a_paused_server_is_renamed_but_not_resized(self):
         where = cloud(servers=[running("a", "h1", state="paused")])

@@ -50,7 +50,7 @@ class RemovalTest(PreviewTest):
         )
 
     def test_or_is_replaced(self):
-        found = plan(cloud(), web(2, index_var="N"), web(2, "0"))
+        found = plan(cloud(), web(2, index_var="%N%"), web(2, "0"))
 
         self.assertEqual(["w/0", "w/1"], list(hosts_in(found)))
 

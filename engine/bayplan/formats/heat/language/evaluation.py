@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from bayplan.formats import fields
-from bayplan.formats.heat.faults import Fault, TooLarge
+from bayplan.formats.heat.faults import BadAttribute, Fault, TooLarge
 from bayplan.formats.heat.language import functions, pending
 from bayplan.formats.heat.language.lazy import Lazy, Mark, Written
 from bayplan.formats.heat.language.template import WALLABY, Template
@@ -198,9 +198,10 @@ class Evaluator(abc.ABC):
         else:
             result = self.reference(first)
         if result is Mark.OMITTED:
+            kind = BadAttribute if name == "get_attr" else Fault
             if first in resources:
-                raise Fault("refers to a resource whose condition is false")
-            raise _no_such("resource", written, resources)
+                raise kind("refers to a resource whose condition is false")
+            raise kind(_no_such("resource", written, resources).problem)
         return result
 
     def _parameter(self, name: str, path: list[Any], written: Any) -> object:

@@ -140,6 +140,12 @@ class Declaration:
                 raise Fault("has a constraint that does not suit it") from None
         return value
 
+    @property
+    def is_constrained(self) -> bool:
+        """Whether it has a constraint that needs no cloud to check."""
+        names = {name for name, _ in self._constraints()}
+        return not names <= {"custom_constraint", "description"}
+
     def _constraints(self) -> Iterator[tuple[str, Any]]:
         doc = self._doc
         if self._is_hot:

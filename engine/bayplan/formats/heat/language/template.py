@@ -149,6 +149,9 @@ class Template:
             )
         return found
 
+    def parameter_groups(self) -> object:
+        return self._doc.get("parameter_groups")
+
     def entry(self, section: str, name: str, required: str) -> dict[str, Any]:
         """Return a parameter, a resource or an output."""
         found, key = self.section(section)[name], self.dialect.key(required)

@@ -16,6 +16,10 @@ from bayplan.formats.heat.resources.resource import (
 _OLD, _NEW = "block_device_mapping", "block_device_mapping_v2"
 _ROOT = "vda", "/dev/vda"
 _VOLUMES = "volume_id", "snapshot_id", "image", "image_id"
+# With one of these, a volume may not be of the default type.
+_TYPED = frozenset(
+    ["backup_id", "multiattach", "snapshot_id", "source_volid", "volume_type"]
+)
 
 
 class Disks(NamedTuple):
@@ -39,12 +43,49 @@ def of_server(of: Resource) -> Disks:
     else:
         on_volume = bool(old.value() or new.value())
     disks = _listed(old) + _listed(new)
-    zones = {_zone_of(of, each.get("volume_id")) for each in disks}
+    zones = {_zone_of(of, each) for each in disks}
     return Disks(
         on_volume,
         tuple(sorted(filter(None, zones))),
         _total(disks, "swap_size"),
         _total(disks, "ephemeral_size"),
+    )
+
+
+def image_of(of: Resource) -> str | None:
+    """Return the image that Nova schedules it by: its own, or its volume's."""
+    if of.type != NOVA_SERVER:
+        return resource.known_name(of.properties["ImageId"])
+    if resource.text(own := of.properties["image"]):
+        return resource.known_name(own)
+    roots = [
+        *(
+            d
+            for d in _listed(of.properties[_OLD])
+            if d.get("device_name") in _ROOT
+        ),
+        *(d for d in _listed(of.properties[_NEW]) if _is_root(d)),
+    ]
+    for disk in roots:
+        written = given(disk.get("image") or disk.get("image_id"), own.place)
+        if volume := _volume(of, disk):
+            written = volume.properties["image"]
+        return resource.known_name(written)
+    return None
+
+
+def volumes(of: Resource) -> tuple[str, ...]:
+    """Return the paths of its volumes that take one server at a time.
+
+    Those are the stack's own, unless a volume type may make them multiattach.
+    """
+    disks = _listed(of.properties[_OLD]) + _listed(of.properties[_NEW])
+    return tuple(
+        volume.path
+        for disk in disks
+        if (volume := _volume(of, disk))
+        and not volume.is_external
+        and _TYPED.isdisjoint(if_valid(volume.properties.entries) or _TYPED)
     )
 
 
@@ -66,9 +107,12 @@ def faults(of: Resource) -> Iterator[Fault]:
         if len(disk.keys() & {*_VOLUMES, "swap_size"}) + local != 1:
             problem = "each needs just one volume, snapshot, image, swap size "
             yield Fault(f"{problem}or ephemeral disk", properties[_NEW].place)
-        if not pending.is_settled(index := disk.get("boot_index", 0)):
+        if disk.keys() & {"image", "image_id"} and not disk.get("volume_size"):
+            problem = "a volume made from an image needs a volume_size"
+            yield Fault(problem, properties[_NEW].place)
+        if not pending.is_settled(disk.get("boot_index", 0)):
             return
-        roots += str(index) == "0" and not disk.keys().isdisjoint(_VOLUMES)
+        roots += _is_root(disk)
     if roots > 1:
         problem = "has more than one of an image and volumes with boot_index 0"
         yield Fault(problem, properties.place)
@@ -83,9 +127,18 @@ def _listed(of: Lazy) -> list[dict[str, Any]]:
     return [each for each in disks if isinstance(each, dict)]
 
 
-def _zone_of(of: Resource, volume_id: object) -> str | None:
-    volume = if_valid(lambda: of.referent(volume_id))
-    if volume is None or volume.type != "OS::Cinder::Volume":
+def _is_root(disk: dict[str, Any]) -> bool:
+    first = str(disk.get("boot_index", 0)) == "0"
+    return first and not disk.keys().isdisjoint(_VOLUMES)
+
+
+def _volume(of: Resource, disk: dict[str, Any]) -> Resource | None:
+    found = if_valid(lambda: of.referent(disk.get("volume_id")))
+    return found if found and found.type == "OS::Cinder::Volume" else None
+
+
+def _zone_of(of: Resource, disk: dict[str, Any]) -> str | None:
+    if (volume := _volume(of, disk)) is None:
         return None
     return if_valid(
         lambda: resource.known_name(volume.properties["availability_zone"])

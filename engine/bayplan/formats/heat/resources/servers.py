@@ -76,14 +76,13 @@ def server(of: Resource) -> StackServer:
     zone, host, node = _if_known(of, "zone", lambda: _zone(of)) or [None] * 3
     digests, references = _trace(of)
     disks = block_devices.of_server(of)
-    image = properties["image" if is_nova else "ImageId"]
     return dataclasses.replace(
         bare,
         flavor=_if_known(of, "flavor", lambda: _flavor(of)),
         zone=zone,
         host=host,
         node=node,
-        image=resource.if_valid(lambda: resource.known_name(image)),
+        image=resource.if_valid(lambda: block_devices.image_of(of)),
         server_group=_if_known(of, "server group", lambda: _group(of)),
         same_host=_hinted(of, "same_host"),
         different_host=_hinted(of, "different_host"),
@@ -221,6 +220,19 @@ def _rules(of: Resource) -> tuple[str, ...]:
         resource.known_name(given(w.strip(), listed.place)) for w in words
     )
     return tuple(dict.fromkeys(filter(None, names)))
+
+
+def ports(of: Resource) -> tuple[str, ...]:
+    """Return the paths of the stack's own ports that it is given."""
+
+    def paths() -> Iterator[str]:
+        networks = of.properties["networks"]
+        for each in resource.items(networks):
+            port = of.referent(given(each, networks.place)["port"].value())
+            if port and port.type == "OS::Neutron::Port":
+                yield port.path
+
+    return resource.if_valid(lambda: tuple(paths())) or ()
 
 
 def port_types(of: Resource) -> tuple[str, ...]:
