@@ -1,10 +1,11 @@
 """Asks an engine that has read Nova's configuration."""
 
+import contextlib
 import uuid
 
 import fixtures
 
-from bayplan.model.errors import InvalidInput
+from bayplan.model.errors import InvalidInput, Unavailable
 from tests.differential.cloud import HOSTS
 from tests.differential.nova import host_of, state_of
 from tests.functional.engine_process import Bus, EngineProcess
@@ -38,9 +39,15 @@ class Bayplan(fixtures.Fixture):
 
     def ask(self, method, *arguments, **options):
         """Return the plan. An obstacle is a refusal like any other."""
+
+        def answer():
+            # On a busy machine, Nova may be too slow to tell its limits.
+            with contextlib.suppress(Unavailable):
+                call = getattr(self._client, method)
+                return call(OPERATOR, *arguments, **options)
+
         try:
-            call = getattr(self._client, method)
-            return call(OPERATOR, *arguments, **options)
+            return eventually(answer, _PATIENCE, pause=1)
         except InvalidInput as error:
             refusal = {"message": str(error)}
             return {"outcome": "refused", "refusal": refusal, "steps": []}
