@@ -1,12 +1,9 @@
 """Making room for a request, rebalancing, and the audit."""
 
-import random
-
 from bayplan.formats import manifest
 from bayplan.model.moves import Orphan, RebalanceGoal
 from bayplan.planner import moves, planning
 from tests.unit import builders as b
-from tests.unit.planner.moves import awkward
 from tests.unit.planner.moves.story import (
     MovesTest,
     cloud,
@@ -66,9 +63,26 @@ class MakeRoomTest(MovesTest):
 
     def test_a_new_server_is_never_migrated(self):
         # Here the search seats one, and later finds it a better host.
-        found, request = b.read(*awkward.cloud(random.Random(1131), 8))
+        hosts = {
+            "h1": b.host(7),
+            "h2": b.host(6, rack="r1"),
+            "h3": b.host(10, rack="r2"),
+            "h4": b.host(6, rack="r3"),
+            "h5": b.host(10, rack="r3"),
+        }
+        db = b.manifest(
+            b.rule("quorum", "a", "b", level="host"),
+            b.rule("exclusive", "a", "b", level="rack"),
+            name="db",
+            a=b.group(2, "c3"),
+            b=b.group(1, "c2"),
+        )
+        members = ("db/a-1", "h3", "c3"), ("db/b-0", "h2", "c2")
+        others = ("x", "h1", "c3"), ("y", "h5", "c2")
+        found = cloud(hosts, *members, *others, apps=[db])
+        rule = b.rule("anti-affinity", "b", level="rack")
 
-        plan = moves.make_room(found, request, b.endless())
+        plan = _make_room(found, rule, a=b.group(3), b=b.group(2, "c3"))
 
         self.assertEqual("planned", plan.outcome)
         self.assertTrue(all(move.key in found.servers for move in plan.moves))
