@@ -122,9 +122,9 @@ def _fixes(
     for fix in fixes:
         keys = {key for change in fix.changes for key in change}
         rules = [str(c["rule"]) for c in fix.changes if "rule" in c]
-        # A group's count is only that of some servers: see smaller_groups.
+        # A template has these its own way: see smaller_groups and other_zones.
         if not (
-            "count" in keys
+            keys & {"count", "zones"}
             or any(key.startswith("update.") for key in keys)
             or any(names.origins.get(r, "").startswith(HINT) for r in rules)
         ):

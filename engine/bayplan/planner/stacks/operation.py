@@ -15,6 +15,7 @@ from bayplan.planner.stacks import (
     changes,
     hints,
     nova_guards,
+    other_zones,
     own_resources,
     placing,
     privileges,
@@ -227,7 +228,8 @@ def place(
         smaller = smaller_groups.fixes(
             operation.wanted, operation.servers, fits
         )
-        fixes = [*plan.refusal.fixes, *smaller]
+        anywhere = other_zones.fixes(operation.wanted, operation.servers, fits)
+        fixes = [*plan.refusal.fixes, *anywhere, *smaller]
         refusal = dataclasses.replace(plan.refusal, fixes=tuple(fixes))
         plan = dataclasses.replace(plan, refusal=refusal)
     arriving = [each.spec for each in state.places if each.arrival]

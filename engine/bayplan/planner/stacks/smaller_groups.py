@@ -26,7 +26,9 @@ class _Setting:
         return max(len(group.members) for group in self.groups)
 
     def label(self) -> str:
-        names = (f"{_general(each.path)}.{each.key}" for each in self.groups)
+        names = (
+            f"{general_path(each.path)}.{each.key}" for each in self.groups
+        )
         return listed(names)
 
 
@@ -65,7 +67,7 @@ def _settings(stack: Stack, existing: Collection[str]) -> Iterator[_Setting]:
     peopled = {a for server in stack.servers for a in ancestry(server.path)}
     alike: dict[str, list[GroupSize]] = {}
     for each in stack.details.sizes:
-        key = each.parameter or f"/{_general(each.path)}"
+        key = each.parameter or f"/{general_path(each.path)}"
         alike.setdefault(key, []).append(each)
     for groups in alike.values():
         kept = (
@@ -80,7 +82,7 @@ def _settings(stack: Stack, existing: Collection[str]) -> Iterator[_Setting]:
             yield setting
 
 
-def _general(path: str) -> str:
+def general_path(path: str) -> str:
     """Write * for each group's member in a path."""
     first, *names = path.split("/")
     general = ("*" if n.lstrip("*").isdecimal() else n for n in names)
@@ -102,7 +104,7 @@ def _fix(sizes: Mapping[_Setting, int]) -> Fix:
     parts, edits = [], list[dict[str, object]]()
     for setting, size in sizes.items():
         first = setting.groups[0]
-        edits.append({"group": _general(first.path), "count": size})
+        edits.append({"group": general_path(first.path), "count": size})
         parts.append(f"{setting.label()} to {size}")
         if first.parameter:
             edits[-1]["parameter"] = first.parameter

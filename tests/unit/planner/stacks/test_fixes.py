@@ -59,6 +59,21 @@ class FixTest(PreviewTest):
 
         self.assertLess(SEEDS // 4, checked)
 
+    def test_a_zone_is_removed_unless_that_would_replace_a_server(self):
+        where, member = cloud(3, 1), server(availability_zone="az1")
+        new = hot(db=group(3, member))
+
+        created = plan(where, new).refusal.fixes
+        updated = plan(where, new, counted(new, {"db": 1})).refusal.fixes
+
+        lower = "Lower db.count to 2."
+        self.assertEqual(
+            ["Remove the availability_zone of db.", lower],
+            [fix.message for fix in created],
+        )
+        self.assertEqual([lower], [fix.message for fix in updated])
+        self.assert_fits(plan(where, hot(db=group(3, server()))))
+
     def check(self, fix, where, new, old):
         counts = {c["group"]: c["count"] for c in fix.changes if "count" in c}
         if counts:
