@@ -9,7 +9,7 @@ from bayplan.model.cloud import Cloud
 from bayplan.model.deployment import DeploymentKey
 from bayplan.model.draft import Draft
 from bayplan.model.privilege import Privilege
-from bayplan.model.stack import Stack
+from bayplan.model.stack import Stack, UpdateAction
 from bayplan.model.stack_record import StackRecord
 from bayplan.planner.budget import Budget
 from bayplan.planner.stacks import changes, placing
@@ -54,7 +54,7 @@ class StackSearch:
     def __init__(
         self, planner: PlanningManager, subject: StackRequest, deadline: float
     ) -> None:
-        self._planner = planner
+        self._planner, self._facts = planner, planner.server_facts()
         self._subject, self._deadline = subject, deadline
         # The digest of its documents, once they have proved readable.
         self.source = ""
@@ -73,6 +73,7 @@ class StackSearch:
             operation = _operation(subject, record, view.cloud, budget)
             self.source = templates.digest(subject.bundle)
             self._planner.read_stack_images(project, operation.wanted)
+            self._facts.read(view.cloud, _resized_or_rebuilt(operation))
             view = self._planner.view(project, view.quota, state=view.state)
             found = self._search(operation, view, self._deadline)
         return found if found.fits else self._reconsider(found)
@@ -131,7 +132,7 @@ class StackSearch:
 
     def _moved(self, view: View) -> Cloud:
         """Return the cloud after the moves that Heat is going to wait for."""
-        cloud = view.cloud
+        cloud = self._facts.added(view.cloud)
         going = stack_moves.under_way(view.state, self._subject.id)
         if not going:
             return cloud
@@ -153,6 +154,15 @@ class StackSearch:
             rest = dataclasses.replace(hold, slots=tuple(left))
             ledger = ledger.with_hold(rest)
         return dataclasses.replace(draft.build(), ledger=ledger)
+
+
+def _resized_or_rebuilt(operation: Operation) -> set[str]:
+    return {
+        operation.servers[path]
+        for path, change in operation.effects.items()
+        if path in operation.servers
+        and (change.resized or change.fate is UpdateAction.REBUILD)
+    }
 
 
 def _operation(

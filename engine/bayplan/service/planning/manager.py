@@ -231,6 +231,9 @@ class PlanningManager:
         groups = () if deployment.absent else deployment.groups.values()
         return self.images.read(deployment.project, (g.image for g in groups))
 
+    def server_facts(self) -> ServerFacts:
+        return ServerFacts(self._tracker, self._driver)
+
     def read_stack_images(self, project: str, stack: Stack) -> None:
         self.images.read(project, (server.image for server in stack.servers))
 
@@ -325,7 +328,7 @@ class PlanningManager:
 
     def _search(self, request: Request, view: View, quick: bool) -> Answer:
         project = request.deployment.project
-        facts = ServerFacts(self._tracker, self._driver)
+        facts = self.server_facts()
         while True:
             answer = self._search_once(request, view, quick)
             if not facts.learn(view.cloud, answer.plan.steps):

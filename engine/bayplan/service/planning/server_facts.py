@@ -6,7 +6,7 @@ cloud, so it is done for the servers that a plan would move or change.
 """
 
 import dataclasses
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Sequence, Set
 
 from oslo_log import log
 
@@ -36,6 +36,10 @@ class ServerFacts:
     def learn(self, cloud: Cloud, steps: Iterable[Step]) -> bool:
         """Read the steps' servers, and say whether the cloud lacks a fact."""
         keys = {step.key or "" for step in steps if operations.of(step)}
+        return self.read(cloud, keys)
+
+    def read(self, cloud: Cloud, keys: Set[str]) -> bool:
+        """Read these servers, and say whether the cloud lacks a fact."""
         servers = [
             cloud.servers[key]
             for key in sorted(keys - self._read)

@@ -1,4 +1,4 @@
-"""What a stack's images ask of a host."""
+"""What a stack's images and ports ask of a host."""
 
 import time
 
@@ -6,6 +6,7 @@ from bayplan.model import stack_record
 from bayplan.service.heat.manager import StackManager
 from bayplan.service.heat.stack_records import ResourceList
 from bayplan.service.heat.stack_search import StackRequest, StackSearch
+from tests.unit import builders as b
 from tests.unit.executor.rig import PROJECT
 from tests.unit.executor.with_resources import FurnishedCase
 from tests.unit.service.heat.test_stacks import StackCase, server, template
@@ -48,3 +49,24 @@ class RebuildTest(StackCase):
         self.assertIsNone(
             self.begin(template(s=server(image="rocky")))["refusal"]
         )
+
+
+class DevicesTest(FurnishedCase):
+    def test_an_update_reads_the_ports_of_a_server_that_heat_resizes(self):
+        self.start(b.manifest(w=b.group(image="one", networks=["net"])))
+        ids = ResourceList({"s": self.server("w-0").id})
+        old, new = (
+            template(s=server(flavor=f, image="one")) for f in ("c1", "c2")
+        )
+        key = stack_record.key_of(PROJECT, "shop")
+        subject = StackRequest("id", key, new, old, ids)
+
+        def refusal():
+            deadline = time.monotonic() + 60
+            found = StackSearch(self.rig.planner, subject, deadline).answer()
+            return found.placed.placement.plan.refusal
+
+        self.assertIsNone(refusal())
+        (port,) = self.project_resources.ports.values()
+        port["binding:vnic_type"] = "accelerator-direct"
+        self.assertIn("a port on an accelerator", refusal().message)
