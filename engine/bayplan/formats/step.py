@@ -9,7 +9,7 @@ from bayplan.formats import (
     member_records,
     project_resources,
 )
-from bayplan.model.deployment import MAX_SERVERS
+from bayplan.model.deployment import MAX_SERVERS, RunState
 from bayplan.model.moves import Move
 from bayplan.model.project_resources import NOTHING
 from bayplan.model.step import Action, Step
@@ -54,6 +54,9 @@ def summary(step: Step) -> Doc:
             "state": step.state,
             "shelved": step.shelved,
         }
+    elif step.action is Action.MIGRATE and step.spec:
+        running = step.spec.state is RunState.STARTED
+        doc["state"] = "active" if running else "stopped"
     return doc
 
 
@@ -96,7 +99,11 @@ def _step(doc: object, readers: fields.Readers) -> Step:
     found["member_resources"] = found.pop("belongings", NOTHING)
     found.setdefault("server", None)
     found.setdefault("host", None)
-    return (Move if "shelved" in found else Step)(**found, key=key)
+    if "shelved" in found:
+        return Move(**found, key=key)
+    # Its `spec` has that.
+    found.pop("state", None)
+    return Step(**found, key=key)
 
 
 _id = fields.whole()
@@ -116,6 +123,7 @@ _SUMMARY: fields.Readers = {
     "keeps": fields.flag,
     "final": fields.flag,
     "cold": fields.flag,
+    "state": fields.text,
 }
 _STEP: fields.Readers = {
     **_SUMMARY,
@@ -129,6 +137,5 @@ _STEP: fields.Readers = {
     "attachments": attachments.parse,
     "project": fields.text,
     "name": fields.any_text,
-    "state": fields.text,
     "shelved": fields.flag,
 }

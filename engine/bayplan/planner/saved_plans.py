@@ -12,6 +12,8 @@ from bayplan.model.plan_options import PlanOptions
 from bayplan.model.step import Action, Step
 from bayplan.planner import verify
 
+_Signature = tuple[str, str, str, bool, bool]
+
 
 def restore(
     cloud: Cloud,
@@ -61,11 +63,12 @@ def restore(
     return dataclasses.replace(plan, shortfalls=shortfalls)
 
 
-def _signature(step: Step) -> tuple[str, str, str, bool]:
-    return step.action, step.server or "", step.key or "", step.final
+def _signature(step: Step) -> _Signature:
+    stops = step.action is Action.MIGRATE and step.cold
+    return step.action, step.server or "", step.key or "", step.final, stops
 
 
-def _signatures(steps: Iterable[Step]) -> list[tuple[str, str, str, bool]]:
+def _signatures(steps: Iterable[Step]) -> list[_Signature]:
     return sorted(_signature(s) for s in steps if s.action is not Action.WAIT)
 
 

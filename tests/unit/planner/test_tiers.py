@@ -411,7 +411,8 @@ class Counting(testtools.TestCase):
         plan = b.plan(b.snapshot(b.racks(100)), b.manifest(rule, **groups))
 
         self.assertEqual(
-            "separate needs 101 racks, one for each group with new servers; "
+            "separate needs 101 racks, one for each group with servers to "
+            "place; "
             "at most 100 can take any.",
             plan.refusal.message,
         )

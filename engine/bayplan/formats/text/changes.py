@@ -106,7 +106,7 @@ def _block(changes: Sequence[Doc], steps: Sequence[Doc]) -> Iterator[str]:
         some = f" ({count:,} of them)" if count < len(changes) else ""
         yield _INDENT + escaped(line + some)
     yield from (_INDENT + line for line in more)
-    if len(steps) > 1:
+    if len(steps) > 1 or changes[0]["way"] == "migrate":
         stages = ", ".join(map(_stage, steps))
         yield from layout.paragraph(stages, f"{_INDENT}steps: ")
     for step in filter(_blocks_rollback, steps):

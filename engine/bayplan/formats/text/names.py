@@ -18,7 +18,7 @@ def action_of(step: Doc) -> str:
         return _SHELVING[action]
     if action != "migrate":
         return action
-    # Only a plan of moves gives the server's state.
+    # An older plan, or another project's move, does not give the state.
     state = step.get("state")
     if step.get("cold") or state == "stopped":
         return "cold-migrate"

@@ -54,6 +54,8 @@ class Problem:
     constraints: tuple[Constraint, ...]
     # Whether to prefer the fullest hosts or the emptiest.
     pack: bool = True
+    # False if some of its servers exist, and are to be resized or migrated.
+    all_new: bool = True
 
     @property
     def hosts(self) -> int:

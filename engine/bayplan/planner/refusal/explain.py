@@ -113,7 +113,8 @@ def _no_host_message(funnel: Funnel) -> str:
 
 def with_fixes(refusal: Refusal, remedies: Iterable[Remedy]) -> Refusal:
     """Add fixes, with those that lose data last."""
-    found = sorted(remedies, key=lambda remedy: remedy.loses_data)
+    distinct = {remedy.fix.message: remedy for remedy in remedies}
+    found = sorted(distinct.values(), key=lambda remedy: remedy.loses_data)
     messages = [refusal.message, *(remedy.blame for remedy in found)]
     public = [refusal.tenant_message, *(r.tenant_blame for r in found)]
     return dataclasses.replace(

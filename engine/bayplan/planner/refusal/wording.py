@@ -80,12 +80,12 @@ def of_shortage(
         if isinstance(constraint, Band):
             text = _of_band(problem, shortage, constraint, for_room)
         elif isinstance(constraint, Together):
-            text = _of_together(shortage, constraint)
+            text = _of_together(problem, shortage, constraint)
         else:
             domains = counted(shortage.needed, constraint.level.name)
             text = (
                 f"{constraint.cause} needs {domains}, one for each group with "
-                f"new servers; at most {shortage.available} can take any."
+                f"servers to place; at most {shortage.available} can take any."
             )
         named = {constraint.cause, *problem.classes}
         if others := [cause for cause in causes if cause not in named]:
@@ -105,7 +105,7 @@ def of_search(problem: Problem, causes: Sequence[str]) -> str:
     """Describe a conflict that a search proved but no simple count shows."""
     classes = [cause for cause in causes if cause in problem.classes]
     others = [cause for cause in causes if cause not in classes]
-    servers = counted(problem.servers, "new server")
+    servers = counted(problem.servers, f"{_new(problem)}server")
     rules = [c for c in problem.hard if c.cause in causes]
     if len(rules) == 1 and isinstance(rule := rules[0], Separate):
         level = rule.level.name
@@ -148,6 +148,10 @@ def _totals(problem: Problem, classes: Sequence[str]) -> str | None:
     return f"{wants}; the hosts open to it have {has} free"
 
 
+def _new(problem: Problem) -> str:
+    return "new " if problem.all_new else ""
+
+
 def _flavors(problem: Problem, groups: Iterable[int]) -> str:
     return listed((f"`{problem.needs[g].flavor}`" for g in groups), "or")
 
@@ -171,10 +175,12 @@ def _of_server_room(problem: Problem, shortage: Shortage) -> str:
     )
 
 
-def _of_together(shortage: Shortage, together: Together) -> str:
-    needed, fit = shortage.needed, shortage.available
+def _of_together(
+    problem: Problem, shortage: Shortage, together: Together
+) -> str:
+    needed, fit, new = shortage.needed, shortage.available, _new(problem)
     servers = plural(
-        needed, "its new server", f"its {needed} new servers together"
+        needed, f"its {new}server", f"its {needed} {new}servers together"
     )
     return (
         f"{together.cause} needs one {together.level.name} that can take "
@@ -200,7 +206,7 @@ def _of_band(
     level, groups, needed = band.level.name, shortage.groups, shortage.needed
     flavors = _flavors(problem, groups)
     fit = f"at most {shortage.available}" if shortage.available else "none"
-    servers = counted(needed, f"new {flavors} server")
+    servers = counted(needed, f"{_new(problem)}{flavors} server")
     outcome = (
         f"which leaves room for {fit} of {servers}."
         if shortage.available

@@ -7,12 +7,16 @@ that all choices share, a relaxation with no layout, or the failure of each.
 import dataclasses
 import itertools
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 from bayplan.model.cloud import Cloud
-from bayplan.model.deployment import Deployment
+from bayplan.model.deployment import Deployment, Member
+from bayplan.model.guards import Operation
 from bayplan.model.plan_options import PlanOptions
+from bayplan.model.step import Action
 from bayplan.planner.budget import Budget
+from bayplan.planner.fit import reachable
+from bayplan.planner.fit.host_filters import HostFilter
 from bayplan.planner.update import refusals, relaxation
 from bayplan.planner.update.attempt import Attempt
 from bayplan.planner.update.diff.pair import Pair
@@ -41,7 +45,64 @@ def differences(
 def decide(
     found: Diff, choices: MoveSelection, options: PlanOptions, budget: Budget
 ) -> Attempt | None:
-    """Return an attempt that has steps or, if none can, one to explain."""
+    """Return an attempt that has steps or, if none can, one to explain.
+
+    Only a cold migration reaches an older hypervisor, and that is tried last.
+    """
+
+    def stopping(some: Collection[Member]) -> Attempt | None:
+        pairs = [p.only_cold() if p.member in some else p for p in found.pairs]
+        cold = found._replace(pairs=pairs)
+        selection = MoveSelection(cold, budget, options)
+        return _first_to_work(cold, selection, options, budget)
+
+    live = _first_to_work(found, choices, options, budget)
+    if _works(live) or options.hands_off or options.partial:
+        return live
+    cloud = found.request.cloud
+    migrating = (p for p in found.pairs if p.arrival is Action.MIGRATE)
+    barred = {
+        pair.member: hosts
+        for pair in (*migrating, *choices.undetermined)
+        if (hosts := _reached_only_cold(cloud, pair))
+    }
+    if not barred:
+        return live
+    if (cold := stopping(barred)) is None:
+        return None
+    if not _works(cold):
+        return live if live is None or cold.obstacle else cold
+    # Stop only those that have to be.
+    needed = {
+        pair.member
+        for pair, host in cold.arrivals
+        for each in barred.get(pair.member, ())
+        if host and not each.passes[cloud.fleet.position[host]]
+    }
+    fewer = stopping(needed) if len(needed) < len(barred) else None
+    return fewer if _works(fewer) else cold
+
+
+def _works(attempt: Attempt | None) -> bool:
+    return attempt is not None and attempt.steps is not None
+
+
+def _reached_only_cold(cloud: Cloud, pair: Pair) -> list[HostFilter]:
+    """Return the filters that stopping a server would lift, if it may stop."""
+    live, cold = Operation.LIVE_MIGRATION, Operation.COLD_MIGRATION
+    may_stop = pair.wanted_up and pair.group.update.max_unavailable
+    host = pair.host or ""
+    if not (may_stop and pair.migration is live and host in cloud.fleet):
+        return []
+    source = cloud.fleet[host]
+    both = {each.label for each in reachable.filters(cloud, cold, source)}
+    found = reachable.filters(cloud, live, source)
+    return [each for each in found if each.label not in both]
+
+
+def _first_to_work(
+    found: Diff, choices: MoveSelection, options: PlanOptions, budget: Budget
+) -> Attempt | None:
     failed: list[Attempt] = []
 
     def targets() -> Iterator[TargetState]:

@@ -107,6 +107,8 @@ class Requirements(NamedTuple):
             zone = cloud.disk_zone(server)
         zones = [zone, *(each.zone for each in step.attachments)]
         moving = None if step.action is Action.CREATE else server
+        if server and step.action is Action.MIGRATE:
+            flavor = server.flavor
         image, demand = cloud.scheduled_as(group, flavor, moving)
         joins = group.server_group
         return cls(

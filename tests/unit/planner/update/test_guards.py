@@ -2,15 +2,19 @@
 
 import dataclasses
 
+from bayplan.formats import plan as plan_format
+from bayplan.formats.text import plans
 from bayplan.model import consent
-from bayplan.model.errors import InvalidInput
-from bayplan.planner import verify
+from bayplan.model.errors import Conflict, InvalidInput
+from bayplan.model.plan_options import PlanOptions
+from bayplan.planner import saved_plans, verify
 from tests.unit import builders as b
 from tests.unit.planner.update.story import UpdateCase, app
 
 TPM = {"properties": {"hw_tpm_version": "2.0"}}
 APART = b.rule("anti-affinity", "w")
-ZONES = {"h1": b.host(zone="a"), "h2": b.host(zone="b")}
+HAS_TPM = {"traits": ["COMPUTE_SECURITY_TPM_2_0"]}
+ZONES = {"h1": b.host(zone="a", **HAS_TPM), "h2": b.host(zone="b", **HAS_TPM)}
 
 
 def member(number=0, host="h1", **more):
@@ -62,7 +66,7 @@ class GuardTest(UpdateCase):
 
     def test_a_new_rule_moves_the_server_that_moves_most_easily(self):
         for hard in (member(1, image=TPM), stuck(1)):
-            self.given(app(), "h1", hard)
+            self.given(app(), "h1", hard, hosts=ZONES)
 
             self.assertEqual(["migrate w-0"], self.told(app(2, APART)))
 
@@ -85,6 +89,85 @@ class GuardTest(UpdateCase):
 
         self.assertIn("in another cell", refused.refusal.message)
         self.assertEqual("h2", replaced.servers[0].host)
+
+    def test_a_server_migrates_by_the_extra_specs_that_it_was_built_with(self):
+        specs = {"trait:CUSTOM_GPU": "required"}
+        edited = b.FLAVORS["c2"] | {"name": "c2", "extra_specs": specs}
+        old = b.server("app/w-0", "h1", edited)
+        gpu = {"h3": b.host(zone="b", traits=["CUSTOM_GPU"])}
+        new = app(2, zones=["b"])
+        self.given(app(), "h1", "h1", hosts=ZONES | gpu)
+        unaware = self.plan(new)
+
+        self.given(app(), old, member(1), hosts=ZONES)
+        self.assertEqual("refused", self.plan(new).outcome)
+        self.given(app(), old, member(1), hosts=ZONES | gpu)
+        self.assertEqual("h3", self.plan(new).servers[0].host)
+
+        (fault,) = verify.faults(*b.read(self.snapshot, new), unaware)
+        self.assertIn("CUSTOM_GPU", fault)
+
+    def test_only_a_server_that_goes_to_an_older_hypervisor_is_stopped(self):
+        hosts = {
+            "h1": b.host(zone="a", hypervisor_version=9),
+            "h2": b.host(2, zone="b", hypervisor_version=9),
+            "h3": b.host(2, zone="b", hypervisor_version=8),
+        }
+        for change in ({"zones": ["b"]}, {}):
+            rules, places = ([], 2) if change else ([APART], 3)
+            self.given(app(places), *["h1"] * places, hosts=hosts)
+
+            steps = self.plan(app(places, *rules, **change)).steps
+
+            self.assertEqual(
+                {"h2": False, "h3": True},
+                {s.host: s.cold for s in steps if s.action == "migrate"},
+            )
+        never = app(3, APART, update={"max_unavailable": 0})
+        fixes = [fix.message for fix in self.plan(never).refusal.fixes]
+        self.assertIn("Set w.update.max_unavailable to 1.", fixes)
+
+    def test_the_text_says_whether_a_migration_is_live_or_cold(self):
+        for server, state, steps in [
+            (member(), "started", "live-migrate, check"),
+            (member(image=TPM), "started", "drain, cold-migrate, check"),
+            (member(state="stopped"), "stopped", "cold-migrate"),
+        ]:
+            self.given(app(1, state=state), server, hosts=ZONES)
+
+            plan = self.plan(app(1, state=state, zones=["b"]))
+
+            text = "\n".join(plans.plan(plan_format.write(plan)))
+            self.assertIn(f"steps: {steps}", text)
+
+    def test_a_saved_live_migration_is_stale_once_it_would_be_cold(self):
+        self.given(app(1), "h1", hosts=ZONES)
+        saved = self.plan(manifest := app(1, zones=["b"]), skip_drain=True)
+        first, *rest = saved.steps
+        steps = dataclasses.replace(first, cold=True), *rest
+        fresh = dataclasses.replace(saved, steps=steps)
+        given = *b.read(self.snapshot, manifest), PlanOptions(), saved
+
+        self.assertEqual(saved, saved_plans.restore(*given, saved))
+        self.assertRaises(Conflict, saved_plans.restore, *given, fresh)
+
+    def test_a_refusal_does_not_call_a_resized_server_new(self):
+        self.given(app(), "h1", "h2", hosts=b.hosts(4, 4))
+
+        plan = self.plan(app(2, b.rule("affinity", "w"), flavor="c3"))
+
+        self.assertIn("its 2 servers together", plan.refusal.message)
+
+    def test_a_fix_is_given_once(self):
+        self.given(
+            app(3, flavor="c1"), "h1", "h2", "h3", hosts=b.hosts(4, 4, 4)
+        )
+        new = app(3, flavor="c3")
+        new["groups"]["x"] = b.group(2, "c2")
+
+        (fix,) = self.plan(new).refusal.fixes
+
+        self.assertIn("w.count to 2", fix.message)
 
     def test_the_verifier_finds_a_step_that_nova_would_refuse(self):
         self.given(app(1), "h1", hosts=ZONES)

@@ -32,6 +32,10 @@ _COLD = Difference(
 )
 
 
+def _dearest(ways: frozenset[Way]) -> Way:
+    return max(ways, key=_COST_RANK.__getitem__, default=Way.NOTHING)
+
+
 @dataclass(frozen=True, eq=False)
 class Pair:
     member: Member
@@ -85,20 +89,22 @@ class Pair:
 
     @property
     def built_from(self) -> object:
-        """What, beside its flavor, decides the hosts that suit its server."""
-        return self.server and (self.server.image, self.server.devices)
+        """What, beside its size, decides the hosts that suit its server."""
+        if (server := self.server) is None:
+            return None
+        specs = frozenset(server.flavor.extra_specs.items())
+        return specs, server.image, server.devices
 
     @functools.cached_property
     def way(self) -> Way:
-        return max(self.ways, key=_COST_RANK.__getitem__, default=Way.NOTHING)
+        return _dearest(self.ways)
 
     @functools.cached_property
     def arrival(self) -> Action | None:
         """The action that takes it to a host, if it needs one."""
         if self.way is not Way.REBUILD:
             return _ARRIVALS.get(self.way)
-        rest = self.ways - {Way.REBUILD}
-        return dataclasses.replace(self, ways=rest).arrival
+        return _ARRIVALS.get(_dearest(self.ways - {Way.REBUILD}))
 
     @property
     def ends(self) -> bool:
@@ -279,6 +285,12 @@ class Pair:
             # Nova pins only the original to its zone.
             zone=self.volume_zone if way is Way.REPLACE else self.zone,
         )
+
+    def only_cold(self) -> Self:
+        """Have it stopped for any migration, though some could be live."""
+        pair = dataclasses.replace(self, migration=Operation.COLD_MIGRATION)
+        migrates = pair.arrival is Action.MIGRATE
+        return pair.needing(Way.RESTART, _COLD) if migrates else pair
 
     def dropped(self) -> Self:
         return dataclasses.replace(

@@ -40,10 +40,17 @@ class OwnImages:
         new = self._new
         if pair.arrival is Action.CREATE:
             return new
+        flavor = new.flavor
+        if pair.server and Way.RESIZE not in pair.ways:
+            # It keeps the extra specs that its flavor had when it was built.
+            specs = pair.server.flavor.extra_specs
+            flavor = dataclasses.replace(flavor, extra_specs=specs)
         image, demand = self._cloud.scheduled_as(
-            new.group, new.flavor, pair.server
+            new.group, flavor, pair.server
         )
-        return dataclasses.replace(new, image=image, demand=demand)
+        return dataclasses.replace(
+            new, flavor=flavor, image=image, demand=demand
+        )
 
     def filters(self, pair: Pair) -> list[HostFilter]:
         if (kind := _kind(pair)) not in self._filters:
@@ -61,7 +68,7 @@ class OwnImages:
 def _kind(pair: Pair) -> object:
     if pair.arrival is Action.CREATE:
         return None
-    return pair.built_from, _is_rebuilt(pair)
+    return pair.built_from, Way.RESIZE in pair.ways, _is_rebuilt(pair)
 
 
 def _is_rebuilt(pair: Pair) -> bool:
@@ -72,8 +79,15 @@ def _is_rebuilt(pair: Pair) -> bool:
 
 def _shared(kinds: Sequence[Wanted]) -> Wanted:
     first, demands = kinds[0], [each.demand for each in kinds]
-    if all((k.image, k.demand) == (first.image, first.demand) for k in kinds):
+    facts = first.flavor, first.image, first.demand
+    if all((k.flavor, k.image, k.demand) == facts for k in kinds):
         return first
+    specs = {
+        key: value
+        for key, value in first.flavor.extra_specs.items()
+        if all(k.flavor.extra_specs.get(key) == value for k in kinds)
+    }
+    flavor = dataclasses.replace(first.flavor, extra_specs=specs)
     least = {
         name: min(each.resources.get(name, 0) for each in demands)
         for name in first.demand.resources
@@ -91,4 +105,4 @@ def _shared(kinds: Sequence[Wanted]) -> Wanted:
             *(each.admitting_traits for each in demands)
         ),
     )
-    return dataclasses.replace(first, demand=demand, mixed=True)
+    return dataclasses.replace(first, flavor=flavor, demand=demand, mixed=True)

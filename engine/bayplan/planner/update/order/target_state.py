@@ -229,7 +229,10 @@ class TargetState:
             more = self._host_filters(need.name, options) if need.count else ()
             filters = (*need.host_filters, *host_filters.effective(more))
             needs.append(dataclasses.replace(need, host_filters=filters))
-        return dataclasses.replace(problem, needs=tuple(needs))
+        all_new = all(p.arrival in (None, Action.CREATE) for p in self.pairs)
+        return dataclasses.replace(
+            problem, needs=tuple(needs), all_new=all_new
+        )
 
     def _host_filters(
         self, name: str, options: PlanOptions
