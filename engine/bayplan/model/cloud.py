@@ -104,6 +104,16 @@ class Cloud:
 
     def demand_of(self, server: Server) -> Demand:
         """Return what an existing server needs of its next host."""
+        known = self._demands.get(server.key)
+        if known is None or known[0] is not server:
+            known = self._demands[server.key] = server, self._demand_of(server)
+        return known[1]
+
+    @functools.cached_property
+    def _demands(self) -> dict[str, tuple[Server, Demand]]:
+        return {}
+
+    def _demand_of(self, server: Server) -> Demand:
         own = self.allocations.get(server.host or "", {}).get(server.key, {})
         # A root volume's image is not known, but may have asked for pinning.
         image = server.image or (_PINNING if PCPU in own else None)
@@ -136,8 +146,9 @@ class Cloud:
             return server.boot_from_volume
         own = self.allocations.get(host, {}).get(server.key, {})
         return (
-            in_placement(own) == flavor.demand(True, server.image).resources
-            and own.get(DISK_GB) != flavor.demand().resources.get(DISK_GB)
+            own.get(DISK_GB) != flavor.demand().resources.get(DISK_GB)
+            and in_placement(own)
+            == flavor.demand(True, server.image).resources
             and host in self.fleet
             and DISK_GB not in self.fleet[host].nested_classes
         )

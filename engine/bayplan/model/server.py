@@ -1,6 +1,7 @@
 """Existing servers, and Nova's server groups."""
 
 import enum
+import functools
 from dataclasses import dataclass
 
 from bayplan.model.deployment import DeploymentKey, Group, Member
@@ -12,6 +13,8 @@ from bayplan.model.rule import RuleType
 GROUP_RULE = "server-group:"
 # The state of a server that is deleted, but can still be restored.
 SOFT_DELETED = "soft-delete"
+# Searches ask for the same few keys very often.
+_deployment_key = functools.lru_cache(maxsize=4096)(DeploymentKey)
 
 
 class Device(enum.StrEnum):
@@ -66,7 +69,7 @@ class Server:
     def deployment(self) -> DeploymentKey | None:
         if self.member is None or self.project is None:
             return None
-        return DeploymentKey(self.project, self.member.deployment)
+        return _deployment_key(self.project, self.member.deployment)
 
 
 class GroupPolicy(enum.StrEnum):

@@ -43,10 +43,16 @@ def source_faults(cloud: Cloud, move: Move, server: Server) -> Iterator[str]:
     hold = server.deployment and cloud.ledger.holds.get(server.deployment)
     if hold and hold.running:
         yield "another plan is changing it"
-    # The executor migrates a server in the way that its state calls for.
-    move = dataclasses.replace(move, state=server.state)
+    move = _as_things_are(move, server)
     yield from operations.server_faults(cloud, move, server)
     yield from operations.host_faults(cloud, move, source, move.host or "")
+
+
+def _as_things_are(move: Move, server: Server) -> Move:
+    """The executor migrates a server in the way that its state calls for."""
+    if move.state == server.state:
+        return move
+    return dataclasses.replace(move, state=server.state)
 
 
 class _MoveChecker:
@@ -111,9 +117,7 @@ class _MoveChecker:
             else move.source not in options.fenced
         ):
             yield "its host is not fenced"
-        operation = operations.of(
-            dataclasses.replace(move, state=server.state)
-        )
+        operation = operations.of(_as_things_are(move, server))
         if operation is None:
             yield f"a {move.action} moves nothing"
         elif why := guards.of_server(cloud, operation, server):

@@ -34,6 +34,7 @@ class RuleInstance:
         self.caps = rule.type in (RuleType.ANTI_AFFINITY, RuleType.QUORUM)
         self.server_group: ServerGroup | None = None
         self._names: dict[DeploymentKey | None, tuple[str, ...]] = {}
+        self._any_names: set[str] = set()
         self._groups: list[Group] = []
         self._size = 0
 
@@ -56,6 +57,7 @@ class RuleInstance:
     def include(self, manifest: Deployment, rule: Rule) -> None:
         """Add the groups that a manifest puts under this rule."""
         self._names[manifest.key] = rule.members
+        self._any_names.update(rule.members)
         self._groups += (manifest.groups[name] for name in rule.members)
         versions = [manifest]
         hold = self._cloud.ledger.holds.get(manifest.key)
@@ -72,6 +74,8 @@ class RuleInstance:
         if self.server_group:
             return "" if server.key in self.server_group.members else None
         group = server.member.group if server.member else None
+        if group not in self._any_names:
+            return None
         names = self._names.get(server.deployment, ())
         return group if group in names else None
 

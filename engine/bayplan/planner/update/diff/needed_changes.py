@@ -105,7 +105,7 @@ def _with_requested_changes(cloud: Cloud, pair: Pair) -> Pair:
 def _why_not_rebuilt(cloud: Cloud, pair: Pair) -> Reason | str | None:
     assert pair.server and pair.spec and pair.flavor
     server, image = pair.server, cloud.image(pair.spec.image)
-    if not pair.keeps_drifted("flavor"):
+    if server.flavor != pair.flavor and not pair.keeps_drifted("flavor"):
         # Any resize comes first.
         server = dataclasses.replace(server, flavor=pair.flavor)
     why = guards.of_server(
