@@ -45,6 +45,10 @@ def dump_state(record: StackRecord) -> Doc:
 
 
 def load(key: DeploymentKey, templates: Doc, state: Doc) -> StackRecord:
+    planned, ends_by = _read_hosts(state["berths"]), state.get("ends_by")
+    # An older record tells of a running operation only by its planned hosts.
+    older = "ends_by" not in state and not state["complete"]
+    ends = [each.expires_at for each in planned.values() if each.expires_at]
     return StackRecord(
         state["id"],
         key,
@@ -57,12 +61,12 @@ def load(key: DeploymentKey, templates: Doc, state: Doc) -> StackRecord:
         state["request_id"],
         tuple(state["traversals"]),
         dict(state["servers"]),
-        _read_hosts(state["berths"]),
+        planned,
         frozenset(state["fresh"]),
         state["complete"],
         state.get("rolled_back", False),
         _time(state.get("began_at")),
-        _time(state.get("ends_by")),
+        max(ends) if older and ends else _time(ends_by),
         _read_hosts(state.get("building", {})),
     )
 

@@ -66,6 +66,10 @@ class Upgrade:
                     for each in answer["items"]
                     if each.get("name") != "blog"
                 ]
+            for each in call["answer"].get("items", ()):
+                # A stack now has the status of Heat's operation.
+                if each.get("name") == "heat:forum" and "health" in each:
+                    each["status"] = "running"
             self.assertEqual(
                 [], released.lost(call["answer"], answer), call["method"]
             )
