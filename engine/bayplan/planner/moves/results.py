@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
+from bayplan.model import guards
 from bayplan.model.cloud import Cloud
 from bayplan.model.draft import Draft
 from bayplan.model.errors import UnsafePlan
@@ -211,9 +212,12 @@ def _downtime(state: SearchState, instance: RuleInstance) -> Downtime:
 
 
 def _cold(task: Task, move: Move) -> Downtime:
-    assert move.key
-    why = task.refusal(move.key, Operation.LIVE_MIGRATION)
-    because = why or f"Nova would not live-migrate it to {move.host}"
+    assert move.key and move.source and move.host
+    live, fleet = Operation.LIVE_MIGRATION, task.cloud.fleet
+    far = guards.between(
+        task.cloud, live, fleet[move.source], fleet[move.host]
+    )
+    because = task.refusal(move.key, live) or f"{move.host} is {far}"
     return Downtime(
         None,
         (move.key,),

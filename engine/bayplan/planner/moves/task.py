@@ -8,6 +8,7 @@ from bayplan.model import guards
 from bayplan.model.fleet import HOST, HostState
 from bayplan.model.guards import Operation, Reason
 from bayplan.model.resources import Amounts
+from bayplan.model.server import SOFT_DELETED
 from bayplan.planner.fit import host_filters, reachable
 from bayplan.planner.fit.columns import Mask
 from bayplan.planner.fit.host_filters import HostFilter, passing
@@ -18,13 +19,15 @@ from bayplan.planner.rules.rule_types import Kind
 
 NOVA_REFUSES, NEEDS_DOWNTIME = "nova-refuses", "needs-downtime"
 ONLY_COLD = "a cold migration, which stops it, needs --allow-downtime"
+# A server is not expected to be in these still when its host fails.
+_PASSING = "building", "resized", SOFT_DELETED
 
 
 class Task:
     """Hosts to empty, rules to repair and new servers to place.
 
     With `failing`, the search simulates a failure of the hosts, and assumes
-    that all their servers may be evacuated.
+    that they are fenced and that no server on them is protected or moving.
     """
 
     def __init__(
@@ -149,9 +152,11 @@ class Task:
 
     def refusal(self, key: str, operation: Operation) -> Reason | None:
         server = self.cloud.servers[key]
-        assumed = self._failing and key in self.to_place
+        passes = (
+            self._failing and key in self.to_place and server.state in _PASSING
+        )
         return guards.of_server(
-            self.cloud, operation, server, any_state=assumed
+            self.cloud, operation, server, any_state=passes
         )
 
     def reachable(self, key: str, operation: Operation) -> list[HostFilter]:

@@ -147,6 +147,23 @@ class NoWayTest(MovesTest):
         self.assertEqual("no", risk.answer)
         self.assertIn("does not evacuate", risk.message)
 
+    def test_an_audit_knows_the_states_that_nova_does_not_evacuate(self):
+        answers = {}
+        for state in "stopped", "building", "paused", "suspended", "rescued":
+            found = cloud(b.hosts(4, 4), b.server("a", "h1", state=state))
+            (risk,) = moves.audit(found, b.endless()).headroom
+            answers.setdefault(risk.answer, []).append(state)
+
+        self.assertEqual(["stopped", "building"], answers["yes"])
+        self.assertEqual(["paused", "suspended", "rescued"], answers["no"])
+
+    def test_downtime_names_the_older_hypervisor_that_causes_it(self):
+        hosts = {f"h{n}": b.host(hypervisor_version=9 - n) for n in (1, 2)}
+
+        plan = drain(cloud(hosts, ("a", "h1")), "h1", allow_downtime=True)
+
+        self.assertIn("h2 is on an older hypervisor", plan.downtime[0].message)
+
     def test_bare_metal_stays_and_its_other_nodes_are_warned_of(self):
         node = {"capacity": {"CUSTOM_GOLD": 1}, "service": "ironic"}
         specs = {f"resources:{name}": "0" for name in ("VCPU", "MEMORY_MB")}
