@@ -56,7 +56,9 @@ def obstacles(
                 # The list may lack the project's own images.
                 problem = f"the cloud has no image {spec.image!r}"
                 yield Obstacle(spec.path, problem, False)
-        if (flavor := cloud.flavor(spec.flavor or "")) is None:
+        flavor = cloud.flavor(spec.flavor or "")
+        # Nothing may be said of another project's private flavor.
+        if flavor is None or not flavor.open_to(project):
             continue
         if place.arrival is Action.CREATE:
             yield from _of_build(cloud, spec, flavor, by_tenant)

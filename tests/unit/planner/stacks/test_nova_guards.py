@@ -1,6 +1,7 @@
 """What Nova's API turns away, a template's plan does too."""
 
 from bayplan.formats import snapshot
+from bayplan.model.errors import InvalidInput
 from tests.unit.formats.heat.stacks import group, hot, of_type, ref, scaling
 from tests.unit.planner.stacks.previews import (
     FLAVORS,
@@ -72,6 +73,15 @@ class BuildTest(PreviewTest):
         self.assert_refused(plan(cloud(), shared(on_port)), "p serves one")
         self.assert_refused(plan(cloud(), shared(on_disk)), "v serves one")
         self.assert_fits(plan(cloud(), shared(on_disk, volume_type="many")))
+
+    def test_another_project_s_flavor_is_as_one_that_does_not_exist(self):
+        private = {"secret": FLAVORS["small"] | {"projects": ["other"]}}
+        probe = server("secret", block_device_mapping_v2=[{"swap_size": 64}])
+
+        for where in cloud(), cloud(flavors=private):
+            error = self.assertRaises(InvalidInput, plan, where, hot(a=probe))
+
+            self.assertEqual("a: no flavor 'secret'", str(error))
 
     def test_swap_is_no_larger_than_the_flavor_s(self):
         swapping = server(block_device_mapping_v2=[{"swap_size": 64}])

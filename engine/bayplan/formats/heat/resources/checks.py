@@ -75,7 +75,7 @@ def _too_long(of: Resource) -> Iterator[Fault]:
         if any(len(text) > most for text in texts):
             yield Fault(f"Nova takes at most {most} characters", written.place)
     if len(listed) > _TAGS or any({"/", ","} & set(t) for t in known(*listed)):
-        problem = f"Nova takes at most {_TAGS}, with no comma or slash"
+        problem = f"Nova takes at most {_TAGS} tags, with no comma or slash"
         yield Fault(problem, tags.place)
     sent = of.properties["user_data_update_policy"].value() != "IGNORE"
     if sent and any(len(text) > _USER_DATA for text in known(data.value())):
