@@ -48,7 +48,8 @@ def heat_22():
         ):
             vars(self).update(vars(a_stack(bundle, f"{action}_{status}")))
             self.convergence, self.owner_id = convergence, owner_id
-            self.context, self.begun = None, False
+            self.context = types.SimpleNamespace(roles=["member"])
+            self.begun = False
 
         def converge_stack(
             self, template, action="UPDATE", new_stack=None, pre_converge=None
