@@ -57,7 +57,6 @@ _PUBLIC = (
 _PUBLIC_STEP = (
     *step_format.PUBLIC,
     "project",
-    "state",
     "shelved",
     "status",
     "undoes",

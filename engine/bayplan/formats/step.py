@@ -27,6 +27,7 @@ PUBLIC = (
     "keeps",
     "final",
     "cold",
+    "state",
 )
 
 

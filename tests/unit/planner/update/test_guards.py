@@ -137,8 +137,9 @@ class GuardTest(UpdateCase):
 
             plan = self.plan(app(1, state=state, zones=["b"]))
 
-            text = "\n".join(plans.plan(plan_format.write(plan)))
-            self.assertIn(f"steps: {steps}", text)
+            doc = plan_format.write(plan)
+            for shown in (doc, plan_format.for_tenant(doc)):
+                self.assertIn(f"steps: {steps}", "\n".join(plans.plan(shown)))
 
     def test_a_saved_live_migration_is_stale_once_it_would_be_cold(self):
         self.given(app(1), "h1", hosts=ZONES)
