@@ -102,7 +102,10 @@ class Cloud(fixtures.Fixture):
         for trait in _TRAITS:
             self._placement("PUT", f"/traits/{trait}")
             self.addCleanup(self._placement, "DELETE", f"/traits/{trait}")
-        for traits in (*[(trait,) for trait in _TRAITS], _TPM_TRAITS):
+        # Older releases lack some of these, and their Nova asks for none.
+        known = self._placement("GET", "/traits")["traits"]
+        tpm = [trait for trait in _TPM_TRAITS if trait in known]
+        for traits in (*[[trait] for trait in _TRAITS], tpm):
             for host in self._some_hosts(2, 3):
                 self._change_traits(host, set.union, traits)
                 self.addCleanup(

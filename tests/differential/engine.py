@@ -29,7 +29,8 @@ class Bayplan(fixtures.Fixture):
                 database={"connection": f"sqlite:///{folder}/bayplan.db"},
                 nova=lab.credentials(),
                 planning={
-                    "nova_config": ",".join(map(str, self._nova_config))
+                    "nova_config": ",".join(map(str, self._nova_config)),
+                    "time_limit": 60,
                 },
                 events={"topics": f"{region}-events"},
             )

@@ -1,6 +1,7 @@
 """What servers were built from.
 
-Nova shows an image's properties only from 2.98, and never a root volume's.
+From 2.98, Nova shows a server's own copy of its image's properties. That lacks
+the image's traits, format and minimums, and a root volume has none.
 """
 
 import logging
@@ -34,14 +35,23 @@ class ServerImages:
     def of(self, server: Json) -> Image | None:
         """Return None if its image is gone, or its root volume is unread."""
         image = server["image"]
-        if image and "properties" in image:
-            return _image(image["properties"])
         with self._lock:
             if image and image["id"] not in self._known:
                 path = f"/images/{segment(image['id'])}"
                 if (row := self._find(self._glance, path)) is not None:
                     self._known[image["id"]] = _image(row) if row else None
-            return self._known.get((image or server)["id"])
+            known = self._known.get((image or server)["id"])
+        if not (image and "properties" in image):
+            return known
+        known = known or Image({"id": image["id"]})
+        unshown = {
+            key: value
+            for key, value in known.properties.items()
+            if key in ("id", "disk_format") or key.startswith("trait:")
+        }
+        return image_of(
+            unshown | image["properties"], known.min_ram_mb, known.min_disk_gb
+        )
 
     def read_root_volume(self, server: Json) -> None:
         """This takes a call for each volume, so no listing does it."""

@@ -121,6 +121,17 @@ class ReaderTest(base.SourceTest):
 
         self.assertEqual(Image({}, 512, 30), self.sync().servers["one"].image)
 
+    def test_a_new_nova_s_copy_of_an_image_lacks_its_traits_and_minimums(self):
+        self.cloud.newest = "2.100"
+        ssd = {"trait:CUSTOM_SSD": "required"}
+        self.cloud.images["ssd"] = ssd | {"min_ram": 512, "os_distro": "since"}
+        copy = {"hw_vif_model": "e1000"}
+        self.cloud.servers["a"]["image"] = {"id": "ssd", "properties": copy}
+
+        self.assertEqual(
+            Image(copy | ssd, 512), self.sync().servers["a"].image
+        )
+
     def test_a_root_volume_s_image_is_read_on_request_and_then_kept(self):
         self.cloud.servers["a"] |= {"image": "", VOLUMES: [{"id": "root"}]}
         built_from = {"hw_tpm_version": "2.0", "min_ram": "256"}
