@@ -42,6 +42,31 @@ def app(name, count=1, rule=None, **group):
     return story.manifest(name, count, rule, **{"image": "one"} | group)
 
 
+def with_own_resources():
+    """Return a template that fills the optional fields of a stack's record."""
+
+    def of_type(sort, **properties):
+        return {"type": sort, "properties": properties}
+
+    hints = {"different_host": {"get_resource": "a"}, "query": "[]"}
+    member = test_stacks.server(
+        flavor={"get_resource": "size"}, scheduler_hints=hints
+    )
+    members = of_type(
+        "OS::Heat::ResourceGroup",
+        resource_def=member,
+        removal_policies=[{"resource_list": ["0"]}],
+    )
+    return test_stacks.template(
+        size=of_type("OS::Nova::Flavor", vcpus=1, ram=512, disk=1),
+        rack=of_type("OS::Nova::HostAggregate", name="r", hosts=["node5"]),
+        quota=of_type("OS::Nova::Quota", project="alpha", cores=-1),
+        a=test_stacks.server(availability_zone="az1:node5")
+        | {"deletion_policy": "Retain"},
+        w=members | {"update_policy": {"rolling_update": {}}},
+    )
+
+
 class Story:
     def __init__(self, embedded, nova):
         self.embedded, self.nova = embedded, nova
@@ -109,6 +134,15 @@ class Story:
             stack_id="stack-1",
             name="forum",
             project="alpha",
+        )
+        self.do(
+            SERVICE,
+            "reserve_stack",
+            stack=with_own_resources(),
+            stack_id="stack-2",
+            name="router",
+            project="alpha",
+            roles=["admin"],
         )
 
     def drain(self):

@@ -1,6 +1,7 @@
 # Nearly every key of a snapshot.
 version: 1
 default_project: alpha
+compute_microversion: "2.96"
 flavors:
   small: {vcpus: 1, ram_mb: 1024, disk_gb: 10}
   large: {id: "4", vcpus: 4, ram_mb: 8192, disk_gb: 40, ephemeral_gb: 5, swap_mb: 512}
@@ -34,6 +35,7 @@ hosts:
     uuid: 00000000-0000-4000-8000-000000000004
     service: compute-4
     node: h4.example.org
+    hypervisor: QEMU
   h5: {topology: {zone: az3, rack: r4}, capacity: *room, state: disabled}
   h6: {topology: {zone: az1}, capacity: *room, state: down}
 unlisted_hosts: [gone]
@@ -41,6 +43,8 @@ aggregates:
   - {name: fast, hosts: [h4, gone], metadata: {ssd: "true"}, uuid: a-1}
   - {name: betas, hosts: [h5], metadata: {filter_tenant_id: beta}}
 images: [debian, ubuntu]
+known_images:
+  ubuntu: {min_disk_gb: 4, properties: {hw_disk_bus: virtio}}
 servers:
   - {name: db-0, deployment: shop, host: h1, flavor: large, boot_from_volume: true, pinned_zone: az1}
   - {name: web-0, deployment: shop, host: h1, flavor: small}
@@ -52,7 +56,13 @@ servers:
     flavor: small
     applied: {flavor: small, image: ubuntu, networks: [back]}
   - {name: old-0, deployment: shop, host: h3, flavor: small, state: stopped}
-  - {name: stray, project: alpha, host: h3, flavor: small}
+  - name: stray
+    project: alpha
+    host: h3
+    flavor: small
+    locked: true
+    devices: [sriov-port]
+    image: {min_ram_mb: 512, min_disk_gb: 2, properties: {os_distro: debian}}
   - {name: moving, project: beta, host: h2, also_on: [h3], state: resized, flavor: {name: former, vcpus: 2, ram_mb: 2048}}
   - {name: twin-a, project: beta, host: h5, flavor: small}
   - {name: twin-b, project: beta, host: h5, flavor: small}
@@ -118,7 +128,17 @@ volumes:
 quota: {instances: 30, VCPU: 100, MEMORY_MB: -1}
 quotas:
   beta: {instances: 10}
-policy: {fill: spread, standby: 0.1, aggregate_extra_specs: true, tenant_isolation: true, isolated_aggregates: true, cross_az_attach: false}
+policy:
+  fill: spread
+  standby: 0.1
+  aggregate_extra_specs: true
+  tenant_isolation: true
+  isolated_aggregates: true
+  cross_az_attach: false
+  max_io_ops_per_host: 4
+  isolated_hosts: [compute-4]
+  default_schedule_zone: az1
+  live_migratable_aliases: [gpu]
 heat:
   fill: pack
   spread_server_groups: rack
