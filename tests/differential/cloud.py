@@ -218,7 +218,10 @@ class Cloud(fixtures.Fixture):
         self._compute("PUT", path, {"quota_set": limits})
 
     def _set_limits(self):
-        """Memory has no registered limit, and so no limit at all."""
+        """Memory has no registered limit, and so no limit at all.
+
+        Nor have groups' members, as Nova would count the deleted ones too.
+        """
         keystone = self._lab.admin.identity
         where = {
             "service_id": next(keystone.services(type="compute")).id,
@@ -228,7 +231,6 @@ class Cloud(fixtures.Fixture):
             ("servers", 20, 4),
             ("class:VCPU", 40, 12),
             ("class:DISK_GB", 1000, 120),
-            ("server_group_members", 3, None),
             ("server_metadata_items", 128, None),
         ):
             limit = where | {"resource_name": name}

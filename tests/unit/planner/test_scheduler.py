@@ -386,6 +386,19 @@ class QuotaTest(SchedulerCase):
         self.assert_takes(3)
         self.assertIn("the last of the VCPU quota", self.unjudged())
 
+    def test_unified_limits_may_count_a_server_group_s_deleted_members(self):
+        self.given(
+            nova(),
+            server_groups=[{"name": "g", "policy": "affinity"}],
+            quota={"server_group_members": 3},
+        )
+        self.assertEqual("", self.unjudged(server_group="g"))
+
+        self.snapshot["policy"]["quota_driver"] = UNIFIED
+
+        self.assertIn("deleted servers", self.unjudged(server_group="g"))
+        self.assertEqual("", self.unjudged())
+
     def test_pinned_cpus_in_use_may_count_against_shared_ones(self):
         policy = nova(quota_driver=UNIFIED)
         self.snapshot = b.snapshot(

@@ -14,6 +14,7 @@ from bayplan.model.policy import (
     QuotaDriver,
 )
 from bayplan.model.resources import (
+    GROUP_MEMBERS,
     MAX_AMOUNT,
     MEMORY_MB,
     PCPU,
@@ -62,6 +63,13 @@ def of_group(
     ):
         # Once built, it leaves less of that quota for the servers after it.
         found.add(f"the last of the {VCPU} quota")
+    if (
+        policy.quota_driver is QuotaDriver.UNIFIED
+        and GROUP_MEMBERS in limits
+        and wanted.server_group
+    ):
+        # That driver counts them until they are archived. No API lists them.
+        found.add(f"the deleted servers that count for {GROUP_MEMBERS}")
     return found
 
 
