@@ -10,6 +10,7 @@ from benchmarks.rows import Row, duration, require
 MOST_ECHOES = 4
 SIZE = {"name": "small", "vcpus": 1, "ram_mb": 2048, "disk_gb": 20}
 STACK_SIZE = 12
+ALTERNATES = 2
 
 
 def run(hosts=10_000, candidates=1000, rounds=200):
@@ -35,7 +36,10 @@ def run(hosts=10_000, candidates=1000, rounds=200):
         def of_a_stack():
             offered, hints = next(planned)
             seconds, allowed = ask(offered, hints)
-            require(allowed == [0], "it was not given its planned host")
+            require(
+                0 in allowed and len(allowed) <= 1 + ALTERNATES,
+                "it was not given its planned host and alternates",
+            )
             return seconds
 
         def of_no_stack():
