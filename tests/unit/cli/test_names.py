@@ -44,6 +44,11 @@ class LiveTest(CommandCase):
             ("alpha", "sales"), (shown["project"], shown["project_name"])
         )
 
+    def test_a_deployment_s_plan_stays_the_document_that_it_is_offline(self):
+        said = self.bayplan("plan", self.shop(), "-f", "json")
+
+        self.assertNotIn("project_name", json.loads(said))
+
     def test_ids_serve_while_keystone_is_down(self):
         def fail():
             raise Unavailable("cannot reach Keystone")
@@ -117,7 +122,10 @@ class LiveTest(CommandCase):
         self.bayplan("apply", self.shop())
         host = next(iter(self.nova.machines.values())).host
 
-        for words in (["plan", self.shop()], ["drain", host]):
+        self.nova.project = {"sales": "alpha", "alpha": "alpha"}.get
+        plan = "plan", self.shop(), "--project", "sales"
+
+        for words in (plan, ["drain", host]):
             self.assertRegex(
                 view_of(self.bayplan(*words, "-f", "html"))["origin"],
                 f"^Region {self.region}, as of 20.* UTC. Project: sales",

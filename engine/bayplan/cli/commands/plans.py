@@ -158,6 +158,7 @@ class Plan(base.Command):
                 and groups[member.group].boot_from_volume
             }
         cloud = self.cloud_to_draw(args)
+        doc = doc | {"project_name": args.project}
         return plan_page.write(doc, cloud, on_volumes, self.origin(args))
 
     def _plan_stack(

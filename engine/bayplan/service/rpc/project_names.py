@@ -12,6 +12,10 @@ def added(
     doc: Doc, look_up: Callable[[Collection[str]], Mapping[str, str]]
 ) -> Doc:
     """Return a copy that has `project_name` wherever the name is known."""
+    # A deployment's plan is the same document in a reply, in an event and
+    # offline. Its caller has named the project.
+    if "outcome" in doc and doc.get("deployment"):
+        return doc
     lists = {key: doc[key] for key in _LISTS if doc.get(key)}
     parts = [doc, *(item for items in lists.values() for item in items)]
     ids = set(filter(None, map(_project, parts)))
