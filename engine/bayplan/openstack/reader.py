@@ -144,8 +144,14 @@ class OpenStackSource:
     def server(self, server_id: str) -> Observation | None:
         if not _ID.fullmatch(server_id):
             return None
-        path = f"/servers/{server_id}"
-        body = self._nova.find(path, self._servers_microversion())
+        path, version = f"/servers/{server_id}", self._servers_microversion()
+        try:
+            body = self._nova.find(path, version)
+        except Refused as fault:
+            # Nova fails on looking for the properties in a cell that is down.
+            if version != IMAGE_PROPERTIES or fault.status < 500:
+                raise
+            body = self._nova.find(path, PINNED_ZONES)
         if body is None:
             return None
         with self._nova.parsing():

@@ -9,6 +9,7 @@ from bayplan.model.policy import PlacementPolicy
 from bayplan.model.resources import MAX_AMOUNT
 from bayplan.openstack import limits, reader
 from bayplan.openstack.server_images import VOLUMES
+from bayplan.tracker.source import CellDown
 from tests.support import fake_cloud
 from tests.unit.openstack import base
 
@@ -71,6 +72,12 @@ class ReaderTest(base.SourceTest):
         self.assertEqual(before.servers, cloud.servers)
         self.assertEqual(HostState.DOWN, cloud.fleet["c1"].state)
         self.assertEqual([], self.cloud.asked("/servers/[ab]"))
+
+    def test_a_down_cell_is_told_though_nova_fails_to_show_an_image(self):
+        self.cloud.servers["a"] = {"id": "a", "status": "UNKNOWN"}
+        self.cloud.faults["/servers/a compute 2.98"] = 500, {}
+
+        self.assertRaises(CellDown, self.source.server, "a")
 
     def test_only_novas_own_404_removes_a_server(self):
         self.sync()
