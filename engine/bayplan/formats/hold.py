@@ -4,6 +4,7 @@ import datetime
 
 from bayplan.formats import Doc, fields, manifest, only
 from bayplan.formats.fields import FieldError
+from bayplan.formats.hardware import claim, guest
 from bayplan.model.deployment import MAX_SERVERS
 from bayplan.model.ledger import Hold, Slot
 
@@ -34,7 +35,7 @@ def write(hold: Hold) -> Doc:
 
 
 def write_slot(slot: Slot) -> Doc:
-    return {
+    doc: Doc = {
         "group": slot.group,
         "host": slot.host,
         "flavor": slot.flavor,
@@ -42,6 +43,11 @@ def write_slot(slot: Slot) -> Doc:
         "charge": dict(slot.charge),
         "server_group": slot.server_group,
     }
+    if slot.guest:
+        doc["guest"] = guest.write(slot.guest)
+    if slot.claim:
+        doc["claim"] = claim.write(slot.claim)
+    return doc
 
 
 def write_receipt(hold: Hold) -> Doc:
@@ -121,6 +127,8 @@ _SLOT: fields.Readers = {
     "resources": fields.table(fields.text, fields.whole()),
     "charge": fields.table(fields.text, fields.whole()),
     "server_group": fields.text,
+    "guest": guest.parse,
+    "claim": claim.parse,
 }
 _HOLD: fields.Readers = {
     "id": fields.text,

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 
 from bayplan.formats import VERSION, Doc, attachments, drift, hold, only, run
 from bayplan.formats import step as step_format
+from bayplan.formats.hardware import claim
 from bayplan.model.plan import Capacity, Funnel, Plan, Refusal, ServerChange
 from bayplan.model.step import Action
 
@@ -64,6 +65,7 @@ def write(plan: Plan) -> Doc:
                 "host": server.host,
                 "topology": dict(server.topology),
             }
+            | claim.summary(server.claim)
             for server in plan.servers
         ],
         "changes": [

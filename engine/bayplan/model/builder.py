@@ -12,6 +12,7 @@ from bayplan.model.cloud import Cloud
 from bayplan.model.deployment import DeploymentKey, Member
 from bayplan.model.flavor import Flavor
 from bayplan.model.fleet import Fleet
+from bayplan.model.hardware.claim import Claim
 from bayplan.model.layered_dict import Snapshots
 from bayplan.model.policy import PlacementPolicy
 from bayplan.model.resources import INSTANCES, Amounts, added, in_placement
@@ -48,6 +49,10 @@ class CloudBuilder:
         self._past_servers = Snapshots(self.servers)
         self._past_allocations = Snapshots(self.allocations)
         self._past_residents = Snapshots(self.residents)
+        self.hardware_claims: dict[str, Mapping[str, Claim]] = {}
+        self._past_hardware_claims = Snapshots(self.hardware_claims)
+        # The same, by host and then by the source that reported them.
+        self._reported: dict[str, dict[str, Mapping[str, Claim]]] = {}
         # Where Nova limits the servers on a host: the allocations with one of
         # INSTANCES for each server, and the hosts to count again.
         self._counted: dict[str, Mapping[str, Amounts]] = {}
@@ -73,6 +78,7 @@ class CloudBuilder:
                 claims=self._claims.copy(),
                 policy=self.policy,
                 microversion=self.microversion,
+                hardware_claims=self._past_hardware_claims.take(),
             )
         return self._built
 
@@ -154,6 +160,25 @@ class CloudBuilder:
         if before != consumers:
             self._count(host, consumers.values(), before.values())
             self._store(host, dict(consumers))
+
+    def set_hardware_claims(
+        self, host: str, claims: Mapping[str, Claim], source: str = "nova"
+    ) -> None:
+        """Replace what one source says that a host's consumers have."""
+        if self._reported.get(host, {}).get(source, {}) == claims:
+            return
+        sources = self._reported.setdefault(host, {})
+        sources[source] = dict(claims)
+        merged: dict[str, Claim] = {}
+        for each in sources.values():
+            for key, claim in each.items():
+                merged[key] = merged.get(key, Claim()).merged(claim)
+        if merged:
+            self.hardware_claims[host] = merged
+        else:
+            del self.hardware_claims[host], self._reported[host]
+        self._past_hardware_claims.changed(host)
+        self._built = None
 
     def _store(self, host: str, consumers: Mapping[str, Amounts]) -> None:
         if consumers:

@@ -16,15 +16,25 @@ from bayplan.model.deployment import (
 )
 from bayplan.model.flavor import Demand, Flavor
 from bayplan.model.fleet import Fleet
+from bayplan.model.hardware.claim import Claim
+from bayplan.model.hardware.fit import Ratios
+from bayplan.model.hardware.state import HardwareState
 from bayplan.model.image import Image
 from bayplan.model.ledger import Ledger
-from bayplan.model.policy import PlacementPolicy
+from bayplan.model.policy import Filter, PlacementPolicy
 from bayplan.model.project_resources import (
     NOTHING,
     ProjectResources,
     ServerDetails,
 )
-from bayplan.model.resources import DISK_GB, PCPU, Amounts, in_placement
+from bayplan.model.resources import (
+    DISK_GB,
+    MEMORY_MB,
+    PCPU,
+    VCPU,
+    Amounts,
+    in_placement,
+)
 from bayplan.model.server import SOFT_DELETED, GroupPolicy, Server, ServerGroup
 from bayplan.model.stack_record import StackPolicy
 
@@ -62,6 +72,10 @@ class Cloud:
     policy: PlacementPolicy = field(default_factory=PlacementPolicy)
     # The compute API's newest. None if not known, which limits nothing.
     microversion: tuple[int, int] | None = None
+    # The cells and devices in use, by host and consumer as in `allocations`.
+    hardware_claims: Mapping[str, Mapping[str, Claim]] = field(
+        default_factory=dict
+    )
 
     # Limits by project. A limit that is not there is no limit.
     quotas: Mapping[str, Amounts] = field(default_factory=dict)
@@ -102,6 +116,15 @@ class Cloud:
         """Return what this cloud's Nova asks for on behalf of a new server."""
         return demands.of(self._scheduler, flavor, boot_from_volume, image)
 
+    def conflict(self, flavor: Flavor, image: Image | None) -> str | None:
+        """Say why Nova would reject a new server's cells or devices.
+
+        Where hosts' cells are known, so is all that an image asks of them.
+        """
+        if image or self.fleet.knows_hardware:
+            return self.demand(flavor, False, image).conflict
+        return None
+
     def demand_of(self, server: Server) -> Demand:
         """Return what an existing server needs of its next host."""
         known = self._demands.get(server.key)
@@ -135,6 +158,30 @@ class Cloud:
         image = (moving and moving.image) or self.image(group.image)
         demand = self.demand(flavor, group.boot_from_volume, image)
         return image, demands.with_ports(demand, moving) if moving else demand
+
+    def hardware_claim(self, host: str | None, consumer: str) -> Claim | None:
+        return self.hardware_claims.get(host or "", {}).get(consumer)
+
+    def hardware_state(self, name: str) -> HardwareState:
+        """Return a host's cells and devices, with their usage and holds."""
+        if name not in self._hardware_states:
+            host, ratios = self.fleet[name], None
+            if self.policy.runs(Filter.NUMA):
+                found = map(host.inventories.get, (VCPU, MEMORY_MB))
+                ratios = Ratios(
+                    *(i.allocation_ratio if i else 1 for i in found)
+                )
+            self._hardware_states[name] = HardwareState.of(
+                host.hardware,
+                ratios,
+                self.hardware_claims.get(name, {}).values(),
+                self.ledger.held_guests.get(name, ()),
+            )
+        return self._hardware_states[name]
+
+    @functools.cached_property
+    def _hardware_states(self) -> dict[str, HardwareState]:
+        return {}
 
     def charge_of(self, server: Server) -> Amounts:
         return demands.charge_of(self.policy, server)

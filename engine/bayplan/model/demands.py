@@ -8,6 +8,8 @@ from typing import NamedTuple
 from bayplan.model import features
 from bayplan.model.flavor import Demand, Flavor
 from bayplan.model.fleet import Fleet
+from bayplan.model.hardware import constraints
+from bayplan.model.hardware.guest import Guest
 from bayplan.model.image import Image
 from bayplan.model.policy import PlacementPolicy, QuotaDriver
 from bayplan.model.resources import (
@@ -129,8 +131,15 @@ def of(
         required = required.union(_prefiltered(policy, image, from_volume))
     if policy.counts_servers:
         resources[INSTANCES] = 1
+    try:
+        aliases, conflict = policy.pci_aliases, None
+        guest = constraints.guest_of(flavor, image or Image(), aliases)
+    except constraints.Conflict as error:
+        guest, conflict = Guest(known=False), str(error)
     return replace(
         plain,
+        guest=guest,
+        conflict=conflict,
         resources=resources,
         charge=_charge(policy, plain),
         required_traits=required,

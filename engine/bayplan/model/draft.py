@@ -8,6 +8,7 @@ import numpy as np
 
 from bayplan.model.cloud import Cloud
 from bayplan.model.deployment import DeploymentKey
+from bayplan.model.hardware.claim import Claim
 from bayplan.model.layered_dict import overlaid
 from bayplan.model.resources import Amounts, added
 from bayplan.model.server import Server
@@ -22,6 +23,7 @@ class Draft:
         self._cloud = cloud
         self._servers: dict[str, Server | None] = {}
         self._allocations: dict[str, dict[str, Amounts]] = {}
+        self._claims: dict[str, dict[str, Claim]] = {}
         self._residents: dict[str, set[str]] = {}
         self._members: dict[DeploymentKey, set[str]] = {}
         self._charged: dict[str, Amounts] = {}
@@ -50,7 +52,23 @@ class Draft:
                 self.allocate(*left, {})
             self.put(dataclasses.replace(server, state="active", also_on=()))
 
-    def allocate(self, host: str, consumer: str, amounts: Amounts) -> None:
+    def allocate(
+        self,
+        host: str,
+        consumer: str,
+        amounts: Amounts,
+        claim: Claim | None = None,
+    ) -> None:
+        """Replace all that a consumer has on a host."""
+        if (
+            claim
+            or host in self._claims
+            or host in self._cloud.hardware_claims
+        ):
+            known = self._cloud.hardware_claims.get(host, {})
+            claims = self._claims.setdefault(host, dict(known))
+            claims.pop(consumer, None)
+            claims.update({consumer: claim} if claim else {})
         if host not in self._allocations:
             before = self._cloud.allocations.get(host, {})
             self._allocations[host] = dict(before)
@@ -74,6 +92,10 @@ class Draft:
             allocations=overlaid(
                 cloud.allocations,
                 {h: dict(c) or None for h, c in self._allocations.items()},
+            ),
+            hardware_claims=overlaid(
+                cloud.hardware_claims,
+                {h: dict(c) or None for h, c in self._claims.items()},
             ),
             used={name: row.copy() for name, row in self._used.items()},
             residents=_overlay_index(cloud.residents, self._residents),

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
 from bayplan.model import features
+from bayplan.model.hardware.guest import Guest
 from bayplan.model.image import Image
 from bayplan.model.resources import (
     DISK_GB,
@@ -37,6 +38,10 @@ class Demand:
     admitting_traits: frozenset[str]
     # The checks that Nova makes and Bayplan cannot, worded for warnings.
     unjudged: tuple[str, ...]
+    # Its cells and devices, if it needs any. Only `Cloud.demand` gives these.
+    guest: Guest | None = None
+    # Why Nova's API would reject them, if it would.
+    conflict: str | None = None
 
 
 @dataclass(frozen=True)

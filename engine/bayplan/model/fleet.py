@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from bayplan.model import extra_specs
+from bayplan.model.hardware.host import Hardware
 from bayplan.model.resources import Inventory
 
 HOST = "host"
@@ -44,6 +45,8 @@ class Host:
     hypervisor_version: int | None = None
     # Nova's cpu_info as text, by paths such as topology:cores.
     cpu_info: Mapping[str, str] = field(default_factory=dict)
+    # Its cells and devices. None if they are not known.
+    hardware: Hardware | None = None
 
     def domain(self, level: str) -> str | None:
         return self.name if level == HOST else self.topology.get(level)
@@ -162,6 +165,13 @@ class Fleet:
         if self._origin is not None:
             return self._origin.classes
         return frozenset().union(*(h.inventories for h in self.hosts))
+
+    @functools.cached_property
+    def knows_hardware(self) -> bool:
+        """Whether any host's cells and devices are known."""
+        if self._origin is not None:
+            return self._origin.knows_hardware
+        return any(host.hardware for host in self.hosts)
 
     def domains(self, level: str) -> Mapping[str, Sequence[Host]]:
         """Return the hosts of each rack, zone or other domain of a level."""

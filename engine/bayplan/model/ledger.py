@@ -4,12 +4,14 @@ import dataclasses
 import datetime
 import functools
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Self, TypeVar
 
 from bayplan.model.attachments import Attachments
 from bayplan.model.deployment import Deployment, DeploymentKey, Group, Member
+from bayplan.model.hardware.claim import Claim
+from bayplan.model.hardware.guest import Guest
 from bayplan.model.project_resources import MemberResources
 from bayplan.model.resources import GROUP_MEMBERS, INSTANCES, Amounts, added
 from bayplan.model.rule import RuleType
@@ -29,6 +31,9 @@ class Slot:
     charge: Amounts
     # The id of the Nova server group that the server will join.
     server_group: str | None = None
+    # The cells and devices that the server asks for, and those that it gets.
+    guest: Guest | None = None
+    claim: Claim | None = None
 
     @property
     def members(self) -> int:
@@ -40,7 +45,8 @@ class Slot:
 class Hold:
     id: str
     deployment: Deployment
-    # The slots that no server has filled yet.
+    # The slots that no server has filled yet. On each host, those with a
+    # guest are in their order of arrival.
     slots: tuple[Slot, ...]
     expires_at: datetime.datetime | None = None
     plan_id: str | None = None
@@ -172,6 +178,17 @@ class Ledger:
             for slot in hold.slots
             for _ in range(slot.resources.get(name, not hold.running))
         )
+
+    @functools.cached_property
+    def held_guests(self) -> Mapping[str, Sequence[Sequence[Guest]]]:
+        """By host: the guests that each hold has room for, in order."""
+        found: dict[str, dict[DeploymentKey, list[Guest]]] = {}
+        for key, hold in self.holds.items():
+            for slot in hold.slots:
+                if slot.guest:
+                    of_host = found.setdefault(slot.host, {})
+                    of_host.setdefault(key, []).append(slot.guest)
+        return {host: list(each.values()) for host, each in found.items()}
 
     def without_hold(self, key: DeploymentKey) -> Self:
         if key not in self.holds:

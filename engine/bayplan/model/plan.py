@@ -1,8 +1,8 @@
 """The planner's answer.
 
-Only `host`, `source`, `topology`, slots, `Refusal.message`, `Refusal.funnels`
-and fixes that are `operator_only` may name hosts, racks or other projects.
-The rest is safe for a tenant to read.
+Only `host`, `source`, `topology`, `claim`, slots, `Refusal.message`,
+`Refusal.funnels` and fixes that are `operator_only` may name hosts, racks,
+cells or other projects. The rest is safe for a tenant to read.
 """
 
 import enum
@@ -10,6 +10,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from bayplan.model.deployment import Member
+from bayplan.model.hardware.claim import Claim
 from bayplan.model.project_resources import Port, Volume
 from bayplan.model.step import Step
 
@@ -133,6 +134,7 @@ class PlannedServer:
     flavor: str
     host: str
     topology: Mapping[str, str] = field(default_factory=dict)
+    claim: Claim | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 from bayplan.model.deployment import HostChoice
 from bayplan.model.fleet import Aggregate
+from bayplan.model.hardware.host import PciAlias
 from bayplan.model.resources import DISK_GB, MAX_AMOUNT, MEMORY_MB, PCPU, VCPU
 
 # Standby skips other classes: a share of one GPU or node would be all of it.
@@ -139,6 +140,8 @@ class PlacementPolicy:
     skip_hypervisor_version_check_on_lm: bool = False
     # The names of the PCI aliases that say live_migratable.
     live_migratable_aliases: frozenset[str] = frozenset()
+    # None if they are not known.
+    pci_aliases: tuple[PciAlias, ...] | None = None
 
     def runs(self, *filters: str) -> bool:
         """Say whether Nova has any of these filters enabled."""

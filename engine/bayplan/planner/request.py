@@ -121,6 +121,8 @@ def check_image(cloud: Cloud, group: Group) -> None:
         flavor, cloud.image(image), from_volume
     ):
         raise InvalidInput(f"groups.{group.name}: {why}")
+    if conflict := flavor and cloud.conflict(flavor, cloud.image(image)):
+        raise InvalidInput(f"groups.{group.name}: {conflict}")
 
 
 def _server_group(

@@ -9,6 +9,7 @@ from typing import Any, TypeVar, cast
 
 from bayplan.formats import fields
 from bayplan.formats.fields import FieldError
+from bayplan.formats.hardware import host as host_hardware
 from bayplan.model import resources
 from bayplan.model.fleet import HostState
 from bayplan.model.image import Image
@@ -103,6 +104,8 @@ def host(doc: object) -> dict[str, Any]:
     found["inventories"] = found.pop("capacity")
     if found.get("silent") and found.get("state") is not HostState.DOWN:
         raise FieldError("is only for a host whose state is down", "silent")
+    if found.keys() & host_hardware.READERS:
+        found["hardware"] = host_hardware.parse(found)
     return found
 
 
@@ -117,10 +120,22 @@ def image(doc: object) -> Image | None:
 
 
 def images(doc: object) -> dict[str, Image | None]:
-    """Read a list of names, or names with each image's details."""
+    """Read names with each image's details, as a mapping or as a list."""
     if isinstance(doc, dict):
         return fields.table(fields.text, image, MAX_ENTRIES)(doc)
-    return dict.fromkeys(fields.word_set(limit=MAX_ENTRIES)(doc))
+    listed = doc if isinstance(doc, list | tuple) else [doc]
+    found: dict[str, Image | None] = {}
+    for name, each in fields.list_of(named_image, MAX_ENTRIES)(listed):
+        if found.setdefault(name, each) != each:
+            raise FieldError(f"two images are called {fields.shown(name)}")
+    return found
+
+
+def named_image(doc: object) -> tuple[str, Image | None]:
+    if not isinstance(doc, dict):
+        return fields.text(doc), None
+    found = fields.record(doc, {"name": fields.text, **_IMAGE}, "name")
+    return found.pop("name"), _interned(Image(**found))
 
 
 def devices(doc: object) -> frozenset[Device]:
@@ -207,6 +222,7 @@ _HOST: fields.Readers = {
     "hypervisor": fields.text,
     "hypervisor_version": _amount,
     "cpu_info": metadata,
+    **host_hardware.READERS,
 }
 _IMAGE: fields.Readers = {
     "properties": metadata,
@@ -229,6 +245,7 @@ _POLICY: fields.Readers = {
     **{
         each.name: _setting(each.default)
         for each in dataclasses.fields(PlacementPolicy)
+        if each.name != "pci_aliases"
     },
     "standby": fields.number(below=1),
     "filters": fields.word_set(_filter),

@@ -15,7 +15,9 @@ from bayplan.formats import (
 )
 from bayplan.formats import group as group_format
 from bayplan.formats.fields import FieldError
-from bayplan.formats.snapshot import parts
+from bayplan.formats.hardware import claim as claim_format
+from bayplan.formats.hardware import host as host_hardware
+from bayplan.formats.snapshot import hardware_claims, parts
 from bayplan.formats.snapshot.parts import MAX_ENTRIES, MAX_HOSTS
 from bayplan.model.builder import CloudBuilder
 from bayplan.model.cloud import Cloud
@@ -28,10 +30,18 @@ from bayplan.model.deployment import (
 )
 from bayplan.model.flavor import Flavor
 from bayplan.model.fleet import Aggregate, Fleet, Host
+from bayplan.model.hardware.host import Hardware, PciAlias
+from bayplan.model.image import Image
 from bayplan.model.ledger import Ledger, MemberRecords
+from bayplan.model.policy import Filter, PlacementPolicy
 from bayplan.model.resources import Amounts
 from bayplan.model.server import GroupPolicy, Server, ServerGroup
 from bayplan.model.stack_record import StackPolicy
+
+
+def _aliases(doc: object) -> tuple[PciAlias, ...] | None:
+    return None if doc == host_hardware.UNKNOWN else host_hardware.aliases(doc)
+
 
 _SNAPSHOT: fields.Readers = {
     "version": fields.version,
@@ -45,12 +55,14 @@ _SNAPSHOT: fields.Readers = {
     "default_project": fields.identifier,
     "quota": parts.quota,
     "quotas": fields.table(fields.text, parts.quota, MAX_ENTRIES),
-    "policy": parts.policy,
+    "policy": fields.mapping,
+    "pci_aliases": _aliases,
     "heat": stack_record.parse_policy,
     # These refer to those above, and are read after them.
     "aggregates": fields.anything,
     "servers": fields.anything,
     "allocations": fields.anything,
+    hardware_claims.SECTION: fields.anything,
     "server_groups": fields.anything,
     "deployments": fields.anything,
     "rosters": fields.anything,
@@ -87,6 +99,12 @@ class _Reader:
         self.builder = CloudBuilder()
         self.former_flavors: dict[Flavor, Flavor] = {}
         self.usage: dict[str, dict[str, Amounts]] = defaultdict(dict)
+        # By Server.key: its `cells` and `pci`.
+        self.stated: dict[str, dict[str, Any]] = {}
+        # If any host has cells or devices, those that list none have none.
+        self.has_hardware = any(
+            host.get("hardware") for host in found["hosts"].values()
+        )
         self.consumers: set[str] = set()
         self.deployments: dict[DeploymentKey, Deployment] = {}
         self.all_member_records: dict[DeploymentKey, MemberRecords] = {}
@@ -110,22 +128,25 @@ class _Reader:
             "boot_from_volume": fields.flag,
             "pinned_zone": fields.text,
             "applied": fields.anything,
-            "image": parts.image,
+            "image": self._image,
             "locked": fields.flag,
             "devices": parts.devices,
+            **claim_format.READERS,
         }
 
     def cloud(self) -> Cloud:
         found, builder = self.found, self.builder
-        builder.set_policy(found.get("policy") or parts.policy({}))
+        builder.set_policy(self._policy())
         builder.set_microversion(found.get("compute_microversion"))
         for name, settings in found.get("flavors", {}).items():
             builder.put_flavor(Flavor(name, **settings))
-        hosts = (Host(name, **host) for name, host in found["hosts"].items())
+        bare = {"hardware": Hardware()} if self.has_hardware else {}
+        hosts = (Host(n, **bare | host) for n, host in found["hosts"].items())
         aggregates = self._each("aggregates", self._aggregate)
         builder.set_fleet(Fleet(hosts, aggregates))
         self._each("servers", self._server)
         self._allocate()
+        self._claim_hardware()
         self._each("server_groups", self._server_group)
         self._each("deployments", self._deployment)
         self._each("rosters", self._member_records)
@@ -159,6 +180,28 @@ class _Reader:
     def _host(self, value: object) -> str:
         return fields.known(fields.text(value), self.host_names, "host")
 
+    def _policy(self) -> PlacementPolicy:
+        policy = self._section("policy", parts.policy) or parts.policy({})
+        given = self.found.get("policy", {})
+        if self.has_hardware and given.get("filters") is None:
+            policy = policy.with_filter(Filter.NUMA, True)
+            policy = policy.with_filter(Filter.PCI, True)
+        usual = () if self.has_hardware else None
+        aliases = self.found.get("pci_aliases", usual)
+        return dataclasses.replace(policy, pci_aliases=aliases)
+
+    def _image(self, value: object) -> Image | None:
+        """Read a server's image: its details, or the name of a listed one."""
+        if isinstance(value, dict):
+            named = "name" in value
+            return parts.named_image(value)[1] if named else parts.image(value)
+        name, found = fields.text(value), self.found
+        listed = found.get("known_images", {}) | found.get("images", {})
+        if "images" in found:
+            name = fields.known(name, listed, "image")
+        image: Image | None = listed.get(name)
+        return image
+
     def _aggregate(self, doc: object) -> Aggregate:
         return Aggregate(**fields.record(doc, self.aggregate_keys, "name"))
 
@@ -184,6 +227,8 @@ class _Reader:
                 f"another server is also {fields.shown(key)}; give each a "
                 "name or a uuid of its own"
             )
+        own = found.keys() & claim_format.READERS
+        self.stated[key] = {name: found.pop(name) for name in own}
         server = Server(key, member=member, **found)
         self.builder.put_server(server)
         self.consumers.add(key)
@@ -200,6 +245,18 @@ class _Reader:
         for host, consumers in self.usage.items():
             taking = {key: used for key, used in consumers.items() if used}
             self.builder.set_allocations(host, taking)
+
+    def _claim_hardware(self) -> None:
+        claims = fields.table(
+            fields.identifier, claim_format.parse, MAX_ENTRIES
+        )
+        by_host = fields.table(self._host, claims, MAX_HOSTS)
+        unusual = self._section(hardware_claims.SECTION, by_host) or {}
+        if self.has_hardware or unusual or any(self.stated.values()):
+            cloud = self.builder.build()
+            found = hardware_claims.read(cloud, self.stated, unusual)
+            for host, consumers in found.items():
+                self.builder.set_hardware_claims(host, consumers)
 
     def _server_group(self, doc: object) -> None:
         found = fields.record(doc, _SERVER_GROUP, "name", "policy")

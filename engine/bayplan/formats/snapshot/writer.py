@@ -17,6 +17,8 @@ from bayplan.formats import (
     stack_record,
 )
 from bayplan.formats import group as group_format
+from bayplan.formats.hardware import host as host_hardware
+from bayplan.formats.snapshot import hardware_claims
 from bayplan.model.cloud import Cloud
 from bayplan.model.deployment import DEFAULT_PROJECT
 from bayplan.model.flavor import Flavor
@@ -29,23 +31,27 @@ from bayplan.model.stack_record import StackPolicy
 
 def write(cloud: Cloud) -> Doc:
     """Write a cloud in a stable order, leaving out what is the default."""
-    ledger = cloud.ledger
+    ledger, has_hardware = cloud.ledger, cloud.fleet.knows_hardware
+    stated, unusual = hardware_claims.write(cloud)
     doc = {
         "version": VERSION,
         "flavors": {
             name: _settings(flavor, "name")
             for name, flavor in sorted(cloud.flavors.items())
         },
-        "hosts": {host.name: _host(host) for host in cloud.fleet.hosts},
+        "hosts": {
+            host.name: _host(host, has_hardware) for host in cloud.fleet.hosts
+        },
     }
     optional = {
         "unlisted_hosts": _unlisted_hosts(cloud),
         "aggregates": [_settings(a) for a in cloud.fleet.aggregates],
         "servers": [
-            _server(cloud.servers[key], cloud.flavors)
+            _server(cloud.servers[key], cloud.flavors) | stated.get(key, {})
             for key in sorted(cloud.servers)
         ],
         "allocations": _unusual_allocations(cloud),
+        hardware_claims.SECTION: unusual,
         "server_groups": _server_groups(cloud),
         "deployments": [
             manifest.write(deployment) | {"project": deployment.project}
@@ -62,10 +68,14 @@ def write(cloud: Cloud) -> Doc:
             for name, image in sorted(cloud.project_resources.images.items())
         },
         "quotas": {p: dict(q) for p, q in sorted(cloud.quotas.items())},
-        "policy": _settings(cloud.policy)
+        "policy": _settings(cloud.policy, "pci_aliases")
         | {"filters": sorted(cloud.policy.filters)},
     }
     doc |= filled(optional)
+    if (aliases := cloud.policy.pci_aliases) is not None:
+        doc["pci_aliases"] = host_hardware.write_aliases(aliases)
+    elif has_hardware:
+        doc["pci_aliases"] = host_hardware.UNKNOWN
     if cloud.lists_server_groups:
         doc.setdefault("server_groups", [])
     if cloud.images is not None:
@@ -115,9 +125,13 @@ def _plain(value: object) -> object:
     return value
 
 
-def _host(host: Host) -> Doc:
+def _host(host: Host, has_hardware: bool) -> Doc:
     capacity = {name: _inventory(i) for name, i in host.inventories.items()}
-    return _settings(host, "name", "inventories") | {"capacity": capacity}
+    doc = _settings(host, "name", "inventories", "hardware")
+    doc["capacity"] = capacity
+    if host.hardware:
+        return doc | host_hardware.write(host.hardware)
+    return doc | {"numa": host_hardware.UNKNOWN} if has_hardware else doc
 
 
 def _inventory(inventory: Inventory) -> Doc | int:

@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 import numpy as np
 
 from bayplan.model.cloud import Cloud
+from bayplan.model.hardware.state import HardwareState
 from bayplan.model.resources import Amounts
 from bayplan.planner.fit.columns import Columns, Ints, Mask
 
@@ -26,20 +27,32 @@ class HostUsage:
 
     `initial` returns what each host has free of a resource class. It is
     called when the class is first needed, and its result is copied.
+    `hardware` likewise returns one host's cells and devices.
     """
 
-    def __init__(self, hosts: int, initial: Callable[[str], Ints]) -> None:
+    def __init__(
+        self,
+        hosts: int,
+        initial: Callable[[str], Ints],
+        hardware: Callable[[int], HardwareState],
+    ) -> None:
         self._hosts, self._initial = hosts, initial
         self._free: dict[str, Ints] = {}
+        self._initial_hardware = hardware
+        self._hardware: dict[int, HardwareState] = {}
 
     @classmethod
     def of(cls, cloud: Cloud) -> "HostUsage":
         """Start from what is neither allocated nor held in a cloud."""
-        return cls(len(cloud.fleet), functools.partial(_unused, cloud))
+        return cls(
+            len(cloud.fleet),
+            functools.partial(_unused, cloud),
+            functools.partial(_hardware, cloud),
+        )
 
     def fork(self) -> "HostUsage":
         """Return a copy to change. The original must not change afterwards."""
-        return HostUsage(self._hosts, self.free)
+        return HostUsage(self._hosts, self.free, self.hardware)
 
     def select(
         self, names: Sequence[str], hosts: Sequence[int] | Ints | None = None
@@ -50,8 +63,18 @@ class HostUsage:
         """
         at = slice(None) if hosts is None else hosts
         rows = {name: np.maximum(self.free(name)[at], 0) for name in names}
-        size = self._hosts if hosts is None else len(hosts)
-        return HostUsage(size, rows.__getitem__)
+        kept = range(self._hosts) if hosts is None else hosts
+        hardware = functools.partial(_renumbered, self.hardware, kept)
+        return HostUsage(len(kept), rows.__getitem__, hardware)
+
+    def detached(self, names: Sequence[str], hardware: bool) -> "HostUsage":
+        """Return a copy for another process, which refers to no cloud."""
+        copy = self.select(names)
+        states = [HardwareState.of(None)] * self._hosts
+        if hardware:
+            states = list(map(self.hardware, range(self._hosts)))
+        copy._initial_hardware = states.__getitem__
+        return copy
 
     def with_free(self, rows: Mapping[str, Ints]) -> "HostUsage":
         """Return a fork that has these amounts free, of any classes."""
@@ -64,6 +87,12 @@ class HostUsage:
         if name not in self._free:
             self._free[name] = self._initial(name).copy()
         return self._free[name]
+
+    def hardware(self, host: int) -> HardwareState:
+        return self._hardware.get(host) or self._initial_hardware(host)
+
+    def set_hardware(self, host: int, state: HardwareState) -> None:
+        self._hardware[host] = state
 
     def features(self, most: Amounts) -> list[Ints]:
         """Return all that tells hosts apart, if no more is asked of them."""
@@ -127,6 +156,18 @@ class HostUsage:
         """Take a demand or an allocation or, if `count` < 0, release it."""
         for name, amount in room.items():
             self.free(name)[host] -= amount * count
+
+
+def _hardware(cloud: Cloud, host: int) -> HardwareState:
+    return cloud.hardware_state(cloud.fleet.hosts[host].name)
+
+
+def _renumbered(
+    hardware: Callable[[int], HardwareState],
+    hosts: Sequence[int] | Ints,
+    at: int,
+) -> HardwareState:
+    return hardware(int(hosts[at]))
 
 
 def _unused(cloud: Cloud, name: str) -> Ints:

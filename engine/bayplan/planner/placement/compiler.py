@@ -40,8 +40,9 @@ def compile_request(request: Request, budget: Budget) -> Problem:
         if (special := policy.for_choice(wanted.group.hosts)) is not policy:
             shared = effective(for_project(columns, special, project))
         filters = *shared, *effective(own), *rules.host_filters.get(number, ())
-        count = len(wanted.missing)
-        needs.append(Need(name, wanted.flavor.name, count, demand, filters))
+        count, flavor = len(wanted.missing), wanted.flavor.name
+        guest = wanted.demand.guest
+        needs.append(Need(name, flavor, count, demand, filters, guest))
     return Problem(
         tuple(classes),
         HostUsage.of(cloud).select(classes),

@@ -12,6 +12,7 @@ from typing import Self
 
 import numpy as np
 
+from bayplan.model.hardware.guest import Guest
 from bayplan.model.resources import Amounts
 from bayplan.planner.fit.columns import Ints, Mask
 from bayplan.planner.fit.host_filters import HostFilter, passing
@@ -41,6 +42,7 @@ class Need:
     # Of each resource class, for one server.
     demand: Ints
     host_filters: tuple[HostFilter, ...]
+    guest: Guest | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,6 +58,12 @@ class Problem:
     pack: bool = True
     # False if some of its servers exist, and are to be resized or migrated.
     all_new: bool = True
+
+    def __getstate__(self) -> dict[str, object]:
+        """Leave the cloud behind when it is sent to a worker."""
+        guests = any(need.guest for need in self.needs)
+        usage = self.usage.detached(self.classes, guests)
+        return self.__dict__ | {"usage": usage}
 
     @property
     def hosts(self) -> int:

@@ -1,0 +1,1 @@
+"""Cells and devices in documents: of hosts, of requests and of claims."""

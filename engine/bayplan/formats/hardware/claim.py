@@ -1,0 +1,71 @@
+"""A server's `cells` and `pci`: the cells and devices that it has."""
+
+from bayplan.formats import Doc, fields, filled
+from bayplan.formats.hardware import values
+from bayplan.model.hardware import cpu_sets
+from bayplan.model.hardware.claim import CellClaim, Claim
+
+
+def summary(claim: Claim | None) -> Doc:
+    """Write only what Nova chose. The rest follows from flavor and image."""
+    cells, pci, *_ = claim or Claim()
+    return filled({"cells": list(map(_chosen, cells)), "pci": list(pci)})
+
+
+def write(claim: Claim) -> Doc:
+    cells = [
+        _chosen(cell)
+        | filled(
+            {
+                "ram_mb": cell.ram_mb,
+                "shared": cell.shared,
+                "idle": cpu_sets.write(cell.idle),
+                "page_left_open": cell.page_kb == 0,
+            }
+        )
+        for cell in claim.cells
+    ]
+    return filled({"cells": cells, "pci": list(claim.pci)})
+
+
+def parse(doc: object) -> Claim:
+    found = fields.record(doc, READERS)
+    return Claim(found.get("cells", ()), found.get("pci", ()))
+
+
+def _chosen(cell: CellClaim) -> Doc:
+    return {"cell": cell.cell} | filled(
+        {
+            "pinned": cpu_sets.write(cell.pinned),
+            "emulator": cpu_sets.write(cell.emulator),
+            "page": cell.page_kb and values.page_name(cell.page_kb),
+        }
+    )
+
+
+def _cell(doc: object) -> CellClaim:
+    found = fields.record(doc, _CELL, "cell")
+    left_open = found.pop("page_left_open", False)
+    page_kb = found.pop("page", 0 if left_open else None)
+    return CellClaim(page_kb=page_kb, **found)
+
+
+def _cells(doc: object) -> tuple[CellClaim, ...]:
+    return tuple(fields.list_of(_cell)(doc))
+
+
+def _pci(doc: object) -> tuple[int, ...]:
+    return tuple(sorted(fields.list_of(fields.whole())(doc)))
+
+
+_CELL: fields.Readers = {
+    "cell": fields.whole(),
+    "pinned": values.cpus,
+    "emulator": values.cpus,
+    "page": values.page_kb,
+    "ram_mb": fields.whole(),
+    "shared": fields.whole(),
+    "idle": values.cpus,
+    "page_left_open": fields.flag,
+}
+READERS: fields.Readers = {"cells": _cells, "pci": _pci}
