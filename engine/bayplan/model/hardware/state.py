@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from bayplan.model.hardware import fit
 from bayplan.model.hardware.claim import Claim, Usage
-from bayplan.model.hardware.guest import Guest, ThreadPolicy
+from bayplan.model.hardware.guest import Guest, PageSize, ThreadPolicy
 from bayplan.model.hardware.host import Hardware
 
 # With more possibilities than this, no server is known to fit.
@@ -80,6 +80,25 @@ class HardwareState(NamedTuple):
             return self._after(guest)
         except _TooMany:
             return None
+
+    def keeps_pages(self, guest: Guest, had: Claim | None) -> bool:
+        """Say whether a server that fits may arrive by live migration.
+
+        Nova fits it afresh, as for any move. It then rejects the host if the
+        first cell's page size has changed, though the old one would fit too.
+        """
+        if not (had and had.cells and isinstance(guest.page, PageSize)):
+            return True
+        try:
+            possible = self._with_held(self.possible)
+        except _TooMany:
+            return False
+        return all(
+            cell.page_kb == had.cells[0].page_kb
+            for each in possible
+            for claim in self._outcomes(each.usage, guest)
+            for cell in claim.cells[:1]
+        )
 
     def without(self, claim: Claim) -> "HardwareState":
         """Return the state once a server has left."""
