@@ -6,9 +6,9 @@ import re
 from bayplan.formats import Doc, fields, filled
 from bayplan.formats.fields import FieldError
 from bayplan.model.hardware import cpu_sets
-from bayplan.model.hardware.host import Tags
+from bayplan.model.hardware.host import PAGE_UNITS, Tags
+from bayplan.model.hardware.host import page_name as page_name
 
-_UNITS = {"G": 1024**2, "M": 1024, "K": 1}
 _SIZE = re.compile(r"([1-9]\d{0,6}) ?([KMG])(?:I?B)?", re.ASCII)
 _DEVICE = re.compile(r"([0-9a-f]{4}|\*):([0-9a-f]{4}|\*)")
 _TYPES = {"PCI": "type-pci", "VF": "type-vf", "PF": "type-pf", "vdpa": "vdpa"}
@@ -32,12 +32,7 @@ def _parsed(text: str) -> frozenset[int]:
 def page_kb(value: object) -> int:
     if not (match := _SIZE.fullmatch(fields.text(value).strip().upper())):
         raise FieldError("not a page size, such as 4K, 2M or 1G")
-    return int(match[1]) * _UNITS[match[2]]
-
-
-def page_name(size_kb: int) -> str:
-    unit = next(name for name, kb in _UNITS.items() if not size_kb % kb)
-    return f"{size_kb // _UNITS[unit]}{unit}"
+    return int(match[1]) * PAGE_UNITS[match[2]]
 
 
 def _device(value: object) -> dict[str, str]:

@@ -6,6 +6,13 @@ from typing import NamedTuple
 # Properties of a device in lower case, named as in Nova's device_spec:
 # vendor_id, product_id, dev_type, physical_network, live_migratable and so on.
 Tags = frozenset[tuple[str, str]]
+# In KiB.
+PAGE_UNITS = {"G": 1024**2, "M": 1024, "K": 1}
+
+
+def page_name(size_kb: int) -> str:
+    unit = next(name for name, kb in PAGE_UNITS.items() if not size_kb % kb)
+    return f"{size_kb // PAGE_UNITS[unit]}{unit}"
 
 
 class PciPolicy(enum.StrEnum):
