@@ -258,6 +258,7 @@ class Client(RpcClient):
         *,
         manifest: Mapping[str, Any] | None = None,
         flavor: str | None = None,
+        image: str | None = None,
         zones: list[str] | None = None,
         boot_from_volume: bool | None = None,
         project: str | None = None,

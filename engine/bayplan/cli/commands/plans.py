@@ -291,6 +291,11 @@ class Capacity(base.Command):
             help="with --flavor: count only in this zone (may be repeated)",
         )
         parser.add_argument(
+            "--image",
+            type=name,
+            help="with --flavor: an image, whose properties count too",
+        )
+        parser.add_argument(
             "--boot-from-volume",
             action="store_true",
             help="with --flavor: its root disk takes no room on the host",
@@ -310,6 +315,7 @@ class Capacity(base.Command):
                 return engine.client.capacity(
                     engine.context,
                     flavor=args.flavor,
+                    image=args.image,
                     zones=args.zone,
                     boot_from_volume=args.boot_from_volume,
                     project=base.own_project(args),
@@ -319,15 +325,20 @@ class Capacity(base.Command):
         cloud, project = _offline(self, args)
         return plan.write_capacity(
             counting.of_flavor(
-                cloud, project, args.flavor, args.zone, args.boot_from_volume
+                cloud,
+                project,
+                args.flavor,
+                args.zone,
+                args.boot_from_volume,
+                args.image,
             )
         )
 
     def _of_manifest(self, args: argparse.Namespace) -> Mapping[str, Any]:
-        if args.zone or args.boot_from_volume:
+        if args.zone or args.boot_from_volume or args.image:
             raise InvalidInput(
-                "--zone and --boot-from-volume go with --flavor; a manifest "
-                "has its own"
+                "--zone, --image and --boot-from-volume go with --flavor; a "
+                "manifest has its own"
             )
         _check_one_stdin(args)
         file, deployment = plan_requests.read(args.file)

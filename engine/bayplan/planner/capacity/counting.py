@@ -30,15 +30,20 @@ def of_flavor(
     flavor: str,
     zones: Sequence[str] = (),
     boot_from_volume: bool = False,
+    image: str | None = None,
 ) -> Capacity:
     """Count exactly. Raises InvalidInput for a flavor that cannot be used."""
     group = Group(
-        flavor, flavor, zones=tuple(zones), boot_from_volume=boot_from_volume
+        flavor,
+        flavor,
+        image=image,
+        zones=tuple(zones),
+        boot_from_volume=boot_from_volume,
     )
     try:
         request = resolve(cloud, Deployment(_NEW, project, {flavor: group}))
     except InvalidInput as error:
-        cause = str(error).removeprefix(f"groups.{flavor}.")
+        cause = str(error).removeprefix(f"groups.{flavor}").lstrip(".: ")
         raise InvalidInput(cause) from None
     problem = _compiled(request)
     room, causes = _servers_that_fit(problem)

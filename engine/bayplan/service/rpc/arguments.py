@@ -120,6 +120,7 @@ _CHECKS = {
     "hints": _table_of(_words),
     "hold_id": text,
     "hosts": _words,
+    "image": text,
     "insist": _flag,
     "key": text,
     "level": text,

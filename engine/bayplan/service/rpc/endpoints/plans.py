@@ -13,6 +13,7 @@ from bayplan.model.errors import (
     Conflict,
     InvalidInput,
     NotFound,
+    Unavailable,
 )
 from bayplan.model.plan_options import PlanOptions
 from bayplan.planner.capacity import counting
@@ -79,13 +80,15 @@ class PlanEndpoint(BaseEndpoint):
         *,
         manifest: Doc | None = None,
         flavor: str | None = None,
+        image: str | None = None,
         zones: Sequence[str] = (),
         boot_from_volume: bool = False,
         project: str | None = None,
         time_limit: float | None = None,
     ) -> Doc:
         self.tracker.require_fresh()
-        if manifest is not None and not (flavor or zones or boot_from_volume):
+        of_flavor = flavor or image or zones or boot_from_volume
+        if manifest is not None and not of_flavor:
             written = self.as_written(caller, manifest, project)
             request = self.request(written, time_limit)
             self.planner.read_images(request.deployment)
@@ -96,14 +99,18 @@ class PlanEndpoint(BaseEndpoint):
             )
         elif flavor and manifest is None:
             owner = self.project(caller, project)
+            if not self.planner.images.read(owner, [image]):
+                raise Unavailable(f"cannot read the image {image!r}")
             view = self.planner.view_for(owner)
+            if image and view.cloud.image(image) is None:
+                raise InvalidInput(f"image: no image {image!r}")
             found = counting.of_flavor(
-                view.cloud, owner, flavor, zones, boot_from_volume
+                view.cloud, owner, flavor, zones, boot_from_volume, image
             )
         else:
             raise InvalidInput(
-                "give either a manifest, or a flavor with any zones and "
-                "boot_from_volume"
+                "give either a manifest, or a flavor with any image, zones "
+                "and boot_from_volume"
             )
         doc = plan_format.write_capacity(found)
         return doc if caller.sees_hosts else doc | {"funnels": []}
