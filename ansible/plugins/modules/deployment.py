@@ -178,7 +178,10 @@ deployment:
           addresses of its C(balancers). Null if they could not be read.
       type: dict
 plan:
-  description: The plan, with its C(outcome), C(steps) and any C(refusal).
+  description:
+    - The plan, with its C(outcome), C(steps) and any C(refusal).
+    - It has C(unchecked), and the task warns, if the fit of any server in
+      NUMA cells or PCI devices could not be checked.
   returned: once the engine has answered with a plan
   type: dict
 run:
@@ -351,7 +354,8 @@ def main() -> None:
         task.perform()
     except BayplanError as error:
         module.fail_json(msg=str(error), **task.result)
-    for warning in task.result["plan"]["warnings"]:
+    plan = task.result["plan"]
+    for warning in (*plans.unchecked(plan), *plan["warnings"]):
         module.warn(warning)
     module.exit_json(**task.result)
 

@@ -3,7 +3,16 @@
 import dataclasses
 from collections.abc import Mapping
 
-from bayplan.formats import VERSION, Doc, attachments, drift, hold, only, run
+from bayplan.formats import (
+    VERSION,
+    Doc,
+    attachments,
+    drift,
+    filled,
+    hold,
+    only,
+    run,
+)
 from bayplan.formats import step as step_format
 from bayplan.formats.hardware import claim
 from bayplan.model.plan import Capacity, Funnel, Plan, Refusal, ServerChange
@@ -21,6 +30,7 @@ _PUBLIC = (
     "undecided",
     "shortfalls",
     "warnings",
+    "unchecked",
     "basis",
     "changed",
     "reservations",
@@ -103,6 +113,7 @@ def write(plan: Plan) -> Doc:
         "warnings": list(plan.warnings),
         "basis": plan.fingerprint,
         **drift.write(plan.drift, plan.claimants),
+        **filled({"unchecked": list(plan.unchecked)}),
     }
 
 
@@ -190,6 +201,8 @@ def for_tenant(doc: Doc) -> Doc:
         servers = shown["servers"]
         shown["servers"] = [s for s in servers if s["id"] not in moved]
         shown["shortfalls"] = shown["warnings"] = []
+        own = [s for s in shown.pop("unchecked", ()) if s not in moved]
+        shown |= filled({"unchecked": own})
     shown["refusal"] = doc["refusal"] and _refusal_for_tenant(doc["refusal"])
     if "hold" in doc:
         shown["hold"] = doc["hold"] and hold.for_tenant(doc["hold"])

@@ -14,6 +14,12 @@ from bayplan.model.hardware.claim import Claim
 from bayplan.model.project_resources import Port, Volume
 from bayplan.model.step import Step
 
+# Codes of an undecided answer. It would destroy something before Nova has
+# accepted a server whose cells or devices could not be checked:
+UNCHECKED = "unchecked"
+# It does not fit, if the inferred usage of cells and devices is right:
+INFERRED = "inferred-usage"
+
 
 class Outcome(enum.StrEnum):
     PLANNED = "planned"
@@ -240,6 +246,9 @@ class Plan:
     # Drift of the servers that the plan does not delete.
     drift: tuple[Drift, ...] = ()
     claimants: tuple[Claimant, ...] = ()
+    # The ids of the servers that need NUMA cells or PCI devices of a host
+    # whose own are not known.
+    unchecked: tuple[str, ...] = ()
 
     @property
     def fits(self) -> bool:

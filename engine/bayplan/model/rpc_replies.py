@@ -30,6 +30,8 @@ class Plan(TypedDict):
     reach: list[Doc]
     drift: list[Doc]
     claimants: list[Doc]
+    # Present if the cells or devices of any server could not be checked.
+    unchecked: NotRequired[list[str]]
 
 
 class Capacity(TypedDict):
@@ -218,6 +220,7 @@ class Moves(TypedDict):
     # What else still needs a drained host.
     dependents: list[Doc]
     downtime: list[Doc]
+    unchecked: NotRequired[list[str]]
     changed: bool
     run: Optional[RunSummary]
 

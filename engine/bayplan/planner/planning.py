@@ -25,6 +25,7 @@ from bayplan.planner import (
     fingerprint,
     formatting,
     growth,
+    unchecked,
     verify,
 )
 from bayplan.planner.budget import Budget, OutOfTime
@@ -96,7 +97,7 @@ def _plan(
             f"In {budget.seconds:g} s no layout was found, and none was "
             "ruled out. A longer time limit may decide it.",
         )
-    warnings = [*misspellings(request), *_unchecked(request, answer)]
+    warnings = [*misspellings(request), *_unjudged(request, answer)]
     if answer.steps:
         warnings += resource_planning.warnings(found.current, found.pairs)
     if hold := cloud.ledger.holds.get(deployment.key):
@@ -161,6 +162,9 @@ def _verified(cloud: Cloud, attempt: Attempt, options: PlanOptions) -> Plan:
         reservations=tuple(resource_planning.reservations(pairs)),
         volumes=tuple(resource_planning.volumes(pairs)),
     )
+    answer = unchecked.guarded(cloud, answer)
+    if answer.undecided:
+        return answer
     if faults := verify.faults(cloud, request.deployment, answer, options):
         if moving := [str(pair.member) for pair in pairs if pair.in_transit]:
             # A migration holds room on a second host, which no step can free.
@@ -192,19 +196,19 @@ def _end_state(
         )
 
 
-def _unchecked(request: Request, answer: Plan) -> Iterator[str]:
+def _unjudged(request: Request, answer: Plan) -> Iterator[str]:
     """Warn of conditions that Nova checks and the planner cannot."""
     slots = [step.takes for step in answer.steps if step.takes]
     counts = Counter(slot.host for slot in slots)
     hosts: dict[str, dict[str, int]] = {}
     for slot in slots:
         hosts.setdefault(slot.group, {})[slot.host] = counts[slot.host]
-    unchecked: dict[str, set[str]] = {}
+    by_flavor: dict[str, set[str]] = {}
     for name, arrivals in hosts.items():
         wanted, project = request.groups[name], request.deployment.project
         found = unjudged.of_group(request.cloud, project, wanted, arrivals)
-        unchecked.setdefault(wanted.flavor.name, set()).update(found)
-    for flavor, subjects in sorted(unchecked.items()):
+        by_flavor.setdefault(wanted.flavor.name, set()).update(found)
+    for flavor, subjects in sorted(by_flavor.items()):
         if subjects:
             yield formatting.unjudged(flavor, sorted(subjects))
 

@@ -10,7 +10,7 @@ from bayplan.model.errors import Conflict
 from bayplan.model.plan import Plan
 from bayplan.model.plan_options import PlanOptions
 from bayplan.model.step import Action, Step
-from bayplan.planner import verify
+from bayplan.planner import unchecked, verify
 
 _Signature = tuple[str, str, str, bool, bool]
 
@@ -56,6 +56,10 @@ def restore(
     plan = dataclasses.replace(
         fresh, servers=saved.servers, steps=tuple(steps)
     )
+    # Its hosts and its order may differ from the fresh plan's.
+    plan = unchecked.guarded(cloud, plan)
+    if plan.undecided:
+        raise _stale("it destroys something before an unchecked arrival")
     if faults := verify.faults(cloud, deployment, plan, options):
         raise _stale(faults[0])
     cloud, deployment = scope.narrowed(cloud, deployment, options.scope)

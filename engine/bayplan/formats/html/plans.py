@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator
 from bayplan.formats import Doc
 from bayplan.formats.html import clouds, effects, graph, hosts, page
 from bayplan.formats.html.page import Note
-from bayplan.formats.text import changes, drift, names
+from bayplan.formats.text import changes, drift, names, plans
 from bayplan.formats.text.layout import ALARM, counted, moment
 from bayplan.model.cloud import Cloud
 
@@ -34,8 +34,8 @@ def write(
         summary.append(f"{counted(moves, 'move')}{proof}.")
     view = page.ViewModel(
         doc["deployment"] or doc["purpose"].capitalize(),
-        doc["outcome"],
-        _TONES.get(doc["outcome"], "warn"),
+        plans.outcome(doc),
+        _TONES.get(plans.outcome(doc), "warn"),
         " ".join(summary),
         [*(Note("bad", "Caution", a) for a in alarms), *_notes(doc, cloud)],
         [_servers(doc), _moves(doc), _funnels(doc)],
@@ -74,6 +74,8 @@ def _notes(doc: Doc, cloud: Cloud | None) -> Iterator[Note]:
             yield Note("good", "Fix", fix["message"])
     if undecided := doc.get("undecided"):
         yield Note("warn", "Undecided", undecided["message"])
+    for text in plans.unchecked(doc):
+        yield Note("warn", "Unchecked", text)
     for downtime in doc.get("downtime", ()):
         yield Note("warn", "Downtime", downtime["message"])
     if repaired := doc.get("mended"):

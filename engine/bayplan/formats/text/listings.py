@@ -183,6 +183,7 @@ def event(doc: Doc) -> str:
     elif plan := data.get("plan"):
         refusal, servers = plan["refusal"], plan["servers"]
         words.append(refusal and f"({refusal['code']})")
+        words.append(plan.get("unchecked") and "(unchecked)")
         words.append(servers and f"({layout.counted(len(servers), 'server')})")
     return escaped(
         f"{doc['timestamp'][11:19]}  #{data['sequence']}  "

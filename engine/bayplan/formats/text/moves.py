@@ -20,7 +20,7 @@ def plan(doc: Doc) -> Iterator[str]:
         own = [s for s in doc["servers"] if s["id"].startswith(prefix)]
         return layout.sections(plans.plan({**doc, "servers": own}), _room(doc))
     return layout.sections(
-        [f"{doc['purpose']}: {doc['outcome']}"],
+        [f"{doc['purpose']}: {plans.outcome(doc)}"],
         _steps(doc),
         _notes("Stays: ", _left(doc["stranded"])),
         _notes("Still needed: ", _left(doc.get("dependents", ()))),
@@ -28,6 +28,7 @@ def plan(doc: Doc) -> Iterator[str]:
         _notes(f"{layout.ALARM} Downtime: ", _messages(doc["downtime"])),
         _notes("Undecided: ", _messages(filter(None, [doc["undecided"]]))),
         _notes("Short: ", _messages(doc["shortfalls"])),
+        _notes("Unchecked: ", plans.unchecked(doc)),
         _notes("Warning: ", doc["warnings"]),
         _totals(doc),
     )

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 
 from bayplan.formats import Doc
 from bayplan.formats.text import changes, drift, layout, member_resources
-from bayplan.formats.text.names import group_of
+from bayplan.formats.text.names import group_of, named
 
 _MAX_ROWS = 24
 _MAX_NOTES = 5
@@ -19,7 +19,7 @@ def plan(doc: Doc) -> Iterator[str]:
     undecided = doc.get("undecided")
     drifted = ", with drift" if doc.get("drift") else ""
     return layout.sections(
-        [layout.escaped(f"{doc['deployment']}: {doc['outcome']}{drifted}")],
+        [layout.escaped(f"{doc['deployment']}: {outcome(doc)}{drifted}")],
         _servers(doc),
         drift.tables(doc),
         changes.blocks(doc),
@@ -31,10 +31,30 @@ def plan(doc: Doc) -> Iterator[str]:
         _refusal(doc["refusal"]) if doc["refusal"] else (),
         layout.paragraph(undecided["message"]) if undecided else (),
         _notes("Short: ", [each["message"] for each in doc["shortfalls"]]),
+        _notes("Unchecked: ", unchecked(doc)),
         _notes("Warning: ", doc["warnings"]),
         _record(doc),
         changes.totals(doc),
     )
+
+
+def outcome(doc: Doc) -> str:
+    """Return the outcome, with the fact that it is unchecked if it is."""
+    doubtful = doc.get("unchecked") and doc["steps"]
+    return f"{doc['outcome']}{', but unchecked' if doubtful else ''}"
+
+
+def unchecked(doc: Doc) -> list[str]:
+    """Return a sentence that names the unchecked servers, if there are any."""
+    if not (doc.get("unchecked") and doc["steps"]):
+        return []
+    groups = _by_group([{"id": name} for name in doc["unchecked"]])
+    shown, more = layout.first(_MAX_NOTES, groups)
+    names = [named(each["id"] for each in ones) for _, ones in shown]
+    return [
+        f"Nova may turn down {', '.join([*names, *more])}: the hosts' NUMA "
+        "cells or PCI devices are not known, so their fit was not checked."
+    ]
 
 
 def _by_group(servers: Sequence[Doc]) -> list[tuple[str, list[Doc]]]:
@@ -109,9 +129,9 @@ def _spread(servers: Sequence[Doc], level: str) -> str | None:
 def _refusal(refusal: Doc) -> Iterator[str]:
     funnels, more = layout.first(_MAX_NOTES, refusal["funnels"])
     conflict, rest = layout.first(_MAX_ROWS, refusal["conflict"])
-    named = ", ".join([*conflict, *rest])
-    if named and not refusal["minimal"]:
-        named += " (not shown to be minimal)"
+    causes = ", ".join([*conflict, *rest])
+    if causes and not refusal["minimal"]:
+        causes += " (not shown to be minimal)"
     fixes = [
         layout.paragraph(fix["message"], "Fix: ") for fix in refusal["fixes"]
     ]
@@ -119,7 +139,7 @@ def _refusal(refusal: Doc) -> Iterator[str]:
         layout.paragraph(refusal["message"]),
         *map(_funnel, funnels),
         more,
-        itertools.chain(layout.paragraph(named, "Conflict: "), *fixes),
+        itertools.chain(layout.paragraph(causes, "Conflict: "), *fixes),
     )
 
 

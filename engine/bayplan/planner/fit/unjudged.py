@@ -27,6 +27,8 @@ from bayplan.planner.request import Wanted
 # These read scheduler hints, which Nova keeps for each move.
 _BY_HINTS = (Filter.SAME_HOST, Filter.DIFFERENT_HOST, Filter.CIDR, Filter.JSON)
 _ROUTED = "the segments of routed networks"
+# These are judged wherever a host's cells and devices are known.
+_HARDWARE = ("NUMA fit", "huge pages", "PCI devices")
 _PCI_PORTS = Device.REMOTE_MANAGED_PORT, Device.SRIOV_PORT, Device.VDPA_PORT
 # Nova 34 asks for this trait once every compute service is as new.
 _OWNER = "OWNER_NOVA"
@@ -108,7 +110,9 @@ def _of_any(
     arrivals: Mapping[str, int],
 ) -> Iterator[str]:
     policy, keys = cloud.policy, cloud.fleet.aggregate_keys
-    yield from demand.unjudged
+    guest, states = demand.guest, map(cloud.hardware_state, arrivals)
+    judged = guest and all(state.judges(guest) for state in states)
+    yield from (s for s in demand.unjudged if not (judged and s in _HARDWARE))
     yield from policy.filters - JUDGED_FILTERS
     if policy.runs(Filter.EXTRA_SPECS) and policy.ignore_unknown_extra_specs:
         ignored = extra_specs.ignored_keys(flavor.extra_specs, keys)

@@ -12,7 +12,7 @@ from bayplan.model.moves import (
     MovePlan,
     Purpose,
 )
-from bayplan.model.plan import Outcome, Plan
+from bayplan.model.plan import INFERRED, UNCHECKED, Outcome, Plan
 from bayplan.model.plan_options import DEFAULT_OPTIONS, PlanOptions
 from bayplan.model.rule import RuleType
 from bayplan.model.server import Server
@@ -67,6 +67,8 @@ def make_room(
         message = f"{plain.refusal.message} No migrations can make room."
         refusal = dataclasses.replace(plain.refusal, message=message)
         return dataclasses.replace(unmoved, refusal=refusal)
+    if plain.undecided and plain.undecided.code in (INFERRED, UNCHECKED):
+        return unmoved
     undecided = results.unproved(budget, found.out_of_time or budget.left <= 0)
     if plain.refusal:
         # The tenant also reads an undecided reason's only message.

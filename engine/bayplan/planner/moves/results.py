@@ -1,7 +1,7 @@
 """From the moves that were found to a verified plan."""
 
 import dataclasses
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import numpy as np
 
@@ -18,7 +18,8 @@ from bayplan.model.plan import (
     Shortfall,
     UndecidedReason,
 )
-from bayplan.planner import formatting
+from bayplan.model.step import Action, Step
+from bayplan.planner import formatting, unchecked
 from bayplan.planner.budget import Budget
 from bayplan.planner.fit import unjudged
 from bayplan.planner.fit.host_usage import NOWHERE
@@ -28,6 +29,7 @@ from bayplan.planner.moves.search_state import SearchState, TrialMove
 from bayplan.planner.moves.task import Task
 from bayplan.planner.rules.broken_rules import broken
 from bayplan.planner.rules.instances import RuleIndex, RuleInstance
+from bayplan.planner.rules.rule_types import Kind
 from bayplan.planner.verify import moves as verify
 
 _MOST_MESSAGES = 3
@@ -160,10 +162,39 @@ def unproved(budget: Budget, out_of_time: bool) -> UndecidedReason:
 
 
 def verified(cloud: Cloud, plan: MovePlan) -> MovePlan:
-    if faults := verify.faults(cloud, plan):
+    safe = unchecked.guarded(cloud, plan, _irrevocable(cloud, plan.steps))
+    if plan.steps and not safe.steps:
+        return dataclasses.replace(safe, repaired=(), downtime=(), stranded=())
+    if faults := verify.faults(cloud, safe):
         error = UnsafePlan("the plan that was found failed verification")
         raise error from AssertionError("; ".join(faults))
-    return plan
+    return safe
+
+
+def _irrevocable(
+    cloud: Cloud, steps: Sequence[Step]
+) -> Callable[[Step], bool]:
+    """Return a test for the moves that a later failure would make a loss.
+
+    A shelved server gives its room up. An evacuation discards a disk only
+    once Nova has claimed the new room, so it rests on no other arrival but
+    those that have to join it.
+    """
+    doubtful = {step.key for step in unchecked.arrivals(cloud, steps)}
+    rules = RuleIndex(cloud) if doubtful else None
+
+    def destroys(step: Step) -> bool:
+        if not (rules and isinstance(step, Move) and step.key):
+            return False
+        if step.action is not Action.EVACUATE:
+            return step.action is Action.STOP
+        return not cloud.is_volume_backed(cloud.servers[step.key]) and any(
+            doubtful.intersection(each.sides) - {step.key}
+            for each in rules.of(step.key)
+            if each.hard and each.kind is Kind.TOGETHER
+        )
+
+    return destroys
 
 
 def _still_broken(

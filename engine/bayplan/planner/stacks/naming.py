@@ -18,7 +18,8 @@ def reworded(
 ) -> Plan:
     """`named` are the operator's rules."""
     # The planner's drift is only how the request asks for a resize.
-    plan = dataclasses.replace(plan, drift=())
+    paths = tuple(translation.paths[name] for name in plan.unchecked)
+    plan = dataclasses.replace(plan, drift=(), unchecked=paths)
     if not (
         plan.refusal or plan.undecided or plan.shortfalls or plan.warnings
     ):

@@ -7,9 +7,10 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from bayplan.model.cloud import Cloud
-from bayplan.model.plan import Refusal
+from bayplan.model.plan import INFERRED, UNCHECKED, Plan, Refusal
 from bayplan.model.stack import Stack, StackServer, UpdateAction
 from bayplan.model.step import Action
+from bayplan.planner import unchecked
 from bayplan.planner.budget import Budget
 from bayplan.planner.stacks import (
     changes,
@@ -152,6 +153,22 @@ class Operation:
         extra = (s for each in self.rollouts for s in each.extra_servers())
         return places + [ServerPosition(s, None, Action.CREATE) for s in extra]
 
+    def destroyed_early(self) -> list[str]:
+        """Return the servers that Heat may destroy before all have arrived.
+
+        It keeps a replaced server until its own replacement runs, but one
+        batch takes the room of the last, and nothing orders the rest.
+        """
+        staying = {*self.unread, *(s.path for s in self.wanted.servers)}
+        fates = {path: each.fate for path, each in self.effects.items()}
+        return [
+            path
+            for path in self.servers
+            if (path not in staying and path not in self.retained)
+            or fates.get(path) is UpdateAction.REBUILD
+            or (self.deferred and fates.get(path) is UpdateAction.REPLACE)
+        ]
+
     def in_batches(self) -> "Operation":
         before = {server.path: server for server in self.built.servers}
         with_rules = rolling.with_rules(self.wanted)
@@ -215,15 +232,16 @@ def place(
             operation, placing.refused(cloud, state, _refusal(certain))
         )
     found = _in_any_way(cloud, operation, state, to_state, budget)
-    plan = found.placement.plan
+    plan = _guarded(found)
     if plan.refusal:
         brief = budget.part(_FIX_SECONDS)
 
         def fits(stack: Stack) -> bool:
             less = dataclasses.replace(operation, wanted=stack)
-            return brief.left > 0 and (
-                _in_any_way(cloud, less, to_state(less), to_state, brief).fits
-            )
+            if brief.left <= 0:
+                return False
+            again = _in_any_way(cloud, less, to_state(less), to_state, brief)
+            return _guarded(again).fits
 
         smaller = smaller_groups.fixes(
             operation.wanted, operation.servers, fits
@@ -251,6 +269,22 @@ def place(
     )
 
 
+def _guarded(found: Placed) -> Plan:
+    """Heat goes on if a plan is undecided, unless its code is UNCHECKED."""
+    operation, plan = found.operation, found.placement.plan
+    reason = plan.undecided
+    inferred = reason is not None and reason.code == INFERRED
+    if not (plan.unchecked or inferred) or not (
+        lost := operation.destroyed_early()
+    ):
+        return plan
+    if reason:
+        reason = dataclasses.replace(reason, code=UNCHECKED)
+    return unchecked.withheld(
+        plan, reason or unchecked.needs_facts(plan.unchecked, lost)
+    )
+
+
 def _in_any_way(
     cloud: Cloud,
     operation: Operation,
@@ -261,7 +295,9 @@ def _in_any_way(
     """Place all servers at once or, failing that, one batch at a time."""
     rules = operation.new_rules()
     found = place_servers(cloud, state, budget, rules)
-    if found.plan.refusal and (batched := operation.in_batches()).deferred:
+    reason = found.plan.undecided
+    crowded = found.plan.refusal or (reason and reason.code == INFERRED)
+    if crowded and (batched := operation.in_batches()).deferred:
         return Placed(
             batched, place_servers(cloud, to_state(batched), budget, rules)
         )

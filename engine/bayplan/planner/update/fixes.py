@@ -8,7 +8,7 @@ from bayplan.model.deployment import Strategy
 from bayplan.model.errors import InvalidInput
 from bayplan.model.plan import Fix, Refusal
 from bayplan.model.plan_options import PlanOptions
-from bayplan.planner import quota
+from bayplan.planner import quota, unchecked
 from bayplan.planner.budget import Budget, OutOfTime
 from bayplan.planner.formatting import listed, plural
 from bayplan.planner.refusal import explain
@@ -55,7 +55,9 @@ def refusal(
             result = search.decide(again, choices, options, budget)
         except (InvalidInput, OutOfTime, Unobtainable):
             return False
-        return result is not None and result.steps is not None
+        if result is None or result.steps is None:
+            return False
+        return not unchecked.too_soon(cloud, result.steps)
 
     target = attempt.target
     refusal, suggested = attempt.explanation()

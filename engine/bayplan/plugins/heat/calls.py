@@ -49,6 +49,10 @@ class Operation:
             if plan["refusal"]:
                 return _message(plan["refusal"]) if refusable else ""
             problem = plan["undecided"] and plan["undecided"]["message"]
+            if problem and plan["undecided"]["code"] == "unchecked":
+                return (
+                    f"The update is not safe. {problem}" if refusable else ""
+                )
         except (InvalidInput, Conflict, Busy) as error:
             problem = f"{error}."
         except Exception as error:

@@ -13,7 +13,7 @@ from bayplan.model import stack_record
 from bayplan.model.cloud import Cloud
 from bayplan.model.deployment import DeploymentKey
 from bayplan.model.errors import Conflict
-from bayplan.model.plan import Plan
+from bayplan.model.plan import UNCHECKED, Plan
 from bayplan.model.privilege import Privilege
 from bayplan.model.stack import Stack
 from bayplan.model.stack_record import PlannedHost, StackRecord, Templates
@@ -238,10 +238,12 @@ class StackManager:
     ) -> StackRecord | None:
         """Return the record of an operation, if Heat is going to begin it."""
         subject, (operation, placement) = asking.subject, found.placed
+        reason = placement.plan.undecided
+        unplanned = reason and reason.code != UNCHECKED
         if not (
             found.fits
             or asking.insist
-            or (placement.plan.undecided and not _has_rules(operation.wanted))
+            or (unplanned and not _has_rules(operation.wanted))
         ):
             return None
         before = state.stacks.by_id(subject.id)
