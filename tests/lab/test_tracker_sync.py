@@ -239,7 +239,7 @@ class SyncTest(testtools.TestCase):
         self.assert_agrees(cloud)
         host = cloud.fleet.hosts[0]
         self.assertEqual(len(hosts), len(cloud.fleet))
-        self.assertEqual(Inventory(4), host.inventories["VGPU"])
+        self.assertEqual(Inventory(4, max_unit=1), host.inventories["VGPU"])
         self.assertEqual({"VGPU"}, host.nested_classes)
         self.assertEqual(1, cloud.allocations[host.name][key]["VGPU"])
 

@@ -72,7 +72,10 @@ class FakeCloud(fixtures.Fixture):
         self.providers[key] = provider = {
             "uuid": key,
             "name": name,
-            "root_provider_uuid": parent["uuid"] if parent else key,
+            "root_provider_uuid": parent["root_provider_uuid"]
+            if parent
+            else key,
+            "parent_provider_uuid": parent and parent["uuid"],
             "generation": 1,
             "inventories": {
                 resource: {
@@ -295,6 +298,7 @@ class FakeCloud(fixtures.Fixture):
             case ["resource_providers"]:
                 among = set(query.get("member_of", "")[3:].split(",")) - {""}
                 keys = "uuid", "name", "root_provider_uuid", "generation"
+                keys += ("parent_provider_uuid",)
                 rows = [
                     {key: p[key] for key in keys}
                     for p in self.providers.values()
@@ -308,6 +312,13 @@ class FakeCloud(fixtures.Fixture):
                 return {"usages": {name: p["used"] for name, p in pools}}
             case ["resource_providers", key, part]:
                 return {part: self.providers[key][part]}
+            case ["allocations", key]:
+                rows = {
+                    uuid: p["allocations"][key]
+                    for uuid, p in self.providers.items()
+                    if key in p["allocations"]
+                }
+                return {"allocations": rows}
             case ["resource_classes"]:
                 names = "VCPU", "MEMORY_MB", "DISK_GB", "VGPU"
                 return {"resource_classes": [{"name": n} for n in names]}

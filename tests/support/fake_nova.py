@@ -13,7 +13,7 @@ from collections import Counter
 
 from bayplan.model.server import Server
 from bayplan.openstack.api import Api, Missing, Refused
-from bayplan.tracker.source import Observation, member_of
+from bayplan.tracker.source import Observation, Usage, member_of
 from bayplan.tracker.static import StaticSource
 from tests.support.fake_access import FakeAccess
 from tests.support.fake_neutron_cinder import FakeNeutronCinder
@@ -153,7 +153,7 @@ class FakeNova(StaticSource):
         ]
 
     def allocations(self, host):
-        return self._allocations(host.name)
+        return Usage(self._allocations(host.name))
 
     def servers(self):
         with self._lock:

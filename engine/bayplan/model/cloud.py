@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import numpy.typing as npt
 
-from bayplan.model import demands
+from bayplan.model import demands, sharing
 from bayplan.model.deployment import (
     DEFAULT_PROJECT,
     DeploymentKey,
@@ -55,6 +55,7 @@ class Cloud:
     # By id.
     server_groups: Mapping[str, ServerGroup]
     # By host, then consumer: a Server.key, a migration or something unknown.
+    # A sharing provider has here what no host's allocations include.
     allocations: Mapping[str, Mapping[str, Amounts]]
 
     # Derived from those above, by the builder.
@@ -197,12 +198,30 @@ class Cloud:
             and in_placement(own)
             == flavor.demand(True, server.image).resources
             and host in self.fleet
-            and DISK_GB not in self.fleet[host].nested_classes
+            and (
+                DISK_GB not in self.fleet[host].nested_classes
+                or DISK_GB in self.fleet[host].only_shared
+            )
         )
 
     @functools.cached_property
     def _scheduler(self) -> demands.Scheduler:
         return demands.Scheduler.of(self.policy, self.fleet, self.microversion)
+
+    @functools.cached_property
+    def shared_room(self) -> Mapping[str, sharing.SharedRoom]:
+        """By resource class: what is neither allocated, held nor standby."""
+        return {
+            name: sharing.room(
+                name,
+                self.fleet,
+                self.policy,
+                self.used.get(name, 0),
+                self.allocations,
+                self.ledger,
+            )
+            for name in self.fleet.pools
+        }
 
     def server_groups_called(
         self, name_or_id: str, project: str

@@ -5,10 +5,15 @@ import enum
 import functools
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+import numpy as np
+import numpy.typing as npt
 
 from bayplan.model import extra_specs
 from bayplan.model.hardware.host import Hardware
-from bayplan.model.resources import Inventory
+from bayplan.model.provider import Provider, summed
+from bayplan.model.resources import Amounts, Inventory
 
 HOST = "host"
 ZONE = "zone"
@@ -27,13 +32,17 @@ class Host:
     """One compute node: a root resource provider in Placement."""
 
     name: str
-    # Child providers' inventories are added in, and named in nested_classes.
+    # The sums over `providers`. Classes from others than the root are named
+    # in nested_classes.
     inventories: Mapping[str, Inventory]
     topology: Mapping[str, str] = field(default_factory=dict)
     state: HostState = HostState.UP
     traits: frozenset[str] = frozenset()
     nested_classes: frozenset[str] = frozenset()
     nested_traits: frozenset[str] = frozenset()
+    # The root, its children and its sharing providers; see `with_providers`.
+    # Empty if there is only the root, or if only the sums are known.
+    providers: tuple[Provider, ...] = ()
     uuid: str | None = None
     # Nova's service host and hypervisor name, where they differ from `name`.
     service: str | None = None
@@ -50,6 +59,76 @@ class Host:
 
     def domain(self, level: str) -> str | None:
         return self.name if level == HOST else self.topology.get(level)
+
+    def with_providers(
+        self, providers: tuple[Provider, ...], used: Mapping[str, Amounts]
+    ) -> "Host":
+        others = providers[1:]
+        return replace(
+            self,
+            inventories=summed(providers, used),
+            nested_classes=_united(*(tuple(p.inventories) for p in others)),
+            nested_traits=_united(*(p.traits for p in others)),
+            providers=providers,
+        )
+
+    def sharing(self, resource: str) -> list[Provider]:
+        """Return the sharing providers that have a resource class."""
+        return [
+            p for p in self.providers if p.sharing and p.capacity(resource)
+        ]
+
+    def own_capacity(self, resource: str) -> int:
+        """Return what it has of a class without any sharing provider."""
+        if not (inventory := self.inventories.get(resource)):
+            return 0
+        if not self.sharing(resource):
+            return max(0, inventory.capacity)
+        own = (p for p in self.providers if not p.sharing)
+        return sum(provider.capacity(resource) for provider in own)
+
+    @property
+    def only_shared(self) -> list[str]:
+        """The classes that it has from sharing providers alone."""
+        names = sorted(self.nested_classes) if self.providers else ()
+        return [
+            n for n in names if self.sharing(n) and not self.own_capacity(n)
+        ]
+
+
+@functools.lru_cache(maxsize=1024)
+def _united(*names: Iterable[str]) -> frozenset[str]:
+    """Like hosts share the result."""
+    return frozenset().union(*names)
+
+
+class Pools(NamedTuple):
+    """The sharing providers of a class. Those of one host form one pool."""
+
+    # By pool. The first is empty, and is that of the hosts that share nothing.
+    providers: Sequence[Collection[str]]
+    capacity: Sequence[int]
+    # By host: its pool, and its capacity without that.
+    pool_of: npt.NDArray[np.int64]
+    own: npt.NDArray[np.int64]
+
+    @classmethod
+    def of(cls, hosts: Sequence[Host], name: str) -> "Pools":
+        sizes = {
+            p.name: p.capacity(name) for h in hosts for p in h.sharing(name)
+        }
+        links = [frozenset(p.name for p in h.sharing(name)) for h in hosts]
+        pools: list[frozenset[str]] = [frozenset()]
+        for link in filter(None, dict.fromkeys(links)):
+            joined = link.union(*(pool for pool in pools if pool & link))
+            pools = [*(pool for pool in pools if not pool & link), joined]
+        number = {n: at for at, pool in enumerate(pools) for n in pool}
+        return cls(
+            pools,
+            [sum(sizes[n] for n in pool) for pool in pools],
+            np.array([number[min(k)] if k else 0 for k in links], np.int64),
+            np.array([host.own_capacity(name) for host in hosts], np.int64),
+        )
 
 
 @dataclass(frozen=True, slots=True)
@@ -172,6 +251,23 @@ class Fleet:
         if self._origin is not None:
             return self._origin.knows_hardware
         return any(host.hardware for host in self.hosts)
+
+    @functools.cached_property
+    def sharing_providers(self) -> Mapping[str, Provider]:
+        if self._origin is not None:
+            return self._origin.sharing_providers
+        return {
+            p.name: p for h in self.hosts for p in h.providers if p.sharing
+        }
+
+    @functools.cached_property
+    def pools(self) -> Mapping[str, Pools]:
+        """By resource class, for those that a sharing provider has."""
+        if self._origin is not None:
+            return self._origin.pools
+        providers = self.sharing_providers.values()
+        names = {n for p in providers for n in p.inventories if p.capacity(n)}
+        return {name: Pools.of(self.hosts, name) for name in sorted(names)}
 
     def domains(self, level: str) -> Mapping[str, Sequence[Host]]:
         """Return the hosts of each rack, zone or other domain of a level."""

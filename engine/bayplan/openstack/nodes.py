@@ -12,7 +12,7 @@ from typing import Any
 
 from bayplan.model.errors import Unavailable
 from bayplan.openstack.api import PAGE_SIZE, Api, Json
-from bayplan.openstack.providers import Provider, Providers, fold, usage
+from bayplan.openstack.providers import Providers, Record, fold, usage
 from bayplan.tracker.source import Node
 
 LOG = logging.getLogger(__name__)
@@ -68,7 +68,10 @@ class Nodes:
                 if known := self._hypervisor.get(uuid):
                     host = dataclasses.replace(host, **known)
                 generation = sum(provider.generation for provider in tree)
-                nodes.append(Node(host, service, usage(tree), generation))
+                pools = {p.name: p.used for p in shared if p.used is not None}
+                nodes.append(
+                    Node(host, service, usage(tree), generation, pools)
+                )
             return nodes
 
     def _find_owners(
@@ -117,7 +120,7 @@ class Nodes:
         elif unknown := [trees[u][0] for u in uuids if u not in known]:
             self._ask_nova(unknown)
 
-    def _ask_nova(self, roots: Collection[Provider] | None) -> dict[str, str]:
+    def _ask_nova(self, roots: Collection[Record] | None) -> dict[str, str]:
         """Return these nodes' service hosts. None asks about all nodes."""
         wanted, owners = {root.uuid for root in roots or ()}, {}
         with self._nova.parsing():
@@ -134,9 +137,7 @@ class Nodes:
                     owners[row["id"]] = row["service"]["host"]
         return owners
 
-    def _hypervisors(
-        self, roots: Collection[Provider] | None
-    ) -> Iterator[Json]:
+    def _hypervisors(self, roots: Collection[Record] | None) -> Iterator[Json]:
         path, version = "/os-hypervisors/detail", HYPERVISOR_MICROVERSION
         if roots is None or len(roots) > FEW:
             yield from self._nova.listing(
@@ -166,11 +167,11 @@ def _cpu_info(text: str) -> Mapping[str, str]:
 
 
 def _match_names(
-    roots: Collection[Provider], services: Collection[str]
+    roots: Collection[Record], services: Collection[str]
 ) -> dict[str, str]:
     """Pair nodes with services where their names match unambiguously."""
     # By the part of the name before the domain.
-    groups: dict[str, tuple[list[Provider], set[str]]] = {}
+    groups: dict[str, tuple[list[Record], set[str]]] = {}
     for root in roots:
         groups.setdefault(_short(root.name), ([], set()))[0].append(root)
     for host in services:

@@ -1,4 +1,4 @@
-"""Reads Placement's provider trees, and merges each into one host."""
+"""Reads Placement's provider trees, and makes a host of each."""
 
 import functools
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -6,25 +6,35 @@ from typing import NamedTuple
 
 from bayplan.model.errors import Unavailable
 from bayplan.model.fleet import Host
+from bayplan.model.provider import ROOT, Provider
 from bayplan.model.resources import (
-    MAX_AMOUNT,
     MEMORY_MB,
     Amounts,
     Inventory,
     added,
 )
 from bayplan.openstack.api import Api, Json, Missing
-from bayplan.tracker.source import read_each, shared_amounts
+from bayplan.tracker.source import Usage, read_each, shared_amounts
 
 SHARES = "MISC_SHARES_VIA_AGGREGATE"
 # Mirrors the service's status, which notifications keep fresher.
 _DISABLED = "COMPUTE_STATUS_DISABLED"
+_LISTED = (
+    "uuid",
+    "name",
+    "generation",
+    "root_provider_uuid",
+    "parent_provider_uuid",
+)
 
 
-class Provider(NamedTuple):
+class Record(NamedTuple):
+    """A provider, as Placement has it."""
+
     uuid: str
     name: str
     root: str
+    parent: str
     # The generation at which its inventories were read.
     generation: int
     inventories: Mapping[str, Inventory]
@@ -38,11 +48,13 @@ class Providers:
 
     def __init__(self, placement: Api) -> None:
         self._api = placement
-        self.by_uuid: dict[str, Provider] = {}
+        self.by_uuid: dict[str, Record] = {}
         # By root, with the root first.
-        self.trees: dict[str, list[Provider]] = {}
+        self.trees: dict[str, list[Record]] = {}
         # For each root, the sharing providers that it can draw on.
-        self.shared: dict[str, list[Provider]] = {}
+        self.shared: dict[str, list[Record]] = {}
+        # By root, then consumer and its generation: its part of those.
+        self._consumers: dict[str, dict[tuple[str, object], Amounts]] = {}
 
     def read(self) -> list[str]:
         """Refresh every provider, and return the errors."""
@@ -52,7 +64,7 @@ class Providers:
             summaries = self._api.get(
                 "/allocation_candidates", resources=f"{MEMORY_MB}:1"
             )["provider_summaries"]
-            found: dict[str, Provider] = {}
+            found: dict[str, Record] = {}
             one_by_one = []
             for uuid, row in listed.items():
                 if uuid in summaries and self._is_cached(row):
@@ -60,13 +72,13 @@ class Providers:
                 else:
                     one_by_one.append(uuid)
 
-        def read_one(uuid: str) -> Provider | None:
+        def read_one(uuid: str) -> Record | None:
             return self._read_one(uuid, listed.get(uuid), summaries.get(uuid))
 
         problems, unread = [], set()
         one_by_one += self.by_uuid.keys() - listed.keys()
         for uuid, result in read_each(read_one, one_by_one):
-            if isinstance(result, Provider):
+            if isinstance(result, Record):
                 found[uuid] = result
             elif result:
                 problems.append(f"provider {uuid}: {result}")
@@ -81,13 +93,22 @@ class Providers:
             raise Unavailable(problems[0])
         self.shared = self._sharing(found.values())
         self.by_uuid, self.trees = found, trees
+        for root in self._consumers.keys() - self.shared.keys():
+            del self._consumers[root]
         return problems
 
-    def allocations(self, root: str) -> Mapping[str, Amounts] | None:
+    def allocations(self, host: Host) -> Usage | None:
         """Read a tree's allocations. Any thread may call this."""
+        root = host.uuid or host.name
         consumers: dict[str, Amounts] = {}
+        parts: dict[str, dict[str, Amounts]] = {}
+        versions: dict[str, object] = {}
         tree = self.trees.get(root, [])
-        for uuid in [root, *(p.uuid for p in tree[1:] if p.inventories)]:
+        names = {root: ROOT} | {
+            p.uuid: _short_name(p, tree[0]) for p in tree[1:] if p.inventories
+        }
+        nested = {name for p in tree[1:] for name in p.inventories}
+        for uuid, name in names.items():
             body = self._api.find(f"/resource_providers/{uuid}/allocations")
             if body is None:
                 if uuid == root:
@@ -95,15 +116,60 @@ class Providers:
                 continue
             with self._api.parsing():
                 for key, row in body["allocations"].items():
-                    amounts = added(consumers.get(key, {}), row["resources"])
-                    consumers[key] = shared_amounts(frozenset(amounts.items()))
-        return consumers
+                    own = row["resources"]
+                    consumers[key] = added(consumers.get(key, {}), own)
+                    versions[key] = row.get("consumer_generation")
+                    if part := {n: own[n] for n in own.keys() & nested}:
+                        parts.setdefault(key, {})[name] = part
+        shared = self.shared.get(root, ())
+        if host.only_shared:
+            for key, amounts in self._borrowed(host, versions).items():
+                consumers[key] = added(consumers[key], amounts)
+        return Usage(
+            {
+                k: shared_amounts(frozenset(a.items()))
+                for k, a in consumers.items()
+            },
+            parts,
+            {p.name: u for p in shared if (u := self._usage(p)) is not None},
+        )
+
+    def _borrowed(
+        self, host: Host, versions: Mapping[str, object]
+    ) -> dict[str, Amounts]:
+        """Read what each consumer has of the classes that its host lacks.
+
+        A sharing provider's own list has every server of all its hosts.
+        """
+        root = host.uuid or host.name
+        sharing = {provider.uuid for provider in self.shared.get(root, ())}
+        known, found = self._consumers.get(root, {}), {}
+        for key, version in versions.items():
+            amounts = (
+                known.get((key, version)) if version is not None else None
+            )
+            if amounts is None:
+                amounts = {}
+                with self._api.parsing():
+                    rows = self._api.get(f"/allocations/{key}")["allocations"]
+                    for uuid in sharing & rows.keys():
+                        amounts = added(amounts, rows[uuid]["resources"])
+            found[key, version] = amounts
+        self._consumers[root], lacking = found, host.only_shared
+        return {
+            key: {name: n for name, n in amounts.items() if name in lacking}
+            for (key, _), amounts in found.items()
+        }
+
+    def _usage(self, provider: Record) -> Amounts | None:
+        body = self._api.find(f"/resource_providers/{provider.uuid}/usages")
+        with self._api.parsing():
+            return None if body is None else added({}, body["usages"])
 
     def _list(self, **query: str) -> dict[str, Json]:
         body = self._api.get("/resource_providers", None, **query)
-        keys = "uuid", "name", "root_provider_uuid", "generation"
         return {
-            row["uuid"]: {key: row[key] for key in keys}
+            row["uuid"]: {key: row[key] for key in _LISTED}
             for row in body["resource_providers"]
         }
 
@@ -113,7 +179,7 @@ class Providers:
 
     def _read_one(
         self, uuid: str, row: Json | None, summary: Json | None
-    ) -> Provider | None:
+    ) -> Record | None:
         try:
             with self._api.parsing():
                 row = row or self._api.get(f"/resource_providers/{uuid}")
@@ -121,7 +187,7 @@ class Providers:
         except Missing:
             return None
 
-    def _provider(self, row: Json, summary: Json | None) -> Provider:
+    def _provider(self, row: Json, summary: Json | None) -> Record:
         """Build a provider, reading only what its summary and cache lack."""
         uuid = row["uuid"]
         path = f"/resource_providers/{uuid}"
@@ -144,10 +210,11 @@ class Providers:
             used = {}
             if inventories:
                 used = self._api.get(f"{path}/usages")["usages"]
-        return Provider(
+        return Record(
             uuid,
             row["name"],
             row["root_provider_uuid"],
+            row["parent_provider_uuid"] or "",
             row["generation"],
             inventories,
             _shared_traits(frozenset(traits)),
@@ -155,9 +222,9 @@ class Providers:
         )
 
     def _sharing(
-        self, providers: Collection[Provider]
-    ) -> dict[str, list[Provider]]:
-        shared: dict[str, list[Provider]] = {}
+        self, providers: Collection[Record]
+    ) -> dict[str, list[Record]]:
+        shared: dict[str, list[Record]] = {}
         for provider in providers:
             if SHARES not in provider.traits:
                 continue
@@ -172,39 +239,42 @@ class Providers:
 
 
 def fold(
-    tree: Sequence[Provider],
-    shared: Sequence[Provider],
-    name: str,
-    service: str,
+    tree: Sequence[Record], shared: Sequence[Record], name: str, service: str
 ) -> Host:
-    """Make one host of a tree and the sharing providers that it can use.
-
-    Pools are added up without their limits on units. That may overstate what
-    fits, which plans warn of, but never understates it.
-    """
-    root, others = tree[0], [*tree[1:], *shared]
-    nested = frozenset(n for other in others for n in other.inventories)
-    inventories = dict(root.inventories) if nested else {}
-    for resource in nested:
-        total = sum(_pool_size(provider, resource) for provider in tree)
-        pools = (provider.inventories.get(resource) for provider in shared)
-        total += sum(pool.capacity for pool in pools if pool)
-        inventories[resource] = Inventory(min(total, MAX_AMOUNT))
-    return Host(
+    """Make one host of a tree and the sharing providers that it can use."""
+    root = tree[0]
+    host = Host(
         name=name,
-        inventories=inventories or root.inventories,
+        inventories=root.inventories,
         traits=root.traits,
-        nested_classes=_shared_traits(nested),
-        nested_traits=_shared_traits(
-            frozenset().union(*(other.traits for other in others)) - {SHARES}
-        ),
         uuid=root.uuid,
         service=None if service == name else service,
         node=None if root.name == name else root.name,
     )
+    if len(tree) == 1 and not shared:
+        return host
+    names = {p.uuid: _short_name(p, root) for p in tree}
+    own = (
+        Provider(
+            names[p.uuid], p.inventories, p.traits, names.get(p.parent, ROOT)
+        )
+        for p in sorted(tree, key=lambda p: names[p.uuid])
+    )
+    others = (
+        Provider(p.name, p.inventories, p.traits - {SHARES}, sharing=True)
+        for p in sorted(shared, key=lambda p: p.name)
+    )
+    used = {names[p.uuid]: p.used or {} for p in tree}
+    return host.with_providers(_shared_tree((*own, *others)), used)
 
 
-def usage(tree: Sequence[Provider]) -> Amounts | None:
+def _short_name(provider: Record, root: Record) -> str:
+    if provider.uuid == root.uuid:
+        return ROOT
+    return provider.name.removeprefix(f"{root.name}_") or provider.name
+
+
+def usage(tree: Sequence[Record]) -> Amounts | None:
     total: Amounts = {}
     for provider in tree:
         if provider.used is None:
@@ -213,16 +283,8 @@ def usage(tree: Sequence[Provider]) -> Amounts | None:
     return total
 
 
-def _pool_size(provider: Provider, resource: str) -> int:
-    """Return capacity, or usage if higher, so that other pools lose none."""
-    if resource not in provider.inventories:
-        return 0
-    used = (provider.used or {}).get(resource, 0)
-    return max(provider.inventories[resource].capacity, used)
-
-
-def _trees(providers: Iterable[Provider]) -> dict[str, list[Provider]]:
-    trees: dict[str, list[Provider]] = {}
+def _trees(providers: Iterable[Record]) -> dict[str, list[Record]]:
+    trees: dict[str, list[Record]] = {}
     for provider in sorted(providers, key=lambda p: p.uuid != p.root):
         if provider.uuid == provider.root:
             trees[provider.root] = [provider]
@@ -243,6 +305,11 @@ def _inventory(record: Json) -> Inventory:
 
 
 _shared_inventory = functools.lru_cache(maxsize=4096)(Inventory)
+
+
+@functools.lru_cache(maxsize=1024)
+def _shared_tree(providers: tuple[Provider, ...]) -> tuple[Provider, ...]:
+    return providers
 
 
 @functools.lru_cache(maxsize=1024)

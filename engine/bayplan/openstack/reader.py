@@ -70,8 +70,8 @@ class OpenStackSource:
     def problems(self) -> Collection[str]:
         return self._nodes.problems
 
-    def allocations(self, host: Host) -> Mapping[str, Amounts] | None:
-        return self._providers.allocations(host.uuid or host.name)
+    def allocations(self, host: Host) -> source.Usage | None:
+        return self._providers.allocations(host)
 
     def aggregates(self) -> Collection[Aggregate]:
         body = self._nova.get("/os-aggregates")

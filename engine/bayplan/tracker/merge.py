@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable, Mapping
 
 from bayplan.model.flavor import Flavor
 from bayplan.model.fleet import Aggregate
+from bayplan.model.resources import Amounts
 from bayplan.model.server import ServerGroup
 from bayplan.tracker.backlog import Kind, Reading
 from bayplan.tracker.cluster_model import ClusterModel
@@ -118,9 +119,10 @@ class Merge:
             if node.used is None:
                 if not known:
                     # Until it is read, a host is full rather than empty.
-                    pools = node.host.inventories.items()
-                    servers.pad_usage(name, {n: i.capacity for n, i in pools})
-            elif node.used != servers.usage(name):
+                    own = node.host.own_capacity
+                    full = {n: own(n) for n in node.host.inventories}
+                    servers.pad_usage(name, full)
+            elif node.used != _in_tree(node, servers.usage(name)):
                 if not outdated:
                     servers.pad_usage(name, node.used)
                     expected = not known or backlog.has(Kind.USAGE, name)
@@ -130,6 +132,8 @@ class Merge:
             ):
                 continue
             backlog.ask(Kind.USAGE, name)
+        nodes = self._model.hosts.nodes.values()
+        servers.set_shared({p: u for n in nodes for p, u in n.shared.items()})
         return drifted
 
     def _rename(self, changed: Collection[Node]) -> None:
@@ -145,3 +149,10 @@ class Merge:
     def _is_latest(self, kind: Kind) -> bool:
         self._model.readings.outdate(kind, by=self._reading)
         return not self._reading.outdated(kind)
+
+
+def _in_tree(node: Node, usage: Amounts) -> Amounts:
+    """Leave out what a host's servers have of its sharing providers."""
+    if shared := node.host.only_shared:
+        return {name: n for name, n in usage.items() if name not in shared}
+    return usage

@@ -166,7 +166,10 @@ class Reads:
                 if read is None:
                     self._model.backlog.ask(Kind.NODES)
                 elif host.name in self._model.hosts.nodes:
-                    self._model.servers.set_usage(host.name, read, reading)
+                    servers = self._model.servers
+                    servers.set_usage(host.name, read.consumers, reading)
+                    if read.shared:
+                        servers.set_shared(read.shared)
             names.remove(host.name)
         if fault:
             # The nodes are replaced, never altered, so need no lock.

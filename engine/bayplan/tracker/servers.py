@@ -6,6 +6,7 @@ from typing import Any
 
 from cachetools import FIFOCache
 
+from bayplan.model import sharing
 from bayplan.model.builder import CloudBuilder
 from bayplan.model.cloud import UNREAD
 from bayplan.model.deployment import DeploymentKey, Member
@@ -59,6 +60,8 @@ class Servers:
         self._moves: dict[str, ServerAllocations] = {}
         # The servers that take room on a second host.
         self._on_two_hosts: set[str] = set()
+        # The usage of each sharing provider, as last read.
+        self._shared: dict[str, Amounts] = {}
 
     def observe(
         self,
@@ -229,6 +232,20 @@ class Servers:
         short = added(total, self.usage(host), -1)
         missing = {name: n for name, n in short.items() if n > 0}
         self._builder.allocate(host, UNREAD, missing)
+
+    def set_shared(self, read: Mapping[str, Amounts]) -> None:
+        """Given sharing providers' usage, allocate what no host includes."""
+        if not (read or self._shared):
+            return
+        totals, fleet = self._shared | dict(read), self._hosts.fleet()
+        rest: dict[str, dict[str, int]] = {name: {} for name in totals}
+        for name, providers, known in sharing.on_hosts(fleet, self.usage):
+            used = sum(totals.get(p, {}).get(name, 0) for p in providers)
+            if used > known:
+                rest.setdefault(providers[0], {})[name] = used - known
+        for provider, amounts in rest.items():
+            self._builder.allocate(provider, UNREAD, amounts)
+        self._shared = {p: totals.get(p, {}) for p in fleet.sharing_providers}
 
     def set_usage(
         self, host: str, read: Mapping[str, Amounts], reading: Reading

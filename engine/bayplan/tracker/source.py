@@ -4,7 +4,7 @@ import functools
 import sys
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from concurrent import futures
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 from bayplan.model.deployment import MEMBER_KEY, Member
@@ -60,6 +60,21 @@ class Node:
     used: Amounts | None = None
     # Changes when something is allocated here, though not when it is freed.
     generation: int = 0
+    # The whole usage of each of its sharing providers that could be read.
+    shared: Mapping[str, Amounts] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
+class Usage:
+    """Placement's allocations on one host."""
+
+    consumers: Mapping[str, Amounts]
+    # By consumer, then by Provider.name: its part of the nested classes.
+    providers: Mapping[str, Mapping[str, Amounts]] = field(
+        default_factory=dict
+    )
+    # As in Node.
+    shared: Mapping[str, Amounts] = field(default_factory=dict)
 
 
 class Observation(NamedTuple):
@@ -129,7 +144,7 @@ class Source(Protocol):
     def nodes(self, services: Collection[Service]) -> Collection[Node]:
         """Return every compute node, given the services as just read."""
 
-    def allocations(self, host: Host) -> Mapping[str, Amounts] | None:
+    def allocations(self, host: Host) -> Usage | None:
         """Return what each consumer has on a host; None if it is gone."""
 
     def aggregates(self) -> Collection[Aggregate]:

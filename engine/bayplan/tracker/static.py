@@ -1,14 +1,16 @@
 """A snapshot as a source, for an engine with no cloud behind it."""
 
+import functools
 from collections.abc import Collection, Mapping
 
+from bayplan.model import sharing
 from bayplan.model.cloud import Cloud
 from bayplan.model.flavor import Flavor
 from bayplan.model.fleet import Aggregate, Host, HostState
 from bayplan.model.policy import PlacementPolicy
-from bayplan.model.resources import Amounts, in_placement
+from bayplan.model.resources import Amounts, added, in_placement
 from bayplan.model.server import ServerGroup
-from bayplan.tracker.source import Node, Observation, Service
+from bayplan.tracker.source import Node, Observation, Service, Usage
 
 
 class StaticSource:
@@ -36,9 +38,22 @@ class StaticSource:
     def nodes(self, services: Collection[Service]) -> Collection[Node]:
         return [Node(host, host.name) for host in self.cloud.fleet.hosts]
 
-    def allocations(self, host: Host) -> Mapping[str, Amounts]:
+    def allocations(self, host: Host) -> Usage:
         consumers = self.cloud.allocations.get(host.name, {})
-        return {key: in_placement(each) for key, each in consumers.items()}
+        placed = {key: in_placement(each) for key, each in consumers.items()}
+        return Usage(placed, shared=self._shared)
+
+    @functools.cached_property
+    def _shared(self) -> Mapping[str, Amounts]:
+        def total(name: str) -> Amounts:
+            consumers = self.cloud.allocations.get(name, {}).values()
+            return functools.reduce(added, consumers, {})
+
+        fleet = self.cloud.fleet
+        totals = {name: total(name) for name in fleet.sharing_providers}
+        for name, (first, *_), amount in sharing.on_hosts(fleet, total):
+            totals[first] = added(totals[first], {name: amount})
+        return totals
 
     def aggregates(self) -> Collection[Aggregate]:
         return self.cloud.fleet.aggregates

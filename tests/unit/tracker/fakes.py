@@ -10,7 +10,7 @@ from bayplan.model.flavor import Flavor
 from bayplan.model.fleet import Host
 from bayplan.model.resources import Inventory, added
 from bayplan.model.server import Server
-from bayplan.tracker.source import CellDown, Node, Observation, Service
+from bayplan.tracker.source import CellDown, Node, Observation, Service, Usage
 from bayplan.tracker.topology import TopologyRules
 from bayplan.tracker.tracker import Tracker
 
@@ -101,7 +101,7 @@ class FakeSource:
 
     def allocations(self, host):
         there = host.name in self.hosts
-        consumers = dict(self.placement[host.name]) if there else None
+        consumers = Usage(dict(self.placement[host.name])) if there else None
         return self._answer("allocations", consumers, host.name)
 
     def aggregates(self):

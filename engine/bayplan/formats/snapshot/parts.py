@@ -5,6 +5,7 @@ import difflib
 import enum
 import functools
 import re
+from collections.abc import Mapping
 from typing import Any, TypeVar, cast
 
 from bayplan.formats import fields
@@ -47,7 +48,7 @@ def _first_equal(value: object) -> object:
     return value
 
 
-def _interned(value: _T) -> _T:
+def interned(value: _T) -> _T:
     """Intern a value to save memory, since most hosts have equal ones."""
     return cast(_T, _first_equal(value))
 
@@ -78,13 +79,31 @@ def _quota_key(value: object) -> str:
 
 def _inventory(value: object) -> Inventory:
     if not isinstance(value, dict):
-        return _interned(Inventory(_amount(value)))
+        return interned(Inventory(_amount(value)))
     found = Inventory(**fields.record(value, _INVENTORY, "total"))
     if found.reserved > found.total:
         raise FieldError("is more than the total", "reserved")
     if found.capacity > MAX_CAPACITY:
         raise FieldError(f"overcommits past the limit of {MAX_CAPACITY:,}")
-    return _interned(found)
+    return interned(found)
+
+
+def write_capacity(inventories: Mapping[str, Inventory]) -> dict[str, Any]:
+    def write(inventory: Inventory) -> object:
+        doc = {
+            each.name: value
+            for each in dataclasses.fields(inventory)
+            if (value := getattr(inventory, each.name)) != each.default
+        }
+        return doc if len(doc) > 1 else inventory.total
+
+    return {name: write(each) for name, each in inventories.items()}
+
+
+def _provider(readers: fields.Readers, doc: object) -> dict[str, Any]:
+    found = fields.record(doc, readers)
+    found["inventories"] = found.pop("capacity", {})
+    return found
 
 
 def _topology(value: object) -> dict[str, str]:
@@ -96,7 +115,7 @@ def _label(value: object) -> str | None:
 
 
 def _shared_set(value: object) -> frozenset[str]:
-    return _interned(_words(value))
+    return interned(_words(value))
 
 
 def host(doc: object) -> dict[str, Any]:
@@ -116,7 +135,7 @@ def flavor(doc: object) -> dict[str, Any]:
 def image(doc: object) -> Image | None:
     if doc is None:
         return None
-    return _interned(Image(**fields.record(doc, _IMAGE)))
+    return interned(Image(**fields.record(doc, _IMAGE)))
 
 
 def images(doc: object) -> dict[str, Image | None]:
@@ -135,7 +154,7 @@ def named_image(doc: object) -> tuple[str, Image | None]:
     if not isinstance(doc, dict):
         return fields.text(doc), None
     found = fields.record(doc, {"name": fields.text, **_IMAGE}, "name")
-    return found.pop("name"), _interned(Image(**found))
+    return found.pop("name"), interned(Image(**found))
 
 
 def devices(doc: object) -> frozenset[Device]:
@@ -208,6 +227,14 @@ _INVENTORY: fields.Readers = {
     "max_unit": _amount,
     "step_size": fields.whole(1),
 }
+_SHARING: fields.Readers = {
+    "capacity": fields.table(_resource_class, _inventory),
+    "traits": _shared_set,
+}
+_CHILD = {**_SHARING, "parent": fields.text}
+sharing_providers = fields.table(
+    fields.identifier, functools.partial(_provider, _SHARING), MAX_HOSTS
+)
 _HOST: fields.Readers = {
     "topology": _topology,
     "capacity": fields.table(_resource_class, _inventory),
@@ -216,6 +243,10 @@ _HOST: fields.Readers = {
     "traits": _shared_set,
     "nested_classes": _shared_set,
     "nested_traits": _shared_set,
+    "providers": fields.table(
+        fields.identifier, functools.partial(_provider, _CHILD)
+    ),
+    "shares": _shared_set,
     "uuid": fields.text,
     "service": fields.text,
     "node": fields.text,

@@ -17,7 +17,7 @@ from bayplan.formats import group as group_format
 from bayplan.formats.fields import FieldError
 from bayplan.formats.hardware import claim as claim_format
 from bayplan.formats.hardware import host as host_hardware
-from bayplan.formats.snapshot import hardware_claims, parts
+from bayplan.formats.snapshot import hardware_claims, parts, providers
 from bayplan.formats.snapshot.parts import MAX_ENTRIES, MAX_HOSTS
 from bayplan.model.builder import CloudBuilder
 from bayplan.model.cloud import Cloud
@@ -29,7 +29,7 @@ from bayplan.model.deployment import (
     Member,
 )
 from bayplan.model.flavor import Flavor
-from bayplan.model.fleet import Aggregate, Fleet, Host
+from bayplan.model.fleet import Aggregate, Fleet
 from bayplan.model.hardware.host import Hardware, PciAlias
 from bayplan.model.image import Image
 from bayplan.model.ledger import Ledger, MemberRecords
@@ -47,6 +47,7 @@ _SNAPSHOT: fields.Readers = {
     "version": fields.version,
     "flavors": fields.table(fields.identifier, parts.flavor, MAX_ENTRIES),
     "hosts": fields.table(fields.identifier, parts.host, MAX_HOSTS),
+    "sharing_providers": parts.sharing_providers,
     "unlisted_hosts": fields.words(fields.identifier, MAX_HOSTS),
     "images": parts.images,
     "known_images": parts.images,
@@ -96,6 +97,7 @@ class _Reader:
         self.found = found
         self.project: str = found.get("default_project", DEFAULT_PROJECT)
         self.host_names = {*found["hosts"], *found.get("unlisted_hosts", ())}
+        self.sharing: dict[str, Any] = found.get("sharing_providers", {})
         self.builder = CloudBuilder()
         self.former_flavors: dict[Flavor, Flavor] = {}
         self.usage: dict[str, dict[str, Amounts]] = defaultdict(dict)
@@ -141,7 +143,12 @@ class _Reader:
         for name, settings in found.get("flavors", {}).items():
             builder.put_flavor(Flavor(name, **settings))
         bare = {"hardware": Hardware()} if self.has_hardware else {}
-        hosts = (Host(n, **bare | host) for n, host in found["hosts"].items())
+        for name in self.sharing.keys() & self.host_names:
+            raise FieldError("is a host's name", "sharing_providers", name)
+        hosts = (
+            providers.read_host(name, bare | host, self.sharing)
+            for name, host in found["hosts"].items()
+        )
         aggregates = self._each("aggregates", self._aggregate)
         builder.set_fleet(Fleet(hosts, aggregates))
         self._each("servers", self._server)
@@ -202,6 +209,10 @@ class _Reader:
         image: Image | None = listed.get(name)
         return image
 
+    def _provider(self, value: object) -> str:
+        name = fields.text(value)
+        return name if name in self.sharing else self._host(name)
+
     def _aggregate(self, doc: object) -> Aggregate:
         return Aggregate(**fields.record(doc, self.aggregate_keys, "name"))
 
@@ -237,7 +248,7 @@ class _Reader:
 
     def _allocate(self) -> None:
         usage = fields.table(fields.identifier, parts.amounts, MAX_ENTRIES)
-        by_host = fields.table(self._host, usage, MAX_HOSTS)
+        by_host = fields.table(self._provider, usage, MAX_HOSTS)
         given = self._section("allocations", by_host) or {}
         for host, consumers in given.items():
             self.usage[host].update(consumers)

@@ -18,13 +18,13 @@ from bayplan.formats import (
 )
 from bayplan.formats import group as group_format
 from bayplan.formats.hardware import host as host_hardware
-from bayplan.formats.snapshot import hardware_claims
+from bayplan.formats.snapshot import hardware_claims, providers
 from bayplan.model.cloud import Cloud
 from bayplan.model.deployment import DEFAULT_PROJECT
 from bayplan.model.flavor import Flavor
 from bayplan.model.fleet import Host
 from bayplan.model.image import Image
-from bayplan.model.resources import Inventory, in_placement
+from bayplan.model.resources import in_placement
 from bayplan.model.server import Server
 from bayplan.model.stack_record import StackPolicy
 
@@ -44,6 +44,7 @@ def write(cloud: Cloud) -> Doc:
         },
     }
     optional = {
+        "sharing_providers": providers.write_sharing(cloud.fleet),
         "unlisted_hosts": _unlisted_hosts(cloud),
         "aggregates": [_settings(a) for a in cloud.fleet.aggregates],
         "servers": [
@@ -126,17 +127,12 @@ def _plain(value: object) -> object:
 
 
 def _host(host: Host, has_hardware: bool) -> Doc:
-    capacity = {name: _inventory(i) for name, i in host.inventories.items()}
-    doc = _settings(host, "name", "inventories", "hardware")
-    doc["capacity"] = capacity
+    tree = "inventories", "nested_classes", "nested_traits", "providers"
+    doc = _settings(host, "name", "hardware", *tree)
+    doc |= providers.write_host(host)
     if host.hardware:
         return doc | host_hardware.write(host.hardware)
     return doc | {"numa": host_hardware.UNKNOWN} if has_hardware else doc
-
-
-def _inventory(inventory: Inventory) -> Doc | int:
-    doc = _settings(inventory)
-    return doc if len(doc) > 1 else inventory.total
 
 
 def _server(server: Server, flavors: Mapping[str, Flavor]) -> Doc:
@@ -169,7 +165,8 @@ def _unlisted_hosts(cloud: Cloud) -> list[str]:
     named.update(*(aggregate.hosts for aggregate in cloud.fleet.aggregates))
     for held in cloud.ledger.holds.values():
         named.update(slot.host for slot in held.slots)
-    return sorted(named.difference(cloud.fleet.position))
+    fleet = cloud.fleet
+    return sorted(named.difference(fleet.position, fleet.sharing_providers))
 
 
 def _unusual_allocations(cloud: Cloud) -> Doc:

@@ -119,6 +119,7 @@ def _servers_that_fit(problem: Problem) -> tuple[int, list[str]]:
     usage, demand = problem.usage, problem.amounts[0]
     left, causes = problem.allowed(0), []
     places = usage.places(demand, left * np.int64(MAX_AMOUNT))
+    room = int(places.sum())
     alone = [usage.places({c: n}, places + 1) for c, n in demand.items()]
     exhausted = np.array(alone) == places
     # Greedily pick few classes that together explain why every host is full.
@@ -126,7 +127,10 @@ def _servers_that_fit(problem: Problem) -> tuple[int, list[str]]:
         row = int(np.argmax(hosts))
         causes.append(problem.classes[row])
         left &= ~exhausted[row]
-    return int(places.sum()), causes
+    for name, count in usage.servers(demand, places).items():
+        if count < room:
+            room, causes = count, [name]
+    return room, causes
 
 
 def _warnings(request: Request) -> list[str]:

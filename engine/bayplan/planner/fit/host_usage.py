@@ -6,6 +6,7 @@ claims and releases allocations, which are what Nova would make of a demand.
 
 import functools
 import itertools
+import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
@@ -14,6 +15,7 @@ import numpy as np
 from bayplan.model.cloud import Cloud
 from bayplan.model.hardware.state import HardwareState
 from bayplan.model.resources import Amounts
+from bayplan.model.sharing import UNSHARED, SharedRoom
 from bayplan.planner.fit.columns import Columns, Ints, Mask
 
 # The host of a server that has none.
@@ -37,6 +39,8 @@ class HostUsage:
         hardware: Callable[[int], HardwareState],
     ) -> None:
         self._hosts, self._initial = hosts, initial
+        # By class. A claim of one of these lowers other hosts' sums too.
+        self.shared: dict[str, SharedRoom] = {}
         self._free: dict[str, Ints] = {}
         self._initial_hardware = hardware
         self._hardware: dict[int, HardwareState] = {}
@@ -48,11 +52,17 @@ class HostUsage:
             len(cloud.fleet),
             functools.partial(_unused, cloud),
             functools.partial(_hardware, cloud),
-        )
+        )._sharing(cloud.shared_room)
+
+    def _sharing(self, rooms: Mapping[str, SharedRoom]) -> "HostUsage":
+        for name, room in rooms.items():
+            self.shared[name], self._free[name] = room.copy(), room.free()
+        return self
 
     def fork(self) -> "HostUsage":
         """Return a copy to change. The original must not change afterwards."""
-        return HostUsage(self._hosts, self.free, self.hardware)
+        fork = HostUsage(self._hosts, self.free, self.hardware)
+        return fork._sharing(self.shared)
 
     def select(
         self, names: Sequence[str], hosts: Sequence[int] | Ints | None = None
@@ -65,7 +75,8 @@ class HostUsage:
         rows = {name: np.maximum(self.free(name)[at], 0) for name in names}
         kept = range(self._hosts) if hosts is None else hosts
         hardware = functools.partial(_renumbered, self.hardware, kept)
-        return HostUsage(len(kept), rows.__getitem__, hardware)
+        rooms = {n: r.on(at) for n, r in self.shared.items() if n in names}
+        return HostUsage(len(kept), rows.__getitem__, hardware)._sharing(rooms)
 
     def detached(self, names: Sequence[str], hardware: bool) -> "HostUsage":
         """Return a copy for another process, which refers to no cloud."""
@@ -76,10 +87,22 @@ class HostUsage:
         copy._initial_hardware = states.__getitem__
         return copy
 
+    def in_whole_servers(self, demands: Sequence[Amounts]) -> "HostUsage":
+        """Drop the own room that these cannot use, beside a pool's.
+
+        One provider gives all that a server has of a class.
+        """
+        for name, room in self.shared.items():
+            unit = math.gcd(*(d.get(name, 0) for d in demands)) or 1
+            room.own[:] -= room.own % unit * (room.pool_of != UNSHARED)
+        return self._sharing(self.shared)
+
     def with_free(self, rows: Mapping[str, Ints]) -> "HostUsage":
         """Return a fork that has these amounts free, of any classes."""
         fork = self.fork()
-        fork._free = {name: np.maximum(row, 0) for name, row in rows.items()}
+        for name, row in rows.items():
+            fork._free[name] = np.maximum(row, 0)
+            fork.shared.pop(name, None)
         return fork
 
     def free(self, name: str) -> Ints:
@@ -94,9 +117,18 @@ class HostUsage:
     def set_hardware(self, host: int, state: HardwareState) -> None:
         self._hardware[host] = state
 
+    def total(self, name: str, hosts: Mask) -> int:
+        """Return what some hosts have free together, with each pool once."""
+        if name in self.shared:
+            return self.shared[name].total(hosts)
+        return int(np.maximum(self.free(name)[hosts], 0).sum())
+
     def features(self, most: Amounts) -> list[Ints]:
         """Return all that tells hosts apart, if no more is asked of them."""
-        return [np.minimum(self.free(name), n) for name, n in most.items()]
+        found = [np.minimum(self.free(name), n) for name, n in most.items()]
+        for name, room in self.shared.items():
+            found += room.pool_of, np.minimum(room.own, most.get(name, 0))
+        return found
 
     def places(self, demand: Amounts, most: Ints) -> Ints:
         """Lower `most` to the number of such servers that each host fits."""
@@ -104,6 +136,14 @@ class HostUsage:
             if amount:
                 np.minimum(most, self.free(name) // amount, out=most)
         return most
+
+    def servers(self, demand: Amounts, places: Ints) -> dict[str, int]:
+        """Return how many of the `places` each shared class has room for."""
+        return {
+            name: room.servers(demand[name], places)
+            for name, room in self.shared.items()
+            if demand.get(name)
+        }
 
     def fits(self, demand: Amounts) -> Mask:
         """Return the hosts that have room for one server."""
@@ -129,7 +169,13 @@ class HostUsage:
             for key in itertools.product(filter(demand.get, demand), hosts):
                 load[key] += demand[key[0]]
         times = (self.free(c)[host] // n for (c, host), n in load.items())
-        return int(min(times, default=1))
+        most = int(min(times, default=1))
+        for name, room in self.shared.items():
+            row = np.zeros(self._hosts, np.int64)
+            for (c, host), n in load.items():
+                row[host] += n * (c == name)
+            most = room.repeats(row, most)
+        return most
 
     def fits_in_any_order(self, servers: Servers) -> bool:
         return self.repeats(servers) > 0
@@ -155,7 +201,11 @@ class HostUsage:
     def claim(self, room: Amounts, host: int, count: int = 1) -> None:
         """Take a demand or an allocation or, if `count` < 0, release it."""
         for name, amount in room.items():
-            self.free(name)[host] -= amount * count
+            if shared := self.shared.get(name):
+                shared.take(host, amount * count)
+                self._free[name][:] = shared.free()
+            else:
+                self.free(name)[host] -= amount * count
 
 
 def _hardware(cloud: Cloud, host: int) -> HardwareState:

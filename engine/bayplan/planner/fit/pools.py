@@ -7,9 +7,10 @@ that takes it, and the taker waits for the giver.
 import functools
 import sys
 from collections import defaultdict, deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from bayplan.model.resources import Amounts
+from bayplan.model.sharing import UNSHARED
 from bayplan.planner.fit.host_usage import HostUsage
 
 
@@ -68,24 +69,60 @@ class HostPools:
     def __init__(
         self, usage: HostUsage, kind: type[Pool], at_once: int = sys.maxsize
     ) -> None:
-        self._pool = functools.cache(
-            lambda name, host: kind(int(usage.free(name)[host]))
-        )
+        self._shared = {n: room.copy() for n, room in usage.shared.items()}
+
+        @functools.cache
+        def pool(name: str, at: int) -> Pool:
+            """`at` is a host or, if negative, a pool of sharing providers."""
+            if not (room := usage.shared.get(name)):
+                return kind(int(usage.free(name)[at]))
+            if at < 0:
+                return kind(int(room.left[-at]))
+            own = int(room.own[at])
+            return kind(own if room.pool_of[at] == UNSHARED else max(0, own))
+
+        self._pool = pool
         self._at_once = at_once
         self._steps: dict[int, list[int]] = defaultdict(list)
 
     def needs_freeing(self, name: str, amount: int, host: int) -> bool:
         """Say whether a deferred departure must precede an arrival."""
-        return self._pool(name, host).left < amount
+        parts = self._parts(name, amount, host)
+        return any(pool.left < part for pool, part in parts)
+
+    def freed_at(self, name: str, host: int) -> int:
+        """Return one number for all hosts whose departures may make room."""
+        room = self._shared.get(name)
+        pool = int(room.pool_of[host]) if room else UNSHARED
+        return host if pool == UNSHARED else -pool
+
+    def _parts(
+        self, name: str, amount: int, host: int
+    ) -> list[tuple[Pool, int]]:
+        """Divide a change of usage between a host and its sharing provider."""
+        if (at := self.freed_at(name, host)) == host:
+            return [(self._pool(name, host), abs(amount))]
+        own = int(self._shared[name].own[host])
+        drawn = abs(min(own - amount, 0) - min(own, 0))
+        parts = (host, abs(amount) - drawn), (at, drawn)
+        return [(self._pool(name, where), n) for where, n in parts if n]
+
+    def _change(
+        self, room: Amounts, host: int, sign: int
+    ) -> Iterator[tuple[Pool, int]]:
+        for name, amount in room.items():
+            yield from self._parts(name, sign * amount, host)
+            if name in self._shared:
+                self._shared[name].take(host, sign * amount)
 
     def take(self, demand: Amounts, host: int) -> Iterable[int]:
         """Return the steps that free what an arrival needs."""
-        takes = (self._pool(name, host).take(n) for name, n in demand.items())
+        takes = (pool.take(n) for pool, n in self._change(demand, host, 1))
         return set().union(*takes)
 
     def give(self, allocation: Amounts, host: int, step: int) -> None:
-        for name, amount in allocation.items():
-            self._pool(name, host).give(amount, step)
+        for pool, amount in self._change(allocation, host, -1):
+            pool.give(amount, step)
 
     def enqueue(self, step: int, hosts: Iterable[int]) -> Iterable[int]:
         """Return the steps to wait for, so that few run on a host at once."""

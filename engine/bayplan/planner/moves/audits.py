@@ -48,6 +48,8 @@ def audit(
 def _orphans(inputs: SearchInputs) -> Iterator[Orphan]:
     cloud = inputs.cloud
     for host, consumers in sorted(cloud.allocations.items()):
+        if host in cloud.fleet.sharing_providers:
+            continue
         residents = [cloud.servers[k] for k in cloud.residents.get(host, ())]
         known = {UNREAD, *(server.key for server in residents)}
         # A move's source is allocated to the migration, whose id we lack.

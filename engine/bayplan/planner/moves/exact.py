@@ -14,8 +14,10 @@ import numpy as np
 from ortools.sat.python import cp_model
 
 from bayplan.model.fleet import HOST
+from bayplan.model.sharing import UNSHARED
 from bayplan.planner.budget import Budget
 from bayplan.planner.fit.columns import Level
+from bayplan.planner.fit.cp_sat import add_pools
 from bayplan.planner.fit.host_usage import NOWHERE
 from bayplan.planner.moves.search_state import Score, SearchState
 from bayplan.planner.moves.task import Task
@@ -145,7 +147,8 @@ class Model:
             kept.only_enforce_if(entered)
 
     def _keep_sums(self, wave: int) -> None:
-        task = self._task
+        task, shared = self._task, self._task.inputs.usage.shared
+        pooled: dict[str, list[tuple[int, _Count]]] = {n: [] for n in shared}
         for host, flows in self._flow(self._hosts, wave).items():
             self._budget.check()
             existing = [key for key in flows if task.inputs.home(key) == host]
@@ -159,8 +162,13 @@ class Model:
                 )
                 free = int(task.inputs.usage.free(name)[host])
                 most = free + sum(rooms[key].get(name, 0) for key in existing)
+                if name in shared and shared[name].pool_of[host] != UNSHARED:
+                    pooled[name].append((host, load - (most - free)))
+                    continue
                 entries = [flows[key].enters for key in users]
                 self._limit(load, most, entries, over=free < 0)
+        for name, loads in pooled.items():
+            add_pools(self._model, shared[name], loads)
 
     def _keep(self, instance: RuleInstance) -> None:
         counts = self._state.counts(instance)

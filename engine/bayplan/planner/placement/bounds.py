@@ -117,8 +117,10 @@ def _evenly(count: int, present: Ints, places: Ints) -> Ints:
 def _by_group(problem: Problem, budget: Budget) -> Iterator[Shortage]:
     for group in problem.wanting:
         budget.check()
-        places = int(problem.places(group).sum())
-        yield Shortage((group,), problem.needs[group].count, places)
+        places = problem.places(group)
+        shared = problem.usage.servers(problem.amounts[group], places)
+        fit = min(shared.values(), default=int(places.sum()))
+        yield Shortage((group,), problem.needs[group].count, fit)
 
 
 def _by_rule(problem: Problem, budget: Budget) -> Iterator[Shortage]:
@@ -170,7 +172,7 @@ def _by_class(problem: Problem, budget: Budget) -> Iterator[Shortage]:
         useful[asked] |= problem.places(group) > 0
         budget.check()
     needed = problem.demand_of(problem.wanting).tolist()
-    free = (problem.free * useful).sum(axis=1).tolist()
+    free = map(problem.usage.total, problem.classes, useful)
     for name, need, have in zip(problem.classes, needed, free, strict=True):
         yield Shortage(problem.wanting, need, have, resource_class=name)
 

@@ -19,7 +19,7 @@ _FIRST = {VCPU: 0, MEMORY_MB: 1, DISK_GB: 2}
 def compile_request(request: Request, budget: Budget) -> Problem:
     """Groups keep the request's order, and hosts the fleet's."""
     cloud, columns = request.cloud, Columns(request.cloud.fleet)
-    demands = (w.demand for w in request.groups.values() if w.missing)
+    demands = [w.demand for w in request.groups.values() if w.missing]
     asked = {name for demand in demands for name in demand.resources}
     classes = sorted(asked, key=lambda c: (_FIRST.get(c, len(_FIRST)), c))
     usable = np.zeros((len(classes), len(cloud.fleet)), np.int64)
@@ -43,9 +43,10 @@ def compile_request(request: Request, budget: Budget) -> Problem:
         count, flavor = len(wanted.missing), wanted.flavor.name
         guest = wanted.demand.guest
         needs.append(Need(name, flavor, count, demand, filters, guest))
+    usage = HostUsage.of(cloud).select(classes)
     return Problem(
         tuple(classes),
-        HostUsage.of(cloud).select(classes),
+        usage.in_whole_servers([demand.resources for demand in demands]),
         usable,
         tuple(needs),
         tuple(rules.constraints),

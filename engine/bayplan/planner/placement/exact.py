@@ -10,7 +10,7 @@ import numpy as np
 from ortools.sat.python import cp_model
 
 from bayplan.planner.budget import Budget
-from bayplan.planner.fit.cp_sat import add_capacity
+from bayplan.planner.fit.cp_sat import add_capacity, add_pools
 from bayplan.planner.placement.problem import Layout, Problem, Verdict
 from bayplan.planner.rules.constraints import (
     HARD,
@@ -108,6 +108,13 @@ class Model:
                 demands = [problem.amounts[group] for group in groups]
                 counts = [self._on[group][host] for group in groups]
                 add_capacity(self._model, problem.usage, host, demands, counts)
+        for name, room in problem.usage.shared.items():
+            loads = (
+                (host, problem.amounts[group][name] * count)
+                for group, on in enumerate(self._on)
+                for host, count in on.items()
+            )
+            add_pools(self._model, room, loads)
 
     def _add(self, constraint: Constraint) -> None:
         match constraint:

@@ -120,7 +120,7 @@ class _Greedy:
         pack = self.problem.pack or any(
             isinstance(t.constraint, Separate | Together) for t in tallies
         )
-        score = None
+        score, amounts = None, self.problem.amounts[group]
         while len(self.layout[group]) < need.count:
             self.budget.check()
             if score is None:
@@ -128,6 +128,10 @@ class _Greedy:
             host = int(score.argmin()) if len(score) else None
             if host is None or score[host] == np.inf:
                 return False
+            if self.usage.shared and not self.usage.fits_on(amounts, host):
+                # Other hosts have used up its sharing provider.
+                score = None
+                continue
             entered = [(t, int(t.level.codes[host])) for t in tallies]
             old = [self._price_at(t, group, domain) for t, domain in entered]
             reshuffled = any(t.reprices_all(domain) for t, domain in entered)

@@ -138,7 +138,7 @@ def _totals(problem: Problem, classes: Sequence[str]) -> str | None:
         open_ |= problem.allowed(group)
     rows = [problem.classes.index(name) for name in classes]
     needed = problem.demand_of(problem.wanting)[rows]
-    free = problem.free[rows][:, open_].sum(axis=1)
+    free = np.array([problem.usage.total(name, open_) for name in classes])
     if (needed > free).any():
         return None
     wants, has = (

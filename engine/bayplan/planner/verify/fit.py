@@ -1,7 +1,7 @@
 """Whether a server fits a host: the host's requirements, and its room."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple, Self
 
 from bayplan.model import capabilities, extra_specs, features
@@ -13,6 +13,7 @@ from bayplan.model.image import Image
 from bayplan.model.policy import Filter, PlacementPolicy
 from bayplan.model.resources import INSTANCES, Amounts, added, in_placement
 from bayplan.model.server import Server, ServerGroup
+from bayplan.model.sharing import UNSHARED
 from bayplan.model.step import Action, Step
 from bayplan.planner.verify.order import Change, Order
 
@@ -27,6 +28,12 @@ class HostUsage:
     def free(self, name: str) -> int:
         """Return what is left of a resource class, which may be below 0."""
         cloud, host = self._cloud, self._host
+        if room := cloud.shared_room.get(name):
+            at = cloud.fleet.position[host.name]
+            if (pool := room.pool_of[at]) != UNSHARED:
+                own, left = int(room.own[at]), int(room.left[pool])
+                free = left if own < 0 else own + max(left, 0)
+                return free - self._claimed.get(name, 0)
         inventory = host.inventories.get(name)
         capacity = inventory.capacity if inventory else 0
         if name == INSTANCES:
@@ -73,7 +80,36 @@ def shortages(
     for host, found in by_host.items():
         usage = HostUsage(cloud, cloud.fleet[host])
         for name in usage.lacks_during(order, found):
-            yield f"{host} would be short of {name}"
+            if not cloud.fleet[host].sharing(name):
+                yield f"{host} would be short of {name}"
+    for name in cloud.shared_room:
+        yield from _pool_shortages(cloud, order, by_host, name)
+
+
+def _pool_shortages(
+    cloud: Cloud, order: Order, by_host: Mapping[str, list[Change]], name: str
+) -> Iterator[str]:
+    """All hosts of a sharing provider take from it, and give back to it."""
+    room, free = cloud.shared_room[name], dict[int, int]()
+    uses: dict[int, list[tuple[Step, int]]] = defaultdict(list)
+    for host, changes in by_host.items():
+        at = cloud.fleet.position[host]
+        if (pool := int(room.pool_of[at])) != UNSHARED:
+            own = [
+                (c.step, c.sign * c.resources.get(name, 0)) for c in changes
+            ]
+            most = sum(amount for _, amount in own if amount > 0)
+            free.setdefault(pool, int(room.left[pool]))
+            if most > room.own[at] > 0:
+                free[pool] += int(room.own[at])
+            if most > room.own[at]:
+                uses[pool] += own
+    for pool, found in uses.items():
+        if order.runs_out(free[pool], found):
+            names = " and ".join(
+                sorted(cloud.fleet.pools[name].providers[pool])
+            )
+            yield f"{names} would be short of {name}"
 
 
 class Requirements(NamedTuple):

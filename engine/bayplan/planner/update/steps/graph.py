@@ -81,8 +81,10 @@ class Graph:
         """Register a deferred removal, to run early if its room is needed."""
         for limit, code, _ in self._freed_amounts(slot, beside):
             self._removals[limit, code].append(removal)
-        for key in ((c, slot.host) for c in slot.resources) if slot else ():
-            self._removals[key].append(removal)
+        if self._room and slot and slot.host in self._position:
+            for name in slot.resources:
+                at = self._room.freed_at(name, self._position[slot.host])
+                self._removals[name, at].append(removal)
 
     def free(self, slot: Slot | None, beside: str | None, by: After) -> None:
         for limit, code, amount in self._freed_amounts(slot, beside):
@@ -96,7 +98,7 @@ class Graph:
             return []
         host = self._position[slot.host]
         for name, amount in slot.resources.items():
-            removals = self._removals[name, slot.host]
+            removals = self._removals[name, room.freed_at(name, host)]
             while removals and room.needs_freeing(name, amount, host):
                 removals.popleft()()
         takes = list(limits.on_host(limits.takes(slot), slot, beside))
