@@ -162,11 +162,12 @@ def programs_and_servers(results):
 
 
 @contextlib.contextmanager
-def cloud(results, release=None, python=None):
+def cloud(results, release=None, python=None, hardware=False):
     """A whole OpenStack for each worker. The logs are kept in `results`."""
     # LAB_HOME alone only says where a lab would be; `lab env` sets both.
     home = os.environ.get("LAB_BIN") and os.environ.get("LAB_HOME")
     wanted = not python and release in (None, os.environ.get("LAB_RELEASE"))
+    wanted &= hardware == bool(os.environ.get("LAB_CELL_DATABASES"))
     if home and wanted and _is_up(home):
         yield {}
         return
@@ -174,6 +175,7 @@ def cloud(results, release=None, python=None):
     suffix = f"-{release}" if release else ""
     homes = [HOMES / f"lab{number}{suffix}" for number in range(1, LABS + 1)]
     flags = ["--cinder"]
+    flags += ["--hardware", "--zones=1"] if hardware else []
     flags += [f"--release={release}"] if release else []
     flags += [f"--python={python}"] if python else []
     with own_labs(homes, results, True, *flags):

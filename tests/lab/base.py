@@ -30,34 +30,37 @@ class LabEngineTest(testtools.TestCase):
     # By default, each test has its own.
     region = None
     automation = ()
+    cloud = lab.Lab
 
     def setUp(self):
         super().setUp()
         self.useFixture(fixtures.FakeLogger())
-        self.lab = self.useFixture(lab.Lab())
+        self.lab = self.useFixture(self.cloud())
         self.nova = self.lab.admin.compute
         self.region = self.region or f"test-{uuid.uuid4().hex[:8]}"
         self.addCleanup(delete_queues, self.lab, self.region)
         folder = self.useFixture(fixtures.TempDir()).path
-        self.engine = self.useFixture(
-            EngineProcess(
-                DEFAULT={
-                    "transport_url": self.lab.transport_url,
-                    "region": self.region,
-                },
-                database={"connection": self.database()},
-                nova=self.lab.credentials(),
-                tracker={"sync_interval": 86_400},
-                executor={"probe_networks": "127.0.0.0/8"},
-                aggregates={"mirror": True},
-                automation=dict(self.automation),
-                events={"topics": f"{self.region}-events"},
-            )
-        )
+        self.engine = self.useFixture(EngineProcess(**self.sections()))
         self.files = f"{folder}/shop.json", f"{folder}/cloud.yaml"
         self.bus = self.useFixture(Bus(self.lab.transport_url))
         self.events = self.bus.listen("bayplan", f"{self.region}-events")
         self.engine.start()
+
+    def sections(self):
+        """Of the engine's configuration."""
+        return {
+            "DEFAULT": {
+                "transport_url": self.lab.transport_url,
+                "region": self.region,
+            },
+            "database": {"connection": self.database()},
+            "nova": self.lab.credentials(),
+            "tracker": {"sync_interval": 86_400},
+            "executor": {"probe_networks": "127.0.0.0/8"},
+            "aggregates": {"mirror": True},
+            "automation": dict(self.automation),
+            "events": {"topics": f"{self.region}-events"},
+        }
 
     def call(self, method, context=OPERATOR, **arguments):
         """With oslo.messaging alone."""

@@ -4,7 +4,12 @@ from .settings import CONF
 
 
 def option_lines(options):
-    return "".join(f"{key} = {value}\n" for key, value in options.items())
+    """A list is an option that is given once for each value."""
+    return "".join(
+        f"{key} = {each}\n"
+        for key, value in options.items()
+        for each in (value if isinstance(value, list) else [value])
+    )
 
 
 def write_ini(name, *layers):

@@ -158,7 +158,7 @@ def _openstack(settings):
             command("nova-compute", paths),
             env,
             ready_text="lab: serving RPC topic <compute>",
-            files=(*paths, SOURCE / "inside/virt/lab_host.py"),
+            files=(*paths, *sorted(SOURCE.glob("inside/virt/*.py"))),
         )
 
     def conductor(cell):

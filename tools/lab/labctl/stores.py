@@ -48,7 +48,7 @@ def _mariadb(s):
     (CONF / "mariadb-init.sql").write_text(
         f"CREATE USER IF NOT EXISTS lab@'{LOOPBACK}' "
         f"IDENTIFIED BY '{s.password}';\n"
-        f"GRANT ALL ON *.* TO lab@'{LOOPBACK}';\n"
+        f"GRANT ALL ON *.* TO lab@'{LOOPBACK}' WITH GRANT OPTION;\n"
         "CREATE DATABASE IF NOT EXISTS spare CHARACTER SET utf8mb4;\n"
         + "".join(
             f"CREATE DATABASE IF NOT EXISTS {name};\n"
