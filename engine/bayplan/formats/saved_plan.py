@@ -2,6 +2,7 @@
 
 from bayplan.formats import fields, step
 from bayplan.formats.fields import FieldError
+from bayplan.formats.hardware import claim
 from bayplan.model import plan
 from bayplan.model.plan import Outcome, Plan
 
@@ -37,6 +38,9 @@ def read(doc: object, source: str = "saved plan") -> Plan:
 def server(doc: object) -> plan.PlannedServer:
     found = fields.record(doc, _SERVER, "id", "flavor")
     found.setdefault("host", "")
+    # They follow from the hosts and the order, and are worked out again.
+    for key in claim.READERS:
+        found.pop(key, None)
     return plan.PlannedServer(**found)
 
 
@@ -65,6 +69,7 @@ _SERVER: fields.Readers = {
     "flavor": fields.text,
     "host": fields.text,
     "topology": fields.table(fields.text, fields.text),
+    **claim.READERS,
 }
 _DIFFERENCE: fields.Readers = {
     "name": fields.text,

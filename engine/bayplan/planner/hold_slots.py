@@ -7,7 +7,8 @@ from bayplan.model.plan import Plan, Way
 def slots(plan: Plan) -> tuple[Slot, ...]:
     """Return a slot for each server that the plan creates."""
     taken = (step.takes for step in plan.steps if step.takes)
-    return tuple(sorted(taken, key=lambda slot: slot.group))
+    # Those with a guest stay in their order of arrival.
+    return tuple(sorted(taken, key=lambda s: "" if s.guest else s.group))
 
 
 def only_adds(plan: Plan) -> bool:

@@ -20,6 +20,7 @@ from bayplan.model.plan import (
     Way,
 )
 from bayplan.model.plan_options import DEFAULT_OPTIONS, PlanOptions
+from bayplan.model.step import Step
 from bayplan.planner import (
     failing_hosts,
     fingerprint,
@@ -156,7 +157,7 @@ def _verified(cloud: Cloud, attempt: Attempt, options: PlanOptions) -> Plan:
     answer = _answer(
         request,
         Outcome.PLANNED if steps else Outcome.UNCHANGED,
-        servers=tuple(_end_state(request, pairs, dict(attempt.arrivals))),
+        servers=tuple(_end_state(request, pairs, steps)),
         steps=steps,
         changes=tuple(p.change() for p in pairs if p.way is not Way.NOTHING),
         reservations=tuple(resource_planning.reservations(pairs)),
@@ -180,19 +181,20 @@ def _verified(cloud: Cloud, attempt: Attempt, options: PlanOptions) -> Plan:
 
 
 def _end_state(
-    request: Request, pairs: Sequence[Pair], hosts: dict[Pair, str | None]
+    request: Request, pairs: Sequence[Pair], steps: Sequence[Step]
 ) -> Iterator[PlannedServer]:
+    taken = {step.server: step.takes for step in steps if step.takes}
     rank = {name: at for at, name in enumerate(request.deployment.groups)}
     placed = (pair for pair in pairs if pair.arrival or pair.stays)
     for pair in sorted(placed, key=lambda p: (rank[p.member.group], p.member)):
-        name = hosts.get(pair) or pair.host
+        slot = taken[str(pair.member)] if pair.arrival else pair.old
         flavor = pair.flavor
         if pair.server and pair.keeps_drifted("flavor"):
             flavor = pair.server.flavor
-        assert name and flavor
-        host = request.cloud.fleet[name]
+        assert slot and flavor
+        host = request.cloud.fleet[slot.host]
         yield PlannedServer(
-            str(pair.member), flavor.name, host.name, host.topology
+            str(pair.member), flavor.name, host.name, host.topology, slot.claim
         )
 
 

@@ -5,12 +5,13 @@ from collections.abc import Iterable
 
 from bayplan.model import scope
 from bayplan.model.cloud import Cloud
-from bayplan.model.deployment import Deployment
+from bayplan.model.deployment import Deployment, DeploymentKey
 from bayplan.model.errors import Conflict
 from bayplan.model.plan import Plan
 from bayplan.model.plan_options import PlanOptions
 from bayplan.model.step import Action, Step
 from bayplan.planner import unchecked, verify
+from bayplan.planner.verify import hardware
 
 _Signature = tuple[str, str, str, bool, bool]
 
@@ -46,7 +47,7 @@ def restore(
         if step.action is not Action.WAIT:
             full = alike[_signature(step)].pop()
         takes = full.takes and dataclasses.replace(
-            full.takes, host=step.host or ""
+            full.takes, host=step.host or "", claim=None
         )
         steps.append(
             dataclasses.replace(
@@ -56,6 +57,8 @@ def restore(
     plan = dataclasses.replace(
         fresh, servers=saved.servers, steps=tuple(steps)
     )
+    if cloud.fleet.knows_hardware:
+        plan = _with_claims(cloud, plan, fresh)
     # Its hosts and its order may differ from the fresh plan's.
     plan = unchecked.guarded(cloud, plan)
     if plan.undecided:
@@ -65,6 +68,31 @@ def restore(
     cloud, deployment = scope.narrowed(cloud, deployment, options.scope)
     shortfalls = verify.shortfalls(cloud, deployment, plan)
     return dataclasses.replace(plan, shortfalls=shortfalls)
+
+
+def _with_claims(cloud: Cloud, plan: Plan, fresh: Plan) -> Plan:
+    """Work out what Nova will choose, given the saved hosts and order."""
+    key = DeploymentKey(plan.project, plan.deployment)
+    cloud = dataclasses.replace(cloud, ledger=cloud.ledger.without_hold(key))
+    changes = hardware.by_host(cloud, hardware.stated(plan.steps))
+    given = {
+        change.step.id: claim
+        for host, chain in changes.items()
+        for change, claim in hardware.replay(cloud, host, chain)
+    }
+    steps, claims = [], {}
+    for step in plan.steps:
+        if step.takes:
+            claims[step.server] = claim = given.get(step.id)
+            takes = dataclasses.replace(step.takes, claim=claim)
+            step = dataclasses.replace(step, takes=takes)
+        steps.append(step)
+    had = {each.id: each.claim for each in fresh.servers}
+    servers = tuple(
+        dataclasses.replace(each, claim=claims.get(each.id, had.get(each.id)))
+        for each in plan.servers
+    )
+    return dataclasses.replace(plan, servers=servers, steps=tuple(steps))
 
 
 def _signature(step: Step) -> _Signature:

@@ -45,7 +45,9 @@ def of(cloud: Cloud, deployment: Deployment, plan: Plan) -> Cloud:
         server = _as_planned(cloud, deployment, member, old, move)
         if move and (slot := move.takes):
             draft.remove(server.key)
-            draft.allocate(planned.host, server.key, slot.resources)
+            draft.allocate(
+                planned.host, server.key, slot.resources, slot.claim
+            )
             if slot.server_group:
                 joined.setdefault(slot.server_group, set()).add(server.key)
         draft.confirm(server.key)

@@ -1,5 +1,6 @@
 """Tries to plan one selection of servers to delete, move and create."""
 
+import dataclasses
 from collections.abc import Iterator
 
 from bayplan.model.plan import Way
@@ -12,7 +13,7 @@ from bayplan.planner.refusal import explain
 from bayplan.planner.refusal.explain import Explanation
 from bayplan.planner.request import check_flavor, check_image
 from bayplan.planner.update import refusals
-from bayplan.planner.update.order import exhaustive, sequence
+from bayplan.planner.update.order import exhaustive, new_servers, sequence
 from bayplan.planner.update.order.limits import Limits
 from bayplan.planner.update.order.search_state import Arrival, SearchState
 from bayplan.planner.update.order.target_hosts import (
@@ -52,7 +53,7 @@ class Attempt:
         """Whether dropping like servers on other hosts might succeed."""
         if self.obstacle:
             return self.obstacle.code not in ("protected", "availability")
-        if self.unplaceable:
+        if self.unplaceable and not self.target.has_other_orders:
             open_to = map(self.target.open_to_group, self.target.arrivals)
             return any(hosts is not None for hosts in open_to)
         return not self._overruns
@@ -103,6 +104,9 @@ class Attempt:
     def _solve(self, problem: Problem) -> Layout | None:
         verdict = search.solve(problem, self._budget)
         self.impossible = self.unplaceable = verdict.impossible
+        if verdict.impossible and self.target.has_other_orders:
+            verdict = search.solve(_by_sums(problem), self._budget)
+            self.impossible = verdict.impossible
         return verdict.layout
 
     def _ordered(self, problem: Problem) -> list[Arrival] | None:
@@ -114,7 +118,7 @@ class Attempt:
         servers = zip(problem.amounts, layout, strict=True)
         if not problem.usage.fits_in_any_order(servers):
             return self._one_at_a_time(problem)
-        return [
+        arrivals = [
             Arrival(pair, hosts[host].name)
             for name in target.order
             for pair, host in zip(
@@ -123,6 +127,8 @@ class Attempt:
                 strict=True,
             )
         ]
+        ordered = new_servers.in_order(target, arrivals, self._budget)
+        return ordered or self._one_at_a_time(problem)
 
     def _one_at_a_time(self, problem: Problem) -> list[Arrival] | None:
         target, budget = self.target, self._budget
@@ -137,7 +143,8 @@ class Attempt:
                     return found
         if self.impossible or budget.quick:
             return None
-        verdict = exhaustive.search(target, self._state(), problem, budget)
+        state, end_state = self._state(), _by_sums(problem)
+        verdict = exhaustive.search(target, state, end_state, budget)
         self.impossible = verdict.impossible
         return verdict.arrivals
 
@@ -150,3 +157,8 @@ class Attempt:
     def _state(self) -> SearchState:
         assert self._limits and self._problem
         return SearchState(self.target, self._limits, self._problem)
+
+
+def _by_sums(problem: Problem) -> Problem:
+    needs = (dataclasses.replace(need, guest=None) for need in problem.needs)
+    return dataclasses.replace(problem, needs=tuple(needs))

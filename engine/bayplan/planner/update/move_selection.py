@@ -375,7 +375,8 @@ class _Ranking:
 
 def _position(pair: Pair) -> object:
     allocation = pair.old.resources.items() if pair.old else ()
-    place = pair.host, pair.zone, frozenset(allocation)
+    claim = pair.old and pair.old.claim
+    place = pair.host, pair.zone, frozenset(allocation), claim
     # What is attached to a server may keep it from being replaced.
     own = pair.member if pair.resource_diff.attached else None
     return place, pair.serving, pair.wanted_up, pair.migration, own

@@ -75,7 +75,7 @@ def decide(
     # Stop only those that have to be.
     needed = {
         pair.member
-        for pair, host in cold.arrivals
+        for pair, host, _ in cold.arrivals
         for each in barred.get(pair.member, ())
         if host and not each.passes[cloud.fleet.position[host]]
     }

@@ -33,7 +33,8 @@ class Arrival(NamedTuple):
     def as_change(self, project: str) -> Change:
         host, member = self.host.name, self.member
         new = Server("", member.name, self.flavor, host, (), project, member)
-        return Change(self.step, new, host, self.demand.resources, 1)
+        demand = self.demand
+        return Change(self.step, new, host, demand.resources, 1, demand.guest)
 
 
 class Effects:
@@ -137,7 +138,9 @@ class Effects:
     def _departures(self) -> Iterator[Change]:
         def leaves(step: Step, host: str, consumer: str) -> Change:
             amounts = self.cloud.allocations.get(host, {}).get(consumer, {})
-            return Change(step, self.server(step), host, amounts, -1)
+            claim = self.cloud.hardware_claim(host, consumer)
+            server = self.server(step)
+            return Change(step, server, host, amounts, -1, claim=claim)
 
         resizing: set[str | None] = set()
         for step in self.others:

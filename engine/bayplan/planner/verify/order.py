@@ -5,6 +5,8 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from bayplan.model.deployment import Deployment, Member
+from bayplan.model.hardware.claim import Claim
+from bayplan.model.hardware.guest import Guest
 from bayplan.model.plan import Plan
 from bayplan.model.resources import Amounts
 from bayplan.model.server import Server
@@ -29,6 +31,10 @@ class Change(NamedTuple):
     resources: Amounts
     # 1 for an arrival, and -1 for a departure.
     sign: int
+    # What an arrival asks of cells and devices, and what a departure frees.
+    # One that frees what an earlier step gave it has a guest and no claim.
+    guest: Guest | None = None
+    claim: Claim | None = None
 
 
 class Order:

@@ -163,6 +163,15 @@ class _EndState:
         for name, server in labelled:
             if flavors.get(name) not in (None, server.flavor.name):
                 yield f"{name} is listed with another flavor"
+        claims = {
+            name: self.cloud.hardware_claim(server.host, server.key)
+            for name, server in labelled
+        }
+        for step in (each.step for each in self.arrivals):
+            claims[step.server or ""] = step.takes and step.takes.claim
+        for each in self.plan.servers:
+            if each.claim and each.claim != claims.get(each.id):
+                yield f"{each.id} is listed with other cells or devices"
         wanted = deployment.groups
         for name in sorted(wanted.keys() | self._servers.keys()):
             count = len(self._servers[name])

@@ -217,7 +217,7 @@ class RuleInstance:
         entered = Counter(map(self._side, there))
         leaving = []
         in_order = sorted(changes, key=lambda each: each.step.id)
-        for step, server, _, _, sign in in_order:
+        for step, server, _, _, sign, *_ in in_order:
             own = self._side(self.group_of(server))
             if sign < 0:
                 leaving.append((own, step))

@@ -11,7 +11,7 @@ from bayplan.model.resources import GROUP_MEMBERS, Amounts, added
 from bayplan.model.rule import AT_THE_END
 from bayplan.model.server import Server
 from bayplan.model.step import Action, Step
-from bayplan.planner.verify import fit
+from bayplan.planner.verify import fit, hardware
 from bayplan.planner.verify.effects import Arrival, Effects
 from bayplan.planner.verify.order import Change, Order
 from bayplan.planner.verify.rules import RuleInstance
@@ -37,6 +37,7 @@ class Transitions:
     def faults(self) -> Iterator[str]:
         changes = [*self._effects.entries, *self._effects.departures]
         yield from fit.shortages(self._cloud, self._order, changes)
+        yield from hardware.faults(self._cloud, self._order, changes)
         yield from self._quota()
         yield from self._server_group_sizes()
         # If nothing leaves, the check of the end state covers every moment.
@@ -54,7 +55,7 @@ class Transitions:
             for name, amount in self._charges(arrival)[0].items():
                 uses[name].append((arrival.step, amount))
         # A resize to a smaller flavor frees quota once it is confirmed.
-        for step, server, host, _, _ in self._effects.departures:
+        for step, server, host, *_ in self._effects.departures:
             move = self._arrivals.get(step.server)
             if move and move.server is server and host == server.hosts[0]:
                 for name, amount in self._charges(move)[1].items():

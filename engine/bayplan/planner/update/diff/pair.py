@@ -9,6 +9,7 @@ from typing import Self
 from bayplan.model.deployment import Group, Member, RunState, Strategy
 from bayplan.model.flavor import Flavor
 from bayplan.model.guards import Operation
+from bayplan.model.hardware.claim import Claim
 from bayplan.model.ledger import Kept, Slot
 from bayplan.model.plan import Difference, Drift, ServerChange, Status, Way
 from bayplan.model.project_resources import NOTHING, MemberResources
@@ -256,6 +257,13 @@ class Pair:
             return Operation.RESIZE
         live = self.wanted_up and not self.moves_cold
         return Operation.LIVE_MIGRATION if live else Operation.COLD_MIGRATION
+
+    @property
+    def live_claim(self) -> Claim | None:
+        """Its cells and devices, if it leaves them by live migration."""
+        migrates = self.arrival is Action.MIGRATE
+        live = migrates and self.operation is Operation.LIVE_MIGRATION
+        return self.old.claim if self.old and live else None
 
     def differs(self, name: str) -> bool:
         return any(each.name == name for each in self.differences)

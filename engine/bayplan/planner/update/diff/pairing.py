@@ -381,6 +381,7 @@ class _Pairing:
 
     def _slot(self, server: Server, host: str, consumer: str) -> Slot:
         assert server.member
+        claim = self._cloud.hardware_claim(host, consumer)
         return Slot(
             server.member.group,
             host,
@@ -388,6 +389,8 @@ class _Pairing:
             self._cloud.allocations.get(host, {}).get(consumer, {}),
             {},
             self._nova_groups.get(server.key),
+            claim and self._cloud.demand_of(server).guest,
+            claim,
         )
 
     @functools.cached_property

@@ -29,14 +29,40 @@ class OrderResult(NamedTuple):
 def search(
     target: TargetState, state: SearchState, problem: Problem, budget: Budget
 ) -> OrderResult:
+    """`problem` judges the end state by sums and rules alone."""
+    result = _search(target, state, problem, budget, steering=False)
+    if result.impossible and target.has_other_orders:
+        # An original that stays a little longer can change Nova's choice.
+        return _search(target, state, problem, budget, steering=True)
+    return result
+
+
+def _search(
+    target: TargetState,
+    state: SearchState,
+    problem: Problem,
+    budget: Budget,
+    steering: bool,
+) -> OrderResult:
     fleet, end_state = target.now.cloud.fleet, PartialLayout(problem)
     pairs = [pair for name in target.order for pair in target.arrivals[name]]
     waiting, work = set(pairs), _WORK + len(pairs)
 
-    kinds = _kinds(pairs)
+    kinds = _kinds(target, pairs)
 
     def status(pair: Pair) -> tuple[int, bool]:
         return kinds[pair], pair in state.deleted[pair.member.group]
+
+    def onto(pair: Pair, host: int) -> Iterator[Arrival]:
+        name = fleet.hosts[host].name
+        if not steering:
+            if state.fits(pair, host):
+                yield Arrival(pair, name)
+            return
+        for kept in state.ways_to_fit(pair, host):
+            budget.check()
+            if kept is not None:
+                yield Arrival(pair, name, kept)
 
     def options() -> Iterator[Arrival]:
         nonlocal work
@@ -53,7 +79,7 @@ def search(
                 group = target.number[pair.member.group]
                 able = state.hosts_for(pair) & end_state.hosts_for(group)
                 for host in np.flatnonzero(able).tolist():
-                    yield Arrival(pair, fleet.hosts[host].name)
+                    yield from onto(pair, host)
             if state.may_delete_first(pair):
                 yield Arrival(pair, None)
 
@@ -63,7 +89,7 @@ def search(
             end_state.put(group, fleet.position[arrival.host], sign)
             (waiting.remove if sign > 0 else waiting.add)(arrival.pair)
 
-    seen: set[frozenset[object]] = set()
+    seen: set[object] = set()
     taken: list[object] = []
     path = [options()]
     while path and work > 0:
@@ -77,11 +103,17 @@ def search(
         work -= 1 + len(state.sequence) // 20
         allocation = state.allocation(arrival).items()
         move = status(arrival.pair), arrival.host, *allocation
-        if (layout := frozenset(Counter([*taken, move]).items())) in seen:
+        layout = frozenset(Counter([*taken, move]).items())
+        if layout in seen:
             continue
-        seen.add(layout)
-        taken.append(move)
         state.take(arrival)
+        # With cells and devices, the same steps in another order may differ.
+        key = (layout, cells) if (cells := state.hardware()) else layout
+        if key in seen:
+            state.undo()
+            continue
+        seen.add(key)
+        taken.append(move)
         count(arrival, 1)
         if not waiting and end_state.holds():
             return OrderResult(state.sequence)
@@ -89,7 +121,7 @@ def search(
     return OrderResult(impossible=not path)
 
 
-def _kinds(pairs: Sequence[Pair]) -> dict[Pair, int]:
+def _kinds(target: TargetState, pairs: Sequence[Pair]) -> dict[Pair, int]:
     """Give one number to servers that are interchangeable in an order."""
     numbers: dict[object, int] = {}
     kinds = {}
@@ -101,6 +133,7 @@ def _kinds(pairs: Sequence[Pair]) -> dict[Pair, int]:
             pair.member.group,
             repr((pair.old, own)),
             pair.built_from,
+            target.guest(pair),
             facts,
             stops,
         )

@@ -92,9 +92,11 @@ def _shared(kinds: Sequence[Wanted]) -> Wanted:
         name: min(each.resources.get(name, 0) for each in demands)
         for name in first.demand.resources
     }
+    guests = {each.guest for each in demands}
     demand = dataclasses.replace(
         first.demand,
         resources={name: n for name, n in least.items() if n},
+        guest=first.demand.guest if len(guests) == 1 else None,
         required_traits=frozenset.intersection(
             *(each.required_traits for each in demands)
         ),

@@ -6,15 +6,20 @@ decides later whether it really has to go so soon.
 
 import functools
 from collections import Counter
+from collections.abc import Hashable, Iterable, Iterator
 from typing import NamedTuple
 
 from bayplan.model.deployment import Percent, Strategy
+from bayplan.model.hardware.guest import Guest
 from bayplan.model.ledger import Slot
-from bayplan.model.resources import Amounts
+from bayplan.model.resources import Amounts, added
 from bayplan.model.step import Action
+from bayplan.planner.fit import misfit
 from bayplan.planner.fit.columns import Mask
 from bayplan.planner.placement.problem import Problem
 from bayplan.planner.update.diff.pair import Pair
+from bayplan.planner.update.order import host_hardware
+from bayplan.planner.update.order.host_hardware import EFFORT, HostHardware
 from bayplan.planner.update.order.limits import Limits
 from bayplan.planner.update.order.target_state import TargetState
 
@@ -23,6 +28,8 @@ class Arrival(NamedTuple):
     pair: Pair
     # Where it arrives. None deletes the original ahead of its replacement.
     host: str | None
+    # Originals there that could have gone, and stay to steer Nova's choice.
+    kept: tuple[Slot, ...] = ()
 
 
 def in_flight(pair: Pair) -> int:
@@ -72,8 +79,15 @@ class SearchState:
         # By group: the originals that are gone, ahead of their replacements.
         self.deleted: dict[str, set[Pair]] = {name: set() for name in needs}
         self.sequence: list[Arrival] = []
+        # The hosts whose cells or devices have changed, and for each step
+        # what it has replaced there.
+        self._hardware: dict[int, HostHardware] = {}
+        self._replaced: list[dict[int, HostHardware | None]] = [{}]
+        self._originals: dict[str, list[Pair]] = {}
         for pair in target.pairs:
             self._free(pair.confirmed, None, 1)
+            if pair.arrival and pair.old and pair.old.claim:
+                self._originals.setdefault(pair.old.host, []).append(pair)
             if not pair.arrival:
                 self._free(pair.holding if pair.ends else None, None, 1)
                 self._slack[pair.member.group] += pair.recovers
@@ -108,7 +122,7 @@ class SearchState:
         return pair.deletes_first and pair not in deleted
 
     def hosts_for(self, pair: Pair) -> Mask:
-        """Return the hosts that could take a server at this moment."""
+        """Return the hosts that could take a server now, if it `fits`."""
         passes = self._allowed[pair.member.group].copy()
         if (own := self._target.open_to(pair)) is not None:
             passes &= own
@@ -118,13 +132,86 @@ class SearchState:
             passes &= able
         return passes
 
+    def fits(self, pair: Pair, host: int) -> bool:
+        """Say whether a host has the cells and devices at this moment."""
+        if not (guest := self._guest(pair, host)):
+            return True
+        emptied = self._host(host).keeping()
+        return emptied.claim_for(guest, pair.live_claim) is not None
+
+    def leaves_room(self, pair: Pair, host: int, rest: Iterable[Pair]) -> bool:
+        """Say whether the rest could follow one that fits, in some order."""
+        if not (guest := self._guest(pair, host)):
+            return True
+        counts = Counter(filter(None, map(self._target.guest, rest)))
+        name = self._target.now.cloud.fleet.hosts[host].name
+        leaving = self._originals.get(name, [])
+        if leaving:
+            begun = {each.pair for each in self.sequence}
+            leaving = [each for each in leaving if each not in begun]
+        state = self._host(host).keeping().after(guest).state
+        if not self._target.hands_off:
+            slots = (each.old for each in leaving if each.old)
+            state = host_hardware.without(state, slots)
+        order = state.order(list(counts), list(counts.values()), (), EFFORT)
+        return not order.impossible
+
+    def ways_to_fit(
+        self, pair: Pair, host: int
+    ) -> Iterator[tuple[Slot, ...] | None]:
+        """Yield the most originals that can stay, for each choice of Nova's.
+
+        None stands for a set that was tried, and gives nothing new.
+        """
+        if not (guest := self._guest(pair, host)):
+            yield ()
+            return
+        here, demand = self._host(host), self._target.slot(pair, "").resources
+        found: dict[Hashable, list[set[int]]] = {}
+        for kept in here.subsets():
+            room = functools.reduce(added, (s.resources for s in kept), demand)
+            room = {name: room[name] for name in demand}
+            then, ids = here.keeping(kept), set(map(id, kept))
+            if not self._usage.fits_on(room, host) or not then.claim_for(
+                guest, pair.live_claim
+            ):
+                yield None
+                continue
+            end = then.after(guest).keeping().summary()
+            larger = found.setdefault(end, [])
+            yield None if any(ids <= each for each in larger) else kept
+            larger.append(ids)
+
+    def hardware(self) -> Hashable:
+        """Return what the order so far has made of cells and devices."""
+        changed = self._hardware.items()
+        return frozenset((at, host.summary()) for at, host in changed)
+
+    def _guest(self, pair: Pair, host: int) -> Guest | None:
+        known = self._target.now.cloud.fleet.hosts[host].hardware
+        return self._target.guest(pair) if known else None
+
+    def _host(self, at: int) -> HostHardware:
+        return self._hardware.get(at) or HostHardware(self._usage.hardware(at))
+
+    def _set_host(self, at: int, host: HostHardware) -> None:
+        self._replaced[-1].setdefault(at, self._hardware.get(at))
+        self._hardware[at] = host
+
     def limits(self, pair: Pair) -> list[tuple[str, Mask]]:
         """Return what a server needs, each with the hosts that have it."""
         slot = self._target.slot(pair, "")
-        return [
+        found = [
             (name, self._usage.fits({name: amount}))
             for name, amount in slot.resources.items()
         ] + self._other_limits(pair, slot)
+        if slot.guest:
+            hosts = self.hosts_for(pair)
+            filters = misfit.filters(
+                lambda at: self._host(at).keeping().state, hosts, slot.guest
+            )
+            found += ((f.cause or "", f.passes & hosts) for f in filters)
+        return found
 
     def _other_limits(self, pair: Pair, slot: Slot) -> list[tuple[str, Mask]]:
         found = []
@@ -149,6 +236,11 @@ class SearchState:
     def take(self, arrival: Arrival) -> None:
         self._allocations[arrival.pair] = self.allocation(arrival)
         self.sequence.append(arrival)
+        self._replaced.append({})
+        at = self._limits.position.get(arrival.host or "")
+        if at is not None and (guest := self._guest(arrival.pair, at)):
+            host = self._host(at).keeping(arrival.kept)
+            self._set_host(at, host.after(guest))
         self._apply(arrival, 1)
         deleted = self.deleted[arrival.pair.member.group]
         if arrival.host is None:
@@ -158,7 +250,10 @@ class SearchState:
 
     def undo(self) -> None:
         arrival = self.sequence.pop()
-        pair, host = arrival
+        pair, host, _ = arrival
+        for at, before in self._replaced.pop().items():
+            del self._hardware[at]
+            self._hardware |= {at: before} if before else {}
         deleted = self.deleted[pair.member.group]
         if host is None:
             deleted.remove(pair)
@@ -167,7 +262,7 @@ class SearchState:
         self._apply(arrival, -1)
 
     def _apply(self, arrival: Arrival, sign: int) -> None:
-        pair, host = arrival
+        pair, host, _ = arrival
         name = pair.member.group
         if host is None:
             self._free(pair.holding, None, sign)
@@ -191,6 +286,9 @@ class SearchState:
             limits = self._limits
             if (at := limits.position.get(slot.host)) is not None:
                 self._usage.claim(slot.resources, at, -sign)
+                if slot.claim and sign > 0:
+                    state, spare = self._host(at)
+                    self._set_host(at, HostHardware(state, (*spare, slot)))
             frees = limits.on_host(limits.frees(slot), slot, beside)
             for limit, code, amount in frees:
                 self._left(limit)[code] += sign * amount

@@ -1,5 +1,7 @@
 """An order for the arrivals, found by taking the next one that can go."""
 
+import functools
+
 from bayplan.model.fleet import ZONE
 from bayplan.planner.budget import Budget
 from bayplan.planner.update.diff.pair import Pair
@@ -31,8 +33,27 @@ def find(
             pair.member.number,
         )
 
-    def arrive(pair: Pair, keep_soft: bool) -> bool:
-        if not target_hosts.redirect(pair, state.hosts_for(pair), keep_soft):
+    def leaves_room(pair: Pair, host: int) -> bool:
+        return state.leaves_room(
+            pair, host, target_hosts.others_on(host, pair)
+        )
+
+    def arrive(pair: Pair, keep_soft: bool) -> bool | None:
+        """Return None if it fits, but others must reach its host first."""
+        own, open_now = target_hosts.host_of[pair], state.hosts_for(pair)
+
+        @functools.cache
+        def fits(host: int) -> bool:
+            return state.fits(pair, host) and leaves_room(pair, host)
+
+        if (
+            keep_soft
+            and open_now[own]
+            and not fits(own)
+            and state.fits(pair, own)
+        ):
+            return None
+        if not target_hosts.redirect(pair, open_now, fits, keep_soft):
             return False
         state.take(Arrival(pair, hosts[target_hosts.arrive(pair)].name))
         return True
@@ -41,8 +62,10 @@ def find(
         budget.check()
         if not state.may_begin(pair):
             return False
-        if not state.must_delete_first(pair) and arrive(pair, keep_soft):
-            return True
+        if not state.must_delete_first(pair) and (
+            (arrived := arrive(pair, keep_soft)) is not False
+        ):
+            return bool(arrived)
         if not state.may_delete_first(pair):
             return False
         state.take(Arrival(pair, None))

@@ -1,7 +1,7 @@
 """The host that each arriving server of an update is to end on."""
 
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
@@ -65,36 +65,65 @@ class TargetHosts:
             for pair, host in self._matched(pairs, layout[group], levels):
                 self._assign(pair, host)
 
-    def redirect(self, pair: Pair, open_now: Mask, keep_soft: bool) -> bool:
-        """Assign a server one of these hosts, if the end stays valid."""
+    def others_on(self, host: int, pair: Pair) -> Iterator[Pair]:
+        """Yield the servers that would follow one, if it went to a host."""
+        for group, expected in self._expected.items():
+            there = expected.get(host, [])
+            if group == self._group(pair):
+                rest = [each for each in there if each is not pair]
+                # It would take the place of the last.
+                there = rest if pair in there else rest[:-1]
+            yield from there
+
+    def redirect(
+        self,
+        pair: Pair,
+        open_now: Mask,
+        fits: Callable[[int], bool],
+        keep_soft: bool,
+    ) -> bool:
+        """Assign a server one of these hosts, if the end stays valid.
+
+        The host must also pass `fits`, which is too slow to ask of them all.
+        """
         group, own = self._group(pair), self.host_of[pair]
-        if open_now[own]:
+        if open_now[own] and fits(own):
             return True
         expected = self._expected[group]
         for host in np.flatnonzero(open_now).tolist():
-            if host in expected:
+            if host in expected and fits(host):
                 other = expected[host][-1]
                 self._withdraw(other)
                 self._withdraw(pair)
                 self._assign(other, own)
                 self._assign(pair, host)
                 return True
-        return bool(open_now.any()) and self._swap(pair, open_now, keep_soft)
+        return bool(open_now.any()) and self._swap(
+            pair, open_now, fits, keep_soft
+        )
 
     def arrive(self, pair: Pair) -> int:
         host = self._withdraw(pair)
         self._end_state.put(self._group(pair), host)
         return host
 
-    def _swap(self, pair: Pair, open_now: Mask, keep_soft: bool) -> bool:
+    def _swap(
+        self,
+        pair: Pair,
+        open_now: Mask,
+        fits: Callable[[int], bool],
+        keep_soft: bool,
+    ) -> bool:
         group, end_state = self._group(pair), self._end_state
         own = self._withdraw(pair)
         prices = end_state.prices(group)
         able = open_now & end_state.hosts_for(group)
         if keep_soft:
             able &= prices <= prices[own]
-        if len(hosts := np.flatnonzero(able)):
-            self._assign(pair, int(hosts[prices[hosts].argmin()]))
+        hosts = np.flatnonzero(able)
+        ranked = map(int, hosts[prices[hosts].argsort(kind="stable")])
+        if (best := next(filter(fits, ranked), None)) is not None:
+            self._assign(pair, best)
             if end_state.holds(group):
                 return True
             self._withdraw(pair)

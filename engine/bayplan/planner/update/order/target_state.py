@@ -11,6 +11,7 @@ from bayplan.model.deployment import Member, Strategy
 from bayplan.model.draft import Draft
 from bayplan.model.flavor import Demand
 from bayplan.model.fleet import ZONE, HostState
+from bayplan.model.hardware.guest import Guest
 from bayplan.model.ledger import Slot
 from bayplan.model.plan_options import PlanOptions
 from bayplan.model.policy import QuotaDriver
@@ -63,7 +64,11 @@ class TargetState:
         # Whether any room, quota or rule waits for a server to leave.
         self.frees = cloud is not now.cloud
         if hands_off:
-            cloud = dataclasses.replace(cloud, used=now.cloud.used)
+            cloud = dataclasses.replace(
+                cloud,
+                used=now.cloud.used,
+                hardware_claims=now.cloud.hardware_claims,
+            )
         self._images = {
             name: OwnImages(
                 now.cloud,
@@ -111,6 +116,31 @@ class TargetState:
             demand.resources,
             charge,
             wanted.server_group.id if wanted.server_group else None,
+            demand.guest,
+        )
+
+    def guest(self, pair: Pair) -> Guest | None:
+        return self._demand(pair).guest
+
+    @functools.cached_property
+    def has_other_orders(self) -> bool:
+        """Whether servers might reach cells that `request` has no order for.
+
+        Nova's choice also depends on the servers that have yet to leave.
+        """
+        guests = {p: self.guest(p) for p in self.pairs if p.arrival}
+        groups = self.request.groups
+        left = (
+            slot
+            for pair in self.pairs
+            for slot in (None if pair.stays else pair.old, pair.residue)
+        )
+        return any(guests.values()) and (
+            (not self.hands_off and any(s and s.claim for s in left))
+            or any(
+                guest != groups[pair.member.group].demand.guest
+                for pair, guest in guests.items()
+            )
         )
 
     def vacated(self, pair: Pair) -> Slot | None:

@@ -3,14 +3,16 @@
 import dataclasses
 import functools
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
+from bayplan.model.hardware.claim import Claim
 from bayplan.model.ledger import Slot
 from bayplan.model.step import Action, Step
 from bayplan.planner.fit.pools import HostPools, Pool
 from bayplan.planner.update.diff.pair import Pair
 from bayplan.planner.update.order.limits import Limit, Limits
+from bayplan.planner.update.steps.host_chains import HostChains
 
 # Above this many edges between two sets of steps, a WAIT step joins them.
 _MAX_EDGES = 400
@@ -21,11 +23,11 @@ Removal = Callable[[], object]
 
 
 class Graph:
-    """`limits` is None where servers may arrive in any order."""
+    """`limits` is None where no arrival needs what a step frees."""
 
-    def __init__(self, limits: Limits | None) -> None:
+    def __init__(self, limits: Limits | None, chains: HostChains) -> None:
         self.steps: list[Step] = []
-        self._limits = limits
+        self._limits, self._chains = limits, chains
         self._position = limits.position if limits else {}
         self._room = HostPools(limits.usage, Pool) if limits else None
         self._pool = functools.cache(
@@ -48,6 +50,13 @@ class Graph:
             slots = filter(None, map(more.get, ("takes", "frees")))
             hosts = [at[slot.host] for slot in slots if slot.host in at]
             after = *after, *self._room.enqueue(number, hosts)
+        if takes := more.get("takes"):
+            after = *after, *self._chains.last(takes)
+            more["takes"] = self._chains.arrive(takes, pair.live_claim, number)
+        # No arrival follows a final step, and no rollback undoes it.
+        if (frees := more.get("frees")) and not more.get("final"):
+            after = *after, *self._chains.last(frees)
+            self._chains.leave(frees, number)
         edges = tuple(sorted(set(after)))
         step = Step(
             number, action, str(pair.member), host, edges, reason, **more
@@ -79,6 +88,7 @@ class Graph:
         self, slot: Slot | None, beside: str | None, removal: Removal
     ) -> None:
         """Register a deferred removal, to run early if its room is needed."""
+        self._chains.offer(slot, removal)
         for limit, code, _ in self._freed_amounts(slot, beside):
             self._removals[limit, code].append(removal)
         if self._room and slot and slot.host in self._position:
@@ -92,10 +102,18 @@ class Graph:
         if self._room and slot and slot.host in self._position:
             self._room.give(slot.resources, self._position[slot.host], by[0])
 
-    def make_room(self, slot: Slot, beside: str | None) -> list[int]:
+    def make_room(
+        self,
+        slot: Slot,
+        beside: str | None,
+        live: Claim | None,
+        kept: Sequence[Slot],
+    ) -> list[int]:
         """Take what an arrival needs, and return the steps that free it."""
         if not (limits := self._limits) or not (room := self._room):
             return []
+        # Cells come first, since only some originals free the right ones.
+        self._chains.make_room(slot, live, kept)
         host = self._position[slot.host]
         for name, amount in slot.resources.items():
             removals = self._removals[name, room.freed_at(name, host)]
@@ -108,7 +126,7 @@ class Graph:
         givers = list(room.take(slot.resources, host))
         for limit, code, amount in takes:
             givers += self._pool(limit, code).take(amount)
-        return givers
+        return [*givers, *self._chains.last(slot)]
 
     def _freed_amounts(
         self, slot: Slot | None, beside: str | None

@@ -19,6 +19,7 @@ from bayplan.planner.update.order.limits import Limits
 from bayplan.planner.update.order.search_state import Arrival
 from bayplan.planner.update.order.target_state import TargetState
 from bayplan.planner.update.steps.graph import After, Graph
+from bayplan.planner.update.steps.host_chains import HostChains
 from bayplan.planner.update.steps.server_steps import Deferred, ServerSteps
 
 
@@ -27,11 +28,19 @@ def steps(
     limits: Limits | None,
     arrivals: Sequence[Arrival],
     options: PlanOptions,
-) -> tuple[Step, ...]:
-    builder = _GraphBuilder(target, Graph(limits), options)
-    for arrival in arrivals:
-        builder.add_arrival(arrival)
-    return builder.finish()
+) -> tuple[Step, ...] | None:
+    """Return None if the order counts on an original that has to go."""
+    strict: set[str] = set()
+    while True:
+        chains = HostChains(target.now.cloud, strict)
+        builder = _GraphBuilder(target, Graph(limits, chains), options)
+        for arrival in arrivals:
+            builder.add_arrival(arrival)
+        if not chains.failed:
+            return builder.finish()
+        if chains.failed <= strict:
+            return None
+        strict |= chains.failed
 
 
 class _GroupPacer:
@@ -120,7 +129,7 @@ class _GraphBuilder:
         )
 
     def add_arrival(self, arrival: Arrival) -> None:
-        pair, host = arrival
+        pair, host, kept = arrival
         pacer, chain = self._start_group(pair.member.group), self._chains[pair]
         deleted_first = host is None or pair in self._deleted_first
         stops = pair.interrupted or (
@@ -136,7 +145,7 @@ class _GraphBuilder:
             self._deleted_first.add(pair)
             chain.delete_first(after)
         else:
-            chain.change(after, host)
+            chain.change(after, host, kept)
             pacer.end(pair, chain.last, stops)
 
     def finish(self) -> tuple[Step, ...]:

@@ -1,13 +1,14 @@
 """Which steps one server goes through, and in what order."""
 
 import dataclasses
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 
 from bayplan.model import guards
 from bayplan.model.attachments import Kind, merged, of_kind
 from bayplan.model.deployment import RunState
 from bayplan.model.fleet import ZONE
 from bayplan.model.guards import Operation
+from bayplan.model.ledger import Slot
 from bayplan.model.plan import Way
 from bayplan.model.plan_options import PlanOptions
 from bayplan.model.project_resources import NOTHING
@@ -37,6 +38,8 @@ class ServerSteps(StepBuilder):
     ) -> None:
         super().__init__(graph, target, options, pair)
         self._defer = defer
+        # As in Arrival.
+        self._kept: Sequence[Slot] = ()
         self._resources = ResourceSteps(graph, pair)
         self._pending_confirm: Deferred | None = None
         if pair.server and pair.server.state == "resized":
@@ -54,10 +57,12 @@ class ServerSteps(StepBuilder):
         self._drain()
         self._delete((), False, None)
 
-    def change(self, after: Iterable[int], host: str | None) -> None:
+    def change(
+        self, after: Iterable[int], host: str | None, kept: Sequence[Slot] = ()
+    ) -> None:
         """Bring the server to its specification, on this host if it moves."""
         pair = self._pair
-        self.last = (*self.last, *after)
+        self.last, self._kept = (*self.last, *after), kept
         self.last = self._resources.create(self.last, self._zone(host))
         if pair.arrival is Action.CREATE:
             assert host
@@ -123,10 +128,18 @@ class ServerSteps(StepBuilder):
         self._release_resources()
         return removal
 
+    def _make_room(self, host: str) -> Slot:
+        takes, live = (
+            self._target.slot(self._pair, host),
+            self._pair.live_claim,
+        )
+        after = self._graph.make_room(takes, self._host, live, self._kept)
+        self.last += tuple(after)
+        return takes
+
     def _create(self, host: str) -> None:
         pair, graph = self._pair, self._graph
-        takes = self._target.slot(pair, host)
-        self.last += tuple(graph.make_room(takes, self._host))
+        takes = self._make_room(host)
         if pair.stops_first and self._now:
             self._stop()
             early = tuple(
@@ -178,9 +191,7 @@ class ServerSteps(StepBuilder):
     def _move(self, host: str) -> None:
         pair, graph, source = self._pair, self._graph, self._host
         assert pair.spec and pair.flavor and pair.server
-        takes = self._target.slot(pair, host)
-        frees = self._target.vacated(pair)
-        self.last += tuple(graph.make_room(takes, source))
+        takes, frees = self._make_room(host), self._target.vacated(pair)
         self._host = host
         if pair.arrival is Action.MIGRATE:
             self._do(
