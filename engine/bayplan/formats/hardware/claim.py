@@ -4,6 +4,7 @@ from bayplan.formats import Doc, fields, filled
 from bayplan.formats.hardware import values
 from bayplan.model.hardware import cpu_sets
 from bayplan.model.hardware.claim import CellClaim, Claim
+from bayplan.model.hardware.fit import NO_SIZE
 
 
 def summary(claim: Claim | None) -> Doc:
@@ -20,7 +21,7 @@ def write(claim: Claim) -> Doc:
                 "ram_mb": cell.ram_mb,
                 "shared": cell.shared,
                 "idle": cpu_sets.write(cell.idle),
-                "page_left_open": cell.page_kb == 0,
+                "page_left_open": cell.page_kb == NO_SIZE,
             }
         )
         for cell in claim.cells
@@ -46,7 +47,7 @@ def _chosen(cell: CellClaim) -> Doc:
 def _cell(doc: object) -> CellClaim:
     found = fields.record(doc, _CELL, "cell")
     left_open = found.pop("page_left_open", False)
-    page_kb = found.pop("page", 0 if left_open else None)
+    page_kb = found.pop("page", NO_SIZE if left_open else None)
     return CellClaim(page_kb=page_kb, **found)
 
 

@@ -142,11 +142,15 @@ def _completed(
 ) -> Iterator[CellClaim]:
     for at, (wanted, given) in enumerate(zip(guest.cells, cells, strict=True)):
         cell = _cell(hardware, given)
-        if len(given.pinned) != wanted.pinned:
+        # Nova may leave one cell of several without its pins or page size.
+        skipped = not given.pinned and any(each.pinned for each in cells)
+        if len(given.pinned) != wanted.pinned and not skipped:
             problem = f"must be {wanted.pinned} of the cell's CPUs"
             raise FieldError(problem, "cells", at, "pinned")
         if guest.page and given.page_kb is None:
             sizes = fit.page_sizes(cell, guest.page)
+            if any(each.page_kb for each in cells):
+                sizes = [fit.NO_SIZE]
             if len(sizes) != 1:
                 raise FieldError("is required", "cells", at, "page")
             given = given._replace(page_kb=sizes[0])

@@ -17,7 +17,7 @@ from bayplan.model.hardware.host import Cell, Hardware
 
 _HostCell = tuple[Cell, CellUsage]
 # Stands for a page size that Nova has left open, and so counts against none.
-_NO_SIZE = 0
+NO_SIZE = 0
 
 
 class Ratios(NamedTuple):
@@ -113,7 +113,7 @@ class _CellSearch:
                 pinned,
                 emulator,
                 idle,
-                _NO_SIZE if isinstance(page, PageSize) else page,
+                NO_SIZE if isinstance(page, PageSize) else page,
             )
             if not claim.cpus <= used.free_cpus(cell):
                 return ()

@@ -20,7 +20,8 @@ def choose(
 ) -> Pins | None:
     if count + emulator > len(free):
         return None
-    # Nova takes a core's threads in the order of Python's sets, as this does.
+    # Nova too takes a core's threads in the order of a Python set. That is
+    # certain only if their numbers differ modulo 8, but no fit depends on it.
     cores = [list(left) for core in cell.siblings if (left := core & free)]
     pinned = _pinned(cell, cores, count, policy)
     if pinned is None or not emulator:
