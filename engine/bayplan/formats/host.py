@@ -1,6 +1,7 @@
 """Hosts as JSON, for listings."""
 
-from bayplan.formats import Doc
+from bayplan.formats import Doc, filled
+from bayplan.formats.hardware import claim, load
 from bayplan.model.cloud import Cloud
 from bayplan.model.fleet import Host
 
@@ -22,6 +23,7 @@ def write(cloud: Cloud, host: Host) -> Doc:
             name: held.get(name, {}).get(host.name, 0) for name in classes
         },
         "servers": len(cloud.residents.get(host.name, ())),
+        **filled({"cells": load.write(cloud, host.name)}),
     }
 
 
@@ -36,6 +38,7 @@ def write_in_full(cloud: Cloud, host: Host) -> Doc:
             "server": server and server.label,
             "project": server and server.project,
             "resources": dict(allocations.get(key, {})),
+            **claim.summary(cloud.hardware_claim(host.name, key)),
         }
         consumers.append(consumer)
     return write(cloud, host) | {
@@ -43,4 +46,5 @@ def write_in_full(cloud: Cloud, host: Host) -> Doc:
         "traits": sorted(host.traits),
         "aggregates": [a.name for a in cloud.fleet.aggregates_of(host.name)],
         "consumers": consumers,
+        **filled({"inferred": host.hardware and not host.hardware.exact}),
     }

@@ -153,6 +153,8 @@ class Host(TypedDict):
     used: dict[str, int]
     held: dict[str, int]
     servers: int
+    # Present if it is known to have NUMA cells or PCI devices.
+    cells: NotRequired[list[Doc]]
     # Present if the engine's cluster model is too old to trust.
     stale: NotRequired[bool]
     # From get_host only.
@@ -160,6 +162,7 @@ class Host(TypedDict):
     traits: NotRequired[list[str]]
     aggregates: NotRequired[list[str]]
     consumers: NotRequired[list[Doc]]
+    inferred: NotRequired[bool]
 
 
 class Deployment(TypedDict):

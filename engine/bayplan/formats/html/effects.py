@@ -3,9 +3,11 @@
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
-from bayplan.formats import Doc
+from bayplan.formats import Doc, only
+from bayplan.formats.hardware import claim, load
 from bayplan.formats.html.hosts import Marks, Tag
 from bayplan.model.cloud import Cloud
+from bayplan.model.hardware.claim import Claim
 from bayplan.model.resources import Amounts
 from bayplan.model.step import Action
 
@@ -84,6 +86,7 @@ def marks(doc: Doc, cloud: Cloud | None, on_volumes: Collection[str]) -> Marks:
     for violation in doc.get("unmended", ()):
         for host in violation["hosts"]:
             found.alerts[host].append(f"{violation['rule']} stays broken")
+    ends = {(s["id"], s.get("host")): s for s in doc["servers"]}
     for each in server_effects(doc):
         for host, tag in _tags(each):
             found.tags[host].append(tag)
@@ -91,7 +94,28 @@ def marks(doc: Doc, cloud: Cloud | None, on_volumes: Collection[str]) -> Marks:
             for host, amounts, sign in _room(each, cloud, on_volumes):
                 for name, amount in amounts.items():
                     found.growth[host][name] += sign * amount
+                if host in cloud.fleet and (has := cloud.fleet[host].hardware):
+                    taken = cloud.hardware_claim(host, each.key or "")
+                    if sign > 0:
+                        taken = _claim(ends.get((each.id, host), {}), cloud)
+                    change = load.of(has, filter(None, [taken]))
+                    growth = found.cell_growth[host]
+                    (growth.update if sign > 0 else growth.subtract)(change)
     return found
+
+
+def _claim(server: Doc, cloud: Cloud) -> Claim:
+    """Add each cell's memory, which a plan's document leaves to the flavor."""
+    found = claim.parse(only(claim.READERS, server))
+    if not (found.cells and (flavor := cloud.flavor(server["flavor"]))):
+        return found
+    guest = cloud.demand(flavor, False, None).guest
+    sizes = [cell.ram_mb for cell in guest.cells] if guest else []
+    if len(sizes) != (count := len(found.cells)):
+        # Its image asked for the cells.
+        sizes = [flavor.ram_mb // count] * count
+    pairs = zip(found.cells, sizes, strict=True)
+    return found._replace(cells=tuple(c._replace(ram_mb=n) for c, n in pairs))
 
 
 def _tags(effect: ServerEffect) -> Iterator[tuple[str, Tag]]:

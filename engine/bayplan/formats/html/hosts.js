@@ -7,9 +7,9 @@ const SIGNS = { arrives: "+ ", leaves: "\u2212 ", changes: "~ ", breaks: "! " };
 // The shares of one resource class, or of whichever is the fullest.
 function shares(host, chosen) {
   let most = null;
-  for (const [number, capacity, ...amounts] of host.fill) {
+  for (const [number, capacity, ...taken] of host.fill) {
     if (!capacity || (chosen >= 0 && number !== chosen)) continue;
-    const [before, after, held] = amounts.map((amount) => amount / capacity);
+    const [before, after, held] = taken.map((amount) => amount / capacity);
     const peak = Math.max(before, after) + held;
     if (!most || peak > most.peak) most = { before, after, held, peak };
   }
@@ -34,13 +34,34 @@ function fromTo(before, after, spell) {
   return start + spell(after);
 }
 
-function hostTip(host, classes) {
+function amounts([, capacity, before, after, held]) {
   const spell = (amount) => amount.toLocaleString("en");
-  const lines = host.fill.map(
-    ([number, capacity, before, after, held]) =>
-      `${classes[number]}: ${fromTo(before, after, spell)} of ` +
-      `${spell(capacity)}${held ? `, and ${spell(held)} held` : ""}`,
-  );
+  const more = held ? `, and ${spell(held)} held` : "";
+  return `${fromTo(before, after, spell)} of ${spell(capacity)}${more}`;
+}
+
+function numaName(id) {
+  return id === null ? "no cell" : `cell ${id}`;
+}
+
+// One NUMA cell: a bar for each of its resources.
+function numaBox([id, fills]) {
+  const row = (fill) => [
+    element("span", "what", fill[0]),
+    gauge("gauge bar", shares({ fill: [fill] }, -1)),
+    element("span", "amounts", amounts([...fill.slice(0, 4), 0])),
+  ];
+  const name = element("b", "", numaName(id));
+  return element("div", "numa", name, ...fills.flatMap(row));
+}
+
+function hostTip(host, classes) {
+  const lines = [
+    ...host.fill.map((fill) => `${classes[fill[0]]}: ${amounts(fill)}`),
+    ...(host.numa ?? []).flatMap(([id, fills]) =>
+      fills.map((fill) => `${numaName(id)}, ${fill[0]}: ${amounts(fill)}`),
+    ),
+  ];
   const facts = host.state
     ? [`${host.state}, with ${counted(host.servers, "server")} now`]
     : [];
@@ -72,6 +93,7 @@ function hostRow(host, chosen) {
       element("span", "figure", figure),
     ),
     share && gauge("gauge bar", share),
+    ...(host.numa ?? []).map(numaBox),
     ...host.alerts.map((alert) => element("div", "alert", alert)),
     paged(element("div", "tags"), tags, 12, serverTag),
   );
@@ -129,7 +151,10 @@ function hostsIn(zones) {
 }
 
 function legend(hosts) {
-  const fills = hosts.flatMap((host) => host.fill);
+  const fills = hosts.flatMap((host) => [
+    ...host.fill,
+    ...(host.numa ?? []).flatMap(([, own]) => own),
+  ]);
   const keys = [
     ["used", fills.length],
     ["added", fills.some(([, , before, after]) => after > before)],

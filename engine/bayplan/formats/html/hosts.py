@@ -6,7 +6,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from bayplan.formats import Doc
+from bayplan.formats import Doc, filled
+from bayplan.formats.hardware import load
 from bayplan.model.cloud import Cloud
 from bayplan.model.fleet import ZONE
 from bayplan.model.resources import DISK_GB, MEMORY_MB, VCPU
@@ -35,6 +36,10 @@ class Marks:
     growth: dict[str, Counter[str]] = field(
         default_factory=lambda: defaultdict(Counter)
     )
+    # The same for what is in each cell.
+    cell_growth: dict[str, load.Load] = field(
+        default_factory=lambda: defaultdict(Counter)
+    )
     alerts: dict[str, list[str]] = field(
         default_factory=lambda: defaultdict(list)
     )
@@ -58,9 +63,25 @@ def of_cloud(cloud: Cloud, marks: Marks) -> Doc:
             "state": host.state.value,
             "fill": fill,
             "servers": len(cloud.residents.get(host.name, ())),
+            **filled({"numa": _cells(cloud, host.name, marks)}),
         }
         entries.append((host.topology, _host(host.name, marks) | known))
     return {"classes": classes, "zones": _zones(entries)}
+
+
+def _cells(cloud: Cloud, host: str, marks: Marks) -> list[object]:
+    """Return each cell's id and fill. That is as a host's, but with names."""
+    growth = marks.cell_growth.get(host, Counter())
+
+    def fill(cell: Doc, name: str) -> tuple[object, ...]:
+        used, held = cell["used"][name], cell["held"][name]
+        after = used + growth[cell["cell"], name]
+        return name, cell["capacity"][name], used, after, held
+
+    return [
+        (cell["cell"], [fill(cell, name) for name in cell["capacity"]])
+        for cell in load.write(cloud, host)
+    ]
 
 
 def of_names(

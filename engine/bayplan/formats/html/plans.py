@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator
 from bayplan.formats import Doc
 from bayplan.formats.html import clouds, effects, graph, hosts, page
 from bayplan.formats.html.page import Note
-from bayplan.formats.text import changes, drift, names, plans
+from bayplan.formats.text import cells, changes, drift, names, plans
 from bayplan.formats.text.layout import ALARM, counted, moment
 from bayplan.model.cloud import Cloud
 
@@ -103,6 +103,7 @@ def _servers(doc: Doc) -> Doc:
         )
         for change in doc["changes"]
     }
+    claims = {(s["id"], s.get("host")): cells.of(s) for s in doc["servers"]}
     rows: list[list[object]] = [
         [
             each.way or "keep",
@@ -110,12 +111,15 @@ def _servers(doc: Doc) -> Doc:
             each.flavor,
             [each.origin] if each.origin and each.origin != each.host else [],
             [each.host] if each.host else [],
+            claims.get((each.id, each.host)),
             why.get(each.id),
         ]
         for each in effects.server_effects(doc)
     ]
-    headings = "Action", "Server", "Flavor", "From", "Host", "Change"
-    return page.table("Servers", rows, *headings)
+    headings = "Action", "Server", "Flavor", "From", "Host"
+    return page.table(
+        "Servers", rows, *headings, "Cells and devices", "Change"
+    )
 
 
 def _moves(doc: Doc) -> Doc:

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from bayplan.formats import Doc
-from bayplan.formats.text import layout
+from bayplan.formats.text import cells, layout
 from bayplan.formats.text.layout import escaped, table
 from bayplan.formats.text.names import project_of
 from bayplan.model.resources import DISK_GB, MEMORY_MB, PCPU, VCPU
@@ -16,8 +16,11 @@ def hosts(docs: Sequence[Doc]) -> Iterator[str]:
     columns = layout.levels(host["topology"] for host in docs)
     offered = set[str]().union(*(host["capacity"] for host in docs))
     classes = [c for c in (VCPU, PCPU, MEMORY_MB, DISK_GB) if c in offered]
+    all_cells = (cell for host in docs for cell in host.get("cells", ()))
+    split = sorted({n for c in all_cells for n in c["capacity"]} - {MEMORY_MB})
+    headings = "HOST", "STATE", *map(str.upper, columns), "SERVERS", *classes
     return table(
-        ["HOST", "STATE", *map(str.upper, columns), "SERVERS", *classes],
+        [*headings, *(f"{name} BY CELL" for name in split)],
         (
             [
                 host["name"],
@@ -25,6 +28,7 @@ def hosts(docs: Sequence[Doc]) -> Iterator[str]:
                 *map(host["topology"].get, columns),
                 host["servers"],
                 *(_load(host, name) for name in classes),
+                *(_by_cell(host, name) for name in split),
             ]
             for host in docs
         ),
@@ -39,6 +43,11 @@ def _load(host: Doc, name: str) -> str | None:
     return f"{host['used'].get(name, 0)}{held}/{host['capacity'][name]}"
 
 
+def _by_cell(host: Doc, name: str) -> str | None:
+    loads = [_load(cell, name) for cell in host.get("cells", ())]
+    return " ".join(n or layout.NONE for n in loads) if any(loads) else None
+
+
 def host(doc: Doc) -> Iterator[str]:
     facts = [
         ("host", doc["name"]),
@@ -46,22 +55,34 @@ def host(doc: Doc) -> Iterator[str]:
         *doc["topology"].items(),
         ("aggregates", ", ".join(doc["aggregates"]) or None),
         ("traits", len(doc["traits"])),
-    ]
-    load = [
-        (name, capacity, doc["used"][name], doc["held"][name])
-        for name, capacity in doc["capacity"].items()
+        *[("cell usage", "inferred")] * doc.get("inferred", False),
     ]
     rows = [
         (c["server"], c["id"], project_of(c), _pairs(c["resources"]))
         for c in doc["consumers"]
     ]
+    split = [
+        (cell["cell"], *row)
+        for cell in doc.get("cells", ())
+        for row in _loads(cell)
+    ]
+    amounts = "CAPACITY", "USED", "HELD"
+    headings = "SERVER", "CONSUMER", "PROJECT", "TAKES"
     return layout.sections(
         table((), facts),
-        table(["CLASS", "CAPACITY", "USED", "HELD"], load),
+        table(["CLASS", *amounts], _loads(doc)),
+        layout.listing(len(split), ["CELL", "RESOURCE", *amounts], split),
         layout.listing(
-            _MAX_ROWS, ["SERVER", "CONSUMER", "PROJECT", "TAKES"], rows
+            _MAX_ROWS, *cells.with_claims(headings, rows, doc["consumers"])
         ),
     )
+
+
+def _loads(doc: Doc) -> list[tuple[str, int, int, int]]:
+    return [
+        (name, capacity, doc["used"][name], doc["held"][name])
+        for name, capacity in doc["capacity"].items()
+    ]
 
 
 def _pairs(doc: Doc) -> str | None:

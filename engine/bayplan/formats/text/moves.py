@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
 from bayplan.formats import Doc
-from bayplan.formats.text import layout, names, plans
+from bayplan.formats.text import cells, layout, names, plans
 
 _MAX_ROWS = 24
 _MAX_NOTES = 10
@@ -61,7 +61,11 @@ def _steps(doc: Doc) -> list[str]:
     ]
     headings = ["STEP", "ACTION", "SERVER", *["PROJECT", "UUID"] * named]
     headings += "FROM", "TO", "AFTER", "REASON"
-    return layout.listing(_MAX_ROWS, headings, rows)
+    ends = {(s["id"], s.get("host")): s for s in doc["servers"]}
+    arrivals = [ends.get((s["server"], s["host"]), {}) for s in moves]
+    return layout.listing(
+        _MAX_ROWS, *cells.with_claims(headings, rows, arrivals)
+    )
 
 
 def _totals(doc: Doc) -> Iterator[str]:

@@ -6,7 +6,13 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
 from bayplan.formats import Doc
-from bayplan.formats.text import changes, drift, layout, member_resources
+from bayplan.formats.text import (
+    cells,
+    changes,
+    drift,
+    layout,
+    member_resources,
+)
 from bayplan.formats.text.names import group_of, named
 
 _MAX_ROWS = 24
@@ -21,6 +27,7 @@ def plan(doc: Doc) -> Iterator[str]:
     return layout.sections(
         [layout.escaped(f"{doc['deployment']}: {outcome(doc)}{drifted}")],
         _servers(doc),
+        cells.order(doc),
         drift.tables(doc),
         changes.blocks(doc),
         changes.losses(doc),
@@ -85,18 +92,17 @@ def _servers(doc: Doc) -> Iterator[str]:
         for change in doc["changes"]
         if change["status"] != "obsolete"
     }
-    yield from layout.table(
-        ["ACTION", "SERVER", "FLAVOR", *map(str.upper, columns)],
-        (
-            [
-                actions.get(server["id"], "keep"),
-                server["id"],
-                server["flavor"],
-                *map(_place(server).get, columns),
-            ]
-            for server in servers
-        ),
-    )
+    headings = ["ACTION", "SERVER", "FLAVOR", *map(str.upper, columns)]
+    rows = [
+        [
+            actions.get(server["id"], "keep"),
+            server["id"],
+            server["flavor"],
+            *map(_place(server).get, columns),
+        ]
+        for server in servers
+    ]
+    yield from layout.table(*cells.with_claims(headings, rows, servers))
 
 
 def _groups(servers: Sequence[Doc], columns: Sequence[str]) -> Iterator[str]:
