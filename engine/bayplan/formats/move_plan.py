@@ -2,6 +2,7 @@
 
 from bayplan.formats import VERSION, Doc
 from bayplan.formats import plan as plan_format
+from bayplan.formats.hardware import claim
 from bayplan.model.moves import Audit, Move, MovePlan, Stranded, Violation
 
 
@@ -14,6 +15,7 @@ def write(plan: MovePlan) -> Doc:
                 "takes": dict(step.takes.resources) if step.takes else {},
                 "frees": dict(step.frees.resources) if step.frees else {},
             }
+            written |= claim.summary(step.takes and step.takes.claim)
     return doc | {
         "deployment": plan.deployment or None,
         "project": plan.project or None,

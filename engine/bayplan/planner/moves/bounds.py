@@ -6,6 +6,7 @@ import numpy as np
 
 from bayplan.planner.budget import Budget
 from bayplan.planner.fit.host_usage import NOWHERE
+from bayplan.planner.moves.hardware_room import Lack
 from bayplan.planner.moves.search_state import Score, SearchState
 from bayplan.planner.moves.task import Task
 from bayplan.planner.rules.instances import RuleInstance
@@ -42,7 +43,11 @@ def with_evictions(task: Task, budget: Budget) -> int:
     for key in task.to_place:
         budget.check()
         able, demand = task.allowed(key), task.demand(key)
-        if (able & state.usage.fits(demand)).any():
+        short = ~inputs.everywhere
+        if guest := inputs.guest(key):
+            short = inputs.room.lacks(guest) >= Lack.CELLS
+            short &= ~inputs.room.inferred
+        if (able & state.usage.fits(demand) & ~short).any():
             continue
         lacks = {c: n - state.usage.free(c) for c, n in demand.items()}
         counts = [
@@ -50,7 +55,7 @@ def with_evictions(task: Task, budget: Budget) -> int:
             for name, lack in lacks.items()
         ]
         if able.any():
-            most = max(most, int(np.max(counts, axis=0)[able].min()))
+            most = max(most, int(np.max([*counts, short], axis=0)[able].min()))
     return most + sum(inputs.home(key) != NOWHERE for key in task.to_place)
 
 
@@ -77,7 +82,9 @@ def _disjoint(bounds: Iterable[_Bound]) -> int:
 
 def _beyond_room(state: SearchState, keys: Collection[str]) -> int:
     """Count the servers that the whole cloud lacks room for."""
-    task, most = state.task, 0
+    task, inputs = state.task, state.inputs
+    guests = list(filter(None, map(inputs.guest, keys)))
+    most = inputs.room.beyond(guests, task.in_service)
     for name in {name for key in keys for name in task.demand(key)}:
         room = np.maximum(state.usage.free(name), 0)[task.in_service].sum()
         sizes = sorted(task.demand(key).get(name, 0) for key in keys)

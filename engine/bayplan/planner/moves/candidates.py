@@ -5,6 +5,7 @@ import numpy as np
 from bayplan.planner.budget import Budget
 from bayplan.planner.fit.columns import Floats, Mask
 from bayplan.planner.fit.host_filters import passing
+from bayplan.planner.moves.hardware_room import LACK_COSTS
 from bayplan.planner.moves.search_state import SearchState
 from bayplan.planner.moves.task import Task
 
@@ -82,6 +83,8 @@ def _lack(state: SearchState, key: str) -> Floats:
         lack += ~host_filter.passes / 2
     for name, left in state.fits(state.colocated(key)[0])[1].items():
         lack -= np.minimum(left, 0) / state.inputs.usable(name).max(initial=1)
+    if state.inputs.uses_hardware(key):
+        lack += LACK_COSTS[state.hardware.lacks([key])]
     return lack
 
 

@@ -2,7 +2,8 @@
 
 Servers move in waves, and during a wave they take room at both ends. With no
 waves they arrive in an instant: no plan beats that, and one usually equals it.
-It knows only sums, so its waves are no plan until `SearchState` admits them.
+It does not know which cells Nova chooses, so its waves are no plan until
+`SearchState` admits them.
 
 OR-Tools is slow to import, so this module is imported only when it is needed.
 """
@@ -14,11 +15,13 @@ import numpy as np
 from ortools.sat.python import cp_model
 
 from bayplan.model.fleet import HOST
+from bayplan.model.hardware.claim import Claim
 from bayplan.model.sharing import UNSHARED
 from bayplan.planner.budget import Budget
 from bayplan.planner.fit.columns import Level
 from bayplan.planner.fit.cp_sat import add_pools
 from bayplan.planner.fit.host_usage import NOWHERE
+from bayplan.planner.moves.exact_cells import HostCells
 from bayplan.planner.moves.search_state import Score, SearchState
 from bayplan.planner.moves.task import Task
 from bayplan.planner.placement.exact import new_solver
@@ -46,7 +49,10 @@ class _Flow(NamedTuple):
 
 
 class Model:
-    """Only the servers in `choices` move, and only to the hosts given."""
+    """Only the servers in `choices` move, and only to the hosts given.
+
+    Where its answer is to be a `proof`, it ignores inferred usage.
+    """
 
     def __init__(
         self,
@@ -54,6 +60,7 @@ class Model:
         choices: Mapping[str, Sequence[int]],
         waves: int,
         budget: Budget,
+        proof: bool,
     ) -> None:
         self._task, self._state, self._budget = task, SearchState(task), budget
         self._model, self._instant = cp_model.CpModel(), not waves
@@ -64,14 +71,19 @@ class Model:
         rules = task.inputs.rules
         own = (instance for key in choices for instance in rules.of(key))
         instances = dict.fromkeys([*own, *rules.exclusive])
+        # Those that leave and come back, to be given other cells.
+        self._returning: list[_Count] = []
+        self._unmoved: dict[str, _Count] = {}
         for wave in self._waves:
             self._keep_sums(wave)
+            self._keep_hardware(wave, proof)
         for instance in (instance for instance in instances if instance.hard):
             budget.check()
             self._keep(instance)
         self._score = self._objective()
 
     def solve(self, start: SearchState, effort: float) -> Solution | None:
+        self._model.clear_hints()
         for key, places in self._at.items():
             for host, there in places[-1].items():
                 assert isinstance(there, cp_model.IntVar)
@@ -91,6 +103,16 @@ class Model:
         ]
         score = Score(*map(solver.value, self._score))
         return Solution(waves, score, status == cp_model.OPTIMAL)
+
+    def exclude(self, solution: Solution) -> None:
+        """Have some server with cells or devices go another way."""
+        same = [
+            self._at[key][wave][host]
+            for wave, hosts in enumerate(solution.waves, 1)
+            for key, host in hosts.items()
+            if self._task.inputs.uses_hardware(key)
+        ]
+        self._model.add(_Sum(same) < len(same))
 
     def _places(
         self, key: str, hosts: Sequence[int]
@@ -169,6 +191,42 @@ class Model:
                 self._limit(load, most, entries, over=free < 0)
         for name, loads in pooled.items():
             add_pools(self._model, shared[name], loads)
+
+    def _keep_hardware(self, wave: int, proof: bool) -> None:
+        inputs = self._task.inputs
+        for host, flows in self._flow(self._hosts, wave).items():
+            if not (keys := list(filter(inputs.uses_hardware, flows))):
+                continue
+            self._budget.check()
+            state = inputs.hardware(host)
+            if not state.hardware or (proof and not state.hardware.exact):
+                continue
+            cells = HostCells(self._model, state)
+            for key in keys:
+                there = flows[key].during
+                if inputs.home(key) == host:
+                    unmoved = self._still_at_home(key, wave)
+                    cells.leave(inputs.claim(key) or Claim(), 1 - unmoved)
+                    there = there - unmoved
+                if guest := inputs.guest(key):
+                    cells.arrive(guest, there)
+            cells.limit()
+
+    def _still_at_home(self, key: str, wave: int) -> _Count:
+        """Return whether it has its first cells. Ask for each wave in turn."""
+        home, at = self._task.inputs.home(key), self._at[key]
+        unmoved: _Count = 1
+        if self._instant or wave:
+            unmoved = self._model.new_bool_var("")
+            there = at[max(1, wave)][home]
+            self._model.add(unmoved <= there)
+            if self._instant:
+                self._returning.append(there - unmoved)
+            else:
+                self._model.add(unmoved <= self._unmoved[key])
+                self._model.add(unmoved >= self._unmoved[key] + there - 1)
+        self._unmoved[key] = unmoved
+        return unmoved
 
     def _keep(self, instance: RuleInstance) -> None:
         counts = self._state.counts(instance)
@@ -310,6 +368,9 @@ class Model:
             ]
         )
         per_excess = len(self._at) * len(self._waves) + 1
+        if self._returning:
+            moves += 2 * _Sum(self._returning)
+            per_excess += len(self._returning)
         worst = sum(len(c.instance.sides) + c.total for c in repairs) + 1
         self._model.minimize((stranded * worst + excess) * per_excess + moves)
         return stranded, excess, moves

@@ -10,25 +10,33 @@ from collections.abc import Sequence
 from bayplan.planner.budget import Budget
 from bayplan.planner.fit.host_usage import NOWHERE
 from bayplan.planner.moves.candidates import Choices
-from bayplan.planner.moves.search_state import SearchState, TrialMove
+from bayplan.planner.moves.search_state import Score, SearchState, TrialMove
 from bayplan.planner.moves.task import Task
 
 _MOST_TRIES = 20_000
 
 
-def best(task: Task, choices: Choices, budget: Budget) -> SearchState | None:
-    """Return the best plan of all, or None if there are too many to see."""
+def best(
+    task: Task, choices: Choices, bound: Score, budget: Budget
+) -> SearchState | None:
+    """Return the best plan of all, or None if there are too many to see.
+
+    No plan does more than `bound`. The answer is no proof if its hardware is
+    `doubtful`.
+    """
     state, tries = SearchState(task), 0
     if any(r.nova_affinity for key in choices for r in state.rules.of(key)):
         return None
     queue: deque[Sequence[TrialMove]] = deque([()])
-    seen: set[frozenset[object]] = {frozenset()}
+    seen: set[object] = {(state.hardware.layout(), frozenset())}
     least, path = state.score(), queue[0]
     while queue:
         budget.check()
         state.replay(moves := queue.popleft())
         if state.score() < least and not state.worsened():
             least, path = state.score(), moves
+            if least[:2] <= bound[:2]:
+                break
         for key, hosts in choices.items():
             if key in state.moved and task.inputs.home(key) == NOWHERE:
                 continue
@@ -37,9 +45,12 @@ def best(task: Task, choices: Choices, budget: Budget) -> SearchState | None:
             for host in hosts:
                 if host != state.where(key) and state.admits(key, host):
                     state.move(key, host)
-                    layout = frozenset(
-                        (each, state.moved.get(each), *room.items())
-                        for each, room in state.allocations.items()
+                    layout = (
+                        state.hardware.layout(),
+                        frozenset(
+                            (each, state.moved.get(each), *room.items())
+                            for each, room in state.allocations.items()
+                        ),
                     )
                     if layout not in seen:
                         seen.add(layout)

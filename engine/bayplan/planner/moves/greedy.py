@@ -4,11 +4,13 @@ Every move is safe when it is made, so the moves are already in a safe order.
 """
 
 import functools
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
 from bayplan.model.fleet import HOST
+from bayplan.model.guards import Operation
 from bayplan.model.policy import Fill
 from bayplan.model.resources import Amounts
 from bayplan.planner.budget import Budget
@@ -16,6 +18,7 @@ from bayplan.planner.fit.columns import Floats, Ints, Level, Mask
 from bayplan.planner.fit.host_filters import passing
 from bayplan.planner.fit.host_usage import NOWHERE
 from bayplan.planner.moves import spreading
+from bayplan.planner.moves.hardware_room import LACK_COSTS, Lack
 from bayplan.planner.moves.search_state import SearchState, TrialMove
 from bayplan.planner.rules.instances import RuleInstance
 from bayplan.planner.rules.rule_types import Kind
@@ -75,13 +78,15 @@ class Greedy:
             self._worth[name] = 1 / int(most)
         return self._worth[name]
 
-    def _difficulty(self, key: str) -> tuple[int, float]:
+    def _difficulty(self, key: str) -> tuple[int, int, float]:
         self._budget.check()
         state, task = self._state, self._task
         choice = int(np.count_nonzero(task.allowed(key)))
         scarce = choice * 4 < len(task.cloud.fleet)
         sizes = (len(each.sides) for each in state.affinities(key))
-        return -scarce, -self.size(task.demand(key)) * max(sizes, default=1)
+        size = self.size(task.demand(key)) * max(sizes, default=1)
+        guest = self._inputs.uses_hardware(key) and self._inputs.guest(key)
+        return -scarce, -bool(guest and guest.pci), -size
 
     def _attempt(self, moves: Callable[[], bool], final: bool = False) -> bool:
         """Keep some moves if they succeed, and undo them if not."""
@@ -224,20 +229,52 @@ class Greedy:
             worth = self._worth_of(name) / len(left)
             cost += amounts * (worth if pack else -worth)
         cost[~(able & unblocked & fits)] = np.inf
-        for _ in range(_TRIES):
-            if not len(cost) or cost[host := int(cost.argmin())] == np.inf:
-                break
+        hosts, hardware = _cheapest(cost), self._uses_hardware(keys)
+        if hardware:
+            hosts = self._with_cells(keys, cost)
+        for host in itertools.islice(hosts, _TRIES):
             if self._attempt(functools.partial(self._enter, keys, host)):
                 return True
-            cost[host] = np.inf
         if not push:
             return False
         lack = np.where(able, ~unblocked / 2, np.inf)
+        if hardware:
+            lack += LACK_COSTS[state.hardware.lacks(keys)]
         for name, amounts in left.items():
             lack -= np.minimum(amounts, 0) * self._worth_of(name)
             needed = sum(self._task.demand(key).get(name, 0) for key in keys)
             lack[self._inputs.usable(name) < needed] = np.inf
         return self._push(keys, _best(lack))
+
+    def _uses_hardware(self, keys: Sequence[str]) -> bool:
+        return any(map(self._inputs.uses_hardware, keys))
+
+    def _with_cells(self, keys: Sequence[str], cost: Floats) -> Iterator[int]:
+        """Yield the hosts whose cells and devices would do, cheapest first.
+
+        Those that would change a page size come last, as that needs downtime.
+        """
+        state, cold = self._state, []
+        for tried, host in enumerate(_cheapest(cost)):
+            self._budget.check()
+            movers = [key for key in keys if state.where(key) != host]
+            if tried == _TRIES and len(movers) == len(keys):
+                # Most drains end before it pays to look at every host.
+                cost[state.hardware.lacks(keys) > Lack.NONE] = np.inf
+            if state.hardware.order(movers, host) is None:
+                continue
+            changing = [
+                state.operation(key, host)
+                for key in movers
+                if not state.hardware.keeps_pages(key, host)
+            ]
+            if None in changing:
+                continue
+            if Operation.COLD_MIGRATION in changing:
+                cold.append(host)
+            else:
+                yield host
+        yield from cold
 
     def _prices(self, key: str) -> Iterator[Ints]:
         """Yield each penalty for moving a server to each host."""
@@ -275,12 +312,14 @@ class Greedy:
         return np.logical_or.reduce(masks) if masks else None
 
     def _enter(self, keys: Sequence[str], host: int) -> bool:
-        state = self._state
-        for key in keys:
-            if state.where(key) != host:
-                if len(keys) > 1 and not state.admits(key, host):
-                    return False
-                state.move(key, host)
+        state, hardware = self._state, self._uses_hardware(keys)
+        movers = [key for key in keys if state.where(key) != host]
+        if hardware:
+            movers = state.hardware.order(movers, host) or movers
+        for key in movers:
+            if (hardware or len(keys) > 1) and not state.admits(key, host):
+                return False
+            state.move(key, host)
         return True
 
     def _push(self, keys: Sequence[str], hosts: Sequence[int]) -> bool:
@@ -309,6 +348,14 @@ class Greedy:
                     self._shift(competitor, outside, none, push=False)
         elsewhere = np.arange(len(self._inputs.everywhere)) != host
         others = [k for k in self._inputs.residents(host) if k not in keys]
+        hardware = self._uses_hardware(movers)
+        while hardware and (
+            blocking := state.hardware.in_the_way(
+                movers, host, (k for k in others if k not in state.moved)
+            )
+        ):
+            others.remove(blocking[-1])
+            self._shift(blocking[-1], elsewhere, none, push=False)
         while lack := {
             name: -int(left[host])
             for name, left in state.fits(keys)[1].items()
@@ -320,7 +367,7 @@ class Greedy:
             other = min(others, key=rank)
             others.remove(other)
             self._shift(other, elsewhere, none, push=False)
-        admitted = all(state.admits(key, host) for key in movers)
+        admitted = hardware or all(state.admits(k, host) for k in movers)
         return admitted and self._enter(keys, host)
 
     def _eviction_rank(
@@ -343,6 +390,13 @@ class Greedy:
                 competitor = instance.competes(key, other)
                 if competitor and not state.passes(instance, key)[host]:
                     yield other, level
+
+
+def _cheapest(cost: Floats) -> Iterator[int]:
+    """Yield hosts in turn, and raise the cost of each to infinity."""
+    while len(cost) and cost[host := int(cost.argmin())] < np.inf:
+        yield host
+        cost[host] = np.inf
 
 
 def _best(cost: Floats) -> list[int]:

@@ -1,6 +1,7 @@
 """The fewest migrations that let a request fit."""
 
 import dataclasses
+import graphlib
 from collections.abc import Sequence
 
 from bayplan.model.cloud import Cloud
@@ -135,7 +136,13 @@ def _task_for(
     )
     inputs = SearchInputs(cloud, move_options)
     own = [r for r in inputs.rules.of_deployment(deployment.key) if r.hard]
-    return Task(inputs, to_repair=own, arriving=arriving)
+    needs = {name: group.needs for name, group in deployment.groups.items()}
+    awaited: dict[str, set[str]] = {}
+    for name in graphlib.TopologicalSorter(needs).static_order():
+        awaited[name] = set(needs[name]).union(
+            *map(awaited.__getitem__, needs[name])
+        )
+    return Task(inputs, to_repair=own, arriving=arriving, awaited=awaited)
 
 
 def _as_move_plan(

@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Callable, Iterator, Sequence
 
 from bayplan.model.guards import Operation
+from bayplan.model.hardware.claim import Claim
 from bayplan.model.ledger import Slot
 from bayplan.model.moves import Move
 from bayplan.model.resources import Amounts
@@ -46,6 +47,8 @@ class _Graph:
         self._room = HostPools(task.inputs.usage, CumulativePool, at_once)
         self._caps: dict[tuple[RuleInstance, int], Pool] = {}
         self._latest: dict[str, int] = {}
+        # By host: the last step by which a guest arrives or a claim leaves.
+        self._latest_fit: dict[int, int] = {}
         # The last cold migration in each deployment and server group.
         self._latest_cold: dict[object, int] = {}
         # The servers that have left each domain, each with its step.
@@ -105,7 +108,7 @@ class _Graph:
         cold = (
             not shelved
             and server.state != "stopped"
-            and task.operation(key, move.source, move.host)
+            and task.operation(key, move.source, move.host, move.keeps_pages)
             is Operation.COLD_MIGRATION
         )
         # Servers that may stand in for each other are stopped one at a time.
@@ -114,13 +117,26 @@ class _Graph:
                 links.add(self._latest_cold[peers])
             self._latest_cold[peers] = number
 
-        def slot(host: int, room: Amounts) -> Slot:
+        stops, guest = action is Action.STOP, self._inputs.guest(key)
+        # A host that is down keeps the claim until it restarts.
+        had = None if action is Action.EVACUATE else move.had
+        # Nova's choice of cells depends on who has come and gone.
+        for host, matters in (
+            (move.source, had),
+            (move.host, not stops and guest),
+        ):
+            if matters:
+                if host in self._latest_fit:
+                    links.add(self._latest_fit[host])
+                self._latest_fit[host] = number
+
+        def slot(host: int, room: Amounts, claim: Claim | None) -> Slot:
             group = server.member.group if server.member else ""
             name = self._inputs.name(host)
             # A move is charged to no quota.
-            return Slot(group, name, server.flavor.name, room, {}, joins)
+            flavor = server.flavor.name
+            return Slot(group, name, flavor, room, {}, joins, guest, claim)
 
-        stops = action is Action.STOP
         applied = task.cloud.applied(server)
         self.steps.append(
             Move(
@@ -135,8 +151,10 @@ class _Graph:
                 source=self._inputs.name(move.source),
                 was=applied,
                 spec=applied,
-                takes=None if stops else slot(move.host, move.takes),
-                frees=None if stops else slot(move.source, move.frees),
+                takes=None
+                if stops
+                else slot(move.host, move.takes, move.claim),
+                frees=None if stops else slot(move.source, move.frees, had),
                 project=server.project,
                 name=server.name,
                 state=server.state,

@@ -8,7 +8,10 @@ from collections.abc import Hashable
 
 import numpy as np
 
+from bayplan.model.guards import Operation
+from bayplan.model.hardware.guest import Guest, PageSize
 from bayplan.planner.budget import Budget
+from bayplan.planner.fit.columns import Mask
 from bayplan.planner.fit.host_filters import HostFilter
 from bayplan.planner.moves import bounds
 from bayplan.planner.moves.search_state import SearchState
@@ -29,7 +32,12 @@ def hosts_for(task: Task, budget: Budget) -> dict[str, int]:
         if not bounds.fits_nowhere(state, key):
             sides = tuple((t, t.sides[key]) for t in state.rules.of(key))
             demand = frozenset(task.demand(key).items())
-            kind = demand, sides, task.allowed(key).tobytes()
+            kind = (
+                demand,
+                sides,
+                task.allowed(key).tobytes(),
+                *_hardware(state, key),
+            )
             alike.setdefault(kind, []).append(key)
             state.lift(key)
     groups = list(alike.values())
@@ -48,7 +56,11 @@ def _problem(state: SearchState, groups: list[list[str]]) -> Problem:
     for number, (key, *others) in enumerate(groups):
         demand = [task.demand(key).get(name, 0) for name in classes]
         filters = HostFilter("", task.allowed(key)), *state.rule_filters(key)
-        needs.append(Need(key, "", 1 + len(others), np.array(demand), filters))
+        guest, page_kb = _hardware(state, key)
+        if page_kb:
+            filters += (HostFilter("", _keeping_pages(state, key)),)
+        count = 1 + len(others)
+        needs.append(Need(key, "", count, np.array(demand), filters, guest))
         for instance in state.rules.of(key):
             joining.setdefault(instance, []).append(number)
     shape = len(classes), len(task.in_service)
@@ -63,6 +75,24 @@ def _problem(state: SearchState, groups: list[list[str]]) -> Problem:
             if instance.hard and instance.kind in (Kind.CAP, Kind.TOGETHER)
         ),
     )
+
+
+def _hardware(state: SearchState, key: str) -> tuple[Guest | None, int | None]:
+    """Return a server's guest, and any page size that Nova must repeat."""
+    guest, had = state.inputs.guest(key), state.inputs.claim(key)
+    if not (guest and isinstance(guest.page, PageSize) and had and had.cells):
+        return guest, None
+    only_live = state.task.operations(key) == [Operation.LIVE_MIGRATION]
+    return guest, had.cells[0].page_kb if only_live else None
+
+
+def _keeping_pages(state: SearchState, key: str) -> Mask:
+    guest, had = state.inputs.guest(key), state.inputs.claim(key)
+    assert guest
+    hosts = state.task.allowed(key).copy()
+    for host in np.flatnonzero(hosts).tolist():
+        hosts[host] = state.inputs.hardware(host).keeps_pages(guest, had)
+    return hosts
 
 
 def _constraint(

@@ -41,7 +41,8 @@ def after(cloud: Cloud, moves: Iterable[Move]) -> Cloud:
     for move in moves:
         assert move.key and move.source and move.takes
         draft.allocate(move.source, move.key, {})
-        draft.allocate(move.takes.host, move.key, move.takes.resources)
+        takes = move.takes
+        draft.allocate(takes.host, move.key, takes.resources, takes.claim)
         draft.put(dataclasses.replace(cloud.servers[move.key], host=move.host))
     return draft.build()
 
@@ -227,7 +228,11 @@ def _planned(state: SearchState, key: str) -> PlannedServer:
     cloud = state.task.cloud
     server, host = cloud.servers[key], cloud.fleet.hosts[state.where(key)]
     return PlannedServer(
-        server.label, server.flavor.name, host.name, host.topology
+        server.label,
+        server.flavor.name,
+        host.name,
+        host.topology,
+        state.hardware.claim(key),
     )
 
 
@@ -248,7 +253,8 @@ def _cold(task: Task, move: Move) -> Downtime:
     far = guards.between(
         task.cloud, live, fleet[move.source], fleet[move.host]
     )
-    because = task.refusal(move.key, live) or f"{move.host} is {far}"
+    why = f"is {far}" if far else "gives it another page size"
+    because = task.refusal(move.key, live) or f"{move.host} {why}"
     return Downtime(
         None,
         (move.key,),

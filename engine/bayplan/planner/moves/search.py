@@ -6,7 +6,7 @@ so far is always safe, so a search that runs out of time still has an answer.
 
 import contextlib
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from bayplan.planner.budget import Budget, OutOfTime
@@ -14,10 +14,13 @@ from bayplan.planner.moves import bounds, candidates, exhaustive, packing
 from bayplan.planner.moves.greedy import Greedy
 from bayplan.planner.moves.search_state import Score, SearchState, TrialMove
 from bayplan.planner.moves.task import Task
+from bayplan.planner.moves.waves import followed
 
 _WIDTHS = (8, 24)
 _WAVES = (2, 4, 8)
 _EFFORTS = (1.0, 4.0, 16.0)
+# How many of CP-SAT's answers are tried, if Nova would choose other cells.
+_ANSWERS = 6
 # Servers times hosts. A larger model takes CP-SAT too long to load.
 _MOST_CHOICES = 30_000
 # Reserved to order, explain and verify one server's move after the search.
@@ -108,7 +111,7 @@ class _Search:
         task, budget = self._task, self._budget
         hosts = len(task.cloud.fleet)
         if task.to_place and (packed := packing.hosts_for(task, budget)):
-            if state := _followed(task, [packed], budget):
+            if state := followed(task, [packed], budget):
                 Greedy(state, budget).run(push=True)
             self._offer(state)
         for width in _WIDTHS:
@@ -118,27 +121,42 @@ class _Search:
         if self.over or len(task.cloud.servers) * hosts > 20 * _MOST_CHOICES:
             return
         choices = candidates.everything(task, budget)
+        if task.inputs.room.inferred.any():
+            self._exactly(choices, _EFFORTS[0], whole=False)
         for effort in _EFFORTS:
             if self._exactly(choices, effort, whole=True) or self.over:
                 break
-        if not self.over and (state := exhaustive.best(task, choices, budget)):
+        if not self.over and (
+            state := exhaustive.best(task, choices, self.least, budget)
+        ):
             self._offer(state)
-            self.least = state.score()
+            if not state.hardware.doubtful:
+                self.least = state.score()
 
     def _exactly(
         self, choices: candidates.Choices, effort: float, whole: bool
     ) -> bool:
         """Return whether more effort would be of no use."""
-        from bayplan.planner.moves.exact import Model
+        from bayplan.planner.moves.exact import Model, Solution
 
+        hardware = any(map(self._task.inputs.uses_hardware, choices))
         size, ideal = sum(map(len, choices.values())), Score(0, 0, 0)
         for waves in (0, *_WAVES):
             if size * max(1, waves) > _MOST_CHOICES:
                 break
-            model = Model(self._task, choices, waves, self._budget)
+            model = Model(self._task, choices, waves, self._budget, whole)
             if (found := model.solve(self.best, effort)) is None:
                 return False
-            self._offer(_followed(self._task, found.waves, self._budget))
+            self._offer(followed(self._task, found.waves, self._budget))
+            other: Solution | None = found
+            for _ in range(_ANSWERS - 1) if hardware else ():
+                if not other or self.over or self.best.score() <= other.score:
+                    break
+                model.exclude(other)
+                if other := model.solve(self.best, effort):
+                    self._offer(
+                        followed(self._task, other.waves, self._budget)
+                    )
             best = self.best.score()
             if not found.optimal:
                 return False
@@ -156,33 +174,3 @@ class _Search:
     def _offer(self, state: SearchState | None) -> None:
         if state and state.score() < self.best.score():
             self.best = state
-
-
-def _followed(
-    task: Task, waves: Sequence[Mapping[str, int]], budget: Budget
-) -> SearchState | None:
-    """Carry out waves of moves, if a safe order is easy to find."""
-    state = SearchState(task)
-
-    def go(key: str, host: int) -> bool:
-        budget.check()
-        mark, keys = len(state.moves), [key]
-        keys += (
-            m for t in state.rules.of(key) if t.nova_affinity for m in t.sides
-        )
-        for member in keys:
-            if targets.get(member) == host != state.where(member):
-                if not state.admits(member, host):
-                    state.undo(mark)
-                    return False
-                state.move(member, host)
-        return True
-
-    for targets in waves:
-        pending = [k for k, host in targets.items() if host != state.where(k)]
-        while pending:
-            left = [key for key in pending if not go(key, targets[key])]
-            if len(left) == len(pending):
-                return None
-            pending = left
-    return None if state.worsened() else state

@@ -8,6 +8,9 @@ import numpy as np
 from bayplan.model.cloud import Cloud
 from bayplan.model.deployment import Group
 from bayplan.model.fleet import HostState
+from bayplan.model.hardware.claim import Claim
+from bayplan.model.hardware.guest import Guest
+from bayplan.model.hardware.state import HardwareState
 from bayplan.model.moves import MoveOptions
 from bayplan.model.resources import Amounts
 from bayplan.model.server import Server
@@ -15,6 +18,7 @@ from bayplan.planner.fit import host_filters
 from bayplan.planner.fit.columns import Columns, Ints, Level, Mask
 from bayplan.planner.fit.host_filters import HostFilter
 from bayplan.planner.fit.host_usage import NOWHERE, HostUsage
+from bayplan.planner.moves.hardware_room import HardwareRoom
 from bayplan.planner.rules.instances import RuleIndex
 
 _MOST_DEPARTURES = 16
@@ -29,7 +33,9 @@ class SearchInputs:
         self.rules = RuleIndex(cloud)
         self.everywhere = np.ones(len(cloud.fleet), np.bool_)
         self.usage = HostUsage.of(cloud)
+        self.room = HardwareRoom(cloud)
         self._demands: dict[str, Amounts] = {}
+        self._using: dict[str, bool] = {}
         self._freeable: dict[str, Ints] = {}
         self._host_filters: dict[Hashable, list[HostFilter]] = {}
 
@@ -73,6 +79,21 @@ class SearchInputs:
             server = self.cloud.servers[key]
             self._demands[key] = self.cloud.demand_of(server).resources
         return self._demands[key]
+
+    def guest(self, key: str) -> Guest | None:
+        return self.cloud.demand_of(self.cloud.servers[key]).guest
+
+    def claim(self, key: str) -> Claim | None:
+        """Return the cells and devices that it has before any move."""
+        return self.cloud.hardware_claim(self.cloud.servers[key].host, key)
+
+    def uses_hardware(self, key: str) -> bool:
+        if key not in self._using:
+            self._using[key] = bool(self.guest(key) or self.claim(key))
+        return self._using[key]
+
+    def hardware(self, host: int) -> HardwareState:
+        return self.cloud.hardware_state(self.name(host))
 
     def usable(self, name: str) -> Ints:
         return self.columns.usable(name, self.cloud.policy)

@@ -6,12 +6,15 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from bayplan.model.fleet import HOST
+from bayplan.model.guards import Operation
+from bayplan.model.hardware.claim import Claim
 from bayplan.model.resources import Amounts
 from bayplan.planner.fit.columns import Ints, Level, Mask
 from bayplan.planner.fit.host_filters import HostFilter
 from bayplan.planner.fit.host_usage import NOWHERE
 from bayplan.planner.moves.spreading import StackCounts
 from bayplan.planner.moves.task import Task
+from bayplan.planner.moves.trial_hardware import TrialHardware
 from bayplan.planner.rules.domain_counts import DomainCounts
 from bayplan.planner.rules.instances import RuleInstance
 from bayplan.planner.rules.rule_types import Kind
@@ -24,6 +27,11 @@ class TrialMove(NamedTuple):
     # Its allocations on those two.
     frees: Amounts
     takes: Amounts
+    # Its cells and devices on those two.
+    had: Claim | None = None
+    claim: Claim | None = None
+    # False if its page size changes, which no live migration allows.
+    keeps_pages: bool = True
 
 
 class Score(NamedTuple):
@@ -47,6 +55,7 @@ class SearchState:
         # Each allocation that has changed, by server.
         self.allocations: dict[str, Amounts] = {}
         self.usage = self.inputs.usage.fork()
+        self.hardware = TrialHardware(task)
         self._net_arrivals = np.zeros(len(task.cloud.fleet), np.int64)
         self._exclusive = {
             k: v.copy() for k, v in self.inputs.exclusive_counts.items()
@@ -100,7 +109,14 @@ class SearchState:
         if host != NOWHERE:
             takes = self.usage.allocation(self.task.demand(key), host)
         assert takes is not None
-        self.moves.append(self._put(key, host, takes))
+        move = self._put(key, host, takes)
+        if self.inputs.uses_hardware(key):
+            hardware, had = self.hardware, self.hardware.claim(key)
+            keeps = host == NOWHERE or hardware.keeps_pages(key, host)
+            hardware.move(key, move.source, host)
+            claim = hardware.claim(key)
+            move = move._replace(had=had, claim=claim, keeps_pages=keeps)
+        self.moves.append(move)
 
     def lift(self, key: str) -> None:
         """Remove a server from its host, without giving it another."""
@@ -109,8 +125,10 @@ class SearchState:
     def undo(self, mark: int) -> None:
         """Undo all but the first `mark` moves."""
         while len(self.moves) > mark:
-            key, source, _, had, _ = self.moves.pop()
-            self._put(key, source, had)
+            move = self.moves.pop()
+            self._put(move.key, move.source, move.frees)
+            if self.inputs.uses_hardware(move.key):
+                self.hardware.undo()
 
     def replay(self, moves: Sequence[TrialMove]) -> Self:
         """Undo every move, and make these instead."""
@@ -137,7 +155,20 @@ class SearchState:
             self.task.allowed(key)[host]
             and self.usage.fits_on(self.task.demand(key), host)
             and all(each.passes[host] for each in self.rule_filters(key))
-            and (source == NOWHERE or self.task.operation(key, source, host))
+            and self._fits_hardware(key, host)
+            and (source == NOWHERE or self.operation(key, host))
+        )
+
+    def operation(self, key: str, host: int) -> Operation | None:
+        """Return how an existing server would now go to a host."""
+        live = not self.inputs.uses_hardware(key)
+        live = live or self.hardware.keeps_pages(key, host)
+        return self.task.operation(key, self.where(key), host, live)
+
+    def _fits_hardware(self, key: str, host: int) -> bool:
+        return not self.inputs.uses_hardware(key) or (
+            self.hardware.may_leave(key, self.where(key))
+            and self.hardware.order([key], host) is not None
         )
 
     def rule_filters(self, key: str) -> Iterator[HostFilter]:

@@ -1,6 +1,6 @@
 """What stays on a host that was to be emptied, and why."""
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
 import numpy as np
 
@@ -9,6 +9,7 @@ from bayplan.model.fleet import HostState
 from bayplan.model.guards import Operation
 from bayplan.model.move_request import NO_PROJECT
 from bayplan.model.moves import Dependent, Stranded, Violation
+from bayplan.planner.fit import misfit
 from bayplan.planner.fit.host_filters import HostFilter, passing
 from bayplan.planner.moves.search_state import SearchState
 from bayplan.planner.moves.task import (
@@ -77,10 +78,11 @@ def explained(state: SearchState, key: str, proved: bool) -> Stranded:
         )
         for resource, left in state.fits(keys)[1].items()
     ]
+    cells, detail = _by_hardware(state, keys, [*fixed, *rules, *room])
     left, code = state.inputs.everywhere.copy(), "rule"
     removed: dict[str, int] = {}
     conflict = names if len(keys) > 1 else []
-    stages = {"no-host": fixed, "rule": rules, "capacity": room}
+    stages = {"no-host": fixed, "rule": rules, "capacity": room + cells}
     for kind, filters in stages.items():
         for each in filters:
             if count := int(np.count_nonzero(left & ~each.passes)):
@@ -91,10 +93,40 @@ def explained(state: SearchState, key: str, proved: bool) -> Stranded:
     parts = [f"{count:,} {what}" for what, count in removed.items()]
     if rest := int(np.count_nonzero(left)):
         parts.append(f"{rest:,} left")
-    why = f"of {len(left):,} hosts, {', '.join(parts)}"
+    why = f"of {len(left):,} hosts, {', '.join(parts)}{detail}"
     if _more_hosts_if_cold(state, key):
         code, why = NEEDS_DOWNTIME, f"{why}; {ONLY_COLD}"
     return stranded(code, why, *dict.fromkeys(conflict))
+
+
+def _by_hardware(
+    state: SearchState, keys: Sequence[str], passed: Iterable[HostFilter]
+) -> tuple[list[HostFilter], str]:
+    """Return what cells and devices rule out, and what one such host has."""
+    inputs, hardware = state.inputs, state.hardware
+    guests = {key: guest for key in keys if (guest := inputs.guest(key))}
+    if not guests:
+        return [], ""
+    hosts, found = passing(inputs.everywhere, passed), []
+    for key, guest in guests.items():
+        others = hosts & (np.arange(len(hosts)) != state.where(key))
+        found += misfit.filters(hardware.state, others, guest)
+    together, same_pages = inputs.everywhere.copy(), inputs.everywhere.copy()
+    for host in np.flatnonzero(passing(hosts, found)).tolist():
+        movers = [key for key in guests if state.where(key) != host]
+        together[host] = hardware.order(movers, host) is not None
+        same_pages[host] = all(
+            hardware.keeps_pages(key, host) or state.operation(key, host)
+            for key in movers
+        )
+    label = f"whose cells or devices do not fit the {len(keys)} together"
+    found.append(HostFilter(label, together, misfit.NUMA))
+    label = "where a live migration would change its page size"
+    found.append(HostFilter(label, same_pages, misfit.NUMA))
+    for host in np.flatnonzero(hosts & ~passing(hosts, found))[:1].tolist():
+        free = misfit.Room(hardware.state(host)).free(*guests.values())
+        return found, f" ({inputs.name(host)} {free})"
+    return found, ""
 
 
 def _more_hosts_if_cold(state: SearchState, key: str) -> bool:
@@ -106,7 +138,14 @@ def _more_hosts_if_cold(state: SearchState, key: str) -> bool:
     filters = [each for each in task.host_filters(key) if each not in live]
     filters += task.reachable(key, Operation.COLD_MIGRATION)
     hosts = passing(state.fits([key])[0], [*filters, *state.rule_filters(key)])
-    return bool((hosts & ~passing(hosts, live)).any())
+    cold = hosts & ~passing(hosts, live)
+    if not state.inputs.uses_hardware(key):
+        return bool(cold.any())
+    return any(
+        state.hardware.order([key], host) is not None
+        and (cold[host] or not state.hardware.keeps_pages(key, host))
+        for host in np.flatnonzero(hosts).tolist()
+    )
 
 
 def preventing_repair(

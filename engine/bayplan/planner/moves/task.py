@@ -1,6 +1,6 @@
 """The goal of a move search, and the hosts that each server may move to."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -28,6 +28,7 @@ class Task:
 
     With `failing`, the search simulates a failure of the hosts, and assumes
     that they are fenced and that no server on them is protected or moving.
+    `awaited` has, for a group of new servers, all that are built before it.
     """
 
     def __init__(
@@ -37,7 +38,9 @@ class Task:
         to_repair: Sequence[RuleInstance] = (),
         arriving: Sequence[str] = (),
         failing: bool = False,
+        awaited: Mapping[str, Collection[str]] | None = None,
     ) -> None:
+        self.awaited = awaited or {}
         self.inputs, self.cloud = inputs, inputs.cloud
         self.to_repair, self._failing = to_repair, failing
         self.vacating = inputs.columns.mask(vacating)
@@ -104,6 +107,8 @@ class Task:
         if inputs.home(key) != NOWHERE:
             yield from self._reachable(key)
         yield from inputs.host_filters(self.cloud.servers[key])
+        if inputs.uses_hardware(key) and (guest := inputs.guest(key)):
+            yield from inputs.room.host_filters(guest)
         for instance in inputs.rules.of(key):
             if instance.hard:
                 yield from self._host_filters_of(instance, key)
@@ -118,8 +123,13 @@ class Task:
             self._allowed[key] = alike
         return self._allowed[key]
 
-    def operation(self, key: str, source: int, host: int) -> Operation | None:
-        """Return how Nova would make a move with the least downtime."""
+    def operation(
+        self, key: str, source: int, host: int, live: bool = True
+    ) -> Operation | None:
+        """Return how Nova would make a move with the least downtime.
+
+        Unless `live`, that host would not take it by live migration.
+        """
         operations, hosts = self.operations(key), self.cloud.fleet.hosts
         if (group := self._shelved_with(key)) and (
             host not in self.homes(group)
@@ -130,7 +140,9 @@ class Task:
             usual = self._migration(key)
             operations = [] if self.refusal(key, usual) else [usual]
         for each in operations:
-            if not guards.between(
+            if (
+                live or each is not Operation.LIVE_MIGRATION
+            ) and not guards.between(
                 self.cloud, each, hosts[source], hosts[host]
             ):
                 return each
