@@ -88,7 +88,7 @@ class TrialHardware:
         assert after
         self._hosts[host] = _Host(after, new)
         foretold = len(after.possible) == 1
-        self._given[key] = _Given(claim if any(claim) else None, foretold)
+        self._given[key] = _Given(claim, foretold)
 
     def undo(self) -> None:
         key, self._given[key], ends = self._history.pop()

@@ -14,7 +14,7 @@ from bayplan.model.plan import Outcome
 from bayplan.model.rule import AT_THE_END
 from bayplan.model.server import Server
 from bayplan.model.step import Action, Step
-from bayplan.planner.verify import fit, operations, rules
+from bayplan.planner.verify import fit, hardware, operations, rules
 from bayplan.planner.verify.fit import Requirements
 from bayplan.planner.verify.order import Change, InvalidPlan, Order
 from bayplan.planner.verify.rules import Occupants, RuleInstance
@@ -76,14 +76,16 @@ class _MoveChecker:
             if move.source != source or source not in cloud.fleet:
                 raise InvalidPlan(f"{move.server} is not on {move.source}")
             server = cloud.servers[key]
-            takes = frees = cloud.demand_of(server).resources
-            if key not in self._end:
-                frees = cloud.allocations.get(source or "", {}).get(key, {})
+            demand, source = cloud.demand_of(server), source or ""
+            takes, guest = demand.resources, demand.guest
+            if key in self._end:
+                leaves = Change(move, server, source, takes, -1, guest)
+            else:
+                frees = cloud.allocations.get(source, {}).get(key, {})
+                had = cloud.hardware_claim(source, key)
+                leaves = Change(move, server, source, frees, -1, claim=had)
             self._end[key] = host
-            changes = (
-                Change(move, server, source or "", frees, -1),
-                Change(move, server, host, takes, 1),
-            )
+            changes = leaves, Change(move, server, host, takes, 1, guest)
             self._changes += changes
             self._by_key[key] += changes
 
@@ -99,6 +101,7 @@ class _MoveChecker:
                 yield f"step {move.id}, {move.server}: {why}"
         yield from self._overlaps()
         yield from fit.shortages(self._cloud, self._order, self._changes)
+        yield from hardware.faults(self._cloud, self._order, self._changes)
         yield from self._misstated()
         whole = plan.outcome in (Outcome.PLANNED, Outcome.UNCHANGED)
         if whole and plan.purpose is Purpose.DRAIN:
