@@ -70,7 +70,9 @@ def crowded(pick, hosts=3, servers=5, cpus=(2, 3, 4)):
         f"h{n}": host(
             *(pick.choice(cpus) for _ in range(2)),
             gpus=pick.choice([(), (0,), (1,), (0, 1)]),
-            pages=pick.choice([{}, {"1G": 1}, {"2M": 512}, {"1G": 1, "2M": 512}]),
+            pages=pick.choice(
+                [{}, {"1G": 1}, {"2M": 512}, {"1G": 1, "2M": 512}]
+            ),
             fill=pick.choice(["spread", "pack"]),
         )
         for n in range(hosts)
@@ -87,7 +89,7 @@ def crowded(pick, hosts=3, servers=5, cpus=(2, 3, 4)):
 
 
 def flavor(pick):
-    return pick.choice("p1 p2 p2 p3 p3 p4 g1 g2 wide2 large 1g card".split())
+    return pick.choice(["p1", "p2", "p2", "p3", "p3", "p4", "g1", "g2", "wide2", "large", "1g", "card"])
 
 
 def guest_of(cloud, flavor):
@@ -115,7 +117,9 @@ def migrated(cloud, layout, key, name, live=True):
     guest = cloud.demand_of(cloud.servers[key]).guest
     claim, had = arrival(cloud, layout, guest, name), layout[key][1]
     if claim and live and had.cells:
-        return claim if claim.cells[0].page_kb == had.cells[0].page_kb else None
+        return (
+            claim if claim.cells[0].page_kb == had.cells[0].page_kb else None
+        )
     return claim
 
 

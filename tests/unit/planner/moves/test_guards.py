@@ -182,9 +182,9 @@ class NoWayTest(MovesTest):
 
 
 class ShelvingTest(MovesTest):
-    def drain(self, second, allow_downtime=True, **sections):
+    def drain(self, second, allow_downtime=True, more=(), **sections):
         both = cloud(
-            b.hosts(8, 8),
+            {name: b.host() | dict(more) for name in ("h1", "h2")},
             ("web", "h1"),
             second,
             server_groups=[nova_group("affinity", "web", "desk")],
@@ -202,10 +202,23 @@ class ShelvingTest(MovesTest):
             self.assertNotIn("--allow-downtime", plan.refusal.message)
 
     def test_one_that_cannot_move_live_is_shelved_like_the_rest(self):
-        plan = self.drain(("desk", "h1", "pci"))
+        nic = {"device": "8086:1572"}
+        plan = self.drain(
+            ("desk", "h1", "pci"),
+            more={"pci": [nic]},
+            pci_aliases={"nic": nic},
+        )
 
         self.assertEqual(
             [(True, False)] * 4, [(s.shelved, s.cold) for s in plan.steps]
+        )
+
+    def test_none_is_shelved_for_a_device_that_may_not_be_there(self):
+        plan = self.drain(("desk", "h1", "pci"))
+
+        self.assertEqual(
+            ("undecided", (), ("desk",)),
+            (plan.outcome, plan.steps, plan.unchecked),
         )
 
     def test_a_cloud_that_cannot_unshelve_on_a_host_shelves_nothing(self):
