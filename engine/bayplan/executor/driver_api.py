@@ -11,6 +11,7 @@ from bayplan.model.deployment import DeploymentKey, Group, Member
 from bayplan.model.errors import BayplanError
 from bayplan.model.image import Image
 from bayplan.model.ledger import Kept, MemberRecords
+from bayplan.model.networking import Networking, PortRequest
 from bayplan.model.privilege import Privilege
 from bayplan.model.project_resources import (
     NOTHING,
@@ -245,9 +246,30 @@ class Driver(Protocol):
         """Read the addresses of any projects' servers from Neutron."""
 
     def devices(
-        self, servers: Collection[str], sharing: Collection[str]
-    ) -> Collection[tuple[str, Device]]:
-        """Read any projects' servers' ports, and the shares of `sharing`."""
+        self,
+        owners: Mapping[str, str | None],
+        sharing: Collection[str],
+        physical: bool,
+    ) -> tuple[Collection[tuple[str, Device]], Networking]:
+        """Read any projects' servers' ports, and the shares of `sharing`.
+
+        `owners` has each server's project. `physical` is the fleet's
+        `has_physical_networks`.
+        """
+
+    def networking(
+        self,
+        project: str,
+        requests: Collection[PortRequest],
+        ids: Collection[str],
+        physical: bool,
+    ) -> Networking:
+        """Read what these requests refer to, and the ports with these ids."""
+
+    def whole_networking(
+        self, project: str, owners: Mapping[str, str | None], physical: bool
+    ) -> Networking:
+        """Read a project's networks and all servers' ports, for a snapshot."""
 
     def volumes(self, project: str) -> tuple[Volume, ...]:
         """Return the persistent disks, orphans among them."""

@@ -1,13 +1,13 @@
 """A snapshot: everything that a plan depends on, at one moment."""
 
 import functools
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 import numpy.typing as npt
 
-from bayplan.model import demands, sharing
+from bayplan.model import demands, member_ports, port_demands, sharing
 from bayplan.model.deployment import (
     DEFAULT_PROJECT,
     DeploymentKey,
@@ -21,6 +21,7 @@ from bayplan.model.hardware.fit import Ratios
 from bayplan.model.hardware.state import HardwareState
 from bayplan.model.image import Image
 from bayplan.model.ledger import Ledger
+from bayplan.model.networking import Networking, PortNeeds
 from bayplan.model.policy import Filter, PlacementPolicy
 from bayplan.model.project_resources import (
     NOTHING,
@@ -37,6 +38,7 @@ from bayplan.model.resources import (
 )
 from bayplan.model.server import SOFT_DELETED, GroupPolicy, Server, ServerGroup
 from bayplan.model.stack_record import StackPolicy
+from bayplan.model.step import Step
 
 # The consumer that stands for usage whose real consumers are not yet read.
 UNREAD = "unread-usage"
@@ -89,6 +91,7 @@ class Cloud:
     project_resources: ProjectResources = field(
         default_factory=ProjectResources
     )
+    networking: Networking = field(default_factory=Networking)
     ledger: Ledger = field(default_factory=Ledger)
     # By Server.key: members on record as adopted.
     adopted: frozenset[str] = frozenset()
@@ -146,19 +149,51 @@ class Cloud:
         found = self.demand(
             server.flavor, self.is_volume_backed(server), image
         )
-        return demands.with_ports(found, server)
+        return self._with_ports(
+            found, self.ports_of(server), server.flavor, image
+        )
 
     def scheduled_as(
-        self, group: Group, flavor: Flavor, moving: Server | None
+        self,
+        group: Group,
+        flavor: Flavor,
+        moving: Server | None,
+        ports: Sequence[PortNeeds] | None = None,
     ) -> tuple[Image | None, Demand]:
         """Return the image and demand of a new member, or a `moving` one.
 
-        Nova moves a server by the image that it was built from, whatever the
-        group names now.
+        Nova moves a server by its ports and the image that it was built from,
+        whatever the group names now. A new one has its group's ports, unless
+        its own `ports` are given.
         """
         image = (moving and moving.image) or self.image(group.image)
         demand = self.demand(flavor, group.boot_from_volume, image)
-        return image, demands.with_ports(demand, moving) if moving else demand
+        if moving:
+            ports = self.ports_of(moving)
+        elif ports is None:
+            ports = self.networking.needs(member_ports.requests(group))
+        return image, self._with_ports(demand, ports, flavor, image)
+
+    def ports_of(self, server: Server) -> tuple[PortNeeds, ...]:
+        return port_demands.of_server(self.networking, server)
+
+    def new_ports(self, group: Group, step: Step) -> tuple[PortNeeds, ...]:
+        """Return those of the server that a step creates."""
+        return self.networking.needs(member_ports.of_step(group, step))
+
+    def _with_ports(
+        self,
+        demand: Demand,
+        ports: Sequence[PortNeeds],
+        flavor: Flavor,
+        image: Image | None,
+    ) -> Demand:
+        if not ports:
+            return demand
+        policy = port_demands.numa_policy(flavor, image)
+        return port_demands.added(
+            demand, ports, policy, self.networking, self.fleet
+        )
 
     def hardware_claim(self, host: str | None, consumer: str) -> Claim | None:
         return self.hardware_claims.get(host or "", {}).get(consumer)

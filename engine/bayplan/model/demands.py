@@ -19,9 +19,8 @@ from bayplan.model.resources import (
     Amounts,
     added,
 )
-from bayplan.model.server import SOFT_DELETED, Device, Server
+from bayplan.model.server import SOFT_DELETED, Server
 
-REMOTE_PORTS = "COMPUTE_REMOTE_MANAGED_PORTS"
 # Older releases ignore these features, which an image may still name. Each
 # trait has the first microversion that only releases which ask for it have.
 _FEATURE_TRAITS = {
@@ -152,14 +151,6 @@ def of(
             if trait in _FEATURE_TRAITS
         ),
     )
-
-
-def with_ports(demand: Demand, server: Server) -> Demand:
-    """Add what an existing server's ports need of its next host."""
-    if Device.REMOTE_MANAGED_PORT not in server.devices:
-        return demand
-    traits = demand.required_traits | {REMOTE_PORTS}
-    return replace(demand, required_traits=traits)
 
 
 def is_pinned(flavor: Flavor, image: Image | None) -> bool:

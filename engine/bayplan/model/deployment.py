@@ -9,6 +9,7 @@ from typing import NamedTuple, Self
 
 from bayplan.model.addresses import Span
 from bayplan.model.balancer import Balancer
+from bayplan.model.networking import PortRequest
 from bayplan.model.rule import Rule
 
 DEFAULT_PROJECT = "default"
@@ -213,6 +214,8 @@ class Group:
     unprotected: bool = field(default=False, repr=False, compare=False)
     # Only in the request for a stack's operation. It is never stored.
     hosts: HostChoice | None = field(default=None, repr=False)
+    # Likewise: a new server's ports, in place of `networks`.
+    ports: tuple[PortRequest, ...] | None = field(default=None, repr=False)
 
     @property
     def dynamic_networks(self) -> list[str]:

@@ -42,6 +42,8 @@ class Demand:
     guest: Guest | None = None
     # Why Nova's API would reject them, if it would.
     conflict: str | None = None
+    # For each routed port: the names of aggregates, one of which has its host.
+    segments: frozenset[frozenset[str]] = frozenset()
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ import numpy as np
 import numpy.typing as npt
 
 from bayplan.model import extra_specs
-from bayplan.model.hardware.host import Hardware
+from bayplan.model.hardware.host import PHYSNET_TAG, Hardware
 from bayplan.model.provider import Provider, summed
 from bayplan.model.resources import Amounts, Inventory
 
@@ -229,6 +229,31 @@ class Fleet:
     @functools.cached_property
     def aggregate_keys(self) -> frozenset[str]:
         return frozenset().union(*(a.metadata for a in self.aggregates))
+
+    @functools.cached_property
+    def aggregate_names(self) -> Mapping[str, str]:
+        """By name and by UUID."""
+        found = self.aggregates
+        return {
+            word: a.name for a in found for word in (a.name, a.uuid) if word
+        }
+
+    @functools.cached_property
+    def ties_cells(self) -> bool:
+        """Whether any host ties a physical network or a tunnel to cells."""
+        if self._origin is not None:
+            return self._origin.ties_cells
+        cells = (c for h in self.hosts if h.hardware for c in h.hardware.cells)
+        return any(cell.physnets or cell.tunneled for cell in cells)
+
+    @functools.cached_property
+    def has_physical_networks(self) -> bool:
+        """Whether any host ties a cell or a PCI device to a network."""
+        if self._origin is not None:
+            return self._origin.has_physical_networks
+        pools = (p for h in self.hosts if h.hardware for p in h.hardware.pci)
+        tags = (key for pool in pools for key, _ in pool.tags)
+        return self.ties_cells or PHYSNET_TAG in tags
 
     @functools.cached_property
     def traits(self) -> frozenset[str]:

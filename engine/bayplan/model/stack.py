@@ -10,6 +10,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from bayplan.model.flavor import Flavor
+from bayplan.model.networking import ANY_NETWORK, PortRequest
 from bayplan.model.rule import Rule
 from bayplan.model.server import GroupPolicy
 
@@ -79,6 +80,12 @@ class StackServer:
     ephemeral_gb: int = 0
     # The paths, at it or above it, whose deletion_policy is Retain.
     retained_by: tuple[str, ...] = ()
+    # None if Nova chooses its network.
+    ports: tuple[PortRequest, ...] | None = None
+
+    @property
+    def port_requests(self) -> tuple[PortRequest, ...]:
+        return (ANY_NETWORK,) if self.ports is None else self.ports
 
     def as_scheduled(self) -> "StackServer":
         """Leave out what Nova has checked by the time that it asks."""
@@ -196,8 +203,6 @@ class Details:
     undefined: frozenset[str] = frozenset()
     # The UUIDs of the servers that it adopts by external_id, by path.
     external: Mapping[str, str] = field(default_factory=dict)
-    # By a server's path: its ports' vNIC types, other than normal.
-    port_types: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     # By a server's path: those of its volumes that no other can share.
     volumes: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     # What Heat is certain to fail it for: each as "place: problem".

@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
-from bayplan.model import guards
+from bayplan.model import guards, member_ports
 from bayplan.model.cloud import Cloud
 from bayplan.model.deployment import Deployment, Group, Member
 from bayplan.model.errors import InvalidInput, suggestion
@@ -123,6 +123,17 @@ def check_image(cloud: Cloud, group: Group) -> None:
         raise InvalidInput(f"groups.{group.name}: {why}")
     if conflict := flavor and cloud.conflict(flavor, cloud.image(image)):
         raise InvalidInput(f"groups.{group.name}: {conflict}")
+
+
+def check_ports(cloud: Cloud, group: Group) -> None:
+    if any(map(cloud.networking.refuses, member_ports.requests(group))):
+        remedy = "use addresses: reserved"
+        if group.ports is not None:
+            remedy = "give the server an OS::Neutron::Port"
+        raise InvalidInput(
+            f"groups.{group.name}.networks: Nova makes no port on a network "
+            f"whose QoS policy guarantees a minimum; {remedy}"
+        )
 
 
 def _server_group(

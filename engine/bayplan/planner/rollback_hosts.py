@@ -78,7 +78,8 @@ def _slot(cloud: Cloud, step: Step) -> Slot | None:
         return step.takes
     server = cloud.servers.get(step.key or "")
     moving = None if step.action is Action.CREATE else server
-    resources = cloud.scheduled_as(spec, flavor, moving)[1].resources
+    ports = cloud.new_ports(spec, step)
+    resources = cloud.scheduled_as(spec, flavor, moving, ports)[1].resources
     return Slot(member.group, step.host or "", flavor.name, resources, {})
 
 

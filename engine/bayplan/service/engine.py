@@ -137,13 +137,14 @@ class Engine:
             placement_policy,
             snapshot.images if snapshot else None,
             driver,
+            snapshot.networking if snapshot else None,
         )
         self.project_limits = limits = ProjectLimits(
             conf, region, planner, lambda: self.unsent_events
         )
         holds = HoldManager(region, planner, limits, self.reconciler)
         applies = ApplyManager(region, planner, limits, tracker, driver)
-        moves = MoveManager(region, planner, tracker, driver)
+        moves = MoveManager(region, planner, tracker)
         self.stacks = StackManager(region, planner, limits, tracker)
         pending = PendingQueue(region, planner, holds, applies)
         self._conductor, recreation = None, None

@@ -111,9 +111,7 @@ class Rig:
         self.run_actions = RunActions(region, self.apply_manager, tracker)
         context = RunContext(region, planner, tracker, driver, self._pause)
         self._jobs = []
-        self.move_manager = MoveManager(
-            region, planner, tracker, context.driver
-        )
+        self.move_manager = MoveManager(region, planner, tracker)
         self.conductor = Conductor(
             context, self.move_manager, 8, 60, self._jobs.append
         )

@@ -27,6 +27,7 @@ from bayplan.formats.heat.resources import (
     block_devices,
     catalog,
     checks,
+    ports,
     servers,
 )
 from bayplan.formats.heat.resources.resource import (
@@ -111,7 +112,7 @@ def _check_sharing(resources: Sequence[Resource]) -> None:
             continue
         if each.definition.condition_unknown:
             continue
-        for path in *servers.ports(each), *block_devices.volumes(each):
+        for path in *ports.paths(each), *block_devices.volumes(each):
             if (first := owners.setdefault(path, each)) is not each:
                 problem = f"{path} serves one server, and {first.path} has it"
                 each.reject(Fault(problem, each.place))

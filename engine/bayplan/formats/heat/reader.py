@@ -16,6 +16,7 @@ from bayplan.formats.heat.resources import (
     groups,
     nested,
     nova_resources,
+    ports,
     resource,
     rules,
     servers,
@@ -130,7 +131,6 @@ class _Collector:
         self._unread: set[str] = set()
         self._undefined: set[str] = set()
         self._external: dict[str, str] = {}
-        self._port_types: dict[str, tuple[str, ...]] = {}
         self._volumes: dict[str, tuple[str, ...]] = {}
         self._scopes, self._visited = [root], list[Resource]()
 
@@ -139,6 +139,7 @@ class _Collector:
         for each in self._top.values():
             self._visit(each)
         found = details.read(self._visited, self._scopes, self._servers)
+        own_ports = ports.Ports(self._visited)
         if job.validating:
             mistakes.check(self._visited, self._scopes, found, _DECIDING)
         doubts = (
@@ -147,8 +148,8 @@ class _Collector:
             if not certain
         )
         return Stack(
-            tuple(self._servers),
-            tuple(self._patterns),
+            tuple(map(own_ports.added_to, self._servers)),
+            tuple(map(own_ports.added_to, self._patterns)),
             tuple(self._groups),
             tuple(self._rules),
             tuple(job.unknowns),
@@ -164,7 +165,6 @@ class _Collector:
                 unread=frozenset(self._unread),
                 undefined=frozenset(self._undefined),
                 external=self._external,
-                port_types=self._port_types,
                 volumes=self._volumes,
                 mistakes=tuple(m for m, sure in job.mistakes.items() if sure),
                 unseen=job.validating,
@@ -220,8 +220,6 @@ class _Collector:
         elif of.type != RULE_RESOURCE:
             found = self._patterns if of.in_pattern else self._servers
             found.append(servers.server(of))
-            if types := servers.port_types(of):
-                self._port_types[of.path] = types
             if volumes := block_devices.volumes(of):
                 self._volumes[of.path] = volumes
         elif of.path == of.family and (rule := rules.rule(of, self._top)):

@@ -6,6 +6,7 @@ from typing import Any
 
 from bayplan.formats import VERSION, Doc
 from bayplan.model.flavor import Flavor
+from bayplan.model.networking import PortRequest
 from bayplan.model.rule import Rule, RuleType
 from bayplan.model.server import GroupPolicy
 from bayplan.model.stack import (
@@ -43,7 +44,7 @@ def load(doc: Doc) -> Stack:
     """Read what `dump` wrote. A field added since then takes its default."""
     found = _frozen({key: doc[key] for key in doc.keys() - {"version"}})
     for key in "servers", "patterns":
-        found[key] = tuple(StackServer(**each) for each in found[key])
+        found[key] = tuple(_server(**each) for each in found[key])
     found["server_groups"] = tuple(
         StackServerGroup(**each | {"policy": GroupPolicy(each["policy"])})
         for each in found["server_groups"]
@@ -60,6 +61,12 @@ def load(doc: Doc) -> Stack:
     ):
         found[key] = tuple(kind(**each) for each in found.get(key, ()))
     return Stack(**found)
+
+
+def _server(ports: tuple[Doc, ...] | None = None, **rest: Any) -> StackServer:
+    if ports is None:
+        return StackServer(**rest)
+    return StackServer(**rest, ports=tuple(PortRequest(**p) for p in ports))
 
 
 def _flavor(path: str, flavor: Doc, named: bool) -> StackFlavor:

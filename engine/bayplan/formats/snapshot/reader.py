@@ -10,6 +10,7 @@ from bayplan.formats import (
     hold,
     manifest,
     member_records,
+    networking,
     project_resources,
     stack_record,
 )
@@ -33,6 +34,7 @@ from bayplan.model.fleet import Aggregate, Fleet
 from bayplan.model.hardware.host import Hardware, PciAlias
 from bayplan.model.image import Image
 from bayplan.model.ledger import Ledger, MemberRecords
+from bayplan.model.networking import Networking
 from bayplan.model.policy import Filter, PlacementPolicy
 from bayplan.model.resources import Amounts
 from bayplan.model.server import GroupPolicy, Server, ServerGroup
@@ -53,6 +55,7 @@ _SNAPSHOT: fields.Readers = {
     "known_images": parts.images,
     "compute_microversion": parts.microversion,
     **project_resources.READERS,
+    "networking": networking.parse,
     "default_project": fields.identifier,
     "quota": parts.quota,
     "quotas": fields.table(fields.text, parts.quota, MAX_ENTRIES),
@@ -172,6 +175,7 @@ class _Reader:
                 project_resources.of(found),
                 images=filled(found.get("known_images", {})),
             ),
+            networking=found.get("networking", Networking()),
             ledger=ledger,
             heat=found.get("heat", StackPolicy()),
             default_project=self.project,

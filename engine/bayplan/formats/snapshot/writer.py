@@ -13,6 +13,7 @@ from bayplan.formats import (
     hold,
     manifest,
     member_records,
+    networking,
     project_resources,
     stack_record,
 )
@@ -87,6 +88,8 @@ def write(cloud: Cloud) -> Doc:
     if cloud.heat != StackPolicy():
         doc["heat"] = stack_record.write_policy(cloud.heat)
     doc |= project_resources.write(cloud.project_resources)
+    if cloud.networking.limits_hosts is not None:
+        doc["networking"] = networking.write(cloud.networking)
     if cloud.default_project != DEFAULT_PROJECT:
         doc["default_project"] = cloud.default_project
     return doc

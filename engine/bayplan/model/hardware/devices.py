@@ -1,10 +1,16 @@
 """The PCI devices that Nova gives a server, once it has chosen the cells."""
 
+import functools
 from collections.abc import Collection, Sequence
 
 from bayplan.model.hardware.claim import Claim, Usage
 from bayplan.model.hardware.guest import PciRequest
-from bayplan.model.hardware.host import Hardware, PciPolicy, PciPool
+from bayplan.model.hardware.host import (
+    PHYSNET_TAG,
+    Hardware,
+    PciPolicy,
+    PciPool,
+)
 
 # A device with one of these goes only to a request that names it.
 _ON_REQUEST = frozenset(
@@ -46,8 +52,13 @@ def serves(pool: PciPool, request: PciRequest) -> bool:
     )
 
 
+@functools.lru_cache(maxsize=4096)
 def _matches(pool: PciPool, request: PciRequest) -> bool:
-    return any(spec <= pool.tags for spec in request.specs)
+    tags = pool.tags
+    if not dict(tags).get(PHYSNET_TAG):
+        # What an SR-IOV port on a tunnel asks for.
+        tags |= {(PHYSNET_TAG, "")}
+    return any(spec <= tags for spec in request.specs)
 
 
 def _near(

@@ -6,6 +6,7 @@ from typing import NamedTuple
 # Properties of a device in lower case, named as in Nova's device_spec:
 # vendor_id, product_id, dev_type, physical_network, live_migratable and so on.
 Tags = frozenset[tuple[str, str]]
+PHYSNET_TAG = "physical_network"
 # In KiB.
 PAGE_UNITS = {"G": 1024**2, "M": 1024, "K": 1}
 

@@ -20,6 +20,7 @@ from bayplan.model.errors import Unavailable
 from bayplan.model.image import Image
 from bayplan.model.move_request import NO_PROJECT
 from bayplan.model.moves import Move
+from bayplan.model.networking import Networking, PortRequest
 from bayplan.model.privilege import Privilege
 from bayplan.model.project_resources import (
     Port,
@@ -40,6 +41,7 @@ from bayplan.openstack.driver.reading import (
     refusal_causes,
     resource_listing,
 )
+from bayplan.openstack.driver.reading.networking import NetworkingReader
 from bayplan.openstack.driver.resources import (
     attach,
     attachments,
@@ -102,7 +104,7 @@ class OpenStackDriver:
         self, clients_of: Callable[[str], ProjectClients], limits: StepLimits
     ) -> None:
         self._clients_of = functools.lru_cache(_CACHED_PROJECTS)(clients_of)
-        self._limits = limits
+        self._limits, self._networking = limits, NetworkingReader()
 
     def preflight(
         self,
@@ -141,10 +143,12 @@ class OpenStackDriver:
     def images(
         self, project: str, refs: Collection[str]
     ) -> Mapping[str, Image]:
-        # As an admin, who needs no role in the project.
+        return image_lookup.describe(self._as_admin(project), refs)
+
+    def _as_admin(self, project: str) -> ProjectClients:
+        """An admin needs no role in the project."""
         admin = self._clients_of(NO_PROJECT)
-        clients = dataclasses.replace(admin, project=project)
-        return image_lookup.describe(clients, refs)
+        return dataclasses.replace(admin, project=project)
 
     def details(
         self, project: str, keys: Collection[str]
@@ -174,10 +178,34 @@ class OpenStackDriver:
         return details.addresses(self._clients_of(NO_PROJECT), servers)
 
     def devices(
-        self, servers: Collection[str], sharing: Collection[str]
-    ) -> Collection[tuple[str, Device]]:
+        self,
+        owners: Mapping[str, str | None],
+        sharing: Collection[str],
+        physical: bool,
+    ) -> tuple[Collection[tuple[str, Device]], Networking]:
         clients = self._clients_of(NO_PROJECT)
-        return list(devices.read(clients, servers, sharing))
+        with clients.neutron.parsing():
+            rows = devices.ports(clients, owners)
+            found = self._networking.of_servers(
+                clients, owners, rows, physical
+            )
+            return list(devices.read(clients, rows, sharing)), found
+
+    def networking(
+        self,
+        project: str,
+        requests: Collection[PortRequest],
+        ids: Collection[str],
+        physical: bool,
+    ) -> Networking:
+        clients = self._as_admin(project)
+        return self._networking.of_project(clients, requests, ids, physical)
+
+    def whole_networking(
+        self, project: str, owners: Mapping[str, str | None], physical: bool
+    ) -> Networking:
+        clients = self._as_admin(project)
+        return self._networking.everything(clients, owners, physical)
 
     def volumes(self, project: str) -> tuple[Volume, ...]:
         return resource_listing.volumes(self._clients_of(project))

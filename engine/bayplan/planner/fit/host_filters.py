@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bayplan.model import capabilities, demands, extra_specs, features
+from bayplan.model import capabilities, extra_specs, features, port_demands
 from bayplan.model.cloud import Cloud
 from bayplan.model.flavor import Demand, Flavor
 from bayplan.model.fleet import ZONE, HostState
@@ -81,6 +81,7 @@ def for_group(
         yield HostFilter(f"ruled out by its {key}", passes, prefix + key)
     yield from _for_zones(columns, group.zones, prefix)
     yield from _for_flavor(columns, policy, flavor, demand, prefix)
+    yield from for_segments(columns, demand, prefix)
     if not wanted.mixed:
         yield from _for_image(columns, policy, wanted.image, group.image)
     if wanted.server_group:
@@ -109,7 +110,7 @@ def _for_flavor(
         if trait in own:
             yield HostFilter(f"without {trait}", having, cause)
         else:
-            whose = "port" if trait == demands.REMOTE_PORTS else "image"
+            whose = "port" if trait == port_demands.REMOTE_PORTS else "image"
             yield HostFilter(f"without its {whose}'s {trait}", having)
     for trait in sorted(demand.forbidden_traits):
         having = columns.with_trait(trait, nested=False)
@@ -136,6 +137,21 @@ def _for_flavor(
         if (units := columns.allocating(name, amount)) is not None:
             label = f"unable to give one server {amount} {name}"
             yield HostFilter(label, units, name)
+
+
+def for_segments(
+    columns: Columns, demand: Demand, prefix: str
+) -> Iterator[HostFilter]:
+    """Neutron binds no port off its segments, whatever Nova's prefilter."""
+    aggregates = columns.fleet.aggregates
+    each = [
+        columns.hosts_of([a for a in aggregates if a.name in names])
+        for names in demand.segments
+    ]
+    if each:
+        label = "outside the segments of its routed networks"
+        inside = np.logical_and.reduce(each)
+        yield HostFilter(label, inside, f"{prefix}networks")
 
 
 def _for_image(
@@ -175,6 +191,7 @@ def for_server(
     policy, demand = cloud.policy, cloud.demand_of(server)
     yield from _for_zones(columns, zones, "")
     yield from _for_flavor(columns, policy, server.flavor, demand, "")
+    yield from for_segments(columns, demand, "")
     yield from _for_image(columns, policy, server.image)
     if group := cloud.unsupported_groups.get(server.key):
         yield from _for_server_group(columns, cloud, group)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 
-from bayplan.model import capabilities, extra_specs
+from bayplan.model import capabilities, extra_specs, port_demands
 from bayplan.model.cloud import Cloud
 from bayplan.model.flavor import Demand, Flavor
 from bayplan.model.fleet import ZONE, Host
@@ -21,15 +21,18 @@ from bayplan.model.resources import (
     UNREAD_LIMIT,
     VCPU,
 )
-from bayplan.model.server import Device, Server
+from bayplan.model.server import Server
 from bayplan.planner.request import Wanted
 
 # These read scheduler hints, which Nova keeps for each move.
 _BY_HINTS = (Filter.SAME_HOST, Filter.DIFFERENT_HOST, Filter.CIDR, Filter.JSON)
-_ROUTED = "the segments of routed networks"
 # These are judged wherever a host's cells and devices are known.
-_HARDWARE = ("NUMA fit", "huge pages", "PCI devices")
-_PCI_PORTS = Device.REMOTE_MANAGED_PORT, Device.SRIOV_PORT, Device.VDPA_PORT
+_HARDWARE = (
+    "NUMA fit",
+    "huge pages",
+    "PCI devices",
+    port_demands.PORT_DEVICES,
+)
 # Nova 34 asks for this trait once every compute service is as new.
 _OWNER = "OWNER_NOVA"
 # Nova 29 and 30 both end here, and only 30 reads filter_tenant_id as a prefix.
@@ -44,8 +47,8 @@ def of_group(
     """`arrivals` has the group's hosts, with all that the plan brings each."""
     policy, group, demand = cloud.policy, wanted.group, wanted.demand
     found = set(_of_any(cloud, wanted.flavor, wanted.image, demand, arrivals))
-    if policy.query_placement_for_routed_network_aggregates and group.networks:
-        found.add(_ROUTED)
+    if group.networks and segments_unread(cloud):
+        found.add(port_demands.ROUTED)
     limits = cloud.quotas.get(project, {})
     found.update(
         f"the project's own limit of {name}"
@@ -78,19 +81,23 @@ def of_group(
 def of_move(cloud: Cloud, server: Server, host: str) -> set[str]:
     policy, demand = cloud.policy, cloud.demand_of(server)
     found = set(_of_any(cloud, server.flavor, server.image, demand, {host: 1}))
-    if policy.query_placement_for_routed_network_aggregates:
-        found.add(_ROUTED)
+    if segments_unread(cloud):
+        found.add(port_demands.ROUTED)
     if policy.default_schedule_zone and _may_leave_its_pin(
         cloud, server, host
     ):
         found.add("the zone that default_schedule_zone may have pinned it to")
-    if not server.devices.isdisjoint(_PCI_PORTS):
-        found.add("the PCI devices that its ports need")
     group = cloud.applied(server)
     # Bayplan's own boots, which need an image, give no such hints.
     if not (group and group.image) or cloud.was_adopted(server):
         found.update(policy.filters.intersection(_BY_HINTS))
     return found
+
+
+def segments_unread(cloud: Cloud) -> bool:
+    """Only Nova's prefilter tells of them, where Neutron has not been read."""
+    asked = cloud.policy.query_placement_for_routed_network_aggregates
+    return asked and cloud.networking.limits_hosts is None
 
 
 def _may_leave_its_pin(cloud: Cloud, server: Server, host: str) -> bool:

@@ -119,7 +119,7 @@ class SearchInputs:
             server.flavor,
             self.cloud.is_volume_backed(server),
             server.image,
-            server.devices,
+            self.cloud.ports_of(server),
             self.cloud.unsupported_groups.get(server.key),
             zones,
             server.pinned_zone,

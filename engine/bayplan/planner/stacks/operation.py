@@ -255,13 +255,8 @@ def place(
         f"{each}; the operation may fail"
         for each in obstacles[:_MOST_OBSTACLES]
     )
-    ports = (
-        f"{spec.family}: which hosts can bind its {kind} port is not judged"
-        for spec in arriving
-        for kind in operation.wanted.details.port_types.get(spec.path, ())
-    )
     warnings = dict.fromkeys(
-        [*doubts, *hints.warnings(cloud, arriving), *ports, *plan.warnings]
+        [*doubts, *hints.warnings(cloud, arriving), *plan.warnings]
     )
     plan = dataclasses.replace(plan, warnings=tuple(warnings))
     return found._replace(

@@ -25,7 +25,9 @@ from bayplan.model.errors import InvalidInput, suggestion
 from bayplan.model.flavor import Flavor
 from bayplan.model.fleet import ZONE
 from bayplan.model.ledger import Ledger, Slot
+from bayplan.model.networking import PortRequest
 from bayplan.model.plan_options import PlanOptions
+from bayplan.model.privilege import Privilege
 from bayplan.model.rule import Rule, RuleType
 from bayplan.model.server import Server
 from bayplan.model.stack import Stack, StackServer
@@ -96,11 +98,17 @@ def translate(cloud: Cloud, state: StackState) -> Translation:
     ]
     groups = _nova_groups(cloud, state)
     hints = _hints(cloud, hosted)
+    ports = {
+        path: _ports(place.spec, state.setting)
+        for path, place in hosted.items()
+        if place.arrival
+    }
     # What else sets a group apart. An image counts only if it is known.
     extras = {
         path: (
             _choice(hints, place),
             place.spec.image if cloud.image(place.spec.image) else None,
+            cloud.networking.needs(ports[path]),
         )
         for path, place in hosted.items()
         if place.arrival
@@ -117,11 +125,10 @@ def translate(cloud: Cloud, state: StackState) -> Translation:
         hints.rules(),
     )
     planned = dict(grouping.deployment.groups)
-    for name, (hosts, image) in {
-        grouping.members[path].group: each for path, each in extras.items()
-    }.items():
+    for name, path in {grouping.members[p].group: p for p in extras}.items():
+        hosts, image, _ = extras[path]
         planned[name] = dataclasses.replace(
-            planned[name], hosts=hosts, image=image
+            planned[name], hosts=hosts, image=image, ports=ports[path]
         )
     draft, joined = Draft(cloud), dict(cloud.server_groups)
     for path, uuid in groups.items():
@@ -163,6 +170,20 @@ def translate(cloud: Cloud, state: StackState) -> Translation:
     paths = {str(member): path for path, member in grouping.members.items()}
     return Translation(
         translation, deployment, options, paths, grouping.origins
+    )
+
+
+def _ports(
+    spec: StackServer, setting: StackSettings
+) -> tuple[PortRequest, ...]:
+    """A physical network's name, which may be a tenant's guess, is dropped."""
+    if Privilege.USE_ADMIN_RESOURCES not in setting.withheld:
+        return spec.port_requests
+    return tuple(
+        dataclasses.replace(each, physnet=None, new_network=False, unread=True)
+        if each.physnet
+        else each
+        for each in spec.port_requests
     )
 
 

@@ -5,13 +5,13 @@ from collections.abc import Iterator
 
 from bayplan.model.plan import Way
 from bayplan.model.plan_options import PlanOptions
-from bayplan.model.step import Step
+from bayplan.model.step import Action, Step
 from bayplan.planner.budget import Budget
 from bayplan.planner.placement import search
 from bayplan.planner.placement.problem import Layout, Problem
 from bayplan.planner.refusal import explain
 from bayplan.planner.refusal.explain import Explanation
-from bayplan.planner.request import check_flavor, check_image
+from bayplan.planner.request import check_flavor, check_image, check_ports
 from bayplan.planner.update import refusals
 from bayplan.planner.update.order import exhaustive, new_servers, sequence
 from bayplan.planner.update.order.limits import Limits
@@ -100,6 +100,16 @@ class Attempt:
                     check_flavor(pair.group, pair.flavor)
                 if pair.ways & {Way.REPLACE, Way.REBUILD}:
                     check_image(self.target.now.cloud, pair.group)
+        for arrivals in self.target.arrivals.values():
+            # A port that a member has already may serve the network.
+            fresh = (
+                pair
+                for pair in arrivals
+                if pair.arrival is Action.CREATE
+                and not (pair.kept or pair.resource_diff.attached)
+            )
+            if first := next(fresh, None):
+                check_ports(self.target.now.cloud, first.group)
 
     def _solve(self, problem: Problem) -> Layout | None:
         verdict = search.solve(problem, self._budget)
@@ -111,7 +121,8 @@ class Attempt:
 
     def _ordered(self, problem: Problem) -> list[Arrival] | None:
         target, hosts = self.target, self.target.now.cloud.fleet.hosts
-        if target.frees or any(pair.zone for pair in target.pairs):
+        mixed = any(each.mixed for each in target.request.groups.values())
+        if target.frees or mixed or any(pair.zone for pair in target.pairs):
             return self._one_at_a_time(problem)
         if (layout := self._solve(problem)) is None:
             return None

@@ -132,7 +132,8 @@ class Effects:
         if server and step.action is Action.MIGRATE:
             demand = self.cloud.demand_of(server)
         else:
-            _, demand = self.cloud.scheduled_as(group, flavor, server)
+            ports = self.cloud.new_ports(group, step)
+            _, demand = self.cloud.scheduled_as(group, flavor, server, ports)
         return Arrival(step, member, group, flavor, host, server, demand)
 
     def _departures(self) -> Iterator[Change]:

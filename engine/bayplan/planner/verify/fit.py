@@ -145,7 +145,8 @@ class Requirements(NamedTuple):
         moving = None if step.action is Action.CREATE else server
         if server and step.action is Action.MIGRATE:
             flavor = server.flavor
-        image, demand = cloud.scheduled_as(group, flavor, moving)
+        ports = cloud.new_ports(group, step)
+        image, demand = cloud.scheduled_as(group, flavor, moving, ports)
         joins = group.server_group
         return cls(
             project,
@@ -227,6 +228,9 @@ class Requirements(NamedTuple):
         self, cloud: Cloud, policy: PlacementPolicy, host: Host
     ) -> Iterator[str]:
         aggregates = cloud.fleet.aggregates_of(host.name)
+        for names in self.demand.segments:
+            if not any(each.name in names for each in aggregates):
+                yield "is on no segment that one of its ports can use"
         if policy.runs(Filter.TENANTS):
             tenants = [tenant for a in aggregates for tenant in a.tenants]
             if tenants and self.project not in tenants:

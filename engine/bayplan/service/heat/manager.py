@@ -98,6 +98,7 @@ class StackManager:
             read = templates.reader(bundle, budget)
             stack = changes.after_creation(before, read)
         self._planner.read_stack_images(project, stack)
+        self._planner.ports.read_stack(project, stack)
         return preview.plan(
             self._planner.view_for(project).cloud,
             project,

@@ -73,6 +73,7 @@ class StackSearch:
             operation = _operation(subject, record, view.cloud, budget)
             self.source = templates.digest(subject.bundle)
             self._planner.read_stack_images(project, operation.wanted)
+            self._planner.ports.read_stack(project, operation.wanted)
             self._facts.read(view.cloud, _resized_or_rebuilt(operation))
             view = self._planner.view(project, view.quota, state=view.state)
             found = self._search(operation, view, self._deadline)

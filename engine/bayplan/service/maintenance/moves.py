@@ -7,7 +7,6 @@ from typing import NamedTuple, TypeVar
 from oslo_concurrency import lockutils
 
 from bayplan.executor import move_journal as journals
-from bayplan.executor.driver_api import Driver
 from bayplan.formats import Doc
 from bayplan.formats import move_plan as moves_format
 from bayplan.formats import move_request as request_format
@@ -27,7 +26,6 @@ from bayplan.planner.verify import moves as verify
 from bayplan.service.planning import decisions
 from bayplan.service.planning.calls import KeyedCall, earlier_answer
 from bayplan.service.planning.manager import PlanningManager
-from bayplan.service.planning.server_facts import ServerFacts
 from bayplan.service.state.region import Outdated, Region
 from bayplan.service.state.snapshot import RegionState
 from bayplan.service.state.transaction import Transaction
@@ -51,14 +49,9 @@ _Result = TypeVar("_Result")
 
 class MoveManager:
     def __init__(
-        self,
-        region: Region,
-        planner: PlanningManager,
-        tracker: Tracker,
-        driver: Driver | None,
+        self, region: Region, planner: PlanningManager, tracker: Tracker
     ) -> None:
         self._region, self._planner, self._tracker = region, planner, tracker
-        self._driver = driver
 
     def plan(
         self, request: MoveRequest, deadline: float, known: Exclusions = _NONE
@@ -69,11 +62,12 @@ class MoveManager:
             self._reread(request.hosts or ())
         request = dataclasses.replace(request, options=self._options(request))
         budget = self._planner.budget(deadline, grace=True)
-        facts = ServerFacts(self._tracker, self._driver)
+        facts = self._planner.server_facts()
         while True:
             cloud = self._cloud(self._region.snapshot(), request, known)
             plan = move_requests.plan(facts.added(cloud), request, budget)
-            if not facts.learn(cloud, plan.steps):
+            stuck = (each.key for each in plan.stranded)
+            if not facts.learn(cloud, plan.steps, stuck):
                 return plan
 
     def decide(
@@ -130,6 +124,7 @@ class MoveManager:
                 self._tracker.refresh(thorough=True)
                 if self._region.run(doc["id"]):
                     raise Conflict(f"{name} has been carried out already")
+                self._planner.ports.require(NO_PROJECT, plan.steps)
                 with self._region.transaction() as tx:
                     self._require_sound(tx.state, name, plan, request)
                     consent.require(agreed, plan.steps, lambda: doc)

@@ -17,6 +17,7 @@ from bayplan.model.errors import InvalidInput, Unavailable
 from bayplan.model.image import Image
 from bayplan.model.move_request import NO_PROJECT
 from bayplan.model.moves import Move, MovePlan
+from bayplan.model.networking import Networking
 from bayplan.model.plan import Plan
 from bayplan.model.plan_options import DEFAULT_OPTIONS, PlanOptions
 from bayplan.model.policy import PlacementPolicy
@@ -26,6 +27,7 @@ from bayplan.planner import fingerprint, moves, planning, verify
 from bayplan.planner.budget import Budget
 from bayplan.planner.verify import moves as verify_moves
 from bayplan.service.planning.images import UNREAD_WARNING, Images
+from bayplan.service.planning.ports import Ports
 from bayplan.service.planning.resource_reader import (
     ResourceReader,
     ResourceReading,
@@ -126,6 +128,7 @@ class PlanningManager:
         policy: PlacementPolicy,
         images: Mapping[str, Image | None] | None,
         driver: Driver | None = None,
+        networking: Networking | None = None,
     ) -> None:
         self._driver = driver
         self._reader = (
@@ -134,6 +137,7 @@ class PlanningManager:
         self._tracker, self._region = tracker, region
         self._reconciler, self._workers = reconciler, workers
         self._listed_images, self.images = images, Images(driver)
+        self.ports = Ports(tracker, driver, networking)
         tracker.set_policy(policy)
 
     def cloud(
@@ -162,6 +166,7 @@ class PlanningManager:
             project_resources=dataclasses.replace(
                 reading.project_resources, images=self.images.of(project)
             ),
+            networking=self.ports.of(project),
             failing=self._tracker.failing_hosts(),
             rebuilt=reading.rebuilt,
             resized_by_hand=reading.resized_by_hand,
@@ -213,6 +218,7 @@ class PlanningManager:
             self.require_fresh()
             reading = self._read_resources(request)
             judged = self.read_images(request.deployment)
+            self.read_ports(request.deployment, reading)
             quota = self._quota(project)
         quick = bool(outdated) or request.seconds_left <= 0
         view = self.view(project, quota, reading)
@@ -231,8 +237,17 @@ class PlanningManager:
         groups = () if deployment.absent else deployment.groups.values()
         return self.images.read(deployment.project, (g.image for g in groups))
 
+    def read_ports(
+        self, deployment: Deployment, reading: ResourceReading = _UNREAD
+    ) -> None:
+        ledger = self._region.snapshot().ledger
+        records = ledger.member_records(deployment.key)
+        self.ports.read_deployment(
+            deployment, records, reading.project_resources
+        )
+
     def server_facts(self) -> ServerFacts:
-        return ServerFacts(self._tracker, self._driver)
+        return ServerFacts(self._tracker, self.ports if self._driver else None)
 
     def read_stack_images(self, project: str, stack: Stack) -> None:
         self.images.read(project, (server.image for server in stack.servers))
@@ -331,7 +346,9 @@ class PlanningManager:
         facts = self.server_facts()
         while True:
             answer = self._search_once(request, view, quick)
-            if not facts.learn(view.cloud, answer.plan.steps):
+            members = view.cloud.members.get(request.deployment.key, ())
+            stuck = () if answer.fits else members
+            if not facts.learn(view.cloud, answer.plan.steps, stuck):
                 return answer
             view = self.view(project, view.quota, view.reading)
             view = dataclasses.replace(view, cloud=facts.added(view.cloud))

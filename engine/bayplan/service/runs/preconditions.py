@@ -85,6 +85,7 @@ class Preconditions:
         run, state = self._run, self._region.snapshot()
         image = step.spec.image if step.spec else None
         self._planner.images.require(run.deployment.project, image)
+        self._planner.ports.require(run.deployment.project, [step])
         started = state.journal(run.id).having(StepStatus.STARTED)
         others = [
             each.step
@@ -102,6 +103,7 @@ class Preconditions:
         if move.shelved and move.action is Action.MIGRATE:
             # The server is shelved until this step ends, so never refuse it.
             return
+        self._planner.ports.require(self._run.deployment.project, [move])
         others = under_way(self._region.snapshot().journals.values())
         others.remove(move)
         cloud, request = self._cloud(), self._run.move_request

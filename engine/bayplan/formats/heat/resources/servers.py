@@ -26,18 +26,6 @@ TYPES = NOVA_SERVER, AWS_INSTANCE, groups.SCALED_INSTANCE
 SERVER_GROUP = "OS::Nova::ServerGroup"
 
 _T = TypeVar("_T")
-_VNIC_TYPE = "binding:vnic_type"
-# Ports of these types need a device that only some hosts have.
-_PASSTHROUGH = (
-    "accelerator-direct",
-    "accelerator-direct-physical",
-    "direct",
-    "direct-physical",
-    "macvtap",
-    "remote-managed",
-    "vdpa",
-    "virtio-forwarder",
-)
 _POLICIES = {
     "flavor_update_policy": ("RESIZE", "REPLACE"),
     "image_update_policy": (
@@ -220,35 +208,6 @@ def _rules(of: Resource) -> tuple[str, ...]:
         resource.known_name(given(w.strip(), listed.place)) for w in words
     )
     return tuple(dict.fromkeys(filter(None, names)))
-
-
-def ports(of: Resource) -> tuple[str, ...]:
-    """Return the paths of the stack's own ports that it is given."""
-
-    def paths() -> Iterator[str]:
-        networks = of.properties["networks"]
-        for each in resource.items(networks):
-            port = of.referent(given(each, networks.place)["port"].value())
-            if port and port.type == "OS::Neutron::Port":
-                yield port.path
-
-    return resource.if_valid(lambda: tuple(paths())) or ()
-
-
-def port_types(of: Resource) -> tuple[str, ...]:
-    """Return the vNIC types, other than normal, that the stack gives it."""
-
-    def types() -> Iterator[object]:
-        networks = of.properties["networks"]
-        for each in resource.items(networks):
-            network = given(each, networks.place)
-            port = of.referent(network["port"].value())
-            own = port.properties if port else network["port_extra_properties"]
-            yield own[_VNIC_TYPE].value()
-            yield own["value_specs"][_VNIC_TYPE].value()
-
-    found = resource.if_valid(lambda: list(types())) or ()
-    return tuple(kind for kind in _PASSTHROUGH if kind in found)
 
 
 def _policies(of: Resource) -> dict[str, str]:

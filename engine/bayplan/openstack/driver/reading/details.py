@@ -160,10 +160,11 @@ def where(
 ) -> Iterator[Json]:
     """Yield those of Neutron's resources whose field has one of the values."""
     ordered = sorted(set(values))
+    key = what.rpartition("/")[2].replace("-", "_")
     for start in range(0, len(ordered), _BATCH):
         query[field] = ordered[start : start + _BATCH]
         yield from clients.neutron.listing(
-            f"/{what}", what.replace("-", "_"), None, limit=PAGE_SIZE, **query
+            f"/{what}", key, None, limit=PAGE_SIZE, **query
         )
 
 

@@ -1,14 +1,13 @@
 """Reads the ports and shares that limit how Nova can move a server."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 
 from bayplan.model.server import Device
-from bayplan.openstack.api import segment
+from bayplan.openstack.api import Json, segment
 from bayplan.openstack.driver.clients import ProjectClients
-from bayplan.openstack.driver.reading import details
+from bayplan.openstack.driver.reading import details, networking
 
 _SHARES_MICROVERSION = "2.97"
-_VNIC_TYPE = "binding:vnic_type"
 _PORTS = {
     "vdpa": Device.VDPA_PORT,
     "remote-managed": Device.REMOTE_MANAGED_PORT,
@@ -21,17 +20,18 @@ _PORTS = {
 }
 
 
+def ports(clients: ProjectClients, servers: Collection[str]) -> list[Json]:
+    query = {"fields": networking.PORT_FIELDS}
+    return list(details.where(clients, "ports", "device_id", servers, **query))
+
+
 def read(
-    clients: ProjectClients, servers: Collection[str], sharing: Collection[str]
+    clients: ProjectClients, rows: Iterable[Json], sharing: Collection[str]
 ) -> Iterator[tuple[str, Device]]:
     """Nova lists shares one server at a time, so only `sharing` are asked."""
-    fields = ["id", "device_id", _VNIC_TYPE]
-    with clients.neutron.parsing():
-        for row in details.where(
-            clients, "ports", "device_id", servers, fields=fields
-        ):
-            if device := _PORTS.get(row.get(_VNIC_TYPE, "")):
-                yield row["device_id"], device
+    for row in rows:
+        if device := _PORTS.get(row.get(networking.VNIC_TYPE, "")):
+            yield row["device_id"], device
     if sharing and clients.nova.supports(_SHARES_MICROVERSION):
         for key in sharing:
             path = f"/servers/{segment(key)}/shares"

@@ -40,6 +40,7 @@ _PORT_FIELDS = [
     "network_id",
     "device_id",
     "fixed_ips",
+    "ip_allocation",
     "dns_assignment",
 ]
 _AUTOMATIC = ("slaac", "dhcpv6-stateless")
@@ -124,7 +125,9 @@ def is_reserved(port: Json) -> bool:
 def is_unfinished(port: Json) -> bool:
     """Say whether it is a reserved port whose step has yet to record it."""
     marked = port["description"] == UNFINISHED + port["name"]
-    return bool(marked and port["fixed_ips"])
+    # On a routed network, a port has no address until it has a host.
+    deferred = port.get("ip_allocation") == "deferred"
+    return bool(marked and (port["fixed_ips"] or deferred))
 
 
 def addresses_of(row: Json) -> tuple[Address, ...]:

@@ -11,6 +11,7 @@ from bayplan.model.flavor import Flavor
 from bayplan.model.guards import Operation
 from bayplan.model.hardware.claim import Claim
 from bayplan.model.ledger import Kept, Slot
+from bayplan.model.networking import PortNeeds
 from bayplan.model.plan import Difference, Drift, ServerChange, Status, Way
 from bayplan.model.project_resources import NOTHING, MemberResources
 from bayplan.model.resources import Amounts
@@ -79,6 +80,10 @@ class Pair:
     resized_by_hand: bool = False
     # How Nova would migrate the server while it runs. None if not at all.
     migration: Operation | None = Operation.LIVE_MIGRATION
+    # What its server's ports need, and what those of a new server would.
+    ports: tuple[PortNeeds, ...] = ()
+    # None if it has no ports but its group's.
+    new_ports: tuple[PortNeeds, ...] | None = None
 
     @property
     def key(self) -> str | None:
@@ -94,7 +99,7 @@ class Pair:
         if (server := self.server) is None:
             return None
         specs = frozenset(server.flavor.extra_specs.items())
-        return specs, server.image, server.devices
+        return specs, server.image, server.devices, self.ports, self.new_ports
 
     @functools.cached_property
     def way(self) -> Way:

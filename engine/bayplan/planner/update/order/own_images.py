@@ -1,4 +1,4 @@
-"""The hosts that suit a group's arrivals, each by the image that it has."""
+"""The hosts that suit a group's arrivals, each by its own image and ports."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -39,7 +39,12 @@ class OwnImages:
         """Return the group as Nova sees it when it schedules this server."""
         new = self._new
         if pair.arrival is Action.CREATE:
-            return new
+            if pair.new_ports is None:
+                return new
+            _, demand = self._cloud.scheduled_as(
+                new.group, new.flavor, None, pair.new_ports
+            )
+            return dataclasses.replace(new, demand=demand)
         flavor = new.flavor
         if pair.server and Way.RESIZE not in pair.ways:
             # It keeps the extra specs that its flavor had when it was built.
@@ -67,7 +72,7 @@ class OwnImages:
 
 def _kind(pair: Pair) -> object:
     if pair.arrival is Action.CREATE:
-        return None
+        return pair.new_ports
     return pair.built_from, Way.RESIZE in pair.ways, _is_rebuilt(pair)
 
 
@@ -103,6 +108,7 @@ def _shared(kinds: Sequence[Wanted]) -> Wanted:
         forbidden_traits=frozenset.intersection(
             *(each.forbidden_traits for each in demands)
         ),
+        segments=frozenset.intersection(*(d.segments for d in demands)),
         admitting_traits=frozenset.union(
             *(each.admitting_traits for each in demands)
         ),

@@ -284,5 +284,5 @@ class TargetState:
         pinned = any(pair.zone for pair in self.arrivals[name])
         label = "the host that it must leave"
         if self._images[name].wanted.mixed:
-            label += ", or unsuited to its image"
+            label += ", or unsuited to its image or ports"
         yield HostFilter("outside its pinned zone" if pinned else label, union)

@@ -4,7 +4,8 @@ import dataclasses
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from bayplan.model.attachments import Kind, by_hand, of_kind
+from bayplan.model import member_ports
+from bayplan.model.attachments import Kind, by_hand, merged, of_kind
 from bayplan.model.deployment import Group, Member, RunState, Strategy
 from bayplan.model.fleet import ZONE, HostState
 from bayplan.model.plan import Difference, ResourceStatus, Way
@@ -79,7 +80,9 @@ class ResourcePlanner:
                 raise
         self._ips.check_pools()
         found = [
-            self._with_attachments(chosen.get(p, p), p in chosen)
+            self._with_ports(
+                self._with_attachments(chosen.get(p, p), p in chosen)
+            )
             for p in pairs
         ]
         found += self._of_removed(owners)
@@ -139,6 +142,20 @@ class ResourcePlanner:
             if volume.zone:
                 return self._in_zone(pair, spec, volume.zone, str(volume))
         return pair
+
+    def _with_ports(self, pair: Pair) -> Pair:
+        cloud, diff = self._cloud, pair.resource_diff
+        given = (
+            diff.gets.ports,
+            pair.kept,
+            merged(diff.awaiting, diff.attached),
+        )
+        ports = cloud.ports_of(pair.server) if pair.server else ()
+        if any(given):
+            requests = member_ports.requests(pair.group, *given)
+            new = cloud.networking.needs(requests)
+            return dataclasses.replace(pair, ports=ports, new_ports=new)
+        return dataclasses.replace(pair, ports=ports) if ports else pair
 
     def _resource_diff(
         self, pair: Pair, spec: Group, has: MemberResources

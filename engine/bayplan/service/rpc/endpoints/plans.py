@@ -92,6 +92,7 @@ class PlanEndpoint(BaseEndpoint):
             written = self.as_written(caller, manifest, project)
             request = self.request(written, time_limit)
             self.planner.read_images(request.deployment)
+            self.planner.read_ports(request.deployment)
             view = self.planner.view_for(request.deployment.project)
             budget = self.planner.budget(request.deadline, written.project)
             found = counting.of_deployment(

@@ -146,6 +146,8 @@ class RegionEndpoint(BaseEndpoint):
             cloud = self._with_resources(self.planner.view_for(owner).cloud)
         else:
             cloud = self._cloud()
+        known = self.planner.ports.for_snapshot(cloud)
+        cloud = dataclasses.replace(cloud, networking=known)
         text = json.dumps(snapshot.write(cloud), separators=(",", ":"))
         return self.downloads.first(text) | self._staleness()
 
