@@ -67,3 +67,19 @@ class _Layered(Mapping[_Key, _Value]):
 
     def __len__(self) -> int:
         return self._size
+
+
+def differing(
+    one: Mapping[_Key, _Value], other: Mapping[_Key, _Value]
+) -> set[_Key]:
+    """Return the keys whose values are not the same object."""
+    keys, bases = set[_Key](), []
+    for base in (one, other):
+        while isinstance(base, _Layered):
+            keys.update(base._changes)
+            base = base._base
+        bases.append(base)
+    if (old := bases[0]) is not (new := bases[1]):
+        keys.update(old.keys() - new.keys())
+        keys.update(k for k, v in new.items() if old.get(k) is not v)
+    return {key for key in keys if one.get(key) is not other.get(key)}

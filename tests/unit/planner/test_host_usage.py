@@ -3,6 +3,7 @@
 import numpy as np
 import testtools
 
+from bayplan.model.hardware.state import HardwareState
 from bayplan.planner.fit.host_usage import NOWHERE, HostUsage
 from bayplan.planner.fit.pools import CumulativePool, HostPools
 
@@ -11,7 +12,8 @@ class HostUsageTest(testtools.TestCase):
     def setUp(self):
         super().setUp()
         self.free = {"VCPU": np.array([4, 2]), "DISK_GB": np.array([-1, 9])}
-        self.usage = HostUsage(2, self.free.__getitem__)
+        unknown = [HardwareState.of(None)] * 2
+        self.usage = HostUsage(2, self.free.__getitem__, unknown.__getitem__)
 
     def test_a_claim_takes_room_until_it_is_released(self):
         self.usage.claim({"VCPU": 3}, 0)

@@ -1,12 +1,15 @@
 """Fit as constraints for CP-SAT, which is slow to import."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 
 from ortools.sat.python import cp_model
 
+from bayplan.model.hardware.guest import Guest
+from bayplan.model.hardware.state import HardwareState
 from bayplan.model.resources import Amounts
 from bayplan.model.sharing import UNSHARED, SharedRoom
+from bayplan.planner.fit import measures
 from bayplan.planner.fit.host_usage import HostUsage
 
 
@@ -22,6 +25,44 @@ def add_capacity(
         amounts = [demand[name] for demand in demands]
         load = cp_model.LinearExpr.weighted_sum(counts, amounts)
         model.add(load <= int(usage.free(name)[host]))
+
+
+def add_cells(
+    model: cp_model.CpModel,
+    state: HardwareState,
+    guests: Iterable[tuple[Guest, cp_model.IntVar, int]],
+) -> None:
+    """Require guests to fit a host if they could choose their cells.
+
+    Each comes with its count, and the most that this can be.
+    """
+    if state.hardware is None:
+        return
+    guests, total = list(guests), cp_model.LinearExpr.sum
+    kinds = [*{m: 0 for guest, _, _ in guests for m in measures.of(guest)}]
+    rooms = [measures.free(state, measure) for measure in kinds]
+    for measure, room in zip(kinds, rooms, strict=True):
+        load = [measures.asked(g, measure).total * n for g, n, _ in guests]
+        model.add(total(load) <= room.total)
+    cells = range(len(state.hardware.cells))
+    # For each part of a guest, how many are in each cell.
+    inside: dict[tuple[int, ...], list[list[cp_model.IntVar]]] = {}
+    for guest, count, most in guests:
+        rows = []
+        for part, times in Counter(measures.parts(guest, kinds)).items():
+            rows.append([model.new_int_var(0, most, "") for _ in cells])
+            model.add(total(rows[-1]) == count * times)
+            inside.setdefault(part, []).append(rows[-1])
+        for in_cell in zip(*rows, strict=True) if guest.cells[1:] else ():
+            model.add(total(in_cell) <= count)
+    for at, room in enumerate(rooms):
+        for cell in cells:
+            load = [
+                part[at] * row[cell]
+                for part, rows in inside.items()
+                for row in rows
+            ]
+            model.add(total(load) <= room.cells[cell])
 
 
 def add_pools(

@@ -2,6 +2,7 @@
 
 A layout claims demands, which only have to fit together. An order of steps
 claims and releases allocations, which are what Nova would make of a demand.
+Cells and devices do not add up, so only `set_hardware` changes them.
 """
 
 import functools
@@ -13,10 +14,13 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 import numpy as np
 
 from bayplan.model.cloud import Cloud
+from bayplan.model.hardware.guest import Guest
 from bayplan.model.hardware.state import HardwareState
 from bayplan.model.resources import Amounts
 from bayplan.model.sharing import UNSHARED, SharedRoom
+from bayplan.planner.fit import cell_columns
 from bayplan.planner.fit.columns import Columns, Ints, Mask
+from bayplan.planner.fit.measures import Measure
 
 # The host of a server that has none.
 NOWHERE = -1
@@ -29,7 +33,8 @@ class HostUsage:
 
     `initial` returns what each host has free of a resource class. It is
     called when the class is first needed, and its result is copied.
-    `hardware` likewise returns one host's cells and devices.
+    `hardware` likewise returns one host's cells and devices, and `tables`
+    those of all hosts. There are no `tables` if no host's are known.
     """
 
     def __init__(
@@ -37,6 +42,7 @@ class HostUsage:
         hosts: int,
         initial: Callable[[str], Ints],
         hardware: Callable[[int], HardwareState],
+        tables: cell_columns.Tables | None = None,
     ) -> None:
         self._hosts, self._initial = hosts, initial
         # By class. A claim of one of these lowers other hosts' sums too.
@@ -44,14 +50,19 @@ class HostUsage:
         self._free: dict[str, Ints] = {}
         self._initial_hardware = hardware
         self._hardware: dict[int, HardwareState] = {}
+        self._initial_tables = tables
+        self._tables: dict[Measure, Ints] = {}
+        self._places: dict[Guest, Ints] = {}
 
     @classmethod
     def of(cls, cloud: Cloud) -> "HostUsage":
         """Start from what is neither allocated nor held in a cloud."""
+        tables = functools.partial(cell_columns.of_cloud, cloud)
         return cls(
             len(cloud.fleet),
             functools.partial(_unused, cloud),
             functools.partial(_hardware, cloud),
+            tables if cloud.fleet.knows_hardware else None,
         )._sharing(cloud.shared_room)
 
     def _sharing(self, rooms: Mapping[str, SharedRoom]) -> "HostUsage":
@@ -61,7 +72,8 @@ class HostUsage:
 
     def fork(self) -> "HostUsage":
         """Return a copy to change. The original must not change afterwards."""
-        fork = HostUsage(self._hosts, self.free, self.hardware)
+        tables = self.table if self.knows_hardware else None
+        fork = HostUsage(self._hosts, self.free, self.hardware, tables)
         return fork._sharing(self.shared)
 
     def select(
@@ -76,14 +88,23 @@ class HostUsage:
         kept = range(self._hosts) if hosts is None else hosts
         hardware = functools.partial(_renumbered, self.hardware, kept)
         rooms = {n: r.on(at) for n, r in self.shared.items() if n in names}
-        return HostUsage(len(kept), rows.__getitem__, hardware)._sharing(rooms)
+        tables = functools.partial(_table_on, self.table, at)
+        return HostUsage(
+            len(kept),
+            rows.__getitem__,
+            hardware,
+            tables if self.knows_hardware else None,
+        )._sharing(rooms)
 
     def detached(self, names: Sequence[str], hardware: bool) -> "HostUsage":
         """Return a copy for another process, which refers to no cloud."""
         copy = self.select(names)
         states = [HardwareState.of(None)] * self._hosts
-        if hardware:
+        copy._initial_tables = None
+        if hardware and self.knows_hardware:
             states = list(map(self.hardware, range(self._hosts)))
+            tables = functools.partial(cell_columns.of_states, states)
+            copy._initial_tables = tables
         copy._initial_hardware = states.__getitem__
         return copy
 
@@ -116,6 +137,26 @@ class HostUsage:
 
     def set_hardware(self, host: int, state: HardwareState) -> None:
         self._hardware[host] = state
+        self._tables, self._places = {}, {}
+
+    @property
+    def knows_hardware(self) -> bool:
+        return self._initial_tables is not None
+
+    def table(self, measure: Measure) -> Ints:
+        """Return each host's total and cells, if `knows_hardware`."""
+        if measure not in self._tables:
+            assert self._initial_tables
+            self._tables[measure] = cell_columns.updated(
+                self._initial_tables(measure), self._hardware, measure
+            )
+        return self._tables[measure]
+
+    def guest_places(self, guest: Guest) -> Ints:
+        """Return how many of a guest each host's `hardware` takes at most."""
+        if guest not in self._places:
+            self._places[guest] = cell_columns.places(self.table, guest)
+        return self._places[guest]
 
     def total(self, name: str, hosts: Mask) -> int:
         """Return what some hosts have free together, with each pool once."""
@@ -218,6 +259,14 @@ def _renumbered(
     at: int,
 ) -> HardwareState:
     return hardware(int(hosts[at]))
+
+
+def _table_on(
+    tables: cell_columns.Tables,
+    hosts: slice | Sequence[int] | Ints,
+    measure: Measure,
+) -> Ints:
+    return tables(measure)[:, hosts]
 
 
 def _unused(cloud: Cloud, name: str) -> Ints:

@@ -10,6 +10,7 @@ import numpy as np
 
 from bayplan.model.fleet import HOST
 from bayplan.planner.budget import Budget
+from bayplan.planner.fit import measures
 from bayplan.planner.fit.columns import Ints
 from bayplan.planner.fit.host_usage import HostUsage
 from bayplan.planner.placement.problem import Problem
@@ -36,7 +37,7 @@ class Shortage:
 
 def shortage(problem: Problem, budget: Budget) -> Shortage | None:
     """Find a proof, the simplest kind first."""
-    for count in (_by_group, _by_rule, _by_class, _by_size):
+    for count in (_by_group, _by_rule, _by_class, _by_size, _by_hardware):
         for found in count(problem, budget):
             if found.available < found.needed:
                 return found
@@ -196,6 +197,49 @@ def _by_size(problem: Problem, budget: Budget) -> Iterator[Shortage]:
                 tuple(groups[larger].tolist()),
                 int(counts[larger].sum()),
                 int(places.sum()),
+            )
+
+
+def _by_hardware(problem: Problem, budget: Budget) -> Iterator[Shortage]:
+    """Count each measure over all guests, and then the places in cells."""
+    if len(problem.guests) < 2:
+        return
+    guests, usage, kinds = problem.guests, problem.usage, problem.measures
+    useful = {group: problem.places(group) > 0 for group in guests}
+    for measure in kinds:
+        budget.check()
+        asked = {g: measures.asked(guests[g], measure).total for g in guests}
+        groups = tuple(g for g in guests if asked[g])
+        hosts = np.any([useful[g] for g in groups], axis=0)
+        yield Shortage(
+            groups,
+            sum(asked[g] * problem.needs[g].count for g in groups),
+            int(usage.table(measure)[0, hosts].sum()),
+            resource_class=str(measure),
+        )
+    unknown = usage.table(measures.KNOWN)[0] == measures.UNLIMITED
+    parts = {g: measures.parts(guests[g], kinds) for g in guests}
+    for size in dict.fromkeys(part for g in guests for part in parts[g]):
+        budget.check()
+        rows = [at for at, n in enumerate(size) if n]
+        # A cell's parts take no more of these places than the cell has.
+        taken = {
+            g: sum(
+                min((p[r] // size[r] for r in rows), default=0) for p in own
+            )
+            for g, own in parts.items()
+        }
+        groups = tuple(g for g in guests if taken[g])
+        hosts = np.any([useful[g] for g in groups], axis=0)
+        if groups and not (hosts & unknown).any():
+            fits = [usage.table(kinds[r])[1:, hosts] // size[r] for r in rows]
+            like = next(g for g in groups if size in parts[g])
+            yield Shortage(
+                groups,
+                sum(taken[g] * problem.needs[g].count for g in groups),
+                int(np.min(fits, axis=0).sum()),
+                resource_class="places in NUMA cells, each the size that "
+                f"{problem.needs[like].flavor} takes",
             )
 
 

@@ -1,5 +1,7 @@
 """Compiles a request into a placement problem."""
 
+import graphlib
+
 import numpy as np
 
 from bayplan.model.policy import Fill
@@ -9,6 +11,7 @@ from bayplan.planner.fit.columns import Columns
 from bayplan.planner.fit.host_filters import effective, for_group, for_project
 from bayplan.planner.fit.host_usage import HostUsage
 from bayplan.planner.placement.problem import Need, Problem
+from bayplan.planner.placement.stranding import FreeDevices
 from bayplan.planner.request import Request
 from bayplan.planner.rules.constraint_compiler import RuleCompiler
 
@@ -30,7 +33,7 @@ def compile_request(request: Request, budget: Budget) -> Problem:
     rules.compile(budget)
     policy, project = cloud.policy, request.deployment.project
     common = effective(for_project(columns, policy, project))
-    needs = []
+    needs, after = [], _awaited(request)
     for number, (name, wanted) in enumerate(request.groups.items()):
         budget.check()
         own = for_group(columns, cloud, wanted)
@@ -41,8 +44,12 @@ def compile_request(request: Request, budget: Budget) -> Problem:
             shared = effective(for_project(columns, special, project))
         filters = *shared, *effective(own), *rules.host_filters.get(number, ())
         count, flavor = len(wanted.missing), wanted.flavor.name
-        guest = wanted.demand.guest
-        needs.append(Need(name, flavor, count, demand, filters, guest))
+        guest, earlier = wanted.demand.guest, after.get(name, frozenset())
+        needs.append(
+            Need(name, flavor, count, demand, filters, guest, earlier)
+        )
+    pack = cloud.policy.fill is Fill.PACK
+    every = (wanted.demand for wanted in request.groups.values())
     usage = HostUsage.of(cloud).select(classes)
     return Problem(
         tuple(classes),
@@ -50,5 +57,18 @@ def compile_request(request: Request, budget: Budget) -> Problem:
         usable,
         tuple(needs),
         tuple(rules.constraints),
-        pack=cloud.policy.fill is Fill.PACK,
+        pack=pack,
+        devices=FreeDevices.of(cloud, classes, every) if pack else None,
     )
+
+
+def _awaited(request: Request) -> dict[str, frozenset[int]]:
+    """Follow the groups' `needs`, which matter only to the order of guests."""
+    groups, found = request.groups, dict[str, frozenset[int]]()
+    if any(wanted.demand.guest for wanted in groups.values()):
+        number = {name: at for at, name in enumerate(groups)}
+        needs = {n: groups.keys() & w.group.needs for n, w in groups.items()}
+        for name in graphlib.TopologicalSorter(needs).static_order():
+            direct = frozenset(number[other] for other in needs[name])
+            found[name] = direct.union(*(found[n] for n in needs[name]))
+    return found

@@ -10,7 +10,8 @@ import numpy as np
 from ortools.sat.python import cp_model
 
 from bayplan.planner.budget import Budget
-from bayplan.planner.fit.cp_sat import add_capacity, add_pools
+from bayplan.planner.fit.cp_sat import add_capacity, add_cells, add_pools
+from bayplan.planner.placement.order_cuts import OrderCuts
 from bayplan.planner.placement.problem import Layout, Problem, Verdict
 from bayplan.planner.rules.constraints import (
     HARD,
@@ -22,6 +23,8 @@ from bayplan.planner.rules.constraints import (
 
 _Sum = cp_model.LinearExpr.sum
 _Count = cp_model.LinearExpr | int
+# The least effort that a run counts for, if its layout has no order.
+_LEAST_EFFORT = 0.001
 
 
 def new_solver(effort: float, budget: Budget) -> cp_model.CpSolver:
@@ -50,6 +53,10 @@ class Model:
             {} for _ in problem.needs
         ]
         self._costs: list[_Count] = []
+        self._places = {g: problem.places(g) for g in problem.guests}
+        self._cuts = OrderCuts(problem, self._model, self._on)
+        # Whether it has no layout left to try, though that may be no proof.
+        self.exhausted = False
         for group in problem.wanting:
             budget.check()
             places = problem.places(group)
@@ -70,11 +77,12 @@ class Model:
         solver, impossible = self._run(effort)
         if solver is None:
             return Verdict(impossible=impossible)
-        layout = [
-            [host for host, n in on.items() for _ in range(solver.value(n))]
-            for on in self._on
-        ]
-        return Verdict(layout)
+        return Verdict(self._layout(solver))
+
+    @property
+    def proved(self) -> bool:
+        """Whether every layout that works is still a solution."""
+        return self._cuts.proved
 
     def minimize_soft_cost(self, start: Layout, least: int) -> None:
         cost = _Sum(self._costs)
@@ -87,13 +95,26 @@ class Model:
 
     def _run(self, effort: float) -> tuple[cp_model.CpSolver | None, bool]:
         """Return a solver that has a solution, and whether none can exist."""
-        solver = new_solver(effort, self._budget)
-        status = solver.solve(self._model)
-        if status in (cp_model.OPTIMAL, cp_model.FEASIBLE):
-            return solver, False
-        if status == cp_model.UNKNOWN:
-            self._budget.check()
-        return None, status == cp_model.INFEASIBLE
+        while effort > 0:
+            solver = new_solver(effort, self._budget)
+            status = solver.solve(self._model)
+            if status not in (cp_model.OPTIMAL, cp_model.FEASIBLE):
+                if status == cp_model.UNKNOWN:
+                    self._budget.check()
+                self.exhausted = status == cp_model.INFEASIBLE
+                break
+            if not self._problem.guests or not self._cuts.forbid(
+                self._layout(solver), self._budget
+            ):
+                return solver, False
+            effort -= max(solver.deterministic_time, _LEAST_EFFORT)
+        return None, self.exhausted and self.proved
+
+    def _layout(self, solver: cp_model.CpSolver) -> Layout:
+        return [
+            [host for host, n in on.items() for _ in range(solver.value(n))]
+            for on in self._on
+        ]
 
     def _placed(self, group: int) -> cp_model.LinearExpr:
         return _Sum(list(self._on[group].values()))
@@ -108,6 +129,12 @@ class Model:
                 demands = [problem.amounts[group] for group in groups]
                 counts = [self._on[group][host] for group in groups]
                 add_capacity(self._model, problem.usage, host, demands, counts)
+            if guests := [
+                (guest, self._on[g][host], int(self._places[g][host]))
+                for g, guest in problem.guests.items()
+                if host in self._on[g]
+            ]:
+                add_cells(self._model, problem.usage.hardware(host), guests)
         for name, room in problem.usage.shared.items():
             loads = (
                 (host, problem.amounts[group][name] * count)

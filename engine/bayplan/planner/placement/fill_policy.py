@@ -2,12 +2,18 @@
 
 import numpy as np
 
-from bayplan.planner.fit.columns import Floats
+from bayplan.model.hardware.state import HardwareState
+from bayplan.planner.fit import measures
+from bayplan.planner.fit.columns import Floats, Ints
 from bayplan.planner.fit.host_usage import HostUsage
 from bayplan.planner.placement.problem import Problem
+from bayplan.planner.placement.stranding import Stranding
 
 # How much a host's fullness counts when packing, beside what it would strand.
 _FULLNESS = 0.02
+# What outweighs the fill policy, whose ranks are from 0 to 1.
+_BESIDE_FREE_DEVICES, _STRANDING, _UNKNOWN_HARDWARE = 1.5, 3, 9
+_WORST = 18
 
 
 class HostRanking:
@@ -50,3 +56,59 @@ class HostRanking:
             stranded -= np.minimum.reduce(fits) * self.sizes[group]
         rank: Floats = (stranded / (1 + _FULLNESS) + self._unused) / 2
         return rank
+
+
+class HardwarePenalties:
+    """Adds to a rank what cells and devices say against each host."""
+
+    def __init__(self, problem: Problem, usage: HostUsage) -> None:
+        self._problem, self._stranding = problem, None
+        self._devices = problem.devices if problem.pack else None
+        if self._devices:
+            self._stranding = Stranding(self._devices, problem.classes, usage)
+        # It keeps a rank with all its penalties from 0 to 1.
+        self.scale = 1 / _WORST if self._devices or problem.guests else 1
+        # Of the latest group to be ranked, on each host.
+        self._lost: Ints = np.zeros(0, np.int64)
+        self._places: list[int] = []
+
+    def added(self, group: int, rank: Floats) -> Floats:
+        problem = self._problem
+        if group in problem.guests:
+            cells = problem.usage.table(measures.KNOWN)[0]
+            rank = rank + (cells == measures.UNLIMITED) * _UNKNOWN_HARDWARE
+        if self._devices and self._stranding:
+            self._lost = self._stranding.estimate(
+                group, problem.amounts[group]
+            )
+            rank = rank + _for_stranding(self._lost)
+            if not self._devices.takes[group]:
+                rank += self._devices.hosts * _BESIDE_FREE_DEVICES
+        return rank * self.scale
+
+    def correction(
+        self, group: int, host: int, state: HardwareState | None
+    ) -> float:
+        """Return how much worse a host is than its rank, on a closer look."""
+        if not self._stranding:
+            return 0
+        amounts, before = self._problem.amounts[group], int(self._lost[host])
+        lost, self._places = self._stranding.on_host(
+            group, amounts, host, state
+        )
+        if lost <= before:
+            return 0
+        self._lost[host] = lost
+        return (
+            float(_for_stranding(lost) - _for_stranding(before)) * self.scale
+        )
+
+    def take(self, host: int) -> None:
+        """Note that a server is put on the host of the last `correction`."""
+        if self._stranding:
+            self._stranding.update(host, self._places)
+
+
+def _for_stranding(lost: Ints | int) -> Floats:
+    """From _STRANDING for one device, towards twice that for many."""
+    return np.where(lost, _STRANDING * (2 - 1 / np.maximum(lost, 1)), 0.0)

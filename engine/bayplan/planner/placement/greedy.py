@@ -11,8 +11,11 @@ import numpy as np
 
 from bayplan.planner.budget import Budget
 from bayplan.planner.fit.columns import Floats
-from bayplan.planner.placement import bounds
-from bayplan.planner.placement.fill_policy import HostRanking
+from bayplan.planner.placement import arrival_order, bounds
+from bayplan.planner.placement.fill_policy import (
+    HardwarePenalties,
+    HostRanking,
+)
 from bayplan.planner.placement.partial_layout import PartialLayout
 from bayplan.planner.placement.problem import Layout, Problem
 from bayplan.planner.rules.constraint_costs import Tally
@@ -24,6 +27,9 @@ _UNIT = 2.0
 _BELOW_FLOOR = 1e9
 # How many domains to try for groups that must stay together.
 _ANCHORS = 12
+# How often to pass over a host for what its cells would strand, before a
+# group's first server. Each server allows two more.
+_CLOSER_LOOKS = 32
 
 
 def place(
@@ -35,6 +41,7 @@ def place(
     """Place all that fits beside `start`, breaking no hard constraint.
 
     `rank` scores the hosts from 0 (best) to 1, in place of the fill policy.
+    If the layout is complete, `arrival_order.find` has an order for it.
     """
     greedy = _Greedy(problem, budget, rank)
     for group, hosts in enumerate(start or ()):
@@ -43,6 +50,7 @@ def place(
     for cluster in greedy.clusters():
         greedy.place_cluster(cluster)
     greedy.drop_below_floor()
+    greedy.drop_without_order()
     return greedy.layout
 
 
@@ -55,6 +63,8 @@ class _Greedy:
         self.state = PartialLayout(problem)
         self.usage, self.tallies_of = self.state.usage, self.state.tallies_of
         self.ranking = HostRanking(problem, self.usage)
+        self.penalties = HardwarePenalties(problem, self.usage)
+        self.orders = arrival_order.GrowingOrders(problem, budget)
         # Of each Together: how many members each domain has no room for.
         self.lacking: dict[Tally, Floats] = {}
 
@@ -75,14 +85,21 @@ class _Greedy:
     def _difficulty(self, group: int) -> tuple[float, ...]:
         self.budget.check()
         need, size = self.problem.needs[group], self.ranking.sizes[group]
-        choice = int(np.count_nonzero(self.problem.allowed(group)))
+        guest, suited = (
+            self.problem.guests.get(group),
+            self.problem.allowed(group),
+        )
+        if guest:
+            suited &= self.problem.usage.guest_places(guest) > 0
+        choice = int(np.count_nonzero(suited))
         for tally in self.tallies_of[group]:
             if isinstance(tally.constraint, Together):
                 size = max(size, self.ranking.sizes[group] * need.count)
         # A few hosts more or less should not put a small server first.
         share = max(1, choice) / max(1, self.problem.hosts)
         scarcity = round(math.log(share, 4))
-        return scarcity, -size, -len(self.tallies_of[group]), group
+        plain = not (guest and guest.pci)
+        return scarcity, plain, -size, -len(self.tallies_of[group]), group
 
     def place_cluster(self, cluster: list[int]) -> None:
         """Place groups; if they get stuck together, try another domain."""
@@ -115,12 +132,19 @@ class _Greedy:
                     yield tally
 
     def _place_group(self, group: int) -> bool:
+        """A guest goes last on its host, unless only another order works."""
+        return self._place(group, reorder=False) or (
+            group in self.problem.guests and self._place(group, reorder=True)
+        )
+
+    def _place(self, group: int, reorder: bool) -> bool:
         need, tallies = self.problem.needs[group], self.tallies_of[group]
         # Spreading a group that keeps others out would waste whole domains.
         pack = self.problem.pack or any(
             isinstance(t.constraint, Separate | Together) for t in tallies
         )
         score, amounts = None, self.problem.amounts[group]
+        looks = _CLOSER_LOOKS
         while len(self.layout[group]) < need.count:
             self.budget.check()
             if score is None:
@@ -132,6 +156,19 @@ class _Greedy:
                 # Other hosts have used up its sharing provider.
                 score = None
                 continue
+            state = None
+            if group in self.problem.guests and not (
+                state := self.orders.with_one_more(group, host, reorder)
+            ):
+                score[host] = np.inf
+                continue
+            if self.rank is None:
+                worse = self.penalties.correction(group, host, state)
+                if worse and looks:
+                    score[host], looks = score[host] + worse, looks - 1
+                    continue
+                self.penalties.take(host)
+                looks += 2
             entered = [(t, int(t.level.codes[host])) for t in tallies]
             old = [self._price_at(t, group, domain) for t, domain in entered]
             reshuffled = any(t.reprices_all(domain) for t, domain in entered)
@@ -145,15 +182,18 @@ class _Greedy:
             if not self.usage.fits_on(self.problem.amounts[group], host):
                 score[host] = np.inf
             elif not pack:
-                score[host] += self.ranking.sizes[group]
+                score[host] += self.ranking.sizes[group] * self.penalties.scale
         return True
 
     def _scores(self, group: int, pack: bool) -> Floats:
         fits = self.problem.allowed(group)
         fits &= self.usage.fits(self.problem.amounts[group])
+        if guest := self.problem.guests.get(group):
+            fits &= self.problem.usage.guest_places(guest) > 0
         rank, ranking = self.rank, self.ranking
         if rank is None:
             rank = ranking.packing(group) if pack else ranking.spreading()
+            rank = self.penalties.added(group, rank)
         score = np.where(fits, rank, np.inf)
         for tally in self.tallies_of[group]:
             prices = self._prices(tally, group)
@@ -187,10 +227,20 @@ class _Greedy:
         self.layout[group].append(host)
         self.state.put(group, host)
         self.ranking.update(group, host, 1)
+        self.orders.put(group, host, 1)
 
     def remove_last(self, group: int) -> None:
         self.state.put(group, host := self.layout[group].pop(), -1)
         self.ranking.update(group, host, -1)
+        self.orders.put(group, host, -1)
+
+    def drop_without_order(self) -> None:
+        """Take back a guest if those that were given have no order."""
+        problem = self.problem
+        if problem.guests and not problem.unplaced(self.layout):
+            self.orders.remember()
+            if not arrival_order.find(problem, self.layout, self.budget):
+                self.remove_last(max(problem.guests))
 
     def drop_below_floor(self) -> None:
         """Take back a server where a floor was missed, to show the failure."""

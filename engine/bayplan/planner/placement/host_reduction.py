@@ -1,10 +1,13 @@
 """Chooses a subset of the hosts for the slower tiers of the search."""
 
+from collections.abc import Hashable
+
 import numpy as np
 
 from bayplan.model.fleet import HOST
 from bayplan.planner.budget import Budget
 from bayplan.planner.fit.columns import Ints, Mask
+from bayplan.planner.placement.arrival_order import HostOrders
 from bayplan.planner.placement.problem import Layout, Problem
 from bayplan.planner.rules.constraints import Band, Separate, Together
 
@@ -58,12 +61,24 @@ def classes(problem: Problem, hosts: Ints, budget: Budget) -> Ints:
             elif c.level is level and isinstance(c, Separate):
                 special[[domain for domain, _ in c.present]] = True
         features.append(np.where(special[level.codes], level.codes, -1))
+    if problem.guests:
+        features.append(_by_hardware(problem, hosts, budget))
     kinds = np.zeros(len(hosts), np.int64)
     for feature in features:
         budget.check()
         _, values = np.unique(feature[hosts], return_inverse=True)
         _, kinds = np.unique(kinds * len(hosts) + values, return_inverse=True)
     return kinds
+
+
+def _by_hardware(problem: Problem, hosts: Ints, budget: Budget) -> Ints:
+    orders, numbers = HostOrders(problem), dict[Hashable, int]()
+    useful = np.any([problem.places(g) for g in problem.guests], axis=0)
+    found = np.full(problem.hosts, -1)
+    for host in hosts[useful[hosts]].tolist():
+        budget.check()
+        found[host] = numbers.setdefault(orders.likeness(host), len(numbers))
+    return found
 
 
 def shortlist(

@@ -20,7 +20,7 @@ from bayplan.planner.placement.rule_penalties import (
 )
 from bayplan.planner.rules.constraints import Separate, Together
 
-_Costs = npt.NDArray[np.float32]
+Costs = npt.NDArray[np.float32]
 
 # A step looks at this many of an overfull host's servers, or at fewer if
 # that would price more than _MOST_PRICES swaps and classes.
@@ -76,7 +76,7 @@ class LocalSearch:
         self._weight = np.ones(self._over.shape, np.float32)
         self._penalties = RulePenalties(problem, self._group)
         self._moved_at = np.full(len(self._host), -1000)
-        self._steps = 0
+        self._steps = self._work = 0
         self._sample = min(_SAMPLE, 1 + _MOST_PRICES // (1 + self._size.size))
         self._begin(start)
 
@@ -90,11 +90,12 @@ class LocalSearch:
 
     def run(self, work: int) -> Layout | None:
         """Go on from where the last run stopped."""
+        self._work = work
         while violations := len(self._overfull) + len(self._penalties.broken):
-            if work <= 0:
+            if self._work <= 0:
                 return None
             self._budget.check()
-            work -= self._step(self._random.randrange(violations))
+            self._work -= self._step(self._random.randrange(violations))
         layout: Layout = [[] for _ in self._problem.needs]
         for server in range(self._servers):
             layout[self._group[server]].append(int(self._host[server]))
@@ -119,11 +120,11 @@ class LocalSearch:
             self._move(server, int(hosts[cost.argmin()]))
             self._penalties.refresh(self._budget)
 
-    def _host_costs(self, server: int) -> _Costs:
+    def _host_costs(self, server: int) -> Costs:
         """Price each host for a server that has none."""
         group, size = self._group[server], self._size[:, server, None]
         added = np.maximum(self._over + size, 0) - np.maximum(self._over, 0)
-        cost: _Costs = (added * self._weight).sum(axis=0)
+        cost: Costs = (added * self._weight).sum(axis=0)
         cost += self._barred[group] + self._penalties.entry(group)
         return cost
 
@@ -179,7 +180,7 @@ class LocalSearch:
         self._steps += 1
         rule = None
         if violation < len(self._overfull):
-            host = list(self._overfull)[violation]
+            host = self._overfull_at(violation)
             servers = np.flatnonzero(self._host[: self._servers] == host)
             if len(servers) > self._sample:
                 picks = self._random.sample(range(len(servers)), self._sample)
@@ -197,16 +198,11 @@ class LocalSearch:
         best = change[which, other]
         if best > -1e-5:
             if rule is None:
-                self._weight[self._over[:, host] > 0, host] += 1
+                self._raise_weights(host)
             else:
                 self._penalties.raise_weight(rule)
         if best < 1e-5:
-            server = int(servers[which])
-            self._move(server, int(self._host[other]))
-            self._moved_at[server] = self._steps
-            if other < self._servers:
-                self._move(other, host)
-                self._moved_at[other] = self._steps
+            self._swap(int(servers[which]), other)
         self._penalties.refresh(self._budget)
         if best > -1e-5 and rule and rule.weight % _PATIENCE == 0:
             if isinstance(rule.tally.constraint, Together):
@@ -218,18 +214,34 @@ class LocalSearch:
         work = _STEP_WORK + change.size * len(self._over)
         return work * 3 if self._problem.hard else work
 
-    def _changes(self, host: int, servers: Ints) -> _Costs:
+    def _overfull_at(self, violation: int) -> int:
+        return list(self._overfull)[violation]
+
+    def _raise_weights(self, host: int) -> None:
+        self._weight[self._over[:, host] > 0, host] += 1
+
+    def _swap(self, server: int, other: int) -> None:
+        host = int(self._host[server])
+        self._move(server, int(self._host[other]))
+        self._moved_at[server] = self._steps
+        if other < self._servers:
+            self._move(other, host)
+            self._moved_at[other] = self._steps
+
+    def _gain(self, host: int, servers: Ints) -> Costs:
+        """By class, server that leaves the host, and server that arrives."""
+        return self._size[:, None, :] - self._size[:, servers, None]
+
+    def _changes(self, host: int, servers: Ints) -> Costs:
         """Price the swap of each of these servers with everything else."""
-        where = self._host
-        # By class, server that leaves, and server that arrives.
-        gain = self._size[:, None, :] - self._size[:, servers, None]
+        where, gain = self._host, self._gain(host, servers)
         here = self._penalty(self._over[:, host, None, None] + gain)
         here *= self._weight[:, host, None, None]
         there = self._penalty(self._over.take(where, axis=1)[:, None] - gain)
         there *= self._weight.take(where, axis=1)[:, None]
         here += there
         now = (self._penalty(self._over.copy()) * self._weight).sum(axis=0)
-        change: _Costs = here.sum(axis=0)
+        change: Costs = here.sum(axis=0)
         change -= now[where] + now[host]
         groups = self._group[servers]
         if self._any_barred:
@@ -241,7 +253,7 @@ class LocalSearch:
         return change
 
     @staticmethod
-    def _penalty(over: _Costs) -> _Costs:
+    def _penalty(over: Costs) -> Costs:
         np.maximum(over, 0, out=over)
         over += (over > 1e-6) * _FIXED_COST
         return over
@@ -252,11 +264,14 @@ class LocalSearch:
         for host, count in ((source, -1), (target, 1)):
             if host < 0:
                 continue
-            self._usage.claim(self._problem.amounts[group], host, count)
-            excess = [-self._usage.free(name)[host] for name in self._nothing]
-            self._over[:, host] = excess * self._unit[:, 0]
-            if self._usage.fits_on(self._nothing, host):
-                self._overfull.pop(host, None)
-            else:
-                self._overfull[host] = None
+            self._claim(group, host, count)
             self._penalties.put(group, host, count)
+
+    def _claim(self, group: int, host: int, count: int) -> None:
+        self._usage.claim(self._problem.amounts[group], host, count)
+        excess = [-self._usage.free(name)[host] for name in self._nothing]
+        self._over[:, host] = excess * self._unit[:, 0]
+        if self._usage.fits_on(self._nothing, host):
+            self._overfull.pop(host, None)
+        else:
+            self._overfull[host] = None

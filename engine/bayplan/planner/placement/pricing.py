@@ -20,6 +20,7 @@ from ortools.sat.python import cp_model
 from bayplan.model.fleet import HOST
 from bayplan.planner.budget import Budget
 from bayplan.planner.fit.columns import Ints, Level
+from bayplan.planner.fit.misfit import NUMA, PCI
 from bayplan.planner.placement import exact, greedy, host_reduction
 from bayplan.planner.placement.problem import Problem
 from bayplan.planner.rules.constraints import (
@@ -41,7 +42,9 @@ def disproves(problem: Problem, fillings: int, budget: Budget) -> bool:
         problem, constraints=tuple(map(_alone, problem.hard))
     )
     # Without resources, far more domains are alike.
-    rules = problem.caused_by(set(problem.causes) - set(problem.classes))
+    rules = problem.caused_by(
+        {*problem.causes} - {*problem.classes, NUMA, PCI}
+    )
     at_fault = rules.unplaced(greedy.place(rules, budget))
     for relaxed in (rules, problem) if at_fault else (problem,):
         useful = np.flatnonzero(host_reduction.choices(relaxed, budget))
@@ -201,7 +204,7 @@ class _Domain(exact.Model):
         worth = cp_model.LinearExpr.weighted_sum(self._goods, prices)
         self._model.maximize(worth)
         solver, _ = self._run(_EFFORT)
-        if solver is None:
+        if solver is None or not self.proved:
             return None
         filling = [solver.value(amount) for amount in self._goods]
         return filling, round(solver.best_objective_bound)

@@ -6,22 +6,29 @@ constraint and host filter names its `cause`, which a refusal reports.
 
 import dataclasses
 import functools
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Self
 
 import numpy as np
 
 from bayplan.model.hardware.guest import Guest
+from bayplan.model.hardware.state import Ordering
 from bayplan.model.resources import Amounts
+from bayplan.planner.fit import measures
 from bayplan.planner.fit.columns import Ints, Mask
 from bayplan.planner.fit.host_filters import HostFilter, passing
 from bayplan.planner.fit.host_usage import HostUsage
+from bayplan.planner.fit.measures import Measure
+from bayplan.planner.fit.misfit import NUMA, PCI
+from bayplan.planner.placement.stranding import FreeDevices
 from bayplan.planner.rules.constraint_costs import tally_for
 from bayplan.planner.rules.constraints import HARD, Band, Constraint
 
 # For each group, the host of each of its new servers so far.
 Layout = list[list[int]]
+# The group and host of each guest, in an order of arrival that works.
+Order = list[tuple[int, int]]
 
 
 @dataclass(frozen=True)
@@ -30,6 +37,8 @@ class Verdict:
 
     layout: Layout | None = None
     impossible: bool = False
+    # Of the layout's guests. Only `search.solve` gives it.
+    order: Order = field(default_factory=list)
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,6 +52,8 @@ class Need:
     demand: Ints
     host_filters: tuple[HostFilter, ...]
     guest: Guest | None = None
+    # The groups that must be complete before it begins, however indirectly.
+    after: frozenset[int] = frozenset()
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,6 +69,13 @@ class Problem:
     pack: bool = True
     # False if some of its servers exist, and are to be resized or migrated.
     all_new: bool = True
+    # False if other guests may arrive or leave among these. That changes
+    # Nova's choice of cells, so no proof may then rest on the order.
+    all_arrivals: bool = True
+    # What packing must not strand, if anything.
+    devices: FreeDevices | None = None
+    # The answers of `arrival_order`, with their efforts. Copies share them.
+    orders: dict[Hashable, tuple[Ordering, int]] = field(default_factory=dict)
 
     def __getstate__(self) -> dict[str, object]:
         """Leave the cloud behind when it is sent to a worker."""
@@ -99,6 +117,17 @@ class Problem:
         return tuple(g for g, need in enumerate(self.needs) if need.count)
 
     @functools.cached_property
+    def guests(self) -> Mapping[int, Guest]:
+        """By group: the guests to place, if any host's hardware is known."""
+        groups = self.wanting if self.usage.knows_hardware else ()
+        return {g: guest for g in groups if (guest := self.needs[g].guest)}
+
+    @functools.cached_property
+    def measures(self) -> tuple[Measure, ...]:
+        found = map(measures.of, self.guests.values())
+        return tuple({each: 0 for some in found for each in some})
+
+    @functools.cached_property
     def causes(self) -> tuple[str, ...]:
         """The possible causes of a conflict, in the order to test them."""
         needs = [self.needs[group] for group in self.wanting]
@@ -109,7 +138,10 @@ class Problem:
         ]
         classes = [c for c, n in zip(self.classes, asked, strict=True) if n]
         rest = (cause for cause in causes if cause not in self.classes)
-        return (*dict.fromkeys(rest), *reversed(classes))
+        hardware = [NUMA] * any(g.cells for g in self.guests.values())
+        hardware += [PCI] * any(g.pci for g in self.guests.values())
+        # Hardware is tested first, so that sums are blamed if they suffice.
+        return (*dict.fromkeys([*hardware, *rest]), *reversed(classes))
 
     @functools.cached_property
     def amounts(self) -> Sequence[Amounts]:
@@ -136,6 +168,8 @@ class Problem:
     def places(self, group: int, usage: HostUsage | None = None) -> Ints:
         """Return how many of a group's servers each host has room for."""
         most = self.allowed(group) * np.int64(self.needs[group].count)
+        if guest := self.guests.get(group):
+            np.minimum(most, self.usage.guest_places(guest), out=most)
         return (usage or self.usage).places(self.amounts[group], most)
 
     def unplaced(self, layout: Layout) -> list[int]:
@@ -158,8 +192,20 @@ class Problem:
         for need in self.needs:
             filters = tuple(f for f in need.host_filters if f.cause in kept)
             demand = need.demand * counted
+            guest = need.guest
+            if guest and PCI not in kept:
+                guest = guest._replace(pci=())
+            if guest and NUMA not in kept:
+                guest = Guest(pci=guest.pci)
             needs.append(
-                dataclasses.replace(need, demand=demand, host_filters=filters)
+                dataclasses.replace(
+                    need,
+                    demand=demand,
+                    host_filters=filters,
+                    guest=guest
+                    if guest and (guest.cells or guest.pci)
+                    else None,
+                )
             )
         hard = tuple(c for c in self.hard if c.cause in kept)
         return dataclasses.replace(self, needs=tuple(needs), constraints=hard)
@@ -169,6 +215,7 @@ class Problem:
         kept = set(groups)
         return dataclasses.replace(
             self,
+            all_arrivals=self.all_arrivals and kept.issuperset(self.guests),
             needs=tuple(
                 need if group in kept else dataclasses.replace(need, count=0)
                 for group, need in enumerate(self.needs)
@@ -197,6 +244,7 @@ class Problem:
             self,
             usage=self.usage.select(self.classes, hosts),
             usable=self.usable[:, hosts],
+            devices=self.devices and self.devices.on(hosts),
             needs=tuple(
                 dataclasses.replace(
                     need, host_filters=tuple(cut[f] for f in need.host_filters)

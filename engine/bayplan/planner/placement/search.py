@@ -11,7 +11,13 @@ import itertools
 import numpy as np
 
 from bayplan.planner.budget import Budget, OutOfTime
-from bayplan.planner.placement import bounds, greedy, host_reduction
+from bayplan.planner.placement import (
+    arrival_order,
+    bounds,
+    greedy,
+    host_reduction,
+)
+from bayplan.planner.placement.cell_search import CellSearch
 from bayplan.planner.placement.local import LocalSearch
 from bayplan.planner.placement.problem import (
     Layout,
@@ -52,7 +58,9 @@ def solve(problem: Problem, budget: Budget, brief: bool = False) -> Verdict:
     """Decide a problem, or raise OutOfTime.
 
     A brief search, or one on a quick budget, may end without a decision,
-    and a brief one does not optimize soft constraints.
+    and a brief one does not optimize soft constraints. A layout comes with
+    the order in which its guests must arrive. Hosts' usage is taken as given,
+    even where it was inferred.
     """
     layout = greedy.place(problem, budget)
     if problem.unplaced(layout):
@@ -60,22 +68,50 @@ def solve(problem: Problem, budget: Budget, brief: bool = False) -> Verdict:
             return Verdict(impossible=True)
         if budget.quick:
             return Verdict()
-        deep = functools.partial(_deep, start=layout, brief=brief)
+        deep = functools.partial(_deep_in_order, start=layout, brief=brief)
         verdict = budget.run(deep, problem)
-        if verdict.layout is None:
-            return verdict
-        layout = verdict.layout
+    else:
+        verdict = _ordered(problem, layout, budget)
+    if verdict.layout is None:
+        return verdict
+    layout = verdict.layout
     if brief or not (cost := soft_cost(problem, layout)):
-        return Verdict(layout)
+        return verdict
     try:
         if cost <= (least := bounds.least_soft_cost(problem, budget)):
-            return Verdict(layout)
+            return verdict
         if budget.quick:
             return Verdict()
         better = functools.partial(_improved, layout=layout, least=least)
-        return Verdict(budget.run(better, problem))
+        improved = budget.run(better, problem)
+        return verdict if improved.layout is None else improved
     except OutOfTime:
-        return Verdict(layout)
+        return verdict
+
+
+def _ordered(problem: Problem, layout: Layout, budget: Budget) -> Verdict:
+    order = arrival_order.find(problem, layout, budget)
+    return Verdict() if order is None else Verdict(layout, order=order)
+
+
+def _deep_in_order(
+    problem: Problem, budget: Budget, start: Layout, brief: bool
+) -> Verdict:
+    """The tiers order each host by itself, so `needs` may form a loop."""
+    verdict = _deep(problem, budget, start, brief)
+    if verdict.layout is None:
+        return verdict
+    if (verdict := _ordered(problem, verdict.layout, budget)).layout:
+        return verdict
+    proofs = []
+    for case in arrival_order.stricter(problem):
+        verdict = _deep_in_order(
+            case, budget, greedy.place(case, budget), brief
+        )
+        if verdict.layout:
+            return verdict
+        proofs.append(verdict.impossible)
+    return Verdict(impossible=any(proofs) and all(proofs))
 
 
 def _deep(
@@ -112,9 +148,10 @@ def _run_tiers(
     near = host_reduction.shortlist(problem, start, _LOCAL_HOSTS, budget)
     nearby = problem.on(near)
     searches = []
-    if LocalSearch.cells(nearby) <= _MOST_CELLS:
+    tier = CellSearch if problem.guests else LocalSearch
+    if tier.cells(nearby) <= _MOST_CELLS:
         partial = host_reduction.narrowed(start, near)
-        searches.append(LocalSearch(nearby, partial, budget))
+        searches.append(tier(nearby, partial, budget))
     essential, choices = host_reduction.essential(problem, budget)
     if not searches and choices > _MOST_CHOICES:
         return Verdict()
@@ -123,7 +160,7 @@ def _run_tiers(
     model = None
     for round_ in range(1) if brief else itertools.count():
         scale = _GROWTH**round_
-        due = searches and round_ == _PATTERN_ROUND
+        due = searches and round_ == _PATTERN_ROUND and not problem.guests
         if due and (packed := _pack_by_patterns(nearby, budget)):
             searches.insert(0, LocalSearch(nearby, packed, budget))
         for local in searches:
@@ -136,7 +173,7 @@ def _run_tiers(
             verdict = model.solve(_EXACT_EFFORT * scale)
             if layout := verdict.layout:
                 return Verdict(host_reduction.widened(layout, essential))
-            if verdict.impossible:
+            if model.exhausted:
                 return verdict
         few_groups = len(problem.wanting) <= _PRICING_GROUPS
         if round_ in _PRICING_ROUNDS and few_groups:
@@ -164,18 +201,20 @@ def _pack_by_patterns(problem: Problem, budget: Budget) -> Layout | None:
 
 def _improved(
     problem: Problem, budget: Budget, layout: Layout, least: int
-) -> Layout:
+) -> Verdict:
     """Keep the soft constraints better, if a bounded search finds how."""
     from bayplan.planner.placement import exact
 
     size = _IMPROVING_CHOICES // len(problem.wanting)
     near = host_reduction.shortlist(problem, layout, size, budget)
     if len(near) * len(problem.wanting) > _IMPROVING_CHOICES * 5:
-        return layout
+        return Verdict()
     model = exact.Model(problem.on(near), budget)
     model.minimize_soft_cost(host_reduction.narrowed(layout, near), least)
     found = model.solve(_IMPROVING_EFFORT).layout
     if found is None:
-        return layout
-    candidates = (layout, host_reduction.widened(found, near))
-    return min(candidates, key=lambda each: soft_cost(problem, each))
+        return Verdict()
+    found = host_reduction.widened(found, near)
+    if soft_cost(problem, found) >= soft_cost(problem, layout):
+        return Verdict()
+    return _ordered(problem, found, budget)
