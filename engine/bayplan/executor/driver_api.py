@@ -38,6 +38,9 @@ DYNAMIC_PORTS = "dynamic_ports"
 COHORT = "cohort"
 # The note of a rollback's step that names the host which it could not use.
 INSTEAD_OF = "instead_of"
+# The note that this was for lack of cells or devices. On a delete, it says
+# that no host has those to make the server again.
+NO_ROOM = "no_room"
 
 
 class StepFailed(BayplanError):

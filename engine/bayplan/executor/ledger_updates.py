@@ -60,13 +60,18 @@ def hold(run: Run, journal: Journal) -> Hold:
 
     Room counts as taken only once its step is done, and as freed from its
     step's start, so that it is never missing from both hold and tracker.
+    Each guest that has yet to arrive has a slot of its own, with no amounts.
     """
     hosts: dict[str, tuple[Slot, _Peak]] = {}
-    quota = _Peak()
+    quota, guests = _Peak(), []
     for entry in journal.entries.values():
         step, status = entry.step, entry.status
         if status in (StepStatus.DROPPED, StepStatus.FAILED):
             continue
+        if (new := step.takes) and new.guest and status is not StepStatus.DONE:
+            guests.append(
+                Slot(new.group, new.host, new.flavor, {}, {}, guest=new.guest)
+            )
         for slot, sign, happened in (
             (step.takes, 1, status is StepStatus.DONE),
             (step.frees, -1, status is not StepStatus.PENDING),
@@ -78,7 +83,9 @@ def hold(run: Run, journal: Journal) -> Hold:
             peak.add(slot.resources, sign, happened)
             quota.add(slot.charge, sign, happened)
     slots = [
-        dataclasses.replace(slot, resources=held, charge={})
+        dataclasses.replace(
+            slot, resources=held, charge={}, guest=None, claim=None
+        )
         for slot, peak in hosts.values()
         if (held := peak.held)
     ]
@@ -86,7 +93,7 @@ def hold(run: Run, journal: Journal) -> Hold:
         slots[0] = dataclasses.replace(slots[0], charge=quota.held)
     paused = run.status is RunStatus.PAUSED
     return Hold(
-        run.id, run.deployment, tuple(slots), None, run.id, True, paused
+        run.id, run.deployment, (*slots, *guests), None, run.id, True, paused
     )
 
 

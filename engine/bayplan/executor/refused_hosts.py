@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from bayplan.executor.driver_api import FOUND, INSTEAD_OF, TO_RESTORE
+from bayplan.executor.driver_api import FOUND, INSTEAD_OF, NO_ROOM, TO_RESTORE
 from bayplan.executor.journal import Journal
 from bayplan.model.deployment import Member
 from bayplan.model.moves import Move
@@ -27,7 +27,7 @@ def noted(entry: JournalEntry) -> dict[str, Any]:
 
 def for_another_try(notes: Mapping[str, Any]) -> dict[str, Any]:
     """Forget what a step has asked of Nova, so that it asks again."""
-    kept = FOUND, TO_RESTORE, INSTEAD_OF, REFUSED
+    kept = FOUND, TO_RESTORE, INSTEAD_OF, NO_ROOM, REFUSED
     return {key: notes[key] for key in kept if key in notes}
 
 

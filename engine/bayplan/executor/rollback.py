@@ -1,13 +1,14 @@
 """A rollback: the steps that were tried, inverted, with the graph reversed.
 
-It passes through the same states as the plan did, so it is as safe.
+It passes through the same states as the plan did, so it is as safe, except
+that Nova chooses cells and devices afresh: see `planner.rollback_replay`.
 """
 
 import dataclasses
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from bayplan.executor.driver_api import FOUND, TO_RESTORE
+from bayplan.executor.driver_api import FOUND, NO_ROOM, TO_RESTORE
 from bayplan.executor.journal import Journal
 from bayplan.model.attachments import Kind, of_kind
 from bayplan.model.deployment import RunState
@@ -62,6 +63,17 @@ def steps(run: Run, journal: Journal) -> list[JournalEntry]:
         for earlier in [entry.undoes] if entry.undoes else entry.step.after:
             later.setdefault(earlier, set()).update(after)
     return found
+
+
+def reconsidered(journal: Journal) -> list[JournalEntry]:
+    """Clear the deletes that an earlier rollback found no room to undo."""
+    return [
+        dataclasses.replace(
+            each, notes={k: v for k, v in each.notes.items() if k != NO_ROOM}
+        )
+        for each in journal.having(StepStatus.DONE)
+        if each.step.action is Action.DELETE and NO_ROOM in each.notes
+    ]
 
 
 def remains(run: Run, journal: Journal) -> tuple[str, ...]:
@@ -300,9 +312,12 @@ class _Inverter:
             elif delete.keeps or delete.server in self._with_volumes:
                 disks = "its volumes and an empty root disk"
             return f", and is made anew as {remade}, with {disks}"
+        why = " and cannot be made again"
+        if no_room := NO_ROOM in entry.notes:
+            why += " for lack of NUMA cells or devices"
         if kept := self._staying.get(delete.server):
-            return f" and cannot be made again, so {kept} stays in its place"
-        return ""
+            return f"{why}, so {kept} stays in its place"
+        return why if no_room else ""
 
     def _inverse(self, entry: JournalEntry) -> Step | None:
         step, server = entry.step, entry.server
@@ -363,6 +378,7 @@ class _Inverter:
         step, texts = entry.step, self._run.deployment.user_data
         return (
             entry.status is StepStatus.DONE
+            and NO_ROOM not in entry.notes
             and step.frees is not None
             and step.was is not None
             and step.was.image is not None

@@ -110,6 +110,13 @@ class Step:
     # live. A resize may migrate too, to reach its host or to be undone.
     cold: bool = False
 
+    def on(self, host: str | None) -> Self:
+        """Return the step as it is if its server ends on that host."""
+        takes = self.takes
+        if takes and host and host != takes.host:
+            takes = dataclasses.replace(takes, host=host, claim=None)
+        return dataclasses.replace(self, host=host, takes=takes)
+
     def following(self, gate: int, awaiting: tuple[int, ...] = ()) -> Self:
         """Renumber the step to come after the steps up to id `gate`.
 

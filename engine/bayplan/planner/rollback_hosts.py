@@ -7,7 +7,7 @@ from collections.abc import Collection
 from bayplan.model.cloud import Cloud
 from bayplan.model.deployment import Deployment, Member
 from bayplan.model.fleet import HostState
-from bayplan.model.ledger import Slot
+from bayplan.model.ledger import Hold, Slot
 from bayplan.model.moves import Move
 from bayplan.model.resources import MEMORY_MB, VCPU
 from bayplan.model.step import Action, Step
@@ -30,6 +30,26 @@ def is_barred(cloud: Cloud, step: Step) -> bool:
     # A live migration to a newer hypervisor has no way back.
     here = server.host if server else None
     return any(operations.host_faults(cloud, step, here, step.host))
+
+
+def arrival(cloud: Cloud, step: Step) -> Slot | None:
+    """Return the room that a step needs, unless its server has that now."""
+    server = cloud.servers.get(step.key or "")
+    if step.action not in ARRIVALS or step.host is None:
+        return None
+    if server and step.action is Action.MIGRATE and server.host == step.host:
+        return None
+    if server and step.action is Action.REVERT:
+        back = step.spec and step.spec.flavor == server.flavor.name
+        if server.state == "resized" or (back and server.host == step.host):
+            return None
+    return _slot(cloud, step)
+
+
+def lacks_cells(cloud: Cloud, step: Step) -> bool:
+    """Say whether a step's host lacks the cells or devices for it now."""
+    step = dataclasses.replace(step, takes=arrival(cloud, step), frees=None)
+    return any(not claim for _, claim in preconditions.claims(cloud, step))
 
 
 def choose(
@@ -56,6 +76,8 @@ def choose(
     hosts = [host for host in hosts if host not in refused]
     hosts = _allowed_by_nova(cloud, manifest, step, hosts)
     step = dataclasses.replace(step, takes=slot)
+    if slot.guest:
+        hosts = _with_cells(cloud, manifest, step, others, hosts)
     # Prefer the domains that its affinity and spread rules gave it.
     for strictly in (True, False):
         for host in hosts:
@@ -78,9 +100,10 @@ def _slot(cloud: Cloud, step: Step) -> Slot | None:
         return step.takes
     server = cloud.servers.get(step.key or "")
     moving = None if step.action is Action.CREATE else server
-    ports = cloud.new_ports(spec, step)
-    resources = cloud.scheduled_as(spec, flavor, moving, ports)[1].resources
-    return Slot(member.group, step.host or "", flavor.name, resources, {})
+    ports, host = cloud.new_ports(spec, step), step.host or ""
+    _, demand = cloud.scheduled_as(spec, flavor, moving, ports)
+    resources, guest = demand.resources, demand.guest
+    return Slot(member.group, host, flavor.name, resources, {}, guest=guest)
 
 
 def _with_room(
@@ -105,6 +128,28 @@ def _with_room(
         if not usage.lacks(slot.resources)
     ]
     return [name for _, name in sorted(ranked)]
+
+
+def _with_cells(
+    cloud: Cloud,
+    manifest: Deployment,
+    step: Step,
+    others: Collection[Step],
+    hosts: list[str],
+) -> list[str]:
+    """Return those that it fits, however soon the others arrive there."""
+    slots = tuple(filter(None, (arrival(cloud, each) for each in others)))
+    ledger = cloud.ledger.with_hold(Hold("", manifest, slots, running=True))
+    cloud = dataclasses.replace(cloud, ledger=ledger)
+
+    def fits(host: str) -> bool:
+        there = step.on(host)
+        if not (slot := arrival(cloud, there)) or not slot.guest:
+            return True
+        state = cloud.hardware_state(host)
+        return bool(state.after(slot.guest)) and not lacks_cells(cloud, there)
+
+    return list(filter(fits, hosts))
 
 
 def _allowed_by_nova(

@@ -74,7 +74,7 @@ def _with_claims(cloud: Cloud, plan: Plan, fresh: Plan) -> Plan:
     """Work out what Nova will choose, given the saved hosts and order."""
     key = DeploymentKey(plan.project, plan.deployment)
     cloud = dataclasses.replace(cloud, ledger=cloud.ledger.without_hold(key))
-    changes = hardware.by_host(cloud, hardware.stated(plan.steps))
+    changes = hardware.by_host(cloud, hardware.stated(cloud, plan.steps))
     given = {
         change.step.id: claim
         for host, chain in changes.items()

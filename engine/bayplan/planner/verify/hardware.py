@@ -12,7 +12,7 @@ from bayplan.model.flavor import Flavor
 from bayplan.model.guards import Operation
 from bayplan.model.hardware.claim import Claim
 from bayplan.model.server import Server
-from bayplan.model.step import Step
+from bayplan.model.step import Action, Step
 from bayplan.planner.verify import operations
 from bayplan.planner.verify.order import Change, Order
 
@@ -45,14 +45,18 @@ def misfit(step: Step, host: str) -> str:
     return f"{step.server} would not fit the cells and devices of {host}"
 
 
-def stated(steps: Iterable[Step]) -> Iterator[Change]:
-    """Yield what steps say that they take and free of cells and devices."""
+def stated(cloud: Cloud, steps: Iterable[Step]) -> Iterator[Change]:
+    """Yield the guests that steps say they bring, and the claims they end."""
     for step in steps:
         server = Server(step.key or "", step.server or "", Flavor("", 0, 0))
         if (slot := step.takes) and slot.guest:
             yield Change(step, server, slot.host, {}, 1, slot.guest)
-        if (slot := step.frees) and slot.claim:
-            yield Change(step, server, slot.host, {}, -1, claim=slot.claim)
+        if (slot := step.frees) and (slot.guest or slot.claim):
+            # What a resize leaves behind is not the server's own.
+            claim = slot.claim
+            if step.action is not Action.CONFIRM:
+                claim = cloud.hardware_claim(slot.host, server.key)
+            yield Change(step, server, slot.host, {}, -1, slot.guest, claim)
 
 
 def by_host(
@@ -82,19 +86,17 @@ def replay(
             continue
         assert each.guest
         after, claim = state.after(each.guest), state.claim_for(each.guest)
-        if not (after and claim) or _changes_pages(cloud, each.step, claim):
+        had = _live_claim(cloud, each.step)
+        if not (after and claim and state.keeps_pages(each.guest, had)):
             yield each, None
             return
         state, given[each.server.key] = after, claim
         yield each, claim
 
 
-def _changes_pages(cloud: Cloud, step: Step, claim: Claim) -> bool:
-    """Nova fits a live migration afresh, and rejects another page size."""
+def _live_claim(cloud: Cloud, step: Step) -> Claim | None:
+    """Return what a server has now, if the step migrates it live."""
     if operations.of(step) is not Operation.LIVE_MIGRATION:
-        return False
-    had = cloud.hardware_claim(step.source, step.key or "") or (
-        step.frees and step.frees.claim
-    )
-    firsts = zip(had.cells[:1] if had else (), claim.cells, strict=False)
-    return any(old.page_kb != new.page_kb for old, new in firsts)
+        return None
+    had = cloud.hardware_claim(step.source, step.key or "")
+    return had or (step.frees.claim if step.frees else None)

@@ -168,7 +168,9 @@ class _EndState:
             for name, server in labelled
         }
         for step in (each.step for each in self.arrivals):
-            claims[step.server or ""] = step.takes and step.takes.claim
+            claims[step.server or ""] = (
+                step.takes.claim if step.takes else None
+            )
         for each in self.plan.servers:
             if each.claim and each.claim != claims.get(each.id):
                 yield f"{each.id} is listed with other cells or devices"

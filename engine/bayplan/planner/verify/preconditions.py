@@ -8,11 +8,14 @@ from collections.abc import Collection, Iterable, Iterator
 
 from bayplan.model.cloud import Cloud
 from bayplan.model.deployment import Deployment, Member
+from bayplan.model.hardware.claim import Claim
+from bayplan.model.hardware.guest import Guest
+from bayplan.model.ledger import Ledger
 from bayplan.model.moves import Move
 from bayplan.model.rule import AT_THE_END
 from bayplan.model.server import Server
 from bayplan.model.step import Step
-from bayplan.planner.verify import moves, operations, rules
+from bayplan.planner.verify import hardware, moves, operations, rules
 from bayplan.planner.verify.fit import HostUsage, Requirements
 from bayplan.planner.verify.rules import RuleInstance
 
@@ -49,6 +52,8 @@ def step_faults(
         nothing = dict.fromkeys(step.takes.resources, 0)
         for resource in HostUsage(cloud, host).lacks(nothing):
             yield f"the {resource} of {name} is held for others"
+        if step.takes.guest and not cloud.hardware_state(name).after(Guest()):
+            yield f"the cells and devices of {name} are held for others"
 
     def placed(each: Step, host: str | None, key: str = "") -> Server:
         member = Member.parse(each.server or "")
@@ -70,6 +75,23 @@ def step_faults(
             cloud, instance, server, name, arriving, as_planned, deployment
         ):
             yield f"{rule.name} would be broken on {name}"
+
+
+def claims(
+    cloud: Cloud, step: Step, later: Iterable[Step] = ()
+) -> list[tuple[Step, Claim | None]]:
+    """Say what Nova would give an arrival, and the later ones on its host.
+
+    The last has None if it might fail. Holds are left out, since each was
+    granted only if this order works beside it.
+    """
+    cloud, host = dataclasses.replace(cloud, ledger=Ledger()), step.host or ""
+    now, rest = (
+        hardware.by_host(cloud, hardware.stated(cloud, some)).get(host, [])
+        for some in ([step], later)
+    )
+    found = hardware.replay(cloud, host, [*now, *rest])
+    return [(change.step, claim) for change, claim in found]
 
 
 def move_faults(

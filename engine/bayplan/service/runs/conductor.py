@@ -9,7 +9,7 @@ from collections.abc import Callable
 from oslo_log import log
 
 from bayplan.executor import refused_hosts, rollback
-from bayplan.executor.driver_api import INSTEAD_OF, Interrupted
+from bayplan.executor.driver_api import INSTEAD_OF, NO_ROOM, Interrupted
 from bayplan.executor.journal import Journal
 from bayplan.model.errors import Unavailable
 from bayplan.model.moves import Move
@@ -22,7 +22,7 @@ from bayplan.model.run import (
 )
 from bayplan.model.step import Action
 from bayplan.service.maintenance.moves import MoveManager
-from bayplan.service.runs import move_runs, replanning
+from bayplan.service.runs import move_runs, replanning, rollback_planning
 from bayplan.service.runs.step_runner import RunContext, StepRunner
 from bayplan.service.state import stack_moves
 from bayplan.service.state.run_updates import IDLE
@@ -196,17 +196,13 @@ class Conductor:
             status, events = RunStatus.PAUSED, [*failed, "paused"]
             tx.runs.update(run, events, status=status, stopping=None)
         elif run.stopping is Stopping.ROLLED_BACK:
-            entries = rollback.steps(run, journal)
-            tx.runs.put_steps(run, [*journal.pending_as_dropped(), *entries])
-            tx.runs.update(
-                run,
-                [*failed, "rolling_back"],
-                status=RunStatus.ROLLING_BACK,
-                stopping=None,
-                forced=False,
-                remaining=(),
-                first_step=max(journal.entries, default=0) + 1,
-            )
+            if rollback_planning.hosts_left(journal):
+                job = functools.partial(
+                    rollback_planning.plan_and_begin, self._context, run
+                )
+                self._work(run.id, _PLANNING, job)
+            else:
+                rollback_planning.begin(tx, run, rollback.steps(run, journal))
         elif (
             run.stopping is Stopping.REPLANNED
             or run.status is RunStatus.QUEUED
@@ -265,6 +261,8 @@ def _not_undone(run: Run, journal: Journal) -> tuple[str, ...]:
         + (
             "Nova turned its own down"
             if e.notes[INSTEAD_OF] in refused_hosts.of(e)
+            else "its own cannot take it"
+            if NO_ROOM in e.notes
             else "its own is out of service"
         )
         for e in journal.having(StepStatus.DONE)

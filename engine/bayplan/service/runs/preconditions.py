@@ -1,7 +1,7 @@
 """Check each step before it starts, as the cloud may have changed."""
 
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from bayplan.executor import refused_hosts
 from bayplan.executor.driver_api import NeedsReplan, StepFailed
@@ -13,10 +13,12 @@ from bayplan.model.run import JournalEntry, Run, StepStatus
 from bayplan.model.step import Action, Step
 from bayplan.planner import rollback_hosts
 from bayplan.planner.moves import move_requests
-from bayplan.planner.verify import preconditions
+from bayplan.planner.verify import hardware, preconditions
 from bayplan.service.planning.manager import PlanningManager
+from bayplan.service.runs import hardware_checks
 from bayplan.service.state.region import Region
 from bayplan.service.state.snapshot import RegionState
+from bayplan.tracker.tracker import Tracker
 
 _ARRIVALS = (Action.CREATE, Action.MIGRATE)
 
@@ -40,6 +42,46 @@ class Preconditions:
             and (host_fault := self.host_fault(step, step.host))
         ):
             raise NeedsReplan("its host no longer suits", host_fault)
+
+    def hardware_fault(
+        self,
+        entry: JournalEntry,
+        tracker: Tracker,
+        sleep: Callable[[float, str], None],
+    ) -> str | None:
+        """Read a step's host again, and say which arrival there would fail.
+
+        Each step of a rollback can find another host, so it answers only for
+        itself.
+        """
+        step, cloud = entry.step, self._cloud()
+        host, slot, later = step.host or "", step.takes, []
+        if entry.undoes:
+            step = dataclasses.replace(step, key=entry.server)
+            slot = rollback_hosts.arrival(cloud, step)
+        known = host in cloud.fleet and cloud.fleet[host].hardware
+        shelved = isinstance(step, Move) and step.shelved
+        if not (slot and slot.guest and known) or shelved:
+            return None
+        step = dataclasses.replace(step, takes=slot)
+        if not entry.undoes:
+            journal = self._region.snapshot().journal(self._run.id)
+            later = [each.step for each in journal.having(StepStatus.PENDING)]
+
+        def faults(cloud: Cloud) -> int:
+            found = preconditions.claims(cloud, step, later)
+            if any(not claim for _, claim in found):
+                return 2
+            # An audit midway could change Nova's choice once more.
+            return any(s.takes and s.takes.claim != c for s, c in found)
+
+        cloud = hardware_checks.settled(
+            tracker, self._cloud, [host], faults, sleep
+        )
+        for each, claim in preconditions.claims(cloud, step, later):
+            if not claim:
+                return hardware.misfit(each, host)
+        return None
 
     def require_original(self, key: str) -> None:
         """Raise StepFailed if a replacement's original cannot take over."""

@@ -262,7 +262,8 @@ def _undoing(run: Run, journal: Journal) -> list[Step]:
         dataclasses.replace(entry, status=StepStatus.FAILED)
         for entry in journal.having(StepStatus.STARTED)
     )
-    ended = Journal([*journal.entries.values(), *tried])
+    again = rollback.reconsidered(journal)
+    ended = Journal([*journal.entries.values(), *tried, *again])
     return [entry.step for entry in rollback.steps(run, ended)]
 
 

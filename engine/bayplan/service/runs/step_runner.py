@@ -15,6 +15,7 @@ from bayplan.executor.driver_api import (
     DYNAMIC_PORTS,
     INSTEAD_OF,
     MADE,
+    NO_ROOM,
     TO_RESTORE,
     Abandoned,
     BalancerMembers,
@@ -39,7 +40,7 @@ from bayplan.model.step import ON_MEMBER_RESOURCES, Action, Step
 from bayplan.planner.rollback_hosts import ARRIVALS
 from bayplan.service.deployments import balancer_monitor
 from bayplan.service.planning.manager import PlanningManager
-from bayplan.service.runs import tasks
+from bayplan.service.runs import hardware_checks, tasks
 from bayplan.service.runs.preconditions import Preconditions
 from bayplan.service.state.region import Outdated, Region
 from bayplan.service.state.transaction import Transaction
@@ -49,6 +50,8 @@ LOG = log.getLogger(__name__)
 
 # These steps change nothing that the tracker has.
 _UNSEEN = (Action.CHECK, Action.JOIN, Action.LEAVE, *ON_MEMBER_RESOURCES)
+# The notes that a rollback's step may have before it has asked anything.
+_BEFORE_UNDOING = {TO_RESTORE, INSTEAD_OF, NO_ROOM}
 # Seconds before a waiting step reports what it waits for, and between its
 # checks for a cancel.
 _BRIEF = 2.0
@@ -94,9 +97,11 @@ class StepRunner:
         try:
             if entry.notes.keys() <= {COHORT}:
                 self._preconditions.check(entry)
-            if entry.undoes and entry.notes.keys() <= {TO_RESTORE}:
+            if entry.undoes and entry.notes.keys() <= _BEFORE_UNDOING:
                 self._require_original()
                 self._avoid_drained_host()
+            if self.notes.keys() <= _BEFORE_UNDOING:
+                self._require_cells()
             if COHORT in entry.notes:
                 self._read_power_state()
             result = self._perform()
@@ -187,6 +192,8 @@ class StepRunner:
                 notes = refused_hosts.for_another_try(self.notes)
                 self._commit_or_stop(notes=notes)
             except HostRejected as refusal:
+                if self._awaited_audit():
+                    continue
                 if not (entry.undoes and step.action in ARRIVALS):
                     raise
                 self._commit_or_stop(notes=refused_hosts.noted(self._entry))
@@ -194,6 +201,19 @@ class StepRunner:
                 if len(refused) >= refused_hosts.MOST_FAILURES_IN_A_ROW:
                     raise
                 self._change_host(str(refusal), refusal.detail)
+
+    def _awaited_audit(self) -> bool:
+        """Wait, if a host may have been refused for what has just left it."""
+        cloud, step = self._context.planner.cloud(), self._entry.step
+        wait = hardware_checks.until_audited(
+            cloud, self._journal(), step, self.now()
+        )
+        if wait:
+            self.sleep(wait, hardware_checks.AWAITS)
+            self._commit_or_stop(
+                notes=refused_hosts.for_another_try(self.notes)
+            )
+        return bool(wait)
 
     def _is_cancelled(self) -> bool:
         """A cancel waits for a shelved group to be running again."""
@@ -241,7 +261,16 @@ class StepRunner:
                 f"Out of service: {self._entry.step.host}",
             )
 
-    def _change_host(self, why: str, detail: str | None) -> None:
+    def _require_cells(self) -> None:
+        entry, tracker = self._entry, self._context.tracker
+        fault = self._preconditions.hardware_fault(entry, tracker, self.sleep)
+        if fault and entry.undoes:
+            why = "its old host lacks the NUMA cells or devices"
+            self._change_host(why, fault, **{NO_ROOM: True})
+        elif fault:
+            raise NeedsReplan("its host no longer suits", fault)
+
+    def _change_host(self, why: str, detail: str | None, **more: bool) -> None:
         checks, entry = self._preconditions, self._entry
 
         def plan(_: object) -> tuple[str, list[Step]]:
@@ -257,9 +286,9 @@ class StepRunner:
             seen = {(step.id, step.host) for step in others}
             if any((step.id, step.host) not in seen for step in now):
                 raise Outdated
-            notes = {INSTEAD_OF: entry.step.host}
+            notes = {INSTEAD_OF: entry.step.host, **more}
             notes |= refused_hosts.for_another_try(entry.notes)
-            self._record(tx, step=_on(entry.step, host), notes=notes)
+            self._record(tx, step=entry.step.on(host), notes=notes)
 
         try:
             self._region.plan_and_commit(plan, commit)
@@ -304,7 +333,7 @@ class StepRunner:
                 tx.runs.put_steps(self._run, self._following(tx, host))
             self._record(
                 tx,
-                step=_on(step, host),
+                step=step.on(host),
                 status=StepStatus.DONE,
                 server=result.server or self._entry.server,
                 kept=result.kept,
@@ -319,7 +348,7 @@ class StepRunner:
         step = self._entry.step
         pending = tx.state.journal(self._run.id).having(StepStatus.PENDING)
         return [
-            dataclasses.replace(entry, step=_on(entry.step, host))
+            dataclasses.replace(entry, step=entry.step.on(host))
             for entry in pending
             if (entry.step.key, entry.step.host) == (step.key, step.host)
         ]
@@ -415,10 +444,3 @@ def _unfinished(entry: JournalEntry) -> str:
 def after_failure(run: Run) -> Stopping:
     pause = run.on_failure is OnFailure.PAUSE
     return Stopping.PAUSED if pause else Stopping.ROLLED_BACK
-
-
-def _on(step: Step, host: str | None) -> Step:
-    takes = step.takes
-    if takes and host:
-        takes = dataclasses.replace(takes, host=host)
-    return dataclasses.replace(step, host=host, takes=takes)

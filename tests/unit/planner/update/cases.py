@@ -4,7 +4,10 @@ from typing import NamedTuple
 
 from hypothesis import strategies as st
 
+from bayplan.formats import snapshot as snapshot_format
+from bayplan.model.errors import InvalidInput
 from tests.unit import builders as b
+from tests.unit.planner import cells
 
 _RULES = (
     "anti-affinity",
@@ -123,3 +126,61 @@ def _rule(draw, names):
     members = names if kind == "apart" else sorted(members)
     level = draw(st.sampled_from(["host", "host", "rack"]))
     return b.rule(kind, *members, level=level)
+
+
+def pinned_update(rng, most=2):
+    """An update of servers in cells, which are often too full for it."""
+
+    def flavor():
+        kind = rng.choice("ppppggc")
+        return f"{kind}{rng.randint(1, 4)}"
+
+    def host(zone):
+        sizes = [rng.randint(2, 6) for _ in range(rng.choice([1, 2, 2, 2]))]
+        gpus = [cell for cell in range(len(sizes)) if rng.random() < 0.6]
+        found = cells.host(*sizes, gpus=gpus, zone=zone)
+        found["numa"]["fill"] = rng.choice(["spread", "spread", "pack"])
+        found["capacity"]["VCPU"] = 100
+        return found
+
+    hosts = [host(f"z{n % 2}") for n in range(rng.randint(1, 3))]
+    snapshot, before = cells.snapshot(*hosts, servers=[]), {}
+    for name in "ab"[: rng.randint(1, 2)]:
+        group = before[name] = b.group(0, flavor(), image="one")
+        for _ in range(rng.randint(1, most)):
+            where = rng.choice(list(snapshot["hosts"]))
+            member = f"app/{name}-{group['count']}"
+            servers = [
+                *snapshot["servers"],
+                b.server(member, where, group["flavor"]),
+            ]
+            try:
+                snapshot_format.read(snapshot | {"servers": servers})
+            except InvalidInput:
+                continue
+            snapshot["servers"] = servers
+            group["count"] += 1
+    snapshot["deployments"] = [b.manifest(**before)]
+    after = before | {"n": b.group(rng.randint(0, 1), flavor(), image="one")}
+    for name, group in after.items():
+        changes = {
+            "count": max(0, group["count"] + rng.choice([-1, -1, 1])),
+            "flavor": flavor(),
+            "user_data": "new",
+            "zones": [rng.choice(["z0", "z0", "z1"])],
+        }
+        keys = rng.sample([*changes, "count", "user_data"], rng.randint(0, 2))
+        update = {
+            "strategy": rng.choice(["auto"] * 3 + ["surge", "delete-first"]),
+            "max_unavailable": rng.randint(1, 2),
+            "max_in_flight": rng.randint(1, 2),
+            "canaries": rng.randint(0, 1),
+        }
+        after[name] = (
+            group | {k: changes[k] for k in keys} | {"update": update}
+        )
+    if rng.random() < 0.4:
+        later, first = rng.sample(sorted(after), 2)
+        after[later]["depends_on"] = [first]
+    rules = [b.rule("anti-affinity", "a")] * (rng.random() < 0.15)
+    return Case(snapshot, b.manifest(*rules, **after))

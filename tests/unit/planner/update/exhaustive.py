@@ -25,7 +25,7 @@ class Job(NamedTuple):
 
 def fewest_moves(snapshot, manifest, below=99):
     """Return the fewest migrations of any plan; None if it is not `below`."""
-    update, best = _Update(snapshot, manifest), None
+    update, best = Update(snapshot, manifest), None
     choices = list(update.kept())
     for kept in choices:
         jobs = update.jobs(kept, choices)
@@ -35,7 +35,7 @@ def fewest_moves(snapshot, manifest, below=99):
     return best
 
 
-class _Update:
+class Update:
     def __init__(self, snapshot, manifest):
         self.world = world = replay.World(snapshot, manifest)
         self.start = [Placed(c.id, c.host, c.flavor) for c in world.initial()]
@@ -95,7 +95,7 @@ class _Update:
         return frozenset(jobs)
 
     def search(self, kept, jobs, below):
-        best, costs, self._all = None, {}, jobs
+        best, costs, self.all_jobs = None, {}, jobs
         todo = [(frozenset(kept), jobs, 0)]
         while todo:
             copies, jobs, cost = todo.pop()
@@ -104,15 +104,18 @@ class _Update:
             if least >= below or costs.get((copies, jobs), 99) <= cost:
                 continue
             costs[copies, jobs] = cost
-            if not owed and not any(
-                self.world.broken(rule, copies) for rule in self.rules
-            ):
+            if self.is_done(copies, jobs):
                 best = below = cost
                 continue
             for job in sorted(jobs):
                 more = cost + (job.way == "migrate")
-                todo += ((*s, more) for s in self._steps(copies, jobs, job))
+                todo += ((*s, more) for s in self.steps(copies, jobs, job))
         return best
+
+    def is_done(self, copies, jobs):
+        return all(job.optional for job in jobs) and not any(
+            self.world.broken(rule, copies) for rule in self.rules
+        )
 
     def _policy(self, name):
         return {
@@ -183,7 +186,7 @@ class _Update:
                 found.update(rule["members"])
         return found
 
-    def _steps(self, copies, jobs, job):
+    def steps(self, copies, jobs, job):
         """Yield the servers and jobs after each step that a job can take."""
         name = replay.group_of(job.server)
         group, policy = self.groups[name], self._policy(name)
@@ -228,7 +231,7 @@ class _Update:
         policy, open_ = self._policy(name), {each.server for each in jobs}
         done = sum(
             replay.group_of(each.server) == name and each.server not in open_
-            for each in self._all
+            for each in self.all_jobs
         )
         hosts = {copy.id: copy.host for copy in self.start}
         zones = {

@@ -28,12 +28,10 @@ class HostHardware(NamedTuple):
 
     def claim_for(self, guest: Guest, live: Claim | None) -> Claim | None:
         """`live` is what it has now, if it comes by live migration."""
-        claim = self.state.claim_for(guest)
-        # Nova fits it afresh, and then rejects another size of page.
-        if claim and live and claim.cells and live.cells:
-            same = claim.cells[0].page_kb == live.cells[0].page_kb
-            return claim if same else None
-        return claim
+        state = self.state
+        return (
+            state.claim_for(guest) if state.keeps_pages(guest, live) else None
+        )
 
     def after(self, guest: Guest) -> "HostHardware":
         state = self.state.after(guest)
