@@ -11,15 +11,16 @@ SERVICES = "nova-scheduler", "heat-engine"
 _FILTERS = (
     "ComputeFilter,ComputeCapabilitiesFilter,ImagePropertiesFilter,"
     "ServerGroupAntiAffinityFilter,ServerGroupAffinityFilter,"
-    "AggregateMultiTenancyIsolation,BayplanFilter"
+    "AggregateMultiTenancyIsolation"
 )
 
 
 class PlugIns(fixtures.Fixture):
     """They call the engine of `region`, whether or not there is one yet."""
 
-    def __init__(self, lab, region):
+    def __init__(self, lab, region, filters=()):
         self._lab, self._region = lab, region
+        self._filters = ",".join([_FILTERS, *filters, "BayplanFilter"])
 
     def _setUp(self):
         lab, etc = self._lab, self._lab.home / "etc"
@@ -35,7 +36,7 @@ class PlugIns(fixtures.Fixture):
                 "available_filters = nova.scheduler.filters.all_filters\n"
                 "available_filters = "
                 "bayplan.plugins.nova_filter.BayplanFilter\n"
-                f"enabled_filters = {_FILTERS}\n"
+                f"enabled_filters = {self._filters}\n"
             ),
         }
         self.addCleanup(lab.run, "restart", *SERVICES)

@@ -236,6 +236,19 @@ class Client(RpcClient):
         answer = self._call(context, "get_stack_moves", stack_id=stack_id)
         return cast(Doc, answer)
 
+    def start_stack_server(
+        self,
+        context: Context,
+        stack_id: str,
+        path: str,
+        flavor: str | None = None,
+    ) -> Doc:
+        """For Heat's plug-in: begin a create, or a resize to `flavor`.
+
+        Unless it is `started`, the server must wait for others on its host.
+        """
+        return cast(Doc, self._forward("start_stack_server", locals()))
+
     def filter_hosts(
         self,
         context: Context,
@@ -248,6 +261,8 @@ class Client(RpcClient):
         boot_from_volume: bool = False,
         hints: Mapping[str, Sequence[str]] | None = None,
         named: bool = False,
+        image_properties: Mapping[str, str] | None = None,
+        ports: Sequence[Mapping[str, Any]] | None = None,
     ) -> Filtered:
         """Say which of Nova's candidates a server may use."""
         return cast(Filtered, self._forward("filter_hosts", locals()))

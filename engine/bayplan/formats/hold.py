@@ -18,11 +18,13 @@ _PUBLIC = (
     "manifest",
     "running",
     "paused",
+    "unfit",
 )
 _PUBLIC_SLOT = ("group", "flavor")
 
 
 def write(hold: Hold) -> Doc:
+    unfit = {"unfit": list(hold.unfit)} if hold.unfit else {}
     return {
         "id": hold.id,
         "deployment": hold.deployment.name,
@@ -31,6 +33,7 @@ def write(hold: Hold) -> Doc:
         "expires_at": hold.expires_at and write_time(hold.expires_at),
         "slots": list(map(write_slot, hold.slots)),
         "manifest": manifest.write(hold.deployment),
+        **unfit,
     } | {flag: True for flag in ("running", "paused") if getattr(hold, flag)}
 
 
@@ -96,6 +99,7 @@ def parse(doc: object) -> Hold:
         plan_id=found.get("plan_id"),
         running=running,
         paused=found.get("paused", False),
+        unfit=tuple(found.get("unfit", ())),
     )
 
 
@@ -139,5 +143,6 @@ _HOLD: fields.Readers = {
     "slots": fields.list_of(parse_slot, 4 * MAX_SERVERS),
     "running": fields.flag,
     "paused": fields.flag,
+    "unfit": fields.list_of(fields.text, MAX_SERVERS),
     "manifest": fields.anything,
 }

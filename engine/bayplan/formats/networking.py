@@ -76,7 +76,7 @@ def _guarantee(doc: object) -> Guarantee:
     return Guarantee(**fields.record(doc, readers, "resources"))
 
 
-def _port(doc: object) -> PortNeeds:
+def parse_port(doc: object) -> PortNeeds:
     return PortNeeds(**fields.record(doc, _PORT))
 
 
@@ -126,9 +126,9 @@ _NETWORK: fields.Readers = {
 }
 _ALL: fields.Readers = {
     "networks": _tuple_of(_network),
-    "ports": fields.table(fields.identifier, _port, _MOST),
+    "ports": fields.table(fields.identifier, parse_port, _MOST),
     "qos_policies": fields.table(fields.identifier, _minimums, _MOST),
-    "servers": fields.table(fields.identifier, _tuple_of(_port), _MOST),
+    "servers": fields.table(fields.identifier, _tuple_of(parse_port), _MOST),
     "limits_hosts": fields.flag,
     "guarantees": fields.flag,
 }

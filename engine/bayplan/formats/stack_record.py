@@ -79,6 +79,9 @@ def _write_hosts(hosts: Mapping[str, PlannedHost]) -> Doc:
             "source": planned.source,
             "expires_at": _written(planned.expires_at),
             "alternates": list(planned.alternates),
+            "turn": planned.turn,
+            "waiting_since": _written(planned.waiting_since),
+            "started_at": _written(planned.started_at),
         }
         for path, planned in hosts.items()
     }
@@ -92,6 +95,9 @@ def _read_hosts(docs: Doc) -> dict[str, PlannedHost]:
             doc["source"],
             _time(doc["expires_at"]),
             tuple(doc.get("alternates", ())),
+            doc.get("turn", 0),
+            _time(doc.get("waiting_since")),
+            _time(doc.get("started_at")),
         )
         for path, doc in docs.items()
     }

@@ -149,7 +149,7 @@ class Cloud:
         found = self.demand(
             server.flavor, self.is_volume_backed(server), image
         )
-        return self._with_ports(
+        return self.with_ports(
             found, self.ports_of(server), server.flavor, image
         )
 
@@ -172,7 +172,7 @@ class Cloud:
             ports = self.ports_of(moving)
         elif ports is None:
             ports = self.networking.needs(member_ports.requests(group))
-        return image, self._with_ports(demand, ports, flavor, image)
+        return image, self.with_ports(demand, ports, flavor, image)
 
     def ports_of(self, server: Server) -> tuple[PortNeeds, ...]:
         return port_demands.of_server(self.networking, server)
@@ -181,7 +181,7 @@ class Cloud:
         """Return those of the server that a step creates."""
         return self.networking.needs(member_ports.of_step(group, step))
 
-    def _with_ports(
+    def with_ports(
         self,
         demand: Demand,
         ports: Sequence[PortNeeds],

@@ -55,6 +55,8 @@ class Hold:
     running: bool = False
     # Whether that plan waits for somebody to resume it.
     paused: bool = False
+    # The groups of the slots on hosts whose cells no longer take them all.
+    unfit: tuple[str, ...] = ()
 
     @property
     def plan_status(self) -> str:
@@ -126,6 +128,8 @@ class Ledger:
     # Totals over the holds: by resource class and host, and by project.
     held: Mapping[str, Mapping[str, int]] = field(default_factory=dict)
     charged: Mapping[str, Amounts] = field(default_factory=dict)
+    # Slots of no hold, of which only the guests count. Each list is in order.
+    expected: tuple[Sequence[Slot], ...] = ()
 
     def with_deployments(self, *deployments: Deployment) -> Self:
         more = {deployment.key: deployment for deployment in deployments}
@@ -182,9 +186,10 @@ class Ledger:
     @functools.cached_property
     def held_guests(self) -> Mapping[str, Sequence[Sequence[Guest]]]:
         """By host: the guests that each hold has room for, in order."""
-        found: dict[str, dict[DeploymentKey, list[Guest]]] = {}
-        for key, hold in self.holds.items():
-            for slot in hold.slots:
+        found: dict[str, dict[int, list[Guest]]] = {}
+        held = (hold.slots for hold in self.holds.values())
+        for key, slots in enumerate((*held, *self.expected)):
+            for slot in slots:
                 if slot.guest:
                     of_host = found.setdefault(slot.host, {})
                     of_host.setdefault(key, []).append(slot.guest)

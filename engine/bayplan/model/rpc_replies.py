@@ -134,7 +134,12 @@ class PlanSummary(TypedDict):
     status: Optional[str]
 
 
-class Hold(TypedDict):
+class _Unfit(TypedDict, total=False):
+    # The groups whose slots may no longer fit their hosts' cells.
+    unfit: list[str]
+
+
+class Hold(_Unfit):
     id: str
     project: str
     deployment: str

@@ -20,6 +20,8 @@ PREFIX = "heat:"
 ANY = "*"
 # In a reference, comes between a resource's path and one of its attributes.
 ATTRIBUTE = "//"
+# With its UUID, either stands for the image that Cinder made it from.
+VOLUME, SNAPSHOT = "volume:", "snapshot:"
 # The hints that plans do not judge, with the filters that read them.
 OTHER_HINTS = {
     "build_near_host_ip": "SimpleCIDRAffinityFilter",
@@ -64,6 +66,7 @@ class StackServer:
     # when Heat would replace that resource, and so all that is in it.
     lineage: tuple[str, ...] = ()
     # A name or an id, if known: what it or its root volume is made from.
+    # See also VOLUME.
     image: str | None = None
     # What its availability_zone forces, as zone:host:node.
     host: str | None = None
@@ -205,6 +208,8 @@ class Details:
     external: Mapping[str, str] = field(default_factory=dict)
     # By a server's path: those of its volumes that no other can share.
     volumes: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    # By path: how many members a group with batch_create makes at a time.
+    batch_sizes: Mapping[str, int] = field(default_factory=dict)
     # What Heat is certain to fail it for: each as "place: problem".
     mistakes: tuple[str, ...] = ()
     # Whether it is a preview of what Heat has not seen.
@@ -231,6 +236,9 @@ class Stack:
     quotas: tuple[StackQuota, ...] = ()
     # By the path of each resource group: the members that it leaves out.
     removed: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    # By path: the resources that must be complete before Heat begins it.
+    # Those that neither hold a server nor wait for one are left out.
+    requires: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     # Not kept on record.
     details: Details = field(default_factory=Details, compare=False)
 

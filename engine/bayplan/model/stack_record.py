@@ -61,6 +61,11 @@ class PlannedHost:
     expires_at: datetime.datetime | None = None
     # The other hosts that Nova has been allowed to build that server on.
     alternates: tuple[str, ...] = ()
+    # For a slot with a guest: its place in its host's order, when Heat was
+    # first told to hold its server back, and when to go on.
+    turn: int = 0
+    waiting_since: datetime.datetime | None = None
+    started_at: datetime.datetime | None = None
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """Which hosts suit one server that Nova is scheduling, with no plan for it."""
 
 import dataclasses
+import functools
 from collections.abc import Iterator
 
 import numpy as np
@@ -9,6 +10,7 @@ from bayplan.model.cloud import Cloud
 from bayplan.model.deployment import Deployment
 from bayplan.model.draft import Draft
 from bayplan.model.flavor import Flavor
+from bayplan.model.hardware.guest import Guest
 from bayplan.model.policy import PlacementPolicy
 from bayplan.model.rule import Rule
 from bayplan.model.server import Server
@@ -39,6 +41,17 @@ def exclusive_claims(
                 for host in fleet.domains(rule.level)[domain]
             ]
             yield deployment, rule, hosts
+
+
+def with_cells_for(cloud: Cloud, guest: Guest, hosts: set[str]) -> set[str]:
+    """Return the hosts that a guest fits or, failing those, that it might."""
+    states = {h: cloud.hardware_state(h) for h in hosts if h in cloud.fleet}
+    fits = functools.cache(lambda state: state.after(guest) is not None)
+    return {name for name, state in states.items() if fits(state)} or {
+        name
+        for name, state in states.items()
+        if state.hardware and not state.hardware.exact
+    }
 
 
 def within_rules(

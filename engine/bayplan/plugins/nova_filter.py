@@ -1,18 +1,31 @@
 """Nova's scheduler filter. List it last, so that it sees only real choices."""
 
-from collections.abc import Iterable
+import functools
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from nova.scheduler import filters, utils
 from oslo_config import cfg
 from oslo_log import log
 
-from bayplan.client import Doc
-from bayplan.model.errors import BayplanError, Busy, Unavailable
+from bayplan.client import Client, Doc
+from bayplan.model.errors import BayplanError, Busy, InvalidInput, Unavailable
 from bayplan.plugins import hints
 from bayplan.plugins.connection import EngineConnection
 
 LOG = log.getLogger(__name__)
+
+# The properties of an image that decide its server's cells, pins and pages.
+_OF_HARDWARE = (
+    "hw_cpu_policy",
+    "hw_cpu_realtime_mask",
+    "hw_cpu_thread_policy",
+    "hw_mem_page_size",
+    "hw_numa_nodes",
+    "hw_pci_numa_affinity_policy",
+)
+_VNIC_TYPES = {"type-PF": "direct-physical", "vdpa": "vdpa"}
+_NEWER = "image_properties", "ports"
 
 
 class BayplanFilter(filters.BaseHostFilter):  # type: ignore[misc]
@@ -31,11 +44,7 @@ class BayplanFilter(filters.BaseHostFilter):  # type: ignore[misc]
         given = _field(spec_obj, "scheduler_hints") or {}
         try:
             arguments = _arguments(spec_obj, given, states)
-            answer = self._connection.call(
-                lambda engine, context: engine.filter_hosts(
-                    context, **arguments
-                )
-            )
+            answer = self._connection.call(functools.partial(_ask, arguments))
             return [states[at] for at in answer["allowed"]]
         except Busy as error:
             LOG.warning("Going on without Bayplan: %s", error)
@@ -54,6 +63,17 @@ class BayplanFilter(filters.BaseHostFilter):  # type: ignore[misc]
             spec_obj.instance_uuid,
         )
         return []
+
+
+def _ask(arguments: Doc, engine: Client, context: Doc) -> Any:
+    try:
+        return engine.filter_hosts(context, **arguments)
+    except InvalidInput as error:
+        if "unknown argument" not in str(error):
+            raise
+    # The engine has not been upgraded yet.
+    older = {k: v for k, v in arguments.items() if k not in _NEWER}
+    return engine.filter_hosts(context, **older)
 
 
 def _arguments(spec: Any, given: Doc, states: list[Any]) -> Doc:
@@ -80,7 +100,47 @@ def _arguments(spec: Any, given: Doc, states: list[Any]) -> Doc:
             name: list(given[name]) for name in hints.OF_HEAT if name in given
         },
         "named": bool(destination and _field(destination, "host")),
+        "image_properties": dict(_image_properties(_field(spec, "image"))),
+        "ports": list(_ports(spec)) or None,
     }
+
+
+def _image_properties(image: Any) -> Iterator[tuple[str, str]]:
+    """Yield them as Glance has them. Nova has parsed some into lists."""
+    if not (properties := image and _field(image, "properties")):
+        return
+    for key in _OF_HARDWARE:
+        if (value := _field(properties, key)) is not None:
+            yield key, str(value)
+    for cell, cpus in enumerate(_field(properties, "hw_numa_cpus") or ()):
+        yield f"hw_numa_cpus.{cell}", ",".join(map(str, sorted(cpus)))
+    for cell, ram_mb in enumerate(_field(properties, "hw_numa_mem") or ()):
+        yield f"hw_numa_mem.{cell}", str(ram_mb)
+
+
+def _ports(spec: Any) -> Iterator[Doc]:
+    """Yield what its ports need of devices and cells."""
+    asked = _field(spec, "pci_requests")
+    for request in (asked and _field(asked, "requests")) or ():
+        # Those with an alias are the flavor's.
+        if not _field(request, "alias_name"):
+            tags = request.spec[0]
+            kind = _VNIC_TYPES.get(tags.get("dev_type"), "direct")
+            remote = tags.get("remote_managed") == "True"
+            yield {
+                "vnic_type": "remote-managed" if remote else kind,
+                "physnet": tags.get("physical_network"),
+                "numa_policy": _field(request, "numa_policy"),
+                "trusted": {"True": True, "False": False}.get(
+                    tags.get("trusted")
+                ),
+            }
+    networks = _field(spec, "network_metadata")
+    if networks and _field(spec, "numa_topology"):
+        for physnet in sorted(_field(networks, "physnets") or ()):
+            yield {"physnet": physnet}
+        if _field(networks, "tunneled"):
+            yield {"tunneled": True}
 
 
 def _field(versioned: Any, name: str) -> Any:

@@ -66,6 +66,9 @@ def heat_22():
         def timeout_secs(self):
             return 60
 
+        def path_in_stack(self):
+            return [(None, self.name)]
+
         def root_stack_id(self):
             return self.id
 
@@ -92,7 +95,23 @@ class ReleaseTest(StackCase):
             def preview(self):
                 return "previewed"
 
-        self.update = StackUpdate
+        class CheckResource:
+            def __init__(self, rpc_client, input_data):
+                self._rpc_client, self.input_data = rpc_client, input_data
+
+            def check(
+                self, cnxt, resource_id, resource_data, is_update, rsrc, stack
+            ):
+                return "checked"
+
+        class WorkerClient(list):
+            def check_resource(
+                self, ctxt, resource_id, data, is_update, converge
+            ):
+                self.append((resource_id, data, is_update, converge))
+
+        self.update, self.queue = StackUpdate, WorkerClient()
+        self.checker = CheckResource(self.queue, {"port": "id"})
         rows = mock.Mock()
         rows.get_all_by_root_owner_id.return_value = []
         rows.get_all_active_by_stack.return_value = {}
@@ -100,6 +119,7 @@ class ReleaseTest(StackCase):
         members = {
             "common.exception": {"StackValidationFailed": Invalid},
             "engine.api": {"format_stack_preview": lambda _: "previewed"},
+            "engine.check_resource": {"CheckResource": CheckResource},
             "engine.constraints": {"Range": mock.Mock()},
             "engine.environment": {"Environment": mock.Mock()},
             "engine.properties": {"Schema": mock.Mock()},
@@ -109,10 +129,12 @@ class ReleaseTest(StackCase):
             "engine.support": {
                 "SupportStatus": lambda _, message: status(message=message)
             },
+            "engine.sync_point": {"serialize_input_data": sorted},
             "engine.template": {"Template": mock.Mock()},
             "engine.update": {"StackUpdate": StackUpdate},
             "objects.resource": {"Resource": rows},
             "objects.stack": {"Stack": rows},
+            "rpc.worker_client": {"WorkerClient": WorkerClient},
         }
         self.heat = Hosts("heat")
         modules = {"heat": self.heat}

@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Collection, Mapping
 
 from bayplan.formats import fields
-from bayplan.formats.heat import details, mistakes
+from bayplan.formats.heat import dependencies, details, mistakes
 from bayplan.formats.heat.faults import Fault, TooLarge, at
 from bayplan.formats.heat.language import pending
 from bayplan.formats.heat.language.parameters import Declaration
@@ -132,6 +132,7 @@ class _Collector:
         self._undefined: set[str] = set()
         self._external: dict[str, str] = {}
         self._volumes: dict[str, tuple[str, ...]] = {}
+        self._batch_sizes: dict[str, int] = {}
         self._scopes, self._visited = [root], list[Resource]()
 
     def stack(self) -> Stack:
@@ -159,6 +160,7 @@ class _Collector:
             tuple(self._aggregates),
             tuple(self._quotas),
             self._removed,
+            dependencies.read(self._visited, self._scopes, self._servers),
             dataclasses.replace(
                 found,
                 sizes=tuple(self._sizes),
@@ -166,6 +168,7 @@ class _Collector:
                 undefined=frozenset(self._undefined),
                 external=self._external,
                 volumes=self._volumes,
+                batch_sizes=self._batch_sizes,
                 mistakes=tuple(m for m, sure in job.mistakes.items() if sure),
                 unseen=job.validating,
             ),
@@ -237,6 +240,8 @@ class _Collector:
             self._sizes.append(size)
         if isinstance(of, groups.ResourceGroup):
             self._removed[of.path] = tuple(sorted(of.skipped))
+            if batch := resource.if_valid(of.creation_batch):
+                self._batch_sizes[of.path] = batch
         if isinstance(of, nested.Nested):
             self._scopes.append(of.scope)
         for child in of.children.values():

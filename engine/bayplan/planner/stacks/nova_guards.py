@@ -9,7 +9,13 @@ from bayplan.model import guards
 from bayplan.model.cloud import Cloud
 from bayplan.model.flavor import Flavor
 from bayplan.model.server import Server
-from bayplan.model.stack import Stack, StackServer, UpdateAction
+from bayplan.model.stack import (
+    SNAPSHOT,
+    VOLUME,
+    Stack,
+    StackServer,
+    UpdateAction,
+)
 from bayplan.model.step import Action
 from bayplan.planner.fit import host_filters
 from bayplan.planner.formatting import listed
@@ -52,7 +58,10 @@ def obstacles(
                 yield from _of_volumes(stack, spec, change)
         if place.rebuilt or place.arrival is Action.CREATE:
             known = cloud.images or [spec.image]
-            if by_tenant and spec.image and spec.image not in known:
+            named = spec.image and not spec.image.startswith(
+                (VOLUME, SNAPSHOT)
+            )
+            if by_tenant and named and spec.image not in known:
                 # The list may lack the project's own images.
                 problem = f"the cloud has no image {spec.image!r}"
                 yield Obstacle(spec.path, problem, False)

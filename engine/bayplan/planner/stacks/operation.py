@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from bayplan.model.cloud import Cloud
 from bayplan.model.plan import INFERRED, UNCHECKED, Plan, Refusal
-from bayplan.model.stack import Stack, StackServer, UpdateAction
+from bayplan.model.stack import Stack, StackServer, UpdateAction, ancestry
 from bayplan.model.step import Action
 from bayplan.planner import unchecked
 from bayplan.planner.budget import Budget
@@ -168,6 +168,37 @@ class Operation:
             or fates.get(path) is UpdateAction.REBUILD
             or (self.deferred and fates.get(path) is UpdateAction.REPLACE)
         ]
+
+    def requires(self) -> dict[str, tuple[str, ...]]:
+        """Return the template's dependencies, and those between batches."""
+        details, found = self.wanted.details, dict(self.wanted.requires)
+        batched = [(r.in_order(), r.group.batch) for r in self.rollouts]
+        there = {above for path in self.servers for above in ancestry(path)}
+        anew = {*self.doomed, *changes.renewed(self.built, self.wanted)}
+        for group in details.sizes:
+            size = details.batch_sizes.get(group.path)
+            if size and (
+                group.path not in there or changes.is_within(group.path, anew)
+            ):
+                paths = [f"{group.path}/{name}" for name in group.members]
+                batched.append((paths, size))
+        for paths, size in batched:
+            for at in range(size, len(paths), size):
+                earlier = tuple(paths[at - size : at])
+                found |= dict.fromkeys(paths[at : at + size], earlier)
+        return found
+
+    def leaving(self) -> dict[str, str]:
+        """Return the paths, by UUID, of servers that may leave their host."""
+        displaced = [path for each in self.rollouts for path in each.displaced]
+        staying = {
+            place.spec.path
+            for place in self.places()
+            if not place.arrival
+            and place.spec.path not in self.deferred
+            and not changes.is_within(place.spec.path, displaced)
+        }
+        return {u: p for p, u in self.servers.items() if p not in staying}
 
     def in_batches(self) -> "Operation":
         before = {server.path: server for server in self.built.servers}

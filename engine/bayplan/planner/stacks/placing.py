@@ -2,12 +2,18 @@
 
 import dataclasses
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from bayplan.model.cloud import Cloud
 from bayplan.model.ledger import Slot
-from bayplan.model.plan import Outcome, Plan, PlannedServer, Refusal
+from bayplan.model.plan import (
+    Outcome,
+    Plan,
+    PlannedServer,
+    Refusal,
+    UndecidedReason,
+)
 from bayplan.model.resources import GROUP_MEMBERS
 from bayplan.model.server import GROUP_RULE, ServerGroup
 from bayplan.planner import planning, quota, verify
@@ -15,7 +21,7 @@ from bayplan.planner.budget import Budget
 from bayplan.planner.formatting import listed, plural
 from bayplan.planner.refusal import wording
 from bayplan.planner.rules import broken_rules
-from bayplan.planner.stacks import naming
+from bayplan.planner.stacks import host_order, naming
 from bayplan.planner.stacks.own_resources import Made
 from bayplan.planner.stacks.translation import (
     StackState,
@@ -26,6 +32,15 @@ from bayplan.planner.update import move_selection
 from bayplan.planner.update.diff.pairing import diff
 from bayplan.planner.update.order.target_state import TargetState
 
+# How many layouts are tried, for one whose order Heat can follow.
+_MOST_LAYOUTS = 12
+_NO_ORDER = UndecidedReason(
+    "server-order",
+    "The servers fit only if they arrive in certain orders, and none was "
+    "found that agrees with the template's dependencies and batches, and with "
+    "what the update deletes.",
+)
+
 
 class StackPlacement(NamedTuple):
     """A plan by member id, and the translation back to resource paths."""
@@ -33,30 +48,35 @@ class StackPlacement(NamedTuple):
     plan: Plan
     translation: Translation
     made: Made = Made()
-
-    @property
-    def slots(self) -> dict[str, Slot]:
-        paths = self.translation.paths
-        return {
-            paths[s.server or ""]: s.takes for s in self.plan.steps if s.takes
-        }
+    # By path, in Heat's order on each host, which need not be the steps'.
+    slots: Mapping[str, Slot] = {}
+    # What was added to StackState.apart, for the sake of that order.
+    apart: tuple[Sequence[Sequence[str]], ...] = ()
 
     @property
     def servers(self) -> Iterator[PlannedServer]:
         for server in self.plan.servers:
             path = self.translation.paths[server.id]
             if not path.startswith("/"):
-                yield dataclasses.replace(server, id=path)
+                slot = self.slots.get(path)
+                claim = slot.claim if slot else server.claim
+                yield dataclasses.replace(server, id=path, claim=claim)
 
 
 def still_holds(
     cloud: Cloud, state: StackState, placement: StackPlacement
 ) -> bool:
     """Say whether a placement is still valid on a later snapshot."""
-    plan, then, made = placement
-    now = translate(made.applied_to(cloud, state.key.project), state)
-    return now.paths == then.paths and not verify.faults(
-        now.cloud, then.deployment, plan, now.options
+    plan, then, made, slots, apart = placement
+    cloud = made.applied_to(cloud, state.key.project)
+    now = translate(cloud, state._replace(apart=apart))
+    return (
+        now.paths == then.paths
+        and not verify.faults(now.cloud, then.deployment, plan, now.options)
+        and all(
+            host_order.replayed(now.cloud, own, state.leaving) == own
+            for own in host_order.by_host(now.cloud, slots).values()
+        )
     )
 
 
@@ -66,10 +86,37 @@ def place_servers(
     budget: Budget,
     new_rules: Collection[str] = (),
 ) -> StackPlacement:
-    """Find hosts for the servers that a stack creates or resizes.
+    """Find hosts, and an order on each, for the servers that need them."""
+    first = found = _find_hosts(cloud, state, budget, new_rules)
+    for _ in range(_MOST_LAYOUTS):
+        if not found.plan.fits:
+            break
+        paths, steps = found.translation.paths, found.plan.steps
+        slots = {paths[s.server or ""]: s.takes for s in steps if s.takes}
+        order = host_order.of_all_hosts(
+            found.translation.cloud, slots, state.requires, state.leaving
+        )
+        if not isinstance(order, host_order.NoOrder):
+            return found._replace(slots=order, apart=state.apart)
+        if order.sides:
+            state = state._replace(apart=(*state.apart, order.sides))
+        else:
+            state = state._replace(avoid=state.avoid | {order.host})
+        found = _find_hosts(cloud, state, budget, new_rules)
+    if not first.plan.fits:
+        return first
+    # The later searches left layouts out, so their refusal proves nothing.
+    name, project = first.plan.deployment, first.plan.project
+    plan = Plan(Outcome.UNDECIDED, name, project, undecided=_NO_ORDER)
+    return first._replace(plan=plan)
 
-    Heat migrates no servers, so a rule that is already broken cannot be
-    repaired. It is refused if in `new_rules`; otherwise it must get no worse.
+
+def _find_hosts(
+    cloud: Cloud, state: StackState, budget: Budget, new_rules: Collection[str]
+) -> StackPlacement:
+    """Heat migrates no servers, so a broken rule cannot be repaired.
+
+    It is refused if in `new_rules`; otherwise it must get no worse.
     """
     policy = dataclasses.replace(cloud.policy, fill=state.setting.fill)
     translation = translate(dataclasses.replace(cloud, policy=policy), state)

@@ -26,7 +26,7 @@ from bayplan.model.stack import (
 from bayplan.model.step import Action, Step
 from bayplan.planner.budget import Budget
 from bayplan.planner.formatting import listed, plural
-from bayplan.planner.stacks import changes, running
+from bayplan.planner.stacks import changes, host_order, running
 from bayplan.planner.stacks.grouping import StackSettings
 from bayplan.planner.stacks.operation import Operation, Placed, place
 from bayplan.planner.stacks.translation import StackState
@@ -51,7 +51,8 @@ def plan(
 
     def to_state(each: Operation) -> StackState:
         places, kept = each.places(), each.kept_groups(groups)
-        return StackState(key, each.wanted, places, chosen, kept)
+        state = StackState(key, each.wanted, places, chosen, kept)
+        return state._replace(requires=each.requires(), leaving=each.leaving())
 
     if previous is None:
         operation = Operation(stack, servers=_external(cloud, project, stack))
@@ -135,7 +136,7 @@ def _as_if_built(
                 image=cloud.image(spec.image),
             )
             draft.put(server)
-            draft.allocate(slot.host, key, slot.resources)
+            draft.allocate(slot.host, key, slot.resources, slot.claim)
             group = spec.server_group or ""
             members.setdefault(groups.get(group, group), set()).add(key)
     for uuid in members.keys() & joined:
@@ -180,7 +181,11 @@ def described(cloud: Cloud, placed: Placed) -> Plan:
         p.spec.path for p in operation.places() if p.arrival is Action.RESIZE
     } & flavors.keys()
     steps: list[Step] = []
-    for change in changed:
+    ordered = host_order.by_host(cloud, slots).values()
+    turns = {path: at for own in ordered for at, path in enumerate(own)}
+    # By host: the step of the latest server that had to wait for its turn.
+    latest: dict[str | None, tuple[int, ...]] = {}
+    for change in sorted(changed, key=lambda each: turns.get(each.id, 0)):
         server = cloud.servers.get(operation.servers.get(change.id, ""))
         old = server.host if server else None
         new = slots[change.id].host if change.id in slots else None
@@ -197,6 +202,8 @@ def described(cloud: Cloud, placed: Placed) -> Plan:
             if action:
                 undoable = action in (Action.CREATE, Action.UPDATE)
                 number = len(steps) + 1
+                if change.id in turns and not after:
+                    after, latest[host] = latest.get(host, ()), (number,)
                 step = Step(
                     number, action, change.id, host, after, "by Heat", undoable
                 )

@@ -68,6 +68,15 @@ class RollingUpdate(NamedTuple):
                     server_group=group and in_member(group, old, new),
                 )
 
+    def in_order(self) -> list[str]:
+        """Return the members' paths, in the order in which Heat takes them."""
+        old = [name for name in self.members if name in self.present]
+        new = [name for name in self.members if name not in self.present]
+        extra = (_member(self.group, s.path) for s in self.extra_servers())
+        # A scaling group begins with its oldest, and any other with its last.
+        names = *new, *extra, *(old if self._scales else reversed(old))
+        return [f"{self.group.path}/{name}" for name in dict.fromkeys(names)]
+
     def deferrable(
         self,
         before: Mapping[str, StackServer],

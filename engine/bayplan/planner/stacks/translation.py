@@ -33,8 +33,8 @@ from bayplan.model.server import Server
 from bayplan.model.stack import Stack, StackServer
 from bayplan.model.step import Action
 from bayplan.planner.stacks import own_resources
-from bayplan.planner.stacks.grouping import Grouping, StackSettings
-from bayplan.planner.stacks.hints import Hints
+from bayplan.planner.stacks.grouping import Expanded, Grouping, StackSettings
+from bayplan.planner.stacks.hints import HINT, Hints
 
 _ALL_AT_ONCE = UpdatePolicy(Strategy.SURGE, 0, MAX_SERVERS, MAX_SERVERS)
 # A placeholder flavor for unchanged servers, whose allocations already count.
@@ -72,6 +72,14 @@ class StackState(NamedTuple):
     other_stacks: Sequence[ServerPosition] = ()
     # Hosts that it may not be given.
     avoid: frozenset[str] = frozenset()
+    # The guests of the places that have slots, as in Ledger.expected.
+    expected: tuple[Sequence[Slot], ...] = ()
+    # As in Stack.requires, perhaps with those between batches.
+    requires: Mapping[str, Sequence[str]] = {}
+    # The paths, by UUID, of the servers that Heat deletes or moves.
+    leaving: Mapping[str, str] = {}
+    # Pairs of sets of paths, which are to share no host.
+    apart: tuple[Sequence[Sequence[str]], ...] = ()
 
 
 class Translation(NamedTuple):
@@ -103,11 +111,11 @@ def translate(cloud: Cloud, state: StackState) -> Translation:
         for path, place in hosted.items()
         if place.arrival
     }
-    # What else sets a group apart. An image counts only if it is known.
+    # What else sets a group apart.
     extras = {
         path: (
             _choice(hints, place),
-            place.spec.image if cloud.image(place.spec.image) else None,
+            _image(cloud, place.spec),
             cloud.networking.needs(ports[path]),
         )
         for path, place in hosted.items()
@@ -122,7 +130,7 @@ def translate(cloud: Cloud, state: StackState) -> Translation:
         groups,
         kinds,
         True,
-        hints.rules(),
+        [*hints.rules(), *_kept_apart(state)],
     )
     planned = dict(grouping.deployment.groups)
     for name, path in {grouping.members[p].group: p for p in extras}.items():
@@ -173,6 +181,16 @@ def translate(cloud: Cloud, state: StackState) -> Translation:
     )
 
 
+def _image(cloud: Cloud, spec: StackServer) -> str | None:
+    """An image counts if it is known, as is any flavor that its cells need."""
+    if (image := cloud.image(spec.image)) is None:
+        return None
+    unknown = spec.flavor == _UNKNOWN.name
+    if unknown and cloud.demand(_UNKNOWN, False, image).guest:
+        return None
+    return spec.image
+
+
 def _ports(
     spec: StackServer, setting: StackSettings
 ) -> tuple[PortRequest, ...]:
@@ -185,6 +203,12 @@ def _ports(
         else each
         for each in spec.port_requests
     )
+
+
+def _kept_apart(state: StackState) -> Iterator[Expanded]:
+    for sides in state.apart:
+        name = f"the order of {sides[0][0]} and {sides[1][0]}"
+        yield Expanded(Rule(name, RuleType.APART, ()), sides, HINT + name)
 
 
 def _choice(hints: Hints, place: ServerPosition) -> HostChoice | None:
@@ -262,14 +286,22 @@ def _ledger(ledger: Ledger, state: StackState) -> Ledger:
     """Drop slots that are modelled as servers; keep other stacks' quota."""
     key = state.key
     ledger = ledger.without_hold(key).without_deployment(key)
-    charged = ledger.charged
+    charged, expected = ledger.charged, (*ledger.expected, *state.expected)
+    dropped: dict[DeploymentKey, list[Slot]] = {}
     for other in state.other_stacks:
-        hold = ledger.holds.get(other.owner) if other.owner else None
-        if hold and other.slot in hold.slots:
-            at = hold.slots.index(other.slot)
-            slots = hold.slots[:at] + hold.slots[at + 1 :]
-            ledger = ledger.with_hold(dataclasses.replace(hold, slots=slots))
-    return dataclasses.replace(ledger, charged=charged)
+        if other.owner in ledger.holds and other.owner and other.slot:
+            dropped.setdefault(other.owner, []).append(other.slot)
+    for owner, own in dropped.items():
+        hold = ledger.holds[owner]
+        rest = list(hold.slots)
+        for slot in own:
+            if slot in rest:
+                rest.remove(slot)
+        # All its guests stay in their one order.
+        expected += (hold.slots,)
+        slots = tuple(dataclasses.replace(s, guest=None) for s in rest)
+        ledger = ledger.with_hold(dataclasses.replace(hold, slots=slots))
+    return dataclasses.replace(ledger, charged=charged, expected=expected)
 
 
 def _rules_over(cloud: Cloud, key: DeploymentKey, group: str) -> list[Rule]:

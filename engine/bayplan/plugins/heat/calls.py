@@ -19,6 +19,7 @@ LOG = log.getLogger(__name__)
 LINK = EngineConnection(cfg.CONF)
 
 REFUSABLE = ("CREATE", "UPDATE")
+PLANNED = (*REFUSABLE, "ROLLBACK", "RESTORE")
 _MOST_FIXES = 3
 # In seconds.
 _POLL = 1.0
@@ -56,7 +57,7 @@ class Operation:
         except (InvalidInput, Conflict, Busy) as error:
             problem = f"{error}."
         except Exception as error:
-            _warn(f"Stack {self._stack.id} is not planned", error)
+            warn(f"Stack {self._stack.id} is not planned", error)
             problem = "it is not answering. Try again later."
         if problem and refusable and stacks.has_rules(self._template):
             return (
@@ -87,7 +88,7 @@ class Operation:
             if self._planned:
                 LINK.call_for_a_tenant(self._plan_again)
         except Exception as error:
-            _warn(f"Stack {self._stack.id} is not planned again", error)
+            warn(f"Stack {self._stack.id} is not planned again", error)
 
     def _plan(self, check: bool, engine: Client, context: Doc) -> Doc:
         stack, creating = self._stack, self._action == "CREATE"
@@ -141,10 +142,10 @@ def report_end(stack: Any) -> None:
             )
         )
     except Exception as error:
-        _warn(f"Bayplan was not told that {stack.id} ended", error)
+        warn(f"Bayplan was not told that {stack.id} ended", error)
 
 
-def _warn(text: str, error: Exception) -> None:
+def warn(text: str, error: Exception) -> None:
     unexpected = not isinstance(error, BayplanError)
     LOG.warning("%s: %s", text, error, exc_info=unexpected)
 

@@ -13,13 +13,12 @@ from collections.abc import Callable
 from typing import Any
 
 from heat.common import exception
-from heat.engine import api, update
+from heat.engine import api, check_resource, update
 from heat.engine import stack as heat_stack
 
-from bayplan.plugins.heat import calls
+from bayplan.plugins.heat import calls, turns
 
-_PLANNED = (*calls.REFUSABLE, "ROLLBACK", "RESTORE")
-_REPORTED = (*_PLANNED, "ADOPT", "DELETE")
+_REPORTED = (*calls.PLANNED, "ADOPT", "DELETE")
 
 _Function = Callable[..., Any]
 
@@ -33,6 +32,8 @@ def intercept() -> None:
     stack.state_set = _reported(stack.state_set)
     api.format_stack_preview = _checked_creation(api.format_stack_preview)
     updates.preview = _checked_update(updates.preview)
+    checker = check_resource.CheckResource
+    checker.check = turns.in_turn(checker.check)
 
 
 def _planned(converge: _Function, state_set: _Function) -> _Function:
@@ -43,7 +44,7 @@ def _planned(converge: _Function, state_set: _Function) -> _Function:
         call = signature.bind(stack, *args, **kwargs)
         call.apply_defaults()
         given, action = call.arguments, call.arguments["action"]
-        if stack.owner_id is not None or action not in _PLANNED:
+        if stack.owner_id is not None or action not in calls.PLANNED:
             return converge(stack, *args, **kwargs)
         seconds = (given["new_stack"] or stack).timeout_secs()
         operation = calls.Operation(stack, action, given["template"], seconds)

@@ -14,6 +14,10 @@ _AWS = "heat.engine.resources.aws.ec2.instance"
 # keeps its own as attributes. Every Heat from 22 (2024.1) to 27 has them.
 _NEEDED = {
     "heat.engine.api:format_stack_preview": "",
+    "heat.engine.check_resource:CheckResource": "input_data rpc_client",
+    "heat.engine.check_resource:CheckResource.check": (
+        "cnxt resource_data is_update rsrc stack"
+    ),
     "heat.engine.environment:Environment.user_env_as_dict": "",
     "heat.engine.stack:Stack": (
         "action convergence current_traversal owner_id status tenant_id"
@@ -21,15 +25,18 @@ _NEEDED = {
     "heat.engine.stack:Stack.converge_stack": (
         "template action new_stack pre_converge"
     ),
+    "heat.engine.stack:Stack.path_in_stack": "",
     "heat.engine.stack:Stack.root_stack_id": "",
     "heat.engine.stack:Stack.state_set": "action status reason",
     "heat.engine.stack:Stack.timeout_secs": "",
+    "heat.engine.sync_point:serialize_input_data": "",
     "heat.engine.template:Template.load": "",
     "heat.engine.update:StackUpdate": "existing_stack new_stack",
     "heat.engine.update:StackUpdate.preview": "",
     "heat.objects.resource:Resource.get_all_active_by_stack": "",
     "heat.objects.stack:Stack.get_all_by_root_owner_id": "",
     "heat.objects.stack:Stack.get_by_id": "",
+    "heat.rpc.worker_client:WorkerClient.check_resource": "data converge",
     f"{_NOVA}:Server._scheduler_hints": "",
     f"{_AWS}:Instance._scheduler_hints": "",
 }

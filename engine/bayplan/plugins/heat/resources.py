@@ -39,7 +39,10 @@ class _StrictHintMixin:
 
 class Server(_StrictHintMixin, server.Server):  # type: ignore[misc]
     __doc__ = server.Server.__doc__
+    # The property that names its flavor. It marks a server for `turns`.
+    BAYPLAN_FLAVOR = "flavor"
 
 
 class Instance(_StrictHintMixin, instance.Instance):  # type: ignore[misc]
     __doc__ = instance.Instance.__doc__
+    BAYPLAN_FLAVOR = "InstanceType"

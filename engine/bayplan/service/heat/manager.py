@@ -27,7 +27,7 @@ from bayplan.service.planning import decisions
 from bayplan.service.planning.calls import KeyedCall, earlier_answer
 from bayplan.service.planning.manager import PlanningManager
 from bayplan.service.planning.project_limits import ProjectLimits
-from bayplan.service.state import stack_moves
+from bayplan.service.state import stack_cache, stack_moves
 from bayplan.service.state.region import Region
 from bayplan.service.state.snapshot import RegionState
 from bayplan.service.state.transaction import Transaction
@@ -249,7 +249,7 @@ class StackManager:
             return None
         before = state.stacks.by_id(subject.id)
         earlier = before.traversals if before else ()
-        groups = search.stack_state(state.stacks, operation).nova_groups
+        groups = operation.kept_groups(subject.resource_list.ids)
         now = now.replace(microsecond=0)
         end = now + datetime.timedelta(seconds=asking.ttl)
         record = StackRecord(
@@ -305,7 +305,7 @@ class StackManager:
             for path, each in record.planned_hosts.items()
             if path not in late
             and each.server not in gone
-            and not stack_records.taken(cloud, each)
+            and not stack_cache.taken(cloud, each)
         }
         building = stack_records.still_building(cloud, record)
         building = {p: each for p, each in building.items() if p not in left}
@@ -341,13 +341,16 @@ def _planned_hosts(
     placed: Placed, cloud: Cloud, end: datetime.datetime
 ) -> dict[str, PlannedHost]:
     slots, found = placed.placement.slots, {}
+    turns = {path: at for at, path in enumerate(slots) if slots[path].guest}
     for place in placed.operation.places():
         if slot := slots.get(path := place.spec.path):
+            new = PlannedHost(slot, expires_at=end, turn=turns.get(path, 0))
             server = cloud.servers.get(place.server or "")
             if server and place.arrival is Action.RESIZE:
-                found[path] = PlannedHost(slot, server.key, server.host, end)
-            else:
-                found[path] = PlannedHost(slot, expires_at=end)
+                new = dataclasses.replace(
+                    new, server=server.key, source=server.host
+                )
+            found[path] = new
     return found
 
 

@@ -77,15 +77,6 @@ def under_way(
             yield place.spec.path, found
 
 
-def taken(cloud: Cloud, planned: PlannedHost) -> bool:
-    """Say whether a server has used its planned host, or never will."""
-    server = cloud.servers.get(planned.server or "")
-    return server is not None and (
-        (server.state == "error" and planned.source is None)
-        or server.host not in (None, planned.source)
-    )
-
-
 def still_building(
     cloud: Cloud, record: StackRecord
 ) -> dict[str, PlannedHost]:

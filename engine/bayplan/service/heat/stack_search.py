@@ -18,7 +18,7 @@ from bayplan.planner.stacks.translation import StackState
 from bayplan.service.heat import stack_records, templates
 from bayplan.service.heat.stack_records import ResourceList
 from bayplan.service.planning.manager import PlanningManager, View
-from bayplan.service.state import stack_moves
+from bayplan.service.state import stack_cache, stack_moves
 from bayplan.service.state.region import Outdated
 from bayplan.service.state.snapshot import RegionState
 from bayplan.service.state.stack_cache import StackCache
@@ -94,13 +94,13 @@ class StackSearch:
         if not found.fits or view.same_as(found.view):
             return found
         operation, placement = found.placed
-        stack_state = self.stack_state(state.stacks, operation)
+        stack_state = self.stack_state(view.cloud, state.stacks, operation)
         if not placing.still_holds(self._moved(view), stack_state, placement):
             raise Outdated
         return found._replace(view=view)
 
     def stack_state(
-        self, stacks: StackCache, operation: Operation
+        self, cloud: Cloud, stacks: StackCache, operation: Operation
     ) -> StackState:
         key, record = self._subject.key, stacks.by_id(self._subject.id)
         going = dict(stack_records.under_way(record, operation))
@@ -120,6 +120,9 @@ class StackSearch:
             ),
             operation.kept_groups(self._subject.resource_list.ids),
             list(stacks.other_stacks(key, names)),
+            expected=stack_cache.expected(cloud, going),
+            requires=operation.requires(),
+            leaving=operation.leaving(),
         )
 
     def _search(
@@ -127,7 +130,9 @@ class StackSearch:
     ) -> Found:
         project = self._subject.key.project
         budget = self._planner.budget(deadline, project, grace=True)
-        stack_state = functools.partial(self.stack_state, view.state.stacks)
+        stack_state = functools.partial(
+            self.stack_state, view.cloud, view.state.stacks
+        )
         placed = place(self._moved(view), operation, stack_state, budget)
         return Found(placed, view, budget.quick)
 
@@ -142,16 +147,17 @@ class StackSearch:
             if (server := cloud.servers.get(key)) and move.takes:
                 for host in server.hosts:
                     draft.allocate(host, key, {})
-                draft.allocate(move.takes.host, key, move.takes.resources)
+                slot = move.takes
+                draft.allocate(slot.host, key, slot.resources, slot.claim)
                 draft.put(
                     dataclasses.replace(server, host=move.host, also_on=())
                 )
         ledger = cloud.ledger
         for hold in [each for each in ledger.holds.values() if each.running]:
             left = list(hold.slots)
-            for slot in slots:
-                if slot in left:
-                    left.remove(slot)
+            for taken in slots:
+                if taken in left:
+                    left.remove(taken)
             rest = dataclasses.replace(hold, slots=tuple(left))
             ledger = ledger.with_hold(rest)
         return dataclasses.replace(draft.build(), ledger=ledger)

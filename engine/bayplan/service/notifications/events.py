@@ -100,8 +100,10 @@ class Notifier:
                 outcome=plan["outcome"],
             )
 
-    def hold_changed(self, record: HoldRecord, request_id: str) -> None:
-        what = "created" if record.state is HoldState.ACTIVE else record.state
+    def hold_changed(
+        self, record: HoldRecord, request_id: str, if_active: str = "created"
+    ) -> None:
+        what = if_active if record.state is HoldState.ACTIVE else record.state
         self._add(
             f"hold.{what}",
             record.hold.deployment.key,

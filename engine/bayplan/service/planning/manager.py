@@ -250,7 +250,8 @@ class PlanningManager:
         return ServerFacts(self._tracker, self.ports if self._driver else None)
 
     def read_stack_images(self, project: str, stack: Stack) -> None:
-        self.images.read(project, (server.image for server in stack.servers))
+        servers = *stack.servers, *stack.patterns
+        self.images.read(project, (server.image for server in servers))
 
     def preflight(
         self, request: Request, plan: Plan, user: str | None

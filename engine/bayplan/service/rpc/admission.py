@@ -48,6 +48,7 @@ _URGENT = frozenset(
         "filter_hosts",
         "get_stack_moves",
         "get_status",
+        "start_stack_server",
     ]
 )
 _PROJECTS = 10_000

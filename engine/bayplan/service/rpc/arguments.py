@@ -50,6 +50,11 @@ def _document(name: str, value: object) -> None:
         raise InvalidInput(f"{name}: expected a JSON object")
 
 
+def _documents(name: str, value: object) -> None:
+    if not isinstance(value, list):
+        raise InvalidInput(f"{name}: expected a list of JSON objects")
+
+
 def _flag(name: str, value: object) -> None:
     if not isinstance(value, bool):
         raise InvalidInput(f"{name}: expected true or false")
@@ -121,6 +126,7 @@ _CHECKS = {
     "hold_id": text,
     "hosts": _words,
     "image": text,
+    "image_properties": _table_of(_id),
     "insist": _flag,
     "key": text,
     "level": text,
@@ -136,9 +142,11 @@ _CHECKS = {
     "nodes": _words,
     "on_failure": _one_of(OnFailure),
     "outputs": _flag,
+    "path": _id,
     "per_host": _whole(1, MAX_SERVERS),
     "plan": _document,
     "plan_id": text,
+    "ports": _documents,
     "previous": _document,
     "project": text,
     "recreate": _names,

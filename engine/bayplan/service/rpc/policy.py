@@ -114,6 +114,7 @@ _METHODS = {
     "reserve_stack": (_OPERATOR, "For Heat: hold room for a stack."),
     "end_stack": (_OPERATOR, "For Heat: tell of an operation's end."),
     "get_stack_moves": (_OPERATOR, "For Heat: ask what is being moved."),
+    "start_stack_server": (_OPERATOR, "For Heat: ask for a server's turn."),
     "filter_hosts": (_OPERATOR, "For Nova: ask where a server may go."),
     "get_host": (_OPERATOR, "Show a host, and whose servers are on it."),
     "list_hosts": (_OPERATOR, "List hosts."),

@@ -1,7 +1,7 @@
 """Binds a Heat server to its planned host, or picks one if it has none."""
 
 import dataclasses
-import datetime
+import threading
 import time
 from typing import NamedTuple
 
@@ -11,16 +11,19 @@ from bayplan.model.cloud import Cloud
 from bayplan.model.stack import ANY
 from bayplan.model.stack_record import PlannedHost, StackRecord
 from bayplan.service.planning.manager import PlanningManager
+from bayplan.service.scheduler import turns
 from bayplan.service.scheduler.alternates import Alternates
 from bayplan.service.scheduler.late_placement import ORIGINAL, LatePlacement
 from bayplan.service.scheduler.pending_claims import PendingClaims
-from bayplan.service.scheduler.request_spec import CLAIM, SEARCH, RequestSpec
+from bayplan.service.scheduler.request_spec import SEARCH, RequestSpec
 from bayplan.service.state.region import Outdated, Region
 from bayplan.service.state.stack_cache import StackCache
 from bayplan.service.state.transaction import Transaction
 
 # As many as Nova keeps by default.
 _ALTERNATES = 2
+# In seconds.
+_PATIENCE = 1.0
 
 
 class _Binding(NamedTuple):
@@ -30,6 +33,12 @@ class _Binding(NamedTuple):
     hosts: tuple[str, ...]
     # The search that found the host, if one was needed.
     placement: LatePlacement | None
+
+
+class _Start(NamedTuple):
+    started: bool
+    before: StackRecord | None = None
+    after: StackRecord | None = None
 
 
 class HostBinder:
@@ -44,13 +53,62 @@ class HostBinder:
         """Return the planned host and then its alternates, or no host."""
         # One deadline for all searches, or Nova's filter would time out.
         deadline = time.monotonic() + SEARCH
-        # A stack's servers boot together, and each changes its one record.
-        with lockutils.internal_lock(f"stack {id(self)} {stack_id}"):
+        with self._lock_of(stack_id):
             return self._region.plan_and_commit(
                 lambda _: self._bind(spec, stack_id, offered, deadline),
                 _commit,
                 urgent=True,
             )
+
+    def start(self, stack_id: str, path: str, flavor: str | None) -> bool:
+        """Say whether Heat may now create a server, or resize it to `flavor`.
+
+        If so, unlike servers wait until it has made its claim on its host.
+        """
+        record = self._region.snapshot().stacks.by_id(stack_id)
+        planned = record.planned_hosts.values() if record else ()
+        if not any(each.slot.guest for each in planned):
+            return True
+        self._planner.require_fresh()
+        # Heat asks again, so it is not kept waiting behind a search.
+        if not (lock := self._lock_of(stack_id)).acquire(timeout=_PATIENCE):
+            return False
+        try:
+            return self._region.plan_and_commit(
+                lambda _: self._start(stack_id, path, flavor),
+                _commit_start,
+                urgent=True,
+            )
+        finally:
+            lock.release()
+
+    def _lock_of(self, stack_id: str) -> threading.Semaphore:
+        """A stack's servers boot together, and each changes its one record."""
+        return lockutils.internal_lock(f"stack {id(self)} {stack_id}")
+
+    def _start(self, stack_id: str, path: str, flavor: str | None) -> _Start:
+        state, now = self._region.snapshot(), self._region.now()
+        if (record := state.stacks.by_id(stack_id)) is None:
+            return _Start(True)
+        cloud = self._planner.cloud(record.key.project, state)
+        hosts = _claiming(record, path, "")
+        own = hosts.get(path)
+        if not (
+            own
+            and turns.must_wait_for_its_turn(cloud, own, now)
+            and not turns.has_waited_enough(own, now)
+            and _is_for(cloud, own, flavor)
+        ):
+            return _Start(True)
+        after = dataclasses.replace(record, planned_hosts=hosts)
+        cloud = self._claims.expected_in(cloud)
+        begun = turns.Turns(cloud, after, path, now).start()
+        if begun is None:
+            since = own.waiting_since or now
+            hosts[path] = dataclasses.replace(own, waiting_since=since)
+        hosts = hosts if begun is None else begun
+        after = dataclasses.replace(record, planned_hosts=hosts)
+        return _Start(begun is not None, record, after)
 
     def _bind(
         self,
@@ -77,26 +135,41 @@ class HostBinder:
         offered = (
             offered - Alternates(cloud, state.stacks, after, path).taken()
         )
-        found, placement = hosts.get(own), None
+        found, placement, now = hosts.get(own), None, self._region.now()
         usable = (
             found
             and found.slot.host in offered
             and found.server in (None, server)
             and found.slot.flavor == spec.flavor.name
+            and spec.is_as_planned(cloud, found.slot)
         )
         failing = (
             found and not found.server and found.slot.host in cloud.failing
         )
-        if failing or not usable:
+        early = False
+        if (
+            usable
+            and found
+            and turns.must_wait_for_its_turn(cloud, found, now)
+        ):
+            # Heat has not held it back, and Nova's scheduler must not wait.
+            expecting = self._claims.expected_in(cloud, server)
+            begun = turns.Turns(expecting, after, own, now).start() or {}
+            early = own not in begun
+            hosts = hosts if early else begun
+        if failing or early or not usable:
             budget = self._planner.budget(deadline, spec.project, grace=True)
-            placement = LatePlacement(self._planner, state, spec, budget)
-            until = self._region.now() + datetime.timedelta(seconds=CLAIM)
+            placement = LatePlacement(
+                self._planner, state, spec, budget, self._claims
+            )
             renamed = dataclasses.replace(record, planned_hosts=hosts)
-            if placed := placement.place(renamed, own, offered, until):
+            if placed := placement.place(renamed, own, offered, now):
                 hosts = placed
             elif not usable:
                 return None
         planned = dataclasses.replace(hosts[own], server=server)
+        if planned.slot.guest and not planned.started_at:
+            planned = dataclasses.replace(planned, started_at=now)
         after = dataclasses.replace(
             after, planned_hosts=hosts | {own: planned}
         )
@@ -117,6 +190,8 @@ class HostBinder:
         spec: RequestSpec,
         offered: set[str],
     ) -> tuple[str, ...]:
+        if not turns.may_go_elsewhere(cloud, record.planned_hosts, spec.path):
+            return ()
         # Servers that have no planned host will need the free domains.
         roam = (
             record.is_running(self._region.now())
@@ -139,6 +214,21 @@ def _commit(tx: Transaction, binding: _Binding | None) -> tuple[str, ...]:
     if after != before:
         tx.change.stacks[before.key] = after
     return hosts
+
+
+def _commit_start(tx: Transaction, start: _Start) -> bool:
+    if start.before and start.after:
+        _commit(tx, _Binding(start.before, start.after, (), None))
+    return start.started
+
+
+def _is_for(cloud: Cloud, planned: PlannedHost, flavor: str | None) -> bool:
+    """Say whether a host was planned for what Heat is about to do."""
+    if flavor is None:
+        return planned.source is None
+    wanted = cloud.flavor(flavor)
+    same = wanted is not None and wanted.name == planned.slot.flavor
+    return same and planned.source is not None
 
 
 def _rescheduling(

@@ -24,7 +24,7 @@ class HostFilter:
     def __init__(self, region: Region, planner: PlanningManager) -> None:
         self._region, self._planner = region, planner
         self._spare = PendingClaims()
-        self._binder = HostBinder(region, planner, self._spare)
+        self.binder = HostBinder(region, planner, self._spare)
         self._names: weakref.WeakKeyDictionary[
             Fleet, dict[tuple[str, str], str]
         ] = weakref.WeakKeyDictionary()
@@ -44,7 +44,7 @@ class HostFilter:
         if planned := self._move_target(spec).intersection(offered):
             allowed = planned
         elif record := self._stack_of(spec, server):
-            hosts = self._binder.hosts_for(spec, record.id, set(offered))
+            hosts = self.binder.hosts_for(spec, record.id, set(offered))
             # The planned host is first, so it wins a tie among the weighers.
             return [offered.index(name) for name in hosts if name in offered]
         elif server and server.deployment:
@@ -96,10 +96,12 @@ class HostFilter:
             return self._for_non_member(cloud, spec, offered)
         budget = Budget(SEARCH, time.monotonic)
         offered &= suitable_hosts.within_rules(cloud, manifest, server, budget)
-        ledger = cloud.ledger.without_hold(key)
-        return self._spare.allowed_hosts(
-            dataclasses.replace(cloud, ledger=ledger), spec, offered
+        cloud = dataclasses.replace(
+            cloud, ledger=cloud.ledger.without_hold(key)
         )
+        if guest := spec.demand(cloud).guest:
+            offered = suitable_hosts.with_cells_for(cloud, guest, offered)
+        return self._spare.allowed_hosts(cloud, spec, offered)
 
     def _for_non_member(
         self, cloud: Cloud, spec: RequestSpec, offered: set[str]

@@ -18,7 +18,8 @@ from bayplan.planner.stacks import placing
 from bayplan.planner.stacks.placing import StackPlacement
 from bayplan.planner.stacks.translation import ServerPosition, StackState
 from bayplan.service.planning.manager import PlanningManager
-from bayplan.service.scheduler.request_spec import RequestSpec
+from bayplan.service.scheduler.pending_claims import PendingClaims
+from bayplan.service.scheduler.request_spec import CLAIM, RequestSpec
 from bayplan.service.state import stack_cache
 from bayplan.service.state.snapshot import RegionState
 from bayplan.service.state.stack_cache import StackCache
@@ -28,6 +29,8 @@ LOG = log.getLogger(__name__)
 # Ends the path of an original's planned host, while its replacement has the
 # path itself. Being below that path, it is under the same rules.
 ORIGINAL = "/(original)"
+# Names the image that Nova has, whatever the template's name now stands for.
+_IMAGE = "(as scheduled)"
 
 
 class _Search(NamedTuple):
@@ -45,9 +48,13 @@ class LatePlacement:
         state: RegionState,
         spec: RequestSpec,
         budget: Budget,
+        claims: PendingClaims,
     ) -> None:
-        self._planner, self._state = planner, state
+        self._planner, self._state, self._claims = planner, state, claims
         self._spec, self._budget = spec, budget
+        self._image = (
+            spec.image if spec.image and spec.image.properties else None
+        )
         self._cloud = self._cloud_in(state)
         self._found: list[tuple[_Search, StackPlacement]] = []
 
@@ -56,25 +63,25 @@ class LatePlacement:
         record: StackRecord,
         path: str,
         offered: set[str],
-        until: datetime.datetime,
+        now: datetime.datetime,
     ) -> dict[str, PlannedHost]:
         """Return all the stack's planned hosts; none if there is no host."""
         # As among Nova's weighers, a failed build outweighs any soft rule.
         sound = offered.difference(self._cloud.failing)
         if sound and sound != offered:
             brief = self._budget.part(self._budget.left / 2)
-            hosts = self._place(record, path, sound, until, brief)
+            hosts = self._place(record, path, sound, now, brief)
             if hosts.keys() >= {path, *record.planned_hosts}:
                 return hosts
             self._found.clear()
-        return self._place(record, path, offered, until, self._budget)
+        return self._place(record, path, offered, now, self._budget)
 
     def _place(
         self,
         record: StackRecord,
         path: str,
         offered: set[str],
-        until: datetime.datetime,
+        now: datetime.datetime,
         budget: Budget,
     ) -> dict[str, PlannedHost]:
         moving = self._cloud.servers.get(self._spec.server)
@@ -82,7 +89,7 @@ class LatePlacement:
         target = self._target(record, path, source)
         avoid = frozenset(self._cloud.fleet.position.keys() - offered)
         planned = {p: h for p, h in record.planned_hosts.items() if p != path}
-        bound = {p: h for p, h in planned.items() if h.server}
+        bound = {p: h for p, h in planned.items() if h.server or h.started_at}
         # Planned hosts that are not yet bound yield to Heat's work, but not to
         # a move.
         new = self._spec.server not in record.servers
@@ -90,7 +97,11 @@ class LatePlacement:
         for kept in (planned, bound) if yielding else (planned,):
             rest = dataclasses.replace(record, planned_hosts=kept)
             if slots := self._search(_Search(rest, [target], avoid), budget):
-                found = PlannedHost(slots[path], None, source, until)
+                until = now + datetime.timedelta(seconds=CLAIM)
+                began = now if slots[path].guest else None
+                found = PlannedHost(
+                    slots[path], None, source, until, started_at=began
+                )
                 kept = {**kept, path: found}
                 displaced = {p: planned[p] for p in planned if p not in kept}
                 rest = dataclasses.replace(record, planned_hosts=kept)
@@ -101,7 +112,7 @@ class LatePlacement:
         cloud = self._cloud_in(state)
         return all(
             placing.still_holds(
-                cloud, _stack_state(state.stacks, search), found
+                cloud, _stack_state(cloud, state.stacks, search), found
             )
             for search, found in self._found
         )
@@ -109,6 +120,7 @@ class LatePlacement:
     def _cloud_in(self, state: RegionState) -> Cloud:
         flavor = self._spec.flavor
         cloud = self._planner.cloud(self._spec.project, state)
+        cloud = self._claims.expected_in(cloud, self._spec.server)
         moving = cloud.servers.get(self._spec.server)
         # Nova has applied these already, knowing the server's zone and image.
         policy = dataclasses.replace(
@@ -119,6 +131,17 @@ class LatePlacement:
         if moving and moving.host and moving.flavor.name == flavor.name:
             # Standby capacity is kept for just such a move.
             policy = dataclasses.replace(policy, standby=0.0)
+        if self._image:
+            policy = policy.with_filter(Filter.IMAGE_PROPERTIES, False)
+            own = cloud.project_resources
+            images = {**own.images, _IMAGE: self._image}
+            own = dataclasses.replace(own, images=images)
+            listed = (
+                None if cloud.images is None else {**cloud.images, **images}
+            )
+            cloud = dataclasses.replace(
+                cloud, project_resources=own, images=listed
+            )
         flavors = {**cloud.flavors, flavor.name: flavor}
         return dataclasses.replace(cloud, flavors=flavors, policy=policy)
 
@@ -126,11 +149,20 @@ class LatePlacement:
         self, record: StackRecord, path: str, source: str | None
     ) -> ServerPosition:
         server = self._spec.server
+        written = stack_cache.spec_at(record, path.removesuffix(ORIGINAL))
+        image = _IMAGE if self._image else None
+        # An older filter does not tell of the image.
+        if (
+            self._spec.image is None
+            and self._cloud.demand(
+                self._spec.flavor, False, self._cloud.image(written.image)
+            ).guest
+        ):
+            image = written.image
         spec = dataclasses.replace(
-            stack_cache.spec_at(
-                record, path.removesuffix(ORIGINAL)
-            ).as_scheduled(),
+            written.as_scheduled(),
             path=path,
+            image=image,
             flavor=self._spec.flavor.name,
             boot_from_volume=self._spec.boot_from_volume,
         )
@@ -165,14 +197,16 @@ class LatePlacement:
         search = _Search(record, arrivals)
         slots = self._search(search, budget) if arrivals else {}
         return {
-            path: dataclasses.replace(displaced[path], slot=slot)
-            for path, slot in slots.items()
+            path: dataclasses.replace(
+                displaced[path], slot=slot, turn=turn if slot.guest else 0
+            )
+            for turn, (path, slot) in enumerate(slots.items())
         }
 
-    def _search(self, search: _Search, budget: Budget) -> dict[str, Slot]:
+    def _search(self, search: _Search, budget: Budget) -> Mapping[str, Slot]:
         paths = [place.spec.path for place in search.arrivals]
         name = search.record.key.name
-        stack_state = _stack_state(self._state.stacks, search)
+        stack_state = _stack_state(self._cloud, self._state.stacks, search)
         try:
             found = placing.place_servers(self._cloud, stack_state, budget)
         except InvalidInput as error:
@@ -185,7 +219,9 @@ class LatePlacement:
         return found.slots
 
 
-def _stack_state(stacks: StackCache, search: _Search) -> StackState:
+def _stack_state(
+    cloud: Cloud, stacks: StackCache, search: _Search
+) -> StackState:
     record, key = search.record, search.record.key
     places = {
         place.spec.path: place
@@ -200,4 +236,6 @@ def _stack_state(stacks: StackCache, search: _Search) -> StackState:
         record.templates.groups,
         list(stacks.other_stacks(key, names)),
         search.avoid,
+        stack_cache.expected(cloud, record.planned_hosts),
+        record.templates.wanted.requires,
     )

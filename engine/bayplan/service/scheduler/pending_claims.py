@@ -1,5 +1,6 @@
 """Keep servers that have no plan out of the room that is held."""
 
+import dataclasses
 import itertools
 import threading
 import time
@@ -7,7 +8,8 @@ from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
 from bayplan.model.cloud import Cloud
-from bayplan.model.resources import Amounts
+from bayplan.model.ledger import Slot
+from bayplan.planner import hold_slots
 from bayplan.planner.verify.fit import HostUsage
 from bayplan.service.scheduler.request_spec import CLAIM, RequestSpec
 
@@ -17,7 +19,8 @@ _MOST_TRIED = 50
 
 class _Claim(NamedTuple):
     hosts: Collection[str]
-    resources: Amounts
+    # What it takes of any of them.
+    slot: Slot
     until: float
     # Whether it has a planned host besides these.
     alternates: bool
@@ -42,10 +45,9 @@ class PendingClaims:
             return free
         with self._lock:
             self._forget(cloud, spec.server)
-            spare = {
-                name for name in offered if self._has_room(cloud, name, spec)
-            }
-            self._claim(cloud, spec, spare, alternates=False)
+            cloud, slot = self._expecting(cloud), spec.slot(cloud)
+            spare = {h for h in offered if self._has_room(cloud, h, slot)}
+            self._claim(spec.server, slot, spare, alternates=False)
             return spare
 
     def claim_some(
@@ -55,22 +57,39 @@ class PendingClaims:
         with self._lock:
             self._forget(cloud, spec.server)
             tried = itertools.islice(hosts, _MOST_TRIED)
-            roomy = (h for h in tried if self._has_room(cloud, h, spec))
+            cloud, slot = self._expecting(cloud), spec.slot(cloud)
+            roomy = (h for h in tried if self._has_room(cloud, h, slot))
             spare = tuple(itertools.islice(roomy, most))
-            self._claim(cloud, spec, spare, alternates=True)
+            self._claim(spec.server, slot, spare, alternates=True)
             return spare
 
+    def expected_in(self, cloud: Cloud, server: str = "") -> Cloud:
+        """Return a cloud that expects the guests of all other servers."""
+        with self._lock:
+            self._forget(cloud, server)
+            return self._expecting(cloud)
+
+    def _expecting(self, cloud: Cloud) -> Cloud:
+        expected = tuple(
+            [
+                dataclasses.replace(claim.slot, host=host)
+                for host in claim.hosts
+                if not cloud.hardware_claim(host, key)
+            ]
+            for key, claim in self._claims.items()
+            if claim.slot.guest
+        )
+        if not expected:
+            return cloud
+        ledger = dataclasses.replace(cloud.ledger, expected=expected)
+        return dataclasses.replace(cloud, ledger=ledger)
+
     def _claim(
-        self,
-        cloud: Cloud,
-        spec: RequestSpec,
-        hosts: Collection[str],
-        alternates: bool,
+        self, key: str, slot: Slot, hosts: Collection[str], alternates: bool
     ) -> None:
         if hosts:
             until = time.monotonic() + CLAIM
-            claim = _Claim(hosts, spec.resources(cloud), until, alternates)
-            self._claims[spec.server] = claim
+            self._claims[key] = _Claim(hosts, slot, until, alternates)
 
     def _forget(self, cloud: Cloud, server: str) -> None:
         now = time.monotonic()
@@ -82,20 +101,31 @@ class PendingClaims:
             and not _is_seen(cloud, key, claim)
         }
 
-    def _has_room(self, cloud: Cloud, name: str, spec: RequestSpec) -> bool:
+    def _has_room(self, cloud: Cloud, name: str, slot: Slot) -> bool:
         if name not in cloud.fleet:
             return False
         usage = HostUsage(cloud, cloud.fleet[name])
         for claim in self._claims.values():
             if name in claim.hosts:
-                usage.claim(claim.resources)
-        return not usage.lacks(spec.resources(cloud))
+                usage.claim(claim.slot.resources)
+        if usage.lacks(slot.resources):
+            return False
+        if slot.guest is None:
+            return True
+        state = cloud.hardware_state(name)
+        if state.held and state.hardware and not slot.guest.known:
+            return False
+        return state.after(slot.guest) is not None
 
 
 def _is_seen(cloud: Cloud, key: str, claim: _Claim) -> bool:
     server = cloud.servers.get(key)
     if server and claim.alternates:
         return server.state != "building"
+    if server and server.host:
+        slot = dataclasses.replace(claim.slot, host=server.host)
+        if hold_slots.claim_is_unread(cloud, server, slot):
+            return False
     return server is not None and (
         server.state == "error" or any(h in claim.hosts for h in server.hosts)
     )

@@ -43,7 +43,9 @@ def _fill(
     taken: dict[str, int] = {}
 
     def take(key: str, by_host: dict[str, list[int]], host: str) -> None:
-        taken[key] = by_host[host].pop()
+        # Like guests are interchangeable, so each fills the one that is next.
+        in_order = slots[by_host[host][0]].guest is not None
+        taken[key] = by_host[host].pop(0 if in_order else -1)
         if not by_host[host]:
             del by_host[host]
 

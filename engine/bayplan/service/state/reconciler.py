@@ -10,6 +10,7 @@ from bayplan.model.cloud import Cloud
 from bayplan.model.deployment import Deployment, DeploymentKey
 from bayplan.model.server import Server
 from bayplan.service.state import hold_expiry
+from bayplan.service.state.hold_orders import HoldOrders
 from bayplan.service.state.region import Region
 from bayplan.service.state.transaction import Transaction
 from bayplan.store.records import DeploymentRecord, HoldState
@@ -20,6 +21,7 @@ class Reconciler:
     def __init__(self, region: Region, tracker: Tracker) -> None:
         self._region, self._tracker = region, tracker
         self._lock = threading.Lock()
+        self._orders = HoldOrders(region, tracker)
         state = region.snapshot()
         self._unsettled = {*state.holds, *state.deployments}
         # Nova leaves the servers of a down cell out of its lists. Placement
@@ -38,24 +40,28 @@ class Reconciler:
         were built while the engine was down would seem to have expired.
         """
         with self._lock:
-            with self._region.transaction() as tx:
-                holds = tx.state.holds.items()
-                self._unsettled.update(
-                    also,
-                    self._tracker.take_changed_deployments(),
-                    (k for k, r in holds if hold_expiry.is_due(r, tx.now)),
-                )
-                # A record is written once for a run, when that ends.
-                running = set(filter(tx.state.first_run, self._unsettled))
-                if self._unsettled == running:
-                    return
-                cloud = self._tracker.snapshot()
-                self._unseen = {
-                    key for key in self._unseen if key not in cloud.servers
-                }
-                for key in sorted(self._unsettled - running):
-                    self._settle(tx, cloud, key)
-            self._unsettled = running
+            self._settle_changed(also)
+            self._orders.keep()
+
+    def _settle_changed(self, also: Sequence[DeploymentKey]) -> None:
+        with self._region.transaction() as tx:
+            holds = tx.state.holds.items()
+            self._unsettled.update(
+                also,
+                self._tracker.take_changed_deployments(),
+                (k for k, r in holds if hold_expiry.is_due(r, tx.now)),
+            )
+            # A record is written once for a run, when that ends.
+            running = set(filter(tx.state.first_run, self._unsettled))
+            if self._unsettled == running:
+                return
+            cloud = self._tracker.snapshot()
+            self._unseen = {
+                key for key in self._unseen if key not in cloud.servers
+            }
+            for key in sorted(self._unsettled - running):
+                self._settle(tx, cloud, key)
+        self._unsettled = running
 
     def settle_all(self) -> None:
         self.settle(*self._region.snapshot().ledger.deployments)

@@ -1,14 +1,17 @@
 """The stacks on record, grouped as deployments for the ledger and tracker."""
 
 import dataclasses
-from collections.abc import Iterator, Mapping
+import math
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from bayplan.model.cloud import Cloud
 from bayplan.model.deployment import Deployment, DeploymentKey, Member
-from bayplan.model.ledger import Hold, Ledger
+from bayplan.model.ledger import Hold, Ledger, Slot
 from bayplan.model.rule import Rule
 from bayplan.model.stack import StackServer
-from bayplan.model.stack_record import StackPolicy, StackRecord
+from bayplan.model.stack_record import PlannedHost, StackPolicy, StackRecord
+from bayplan.planner import hold_slots
 from bayplan.planner.stacks.grouping import Grouping, StackSettings
 from bayplan.planner.stacks.translation import ServerPosition
 
@@ -140,7 +143,7 @@ class StackCache:
 
 
 def _hold(grouped: _Grouped) -> Hold:
-    planned = grouped.record.planned_hosts
+    planned = _in_order(grouped.record.planned_hosts)
     slots = tuple(
         dataclasses.replace(each.slot, group=grouped.members[path].group)
         for path, each in planned.items()
@@ -149,6 +152,51 @@ def _hold(grouped: _Grouped) -> Hold:
     return Hold(
         grouped.record.id, grouped.deployment, slots, max(ends, default=None)
     )
+
+
+def _in_order(hosts: Mapping[str, PlannedHost]) -> dict[str, PlannedHost]:
+    def place(path: str) -> tuple[float, int]:
+        began = hosts[path].started_at
+        return began.timestamp() if began else math.inf, hosts[path].turn
+
+    return {path: hosts[path] for path in sorted(hosts, key=place)}
+
+
+def coming(
+    cloud: Cloud, hosts: Mapping[str, PlannedHost]
+) -> dict[str, PlannedHost]:
+    """Return those whose guests have yet to make their claims, in order."""
+    return {
+        path: each
+        for path, each in _in_order(hosts).items()
+        if each.slot.guest
+        and not taken(cloud, each)
+        and (
+            each.source == each.slot.host
+            or not cloud.hardware_claim(each.slot.host, each.server or "")
+        )
+    }
+
+
+def expected(
+    cloud: Cloud, hosts: Mapping[str, PlannedHost]
+) -> tuple[Sequence[Slot], ...]:
+    """Return `coming` for Ledger.expected. Those begun may come any time."""
+    found = coming(cloud, hosts).values()
+    begun = ([each.slot] for each in found if each.started_at)
+    return *begun, [each.slot for each in found if not each.started_at]
+
+
+def taken(cloud: Cloud, planned: PlannedHost) -> bool:
+    """Say whether a server has used its planned host, or never will."""
+    server, slot = cloud.servers.get(planned.server or ""), planned.slot
+    if server is None or hold_slots.claim_is_unread(cloud, server, slot):
+        return False
+    if slot.guest and planned.source == slot.host == server.host:
+        return server.flavor.name == slot.flavor
+    return (
+        server.state == "error" and planned.source is None
+    ) or server.host not in (None, planned.source)
 
 
 def spec_at(record: StackRecord, path: str) -> StackServer:

@@ -89,7 +89,22 @@ def crowded(pick, hosts=3, servers=5, cpus=(2, 3, 4)):
 
 
 def flavor(pick):
-    return pick.choice(["p1", "p2", "p2", "p3", "p3", "p4", "g1", "g2", "wide2", "large", "1g", "card"])
+    return pick.choice(
+        [
+            "p1",
+            "p2",
+            "p2",
+            "p3",
+            "p3",
+            "p4",
+            "g1",
+            "g2",
+            "wide2",
+            "large",
+            "1g",
+            "card",
+        ]
+    )
 
 
 def guest_of(cloud, flavor):

@@ -70,6 +70,7 @@ def cases(plan, hold, orphan):
             alpha | stack | {"name": "s", "stack": STACK},
         ),
         "end_stack": (OPERATOR, stack),
+        "start_stack_server": (OPERATOR, {"stack_id": "s", "path": "a"}),
         "get_stack_moves": (OPERATOR, {"stack_id": "s"}),
     }
 

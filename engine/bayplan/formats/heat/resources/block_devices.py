@@ -12,6 +12,7 @@ from bayplan.formats.heat.resources.resource import (
     Resource,
     if_valid,
 )
+from bayplan.model.stack import SNAPSHOT, VOLUME
 
 _OLD, _NEW = "block_device_mapping", "block_device_mapping_v2"
 _ROOT = "vda", "/dev/vda"
@@ -67,11 +68,28 @@ def image_of(of: Resource) -> str | None:
         *(d for d in _listed(of.properties[_NEW]) if _is_root(d)),
     ]
     for disk in roots:
-        written = given(disk.get("image") or disk.get("image_id"), own.place)
-        if volume := _volume(of, disk):
-            written = volume.properties["image"]
-        return resource.known_name(written)
+        return _source(of, given(disk, own.place))
     return None
+
+
+def _source(of: Resource, disk: Lazy) -> str | None:
+    """Follow a block device, or a volume's properties, to its image."""
+    for key in "image", "image_id", "imageRef":
+        if name := resource.known_name(disk[key]):
+            return name
+    if uuid := resource.known_name(disk["snapshot_id"]):
+        return SNAPSHOT + uuid
+    named = disk["volume_id"]
+    followed = set()
+    while (volume := of.referent(named.value())) and volume not in followed:
+        followed.add(volume)
+        named = volume.definition.whole["external_id"]
+        if not volume.is_external:
+            named = volume.properties["source_volid"]
+            if not named.value():
+                return _source(of, volume.properties)
+    uuid = resource.known_name(named)
+    return uuid and VOLUME + uuid
 
 
 def volumes(of: Resource) -> tuple[str, ...]:

@@ -128,6 +128,11 @@ class ResourceGroup(Group):
     def _rolling_policy(self) -> Lazy | None:
         return self._update_policy("rolling_update")
 
+    def creation_batch(self) -> int | None:
+        if (policy := self._update_policy("batch_create")) is None:
+            return None
+        return whole_number(policy["max_batch_size"], 1) or 1
+
     def _names(self) -> list[str]:
         count = whole_number(self.properties["count"], default=1)
         self.job.meter.add_resources(count)

@@ -14,6 +14,7 @@ from bayplan.model.deployment import Group
 from bayplan.model.errors import Unavailable
 from bayplan.model.image import Image, image_of
 from bayplan.model.privilege import Privilege
+from bayplan.model.stack import SNAPSHOT, VOLUME
 from bayplan.openstack.api import PAGE_SIZE, Json, segment
 from bayplan.openstack.driver.clients import ProjectClients, forbidden, the_one
 
@@ -46,9 +47,25 @@ def describe(clients: ProjectClients, refs: Iterable[str]) -> dict[str, Image]:
     """Leave out what cannot be booted: the checks before a run say why."""
     found = {}
     for ref in refs:
-        with contextlib.suppress(StepFailed), clients.glance.parsing():
-            found[ref] = described(_find(clients, ref))
+        if not ref.startswith((VOLUME, SNAPSHOT)):
+            with contextlib.suppress(StepFailed), clients.glance.parsing():
+                found[ref] = described(_find(clients, ref))
+        elif volume := _own_volume(clients, ref):
+            found[ref] = image_of(volume.get("volume_image_metadata", {}))
     return found
+
+
+def _own_volume(clients: ProjectClients, ref: str) -> Json | None:
+    """Nova boots a snapshot by the properties of its volume."""
+    kind, _, uuid = ref.partition(":")
+    if not uuidutils.is_uuid_like(uuid):
+        return None
+    with clients.cinder.parsing():
+        if not (body := clients.cinder.find(f"/{kind}s/{segment(uuid)}")):
+            return None
+        if ref.startswith(SNAPSHOT):
+            return _own_volume(clients, VOLUME + body[kind]["volume_id"])
+        return body[kind] if clients.owns(body[kind]) else None
 
 
 def describe_all(clients: ProjectClients) -> dict[str, Image]:

@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from bayplan.formats import Doc, fields
+from bayplan.formats import Doc, fields, networking
 from bayplan.formats import plan as plan_format
 from bayplan.formats.snapshot import parts
 from bayplan.model import stack_record
 from bayplan.model.errors import InvalidInput
 from bayplan.model.flavor import Flavor
+from bayplan.model.image import image_of
 from bayplan.model.privilege import Privilege
 from bayplan.service.heat.manager import ReserveRequest, StackManager
 from bayplan.service.heat.stack_records import ResourceList
@@ -113,6 +114,18 @@ class StackEndpoint(BaseEndpoint):
         return {"servers": sorted(stack_moves.under_way(state, stack_id))}
 
     @call
+    def start_stack_server(
+        self,
+        caller: Caller,
+        *,
+        stack_id: str,
+        path: str,
+        flavor: str | None = None,
+    ) -> Doc:
+        binder = self.host_filter.binder
+        return {"started": binder.start(stack_id, path, flavor)}
+
+    @call
     def end_stack(
         self,
         caller: Caller,
@@ -141,6 +154,8 @@ class StackEndpoint(BaseEndpoint):
         boot_from_volume: bool = False,
         hints: Doc | None = None,
         named: bool = False,
+        image_properties: Doc | None = None,
+        ports: Sequence[Doc] = (),
     ) -> Doc:
         if nodes is not None and len(nodes) != len(hosts):
             raise InvalidInput("nodes: expected one for each of hosts")
@@ -148,8 +163,17 @@ class StackEndpoint(BaseEndpoint):
             flavor = Flavor(
                 **fields.record(size, _FLAVOR, "name", "vcpus", "ram_mb")
             )
+        with fields.reading("ports"):
+            needs = tuple(map(networking.parse_port, ports))
         spec = RequestSpec(
-            server, project, flavor, boot_from_volume, hints or {}, named
+            server,
+            project,
+            flavor,
+            boot_from_volume,
+            hints or {},
+            named,
+            None if image_properties is None else image_of(image_properties),
+            needs,
         )
         return {
             "allowed": self.host_filter.filter(spec, hosts, nodes or hosts)
