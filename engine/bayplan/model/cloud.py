@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import numpy.typing as npt
@@ -16,6 +16,7 @@ from bayplan.model.deployment import (
 )
 from bayplan.model.flavor import Demand, Flavor
 from bayplan.model.fleet import Fleet
+from bayplan.model.hardware import existing
 from bayplan.model.hardware.claim import Claim
 from bayplan.model.hardware.fit import Ratios
 from bayplan.model.hardware.state import HardwareState
@@ -133,7 +134,13 @@ class Cloud:
         """Return what an existing server needs of its next host."""
         known = self._demands.get(server.key)
         if known is None or known[0] is not server:
-            known = self._demands[server.key] = server, self._demand_of(server)
+            demand = self._demand_of(server)
+            claim = self.hardware_claim(server.host, server.key)
+            if server.host and (claim or demand.guest):
+                guest = existing.guest_of(demand.guest, claim)
+                if guest is not demand.guest:
+                    demand = replace(demand, guest=guest)
+            known = self._demands[server.key] = server, demand
         return known[1]
 
     @functools.cached_property

@@ -81,7 +81,9 @@ def _follows(
     hardware: Hardware | None, guest: Guest | None, claim: Claim
 ) -> bool:
     """Say whether a claim is what its summary would be read as."""
-    if not (hardware and guest and len(guest.cells) == len(claim.cells)):
+    if not (hardware and guest and guest.known):
+        return False
+    if len(guest.cells) != len(claim.cells):
         return False
     brief = claim_format.parse(claim_format.summary(claim))
     try:

@@ -13,6 +13,8 @@ from bayplan.model.flavor import Flavor
 from bayplan.model.fleet import Host
 from bayplan.model.guards import table
 from bayplan.model.guards.case import Case, Operation
+from bayplan.model.hardware import existing
+from bayplan.model.hardware.guest import Guest
 from bayplan.model.image import Image
 from bayplan.model.server import Server
 
@@ -82,6 +84,12 @@ def of_server(
     """
     at = cloud.fleet.position.get(server.host or "")
     host = None if at is None else cloud.fleet.hosts[at]
+    live = cloud.policy.live_migratable_aliases
+    if operation is Operation.LIVE_MIGRATION and cloud.policy.pci_aliases:
+        guest = cloud.demand_of(server).guest or Guest()
+        claim = cloud.hardware_claim(server.host, server.key)
+        hardware = host.hardware if host else None
+        live = existing.live_aliases(live, guest, hardware, claim)
     return _first(
         Case(
             operation,
@@ -97,7 +105,7 @@ def of_server(
             host.hypervisor if host else None,
             host.hypervisor_version if host else None,
             cloud.microversion,
-            cloud.policy.live_migratable_aliases,
+            live,
         )
     )
 

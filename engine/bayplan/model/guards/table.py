@@ -140,7 +140,7 @@ OF_SERVERS = (
         "pci",
         (LIVE,),
         lambda c: c.pci_aliases - c.live_migratable_aliases,
-        _having("a PCI alias that is not live_migratable"),
+        _having("a PCI alias or device that is not live_migratable"),
     ),
     Guard(
         "vgpu",

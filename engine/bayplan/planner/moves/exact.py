@@ -209,7 +209,7 @@ class Model:
                     cells.leave(inputs.claim(key) or Claim(), 1 - unmoved)
                     there = there - unmoved
                 if guest := inputs.guest(key):
-                    cells.arrive(guest, there)
+                    cells.arrive(guest, there, self._task.kept_page(key))
             cells.limit()
 
     def _still_at_home(self, key: str, wave: int) -> _Count:

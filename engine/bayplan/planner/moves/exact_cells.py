@@ -41,12 +41,16 @@ class HostCells:
         for pool in claim.pci:
             self._changes[pool].append(-gone)
 
-    def arrive(self, guest: Guest, there: _Count) -> None:
+    def arrive(
+        self, guest: Guest, there: _Count, kept: int | PageSize | None
+    ) -> None:
+        """`kept` is a page size that its first cell must have."""
         parts: dict[int, list[_Count]] = defaultdict(list)
         for at, wanted in enumerate(guest.cells):
             cpus, choices = wanted.pinned + (guest.emulator and not at), []
+            page = (None if at else kept) or guest.page or PageSize.SMALL
             for cell in self._hardware.cells:
-                sizes = fit.page_sizes(cell, guest.page or PageSize.SMALL)
+                sizes = fit.page_sizes(cell, page)
                 # Other servers may overcommit memory.
                 counted = guest.page or (guest.pinned and cell.pages)
                 enough = wanted.shared <= len(cell.shared)

@@ -5,8 +5,9 @@ exist cannot be reached, as when two servers would have to change places.
 """
 
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 
+from bayplan.model.hardware.guest import ThreadPolicy
 from bayplan.planner.budget import Budget
 from bayplan.planner.fit.host_usage import NOWHERE
 from bayplan.planner.moves.candidates import Choices
@@ -27,8 +28,18 @@ def best(
     state, tries = SearchState(task), 0
     if any(r.nova_affinity for key in choices for r in state.rules.of(key)):
         return None
+    keys = list(filter(task.inputs.uses_hardware, choices))
+    guests = filter(None, map(task.inputs.guest, keys))
+    threads = any(guest.threads is not ThreadPolicy.PREFER for guest in guests)
+
+    def layout() -> Hashable:
+        return state.hardware.layout(keys, threads), frozenset(
+            (each, state.moved.get(each), *room.items())
+            for each, room in state.allocations.items()
+        )
+
     queue: deque[Sequence[TrialMove]] = deque([()])
-    seen: set[object] = {(state.hardware.layout(), frozenset())}
+    seen = {layout()}
     least, path = state.score(), queue[0]
     while queue:
         budget.check()
@@ -45,15 +56,8 @@ def best(
             for host in hosts:
                 if host != state.where(key) and state.admits(key, host):
                     state.move(key, host)
-                    layout = (
-                        state.hardware.layout(),
-                        frozenset(
-                            (each, state.moved.get(each), *room.items())
-                            for each, room in state.allocations.items()
-                        ),
-                    )
-                    if layout not in seen:
-                        seen.add(layout)
+                    if (reached := layout()) not in seen:
+                        seen.add(reached)
                         queue.append(tuple(state.moves))
                     state.undo(len(moves))
     return state.replay(path)

@@ -2,21 +2,18 @@
 
 import enum
 import functools
-from collections.abc import Collection, Iterator
-from typing import NamedTuple
+from collections.abc import Collection
 
 import numpy as np
 
 from bayplan.model.cloud import Cloud
-from bayplan.model.hardware import devices, fit
-from bayplan.model.hardware.claim import Claim
-from bayplan.model.hardware.guest import Guest, PageSize, PciRequest
+from bayplan.model.hardware.guest import Guest
 from bayplan.model.hardware.host import Hardware
 from bayplan.model.hardware.state import HardwareState
-from bayplan.model.resources import MAX_AMOUNT
-from bayplan.planner.fit import misfit
+from bayplan.planner.fit import measures, misfit
 from bayplan.planner.fit.columns import Ints, Mask
 from bayplan.planner.fit.host_filters import HostFilter
+from bayplan.planner.fit.measures import Measure
 
 
 class Lack(enum.IntEnum):
@@ -34,21 +31,6 @@ class Lack(enum.IntEnum):
 LACK_COSTS = np.array([0, 0.01, 0.02, 2])
 
 
-class _Pins(NamedTuple):
-    """So many dedicated CPUs in one cell."""
-
-    cpus: int
-
-
-class _Pages(NamedTuple):
-    size: int | PageSize
-    unit: str = "MB"
-
-
-# What a server needs as much of on any host, so that no move adds to it.
-_Unit = _Pins | _Pages | PciRequest
-
-
 class HardwareRoom:
     """Each array is made when it is first needed, and is shared."""
 
@@ -56,7 +38,7 @@ class HardwareRoom:
         self._cloud = cloud
         self._filters: dict[Guest, list[HostFilter]] = {}
         self._lacks: dict[Guest, Ints] = {}
-        self._spare: dict[_Unit, Ints] = {}
+        self._spare: dict[tuple[Measure, int], Ints] = {}
 
     @functools.cached_property
     def inferred(self) -> Mask:
@@ -91,9 +73,15 @@ class HardwareRoom:
     def beyond(self, guests: Collection[Guest], hosts: Mask) -> int:
         """Count those that some hosts lack room for, however others move."""
         most = 0
-        for unit in {unit for guest in set(guests) for unit in _units(guest)}:
-            room = self._spare_of(unit)[hosts].sum()
-            sizes = sorted(_wanted(guest, unit) for guest in guests)
+        units = {
+            (measure, unit)
+            for guest in set(guests)
+            for measure in measures.of(guest)
+            for unit in (0, *measures.asked(guest, measure).cells)
+        }
+        for measure, unit in units:
+            room = self._spare_of(measure, unit)[hosts].sum()
+            sizes = sorted(_asked(guest, measure, unit) for guest in guests)
             most = max(most, int(np.count_nonzero(np.cumsum(sizes) > room)))
         return most
 
@@ -106,23 +94,26 @@ class HardwareRoom:
         ]
         return list(numbers), np.array(codes, np.int64)
 
-    def _spare_of(self, unit: _Unit) -> Ints:
-        if unit not in self._spare:
-            cloud, (layouts, codes) = self._cloud, self._layouts
-            spare = np.array([_capacity(each, unit) for each in layouts])[
-                codes
-            ]
-            for at, host in enumerate(cloud.fleet.hosts):
-                for key, claim in cloud.hardware_claims.get(
-                    host.name, {}
-                ).items():
-                    server = cloud.servers.get(key)
-                    guest = server and cloud.demand_of(server).guest
-                    if guest and host.hardware:
-                        had = _had(host.hardware, claim, unit)
-                        spare[at] -= min(had, _wanted(guest, unit))
-            self._spare[unit] = np.maximum(spare, 0)
-        return self._spare[unit]
+    def _spare_of(self, measure: Measure, unit: int) -> Ints:
+        """Return what each host has beyond what its servers need anywhere."""
+        if (measure, unit) not in self._spare:
+            names = self._cloud.fleet.position
+            spare = [self._spare_on(name, measure, unit) for name in names]
+            self._spare[measure, unit] = np.array(spare, np.int64)
+        return self._spare[measure, unit]
+
+    def _spare_on(self, name: str, measure: Measure, unit: int) -> int:
+        cloud, state = self._cloud, self._cloud.hardware_state(name)
+        if not state.hardware:
+            return measures.UNLIMITED
+        empty = HardwareState.of(state.hardware, state.ratios)
+        spare = _count(measures.free(empty, measure), unit)
+        for key in cloud.hardware_claims.get(name, ()):
+            server = cloud.servers.get(key)
+            if server and (guest := cloud.demand_of(server).guest):
+                spare -= _asked(guest, measure, unit)
+        # A server may have less than its flavor would be given now.
+        return max(spare, _count(measures.free(state, measure), unit))
 
 
 @functools.lru_cache(maxsize=8192)
@@ -143,45 +134,11 @@ def _if_empty(
     return (found.label, found.cause) if found else None
 
 
-def _units(guest: Guest) -> Iterator[_Unit]:
-    yield from (_Pins(cell.pinned) for cell in guest.cells if cell.pinned)
-    yield from [_Pages(guest.page)] if guest.page else ()
-    yield from guest.pci
+def _asked(guest: Guest, measure: Measure, unit: int) -> int:
+    return _count(measures.asked(guest, measure), unit)
 
 
-def _wanted(guest: Guest, unit: _Unit) -> int:
-    match unit:
-        case _Pins(cpus):
-            return sum(cell.pinned // cpus for cell in guest.cells)
-        case _Pages(size):
-            return sum(c.ram_mb for c in guest.cells) * (guest.page == size)
-    return sum(each.count for each in guest.pci if each.specs == unit.specs)
-
-
-def _had(hardware: Hardware, claim: Claim, unit: _Unit) -> int:
-    match unit:
-        case _Pins(cpus):
-            return sum(len(cell.pinned) // cpus for cell in claim.cells)
-        case _Pages():
-            return sum(cell.ram_mb for cell in claim.cells if cell.page_kb)
-    return sum(
-        claim.pci.count(at)
-        for at, pool in enumerate(hardware.pci)
-        if devices.serves(pool, unit)
-    )
-
-
-def _capacity(hardware: Hardware | None, unit: _Unit) -> int:
-    if hardware is None:
-        return MAX_AMOUNT
-    match unit:
-        case _Pins(cpus):
-            return sum(len(cell.dedicated) // cpus for cell in hardware.cells)
-        case _Pages(size):
-            return sum(
-                (pages.total - pages.reserved) * pages.size_kb // 1024
-                for cell in hardware.cells
-                for pages in cell.pages
-                if pages.size_kb in fit.page_sizes(cell, size)
-            )
-    return sum(p.count for p in hardware.pci if devices.serves(p, unit))
+def _count(room: measures.Room, unit: int) -> int:
+    """Count pieces of a size that lie in one cell or, for 0, all of it."""
+    pieces = sum(n // unit for n in room.cells) if unit else room.total
+    return min(pieces, measures.UNLIMITED)

@@ -8,8 +8,6 @@ from collections.abc import Hashable
 
 import numpy as np
 
-from bayplan.model.guards import Operation
-from bayplan.model.hardware.guest import Guest, PageSize
 from bayplan.planner.budget import Budget
 from bayplan.planner.fit.columns import Mask
 from bayplan.planner.fit.host_filters import HostFilter
@@ -32,12 +30,8 @@ def hosts_for(task: Task, budget: Budget) -> dict[str, int]:
         if not bounds.fits_nowhere(state, key):
             sides = tuple((t, t.sides[key]) for t in state.rules.of(key))
             demand = frozenset(task.demand(key).items())
-            kind = (
-                demand,
-                sides,
-                task.allowed(key).tobytes(),
-                *_hardware(state, key),
-            )
+            cells = task.inputs.guest(key), task.kept_page(key)
+            kind = demand, sides, task.allowed(key).tobytes(), cells
             alike.setdefault(kind, []).append(key)
             state.lift(key)
     groups = list(alike.values())
@@ -56,10 +50,9 @@ def _problem(state: SearchState, groups: list[list[str]]) -> Problem:
     for number, (key, *others) in enumerate(groups):
         demand = [task.demand(key).get(name, 0) for name in classes]
         filters = HostFilter("", task.allowed(key)), *state.rule_filters(key)
-        guest, page_kb = _hardware(state, key)
-        if page_kb:
+        if task.kept_page(key):
             filters += (HostFilter("", _keeping_pages(state, key)),)
-        count = 1 + len(others)
+        count, guest = 1 + len(others), task.inputs.guest(key)
         needs.append(Need(key, "", count, np.array(demand), filters, guest))
         for instance in state.rules.of(key):
             joining.setdefault(instance, []).append(number)
@@ -75,15 +68,6 @@ def _problem(state: SearchState, groups: list[list[str]]) -> Problem:
             if instance.hard and instance.kind in (Kind.CAP, Kind.TOGETHER)
         ),
     )
-
-
-def _hardware(state: SearchState, key: str) -> tuple[Guest | None, int | None]:
-    """Return a server's guest, and any page size that Nova must repeat."""
-    guest, had = state.inputs.guest(key), state.inputs.claim(key)
-    if not (guest and isinstance(guest.page, PageSize) and had and had.cells):
-        return guest, None
-    only_live = state.task.operations(key) == [Operation.LIVE_MIGRATION]
-    return guest, had.cells[0].page_kb if only_live else None
 
 
 def _keeping_pages(state: SearchState, key: str) -> Mask:

@@ -133,6 +133,8 @@ def of_search(
     undecided = None
     if (stranded or still_broken) and not found.does_all_it_can:
         undecided = unproved(budget, found.out_of_time)
+        if not found.out_of_time and _rests_on_inference(state):
+            undecided = unchecked.unproved(_refusal(task.cloud, plan))
     if waiting := [each.label for each in deferred if each.key in left]:
         undecided = UndecidedReason(
             "server-state",
@@ -147,6 +149,14 @@ def of_search(
         undecided=undecided,
     )
     return verified(task.cloud, plan)
+
+
+def _rests_on_inference(state: SearchState) -> bool:
+    task, inputs = state.task, state.inputs
+    return any(
+        (task.allowed(key) & inputs.room.inferred).any()
+        for key in filter(inputs.guest, state.waiting())
+    )
 
 
 def unproved(budget: Budget, out_of_time: bool) -> UndecidedReason:

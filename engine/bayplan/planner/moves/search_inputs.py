@@ -9,7 +9,7 @@ from bayplan.model.cloud import Cloud
 from bayplan.model.deployment import Group
 from bayplan.model.fleet import HostState
 from bayplan.model.hardware.claim import Claim
-from bayplan.model.hardware.guest import Guest
+from bayplan.model.hardware.guest import Guest, GuestCell, PageSize
 from bayplan.model.hardware.state import HardwareState
 from bayplan.model.moves import MoveOptions
 from bayplan.model.resources import Amounts
@@ -86,6 +86,16 @@ class SearchInputs:
     def claim(self, key: str) -> Claim | None:
         """Return the cells and devices that it has before any move."""
         return self.cloud.hardware_claim(self.cloud.servers[key].host, key)
+
+    def first_cell(self, key: str) -> Guest | None:
+        """Return the pages that a live migration keeps, if they could vary."""
+        if not self.uses_hardware(key):
+            return None
+        guest, had = self.guest(key), self.claim(key)
+        if guest and isinstance(guest.page, PageSize) and had and had.cells:
+            memory = GuestCell(0, 0, guest.cells[0].ram_mb)
+            return Guest((memory,), page=had.cells[0].page_kb)
+        return None
 
     def uses_hardware(self, key: str) -> bool:
         if key not in self._using:

@@ -7,6 +7,7 @@ import numpy as np
 from bayplan.model import guards
 from bayplan.model.fleet import HOST, HostState
 from bayplan.model.guards import Operation, Reason
+from bayplan.model.hardware.guest import PageSize
 from bayplan.model.resources import Amounts
 from bayplan.model.server import SOFT_DELETED
 from bayplan.planner.fit import host_filters, reachable
@@ -173,7 +174,21 @@ class Task:
 
     def reachable(self, key: str, operation: Operation) -> list[HostFilter]:
         home = self.cloud.fleet.hosts[self.inputs.home(key)]
-        return reachable.filters(self.cloud, operation, home)
+        found = reachable.filters(self.cloud, operation, home)
+        live = operation is Operation.LIVE_MIGRATION
+        if live and (first := self.inputs.first_cell(key)):
+            return found + self.inputs.room.host_filters(first)
+        return found
+
+    def kept_page(self, key: str) -> int | PageSize | None:
+        """Return its page size, if that is not asked for and cannot change."""
+        first = self.inputs.first_cell(key)
+        only_live = first and self.operations(key) == [
+            Operation.LIVE_MIGRATION
+        ]
+        if first and only_live and not self._shelved_with(key):
+            return first.page
+        return None
 
     def could_move_cold(self, key: str) -> bool:
         """Say whether --allow-downtime would give it another way to move."""

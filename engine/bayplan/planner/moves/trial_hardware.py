@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayplan.model.hardware.claim import Claim
+from bayplan.model.hardware.claim import CellClaim, Claim
 from bayplan.model.hardware.guest import Guest
 from bayplan.model.hardware.state import HardwareState, Ordering
 from bayplan.planner.fit.columns import Ints
@@ -53,14 +53,18 @@ class TrialHardware:
         """Return what an existing server has on its present host."""
         return self._given_to(key).claim
 
-    def layout(self) -> Hashable:
-        """Return all that tells apart two states with the same hosts."""
-        first = self._inputs.claim
-        return frozenset(
-            (key, given)
-            for key, given in self._given.items()
-            if given != _Given(first(key))
-        )
+    def layout(self, keys: Iterable[str], threads: bool) -> Hashable:
+        """Return what tells apart states with these servers on like hosts.
+
+        Which CPUs of a cell are pinned matters only to a policy of `threads`.
+        """
+        found = []
+        for claim, foretold in map(self._given_to, keys):
+            if claim and not threads:
+                cells = tuple(map(_without_pins, claim.cells))
+                claim = claim._replace(cells=cells)
+            found.append((claim, foretold))
+        return tuple(found)
 
     def lacks(self, keys: Iterable[str]) -> Ints:
         """Return each host's Lack, for the server that it is furthest from."""
@@ -228,6 +232,10 @@ def _is_certain(state: HardwareState, guests: Iterable[Guest]) -> bool:
         and not state.held
         and all(map(state.judges, guests))
     )
+
+
+def _without_pins(cell: CellClaim) -> CellClaim:
+    return CellClaim(cell.cell, cell.ram_mb, page_kb=cell.page_kb)
 
 
 def _size(claim: Claim) -> tuple[int, ...]:

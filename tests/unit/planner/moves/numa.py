@@ -9,6 +9,7 @@ from bayplan.model.hardware.claim import Usage
 from tests.unit import builders as b
 
 GPU = "10de:20b5"
+LIVE = {"live_migratable": "true"}
 
 
 def _flavor(vcpus, ram_gb=1, **specs):
@@ -25,11 +26,12 @@ FLAVORS = {
     **{f"p{n}": _pinned(n) for n in range(1, 9)},
     **{f"g{n}": _pinned(n, pci_passthrough__alias="gpu:1") for n in (1, 2, 4)},
     "wide2": _pinned(2, hw__numa_nodes="2"),
-    "wide8": _pinned(8, hw__numa_nodes="2"),
     "large": _pinned(1, hw__mem_page_size="large"),
     "1g": _pinned(1, hw__mem_page_size="1GB"),
     "card": _flavor(1, pci_passthrough__alias="gpu:1"),
 }
+_DRAWN = ("p1", "p2", "p2", "p3", "p3", "p4", "g1", "g2")
+_DRAWN += ("wide2", "large", "1g", "card")
 
 
 def host(*cpus, gpus=(), pages=None, **numa):
@@ -42,7 +44,7 @@ def host(*cpus, gpus=(), pages=None, **numa):
     ]
     return b.host(64, capacity={"PCPU": sum(cpus)}) | {
         "numa": {"cells": cells, **numa},
-        "pci": [{"device": GPU, "cell": cell} for cell in gpus],
+        "pci": [{"device": GPU, "cell": cell, "tags": LIVE} for cell in gpus],
     }
 
 
@@ -53,9 +55,13 @@ def document(hosts, *servers, live_gpus=True, **sections):
         hosts,
         flavors=FLAVORS,
         servers=listed,
-        images=[{"name": "plain", "properties": {}}],
-        pci_aliases={"gpu": {"device": GPU, "numa_policy": "required"}},
-        policy={"live_migratable_aliases": ["gpu"] * live_gpus},
+        pci_aliases={
+            "gpu": {
+                "device": GPU,
+                "numa_policy": "required",
+                "tags": LIVE if live_gpus else {},
+            }
+        },
         **sections,
     )
 
@@ -89,22 +95,7 @@ def crowded(pick, hosts=3, servers=5, cpus=(2, 3, 4)):
 
 
 def flavor(pick):
-    return pick.choice(
-        [
-            "p1",
-            "p2",
-            "p2",
-            "p3",
-            "p3",
-            "p4",
-            "g1",
-            "g2",
-            "wide2",
-            "large",
-            "1g",
-            "card",
-        ]
-    )
+    return pick.choice(_DRAWN)
 
 
 def guest_of(cloud, flavor):
@@ -184,7 +175,7 @@ def replayed(cloud, plan, pick):
     Return the claim that Nova would give each step, by its id.
     """
     layout, given, done = start(cloud), {}, set()
-    running, steps = [], [s for s in plan.steps]
+    running, steps = [], list(plan.steps)
     while steps or running:
         ready = [step for step in steps if done.issuperset(step.after)]
         step = pick.choice(ready + running)
