@@ -5,15 +5,13 @@ Only those options are looked up, so no secret is ever kept or shown.
 
 import dataclasses
 import enum
-import json
 import re
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from oslo_config import cfg
-from oslo_utils import strutils
 
-from bayplan.conf import sources
+from bayplan.conf import pci_aliases, sources
 from bayplan.model.errors import InvalidInput
 from bayplan.model.policy import PlacementPolicy
 
@@ -22,6 +20,7 @@ _CLASS_NAME = re.compile(r"\w+")
 _SECTIONS = {
     "DEFAULT": ["allow_resize_to_same_host", "default_schedule_zone"],
     "cinder": ["cross_az_attach"],
+    "compute": ["pack_numa_cells"],
     "filter_scheduler": [
         "filters",
         "weight_classes",
@@ -33,6 +32,7 @@ _SECTIONS = {
         "aggregate_image_properties_isolation_namespace",
         "aggregate_image_properties_isolation_separator",
         "image_properties_default_architecture",
+        "pci_in_placement",
     ],
     "pci": ["live_migratable_aliases"],
     "quota": [
@@ -60,6 +60,7 @@ _RENAMED = {
     "filters": "enabled_filters",
     "isolated_aggregates": "enable_isolated_aggregate_filtering",
     "live_migratable_aliases": "alias",
+    "pack_numa_cells": "packing_host_numa_cells_allocation_strategy",
     "quota_driver": "driver",
 }
 # Names in [DEFAULT] that Ussuri still reads, and later releases ignore.
@@ -118,7 +119,10 @@ def _values(conf: cfg.ConfigOpts) -> Iterator[tuple[str, Any]]:
         try:
             value = conf[option.section][option.name]
             if option.name == "alias":
-                value = _live_migratable(value)
+                # An extract that has none may just have left them out.
+                if aliases := pci_aliases.read(value):
+                    yield "pci_aliases", aliases
+                value = pci_aliases.live_migratable(aliases)
         except (cfg.Error, ValueError):
             # oslo.config would quote the value, and an indented line after
             # it, which may be a password, is a part of that.
@@ -146,23 +150,14 @@ def _reject_former_names(conf: cfg.ConfigOpts) -> None:
                 )
 
 
-def _live_migratable(aliases: list[str]) -> list[str]:
-    """Return the names whose every definition is. Raises ValueError."""
-    found: dict[str, bool] = {}
-    for alias in map(json.loads, filter(None, aliases)):
-        if not (isinstance(alias, dict) and "name" in alias):
-            raise ValueError
-        name = str(alias["name"]).strip()
-        live = strutils.bool_from_string(alias.get("live_migratable"))
-        found[name] = found.get(name, True) and bool(live)
-    return [name for name in found if found[name]]
-
-
 def _invalid(option: Option) -> InvalidInput:
     stock = getattr(_STOCK, option.field)
     match stock:
         case _ if option.name == "alias":
-            expected = "a JSON object with a name"
+            expected = (
+                "a JSON object with a name, and at most one valid "
+                "numa_policy for each name"
+            )
         case bool():
             expected = "true or false"
         case int():

@@ -140,6 +140,10 @@ class PlacementPolicy:
     skip_hypervisor_version_check_on_lm: bool = False
     # The names of the PCI aliases that say live_migratable.
     live_migratable_aliases: frozenset[str] = frozenset()
+    pci_in_placement: bool = False
+    # Nova's packing_host_numa_cells_allocation_strategy, for the hosts of a
+    # live cloud. A snapshot gives each host's.
+    pack_numa_cells: bool = False
     # None if they are not known.
     pci_aliases: tuple[PciAlias, ...] | None = None
 

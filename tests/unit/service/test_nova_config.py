@@ -7,9 +7,14 @@ import testtools
 
 from bayplan.conf import opts
 from bayplan.model.errors import InvalidInput
+from bayplan.model.hardware.host import PciAlias, PciPolicy
 from bayplan.model.policy import STOCK_FILTERS, PlacementPolicy, QuotaDriver
 
 TENANTS = "AggregateMultiTenancyIsolation"
+
+
+def tags(**given):
+    return frozenset(given.items())
 
 
 class NovaConfigTest(testtools.TestCase):
@@ -80,6 +85,31 @@ class NovaConfigTest(testtools.TestCase):
                 default_schedule_zone="az1",
                 allow_resize_to_same_host=True,
                 live_migratable_aliases=frozenset({"gpu"}),
+                pci_aliases=(
+                    PciAlias("gpu", (tags(live_migratable="true"),)),
+                ),
+            ),
+            self.policy(path),
+        )
+
+    def test_aliases_of_one_name_are_alternatives(self):
+        rest = '"name": "nic", "numa_policy": "socket"}\n'
+        path = self.write(
+            "nova.conf",
+            f'[pci]\nalias = {{"product_id": "154C", {rest}'
+            f'alias = {{"vendor_id": "15b3", "device_type": "type-VF", {rest}'
+            "[compute]\npacking_host_numa_cells_allocation_strategy = true\n"
+            "[filter_scheduler]\npci_in_placement = true\n",
+        )
+        specs = (
+            tags(product_id="154c"),
+            tags(vendor_id="15b3", dev_type="type-vf"),
+        )
+        self.assertEqual(
+            PlacementPolicy(
+                pci_aliases=(PciAlias("nic", specs, PciPolicy.SOCKET),),
+                pci_in_placement=True,
+                pack_numa_cells=True,
             ),
             self.policy(path),
         )
@@ -108,6 +138,9 @@ class NovaConfigTest(testtools.TestCase):
             "[DEFAULT]\nconfig_source = v\n[v]\ndriver = vault": (
                 "cannot read the source [v]"
             ),
+            '[pci]\nalias = {"name": "a", "numa_policy": "s3cret"}': "alias",
+            '[pci]\nalias = {"name": "a", "numa_policy": "socket"}\n'
+            'alias = {"name": "a"}': "one valid numa_policy for each name",
             "[quota]\ndriver = Db": "nova.quota.DbQuotaDriver or",
             "[nova]\npassword s3cret": "nova.conf:2",
             "password = s3cret": "nova.conf:1",
