@@ -16,7 +16,7 @@ from bayplan.model.deployment import (
 )
 from bayplan.model.flavor import Demand, Flavor
 from bayplan.model.fleet import Fleet
-from bayplan.model.hardware import existing
+from bayplan.model.hardware import existing, tree
 from bayplan.model.hardware.claim import Claim
 from bayplan.model.hardware.fit import Ratios
 from bayplan.model.hardware.state import HardwareState
@@ -35,6 +35,7 @@ from bayplan.model.resources import (
     PCPU,
     VCPU,
     Amounts,
+    added,
     in_placement,
 )
 from bayplan.model.server import SOFT_DELETED, GroupPolicy, Server, ServerGroup
@@ -214,13 +215,24 @@ class Cloud:
                 ratios = Ratios(
                     *(i.allocation_ratio if i else 1 for i in found)
                 )
+            providers = tree.of(host.providers) if host.providers else None
             self._hardware_states[name] = HardwareState.of(
                 host.hardware,
                 ratios,
                 self.hardware_claims.get(name, {}).values(),
                 self.ledger.held_guests.get(name, ()),
+                providers,
+                self._unclaimed(name, providers.classes) if providers else (),
             )
         return self._hardware_states[name]
+
+    def _unclaimed(self, host: str, classes: list[str]) -> Iterator[Amounts]:
+        """Yield what is allocated of some classes, by unread providers."""
+        for key, amounts in sorted(self.allocations.get(host, {}).items()):
+            left = {name: amounts.get(name, 0) for name in classes}
+            for share in (self.hardware_claim(host, key) or Claim()).providers:
+                left = added(left, {share.resource: -share.amount})
+            yield {name: n for name, n in left.items() if n > 0}
 
     @functools.cached_property
     def _hardware_states(self) -> dict[str, HardwareState]:
@@ -371,7 +383,8 @@ class Cloud:
             return host, server.key
         applied = self.applied(server)
         flavor = applied and self.flavor(applied.flavor)
-        size = flavor and flavor.demand(server.boot_from_volume).resources
+        former = flavor and replace(server, flavor=flavor, image=None)
+        size = former and demands.allocation_of(self.policy, former)
         for key in sorted(consumers):
             if key not in self.servers and consumers[key] == size:
                 return host, key

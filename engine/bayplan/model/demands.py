@@ -1,15 +1,15 @@
 """What a server asks of one cloud, given Nova's options and its release."""
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from bayplan.model import features
+from bayplan.model import features, request_groups
 from bayplan.model.flavor import Demand, Flavor
 from bayplan.model.fleet import Fleet
 from bayplan.model.hardware import constraints
-from bayplan.model.hardware.guest import Guest
+from bayplan.model.hardware.guest import Guest, RequestGroup
 from bayplan.model.image import Image
 from bayplan.model.policy import PlacementPolicy, QuotaDriver
 from bayplan.model.resources import (
@@ -42,6 +42,7 @@ _LATER_TRAITS = {
     ("COMPUTE_SECURITY_TPM_TIS", "COMPUTE_SECURITY_TPM_CRB"): (2, 97),
     (f"{_TPM_SECRETS}USER", f"{_TPM_SECRETS}HOST"): (2, 101),
 }
+_LIMITS_DEVICES = (2, 104)
 _IMAGE_TYPES = "aki ami ari iso ploop qcow2 raw vdi vhd vhdx vmdk"
 _BUSES = "fdc ide lxc sata scsi uml usb virtio xen"
 # By property: the prefix of its traits, and the values that have one.
@@ -78,6 +79,10 @@ class Scheduler(NamedTuple):
     unasked: frozenset[str]
     # Whether pinned CPUs are taken from VCPU.
     falls_back: bool
+    # As in Fleet.
+    nested: frozenset[str]
+    # Whether unified limits check an alias's devices, as Nova 34 does.
+    limits_devices: bool
 
     @classmethod
     def of(
@@ -101,7 +106,8 @@ class Scheduler(NamedTuple):
         # A host with cpu_shared_set pins nothing, and no API shows that. Where
         # any host has PCPU, the others are taken to be such hosts.
         pins = policy.disable_fallback_pcpu_query or PCPU in fleet.classes
-        return cls(policy, unasked, not pins)
+        limits = (microversion or _LIMITS_DEVICES) >= _LIMITS_DEVICES
+        return cls(policy, unasked, not pins, fleet.nested, limits)
 
 
 @functools.lru_cache(maxsize=4096)
@@ -135,12 +141,13 @@ def of(
         guest = constraints.guest_of(flavor, image or Image(), aliases)
     except constraints.Conflict as error:
         guest, conflict = Guest(known=False), str(error)
-    return replace(
+    devices = request_groups.of_devices(policy, flavor)
+    demand = replace(
         plain,
         guest=guest,
         conflict=conflict,
         resources=resources,
-        charge=_charge(policy, plain),
+        charge=_charge(policy, plain, devices * scheduler.limits_devices),
         required_traits=required,
         forbidden_traits=forbidden,
         admitting_traits=plain.admitting_traits - unasked,
@@ -151,6 +158,16 @@ def of(
             if trait in _FEATURE_TRAITS
         ),
     )
+    if conflict:
+        devices = [group._replace(pci=None) for group in devices]
+    return request_groups.with_groups(demand, devices, scheduler.nested)
+
+
+def allocation_of(policy: PlacementPolicy, server: Server) -> Amounts:
+    """Return what an existing server's flavor has it take in Placement."""
+    if devices := request_groups.of_devices(policy, server.flavor):
+        return added(server.demand.resources, request_groups.total(devices))
+    return server.demand.resources
 
 
 def is_pinned(flavor: Flavor, image: Image | None) -> bool:
@@ -164,7 +181,8 @@ def charge_of(policy: PlacementPolicy, server: Server) -> Amounts:
         return {} if server.state == SOFT_DELETED else server.demand.charge
     if not server.hosts and server.state != "building":
         return {} if server.state == SOFT_DELETED else {INSTANCES: 1}
-    charge = _charge(policy, server.demand)
+    devices = request_groups.of_devices(policy, server.flavor)
+    charge = _charge(policy, server.demand, devices)
     unified = policy.quota_driver is QuotaDriver.UNIFIED
     if unified and policy.unified_limits_count_pcpu_as_vcpu:
         # Nova adds PCPU to what is in use, but not to what is asked for.
@@ -174,10 +192,13 @@ def charge_of(policy: PlacementPolicy, server: Server) -> Amounts:
     return charge
 
 
-def _charge(policy: PlacementPolicy, demand: Demand) -> Amounts:
+def _charge(
+    policy: PlacementPolicy, demand: Demand, devices: Sequence[RequestGroup]
+) -> Amounts:
     if not policy.counts_allocations:
         return demand.charge
-    charge = {**demand.resources, INSTANCES: 1}
+    charge = added(demand.resources, request_groups.total(devices))
+    charge[INSTANCES] = 1
     unified = policy.quota_driver is QuotaDriver.UNIFIED
     return charge if unified else _with_pcpu_as_vcpu(charge)
 

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
 from bayplan.model import features
-from bayplan.model.hardware.guest import Guest
+from bayplan.model.hardware.guest import Guest, RequestGroup
 from bayplan.model.image import Image
 from bayplan.model.resources import (
     DISK_GB,
@@ -42,6 +42,14 @@ class Demand:
     guest: Guest | None = None
     # Why Nova's API would reject them, if it would.
     conflict: str | None = None
+    # Its numbered request groups, whose amounts and required traits are also
+    # in those above; and the required traits that are outside them.
+    groups: tuple[RequestGroup, ...] = ()
+    unnumbered_traits: frozenset[str] = frozenset()
+    # Whether its flavor has group_policy=isolate.
+    isolate: bool = False
+    # What is wrong with its groups, if Placement would reject them.
+    malformed: str | None = None
     # For each routed port: the names of aggregates, one of which has its host.
     segments: frozenset[frozenset[str]] = frozenset()
 
@@ -98,17 +106,25 @@ def _demand(flavor: Flavor, root_gb: int, more: Iterable[str] = ()) -> Demand:
     plain: dict[str, int] = {}
     named: Counter[str] = Counter()
     traits: dict[str, set[str]] = {"required": set(more), "forbidden": set()}
+    # By suffix: amounts, and traits by whether they are required.
+    numbered: dict[str, tuple[dict[str, int], dict[str, set[str]]]] = {}
     unjudged = set(features.unjudged(specs))
     for match in filter(None, map(_REQUEST_KEY.fullmatch, specs)):
         (kind, suffix, name), value = match.groups(), specs[match[0]]
+        amounts, wishes = plain, traits
         if suffix:
-            unjudged.add("numbered resource groups")
+            empty = {each: set[str]() for each in traits}
+            amounts, wishes = numbered.setdefault(suffix, ({}, empty))
         # Nova logs and skips what it cannot read; so do we.
         if kind == "trait":
-            traits.get(value, set()).add(name)
+            wishes.get(value, set()).add(name)
         elif _CLASS_NAME.fullmatch(name) and (amount := _amount(value)) >= 0:
-            group = named if suffix else plain
-            group[name] = group.get(name, 0) + amount
+            amounts[name] = amount
+    groups = []
+    for _, (amounts, wishes) in sorted(numbered.items()):
+        named.update(amounts)
+        if any(amounts.values()) or any(wishes.values()):
+            groups.append(RequestGroup.of(amounts, **wishes))
     traits["required"].update(features.requested_traits(specs))
     if specs.get("hw:cpu_thread_policy") == "isolate":
         traits["forbidden"].add(features.HYPERTHREADING)
@@ -126,7 +142,14 @@ def _demand(flavor: Flavor, root_gb: int, more: Iterable[str] = ()) -> Demand:
         unjudged.add("NUMA fit")
     # Nova's cores and ram quotas count the flavor's own figures.
     counted = {VCPU: flavor.vcpus, MEMORY_MB: flavor.ram_mb, INSTANCES: 1}
-    required = frozenset(traits["required"])
+    required = frozenset(traits["required"]).union(
+        *(wishes["required"] for _, wishes in numbered.values())
+    )
+    policy, malformed = specs.get("group_policy"), None
+    if len(groups) > 1 and policy not in ("isolate", "none"):
+        malformed = "several numbered groups and no group_policy"
+    if not all(group.resources for group in groups):
+        malformed = "a numbered group with no resources"
     return Demand(
         resources=resources,
         charge=resources | counted,
@@ -134,6 +157,10 @@ def _demand(flavor: Flavor, root_gb: int, more: Iterable[str] = ()) -> Demand:
         forbidden_traits=frozenset(traits["forbidden"]),
         admitting_traits=required,
         unjudged=tuple(sorted(unjudged)),
+        groups=tuple(groups),
+        unnumbered_traits=frozenset(traits["required"]),
+        isolate=policy == "isolate",
+        malformed=malformed,
     )
 
 

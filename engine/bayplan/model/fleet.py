@@ -11,8 +11,10 @@ import numpy as np
 import numpy.typing as npt
 
 from bayplan.model import extra_specs
+from bayplan.model.hardware import tree
+from bayplan.model.hardware.guest import Guest
 from bayplan.model.hardware.host import PHYSNET_TAG, Hardware
-from bayplan.model.provider import Provider, summed
+from bayplan.model.provider import ROOT, Provider, summed
 from bayplan.model.resources import Amounts, Inventory
 
 HOST = "host"
@@ -70,6 +72,18 @@ class Host:
             nested_classes=_united(*(tuple(p.inventories) for p in others)),
             nested_traits=_united(*(p.traits for p in others)),
             providers=providers,
+        )
+
+    def could_serve(self, guest: Guest) -> bool:
+        """Say whether its providers, if unused, might suit request groups."""
+        if self.providers and guest.groups:
+            return tree.could_serve(self.providers, guest)
+        if self.nested_classes or self.nested_traits:
+            return True
+        root = Provider(ROOT, self.inventories, self.traits)
+        numbered = [group for group in guest.groups if group.numbered]
+        return not (guest.isolate and numbered[1:]) and all(
+            tree.serves(root, group) for group in numbered
         )
 
     def sharing(self, resource: str) -> list[Provider]:
@@ -276,6 +290,23 @@ class Fleet:
         if self._origin is not None:
             return self._origin.knows_hardware
         return any(host.hardware for host in self.hosts)
+
+    @functools.cached_property
+    def nested(self) -> frozenset[str]:
+        """What a server may ask that a host's root does not decide alone.
+
+        That is classes, required traits, and forbidden traits after a "!".
+        """
+        if self._origin is not None:
+            return self._origin.nested
+        found = set[str]()
+        trees = {id(host.providers): host.providers for host in self.hosts}
+        for root, *others in filter(None, trees.values()):
+            for each in others:
+                found |= each.traits - root.traits
+                barred = (f"!{trait}" for trait in each.traits)
+                found.update(barred if each.sharing else each.inventories)
+        return frozenset(found)
 
     @functools.cached_property
     def sharing_providers(self) -> Mapping[str, Provider]:

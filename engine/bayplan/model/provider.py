@@ -1,7 +1,7 @@
 """The resource providers that serve one host, and their sums."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 
 from bayplan.model.resources import MAX_AMOUNT, Amounts, Inventory
 
@@ -14,11 +14,20 @@ class Provider:
     # A child's name lacks the prefix that Nova takes from its root's, so that
     # like hosts have equal trees.
     name: str
-    inventories: Mapping[str, Inventory] = field(hash=False)
+    inventories: Mapping[str, Inventory]
     traits: frozenset[str] = frozenset()
     parent: str = ROOT
     # Whether it is outside the tree, and serves other hosts too.
     sharing: bool = False
+
+    def __hash__(self) -> int:
+        return hash(
+            (self.name, self.traits, frozenset(self.inventories.items()))
+        )
+
+    @property
+    def unnamed(self) -> "Provider":
+        return replace(self, name="?")
 
     def capacity(self, resource: str) -> int:
         inventory = self.inventories.get(resource)
@@ -41,7 +50,7 @@ def summed(
         )
         inventories[name] = Inventory(min(total, MAX_AMOUNT))
         # A server without request groups is judged only by these sums.
-        only, *others = [p for p in providers if p.capacity(name)] or [None]
-        if only and not others and only.capacity(name) == total:
-            inventories[name] = only.inventories[name]
+        having = [p for p in providers if p.capacity(name)]
+        if len(having) == 1 and having[0].capacity(name) == total:
+            inventories[name] = having[0].inventories[name]
     return inventories

@@ -12,7 +12,7 @@ from typing import Any
 
 from bayplan.model.errors import Unavailable
 from bayplan.openstack.api import PAGE_SIZE, Api, Json
-from bayplan.openstack.providers import Providers, Record, fold, usage
+from bayplan.openstack.providers import Providers, Record, fold, shares, usage
 from bayplan.tracker.source import Node
 
 LOG = logging.getLogger(__name__)
@@ -69,9 +69,8 @@ class Nodes:
                     host = dataclasses.replace(host, **known)
                 generation = sum(provider.generation for provider in tree)
                 pools = {p.name: p.used for p in shared if p.used is not None}
-                nodes.append(
-                    Node(host, service, usage(tree), generation, pools)
-                )
+                used = usage(tree), generation, pools, shares(tree)
+                nodes.append(Node(host, service, *used))
             return nodes
 
     def _find_owners(

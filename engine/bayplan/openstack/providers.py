@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from bayplan.model.errors import Unavailable
 from bayplan.model.fleet import Host
+from bayplan.model.hardware.tree import Share, totals
 from bayplan.model.provider import ROOT, Provider
 from bayplan.model.resources import (
     MEMORY_MB,
@@ -101,7 +102,7 @@ class Providers:
         """Read a tree's allocations. Any thread may call this."""
         root = host.uuid or host.name
         consumers: dict[str, Amounts] = {}
-        parts: dict[str, dict[str, Amounts]] = {}
+        parts: dict[str, list[Share]] = {}
         versions: dict[str, object] = {}
         tree = self.trees.get(root, [])
         names = {root: ROOT} | {
@@ -119,8 +120,9 @@ class Providers:
                     own = row["resources"]
                     consumers[key] = added(consumers.get(key, {}), own)
                     versions[key] = row.get("consumer_generation")
-                    if part := {n: own[n] for n in own.keys() & nested}:
-                        parts.setdefault(key, {})[name] = part
+                    for each in own.keys() & nested:
+                        share = Share(name, each, own[each])
+                        parts.setdefault(key, []).append(share)
         shared = self.shared.get(root, ())
         if host.only_shared:
             for key, amounts in self._borrowed(host, versions).items():
@@ -130,7 +132,7 @@ class Providers:
                 k: shared_amounts(frozenset(a.items()))
                 for k, a in consumers.items()
             },
-            parts,
+            {key: totals(each) for key, each in parts.items()},
             {p.name: u for p in shared if (u := self._usage(p)) is not None},
         )
 
@@ -272,6 +274,17 @@ def _short_name(provider: Record, root: Record) -> str:
     if provider.uuid == root.uuid:
         return ROOT
     return provider.name.removeprefix(f"{root.name}_") or provider.name
+
+
+def shares(tree: Sequence[Record]) -> tuple[Share, ...]:
+    """Return each provider's usage of the classes that children have."""
+    nested = {name for child in tree[1:] for name in child.inventories}
+    return totals(
+        Share(_short_name(provider, tree[0]), name, amount)
+        for provider in tree
+        for name, amount in (provider.used or {}).items()
+        if name in nested
+    )
 
 
 def usage(tree: Sequence[Record]) -> Amounts | None:

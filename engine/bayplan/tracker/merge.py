@@ -107,6 +107,7 @@ class Merge:
             self._rename([before.get(name) or after[name] for name in names])
             for name in before.keys() - after.keys():
                 model.builder.set_allocations(name, {})
+                model.servers.set_shares(name, {})
         return before
 
     def totals(self, before: Mapping[str, Node]) -> int:
@@ -127,8 +128,10 @@ class Merge:
                     servers.pad_usage(name, node.used)
                     expected = not known or backlog.has(Kind.USAGE, name)
                     drifted += not expected
-            elif name not in secondary and (
-                not known or known.generation == node.generation
+            elif (
+                name not in secondary
+                and (not known or known.generation == node.generation)
+                and node.providers == servers.shares(name)
             ):
                 continue
             backlog.ask(Kind.USAGE, name)

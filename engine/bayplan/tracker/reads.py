@@ -166,10 +166,7 @@ class Reads:
                 if read is None:
                     self._model.backlog.ask(Kind.NODES)
                 elif host.name in self._model.hosts.nodes:
-                    servers = self._model.servers
-                    servers.set_usage(host.name, read.consumers, reading)
-                    if read.shared:
-                        servers.set_shared(read.shared)
+                    self._model.servers.set_usage(host.name, read, reading)
             names.remove(host.name)
         if fault:
             # The nodes are replaced, never altered, so need no lock.

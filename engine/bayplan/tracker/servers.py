@@ -1,6 +1,7 @@
 """Servers, and the usage of every consumer on every host."""
 
 import dataclasses
+import itertools
 from collections.abc import Collection, Mapping
 from typing import Any
 
@@ -11,6 +12,8 @@ from bayplan.model.builder import CloudBuilder
 from bayplan.model.cloud import UNREAD
 from bayplan.model.deployment import DeploymentKey, Member
 from bayplan.model.fleet import HostState
+from bayplan.model.hardware.claim import Claim as HardwareClaim
+from bayplan.model.hardware.tree import Share, totals
 from bayplan.model.resources import Amounts, added
 from bayplan.model.server import Server
 from bayplan.tracker.backlog import Backlog, Kind, Reading, Readings
@@ -21,7 +24,7 @@ from bayplan.tracker.server_allocations import (
     Claim,
     ServerAllocations,
 )
-from bayplan.tracker.source import Observation
+from bayplan.tracker.source import Observation, Usage
 
 DELETED = "deleted"
 TOMBSTONES = 50_000
@@ -60,6 +63,8 @@ class Servers:
         self._moves: dict[str, ServerAllocations] = {}
         # The servers that take room on a second host.
         self._on_two_hosts: set[str] = set()
+        # By host and consumer: what it was read to have of child providers.
+        self._shares: dict[str, Mapping[str, tuple[Share, ...]]] = {}
         # The usage of each sharing provider, as last read.
         self._shared: dict[str, Amounts] = {}
 
@@ -247,10 +252,9 @@ class Servers:
             self._builder.allocate(provider, UNREAD, amounts)
         self._shared = {p: totals.get(p, {}) for p in fleet.sharing_providers}
 
-    def set_usage(
-        self, host: str, read: Mapping[str, Amounts], reading: Reading
-    ) -> None:
+    def set_usage(self, host: str, usage: Usage, reading: Reading) -> None:
         """Apply Placement's allocations, except those changed meanwhile."""
+        read, shares = usage.consumers, dict(usage.providers)
         if not reading.outdated(Kind.USAGE, host):
             self._backlog.note_consumers(host, read)
         self._readings.outdate(Kind.USAGE, host, by=reading)
@@ -262,12 +266,30 @@ class Servers:
                 consumers.pop(key, None)
                 if key in before:
                     consumers[key] = before[key]
+                shares[key] = self._shares.get(host, {}).get(key, ())
             elif server := self._builder.servers.get(key):
                 if server.host != host:
                     self._check_secondary(server, host, key in read, before)
                 elif key in before and key not in read:
                     self._check_departure(key)
         self._builder.set_allocations(host, consumers)
+        self.set_shares(host, shares)
+        if usage.shared:
+            self.set_shared(usage.shared)
+
+    def shares(self, host: str) -> tuple[Share, ...]:
+        """Return what has been read of the usage of a host's providers."""
+        return totals(itertools.chain(*self._shares.get(host, {}).values()))
+
+    def set_shares(
+        self, host: str, shares: Mapping[str, tuple[Share, ...]]
+    ) -> None:
+        shares = {key: each for key, each in shares.items() if each}
+        if self._shares.pop(host, None) or shares:
+            claims = {k: HardwareClaim(providers=s) for k, s in shares.items()}
+            self._builder.set_hardware_claims(host, claims, "placement")
+        if shares:
+            self._shares[host] = shares
 
     def _check_secondary(
         self, server: Server, host: str, present: bool, before: Collection[str]
@@ -344,6 +366,8 @@ class Servers:
         self, host: str, key: str, amounts: Amounts, outdate: bool = True
     ) -> None:
         self._builder.allocate(host, key, amounts)
+        if not amounts and key in self._shares.get(host, ()):
+            self.set_shares(host, {**self._shares[host], key: ()})
         if outdate:
             self._readings.outdate(Kind.USAGE, host)
             self._readings.outdate(Kind.USAGE, host, key)

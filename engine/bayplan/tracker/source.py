@@ -11,6 +11,7 @@ from bayplan.model.deployment import MEMBER_KEY, Member
 from bayplan.model.errors import Unavailable
 from bayplan.model.flavor import Flavor
 from bayplan.model.fleet import Aggregate, Host, HostState
+from bayplan.model.hardware.tree import Share
 from bayplan.model.policy import PlacementPolicy
 from bayplan.model.resources import Amounts
 from bayplan.model.server import Server, ServerGroup
@@ -62,6 +63,8 @@ class Node:
     generation: int = 0
     # The whole usage of each of its sharing providers that could be read.
     shared: Mapping[str, Amounts] = field(default_factory=dict)
+    # As in Usage, for all consumers together.
+    providers: tuple[Share, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,10 +72,8 @@ class Usage:
     """Placement's allocations on one host."""
 
     consumers: Mapping[str, Amounts]
-    # By consumer, then by Provider.name: its part of the nested classes.
-    providers: Mapping[str, Mapping[str, Amounts]] = field(
-        default_factory=dict
-    )
+    # By consumer: which providers give it the classes that children have.
+    providers: Mapping[str, tuple[Share, ...]] = field(default_factory=dict)
     # As in Node.
     shared: Mapping[str, Amounts] = field(default_factory=dict)
 

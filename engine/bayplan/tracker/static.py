@@ -41,7 +41,9 @@ class StaticSource:
     def allocations(self, host: Host) -> Usage:
         consumers = self.cloud.allocations.get(host.name, {})
         placed = {key: in_placement(each) for key, each in consumers.items()}
-        return Usage(placed, shared=self._shared)
+        claims = self.cloud.hardware_claims.get(host.name, {})
+        shares = {k: c.providers for k, c in claims.items() if c.providers}
+        return Usage(placed, shares, self._shared)
 
     @functools.cached_property
     def _shared(self) -> Mapping[str, Amounts]:

@@ -55,7 +55,7 @@ class ResourcesTest(testtools.TestCase):
         found = demand({"resources:VGPU": "1", "resources_x:VGPU": "2"})
 
         self.assertEqual(3, found.resources["VGPU"])
-        self.assertEqual(("numbered resource groups",), found.unjudged)
+        self.assertEqual((), found.unjudged)
 
     def test_what_nova_cannot_read_is_skipped(self):
         found = demand(

@@ -5,6 +5,8 @@ from bayplan.formats.hardware import values
 from bayplan.model.hardware import cpu_sets
 from bayplan.model.hardware.claim import CellClaim, Claim
 from bayplan.model.hardware.fit import NO_SIZE
+from bayplan.model.hardware.tree import Share, totals
+from bayplan.model.provider import ROOT
 
 
 def summary(claim: Claim | None) -> Doc:
@@ -26,12 +28,18 @@ def write(claim: Claim) -> Doc:
         )
         for cell in claim.cells
     ]
-    return filled({"cells": cells, "pci": list(claim.pci)})
+    return filled({"cells": cells, "pci": list(claim.pci)}) | providers(claim)
+
+
+def providers(claim: Claim) -> Doc:
+    doc: dict[str, dict[str, int]] = {}
+    for provider, resource, amount in claim.providers:
+        doc.setdefault(provider or _ROOT, {})[resource] = amount
+    return filled({"providers": doc})
 
 
 def parse(doc: object) -> Claim:
-    found = fields.record(doc, READERS)
-    return Claim(found.get("cells", ()), found.get("pci", ()))
+    return Claim(**fields.record(doc, READERS))
 
 
 def _chosen(cell: CellClaim) -> Doc:
@@ -59,6 +67,17 @@ def _pci(doc: object) -> tuple[int, ...]:
     return tuple(sorted(fields.list_of(fields.whole())(doc)))
 
 
+def _providers(doc: object) -> tuple[Share, ...]:
+    amounts = fields.table(fields.text, fields.whole())
+    return totals(
+        Share(ROOT if provider == _ROOT else provider, resource, amount)
+        for provider, own in fields.table(fields.text, amounts)(doc).items()
+        for resource, amount in own.items()
+    )
+
+
+# Stands for the host's own provider.
+_ROOT = "."
 _CELL: fields.Readers = {
     "cell": fields.whole(),
     "pinned": values.cpus,
@@ -69,4 +88,8 @@ _CELL: fields.Readers = {
     "idle": values.cpus,
     "page_left_open": fields.flag,
 }
-READERS: fields.Readers = {"cells": _cells, "pci": _pci}
+READERS: fields.Readers = {
+    "cells": _cells,
+    "pci": _pci,
+    "providers": _providers,
+}

@@ -1,12 +1,14 @@
 """What a held or planned server asks of cells and devices, as it is stored."""
 
 from bayplan.formats import Doc, fields, filled
+from bayplan.formats.fields import FieldError
 from bayplan.formats.hardware import values
 from bayplan.model.hardware.guest import (
     Guest,
     GuestCell,
     PageSize,
     PciRequest,
+    RequestGroup,
     ThreadPolicy,
 )
 from bayplan.model.hardware.host import PciPolicy, Tags
@@ -23,15 +25,21 @@ def write(guest: Guest) -> Doc:
         "pci": list(map(_write_request, guest.pci)),
         "physnets": sorted(guest.physnets),
         "tunneled": guest.tunneled,
+        "groups": list(map(_write_group, guest.groups)),
+        "isolate": guest.isolate,
     }
     return filled(doc) | ({} if guest.known else {"known": False})
 
 
 def parse(doc: object) -> Guest:
     found = fields.record(doc, _GUEST)
-    for key in found.keys() & {"cells", "pci"}:
+    for key in found.keys() & {"cells", "pci", "groups"}:
         found[key] = tuple(found[key])
-    return Guest(**found)
+    guest = Guest(**found)
+    for at, group in enumerate(guest.groups):
+        if group.pci is not None and group.pci >= len(guest.pci):
+            raise FieldError(f"pci has no entry {group.pci}", "groups", at)
+    return guest
 
 
 def _write_request(request: PciRequest) -> Doc:
@@ -41,6 +49,27 @@ def _write_request(request: PciRequest) -> Doc:
         "specs": list(map(values.write_tags, request.specs)),
         "policy": str(request.policy),
     }
+
+
+def _write_group(group: RequestGroup) -> Doc:
+    doc = {
+        "required": sorted(map(sorted, group.required)),
+        "forbidden": sorted(group.forbidden),
+        "unnumbered": not group.numbered,
+        "subtree": group.subtree,
+    }
+    device = {} if group.pci is None else {"pci": group.pci}
+    return {"resources": dict(group.resources)} | filled(doc) | device
+
+
+def _group(doc: object) -> RequestGroup:
+    found = fields.record(doc, _GROUP, "resources")
+    return RequestGroup(
+        tuple(sorted(found.pop("resources").items())),
+        frozenset(found.pop("required", ())),
+        numbered=not found.pop("unnumbered", False),
+        **found,
+    )
 
 
 def _cell(doc: object) -> GuestCell:
@@ -69,7 +98,17 @@ _REQUEST: fields.Readers = {
     "specs": fields.list_of(_spec),
     "policy": fields.member_of(PciPolicy),
 }
+_GROUP: fields.Readers = {
+    "resources": fields.table(fields.text, fields.whole(1, 2**64)),
+    "required": fields.list_of(fields.word_set()),
+    "forbidden": fields.word_set(),
+    "unnumbered": fields.flag,
+    "subtree": fields.whole(),
+    "pci": fields.whole(),
+}
 _GUEST: fields.Readers = {
+    "groups": fields.list_of(_group),
+    "isolate": fields.flag,
     "cells": fields.list_of(_cell),
     "threads": fields.member_of(ThreadPolicy),
     "emulator": fields.flag,

@@ -55,6 +55,7 @@ def write(hardware: Hardware) -> Doc:
         values.write_tags(pool.tags)
         | _changed({"count": pool.count}, {"count": 1})
         | _changed({"cell": pool.cell, "parent": pool.parent}, {})
+        | filled({"provider": pool.provider})
         for pool in hardware.pci
     ]
     return {"numa": filled(numa) | {"cells": cells}} | filled({"pci": pci})
@@ -67,8 +68,9 @@ def aliases(doc: object) -> tuple[PciAlias, ...]:
 
 def write_aliases(given: Sequence[PciAlias]) -> Doc:
     doc: Doc = {}
-    for name, specs, policy, *_ in given:
-        more = {"numa_policy": str(policy)}
+    for name, specs, policy, resource_class, traits, *_ in given:
+        placed = {"resource_class": resource_class, "traits": sorted(traits)}
+        more = {"numa_policy": str(policy)} | filled(placed)
         each = [values.write_tags(spec) | more for spec in specs]
         doc[name] = each if each[1:] else each[0]
     return doc
@@ -217,7 +219,8 @@ def _alias(doc: object) -> PciAlias:
         return found[0]._replace(specs=specs)
     one = fields.record(doc, _ALIAS)
     policy = one.get("numa_policy", PciPolicy.LEGACY)
-    return PciAlias("", (values.tags(one),), policy)
+    placed = one.get("resource_class"), one.get("traits", frozenset())
+    return PciAlias("", (values.tags(one),), policy, *placed)
 
 
 _count = fields.whole(0, 2**40)
@@ -243,10 +246,13 @@ _POOL: fields.Readers = {
     "count": fields.whole(0, MAX_POOLS),
     "cell": _count,
     "parent": _count,
+    "provider": fields.text,
 }
 _ALIAS: fields.Readers = {
     **values.DEVICE,
     "numa_policy": fields.member_of(PciPolicy),
+    "resource_class": fields.text,
+    "traits": fields.word_set(),
 }
 READERS: fields.Readers = {
     "numa": _numa,

@@ -10,6 +10,7 @@ from collections.abc import Iterator, Mapping
 from bayplan.formats import Doc
 from bayplan.formats.fields import FieldError
 from bayplan.formats.hardware import claim as claim_format
+from bayplan.formats.snapshot import providers
 from bayplan.model.cloud import Cloud
 from bayplan.model.hardware import cpu_sets, devices, fit, pinning
 from bayplan.model.hardware.claim import CellClaim, Claim, Usage
@@ -31,6 +32,7 @@ def read(cloud: Cloud, stated: Mapping[str, Doc], unusual: Claims) -> Claims:
         for key, claim in consumers.items():
             try:
                 _check(_hardware(cloud, host), claim)
+                providers.check(cloud, host, claim.providers)
             except FieldError as error:
                 raise error.under(SECTION, host, key) from None
             claims[host][key] = claim
@@ -44,7 +46,7 @@ def read(cloud: Cloud, stated: Mapping[str, Doc], unusual: Claims) -> Claims:
                 if wants and key not in claims[host]:
                     others = claims[host].values()
                     usage = Usage.of(_hardware(cloud, host), others)
-                    claims[host][key] = _claim(cloud, server, host, own, usage)
+                    claims[host][key] = _whole(cloud, server, host, own, usage)
         except FieldError as error:
             raise error.under("servers", at) from None
     return {
@@ -60,15 +62,14 @@ def write(cloud: Cloud) -> tuple[dict[str, Doc], Doc]:
     for host in cloud.fleet.hosts:
         claims = cloud.hardware_claims.get(host.name, {})
         residents = cloud.residents.get(host.name, frozenset())
-        for key in sorted(
-            residents.union(claims) if host.hardware else claims
-        ):
+        known = host.hardware or host.providers
+        for key in sorted(residents.union(claims) if known else claims):
             claim = claims.get(key, Claim())
             server = cloud.servers[key] if key in residents else None
             guest = cloud.demand_of(server).guest if server else None
             if not (guest or any(claim)):
                 continue
-            own = claim_format.summary(claim)
+            own = claim_format.summary(claim) | claim_format.providers(claim)
             if server and server.hosts[0] == host.name and own:
                 stated[key] = own
                 if _follows(host.hardware, guest, claim):
@@ -81,10 +82,11 @@ def _follows(
     hardware: Hardware | None, guest: Guest | None, claim: Claim
 ) -> bool:
     """Say whether a claim is what its summary would be read as."""
-    if not (hardware and guest and guest.known):
+    if not (guest and guest.known and len(guest.cells) == len(claim.cells)):
         return False
-    if len(guest.cells) != len(claim.cells):
+    if guest.groups and not claim.providers:
         return False
+    hardware, claim = hardware or Hardware(), claim._replace(providers=())
     brief = claim_format.parse(claim_format.summary(claim))
     try:
         cells = tuple(_completed(hardware, guest, brief.cells))
@@ -96,6 +98,23 @@ def _follows(
 
 def _hardware(cloud: Cloud, host: str) -> Hardware:
     return (host in cloud.fleet and cloud.fleet[host].hardware) or Hardware()
+
+
+def _whole(
+    cloud: Cloud, server: Server, host: str, own: Doc, usage: Usage
+) -> Claim:
+    """Complete what a server states, of cells, devices and providers."""
+    guest, rest = cloud.demand_of(server).guest or Guest(), dict(own)
+    shares = rest.pop("providers", None)
+    providers.check(cloud, host, shares or ())
+    state = cloud.hardware_state(host) if host in cloud.fleet else None
+    if shares is not None or not (state and state.tree and guest.groups):
+        claim = _claim(cloud, server, host, rest, usage)
+        return claim._replace(providers=shares or ())
+    if not own and (likeliest := providers.likeliest(state, usage, guest)):
+        return likeliest
+    claim = _claim(cloud, server, host, own, usage)
+    return providers.completed(state, usage, guest, claim)
 
 
 def _claim(

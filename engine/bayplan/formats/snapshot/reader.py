@@ -20,6 +20,7 @@ from bayplan.formats.hardware import claim as claim_format
 from bayplan.formats.hardware import host as host_hardware
 from bayplan.formats.snapshot import hardware_claims, parts, providers
 from bayplan.formats.snapshot.parts import MAX_ENTRIES, MAX_HOSTS
+from bayplan.model import demands
 from bayplan.model.builder import CloudBuilder
 from bayplan.model.cloud import Cloud
 from bayplan.model.deployment import (
@@ -248,7 +249,9 @@ class _Reader:
         self.builder.put_server(server)
         self.consumers.add(key)
         for host in server.hosts:
-            self.usage[host][key] = server.demand.resources
+            self.usage[host][key] = demands.allocation_of(
+                self.builder.policy, server
+            )
 
     def _allocate(self) -> None:
         usage = fields.table(fields.identifier, parts.amounts, MAX_ENTRIES)
@@ -267,7 +270,13 @@ class _Reader:
         )
         by_host = fields.table(self._host, claims, MAX_HOSTS)
         unusual = self._section(hardware_claims.SECTION, by_host) or {}
-        if self.has_hardware or unusual or any(self.stated.values()):
+        has_trees = any(host.providers for host in self.builder.fleet.hosts)
+        if (
+            self.has_hardware
+            or has_trees
+            or unusual
+            or any(self.stated.values())
+        ):
             cloud = self.builder.build()
             found = hardware_claims.read(cloud, self.stated, unusual)
             for host, consumers in found.items():

@@ -20,6 +20,7 @@ from bayplan.formats import (
 from bayplan.formats import group as group_format
 from bayplan.formats.hardware import host as host_hardware
 from bayplan.formats.snapshot import hardware_claims, providers
+from bayplan.model import demands
 from bayplan.model.cloud import Cloud
 from bayplan.model.deployment import DEFAULT_PROJECT
 from bayplan.model.flavor import Flavor
@@ -180,7 +181,9 @@ def _unusual_allocations(cloud: Cloud) -> Doc:
         for key in sorted(cloud.occupants(host)):
             actual = in_placement(cloud.allocations.get(host, {}).get(key, {}))
             server = cloud.servers[key] if key in residents else None
-            usual = server.demand.resources if server else {}
+            usual = (
+                demands.allocation_of(cloud.policy, server) if server else {}
+            )
             if actual != usual:
                 unusual[host][key] = dict(actual)
     return dict(unusual)

@@ -5,6 +5,8 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from bayplan.model.hardware.host import Cell, Hardware
+from bayplan.model.hardware.tree import Share, totals
+from bayplan.model.hardware.tree_usage import TreeUsage
 
 
 class CellClaim(NamedTuple):
@@ -30,10 +32,13 @@ class Claim(NamedTuple):
     cells: tuple[CellClaim, ...] = ()
     # For each device, the position of its pool in Hardware.pci, ascending.
     pci: tuple[int, ...] = ()
+    # What it has of the classes that child providers have, sorted.
+    providers: tuple[Share, ...] = ()
 
     def merged(self, other: "Claim") -> "Claim":
         pci = tuple(sorted(self.pci + other.pci))
-        return Claim(self.cells + other.cells, pci)
+        providers = totals(self.providers + other.providers)
+        return Claim(self.cells + other.cells, pci, providers)
 
 
 class CellUsage(NamedTuple):
@@ -76,6 +81,7 @@ class Usage(NamedTuple):
     # In the orders of Hardware.cells and Hardware.pci.
     cells: tuple[CellUsage, ...]
     pci: tuple[int, ...]
+    tree: TreeUsage = TreeUsage()
 
     @classmethod
     def of(cls, hardware: Hardware, claims: Iterable[Claim] = ()) -> "Usage":
@@ -100,7 +106,8 @@ class Usage(NamedTuple):
         for pool in claim.pci:
             if pool < len(pci):
                 pci[pool] += sign
-        return self._replace(cells=tuple(cells), pci=tuple(pci))
+        change = self.tree.plus if sign > 0 else self.tree.minus
+        return Usage(tuple(cells), tuple(pci), change(claim.providers))
 
     def free_devices(self, hardware: Hardware) -> list[int]:
         """Return how many devices each pool can still give."""

@@ -1,6 +1,8 @@
 """The PCI devices that Nova gives a server, once it has chosen the cells."""
 
 import functools
+import itertools
+from collections import Counter
 from collections.abc import Collection, Sequence
 
 from bayplan.model.hardware.claim import Claim, Usage
@@ -23,10 +25,14 @@ def choose(
     usage: Usage,
     requests: Sequence[PciRequest],
     cells: Collection[int],
+    fixed: Sequence[Sequence[int]] = (),
 ) -> tuple[int, ...] | None:
-    """Return each device's pool. Nova serves requests in turn, first fit."""
+    """Return each device's pool. Nova serves requests in turn, first fit.
+
+    `fixed` has the pools that Placement has chosen for each request, if any.
+    """
     taken: list[int] = []
-    for request in requests:
+    for request, own in itertools.zip_longest(requests, fixed):
         left = usage.plus(hardware, Claim(pci=tuple(taken)))
         devices = [
             at
@@ -38,6 +44,8 @@ def choose(
             devices = _near(hardware, devices, request, cells)
         # Nova drops these only after it has settled how far to look.
         devices = [at for at in devices if serves(hardware.pci[at], request)]
+        if own:
+            devices = list((Counter(devices) & Counter(own)).elements())
         if len(devices) < request.count:
             return None
         taken += devices[: request.count]

@@ -28,13 +28,18 @@ class Ratios(NamedTuple):
 
 
 def outcomes(
-    hardware: Hardware, ratios: Ratios | None, usage: Usage, guest: Guest
+    hardware: Hardware,
+    ratios: Ratios | None,
+    usage: Usage,
+    guest: Guest,
+    fixed: Sequence[Sequence[int]] = (),
 ) -> tuple[Claim, ...]:
     """Return each claim that Nova might make, the likeliest first.
 
-    There are none if the server does not fit.
+    There are none if the server does not fit. `fixed` is as in
+    `devices.choose`; for all that Placement decides, see `candidates`.
     """
-    pci = devices.choose(hardware, usage, guest.pci, ())
+    pci = devices.choose(hardware, usage, guest.pci, (), fixed)
     if pci is None or not guest.cells:
         return () if pci is None else (Claim(pci=pci),)
     search = _CellSearch(guest, ratios)
@@ -43,7 +48,8 @@ def outcomes(
         if not search.fits(chosen):
             continue
         cells = [cell for cell, _ in chosen]
-        pci = devices.choose(hardware, usage, guest.pci, [c.id for c in cells])
+        ids = [cell.id for cell in cells]
+        pci = devices.choose(hardware, usage, guest.pci, ids, fixed)
         if pci is not None and _reach_networks(hardware, cells, guest):
             claims = search.claims(chosen)
             return (Claim(claims, pci),) if claims else ()

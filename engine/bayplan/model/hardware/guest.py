@@ -1,6 +1,7 @@
 """What a server asks of a host, beyond amounts that add up."""
 
 import enum
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from bayplan.model.hardware.host import PciPolicy, Tags
@@ -34,6 +35,35 @@ class PciRequest(NamedTuple):
     policy: PciPolicy = PciPolicy.LEGACY
 
 
+class RequestGroup(NamedTuple):
+    """One of the groups in Nova's query to Placement."""
+
+    # Sorted by class.
+    resources: tuple[tuple[str, int], ...]
+    # Of each set of traits, any one is enough.
+    required: frozenset[frozenset[str]] = frozenset()
+    forbidden: frozenset[str] = frozenset()
+    # One provider serves all of a numbered group, and has all its traits.
+    numbered: bool = True
+    # Groups with the same number, other than 0, are in one `same_subtree`.
+    subtree: int = 0
+    # With PCI in Placement: the position in Guest.pci that it is a device of.
+    pci: int | None = None
+
+    @classmethod
+    def of(
+        cls,
+        resources: Mapping[str, int],
+        required: Iterable[str] = (),
+        forbidden: Iterable[str] = (),
+    ) -> "RequestGroup":
+        return cls(
+            tuple(sorted((name, n) for name, n in resources.items() if n)),
+            frozenset(frozenset([trait]) for trait in required),
+            frozenset(forbidden),
+        )
+
+
 class Guest(NamedTuple):
     # Each takes a host cell of its own. With none, no cell is charged.
     cells: tuple[GuestCell, ...] = ()
@@ -48,6 +78,16 @@ class Guest(NamedTuple):
     tunneled: bool = False
     # False if it asks for more than is here, such as an alias not known.
     known: bool = True
+    # Set by `request_groups.with_groups`, if child providers may serve it.
+    groups: tuple[RequestGroup, ...] = ()
+    # Whether group_policy gives each numbered group a provider of its own.
+    isolate: bool = False
+
+    @property
+    def needs_hardware(self) -> bool:
+        """Whether its fit rests on more than Placement knows."""
+        counted = {group.pci for group in self.groups}
+        return bool(self.cells) or not counted.issuperset(range(len(self.pci)))
 
     @property
     def pinned(self) -> int:

@@ -63,6 +63,8 @@ class PciPool(NamedTuple):
     # For virtual functions: the position of their physical function's pool,
     # if that can be passed through too. Using either rules out the other.
     parent: int | None = None
+    # With PCI in Placement: the Provider.name that counts its devices.
+    provider: str | None = None
 
 
 class PciAlias(NamedTuple):
@@ -70,6 +72,9 @@ class PciAlias(NamedTuple):
     # A device matches if it has all the tags of any one of these.
     specs: tuple[Tags, ...]
     policy: PciPolicy = PciPolicy.LEGACY
+    # As nova.conf has them. They count only with PCI in Placement.
+    resource_class: str | None = None
+    traits: frozenset[str] = frozenset()
 
 
 class Hardware(NamedTuple):

@@ -4,17 +4,16 @@ import sys
 from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from bayplan.model.hardware import fit
+from bayplan.model.hardware import candidates, fit
 from bayplan.model.hardware.claim import Claim, Usage
 from bayplan.model.hardware.guest import Guest, PageSize, ThreadPolicy
 from bayplan.model.hardware.host import Hardware
+from bayplan.model.hardware.tree import TooMany, Tree
+from bayplan.model.resources import DISK_GB, MEMORY_MB, PCPU, VCPU, Amounts
 
 # With more possibilities than this, no server is known to fit.
 _MOST_POSSIBLE = 1000
-
-
-class _TooMany(Exception):
-    pass
+_OF_ROOTS = (VCPU, PCPU, MEMORY_MB, DISK_GB)
 
 
 class _Possible(NamedTuple):
@@ -39,12 +38,14 @@ class HardwareState(NamedTuple):
     in all of them, and the held servers still do after it.
     """
 
-    # None if it is not known. Any server then fits, and has an empty claim.
+    # None if it is not known. Only `tree` may then keep a server out.
     hardware: Hardware | None
     ratios: fit.Ratios | None
     possible: tuple[_Possible, ...]
     # The servers of each hold, in their order of arrival.
     held: tuple[tuple[Guest, ...], ...]
+    # None if the host has no providers but its root.
+    tree: Tree | None = None
 
     @classmethod
     def of(
@@ -53,11 +54,17 @@ class HardwareState(NamedTuple):
         ratios: fit.Ratios | None = None,
         claims: Iterable[Claim] = (),
         held: Iterable[Sequence[Guest]] = (),
+        tree: Tree | None = None,
+        unread: Iterable[Amounts] = (),
     ) -> "HardwareState":
+        """`unread` has what is allocated in the tree, and is in no claim."""
         holds = tuple(map(tuple, held))
         usage = Usage.of(hardware or Hardware(), claims)
+        for amounts in unread:
+            assert tree
+            usage = usage._replace(tree=usage.tree.with_unread(tree, amounts))
         now = _Possible(usage, (0,) * len(holds))
-        return cls(hardware, ratios, (now,), holds)
+        return cls(hardware, ratios, (now,), holds, tree)
 
     @property
     def usage(self) -> Usage:
@@ -66,7 +73,9 @@ class HardwareState(NamedTuple):
 
     def judges(self, guest: Guest) -> bool:
         """Say whether enough is known to tell if a server fits."""
-        return guest.known and self.hardware is not None
+        return guest.known and (
+            self.hardware is not None or not guest.needs_hardware
+        )
 
     def claim_for(self, guest: Guest) -> Claim | None:
         """Return a server's likeliest claim, if it is sure to fit now."""
@@ -78,7 +87,7 @@ class HardwareState(NamedTuple):
         """Return the state once a server has arrived; None if it may fail."""
         try:
             return self._after(guest)
-        except _TooMany:
+        except TooMany:
             return None
 
     def keeps_pages(self, guest: Guest, had: Claim | None) -> bool:
@@ -91,7 +100,7 @@ class HardwareState(NamedTuple):
             return True
         try:
             possible = self._with_held(self.possible)
-        except _TooMany:
+        except TooMany:
             return False
         return all(
             cell.page_kb == had.cells[0].page_kb
@@ -104,7 +113,7 @@ class HardwareState(NamedTuple):
         """Return the state once a server has left."""
         try:
             possible = self._with_held(self.possible) or self.possible
-        except _TooMany:
+        except TooMany:
             possible = self.possible
         hardware = self.hardware or Hardware()
         return self._replace(
@@ -157,7 +166,7 @@ class HardwareState(NamedTuple):
                 return Ordering()
             try:
                 after = state._after(guests[kind])
-            except _TooMany:
+            except TooMany:
                 after, complete = None, False
             if after:
                 left[kind] -= 1
@@ -166,11 +175,12 @@ class HardwareState(NamedTuple):
         return Ordering(tuple(path))
 
     def summary(self, threads: bool = True) -> Hashable:
-        """Return what decides which servers fit, among one host's states.
+        """Return what decides which servers fit, given the same hardware.
 
         Without `threads`, that holds only under the thread policy `prefer`.
         """
-        return frozenset(self._key(each, threads) for each in self.possible)
+        keys = frozenset(self._key(each, threads) for each in self.possible)
+        return keys, self.tree
 
     def _key(self, possible: _Possible, threads: bool = True) -> Hashable:
         usage, cells = possible.usage, (self.hardware or Hardware()).cells
@@ -180,7 +190,8 @@ class HardwareState(NamedTuple):
             cores = cell.siblings if threads else (free,)
             counts = tuple(len(core & free) for core in cores)
             found.append(used._replace(pinned=counts))
-        return usage._replace(cells=tuple(found)), possible.arrived
+        key = Usage(tuple(found), usage.pci, usage.tree.summary)
+        return key, possible.arrived
 
     def _has_cpus(self, guests: Sequence[Guest], left: Sequence[int]) -> bool:
         """Rule out an order early: pinned CPUs cannot straddle cells."""
@@ -201,13 +212,16 @@ class HardwareState(NamedTuple):
         )
 
     def _outcomes(self, usage: Usage, guest: Guest) -> tuple[Claim, ...]:
-        if self.hardware is None:
-            return (Claim(),)
-        return fit.outcomes(self.hardware, self.ratios, usage, guest)
+        return tuple(claim for claim, _ in self._arrivals(usage, guest))
+
+    def _arrivals(
+        self, usage: Usage, guest: Guest
+    ) -> Sequence[candidates.Arrival]:
+        hardware, ratios = self.hardware, self.ratios
+        return candidates.arrivals(hardware, self.tree, ratios, usage, guest)
 
     def _arrive(self, usage: Usage, guest: Guest) -> list[Usage]:
-        hardware = self.hardware or Hardware()
-        return [usage.plus(hardware, c) for c in self._outcomes(usage, guest)]
+        return [after for _, after in self._arrivals(usage, guest)]
 
     def _after(self, guest: Guest) -> "HardwareState | None":
         found: list[_Possible] = []
@@ -228,7 +242,7 @@ class HardwareState(NamedTuple):
             if found.setdefault(self._key(each), each) is not each:
                 continue
             if len(found) > _MOST_POSSIBLE:
-                raise _TooMany
+                raise TooMany
             for at, done in enumerate(each.arrived):
                 if done == len(self.held[at]):
                     continue
@@ -248,4 +262,7 @@ class HardwareState(NamedTuple):
 def _size(guest: Guest) -> tuple[int, ...]:
     """Servers that have the least choice of cells are tried first."""
     ram_mb = sum(cell.ram_mb for cell in guest.cells)
-    return bool(guest.pci), guest.pinned, ram_mb
+    # A small amount may go where it leaves no provider room for a large one.
+    amounts = (one for group in guest.groups for one in group.resources)
+    most = max((n for name, n in amounts if name not in _OF_ROOTS), default=0)
+    return bool(guest.pci), guest.isolate, most, guest.pinned, ram_mb

@@ -11,6 +11,7 @@ import numpy.typing as npt
 
 from bayplan.model import capabilities
 from bayplan.model.fleet import Aggregate, Fleet, Host, HostState
+from bayplan.model.hardware.guest import Guest
 from bayplan.model.policy import PlacementPolicy
 from bayplan.model.resources import INSTANCES, Inventory
 
@@ -199,6 +200,17 @@ class Columns:
             return None if fits.all() else fits[kind_of]
 
         return self._once(("units", name, amount), make)
+
+    def serving(self, guest: Guest) -> Mask:
+        """Return the hosts whose providers, if unused, suit request groups."""
+        hosts = self.fleet.origin.hosts
+
+        def make(guest: Guest) -> Mask:
+            return np.fromiter((h.could_serve(guest) for h in hosts), np.bool_)
+
+        # A port's groups are a tenant's to choose, so only some are kept.
+        cached = self._once("groups", lambda: functools.lru_cache(256)(make))
+        return cached(Guest(groups=guest.groups, isolate=guest.isolate))
 
     def level(self, name: str) -> Level:
         def make() -> Level:

@@ -1,5 +1,6 @@
 """Which hosts could take a server, leaving aside rules and free capacity."""
 
+from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 
@@ -8,7 +9,8 @@ import numpy as np
 from bayplan.model import capabilities, extra_specs, features, port_demands
 from bayplan.model.cloud import Cloud
 from bayplan.model.flavor import Demand, Flavor
-from bayplan.model.fleet import ZONE, HostState
+from bayplan.model.fleet import ZONE, Fleet, HostState
+from bayplan.model.hardware.guest import Guest
 from bayplan.model.image import Image
 from bayplan.model.moves import MoveOptions
 from bayplan.model.plan_options import PlanOptions
@@ -16,6 +18,7 @@ from bayplan.model.policy import Filter, PlacementPolicy
 from bayplan.model.resources import in_placement
 from bayplan.model.server import Server, ServerGroup
 from bayplan.planner.fit.columns import Columns, Mask
+from bayplan.planner.formatting import amount_of, listed
 from bayplan.planner.request import Wanted
 
 
@@ -137,6 +140,31 @@ def _for_flavor(
         if (units := columns.allocating(name, amount)) is not None:
             label = f"unable to give one server {amount} {name}"
             yield HostFilter(label, units, name)
+    if demand.malformed:
+        label = f"closed to a flavor with {demand.malformed}"
+        yield HostFilter(label, columns.mask([]), cause)
+    elif demand.guest and demand.guest.groups:
+        label = f"with no {_providers_for(demand.guest, columns.fleet)}"
+        yield HostFilter(label, columns.serving(demand.guest), cause)
+
+
+def _providers_for(guest: Guest, fleet: Fleet) -> str:
+    """Word request groups, as in "provider that could give 3 VGPU"."""
+    asked = Counter(
+        listed(
+            amount_of(n, name)
+            for name, n in group.resources
+            if group.numbered or name in fleet.nested
+        )
+        + " with its traits" * bool(group.required or group.forbidden)
+        for group in guest.groups
+        if group.numbered or not fleet.nested.isdisjoint(dict(group.resources))
+    )
+    parts = [f"{n} times {a}" if n > 1 else a for a, n in asked.items()]
+    if asked.total() < 2:
+        return f"provider that could give {listed(parts) or 'it its traits'}"
+    separate = "separate " * guest.isolate
+    return f"{separate}providers that could give {listed(parts)}"
 
 
 def for_segments(

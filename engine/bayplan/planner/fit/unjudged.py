@@ -138,6 +138,7 @@ def _of_any(
         host = cloud.fleet[name]
         yield from _of_host(policy, flavor, image, demand, host)
         yield from _when_busy(cloud, name, count)
+        yield from _of_pools(cloud, host, demand, count)
         if _OWNER in cloud.fleet.traits and _OWNER not in host.traits:
             yield f"whether Nova asks for {_OWNER}"
 
@@ -167,7 +168,7 @@ def _of_host(
     demand: Demand,
     host: Host,
 ) -> Iterator[str]:
-    if not (
+    if not host.providers and not (
         host.nested_classes.isdisjoint(demand.resources)
         and host.traits >= demand.required_traits
         and host.nested_traits.isdisjoint(demand.forbidden_traits)
@@ -180,6 +181,17 @@ def _of_host(
     for key, value in capabilities.asked_by(policy, image).items():
         if capabilities.supports(host, key, value) is None:
             yield f"{Filter.IMAGE_PROPERTIES} ({key})"
+
+
+def _of_pools(
+    cloud: Cloud, host: Host, demand: Demand, arrivals: int
+) -> Iterator[str]:
+    """Name what is open where a host has several sources of one class."""
+    for name in cloud.shared_room.keys() & demand.resources.keys():
+        own = cloud.shared_room[name].own[cloud.fleet.position[host.name]]
+        sources = len(host.sharing(name)) + bool(host.own_capacity(name))
+        if sources > 1 and own < max(arrivals, 1) * demand.resources[name]:
+            yield f"which of several providers gives its {name}"
 
 
 def _when_busy(cloud: Cloud, host: str, arrivals: int) -> Iterator[str]:

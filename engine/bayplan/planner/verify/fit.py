@@ -208,6 +208,9 @@ class Requirements(NamedTuple):
                 or amount % inventory.step_size
             ):
                 yield f"cannot allocate {amount} {name} at once"
+        guest = demand.guest
+        if demand.malformed or (guest and not host.could_serve(guest)):
+            yield "has no providers for its request groups"
 
         for group in self.server_groups:
             if lacking := cloud.policy.lacks_for(group.policy):
