@@ -1,6 +1,5 @@
 """Tries to plan one selection of servers to delete, move and create."""
 
-import dataclasses
 from collections.abc import Iterator
 
 from bayplan.model.plan import Way
@@ -8,7 +7,7 @@ from bayplan.model.plan_options import PlanOptions
 from bayplan.model.step import Action, Step
 from bayplan.planner.budget import Budget
 from bayplan.planner.placement import search
-from bayplan.planner.placement.problem import Layout, Problem
+from bayplan.planner.placement.problem import Layout, Problem, Verdict
 from bayplan.planner.refusal import explain
 from bayplan.planner.refusal.explain import Explanation
 from bayplan.planner.request import check_flavor, check_image, check_ports
@@ -53,7 +52,7 @@ class Attempt:
         """Whether dropping like servers on other hosts might succeed."""
         if self.obstacle:
             return self.obstacle.code not in ("protected", "availability")
-        if self.unplaceable and not self.target.has_other_orders:
+        if self.unplaceable:
             open_to = map(self.target.open_to_group, self.target.arrivals)
             return any(hosts is not None for hosts in open_to)
         return not self._overruns
@@ -111,35 +110,23 @@ class Attempt:
             if first := next(fresh, None):
                 check_ports(self.target.now.cloud, first.group)
 
-    def _solve(self, problem: Problem) -> Layout | None:
+    def _solve(self, problem: Problem) -> Verdict:
         verdict = search.solve(problem, self._budget)
         self.impossible = self.unplaceable = verdict.impossible
-        if verdict.impossible and self.target.has_other_orders:
-            verdict = search.solve(_by_sums(problem), self._budget)
-            self.impossible = verdict.impossible
-        return verdict.layout
+        return verdict
 
     def _ordered(self, problem: Problem) -> list[Arrival] | None:
-        target, hosts = self.target, self.target.now.cloud.fleet.hosts
+        target = self.target
         mixed = any(each.mixed for each in target.request.groups.values())
         if target.frees or mixed or any(pair.zone for pair in target.pairs):
             return self._one_at_a_time(problem)
-        if (layout := self._solve(problem)) is None:
+        verdict = self._solve(problem)
+        if (layout := verdict.layout) is None:
             return None
         servers = zip(problem.amounts, layout, strict=True)
         if not problem.usage.fits_in_any_order(servers):
             return self._one_at_a_time(problem)
-        arrivals = [
-            Arrival(pair, hosts[host].name)
-            for name in target.order
-            for pair, host in zip(
-                target.arrivals[name],
-                sorted(layout[target.number[name]]),
-                strict=True,
-            )
-        ]
-        ordered = new_servers.in_order(target, arrivals, self._budget)
-        return ordered or self._one_at_a_time(problem)
+        return new_servers.in_order(target, problem, layout, verdict.order)
 
     def _one_at_a_time(self, problem: Problem) -> list[Arrival] | None:
         target, budget = self.target, self._budget
@@ -154,22 +141,16 @@ class Attempt:
                     return found
         if self.impossible or budget.quick:
             return None
-        state, end_state = self._state(), _by_sums(problem)
-        verdict = exhaustive.search(target, state, end_state, budget)
+        verdict = exhaustive.search(target, self._state(), problem, budget)
         self.impossible = verdict.impossible
         return verdict.arrivals
 
     def _layouts(self, problem: Problem) -> Iterator[Layout]:
         if layout := layout_in_free_room(self.target, problem, self._budget):
             yield layout
-        if layout := self._solve(problem):
+        if layout := self._solve(problem).layout:
             yield layout
 
     def _state(self) -> SearchState:
         assert self._limits and self._problem
         return SearchState(self.target, self._limits, self._problem)
-
-
-def _by_sums(problem: Problem) -> Problem:
-    needs = (dataclasses.replace(need, guest=None) for need in problem.needs)
-    return dataclasses.replace(problem, needs=tuple(needs))

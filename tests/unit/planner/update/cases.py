@@ -1,11 +1,14 @@
 """Small random updates."""
 
+import contextlib
 from typing import NamedTuple
 
 from hypothesis import strategies as st
 
+from bayplan.formats import hold as hold_format
 from bayplan.formats import snapshot as snapshot_format
 from bayplan.model.errors import InvalidInput
+from bayplan.planner import hold_slots
 from tests.unit import builders as b
 from tests.unit.planner import cells
 
@@ -184,3 +187,27 @@ def pinned_update(rng, most=2):
         after[later]["depends_on"] = [first]
     rules = [b.rule("anti-affinity", "a")] * (rng.random() < 0.15)
     return Case(snapshot, b.manifest(*rules, **after))
+
+
+def awkward_pinned_update(rng):
+    """One with a rebuild, a quota, another's hold or an unconfirmed resize."""
+    snapshot, manifest = pinned_update(rng, most=4)
+    hosts, servers = list(snapshot["hosts"]), snapshot["servers"]
+    snapshot["policy"] = {"allow_resize_to_same_host": rng.random() < 0.5}
+    for group in manifest["groups"].values():
+        group["image"] = rng.choice(["one", "one", "one", "two"])
+    if rng.random() < 0.3:
+        snapshot["quota"] = {"instances": len(servers) + rng.randint(0, 2)}
+    if rng.random() < 0.3:
+        other = b.manifest(name="other", x=b.group(2, "p1"))
+        if (plan := b.plan(snapshot, other, quick=True)).fits:
+            slots = map(hold_format.write_slot, hold_slots.slots(plan))
+            snapshot["holds"] = [b.hold(other, *slots)]
+    if servers and hosts[1:] and rng.random() < 0.3:
+        source = next(h for h in hosts if h != servers[0]["host"])
+        resized = servers[0] | {"state": "resized", "also_on": [source]}
+        then = snapshot | {"servers": [resized, *servers[1:]]}
+        with contextlib.suppress(InvalidInput):
+            snapshot_format.read(then)
+            snapshot = then
+    return Case(snapshot, manifest)

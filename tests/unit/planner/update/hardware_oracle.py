@@ -40,7 +40,12 @@ def carried_out(cloud, plan, seed):
             if step.frees and due and step.id not in left:
                 left.add(step.id)
                 claims.pop((step.frees.host, step.key), None)
-    return {key.removeprefix("new "): c for (_, key), c in claims.items()}
+    return {
+        each.id: claim
+        for each in plan.servers
+        for key in (each.id, f"new {each.id}")
+        if (claim := claims.get((each.host, key)))
+    }
 
 
 def is_possible(snapshot, manifest):

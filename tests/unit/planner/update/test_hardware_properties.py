@@ -29,7 +29,7 @@ def check_orders(case, plan):
 class PinnedUpdatesTest(testtools.TestCase):
     @hypothesis.given(_SEEDS)
     def test_nova_gives_the_stated_cells_in_every_order(self, seed):
-        case = cases.pinned_update(random.Random(seed), most=4)
+        case = cases.awkward_pinned_update(random.Random(seed))
 
         if (plan := b.plan(*case, quick=True)).fits:
             check_orders(case, plan)

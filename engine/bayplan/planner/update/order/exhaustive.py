@@ -29,7 +29,6 @@ class OrderResult(NamedTuple):
 def search(
     target: TargetState, state: SearchState, problem: Problem, budget: Budget
 ) -> OrderResult:
-    """`problem` judges the end state by sums and rules alone."""
     result = _search(target, state, problem, budget, steering=False)
     if result.impossible and target.has_other_orders:
         # An original that stays a little longer can change Nova's choice.

@@ -128,6 +128,8 @@ class TargetState:
 
         Nova's choice also depends on the servers that have yet to leave.
         """
+        if not self.now.cloud.fleet.knows_hardware:
+            return False
         guests = {p: self.guest(p) for p in self.pairs if p.arrival}
         groups = self.request.groups
         left = (
@@ -261,7 +263,10 @@ class TargetState:
             needs.append(dataclasses.replace(need, host_filters=filters))
         all_new = all(p.arrival in (None, Action.CREATE) for p in self.pairs)
         return dataclasses.replace(
-            problem, needs=tuple(needs), all_new=all_new
+            problem,
+            needs=tuple(needs),
+            all_new=all_new,
+            all_arrivals=not self.has_other_orders,
         )
 
     def _host_filters(
