@@ -14,6 +14,7 @@ from bayplan.formats import loading, snapshot
 from bayplan.model.errors import BayplanError, InvalidInput, Unavailable
 from bayplan.openstack import connection, queries
 from bayplan.openstack.aggregates import NovaAggregates
+from bayplan.openstack.cells.database import CellDatabases
 from bayplan.openstack.driver.clients import ProjectClients
 from bayplan.openstack.driver.dispatch import OpenStackDriver
 from bayplan.openstack.driver.job import StepLimits
@@ -91,6 +92,8 @@ def _over_cloud(conf: cfg.ConfigOpts) -> EngineFactory:
         conf.topology.file or None,
     )
     Labeller(topology)  # only to have it refuse a wrong pattern or file
+    cell_urls = list(filter(None, conf.tracker.cell_database))
+    CellDatabases(cell_urls)  # likewise, a wrong URL
     sign_in = functools.partial(connection.connect, conf)
     limits = StepLimits(
         conf.executor.step_timeout,
@@ -115,7 +118,11 @@ def _over_cloud(conf: cfg.ConfigOpts) -> EngineFactory:
         )
         engine = Engine(
             conf,
-            Tracker(OpenStackSource(sign_in(), sign_in), topology),
+            Tracker(
+                OpenStackSource(sign_in(), sign_in),
+                topology,
+                cells=CellDatabases(cell_urls) if cell_urls else None,
+            ),
             driver=OpenStackDriver(clients_of, limits),
             aggregates=NovaAggregates(sign_in(), guard)
             if conf.aggregates.mirror

@@ -31,8 +31,9 @@ OPTIONS: dict[str, list[cfg.Opt]] = {
             default=[],
             help="The configuration files or directories of nova-api and "
             "nova-scheduler, or an extract of them; later ones override. The "
-            "engine reads Nova's filters, quota driver and the like there "
-            "when it starts. Without any, it assumes Nova's defaults.",
+            "engine reads Nova's filters, PCI aliases, quota driver and the "
+            "like there when it starts. Without any, it assumes Nova's "
+            "defaults.",
         ),
         cfg.BoolOpt(
             "aggregate_extra_specs",
@@ -143,6 +144,10 @@ OPTIONS: dict[str, list[cfg.Opt]] = {
             help="A regular expression for host names, whose named groups "
             "are levels, such as (?P<rack>r[0-9]+)-.*",
         ),
-        cfg.StrOpt("file", help="A YAML or JSON file of each host's labels."),
+        cfg.StrOpt(
+            "file",
+            help="A YAML or JSON file of hosts' labels, NUMA cells and PCI "
+            "devices. It is read again at each sync.",
+        ),
     ],
 }

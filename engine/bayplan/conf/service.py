@@ -84,6 +84,15 @@ OPTIONS: dict[str, list[cfg.Opt]] = {
             "empty only if the topics are ours alone: the engine then reads "
             "the topics' own queues, so that they do not grow.",
         ),
+        cfg.MultiStrOpt(
+            "cell_database",
+            default=[],
+            secret=True,
+            help="The URL of a read-only account on the database of one of "
+            "Nova's cells; give it once for each cell but cell0. Hosts' NUMA "
+            "cells and PCI devices, and their usage, are read there. A host "
+            "that is in none is looked for in [topology] file.",
+        ),
         cfg.IntOpt(
             "prefetch",
             default=100,

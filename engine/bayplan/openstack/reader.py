@@ -13,6 +13,7 @@ from bayplan.model import resources
 from bayplan.model.errors import InvalidInput, NotFound, Unavailable
 from bayplan.model.flavor import Flavor
 from bayplan.model.fleet import Aggregate, Host
+from bayplan.model.hardware.claim import CellClaim
 from bayplan.model.policy import PlacementPolicy
 from bayplan.model.resources import Amounts
 from bayplan.model.server import GroupPolicy, Server, ServerGroup
@@ -29,6 +30,8 @@ NOVA_MICROVERSION = "2.69"
 PINNED_ZONES = "2.96"
 # The first that shows the properties of a server's image.
 IMAGE_PROPERTIES = "2.98"
+# The first that shows a server's NUMA cells.
+SERVER_TOPOLOGY = "2.78"
 # The first microversion whose provider summaries cover whole trees.
 PLACEMENT_MICROVERSION = "1.29"
 
@@ -161,6 +164,22 @@ class OpenStackSource:
                 )
             self._images.read_root_volume(body["server"])
             return self._observation(body["server"])
+
+    def server_cells(self, server_id: str) -> tuple[CellClaim, ...]:
+        path = f"/servers/{segment(server_id)}/topology"
+        if (body := self._nova.find(path, SERVER_TOPOLOGY)) is None:
+            return ()
+        with self._nova.parsing():
+            return tuple(
+                CellClaim(
+                    int(node["host_node"]),
+                    int(node["memory_mb"]),
+                    len(node["vcpu_set"]) - len(node["cpu_pinning"]),
+                    frozenset(map(int, node["cpu_pinning"].values())),
+                    page_kb=body["pagesize_kb"],
+                )
+                for node in body["nodes"]
+            )
 
     def project(self, name_or_id: str) -> str:
         keystone = self._keystone

@@ -23,6 +23,8 @@ class Kind(enum.StrEnum):
     SERVER_GROUPS = "server_groups"
     SERVERS = "servers"
     USAGE = "usage"
+    # Nova frees a server's pins and devices before its allocation.
+    HARDWARE = "hardware"
 
 
 # In place of a key: everything of a kind.

@@ -10,6 +10,7 @@ from bayplan.model.cloud import Cloud
 from bayplan.model.flavor import Flavor
 from bayplan.model.server import ServerGroup
 from bayplan.tracker.backlog import Backlog, Kind, Readings
+from bayplan.tracker.hardware.claims import HardwareClaims
 from bayplan.tracker.hosts import Hosts
 from bayplan.tracker.notifications import (
     AggregateEvent,
@@ -64,9 +65,9 @@ class ClusterModel:
         self.readings = Readings()
         self.builder = CloudBuilder()
         self.hosts = Hosts(labeller)
-        self.servers = Servers(
-            self.builder, self.hosts, backlog, self.readings
-        )
+        parts = self.builder, self.hosts, backlog, self.readings
+        self.hardware = HardwareClaims(*parts)
+        self.servers = Servers(*parts, self.hardware)
         # When the last full sync began.
         self.listed_at = 0.0
         # When the latest notification of each thing but a server was sent.
@@ -126,6 +127,7 @@ class ClusterModel:
         action, seen = event.action, event.seen
         key = seen.server.key
         host = self.hosts.name(seen.server.host, seen.node)
+        self.hardware.ask(host)
         if action == "delete.end" or seen.server.state == DELETED:
             self.readings.outdate(Kind.SERVERS, key)
             self.servers.remove(key, host, freed=action == "delete.end")
@@ -134,6 +136,7 @@ class ClusterModel:
         sender = None
         if action in _ARRIVING or action in _NEEDS_REREAD:
             sender = self.hosts.name(event.sender)
+            self.hardware.ask(sender)
         if action in _NEEDS_REREAD:
             self._reread_hosts(key, host, sender)
         if key in self.servers.deleted:

@@ -5,8 +5,10 @@ import logging
 from collections.abc import Collection, Iterable, Mapping
 
 from bayplan.model.fleet import Aggregate, Fleet, Host
+from bayplan.model.hardware.host import Hardware
 from bayplan.tracker.source import Node, Service
-from bayplan.tracker.topology import ZONE_KEY, Conflict, Labeller, Labels
+from bayplan.tracker.topology import ZONE_KEY, Conflict, Labeller
+from bayplan.tracker.topology_file import Labels
 
 LOG = logging.getLogger(__name__)
 
@@ -27,6 +29,8 @@ class Hosts:
         self._labeller = labeller
         self._of_service: dict[str, list[str]] = {}
         self._of_node: dict[str, str] = {}
+        # What was read apart from the nodes.
+        self._hardware: dict[str, Hardware] = {}
         # Kept between fleets, since most changes concern few hosts.
         self._labelled: dict[str, tuple[Host, list[Conflict]]] = {}
         # The aggregates alone, with their hosts by Host.name.
@@ -52,6 +56,18 @@ class Hosts:
     def service_of(self, host: str | None) -> Service | None:
         node = self.nodes.get(host or "")
         return self.services.get(node.service) if node else None
+
+    def hardware(self, name: str) -> Hardware | None:
+        node = self.nodes.get(name)
+        return self._hardware.get(name, node.host.hardware) if node else None
+
+    def set_hardware(self, name: str, hardware: Hardware | None) -> None:
+        if hardware != self._hardware.get(name):
+            self._hardware.pop(name, None)
+            if hardware:
+                self._hardware[name] = hardware
+            self._changed = True
+            self._labelled.pop(name, None)
 
     def set_nodes(self, nodes: Iterable[Node]) -> None:
         before = self.nodes
@@ -149,6 +165,7 @@ class Hosts:
                 topology=labels,
                 state=service.state,
                 silent=service.silent,
+                hardware=self.hardware(name),
             )
             self._labelled[name] = host, clashes
         hosts = [host for host, _ in self._labelled.values()]

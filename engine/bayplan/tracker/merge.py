@@ -108,6 +108,9 @@ class Merge:
             for name in before.keys() - after.keys():
                 model.builder.set_allocations(name, {})
                 model.servers.set_shares(name, {})
+                model.hosts.set_hardware(name, None)
+                model.hardware.replace(name, {})
+            model.hardware.ask(*(after.keys() - before.keys()))
         return before
 
     def totals(self, before: Mapping[str, Node]) -> int:

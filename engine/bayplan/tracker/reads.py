@@ -12,6 +12,7 @@ from bayplan.model.errors import Unavailable
 from bayplan.model.server import ServerGroup
 from bayplan.tracker.backlog import Kind, Reading
 from bayplan.tracker.cluster_model import ClusterModel
+from bayplan.tracker.hardware.reads import HardwareReads
 from bayplan.tracker.merge import Merge
 from bayplan.tracker.source import (
     CellDown,
@@ -42,8 +43,13 @@ class SyncResult(NamedTuple):
 
 class Reads:
     def __init__(
-        self, source: Source, model: ClusterModel, lock: threading.Lock
+        self,
+        source: Source,
+        model: ClusterModel,
+        lock: threading.Lock,
+        hardware: HardwareReads,
     ) -> None:
+        self._hardware = hardware
         self._source = source
         self._model = model
         self._lock = lock
@@ -75,6 +81,7 @@ class Reads:
                     for key, seen in {**changed, **absent}.items()
                 )
                 hosts = 0 if before is None else merge.totals(before)
+                self._model.hardware.ask(*self._model.hosts.nodes)
         return SyncResult(servers, hosts, unconfirmed)
 
     def pending(self) -> bool:
@@ -104,6 +111,8 @@ class Reads:
         with self._reading() as reading:
             if kind == Kind.USAGE:
                 self._usage(keys, reading)
+            elif kind == Kind.HARDWARE:
+                self._hardware.read(keys, reading)
             elif kind == Kind.SERVERS:
                 self._servers(keys, reading)
             else:
@@ -167,6 +176,9 @@ class Reads:
                     self._model.backlog.ask(Kind.NODES)
                 elif host.name in self._model.hosts.nodes:
                     self._model.servers.set_usage(host.name, read, reading)
+                    if read.claims:
+                        self._model.hardware.replace(host.name, read.claims)
+                self._model.hardware.ask(host.name)
             names.remove(host.name)
         if fault:
             # The nodes are replaced, never altered, so need no lock.

@@ -17,6 +17,7 @@ from bayplan.model.hardware.tree import Share, totals
 from bayplan.model.resources import Amounts, added
 from bayplan.model.server import Server
 from bayplan.tracker.backlog import Backlog, Kind, Reading, Readings
+from bayplan.tracker.hardware.claims import HardwareClaims
 from bayplan.tracker.hosts import Hosts
 from bayplan.tracker.server_allocations import (
     BUILDING,
@@ -46,7 +47,9 @@ class Servers:
         hosts: Hosts,
         backlog: Backlog,
         readings: Readings,
+        hardware: HardwareClaims,
     ) -> None:
+        self._hardware = hardware
         self._builder = builder
         self._hosts = hosts
         self._backlog = backlog
@@ -197,6 +200,7 @@ class Servers:
         if server := self._builder.servers.get(key):
             hosts.update(server.hosts)
             self._builder.drop_server(key)
+            self._hardware.follow(server, None)
             if server.deployment:
                 self.changed_deployments.add(server.deployment)
         for host in hosts:
@@ -375,6 +379,7 @@ class Servers:
     def _put(self, before: Server | None, now: Server) -> None:
         if now != before:
             self._builder.put_server(now)
+            self._hardware.follow(before, now)
             if now.also_on:
                 self._on_two_hosts.add(now.key)
             else:

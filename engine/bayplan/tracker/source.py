@@ -2,7 +2,14 @@
 
 import functools
 import sys
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import (
+    Callable,
+    Collection,
+    Iterable,
+    Iterator,
+    Mapping,
+    Sequence,
+)
 from concurrent import futures
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol, TypeVar
@@ -11,6 +18,8 @@ from bayplan.model.deployment import MEMBER_KEY, Member
 from bayplan.model.errors import Unavailable
 from bayplan.model.flavor import Flavor
 from bayplan.model.fleet import Aggregate, Host, HostState
+from bayplan.model.hardware.claim import CellClaim, Claim
+from bayplan.model.hardware.host import Hardware
 from bayplan.model.hardware.tree import Share
 from bayplan.model.policy import PlacementPolicy
 from bayplan.model.resources import Amounts
@@ -76,6 +85,23 @@ class Usage:
     providers: Mapping[str, tuple[Share, ...]] = field(default_factory=dict)
     # As in Node.
     shared: Mapping[str, Amounts] = field(default_factory=dict)
+    # Of cells and devices. Only a snapshot has them with its allocations.
+    claims: Mapping[str, Claim] = field(default_factory=dict)
+
+
+class HardwareWanted(NamedTuple):
+    host: Host
+    # The servers that are moving to or from it, and are on another host.
+    visitors: Collection[str] = ()
+
+
+class HardwareRead(NamedTuple):
+    hardware: Hardware
+    claims: Mapping[str, Claim]
+
+
+class Unreadable(str):
+    """Why a host's hardware is unknown, when trying again would not help."""
 
 
 class Observation(NamedTuple):
@@ -131,6 +157,15 @@ class StackSource(Protocol):
         """Return all its resources, each group's oldest first."""
 
 
+class CellSource(Protocol):
+    """Nova's cell databases."""
+
+    def read(
+        self, hosts: Sequence[HardwareWanted]
+    ) -> Mapping[str, HardwareRead | Unreadable | Unavailable]:
+        """Answer by Host.name, leaving out a host that no database has."""
+
+
 class Source(Protocol):
     """A cloud. Any read may raise Unavailable, and from any thread."""
 
@@ -164,6 +199,9 @@ class Source(Protocol):
 
     def server(self, server_id: str) -> Observation | None:
         """Return a server, or None if it is certainly gone."""
+
+    def server_cells(self, server_id: str) -> tuple[CellClaim, ...]:
+        """Return a server's cells, without its emulator and idle threads."""
 
     def project(self, name_or_id: str) -> str:
         """Return a project's id, or raise NotFound."""

@@ -7,6 +7,7 @@ from bayplan.model import sharing
 from bayplan.model.cloud import Cloud
 from bayplan.model.flavor import Flavor
 from bayplan.model.fleet import Aggregate, Host, HostState
+from bayplan.model.hardware.claim import CellClaim, Claim
 from bayplan.model.policy import PlacementPolicy
 from bayplan.model.resources import Amounts, added, in_placement
 from bayplan.model.server import ServerGroup
@@ -43,7 +44,8 @@ class StaticSource:
         placed = {key: in_placement(each) for key, each in consumers.items()}
         claims = self.cloud.hardware_claims.get(host.name, {})
         shares = {k: c.providers for k, c in claims.items() if c.providers}
-        return Usage(placed, shares, self._shared)
+        own = {k: c._replace(providers=()) for k, c in claims.items()}
+        return Usage(placed, shares, self._shared, own)
 
     @functools.cached_property
     def _shared(self) -> Mapping[str, Amounts]:
@@ -75,6 +77,10 @@ class StaticSource:
     def server(self, server_id: str) -> Observation | None:
         server = self.cloud.servers.get(server_id)
         return Observation(server) if server else None
+
+    def server_cells(self, server_id: str) -> tuple[CellClaim, ...]:
+        host = self.cloud.servers[server_id].host
+        return (self.cloud.hardware_claim(host, server_id) or Claim()).cells
 
     def project(self, name_or_id: str) -> str:
         return name_or_id

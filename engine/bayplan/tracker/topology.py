@@ -5,15 +5,14 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from bayplan.formats import fields, loading
+from bayplan.formats import fields
 from bayplan.model.errors import InvalidInput
 from bayplan.model.fleet import ZONE, Aggregate, Host
+from bayplan.tracker import topology_file
+from bayplan.tracker.topology_file import Labels, TopologyFile
 
 # The aggregate metadata key by which Nova defines its zones.
 ZONE_KEY = "availability_zone"
-_MOST_HOSTS = 250_000
-
-Labels = Mapping[str, str]
 
 
 @dataclass(frozen=True)
@@ -63,10 +62,10 @@ class Labeller:
                 f"topology: {ZONE!r} is Nova's availability zone; "
                 "give your level another name"
             )
-        self.listed = self.read_file()
+        self.listed = self.read_file().labels
 
-    def read_file(self) -> Mapping[str, Labels]:
-        return _read(self._path) if self._path else {}
+    def read_file(self) -> TopologyFile:
+        return topology_file.read(self._path)
 
     def label(
         self, host: Host, aggregates: Iterable[Aggregate], zone: str | None
@@ -105,17 +104,6 @@ class Labeller:
                 chosen = labels.get(level)
                 conflicts.append(Conflict(host.name, level, told, chosen))
         return labels, conflicts
-
-
-def _read(path: str) -> Mapping[str, Labels]:
-    labels = fields.table(fields.level_above_host, fields.name)
-    readers: fields.Readers = {
-        "version": fields.version,
-        "hosts": fields.table(fields.name, labels, _MOST_HOSTS),
-    }
-    file = loading.open_file(path)
-    with file.blamed(), fields.reading(file.name):
-        return dict(fields.document(file.doc, readers, "hosts")["hosts"])
 
 
 def _level(name: str) -> str:

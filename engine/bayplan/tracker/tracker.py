@@ -21,13 +21,14 @@ from bayplan.tracker.backlog import ALL, Backlog, Kind
 from bayplan.tracker.cluster_model import ClusterModel
 from bayplan.tracker.failed_builds import FailedBuilds
 from bayplan.tracker.freshness import Freshness
+from bayplan.tracker.hardware.reads import HardwareReads
 from bayplan.tracker.notifications import Event
 from bayplan.tracker.payload import Malformed
 from bayplan.tracker.projects import Projects
 from bayplan.tracker.reads import Reads
 from bayplan.tracker.request_ids import AGGREGATES, Causes
 from bayplan.tracker.servers import MemberIds
-from bayplan.tracker.source import Source
+from bayplan.tracker.source import CellSource, Source
 from bayplan.tracker.topology import Labeller, TopologyRules
 
 LOG = logging.getLogger(__name__)
@@ -48,6 +49,7 @@ class Tracker:
         source: Source,
         topology: TopologyRules,
         clock: Callable[[], float] = time.time,
+        cells: CellSource | None = None,
     ) -> None:
         self._source = source
         self._clock = clock
@@ -61,7 +63,8 @@ class Tracker:
         self._passes, self._last_pass = 0, {False: 0, True: 0}
         self._backlog = Backlog(clock, self._work.notify_all)
         self._model = ClusterModel(self._labeller, self._backlog)
-        self._reads = Reads(source, self._model, self._lock)
+        self._hardware = HardwareReads(source, cells, self._model, self._lock)
+        self._reads = Reads(source, self._model, self._lock, self._hardware)
         self._message_ids: FIFOCache[str, None] = FIFOCache(MESSAGE_IDS)
         self._causes, self._builds = Causes(), FailedBuilds()
         self._projects = Projects(source, clock)
@@ -113,7 +116,7 @@ class Tracker:
     def sync(self) -> None:
         """Read the whole cloud; or raise Unavailable, and keep the model."""
         with self._syncing:
-            self._reload_labels()
+            self._reload_file()
             began, first = self._clock(), self._synced_at is None
             if first or self._source.live:
                 self._read_everything(began, first)
@@ -146,6 +149,7 @@ class Tracker:
             if thorough:
                 with self._lock:
                     self._backlog.expedite_rereads()
+                    self._model.hardware.ask_unexplained()
             read = self._read_pending()
             self._last_pass[False] = self._last_pass[thorough] = self._passes
             return read or waited
@@ -153,7 +157,7 @@ class Tracker:
     def reread(
         self, servers: Iterable[str], hosts: Iterable[str] = ()
     ) -> None:
-        """Read these now, without waiting for Nova's notifications."""
+        """Read these now, with the hosts' cells and devices."""
         with self._lock:
             for key in servers:
                 self._backlog.ask(Kind.SERVERS, key)
@@ -186,7 +190,9 @@ class Tracker:
 
     def has_failed_reads(self) -> bool:
         with self._lock:
-            return any(map(self._backlog.failed, Kind))
+            # A host whose hardware cannot be read counts as unknown.
+            kinds = set(Kind) - {Kind.HARDWARE}
+            return any(map(self._backlog.failed, kinds))
 
     def check_services(self) -> None:
         """Read the services alone: Nova never notifies a lost heartbeat.
@@ -200,6 +206,7 @@ class Tracker:
         if self._source.live:
             self._reads.some(Kind.SERVICES, {ALL})
         with self._lock:
+            self._model.hardware.ask_unexplained()
             self._services_at = began
 
     def wait_for_work(self, timeout: float) -> bool:
@@ -295,6 +302,7 @@ class Tracker:
         with self._lock:
             hosts, counts = self._model.hosts, self._counts
             hosts.fleet()
+            problems += self._hardware.problems()
             services = hosts.services.values()
             silent = sorted(s.host for s in services if not s.reachable)
             conflicts = hosts.conflicts[:MOST_LISTED]
@@ -383,16 +391,17 @@ class Tracker:
             self._freshness.read(listed_at)
         return any_read
 
-    def _reload_labels(self) -> None:
+    def _reload_file(self) -> None:
         try:
-            listed = self._labeller.read_file()
+            file = self._labeller.read_file()
         except InvalidInput as fault:
             LOG.warning("Keeping the last good topology file: %s", fault)
             self._file_error = str(fault)
         else:
             self._file_error = None
             with self._lock:
-                self._model.hosts.set_listed_labels(listed)
+                self._model.hosts.set_listed_labels(file.labels)
+                self._hardware.set_file(file)
 
     def _age(self, moment: float | None) -> float | None:
         if moment is None:

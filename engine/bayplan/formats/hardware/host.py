@@ -47,7 +47,7 @@ def parse(found: dict[str, Any]) -> Hardware | None:
 
 def write(hardware: Hardware) -> Doc:
     numa = {
-        "fill": hardware.pack and "pack",
+        "fill": "first" if hardware.pack is None else hardware.pack and "pack",
         "inferred": not hardware.exact,
     }
     cells = list(itertools.starmap(_write_cell, enumerate(hardware.cells)))
@@ -237,7 +237,7 @@ _CELL: fields.Readers = {
     "tunneled": fields.flag,
 }
 _NUMA: fields.Readers = {
-    "fill": fields.choice({"spread": False, "pack": True}),
+    "fill": fields.choice({"spread": False, "pack": True, "first": None}),
     "inferred": fields.flag,
     "cells": fields.list_of(_cell, MAX_CELLS),
 }

@@ -58,7 +58,7 @@ def outcomes(
 
 def _ranked(hardware: Hardware, usage: Usage, guest: Guest) -> list[_HostCell]:
     cells = list(zip(hardware.cells, usage.cells, strict=True))
-    if len(cells) <= len(guest.cells):
+    if len(cells) <= len(guest.cells) or hardware.pack is None:
         return cells
     free = Counter[int | None]()
     pools = zip(hardware.pci, usage.free_devices(hardware), strict=True)

@@ -81,7 +81,8 @@ class Hardware(NamedTuple):
     cells: tuple[Cell, ...] = ()
     # In Nova's order.
     pci: tuple[PciPool, ...] = ()
-    # Nova's packing_host_numa_cells_allocation_strategy.
-    pack: bool = False
+    # Nova's packing_host_numa_cells_allocation_strategy. None for the
+    # releases before it, which try cells in the order of their ids.
+    pack: bool | None = False
     # False if its usage was inferred, so that no refusal can rest on it.
     exact: bool = True

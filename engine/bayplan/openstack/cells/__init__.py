@@ -1,0 +1,1 @@
+"""Reads hosts' NUMA cells and PCI devices from Nova's cell databases."""

@@ -1,0 +1,1 @@
+"""Tracks hosts' NUMA cells and PCI devices, and who has which."""
