@@ -51,4 +51,11 @@ def _alias(line: Any) -> PciAlias:
         if key in line
     )
     policy = PciPolicy(line.get("numa_policy") or PciPolicy.LEGACY)
-    return PciAlias(str(line["name"]).strip(), (spec,), policy)
+    traits = map(str.strip, str(line.get("traits", "")).split(","))
+    return PciAlias(
+        str(line["name"]).strip(),
+        (spec,),
+        policy,
+        str(line.get("resource_class") or "") or None,
+        frozenset(filter(None, traits)),
+    )

@@ -146,7 +146,6 @@ class PlacementPolicy:
     pack_numa_cells: bool = False
     # None if they are not known.
     pci_aliases: tuple[PciAlias, ...] | None = None
-    pci_in_placement: bool = False
 
     def runs(self, *filters: str) -> bool:
         """Say whether Nova has any of these filters enabled."""

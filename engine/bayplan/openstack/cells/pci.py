@@ -44,6 +44,7 @@ class Key(NamedTuple):
 
 
 class Devices(NamedTuple):
+    # Each has its address in place of its provider's name.
     pools: tuple[PciPool, ...]
     # By consumer: the position of each device's pool.
     taken: Mapping[str, tuple[int, ...]]
@@ -85,7 +86,10 @@ def read(
         count, listed = len(devices), free.get(key, [])
         if listed[1:]:
             # Which of these pools a used device came from is not recorded.
-            pools += (PciPool(each, n, key.cell) for each, n in listed)
+            pools += (
+                PciPool(each, n, key.cell, None, key.place)
+                for each, n in listed
+            )
             counts += (n for _, n in listed)
             count = max(0, count - sum(n for _, n in listed))
             tags, listed = None, []
@@ -94,7 +98,7 @@ def read(
             tags = _tags(own) | (related or frozenset())
             exact &= not count or key.dev_type == _PLAIN or related is not None
         position[key] = len(pools)
-        pools.append(PciPool(tags, count, key.cell))
+        pools.append(PciPool(tags, count, key.cell, None, key.place))
         counts.append(sum(n for _, n in listed))
 
     pool_of = {r.address: position[k] for k in groups for r in groups[k]}

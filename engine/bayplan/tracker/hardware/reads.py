@@ -8,7 +8,7 @@ from typing import NamedTuple
 from bayplan.model.errors import Unavailable
 from bayplan.model.fleet import Host
 from bayplan.model.hardware.claim import CellClaim
-from bayplan.model.hardware.host import Hardware
+from bayplan.model.hardware.host import Hardware, PciPool
 from bayplan.model.resources import PCPU
 from bayplan.model.server import Server
 from bayplan.tracker.backlog import Reading
@@ -94,7 +94,7 @@ class HardwareReads:
                 answer = Unreadable("no cell database has its compute node")
             fill = layout.fill if layout else {}
             with self._lock:
-                self._merge(host.name, answer, fill, reading)
+                self._merge(host, answer, fill, reading)
             if not isinstance(answer, Unavailable):
                 names.remove(host.name)
         for cause in set(self._unknown.values()) - causes:
@@ -108,12 +108,12 @@ class HardwareReads:
 
     def _merge(
         self,
-        name: str,
+        host: Host,
         answer: _Answer,
         fill: Mapping[str, bool | None],
         reading: Reading,
     ) -> None:
-        model = self._model
+        model, name = self._model, host.name
         self._unknown.pop(name, None)
         if not isinstance(answer, HardwareRead):
             if answer is not None:
@@ -123,7 +123,9 @@ class HardwareReads:
             return
         pack = model.builder.policy.pack_numa_cells or answer.hardware.pack
         pack = fill.get("pack", pack)
-        model.hosts.set_hardware(name, answer.hardware._replace(pack=pack))
+        pci = tuple(_with_provider(host, pool) for pool in answer.hardware.pci)
+        hardware = answer.hardware._replace(pci=pci, pack=pack)
+        model.hosts.set_hardware(name, hardware)
         model.hardware.merge(name, answer.claims, reading)
 
     def _by_api(self, host: Host, hardware: Hardware) -> _Answer:
@@ -174,6 +176,17 @@ class HardwareReads:
                 raise cells
             known[key] = due[key], cells
         return {key: cells for key, (_, cells) in known.items()}
+
+
+def _with_provider(host: Host, pool: PciPool) -> PciPool:
+    """Nova ends the name of a device's provider with its address."""
+    if not pool.provider:
+        return pool
+    ending = f"_{pool.provider}".upper()
+    names = (
+        p.name for p in host.providers if f"_{p.name}".upper().endswith(ending)
+    )
+    return pool._replace(provider=next(names, None))
 
 
 def _drift(
