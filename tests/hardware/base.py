@@ -29,6 +29,10 @@ class HardwareLab(lab.Lab):
         super()._setUp()
         self.cell_database = lab.exports(self.home)["LAB_CELL_DATABASES"]
         self.nova_conf = self.bayplan_conf.with_name("nova.conf")
+        # A drain that was cut short leaves its host disabled.
+        for service in self.admin.compute.services(binary="nova-compute"):
+            if service.status == "disabled":
+                self.admin.compute.enable_service(service)
         # An evacuation leaves pins taken until the host's next audit.
         if hosts := self.hosts_in_use():
             self.restart(*hosts)
