@@ -215,7 +215,7 @@ class Cloud:
                 ratios = Ratios(
                     *(i.allocation_ratio if i else 1 for i in found)
                 )
-            providers = tree.of(host.providers) if host.providers else None
+            providers = tree.of(host.providers) if host.has_children else None
             self._hardware_states[name] = HardwareState.of(
                 host.hardware,
                 ratios,

@@ -158,8 +158,6 @@ def of(
             if trait in _FEATURE_TRAITS
         ),
     )
-    if conflict:
-        devices = [group._replace(pci=None) for group in devices]
     return request_groups.with_groups(demand, devices, scheduler.nested)
 
 

@@ -74,6 +74,15 @@ class Host:
             providers=providers,
         )
 
+    @property
+    def has_children(self) -> bool:
+        return any(not each.sharing for each in self.providers[1:])
+
+    @property
+    def has_claims(self) -> bool:
+        """Whether what a guest is given here, and so its order, is judged."""
+        return self.hardware is not None or self.has_children
+
     def could_serve(self, guest: Guest) -> bool:
         """Say whether its providers, if unused, might suit request groups."""
         if self.providers and guest.groups:
@@ -290,6 +299,12 @@ class Fleet:
         if self._origin is not None:
             return self._origin.knows_hardware
         return any(host.hardware for host in self.hosts)
+
+    @functools.cached_property
+    def has_claims(self) -> bool:
+        if self._origin is not None:
+            return self._origin.has_claims
+        return any(host.has_claims for host in self.hosts)
 
     @functools.cached_property
     def nested(self) -> frozenset[str]:

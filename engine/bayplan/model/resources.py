@@ -7,6 +7,8 @@ VCPU = "VCPU"
 PCPU = "PCPU"
 MEMORY_MB = "MEMORY_MB"
 DISK_GB = "DISK_GB"
+# Nova puts these on a host's root provider, and never on a child.
+OF_ROOTS = VCPU, PCPU, MEMORY_MB, DISK_GB
 # Not a resource class: the key under which a quota counts servers, as does a
 # host where Nova limits their number.
 INSTANCES = "instances"

@@ -40,7 +40,7 @@ def is_ordered(cloud: Cloud, slot: Slot) -> bool:
     return (
         slot.guest is not None
         and slot.host in cloud.fleet
-        and cloud.fleet[slot.host].hardware is not None
+        and cloud.fleet[slot.host].has_claims
     )
 
 

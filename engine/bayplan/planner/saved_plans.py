@@ -57,7 +57,7 @@ def restore(
     plan = dataclasses.replace(
         fresh, servers=saved.servers, steps=tuple(steps)
     )
-    if cloud.fleet.knows_hardware:
+    if cloud.fleet.has_claims:
         plan = _with_claims(cloud, plan, fresh)
     # Its hosts and its order may differ from the fresh plan's.
     plan = unchecked.guarded(cloud, plan)

@@ -1,7 +1,6 @@
 """What a held or planned server asks of cells and devices, as it is stored."""
 
 from bayplan.formats import Doc, fields, filled
-from bayplan.formats.fields import FieldError
 from bayplan.formats.hardware import values
 from bayplan.model.hardware.guest import (
     Guest,
@@ -35,11 +34,7 @@ def parse(doc: object) -> Guest:
     found = fields.record(doc, _GUEST)
     for key in found.keys() & {"cells", "pci", "groups"}:
         found[key] = tuple(found[key])
-    guest = Guest(**found)
-    for at, group in enumerate(guest.groups):
-        if group.pci is not None and group.pci >= len(guest.pci):
-            raise FieldError(f"pci has no entry {group.pci}", "groups", at)
-    return guest
+    return Guest(**found)
 
 
 def _write_request(request: PciRequest) -> Doc:

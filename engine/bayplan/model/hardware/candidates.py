@@ -67,7 +67,11 @@ def _from_tree(
         return ()
     numbered = (group for group in guest.groups if group.numbered)
     # By part: the position of the PCI request that it stands for.
-    asks = {n: g.pci for n, g in enumerate(numbered) if g.pci is not None}
+    asks = {
+        at: group.pci
+        for at, group in enumerate(numbered)
+        if group.pci is not None and group.pci < len(guest.pci)
+    }
     ties = _Ties(hardware, tree, usage, guest, asks if hardware else {})
     found = []
     for kinds in ties.combinations(whole):

@@ -9,11 +9,10 @@ from bayplan.model.hardware.claim import Claim, Usage
 from bayplan.model.hardware.guest import Guest, PageSize, ThreadPolicy
 from bayplan.model.hardware.host import Hardware
 from bayplan.model.hardware.tree import TooMany, Tree
-from bayplan.model.resources import DISK_GB, MEMORY_MB, PCPU, VCPU, Amounts
+from bayplan.model.resources import OF_ROOTS, Amounts
 
 # With more possibilities than this, no server is known to fit.
 _MOST_POSSIBLE = 1000
-_OF_ROOTS = (VCPU, PCPU, MEMORY_MB, DISK_GB)
 
 
 class _Possible(NamedTuple):
@@ -264,5 +263,5 @@ def _size(guest: Guest) -> tuple[int, ...]:
     ram_mb = sum(cell.ram_mb for cell in guest.cells)
     # A small amount may go where it leaves no provider room for a large one.
     amounts = (one for group in guest.groups for one in group.resources)
-    most = max((n for name, n in amounts if name not in _OF_ROOTS), default=0)
+    most = max((n for name, n in amounts if name not in OF_ROOTS), default=0)
     return bool(guest.pci), guest.isolate, most, guest.pinned, ram_mb

@@ -19,6 +19,7 @@ from bayplan.model.hardware.guest import Guest
 from bayplan.model.hardware.state import HardwareState
 from bayplan.model.layered_dict import differing
 from bayplan.model.policy import Filter
+from bayplan.model.resources import Amounts
 from bayplan.planner.fit import measures
 from bayplan.planner.fit.columns import Ints
 from bayplan.planner.fit.measures import UNLIMITED, Measure
@@ -28,10 +29,13 @@ Tables = Callable[[Measure], Ints]
 
 # An image can name any page size, so only so many tables are kept.
 _MOST_TABLES = 64
+_NONE: Mapping[str, Mapping[str, Amounts]] = {}
 
 
 class _Latest(NamedTuple):
     claims: Mapping[str, Mapping[str, Claim]]
+    # With child providers, what is allocated before it is claimed counts too.
+    allocations: Mapping[str, Mapping[str, Amounts]]
     held: Mapping[str, Sequence[Sequence[Guest]]]
     has_ratios: bool
     states: list[HardwareState]
@@ -89,6 +93,7 @@ def places(tables: Tables, guest: Guest) -> Ints:
     own = [(tables(m), measures.asked(guest, m)) for m in measures.of(guest)]
     for table, asked in own:
         np.minimum(most, table[0] // asked.total, out=most)
+    by_totals = most.copy()
 
     def in_cells(part: Sequence[int]) -> Ints:
         pairs = zip(own, part, strict=True)
@@ -106,20 +111,26 @@ def places(tables: Tables, guest: Guest) -> Ints:
         for skipped in range(len(parts)):
             rest = sums[skipped] if skipped < len(sums) else 0
             np.minimum(most, rest // (len(parts) - skipped), out=most)
-    return np.where(known, most, UNLIMITED)
+    return np.where(known, most, by_totals)
 
 
 def _up_to_date(cloud: Cloud) -> _Latest:
     fleet, claims = cloud.fleet, cloud.hardware_claims
     held, has_ratios = cloud.ledger.held_guests, cloud.policy.runs(Filter.NUMA)
+    allocations = cloud.allocations if fleet.nested else _NONE
     last = _latest.get(fleet.origin)
     if last is None or last.has_ratios != has_ratios:
         states, tables = list(map(cloud.hardware_state, fleet.position)), {}
-    elif last.claims is claims and last.held is held:
+    elif (
+        last.claims is claims
+        and last.held is held
+        and last.allocations is allocations
+    ):
         return last
     else:
         states, tables = last.states, last.tables
         changed = differing(last.claims, claims)
+        changed |= differing(last.allocations, allocations)
         changed.update(
             name
             for name in held.keys() | last.held.keys()
@@ -129,6 +140,6 @@ def _up_to_date(cloud: Cloud) -> _Latest:
             states = states.copy()
             for name in changed:
                 states[fleet.position[name]] = cloud.hardware_state(name)
-    latest = _Latest(claims, held, has_ratios, states, tables)
+    latest = _Latest(claims, allocations, held, has_ratios, states, tables)
     _latest[fleet.origin] = latest
     return latest

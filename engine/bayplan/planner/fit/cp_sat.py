@@ -36,7 +36,7 @@ def add_cells(
 
     Each comes with its count, and the most that this can be.
     """
-    if state.hardware is None:
+    if not (state.hardware or state.tree):
         return
     guests, total = list(guests), cp_model.LinearExpr.sum
     kinds = [*{m: 0 for guest, _, _ in guests for m in measures.of(guest)}]
@@ -44,6 +44,8 @@ def add_cells(
     for measure, room in zip(kinds, rooms, strict=True):
         load = [measures.asked(g, measure).total * n for g, n, _ in guests]
         model.add(total(load) <= room.total)
+    if state.hardware is None:
+        return
     cells = range(len(state.hardware.cells))
     # For each part of a guest, how many are in each cell.
     inside: dict[tuple[int, ...], list[list[cp_model.IntVar]]] = {}

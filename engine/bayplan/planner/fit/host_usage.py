@@ -62,7 +62,7 @@ class HostUsage:
             len(cloud.fleet),
             functools.partial(_unused, cloud),
             functools.partial(_hardware, cloud),
-            tables if cloud.fleet.knows_hardware else None,
+            tables if cloud.fleet.has_claims else None,
         )._sharing(cloud.shared_room)
 
     def _sharing(self, rooms: Mapping[str, SharedRoom]) -> "HostUsage":

@@ -6,19 +6,21 @@ prove a refusal, and a guest that is left out never makes another exceed them.
 
 import enum
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from bayplan.model.hardware import devices, fit
+from bayplan.model.hardware import devices, fit, tree
 from bayplan.model.hardware.claim import CellUsage, Claim, Usage
 from bayplan.model.hardware.guest import (
     Guest,
     PageSize,
     PciRequest,
+    RequestGroup,
     ThreadPolicy,
 )
 from bayplan.model.hardware.host import Cell, Hardware, PciPolicy, page_name
 from bayplan.model.hardware.state import HardwareState
+from bayplan.model.resources import OF_ROOTS
 
 # More than any request needs. Sums over a fleet still fit in 64 bits.
 UNLIMITED = 2**40
@@ -35,6 +37,7 @@ class Kind(enum.Enum):
     RAM = "MB of memory in NUMA cells"
     PAGES = "MB of pages"
     DEVICES = "PCI devices"
+    PROVIDERS = "places on child providers"
 
 
 class Measure(NamedTuple):
@@ -42,8 +45,13 @@ class Measure(NamedTuple):
     page: int | PageSize = PageSize.ANY
     # With none, all devices count but those of networks.
     request: PciRequest | None = None
+    # Of one class: each place is that amount, on one provider with the traits.
+    group: RequestGroup | None = None
 
     def __str__(self) -> str:
+        if self.group:
+            ((name, amount),) = self.group.resources
+            return f"places for {amount} {name} on one provider"
         if self.request:
             return f"{self.request.name} devices"
         if self.kind is not Kind.PAGES:
@@ -71,6 +79,12 @@ def of(guest: Guest) -> tuple[Measure, ...]:
         Measure(Kind.DEVICES, request=request._replace(count=1))
         for request in guest.pci
     )
+    found += (
+        Measure(Kind.PROVIDERS, group=each)
+        for each in _places(guest)
+        # The sums say as much of single units on any provider.
+        if each.required or each.forbidden or each.resources[0][1] > 1
+    )
     return tuple(m for m in dict.fromkeys(found) if asked(guest, m).total)
 
 
@@ -82,6 +96,10 @@ def asked(guest: Guest, measure: Measure) -> Room:
     match measure.kind:
         case Kind.DEVICES:
             return _devices_asked(guest, measure.request)
+        case Kind.PROVIDERS:
+            assert measure.group
+            total = _places_asked(guest, measure.group)
+            return Room(min(total, UNLIMITED), (0,) * len(cells))
         case Kind.PINNED:
             amounts = [
                 cell.pinned + (guest.emulator and not at)
@@ -109,6 +127,10 @@ def parts(guest: Guest, measures: Sequence[Measure]) -> list[tuple[int, ...]]:
 
 def free(state: HardwareState, measure: Measure) -> Room:
     """Return what a host has left, once the held servers have arrived."""
+    if measure.group:
+        total = _places_free(state, measure.group)
+        cells = state.hardware.cells if state.hardware else ()
+        return Room(total, (total,) * len(cells))
     if (hardware := state.hardware) is None:
         return Room(UNLIMITED, ())
     if measure.kind is Kind.CELLS:
@@ -118,11 +140,11 @@ def free(state: HardwareState, measure: Measure) -> Room:
     usage = state.possible[-1].usage
     if measure.kind is Kind.DEVICES:
         return _devices_free(hardware, usage, measure.request)
-    cells = tuple(
+    amounts = tuple(
         max(0, _cell_free(cell, used, state.ratios, measure))
         for cell, used in zip(hardware.cells, usage.cells, strict=True)
     )
-    return Room(min(sum(cells), UNLIMITED), cells)
+    return Room(min(sum(amounts), UNLIMITED), amounts)
 
 
 def _page(guest: Guest) -> int | PageSize | None:
@@ -202,3 +224,43 @@ def _devices_free(
         return total
 
     return Room(total, tuple(map(reached, hardware.cells)))
+
+
+def _places(guest: Guest) -> Iterator[RequestGroup]:
+    for group in guest.groups:
+        for one in group.resources:
+            if one[0] not in OF_ROOTS:
+                yield group._replace(resources=(one,), subtree=0, pci=None)
+
+
+def _places_asked(guest: Guest, place: RequestGroup) -> int:
+    """Count the places that only providers of that kind can give a guest."""
+    ((name, unit),) = place.resources
+    return sum(
+        dict(own.resources).get(name, 0) // unit
+        for own in _places(guest)
+        if (own.numbered or not (place.numbered and place.required))
+        and own.required >= place.required
+        and own.forbidden >= place.forbidden
+    )
+
+
+def _places_free(state: HardwareState, place: RequestGroup) -> int:
+    ((name, unit),), own = place.resources, state.tree
+    if not own or name not in own.classes:
+        return UNLIMITED
+    if any(p.sharing and p.capacity(name) for p in own.providers):
+        return UNLIMITED
+    if state.held:
+        state = state.without(Claim())
+    free = own.free(state.possible[-1].usage.tree.likeliest)
+    # An unnumbered group may have a trait from the provider of another class.
+    others = (p for p in own.providers if p.inventories.keys() - {name})
+    lent = frozenset().union(*(p.traits for p in others if not place.numbered))
+    required = frozenset(each for each in place.required if not each & lent)
+    traits = place._replace(resources=(), required=required)
+    return sum(
+        max(0, room[own.classes.index(name)]) // unit
+        for provider, room in zip(own.providers, free, strict=True)
+        if tree.serves(provider, traits)
+    )

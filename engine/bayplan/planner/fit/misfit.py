@@ -3,6 +3,7 @@
 The words describe hosts, so they are never for a tenant.
 """
 
+import contextlib
 import functools
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -10,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayplan.model.hardware import devices, fit
+from bayplan.model.hardware import candidates, devices, fit
 from bayplan.model.hardware.guest import (
     Guest,
     PageSize,
@@ -19,6 +20,7 @@ from bayplan.model.hardware.guest import (
 )
 from bayplan.model.hardware.host import Hardware, page_name
 from bayplan.model.hardware.state import HardwareState
+from bayplan.model.hardware.tree import TooMany
 from bayplan.planner.fit.columns import Mask
 from bayplan.planner.fit.host_filters import HostFilter
 from bayplan.planner.formatting import counted, listed
@@ -26,6 +28,7 @@ from bayplan.planner.formatting import counted, listed
 # As a conflict names them.
 NUMA = "numa"
 PCI = "pci"
+PROVIDERS = "providers"
 
 
 class Misfit(NamedTuple):
@@ -41,9 +44,12 @@ def of(state: HardwareState, guest: Guest) -> Misfit | None:
     if state.after(guest):
         return None
     room = Room(state)
-    for lack in room.lacks(guest):
+    for lack in room.lacks(guest) if state.hardware else ():
         return lack
-    cause = NUMA if guest.cells else PCI
+    cause = NUMA if guest.cells else PCI if guest.pci else PROVIDERS
+    if not room.takes(only_groups := guest._replace(cells=(), pci=())):
+        label = "with no providers that are sure to have room for it"
+        return Misfit(PROVIDERS, label, room.free(only_groups))
     if room.takes(guest):
         label = "whose cells or devices are held for other servers"
         return Misfit(cause, label, f"{room.free(guest)}, but some are held")
@@ -89,13 +95,16 @@ class Room:
     def __init__(self, state: HardwareState) -> None:
         self._hardware = state.hardware or Hardware()
         self._usage, self._ratios = state.usage, state.ratios
+        self._known, self._tree = state.hardware, state.tree
         self._cells = list(
             zip(self._hardware.cells, self._usage.cells, strict=True)
         )
 
     def takes(self, guest: Guest) -> bool:
-        hardware, usage = self._hardware, self._usage
-        return bool(fit.outcomes(hardware, self._ratios, usage, guest))
+        state = self._known, self._tree, self._ratios, self._usage
+        with contextlib.suppress(TooMany):
+            return bool(candidates.arrivals(*state, guest))
+        return False
 
     def cpus(self) -> list[int]:
         return [len(used.free_cpus(cell)) for cell, used in self._cells]
@@ -160,7 +169,25 @@ class Room:
         parts = [self._of_cpus() for guest in guests if guest.pinned]
         parts += (self._of_memory(g.page) for g in guests if g.cells)
         parts += (self._of_devices(r) for g in guests for r in g.pci)
+        parts += (p for g in guests for p in self._of_providers(g))
         return f"has {'; '.join(dict.fromkeys(parts))}"
+
+    def _of_providers(self, guest: Guest) -> Iterator[str]:
+        if not (tree := self._tree):
+            return
+        ties = range(len(guest.pci))
+        groups = (group for group in guest.groups if group.pci not in ties)
+        asked = {name for group in groups for name, _ in group.resources}
+        free = tree.free(self._usage.tree.likeliest)
+        for at, name in enumerate(tree.classes):
+            rooms = [row[at] for row in free if row[at] > 0]
+            if name in asked:
+                most = (
+                    f", at most {max(rooms)} on one provider"
+                    if rooms[1:]
+                    else ""
+                )
+                yield f"{sum(rooms) or 'no'} {name} free{most}"
 
     def _of_cpus(self) -> str:
         free = self.cpus()

@@ -121,7 +121,7 @@ def lack(state: HardwareState, guest: Guest) -> Lack:
     if state.after(guest):
         return Lack.NONE
     causes = {each.cause for each in misfit.Room(state).lacks(guest)}
-    if not causes:
+    if not (causes and state.hardware):
         return Lack.LAYOUT
     return Lack.DEVICES if misfit.PCI in causes else Lack.CELLS
 

@@ -91,7 +91,7 @@ class TrialHardware:
         after, claim = _arrival(state, guest)
         assert after
         self._hosts[host] = _Host(after, new)
-        foretold = len(after.possible) == 1
+        foretold = len(after.possible) == 1 and not after.usage.tree.open
         self._given[key] = _Given(claim, foretold)
 
     def undo(self) -> None:
@@ -227,8 +227,9 @@ def _ordering(
 def _is_certain(state: HardwareState, guests: Iterable[Guest]) -> bool:
     """Say whether Nova would surely refuse what does not fit this state."""
     return (
-        bool(state.hardware and state.hardware.exact)
+        bool(state.hardware.exact if state.hardware else state.tree)
         and len(state.possible) == 1
+        and not state.usage.tree.open
         and not state.held
         and all(map(state.judges, guests))
     )
@@ -240,4 +241,8 @@ def _without_pins(cell: CellClaim) -> CellClaim:
 
 def _size(claim: Claim) -> tuple[int, ...]:
     cpus = sum(len(cell.cpus) for cell in claim.cells)
-    return len(claim.pci), cpus, sum(cell.ram_mb for cell in claim.cells)
+    return (
+        len(claim.pci) + len(claim.providers),
+        cpus,
+        sum(cell.ram_mb for cell in claim.cells),
+    )

@@ -20,7 +20,7 @@ from bayplan.planner.fit.columns import Ints, Mask
 from bayplan.planner.fit.host_filters import HostFilter, passing
 from bayplan.planner.fit.host_usage import HostUsage
 from bayplan.planner.fit.measures import Measure
-from bayplan.planner.fit.misfit import NUMA, PCI
+from bayplan.planner.fit.misfit import NUMA, PCI, PROVIDERS
 from bayplan.planner.placement.stranding import FreeDevices
 from bayplan.planner.rules.constraint_costs import tally_for
 from bayplan.planner.rules.constraints import HARD, Band, Constraint
@@ -140,6 +140,7 @@ class Problem:
         rest = (cause for cause in causes if cause not in self.classes)
         hardware = [NUMA] * any(g.cells for g in self.guests.values())
         hardware += [PCI] * any(g.pci for g in self.guests.values())
+        hardware += [PROVIDERS] * any(g.groups for g in self.guests.values())
         # Hardware is tested first, so that sums are blamed if they suffice.
         return (*dict.fromkeys([*hardware, *rest]), *reversed(classes))
 
@@ -196,14 +197,16 @@ class Problem:
             if guest and PCI not in kept:
                 guest = guest._replace(pci=())
             if guest and NUMA not in kept:
-                guest = Guest(pci=guest.pci)
+                guest = guest._replace(cells=(), emulator=False, page=None)
+            if guest and PROVIDERS not in kept:
+                guest = guest._replace(groups=())
             needs.append(
                 dataclasses.replace(
                     need,
                     demand=demand,
                     host_filters=filters,
                     guest=guest
-                    if guest and (guest.cells or guest.pci)
+                    if guest and (guest.cells or guest.pci or guest.groups)
                     else None,
                 )
             )

@@ -64,8 +64,8 @@ def by_host(
 ) -> dict[str, list[Change]]:
     """Return the changes to known hardware, in the order of their steps."""
     found: dict[str, list[Change]] = defaultdict(list)
-    for each in changes if cloud.fleet.knows_hardware else ():
-        known = each.host in cloud.fleet and cloud.fleet[each.host].hardware
+    for each in changes if cloud.fleet.has_claims else ():
+        known = each.host in cloud.fleet and cloud.fleet[each.host].has_claims
         if known and (each.guest or each.claim):
             found[each.host].append(each)
     for chain in found.values():

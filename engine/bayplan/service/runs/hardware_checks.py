@@ -44,7 +44,8 @@ def until_audited(
     """Return for how long a host may keep, unseen, what this run has freed."""
     host = step.host or ""
     hardware = cloud.fleet[host].hardware if host in cloud.fleet else None
-    if not (step.takes and step.takes.guest) or (hardware and hardware.exact):
+    guest = step.takes and step.takes.guest
+    if not (guest and guest.needs_hardware) or (hardware and hardware.exact):
         return 0
     ends = (
         each.ended_at.timestamp() + _AUDIT - now

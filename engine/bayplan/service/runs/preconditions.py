@@ -59,7 +59,7 @@ class Preconditions:
         if entry.undoes:
             step = dataclasses.replace(step, key=entry.server)
             slot = rollback_hosts.arrival(cloud, step)
-        known = host in cloud.fleet and cloud.fleet[host].hardware
+        known = host in cloud.fleet and cloud.fleet[host].has_claims
         shelved = isinstance(step, Move) and step.shelved
         if not (slot and slot.guest and known) or shelved:
             return None

@@ -188,7 +188,7 @@ class SearchState:
         return frozenset((at, host.summary()) for at, host in changed)
 
     def _guest(self, pair: Pair, host: int) -> Guest | None:
-        known = self._target.now.cloud.fleet.hosts[host].hardware
+        known = self._target.now.cloud.fleet.hosts[host].has_claims
         return self._target.guest(pair) if known else None
 
     def _host(self, at: int) -> HostHardware:

@@ -77,7 +77,7 @@ class HostChains:
 
     def _host(self, slot: Slot) -> HostHardware | None:
         name, cloud = slot.host, self._cloud
-        if name not in cloud.fleet or not cloud.fleet[name].hardware:
+        if name not in cloud.fleet or not cloud.fleet[name].has_claims:
             return None
         return self._hosts.get(name) or HostHardware(
             cloud.hardware_state(name)
