@@ -15,7 +15,14 @@ from bayplan.model.fleet import Fleet
 from bayplan.model.hardware.claim import Claim
 from bayplan.model.layered_dict import Snapshots
 from bayplan.model.policy import PlacementPolicy
-from bayplan.model.resources import INSTANCES, Amounts, added, in_placement
+from bayplan.model.resources import (
+    INSTANCES,
+    VCPU,
+    VCPUS,
+    Amounts,
+    added,
+    in_placement,
+)
 from bayplan.model.server import Server, ServerGroup
 
 _Key = TypeVar("_Key")
@@ -53,8 +60,8 @@ class CloudBuilder:
         self._past_hardware_claims = Snapshots(self.hardware_claims)
         # The same, by host and then by the source that reported them.
         self._reported: dict[str, dict[str, Mapping[str, Claim]]] = {}
-        # Where Nova limits the servers on a host: the allocations with one of
-        # INSTANCES for each server, and the hosts to count again.
+        # Where INSTANCES or VCPUS count: the allocations with those added, and
+        # the hosts to count again.
         self._counted: dict[str, Mapping[str, Amounts]] = {}
         self._past_counted = Snapshots(self._counted)
         self._uncounted: set[str] = set()
@@ -63,8 +70,8 @@ class CloudBuilder:
         """Return a snapshot: the same one, if nothing has changed."""
         if self._built is None:
             allocations = self._past_allocations.take()
-            if self.policy.counts_servers:
-                allocations = self._count_servers()
+            if self.policy.counts_servers or self.fleet.pins_both_ways:
+                allocations = self._with_counts()
             self._built = Cloud(
                 fleet=self.fleet,
                 flavors=self.flavors.copy(),
@@ -85,13 +92,15 @@ class CloudBuilder:
     def set_fleet(self, fleet: Fleet) -> None:
         """Replace the hosts. Usage of a host that is not there is kept."""
         same_order = fleet.position == self.fleet.position
+        if fleet.pins_both_ways and fleet.origin is not self.fleet.origin:
+            self._uncounted.update(self.allocations)
         self.fleet, self._built = fleet, None
         if not same_order:
             self._used = {}
             for host, total in self.totals.items():
                 self._add_to_columns(host, total)
             for host, consumers in self._counted.items():
-                self._add_to_columns(host, _servers_in(consumers))
+                self._add_to_columns(host, _counts_in(consumers))
 
     def set_policy(self, policy: PlacementPolicy) -> None:
         self.policy, self._built, self._charged = policy, None, {}
@@ -189,17 +198,26 @@ class CloudBuilder:
         self._uncounted.add(host)
         self._built = None
 
-    def _count_servers(self) -> Mapping[str, Mapping[str, Amounts]]:
-        """Nova counts neither a migration's allocation, nor an orphan."""
+    def _with_counts(self) -> Mapping[str, Mapping[str, Amounts]]:
+        """Nova counts neither a migration nor an orphan among INSTANCES."""
+        fleet = self.fleet
         while self._uncounted:
             host = self._uncounted.pop()
+            now = dict(self.allocations.get(host, {}))
             servers = self.residents.get(host, frozenset())
-            now = {
-                key: {**amounts, INSTANCES: 1} if key in servers else amounts
-                for key, amounts in self.allocations.get(host, {}).items()
-            }
-            before = _servers_in(self._counted.pop(host, {}))
-            self._add_to_columns(host, added(_servers_in(now), before, -1))
+            for key in (
+                servers & now.keys() if self.policy.counts_servers else ()
+            ):
+                now[key] = {**now[key], INSTANCES: 1}
+            if (
+                fleet.pins_both_ways
+                and host in fleet
+                and fleet[host].pins_from_vcpu
+            ):
+                for key, amounts in now.items():
+                    now[key] = added(amounts, {VCPUS: amounts.get(VCPU, 0)})
+            before = _counts_in(self._counted.pop(host, {}))
+            self._add_to_columns(host, added(_counts_in(now), before, -1))
             if now:
                 self._counted[host] = now
             self._past_counted.changed(host)
@@ -250,8 +268,12 @@ class CloudBuilder:
         return server.hosts, server.project, server.member, charge
 
 
-def _servers_in(consumers: Mapping[str, Amounts]) -> Amounts:
-    return {INSTANCES: sum(INSTANCES in each for each in consumers.values())}
+def _counts_in(consumers: Mapping[str, Amounts]) -> Amounts:
+    return {
+        name: total
+        for name in (INSTANCES, VCPUS)
+        if (total := sum(each.get(name, 0) for each in consumers.values()))
+    }
 
 
 def _update_index(

@@ -16,6 +16,7 @@ from bayplan.model.resources import (
     INSTANCES,
     PCPU,
     VCPU,
+    VCPUS,
     Amounts,
     added,
 )
@@ -77,9 +78,10 @@ class Scheduler(NamedTuple):
     policy: PlacementPolicy
     # The traits that this release does not ask for.
     unasked: frozenset[str]
-    # Whether pinned CPUs are taken from VCPU.
+    # Whether pinned CPUs are taken from VCPU on every host.
     falls_back: bool
     # As in Fleet.
+    pins_both_ways: bool
     nested: frozenset[str]
     # Whether unified limits check an alias's devices, as Nova 34 does.
     limits_devices: bool
@@ -104,10 +106,17 @@ class Scheduler(NamedTuple):
             if (microversion or since) < since and trait not in fleet.traits
         }
         # A host with cpu_shared_set pins nothing, and no API shows that. Where
-        # any host has PCPU, the others are taken to be such hosts.
+        # any host has PCPU, one whose cells are not known is taken to be such.
         pins = policy.disable_fallback_pcpu_query or PCPU in fleet.classes
         limits = (microversion or _LIMITS_DEVICES) >= _LIMITS_DEVICES
-        return cls(policy, unasked, not pins, fleet.nested, limits)
+        return cls(
+            policy,
+            unasked,
+            not pins,
+            fleet.pins_both_ways,
+            fleet.nested,
+            limits,
+        )
 
 
 @functools.lru_cache(maxsize=4096)
@@ -124,13 +133,19 @@ def of(
     named.update(features.named_traits(image) if image else ())
     unasked = (plain.required_traits & scheduler.unasked) - named
     required = plain.required_traits - unasked
-    if scheduler.falls_back and is_pinned(flavor, image):
+    falls_back = (
+        is_pinned(flavor, image) and not policy.disable_fallback_pcpu_query
+    )
+    ignored = (
+        frozenset({features.HYPERTHREADING} if falls_back else ()) - named
+    )
+    if scheduler.pins_both_ways and (cpus := resources.keys() & {VCPU, PCPU}):
+        asked = sum(resources[name] for name in cpus)
+        resources[VCPUS] = flavor.vcpus if falls_back else asked
+    if scheduler.falls_back and falls_back:
         resources[VCPU] = flavor.vcpus
         resources.pop(PCPU, None)
-        # Nova's second query leaves the thread policy out too.
-        if f"trait:{features.HYPERTHREADING}" not in flavor.extra_specs:
-            required -= {features.HYPERTHREADING}
-            forbidden -= {features.HYPERTHREADING}
+        required, forbidden = required - ignored, forbidden - ignored
     if image:
         from_volume = boot_from_volume or image.volume_backed
         required = required.union(_prefiltered(policy, image, from_volume))
@@ -146,6 +161,8 @@ def of(
         plain,
         guest=guest,
         conflict=conflict,
+        falls_back=falls_back,
+        fallback_ignores=ignored,
         resources=resources,
         charge=_charge(policy, plain, devices * scheduler.limits_devices),
         required_traits=required,

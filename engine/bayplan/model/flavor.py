@@ -42,6 +42,10 @@ class Demand:
     guest: Guest | None = None
     # Why Nova's API would reject them, if it would.
     conflict: str | None = None
+    # Whether a host that pins from VCPU may give its PCPU. Nova's second query
+    # finds such hosts, and leaves these traits out.
+    falls_back: bool = False
+    fallback_ignores: frozenset[str] = frozenset()
     # Its numbered request groups, whose amounts and required traits are also
     # in those above; and the required traits that are outside them.
     groups: tuple[RequestGroup, ...] = ()

@@ -15,7 +15,7 @@ from bayplan.model.hardware import tree
 from bayplan.model.hardware.guest import Guest
 from bayplan.model.hardware.host import PHYSNET_TAG, Hardware
 from bayplan.model.provider import ROOT, Provider, summed
-from bayplan.model.resources import Amounts, Inventory
+from bayplan.model.resources import PCPU, VCPU, VCPUS, Amounts, Inventory
 
 HOST = "host"
 ZONE = "zone"
@@ -58,6 +58,12 @@ class Host:
     cpu_info: Mapping[str, str] = field(default_factory=dict)
     # Its cells and devices. None if they are not known.
     hardware: Hardware | None = None
+
+    @property
+    def pins_from_vcpu(self) -> bool:
+        """Whether it is known to pin CPUs, though it has no PCPU."""
+        cells = self.hardware.cells if self.hardware else ()
+        return PCPU not in self.inventories and any(c.dedicated for c in cells)
 
     def domain(self, level: str) -> str | None:
         return self.name if level == HOST else self.topology.get(level)
@@ -339,6 +345,31 @@ class Fleet:
         providers = self.sharing_providers.values()
         names = {n for p in providers for n in p.inventories if p.capacity(n)}
         return {name: Pools.of(self.hosts, name) for name in sorted(names)}
+
+    @functools.cached_property
+    def pins_both_ways(self) -> bool:
+        """Whether some hosts pin CPUs from PCPU, and others from VCPU."""
+        if self._origin is not None:
+            return self._origin.pins_both_ways
+        from_vcpu = (host.pins_from_vcpu for host in self.hosts)
+        return PCPU in self.classes and any(from_vcpu)
+
+    def inventory(self, host: Host, name: str) -> Inventory | None:
+        """Return a host's inventory, such that one demand suits every host.
+
+        A host that pins from VCPU has its dedicated CPUs as PCPU. VCPUS then
+        keeps its pinned and unpinned servers together within its VCPU.
+        """
+        own = host.inventories
+        if name == VCPUS:
+            parts = (own[c].capacity for c in own.keys() & {VCPU, PCPU})
+            return Inventory(sum(parts))
+        if name == PCPU and self.pins_both_ways and host.pins_from_vcpu:
+            assert host.hardware
+            return Inventory(
+                sum(len(c.dedicated) for c in host.hardware.cells)
+            )
+        return own.get(name)
 
     def domains(self, level: str) -> Mapping[str, Sequence[Host]]:
         """Return the hosts of each rack, zone or other domain of a level."""

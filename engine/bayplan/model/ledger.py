@@ -13,7 +13,14 @@ from bayplan.model.deployment import Deployment, DeploymentKey, Group, Member
 from bayplan.model.hardware.claim import Claim
 from bayplan.model.hardware.guest import Guest
 from bayplan.model.project_resources import MemberResources
-from bayplan.model.resources import GROUP_MEMBERS, INSTANCES, Amounts, added
+from bayplan.model.resources import (
+    GROUP_MEMBERS,
+    INSTANCES,
+    VCPU,
+    VCPUS,
+    Amounts,
+    added,
+)
 from bayplan.model.rule import RuleType
 
 _Key = TypeVar("_Key")
@@ -173,6 +180,9 @@ class Ledger:
 
     def held_of(self, name: str) -> Mapping[str, int]:
         """Return how much of a resource class is held on each host."""
+        if name == VCPUS and name not in self.held:
+            # These slots are from before it was counted.
+            name = VCPU
         if name != INSTANCES:
             return self.held.get(name, {})
         # A slot from before Nova limited them states no INSTANCES.

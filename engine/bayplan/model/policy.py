@@ -8,10 +8,17 @@ from dataclasses import dataclass, replace
 from bayplan.model.deployment import HostChoice
 from bayplan.model.fleet import Aggregate
 from bayplan.model.hardware.host import PciAlias
-from bayplan.model.resources import DISK_GB, MAX_AMOUNT, MEMORY_MB, PCPU, VCPU
+from bayplan.model.resources import (
+    DISK_GB,
+    MAX_AMOUNT,
+    MEMORY_MB,
+    PCPU,
+    VCPU,
+    VCPUS,
+)
 
 # Standby skips other classes: a share of one GPU or node would be all of it.
-STANDBY_CLASSES = frozenset({VCPU, PCPU, MEMORY_MB, DISK_GB})
+STANDBY_CLASSES = frozenset({VCPU, PCPU, VCPUS, MEMORY_MB, DISK_GB})
 
 
 class Fill(enum.StrEnum):

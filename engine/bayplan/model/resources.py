@@ -12,6 +12,9 @@ OF_ROOTS = VCPU, PCPU, MEMORY_MB, DISK_GB
 # Not a resource class: the key under which a quota counts servers, as does a
 # host where Nova limits their number.
 INSTANCES = "instances"
+# Not a resource class: a server's vCPUs, pinned or not. It is counted where
+# some hosts pin from PCPU and others from VCPU.
+VCPUS = "vcpus"
 # Not a resource class: the quota on the size of each Nova server group.
 GROUP_MEMBERS = "server_group_members"
 
@@ -38,10 +41,10 @@ class Inventory:
 
 
 def in_placement(amounts: Amounts) -> Amounts:
-    """Leave out the count of servers, which Placement does not keep."""
-    if INSTANCES not in amounts:
+    """Leave out the counts that Placement does not keep."""
+    if INSTANCES not in amounts and VCPUS not in amounts:
         return amounts
-    return {name: n for name, n in amounts.items() if name != INSTANCES}
+    return {c: n for c, n in amounts.items() if c not in (INSTANCES, VCPUS)}
 
 
 def added(base: Amounts, more: Amounts, times: int = 1) -> dict[str, int]:

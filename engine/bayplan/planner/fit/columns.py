@@ -96,6 +96,10 @@ class Columns:
             lambda: np.fromiter(map(has, self.fleet.hosts), np.bool_),
         )
 
+    def pinning_from_vcpu(self) -> Mask:
+        found = (host.pins_from_vcpu for host in self.fleet.hosts)
+        return self._once("from VCPU", lambda: np.fromiter(found, np.bool_))
+
     def offering(self, key: str, requirement: str) -> Mask:
         return self._once(
             ("metadata", key, requirement),
@@ -241,7 +245,9 @@ class Columns:
         def make() -> tuple[list[Inventory], Ints]:
             kinds: dict[Inventory, int] = {}
             kind_of = [
-                kinds.setdefault(h.inventories.get(name, _NOTHING), len(kinds))
+                kinds.setdefault(
+                    self.fleet.inventory(h, name) or _NOTHING, len(kinds)
+                )
                 for h in self.fleet.hosts
             ]
             return list(kinds), np.array(kind_of, np.int64)

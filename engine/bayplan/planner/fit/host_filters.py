@@ -15,7 +15,7 @@ from bayplan.model.image import Image
 from bayplan.model.moves import MoveOptions
 from bayplan.model.plan_options import PlanOptions
 from bayplan.model.policy import Filter, PlacementPolicy
-from bayplan.model.resources import in_placement
+from bayplan.model.resources import PCPU, in_placement
 from bayplan.model.server import Server, ServerGroup
 from bayplan.planner.fit.columns import Columns, Mask
 from bayplan.planner.formatting import amount_of, listed
@@ -108,16 +108,23 @@ def _for_flavor(
 ) -> Iterator[HostFilter]:
     cause, specs = f"{prefix}flavor", flavor.extra_specs
     own = flavor.demand().required_traits
+
+    def or_ignored(trait: str, passes: Mask) -> Mask:
+        ignored = trait in demand.fallback_ignores
+        return passes | columns.pinning_from_vcpu() if ignored else passes
+
+    if PCPU in demand.resources and not demand.falls_back:
+        yield HostFilter("without PCPU", ~columns.pinning_from_vcpu(), PCPU)
     for trait in sorted(demand.required_traits):
-        having = columns.with_trait(trait, nested=True)
+        having = or_ignored(trait, columns.with_trait(trait, nested=True))
         if trait in own:
             yield HostFilter(f"without {trait}", having, cause)
         else:
             whose = "port" if trait == port_demands.REMOTE_PORTS else "image"
             yield HostFilter(f"without its {whose}'s {trait}", having)
     for trait in sorted(demand.forbidden_traits):
-        having = columns.with_trait(trait, nested=False)
-        yield HostFilter(f"with {trait}", ~having, cause)
+        lacking = ~columns.with_trait(trait, nested=False)
+        yield HostFilter(f"with {trait}", or_ignored(trait, lacking), cause)
     if policy.runs(Filter.EXTRA_SPECS):
         lenient = policy.ignore_unknown_extra_specs
         known = columns.fleet.aggregate_keys if lenient else None

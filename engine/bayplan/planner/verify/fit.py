@@ -34,7 +34,7 @@ class HostUsage:
                 own, left = int(room.own[at]), int(room.left[pool])
                 free = left if own < 0 else own + max(left, 0)
                 return free - self._claimed.get(name, 0)
-        inventory = host.inventories.get(name)
+        inventory = cloud.fleet.inventory(host, name)
         capacity = inventory.capacity if inventory else 0
         if name == INSTANCES:
             aggregates = cloud.fleet.aggregates_of(host.name)
@@ -195,13 +195,17 @@ class Requirements(NamedTuple):
             yield "is outside the zone that the server is pinned to"
         if self.volume_zones - {None, zone}:
             yield "is outside the zone of the server's volume"
-        for trait in demand.required_traits:
+        falls_back = demand.falls_back and host.pins_from_vcpu
+        ignored = demand.fallback_ignores if falls_back else frozenset()
+        for trait in demand.required_traits - ignored:
             if trait not in host.traits and trait not in host.nested_traits:
                 yield f"lacks {trait}"
-        for trait in demand.forbidden_traits & host.traits:
+        for trait in demand.forbidden_traits & host.traits - ignored:
             yield f"has {trait}"
         for name, amount in in_placement(demand.resources).items():
             inventory = host.inventories.get(name)
+            if falls_back:
+                inventory = cloud.fleet.inventory(host, name)
             if (
                 inventory is None
                 or not inventory.min_unit <= amount <= inventory.max_unit
