@@ -384,9 +384,14 @@ class Cloud:
         applied = self.applied(server)
         flavor = applied and self.flavor(applied.flavor)
         former = flavor and replace(server, flavor=flavor, image=None)
-        size = former and demands.allocation_of(self.policy, former)
+        size = former and demands.allocation_of(
+            self.policy, former, self.fleet.get(host)
+        )
         for key in sorted(consumers):
-            if key not in self.servers and consumers[key] == size:
+            if (
+                key not in self.servers
+                and in_placement(consumers[key]) == size
+            ):
                 return host, key
         return None
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from bayplan.model import features, request_groups
 from bayplan.model.flavor import Demand, Flavor
-from bayplan.model.fleet import Fleet
+from bayplan.model.fleet import Fleet, Host
 from bayplan.model.hardware import constraints
 from bayplan.model.hardware.guest import Guest, RequestGroup
 from bayplan.model.image import Image
@@ -178,11 +178,17 @@ def of(
     return request_groups.with_groups(demand, devices, scheduler.nested)
 
 
-def allocation_of(policy: PlacementPolicy, server: Server) -> Amounts:
+def allocation_of(
+    policy: PlacementPolicy, server: Server, host: Host | None
+) -> Amounts:
     """Return what an existing server's flavor has it take in Placement."""
-    if devices := request_groups.of_devices(policy, server.flavor):
-        return added(server.demand.resources, request_groups.total(devices))
-    return server.demand.resources
+    flavor, resources = server.flavor, server.demand.resources
+    if host and host.pins_from_vcpu and is_pinned(flavor, server.image):
+        change = {PCPU: -resources.get(PCPU, 0), VCPU: flavor.vcpus}
+        resources = added(resources, change)
+    if devices := request_groups.of_devices(policy, flavor):
+        return added(resources, request_groups.total(devices))
+    return resources
 
 
 def is_pinned(flavor: Flavor, image: Image | None) -> bool:

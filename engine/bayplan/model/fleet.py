@@ -248,6 +248,10 @@ class Fleet:
     def __contains__(self, name: object) -> bool:
         return name in self.position
 
+    def get(self, name: str) -> Host | None:
+        at = self.position.get(name)
+        return None if at is None else self.hosts[at]
+
     def __getitem__(self, name: str) -> Host:
         return self.hosts[self.position[name]]
 

@@ -250,7 +250,7 @@ class _Reader:
         self.consumers.add(key)
         for host in server.hosts:
             self.usage[host][key] = demands.allocation_of(
-                self.builder.policy, server
+                self.builder.policy, server, self.builder.fleet.get(host)
             )
 
     def _allocate(self) -> None:

@@ -26,7 +26,7 @@ from bayplan.model.deployment import DEFAULT_PROJECT
 from bayplan.model.flavor import Flavor
 from bayplan.model.fleet import Host
 from bayplan.model.image import Image
-from bayplan.model.resources import in_placement
+from bayplan.model.resources import MAX_AMOUNT, Amounts, in_placement
 from bayplan.model.server import Server
 from bayplan.model.stack_record import StackPolicy
 
@@ -134,9 +134,14 @@ def _host(host: Host, has_hardware: bool) -> Doc:
     tree = "inventories", "nested_classes", "nested_traits", "providers"
     doc = _settings(host, "name", "hardware", *tree)
     doc |= providers.write_host(host)
+    if not has_hardware:
+        return doc
+    for each in doc["capacity"].values():
+        if isinstance(each, dict) and each.get("allocation_ratio", 1) > 1:
+            each.setdefault("max_unit", MAX_AMOUNT)
     if host.hardware:
         return doc | host_hardware.write(host.hardware)
-    return doc | {"numa": host_hardware.UNKNOWN} if has_hardware else doc
+    return doc | {"numa": host_hardware.UNKNOWN}
 
 
 def _server(server: Server, flavors: Mapping[str, Flavor]) -> Doc:
@@ -181,9 +186,11 @@ def _unusual_allocations(cloud: Cloud) -> Doc:
         for key in sorted(cloud.occupants(host)):
             actual = in_placement(cloud.allocations.get(host, {}).get(key, {}))
             server = cloud.servers[key] if key in residents else None
-            usual = (
-                demands.allocation_of(cloud.policy, server) if server else {}
-            )
+            usual: Amounts = {}
+            if server:
+                usual = demands.allocation_of(
+                    cloud.policy, server, cloud.fleet.get(host)
+                )
             if actual != usual:
                 unusual[host][key] = dict(actual)
     return dict(unusual)
