@@ -54,19 +54,14 @@ def added(
     unjudged = list(_unjudged(ports, known, tied))
     if not (tied or unjudged or any(map(_limits_hosts, ports))):
         return demand
-    names = fleet.aggregate_names
-    segments = frozenset(
-        frozenset(names[word] for word in port.segments if word in names)
-        for port in ports
-        if port.segments is not None
-    )
-    unjudged += [ROUTED] * (frozenset() in segments)
+    routed = segments(ports, fleet)
+    unjudged += [ROUTED] * (frozenset() in routed)
     remote = any(p.vnic_type == networking.REMOTE_MANAGED for p in ports)
     demand = replace(
         demand,
         guest=_guest(demand.guest, ports, policy, tied),
         required_traits=demand.required_traits.union([REMOTE_PORTS] * remote),
-        segments=segments - {frozenset()},
+        segments=routed - {frozenset()},
         unjudged=tuple(dict.fromkeys([*demand.unjudged, *unjudged])),
     )
     for each in (each for port in ports for each in port.guarantees):
@@ -76,6 +71,18 @@ def added(
             required_traits=demand.required_traits | each.traits,
         )
     return demand
+
+
+def segments(
+    ports: Sequence[PortNeeds], fleet: Fleet
+) -> frozenset[frozenset[str]]:
+    """Return Demand.segments, with an empty set if a port's are not known."""
+    names = fleet.aggregate_names
+    return frozenset(
+        frozenset(names[word] for word in port.segments if word in names)
+        for port in ports
+        if port.segments is not None
+    )
 
 
 def _limits_hosts(port: PortNeeds) -> bool:

@@ -100,7 +100,9 @@ def _plan(
         )
     warnings = [*misspellings(request), *_unjudged(request, answer)]
     if answer.steps:
-        warnings += resource_planning.warnings(found.current, found.pairs)
+        warnings += resource_planning.warnings(
+            cloud, found.current, found.pairs
+        )
     if hold := cloud.ledger.holds.get(deployment.key):
         warnings.append(
             f"Another plan comes first, as {hold.plan_status}."

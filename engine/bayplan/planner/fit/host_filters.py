@@ -84,7 +84,7 @@ def for_group(
         yield HostFilter(f"ruled out by its {key}", passes, prefix + key)
     yield from _for_zones(columns, group.zones, prefix)
     yield from _for_flavor(columns, policy, flavor, demand, prefix)
-    yield from for_segments(columns, demand, prefix)
+    yield from for_segments(columns, demand.segments, prefix)
     if not wanted.mixed:
         yield from _for_image(columns, policy, wanted.image, group.image)
     if wanted.server_group:
@@ -175,13 +175,13 @@ def _providers_for(guest: Guest, fleet: Fleet) -> str:
 
 
 def for_segments(
-    columns: Columns, demand: Demand, prefix: str
+    columns: Columns, segments: Iterable[frozenset[str]], prefix: str
 ) -> Iterator[HostFilter]:
     """Neutron binds no port off its segments, whatever Nova's prefilter."""
     aggregates = columns.fleet.aggregates
     each = [
         columns.hosts_of([a for a in aggregates if a.name in names])
-        for names in demand.segments
+        for names in segments
     ]
     if each:
         label = "outside the segments of its routed networks"
@@ -226,7 +226,7 @@ def for_server(
     policy, demand = cloud.policy, cloud.demand_of(server)
     yield from _for_zones(columns, zones, "")
     yield from _for_flavor(columns, policy, server.flavor, demand, "")
-    yield from for_segments(columns, demand, "")
+    yield from for_segments(columns, demand.segments, "")
     yield from _for_image(columns, policy, server.image)
     if group := cloud.unsupported_groups.get(server.key):
         yield from _for_server_group(columns, cloud, group)

@@ -99,16 +99,15 @@ class Attempt:
                     check_flavor(pair.group, pair.flavor)
                 if pair.ways & {Way.REPLACE, Way.REBUILD}:
                     check_image(self.target.now.cloud, pair.group)
-        for arrivals in self.target.arrivals.values():
-            # A port that a member has already may serve the network.
-            fresh = (
-                pair
-                for pair in arrivals
-                if pair.arrival is Action.CREATE
-                and not (pair.kept or pair.resource_diff.attached)
-            )
-            if first := next(fresh, None):
-                check_ports(self.target.now.cloud, first.group)
+        # A port that a member has already may serve the network.
+        connected = {
+            pair.member.group: pair.group
+            for pair in self.target.pairs
+            if pair.arrival is Action.CREATE or pair.is_rewired
+            if not (pair.kept or pair.resource_diff.attached)
+        }
+        for group in connected.values():
+            check_ports(self.target.now.cloud, group)
 
     def _solve(self, problem: Problem) -> Verdict:
         verdict = search.solve(problem, self._budget)

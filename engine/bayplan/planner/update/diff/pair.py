@@ -212,6 +212,12 @@ class Pair:
         return bool(was.networks) and left.total() <= claimed
 
     @property
+    def is_rewired(self) -> bool:
+        """Whether its existing server gets other networks or addresses."""
+        stays = self.server is not None and not self.ends
+        return stays and self._readdressed
+
+    @property
     def _readdressed(self) -> bool:
         return self.differs("networks") or self.differs("addresses")
 

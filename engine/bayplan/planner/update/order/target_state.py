@@ -28,6 +28,7 @@ from bayplan.planner.placement.problem import Problem
 from bayplan.planner.request import Request
 from bayplan.planner.update.diff.pair import Pair
 from bayplan.planner.update.order.own_images import OwnImages
+from bayplan.planner.update.resources import rewiring
 
 
 class TargetState:
@@ -216,6 +217,7 @@ class TargetState:
         if not pair.old or pair.arrival is Action.CREATE:
             return own
         cloud, source = self.now.cloud, self.now.cloud.fleet[pair.old.host]
+        own = own + rewiring.filters(self.columns, cloud, pair)
         return [*own, *reachable.filters(cloud, pair.operation, source)]
 
     def open_to_group(self, name: str) -> Mask | None:

@@ -8,6 +8,7 @@ from bayplan.model.project_resources import ServerDetails
 from bayplan.planner.formatting import listed
 from bayplan.planner.update.diff.pair import Pair
 from bayplan.planner.update.order.target_state import TargetState
+from bayplan.planner.update.resources import rewiring
 
 
 def refusal(target: TargetState) -> Refusal | None:
@@ -18,7 +19,11 @@ def refusal(target: TargetState) -> Refusal | None:
         server = known.get(pair.key or "", ServerDetails())
         if found := _check_fencing(target, pair, server):
             return found
-        for message in (*_immovable(pair, server), *_unroutable(target, pair)):
+        for message in (
+            *_immovable(pair, server),
+            *_unroutable(target, pair),
+            *rewiring.obstacles(target.now.cloud, pair),
+        ):
             who = (str(pair.member),)
             return Refusal("attachment", message, message, who, minimal=True)
     return None

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from bayplan.model import member_ports
 from bayplan.model.attachments import Kind, by_hand, merged, of_kind
+from bayplan.model.cloud import Cloud
 from bayplan.model.deployment import Group, Member, RunState, Strategy
 from bayplan.model.fleet import ZONE, HostState
 from bayplan.model.plan import Difference, ResourceStatus, Way
@@ -19,7 +20,7 @@ from bayplan.model.project_resources import (
 from bayplan.model.step import Action
 from bayplan.planner.request import Request
 from bayplan.planner.update.diff.pair import Pair
-from bayplan.planner.update.resources import addressing
+from bayplan.planner.update.resources import addressing, rewiring
 from bayplan.planner.update.resources.current import (
     CurrentResources,
     Unobtainable,
@@ -360,9 +361,10 @@ def volumes(pairs: Sequence[Pair]) -> Iterator[tuple[ResourceStatus, Volume]]:
 
 
 def warnings(
-    current: CurrentResources, pairs: Sequence[Pair]
+    cloud: Cloud, current: CurrentResources, pairs: Sequence[Pair]
 ) -> Iterator[str]:
     for pair in pairs:
+        yield from rewiring.warnings(cloud, pair)
         had = current.has.get(pair.member, NOTHING).volume
         if (volume := pair.resource_diff.to_create.volume) is None:
             continue
