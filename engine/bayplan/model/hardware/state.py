@@ -204,6 +204,12 @@ class HardwareState(NamedTuple):
             for cell in guest.cells
             if count and cell.pinned
         ]
+        # Bit n is set if some of them add up to n. The rest of a cell is lost.
+        sums, most = 1, max(free, default=0)
+        for size, count in wanted:
+            for _ in range(min(count, most // size)):
+                sums = (sums | sums << size) % (2 << most)
+        free = [(sums % (2 << each)).bit_length() - 1 for each in free]
         return all(
             sum(count * (size // unit) for size, count in wanted)
             <= sum(each // unit for each in free)

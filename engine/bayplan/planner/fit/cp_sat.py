@@ -1,7 +1,7 @@
 """Fit as constraints for CP-SAT, which is slow to import."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from ortools.sat.python import cp_model
 
@@ -31,10 +31,12 @@ def add_cells(
     model: cp_model.CpModel,
     state: HardwareState,
     guests: Iterable[tuple[Guest, cp_model.IntVar, int]],
+    spare: Mapping[measures.Measure, int],
 ) -> None:
     """Require guests to fit a host if they could choose their cells.
 
-    Each comes with its count, and the most that this can be.
+    Each comes with its count, and the most that this can be. `spare` is what
+    all hosts together leave unused, which the solver would not work out.
     """
     if not (state.hardware or state.tree):
         return
@@ -64,7 +66,10 @@ def add_cells(
                 for part, rows in inside.items()
                 for row in rows
             ]
-            model.add(total(load) <= room.cells[cell])
+            least, most = 0, room.cells[cell]
+            if kinds[at].kind is not measures.Kind.DEVICES:
+                least = max(0, most - spare.get(kinds[at], most))
+            model.add_linear_constraint(total(load), least, most)
 
 
 def add_pools(

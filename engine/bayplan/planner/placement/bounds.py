@@ -208,7 +208,7 @@ def _by_hardware(problem: Problem, budget: Budget) -> Iterator[Shortage]:
     useful = {group: problem.places(group) > 0 for group in guests}
     for measure in kinds:
         budget.check()
-        asked = {g: measures.asked(guests[g], measure).total for g in guests}
+        asked = problem.asked(measure).tolist()
         groups = tuple(g for g in guests if asked[g])
         hosts = np.any([useful[g] for g in groups], axis=0)
         yield Shortage(

@@ -4,13 +4,14 @@ Importing OR-Tools takes half a second and a hundred megabytes, so this
 module is imported only when a search gets this far.
 """
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 import numpy as np
 from ortools.sat.python import cp_model
 
 from bayplan.planner.budget import Budget
 from bayplan.planner.fit.cp_sat import add_capacity, add_cells, add_pools
+from bayplan.planner.fit.measures import Measure
 from bayplan.planner.placement.order_cuts import OrderCuts
 from bayplan.planner.placement.problem import Layout, Problem, Verdict
 from bayplan.planner.rules.constraints import (
@@ -68,7 +69,7 @@ class Model:
             least = count if complete else 0
             placed = self._placed(group)
             self._model.add_linear_constraint(placed, least, count)
-        self._add_capacity()
+        self._add_capacity(problem.spare if complete else {})
         for constraint in problem.constraints:
             budget.check()
             self._add(constraint)
@@ -119,7 +120,7 @@ class Model:
     def _placed(self, group: int) -> cp_model.LinearExpr:
         return _Sum(list(self._on[group].values()))
 
-    def _add_capacity(self) -> None:
+    def _add_capacity(self, spare: Mapping[Measure, int]) -> None:
         problem = self._problem
         for host in range(problem.hosts):
             self._budget.check()
@@ -134,7 +135,8 @@ class Model:
                 for g, guest in problem.guests.items()
                 if host in self._on[g]
             ]:
-                add_cells(self._model, problem.usage.hardware(host), guests)
+                state = problem.usage.hardware(host)
+                add_cells(self._model, state, guests, spare)
         for name, room in problem.usage.shared.items():
             loads = (
                 (host, problem.amounts[group][name] * count)

@@ -127,6 +127,24 @@ class Problem:
         found = map(measures.of, self.guests.values())
         return tuple({each: 0 for some in found for each in some})
 
+    def asked(self, measure: Measure) -> Ints:
+        """Return what one server of each group takes of a measure."""
+        found = np.zeros(len(self.needs), np.int64)
+        for group, guest in self.guests.items():
+            found[group] = measures.asked(guest, measure).total
+        return found
+
+    @property
+    def spare(self) -> Mapping[Measure, int]:
+        """What a layout leaves of each measure, on all hosts together."""
+        counts = [need.count for need in self.needs]
+        found = {}
+        for measure in self.measures:
+            free = self.usage.table(measure)[0]
+            if free.max(initial=0) < measures.UNLIMITED:
+                found[measure] = int(free.sum() - self.asked(measure) @ counts)
+        return found
+
     @functools.cached_property
     def causes(self) -> tuple[str, ...]:
         """The possible causes of a conflict, in the order to test them."""

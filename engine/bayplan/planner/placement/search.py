@@ -50,6 +50,8 @@ _PATTERN_KINDS = 16
 _PATTERN_GROUPS = 2000
 _PATTERN_SERVERS_PER_HOST = 6
 
+_LAST_TRIES = 8
+
 _IMPROVING_CHOICES = 4000
 _IMPROVING_EFFORT = 0.5
 
@@ -181,6 +183,13 @@ def _run_tiers(
 
             if pricing.disproves(problem, _PRICING_FILLINGS * scale, budget):
                 return Verdict(impossible=True)
+        if problem.guests and few_groups and not brief:
+            from bayplan.planner.placement import host_by_host
+
+            if layout := host_by_host.pack(
+                nearby, _LAST_TRIES * scale, budget
+            ):
+                return Verdict(host_reduction.widened(layout, near))
     return Verdict()
 
 
