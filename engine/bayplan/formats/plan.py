@@ -15,7 +15,14 @@ from bayplan.formats import (
 )
 from bayplan.formats import step as step_format
 from bayplan.formats.hardware import claim
-from bayplan.model.plan import Capacity, Funnel, Plan, Refusal, ServerChange
+from bayplan.model.plan import (
+    HARDWARE,
+    Capacity,
+    Funnel,
+    Plan,
+    Refusal,
+    ServerChange,
+)
 from bayplan.model.step import Action
 
 # What a tenant sees is listed, so that a new key is hidden until it is here.
@@ -133,11 +140,16 @@ def _write_server_change(change: ServerChange) -> Doc:
 
 
 def _write_refusal(refusal: Refusal) -> Doc:
+    public = (
+        HARDWARE if c in refusal.private else c for c in refusal.conflict
+    )
+    hidden = {"tenant_conflict": list(dict.fromkeys(public))}
     return {
         "code": refusal.code,
         "message": refusal.message,
         "tenant_message": refusal.tenant_message,
         "conflict": list(refusal.conflict),
+        **(hidden if refusal.private else {}),
         "minimal": refusal.minimal,
         "fixes": [
             {
@@ -216,7 +228,7 @@ def _refusal_for_tenant(refusal: Doc) -> Doc:
         "code": refusal["code"],
         "message": refusal["tenant_message"],
         "tenant_message": refusal["tenant_message"],
-        "conflict": refusal["conflict"],
+        "conflict": refusal.get("tenant_conflict", refusal["conflict"]),
         "minimal": refusal["minimal"],
         "fixes": [
             only(_PUBLIC_FIX, fix)

@@ -19,6 +19,8 @@ from bayplan.model.step import Step
 UNCHECKED = "unchecked"
 # It does not fit, if the inferred usage of cells and devices is right:
 INFERRED = "inferred-usage"
+# Stands for a conflict's cells and devices in all that a tenant reads.
+HARDWARE = "hardware"
 
 
 class Outcome(enum.StrEnum):
@@ -185,6 +187,8 @@ class Refusal:
     funnels: tuple[Funnel, ...] = ()
     # Whether every part of the conflict was shown to be needed.
     minimal: bool = False
+    # The parts of the conflict that a tenant sees only as HARDWARE.
+    private: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 
 from bayplan.model.deployment import MAX_SERVERS, Deployment
 from bayplan.model.errors import InvalidInput, UnsafePlan
-from bayplan.model.plan import Growth, Outcome, Plan
+from bayplan.model.plan import INFERRED, UNCHECKED, Growth, Outcome, Plan
 
 # Each group costs a search, so any beyond this many are left undecided.
 _MAX_GROUPS = 20
@@ -46,6 +46,10 @@ def _fits(
         return None, ""
     if answer.refusal:
         return False, answer.refusal.tenant_message
+    if answer.undecided and answer.undecided.code in (INFERRED, UNCHECKED):
+        return None, answer.undecided.message
     if answer.outcome is Outcome.UNDECIDED:
         return None, "A brief search did not decide it."
+    if answer.unchecked:
+        return None, "Its fit in the hosts' hardware cannot be checked."
     return True, ""

@@ -26,11 +26,13 @@ from bayplan.planner import (
     fingerprint,
     formatting,
     growth,
+    inferred,
     unchecked,
     verify,
 )
 from bayplan.planner.budget import Budget, OutOfTime
 from bayplan.planner.fit import unjudged
+from bayplan.planner.placement import bounds
 from bayplan.planner.request import Request, misspellings
 from bayplan.planner.update import fixes, search
 from bayplan.planner.update.attempt import Attempt
@@ -149,8 +151,32 @@ def _decide(
         )
     if attempt.steps is not None:
         return _verified(cloud, attempt, options)
+    if _rests_on_inference(found, attempt, options, budget):
+        finding = attempt.explanation().refusal
+        reason = inferred.no_proof(finding.tenant_message)
+        return _answer(request, Outcome.UNDECIDED, undecided=reason)
     refusal = fixes.refusal(found, attempt, options, budget)
     return _answer(request, Outcome.REFUSED, refusal=refusal)
+
+
+def _rests_on_inference(
+    found: Diff, attempt: Attempt, options: PlanOptions, budget: Budget
+) -> bool:
+    """Say whether a request might fit, if inferred usage is wrong."""
+    cloud, target = found.request.cloud, attempt.target
+    guests = (target.guest(pair) for pair in target.pairs if pair.arrival)
+    asked = any(guest and guest.needs_hardware for guest in guests)
+    if not (asked and inferred.hosts(cloud.fleet)):
+        return False
+    if not found.surplus and all(pair.only_adds for pair in target.pairs):
+        problem = target.problem(options, budget)
+        if bounds.shortage(inferred.emptied(cloud.fleet, problem), budget):
+            return False
+    request = dataclasses.replace(found.request, cloud=inferred.by_sums(cloud))
+    found = found._replace(request=request)
+    choices = MoveSelection(found, budget, options)
+    again = search.decide(found, choices, options, budget)
+    return again is None or again.steps is not None
 
 
 def _verified(cloud: Cloud, attempt: Attempt, options: PlanOptions) -> Plan:

@@ -10,11 +10,9 @@ from typing import TypeVar
 
 from bayplan.model.cloud import Cloud
 from bayplan.model.plan import (
-    INFERRED,
     UNCHECKED,
     Outcome,
     Plan,
-    Refusal,
     UndecidedReason,
 )
 from bayplan.model.step import Action, Step
@@ -107,17 +105,6 @@ def needs_facts(
         f"{listed(servers)}, whose fit in NUMA cells and PCI devices cannot "
         "be checked. An operator can give Bayplan a read-only account on "
         "Nova's cell databases, or a file of the hosts' cells and devices.",
-    )
-
-
-def unproved(refusal: Refusal) -> UndecidedReason:
-    """Word a refusal that holds only if inferred usage is right."""
-    return UndecidedReason(
-        INFERRED,
-        f"{refusal.tenant_message} That is no proof, since what is in use of "
-        "the hosts' NUMA cells and PCI devices is partly inferred. An "
-        "operator can give Bayplan a read-only account on Nova's cell "
-        "databases, which is exact.",
     )
 
 

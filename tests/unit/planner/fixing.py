@@ -33,6 +33,9 @@ def changed(case, changes):
                 snapshot["hosts"][host]["state"] = state
             case {"host": host, "consumer": consumer}:
                 del snapshot["allocations"][host][consumer]
+            case {"host": host, "server": key}:
+                left = [s for s in snapshot["servers"] if s["name"] != key]
+                snapshot["servers"] = left
             case {"host": host, "empty": True}:
                 _empty(snapshot, host)
             case {"host": host, "free": amounts}:

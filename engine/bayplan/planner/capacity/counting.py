@@ -8,11 +8,12 @@ import numpy as np
 from bayplan.model.cloud import Cloud
 from bayplan.model.deployment import Deployment, Group
 from bayplan.model.errors import InvalidInput
+from bayplan.model.fleet import Fleet
 from bayplan.model.plan import Capacity
 from bayplan.model.resources import MAX_AMOUNT
-from bayplan.planner import quota
+from bayplan.planner import inferred, quota
 from bayplan.planner.budget import Budget
-from bayplan.planner.capacity import deployment_count
+from bayplan.planner.capacity import deployment_count, guests
 from bayplan.planner.fit import unjudged
 from bayplan.planner.formatting import limits, listed, plural
 from bayplan.planner.placement.compiler import compile_request
@@ -22,6 +23,7 @@ from bayplan.planner.request import Request, misspellings, resolve
 
 # An invalid deployment name, so that no existing server or hold matches it.
 _NEW = "/"
+_UNKNOWN = "not all is known of the hosts' cells and devices"
 
 
 def of_flavor(
@@ -32,7 +34,10 @@ def of_flavor(
     boot_from_volume: bool = False,
     image: str | None = None,
 ) -> Capacity:
-    """Count exactly. Raises InvalidInput for a flavor that cannot be used."""
+    """Count exactly, as far as the hosts' cells and devices are known.
+
+    Raises InvalidInput for a flavor or an image that cannot be used.
+    """
     group = Group(
         flavor,
         flavor,
@@ -46,20 +51,25 @@ def of_flavor(
         cause = str(error).removeprefix(f"groups.{flavor}").lstrip(".: ")
         raise InvalidInput(cause) from None
     problem = _compiled(request)
-    room, causes = _servers_that_fit(problem)
+    sure, room, causes = _servers_that_fit(request.cloud.fleet, problem)
     count, name = room, problem.needs[0].flavor
     allowed = quota.copies(request)
     if allowed is not None and allowed < room:
         count, causes = allowed, [quota.QUOTA]
-    servers = plural(count, "server fits", "servers fit")
-    message = f"{count or 'No'} more `{name}` {servers}.{limits(causes)}"
-    if count < room:
+    sure = min(sure, count)
+    servers = plural(sure, "server fits", "servers fit")
+    message = f"{sure or 'No'} more `{name}` {servers}.{limits(causes)}"
+    if sure < count:
+        start = f"At least {sure} more `{name}` {servers}, and at most"
+        rest = "" if sure else f" more of `{name}` may fit"
+        message = f"{start if sure else 'At most'} {count}{rest}; {_UNKNOWN}."
+    elif count < room:
         message += f" The hosts have room for {room}."
     return Capacity(
         project,
         name,
         None,
-        count,
+        sure,
         count,
         message,
         tuple(causes),
@@ -114,11 +124,20 @@ def _compiled(request: Request) -> Problem:
     return problem
 
 
-def _servers_that_fit(problem: Problem) -> tuple[int, list[str]]:
-    """Count the servers that fit, and name the classes that run out."""
+def _servers_that_fit(
+    fleet: Fleet, problem: Problem
+) -> tuple[int, int, list[str]]:
+    """Count the servers that surely fit, and that may; name what runs out."""
     usage, demand = problem.usage, problem.amounts[0]
-    left, causes = problem.allowed(0), []
-    places = usage.places(demand, left * np.int64(MAX_AMOUNT))
+    left, causes = problem.allowed(0), list[str]()
+    sure = places = usage.places(demand, left * np.int64(MAX_AMOUNT))
+    if guest := problem.needs[0].guest:
+        by_sums, places = places, guests.places(usage, guest, places.copy())
+        sure = places * guests.judged(usage, guest, problem.hosts)
+        if guest.needs_hardware and (doubtful := inferred.hosts(fleet)):
+            most = inferred.emptied(fleet, problem).usage.guest_places(guest)
+            places[doubtful] = np.minimum(by_sums, most)[doubtful]
+        causes += guests.limits(usage, guest, places, places < by_sums)
     room = int(places.sum())
     alone = [usage.places({c: n}, places + 1) for c, n in demand.items()]
     exhausted = np.array(alone) == places
@@ -130,7 +149,8 @@ def _servers_that_fit(problem: Problem) -> tuple[int, list[str]]:
     for name, count in usage.servers(demand, places).items():
         if count < room:
             room, causes = count, [name]
-    return room, causes
+    least = min([int(sure.sum()), *usage.servers(demand, sure).values()])
+    return least, room, causes
 
 
 def _warnings(request: Request) -> list[str]:

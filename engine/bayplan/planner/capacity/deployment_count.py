@@ -10,9 +10,10 @@ import numpy as np
 from bayplan.model.deployment import MAX_SERVERS, Deployment
 from bayplan.model.fleet import HOST
 from bayplan.model.rule import RuleType
-from bayplan.planner import quota
+from bayplan.planner import inferred, quota
 from bayplan.planner.budget import Budget, OutOfTime
-from bayplan.planner.capacity import lower_bound
+from bayplan.planner.capacity import guests, lower_bound
+from bayplan.planner.fit.host_filters import HostFilter
 from bayplan.planner.placement import bounds, search
 from bayplan.planner.placement.compiler import compile_request
 from bayplan.planner.placement.problem import Problem
@@ -51,6 +52,7 @@ class _CopyBounds:
         self, request: Request, problem: Problem, budget: Budget
     ) -> None:
         self._request, self._problem, self._budget = request, problem, budget
+        self._fleet = request.cloud.fleet
         self.low = 0
         self.high, scarcest = _by_totals(problem)
         self.causes: Sequence[str] = [scarcest]
@@ -59,7 +61,8 @@ class _CopyBounds:
             self.high, self.causes = allowed, [quota.QUOTA]
 
     def rule_out(self) -> None:
-        problem, before = self._problem, self.high
+        problem = inferred.emptied(self._fleet, self._problem)
+        before = self.high
 
         def too_many(copies: int, problem: Problem) -> bool:
             deployment = self._request.deployment
@@ -84,7 +87,7 @@ class _CopyBounds:
         deployment = self._request.deployment
         # Packing wastes less room; spreading keeps more domains open.
         for pack in (True, False):
-            problem = dataclasses.replace(self._problem, pack=pack)
+            problem = dataclasses.replace(_checked(self._problem), pack=pack)
             for placed in lower_bound.fill(deployment, problem, self._budget):
                 self.low = max(self.low, min(self.high, placed))
                 if self.low == self.high:
@@ -108,14 +111,35 @@ class _CopyBounds:
         request, settings = _merged(self._request, copies)
         problem = compile_request(request, self._budget)
         problem = dataclasses.replace(problem, constraints=problem.hard)
-        verdict = search.solve(problem, self._budget, brief)
+        verdict = search.solve(sure := _checked(problem), self._budget, brief)
         if verdict.layout is not None:
             self.low = copies
-        elif verdict.impossible:
+            return True
+        # More copies may fit where fewer do not, by steering Nova's choice.
+        steers = len(set(problem.guests.values())) > 1
+        bound = inferred.emptied(self._fleet, problem)
+        if verdict.impossible and (steers or bound is not sure):
+            problem = dataclasses.replace(bound, all_arrivals=False, orders={})
+            verdict = search.solve(problem, self._budget, brief)
+        if verdict.impossible:
             self.high = copies - 1
             causes = conflict.find(problem, self._budget).causes
             self.causes = list({settings.get(c, c): 0 for c in causes})
-        return verdict.layout is not None or verdict.impossible
+        return verdict.impossible
+
+
+def _checked(problem: Problem) -> Problem:
+    """Keep servers off the hosts where their fit could not be checked."""
+    needs = list(problem.needs)
+    for group, need in enumerate(problem.needs):
+        if need.guest:
+            known = guests.judged(problem.usage, need.guest, problem.hosts)
+            if not known.all():
+                filters = *need.host_filters, HostFilter("unchecked", known)
+                needs[group] = dataclasses.replace(need, host_filters=filters)
+    if tuple(needs) == problem.needs:
+        return problem
+    return dataclasses.replace(problem, needs=tuple(needs))
 
 
 def _merged(request: Request, copies: int) -> tuple[Request, dict[str, str]]:
@@ -126,7 +150,11 @@ def _merged(request: Request, copies: int) -> tuple[Request, dict[str, str]]:
     """
     deployment = request.deployment
     groups = {
-        f"{copy}/{name}": dataclasses.replace(group, name=f"{copy}/{name}")
+        f"{copy}/{name}": dataclasses.replace(
+            group,
+            name=f"{copy}/{name}",
+            depends_on=tuple(f"{copy}/{other}" for other in group.needs),
+        )
         for copy in range(copies)
         for name, group in deployment.groups.items()
     }

@@ -6,11 +6,13 @@ from collections.abc import Iterator
 import numpy as np
 
 from bayplan.model.deployment import Deployment
+from bayplan.model.hardware.guest import Guest
+from bayplan.model.hardware.state import HardwareState
 from bayplan.model.rule import RuleType
 from bayplan.planner.budget import Budget
 from bayplan.planner.fit.columns import Ints, Mask
 from bayplan.planner.fit.host_filters import HostFilter
-from bayplan.planner.placement import greedy
+from bayplan.planner.placement import arrival_order, greedy
 from bayplan.planner.placement.problem import Layout, Problem
 from bayplan.planner.rules.constraint_costs import tally_for
 from bayplan.planner.rules.constraints import Band, Separate, Together
@@ -93,6 +95,12 @@ class _Filling:
             servers = list(zip(part.amounts, placed, strict=True))
             if not self._exclusive:
                 copies = self._usage.repeats(servers)
+            if part.guests:
+                order = arrival_order.find(part, layout, budget)
+                if order is None:
+                    return
+                arrivals = [(part.guests[g], int(hosts[h])) for g, h in order]
+                copies = self._arrive(arrivals, copies)
             for demand, chosen in servers:
                 for host in chosen:
                     self._usage.claim(demand, host, copies)
@@ -102,6 +110,19 @@ class _Filling:
                 self._exclude(placed)
                 part = self._next_problem().on(hosts)
             yield copies
+
+    def _arrive(self, arrivals: list[tuple[Guest, int]], most: int) -> int:
+        """Repeat an order of guests while it fits, and return how often."""
+        for copies in range(most):
+            states: dict[int, HardwareState] = {}
+            for guest, host in arrivals:
+                state = states.get(host) or self._usage.hardware(host)
+                if (after := state.after(guest)) is None:
+                    return copies
+                states[host] = after
+            for host, state in states.items():
+                self._usage.set_hardware(host, state)
+        return most
 
     def _next_problem(self) -> Problem:
         filters = [(HostFilter("closed", hosts),) for hosts in self._allowed]

@@ -52,6 +52,8 @@ class HostUsage:
         self._hardware: dict[int, HardwareState] = {}
         self._initial_tables = tables
         self._tables: dict[Measure, Ints] = {}
+        # What each table has yet to take in.
+        self._changes: dict[Measure, dict[int, HardwareState]] = {}
         self._places: dict[Guest, Ints] = {}
 
     @classmethod
@@ -137,7 +139,9 @@ class HostUsage:
 
     def set_hardware(self, host: int, state: HardwareState) -> None:
         self._hardware[host] = state
-        self._tables, self._places = {}, {}
+        self._places = {}
+        for changes in self._changes.values():
+            changes[host] = state
 
     @property
     def knows_hardware(self) -> bool:
@@ -147,9 +151,13 @@ class HostUsage:
         """Return each host's total and cells, if `knows_hardware`."""
         if measure not in self._tables:
             assert self._initial_tables
-            self._tables[measure] = cell_columns.updated(
-                self._initial_tables(measure), self._hardware, measure
+            self._tables[measure] = self._initial_tables(measure)
+            self._changes[measure] = dict(self._hardware)
+        if changes := self._changes[measure]:
+            table = cell_columns.updated(
+                self._tables[measure], changes, measure
             )
+            self._tables[measure], self._changes[measure] = table, {}
         return self._tables[measure]
 
     def guest_places(self, guest: Guest) -> Ints:

@@ -29,6 +29,7 @@ from bayplan.planner.formatting import counted, listed
 NUMA = "numa"
 PCI = "pci"
 PROVIDERS = "providers"
+CAUSES = NUMA, PCI, PROVIDERS
 
 
 class Misfit(NamedTuple):
@@ -167,7 +168,7 @@ class Room:
     def free(self, *guests: Guest) -> str:
         """Describe what is free, of all that these servers ask for."""
         parts = [self._of_cpus() for guest in guests if guest.pinned]
-        parts += (self._of_memory(g.page) for g in guests if g.cells)
+        parts += (self._of_memory(g.page) for g in guests if self._tight(g))
         parts += (self._of_devices(r) for g in guests for r in g.pci)
         parts += (p for g in guests for p in self._of_providers(g))
         return f"has {'; '.join(dict.fromkeys(parts))}"
@@ -188,6 +189,14 @@ class Room:
                     else ""
                 )
                 yield f"{sum(rooms) or 'no'} {name} free{most}"
+
+    def _tight(self, guest: Guest) -> bool:
+        """Say whether a cell's memory could run out before its CPUs."""
+        if guest.page or not guest.pinned:
+            return bool(guest.cells)
+        ram_mb = sum(cell.ram_mb for cell in guest.cells)
+        pairs = zip(self.memory_mb(None), self.cpus(), strict=True)
+        return any(mb * guest.pinned < ram_mb * cpus for mb, cpus in pairs)
 
     def _of_cpus(self) -> str:
         free = self.cpus()

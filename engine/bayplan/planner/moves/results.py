@@ -19,7 +19,7 @@ from bayplan.model.plan import (
     UndecidedReason,
 )
 from bayplan.model.step import Action, Step
-from bayplan.planner import formatting, unchecked
+from bayplan.planner import formatting, inferred, unchecked
 from bayplan.planner.budget import Budget
 from bayplan.planner.fit import unjudged
 from bayplan.planner.fit.host_usage import NOWHERE
@@ -134,7 +134,7 @@ def of_search(
     if (stranded or still_broken) and not found.does_all_it_can:
         undecided = unproved(budget, found.out_of_time)
         if not found.out_of_time and _rests_on_inference(state):
-            undecided = unchecked.unproved(_refusal(task.cloud, plan))
+            undecided = inferred.no_proof("No way to do it all was found.")
     if waiting := [each.label for each in deferred if each.key in left]:
         undecided = UndecidedReason(
             "server-state",

@@ -80,6 +80,11 @@ class Model:
             return Verdict(impossible=impossible)
         return Verdict(self._layout(solver))
 
+    def packs(self, effort: float) -> bool:
+        """Say whether a layout is found, given a free choice of cells."""
+        status = new_solver(effort, self._budget).solve(self._model)
+        return status in (cp_model.OPTIMAL, cp_model.FEASIBLE)
+
     @property
     def proved(self) -> bool:
         """Whether every layout that works is still a solution."""

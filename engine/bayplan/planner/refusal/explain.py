@@ -9,14 +9,15 @@ import dataclasses
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from bayplan.model.plan import Funnel, Refusal
+from bayplan.model.plan import HARDWARE, Funnel, Refusal
 from bayplan.planner.budget import Budget, OutOfTime
+from bayplan.planner.fit import misfit
 from bayplan.planner.formatting import listed, plural
 from bayplan.planner.placement import bounds
 from bayplan.planner.placement.compiler import compile_request
 from bayplan.planner.placement.problem import Problem
 from bayplan.planner.quota import QUOTA, Usage
-from bayplan.planner.refusal import conflict, funnels, wording
+from bayplan.planner.refusal import conflict, funnels, hardware, wording
 from bayplan.planner.refusal.fixes import selection
 from bayplan.planner.refusal.fixes.remedy import Remedy
 from bayplan.planner.request import Request
@@ -67,18 +68,27 @@ def no_layout(
     tightest = funnels.tightest(known, groups)
 
     code = _code(request, problem, causes)
+    private = tuple(c for c in causes if c in misfit.CAUSES and problem.guests)
     if absence := wording.of_absence(request, problem, causes):
         code = "rule" if code == "rule" else "no-host"
         message = tenant_message = absence
     elif not causes:
         message = _no_host_message(funnels.of_group(known, groups[0]))
         tenant_message = "No host is open to this request."
+    elif private:
+        code = "rule" if code == "rule" else "capacity"
+        public = [*(c for c in causes if c not in private), HARDWARE]
+        message = tenant_message = wording.of_hardware(known, public, shortage)
+        if not shortage:
+            message = hardware.of_search(known, budget) or message
+        details = hardware.details(request.cloud.fleet, known, groups)
+        message = " ".join([message, *details])
     elif shortage:
         message = tenant_message = wording.of_shortage(known, causes, shortage)
     else:
         message = tenant_message = wording.of_search(known, causes)
     refusal = Refusal(
-        code, message, tenant_message, causes, (), tightest, minimal
+        code, message, tenant_message, causes, (), tightest, minimal, private
     )
     if budget.quick:
         return Explanation(refusal)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from bayplan.model.plan import Funnel
+from bayplan.planner.fit import misfit
 from bayplan.planner.formatting import amount_of
 from bayplan.planner.placement.problem import Problem
 
@@ -33,4 +34,7 @@ def of_group(problem: Problem, group: int) -> Funnel:
         if count := int(np.count_nonzero(left & ~passes)):
             removed.append((label, count))
         left &= passes
+    if guest := problem.guests.get(group):
+        filters = misfit.filters(problem.usage.hardware, left, guest)
+        removed += ((f.label, int((~f.passes).sum())) for f in filters)
     return Funnel(need.name, problem.hosts, tuple(removed))

@@ -6,6 +6,7 @@ import numpy as np
 
 from bayplan.model.errors import suggestion
 from bayplan.model.fleet import ZONE
+from bayplan.model.plan import HARDWARE
 from bayplan.model.resources import INSTANCES
 from bayplan.planner.fit.columns import Mask
 from bayplan.planner.formatting import counted, limits, listed, plural
@@ -76,7 +77,8 @@ def of_shortage(
     """
     constraint, name = shortage.constraint, shortage.resource_class
     if constraint:
-        for_room = any(cause in problem.classes for cause in causes)
+        room = {HARDWARE, *problem.classes}
+        for_room = not room.isdisjoint(causes)
         if isinstance(constraint, Band):
             text = _of_band(problem, shortage, constraint, for_room)
         elif isinstance(constraint, Together):
@@ -87,7 +89,7 @@ def of_shortage(
                 f"{constraint.cause} needs {domains}, one for each group with "
                 f"servers to place; at most {shortage.available} can take any."
             )
-        named = {constraint.cause, *problem.classes}
+        named = {constraint.cause, *room}
         if others := [cause for cause in causes if cause not in named]:
             return f"{text} It is also bound by {listed(others)}."
         return text
@@ -99,6 +101,19 @@ def of_shortage(
             + (limits(causes) if others else "")
         )
     return _of_server_room(problem, shortage) + limits(causes)
+
+
+def of_hardware(
+    problem: Problem, causes: Sequence[str], shortage: Shortage | None
+) -> str:
+    """Describe a conflict of cells or devices, without their figures."""
+    if shortage and shortage.resource_class is None:
+        return of_shortage(problem, causes, shortage)
+    servers = counted(problem.servers, f"{_new(problem)}server")
+    return (
+        f"The hosts that are open to this request cannot take its {servers}."
+        + limits(causes)
+    )
 
 
 def of_search(problem: Problem, causes: Sequence[str]) -> str:

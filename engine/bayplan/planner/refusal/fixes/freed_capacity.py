@@ -244,13 +244,19 @@ def _empty(request: Request, level: str, domains: Sequence[str]) -> Remedy:
         cloud = request.cloud
         allocations, residents = dict(cloud.allocations), dict(cloud.residents)
         used = {name: column.copy() for name, column in cloud.used.items()}
+        claims = dict(cloud.hardware_claims)
         for host in hosts:
+            claims.pop(host, None)
             allocations.pop(host, None)
             residents.pop(host, None)
             for column in used.values():
                 column[fleet.position[host]] = 0
         return with_cloud(
-            request, allocations=allocations, residents=residents, used=used
+            request,
+            allocations=allocations,
+            residents=residents,
+            used=used,
+            hardware_claims=claims,
         )
 
     which = listed(d if level == HOST else f"{level} {d}" for d in domains)

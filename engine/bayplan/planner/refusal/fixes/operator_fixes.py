@@ -1,21 +1,28 @@
-"""Fixes that raise quota, release holds, remove orphans or enable hosts."""
+"""Fixes that raise quota, enable hosts, or remove what is in the way."""
 
 import dataclasses
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple, TypeVar
+
+import numpy as np
 
 from bayplan.model.cloud import UNREAD, Cloud
 from bayplan.model.draft import Draft
 from bayplan.model.fleet import HostState
 from bayplan.model.ledger import Hold
 from bayplan.model.plan import Fix
+from bayplan.model.server import Server
 from bayplan.planner.formatting import listed, plural
+from bayplan.planner.placement.problem import Problem
 from bayplan.planner.quota import Usage
 from bayplan.planner.refusal.fixes.remedy import Remedy, with_cloud
 from bayplan.planner.refusal.trials import Trials
 from bayplan.planner.request import Request
 
 _Item = TypeVar("_Item")
+
+# Servers to move are sought on this many hosts more than there are arrivals.
+_SPARE_HOSTS = 16
 
 
 class Orphan(NamedTuple):
@@ -66,6 +73,30 @@ def enabled_hosts(request: Request, trials: Trials) -> Remedy | None:
     hosts = request.cloud.fleet.hosts
     disabled = [h.name for h in hosts if h.state is HostState.DISABLED]
     return _fewest(request, disabled, _enable, lambda name: [name], trials)
+
+
+def moved_servers(
+    request: Request, problem: Problem, trials: Trials
+) -> Remedy | None:
+    """Name servers to move, since no amount says which cells are freed."""
+    cloud = request.cloud
+    # Moving one of these would change the request itself.
+    staying = set(cloud.members.get(request.deployment.key, ()))
+    for wanted in request.groups.values():
+        staying.update(
+            wanted.server_group.members if wanted.server_group else ()
+        )
+    open_ = np.any(list(map(problem.allowed, problem.guests)), axis=0)
+    names = (cloud.fleet.hosts[at].name for at in np.flatnonzero(open_))
+    claims = [(n, c) for n in names if (c := cloud.hardware_claims.get(n))]
+    claims.sort(key=lambda each: len(each[1]))
+    servers = [
+        server
+        for host, keys in claims[: problem.servers + _SPARE_HOSTS]
+        for key in sorted(keys.keys() - staying)
+        if (server := cloud.servers.get(key)) and [*server.hosts] == [host]
+    ]
+    return _fewest(request, servers, _move, lambda s: s.hosts, trials)
 
 
 def _fewest(
@@ -152,6 +183,23 @@ def _remove(orphans: Sequence[Orphan]) -> Remedy:
     changes = tuple(orphan._asdict() for orphan in orphans)
     fix = Fix("remove-orphans", message, operator_only=True, changes=changes)
     return Remedy(fix, apply, f"{blame}: {which}.")
+
+
+def _move(servers: Sequence[Server]) -> Remedy:
+    def apply(request: Request) -> Request:
+        draft = Draft(request.cloud)
+        for server in servers:
+            draft.remove(server.key)
+        # It still counts against its project's quota, wherever it goes.
+        cloud = dataclasses.replace(
+            draft.build(), charged=request.cloud.charged
+        )
+        return dataclasses.replace(request, cloud=cloud)
+
+    which = listed(f"{server.label} from {server.host}" for server in servers)
+    changes = tuple({"host": s.host, "server": s.key} for s in servers)
+    message = f"Move or delete {which}."
+    return Remedy(Fix("move-servers", message, True, changes), apply)
 
 
 def _enable(names: Sequence[str]) -> Remedy:

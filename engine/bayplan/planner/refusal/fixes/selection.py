@@ -7,9 +7,11 @@ from collections.abc import Collection, Iterator, Sequence
 
 from bayplan.model.fleet import HOST
 from bayplan.model.plan import Fix
+from bayplan.model.resources import PCPU
 from bayplan.model.rule import Rule, RuleType
 from bayplan.planner import quota
 from bayplan.planner.budget import Budget, OutOfTime
+from bayplan.planner.fit import misfit
 from bayplan.planner.placement import greedy
 from bayplan.planner.placement.compiler import compile_request
 from bayplan.planner.placement.problem import Layout, Problem
@@ -88,6 +90,9 @@ class _FixFinder:
         named = () if self._overruns else set(causes)
         self._rules = [r for r in request.deployment.rules if r.name in named]
         self._zoned = [n for n in request.groups if f"{n}.zones" in named]
+        # Freeing an amount of these says nothing of the cells that it is in.
+        in_cells = {*misfit.CAUSES, PCPU} if problem.guests else set()
+        self._lacks_cells = not in_cells.isdisjoint(named)
         self._lacks_room = any(name in named for name in problem.classes)
 
     def remedies(self) -> Iterator[Remedy]:
@@ -105,7 +110,9 @@ class _FixFinder:
             return smaller_requests.softened(self._rules[0]), self._rules[0]
         if self._zoned:
             return smaller_requests.in_any_zone(self._zoned[0]), None
-        without_rules = self._problem.caused_by(self._problem.classes)
+        without_rules = self._problem.caused_by(
+            [*self._problem.classes, *misfit.CAUSES]
+        )
         layout = greedy.place(without_rules, self._budget)
         if any(layout) and without_rules.unplaced(layout):
             remedy = smaller_requests.only_placed(self.request, layout)
@@ -137,7 +144,11 @@ class _FixFinder:
         for name in self._zoned[:_MAX_EACH]:
             yield smaller_requests.in_more_zones(request, name, trials())
         yield operator_fixes.enabled_hosts(request, trials())
-        if self._lacks_room:
+        if self._lacks_cells:
+            yield operator_fixes.moved_servers(
+                request, self._problem, trials()
+            )
+        elif self._lacks_room:
             level = self._rules[0].level if self._rules else HOST
             yield freed_capacity.freed_room(
                 request, self._problem, self._partial, level, trials()
