@@ -30,6 +30,8 @@ class Arrival(NamedTuple):
     usage: Usage
 
 
+# The search, the steps and the verifier all ask about the same arrivals.
+@functools.lru_cache(maxsize=16384)
 def arrivals(
     hardware: Hardware | None,
     tree: Tree | None,
@@ -49,7 +51,6 @@ def arrivals(
     return tuple(Arrival(c, usage.plus(hardware, c)) for c in claims)
 
 
-@functools.lru_cache(maxsize=16384)
 def _from_tree(
     hardware: Hardware | None,
     tree: Tree,

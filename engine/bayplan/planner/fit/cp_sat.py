@@ -67,7 +67,7 @@ def add_cells(
                 for row in rows
             ]
             least, most = 0, room.cells[cell]
-            if kinds[at].kind is not measures.Kind.DEVICES:
+            if kinds[at].is_of_cells:
                 least = max(0, most - spare.get(kinds[at], most))
             model.add_linear_constraint(total(load), least, most)
 

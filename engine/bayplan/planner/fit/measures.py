@@ -18,7 +18,13 @@ from bayplan.model.hardware.guest import (
     RequestGroup,
     ThreadPolicy,
 )
-from bayplan.model.hardware.host import Cell, Hardware, PciPolicy, page_name
+from bayplan.model.hardware.host import (
+    PHYSNET_TAG,
+    Cell,
+    Hardware,
+    PciPolicy,
+    page_name,
+)
 from bayplan.model.hardware.state import HardwareState
 from bayplan.model.resources import OF_ROOTS
 
@@ -47,6 +53,11 @@ class Measure(NamedTuple):
     request: PciRequest | None = None
     # Of one class: each place is that amount, on one provider with the traits.
     group: RequestGroup | None = None
+
+    @property
+    def is_of_cells(self) -> bool:
+        """Whether each unit of it is in one cell, and taken only there."""
+        return self.kind not in (Kind.DEVICES, Kind.PROVIDERS)
 
     def __str__(self) -> str:
         if self.group:
@@ -207,7 +218,7 @@ def _devices_free(
         if count and (
             devices.serves(pool, request)
             if request
-            else "physical_network" not in dict(pool.tags)
+            else not dict(pool.tags).get(PHYSNET_TAG)
         ):
             by_cell[pool.cell] = by_cell.get(pool.cell, 0) + count
     total = sum(by_cell.values())

@@ -104,10 +104,12 @@ class HostOrders:
         self._problem, needs = problem, problem.needs
         kinds: dict[Hashable, int] = {}
         self.kind_of: dict[int, int] = {}
+        later: dict[int, list[int]] = {}
+        for group in problem.guests:
+            for earlier in needs[group].after:
+                later.setdefault(earlier, []).append(group)
         for group, guest in problem.guests.items():
-            earlier = needs[group].after & problem.guests.keys()
-            later = (g for g in problem.guests if group in needs[g].after)
-            key = guest, frozenset(earlier), tuple(later)
+            key = guest, needs[group].after, *later.get(group, ())
             self.kind_of[group] = kinds.setdefault(key, len(kinds))
         self._sample = {kind: group for group, kind in self.kind_of.items()}
         self._threads = any(
@@ -121,8 +123,7 @@ class HostOrders:
         if host not in self._likeness:
             state = self._problem.usage.hardware(host)
             summary = state.summary(self._threads or bool(state.held))
-            key = state.hardware, state.ratios, state.held, summary
-            self._likeness[host] = key
+            self._likeness[host] = state._replace(possible=()), summary
         return self._likeness[host]
 
     def search(

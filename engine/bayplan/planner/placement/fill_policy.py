@@ -74,7 +74,7 @@ class HardwarePenalties:
 
     def added(self, group: int, rank: Floats) -> Floats:
         problem = self._problem
-        if group in problem.guests:
+        if (guest := problem.guests.get(group)) and guest.needs_hardware:
             cells = problem.usage.table(measures.KNOWN)[0]
             rank = rank + (cells == measures.UNLIMITED) * _UNKNOWN_HARDWARE
         if self._devices and self._stranding:

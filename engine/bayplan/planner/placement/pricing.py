@@ -20,7 +20,7 @@ from ortools.sat.python import cp_model
 from bayplan.model.fleet import HOST
 from bayplan.planner.budget import Budget
 from bayplan.planner.fit.columns import Ints, Level
-from bayplan.planner.fit.misfit import NUMA, PCI
+from bayplan.planner.fit.misfit import CAUSES
 from bayplan.planner.placement import exact, greedy, host_reduction
 from bayplan.planner.placement.problem import Problem
 from bayplan.planner.rules.constraints import (
@@ -42,9 +42,7 @@ def disproves(problem: Problem, fillings: int, budget: Budget) -> bool:
         problem, constraints=tuple(map(_alone, problem.hard))
     )
     # Without resources, far more domains are alike.
-    rules = problem.caused_by(
-        {*problem.causes} - {*problem.classes, NUMA, PCI}
-    )
+    rules = problem.caused_by({*problem.causes} - {*problem.classes, *CAUSES})
     at_fault = rules.unplaced(greedy.place(rules, budget))
     for relaxed in (rules, problem) if at_fault else (problem,):
         useful = np.flatnonzero(host_reduction.choices(relaxed, budget))

@@ -1,7 +1,6 @@
 """How many devices a server would leave with no CPUs or memory to go with."""
 
 import dataclasses
-import functools
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Self
@@ -10,9 +9,10 @@ import numpy as np
 
 from bayplan.model.cloud import Cloud
 from bayplan.model.flavor import Demand
+from bayplan.model.hardware.guest import Guest
 from bayplan.model.hardware.state import HardwareState
 from bayplan.model.resources import MEMORY_MB, PCPU, VCPU, Amounts
-from bayplan.planner.fit import cell_columns, measures
+from bayplan.planner.fit import measures
 from bayplan.planner.fit.columns import Ints, Mask
 from bayplan.planner.fit.host_usage import HostUsage
 from bayplan.planner.fit.measures import UNLIMITED
@@ -140,13 +140,29 @@ class Stranding:
                 places[at] = 0 if worth else places[at]
                 continue
             if state and (guest := devices.flavors[at].guest):
-                tables = functools.partial(cell_columns.of_states, [state])
-                places[at] = int(cell_columns.places(tables, guest)[0])
+                places[at] = min(places[at], _places(state, guest))
             lost += max(0, before - min(after, places[at]) - worth)
         return lost, places
 
     def update(self, host: int, places: list[int]) -> None:
         self._by_hardware[:, host] = places
+
+
+def _places(state: HardwareState, guest: Guest) -> int:
+    """Count much as `cell_columns.places` does, but quickly for one host."""
+    totals, in_cells = [UNLIMITED], []
+    for measure in measures.of(guest):
+        free, asked = (
+            measures.free(state, measure),
+            measures.asked(guest, measure),
+        )
+        totals.append(free.total // asked.total)
+        if state.hardware and (least := min(asked.cells, default=0)):
+            in_cells.append([each // least for each in free.cells])
+    if in_cells:
+        fits = map(min, zip(*in_cells, strict=True))
+        totals.append(sum(fits) // len(guest.cells))
+    return min(totals)
 
 
 def _smallest(cloud: Cloud) -> tuple[Demand, ...]:
