@@ -7,6 +7,7 @@ from bayplan.formats.html import audits, clouds, plans
 from bayplan.planner import moves
 from tests.functional.browser import Browser
 from tests.support import services
+from tests.unit.formats.test_cells import busy
 from tests.unit.formats.test_html import budget, cloud_doc, planned, step
 
 HOSTILE = (
@@ -63,6 +64,13 @@ class Pages(unittest.TestCase):
         self.assertEqual(
             {"shop/db-1"}, set(self.shown(".step:not(.dim) span"))
         )
+
+    def test_each_numa_cell_has_bars_that_fit_its_host(self):
+        self.browser.open(clouds.write(busy()))
+        self.assertEqual(["cell 0", "cell 1"] * 2, self.shown(".numa b"))
+        self.assertEqual(["1/8", "19%", "3/4"], self.shown(".amounts")[:3])
+        spilt = self.browser.each(".numa", "e.scrollWidth > e.clientWidth")
+        self.assertEqual([False] * 4, spilt)
 
     def test_a_tenant_sees_servers_and_steps_but_no_host(self):
         self.open_shop(tenant=True)

@@ -107,6 +107,17 @@ class Refusals(testtools.TestCase):
         self.assertEqual(("providers",), found.conflict)
         self.assertIn("h1 has 6 VGPU free, at most 3 on one", found.message)
 
+    def test_an_update_that_has_no_cell_to_start_in(self):
+        update = {"replace": True, "max_unavailable": 0}
+        old = b.manifest(a=b.group(2, "p5", image="one", update=update))
+        cloud = split() | {"deployments": [old]}
+        cloud["servers"] = [b.server(f"app/a-{n}", "h1", "p5") for n in (0, 1)]
+
+        found = self.refusal(cloud, a=old["groups"]["a"] | {"image": "two"})
+
+        self.assertEqual(("a.update.max_unavailable", "numa"), found.conflict)
+        self.assertIn("h1 has 6 pinned CPUs free, 3 in each", found.message)
+
     def test_a_rule_counts_the_hosts_whose_cells_have_room(self):
         cloud = cells.snapshot(cells.host(8, 8), cells.host(4, 4))
         rule = b.rule("anti-affinity", "a", name="apart")

@@ -34,6 +34,10 @@ function fromTo(before, after, spell) {
   return start + spell(after);
 }
 
+function percent(part) {
+  return `${Math.round(100 * part)}%`;
+}
+
 function amounts([, capacity, before, after, held]) {
   const spell = (amount) => amount.toLocaleString("en");
   const more = held ? `, and ${spell(held)} held` : "";
@@ -46,11 +50,20 @@ function numaName(id) {
 
 // One NUMA cell: a bar for each of its resources.
 function numaBox([id, fills]) {
-  const row = (fill) => [
-    element("span", "what", fill[0]),
-    gauge("gauge bar", shares({ fill: [fill] }, -1)),
-    element("span", "amounts", amounts([...fill.slice(0, 4), 0])),
-  ];
+  const row = (fill) => {
+    const [what, capacity, before, after] = fill;
+    const share = shares({ fill: [fill] }, -1);
+    // Large amounts are left to the tip.
+    const figure =
+      capacity < 1000
+        ? `${fromTo(before, after, String)}/${capacity}`
+        : fromTo(share.before, share.after, percent);
+    return [
+      element("span", "what", what.replace("pci:", "")),
+      gauge("gauge bar", share),
+      element("span", "amounts", figure),
+    ];
+  };
   const name = element("b", "", numaName(id));
   return element("div", "numa", name, ...fills.flatMap(row));
 }
@@ -77,7 +90,6 @@ function serverTag([name, fate, detail]) {
 
 function hostRow(host, chosen) {
   const share = shares(host, chosen);
-  const percent = (part) => `${Math.round(100 * part)}%`;
   const figure = share && fromTo(share.before, share.after, percent);
   const state = host.state !== "up" && host.state;
   const found = (tag) => (search.matches?.(tag[0]) ? 1 : 0);

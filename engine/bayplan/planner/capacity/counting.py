@@ -9,12 +9,12 @@ from bayplan.model.cloud import Cloud
 from bayplan.model.deployment import Deployment, Group
 from bayplan.model.errors import InvalidInput
 from bayplan.model.fleet import Fleet
-from bayplan.model.plan import Capacity
+from bayplan.model.plan import HARDWARE, Capacity
 from bayplan.model.resources import MAX_AMOUNT
 from bayplan.planner import inferred, quota
 from bayplan.planner.budget import Budget
 from bayplan.planner.capacity import deployment_count, guests
-from bayplan.planner.fit import unjudged
+from bayplan.planner.fit import misfit, unjudged
 from bayplan.planner.formatting import limits, listed, plural
 from bayplan.planner.placement.compiler import compile_request
 from bayplan.planner.placement.problem import Problem
@@ -23,7 +23,7 @@ from bayplan.planner.request import Request, misspellings, resolve
 
 # An invalid deployment name, so that no existing server or hold matches it.
 _NEW = "/"
-_UNKNOWN = "not all is known of the hosts' cells and devices"
+_UNKNOWN = "not all is known of the hosts' hardware"
 
 
 def of_flavor(
@@ -99,8 +99,7 @@ def of_deployment(
         start = f"At least {fit}, and at most" if low else "At most"
         rest = "" if low else f" more of {deployment.name} may fit"
         message = f"{start} {high}{rest}; the exact number was not found."
-        if causes:
-            message += f" More are ruled out by {listed(causes)}."
+        message += _more(causes)
     return Capacity(
         deployment.project,
         None,
@@ -112,6 +111,19 @@ def of_deployment(
         () if high else funnels.tightest(problem, problem.wanting),
         tuple(_warnings(request)),
     )
+
+
+def for_tenant(found: Capacity) -> Capacity:
+    """Leave out the funnels, and which part of the hardware is the limit."""
+    hidden = (HARDWARE if c in misfit.CAUSES else c for c in found.limits)
+    shown = tuple(dict.fromkeys(hidden))
+    message = found.message.replace(limits(found.limits), limits(shown))
+    message = message.replace(_more(found.limits), _more(shown))
+    return dataclasses.replace(found, message=message, limits=shown, funnels=())
+
+
+def _more(causes: Sequence[str]) -> str:
+    return f" More are ruled out by {listed(causes)}." if causes else ""
 
 
 def _compiled(request: Request) -> Problem:

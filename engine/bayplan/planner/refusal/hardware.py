@@ -1,14 +1,18 @@
 """What a refusal tells an operator of cells, pages and devices."""
 
 import contextlib
+import dataclasses
 import itertools
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from bayplan.model.cloud import Cloud
 from bayplan.model.fleet import Fleet
+from bayplan.model.plan import Refusal
 from bayplan.planner.budget import Budget, OutOfTime
 from bayplan.planner.fit import measures, misfit
+from bayplan.planner.fit.host_usage import HostUsage
 from bayplan.planner.formatting import counted, plural
 from bayplan.planner.placement import host_reduction
 from bayplan.planner.placement.problem import Problem
@@ -48,6 +52,16 @@ def details(
     asking = [g for g in groups if g in problem.guests] or [*problem.guests]
     devices = list(_of_devices(problem))
     return devices or list(_of_hosts(fleet, problem, asking))
+
+
+def of_order(refusal: Refusal, cloud: Cloud, problem: Problem) -> Refusal:
+    """Add what hosts have now, if that keeps an update from starting."""
+    if not (refusal.private and problem.guests):
+        return refusal
+    now = dataclasses.replace(problem, usage=HostUsage.of(cloud))
+    hosts = _of_hosts(cloud.fleet, now, list(problem.guests))
+    message = " ".join([refusal.message, *hosts])
+    return dataclasses.replace(refusal, message=message)
 
 
 def _of_devices(problem: Problem) -> Iterator[str]:

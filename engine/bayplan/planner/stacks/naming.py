@@ -5,7 +5,7 @@ import re
 from collections.abc import Collection, Iterable, Mapping
 
 from bayplan.model.deployment import Member
-from bayplan.model.plan import Fix, Plan, Refusal
+from bayplan.model.plan import HARDWARE, Fix, Plan, Refusal
 from bayplan.planner.formatting import listed
 from bayplan.planner.stacks.hints import HINT
 from bayplan.planner.stacks.translation import Translation
@@ -93,16 +93,20 @@ def _refusal(
 ) -> Refusal:
     if refusal.code == "availability":
         causes = tuple(c for c in refusal.conflict if ".update." not in c)
+        spare = (HARDWARE if c in refusal.private else c for c in causes)
         message = (
             "The servers would fit in the end, but Heat builds each "
             "replacement before it deletes the original"
-            + (
-                f": too little is spare of {listed(causes)}."
-                if causes
-                else "."
-            )
+            + (f": too little is spare of {listed(spare)}." if causes else ".")
         )
-        refusal = Refusal("capacity", message, message, causes, refusal.fixes)
+        refusal = Refusal(
+            "capacity",
+            message,
+            message,
+            causes,
+            refusal.fixes,
+            private=refusal.private,
+        )
     return dataclasses.replace(
         refusal,
         message=names.in_text(refusal.message),

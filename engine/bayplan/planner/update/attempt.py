@@ -8,7 +8,7 @@ from bayplan.model.step import Action, Step
 from bayplan.planner.budget import Budget
 from bayplan.planner.placement import search
 from bayplan.planner.placement.problem import Layout, Problem, Verdict
-from bayplan.planner.refusal import explain
+from bayplan.planner.refusal import explain, hardware
 from bayplan.planner.refusal.explain import Explanation
 from bayplan.planner.request import check_flavor, check_image, check_ports
 from bayplan.planner.update import refusals
@@ -86,10 +86,12 @@ class Attempt:
             return Explanation(self.obstacle)
         if self._overruns:
             return explain.over_quota(target.request, self._overruns, budget)
+        assert self._problem
         if self.unplaceable:
-            assert self._problem
             return explain.no_layout(target.request, self._problem, budget)
-        return Explanation(refusals.no_order(target, self._state()))
+        refusal = refusals.no_order(target, self._state())
+        cloud = target.now.cloud
+        return Explanation(hardware.of_order(refusal, cloud, self._problem))
 
     def _check_names(self) -> None:
         """Check the flavor and image only where a step will use them."""

@@ -4,9 +4,10 @@ import dataclasses
 from collections.abc import Sequence
 
 from bayplan.model.deployment import Strategy
-from bayplan.model.plan import Refusal, Way
+from bayplan.model.plan import HARDWARE, Refusal, Way
 from bayplan.model.step import Action
 from bayplan.planner import quota
+from bayplan.planner.fit import misfit
 from bayplan.planner.formatting import counted, listed, plural
 from bayplan.planner.update.diff.pair import Pair
 from bayplan.planner.update.order import search_state
@@ -98,10 +99,12 @@ def no_order(target: TargetState, start: search_state.SearchState) -> Refusal:
             settings.append(_setting(name))
             limit = policy.max_unavailable
             reasons.append(f"{name} has max_unavailable {limit}")
+    private = tuple(cause for cause in causes if cause in misfit.CAUSES)
+    spare = (HARDWARE if cause in private else cause for cause in causes)
     message = (
         f"The servers of {listed(names)} would fit in the end, but there is "
         "no order in which each has somewhere to go"
-        + (f": too little is spare of {listed(causes)}." if causes else ".")
+        + (f": too little is spare of {listed(spare)}." if causes else ".")
     )
     if reasons:
         message += f" None may be deleted first: {listed(reasons)}."
@@ -112,9 +115,8 @@ def no_order(target: TargetState, start: search_state.SearchState) -> Refusal:
         )
     code = "quota" if list(causes) == [quota.QUOTA] else "capacity"
     conflict = (*settings, *causes)
-    return Refusal(
-        "availability" if settings else code, message, message, conflict
-    )
+    code = "availability" if settings else code
+    return Refusal(code, message, message, conflict, private=private)
 
 
 def of_one_choice(refusal: Refusal, pairs: Sequence[Pair]) -> Refusal:

@@ -21,12 +21,20 @@ class CapacityTest(story.EngineTest):
                 (answer["at_least"], answer["at_most"], answer["limits"]),
             )
 
+    def test_an_image_that_is_not_there_is_not_ignored(self):
+        self.start()
+        error = self.assertRaises(
+            errors.InvalidInput, self.client.capacity, ADMIN, flavor="large", image="none"
+        )
+        self.assertEqual("image: no image 'none'", str(error))
+
     def test_it_asks_one_question(self):
         self.start()
         for question in (
             {},
             {"flavor": "large", "manifest": manifest()},
             {"zones": ["az1"], "manifest": manifest()},
+            {"image": "debian", "manifest": manifest()},
             {"flavor": "large", "zones": "az1"},
         ):
             self.assertRaises(

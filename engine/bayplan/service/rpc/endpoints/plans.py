@@ -113,8 +113,8 @@ class PlanEndpoint(BaseEndpoint):
                 "give either a manifest, or a flavor with any image, zones "
                 "and boot_from_volume"
             )
-        doc = plan_format.write_capacity(found)
-        return doc if caller.sees_hosts else doc | {"funnels": []}
+        shown = found if caller.sees_hosts else counting.for_tenant(found)
+        return plan_format.write_capacity(shown)
 
     @call
     def reserve(
