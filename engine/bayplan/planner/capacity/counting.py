@@ -119,7 +119,9 @@ def for_tenant(found: Capacity) -> Capacity:
     shown = tuple(dict.fromkeys(hidden))
     message = found.message.replace(limits(found.limits), limits(shown))
     message = message.replace(_more(found.limits), _more(shown))
-    return dataclasses.replace(found, message=message, limits=shown, funnels=())
+    return dataclasses.replace(
+        found, message=message, limits=shown, funnels=()
+    )
 
 
 def _more(causes: Sequence[str]) -> str:

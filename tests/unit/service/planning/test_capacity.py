@@ -24,7 +24,11 @@ class CapacityTest(story.EngineTest):
     def test_an_image_that_is_not_there_is_not_ignored(self):
         self.start()
         error = self.assertRaises(
-            errors.InvalidInput, self.client.capacity, ADMIN, flavor="large", image="none"
+            errors.InvalidInput,
+            self.client.capacity,
+            ADMIN,
+            flavor="large",
+            image="none",
         )
         self.assertEqual("image: no image 'none'", str(error))
 
