@@ -167,8 +167,8 @@ class SearchState:
 
     def _fits_hardware(self, key: str, host: int) -> bool:
         return not self.inputs.uses_hardware(key) or (
-            self.hardware.may_leave(key, self.where(key))
-            and self.hardware.order([key], host) is not None
+            self.hardware.order([key], host) is not None
+            and self.hardware.may_leave(key, self.where(key))
         )
 
     def rule_filters(self, key: str) -> Iterator[HostFilter]:

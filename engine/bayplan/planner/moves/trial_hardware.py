@@ -201,7 +201,8 @@ class TrialHardware:
         lists = list(kinds.values())
         found = _ordering(state, guests, tuple(map(len, lists)), needs)
         if found.kinds is None:
-            proved = found.impossible and _is_certain(state, guests)
+            every = [guest for (guest, _), each in kinds.items() for _ in each]
+            proved = found.impossible and _is_certain(state, every)
             self.doubtful |= not proved
             return None
         return [lists[kind].pop(0) for kind in found.kinds]
@@ -224,13 +225,15 @@ def _ordering(
     return state.order(guests, counts, needs, _EFFORT + sum(counts))
 
 
-def _is_certain(state: HardwareState, guests: Iterable[Guest]) -> bool:
+def _is_certain(state: HardwareState, guests: Sequence[Guest]) -> bool:
     """Say whether Nova would surely refuse what does not fit this state."""
+    # Placement chooses providers for all but the last of those with groups.
+    grouped = sum(bool(guest.groups) for guest in guests)
     return (
-        bool(state.hardware.exact if state.hardware else state.tree)
+        (state.hardware is None or state.hardware.exact)
         and len(state.possible) == 1
-        and not state.usage.tree.open
         and not state.held
+        and not (grouped and (grouped > 1 or state.usage.tree.open))
         and all(map(state.judges, guests))
     )
 

@@ -3,10 +3,14 @@
 The search here shares only the model's fit with the planner.
 """
 
+import contextlib
+
 from bayplan.formats import snapshot
+from bayplan.model.errors import InvalidInput
 from bayplan.model.hardware import fit
 from bayplan.model.hardware.claim import Usage
 from tests.unit import builders as b
+from tests.unit.planner.moves import awkward
 
 GPU = "10de:20b5"
 LIVE = {"live_migratable": "true"}
@@ -28,10 +32,11 @@ FLAVORS = {
     "wide2": _pinned(2, hw__numa_nodes="2"),
     "large": _pinned(1, hw__mem_page_size="large"),
     "1g": _pinned(1, hw__mem_page_size="1GB"),
-    "card": _flavor(1, pci_passthrough__alias="gpu:1"),
+    "unpinned-gpu": _flavor(1, pci_passthrough__alias="gpu:1"),
+    **{f"v{n}": _flavor(1, resources__VGPU=str(n)) for n in (1, 2)},
 }
 _DRAWN = ("p1", "p2", "p2", "p3", "p3", "p4", "g1", "g2")
-_DRAWN += ("wide2", "large", "1g", "card")
+_DRAWN += ("wide2", "large", "1g", "unpinned-gpu")
 
 
 def host(*cpus, gpus=(), pages=None, **numa):
@@ -45,6 +50,13 @@ def host(*cpus, gpus=(), pages=None, **numa):
     return b.host(64, capacity={"PCPU": sum(cpus)}) | {
         "numa": {"cells": cells, **numa},
         "pci": [{"device": GPU, "cell": cell, "tags": LIVE} for cell in gpus],
+    }
+
+
+def cards(*sizes):
+    return {
+        f"card{n}": {"capacity": {"VGPU": size}}
+        for n, size in enumerate(sizes)
     }
 
 
@@ -92,6 +104,39 @@ def crowded(pick, hosts=3, servers=5, cpus=(2, 3, 4)):
             states[name] = after
             placed.append((f"s{len(placed)}", name, kind))
     return cloud(layouts, *placed)
+
+
+def awkward_cloud(pick):
+    """Give hardware to a cloud that has rules, states and holds."""
+    doc, request = awkward.cloud(pick)
+    odd = [
+        _pinned(2, hw__cpu_thread_policy="require"),
+        _pinned(1, hw__emulator_threads_policy="isolate"),
+        *(_flavor(1, resources__VGPU=str(n)) for n in (1, 2)),
+        _flavor(1),
+    ]
+    kinds = odd + [FLAVORS[name] for name in _DRAWN]
+    doc["flavors"] |= {f"c{n}": pick.choice(kinds) for n in (1, 2, 3)}
+    doc["pci_aliases"] = document({}, live_gpus=pick.random() < 0.5)[
+        "pci_aliases"
+    ]
+    for spare in range(1, 8):
+        for each in doc["hosts"].values():
+            cpus = [2 * pick.randint(spare, spare + 1) for _ in range(2)]
+            cells = [n % 2 for n in range(pick.randint(spare - 1, spare))]
+            pages = {"1G": pick.randint(spare - 1, spare), "2M": 512 * spare}
+            each |= host(
+                *cpus, gpus=cells, pages=pages, inferred=pick.random() < 0.1
+            ) | {
+                "topology": each["topology"],
+                "providers": cards(spare + 1, 2),
+                "traits": ["HW_CPU_HYPERTHREADING"],
+            }
+            for cell in each["numa"]["cells"]:
+                cell["threads"] = 2
+        with contextlib.suppress(InvalidInput):
+            return b.read(doc, request)
+    return b.read(doc, request)
 
 
 def flavor(pick):
