@@ -190,6 +190,7 @@ class Headroom:
     servers: int
     answer: Survival
     # If the answer is no: why one of the servers could not, as in Stranded.
+    # The code is "unchecked" if they fit by sums, on unknown hardware.
     message: str | None = None
     code: str | None = None
 

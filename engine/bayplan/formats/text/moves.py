@@ -101,17 +101,21 @@ def audit(doc: Doc) -> Iterator[str]:
         f"{each['host']} has no {' or '.join(each['levels'])}"
         for each in doc["unlabelled"]
     ]
-    lacking = [
-        f"{each['level']} {each['domain']}: {each['message']}"
-        for each in doc["headroom"]
-        if each["message"]
-    ]
+
+    def reasons(answer: str) -> list[str]:
+        return [
+            f"{each['level']} {each['domain']}: {each['message']}"
+            for each in doc["headroom"]
+            if each["message"] and each["answer"] == answer
+        ]
+
     return layout.sections(
         _findings("Broken rules", _messages(doc["violations"])),
         _findings("Orphaned allocations", orphans),
         _findings("Hosts without labels", unlabelled),
         _headroom(doc["headroom"]),
-        _notes("No: ", lacking),
+        _notes("No: ", reasons("no")),
+        _notes("Undecided: ", reasons("undecided")),
     )
 
 

@@ -11,10 +11,13 @@ from bayplan.model.moves import (
     Orphan,
     Survival,
 )
+from bayplan.model.plan import UNCHECKED
+from bayplan.planner import formatting
 from bayplan.planner.budget import Budget
 from bayplan.planner.moves import bounds, search, stranded_servers
 from bayplan.planner.moves.drain_and_repair import check_level
 from bayplan.planner.moves.search_inputs import SearchInputs
+from bayplan.planner.moves.search_state import SearchState
 from bayplan.planner.moves.task import Task
 from bayplan.planner.rules.broken_rules import broken
 
@@ -78,7 +81,8 @@ def _headroom(
     found = [_if_it_failed(inputs, *domain, quick) for domain in domains]
     return [
         _if_it_failed(inputs, *domain, budget)
-        if first.answer is Survival.UNDECIDED and not budget.quick
+        if first.answer is Survival.UNDECIDED
+        and not (first.code or budget.quick)
         else first
         for domain, first in zip(domains, found, strict=True)
         if first.servers
@@ -98,7 +102,15 @@ def _if_it_failed(
         task = Task(inputs, [host.name for host in hosts], failing=True)
         state, least, _ = search.solve(task, budget, any_plan=True)
         if not (waiting := state.waiting()):
-            return Headroom(level, domain, servers, Survival.YES)
+            if not (names := _unchecked(state)):
+                return Headroom(level, domain, servers, Survival.YES)
+            message = (
+                f"The fit of {formatting.listed(names)} in NUMA cells and PCI "
+                "devices cannot be checked."
+            )
+            return Headroom(
+                level, domain, servers, Survival.UNDECIDED, message, UNCHECKED
+            )
         if least.stranded:
             key = max(waiting, key=lambda key: bounds.fits_nowhere(state, key))
             why = stranded_servers.explained(state, key, proved=True)
@@ -106,3 +118,13 @@ def _if_it_failed(
                 level, domain, servers, Survival.NO, why.message, why.code
             )
     return Headroom(level, domain, servers, Survival.UNDECIDED)
+
+
+def _unchecked(state: SearchState) -> list[str]:
+    inputs = state.inputs
+    return [
+        inputs.cloud.servers[key].label
+        for key, host in state.moved.items()
+        if inputs.uses_hardware(key) and (guest := inputs.guest(key))
+        if not inputs.hardware(host).judges(guest)
+    ]

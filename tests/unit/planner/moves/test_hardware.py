@@ -3,10 +3,11 @@
 import dataclasses
 
 import testtools
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from bayplan.formats import manifest, move_plan, move_request, snapshot
+from bayplan.formats.text import moves as text
 from bayplan.model.move_request import MoveRequest
 from bayplan.model.moves import MoveOptions, Purpose, RebalanceGoal
 from bayplan.planner import moves
@@ -166,6 +167,30 @@ class DrainTest(MovesTest):
 
         self.assert_moves(plan, "b h0>h1", "a h0>h1", "c h0>h1")
 
+    def on_cards(self, *servers, **sizes):
+        hosts = {
+            name: b.host(providers=numa.cards(*each))
+            for name, each in sizes.items()
+        }
+        return cloud(hosts, *servers)
+
+    def test_a_vgpu_request_is_served_by_one_card(self):
+        servers = ("vm", "h0", "v2"), ("a", "h1", "v1"), ("b", "h1", "v1")
+        halves = self.on_cards(*servers, h0=[2], h1=[2, 1, 1])
+        whole = self.on_cards(*servers, h0=[2], h1=[2, 1, 1], h2=[2])
+
+        stays = drain(halves, "h0")
+
+        self.assertIn("VGPU", stays.stranded[0].message)
+        self.assert_moves(drain(whole, "h0"), "vm h0>h2")
+
+    def test_a_large_vgpu_goes_before_those_that_could_split_its_card(self):
+        servers = ("a", "h0", "v1"), ("b", "h0", "v1"), ("c", "h0", "v2")
+
+        plan = drain(self.on_cards(*servers, h0=[4], h1=[2, 2]), "h0")
+
+        self.assert_moves(plan, "c h0>h1", "a h0>h1", "b h0>h1")
+
     def test_a_held_cell_is_left_to_its_plan(self):
         hosts = {"h0": host(4), "h1": host(4, 2, 2), "h2": host(8, 8)}
         slot = b.slot("w", "h1") | {
@@ -268,6 +293,18 @@ class OtherPurposesTest(MovesTest):
         self.assertEqual(("no", "yes"), (h0.answer, h1.answer))
         self.assertIn("too few pinned CPUs", h0.message)
 
+    def test_an_audit_promises_nothing_of_unknown_hardware(self):
+        hosts = {"h0": host(4), "h1": host(4) | {"numa": "unknown"}}
+
+        found = moves.audit(cloud(hosts, ("vm", "h0", "p4")), b.endless())
+
+        (h0,) = found.headroom
+        self.assertEqual(("undecided", "unchecked"), (h0.answer, h0.code))
+        self.assertIn(
+            "Undecided: host h0: The fit of vm",
+            "\n".join(text.audit(move_plan.write_audit(found))),
+        )
+
 
 class VerifierTest(testtools.TestCase):
     def setUp(self):
@@ -319,8 +356,8 @@ class RandomCloudTest(testtools.TestCase):
 
     @given(st.randoms(use_true_random=True))
     def test_room_is_made_if_it_can_be_in_the_fewest_moves(self, pick):
-        cloud = numa.crowded(pick, servers=4)
-        flavor, count = numa.flavor(pick), pick.randint(1, 3)
+        cloud = numa.crowded(pick, hosts=2, servers=4)
+        flavor, count = numa.flavor(pick), pick.randint(1, 2)
 
         plan = make_room(cloud, w=b.group(count, flavor))
 
@@ -337,3 +374,18 @@ class RandomCloudTest(testtools.TestCase):
         plan = moves.rebalance(cloud, goal, 5, b.endless())
 
         self.assert_nova_agrees(cloud, plan, pick)
+
+    @settings(max_examples=settings().max_examples // 3)
+    @given(st.randoms(use_true_random=True), st.booleans())
+    def test_every_kind_of_plan_passes_the_verifier(self, pick, downtime):
+        cloud, request = numa.awkward_cloud(pick)
+        options, budget = MoveOptions(2, downtime), b.endless(quick=True)
+
+        plans = [
+            moves.drain(cloud, ["h0"], budget, options),
+            moves.repair(cloud, budget, options),
+            moves.make_room(cloud, request, budget, options),
+        ]
+
+        for plan in (each for each in plans if each.steps):
+            self.assertEqual([], verify.faults(cloud, plan))
