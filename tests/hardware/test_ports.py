@@ -71,21 +71,22 @@ class PortsCase(HardwareCase):
 
 class SegmentsTest(PortsCase):
     def test_servers_keep_to_their_segments_without_the_prefilter(self):
-        self.addCleanup(eventually, lambda: not self.segments(), 30)
+        self.addCleanup(self.remove_segments)
         network = self.provider_network("az1-r2")
         (segment,) = self.neutron.segments(network_id=network.id)
         self.subnet(network, "192.0.2.0/25", segment_id=segment.id)
         eventually(lambda: self.segments() == [[FIRST, SECOND]], 30)
         reserved = {"name": network.name, "addresses": "reserved"}
         apart = {"type": "anti-affinity", "members": ["web"]}
+        one = shop(1, reserved)
         three = shop(3, reserved) | {"rules": [apart]}
 
         online = self.run_command("plan", self.write(three), status=1)
         self.assertEqual(online["refusal"], self.offline(three)["refusal"])
         self.assertIn("web.networks", online["refusal"]["conflict"])
 
-        self.assertEqual([], self.apply(shop(2, reserved))["warnings"])
-        (host,) = set(self.hosts().values())
+        self.assertEqual([], self.apply(one)["warnings"])
+        (host,) = self.hosts().values()
         (neighbor,) = {FIRST, SECOND} - {host}
 
         # Now the network reaches every host, but each address only one rack.
@@ -100,18 +101,31 @@ class SegmentsTest(PortsCase):
         self.assertEqual({neighbor}, set(self.hosts().values()))
 
         had = self.addresses()
-        self.apply(shop(2, reserved), "--recreate", "web-0", "--yes")
+        self.apply(one, "--recreate", "web-0", "--yes")
         self.assertEqual({neighbor}, set(self.hosts().values()))
         self.assertEqual(had, self.addresses())
-        self.assertEqual("unchanged", self.apply(shop(2, reserved))["outcome"])
+        self.assertEqual("unchanged", self.apply(one)["outcome"])
+
+    def aggregates(self):
+        found = self.nova.aggregates()
+        return [a for a in found if a.name.startswith("Neutron segment")]
 
     def segments(self):
         """The hosts of each segment, once Neutron has told Nova."""
-        return [
-            sorted(each.hosts)
-            for each in self.nova.aggregates()
-            if each.name.startswith("Neutron segment")
-        ]
+        return [sorted(each.hosts) for each in self.aggregates()]
+
+    def remove_segments(self):
+        """Neutron gives up on this if its count of addresses is off."""
+        for each in self.aggregates():
+            path = f"/os-aggregates/{each.id}"
+            for host in each.hosts:
+                body = {"remove_host": {"host": host}}
+                self.nova.post(f"{path}/action", json=body)
+            self.nova.delete(path)
+            self.lab.admin.placement.delete_resource_provider(
+                each.name.split()[-1]
+            )
+        self.assertEqual([], self.aggregates())
 
 
 class DevicesTest(PortsCase):

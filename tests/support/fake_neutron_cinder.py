@@ -17,6 +17,9 @@ class FakeNeutronCinder:
         self.networks, self.subnets, self.ports, self.volumes = {}, [], {}, {}
         self.security_groups = ["default", "open"]
         self.floating_ips = {}
+        self.extensions, self.qos_policies, self.rbac_policies = [], [], []
+        # The UUIDs of the aggregates of each segment's provider.
+        self.segments = {}
         self.volume_quota = -1
         # Ids of the volumes that have been deleted.
         self.erased = []
@@ -157,6 +160,14 @@ class FakeNeutronCinder:
         match path.split("/")[1:]:
             case ["networks"]:
                 found = {"networks": _rows(self.networks.values(), query)}
+            case ["extensions"]:
+                found = {"extensions": [{"alias": a} for a in self.extensions]}
+            case ["qos", "policies"]:
+                found = {"policies": _rows(self.qos_policies, query)}
+            case ["rbac-policies"]:
+                found = {"rbac_policies": _rows(self.rbac_policies, query)}
+            case ["resource_providers", key, _] if key in self.segments:
+                found = {"aggregates": self.segments[key]}
             case ["subnets"]:
                 found = {"subnets": _rows(self.subnets, query)}
             case ["ports"]:

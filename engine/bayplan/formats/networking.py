@@ -5,9 +5,9 @@ from typing import Any
 
 from bayplan.formats import Doc, fields, filled, networks
 from bayplan.model import networking as model
+from bayplan.model.hardware.guest import RequestGroup
 from bayplan.model.hardware.host import PciPolicy
 from bayplan.model.networking import (
-    Guarantee,
     KnownNetwork,
     KnownSubnet,
     Minimums,
@@ -46,8 +46,8 @@ def write(known: Networking) -> Doc:
 
 
 def _plain(value: Any) -> Any:
-    if isinstance(value, Guarantee):
-        traits = sorted(value.traits)
+    if isinstance(value, RequestGroup):
+        traits = sorted(frozenset().union(*value.required))
         return {"resources": dict(value.resources), "traits": traits}
     if dataclasses.is_dataclass(value):
         return {
@@ -71,9 +71,10 @@ def _class(value: object) -> str:
     return fields.known(fields.text(value), classes, "resource class")
 
 
-def _guarantee(doc: object) -> Guarantee:
+def _guarantee(doc: object) -> RequestGroup:
     readers = {"resources": _minimums, "traits": fields.word_set()}
-    return Guarantee(**fields.record(doc, readers, "resources"))
+    found = fields.record(doc, readers, "resources")
+    return RequestGroup.of(dict(found["resources"]), found.get("traits", ()))
 
 
 def parse_port(doc: object) -> PortNeeds:

@@ -11,6 +11,8 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
+from bayplan.model.hardware.guest import RequestGroup
+
 NORMAL = "normal"
 REMOTE_MANAGED = "remote-managed"
 # Nova gives each port of these vNIC types a PCI device.
@@ -45,14 +47,6 @@ Minimums = tuple[tuple[str, int], ...]
 
 
 @dataclass(frozen=True, slots=True)
-class Guarantee:
-    """One request group of a port's `resource_request`."""
-
-    resources: Minimums
-    traits: frozenset[str] = frozenset()
-
-
-@dataclass(frozen=True, slots=True)
 class PortNeeds:
     vnic_type: str = NORMAL
     physnet: str | None = None
@@ -60,7 +54,8 @@ class PortNeeds:
     # For its PCI device. None leaves it to the flavor and the image.
     numa_policy: str | None = None
     trusted: bool | None = None
-    guarantees: tuple[Guarantee, ...] = ()
+    # The groups of its `resource_request`.
+    guarantees: tuple[RequestGroup, ...] = ()
     # The names or UUIDs of aggregates, one of which its host must be in. None
     # if its network is not routed, and empty if its segments have none.
     segments: frozenset[str] | None = None
@@ -233,15 +228,16 @@ def _has(subnet: KnownSubnet, address: str) -> bool:
         return False
 
 
-def _guarantees(port: PortNeeds, minimums: Minimums) -> Iterator[Guarantee]:
+def _guarantees(port: PortNeeds, minimums: Minimums) -> Iterator[RequestGroup]:
     """Yield the request groups that Neutron will give a port."""
     vnic = _trait("VNIC_TYPE", port.vnic_type)
     where = _trait("PHYSNET", port.physnet) if port.physnet else _TUNNEL_TRAIT
-    bandwidth = tuple(m for m in minimums if m[0].startswith(_BANDWIDTH))
+    rest = dict(minimums)
+    bandwidth = {c: rest.pop(c) for c, _ in minimums if _BANDWIDTH in c}
     if bandwidth:
-        yield Guarantee(bandwidth, frozenset([where, vnic]))
-    if packets := tuple(m for m in minimums if m not in bandwidth):
-        yield Guarantee(packets, frozenset([vnic]))
+        yield RequestGroup.of(bandwidth, [where, vnic])
+    if rest:
+        yield RequestGroup.of(rest, [vnic])
 
 
 def _trait(prefix: str, name: str) -> str:

@@ -3,16 +3,24 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from bayplan.model import networking, resources
+from bayplan.model import networking, request_groups
 from bayplan.model.flavor import Demand, Flavor
 from bayplan.model.fleet import Fleet
-from bayplan.model.hardware.guest import Guest, PciRequest
+from bayplan.model.hardware.guest import Guest, PciRequest, RequestGroup
 from bayplan.model.hardware.host import PHYSNET_TAG, PciPolicy
 from bayplan.model.image import Image
 from bayplan.model.networking import SRIOV_TYPES, Networking, PortNeeds
+from bayplan.model.resources import Amounts
 from bayplan.model.server import Device, Server
 
 REMOTE_PORTS = "COMPUTE_REMOTE_MANAGED_PORTS"
+# The starts of the traits that only ports ask for.
+TRAITS = (
+    REMOTE_PORTS,
+    "CUSTOM_NETWORK_TUNNEL_",
+    "CUSTOM_PHYSNET_",
+    "CUSTOM_VNIC_TYPE_",
+)
 # Subjects of warnings.
 ROUTED = "the segments of routed networks"
 PORT_DEVICES = "the PCI devices that its ports need"
@@ -64,13 +72,25 @@ def added(
         segments=routed - {frozenset()},
         unjudged=tuple(dict.fromkeys([*demand.unjudged, *unjudged])),
     )
-    for each in (each for port in ports for each in port.guarantees):
-        demand = replace(
-            demand,
-            resources=resources.added(demand.resources, dict(each.resources)),
-            required_traits=demand.required_traits | each.traits,
-        )
-    return demand
+    if not (groups := list(_groups(ports))):
+        return demand
+    traits = (names for group in groups for names in group.required)
+    demand = request_groups.with_groups(demand, groups, fleet.nested)
+    return replace(
+        demand, required_traits=demand.required_traits.union(*traits)
+    )
+
+
+def guaranteed(known: Networking, server: Server) -> Amounts:
+    """Return the part of a server's allocation that is its ports'."""
+    return request_groups.total(_groups(known.servers.get(server.key, ())))
+
+
+def _groups(ports: Sequence[PortNeeds]) -> Iterator[RequestGroup]:
+    """One agent's providers serve all the groups of a port."""
+    for number, port in enumerate(ports, 1):
+        subtree = number if len(port.guarantees) > 1 else 0
+        yield from (each._replace(subtree=subtree) for each in port.guarantees)
 
 
 def segments(

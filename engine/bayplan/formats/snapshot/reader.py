@@ -20,7 +20,7 @@ from bayplan.formats.hardware import claim as claim_format
 from bayplan.formats.hardware import host as host_hardware
 from bayplan.formats.snapshot import hardware_claims, parts, providers
 from bayplan.formats.snapshot.parts import MAX_ENTRIES, MAX_HOSTS
-from bayplan.model import demands
+from bayplan.model import demands, port_demands
 from bayplan.model.builder import CloudBuilder
 from bayplan.model.cloud import Cloud
 from bayplan.model.deployment import (
@@ -37,7 +37,7 @@ from bayplan.model.image import Image
 from bayplan.model.ledger import Ledger, MemberRecords
 from bayplan.model.networking import Networking
 from bayplan.model.policy import Filter, PlacementPolicy
-from bayplan.model.resources import Amounts
+from bayplan.model.resources import Amounts, added
 from bayplan.model.server import GroupPolicy, Server, ServerGroup
 from bayplan.model.stack_record import StackPolicy
 
@@ -115,6 +115,7 @@ class _Reader:
         self.deployments: dict[DeploymentKey, Deployment] = {}
         self.all_member_records: dict[DeploymentKey, MemberRecords] = {}
         self.ledger = Ledger()
+        self.networking: Networking = found.get("networking", Networking())
         self.aggregate_keys: fields.Readers = {
             "name": fields.text,
             "hosts": fields.word_set(self._host, MAX_HOSTS),
@@ -176,7 +177,7 @@ class _Reader:
                 project_resources.of(found),
                 images=filled(found.get("known_images", {})),
             ),
-            networking=found.get("networking", Networking()),
+            networking=self.networking,
             ledger=ledger,
             heat=found.get("heat", StackPolicy()),
             default_project=self.project,
@@ -248,10 +249,12 @@ class _Reader:
         server = Server(key, member=member, **found)
         self.builder.put_server(server)
         self.consumers.add(key)
+        of_ports = port_demands.guaranteed(self.networking, server)
         for host in server.hosts:
-            self.usage[host][key] = demands.allocation_of(
+            usual = demands.allocation_of(
                 self.builder.policy, server, self.builder.fleet.get(host)
             )
+            self.usage[host][key] = added(usual, of_ports)
 
     def _allocate(self) -> None:
         usage = fields.table(fields.identifier, parts.amounts, MAX_ENTRIES)
@@ -277,7 +280,9 @@ class _Reader:
             or unusual
             or any(self.stated.values())
         ):
-            cloud = self.builder.build()
+            cloud = dataclasses.replace(
+                self.builder.build(), networking=self.networking
+            )
             found = hardware_claims.read(cloud, self.stated, unusual)
             for host, consumers in found.items():
                 self.builder.set_hardware_claims(host, consumers)

@@ -20,13 +20,13 @@ from bayplan.formats import (
 from bayplan.formats import group as group_format
 from bayplan.formats.hardware import host as host_hardware
 from bayplan.formats.snapshot import hardware_claims, providers
-from bayplan.model import demands
+from bayplan.model import demands, port_demands
 from bayplan.model.cloud import Cloud
 from bayplan.model.deployment import DEFAULT_PROJECT
 from bayplan.model.flavor import Flavor
 from bayplan.model.fleet import Host
 from bayplan.model.image import Image
-from bayplan.model.resources import MAX_AMOUNT, Amounts, in_placement
+from bayplan.model.resources import MAX_AMOUNT, Amounts, added, in_placement
 from bayplan.model.server import Server
 from bayplan.model.stack_record import StackPolicy
 
@@ -190,6 +190,9 @@ def _unusual_allocations(cloud: Cloud) -> Doc:
             if server:
                 usual = demands.allocation_of(
                     cloud.policy, server, cloud.fleet.get(host)
+                )
+                usual = added(
+                    usual, port_demands.guaranteed(cloud.networking, server)
                 )
             if actual != usual:
                 unusual[host][key] = dict(actual)

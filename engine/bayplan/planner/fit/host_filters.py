@@ -119,9 +119,11 @@ def _for_flavor(
         having = or_ignored(trait, columns.with_trait(trait, nested=True))
         if trait in own:
             yield HostFilter(f"without {trait}", having, cause)
+        elif trait.startswith(port_demands.TRAITS):
+            label = f"without its port's {trait}"
+            yield HostFilter(label, having, f"{prefix}networks")
         else:
-            whose = "port" if trait == port_demands.REMOTE_PORTS else "image"
-            yield HostFilter(f"without its {whose}'s {trait}", having)
+            yield HostFilter(f"without its image's {trait}", having)
     for trait in sorted(demand.forbidden_traits):
         lacking = ~columns.with_trait(trait, nested=False)
         yield HostFilter(f"with {trait}", or_ignored(trait, lacking), cause)

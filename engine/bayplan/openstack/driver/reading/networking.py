@@ -13,9 +13,9 @@ from cachetools import TTLCache
 from oslo_utils import strutils
 
 from bayplan.model import networking as model
+from bayplan.model.hardware.guest import RequestGroup
 from bayplan.model.networking import (
     SRIOV_TYPES,
-    Guarantee,
     KnownNetwork,
     KnownSubnet,
     Minimums,
@@ -312,10 +312,8 @@ def _port(row: Json, network: KnownNetwork | None) -> PortNeeds:
     )
 
 
-def _guarantees(request: Json | None) -> Iterator[Guarantee]:
+def _guarantees(request: Json | None) -> Iterator[RequestGroup]:
     """Before the extension for groups, a request was a single group."""
     for group in request.get("request_groups", [request]) if request else ():
-        amounts = {c: n for c, n in group["resources"].items() if n}
-        if amounts:
-            traits = frozenset(group.get("required", ()))
-            yield Guarantee(tuple(sorted(amounts.items())), traits)
+        if any(group["resources"].values()):
+            yield RequestGroup.of(group["resources"], group["required"])
