@@ -21,7 +21,10 @@ def port(network="fast", **more):
 
 
 def server(*nics, flavor="c1"):
-    return stacks.server(flavor, image="debian", networks=list(nics))
+    disks = [{"boot_index": 0, "volume_id": "root"}]
+    return stacks.server(
+        flavor, block_device_mapping_v2=disks, networks=list(nics)
+    )
 
 
 def one(flavor="c1", more=(), **properties):

@@ -97,7 +97,7 @@ class Pair:
     def built_from(self) -> object:
         """What, beside its size, decides the hosts that suit its server."""
         if (server := self.server) is None:
-            return None
+            return self.new_ports
         specs = frozenset(server.flavor.extra_specs.items())
         return specs, server.image, server.devices, self.ports, self.new_ports
 
