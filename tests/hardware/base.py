@@ -2,6 +2,7 @@
 
 import json
 import os
+from datetime import UTC, datetime
 
 import sqlalchemy as sa
 
@@ -66,6 +67,10 @@ class HardwareCase(ApplyCase):
 
     cloud = HardwareLab
 
+    def setUp(self):
+        super().setUp()
+        self.began = datetime.now(UTC).isoformat()
+
     def sections(self):
         sections = super().sections()
         sections["tracker"]["cell_database"] = self.lab.cell_database
@@ -111,6 +116,13 @@ class HardwareCase(ApplyCase):
         self.addCleanup(self.nova.wait_for_delete, server, interval=0.2)
         self.addCleanup(self.nova.delete_server, server.id)
         return self.nova.wait_for_server(server, interval=0.2)
+
+    def failed_boots(self):
+        """The names of this test's servers that never ran, even if deleted."""
+        changed = self.nova.servers(
+            all_projects=True, changes_since=self.began
+        )
+        return [server.name for server in changed if not server.launched_at]
 
     def cells_of(self, server):
         """Each guest cell's host cell and pinned CPUs, as Nova has them."""

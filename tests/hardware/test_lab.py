@@ -18,3 +18,6 @@ class OrderTest(HardwareCase):
             whole_cell,
             HOSTS[0],
         )
+        self.nova.delete_server(large := self.nova.find_server("large"))
+        self.nova.wait_for_delete(large, interval=0.2)
+        self.assertEqual(["large"], self.failed_boots())

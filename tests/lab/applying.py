@@ -49,8 +49,10 @@ class ApplyCase(LabEngineTest):
 
     def remove_servers(self):
         self.engine.kill()
-        for server in self.alpha.compute.servers():
+        servers = list(self.alpha.compute.servers())
+        for server in servers:
             self.nova.delete_server(server.id)
+        for server in servers:
             self.nova.wait_for_delete(server, interval=0.2)
 
     def assert_nothing_is_left(self):

@@ -39,7 +39,7 @@ class LabEngineTest(testtools.TestCase):
         self.nova = self.lab.admin.compute
         self.region = self.region or f"test-{uuid.uuid4().hex[:8]}"
         self.addCleanup(delete_queues, self.lab, self.region)
-        folder = self.useFixture(fixtures.TempDir()).path
+        self.folder = folder = self.useFixture(fixtures.TempDir()).path
         self.engine = self.useFixture(EngineProcess(**self.sections()))
         self.files = f"{folder}/shop.json", f"{folder}/cloud.yaml"
         self.bus = self.useFixture(Bus(self.lab.transport_url))
