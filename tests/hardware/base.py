@@ -9,12 +9,13 @@ import sqlalchemy as sa
 from tests import support
 from tests.functional.engine_process import write_conf
 from tests.lab.applying import ApplyCase
-from tests.support import lab
+from tests.support import lab, paths
 from tests.unit.service.story import eventually
 
 HOSTS = "az1-r1-h1", "az1-r1-h2", "az1-r2-h1", "az1-r2-h2"
 PINNED = {"hw:cpu_policy": "dedicated"}
 GPU = {"pci_passthrough:alias": "gpu:1"}
+TOPOLOGY_FILE = paths.ROOT / "doc/examples/hardware/topology.yaml"
 DATA = "nova_object.data"
 
 

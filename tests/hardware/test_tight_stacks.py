@@ -1,12 +1,10 @@
 """Stacks that take every GPU or CPU are built by `apply` at the first try."""
 
 import itertools
-import json
 import os
-from pathlib import Path
 
 from bayplan.model.hardware import cpu_sets
-from tests.hardware.base import GPU, HOSTS, PINNED, HardwareCase
+from tests.hardware.base import GPU, HOSTS, PINNED, TOPOLOGY_FILE, HardwareCase
 from tests.lab.applying import ABSENT
 
 ROUNDS = int(os.environ.get("BAYPLAN_TEST_ROUNDS", "1"))
@@ -14,22 +12,6 @@ ROUNDS = int(os.environ.get("BAYPLAN_TEST_ROUNDS", "1"))
 ONE_OF_EACH_IN_EVERY_CELL = (8, 5, True), (8, 3, False)
 WHOLE_AND_HALF_CELLS = (4, 8, True), (8, 4, False)
 EVERY_GPU = ((8, 4, True),)
-LAYOUT = {
-    "hosts": ["az1-*"],
-    "numa": {
-        "cells": [
-            {
-                "ram_mb": 16384,
-                "shared": f"{first}-{first + 7}",
-                "dedicated": f"{first + 8}-{first + 15}",
-                "threads": 2,
-                "pages": {"2M": 1024, "1G": 4},
-            }
-            for first in (0, 16)
-        ]
-    },
-    "pci": [{"device": "10de:20b5", "cell": cell} for cell in (0, 1)],
-}
 
 
 class StackCase(HardwareCase):
@@ -77,9 +59,7 @@ class FileCase(StackCase):
     def sections(self):
         sections = super().sections()
         del sections["tracker"]["cell_database"]
-        path = Path(self.folder, "topology.json")
-        path.write_text(json.dumps({"hardware": [LAYOUT]}))
-        return sections | {"topology": {"file": path}}
+        return sections | {"topology": {"file": TOPOLOGY_FILE}}
 
 
 class CellDatabaseTest(StackCase):

@@ -92,8 +92,7 @@ def _over_cloud(conf: cfg.ConfigOpts) -> EngineFactory:
         conf.topology.file or None,
     )
     Labeller(topology)  # only to have it refuse a wrong pattern or file
-    cell_urls = list(filter(None, conf.tracker.cell_database))
-    CellDatabases(cell_urls)  # likewise, a wrong URL
+    CellDatabases(conf.tracker.cell_database)  # likewise, a wrong URL
     sign_in = functools.partial(connection.connect, conf)
     limits = StepLimits(
         conf.executor.step_timeout,
@@ -121,7 +120,7 @@ def _over_cloud(conf: cfg.ConfigOpts) -> EngineFactory:
             Tracker(
                 OpenStackSource(sign_in(), sign_in),
                 topology,
-                cells=CellDatabases(cell_urls) if cell_urls else None,
+                cells=CellDatabases(conf.tracker.cell_database),
             ),
             driver=OpenStackDriver(clients_of, limits),
             aggregates=NovaAggregates(sign_in(), guard)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from oslo_config import cfg
 from oslo_upgradecheck import upgradecheck
 
-from bayplan.cmd.checks import engine, heat, nova, results
+from bayplan.cmd.checks import engine, hardware, heat, nova, results
 from bayplan.cmd.checks.installation import Installation
 from bayplan.conf import opts
 from bayplan.model.errors import InvalidInput
@@ -49,6 +49,7 @@ _CHECKS: list[tuple[str, results.Check, str | None]] = [
     ("Nova notifications", nova.notifications, None),
     ("Nova queue settings", nova.queues, None),
     ("Scheduler settings", nova.scheduler_model, None),
+    ("NUMA cells and PCI devices", hardware.sources, None),
     ("Nova filter", nova.filter_enabled, "check_filter"),
     ("Nova filter's way to the engine", nova.filter_link, "check_filter"),
     ("Nova placement results", nova.placement_results, "check_filter"),

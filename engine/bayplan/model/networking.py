@@ -15,6 +15,8 @@ from bayplan.model.hardware.guest import RequestGroup
 
 NORMAL = "normal"
 REMOTE_MANAGED = "remote-managed"
+# For the vNIC types whose device is not a virtual function.
+DEVICE_TYPES = {"direct-physical": "type-pf", "vdpa": "vdpa"}
 # Nova gives each port of these vNIC types a PCI device.
 SRIOV_TYPES = (
     "direct",

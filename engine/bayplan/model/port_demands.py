@@ -30,7 +30,6 @@ _OF_DEVICES = {
     Device.SRIOV_PORT: "direct",
     Device.VDPA_PORT: "vdpa",
 }
-_DEVICE_TYPES = {"direct-physical": "type-pf", "vdpa": "vdpa"}
 _UNREAD = (PortNeeds(unread=True),)
 
 
@@ -132,7 +131,7 @@ def _guest(
 def _device(port: PortNeeds, policy: str | None) -> PciRequest:
     tags = {
         PHYSNET_TAG: (port.physnet or "").lower(),
-        "dev_type": _DEVICE_TYPES.get(port.vnic_type, "type-vf"),
+        "dev_type": networking.DEVICE_TYPES.get(port.vnic_type, "type-vf"),
     }
     if port.vnic_type == networking.REMOTE_MANAGED:
         tags["remote_managed"] = "true"

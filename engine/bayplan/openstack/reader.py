@@ -3,7 +3,7 @@
 import dataclasses
 import re
 import sys
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from datetime import datetime
 from http import HTTPStatus
 
@@ -14,6 +14,8 @@ from bayplan.model.errors import InvalidInput, NotFound, Unavailable
 from bayplan.model.flavor import Flavor
 from bayplan.model.fleet import Aggregate, Host
 from bayplan.model.hardware.claim import CellClaim
+from bayplan.model.hardware.host import PHYSNET_TAG, Tags
+from bayplan.model.networking import DEVICE_TYPES, REMOTE_MANAGED
 from bayplan.model.policy import PlacementPolicy
 from bayplan.model.resources import Amounts
 from bayplan.model.server import GroupPolicy, Server, ServerGroup
@@ -35,6 +37,7 @@ SERVER_TOPOLOGY = "2.78"
 # The first microversion whose provider summaries cover whole trees.
 PLACEMENT_MICROVERSION = "1.29"
 
+_PROFILE, _VNIC_TYPE = "binding:profile", "binding:vnic_type"
 _ID = re.compile(r"[\w-]{1,64}", re.ASCII)
 _KEYSTONE_ID = re.compile(r"[0-9a-f]{32}")
 
@@ -46,6 +49,7 @@ class OpenStackSource:
         self, connection: Connection, sign_in: SignIn | None = None
     ) -> None:
         self._nova = Api(connection, "compute", "Nova", NOVA_MICROVERSION)
+        self._neutron = Api(connection, "network", "Neutron")
         self._limits = Limits(connection, sign_in)
         self._keystone = Api(
             connection, "identity", "Keystone", timeout=CALLER_SECONDS
@@ -181,6 +185,19 @@ class OpenStackSource:
                 for node in body["nodes"]
             )
 
+    def port_devices(self, host: Host) -> Mapping[str, Sequence[Tags]]:
+        query: Json = {
+            "binding:host_id": host.service or host.name,
+            "fields": ["id", "device_id", _PROFILE, _VNIC_TYPE],
+        }
+        found: dict[str, list[Tags]] = {}
+        with self._neutron.parsing():
+            for row in self._neutron.listing("/ports", "ports", None, **query):
+                # Only Nova, or an admin, can write a port's profile.
+                if "pci_vendor_info" in (row[_PROFILE] or ()):
+                    found.setdefault(row["device_id"], []).append(_device(row))
+        return found
+
     def project(self, name_or_id: str) -> str:
         keystone = self._keystone
         try:
@@ -270,6 +287,19 @@ class OpenStackSource:
 def _is_stub(row: Json) -> bool:
     """Say whether a record is what Nova shows of a server in a down cell."""
     return row["status"] == "UNKNOWN" and "name" not in row
+
+
+def _device(port: Json) -> Tags:
+    vendor, product = port[_PROFILE]["pci_vendor_info"].split(":")
+    tags = {
+        "vendor_id": vendor,
+        "product_id": product,
+        "dev_type": DEVICE_TYPES.get(port[_VNIC_TYPE], "type-vf"),
+        PHYSNET_TAG: port[_PROFILE].get(PHYSNET_TAG) or "",
+    }
+    if port[_VNIC_TYPE] == REMOTE_MANAGED:
+        tags["remote_managed"] = "true"
+    return frozenset((name, value.lower()) for name, value in tags.items())
 
 
 def _service(row: Json) -> Service:

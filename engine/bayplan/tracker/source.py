@@ -19,7 +19,7 @@ from bayplan.model.errors import Unavailable
 from bayplan.model.flavor import Flavor
 from bayplan.model.fleet import Aggregate, Host, HostState
 from bayplan.model.hardware.claim import CellClaim, Claim
-from bayplan.model.hardware.host import Hardware
+from bayplan.model.hardware.host import Hardware, Tags
 from bayplan.model.hardware.tree import Share
 from bayplan.model.policy import PlacementPolicy
 from bayplan.model.resources import Amounts
@@ -160,6 +160,8 @@ class StackSource(Protocol):
 class CellSource(Protocol):
     """Nova's cell databases."""
 
+    def __len__(self) -> int: ...
+
     def read(
         self, hosts: Sequence[HardwareWanted]
     ) -> Mapping[str, HardwareRead | Unreadable | Unavailable]:
@@ -202,6 +204,9 @@ class Source(Protocol):
 
     def server_cells(self, server_id: str) -> tuple[CellClaim, ...]:
         """Return a server's cells, without its emulator and idle threads."""
+
+    def port_devices(self, host: Host) -> Mapping[str, Sequence[Tags]]:
+        """Return the tags of the devices of each server's SR-IOV ports."""
 
     def project(self, name_or_id: str) -> str:
         """Return a project's id, or raise NotFound."""

@@ -1,13 +1,14 @@
 """A snapshot as a source, for an engine with no cloud behind it."""
 
 import functools
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 
 from bayplan.model import sharing
 from bayplan.model.cloud import Cloud
 from bayplan.model.flavor import Flavor
 from bayplan.model.fleet import Aggregate, Host, HostState
-from bayplan.model.hardware.claim import CellClaim, Claim
+from bayplan.model.hardware.claim import CellClaim
+from bayplan.model.hardware.host import Tags
 from bayplan.model.policy import PlacementPolicy
 from bayplan.model.resources import Amounts, added, in_placement
 from bayplan.model.server import ServerGroup
@@ -78,9 +79,13 @@ class StaticSource:
         server = self.cloud.servers.get(server_id)
         return Observation(server) if server else None
 
+    # A snapshot's claims come with its allocations.
+
     def server_cells(self, server_id: str) -> tuple[CellClaim, ...]:
-        host = self.cloud.servers[server_id].host
-        return (self.cloud.hardware_claim(host, server_id) or Claim()).cells
+        return ()
+
+    def port_devices(self, host: Host) -> Mapping[str, Sequence[Tags]]:
+        return {}
 
     def project(self, name_or_id: str) -> str:
         return name_or_id

@@ -302,7 +302,7 @@ class Tracker:
         with self._lock:
             hosts, counts = self._model.hosts, self._counts
             hosts.fleet()
-            problems += self._hardware.problems()
+            unknown = list(self._hardware.problems())
             services = hosts.services.values()
             silent = sorted(s.host for s in services if not s.reachable)
             conflicts = hosts.conflicts[:MOST_LISTED]
@@ -331,6 +331,7 @@ class Tracker:
                 "unconfirmed_servers": counts["unconfirmed_servers"],
                 "unread_hosts": sorted(unread)[:MOST_LISTED],
                 "unreachable_hosts": silent[:MOST_LISTED],
+                "unknown_hardware": unknown[:MOST_LISTED],
                 "conflicting_labels": list(map(str, conflicts)),
                 "problems": [p for p in problems if p][:MOST_LISTED],
             }

@@ -154,6 +154,27 @@ class StatusTest(testtools.TestCase):
         self.set("bayplan", "planning", nova_config=self.folder / "nova.conf")
         self.warns("cannot judge BlazarFilter", "Scheduler settings")
 
+    def test_a_nova_that_schedules_by_cells_needs_a_source_of_them(self):
+        check, file = "NUMA cells and PCI devices", self.folder / "hosts.yaml"
+        filters = f"{STOCK}, NUMATopologyFilter, BayplanFilter"
+        self.set("nova", "filter_scheduler", enabled_filters=filters)
+        self.set("nova", "pci", alias='{"name": "gpu", "vendor_id": "10de"}')
+        self.warns("set [tracker] cell_database", check)
+
+        file.write_text("hardware: [{hosts: ['h*']}]")
+        self.set("bayplan", "topology", file=file)
+        self.fails(
+            "Nova runs NUMATopologyFilter; Nova has other PCI aliases",
+            "Scheduler settings",
+        )
+        self.set("bayplan", "planning", nova_config=self.folder / "nova.conf")
+        self.passes()
+
+        self.set("bayplan", "tracker", cell_database="sqlite://")
+        self.warns("h1 and 2 more: the cell database sqlite:// failed", check)
+        self.set("bayplan", "tracker", cell_database="mysql:/a:s3cret@b")
+        self.fails("cell_database is not a database URL", check)
+
     def test_a_database_that_is_absent_is_not_made(self):
         self.database.unlink()
         self.fails("db sync", "Database schema")

@@ -176,6 +176,17 @@ class PluginTest(testtools.TestCase):
         )
         self.assertEqual(0o600, self.conf.stat().st_mode & 0o777)
 
+    def test_the_engine_reads_each_cells_database(self):
+        (self.root / "nova_cell2.conf").touch()
+        self.stack(NOVA_NUM_CELLS="2")
+        self.assertEqual(
+            [
+                f"mysql+pymysql://root:pw@db.invalid/{name}?charset=utf8"
+                for name in ("nova_cell1", "nova_cell2")
+            ],
+            self.load().engine.tracker.cell_database,
+        )
+
     def test_a_password_stays_as_it_was_typed(self):
         for password in (" a  * $region $$ \\$x \\ & #;", '"$(touch x)`"'):
             self.stack(SERVICE_PASSWORD=password)

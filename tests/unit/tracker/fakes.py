@@ -47,6 +47,7 @@ class FakeSource:
         self.hosts, self.service_records, self.placement = {}, {}, {}
         self.server_records, self.groups, self.quotas = {}, {}, {}
         self.aggregate_records, self.flavor_records = [], []
+        self.cells, self.ports = {}, {}
         self.generations, self.calls = Counter(), Counter()
         # Ids that lists leave out, and servers whose cell is down.
         self.unlisted, self.in_down_cell = set(), set()
@@ -124,6 +125,12 @@ class FakeSource:
             raise CellDown("cell down")
         seen = self.server_records.get(server_id)
         return self._answer("server", seen, server_id)
+
+    def server_cells(self, server_id):
+        return self._answer("server_cells", self.cells.get(server_id, ()))
+
+    def port_devices(self, host):
+        return self._answer("port_devices", self.ports.get(host.name, {}))
 
     def project(self, name_or_id):
         return self._answer("project", f"id-of-{name_or_id}")

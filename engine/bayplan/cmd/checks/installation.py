@@ -13,6 +13,7 @@ from bayplan.conf import nova, sources
 from bayplan.model.errors import InvalidInput, Unavailable
 from bayplan.model.policy import PlacementPolicy
 from bayplan.openstack import connection
+from bayplan.tracker import topology_file
 
 _Sections = Mapping[str | None, Sequence[cfg.Opt]]
 
@@ -88,6 +89,12 @@ class Installation:
     @property
     def _nova_files(self) -> Sequence[str]:
         return _files("nova", "nova-scheduler", self._nova_paths)
+
+    @functools.cached_property
+    def reads_hardware(self) -> bool:
+        """Whether the engine has a source of hosts' cells and devices."""
+        described = topology_file.read(self.engine.topology.file).layouts
+        return bool(described or any(self.engine.tracker.cell_database))
 
     @functools.cached_property
     def heat(self) -> cfg.ConfigOpts:

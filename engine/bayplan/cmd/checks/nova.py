@@ -1,5 +1,7 @@
 """Checks of nova.conf."""
 
+import dataclasses
+
 from bayplan.cmd.checks import messaging
 from bayplan.cmd.checks.installation import Installation
 from bayplan.cmd.checks.messaging import Peer
@@ -20,7 +22,6 @@ _IMMATERIAL = frozenset(
         Filter.AVAILABILITY_ZONE,
         Filter.BAYPLAN,
         Filter.COMPUTE,
-        Filter.NUMA,
         Filter.PCI,
         Filter.RETRY,
     }
@@ -96,6 +97,13 @@ def _peers(installation: Installation) -> tuple[Peer, Peer]:
 def scheduler_model(installation: Installation) -> Findings:
     theirs, planning = installation.scheduler, installation.engine.planning
     ours = opts.placement_policy(installation.engine)
+    if not installation.reads_hardware:
+        # These count only on hosts whose cells and devices are known.
+        theirs = dataclasses.replace(
+            theirs.with_filter(Filter.NUMA, ours.runs(Filter.NUMA)),
+            pack_numa_cells=ours.pack_numa_cells,
+            pci_aliases=ours.pci_aliases,
+        )
     differences = [
         f"Nova {does} {name}"
         for does, names in (
@@ -109,6 +117,8 @@ def scheduler_model(installation: Installation) -> Findings:
         if option.field != "filters"
         and option.text(ours) != option.text(theirs)
     ]
+    if set(theirs.pci_aliases or ()) != set(ours.pci_aliases or ()):
+        differences.append("Nova has other PCI aliases")
     if differences:
         overrides = [n for n in opts.OVERRIDES if planning[n] is not None]
         unset = f", and unset {', '.join(overrides)}" if overrides else ""

@@ -45,7 +45,10 @@ class CellDatabases:
     """Connects on first use. For one thread at a time."""
 
     def __init__(self, urls: Sequence[str]) -> None:
-        self._databases = list(map(_Database, urls))
+        self._databases = list(map(_Database, filter(None, urls)))
+
+    def __len__(self) -> int:
+        return len(self._databases)
 
     def read(
         self, hosts: Sequence[HardwareWanted]

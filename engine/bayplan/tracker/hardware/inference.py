@@ -4,8 +4,8 @@ from collections.abc import Iterable, Mapping
 
 from bayplan.model.hardware import constraints, devices, fit, pinning
 from bayplan.model.hardware.claim import CellClaim, Claim, Usage
-from bayplan.model.hardware.guest import Guest, ThreadPolicy
-from bayplan.model.hardware.host import Hardware, PciPolicy
+from bayplan.model.hardware.guest import Guest, PciRequest, ThreadPolicy
+from bayplan.model.hardware.host import Hardware, PciPolicy, Tags
 from bayplan.model.image import Image
 from bayplan.model.policy import PlacementPolicy
 from bayplan.model.server import Server
@@ -21,6 +21,13 @@ def guest_of(server: Server, policy: PlacementPolicy) -> Guest | None:
         return constraints.guest_of(server.flavor, image, policy.pci_aliases)
     except constraints.Conflict:
         return Guest(known=False)
+
+
+def with_ports(guest: Guest | None, ports: Iterable[Tags]) -> Guest:
+    """Add the devices of SR-IOV ports, which may be in any cell."""
+    guest = guest or Guest()
+    more = (PciRequest("port", 1, (p,), PciPolicy.PREFERRED) for p in ports)
+    return guest._replace(pci=(*guest.pci, *more))
 
 
 def arrival(

@@ -27,6 +27,7 @@ from bayplan.tracker.topology_file import TopologyFile
 
 LOG = logging.getLogger(__name__)
 
+_PLAIN = ("dev_type", "type-pci")
 _Answer = HardwareRead | Unreadable | Unavailable | None
 _Cells = tuple[CellClaim, ...]
 
@@ -75,7 +76,7 @@ class HardwareReads:
             by_cause.setdefault(self._unknown[name], []).append(name)
         for cause, (first, *others) in by_cause.items():
             more = f" and {len(others):,} more" if others else ""
-            yield f"the hardware of {first}{more} is not known: {cause}"
+            yield f"{first}{more}: {cause}"
 
     def read(self, names: set[str], reading: Reading) -> None:
         """Take each host out of `names`, unless it is worth trying again."""
@@ -134,6 +135,8 @@ class HardwareReads:
             residents = dict(self._residents(host.name))
         try:
             shown = self._topologies(host.name, residents)
+            sriov = any(_PLAIN not in pool.tags for pool in hardware.pci)
+            ports = self._source.port_devices(host) if sriov else {}
         except Unavailable as fault:
             return fault
         if drift := _drift(host, hardware, shown.values()):
@@ -143,6 +146,12 @@ class HardwareReads:
             for key, (server, *_) in residents.items()
             if (guest := inference.guest_of(server, policy))
         }
+        if hardware.pci and not all(each.known for each in guests.values()):
+            return Unreadable(
+                "[planning] nova_config lacks the PCI alias of a server"
+            )
+        for key in ports.keys() & residents.keys():
+            guests[key] = inference.with_ports(guests.get(key), ports[key])
         claims, exact = inference.complete(hardware, guests, shown)
         guessed = (k for k in guests if guests[k].cells and k not in shown)
         exact &= hardware.exact and all(residents[k].busy for k in guessed)

@@ -1,0 +1,3 @@
+name: training
+groups:
+  worker: {count: 7, flavor: gpu, image: image-a}
