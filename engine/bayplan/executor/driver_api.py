@@ -42,6 +42,9 @@ INSTEAD_OF = "instead_of"
 # that no host has those to make the server again.
 NO_ROOM = "no_room"
 
+# The scheduler hint that has Task.mark, as in the filter's `hints.STEP`.
+STEP_HINT = "bayplan_step"
+
 
 class StepFailed(BayplanError):
     """Retrying has not helped. The message is fit for a tenant to read."""
@@ -169,6 +172,9 @@ class Task:
     zone: str | None = None
     # Whether Nova's scheduler lets a host have only so many servers.
     counts_servers: bool = False
+    # False if the server needs a sharing provider, which Placement leaves out
+    # once a host is named. Bayplan's filter then steers it.
+    names_host: bool = True
 
 
 @dataclass(frozen=True, slots=True)

@@ -7,7 +7,13 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import numpy.typing as npt
 
-from bayplan.model import demands, member_ports, port_demands, sharing
+from bayplan.model import (
+    demands,
+    member_ports,
+    port_demands,
+    request_groups,
+    sharing,
+)
 from bayplan.model.deployment import (
     DEFAULT_PROJECT,
     DeploymentKey,
@@ -19,6 +25,7 @@ from bayplan.model.fleet import Fleet
 from bayplan.model.hardware import existing, tree
 from bayplan.model.hardware.claim import Claim
 from bayplan.model.hardware.fit import Ratios
+from bayplan.model.hardware.guest import Guest
 from bayplan.model.hardware.state import HardwareState
 from bayplan.model.image import Image
 from bayplan.model.ledger import Ledger
@@ -276,6 +283,22 @@ class Cloud:
             )
             for name in self.fleet.pools
         }
+
+    def needs_sharing(
+        self, host: str, amounts: Amounts, guest: Guest | None
+    ) -> bool:
+        """Say whether a server's unnumbered group needs a sharing provider."""
+        if not (self.fleet.pools and host in self.fleet):
+            return False
+        numbered = (g for g in (guest or Guest()).groups if g.numbered)
+        rest = added(amounts, request_groups.total(numbered), -1)
+        own, at = self.fleet[host], self.fleet.position[host]
+        used = {name: int(row[at]) for name, row in self.used.items()}
+        return any(
+            own.sharing(name)
+            and n > own.own_capacity(name) - used.get(name, 0)
+            for name, n in rest.items()
+        )
 
     def server_groups_called(
         self, name_or_id: str, project: str

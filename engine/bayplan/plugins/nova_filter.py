@@ -97,7 +97,9 @@ def _arguments(spec: Any, given: Doc, states: list[Any]) -> Doc:
         "nodes": None if nodes == hosts else nodes,
         "boot_from_volume": bool(_field(spec, "is_bfv")),
         "hints": {
-            name: list(given[name]) for name in hints.OF_HEAT if name in given
+            name: list(given[name])
+            for name in (*hints.OF_HEAT, hints.STEP)
+            if name in given
         },
         "named": bool(destination and _field(destination, "host")),
         "image_properties": dict(_image_properties(_field(spec, "image"))),

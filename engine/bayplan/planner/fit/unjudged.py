@@ -33,6 +33,8 @@ _HARDWARE = (
     "PCI devices",
     port_demands.PORT_DEVICES,
 )
+# Placement leaves sharing providers out once a host is named.
+_UNSTEERED = f"a sharing provider's use in a move without {Filter.BAYPLAN}"
 # Nova 34 asks for this trait once every compute service is as new.
 _OWNER = "OWNER_NOVA"
 # Nova 29 and 30 both end here, and only 30 reads filter_tenant_id as a prefix.
@@ -83,6 +85,10 @@ def of_move(cloud: Cloud, server: Server, host: str) -> set[str]:
     found = set(_of_any(cloud, server.flavor, server.image, demand, {host: 1}))
     if segments_unread(cloud):
         found.add(port_demands.ROUTED)
+    if not policy.runs(Filter.BAYPLAN) and cloud.needs_sharing(
+        host, demand.resources, demand.guest
+    ):
+        found.add(_UNSTEERED)
     if policy.default_schedule_zone and _may_leave_its_pin(
         cloud, server, host
     ):

@@ -5,6 +5,7 @@ from bayplan.executor.driver_api import StepContext, StepFailed, Task
 from bayplan.model.fleet import ZONE
 from bayplan.model.move_request import NO_PROJECT
 from bayplan.model.moves import Move
+from bayplan.model.policy import Filter
 from bayplan.model.run import JournalEntry, Run, StepStatus
 from bayplan.model.step import Action
 from bayplan.service.planning.manager import PlanningManager
@@ -27,6 +28,16 @@ def of(
         service, node = host.service or host.name, host.node or host.name
         if cloud.policy.default_schedule_zone:
             zone = host.domain(ZONE)
+    slot = step.takes
+    shares = slot and cloud.needs_sharing(
+        slot.host, slot.resources, slot.guest
+    )
+    # Without the filter, only a new server can be left to Nova's choice.
+    unnamed = shares and (
+        step.action is Action.CREATE or cloud.policy.runs(Filter.BAYPLAN)
+    )
+    if unnamed and step.spec and step.spec.zones:
+        zone = cloud.fleet[step.host or ""].domain(ZONE)
     flavor = cloud.flavor(step.spec.flavor) if step.spec else None
     name = step.spec.server_group if step.spec else None
     groups = cloud.server_groups_called(name, project) if name else []
@@ -58,6 +69,7 @@ def of(
         resizes=resizes.get(entry.server or "", ()),
         deletes=deletes,
         zone=zone,
+        names_host=not unnamed,
         counts_servers=cloud.policy.counts_servers,
         undoes=f"{run.id}.{entry.undoes}" if entry.undoes else None,
     )

@@ -5,12 +5,14 @@ import time
 import weakref
 from collections.abc import Mapping, Sequence
 
+from bayplan.executor.driver_api import STEP_HINT
 from bayplan.executor.move_journal import under_way
 from bayplan.model.cloud import Cloud
 from bayplan.model.fleet import Fleet
 from bayplan.model.run import StepStatus
 from bayplan.model.server import Server
 from bayplan.model.stack_record import StackRecord
+from bayplan.model.step import Action
 from bayplan.planner import suitable_hosts
 from bayplan.planner.budget import Budget
 from bayplan.service.planning.manager import PlanningManager
@@ -18,6 +20,8 @@ from bayplan.service.scheduler.host_binder import HostBinder
 from bayplan.service.scheduler.pending_claims import PendingClaims
 from bayplan.service.scheduler.request_spec import SEARCH, RequestSpec
 from bayplan.service.state.region import Region
+
+_MOVING = (Action.MIGRATE, Action.EVACUATE)
 
 
 class HostFilter:
@@ -41,7 +45,8 @@ class HostFilter:
             for pair in zip(services, nodes, strict=True)
         ]
         server = cloud.servers.get(spec.server)
-        if planned := self._move_target(spec).intersection(offered):
+        planned = self._unnamed_target(spec) if cloud.fleet.pools else set()
+        if planned := planned or self._move_target(spec).intersection(offered):
             allowed = planned
         elif record := self._stack_of(spec, server):
             hosts = self.binder.hosts_for(spec, record.id, set(offered))
@@ -52,6 +57,20 @@ class HostFilter:
         else:
             allowed = self._for_non_member(cloud, spec, set(offered))
         return [at for at, name in enumerate(offered) if name in allowed]
+
+    def _unnamed_target(self, spec: RequestSpec) -> set[str]:
+        """Return the host of a step that could not name it to Nova."""
+        state = self._region.snapshot()
+        for run in () if spec.named else state.runs.values():
+            for entry in state.journal(run.id).having(StepStatus.STARTED):
+                step = entry.step
+                own = step.action in _MOVING and entry.server == spec.server
+                if step.action is Action.CREATE:
+                    own = spec.hint(STEP_HINT) == f"{run.id}.{step.id}"
+                    own &= run.deployment.project == spec.project
+                if own and step.host:
+                    return {step.host}
+        return set()
 
     def _move_target(self, spec: RequestSpec) -> set[str]:
         """Return where a plan is moving the server at this moment."""

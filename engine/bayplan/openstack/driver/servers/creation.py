@@ -8,7 +8,12 @@ from collections.abc import Iterator
 from http import HTTPStatus
 
 from bayplan.executor import attachment_notes
-from bayplan.executor.driver_api import HostRejected, Result, StepFailed
+from bayplan.executor.driver_api import (
+    STEP_HINT,
+    HostRejected,
+    Result,
+    StepFailed,
+)
 from bayplan.model.attachments import (
     DEFAULT_GROUPS,
     Attachment,
@@ -147,6 +152,14 @@ def _groups_of_original(job: Job) -> Attachments:
 def _wait_for_build(job: Job) -> Json:
     server = job.wait_idle()
     if server["status"] != "ERROR":
+        task = job.task
+        chosen = not task.names_host and server[HOST] != task.service
+        if chosen and not task.context.accepts(server[HOST]):
+            raise StepFailed(
+                "Nova chose a host that the rules do not allow",
+                "A server on a sharing provider cannot be sent to a named "
+                "host. Enable BayplanFilter in Nova, which steers it.",
+            )
         return server
     fault = job.fault(server)
     if any(words in fault for words in _HOST_FAULTS):
@@ -175,12 +188,12 @@ def _boot(job: Job) -> str:
     server: Json = {
         "name": member.name,
         "flavorRef": task.flavor_id,
-        "host": task.service,
-        "hypervisor_hostname": task.node,
         "networks": networks or ("none" if spec.networks else "auto"),
         "metadata": {**dict(spec.metadata), MEMBER_KEY: str(member)},
         "tags": [*spec.tags, deletion.tag(task.mark)],
     }
+    if task.names_host:
+        server |= {"host": task.service, "hypervisor_hostname": task.node}
     if task.zone:
         server["availability_zone"] = task.zone
     if not spec.boot_from_volume:
@@ -196,8 +209,11 @@ def _boot(job: Job) -> str:
     if spec.key_name:
         server["key_name"] = key_pairs.copy_for_boot(job, spec.key_name)
     body: Json = {"server": tenant_images.safe_boot(job, server)}
+    hints = {} if task.names_host else {STEP_HINT: task.mark}
     if task.server_group_id:
-        body["os:scheduler_hints"] = {"group": task.server_group_id}
+        hints["group"] = task.server_group_id
+    if hints:
+        body["os:scheduler_hints"] = hints
     try:
         created = job.clients.nova.send("POST", "/servers", body)
         return str(created["server"]["id"])

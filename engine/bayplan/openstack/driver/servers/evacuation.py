@@ -40,7 +40,8 @@ def evacuate(job: Job) -> Result:
         if not (server[HOST] and job.service(server[HOST])["forced_down"]):
             raise StepFailed("its host is not forced down")
         try:
-            job.act_once("evacuate", "evacuate", "evacuate", {"host": host})
+            body = {"host": host} if job.task.names_host else {}
+            job.act_once("evacuate", "evacuate", "evacuate", body)
         except Refused as error:
             # A host in another cell gets a 500, before anything has begun.
             broke = error.status == HTTPStatus.INTERNAL_SERVER_ERROR

@@ -57,12 +57,13 @@ def migrate(job: Job) -> Result:
     if server["status"] == UNCONFIRMED and not _is_among(job, asked):
         raise NeedsReplan(_NOT_OURS)
     if server[HOST] != host:
+        named = host if job.task.names_host else None
         try:
             if server["status"] == "SHUTOFF" or job.task.step.cold:
-                job.act_once(MOVE, "migrate", "migrate", {"host": host})
+                job.act_once(MOVE, "migrate", "migrate", {"host": named})
             else:
                 job.task.context.note(**{resizes.LIVE: True})
-                body = {"host": host, "block_migration": "auto"}
+                body = {"host": named, "block_migration": "auto"}
                 job.act_once(MOVE, "live-migration", "os-migrateLive", body)
         except Refused as error:
             if error.status != HTTPStatus.BAD_REQUEST:
