@@ -166,6 +166,45 @@ class ProviderTest(base.SourceTest):
             ],
         )
 
+    def test_a_sharing_provider_s_usage_is_counted_once(self):
+        ceph = self.cloud.add_provider(
+            "ceph",
+            {"DISK_GB": 100},
+            traits=["MISC_SHARES_VIA_AGGREGATE"],
+            shares=["pool"],
+        )
+        for name in ("c3", "c4"):
+            totals = {"MEMORY_MB": 1024}
+            node = self.cloud.add_node(name, totals=totals, shares=["pool"])
+            self.cloud.allocate(node, f"on-{name}", MEMORY_MB=1)
+            self.cloud.allocate(ceph, f"on-{name}", DISK_GB=20)
+        self.cloud.allocate(ceph, "volume", DISK_GB=7)
+
+        cloud = self.sync()
+
+        free = cloud.shared_room["DISK_GB"].free().tolist()
+        self.assertEqual([53, 53], free[2:])
+        self.assertEqual(20, cloud.allocations["c3"]["on-c3"]["DISK_GB"])
+        self.cloud.requests.clear()
+        self.assertIs(cloud, self.sync())
+        self.assertEqual([], self.cloud.asked("/allocations"))
+
+    def test_each_consumer_s_card_is_read_and_follows_a_change(self):
+        cards = [
+            self.cloud.add_provider(f"c2_card{n}", {"VGPU": 2}, self.c2)
+            for n in (0, 1)
+        ]
+
+        def shares():
+            return self.sync().hardware_claim("c2", "b").providers
+
+        self.cloud.allocate(cards[0], "b", VGPU=1)
+        self.assertEqual((("card0", "VGPU", 1),), shares())
+        cards[1]["allocations"], cards[0]["allocations"] = (
+            card["allocations"] for card in cards
+        )
+        self.assertEqual((("card1", "VGPU", 1),), shares())
+
     def test_a_host_that_cannot_be_read_stays_as_it_was(self):
         before = self.sync()
         self.c1["generation"] += 1

@@ -60,11 +60,17 @@ def _resources(cloud: Cloud) -> Doc:
     capacity, used, held = Counter[str](), Counter[str](), Counter[str]()
     for at, host in enumerate(cloud.fleet.hosts):
         if host.state is HostState.UP:
-            for name, inventory in host.inventories.items():
-                capacity[name] += inventory.capacity
+            for name in host.inventories:
+                capacity[name] += host.own_capacity(name)
                 held[name] += cloud.ledger.held.get(name, {}).get(host.name, 0)
                 if name in cloud.used:
                     used[name] += int(cloud.used[name][at])
+    for provider in cloud.fleet.sharing_providers.values():
+        capacity.update(
+            {n: provider.capacity(n) for n in provider.inventories}
+        )
+        for amounts in cloud.allocations.get(provider.name, {}).values():
+            used.update(amounts)
     rows: list[list[object]] = [
         [
             name,

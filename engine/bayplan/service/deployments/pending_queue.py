@@ -159,6 +159,9 @@ def _roomier(before: Cloud, after: Cloud) -> bool:
     released = before.ledger.holds.keys() - after.ledger.holds.keys()
     if before.fleet is not after.fleet or released:
         return True
+    for name, room in before.shared_room.items():
+        if (after.shared_room[name].left > room.left).any():
+            return True
     return before.used is not after.used and any(
         name not in after.used or (after.used[name] < amounts).any()
         for name, amounts in before.used.items()

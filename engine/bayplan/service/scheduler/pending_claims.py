@@ -7,8 +7,11 @@ import time
 from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
+import numpy as np
+
 from bayplan.model.cloud import Cloud
 from bayplan.model.ledger import Slot
+from bayplan.model.sharing import UNSHARED
 from bayplan.planner import hold_slots
 from bayplan.planner.verify.fit import HostUsage
 from bayplan.service.scheduler.request_spec import CLAIM, RequestSpec
@@ -41,7 +44,11 @@ class PendingClaims:
         would all be shown the same spare room. Each is therefore counted on
         every host that it was allowed, until the tracker sees it.
         """
-        if free := offered.difference(*cloud.ledger.held.values()):
+        held = cloud.ledger.held
+        pooled = (
+            _pooled(cloud, n, held.get(n, ())) for n in cloud.fleet.pools
+        )
+        if free := offered.difference(*held.values(), *pooled):
             return free
         with self._lock:
             self._forget(cloud, spec.server)
@@ -104,10 +111,22 @@ class PendingClaims:
     def _has_room(self, cloud: Cloud, name: str, slot: Slot) -> bool:
         if name not in cloud.fleet:
             return False
-        usage = HostUsage(cloud, cloud.fleet[name])
+        usage, position = (
+            HostUsage(cloud, cloud.fleet[name]),
+            cloud.fleet.position,
+        )
         for claim in self._claims.values():
             if name in claim.hosts:
                 usage.claim(claim.slot.resources)
+                continue
+            for each, pools in cloud.fleet.pools.items():
+                own = pools.pool_of[position[name]]
+                if own != UNSHARED and any(
+                    pools.pool_of[position[host]] == own
+                    for host in claim.hosts
+                    if host in position
+                ):
+                    usage.claim({each: claim.slot.resources.get(each, 0)})
         if usage.lacks(slot.resources):
             return False
         if slot.guest is None:
@@ -116,6 +135,14 @@ class PendingClaims:
         if state.held and state.hardware and not slot.guest.known:
             return False
         return state.after(slot.guest) is not None
+
+
+def _pooled(cloud: Cloud, name: str, hosts: Iterable[str]) -> set[str]:
+    """Return the hosts that share a pool of some class with any of these."""
+    fleet, pool_of = cloud.fleet, cloud.fleet.pools[name].pool_of
+    own = pool_of[[fleet.position[h] for h in hosts if h in fleet]]
+    others = np.flatnonzero(np.isin(pool_of, own[own != UNSHARED]))
+    return {fleet.hosts[at].name for at in others.tolist()}
 
 
 def _is_seen(cloud: Cloud, key: str, claim: _Claim) -> bool:
