@@ -9,6 +9,7 @@ import fixtures
 from oslo_config import cfg
 
 from bayplan import plugins
+from bayplan.model.errors import BayplanError, Busy
 from bayplan.plugins import connection
 from tests.unit.plugins.story import Hosts
 from tests.unit.plugins.test_heat import PLAIN, RULED, a_stack
@@ -169,6 +170,23 @@ class ReleaseTest(StackCase):
 
         stack.state_set("CREATE", "COMPLETE", "", **more)
         self.assertEqual(0, self.holds())
+
+    def test_a_server_that_must_wait_goes_back_to_heats_queue(self):
+        server_class = self.load(stack_class := heat_22())["OS::Nova::Server"]
+        self.useFixture(fixtures.MonkeyPatch("time.sleep", lambda _: None))
+        one = server_class()
+        one.name, one.action, one.converge = "a", "INIT", False
+
+        def check(*answers):
+            asked = mock.Mock(side_effect=answers)
+            self.patch(self.client, "start_stack_server", asked)
+            return self.checker.check({}, 7, {}, True, one, stack_class(PLAIN))
+
+        wait, go = {"started": False}, {"started": True}
+        self.assertEqual([None] * 2, [check(wait, go), check(*[wait] * 3)])
+        self.assertEqual([(7, ["port"], True, False)] * 2, self.queue)
+        for answers in [go], [Busy("later")] * 3, [BayplanError("no method")]:
+            self.assertEqual("checked", check(*answers))
 
     def test_heat_22_is_planned(self):
         self.assert_plans(heat_22())

@@ -3,8 +3,10 @@
 import types
 from unittest import mock
 
-from bayplan.model.errors import Busy, Stale, TooLarge
+from bayplan.model.errors import Busy, InvalidInput, Stale, TooLarge
+from bayplan.model.networking import PortNeeds
 from bayplan.plugins import hints
+from bayplan.service.scheduler.host_filter import HostFilter
 from tests.unit.plugins.story import PluginCase
 from tests.unit.service.story import eventually, manifest
 
@@ -23,7 +25,7 @@ class FilterTest(PluginCase):
         self.filter = plugin.BayplanFilter()
         self.reserve(manifest(count=2, rule="affinity"))
 
-    def allowed(self, **given):
+    def allowed(self, more=(), **given):
         """Count the hosts, of four, that a boot may use. One is held."""
         sizes = {"memory_mb": 512, "root_gb": 1, "ephemeral_gb": 0, "swap": 0}
         spec = Versioned(
@@ -31,6 +33,7 @@ class FilterTest(PluginCase):
             project_id="beta",
             flavor=Versioned(name="tiny", vcpus=1, **sizes),
             scheduler_hints=given,
+            **dict(more),
         )
         states = [Versioned(host=h, nodename=h) for h in self.cloud["hosts"]]
         return len(self.filter.filter_all(states, spec))
@@ -47,6 +50,33 @@ class FilterTest(PluginCase):
                 self.assertEqual(0, self.allowed(**{hints.STRICT: ["true"]}))
 
             self.assertEqual(3, self.allowed())
+
+    def test_the_engine_hears_what_the_image_and_the_ports_ask(self):
+        properties = Versioned(hw_numa_cpus=[{1, 0}], hw_numa_mem=[512])
+        tags = {"physical_network": "fast", "dev_type": "type-PF"}
+        requests = [Versioned(alias_name="gpu"), Versioned(spec=[tags])]
+        more = {
+            "image": Versioned(properties=properties),
+            "pci_requests": Versioned(requests=requests),
+        }
+
+        with mock.patch.object(HostFilter, "filter", return_value=[]) as asked:
+            self.assertEqual(0, self.allowed(more))
+
+        spec = asked.call_args.args[0]
+        self.assertEqual(
+            {"hw_numa_cpus.0": "0,1", "hw_numa_mem.0": "512"},
+            spec.image.properties,
+        )
+        self.assertEqual((PortNeeds("direct-physical", "fast"),), spec.ports)
+
+    def test_an_older_engine_is_asked_again_without_them(self):
+        answers = InvalidInput("unknown argument 'x'"), {"allowed": [0]}
+
+        with self.failing(answers) as asked:
+            self.assertEqual(1, self.allowed())
+
+        self.assertNotIn("image_properties", asked.call_args.kwargs)
 
     def test_a_stale_model_is_not_used(self):
         with self.failing(Stale("old")):

@@ -200,7 +200,7 @@ class Operation:
         }
         return {u: p for p, u in self.servers.items() if p not in staying}
 
-    def in_batches(self) -> "Operation":
+    def in_batches(self, cloud: Cloud) -> "Operation":
         before = {server.path: server for server in self.built.servers}
         with_rules = rolling.with_rules(self.wanted)
         deferred = {
@@ -208,7 +208,21 @@ class Operation:
             for each in self.rollouts
             for path in each.deferrable(before, with_rules, self.effects)
         }
+        later = (s for s in self.wanted.servers if s.path in deferred)
+        if any(self._needs_other_cells(cloud, spec) for spec in later):
+            return self
         return dataclasses.replace(self, deferred=deferred)
+
+    def _needs_other_cells(self, cloud: Cloud, spec: StackServer) -> bool:
+        """A new image may pin a server whose flavor stays the same."""
+        server = cloud.servers.get(self.servers[spec.path])
+        if not (server and (image := cloud.image(spec.image))):
+            return False
+        old, new = (
+            cloud.demand(server.flavor, False, each).guest
+            for each in (server.image, image)
+        )
+        return new not in (None, old)
 
     def kept_groups(self, ids: Mapping[str, str]) -> dict[str, str]:
         """Of the server groups that exist, return those that will stay."""
@@ -323,7 +337,7 @@ def _in_any_way(
     found = place_servers(cloud, state, budget, rules)
     reason = found.plan.undecided
     crowded = found.plan.refusal or (reason and reason.code == INFERRED)
-    if crowded and (batched := operation.in_batches()).deferred:
+    if crowded and (batched := operation.in_batches(cloud)).deferred:
         return Placed(
             batched, place_servers(cloud, to_state(batched), budget, rules)
         )

@@ -36,6 +36,24 @@ class GlanceTest(FurnishedCase):
         plan = stacks.preview(PROJECT, "s", self.bundle, None, self.deadline)
         self.assertIn("image's CUSTOM_GPU", plan.refusal.message)
 
+    def test_a_volume_that_exists_counts_only_for_its_own_project(self):
+        def refusal(owner):
+            volume = self.project_resources.add_volume(
+                owner, volume_image_metadata=GPU
+            )
+            disks = [{"volume_id": volume["id"]}]
+            one = server(flavor="c1", block_device_mapping_v2=disks)
+            del one["properties"]["image"]
+            rig = self.rig
+            stacks = StackManager(rig.region, rig.planner, None, rig.tracker)
+            bundle = template(s=one)
+            return stacks.preview(
+                PROJECT, "s", bundle, None, self.deadline
+            ).refusal
+
+        self.assertIn("image's CUSTOM_GPU", refusal(PROJECT).message)
+        self.assertIsNone(refusal("another"))
+
 
 class RebuildTest(StackCase):
     def test_heat_cannot_rebuild_a_server_whose_host_does_not_suit(self):
