@@ -1,6 +1,7 @@
 """What a stack's images and ports ask of a host."""
 
 import time
+import uuid
 
 from bayplan.model import stack_record
 from bayplan.service.heat.manager import StackManager
@@ -41,7 +42,8 @@ class GlanceTest(FurnishedCase):
             volume = self.project_resources.add_volume(
                 owner, volume_image_metadata=GPU
             )
-            disks = [{"volume_id": volume["id"]}]
+            self.project_resources.volumes[key := str(uuid.uuid4())] = volume
+            disks = [{"volume_id": key}]
             one = server(flavor="c1", block_device_mapping_v2=disks)
             del one["properties"]["image"]
             rig = self.rig
