@@ -144,3 +144,23 @@ heat:
   spread_server_groups: rack
   rules:
     edge-racks: {type: anti-affinity, level: rack, max: 2}
+networking:
+  qos_policies:
+    gold: {NET_BW_EGR_KILOBIT_PER_SEC: 1000}
+  networks:
+    - {name: private, tunneled: true}
+    - name: fast
+      physnet: physnet1
+      qos_policy: gold
+      subnets: [{name: rack1, cidr: 198.51.100.0/25, segments: [rack1]}]
+  ports:
+    uplink:
+      vnic_type: direct
+      physnet: physnet1
+      numa_policy: required
+      trusted: true
+      guarantees:
+        - resources: {NET_BW_EGR_KILOBIT_PER_SEC: 1000}
+          traits: [CUSTOM_PHYSNET_PHYSNET1]
+  servers:
+    shop/db-0: [{tunneled: true}]

@@ -43,6 +43,14 @@ class SegmentsTest(testtools.TestCase):
 
         self.assertEqual(["r2", "r1", "r2"], racks(plan))
 
+    def test_a_segment_may_be_too_small_for_its_addresses(self):
+        listed = ["192.0.2.10-192.0.2.12", "192.0.2.200"]
+
+        plan = b.plan(nics.routed(), web(4, "routed", listed, flavor="c8"))
+
+        self.assertIn("segment of its own", plan.refusal.tenant_message)
+        self.assertIn("web.networks", plan.refusal.conflict)
+
     def test_the_project_s_only_network_counts_though_none_is_named(self):
         known = {"networks": nics.NETWORKS[-1:]}
 
@@ -130,6 +138,17 @@ class BandwidthTest(testtools.TestCase):
         error = self.assertRaises(InvalidInput, b.plan, doc, web(1, "metered"))
 
         self.assertIn("use addresses: reserved", str(error))
+
+    def test_a_minimum_that_is_added_in_place_is_not_judged(self):
+        doc = nics.snapshot(
+            nics.with_bandwidth(100),
+            servers=[b.server("app/web-0", "h1")],
+            deployments=[web(1, "plain")],
+        )
+
+        (warning,) = b.plan(doc, web(1, "metered", "reserved")).warnings
+
+        self.assertIn("QoS minimum", warning)
 
     def test_minimums_count_only_if_neutron_asks_placement_for_them(self):
         known = nics.networking(guarantees=False)

@@ -254,7 +254,9 @@ class _Reader:
             usual = demands.allocation_of(
                 self.builder.policy, server, self.builder.fleet.get(host)
             )
-            self.usage[host][key] = added(usual, of_ports)
+            self.usage[host][key] = (
+                added(usual, of_ports) if of_ports else usual
+            )
 
     def _allocate(self) -> None:
         usage = fields.table(fields.identifier, parts.amounts, MAX_ENTRIES)

@@ -106,6 +106,12 @@ def no_order(target: TargetState, start: search_state.SearchState) -> Refusal:
         "no order in which each has somewhere to go"
         + (f": too little is spare of {listed(spare)}." if causes else ".")
     )
+    if tied := [name for name in names if _spans_segments(target, name)]:
+        message = (
+            f"Each server of {listed(tied)} must be in the segment of its own "
+            "addresses, and so there is no order in which each has a host."
+        )
+        causes.update(dict.fromkeys(f"{name}.networks" for name in tied))
     if reasons:
         message += f" None may be deleted first: {listed(reasons)}."
     if any(pair.arrival is not Action.CREATE for pair in arrivals):
@@ -117,6 +123,11 @@ def no_order(target: TargetState, start: search_state.SearchState) -> Refusal:
     conflict = (*settings, *causes)
     code = "availability" if settings else code
     return Refusal(code, message, message, conflict, private=private)
+
+
+def _spans_segments(target: TargetState, name: str) -> bool:
+    pairs = target.arrivals[name]
+    return len({target.demand(pair).segments for pair in pairs}) > 1
 
 
 def of_one_choice(refusal: Refusal, pairs: Sequence[Pair]) -> Refusal:

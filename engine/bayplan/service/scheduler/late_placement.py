@@ -172,8 +172,12 @@ class LatePlacement:
             rules = tuple(name for name in spec.rules if name in named)
             spec = dataclasses.replace(spec, rules=rules)
         if source:
-            # Nova's own filters enforce its server group.
-            spec = dataclasses.replace(spec, server_group=None)
+            # Nova's own filters enforce its server group, and its ports exist.
+            ports = tuple(
+                dataclasses.replace(each, by_nova=False)
+                for each in spec.ports or ()
+            )
+            spec = dataclasses.replace(spec, server_group=None, ports=ports)
             return ServerPosition(spec, server, Action.CREATE)
         old = record.current.get(path)
         return ServerPosition(

@@ -233,9 +233,9 @@ def _in_order(server: Json, ports: Iterable[Json]) -> list[Json]:
 def _why_unmovable(port: Json) -> str | None:
     kind = port.get("binding:vnic_type", "normal")
     if kind != "normal":
-        return f"Bayplan cannot tell which hosts can bind a {kind} port"
+        return f"a rollback could not be sure that it can bind a {kind} port"
     if port.get("resource_request"):
-        return "Bayplan cannot tell which hosts have its guaranteed bandwidth"
+        return "a rollback could not be sure of its guaranteed bandwidth"
     return None
 
 

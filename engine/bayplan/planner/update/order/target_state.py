@@ -101,7 +101,7 @@ class TargetState:
     def slot(self, pair: Pair, host: str) -> Slot:
         """Return the room and quota that a server's arrival takes."""
         wanted = self.now.groups[pair.member.group]
-        demand = self._demand(pair)
+        demand = self.demand(pair)
         charge = demand.charge
         if pair.server and pair.arrival is not Action.CREATE:
             had = self.now.cloud.charge_of(pair.server)
@@ -121,7 +121,7 @@ class TargetState:
         )
 
     def guest(self, pair: Pair) -> Guest | None:
-        return self._demand(pair).guest
+        return self.demand(pair).guest
 
     @functools.cached_property
     def has_other_orders(self) -> bool:
@@ -153,14 +153,14 @@ class TargetState:
         if self._counts_twice(pair):
             charge = {**pair.old.charge, GROUP_MEMBERS: 0}
             return dataclasses.replace(pair.old, charge=charge)
-        end = self._demand(pair).charge
+        end = self.demand(pair).charge
         if pair.arrival is Action.MIGRATE:
             end = pair.old.charge
         loss = added(pair.old.charge, end, -1)
         charge = {name: n for name, n in loss.items() if n > 0}
         return dataclasses.replace(pair.old, charge=charge)
 
-    def _demand(self, pair: Pair) -> Demand:
+    def demand(self, pair: Pair) -> Demand:
         if pair.server and pair.arrival is Action.MIGRATE:
             return self.now.cloud.demand_of(pair.server)
         return self._images[pair.member.group].of(pair).demand
