@@ -18,16 +18,17 @@ _FILTERS = (
 class PlugIns(fixtures.Fixture):
     """They call the engine of `region`, whether or not there is one yet."""
 
-    def __init__(self, lab, region, filters=()):
+    def __init__(self, lab, region, filters=(), heat_threads=64):
         self._lab, self._region = lab, region
         self._filters = ",".join([_FILTERS, *filters, "BayplanFilter"])
+        self._pool = f"[DEFAULT]\nexecutor_thread_pool_size = {heat_threads}\n"
 
     def _setUp(self):
         lab, etc = self._lab, self._lab.home / "etc"
         (packages,) = lab.bin.parent.glob("lib/python*/site-packages")
         ours = f"[bayplan]\nregion = {self._region}\n"
         files = {
-            etc / "heat-engine.conf.d/bayplan.conf": ours,
+            etc / "heat-engine.conf.d/bayplan.conf": self._pool + ours,
             etc / "heat-plugins/bayplan_plugin.py": (
                 "from bayplan.plugins.heat import resource_mapping  # noqa\n"
             ),

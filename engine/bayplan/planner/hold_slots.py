@@ -120,25 +120,25 @@ def searched(
     return None if found is None else [like[kind].pop(0) for kind in found]
 
 
-def rearranged(cloud: Cloud, hold: Hold) -> Hold:
-    """Give a hold the order and the claims that its hosts now allow."""
+def rearranged(cloud: Cloud, hold: Hold, hosts: Collection[str]) -> Hold:
+    """Give a hold the order and the claims that these hosts now allow."""
     ledger = cloud.ledger.without_hold(hold.deployment.key)
     cloud = dataclasses.replace(cloud, ledger=ledger)
     positions: dict[str, list[int]] = {}
     for at, slot in enumerate(hold.slots):
-        if is_ordered(cloud, slot):
+        if slot.host in hosts and is_ordered(cloud, slot):
             positions.setdefault(slot.host, []).append(at)
-    found, unfit = list(hold.slots), set[str]()
+    found = list(hold.slots)
     for host, own in positions.items():
         state, before = cloud.hardware_state(host), [found[at] for at in own]
         after = replayed(state, before)
         if not after and (order := searched(state, before)):
             after = replayed(state, (before[at] for at in order))
         if not after:
-            unfit.update(slot.group for slot in before)
             after = [dataclasses.replace(s, claim=None) for s in before]
         for at, slot in zip(own, after, strict=True):
             found[at] = slot
+    unfit = {s.group for s in found if is_ordered(cloud, s) and not s.claim}
     return dataclasses.replace(
         hold, slots=tuple(found), unfit=tuple(sorted(unfit))
     )

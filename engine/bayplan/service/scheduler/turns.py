@@ -8,6 +8,8 @@ import datetime
 from collections.abc import Mapping
 
 from bayplan.model.cloud import Cloud
+from bayplan.model.hardware.guest import Guest
+from bayplan.model.hardware.state import HardwareState
 from bayplan.model.ledger import Slot
 from bayplan.model.stack_record import PlannedHost, StackRecord
 from bayplan.planner import hold_slots
@@ -70,9 +72,7 @@ class Turns:
         ahead = list(queue)[: list(queue).index(path)]
         if any(queue[other].guest != guest for other in ahead):
             return None
-        state = self._cloud.hardware_state(self._own.slot.host)
-        sure = state.hardware and state.hardware.exact
-        if sure and not self._under_way and state.after(guest) is None:
+        if not self._under_way and self._cannot_fit(guest):
             hosts = self._record.planned_hosts
             return {p: each for p, each in hosts.items() if p != path}
         # It changes places with like servers, so the claims keep their order.
@@ -84,6 +84,14 @@ class Turns:
                 )
             }
         )
+
+    def _cannot_fit(self, guest: Guest) -> bool:
+        """Other holds are left out: their servers count twice as they land."""
+        host = self._own.slot.host
+        hardware, ratios, *_ = self._cloud.hardware_state(host)
+        claims = self._cloud.hardware_claims.get(host, {}).values()
+        state = HardwareState.of(hardware, ratios, claims)
+        return bool(hardware and hardware.exact) and not state.after(guest)
 
     def _queue_now(self, leaving: Mapping[str, str]) -> dict[str, Slot]:
         """Order the host anew if its cells are no longer as was planned."""

@@ -28,20 +28,13 @@ class HoldOrders:
         for key, record in state.holds.items():
             hold = record.hold
             hosts = {
-                s.host for s in hold.slots if hold_slots.is_ordered(cloud, s)
+                name: (cloud.fleet[name], cloud.hardware_claims.get(name))
+                for name in {slot.host for slot in hold.slots if slot.guest}
+                if name in cloud.fleet and _is_at_rest(cloud, name)
             }
-            if not hosts or _is_being_filled(cloud, record):
-                continue
-            basis = (
-                hold.slots,
-                {
-                    name: (cloud.fleet[name], cloud.hardware_claims.get(name))
-                    for name in hosts
-                },
-            )
-            if basis != checked.get(key):
-                self._commit(record, hold_slots.rearranged(cloud, hold))
-            self._checked[key] = basis
+            if hosts and (hold.slots, hosts) != checked.get(key):
+                self._commit(record, hold_slots.rearranged(cloud, hold, hosts))
+            self._checked[key] = hold.slots, hosts
 
     def _commit(self, before: HoldRecord, hold: Hold) -> None:
         if hold == before.hold:
@@ -54,21 +47,10 @@ class HoldOrders:
                     tx.events.hold_changed(after, after.request_id, "changed")
 
 
-def _is_being_filled(cloud: Cloud, record: HoldRecord) -> bool:
-    """Meanwhile a server may count twice, or not at all."""
-    key = record.hold.deployment.key
-    own = *cloud.members.get(key, ()), *cloud.claims.get(key, ())
-    return any(
-        server.state == "building"
-        and (
-            server.key not in record.counted
-            or any(
-                hold_slots.claim_is_unread(cloud, server, slot)
-                for slot in record.hold.slots
-            )
-        )
-        for server in filter(None, map(cloud.servers.get, own))
-    )
+def _is_at_rest(cloud: Cloud, host: str) -> bool:
+    """A server that is arriving may count both by its slot and its claim."""
+    servers = (cloud.servers[key] for key in cloud.residents.get(host, ()))
+    return all(s.host == host and s.state != "building" for s in servers)
 
 
 def _to_follow(hold: Hold) -> object:

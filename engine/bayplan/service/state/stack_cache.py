@@ -169,12 +169,7 @@ def coming(
     return {
         path: each
         for path, each in _in_order(hosts).items()
-        if each.slot.guest
-        and not taken(cloud, each)
-        and (
-            each.source == each.slot.host
-            or not cloud.hardware_claim(each.slot.host, each.server or "")
-        )
+        if each.slot.guest and not taken(cloud, each)
     }
 
 
@@ -182,7 +177,13 @@ def expected(
     cloud: Cloud, hosts: Mapping[str, PlannedHost]
 ) -> tuple[Sequence[Slot], ...]:
     """Return `coming` for Ledger.expected. Those begun may come any time."""
-    found = coming(cloud, hosts).values()
+    # The tracker infers a claim as soon as a host has heard of its server.
+    found = [
+        each
+        for each in coming(cloud, hosts).values()
+        if each.source
+        or not cloud.hardware_claim(each.slot.host, each.server or "")
+    ]
     begun = ([each.slot] for each in found if each.started_at)
     return *begun, [each.slot for each in found if not each.started_at]
 

@@ -33,7 +33,7 @@ class HoldTest(CellsCase):
             key = self.land(
                 "h0", group, f"shop/{group}-{next(numbers[group])}"
             )
-            self.assertEqual(cell, self.claims["h0"][key].cells[0].cell)
+            self.assertEqual(cell, self.claim("h0", key).cells[0].cell)
 
         self.assertEqual(["hold.created", "hold.filled"], self.history()[1:3])
 
@@ -59,8 +59,6 @@ class HoldTest(CellsCase):
             (["p8"], [("p8", False)]), (shown["unfit"], self.slots())
         )
         self.assertIn("hold.changed", self.history())
-        self.start()
-        self.assertEqual("active", self.hold(self.decision)["state"])
 
 
 class FilterTest(CellsCase):

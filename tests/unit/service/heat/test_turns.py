@@ -58,6 +58,16 @@ class TurnTest(TurnCase):
         self.arrive("large")
         self.assertTrue(self.starts("b"))
 
+    def test_a_build_that_has_started_has_not_made_its_claim_yet(self):
+        self.begin_with(TIGHT)
+        self.starts("large")
+        key, _ = self.schedule("large")
+
+        self.tell(None, "p8", None, key, "building", sender="h0")
+
+        self.assertIsNotNone(self.claim("h0", key))
+        self.assertFalse(self.starts("a"))
+
     def test_like_servers_go_together(self):
         self.begin_with(dict.fromkeys("abcd", "p4"))
 
@@ -154,15 +164,13 @@ class SchedulingTest(TurnCase):
                 self.tell(
                     self.planned[path], flavors[path], None, key, "deleted"
                 )
-            self.claims = {}
 
     def test_one_that_heat_did_not_hold_back_goes_where_it_does_no_harm(self):
         self.start(hosts=2)
         self.land("h1", "p8")
         self.land("h1", "p8")
         self.begin_with(TIGHT)
-        self.claims = {}
-        for key in self.engine.tracker.snapshot().servers:
+        for key in list(self.engine.tracker.snapshot().servers):
             self.tell("h1", "p8", None, key, "deleted")
         self.arrive("a")
 
