@@ -210,8 +210,13 @@ class Cloud:
             demand, ports, policy, self.networking, self.fleet
         )
 
-    def hardware_claim(self, host: str | None, consumer: str) -> Claim | None:
-        return self.hardware_claims.get(host or "", {}).get(consumer)
+    def hardware_claim(self, host: str | None, *names: str) -> Claim | None:
+        """Return a consumer's claim, by the first of its names that has one.
+
+        What a resize leaves behind may be its migration's or its server's.
+        """
+        claims = self.hardware_claims.get(host or "", {})
+        return next((claims[name] for name in names if name in claims), None)
 
     def hardware_state(self, name: str) -> HardwareState:
         """Return a host's cells and devices, with their usage and holds."""

@@ -50,6 +50,7 @@ class Draft:
         if server and server.state == "resized":
             if left := self._cloud.left_behind(server):
                 self.allocate(*left, {})
+                self.allocate(left[0], key, {})
             self.put(dataclasses.replace(server, state="active", also_on=()))
 
     def allocate(

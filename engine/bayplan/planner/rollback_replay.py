@@ -73,9 +73,9 @@ def _after(
     draft, server = Draft(cloud), cloud.servers.get(step.key or "")
     if server and (slot or step.action is Action.DELETE):
         draft.remove(server.key)
-    elif server and server.host and server.state == "resized":
+    elif server and server.state == "resized" and server.host != step.host:
         # The room that it goes back to is taken already.
-        draft.allocate(server.host, server.key, {})
+        draft.allocate(server.host or "", server.key, {})
     if slot and slot.host in cloud.fleet:
         server = server or Server(
             f"step-{step.id}",

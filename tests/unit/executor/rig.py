@@ -33,6 +33,7 @@ from bayplan.store.region import RegionStore
 from bayplan.tracker.topology import TopologyRules
 from bayplan.tracker.tracker import Tracker
 from tests.support import lock_guard
+from tests.support.fake_hardware import PinningNova
 from tests.support.fake_nova import FakeNova
 
 PROJECT = "default"
@@ -71,7 +72,8 @@ class Rig:
     def __init__(self, snapshot, seed=0, limits=LIMITS):
         lock_guard.install()
         self.cloud = snapshot_format.read(snapshot)
-        self.nova = FakeNova(self.cloud)
+        self._pins = self.cloud.fleet.knows_hardware
+        self.nova = (PinningNova if self._pins else FakeNova)(self.cloud)
         self.time = datetime.datetime(2026, 1, 31, tzinfo=datetime.UTC)
         self.on_commit = lambda commit: commit()
         self.on_pause = lambda: None
@@ -91,7 +93,9 @@ class Rig:
         commit = store.commit
         store.commit = lambda change: self.on_commit(lambda: commit(change))
         self.tracker = tracker = Tracker(
-            self.nova, TopologyRules({}, None, None)
+            self.nova,
+            TopologyRules({}, None, None),
+            cells=self.nova if self._pins else None,
         )
         tracker.sync()
         self.region = region = Region(

@@ -139,8 +139,8 @@ class Effects:
     def _departures(self) -> Iterator[Change]:
         def leaves(step: Step, host: str, consumer: str) -> Change:
             amounts = self.cloud.allocations.get(host, {}).get(consumer, {})
-            claim = self.cloud.hardware_claim(host, consumer)
             server = self.server(step)
+            claim = self.cloud.hardware_claim(host, consumer, server.key)
             return Change(step, server, host, amounts, -1, claim=claim)
 
         resizing: set[str | None] = set()

@@ -38,29 +38,27 @@ def settled(
         waited += _PAUSE
 
 
-def until_audited(
-    cloud: Cloud, journal: Journal, step: Step, now: float
-) -> float:
+def until_audited(journal: Journal, step: Step, now: float) -> float:
     """Return for how long a host may keep, unseen, what this run has freed."""
-    host = step.host or ""
-    hardware = cloud.fleet[host].hardware if host in cloud.fleet else None
     guest = step.takes and step.takes.guest
-    if not (guest and guest.needs_hardware) or (hardware and hardware.exact):
+    if not (guest and guest.needs_hardware):
         return 0
     ends = (
         each.ended_at.timestamp() + _AUDIT - now
         for each in journal.having(StepStatus.DONE)
-        if each.ended_at and each.step.frees and each.step.frees.host == host
+        if each.ended_at
+        and (slot := each.step.frees)
+        and slot.host == step.host
     )
     return max([0, *ends])
 
 
 def _audited(cloud: Cloud, hosts: Collection[str]) -> Cloud:
-    """Leave out the claims that have no allocation in Placement."""
+    """Leave out the claims of no server that is there."""
     draft = Draft(cloud)
     for host in hosts:
         allocations = cloud.allocations.get(host, {})
         for key in cloud.hardware_claims.get(host, ()):
-            if key == UNREAD or key not in allocations:
+            if key == UNREAD or key not in cloud.occupants(host):
                 draft.allocate(host, key, allocations.get(key, {}))
     return draft.build()

@@ -204,10 +204,8 @@ class StepRunner:
 
     def _awaited_audit(self) -> bool:
         """Wait, if a host may have been refused for what has just left it."""
-        cloud, step = self._context.planner.cloud(), self._entry.step
-        wait = hardware_checks.until_audited(
-            cloud, self._journal(), step, self.now()
-        )
+        journal, step = self._journal(), self._entry.step
+        wait = hardware_checks.until_audited(journal, step, self.now())
         if wait:
             self.sleep(wait, hardware_checks.AWAITS)
             self._commit_or_stop(

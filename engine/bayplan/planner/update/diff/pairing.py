@@ -381,7 +381,7 @@ class _Pairing:
 
     def _slot(self, server: Server, host: str, consumer: str) -> Slot:
         assert server.member
-        claim = self._cloud.hardware_claim(host, consumer)
+        claim = self._cloud.hardware_claim(host, consumer, server.key)
         return Slot(
             server.member.group,
             host,
