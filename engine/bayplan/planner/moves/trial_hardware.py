@@ -103,10 +103,14 @@ class TrialHardware:
                 self._hosts.pop(at, None)
 
     def may_leave(self, key: str, source: int) -> bool:
-        """A departure may turn Nova's choices against the new servers."""
-        if not self._given_to(key).foretold:
+        """Say whether a host's new servers are sure to fit once it left."""
+        claim, foretold = self._given_to(key)
+        if not foretold:
             self.doubtful = True
             return False
+        if source != NOWHERE and not claim and self._task.in_service[source]:
+            # It frees some provider's room, though none is on record.
+            self.doubtful |= bool(self.state(source).tree)
         if source == NOWHERE or not self._host(source).new:
             return True
         return self._order(*self._left_by([key], source)) is not None
