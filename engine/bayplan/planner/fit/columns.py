@@ -69,6 +69,12 @@ class Columns:
         self.fleet = fleet
         self._made = _made.setdefault(fleet.origin, {})
 
+    def __getstate__(self) -> dict[str, object]:
+        """Leave behind the cached functions, which cannot go to a worker."""
+        made = dict(self._made)
+        kept = {key: each for key, each in made.items() if not callable(each)}
+        return self.__dict__ | {"_made": kept}
+
     def mask(self, names: Iterable[str]) -> Mask:
         mask = np.zeros(len(self.fleet), np.bool_)
         position = self.fleet.position

@@ -1,6 +1,7 @@
 """Moves of servers that have cells, pinned CPUs, huge pages or devices."""
 
 import dataclasses
+import pickle
 
 import testtools
 from hypothesis import given, settings
@@ -11,6 +12,7 @@ from bayplan.formats.text import moves as text
 from bayplan.model.move_request import MoveRequest
 from bayplan.model.moves import MoveOptions, Purpose, RebalanceGoal
 from bayplan.planner import moves
+from bayplan.planner.budget import Budget
 from bayplan.planner.verify import moves as verify
 from tests.unit import builders as b
 from tests.unit.planner.moves import numa
@@ -190,6 +192,25 @@ class DrainTest(MovesTest):
         plan = drain(self.on_cards(*servers, h0=[4], h1=[2, 2]), "h0")
 
         self.assert_moves(plan, "c h0>h1", "a h0>h1", "b h0>h1")
+
+    def test_a_worker_finds_the_same_plan_for_cells_devices_and_cards(self):
+        def offload(search, problem, budget):
+            sent.append(pickle.dumps((search, problem)))
+            search, problem = pickle.loads(sent[-1])
+            return search(problem, b.endless())
+
+        each = host(8, 8, gpus=[0, 1]) | {"providers": numa.cards(2, 2)}
+        tight = cloud(
+            {"h0": each, "h1": each, "h2": host(2)},
+            *((name, "h0", name) for name in ("g4", "p4", "p6", "v1")),
+            *((name, "h1", "p2") for name in "ab"),
+        )
+        sent = []
+
+        plan = moves.drain(tight, ["h0"], Budget(9, lambda: 0, False, offload))
+
+        self.assertEqual((1, 5), (len(sent), len(plan.moves)))
+        self.assertEqual(drain(tight, "h0"), plan)
 
     def test_a_held_cell_is_left_to_its_plan(self):
         hosts = {"h0": host(4), "h1": host(4, 2, 2), "h2": host(8, 8)}
