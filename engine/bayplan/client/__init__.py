@@ -242,10 +242,12 @@ class Client(RpcClient):
         stack_id: str,
         path: str,
         flavor: str | None = None,
+        server: str | None = None,
     ) -> Doc:
         """For Heat's plug-in: begin a create, or a resize to `flavor`.
 
         Unless it is `started`, the server must wait for others on its host.
+        With `server`, tell the UUID of one that Nova built without a filter.
         """
         return cast(Doc, self._forward("start_stack_server", locals()))
 

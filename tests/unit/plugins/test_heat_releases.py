@@ -176,6 +176,7 @@ class ReleaseTest(StackCase):
         self.useFixture(fixtures.MonkeyPatch("time.sleep", lambda _: None))
         one = server_class()
         one.name, one.action, one.converge = "a", "INIT", False
+        one.properties, one.resource_id = {"availability_zone": None}, "uuid"
 
         def check(*answers):
             asked = mock.Mock(side_effect=answers)
@@ -187,6 +188,11 @@ class ReleaseTest(StackCase):
         self.assertEqual([(7, ["port"], True, False)] * 2, self.queue)
         for answers in [go], [Busy("later")] * 3, [BayplanError("no method")]:
             self.assertEqual("checked", check(*answers))
+
+        one.properties["availability_zone"] = "az1:host"
+        self.assertEqual("checked", check(go, go))
+        told = self.client.start_stack_server.call_args
+        self.assertEqual({"server": "uuid"}, told.kwargs)
 
     def test_heat_22_is_planned(self):
         self.assert_plans(heat_22())

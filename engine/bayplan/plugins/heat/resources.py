@@ -39,10 +39,10 @@ class _StrictHintMixin:
 
 class Server(_StrictHintMixin, server.Server):  # type: ignore[misc]
     __doc__ = server.Server.__doc__
-    # The property that names its flavor. It marks a server for `turns`.
-    BAYPLAN_FLAVOR = "flavor"
+    # The names of two of its properties. They mark a server for `turns`.
+    BAYPLAN_FLAVOR, BAYPLAN_ZONE = "flavor", "availability_zone"
 
 
 class Instance(_StrictHintMixin, instance.Instance):  # type: ignore[misc]
     __doc__ = instance.Instance.__doc__
-    BAYPLAN_FLAVOR = "InstanceType"
+    BAYPLAN_FLAVOR, BAYPLAN_ZONE = "InstanceType", "AvailabilityZone"

@@ -7,10 +7,11 @@ So one that must wait goes to the back of Heat's own queue, untouched.
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import inspect
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from heat.engine import sync_point
@@ -32,8 +33,15 @@ def in_turn(check: Callable[..., Any]) -> Callable[..., Any]:
     def wrapper(checker: Any, *args: Any, **kwargs: Any) -> Any:
         given = signature.bind(checker, *args, **kwargs).arguments
         resource, stack = given["rsrc"], given["stack"]
-        try:
-            if given["is_update"] and _has_waited(resource, stack):
+        if not (
+            given["is_update"]
+            and hasattr(resource, "BAYPLAN_FLAVOR")
+            and stack.action in calls.PLANNED
+        ):
+            return check(checker, *args, **kwargs)
+        new = resource.action == "INIT"
+        with _going_on_regardless(resource):
+            if _has_waited(resource, stack, new):
                 # Even if its turn has come: the stack may have been cancelled.
                 return checker._rpc_client.check_resource(
                     given["cnxt"],
@@ -41,41 +49,53 @@ def in_turn(check: Callable[..., Any]) -> Callable[..., Any]:
                     converge=resource.converge,
                     **{k: v for k, v in given.items() if k not in _NOT_CAST},
                 )
-        except Unavailable:
-            pass
-        except Exception as error:
-            # Whatever is raised here would leave the stack in progress.
-            calls.warn(f"{resource.name} does not wait for its turn", error)
-        return check(checker, *args, **kwargs)
+        result = check(checker, *args, **kwargs)
+        with _going_on_regardless(resource):
+            # With a host in its zone, Nova's filter never tells of it.
+            if new and ":" in (
+                resource.properties[resource.BAYPLAN_ZONE] or ""
+            ):
+                _start(resource, stack, server=resource.resource_id)
+        return result
 
     return wrapper
 
 
-def _has_waited(resource: Any, stack: Any) -> bool:
-    key = getattr(resource, "BAYPLAN_FLAVOR", None)
-    if key is None or stack.action not in calls.PLANNED:
-        return False
-    flavor = None
-    if resource.action != "INIT":
+@contextlib.contextmanager
+def _going_on_regardless(resource: Any) -> Iterator[None]:
+    """Whatever was raised would leave the stack in progress."""
+    try:
+        yield
+    except Unavailable:
+        pass
+    except Exception as error:
+        calls.warn(f"{resource.name} goes on without a turn", error)
+
+
+def _has_waited(resource: Any, stack: Any, new: bool) -> bool:
+    more = {}
+    if not new:
         # Each batch of a rolling update checks all members, changed or not.
         wanted = stack.defn.resource_definition(resource.name).properties(
             resource.properties_schema, resource.context
         )
-        if not (flavor := wanted[key]):
-            return False
-    above = [name for name, _ in stack.path_in_stack()[1:]]
-    root, path = stack.root_stack_id(), "/".join([*above, resource.name])
+        more["flavor"] = str(wanted[resource.BAYPLAN_FLAVOR])
     waited = False
     for _ in range(_ASKS):
-        try:
-            if calls.LINK.call(
-                lambda engine, context: engine.start_stack_server(
-                    context, root, path, flavor and str(flavor)
-                )
-            )["started"]:
+        with contextlib.suppress(Busy):
+            if _start(resource, stack, **more):
                 break
             waited = True
-        except Busy:
-            pass
         time.sleep(_PAUSE)
     return waited
+
+
+def _start(resource: Any, stack: Any, **more: Any) -> bool:
+    above = [name for name, _ in stack.path_in_stack()[1:]]
+    root, path = stack.root_stack_id(), "/".join([*above, resource.name])
+    answer = calls.LINK.call(
+        lambda engine, context: engine.start_stack_server(
+            context, root, path, **more
+        )
+    )
+    return bool(answer["started"])

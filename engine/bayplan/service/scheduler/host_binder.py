@@ -82,6 +82,20 @@ class HostBinder:
         finally:
             lock.release()
 
+    def built(self, stack_id: str, path: str, server: str) -> None:
+        """End the turn of a server that named its host, and met no filter."""
+        with self._region.transaction() as tx:
+            record = tx.state.stacks.by_id(stack_id)
+            own = record.planned_hosts.get(path) if record else None
+            if record and own and own.started_at and not own.server:
+                bound = dataclasses.replace(own, server=server)
+                tx.change.stacks[record.key] = dataclasses.replace(
+                    record,
+                    planned_hosts={**record.planned_hosts, path: bound},
+                    servers={**record.servers, server: path},
+                    fresh=record.fresh | {path},
+                )
+
     def _lock_of(self, stack_id: str) -> threading.Semaphore:
         """A stack's servers boot together, and each changes its one record."""
         return lockutils.internal_lock(f"stack {id(self)} {stack_id}")
@@ -163,10 +177,16 @@ class HostBinder:
                 self._planner, state, spec, budget, self._claims
             )
             renamed = dataclasses.replace(record, planned_hosts=hosts)
-            if placed := placement.place(renamed, own, offered, now):
-                hosts = placed
-            elif not usable:
+            placed = placement.place(renamed, own, offered, now)
+            if usable and any(
+                each.slot.guest and p not in placed
+                for p, each in hosts.items()
+            ):
+                # Servers that lose their planned order may find no other.
+                placed, placement = {}, None
+            if not (placed or usable):
                 return None
+            hosts = placed or hosts
         planned = dataclasses.replace(hosts[own], server=server)
         if planned.slot.guest and not planned.started_at:
             planned = dataclasses.replace(planned, started_at=now)

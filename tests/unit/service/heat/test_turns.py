@@ -68,6 +68,16 @@ class TurnTest(TurnCase):
         self.assertIsNotNone(self.claim("h0", key))
         self.assertFalse(self.starts("a"))
 
+    def test_heat_ends_the_turn_of_a_server_that_meets_no_filter(self):
+        self.begin_with(TIGHT)
+        self.starts("large")
+        key = self.land("h0", "p8")
+        self.assertFalse(self.starts("a"))
+
+        self.client.start_stack_server(SERVICE, "id-shop", "large", server=key)
+
+        self.assertTrue(self.starts("a"))
+
     def test_like_servers_go_together(self):
         self.begin_with(dict.fromkeys("abcd", "p4"))
 
@@ -185,6 +195,15 @@ class SchedulingTest(TurnCase):
 
         self.assertEqual(["h0"], hosts)
         self.assertFalse(self.starts("large"))
+
+    def test_a_host_that_failed_a_build_costs_no_server_its_turn(self):
+        self.start()
+        self.begin_with({"a": "g5", "b": "g5", "c": "p3", "d": "p3"})
+        self.patch(self.engine.tracker, "failing_hosts", lambda: ("h0",))
+
+        for path in "abcd":
+            self.assertTrue(self.starts(path))
+            self.arrive(path)
 
     def test_an_alternate_has_cells_for_it(self):
         self.start(hosts=3)

@@ -121,8 +121,12 @@ class StackEndpoint(BaseEndpoint):
         stack_id: str,
         path: str,
         flavor: str | None = None,
+        server: str | None = None,
     ) -> Doc:
         binder = self.host_filter.binder
+        if server:
+            binder.built(stack_id, path, server)
+            return {"started": True}
         return {"started": binder.start(stack_id, path, flavor)}
 
     @call
