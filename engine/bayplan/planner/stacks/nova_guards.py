@@ -21,7 +21,7 @@ from bayplan.planner.fit import host_filters
 from bayplan.planner.formatting import listed
 from bayplan.planner.stacks.changes import Change
 from bayplan.planner.stacks.restrictions import Obstacle
-from bayplan.planner.stacks.translation import ServerPosition
+from bayplan.planner.stacks.stack_state import ServerPosition
 
 # Nova's vm_states that will have passed by the time that Heat acts.
 _PASSING = "building", "resized"

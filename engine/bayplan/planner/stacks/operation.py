@@ -27,7 +27,7 @@ from bayplan.planner.stacks import (
 from bayplan.planner.stacks.grouping import origin_of_named
 from bayplan.planner.stacks.placing import StackPlacement, place_servers
 from bayplan.planner.stacks.restrictions import Obstacle
-from bayplan.planner.stacks.translation import ServerPosition, StackState
+from bayplan.planner.stacks.stack_state import ServerPosition, StackState
 
 # The time limit for finding how large a group could be.
 _FIX_SECONDS = 3.0

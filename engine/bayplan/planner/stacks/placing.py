@@ -23,11 +23,8 @@ from bayplan.planner.refusal import wording
 from bayplan.planner.rules import broken_rules
 from bayplan.planner.stacks import host_order, naming
 from bayplan.planner.stacks.own_resources import Made
-from bayplan.planner.stacks.translation import (
-    StackState,
-    Translation,
-    translate,
-)
+from bayplan.planner.stacks.stack_state import StackState
+from bayplan.planner.stacks.translation import Translation, translate
 from bayplan.planner.update import move_selection
 from bayplan.planner.update.diff.pairing import diff
 from bayplan.planner.update.order.target_state import TargetState

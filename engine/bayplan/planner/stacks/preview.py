@@ -29,7 +29,7 @@ from bayplan.planner.formatting import listed, plural
 from bayplan.planner.stacks import changes, host_order, running
 from bayplan.planner.stacks.grouping import StackSettings
 from bayplan.planner.stacks.operation import Operation, Placed, place
-from bayplan.planner.stacks.translation import StackState
+from bayplan.planner.stacks.stack_state import StackState
 
 _ACTIONS = {Way.REBUILD: Action.REBUILD, Way.IN_PLACE: Action.UPDATE}
 

@@ -6,7 +6,7 @@ that Heat leaves alone is presented as already matching its group.
 """
 
 import dataclasses
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from bayplan.model.cloud import Cloud
@@ -30,11 +30,12 @@ from bayplan.model.plan_options import PlanOptions
 from bayplan.model.privilege import Privilege
 from bayplan.model.rule import Rule, RuleType
 from bayplan.model.server import Server
-from bayplan.model.stack import Stack, StackServer
+from bayplan.model.stack import StackServer
 from bayplan.model.step import Action
 from bayplan.planner.stacks import own_resources
 from bayplan.planner.stacks.grouping import Expanded, Grouping, StackSettings
 from bayplan.planner.stacks.hints import HINT, Hints
+from bayplan.planner.stacks.stack_state import ServerPosition, StackState
 
 _ALL_AT_ONCE = UpdatePolicy(Strategy.SURGE, 0, MAX_SERVERS, MAX_SERVERS)
 # A placeholder flavor for unchanged servers, whose allocations already count.
@@ -43,43 +44,6 @@ _AS_IS = Flavor("as it is", 0, 0)
 _UNKNOWN = Flavor("an unknown flavor", 0, 0)
 _ZONE_PROPERTIES = frozenset(["availability_zone", "AvailabilityZone"])
 _OBSOLETE_GROUP = "(leaving)"
-
-
-class ServerPosition(NamedTuple):
-    """One server: where it is or is going, and whether it needs a host."""
-
-    spec: StackServer
-    # The UUID of the server that is there now.
-    server: str | None = None
-    # CREATE or RESIZE, if a host is to be found.
-    arrival: Action | None = None
-    # The slot that is held for it, until it is built.
-    slot: Slot | None = None
-    # Set if another stack owns it. `slot` is then from that stack's hold.
-    owner: DeploymentKey | None = None
-    # Whether Heat rebuilds it, after any resize.
-    rebuilt: bool = False
-
-
-class StackState(NamedTuple):
-    key: DeploymentKey
-    stack: Stack
-    places: Sequence[ServerPosition]
-    setting: StackSettings = StackSettings()
-    # Nova's ids of the stack's server groups, by path.
-    nova_groups: Mapping[str, str] = {}
-    # Other stacks' servers that are under the same named rules.
-    other_stacks: Sequence[ServerPosition] = ()
-    # Hosts that it may not be given.
-    avoid: frozenset[str] = frozenset()
-    # The guests of the places that have slots, as in Ledger.expected.
-    expected: tuple[Sequence[Slot], ...] = ()
-    # As in Stack.requires, perhaps with those between batches.
-    requires: Mapping[str, Sequence[str]] = {}
-    # The paths, by UUID, of the servers that Heat deletes or moves.
-    leaving: Mapping[str, str] = {}
-    # Pairs of sets of paths, which are to share no host.
-    apart: tuple[Sequence[Sequence[str]], ...] = ()
 
 
 class Translation(NamedTuple):

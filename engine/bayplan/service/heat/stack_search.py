@@ -14,7 +14,7 @@ from bayplan.model.stack_record import StackRecord
 from bayplan.planner.budget import Budget
 from bayplan.planner.stacks import changes, placing
 from bayplan.planner.stacks.operation import Operation, Placed, place
-from bayplan.planner.stacks.translation import StackState
+from bayplan.planner.stacks.stack_state import StackState
 from bayplan.service.heat import stack_records, templates
 from bayplan.service.heat.stack_records import ResourceList
 from bayplan.service.planning.manager import PlanningManager, View

@@ -16,7 +16,7 @@ from bayplan.model.step import Action
 from bayplan.planner.budget import Budget
 from bayplan.planner.stacks import placing
 from bayplan.planner.stacks.placing import StackPlacement
-from bayplan.planner.stacks.translation import ServerPosition, StackState
+from bayplan.planner.stacks.stack_state import ServerPosition, StackState
 from bayplan.service.planning.manager import PlanningManager
 from bayplan.service.scheduler.pending_claims import PendingClaims
 from bayplan.service.scheduler.request_spec import CLAIM, RequestSpec

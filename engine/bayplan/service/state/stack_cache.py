@@ -13,7 +13,7 @@ from bayplan.model.stack import StackServer
 from bayplan.model.stack_record import PlannedHost, StackPolicy, StackRecord
 from bayplan.planner import hold_slots
 from bayplan.planner.stacks.grouping import Grouping, StackSettings
-from bayplan.planner.stacks.translation import ServerPosition
+from bayplan.planner.stacks.stack_state import ServerPosition
 
 
 class _Grouped(NamedTuple):
