@@ -151,6 +151,7 @@ def in_use(seed):
     """A random request, with one server of each flavor that fits running."""
     cloud, manifest = random_cells.request(seed)
     cloud["servers"] = []
+    manifest["rules"] = [each | {"name": "r"} for each in manifest["rules"]]
     for name in manifest["groups"]:
         alone = b.plan(cloud, b.manifest(a=b.group(1, name)), quick=True)
         for server in plan_format.write(alone)["servers"]:
