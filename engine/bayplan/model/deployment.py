@@ -214,7 +214,7 @@ class Group:
     unprotected: bool = field(default=False, repr=False, compare=False)
     # Only in the request for a stack's operation. It is never stored.
     hosts: HostChoice | None = field(default=None, repr=False)
-    # Likewise: a new server's ports, in place of `networks`.
+    # A new server's ports, in place of `networks`. Never stored either.
     ports: tuple[PortRequest, ...] | None = field(default=None, repr=False)
 
     @property

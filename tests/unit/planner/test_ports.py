@@ -8,6 +8,7 @@ from bayplan.formats import plan as plan_format
 from bayplan.formats import snapshot as snapshot_format
 from bayplan.model.errors import InvalidInput
 from bayplan.planner import verify
+from bayplan.planner.capacity import counting
 from tests.unit import builders as b
 from tests.unit.planner import cells, nics
 from tests.unit.planner.moves.story import MovesTest, drain
@@ -59,6 +60,13 @@ class SegmentsTest(testtools.TestCase):
         )
 
         self.assertIn("web.networks", plan.refusal.conflict)
+
+    def test_a_flavor_is_counted_without_any_network(self):
+        doc = nics.routed(networking={"networks": nics.NETWORKS[-1:]})
+
+        found = counting.of_flavor(snapshot_format.read(doc), "default", "c8")
+
+        self.assertEqual(6, found.servers)
 
     def test_the_verifier_rejects_a_host_off_the_segments(self):
         cloud, deployment = b.read(nics.routed(), web(1, "routed"))

@@ -26,6 +26,7 @@ from bayplan.model.deployment import DEFAULT_PROJECT
 from bayplan.model.flavor import Flavor
 from bayplan.model.fleet import Host
 from bayplan.model.image import Image
+from bayplan.model.networking import Networking
 from bayplan.model.resources import MAX_AMOUNT, Amounts, added, in_placement
 from bayplan.model.server import Server
 from bayplan.model.stack_record import StackPolicy
@@ -89,7 +90,10 @@ def write(cloud: Cloud) -> Doc:
     if cloud.heat != StackPolicy():
         doc["heat"] = stack_record.write_policy(cloud.heat)
     doc |= project_resources.write(cloud.project_resources)
-    if cloud.networking.limits_hosts is not None:
+    # That nothing matters is news only where Nova's prefilter says otherwise.
+    asks = cloud.policy.query_placement_for_routed_network_aggregates
+    idle = Networking(), Networking(limits_hosts=None if asks else False)
+    if cloud.networking not in idle:
         doc["networking"] = networking.write(cloud.networking)
     if cloud.default_project != DEFAULT_PROJECT:
         doc["default_project"] = cloud.default_project

@@ -44,6 +44,7 @@ def of_flavor(
         image=image,
         zones=tuple(zones),
         boot_from_volume=boot_from_volume,
+        ports=(),
     )
     try:
         request = resolve(cloud, Deployment(_NEW, project, {flavor: group}))
