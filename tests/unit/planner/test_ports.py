@@ -66,7 +66,7 @@ class SegmentsTest(testtools.TestCase):
 
         found = counting.of_flavor(snapshot_format.read(doc), "default", "c8")
 
-        self.assertEqual(6, found.servers)
+        self.assertEqual(6, found.at_least)
 
     def test_the_verifier_rejects_a_host_off_the_segments(self):
         cloud, deployment = b.read(nics.routed(), web(1, "routed"))

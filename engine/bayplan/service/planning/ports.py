@@ -126,17 +126,19 @@ class Ports:
         except Unavailable as error:
             LOG.warning("Cannot read the servers' ports: %s", error)
 
-    def for_snapshot(self, cloud: Cloud) -> Networking:
+    def everything_in(self, cloud: Cloud) -> Cloud:
+        """Add every server's ports, for a snapshot or an audit."""
         if self._driver is None:
-            return cloud.networking
+            return cloud
         owners = {key: server.project for key, server in cloud.servers.items()}
         try:
-            return self._driver.whole_networking(
+            found = self._driver.whole_networking(
                 cloud.default_project, owners, self._physical
             )
         except Unavailable as error:
-            LOG.warning("The snapshot lacks what ports need: %s", error)
-            return Networking(limits_hosts=self._limits_hosts is not False)
+            LOG.warning("Cannot read the servers' ports: %s", error)
+            found = Networking(limits_hosts=self._limits_hosts is not False)
+        return dataclasses.replace(cloud, networking=found)
 
     @property
     def _physical(self) -> bool:

@@ -3,6 +3,7 @@
 from bayplan.formats import networking
 from bayplan.model.networking import PortRequest
 from bayplan.openstack.api import Refused
+from bayplan.planner import moves
 from tests.unit import builders as b
 from tests.unit.executor.with_resources import on
 from tests.unit.planner import nics
@@ -75,6 +76,18 @@ class PlansTest(NetworkingCase):
         self.rig.settle()
 
         self.assertEqual(["r2-h2"], self.hosts())
+
+    def test_headroom_counts_no_host_outside_a_server_s_segment(self):
+        self.start_with("segment")
+        self.route()
+        self.rig.apply(app())
+        planner = self.rig.planner
+
+        cloud = planner.ports.everything_in(planner.cloud())
+
+        found = moves.audit(cloud, b.endless()).headroom
+        answers = {each.domain: each.answer for each in found}
+        self.assertEqual({"r2-h1": "yes", "r2": "no"}, answers)
 
     def test_a_port_that_has_been_detached_strands_no_server(self):
         self.start_with("segment")

@@ -125,7 +125,7 @@ class MoveEndpoint(BaseEndpoint):
         budget = self.planner.budget(self.deadline(time_limit))
         self.tracker.require_fresh()
         self.tracker.refresh(thorough=True)
-        cloud = self.planner.cloud()
+        cloud = self.planner.ports.everything_in(self.planner.cloud())
         return move_plan.write_audit(
             moves.audit(cloud, budget, levels or None)
         )

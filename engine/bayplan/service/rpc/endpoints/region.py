@@ -146,8 +146,7 @@ class RegionEndpoint(BaseEndpoint):
             cloud = self._with_resources(self.planner.view_for(owner).cloud)
         else:
             cloud = self._cloud()
-        known = self.planner.ports.for_snapshot(cloud)
-        cloud = dataclasses.replace(cloud, networking=known)
+        cloud = self.planner.ports.everything_in(cloud)
         text = json.dumps(snapshot.write(cloud), separators=(",", ":"))
         return self.downloads.first(text) | self._staleness()
 
