@@ -355,3 +355,42 @@ class RandomTreesTest(testtools.TestCase):
         for n, children in enumerate(hosts, 1):
             names = [s.takes.flavor for s in plan.steps if s.host == f"h{n}"]
             self.assertTrue(works(children, names))
+
+    @given(st.integers(0, 2**32))
+    def test_an_update_or_a_drain_survives_every_choice(self, seed):
+        pick = random.Random(seed)
+        hosts = {
+            f"h{n}": cards(*pick.choices([2, 3, 4], k=2)) for n in (1, 2, 3)
+        }
+        used, servers = {name: Counter() for name in hosts}, []
+        size = pick.randint(1, 2)
+        for host in pick.choices(list(hosts), k=6):
+            specs = FLAVORS[f"v{size}"]["extra_specs"]
+            if found := trees.candidates(hosts[host], used[host], specs):
+                used[host] += (taken := pick.choice(found))
+                ((card, _),) = taken
+                servers.append(on(card, f"app/a-{len(servers)}", host, size))
+        doc = snapshot(
+            *hosts.values(),
+            servers=servers,
+            deployments=[b.manifest(a=b.group(len(servers), f"v{size}"))],
+        )
+        wanted = b.manifest(
+            a=b.group(pick.randint(1, 4), f"v{pick.randint(1, 2)}"),
+            z=b.group(pick.randint(0, 3), pick.choice(["v2", "v3", "apart"])),
+        )
+        moves = drain(snapshot_format.read(doc), "h1", allow_downtime=True)
+
+        for steps in b.plan(doc, wanted).steps, moves.steps:
+            usages = {name: [used[name]] for name in hosts}
+            for step in steps:
+                if slot := step.takes:
+                    specs = FLAVORS[slot.flavor]["extra_specs"]
+                    host = slot.host
+                    usages[host] = trees.after(
+                        hosts[host], usages[host], specs
+                    )
+                    self.assertIsNotNone(usages[host], step)
+                if (slot := step.frees) and slot.claim:
+                    gone = Counter({s[:2]: s[2] for s in slot.claim.providers})
+                    usages[slot.host] = [u - gone for u in usages[slot.host]]
