@@ -123,6 +123,23 @@ class CardsTest(testtools.TestCase):
         self.assertEqual(83, len(b.plan(cloud, wanting(v2=44, v1=39)).steps))
         self.assertEqual("refused", b.plan(cloud, wanting(v2=64)).outcome)
 
+    def test_many_isolated_pairs_are_not_tried_one_by_one(self):
+        plan = b.plan(snapshot(cards(*[16] * 8)), wanting(apart=50))
+
+        self.assertEqual(50, len(plan.steps))
+
+    def test_a_server_that_came_by_an_open_choice_can_leave_again(self):
+        cloud = snapshot_format.read(snapshot(cards(2, 2)))
+        pair, whole = (
+            cloud.demand(cloud.flavors[name], False, None).guest
+            for name in ("pair", "v2")
+        )
+        empty = cloud.hardware_state("h1")
+        used = empty.after(pair)
+
+        self.assertIsNone(used.after(whole))
+        self.assertEqual(empty, used.without(empty.claim_for(pair)))
+
     def test_capacity_counts_whole_cards(self):
         cloud = snapshot_format.read(snapshot(cards(3, 3), cards(5)))
 

@@ -87,7 +87,7 @@ def _from_tree(
             # Without NUMATopologyFilter, nothing skips this candidate.
             return ()
         shares = tree.shares(request, chosen)
-        now = usage._replace(tree=usage.tree.opened(tree, request, shares))
+        now = usage._replace(tree=usage.tree.opened(tree, request, chosen))
         for claim in claims:
             after = now.plus(hardware or Hardware(), claim)
             found.append(Arrival(claim._replace(providers=shares), after))

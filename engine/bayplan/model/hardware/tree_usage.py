@@ -6,12 +6,21 @@ server fits if it has a candidate wherever the earlier ones have gone.
 """
 
 import functools
+import itertools
 import math
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from bayplan.model.hardware import tree as trees
-from bayplan.model.hardware.tree import Free, Part, Request, Share, Tree
+from bayplan.model.hardware.tree import (
+    Candidate,
+    Free,
+    Part,
+    Request,
+    Share,
+    Tree,
+)
 from bayplan.model.resources import Amounts
 
 Shares = tuple[Share, ...]
@@ -50,24 +59,38 @@ class TreeUsage(NamedTuple):
         """If an open choice looks the same, it is safer to keep that."""
         if not shares:
             return self
-        lacking = trees.totals((*shares, *_negated(self.settled)))
-        same = [each for each in self.open if each.likeliest == shares]
-        if lacking and same:
-            at = self.open.index(same[0])
-            return self._replace(open=self.open[:at] + self.open[at + 1 :])
-        return self.plus(_negated(shares))
+        kept = []
+        for each in self.open:
+            lacking = trees.totals(shares + _negated(self.settled))
+            own = {share[:2] for share in each.likeliest}
+            if any(share[:2] in own for share in lacking) and not (
+                trees.totals(each.likeliest + _negated(shares))
+            ):
+                shares = trees.totals(shares + _negated(each.likeliest))
+            else:
+                kept.append(each)
+        return TreeUsage(self.settled, tuple(kept)).plus(_negated(shares))
 
     def opened(
-        self, tree: Tree, request: Request, likeliest: Shares
+        self, tree: Tree, request: Request, likeliest: Candidate
     ) -> "TreeUsage":
         """Add a server that may be given any of its candidates."""
-        if not likeliest:
-            return self
         request = _with_room(tree, request, tree.free(self.settled))
-        if all(len(part.providers) == 1 for part in request.parts):
-            return self.plus(likeliest)
-        choices = (*self.open, OpenChoice(request, likeliest))
-        return self._replace(open=tuple(sorted(choices)))
+        pieces = [(request, likeliest)]
+        if _is_separable(tree, request):
+            # Usages then compare equal, whichever servers the parts are of.
+            parts = (
+                Request((p._replace(numbered=True),)) for p in request.parts
+            )
+            pieces = list(zip(parts, zip(likeliest), strict=True))
+        usage, choices = self, list(self.open)
+        for piece, chosen in pieces:
+            shares = tree.shares(piece, chosen)
+            if shares and any(part.providers[1:] for part in piece.parts):
+                choices.append(OpenChoice(piece, shares))
+            else:
+                usage = usage.plus(shares)
+        return usage._replace(open=tuple(sorted(choices)))
 
     def with_unread(self, tree: Tree, amounts: Amounts) -> "TreeUsage":
         """Add a consumer whose providers are not known."""
@@ -80,9 +103,7 @@ class TreeUsage(NamedTuple):
             request = Request((Part(((name, amount),), able),))
             free = tree.free(usage.likeliest)
             if chosen := trees.first(tree, request, free):
-                usage = usage.opened(
-                    tree, request, tree.shares(request, chosen)
-                )
+                usage = usage.opened(tree, request, chosen)
                 continue
             for at in able:
                 part = min(amount, max(0, free[at][tree.classes.index(name)]))
@@ -149,28 +170,47 @@ def _outnumbers(
     tree: Tree, free: Free, rivals: Sequence[Part], request: Request
 ) -> bool:
     """Show by counting that others cannot use up all places for a request."""
-    if request.isolate or request.traits:
+    if not _is_separable(tree, request._replace(isolate=False)):
         return False
     for number, part in enumerate(request.parts):
         counted = [one for one in part.amounts if one[0] in tree.classes]
-        if part.subtree or counted[1:] or not part.providers:
+        earlier = request.parts[:number]
+        # Each isolated part before this one may bar it from a provider.
+        barred = number if request.isolate and part.numbered else 0
+        if counted[1:] or len(part.providers) <= barred:
             return False
         for name, amount in counted:
-            own = _amounts(request.parts[:number], name, part)
-            taken = own + _amounts(rivals, name, part)
-            column, rooms = tree.classes.index(name), []
-            for at in part.providers:
-                room = free[at][column]
-                # The limit on units is for all of one server's parts.
-                most = tree.providers[at].inventories[name].max_unit
-                if most >= min(room, amount + sum(own)):
-                    rooms.append(room)
+            taken = _amounts(
+                [*rivals, *(() if barred else earlier)], name, part
+            )
+            column = tree.classes.index(name)
+            rooms = [free[at][column] for at in part.providers]
+            rooms = sorted(rooms, reverse=True)[barred:]
             places = sum(room // amount for room in rooms)
             units = sum(room - amount + 1 for room in rooms)
             spoilt = sum(math.ceil(each / amount) for each in taken)
             if spoilt >= places and sum(taken) >= units:
                 return False
     return True
+
+
+def _is_separable(tree: Tree, request: Request) -> bool:
+    """Say whether its parts have only room to compete for."""
+    parts = request.parts
+    if request.isolate or request.traits or any(p.subtree for p in parts):
+        return False
+    most = Counter[tuple[int, str]]()
+    for part in parts:
+        for at, (name, amount) in itertools.product(
+            part.providers, part.amounts
+        ):
+            most[at, name] += amount
+    # The limit on units is for all of one server's parts together.
+    return all(
+        own.max_unit >= min(amount, own.capacity)
+        for (at, name), amount in most.items()
+        if (own := tree.providers[at].inventories.get(name))
+    )
 
 
 def _amounts(others: Iterable[Part], name: str, part: Part) -> list[int]:
