@@ -5,16 +5,12 @@ import enum
 import functools
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
-
-import numpy as np
-import numpy.typing as npt
 
 from bayplan.model import extra_specs
 from bayplan.model.hardware import tree
 from bayplan.model.hardware.guest import Guest
 from bayplan.model.hardware.host import PHYSNET_TAG, Hardware
-from bayplan.model.provider import ROOT, Provider, summed
+from bayplan.model.provider import ROOT, Pools, Provider, summed
 from bayplan.model.resources import PCPU, VCPU, VCPUS, Amounts, Inventory
 
 HOST = "host"
@@ -129,35 +125,6 @@ class Host:
 def _united(*names: Iterable[str]) -> frozenset[str]:
     """Like hosts share the result."""
     return frozenset().union(*names)
-
-
-class Pools(NamedTuple):
-    """The sharing providers of a class. Those of one host form one pool."""
-
-    # By pool. The first is empty, and is that of the hosts that share nothing.
-    providers: Sequence[Collection[str]]
-    capacity: Sequence[int]
-    # By host: its pool, and its capacity without that.
-    pool_of: npt.NDArray[np.int64]
-    own: npt.NDArray[np.int64]
-
-    @classmethod
-    def of(cls, hosts: Sequence[Host], name: str) -> "Pools":
-        sizes = {
-            p.name: p.capacity(name) for h in hosts for p in h.sharing(name)
-        }
-        links = [frozenset(p.name for p in h.sharing(name)) for h in hosts]
-        pools: list[frozenset[str]] = [frozenset()]
-        for link in filter(None, dict.fromkeys(links)):
-            joined = link.union(*(pool for pool in pools if pool & link))
-            pools = [*(pool for pool in pools if not pool & link), joined]
-        number = {n: at for at, pool in enumerate(pools) for n in pool}
-        return cls(
-            pools,
-            [sum(sizes[n] for n in pool) for pool in pools],
-            np.array([number[min(k)] if k else 0 for k in links], np.int64),
-            np.array([host.own_capacity(name) for host in hosts], np.int64),
-        )
 
 
 @dataclass(frozen=True, slots=True)
@@ -348,7 +315,14 @@ class Fleet:
             return self._origin.pools
         providers = self.sharing_providers.values()
         names = {n for p in providers for n in p.inventories if p.capacity(n)}
-        return {name: Pools.of(self.hosts, name) for name in sorted(names)}
+        return {
+            name: Pools.of(
+                name,
+                [host.sharing(name) for host in self.hosts],
+                [host.own_capacity(name) for host in self.hosts],
+            )
+            for name in sorted(names)
+        }
 
     @functools.cached_property
     def pins_both_ways(self) -> bool:

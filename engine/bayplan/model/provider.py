@@ -1,7 +1,11 @@
-"""The resource providers that serve one host, and their sums."""
+"""The resource providers that serve hosts, and their sums."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+import numpy.typing as npt
 
 from bayplan.model.resources import MAX_AMOUNT, Amounts, Inventory
 
@@ -32,6 +36,39 @@ class Provider:
     def capacity(self, resource: str) -> int:
         inventory = self.inventories.get(resource)
         return max(0, inventory.capacity) if inventory else 0
+
+
+class Pools(NamedTuple):
+    """The sharing providers of a class. Those of one host form one pool."""
+
+    # By pool. The first is empty, and is that of the hosts that share nothing.
+    providers: Sequence[Collection[str]]
+    capacity: Sequence[int]
+    # By host: its pool, and its capacity without that.
+    pool_of: npt.NDArray[np.int64]
+    own: npt.NDArray[np.int64]
+
+    @classmethod
+    def of(
+        cls,
+        name: str,
+        sharing: Sequence[Sequence[Provider]],
+        own: Sequence[int],
+    ) -> "Pools":
+        """Take each host's sharing providers, and its own capacity."""
+        sizes = {p.name: p.capacity(name) for each in sharing for p in each}
+        links = [frozenset(p.name for p in each) for each in sharing]
+        pools: list[frozenset[str]] = [frozenset()]
+        for link in filter(None, dict.fromkeys(links)):
+            joined = link.union(*(pool for pool in pools if pool & link))
+            pools = [*(pool for pool in pools if not pool & link), joined]
+        number = {n: at for at, pool in enumerate(pools) for n in pool}
+        return cls(
+            pools,
+            [sum(sizes[n] for n in pool) for pool in pools],
+            np.array([number[min(k)] if k else 0 for k in links], np.int64),
+            np.array(own, np.int64),
+        )
 
 
 def summed(
