@@ -8,7 +8,7 @@ from bayplan.model.errors import Conflict
 from bayplan.model.plan_options import PlanOptions
 from bayplan.planner import hold_slots, saved_plans, verify
 from tests.unit import builders as b
-from tests.unit.planner.cells import host, snapshot
+from tests.unit.planner.cells import host, snapshot, unknown
 from tests.unit.planner.update.story import UpdateCase, app
 
 TIGHT = b.manifest(a=b.group(2, "p4"), z=b.group(1, "p8"))
@@ -100,6 +100,16 @@ class NewDeploymentTest(HardwareCase):
         self.assertEqual(
             self.step("create a-0").takes.claim, claims["app/a-1"]
         )
+
+    def test_one_that_was_saved_without_cells_holds_until_they_are_known(self):
+        self.cloud([unknown(16)])
+        doc = plan_format.write(self.plan(TIGHT))
+        self.assertEqual(self.found.steps, self.restored(doc).steps)
+        self.cloud([host(8, 8)])
+
+        error = self.assertRaises(Conflict, self.restored, doc)
+
+        self.assertIn("could overlap", str(error))
 
     def test_a_saved_plan_in_an_order_that_fails_is_stale(self):
         doc = plan_format.write(self.plan(TIGHT))

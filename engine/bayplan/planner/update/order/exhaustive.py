@@ -117,7 +117,7 @@ def _search(
         if not waiting and end_state.holds():
             return OrderResult(state.sequence)
         path.append(options())
-    return OrderResult(impossible=not path)
+    return OrderResult(impossible=not path and state.certain)
 
 
 def _kinds(target: TargetState, pairs: Sequence[Pair]) -> dict[Pair, int]:

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from bayplan.model.deployment import Percent, Strategy
 from bayplan.model.hardware.guest import Guest
+from bayplan.model.hardware.state import Ordering
 from bayplan.model.ledger import Slot
 from bayplan.model.resources import Amounts, added
 from bayplan.model.step import Action
@@ -83,6 +84,8 @@ class SearchState:
         # what it has replaced there.
         self._hardware: dict[int, HostHardware] = {}
         self._replaced: list[dict[int, HostHardware | None]] = [{}]
+        # False once a host had too many possible states to tell what fits.
+        self.certain = True
         self._originals: dict[str, list[Pair]] = {}
         for pair in target.pairs:
             self._free(pair.confirmed, None, 1)
@@ -136,8 +139,7 @@ class SearchState:
         """Say whether a host has the cells and devices at this moment."""
         if not (guest := self._guest(pair, host)):
             return True
-        emptied = self._host(host).keeping()
-        return emptied.claim_for(guest, pair.live_claim) is not None
+        return self._takes(self._host(host).keeping(), guest, pair)
 
     def leaves_room(self, pair: Pair, host: int, rest: Iterable[Pair]) -> bool:
         """Say whether the rest could follow one that fits, in some order."""
@@ -172,8 +174,8 @@ class SearchState:
             room = functools.reduce(added, (s.resources for s in kept), demand)
             room = {name: room[name] for name in demand}
             then, ids = here.keeping(kept), set(map(id, kept))
-            if not self._usage.fits_on(room, host) or not then.claim_for(
-                guest, pair.live_claim
+            if not self._usage.fits_on(room, host) or not self._takes(
+                then, guest, pair
             ):
                 yield None
                 continue
@@ -186,6 +188,12 @@ class SearchState:
         """Return what the order so far has made of cells and devices."""
         changed = self._hardware.items()
         return frozenset((at, host.summary()) for at, host in changed)
+
+    def _takes(self, host: HostHardware, guest: Guest, pair: Pair) -> bool:
+        if host.claim_for(guest, pair.live_claim):
+            return True
+        self.certain &= host.state.order([guest], [1]) != Ordering()
+        return False
 
     def _guest(self, pair: Pair, host: int) -> Guest | None:
         known = self._target.now.cloud.fleet.hosts[host].has_claims

@@ -129,7 +129,7 @@ class TargetState:
 
         Nova's choice also depends on the servers that have yet to leave.
         """
-        if not self.now.cloud.fleet.knows_hardware:
+        if not self.now.cloud.fleet.has_claims:
             return False
         guests = {p: self.guest(p) for p in self.pairs if p.arrival}
         groups = self.request.groups
