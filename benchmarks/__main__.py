@@ -16,6 +16,7 @@ NAMES = (
     "plan",
     "notifications",
     "scaling",
+    "hardware",
     "update",
     "drain",
     "filtering",

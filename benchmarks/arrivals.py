@@ -25,6 +25,8 @@ class Arrival(NamedTuple):
     leaves_at: float = math.inf
     # Members of a fault_domain group share no rack unless they share this.
     side: str = ""
+    # Over how many NUMA cells it is split evenly.
+    cells: int = 1
 
 
 class Stack(NamedTuple):
@@ -45,17 +47,20 @@ class Trace:
     stacks: list[Stack]
     # No placer admits more vCPUs, even one that knows the future.
     upper_bound: int
+    # Each host's NUMA cells, if they are kept apart. Then servers are pinned.
+    cells: list[list[Size]] | None = None
 
 
-def huawei(sequence: int, hosts: int) -> Trace:
-    """No server leaves. A host's two NUMA nodes are added together."""
-    sizes = [
-        (
-            int(row["numa0_vcpus"]) + int(row["numa1_vcpus"]),
-            (int(row["numa0_ram_gb"]) + int(row["numa1_ram_gb"])) * 1024,
-        )
+def huawei(sequence: int, hosts: int, numa: bool = False) -> Trace:
+    """No server leaves. Without `numa`, a host's nodes are added together."""
+    cells = [
+        [
+            (int(row[f"numa{n}_vcpus"]), int(row[f"numa{n}_ram_gb"]) * 1024)
+            for n in (0, 1)
+        ]
         for row in _rows("huawei-topology", "hosts.csv")
     ][:hosts]
+    sizes = [(one[0] + other[0], one[1] + other[1]) for one, other in cells]
     racks = [int(r["rack_id"]) for r in _rows("huawei-topology", "racks.csv")]
     stacks = []
     for (rule, group), rows in itertools.groupby(
@@ -66,6 +71,7 @@ def huawei(sequence: int, hosts: int) -> Trace:
             Arrival(
                 (int(row["flavor_vcpus"]), int(row["flavor_ram"]) * 1024),
                 side=row["domain"] if rule == FAULT_DOMAIN else "",
+                cells=int(row["numa"]) if numa else 1,
             )
             for row in rows
         ]
@@ -75,11 +81,12 @@ def huawei(sequence: int, hosts: int) -> Trace:
             stacks += (Stack(0, [server]) for server in servers)
     asked = [server.size for stack in stacks for server in stack.servers]
     return Trace(
-        f"Huawei {sequence} on {hosts} hosts",
+        f"Huawei {sequence} on {hosts} hosts" + " with NUMA" * numa,
         sizes,
         racks[:hosts],
         stacks,
         _most_vcpus(asked, sizes),
+        cells if numa else None,
     )
 
 
@@ -103,7 +110,7 @@ def azure(share: float, every: int = 1) -> Trace:
     changes = sorted(
         change
         for stack in stacks
-        for (vcpus, _), leaves_at, _ in stack.servers
+        for (vcpus, _), leaves_at, *_ in stack.servers
         for change in ((stack.at, vcpus), (leaves_at, -vcpus))
     )
     peak = max(itertools.accumulate(vcpus for _, vcpus in changes))

@@ -14,9 +14,12 @@ from bayplan.model.builder import CloudBuilder
 from bayplan.model.deployment import DEFAULT_PROJECT, Deployment, Group, Member
 from bayplan.model.flavor import Flavor
 from bayplan.model.fleet import HOST, Fleet, Host
-from bayplan.model.resources import MEMORY_MB, VCPU, Inventory
+from bayplan.model.hardware.claim import CellClaim, Claim
+from bayplan.model.hardware.host import Cell, Hardware, Pages
+from bayplan.model.resources import MEMORY_MB, PCPU, VCPU, Inventory
 from bayplan.model.rule import Rule, RuleType
 from bayplan.model.server import Server
+from bayplan.model.step import Action
 from bayplan.planner import planning
 from bayplan.planner.budget import Budget
 from benchmarks.arrivals import (
@@ -24,6 +27,7 @@ from benchmarks.arrivals import (
     ANTI_AFFINITY,
     FAULT_DOMAIN,
     Arrival,
+    Size,
     Stack,
     Trace,
 )
@@ -31,6 +35,23 @@ from benchmarks.rows import require
 
 # From the free room of the candidates, and the capacity of all hosts.
 Score = Callable[[np.ndarray, np.ndarray], np.ndarray]
+# Servers and their hosts, in the order of arrival.
+Choice = list[tuple[Arrival, int]]
+
+
+def with_room(free: np.ndarray, server: Arrival) -> np.ndarray:
+    """Return the hosts with enough cells that have room for a server."""
+    vcpus, ram = (amount // server.cells for amount in server.size)
+    return ((free[0] >= vcpus) & (free[1] >= ram)).sum(axis=0) >= server.cells
+
+
+def take(free: np.ndarray, server: Arrival, host: int) -> None:
+    """Take cells as Nova does: by most free CPUs, then most free memory."""
+    part = np.array(server.size) // server.cells
+    room = free[:, :, host].T
+    fitting = [n for n, cell in enumerate(room) if (cell >= part).all()]
+    fitting.sort(key=lambda n: room[n].tolist(), reverse=True)
+    room[fitting[: server.cells]] -= part
 
 
 class Placer(abc.ABC):
@@ -39,11 +60,14 @@ class Placer(abc.ABC):
     def __init__(self, trace: Trace) -> None:
         self.trace, self.racks = trace, np.array(trace.racks)
         self.capacity = np.array(trace.hosts).T
-        self.free = self.capacity.copy()
+        # By vCPUs or memory, cell and host.
+        self.free = np.array(
+            trace.cells or [[h] for h in trace.hosts]
+        ).T.copy()
         self.members: dict[str, list[tuple[Arrival, int]]] = defaultdict(list)
 
     @abc.abstractmethod
-    def choose(self, stack: Stack) -> list[int] | None:
+    def choose(self, stack: Stack) -> Choice | None:
         """Return a host for each server, or None to refuse them all."""
 
     def admitted_vcpus(self) -> int:
@@ -52,16 +76,18 @@ class Placer(abc.ABC):
         for stack in self.trace.stacks:
             while leaving and leaving[0][0] <= stack.at:
                 _, host, server = heapq.heappop(leaving)
-                self.free[:, host] += server.size
+                self.free[:, 0, host] += server.size
                 self.changed(host)
-            if (hosts := self.choose(stack)) is None:
+            if (choice := self.choose(stack)) is None:
                 continue
-            for server, host in zip(stack.servers, hosts, strict=True):
+            placed = sorted(server for server, _ in choice)
+            require(placed == sorted(stack.servers), "a server is missing")
+            for server, host in choice:
                 members = self.members[stack.group] if stack.rule else []
                 able = self.able(stack.rule, server, members, self.free)
                 require(able[host], "a server was put where it may not be")
                 members.append((server, host))
-                self.free[:, host] -= server.size
+                take(self.free, server, host)
                 self.changed(host)
                 admitted += server.size[0]
                 if server.leaves_at < math.inf:
@@ -78,7 +104,7 @@ class Placer(abc.ABC):
         members: list[tuple[Arrival, int]],
         free: np.ndarray,
     ) -> np.ndarray:
-        able = (free[0] >= server.size[0]) & (free[1] >= server.size[1])
+        able = with_room(free, server)
         if rule == ANTI_AFFINITY:
             able[[host for _, host in members]] = False
         elif rule == AFFINITY and members:
@@ -96,17 +122,17 @@ class OneByOne(Placer):
         super().__init__(trace)
         self._score = score
 
-    def choose(self, stack: Stack) -> list[int] | None:
+    def choose(self, stack: Stack) -> Choice | None:
         free, members = self.free.copy(), list(self.members[stack.group])
         for server in stack.servers:
             able = np.flatnonzero(self.able(stack.rule, server, members, free))
             if not len(able):
                 return None
-            scores = self._score(free[:, able], self.capacity)
+            scores = self._score(free[:, :, able].sum(axis=1), self.capacity)
             host = int(able[scores.argmin()])
-            free[:, host] -= server.size
+            take(free, server, host)
             members.append((server, host))
-        return [host for _, host in members[-len(stack.servers) :]]
+        return members[-len(stack.servers) :]
 
 
 def nova_spreading(free: np.ndarray, capacity: np.ndarray) -> np.ndarray:
@@ -124,36 +150,63 @@ class Bayplan(Placer):
 
     def __init__(self, trace: Trace, seconds: float = 10) -> None:
         super().__init__(trace)
-        self._seconds = seconds
+        self._seconds, self._cpu = seconds, PCPU if trace.cells else VCPU
         self._cloud = CloudBuilder(
             Fleet(
                 Host(
                     f"{n:05}",
-                    {VCPU: Inventory(vcpus), MEMORY_MB: Inventory(ram)},
+                    {self._cpu: Inventory(vcpus), MEMORY_MB: Inventory(ram)},
                     {"rack": str(trace.racks[n])},
+                    hardware=_hardware(trace.cells[n])
+                    if trace.cells
+                    else None,
                 )
                 for n, (vcpus, ram) in enumerate(trace.hosts)
             )
         )
-        sizes = {s.size for stack in trace.stacks for s in stack.servers}
-        for size in sorted(sizes):
-            self._cloud.put_flavor(Flavor(str(size), *size))
+        servers = (s for stack in trace.stacks for s in stack.servers)
+        for server in {_flavor(s): s for s in servers}.values():
+            specs = {
+                "hw:cpu_policy": "dedicated",
+                "hw:numa_nodes": str(server.cells),
+            }
+            self._cloud.put_flavor(
+                Flavor(
+                    _flavor(server),
+                    *server.size,
+                    extra_specs=specs if trace.cells else {},
+                )
+            )
 
     def changed(self, host: int) -> None:
-        vcpus, ram = (self.capacity[:, host] - self.free[:, host]).tolist()
-        used = {VCPU: vcpus, MEMORY_MB: ram} if vcpus else {}
-        self._cloud.allocate(f"{host:05}", "servers", used)
+        name, free = f"{host:05}", self.free[:, :, host]
+        vcpus, ram = (self.capacity[:, host] - free.sum(axis=1)).tolist()
+        used = {self._cpu: vcpus, MEMORY_MB: ram} if vcpus else {}
+        self._cloud.allocate(name, "servers", used)
+        if hardware := self._cloud.fleet[name].hardware:
+            cells = zip(hardware.cells, *free.tolist(), strict=True)
+            claim = Claim(
+                tuple(
+                    CellClaim(
+                        cell.id,
+                        cell.ram_mb - ram,
+                        pinned=frozenset(sorted(cell.dedicated)[vcpus:]),
+                    )
+                    for cell, vcpus, ram in cells
+                )
+            )
+            self._cloud.set_hardware_claims(name, {"servers": claim})
 
-    def choose(self, stack: Stack) -> list[int] | None:
+    def choose(self, stack: Stack) -> Choice | None:
         name, groups = stack.group or "stack", {}
         counts: Counter[str] = Counter()
         members = []
         old = [server for server, _ in self.members[stack.group]]
         for server in (*old, *stack.servers):
-            group = f"{server.side}:{server.size}"
+            group = f"{server.side}:{_flavor(server)}"
             members.append(Member(name, group, counts[group]))
             counts[group] += 1
-            groups[group] = Group(group, str(server.size), counts[group])
+            groups[group] = Group(group, _flavor(server), counts[group])
         plan = planning.plan(
             self._cloud.build(),
             Deployment(name, groups=groups, rules=_rules(stack, list(groups))),
@@ -174,7 +227,26 @@ class Bayplan(Placer):
                     member=member,
                 )
             )
-        return [int(hosts[str(member)]) for member in new]
+        arriving = dict(zip(map(str, new), stack.servers, strict=True))
+        return [
+            (arriving[step.server], int(step.host))
+            for step in plan.steps
+            if step.action is Action.CREATE
+        ]
+
+
+def _flavor(server: Arrival) -> str:
+    return f"{server.size}x{server.cells}"
+
+
+def _hardware(sizes: list[Size]) -> Hardware:
+    cells, first = [], 0
+    for number, (vcpus, ram) in enumerate(sizes):
+        cpus = frozenset(range(first, first := first + vcpus))
+        cores = tuple(frozenset({cpu}) for cpu in sorted(cpus))
+        pages = (Pages(4, ram * 256),)
+        cells.append(Cell(number, ram, frozenset(), cpus, cores, pages))
+    return Hardware(tuple(cells))
 
 
 def _rules(stack: Stack, groups: list[str]) -> tuple[Rule, ...]:

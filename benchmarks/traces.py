@@ -12,9 +12,10 @@ def run(
     azure_share: float = 0.8,
     azure_every: int = 1,
 ) -> Iterator[Row]:
-    for sequence in (1, 2, 3):
-        for hosts in huawei_hosts:
-            yield compare(arrivals.huawei(sequence, hosts))
+    for numa in (False, True):
+        for sequence in (1, 2, 3):
+            for hosts in huawei_hosts:
+                yield compare(arrivals.huawei(sequence, hosts, numa))
     yield compare(arrivals.azure(azure_share, azure_every))
 
 

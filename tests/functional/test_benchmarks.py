@@ -40,6 +40,10 @@ class SmokeTest(testtools.TestCase):
         report = self.report("update", hosts=700, servers=10, rounds=1)
         self.assertEqual(2, report.count("replacement of 100 servers"))
 
+    def test_hardware(self):
+        report = self.report("hardware", hosts=200, servers=10, rounds=1)
+        self.assertIn("plan 10 pinned servers with GPUs on 200", report)
+
     def test_filtering(self):
         report = self.report("filtering", hosts=200, candidates=50, rounds=2)
         self.assertEqual(2, report.count("filter 50 of 200 hosts"))

@@ -79,10 +79,17 @@ class Placers(testtools.TestCase):
         early, late = (Stack(at, [SMALL] * 3) for at in (9, 10))
         self.assertEqual([18] * 3, admitted(trace(brief, early, late)))
 
+    def test_numa_cells_are_kept_apart(self):
+        wide, large = SMALL._replace(cells=2), Arrival((3, 2048))
+        stacks = [Stack(0, [each]) for each in (large, wide, SMALL, wide)]
+        cells = [[(2, 2048)] * 2]
+        apart = Trace("numa", [(4, 4096)], [0], stacks, 0, cells)
+        self.assertEqual([4] * 3, admitted(apart))
+
     def test_a_placer_that_overfills_a_host_is_caught(self):
         class Careless(placers.Placer):
             def choose(self, stack):
-                return [0] * len(stack.servers)
+                return [(server, 0) for server in stack.servers]
 
         careless = Careless(trace(Stack(0, [SMALL] * 3)))
         self.assertRaises(WrongAnswer, careless.admitted_vcpus)
