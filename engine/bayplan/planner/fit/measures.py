@@ -66,7 +66,7 @@ class Measure(NamedTuple):
         if self.request:
             return f"{self.request.name} devices"
         if self.kind is not Kind.PAGES:
-            return self.kind.value
+            return str(self.kind.value)
         if isinstance(self.page, PageSize):
             return f"MB in pages of {self.page} size"
         return f"MB in {page_name(self.page)} pages"

@@ -109,7 +109,7 @@ class HostOrders:
             for earlier in needs[group].after:
                 later.setdefault(earlier, []).append(group)
         for group, guest in problem.guests.items():
-            key = guest, needs[group].after, *later.get(group, ())
+            key = guest, needs[group].after, tuple(later.get(group, ()))
             self.kind_of[group] = kinds.setdefault(key, len(kinds))
         self._sample = {kind: group for group, kind in self.kind_of.items()}
         self._threads = any(

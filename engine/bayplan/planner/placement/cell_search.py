@@ -55,7 +55,7 @@ class CellSearch(LocalSearch):
         for group, guest in problem.guests.items():
             self._wide[group] = len(guest.cells) > 1
         # It is cheaper to insert guests afresh than to repair their cells.
-        begun = [
+        begun: Layout = [
             [] if group in problem.guests else self._first[on].tolist()
             for group, on in enumerate(start)
         ]

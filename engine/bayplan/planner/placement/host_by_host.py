@@ -58,7 +58,7 @@ def pack(problem: Problem, tries: int, budget: Budget) -> Layout | None:
             hosts.remove(host)
             for own, on in zip(layout, found, strict=True):
                 own += [host] * len(on)
-    for attempt in range(tries):
+    for attempt in range(tries if filled else 0):
         again = rng.sample(filled, min(len(filled), attempt % 4))
         kept = [[host for host in on if host not in again] for on in layout]
         last = np.array(sorted(hosts + again), np.int64)
