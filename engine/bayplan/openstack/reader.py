@@ -20,6 +20,7 @@ from bayplan.model.policy import PlacementPolicy
 from bayplan.model.resources import Amounts
 from bayplan.model.server import GroupPolicy, Server, ServerGroup
 from bayplan.openstack.api import PAGE_SIZE, Api, Json, Refused, segment
+from bayplan.openstack.cells import numa
 from bayplan.openstack.limits import CALLER_SECONDS, Limits, SignIn
 from bayplan.openstack.nodes import Nodes
 from bayplan.openstack.providers import Providers
@@ -180,7 +181,7 @@ class OpenStackSource:
                     int(node["memory_mb"]),
                     len(node["vcpu_set"]) - len(node["cpu_pinning"]),
                     frozenset(map(int, node["cpu_pinning"].values())),
-                    page_kb=body["pagesize_kb"],
+                    page_kb=numa.page_size(body["pagesize_kb"]),
                 )
                 for node in body["nodes"]
             )

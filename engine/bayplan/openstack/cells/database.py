@@ -77,7 +77,7 @@ class _Database:
         try:
             url = sa.make_url(connection)
             # An @ in the password would put a part of it in the host's name.
-            if "@" in f"{url.host}{url.database}":
+            if connection.count("@") > 1:
                 raise ValueError
             options = {}
             if url.get_backend_name() in ("mysql", "mariadb"):
@@ -89,7 +89,8 @@ class _Database:
         except (sa.exc.ArgumentError, ValueError):
             raise InvalidInput(
                 f"{_OPTION} is not a database URL, such as "
-                "mysql+pymysql://USER:PASSWORD@HOST/nova_cell1"
+                "mysql+pymysql://USER:PASSWORD@HOST/nova_cell1, with %40 for "
+                "any other @"
             ) from None
         except ImportError as error:
             raise InvalidInput(f"{_OPTION} needs a driver: {error}") from None
@@ -104,8 +105,8 @@ class _Database:
         visitors = {key for each in hosts for key in each.visitors}
         nodes, device_rows, server_rows = self._query(by_uuid, visitors)
         devices, servers = defaultdict(list), defaultdict(list)
-        for node_id, *columns in device_rows:
-            devices[node_id].append(pci.DeviceRow(*columns))
+        for row in device_rows:
+            devices[row.compute_node_id].append(pci.DeviceRow(*row[1:]))
         for row in server_rows:
             servers[row.host, row.node].append(row)
         by_key = {row.uuid: row for row in server_rows}

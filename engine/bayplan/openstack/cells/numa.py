@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from bayplan.model.cloud import UNREAD
 from bayplan.model.hardware import pinning
 from bayplan.model.hardware.claim import CellClaim, CellUsage, Claim
+from bayplan.model.hardware.fit import NO_SIZE
 from bayplan.model.hardware.host import Cell, Pages
 from bayplan.openstack.cells import objects
 
@@ -60,6 +61,11 @@ def claims(host: HostCells, servers: Iterable[ServerRow]) -> dict[str, Claim]:
             found[row.key] = Claim(own)
     rest = tuple(p for at in cells for p in _as_claims(cells[at], left[at]))
     return found | {UNREAD: Claim(rest)} if rest else found
+
+
+def page_size(size_kb: int | None) -> int | None:
+    """Nova writes `small`, `large` and `any` as negative numbers."""
+    return size_kb and max(size_kb, NO_SIZE)
 
 
 def _pages(cell: dict[str, Any]) -> list[dict[str, Any]]:
@@ -129,7 +135,7 @@ def _claim(found: dict[str, Any], cell: Cell) -> CellClaim:
         pins,
         emulator,
         pinning.siblings(cell, pins | emulator) if isolates else frozenset(),
-        found.get("pagesize"),
+        page_size(found.get("pagesize")),
     )
 
 
@@ -155,11 +161,10 @@ def _as_claims(cell: Cell, used: CellUsage) -> Iterator[CellClaim]:
             yield CellClaim(cell.id, size_mb, page_kb=pages.size_kb)
             ram_mb -= size_mb
     if used.pinned or used.shared > 0 or ram_mb > 0:
-        # A size of 0 counts against no pages.
         yield CellClaim(
             cell.id,
             max(ram_mb, 0),
             max(used.shared, 0),
             frozenset(used.pinned),
-            page_kb=0 if ram_mb > 0 else None,
+            page_kb=NO_SIZE if ram_mb > 0 else None,
         )

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from bayplan.model.errors import Unavailable
 from bayplan.model.fleet import Host
+from bayplan.model.hardware import fit
 from bayplan.model.hardware.claim import CellClaim
 from bayplan.model.hardware.host import Hardware, PciPool
 from bayplan.model.resources import PCPU
@@ -213,6 +214,6 @@ def _drift(
         cell = cells.get(part.cell)
         if cell is None or not part.pinned <= cell.dedicated:
             return f"lacks the CPUs that a server has in cell {part.cell}"
-        if part.page_kb not in (None, *(each.size_kb for each in cell.pages)):
+        if part.page_kb and not fit.page_sizes(cell, part.page_kb):
             return f"lacks the pages that a server has in cell {part.cell}"
     return None
