@@ -46,6 +46,12 @@ class Conf(cfg.ConfigOpts):
         if "uri" in self[group_name]:
             self._get_opt_info("uri", group_name)["opt"].secret = True
 
+    def _convert_value(self, value: Any, opt: cfg.Opt) -> Any:
+        """oslo.config would take each letter of a variable for a value."""
+        if opt.multi and isinstance(value, str):
+            value = value.split()
+        return super()._convert_value(value, opt)
+
     def _substitute(self, value: Any, *args: Any, **kwargs: Any) -> Any:
         try:
             return super()._substitute(value, *args, **kwargs)

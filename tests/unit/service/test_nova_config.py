@@ -150,6 +150,12 @@ class NovaConfigTest(testtools.TestCase):
             self.assertIn(words, said)
             self.assertNotIn("s3cret", said)
 
+    def test_a_variable_can_name_the_cells_databases(self):
+        name = "OS_TRACKER__CELL_DATABASE"
+        self.useFixture(fixtures.EnvironmentVariable(name, "a://b c://d"))
+        found = opts.load([self.write("b.conf", "")]).tracker.cell_database
+        self.assertEqual(["a://b", "c://d"], found)
+
     def test_a_file_that_is_absent_is_not_taken_for_stock_nova(self):
         error = self.assertRaises(InvalidInput, self.policy, "/no/nova.conf")
         self.assertIn("/no/nova.conf is absent", str(error))
