@@ -58,9 +58,9 @@ class ManualTest(HardwareCase):
         self.assertEqual([], self.failed_boots())
         self.assertEqual(
             {
-                "router-0": [(0, [*range(8, 16)])],
-                "decoder-0": [(1, [*range(24, 28)])],
-                "probe-0": [(1, [*range(28, 32)])],
+                "decoder-0": [(0, [*range(8, 12)])],
+                "probe-0": [(0, [*range(12, 16)])],
+                "router-0": [(1, [*range(24, 32)])],
             },
             {name: self.cells_of(s) for name, s in self.servers().items()},
         )
