@@ -15,7 +15,7 @@ def write(plan: MovePlan) -> Doc:
                 "takes": dict(step.takes.resources) if step.takes else {},
                 "frees": dict(step.frees.resources) if step.frees else {},
             }
-            written |= claim.summary(step.takes and step.takes.claim)
+            written |= claim.summary(step.takes.claim if step.takes else None)
     return doc | {
         "deployment": plan.deployment or None,
         "project": plan.project or None,

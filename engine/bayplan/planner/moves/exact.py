@@ -82,12 +82,13 @@ class Model:
             self._keep(instance)
         self._score = self._objective()
 
-    def solve(self, start: SearchState, effort: float) -> Solution | None:
-        self._model.clear_hints()
+    def start_from(self, start: SearchState) -> None:
         for key, places in self._at.items():
             for host, there in places[-1].items():
                 assert isinstance(there, cp_model.IntVar)
                 self._model.add_hint(there, host == start.where(key))
+
+    def solve(self, effort: float) -> Solution | None:
         solver = new_solver(effort, self._budget)
         solver.parameters.linearization_level = 2
         status = solver.solve(self._model)

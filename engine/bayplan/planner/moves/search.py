@@ -145,7 +145,8 @@ class _Search:
             if size * max(1, waves) > _MOST_CHOICES:
                 break
             model = Model(self._task, choices, waves, self._budget, whole)
-            if (found := model.solve(self.best, effort)) is None:
+            model.start_from(self.best)
+            if (found := model.solve(effort)) is None:
                 return False
             self._offer(followed(self._task, found.waves, self._budget))
             other: Solution | None = found
@@ -153,7 +154,7 @@ class _Search:
                 if not other or self.over or self.best.score() <= other.score:
                     break
                 model.exclude(other)
-                if other := model.solve(self.best, effort):
+                if other := model.solve(effort):
                     self._offer(
                         followed(self._task, other.waves, self._budget)
                     )
