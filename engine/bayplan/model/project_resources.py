@@ -70,6 +70,8 @@ class MemberResources:
             yield self.volume
 
     def __sub__(self, other: "MemberResources") -> "MemberResources":
+        if not (other.ports or other.volume):
+            return self
         return MemberResources(
             tuple(port for port in self.ports if port not in other.ports),
             None if self.volume == other.volume else self.volume,

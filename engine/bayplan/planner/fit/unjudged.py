@@ -1,6 +1,6 @@
 """Names the checks that Nova will make of a request, and Bayplan cannot."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 from bayplan.model import capabilities, extra_specs, port_demands
 from bayplan.model.cloud import Cloud
@@ -140,9 +140,9 @@ def _of_any(
         policy.isolated_images and "id" not in image.settings
     ):
         yield from _without_image(policy, keys, image)
-    for name, count in arrivals.items():
-        host = cloud.fleet[name]
-        yield from _of_host(policy, flavor, image, demand, host)
+    hosts = [cloud.fleet[name] for name in arrivals]
+    yield from _of_hosts(policy, flavor, image, demand, hosts)
+    for host, (name, count) in zip(hosts, arrivals.items(), strict=True):
         yield from _when_busy(cloud, name, count)
         yield from _of_pools(cloud, host, demand, count)
         if _OWNER in cloud.fleet.traits and _OWNER not in host.traits:
@@ -167,25 +167,28 @@ def _without_image(
         yield "its image's architecture"
 
 
-def _of_host(
+def _of_hosts(
     policy: PlacementPolicy,
     flavor: Flavor,
     image: Image | None,
     demand: Demand,
-    host: Host,
+    hosts: Sequence[Host],
 ) -> Iterator[str]:
-    if not host.providers and not (
-        host.nested_classes.isdisjoint(demand.resources)
-        and host.traits >= demand.required_traits
-        and host.nested_traits.isdisjoint(demand.forbidden_traits)
-    ):
-        yield "nested or shared providers"
+    for host in hosts:
+        if not host.providers and not (
+            host.nested_classes.isdisjoint(demand.resources)
+            and host.traits >= demand.required_traits
+            and host.nested_traits.isdisjoint(demand.forbidden_traits)
+        ):
+            yield "nested or shared providers"
     if policy.runs(Filter.CAPABILITIES):
         for key, requirement in capabilities.asked(flavor.extra_specs):
-            if capabilities.meets(host, key, requirement) is None:
+            if None in (
+                capabilities.meets(h, key, requirement) for h in hosts
+            ):
                 yield f"{Filter.CAPABILITIES} ({key})"
     for key, value in capabilities.asked_by(policy, image).items():
-        if capabilities.supports(host, key, value) is None:
+        if None in (capabilities.supports(h, key, value) for h in hosts):
             yield f"{Filter.IMAGE_PROPERTIES} ({key})"
 
 

@@ -74,6 +74,8 @@ class HardwarePenalties:
 
     def added(self, group: int, rank: Floats) -> Floats:
         problem = self._problem
+        if not (self._devices or problem.guests):
+            return rank
         if (guest := problem.guests.get(group)) and guest.needs_hardware:
             cells = problem.usage.table(measures.KNOWN)[0]
             rank = rank + (cells == measures.UNLIMITED) * _UNKNOWN_HARDWARE

@@ -162,7 +162,7 @@ class _Greedy:
             ):
                 score[host] = np.inf
                 continue
-            if self.rank is None:
+            if self.rank is None and self.problem.devices:
                 worse = self.penalties.correction(group, host, state)
                 if worse and looks:
                     score[host], looks = score[host] + worse, looks - 1

@@ -9,6 +9,7 @@ from bayplan.model.deployment import Deployment, Group, Member
 from bayplan.model.draft import Draft
 from bayplan.model.flavor import Demand, Flavor
 from bayplan.model.fleet import Host
+from bayplan.model.networking import PortNeeds
 from bayplan.model.plan import Plan
 from bayplan.model.server import Server, ServerGroup
 from bayplan.model.step import Action, Step
@@ -16,6 +17,8 @@ from bayplan.planner.verify.order import Change, InvalidPlan
 
 MOVES = (Action.MIGRATE, Action.RESIZE)
 _ARRIVALS = (Action.CREATE, *MOVES)
+
+_Ports = tuple[PortNeeds, ...]
 
 
 class Arrival(NamedTuple):
@@ -29,6 +32,8 @@ class Arrival(NamedTuple):
     # The server that is moving, if it is not a new one.
     server: Server | None
     demand: Demand
+    # Those that it would have as a new server.
+    ports: _Ports
 
     def as_change(self, project: str) -> Change:
         host, member = self.host.name, self.member
@@ -53,6 +58,8 @@ class Effects:
         self.cloud = self._with_adoptions(
             dataclasses.replace(cloud, ledger=ledger)
         )
+        # By step, or by group for new servers with nothing of their own.
+        self._needs: dict[int | str, tuple[Demand, _Ports]] = {}
         arriving = (step for step in plan.steps if step.action in _ARRIVALS)
         self.arrivals = list(map(self._arrival, arriving))
         self.entries = [a.as_change(manifest.project) for a in self.arrivals]
@@ -129,12 +136,20 @@ class Effects:
             raise InvalidPlan(f"there is no host {step.host}")
         server = self.server(step) if step.action in MOVES else None
         host = self.cloud.fleet.hosts[at]
-        if server and step.action is Action.MIGRATE:
-            demand = self.cloud.demand_of(server)
-        else:
+        own = step.member_resources.ports or step.kept or step.attachments
+        key = step.id if server or own else member.group
+        if key not in self._needs:
             ports = self.cloud.new_ports(group, step)
-            _, demand = self.cloud.scheduled_as(group, flavor, server, ports)
-        return Arrival(step, member, group, flavor, host, server, demand)
+            if server and step.action is Action.MIGRATE:
+                demand = self.cloud.demand_of(server)
+            else:
+                _, demand = self.cloud.scheduled_as(
+                    group, flavor, server, ports
+                )
+            self._needs[key] = demand, ports
+        return Arrival(
+            step, member, group, flavor, host, server, *self._needs[key]
+        )
 
     def _departures(self) -> Iterator[Change]:
         def leaves(step: Step, host: str, consumer: str) -> Change:

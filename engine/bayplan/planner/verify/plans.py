@@ -186,8 +186,8 @@ class _EndState:
         alike: dict[object, dict[str, Arrival]] = defaultdict(dict)
         for a in self.arrivals:
             volumes = a.step.member_resources.volume, a.step.attachments
-            ports = cloud.new_ports(a.group, a.step)
-            alike[a.member.group, a.step.key, volumes, ports][a.host.name] = a
+            key = a.member.group, a.step.key, volumes, a.ports
+            alike[key][a.host.name] = a
         for by_host in alike.values():
             a = next(iter(by_host.values()))
             needs = Requirements.of_step(cloud, project, a.group, a.step)

@@ -364,7 +364,8 @@ def warnings(
     cloud: Cloud, current: CurrentResources, pairs: Sequence[Pair]
 ) -> Iterator[str]:
     for pair in pairs:
-        yield from rewiring.warnings(cloud, pair)
+        if pair.server:
+            yield from rewiring.warnings(cloud, pair)
         had = current.has.get(pair.member, NOTHING).volume
         if (volume := pair.resource_diff.to_create.volume) is None:
             continue
