@@ -134,12 +134,7 @@ class PlanSummary(TypedDict):
     status: Optional[str]
 
 
-class _Unfit(TypedDict, total=False):
-    # The groups whose slots may no longer fit their hosts' cells.
-    unfit: list[str]
-
-
-class Hold(_Unfit):
+class Hold(TypedDict):
     id: str
     project: str
     deployment: str
@@ -148,6 +143,8 @@ class Hold(_Unfit):
     slots: list[Doc]
     expires_at: Optional[str]
     plan_id: Optional[str]
+    # Present if the cells of a host no longer take all its slots.
+    unfit: NotRequired[list[str]]
 
 
 class Host(TypedDict):

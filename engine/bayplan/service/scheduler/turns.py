@@ -9,8 +9,7 @@ from collections.abc import Mapping
 
 from bayplan.model.cloud import Cloud
 from bayplan.model.hardware.guest import Guest
-from bayplan.model.hardware.state import HardwareState
-from bayplan.model.ledger import Slot
+from bayplan.model.ledger import Ledger, Slot
 from bayplan.model.stack_record import PlannedHost, StackRecord
 from bayplan.planner import hold_slots
 from bayplan.planner.stacks import host_order
@@ -87,11 +86,10 @@ class Turns:
 
     def _cannot_fit(self, guest: Guest) -> bool:
         """Other holds are left out: their servers count twice as they land."""
-        host = self._own.slot.host
-        hardware, ratios, *_ = self._cloud.hardware_state(host)
-        claims = self._cloud.hardware_claims.get(host, {}).values()
-        state = HardwareState.of(hardware, ratios, claims)
-        return bool(hardware and hardware.exact) and not state.after(guest)
+        unheld = dataclasses.replace(self._cloud, ledger=Ledger())
+        state = unheld.hardware_state(self._own.slot.host)
+        inferred = state.hardware and not state.hardware.exact
+        return not inferred and state.after(guest) is None
 
     def _queue_now(self, leaving: Mapping[str, str]) -> dict[str, Slot]:
         """Order the host anew if its cells are no longer as was planned."""

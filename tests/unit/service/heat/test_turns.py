@@ -3,9 +3,12 @@
 import random
 import uuid
 
+from tests.unit.planner import test_trees
+from tests.unit.planner.trees import cards
 from tests.unit.service.cells import CellsCase
 from tests.unit.service.heat.test_stacks import (
     SERVICE,
+    StackCase,
     scaling,
     server,
     template,
@@ -204,6 +207,14 @@ class SchedulingTest(TurnCase):
         for path in "abcd":
             self.assertTrue(self.starts(path))
             self.arrive(path)
+
+    def test_vgpus_wait_for_their_turn_though_no_cells_are_known(self):
+        StackCase.start(self, test_trees.snapshot(cards(2, 2)))
+        self.begin_with({"a": "v1", "b": "v1", "large": "v2"})
+
+        self.assertEqual(
+            [True, False], [self.starts("large"), self.starts("a")]
+        )
 
     def test_an_alternate_has_cells_for_it(self):
         self.start(hosts=3)

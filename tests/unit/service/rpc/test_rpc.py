@@ -94,7 +94,7 @@ class SurfaceTest(RpcTest):
         }.items():
             self.assertEqual(
                 set(kind.__annotations__),
-                {*answer, *(kind.__optional_keys__ & {"stale"})},
+                {*answer, *kind.__optional_keys__},
             )
 
     def test_a_wrong_argument_is_named(self):
