@@ -179,7 +179,7 @@ class _Greedy:
             for (tally, domain), was in zip(entered, old, strict=True):
                 if change := self._price_at(tally, group, domain) - was:
                     score[tally.level.hosts_in(domain)] += change
-            if not self.usage.fits_on(self.problem.amounts[group], host):
+            if score[host] == np.inf or not self.usage.fits_on(amounts, host):
                 score[host] = np.inf
             elif not pack:
                 score[host] += self.ranking.sizes[group] * self.penalties.scale
