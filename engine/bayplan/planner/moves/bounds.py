@@ -39,7 +39,11 @@ def least(task: Task, found: Score, budget: Budget) -> Score:
 
 def with_evictions(task: Task, budget: Budget) -> int:
     """Count the moves, with those that make room for the hardest server."""
-    state, inputs, most = SearchState(task), task.inputs, 0
+    state, inputs = SearchState(task), task.inputs
+    guests = list(filter(None, map(inputs.guest, task.to_place)))
+    most = min(
+        1, inputs.room.beyond(guests, task.in_service, others_move=False)
+    )
     for key in task.to_place:
         budget.check()
         able, demand = task.allowed(key), task.demand(key)
@@ -84,7 +88,7 @@ def _beyond_room(state: SearchState, keys: Collection[str]) -> int:
     """Count the servers that the whole cloud lacks room for."""
     task, inputs = state.task, state.inputs
     guests = list(filter(None, map(inputs.guest, keys)))
-    most = inputs.room.beyond(guests, task.in_service)
+    most = inputs.room.beyond(guests, task.in_service, others_move=True)
     for name in {name for key in keys for name in task.demand(key)}:
         room = np.maximum(state.usage.free(name), 0)[task.in_service].sum()
         sizes = sorted(task.demand(key).get(name, 0) for key in keys)

@@ -38,7 +38,7 @@ class HardwareRoom:
         self._cloud = cloud
         self._filters: dict[Guest, list[HostFilter]] = {}
         self._lacks: dict[Guest, Ints] = {}
-        self._spare: dict[tuple[Measure, int], Ints] = {}
+        self._rooms: dict[tuple[Measure, int], Ints] = {}
 
     @functools.cached_property
     def inferred(self) -> Mask:
@@ -70,8 +70,10 @@ class HardwareRoom:
             self._lacks[guest] = np.array(found, np.int64)
         return self._lacks[guest]
 
-    def beyond(self, guests: Collection[Guest], hosts: Mask) -> int:
-        """Count those that some hosts lack room for, however others move."""
+    def beyond(
+        self, guests: Collection[Guest], hosts: Mask, others_move: bool
+    ) -> int:
+        """Count the servers that some hosts together lack room for."""
         most = 0
         units = {
             (measure, unit)
@@ -80,7 +82,7 @@ class HardwareRoom:
             for unit in (0, *measures.asked(guest, measure).cells)
         }
         for measure, unit in units:
-            room = self._spare_of(measure, unit)[hosts].sum()
+            room = self._room_of(measure, unit)[int(others_move), hosts].sum()
             sizes = sorted(_asked(guest, measure, unit) for guest in guests)
             most = max(most, int(np.count_nonzero(np.cumsum(sizes) > room)))
         return most
@@ -94,26 +96,30 @@ class HardwareRoom:
         ]
         return list(numbers), np.array(codes, np.int64)
 
-    def _spare_of(self, measure: Measure, unit: int) -> Ints:
-        """Return what each host has beyond what its servers need anywhere."""
-        if (measure, unit) not in self._spare:
+    def _room_of(self, measure: Measure, unit: int) -> Ints:
+        if (measure, unit) not in self._rooms:
             names = self._cloud.fleet.position
-            spare = [self._spare_on(name, measure, unit) for name in names]
-            self._spare[measure, unit] = np.array(spare, np.int64)
-        return self._spare[measure, unit]
+            rooms = [self._room_on(name, measure, unit) for name in names]
+            self._rooms[measure, unit] = np.array(rooms, np.int64).T
+        return self._rooms[measure, unit]
 
-    def _spare_on(self, name: str, measure: Measure, unit: int) -> int:
+    def _room_on(
+        self, name: str, measure: Measure, unit: int
+    ) -> tuple[int, int]:
+        """Return what is free, and the most that moving others could free."""
         cloud, state = self._cloud, self._cloud.hardware_state(name)
         if not state.hardware:
-            return measures.UNLIMITED
+            return measures.UNLIMITED, measures.UNLIMITED
         empty = HardwareState.of(state.hardware, state.ratios)
         spare = _count(measures.free(empty, measure), unit)
         for key in cloud.hardware_claims.get(name, ()):
             server = cloud.servers.get(key)
             if server and (guest := cloud.demand_of(server).guest):
                 spare -= _asked(guest, measure, unit)
+        free = _count(measures.free(state, measure), unit)
         # A server may have less than its flavor would be given now.
-        return max(spare, _count(measures.free(state, measure), unit))
+        spare = max(spare, free)
+        return free if state.hardware.exact else spare, spare
 
 
 @functools.lru_cache(maxsize=8192)

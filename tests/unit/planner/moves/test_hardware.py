@@ -84,6 +84,14 @@ class DrainTest(MovesTest):
         self.assert_moves(plan, "h1-1a h1>h10", "vm h0>h1")
         self.assertTrue(plan.fewest)
 
+    def test_counting_shows_that_two_servers_need_a_third_to_move(self):
+        hosts = {"h0": host(8), "h1": host(6, 4), "h2": host(2, 2)}
+        servers = ("a", "h0", "p4"), ("b", "h0", "p4"), ("x", "h1", "wide2")
+
+        plan = moves.drain(cloud(hosts, *servers), ["h0"], b.endless(True))
+
+        self.assertEqual((3, True), (len(plan.moves), plan.fewest))
+
     def test_cpus_are_freed_beside_a_free_gpu_among_many_taken_ones(self):
         hosts = {f"h{n}": host(4, 4, gpus=[0]) for n in range(30)}
         holders = [(f"g{n}", f"h{n}", "g2") for n in range(29)]
@@ -193,23 +201,23 @@ class DrainTest(MovesTest):
 
         self.assert_moves(plan, "c h0>h1", "a h0>h1", "b h0>h1")
 
-    def test_a_worker_finds_the_same_plan_for_cells_devices_and_cards(self):
+    def test_a_worker_finds_the_same_plan_for_cells_and_cards(self):
         def offload(search, problem, budget):
             sent.append(pickle.dumps((search, problem)))
             search, problem = pickle.loads(sent[-1])
             return search(problem, b.endless())
 
-        each = host(8, 8, gpus=[0, 1]) | {"providers": numa.cards(2, 2)}
+        cards = {"providers": numa.cards(2, 2)}
         tight = cloud(
-            {"h0": each, "h1": each, "h2": host(2)},
-            *((name, "h0", name) for name in ("g4", "p4", "p6", "v1")),
-            *((name, "h1", "p2") for name in "ab"),
+            {"h0": host(8, 8) | cards, "h1": host(6, 4) | cards},
+            *((name, "h0", name) for name in ("p4", "v1")),
+            *((name, "h0", "p3") for name in "ab"),
         )
         sent = []
 
         plan = moves.drain(tight, ["h0"], Budget(9, lambda: 0, False, offload))
 
-        self.assertEqual((1, 5), (len(sent), len(plan.moves)))
+        self.assertEqual((1, 4), (len(sent), len(plan.moves)))
         self.assertEqual(drain(tight, "h0"), plan)
 
     def test_a_held_cell_is_left_to_its_plan(self):
