@@ -97,6 +97,9 @@ class CandidatesTest(testtools.TestCase):
         names = {key: name for name, key in keys.items()}
         for _ in range(REQUESTS):
             specs = {k: str(v) for k, v in trees.random_specs(pick).items()}
+            if {"resources:VGPU", "resources1:VGPU"} <= specs.keys():
+                # Under isolate, Placement then gives more than was asked for.
+                specs["group_policy"] = "none"
             together = "resources2:VGPU" in specs and pick.random() < 0.5
             found = placement.call(
                 "GET", "/allocation_candidates", **query(specs, together)
