@@ -14,16 +14,10 @@ from bayplan.model.plan import Outcome
 from bayplan.planner import planning, simulation
 from bayplan.planner.fit import cell_columns, measures
 from bayplan.planner.fit.host_usage import HostUsage
-from bayplan.planner.placement import (
-    arrival_order,
-    bounds,
-    exact,
-    host_by_host,
-    pricing,
-    search,
-)
-from bayplan.planner.placement.cell_search import CellSearch
+from bayplan.planner.placement import bounds, exact, pricing, search
 from bayplan.planner.placement.compiler import compile_request
+from bayplan.planner.placement.guests import arrival_order, host_by_host
+from bayplan.planner.placement.guests.cell_search import CellSearch
 from bayplan.planner.placement.problem import Verdict
 from bayplan.planner.request import resolve
 from tests.unit import builders as b

@@ -12,7 +12,8 @@ from bayplan.model.rule import RuleType
 from bayplan.planner.budget import Budget
 from bayplan.planner.fit.columns import Ints, Mask
 from bayplan.planner.fit.host_filters import HostFilter
-from bayplan.planner.placement import arrival_order, greedy
+from bayplan.planner.placement import greedy
+from bayplan.planner.placement.guests import arrival_order
 from bayplan.planner.placement.problem import Layout, Problem
 from bayplan.planner.rules.constraint_costs import tally_for
 from bayplan.planner.rules.constraints import Band, Separate, Together

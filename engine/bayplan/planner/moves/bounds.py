@@ -6,7 +6,7 @@ import numpy as np
 
 from bayplan.planner.budget import Budget
 from bayplan.planner.fit.host_usage import NOWHERE
-from bayplan.planner.moves.hardware_room import Lack
+from bayplan.planner.moves.guests.hardware_room import Lack
 from bayplan.planner.moves.search_state import Score, SearchState
 from bayplan.planner.moves.task import Task
 from bayplan.planner.rules.instances import RuleInstance

@@ -5,7 +5,7 @@ import numpy as np
 from bayplan.planner.budget import Budget
 from bayplan.planner.fit.columns import Floats, Mask
 from bayplan.planner.fit.host_filters import passing
-from bayplan.planner.moves.hardware_room import LACK_COSTS
+from bayplan.planner.moves.guests.hardware_room import LACK_COSTS
 from bayplan.planner.moves.search_state import SearchState
 from bayplan.planner.moves.task import Task
 

@@ -21,7 +21,7 @@ from bayplan.planner.budget import Budget
 from bayplan.planner.fit.columns import Level
 from bayplan.planner.fit.cp_sat import add_pools
 from bayplan.planner.fit.host_usage import NOWHERE
-from bayplan.planner.moves.exact_cells import HostCells
+from bayplan.planner.moves.guests.exact_cells import HostCells
 from bayplan.planner.moves.search_state import Score, SearchState
 from bayplan.planner.moves.task import Task
 from bayplan.planner.placement.exact import new_solver

@@ -18,7 +18,7 @@ from bayplan.planner.fit.columns import Floats, Ints, Level, Mask
 from bayplan.planner.fit.host_filters import passing
 from bayplan.planner.fit.host_usage import NOWHERE
 from bayplan.planner.moves import spreading
-from bayplan.planner.moves.hardware_room import LACK_COSTS, Lack
+from bayplan.planner.moves.guests.hardware_room import LACK_COSTS, Lack
 from bayplan.planner.moves.search_state import SearchState, TrialMove
 from bayplan.planner.rules.instances import RuleInstance
 from bayplan.planner.rules.rule_types import Kind

@@ -18,7 +18,7 @@ from bayplan.planner.fit import host_filters
 from bayplan.planner.fit.columns import Columns, Ints, Level, Mask
 from bayplan.planner.fit.host_filters import HostFilter
 from bayplan.planner.fit.host_usage import NOWHERE, HostUsage
-from bayplan.planner.moves.hardware_room import HardwareRoom
+from bayplan.planner.moves.guests.hardware_room import HardwareRoom
 from bayplan.planner.rules.instances import RuleIndex
 
 _MOST_DEPARTURES = 16

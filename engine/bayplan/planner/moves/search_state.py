@@ -12,9 +12,9 @@ from bayplan.model.resources import Amounts
 from bayplan.planner.fit.columns import Ints, Level, Mask
 from bayplan.planner.fit.host_filters import HostFilter
 from bayplan.planner.fit.host_usage import NOWHERE
+from bayplan.planner.moves.guests.trial_hardware import TrialHardware
 from bayplan.planner.moves.spreading import StackCounts
 from bayplan.planner.moves.task import Task
-from bayplan.planner.moves.trial_hardware import TrialHardware
 from bayplan.planner.rules.domain_counts import DomainCounts
 from bayplan.planner.rules.instances import RuleInstance
 from bayplan.planner.rules.rule_types import Kind

@@ -12,7 +12,7 @@ from ortools.sat.python import cp_model
 from bayplan.planner.budget import Budget
 from bayplan.planner.fit.cp_sat import add_capacity, add_cells, add_pools
 from bayplan.planner.fit.measures import Measure
-from bayplan.planner.placement.order_cuts import OrderCuts
+from bayplan.planner.placement.guests.order_cuts import OrderCuts
 from bayplan.planner.placement.problem import Layout, Problem, Verdict
 from bayplan.planner.rules.constraints import (
     HARD,

@@ -11,11 +11,12 @@ import numpy as np
 
 from bayplan.planner.budget import Budget
 from bayplan.planner.fit.columns import Floats
-from bayplan.planner.placement import arrival_order, bounds
+from bayplan.planner.placement import bounds
 from bayplan.planner.placement.fill_policy import (
     HardwarePenalties,
     HostRanking,
 )
+from bayplan.planner.placement.guests import arrival_order
 from bayplan.planner.placement.partial_layout import PartialLayout
 from bayplan.planner.placement.problem import Layout, Problem
 from bayplan.planner.rules.constraint_costs import Tally

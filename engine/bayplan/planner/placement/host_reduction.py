@@ -7,7 +7,7 @@ import numpy as np
 from bayplan.model.fleet import HOST
 from bayplan.planner.budget import Budget
 from bayplan.planner.fit.columns import Ints, Mask
-from bayplan.planner.placement.arrival_order import HostOrders
+from bayplan.planner.placement.guests.arrival_order import HostOrders
 from bayplan.planner.placement.problem import Layout, Problem
 from bayplan.planner.rules.constraints import Band, Separate, Together
 

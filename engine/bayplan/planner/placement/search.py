@@ -11,13 +11,9 @@ import itertools
 import numpy as np
 
 from bayplan.planner.budget import Budget, OutOfTime
-from bayplan.planner.placement import (
-    arrival_order,
-    bounds,
-    greedy,
-    host_reduction,
-)
-from bayplan.planner.placement.cell_search import CellSearch
+from bayplan.planner.placement import bounds, greedy, host_reduction
+from bayplan.planner.placement.guests import arrival_order
+from bayplan.planner.placement.guests.cell_search import CellSearch
 from bayplan.planner.placement.local import LocalSearch
 from bayplan.planner.placement.problem import (
     Layout,
@@ -184,7 +180,7 @@ def _run_tiers(
             if pricing.disproves(problem, _PRICING_FILLINGS * scale, budget):
                 return Verdict(impossible=True)
         if problem.guests and few_groups and not brief:
-            from bayplan.planner.placement import host_by_host
+            from bayplan.planner.placement.guests import host_by_host
 
             if layout := host_by_host.pack(
                 nearby, _LAST_TRIES * scale, budget

@@ -15,7 +15,7 @@ from bayplan.model.hardware.guest import Guest
 from bayplan.model.hardware.state import HardwareState, Ordering
 from bayplan.planner.fit.columns import Ints
 from bayplan.planner.fit.host_usage import NOWHERE
-from bayplan.planner.moves.hardware_room import lack
+from bayplan.planner.moves.guests.hardware_room import lack
 from bayplan.planner.moves.task import Task
 
 # How many arrivals are tried in the search for one host's order.

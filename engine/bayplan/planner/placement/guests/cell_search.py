@@ -11,7 +11,7 @@ from bayplan.planner.fit import measures
 from bayplan.planner.fit.columns import Ints
 from bayplan.planner.fit.host_filters import HostFilter
 from bayplan.planner.fit.measures import UNLIMITED
-from bayplan.planner.placement import arrival_order
+from bayplan.planner.placement.guests import arrival_order
 from bayplan.planner.placement.local import Costs, LocalSearch
 from bayplan.planner.placement.problem import Layout, Need, Problem
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from ortools.sat.python import cp_model
 
 from bayplan.planner.budget import Budget
-from bayplan.planner.placement import arrival_order
+from bayplan.planner.placement.guests import arrival_order
 from bayplan.planner.placement.problem import Layout, Problem
 
 

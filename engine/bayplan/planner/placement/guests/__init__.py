@@ -1,0 +1,1 @@
+"""The parts of the search that only servers with cells or devices need."""
