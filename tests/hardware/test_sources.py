@@ -1,7 +1,10 @@
 """What the tracker reads of real rows, and of the topology API."""
 
+import testtools
+
 from bayplan.conf import nova
 from bayplan.formats.snapshot import reader as snapshot_reader
+from bayplan.model.fleet import Host
 from bayplan.model.policy import PlacementPolicy
 from bayplan.openstack.cells.database import CellDatabases
 from bayplan.openstack.reader import OpenStackSource
@@ -13,6 +16,7 @@ from tests.hardware.base import (
     PINNED,
     TOPOLOGY_FILE,
     HardwareCase,
+    HardwareLab,
 )
 from tests.unit.service.story import eventually
 
@@ -63,3 +67,26 @@ class SourcesTest(HardwareCase):
 
         eventually(followed, 30)
         self.assertIsNone(self.read().hardware_claim(FIRST, vnf.id))
+
+
+class PortsTest(testtools.TestCase):
+    def test_a_bound_port_tells_its_device(self):
+        admin = self.useFixture(HardwareLab()).admin
+        network = admin.network.find_network("shared")
+        # As Nova writes it.
+        profile = {"pci_vendor_info": "8086:154c", "physical_network": "Fast"}
+        for host, given in (FIRST, profile), (FIRST, {}), (SECOND, profile):
+            port = admin.network.create_port(
+                network_id=network.id,
+                device_id="vnf",
+                binding_host_id=host,
+                binding_vnic_type="direct" if given else "normal",
+                binding_profile=given,
+            )
+            self.addCleanup(admin.network.delete_port, port)
+
+        found = OpenStackSource(admin).port_devices(Host(FIRST, {}))
+
+        tags = {"vendor_id": "8086", "product_id": "154c"}
+        tags |= {"dev_type": "type-vf", "physical_network": "fast"}
+        self.assertEqual({"vnf": [frozenset(tags.items())]}, found)

@@ -198,6 +198,11 @@ class DevicesTest(CellCase):
         self.db.host("h1")
         self.assertFalse(self.read().hardware.exact)
 
+    def test_a_pool_with_no_row_for_its_devices_makes_a_host_inexact(self):
+        self.db.host("h1", pools=[pool("a", 1)])
+        self.assertEqual([], self.free())
+        self.assertFalse(self.read().hardware.exact)
+
     def test_ussuris_pools_have_no_address(self):
         for at, (name, user) in enumerate([("eth0", "s"), ("eth1", None)]):
             self.db.device(f"{at}", user, "type-VF", parent_ifname=name)

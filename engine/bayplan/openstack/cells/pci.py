@@ -68,19 +68,15 @@ def read(
         if row.status not in _GONE:
             groups[_key(_as_pool(row), by_address)].append(row)
 
-    # A pool that Nova has dropped keeps its place, and so the host its layout.
-    known = [key for key in seen if key in groups]
-    known += [key for key in free if key in groups and key not in seen]
-    present = (key for key in free if key in groups)
-    order = [next(present) if key in free else key for key in known]
-    seen = {
-        key: free[key][0][0] if key in free else seen[key] for key in order
-    }
+    seen = _in_order(
+        {key: tags for key, tags in seen.items() if key in groups},
+        {key: each[0][0] for key, each in free.items() if key in groups},
+    )
 
     pools: list[PciPool] = []
     counts: list[int] = []
     position: dict[Key, int] = {}
-    exact = True
+    exact = not any(n for k in free.keys() - groups.keys() for _, n in free[k])
     for key in [*seen, *(key for key in groups if key not in seen)]:
         devices, tags = groups[key], seen.get(key)
         count, listed = len(devices), free.get(key, [])
@@ -114,6 +110,15 @@ def read(
     if rest := _unexplained(tuple(pools), taken.values(), counts):
         taken[UNREAD] = tuple(sorted(taken[UNREAD] + rest))
     return Devices(tuple(pools), dict(taken), exact, seen)
+
+
+def _in_order(
+    seen: Mapping[Key, Tags], listed: Mapping[Key, Tags]
+) -> dict[Key, Tags]:
+    """A pool that Nova drops keeps its place, and so the host its layout."""
+    tags, present = {**seen, **listed}, iter(listed)
+    order = (next(present) if key in listed else key for key in tags)
+    return {key: tags[key] for key in order}
 
 
 def _unexplained(
