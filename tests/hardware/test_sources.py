@@ -73,10 +73,12 @@ class PortsTest(testtools.TestCase):
     def test_a_bound_port_tells_its_device(self):
         admin = self.useFixture(HardwareLab()).admin
         network = admin.network.find_network("shared")
-        # As Nova writes it.
+        # Only a service may write a port's profile.
+        as_nova = admin.connect_as(username="nova", project_name="service")
+        self.addCleanup(as_nova.close)
         profile = {"pci_vendor_info": "8086:154c", "physical_network": "Fast"}
         for host, given in (FIRST, profile), (FIRST, {}), (SECOND, profile):
-            port = admin.network.create_port(
+            port = as_nova.network.create_port(
                 network_id=network.id,
                 device_id="vnf",
                 binding_host_id=host,

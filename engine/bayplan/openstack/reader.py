@@ -194,7 +194,7 @@ class OpenStackSource:
         found: dict[str, list[Tags]] = {}
         with self._neutron.parsing():
             for row in self._neutron.listing("/ports", "ports", None, **query):
-                # Only Nova, or an admin, can write a port's profile.
+                # A tenant cannot write a port's profile.
                 if "pci_vendor_info" in (row[_PROFILE] or ()):
                     found.setdefault(row["device_id"], []).append(_device(row))
         return found

@@ -93,8 +93,11 @@ def moved_servers(
     servers = [
         server
         for host, keys in claims[: problem.servers + _SPARE_HOSTS]
-        for key in sorted(keys.keys() - staying)
-        if (server := cloud.servers.get(key)) and [*server.hosts] == [host]
+        for server in sorted(
+            filter(None, map(cloud.servers.get, keys.keys() - staying)),
+            key=lambda server: (server.name, server.key),
+        )
+        if [*server.hosts] == [host]
     ]
     return _fewest(request, servers, _move, lambda s: s.hosts, trials)
 
