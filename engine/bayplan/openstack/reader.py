@@ -190,6 +190,7 @@ class OpenStackSource:
         query: Json = {
             "binding:host_id": host.service or host.name,
             "fields": ["id", "device_id", _PROFILE, _VNIC_TYPE],
+            "limit": PAGE_SIZE,
         }
         found: dict[str, list[Tags]] = {}
         with self._neutron.parsing():
