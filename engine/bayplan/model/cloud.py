@@ -9,6 +9,7 @@ import numpy.typing as npt
 
 from bayplan.model import (
     demands,
+    host_hardware,
     member_ports,
     port_demands,
     request_groups,
@@ -22,15 +23,14 @@ from bayplan.model.deployment import (
 )
 from bayplan.model.flavor import Demand, Flavor
 from bayplan.model.fleet import Fleet
-from bayplan.model.hardware import existing, tree
+from bayplan.model.hardware import existing
 from bayplan.model.hardware.claim import Claim
-from bayplan.model.hardware.fit import Ratios
 from bayplan.model.hardware.guest import Guest
 from bayplan.model.hardware.state import HardwareState
 from bayplan.model.image import Image
 from bayplan.model.ledger import Ledger
 from bayplan.model.networking import Networking, PortNeeds
-from bayplan.model.policy import Filter, PlacementPolicy
+from bayplan.model.policy import PlacementPolicy
 from bayplan.model.project_resources import (
     NOTHING,
     ProjectResources,
@@ -38,9 +38,7 @@ from bayplan.model.project_resources import (
 )
 from bayplan.model.resources import (
     DISK_GB,
-    MEMORY_MB,
     PCPU,
-    VCPU,
     Amounts,
     added,
     in_placement,
@@ -221,30 +219,14 @@ class Cloud:
     def hardware_state(self, name: str) -> HardwareState:
         """Return a host's cells and devices, with their usage and holds."""
         if name not in self._hardware_states:
-            host, ratios = self.fleet[name], None
-            if self.policy.runs(Filter.NUMA):
-                found = map(host.inventories.get, (VCPU, MEMORY_MB))
-                ratios = Ratios(
-                    *(i.allocation_ratio if i else 1 for i in found)
-                )
-            providers = tree.of(host.providers) if host.has_children else None
-            self._hardware_states[name] = HardwareState.of(
-                host.hardware,
-                ratios,
-                self.hardware_claims.get(name, {}).values(),
+            self._hardware_states[name] = host_hardware.state(
+                self.fleet[name],
+                self.policy,
+                self.hardware_claims.get(name, {}),
+                self.allocations.get(name, {}),
                 self.ledger.held_guests.get(name, ()),
-                providers,
-                self._unclaimed(name, providers.classes) if providers else (),
             )
         return self._hardware_states[name]
-
-    def _unclaimed(self, host: str, classes: list[str]) -> Iterator[Amounts]:
-        """Yield what is allocated of some classes, by unread providers."""
-        for key, amounts in sorted(self.allocations.get(host, {}).items()):
-            left = {name: amounts.get(name, 0) for name in classes}
-            for share in (self.hardware_claim(host, key) or Claim()).providers:
-                left = added(left, {share.resource: -share.amount})
-            yield {name: n for name, n in left.items() if n > 0}
 
     @functools.cached_property
     def _hardware_states(self) -> dict[str, HardwareState]:

@@ -39,7 +39,7 @@ class Member(NamedTuple):
     number: int
 
     def __str__(self) -> str:
-        return f"{self.deployment}/{self.name}"
+        return f"{self.deployment}/{self.group}-{self.number}"
 
     @property
     def name(self) -> str:

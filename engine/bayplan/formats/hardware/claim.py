@@ -11,7 +11,9 @@ from bayplan.model.provider import ROOT
 
 def summary(claim: Claim | None) -> Doc:
     """Write only what Nova chose. The rest follows from flavor and image."""
-    cells, pci, *_ = claim or Claim()
+    if claim is None:
+        return {}
+    cells, pci, *_ = claim
     return filled({"cells": list(map(_chosen, cells)), "pci": list(pci)})
 
 

@@ -142,11 +142,15 @@ def _of_any(
         yield from _without_image(policy, keys, image)
     hosts = [cloud.fleet[name] for name in arrivals]
     yield from _of_hosts(policy, flavor, image, demand, hosts)
-    for host, (name, count) in zip(hosts, arrivals.items(), strict=True):
-        yield from _when_busy(cloud, name, count)
-        yield from _of_pools(cloud, host, demand, count)
-        if _OWNER in cloud.fleet.traits and _OWNER not in host.traits:
-            yield f"whether Nova asks for {_OWNER}"
+    if policy.runs(Filter.IO_OPS, Filter.AGGREGATE_IO_OPS):
+        for name, count in arrivals.items():
+            yield from _when_busy(cloud, name, count)
+    for host in hosts if cloud.shared_room else ():
+        yield from _of_pools(cloud, host, demand, arrivals[host.name])
+    if _OWNER in cloud.fleet.traits and any(
+        _OWNER not in host.traits for host in hosts
+    ):
+        yield f"whether Nova asks for {_OWNER}"
 
 
 def _without_image(

@@ -14,7 +14,7 @@ from bayplan.planner.update.resources import rewiring
 def refusal(target: TargetState) -> Refusal | None:
     known = target.now.cloud.project_resources.servers or {}
     for pair in target.pairs:
-        if pair.way is Way.NOTHING:
+        if pair.way is Way.NOTHING or not (pair.server or pair.was):
             continue
         server = known.get(pair.key or "", ServerDetails())
         if found := _check_fencing(target, pair, server):

@@ -26,7 +26,7 @@ from bayplan.planner.update.resources.current import (
     Unobtainable,
 )
 from bayplan.planner.update.resources.disks import Disks
-from bayplan.planner.update.resources.resource_diff import ResourceDiff
+from bayplan.planner.update.resources.resource_diff import EMPTY, ResourceDiff
 
 # Nova's vm_states from which it detaches, once the server is stopped.
 _DETACHES = ("active", "stopped", "paused", "suspended", "resized", "building")
@@ -146,6 +146,8 @@ class ResourcePlanner:
 
     def _with_ports(self, pair: Pair) -> Pair:
         cloud, diff = self._cloud, pair.resource_diff
+        if diff is EMPTY and not (pair.server or pair.kept):
+            return pair
         given = (
             diff.gets.ports,
             pair.kept,

@@ -18,6 +18,8 @@ class ResourceSteps:
         self.gets = pair.resource_diff.gets
 
     def reserve(self, after: After, listed: bool) -> After:
+        if not self._diff.to_create.ports:
+            return after
         to_create = (self._diff.to_create - self._diff.altered).ports
         ports = tuple(p for p in to_create if bool(p.addresses) == listed)
         reason = "it is to keep its addresses"
