@@ -40,7 +40,6 @@ from bayplan.model.resources import (
     DISK_GB,
     PCPU,
     Amounts,
-    added,
     in_placement,
 )
 from bayplan.model.server import SOFT_DELETED, GroupPolicy, Server, ServerGroup
@@ -213,7 +212,8 @@ class Cloud:
 
         What a resize leaves behind may be its migration's or its server's.
         """
-        claims = self.hardware_claims.get(host or "", {})
+        if not (claims := self.hardware_claims.get(host or "")):
+            return None
         return next((claims[name] for name in names if name in claims), None)
 
     def hardware_state(self, name: str) -> HardwareState:
@@ -277,8 +277,7 @@ class Cloud:
         """Say whether a server's unnumbered group needs a sharing provider."""
         if not (self.fleet.pools and host in self.fleet):
             return False
-        numbered = (g for g in (guest or Guest()).groups if g.numbered)
-        rest = added(amounts, request_groups.total(numbered), -1)
+        rest = request_groups.unnumbered(amounts, guest)
         own, at = self.fleet[host], self.fleet.position[host]
         used = {name: int(row[at]) for name, row in self.used.items()}
         return any(

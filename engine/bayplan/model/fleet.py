@@ -78,7 +78,8 @@ class Host:
 
     @property
     def has_children(self) -> bool:
-        return any(not each.sharing for each in self.providers[1:])
+        others = self.providers[1:]
+        return bool(others) and not all(each.sharing for each in others)
 
     @property
     def has_claims(self) -> bool:

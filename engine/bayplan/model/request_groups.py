@@ -84,3 +84,9 @@ def _custom(name: str) -> str:
     if name.upper().startswith("CUSTOM_"):
         return name.upper()
     return features.trait_name("CUSTOM", name)
+
+
+def unnumbered(amounts: Amounts, guest: Guest | None) -> Amounts:
+    """Return the part of a server's amounts that is in no numbered group."""
+    numbered = (each for each in (guest or Guest()).groups if each.numbered)
+    return added(amounts, total(numbered), -1)

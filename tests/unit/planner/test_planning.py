@@ -5,6 +5,7 @@ import itertools
 
 import testtools
 
+from bayplan.formats import hold as hold_format
 from bayplan.model.errors import UnsafePlan
 from bayplan.model.ledger import Hold
 from bayplan.planner import hold_slots, planning
@@ -162,7 +163,7 @@ class HoldsTest(RoomCase):
 
         self.assertEqual(
             b.slot("w", "h2", "c2", server_group="sg-1"),
-            dataclasses.asdict(slot),
+            hold_format.write_slot(slot),
         )
 
 

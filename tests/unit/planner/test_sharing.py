@@ -17,6 +17,7 @@ from tests.unit.planner.moves.story import drain
 FLAVORS = {
     f"d{n}": {"vcpus": 1, "ram_mb": 1024, "disk_gb": n} for n in range(1, 10)
 }
+STEERED = {"filters": ["ServerGroupAffinityFilter", "BayplanFilter"]}
 
 
 def snapshot(pools, *hosts, **sections):
@@ -167,11 +168,36 @@ class ChangesTest(testtools.TestCase):
         servers = [b.server(name, "h1", "d4") for name in "xy"]
 
         def drained(size):
-            cloud = snapshot_format.read(ceph(size, servers=servers))
+            doc = ceph(size, servers=servers, policy=STEERED)
+            cloud = snapshot_format.read(doc)
             return [step.after for step in drain(cloud, "h1").steps]
 
         self.assertEqual([], drained(11))
         self.assertEqual([(), (1,)], drained(12))
+
+    def test_without_the_filter_a_move_needs_a_host_with_its_own_disk(self):
+        hosts = ["ceph"], ["ceph"], [4]
+        servers = [b.server(name, "h1", "d4") for name in "xy"]
+        doc = snapshot({"ceph": 100}, *hosts, servers=servers)
+
+        plan = drain(snapshot_format.read(doc), "h1")
+
+        self.assertEqual("partial", plan.outcome)
+        self.assertEqual(["h3"], [step.host for step in plan.steps])
+
+    def test_no_server_is_shelved_that_nova_could_not_unshelve(self):
+        doc = ceph(
+            100,
+            servers=[b.server(name, "h1", "d4") for name in "xy"],
+            server_groups=[
+                {"name": "pair", "policy": "affinity", "members": ["x", "y"]}
+            ],
+            policy=STEERED,
+        )
+
+        plan = drain(snapshot_format.read(doc), "h1", allow_downtime=True)
+
+        self.assertEqual((), plan.steps)
 
     @given(st.integers(0, 2**32))
     def test_no_order_of_an_update_or_a_drain_overfills_a_pool(self, seed):
@@ -189,6 +215,7 @@ class ChangesTest(testtools.TestCase):
                 for n, at in enumerate(where)
             ],
             deployments=[b.manifest(a=b.group(3, f"d{size}"))],
+            policy=STEERED,
         )
         wanted = b.manifest(
             a=b.group(pick.randint(1, 3), f"d{size + pick.randint(0, 1)}"),

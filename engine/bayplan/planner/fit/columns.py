@@ -106,6 +106,16 @@ class Columns:
         found = (host.pins_from_vcpu for host in self.fleet.hosts)
         return self._once("from VCPU", lambda: np.fromiter(found, np.bool_))
 
+    def sharing(self, name: str, only: bool) -> Mask:
+        """Return the hosts that share a class, or that have it `only` so."""
+        found = (
+            name in host.only_shared if only else bool(host.sharing(name))
+            for host in self.fleet.hosts
+        )
+        return self._once(
+            ("sharing", name, only), lambda: np.fromiter(found, np.bool_)
+        )
+
     def offering(self, key: str, requirement: str) -> Mask:
         return self._once(
             ("metadata", key, requirement),

@@ -6,7 +6,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bayplan.model import capabilities, extra_specs, features, port_demands
+from bayplan.model import (
+    capabilities,
+    extra_specs,
+    features,
+    port_demands,
+    request_groups,
+)
 from bayplan.model.cloud import Cloud
 from bayplan.model.flavor import Demand, Flavor
 from bayplan.model.fleet import ZONE, Fleet, HostState
@@ -229,6 +235,7 @@ def for_server(
     yield from _for_zones(columns, zones, "")
     yield from _for_flavor(columns, policy, server.flavor, demand, "")
     yield from for_segments(columns, demand.segments, "")
+    yield from for_sharing(columns, cloud, demand)
     yield from _for_image(columns, policy, server.image)
     if group := cloud.unsupported_groups.get(server.key):
         yield from _for_server_group(columns, cloud, group)
@@ -238,6 +245,26 @@ def for_server(
     if zone := cloud.disk_zone(server):
         inside = in_zones(columns, [zone])
         yield HostFilter(f"outside its disk's zone, {zone}", inside, "disk")
+
+
+def for_sharing(
+    columns: Columns, cloud: Cloud, demand: Demand, shelved: bool = False
+) -> Iterator[HostFilter]:
+    """Placement gives no sharing provider to a request that names a host.
+
+    A move names its host unless Bayplan's filter can steer it. An unshelve
+    always does, and its failure leaves the server off, so it takes no chance.
+    """
+    if not cloud.fleet.pools:
+        return
+    asked = request_groups.unnumbered(demand.resources, demand.guest)
+    for name in sorted(cloud.fleet.pools.keys() & asked):
+        label = f"taking its {name} from a sharing provider"
+        if shelved:
+            yield HostFilter(label, ~columns.sharing(name, only=False))
+        elif not cloud.policy.runs(Filter.BAYPLAN):
+            label += f", which no move can use without {Filter.BAYPLAN}"
+            yield HostFilter(label, ~columns.sharing(name, only=True))
 
 
 def for_rebuild(

@@ -250,7 +250,8 @@ class HostUsage:
     def claim(self, room: Amounts, host: int, count: int = 1) -> None:
         """Take a demand or an allocation or, if `count` < 0, release it."""
         for name, amount in room.items():
-            if shared := self.shared.get(name):
+            if name in self.shared:
+                shared = self.shared[name]
                 shared.take(host, amount * count)
                 self._free[name][:] = shared.free()
             else:

@@ -7,7 +7,7 @@ that takes it, and the taker waits for the giver.
 import functools
 import sys
 from collections import defaultdict, deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 
 from bayplan.model.resources import Amounts
 from bayplan.model.sharing import UNSHARED
@@ -87,6 +87,8 @@ class HostPools:
 
     def needs_freeing(self, name: str, amount: int, host: int) -> bool:
         """Say whether a deferred departure must precede an arrival."""
+        if name not in self._shared:
+            return self._pool(name, host).left < amount
         parts = self._parts(name, amount, host)
         return any(pool.left < part for pool, part in parts)
 
@@ -109,11 +111,15 @@ class HostPools:
 
     def _change(
         self, room: Amounts, host: int, sign: int
-    ) -> Iterator[tuple[Pool, int]]:
+    ) -> list[tuple[Pool, int]]:
+        parts = []
         for name, amount in room.items():
-            yield from self._parts(name, sign * amount, host)
             if name in self._shared:
+                parts += self._parts(name, sign * amount, host)
                 self._shared[name].take(host, sign * amount)
+            else:
+                parts.append((self._pool(name, host), amount))
+        return parts
 
     def take(self, demand: Amounts, host: int) -> Iterable[int]:
         """Return the steps that free what an arrival needs."""

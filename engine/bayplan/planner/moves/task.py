@@ -12,7 +12,7 @@ from bayplan.model.resources import Amounts
 from bayplan.model.server import SOFT_DELETED
 from bayplan.planner.fit import host_filters, reachable
 from bayplan.planner.fit.columns import Mask
-from bayplan.planner.fit.host_filters import HostFilter, passing
+from bayplan.planner.fit.host_filters import HostFilter, for_sharing, passing
 from bayplan.planner.fit.host_usage import NOWHERE
 from bayplan.planner.moves.search_inputs import SearchInputs
 from bayplan.planner.rules.instances import RuleInstance
@@ -288,6 +288,8 @@ class Task:
             yield HostFilter("in another cell", ~others)
         if group := self._shelved_with(key):
             yield from self.reachable(key, Operation.SHELVING)
+            demand = self.cloud.demand_of(self.cloud.servers[key])
+            yield from for_sharing(inputs.columns, self.cloud, demand, True)
             if not operations:
                 homes = inputs.columns.mask(
                     map(inputs.name, self.homes(group))

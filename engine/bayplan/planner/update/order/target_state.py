@@ -22,7 +22,7 @@ from bayplan.planner import quota
 from bayplan.planner.budget import Budget
 from bayplan.planner.fit import host_filters, reachable
 from bayplan.planner.fit.columns import Columns, Mask
-from bayplan.planner.fit.host_filters import HostFilter
+from bayplan.planner.fit.host_filters import HostFilter, for_sharing
 from bayplan.planner.placement.compiler import compile_request
 from bayplan.planner.placement.problem import Problem
 from bayplan.planner.request import Request
@@ -218,6 +218,9 @@ class TargetState:
             return own
         cloud, source = self.now.cloud, self.now.cloud.fleet[pair.old.host]
         own = own + rewiring.filters(self.columns, cloud, pair)
+        if pair.server and pair.arrival is Action.MIGRATE:
+            demand = cloud.demand_of(pair.server)
+            own += for_sharing(self.columns, cloud, demand)
         return [*own, *reachable.filters(cloud, pair.operation, source)]
 
     def open_to_group(self, name: str) -> Mask | None:
