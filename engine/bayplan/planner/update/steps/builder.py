@@ -1,6 +1,5 @@
 """Adds one server's steps to the graph, tracking its state as it goes."""
 
-import dataclasses
 from typing import Any
 
 from bayplan.model.attachments import Attachments
@@ -57,7 +56,7 @@ class StepBuilder:
         """Add a step that acts on the existing server."""
         pair, was = self._pair, self._now
         assert pair.server and was
-        self._now = dataclasses.replace(was, **changes) if changes else was
+        self._now = self._graph.changed(was, changes) if changes else was
         self._add(
             action,
             self._host,

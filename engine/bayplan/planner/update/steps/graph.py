@@ -6,6 +6,7 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
+from bayplan.model.deployment import Group
 from bayplan.model.hardware.claim import Claim
 from bayplan.model.ledger import Slot
 from bayplan.model.step import Action, Step
@@ -35,6 +36,15 @@ class Graph:
         )
         # By what they free: a limit and a domain, or a class and a host.
         self._removals: dict[object, deque[Removal]] = defaultdict(deque)
+        self._changed: dict[object, tuple[Group, Group]] = {}
+
+    def changed(self, spec: Group, changes: dict[str, Any]) -> Group:
+        """Return a changed specification, which a group's servers share."""
+        key = id(spec), *changes.items()
+        if key not in self._changed:
+            # The original is kept, so that its id is not used again.
+            self._changed[key] = spec, dataclasses.replace(spec, **changes)
+        return self._changed[key][1]
 
     def add(
         self,
