@@ -111,6 +111,54 @@ class CellTest(testtools.TestCase):
         self.assertEqual([1, None, 0], found)
 
 
+class ManyCellsTest(testtools.TestCase):
+    """Nova would try millions of permutations for each of these."""
+
+    def host(self, *cpus, **more):
+        cells = (
+            cell(f"{10 * at}-{10 * at + n - 1}") for at, n in enumerate(cpus)
+        )
+        return cloud(*cells, policy="required", **more)
+
+    def wide(self, cells, on=None, **specs):
+        specs = DEDICATED | {"hw:numa_nodes": str(cells)} | specs
+        return guest(2 * cells, specs, ram_mb=1024 * cells, on=on)
+
+    def refuses(self, host, wanted):
+        return host.hardware_state("h1").order([wanted], [1]).impossible
+
+    def test_one_cell_too_few_has_room(self):
+        host = self.host(*[2] * 15, *[1] * 49)
+
+        self.assertTrue(self.refuses(host, self.wide(16)))
+
+    def test_the_host_has_one_cell_too_few(self):
+        self.assertTrue(self.refuses(self.host(*[2] * 15), self.wide(16)))
+
+    def test_the_only_device_is_in_a_full_cell(self):
+        host = self.host(1, *[2] * 63, pci=[{"device": GPU, "cell": 0}])
+        wanted = self.wide(8, host, **{"pci_passthrough:alias": "gpu:1"})
+
+        self.assertTrue(self.refuses(host, wanted))
+
+    def test_the_cells_with_room_come_last(self):
+        host = self.host(*[1] * 56, *[2] * 8, fill="pack")
+
+        claim = host.hardware_state("h1").claim_for(self.wide(8))
+
+        self.assertEqual([*range(56, 64)], [c.cell for c in claim.cells])
+
+    def test_a_search_that_would_not_end_decides_nothing(self):
+        cells = [cell(f"{2 * at}-{2 * at + 1}") for at in range(32)]
+        for each in cells[-4:]:
+            each["physnets"] = [f"net{each['dedicated']}"]
+        nets = frozenset(net for c in cells for net in c.get("physnets", ()))
+        wanted = self.wide(8)._replace(physnets=nets)
+        state = cloud(*cells).hardware_state("h1")
+
+        self.assertEqual((None, False), state.order([wanted], [1]))
+
+
 class DeviceTest(testtools.TestCase):
     def fits(self, policy, gpu_cell, socket=1):
         """The server fits only cell 0."""

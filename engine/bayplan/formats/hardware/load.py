@@ -67,7 +67,7 @@ def _held(cloud: Cloud, host: str, hardware: Hardware) -> Iterator[Claim]:
     state = cloud.hardware_state(host)
     usage = state.usage
     for guest in (guest for hold in state.held for guest in hold):
-        for claim in fit.outcomes(hardware, state.ratios, usage, guest)[:1]:
+        if claim := fit.likeliest(hardware, state.ratios, usage, guest):
             usage = usage.plus(hardware, claim)
             yield claim
 

@@ -126,17 +126,20 @@ def _claim(
         if host not in cloud.fleet or not cloud.fleet[host].hardware:
             return Claim()
         ratios = cloud.hardware_state(host).ratios
-        if not (found := fit.outcomes(hardware, ratios, usage, guest)):
+        if not (found := fit.likeliest(hardware, ratios, usage, guest)):
             raise FieldError(
                 f"it does not fit the cells and devices that {host} has "
                 "left; give each server there its cells and pci"
             )
-        return found[0]
+        return found
     claim = Claim(own.get("cells", ()), own.get("pci", ()))
     _check(hardware, claim)
     if guest.cells and len(claim.cells) != len(guest.cells):
         count = len(guest.cells)
-        raise FieldError(f"its flavor and image ask for {count}", "cells")
+        raise FieldError(
+            f"must list {count}, as many as its flavor and image ask for",
+            "cells",
+        )
     if claim.cells and not guest.cells:
         # Its image, which the snapshot does not describe, asked for them.
         guest = guest._replace(cells=_even_cells(server, claim))

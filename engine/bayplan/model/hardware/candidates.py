@@ -30,8 +30,6 @@ class Arrival(NamedTuple):
     usage: Usage
 
 
-# The search, the steps and the verifier all ask about the same arrivals.
-@functools.lru_cache(maxsize=16384)
 def arrivals(
     hardware: Hardware | None,
     tree: Tree | None,
@@ -43,11 +41,29 @@ def arrivals(
 
     Choices among like providers count as one. Raises TooMany.
     """
-    if tree and guest.groups:
-        return _from_tree(hardware, tree, ratios, usage, guest)
-    if hardware is None:
-        return (Arrival(Claim(), usage),)
-    claims = fit.outcomes(hardware, ratios, usage, guest)
+    if (found := _arrivals(hardware, tree, ratios, usage, guest)) is None:
+        raise trees.TooMany
+    return found
+
+
+# The search, the steps and the verifier all ask about the same arrivals, and
+# those with too many possibilities cost the most.
+@functools.lru_cache(maxsize=16384)
+def _arrivals(
+    hardware: Hardware | None,
+    tree: Tree | None,
+    ratios: fit.Ratios | None,
+    usage: Usage,
+    guest: Guest,
+) -> tuple[Arrival, ...] | None:
+    try:
+        if tree and guest.groups:
+            return _from_tree(hardware, tree, ratios, usage, guest)
+        if hardware is None:
+            return (Arrival(Claim(), usage),)
+        claims = fit.outcomes(hardware, ratios, usage, guest)
+    except trees.TooMany:
+        return None
     return tuple(Arrival(c, usage.plus(hardware, c)) for c in claims)
 
 

@@ -2,7 +2,7 @@
 
 import itertools
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from bayplan.model.hardware import devices, pinning
@@ -13,11 +13,15 @@ from bayplan.model.hardware.guest import (
     PageSize,
     ThreadPolicy,
 )
-from bayplan.model.hardware.host import Cell, Hardware
+from bayplan.model.hardware.host import Cell, Hardware, PciPolicy
+from bayplan.model.hardware.tree import TooMany
 
 _HostCell = tuple[Cell, CellUsage]
 # Stands for a page size that Nova has left open, and so counts against none.
 NO_SIZE = 0
+# How many choices of cells are tried before asking whether any could work,
+# and before giving up. Nova tries them all, which may take it hours.
+_FEW_CHOICES, _MOST_CHOICES = 24, 20_000
 
 
 class Ratios(NamedTuple):
@@ -38,22 +42,80 @@ def outcomes(
 
     There are none if the server does not fit. `fixed` is as in
     `devices.choose`; for all that Placement decides, see `candidates`.
+    Raises TooMany.
     """
     pci = devices.choose(hardware, usage, guest.pci, (), fixed)
     if pci is None or not guest.cells:
         return () if pci is None else (Claim(pci=pci),)
-    search = _CellSearch(guest, ratios)
-    ranked = _ranked(hardware, usage, guest)
-    for chosen in itertools.permutations(ranked, len(guest.cells)):
-        if not search.fits(chosen):
-            continue
-        cells = [cell for cell, _ in chosen]
-        ids = [cell.id for cell in cells]
-        pci = devices.choose(hardware, usage, guest.pci, ids, fixed)
-        if pci is not None and _reach_networks(hardware, cells, guest):
-            claims = search.claims(chosen)
-            return (Claim(claims, pci),) if claims else ()
+    if len(hardware.cells) < len(guest.cells):
+        return ()
+
+    def devices_for(cells: frozenset[int]) -> tuple[int, ...] | None:
+        if not _reach_networks(hardware, cells, guest):
+            return None
+        return devices.choose(hardware, usage, guest.pci, cells, fixed)
+
+    served: dict[frozenset[int], tuple[int, ...] | None] = {}
+    search, ranked = (
+        _CellSearch(guest, ratios),
+        _ranked(hardware, usage, guest),
+    )
+    for tried, chosen in enumerate(search.choices(ranked)):
+        if chosen:
+            if (ids := frozenset(c.id for c, _ in chosen)) not in served:
+                served[ids] = devices_for(ids)
+            if (pci := served[ids]) is not None:
+                claims = search.claims(chosen)
+                return (Claim(claims, pci),) if claims else ()
+        if tried == _MOST_CHOICES:
+            raise TooMany
+        if tried == _FEW_CHOICES:
+            able = [cell for cell, used in ranked if search.suits(cell, used)]
+            sets = _unlike_sets(hardware, usage, guest, able)
+            if not _may_serve(sets, devices_for):
+                break
     return ()
+
+
+def likeliest(
+    hardware: Hardware, ratios: Ratios | None, usage: Usage, guest: Guest
+) -> Claim | None:
+    """Return the claim that Nova would make, if one is found."""
+    try:
+        return next(iter(outcomes(hardware, ratios, usage, guest)), None)
+    except TooMany:
+        return None
+
+
+def _unlike_sets(
+    hardware: Hardware, usage: Usage, guest: Guest, able: Sequence[Cell]
+) -> Iterator[frozenset[int]]:
+    """Yield sets of enough cells, one for each choice of those that matter."""
+    free = zip(hardware.pci, usage.free_devices(hardware), strict=True)
+    near = {pool.cell for pool, count in free if count and guest.pci}
+    by_socket = any(each.policy is PciPolicy.SOCKET for each in guest.pci)
+    tied = [
+        cell.id
+        for cell in able
+        if by_socket or cell.id in near or cell.physnets or cell.tunneled
+    ]
+    rest = [cell.id for cell in able if cell.id not in tied]
+    size = len(guest.cells)
+    for others in range(min(size, len(rest)) + 1):
+        for some in itertools.combinations(tied, size - others):
+            yield frozenset((*some, *rest[:others]))
+
+
+def _may_serve(
+    sets: Iterator[frozenset[int]],
+    devices_for: Callable[[frozenset[int]], object],
+) -> bool:
+    for tried, cells in enumerate(sets):
+        if tried == _MOST_CHOICES:
+            raise TooMany
+        if devices_for(cells) is not None:
+            return True
+    return False
 
 
 def _ranked(hardware: Hardware, usage: Usage, guest: Guest) -> list[_HostCell]:
@@ -93,12 +155,43 @@ class _CellSearch:
         self._pages = [guest.page] * len(guest.cells)
         self._pins = [pinning.Pins()] * len(guest.cells)
         self._results: dict[tuple[int, int], bool] = {}
+        # Where the last permutation failed, if it changed none of the above.
+        self._hopeless: int | None = None
 
-    def fits(self, chosen: Sequence[_HostCell]) -> bool:
+    def choices(
+        self, cells: Sequence[_HostCell], begun: tuple[_HostCell, ...] = ()
+    ) -> Iterator[tuple[_HostCell, ...] | None]:
+        """Yield Nova's permutations in turn, with None for one that fails.
+
+        A failure that has no side effects would only be repeated by those
+        that begin in the same way, so they are left out.
+        """
+        for at, cell in enumerate(cells):
+            chosen = (*begun, cell)
+            if len(chosen) < len(self._ids):
+                yield from self.choices(
+                    [*cells[:at], *cells[at + 1 :]], chosen
+                )
+            else:
+                yield chosen if self._fits(chosen) else None
+            if self._hopeless is not None and self._hopeless < len(begun):
+                return
+
+    def suits(self, cell: Cell, used: CellUsage) -> bool:
+        """Say whether any of the guest's cells could ever be given this."""
+        return any(
+            _CellSearch(self._guest, self._ratios)._try(at, cell, used)
+            for at in range(len(self._ids))
+        )
+
+    def _fits(self, chosen: Sequence[_HostCell]) -> bool:
+        before, self._hopeless = (len(self._results), self._ids.copy()), None
         for at, (cell, used) in enumerate(chosen):
             if (key := (cell.id, self._ids[at])) not in self._results:
                 self._results[key] = self._try(at, cell, used)
             if not self._results[key]:
+                if before == (len(self._results), self._ids):
+                    self._hopeless = at
                 return False
             self._ids[at] = cell.id
         return True
@@ -188,13 +281,16 @@ def page_sizes(cell: Cell, page: int | PageSize) -> list[int]:
 
 
 def _reach_networks(
-    hardware: Hardware, chosen: Sequence[Cell], guest: Guest
+    hardware: Hardware, chosen: frozenset[int], guest: Guest
 ) -> bool:
     """A network that is tied to any cell must be tied to a chosen one."""
+    if not (guest.physnets or guest.tunneled):
+        return True
 
     def reached(cells: Sequence[Cell]) -> tuple[frozenset[str], bool]:
         physnets = frozenset().union(*(cell.physnets for cell in cells))
         tunneled = guest.tunneled and any(cell.tunneled for cell in cells)
         return physnets & guest.physnets, tunneled
 
-    return reached(chosen) == reached(hardware.cells)
+    own = [cell for cell in hardware.cells if cell.id in chosen]
+    return reached(own) == reached(hardware.cells)

@@ -34,8 +34,8 @@ def arrival(
     hardware: Hardware, others: Iterable[Claim], guest: Guest
 ) -> Claim:
     """Return what Nova would give a server now; nothing if it does not fit."""
-    found = fit.outcomes(hardware, None, Usage.of(hardware, others), guest)
-    return found[0] if found else Claim()
+    usage = Usage.of(hardware, others)
+    return fit.likeliest(hardware, None, usage, guest) or Claim()
 
 
 def with_devices(
