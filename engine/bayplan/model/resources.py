@@ -14,7 +14,7 @@ OF_ROOTS = VCPU, PCPU, MEMORY_MB, DISK_GB
 INSTANCES = "instances"
 # Not a resource class: a server's vCPUs, pinned or not. It is counted where
 # some hosts pin from PCPU and others from VCPU.
-VCPUS = "vcpus"
+VCPUS = "vCPUs"
 # Not a resource class: the quota on the size of each Nova server group.
 GROUP_MEMBERS = "server_group_members"
 

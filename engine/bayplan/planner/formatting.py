@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from bayplan.model.resources import INSTANCES
+from bayplan.model.resources import INSTANCES, VCPUS
 
 MAX_NAMES = 4
 # On a host, unlike in a quota, that class stands for this option of Nova's.
@@ -30,7 +30,16 @@ def amount_of(amount: int, resource_class: str) -> str:
     """Word an amount of a host's room, such as "4 VCPU"."""
     if resource_class == INSTANCES:
         return counted(amount, "server slot")
+    if resource_class == VCPUS:
+        return counted(amount, "vCPU")
     return f"{amount} {resource_class}"
+
+
+def too_little(resource_class: str) -> str:
+    if resource_class == INSTANCES:
+        return "too few server slots"
+    amount = "few" if resource_class == VCPUS else "little"
+    return f"too {amount} {resource_class}"
 
 
 def unjudged(flavor: str, subjects: Iterable[str]) -> str:

@@ -55,6 +55,13 @@ class FallbackTest(testtools.TestCase):
         self.assertEqual(Outcome.REFUSED, plan(cloud, "shared4").outcome)
         self.assertTrue(plan(cloud, "p3").fits)
 
+    def test_a_refusal_calls_the_two_together_vcpus(self):
+        cloud = snapshot({"name": "old", "host": "h2", "flavor": "shared4"})
+
+        (funnel,) = plan(cloud, "p5").refusal.funnels
+
+        self.assertIn("with less than 5 vCPUs free", str(funnel))
+
     def test_the_emulator_takes_a_cpu_but_no_vcpu(self):
         self.assertTrue(plan(snapshot(), "emulated", "shared4").fits)
 

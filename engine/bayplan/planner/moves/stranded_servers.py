@@ -11,6 +11,7 @@ from bayplan.model.move_request import NO_PROJECT
 from bayplan.model.moves import Dependent, Stranded, Violation
 from bayplan.planner.fit import misfit
 from bayplan.planner.fit.host_filters import HostFilter, passing
+from bayplan.planner.formatting import too_little
 from bayplan.planner.moves.search_state import SearchState
 from bayplan.planner.moves.task import (
     NEEDS_DOWNTIME,
@@ -73,10 +74,8 @@ def explained(state: SearchState, key: str, proved: bool) -> Stranded:
     rules += state.end_state_filters(key, instances)
     together = f" for the {len(keys)} that stay together" * (len(keys) > 1)
     room = [
-        HostFilter(
-            f"with too little {resource} free{together}", left >= 0, resource
-        )
-        for resource, left in state.fits(keys)[1].items()
+        HostFilter(f"with {too_little(name)} free{together}", left >= 0, name)
+        for name, left in state.fits(keys)[1].items()
     ]
     cells, detail = _by_hardware(state, keys, [*fixed, *rules, *room])
     left, code = state.inputs.everywhere.copy(), "rule"
