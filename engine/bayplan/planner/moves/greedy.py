@@ -14,22 +14,17 @@ from bayplan.model.guards import Operation
 from bayplan.model.policy import Fill
 from bayplan.model.resources import Amounts
 from bayplan.planner.budget import Budget
-from bayplan.planner.fit.columns import Floats, Ints, Level, Mask
+from bayplan.planner.fit.columns import Floats, Level, Mask
 from bayplan.planner.fit.host_filters import passing
 from bayplan.planner.fit.host_usage import NOWHERE
-from bayplan.planner.moves import spreading
 from bayplan.planner.moves.guests.hardware_room import LACK_COSTS, Lack
+from bayplan.planner.moves.penalties import MOVE, Penalties
 from bayplan.planner.moves.search_state import SearchState, TrialMove
 from bayplan.planner.rules.instances import RuleInstance
 from bayplan.planner.rules.rule_types import Kind
 
 # How many hosts or domains are tried for one server or group.
 _TRIES = 12
-# A host's own score is from 0 to 1. Each of these outweighs those before it.
-_PREFERRED = 2
-_SOFT = 1000
-_DOWNTIME = 10**7
-_MOVE = 1e8
 
 _Instances = frozenset[RuleInstance]
 
@@ -45,7 +40,7 @@ class Greedy:
         self, state: SearchState, budget: Budget, pack: bool | None = None
     ) -> None:
         self._state, self._task, self._budget = state, state.task, budget
-        self._inputs = state.inputs
+        self._inputs, self._penalties = state.inputs, Penalties(state)
         fill = state.task.cloud.policy.fill
         self._pack, self._packs_stacks = fill is Fill.PACK, False
         if pack is not None:
@@ -198,7 +193,7 @@ class Greedy:
             fitting = able & state.fits([key])[0]
             fitting = passing(fitting, state.rule_filters(key))
             places = level.total(fitting)
-            own = np.where(places, _MOVE - places, 2 * _MOVE)
+            own = np.where(places, MOVE - places, 2 * MOVE)
             own[level.total(able) == 0] = np.inf
             if not state.waits(key) and within[state.where(key)]:
                 own[state.domain(level, key)] = 0
@@ -218,13 +213,14 @@ class Greedy:
             allowed = passing(allowed, state.end_state_filters(key, exempt))
             if (home := state.where(key)) != NOWHERE:
                 allowed[home] = len(homes) > 1 and not state.waits(key)
-                cost[home] -= _MOVE
+                cost[home] -= MOVE
             able &= allowed
             unblocked = passing(unblocked, state.rule_filters(key))
-            for price in self._prices(key):
+            for price in self._penalties.of(key):
                 cost += price
         fits, left = state.fits(keys)
-        pack = self._packs_stacks if self._spreads(keys[0]) else self._pack
+        spreads = self._penalties.spreads(keys[0])
+        pack = self._packs_stacks if spreads else self._pack
         for name, amounts in left.items():
             worth = self._worth_of(name) / len(left)
             cost += amounts * (worth if pack else -worth)
@@ -275,41 +271,6 @@ class Greedy:
             else:
                 yield host
         yield from cold
-
-    def _prices(self, key: str) -> Iterator[Ints]:
-        """Yield each penalty for moving a server to each host."""
-        state, rules, task = self._state, self._state.rules, self._task
-        if state.where(key) != NOWHERE and len(task.operations(key)) > 1:
-            for each in task.reachable(key, task.operations(key)[0]):
-                yield ~each.passes * np.int64(_DOWNTIME)
-        if self._spreads(key):
-            server = task.cloud.servers[key]
-            yield state.stacks.crowding(server, state.where(key)) * _PREFERRED
-        for instance in rules.of(key):
-            counts = state.counts(instance)
-            source = state.domain(counts.level, key)
-            penalties = counts.penalties(instance.sides[key], source)
-            if penalties is not None:
-                weight = _PREFERRED if instance.hard else _SOFT
-                yield (penalties * weight)[counts.level.codes]
-        if (softly_exclusive := self._softly_exclusive) is not None:
-            owned = any(t in rules.exclusive for t in rules.of(key))
-            yield softly_exclusive * np.int64(0 if owned else _SOFT)
-
-    def _spreads(self, key: str) -> bool:
-        cloud = self._task.cloud
-        return spreading.applies(cloud, cloud.servers[key])
-
-    @functools.cached_property
-    def _softly_exclusive(self) -> Mask | None:
-        """The hosts that soft exclusive rules would keep to themselves."""
-        state = self._state
-        masks = [
-            (counts.as_array() > 0)[counts.level.codes]
-            for instance in state.rules.exclusive
-            if not instance.hard and (counts := state.counts(instance))
-        ]
-        return np.logical_or.reduce(masks) if masks else None
 
     def _enter(self, keys: Sequence[str], host: int) -> bool:
         state, hardware = self._state, self._uses_hardware(keys)
