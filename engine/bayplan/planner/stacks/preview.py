@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from bayplan.model import stack_record
 from bayplan.model.cloud import Cloud
 from bayplan.model.draft import Draft
+from bayplan.model.errors import InvalidInput
 from bayplan.model.plan import (
     Difference,
     Outcome,
@@ -26,7 +27,13 @@ from bayplan.model.stack import (
 from bayplan.model.step import Action, Step
 from bayplan.planner.budget import Budget
 from bayplan.planner.formatting import listed, plural
-from bayplan.planner.stacks import changes, host_order, running
+from bayplan.planner.stacks import (
+    changes,
+    host_order,
+    hosted,
+    own_resources,
+    running,
+)
 from bayplan.planner.stacks.grouping import StackSettings
 from bayplan.planner.stacks.operation import Operation, Placed, place
 from bayplan.planner.stacks.stack_state import StackState
@@ -56,6 +63,7 @@ def plan(
 
     if previous is None:
         operation = Operation(stack, servers=_external(cloud, project, stack))
+        _check_images(cloud, project, operation)
         return described(cloud, place(cloud, operation, to_state, budget))
     uuids = running.servers(cloud, key, name, previous)
     groups.update(running.server_groups(cloud, previous, uuids))
@@ -71,11 +79,33 @@ def plan(
         cloud = _as_if_built(cloud, project, found, uuids, groups)
         built = changes.normalized(previous, stack, cloud)
         uuids |= _external(cloud, project, stack)
-        found = place(cloud, Operation(stack, built, uuids), to_state, budget)
+        operation = Operation(stack, built, uuids)
+        _check_images(cloud, project, operation)
+        found = place(cloud, operation, to_state, budget)
     else:
         notes.append("It is the previous template that could not be placed.")
     result = described(cloud, found)
     return dataclasses.replace(result, warnings=(*notes, *result.warnings))
+
+
+def _check_images(cloud: Cloud, project: str, operation: Operation) -> None:
+    """Raise InvalidInput for an image that conflicts with its flavor.
+
+    The plug-in gets a refusal instead, since Heat goes on after bad input.
+    """
+    cloud = own_resources.with_flavors(cloud, operation.wanted)
+    for each in operation.places():
+        flavor = cloud.flavor(each.spec.flavor or "")
+        if (
+            (each.arrival or each.rebuilt)
+            and flavor
+            and flavor.open_to(project)
+        ):
+            image = cloud.image(each.spec.image)
+            if conflict := cloud.conflict(flavor, image):
+                raise InvalidInput(
+                    f"{hosted.printable(each.spec)}: {conflict}"
+                )
 
 
 def _external(cloud: Cloud, project: str, stack: Stack) -> dict[str, str]:

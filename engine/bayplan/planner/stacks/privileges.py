@@ -8,9 +8,9 @@ from collections.abc import Iterator
 
 from bayplan.model.cloud import Cloud
 from bayplan.model.privilege import Privilege
+from bayplan.planner.stacks.hosted import is_built
 from bayplan.planner.stacks.restrictions import Obstacle
 from bayplan.planner.stacks.stack_state import StackState
-from bayplan.planner.stacks.translation import is_built
 
 
 def obstacles(cloud: Cloud, state: StackState) -> Iterator[Obstacle]:

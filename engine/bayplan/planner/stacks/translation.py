@@ -21,9 +21,7 @@ from bayplan.model.deployment import (
     UpdatePolicy,
 )
 from bayplan.model.draft import Draft
-from bayplan.model.errors import InvalidInput, suggestion
 from bayplan.model.flavor import Flavor
-from bayplan.model.fleet import ZONE
 from bayplan.model.ledger import Ledger, Slot
 from bayplan.model.networking import PortRequest
 from bayplan.model.plan_options import PlanOptions
@@ -35,14 +33,12 @@ from bayplan.model.step import Action
 from bayplan.planner.stacks import own_resources
 from bayplan.planner.stacks.grouping import Expanded, Grouping, StackSettings
 from bayplan.planner.stacks.hints import HINT, Hints
+from bayplan.planner.stacks.hosted import UNKNOWN_FLAVOR, positions
 from bayplan.planner.stacks.stack_state import ServerPosition, StackState
 
 _ALL_AT_ONCE = UpdatePolicy(Strategy.SURGE, 0, MAX_SERVERS, MAX_SERVERS)
 # A placeholder flavor for unchanged servers, whose allocations already count.
 _AS_IS = Flavor("as it is", 0, 0)
-# For a new server whose flavor is not known: it counts for rules and quota.
-_UNKNOWN = Flavor("an unknown flavor", 0, 0)
-_ZONE_PROPERTIES = frozenset(["availability_zone", "AvailabilityZone"])
 _OBSOLETE_GROUP = "(leaving)"
 
 
@@ -59,7 +55,7 @@ class Translation(NamedTuple):
 def translate(cloud: Cloud, state: StackState) -> Translation:
     """Build the request. Raises InvalidInput for an unknown flavor or rule."""
     cloud = own_resources.with_flavors(cloud, state.stack)
-    key, hosted = state.key, dict(_hosted(cloud, state))
+    key, hosted = state.key, dict(positions(cloud, state))
     specs = [
         place.spec
         if place.arrival
@@ -130,7 +126,7 @@ def translate(cloud: Cloud, state: StackState) -> Translation:
         flavors={
             **cloud.flavors,
             _AS_IS.name: _AS_IS,
-            _UNKNOWN.name: _UNKNOWN,
+            UNKNOWN_FLAVOR.name: UNKNOWN_FLAVOR,
         },
         server_groups=joined,
         ledger=_ledger(cloud.ledger, state),
@@ -149,8 +145,8 @@ def _image(cloud: Cloud, spec: StackServer) -> str | None:
     """An image counts if it is known, as is any flavor that its cells need."""
     if (image := cloud.image(spec.image)) is None:
         return None
-    unknown = spec.flavor == _UNKNOWN.name
-    if unknown and cloud.demand(_UNKNOWN, False, image).guest:
+    unknown = spec.flavor == UNKNOWN_FLAVOR.name
+    if unknown and cloud.demand(UNKNOWN_FLAVOR, False, image).guest:
         return None
     return spec.image
 
@@ -178,7 +174,7 @@ def _kept_apart(state: StackState) -> Iterator[Expanded]:
 def _choice(hints: Hints, place: ServerPosition) -> HostChoice | None:
     found, unknown = (
         hints.choice(place.spec),
-        place.spec.flavor == _UNKNOWN.name,
+        place.spec.flavor == UNKNOWN_FLAVOR.name,
     )
     if not (unknown or place.rebuilt):
         return found
@@ -272,85 +268,6 @@ def _rules_over(cloud: Cloud, key: DeploymentKey, group: str) -> list[Rule]:
     recorded = cloud.ledger.deployments.get(key)
     rules = recorded.rules if recorded else ()
     return [rule for rule in rules if group in rule.members]
-
-
-def _hosted(
-    cloud: Cloud, state: StackState
-) -> Iterator[tuple[str, ServerPosition]]:
-    """Yield the servers that have a host, or are to get one."""
-    project = state.key.project
-    for place in state.places:
-        spec = place.spec
-        where = spec.path if spec.path.isprintable() else repr(spec.path)
-        for name in spec.rules:
-            if name not in state.setting.named and place.arrival:
-                hint = suggestion(name, state.setting.named)
-                raise InvalidInput(f"{where}: no rule {name!r}{hint}")
-        exists = _exists(cloud, place)
-        if place.arrival is Action.CREATE or (place.arrival and spec.flavor):
-            flavor = cloud.flavor(spec.flavor) if spec.flavor else _UNKNOWN
-            if flavor is None or not flavor.open_to(project):
-                known = (
-                    f.name
-                    for f in cloud.flavors.values()
-                    if f.open_to(project)
-                )
-                hint = suggestion(spec.flavor or "", known)
-                raise InvalidInput(f"{where}: no flavor {spec.flavor!r}{hint}")
-            if flavor.disabled:
-                raise InvalidInput(
-                    f"{where}: flavor {flavor.name!r} is disabled"
-                )
-            spec = dataclasses.replace(spec, flavor=flavor.name)
-            if not is_built(cloud, place):
-                # A host in its zone binds only its first build.
-                spec = dataclasses.replace(spec, host=None, node=None)
-            spec = dataclasses.replace(spec, zone=_zone(cloud, place))
-            if exists:
-                yield spec.path, place._replace(spec=spec)
-            else:
-                yield spec.path, ServerPosition(spec, None, Action.CREATE)
-        elif exists or place.slot:
-            yield spec.path, place._replace(arrival=None)
-    for number, other in enumerate(state.other_stacks):
-        if other.slot or _exists(cloud, other):
-            # No real resource path starts with a slash.
-            spec = StackServer(
-                f"/{number}", "others", "", None, rules=other.spec.rules
-            )
-            yield spec.path, other._replace(spec=spec, arrival=None)
-
-
-def _zone(cloud: Cloud, place: ServerPosition) -> str | None:
-    """Return the zone that Nova will ask for."""
-    spec, policy = place.spec, cloud.policy
-    if spec.host:
-        # Nova drops a zone that the named host is not in.
-        inside = cloud.fleet.domains(ZONE).get(spec.zone or "", ())
-        if is_built(cloud, place):
-            named = any(spec.host == (h.service or h.name) for h in inside)
-        else:
-            # The name, which may be a tenant's guess, is not looked up.
-            now = cloud.servers[place.server or ""].host
-            named = any(host.name == now for host in inside)
-        return spec.zone if named else None
-    unknown = not _ZONE_PROPERTIES.isdisjoint(spec.references)
-    if spec.zone or unknown or place.arrival is not Action.CREATE:
-        return spec.zone
-    volumes = () if policy.cross_az_attach else spec.volume_zones
-    return policy.default_schedule_zone or next(iter(volumes), None)
-
-
-def is_built(cloud: Cloud, place: ServerPosition) -> bool:
-    """Say whether a host is to be found for it as for a new server."""
-    if place.arrival is Action.RESIZE:
-        return not _exists(cloud, place)
-    return place.arrival is Action.CREATE
-
-
-def _exists(cloud: Cloud, place: ServerPosition) -> bool:
-    server = cloud.servers.get(place.server or "")
-    return server is not None and server.host in cloud.fleet
 
 
 def _planner_server(

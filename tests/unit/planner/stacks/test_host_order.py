@@ -7,6 +7,7 @@ from hypothesis import given, seed, settings
 from hypothesis import strategies as st
 
 from bayplan.formats import snapshot
+from bayplan.model.errors import InvalidInput
 from bayplan.model.plan import Outcome
 from tests.unit.formats.heat.stacks import attr, group, hot, of_type
 from tests.unit.planner.stacks.previews import hosts_in, plan, running, server
@@ -84,12 +85,12 @@ class OrderTest(testtools.TestCase):
 
         self.assertIs(Outcome.REFUSED, found.outcome)
 
-    def test_an_image_that_its_flavor_forbids_is_not_planned(self):
+    def test_an_image_that_its_flavor_forbids_is_bad_input(self):
         template = hot(a=server("p4", image="huge"))
 
-        found = plan(cloud(), template)
+        error = self.assertRaises(InvalidInput, plan, cloud(), template)
 
-        self.assertIn("hw_mem_page_size", found.refusal.message)
+        self.assertRegex(str(error), "^a: .*hw_mem_page_size")
 
     def test_a_flavor_that_is_not_known_conflicts_with_no_image(self):
         late = server(attr("name", "value"), image="huge")
