@@ -49,7 +49,8 @@ def arrival(cloud: Cloud, step: Step) -> Slot | None:
 def lacks_cells(cloud: Cloud, step: Step) -> bool:
     """Say whether a step's host lacks the cells or devices for it now."""
     step = dataclasses.replace(step, takes=arrival(cloud, step), frees=None)
-    return any(not claim for _, claim in preconditions.claims(cloud, step))
+    found = preconditions.claims(cloud, step.host or "", step, ())
+    return any(not claim for _, claim in found)
 
 
 def choose(

@@ -44,14 +44,13 @@ def exclusive_claims(
 
 
 def with_cells_for(cloud: Cloud, guest: Guest, hosts: set[str]) -> set[str]:
-    """Return the hosts that a guest fits or, failing those, that it might."""
-    states = {h: cloud.hardware_state(h) for h in hosts if h in cloud.fleet}
+    """Return the hosts that a guest fits or, failing those, all of them.
+
+    Nova has offered them, and the topology file may be out of date.
+    """
     fits = functools.cache(lambda state: state.after(guest) is not None)
-    return {name for name, state in states.items() if fits(state)} or {
-        name
-        for name, state in states.items()
-        if state.hardware and not state.hardware.exact
-    }
+    known = (name for name in hosts if name in cloud.fleet)
+    return {n for n in known if fits(cloud.hardware_state(n))} or hosts
 
 
 def within_rules(

@@ -28,6 +28,9 @@ from bayplan.model.server import Server, ServerGroup
 PARALLEL_READS = 8
 # After this many failures in a row it is the service that is at fault.
 FAILURES_IN_A_ROW = 32
+# A source of hardware that failed is left alone for this many times as long as
+# the failure took, so that waiting for it holds up few other reads.
+FAILED_READ_REST = 10
 
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")

@@ -63,7 +63,9 @@ class Tracker:
         self._passes, self._last_pass = 0, {False: 0, True: 0}
         self._backlog = Backlog(clock, self._work.notify_all)
         self._model = ClusterModel(self._labeller, self._backlog)
-        self._hardware = HardwareReads(source, cells, self._model, self._lock)
+        self._hardware = HardwareReads(
+            source, cells, self._model, self._lock, clock
+        )
         self._reads = Reads(source, self._model, self._lock, self._hardware)
         self._message_ids: FIFOCache[str, None] = FIFOCache(MESSAGE_IDS)
         self._causes, self._builds = Causes(), FailedBuilds()

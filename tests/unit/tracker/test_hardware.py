@@ -231,6 +231,28 @@ class FileTest(HardwareCase):
         )
         self.assertEqual((), self.hardware("h3").cells)
 
+    def test_an_api_that_hangs_holds_up_few_other_reads(self):
+        self.boot("a", PINNED, claim(1, 6, 7))
+        self.cloud.server_cells, working = self.hang, self.cloud.server_cells
+        with self.assertLogs(level="WARNING"):
+            self.start({"hosts": ["h1"]} | LAYOUT)
+        began = self.now
+
+        for _ in range(5):
+            self.tracker.reread((), ["h1", "h2"])
+
+        self.assertEqual(
+            (began, ["h1: timed out"]), (self.now, self.unknown())
+        )
+        self.cloud.server_cells = working
+        self.now += 300
+        self.tracker.refresh()
+        self.assertEqual((HARDWARE, []), (self.hardware(), self.unknown()))
+
+    def hang(self, _):
+        self.now += 30
+        raise Unavailable("timed out")
+
     def test_a_host_that_leaves_the_file_is_unknown_again(self):
         self.start({"hosts": ["h1"]} | LAYOUT)
         self.file.write_text("hosts: {}")

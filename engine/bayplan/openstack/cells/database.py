@@ -11,14 +11,16 @@ from bayplan.model.errors import InvalidInput, Unavailable
 from bayplan.model.hardware.claim import Claim
 from bayplan.model.hardware.host import Hardware, Tags
 from bayplan.openstack.cells import numa, objects, pci
-from bayplan.tracker.source import HardwareRead, HardwareWanted, Unreadable
+from bayplan.tracker.source import (
+    FAILED_READ_REST,
+    HardwareRead,
+    HardwareWanted,
+    Unreadable,
+)
 
 _OPTION = "[tracker] cell_database"
 _HOSTS_PER_QUERY = 500
 _TIMEOUTS = {"connect_timeout": "3", "read_timeout": "10"}
-# A database that failed is left alone for this many times as long as the
-# failure took, so that waiting for it holds up few other reads.
-_REST = 10
 
 
 def _table(name: str, *columns: str) -> sa.TableClause:
@@ -166,7 +168,7 @@ class _Database:
             cause = getattr(error, "orig", None) or type(error).__name__
             self._fault = f"the cell database {self._name} failed: {cause}"
             now = time.monotonic()
-            self._rest_until = now + _REST * (now - began)
+            self._rest_until = now + FAILED_READ_REST * (now - began)
             raise Unavailable(self._fault) from None
 
 

@@ -78,14 +78,14 @@ def step_faults(
 
 
 def claims(
-    cloud: Cloud, step: Step, later: Iterable[Step] = ()
+    cloud: Cloud, host: str, step: Step, later: Iterable[Step]
 ) -> list[tuple[Step, Claim | None]]:
-    """Say what Nova would give an arrival, and the later ones on its host.
+    """Say what Nova would give the arrivals on a host, from a step onwards.
 
     The last has None if it might fail. Holds are left out, since each was
     granted only if this order works beside it.
     """
-    cloud, host = dataclasses.replace(cloud, ledger=Ledger()), step.host or ""
+    cloud = dataclasses.replace(cloud, ledger=Ledger())
     now, rest = (
         hardware.by_host(cloud, hardware.stated(cloud, some)).get(host, [])
         for some in ([step], later)

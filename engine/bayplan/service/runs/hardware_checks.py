@@ -9,14 +9,72 @@ from collections.abc import Callable, Collection
 from bayplan.executor.journal import Journal
 from bayplan.model.cloud import UNREAD, Cloud
 from bayplan.model.draft import Draft
-from bayplan.model.run import StepStatus
-from bayplan.model.step import Step
+from bayplan.model.moves import Move
+from bayplan.model.run import JournalEntry, StepStatus
+from bayplan.model.step import Action, Step
+from bayplan.planner.verify import preconditions
 from bayplan.tracker.tracker import Tracker
 
 AWAITS = "Nova to free the CPUs and devices of a server that has left"
 # Seconds: Nova's default update_resources_interval, and time for it to run.
 _AUDIT = 75
 _PAUSE = 3
+
+
+def hosts_at_stake(cloud: Cloud, journal: Journal, step: Step) -> list[str]:
+    """Return the hosts whose arrivals must still fit for a step to begin.
+
+    A delete cannot be undone, so it answers for the arrivals that wait for
+    its cells, and for its server's replacement.
+    """
+    slots = [] if isinstance(step, Move) and step.shelved else [step.takes]
+    if step.action is Action.DELETE:
+        freed = step.frees.host if step.frees and step.frees.claim else None
+        slots = [
+            slot
+            for each in journal.having(StepStatus.PENDING)
+            if (slot := each.step.takes)
+            and (slot.host == freed or each.step.server == step.server)
+        ]
+    hosts = {slot.host for slot in slots if slot and slot.guest}
+    fleet = cloud.fleet
+    return sorted(h for h in hosts if h in fleet and fleet[h].has_claims)
+
+
+def chain(journal: Journal, step: Step, host: str) -> list[JournalEntry]:
+    """Return the other steps that have yet to end their work on a host."""
+    return [
+        each
+        for status in (StepStatus.STARTED, StepStatus.PENDING)
+        for each in journal.having(status)
+        if each.step.id != step.id
+        and any(
+            slot and slot.host == host and (slot.guest or slot.claim)
+            for slot in (each.step.takes, each.step.frees)
+        )
+    ]
+
+
+def misfit(
+    tracker: Tracker,
+    cloud_now: Callable[[], Cloud],
+    host: str,
+    step: Step,
+    later: Collection[Step],
+    sleep: Callable[[float, str], None],
+) -> Step | None:
+    """Read a host again, and return the first arrival that might fail."""
+
+    def faults(cloud: Cloud) -> int:
+        found = preconditions.claims(cloud, host, step, later)
+        if any(not claim for _, claim in found):
+            return 2
+        # An audit midway could change Nova's choice once more.
+        return any(s.takes and s.takes.claim != c for s, c in found)
+
+    cloud = settled(tracker, cloud_now, [host], faults, sleep)
+    found = preconditions.claims(cloud, host, step, later)
+    return next((each for each, claim in found if not claim), None)
 
 
 def settled(
@@ -49,6 +107,7 @@ def until_audited(journal: Journal, step: Step, now: float) -> float:
         if each.ended_at
         and (slot := each.step.frees)
         and slot.host == step.host
+        and (slot.guest or slot.claim)
     )
     return max([0, *ends])
 

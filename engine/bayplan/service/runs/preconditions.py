@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 
 from bayplan.executor import refused_hosts
 from bayplan.executor.driver_api import NeedsReplan, StepFailed
+from bayplan.executor.journal import Journal
 from bayplan.executor.move_journal import under_way
 from bayplan.model.cloud import Cloud
 from bayplan.model.fleet import HostState
@@ -49,39 +50,38 @@ class Preconditions:
         tracker: Tracker,
         sleep: Callable[[float, str], None],
     ) -> str | None:
-        """Read a step's host again, and say which arrival there would fail.
+        """Read hosts again, and say which arrival there would fail.
 
         Each step of a rollback can find another host, so it answers only for
         itself.
         """
         step, cloud = entry.step, self._cloud()
-        host, slot, later = step.host or "", step.takes, []
+        if not cloud.fleet.has_claims:
+            return None
         if entry.undoes:
             step = dataclasses.replace(step, key=entry.server)
             slot = rollback_hosts.arrival(cloud, step)
-        known = host in cloud.fleet and cloud.fleet[host].has_claims
-        shelved = isinstance(step, Move) and step.shelved
-        if not (slot and slot.guest and known) or shelved:
-            return None
-        step = dataclasses.replace(step, takes=slot)
-        if not entry.undoes:
-            journal = self._region.snapshot().journal(self._run.id)
-            later = [each.step for each in journal.having(StepStatus.PENDING)]
-
-        def faults(cloud: Cloud) -> int:
-            found = preconditions.claims(cloud, step, later)
-            if any(not claim for _, claim in found):
-                return 2
-            # An audit midway could change Nova's choice once more.
-            return any(s.takes and s.takes.claim != c for s, c in found)
-
-        cloud = hardware_checks.settled(
-            tracker, self._cloud, [host], faults, sleep
-        )
-        for each, claim in preconditions.claims(cloud, step, later):
-            if not claim:
-                return hardware.misfit(each, host)
+            step = dataclasses.replace(step, takes=slot)
+        journal = Journal() if entry.undoes else self._journal()
+        for host in hardware_checks.hosts_at_stake(cloud, journal, step):
+            chain = hardware_checks.chain(journal, step, host)
+            # A step that is under way may or may not have made its claim.
+            busy = any(each.status is StepStatus.STARTED for each in chain)
+            if busy and host != step.host:
+                continue
+            later = [e.step for e in chain if e.status is StepStatus.PENDING]
+            misfit = hardware_checks.misfit(
+                tracker, self._cloud, host, step, later, sleep
+            )
+            if misfit and (
+                host == step.host
+                or chain == hardware_checks.chain(self._journal(), step, host)
+            ):
+                return hardware.misfit(misfit, host)
         return None
+
+    def _journal(self) -> Journal:
+        return self._region.snapshot().journal(self._run.id)
 
     def require_original(self, key: str) -> None:
         """Raise StepFailed if a replacement's original cannot take over."""

@@ -10,6 +10,7 @@ from oslo_concurrency import lockutils
 from bayplan.model.cloud import Cloud
 from bayplan.model.stack import ANY
 from bayplan.model.stack_record import PlannedHost, StackRecord
+from bayplan.planner import hold_slots
 from bayplan.service.planning.manager import PlanningManager
 from bayplan.service.scheduler import turns
 from bayplan.service.scheduler.alternates import Alternates
@@ -67,7 +68,11 @@ class HostBinder:
         """
         record = self._region.snapshot().stacks.by_id(stack_id)
         planned = record.planned_hosts.values() if record else ()
-        if not any(each.slot.guest for each in planned):
+        slots = [each.slot for each in planned if each.slot.guest]
+        if not slots:
+            return True
+        cloud = self._planner.cloud()
+        if not any(hold_slots.is_ordered(cloud, slot) for slot in slots):
             return True
         self._planner.require_fresh()
         # Heat asks again, so it is not kept waiting behind a search.

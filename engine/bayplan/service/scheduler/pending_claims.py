@@ -48,7 +48,10 @@ class PendingClaims:
         pooled = (
             _pooled(cloud, n, held.get(n, ())) for n in cloud.fleet.pools
         )
-        if free := offered.difference(*held.values(), *pooled):
+        # A run that deletes before it creates holds cells, and no amounts.
+        guests = cloud.ledger.held_guests
+        awaited = guests if guests and spec.demand(cloud).guest else ()
+        if free := offered.difference(*held.values(), *pooled, awaited):
             return free
         with self._lock:
             self._forget(cloud, spec.server)

@@ -1,8 +1,16 @@
 """Reads hosts' cells and devices: from Nova's databases, or else its API."""
 
 import logging
+import random
 import threading
-from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
+from collections.abc import (
+    Callable,
+    Collection,
+    Hashable,
+    Iterator,
+    Mapping,
+    Sequence,
+)
 from typing import NamedTuple
 
 from bayplan.model.errors import Unavailable
@@ -17,6 +25,7 @@ from bayplan.tracker.cluster_model import ClusterModel
 from bayplan.tracker.hardware import inference
 from bayplan.tracker.server_allocations import BUILDING
 from bayplan.tracker.source import (
+    FAILED_READ_REST,
     CellSource,
     HardwareRead,
     HardwareWanted,
@@ -31,6 +40,7 @@ LOG = logging.getLogger(__name__)
 _PLAIN = ("dev_type", "type-pci")
 _Answer = HardwareRead | Unreadable | Unavailable | None
 _Cells = tuple[CellClaim, ...]
+_Described = tuple[Host, Hardware]
 
 
 class _Resident(NamedTuple):
@@ -53,7 +63,9 @@ class HardwareReads:
         cells: CellSource | None,
         model: ClusterModel,
         lock: threading.Lock,
+        clock: Callable[[], float],
     ) -> None:
+        self._clock = clock
         self._source = source
         self._cells = cells
         self._model = model
@@ -62,6 +74,9 @@ class HardwareReads:
         # By host and server: the API's answer, and for which version.
         self._shown: dict[str, dict[str, tuple[Hashable, _Cells]]] = {}
         self._unknown: dict[str, str] = {}
+        # The hosts that an API failed for, and until when they are not asked.
+        self._resting: dict[str, Unavailable] = {}
+        self._rest_until = 0.0
 
     def set_file(self, file: TopologyFile) -> None:
         """Use under the lock."""
@@ -85,14 +100,21 @@ class HardwareReads:
             nodes, file = self._model.hosts.nodes, self._file
             names.intersection_update(nodes)
             wanted = [self._wanted(nodes[name].host) for name in names]
-        found = self._cells.read(wanted) if self._cells else {}
+        found: dict[str, _Answer] = {}
+        if self._cells:
+            found.update(self._cells.read(wanted))
+        described = [
+            (host, layout.hardware)
+            for host, _ in wanted
+            if host.name not in found
+            and (layout := file.layout(host.name))
+            and layout.hardware
+        ]
+        found.update(self._all_by_api(described))
         causes = set(self._unknown.values())
         for host, _ in wanted:
-            answer: _Answer = found.get(host.name)
-            layout = file.layout(host.name)
-            if answer is None and layout and layout.hardware:
-                answer = self._by_api(host, layout.hardware)
-            elif answer is None and self._cells:
+            answer, layout = found.get(host.name), file.layout(host.name)
+            if answer is None and self._cells:
                 answer = Unreadable("no cell database has its compute node")
             fill = layout.fill if layout else {}
             with self._lock:
@@ -130,16 +152,30 @@ class HardwareReads:
         model.hosts.set_hardware(name, hardware)
         model.hardware.merge(name, answer.claims, reading)
 
-    def _by_api(self, host: Host, hardware: Hardware) -> _Answer:
+    def _all_by_api(self, hosts: list[_Described]) -> dict[str, _Answer]:
+        if (began := self._clock()) >= self._rest_until:
+            self._resting.clear()
+        found: dict[str, _Answer] = {**self._resting}
+        due = [each for each in hosts if each[0].name not in found]
+        # After a run of failures the rest are not asked, so vary the order.
+        random.shuffle(due)
+        for (host, _), answer in read_each(self._by_api, due):
+            found[host.name] = answer
+            if isinstance(answer, Unavailable):
+                now = self._clock()
+                until = now + FAILED_READ_REST * (now - began)
+                self._rest_until = max(self._rest_until, until)
+                self._resting[host.name] = answer
+        return {host.name: found[host.name] for host, _ in hosts}
+
+    def _by_api(self, described: _Described) -> _Answer:
+        host, hardware = described
         with self._lock:
             policy = self._model.builder.policy
             residents = dict(self._residents(host.name))
-        try:
-            shown = self._topologies(host.name, residents)
-            sriov = any(_PLAIN not in pool.tags for pool in hardware.pci)
-            ports = self._source.port_devices(host) if sriov else {}
-        except Unavailable as fault:
-            return fault
+        shown = self._topologies(host.name, residents)
+        sriov = any(_PLAIN not in pool.tags for pool in hardware.pci)
+        ports = self._source.port_devices(host) if sriov else {}
         if drift := _drift(host, hardware, shown.values()):
             return Unreadable(f"the topology file {drift}")
         guests = {
@@ -176,15 +212,9 @@ class HardwareReads:
         known = self._shown.setdefault(host, {})
         for key in known.keys() - residents.keys():
             del known[key]
-        due = {
-            key: version
-            for key, (_, version, _) in residents.items()
-            if version and (key not in known or known[key][0] != version)
-        }
-        for key, cells in read_each(self._source.server_cells, due):
-            if isinstance(cells, Unavailable):
-                raise cells
-            known[key] = due[key], cells
+        for key, (_, version, _) in residents.items():
+            if version and (key not in known or known[key][0] != version):
+                known[key] = version, self._source.server_cells(key)
         return {key: cells for key, (_, cells) in known.items()}
 
 

@@ -105,3 +105,17 @@ class FilterTest(CellsCase):
         )
 
         self.assertEqual([empty], hosts)
+
+    def test_nova_has_the_last_word_if_a_member_seems_to_fit_nowhere(self):
+        self.start(hosts=2)
+        (planned,) = self.reserve(shop(p6=1))["servers"]
+        key = self.land(planned["host"], "p6", "shop/p6-0")
+        (other,) = set(self.cloud["hosts"]) - {planned["host"]}
+        self.land(other, "p4")
+        self.land(other, "p4")
+
+        hosts = self.ask(
+            key=key, size=self.size("p6"), without=[planned["host"]]
+        )
+
+        self.assertEqual([other], hosts)

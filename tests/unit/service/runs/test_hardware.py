@@ -8,6 +8,8 @@ from hypothesis import strategies as st
 
 from bayplan.formats import run as run_format
 from bayplan.formats.hardware import claim as claim_format
+from bayplan.service.scheduler.pending_claims import PendingClaims
+from bayplan.service.scheduler.request_spec import RequestSpec
 from tests.unit import builders as b
 from tests.unit.executor.rig import Rig
 from tests.unit.planner.cells import PINNED, flavor, host, snapshot
@@ -102,6 +104,29 @@ class RunTest(HardwareRunCase):
         self.assertEqual(3, len(rig.done()))
         self.assertIn("would not fit the cells", rig.steps()[0].detail)
         self.assertNotIn(planned, json.dumps(run_format.for_tenant(run)))
+
+    def test_nothing_is_deleted_for_cells_that_have_been_taken_by_hand(self):
+        rig = self.start(host(8, 2), manifest=app(1, flavor="p4"))
+        before = set(self.nova.machines)
+        rig.begin(app(1, flavor="p6", user_data="new"))
+        self.by_hand("h1", "p3")
+
+        run = rig.finish()
+
+        self.assert_ends("rolled-back", run)
+        self.assertLess(before, set(self.nova.machines))
+        self.assertEqual([], run["not_undone"])
+
+    def test_the_filter_guards_cells_that_a_run_has_yet_to_free(self):
+        rig = self.start(host(6, 2), manifest=app(1, flavor="p6"))
+        rig.begin(app(1, flavor="p6", user_data="new"))
+        cloud = rig.planner.cloud()
+
+        def allowed(name):
+            spec = RequestSpec("s", "b", cloud.flavor(name), False, {}, False)
+            return PendingClaims().allowed_hosts(cloud, spec, {"h1"})
+
+        self.assertEqual([set(), {"h1"}], [allowed("p1"), allowed("c1")])
 
     def test_a_change_by_hand_that_harms_nothing_is_passed_over(self):
         rig = self.start(host(8, 8))
