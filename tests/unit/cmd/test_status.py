@@ -128,7 +128,7 @@ class StatusTest(testtools.TestCase):
             text=True,
         )
         self.assertEqual((0, ""), (done.returncode, done.stderr), done.stdout)
-        self.assertEqual(11, done.stdout.count("Result: Success"))
+        self.assertEqual(12, done.stdout.count("Result: Success"))
 
     def test_the_engine_must_know_how_nova_schedules(self):
         check = "Scheduler settings"

@@ -108,7 +108,7 @@ class _Database:
         nodes, device_rows, server_rows = self._query(by_uuid, visitors)
         devices, servers = defaultdict(list), defaultdict(list)
         for row in device_rows:
-            devices[row.compute_node_id].append(pci.DeviceRow(*row[1:]))
+            devices[row.compute_node_id].append(pci.DeviceRow._make(row[1:]))
         for row in server_rows:
             servers[row.host, row.node].append(row)
         by_key = {row.uuid: row for row in server_rows}

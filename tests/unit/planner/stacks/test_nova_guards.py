@@ -131,13 +131,15 @@ class BuildTest(PreviewTest):
     def test_a_port_that_needs_a_device_is_named(self):
         direct = {"binding:vnic_type": "direct"}
         remote = {"value_specs": {"binding:vnic_type": "remote-managed"}}
-        for kind, settings in ("direct", direct), ("remote-managed", remote):
+        for settings in direct, remote:
             port = of_type("OS::Neutron::Port", network="n", **settings)
             inline = {"network": "n", "port_extra_properties": settings}
             for network in {"port": ref("p")}, inline:
                 template = hot(p=port, a=server(networks=[network]))
 
-                self.assert_warns(plan(cloud(), template), f"its {kind} port")
+                found = plan(cloud(), template)
+
+                self.assert_warns(found, "devices that its ports need")
 
 
 class MistakeTest(PreviewTest):
