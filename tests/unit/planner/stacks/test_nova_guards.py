@@ -129,17 +129,19 @@ class BuildTest(PreviewTest):
             self.assert_refused(found, "is not a UUID")
 
     def test_a_port_that_needs_a_device_is_named(self):
-        direct = {"binding:vnic_type": "direct"}
+        for found in self.with_port({"binding:vnic_type": "direct"}):
+            self.assert_warns(found, "devices that its ports need")
+
+    def test_a_remote_managed_port_needs_a_host_that_has_them(self):
         remote = {"value_specs": {"binding:vnic_type": "remote-managed"}}
-        for settings in direct, remote:
-            port = of_type("OS::Neutron::Port", network="n", **settings)
-            inline = {"network": "n", "port_extra_properties": settings}
-            for network in {"port": ref("p")}, inline:
-                template = hot(p=port, a=server(networks=[network]))
+        for found in self.with_port(remote):
+            self.assert_refused(found, "The limit is a.networks")
 
-                found = plan(cloud(), template)
-
-                self.assert_warns(found, "devices that its ports need")
+    def with_port(self, settings):
+        port = of_type("OS::Neutron::Port", network="n", **settings)
+        inline = {"network": "n", "port_extra_properties": settings}
+        for network in {"port": ref("p")}, inline:
+            yield plan(cloud(), hot(p=port, a=server(networks=[network])))
 
 
 class MistakeTest(PreviewTest):
