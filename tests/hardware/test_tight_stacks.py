@@ -7,7 +7,7 @@ from bayplan.model.hardware import cpu_sets
 from tests.hardware.base import GPU, HOSTS, PINNED, TOPOLOGY_FILE, HardwareCase
 from tests.lab.applying import ABSENT
 
-ROUNDS = int(os.environ.get("BAYPLAN_TEST_ROUNDS", "1"))
+ROUNDS = int(os.environ.get("BAYPLAN_LAB_ROUNDS", "1"))
 # For each group: its count, its pinned CPUs, and whether it has a GPU.
 ONE_OF_EACH_IN_EVERY_CELL = (8, 5, True), (8, 3, False)
 WHOLE_AND_HALF_CELLS = (4, 8, True), (8, 4, False)
@@ -25,7 +25,7 @@ class StackCase(HardwareCase):
         return {"name": "shop", "groups": found}
 
     def builds(self, *stacks):
-        """Build them in turn, for BAYPLAN_TEST_ROUNDS rounds in all."""
+        """Build them in turn, for BAYPLAN_LAB_ROUNDS rounds in all."""
         for groups in itertools.islice(itertools.cycle(stacks), ROUNDS):
             if self.servers():
                 self.apply(ABSENT)
