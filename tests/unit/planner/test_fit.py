@@ -52,6 +52,12 @@ class InventoryTest(FitCase):
     def test_the_ratio_overcommits(self):
         self.assert_takes(8, self.host(total=4, allocation_ratio=4))
 
+    def test_no_server_overcommits_a_host_by_itself(self):
+        self.assert_takes(0, self.host(total=1, allocation_ratio=4))
+        self.assert_takes(
+            2, self.host(total=1, allocation_ratio=4, max_unit=2)
+        )
+
     def test_the_reserve_comes_off_before_the_ratio(self):
         self.assert_takes(
             4, self.host(total=4, reserved=2, allocation_ratio=4)

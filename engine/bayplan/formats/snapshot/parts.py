@@ -125,14 +125,13 @@ def host(doc: object) -> dict[str, Any]:
         raise FieldError("is only for a host whose state is down", "silent")
     if found.keys() & host_hardware.READERS:
         found["hardware"] = host_hardware.parse(found)
-        given = fields.mapping(fields.mapping(doc)["capacity"])
-        for name, each in found["inventories"].items():
-            # Nova gives one server no more than a host really has.
-            if each.allocation_ratio > 1 and "max_unit" not in fields.mapping(
-                given[name]
-            ):
-                limited = dataclasses.replace(each, max_unit=each.total)
-                found["inventories"][name] = interned(limited)
+    given = fields.mapping(fields.mapping(doc)["capacity"])
+    for name, each in found["inventories"].items():
+        # Nova gives one server no more than a host really has.
+        overcommits = each.allocation_ratio > 1
+        if overcommits and "max_unit" not in fields.mapping(given[name]):
+            limited = dataclasses.replace(each, max_unit=each.total)
+            found["inventories"][name] = interned(limited)
     return found
 
 

@@ -138,11 +138,11 @@ def _host(host: Host, has_hardware: bool) -> Doc:
     tree = "inventories", "nested_classes", "nested_traits", "providers"
     doc = _settings(host, "name", "hardware", *tree)
     doc |= providers.write_host(host)
-    if not has_hardware:
-        return doc
     for each in doc["capacity"].values():
         if isinstance(each, dict) and each.get("allocation_ratio", 1) > 1:
             each.setdefault("max_unit", MAX_AMOUNT)
+    if not has_hardware:
+        return doc
     if host.hardware:
         return doc | host_hardware.write(host.hardware)
     return doc | {"numa": host_hardware.UNKNOWN}
