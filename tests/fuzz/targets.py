@@ -205,6 +205,7 @@ TARGETS = {
         read_snapshot,
         [corpus.sample("snapshot.yaml"), corpus.example("busy.yaml")],
     ),
+    "hardware": Target(read_snapshot, [corpus.sample("hardware.yaml")]),
     "both": Target(
         read_both,
         _encoded(
@@ -231,7 +232,13 @@ TARGETS = {
         [corpus.sample("environment.yaml"), corpus.example("heat/site.yaml")],
     ),
     "rules": Target(read_rules, [corpus.sample("rules.yaml")]),
-    "topology": Target(read_topology, [corpus.sample("topology.yaml")]),
+    "topology": Target(
+        read_topology,
+        [
+            corpus.sample("topology.yaml"),
+            corpus.example("hardware/topology.yaml"),
+        ],
+    ),
     "notifications": Target(
         notification_target.hear, _encoded(*notification_target.SAMPLES)
     ),

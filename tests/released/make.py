@@ -67,6 +67,16 @@ def with_own_resources():
     )
 
 
+def with_cells(cloud):
+    """Add a host that takes only pinned servers, and their flavor."""
+    sample = loading.load_file(corpus.SAMPLES / "hardware.yaml")
+    host = {key: sample["hosts"]["h1"][key] for key in ("numa", "pci")}
+    capacity = {"PCPU": 8, "MEMORY_MB": 8192}
+    cloud["hosts"]["gpu0"] = host | {"capacity": capacity}
+    cloud["flavors"]["pinned"] = sample["flavors"]["large"]
+    return cloud | {"pci_aliases": sample["pci_aliases"]}
+
+
 class Story:
     def __init__(self, embedded, nova):
         self.embedded, self.nova = embedded, nova
@@ -113,8 +123,8 @@ class Story:
         )
 
     def reserve(self):
-        for name in "mail", "news":
-            answer = self.do(ALPHA, "reserve", manifest=app(name))
+        for each in app("edge", flavor="pinned"), app("mail"), app("news"):
+            answer = self.do(ALPHA, "reserve", manifest=each)
             self.reads.append(("get_plan", {"plan_id": answer["id"]}))
             self.reads.append(("get_hold", {"hold_id": answer["hold"]["id"]}))
         self.do(ALPHA, "release", hold_id=answer["hold"]["id"])
@@ -196,7 +206,7 @@ class Story:
 
 def live(url):
     """Return the files that tell of an engine, by name."""
-    cloud = story.cloud_doc(6, room=8, policy={"fill": "spread"})
+    cloud = with_cells(story.cloud_doc(6, room=8, policy={"fill": "spread"}))
     nova = FakeNova(snapshot.read(cloud), instant=True)
     nova.project_resources.add_network("net", "192.0.2.0/24", owner="alpha")
     with dumps.engine(url, nova) as embedded:
@@ -220,9 +230,11 @@ def documents():
     """Return what this release makes of the samples, by file name."""
     cloud, shop, budget = corpus.cloud(), corpus.shop(), builders.endless()
     rules = loading.load_file(corpus.SAMPLES / "rules.yaml")
+    hardware = loading.load_file(corpus.SAMPLES / "hardware.yaml")
     return {
         "manifest.json": manifest.write(shop),
         "snapshot.json": snapshot.write(cloud),
+        "hardware.json": snapshot.write(snapshot.read(hardware)),
         "rules.json": stack_record.write_policy(
             StackPolicy(stack_record.read_named_rules(rules, "rules"))
         ),

@@ -26,8 +26,9 @@ FOLDERS = sorted(released.HOME.glob("*/documents"))
 
 class EverySetTest(testtools.TestCase):
     def assert_kept(self, name, reread):
-        self.assertTrue(FOLDERS)
-        for folder in FOLDERS:
+        folders = [f for f in FOLDERS if (f / f"{name}.json").exists()]
+        self.assertTrue(folders)
+        for folder in folders:
             written = released.load(folder / f"{name}.json")
             for file in folder.glob(f"{name}.*"):
                 found = reread(loading.load_file(file))
@@ -39,9 +40,10 @@ class EverySetTest(testtools.TestCase):
         )
 
     def test_a_snapshot_means_what_it_did(self):
-        self.assert_kept(
-            "snapshot", lambda doc: snapshot.write(snapshot.read(doc))
-        )
+        for name in "snapshot", "hardware":
+            self.assert_kept(
+                name, lambda doc: snapshot.write(snapshot.read(doc))
+            )
 
     def test_a_rules_file_means_what_it_did(self):
         def reread(doc):
