@@ -84,6 +84,7 @@ def of_server(
     """
     at = cloud.fleet.position.get(server.host or "")
     host = None if at is None else cloud.fleet.hosts[at]
+    rebuilds = operation is Operation.REBUILD
     live = cloud.policy.live_migratable_aliases
     if operation is Operation.LIVE_MIGRATION and cloud.policy.pci_aliases:
         guest = cloud.demand_of(server).guest or Guest()
@@ -96,7 +97,7 @@ def of_server(
             server.flavor,
             server.image,
             flavor or server.flavor,
-            image if operation is Operation.REBUILD else server.image,
+            image if rebuilds else server.image,
             cloud.is_volume_backed(server),
             as_tenant,
             None if any_state else server.state,
@@ -106,8 +107,20 @@ def of_server(
             host.hypervisor_version if host else None,
             cloud.microversion,
             live,
+            _has_cells(cloud, server, host) if rebuilds else None,
         )
     )
+
+
+def _has_cells(cloud: Cloud, server: Server, host: Host | None) -> bool | None:
+    now = cloud.servers.get(server.key)
+    # After a resize, its present cells say nothing.
+    if now is None or now.flavor != server.flavor:
+        return None
+    guest = cloud.demand_of(now).guest
+    if guest and guest.cells:
+        return True
+    return False if host and host.hardware and host.hardware.exact else None
 
 
 def migration_of(cloud: Cloud, server: Server) -> Operation | None:

@@ -42,6 +42,8 @@ class Case(NamedTuple):
     hypervisor_version: int | None = None
     microversion: tuple[int, int] | None = None
     live_migratable_aliases: frozenset[str] = frozenset()
+    # Whether it has NUMA cells, which tells of an image that is not known.
+    has_cells: bool | None = None
 
     def older_than(self, minor: int) -> bool:
         """Say whether the compute API is known to end before 2.`minor`."""
@@ -102,10 +104,12 @@ class Case(NamedTuple):
 
     @property
     def changes_numa(self) -> bool:
-        if self.image is None or self.new_image is None:
+        if self.new_image is None:
             return False
-        old = Settings(self.new_flavor, self.image)
-        return old.numa() != Settings(self.new_flavor, self.new_image).numa()
+        new = Settings(self.new_flavor, self.new_image)
+        if self.image is None:
+            return {self.has_cells, new.has_cells()} == {False, True}
+        return Settings(self.new_flavor, self.image).numa() != new.numa()
 
 
 def _tpm_secret(flavor: Flavor) -> str:

@@ -53,6 +53,13 @@ class Settings:
         policy = guest.pinned and self.get("cpu_thread_policy")
         return guest.cells, guest.page, policy
 
+    def has_cells(self) -> bool | None:
+        try:
+            guest = guest_of(self._flavor, self._whole)
+        except Conflict:
+            return None
+        return bool(guest and guest.cells)
+
     def faults(self) -> Iterator[str]:
         for name, value in self._image.items():
             if self._conflicts(name.replace("_", ":", 1), value):

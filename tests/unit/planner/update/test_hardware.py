@@ -133,6 +133,37 @@ class UpdateTest(HardwareCase):
         first = plan_format.write(self.found)["servers"][0]
         self.assertEqual(cells, first["cells"])
 
+    def test_its_cells_show_what_an_unknown_image_asked_for(self):
+        pins = {"hw_cpu_policy": "dedicated"}
+        images = [
+            "one",
+            {"name": "plain"},
+            {"name": "pins", "properties": pins},
+        ]
+        pinned = [[{"cell": 0, "pinned": "0-1"}]]
+        for at, cells, image, rebuilt in (
+            (host(4, 4), [], "plain", True),
+            (host(4, 4), [], "pins", False),
+            (host(4, 4), pinned, "plain", False),
+            (host(4, 4), pinned, "pins", True),
+            (unknown(8), [], "pins", True),
+        ):
+            server = "app/w-0", "h1", "c2", *cells
+            self.cloud([at], app(1), server, images=images)
+
+            told = self.told(app(1, image=image))
+
+            self.assertEqual(rebuilt, "rebuild w-0" in told, (cells, image))
+
+    def test_they_show_nothing_of_a_rebuild_that_follows_a_resize(self):
+        pins = {"name": "pins", "properties": {"hw_cpu_policy": "dedicated"}}
+        hosts, server = [host(4, 4)] * 2, ("app/w-0", "h1", "c2")
+        self.cloud(hosts, app(1), server, images=["one", pins])
+
+        told = self.told(app(1, flavor="p2", image="pins"))
+
+        self.assertIn("rebuild w-0", told)
+
     def test_an_original_stays_to_the_end_if_its_replacement_fits(self):
         hosts, applied = [host(4, 4)], app(1, flavor="p3")
         self.cloud(hosts, applied, ("app/w-0", "h1", "p3"))
