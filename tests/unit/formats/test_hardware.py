@@ -125,6 +125,27 @@ class SnapshotTest(testtools.TestCase):
                 f"servers[0].{expected}", self.error(snapshot(server))
             )
 
+    def test_a_host_of_unknown_hardware_has_no_claims(self):
+        for key, value in ("cells", [{"cell": 0}]), ("pci", [0]):
+            on_server = snapshot({"host": "h2", key: value})
+            apart = snapshot(hardware_claims={"h2": {"move": {key: value}}})
+            for doc in on_server, apart:
+                doc["hosts"]["h2"]["numa"] = "unknown"
+                self.assertIn(
+                    f"{key}: is for a host whose numa is known, and h2's",
+                    self.error(doc),
+                )
+
+    def test_a_mistake_in_a_pool_is_named(self):
+        for pool, expected in (
+            ({"cell": 1, "count": 2}, "device: is required"),
+            ({"device": "*:*", "type": "VF"}, "device: is required"),
+            ({"device": GPU, "parent": 0}, "parent: must be another pool"),
+        ):
+            doc = snapshot()
+            doc["hosts"]["h1"]["pci"] = [pool]
+            self.assertIn(f"hosts.h1.pci[0].{expected}", self.error(doc))
+
     def test_more_servers_than_the_cells_can_have_are_a_mistake(self):
         self.assertIn(
             "servers[2]: it does not fit", self.error(snapshot({}, {}, {}))

@@ -41,6 +41,8 @@ def parse(found: dict[str, Any]) -> Hardware | None:
             raise FieldError(f"no cell {pool.cell}", "pci", at, "cell")
         if pool.parent is not None and pool.parent >= len(pci):
             raise FieldError(f"no pool {pool.parent}", "pci", at, "parent")
+        if pool.parent == at:
+            raise FieldError("must be another pool", "pci", at, "parent")
     exact = not numa.get("inferred")
     return _shared(Hardware(cells, pci, numa.get("fill", False), exact))
 
@@ -207,6 +209,9 @@ def _socket(value: object) -> int | None:
 
 def _pool(doc: object) -> PciPool:
     found = fields.record(doc, _POOL)
+    # Otherwise nothing that names a device or a network could ask for it.
+    if not any(map(found.get, ("device", "tags", "provider"))):
+        raise FieldError('is required, such as "10de:20b5"', "device")
     return PciPool(values.tags(found), **found)
 
 

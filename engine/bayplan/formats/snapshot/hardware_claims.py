@@ -31,7 +31,7 @@ def read(cloud: Cloud, stated: Mapping[str, Doc], unusual: Claims) -> Claims:
     for host, consumers in unusual.items():
         for key, claim in consumers.items():
             try:
-                _check(_hardware(cloud, host), claim)
+                _check(cloud, host, claim)
                 providers.check(cloud, host, claim.providers)
             except FieldError as error:
                 raise error.under(SECTION, host, key) from None
@@ -133,7 +133,7 @@ def _claim(
             )
         return found
     claim = Claim(own.get("cells", ()), own.get("pci", ()))
-    _check(hardware, claim)
+    _check(cloud, host, claim)
     if guest.cells and len(claim.cells) != len(guest.cells):
         count = len(guest.cells)
         raise FieldError(
@@ -190,7 +190,12 @@ def _cell(hardware: Hardware, claim: CellClaim) -> Cell:
     raise FieldError(f"its host has no cell {claim.cell}", "cells")
 
 
-def _check(hardware: Hardware, claim: Claim) -> None:
+def _check(cloud: Cloud, host: str, claim: Claim) -> None:
+    unknown = host in cloud.fleet and cloud.fleet[host].hardware is None
+    if unknown and (claim.cells or claim.pci):
+        problem = f"is for a host whose numa is known, and {host}'s is not"
+        raise FieldError(problem, "cells" if claim.cells else "pci")
+    hardware = _hardware(cloud, host)
     for at, given in enumerate(claim.cells):
         cell = _cell(hardware, given)
         if others := given.cpus - cell.dedicated:
