@@ -47,6 +47,7 @@ class Naming(testtools.TestCase):
         self.assertEqual(["app/nfv-0", "app/nfv-1"], doc["unchecked"])
         self.assertEqual("app: planned, but unchecked", first)
         self.assertIn("turn down app/nfv-0..1", " ".join(rest))
+        self.assertIn("that they need, or", " ".join(rest))
         view = view_of(pages.write(doc))
         self.assertEqual(
             ("planned, but unchecked", "warn"), (view["verdict"], view["tone"])

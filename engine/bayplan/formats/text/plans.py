@@ -59,8 +59,9 @@ def unchecked(doc: Doc) -> list[str]:
     shown, more = layout.first(_MAX_NOTES, groups)
     names = [named(each["id"] for each in ones) for _, ones in shown]
     return [
-        f"Nova may turn down {', '.join([*names, *more])}: the hosts' NUMA "
-        "cells or PCI devices are not known, so their fit was not checked."
+        f"Nova may turn down {', '.join([*names, *more])}: their fit was not "
+        "checked, since not all is known of the NUMA cells and PCI devices "
+        "that they need, or that the hosts have."
     ]
 
 
