@@ -198,10 +198,13 @@ class DevicesTest(CellCase):
         self.db.host("h1")
         self.assertFalse(self.read().hardware.exact)
 
-    def test_a_pool_with_no_row_for_its_devices_makes_a_host_inexact(self):
-        self.db.host("h1", pools=[pool("a", 1)])
-        self.assertEqual([], self.free())
-        self.assertFalse(self.read().hardware.exact)
+    def test_a_pool_counts_though_nova_failed_to_save_its_devices(self):
+        self.db.host("h1", pools=[pool("a", 1), pool("b", 1)])
+        self.assertEqual([1, 1], self.free())
+
+        self.db.device("a")
+        self.assertEqual([1, 1], self.free())
+        self.assertTrue(self.read().hardware.exact)
 
     def test_ussuris_pools_have_no_address(self):
         for at, (name, user) in enumerate([("eth0", "s"), ("eth1", None)]):

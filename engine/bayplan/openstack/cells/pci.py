@@ -70,16 +70,18 @@ def read(
 
     seen = _in_order(
         {key: tags for key, tags in seen.items() if key in groups},
-        {key: each[0][0] for key, each in free.items() if key in groups},
+        {key: each[0][0] for key, each in free.items()},
     )
 
     pools: list[PciPool] = []
     counts: list[int] = []
     position: dict[Key, int] = {}
-    exact = not any(n for k in free.keys() - groups.keys() for _, n in free[k])
+    exact = True
     for key in [*seen, *(key for key in groups if key not in seen)]:
         devices, tags = groups[key], seen.get(key)
-        count, listed = len(devices), free.get(key, [])
+        listed = free.get(key, [])
+        # Nova saves the pools first, and may then fail to save their devices.
+        count = max(len(devices), sum(n for _, n in listed))
         if listed[1:]:
             # Which of these pools a used device came from is not recorded.
             pools += (
@@ -89,6 +91,8 @@ def read(
             counts += (n for _, n in listed)
             count = max(0, count - sum(n for _, n in listed))
             tags, listed = None, []
+        if not (devices or count):
+            continue
         if tags is None:
             own, related = _as_pool(devices[0]), _of_port(key, seen)
             tags = _tags(own) | (related or frozenset())
@@ -100,7 +104,8 @@ def read(
     pool_of = {r.address: position[k] for k in groups for r in groups[k]}
     taken: dict[str, tuple[int, ...]] = defaultdict(tuple)
     for key, at in position.items():
-        parent = pool_of.get(groups[key][0].parent_addr or "")
+        address = next((row.parent_addr for row in groups[key]), None)
+        parent = pool_of.get(address or "")
         if parent is not None:
             pools[at] = pools[at]._replace(parent=parent)
             exact &= pools[parent].count == 1
