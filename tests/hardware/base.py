@@ -114,7 +114,7 @@ class HardwareCase(ApplyCase):
             networks="none",
             host=host,
         )
-        self.addCleanup(self.nova.wait_for_delete, server, interval=0.2)
+        self.addCleanup(self.wait_until_gone, server)
         self.addCleanup(self.nova.delete_server, server.id)
         return self.nova.wait_for_server(server, interval=0.2)
 

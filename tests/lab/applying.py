@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 
 from tests.lab.base import LabEngineTest
+from tests.unit.service.story import eventually
 
 ABSENT = {"name": "shop", "state": "absent"}
 
@@ -53,7 +54,13 @@ class ApplyCase(LabEngineTest):
         for server in servers:
             self.nova.delete_server(server.id)
         for server in servers:
-            self.nova.wait_for_delete(server, interval=0.2)
+            self.wait_until_gone(server)
+
+    def wait_until_gone(self, server):
+        """Nova frees a server's room only after its API has forgotten it."""
+        self.nova.wait_for_delete(server, interval=0.2)
+        placement, path = self.lab.admin.placement, f"/allocations/{server.id}"
+        eventually(lambda: not placement.get(path).json()["allocations"], 30)
 
     def assert_nothing_is_left(self):
         self.assertEqual({}, self.servers())
