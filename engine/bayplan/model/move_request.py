@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from bayplan.model import moves
+from bayplan.model.campaign import Campaign
 
 # The project of records that concern the whole cloud. No tenant has it.
 NO_PROJECT = ""
@@ -12,7 +13,7 @@ NO_PROJECT = ""
 class MoveRequest:
     purpose: moves.Purpose
     options: moves.MoveOptions = moves.DEFAULT_MOVE_OPTIONS
-    # The hosts that a drain empties, or that a repair is limited to.
+    # The hosts to drain or maintain, or that a repair is limited to.
     hosts: tuple[str, ...] | None = None
     # The rules that a repair is limited to.
     rules: tuple[moves.RuleKey, ...] | None = None
@@ -21,3 +22,4 @@ class MoveRequest:
     max_moves: int = 10
     # The name of the automation that began it, if no person asked.
     automation: str | None = None
+    campaign: Campaign | None = None

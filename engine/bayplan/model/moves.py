@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from bayplan.model.campaign import Wave
 from bayplan.model.deployment import Deployment
 from bayplan.model.plan import Plan
 from bayplan.model.resources import Amounts
@@ -143,6 +144,7 @@ class Purpose(enum.StrEnum):
     REPAIR = "repair"
     REBALANCE = "rebalance"
     MAKE_ROOM = "make-room"
+    MAINTAIN = "maintain"
 
 
 @dataclass(frozen=True, slots=True)
@@ -168,6 +170,9 @@ class MovePlan(Plan):
     downtime: tuple[Downtime, ...] = ()
     # Whether it is proved that no plan does as much in fewer moves.
     fewest: bool = False
+    # For a campaign: its waves, and how many any plan would need.
+    waves: tuple[Wave, ...] = ()
+    least_waves: int = 0
 
     @property
     def moves(self) -> tuple[Move, ...]:

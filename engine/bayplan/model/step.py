@@ -54,6 +54,10 @@ class Action(enum.StrEnum):
     CHECK = "check"
     # Takes the step's host out of service.
     DISABLE = "disable"
+    # Says that the step's host is empty, and awaits the operator's answer.
+    MAINTAIN = "maintain"
+    # Puts the step's host back in service, once it is seen to be up.
+    ENABLE = "enable"
     # Does nothing. It is a barrier between two large sets of steps, so that
     # each step of the second need not list every step of the first.
     WAIT = "wait"
