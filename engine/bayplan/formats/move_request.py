@@ -3,6 +3,7 @@
 from bayplan.formats import Doc, saved_plan
 from bayplan.formats import step as step_format
 from bayplan.model import moves
+from bayplan.model.campaign import Campaign, Wave
 from bayplan.model.move_request import NO_PROJECT, MoveRequest
 from bayplan.model.moves import MoveOptions, MovePlan, RuleKey
 from bayplan.model.plan import Outcome
@@ -24,6 +25,22 @@ def load_options(doc: Doc) -> MoveOptions:
     )
 
 
+def _dump_campaign(campaign: Campaign) -> Doc:
+    return {
+        "max_hosts": campaign.max_hosts,
+        "max_per": list(map(list, campaign.max_per)),
+        "done": sorted(campaign.done),
+    }
+
+
+def _load_campaign(doc: Doc) -> Campaign:
+    return Campaign(
+        doc["max_hosts"],
+        tuple((level, most) for level, most in doc["max_per"]),
+        frozenset(doc["done"]),
+    )
+
+
 def dump(request: MoveRequest) -> Doc:
     hosts, rules = request.hosts, request.rules
     return {
@@ -34,6 +51,7 @@ def dump(request: MoveRequest) -> Doc:
         "aim": request.goal.value,
         "max_moves": request.max_moves,
         "automation": request.automation,
+        "campaign": request.campaign and _dump_campaign(request.campaign),
     }
 
 
@@ -47,6 +65,7 @@ def load(doc: Doc) -> MoveRequest:
         moves.RebalanceGoal(doc["aim"]),
         doc["max_moves"],
         doc["automation"],
+        _load_campaign(doc["campaign"]) if doc.get("campaign") else None,
     )
 
 
@@ -56,6 +75,8 @@ def dump_plan(plan: MovePlan, request: MoveRequest) -> Doc:
         "steps": list(map(step_format.dump, plan.steps)),
         "mended": list(map(list, plan.repaired)),
         "shelved": [each.rule and list(each.rule) for each in plan.downtime],
+        "waves": [[list(w.hosts), w.moves, w.last_step] for w in plan.waves],
+        "least_waves": plan.least_waves,
     }
 
 
@@ -87,5 +108,10 @@ def load_plan(doc: Doc) -> tuple[MovePlan, MoveRequest]:
                 more["shelved"], doc["downtime"], strict=True
             )
         ),
+        waves=tuple(
+            Wave(tuple(hosts), count, last_step)
+            for hosts, count, last_step in more.get("waves", ())
+        ),
+        least_waves=more.get("least_waves", 0),
     )
     return plan, request
