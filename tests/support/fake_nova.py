@@ -88,6 +88,9 @@ class FakeNova(StaticSource):
         self.project_resources = FakeNeutronCinder()
         self.access = FakeAccess(self)
         self.compute = {each.host: each for each in super().services()}
+        self.disabled_reasons = {}
+        # Gives the time of a host's last heartbeat.
+        self.heartbeat = lambda host: None
         # How often a server is seen in ERROR before its fault shows.
         self.fault_lag = 0
         self.calls = []
@@ -270,7 +273,9 @@ class FakeNova(StaticSource):
             return self._create(project, body["server"])
         if path.startswith("/os-services/"):
             disabled = body["status"] == "disabled"
-            return self.set_service(path.split("/")[2], disabled=disabled)
+            host = path.split("/")[2]
+            self.disabled_reasons[host] = body.get("disabled_reason")
+            return self.set_service(host, disabled=disabled)
         if not path.startswith("/servers/"):
             return self.project_resources.send(project, method, path, body)
         m = self._find(path.split("/")[2])
@@ -586,7 +591,8 @@ class FakeNova(StaticSource):
             "host": host,
             "status": status,
             "state": "down" if self._is_down(host) else "up",
-            "updated_at": None,
+            "disabled_reason": self.disabled_reasons.get(host),
+            "updated_at": self.heartbeat(host),
             "forced_down": service.forced_down,
         }
 

@@ -41,6 +41,8 @@ INSTEAD_OF = "instead_of"
 # The note that this was for lack of cells or devices. On a delete, it says
 # that no host has those to make the server again.
 NO_ROOM = "no_room"
+# The note of a campaign's disable that found its host enabled.
+DISABLED_IT = "disabled_it"
 
 # The scheduler hint that has Task.mark, as in the filter's `hints.STEP`.
 STEP_HINT = "bayplan_step"
@@ -175,6 +177,9 @@ class Task:
     # False if the server needs a sharing provider, which Placement leaves out
     # once a host is named. Bayplan's filter then steers it.
     names_host: bool = True
+    in_campaign: bool = False
+    # For an enable after maintenance: the seconds to wait for a heartbeat.
+    returns_within: float | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -298,7 +303,7 @@ class Driver(Protocol):
         """Publish the current members. Return False if a balancer was busy."""
 
     def perform(self, task: Task) -> Result:
-        """Carry out any step but a drain or a wait.
+        """Carry out any step but a drain, a maintain or a wait.
 
         It checks before it acts, so a task that was cut short anywhere may be
         performed again. A failed create removes its server, if the cloud lets

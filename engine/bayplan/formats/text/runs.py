@@ -9,6 +9,7 @@ from bayplan.formats.text.names import action_of, project_of
 
 _MAX_ROWS = 40
 _ARRIVALS = ("create", "migrate", "resize", "evacuate")
+_ON_HOSTS = ("disable", "maintain", "enable")
 
 
 def step(doc: Doc, progress: Doc) -> str | None:
@@ -27,7 +28,7 @@ def step(doc: Doc, progress: Doc) -> str | None:
 
 def _named(doc: Doc) -> str:
     action = action_of(doc)
-    subject = doc.get("host") if action == "disable" else doc["server"]
+    subject = doc.get("host") if action in _ON_HOSTS else doc["server"]
     what = f"{action} {subject or 'another server'}"
     if doc.get("host") and doc["action"] in _ARRIVALS:
         what += f" on {doc['host']}"

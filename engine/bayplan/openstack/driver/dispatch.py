@@ -56,6 +56,7 @@ from bayplan.openstack.driver.servers import (
     evacuation,
     fencing,
     health_checks,
+    host_status,
     migration,
     updates,
 )
@@ -88,7 +89,8 @@ _ACTIONS: dict[Action, Callable[[Job], Result]] = {
     Action.JOIN: balancer_config.join,
     Action.LEAVE: balancer_config.settle,
     Action.EVACUATE: evacuation.evacuate,
-    Action.DISABLE: evacuation.disable,
+    Action.DISABLE: host_status.disable,
+    Action.ENABLE: host_status.enable,
 }
 _SHELVING: dict[Action, Callable[[Job], Result]] = {
     Action.STOP: evacuation.shelve,

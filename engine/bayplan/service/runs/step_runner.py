@@ -239,7 +239,7 @@ class StepRunner:
     def _observe(self, server: str | None, host: str | None) -> None:
         """Refresh the tracker, so that the next plan sees the result."""
         step, tracker = self._entry.step, self._context.tracker
-        if step.action is Action.DISABLE:
+        if step.action in (Action.DISABLE, Action.ENABLE):
             tracker.check_services()
         if step.action not in _UNSEEN:
             tracker.reread(

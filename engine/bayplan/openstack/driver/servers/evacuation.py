@@ -1,4 +1,4 @@
-"""Disables a host, and moves servers by evacuating or shelving them."""
+"""Moves servers by evacuating or shelving them."""
 
 import contextlib
 from collections.abc import Iterator
@@ -6,10 +6,11 @@ from http import HTTPStatus
 
 from bayplan.executor.driver_api import HostRejected, Result, StepFailed
 from bayplan.model.moves import Move
-from bayplan.openstack.api import Json, Refused
+from bayplan.openstack.api import Refused
 from bayplan.openstack.driver.job import HOST, Job
 from bayplan.openstack.driver.reading import refusal_causes
 from bayplan.openstack.driver.servers import migration, updates
+from bayplan.openstack.driver.servers.host_status import set_status
 
 # The first microversion with which an unshelve can name its host.
 _UNSHELVING = "2.91"
@@ -19,17 +20,6 @@ _REJECTIONS = HTTPStatus.BAD_REQUEST, HTTPStatus.NOT_FOUND
 # The note that has a host's disabled_reason while a step has it enabled.
 _WAS_DISABLED = "was_disabled"
 _STATUSES = {"stopped": "SHUTOFF", "paused": "PAUSED"}
-
-
-def disable(job: Job) -> Result:
-    """Disable a compute service. If already disabled, its reason is kept."""
-    service = job.service(job.task.service)
-    if service["status"] != "disabled":
-        plan = job.task.mark.partition(".")[0]
-        _set_status(
-            job, service, "disabled", f"Bayplan: drained by plan {plan}"
-        )
-    return Result()
 
 
 def evacuate(job: Job) -> Result:
@@ -126,17 +116,12 @@ def _enabled(job: Job, host: str) -> Iterator[None]:
     for row in rows:
         if row.get("status") == "disabled":
             context.note(**{_WAS_DISABLED: row.get("disabled_reason") or ""})
-            _set_status(job, row, "enabled")
+            set_status(job, row, "enabled")
     try:
         yield
     finally:
         for row in rows if _WAS_DISABLED in context.notes else ():
-            _set_status(job, row, "disabled", context.notes[_WAS_DISABLED])
-
-
-def _set_status(job: Job, service: Json, status: str, why: str = "") -> None:
-    body = {"status": status} | ({"disabled_reason": why} if why else {})
-    job.clients.nova.send("PUT", f"/os-services/{service['id']}", body)
+            set_status(job, row, "disabled", context.notes[_WAS_DISABLED])
 
 
 def _being_evacuated(job: Job) -> bool:

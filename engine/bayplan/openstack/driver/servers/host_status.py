@@ -1,0 +1,61 @@
+"""Takes a host's compute service out of service, and puts it back."""
+
+from bayplan.executor.driver_api import DISABLED_IT, Result, StepFailed
+from bayplan.openstack.api import Json
+from bayplan.openstack.driver.job import Job, TimedOut, is_down
+
+# The note that has the service's last heartbeat as the step began.
+_HEARTBEAT = "heartbeat"
+
+
+def disable(job: Job) -> Result:
+    """Disable a compute service. If already disabled, its reason is kept."""
+    service = job.service(job.task.service)
+    if service["status"] != "disabled":
+        if job.task.in_campaign:
+            job.task.context.note(**{DISABLED_IT: True})
+        set_status(job, service, "disabled", _reason(job))
+    return Result()
+
+
+def enable(job: Job) -> Result:
+    """Enable a compute service. A campaign undoes only its own disabling."""
+    if seconds := job.task.returns_within:
+        _await_heartbeat(job, seconds)
+    service = job.service(job.task.service)
+    own = service.get("disabled_reason") == _reason(job)
+    if service["status"] == "disabled" and (own or not job.task.in_campaign):
+        set_status(job, service, "enabled")
+    return Result()
+
+
+def set_status(job: Job, service: Json, status: str, why: str = "") -> None:
+    body = {"status": status} | ({"disabled_reason": why} if why else {})
+    job.clients.nova.send("PUT", f"/os-services/{service['id']}", body)
+
+
+def _reason(job: Job) -> str:
+    what = "under maintenance" if job.task.in_campaign else "drained"
+    return f"Bayplan: {what} by plan {job.task.mark.partition('.')[0]}"
+
+
+def _await_heartbeat(job: Job, seconds: float) -> None:
+    """Wait for a new one: Nova calls a host up for a minute after its last.
+
+    Nova's times are compared only with each other, since clocks may differ.
+    """
+    context, host = job.task.context, job.task.service
+    if _HEARTBEAT not in context.notes:
+        context.note(**{_HEARTBEAT: job.service(host)["updated_at"]})
+
+    def has_returned() -> bool:
+        service = job.service(host)
+        new = service["updated_at"] != context.notes[_HEARTBEAT]
+        return new and not is_down(service)
+
+    try:
+        job.wait_for("its compute service to report", has_returned, seconds)
+    except TimedOut:
+        raise StepFailed(
+            f"its compute service was not seen up within {seconds:g} s"
+        ) from None
