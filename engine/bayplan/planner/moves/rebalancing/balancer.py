@@ -1,6 +1,7 @@
 """What every aim shares: the moves so far, and which of them to keep."""
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
@@ -9,9 +10,11 @@ from bayplan.planner.budget import Budget
 from bayplan.planner.fit.columns import Floats, Mask
 from bayplan.planner.moves import spreading
 from bayplan.planner.moves.greedy import Greedy
-from bayplan.planner.moves.search_state import SearchState
+from bayplan.planner.moves.search_state import SearchState, TrialMove
 
 _LOADS = (VCPU, PCPU, MEMORY_MB)
+# With so many hosts, a placement takes twice as long as with a few.
+_SMALL = 4000
 
 
 class Balancer:
@@ -21,14 +24,83 @@ class Balancer:
         self.freed: list[int] = []
         # How many of the state's moves are known to be worth making.
         self.kept = 0
+        # About how many placements have been tried, in a small cloud's time.
+        self.work = 0.0
+        self._placement = 1 + len(self.task.in_service) / _SMALL
+        self._best: list[TrialMove] = []
+        self._may_move: dict[str, bool] = {}
 
-    def relocate(self, greedy: Greedy, key: str, within: Mask) -> bool:
+    def may_move(self, key: str) -> bool:
+        if key not in self._may_move:
+            self._may_move[key] = self.task.immovable(key) is None
+        return self._may_move[key]
+
+    def uncrowded(self, key: str, within: Mask) -> Mask:
         """No move is needed, so none may gather a stack's servers."""
         state, cloud = self.state, self.task.cloud
         if spreading.applies(cloud, server := cloud.servers[key]):
             crowding = state.stacks.crowding(server, home := state.where(key))
-            within = within & (crowding <= crowding[home])
-        return greedy.relocate(key, within)
+            return within & (crowding <= crowding[home])
+        return within
+
+    def relocate(self, greedy: Greedy, key: str, within: Mask) -> bool:
+        self.work += self._placement
+        return greedy.relocate(key, self.uncrowded(key, within))
+
+    @contextlib.contextmanager
+    def afresh(self) -> Iterator[None]:
+        """Start from no moves, and go back unless the new ones are adopted."""
+        self._best = self.state.moves[: self.kept]
+        self.state.undo(0)
+        try:
+            yield
+        finally:
+            self.work += (len(self._best) + len(self.state.moves)) / 8
+            self.state.replay(self._best)
+
+    def adopt(self) -> None:
+        self._best, self.kept = self.state.moves[:], len(self.state.moves)
+
+    def prune(
+        self, as_good: Callable[[], bool], needed: Callable[[TrialMove], bool]
+    ) -> None:
+        """Drop each move without which the rest are safe and `as_good`."""
+        state = self.state
+        for move in state.moves[::-1]:
+            if move.key not in state.moved or needed(move):
+                continue
+            if not state.usage.fits_on(move.frees, move.source):
+                continue
+            bound = (each.sides for each in state.affinities(move.key))
+            if not self._drops({move.key}, as_good):
+                keys = {move.key}.union(*bound)
+                together = [each for each in state.moves if each.key in keys]
+                if together[1:] and not any(map(needed, together)):
+                    self._drops(keys, as_good)
+
+    def _drops(self, keys: set[str], as_good: Callable[[], bool]) -> bool:
+        self.budget.check()
+        state = self.state
+        at = next(n for n, move in enumerate(state.moves) if move.key in keys)
+        later = state.moves[at:]
+        self.work += len(later) / 4
+        state.undo(at)
+        rest = [move for move in later if move.key not in keys]
+        if self._makes(rest) and not state.worsened() and as_good():
+            return True
+        state.undo(at)
+        for move in later:
+            state.move(move.key, move.host)
+        return False
+
+    def _makes(self, moves: Sequence[TrialMove]) -> bool:
+        state, everywhere = self.state, self.inputs.everywhere
+        for key, _, host, *_ in moves:
+            apart = self.uncrowded(key, everywhere)[host]
+            if not (apart and state.admits(key, host)):
+                return False
+            state.move(key, host)
+        return True
 
     def keep(self, good: bool) -> bool:
         good = good and len(self.state.moves) <= self.max_moves

@@ -1,0 +1,297 @@
+"""Moves a server to a full host, by first moving smaller ones out of it.
+
+Those may in turn displace still smaller ones, which is how scattered room is
+put to use. Each move is safe when it is made, and no server moves twice.
+"""
+
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from bayplan.model.resources import Amounts
+from bayplan.planner.fit.columns import Floats, Ints, Mask
+from bayplan.planner.fit.host_filters import passing
+from bayplan.planner.moves.greedy import Greedy
+from bayplan.planner.moves.guests.hardware_room import LACK_COSTS
+from bayplan.planner.moves.rebalancing.balancer import Balancer
+
+# How many hosts are tried for a server, for one that it displaces, and so on.
+_TRIES = 4, 2, 1
+# The best of so many hosts are tried, if they are among the first looked at.
+_COMPARED, _LOOKED_AT = 10, 60
+# The moves that a server is expected to cost if no host has room for it.
+_DISPLACING = 3.5
+
+Shape = tuple[tuple[str, int], ...]
+
+
+class Resident(NamedTuple):
+    key: str
+    frees: Amounts
+    shape: Shape
+    size: float
+
+
+class Eviction(NamedTuple):
+    """Servers whose leaving gives a host enough room."""
+
+    # About how many moves it takes.
+    cost: float
+    host: int
+    keys: list[str]
+
+
+class Evictor:
+    def __init__(self, balancer: Balancer, among: Mask) -> None:
+        """The scarcer a class is `among` some hosts, the more it weighs."""
+        self._balancer, self._among = balancer, among
+        self._state, self._task = balancer.state, balancer.task
+        self._greedy = Greedy(self._state, balancer.budget, pack=True)
+        self._worth: dict[str, float] = {}
+        self._residents: dict[int, list[Resident]] = {}
+        # Those that found no host, which are not asked to make room again.
+        self.stuck: set[str | Shape] = set()
+        # By class and host, the free room that no server may take.
+        self.reserved: Mapping[str, Ints] = {}
+        # Says whether a host that has just taken a server may keep it.
+        self.keeps: Callable[[int], bool] = lambda host: True
+
+    def worth(self, name: str) -> float:
+        if name not in self._worth:
+            inputs, among = self._balancer.inputs, self._among
+            usable = inputs.usable(name)[among]
+            free = inputs.usage.free(name)[among]
+            used = 1 - free.sum() / max(1, usable.sum())
+            most = usable.max(initial=1)
+            self._worth[name] = float(max(used, 0.1) ** 2 / most)
+        return self._worth[name]
+
+    def size(self, amounts: Amounts) -> float:
+        return sum(n * self.worth(name) for name, n in amounts.items())
+
+    def residents(self, host: int) -> list[Resident]:
+        """Return the servers that began on a host, the largest first."""
+        if host not in self._residents:
+            found = []
+            for key in self._balancer.inputs.residents(host):
+                demand = self._task.demand(key)
+                shape, frees = (
+                    tuple(demand.items()),
+                    self._task.allocation(key),
+                )
+                found.append(Resident(key, frees, shape, self.size(demand)))
+            self._residents[host] = sorted(found, key=lambda r: -r.size)
+        return self._residents[host]
+
+    def send(self, key: str, within: Mask, depth: int = 0) -> bool:
+        """Move a server to one of these hosts, or change nothing."""
+        state, balancer = self._state, self._balancer
+        if key in state.moved or self._directly(key, within):
+            return True
+        mark = len(state.moves)
+        if depth >= len(_TRIES) or mark + 2 > balancer.max_moves:
+            return False
+        for each in self._evictions(key, within)[: _TRIES[depth]]:
+            if (
+                self._clear_rivals(key, each.host, within, depth)
+                and self.evict(each, within, depth + 1)
+                and (key in state.moved or self._directly(key, within))
+            ):
+                return True
+            state.undo(mark)
+        return False
+
+    def evict(self, eviction: Eviction, within: Mask, depth: int = 0) -> bool:
+        """Send servers away. If one finds no host, the caller must undo."""
+        state, elsewhere = self._state, within.copy()
+        elsewhere[eviction.host] = False
+        for key in eviction.keys:
+            if not self.send(key, elsewhere, depth):
+                shape = tuple(self._task.demand(key).items())
+                allowed = self._task.allowed(key)[elsewhere].all()
+                plain = allowed and not state.rules.of(key)
+                plain = plain and not state.inputs.uses_hardware(key)
+                spent = len(state.moves) + 2 > self._balancer.max_moves
+                self.stuck.add(shape if plain and not spent else key)
+                return False
+        return True
+
+    def pricing(self, within: Mask) -> Callable[[Resident], float]:
+        """Return what it is expected to cost to send a server away now."""
+        prices: dict[Shape, float] = {}
+
+        def price(server: Resident) -> float:
+            if server.shape not in prices:
+                fits = self._fitting(dict(server.shape), within).any()
+                prices[server.shape] = 1 if fits else _DISPLACING
+            return prices[server.shape]
+
+        return price
+
+    def cheapest(
+        self,
+        host: int,
+        lack: Amounts,
+        price: Callable[[Resident], float],
+        below: float = np.inf,
+        first: Collection[str] = (),
+    ) -> Eviction | None:
+        """Choose servers that free what a host lacks, with those `first`."""
+        self._balancer.work += 0.2
+        here = self.residents(host)
+        forced = [each for each in here if each.key in first]
+        lack = _without(lack, forced)
+        whole = self.size(lack)
+        costs = {
+            # What is sent away takes room that others could have used.
+            each.key: price(each) + each.size / (each.size + whole or 1)
+            for each in here
+            if each.key in first or (each.size < below and self._free(each))
+        }
+        others = [r for r in here if r.key in costs and r.key not in first]
+        if _without(lack, others):
+            return None
+        chosen: list[Resident] = []
+        while rest := _without(lack, chosen):
+            worth = [(c, n, self.worth(c)) for c, n in rest.items()]
+            gains = [
+                sum(min(n, r.frees.get(c, 0)) * w for c, n, w in worth)
+                / costs[r.key]
+                for r in others
+            ]
+            chosen.append(others.pop(gains.index(max(gains))))
+        for each in list(chosen):
+            if not _without(lack, [r for r in chosen if r is not each]):
+                chosen.remove(each)
+        keys = [r.key for r in here if r in chosen or r in forced]
+        return Eviction(sum(costs[key] for key in keys), host, keys)
+
+    def movable(self, host: int) -> list[str]:
+        return [each.key for each in self.residents(host) if self._free(each)]
+
+    def _free(self, server: Resident) -> bool:
+        """Say whether a server may be asked to make room."""
+        return not (
+            server.key in self._state.moved
+            or server.key in self.stuck
+            or server.shape in self.stuck
+            or not self._balancer.may_move(server.key)
+        )
+
+    def _room(self, name: str) -> Ints:
+        free = self._state.usage.free(name)
+        return free - self.reserved[name] if name in self.reserved else free
+
+    def _fitting(self, demand: Amounts, within: Mask) -> Mask:
+        for name, amount in demand.items():
+            within = within & (self._room(name) >= amount)
+        return within
+
+    def _directly(self, key: str, within: Mask) -> bool:
+        state, balancer = self._state, self._balancer
+        mark = len(state.moves)
+        balancer.budget.check()
+        if mark >= balancer.max_moves:
+            return False
+        if self.reserved:
+            within = self._fitting(self._task.demand(key), within).copy()
+        elif not self._fitting(self._task.demand(key), within).any():
+            return False
+        for _ in range(_COMPARED):
+            if not balancer.relocate(self._greedy, key, within):
+                return False
+            hosts = {move.host for move in state.moves[mark:]}
+            spoiled = [host for host in hosts if not self.keeps(host)]
+            if not spoiled and len(state.moves) <= balancer.max_moves:
+                return True
+            state.undo(mark)
+            if not spoiled:
+                break
+            within = within.copy()
+            within[spoiled] = False
+        return False
+
+    def _evictions(self, key: str, within: Mask) -> list[Eviction]:
+        """Return ways to make room for a server, the cheapest first."""
+        state, inputs = self._state, self._state.inputs
+        keys, instances = state.colocated(key)
+        able = self._balancer.uncrowded(key, within)
+        unblocked, need = inputs.everywhere, dict[str, int]()
+        for each in keys:
+            able = able & self._task.allowed(each)
+            able = passing(able, state.end_state_filters(each, instances))
+            unblocked = passing(unblocked, state.rule_filters(each))
+            for name, amount in self._task.demand(each).items():
+                need[name] = need.get(name, 0) + amount
+        lacks = {c: np.maximum(n - self._room(c), 0) for c, n in need.items()}
+        far: Floats = np.where(able, 1.0 * ~unblocked, np.inf)
+        far[state.where(key)] = np.inf
+        for name, amounts in lacks.items():
+            far += amounts * self.worth(name)
+            far[inputs.usable(name) < need[name]] = np.inf
+        if hardware := any(map(inputs.uses_hardware, keys)):
+            far += LACK_COSTS[state.hardware.lacks(keys)]
+        price, size, found = self.pricing(within), self.size(need), []
+
+        def below(server: Resident) -> float:
+            """A server that is no smaller may only go where there is room."""
+            cost = price(server)
+            return cost if server.size < size or cost == 1 else cost * 100
+
+        for host in nearest(far, _LOOKED_AT):
+            first: Sequence[str] | None = ()
+            if hardware:
+                self._balancer.work += 2
+                movers = [k for k in keys if state.where(k) != host]
+                others = [k for k in self.movable(host) if k not in keys]
+                first = state.hardware.in_the_way(movers, host, others)
+            if first is None:
+                continue
+            lack = {c: int(n[host]) for c, n in lacks.items() if n[host]}
+            way = self.cheapest(host, lack, below, first=first)
+            if way and way.cost < 100 and (way.keys or not unblocked[host]):
+                rivals = _DISPLACING * (not unblocked[host])
+                found.append(way._replace(cost=way.cost + rivals))
+                if len(found) == _COMPARED:
+                    break
+        return sorted(found)
+
+    def _clear_rivals(
+        self, key: str, host: int, within: Mask, depth: int
+    ) -> bool:
+        """Send away the servers that a rule will not have beside it."""
+        state = self._state
+        for instance in state.rules.of(key):
+            if not instance.holds_throughout:
+                continue
+            level = state.counts(instance).level
+            domain = int(level.codes[host])
+            if state.passes(instance, key)[host]:
+                continue
+            outside = within & (level.codes != domain)
+            for other in state.servers_in(level, domain):
+                if instance.competes(key, other):
+                    self.send(other, outside, max(depth + 1, len(_TRIES) - 1))
+                    if state.passes(instance, key)[host]:
+                        break
+            else:
+                return False
+        return True
+
+
+def nearest(far: Floats, most: int) -> Iterator[int]:
+    """Yield the hosts of the least finite figures, and the first of equals."""
+    bar = np.partition(far, most)[most] if len(far) > most else np.inf
+    hosts = np.flatnonzero((far <= bar) & (far < np.inf))
+    yield from hosts[np.argsort(far[hosts], kind="stable")[:most]].tolist()
+
+
+def _without(lack: Amounts, leaving: Sequence[Resident]) -> Amounts:
+    rest = {}
+    for name, amount in lack.items():
+        for each in leaving:
+            amount -= each.frees.get(name, 0)
+        if amount > 0:
+            rest[name] = amount
+    return rest
