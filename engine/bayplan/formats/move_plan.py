@@ -100,6 +100,9 @@ def write_audit(audit: Audit) -> Doc:
                 "answer": each.answer.value,
                 "code": each.code,
                 "message": each.message,
+                "rehomed": each.rehomed,
+                "at_most": each.at_most,
+                "stranded": dict(each.stranded),
             }
             for each in audit.headroom
         ],

@@ -5,7 +5,7 @@ All of it names hosts and many projects, so it is for operators only.
 
 import enum
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from bayplan.model.campaign import Wave
@@ -198,6 +198,11 @@ class Headroom:
     # The code is "unchecked" if they fit by sums, on unknown hardware.
     message: str | None = None
     code: str | None = None
+    # How many servers were found a host, and how many at most could be.
+    rehomed: int = 0
+    at_most: int = 0
+    # How many were not, by code: as in Stranded, "unchecked" or "time-limit".
+    stranded: Mapping[str, int] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, slots=True)

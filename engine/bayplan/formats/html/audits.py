@@ -7,6 +7,7 @@ from bayplan.formats.html import clouds, hosts, page
 from bayplan.formats.html.hosts import Marks
 from bayplan.formats.html.page import Note
 from bayplan.formats.text.layout import counted
+from bayplan.formats.text.moves import why_not_survived
 from bayplan.formats.text.names import project_of
 from bayplan.model.cloud import Cloud
 from bayplan.model.fleet import HOST
@@ -113,14 +114,14 @@ def _orphans(doc: Doc) -> Doc:
 def _headroom(doc: Doc) -> Doc:
     lacking = sorted(
         (each for each in doc["headroom"] if each["answer"] != "yes"),
-        key=lambda each: _WORST_FIRST.index(each["answer"]),
+        key=lambda h: (_WORST_FIRST.index(h["answer"]), h["level"] == HOST),
     )
     rows: list[list[object]] = [
         [
             each["level"],
             [each["domain"]],
             f"{each['servers']:,}",
-            each["message"] or each["answer"],
+            why_not_survived(each),
         ]
         for each in lacking
     ]

@@ -104,9 +104,10 @@ def audit(doc: Doc) -> Iterator[str]:
 
     def reasons(answer: str) -> list[str]:
         return [
-            f"{each['level']} {each['domain']}: {each['message']}"
-            for each in doc["headroom"]
-            if each["message"] and each["answer"] == answer
+            f"{each['level']} {each['domain']}: {why_not_survived(each)}"
+            for each in sorted(doc["headroom"], key=_is_host)
+            if each["answer"] == answer
+            and (each["message"] or each.get("rehomed"))
         ]
 
     return layout.sections(
@@ -117,6 +118,23 @@ def audit(doc: Doc) -> Iterator[str]:
         _notes("No: ", reasons("no")),
         _notes("Undecided: ", reasons("undecided")),
     )
+
+
+def _is_host(headroom: Doc) -> bool:
+    return bool(headroom["level"] == "host")
+
+
+def why_not_survived(headroom: Doc) -> str:
+    """Say how many of a failed domain's servers would find a host."""
+    # Older engines give no counts.
+    if not (stranded := headroom.get("stranded")):
+        return str(headroom["message"] or headroom["answer"])
+    found, most = headroom["rehomed"], headroom["at_most"]
+    some = f"{found:,}" if found == most else f"{found:,} to {most:,}"
+    servers = layout.counted(headroom["servers"], "server")
+    codes = ", ".join(f"{n:,} {code}" for code, n in stranded.items())
+    counts = f"{some} of {servers} could be rehomed (left: {codes})."
+    return " ".join(filter(None, [headroom["message"], counts]))
 
 
 def _findings(title: str, findings: Sequence[str]) -> Iterator[str]:

@@ -1,6 +1,9 @@
 """What is wrong with a cloud now, and which failures it would not survive."""
 
-from collections.abc import Collection, Iterator
+import dataclasses
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator, Sequence
+from typing import NamedTuple
 
 from bayplan.model.cloud import UNREAD, Cloud
 from bayplan.model.fleet import HOST, Host, HostState
@@ -22,6 +25,8 @@ from bayplan.planner.moves.task import Task
 from bayplan.planner.rules.broken_rules import broken
 
 _LEVELS = (HOST, "rack")
+# The code of servers that were not judged in time.
+_NO_TIME = "time-limit"
 
 
 def audit(
@@ -65,65 +70,156 @@ def _orphans(inputs: SearchInputs) -> Iterator[Orphan]:
             yield from (Orphan(host, key, consumers[key]) for key in unknown)
 
 
+class _Domain(NamedTuple):
+    level: str
+    name: str
+    hosts: Sequence[Host]
+    servers: int
+
+
 def _headroom(
     inputs: SearchInputs, levels: Collection[str], budget: Budget
 ) -> list[Headroom]:
-    """Run the quick search on every domain before any full search."""
+    """Run each search on every domain before the next, slower one."""
+    domains = {level: list(_in_use(inputs, level)) for level in levels}
+    found = {
+        (each.level, each.name): _not_judged(each)
+        for of_level in domains.values()
+        for each in of_level
+    }
     fleet = inputs.cloud.fleet
-    domains = [
-        (level, name, hosts)
-        for level in levels
-        for name, hosts in sorted(fleet.domains(level).items())
-        if any(host.state is not HostState.DOWN for host in hosts)
-    ]
-    quick = budget.part(budget.left)
-    quick.quick = True
-    found = [_if_it_failed(inputs, *domain, quick) for domain in domains]
-    return [
-        _if_it_failed(inputs, *domain, budget)
-        if first.answer is Survival.UNDECIDED
-        and not (first.code or budget.quick)
-        else first
-        for domain, first in zip(domains, found, strict=True)
-        if first.servers
-    ]
+    widest_first = sorted(
+        levels, key=lambda level: (level == HOST, len(fleet.domains(level)))
+    )
+
+    def judge(
+        wanted: Callable[[Headroom], bool], quick: bool, any_plan: bool
+    ) -> None:
+        queues = [
+            [d for d in domains[level] if wanted(found[level, d.name])]
+            for level in widest_first
+        ]
+        for domain, share in _in_turn(queues, budget):
+            share.quick = quick
+            key = domain.level, domain.name
+            new = _if_it_failed(inputs, domain, share, any_plan)
+            found[key] = _best_of(found[key], new)
+
+    # The second round takes the time that other levels have left over.
+    for _ in range(2):
+        judge(lambda each: _NO_TIME in each.stranded, True, any_plan=True)
+    # A proof that one server stays ends that search, though more may fit.
+    judge(_may_rehome_more, True, any_plan=False)
+    if not budget.quick:
+        judge(_is_open, False, any_plan=True)
+    return list(found.values())
+
+
+def _in_use(inputs: SearchInputs, level: str) -> Iterator[_Domain]:
+    fleet = inputs.cloud.fleet
+    for name, hosts in sorted(fleet.domains(level).items()):
+        servers = sum(
+            len(inputs.residents(fleet.position[host.name])) for host in hosts
+        )
+        if servers and any(h.state is not HostState.DOWN for h in hosts):
+            yield _Domain(level, name, hosts, servers)
+
+
+def _in_turn(
+    levels: Sequence[Sequence[_Domain]], budget: Budget
+) -> Iterator[tuple[_Domain, Budget]]:
+    """Give each level an equal share of the time that is left."""
+    levels = [domains for domains in levels if domains]
+    for done, domains in enumerate(levels):
+        share = budget.part(budget.left / (len(levels) - done))
+        for at, domain in enumerate(domains):
+            if (left := share.left) <= 0:
+                break
+            # One hard domain must leave time for the others.
+            yield domain, share.part(left / min(2, len(domains) - at))
+
+
+def _may_rehome_more(found: Headroom) -> bool:
+    return found.answer is Survival.NO and found.rehomed < found.at_most
+
+
+def _is_open(found: Headroom) -> bool:
+    return found.answer is Survival.UNDECIDED and not found.code
+
+
+def _not_judged(domain: _Domain) -> Headroom:
+    level, name, _, servers = domain
+    return Headroom(
+        level,
+        name,
+        servers,
+        Survival.UNDECIDED,
+        at_most=servers,
+        stranded={_NO_TIME: servers},
+    )
+
+
+def _best_of(old: Headroom, new: Headroom) -> Headroom:
+    """Keep the better evacuation, the lower bound, and any verdict."""
+    best = max(
+        old, new, key=lambda h: (h.rehomed, -h.stranded.get(_NO_TIME, 0))
+    )
+    verdict = new if _is_open(old) else old
+    return dataclasses.replace(
+        verdict,
+        rehomed=best.rehomed,
+        at_most=min(old.at_most, new.at_most),
+        stranded=best.stranded,
+    )
 
 
 def _if_it_failed(
-    inputs: SearchInputs,
-    level: str,
-    domain: str,
-    hosts: Collection[Host],
-    budget: Budget,
+    inputs: SearchInputs, domain: _Domain, budget: Budget, any_plan: bool
 ) -> Headroom:
-    position = inputs.cloud.fleet.position
-    servers = sum(len(inputs.residents(position[h.name])) for h in hosts)
-    if servers and budget.left > 0:
-        task = Task(inputs, [host.name for host in hosts], failing=True)
-        state, least, _ = search.solve(task, budget, any_plan=True)
-        if not (waiting := state.waiting()):
-            if not (names := _unchecked(state)):
-                return Headroom(level, domain, servers, Survival.YES)
-            message = (
-                f"The fit of {formatting.listed(names)} in NUMA cells and PCI "
-                "devices cannot be checked."
-            )
-            return Headroom(
-                level, domain, servers, Survival.UNDECIDED, message, UNCHECKED
-            )
-        if least.stranded:
-            key = max(waiting, key=lambda key: bounds.fits_nowhere(state, key))
-            why = stranded_servers.explained(state, key, proved=True)
-            return Headroom(
-                level, domain, servers, Survival.NO, why.message, why.code
-            )
-    return Headroom(level, domain, servers, Survival.UNDECIDED)
+    task = Task(inputs, [host.name for host in domain.hosts], failing=True)
+    state, least, out_of_time = search.solve(task, budget, any_plan)
+    waiting, unchecked = state.waiting(), _unchecked(state)
+    doubtful = sum(key in task.to_place for key in unchecked)
+    codes = Counter({UNCHECKED: doubtful})
+    cut_short = out_of_time and budget.quick
+    for key in waiting:
+        if cut_short or budget.left <= 0:
+            codes[_NO_TIME] += 1
+        else:
+            codes[stranded_servers.explained(state, key, False).code] += 1
+    answer, message, code = Survival.UNDECIDED, None, None
+    if waiting and least.stranded:
+        key = max(waiting, key=lambda key: bounds.fits_nowhere(state, key))
+        why = stranded_servers.explained(state, key, proved=True)
+        answer, message, code = Survival.NO, why.message, why.code
+    elif unchecked and not waiting:
+        names = formatting.listed(
+            inputs.cloud.servers[key].label for key in unchecked
+        )
+        code = UNCHECKED
+        message = (
+            f"The fit of {names} in NUMA cells and PCI devices cannot be "
+            "checked."
+        )
+    elif not waiting:
+        answer = Survival.YES
+    return Headroom(
+        domain.level,
+        domain.name,
+        domain.servers,
+        answer,
+        message,
+        code,
+        domain.servers - codes.total(),
+        domain.servers - min(least.stranded, len(waiting)),
+        dict((+codes).most_common()),
+    )
 
 
 def _unchecked(state: SearchState) -> list[str]:
     inputs = state.inputs
     return [
-        inputs.cloud.servers[key].label
+        key
         for key, host in state.moved.items()
         if inputs.uses_hardware(key) and (guest := inputs.guest(key))
         if not inputs.hardware(host).judges(guest)
