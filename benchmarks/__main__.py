@@ -19,6 +19,7 @@ NAMES = (
     "hardware",
     "update",
     "drain",
+    "maintenance",
     "filtering",
     "hard_search",
     "overload",

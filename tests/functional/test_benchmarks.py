@@ -52,6 +52,17 @@ class SmokeTest(testtools.TestCase):
         report = self.report("drain", rounds=1)
         self.assertIn("drain a rack of 20 hosts", report)
 
+    def test_maintenance(self):
+        drawn_from = [(4, 8192), (8, 32768), (32, 65536)]
+        report = self.report(
+            "maintenance",
+            hosts=20,
+            seeds=[1],
+            sizes=(10, 20),
+            drawn_from=drawn_from,
+        )
+        self.assertEqual(3, report.count("lightest first"))
+
     def test_soak(self):
         report = self.report("soak", minutes=0.05, hosts=20)
         self.assertEqual(2, report.count("in the last fifth"))

@@ -10,6 +10,7 @@ from cliff import app, command, commandmanager
 from bayplan.cli import base, demo
 from bayplan.cli.commands import (
     listings,
+    maintenance,
     moves,
     orphans,
     plans,
@@ -32,6 +33,7 @@ COMMANDS: dict[str, type[base.Command]] = {
     "resume": runs.Resume,
     "acknowledge": runs.Acknowledge,
     "drain": moves.Drain,
+    "maintain": maintenance.Maintain,
     "repair": moves.Repair,
     "rebalance": moves.Rebalance,
     "audit": moves.Audit,

@@ -1,9 +1,18 @@
 """Plans of moves, and audits, as JSON."""
 
+import dataclasses
+
 from bayplan.formats import VERSION, Doc
 from bayplan.formats import plan as plan_format
 from bayplan.formats.hardware import claim
-from bayplan.model.moves import Audit, Move, MovePlan, Stranded, Violation
+from bayplan.model.moves import (
+    Audit,
+    Move,
+    MovePlan,
+    Purpose,
+    Stranded,
+    Violation,
+)
 
 
 def write(plan: MovePlan) -> Doc:
@@ -16,6 +25,8 @@ def write(plan: MovePlan) -> Doc:
                 "frees": dict(step.frees.resources) if step.frees else {},
             }
             written |= claim.summary(step.takes.claim if step.takes else None)
+    if plan.purpose is Purpose.MAINTAIN:
+        doc |= _write_campaign(plan)
     return doc | {
         "deployment": plan.deployment or None,
         "project": plan.project or None,
@@ -46,6 +57,21 @@ def write(plan: MovePlan) -> Doc:
             }
             for d in plan.downtime
         ],
+    }
+
+
+def _write_campaign(plan: MovePlan) -> Doc:
+    return {
+        "waves": [
+            {
+                "hosts": list(w.hosts),
+                "moves": w.moves,
+                "last_step": w.last_step,
+            }
+            for w in plan.waves
+        ],
+        "least_waves": plan.least_waves,
+        "skipped": list(map(dataclasses.asdict, plan.skipped)),
     }
 
 

@@ -3,7 +3,7 @@
 from bayplan.formats import Doc, saved_plan
 from bayplan.formats import step as step_format
 from bayplan.model import moves
-from bayplan.model.campaign import Campaign, Wave
+from bayplan.model.campaign import Campaign, Skipped, Wave
 from bayplan.model.move_request import NO_PROJECT, MoveRequest
 from bayplan.model.moves import MoveOptions, MovePlan, RuleKey
 from bayplan.model.plan import Outcome
@@ -113,5 +113,6 @@ def load_plan(doc: Doc) -> tuple[MovePlan, MoveRequest]:
             for hosts, count, last_step in more.get("waves", ())
         ),
         least_waves=more.get("least_waves", 0),
+        skipped=tuple(Skipped(**each) for each in doc.get("skipped", ())),
     )
     return plan, request

@@ -15,9 +15,25 @@ class Campaign:
 
 @dataclass(frozen=True, slots=True)
 class Wave:
-    """Hosts that are emptied and maintained at the same time."""
+    """Hosts that are emptied and maintained at the same time.
+
+    A last wave with no hosts mends the rules that the others left broken.
+    """
 
     hosts: tuple[str, ...]
     moves: int
     # The id of the step that ends it. Its steps follow the last wave's.
     last_step: int
+
+
+@dataclass(frozen=True, slots=True)
+class Skipped:
+    """A host of a campaign that is in none of its waves."""
+
+    host: str
+    # Stable: "stranded", "still-needed", "down", "shared-service",
+    # "unchecked" or "time-limit".
+    code: str
+    message: str
+    # Whether it is proved that no plan maintains it.
+    proved: bool = True

@@ -37,7 +37,13 @@ def overlaid(
 ) -> Mapping[_Key, _Value]:
     """Return a view of `base` with changes applied. None removes a key."""
     grown = sum((v is not None) - (k in base) for k, v in changes.items())
-    return _Layered(base, changes, len(base) + grown) if changes else base
+    if not changes:
+        return base
+    size = len(base) + grown
+    if isinstance(base, _Layered):
+        # A long series of views would otherwise get slower with each one.
+        base, changes = base._base, base._changes | changes
+    return _Layered(base, changes, size)
 
 
 class _Layered(Mapping[_Key, _Value]):

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from bayplan.model.campaign import Wave
+from bayplan.model.campaign import Skipped, Wave
 from bayplan.model.deployment import Deployment
 from bayplan.model.plan import Plan
 from bayplan.model.resources import Amounts
@@ -173,6 +173,7 @@ class MovePlan(Plan):
     # For a campaign: its waves, and how many any plan would need.
     waves: tuple[Wave, ...] = ()
     least_waves: int = 0
+    skipped: tuple[Skipped, ...] = ()
 
     @property
     def moves(self) -> tuple[Move, ...]:

@@ -9,6 +9,7 @@ from bayplan.formats.text import cells, layout, names, plans
 
 _MAX_ROWS = 24
 _MAX_NOTES = 10
+_MAX_HOSTS = 4
 _ANSWERS = ("yes", "no", "undecided")
 
 _notes = functools.partial(layout.notes, _MAX_NOTES)
@@ -21,7 +22,8 @@ def plan(doc: Doc) -> Iterator[str]:
         return layout.sections(plans.plan({**doc, "servers": own}), _room(doc))
     return layout.sections(
         [f"{doc['purpose']}: {plans.outcome(doc)}"],
-        _steps(doc),
+        _waves(doc) if "waves" in doc else _steps(doc),
+        _notes("Skipped: ", _messages(doc.get("skipped", ()))),
         _notes("Stays: ", _left(doc["stranded"])),
         _notes("Still needed: ", _left(doc.get("dependents", ()))),
         _notes("Still broken: ", _messages(doc["unmended"])),
@@ -30,7 +32,7 @@ def plan(doc: Doc) -> Iterator[str]:
         _notes("Short: ", _messages(doc["shortfalls"])),
         _notes("Unchecked: ", plans.unchecked(doc)),
         _notes("Warning: ", doc["warnings"]),
-        _totals(doc),
+        _campaign_totals(doc) if "waves" in doc else _totals(doc),
     )
 
 
@@ -66,6 +68,33 @@ def _steps(doc: Doc) -> list[str]:
     return layout.listing(
         _MAX_ROWS, *cells.with_claims(headings, rows, arrivals)
     )
+
+
+def _waves(doc: Doc) -> list[str]:
+    rows = []
+    for number, wave in enumerate(doc["waves"], 1):
+        hosts = wave["hosts"]
+        shown = ", ".join(hosts[:_MAX_HOSTS]) or "(to mend rules)"
+        if len(hosts) > _MAX_HOSTS:
+            shown += f" and {len(hosts) - _MAX_HOSTS:,} more"
+        rows.append([number, len(hosts), wave["moves"], shown])
+    return layout.listing(_MAX_ROWS, ["WAVE", "HOSTS", "MOVES", "NAMES"], rows)
+
+
+def _campaign_totals(doc: Doc) -> Iterator[str]:
+    if not (sizes := [len(w["hosts"]) for w in doc["waves"] if w["hosts"]]):
+        return
+    least = doc["least_waves"]
+    bound = f"no plan has fewer than {least:,}"
+    total = (
+        f"{layout.counted(sum(sizes), 'host')} in "
+        f"{layout.counted(len(sizes), 'wave')} "
+        f"({'the fewest possible' if len(sizes) == least else bound}), with "
+        f"{layout.counted(doc['moves'], 'move')}"
+    )
+    if skipped := len(doc["skipped"]):
+        total += f" and {layout.counted(skipped, 'host')} skipped"
+    yield from layout.paragraph(f"{total}.")
 
 
 def _totals(doc: Doc) -> Iterator[str]:

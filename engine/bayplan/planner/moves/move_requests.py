@@ -1,4 +1,4 @@
-"""Turn a move request into a plan: a drain, a repair or a rebalance."""
+"""Turn a move request into a plan, whatever its purpose."""
 
 import dataclasses
 from collections.abc import Collection, Mapping
@@ -10,12 +10,14 @@ from bayplan.model.fleet import HostState
 from bayplan.model.move_request import MoveRequest
 from bayplan.model.moves import MovePlan, Purpose, RebalanceGoal
 from bayplan.model.policy import Fill, PlacementPolicy
-from bayplan.planner import moves
+from bayplan.planner import campaign, moves
 from bayplan.planner.budget import Budget
 
 
 def plan(cloud: Cloud, request: MoveRequest, budget: Budget) -> MovePlan:
     options = request.options
+    if request.purpose is Purpose.MAINTAIN:
+        return campaign.plan(cloud, request, budget)
     if request.purpose is Purpose.DRAIN:
         enabled = reopened(cloud, request)
         hosts = [name for name in request.hosts or () if name not in enabled]

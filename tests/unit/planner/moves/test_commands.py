@@ -56,6 +56,30 @@ class CommandsTest(testtools.TestCase):
             said = self.bayplan(line, status=int(": partial" in shown))
             self.assertEqual(textwrap.dedent(shown), said)
 
+    def test_a_campaign_prints_what_the_manual_shows(self):
+        (self.folder / "cloud.yaml").symlink_to(
+            ROOT / "doc/examples/cloud.yaml"
+        )
+        ((line, shown),) = re.findall(
+            r"^   \$ bayplan (.*)\n((?:\n*   (?!\$).*\n)*)",
+            (ROOT / "doc/source/admin/maintenance.rst").read_text(),
+            re.MULTILINE,
+        )
+
+        self.assertEqual(textwrap.dedent(shown), self.bayplan(line))
+
+    def test_a_campaign_says_what_is_wrong_with_its_arguments(self):
+        for words, why in {
+            "": "or else give --all",
+            "h1 --all": "or else give --all",
+            "--all --level rack": "--max-per rack=N",
+            "--all --max-per host=1 --max-per host=2": "host twice",
+            "--all --max-per row=1": "no host has a 'row' label",
+            "h3": "no host 'h3'",
+        }.items():
+            said = self.bayplan(f"maintain {words} --snapshot c", 2, c=CROWDED)
+            self.assertIn(why, said)
+
     def test_a_rule_that_the_audit_names_can_be_repaired(self):
         said = self.bayplan("audit --snapshot c -f json", 1, c=CROWDED)
         (broken,) = json.loads(said)["violations"]

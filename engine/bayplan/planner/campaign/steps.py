@@ -1,0 +1,93 @@
+"""Joins the waves' moves, and the steps of their hosts, into one graph."""
+
+import dataclasses
+from collections.abc import Iterable, Sequence
+
+from bayplan.model.campaign import Wave
+from bayplan.model.fleet import Fleet, HostState
+from bayplan.model.moves import MovePlan, Purpose
+from bayplan.model.plan import Outcome
+from bayplan.model.step import Action, Step
+
+
+def joined(fleet: Fleet, parts: Sequence[MovePlan]) -> MovePlan:
+    """Each part empties the hosts of one wave."""
+    graph, waves = _Graph(fleet), []
+    for number, part in enumerate(parts, 1):
+        graph.add_wave(number, part)
+        waves.append(Wave(part.vacated, len(part.moves), len(graph.steps)))
+    servers = {}
+    for part in parts:
+        # Names are not unique, so a server's last move is found by its key.
+        ends = {(server.id, server.host): server for server in part.servers}
+        for move in part.moves:
+            if end := ends.get((move.server or "", move.host or "")):
+                servers[move.key] = end
+    shortfalls = {s.rule: s for part in parts for s in part.shortfalls}
+    return MovePlan(
+        Outcome.PLANNED if parts else Outcome.UNCHANGED,
+        deployment="",
+        project="",
+        servers=tuple(servers.values()),
+        steps=tuple(graph.steps),
+        shortfalls=tuple(shortfalls.values()),
+        warnings=_distinct(w for part in parts for w in part.warnings),
+        unchecked=_distinct(u for part in parts for u in part.unchecked),
+        purpose=Purpose.MAINTAIN,
+        downtime=tuple(each for part in parts for each in part.downtime),
+        waves=tuple(waves),
+    )
+
+
+def _distinct(words: Iterable[str]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(words))
+
+
+class _Graph:
+    def __init__(self, fleet: Fleet) -> None:
+        self._fleet = fleet
+        self.steps: list[Step] = []
+
+    def add_wave(self, number: int, part: MovePlan) -> None:
+        steps, first = self.steps, len(self.steps)
+        start = (first,) if first else ()
+        # A host that was disabled before is left so.
+        disables = {
+            host: self._add(Action.DISABLE, host, start, "it is being emptied")
+            for host in part.vacated
+            if self._fleet[host].state is HostState.UP
+        }
+        before = {
+            host: [disables[host]] if host in disables else []
+            for host in part.vacated
+        }
+        offset = len(steps)
+        for move in part.steps:
+            after = [offset + each for each in move.after]
+            if move.source in disables:
+                after.insert(0, disables[move.source])
+            steps.append(
+                dataclasses.replace(
+                    move, id=offset + move.id, after=tuple(after) or start
+                )
+            )
+            before.get(move.source or "", []).append(offset + move.id)
+        for host in part.vacated:
+            ready = tuple(before[host]) or start
+            done = self._add(Action.MAINTAIN, host, ready, "it is empty")
+            if host in disables:
+                self._add(Action.ENABLE, host, (done,), "it is maintained")
+        awaited = {each for step in steps[first:] for each in step.after}
+        ends = tuple(s.id for s in steps[first:] if s.id not in awaited)
+        self._add(Action.WAIT, None, ends, f"wave {number} ends")
+
+    def _add(
+        self,
+        action: Action,
+        host: str | None,
+        after: tuple[int, ...],
+        reason: str,
+    ) -> int:
+        number = len(self.steps) + 1
+        self.steps.append(Step(number, action, None, host, after, reason))
+        return number

@@ -1,0 +1,185 @@
+"""Check a campaign, in every order that its steps allow.
+
+Each wave wholly follows the last. So its moves are checked as one drain, on
+the cloud that the earlier waves leave.
+"""
+
+import dataclasses
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+
+from bayplan.model.campaign import Campaign, Wave
+from bayplan.model.cloud import Cloud
+from bayplan.model.draft import Draft
+from bayplan.model.fleet import HostState
+from bayplan.model.move_request import MoveRequest
+from bayplan.model.moves import Downtime, Move, MovePlan, Purpose
+from bayplan.model.plan import Outcome, PlannedServer
+from bayplan.model.step import Action, Step
+from bayplan.planner.verify import moves as verify_moves
+
+_ON_HOSTS = Action.DISABLE, Action.MAINTAIN, Action.ENABLE
+
+
+def faults(cloud: Cloud, plan: MovePlan, request: MoveRequest) -> list[str]:
+    """Say what is wrong with carrying the campaign out on this cloud."""
+    campaign = request.campaign or Campaign()
+    if found := list(_misstated(cloud, plan, request, campaign)):
+        return found
+    gate = 0
+    for number, wave in enumerate(plan.waves, 1):
+        steps = plan.steps[gate : wave.last_step]
+        drain = _as_drain(plan, wave, steps)
+        found = [
+            *_not_in_turn(steps, gate),
+            *_host_faults(cloud, wave, steps),
+            *_over_limits(cloud, wave, campaign),
+        ] or verify_moves.faults(cloud, drain)
+        if found:
+            return [f"wave {number}: {fault}" for fault in found]
+        cloud, gate = _after(cloud, drain.moves), wave.last_step
+    listed = {(server.id, server.host) for server in plan.servers}
+    return [
+        f"{move.server} does not end where it is listed"
+        for move in plan.moves
+        if (move.server, cloud.servers[move.key or ""].host) not in listed
+    ]
+
+
+def _misstated(
+    cloud: Cloud, plan: MovePlan, request: MoveRequest, campaign: Campaign
+) -> Iterator[str]:
+    """Compare what the plan says of itself with its request and its steps."""
+    hosts = [host for wave in plan.waves for host in wave.hosts]
+    skipped = [each.host for each in plan.skipped]
+    wanted = set(request.hosts or ()) - campaign.done
+    if sorted(hosts + skipped) != sorted(wanted):
+        yield "not every host is in one wave, or else skipped"
+    if not all(host in cloud.fleet for host in hosts):
+        yield "a host is gone"
+    if skipped and plan.outcome in (Outcome.PLANNED, Outcome.UNCHANGED):
+        yield "it skips hosts, and does not say so"
+    if not {server.host for server in plan.stranded} <= set(skipped):
+        yield "a host with a stranded server is in a wave"
+    ends = [0, *(wave.last_step for wave in plan.waves)]
+    if (
+        ends != sorted(set(ends))
+        or ends[-1] != len(plan.steps)
+        or any(step.id != at for at, step in enumerate(plan.steps, 1))
+    ):
+        yield "its steps are not those of its waves, in order"
+    if plan.least_waves > sum(bool(wave.hosts) for wave in plan.waves):
+        yield "it has fewer waves than it says that any plan needs"
+    announced = {key for each in plan.downtime for key in each.servers}
+    if announced != {m.key for m in plan.moves if m.shelved or m.cold}:
+        yield "the downtime is not as the plan states it"
+
+
+def _not_in_turn(steps: Sequence[Step], gate: int) -> Iterator[str]:
+    """Every step follows the last wave's end, and precedes this wave's."""
+    awaited = {each for step in steps for each in step.after}
+    for step in steps:
+        if not all(max(gate, 1) <= each < step.id for each in step.after):
+            yield f"step {step.id} waits for one that is out of turn"
+        elif gate and not step.after:
+            yield f"step {step.id} does not wait for the wave before"
+        if step is steps[-1]:
+            if step.action is not Action.WAIT:
+                yield "it does not end in a wait"
+        elif step.id not in awaited:
+            yield f"step {step.id} could outlast its wave"
+        elif not isinstance(step, Move) and step.action not in _ON_HOSTS:
+            yield f"step {step.id} is no part of a campaign"
+
+
+def _host_faults(
+    cloud: Cloud, wave: Wave, steps: Sequence[Step]
+) -> Iterator[str]:
+    """Each host is disabled, emptied, maintained and enabled, in that order.
+
+    That it ends empty and receives nothing is checked with the moves.
+    """
+    own: dict[str | None, list[Step]] = defaultdict(list)
+    leaving: dict[str | None, list[Step]] = defaultdict(list)
+    for step in steps:
+        if isinstance(step, Move):
+            leaving[step.source].append(step)
+        elif step.action in _ON_HOSTS:
+            own[step.host].append(step)
+    if own.keys() != set(wave.hosts):
+        yield "its steps are for other hosts than its own"
+    if wave.moves != sum(bool(step.takes) for step in steps):
+        yield "its moves are miscounted"
+    if any(step.action is Action.EVACUATE for step in steps):
+        yield "it evacuates a server"
+    for host in wave.hosts:
+        state, found = cloud.fleet[host].state, own[host]
+        actions = _ON_HOSTS if state is HostState.UP else (Action.MAINTAIN,)
+        if state is HostState.DOWN:
+            yield f"{host} is down"
+        elif tuple(step.action for step in found) != actions:
+            yield f"{host} is not maintained once and left as it was found"
+        elif state is HostState.UP:
+            disable, maintain, enable = found
+            if any(disable.id not in s.after for s in leaving[host]):
+                yield f"{host} could be emptied while it is enabled"
+            if not {s.id for s in (disable, *leaving[host])} <= set(
+                maintain.after
+            ):
+                yield f"{host} could be maintained while it is in use"
+            if maintain.id not in enable.after:
+                yield f"{host} could be enabled before it is maintained"
+        elif not {step.id for step in leaving[host]} <= set(found[0].after):
+            yield f"{host} could be maintained while it is in use"
+
+
+def _over_limits(
+    cloud: Cloud, wave: Wave, campaign: Campaign
+) -> Iterator[str]:
+    fleet = cloud.fleet
+    if campaign.max_hosts and len(wave.hosts) > campaign.max_hosts:
+        yield f"it has more than {campaign.max_hosts} hosts"
+    for level, most in campaign.max_per:
+        sizes = Counter(fleet[host].domain(level) for host in wave.hosts)
+        if max(sizes.values(), default=0) > most:
+            yield f"it has more than {most} hosts of one {level}"
+    if any(fleet[host].service for host in wave.hosts):
+        for host in fleet.sharing_a_service(wave.hosts):
+            yield f"{host} shares its service with a node outside the wave"
+
+
+def _as_drain(plan: MovePlan, wave: Wave, steps: Sequence[Step]) -> MovePlan:
+    """Keep only the moves, and only what they await of each other."""
+    ids = {step.id for step in steps if isinstance(step, Move)}
+    moves = [
+        dataclasses.replace(step, after=tuple(sorted(ids & set(step.after))))
+        for step in steps
+        if isinstance(step, Move)
+    ]
+    off = tuple(m.key or "" for m in moves if m.shelved or m.cold)
+    return MovePlan(
+        Outcome.PLANNED,
+        plan.deployment,
+        plan.project,
+        tuple(
+            PlannedServer(move.server or "", "", move.host or "", {})
+            for move in moves
+        ),
+        tuple(moves),
+        purpose=Purpose.DRAIN if wave.hosts else Purpose.REPAIR,
+        options=plan.options,
+        vacated=wave.hosts,
+        repaired=() if wave.hosts else plan.repaired,
+        downtime=(Downtime(None, off, ""),),
+    )
+
+
+def _after(cloud: Cloud, moves: Sequence[Move]) -> Cloud:
+    draft = Draft(cloud)
+    for move in moves:
+        assert move.key and move.source and move.takes
+        slot = move.takes
+        draft.allocate(move.source, move.key, {})
+        draft.allocate(slot.host, move.key, slot.resources, slot.claim)
+        draft.put(dataclasses.replace(cloud.servers[move.key], host=slot.host))
+    return draft.build()
