@@ -22,7 +22,7 @@ PORT_BASES = range(15100, 16100, 20)
 # lab_workers.yaml has as many workers.
 LABS = 2
 # Programs that tests start by themselves. Debian's packages have their names.
-PROGRAMS = ("haproxy", "chromium")
+PROGRAMS = ("haproxy", "chromium", "prometheus")
 
 
 class Unavailable(Exception):
@@ -155,7 +155,7 @@ def broker_and_database(results):
 
 @contextlib.contextmanager
 def programs_and_servers(results):
-    """HAProxy and Chromium installed, RabbitMQ and MariaDB running."""
+    """PROGRAMS installed, RabbitMQ and MariaDB running."""
     _install_programs()
     with broker_and_database(results) as variables:
         yield variables

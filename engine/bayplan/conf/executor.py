@@ -19,6 +19,7 @@ _AUTOMATIONS = {
     "recreate": "recreate a deployment's server that has disappeared",
     "repair": "fix a hard rule that is broken",
     "drain": "empty a host that has been disabled",
+    "rebalance": "relieve a host that Prometheus shows to be busy",
 }
 
 

@@ -9,6 +9,7 @@ from typing import Any
 from oslo_config import cfg
 
 from bayplan.conf import (
+    balancing,
     executor,
     limits,
     nova,
@@ -28,7 +29,7 @@ OVERRIDES = (*SWITCHES, "isolated_aggregates", "cross_az_attach")
 
 _OPTIONS = {
     group: options
-    for module in (service, planning, executor, limits, security)
+    for module in (service, planning, executor, balancing, limits, security)
     for group, options in module.OPTIONS.items()
 }
 
@@ -36,9 +37,13 @@ _OPTIONS = {
 def list_opts() -> list[tuple[str, list[cfg.Opt]]]:
     """For oslo-config-generator."""
     # openstacksdk is slow to import, and a client has no need of it.
-    from bayplan.openstack import connection
+    from bayplan.openstack import connection, prometheus
 
-    return [*_OPTIONS.items(), *connection.list_opts()]
+    return [
+        *_OPTIONS.items(),
+        *connection.list_opts(),
+        *prometheus.list_opts(),
+    ]
 
 
 class _Conf(sources.Conf):

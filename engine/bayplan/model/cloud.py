@@ -29,6 +29,7 @@ from bayplan.model.hardware.guest import Guest
 from bayplan.model.hardware.state import HardwareState
 from bayplan.model.image import Image
 from bayplan.model.ledger import Ledger
+from bayplan.model.load import HostLoad, MeasuredLoad
 from bayplan.model.networking import Networking, PortNeeds
 from bayplan.model.policy import PlacementPolicy
 from bayplan.model.project_resources import (
@@ -110,6 +111,8 @@ class Cloud:
     heat: StackPolicy = field(default_factory=StackPolicy)
     # The project of an offline request that names none.
     default_project: str = DEFAULT_PROJECT
+    # Only where it is asked for, since it is slow to read.
+    load: MeasuredLoad | None = None
 
     def flavor(self, name_or_id: str) -> Flavor | None:
         return self.flavors.get(name_or_id) or next(
@@ -403,6 +406,16 @@ class Cloud:
             ):
                 return host, key
         return None
+
+    def shared_load(self, host: str) -> HostLoad | None:
+        """Return a host's measured load, less that of its dedicated CPUs."""
+        if not (self.load and host in self.fleet):
+            return None
+        if not (dedicated := self.fleet[host].inventories.get(PCPU)):
+            return self.load.hosts.get(host)
+        own = self.allocations.get(host, {})
+        pinned = {key: own[key][PCPU] for key in own if PCPU in own[key]}
+        return self.load.without_dedicated(host, dedicated.total, pinned)
 
     def occupants(self, host: str) -> frozenset[str]:
         """Return the servers and other consumers that take room on a host."""

@@ -137,6 +137,7 @@ class RebalanceGoal(enum.StrEnum):
 
     FREE_HOSTS = "free-hosts"
     EVEN_LOAD = "even-load"
+    REAL_LOAD = "real-load"
 
 
 class Purpose(enum.StrEnum):

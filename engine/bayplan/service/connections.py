@@ -13,6 +13,7 @@ from bayplan.messaging import event_ttl, transports
 from bayplan.model.cloud import Cloud
 from bayplan.model.policy import Fill, PlacementPolicy
 from bayplan.model.stack_record import StackPolicy
+from bayplan.openstack.prometheus import Prometheus
 from bayplan.service.notifications import nova_listener
 from bayplan.service.rpc import policy
 from bayplan.service.rpc.admission import PREFETCH
@@ -33,6 +34,7 @@ def check(conf: cfg.ConfigOpts) -> None:
     policy.new_enforcer(conf)
     stack_policy(conf, None)
     opts.placement_policy(conf)
+    prometheus(conf)
     with contextlib.ExitStack() as undo:
         connect(conf, undo)
 
@@ -55,6 +57,10 @@ def connect(conf: cfg.ConfigOpts, undo: contextlib.ExitStack) -> Connections:
     database.require_current_schema()
     nova_listener.declare_queues(conf, heard)
     return Connections(calls, heard, events, database)
+
+
+def prometheus(conf: cfg.ConfigOpts) -> Prometheus | None:
+    return Prometheus(conf) if conf.prometheus.url else None
 
 
 def placement_policy(

@@ -27,6 +27,7 @@ from bayplan.service.deployments.pending_queue import PendingQueue
 from bayplan.service.heat import stack_sync
 from bayplan.service.heat.manager import StackManager
 from bayplan.service.heat.stack_sync import StackSync
+from bayplan.service.maintenance import load
 from bayplan.service.maintenance.aggregate_sync import AggregateSync
 from bayplan.service.maintenance.automation import AutomationManager
 from bayplan.service.maintenance.moves import MoveManager
@@ -112,6 +113,7 @@ class Engine:
         enforcer = self._enforcer = policy.new_enforcer(conf)
         stack_policy = connections.stack_policy(conf, snapshot)
         placement_policy = connections.placement_policy(conf, snapshot)
+        prometheus = connections.prometheus(conf)
         with contextlib.ExitStack() as undo:
             calls, nova, events, database = connections.connect(conf, undo)
             self.store = RegionStore(database, conf.region)
@@ -144,7 +146,14 @@ class Engine:
         )
         holds = HoldManager(region, planner, limits, self.reconciler)
         applies = ApplyManager(region, planner, limits, tracker, driver)
-        moves = MoveManager(region, planner, tracker)
+        self._load = load.LoadReader(
+            conf,
+            region,
+            tracker,
+            prometheus,
+            snapshot.load if snapshot else None,
+        )
+        moves = MoveManager(region, planner, tracker, self._load)
         self.stacks = StackManager(region, planner, limits, tracker)
         pending = PendingQueue(region, planner, holds, applies)
         self._conductor, recreation = None, None
@@ -177,7 +186,9 @@ class Engine:
         base = conf, enforcer, tracker, region, planner, default_project
         self._downloads = Downloads()
         self.endpoints = [
-            RegionEndpoint(*base, self.outbox, driver, self._downloads),
+            RegionEndpoint(
+                *base, self.outbox, driver, self._downloads, self._load
+            ),
             PlanEndpoint(*base, holds, moves),
             RunEndpoint(*base, applies, RunActions(region, applies, tracker)),
             OrphanEndpoint(*base, driver),
@@ -264,6 +275,11 @@ class Engine:
             ("check of rules", rules.check, _CHECK_INTERVAL),
             ("automation", automation.check, _CHECK_INTERVAL),
         ]
+        if conf.prometheus.url:
+            self._tasks += [
+                ("watch for moves", self._load.watch, load.WATCH_INTERVAL),
+                ("check of load", automation.check_load, conf.load.interval),
+            ]
 
     def _add_aggregate_sync(
         self, planner: PlanningManager, aggregates: NovaAggregates

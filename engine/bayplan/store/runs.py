@@ -1,5 +1,6 @@
 """Reads and writes runs and their journals."""
 
+import datetime
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -49,6 +50,16 @@ class RunStore:
                 query = first.where(runs.c.sequence < run.sequence)
             if len(found) < _HISTORY_BATCH:
                 return
+
+    def ended_since(self, project: str, since: datetime.datetime) -> list[str]:
+        """Return the ids of a project's runs that have ended since then."""
+        query = sa.select(runs.c.id).where(
+            runs.c.region == self._region,
+            runs.c.project == project,
+            runs.c.ended_at >= timeutils.normalize_time(since),
+        )
+        with self._database.reading() as connection:
+            return list(connection.scalars(query))
 
     def changes(
         self, run_id: str, after: int = 0, limit: int | None = None

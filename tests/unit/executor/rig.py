@@ -17,6 +17,7 @@ from bayplan.openstack.driver.dispatch import OpenStackDriver
 from bayplan.openstack.driver.job import StepLimits
 from bayplan.service.deployments.apply import ApplyManager, ApplyRequest
 from bayplan.service.deployments.holds import HoldManager
+from bayplan.service.maintenance.load import LoadReader
 from bayplan.service.maintenance.moves import MoveManager
 from bayplan.service.notifications.events import DATA
 from bayplan.service.planning.calls import KeyedCall
@@ -115,7 +116,9 @@ class Rig:
         self.run_actions = RunActions(region, self.apply_manager, tracker)
         context = RunContext(region, planner, tracker, driver, self._pause)
         self._jobs = []
-        self.move_manager = MoveManager(region, planner, tracker)
+        self.move_manager = MoveManager(
+            region, planner, tracker, self._load_reader()
+        )
         self.conductor = Conductor(
             context, self.move_manager, 8, 60, self._jobs.append
         )
@@ -184,6 +187,9 @@ class Rig:
                 name := event["event_type"].removeprefix("bayplan.")
             ).startswith(kind)
         ]
+
+    def _load_reader(self):
+        return LoadReader(_conf(), self.region, self.tracker, None)
 
     def _members(self, key):
         servers = self.cloud.servers_of(key)

@@ -18,7 +18,7 @@ from bayplan.formats import group as group_format
 from bayplan.formats.fields import FieldError
 from bayplan.formats.hardware import claim as claim_format
 from bayplan.formats.hardware import host as host_hardware
-from bayplan.formats.snapshot import hardware_claims, parts, providers
+from bayplan.formats.snapshot import hardware_claims, load, parts, providers
 from bayplan.formats.snapshot.parts import MAX_ENTRIES, MAX_HOSTS
 from bayplan.model import demands, port_demands
 from bayplan.model.builder import CloudBuilder
@@ -72,6 +72,7 @@ _SNAPSHOT: fields.Readers = {
     "deployments": fields.anything,
     "rosters": fields.anything,
     "holds": fields.anything,
+    "load": fields.anything,
 }
 _SERVER_GROUP: fields.Readers = {
     "id": fields.identifier,
@@ -181,6 +182,10 @@ class _Reader:
             ledger=ledger,
             heat=found.get("heat", StackPolicy()),
             default_project=self.project,
+            load=self._section(
+                "load",
+                lambda doc: load.read(doc, self.host_names, builder.servers),
+            ),
         )
 
     def _section(self, key: str, reader: fields.Reader[Any]) -> Any:

@@ -19,7 +19,7 @@ from bayplan.formats import (
 )
 from bayplan.formats import group as group_format
 from bayplan.formats.hardware import host as host_hardware
-from bayplan.formats.snapshot import hardware_claims, providers
+from bayplan.formats.snapshot import hardware_claims, load, providers
 from bayplan.model import demands, port_demands
 from bayplan.model.cloud import Cloud
 from bayplan.model.deployment import DEFAULT_PROJECT
@@ -95,6 +95,8 @@ def write(cloud: Cloud) -> Doc:
     idle = Networking(), Networking(limits_hosts=None if asks else False)
     if cloud.networking not in idle:
         doc["networking"] = networking.write(cloud.networking)
+    if cloud.load:
+        doc["load"] = load.write(cloud.load, cloud)
     if cloud.default_project != DEFAULT_PROJECT:
         doc["default_project"] = cloud.default_project
     return doc

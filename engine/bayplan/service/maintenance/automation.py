@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from oslo_config import cfg
-from oslo_context.context import RequestContext
+from oslo_context.context import RequestContext, generate_request_id
 from oslo_log import log
 
 from bayplan.formats import Doc
@@ -20,7 +20,7 @@ from bayplan.model.errors import (
     Unavailable,
 )
 from bayplan.model.move_request import NO_PROJECT, MoveRequest
-from bayplan.model.moves import MoveOptions, Purpose, RuleKey
+from bayplan.model.moves import MoveOptions, Purpose, RebalanceGoal, RuleKey
 from bayplan.service.maintenance import rule_monitor
 from bayplan.service.maintenance.moves import MoveManager
 from bayplan.service.maintenance.recreation import RECREATE, RecreateManager
@@ -36,6 +36,7 @@ LOG = log.getLogger(__name__)
 # The kinds of finding that it keeps, beside one for each automation.
 _PACE = "pace"
 _ALARM = "alarm"
+_REBALANCE = "rebalance"
 _HOUR = 3600.0
 # Seconds before a finding that persists is planned for again. It doubles.
 _FIRST_RETRY = 300.0
@@ -67,7 +68,7 @@ class AutomationManager:
         move_manager: MoveManager,
         recreate_manager: RecreateManager,
     ) -> None:
-        self._options = conf.automation
+        self._options, self._load_options = conf.automation, conf.load
         self._time_limit = conf.planning.time_limit
         self._region, self._tracker = region, tracker
         self._moves, self._recreation = move_manager, recreate_manager
@@ -86,6 +87,47 @@ class AutomationManager:
         for each in automations:
             if (mode := Mode(self._options[each.name])) is not Mode.OFF:
                 self._handle(each, mode is Mode.ACT and not alarmed)
+
+    def check_load(self) -> None:
+        """It has its own thread, so that Prometheus delays no evacuation."""
+        mode = Mode(self._options[_REBALANCE])
+        if mode is Mode.OFF or self._tracker.stale:
+            return
+        deadline = time.monotonic() + self._time_limit
+        try:
+            # A trial, so that a host that cannot be relieved fills no record.
+            trial = self._moves.plan(self._rebalance(), deadline)
+        except Unavailable as error:
+            LOG.warning("The automation rebalance made no plan: %s", error)
+            return
+        with self._region.transaction() as tx:
+            findings = self._busy(tx, {(m.source or "",) for m in trial.moves})
+            act = mode is Mode.ACT and not tx.state.found(_ALARM)
+        self._handle(_Automation(_REBALANCE, findings, self._plan_moves), act)
+
+    def _busy(self, tx: Transaction, hosts: set[Name]) -> dict[Name, Doc]:
+        """Return findings for some hosts, and forget all others' tries."""
+        now, request_id = tx.now.timestamp(), generate_request_id()
+        # The load has lasted for a whole window, so it needs no more delay.
+        since = dict.fromkeys(hosts, now - self._options.delay - 1)
+        for name, tried in tx.state.found(_REBALANCE).items():
+            expired = now >= tried["at"] + self._load_options.window
+            if name in hosts and not expired:
+                since[name] = tried["since"]
+            else:
+                tx.change.findings[_REBALANCE, name] = None
+        return {
+            name: {"since": since[name], "request_id": request_id}
+            for name in hosts
+        }
+
+    def _rebalance(self) -> MoveRequest:
+        return MoveRequest(
+            Purpose.REBALANCE,
+            MoveOptions(self._options.moves_per_host),
+            goal=RebalanceGoal.REAL_LOAD,
+            max_moves=self._load_options.max_moves,
+        )
 
     def _automations(
         self, state: RegionState, cloud: Cloud
@@ -112,6 +154,8 @@ class AutomationManager:
         if call.automation == "evacuate":
             options = self._move_options(frozenset(host for (host,) in names))
             request = MoveRequest(Purpose.REPAIR, options, rules=())
+        elif call.automation == _REBALANCE:
+            request = self._rebalance()
         elif call.automation == "repair":
             options = self._move_options()
             rules = tuple(RuleKey(*name) for name in names)

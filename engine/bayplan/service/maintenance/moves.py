@@ -23,6 +23,7 @@ from bayplan.model.run import JournalEntry, Run, RunStatus
 from bayplan.model.step import Action
 from bayplan.planner.moves import move_requests
 from bayplan.planner.verify import moves as verify
+from bayplan.service.maintenance.load import LoadReader, clashes, is_by_load
 from bayplan.service.planning import decisions
 from bayplan.service.planning.calls import KeyedCall, earlier_answer
 from bayplan.service.planning.manager import PlanningManager
@@ -49,8 +50,13 @@ _Result = TypeVar("_Result")
 
 class MoveManager:
     def __init__(
-        self, region: Region, planner: PlanningManager, tracker: Tracker
+        self,
+        region: Region,
+        planner: PlanningManager,
+        tracker: Tracker,
+        load: LoadReader,
     ) -> None:
+        self.load = load
         self._region, self._planner, self._tracker = region, planner, tracker
 
     def plan(
@@ -61,10 +67,12 @@ class MoveManager:
         if request.purpose is Purpose.DRAIN:
             self._reread(request.hosts or ())
         request = dataclasses.replace(request, options=self._options(request))
+        load = is_by_load(request) and self.load.for_plan(deadline, known.run)
         budget = self._planner.budget(deadline, grace=True)
         facts = self._planner.server_facts()
         while True:
             cloud = self._cloud(self._region.snapshot(), request, known)
+            cloud = dataclasses.replace(cloud, load=load) if load else cloud
             plan = move_requests.plan(facts.added(cloud), request, budget)
             stuck = (each.key for each in plan.stranded)
             if not facts.learn(cloud, plan.steps, stuck):
@@ -124,6 +132,8 @@ class MoveManager:
                 self._tracker.refresh(thorough=True)
                 if self._region.run(doc["id"]):
                     raise Conflict(f"{name} has been carried out already")
+                if is_by_load(request):
+                    self.load.require_current(doc, plan)
                 self._planner.ports.require(NO_PROJECT, plan.steps)
                 with self._region.transaction() as tx:
                     self._require_sound(tx.state, name, plan, request)
@@ -135,6 +145,8 @@ class MoveManager:
     def is_stale(self, doc: Doc) -> bool:
         """Say whether `carry_out` would now refuse a stored plan."""
         plan, request = request_format.load_plan(doc)
+        if is_by_load(request) and self.load.has_expired(doc):
+            return True
         state = self._region.snapshot()
         return bool(self._faults(state, plan, request, _NONE))
 
@@ -193,6 +205,7 @@ class MoveManager:
         return [
             *(f"{name} has been enabled again" for name in sorted(reopened)),
             *verify.faults(cloud, plan),
+            *(clashes(state, plan, known.run) if is_by_load(request) else ()),
         ]
 
     def _options(self, request: MoveRequest) -> MoveOptions:

@@ -80,6 +80,13 @@ class CommandsTest(testtools.TestCase):
             said = self.bayplan(f"maintain {words} --snapshot c", 2, c=CROWDED)
             self.assertIn(why, said)
 
+    def test_so_does_the_example_of_real_load(self):
+        page = (ROOT / "doc/source/admin/load.rst").read_text()
+        found = re.search(r"   \$ bayplan (.*)\n((?:\n*   .*\n)*)", page)
+        (self.folder / "busy.yaml").symlink_to(ROOT / "doc/examples/busy.yaml")
+
+        self.assertEqual(textwrap.dedent(found[2]), self.bayplan(found[1]))
+
     def test_a_rule_that_the_audit_names_can_be_repaired(self):
         said = self.bayplan("audit --snapshot c -f json", 1, c=CROWDED)
         (broken,) = json.loads(said)["violations"]

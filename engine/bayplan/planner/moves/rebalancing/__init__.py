@@ -16,6 +16,7 @@ from bayplan.planner.moves import results
 from bayplan.planner.moves.rebalancing.balancer import Balancer
 from bayplan.planner.moves.rebalancing.even_load import even_load
 from bayplan.planner.moves.rebalancing.free_hosts import free_hosts
+from bayplan.planner.moves.rebalancing.real_load import RealLoad
 from bayplan.planner.moves.search_inputs import SearchInputs
 from bayplan.planner.moves.search_state import SearchState
 from bayplan.planner.moves.task import Task
@@ -32,9 +33,12 @@ def rebalance(
     options = dataclasses.replace(options, allow_downtime=False)
     state = SearchState(Task(SearchInputs(cloud, options)))
     balancer, undecided = Balancer(state, moves, budget), None
+    by_load = RealLoad(balancer) if goal is RebalanceGoal.REAL_LOAD else None
     try:
         if goal is RebalanceGoal.FREE_HOSTS:
             free_hosts(balancer)
+        elif by_load:
+            by_load.run()
         else:
             even_load(balancer)
     except OutOfTime:
@@ -47,4 +51,5 @@ def rebalance(
         plan = dataclasses.replace(plan, outcome=Outcome.UNDECIDED)
     vacated = tuple(sorted(map(state.inputs.name, balancer.freed)))
     plan = dataclasses.replace(plan, undecided=undecided, vacated=vacated)
+    plan = by_load.finished(plan) if by_load else plan
     return results.verified(cloud, plan)

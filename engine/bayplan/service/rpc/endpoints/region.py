@@ -22,6 +22,7 @@ from bayplan.model.plan import Drift
 from bayplan.planner import planning
 from bayplan.planner.update.diff import drift_detection
 from bayplan.service.deployments import outputs
+from bayplan.service.maintenance.load import LoadReader
 from bayplan.service.notifications import events
 from bayplan.service.notifications.outbox import Outbox
 from bayplan.service.rpc import paging
@@ -40,6 +41,7 @@ class RegionEndpoint(BaseEndpoint):
     outbox: Outbox
     driver: Driver | None
     downloads: paging.Downloads
+    load: LoadReader
 
     @call
     def get_deployment(
@@ -147,6 +149,11 @@ class RegionEndpoint(BaseEndpoint):
         else:
             cloud = self._cloud()
         cloud = self.planner.ports.everything_in(cloud)
+        try:
+            if self.load.configured:
+                cloud = dataclasses.replace(cloud, load=self.load.read())
+        except Unavailable as error:
+            LOG.warning("A snapshot is given without its load: %s", error)
         text = json.dumps(snapshot.write(cloud), separators=(",", ":"))
         return self.downloads.first(text) | self._staleness()
 
