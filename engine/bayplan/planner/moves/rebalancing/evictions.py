@@ -14,14 +14,19 @@ from bayplan.planner.fit.columns import Floats, Ints, Mask
 from bayplan.planner.fit.host_filters import passing
 from bayplan.planner.moves.greedy import Greedy
 from bayplan.planner.moves.guests.hardware_room import LACK_COSTS
+from bayplan.planner.moves.penalties import Penalties
 from bayplan.planner.moves.rebalancing.balancer import Balancer
 
 # How many hosts are tried for a server, for one that it displaces, and so on.
 _TRIES = 4, 2, 1
 # The best of so many hosts are tried, if they are among the first looked at.
-_COMPARED, _LOOKED_AT = 10, 60
+_COMPARED, _LOOKED_AT = 30, 60
 # The moves that a server is expected to cost if no host has room for it.
 _DISPLACING = 3.5
+# What it costs, in moves, to strand the room of an average server.
+_STRANDING = 6
+# How much a closer fit counts beside that, when a host is chosen.
+_CLOSENESS = 0.1
 
 Shape = tuple[tuple[str, int], ...]
 
@@ -48,6 +53,8 @@ class Evictor:
         self._balancer, self._among = balancer, among
         self._state, self._task = balancer.state, balancer.task
         self._greedy = Greedy(self._state, balancer.budget, pack=True)
+        self._penalties = Penalties(self._state)
+        self._average: dict[str, float] = {}
         self._worth: dict[str, float] = {}
         self._residents: dict[int, list[Resident]] = {}
         # Those that found no host, which are not asked to make room again.
@@ -194,12 +201,12 @@ class Evictor:
         balancer.budget.check()
         if mark >= balancer.max_moves:
             return False
-        if self.reserved:
-            within = self._fitting(self._task.demand(key), within).copy()
-        elif not self._fitting(self._task.demand(key), within).any():
-            return False
-        for _ in range(_COMPARED):
-            if not balancer.relocate(self._greedy, key, within):
+        within = self._fitting(self._task.demand(key), within).copy()
+        for _ in range(_TRIES[0] * 2 if within.any() else 0):
+            if not any(
+                balancer.relocate(self._greedy, key, hosts)
+                for hosts in self._preferred(key, within)
+            ):
                 return False
             hosts = {move.host for move in state.moves[mark:]}
             spoiled = [host for host in hosts if not self.keeps(host)]
@@ -208,9 +215,56 @@ class Evictor:
             state.undo(mark)
             if not spoiled:
                 break
-            within = within.copy()
             within[spoiled] = False
         return False
+
+    def _preferred(self, key: str, within: Mask) -> Iterator[Mask]:
+        """Yield the host where it strands the least room, and then all."""
+        state, demand = self._state, self._task.demand(key)
+        if not state.affinities(key):
+            able = within & self._task.allowed(key)
+            able = passing(able, state.rule_filters(key))
+            able[state.where(key)] = False
+            if not (hosts := np.flatnonzero(able)).size:
+                return
+            before, after = self._usable(demand, hosts)
+            cost = (before - after + _CLOSENESS * after) / (1 + before.max())
+            for penalty in self._penalties.of(key):
+                cost += penalty[hosts]
+            yield np.arange(len(able)) == hosts[cost.argmin()]
+        yield within
+
+    def _usable(self, taken: Amounts, hosts: Ints) -> tuple[Floats, Floats]:
+        """Count the average servers that fit, before and after a change.
+
+        Memory on a host whose CPUs are all taken is stranded, and the reverse.
+        """
+        before, after = np.full((2, len(hosts)), np.inf if taken else 0.0)
+        for name, amount in taken.items():
+            room, unit = self._room(name)[hosts], self._unit(name)
+            np.minimum(before, room / unit, out=before)
+            np.minimum(after, (room - amount) / unit, out=after)
+        return before, after
+
+    def _unit(self, name: str) -> float:
+        """Return what the average server has of a class, where it is used."""
+        if name not in self._average:
+            inputs = self._balancer.inputs
+            used = inputs.usable(name) - inputs.usage.free(name)
+            servers = inputs.server_counts[used > 0].sum()
+            total = used[used > 0].sum()
+            self._average[name] = float(max(1, total) / max(1, servers))
+        return self._average[name]
+
+    def _stranded(self, need: Amounts, way: Eviction) -> float:
+        """Return how many average servers' room an exchange would strand."""
+        net = dict(need)
+        for key in way.keys:
+            for name in net:
+                net[name] -= self._task.allocation(key).get(name, 0)
+        before, after = self._usable(net, np.array([way.host]))
+        used = [amount / self._unit(name) for name, amount in net.items()]
+        return float(before[0] - after[0]) - sum(used) / max(1, len(used))
 
     def _evictions(self, key: str, within: Mask) -> list[Eviction]:
         """Return ways to make room for a server, the cheapest first."""
@@ -251,8 +305,9 @@ class Evictor:
             lack = {c: int(n[host]) for c, n in lacks.items() if n[host]}
             way = self.cheapest(host, lack, below, first=first)
             if way and way.cost < 100 and (way.keys or not unblocked[host]):
-                rivals = _DISPLACING * (not unblocked[host])
-                found.append(way._replace(cost=way.cost + rivals))
+                more = _DISPLACING * (not unblocked[host])
+                more += _STRANDING * self._stranded(need, way)
+                found.append(way._replace(cost=way.cost + more))
                 if len(found) == _COMPARED:
                     break
         return sorted(found)
