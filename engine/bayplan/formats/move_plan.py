@@ -34,6 +34,7 @@ def write(plan: MovePlan) -> Doc:
         "moves": len(plan.moves),
         "fewest": plan.fewest,
         "vacated": list(plan.vacated),
+        "room": plan.room and plan.room._asdict(),
         "stranded": list(map(_write_stranded, plan.stranded)),
         "dependents": [
             {

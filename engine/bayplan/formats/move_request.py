@@ -50,6 +50,7 @@ def dump(request: MoveRequest) -> Doc:
         "rules": None if rules is None else list(map(list, rules)),
         "aim": request.goal.value,
         "max_moves": request.max_moves,
+        "room_for": request.room_for and list(request.room_for),
         "automation": request.automation,
         "campaign": request.campaign and _dump_campaign(request.campaign),
     }
@@ -57,6 +58,7 @@ def dump(request: MoveRequest) -> Doc:
 
 def load(doc: Doc) -> MoveRequest:
     hosts, rules = doc["hosts"], doc["rules"]
+    room_for = doc.get("room_for")
     return MoveRequest(
         moves.Purpose(doc["purpose"]),
         load_options(doc["terms"]),
@@ -66,6 +68,7 @@ def load(doc: Doc) -> MoveRequest:
         doc["max_moves"],
         doc["automation"],
         _load_campaign(doc["campaign"]) if doc.get("campaign") else None,
+        room_for=moves.RoomFor(*room_for) if room_for else None,
     )
 
 

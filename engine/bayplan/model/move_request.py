@@ -23,3 +23,5 @@ class MoveRequest:
     # The name of the automation that began it, if no person asked.
     automation: str | None = None
     campaign: Campaign | None = None
+    # For a rebalance whose goal is room.
+    room_for: moves.RoomFor | None = None

@@ -138,6 +138,22 @@ class RebalanceGoal(enum.StrEnum):
     FREE_HOSTS = "free-hosts"
     EVEN_LOAD = "even-load"
     REAL_LOAD = "real-load"
+    ROOM = "room"
+
+
+class RoomFor(NamedTuple):
+    """The flavor to make room for, and the project that would use it."""
+
+    flavor: str
+    project: str
+
+
+class RoomMade(NamedTuple):
+    """How many more servers of a flavor fit, before and after some moves."""
+
+    flavor: str
+    before: int
+    after: int
 
 
 class Purpose(enum.StrEnum):
@@ -175,6 +191,7 @@ class MovePlan(Plan):
     waves: tuple[Wave, ...] = ()
     least_waves: int = 0
     skipped: tuple[Skipped, ...] = ()
+    room: RoomMade | None = None
 
     @property
     def moves(self) -> tuple[Move, ...]:

@@ -64,6 +64,24 @@ class DayTwoTest(CommandCase):
             "already", self.bayplan("plan", "apply", stored["id"], status=2)
         )
 
+    def test_room_is_counted_as_capacity_counts_it(self):
+        self.bayplan("apply", self.shop())
+        asked = "--flavor", "large", "--project", "alpha", "-f", "json"
+        count = json.loads(self.bayplan("capacity", *asked))["at_least"]
+
+        plan = json.loads(self.bayplan("rebalance", "--aim", "room", *asked))
+
+        room = {"flavor": "large", "before": count, "after": count}
+        self.assertEqual(("unchanged", room), (plan["outcome"], plan["room"]))
+        stored = self.client.rebalance(
+            ADMIN, aim="room", flavor="large", project="alpha", key="k"
+        )
+        self.assertIn(
+            "There is room", self.bayplan("plan", "show", stored["id"])
+        )
+        said = self.bayplan("rebalance", "--aim", "room", status=2)
+        self.assertIn("needs a flavor", said)
+
     def test_a_request_is_followed_from_its_wait_to_its_end(self):
         self.bayplan("apply", self.big("all", 8))
         wait = "--wait-for-room", "60"

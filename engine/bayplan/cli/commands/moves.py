@@ -201,9 +201,14 @@ class Repair(_MoveCommand):
 
 
 class Rebalance(_MoveCommand):
-    """Plan a few moves that free whole hosts, or even the load."""
+    """Plan moves that free whole hosts, make room, or even the load."""
 
     may_shelve = False
+
+    def take_action(self, args: argparse.Namespace) -> Exit:
+        if args.project and not args.flavor:
+            raise InvalidInput("--project goes with --aim room and --flavor")
+        return super().take_action(args)
 
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:
         parser.add_argument(
@@ -211,6 +216,12 @@ class Rebalance(_MoveCommand):
             choices=[goal.value for goal in RebalanceGoal],
             help="default: free-hosts if the cloud packs, or else even-load",
         )
+        parser.add_argument(
+            "--flavor",
+            type=_name,
+            help="with --aim room, the flavor to make room for",
+        )
+        base.add_project(parser)
         parser.add_argument(
             "--max-moves",
             metavar="N",
@@ -229,13 +240,22 @@ class Rebalance(_MoveCommand):
             args.aim or move_requests.default_goal(cloud.policy)
         )
         options = move_options(args)
+        room_for = move_requests.room_for(
+            goal, args.flavor, lambda: args.project or cloud.default_project
+        )
         return MoveRequest(
-            Purpose.REBALANCE, options, goal=goal, max_moves=args.max_moves
+            Purpose.REBALANCE,
+            options,
+            goal=goal,
+            max_moves=args.max_moves,
+            room_for=room_for,
         )
 
     def call_engine(
         self, args: argparse.Namespace, engine: "Engine", **more: Any
     ) -> Moves:
+        if args.flavor:
+            more |= {"flavor": args.flavor, "project": base.own_project(args)}
         return engine.client.rebalance(
             engine.context, aim=args.aim, max_moves=args.max_moves, **more
         )

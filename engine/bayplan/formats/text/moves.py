@@ -33,7 +33,17 @@ def plan(doc: Doc) -> Iterator[str]:
         _notes("Unchecked: ", plans.unchecked(doc)),
         _notes("Warning: ", doc["warnings"]),
         _campaign_totals(doc) if "waves" in doc else _totals(doc),
+        _room_made(doc),
     )
+
+
+def _room_made(doc: Doc) -> Iterator[str]:
+    if room := doc.get("room"):
+        servers = layout.counted(
+            room["before"], f"more `{room['flavor']}` server"
+        )
+        later = f", and for {room['after']:,} afterwards" * bool(doc["moves"])
+        yield from layout.paragraph(f"There is room for {servers} now{later}.")
 
 
 def _room(doc: Doc) -> Iterator[str]:

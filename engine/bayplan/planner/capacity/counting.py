@@ -38,20 +38,9 @@ def of_flavor(
 
     Raises InvalidInput for a flavor or an image that cannot be used.
     """
-    group = Group(
-        flavor,
-        flavor,
-        image=image,
-        zones=tuple(zones),
-        boot_from_volume=boot_from_volume,
-        ports=(),
+    request, problem = flavor_problem(
+        cloud, project, flavor, zones, boot_from_volume, image
     )
-    try:
-        request = resolve(cloud, Deployment(_NEW, project, {flavor: group}))
-    except InvalidInput as error:
-        cause = str(error).removeprefix(f"groups.{flavor}").lstrip(".: ")
-        raise InvalidInput(cause) from None
-    problem = _compiled(request)
     sure, room, causes = _servers_that_fit(request.cloud.fleet, problem)
     count, name = room, problem.needs[0].flavor
     allowed = quota.copies(request)
@@ -77,6 +66,31 @@ def of_flavor(
         funnels.tightest(problem, problem.wanting),
         tuple(_warnings(request)),
     )
+
+
+def flavor_problem(
+    cloud: Cloud,
+    project: str,
+    flavor: str,
+    zones: Sequence[str] = (),
+    boot_from_volume: bool = False,
+    image: str | None = None,
+) -> tuple[Request, Problem]:
+    """Return the request for one new server, and where it may go."""
+    group = Group(
+        flavor,
+        flavor,
+        image=image,
+        zones=tuple(zones),
+        boot_from_volume=boot_from_volume,
+        ports=(),
+    )
+    try:
+        request = resolve(cloud, Deployment(_NEW, project, {flavor: group}))
+    except InvalidInput as error:
+        cause = str(error).removeprefix(f"groups.{flavor}").lstrip(".: ")
+        raise InvalidInput(cause) from None
+    return request, _compiled(request)
 
 
 def of_deployment(

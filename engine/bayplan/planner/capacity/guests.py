@@ -43,7 +43,7 @@ def places(usage: HostUsage, guest: Guest, most: Ints) -> Ints:
         usages = state.summary(threads or bool(state.held))
         key = state._replace(possible=()), usages, found[host]
         if key not in counts:
-            counts[key] = _replayed(state, guest, found[host])
+            counts[key] = replayed(state, guest, found[host])
         found[host] = counts[key]
     return found
 
@@ -61,7 +61,7 @@ def limits(
     return [cause for cause, hosts in ran_out.items() if hosts.any()]
 
 
-def _replayed(state: HardwareState, guest: Guest, most: int) -> int:
+def replayed(state: HardwareState, guest: Guest, most: int) -> int:
     for count in range(most):
         if (after := state.after(guest)) is None:
             return count

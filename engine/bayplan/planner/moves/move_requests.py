@@ -1,14 +1,14 @@
 """Turn a move request into a plan, whatever its purpose."""
 
 import dataclasses
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 
 from bayplan.model.cloud import Cloud
 from bayplan.model.draft import Draft
 from bayplan.model.errors import InvalidInput, suggestion
 from bayplan.model.fleet import HostState
 from bayplan.model.move_request import MoveRequest
-from bayplan.model.moves import MovePlan, Purpose, RebalanceGoal
+from bayplan.model.moves import MovePlan, Purpose, RebalanceGoal, RoomFor
 from bayplan.model.policy import Fill, PlacementPolicy
 from bayplan.planner import campaign, moves
 from bayplan.planner.budget import Budget
@@ -24,7 +24,9 @@ def plan(cloud: Cloud, request: MoveRequest, budget: Budget) -> MovePlan:
         return moves.drain(cloud, hosts, budget, options)
     if request.purpose is Purpose.REBALANCE:
         goal, most = request.goal, request.max_moves
-        return moves.rebalance(cloud, goal, most, budget, options)
+        return moves.rebalance(
+            cloud, goal, most, budget, options, room_for=request.room_for
+        )
     return moves.repair(
         cloud, budget, options, hosts=request.hosts, rules=request.rules
     )
@@ -70,6 +72,19 @@ def limited_to_rules(
         options=dataclasses.replace(request.options, fenced=frozenset()),
         rules=tuple(key for key in broken if words[key] & set(names)),
     )
+
+
+def room_for(
+    goal: RebalanceGoal, flavor: str | None, project: Callable[[], str]
+) -> RoomFor | None:
+    """Check that a flavor is named if, and only if, the aim is room."""
+    if goal is not RebalanceGoal.ROOM:
+        if flavor:
+            raise InvalidInput(f"a flavor goes with the aim room, not {goal}")
+        return None
+    if not flavor:
+        raise InvalidInput("the aim room needs a flavor to make room for")
+    return RoomFor(flavor, project())
 
 
 def default_goal(policy: PlacementPolicy) -> RebalanceGoal:

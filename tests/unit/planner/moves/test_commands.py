@@ -87,6 +87,26 @@ class CommandsTest(testtools.TestCase):
 
         self.assertEqual(textwrap.dedent(found[2]), self.bayplan(found[1]))
 
+    def test_room_is_made_as_the_manual_shows(self):
+        cloud, line, shown = re.search(
+            r"(   version: 1\n(?:   .*\n)*)\n.*\n\n"
+            r"   \$ bayplan (.*)\n((?:\n*   .*\n)*)",
+            (ROOT / "doc/source/admin/rebalancing.rst").read_text(),
+        ).groups()
+        (self.folder / "cloud.yaml").write_text(textwrap.dedent(cloud))
+
+        self.assertEqual(textwrap.dedent(shown), self.bayplan(line))
+
+    def test_the_aim_room_and_a_known_flavor_go_together(self):
+        for options, cause in (
+            ("--aim room", "needs a flavor"),
+            ("--aim free-hosts --flavor c1", "goes with the aim room"),
+            ("--project p", "goes with --aim room"),
+            ("--aim room --flavor c11", "did you mean 'c1'?"),
+        ):
+            line = f"rebalance {options} --snapshot c"
+            self.assertIn(cause, self.bayplan(line, 2, c=CROWDED))
+
     def test_a_rule_that_the_audit_names_can_be_repaired(self):
         said = self.bayplan("audit --snapshot c -f json", 1, c=CROWDED)
         (broken,) = json.loads(said)["violations"]

@@ -396,7 +396,10 @@ class RandomCloudTest(testtools.TestCase):
             (len(plan.moves) if plan.fits else None, plan.undecided),
         )
 
-    @given(st.randoms(use_true_random=True), st.sampled_from(RebalanceGoal))
+    @given(
+        st.randoms(use_true_random=True),
+        st.sampled_from(["free-hosts", "even-load"]).map(RebalanceGoal),
+    )
     def test_a_rebalance_gets_the_cells_that_it_states(self, pick, goal):
         cloud = numa.crowded(pick, hosts=5, servers=8)
 

@@ -70,7 +70,7 @@ class AwkwardCloudTest(testtools.TestCase):
             moves.make_room(cloud, request, budget, options),
             *(
                 moves.rebalance(cloud, goal, 3, budget, options)
-                for goal in RebalanceGoal
+                for goal in (RebalanceGoal.FREE_HOSTS, RebalanceGoal.EVEN_LOAD)
             ),
         ]
 

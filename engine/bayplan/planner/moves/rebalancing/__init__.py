@@ -9,10 +9,12 @@ from bayplan.model.moves import (
     MovePlan,
     Purpose,
     RebalanceGoal,
+    RoomFor,
 )
 from bayplan.model.plan import Outcome, UndecidedReason
 from bayplan.planner.budget import Budget, OutOfTime
 from bayplan.planner.moves import results
+from bayplan.planner.moves.rebalancing import room
 from bayplan.planner.moves.rebalancing.balancer import Balancer
 from bayplan.planner.moves.rebalancing.even_load import even_load
 from bayplan.planner.moves.rebalancing.free_hosts import free_hosts
@@ -28,6 +30,7 @@ def rebalance(
     moves: int,
     budget: Budget,
     options: MoveOptions = DEFAULT_MOVE_OPTIONS,
+    room_for: RoomFor | None = None,
 ) -> MovePlan:
     """Make a good use of so many moves at most. It may not be the best."""
     options = dataclasses.replace(options, allow_downtime=False)
@@ -39,6 +42,9 @@ def rebalance(
             free_hosts(balancer)
         elif by_load:
             by_load.run()
+        elif goal is RebalanceGoal.ROOM:
+            assert room_for
+            room.make_most(balancer, room_for)
         else:
             even_load(balancer)
     except OutOfTime:
@@ -52,4 +58,5 @@ def rebalance(
     vacated = tuple(sorted(map(state.inputs.name, balancer.freed)))
     plan = dataclasses.replace(plan, undecided=undecided, vacated=vacated)
     plan = by_load.finished(plan) if by_load else plan
-    return results.verified(cloud, plan)
+    plan = results.verified(cloud, plan)
+    return room.counted(cloud, plan, room_for) if room_for else plan

@@ -43,15 +43,22 @@ class Balancer:
             return within & (crowding <= crowding[home])
         return within
 
+    def admits(self, key: str, host: int) -> bool:
+        apart = self.uncrowded(key, self.inputs.everywhere)[host]
+        return bool(apart) and self.state.admits(key, host)
+
     def relocate(self, greedy: Greedy, key: str, within: Mask) -> bool:
         self.work += self._placement
         return greedy.relocate(key, self.uncrowded(key, within))
 
     @contextlib.contextmanager
-    def afresh(self) -> Iterator[None]:
-        """Start from no moves, and go back unless the new ones are adopted."""
+    def afresh(self, keeping: bool = False) -> Iterator[None]:
+        """Try other moves, and go back unless they are adopted.
+
+        They start from none, or with `keeping` from those that are kept.
+        """
         self._best = self.state.moves[: self.kept]
-        self.state.undo(0)
+        self.state.undo(self.kept * keeping)
         try:
             yield
         finally:
@@ -94,12 +101,10 @@ class Balancer:
         return False
 
     def _makes(self, moves: Sequence[TrialMove]) -> bool:
-        state, everywhere = self.state, self.inputs.everywhere
         for key, _, host, *_ in moves:
-            apart = self.uncrowded(key, everywhere)[host]
-            if not (apart and state.admits(key, host)):
+            if not self.admits(key, host):
                 return False
-            state.move(key, host)
+            self.state.move(key, host)
         return True
 
     def keep(self, good: bool) -> bool:

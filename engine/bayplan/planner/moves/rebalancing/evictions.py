@@ -141,7 +141,6 @@ class Evictor:
         host: int,
         lack: Amounts,
         price: Callable[[Resident], float],
-        below: float = np.inf,
         first: Collection[str] = (),
     ) -> Eviction | None:
         """Choose servers that free what a host lacks, with those `first`."""
@@ -154,7 +153,7 @@ class Evictor:
             # What is sent away takes room that others could have used.
             each.key: price(each) + each.size / (each.size + whole or 1)
             for each in here
-            if each.key in first or (each.size < below and self._free(each))
+            if each.key in first or self._free(each)
         }
         others = [r for r in here if r.key in costs and r.key not in first]
         if _without(lack, others):
@@ -303,7 +302,7 @@ class Evictor:
             if first is None:
                 continue
             lack = {c: int(n[host]) for c, n in lacks.items() if n[host]}
-            way = self.cheapest(host, lack, below, first=first)
+            way = self.cheapest(host, lack, below, first)
             if way and way.cost < 100 and (way.keys or not unblocked[host]):
                 more = _DISPLACING * (not unblocked[host])
                 more += _STRANDING * self._stranded(need, way)

@@ -5,7 +5,7 @@ Otherwise whole sets of hosts are tried, with all their servers placed largest
 first. Each trial shows which servers are costly, and so guides the next set.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from statistics import fmean
 
@@ -13,6 +13,7 @@ import numpy as np
 
 from bayplan.planner.fit.columns import Floats
 from bayplan.planner.moves.greedy import Greedy
+from bayplan.planner.moves.rebalancing import every_plan
 from bayplan.planner.moves.rebalancing.balancer import Balancer
 from bayplan.planner.moves.rebalancing.evictions import Evictor, Shape
 
@@ -37,6 +38,7 @@ def free_hosts(balancer: Balancer) -> None:
         balancer.work < _EFFORT / 100 and freed
     ):
         search.improve()
+        search.try_every_plan()
 
 
 class _Search:
@@ -130,6 +132,30 @@ class _Search:
                 self._try(self._choose(freed, turn * (retry % 2)))
             else:
                 self._try(balancer.freed)
+
+    def try_every_plan(self) -> None:
+        balancer, counts = self._balancer, self._inputs.server_counts
+        freed = len(balancer.freed)
+        fewest = np.sort(counts[self._hosts])[:freed].sum()
+        if freed == self.most and balancer.kept == fewest:
+            return
+
+        def emptied() -> list[int]:
+            moves = self._state.moves
+            left = Counter(move.source for move in moves)
+            took = {move.host for move in moves}
+            return [
+                host
+                for host in self._hosts
+                if left[host] == counts[host] and host not in took
+            ]
+
+        def adopted() -> None:
+            balancer.freed = emptied()
+
+        every_plan.improve(
+            balancer, self._in_use, lambda: len(emptied()), adopted
+        )
 
     def _is_held(self, host: int) -> bool:
         """A slot that is held for a plan cannot be moved."""

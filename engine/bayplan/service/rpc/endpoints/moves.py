@@ -94,6 +94,8 @@ class MoveEndpoint(BaseEndpoint):
         *,
         aim: str | None = None,
         max_moves: int = 10,
+        flavor: str | None = None,
+        project: str | None = None,
         per_host: int = DEFAULT_MOVE_OPTIONS.per_host,
         move_protected: bool = False,
         time_limit: float | None = None,
@@ -102,16 +104,20 @@ class MoveEndpoint(BaseEndpoint):
         consent: Sequence[str] | None = None,
     ) -> Doc:
         policy = self.planner.cloud().policy
+        goal = RebalanceGoal(aim or move_requests.default_goal(policy))
+        room_for = move_requests.room_for(
+            goal, flavor, lambda: self.project(caller, project)
+        )
         request = MoveRequest(
             Purpose.REBALANCE,
             MoveOptions(per_host, False, move_protected),
-            goal=RebalanceGoal(aim)
-            if aim
-            else move_requests.default_goal(policy),
+            goal=goal,
             max_moves=max_moves,
+            room_for=room_for,
         )
+        asked = [aim, max_moves, *(room_for or ())]
         return self._answer(
-            caller, request, time_limit, apply, key, consent, [aim, max_moves]
+            caller, request, time_limit, apply, key, consent, asked
         )
 
     @call
