@@ -15,6 +15,8 @@ def shop(**db):
 
 
 class MovingCase(ApplyCase):
+    zone = ZONE
+
     def configure(self, **executor):
         self.engine.kill()
         self.engine.sections["executor"] |= executor
@@ -29,7 +31,7 @@ class MovingCase(ApplyCase):
             image_id=image_id,
             flavor_id="small",
             networks="none",
-            availability_zone=ZONE,
+            availability_zone=self.zone,
             **more,
         )
         return self.becomes(server, "ACTIVE")

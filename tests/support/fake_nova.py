@@ -27,6 +27,7 @@ _STATUSES = {
     "building": "BUILD",
     "error": "ERROR",
     "paused": "PAUSED",
+    "suspended": "SUSPENDED",
     "shelved_offloaded": "SHELVED_OFFLOADED",
 }
 
@@ -431,6 +432,12 @@ class FakeNova(StaticSource):
             case "unpause":
                 self._require(m, "paused")
                 become(state="active")
+            case "suspend":
+                self._require(m, "active")
+                become(state="suspended")
+            case "resume":
+                self._require(m, "suspended")
+                become(state="active")
             case "reboot":
                 self._require(m, "active", "stopped", "error")
                 become(state="active")
@@ -472,7 +479,7 @@ class FakeNova(StaticSource):
                 self._require(m, "resized")
                 host, flavor, state = m.before
                 become(before=None, host=host, flavor=flavor, state=state)
-        self._log(m, kind, USER)
+        self._log(m, kind.removeprefix("os-"), USER)
 
     def move_by_hand(self, m, user="a tenant", **details):
         """Resize or cold-migrate a server, and leave that unconfirmed."""

@@ -34,6 +34,7 @@ COMMANDS: dict[str, type[base.Command]] = {
     "acknowledge": runs.Acknowledge,
     "drain": moves.Drain,
     "maintain": maintenance.Maintain,
+    "undrain": moves.Undrain,
     "repair": moves.Repair,
     "rebalance": moves.Rebalance,
     "audit": moves.Audit,

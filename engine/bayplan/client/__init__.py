@@ -176,6 +176,13 @@ class Client(RpcClient):
         answer = self._call(context, "drain", hosts=list(hosts), **arguments)
         return cast(Moves, answer)
 
+    def undrain(
+        self, context: Context, hosts: Sequence[str], **arguments: Any
+    ) -> Moves:
+        """Like `drain`, to give hosts back and undo what emptied them."""
+        answer = self._call(context, "undrain", hosts=list(hosts), **arguments)
+        return cast(Moves, answer)
+
     def repair(self, context: Context, **arguments: Any) -> Moves:
         """Like `drain`, to evacuate forced-down hosts and fix broken rules."""
         return cast(Moves, self._call(context, "repair", **arguments))

@@ -153,6 +153,11 @@ def failures(journal: Journal, fell_short: bool) -> list[JournalEntry]:
     return [entry for key, entry in failed if last.get(key, 0) < entry.step.id]
 
 
+def enabled(journal: Journal) -> frozenset[str]:
+    done = (entry.step for entry in journal.having(StepStatus.DONE))
+    return frozenset(s.host or "" for s in done if s.action is Action.ENABLE)
+
+
 def under_way(journals: Iterable[Journal]) -> list[Move]:
     started = (e for each in journals for e in each.having(StepStatus.STARTED))
     return [entry.step for entry in started if isinstance(entry.step, Move)]

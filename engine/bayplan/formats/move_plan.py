@@ -5,6 +5,7 @@ import dataclasses
 from bayplan.formats import VERSION, Doc
 from bayplan.formats import plan as plan_format
 from bayplan.formats.hardware import claim
+from bayplan.model.awkward import Awkward
 from bayplan.model.moves import (
     Audit,
     Move,
@@ -48,6 +49,8 @@ def write(plan: MovePlan) -> Doc:
             }
             for each in plan.dependents
         ],
+        "awkward": list(map(_write_awkward, plan.awkward)),
+        "bent": list(map(write_violation, plan.bent)),
         "mended": list(map(str, plan.repaired)),
         "unmended": list(map(write_violation, plan.still_broken)),
         "downtime": [
@@ -73,6 +76,22 @@ def _write_campaign(plan: MovePlan) -> Doc:
         ],
         "least_waves": plan.least_waves,
         "skipped": list(map(dataclasses.asdict, plan.skipped)),
+    }
+
+
+def _write_awkward(server: Awkward) -> Doc:
+    return {
+        "id": server.id,
+        "uuid": server.key,
+        "project": server.project,
+        "host": server.host,
+        "code": server.code,
+        "message": server.message,
+        "ways": [
+            {"way": each.way.value, "cost": each.cost, "option": each.option}
+            for each in server.ways
+        ],
+        "chosen": server.chosen.value,
     }
 
 

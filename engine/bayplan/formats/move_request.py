@@ -1,12 +1,14 @@
 """Move requests and their plans, as they are stored."""
 
-from bayplan.formats import Doc, saved_plan
+from bayplan.formats import Doc, filled, saved_plan
 from bayplan.formats import step as step_format
 from bayplan.model import moves
+from bayplan.model.awkward import Way
 from bayplan.model.campaign import Campaign, Skipped, Wave
 from bayplan.model.move_request import NO_PROJECT, MoveRequest
 from bayplan.model.moves import MoveOptions, MovePlan, RuleKey
 from bayplan.model.plan import Outcome
+from bayplan.model.rule import RuleType
 
 
 def dump_options(options: MoveOptions) -> Doc:
@@ -15,13 +17,27 @@ def dump_options(options: MoveOptions) -> Doc:
         "allow_downtime": options.allow_downtime,
         "move_protected": options.move_protected,
         "fenced": None if options.fenced is None else sorted(options.fenced),
-    }
+    } | filled(
+        {
+            "ways": sorted(map(str, options.ways)),
+            "chosen": {key: str(way) for key, way in sorted(options.chosen)},
+            "bend": sorted(map(list, options.bend)),
+        }
+    )
 
 
 def load_options(doc: Doc) -> MoveOptions:
     fenced = None if doc["fenced"] is None else frozenset(doc["fenced"])
     return MoveOptions(
-        doc["per_host"], doc["allow_downtime"], doc["move_protected"], fenced
+        doc["per_host"],
+        doc["allow_downtime"],
+        doc["move_protected"],
+        fenced,
+        ways=frozenset(map(Way, doc.get("ways", ()))),
+        chosen=frozenset(
+            (k, Way(w)) for k, w in doc.get("chosen", {}).items()
+        ),
+        bend=frozenset(RuleKey(*each) for each in doc.get("bend", ())),
     )
 
 
@@ -77,10 +93,25 @@ def dump_plan(plan: MovePlan, request: MoveRequest) -> Doc:
     return dump(request) | {
         "steps": list(map(step_format.dump, plan.steps)),
         "mended": list(map(list, plan.repaired)),
+        "in_place": list(plan.in_place),
         "shelved": [each.rule and list(each.rule) for each in plan.downtime],
         "waves": [[list(w.hosts), w.moves, w.last_step] for w in plan.waves],
         "least_waves": plan.least_waves,
     }
+
+
+def _load_violation(doc: Doc) -> moves.Violation:
+    project, deployment = doc["project"] or "", doc["deployment"] or ""
+    name = doc["rule"].removeprefix(f"{deployment}/")
+    return moves.Violation(
+        RuleKey(project, deployment, name),
+        RuleType(doc["type"]),
+        doc["level"],
+        doc["excess"],
+        tuple(doc["uuids"]),
+        tuple(doc["hosts"]),
+        doc["message"],
+    )
 
 
 def load_plan(doc: Doc) -> tuple[MovePlan, MoveRequest]:
@@ -102,6 +133,8 @@ def load_plan(doc: Doc) -> tuple[MovePlan, MoveRequest]:
             )
             for each in doc["stranded"]
         ),
+        in_place=tuple(more.get("in_place", ())),
+        bent=tuple(map(_load_violation, doc.get("bent", ()))),
         repaired=tuple(RuleKey(*each) for each in more["mended"]),
         downtime=tuple(
             moves.Downtime(

@@ -8,13 +8,33 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from bayplan.model.awkward import Awkward, StoppedServer, Way
 from bayplan.model.campaign import Skipped, Wave
 from bayplan.model.deployment import Deployment
 from bayplan.model.plan import Plan
 from bayplan.model.resources import Amounts
 from bayplan.model.rule import RuleType
 from bayplan.model.server import GROUP_RULE, ServerGroup
-from bayplan.model.step import Step
+from bayplan.model.step import Action, Step
+
+
+class RuleKey(NamedTuple):
+    """A rule's stable id, such as shop/db-racks."""
+
+    # Empty for a rule that stacks share.
+    project: str
+    # Empty for a shared rule, and for a Nova group (named server-group:ID).
+    deployment: str
+    name: str
+
+    def __str__(self) -> str:
+        return "/".join(filter(None, (self.deployment, self.name)))
+
+    def label(self, groups: Mapping[str, ServerGroup]) -> str:
+        """Return what messages call it: a Nova group goes by its name."""
+        group = groups.get(self.name.removeprefix(GROUP_RULE))
+        nova = not self.deployment and self.name.startswith(GROUP_RULE)
+        return group.cause if group and nova else str(self)
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,28 +55,26 @@ class MoveOptions:
     avoid: frozenset[str] = frozenset()
     # Server keys, each with a host that Nova has refused to that server.
     refused: frozenset[tuple[str, str]] = frozenset()
+    # The ways out for any awkward server. `allow_downtime` stands for COLD.
+    ways: frozenset[Way] = frozenset()
+    # Server keys, each with the one way out that it may take.
+    chosen: frozenset[tuple[str, Way]] = frozenset()
+    # The hard rules that may be broken, for servers that could not move else.
+    bend: frozenset[RuleKey] = frozenset()
+    # What is on record as stopped in place. Only an evacuation moves those.
+    stopped: frozenset[StoppedServer] = frozenset()
+    # The rules on record as bent, each with a host that it was bent for.
+    bent_for: frozenset[tuple[RuleKey, str]] = frozenset()
+    # The hosts that the run of an undrain has seen up already.
+    returned: frozenset[str] = frozenset()
+
+    def allows(self, key: str, way: Way) -> bool:
+        if self.chosen and any((key, each) in self.chosen for each in Way):
+            return (key, way) in self.chosen
+        return self.allow_downtime if way is Way.COLD else way in self.ways
 
 
 DEFAULT_MOVE_OPTIONS = MoveOptions()
-
-
-class RuleKey(NamedTuple):
-    """A rule's stable id, such as shop/db-racks."""
-
-    # Empty for a rule that stacks share.
-    project: str
-    # Empty for a shared rule, and for a Nova group (named server-group:ID).
-    deployment: str
-    name: str
-
-    def __str__(self) -> str:
-        return "/".join(filter(None, (self.deployment, self.name)))
-
-    def label(self, groups: Mapping[str, ServerGroup]) -> str:
-        """Return what messages call it: a Nova group goes by its name."""
-        group = groups.get(self.name.removeprefix(GROUP_RULE))
-        nova = not self.deployment and self.name.startswith(GROUP_RULE)
-        return group.cause if group and nova else str(self)
 
 
 @dataclass(frozen=True, slots=True)
@@ -87,6 +105,11 @@ class Move(Step):
     # server, and a migrate, which unshelves it on `host`.
     shelved: bool = False
 
+    @property
+    def in_place(self) -> bool:
+        """Whether it only stops or starts a server that stays on its host."""
+        return self.action in (Action.STOP, Action.START) and not self.shelved
+
 
 @dataclass(frozen=True, slots=True)
 class Stranded:
@@ -97,7 +120,8 @@ class Stranded:
     project: str | None
     host: str
     # Stable: "no-host", "capacity", "rule", "protected", "server-state",
-    # "not-fenced", "nova-affinity", "nova-refuses" or "needs-downtime".
+    # "not-fenced", "nova-affinity", "nova-refuses", "needs-downtime" or
+    # "in-place".
     code: str
     message: str
     # Whether it cannot move at all, or no plan leaves fewer servers behind.
@@ -123,9 +147,9 @@ class Dependent:
 
 @dataclass(frozen=True, slots=True)
 class Downtime:
-    """Servers that are off while they move."""
+    """Servers that are off while they move, or are stopped in place."""
 
-    # The Nova hard-affinity group that is shelved; None for a cold migration.
+    # The Nova hard-affinity group that is shelved, if one is.
     rule: RuleKey | None
     # By Server.key.
     servers: tuple[str, ...]
@@ -158,6 +182,7 @@ class RoomMade(NamedTuple):
 
 class Purpose(enum.StrEnum):
     DRAIN = "drain"
+    UNDRAIN = "undrain"
     REPAIR = "repair"
     REBALANCE = "rebalance"
     MAKE_ROOM = "make-room"
@@ -185,6 +210,11 @@ class MovePlan(Plan):
     repaired: tuple[RuleKey, ...] = ()
     still_broken: tuple[Violation, ...] = ()
     downtime: tuple[Downtime, ...] = ()
+    awkward: tuple[Awkward, ...] = ()
+    # The keys of servers that stay on the hosts, off, and are not stranded.
+    in_place: tuple[str, ...] = ()
+    # The rules of `options.bend`, as the moves leave them broken.
+    bent: tuple[Violation, ...] = ()
     # Whether it is proved that no plan does as much in fewer moves.
     fewest: bool = False
     # For a campaign: its waves, and how many any plan would need.

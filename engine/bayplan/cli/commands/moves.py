@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from bayplan.cli import base, consent, plan_requests, progress
 from bayplan.cli.base import Exit
 from bayplan.cli.commands import runs
-from bayplan.formats import Doc, fields, move_plan
+from bayplan.formats import Doc, fields, filled, move_plan
 from bayplan.formats.html import audits as audit_page
 from bayplan.formats.html import plans as plan_page
 from bayplan.formats.text import moves as text
@@ -47,6 +47,40 @@ def budget(args: argparse.Namespace) -> "Budget":
     from bayplan.planner.budget import Budget
 
     return Budget(args.time_limit, time.monotonic)
+
+
+def add_ways_out(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--awkward",
+        metavar="[SERVER=]WAY",
+        action="append",
+        help="what to do about all servers that cannot simply be migrated, "
+        "or about one: skip (the default), stop, cold or resume (may be "
+        "repeated)",
+    )
+    parser.add_argument(
+        "--bend",
+        metavar="RULE",
+        action="append",
+        help="break this hard rule, as audit names it, for servers that "
+        "could not move otherwise (may be repeated)",
+    )
+
+
+def _add_hosts(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "names",
+        metavar="HOST",
+        nargs="+",
+        type=_name,
+        help="a host or, with --level, a domain",
+    )
+    parser.add_argument(
+        "--level",
+        type=_name,
+        default=HOST,
+        help="what the names are, such as rack (default: host)",
+    )
 
 
 def _add_common(parser: argparse.ArgumentParser) -> None:
@@ -132,33 +166,51 @@ class Drain(_MoveCommand):
     """Plan the moves that empty some hosts, or whole racks."""
 
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:
-        parser.add_argument(
-            "names",
-            metavar="HOST",
-            nargs="+",
-            type=_name,
-            help="a host or, with --level, a domain",
-        )
-        parser.add_argument(
-            "--level",
-            type=_name,
-            default=HOST,
-            help="what the names are, such as rack (default: host)",
-        )
+        _add_hosts(parser)
+        add_ways_out(parser)
         super().add_arguments(parser)
 
     def move_request(
         self, args: argparse.Namespace, cloud: Cloud
     ) -> MoveRequest:
         from bayplan.planner import moves
+        from bayplan.planner.moves import move_requests
 
         hosts = moves.hosts_in(cloud.fleet, args.level, args.names)
-        return MoveRequest(Purpose.DRAIN, move_options(args), tuple(hosts))
+        request = MoveRequest(Purpose.DRAIN, move_options(args), tuple(hosts))
+        return move_requests.with_ways_out(
+            cloud, request, args.awkward or (), args.bend or ()
+        )
 
     def call_engine(
         self, args: argparse.Namespace, engine: "Engine", **more: Any
     ) -> Moves:
+        # An engine of an earlier release knows neither.
+        more |= filled({"awkward": args.awkward, "bend": args.bend})
         return engine.client.drain(
+            engine.context, args.names, level=args.level, **more
+        )
+
+
+class Undrain(_MoveCommand):
+    """Give drained hosts back, start their servers and mend bent rules."""
+
+    def add_arguments(self, parser: argparse.ArgumentParser) -> None:
+        _add_hosts(parser)
+        super().add_arguments(parser)
+
+    def move_request(
+        self, args: argparse.Namespace, cloud: Cloud
+    ) -> MoveRequest:
+        raise InvalidInput(
+            "undrain takes no --snapshot: only the engine knows what a drain "
+            "has stopped and bent"
+        )
+
+    def call_engine(
+        self, args: argparse.Namespace, engine: "Engine", **more: Any
+    ) -> Moves:
+        return engine.client.undrain(
             engine.context, args.names, level=args.level, **more
         )
 

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
 from bayplan.formats import Doc
-from bayplan.formats.text import cells, layout, names, plans
+from bayplan.formats.text import awkward, cells, layout, names, plans
 
 _MAX_ROWS = 24
 _MAX_NOTES = 10
@@ -22,10 +22,13 @@ def plan(doc: Doc) -> Iterator[str]:
         return layout.sections(plans.plan({**doc, "servers": own}), _room(doc))
     return layout.sections(
         [f"{doc['purpose']}: {plans.outcome(doc)}"],
+        _given_back(doc),
         _waves(doc) if "waves" in doc else _steps(doc),
         _notes("Skipped: ", _messages(doc.get("skipped", ()))),
         _notes("Stays: ", _left(doc["stranded"])),
         _notes("Still needed: ", _left(doc.get("dependents", ()))),
+        awkward.listing(doc),
+        _notes(f"{layout.ALARM} Bent: ", _messages(doc.get("bent", ()))),
         _notes("Still broken: ", _messages(doc["unmended"])),
         _notes(f"{layout.ALARM} Downtime: ", _messages(doc["downtime"])),
         _notes("Undecided: ", _messages(filter(None, [doc["undecided"]]))),
@@ -44,6 +47,16 @@ def _room_made(doc: Doc) -> Iterator[str]:
         )
         later = f", and for {room['after']:,} afterwards" * bool(doc["moves"])
         yield from layout.paragraph(f"There is room for {servers} now{later}.")
+
+
+def _given_back(doc: Doc) -> Iterator[str]:
+    hosts = [s["host"] for s in doc["steps"] if s["action"] == "enable"]
+    if hosts and doc["purpose"] == "undrain":
+        shown, more = layout.first(_MAX_ROWS, hosts)
+        then = " Then the bent rules are mended." * bool(doc["bent"])
+        yield from layout.paragraph(
+            f"Enabled once seen up: {', '.join([*shown, *more])}.{then}"
+        )
 
 
 def _room(doc: Doc) -> Iterator[str]:
@@ -65,7 +78,7 @@ def _steps(doc: Doc) -> list[str]:
             names.moved(step),
             *[names.project_of(step), step["uuid"]] * named,
             step["source"],
-            None if step["action"] == "stop" else step["host"],
+            None if step["action"] in ("stop", "start") else step["host"],
             ",".join(map(str, step["after"])) or None,
             step["reason"],
         ]

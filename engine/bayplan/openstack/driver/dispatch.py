@@ -57,6 +57,7 @@ from bayplan.openstack.driver.servers import (
     fencing,
     health_checks,
     host_status,
+    in_place,
     migration,
     updates,
 )
@@ -245,14 +246,21 @@ def _attempt(job: Job) -> Result:
     _check_admin_lock(job)
     for problem in fencing.problems(job.clients, [step], job.task.members):
         raise StepFailed(problem)
-    shelved = isinstance(step, Move) and step.shelved
     try:
-        return (_SHELVING if shelved else _ACTIONS)[step.action](job)
+        return _action_for(step)(job)
     except HostRejected as error:
         filtered = refusal_causes.NO_VALID_HOST in (error.detail or "")
         if filtered and (lag := refusal_causes.lag(job)):
             raise SchedulerLags(str(error), lag) from None
         raise
+
+
+def _action_for(step: Step) -> Callable[[Job], Result]:
+    if not isinstance(step, Move):
+        return _ACTIONS[step.action]
+    if step.shelved:
+        return _SHELVING[step.action]
+    return in_place.action_for(step) or _ACTIONS[step.action]
 
 
 def _check_admin_lock(job: Job) -> None:

@@ -4,6 +4,7 @@ import copy
 import dataclasses
 from collections.abc import Collection, Sequence
 
+from bayplan.model.awkward import Way
 from bayplan.model.cloud import Cloud
 from bayplan.model.errors import InvalidInput, suggestion
 from bayplan.model.fleet import HOST, Fleet, HostState
@@ -16,7 +17,7 @@ from bayplan.model.moves import (
 )
 from bayplan.planner import formatting
 from bayplan.planner.budget import Budget
-from bayplan.planner.moves import results, search
+from bayplan.planner.moves import bending, results, search
 from bayplan.planner.moves.search_inputs import SearchInputs
 from bayplan.planner.moves.search_state import SearchState
 from bayplan.planner.moves.task import Task
@@ -32,8 +33,9 @@ def drain(
 ) -> MovePlan:
     """Empty some hosts. Raises InvalidInput if one is not in the cloud."""
     names = hosts_in(cloud.fleet, HOST, hosts)
-    task = Task(SearchInputs(cloud, options), names)
-    plan = _planned(Purpose.DRAIN, task, budget)
+    found = bending.solve(cloud, names, options, budget)
+    plan = _planned(Purpose.DRAIN, found, budget)
+    plan = dataclasses.replace(plan, options=options)
     if not (shared := cloud.fleet.sharing_a_service(names)):
         return plan
     warning = (
@@ -80,29 +82,36 @@ def repair(
         agreed = state.counts(instance).excess() == violation.excess
         settled = agreed and not any(map(inputs.other_hosts, servers))
         (to_repair if settled else deferred).append(instance)
-    task = Task(inputs, dead, to_repair)
-    return _planned(Purpose.REPAIR, task, budget, deferred)
+    found = search.solve(Task(inputs, dead, to_repair), budget)
+    return _planned(Purpose.REPAIR, found, budget, deferred)
 
 
 def _planned(
     purpose: Purpose,
-    task: Task,
+    found: search.Found,
     budget: Budget,
     deferred: Sequence[RuleInstance] = (),
 ) -> MovePlan:
     """Stop no server if more moves, all of them live, would do as much."""
-    found = search.solve(task, budget)
+    task = found.state.task
     plan = results.of_search(purpose, found, budget, deferred)
     if not any(step.cold for step in plan.steps):
         return plan
     inputs = copy.copy(task.inputs)
     inputs.move_options = dataclasses.replace(
-        plan.options, allow_downtime=False
+        plan.options,
+        allow_downtime=False,
+        chosen=frozenset(
+            (key, Way.SKIP if way is Way.COLD else way)
+            for key, way in plan.options.chosen
+        ),
     )
     live = search.solve(Task(inputs, plan.vacated, task.to_repair), budget)
     if live.state.score()[:2] > found.state.score()[:2]:
         return plan
     better = results.of_search(purpose, live, budget, deferred)
+    if len(better.bent) > len(plan.bent):
+        return plan
     return dataclasses.replace(better, options=plan.options)
 
 

@@ -12,6 +12,7 @@ from bayplan.model.moves import MovePlan, Purpose, RebalanceGoal, RoomFor
 from bayplan.model.policy import Fill, PlacementPolicy
 from bayplan.planner import campaign, moves
 from bayplan.planner.budget import Budget
+from bayplan.planner.moves import awkward, bending, undraining
 
 
 def plan(cloud: Cloud, request: MoveRequest, budget: Budget) -> MovePlan:
@@ -22,6 +23,8 @@ def plan(cloud: Cloud, request: MoveRequest, budget: Budget) -> MovePlan:
         enabled = reopened(cloud, request)
         hosts = [name for name in request.hosts or () if name not in enabled]
         return moves.drain(cloud, hosts, budget, options)
+    if request.purpose is Purpose.UNDRAIN:
+        return undraining.undrain(cloud, request.hosts or (), budget, options)
     if request.purpose is Purpose.REBALANCE:
         goal, most = request.goal, request.max_moves
         return moves.rebalance(
@@ -56,6 +59,19 @@ def with_exclusions(cloud: Cloud, states: Mapping[str, str]) -> Cloud:
     for key in states.keys() & cloud.servers.keys() if states else ():
         draft.put(dataclasses.replace(cloud.servers[key], state=states[key]))
     return draft.build()
+
+
+def with_ways_out(
+    cloud: Cloud,
+    request: MoveRequest,
+    choices: Collection[str],
+    bend: Collection[str],
+) -> MoveRequest:
+    """Add what an operator wrote after --awkward and --bend."""
+    hosts = frozenset(request.hosts or ())
+    options = awkward.with_choices(cloud, request.options, hosts, choices)
+    options = bending.with_rules(cloud, options, bend)
+    return dataclasses.replace(request, options=options)
 
 
 def limited_to_rules(

@@ -23,11 +23,17 @@ from bayplan.planner import formatting, inferred, unchecked
 from bayplan.planner.budget import Budget
 from bayplan.planner.fit import unjudged
 from bayplan.planner.fit.host_usage import NOWHERE
-from bayplan.planner.moves import bounds, ordering, stranded_servers
+from bayplan.planner.moves import (
+    awkward,
+    bounds,
+    in_place,
+    ordering,
+    stranded_servers,
+)
 from bayplan.planner.moves.search import Found
 from bayplan.planner.moves.search_state import SearchState, TrialMove
 from bayplan.planner.moves.task import Task
-from bayplan.planner.rules.broken_rules import broken
+from bayplan.planner.rules.broken_rules import broken, verdict
 from bayplan.planner.rules.instances import RuleIndex, RuleInstance
 from bayplan.planner.rules.rule_types import Kind
 from bayplan.planner.verify import moves as verify
@@ -128,6 +134,9 @@ def of_search(
             *stranded_servers.preventing_repair(task, still_broken),
         ),
     )
+    if purpose is Purpose.DRAIN:
+        plan = _with_ways_out(task, plan)
+        stranded = plan.stranded
     if not (stranded or still_broken or plan.dependents):
         return verified(task.cloud, plan)
     undecided = None
@@ -149,6 +158,41 @@ def of_search(
         undecided=undecided,
     )
     return verified(task.cloud, plan)
+
+
+def _with_ways_out(task: Task, plan: MovePlan) -> MovePlan:
+    """Stop servers in place last, so that they are off for the least time."""
+    needed = [each.host for each in plan.dependents]
+    keys = in_place.among(task, plan.stranded, needed)
+    first, last = len(plan.steps) + 1, in_place.last_of(plan.steps)
+    stops, staying = (
+        in_place.stops(task.cloud, keys, first, last),
+        plan.stranded,
+    )
+    settled = set(keys)
+    plan = dataclasses.replace(
+        plan,
+        outcome=Outcome.PLANNED if stops else plan.outcome,
+        steps=(*plan.steps, *stops),
+        stranded=tuple(each for each in staying if each.key not in settled),
+        downtime=(*plan.downtime, *in_place.downtime(stops)),
+        in_place=keys,
+        bent=bent(task.cloud, plan),
+    )
+    plan = dataclasses.replace(
+        plan, awkward=awkward.listed(task, plan, staying)
+    )
+    warnings = *plan.warnings, *awkward.unheeded(plan)
+    return dataclasses.replace(plan, warnings=warnings)
+
+
+def bent(cloud: Cloud, plan: MovePlan) -> tuple[Violation, ...]:
+    """Return the rules that may be bent, and that the moves make worse."""
+    if not (keys := plan.options.bend):
+        return ()
+    was = {v.rule: v.excess for v in verdict(cloud, rules=keys).broken}
+    now = verdict(after(cloud, plan.moves), rules=keys).broken
+    return tuple(each for each in now if each.excess > was.get(each.rule, 0))
 
 
 def _rests_on_inference(state: SearchState) -> bool:
@@ -175,7 +219,15 @@ def unproved(budget: Budget, out_of_time: bool) -> UndecidedReason:
 def verified(cloud: Cloud, plan: MovePlan) -> MovePlan:
     safe = unchecked.guarded(cloud, plan, _irrevocable(cloud, plan.steps))
     if plan.steps and not safe.steps:
-        return dataclasses.replace(safe, repaired=(), downtime=(), stranded=())
+        return dataclasses.replace(
+            safe,
+            repaired=(),
+            downtime=(),
+            stranded=(),
+            awkward=(),
+            in_place=(),
+            bent=(),
+        )
     if faults := verify.faults(cloud, safe):
         error = UnsafePlan("the plan that was found failed verification")
         raise error from AssertionError("; ".join(faults))
@@ -198,7 +250,7 @@ def _irrevocable(
         if not (rules and isinstance(step, Move) and step.key):
             return False
         if step.action is not Action.EVACUATE:
-            return step.action is Action.STOP
+            return step.action is Action.STOP and step.shelved
         return not cloud.is_volume_backed(cloud.servers[step.key]) and any(
             doubtful.intersection(each.sides) - {step.key}
             for each in rules.of(step.key)
@@ -277,7 +329,8 @@ def _shortfalls(start: SearchState, end: SearchState) -> Iterator[Shortfall]:
     """Yield the soft rules that the moves make worse."""
     instances = [each for key in end.moved for each in end.rules.of(key)]
     for instance in dict.fromkeys([*instances, *end.rules.exclusive]):
-        count = 0 if instance.hard else end.counts(instance).excess()
+        hard = instance.hard or instance.key in end.inputs.move_options.bend
+        count = 0 if hard else end.counts(instance).excess()
         if count and count > start.counts(instance).excess():
             yield Shortfall(
                 instance.label,

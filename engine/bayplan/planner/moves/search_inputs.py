@@ -30,7 +30,7 @@ class SearchInputs:
     def __init__(self, cloud: Cloud, move_options: MoveOptions) -> None:
         self.cloud, self.move_options = cloud, move_options
         self.columns = Columns(cloud.fleet)
-        self.rules = RuleIndex(cloud)
+        self.rules = RuleIndex(cloud, move_options.bend)
         self.everywhere = np.ones(len(cloud.fleet), np.bool_)
         self.usage = HostUsage.of(cloud)
         self.room = HardwareRoom(cloud)

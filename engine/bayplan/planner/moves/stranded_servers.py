@@ -63,7 +63,7 @@ def explained(state: SearchState, key: str, proved: bool) -> Stranded:
                 why += group
             elif refused := task.why_not_shelved(instance):
                 why += f", and {refused}"
-            elif not state.inputs.move_options.allow_downtime:
+            elif not task.allows_shelving(instance):
                 why += ", which needs --allow-downtime"
             else:
                 break

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 import numpy as np
 
 from bayplan.model import guards
+from bayplan.model.awkward import Way
 from bayplan.model.fleet import HOST, HostState
 from bayplan.model.guards import Operation, Reason
 from bayplan.model.hardware.guest import PageSize
@@ -56,6 +57,7 @@ class Task:
             for host in np.flatnonzero(self.vacating).tolist()
             for key in inputs.residents(host)
         ) | dict.fromkeys(arriving)
+        self._stopped = {(s.key, s.host) for s in inputs.move_options.stopped}
         self._allowed: dict[str, Mask] = {}
         self._masks: dict[bytes, Mask] = {}
         self._operations: dict[str, list[Operation]] = {}
@@ -85,6 +87,8 @@ class Task:
         down, owner = self.down[home], server.deployment
         if down and not (leaving and inputs.is_fenced(inputs.name(home))):
             return "not-fenced", "its host is down, and may not be off"
+        if not down and self.is_kept_in_place(key):
+            return "in-place", "it is to stay on its host, stopped"
         if refused := self._refused(key):
             return refused
         if inputs.other_hosts(server):
@@ -99,6 +103,13 @@ class Task:
                 why = "it is protected, and an evacuation rebuilds its disk"
                 return "protected", why
         return None
+
+    def is_kept_in_place(self, key: str) -> bool:
+        """Say whether it is named to be stopped in place, or has been."""
+        server = self.cloud.servers[key]
+        return (key, Way.STOP) in self.inputs.move_options.chosen or (
+            server.state == "stopped" and (key, server.host) in self._stopped
+        )
 
     def host_filters(self, key: str) -> Iterator[HostFilter]:
         inputs = self.inputs
@@ -165,8 +176,9 @@ class Task:
 
     def refusal(self, key: str, operation: Operation) -> Reason | None:
         server = self.cloud.servers[key]
-        passes = (
-            self._failing and key in self.to_place and server.state in _PASSING
+        passes = key in self.to_place and (
+            (self._failing and server.state in _PASSING)
+            or (operation is Operation.LIVE_MIGRATION and self._resumes(key))
         )
         return guards.of_server(
             self.cloud, operation, server, any_state=passes
@@ -193,7 +205,7 @@ class Task:
     def could_move_cold(self, key: str) -> bool:
         """Say whether --allow-downtime would give it another way to move."""
         return (
-            not self.inputs.move_options.allow_downtime
+            not self.inputs.move_options.allows(key, Way.COLD)
             and self._usual(key) is Operation.LIVE_MIGRATION
             and not self.refusal(key, Operation.COLD_MIGRATION)
         )
@@ -223,11 +235,23 @@ class Task:
         """
         homes = self.homes(instance)
         return bool(
-            self.inputs.move_options.allow_downtime
+            self.allows_shelving(instance)
             and not instance.held
             and not self.down[homes].any()
             and (instance in self.to_repair or self.vacating[homes].any())
             and not self.why_not_shelved(instance)
+        )
+
+    def allows_shelving(self, instance: RuleInstance) -> bool:
+        options = self.inputs.move_options
+        return all(options.allows(key, Way.COLD) for key in instance.sides)
+
+    def _resumes(self, key: str) -> bool:
+        """Shelving it with a group would lose the memory that it has saved."""
+        return (
+            self.cloud.servers[key].state == "suspended"
+            and self.inputs.move_options.allows(key, Way.RESUME)
+            and not any(i.nova_affinity for i in self.inputs.rules.of(key))
         )
 
     def _usual(self, key: str) -> Operation:
@@ -256,7 +280,7 @@ class Task:
     def _may_stop(self, key: str) -> bool:
         """No server is stopped only to make room for another."""
         inputs = self.inputs
-        if not inputs.move_options.allow_downtime:
+        if not inputs.move_options.allows(key, Way.COLD):
             return False
         for instance in self.to_repair:
             if instance.kind is Kind.EXCLUSIVE:
@@ -274,7 +298,7 @@ class Task:
         )
 
     def _shelved_with(self, key: str) -> RuleInstance | None:
-        if self.inputs.move_options.allow_downtime:
+        if self.inputs.move_options.allows(key, Way.COLD):
             for instance in self.inputs.rules.of(key):
                 if instance.nova_affinity and self.may_shelve(instance):
                     return instance

@@ -4,6 +4,7 @@ They are made from the rules of deployments and stacks, and from Nova's server
 groups.
 """
 
+import dataclasses
 import functools
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -138,9 +139,13 @@ def exclusive_rules(
 
 
 class RuleIndex:
-    """Finds a cloud's rule instances, and makes each when first needed."""
+    """Finds a cloud's rule instances, and makes each when first needed.
 
-    def __init__(self, cloud: Cloud) -> None:
+    The rules that are `bent` count as soft.
+    """
+
+    def __init__(self, cloud: Cloud, bent: Collection[RuleKey] = ()) -> None:
+        self._bent = bent
         self._cloud, self._named = cloud, cloud.heat.named
         self._by_server: dict[str, list[RuleInstance]] = {}
         self._by_deployment: dict[DeploymentKey, list[RuleInstance]] = {}
@@ -281,6 +286,8 @@ class RuleIndex:
                     grown = [coming.groups[name].count for name in own.members]
                     counts = max(counts, grown, key=sum)
             size += sum(counts)
+        if key in self._bent:
+            rule = dataclasses.replace(rule, soft=True)
         members = {"sides": sides, "held": held, "pending": pending}
         return of_rule(rule, groups, size, key=key, **members)
 

@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 
 from bayplan.model import guards
+from bayplan.model.awkward import Way
 from bayplan.model.cloud import Cloud
 from bayplan.model.deployment import DeploymentKey
 from bayplan.model.fleet import HostState
@@ -14,7 +15,7 @@ from bayplan.model.plan import Outcome
 from bayplan.model.rule import AT_THE_END
 from bayplan.model.server import Server
 from bayplan.model.step import Action, Step
-from bayplan.planner.verify import fit, hardware, operations, rules
+from bayplan.planner.verify import fit, hardware, in_place, operations, rules
 from bayplan.planner.verify.fit import Requirements
 from bayplan.planner.verify.order import Change, InvalidPlan, Order
 from bayplan.planner.verify.rules import Occupants, RuleInstance
@@ -103,12 +104,15 @@ class _MoveChecker:
         yield from fit.shortages(self._cloud, self._order, self._changes)
         yield from hardware.faults(self._cloud, self._order, self._changes)
         yield from self._misstated()
+        yield from in_place.faults(self._cloud, plan)
         whole = plan.outcome in (Outcome.PLANNED, Outcome.UNCHANGED)
         if whole and plan.purpose is Purpose.DRAIN:
             yield from self._still_needed()
         moved = set(self._end)
         for instance in rules.binding(self._cloud, moved, plan.repaired):
-            yield from self._rule_faults(instance)
+            # Nova would refuse to break its own groups.
+            if instance.server_group or instance.key not in plan.options.bend:
+                yield from self._rule_faults(instance)
 
     def _forbidden(self, move: Move, server: Server) -> Iterator[str]:
         """Say why the server's state or the move options forbid a move."""
@@ -121,9 +125,16 @@ class _MoveChecker:
         ):
             yield "its host is not fenced"
         operation = operations.of(_as_things_are(move, server))
+        resumed = (
+            server.state == move.state == "suspended"
+            and operation is guards.Operation.LIVE_MIGRATION
+            and options.allows(server.key, Way.RESUME)
+        )
         if operation is None:
             yield f"a {move.action} moves nothing"
-        elif why := guards.of_server(cloud, operation, server):
+        elif why := guards.of_server(
+            cloud, operation, server, any_state=resumed
+        ):
             yield why.message
         if len(self._hosts(server, {})) > 1:
             yield "it is moving already"
@@ -133,7 +144,9 @@ class _MoveChecker:
                 yield "it is protected"
             elif down and not server.boot_from_volume:
                 yield "it is protected, and would be rebuilt"
-        if (move.shelved or move.cold) and not options.allow_downtime:
+        if (move.shelved or move.cold) and not options.allows(
+            server.key, Way.COLD
+        ):
             yield "downtime is not allowed"
         assert move.takes
         stated = move.takes.host, move.takes.resources, move.project
@@ -157,6 +170,8 @@ class _MoveChecker:
                     yield f"step {step.id} does not wait for every move"
                 continue
             own[step.key].append(step)
+            if step.in_place:
+                continue
             evacuates = step.action is Action.EVACUATE
             for host in {step.host, step.host if evacuates else step.source}:
                 traffic[host].append(step)
@@ -176,7 +191,7 @@ class _MoveChecker:
             for key in cloud.residents.get(host, ())
             if cloud.servers[key].host == host and key not in self._end
         }
-        if staying != {server.key for server in plan.stranded}:
+        if staying != {s.key for s in plan.stranded}.union(plan.in_place):
             yield "other servers stay behind than those that the plan lists"
         listed = {(server.id, server.host) for server in plan.servers}
         for *_, last in self._by_key.values():
@@ -184,7 +199,13 @@ class _MoveChecker:
             if not ours and (last.step.server, last.host) not in listed:
                 yield f"{last.step.server} does not end where it is listed"
         announced = {key for each in plan.downtime for key in each.servers}
-        if announced != {m.key for m in self._moves if m.shelved or m.cold}:
+        off = {m.key for m in self._moves if m.shelved or m.cold}
+        off |= {
+            s.key
+            for s in plan.steps
+            if isinstance(s, Move) and s.action is Action.STOP
+        }
+        if announced != off:
             yield "the downtime is not as the plan states it"
 
     def _still_needed(self) -> Iterator[str]:

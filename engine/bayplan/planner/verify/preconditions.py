@@ -11,7 +11,7 @@ from bayplan.model.deployment import Deployment, Member
 from bayplan.model.hardware.claim import Claim
 from bayplan.model.hardware.guest import Guest
 from bayplan.model.ledger import Ledger
-from bayplan.model.moves import Move
+from bayplan.model.moves import Move, RuleKey
 from bayplan.model.rule import AT_THE_END
 from bayplan.model.server import Server
 from bayplan.model.step import Step
@@ -95,7 +95,10 @@ def claims(
 
 
 def move_faults(
-    cloud: Cloud, move: Move, under_way: Iterable[Move]
+    cloud: Cloud,
+    move: Move,
+    under_way: Iterable[Move],
+    bent: Collection[RuleKey] = (),
 ) -> Iterator[str]:
     """Say why a move may not start, given those of all runs that have."""
     server = cloud.servers.get(move.key or "")
@@ -120,6 +123,7 @@ def move_faults(
     for instance in rules.binding(cloud, [server.key]):
         if (
             instance.binds(server)
+            and instance.key not in bent
             and instance.rule.type not in AT_THE_END
             and instance.domain(name) != instance.domain(move.source)
             and _breaks(cloud, instance, server, name, arriving)

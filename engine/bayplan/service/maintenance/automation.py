@@ -21,10 +21,12 @@ from bayplan.model.errors import (
 )
 from bayplan.model.move_request import NO_PROJECT, MoveRequest
 from bayplan.model.moves import MoveOptions, Purpose, RebalanceGoal, RuleKey
+from bayplan.planner.moves import undraining
 from bayplan.service.maintenance import rule_monitor
 from bayplan.service.maintenance.moves import MoveManager
 from bayplan.service.maintenance.recreation import RECREATE, RecreateManager
 from bayplan.service.planning.calls import KeyedCall
+from bayplan.service.state import drain_records
 from bayplan.service.state.region import Region
 from bayplan.service.state.snapshot import RegionState
 from bayplan.service.state.transaction import Transaction
@@ -139,7 +141,9 @@ class AutomationManager:
                 if finding["state"] == wanted and _in_use(cloud, name[0])
             }
 
-        rules = state.found(rule_monitor.RULES)
+        bent = undraining.still_bent(cloud, drain_records.bent_for(state))
+        found = state.found(rule_monitor.RULES).items()
+        rules = {name: each for name, each in found if name not in bent}
         vanished = self._recreation.findings(state, cloud)
         return [
             _Automation("evacuate", hosts("fenced"), self._plan_moves),
@@ -233,6 +237,7 @@ class AutomationManager:
             if request := run.move_request:
                 hosts = *(request.hosts or ()), *(request.options.fenced or ())
                 names.update([(host,) for host in hosts], request.rules or ())
+                names.update(request.options.bend)
         return names
 
     def _note_try(

@@ -27,6 +27,7 @@ from bayplan.service.maintenance.load import LoadReader, clashes, is_by_load
 from bayplan.service.planning import decisions
 from bayplan.service.planning.calls import KeyedCall, earlier_answer
 from bayplan.service.planning.manager import PlanningManager
+from bayplan.service.state import drain_records
 from bayplan.service.state.region import Outdated, Region
 from bayplan.service.state.snapshot import RegionState
 from bayplan.service.state.transaction import Transaction
@@ -66,6 +67,11 @@ class MoveManager:
         self._tracker.refresh(thorough=True)
         if request.purpose is Purpose.DRAIN:
             self._reread(request.hosts or ())
+        if request.purpose is Purpose.UNDRAIN:
+            state = self._region.snapshot()
+            for why in _other_drain(state, request, known.run):
+                raise Conflict(f"{why}: wait for it, or cancel it")
+            self._tracker.check_services()
         request = dataclasses.replace(request, options=self._options(request))
         load = is_by_load(request) and self.load.for_plan(deadline, known.run)
         budget = self._planner.budget(deadline, grace=True)
@@ -160,6 +166,14 @@ class MoveManager:
         def recheck(tx: Transaction, plan: MovePlan) -> _Result:
             if plan.steps and self._faults(tx.state, plan, request, known):
                 raise Outdated
+            if request.purpose is Purpose.UNDRAIN:
+                hosts, cloud = (
+                    set(request.hosts or ()),
+                    self._tracker.snapshot(),
+                )
+                drain_records.forget_settled(
+                    tx.state, tx.change, cloud, hosts, plan
+                )
             return commit(tx, plan)
 
         return self._region.plan_and_commit(
@@ -204,16 +218,23 @@ class MoveManager:
         reopened = reopened.intersection(plan.vacated)
         return [
             *(f"{name} has been enabled again" for name in sorted(reopened)),
+            *_other_drain(state, request, known.run),
             *verify.faults(cloud, plan),
             *(clashes(state, plan, known.run) if is_by_load(request) else ()),
         ]
 
     def _options(self, request: MoveRequest) -> MoveOptions:
-        """Return a request's options, with the hosts that are fenced now."""
+        """Return a request's options, with what is fenced and stopped now."""
         fenced = self._tracker.fenced()
         if request.options.fenced is not None:
             fenced &= request.options.fenced
-        return dataclasses.replace(request.options, fenced=fenced)
+        state = self._region.last_known
+        return dataclasses.replace(
+            request.options,
+            fenced=fenced,
+            stopped=drain_records.stopped(state),
+            bent_for=drain_records.bent_for(state),
+        )
 
     def _cloud(
         self, state: RegionState, request: MoveRequest, known: Exclusions
@@ -272,7 +293,22 @@ class MoveManager:
         fleet = self._tracker.snapshot().fleet
         entries = map(JournalEntry, journals.first_steps(plan, request, fleet))
         tx.runs.put_steps(run, journals.with_cohorts(entries, plan))
+        drain_records.note_plan(tx.state, tx.change, plan)
         tx.runs.update(run, ["started"])
+
+
+def _other_drain(
+    state: RegionState, request: MoveRequest, own: Run | None
+) -> Iterator[str]:
+    """Say which runs are still at work on hosts that are to be given back."""
+    if request.purpose is not Purpose.UNDRAIN:
+        return
+    hosts = set(request.hosts or ())
+    for run in state.runs.values():
+        other = run.move_request
+        if other and not (own and own.id == run.id):
+            for host in sorted(hosts.intersection(other.hosts or ()))[:1]:
+                yield f"plan {run.id} ({other.purpose}) is at work on {host}"
 
 
 def _narrowed(request: MoveRequest, plan: MovePlan) -> MoveRequest:

@@ -110,6 +110,8 @@ _CHECKS = {
     "aim": _one_of(RebalanceGoal),
     "allow_downtime": _flag,
     "apply": _flag,
+    "awkward": _words,
+    "bend": _names,
     "boot_from_volume": _flag,
     "by": _whole(-MAX_SERVERS, MAX_SERVERS),
     "check": _flag,

@@ -108,6 +108,7 @@ _METHODS = {
     "drain": (_OPERATOR, "Plan how to empty hosts, and carry that out."),
     "repair": (_OPERATOR, "The same, for failed hosts and broken rules."),
     "rebalance": (_OPERATOR, "The same, to free hosts or even the load."),
+    "undrain": (_OPERATOR, "Give drained hosts back."),
     "apply_plan": (_OPERATOR, "Carry out a plan that was proposed."),
     "audit": (_OPERATOR, "List broken rules, orphans and headroom."),
     "plan_stack": (_MEMBER, "Plan a Heat template."),

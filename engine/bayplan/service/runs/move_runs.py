@@ -13,6 +13,7 @@ from bayplan.model.errors import Conflict, InvalidInput, UnsafePlan
 from bayplan.model.moves import MovePlan, Purpose
 from bayplan.model.run import Failure, JournalEntry, Run, RunStatus, Stopping
 from bayplan.service.maintenance.moves import Exclusions, MoveManager
+from bayplan.service.state import drain_records
 from bayplan.service.state.region import Region
 from bayplan.service.state.transaction import Transaction
 
@@ -38,6 +39,7 @@ def go_on(
         request.options,
         apart=move_journal.apart(journal),
         refused=refused_hosts.by_server(journal),
+        returned=move_journal.enabled(journal),
     )
     request = dataclasses.replace(request, options=options, max_moves=left)
     known = Exclusions(run, given_up)
@@ -88,6 +90,7 @@ def _follow(run: Run, tx: Transaction, plan: MovePlan) -> None:
         return
     entries = move_journal.with_cohorts(journal.continued(plan.steps), plan)
     tx.runs.put_steps(run, [*journal.pending_as_dropped(), *entries])
+    drain_records.note_plan(tx.state, tx.change, plan)
     tx.runs.update(
         run,
         ["replanned"],
@@ -124,6 +127,9 @@ def _end(tx: Transaction, run: Run, plan: MovePlan | None) -> None:
             else "not all of it could be done",
             tx.now,
         )
+    if plan and plan.purpose is Purpose.UNDRAIN:
+        # These wait for somebody else, so they are no failure.
+        left += (*plan.warnings, *(each.message for each in plan.bent))
     status = RunStatus.FAILED if failure else RunStatus.COMPLETED
     tx.runs.end(
         run,

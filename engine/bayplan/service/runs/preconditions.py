@@ -156,7 +156,8 @@ class Preconditions:
             # Moves that make room were planned under the new manifest.
             ledger = ledger.with_deployments(self._run.deployment)
         cloud = dataclasses.replace(cloud, ledger=ledger)
-        yield from preconditions.move_faults(cloud, move, others)
+        bent = request.options.bend if request else ()
+        yield from preconditions.move_faults(cloud, move, others, bent)
 
     def _cloud(self) -> Cloud:
         return self._planner.cloud(self._run.deployment.project)

@@ -15,7 +15,7 @@ from bayplan.model.run import (
 )
 from bayplan.model.step import Action
 from bayplan.service.notifications.events import Notifier
-from bayplan.service.state import deployment_updates
+from bayplan.service.state import deployment_updates, drain_records
 from bayplan.service.state.snapshot import RegionState
 from bayplan.store.records import Change
 
@@ -43,6 +43,7 @@ class RunUpdates:
         for revision, entry in enumerate(entries, last + 1):
             entry = dataclasses.replace(entry, revision=revision)
             self.change.entries.setdefault(run.id, {})[entry.step.id] = entry
+            drain_records.note_step(self.change, entry)
             what = _STEP_EVENTS.get(entry.status)
             if announce and what and entry.step.action is not Action.WAIT:
                 self.events.step_changed(run, entry, what)

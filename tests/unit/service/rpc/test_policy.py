@@ -59,6 +59,7 @@ def cases(plan, hold, orphan):
         "capacity": (OPERATOR, alpha | {"flavor": "large"}),
         "audit": (OPERATOR, {}),
         "drain": (OPERATOR, {"hosts": ["node0"]}),
+        "undrain": (OPERATOR, {"hosts": ["node0"]}),
         "repair": (OPERATOR, {}),
         "rebalance": (OPERATOR, {}),
         "get_host": (OPERATOR, {"name": "node0"}),

@@ -6,6 +6,7 @@ from bayplan.openstack.driver.job import Job, TimedOut, is_down
 
 # The note that has the service's last heartbeat as the step began.
 _HEARTBEAT = "heartbeat"
+_OWN = "Bayplan: "
 
 
 def disable(job: Job) -> Result:
@@ -19,12 +20,17 @@ def disable(job: Job) -> Result:
 
 
 def enable(job: Job) -> Result:
-    """Enable a compute service. A campaign undoes only its own disabling."""
-    if seconds := job.task.returns_within:
+    """Enable a compute service. It undoes only Bayplan's own disabling.
+
+    For a campaign, that is the campaign's own.
+    """
+    usual = None if job.task.in_campaign else job.limits.step_timeout
+    if seconds := job.task.returns_within or usual:
         _await_heartbeat(job, seconds)
     service = job.service(job.task.service)
-    own = service.get("disabled_reason") == _reason(job)
-    if service["status"] == "disabled" and (own or not job.task.in_campaign):
+    own = _reason(job) if job.task.in_campaign else _OWN
+    reason = service.get("disabled_reason") or ""
+    if service["status"] == "disabled" and reason.startswith(own):
         set_status(job, service, "enabled")
     return Result()
 
@@ -36,7 +42,7 @@ def set_status(job: Job, service: Json, status: str, why: str = "") -> None:
 
 def _reason(job: Job) -> str:
     what = "under maintenance" if job.task.in_campaign else "drained"
-    return f"Bayplan: {what} by plan {job.task.mark.partition('.')[0]}"
+    return f"{_OWN}{what} by plan {job.task.mark.partition('.')[0]}"
 
 
 def _await_heartbeat(job: Job, seconds: float) -> None:

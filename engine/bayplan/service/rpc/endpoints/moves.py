@@ -42,6 +42,8 @@ class MoveEndpoint(BaseEndpoint):
         level: str = HOST,
         per_host: int = DEFAULT_MOVE_OPTIONS.per_host,
         allow_downtime: bool = False,
+        awkward: Sequence[str] = (),
+        bend: Sequence[str] = (),
         move_protected: bool = False,
         time_limit: float | None = None,
         apply: bool = False,
@@ -54,6 +56,37 @@ class MoveEndpoint(BaseEndpoint):
         options = MoveOptions(per_host, allow_downtime, move_protected)
         request = MoveRequest(
             Purpose.DRAIN, options, tuple(sorted(set(names)))
+        )
+        if awkward or bend:
+            cloud = self.planner.cloud()
+            request = move_requests.with_ways_out(
+                cloud, request, awkward, bend
+            )
+        return self._answer(
+            caller, request, time_limit, apply, key, consent, [level, hosts]
+        )
+
+    @call
+    def undrain(
+        self,
+        caller: Caller,
+        *,
+        hosts: Sequence[str],
+        level: str = HOST,
+        per_host: int = DEFAULT_MOVE_OPTIONS.per_host,
+        allow_downtime: bool = False,
+        move_protected: bool = False,
+        time_limit: float | None = None,
+        apply: bool = False,
+        key: str | None = None,
+        consent: Sequence[str] | None = None,
+    ) -> Doc:
+        if not hosts:
+            raise InvalidInput("hosts: name at least one")
+        names = moves.hosts_in(self.tracker.snapshot().fleet, level, hosts)
+        options = MoveOptions(per_host, allow_downtime, move_protected)
+        request = MoveRequest(
+            Purpose.UNDRAIN, options, tuple(sorted(set(names)))
         )
         return self._answer(
             caller, request, time_limit, apply, key, consent, [level, hosts]

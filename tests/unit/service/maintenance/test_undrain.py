@@ -1,0 +1,146 @@
+"""A drain's ways out are carried out, and undone when its hosts are back."""
+
+import dataclasses
+
+from bayplan.model.errors import Conflict
+from bayplan.model.move_request import MoveRequest
+from bayplan.model.moves import MoveOptions, Purpose
+from bayplan.planner.moves import move_requests
+from tests.unit import builders as b
+from tests.unit.service.maintenance.story import DayTwoCase
+from tests.unit.service.maintenance.test_moves import unmanaged
+from tests.unit.service.runs.test_runs import app
+
+
+class UndrainCase(DayTwoCase):
+    def start(self, *args, **more):
+        rig = super().start(*args, **more)
+        self.nova.heartbeat = lambda host: rig.time.isoformat()
+        return rig
+
+    def drain(self, *choices, bend=(), status="completed"):
+        request = MoveRequest(Purpose.DRAIN, MoveOptions(), ("h1",))
+        cloud = self.rig.planner.cloud()
+        self.rig.begin_move_request(
+            move_requests.with_ways_out(cloud, request, choices, bend)
+        )
+        if status:
+            self.assert_ends(status, self.rig.finish())
+
+    def undrain(self, *hosts):
+        request = MoveRequest(Purpose.UNDRAIN, hosts=hosts or ("h1",))
+        answer = self.rig.begin_move_request(request)
+        return answer["run"] and self.rig.finish()
+
+    def states(self):
+        return {m.name: (m.host, m.state) for m in self.nova.machines.values()}
+
+
+class InPlaceTest(UndrainCase):
+    def test_exactly_those_that_the_drain_stopped_are_started(self):
+        rig = self.start(servers=unmanaged("h1", "h1", "h1", "h1"))
+        self.machine("s1").state = "stopped"
+        self.machine("s2").state = "paused"
+        self.machine("s3").state = "suspended"
+        rig.notice()
+        before = self.states()
+
+        self.drain(*(f"s{n}=stop" for n in range(4)))
+        self.assertEqual(
+            ["stopped", "stopped", "stopped", "suspended"],
+            [state for _, state in self.states().values()],
+        )
+        rig.restart()
+        self.assert_ends("completed", self.undrain())
+
+        self.assertEqual(before, self.states())
+        self.assertFalse(self.nova.compute["h1"].disabled)
+        self.assertIsNone(self.undrain())
+        self.assertEqual({}, rig.state.found("stopped"))
+
+    def test_an_automatic_drain_leaves_them_in_place(self):
+        rig = self.start(servers=unmanaged("h1"), automation={"drain": "act"})
+
+        self.drain("s0=stop")
+        rig.settle()
+
+        self.assertEqual({"s0": ("h1", "stopped")}, self.states())
+
+    def test_one_that_its_owner_has_stopped_since_stays_off(self):
+        self.start(servers=unmanaged("h1"))
+        self.drain("s0=stop")
+        for action in ("start", "stop"):
+            self.nova._log(self.machine("s0"), action, "its owner")
+
+        self.assert_ends("completed", self.undrain())
+
+        self.assertEqual({"s0": ("h1", "stopped")}, self.states())
+
+    def test_a_host_that_is_not_back_stays_disabled_until_it_is(self):
+        self.start(servers=unmanaged("h1"))
+        self.drain("s0=stop")
+        beating, self.nova.heartbeat = self.nova.heartbeat, lambda _: "old"
+
+        self.assert_ends("failed", self.undrain())
+        self.assertTrue(self.nova.compute["h1"].disabled)
+        self.nova.heartbeat = beating
+        self.assert_ends("completed", self.undrain())
+
+        self.assertEqual({"s0": ("h1", "active")}, self.states())
+
+    def test_a_host_that_somebody_else_disabled_stays_so(self):
+        self.start()
+        services = self.nova.compute
+        services["h2"] = dataclasses.replace(services["h2"], disabled=True)
+        self.drain()
+
+        run = self.undrain("h1", "h2")
+
+        self.assertEqual(
+            (False, True), (services["h1"].disabled, services["h2"].disabled)
+        )
+        self.assertIn("Not in service: h2", run["remaining"][0])
+
+    def test_a_host_is_not_given_back_while_it_is_being_drained(self):
+        self.start(servers=unmanaged("h1"))
+        self.drain(status=None)
+
+        self.assertRaises(Conflict, self.undrain)
+
+
+class SuspendedTest(UndrainCase):
+    def test_it_is_resumed_moved_and_suspended_again(self):
+        self.start(
+            hosts=b.hosts(4, 4), servers=unmanaged("h1", state="suspended")
+        )
+
+        self.drain("resume")
+
+        self.assertEqual({"s0": ("h2", "suspended")}, self.states())
+
+    def test_it_is_suspended_again_if_it_cannot_be_moved(self):
+        self.start(
+            hosts=b.hosts(4, 4), servers=unmanaged("h1", state="suspended")
+        )
+        self.nova.rejecting.add("h2")
+
+        self.drain("resume", status="failed")
+
+        self.assertEqual({"s0": ("h1", "suspended")}, self.states())
+
+
+class BentRuleTest(UndrainCase):
+    def test_it_is_left_broken_until_the_host_is_back_and_then_mended(self):
+        manifest = app(2, b.rule("anti-affinity", "w", name="kept"))
+        rig = self.start(manifest, b.hosts(8, 8), {"repair": "act"})
+
+        self.drain(bend=["app/kept"])
+        rig.restart()
+        self.heard()
+        rig.settle()
+
+        self.assertEqual({"h2"}, set(self.places().values()))
+        self.assertEqual([], self.heard("plan"))
+        self.assert_ends("completed", self.undrain())
+        self.assertEqual({"h1", "h2"}, set(self.places().values()))
+        self.assertEqual({}, rig.state.found("bent"))
