@@ -30,6 +30,7 @@ COMMANDS: dict[str, type[base.Command]] = {
     "wait": runs.Wait,
     "rollback": runs.Rollback,
     "cancel": runs.Cancel,
+    "pause": runs.Pause,
     "resume": runs.Resume,
     "acknowledge": runs.Acknowledge,
     "drain": moves.Drain,

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from cliff import app
 
-from bayplan.cli import base, plan_requests
+from bayplan.cli import base, hooks, plan_requests
 from bayplan.cli.base import Exit
 from bayplan.formats import Doc
 from bayplan.formats import run as run_format
@@ -72,7 +72,9 @@ def follow(
         return run, Exit.OK
     goes_on = f"plan {run['id']} goes on; see 'bayplan wait' and 'cancel'"
     printed: dict[int, tuple[str, str | None]] = {}
-    behind = None
+    behind = wave = None
+    command = getattr(args, "run", None)
+    running = hooks.Hooks(application, engine, run["id"], command)
     try:
         for update in engine.follow(run["id"], _POLL, args.timeout, after):
             if isinstance(update, Unavailable):
@@ -82,6 +84,8 @@ def follow(
             if (ahead := run.get("queued_behind")) and ahead != behind:
                 base.tell(application, f"waiting for plan {ahead} to end")
                 behind = ahead
+            if (now := runs.campaign(run)) != wave and not run["ended"]:
+                print(wave := now, file=application.stderr, flush=True)
             for step in run.pop("steps"):
                 # A step also changes when it notes how far it has come.
                 state = step["status"], step.get("awaits")
@@ -89,6 +93,8 @@ def follow(
                 printed[step["id"]] = state
                 if new and (line := runs.step(step, run["progress"])):
                     print(line, file=application.stderr, flush=True)
+            running.serve(run)
+        running.finish()
     except KeyboardInterrupt:
         base.tell(application, goes_on)
         raise

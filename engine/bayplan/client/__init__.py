@@ -138,6 +138,10 @@ class Client(RpcClient):
         answer = self._call(context, "cancel", plan_id=plan_id, key=key)
         return cast(RunSummary, answer)
 
+    def pause(self, context: Context, plan_id: str, *, key: str) -> RunSummary:
+        """Start no more of a plan's steps until it is resumed."""
+        return cast(RunSummary, self._forward("pause", locals()))
+
     def resume(
         self,
         context: Context,
@@ -150,9 +154,15 @@ class Client(RpcClient):
         return cast(RunSummary, self._forward("resume", locals()))
 
     def acknowledge_drain(
-        self, context: Context, plan_id: str, step: int, *, key: str
+        self,
+        context: Context,
+        plan_id: str,
+        step: int,
+        *,
+        key: str,
+        error: str | None = None,
     ) -> RunSummary:
-        """Answer a drain notice: its server may now be stopped."""
+        """Answer a drain or maintain step. An `error` fails the latter."""
         return cast(RunSummary, self._forward("acknowledge_drain", locals()))
 
     def get_run(
@@ -190,6 +200,10 @@ class Client(RpcClient):
     def rebalance(self, context: Context, **arguments: Any) -> Moves:
         """Like `drain`, to free whole hosts or even the load."""
         return cast(Moves, self._call(context, "rebalance", **arguments))
+
+    def maintain(self, context: Context, **arguments: Any) -> Moves:
+        """Like `drain`, to maintain `hosts` or `all_hosts` in waves."""
+        return cast(Moves, self._call(context, "maintain", **arguments))
 
     def apply_plan(
         self,

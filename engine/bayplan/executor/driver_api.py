@@ -41,7 +41,7 @@ INSTEAD_OF = "instead_of"
 # The note that this was for lack of cells or devices. On a delete, it says
 # that no host has those to make the server again.
 NO_ROOM = "no_room"
-# The note of a campaign's disable that found its host enabled.
+# Under FOUND: that a campaign's disable is what took its host out of service.
 DISABLED_IT = "disabled_it"
 
 # The scheduler hint that has Task.mark, as in the filter's `hints.STEP`.

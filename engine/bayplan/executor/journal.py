@@ -78,6 +78,7 @@ class Journal:
         """Yield the steps that may start now."""
         if run.move_request and run.stopping:
             yield from self._unshelving()
+            yield from self._returning(run)
             return
         if run.stopping not in (None, Stopping.REPLANNED):
             return
@@ -156,6 +157,16 @@ class Journal:
                 due = wanted and entry.status is StepStatus.PENDING
                 if due and unfinished.isdisjoint(entry.step.after):
                     yield entry
+
+    def _returning(self, run: Run) -> Iterator[JournalEntry]:
+        """Yield a campaign's steps that put things back in service."""
+        if not run.campaign or run.forced:
+            return
+        for entry in self.having(StepStatus.PENDING):
+            step = entry.step
+            returns = step.action in (Action.ENABLE, Action.START)
+            if returns and all(self._passed(run, n) for n in step.after):
+                yield entry
 
     def _passed(self, run: Run, number: int) -> bool:
         entry = self.entries[number]

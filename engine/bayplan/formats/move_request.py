@@ -46,6 +46,12 @@ def _dump_campaign(campaign: Campaign) -> Doc:
         "max_hosts": campaign.max_hosts,
         "max_per": list(map(list, campaign.max_per)),
         "done": sorted(campaign.done),
+        "windows": list(campaign.windows),
+        "time_zone": campaign.time_zone,
+        "hook_timeout": campaign.hook_timeout,
+        "return_timeout": campaign.return_timeout,
+        "notice": campaign.notice,
+        "time_limit": campaign.time_limit,
     }
 
 
@@ -54,6 +60,12 @@ def _load_campaign(doc: Doc) -> Campaign:
         doc["max_hosts"],
         tuple((level, most) for level, most in doc["max_per"]),
         frozenset(doc["done"]),
+        windows=tuple(doc["windows"]),
+        time_zone=doc["time_zone"],
+        hook_timeout=doc["hook_timeout"],
+        return_timeout=doc["return_timeout"],
+        notice=doc["notice"],
+        time_limit=doc["time_limit"],
     )
 
 

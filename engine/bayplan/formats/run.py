@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 
 from bayplan.formats import (
     Doc,
+    campaign_progress,
     manifest,
     member_records,
     move_request,
@@ -21,6 +22,7 @@ from bayplan.model.plan_options import PlanOptions
 from bayplan.model.privilege import Privilege
 from bayplan.model.run import (
     BY_LABELS,
+    DEADLINE,
     Failure,
     JournalEntry,
     Run,
@@ -106,7 +108,14 @@ def summary(
         "queued_behind": first.id if first and behind else None,
         "waits_until": run.waiting and write_time(run.waiting.until),
         "placed_as": run.placed_as,
-    }
+    } | _campaign(run)
+
+
+def _campaign(run: Run) -> Doc:
+    if not (run.campaign and run.move_request):
+        return {}
+    hosts = len(run.move_request.hosts or ())
+    return {"campaign": campaign_progress.write(run.campaign, hosts)}
 
 
 def at_rest(doc: Doc) -> bool:
@@ -124,7 +133,9 @@ def _write_failure(failure: Failure) -> Doc:
 
 
 def write_entry(entry: JournalEntry) -> Doc:
+    notice = only([DEADLINE], dict(entry.notes))
     return step_format.summary(entry.step) | {
+        **notice,
         "uuid": entry.server or entry.step.key,
         "status": entry.status.value,
         "undoes": entry.undoes,
@@ -194,6 +205,7 @@ def dump(run: Run) -> Doc:
         "ttl": run.waiting and run.waiting.ttl,
         "first_step": run.first_step,
         "forced": run.forced,
+        "campaign": run.campaign and campaign_progress.dump(run.campaign),
     }
 
 
@@ -203,6 +215,7 @@ def load(doc: Doc) -> Run:
         return dataclasses.replace(found, user_data=doc["user_data"])
 
     options, failure = doc["intent"], doc["failure"]
+    campaign = doc.get("campaign")
     room, until = options.get("make_room"), doc.get("waits_until")
     moves, released = doc.get("errand"), options.get("released", [])
     return Run(
@@ -242,6 +255,7 @@ def load(doc: Doc) -> Run:
         remaining=tuple(doc.get("remaining", ())),
         waiting=Waiting(_time(until), doc["ttl"]) if until else None,
         placed_as=doc.get("placed_as"),
+        campaign=campaign_progress.load(campaign) if campaign else None,
     )
 
 

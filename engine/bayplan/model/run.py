@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Self
 
+from bayplan.model.campaign import Progress
 from bayplan.model.deployment import Deployment, OnFailure
 from bayplan.model.ledger import Kept
 from bayplan.model.move_request import MoveRequest
@@ -15,6 +16,8 @@ from bayplan.model.step import Step
 # A note on a step that an older release began. Only its labels identify a port
 # that it has made.
 BY_LABELS = "by labels"
+# A note on a maintain step that has given its notice: when the answer is due.
+DEADLINE = "deadline"
 
 
 class RunStatus(enum.StrEnum):
@@ -150,6 +153,7 @@ class Run:
     # For a request that waits for room: its deadline, then its plan's id.
     waiting: Waiting | None = None
     placed_as: str | None = None
+    campaign: Progress | None = None
 
     @property
     def ended(self) -> bool:

@@ -45,7 +45,11 @@ class BayplanFilter(filters.BaseHostFilter):  # type: ignore[misc]
         try:
             arguments = _arguments(spec_obj, given, states)
             answer = self._connection.call(functools.partial(_ask, arguments))
-            return [states[at] for at in answer["allowed"]]
+            better = answer.get("preferred")
+            steers = better and _may_steer(spec_obj)
+            return [
+                states[at] for at in (better if steers else answer["allowed"])
+            ]
         except Busy as error:
             LOG.warning("Going on without Bayplan: %s", error)
         except Unavailable:
@@ -63,6 +67,18 @@ class BayplanFilter(filters.BaseHostFilter):  # type: ignore[misc]
             spec_obj.instance_uuid,
         )
         return []
+
+
+def _may_steer(spec: Any) -> bool:
+    """Say whether nothing later could need a host that is left out.
+
+    Nova offers a boot's next server only the hosts that its first was allowed.
+    """
+    return (
+        _field(spec, "num_instances") == 1
+        and not _field(spec, "instance_group")
+        and cfg.CONF.filter_scheduler.enabled_filters[-1] == "BayplanFilter"
+    )
 
 
 def _ask(arguments: Doc, engine: Client, context: Doc) -> Any:

@@ -22,7 +22,7 @@ class FilterTest(PluginCase):
         self.start()
         plugin = self.load("nova_filter", "nova", "nova.scheduler")
         plugin.utils.request_is_rebuild = lambda spec: False
-        self.filter = plugin.BayplanFilter()
+        self.plugin, self.filter = plugin, plugin.BayplanFilter()
         self.reserve(manifest(count=2, rule="affinity"))
 
     def allowed(self, more=(), **given):
@@ -77,6 +77,23 @@ class FilterTest(PluginCase):
             self.assertEqual(1, self.allowed())
 
         self.assertNotIn("image_properties", asked.call_args.kwargs)
+
+    def test_a_preference_is_followed_only_if_nothing_can_come_after(self):
+        answer = {"allowed": [0, 1, 2, 3], "preferred": [0, 1, 2]}
+        for last, more, expected in (
+            ("BayplanFilter", {}, 3),
+            ("BayplanFilter", {"num_instances": 2}, 4),
+            ("BayplanFilter", {"instance_group": "pair"}, 4),
+            ("NUMATopologyFilter", {}, 4),
+        ):
+            cfg = mock.Mock()
+            cfg.CONF.filter_scheduler.enabled_filters = ["ComputeFilter", last]
+            with (
+                self.failing([answer]),
+                mock.patch.object(self.plugin, "cfg", cfg),
+            ):
+                found = self.allowed({"num_instances": 1} | more)
+            self.assertEqual(expected, found)
 
     def test_a_stale_model_is_not_used(self):
         with self.failing(Stale("old")):

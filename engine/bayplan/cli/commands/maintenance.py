@@ -1,23 +1,40 @@
-"""The command that plans the maintenance of many hosts."""
+"""The command that plans the maintenance of many hosts, and carries it out."""
 
 import argparse
+from typing import TYPE_CHECKING, Any
 
-from bayplan.cli import base, plan_requests
+from bayplan.cli import base, hooks
 from bayplan.cli.base import Exit
 from bayplan.cli.commands import moves
-from bayplan.formats import fields, move_plan
-from bayplan.formats.html import plans as plan_page
-from bayplan.formats.text import moves as text
-from bayplan.model.campaign import Campaign
+from bayplan.formats import fields
+from bayplan.model.campaign import (
+    HOOK_TIMEOUT,
+    LONGEST_WAIT,
+    RETURN_TIMEOUT,
+    Campaign,
+)
 from bayplan.model.cloud import Cloud
 from bayplan.model.errors import InvalidInput
 from bayplan.model.fleet import HOST
 from bayplan.model.move_request import MoveRequest
 from bayplan.model.moves import Purpose
+from bayplan.model.rpc_replies import Moves
+
+if TYPE_CHECKING:
+    from bayplan.cli.remote import Engine
 
 # A campaign plans a move for every server of its hosts.
 _SECONDS = 120.0
 _MOST_HOSTS = 1_000_000
+# The options that mean nothing to a plan.
+_RUNNING = (
+    "run",
+    "window",
+    "time_zone",
+    "hook_timeout",
+    "return_timeout",
+    "notice",
+)
 
 _name = base.checked(fields.name)
 _count = base.checked(fields.whole(1, _MOST_HOSTS))
@@ -48,7 +65,34 @@ def campaign(args: argparse.Namespace) -> Campaign:
     return Campaign(args.max_hosts, tuple(args.max_per))
 
 
-class Maintain(base.Command):
+def _add_running(parser: argparse.ArgumentParser) -> None:
+    hooks.add_run(parser)
+    parser.add_argument(
+        "--window",
+        metavar="'[DAYS] HH:MM-HH:MM'",
+        action="append",
+        help="start waves only then, such as 'mon-fri 22:00-05:00' (may be "
+        "repeated)",
+    )
+    parser.add_argument(
+        "--time-zone",
+        metavar="ZONE",
+        help="that of the windows, such as Europe/Paris (default: UTC)",
+    )
+    for option, what, default in (
+        ("--hook-timeout", "for a host's maintenance", HOOK_TIMEOUT),
+        ("--return-timeout", "for the host to report then", RETURN_TIMEOUT),
+        ("--notice", "from a tenant's notice to its downtime", 0),
+    ):
+        parser.add_argument(
+            option,
+            metavar="S",
+            type=base.checked(fields.whole(1, int(LONGEST_WAIT))),
+            help=f"seconds {what} (default: {default:g})",
+        )
+
+
+class Maintain(moves.MoveCommand):
     """Plan the waves in which hosts are emptied, maintained and given back."""
 
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:
@@ -83,17 +127,9 @@ class Maintain(base.Command):
             help="the most hosts of one domain in a wave, such as rack=1 "
             "(may be repeated)",
         )
-        plan_requests.add_move_options(parser)
-        parser.add_argument(
-            "--allow-downtime",
-            action="store_true",
-            help="cold-migrate a server that cannot move live, and shelve a "
-            "Nova hard-affinity group that has to move",
-        )
-        base.add_format(parser, html=True)
-        base.add_snapshot(parser)
-        plan_requests.add_time_limit(parser)
-        parser.set_defaults(project=None, time_limit=_SECONDS)
+        _add_running(parser)
+        super().add_arguments(parser)
+        parser.set_defaults(time_limit=_SECONDS)
 
     def move_request(
         self, args: argparse.Namespace, cloud: Cloud
@@ -109,20 +145,28 @@ class Maintain(base.Command):
             campaign=limits,
         )
 
-    def take_action(self, args: argparse.Namespace) -> Exit:
-        from bayplan.planner.moves import move_requests
-
-        campaign(args)
-        if args.snapshot is None:
-            raise InvalidInput("maintain needs --snapshot")
-        cloud = self.snapshot_for(args)
-        request = self.move_request(args, cloud)
-        found = move_requests.plan(cloud, request, moves.budget(args))
-        doc = move_plan.write(found)
-        self.show(
-            args,
-            doc,
-            text.plan,
-            lambda d: plan_page.write(d, cloud, origin=self.origin(args)),
+    def call_engine(
+        self, args: argparse.Namespace, engine: "Engine", **more: Any
+    ) -> Moves:
+        return engine.client.maintain(
+            engine.context,
+            hosts=args.names,
+            level=args.level,
+            all_hosts=args.all,
+            max_hosts=args.max_hosts,
+            max_per=dict(args.max_per),
+            windows=args.window,
+            time_zone=args.time_zone,
+            hook_timeout=args.hook_timeout,
+            return_timeout=args.return_timeout,
+            notice=args.notice,
+            **more,
         )
-        return plan_requests.EXITS[doc["outcome"]]
+
+    def take_action(self, args: argparse.Namespace) -> Exit:
+        campaign(args)
+        for name in _RUNNING:
+            if getattr(args, name) and not args.apply:
+                raise InvalidInput(f"--{name.replace('_', '-')} needs --apply")
+        hooks.require_waiting(args)
+        return super().take_action(args)

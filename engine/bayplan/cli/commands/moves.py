@@ -90,7 +90,7 @@ def _add_common(parser: argparse.ArgumentParser) -> None:
     parser.set_defaults(project=None)
 
 
-class _MoveCommand(runs.RunCommand):
+class MoveCommand(runs.RunCommand):
     """Plans locally with --snapshot, and otherwise calls the engine."""
 
     may_shelve = True
@@ -162,7 +162,7 @@ class _MoveCommand(runs.RunCommand):
             )
 
 
-class Drain(_MoveCommand):
+class Drain(MoveCommand):
     """Plan the moves that empty some hosts, or whole racks."""
 
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:
@@ -192,7 +192,7 @@ class Drain(_MoveCommand):
         )
 
 
-class Undrain(_MoveCommand):
+class Undrain(MoveCommand):
     """Give drained hosts back, start their servers and mend bent rules."""
 
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:
@@ -215,7 +215,7 @@ class Undrain(_MoveCommand):
         )
 
 
-class Repair(_MoveCommand):
+class Repair(MoveCommand):
     """Plan the moves that evacuate down hosts and fix broken rules."""
 
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:
@@ -252,7 +252,7 @@ class Repair(_MoveCommand):
         )
 
 
-class Rebalance(_MoveCommand):
+class Rebalance(MoveCommand):
     """Plan moves that free whole hosts, make room, or even the load."""
 
     may_shelve = False

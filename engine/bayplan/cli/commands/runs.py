@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
-from bayplan.cli import base, consent, plan_requests, progress
+from bayplan.cli import base, consent, hooks, plan_requests, progress
 from bayplan.cli.base import Exit
 from bayplan.formats import Doc, fields, loading, manifest, saved_plan
 from bayplan.formats import run as run_format
@@ -293,6 +293,7 @@ class Wait(base.Command):
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:
         _add_run(parser)
         progress.add_waiting(parser, optional=False)
+        hooks.add_run(parser)
 
     def take_action(self, args: argparse.Namespace) -> Exit:
         with self.engine() as engine:
@@ -325,23 +326,36 @@ class Cancel(_ControlCommand):
         )
 
 
+class Pause(_ControlCommand):
+    """Let a plan's steps under way end, and start no more until a resume."""
+
+    expected = "paused"
+
+    def call_engine(
+        self, args: argparse.Namespace, engine: "Engine", plan_id: str
+    ) -> Doc:
+        return dict(engine.client.pause(engine.context, plan_id, key=args.key))
+
+
 class Resume(_ControlCommand):
     """Resume a paused plan, and retry the steps that failed."""
 
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:
         super().add_arguments(parser)
         consent.add_yes(parser)
+        hooks.add_run(parser)
 
     def call_engine(
         self, args: argparse.Namespace, engine: "Engine", plan_id: str
     ) -> Doc:
+        hooks.require_waiting(args)
         return self.with_consent(
             args, engine.client.resume, engine.context, plan_id, key=args.key
         )
 
 
 class Acknowledge(base.Command):
-    """Answer a drain notice: its server may now be stopped."""
+    """Answer a drain notice, or say how a host's maintenance has ended."""
 
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:
         _add_run(parser)
@@ -349,7 +363,12 @@ class Acknowledge(base.Command):
             "step",
             metavar="STEP",
             type=base.checked(fields.whole(1)),
-            help="the drain step's id, as 'bayplan wait' shows it",
+            help="the step's id, as 'bayplan wait' shows it",
+        )
+        parser.add_argument(
+            "--error",
+            metavar="TEXT",
+            help="say that the maintenance failed, and why",
         )
         plan_requests.add_key(parser)
 
@@ -358,6 +377,10 @@ class Acknowledge(base.Command):
             plan_id = engine.find_run(args.plan, base.own_project(args))
             with plan_requests.repeatable(args.key, plan_id):
                 run = engine.client.acknowledge_drain(
-                    engine.context, plan_id, args.step, key=args.key
+                    engine.context,
+                    plan_id,
+                    args.step,
+                    key=args.key,
+                    error=args.error,
                 )
         self.show(args, run, runs.run)

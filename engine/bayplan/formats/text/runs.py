@@ -1,5 +1,6 @@
 """A run's progress and its end, and a deployment as it stands."""
 
+import math
 from collections.abc import Iterator
 
 from bayplan.formats import Doc
@@ -34,7 +35,7 @@ def _named(doc: Doc) -> str:
         what += f" on {doc['host']}"
     if doc["undoes"]:
         what += " (rollback)"
-    if doc["action"] == "drain":
+    if doc["action"] in ("drain", "maintain"):
         what += f" (step {doc['id']})"
     return what
 
@@ -65,13 +66,34 @@ def run(doc: Doc) -> Iterator[str]:
         done = f"deadline {moment(until)}"
     name = doc["deployment"] or doc["purpose"]
     yield escaped(f"{name}: {status} ({done}; plan {doc['id']})")
+    if line := campaign(doc):
+        yield line
     yield from _waiting(doc)
     if doc["failure"]:
         yield from _failure(doc["failure"], "Failed: ")
     yield from _not_undone(doc)
     yield from notes(_MAX_ROWS, f"{layout.ALARM} Left: ", doc["remaining"])
     if doc["status"] == "paused":
-        yield "Go on with 'bayplan resume', 'rollback' or 'cancel'."
+        undo = "" if doc["purpose"] else ", 'rollback'"
+        yield f"Go on with 'bayplan resume'{undo} or 'cancel'."
+
+
+def campaign(run: Doc) -> str | None:
+    """Say how far a campaign has come, if the run is one."""
+    if not (doc := run.get("campaign")):
+        return None
+    line = (
+        f"{doc['waves_done']:,} of {layout.counted(doc['waves'], 'wave')} and "
+        f"{doc['hosts_done']:,} of {layout.counted(doc['hosts'], 'host')} done"
+    )
+    if seconds := doc["seconds_left"]:
+        line += f", about {math.ceil(seconds / 60):,} min of work left"
+    if names := doc["wave_hosts"]:
+        more = f" and {len(names) - 5:,} more" * (len(names) > 5)
+        line += f"; now {', '.join(names[:5])}{more}"
+    if until := doc["next_wave_at"]:
+        line += f"; waiting for {doc['awaits']}, until {moment(until)}"
+    return escaped(f"{line}.")
 
 
 def _failure(failure: Doc, lead: str) -> list[str]:

@@ -46,6 +46,19 @@ def faults(cloud: Cloud, plan: MovePlan, request: MoveRequest) -> list[str]:
     ]
 
 
+def first_wave_faults(cloud: Cloud, plan: MovePlan) -> list[str]:
+    """Check again what a run starts now. It plans the later waves afresh."""
+    if not plan.waves:
+        return []
+    wave = plan.waves[0]
+    if any(host not in cloud.fleet for host in wave.hosts):
+        return ["a host is gone"]
+    steps = plan.steps[: wave.last_step]
+    return [*_host_faults(cloud, wave, steps)] or verify_moves.faults(
+        cloud, _as_drain(plan, wave, steps)
+    )
+
+
 def _misstated(
     cloud: Cloud, plan: MovePlan, request: MoveRequest, campaign: Campaign
 ) -> Iterator[str]:

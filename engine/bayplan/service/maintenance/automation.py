@@ -19,6 +19,7 @@ from bayplan.model.errors import (
     InvalidInput,
     Unavailable,
 )
+from bayplan.model.fleet import HostState
 from bayplan.model.move_request import NO_PROJECT, MoveRequest
 from bayplan.model.moves import MoveOptions, Purpose, RebalanceGoal, RuleKey
 from bayplan.planner.moves import undraining
@@ -234,7 +235,9 @@ class AutomationManager:
         """Return the hosts and rules that a run is already handling."""
         names: set[Name] = set()
         for run in state.runs.values():
-            if request := run.move_request:
+            if run.campaign:
+                names.update((host,) for host in run.campaign.disabled)
+            elif request := run.move_request:
                 hosts = *(request.hosts or ()), *(request.options.fenced or ())
                 names.update([(host,) for host in hosts], request.rules or ())
                 names.update(request.options.bend)
@@ -274,10 +277,16 @@ class AutomationManager:
         """Pause if many hosts fail at once: the cause may be elsewhere."""
         now = tx.now.timestamp()
         found = tx.state.found(rule_monitor.HOSTS)
+        runs = tx.state.runs.values()
+        planned = {h for r in runs if r.campaign for h in r.campaign.disabled}
         failed = [
             finding
             for (name,), finding in sorted(found.items())
             if finding["state"] in ("down", "fenced")
+            and name not in planned
+            # A finding may be older than its host's return.
+            and name in cloud.fleet
+            and cloud.fleet[name].state is HostState.DOWN
             and (finding["since"] > now - _HOUR or _in_use(cloud, name))
         ]
         share = self._options.max_failed_share * len(cloud.fleet)

@@ -1,4 +1,4 @@
-"""Plans, stores and starts drains, repairs and rebalances."""
+"""Plans, stores and starts drains, repairs, rebalances and campaigns."""
 
 import dataclasses
 from collections.abc import Callable, Collection, Iterator, Mapping
@@ -11,6 +11,7 @@ from bayplan.formats import Doc
 from bayplan.formats import move_plan as moves_format
 from bayplan.formats import move_request as request_format
 from bayplan.model import consent
+from bayplan.model.campaign import Progress
 from bayplan.model.cloud import Cloud
 from bayplan.model.deployment import Deployment, OnFailure
 from bayplan.model.errors import Conflict
@@ -22,6 +23,7 @@ from bayplan.model.plan_options import PlanOptions
 from bayplan.model.run import JournalEntry, Run, RunStatus
 from bayplan.model.step import Action
 from bayplan.planner.moves import move_requests
+from bayplan.planner.verify import campaigns
 from bayplan.planner.verify import moves as verify
 from bayplan.service.maintenance.load import LoadReader, clashes, is_by_load
 from bayplan.service.planning import decisions
@@ -43,6 +45,8 @@ class Exclusions(NamedTuple):
     run: Run | None = None
     # Servers that Nova failed to move.
     stuck: Collection[str] = ()
+    # Hosts that its campaign has disabled, and enables if a plan needs them.
+    disabled: Collection[str] = ()
 
 
 _NONE = Exclusions()
@@ -59,6 +63,9 @@ class MoveManager:
     ) -> None:
         self.load = load
         self._region, self._planner, self._tracker = region, planner, tracker
+
+    def cloud(self) -> Cloud:
+        return self._tracker.snapshot()
 
     def plan(
         self, request: MoveRequest, deadline: float, known: Exclusions = _NONE
@@ -214,6 +221,8 @@ class MoveManager:
     ) -> list[str]:
         plan = dataclasses.replace(plan, options=self._options(request))
         cloud = self._cloud(state, request, known)
+        if request.campaign:
+            return campaigns.first_wave_faults(cloud, plan)
         reopened = move_requests.reopened(cloud, request)
         reopened = reopened.intersection(plan.vacated)
         return [
@@ -244,6 +253,14 @@ class MoveManager:
         if known.run:
             ledger = cloud.ledger.without_hold(known.run.deployment.key)
             cloud = dataclasses.replace(cloud, ledger=ledger)
+        if enabled := {
+            name: HostState.UP
+            for name in known.disabled
+            if name in cloud.fleet
+            and cloud.fleet[name].state is HostState.DISABLED
+        }:
+            fleet = cloud.fleet.with_states(enabled)
+            cloud = dataclasses.replace(cloud, fleet=fleet)
         if request.automation and request.purpose is Purpose.DRAIN:
             states |= _protected(cloud, request.hosts or ())
         states |= dict.fromkeys(known.stuck, "stuck")
@@ -290,6 +307,12 @@ class MoveManager:
             updated_at=now,
             move_request=request,
         )
+        if request.campaign:
+            _require_no_campaign(tx.state)
+            # It has no steps yet: each wave is planned as it becomes due.
+            progress = Progress(waves_left=len(plan.waves))
+            tx.runs.update(run, ["started"], campaign=progress)
+            return
         fleet = self._tracker.snapshot().fleet
         entries = map(JournalEntry, journals.first_steps(plan, request, fleet))
         tx.runs.put_steps(run, journals.with_cohorts(entries, plan))
@@ -309,6 +332,17 @@ def _other_drain(
         if other and not (own and own.id == run.id):
             for host in sorted(hosts.intersection(other.hosts or ()))[:1]:
                 yield f"plan {run.id} ({other.purpose}) is at work on {host}"
+
+
+def _require_no_campaign(state: RegionState) -> None:
+    """Two would exceed each other's limits, and fill each other's hosts."""
+    for run in state.runs.values():
+        if run.campaign:
+            raise Conflict(
+                f"the campaign of plan {run.id} is {run.status}, and a region "
+                "has one at a time: follow it with 'bayplan wait', or resume "
+                "or cancel it"
+            )
 
 
 def _narrowed(request: MoveRequest, plan: MovePlan) -> MoveRequest:

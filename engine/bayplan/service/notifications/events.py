@@ -37,6 +37,8 @@ _OPEN = (
     "deadline",
     "volume_id",
     "server",
+    "uuids",
+    "not_before",
 )
 _OPEN_IN_VIOLATION = (
     "rule",
@@ -135,11 +137,28 @@ class Notifier:
             **more,
         )
 
-    def drain_notice(
+    def notice(
         self, run: Run, entry: JournalEntry, deadline: datetime.datetime
     ) -> None:
         until = hold_format.write_time(deadline)
-        self.step_changed(run, entry, "drain", name="Drain", deadline=until)
+        what = entry.step.action.value
+        self.step_changed(run, entry, what, name=what.title(), deadline=until)
+
+    def downtime_planned(
+        self,
+        run: Run,
+        project: str,
+        uuids: list[str],
+        not_before: datetime.datetime,
+    ) -> None:
+        self._add(
+            "downtime.planned",
+            DeploymentKey(project, ""),
+            run.request_id,
+            plan_id=run.id,
+            uuids=uuids,
+            not_before=hold_format.write_time(not_before),
+        )
 
     def orphan_purged(
         self, key: DeploymentKey, request_id: str, volume_id: str, server: str

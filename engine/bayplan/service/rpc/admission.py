@@ -43,6 +43,7 @@ _URGENT = frozenset(
     [
         "release",
         "cancel",
+        "pause",
         "acknowledge_drain",
         "end_stack",
         "filter_hosts",

@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 from oslo_log import log
 
-from bayplan.executor import refused_hosts, rollback
+from bayplan.executor import move_journal, refused_hosts, rollback
 from bayplan.executor.driver_api import INSTEAD_OF, NO_ROOM, Interrupted
 from bayplan.executor.journal import Journal
 from bayplan.model.errors import Unavailable
@@ -22,7 +22,13 @@ from bayplan.model.run import (
 )
 from bayplan.model.step import Action
 from bayplan.service.maintenance.moves import MoveManager
-from bayplan.service.runs import move_runs, replanning, rollback_planning
+from bayplan.service.runs import (
+    campaign_runs,
+    maintain_step,
+    move_runs,
+    replanning,
+    rollback_planning,
+)
 from bayplan.service.runs.step_runner import RunContext, StepRunner
 from bayplan.service.state import stack_moves
 from bayplan.service.state.run_updates import IDLE
@@ -99,6 +105,9 @@ class Conductor:
             journal = tx.state.journal(run_id)
             started = journal.having(StepStatus.STARTED)
             self._await_drains(tx, run, started)
+            for entry in filter(maintain_step.awaits_answer, started):
+                maintain_step.expire(tx, run, entry)
+            run = tx.change.runs.get(run_id, run)
             if run.status is not RunStatus.QUEUED:
                 self._start(tx, run)
             if not started and not tx.change.entries.get(run_id):
@@ -107,6 +116,7 @@ class Conductor:
         journal = self._region.snapshot().journal(run_id)
         for entry in journal.having(StepStatus.STARTED):
             step, busy = entry.step, (run_id, entry.step.id) in working
+            busy |= maintain_step.awaits_answer(entry)
             if step.action is not Action.DRAIN and not busy:
                 job = StepRunner(self._context, run, entry).perform
                 moved |= self._work(run_id, step.id, job)
@@ -141,7 +151,7 @@ class Conductor:
         for entry in begun:
             if entry.step.action is Action.DRAIN:
                 stored = tx.change.entries[run.id][entry.step.id]
-                tx.events.drain_notice(run, stored, _deadline(entry))
+                tx.events.notice(run, stored, _deadline(entry))
 
     def _threads_for(self, state: RegionState, run: Run) -> int:
         """Share the threads fairly between runs and between projects."""
@@ -178,8 +188,11 @@ class Conductor:
         journal, limit = tx.state.journal(run.id), self._time_limit
         if next(journal.ready(run), None):
             return
+        if campaign_runs.is_waiting(run, tx.now):
+            return
         failed = ["failed"] if run.failure else []
-        if run.move_request:
+        pausing = run.stopping is Stopping.PAUSED
+        if run.move_request and (not pausing or move_journal.rescues(journal)):
             job = functools.partial(
                 move_runs.go_on, self._moves, self._region, run, limit
             )
@@ -188,7 +201,7 @@ class Conductor:
             back = run.status is RunStatus.ROLLING_BACK
             left = _not_undone(run, journal) if back else ()
             tx.runs.end(run, RunStatus.CANCELLED, not_undone=left)
-        elif run.stopping is Stopping.PAUSED:
+        elif pausing:
             if len(tx.state.runs_of(run.deployment.key)) > 1:
                 # The deployment's deletion is queued, and would never start.
                 tx.runs.end(run, RunStatus.FAILED)

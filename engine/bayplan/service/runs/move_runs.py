@@ -1,4 +1,4 @@
-"""Continues or ends a drain, repair or rebalance that has no step running.
+"""Continues or ends a run of moves that has no step running.
 
 A move that was made is never undone. Whatever failed, the others go on.
 """
@@ -7,12 +7,13 @@ import dataclasses
 import functools
 import time
 
-from bayplan.executor import move_journal, refused_hosts
+from bayplan.executor import campaign_journal, move_journal, refused_hosts
 from bayplan.model import consent
 from bayplan.model.errors import Conflict, InvalidInput, UnsafePlan
 from bayplan.model.moves import MovePlan, Purpose
 from bayplan.model.run import Failure, JournalEntry, Run, RunStatus, Stopping
 from bayplan.service.maintenance.moves import Exclusions, MoveManager
+from bayplan.service.runs import campaign_runs
 from bayplan.service.state import drain_records
 from bayplan.service.state.region import Region
 from bayplan.service.state.transaction import Transaction
@@ -20,6 +21,8 @@ from bayplan.service.state.transaction import Transaction
 # Each replan follows a failure or finds more to do, so only a bug reaches this
 # limit.
 MOST_REPLANS = 200
+# A host that is skipped for these has its servers or dependents listed.
+_EXPLAINED = ("stranded", "still-needed")
 
 
 def go_on(
@@ -43,6 +46,13 @@ def go_on(
     )
     request = dataclasses.replace(request, options=options, max_moves=left)
     known = Exclusions(run, given_up)
+    follow = functools.partial(_follow, run)
+    if request.campaign:
+        time_limit = max(time_limit, request.campaign.time_limit)
+        request = campaign_runs.rest(request, journal, move_manager.cloud())
+        disabled = campaign_journal.hosts(journal).untouched
+        known = known._replace(disabled=disabled)
+        follow = functools.partial(_follow_campaign, move_manager, run)
     try:
         # A host that failed one move is the last choice for the others.
         if avoid := run.options.avoid:
@@ -52,13 +62,13 @@ def go_on(
             if move_manager.plan(wary, deadline, known).steps:
                 request = wary
         deadline = time.monotonic() + time_limit
-        follow = functools.partial(_follow, run)
         move_manager.plan_and_commit(request, deadline, follow, known)
     except (Conflict, InvalidInput, UnsafePlan) as error:
         with region.transaction() as tx:
             why = f"the rest could not be planned: {error}"
             run = tx.state.runs[run.id]
-            tx.runs.stop(run, Stopping.FAILED, failure=Failure(why, tx.now))
+            then = Stopping.PAUSED if run.campaign else Stopping.FAILED
+            tx.runs.stop(run, then, failure=Failure(why, tx.now))
 
 
 def _ends_unplanned(tx: Transaction, run: Run, moves_left: int) -> bool:
@@ -72,6 +82,8 @@ def _ends_unplanned(tx: Transaction, run: Run, moves_left: int) -> bool:
     if rescues := move_journal.rescues(journal):
         tx.runs.put_steps(run, [*journal.pending_as_dropped(), *rescues])
         tx.runs.stop(run, Stopping.REPLANNED)
+    elif run.campaign and campaign_runs.settle(tx, run):
+        return True
     elif spent or run.stopping in (Stopping.CANCELLED, Stopping.FAILED):
         _end(tx, run, None)
     else:
@@ -100,6 +112,15 @@ def _follow(run: Run, tx: Transaction, plan: MovePlan) -> None:
     )
 
 
+def _follow_campaign(
+    move_manager: MoveManager, run: Run, tx: Transaction, plan: MovePlan
+) -> None:
+    if tx.state.runs.get(run.id) != run:
+        return
+    if not campaign_runs.follow(tx, run, plan, move_manager.cloud()):
+        _end(tx, tx.change.runs[run.id], plan)
+
+
 def _described(failed: JournalEntry) -> str:
     name, key = failed.step.server, failed.step.key
     cause = f" ({failed.detail})" if failed.detail else ""
@@ -117,13 +138,19 @@ def _end(tx: Transaction, run: Run, plan: MovePlan | None) -> None:
         told = {entry.step.key for entry in failed}
         left += (s.message for s in plan.stranded if s.key not in told)
         left += (each.message for each in plan.dependents)
+        left += (s.message for s in plan.skipped if s.code not in _EXPLAINED)
         left += (violation.message for violation in plan.still_broken)
         left += (f"{move.server} was not moved." for move in plan.moves)
+    drains = run.move_request.purpose is Purpose.DRAIN
+    if run.campaign:
+        progress, hosts = campaign_runs.ended(run, tx.state.journal(run.id))
+        run, left = dataclasses.replace(run, campaign=progress), hosts + left
     failure = run.failure or next((Failure.of(e) for e in failed), None)
-    if left and not failure:
+    cancelled = run.stopping is Stopping.CANCELLED
+    if left and not (failure or cancelled):
         failure = Failure(
             "the hosts are still in use, and not safe to switch off"
-            if run.move_request.purpose is Purpose.DRAIN
+            if drains
             else "not all of it could be done",
             tx.now,
         )
@@ -133,7 +160,7 @@ def _end(tx: Transaction, run: Run, plan: MovePlan | None) -> None:
     status = RunStatus.FAILED if failure else RunStatus.COMPLETED
     tx.runs.end(
         run,
-        RunStatus.CANCELLED if run.stopping is Stopping.CANCELLED else status,
+        RunStatus.CANCELLED if cancelled else status,
         failure=failure,
         remaining=tuple(left),
     )

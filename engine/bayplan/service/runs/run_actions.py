@@ -1,4 +1,4 @@
-"""The calls on a run: roll back, cancel, resume and acknowledge."""
+"""The calls on a run: roll back, cancel, pause, resume and acknowledge."""
 
 import dataclasses
 import functools
@@ -10,13 +10,14 @@ from bayplan.executor.journal import Journal
 from bayplan.formats import Doc
 from bayplan.model import consent
 from bayplan.model.deployment import Deployment
-from bayplan.model.errors import Conflict, NotFound
+from bayplan.model.errors import Conflict, InvalidInput, NotFound
 from bayplan.model.plan_options import PlanOptions
 from bayplan.model.run import Run, RunStatus, StepStatus, Stopping
 from bayplan.model.step import Action, Step
 from bayplan.service.deployments.apply import ApplyManager, ApplyRequest
 from bayplan.service.planning.calls import KeyedCall, earlier_answer
 from bayplan.service.planning.manager import Request
+from bayplan.service.runs import maintain_step
 from bayplan.service.state.region import Outdated, Region
 from bayplan.service.state.snapshot import RegionState
 from bayplan.service.state.transaction import Transaction
@@ -86,6 +87,18 @@ class RunActions:
 
         return self._change_run(call, run_id, cancel)
 
+    def pause(self, call: KeyedCall, run_id: str) -> Doc:
+        def pause(tx: Transaction, run: Run) -> None:
+            if run.status is RunStatus.PAUSED:
+                return
+            if run.status is not RunStatus.RUNNING:
+                raise Conflict(f"plan {run_id} is {run.status}, not running")
+            if len(tx.state.runs_of(run.deployment.key)) > 1:
+                raise Conflict(f"another plan is queued behind plan {run_id}")
+            tx.runs.stop(run, Stopping.PAUSED)
+
+        return self._change_run(call, run_id, pause)
+
     def resume(
         self, call: KeyedCall, run_id: str, agreed: consent.Consent = None
     ) -> Doc:
@@ -95,9 +108,13 @@ class RunActions:
             journal = tx.state.journal(run_id)
             again = journal.failed_as_pending(run)
             rest = *again, *journal.having(StepStatus.PENDING)
-            consent.require(agreed, (entry.step for entry in rest))
-            if agreed is not None:
-                options = dataclasses.replace(run.options, consent=agreed)
+            now, before = agreed, run.options.consent
+            if run.campaign and now is not None:
+                # The waves that are not in the journal yet keep theirs.
+                now = None if before is None else now | before
+            consent.require(now, (entry.step for entry in rest))
+            if now is not None:
+                options = dataclasses.replace(run.options, consent=now)
                 run = dataclasses.replace(run, options=options)
             tx.runs.put_steps(run, again)
             tx.runs.update(
@@ -106,16 +123,33 @@ class RunActions:
 
         return self._change_run(call, run_id, resume)
 
-    def acknowledge(self, call: KeyedCall, run_id: str, number: int) -> Doc:
+    def acknowledge(
+        self,
+        call: KeyedCall,
+        run_id: str,
+        number: int,
+        error: str | None = None,
+    ) -> Doc:
         stored = self._journal(self._region.snapshot(), run_id)
 
         def acknowledge(tx: Transaction, run: Run) -> None:
             entry = tx.state.journals.get(run_id, stored).entries.get(number)
-            if entry is None or entry.step.action is not Action.DRAIN:
-                raise NotFound(f"plan {run_id} has no drain step {number}")
-            if entry.status is StepStatus.PENDING:
+            action = Action.MAINTAIN if run.campaign else Action.DRAIN
+            if entry is None or entry.step.action is not action:
+                raise NotFound(f"plan {run_id} has no {action} step {number}")
+            if error and not run.campaign:
+                raise InvalidInput("only a maintain step can be told to fail")
+            if entry.status is StepStatus.PENDING or (
+                run.campaign and not maintain_step.awaits_answer(entry)
+            ):
                 raise Conflict(f"step {number} has given no notice yet")
-            if entry.status is StepStatus.STARTED and not run.ended:
+            if run.campaign and entry.status is StepStatus.FAILED:
+                raise Conflict(f"step {number} has failed: {entry.error}")
+            if error and entry.status is StepStatus.DONE:
+                raise Conflict(f"step {number} has succeeded already")
+            if error:
+                maintain_step.fail(tx, run, entry, error)
+            elif entry.status is StepStatus.STARTED and not run.ended:
                 done = dataclasses.replace(
                     entry, status=StepStatus.DONE, awaits=None, ended_at=tx.now
                 )

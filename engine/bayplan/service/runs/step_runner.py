@@ -40,7 +40,7 @@ from bayplan.model.step import ON_MEMBER_RESOURCES, Action, Step
 from bayplan.planner.rollback_hosts import ARRIVALS
 from bayplan.service.deployments import balancer_monitor
 from bayplan.service.planning.manager import PlanningManager
-from bayplan.service.runs import hardware_checks, tasks
+from bayplan.service.runs import hardware_checks, maintain_step, tasks
 from bayplan.service.runs.preconditions import Preconditions
 from bayplan.service.state.region import Outdated, Region
 from bayplan.service.state.transaction import Transaction
@@ -95,6 +95,9 @@ class StepRunner:
         entry, step = self._entry, self._entry.step
         result, error = Result(), None
         try:
+            if step.action is Action.MAINTAIN:
+                self._announce_empty_host()
+                return
             if entry.notes.keys() <= {COHORT}:
                 self._preconditions.check(entry)
             if entry.undoes and entry.notes.keys() <= _BEFORE_UNDOING:
@@ -201,6 +204,13 @@ class StepRunner:
                 if len(refused) >= refused_hosts.MOST_FAILURES_IN_A_ROW:
                     raise
                 self._change_host(str(refusal), refusal.detail)
+
+    def _announce_empty_host(self) -> None:
+        """The conductor awaits the answer, so that it needs no thread."""
+        tracker, read = self._context.tracker, self._context.planner.cloud
+        maintain_step.require_empty(self._entry, tracker, read, self.sleep)
+        with self._region.transaction() as tx:
+            maintain_step.give_notice(tx, self._entry, self._run.id)
 
     def _awaited_audit(self) -> bool:
         """Wait, if a host may have been refused for what has just left it."""
@@ -391,7 +401,10 @@ class StepRunner:
                 ended_at=now,
             )
             failure = run.failure or failure_of(self._entry)
-            if cancelled:
+            if run.campaign and not (step.takes or COHORT in notes):
+                again = rejected or bool(step.key and gone)
+                maintain_step.stop(tx, run, self._entry, again)
+            elif cancelled:
                 left = (*run.remaining, _unfinished(self._entry))
                 tx.runs.update(run, remaining=left)
             elif self._entry.undoes or (step.final and run.options.force):

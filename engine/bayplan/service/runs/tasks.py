@@ -1,6 +1,6 @@
 """Turns a step into a task for the driver, with Nova's own names and ids."""
 
-from bayplan.executor import handover
+from bayplan.executor import campaign_journal, handover
 from bayplan.executor.driver_api import StepContext, StepFailed, Task
 from bayplan.model.fleet import ZONE
 from bayplan.model.move_request import NO_PROJECT
@@ -48,7 +48,17 @@ def of(
         (each.step.action, each.step.key) == (Action.DELETE, entry.server)
         for each in state.journal(run.id).having(StepStatus.PENDING)
     )
+    campaign = run.move_request and run.move_request.campaign
+    returns = (
+        campaign
+        and step.action is Action.ENABLE
+        and step.host in campaign_journal.hosts(state.journal(run.id)).begun
+    )
     return Task(
+        in_campaign=bool(campaign),
+        returns_within=campaign.return_timeout
+        if campaign and returns
+        else None,
         step=step,
         mark=f"{run.id}.{step.id}",
         # An admin moves any server, with no role in its project.

@@ -3,7 +3,7 @@
 import dataclasses
 import time
 import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from bayplan.executor.driver_api import STEP_HINT
 from bayplan.executor.move_journal import under_way
@@ -16,6 +16,7 @@ from bayplan.model.step import Action
 from bayplan.planner import suitable_hosts
 from bayplan.planner.budget import Budget
 from bayplan.service.planning.manager import PlanningManager
+from bayplan.service.scheduler import steering
 from bayplan.service.scheduler.host_binder import HostBinder
 from bayplan.service.scheduler.pending_claims import PendingClaims
 from bayplan.service.scheduler.request_spec import SEARCH, RequestSpec
@@ -57,6 +58,26 @@ class HostFilter:
         else:
             allowed = self._for_non_member(cloud, spec, set(offered))
         return [at for at, name in enumerate(offered) if name in allowed]
+
+    def preferred(
+        self,
+        spec: RequestSpec,
+        services: Sequence[str],
+        nodes: Sequence[str],
+        allowed: Iterable[int],
+    ) -> list[int]:
+        """Return those of the allowed positions that a campaign favours."""
+        if not (later := steering.unfinished(self._region.snapshot())):
+            return []
+        cloud = self._planner.cloud(spec.project)
+        names = self._names_in(cloud.fleet)
+        hosts = {
+            at: names.get((services[at], nodes[at]), services[at])
+            for at in allowed
+        }
+        # Heat's servers have planned hosts.
+        stack = spec.hint("heat_root_stack_id")
+        return [] if stack else steering.preferred(cloud, spec, hosts, later)
 
     def _unnamed_target(self, spec: RequestSpec) -> set[str]:
         """Return the host of a step that could not name it to Nova."""

@@ -71,7 +71,11 @@ class RunUpdates:
         self.update(run, stopping=then, **fields)
 
     def cancel(self, run: Run, **fields: Any) -> None:
-        if run.status in IDLE:
+        if run.campaign and run.status is RunStatus.PAUSED:
+            # It has hosts to give back.
+            status = RunStatus.RUNNING
+            self.stop(run, Stopping.CANCELLED, status=status, **fields)
+        elif run.status in IDLE:
             self.end(run, RunStatus.CANCELLED, **fields)
         elif not run.ended:
             self.stop(run, Stopping.CANCELLED, **fields)

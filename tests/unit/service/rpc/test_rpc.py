@@ -250,7 +250,7 @@ class AccessTest(RpcTest):
         hidden = {"capacity", "get_host", "list_hosts", "get_snapshot"}
         hidden |= {"reserve_stack", "end_stack", "filter_hosts"}
         hidden |= {"get_stack_moves", "start_stack_server"}
-        hidden |= {"undrain"}
+        hidden |= {"undrain", "maintain"}
         hidden |= {"drain", "repair", "rebalance", "audit", "apply_plan"}
         member = set(METHODS) - hidden
         for roles, methods in (

@@ -7,14 +7,19 @@ from bayplan.openstack.driver.job import Job, TimedOut, is_down
 # The note that has the service's last heartbeat as the step began.
 _HEARTBEAT = "heartbeat"
 _OWN = "Bayplan: "
+_MAINTAINED = f"{_OWN}under maintenance"
 
 
 def disable(job: Job) -> Result:
-    """Disable a compute service. If already disabled, its reason is kept."""
+    """Disable a compute service. If already disabled, its reason is kept.
+
+    A campaign's reason is replaced, so that it leaves a drained host disabled.
+    """
     service = job.service(job.task.service)
-    if service["status"] != "disabled":
+    reason = service.get("disabled_reason") or ""
+    if service["status"] != "disabled" or reason.startswith(_MAINTAINED):
         if job.task.in_campaign:
-            job.task.context.note(**{DISABLED_IT: True})
+            job.remember(**{DISABLED_IT: True})
         set_status(job, service, "disabled", _reason(job))
     return Result()
 
@@ -41,8 +46,8 @@ def set_status(job: Job, service: Json, status: str, why: str = "") -> None:
 
 
 def _reason(job: Job) -> str:
-    what = "under maintenance" if job.task.in_campaign else "drained"
-    return f"{_OWN}{what} by plan {job.task.mark.partition('.')[0]}"
+    what = _MAINTAINED if job.task.in_campaign else f"{_OWN}drained"
+    return f"{what} by plan {job.task.mark.partition('.')[0]}"
 
 
 def _await_heartbeat(job: Job, seconds: float) -> None:

@@ -1,11 +1,18 @@
-"""The operators' RPC methods: drain, repair, rebalance and audit."""
+"""The operators' RPC methods: those that move servers, and audit."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from bayplan.formats import Doc, move_plan
 from bayplan.formats import move_request as request_format
+from bayplan.model import window
+from bayplan.model.campaign import (
+    HOOK_TIMEOUT,
+    LONGEST_WAIT,
+    RETURN_TIMEOUT,
+    Campaign,
+)
 from bayplan.model.consent import agreed
 from bayplan.model.deployment import DeploymentKey
 from bayplan.model.errors import Conflict, InvalidInput, NotFound
@@ -22,6 +29,7 @@ from bayplan.planner.moves import move_requests
 from bayplan.service.maintenance.moves import MoveManager
 from bayplan.service.maintenance.recreation import RECREATE, RecreateManager
 from bayplan.service.planning.calls import KeyedCall
+from bayplan.service.rpc import arguments
 from bayplan.service.rpc.endpoints.base import BaseEndpoint
 from bayplan.service.rpc.methods import call
 from bayplan.service.rpc.policy import Caller
@@ -154,6 +162,59 @@ class MoveEndpoint(BaseEndpoint):
         )
 
     @call
+    def maintain(
+        self,
+        caller: Caller,
+        *,
+        hosts: Sequence[str] = (),
+        level: str = HOST,
+        all_hosts: bool = False,
+        max_hosts: int | None = None,
+        max_per: Mapping[str, int] | None = None,
+        windows: Sequence[str] = (),
+        time_zone: str = "UTC",
+        hook_timeout: float | None = None,
+        return_timeout: float | None = None,
+        notice: float | None = None,
+        per_host: int = DEFAULT_MOVE_OPTIONS.per_host,
+        allow_downtime: bool = False,
+        move_protected: bool = False,
+        time_limit: float | None = None,
+        apply: bool = False,
+        key: str | None = None,
+        consent: Sequence[str] | None = None,
+    ) -> Doc:
+        if bool(hosts) == all_hosts:
+            raise InvalidInput("give either hosts or all_hosts")
+        window.next_open(windows, time_zone, self.region.now())
+        fleet = self.tracker.snapshot().fleet
+        names = (
+            moves.hosts_in(fleet, level, hosts) if hosts else fleet.position
+        )
+        campaign = Campaign(
+            max_hosts,
+            tuple(sorted((max_per or {}).items())),
+            windows=tuple(windows),
+            time_zone=time_zone,
+            hook_timeout=_wait("hook_timeout", hook_timeout, HOOK_TIMEOUT),
+            return_timeout=_wait(
+                "return_timeout", return_timeout, RETURN_TIMEOUT
+            ),
+            notice=_wait("notice", notice, 0),
+        )
+        options = MoveOptions(per_host, allow_downtime, move_protected)
+        request = MoveRequest(Purpose.MAINTAIN, options, campaign=campaign)
+        asked = [level, hosts, request_format.dump(request)]
+        request = dataclasses.replace(
+            request,
+            hosts=tuple(sorted(set(names))),
+            campaign=dataclasses.replace(campaign, time_limit=time_limit or 0),
+        )
+        return self._answer(
+            caller, request, time_limit, apply, key, consent, asked
+        )
+
+    @call
     def audit(
         self,
         caller: Caller,
@@ -231,3 +292,7 @@ class MoveEndpoint(BaseEndpoint):
                 "this engine runs over a snapshot, so it can only plan"
             )
         return self.recreate_manager
+
+
+def _wait(name: str, seconds: float | None, default: float) -> float:
+    return float(arguments.at_most(name, seconds, default, LONGEST_WAIT))

@@ -182,6 +182,11 @@ class RunEndpoint(BaseEndpoint):
         return _shown(caller, self.run_actions.cancel(keyed, plan_id))
 
     @call
+    def pause(self, caller: Caller, *, plan_id: str, key: str) -> Doc:
+        keyed = self._keyed_call(caller, key, plan_id, "pause")
+        return _shown(caller, self.run_actions.pause(keyed, plan_id))
+
+    @call
     def resume(
         self,
         caller: Caller,
@@ -196,13 +201,24 @@ class RunEndpoint(BaseEndpoint):
 
     @call
     def acknowledge_drain(
-        self, caller: Caller, *, plan_id: str, step: int, key: str
+        self,
+        caller: Caller,
+        *,
+        plan_id: str,
+        step: int,
+        key: str,
+        error: str | None = None,
     ) -> Doc:
         keyed = self._keyed_call(
-            caller, key, plan_id, "acknowledge_drain", step
+            caller,
+            key,
+            plan_id,
+            "acknowledge_drain",
+            step,
+            *filter(None, [error]),
         )
         return _shown(
-            caller, self.run_actions.acknowledge(keyed, plan_id, step)
+            caller, self.run_actions.acknowledge(keyed, plan_id, step, error)
         )
 
     @call

@@ -179,6 +179,7 @@ class StackEndpoint(BaseEndpoint):
             None if image_properties is None else image_of(image_properties),
             needs,
         )
-        return {
-            "allowed": self.host_filter.filter(spec, hosts, nodes or hosts)
-        }
+        nodes = nodes or hosts
+        allowed = self.host_filter.filter(spec, hosts, nodes)
+        better = self.host_filter.preferred(spec, hosts, nodes, allowed)
+        return {"allowed": allowed} | ({"preferred": better} if better else {})
