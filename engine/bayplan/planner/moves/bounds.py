@@ -44,9 +44,15 @@ def with_evictions(task: Task, budget: Budget) -> int:
     most = min(
         1, inputs.room.beyond(guests, task.in_service, others_move=False)
     )
+    seen = set()
     for key in task.to_place:
         budget.check()
         able, demand = task.allowed(key), task.demand(key)
+        # The task keeps one copy of equal masks.
+        kind = id(able), frozenset(demand.items()), inputs.guest(key)
+        if kind in seen:
+            continue
+        seen.add(kind)
         short = ~inputs.everywhere
         if guest := inputs.guest(key):
             short = inputs.room.lacks(guest) >= Lack.CELLS

@@ -5,7 +5,7 @@ Every move is safe when it is made, so the moves are already in a safe order.
 
 import functools
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from bayplan.planner.budget import Budget
 from bayplan.planner.fit.columns import Floats, Level, Mask
 from bayplan.planner.fit.host_filters import passing
 from bayplan.planner.fit.host_usage import NOWHERE
+from bayplan.planner.moves.evictions import Evictions
 from bayplan.planner.moves.guests.hardware_room import LACK_COSTS, Lack
 from bayplan.planner.moves.penalties import MOVE, Penalties
 from bayplan.planner.moves.search_state import SearchState, TrialMove
@@ -46,6 +47,7 @@ class Greedy:
         if pack is not None:
             self._pack = self._packs_stacks = pack
         self._worth: dict[str, float] = {}
+        self._evictions, self._evicting = Evictions(state), False
 
     def run(self, push: bool, smallest_first: bool = False) -> None:
         state, everywhere = self._state, self._inputs.everywhere
@@ -221,6 +223,8 @@ class Greedy:
         fits, left = state.fits(keys)
         spreads = self._penalties.spreads(keys[0])
         pack = self._packs_stacks if spreads else self._pack
+        # Room is scarce, so what is evicted leaves the larger gaps to others.
+        pack |= self._evicting
         for name, amounts in left.items():
             worth = self._worth_of(name) / len(left)
             cost += amounts * (worth if pack else -worth)
@@ -240,7 +244,11 @@ class Greedy:
             lack -= np.minimum(amounts, 0) * self._worth_of(name)
             needed = sum(self._task.demand(key).get(name, 0) for key in keys)
             lack[self._inputs.usable(name) < needed] = np.inf
-        return self._push(keys, _best(lack))
+        if hardware:
+            return self._push(keys, [[(0, host) for host in _best(lack)]])
+        weights = {name: self._worth_of(name) for name in left}
+        batches = self._evictions.batches(lack, ~unblocked, left, weights)
+        return self._push(keys, batches)
 
     def _uses_hardware(self, keys: Sequence[str]) -> bool:
         return any(map(self._inputs.uses_hardware, keys))
@@ -283,20 +291,37 @@ class Greedy:
             state.move(key, host)
         return True
 
-    def _push(self, keys: Sequence[str], hosts: Sequence[int]) -> bool:
-        """Take whichever of these hosts takes them in the fewest moves."""
+    def _push(
+        self, keys: Sequence[str], batches: Iterable[list[tuple[int, int]]]
+    ) -> bool:
+        """Take whichever of these hosts takes them in the fewest moves.
+
+        Each host is paired with the evictions that it is likely to need.
+        """
         state, mark = self._state, len(self._state.moves)
         best: list[TrialMove] = []
-        for host in hosts:
-            if self._attempt(functools.partial(self._evict_for, keys, host)):
-                if not best or len(state.moves) - mark < len(best):
-                    best = state.moves[mark:]
-                state.undo(mark)
-                if len(best) <= len(keys) + 1:
+        for number, batch in enumerate(batches):
+            self._budget.check()
+            for likely, host in batch[:_TRIES]:
+                if best and len(best) <= len(keys) + max(1, likely):
                     break
+                if self._attempt(functools.partial(self._clear, keys, host)):
+                    if not best or len(state.moves) - mark < len(best):
+                        best = state.moves[mark:]
+                    state.undo(mark)
+            # The first batch is small, so only one eviction ends it there.
+            if best and (number or len(best) <= len(keys) + 1):
+                break
         for move in best:
             state.move(move.key, move.host)
         return bool(best)
+
+    def _clear(self, keys: Sequence[str], host: int) -> bool:
+        self._evicting = True
+        try:
+            return self._evict_for(keys, host)
+        finally:
+            self._evicting = False
 
     def _evict_for(self, keys: Sequence[str], host: int) -> bool:
         """Move other servers away until these can enter a host."""
@@ -322,6 +347,7 @@ class Greedy:
             for name, left in state.fits(keys)[1].items()
             if left[host] < 0
         }:
+            others = [k for k in others if self._could_free(k, lack, host)]
             if not others:
                 return False
             rank = functools.partial(self._eviction_rank, lack)
@@ -330,6 +356,14 @@ class Greedy:
             self._shift(other, elsewhere, none, push=False)
         admitted = hardware or all(state.admits(k, host) for k in movers)
         return admitted and self._enter(keys, host)
+
+    def _could_free(self, key: str, lack: Amounts, host: int) -> bool:
+        """Say whether a server has some of what lacks, and room elsewhere."""
+        if not any(map(self._task.allocation(key).get, lack)):
+            return False
+        fits = self._state.usage.fits(self._task.demand(key))
+        fits[host] = False
+        return bool(fits.any())
 
     def _eviction_rank(
         self, lack: Amounts, key: str

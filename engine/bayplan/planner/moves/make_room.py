@@ -73,7 +73,10 @@ def make_room(
     undecided = results.unproved(budget, found.out_of_time or budget.left <= 0)
     if plain.refusal:
         # The tenant also reads an undecided reason's only message.
-        message = f"{plain.refusal.tenant_message} {undecided.message}"
+        message = (
+            f"{undecided.message} Without migrations it is refused: "
+            f"{plain.refusal.tenant_message}"
+        )
         undecided = dataclasses.replace(undecided, message=message)
     return dataclasses.replace(
         unmoved, outcome=Outcome.UNDECIDED, refusal=None, undecided=undecided
