@@ -40,6 +40,14 @@ class SmokeTest(testtools.TestCase):
         report = self.report("update", hosts=700, servers=10, rounds=1)
         self.assertEqual(2, report.count("replacement of 100 servers"))
 
+    def test_reshaping(self):
+        report = self.report("reshaping", hosts=200, servers=20, rounds=1)
+        self.assertEqual(3, report.count("200 servers on 2,000 hosts"))
+
+    def test_crowded(self):
+        report = self.report("crowded", hosts=100, cases=[(0.9, 1)], seeds=1)
+        self.assertIn("in no more moves: met", report)
+
     def test_hardware(self):
         report = self.report("hardware", hosts=200, servers=10, rounds=1)
         self.assertIn("plan 10 pinned servers with GPUs on 200", report)

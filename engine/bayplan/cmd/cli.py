@@ -1,5 +1,6 @@
 """The entry point of `bayplan`, which never ends in a traceback."""
 
+import gc
 import io
 import os
 import signal
@@ -8,6 +9,8 @@ from collections.abc import Sequence
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    # Or the collector walks a large snapshot again and again.
+    gc.set_threshold(20_000)
     try:
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(errors="backslashreplace")

@@ -4,6 +4,7 @@ No server moves merely to make room. It may move only if hard rules link it to
 one that breaks a rule or has to change hosts anyway.
 """
 
+import functools
 import itertools
 import math
 from collections import Counter
@@ -20,7 +21,8 @@ from bayplan.planner.fit.columns import Mask
 from bayplan.planner.request import Request
 from bayplan.planner.update.diff.pair import Pair
 from bayplan.planner.update.diff.pairing import Diff
-from bayplan.planner.update.violations import Violations, of_rules
+from bayplan.planner.update.ranking import DomainRoom, Ranking, connected
+from bayplan.planner.update.violations import of_rules
 
 # Up to this many servers that might leave, every choice is considered.
 MOST_CANDIDATES = 12
@@ -137,8 +139,9 @@ class MoveSelection:
         if not self._moves(first) or not self._enumerable:
             yield first
             others = self._all() if self._enumerable else self._wider(first)
+            tried = self._signature(first)
             for leaving in others:
-                if self._signature(leaving) != self._signature(first):
+                if self._signature(leaving) != tried:
                     yield leaving
             return
         found = {self._signature(each): each for each in self._all()}
@@ -204,19 +207,18 @@ class MoveSelection:
 
     def _linked_groups(self, rules: Sequence[Rule]) -> set[str]:
         pairs = self._diff.pairs
-        linked = {p.member.group for p in pairs if p.old and p.arrival}
+        names = {p.member.group for p in pairs if p.old and p.arrival}
         # Dropping servers can break a spread that holds now.
-        linked.update(p.member.group for p in self._divide(self._first)[1])
-        for rule in self._broken:
-            exclusive = rule.type is RuleType.EXCLUSIVE
-            names = self._diff.request.groups if exclusive else rule.members
-            linked.update(names)
-        hard = [set(rule.members) for rule in rules if not rule.soft]
-        bound = {n for r in self._broken for n in (*r.members, *linked)}
-        while joined := [each for each in hard if each & linked]:
-            hard = [each for each in hard if not each & linked]
-            linked.update(*joined)
-            bound.update(*joined)
+        names.update(p.member.group for p in self._divide(self._first)[1])
+        names.update(name for rule in self._broken for name in rule.members)
+        if any(rule.type is RuleType.EXCLUSIVE for rule in self._broken):
+            names.update(self._diff.request.groups)
+        bound = set(names if self._broken else ())
+        hard = [rule.members for rule in rules if not rule.soft]
+        for part in connected(hard):
+            members = {name for at in part for name in hard[at]}
+            if not members.isdisjoint(names):
+                bound |= members
         return bound
 
     def _may_move(self, pair: Pair) -> bool:
@@ -233,28 +235,35 @@ class MoveSelection:
         """Drop the surplus servers, then move those that break a rule."""
         if not self._diff.surplus and not self._broken:
             return []
-        ranking = _Ranking(self._stayers, self._violations)
-        groups = np.array([p.member.group for p in self._stayers], np.str_)
-        droppable = np.array(list(map(self._droppable, self._stayers)), bool)
-        spare = Counter(self._diff.surplus)
-        leaving = []
+        stayers, spare = self._stayers, Counter(self._diff.surplus)
+        droppable = list(map(self._droppable, stayers))
+        free = [pair not in self._fixed for pair in stayers]
+        room, leaving = DomainRoom(self._diff.request.cloud, stayers, free), []
 
-        def take(among: Mask) -> None:
+        def take(ranking: Ranking, among: Mask) -> None:
             self._budget.check()
-            leaving.append(at := ranking.take(among, droppable))
-            name = self._stayers[at].member.group
-            spare[name] -= bool(droppable[at])
-            if spare[name] <= 0:
-                droppable[groups == name] = False
+            leaving.append(at := ranking.take(among))
+            name = stayers[at].member.group
+            if droppable[at] and spare[name] > 0:
+                spare[name] -= 1
+                if not spare[name]:
+                    ranking.droppable[ranking.in_group(name)] = False
 
-        for name, leavers in self._leavers.items():
-            while spare[name] > len(leavers):
-                take(droppable & (groups == name))
-        free = np.array([p not in self._fixed for p in self._stayers], bool)
-        live = free & np.array([not p.moves_cold for p in self._stayers], bool)
-        while (offending := ranking.hard > 0).any():
-            choices = offending & live, offending & free, offending
-            take(next(each for each in choices if each.any()))
+        rank = {name: at for at, name in enumerate(self._leavers)}
+        for part in connected([v.servers.tolist() for v in self._violations]):
+            self._budget.check()
+            rules = [self._violations[at] for at in part]
+            ranking = Ranking(stayers, rules, droppable, free, room)
+            for name in sorted(
+                ranking.groups & rank.keys(), key=rank.__getitem__
+            ):
+                members = ranking.in_group(name)
+                while spare[name] > len(self._leavers[name]):
+                    take(ranking, ranking.droppable & members)
+            while (offending := ranking.offending()).any():
+                movable = offending & ranking.free
+                choices = movable & ranking.live, movable, offending
+                take(ranking, next(each for each in choices if each.any()))
         return leaving
 
     def _wider(self, first: list[int]) -> Iterator[list[int]]:
@@ -327,50 +336,19 @@ class MoveSelection:
         ]
 
     def _why(self, pair: Pair) -> Difference:
+        everyone, by_group = self._reasons
+        names = by_group.get(pair.member.group, everyone)
+        return Difference("rules", None, list(names))
+
+    @functools.cached_property
+    def _reasons(self) -> tuple[list[str], dict[str, list[str]]]:
+        """The names of the rules that make servers move: all, and by group."""
         rules = self._broken or [violations.rule for violations in self._hard]
-        own = [rule for rule in rules if pair.member.group in rule.members]
-        return Difference("rules", None, [rule.name for rule in own or rules])
-
-
-class _Ranking:
-    """Ranks the servers to leave next, and is updated as each one does."""
-
-    def __init__(
-        self,
-        stayers: Sequence[Pair],
-        rule_violations: Sequence[Violations],
-    ) -> None:
-        self._staying = np.ones(len(stayers), np.bool_)
-        self._scores = np.zeros((3, len(stayers)), np.int64)
-        self.hard = self._scores[0]
-        self._violations_of: list[list[Violations]] = [[] for _ in stayers]
-        for violations in rule_violations:
-            self._count(violations, 1)
-            for at in violations.servers.tolist():
-                self._violations_of[at].append(violations)
-        self._made = np.array([not p.adopted for p in stayers], np.int64)
-        self._idle = np.array([not p.serving for p in stayers], np.int64)
-        self._numbers = np.array([p.member.number for p in stayers], np.int64)
-
-    def take(self, among: Mask, droppable: Mask) -> int:
-        found = np.flatnonzero(among & self._staying)
-        hard, soft, crowding = self._scores
-        tie_breaks = crowding, self._idle, self._numbers
-        for key in (hard, droppable, self._made, soft, *tie_breaks):
-            found = found[key[found] == key[found].max()]
-        at = int(found[0])
-        for violations in self._violations_of[at]:
-            self._count(violations, -1)
-        self._staying[at] = False
-        for violations in self._violations_of[at]:
-            self._count(violations, 1)
-        return at
-
-    def _count(self, violations: Violations, sign: int) -> None:
-        row, servers = int(violations.rule.soft), violations.servers
-        offenders = violations.offenders(self._staying)
-        self._scores[row, servers] += sign * offenders
-        self._scores[2, servers] += sign * violations.crowding(self._staying)
+        by_group: dict[str, list[str]] = {}
+        for rule in rules:
+            for name in rule.members:
+                by_group.setdefault(name, []).append(rule.name)
+        return [rule.name for rule in rules], by_group
 
 
 def _position(pair: Pair) -> object:

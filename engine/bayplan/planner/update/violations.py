@@ -25,26 +25,33 @@ class Violations:
         self, counts: DomainCounts, servers: Ints, domains: Ints, sides: Ints
     ) -> None:
         self.rule, self.kind = counts.instance.rule, counts.kind
-        self.servers, self._domains, self._sides = servers, domains, sides
+        self.servers, self.domains, self.sides = servers, domains, sides
+        self.level = counts.level
         self._counts, self._counted = counts, np.zeros(len(servers), np.bool_)
 
     def offenders(self, staying: Mask) -> Mask:
         """Return servers whose leaving would help; none if the rule holds."""
-        here = staying[self.servers]
+        self._count(here := staying[self.servers])
+        return here & self._counts.misplaced(self.domains, self.sides)
+
+    def count_all(self) -> None:
+        self._count(np.ones(len(self.servers), np.bool_))
+
+    def _count(self, here: Mask) -> None:
         changed = np.flatnonzero(here != self._counted)
-        rows = self._sides[changed], self._domains[changed], here[changed]
+        rows = self.sides[changed], self.domains[changed], here[changed]
         for side, domain, stays in np.transpose(rows).tolist():
             self._counts.put(side, domain, 1 if stays else -1)
         self._counted = here
-        return here & self._counts.misplaced(self._domains, self._sides)
 
-    def crowding(self, staying: Mask) -> Ints:
-        """Return how many share each server's domain, where fewer is best."""
-        if self.kind not in (Kind.CAP, Kind.SPREAD):
-            return np.zeros(len(self.servers), np.int64)
-        domains = self._domains[staying[self.servers]]
-        size = self._counts.level.size
-        return np.bincount(domains, minlength=size)[self._domains]
+    def remove(self, row: int) -> None:
+        """Stop counting one of `servers`, after `count_all`."""
+        self._counts.put(int(self.sides[row]), int(self.domains[row]), -1)
+        self._counted[row] = False
+
+    def misplaced(self, rows: Ints) -> Mask:
+        """Like `offenders`, for some of `servers` as they are counted now."""
+        return self._counts.misplaced(self.domains[rows], self.sides[rows])
 
 
 def of_rules(

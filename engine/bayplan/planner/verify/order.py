@@ -1,7 +1,7 @@
 """The order of a plan's steps, and what can happen in any such order."""
 
 import graphlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from bayplan.model.deployment import Deployment, Member
@@ -16,6 +16,8 @@ from bayplan.model.step import ON_MEMBER_RESOURCES, Action, Step
 _BUILDING = {Action.CREATE, Action.MIGRATE, Action.RESIZE, Action.REBUILD}
 _BUILDING |= {Action.RESTART, Action.START, Action.CHECK}
 _NOT_ON_SERVER = {Action.PURGE, *ON_MEMBER_RESOURCES}
+# Steps, servers or rules that are looked at between two checks.
+_WORK_PER_CHECK = 1000
 
 
 class InvalidPlan(Exception):
@@ -38,14 +40,20 @@ class Change(NamedTuple):
 
 
 class Order:
-    """Which steps wait for which. A set of steps is the bits of an integer."""
+    """Which steps wait for which. A set of steps is the bits of an integer.
 
-    def __init__(self, plan: Plan) -> None:
-        self._steps = plan.steps
+    `check` is called as work goes on, and may raise to abandon it.
+    """
+
+    def __init__(
+        self, plan: Plan, check: Callable[[], None] = lambda: None
+    ) -> None:
+        self._steps, self._check, self._work = plan.steps, check, 0
         self._place: dict[int, int] = {}
         # For each `after` list: its steps, and all that they wait for.
         self._awaited: dict[tuple[int, ...], int] = {}
         for at, step in enumerate(plan.steps):
+            self.worked(1)
             if step.id in self._place:
                 raise InvalidPlan(f"two steps have the id {step.id}")
             if step.after not in self._awaited:
@@ -60,6 +68,20 @@ class Order:
                 self._awaited[step.after] = done
             self._place[step.id] = at
 
+    def worked(self, amount: int) -> None:
+        """Note that so many steps, servers or rules have been looked at."""
+        self._work += amount
+        if self._work >= _WORK_PER_CHECK:
+            self._work = 0
+            self._check()
+
+    def only(self, step: Step) -> int:
+        return 1 << self._place[step.id]
+
+    def before(self, step: Step) -> int:
+        """Return the steps that have always ended before one starts."""
+        return self._awaited[step.after]
+
     def precedes(self, first: Step, second: Step) -> bool:
         """Say whether one step has always ended before another starts."""
         return bool(self._awaited[second.after] >> self._place[first.id] & 1)
@@ -73,12 +95,17 @@ class Order:
         `unused` is below 0, what is freed first makes up that deficit.
         """
         deficit, unused = max(0, -unused), max(0, unused)
+        uses = sorted(uses, key=lambda u: (u[0].id, -u[1]))
+        self.worked(len(uses))
+        to_take = sum(amount for _, amount in uses if amount > 0)
         freed: list[tuple[Step, int]] = []
-        for step, amount in sorted(uses, key=lambda u: (u[0].id, -u[1])):
+        for step, amount in uses:
+            if to_take <= unused:
+                break
             if amount < 0:
                 freed.append((step, -amount))
                 continue
-            at, owed = 0, deficit
+            at, owed, to_take = 0, deficit, to_take - amount
             while amount and at < len(freed):
                 giver, left = freed[at]
                 if self.precedes(giver, step):
@@ -89,6 +116,7 @@ class Order:
                         continue
                     freed[at] = giver, left - used
                 at += 1
+            self.worked(at)
             if (unused := unused - amount) < 0:
                 return True
         return False
@@ -100,6 +128,7 @@ class Order:
         latest: dict[tuple[str | None, str | None], Step] = {}
         ordinary = 0
         for at, step in enumerate(self._steps):
+            self.worked(1)
             member = Member.parse(step.server or "")
             touched = not step.key or (step.server, step.key) in latest
             if not touched and step.action is Action.CHECK:

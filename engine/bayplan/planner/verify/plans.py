@@ -1,8 +1,9 @@
 """Check a deployment's plan: a first placement, or an update."""
 
 import dataclasses
+import functools
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from bayplan.model import guards, scope
 from bayplan.model.cloud import Cloud
@@ -15,6 +16,7 @@ from bayplan.model.step import Action
 from bayplan.planner.verify import member_resources, operations, rules
 from bayplan.planner.verify.effects import Arrival, Effects
 from bayplan.planner.verify.fit import Requirements, unmet_in_rebuild
+from bayplan.planner.verify.members import Index, group_name
 from bayplan.planner.verify.order import InvalidPlan, Order
 from bayplan.planner.verify.rules import Occupants, RuleInstance
 from bayplan.planner.verify.transitions import Transitions
@@ -25,12 +27,16 @@ def faults(
     deployment: Deployment,
     plan: Plan,
     options: PlanOptions = DEFAULT_OPTIONS,
+    check: Callable[[], None] = lambda: None,
 ) -> list[str]:
-    """Say what is wrong with carrying the plan out on this cloud."""
+    """Say what is wrong with carrying the plan out on this cloud.
+
+    `check` is called as work goes on, and may raise to abandon it.
+    """
     cloud, deployment = scope.narrowed(cloud, deployment, options.scope)
     try:
-        effects, order = Effects(cloud, deployment, plan), Order(plan)
-        end = _EndState(effects)
+        effects, order = Effects(cloud, deployment, plan), Order(plan, check)
+        end = _EndState(effects, order.worked)
         found = [
             *end.wrong_servers(),
             *end.wrong_hosts(),
@@ -138,10 +144,12 @@ def shortfalls(
 class _EndState:
     """The cloud as the plan's steps would leave it."""
 
-    def __init__(self, effects: Effects) -> None:
+    def __init__(
+        self, effects: Effects, worked: Callable[[int], None] = lambda _: None
+    ) -> None:
         self.cloud, self.deployment = effects.remaining, effects.deployment
         self.plan, self.arrivals = effects.plan, effects.arrivals
-        self._effects = effects
+        self._effects, self._worked = effects, worked
         # By group. Those that arrive have no key.
         self._servers: dict[str, list[Server]] = defaultdict(list)
         fleet, new = self.cloud.fleet, (c.server for c in effects.entries)
@@ -189,6 +197,7 @@ class _EndState:
             key = a.member.group, a.step.key, volumes, a.ports
             alike[key][a.host.name] = a
         for by_host in alike.values():
+            self._worked(len(by_host))
             a = next(iter(by_host.values()))
             needs = Requirements.of_step(cloud, project, a.group, a.step)
             for a in by_host.values():
@@ -227,11 +236,15 @@ class _EndState:
         """Check arrivals against both ends of each move that is under way."""
         groups = self._servers.values()
         moving = any(s.hosts[1:] for servers in groups for s in servers)
-        new = [each.server for each in self._effects.entries]
-        for rule in self.deployment.rules if moving else ():
+        if not moving:
+            return
+        servers = [each.server for each in self._effects.entries]
+        new = Index(servers, group_name)
+        for rule in self.deployment.rules:
             instance = RuleInstance.of(self.cloud, self.deployment, rule)
             there = self._occupants(instance, ends=None)
-            entered = instance.occupants(filter(instance.binds, new))
+            entering = servers if instance.exclusive else new.of(rule.members)
+            entered = instance.occupants(entering)
             if not rule.soft and any(
                 instance.excess(there[domain]) for domain in entered if domain
             ):
@@ -264,17 +277,38 @@ class _EndState:
 
         cloud, rule = self.cloud, instance.rule
         found = of(rule.members)
+        self._worked(1 + sum(map(len, found.values())))
         if not instance.exclusive:
             return found
-        others = of(self._servers.keys() - rule.members)
-        movable = list(self._servers) if rule.soft else rule.members
-        own = {each.key for name in movable for each in self._servers[name]}
+        names = set(rule.members)
+        own = self._keys if rule.soft else self._keys_of(names)
         for domain in filter(None, found):
+            hosts = instance.hosts_in(domain)
+            self._worked(len(hosts))
             # If anything there cannot be moved, every member has to leave.
             fixed = any(
                 cloud.occupants(host) - own
                 or any(host in held for held in cloud.ledger.held.values())
-                for host in instance.hosts_in(domain)
+                for host in hosts
             )
-            found[domain] += [None] * len((found if fixed else others)[domain])
+            others = {
+                id(server)
+                for host, server in self._by_host.of(hosts)
+                if group_name(server) not in names
+                and host in server.hosts[:ends]
+            }
+            found[domain] += [None] * len(found[domain] if fixed else others)
         return found
+
+    def _keys_of(self, groups: Iterable[str]) -> set[str]:
+        return {each.key for name in groups for each in self._servers[name]}
+
+    @functools.cached_property
+    def _keys(self) -> set[str]:
+        return self._keys_of(self._servers)
+
+    @functools.cached_property
+    def _by_host(self) -> Index[tuple[str, Server]]:
+        servers = (s for group in self._servers.values() for s in group)
+        placed = [(host, each) for each in servers for host in each.hosts]
+        return Index(placed, lambda pair: pair[0])

@@ -18,6 +18,7 @@ from bayplan.model.moves import RuleKey
 from bayplan.model.rule import Rule, RuleType
 from bayplan.model.server import GROUP_RULE, Server, ServerGroup
 from bayplan.model.stack import PREFIX
+from bayplan.planner.verify.members import Members
 from bayplan.planner.verify.order import Change, Order
 
 # The servers in each domain. The key None is for hosts without the label.
@@ -27,47 +28,63 @@ Occupants = dict[str | None, list[str | None]]
 class RuleInstance:
     """A rule of one or more deployments, or one of Nova's server groups."""
 
-    def __init__(self, cloud: Cloud, key: RuleKey, rule: Rule) -> None:
+    def __init__(
+        self,
+        cloud: Cloud,
+        key: RuleKey,
+        rule: Rule,
+        members: Members | None = None,
+    ) -> None:
         self._cloud, self.key, self.rule = cloud, key, rule
+        self._members = members or Members(cloud)
         self.exclusive = rule.type is RuleType.EXCLUSIVE
         # Whether it limits the number of members in a domain.
         self.caps = rule.type in (RuleType.ANTI_AFFINITY, RuleType.QUORUM)
         self.server_group: ServerGroup | None = None
-        self._names: dict[DeploymentKey | None, tuple[str, ...]] = {}
+        self._names: dict[DeploymentKey | None, frozenset[str]] = {}
         self._any_names: set[str] = set()
         self._groups: list[Group] = []
         self._size = 0
 
     @classmethod
-    def of(cls, cloud: Cloud, manifest: Deployment, rule: Rule) -> Self:
-        instance = cls(cloud, RuleKey(*manifest.key, rule.name), rule)
+    def of(
+        cls,
+        cloud: Cloud,
+        manifest: Deployment,
+        rule: Rule,
+        members: Members | None = None,
+    ) -> Self:
+        instance = cls(cloud, RuleKey(*manifest.key, rule.name), rule, members)
         instance.include(manifest, rule)
         return instance
 
     @classmethod
-    def of_server_group(cls, cloud: Cloud, group: ServerGroup) -> Self:
+    def of_server_group(
+        cls, cloud: Cloud, group: ServerGroup, members: Members | None = None
+    ) -> Self:
         key = RuleKey(group.project, "", GROUP_RULE + group.id)
         rule = Rule(
             key.name, group.policy.rule_type, (), max=group.max_per_host
         )
-        instance = cls(cloud, key, rule)
+        instance = cls(cloud, key, rule, members)
         instance.server_group = group
         return instance
 
     def include(self, manifest: Deployment, rule: Rule) -> None:
         """Add the groups that a manifest puts under this rule."""
-        self._names[manifest.key] = rule.members
+        self._names[manifest.key] = frozenset(rule.members)
         self._any_names.update(rule.members)
         self._groups += (manifest.groups[name] for name in rule.members)
+        if rule.type is not RuleType.QUORUM:
+            return
         versions = [manifest]
         hold = self._cloud.ledger.holds.get(manifest.key)
-        if hold and rule in hold.deployment.rules:
+        if hold and rule in hold.deployment.on_hosts().rules:
             # A quorum that is growing has the limit of its final size.
             versions.append(hold.deployment.on_hosts())
         self._size += max(
             sum(each.groups[name].count for name in rule.members)
             for each in versions
-            if rule in each.rules
         )
 
     def group_of(self, server: Server) -> str | None:
@@ -92,19 +109,18 @@ class RuleInstance:
         )
 
     def members(self) -> Iterator[Server]:
-        for server in map(self._cloud.servers.get, self.candidates()):
-            if server and self.group_of(server) is not None:
-                yield server
+        if self.server_group:
+            keys = self.server_group.members
+            yield from filter(None, map(self._cloud.servers.get, keys))
+        for owner, names in self._names.items():
+            yield from self._members.servers(owner, names) if owner else ()
 
     def slots(self) -> Iterator[Slot]:
         """Yield the slots that are held for members."""
-        holds, nova = self._cloud.ledger.holds, self.server_group
-        for owner in holds if nova else self._names.keys() & holds.keys():
-            for slot in holds[owner].slots if owner else ():
-                if slot.group in self._names.get(owner, ()) or (
-                    nova and slot.server_group == nova.id
-                ):
-                    yield slot
+        if nova := self.server_group:
+            yield from self._members.slots_by_server_group.of([nova.id])
+        for owner, names in self._names.items():
+            yield from self._members.slots(owner, names) if owner else ()
 
     def domain(self, host: str | None) -> str | None:
         fleet, name = self._cloud.fleet, host or ""
@@ -215,20 +231,22 @@ class RuleInstance:
         self, order: Order, there: list[str | None], changes: list[Change]
     ) -> bool:
         entered = Counter(map(self._side, there))
-        leaving = []
+        total, leaving = len(there), 0
+        # The steps that take each side's servers away.
+        leaving_by_side: dict[object, int] = defaultdict(int)
         in_order = sorted(changes, key=lambda each: each.step.id)
         for step, server, _, _, sign, *_ in in_order:
             own = self._side(self.group_of(server))
             if sign < 0:
-                leaving.append((own, step))
+                leaving |= order.only(step)
+                leaving_by_side[own] |= order.only(step)
                 continue
             entered[own] += 1
-            others = entered.total() - entered[own]
-            if others and others > sum(
-                side != own and order.precedes(earlier, step)
-                for side, earlier in leaving
-            ):
-                return True
+            total += 1
+            if others := total - entered[own]:
+                gone = order.before(step) & leaving & ~leaving_by_side[own]
+                if others > gone.bit_count():
+                    return True
         return False
 
     def _unevenness(
@@ -273,7 +291,7 @@ def binding(
     owners.update(each.key for each in ledger.with_exclusive_rules)
     owners.update(DeploymentKey(*key[:2]) for key in also)
     found: dict[tuple[RuleKey, Rule | None], RuleInstance] = {}
-    seen = set()
+    seen, members = set(), Members(cloud)
     held = (hold.deployment for hold in ledger.holds.values())
     for manifest in (*ledger.deployments.values(), *held):
         owner = manifest.key
@@ -292,11 +310,11 @@ def binding(
                 key, version = RuleKey("", "", rule.name), None
             else:
                 key, version = RuleKey(*owner, rule.name), rule
-            new = RuleInstance(cloud, key, rule)
+            new = RuleInstance(cloud, key, rule, members)
             found.setdefault((key, version), new).include(manifest, rule)
-    names = {key.name for key in also}
+    names, keys = {key.name for key in also}, frozenset(keys)
     return [*found.values()] + [
-        RuleInstance.of_server_group(cloud, group)
+        RuleInstance.of_server_group(cloud, group, members)
         for group in cloud.server_groups.values()
         if not group.members.isdisjoint(keys) or GROUP_RULE + group.id in names
         if not group.policy.soft
@@ -307,13 +325,16 @@ def intrusions(
     cloud: Cloud, own: DeploymentKey, hosts: Collection[str]
 ) -> Iterator[str]:
     """Name other deployments' exclusive rules that close these hosts."""
+    members, entered = Members(cloud), dict[str, set[str | None]]()
     for other in cloud.ledger.with_exclusive_rules:
         for rule in other.rules if other.key != own else ():
             if rule.type is not RuleType.EXCLUSIVE or rule.soft:
                 continue
-            instance = RuleInstance.of(cloud, other, rule)
+            instance = RuleInstance.of(cloud, other, rule, members)
             taken = instance.occupants(
                 instance.members(), slots=instance.slots()
             )
-            if any(d in taken for d in map(instance.domain, hosts) if d):
+            if rule.level not in entered:
+                entered[rule.level] = set(map(instance.domain, hosts))
+            if not entered[rule.level].isdisjoint(filter(None, taken)):
                 yield f"{rule.name} of {other.name} would be broken"

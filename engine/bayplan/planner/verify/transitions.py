@@ -13,6 +13,7 @@ from bayplan.model.server import Server
 from bayplan.model.step import Action, Step
 from bayplan.planner.verify import fit, hardware
 from bayplan.planner.verify.effects import Arrival, Effects
+from bayplan.planner.verify.members import Index, Members, group_name
 from bayplan.planner.verify.order import Change, Order
 from bayplan.planner.verify.rules import RuleInstance
 
@@ -33,6 +34,7 @@ class Transitions:
         self._arrivals = {a.step.server: a for a in effects.arrivals}
         others = effects.others
         self._deletes = [s for s in others if s.action is Action.DELETE]
+        self._deletes_by_key = Index(self._deletes, lambda step: step.key)
 
     def faults(self) -> Iterator[str]:
         changes = [*self._effects.entries, *self._effects.departures]
@@ -96,12 +98,13 @@ class Transitions:
                     sum(slot.members for slot in hold.slots),
                 )
             uses = [(each.step, 1) for each in arrivals if not each.server]
-            uses += ((s, -1) for s in self._deletes if s.key in group.members)
+            uses += ((s, -1) for s in self._deletes_by_key.of(group.members))
             if self._order.runs_out(limit - size, uses):
                 yield f"{group.cause} would have too many members"
 
     def _server_groups(self) -> Iterator[str]:
         """Nova counts an original and its replacement as two members."""
+        leaving = Index(self._effects.departures, lambda c: c.server.key)
         for group, arrivals in self._effects.by_server_group().items():
             instance = RuleInstance.of_server_group(self._cloud, group)
             if group.policy.soft:
@@ -123,11 +126,11 @@ class Transitions:
             ]
             departures = [
                 each
-                for each in self._effects.departures
+                for each in leaving.of(group.members)
                 if each.server.member not in staying
                 or each.host != each.server.host
             ]
-            changes += (c for c in departures if instance.binds(c.server))
+            changes += departures
             there = instance.occupants(instance.members())
             if instance.breaks_during(self._order, there, changes):
                 yield f"{group.cause} is broken on the way"
@@ -138,7 +141,8 @@ class Transitions:
         """An affinity group takes a new host only once it has no members."""
         members = [server for server in instance.members() if server.hosts]
         hosts = {host for server in members for host in server.hosts}
-        deletes = {step.key: step for step in self._deletes}
+        keys = (server.key for server in members)
+        deletes = {step.key: step for step in self._deletes_by_key.of(keys)}
         return any(
             server.key not in deletes
             or not self._order.precedes(deletes[server.key], arrival.step)
@@ -148,12 +152,23 @@ class Transitions:
         )
 
     def _rules(self, changes: list[Change]) -> Iterator[str]:
-        deployment = self._effects.deployment
+        deployment, members = self._effects.deployment, Members(self._cloud)
+        by_group = Index(changes, lambda each: group_name(each.server))
+        by_member = Index(changes, lambda each: each.server.member)
+        by_level: dict[str, Index[Change]] = {}
         for rule in deployment.rules:
             if rule.soft or rule.type in AT_THE_END:
                 continue
-            instance = RuleInstance.of(self._cloud, deployment, rule)
-            bound = [each for each in changes if instance.binds(each.server)]
+            instance = RuleInstance.of(self._cloud, deployment, rule, members)
+            bound = by_group.of(rule.members)
+            if instance.exclusive:
+                # Others matter only where a member arrives or leaves.
+                if rule.level not in by_level:
+                    by_level[rule.level] = _by_domain(instance, changes)
+                domains = (instance.domain(each.host) for each in bound)
+                near = by_level[rule.level].of(domains)
+                bound = by_member.of(each.server.member for each in near)
+            self._order.worked(1 + len(bound))
             bound = self._between_domains(instance, bound)
             if instance.caps:
                 there = instance.occupants(instance.members())
@@ -250,3 +265,7 @@ class Transitions:
             host in fleet and fleet[host].state is not HostState.DOWN
             for host in server.hosts[:1]
         )
+
+
+def _by_domain(instance: RuleInstance, changes: list[Change]) -> Index[Change]:
+    return Index(changes, lambda each: instance.domain(each.host))
