@@ -198,7 +198,11 @@ def event(doc: Doc) -> str:
     elif hold := data.get("hold"):
         words.append(layout.counted(len(hold["slots"]), "slot"))
     elif step := data.get("step"):
-        words += step["action"], step["server"], step["error"]
+        subject = step["server"] or step.get("host")
+        words += step["action"], subject, step["error"]
+    elif uuids := data.get("uuids"):
+        count = layout.counted(len(uuids), "server")
+        words.append(f"({count}, not before {data['not_before']})")
     elif run := data.get("run"):
         words.append(run["failure"] and f"({run['failure']['message']})")
     elif plan := data.get("plan"):

@@ -7,6 +7,7 @@ import dataclasses
 import datetime
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 from bayplan.executor import campaign_journal, move_journal
 from bayplan.executor.journal import Journal
@@ -60,12 +61,12 @@ def settle(tx: Transaction, run: Run) -> bool:
 
 
 def _put(
-    tx: Transaction, run: Run, entries: list[JournalEntry], **fields: object
+    tx: Transaction, run: Run, entries: list[JournalEntry], **fields: Any
 ) -> None:
     dropped = tx.state.journal(run.id).pending_as_dropped()
     tx.runs.put_steps(run, [*dropped, *entries])
     first = entries[0].step.id if entries else run.first_step
-    tx.runs.update(run, first_step=first, **fields)  # type: ignore[arg-type]
+    tx.runs.update(run, first_step=first, **fields)
 
 
 def rest(request: MoveRequest, journal: Journal, cloud: Cloud) -> MoveRequest:
@@ -75,6 +76,16 @@ def rest(request: MoveRequest, journal: Journal, cloud: Cloud) -> MoveRequest:
     done = campaign_journal.hosts(journal).done.intersection(names)
     campaign = dataclasses.replace(request.campaign, done=done)
     return dataclasses.replace(request, hosts=names, campaign=campaign)
+
+
+def avoided(run: Run, journal: Journal) -> frozenset[str]:
+    """Return the hosts that have failed a move, but not in an earlier wave.
+
+    Nova often refuses a host only for a moment, and finished hosts are few.
+    """
+    done = len(campaign_journal.hosts(journal).done)
+    over = run.campaign and done > run.campaign.hosts_done
+    return frozenset() if over else run.options.avoid
 
 
 def follow(tx: Transaction, run: Run, plan: MovePlan, cloud: Cloud) -> bool:
@@ -116,7 +127,10 @@ def follow(tx: Transaction, run: Run, plan: MovePlan, cloud: Cloud) -> bool:
         pauses=pauses,
         told=told,
     )
-    run = dataclasses.replace(run, campaign=progress, move_request=request)
+    options = dataclasses.replace(run.options, avoid=avoided(run, journal))
+    run = dataclasses.replace(
+        run, campaign=progress, move_request=request, options=options
+    )
     if not (steps or waits):
         tx.runs.update(run)
         return False

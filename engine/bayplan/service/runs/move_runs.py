@@ -55,7 +55,7 @@ def go_on(
         follow = functools.partial(_follow_campaign, move_manager, run)
     try:
         # A host that failed one move is the last choice for the others.
-        if avoid := run.options.avoid:
+        if avoid := campaign_runs.avoided(run, journal):
             options = dataclasses.replace(options, avoid=avoid)
             wary = dataclasses.replace(request, options=options)
             deadline = time.monotonic() + time_limit

@@ -2,12 +2,14 @@
 
 import datetime
 import itertools
+import time
 
 import testtools
 
+from bayplan.formats.text import listings
 from bayplan.model import window
 from bayplan.model.campaign import Campaign
-from bayplan.model.errors import Conflict, InvalidInput
+from bayplan.model.errors import Conflict, ConsentRequired, InvalidInput
 from bayplan.model.flavor import Flavor
 from bayplan.model.move_request import MoveRequest
 from bayplan.model.moves import MoveOptions, Purpose
@@ -18,6 +20,7 @@ from tests.unit import builders as b
 from tests.unit.executor.rig import Crash
 from tests.unit.service.maintenance.story import DayTwoCase
 from tests.unit.service.maintenance.test_moves import unmanaged
+from tests.unit.service.runs.test_runs import app
 
 ALL = "h1", "h2", "h3", "h4"
 
@@ -121,6 +124,35 @@ class WaveTest(CampaignCase):
         self.assertEqual(
             (1, "enabled"), (statuses.count("enabled"), statuses[-1])
         )
+
+    def test_a_host_that_failed_a_move_is_avoided_only_in_that_wave(self):
+        rig = self.begin(max_hosts=1)
+        rig.finish(until=self.disabled)
+        self.nova.rejecting |= {
+            e.step.host for e in rig.steps() if e.step.takes
+        }
+        (step,) = self.waiting().values()
+        self.assertEqual(
+            self.nova.rejecting, rig.region.run(rig.id).options.avoid
+        )
+        self.nova.rejecting.clear()
+
+        self.answer(step)
+        self.waiting()
+
+        self.assertEqual(set(), rig.region.run(rig.id).options.avoid)
+
+    def test_the_last_host_waits_for_a_server_that_is_being_built(self):
+        rig = self.begin("h1")
+        self.machine("s0").state = "building"
+        rig.tracker.sync()
+
+        self.assertEqual(({}, set()), (self.waiting(), self.disabled()))
+        self.assertRegex(self.summary["campaign"]["awaits"], "^Nova to finish")
+        self.machine("s0").state = "active"
+        rig.tracker.sync()
+        rig.wait(5)
+        self.assert_all_done()
 
     def test_a_host_whose_server_will_not_move_is_given_back(self):
         self.begin(max_hosts=1)
@@ -254,6 +286,55 @@ class StoppingTest(CampaignCase):
         self.ask("resume")
         self.assert_all_done()
 
+    def test_a_drain_and_an_apply_can_be_paused_too(self):
+        rig = self.start(servers=unmanaged("h1", "h1"))
+        for begin in (
+            lambda: rig.begin_drain("h1"),
+            lambda: rig.begin(app(1)),
+        ):
+            begin()
+            calls = len(self.nova.calls)
+            self.ask("pause")
+
+            self.assertEqual("paused", rig.finish()["status"])
+            self.assertEqual(calls, len(self.nova.calls))
+            self.ask("resume")
+            self.assert_ends("completed", rig.finish())
+            self.assertRaises(Conflict, self.ask, "pause")
+
+    def test_downtime_that_was_not_agreed_to_pauses_it_until_it_is(self):
+        group = {"name": "pair", "policy": "affinity", "members": ["s0", "s1"]}
+        rig = self.start(
+            servers=unmanaged("h2", "h2"),
+            server_groups=[group | {"project": "other"}],
+        )
+        self.nova.heartbeat = lambda host: rig.time.isoformat()
+        options, self.maintained = MoveOptions(allow_downtime=True), []
+        self.request = MoveRequest(
+            Purpose.MAINTAIN, options, ("h1",), campaign=Campaign()
+        )
+        rig.id = rig.move_manager.decide(
+            rig.keyed_call(),
+            self.request,
+            time.monotonic() + 60,
+            True,
+            frozenset(),
+        )["id"]
+        self.machine("s0").host = self.machine("s1").host = "h1"
+        rig.tracker.sync()
+
+        self.assertEqual(
+            ("paused", []), (rig.finish()["status"], self.nova.calls)
+        )
+        resume = rig.run_actions.resume
+        asked = self.assertRaises(
+            ConsentRequired, resume, rig.keyed_call(), rig.id, frozenset()
+        )
+        resume(
+            rig.keyed_call(), rig.id, frozenset(i["id"] for i in asked.impacts)
+        )
+        self.assert_all_done()
+
 
 class TimingTest(CampaignCase):
     def test_no_wave_starts_outside_a_window(self):
@@ -290,6 +371,7 @@ class TimingTest(CampaignCase):
         self.assertEqual(2, len(seen["uuids"]))
         self.assertRegex(seen["not_before"], "01-31T02:00")
         self.assertNotIn("h1", str(seen))
+        self.assertIn("2 servers, not before", listings.event(event))
         rig.wait(7200)
         self.assert_all_done()
         self.assertEqual(1, len(rig.events("downtime")))
