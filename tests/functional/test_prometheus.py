@@ -12,9 +12,12 @@ import requests
 from bayplan.formats import move_plan, snapshot
 from bayplan.model.errors import Unavailable
 from bayplan.model.moves import RebalanceGoal
+from bayplan.openstack.driver.dispatch import OpenStackDriver
 from bayplan.planner import moves
 from tests.support import services
+from tests.support.fake_nova import FakeNova
 from tests.unit import builders as b
+from tests.unit.executor import rig
 from tests.unit.service import story
 
 MIB = 2**20
@@ -129,10 +132,13 @@ class RealPrometheusTest(story.EngineTest):
             servers=[b.server(name, "busy", "c4") for name in servers],
         )
 
-    def start(self, **options):
+    def start(self, live=None, **options):
         super().start(
-            self.doc, prometheus={"url": self.prometheus.url} | options
+            self.doc, live, prometheus={"url": self.prometheus.url} | options
         )
+
+    def snapshot(self):
+        return self.client.get_snapshot(story.ADMIN, load=True)
 
     def rebalance(self):
         return self.client.rebalance(story.ADMIN, aim="real-load")
@@ -140,7 +146,7 @@ class RealPrometheusTest(story.EngineTest):
     def test_only_complete_and_current_load_is_read(self):
         self.start()
 
-        load = snapshot.read(self.client.get_snapshot(story.ADMIN)).load
+        load = snapshot.read(self.snapshot()).load
 
         self.assertEqual(
             {"busy": (7, 7), "idle": (1, 1), "spiky": (2, 8), "reset": (4, 4)},
@@ -155,7 +161,7 @@ class RealPrometheusTest(story.EngineTest):
         self.start()
 
         steps = self.rebalance()["steps"]
-        saved = snapshot.read(self.client.get_snapshot(story.ADMIN))
+        saved = snapshot.read(self.snapshot())
         offline = moves.rebalance(
             saved, RebalanceGoal.REAL_LOAD, 10, b.endless()
         )
@@ -166,6 +172,21 @@ class RealPrometheusTest(story.EngineTest):
                 [(s["server"], s["host"], s["reason"]) for s in made],
             )
 
+    def test_an_engine_proposes_it_unasked_and_then_leaves_both_hosts(self):
+        nova = FakeNova(snapshot.read(self.doc))
+        self.start((nova, OpenStackDriver(nova.clients, rig.LIMITS)))
+
+        story.eventually(lambda: "plan.proposed" in self.history())
+        (plan,) = self.client.list_plans(story.ADMIN)
+        self.client.apply_plan(story.ADMIN, plan["id"], key="once")
+        story.eventually(lambda: "plan.completed" in self.history())
+
+        self.assertEqual("idle", nova.machines["steady"].host)
+        self.assertIn(
+            "Left out for a move within the window: busy and idle.",
+            self.rebalance()["warnings"],
+        )
+
     def test_a_bad_query_or_a_dead_server_stops_only_this_aim(self):
         self.start(server_cpu_query="rate(")
 
@@ -175,7 +196,8 @@ class RealPrometheusTest(story.EngineTest):
         error = self.assertRaises(Unavailable, self.rebalance)
 
         self.assertIn("the connection failed", str(error))
-        self.assertNotIn("load", self.client.get_snapshot(story.ADMIN))
+        self.assertEqual(str(error), self.snapshot()["x-load-error"])
+        self.assertNotIn("x-load-error", self.client.get_snapshot(story.ADMIN))
         self.assertTrue(
             self.client.rebalance(story.ADMIN, aim="even-load")["moves"]
         )

@@ -423,10 +423,16 @@ class Client(RpcClient):
             after = int(page["next"] or 0)
 
     def get_snapshot(
-        self, context: Context, *, project: str | None = None
+        self,
+        context: Context,
+        *,
+        project: str | None = None,
+        load: bool | None = None,
     ) -> Doc:
         """Return the cloud that a plan for the project would be made on."""
-        pieces = self._items(context, "get_snapshot", project=project)
+        pieces = self._items(
+            context, "get_snapshot", project=project, load=load
+        )
         return cast(Doc, json.loads("".join(pieces)))
 
     def get_status(self, context: Context) -> Status:

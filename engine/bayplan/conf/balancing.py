@@ -111,6 +111,7 @@ OPTIONS: dict[str, list[cfg.Opt]] = {
         ),
         cfg.IntOpt(
             "interval",
+            mutable=True,
             default=300,
             min=1,
             max=DAY,

@@ -48,6 +48,9 @@ class Prometheus:
             conf.register_opts(options, section)
         self._options = conf[SECTION]
         self._url = _checked(self._options.url) + "/api/v1/query"
+        if other := self._options.auth_section:
+            # That section's own user may have yet to register them.
+            conf.register_opts(loading.get_auth_common_conf_options(), other)
         try:
             auth = loading.load_auth_from_conf_options(conf, SECTION)
             self._session = loading.load_session_from_conf_options(

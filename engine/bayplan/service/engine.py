@@ -278,7 +278,7 @@ class Engine:
         if conf.prometheus.url:
             self._tasks += [
                 ("watch for moves", self._load.watch, load.WATCH_INTERVAL),
-                ("check of load", automation.check_load, conf.load.interval),
+                ("check of load", automation.check_load, _CHECK_INTERVAL),
             ]
 
     def _add_aggregate_sync(

@@ -42,6 +42,14 @@ class PrometheusTest(testtools.TestCase):
                 text = body if isinstance(body, str) else json.dumps(body)
                 self.wfile.write(text.encode())
 
+            def do_POST(self):
+                self.rfile.read(int(self.headers["Content-Length"]))
+                self.send_response(test.keystone)
+                self.send_header("X-Subject-Token", "issued")
+                self.end_headers()
+                token = {"methods": [], "expires_at": "2999-01-01T00:00:00Z"}
+                self.wfile.write(json.dumps({"token": token}).encode())
+
             def log_message(self, *_):
                 pass
 
@@ -51,13 +59,13 @@ class PrometheusTest(testtools.TestCase):
         self.addCleanup(self.server.shutdown)
         self.url = f"http://127.0.0.1:{self.server.server_port}"
 
-    def read(self, *hosts, **options):
+    def read(self, *hosts, more=(), **options):
         path = self.useFixture(fixtures.TempDir()).join("bayplan.conf")
         lines = (
             f"{k} = {v}" for k, v in ({"url": self.url} | options).items()
         )
         with open(path, "w") as file:
-            file.write("\n".join(["[prometheus]", *lines]))
+            file.write("\n".join(["[prometheus]", *lines, *more]))
         cloud = snapshot.read(
             b.snapshot(dict.fromkeys(hosts or ["h1"], b.host()))
         )
@@ -117,6 +125,18 @@ class PrometheusTest(testtools.TestCase):
         self.assertEqual("hunter2", self.headers[-1]["X-Auth-Token"])
         self.assertNotIn("hunter2", self.log.output)
         self.assertNotIn("bWU6aHVudGVyMg", self.log.output)
+
+    def test_aetos_gets_a_token_for_the_engines_own_user(self):
+        nova = ["[nova]", "auth_type = v3password", f"auth_url = {self.url}"]
+        nova += ["user_id = me", "password = hunter2"]
+
+        self.keystone = 201
+        self.read(auth_section="nova", more=nova)
+        self.assertEqual("issued", self.headers[0]["X-Auth-Token"])
+        self.keystone = 401
+        self.assert_fails(
+            "authentication failed", auth_section="nova", more=nova
+        )
 
     def test_tls_is_verified(self):
         authority = self.useFixture(tls.Authority())

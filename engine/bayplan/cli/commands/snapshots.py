@@ -45,8 +45,10 @@ class Snapshot(base.Command):
         else:
             with self.engine() as engine:
                 doc = engine.client.get_snapshot(
-                    engine.context, project=base.own_project(args)
+                    engine.context, project=base.own_project(args), load=True
                 )
+            if why := doc.get(snapshot.LOAD_ERROR):
+                base.tell(self.app, f"the snapshot has no load: {why}")
         save_snapshot(self.app, doc, args.file, args.format, self.origin(args))
 
 

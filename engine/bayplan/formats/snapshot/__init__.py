@@ -3,4 +3,7 @@
 from bayplan.formats.snapshot.reader import read
 from bayplan.formats.snapshot.writer import write
 
-__all__ = ["read", "write"]
+# The key that says why `load` is missing. Readers ignore it.
+LOAD_ERROR = "x-load-error"
+
+__all__ = ["LOAD_ERROR", "read", "write"]

@@ -72,6 +72,7 @@ class AutomationManager:
         recreate_manager: RecreateManager,
     ) -> None:
         self._options, self._load_options = conf.automation, conf.load
+        self._next_load_check = 0.0
         self._time_limit = conf.planning.time_limit
         self._region, self._tracker = region, tracker
         self._moves, self._recreation = move_manager, recreate_manager
@@ -94,8 +95,10 @@ class AutomationManager:
     def check_load(self) -> None:
         """It has its own thread, so that Prometheus delays no evacuation."""
         mode = Mode(self._options[_REBALANCE])
-        if mode is Mode.OFF or self._tracker.stale:
+        resting = time.monotonic() < self._next_load_check
+        if resting or mode is Mode.OFF or self._tracker.stale:
             return
+        self._next_load_check = time.monotonic() + self._load_options.interval
         deadline = time.monotonic() + self._time_limit
         try:
             # A trial, so that a host that cannot be relieved fills no record.

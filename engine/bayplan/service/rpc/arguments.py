@@ -137,6 +137,7 @@ _CHECKS = {
     "level": text,
     "levels": _names,
     "limit": _whole(1, MAX_PAGE),
+    "load": _flag,
     "make_room": _flag,
     "manifest": _document,
     "marker": _marker,

@@ -142,6 +142,20 @@ class RealLoadTest(story.MovesTest):
 
         self.assert_moves(found, "small h1>h2")
 
+    def test_a_server_that_has_just_stopped_stays(self):
+        doc = snapshot.write(cloud(BUSY, TWO))
+        doc["servers"][0]["state"] = "stopped"
+
+        self.assert_moves(plan(snapshot.read(doc)), "small h1>h2")
+
+    def test_servers_that_share_a_host_move_and_are_weighed_together(self):
+        def paired(cpu):
+            servers = {"app/w-0": ("h1", cpu), "app/w-1": ("h1", cpu)}
+            return cloud(BUSY, servers, {"apps": [story.pair("affinity")]})
+
+        self.assert_moves(plan(paired(2)), "app/w-0 h1>h2", "app/w-1 h1>h2")
+        self.assert_stays(paired(4))
+
     def test_idle_dedicated_cpus_are_no_room(self):
         sizes = {"h1": b.host(32), "h2": b.host(32, capacity={"PCPU": 7})}
 
@@ -217,17 +231,36 @@ def busy_clouds(draw):
         | {"name": f"g{n}"}
         for n in range(draw(st.integers(0, 2)))
     ]
-    return cloud(hosts, servers, {"server_groups": groups})
+    kind = draw(st.sampled_from(["affinity", "anti-affinity", "spread"]))
+    level = draw(st.sampled_from(["host", "rack"]))
+    members = list(servers)[2::5][:2]
+    for n, name in enumerate(members):
+        servers[f"app/w-{n}"] = servers.pop(name)
+    sections = {
+        "hosts": {h: b.host(7, rack=f"r{n % 2}") for n, h in enumerate(hosts)},
+        "apps": [story.pair(kind, level=level)],
+        "server_groups": groups,
+    }
+    return cloud(hosts, servers, sections)
 
 
 def predicted(cloud, made):
-    """The cloud once the window and every cooldown have passed."""
+    """The cloud once the window and every cooldown have passed.
+
+    A source is sure to lose only the server's least from its peak, and may
+    lose the server's peak from its own least.
+    """
     hosts = dict(cloud.load.hosts)
     for move in made:
         own = cloud.load.servers[move.key]
         for name, sign in (move.source, -1), (move.host, 1):
             spans = (
-                Span(had[0] + sign * its[0], had[1] + sign * its[1])
+                Span(
+                    *(
+                        h + sign * n
+                        for h, n in zip(had, its[::sign], strict=True)
+                    )
+                )
                 for had, its in zip(hosts[name].usage, own, strict=True)
             )
             hosts[name] = hosts[name]._replace(usage=Usage(*spans))

@@ -49,6 +49,7 @@ class MeteredRig(WatchfulRig):
         return LoadReader(self.conf, self.region, self.tracker, self.meter)
 
     def check_load(self):
+        self.automation_manager._next_load_check = 0
         self.automation_manager.check_load()
         self.settle()
 
@@ -106,6 +107,15 @@ class AutomationTest(LoadCase):
             self.start(mode=mode, **cpu).check_load()
 
             self.assertEqual([], self.heard(""))
+
+    def test_prometheus_is_asked_once_in_an_interval(self):
+        rig, reads = self.start(h1=1), []
+        self.meter.before = lambda: reads.append(1)
+
+        for _ in range(3):
+            rig.automation_manager.check_load()
+
+        self.assertEqual([1], reads)
 
     def test_the_cooldown_outlasts_a_restart(self):
         rig = self.start(mode="act")

@@ -146,13 +146,16 @@ class RealLoad:
         Return the share that it is sure to take off the host.
         """
         balancer, size = self._balancer, self._size[host, resource]
+        peaks = self._used[:, :, _PEAK]
+        if not (self._open & (peaks / self._size <= limits).all(axis=1)).any():
+            return 0.0
         choices = []
         for keys, usage in self._candidates(host):
             balancer.budget.check()
             shed = float(usage[resource, _SUSTAINED] / size)
             if shed < self._policy.least_gain / _MOVES_PER_GAIN:
                 continue
-            after = (self._used[:, :, _PEAK] + usage[:, _PEAK]) / self._size
+            after = (peaks + usage[:, _PEAK]) / self._size
             able = self._open & (after <= limits).all(axis=1)
             able &= balancer.task.allowed(keys[0])
             if able.any():
@@ -191,6 +194,8 @@ class RealLoad:
         return (
             key in self._load.servers
             and key not in self._cooling
+            # One that has just stopped still has the load of before.
+            and self._cloud.servers[key].state == "active"
             and self._state.where(key) == host
             # Dedicated CPUs are not shared with anybody.
             and PCPU not in self._balancer.task.demand(key)

@@ -140,6 +140,7 @@ class RegionEndpoint(BaseEndpoint):
         caller: Caller,
         *,
         project: str | None = None,
+        load: bool = False,
         marker: str | None = None,
     ) -> Doc:
         if marker is not None:
@@ -149,12 +150,13 @@ class RegionEndpoint(BaseEndpoint):
         else:
             cloud = self._cloud()
         cloud = self.planner.ports.everything_in(cloud)
+        notes = {}
         try:
-            if self.load.configured:
+            if load and self.load.configured:
                 cloud = dataclasses.replace(cloud, load=self.load.read())
         except Unavailable as error:
-            LOG.warning("A snapshot is given without its load: %s", error)
-        text = json.dumps(snapshot.write(cloud), separators=(",", ":"))
+            notes[snapshot.LOAD_ERROR] = str(error)
+        text = json.dumps(snapshot.write(cloud) | notes, separators=(",", ":"))
         return self.downloads.first(text) | self._staleness()
 
     @call
