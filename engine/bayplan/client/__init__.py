@@ -301,6 +301,7 @@ class Client(RpcClient):
         boot_from_volume: bool | None = None,
         project: str | None = None,
         time_limit: float | None = None,
+        want: int | None = None,
     ) -> Capacity:
         """Count the copies of a manifest, or servers of a flavor, that fit."""
         return cast(Capacity, self._forward("capacity", locals()))

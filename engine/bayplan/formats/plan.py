@@ -18,6 +18,7 @@ from bayplan.formats.hardware import claim
 from bayplan.model.plan import (
     HARDWARE,
     Capacity,
+    Fix,
     Funnel,
     Plan,
     Refusal,
@@ -151,16 +152,17 @@ def _write_refusal(refusal: Refusal) -> Doc:
         "conflict": list(refusal.conflict),
         **(hidden if refusal.private else {}),
         "minimal": refusal.minimal,
-        "fixes": [
-            {
-                "code": fix.code,
-                "message": fix.message,
-                "operator_only": fix.operator_only,
-                "changes": list(map(_write_change, fix.changes)),
-            }
-            for fix in refusal.fixes
-        ],
+        "fixes": list(map(_write_fix, refusal.fixes)),
         "funnels": list(map(_write_funnel, refusal.funnels)),
+    }
+
+
+def _write_fix(fix: Fix) -> Doc:
+    return {
+        "code": fix.code,
+        "message": fix.message,
+        "operator_only": fix.operator_only,
+        "changes": list(map(_write_change, fix.changes)),
     }
 
 
@@ -195,6 +197,9 @@ def write_capacity(capacity: Capacity) -> Doc:
         "limits": list(capacity.limits),
         "funnels": list(map(_write_funnel, capacity.funnels)),
         "warnings": list(capacity.warnings),
+        "wanted": capacity.wanted,
+        "advice": capacity.advice,
+        "fix": capacity.fix and _write_fix(capacity.fix),
     }
 
 

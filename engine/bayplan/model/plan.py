@@ -206,6 +206,11 @@ class Capacity:
     limits: tuple[str, ...]
     funnels: tuple[Funnel, ...] = ()
     warnings: tuple[str, ...] = ()
+    # If a number was wanted: whether more hosts would make it fit, and which.
+    # The last two are for operators only.
+    wanted: int | None = None
+    advice: str | None = None
+    fix: Fix | None = None
 
 
 @dataclass(frozen=True, slots=True)

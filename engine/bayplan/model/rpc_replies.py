@@ -45,6 +45,9 @@ class Capacity(TypedDict):
     limits: list[str]
     funnels: list[Doc]
     warnings: list[str]
+    wanted: Optional[int]
+    advice: Optional[str]
+    fix: Optional[Doc]
 
 
 class HoldReceipt(TypedDict):

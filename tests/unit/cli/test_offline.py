@@ -72,7 +72,7 @@ class Manual(CommandTest):
             "".join(page.read_text() for page in pages),
             re.MULTILINE,
         )
-        self.assertEqual(6, len(examples))
+        self.assertEqual(7, len(examples))
         (self.folder / "doc").symlink_to(ROOT / "doc")
         for command, shown in examples:
             status = int(": refused" in shown)

@@ -8,7 +8,7 @@ from tests.unit import builders as b
 def changed(case, changes):
     """Edit the documents as a fix says to."""
     snapshot, manifest = copy.deepcopy(case)
-    rules = {rule["name"]: rule for rule in manifest["rules"]}
+    rules = {rule.get("name"): rule for rule in manifest["rules"]}
     for change in changes:
         match change:
             case {"rule": name, **setting}:
@@ -21,6 +21,9 @@ def changed(case, changes):
                 group = manifest["groups"][name]
                 target = group.setdefault(section, {}) if section else group
                 target[key] = value
+            case {"like": like, "hosts": count, "topology": labels}:
+                for _ in range(count):
+                    _add_host(snapshot, like, labels)
             case {"force": True}:
                 pass
             case {"quota": name, "limit": limit}:
@@ -43,6 +46,17 @@ def changed(case, changes):
             case _:
                 raise AssertionError(change)
     return snapshot, manifest
+
+
+def _add_host(snapshot, like, labels):
+    hosts = snapshot["hosts"]
+    name = f"new-host-{sum(n.startswith('new-host-') for n in hosts) + 1}"
+    hosts[name] = copy.deepcopy(hosts[like]) | {"topology": dict(labels)}
+    for key in ("state", "silent", "uuid", "service", "node"):
+        hosts[name].pop(key, None)
+    for aggregate in snapshot.get("aggregates", ()):
+        if like in aggregate.get("hosts", ()):
+            aggregate["hosts"].append(name)
 
 
 def _empty(snapshot, host):

@@ -70,7 +70,8 @@ class Refusals(testtools.TestCase):
             (("with too few pinned CPUs free in a cell", 1),),
             found.funnels[0].removed,
         )
-        (fix,) = found.fixes
+        fix, hosts = found.fixes
+        self.assertEqual("Add 1 host like h1.", hosts.message)
         self.assertRegex(fix.message, r"^Move or delete [xy] from h1\.$")
 
     def test_nine_servers_for_eight_gpus(self):

@@ -162,6 +162,7 @@ class Fixes(RefusalTest):
                 "rack r4.",
                 "soften-rule": "Make db-racks soft.",
                 "lower-count": "Lower db.count to 3.",
+                "add-hosts": "Add 1 host like r4-h1 in rack r4.",
             },
             self.fixes(BUSY, FOUR_RACKS),
         )
@@ -188,7 +189,8 @@ class Fixes(RefusalTest):
         own = b.server("app/db-0", "h1", "c4")
         cloud = b.snapshot(b.hosts(7), servers=[own])
         self.assertEqual(
-            {}, self.fixes(cloud, b.manifest(db=b.group(2, "c4")))
+            {"add-hosts": "Add 1 host like h1."},
+            self.fixes(cloud, b.manifest(db=b.group(2, "c4"))),
         )
 
     def test_only_the_hosts_and_zones_that_are_needed(self):
@@ -204,6 +206,7 @@ class Fixes(RefusalTest):
             {
                 "allow-zones": "Allow db in az3 as well.",
                 "enable-hosts": "Enable h3.",
+                "add-hosts": "Add 1 host like h3 in zone az1.",
             },
             self.fixes(b.snapshot(hosts), wish),
         )
@@ -231,6 +234,7 @@ class Fixes(RefusalTest):
                 "several": "Do all of these. Allow 2 per rack in db-racks. "
                 "Allow 3 per rack in web-racks.",
                 "lower-count": "Lower db.count to 2 and web.count to 2.",
+                "add-hosts": "Add 1 host like r1-h1 in each of 3 new racks.",
             },
             self.fixes(b.snapshot(b.racks(2, 2)), wish),
         )
@@ -265,7 +269,8 @@ class Holds(RefusalTest):
             refusal.message,
         )
         self.assertEqual(
-            ["Release hold hold-wiki."], [f.message for f in refusal.fixes]
+            ["Release hold hold-wiki.", "Add 1 host like h1."],
+            [f.message for f in refusal.fixes],
         )
 
     def test_a_tenant_is_told_only_of_its_own(self):
@@ -302,7 +307,9 @@ class Orphans(RefusalTest):
     def test_a_move_and_unread_usage_are_not_orphans(self):
         moving = [b.server("x", "h2", also_on=["h1"])]
         for cloud in (self.cloud(UNREAD), self.cloud("9f3c", servers=moving)):
-            self.assertEqual(["free-room"], list(self.fixes(cloud, ONE)))
+            self.assertEqual(
+                ["free-room", "add-hosts"], list(self.fixes(cloud, ONE))
+            )
 
 
 class Haste(RefusalTest):

@@ -24,7 +24,12 @@ from bayplan.formats.html import plans as plan_page
 from bayplan.formats.text import listings, plans, runs
 from bayplan.formats.text import moves as moves_text
 from bayplan.model.cloud import Cloud
-from bayplan.model.deployment import DEFAULT_PROJECT, Deployment, Member
+from bayplan.model.deployment import (
+    DEFAULT_PROJECT,
+    MAX_SERVERS,
+    Deployment,
+    Member,
+)
 from bayplan.model.errors import InvalidInput
 from bayplan.model.plan_options import PlanOptions
 from bayplan.model.stack import Stack
@@ -300,6 +305,12 @@ class Capacity(base.Command):
             action="store_true",
             help="with --flavor: its root disk takes no room on the host",
         )
+        parser.add_argument(
+            "--want",
+            metavar="N",
+            type=base.checked(fields.whole(1, MAX_SERVERS)),
+            help="also say which hosts to add, so that N would fit",
+        )
         base.add_format(parser)
         base.add_snapshot(parser)
         base.add_project(parser, _OFFLINE_PROJECT)
@@ -319,6 +330,8 @@ class Capacity(base.Command):
                     zones=args.zone,
                     boot_from_volume=args.boot_from_volume,
                     project=base.own_project(args),
+                    time_limit=args.time_limit,
+                    want=args.want,
                 )
         from bayplan.planner.capacity import counting
 
@@ -331,6 +344,7 @@ class Capacity(base.Command):
                 args.zone,
                 args.boot_from_volume,
                 args.image,
+                (args.want, move_commands.budget(args)) if args.want else None,
             )
         )
 
@@ -349,6 +363,7 @@ class Capacity(base.Command):
                     manifest=manifest.write(deployment),
                     project=base.own_project(args),
                     time_limit=args.time_limit,
+                    want=args.want,
                 )
         from bayplan.planner.capacity import counting
 
@@ -356,7 +371,9 @@ class Capacity(base.Command):
         with file.blamed():
             deployment = manifest.read(file.doc, project, file.name)
             budget = move_commands.budget(args)
-            found = counting.of_deployment(cloud, deployment, budget)
+            found = counting.of_deployment(
+                cloud, deployment, budget, args.want
+            )
         return plan.write_capacity(found)
 
 

@@ -151,9 +151,14 @@ def _refusal(refusal: Doc) -> Iterator[str]:
 
 
 def capacity(doc: Doc) -> Iterator[str]:
+    advice, fix = doc.get("advice"), doc.get("fix")
     return layout.sections(
         layout.paragraph(doc["message"]),
         *map(_funnel, doc["funnels"]),
+        itertools.chain(
+            layout.paragraph(advice) if advice else (),
+            layout.paragraph(fix["message"], "Fix: ") if fix else (),
+        ),
         _notes("Warning: ", doc["warnings"]),
     )
 

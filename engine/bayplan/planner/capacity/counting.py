@@ -13,12 +13,13 @@ from bayplan.model.plan import HARDWARE, Capacity
 from bayplan.model.resources import MAX_AMOUNT
 from bayplan.planner import inferred, quota
 from bayplan.planner.budget import Budget
-from bayplan.planner.capacity import deployment_count, guests
+from bayplan.planner.capacity import deployment_count, guests, wanted
 from bayplan.planner.fit import misfit, unjudged
 from bayplan.planner.formatting import limits, listed, plural
 from bayplan.planner.placement.compiler import compile_request
 from bayplan.planner.placement.problem import Problem
 from bayplan.planner.refusal import funnels
+from bayplan.planner.refusal.fixes.remedy import with_deployment
 from bayplan.planner.request import Request, misspellings, resolve
 
 # An invalid deployment name, so that no existing server or hold matches it.
@@ -33,9 +34,11 @@ def of_flavor(
     zones: Sequence[str] = (),
     boot_from_volume: bool = False,
     image: str | None = None,
+    want: tuple[int, Budget] | None = None,
 ) -> Capacity:
     """Count exactly, as far as the hosts' cells and devices are known.
 
+    `want` is a number to find hosts for, with the time to do so.
     Raises InvalidInput for a flavor or an image that cannot be used.
     """
     request, problem = flavor_problem(
@@ -55,7 +58,7 @@ def of_flavor(
         message = f"{start if sure else 'At most'} {count}{rest}; {_UNKNOWN}."
     elif count < room:
         message += f" The hosts have room for {room}."
-    return Capacity(
+    found = Capacity(
         project,
         name,
         None,
@@ -66,6 +69,13 @@ def of_flavor(
         funnels.tightest(problem, problem.wanting),
         tuple(_warnings(request)),
     )
+    if want is None:
+        return found
+    number, budget = want
+    wanted.check(number, servers=1, groups=0)
+    groups = {flavor: dataclasses.replace(group, count=number)}
+    together = with_deployment(request, groups=groups)
+    return wanted.advised(found, number, request, together, budget)
 
 
 def flavor_problem(
@@ -94,10 +104,14 @@ def flavor_problem(
 
 
 def of_deployment(
-    cloud: Cloud, deployment: Deployment, budget: Budget
+    cloud: Cloud,
+    deployment: Deployment,
+    budget: Budget,
+    want: int | None = None,
 ) -> Capacity:
     """Count copies, each a new deployment with the same manifest.
 
+    With `want`, half of the time is kept to find hosts for so many.
     Raises InvalidInput if it names something that its project cannot use.
     """
     hard = tuple(rule for rule in deployment.rules if not rule.soft)
@@ -105,7 +119,11 @@ def of_deployment(
         cloud, dataclasses.replace(deployment, name=_NEW, rules=hard)
     )
     problem = _compiled(request)
-    low, high, causes = deployment_count.between(request, problem, budget)
+    share = budget
+    if want is not None:
+        wanted.check(want, problem.servers, len(problem.needs))
+        share = budget.part(budget.left / 2)
+    low, high, causes = deployment_count.between(request, problem, share)
     fit = plural(low, "copy of {} fits", "copies of {} fit")
     fit = f"{low or 'No'} more {fit.format(deployment.name)}"
     if low == high:
@@ -115,7 +133,7 @@ def of_deployment(
         rest = "" if low else f" more of {deployment.name} may fit"
         message = f"{start} {high}{rest}; the exact number was not found."
         message += _more(causes)
-    return Capacity(
+    found = Capacity(
         deployment.project,
         None,
         deployment.name,
@@ -126,16 +144,20 @@ def of_deployment(
         () if high else funnels.tightest(problem, problem.wanting),
         tuple(_warnings(request)),
     )
+    if want is None:
+        return found
+    together, _ = deployment_count.merged(request, want)
+    return wanted.advised(found, want, request, together, budget)
 
 
 def for_tenant(found: Capacity) -> Capacity:
-    """Leave out the funnels, and which part of the hardware is the limit."""
+    """Leave out funnels, hosts to add, and which hardware is the limit."""
     hidden = (HARDWARE if c in misfit.CAUSES else c for c in found.limits)
     shown = tuple(dict.fromkeys(hidden))
     message = found.message.replace(limits(found.limits), limits(shown))
     message = message.replace(_more(found.limits), _more(shown))
     return dataclasses.replace(
-        found, message=message, limits=shown, funnels=()
+        found, message=message, limits=shown, funnels=(), advice=None, fix=None
     )
 
 
@@ -187,9 +209,9 @@ def _warnings(request: Request) -> list[str]:
     hosts = dict.fromkeys(cloud.fleet.position, 0)
     subjects = {
         subject
-        for wanted in request.groups.values()
-        if wanted.missing
-        for subject in unjudged.of_group(cloud, project, wanted, hosts)
+        for each in request.groups.values()
+        if each.missing
+        for subject in unjudged.of_group(cloud, project, each, hosts)
     }
     warnings = list(misspellings(request))
     if subjects:

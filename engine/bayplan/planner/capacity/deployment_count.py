@@ -108,7 +108,7 @@ class _CopyBounds:
                 return
 
     def _decide(self, copies: int, brief: bool) -> bool:
-        request, settings = _merged(self._request, copies)
+        request, settings = merged(self._request, copies)
         problem = compile_request(request, self._budget)
         problem = dataclasses.replace(problem, constraints=problem.hard)
         verdict = search.solve(sure := _checked(problem), self._budget, brief)
@@ -142,7 +142,7 @@ def _checked(problem: Problem) -> Problem:
     return dataclasses.replace(problem, needs=tuple(needs))
 
 
-def _merged(request: Request, copies: int) -> tuple[Request, dict[str, str]]:
+def merged(request: Request, copies: int) -> tuple[Request, dict[str, str]]:
     """Merge the copies into one request, and map its settings' names back.
 
     Each copy has rules over its own groups only. An exclusive rule then keeps

@@ -1,7 +1,8 @@
 """The refusal of an update, with fixes that are each shown to give steps."""
 
+import contextlib
 import dataclasses
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 from bayplan.model.deployment import Strategy
@@ -12,7 +13,12 @@ from bayplan.planner import quota, unchecked
 from bayplan.planner.budget import Budget, OutOfTime
 from bayplan.planner.formatting import listed, plural
 from bayplan.planner.refusal import explain
-from bayplan.planner.refusal.fixes import operator_fixes, smaller_requests
+from bayplan.planner.refusal.fixes import (
+    more_hosts,
+    operator_fixes,
+    smaller_requests,
+)
+from bayplan.planner.refusal.fixes.new_hosts import ADD_HOSTS
 from bayplan.planner.refusal.fixes.remedy import (
     FixCheck,
     Remedy,
@@ -70,11 +76,25 @@ def refusal(
         tried = [remedy.fix for remedy in remedies]
         more = _to_limits(found.request, target, refusal)
         remedies += (r for r in more if r.fix not in tried and works(r))
+    # Hosts that give the end state a layout may still leave it no order.
+    has_layout = not attempt.unplaceable or _adds_hosts(suggested)
+    may_help = has_layout and not (attempt.obstacle or target.overruns())
+    if may_help and not (budget.quick or _adds_hosts(remedies)):
+        with contextlib.suppress(OutOfTime):
+            problem = target.problem(options, budget)
+            hosts = more_hosts.for_order(
+                target.request, problem, budget, works
+            )
+            remedies += filter(None, [hosts])
     force = Remedy(_FORCE, lambda request: request, loses_data=True)
     forced = dataclasses.replace(options, force=True)
     if refusal.code == "protected" and works(force, forced):
         remedies.append(force)
     return explain.with_fixes(refusal, remedies)
+
+
+def _adds_hosts(remedies: Iterable[Remedy]) -> bool:
+    return any(remedy.fix.code == ADD_HOSTS for remedy in remedies)
 
 
 def _to_limits(

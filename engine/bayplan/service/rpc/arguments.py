@@ -181,6 +181,7 @@ _CHECKS = {
     "volume_id": text,
     "wait_for_room": _seconds,
     "windows": _names,
+    "want": _whole(1, MAX_SERVERS),
     "zones": _names,
 }
 

@@ -4,6 +4,7 @@ import copy
 import random
 import re
 
+from bayplan.planner.refusal.fixes.new_hosts import NewHost, Site, added
 from tests.unit.formats.heat.stacks import group, hot, of_type, ref
 from tests.unit.planner.stacks.previews import PreviewTest, cloud, plan, server
 
@@ -66,15 +67,23 @@ class FixTest(PreviewTest):
         created = plan(where, new).refusal.fixes
         updated = plan(where, new, counted(new, {"db": 1})).refusal.fixes
 
-        lower = "Lower db.count to 2."
+        add, lower = "Add 1 host like h1 in zone az1.", "Lower db.count to 2."
         self.assertEqual(
-            ["Remove the availability_zone of db.", lower],
+            [add, "Remove the availability_zone of db.", lower],
             [fix.message for fix in created],
         )
-        self.assertEqual([lower], [fix.message for fix in updated])
+        self.assertEqual([add, lower], [fix.message for fix in updated])
         self.assert_fits(plan(where, hot(db=group(3, server()))))
 
     def check(self, fix, where, new, old):
+        if fix.code == "add-hosts":
+            hosts = [
+                NewHost(each["like"], Site(tuple(each["topology"].items())))
+                for each in fix.changes
+                for _ in range(each["hosts"])
+            ]
+            larger, _ = added(where, hosts)
+            self.assert_fits(plan(larger, new, old))
         counts = {c["group"]: c["count"] for c in fix.changes if "count" in c}
         if counts:
             self.assert_fits(plan(where, counted(new, counts), old))

@@ -166,8 +166,9 @@ class GuardTest(UpdateCase):
         new = app(3, flavor="c3")
         new["groups"]["x"] = b.group(2, "c2")
 
-        (fix,) = self.plan(new).refusal.fixes
+        hosts, fix = sorted(self.plan(new).refusal.fixes, key=lambda f: f.code)
 
+        self.assertEqual("add-hosts", hosts.code)
         self.assertIn("w.count to 2", fix.message)
 
     def test_the_verifier_finds_a_step_that_nova_would_refuse(self):

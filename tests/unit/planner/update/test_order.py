@@ -175,7 +175,7 @@ class RefusalsTest(UpdateCase):
             (
                 "availability",
                 ("w.update.max_unavailable", "VCPU", "MEMORY_MB"),
-                ["Set w.update.max_unavailable to 1."],
+                ["Set w.update.max_unavailable to 1.", "Add 1 host like h1."],
             ),
             self.refusal(replaced(max_unavailable=0)),
         )

@@ -120,7 +120,8 @@ class OrderTest(UpdateCase):
 
 class FixesTest(UpdateCase):
     def fixes(self, manifest):
-        return [fix.message for fix in self.plan(manifest).refusal.fixes]
+        fixes = self.plan(manifest).refusal.fixes
+        return [fix.message for fix in fixes if fix.code != "add-hosts"]
 
     def test_canaries_that_stand_in_the_way_are_named_first(self):
         # Both must be gone before the group can start on another host.

@@ -21,6 +21,17 @@ class CapacityTest(story.EngineTest):
                 (answer["at_least"], answer["at_most"], answer["limits"]),
             )
 
+    def test_an_operator_learns_which_hosts_to_add(self):
+        self.start()
+        for question in (
+            {"flavor": "large", "want": 9},
+            {"manifest": manifest(count=3), "want": 3},
+        ):
+            (change,) = self.client.capacity(ADMIN, **question)["fix"][
+                "changes"
+            ]
+            self.assertEqual(1, change["hosts"])
+
     def test_an_image_that_is_not_there_is_not_ignored(self):
         self.start()
         error = self.assertRaises(
@@ -49,5 +60,6 @@ class CapacityTest(story.EngineTest):
         path = pathlib.Path(self.folder, "policy.yaml")
         path.write_text('"bayplan:capacity": "rule:project_member"')
         self.start(oslo_policy={"policy_file": str(path)})
-        answer = self.client.capacity(ALPHA, flavor="large")
+        answer = self.client.capacity(ALPHA, flavor="large", want=20)
+        self.assertEqual((None, None), (answer["advice"], answer["fix"]))
         self.assertEqual((8, []), (answer["at_most"], answer["funnels"]))

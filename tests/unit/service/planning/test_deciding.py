@@ -196,7 +196,7 @@ class RaceTest(story.EngineTest):
         self.meanwhile(
             lambda _: rivals.append(self.reserve(manifest("rival")))
         )
-        (fix,) = self.reserve()["refusal"]["fixes"]
+        fix, _ = self.reserve()["refusal"]["fixes"]
         self.assertEqual([{"hold": rivals[0]["hold"]["id"]}], fix["changes"])
 
     def test_a_plan_whose_host_was_taken_is_made_again(self):

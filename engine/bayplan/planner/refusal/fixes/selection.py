@@ -18,6 +18,7 @@ from bayplan.planner.placement.problem import Layout, Problem
 from bayplan.planner.refusal import conflict
 from bayplan.planner.refusal.fixes import (
     freed_capacity,
+    more_hosts,
     operator_fixes,
     smaller_requests,
 )
@@ -55,6 +56,10 @@ def find(
             found += _combined_fix(finder, budget)
         if not any(remedy.fix.code == "lower-count" for remedy in found):
             found += finder.scaled_down()
+        # Last, since it costs money, and must not displace a tenant's fixes.
+        found += filter(
+            None, [more_hosts.for_layout(request, problem, budget)]
+        )
     return found
 
 

@@ -85,8 +85,11 @@ class PlanEndpoint(BaseEndpoint):
         boot_from_volume: bool = False,
         project: str | None = None,
         time_limit: float | None = None,
+        want: int | None = None,
     ) -> Doc:
         self.tracker.require_fresh()
+        # Nobody else would be shown the hosts to add.
+        want = want if caller.sees_hosts else None
         of_flavor = flavor or image or zones or boot_from_volume
         if manifest is not None and not of_flavor:
             written = self.as_written(caller, manifest, project)
@@ -96,7 +99,7 @@ class PlanEndpoint(BaseEndpoint):
             view = self.planner.view_for(request.deployment.project)
             budget = self.planner.budget(request.deadline, written.project)
             found = counting.of_deployment(
-                view.cloud, request.deployment, budget
+                view.cloud, request.deployment, budget, want
             )
         elif flavor and manifest is None:
             owner = self.project(caller, project)
@@ -105,8 +108,15 @@ class PlanEndpoint(BaseEndpoint):
             view = self.planner.view_for(owner)
             if image and view.cloud.image(image) is None:
                 raise InvalidInput(f"image: no image {image!r}")
+            budget = self.planner.budget(self.deadline(time_limit), owner)
             found = counting.of_flavor(
-                view.cloud, owner, flavor, zones, boot_from_volume, image
+                view.cloud,
+                owner,
+                flavor,
+                zones,
+                boot_from_volume,
+                image,
+                (want, budget) if want else None,
             )
         else:
             raise InvalidInput(
