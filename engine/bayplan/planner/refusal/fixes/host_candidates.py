@@ -12,7 +12,7 @@ from bayplan.model import host_hardware
 from bayplan.model.fleet import CELL, HOST, ZONE, Fleet, Host, HostState
 from bayplan.model.hardware.host import Hardware
 from bayplan.planner.budget import Budget
-from bayplan.planner.fit.columns import Columns, Ints, Mask
+from bayplan.planner.fit.columns import Columns, Floats, Ints, Mask
 from bayplan.planner.fit.host_filters import for_group, for_project, passing
 from bayplan.planner.placement.problem import Problem
 from bayplan.planner.refusal.fixes.new_hosts import NewHost, Site, unused_names
@@ -26,7 +26,8 @@ MOST_HOSTS = 2_000
 _MOST_KINDS = 64
 # So many kinds are tried alone, if none suits every group.
 _MOST_ALONE = 3
-# This many sites could take all of the new hosts, and the rest a share.
+_MOST_NEW_SITES = 4_000
+# This many sites could take all of a group's new hosts, and the rest a part.
 _WHOLE_SITES = 3
 
 _models = weakref.WeakKeyDictionary[Fleet, Ints]()
@@ -43,8 +44,8 @@ class _Spot(NamedTuple):
     # The position of a host that stands there, or beside the new site.
     at: int
     new: Site | None
-    # Whether all of the new hosts may have to stand there.
-    whole: bool
+    # By wanting group: the part of its new hosts that may have to stand there.
+    parts: Floats
 
 
 class Candidate(NamedTuple):
@@ -86,7 +87,7 @@ class Candidates:
             yield (), here
         wanted = self._new_domains()
         narrow = [level for level in wanted if level != ZONE]
-        choices = [(level,) for level in narrow]
+        choices: list[tuple[str, ...]] = [(level,) for level in narrow]
         choices += [tuple(narrow), tuple(wanted)]
         for levels in filter(None, dict.fromkeys(choices)):
             count = min(MOST_HOSTS, max(wanted[level] for level in levels))
@@ -129,8 +130,9 @@ class Candidates:
                 *for_project(self._columns, policy, project),
                 *for_group(self._columns, cloud, wanted),
             )
+            large = problem.usable >= need.demand[:, None]
             yield passing(
-                (problem.usable >= need.demand[:, None]).all(axis=0),
+                np.logical_and.reduce(large),
                 (
                     each
                     for each in filters
@@ -193,13 +195,13 @@ class Candidates:
         groups = np.sum(open_to, axis=0)
         order = np.lexsort((first, room, -groups))
         self.preference = np.argsort(order)[places] / len(order)
-        whole = {
-            place
-            for inside in open_to
-            for place in order[inside[order]][:_WHOLE_SITES].tolist()
-        }
+        parts = np.zeros((len(first), len(open_to)))
+        for column, inside in enumerate(open_to):
+            sites = order[inside[order]]
+            parts[sites, column] = _part_among(len(sites))
+            parts[sites[:_WHOLE_SITES], column] = 1
         return [
-            _Spot(int(first[place]), None, place in whole)
+            _Spot(int(first[place]), None, parts[place])
             for place in order[groups[order] > 0].tolist()
         ]
 
@@ -233,14 +235,16 @@ class Candidates:
         for at in np.unique(self._places, return_index=True)[1].tolist():
             if fleet.hosts[at].topology.keys() >= set(levels):
                 beside.setdefault(tuple(map(fleet.hosts[at].domain, kept)), at)
-        spots = []
-        for number in range(count):
-            for at in beside.values():
+        count = min(count, max(1, _MOST_NEW_SITES // max(1, len(beside))))
+        spots, whole = [], np.ones(len(self._counts))
+        for at in beside.values():
+            for number in range(count):
                 labels = dict(fleet.hosts[at].topology)
                 own = tuple(level for level in new if level in labels)
                 labels |= {level: next(names[level]) for level in own}
                 site = Site(tuple(sorted(labels.items())), own)
-                spots.append(_Spot(at, site, whole=number == 0))
+                part = _part_among(count) if number else 1
+                spots.append(_Spot(at, site, whole * part))
         return spots
 
     def _is_inside(self, level: str, others: Sequence[str]) -> bool:
@@ -261,14 +265,11 @@ class Candidates:
         zones = self._columns.level(ZONE).codes
         for number in sorted({kind for menu in self.menus for kind in menu}):
             own, takes = self._kinds[number]
-            useful = takes > 0
-            enough = np.ceil(self._counts[useful] / takes[useful]).sum()
-            most = min(int(enough), MOST_HOSTS)
-            share = min(most, math.ceil(2 * most / max(1, len(spots))))
+            enough = np.ceil(self._counts / np.maximum(takes, 1)) * (takes > 0)
+            enough *= min(1, MOST_HOSTS / enough.sum())
             # A host that is there already has the aggregates of that place.
-            here = {self._places[at]: at for at in own[::-1].tolist()}
-            near = {zones[at]: at for at in own[::-1].tolist()}
-            for at, site, whole in spots:
+            here, near = _first(self._places, own), _first(zones, own)
+            for at, site, parts in spots:
                 self._budget.check()
                 local = here.get(self._places[at])
                 like = near.get(zones[at], own[0]) if local is None else local
@@ -277,9 +278,20 @@ class Candidates:
                     hosts[like].name,
                     site or Site(tuple(sorted(labels.items()))),
                 )
-                yield from [Candidate(number, host)] * (
-                    most if whole else share
+                yield from [Candidate(number, host)] * math.ceil(
+                    enough @ parts
                 )
+
+
+def _part_among(sites: int) -> float:
+    """Twice an even share, since the sites differ in what they lack."""
+    return 2 / max(2, sites)
+
+
+def _first(codes: Ints, hosts: Ints) -> dict[int, int]:
+    """Return the first of the hosts that has each code."""
+    found, at = np.unique(codes[hosts], return_index=True)
+    return dict(zip(found.tolist(), hosts[at].tolist(), strict=True))
 
 
 def _models_of(fleet: Fleet) -> Ints:

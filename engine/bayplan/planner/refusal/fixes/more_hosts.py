@@ -45,19 +45,21 @@ def fewest(
         return None
     candidates = Candidates(request, problem, budget)
 
-    def choices(pool: Sequence[Candidate]) -> Iterator[list[NewHost]]:
+    def choices(
+        pool: Sequence[Candidate], most: int
+    ) -> Iterator[list[NewHost]]:
         enlarged = _Enlarged(request, pool, candidates)
         for menu in candidates.menus:
             offered = [n for n, each in enumerate(pool) if each.kind in menu]
             chosen = enlarged.needed(offered, Trials(problem, budget))
-            if chosen is not None:
+            if chosen is None or len(chosen) > most:
+                continue
+            # Check with a new allowance: the search may have spent its own.
+            if Trials(problem, budget).fits(enlarged.with_only(chosen)):
+                most = len(chosen) - 1
                 yield [pool[number].host for number in sorted(chosen)]
 
-    def works(hosts: Sequence[NewHost]) -> bool:
-        changed = new_hosts.remedy(hosts).apply(request)
-        return Trials(problem, budget).fits(changed)
-
-    return _best(candidates, choices, works)
+    return _best(candidates, choices)
 
 
 def for_order(
@@ -71,34 +73,36 @@ def for_order(
         return None
     candidates = Candidates(request, problem, budget)
 
-    def choices(pool: Sequence[Candidate]) -> Iterator[list[NewHost]]:
+    def choices(
+        pool: Sequence[Candidate], most: int
+    ) -> Iterator[list[NewHost]]:
         for menu in candidates.menus:
             offered = _in_turn([c.host for c in pool if c.kind in menu])
-            if hosts := _by_replanning(
-                offered, Trials(problem, budget), works
-            ):
+            hosts = _by_replanning(offered, Trials(problem, budget), works)
+            if hosts and len(hosts) <= most:
+                most = len(hosts) - 1
                 yield hosts
 
-    hosts = _best(candidates, choices, lambda hosts: True)
+    hosts = _best(candidates, choices)
     return new_hosts.remedy(hosts) if hosts else None
 
 
 def _best(
     candidates: Candidates,
-    choices: Callable[[Sequence[Candidate]], Iterator[list[NewHost]]],
-    works: Callable[[Sequence[NewHost]], bool],
+    choices: Callable[[Sequence[Candidate], int], Iterator[list[NewHost]]],
 ) -> list[NewHost] | None:
-    """Take the fewest hosts, but a new zone only if nothing else will do."""
-    best = None
+    """Take the fewest hosts, but a new zone only if nothing else will do.
+
+    `choices` yields ever fewer hosts, and no more than the number given.
+    """
+    best: list[NewHost] | None = None
     for levels, pool in candidates.tiers():
         if best and ZONE in levels:
             break
-        for hosts in choices(pool):
-            better = len(hosts) < (len(best) if best else MOST_HOSTS + 1)
-            if better and works(hosts):
-                best = hosts
-                if len(best) <= 1:
-                    return best
+        for hosts in choices(pool, len(best) - 1 if best else MOST_HOSTS):
+            best = hosts
+            if len(best) <= 1:
+                return best
     return best
 
 
@@ -133,7 +137,7 @@ class _Enlarged:
         self, request: Request, pool: Sequence[Candidate], of: Candidates
     ) -> None:
         cloud, self._names = new_hosts.added(
-            request.cloud, [each.host for each in pool]
+            request.cloud, [each.host for each in pool], HostState.DOWN
         )
         self._request = dataclasses.replace(request, cloud=cloud)
         at = [cloud.fleet.position[name] for name in self._names]
@@ -148,7 +152,7 @@ class _Enlarged:
     ) -> list[int] | None:
         """Place the request with all that is offered, then do with less."""
         budget = trials.budget
-        problem = self._with_only(offered, budget)
+        problem = self._problem(offered, budget)
         if bounds.shortage(problem, budget):
             return None
         layout: Layout | None = greedy.place(problem, budget, rank=self._rank)
@@ -170,7 +174,7 @@ class _Enlarged:
         def enough(some: Sequence[int]) -> bool:
             if trials.spent or not some:
                 return False
-            problem = self._with_only(some, budget)
+            problem = self._problem(some, budget)
             return trials.solve(problem).layout is not None
 
         count = len(used)
@@ -182,12 +186,12 @@ class _Enlarged:
             used, _ = trials.fewest(used[::-1], enough)
         return used
 
-    def _with_only(self, numbers: Sequence[int], budget: Budget) -> Problem:
-        """Take the other candidates out of service; that keeps the columns."""
-        off = set(self._names).difference(self._names[n] for n in numbers)
-        fleet = self._request.cloud.fleet
-        if off:
-            fleet = fleet.with_states(dict.fromkeys(off, HostState.DOWN))
-        request = with_cloud(self._request, fleet=fleet)
-        problem = compile_request(request, budget)
+    def with_only(self, numbers: Sequence[int]) -> Request:
+        """The rest stay down, so that all trials share the fleet's columns."""
+        up = {self._names[number]: HostState.UP for number in numbers}
+        fleet = self._request.cloud.fleet.with_states(up)
+        return with_cloud(self._request, fleet=fleet)
+
+    def _problem(self, numbers: Sequence[int], budget: Budget) -> Problem:
+        problem = compile_request(self.with_only(numbers), budget)
         return dataclasses.replace(problem, constraints=problem.hard)

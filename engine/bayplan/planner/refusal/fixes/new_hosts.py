@@ -38,14 +38,16 @@ def unused_names(level: str, *taken: Container[str]) -> Iterator[str]:
     return (n for n in names if not any(n in some for some in taken))
 
 
-def added(cloud: Cloud, hosts: Sequence[NewHost]) -> tuple[Cloud, list[str]]:
+def added(
+    cloud: Cloud, hosts: Sequence[NewHost], state: HostState = HostState.UP
+) -> tuple[Cloud, list[str]]:
     """Return the cloud with these hosts too, empty, and their names."""
     old = cloud.fleet
     unused = unused_names("host", old, cloud.allocations, cloud.residents)
     names = list(itertools.islice(unused, len(hosts)))
     copies, joining = [], dict[str, list[str]]()
     for name, (like, site) in zip(names, hosts, strict=True):
-        copies.append(copy := _copy(old[like], name, site))
+        copies.append(copy := _copy(old[like], name, site, state))
         same_zone = copy.domain(ZONE) == old[like].domain(ZONE)
         for each in old.aggregates_of(like):
             if same_zone or "availability_zone" not in each.metadata:
@@ -67,7 +69,7 @@ def added(cloud: Cloud, hosts: Sequence[NewHost]) -> tuple[Cloud, list[str]]:
     return dataclasses.replace(cloud, fleet=fleet, used=used), names
 
 
-def _copy(host: Host, name: str, site: Site) -> Host:
+def _copy(host: Host, name: str, site: Site, state: HostState) -> Host:
     if host.providers:
         # Its sums were limited by what its own providers have in use.
         host = host.with_providers(host.providers, {})
@@ -75,7 +77,7 @@ def _copy(host: Host, name: str, site: Site) -> Host:
         host,
         name=name,
         topology=dict(site.labels),
-        state=HostState.UP,
+        state=state,
         silent=False,
         uuid=None,
         service=None,
