@@ -73,7 +73,8 @@ def of_flavor(
         return found
     number, budget = want
     wanted.check(number, servers=1, groups=0)
-    groups = {flavor: dataclasses.replace(group, count=number)}
+    ((key, group),) = request.deployment.groups.items()
+    groups = {key: dataclasses.replace(group, count=number)}
     together = with_deployment(request, groups=groups)
     return wanted.advised(found, number, request, together, budget)
 
