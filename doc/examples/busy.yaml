@@ -1,18 +1,15 @@
+# Four racks, of which r4 is nearly full.
+version: 1
+x-host: &host
+  capacity: {VCPU: 16, MEMORY_MB: 65536, DISK_GB: 500}
 flavors:
-  large: {vcpus: 8, ram_mb: 16384}
+  large: {vcpus: 8, ram_mb: 16384, disk_gb: 80}
+  batch: {vcpus: 12, ram_mb: 16384, disk_gb: 80}
 hosts:
-  h1: {capacity: {VCPU: 64, MEMORY_MB: 65536}}
-  h2: {capacity: {VCPU: 64, MEMORY_MB: 65536}}
-  h3: {capacity: {VCPU: 128, MEMORY_MB: 131072}}
+  r1-h1: {<<: *host, topology: {rack: r1}}
+  r1-h2: {<<: *host, topology: {rack: r1}, state: down}
+  r2-h1: {<<: *host, topology: {rack: r2}}
+  r3-h1: {<<: *host, topology: {rack: r3}}
+  r4-h1: {<<: *host, topology: {rack: r4}}
 servers:
-  - {name: build, host: h1, flavor: large}
-  - {name: search, host: h1, flavor: large}
-load:
-  cpu_threshold: 0.75
-  hosts:
-    h1: {cores: 16, ram_mb: 65536, cpu: 14, memory_mb: 30000}
-    h2: {cores: 16, ram_mb: 65536, cpu: [1, 11], memory_mb: 9000}
-    h3: {cores: 40, ram_mb: 131072, cpu: 10, memory_mb: 40000}
-  servers:
-    build: {cpu: 5, memory_mb: 12000}
-    search: {cpu: [2, 6], memory_mb: 14000}
+  - {name: builder, host: r4-h1, flavor: batch}

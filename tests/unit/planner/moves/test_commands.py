@@ -83,7 +83,9 @@ class CommandsTest(testtools.TestCase):
     def test_so_does_the_example_of_real_load(self):
         page = (ROOT / "doc/source/admin/load.rst").read_text()
         found = re.search(r"   \$ bayplan (.*)\n((?:\n*   .*\n)*)", page)
-        (self.folder / "busy.yaml").symlink_to(ROOT / "doc/examples/busy.yaml")
+        (self.folder / "measured.yaml").symlink_to(
+            ROOT / "doc/examples/measured.yaml"
+        )
 
         self.assertEqual(textwrap.dedent(found[2]), self.bayplan(found[1]))
 
