@@ -127,6 +127,7 @@ class Maintain(moves.MoveCommand):
             help="the most hosts of one domain in a wave, such as rack=1 "
             "(may be repeated)",
         )
+        moves.add_ways_out(parser)
         _add_running(parser)
         super().add_arguments(parser)
         parser.set_defaults(time_limit=_SECONDS)
@@ -134,15 +135,18 @@ class Maintain(moves.MoveCommand):
     def move_request(
         self, args: argparse.Namespace, cloud: Cloud
     ) -> MoveRequest:
-        from bayplan.planner.moves import hosts_in
+        from bayplan.planner.moves import hosts_in, move_requests
 
         limits, fleet = campaign(args), cloud.fleet
         hosts = hosts_in(fleet, args.level, args.names or fleet.position)
-        return MoveRequest(
+        request = MoveRequest(
             Purpose.MAINTAIN,
             moves.move_options(args),
             tuple(dict.fromkeys(hosts)),
             campaign=limits,
+        )
+        return move_requests.with_ways_out(
+            cloud, request, args.awkward or (), args.bend or ()
         )
 
     def call_engine(
@@ -160,6 +164,8 @@ class Maintain(moves.MoveCommand):
             hook_timeout=args.hook_timeout,
             return_timeout=args.return_timeout,
             notice=args.notice,
+            awkward=args.awkward,
+            bend=args.bend,
             **more,
         )
 

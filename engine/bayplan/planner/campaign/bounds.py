@@ -7,6 +7,7 @@ import numpy as np
 
 from bayplan.model.campaign import Campaign
 from bayplan.model.fleet import HostState
+from bayplan.model.moves import RuleKey
 from bayplan.planner.campaign.scope import Limits
 from bayplan.planner.fit.columns import Ints, Mask
 from bayplan.planner.fit.host_usage import NOWHERE
@@ -15,20 +16,27 @@ from bayplan.planner.rules.rule_types import Kind
 
 
 def least_waves(
-    inputs: SearchInputs, hosts: Collection[str], campaign: Campaign
+    inputs: SearchInputs,
+    hosts: Collection[str],
+    campaign: Campaign,
+    staying: Collection[str] = (),
+    bent: Collection[RuleKey] = (),
 ) -> int:
+    """`staying` servers do not leave their hosts and `bent` rules yield."""
     if not hosts:
         return 0
     pending = inputs.columns.mask(hosts)
     up = inputs.columns.in_state(HostState.UP)
     limited = Limits(inputs.columns, campaign).waves_by_host(pending).max()
-    spare = int(up.sum()) - _hosts_for_rules(inputs, up)
+    spare = int(up.sum()) - _hosts_for_rules(inputs, up, staying, bent)
     ones = np.ones(np.count_nonzero(pending & up), np.int64)
-    by_room = _by_room(inputs, pending & up, up)
+    by_room = _by_room(inputs, pending & up, up, staying)
     return max(int(limited), _bins(ones, spare), *by_room)
 
 
-def _by_room(inputs: SearchInputs, pending: Mask, up: Mask) -> Iterator[int]:
+def _by_room(
+    inputs: SearchInputs, pending: Mask, up: Mask, staying: Collection[str]
+) -> Iterator[int]:
     """A wave's hosts are empty at once, so they hold only the spare room."""
     cloud = inputs.cloud
     names = cloud.used.keys() - cloud.shared_room.keys()
@@ -38,6 +46,8 @@ def _by_room(inputs: SearchInputs, pending: Mask, up: Mask) -> Iterator[int]:
     for host in range(len(up)):
         allocations = cloud.allocations.get(inputs.name(host), {})
         for key in inputs.residents(host):
+            if key in staying:
+                continue
             for name, amount in allocations.get(key, {}).items():
                 if name in names:
                     freed[name][host] += amount
@@ -49,10 +59,17 @@ def _by_room(inputs: SearchInputs, pending: Mask, up: Mask) -> Iterator[int]:
         yield _bins(when_empty[pending], spare)
 
 
-def _hosts_for_rules(inputs: SearchInputs, up: Mask) -> int:
+def _hosts_for_rules(
+    inputs: SearchInputs,
+    up: Mask,
+    staying: Collection[str],
+    bent: Collection[RuleKey],
+) -> int:
     """Return how many hosts the widest anti-affinity keeps in use."""
     most = 0
     for instance in inputs.rules.all():
+        if instance.key in bent or any(k in staying for k in instance.sides):
+            continue
         if instance.hard and instance.kind is Kind.CAP:
             homes = map(inputs.home, instance.sides)
             codes = inputs.columns.level(instance.rule.level).codes

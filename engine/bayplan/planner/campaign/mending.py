@@ -1,4 +1,4 @@
-"""Evens out the spreads that a campaign has left uneven.
+"""Mends the rules that a campaign has bent, and the spreads it left uneven.
 
 A spread is owed nothing by a domain that is out of service. So a wave that
 empties a whole rack keeps the rule, which breaks when the rack comes back.
@@ -8,13 +8,14 @@ import dataclasses
 from collections.abc import Collection
 
 from bayplan.model.campaign import Campaign
-from bayplan.model.moves import MovePlan
+from bayplan.model.moves import MovePlan, RuleKey
 from bayplan.model.plan import Outcome
 from bayplan.planner.budget import Budget
 from bayplan.planner.moves import drain_and_repair
 from bayplan.planner.moves.search_inputs import SearchInputs
 from bayplan.planner.moves.search_state import SearchState
 from bayplan.planner.moves.task import Task
+from bayplan.planner.rules.broken_rules import verdict
 from bayplan.planner.rules.instances import RuleInstance
 from bayplan.planner.rules.rule_types import Kind
 
@@ -27,6 +28,7 @@ def plan(
     maintained: Collection[str],
     campaign: Campaign,
     budget: Budget,
+    bent: Collection[RuleKey] = (),
 ) -> MovePlan:
     """Return the repair that is to follow the last wave, if any is needed."""
     spreads = {
@@ -35,7 +37,7 @@ def plan(
         for instance in end.rules.of_deployment(owner)
         if instance.hard and instance.kind is Kind.SPREAD
     }
-    if not spreads or not (maintained or campaign.done):
+    if not (spreads or bent) or not (maintained or campaign.done):
         return _NOTHING
     before, after = SearchState(Task(start)), SearchState(Task(end))
     closed = SearchState(Task(start, campaign.done))
@@ -48,7 +50,9 @@ def plan(
         had = 0 if earlier else counts.excess()
         return after.counts(instance).excess() > had
 
-    if not (rules := [key for key, each in spreads.items() if is_ours(each)]):
+    rules = [key for key, each in spreads.items() if is_ours(each)]
+    rules += (each.rule for each in verdict(end.cloud, rules=bent).broken)
+    if not rules:
         return _NOTHING
     options = dataclasses.replace(end.move_options, fenced=frozenset())
     return drain_and_repair.repair(

@@ -12,7 +12,7 @@ from bayplan.model.moves import MovePlan
 from bayplan.model.plan import Outcome, Refusal
 from bayplan.model.policy import Fill
 from bayplan.planner.budget import Budget
-from bayplan.planner.campaign import bounds, mending, steps
+from bayplan.planner.campaign import bounds, mending, steps, ways_out
 from bayplan.planner.campaign.schedule import Schedule, Strategy
 from bayplan.planner.campaign.scope import Scope
 from bayplan.planner.moves import drain_and_repair, results
@@ -31,10 +31,12 @@ def plan(cloud: Cloud, request: MoveRequest, budget: Budget) -> MovePlan:
     campaign = request.campaign or Campaign()
     names = _checked(cloud, request, campaign)
     searching = budget.part(budget.left * _SEARCHING)
-    inputs = SearchInputs(cloud, request.options)
-    scope = Scope(inputs, names, campaign, searching)
+    bend = request.options.bend
+    strict = dataclasses.replace(request.options, bend=frozenset())
+    inputs = SearchInputs(cloud, strict)
+    scope = Scope(inputs, names, campaign, searching, bend)
     hosts = scope.names(scope.services.values())
-    least = bounds.least_waves(inputs, hosts, campaign)
+    least = bounds.least_waves(inputs, hosts, campaign, scope.staying, bend)
     best: Schedule | None = None
     for strategy in _strategies(cloud, hosts):
         found = Schedule(inputs, scope, campaign, searching, strategy)
@@ -47,9 +49,12 @@ def plan(cloud: Cloud, request: MoveRequest, budget: Budget) -> MovePlan:
     assert best
     best.skip_the_rest(scope)
     maintained = [host for part in best.parts for host in part.vacated]
-    if len(maintained) < len(hosts):
-        least = bounds.least_waves(inputs, maintained, campaign)
-    repair = mending.plan(inputs, best.inputs, maintained, campaign, budget)
+    staying = {key for part in best.parts for key in part.in_place}
+    if len(maintained) < len(hosts) or staying != scope.staying:
+        least = bounds.least_waves(inputs, maintained, campaign, staying, bend)
+    repair = mending.plan(
+        inputs, best.inputs, maintained, campaign, budget, bend
+    )
     parts = [*best.parts, repair] if repair.steps else best.parts
     whole = dataclasses.replace(
         steps.joined(cloud.fleet, parts),
@@ -61,6 +66,7 @@ def plan(cloud: Cloud, request: MoveRequest, budget: Budget) -> MovePlan:
         repaired=repair.repaired,
         still_broken=repair.still_broken,
     )
+    whole = ways_out.with_skipped(best.inputs, whole)
     whole = _with_outcome(whole, repair, budget, best.out_of_time)
     if faults := verify.faults(cloud, whole, request):
         error = UnsafePlan("the plan that was found failed verification")

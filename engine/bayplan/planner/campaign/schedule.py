@@ -9,6 +9,7 @@ from bayplan.model.campaign import Campaign
 from bayplan.model.moves import MovePlan, Purpose, Stranded
 from bayplan.planner import unchecked
 from bayplan.planner.budget import Budget
+from bayplan.planner.campaign import ways_out
 from bayplan.planner.campaign.scope import Scope, Service
 from bayplan.planner.campaign.selection import Selection, moves_once
 from bayplan.planner.moves import results, search, stranded_servers
@@ -45,6 +46,7 @@ class Schedule:
     ) -> None:
         self._campaign, self._budget = campaign, budget
         self._pack, self._detours = strategy
+        self._bend, self._staying = scope.bend, scope.staying
         # Those of the cloud as the waves so far leave it.
         self._start = self.inputs = inputs
         # A drain for each wave.
@@ -83,7 +85,12 @@ class Schedule:
 
     def _next_wave(self) -> SearchState | None:
         wave = Selection(
-            self.inputs, self.waiting, self._campaign, self._budget, self._pack
+            self.inputs,
+            self.waiting,
+            self._campaign,
+            self._budget,
+            self._pack,
+            self._staying,
         )
         wave.fill()
         if not wave:
@@ -94,7 +101,23 @@ class Schedule:
             self._detours -= min(wave.detours, self._detours)
         if state := wave.result():
             return state
-        return self._one_service([self.waiting[host] for host in wave.order])
+        services = [self.waiting[host] for host in wave.order]
+        return self._one_service(services) or self._last_resort(services)
+
+    def _last_resort(self, services: list[Service]) -> SearchState | None:
+        """Bend a rule or stop servers, for one service to a wave."""
+        for service in services:
+            if self._budget.left <= 0 or service not in self._failed:
+                return None
+            task, stranded = self._task(service), self._failed[service].servers
+            if ways_out.could_help(task, stranded, self._bend):
+                hosts = [self.inputs.name(host) for host in service]
+                seconds = min(self._budget.left / 2, _SECONDS_FOR_A_HOST)
+                if state := ways_out.last_resort(
+                    task, hosts, self._bend, self._budget.part(seconds)
+                ):
+                    return state
+        return None
 
     def _one_service(self, services: list[Service]) -> SearchState | None:
         """Empty any one of them, moving other servers to make room."""
@@ -153,7 +176,7 @@ class Schedule:
 
     def _add(self, state: SearchState) -> None:
         cloud, options = self.inputs.cloud, self.inputs.move_options
-        part = results.of_moves(Purpose.DRAIN, state)
+        part = ways_out.wave(state, results.of_moves(Purpose.DRAIN, state))
         if unchecked.arrivals(cloud, part.steps):
             safe = results.verified(cloud, part)
             if not safe.steps:

@@ -7,11 +7,11 @@ import numpy as np
 
 from bayplan.model.campaign import Campaign, Skipped
 from bayplan.model.fleet import HostState
-from bayplan.model.moves import Dependent, Stranded
+from bayplan.model.moves import Dependent, RuleKey, Stranded
 from bayplan.planner import formatting
 from bayplan.planner.budget import Budget
 from bayplan.planner.fit.columns import Columns, Ints, Mask
-from bayplan.planner.moves import stranded_servers
+from bayplan.planner.moves import in_place, stranded_servers
 from bayplan.planner.moves.search_inputs import SearchInputs
 from bayplan.planner.moves.search_state import SearchState
 from bayplan.planner.moves.task import Task
@@ -76,7 +76,12 @@ class Scope:
         names: Collection[str],
         campaign: Campaign,
         budget: Budget,
+        bend: frozenset[RuleKey] = frozenset(),
     ) -> None:
+        # The rules that may be bent, for a host that nothing else empties.
+        self.bend = bend
+        # The servers that no host would take, and that are stopped in place.
+        self.staying: set[str] = set()
         self.skipped: list[Skipped] = []
         self.stranded: list[Stranded] = []
         self.dependents: list[Dependent] = []
@@ -143,9 +148,10 @@ class Scope:
             if budget.left <= 0:
                 return
             task = Task(self._inputs, self.names([service]))
-            if stuck := [
-                k for k in task.to_place if not task.allowed(k).any()
-            ]:
+            stuck = [k for k in task.to_place if not task.allowed(k).any()]
+            if all(in_place.is_chosen(task, key) for key in stuck):
+                self.staying.update(stuck)
+            else:
                 state = SearchState(task)
                 self.strand(
                     service,

@@ -1,13 +1,14 @@
 """Chooses one wave: the lightest hosts, for as long as their servers fit."""
 
 import contextlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
 import numpy as np
 
 from bayplan.model.campaign import Campaign
 from bayplan.model.fleet import HostState
 from bayplan.planner.budget import Budget, OutOfTime
+from bayplan.planner.campaign import ways_out
 from bayplan.planner.campaign.scope import Limits, Service
 from bayplan.planner.fit.columns import Ints, Mask
 from bayplan.planner.moves.greedy import Greedy
@@ -32,7 +33,10 @@ class Selection:
         campaign: Campaign,
         budget: Budget,
         pack: bool | None,
+        staying: Collection[str] = (),
     ) -> None:
+        # The servers to stop in place, and the peers of this wave's.
+        self._staying, self._stopped = staying, set[object]()
         self._inputs, self._waiting = inputs, waiting
         self._budget, self._pack = budget, pack
         self._limits = Limits(inputs.columns, campaign)
@@ -127,6 +131,10 @@ class Selection:
         # Only these hosts are to be emptied, but the whole wave is closed.
         task = Task(self._inputs, [self._inputs.name(h) for h in service])
         task.vacating = task.vacating | self._chosen
+        stays = (key for key in task.to_place if key in self._staying)
+        # Servers that may stand in for each other are not off together.
+        if (peers := ways_out.peers(self._inputs, stays)) & self._stopped:
+            return False
         state.task = task
         try:
             kept = self._empty(task, detours)
@@ -136,6 +144,7 @@ class Selection:
         if kept:
             self._joined.append((service, mark))
             self._chosen = task.vacating
+            self._stopped |= peers
             self._limits.take(service, self._open)
             self.detours += self._detours(mark)
             arrivals = [move.host for move in state.moves[mark:]]
@@ -149,7 +158,7 @@ class Selection:
             state.waiting(), key=lambda key: -greedy.size(task.demand(key))
         )
         for key in keys:
-            if not state.waits(key):
+            if not state.waits(key) or key in self._staying:
                 continue
             if self._has_room(key) and greedy.relocate(key, self._final):
                 continue

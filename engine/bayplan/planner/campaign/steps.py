@@ -5,9 +5,10 @@ from collections.abc import Iterable, Sequence
 
 from bayplan.model.campaign import Wave
 from bayplan.model.fleet import Fleet, HostState
-from bayplan.model.moves import MovePlan, Purpose
+from bayplan.model.moves import Move, MovePlan, Purpose
 from bayplan.model.plan import Outcome
 from bayplan.model.step import Action, Step
+from bayplan.planner.moves import in_place
 
 
 def joined(fleet: Fleet, parts: Sequence[MovePlan]) -> MovePlan:
@@ -35,6 +36,9 @@ def joined(fleet: Fleet, parts: Sequence[MovePlan]) -> MovePlan:
         unchecked=_distinct(u for part in parts for u in part.unchecked),
         purpose=Purpose.MAINTAIN,
         downtime=tuple(each for part in parts for each in part.downtime),
+        awkward=tuple(each for part in parts for each in part.awkward),
+        in_place=tuple(key for part in parts for key in part.in_place),
+        bent=tuple({v.rule: v for part in parts for v in part.bent}.values()),
         waves=tuple(waves),
     )
 
@@ -72,11 +76,19 @@ class _Graph:
                 )
             )
             before.get(move.source or "", []).append(offset + move.id)
+        stops: dict[str | None, list[Move]] = {}
+        for step in part.steps:
+            if isinstance(step, Move) and step.in_place:
+                stops.setdefault(step.host, []).append(step)
         for host in part.vacated:
             ready = tuple(before[host]) or start
             done = self._add(Action.MAINTAIN, host, ready, "it is empty")
             if host in disables:
-                self._add(Action.ENABLE, host, (done,), "it is maintained")
+                done = self._add(
+                    Action.ENABLE, host, (done,), "it is maintained"
+                )
+            for stop in stops.get(host, ()):
+                steps.append(in_place.start_of(stop, len(steps) + 1, (done,)))
         awaited = {each for step in steps[first:] for each in step.after}
         ends = tuple(s.id for s in steps[first:] if s.id not in awaited)
         self._add(Action.WAIT, None, ends, f"wave {number} ends")

@@ -1,5 +1,6 @@
 """Lists the servers that cannot simply leave a host, with their ways out."""
 
+import copy
 import dataclasses
 import functools
 import shlex
@@ -270,7 +271,12 @@ class _Lister:
             *self._plan.vacated,
             *(s.host for s in self._staying.values()),
         ]
-        state = SearchState(Task(SearchInputs(task.cloud, options), hosts))
+        if options.bend == task.inputs.move_options.bend:
+            inputs = copy.copy(task.inputs)
+            inputs.move_options = options
+        else:
+            inputs = SearchInputs(task.cloud, options)
+        state = SearchState(Task(inputs, hosts))
         for move in self._plan.moves:
             host = task.cloud.fleet.position[move.host or ""]
             state.move(move.key or "", host)

@@ -1,5 +1,6 @@
 """Stops servers on a host that they cannot leave, and starts them again."""
 
+import dataclasses
 from collections.abc import Collection, Iterable, Sequence
 
 from bayplan.model.awkward import Way
@@ -9,6 +10,7 @@ from bayplan.model.server import Server
 from bayplan.model.step import Action, Step
 from bayplan.planner.moves.task import Task
 
+_WAS_STOPPED = "it was stopped in place"
 _RUNNING = ("active", "paused")
 # A suspended server's memory is on its host's disk, and outlasts a reboot.
 _OFF = ("stopped", "suspended")
@@ -83,11 +85,23 @@ def starts(
     after: tuple[int, ...],
 ) -> list[Move]:
     """Return steps that give some servers, by key, their vm_states back."""
-    why = "it was stopped in place"
     return [
-        _step(number, Action.START, cloud.servers[key], after, why, state)
+        _step(
+            number,
+            Action.START,
+            cloud.servers[key],
+            after,
+            _WAS_STOPPED,
+            state,
+        )
         for number, (key, state) in enumerate(states, first)
     ]
+
+
+def start_of(stop: Move, number: int, after: tuple[int, ...]) -> Move:
+    return dataclasses.replace(
+        stop, id=number, action=Action.START, after=after, reason=_WAS_STOPPED
+    )
 
 
 def downtime(steps: Iterable[Move]) -> list[Downtime]:

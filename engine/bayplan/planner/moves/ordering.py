@@ -1,5 +1,6 @@
 """Turns one safe order of moves into a graph in which every order is safe."""
 
+import dataclasses
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 
@@ -8,7 +9,7 @@ from bayplan.model.hardware.claim import Claim
 from bayplan.model.ledger import Slot
 from bayplan.model.moves import Move
 from bayplan.model.resources import Amounts
-from bayplan.model.step import Action
+from bayplan.model.step import Action, Step
 from bayplan.planner.fit.columns import Level
 from bayplan.planner.fit.pools import CumulativePool, HostPools, Pool
 from bayplan.planner.moves.search_state import SearchState, TrialMove
@@ -36,6 +37,23 @@ def steps(
             for move in batch:
                 graph.add_move(move, graph.awaited(move))
     return graph.steps, shelved
+
+
+def within_limit(steps: Sequence[Step], at_once: int) -> tuple[Step, ...]:
+    """Queue each host's moves again, after steps have changed places."""
+    queues: dict[str | None, list[int]] = {}
+    found = []
+    for step in steps:
+        after = set(step.after)
+        if isinstance(step, Move) and not step.in_place:
+            evacuates = step.action is Action.EVACUATE
+            for host in {step.host, step.host if evacuates else step.source}:
+                queue = queues.setdefault(host, [])
+                if len(queue) >= at_once:
+                    after.add(queue[-at_once])
+                queue.append(step.id)
+        found.append(dataclasses.replace(step, after=tuple(sorted(after))))
+    return tuple(found)
 
 
 class _Graph:

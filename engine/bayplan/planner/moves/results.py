@@ -135,7 +135,7 @@ def of_search(
         ),
     )
     if purpose is Purpose.DRAIN:
-        plan = _with_ways_out(task, plan)
+        plan = with_ways_out(task, plan)
         stranded = plan.stranded
     if not (stranded or still_broken or plan.dependents):
         return verified(task.cloud, plan)
@@ -160,7 +160,7 @@ def of_search(
     return verified(task.cloud, plan)
 
 
-def _with_ways_out(task: Task, plan: MovePlan) -> MovePlan:
+def with_ways_out(task: Task, plan: MovePlan) -> MovePlan:
     """Stop servers in place last, so that they are off for the least time."""
     needed = [each.host for each in plan.dependents]
     keys = in_place.among(task, plan.stranded, needed)
@@ -228,6 +228,9 @@ def verified(cloud: Cloud, plan: MovePlan) -> MovePlan:
             in_place=(),
             bent=(),
         )
+    if safe.steps is not plan.steps:
+        steps = ordering.within_limit(safe.steps, plan.options.per_host)
+        safe = dataclasses.replace(safe, steps=steps)
     if faults := verify.faults(cloud, safe):
         error = UnsafePlan("the plan that was found failed verification")
         raise error from AssertionError("; ".join(faults))

@@ -29,7 +29,7 @@ def faults(cloud: Cloud, plan: MovePlan, request: MoveRequest) -> list[str]:
     gate = 0
     for number, wave in enumerate(plan.waves, 1):
         steps = plan.steps[gate : wave.last_step]
-        drain = _as_drain(plan, wave, steps)
+        drain = _as_drain(cloud, plan, wave, steps)
         found = [
             *_not_in_turn(steps, gate),
             *_host_faults(cloud, wave, steps),
@@ -55,7 +55,7 @@ def first_wave_faults(cloud: Cloud, plan: MovePlan) -> list[str]:
         return ["a host is gone"]
     steps = plan.steps[: wave.last_step]
     return [*_host_faults(cloud, wave, steps)] or verify_moves.faults(
-        cloud, _as_drain(plan, wave, steps)
+        cloud, _as_drain(cloud, plan, wave, steps)
     )
 
 
@@ -84,7 +84,7 @@ def _misstated(
     if plan.least_waves > sum(bool(wave.hosts) for wave in plan.waves):
         yield "it has fewer waves than it says that any plan needs"
     announced = {key for each in plan.downtime for key in each.servers}
-    if announced != {m.key for m in plan.moves if m.shelved or m.cold}:
+    if announced != set(_off(plan.steps)):
         yield "the downtime is not as the plan states it"
 
 
@@ -114,11 +114,26 @@ def _host_faults(
     """
     own: dict[str | None, list[Step]] = defaultdict(list)
     leaving: dict[str | None, list[Step]] = defaultdict(list)
+    starts: dict[str | None, Step] = {}
     for step in steps:
-        if isinstance(step, Move):
+        if step.action is Action.START:
+            starts[step.key] = step
+        elif isinstance(step, Move):
             leaving[step.source].append(step)
         elif step.action in _ON_HOSTS:
             own[step.host].append(step)
+    stops = {
+        s.key: s
+        for s in steps
+        if isinstance(s, Move) and s.in_place
+        if s.action is Action.STOP
+    }
+    if stops.keys() != starts.keys():
+        yield "it does not start exactly those that it stops in place"
+    for key, start in starts.items():
+        last = own.get(stops.get(key, start).host, [])[-1:]
+        if not any(step.id in start.after for step in last):
+            yield f"{start.server} could start before its host is back"
     if own.keys() != set(wave.hosts):
         yield "its steps are for other hosts than its own"
     if wave.moves != sum(bool(step.takes) for step in steps):
@@ -161,15 +176,19 @@ def _over_limits(
             yield f"{host} shares its service with a node outside the wave"
 
 
-def _as_drain(plan: MovePlan, wave: Wave, steps: Sequence[Step]) -> MovePlan:
+def _as_drain(
+    cloud: Cloud, plan: MovePlan, wave: Wave, steps: Sequence[Step]
+) -> MovePlan:
     """Keep only the moves, and only what they await of each other."""
+    steps = [step for step in steps if step.action is not Action.START]
     ids = {step.id for step in steps if isinstance(step, Move)}
     moves = [
         dataclasses.replace(step, after=tuple(sorted(ids & set(step.after))))
         for step in steps
         if isinstance(step, Move)
     ]
-    off = tuple(m.key or "" for m in moves if m.shelved or m.cold)
+    there = {k for host in wave.hosts for k in cloud.residents.get(host, ())}
+    there -= {move.key for move in moves if move.takes}
     return MovePlan(
         Outcome.PLANNED,
         plan.deployment,
@@ -183,7 +202,17 @@ def _as_drain(plan: MovePlan, wave: Wave, steps: Sequence[Step]) -> MovePlan:
         options=plan.options,
         vacated=wave.hosts,
         repaired=() if wave.hosts else plan.repaired,
-        downtime=(Downtime(None, off, ""),),
+        downtime=(Downtime(None, _off(moves), ""),),
+        in_place=tuple(key for key in plan.in_place if key in there),
+    )
+
+
+def _off(steps: Sequence[Step]) -> tuple[str, ...]:
+    """Return the servers that are stopped, to move or in place."""
+    return tuple(
+        step.key or ""
+        for step in steps
+        if step.cold or step.action is Action.STOP
     )
 
 

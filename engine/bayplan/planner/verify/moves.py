@@ -108,10 +108,10 @@ class _MoveChecker:
         whole = plan.outcome in (Outcome.PLANNED, Outcome.UNCHANGED)
         if whole and plan.purpose is Purpose.DRAIN:
             yield from self._still_needed()
-        moved = set(self._end)
+        moved, bent = set(self._end), plan.options.bend - set(plan.repaired)
         for instance in rules.binding(self._cloud, moved, plan.repaired):
             # Nova would refuse to break its own groups.
-            if instance.server_group or instance.key not in plan.options.bend:
+            if instance.server_group or instance.key not in bent:
                 yield from self._rule_faults(instance)
 
     def _forbidden(self, move: Move, server: Server) -> Iterator[str]:

@@ -14,7 +14,7 @@ from bayplan.model.ledger import Ledger
 from bayplan.model.moves import Move, RuleKey
 from bayplan.model.rule import AT_THE_END
 from bayplan.model.server import Server
-from bayplan.model.step import Step
+from bayplan.model.step import Action, Step
 from bayplan.planner.verify import hardware, moves, operations, rules
 from bayplan.planner.verify.fit import HostUsage, Requirements
 from bayplan.planner.verify.rules import RuleInstance
@@ -102,6 +102,9 @@ def move_faults(
 ) -> Iterator[str]:
     """Say why a move may not start, given those of all runs that have."""
     server = cloud.servers.get(move.key or "")
+    if server and move.action is Action.START:
+        # It must not stay off, wherever it is. The step waits for its host.
+        return
     if server is None or server.host != move.source:
         yield f"it is no longer on {move.source}"
         return

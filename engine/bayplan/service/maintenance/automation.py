@@ -243,7 +243,8 @@ class AutomationManager:
             elif request := run.move_request:
                 hosts = *(request.hosts or ()), *(request.options.fenced or ())
                 names.update([(host,) for host in hosts], request.rules or ())
-                names.update(request.options.bend)
+            if run.move_request:
+                names.update(run.move_request.options.bend)
         return names
 
     def _note_try(

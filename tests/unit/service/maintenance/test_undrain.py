@@ -2,12 +2,15 @@
 
 import dataclasses
 
+from bayplan.model.awkward import Way
 from bayplan.model.errors import Conflict
 from bayplan.model.move_request import MoveRequest
-from bayplan.model.moves import MoveOptions, Purpose
+from bayplan.model.moves import MoveOptions, Purpose, RuleKey
 from bayplan.planner.moves import move_requests
 from tests.unit import builders as b
+from tests.unit.executor.rig import PROJECT
 from tests.unit.service.maintenance.story import DayTwoCase
+from tests.unit.service.maintenance.test_campaigns import ALL, CampaignCase
 from tests.unit.service.maintenance.test_moves import unmanaged
 from tests.unit.service.runs.test_runs import app
 
@@ -144,3 +147,62 @@ class BentRuleTest(UndrainCase):
         self.assert_ends("completed", self.undrain())
         self.assertEqual({"h1", "h2"}, set(self.places().values()))
         self.assertEqual({}, rig.state.found("bent"))
+
+
+class CampaignTest(CampaignCase):
+    def carry_on(self, check=lambda host: None):
+        while waiting := self.waiting():
+            for host, step in waiting.items():
+                check(host)
+                self.rig.restart()
+                self.rig.notice()
+                self.answer(step)
+        return self.summary
+
+    def test_a_server_is_off_only_while_its_host_is_maintained(self):
+        chosen = frozenset([("s0", Way.STOP)])
+        self.begin(options={"chosen": chosen}, max_hosts=1)
+        states = {}
+
+        run = self.carry_on(
+            lambda host: states.update({host: self.machine("s0").state})
+        )
+
+        self.assert_ends("completed", run)
+        self.assertEqual(
+            dict.fromkeys(ALL, "active") | {"h1": "stopped"}, states
+        )
+        pet = self.machine("s0")
+        self.assertEqual(("h1", "active"), (pet.host, pet.state))
+
+    def test_undrain_starts_what_a_cancelled_campaign_left_stopped(self):
+        rig = self.begin(
+            "h1", options={"chosen": frozenset([("s0", Way.STOP)])}
+        )
+        self.waiting()
+        self.ask("cancel")
+        self.assert_ends("cancelled", rig.finish())
+
+        rig.begin_move_request(MoveRequest(Purpose.UNDRAIN, hosts=("h1",)))
+
+        self.assert_ends("completed", rig.finish())
+        self.assertEqual(
+            ("active", set()), (self.machine("s0").state, self.disabled())
+        )
+
+    def test_a_bent_rule_is_left_to_the_campaign_which_mends_it(self):
+        manifest = app(2, b.rule("anti-affinity", "w", name="kept"))
+        bend = frozenset([RuleKey(PROJECT, "app", "kept")])
+        cloud = {
+            "manifest": manifest,
+            "hosts": b.hosts(8, 8),
+            "automation": {"repair": "act"},
+        }
+        rig = self.begin(
+            "h1", "h2", servers=[], options={"bend": bend}, cloud=cloud
+        )
+
+        self.assert_ends("completed", self.carry_on())
+
+        self.assertEqual({"h1", "h2"}, set(self.places().values()))
+        self.assertEqual({}, rig.state.found("pace"))

@@ -7,7 +7,7 @@ from bayplan.executor import resizes
 from bayplan.executor.driver_api import Result, StepFailed
 from bayplan.model.moves import Move
 from bayplan.model.step import Action
-from bayplan.openstack.driver.job import Job
+from bayplan.openstack.driver.job import HOST, Job, is_down
 from bayplan.openstack.driver.reading import provenance
 from bayplan.openstack.driver.servers import migration, updates
 
@@ -40,6 +40,9 @@ def _start(job: Job) -> Result:
     last = next((row for row in log if row["action"] in _POWER), None)
     if last and last["user_id"] != job.clients.nova.user():
         return Result()
+    job.wait_for(
+        "its host to be up", lambda: not is_down(job.service(job.get()[HOST]))
+    )
     paused = move.state == "paused"
     return updates.bring_to(job, "PAUSED" if paused else "ACTIVE")
 

@@ -178,6 +178,8 @@ class MoveEndpoint(BaseEndpoint):
         notice: float | None = None,
         per_host: int = DEFAULT_MOVE_OPTIONS.per_host,
         allow_downtime: bool = False,
+        awkward: Sequence[str] = (),
+        bend: Sequence[str] = (),
         move_protected: bool = False,
         time_limit: float | None = None,
         apply: bool = False,
@@ -210,6 +212,11 @@ class MoveEndpoint(BaseEndpoint):
             hosts=tuple(sorted(set(names))),
             campaign=dataclasses.replace(campaign, time_limit=time_limit or 0),
         )
+        if awkward or bend:
+            cloud = self.planner.cloud()
+            request = move_requests.with_ways_out(
+                cloud, request, awkward, bend
+            )
         return self._answer(
             caller, request, time_limit, apply, key, consent, asked
         )
