@@ -8,7 +8,13 @@ from bayplan.planner import moves
 from tests.functional.browser import Browser
 from tests.support import services
 from tests.unit.formats.test_cells import busy
-from tests.unit.formats.test_html import budget, cloud_doc, planned, step
+from tests.unit.formats.test_html import (
+    budget,
+    campaign,
+    cloud_doc,
+    planned,
+    step,
+)
 
 HOSTILE = (
     "</script><script>alert(1)</script>",
@@ -85,6 +91,20 @@ class Pages(unittest.TestCase):
         self.browser.open(plans.write(doc, cloud))
         self.assertEqual(["refused"], self.shown("header .badge"))
         self.assertIn("Make apart soft.", self.shown(".note.good span"))
+
+    def test_a_click_on_a_wave_narrows_a_campaign_to_it(self):
+        cloud = snapshot.read(cloud_doc(hosts=4))
+        doc = campaign(cloud)
+        self.browser.open(plans.write(doc, cloud))
+        self.assertEqual(["waves 1\N{EN DASH}2"] * 2, self.shown(".waves"))
+
+        self.browser.click("td .name", "wave 2")
+
+        second = doc["waves"][1]["hosts"]
+        self.assertCountEqual(second, self.shown(".host .name"))
+        self.assertEqual(["wave 2"] * 2, self.shown(".host .wave"))
+        lit = self.shown(".step:not(.dim) span")
+        self.assertEqual({*second, "end of wave 2"}, set(lit))
 
     def test_an_audit_marks_a_broken_rule_and_a_repair_fixes_it(self):
         db = {"deployment": "shop", "host": "h3", "flavor": "large"}

@@ -8,8 +8,12 @@ import testtools
 
 from bayplan.formats import manifest, move_plan, plan, snapshot
 from bayplan.formats.html import graph, plans
+from bayplan.model.campaign import Campaign
+from bayplan.model.move_request import MoveRequest
+from bayplan.model.moves import Purpose
 from bayplan.planner import moves, planning, simulation
 from bayplan.planner.budget import Budget
+from bayplan.planner.moves import move_requests
 
 CAPACITY = {"VCPU": 16, "MEMORY_MB": 32_768, "DISK_GB": 500}
 
@@ -42,6 +46,16 @@ def planned(cloud, groups, **more):
     return plan.write(found), simulation.of(cloud, deployment, found)
 
 
+def campaign(cloud):
+    """The document of a campaign that takes one host of a rack at a time."""
+    hosts, limits = (
+        tuple(cloud.fleet.position),
+        Campaign(max_per=(("rack", 1),)),
+    )
+    request = MoveRequest(Purpose.MAINTAIN, hosts=hosts, campaign=limits)
+    return move_plan.write(move_requests.plan(cloud, request, budget()))
+
+
 def step(number, *after, action="create", server=None):
     return {
         "id": number,
@@ -61,6 +75,40 @@ def hosts_on(page):
     view = view_of(page)
     racks = [rack for z in view["hosts"]["zones"] for rack in z["racks"]]
     return {host["name"]: host for rack in racks for host in rack["hosts"]}
+
+
+class Campaigns(testtools.TestCase):
+    def test_each_host_has_its_wave_or_is_marked_as_skipped(self):
+        stuck = {
+            "name": "x",
+            "host": "h0",
+            "flavor": "small",
+            "state": "rescued",
+        }
+        cloud = snapshot.read(cloud_doc(servers=[stuck]))
+        doc = campaign(cloud)
+        waves = {
+            host: number
+            for number, wave in enumerate(doc["waves"], 1)
+            for host in wave["hosts"]
+        }
+
+        for page in plans.write(doc), plans.write(doc, cloud):
+            hosts = hosts_on(page)
+            self.assertEqual(
+                waves, {n: h["wave"] for n, h in hosts.items() if "wave" in h}
+            )
+
+        self.assertEqual(5, len(waves))
+        self.assertIn("Skipped", hosts["h0"]["alerts"])
+        self.assertEqual(
+            ["Waves", "Awkward servers"],
+            [
+                each["title"]
+                for each in view_of(page)["tables"]
+                if each["rows"]
+            ],
+        )
 
 
 class Fill(testtools.TestCase):

@@ -16,6 +16,11 @@ function counted(count, noun) {
   return `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
 }
 
+// Of a host or a box of steps. It can be searched for, like a name.
+function waveName({ wave }) {
+  return wave ? `wave ${wave}` : undefined;
+}
+
 // Fill `parent` with a page of items, and a button for the next.
 function paged(parent, items, size, draw, from = 0) {
   parent.append(...items.slice(from, from + size).map(draw));

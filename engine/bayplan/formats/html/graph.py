@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
-from bayplan.formats import Doc
+from bayplan.formats import Doc, filled
 from bayplan.formats.text.names import group_of
 
 # In a wider stage, steps that do the same to one group share a box.
@@ -71,7 +71,15 @@ def _box(steps: list[Doc], after: list[tuple[int, int]]) -> Doc:
     if len(steps) > 1:
         groups = {group_of(step["server"] or "") for step in steps}
         subject = groups.pop() if len(groups) == 1 else "several groups"
+    wave = steps[0].get("wave")
+    if not any(step["server"] for step in steps):
+        hosts = [step["host"] for step in steps if step.get("host")]
+        if hosts:
+            subject = f"{len(hosts):,} hosts" if hosts[1:] else hosts[0]
+        elif wave:
+            subject = f"end of wave {wave}"
     return {
+        **filled({"wave": wave}),
         "action": steps[0]["action"],
         "subject": subject,
         "reversible": all(step["reversible"] for step in steps),

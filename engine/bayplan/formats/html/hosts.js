@@ -78,6 +78,7 @@ function hostTip(host, classes) {
   const facts = host.state
     ? [`${host.state}, with ${counted(host.servers, "server")} now`]
     : [];
+  if (host.wave) facts.push(`maintained in ${waveName(host)}`);
   return [host.name, ...facts, ...lines, ...host.alerts].join("\n");
 }
 
@@ -102,6 +103,7 @@ function hostRow(host, chosen) {
       "line",
       search.link(host.name),
       state && element("span", `badge ${state}`, state),
+      host.wave && search.link(waveName(host), "badge wave"),
       element("span", "figure", figure),
     ),
     share && gauge("gauge bar", share),
@@ -113,14 +115,28 @@ function hostRow(host, chosen) {
 
 function isInvolved(host) {
   const changes = ([, fate]) => fate !== "stays";
-  return host.alerts.length > 0 || host.tags.some(changes);
+  return host.wave > 0 || host.alerts.length > 0 || host.tags.some(changes);
 }
 
 function hostCell(host, chosen) {
   const cell = gauge(`gauge cell ${host.state}`, shares(host, chosen));
   cell.classList.toggle("involved", isInvolved(host));
   cell.classList.toggle("alerted", host.alerts.length > 0);
+  if (host.wave) cell.append(element("small", "", String(host.wave)));
   return cell;
+}
+
+// Such as "waves 1-3, 5".
+function rackWaves(rack) {
+  const waves = new Set(rack.hosts.map((host) => host.wave).filter(Boolean));
+  const firsts = [...waves].filter((wave) => !waves.has(wave - 1));
+  const range = (first) => {
+    let last = first;
+    while (waves.has(last + 1)) last++;
+    return last > first ? `${first}\u2013${last}` : String(first);
+  };
+  const ranges = firsts.sort((a, b) => a - b).map(range).join(", ");
+  return ranges && `wave${waves.size > 1 ? "s" : ""} ${ranges}`;
 }
 
 function rackBox(rack, open, chosen, classes) {
@@ -136,6 +152,8 @@ function rackBox(rack, open, chosen, classes) {
     return made;
   };
   const title = button("title", rack.name || "No rack", flip);
+  const waves = rackWaves(rack);
+  if (waves) title.append(element("span", "waves", waves));
   title.ariaExpanded = open;
   const hosts = element("div", "hosts");
   if (!open) hosts.onclick = flip;
@@ -197,6 +215,7 @@ function hostsSection({ classes, zones }) {
     const shown = narrowed(zones, (host, rack, zone) =>
       matches
         ? [host.name, host.state, rack.name, zone.name].some(matches) ||
+          matches(waveName(host)) ||
           host.tags.some(([name]) => matches(name))
         : !only.checked || isInvolved(host),
     );

@@ -43,6 +43,8 @@ class Marks:
     alerts: dict[str, list[str]] = field(
         default_factory=lambda: defaultdict(list)
     )
+    # In a campaign: the number of the wave that maintains it.
+    waves: dict[str, int] = field(default_factory=dict)
 
 
 def of_cloud(cloud: Cloud, marks: Marks) -> Doc:
@@ -88,7 +90,8 @@ def of_names(
     topologies: Mapping[str, Mapping[str, str]], marks: Marks
 ) -> Doc | None:
     """Return the marked hosts, where nothing else is known of the cloud."""
-    entries = [(topologies.get(h, {}), _host(h, marks)) for h in marks.tags]
+    names = dict.fromkeys([*marks.tags, *marks.waves])
+    entries = [(topologies.get(h, {}), _host(h, marks)) for h in names]
     return {"classes": [], "zones": _zones(entries)} if entries else None
 
 
@@ -98,6 +101,7 @@ def _host(name: str, marks: Marks) -> Doc:
         "fill": (),
         "tags": marks.tags.get(name, ()),
         "alerts": marks.alerts.get(name, ()),
+        **filled({"wave": marks.waves.get(name)}),
     }
 
 

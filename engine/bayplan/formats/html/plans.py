@@ -3,10 +3,11 @@
 from collections.abc import Collection, Iterator
 
 from bayplan.formats import Doc
-from bayplan.formats.html import clouds, effects, graph, hosts, page
+from bayplan.formats.html import campaigns, clouds, effects, graph, hosts, page
 from bayplan.formats.html.page import Note
 from bayplan.formats.text import cells, changes, drift, names, plans
 from bayplan.formats.text.layout import ALARM, counted, moment
+from bayplan.formats.text.moves import campaign_totals
 from bayplan.model.cloud import Cloud
 
 _TONES = {"planned": "good", "unchanged": "good", "refused": "bad"}
@@ -23,13 +24,16 @@ def write(
     `on_volumes` has the ids of the servers whose root disk is a volume.
     """
     marks = effects.marks(doc, cloud, on_volumes)
+    campaigns.mark(doc, marks)
     places = {s.get("host"): s.get("topology", {}) for s in doc["servers"]}
     totals = list(changes.totals(doc))
     alarms = [line.lstrip(ALARM + " ") for line in totals if line[0] == ALARM]
     summary = totals[len(alarms) :] if doc["deployment"] else []
     if any(step["action"] == "evacuate" for step in doc["steps"]):
         alarms.append("What an evacuated server has on its host is lost.")
-    if moves := doc.get("moves"):
+    if "waves" in doc:
+        summary += campaign_totals(doc)
+    elif moves := doc.get("moves"):
         proof = ", the fewest possible" if doc["fewest"] else ""
         summary.append(f"{counted(moves, 'move')}{proof}.")
     view = page.ViewModel(
@@ -38,11 +42,17 @@ def write(
         _TONES.get(plans.outcome(doc), "warn"),
         " ".join(summary),
         [*(Note("bad", "Caution", a) for a in alarms), *_notes(doc, cloud)],
-        [_servers(doc), _moves(doc), _funnels(doc)],
+        [
+            campaigns.waves(doc),
+            campaigns.awkward_servers(doc),
+            _servers(doc),
+            _moves(doc),
+            _funnels(doc),
+        ],
         hosts.of_cloud(cloud, marks)
         if cloud
         else hosts.of_names(places, marks),
-        graph.stages(doc["steps"]),
+        graph.stages(campaigns.steps(doc)),
     )
     return page.write(view, " ".join([origin, *_facts(doc)]).strip())
 
@@ -65,6 +75,7 @@ def _notes(doc: Doc, cloud: Cloud | None) -> Iterator[Note]:
             yield Note("bad", "Stays", names.left_behind(each))
         else:
             yield Note("bad", "Broken", each["message"])
+    yield from campaigns.notes(doc)
     if (refusal := doc["refusal"]) and not stuck:
         yield Note("bad", "Refused", refusal["message"])
         if conflict := ", ".join(refusal["conflict"]):

@@ -41,7 +41,8 @@ function stepDetails(box) {
 }
 
 function isSought(box) {
-  return box.steps.some((step) => step.slice(1, 4).some(search.matches));
+  const named = (step) => step.slice(1, 4).some(search.matches);
+  return search.matches(waveName(box)) || box.steps.some(named);
 }
 
 function stepsSection(stages) {

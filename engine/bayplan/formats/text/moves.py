@@ -35,7 +35,7 @@ def plan(doc: Doc) -> Iterator[str]:
         _notes("Short: ", _messages(doc["shortfalls"])),
         _notes("Unchecked: ", plans.unchecked(doc)),
         _notes("Warning: ", doc["warnings"]),
-        _campaign_totals(doc) if "waves" in doc else _totals(doc),
+        campaign_totals(doc) if "waves" in doc else _totals(doc),
         _room_made(doc),
     )
 
@@ -104,7 +104,7 @@ def _waves(doc: Doc) -> list[str]:
     return layout.listing(_MAX_ROWS, ["WAVE", "HOSTS", "MOVES", "NAMES"], rows)
 
 
-def _campaign_totals(doc: Doc) -> Iterator[str]:
+def campaign_totals(doc: Doc) -> Iterator[str]:
     if not (sizes := [len(w["hosts"]) for w in doc["waves"] if w["hosts"]]):
         return
     least = doc["least_waves"]
