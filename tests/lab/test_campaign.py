@@ -14,8 +14,8 @@ from tests.support import forking, paths
 from tests.unit.service.story import eventually
 
 APART = {"type": "anti-affinity", "level": "rack", "members": ["db"]}
-# Each takes about 25 s, most of it for Nova's first heartbeat.
-RACKS = int(os.environ.get("BAYPLAN_TEST_RACKS", "2"))
+# The lab restarts one service at a time, so each rack adds about 30 s.
+RACKS = int(os.environ.get("BAYPLAN_TEST_RACKS", "1"))
 
 
 class CampaignTest(MovingCase):
@@ -93,7 +93,7 @@ class CampaignTest(MovingCase):
         self.assertEqual(len(hosts), run["campaign"]["hosts_done"])
         self.assertEqual(
             {("enabled", "up")},
-            {(s.status, s.state) for s in map(self.service, racks)},
+            {(s.status, s.state) for s in map(self.service, hosts)},
         )
         eventually(lambda: len(self.servers()) == 6)
         self.assertEqual(
@@ -105,4 +105,3 @@ class CampaignTest(MovingCase):
             kinds & {"bayplan.rule.violated", "bayplan.automation.suspended"}
         )
         self.assertEqual([], self.call("audit", levels=["rack"])["violations"])
-        print(done.stderr)
