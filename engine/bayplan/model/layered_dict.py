@@ -42,7 +42,7 @@ def overlaid(
     size = len(base) + grown
     if isinstance(base, _Layered):
         # A long series of views would otherwise get slower with each one.
-        base, changes = base._base, base._changes | changes
+        return _Layered(base._base, base._changes | changes, size)
     return _Layered(base, changes, size)
 
 

@@ -7,7 +7,6 @@ import numpy as np
 
 from bayplan.model.campaign import Campaign
 from bayplan.model.fleet import HostState
-from bayplan.model.moves import RuleKey
 from bayplan.planner.campaign.scope import Limits
 from bayplan.planner.fit.columns import Ints, Mask
 from bayplan.planner.fit.host_usage import NOWHERE
@@ -18,17 +17,16 @@ from bayplan.planner.rules.rule_types import Kind
 def least_waves(
     inputs: SearchInputs,
     hosts: Collection[str],
+    staying: Collection[str],
     campaign: Campaign,
-    staying: Collection[str] = (),
-    bent: Collection[RuleKey] = (),
 ) -> int:
-    """`staying` servers do not leave their hosts and `bent` rules yield."""
+    """`staying` has the servers that are stopped in place."""
     if not hosts:
         return 0
     pending = inputs.columns.mask(hosts)
     up = inputs.columns.in_state(HostState.UP)
     limited = Limits(inputs.columns, campaign).waves_by_host(pending).max()
-    spare = int(up.sum()) - _hosts_for_rules(inputs, up, staying, bent)
+    spare = int(up.sum()) - _hosts_for_rules(inputs, up, staying)
     ones = np.ones(np.count_nonzero(pending & up), np.int64)
     by_room = _by_room(inputs, pending & up, up, staying)
     return max(int(limited), _bins(ones, spare), *by_room)
@@ -46,10 +44,8 @@ def _by_room(
     for host in range(len(up)):
         allocations = cloud.allocations.get(inputs.name(host), {})
         for key in inputs.residents(host):
-            if key in staying:
-                continue
             for name, amount in allocations.get(key, {}).items():
-                if name in names:
+                if name in names and key not in staying:
                     freed[name][host] += amount
                     needs = inputs.demand(key).get(name, 0)
                     surplus[name] += max(0, amount - needs)
@@ -60,18 +56,15 @@ def _by_room(
 
 
 def _hosts_for_rules(
-    inputs: SearchInputs,
-    up: Mask,
-    staying: Collection[str],
-    bent: Collection[RuleKey],
+    inputs: SearchInputs, up: Mask, staying: Collection[str]
 ) -> int:
     """Return how many hosts the widest anti-affinity keeps in use."""
     most = 0
     for instance in inputs.rules.all():
-        if instance.key in bent or any(k in staying for k in instance.sides):
-            continue
         if instance.hard and instance.kind is Kind.CAP:
-            homes = map(inputs.home, instance.sides)
+            homes = (
+                inputs.home(k) for k in instance.sides if k not in staying
+            )
             codes = inputs.columns.level(instance.rule.level).codes
             sizes = Counter(
                 int(codes[h]) for h in homes if h != NOWHERE and up[h]

@@ -1,4 +1,4 @@
-"""Mends the rules that a campaign has bent, and the spreads it left uneven.
+"""Mends the rules that a campaign has bent, and the spreads left uneven.
 
 A spread is owed nothing by a domain that is out of service. So a wave that
 empties a whole rack keeps the rule, which breaks when the rack comes back.
@@ -15,7 +15,6 @@ from bayplan.planner.moves import drain_and_repair
 from bayplan.planner.moves.search_inputs import SearchInputs
 from bayplan.planner.moves.search_state import SearchState
 from bayplan.planner.moves.task import Task
-from bayplan.planner.rules.broken_rules import verdict
 from bayplan.planner.rules.instances import RuleInstance
 from bayplan.planner.rules.rule_types import Kind
 
@@ -27,8 +26,8 @@ def plan(
     end: SearchInputs,
     maintained: Collection[str],
     campaign: Campaign,
+    bend: Collection[RuleKey],
     budget: Budget,
-    bent: Collection[RuleKey] = (),
 ) -> MovePlan:
     """Return the repair that is to follow the last wave, if any is needed."""
     spreads = {
@@ -37,7 +36,9 @@ def plan(
         for instance in end.rules.of_deployment(owner)
         if instance.hard and instance.kind is Kind.SPREAD
     }
-    if not (spreads or bent) or not (maintained or campaign.done):
+    bent = {key: end.rules.called(key) for key in sorted(bend)}
+    suspects = spreads | {key: each for key, each in bent.items() if each}
+    if not suspects or not (maintained or campaign.done):
         return _NOTHING
     before, after = SearchState(Task(start)), SearchState(Task(end))
     closed = SearchState(Task(start, campaign.done))
@@ -47,12 +48,11 @@ def plan(
         counts = before.counts(old)
         # The waves that are over may have broken it, if they did a domain.
         earlier = (counts.spread_over != closed.counts(old).spread_over).any()
-        had = 0 if earlier else counts.excess()
-        return after.counts(instance).excess() > had
+        if earlier or (campaign.done and instance.key in bend):
+            return after.counts(instance).excess() > 0
+        return after.counts(instance).excess() > counts.excess()
 
-    rules = [key for key, each in spreads.items() if is_ours(each)]
-    rules += (each.rule for each in verdict(end.cloud, rules=bent).broken)
-    if not rules:
+    if not (rules := [key for key, each in suspects.items() if is_ours(each)]):
         return _NOTHING
     options = dataclasses.replace(end.move_options, fenced=frozenset())
     return drain_and_repair.repair(

@@ -1,8 +1,9 @@
 """From a campaign's request to its verified plan."""
 
 import dataclasses
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 
+from bayplan.model.awkward import Awkward
 from bayplan.model.campaign import Campaign
 from bayplan.model.cloud import Cloud
 from bayplan.model.errors import InvalidInput, UnsafePlan
@@ -12,11 +13,12 @@ from bayplan.model.moves import MovePlan
 from bayplan.model.plan import Outcome, Refusal
 from bayplan.model.policy import Fill
 from bayplan.planner.budget import Budget
-from bayplan.planner.campaign import bounds, mending, steps, ways_out
+from bayplan.planner.campaign import bounds, mending, steps
 from bayplan.planner.campaign.schedule import Schedule, Strategy
 from bayplan.planner.campaign.scope import Scope
-from bayplan.planner.moves import drain_and_repair, results
+from bayplan.planner.moves import awkward, drain_and_repair, results
 from bayplan.planner.moves.search_inputs import SearchInputs
+from bayplan.planner.moves.task import Task
 from bayplan.planner.verify import campaigns as verify
 
 # The share of the servers that may move twice, if that saves a wave.
@@ -31,33 +33,24 @@ def plan(cloud: Cloud, request: MoveRequest, budget: Budget) -> MovePlan:
     campaign = request.campaign or Campaign()
     names = _checked(cloud, request, campaign)
     searching = budget.part(budget.left * _SEARCHING)
-    bend = request.options.bend
-    strict = dataclasses.replace(request.options, bend=frozenset())
-    inputs = SearchInputs(cloud, strict)
-    scope = Scope(inputs, names, campaign, searching, bend)
+    inputs = SearchInputs(cloud, request.options)
+    scope = Scope(inputs, names, campaign, searching)
     hosts = scope.names(scope.services.values())
-    least = bounds.least_waves(inputs, hosts, campaign, scope.staying, bend)
-    best: Schedule | None = None
-    for strategy in _strategies(cloud, hosts):
-        found = Schedule(inputs, scope, campaign, searching, strategy)
-        if best is None or found.score < best.score:
-            best = found
-        if searching.left <= 0 or (
-            not best.waiting and len(best.parts) <= least
-        ):
-            break
-    assert best
+    least = bounds.least_waves(inputs, hosts, scope.staying, campaign)
+    best = _best(inputs, scope, campaign, searching, least)
     best.skip_the_rest(scope)
     maintained = [host for part in best.parts for host in part.vacated]
-    staying = {key for part in best.parts for key in part.in_place}
-    if len(maintained) < len(hosts) or staying != scope.staying:
-        least = bounds.least_waves(inputs, maintained, campaign, staying, bend)
+    if len(maintained) < len(hosts) or best.staying != scope.staying:
+        least = bounds.least_waves(inputs, maintained, best.staying, campaign)
+    bend = request.options.bend
     repair = mending.plan(
-        inputs, best.inputs, maintained, campaign, budget, bend
+        inputs, best.inputs, maintained, campaign, bend, budget
     )
     parts = [*best.parts, repair] if repair.steps else best.parts
+    whole = steps.joined(cloud.fleet, parts)
     whole = dataclasses.replace(
-        steps.joined(cloud.fleet, parts),
+        whole,
+        awkward=(*_awkward(inputs, scope, budget), *whole.awkward),
         options=request.options,
         least_waves=least,
         skipped=tuple(sorted(scope.skipped, key=lambda each: each.host)),
@@ -66,7 +59,8 @@ def plan(cloud: Cloud, request: MoveRequest, budget: Budget) -> MovePlan:
         repaired=repair.repaired,
         still_broken=repair.still_broken,
     )
-    whole = ways_out.with_skipped(best.inputs, whole)
+    warnings = *whole.warnings, *awkward.unheeded(whole)
+    whole = dataclasses.replace(whole, warnings=warnings)
     whole = _with_outcome(whole, repair, budget, best.out_of_time)
     if faults := verify.faults(cloud, whole, request):
         error = UnsafePlan("the plan that was found failed verification")
@@ -89,14 +83,61 @@ def _checked(
     return drain_and_repair.hosts_in(cloud.fleet, HOST, rest)
 
 
-def _strategies(cloud: Cloud, hosts: Collection[str]) -> Iterator[Strategy]:
-    """A later one is used only if it does better, as by saving a wave."""
-    yield Strategy(pack=None)
-    if cloud.policy.fill is Fill.SPREAD:
-        yield Strategy(pack=True)
+def _best(
+    inputs: SearchInputs,
+    scope: Scope,
+    campaign: Campaign,
+    budget: Budget,
+    least: int,
+) -> Schedule:
+    """Try a few strategies, for fewer waves and then for fewer moves."""
+    cloud = inputs.cloud
+    best = Schedule(inputs, scope, campaign, budget, chosen := Strategy(None))
+
+    def attempt(strategy: Strategy) -> bool:
+        nonlocal best, chosen
+        if budget.left <= 0:
+            return False
+        found = Schedule(inputs, scope, campaign, budget, strategy)
+        if better := found.score < best.score:
+            best, chosen = found, strategy
+        return better
+
+    def could_be_shorter() -> bool:
+        return len(best.parts) > (0 if best.waiting else least)
+
+    if cloud.policy.fill is Fill.SPREAD and could_be_shorter():
+        attempt(Strategy(pack=True))
+    # The first wave may have moved more servers twice than was of any use.
+    while best.opened_with > 1 and _ends_early(best):
+        if not attempt(chosen._replace(opening=best.opened_with // 2)):
+            break
+    hosts = scope.names(scope.services.values())
     servers = sum(len(cloud.residents.get(host, ())) for host in hosts)
-    if detours := int(servers * _DETOURS):
-        yield Strategy(pack=True, detours=detours)
+    if (detours := int(servers * _DETOURS)) and could_be_shorter():
+        pack = True if cloud.policy.fill is Fill.SPREAD else None
+        attempt(Strategy(pack, detours))
+    return best
+
+
+def _ends_early(schedule: Schedule) -> bool:
+    """Say whether the last wave could have taken many more hosts."""
+    sizes = [len(part.vacated) for part in schedule.parts]
+    return len(sizes) > 1 and sizes[-1] < 0.8 * max(sizes)
+
+
+def _awkward(
+    inputs: SearchInputs, scope: Scope, budget: Budget
+) -> Iterator[Awkward]:
+    """List the servers that keep hosts out, with their ways out."""
+    empty = MovePlan(Outcome.UNCHANGED, "", "", options=inputs.move_options)
+    for task, servers in scope.stuck:
+        if budget.left > 0:
+            yield from awkward.listed(task, empty, servers)
+    stranded = {server.key for server in scope.stranded}
+    needing = tuple(d for d in scope.dependents if d.key not in stranded)
+    needed = dataclasses.replace(empty, dependents=needing)
+    yield from awkward.listed(Task(inputs), needed, ())
 
 
 def _with_outcome(

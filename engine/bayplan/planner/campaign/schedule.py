@@ -1,6 +1,7 @@
 """Plans one wave after another, each on the cloud that the last leaves."""
 
 import copy
+import dataclasses
 import math
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -9,10 +10,16 @@ from bayplan.model.campaign import Campaign
 from bayplan.model.moves import MovePlan, Purpose, Stranded
 from bayplan.planner import unchecked
 from bayplan.planner.budget import Budget
-from bayplan.planner.campaign import ways_out
 from bayplan.planner.campaign.scope import Scope, Service
 from bayplan.planner.campaign.selection import Selection, moves_once
-from bayplan.planner.moves import results, search, stranded_servers
+from bayplan.planner.moves import (
+    awkward,
+    bending,
+    in_place,
+    results,
+    search,
+    stranded_servers,
+)
 from bayplan.planner.moves.search_inputs import SearchInputs
 from bayplan.planner.moves.search_state import SearchState
 from bayplan.planner.moves.task import Task
@@ -27,9 +34,12 @@ class Strategy(NamedTuple):
     pack: bool | None
     # How many servers may move twice, only to make waves larger.
     detours: int = 0
+    # The same for a wave that finds no room on any finished host.
+    opening: float = math.inf
 
 
 class _Failure(NamedTuple):
+    task: Task
     servers: list[Stranded]
     # Whether some server has to stay, in any plan.
     proved: bool
@@ -45,8 +55,15 @@ class Schedule:
         strategy: Strategy,
     ) -> None:
         self._campaign, self._budget = campaign, budget
-        self._pack, self._detours = strategy
-        self._bend, self._staying = scope.bend, scope.staying
+        self._pack, self._detours, self._opening = strategy
+        # A rule is bent only for a host that could not be emptied otherwise.
+        self._options = inputs.move_options
+        if self._options.bend:
+            strict = dataclasses.replace(self._options, bend=frozenset())
+            inputs = SearchInputs(inputs.cloud, strict)
+        self.staying = set(scope.staying)
+        # How many servers went to unfinished hosts, for want of any other.
+        self.opened_with = 0
         # Those of the cloud as the waves so far leave it.
         self._start = self.inputs = inputs
         # A drain for each wave.
@@ -54,12 +71,16 @@ class Schedule:
         # The services that are in no wave, and why, if that is known.
         self.waiting = dict(scope.services)
         self._failed: dict[Service, _Failure] = {}
+        # Those that a thorough search has failed to empty, at any time.
+        self._searched: set[Service] = set()
         self.unchecked: list[Service] = []
         self.out_of_time = False
         while self.waiting and budget.left > 0:
-            if not (state := self._next_wave()):
+            staying = len(self.staying)
+            if state := self._next_wave():
+                self._add(state)
+            elif len(self.staying) == staying:
                 break
-            self._add(state)
         self.out_of_time |= bool(self.waiting) and budget.left <= 0
 
     @property
@@ -87,72 +108,94 @@ class Schedule:
         wave = Selection(
             self.inputs,
             self.waiting,
+            self.staying,
             self._campaign,
             self._budget,
             self._pack,
-            self._staying,
         )
         wave.fill()
         if not wave:
             # No finished host has room, so some servers have to move twice.
-            wave.fill(math.inf)
+            wave.fill(self._opening)
+            if not wave and self._opening < math.inf:
+                wave.fill(math.inf)
+            self.opened_with = max(self.opened_with, wave.detours)
         elif self._detours:
             wave.fill(self._detours)
             self._detours -= min(wave.detours, self._detours)
         if state := wave.result():
             return state
-        services = [self.waiting[host] for host in wave.order]
-        return self._one_service(services) or self._last_resort(services)
-
-    def _last_resort(self, services: list[Service]) -> SearchState | None:
-        """Bend a rule or stop servers, for one service to a wave."""
-        for service in services:
-            if self._budget.left <= 0 or service not in self._failed:
-                return None
-            task, stranded = self._task(service), self._failed[service].servers
-            if ways_out.could_help(task, stranded, self._bend):
-                hosts = [self.inputs.name(host) for host in service]
-                seconds = min(self._budget.left / 2, _SECONDS_FOR_A_HOST)
-                if state := ways_out.last_resort(
-                    task, hosts, self._bend, self._budget.part(seconds)
-                ):
-                    return state
-        return None
+        return self._one_service([self.waiting[host] for host in wave.order])
 
     def _one_service(self, services: list[Service]) -> SearchState | None:
-        """Empty any one of them, moving other servers to make room."""
-        undecided, quick = [], self._quick()
+        """Empty any one of them, by the mildest means that will do.
+
+        Other servers make room. Failing that, some are added to `staying`, or
+        else a rule is bent.
+        """
+        quick = self._quick()
         for service in self._cheapest_first(services):
             if self._budget.left <= 0:
                 return None
             if state := self._drained(service, quick):
                 return state
-            if not self._failed[service].proved:
-                undecided.append(service)
-        for at, service in enumerate(() if self._budget.quick else undecided):
+        undecided = [s for s in services if not self._failed[s].proved]
+        again = [each for each in undecided if each in self._searched]
+        new = [each for each in undecided if each not in self._searched]
+        if state := self._thoroughly(new):
+            return state
+        if self._stop_in_place(services):
+            return None
+        return self._bending(services) or self._thoroughly(again)
+
+    def _thoroughly(self, services: list[Service]) -> SearchState | None:
+        for at, service in enumerate(() if self._budget.quick else services):
             if (left := self._budget.left) <= 0:
                 return None
-            share = min(left / (len(undecided) - at), _SECONDS_FOR_A_HOST)
+            self._searched.add(service)
+            share = min(left / (len(services) - at), _SECONDS_FOR_A_HOST)
             if state := self._drained(service, self._budget.part(share)):
                 return state
         return None
 
+    def _stop_in_place(self, services: list[Service]) -> bool:
+        before = len(self.staying)
+        for task, servers, _ in map(self._failed.__getitem__, services):
+            if len(keys := in_place.among(task, servers)) == len(servers):
+                self.staying.update(keys)
+        return len(self.staying) > before
+
+    def _bending(self, services: list[Service]) -> SearchState | None:
+        for service in services if self._options.bend else ():
+            if self._budget.left <= 0:
+                return None
+            names = list(map(self.inputs.name, service))
+            cloud, options = self.inputs.cloud, self._options
+            state = bending.solve(cloud, names, options, self._quick()).state
+            if self.staying.issuperset(state.waiting()):
+                return state
+        return None
+
     def _drained(self, service: Service, budget: Budget) -> SearchState | None:
-        found = search.solve(self._task(service), budget, any_plan=True)
-        if not (keys := found.state.waiting()):
+        task = self._task(service)
+        staying = len(self.staying.intersection(task.to_place))
+        found = search.solve(task, budget, any_plan=not staying)
+        if self.staying.issuperset(keys := found.state.waiting()):
             return found.state
         self.out_of_time |= found.out_of_time
-        proved = found.least.stranded > 0
+        proved = found.least.stranded > staying
         if proved and self.parts:
             # An earlier wave might have taken the room that it needs.
-            task = Task(self._start, list(map(self._start.name, service)))
-            at_first = search.solve(task, budget, any_plan=True)
-            proved = at_first.least.stranded > 0
+            first = Task(self._start, list(map(self._start.name, service)))
+            at_first = search.solve(first, budget, any_plan=not staying)
+            proved = at_first.least.stranded > staying
         fewest = proved and len(keys) <= found.least.stranded
-        self._failed[service] = _Failure(
-            [stranded_servers.explained(found.state, k, fewest) for k in keys],
-            proved,
-        )
+        servers = [
+            stranded_servers.explained(found.state, key, fewest)
+            for key in keys
+            if key not in self.staying
+        ]
+        self._failed[service] = _Failure(self._task(service), servers, proved)
         return None
 
     def _quick(self) -> Budget:
@@ -176,7 +219,7 @@ class Schedule:
 
     def _add(self, state: SearchState) -> None:
         cloud, options = self.inputs.cloud, self.inputs.move_options
-        part = ways_out.wave(state, results.of_moves(Purpose.DRAIN, state))
+        part = _as_plan(state)
         if unchecked.arrivals(cloud, part.steps):
             safe = results.verified(cloud, part)
             if not safe.steps:
@@ -200,3 +243,21 @@ class Schedule:
         for first, service in list(self.waiting.items()):
             if hosts.intersection(service):
                 self.unchecked.append(self.waiting.pop(first))
+
+
+def _as_plan(state: SearchState) -> MovePlan:
+    """Return a wave's drain. The servers that do not move stay in place."""
+    task, keys = state.task, state.waiting()
+    plan = results.of_moves(Purpose.DRAIN, state)
+    stops = in_place.stops(task.cloud, keys, len(plan.steps) + 1, ())
+    plan = dataclasses.replace(
+        plan,
+        steps=(*plan.steps, *stops),
+        downtime=(*plan.downtime, *in_place.downtime(stops)),
+        in_place=tuple(keys),
+        bent=results.bent(task.cloud, plan),
+    )
+    staying = [stranded_servers.explained(state, key, True) for key in keys]
+    return dataclasses.replace(
+        plan, awkward=awkward.listed(task, plan, staying)
+    )

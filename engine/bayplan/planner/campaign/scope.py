@@ -7,7 +7,7 @@ import numpy as np
 
 from bayplan.model.campaign import Campaign, Skipped
 from bayplan.model.fleet import HostState
-from bayplan.model.moves import Dependent, RuleKey, Stranded
+from bayplan.model.moves import Dependent, Stranded
 from bayplan.planner import formatting
 from bayplan.planner.budget import Budget
 from bayplan.planner.fit.columns import Columns, Ints, Mask
@@ -76,15 +76,14 @@ class Scope:
         names: Collection[str],
         campaign: Campaign,
         budget: Budget,
-        bend: frozenset[RuleKey] = frozenset(),
     ) -> None:
-        # The rules that may be bent, for a host that nothing else empties.
-        self.bend = bend
-        # The servers that no host would take, and that are stopped in place.
-        self.staying: set[str] = set()
         self.skipped: list[Skipped] = []
         self.stranded: list[Stranded] = []
         self.dependents: list[Dependent] = []
+        # The servers that no host could take, and that are stopped in place.
+        self.staying: set[str] = set()
+        # The stranded servers again, by service, each with its cloud's drain.
+        self.stuck: list[tuple[Task, Sequence[Stranded]]] = []
         # By its first host.
         self.services: dict[int, Service] = {}
         self._inputs, fleet = inputs, inputs.cloud.fleet
@@ -121,10 +120,12 @@ class Scope:
     def strand(
         self,
         service: Service,
+        task: Task,
         servers: Sequence[Stranded],
         proved: bool = True,
     ) -> None:
         self.stranded += servers
+        self.stuck.append((task, servers))
         verb = "cannot be emptied" if proved else "was not emptied"
         names = formatting.listed([server.id for server in servers])
         self.skip(service, "stranded", f"{verb} of {names}", proved)
@@ -148,15 +149,12 @@ class Scope:
             if budget.left <= 0:
                 return
             task = Task(self._inputs, self.names([service]))
-            stuck = [k for k in task.to_place if not task.allowed(k).any()]
-            if all(in_place.is_chosen(task, key) for key in stuck):
-                self.staying.update(stuck)
+            keys = [k for k in task.to_place if not task.allowed(k).any()]
+            if not keys:
+                continue
+            state = SearchState(task)
+            stuck = [stranded_servers.explained(state, k, True) for k in keys]
+            if len(in_place.among(task, stuck)) == len(keys):
+                self.staying.update(keys)
             else:
-                state = SearchState(task)
-                self.strand(
-                    service,
-                    [
-                        stranded_servers.explained(state, k, True)
-                        for k in stuck
-                    ],
-                )
+                self.strand(service, task, stuck)

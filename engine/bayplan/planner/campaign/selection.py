@@ -1,55 +1,64 @@
 """Chooses one wave: the lightest hosts, for as long as their servers fit."""
 
 import contextlib
-from collections.abc import Collection, Iterator, Mapping, Sequence
+import itertools
+from collections.abc import Collection, Iterator, Mapping
 
 import numpy as np
 
 from bayplan.model.campaign import Campaign
 from bayplan.model.fleet import HostState
+from bayplan.model.policy import Fill
 from bayplan.planner.budget import Budget, OutOfTime
-from bayplan.planner.campaign import ways_out
 from bayplan.planner.campaign.scope import Limits, Service
+from bayplan.planner.campaign.targets import Targets
 from bayplan.planner.fit.columns import Ints, Mask
+from bayplan.planner.moves import in_place
 from bayplan.planner.moves.greedy import Greedy
+from bayplan.planner.moves.penalties import Penalties
 from bayplan.planner.moves.search_inputs import SearchInputs
 from bayplan.planner.moves.search_state import SearchState
 from bayplan.planner.moves.task import Task
 
 # A wave counts as full once so many hosts in a row could not join it.
 _MOST_FAILURES = 150
+# How many tight fits a server is offered before every host is considered.
+_TRIES = 4
 
 
 class Selection:
     """`waiting` has the services that no earlier wave has, by first host.
 
-    A server that goes to one of those hosts has to move again.
+    A server that goes to one of those hosts has to move again. Those that are
+    `staying` are stopped in place.
     """
 
     def __init__(
         self,
         inputs: SearchInputs,
         waiting: Mapping[int, Service],
+        staying: Collection[str],
         campaign: Campaign,
         budget: Budget,
         pack: bool | None,
-        staying: Collection[str] = (),
     ) -> None:
-        # The servers to stop in place, and the peers of this wave's.
-        self._staying, self._stopped = staying, set[object]()
         self._inputs, self._waiting = inputs, waiting
-        self._budget, self._pack = budget, pack
+        self._budget, self._pack, self._staying = budget, pack, staying
+        self._packs = pack or inputs.cloud.policy.fill is Fill.PACK
         self._limits = Limits(inputs.columns, campaign)
         self._state = SearchState(Task(inputs))
         self._pending = ~inputs.everywhere
         self._pending[[h for each in waiting.values() for h in each]] = True
         self._up = inputs.columns.in_state(HostState.UP)
-        self._final = self._up & ~self._pending
+        self._final = Targets(self._state, self._up & ~self._pending)
+        self._any = Targets(self._state, self._up)
         self._chosen = ~inputs.everywhere
         # The hosts that may still join the wave.
         self._open = self._pending.copy()
         # Each service that has joined, with the number of moves before it.
         self._joined: list[tuple[Service, int]] = []
+        # The deployments and server groups with a server stopped in place.
+        self._off: set[object] = set()
         self.order = self._ordered()
         # How many servers have gone to hosts that are still to be emptied.
         self.detours = 0
@@ -59,11 +68,9 @@ class Selection:
 
     def fill(self, detours: float = 0) -> None:
         """Add hosts, and send at most so many servers to unfinished ones."""
-        failures = 0
-        if not (detours or self._final.any()):
-            candidates = (s for s in self._candidates() if self._is_empty(s))
-        else:
-            candidates = self._candidates()
+        failures, candidates = 0, self._candidates()
+        if not (detours or self._final.within.any()):
+            candidates = filter(self._is_empty, candidates)
         with contextlib.suppress(OutOfTime):
             for service in candidates:
                 joined = self._join(service, detours - self.detours)
@@ -122,19 +129,19 @@ class Selection:
                     yield service
 
     def _is_empty(self, service: Service) -> bool:
-        return not any(map(self._inputs.residents, service))
+        keys = (key for h in service for key in self._inputs.residents(h))
+        return all(key in self._staying for key in keys)
 
     def _join(self, service: Service, detours: float) -> bool:
         """Empty a service's hosts, or change nothing."""
         self._budget.check()
+        peers = set(self._stopped_peers(service))
+        if not peers.isdisjoint(self._off):
+            return False
         state, mark, kept = self._state, len(self._state.moves), False
         # Only these hosts are to be emptied, but the whole wave is closed.
         task = Task(self._inputs, [self._inputs.name(h) for h in service])
         task.vacating = task.vacating | self._chosen
-        stays = (key for key in task.to_place if key in self._staying)
-        # Servers that may stand in for each other are not off together.
-        if (peers := ways_out.peers(self._inputs, stays)) & self._stopped:
-            return False
         state.task = task
         try:
             kept = self._empty(task, detours)
@@ -144,36 +151,66 @@ class Selection:
         if kept:
             self._joined.append((service, mark))
             self._chosen = task.vacating
-            self._stopped |= peers
+            self._off |= peers
             self._limits.take(service, self._open)
             self.detours += self._detours(mark)
             arrivals = [move.host for move in state.moves[mark:]]
             self._open[[*service, *arrivals]] = False
         return kept
 
+    def _stopped_peers(self, service: Service) -> Iterator[object]:
+        """Servers that may stand in for each other stop in different waves."""
+        inputs = self._inputs
+        for host in service if self._staying else ():
+            for key in filter(
+                self._staying.__contains__, inputs.residents(host)
+            ):
+                if in_place.is_running(server := inputs.cloud.servers[key]):
+                    yield from filter(None, [server.deployment])
+                    yield from (rule.key for rule in inputs.rules.of(key))
+
     def _empty(self, task: Task, detours: float) -> bool:
         state, mark = self._state, len(self._state.moves)
-        greedy = Greedy(state, self._budget, self._pack)
-        keys: Sequence[str] = sorted(
-            state.waiting(), key=lambda key: -greedy.size(task.demand(key))
-        )
+        keys = [key for key in state.waiting() if key not in self._staying]
+        keys.sort(key=lambda key: -self._final.size(task.demand(key)))
         for key in keys:
-            if not state.waits(key) or key in self._staying:
-                continue
-            if self._has_room(key) and greedy.relocate(key, self._final):
+            if not state.waits(key) or self._relocate(key, self._final):
                 continue
             if (
                 self._detours(mark) + 1 > detours
                 or moves_once(state, key)
-                or not greedy.relocate(key, self._up)
+                or not self._relocate(key, self._any)
             ):
                 return False
         return True
 
-    def _has_room(self, key: str) -> bool:
-        """Most attempts fail for this reason, which is quick to find."""
-        fits = self._state.usage.fits(self._inputs.demand(key))
-        return bool((fits & self._final).any())
+    def _relocate(self, key: str, targets: Targets) -> bool:
+        state, mark = self._state, len(self._state.moves)
+        best = targets.best(self._inputs.demand(key))
+        if (first := next(best, None)) is None:
+            return False
+        if self._packs and self._asks_only_for_room(key):
+            for host in itertools.islice(
+                itertools.chain([first], best), _TRIES
+            ):
+                if state.admits(key, host):
+                    state.move(key, host)
+                    break
+        if state.waits(key):
+            greedy = Greedy(state, self._budget, self._pack)
+            greedy.relocate(key, targets.within)
+        for move in state.moves[mark:]:
+            self._final.arrived(move.host)
+            self._any.arrived(move.host)
+        return not state.waits(key)
+
+    def _asks_only_for_room(self, key: str) -> bool:
+        """Say whether, of the hosts that admit it, it prefers none."""
+        return (
+            not self._inputs.uses_hardware(key)
+            and all(r.holds_throughout for r in self._inputs.rules.of(key))
+            and next(Penalties(self._state).of(key), None) is None
+        )
 
     def _detours(self, mark: int) -> int:
         moves = self._state.moves[mark:]
@@ -182,4 +219,5 @@ class Selection:
 
 def moves_once(state: SearchState, key: str) -> bool:
     """Say whether its move has downtime, or takes other servers along."""
-    return bool(state.affinities(key)) or state.task.must_stop(key)
+    resumed = state.task.cloud.servers[key].state == "suspended"
+    return resumed or bool(state.affinities(key)) or state.task.must_stop(key)

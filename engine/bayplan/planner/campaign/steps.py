@@ -36,10 +36,10 @@ def joined(fleet: Fleet, parts: Sequence[MovePlan]) -> MovePlan:
         unchecked=_distinct(u for part in parts for u in part.unchecked),
         purpose=Purpose.MAINTAIN,
         downtime=tuple(each for part in parts for each in part.downtime),
-        awkward=tuple(each for part in parts for each in part.awkward),
-        in_place=tuple(key for part in parts for key in part.in_place),
-        bent=tuple({v.rule: v for part in parts for v in part.bent}.values()),
         waves=tuple(waves),
+        awkward=tuple({a.key: a for p in parts for a in p.awkward}.values()),
+        in_place=_distinct(key for part in parts for key in part.in_place),
+        bent=tuple({b.rule: b for p in parts for b in p.bent}.values()),
     )
 
 
@@ -66,29 +66,33 @@ class _Graph:
             for host in part.vacated
         }
         offset = len(steps)
+        stops: dict[str | None, list[Move]] = {}
         for move in part.steps:
+            assert isinstance(move, Move)
             after = [offset + each for each in move.after]
-            if move.source in disables:
+            if move.in_place:
+                # It stops last, so as to be off for the least time.
+                after = [*before[move.source or ""], *after]
+                stops.setdefault(move.host, []).append(move)
+            elif move.source in disables:
                 after.insert(0, disables[move.source])
             steps.append(
                 dataclasses.replace(
                     move, id=offset + move.id, after=tuple(after) or start
                 )
             )
-            before.get(move.source or "", []).append(offset + move.id)
-        stops: dict[str | None, list[Move]] = {}
-        for step in part.steps:
-            if isinstance(step, Move) and step.in_place:
-                stops.setdefault(step.host, []).append(step)
+            if not move.in_place:
+                before.get(move.source or "", []).append(offset + move.id)
         for host in part.vacated:
-            ready = tuple(before[host]) or start
-            done = self._add(Action.MAINTAIN, host, ready, "it is empty")
+            own = stops.get(host, ())
+            ready = (*before[host], *(offset + s.id for s in own)) or start
+            back = self._add(Action.MAINTAIN, host, ready, "it is empty")
             if host in disables:
-                done = self._add(
-                    Action.ENABLE, host, (done,), "it is maintained"
+                back = self._add(
+                    Action.ENABLE, host, (back,), "it is maintained"
                 )
-            for stop in stops.get(host, ()):
-                steps.append(in_place.start_of(stop, len(steps) + 1, (done,)))
+            for stop in own:
+                steps.append(in_place.start_of(stop, len(steps) + 1, (back,)))
         awaited = {each for step in steps[first:] for each in step.after}
         ends = tuple(s.id for s in steps[first:] if s.id not in awaited)
         self._add(Action.WAIT, None, ends, f"wave {number} ends")

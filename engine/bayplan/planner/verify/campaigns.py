@@ -6,7 +6,7 @@ the cloud that the earlier waves leave.
 
 import dataclasses
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from bayplan.model.campaign import Campaign, Wave
 from bayplan.model.cloud import Cloud
@@ -88,6 +88,12 @@ def _misstated(
         yield "the downtime is not as the plan states it"
 
 
+def _off(steps: Sequence[Step]) -> Iterator[str]:
+    for step in steps:
+        if step.key and (step.cold or step.action is Action.STOP):
+            yield step.key
+
+
 def _not_in_turn(steps: Sequence[Step], gate: int) -> Iterator[str]:
     """Every step follows the last wave's end, and precedes this wave's."""
     awaited = {each for step in steps for each in step.after}
@@ -114,26 +120,14 @@ def _host_faults(
     """
     own: dict[str | None, list[Step]] = defaultdict(list)
     leaving: dict[str | None, list[Step]] = defaultdict(list)
-    starts: dict[str | None, Step] = {}
     for step in steps:
         if step.action is Action.START:
-            starts[step.key] = step
-        elif isinstance(step, Move):
+            continue
+        if isinstance(step, Move):
             leaving[step.source].append(step)
         elif step.action in _ON_HOSTS:
             own[step.host].append(step)
-    stops = {
-        s.key: s
-        for s in steps
-        if isinstance(s, Move) and s.in_place
-        if s.action is Action.STOP
-    }
-    if stops.keys() != starts.keys():
-        yield "it does not start exactly those that it stops in place"
-    for key, start in starts.items():
-        last = own.get(stops.get(key, start).host, [])[-1:]
-        if not any(step.id in start.after for step in last):
-            yield f"{start.server} could start before its host is back"
+    yield from _not_restored(cloud, steps, own)
     if own.keys() != set(wave.hosts):
         yield "its steps are for other hosts than its own"
     if wave.moves != sum(bool(step.takes) for step in steps):
@@ -161,6 +155,23 @@ def _host_faults(
             yield f"{host} could be maintained while it is in use"
 
 
+def _not_restored(
+    cloud: Cloud, steps: Sequence[Step], own: Mapping[str | None, list[Step]]
+) -> Iterator[str]:
+    """A server that is stopped in place is started once its host is back."""
+    in_place = [s for s in steps if isinstance(s, Move) and s.in_place]
+    stops = {(s.key, s.host) for s in in_place if s.action is Action.STOP}
+    starts = [step for step in in_place if step.action is Action.START]
+    if stops != {(step.key, step.host) for step in starts}:
+        yield "other servers are started than those that are stopped"
+    for step in starts:
+        server, back = cloud.servers.get(step.key or ""), own.get(step.host)
+        if not back or back[-1].id not in step.after:
+            yield f"{step.server} could start before its host is back"
+        if server and server.state != step.state:
+            yield f"{step.server} would not end as it began"
+
+
 def _over_limits(
     cloud: Cloud, wave: Wave, campaign: Campaign
 ) -> Iterator[str]:
@@ -180,15 +191,20 @@ def _as_drain(
     cloud: Cloud, plan: MovePlan, wave: Wave, steps: Sequence[Step]
 ) -> MovePlan:
     """Keep only the moves, and only what they await of each other."""
-    steps = [step for step in steps if step.action is not Action.START]
-    ids = {step.id for step in steps if isinstance(step, Move)}
+    kept = [s for s in steps if isinstance(s, Move)]
+    kept = [step for step in kept if step.action is not Action.START]
+    ids, hosts = {step.id for step in kept}, set(wave.hosts)
     moves = [
         dataclasses.replace(step, after=tuple(sorted(ids & set(step.after))))
-        for step in steps
-        if isinstance(step, Move)
+        for step in kept
     ]
-    there = {k for host in wave.hosts for k in cloud.residents.get(host, ())}
-    there -= {move.key for move in moves if move.takes}
+    moved = {move.key for move in moves if move.takes}
+    staying = (
+        key
+        for key in plan.in_place
+        if key in cloud.servers and key not in moved
+        if cloud.servers[key].host in hosts
+    )
     return MovePlan(
         Outcome.PLANNED,
         plan.deployment,
@@ -199,20 +215,14 @@ def _as_drain(
         ),
         tuple(moves),
         purpose=Purpose.DRAIN if wave.hosts else Purpose.REPAIR,
-        options=plan.options,
+        # No rule is bent while others are mended.
+        options=plan.options
+        if hosts
+        else dataclasses.replace(plan.options, bend=frozenset()),
         vacated=wave.hosts,
         repaired=() if wave.hosts else plan.repaired,
-        downtime=(Downtime(None, _off(moves), ""),),
-        in_place=tuple(key for key in plan.in_place if key in there),
-    )
-
-
-def _off(steps: Sequence[Step]) -> tuple[str, ...]:
-    """Return the servers that are stopped, to move or in place."""
-    return tuple(
-        step.key or ""
-        for step in steps
-        if step.cold or step.action is Action.STOP
+        downtime=(Downtime(None, tuple(_off(moves)), ""),),
+        in_place=tuple(staying),
     )
 
 

@@ -130,6 +130,24 @@ class WavesTest(testtools.TestCase):
         rest = maintain(midway, done=["r1-h1", "r2-h1"])
         self.assertEqual(([""], 1), (waves(rest), len(rest.moves)))
 
+    def test_a_rule_that_earlier_waves_bent_is_mended(self):
+        servers = [("app/w-0", "h1"), ("app/w-1", "h1")]
+        lived = cloud(b.hosts(4, 4), *servers, apps=[pair("anti-affinity")])
+        bend = frozenset(each.rule for each in moves.verdict(lived).broken)
+
+        plan = maintain(lived, bend=bend, done=["h1", "h2"])
+
+        self.assertEqual(([""], 1), (waves(plan), len(plan.moves)))
+
+    def test_the_first_wave_is_no_larger_than_helps(self):
+        doc = lived_in.snapshot(0.5, 1, 30, SIZES)
+
+        plan = maintain(snapshot.read(doc))
+
+        most_waves, most_moves = maintenance.greedy(doc)
+        self.assertLessEqual(len(plan.waves), most_waves)
+        self.assertLess(len(plan.moves), most_moves)
+
     def test_nothing_is_left_to_do_once_every_host_is_done(self):
         plan = maintain(cloud(b.hosts(4)), "h1", "gone", done=["h1", "gone"])
 
