@@ -15,6 +15,8 @@ from bayplan.planner.moves.search_state import SearchState, TrialMove
 _LOADS = (VCPU, PCPU, MEMORY_MB)
 # With so many hosts, a placement takes twice as long as with a few.
 _SMALL = 4000
+# The most work that goes into looking for needless moves in one plan.
+_PRUNING = 5000
 
 
 class Balancer:
@@ -69,11 +71,16 @@ class Balancer:
         self._best, self.kept = self.state.moves[:], len(self.state.moves)
 
     def prune(
-        self, as_good: Callable[[], bool], needed: Callable[[TrialMove], bool]
+        self,
+        as_good: Callable[[], bool],
+        needed: Callable[[TrialMove], bool],
+        since: int = 0,
     ) -> None:
         """Drop each move without which the rest are safe and `as_good`."""
-        state = self.state
-        for move in state.moves[::-1]:
+        state, limit = self.state, self.work + _PRUNING
+        for move in state.moves[since:][::-1]:
+            if self.work > limit:
+                return
             if move.key not in state.moved or needed(move):
                 continue
             if not state.usage.fits_on(move.frees, move.source):
@@ -81,9 +88,9 @@ class Balancer:
             bound = (each.sides for each in state.affinities(move.key))
             if not self._drops({move.key}, as_good):
                 keys = {move.key}.union(*bound)
-                together = [each for each in state.moves if each.key in keys]
+                together = [m for m in state.moves[since:] if m.key in keys]
                 if together[1:] and not any(map(needed, together)):
-                    self._drops(keys, as_good)
+                    self._drops({m.key for m in together}, as_good)
 
     def _drops(self, keys: set[str], as_good: Callable[[], bool]) -> bool:
         self.budget.check()

@@ -11,7 +11,7 @@ from bayplan.model.moves import RoomFor
 from bayplan.model.resources import MAX_AMOUNT, Amounts
 from bayplan.planner.capacity import counting, guests
 from bayplan.planner.fit.columns import Ints
-from bayplan.planner.moves.search_state import SearchState
+from bayplan.planner.moves.search_state import SearchState, TrialMove
 
 
 class FlavorPlaces:
@@ -58,6 +58,21 @@ class FlavorPlaces:
             free += sum(state.task.allocation(k).get(name, 0) for k in leaving)
             count = min(count, free // amount)
         return max(count, 0)
+
+    def rely_on(self, move: TrialMove) -> bool:
+        """Say whether fewer would plainly fit if a server had not moved."""
+        ends, state = (move.source, move.host), self._state
+        now = sum(map(self.on, ends))
+        back = min(
+            (
+                int(state.usage.free(name)[move.source])
+                - move.frees.get(name, 0)
+            )
+            // amount
+            for name, amount in self.demand.items()
+        )
+        most = int(self.most[move.source])
+        return max(0, min(back, most)) + self.on(move.host, [move.key]) < now
 
     def by_cells(self, host: int, leaving: Collection[str] = ()) -> int:
         if self.guest is None:

@@ -21,8 +21,9 @@ from bayplan.planner.moves.rebalancing.evictions import Evictor, Shape
 _EFFORT = 20_000
 # How many sets in a row may free no more hosts, and then save no moves.
 _MISSES, _RETRIES = 12, 5
-# No sets are tried for a gain of less than this share of the hosts freed.
-_WORTHWHILE = 0.05
+# A plan of more moves than this is slow to make again, so if it is short only
+# of moves, no sets are tried for less than this share of the hosts freed.
+_LONG, _WORTHWHILE = 500, 0.1
 # What a server that found no host counts for, in moves.
 _FAILED = 8
 # The moves that a host of the usual capacity counts for, by turns. A small
@@ -32,11 +33,9 @@ _CAPACITY_PRICES = 0, 10, 60
 
 def free_hosts(balancer: Balancer) -> None:
     search = _Search(balancer)
-    search.one_by_one()
-    freed = len(balancer.freed)
-    if search.most - freed > freed * _WORTHWHILE or (
-        balancer.work < _EFFORT / 100 and freed
-    ):
+    spent = search.one_by_one()
+    close = search.most <= len(balancer.freed) * (1 + _WORTHWHILE)
+    if not (spent and close and balancer.kept > _LONG):
         search.improve()
         search.try_every_plan()
 
@@ -76,15 +75,18 @@ class _Search:
             for takes, spare in limits
         )
 
-    def one_by_one(self) -> None:
-        """Empty the hosts with the fewest servers into room that is free."""
+    def one_by_one(self) -> bool:
+        """Empty the hosts with the fewest servers into room that is free.
+
+        Say whether the moves ran out before the hosts did.
+        """
         balancer, state, inputs = self._balancer, self._state, self._inputs
         greedy = Greedy(state, balancer.budget, pack=True)
         targets, took = self._in_use.copy(), set[int]()
         for host in self._hosts:
             mark = balancer.kept
             if mark + inputs.server_counts[host] > balancer.max_moves:
-                return
+                return True
             if host in took or self._is_held(host):
                 continue
             targets[host] = False
@@ -99,10 +101,13 @@ class _Search:
                 took.update(move.host for move in state.moves[mark:])
             else:
                 targets[host] = True
+        return False
 
     def improve(self) -> None:
         balancer = self._balancer
         self._limit = balancer.work + _EFFORT
+        if self._is_best():
+            return
         self._hosts = [
             host
             for host in self._hosts
@@ -135,9 +140,7 @@ class _Search:
 
     def try_every_plan(self) -> None:
         balancer, counts = self._balancer, self._inputs.server_counts
-        freed = len(balancer.freed)
-        fewest = np.sort(counts[self._hosts])[:freed].sum()
-        if freed == self.most and balancer.kept == fewest:
+        if self._is_best():
             return
 
         def emptied() -> list[int]:
@@ -156,6 +159,11 @@ class _Search:
         every_plan.improve(
             balancer, self._in_use, lambda: len(emptied()), adopted
         )
+
+    def _is_best(self) -> bool:
+        freed, counts = len(self._balancer.freed), self._inputs.server_counts
+        fewest = np.sort(counts[self._hosts])[:freed].sum()
+        return freed == self.most and bool(self._balancer.kept == fewest)
 
     def _is_held(self, host: int) -> bool:
         """A slot that is held for a plan cannot be moved."""

@@ -35,6 +35,8 @@ _PATIENCE = 6000
 _COMPARED = 500
 # How many ways to gain on one host may fail before it is given up.
 _TRIES = 3
+# A further search tries those hosts again, and spends the moves saved.
+_ROUNDS = 3
 
 
 class _Way(NamedTuple):
@@ -47,13 +49,23 @@ class _Way(NamedTuple):
 
 def make_most(balancer: Balancer, wanted: RoomFor) -> None:
     places = FlavorPlaces(balancer.state, wanted)
-    _Search(balancer, places).run()
-    with balancer.afresh(keeping=True):
-        count = places.total()
-        balancer.prune(lambda: places.total() >= count, lambda move: False)
-        balancer.adopt()
+    for _ in range(_ROUNDS):
+        before = places.total()
+        _Search(balancer, places).run()
+        if places.total() == before:
+            break
+        with balancer.afresh(keeping=True):
+            _prune(balancer, places)
+            balancer.adopt()
+        if balancer.kept == balancer.max_moves:
+            break
     if not balancer.inputs.rules.exclusive:
         every_plan.improve(balancer, balancer.task.in_service, places.total)
+
+
+def _prune(balancer: Balancer, places: FlavorPlaces, since: int = 0) -> None:
+    count = places.total()
+    balancer.prune(lambda: places.total() >= count, places.rely_on, since)
 
 
 def counted(cloud: Cloud, plan: MovePlan, wanted: RoomFor) -> MovePlan:
@@ -134,7 +146,11 @@ class _Search:
             moved = balancer.relocate(self._greedy, keys[0], within)
         else:
             moved = self._evictor.evict(way.eviction, self._targets)
-        if balancer.keep(moved and self._places.total() > self._total):
+        gained = moved and self._places.total() > self._total
+        if gained and len(self._state.moves) > balancer.kept + 1:
+            # The room that was made for a server may be a place itself.
+            _prune(balancer, self._places, balancer.kept)
+        if balancer.keep(gained):
             self._recount()
             return True
         self._failed.setdefault(host, []).append(keys)
