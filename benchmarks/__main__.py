@@ -22,6 +22,7 @@ NAMES = (
     "drain",
     "crowded",
     "maintenance",
+    "consolidation",
     "filtering",
     "hard_search",
     "overload",

@@ -71,6 +71,18 @@ class SmokeTest(testtools.TestCase):
         )
         self.assertEqual(3, report.count("lightest first"))
 
+    def test_consolidation(self):
+        report = self.report(
+            "consolidation",
+            fills=[0.5],
+            seeds=[1],
+            hosts=10,
+            cp_sat_seconds=1,
+            with_watcher=False,
+            drawn_from=[(4, 8192), (8, 32768), (32, 65536)],
+        )
+        self.assertRegex(report, r"Bayplan +[1-9] hosts.* 0 groups broken")
+
     def test_soak(self):
         report = self.report("soak", minutes=0.05, hosts=20)
         self.assertEqual(2, report.count("in the last fifth"))
