@@ -228,6 +228,8 @@ class Moves(TypedDict):
     # What else still needs a drained host.
     dependents: list[Doc]
     downtime: list[Doc]
+    awkward: list[Doc]
+    bent: list[Doc]
     # For the aim room: how many of its flavor fit before and after.
     room: NotRequired[Optional[Doc]]
     unchecked: NotRequired[list[str]]

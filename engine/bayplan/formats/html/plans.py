@@ -87,6 +87,8 @@ def _notes(doc: Doc, cloud: Cloud | None) -> Iterator[Note]:
         yield Note("warn", "Undecided", undecided["message"])
     for text in plans.unchecked(doc):
         yield Note("warn", "Unchecked", text)
+    for rule in doc.get("bent", ()):
+        yield Note("warn", "Bent", rule["message"])
     for downtime in doc.get("downtime", ()):
         yield Note("warn", "Downtime", downtime["message"])
     if repaired := doc.get("mended"):

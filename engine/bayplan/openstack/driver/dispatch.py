@@ -236,6 +236,7 @@ class OpenStackDriver:
         except StepFailed:
             if task.step.action is Action.CREATE:
                 creation.clean_up(job)
+            in_place.clean_up(job)
             with contextlib.suppress(StepFailed, Unavailable):
                 attachments.settle_ports(job)
             raise

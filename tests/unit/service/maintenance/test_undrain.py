@@ -1,6 +1,7 @@
 """A drain's ways out are carried out, and undone when its hosts are back."""
 
 import dataclasses
+import itertools
 
 from bayplan.model.awkward import Way
 from bayplan.model.errors import Conflict
@@ -8,7 +9,7 @@ from bayplan.model.move_request import MoveRequest
 from bayplan.model.moves import MoveOptions, Purpose, RuleKey
 from bayplan.planner.moves import move_requests
 from tests.unit import builders as b
-from tests.unit.executor.rig import PROJECT
+from tests.unit.executor.rig import PROJECT, Crash
 from tests.unit.service.maintenance.story import DayTwoCase
 from tests.unit.service.maintenance.test_campaigns import ALL, CampaignCase
 from tests.unit.service.maintenance.test_moves import unmanaged
@@ -130,6 +131,45 @@ class SuspendedTest(UndrainCase):
         self.drain("resume", status="failed")
 
         self.assertEqual({"s0": ("h1", "suspended")}, self.states())
+
+    def test_and_if_nova_forbids_the_move(self):
+        self.start(
+            hosts=b.hosts(4, 4), servers=unmanaged("h1", state="suspended")
+        )
+        self.refusing(lambda method, path, body: "os-migrateLive" in body)
+
+        self.drain("resume", status="failed")
+
+        self.assertEqual({"s0": ("h1", "suspended")}, self.states())
+
+
+class CrashTest(UndrainCase):
+    def test_each_ends_as_it_began_whichever_commit_the_engine_dies_at(self):
+        for fatal in itertools.count():
+            rig = self.start(
+                hosts=b.hosts(8, 8), servers=unmanaged("h1", "h1")
+            )
+            self.machine("s1").state = "suspended"
+            rig.notice()
+            self.drain("s0=stop", "resume", status=None)
+            commits = itertools.count()
+
+            def dying(commit, commits=commits, fatal=fatal):
+                commit()
+                if next(commits) == fatal:
+                    raise Crash
+
+            rig.on_commit = dying
+            self.assert_ends("completed", rig.finish())
+            rig.on_commit = lambda commit: commit()
+            self.assert_ends("completed", self.undrain())
+
+            self.assertEqual(
+                {"s0": ("h1", "active"), "s1": ("h2", "suspended")},
+                self.states(),
+            )
+            if next(commits) <= fatal:
+                break
 
 
 class BentRuleTest(UndrainCase):

@@ -5,11 +5,13 @@ from collections.abc import Callable
 
 from bayplan.executor import resizes
 from bayplan.executor.driver_api import Result, StepFailed
+from bayplan.model.errors import Unavailable
 from bayplan.model.moves import Move
 from bayplan.model.step import Action
 from bayplan.openstack.driver.job import HOST, Job, is_down
 from bayplan.openstack.driver.reading import provenance
 from bayplan.openstack.driver.servers import migration, updates
+from bayplan.openstack.driver.step_retry import retry_step
 
 # The actions in Nova's log that decide whether a server runs.
 _POWER = ("start", "stop", "reboot", "pause", "unpause", "suspend", "resume")
@@ -53,13 +55,20 @@ def _migrate_suspended(job: Job) -> Result:
     if job.found["status"] != "SUSPENDED":
         # Its owner has resumed it since the plan was made.
         return migration.migrate(job)
-    try:
-        if resizes.MOVE not in job.task.context.notes:
-            updates.start(job)
-        result = migration.migrate(job)
-    except StepFailed:
-        with contextlib.suppress(StepFailed):
-            updates.bring_to(job, "SUSPENDED")
-        raise
+    if resizes.MOVE not in job.task.context.notes:
+        updates.start(job)
+    result = migration.migrate(job)
     updates.bring_to(job, "SUSPENDED")
     return result
+
+
+def clean_up(job: Job) -> None:
+    """After any failure, suspend again a server that was resumed to move."""
+    step = job.task.step
+    if (
+        isinstance(step, Move)
+        and action_for(step) is _migrate_suspended
+        and job.found.get("status") == "SUSPENDED"
+    ):
+        with contextlib.suppress(StepFailed, Unavailable):
+            retry_step(job, lambda job: updates.bring_to(job, "SUSPENDED"))
