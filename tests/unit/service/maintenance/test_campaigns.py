@@ -2,6 +2,7 @@
 
 import datetime
 import itertools
+import random
 import time
 
 import testtools
@@ -375,6 +376,47 @@ class TimingTest(CampaignCase):
         rig.wait(7200)
         self.assert_all_done()
         self.assertEqual(1, len(rig.events("downtime")))
+
+
+class MishapTest(CampaignCase):
+    def test_whatever_happens_the_limit_holds_and_every_host_returns(self):
+        for seed in range(5):
+            self.stumble(random.Random(seed))
+
+    def stumble(self, pick):
+        servers = unmanaged(*pick.choices(ALL, k=6), flavor="c1")
+        rig, out = self.begin(servers=servers, hook_timeout=60), []
+        self.nova.watch = lambda: out.append(len(self.disabled()))
+
+        def commit(do):
+            do()
+            if pick.random() < 0.03:
+                raise Crash
+
+        rig.on_commit = commit
+        for _ in range(200):
+            turns = iter(range(pick.randrange(6)))
+            run = rig.finish(until=lambda t=turns: next(t, None) is None)
+            if run["ended"]:
+                break
+            self.nova.rejecting = set(pick.sample(ALL, pick.random() < 0.1))
+            with rig._surviving():
+                if run["status"] == "paused":
+                    self.ask("resume")
+                elif pick.random() < 0.1:
+                    self.ask("pause")
+            for step in run["waiting_steps"]:
+                if "deadline" in step and pick.random() < 0.7:
+                    self.assertIn(step["host"], self.disabled())
+                    self.assertNotIn(step["host"], self.places().values())
+                    self.answer(step["id"], pick.choice([None, None, "no"]))
+            rig.wait(pick.choice([1, 1, 1, 30]))
+
+        self.assertTrue(run["ended"])
+        self.assertLessEqual(max(out), 2)
+        self.assertEqual(set(), self.disabled())
+        if run["status"] != "completed":
+            self.assertIn("Nova would not move it", str(run["remaining"]))
 
 
 class SteeringTest(CampaignCase):
