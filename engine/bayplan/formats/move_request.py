@@ -52,6 +52,7 @@ def _dump_campaign(campaign: Campaign) -> Doc:
         "return_timeout": campaign.return_timeout,
         "notice": campaign.notice,
         "time_limit": campaign.time_limit,
+        "detours": campaign.detours,
     }
 
 
@@ -66,6 +67,7 @@ def _load_campaign(doc: Doc) -> Campaign:
         return_timeout=doc["return_timeout"],
         notice=doc["notice"],
         time_limit=doc["time_limit"],
+        detours=doc["detours"],
     )
 
 
@@ -107,7 +109,10 @@ def dump_plan(plan: MovePlan, request: MoveRequest) -> Doc:
         "mended": list(map(list, plan.repaired)),
         "in_place": list(plan.in_place),
         "shelved": [each.rule and list(each.rule) for each in plan.downtime],
-        "waves": [[list(w.hosts), w.moves, w.last_step] for w in plan.waves],
+        "waves": [
+            [list(w.hosts), w.moves, w.last_step, w.detours]
+            for w in plan.waves
+        ],
         "least_waves": plan.least_waves,
     }
 
@@ -157,8 +162,8 @@ def load_plan(doc: Doc) -> tuple[MovePlan, MoveRequest]:
             )
         ),
         waves=tuple(
-            Wave(tuple(hosts), count, last_step)
-            for hosts, count, last_step in more.get("waves", ())
+            Wave(tuple(hosts), *numbers)
+            for hosts, *numbers in more.get("waves", ())
         ),
         least_waves=more.get("least_waves", 0),
         skipped=tuple(Skipped(**each) for each in doc.get("skipped", ())),

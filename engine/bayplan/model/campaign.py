@@ -28,6 +28,8 @@ class Campaign:
     notice: float = 0.0
     # Seconds for each later plan, if more than the engine's default.
     time_limit: float = 0.0
+    # The sum of `Wave.detours` over the waves that a run has begun.
+    detours: int = 0
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,6 +43,8 @@ class Wave:
     moves: int
     # The id of the step that ends it. Its steps follow the last wave's.
     last_step: int
+    # How many servers it sends to unfinished hosts, only to take more hosts.
+    detours: int = 0
 
 
 @dataclass(frozen=True, slots=True)

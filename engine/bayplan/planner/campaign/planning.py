@@ -1,7 +1,7 @@
 """From a campaign's request to its verified plan."""
 
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from bayplan.model.awkward import Awkward
 from bayplan.model.campaign import Campaign
@@ -47,7 +47,7 @@ def plan(cloud: Cloud, request: MoveRequest, budget: Budget) -> MovePlan:
         inputs, best.inputs, maintained, campaign, bend, budget
     )
     parts = [*best.parts, repair] if repair.steps else best.parts
-    whole = steps.joined(cloud.fleet, parts)
+    whole = steps.joined(cloud.fleet, parts, best.spent)
     whole = dataclasses.replace(
         whole,
         awkward=(*_awkward(inputs, scope, budget), *whole.awkward),
@@ -112,12 +112,21 @@ def _best(
     while best.opened_with > 1 and _ends_early(best):
         if not attempt(chosen._replace(opening=best.opened_with // 2)):
             break
-    hosts = scope.names(scope.services.values())
-    servers = sum(len(cloud.residents.get(host, ())) for host in hosts)
-    if (detours := int(servers * _DETOURS)) and could_be_shorter():
+    detours = _detours(cloud, scope, campaign)
+    if detours > 0 and could_be_shorter():
         pack = True if cloud.policy.fill is Fill.SPREAD else None
         attempt(Strategy(pack, detours))
     return best
+
+
+def _detours(cloud: Cloud, scope: Scope, campaign: Campaign) -> int:
+    """A run plans again after each wave, but has the share only once."""
+
+    def share(hosts: Iterable[str]) -> float:
+        return _DETOURS * sum(len(cloud.residents.get(h, ())) for h in hosts)
+
+    waiting = share(scope.names(scope.services.values()))
+    return int(waiting + min(0, share(campaign.done) - campaign.detours))
 
 
 def _ends_early(schedule: Schedule) -> bool:

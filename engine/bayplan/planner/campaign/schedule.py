@@ -68,6 +68,8 @@ class Schedule:
         self._start = self.inputs = inputs
         # A drain for each wave.
         self.parts: list[MovePlan] = []
+        # By its place among those: what a wave spent of `Strategy.detours`.
+        self.spent: dict[int, int] = {}
         # The services that are in no wave, and why, if that is known.
         self.waiting = dict(scope.services)
         self._failed: dict[Service, _Failure] = {}
@@ -122,6 +124,7 @@ class Schedule:
             self.opened_with = max(self.opened_with, wave.detours)
         elif self._detours:
             wave.fill(self._detours)
+            self.spent[len(self.parts)] = wave.detours
             self._detours -= min(wave.detours, self._detours)
         if state := wave.result():
             return state

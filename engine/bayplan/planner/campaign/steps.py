@@ -1,7 +1,7 @@
 """Joins the waves' moves, and the steps of their hosts, into one graph."""
 
 import dataclasses
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from bayplan.model.campaign import Wave
 from bayplan.model.fleet import Fleet, HostState
@@ -11,12 +11,15 @@ from bayplan.model.step import Action, Step
 from bayplan.planner.moves import in_place
 
 
-def joined(fleet: Fleet, parts: Sequence[MovePlan]) -> MovePlan:
+def joined(
+    fleet: Fleet, parts: Sequence[MovePlan], detours: Mapping[int, int]
+) -> MovePlan:
     """Each part empties the hosts of one wave."""
     graph, waves = _Graph(fleet), []
     for number, part in enumerate(parts, 1):
         graph.add_wave(number, part)
-        waves.append(Wave(part.vacated, len(part.moves), len(graph.steps)))
+        moves, spent = len(part.moves), detours.get(number - 1, 0)
+        waves.append(Wave(part.vacated, moves, len(graph.steps), spent))
     servers = {}
     for part in parts:
         # Names are not unique, so a server's last move is found by its key.

@@ -114,6 +114,10 @@ def follow(tx: Transaction, run: Run, plan: MovePlan, cloud: Cloud) -> bool:
             pauses += 1
     waits = due > tx.now
     names = () if waits or not wave.waves else wave.waves[0].hosts
+    if names:
+        spent = campaign.detours + wave.waves[0].detours
+        campaign = dataclasses.replace(campaign, detours=spent)
+        request = dataclasses.replace(request, campaign=campaign)
     steps = campaign_journal.wave_steps(
         () if waits else wave.steps, hosts.untouched.difference(names)
     )

@@ -18,18 +18,20 @@ from bayplan.planner.moves import move_requests
 from bayplan.planner.verify import campaigns as verify
 from benchmarks import lived_in, maintenance
 from tests.unit import builders as b
-from tests.unit.planner.moves import awkward
+from tests.unit.planner.moves import awkward, numa
 from tests.unit.planner.moves.story import cloud, nova_group, pair, ticking
 
 SIZES = [(2, 4096), (4, 16384), (8, 16384), (16, 65536), (32, 65536)]
 
 
-def request(cloud, *hosts, most=None, per=(), done=(), **options):
+def request(cloud, *hosts, most=None, per=(), done=(), detours=0, **options):
     return MoveRequest(
         Purpose.MAINTAIN,
         MoveOptions(**options),
         hosts or tuple(cloud.fleet.position),
-        campaign=Campaign(most, tuple(dict(per).items()), frozenset(done)),
+        campaign=Campaign(
+            most, tuple(dict(per).items()), frozenset(done), detours=detours
+        ),
     )
 
 
@@ -309,16 +311,29 @@ class AnyCloudTest(testtools.TestCase):
             elif step.action == "maintain":
                 self.assertNotIn(step.host, where.values())
 
+    @settings(max_examples=15)
+    @given(st.randoms(use_true_random=True))
+    def test_nova_would_give_the_cells_that_are_stated(self, pick):
+        lived = numa.crowded(pick, hosts=5, servers=6)
+
+        plan = maintain(lived, budget=b.endless(quick=True))
+
+        stated = {s.id: s.takes.claim for s in plan.steps if s.takes}
+        self.assertEqual(stated, numa.replayed(lived, plan, pick))
+
     def test_planning_again_after_each_wave_does_as_well_as_the_peer(self):
-        doc = lived_in.snapshot(0.7, 1, 30, SIZES)
-        lived, done, counts = snapshot.read(doc), [], []
+        doc = lived_in.snapshot(0.7, 1, 40, SIZES)
+        empty = {"capacity": doc["hosts"]["h00000"]["capacity"]}
+        for more in ({}, {"new": empty}):
+            doc["hosts"] |= more
+            lived, done, ran = snapshot.read(doc), [], []
+            while len(done) < len(lived.fleet):
+                spent = sum(wave.detours for wave in ran)
+                plan = maintain(lived, done=done, detours=spent)
+                ran.append(plan.waves[0])
+                lived = moves.after(lived, plan.moves[: ran[-1].moves])
+                done += ran[-1].hosts
 
-        while (plan := maintain(lived, done=done)).waves:
-            counts.append(plan.waves[0].moves)
-            lived = moves.after(lived, plan.moves[: counts[-1]])
-            done += plan.waves[0].hosts
-
-        most_waves, most_moves = maintenance.greedy(doc)
-        self.assertEqual(30, len(done))
-        self.assertLessEqual(len(counts), most_waves)
-        self.assertLessEqual(sum(counts), most_moves * 1.05)
+            most_waves, most_moves = maintenance.greedy(doc)
+            self.assertLessEqual(len(ran), most_waves)
+            self.assertLessEqual(sum(w.moves for w in ran), most_moves * 1.05)
