@@ -43,20 +43,29 @@ class Evictions:
         On the `blocked` ones a rule is in the way. `left` is below 0 where
         room is lacking, and `worth` weighs its classes.
         """
-        rest = np.argsort(order, kind="stable")[: np.isfinite(order).sum()]
+        candidates, taken = np.flatnonzero(np.isfinite(order)), 0
+        found: list[tuple[int, int]] = []
         for size in _BATCHES:
-            hosts, rest = rest[:size], rest[size:]
-            if not len(hosts):
-                return
+            hosts = _least(candidates, order, taken + size)[taken:]
             lacks = {c: np.maximum(-n[hosts], 0) for c, n in left.items()}
-            counts = np.maximum(
-                self._needed(hosts, lacks, worth), blocked[hosts]
-            )
-            yield [
-                (int(counts[at]), int(hosts[at]))
-                for at in np.argsort(counts, kind="stable").tolist()
-                if counts[at] < np.inf
-            ]
+            if len(hosts):
+                counts = self._needed(hosts, lacks, worth)
+                counts = np.maximum(counts, blocked[hosts])
+                able = np.isfinite(counts)
+                found += zip(
+                    counts[able].astype(int).tolist(),
+                    hosts[able].tolist(),
+                    strict=True,
+                )
+                found.sort(key=lambda pair: pair[0])
+            first, taken = not taken, taken + size
+            last = taken >= len(candidates)
+            # The first few are enough only if one needs a single eviction.
+            if found and (last or not first or found[0][0] <= 1):
+                yield found
+                found = []
+            if last:
+                return
 
     def _needed(
         self,
@@ -92,17 +101,21 @@ class Evictions:
         kinds, earlier = table[..., 0], table[..., 1]
         elsewhere = np.zeros((len(self._demands), len(hosts)), np.int64)
         for kind in set(np.unique(kinds).tolist()) - {0}:
-            places = self._places(self._demands[kind], width)
-            elsewhere[kind] = places.sum() - places[hosts]
+            elsewhere[kind] = self._places(self._demands[kind], hosts, width)
         own = np.arange(len(hosts))[:, None]
         return kinds, earlier < elsewhere[kinds, own]
 
-    def _places(self, demand: Amounts, most: int) -> Ints:
-        places: Ints = self._task.in_service * np.int64(most)
+    def _places(self, demand: Amounts, hosts: Ints, most: int) -> Ints:
+        """Count up to `most` places for a demand, away from each host."""
+        usage = self._state.usage
+        fitting = np.flatnonzero(usage.fits(demand) & self._task.in_service)
+        if len(fitting) > most:
+            return np.full(len(hosts), most)
+        each = np.full(len(fitting), most)
         for name in filter(demand.get, demand):
-            fitting = self._state.usage.free(name) // demand[name]
-            places = np.minimum(places, fitting)
-        return np.maximum(places, 0)
+            each = np.minimum(each, usage.free(name)[fitting] // demand[name])
+        places: Ints = (hosts[:, None] != fitting) @ each
+        return places
 
     def _row(self, host: int) -> Ints:
         if host not in self._rows:
@@ -134,3 +147,11 @@ class Evictions:
         for move in (*changed, *new):
             self._rows.pop(move.source, None)
             self._rows.pop(move.host, None)
+
+
+def _least(hosts: Ints, order: Floats, count: int) -> Ints:
+    """Return the first few hosts in an order, without sorting them all."""
+    if count < len(hosts):
+        values = order[hosts]
+        hosts = hosts[values <= np.partition(values, count)[count]]
+    return hosts[np.argsort(order[hosts], kind="stable")[:count]]

@@ -300,7 +300,7 @@ class Greedy:
         """
         state, mark = self._state, len(self._state.moves)
         best: list[TrialMove] = []
-        for number, batch in enumerate(batches):
+        for batch in batches:
             self._budget.check()
             for likely, host in batch[:_TRIES]:
                 if best and len(best) <= len(keys) + max(1, likely):
@@ -309,8 +309,7 @@ class Greedy:
                     if not best or len(state.moves) - mark < len(best):
                         best = state.moves[mark:]
                     state.undo(mark)
-            # The first batch is small, so only one eviction ends it there.
-            if best and (number or len(best) <= len(keys) + 1):
+            if best:
                 break
         for move in best:
             state.move(move.key, move.host)

@@ -21,7 +21,7 @@ from bayplan.planner.placement.problem import Problem
 from bayplan.planner.update.diff.pair import Pair
 from bayplan.planner.update.order import host_hardware
 from bayplan.planner.update.order.host_hardware import EFFORT, HostHardware
-from bayplan.planner.update.order.limits import Limits
+from bayplan.planner.update.order.limits import Limit, Limits
 from bayplan.planner.update.order.target_state import TargetState
 
 
@@ -135,6 +135,22 @@ class SearchState:
             passes &= able
         return passes
 
+    def is_open(self, pair: Pair, host: int) -> bool:
+        """Say whether one host is in `hosts_for`, at far less cost."""
+        own, slot = self._target.open_to(pair), self._target.slot(pair, "")
+        beside = self._limits.position.get(self._beside(pair) or "")
+        return bool(
+            self._allowed[pair.member.group][host]
+            and (own is None or own[host])
+            and self._usage.fits_on(slot.resources, host)
+            and all(
+                self._open_domains(limit, amount, slot, beside)[
+                    limit.codes[host]
+                ]
+                for limit, amount in self._limits.takes(slot)
+            )
+        )
+
     def fits(self, pair: Pair, host: int) -> bool:
         """Say whether a host has the cells and devices at this moment."""
         if not (guest := self._guest(pair, host)):
@@ -225,11 +241,17 @@ class SearchState:
         found = []
         beside = self._limits.position.get(self._beside(pair) or "")
         for limit, amount in self._limits.takes(slot):
-            able = self._left(limit) >= amount
-            if beside is not None and limit.counts_once(slot):
-                able[limit.codes[beside]] = True
+            able = self._open_domains(limit, amount, slot, beside)
             found.append((limit.cause, able[limit.codes]))
         return found
+
+    def _open_domains(
+        self, limit: Limit, amount: int, slot: Slot, beside: int | None
+    ) -> Mask:
+        able: Mask = self._left(limit) >= amount
+        if beside is not None and limit.counts_once(slot):
+            able[limit.codes[beside]] = True
+        return able
 
     def allocation(self, arrival: Arrival) -> Amounts:
         """Return what a server would be given if it arrived now."""

@@ -40,21 +40,19 @@ def find(
 
     def arrive(pair: Pair, keep_soft: bool) -> bool | None:
         """Return None if it fits, but others must reach its host first."""
-        own, open_now = target_hosts.host_of[pair], state.hosts_for(pair)
+        own = target_hosts.host_of[pair]
 
         @functools.cache
         def fits(host: int) -> bool:
             return state.fits(pair, host) and leaves_room(pair, host)
 
-        if (
-            keep_soft
-            and open_now[own]
-            and not fits(own)
-            and state.fits(pair, own)
-        ):
-            return None
-        if not target_hosts.redirect(pair, open_now, fits, keep_soft):
-            return False
+        is_open = state.is_open(pair, own)
+        if not (is_open and fits(own)):
+            if keep_soft and is_open and state.fits(pair, own):
+                return None
+            open_now = state.hosts_for(pair)
+            if not target_hosts.redirect(pair, open_now, fits, keep_soft):
+                return False
         state.take(Arrival(pair, hosts[target_hosts.arrive(pair)].name))
         return True
 

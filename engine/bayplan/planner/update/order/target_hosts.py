@@ -82,13 +82,11 @@ class TargetHosts:
         fits: Callable[[int], bool],
         keep_soft: bool,
     ) -> bool:
-        """Assign a server one of these hosts, if the end stays valid.
+        """Assign a server another of these hosts, if the end stays valid.
 
         The host must also pass `fits`, which is too slow to ask of them all.
         """
         group, own = self._group(pair), self.host_of[pair]
-        if open_now[own] and fits(own):
-            return True
         expected = self._expected[group]
         for host in np.flatnonzero(open_now).tolist():
             if host in expected and fits(host):
