@@ -74,7 +74,7 @@ class CampaignTest(MovingCase):
                     forking.run,
                     "bayplan",
                     *("maintain", "--level", "rack", *chosen),
-                    *("--max-per", "rack=1", "--apply"),
+                    *("--within", "rack", "--apply"),
                     *("--run", hook, "--timeout", "400", "-f", "json"),
                     *("--config-file", self.engine.config),
                     timeout=600,

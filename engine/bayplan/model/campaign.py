@@ -18,6 +18,8 @@ class Campaign:
     max_per: tuple[tuple[str, int], ...] = ()
     # The hosts that a run has maintained so far.
     done: frozenset[str] = frozenset()
+    # A level, such as rack, of which each wave has only one domain.
+    within: str | None = None
     # When a wave may start, by the clocks of `time_zone`. Empty means always.
     windows: tuple[str, ...] = ()
     time_zone: str = "UTC"

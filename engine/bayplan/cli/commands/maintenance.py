@@ -55,14 +55,14 @@ def campaign(args: argparse.Namespace) -> Campaign:
         raise InvalidInput("name some hosts, or else give --all")
     if args.all and args.level != HOST:
         raise InvalidInput(
-            "--level says what the names are, and --all takes none; to limit "
-            f"a wave, give --max-per {args.level}=N"
+            "--level says what the names are, and --all takes none; give "
+            f"--within {args.level} or --max-per {args.level}=N"
         )
     levels = [level for level, _ in args.max_per]
     for level in levels:
         if levels.count(level) > 1:
             raise InvalidInput(f"--max-per gives {level} twice")
-    return Campaign(args.max_hosts, tuple(args.max_per))
+    return Campaign(args.max_hosts, tuple(args.max_per), within=args.within)
 
 
 def _add_running(parser: argparse.ArgumentParser) -> None:
@@ -127,6 +127,12 @@ class Maintain(moves.MoveCommand):
             help="the most hosts of one domain in a wave, such as rack=1 "
             "(may be repeated)",
         )
+        parser.add_argument(
+            "--within",
+            metavar="LEVEL",
+            type=_name,
+            help="keep each wave within one domain, such as a rack",
+        )
         moves.add_ways_out(parser)
         _add_running(parser)
         super().add_arguments(parser)
@@ -159,6 +165,7 @@ class Maintain(moves.MoveCommand):
             all_hosts=args.all,
             max_hosts=args.max_hosts,
             max_per=dict(args.max_per),
+            within=args.within,
             windows=args.window,
             time_zone=args.time_zone,
             hook_timeout=args.hook_timeout,

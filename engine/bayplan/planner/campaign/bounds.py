@@ -25,11 +25,11 @@ def least_waves(
         return 0
     pending = inputs.columns.mask(hosts)
     up = inputs.columns.in_state(HostState.UP)
-    limited = Limits(inputs.columns, campaign).waves_by_host(pending).max()
+    limited = Limits(inputs.columns, campaign).least_waves(pending)
     spare = int(up.sum()) - _hosts_for_rules(inputs, up, staying)
     ones = np.ones(np.count_nonzero(pending & up), np.int64)
     by_room = _by_room(inputs, pending & up, up, staying)
-    return max(int(limited), _bins(ones, spare), *by_room)
+    return max(limited, _bins(ones, spare), *by_room)
 
 
 def _by_room(

@@ -72,6 +72,8 @@ def _checked(
     cloud: Cloud, request: MoveRequest, campaign: Campaign
 ) -> list[str]:
     limits = [("--max-hosts", campaign.max_hosts)]
+    if campaign.within:
+        drain_and_repair.check_level(cloud.fleet, campaign.within)
     for level, most in campaign.max_per:
         drain_and_repair.check_level(cloud.fleet, level)
         limits.append((f"--max-per {level}", most))

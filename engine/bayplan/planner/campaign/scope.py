@@ -22,7 +22,7 @@ Service = tuple[int, ...]
 
 
 class Limits:
-    """Counts a wave's hosts against `--max-hosts` and `--max-per`.
+    """Keeps a wave to `--max-hosts`, `--max-per` and `--within`.
 
     The hosts that lack a level's label count as one more domain.
     """
@@ -38,9 +38,15 @@ class Limits:
             (np.zeros(hosts, np.int64), campaign.max_hosts or hosts)
         )
         self._taken = [Counter[int]() for _ in self.caps]
+        # Each host's domain, of which a wave has only one.
+        self.within = np.zeros(hosts, np.int64)
+        if campaign.within:
+            self.within = columns.level(campaign.within).codes
+        self._entered: set[int] = set()
 
     def admit(self, service: Service) -> bool:
-        return all(
+        entered = self._entered.union(self.within[list(service)].tolist())
+        return len(entered) == 1 and all(
             taken[domain] + count <= most
             for (codes, most), taken in zip(
                 self.caps, self._taken, strict=True
@@ -52,6 +58,9 @@ class Limits:
 
     def take(self, service: Service, still_open: Mask) -> None:
         """Count some hosts, and close each domain that they fill."""
+        if not self._entered:
+            self._entered.add(int(self.within[service[0]]))
+            still_open &= self.within == self.within[service[0]]
         for (codes, most), taken in zip(self.caps, self._taken, strict=True):
             for domain in codes[list(service)].tolist():
                 taken[domain] += 1
@@ -65,6 +74,12 @@ class Limits:
             sizes = np.bincount(codes[pending], minlength=len(codes) + 1)
             np.maximum(needs, -(-sizes[codes] // most), out=needs)
         return needs * pending
+
+    def least_waves(self, pending: Mask) -> int:
+        """Bound the waves by the limits alone."""
+        sizes = np.bincount(self.within[pending])
+        in_turn = -(-sizes // self.caps[-1][1])
+        return int(max(self.waves_by_host(pending).max(), in_turn.sum()))
 
 
 class Scope:

@@ -98,7 +98,8 @@ class Selection:
         """Put the lightest first, as each gives back the most room.
 
         Before them come the domains whose limits decide how long it all
-        takes. A disabled host gives back nothing, and so comes last.
+        takes. A disabled host gives back nothing, and so comes last. With
+        `--within`, a domain that is partly done precedes all others.
         """
         inputs, cloud = self._inputs, self._inputs.cloud
         load = np.zeros(len(cloud.fleet))
@@ -107,7 +108,11 @@ class Selection:
         needs = self._limits.waves_by_host(self._pending)
         firsts: Ints = np.fromiter(self._waiting, np.int64)
         closed = ~self._up & (load > 0)
-        keys = (load, closed, ~self._is_critical(needs))
+        domain = self._limits.within
+        untouched = np.bincount(domain, ~self._pending)[domain] == 0
+        weight = np.bincount(domain, load * self._pending)[domain]
+        critical = self._is_critical(needs)
+        keys = (load, closed, ~critical, domain, weight, untouched)
         order = firsts[np.lexsort([key[firsts] for key in keys])]
         return list(order.tolist())
 

@@ -180,6 +180,7 @@ _CHECKS = {
     "unhealthy": _words,
     "volume_id": text,
     "wait_for_room": _seconds,
+    "within": text,
     "windows": _names,
     "want": _whole(1, MAX_SERVERS),
     "zones": _names,

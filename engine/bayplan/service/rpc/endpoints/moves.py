@@ -171,6 +171,7 @@ class MoveEndpoint(BaseEndpoint):
         all_hosts: bool = False,
         max_hosts: int | None = None,
         max_per: Mapping[str, int] | None = None,
+        within: str | None = None,
         windows: Sequence[str] = (),
         time_zone: str = "UTC",
         hook_timeout: float | None = None,
@@ -196,6 +197,7 @@ class MoveEndpoint(BaseEndpoint):
         campaign = Campaign(
             max_hosts,
             tuple(sorted((max_per or {}).items())),
+            within=within,
             windows=tuple(windows),
             time_zone=time_zone,
             hook_timeout=_wait("hook_timeout", hook_timeout, HOOK_TIMEOUT),
