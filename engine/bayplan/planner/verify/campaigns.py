@@ -182,9 +182,9 @@ def _over_limits(
         sizes = Counter(fleet[host].domain(level) for host in wave.hosts)
         if max(sizes.values(), default=0) > most:
             yield f"it has more than {most} hosts of one {level}"
-    level = campaign.within
-    if level and len({fleet[h].domain(level) for h in wave.hosts}) > 1:
-        yield f"it has hosts of more than one {level}"
+    within = campaign.within
+    if within and len({fleet[h].domain(within) for h in wave.hosts}) > 1:
+        yield f"it has hosts of more than one {within}"
     if any(fleet[host].service for host in wave.hosts):
         for host in fleet.sharing_a_service(wave.hosts):
             yield f"{host} shares its service with a node outside the wave"
