@@ -115,6 +115,8 @@ class Schedule:
             self._budget,
             self._pack,
         )
+        if self._detours and wave.can_open_without_detours():
+            wave.fill_gaps_first(self._detours)
         wave.fill()
         if not wave:
             # No finished host has room, so some servers have to move twice.

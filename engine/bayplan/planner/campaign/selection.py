@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import math
 from collections.abc import Collection, Iterator, Mapping
 
 import numpy as np
@@ -24,6 +25,8 @@ from bayplan.planner.moves.task import Task
 _MOST_FAILURES = 150
 # How many tight fits a server is offered before every host is considered.
 _TRIES = 4
+# A server is large from this share of the mean size on the first hosts.
+_LARGE, _SAMPLE = 0.8, 100
 
 
 class Selection:
@@ -60,6 +63,12 @@ class Selection:
         # The deployments and server groups with a server stopped in place.
         self._off: set[object] = set()
         self.order = self._ordered()
+        # The hosts that are too heavy to be emptied soon.
+        heavy = ~inputs.everywhere
+        heavy[self.order[len(self.order) // 3 :]] = True
+        self._heavy = Targets(self._state, heavy & self._up)
+        # A server of at least this size tries the heavier hosts first.
+        self._large = math.inf
         # How many servers have gone to hosts that are still to be emptied.
         self.detours = 0
 
@@ -77,6 +86,23 @@ class Selection:
                 failures = 0 if joined or not self else failures + 1
                 if failures > _MOST_FAILURES:
                     break
+
+    def fill_gaps_first(self, detours: int) -> None:
+        """Spend the detours on large servers, which gathers the most room."""
+        inputs = self._inputs
+        keys = [
+            k for host in self.order[:_SAMPLE] for k in inputs.residents(host)
+        ]
+        sizes = [self._final.size(inputs.demand(key)) for key in keys]
+        self._large = _LARGE * sum(sizes) / max(1, len(sizes))
+        self.fill(detours)
+        self._large = math.inf
+
+    def can_open_without_detours(self) -> bool:
+        """Say whether some host is finished, or the lightest is empty."""
+        return bool(self._final.within.any()) or any(
+            self._is_empty(self._waiting[host]) for host in self.order[:1]
+        )
 
     def result(self) -> SearchState | None:
         """Return the wave's moves, as those of one drain of all its hosts.
@@ -179,7 +205,14 @@ class Selection:
         keys = [key for key in state.waiting() if key not in self._staying]
         keys.sort(key=lambda key: -self._final.size(task.demand(key)))
         for key in keys:
-            if not state.waits(key) or self._relocate(key, self._final):
+            if not state.waits(key):
+                continue
+            if (
+                self._final.size(task.demand(key)) >= self._large
+                and self._detours(mark) + 1 <= detours
+                and not moves_once(state, key)
+                and self._relocate(key, self._heavy)
+            ) or self._relocate(key, self._final):
                 continue
             if (
                 self._detours(mark) + 1 > detours
@@ -207,6 +240,7 @@ class Selection:
         for move in state.moves[mark:]:
             self._final.arrived(move.host)
             self._any.arrived(move.host)
+            self._heavy.arrived(move.host)
         return not state.waits(key)
 
     def _asks_only_for_room(self, key: str) -> bool:
