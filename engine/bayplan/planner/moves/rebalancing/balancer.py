@@ -42,7 +42,7 @@ class Balancer:
         state, cloud = self.state, self.task.cloud
         if spreading.applies(cloud, server := cloud.servers[key]):
             crowding = state.stacks.crowding(server, home := state.where(key))
-            return within & (crowding <= crowding[home])
+            within = within & (crowding <= crowding[home])
         return within
 
     def admits(self, key: str, host: int) -> bool:

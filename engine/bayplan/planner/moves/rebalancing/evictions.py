@@ -21,11 +21,12 @@ from bayplan.planner.moves.rebalancing.balancer import Balancer
 _TRIES = 4, 2, 1
 # The best of so many hosts are tried, if they are among the first looked at.
 _COMPARED, _LOOKED_AT = 30, 60
+# On so many of the best, other choices of servers are compared too.
+_VARIED = 15
 # The moves that a server is expected to cost if no host has room for it.
 _DISPLACING = 3.5
-# What it costs, in moves, to strand the room of an average server.
-_STRANDING = 6
-# How much a closer fit counts beside that, when a host is chosen.
+_NEVER = 1000
+# How much a closer fit counts beside stranded room, when a host is chosen.
 _CLOSENESS = 0.1
 
 Shape = tuple[tuple[str, int], ...]
@@ -57,6 +58,8 @@ class Evictor:
         self._average: dict[str, float] = {}
         self._worth: dict[str, float] = {}
         self._residents: dict[int, list[Resident]] = {}
+        # What it costs, in moves, to strand the room of an average server.
+        self.stranding = 6
         # Those that found no host, which are not asked to make room again.
         self.stuck: set[str | Shape] = set()
         # By class and host, the free room that no server may take.
@@ -144,7 +147,7 @@ class Evictor:
         first: Collection[str] = (),
     ) -> Eviction | None:
         """Choose servers that free what a host lacks, with those `first`."""
-        self._balancer.work += 0.2
+        self._balancer.work += 0.25
         here = self.residents(host)
         forced = [each for each in here if each.key in first]
         lack = _without(lack, forced)
@@ -290,7 +293,18 @@ class Evictor:
         def below(server: Resident) -> float:
             """A server that is no smaller may only go where there is room."""
             cost = price(server)
-            return cost if server.size < size or cost == 1 else cost * 100
+            return cost if server.size < size or cost == 1 else _NEVER
+
+        def way_on(host: int, first: Sequence[str]) -> Eviction | None:
+            lack = {c: int(n[host]) for c, n in lacks.items() if n[host]}
+            way = self.cheapest(host, lack, below, first)
+            if not way or way.cost >= _NEVER:
+                return None
+            if unblocked[host] and not way.keys:
+                return None
+            more = _DISPLACING * (not unblocked[host])
+            more += self.stranding * self._stranded(need, way)
+            return way._replace(cost=way.cost + more)
 
         for host in nearest(far, _LOOKED_AT):
             first: Sequence[str] | None = ()
@@ -299,16 +313,17 @@ class Evictor:
                 movers = [k for k in keys if state.where(k) != host]
                 others = [k for k in self.movable(host) if k not in keys]
                 first = state.hardware.in_the_way(movers, host, others)
-            if first is None:
-                continue
-            lack = {c: int(n[host]) for c, n in lacks.items() if n[host]}
-            way = self.cheapest(host, lack, below, first)
-            if way and way.cost < 100 and (way.keys or not unblocked[host]):
-                more = _DISPLACING * (not unblocked[host])
-                more += _STRANDING * self._stranded(need, way)
-                found.append(way._replace(cost=way.cost + more))
+            if first is not None and (way := way_on(host, first)):
+                found.append(way)
                 if len(found) == _COMPARED:
                     break
+        found.sort()
+        # Servers of other shapes may leave CPUs and memory better matched.
+        for at, way in enumerate(() if hardware else found[:_VARIED]):
+            here = filter(self._free, self.residents(way.host))
+            shapes = {each.shape: each.key for each in here}
+            ways = (way_on(way.host, [other]) for other in shapes.values())
+            found[at] = min([way, *filter(None, ways)])
         return sorted(found)
 
     def _clear_rivals(

@@ -18,7 +18,7 @@ from bayplan.planner.moves.rebalancing.balancer import Balancer
 from bayplan.planner.moves.rebalancing.evictions import Evictor, Shape
 
 # Limits the search in Balancer.work, so that the clock does not decide a plan.
-_EFFORT = 20_000
+_EFFORT = 25_000
 # How many sets in a row may free no more hosts, and then save no moves.
 _MISSES, _RETRIES = 12, 5
 # A plan of more moves than this is slow to make again, so if it is short only
@@ -29,6 +29,8 @@ _FAILED = 8
 # The moves that a host of the usual capacity counts for, by turns. A small
 # host leaves more room for the servers of others.
 _CAPACITY_PRICES = 0, 10, 60
+# Likewise for Evictor.stranding: a closer packing takes more moves.
+_FOR_ROOM, _FOR_MOVES = (6, 16, 16, 24), (0, 2, 0, 5)
 
 
 def free_hosts(balancer: Balancer) -> None:
@@ -55,6 +57,8 @@ class _Search:
         self._failures: dict[int, int] = defaultdict(int)
         self._tried: set[frozenset[int]] = set()
         self._limit = 0.0
+        # Whether it was for want of moves that a server last found no host.
+        self._short_of_moves = False
         # By class: what freeing each host takes of the room that all have.
         self._takes, self._spare = {}, {}
         for name in sorted(inputs.cloud.used):
@@ -120,12 +124,15 @@ class _Search:
             if balancer.work > self._limit - _EFFORT / 4:
                 break
             wanted = min(most, freed + step)
+            prices = _FOR_MOVES if self._short_of_moves else _FOR_ROOM
+            self._evictor.stranding = prices[turn % len(prices)]
             self._try(self._choose(wanted, turn))
             if len(balancer.freed) < wanted:
                 step, turn = max(1, step // 2), turn + 1
             else:
                 step = max(1, min(step, (most - wanted + 1) // 2))
             misses = 0 if len(balancer.freed) > freed else misses + 1
+        self._evictor.stranding = _FOR_MOVES[0]
         self._extend(most)
         counts = np.sort(self._inputs.server_counts[self._hosts])
         for retry in range(_RETRIES):
@@ -133,6 +140,7 @@ class _Search:
             fewest = balancer.kept <= counts[:freed].sum()
             if fewest or balancer.work > self._limit:
                 break
+            self._evictor.stranding = _FOR_MOVES[-retry % len(_FOR_MOVES)]
             if retry:
                 self._try(self._choose(freed, turn * (retry % 2)))
             else:
@@ -240,6 +248,7 @@ class _Search:
                 targets[host] = True
                 evictor.stuck.clear()
                 self._failures[host] += _FAILED // 4
+                self._short_of_moves = mark + _FAILED > balancer.max_moves
                 if mark < balancer.max_moves:
                     costs[server.shape].append(_FAILED)
                 late = balancer.work > self._limit + _EFFORT
