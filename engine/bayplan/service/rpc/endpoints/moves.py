@@ -1,7 +1,7 @@
 """The operators' RPC methods: those that move servers, and audit."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from bayplan.formats import Doc, move_plan
@@ -28,7 +28,7 @@ from bayplan.planner import moves
 from bayplan.planner.moves import move_requests
 from bayplan.service.maintenance.moves import MoveManager
 from bayplan.service.maintenance.recreation import RECREATE, RecreateManager
-from bayplan.service.planning.calls import KeyedCall
+from bayplan.service.planning.calls import KeyedCall, earlier_answer
 from bayplan.service.rpc import arguments
 from bayplan.service.rpc.endpoints.base import BaseEndpoint
 from bayplan.service.rpc.methods import call
@@ -60,18 +60,12 @@ class MoveEndpoint(BaseEndpoint):
     ) -> Doc:
         if not hosts:
             raise InvalidInput("hosts: name at least one")
-        names = moves.hosts_in(self.tracker.snapshot().fleet, level, hosts)
         options = MoveOptions(per_host, allow_downtime, move_protected)
-        request = MoveRequest(
-            Purpose.DRAIN, options, tuple(sorted(set(names)))
-        )
-        if awkward or bend:
-            cloud = self.planner.cloud()
-            request = move_requests.with_ways_out(
-                cloud, request, awkward, bend
-            )
+        request = MoveRequest(Purpose.DRAIN, options)
+        asked = [level, hosts, *([awkward, bend] if awkward or bend else ())]
+        resolve = self._naming(level, hosts, awkward, bend)
         return self._answer(
-            caller, request, time_limit, apply, key, consent, [level, hosts]
+            caller, request, time_limit, apply, key, consent, asked, resolve
         )
 
     @call
@@ -91,13 +85,11 @@ class MoveEndpoint(BaseEndpoint):
     ) -> Doc:
         if not hosts:
             raise InvalidInput("hosts: name at least one")
-        names = moves.hosts_in(self.tracker.snapshot().fleet, level, hosts)
         options = MoveOptions(per_host, allow_downtime, move_protected)
-        request = MoveRequest(
-            Purpose.UNDRAIN, options, tuple(sorted(set(names)))
-        )
+        request = MoveRequest(Purpose.UNDRAIN, options)
+        asked, resolve = [level, hosts], self._naming(level, hosts)
         return self._answer(
-            caller, request, time_limit, apply, key, consent, [level, hosts]
+            caller, request, time_limit, apply, key, consent, asked, resolve
         )
 
     @call
@@ -117,15 +109,14 @@ class MoveEndpoint(BaseEndpoint):
     ) -> Doc:
         options = MoveOptions(per_host, allow_downtime, move_protected)
         request = MoveRequest(Purpose.REPAIR, options, tuple(hosts) or None)
-        # A repeated call finds its rules repaired, but must get its first
-        # answer.
-        if rules and not (
-            key and self.region.store.idempotency_record(NO_PROJECT, key)
-        ):
+
+        def limited(request: MoveRequest) -> MoveRequest:
             cloud = self.planner.cloud()
-            request = move_requests.limited_to_rules(cloud, request, rules)
+            return move_requests.limited_to_rules(cloud, request, rules)
+
+        asked, resolve = [hosts, rules], limited if rules else None
         return self._answer(
-            caller, request, time_limit, apply, key, consent, [hosts, rules]
+            caller, request, time_limit, apply, key, consent, asked, resolve
         )
 
     @call
@@ -190,10 +181,6 @@ class MoveEndpoint(BaseEndpoint):
         if bool(hosts) == all_hosts:
             raise InvalidInput("give either hosts or all_hosts")
         window.next_open(windows, time_zone, self.region.now())
-        fleet = self.tracker.snapshot().fleet
-        names = (
-            moves.hosts_in(fleet, level, hosts) if hosts else fleet.position
-        )
         campaign = Campaign(
             max_hosts,
             tuple(sorted((max_per or {}).items())),
@@ -208,19 +195,14 @@ class MoveEndpoint(BaseEndpoint):
         )
         options = MoveOptions(per_host, allow_downtime, move_protected)
         request = MoveRequest(Purpose.MAINTAIN, options, campaign=campaign)
-        asked = [level, hosts, request_format.dump(request)]
+        asked = [level, hosts, request_format.dump(request), awkward, bend]
         request = dataclasses.replace(
             request,
-            hosts=tuple(sorted(set(names))),
             campaign=dataclasses.replace(campaign, time_limit=time_limit or 0),
         )
-        if awkward or bend:
-            cloud = self.planner.cloud()
-            request = move_requests.with_ways_out(
-                cloud, request, awkward, bend
-            )
+        resolve = self._naming(level, hosts, awkward, bend)
         return self._answer(
-            caller, request, time_limit, apply, key, consent, asked
+            caller, request, time_limit, apply, key, consent, asked, resolve
         )
 
     @call
@@ -263,6 +245,32 @@ class MoveEndpoint(BaseEndpoint):
             keyed._replace(project=deployment.project), deployment
         )
 
+    def _naming(
+        self,
+        level: str,
+        hosts: Sequence[str],
+        awkward: Sequence[str] = (),
+        bend: Sequence[str] = (),
+    ) -> Callable[[MoveRequest], MoveRequest]:
+        """Return what looks a call's names up. No hosts means every host."""
+
+        def resolve(request: MoveRequest) -> MoveRequest:
+            fleet = self.tracker.snapshot().fleet
+            names = (
+                moves.hosts_in(fleet, level, hosts)
+                if hosts
+                else fleet.position
+            )
+            request = dataclasses.replace(
+                request, hosts=tuple(sorted(set(names)))
+            )
+            if not (awkward or bend):
+                return request
+            cloud = self.planner.cloud()
+            return move_requests.with_ways_out(cloud, request, awkward, bend)
+
+        return resolve
+
     def _answer(
         self,
         caller: Caller,
@@ -272,14 +280,19 @@ class MoveEndpoint(BaseEndpoint):
         key: str | None,
         consent: Sequence[str] | None,
         asked: object,
+        resolve: Callable[[MoveRequest], MoveRequest] | None = None,
     ) -> Doc:
-        """With a key alone, the plan is stored, to be carried out later."""
+        """With a key alone, the plan is stored, to be carried out later.
+
+        A repeat is answered before `resolve`, since what it names may be gone.
+        """
         deadline = self.deadline(time_limit)
         if apply:
             self._require_a_cloud()
         if key is None and apply:
             raise InvalidInput("key: this argument is required, to apply")
         if key is None:
+            request = resolve(request) if resolve else request
             doc = move_plan.write(self.move_manager.plan(request, deadline))
             return doc | {"changed": False, "run": None}
         options = request_format.dump_options(
@@ -291,6 +304,11 @@ class MoveEndpoint(BaseEndpoint):
             [request.purpose, asked, options, apply],
             caller.request_id,
         )
+        if resolve:
+            with earlier_answer(self.region, keyed) as plan_id:
+                if plan_id:
+                    return self.region.plan_with_run(plan_id)
+            request = resolve(request)
         return self.move_manager.decide(
             keyed, request, deadline, apply, agreed(consent)
         )
