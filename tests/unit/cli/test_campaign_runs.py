@@ -5,9 +5,11 @@ import json
 import pathlib
 import shlex
 import sys
+import unittest.mock
 
 import fixtures
 
+from bayplan.cli import hooks
 from tests.support.paths import ROOT
 from tests.unit.cli.test_run_actions import CommandCase
 
@@ -19,6 +21,7 @@ class CampaignTest(CommandCase):
         self.nova.heartbeat = lambda host: next(beats)
         self.useFixture(fixtures.EnvironmentVariable("HERE", self.folder))
         self.useFixture(fixtures.EnvironmentVariable("HOME", self.folder))
+        self.useFixture(fixtures.EnvironmentVariable("XDG_CACHE_HOME"))
 
     def marks(self):
         return sorted(p.stem for p in pathlib.Path(self.folder).glob("*.done"))
@@ -54,6 +57,58 @@ class CampaignTest(CommandCase):
         self.bayplan("wait", self.plan_id(), "--run", 'touch "$HERE/$1.done"')
         self.assertEqual(["node0"], self.marks())
         self.assertFalse(self.nova.compute["node0"].disabled)
+
+    def test_two_commands_never_work_on_one_host_or_repeat_an_answer(self):
+        step = {"id": 3, "action": "maintain", "host": "h", "deadline": "soon"}
+        run, engine = {"waiting_steps": [step]}, unittest.mock.Mock()
+        engine.client.get_run.return_value = run
+        first, second = (
+            hooks.Hooks(unittest.mock.MagicMock(), engine, "plan", command)
+            for command in ('touch "$HERE/1.done"', 'touch "$HERE/2.done"')
+        )
+
+        first.serve(run)
+        second.serve(run)
+        first.finish()
+        engine.client.get_run.return_value = {"waiting_steps": []}
+        second.serve(run)
+        second.finish()
+
+        self.assertEqual(["1"], self.marks())
+        later = {"waiting_steps": [step | {"id": 5}]}
+        engine.client.get_run.return_value = later
+        second.serve(later)
+        second.finish()
+        self.assertEqual(["1", "2"], self.marks())
+
+    def test_locks_that_cannot_be_kept_are_refused_before_it_starts(self):
+        taken = self.file("cache", "")
+        self.useFixture(fixtures.EnvironmentVariable("XDG_CACHE_HOME", taken))
+        words = "maintain", "node0", "--apply", "--run", "true"
+
+        self.assertIn("XDG_CACHE_HOME", self.bayplan(*words, status=2))
+
+        self.assertEqual([], self.nova.calls)
+
+    def test_a_repeat_is_answered_though_what_it_names_is_gone(self):
+        self.bayplan("apply", self.shop())
+        server = next(iter(self.nova.machines.values()))
+        more = "--awkward", f"{server.id}=cold", "--apply", "--no-wait"
+        maintain = "maintain", server.host, *more, "--window", "22:00-23:00"
+        drain = "drain", server.host, *more
+
+        def plan(words):
+            said = self.bayplan(*words, "--key", words[0], "-f", "json")
+            return json.loads(said)["id"]
+
+        first = [plan(maintain)]
+        self.bayplan("cancel", first[0])
+        first.append(plan(drain))
+        self.bayplan("wait", first[1])
+        self.bayplan("apply", self.shop("absent"), "--yes")
+
+        self.assertEqual(first, [plan(maintain), plan(drain)])
+        self.assertIn(server.id, self.bayplan(*drain, status=2))
 
     def test_it_can_be_paused_while_it_waits_for_its_window(self):
         words = "--apply", "--window", "22:00-23:00", "--no-wait"
