@@ -15,6 +15,8 @@ from bayplan.model.step import Action, Step
 # has given its notice, and the servers that were planned to stay, stopped.
 _ANNOUNCED = "announced"
 _STAYING = "staying"
+# The note on a maintain step whose host somebody has enabled or removed.
+TAKEN_BACK = "taken_back"
 
 
 class Hosts(NamedTuple):
@@ -40,7 +42,10 @@ def hosts(journal: Journal) -> Hosts:
     for entry in journal.entries.values():
         action, host = entry.step.action, entry.step.host or ""
         done = entry.status is StepStatus.DONE
-        if action is Action.DISABLE and _has_disabled(entry):
+        if TAKEN_BACK in entry.notes and entry.status is StepStatus.FAILED:
+            disabled.discard(host)
+            begun.discard(host)
+        elif action is Action.DISABLE and _has_disabled(entry):
             disabled.add(host)
         elif action is Action.MAINTAIN and _ANNOUNCED in _found(entry):
             begun.add(host)
@@ -49,6 +54,15 @@ def hosts(journal: Journal) -> Hosts:
             disabled.discard(host)
             begun.discard(host)
     return Hosts(*map(frozenset, (disabled, begun, maintained)))
+
+
+def in_hand(journal: Journal) -> set[str]:
+    """Return the hosts whose maintenance is due, under way or has failed."""
+    known = hosts(journal)
+    open_ = map(journal.having, (StepStatus.PENDING, StepStatus.STARTED))
+    steps = (entry.step for entries in open_ for entry in entries)
+    due = {step.host or "" for step in steps if step.action is Action.MAINTAIN}
+    return due | (known.begun - known.maintained)
 
 
 def _has_disabled(entry: JournalEntry) -> bool:

@@ -180,6 +180,8 @@ class Task:
     in_campaign: bool = False
     # For an enable after maintenance: the seconds to wait for a heartbeat.
     returns_within: float | None = None
+    # For an enable: another node of its compute service is not yet maintained.
+    stays_disabled: bool = False
 
 
 @dataclass(frozen=True, slots=True)

@@ -6,7 +6,7 @@ Only one wave is in the journal at a time. The rest is planned again after it.
 import dataclasses
 import datetime
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from bayplan.executor import campaign_journal, move_journal
@@ -18,7 +18,7 @@ from bayplan.model.errors import ConsentRequired
 from bayplan.model.move_request import MoveRequest
 from bayplan.model.moves import MovePlan
 from bayplan.model.run import Failure, JournalEntry, Run, StepStatus, Stopping
-from bayplan.model.step import Step
+from bayplan.model.step import Action, Step
 from bayplan.service.state.transaction import Transaction
 
 # How many plans in a row may finish no host. Only a bug reaches this limit.
@@ -37,7 +37,7 @@ def is_waiting(run: Run, now: datetime.datetime) -> bool:
 def settle(tx: Transaction, run: Run) -> bool:
     """Add the steps that are owed before a new plan or the end, if any."""
     journal = tx.state.journal(run.id)
-    hosts, starts = campaign_journal.hosts(journal), []
+    hosts = campaign_journal.hosts(journal)
     ending = run.stopping in (Stopping.CANCELLED, Stopping.FAILED)
     if not ending and (entries := campaign_journal.unfinished(journal)):
         _put(tx, run, entries, stopping=None)
@@ -47,17 +47,48 @@ def settle(tx: Transaction, run: Run) -> bool:
     tried = {e.step.key or e.step.host for e in failed if e.step.final}
     names = hosts.untouched - tried if ending else ()
     steps = campaign_journal.giving_back(names, final=True)
-    gone = {e.step.key for e in failed if move_journal.REJECTED in e.notes}
-    for step in campaign_journal.stopped(journal):
-        if step.host not in hosts.begun and step.key not in tried | gone:
-            starts.append(dataclasses.replace(step, after=(), final=ending))
-    for step in starts:
-        steps.append(dataclasses.replace(step, id=len(steps) + 1))
+    steps += _starts(journal, tried, len(steps) + 1, final=ending)
     if not steps or run.forced:
         return False
     stopping = run.stopping if ending else None
     _put(tx, run, journal.continued(steps), stopping=stopping)
     return True
+
+
+def start_before_pause(tx: Transaction, run: Run) -> bool:
+    """Start what was stopped for a maintenance that has not begun, if any."""
+    journal = tx.state.journal(run.id)
+    tried = {
+        key
+        for key, entry in _last_tried(journal).items()
+        if entry.step.action is Action.START
+    }
+    if steps := _starts(journal, tried, 1, final=False):
+        _put(tx, run, journal.continued(steps))
+    return bool(steps)
+
+
+def _last_tried(journal: Journal) -> dict[str | None, JournalEntry]:
+    return {e.step.key: e for e in journal.entries.values() if e.started_at}
+
+
+def _starts(
+    journal: Journal, tried: Collection[str | None], first: int, final: bool
+) -> list[Step]:
+    """Return the starts of stopped servers whose hosts are not away."""
+    away = campaign_journal.hosts(journal).begun
+    last = _last_tried(journal)
+    due = (
+        step
+        for step in campaign_journal.stopped(journal)
+        if step.host not in away and step.key not in tried
+        # Its owner has deleted it, or changed it.
+        if move_journal.REJECTED not in last[step.key].notes
+    )
+    return [
+        dataclasses.replace(step, id=number, after=(), final=final)
+        for number, step in enumerate(due, first)
+    ]
 
 
 def _put(

@@ -202,6 +202,8 @@ class Conductor:
             left = _not_undone(run, journal) if back else ()
             tx.runs.end(run, RunStatus.CANCELLED, not_undone=left)
         elif pausing:
+            if run.campaign and campaign_runs.start_before_pause(tx, run):
+                return
             if len(tx.state.runs_of(run.deployment.key)) > 1:
                 # The deployment's deletion is queued, and would never start.
                 tx.runs.end(run, RunStatus.FAILED)

@@ -26,7 +26,11 @@ _READS = 30
 _PAUSE = 2.0
 # How often a host may be found in use before the campaign pauses.
 _MOST_TRIES = 5
-_RUNNING = ("active", "paused", "rescued", "building", "resized")
+_OFF = ("stopped", "suspended")
+
+
+class TakenBack(NeedsReplan):
+    """The host has been enabled or removed, so it is no longer away."""
 
 
 def awaits_answer(entry: JournalEntry) -> bool:
@@ -47,16 +51,16 @@ def require_empty(
         tracker.reread(tracker.snapshot().residents.get(host, ()))
         cloud = read()
         if host not in cloud.fleet:
-            raise NeedsReplan("it is gone")
+            raise TakenBack("it is gone")
         if cloud.fleet[host].state is HostState.UP:
-            raise NeedsReplan("it has been enabled again")
+            raise TakenBack("it has been enabled again")
         # A server that is being built has an allocation before it has a host.
         keys = {
             *cloud.residents.get(host, ()),
             *cloud.allocations.get(host, ()),
         }
         for server in filter(None, map(cloud.servers.get, sorted(keys))):
-            stays = server.key in staying and server.state not in _RUNNING
+            stays = server.key in staying and server.state in _OFF
             building = server.state == "building"
             if (server.host == host or building) and not stays:
                 raise NeedsReplan(f"{server.label} is on it")
@@ -122,7 +126,8 @@ def stop(
         tx.runs.stop(run, Stopping.REPLANNED)
         return
     failure = Failure.of(failed)
-    if step.action in (Action.MAINTAIN, Action.ENABLE):
+    away = campaign_journal.TAKEN_BACK not in failed.notes
+    if away and step.action in (Action.MAINTAIN, Action.ENABLE):
         message = f"{failure.message}, so it stays disabled"
         failure = dataclasses.replace(failure, message=message)
     failure = dataclasses.replace(failure, server=step.server or step.host)

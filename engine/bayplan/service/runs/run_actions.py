@@ -106,7 +106,11 @@ class RunActions:
             if run.status is not RunStatus.PAUSED:
                 raise Conflict(f"plan {run_id} is {run.status}, not paused")
             journal = tx.state.journal(run_id)
-            again = journal.failed_as_pending(run)
+            failed = journal.failed_as_pending(run)
+            # A new notice gets a new step, which no late answer can name.
+            again = [e for e in failed if e.step.action is not Action.MAINTAIN]
+            if len(again) < len(failed):
+                run = dataclasses.replace(run, stopping=Stopping.REPLANNED)
             rest = *again, *journal.having(StepStatus.PENDING)
             now, before = agreed, run.options.consent
             if run.campaign and now is not None:

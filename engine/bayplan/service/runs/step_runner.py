@@ -9,7 +9,12 @@ from typing import Any
 from oslo_context.context import RequestContext
 from oslo_log import log
 
-from bayplan.executor import move_journal, refused_hosts, rollback
+from bayplan.executor import (
+    campaign_journal,
+    move_journal,
+    refused_hosts,
+    rollback,
+)
 from bayplan.executor.driver_api import (
     COHORT,
     DYNAMIC_PORTS,
@@ -385,6 +390,8 @@ class StepRunner:
                 why = ". ".join(filter(None, [str(error), error.detail]))
                 error = StepFailed("it could not be moved", why)
             notes = dict(self.notes)
+            if isinstance(error, maintain_step.TakenBack):
+                notes[campaign_journal.TAKEN_BACK] = True
             if refused and not (other_cell and run.move_request):
                 notes = refused_hosts.noted(self._entry)
             if (rejected or gone) and run.move_request:

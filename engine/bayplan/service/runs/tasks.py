@@ -54,7 +54,17 @@ def of(
         and step.action is Action.ENABLE
         and step.host in campaign_journal.hosts(state.journal(run.id)).begun
     )
+    sharing = (
+        campaign
+        and step.action is Action.ENABLE
+        and any(
+            (cloud.fleet[name].service or name) == service
+            for name in campaign_journal.in_hand(state.journal(run.id))
+            if name in cloud.fleet
+        )
+    )
     return Task(
+        stays_disabled=bool(sharing),
         in_campaign=bool(campaign),
         returns_within=campaign.return_timeout
         if campaign and returns

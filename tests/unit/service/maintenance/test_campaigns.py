@@ -1,5 +1,6 @@
 """Stories of campaigns that are carried out."""
 
+import dataclasses
 import datetime
 import itertools
 import random
@@ -182,6 +183,22 @@ class WaveTest(CampaignCase):
 
         self.assertEqual({"h1", *found}, self.disabled())
 
+    def test_a_shared_service_is_enabled_only_after_its_last_node(self):
+        rig = self.begin("h1", "h2", servers=[])
+        nodes = self.nova.nodes(())
+        for at, node in enumerate(nodes[:2]):
+            host = dataclasses.replace(node.host, service="h1")
+            nodes[at] = dataclasses.replace(node, host=host, service="h1")
+        self.nova.nodes = lambda services: nodes
+        del self.nova.compute["h2"]
+        rig.tracker.sync()
+        self.answer(self.waiting()["h1"])
+
+        self.assertEqual(["h2"], list(waiting := self.waiting()))
+        self.assertEqual({"h1"}, self.disabled())
+        self.answer(waiting["h2"])
+        self.assert_all_done()
+
     def test_a_second_campaign_is_refused(self):
         rig = self.begin("h1")
 
@@ -237,6 +254,48 @@ class StoppingTest(CampaignCase):
         self.ask("resume")
         self.assertEqual([bad], list(self.waiting()))
         self.assert_all_done()
+
+    def test_a_late_answer_does_not_count_for_the_notice_of_a_resume(self):
+        rig = self.begin("h1", hook_timeout=60)
+        first = self.waiting()["h1"]
+        rig.wait(60)
+        self.assertEqual("paused", rig.finish()["status"])
+        self.ask("resume")
+        again = self.waiting()
+
+        for error in (None, "no disk"):
+            self.assertRaises(Conflict, self.answer, first, error)
+
+        self.assertEqual((again, {"h1"}), (self.waiting(), self.disabled()))
+        self.assert_all_done()
+
+    def test_a_failed_host_that_the_operator_enables_is_done_anew(self):
+        rig = self.begin("h1")
+        self.answer(self.waiting()["h1"], "no disk")
+        self.assertEqual("paused", rig.finish()["status"])
+        self.nova.set_service("h1", disabled=False)
+        self.machine("s0").host = "h1"
+        rig.tracker.sync()
+
+        self.ask("resume")
+
+        self.assert_all_done()
+        self.assertEqual(["h1"], self.maintained)
+
+    def test_a_failed_host_that_is_removed_is_left_out(self):
+        rig = self.begin(max_hosts=1)
+        ((host, step),) = self.waiting().items()
+        self.answer(step, "it is dead")
+        self.assertEqual("paused", rig.finish()["status"])
+        del self.nova.compute[host]
+        nodes = [n for n in self.nova.nodes(()) if n.host.name != host]
+        self.nova.nodes = lambda services: nodes
+        rig.tracker.sync()
+
+        self.ask("resume")
+
+        self.assert_ends("completed", self.carry_on())
+        self.assertEqual(set(ALL) - {host}, set(self.maintained))
 
     def test_so_does_a_notice_that_nobody_answers(self):
         rig = self.begin(hook_timeout=60)

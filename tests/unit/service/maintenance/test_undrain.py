@@ -215,6 +215,46 @@ class CampaignTest(CampaignCase):
         pet = self.machine("s0")
         self.assertEqual(("h1", "active"), (pet.host, pet.state))
 
+    def until_stopped(self):
+        chosen = frozenset([("s0", Way.STOP)])
+        rig = self.begin("h1", options={"chosen": chosen})
+        rig.finish(until=lambda: self.machine("s0").state == "stopped")
+        self.assertEqual([], rig.events("step.maintain"))
+        return rig
+
+    def test_a_pause_before_the_notice_leaves_no_server_stopped(self):
+        rig = self.until_stopped()
+
+        self.ask("pause")
+
+        self.assertEqual("paused", rig.finish()["status"])
+        self.assertEqual("active", self.machine("s0").state)
+        self.ask("resume")
+        states = []
+        run = self.carry_on(lambda _: states.append(self.machine("s0").state))
+        self.assert_ends("completed", run)
+        self.assertEqual(
+            (["stopped"], "active"), (states, self.machine("s0").state)
+        )
+
+    def test_no_notice_is_given_for_a_server_that_may_be_running(self):
+        self.until_stopped()
+
+        self.machine("s0").state = "error"
+
+        self.assertEqual({}, self.waiting())
+
+    def test_a_server_is_started_after_a_failed_hook_is_tried_again(self):
+        rig = self.until_stopped()
+        self.answer(self.waiting()["h1"], "no disk")
+        self.assertEqual("paused", rig.finish()["status"])
+        self.assertEqual("stopped", self.machine("s0").state)
+
+        self.ask("resume")
+
+        self.assert_ends("completed", self.carry_on())
+        self.assertEqual("active", self.machine("s0").state)
+
     def test_undrain_starts_what_a_cancelled_campaign_left_stopped(self):
         rig = self.begin(
             "h1", options={"chosen": frozenset([("s0", Way.STOP)])}

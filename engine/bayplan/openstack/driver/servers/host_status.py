@@ -32,6 +32,8 @@ def enable(job: Job) -> Result:
     usual = None if job.task.in_campaign else job.limits.step_timeout
     if seconds := job.task.returns_within or usual:
         _await_heartbeat(job, seconds)
+    if job.task.stays_disabled:
+        return Result()
     service = job.service(job.task.service)
     own = _reason(job) if job.task.in_campaign else _OWN
     reason = service.get("disabled_reason") or ""
