@@ -35,7 +35,8 @@ _FOR_ROOM, _FOR_MOVES = (6, 16, 16, 24), (0, 2, 0, 5)
 
 def free_hosts(balancer: Balancer) -> None:
     search = _Search(balancer)
-    spent = search.one_by_one()
+    search.one_by_one()
+    spent = balancer.max_moves <= balancer.kept * (1 + _WORTHWHILE)
     close = search.most <= len(balancer.freed) * (1 + _WORTHWHILE)
     if not (spent and close and balancer.kept > _LONG):
         search.improve()
@@ -79,18 +80,15 @@ class _Search:
             for takes, spare in limits
         )
 
-    def one_by_one(self) -> bool:
-        """Empty the hosts with the fewest servers into room that is free.
-
-        Say whether the moves ran out before the hosts did.
-        """
+    def one_by_one(self) -> None:
+        """Empty the hosts with the fewest servers into room that is free."""
         balancer, state, inputs = self._balancer, self._state, self._inputs
         greedy = Greedy(state, balancer.budget, pack=True)
         targets, took = self._in_use.copy(), set[int]()
         for host in self._hosts:
             mark = balancer.kept
             if mark + inputs.server_counts[host] > balancer.max_moves:
-                return True
+                return
             if host in took or self._is_held(host):
                 continue
             targets[host] = False
@@ -105,7 +103,6 @@ class _Search:
                 took.update(move.host for move in state.moves[mark:])
             else:
                 targets[host] = True
-        return False
 
     def improve(self) -> None:
         balancer = self._balancer
