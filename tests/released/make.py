@@ -160,6 +160,14 @@ class Story:
         self.run("completed", ADMIN, "drain", hosts=[machine.host], apply=True)
         self.embedded.engine.tracker.sync()
 
+    def propose(self):
+        """Plans that are stored, to be carried out later."""
+        for answer in (
+            self.do(ADMIN, "maintain", all_hosts=True, within="rack"),
+            self.do(ADMIN, "rebalance", aim="room", flavor="large"),
+        ):
+            self.reads.append(("get_plan", {"plan_id": answer["id"]}))
+
     def break_a_rule(self):
         """The rule monitor finds it, and a repair is proposed."""
         (first,), (second,) = map(self.nova.of, ("shop/db-0", "shop/db-1"))
@@ -216,6 +224,7 @@ def live(url):
         told.deploy()
         told.drain()
         told.reserve()
+        told.propose()
         calls = {"proposal": told.break_a_rule(), "reads": told.answers()}
         with told.halfway() as plan_id:
             return {
