@@ -20,6 +20,8 @@ MOST_TRIES = 3
 REJECTED = "rejected"
 # The note on a failed step whose host is not in its server's cell.
 OTHER_CELL = "other_cell"
+# The note on a step that failed only because Nova's scheduler was behind.
+LAGGED = "lagged"
 
 
 def first_steps(
@@ -114,12 +116,15 @@ def rescues(journal: Journal) -> list[JournalEntry]:
 
 def given_up(journal: Journal) -> dict[str, JournalEntry]:
     """Return the last failure of each server that is not to be tried again."""
-    failed = _failed_moves(journal)
-    # Learning a host's cell costs nothing, unless the server was shelved.
+    failed, moved = _failed_moves(journal), _last_moves(journal)
+    # These two say nothing against the server, and cost it nothing unless it
+    # was shelved. A campaign may move it again, with new tries.
     tries = Counter(
         entry.step.key
         for entry in failed
-        if OTHER_CELL not in entry.notes or COHORT in entry.notes
+        if entry.step.id > moved.get(entry.step.key, 0)
+        if entry.notes.keys().isdisjoint([OTHER_CELL, LAGGED])
+        or COHORT in entry.notes
     )
     return {
         entry.step.key or "": entry
@@ -142,11 +147,7 @@ def failures(journal: Journal, fell_short: bool) -> list[JournalEntry]:
 
     If the run `fell_short`, so do the moves that no other host could replace.
     """
-    last = {
-        e.step.key: e.step.id
-        for e in journal.having(StepStatus.DONE)
-        if e.step.host != e.step.source
-    }
+    last = _last_moves(journal)
     refused = filter(refused_hosts.of, _failed_moves(journal))
     counted = {e.step.key or "": e for e in refused if fell_short}
     failed = (counted | given_up(journal)).items()
@@ -172,6 +173,15 @@ def unfinished(journal: Journal) -> Sequence[JournalEntry]:
     waiting = (StepStatus.PENDING, StepStatus.STARTED)
     entries = (entry for status in waiting for entry in journal.having(status))
     return [entry for entry in entries if isinstance(entry.step, Move)]
+
+
+def _last_moves(journal: Journal) -> dict[str | None, int]:
+    """Return the id of the step that last moved each server."""
+    return {
+        e.step.key: e.step.id
+        for e in journal.having(StepStatus.DONE)
+        if e.step.host != e.step.source
+    }
 
 
 def _failed_moves(journal: Journal) -> list[JournalEntry]:

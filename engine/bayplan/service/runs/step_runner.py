@@ -396,6 +396,8 @@ class StepRunner:
                 notes = refused_hosts.noted(self._entry)
             if (rejected or gone) and run.move_request:
                 notes[move_journal.REJECTED] = True
+                if isinstance(error, SchedulerLags):
+                    notes[move_journal.LAGGED] = True
                 if other_cell:
                     # The host still suits the servers of its own cell.
                     notes[move_journal.OTHER_CELL], rejected = True, False

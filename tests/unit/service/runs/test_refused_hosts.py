@@ -158,7 +158,7 @@ class RefusedHostTest(DayTwoCase):
 class LaggingSchedulerTest(DayTwoCase):
     """A member left h2 by live migration, and the scheduler has not heard."""
 
-    def begin(self, *sizes, lag):
+    def begin(self, *sizes, lag, behind=("h2",)):
         members = ["s0", "s1"]
         group = {"name": "g", "policy": "anti-affinity", "members": members}
         rig = self.start(
@@ -171,7 +171,7 @@ class LaggingSchedulerTest(DayTwoCase):
         def answer(project, path, query):
             if path.startswith("/os-server-groups/"):
                 return {"server_group": group}
-            if query.get("source_compute") == "h2":
+            if query.get("source_compute") in behind:
                 since = datetime.datetime.fromisoformat(query["changes-since"])
                 rows = [{"instance_uuid": "s1"}] * (since <= left)
                 return {"migrations": rows}
@@ -182,7 +182,7 @@ class LaggingSchedulerTest(DayTwoCase):
                 self.nova.rejecting.clear()
 
         self.nova.get, rig.on_pause = answer, catch_up
-        self.nova.rejecting.add("h2")
+        self.nova.rejecting.update(behind)
         self.assertEqual("h2", rig.begin_drain("h1")["steps"][0]["host"])
         return rig
 
@@ -198,6 +198,14 @@ class LaggingSchedulerTest(DayTwoCase):
         self.assert_ends("completed", self.begin(8, 8, 8, lag=100).finish())
 
         self.assertEqual("h2", self.places()["s0"])
+
+    def test_it_is_waited_for_however_many_hosts_it_is_behind_on(self):
+        behind = "h2", "h4", "h5"
+
+        run = self.begin(8, 4, 8, 8, 8, lag=100, behind=behind).finish()
+
+        self.assert_ends("completed", run)
+        self.assertIn(self.places()["s0"], behind)
 
     def test_but_no_longer_than_the_scheduler_can_be_behind(self):
         rig = self.begin(8, 8, 8, lag=200)
