@@ -139,6 +139,19 @@ class RebalanceTest(MovesTest):
             3, len(self.rebalance(found, RebalanceGoal.EVEN_LOAD, 3).moves)
         )
 
+    def test_a_second_evening_moves_no_server_again(self):
+        sizes = {"a": "c1", "b": "c2", "c": "c2", "d": "c2"}
+        servers = [(name, "h1", flavor) for name, flavor in sizes.items()]
+        found = cloud(b.hosts(16, 8, 16), *servers)
+
+        plan = self.rebalance(found, RebalanceGoal.EVEN_LOAD, 10)
+        evened = moves.after(found, plan.moves)
+
+        self.assert_moves(plan, "b h1>h3", "a h1>h2")
+        self.assertEqual(
+            (), self.rebalance(evened, RebalanceGoal.EVEN_LOAD, 10).steps
+        )
+
     def test_protected_servers_stay(self):
         app = b.manifest(w=b.group(2, protected=True))
         found = cloud(
