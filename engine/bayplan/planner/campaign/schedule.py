@@ -6,6 +6,7 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from bayplan.model.awkward import Way
 from bayplan.model.campaign import Campaign
 from bayplan.model.moves import MovePlan, Purpose, Stranded
 from bayplan.planner import unchecked
@@ -151,7 +152,11 @@ class Schedule:
             return state
         if self._stop_in_place(services):
             return None
-        return self._bending(services) or self._thoroughly(again)
+        return (
+            self._stopping_cold_movers(services)
+            or self._bending(services)
+            or self._thoroughly(again)
+        )
 
     def _thoroughly(self, services: list[Service]) -> SearchState | None:
         for at, service in enumerate(() if self._budget.quick else services):
@@ -169,6 +174,34 @@ class Schedule:
             if len(keys := in_place.among(task, servers)) == len(servers):
                 self.staying.update(keys)
         return len(self.staying) > before
+
+    def _stopping_cold_movers(
+        self, services: list[Service]
+    ) -> SearchState | None:
+        """Leave the room to the servers that may not be stopped in place."""
+        for service in services:
+            failure = self._failed[service]
+            task, options = failure.task, self.inputs.move_options
+            keys = {
+                key
+                for key in task.to_place
+                if key in self.staying
+                or (task.must_stop(key) and in_place.is_chosen(task, key))
+            }
+            if not any(task.allowed(key).any() for key in keys):
+                continue
+            chosen = options.chosen | {(key, Way.STOP) for key in keys}
+            inputs = copy.copy(self.inputs)
+            inputs.move_options = dataclasses.replace(options, chosen=chosen)
+            rest = Task(inputs, list(map(inputs.name, service)))
+            found = search.solve(rest, self._quick())
+            if keys.issuperset(found.state.waiting()):
+                self.staying.update(found.state.waiting())
+                return found.state
+            # As in `_drained`, an earlier wave might have taken the room.
+            if self.parts or found.least.stranded <= len(keys):
+                self._failed[service] = failure._replace(proved=False)
+        return None
 
     def _bending(self, services: list[Service]) -> SearchState | None:
         for service in services if self._options.bend else ():

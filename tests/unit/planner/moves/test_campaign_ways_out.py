@@ -69,6 +69,20 @@ class WaysOutTest(testtools.TestCase):
         self.assertEqual(1, len(stop_waves()))
         self.assertEqual(2, len(stop_waves(server_groups=[group])))
 
+    def test_one_that_could_move_cold_is_stopped_to_leave_others_room(self):
+        for names in ("ab", "ba"):
+            servers = desk(names[0], "h1", "c2"), (names[1], "h1", "c2")
+            found = cloud(with_tpm(4, 2), *servers)
+            wanted = move_requests.with_ways_out(
+                found, request(found, "h1"), ["cold", "stop"], ()
+            )
+
+            plan = move_requests.plan(found, wanted, b.endless())
+
+            self.assertEqual("planned", plan.outcome)
+            self.assertEqual((names[0],), plan.in_place)
+            self.assertEqual([names[1]], [m.server for m in plan.moves])
+
     def test_servers_that_a_rule_holds_are_stopped_in_turn(self):
         plan = maintain(apart(), "stop")
 
