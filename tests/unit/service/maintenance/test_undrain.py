@@ -3,11 +3,13 @@
 import dataclasses
 import itertools
 
+from bayplan.executor.driver_api import NeedsReplan
 from bayplan.model.awkward import Way
 from bayplan.model.errors import Conflict
 from bayplan.model.move_request import MoveRequest
 from bayplan.model.moves import MoveOptions, Purpose, RuleKey
 from bayplan.planner.moves import move_requests
+from bayplan.service.runs.preconditions import Preconditions
 from tests.unit import builders as b
 from tests.unit.executor.rig import PROJECT, Crash
 from tests.unit.service.maintenance.story import DayTwoCase
@@ -236,6 +238,24 @@ class CampaignTest(CampaignCase):
         self.assertEqual(
             (["stopped"], "active"), (states, self.machine("s0").state)
         )
+
+    def test_a_cancel_starts_a_server_whose_first_stop_was_put_off(self):
+        chosen = frozenset([("s0", Way.STOP)])
+        rig = self.begin("h1", options={"chosen": chosen})
+        check, faults = Preconditions.check, [NeedsReplan("not now")]
+
+        def once(checks, entry):
+            if entry.step.key == "s0" and faults:
+                raise faults.pop()
+            check(checks, entry)
+
+        self.patch(Preconditions, "check", once)
+        rig.finish(until=lambda: self.machine("s0").state == "stopped")
+
+        self.ask("cancel")
+
+        self.assert_ends("cancelled", rig.finish())
+        self.assertEqual(([], "active"), (faults, self.machine("s0").state))
 
     def test_no_notice_is_given_for_a_server_that_may_be_running(self):
         self.until_stopped()
