@@ -28,7 +28,7 @@ from bayplan.tracker.projects import Projects
 from bayplan.tracker.reads import Reads
 from bayplan.tracker.request_ids import AGGREGATES, Causes
 from bayplan.tracker.servers import MemberIds
-from bayplan.tracker.source import CellSource, Source
+from bayplan.tracker.source import CellSource, Service, Source
 from bayplan.tracker.topology import Labeller, TopologyRules
 
 LOG = logging.getLogger(__name__)
@@ -257,12 +257,19 @@ class Tracker:
 
     def fenced(self) -> frozenset[str]:
         """Return the hosts that are forced down, not merely unresponsive."""
+        return self._hosts_of(lambda service: service.forced_down)
+
+    def disabled(self) -> frozenset[str]:
+        """Return the hosts that are disabled, even those that are down."""
+        return self._hosts_of(lambda service: service.disabled)
+
+    def _hosts_of(self, wanted: Callable[[Service], bool]) -> frozenset[str]:
         with self._lock:
             hosts = self._model.hosts
             return frozenset(
                 name
                 for service in hosts.services.values()
-                if service.forced_down
+                if wanted(service)
                 for name in hosts.names(service.host)
             )
 

@@ -7,7 +7,6 @@ from collections.abc import Callable
 from bayplan.executor import campaign_journal
 from bayplan.executor.driver_api import NeedsReplan
 from bayplan.model.cloud import Cloud
-from bayplan.model.fleet import HostState
 from bayplan.model.run import (
     DEADLINE,
     Failure,
@@ -52,7 +51,7 @@ def require_empty(
         cloud = read()
         if host not in cloud.fleet:
             raise TakenBack("it is gone")
-        if cloud.fleet[host].state is HostState.UP:
+        if host not in tracker.disabled():
             raise TakenBack("it has been enabled again")
         # A server that is being built has an allocation before it has a host.
         keys = {

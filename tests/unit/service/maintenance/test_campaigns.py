@@ -282,6 +282,17 @@ class StoppingTest(CampaignCase):
         self.assert_all_done()
         self.assertEqual(["h1"], self.maintained)
 
+    def test_a_host_that_is_down_gets_no_notice_while_it_is_enabled(self):
+        rig = self.begin("h1")
+        self.answer(self.waiting()["h1"], "no disk")
+        self.assertEqual("paused", rig.finish()["status"])
+        self.nova.set_service("h1", disabled=False, alive=False)
+
+        self.ask("resume")
+
+        self.assertEqual({}, self.waiting())
+        self.assertEqual(1, len(rig.events("step.maintain")))
+
     def test_a_failed_host_that_is_removed_is_left_out(self):
         rig = self.begin(max_hosts=1)
         ((host, step),) = self.waiting().items()
