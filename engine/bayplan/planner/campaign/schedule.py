@@ -170,10 +170,29 @@ class Schedule:
 
     def _stop_in_place(self, services: list[Service]) -> bool:
         before = len(self.staying)
-        for task, servers, _ in map(self._failed.__getitem__, services):
+        for service in services:
+            task, servers, _ = self._failed[service]
             if len(keys := in_place.among(task, servers)) == len(servers):
                 self.staying.update(keys)
+            elif self.parts and self._budget.left > 0:
+                self.staying.update(self._stopped_at_first(service))
         return len(self.staying) > before
+
+    def _stopped_at_first(self, service: Service) -> tuple[str, ...]:
+        """Return those that a drain before any wave would stop in place.
+
+        A rule held them then, though now they may seem only to lack room.
+        """
+        task = Task(self._start, list(map(self._start.name, service)))
+        if not any(in_place.is_chosen(task, key) for key in task.to_place):
+            return ()
+        state = search.solve(task, self._quick()).state
+        servers = [
+            stranded_servers.explained(state, key, True)
+            for key in state.waiting()
+        ]
+        keys = in_place.among(task, servers)
+        return keys if len(keys) == len(servers) else ()
 
     def _stopping_cold_movers(
         self, services: list[Service]
@@ -228,6 +247,12 @@ class Schedule:
             at_first = search.solve(first, budget, any_plan=not staying)
             proved = at_first.least.stranded > staying
         fewest = proved and len(keys) <= found.least.stranded
+        # So many have to stay, but they might be others, which may be stopped.
+        proved = proved and not any(
+            in_place.is_chosen(task, key)
+            and any(rule.hard for rule in self.inputs.rules.of(key))
+            for key in task.to_place.keys() - keys
+        )
         servers = [
             stranded_servers.explained(found.state, key, fewest)
             for key in keys

@@ -83,6 +83,22 @@ class WaysOutTest(testtools.TestCase):
             self.assertEqual((names[0],), plan.in_place)
             self.assertEqual([names[1]], [m.server for m in plan.moves])
 
+    def test_earlier_waves_do_not_take_away_the_leave_to_stop(self):
+        hosts = {
+            name: b.host(vcpus, hypervisor="QEMU", hypervisor_version=version)
+            for name, vcpus, version in (
+                ("h1", 4, 2),
+                ("h2", 1, 2),
+                ("h3", 1, 1),
+            )
+        }
+        servers = ("big", "h1", "c4"), b.server("off", "h2", state="stopped")
+        group = nova_group("anti-affinity", "big", "off")
+
+        plan = maintain(cloud(hosts, *servers, server_groups=[group]), "stop")
+
+        self.assertEqual(("planned", ("big",)), (plan.outcome, plan.in_place))
+
     def test_servers_that_a_rule_holds_are_stopped_in_turn(self):
         plan = maintain(apart(), "stop")
 
