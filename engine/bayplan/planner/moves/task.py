@@ -220,7 +220,9 @@ class Task:
                 for server in servers
                 if server.host
                 if (
-                    why := guards.of_server(
+                    why := "Nova is moving it already"
+                    if self.inputs.other_hosts(server)
+                    else guards.of_server(
                         cloud, shelving, server, any_state=True
                     )
                 )

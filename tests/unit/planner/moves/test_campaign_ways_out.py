@@ -99,6 +99,19 @@ class WaysOutTest(testtools.TestCase):
 
         self.assertEqual(("planned", ("big",)), (plan.outcome, plan.in_place))
 
+    def test_no_group_is_shelved_while_nova_moves_a_member(self):
+        hosts = b.hosts(4, 4, 8)
+        hosts["h2"]["state"] = "disabled"
+        servers = ("a", "h1"), b.server("b", "h2", also_on=["h3"])
+        group = nova_group("affinity", "a", "b")
+        found = cloud(hosts, *servers, server_groups=[group])
+
+        for choices in ((), ("cold",)):
+            plan = maintain(found, *choices)
+
+            self.assertEqual("stranded", skipped(plan)["h1"])
+            self.assertEqual((), plan.moves)
+
     def test_servers_that_a_rule_holds_are_stopped_in_turn(self):
         plan = maintain(apart(), "stop")
 
