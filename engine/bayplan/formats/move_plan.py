@@ -79,7 +79,7 @@ def _write_campaign(plan: MovePlan) -> Doc:
     }
 
 
-def _write_awkward(server: Awkward) -> Doc:
+def _write_server(server: Awkward | Stranded) -> Doc:
     return {
         "id": server.id,
         "uuid": server.key,
@@ -87,6 +87,11 @@ def _write_awkward(server: Awkward) -> Doc:
         "host": server.host,
         "code": server.code,
         "message": server.message,
+    }
+
+
+def _write_awkward(server: Awkward) -> Doc:
+    return _write_server(server) | {
         "ways": [
             {"way": each.way.value, "cost": each.cost, "option": each.option}
             for each in server.ways
@@ -96,13 +101,7 @@ def _write_awkward(server: Awkward) -> Doc:
 
 
 def _write_stranded(server: Stranded) -> Doc:
-    return {
-        "id": server.id,
-        "uuid": server.key,
-        "project": server.project,
-        "host": server.host,
-        "code": server.code,
-        "message": server.message,
+    return _write_server(server) | {
         "proved": server.proved,
         "conflict": list(server.conflict),
     }

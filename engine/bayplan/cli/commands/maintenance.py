@@ -96,19 +96,7 @@ class Maintain(moves.MoveCommand):
     """Plan the waves in which hosts are emptied, maintained and given back."""
 
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:
-        parser.add_argument(
-            "names",
-            metavar="HOST",
-            nargs="*",
-            type=_name,
-            help="a host or, with --level, a domain",
-        )
-        parser.add_argument(
-            "--level",
-            type=_name,
-            default=HOST,
-            help="what the names are, such as rack (default: host)",
-        )
+        moves.add_hosts(parser, nargs="*")
         parser.add_argument(
             "--all", action="store_true", help="maintain every host"
         )

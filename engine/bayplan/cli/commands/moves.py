@@ -67,11 +67,11 @@ def add_ways_out(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def _add_hosts(parser: argparse.ArgumentParser) -> None:
+def add_hosts(parser: argparse.ArgumentParser, nargs: str = "+") -> None:
     parser.add_argument(
         "names",
         metavar="HOST",
-        nargs="+",
+        nargs=nargs,
         type=_name,
         help="a host or, with --level, a domain",
     )
@@ -166,7 +166,7 @@ class Drain(MoveCommand):
     """Plan the moves that empty some hosts, or whole racks."""
 
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:
-        _add_hosts(parser)
+        add_hosts(parser)
         add_ways_out(parser)
         super().add_arguments(parser)
 
@@ -196,7 +196,7 @@ class Undrain(MoveCommand):
     """Give drained hosts back, start their servers and mend bent rules."""
 
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:
-        _add_hosts(parser)
+        add_hosts(parser)
         super().add_arguments(parser)
 
     def move_request(
