@@ -9,6 +9,8 @@ from cliff import app, command, commandmanager
 
 from bayplan.cli import base, demo
 from bayplan.cli.commands import (
+    capacity,
+    holds,
     listings,
     maintenance,
     moves,
@@ -23,7 +25,7 @@ from bayplan.model.errors import suggestion
 COMMANDS: dict[str, type[base.Command]] = {
     "plan": plans.Plan,
     "validate": plans.Validate,
-    "capacity": plans.Capacity,
+    "capacity": capacity.Capacity,
     "apply": runs.Apply,
     "scale": runs.Scale,
     "show": listings.ShowDeployment,
@@ -39,8 +41,8 @@ COMMANDS: dict[str, type[base.Command]] = {
     "repair": moves.Repair,
     "rebalance": moves.Rebalance,
     "audit": moves.Audit,
-    "reserve": plans.Reserve,
-    "release": plans.Release,
+    "reserve": holds.Reserve,
+    "release": holds.Release,
     "snapshot": snapshots.Snapshot,
     "host list": listings.ListHosts,
     "host show": listings.ShowHost,

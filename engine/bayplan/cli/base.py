@@ -24,6 +24,8 @@ if TYPE_CHECKING:
 
 LOG = logging.getLogger(__name__)
 
+OFFLINE_PROJECT = "the snapshot's, or $OS_PROJECT_ID or $OS_PROJECT_NAME"
+
 _T = TypeVar("_T")
 _USER_ERRORS = (
     errors.InvalidInput,
@@ -133,6 +135,12 @@ class Command(command.Command):
                 "only",
             )
         return cloud
+
+    def offline(self, args: argparse.Namespace) -> tuple[Cloud, str]:
+        """Return the snapshot, and the project that is asking."""
+        cloud = self.snapshot_for(args)
+        # Not $OS_PROJECT_NAME, since a snapshot has no project names.
+        return cloud, args.project or cloud.default_project
 
     def say(self, lines: Iterable[str]) -> None:
         self.app.stdout.write("".join(f"{line}\n" for line in lines))

@@ -10,7 +10,7 @@ from bayplan.cli import base
 from bayplan.cli.base import Exit
 from bayplan.formats import fields, loading, manifest
 from bayplan.model.deployment import DEFAULT_PROJECT, MAX_SERVERS, Deployment
-from bayplan.model.errors import Busy, Stale, Unavailable
+from bayplan.model.errors import Busy, InvalidInput, Stale, Unavailable
 from bayplan.model.moves import DEFAULT_MOVE_OPTIONS
 
 TIME_LIMIT = 10.0
@@ -55,6 +55,11 @@ def add_key(parser: argparse.ArgumentParser) -> None:
         help="an idempotency key: a repeat with the same one takes effect "
         "once (default: a new one)",
     )
+
+
+def check_one_stdin(args: argparse.Namespace) -> None:
+    if args.file == args.snapshot == loading.STDIN:
+        raise InvalidInput("only one file can be standard input")
 
 
 def read(path: str) -> tuple[loading.File, Deployment]:

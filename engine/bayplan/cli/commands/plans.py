@@ -1,4 +1,4 @@
-"""Commands that take a manifest or a template, and `release`."""
+"""`validate` and `plan`, which take a manifest or a template."""
 
 import argparse
 import functools
@@ -6,7 +6,7 @@ import pathlib
 from collections.abc import Mapping
 from typing import Any
 
-from bayplan.cli import base, plan_requests, progress, templates
+from bayplan.cli import base, plan_requests, templates
 from bayplan.cli.base import Exit
 from bayplan.cli.commands import moves as move_commands
 from bayplan.cli.commands import snapshots
@@ -21,25 +21,16 @@ from bayplan.formats import (
 )
 from bayplan.formats.heat import summary
 from bayplan.formats.html import plans as plan_page
-from bayplan.formats.text import listings, plans, runs
 from bayplan.formats.text import moves as moves_text
-from bayplan.model.cloud import Cloud
+from bayplan.formats.text import plans
 from bayplan.model.deployment import (
     DEFAULT_PROJECT,
-    MAX_SERVERS,
     Deployment,
     Member,
 )
 from bayplan.model.errors import InvalidInput
 from bayplan.model.plan_options import PlanOptions
 from bayplan.model.stack import Stack
-
-_OFFLINE_PROJECT = "the snapshot's, or $OS_PROJECT_ID or $OS_PROJECT_NAME"
-
-
-def _check_one_stdin(args: argparse.Namespace) -> None:
-    if args.file == args.snapshot == loading.STDIN:
-        raise InvalidInput("only one file can be standard input")
 
 
 def _add_file(parser: argparse.ArgumentParser, html: bool = False) -> None:
@@ -105,7 +96,7 @@ class Plan(base.Command):
         )
         templates.add_inputs(parser, previous=True)
         base.add_snapshot(parser)
-        base.add_project(parser, _OFFLINE_PROJECT)
+        base.add_project(parser, base.OFFLINE_PROJECT)
         plan_requests.add_time_limit(parser)
         plan_requests.add_options(parser)
         parser.add_argument(
@@ -117,7 +108,7 @@ class Plan(base.Command):
         plan_requests.add_make_room(parser)
 
     def take_action(self, args: argparse.Namespace) -> Exit:
-        _check_one_stdin(args)
+        plan_requests.check_one_stdin(args)
         if args.save_snapshot is not None and args.snapshot is None:
             raise InvalidInput(
                 "--save-snapshot goes with --snapshot; 'bayplan snapshot' "
@@ -208,7 +199,7 @@ class Plan(base.Command):
                     file, bundle | {"removed": removed}, existing
                 ),
             )
-        cloud, project = _offline(self, args)
+        cloud, project = self.offline(args)
         budget = move_commands.budget(args)
         found = preview.plan(cloud, project, name, stack, before, budget)
         return plan.write(found), stack
@@ -233,7 +224,7 @@ class Plan(base.Command):
     def _plan_local(self, args: argparse.Namespace, file: loading.File) -> Doc:
         from bayplan.planner import moves, planning, simulation
 
-        cloud, project = _offline(self, args)
+        cloud, project = self.offline(args)
         with file.blamed():
             deployment = manifest.read(file.doc, project, file.name)
             budget = move_commands.budget(args)
@@ -262,176 +253,3 @@ class Plan(base.Command):
             left = snapshot.write(simulation.of(cloud, deployment, own))
             snapshots.save_snapshot(self.app, left, args.save_snapshot)
         return doc
-
-
-def _offline(
-    command: base.Command, args: argparse.Namespace
-) -> tuple[Cloud, str]:
-    """Return the snapshot, and the project that is asking."""
-    cloud = command.snapshot_for(args)
-    # Ignore $OS_PROJECT_NAME and the like: a snapshot has no project names.
-    return cloud, args.project or cloud.default_project
-
-
-class Capacity(base.Command):
-    """Count the servers of a flavor, or copies of a manifest, that fit."""
-
-    def add_arguments(self, parser: argparse.ArgumentParser) -> None:
-        subject = parser.add_mutually_exclusive_group(required=True)
-        subject.add_argument(
-            "file",
-            metavar="FILE",
-            nargs="?",
-            help="a manifest, or - for standard input",
-        )
-        name = base.checked(fields.name)
-        subject.add_argument(
-            "--flavor", type=name, help="a flavor's name or id"
-        )
-        parser.add_argument(
-            "--zone",
-            type=name,
-            action="append",
-            default=[],
-            help="with --flavor: count only in this zone (may be repeated)",
-        )
-        parser.add_argument(
-            "--image",
-            type=name,
-            help="with --flavor: an image, whose properties count too",
-        )
-        parser.add_argument(
-            "--boot-from-volume",
-            action="store_true",
-            help="with --flavor: its root disk takes no room on the host",
-        )
-        parser.add_argument(
-            "--want",
-            metavar="N",
-            type=base.checked(fields.whole(1, MAX_SERVERS)),
-            help="also say which hosts to add, so that N would fit",
-        )
-        base.add_format(parser)
-        base.add_snapshot(parser)
-        base.add_project(parser, _OFFLINE_PROJECT)
-        plan_requests.add_time_limit(parser)
-
-    def take_action(self, args: argparse.Namespace) -> None:
-        count = self._of_flavor if args.flavor else self._of_manifest
-        self.show(args, count(args), plans.capacity)
-
-    def _of_flavor(self, args: argparse.Namespace) -> Mapping[str, Any]:
-        if args.snapshot is None:
-            with self.engine() as engine:
-                return engine.client.capacity(
-                    engine.context,
-                    flavor=args.flavor,
-                    image=args.image,
-                    zones=args.zone,
-                    boot_from_volume=args.boot_from_volume,
-                    project=base.own_project(args),
-                    time_limit=args.time_limit,
-                    want=args.want,
-                )
-        from bayplan.planner.capacity import counting
-
-        cloud, project = _offline(self, args)
-        return plan.write_capacity(
-            counting.of_flavor(
-                cloud,
-                project,
-                args.flavor,
-                args.zone,
-                args.boot_from_volume,
-                args.image,
-                (args.want, move_commands.budget(args)) if args.want else None,
-            )
-        )
-
-    def _of_manifest(self, args: argparse.Namespace) -> Mapping[str, Any]:
-        if args.zone or args.boot_from_volume or args.image:
-            raise InvalidInput(
-                "--zone, --image and --boot-from-volume go with --flavor; a "
-                "manifest has its own"
-            )
-        _check_one_stdin(args)
-        file, deployment = plan_requests.read(args.file)
-        if args.snapshot is None:
-            with self.engine() as engine, file.blamed():
-                return engine.client.capacity(
-                    engine.context,
-                    manifest=manifest.write(deployment),
-                    project=base.own_project(args),
-                    time_limit=args.time_limit,
-                    want=args.want,
-                )
-        from bayplan.planner.capacity import counting
-
-        cloud, project = _offline(self, args)
-        with file.blamed():
-            deployment = manifest.read(file.doc, project, file.name)
-            budget = move_commands.budget(args)
-            found = counting.of_deployment(
-                cloud, deployment, budget, args.want
-            )
-        return plan.write_capacity(found)
-
-
-class Reserve(base.Command):
-    """Plan a deployment and hold its room."""
-
-    def add_arguments(self, parser: argparse.ArgumentParser) -> None:
-        plan_requests.add_manifest(parser)
-        base.add_project(parser)
-        plan_requests.add_time_limit(parser)
-        plan_requests.add_key(parser)
-        parser.add_argument(
-            "--ttl",
-            metavar="S",
-            type=base.checked(plan_requests.seconds),
-            help="seconds until the hold expires (default: the engine's)",
-        )
-        plan_requests.add_wait_for_room(parser)
-        progress.add_waiting(parser)
-
-    def take_action(self, args: argparse.Namespace) -> Exit:
-        file, deployment = plan_requests.read(args.file)
-        with self.engine() as engine:
-            with file.blamed(), plan_requests.repeatable(args.key):
-                answer = engine.client.reserve(
-                    engine.context,
-                    manifest.write(deployment),
-                    key=args.key,
-                    project=base.own_project(args),
-                    ttl=args.ttl,
-                    time_limit=args.time_limit,
-                    wait_for_room=args.wait_for_room,
-                )
-            doc = progress.await_room(self.app, engine, args, dict(answer))
-        run = doc.get("run")
-        self.show(
-            args,
-            doc,
-            lambda _: [*plans.plan(doc), *(runs.run(run) if run else ())],
-        )
-        waits = run and not run["ended"]
-        return Exit.UNDECIDED if waits else plan_requests.EXITS[doc["outcome"]]
-
-
-class Release(base.Command):
-    """Release a hold, and free its room."""
-
-    def add_arguments(self, parser: argparse.ArgumentParser) -> None:
-        base.add_hold(parser)
-        base.add_format(parser)
-        base.add_project(parser)
-        plan_requests.add_key(parser)
-
-    def take_action(self, args: argparse.Namespace) -> None:
-        with self.engine() as engine:
-            hold = engine.find_hold(args.hold, base.own_project(args))
-            with plan_requests.repeatable(args.key):
-                doc = engine.client.release(
-                    engine.context, hold["id"], key=args.key
-                )
-        self.show(args, doc, listings.ended_hold)

@@ -13,11 +13,8 @@ from bayplan.model.plan_options import PlanOptions
 from bayplan.model.run import Failure, Run, RunStatus, StepStatus
 from bayplan.model.step import Action
 from bayplan.service.planning.manager import Request, still_holds
-from bayplan.service.runs.step_runner import (
-    RunContext,
-    after_failure,
-    failure_of,
-)
+from bayplan.service.runs.step_failures import after_failure, failure_of
+from bayplan.service.runs.step_runner import RunContext
 from bayplan.service.state.region import Outdated
 from bayplan.service.state.transaction import Transaction
 

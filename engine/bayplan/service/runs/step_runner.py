@@ -10,7 +10,6 @@ from oslo_context.context import RequestContext
 from oslo_log import log
 
 from bayplan.executor import (
-    campaign_journal,
     move_journal,
     refused_hosts,
     rollback,
@@ -29,7 +28,6 @@ from bayplan.executor.driver_api import (
     HostRejected,
     Interrupted,
     NeedsReplan,
-    OtherCell,
     Result,
     SchedulerLags,
     StepFailed,
@@ -37,15 +35,18 @@ from bayplan.executor.driver_api import (
 )
 from bayplan.executor.journal import Journal
 from bayplan.formats import project_resources
-from bayplan.model.deployment import OnFailure
 from bayplan.model.errors import Conflict, Unavailable
-from bayplan.model.moves import Move
-from bayplan.model.run import Failure, JournalEntry, Run, StepStatus, Stopping
+from bayplan.model.run import JournalEntry, Run, StepStatus, Stopping
 from bayplan.model.step import ON_MEMBER_RESOURCES, Action, Step
 from bayplan.planner.rollback_hosts import ARRIVALS
 from bayplan.service.deployments import balancer_monitor
 from bayplan.service.planning.manager import PlanningManager
-from bayplan.service.runs import hardware_checks, maintain_step, tasks
+from bayplan.service.runs import (
+    hardware_checks,
+    maintain_step,
+    step_failures,
+    tasks,
+)
 from bayplan.service.runs.preconditions import Preconditions
 from bayplan.service.state.region import Outdated, Region
 from bayplan.service.state.transaction import Transaction
@@ -378,56 +379,13 @@ class StepRunner:
             error.detail or "",
         )
         with self._region.transaction() as tx:
-            run, now = tx.state.runs[self._run.id], tx.now
-            rejected = isinstance(error, NeedsReplan)
-            refused = isinstance(error, HostRejected) and step.host
-            # One that its owner has deleted does not count as left behind.
+            run = tx.state.runs[self._run.id]
             gone = step.key not in self._context.tracker.snapshot().servers
-            cancelled = isinstance(error, Cancelled)
-            other_cell = isinstance(error, OtherCell)
-            if isinstance(step, Move) and not run.move_request:
-                # A tenant reads the error, which may tell of another's server.
-                why = ". ".join(filter(None, [str(error), error.detail]))
-                error = StepFailed("it could not be moved", why)
-            notes = dict(self.notes)
-            if isinstance(error, maintain_step.TakenBack):
-                notes[campaign_journal.TAKEN_BACK] = True
-            if refused and not (other_cell and run.move_request):
-                notes = refused_hosts.noted(self._entry)
-            if (rejected or gone) and run.move_request:
-                notes[move_journal.REJECTED] = True
-                if isinstance(error, SchedulerLags):
-                    notes[move_journal.LAGGED] = True
-                if other_cell:
-                    # The host still suits the servers of its own cell.
-                    notes[move_journal.OTHER_CELL], rejected = True, False
+            fields = step_failures.to_record(run, self._entry, error, gone)
             self._record(
-                tx,
-                status=StepStatus.FAILED,
-                notes=notes,
-                error=str(error),
-                detail=error.detail,
-                ended_at=now,
+                tx, status=StepStatus.FAILED, ended_at=tx.now, **fields
             )
-            failure = run.failure or failure_of(self._entry)
-            if run.campaign and not (step.takes or COHORT in notes):
-                again = rejected or bool(step.key and gone)
-                maintain_step.stop(tx, run, self._entry, again)
-            elif cancelled:
-                left = (*run.remaining, _unfinished(self._entry))
-                tx.runs.update(run, remaining=left)
-            elif self._entry.undoes or (step.final and run.options.force):
-                tx.runs.update(run, failure=failure)
-            elif rejected and step.host:
-                avoid = run.options.avoid | {step.host}
-                options = dataclasses.replace(run.options, avoid=avoid)
-                tx.runs.stop(run, Stopping.REPLANNED, options=options)
-            elif run.move_request and isinstance(step, Move):
-                tx.runs.stop(run, Stopping.REPLANNED)
-            elif step.final or run.move_request:
-                tx.runs.stop(run, Stopping.FAILED, failure=failure)
-            else:
-                tx.runs.stop(run, after_failure(run), failure=failure)
+            step_failures.update_run(tx, run, self._entry, error, gone)
 
     def _commit_or_stop(self, **fields: Any) -> None:
         try:
@@ -446,21 +404,3 @@ class StepRunner:
             fields["awaits"] = None
         self._entry = dataclasses.replace(self._entry, **fields)
         tx.runs.put_steps(self._run, [self._entry], announce)
-
-
-def failure_of(entry: JournalEntry) -> Failure:
-    """A tenant may read it, and a server that made room may be another's."""
-    failure = Failure.of(entry)
-    if isinstance(entry.step, Move):
-        return dataclasses.replace(failure, server="another server")
-    return failure
-
-
-def _unfinished(entry: JournalEntry) -> str:
-    failure = failure_of(entry)
-    return f"{failure.action} {failure.server}: {failure.message}."
-
-
-def after_failure(run: Run) -> Stopping:
-    pause = run.on_failure is OnFailure.PAUSE
-    return Stopping.PAUSED if pause else Stopping.ROLLED_BACK
