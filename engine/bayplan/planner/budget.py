@@ -6,6 +6,11 @@ from typing import Protocol, TypeVar
 _Input = TypeVar("_Input")
 _Result = TypeVar("_Result")
 
+# Kept back from a search for each server, to write its steps and verify.
+_SECONDS_TO_VERIFY = 0.0002
+# How long past the limit the verifier may go, rather than lose a plan.
+_OVERRUN_SECONDS = 1.0
+
 
 class OutOfTime(Exception):
     """The time limit has passed. Always caught inside the planner."""
@@ -56,8 +61,17 @@ class Budget:
         seconds = min(seconds, self.left)
         return Budget(seconds, self._clock, self.quick, self._offload)
 
+    def for_search(self, servers: int) -> "Budget":
+        """Return the part that leaves time to verify so many servers."""
+        left = self.left
+        return self.part(left - min(left / 4, servers * _SECONDS_TO_VERIFY))
+
     def check(self) -> None:
         if self.left <= 0:
+            raise OutOfTime
+
+    def check_verifier(self) -> None:
+        if self.left <= -_OVERRUN_SECONDS:
             raise OutOfTime
 
     def run(

@@ -45,10 +45,6 @@ from bayplan.planner.update.resources.current import Unobtainable
 
 # The time limit for checking whether groups could reach their max.
 _GROWTH_SECONDS = 2.0
-# Kept back from the search for each server, to write its steps and verify.
-_SECONDS_TO_VERIFY = 0.0002
-# How long past the limit the verifier may go, rather than lose a plan.
-_OVERRUN_SECONDS = 1.0
 
 
 def plan(
@@ -141,8 +137,7 @@ def _decide(
     if undecided := undecided_reasons.of(found, options):
         return _undecided(request, undecided.code, undecided.message)
     choices = MoveSelection(found, budget, options)
-    kept_back = min(budget.left / 4, len(found.pairs) * _SECONDS_TO_VERIFY)
-    searching = budget.part(budget.left - kept_back)
+    searching = budget.for_search(len(found.pairs))
     attempt = search.decide(found, choices, options, searching)
     if not attempt and (
         undecided := undecided_reasons.of_broken_rules(choices)
@@ -159,18 +154,22 @@ def _decide(
         try:
             return _verified(cloud, attempt, options, budget)
         except OutOfTime:
-            return _undecided(
-                request,
-                "time-limit",
-                f"A plan was found, but {budget.seconds:g} s was too short "
-                "to verify it. A longer time limit may decide it.",
-            )
+            reason = unverified(budget)
+            return _answer(request, Outcome.UNDECIDED, undecided=reason)
     if _rests_on_inference(found, attempt, options, budget):
         finding = attempt.explanation().refusal
         reason = inferred.no_proof(finding.tenant_message)
         return _answer(request, Outcome.UNDECIDED, undecided=reason)
     refusal = fixes.refusal(found, attempt, options, budget)
     return _answer(request, Outcome.REFUSED, refusal=refusal)
+
+
+def unverified(budget: Budget) -> UndecidedReason:
+    return UndecidedReason(
+        "time-limit",
+        f"A plan was found, but {budget.seconds:g} s was too short "
+        "to verify it. A longer time limit may decide it.",
+    )
 
 
 def _rests_on_inference(
@@ -196,10 +195,6 @@ def _rests_on_inference(
 def _verified(
     cloud: Cloud, attempt: Attempt, options: PlanOptions, budget: Budget
 ) -> Plan:
-    def check() -> None:
-        if budget.left <= -_OVERRUN_SECONDS:
-            raise OutOfTime
-
     request, pairs = attempt.target.now, attempt.target.pairs
     steps = attempt.steps or ()
     answer = _answer(
@@ -215,7 +210,7 @@ def _verified(
     if answer.undecided:
         return answer
     if faults := verify.faults(
-        cloud, request.deployment, answer, options, check
+        cloud, request.deployment, answer, options, budget.check_verifier
     ):
         if moving := [str(pair.member) for pair in pairs if pair.in_transit]:
             # A migration holds room on a second host, which no step can free.

@@ -33,7 +33,8 @@ def drain(
 ) -> MovePlan:
     """Empty some hosts. Raises InvalidInput if one is not in the cloud."""
     names = hosts_in(cloud.fleet, HOST, hosts)
-    found = bending.solve(cloud, names, options, budget)
+    searching = budget.for_search(_servers_on(cloud, names))
+    found = bending.solve(cloud, names, options, searching)
     plan = _planned(Purpose.DRAIN, found, budget)
     plan = dataclasses.replace(plan, options=options)
     if not (shared := cloud.fleet.sharing_a_service(names)):
@@ -82,8 +83,14 @@ def repair(
         agreed = state.counts(instance).excess() == violation.excess
         settled = agreed and not any(map(inputs.other_hosts, servers))
         (to_repair if settled else deferred).append(instance)
-    found = search.solve(Task(inputs, dead, to_repair), budget)
+    bound = sum(len(each.sides) for each in to_repair)
+    searching = budget.for_search(_servers_on(cloud, dead) + bound)
+    found = search.solve(Task(inputs, dead, to_repair), searching)
     return _planned(Purpose.REPAIR, found, budget, deferred)
+
+
+def _servers_on(cloud: Cloud, hosts: Collection[str]) -> int:
+    return sum(len(cloud.residents.get(host, ())) for host in hosts)
 
 
 def _planned(
@@ -106,11 +113,12 @@ def _planned(
             for key, way in plan.options.chosen
         ),
     )
-    live = search.solve(Task(inputs, plan.vacated, task.to_repair), budget)
+    searching = budget.for_search(len(plan.steps))
+    live = search.solve(Task(inputs, plan.vacated, task.to_repair), searching)
     if live.state.score()[:2] > found.state.score()[:2]:
         return plan
     better = results.of_search(purpose, live, budget, deferred)
-    if len(better.bent) > len(plan.bent):
+    if not better.steps or len(better.bent) > len(plan.bent):
         return plan
     return dataclasses.replace(better, options=plan.options)
 

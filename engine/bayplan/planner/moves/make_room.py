@@ -61,7 +61,7 @@ def make_room(
             own = _as_move_plan(rest, deployment, move_options)
             plan = _joined(moves, own)
             plan = dataclasses.replace(plan, fewest=exact and found.is_best)
-            return results.verified(cloud, plan)
+            return results.in_time(cloud, plan, budget)
         if rest.refusal and rest.refusal.code not in _CROWDED:
             return _as_move_plan(rest, deployment, move_options)
     if plain.refusal and exact and found.least[:2] > (0, 0):

@@ -19,8 +19,8 @@ from bayplan.model.plan import (
     UndecidedReason,
 )
 from bayplan.model.step import Action, Step
-from bayplan.planner import formatting, inferred, unchecked
-from bayplan.planner.budget import Budget
+from bayplan.planner import formatting, inferred, planning, unchecked
+from bayplan.planner.budget import Budget, OutOfTime
 from bayplan.planner.fit import unjudged
 from bayplan.planner.fit.host_usage import NOWHERE
 from bayplan.planner.moves import (
@@ -138,7 +138,7 @@ def of_search(
         plan = with_ways_out(task, plan)
         stranded = plan.stranded
     if not (stranded or still_broken or plan.dependents):
-        return verified(task.cloud, plan)
+        return in_time(task.cloud, plan, budget)
     undecided = None
     if (stranded or still_broken) and not found.does_all_it_can:
         undecided = unproved(budget, found.out_of_time)
@@ -157,7 +157,7 @@ def of_search(
         refusal=None if undecided else _refusal(task.cloud, plan),
         undecided=undecided,
     )
-    return verified(task.cloud, plan)
+    return in_time(task.cloud, plan, budget)
 
 
 def with_ways_out(task: Task, plan: MovePlan) -> MovePlan:
@@ -216,7 +216,30 @@ def unproved(budget: Budget, out_of_time: bool) -> UndecidedReason:
     )
 
 
-def verified(cloud: Cloud, plan: MovePlan) -> MovePlan:
+def in_time(cloud: Cloud, plan: MovePlan, budget: Budget) -> MovePlan:
+    """Verify a plan, or return `undecided` if the time runs out first."""
+    if not plan.steps:
+        return verified(cloud, plan)
+    try:
+        return verified(cloud, plan, budget.check_verifier)
+    except OutOfTime:
+        return MovePlan(
+            Outcome.UNDECIDED,
+            plan.deployment,
+            plan.project,
+            undecided=planning.unverified(budget),
+            fingerprint=plan.fingerprint,
+            purpose=plan.purpose,
+            options=plan.options,
+            manifest=plan.manifest,
+            # A rebalance lists hosts that it frees, not those it was given.
+            vacated=() if plan.purpose is Purpose.REBALANCE else plan.vacated,
+        )
+
+
+def verified(
+    cloud: Cloud, plan: MovePlan, check: Callable[[], None] = lambda: None
+) -> MovePlan:
     safe = unchecked.guarded(cloud, plan, _irrevocable(cloud, plan.steps))
     if plan.steps and not safe.steps:
         return dataclasses.replace(
@@ -231,7 +254,7 @@ def verified(cloud: Cloud, plan: MovePlan) -> MovePlan:
     if safe.steps is not plan.steps:
         steps = ordering.within_limit(safe.steps, plan.options.per_host)
         safe = dataclasses.replace(safe, steps=steps)
-    if faults := verify.faults(cloud, safe):
+    if faults := verify.faults(cloud, safe, check):
         error = UnsafePlan("the plan that was found failed verification")
         raise error from AssertionError("; ".join(faults))
     return safe

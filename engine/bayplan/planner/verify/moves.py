@@ -1,8 +1,9 @@
 """Check a plan of moves, in every order that its steps allow."""
 
 import dataclasses
+import functools
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 
 from bayplan.model import guards
 from bayplan.model.awkward import Way
@@ -21,14 +22,17 @@ from bayplan.planner.verify.order import Change, InvalidPlan, Order
 from bayplan.planner.verify.rules import Occupants, RuleInstance
 
 
-def faults(cloud: Cloud, plan: MovePlan) -> list[str]:
+def faults(
+    cloud: Cloud, plan: MovePlan, check: Callable[[], None] = lambda: None
+) -> list[str]:
     """Say what is wrong with making the plan's moves on this cloud.
 
     If it makes room for a deployment, that deployment's own steps are only
-    checked for coming after the moves.
+    checked for coming after the moves. `check` is called as work goes on, and
+    may raise to abandon it.
     """
     try:
-        return list(dict.fromkeys(_MoveChecker(cloud, plan).faults()))
+        return list(dict.fromkeys(_MoveChecker(cloud, plan, check).faults()))
     except InvalidPlan as error:
         return [str(error)]
 
@@ -57,19 +61,23 @@ def _as_things_are(move: Move, server: Server) -> Move:
 
 
 class _MoveChecker:
-    def __init__(self, cloud: Cloud, plan: MovePlan) -> None:
+    def __init__(
+        self, cloud: Cloud, plan: MovePlan, check: Callable[[], None]
+    ) -> None:
         self._requester = DeploymentKey(plan.project, plan.deployment)
         if plan.manifest:
             ledger = cloud.ledger.without_hold(self._requester)
             ledger = ledger.with_deployments(plan.manifest)
             cloud = dataclasses.replace(cloud, ledger=ledger)
-        self._cloud, self._plan, self._order = cloud, plan, Order(plan)
+        self._cloud, self._plan = cloud, plan
+        self._order = Order(plan, check)
         self._moves = plan.moves
         self._vacated, self._to_repair = set(plan.vacated), set(plan.repaired)
         self._end: dict[str, str] = {}
         self._changes: list[Change] = []
         self._by_key: dict[str, list[Change]] = defaultdict(list)
         for move in self._moves:
+            self._order.worked(1)
             key, host = move.key or "", move.host or ""
             if key not in cloud.servers or host not in cloud.fleet:
                 raise InvalidPlan(f"{move.server} or {host} is gone")
@@ -93,6 +101,7 @@ class _MoveChecker:
     def faults(self) -> Iterator[str]:
         plan = self._plan
         for move in self._moves:
+            self._order.worked(1)
             server = self._cloud.servers[move.key or ""]
             for why in (
                 *source_faults(self._cloud, move, server),
@@ -164,9 +173,11 @@ class _MoveChecker:
         precedes, limit = self._order.precedes, self._plan.options.per_host
         own: dict[str | None, list[Move]] = defaultdict(list)
         traffic: dict[str | None, list[Move]] = defaultdict(list)
+        every_move = sum(map(self._order.only, self._moves))
         for step in self._plan.steps:
+            self._order.worked(1)
             if not isinstance(step, Move):
-                if not all(precedes(move, step) for move in self._moves):
+                if self._order.before(step) & every_move != every_move:
                     yield f"step {step.id} does not wait for every move"
                 continue
             own[step.key].append(step)
@@ -228,6 +239,7 @@ class _MoveChecker:
     def _rule_faults(self, instance: RuleInstance) -> Iterator[str]:
         key, end = instance.key, self._end
         members = {server.key for server in instance.members()}
+        self._order.worked(1 + len(members))
         changes = [c for k in members & end.keys() for c in self._by_key[k]]
         arrivals = [each for each in changes if each.sign > 0]
         if any(instance.domain(each.host) is None for each in arrivals):
@@ -288,6 +300,7 @@ class _MoveChecker:
     ) -> list[None]:
         cloud, hosts = self._cloud, instance.hosts_in(domain)
         keys = set(moved).union(*(cloud.residents.get(h, ()) for h in hosts))
+        self._order.worked(len(keys))
         return [
             None
             for server in map(cloud.servers.__getitem__, keys)
@@ -303,6 +316,7 @@ class _MoveChecker:
         if instance.exclusive:
             domains = {*there, *(domain_of(each.host) for each in changes)}
             near = set().union(*map(instance.hosts_in, domains))
+            self._order.worked(len(self._changes))
             changes = [each for each in self._changes if each.host in near]
         # Other servers, and other plans' slots, close a domain to members.
         if instance.exclusive and changes:
@@ -322,20 +336,26 @@ class _MoveChecker:
     def _nova_allows(self, members: set[str], move: Step) -> bool:
         """Nova's affinity needs a member on the host, or none on any."""
         cloud = self._cloud
+        self._order.worked(len(members))
         placed = {key for key in members if cloud.servers[key].host}
         if not (isinstance(move, Move) and move.shelved):
             return any(
                 cloud.servers[key].host == move.host and key not in self._end
                 for key in placed
             )
-        stopped = {
-            step.key
-            for step in self._plan.steps
-            if step.action is Action.STOP
-            and isinstance(step, Move)
-            and step.shelved
-            and self._order.precedes(step, move)
-        }
-        return placed <= stopped and all(
-            self._end.get(key) == move.host for key in placed
+        before = self._order.before(move)
+        return all(
+            self._shelvings.get(key, 0) & before
+            and self._end.get(key) == move.host
+            for key in placed
         )
+
+    @functools.cached_property
+    def _shelvings(self) -> Mapping[str | None, int]:
+        """By server: the steps that shelve it."""
+        found: dict[str | None, int] = defaultdict(int)
+        for step in self._plan.steps:
+            stops = step.action is Action.STOP
+            if stops and isinstance(step, Move) and step.shelved:
+                found[step.key] |= self._order.only(step)
+        return found

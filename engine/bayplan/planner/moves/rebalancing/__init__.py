@@ -35,7 +35,8 @@ def rebalance(
     """Make a good use of so many moves at most. It may not be the best."""
     options = dataclasses.replace(options, allow_downtime=False)
     state = SearchState(Task(SearchInputs(cloud, options)))
-    balancer, undecided = Balancer(state, moves, budget), None
+    searching = budget.for_search(min(moves, len(cloud.servers)))
+    balancer, undecided = Balancer(state, moves, searching), None
     by_load = RealLoad(balancer) if goal is RebalanceGoal.REAL_LOAD else None
     try:
         if goal is RebalanceGoal.FREE_HOSTS:
@@ -58,5 +59,5 @@ def rebalance(
     vacated = tuple(sorted(map(state.inputs.name, balancer.freed)))
     plan = dataclasses.replace(plan, undecided=undecided, vacated=vacated)
     plan = by_load.finished(plan) if by_load else plan
-    plan = results.verified(cloud, plan)
+    plan = results.in_time(cloud, plan, budget)
     return room.counted(cloud, plan, room_for) if room_for else plan
