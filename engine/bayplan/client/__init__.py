@@ -149,8 +149,12 @@ class Client(RpcClient):
         *,
         key: str,
         consent: Sequence[str] | None = None,
+        without: Sequence[str] | None = None,
     ) -> RunSummary:
         """Resume a paused plan, and retry the steps that failed."""
+        if not without:
+            # An engine of an earlier release does not know it.
+            del without
         return cast(RunSummary, self._forward("resume", locals()))
 
     def acknowledge_drain(

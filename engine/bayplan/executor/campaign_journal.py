@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from bayplan.executor.driver_api import COHORT, DISABLED_IT, FOUND
 from bayplan.executor.journal import Journal
+from bayplan.executor.move_journal import REJECTED
 from bayplan.model.moves import MovePlan
 from bayplan.model.run import DEADLINE, JournalEntry, StepStatus
 from bayplan.model.step import Action, Step
@@ -141,8 +142,20 @@ def with_staying(
         yield entry
 
 
-def unfinished(journal: Journal) -> list[JournalEntry]:
-    """Return new steps for the hosts whose maintenance has begun."""
+def in_use_again(journal: Journal) -> set[str]:
+    """Return the hosts that a retry of their maintenance found in use."""
+    known = hosts(journal)
+    last = {
+        entry.step.host: entry
+        for entry in journal.entries.values()
+        if entry.step.action is Action.MAINTAIN and entry.started_at
+    }
+    retried = known.begun - known.maintained
+    return {host for host in retried if REJECTED in last[host].notes}
+
+
+def unfinished(journal: Journal, names: Iterable[str]) -> list[JournalEntry]:
+    """Return new steps for those hosts whose maintenance has begun."""
     known, entries = hosts(journal), list[JournalEntry]()
     last = {
         entry.step.host: entry
@@ -150,7 +163,7 @@ def unfinished(journal: Journal) -> list[JournalEntry]:
         if entry.step.action is Action.MAINTAIN
     }
     number = max(journal.entries, default=0)
-    for host in sorted(known.begun):
+    for host in sorted(known.begun.intersection(names)):
         after = []
         if host not in known.maintained:
             after.append(number := number + 1)

@@ -17,6 +17,7 @@ def write(progress: Progress, hosts: int) -> Doc:
         "waves_done": done,
         "hosts": hosts,
         "hosts_done": progress.hosts_done,
+        "hosts_left_out": progress.left_out,
         "wave_hosts": list(progress.hosts),
         "seconds_left": round(progress.seconds / done * left)
         if done
@@ -43,6 +44,7 @@ def load(doc: Doc) -> Progress:
         waves_done=doc["waves_done"],
         waves_left=doc["waves"] - doc["waves_done"],
         hosts_done=doc["hosts_done"],
+        left_out=doc.get("hosts_left_out", 0),
         hosts=tuple(doc["wave_hosts"]),
         disabled=frozenset(doc["disabled"]),
         seconds=doc["seconds"],

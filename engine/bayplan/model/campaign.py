@@ -1,7 +1,7 @@
 """A campaign, which takes hosts out of service in waves to maintain them."""
 
 import datetime
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 # In seconds.
@@ -49,6 +49,11 @@ class Wave:
     detours: int = 0
 
 
+def host_waves(waves: Iterable[Wave]) -> int:
+    """Count the waves, but for one that only mends rules."""
+    return sum(bool(wave.hosts) for wave in waves)
+
+
 @dataclass(frozen=True, slots=True)
 class Skipped:
     """A host of a campaign that is in none of its waves."""
@@ -69,6 +74,8 @@ class Progress:
     waves_done: int = 0
     waves_left: int = 0
     hosts_done: int = 0
+    # How many hosts are neither done nor in a wave that is left.
+    left_out: int = 0
     # The wave under way; and with it, the hosts that are being given back.
     hosts: tuple[str, ...] = ()
     disabled: frozenset[str] = frozenset()

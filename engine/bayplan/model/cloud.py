@@ -108,6 +108,8 @@ class Cloud:
     resized_by_hand: frozenset[str] = frozenset()
     # The hosts that have just failed a build, the latest first.
     failing: tuple[str, ...] = ()
+    # The hosts that a campaign has yet to maintain.
+    unfinished: frozenset[str] = frozenset()
     heat: StackPolicy = field(default_factory=StackPolicy)
     # The project of an offline request that names none.
     default_project: str = DEFAULT_PROJECT

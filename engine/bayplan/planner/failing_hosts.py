@@ -1,4 +1,8 @@
-"""Keeps new servers off hosts that have just failed a build, if it is free."""
+"""Keeps new servers off some hosts, if it is free.
+
+Those are the hosts that have just failed a build, and then those that a
+campaign has yet to empty.
+"""
 
 import dataclasses
 from collections import Counter
@@ -24,16 +28,38 @@ def avoided(
     search: Callable[[Budget, PlanOptions], Plan],
 ) -> Plan:
     """Return a plan that is no worse, and builds on fewer such hosts."""
-    used = {s.host for s in plan.steps if s.action in _BUILDS and s.takes}
-    brief, failing = budget.part(_SECONDS), cloud.failing
+    used, brief, failing = _used(plan), budget.part(_SECONDS), cloud.failing
     # If some are needed, those that failed longest ago are given a chance.
     while used.intersection(failing) and brief.left > 0:
         avoid = options.avoid.union(failing)
         other = search(brief, dataclasses.replace(options, avoid=avoid))
         if other.fits and _no_worse(other, plan):
-            return other
+            plan = other
+            break
         failing = failing[: len(failing) // 2]
-    return plan
+    used = _used(plan)
+    if used.isdisjoint(cloud.unfinished) or brief.left <= 0:
+        return plan
+    avoid = options.avoid | cloud.unfinished | (set(cloud.failing) - used)
+    other = search(brief, dataclasses.replace(options, avoid=avoid))
+    same = other.fits and _work(cloud, other) == _work(cloud, plan)
+    return other if same and _no_worse(other, plan) else plan
+
+
+def _used(plan: Plan) -> set[str]:
+    steps = (step for step in plan.steps if step.action in _BUILDS)
+    return {step.takes.host for step in steps if step.takes}
+
+
+def _work(cloud: Cloud, plan: Plan) -> Counter[object]:
+    """Return all that a plan does, apart from which new hosts it takes."""
+    found: Counter[object] = Counter()
+    for step in plan.steps:
+        server = cloud.servers.get(step.key or "")
+        moves = bool(server and step.takes and step.host != server.host)
+        if step.action is not Action.WAIT:
+            found[step.action, step.server, moves] += 1
+    return found
 
 
 def _no_worse(one: Plan, other: Plan) -> bool:

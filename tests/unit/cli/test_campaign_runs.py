@@ -58,6 +58,19 @@ class CampaignTest(CommandCase):
         self.assertEqual(["node0"], self.marks())
         self.assertFalse(self.nova.compute["node0"].disabled)
 
+    def test_it_goes_on_without_a_host_by_the_command_that_it_shows(self):
+        words = "node0", "--apply", "--notice", "0", "--run", "false"
+        said = self.bayplan("maintain", *words, status=4)
+        command = said.partition("without that host: bayplan ")[2]
+
+        said = self.bayplan(*command.splitlines()[0].split(), status=1)
+
+        self.assertIn("node0 was taken out", said)
+        self.bayplan("undrain", "node0", "--apply")
+        self.assertFalse(self.nova.compute["node0"].disabled)
+        offline = "undrain", "node0", "--snapshot", "any"
+        self.assertRaises(SystemExit, self.bayplan, *offline)
+
     def test_two_commands_never_work_on_one_host_or_repeat_an_answer(self):
         step = {"id": 3, "action": "maintain", "host": "h", "deadline": "soon"}
         run, engine = {"waiting_steps": [step]}, unittest.mock.Mock()

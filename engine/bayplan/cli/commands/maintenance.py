@@ -87,7 +87,9 @@ def _add_running(parser: argparse.ArgumentParser) -> None:
         parser.add_argument(
             option,
             metavar="S",
-            type=base.checked(fields.whole(1, int(LONGEST_WAIT))),
+            type=base.checked(
+                fields.whole(min(1, int(default)), int(LONGEST_WAIT))
+            ),
             help=f"seconds {what} (default: {default:g})",
         )
 

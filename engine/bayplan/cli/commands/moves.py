@@ -83,17 +83,19 @@ def add_hosts(parser: argparse.ArgumentParser, nargs: str = "+") -> None:
     )
 
 
-def _add_common(parser: argparse.ArgumentParser) -> None:
+def _add_common(parser: argparse.ArgumentParser, offline: bool = True) -> None:
     base.add_format(parser, html=True)
-    base.add_snapshot(parser)
+    if offline:
+        base.add_snapshot(parser)
     plan_requests.add_time_limit(parser)
-    parser.set_defaults(project=None)
+    parser.set_defaults(project=None, snapshot=None)
 
 
 class MoveCommand(runs.RunCommand):
     """Plans locally with --snapshot, and otherwise calls the engine."""
 
     may_shelve = True
+    takes_snapshot = True
 
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:
         plan_requests.add_move_options(parser)
@@ -110,13 +112,13 @@ class MoveCommand(runs.RunCommand):
         consent.add_yes(parser)
         progress.add_waiting(parser)
         plan_requests.add_key(parser)
-        _add_common(parser)
+        _add_common(parser, self.takes_snapshot)
 
-    @abc.abstractmethod
     def move_request(
         self, args: argparse.Namespace, cloud: Cloud
     ) -> MoveRequest:
-        """Build the request for planning over a snapshot."""
+        """Build the request for a snapshot, if the command takes one."""
+        raise NotImplementedError
 
     @abc.abstractmethod
     def call_engine(
@@ -195,17 +197,12 @@ class Drain(MoveCommand):
 class Undrain(MoveCommand):
     """Give drained hosts back, start their servers and mend bent rules."""
 
+    # Only the engine knows what a drain has stopped and bent.
+    takes_snapshot = False
+
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:
         add_hosts(parser)
         super().add_arguments(parser)
-
-    def move_request(
-        self, args: argparse.Namespace, cloud: Cloud
-    ) -> MoveRequest:
-        raise InvalidInput(
-            "undrain takes no --snapshot: only the engine knows what a drain "
-            "has stopped and bent"
-        )
 
     def call_engine(
         self, args: argparse.Namespace, engine: "Engine", **more: Any

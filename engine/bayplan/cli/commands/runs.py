@@ -344,13 +344,26 @@ class Resume(_ControlCommand):
         super().add_arguments(parser)
         consent.add_yes(parser)
         hooks.add_run(parser)
+        parser.add_argument(
+            "--without",
+            metavar="HOST",
+            type=base.checked(fields.name),
+            action="append",
+            help="take this host out of the campaign, and go on with the "
+            "others (may be repeated)",
+        )
 
     def call_engine(
         self, args: argparse.Namespace, engine: "Engine", plan_id: str
     ) -> Doc:
         hooks.require_waiting(args)
         return self.with_consent(
-            args, engine.client.resume, engine.context, plan_id, key=args.key
+            args,
+            engine.client.resume,
+            engine.context,
+            plan_id,
+            key=args.key,
+            without=args.without,
         )
 
 

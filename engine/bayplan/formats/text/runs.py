@@ -1,6 +1,7 @@
 """A run's progress and its end, and a deployment as it stands."""
 
 import math
+import shlex
 from collections.abc import Iterator
 
 from bayplan.formats import Doc
@@ -76,6 +77,13 @@ def run(doc: Doc) -> Iterator[str]:
     if doc["status"] == "paused":
         undo = "" if doc["purpose"] else ", 'rollback'"
         yield f"Go on with 'bayplan resume'{undo} or 'cancel'."
+        failure = doc["failure"]
+        if doc.get("campaign") and failure and failure["action"] in _ON_HOSTS:
+            host = shlex.quote(failure["server"])
+            yield escaped(
+                "To go on without that host: "
+                f"bayplan resume {doc['id']} --without {host}"
+            )
 
 
 def campaign(run: Doc) -> str | None:
@@ -86,6 +94,8 @@ def campaign(run: Doc) -> str | None:
         f"{doc['waves_done']:,} of {layout.counted(doc['waves'], 'wave')} and "
         f"{doc['hosts_done']:,} of {layout.counted(doc['hosts'], 'host')} done"
     )
+    if left_out := doc.get("hosts_left_out"):
+        line += f", {layout.counted(left_out, 'host')} left out"
     if seconds := doc["seconds_left"]:
         line += f", about {math.ceil(seconds / 60):,} min of work left"
     if names := doc["wave_hosts"]:

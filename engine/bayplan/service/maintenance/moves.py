@@ -11,7 +11,7 @@ from bayplan.formats import Doc
 from bayplan.formats import move_plan as moves_format
 from bayplan.formats import move_request as request_format
 from bayplan.model import consent
-from bayplan.model.campaign import Progress
+from bayplan.model.campaign import Progress, host_waves
 from bayplan.model.cloud import Cloud
 from bayplan.model.deployment import Deployment, OnFailure
 from bayplan.model.errors import Conflict
@@ -310,7 +310,7 @@ class MoveManager:
         if request.campaign:
             _require_no_campaign(tx.state)
             # It has no steps yet: each wave is planned as it becomes due.
-            progress = Progress(waves_left=len(plan.waves))
+            progress = Progress(waves_left=host_waves(plan.waves))
             tx.runs.update(run, ["started"], campaign=progress)
             return
         fleet = self._tracker.snapshot().fleet

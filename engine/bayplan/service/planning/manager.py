@@ -168,6 +168,7 @@ class PlanningManager:
             ),
             networking=self.ports.of(project),
             failing=self._tracker.failing_hosts(),
+            unfinished=state.unfinished_hosts,
             rebuilt=reading.rebuilt,
             resized_by_hand=reading.resized_by_hand,
             quotas={project: quota} if quota else {},

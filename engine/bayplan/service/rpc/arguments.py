@@ -35,6 +35,13 @@ def _seconds(name: str, value: object) -> None:
         raise InvalidInput(f"{name}: expected a number of seconds above 0")
 
 
+def _delay(name: str, value: object) -> None:
+    if isinstance(value, bool) or not (
+        isinstance(value, int | float) and 0 <= value < math.inf
+    ):
+        raise InvalidInput(f"{name}: expected a number of seconds, 0 or more")
+
+
 def _whole(low: int, high: int) -> Callable[[str, object], None]:
     def check(name: str, value: object) -> None:
         if type(value) is not int or not low <= value <= high:
@@ -148,7 +155,7 @@ _CHECKS = {
     "name": text,
     "named": _flag,
     "nodes": _words,
-    "notice": _seconds,
+    "notice": _delay,
     "on_failure": _one_of(OnFailure),
     "outputs": _flag,
     "path": _id,
@@ -181,6 +188,7 @@ _CHECKS = {
     "volume_id": text,
     "wait_for_room": _seconds,
     "within": text,
+    "without": _words,
     "windows": _names,
     "want": _whole(1, MAX_SERVERS),
     "zones": _names,

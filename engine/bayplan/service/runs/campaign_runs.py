@@ -12,9 +12,9 @@ from typing import Any
 from bayplan.executor import campaign_journal, move_journal
 from bayplan.executor.journal import Journal
 from bayplan.model import consent, window
-from bayplan.model.campaign import Campaign, Progress
+from bayplan.model.campaign import Campaign, Progress, host_waves
 from bayplan.model.cloud import Cloud
-from bayplan.model.errors import ConsentRequired
+from bayplan.model.errors import ConsentRequired, InvalidInput
 from bayplan.model.move_request import MoveRequest
 from bayplan.model.moves import MovePlan
 from bayplan.model.run import Failure, JournalEntry, Run, StepStatus, Stopping
@@ -34,12 +34,49 @@ def is_waiting(run: Run, now: datetime.datetime) -> bool:
     return bool(until and now < until and not run.stopping)
 
 
+def _names(run: Run) -> set[str]:
+    assert run.move_request
+    return set(run.move_request.hosts or ())
+
+
+def without(run: Run, journal: Journal, names: Collection[str]) -> Run:
+    """Take some hosts out of a paused campaign."""
+    if not (run.campaign and run.move_request):
+        raise InvalidInput("only a campaign can go on without a host")
+    out = set(names)
+    unfinished = _names(run) - campaign_journal.hosts(journal).done
+    if wrong := sorted(out - unfinished):
+        raise InvalidInput(
+            f"{wrong[0]} is not among the campaign's unfinished hosts"
+        )
+    kept = tuple(h for h in run.move_request.hosts or () if h not in out)
+    request = dataclasses.replace(run.move_request, hosts=kept)
+    return dataclasses.replace(run, move_request=request)
+
+
+def retried(
+    run: Run, journal: Journal, failed: list[JournalEntry]
+) -> list[JournalEntry]:
+    """Return those failed steps that a resume tries again as they are."""
+    if not run.campaign:
+        return failed
+    abandoned = campaign_journal.hosts(journal).begun - _names(run)
+    return [
+        entry
+        for entry in failed
+        # A new notice gets a new step, which no late answer can name.
+        if entry.step.action is not Action.MAINTAIN
+        and entry.step.host not in abandoned
+    ]
+
+
 def settle(tx: Transaction, run: Run) -> bool:
     """Add the steps that are owed before a new plan or the end, if any."""
     journal = tx.state.journal(run.id)
     hosts = campaign_journal.hosts(journal)
     ending = run.stopping in (Stopping.CANCELLED, Stopping.FAILED)
-    if not ending and (entries := campaign_journal.unfinished(journal)):
+    ready = _names(run) - campaign_journal.in_use_again(journal)
+    if not ending and (entries := campaign_journal.unfinished(journal, ready)):
         _put(tx, run, entries, stopping=None)
         return True
     # As a run ends, each of these is tried only once.
@@ -101,6 +138,17 @@ def _put(
 
 
 def rest(request: MoveRequest, journal: Journal, cloud: Cloud) -> MoveRequest:
+    """Return what to plan. Hosts that are away already come first, alone."""
+    request = _standing(request, journal, cloud)
+    assert request.campaign and request.hosts is not None
+    again = campaign_journal.in_use_again(journal).intersection(request.hosts)
+    names = tuple(sorted(again | request.campaign.done))
+    return dataclasses.replace(request, hosts=names) if again else request
+
+
+def _standing(
+    request: MoveRequest, journal: Journal, cloud: Cloud
+) -> MoveRequest:
     """Return the request as it stands. Hosts that are gone are left out."""
     assert request.campaign
     names = tuple(name for name in request.hosts or () if name in cloud.fleet)
@@ -123,10 +171,17 @@ def follow(tx: Transaction, run: Run, plan: MovePlan, cloud: Cloud) -> bool:
     """Start a plan's first wave or wait for it. Return False if it is over."""
     assert run.move_request and run.campaign
     journal = tx.state.journal(run.id)
-    request = rest(run.move_request, journal, cloud)
+    request = _standing(run.move_request, journal, cloud)
     assert request.campaign
     hosts, campaign = campaign_journal.hosts(journal), request.campaign
-    progress = _advanced(run.campaign, plan, len(hosts.done), tx.now)
+    progress = _advanced(run.campaign, len(hosts.done), tx.now)
+    planned = {name for wave in plan.waves for name in wave.hosts}
+    again = campaign_journal.in_use_again(journal) & _names(run)
+    if again and not planned:
+        # Their steps see whether they are empty by now, or else say why not.
+        steps_due = campaign_journal.unfinished(journal, again)
+        _put(tx, run, steps_due, stopping=None)
+        return True
     if progress.plans >= _MOST_PLANS:
         why = f"{_MOST_PLANS} plans in a row finished no host"
         tx.runs.stop(run, Stopping.FAILED, failure=Failure(why, tx.now))
@@ -144,6 +199,14 @@ def follow(tx: Transaction, run: Run, plan: MovePlan, cloud: Cloud) -> bool:
             due += datetime.timedelta(seconds=_PAUSES[pauses])
             pauses += 1
     waits = due > tx.now
+    if waits and not plan.waves:
+        progress = dataclasses.replace(progress, waves_left=1, left_out=0)
+    elif not again:
+        left_out = len(set(request.hosts or ()) - hosts.done - planned)
+        progress = dataclasses.replace(
+            progress, waves_left=host_waves(plan.waves), left_out=left_out
+        )
+    abandoned = hosts.begun - _names(run)
     names = () if waits or not wave.waves else wave.waves[0].hosts
     if names:
         spent = campaign.detours + wave.waves[0].detours
@@ -155,7 +218,7 @@ def follow(tx: Transaction, run: Run, plan: MovePlan, cloud: Cloud) -> bool:
     progress = dataclasses.replace(
         progress,
         hosts=names,
-        disabled=hosts.disabled.union(names),
+        disabled=hosts.disabled.union(names) - abandoned,
         began_at=(progress.began_at or tx.now) if names else None,
         next_wave_at=due if waits else None,
         awaits=why if waits else None,
@@ -187,10 +250,7 @@ def follow(tx: Transaction, run: Run, plan: MovePlan, cloud: Cloud) -> bool:
     return True
 
 
-def _advanced(
-    last: Progress, plan: MovePlan, done: int, now: datetime.datetime
-) -> Progress:
-    last = dataclasses.replace(last, waves_left=len(plan.waves))
+def _advanced(last: Progress, done: int, now: datetime.datetime) -> Progress:
     if done <= last.hosts_done:
         return dataclasses.replace(last, plans=last.plans + 1)
     return dataclasses.replace(
@@ -254,7 +314,13 @@ def ended(run: Run, journal: Journal) -> tuple[Progress, list[str]]:
     """Return a campaign's last progress, and what it leaves undone."""
     assert run.campaign and run.move_request
     hosts = campaign_journal.hosts(journal)
+    abandoned = hosts.begun - _names(run)
     left = [
+        f"{name} was taken out of the campaign while disabled: give it back "
+        "with undrain once it is well."
+        for name in sorted(abandoned)
+    ]
+    left += [
         f"{name} stays disabled, since "
         + (
             "it could not be enabled."
@@ -263,15 +329,16 @@ def ended(run: Run, journal: Journal) -> tuple[Progress, list[str]]:
             if name in hosts.maintained
             else "its maintenance began and did not succeed."
         )
-        for name in sorted(hosts.disabled | hosts.begun)
+        for name in sorted((hosts.disabled | hosts.begun) - abandoned)
     ]
     starts = campaign_journal.stopped(journal)
     left += (f"{step.server} may still be stopped." for step in starts)
-    if names := sorted(set(run.move_request.hosts or ()) - hosts.maintained):
+    if names := sorted(_names(run) - hosts.maintained):
         left.append(f"Not maintained: {', '.join(names)}.")
     last = run.campaign
     progress = Progress(
         hosts_done=len(hosts.done),
+        left_out=len(_names(run) - hosts.done),
         waves_done=last.waves_done + (len(hosts.done) > last.hosts_done),
     )
     return progress, left

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import NamedTuple
 
 from bayplan.executor import rollback
@@ -17,7 +17,7 @@ from bayplan.model.step import Action, Step
 from bayplan.service.deployments.apply import ApplyManager, ApplyRequest
 from bayplan.service.planning.calls import KeyedCall, earlier_answer
 from bayplan.service.planning.manager import Request
-from bayplan.service.runs import maintain_step
+from bayplan.service.runs import campaign_runs, maintain_step
 from bayplan.service.state.region import Outdated, Region
 from bayplan.service.state.snapshot import RegionState
 from bayplan.service.state.transaction import Transaction
@@ -100,16 +100,21 @@ class RunActions:
         return self._change_run(call, run_id, pause)
 
     def resume(
-        self, call: KeyedCall, run_id: str, agreed: consent.Consent = None
+        self,
+        call: KeyedCall,
+        run_id: str,
+        agreed: consent.Consent = None,
+        without: Collection[str] = (),
     ) -> Doc:
         def resume(tx: Transaction, run: Run) -> None:
             if run.status is not RunStatus.PAUSED:
                 raise Conflict(f"plan {run_id} is {run.status}, not paused")
             journal = tx.state.journal(run_id)
             failed = journal.failed_as_pending(run)
-            # A new notice gets a new step, which no late answer can name.
-            again = [e for e in failed if e.step.action is not Action.MAINTAIN]
-            if len(again) < len(failed):
+            if without:
+                run = campaign_runs.without(run, journal, without)
+            again = campaign_runs.retried(run, journal, failed)
+            if without or len(again) < len(failed):
                 run = dataclasses.replace(run, stopping=Stopping.REPLANNED)
             rest = *again, *journal.having(StepStatus.PENDING)
             now, before = agreed, run.options.consent

@@ -67,7 +67,7 @@ class HostFilter:
         allowed: Iterable[int],
     ) -> list[int]:
         """Return those of the allowed positions that a campaign favours."""
-        if not (later := steering.unfinished(self._region.snapshot())):
+        if not self._region.snapshot().unfinished_hosts:
             return []
         cloud = self._planner.cloud(spec.project)
         names = self._names_in(cloud.fleet)
@@ -77,7 +77,7 @@ class HostFilter:
         }
         # Heat's servers have planned hosts.
         stack = spec.hint("heat_root_stack_id")
-        return [] if stack else steering.preferred(cloud, spec, hosts, later)
+        return [] if stack else steering.preferred(cloud, spec, hosts)
 
     def _unnamed_target(self, spec: RequestSpec) -> set[str]:
         """Return the host of a step that could not name it to Nova."""

@@ -6,7 +6,6 @@ from collections.abc import Mapping
 from bayplan.model.cloud import Cloud
 from bayplan.planner.verify.fit import HostUsage
 from bayplan.service.scheduler.request_spec import RequestSpec
-from bayplan.service.state.snapshot import RegionState
 
 # A preference must not fail a boot. So it leaves Nova a host and two
 # alternates, each with room for the boots that may race with this one.
@@ -16,19 +15,10 @@ _COPIES = 4
 _MOST_TRIED = 50
 
 
-def unfinished(state: RegionState) -> set[str]:
-    """Return the hosts that a campaign has yet to maintain."""
-    for run in state.runs.values():
-        if (request := run.move_request) and request.campaign:
-            return set(request.hosts or ()) - request.campaign.done
-    return set()
-
-
 def preferred(
     cloud: Cloud,
     spec: RequestSpec,
     allowed: Mapping[int, str],
-    later: set[str],
 ) -> list[int]:
     """Return the positions of the better candidates, if there are enough."""
     server, demand = cloud.servers.get(spec.server), spec.demand(cloud)
@@ -38,7 +28,7 @@ def preferred(
     better = {
         at: name
         for at, name in allowed.items()
-        if name in cloud.fleet and name not in later
+        if name in cloud.fleet and name not in cloud.unfinished
     }
     needed = {name: _COPIES * each for name, each in demand.resources.items()}
     roomy = (

@@ -1,6 +1,7 @@
 """An immutable snapshot of what is on record for a region."""
 
 import dataclasses
+import functools
 import itertools
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -64,6 +65,14 @@ class RegionState:
     def journal(self, run_id: str) -> Journal:
         """Return a run's journal, which is empty once the run has ended."""
         return self.journals.get(run_id, _NO_STEPS)
+
+    @functools.cached_property
+    def unfinished_hosts(self) -> frozenset[str]:
+        """Those that a campaign has yet to maintain."""
+        for run in self.runs.values():
+            if (request := run.move_request) and request.campaign:
+                return frozenset(request.hosts or ()) - request.campaign.done
+        return frozenset()
 
     def found(self, kind: str) -> Mapping[Name, Doc]:
         return self.findings.get(kind, {})

@@ -8,7 +8,7 @@ import time
 
 import testtools
 
-from bayplan.formats.text import listings
+from bayplan.formats.text import listings, runs
 from bayplan.model import window
 from bayplan.model.campaign import Campaign
 from bayplan.model.errors import Conflict, ConsentRequired, InvalidInput
@@ -102,6 +102,21 @@ class WaveTest(CampaignCase):
             [progress[key] for key in ("waves", "hosts_done", "wave_hosts")],
         )
         self.assertAlmostEqual(1800, progress["seconds_left"], delta=10)
+
+    def test_progress_accounts_for_a_host_that_is_in_no_wave(self):
+        rig = self.begin(max_hosts=1)
+        self.machine("s0").state = "rescued"
+        rig.tracker.sync()
+
+        self.waiting()
+
+        self.assertIn(
+            "4 hosts done, 1 host left out", runs.campaign(self.summary)
+        )
+        self.assertEqual(
+            "3 of 3 waves and 3 of 4 hosts done, 1 host left out.",
+            runs.campaign(self.carry_on()),
+        )
 
     def test_a_server_that_arrives_late_is_moved_before_the_notice(self):
         rig = self.begin("h1")
@@ -307,6 +322,60 @@ class StoppingTest(CampaignCase):
 
         self.assert_ends("completed", self.carry_on())
         self.assertEqual(set(ALL) - {host}, set(self.maintained))
+
+    def test_it_goes_on_without_a_host_that_does_not_return(self):
+        for error in (None, "it is dead"):
+            rig = self.begin(max_hosts=1, return_timeout=30)
+            ((host, step),) = self.waiting().items()
+            self.nova.set_service(host, alive=False)
+            self.answer(step, error)
+            self.assertEqual("paused", rig.finish()["status"])
+            resume = rig.run_actions.resume
+            self.assertRaises(
+                InvalidInput, resume, rig.keyed_call(), rig.id, None, ["h9"]
+            )
+
+            resume(rig.keyed_call(), rig.id, without=[host])
+            rig.restart()
+            run = self.carry_on()
+
+            self.assert_ends("failed", run)
+            self.assertEqual(set(ALL) - {host}, set(self.maintained))
+            self.assertEqual({host}, self.disabled())
+            (left,) = run["remaining"]
+            self.assertRegex(left, f"^{host} was taken out")
+
+    def test_a_host_is_emptied_again_for_a_retry_before_any_other(self):
+        rig = self.begin(max_hosts=1)
+        ((host, step),) = self.waiting().items()
+        self.answer(step, "no disk")
+        self.assertEqual("paused", rig.finish()["status"])
+        self.machine("s0").host = host
+        rig.tracker.sync()
+        most = []
+        self.nova.watch = lambda: most.append(len(self.disabled()))
+
+        self.ask("resume")
+
+        self.assert_all_done()
+        self.assertEqual((host, 1), (self.maintained[0], max(most)))
+
+    def test_a_retry_pauses_while_its_host_cannot_be_emptied(self):
+        rig = self.begin(max_hosts=1)
+        ((host, step),) = self.waiting().items()
+        self.answer(step, "no disk")
+        rig.finish()
+        self.machine("s0").host, self.machine("s0").state = host, "rescued"
+        rig.tracker.sync()
+
+        self.ask("resume")
+
+        self.assertEqual(({}, {host}), (self.waiting(), self.disabled()))
+        self.assertIn("is on it", self.summary["failure"]["message"])
+        self.machine("s0").state = "active"
+        rig.tracker.sync()
+        self.ask("resume")
+        self.assert_all_done()
 
     def test_so_does_a_notice_that_nobody_answers(self):
         rig = self.begin(hook_timeout=60)
@@ -518,6 +587,36 @@ class SteeringTest(CampaignCase):
         self.begin("h1", servers=[])
 
         self.assertEqual({"h2", "h3", "h4"}, self.preferred(2))
+
+    def planned(self, manifest):
+        plan = self.rig.planner.answer(self.rig.request(manifest)).plan
+        self.assertTrue(plan.fits)
+        return {server.host for server in plan.servers}
+
+    def test_a_plan_prefers_them_only_if_that_costs_nothing(self):
+        self.begin("h1", "h2", servers=[], windows=("02:00-02:30",))
+        apart = {"type": "anti-affinity", "level": "host", "members": ["w"]}
+
+        self.assertLessEqual(self.planned(app(4)), {"h3", "h4"})
+        self.assertGreater(len(self.planned(app(9))), 2)
+        for soft in (False, True):
+            rule = apart | {"soft": soft}
+            self.assertEqual(3, len(self.planned(app(3, rule))))
+
+    def test_it_moves_no_server_that_is_there_already(self):
+        cloud = {"manifest": app(1)}
+        rig = self.begin(
+            "h1", "h2", servers=[], windows=("02:00-02:30",), cloud=cloud
+        )
+        (home,) = self.places().values()
+        self.assertIn(home, ("h1", "h2"))
+
+        plan = rig.planner.answer(rig.request(app(3))).plan
+
+        built = [step.host for step in plan.steps if step.takes]
+        self.assertEqual((2, set()), (len(built), {"h1", "h2"} & set(built)))
+        # A resize has to change hosts anyway.
+        self.assertLess(self.planned(app(1, flavor="c4")), {"h3", "h4"})
 
 
 class WindowTest(testtools.TestCase):

@@ -275,6 +275,34 @@ class CampaignTest(CampaignCase):
         self.assert_ends("completed", self.carry_on())
         self.assertEqual("active", self.machine("s0").state)
 
+    def test_so_it_is_if_another_server_has_to_leave_before_the_retry(self):
+        rig = self.until_stopped()
+        self.answer(self.waiting()["h1"], "no disk")
+        rig.finish()
+        self.machine("s1").host = "h1"
+        rig.tracker.sync()
+
+        self.ask("resume")
+
+        there = []
+        run = self.carry_on(lambda _: there.append(self.places()["s1"]))
+        self.assert_ends("completed", run)
+        self.assertNotEqual("h1", *there)
+        pet = self.machine("s0")
+        self.assertEqual(("h1", "active"), (pet.host, pet.state))
+
+    def test_undrain_starts_a_server_whose_host_was_taken_out(self):
+        rig = self.until_stopped()
+        self.answer(self.waiting()["h1"], "no disk")
+        rig.finish()
+        rig.run_actions.resume(rig.keyed_call(), rig.id, without=["h1"])
+        self.assertIn("may still be stopped", rig.finish()["remaining"][1])
+
+        rig.begin_move_request(MoveRequest(Purpose.UNDRAIN, hosts=("h1",)))
+
+        self.assert_ends("completed", rig.finish())
+        self.assertEqual("active", self.machine("s0").state)
+
     def test_undrain_starts_what_a_cancelled_campaign_left_stopped(self):
         rig = self.begin(
             "h1", options={"chosen": frozenset([("s0", Way.STOP)])}
@@ -302,7 +330,9 @@ class CampaignTest(CampaignCase):
             "h1", "h2", servers=[], options={"bend": bend}, cloud=cloud
         )
 
+        waves = self.waiting() and self.summary["campaign"]["waves"]
         self.assert_ends("completed", self.carry_on())
 
+        self.assertEqual((2, 2), (waves, self.summary["campaign"]["waves"]))
         self.assertEqual({"h1", "h2"}, set(self.places().values()))
         self.assertEqual({}, rig.state.found("pace"))

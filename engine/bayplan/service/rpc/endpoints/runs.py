@@ -194,9 +194,10 @@ class RunEndpoint(BaseEndpoint):
         plan_id: str,
         key: str,
         consent: Sequence[str] | None = None,
+        without: Sequence[str] = (),
     ) -> Doc:
-        keyed = self._keyed_call(caller, key, plan_id, "resume")
-        run = self.run_actions.resume(keyed, plan_id, agreed(consent))
+        keyed = self._keyed_call(caller, key, plan_id, "resume", *without)
+        run = self.run_actions.resume(keyed, plan_id, agreed(consent), without)
         return _shown(caller, run)
 
     @call
