@@ -205,6 +205,16 @@ class Fleet:
         fleet._origin = self.origin
         return fleet
 
+    def with_more(
+        self, hosts: Sequence[Host], aggregates: Iterable[Aggregate]
+    ) -> "Fleet":
+        """Return a fleet with these hosts too, and only these aggregates."""
+        fleet, more = Fleet([*self.hosts, *hosts], aggregates), Fleet(hosts)
+        fleet.levels = self.levels | more.levels
+        fleet.classes = self.classes | more.classes
+        fleet.traits = self.traits | more.traits
+        return fleet
+
     @property
     def origin(self) -> "Fleet":
         """The earliest fleet that differs from this only in host states."""
@@ -225,6 +235,8 @@ class Fleet:
 
     @functools.cached_property
     def levels(self) -> frozenset[str]:
+        if self._origin is not None:
+            return self._origin.levels
         return frozenset([HOST]).union(*(h.topology for h in self.hosts))
 
     @functools.cached_property

@@ -62,6 +62,14 @@ class Level:
         return order, np.searchsorted(self.codes[order], bounds)
 
 
+def _renumbered(name: str, codes: Ints, unlabelled: int) -> Level:
+    """Number the domains in the order of their first hosts, as Fleet does."""
+    found, first, at = np.unique(codes, return_index=True, return_inverse=True)
+    first[found == unlabelled] = len(codes)
+    labelled = int(np.count_nonzero(found != unlabelled))
+    return Level(name, np.argsort(np.argsort(first))[at], labelled + 1)
+
+
 class Columns:
     """The arrays are shared between requests: never write to one."""
 
@@ -74,6 +82,30 @@ class Columns:
         made = dict(self._made)
         kept = {key: each for key, each in made.items() if not callable(each)}
         return self.__dict__ | {"_made": kept}
+
+    def copy_from(self, other: "Columns", like: Ints, new: list[int]) -> None:
+        """Take columns from a fleet that lacks only the hosts at `new`.
+
+        `like` gives each host's position there. For a new host it gives one
+        with the same inventories, traits and hypervisor.
+        """
+        for key, made in dict(other._made).items():
+            match key, made:
+                case ((("inventories", _) | "hypervisors"), (kinds, kind_of)):
+                    self._made[key] = kinds, kind_of[like]
+                case (("units", _), _) | (("units", _, _), None):
+                    self._made[key] = made
+                case ("usable" | "units" | "trait", *_), _:
+                    self._made[key] = made[like]
+                case ("level", str(name)), Level(codes=codes):
+                    numbers = dict(other.domain_numbers(name))
+                    numbers[None] = made.unlabelled
+                    codes = codes[like]
+                    domains = (self.fleet.hosts[n].domain(name) for n in new)
+                    codes[new] = [
+                        numbers.setdefault(d, len(numbers)) for d in domains
+                    ]
+                    self._made[key] = _renumbered(name, codes, numbers[None])
 
     def mask(self, names: Iterable[str]) -> Mask:
         mask = np.zeros(len(self.fleet), np.bool_)

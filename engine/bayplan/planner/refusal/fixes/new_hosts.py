@@ -9,8 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from bayplan.model.cloud import Cloud
-from bayplan.model.fleet import ZONE, Fleet, Host, HostState
+from bayplan.model.fleet import ZONE, Host, HostState
 from bayplan.model.plan import Fix
+from bayplan.planner.fit.columns import Columns
 from bayplan.planner.formatting import MAX_NAMES, counted, listed
 from bayplan.planner.refusal.fixes.remedy import Remedy, with_cloud
 from bayplan.planner.request import Request
@@ -52,8 +53,8 @@ def added(
         for each in old.aggregates_of(like):
             if same_zone or "availability_zone" not in each.metadata:
                 joining.setdefault(each.name, []).append(name)
-    fleet = Fleet(
-        [*old.hosts, *copies],
+    fleet = old.with_more(
+        copies,
         (
             dataclasses.replace(a, hosts=a.hosts.union(joining[a.name]))
             if a.name in joining
@@ -61,8 +62,18 @@ def added(
             for a in old.aggregates
         ),
     )
+    at = [fleet.position[name] for name in names]
     is_old = np.ones(len(fleet), np.bool_)
-    is_old[[fleet.position[name] for name in names]] = False
+    is_old[at] = False
+    originals = [old[each.like] for each in hosts]
+    if all(
+        copy.inventories == original.inventories
+        for copy, original in zip(copies, originals, strict=True)
+    ):
+        # Making the columns again would cost more than the search.
+        positions = np.cumsum(is_old, dtype=np.int64) - 1
+        positions[at] = [old.position[each.name] for each in originals]
+        Columns(fleet).copy_from(Columns(old), positions, at)
     used = {name: np.zeros(len(fleet), np.int64) for name in cloud.used}
     for name, column in used.items():
         column[is_old] = cloud.used[name]
