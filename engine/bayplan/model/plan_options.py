@@ -19,6 +19,8 @@ class PlanOptions:
     skip_drain: bool = False
     # Hosts that no server may arrive on, since steps have failed there.
     avoid: frozenset[str] = frozenset()
+    # Hosts that get as few servers as the rules and the room allow.
+    last_choice: frozenset[str] = frozenset()
     # Groups, each with a host that Nova has refused to one of its servers.
     refused: frozenset[tuple[str, str]] = frozenset()
     # Another service runs the plan, in any order. So no server is migrated,

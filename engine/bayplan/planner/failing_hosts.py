@@ -40,8 +40,13 @@ def avoided(
     used = _used(plan)
     if used.isdisjoint(cloud.unfinished) or brief.left <= 0:
         return plan
-    avoid = options.avoid | cloud.unfinished | (set(cloud.failing) - used)
-    other = search(brief, dataclasses.replace(options, avoid=avoid))
+    avoid = options.avoid.union(set(cloud.failing) - used)
+    other = search(
+        brief,
+        dataclasses.replace(
+            options, avoid=avoid, last_choice=cloud.unfinished
+        ),
+    )
     same = other.fits and _work(cloud, other) == _work(cloud, plan)
     return other if same and _no_worse(other, plan) else plan
 

@@ -70,6 +70,9 @@ class Alternates:
         crowd = Counter(host for each in hosts.values() for host in each)
         closed = {home.name, *cloud.failing, *self._exclusive()}
         names = [n for n in offered - closed if n in cloud.fleet]
+        if home.name not in cloud.unfinished:
+            # Nova's weighers might choose one that a campaign will empty.
+            names = [n for n in names if n not in cloud.unfinished] or names
         if self._setting.fill is Fill.PACK and MEMORY_MB in cloud.used:
             # Nova's weighers would choose an emptier one.
             used, at = cloud.used[MEMORY_MB], cloud.fleet.position

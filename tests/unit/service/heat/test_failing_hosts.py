@@ -3,6 +3,7 @@
 import itertools
 import uuid
 
+from bayplan.service.state.snapshot import RegionState
 from tests.unit.service import story
 from tests.unit.service.heat.test_stacks import (
     RACKS,
@@ -24,6 +25,14 @@ class AlternatesTest(StackCase):
         allowed = self.ask("a")
 
         self.assertEqual((3, self.planned["a"]), (len(allowed), allowed[0]))
+
+    def test_none_is_a_host_that_a_campaign_has_yet_to_empty(self):
+        later = frozenset(["node0", "node1"])
+        self.patch(RegionState, "unfinished_hosts", later)
+        self.start()
+        self.begin(template(a=server()))
+
+        self.assertEqual(["node2", "node3"], sorted(self.ask("a")))
 
     def test_none_takes_room_that_is_held_or_is_anothers_alternate(self):
         self.start(cloud_doc(room=1))

@@ -591,17 +591,20 @@ class SteeringTest(CampaignCase):
     def planned(self, manifest):
         plan = self.rig.planner.answer(self.rig.request(manifest)).plan
         self.assertTrue(plan.fits)
-        return {server.host for server in plan.servers}
+        return [server.host for server in plan.servers]
 
     def test_a_plan_prefers_them_only_if_that_costs_nothing(self):
         self.begin("h1", "h2", servers=[], windows=("02:00-02:30",))
         apart = {"type": "anti-affinity", "level": "host", "members": ["w"]}
 
-        self.assertLessEqual(self.planned(app(4)), {"h3", "h4"})
-        self.assertGreater(len(self.planned(app(9))), 2)
-        for soft in (False, True):
-            rule = apart | {"soft": soft}
-            self.assertEqual(3, len(self.planned(app(3, rule))))
+        for manifest, others in (
+            (app(4), 0),
+            (app(9), 1),
+            (app(3, apart), 1),
+            (app(3, apart | {"soft": True}), 1),
+        ):
+            hosts = self.planned(manifest)
+            self.assertEqual(others, sum(h in ("h1", "h2") for h in hosts))
 
     def test_it_moves_no_server_that_is_there_already(self):
         cloud = {"manifest": app(1)}
@@ -616,7 +619,7 @@ class SteeringTest(CampaignCase):
         built = [step.host for step in plan.steps if step.takes]
         self.assertEqual((2, set()), (len(built), {"h1", "h2"} & set(built)))
         # A resize has to change hosts anyway.
-        self.assertLess(self.planned(app(1, flavor="c4")), {"h3", "h4"})
+        self.assertIn(*self.planned(app(1, flavor="c4")), ("h3", "h4"))
 
 
 class WindowTest(testtools.TestCase):

@@ -7,6 +7,8 @@ import itertools
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 
+import numpy as np
+
 from bayplan.model.deployment import Member, Strategy
 from bayplan.model.draft import Draft
 from bayplan.model.flavor import Demand
@@ -21,11 +23,12 @@ from bayplan.model.step import Action
 from bayplan.planner import quota
 from bayplan.planner.budget import Budget
 from bayplan.planner.fit import host_filters, reachable
-from bayplan.planner.fit.columns import Columns, Mask
+from bayplan.planner.fit.columns import Columns, Level, Mask
 from bayplan.planner.fit.host_filters import HostFilter, for_sharing
 from bayplan.planner.placement.compiler import compile_request
 from bayplan.planner.placement.problem import Problem
 from bayplan.planner.request import Request
+from bayplan.planner.rules.constraints import PREFERRED, Avoid
 from bayplan.planner.update.diff.pair import Pair
 from bayplan.planner.update.order.own_images import OwnImages
 from bayplan.planner.update.resources import rewiring
@@ -270,9 +273,21 @@ class TargetState:
         return dataclasses.replace(
             problem,
             needs=tuple(needs),
+            constraints=(*problem.constraints, *self._last(problem, options)),
             all_new=all_new,
             all_arrivals=not self.has_other_orders,
         )
+
+    def _last(self, problem: Problem, options: PlanOptions) -> Iterator[Avoid]:
+        groups = tuple(n for n, need in enumerate(problem.needs) if need.count)
+        if groups and options.last_choice:
+            codes = self.columns.mask(options.last_choice).astype(np.int64)
+            yield Avoid(
+                cause="last choice",
+                level=Level("", codes, 2),
+                groups=groups,
+                weight=PREFERRED,
+            )
 
     def _host_filters(
         self, name: str, options: PlanOptions
