@@ -110,17 +110,26 @@ def wave_steps(planned: Sequence[Step], released: Iterable[str]) -> list[Step]:
 
     Every host is awaited after its maintenance, even if it stays disabled.
     """
-    steps = giving_back(released)
+    steps, planned = giving_back(released), _with_returns(planned)
     if steps and planned:
         gate, after = len(steps) + 1, tuple(step.id for step in steps)
         steps.append(Step(gate, Action.WAIT, None, None, after, "in service"))
         steps += (step.following(gate) for step in planned)
     else:
         steps += planned
+    return steps
+
+
+def _with_returns(planned: Sequence[Step]) -> list[Step]:
+    """Make whatever follows a host's maintenance wait for its return."""
     enabled = {step.host for step in planned if step.action is Action.ENABLE}
-    for step in list(steps):
+    steps, ends = list[Step](), dict[int, int]()
+    for step in planned:
+        after = tuple(ends[each] for each in step.after)
+        steps.append(dataclasses.replace(step, id=len(steps) + 1, after=after))
         if step.action is Action.MAINTAIN and step.host not in enabled:
-            steps.append(_return(steps[-1].id + 1, step.host, step.id))
+            steps.append(_return(len(steps) + 1, step.host, len(steps)))
+        ends[step.id] = len(steps)
     return steps
 
 

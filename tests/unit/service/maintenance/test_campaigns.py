@@ -10,6 +10,7 @@ import testtools
 
 from bayplan.formats.text import listings, runs
 from bayplan.model import window
+from bayplan.model.awkward import Way
 from bayplan.model.campaign import Campaign
 from bayplan.model.errors import Conflict, ConsentRequired, InvalidInput
 from bayplan.model.flavor import Flavor
@@ -197,6 +198,26 @@ class WaveTest(CampaignCase):
         self.assert_ends("completed", self.carry_on())
 
         self.assertEqual({"h1", *found}, self.disabled())
+
+    def test_a_host_that_stays_disabled_reports_before_servers_start(self):
+        hosts = b.hosts(8, 8, 8, 8)
+        hosts["h1"]["state"] = "disabled"
+        stop = {"chosen": frozenset([("s0", Way.STOP)])}
+        rig = self.begin(
+            "h1", servers=unmanaged("h1"), options=stop, cloud={"hosts": hosts}
+        )
+        self.nova.heartbeat = lambda host: "2020-01-01T00:00:00"
+
+        self.answer(self.waiting()["h1"])
+
+        self.assertEqual("paused", rig.finish()["status"])
+        self.assertEqual("stopped", self.machine("s0").state)
+        self.nova.heartbeat = lambda host: rig.time.isoformat()
+        self.ask("resume")
+        self.assert_ends("completed", rig.finish())
+        self.assertEqual(
+            ("active", {"h1"}), (self.machine("s0").state, self.disabled())
+        )
 
     def test_a_shared_service_is_enabled_only_after_its_last_node(self):
         rig = self.begin("h1", "h2", servers=[])
