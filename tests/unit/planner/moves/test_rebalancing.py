@@ -42,6 +42,10 @@ def room(cloud, flavor, most, budget=None):
     return moves.rebalance(cloud, goal, most, budget, room_for=wanted)
 
 
+def even(cloud):
+    return moves.rebalance(cloud, RebalanceGoal.EVEN_LOAD, 50, b.endless())
+
+
 def in_use(fill, hosts=20):
     return snapshot.read(lived_in.snapshot(fill, 1, hosts, SIZES))
 
@@ -277,3 +281,18 @@ class AwkwardCloudTest(SearchTest):
             self.assertEqual(bool(plan.steps), bool(plan.vacated))
             self.assertFalse(any(map(left.get, plan.vacated)))
             self.assertLessEqual(len(plan.moves), 6)
+
+
+class EvenLoadTest(MovesTest):
+    def test_a_server_from_an_overfull_host_goes_straight_to_its_place(self):
+        fixed = ("h1", "c4"), ("h1", "c3"), ("h2", "c4"), ("h3", "c1")
+        asleep = (
+            b.server(f"s{n}", *each, state="suspended")
+            for n, each in enumerate(fixed)
+        )
+        found = cloud(b.hosts(6, 8, 5), ("web", "h1", "c2"), *asleep)
+
+        first = even(found)
+
+        self.assertNotEqual((), first.moves)
+        self.assertEqual((), even(moves.after(found, first.moves)).moves)

@@ -86,13 +86,14 @@ class Balancer:
             if not state.usage.fits_on(move.frees, move.source):
                 continue
             bound = (each.sides for each in state.affinities(move.key))
-            if not self._drops({move.key}, as_good):
+            if not self.drops({move.key}, as_good):
                 keys = {move.key}.union(*bound)
                 together = [m for m in state.moves[since:] if m.key in keys]
                 if together[1:] and not any(map(needed, together)):
-                    self._drops({m.key for m in together}, as_good)
+                    self.drops({m.key for m in together}, as_good)
 
-    def _drops(self, keys: set[str], as_good: Callable[[], bool]) -> bool:
+    def drops(self, keys: set[str], as_good: Callable[[], bool]) -> bool:
+        """Drop some servers' moves, if the rest are safe and `as_good`."""
         self.budget.check()
         state = self.state
         at = next(n for n, move in enumerate(state.moves) if move.key in keys)

@@ -43,8 +43,6 @@ def _redirect(balancer: Balancer, greedy: Greedy, key: str) -> bool:
 
     def gains() -> bool:
         mark = len(state.moves)
-        if any(each in state.moved for each in keys):
-            return False
         if not (better[home] or balancer.relocate(greedy, key, better)):
             return False
         ends = [host, *(move.host for move in state.moves[mark:])]
@@ -52,7 +50,7 @@ def _redirect(balancer: Balancer, greedy: Greedy, key: str) -> bool:
         return within and bool(balancer.load()[ends].max() < bar)
 
     with balancer.afresh(keeping=True):
-        balancer.prune(gains, lambda move: move.key not in keys)
+        balancer.drops(set(keys), gains)
         if changed := state.where(key) != host:
             balancer.adopt()
     return changed
