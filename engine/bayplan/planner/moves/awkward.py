@@ -214,7 +214,7 @@ class _Lister:
                 )
             else:
                 yield Way.COLD, "it is off while it moves"
-        if in_place.is_possible(self._task, key):
+        if self._task.can_stay_off(key):
             host = server.host
             if in_place.is_running(server):
                 yield Way.STOP, f"it is off until {host} is given back"

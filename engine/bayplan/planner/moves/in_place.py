@@ -8,28 +8,13 @@ from bayplan.model.cloud import Cloud
 from bayplan.model.moves import Downtime, Move, Stranded
 from bayplan.model.server import Server
 from bayplan.model.step import Action, Step
-from bayplan.planner.moves.task import Task
+from bayplan.planner.moves.task import RUNNING, Task
 
 _WAS_STOPPED = "it was stopped in place"
-_RUNNING = ("active", "paused")
-# A suspended server's memory is on its host's disk, and outlasts a reboot.
-_OFF = ("stopped", "suspended")
 
 
 def is_running(server: Server) -> bool:
-    return server.state in _RUNNING
-
-
-def is_possible(task: Task, key: str) -> bool:
-    """Say whether it could sit out its host's absence, and end as it is."""
-    server, inputs = task.cloud.servers[key], task.inputs
-    hold = server.deployment and task.cloud.ledger.holds.get(server.deployment)
-    return (
-        server.state in (*_RUNNING, *_OFF)
-        and not (is_running(server) and task.down[inputs.home(key)])
-        and not inputs.other_hosts(server)
-        and not (hold and hold.running)
-    )
+    return server.state in RUNNING
 
 
 def is_chosen(task: Task, key: str, for_room: bool = False) -> bool:
@@ -41,7 +26,7 @@ def is_chosen(task: Task, key: str, for_room: bool = False) -> bool:
     wanted = task.is_kept_in_place(key) or (
         not for_room and options.allows(key, Way.STOP)
     )
-    return wanted and is_possible(task, key)
+    return wanted and task.can_stay_off(key)
 
 
 def among(

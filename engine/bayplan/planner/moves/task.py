@@ -23,6 +23,9 @@ NOVA_REFUSES, NEEDS_DOWNTIME = "nova-refuses", "needs-downtime"
 ONLY_COLD = "a cold migration, which stops it, needs --allow-downtime"
 # A server is not expected to be in these still when its host fails.
 _PASSING = "building", "resized", SOFT_DELETED
+RUNNING = "active", "paused"
+# A suspended server's memory is on its host's disk, and outlasts a reboot.
+_OFF = "stopped", "suspended"
 
 
 class Task:
@@ -87,7 +90,8 @@ class Task:
         down, owner = self.down[home], server.deployment
         if down and not (leaving and inputs.is_fenced(inputs.name(home))):
             return "not-fenced", "its host is down, and may not be off"
-        if not down and self.is_kept_in_place(key):
+        kept = not down and self.is_kept_in_place(key)
+        if kept and self.can_stay_off(key):
             return "in-place", "it is to stay on its host, stopped"
         if refused := self._refused(key):
             return refused
@@ -96,6 +100,8 @@ class Task:
         hold = owner and self.cloud.ledger.holds.get(owner)
         if hold and hold.running:
             return "server-state", hold.plan_status
+        if kept:
+            return "server-state", "its state keeps it from being stopped"
         if self.cloud.is_protected(server) and not options.move_protected:
             if not leaving:
                 return "protected", "it is protected"
@@ -109,6 +115,18 @@ class Task:
         server = self.cloud.servers[key]
         return (key, Way.STOP) in self.inputs.move_options.chosen or (
             server.state == "stopped" and (key, server.host) in self._stopped
+        )
+
+    def can_stay_off(self, key: str) -> bool:
+        """Say whether it could sit out its host's absence, and end as now."""
+        server, inputs = self.cloud.servers[key], self.inputs
+        owner = server.deployment
+        hold = owner and self.cloud.ledger.holds.get(owner)
+        return (
+            server.state in (*RUNNING, *_OFF)
+            and not (server.state in RUNNING and self.down[inputs.home(key)])
+            and not inputs.other_hosts(server)
+            and not (hold and hold.running)
         )
 
     def host_filters(self, key: str) -> Iterator[HostFilter]:

@@ -63,6 +63,15 @@ def mixed(*more):
 
 
 class WaysOutTest(MovesTest):
+    def test_one_that_cannot_be_stopped_is_not_said_to_be(self):
+        for state in ({"state": "rescued"}, {"also_on": ["h2"]}):
+            found = cloud(b.hosts(4, 4), b.server("sick", "h1", **state))
+
+            plan = drain(found, "sick=stop")
+
+            self.assertEqual(drain(found).stranded, plan.stranded)
+            self.assert_stranded(plan, "server-state", "sick")
+
     def test_each_is_listed_with_what_works_and_nothing_is_stopped(self):
         plan = drain(
             mixed(
