@@ -26,7 +26,8 @@ def everything(task: Task, budget: Budget) -> Choices:
     def targets(key: str) -> Mask:
         budget.check()
         able = task.allowed(key) & state.usage.fits(task.demand(key))
-        return passing(able, state.rule_filters(key))
+        # Once lifted, it may still move within the domain that it began in.
+        return passing(able, state.rule_filters(key, inputs.home(key)))
 
     def can_leave(key: str) -> bool:
         return any(host != inputs.home(key) for host in _listed(targets(key)))

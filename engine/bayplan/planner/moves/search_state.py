@@ -13,6 +13,7 @@ from bayplan.planner.fit.columns import Ints, Level, Mask
 from bayplan.planner.fit.host_filters import HostFilter
 from bayplan.planner.fit.host_usage import NOWHERE
 from bayplan.planner.moves.guests.trial_hardware import TrialHardware
+from bayplan.planner.moves.in_transit import Ending, endings
 from bayplan.planner.moves.spreading import StackCounts
 from bayplan.planner.moves.task import Task
 from bayplan.planner.rules.domain_counts import DomainCounts
@@ -63,6 +64,7 @@ class SearchState:
         self.stacks = StackCounts(task.cloud)
         self._counts_by_rule: dict[RuleInstance, DomainCounts] = {}
         self._initial_excess: dict[RuleInstance, int] = {}
+        self._endings: dict[RuleInstance, list[Ending]] = {}
 
     def where(self, key: str) -> int:
         return self.moved[key] if key in self.moved else self.inputs.home(key)
@@ -144,6 +146,7 @@ class SearchState:
         }
         return any(
             self.counts(instance).excess() > self._initial_excess[instance]
+            or any(each.is_worse() for each in self._endings[instance])
             for instance in instances
             if instance in self._initial_excess
         )
@@ -171,13 +174,19 @@ class SearchState:
             and self.hardware.may_leave(key, self.where(key))
         )
 
-    def rule_filters(self, key: str) -> Iterator[HostFilter]:
-        """Yield a filter for each rule that must hold during a move."""
+    def rule_filters(
+        self, key: str, source: int | None = None
+    ) -> Iterator[HostFilter]:
+        """Yield a filter for each rule that must hold during a move.
+
+        The move starts from `source`, or else from where the server is.
+        """
+        source = self.where(key) if source is None else source
         exclusive = dict(self._exclusive)
         for instance in self.rules.of(key):
             if instance.holds_throughout:
                 counts, cause = self.counts(instance), instance.label
-                passes = self.passes(instance, key)
+                passes = self.passes(instance, key, source)
                 yield HostFilter(f"ruled out by {cause}", passes, cause)
                 level = counts.level
                 if instance.kind is Kind.EXCLUSIVE and level in exclusive:
@@ -185,16 +194,19 @@ class SearchState:
                     exclusive[level] = exclusive[level] - occupied
         for level, others in exclusive.items():
             domains = others == 0
-            if (own := self.domain(level, key)) is not None:
-                domains[own] = True
+            if source != NOWHERE:
+                domains[level.codes[source]] = True
             passes = domains[level.codes]
             yield HostFilter("exclusive to other servers", passes, "exclusive")
 
-    def passes(self, instance: RuleInstance, key: str) -> Mask:
+    def passes(
+        self, instance: RuleInstance, key: str, source: int | None = None
+    ) -> Mask:
         """Return the hosts that a rule that holds throughout leaves open."""
         counts = self.counts(instance)
-        source = self.domain(counts.level, key)
-        domains = counts.open_domains(instance.sides[key], source)
+        source = self.where(key) if source is None else source
+        own = None if source == NOWHERE else int(counts.level.codes[source])
+        domains = counts.open_domains(instance.sides[key], own)
         return domains[counts.level.codes]
 
     def end_state_filters(
@@ -205,8 +217,12 @@ class SearchState:
             if instance.holds_at_end and instance not in exempt:
                 counts, cause = self.counts(instance), instance.label
                 level = counts.level
-                excess = counts.excess_by_target(self.domain(level, key))
-                passes = excess[level.codes] <= self.initial_excess(instance)
+                source = self.domain(level, key)
+                excess = counts.excess_by_target(source)
+                domains = excess <= self.initial_excess(instance)
+                for each in self._endings[instance]:
+                    domains &= each.open_domains(source)
+                passes = domains[level.codes]
                 yield HostFilter(f"ruled out by {cause}", passes, cause)
 
     def affinities(self, key: str) -> list[RuleInstance]:
@@ -301,6 +317,7 @@ class SearchState:
                 counts.put(side, int(codes[position[host]]))
         if instance.holds_at_end:
             self._initial_excess[instance] = counts.excess()
+            self._endings[instance] = endings(self.task, counts)
         return counts
 
     def _servers_on(self, hosts: Ints | slice) -> Ints:

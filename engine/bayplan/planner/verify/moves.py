@@ -260,15 +260,29 @@ class _MoveChecker:
                 yield f"{key} could be broken on the way"
         # A new manifest's rules are checked with its own steps, which follow.
         elif changes and key[:2] != self._requester:
-            after = instance.misplaced(self._occupants(instance, end), closed)
-            if after and after > instance.misplaced(
-                self._occupants(instance, {}), closed
-            ):
-                yield f"{key} would be broken"
+            for ending in self._endings(instance):
+                there = self._occupants(instance, ending | end)
+                after = instance.misplaced(there, closed)
+                if after and after > instance.misplaced(
+                    self._occupants(instance, ending), closed
+                ):
+                    yield f"{key} would be broken"
             if instance.server_group and not all(
                 self._nova_allows(members, each.step) for each in arrivals
             ):
                 yield f"Nova would not move {key} in this way"
+
+    def _endings(self, instance: RuleInstance) -> Iterator[dict[str, str]]:
+        """Nova's own moves may be under way still, or end at either host."""
+        yield {}
+        ends = {
+            server.key: hosts
+            for server in instance.members()
+            if server.also_on and server.host in self._cloud.fleet
+            if len(hosts := self._hosts(server, {})) > 1
+        }
+        for at in (0, -1) if ends else ():
+            yield {key: hosts[at] for key, hosts in ends.items()}
 
     def _hosts(self, server: Server, moved: Mapping[str, str]) -> list[str]:
         """Return a server's host, and any live one that it is moving to."""

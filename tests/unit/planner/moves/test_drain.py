@@ -3,8 +3,13 @@
 import pickle
 
 from bayplan.model.errors import InvalidInput
+from bayplan.model.moves import MoveOptions
 from bayplan.planner import moves
 from bayplan.planner.budget import Budget
+from bayplan.planner.moves import candidates
+from bayplan.planner.moves.search_inputs import SearchInputs
+from bayplan.planner.moves.task import Task
+from bayplan.planner.verify import moves as verify
 from tests.unit import builders as b
 from tests.unit.planner.moves.story import (
     MovesTest,
@@ -34,6 +39,47 @@ def _to_be_swapped(spare):
 
 
 class DrainTest(MovesTest):
+    def test_a_server_moves_within_a_rack_whose_rule_is_broken(self):
+        hosts = {
+            "h1": b.host(8, rack="r1"),
+            "h2": b.host(3, rack="r1"),
+            "h3": b.host(8, rack="r2"),
+        }
+        hosts["h3"]["state"] = "disabled"
+        app = b.manifest(
+            b.rule("exclusive", "w", level="rack"), w=b.group(1, "c1")
+        )
+        servers = ("x", "h1", "c2"), ("y", "h1", "c2"), ("app/w-0", "h2")
+        task = Task(
+            SearchInputs(cloud(hosts, *servers, apps=[app]), MoveOptions()),
+            ["h1"],
+        )
+
+        choices = candidates.everything(task, b.endless())
+
+        self.assertEqual(([1], [1]), (choices["x"], choices["y"]))
+
+    def test_an_affinity_is_no_worse_however_a_members_move_ends(self):
+        racks = {"h1": "r1", "h2": "r1", "h3": "r2"}
+        for here, there in (("h2", "h3"), ("h3", "h2")):
+            hosts = {name: b.host(4, rack=r) for name, r in racks.items()}
+            hosts["h2"] = b.host(1, rack="r1")
+            moving = b.server("app/w-1", here, also_on=[there])
+            app = pair("affinity", level="rack")
+            found = cloud(hosts, ("app/w-0", "h1"), moving, apps=[app])
+            unruled = cloud(
+                hosts,
+                ("app/w-0", "h1"),
+                moving,
+                apps=[pair("affinity", level="rack", soft=True)],
+            )
+
+            self.assertEqual((), drain(found, "h1").moves)
+            self.assertEqual(
+                ["app/kept would be broken"],
+                verify.faults(found, drain(unruled, "h1")),
+            )
+
     def test_a_step_tells_an_executor_all_that_it_needs(self):
         db = b.server(
             "db", "h1", "c2", uuid="u1", project="p", state="stopped"
