@@ -101,15 +101,21 @@ def _best(
         if budget.left <= 0:
             return False
         found = Schedule(inputs, scope, campaign, budget, strategy)
-        if better := found.score < best.score:
+        # One that ran out of time may lack the proofs that the best has.
+        late = found.out_of_time > best.out_of_time
+        late &= found.score[0] >= best.score[0]
+        if better := found.score < best.score and not late:
             best, chosen = found, strategy
         return better
 
     def could_be_shorter() -> bool:
         return len(best.parts) > (0 if best.waiting else least)
 
+    # A server that goes to a host that is never emptied moves only once.
+    if best.waiting and len(best.parts) > 1 and not best.out_of_time:
+        attempt(Strategy(None, last=frozenset(best.waiting)))
     if cloud.policy.fill is Fill.SPREAD and could_be_shorter():
-        attempt(Strategy(pack=True))
+        attempt(Strategy(pack=True, last=chosen.last))
     # The first wave may have moved more servers twice than was of any use.
     while best.opened_with > 1 and _ends_early(best):
         if not attempt(chosen._replace(opening=best.opened_with // 2)):
@@ -117,7 +123,7 @@ def _best(
     detours = _detours(cloud, scope, campaign)
     if detours > 0 and could_be_shorter():
         pack = True if cloud.policy.fill is Fill.SPREAD else None
-        attempt(Strategy(pack, detours))
+        attempt(Strategy(pack, detours, last=chosen.last))
     return best
 
 

@@ -37,6 +37,8 @@ class Strategy(NamedTuple):
     detours: int = 0
     # The same for a wave that finds no room on any finished host.
     opening: float = math.inf
+    # The services, by first host, that take servers as if they were finished.
+    last: frozenset[int] = frozenset()
 
 
 class _Failure(NamedTuple):
@@ -56,7 +58,7 @@ class Schedule:
         strategy: Strategy,
     ) -> None:
         self._campaign, self._budget = campaign, budget
-        self._pack, self._detours, self._opening = strategy
+        self._pack, self._detours, self._opening, self._last = strategy
         # A rule is bent only for a host that could not be emptied otherwise.
         self._options = inputs.move_options
         if self._options.bend:
@@ -83,7 +85,9 @@ class Schedule:
             if state := self._next_wave():
                 self._add(state)
             elif len(self.staying) == staying:
-                break
+                if not self._last:
+                    break
+                self._last = frozenset()
         self.out_of_time |= bool(self.waiting) and budget.left <= 0
 
     @property
@@ -108,9 +112,12 @@ class Schedule:
             scope.skip(service, "unchecked", why, proved=False)
 
     def _next_wave(self) -> SearchState | None:
+        due = {h: s for h, s in self.waiting.items() if h not in self._last}
+        if not due:
+            return None
         wave = Selection(
             self.inputs,
-            self.waiting,
+            due,
             self.staying,
             self._campaign,
             self._budget,
@@ -241,18 +248,15 @@ class Schedule:
             return found.state
         self.out_of_time |= found.out_of_time
         proved = found.least.stranded > staying
+        others = self._others_may_stay(task, keys)
         if proved and self.parts:
             # An earlier wave might have taken the room that it needs.
             first = Task(self._start, list(map(self._start.name, service)))
             at_first = search.solve(first, budget, any_plan=not staying)
             proved = at_first.least.stranded > staying
+            others |= self._others_may_stay(first, at_first.state.waiting())
         fewest = proved and len(keys) <= found.least.stranded
-        # So many have to stay, but they might be others, which may be stopped.
-        proved = proved and not any(
-            in_place.is_chosen(task, key)
-            and any(rule.hard for rule in self.inputs.rules.of(key))
-            for key in task.to_place.keys() - keys
-        )
+        proved = proved and not others
         servers = [
             stranded_servers.explained(found.state, key, fewest)
             for key in keys
@@ -260,6 +264,15 @@ class Schedule:
         ]
         self._failed[service] = _Failure(self._task(service), servers, proved)
         return None
+
+    def _others_may_stay(self, task: Task, keys: list[str]) -> bool:
+        """Say whether a rule might hold others, to be stopped, instead."""
+        rules = task.inputs.rules
+        return any(
+            in_place.is_chosen(task, key)
+            and any(rule.hard for rule in (*rules.of(key), *rules.exclusive))
+            for key in task.to_place.keys() - keys
+        )
 
     def _quick(self) -> Budget:
         quick = copy.copy(self._budget)

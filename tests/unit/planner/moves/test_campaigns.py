@@ -75,6 +75,15 @@ class WavesTest(testtools.TestCase):
         self.assertEqual({"a": 2, "b": 1, "c": 1}, times)
         self.assertEqual((3, 3), (len(plan.waves), plan.least_waves))
 
+    def test_so_does_a_host_that_can_never_be_emptied(self):
+        servers = [("big", "h1", "c6"), ("a", "h2"), ("b", "h3"), ("c", "h4")]
+
+        plan = maintain(cloud(b.hosts(12, 4, 4, 4), *servers))
+
+        self.assertEqual(["h2 h3 h4"], waves(plan))
+        self.assertEqual(["h1"] * 3, [move.host for move in plan.moves])
+        self.assertEqual([True], [each.proved for each in plan.skipped])
+
     def test_hosts_outside_the_campaign_take_servers_for_good(self):
         servers = [("a", "h1"), ("b", "h2"), ("c", "h3")]
 
