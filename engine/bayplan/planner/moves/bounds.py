@@ -19,7 +19,11 @@ _Bound = tuple[int, Collection[str]]
 def least(task: Task, found: Score, budget: Budget) -> Score:
     """Return a lower bound, skipping the parts that `found` has at 0."""
     state, stranded = SearchState(task), 0
-    if found.stranded:
+    existing = sum(task.inputs.home(key) != NOWHERE for key in task.to_place)
+    everyone = found.stranded == existing == len(task.to_place)
+    if found.stranded and everyone and task.inputs.too_full_to_move:
+        stranded = existing
+    elif found.stranded:
         able = []
         for key in task.to_place:
             budget.check()
@@ -32,7 +36,6 @@ def least(task: Task, found: Score, budget: Budget) -> Score:
         instance: _unavoidable(task, instance, budget) if found.excess else 0
         for instance in task.to_repair
     }
-    existing = sum(task.inputs.home(key) != NOWHERE for key in task.to_place)
     moves = max(0, existing - stranded) + _disjoint(_repair_moves(state, left))
     return Score(stranded, sum(left.values()), moves)
 

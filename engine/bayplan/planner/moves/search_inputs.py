@@ -147,6 +147,18 @@ class SearchInputs:
         return known[project] + known[kind]
 
     @functools.cached_property
+    def too_full_to_move(self) -> bool:
+        """Whether no host has room for any server, so none can move first."""
+        up, seen = self.columns.in_state(HostState.UP), set()
+        for host in range(len(up)):
+            for demand in map(self.demand, self.residents(host)):
+                if (size := frozenset(demand.items())) not in seen:
+                    seen.add(size)
+                    if (self.usage.fits(demand) & up).any():
+                        return False
+        return True
+
+    @functools.cached_property
     def server_counts(self) -> Ints:
         """How many servers each host has, or is held for."""
         cloud, position = self.cloud, self.cloud.fleet.position

@@ -75,7 +75,18 @@ class WavesTest(testtools.TestCase):
         self.assertEqual({"a": 2, "b": 1, "c": 1}, times)
         self.assertEqual((3, 3), (len(plan.waves), plan.least_waves))
 
-    def test_so_does_a_host_that_can_never_be_emptied(self):
+    def test_a_cloud_with_no_room_for_a_first_move_is_refused_at_once(self):
+        hosts = b.hosts(*[5] * 8)
+        servers = [(f"{h}-{n}", h, "c2") for h in hosts for n in "ab"]
+        quick = b.endless()
+        quick.quick = True
+
+        plan = maintain(cloud(hosts, *servers), budget=quick)
+
+        self.assertEqual("refused", plan.outcome)
+        self.assertEqual([True] * 8, [each.proved for each in plan.skipped])
+
+    def test_a_host_that_can_never_be_emptied_takes_servers_for_good(self):
         servers = [("big", "h1", "c6"), ("a", "h2"), ("b", "h3"), ("c", "h4")]
 
         plan = maintain(cloud(b.hosts(12, 4, 4, 4), *servers))
