@@ -5,6 +5,7 @@ import argparse
 import contextlib
 import datetime
 import enum
+import gc
 import json
 import logging
 import os
@@ -23,6 +24,9 @@ if TYPE_CHECKING:
     from bayplan.cli.remote import Engine
 
 LOG = logging.getLogger(__name__)
+
+# Fewer than this cost the garbage collector little.
+_MANY_OBJECTS = 100_000
 
 OFFLINE_PROJECT = "the snapshot's, or $OS_PROJECT_ID or $OS_PROJECT_NAME"
 
@@ -181,10 +185,25 @@ class Command(command.Command):
         return None
 
 
+@contextlib.contextmanager
+def _kept_for_good() -> Iterator[None]:
+    """Keep the garbage collector from walking a large snapshot."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if gc.get_count()[0] > _MANY_OBJECTS:
+            gc.freeze()
+        if enabled:
+            gc.enable()
+
+
 def read_cloud(args: argparse.Namespace) -> Cloud:
-    file = loading.open_file(args.snapshot, loading.SNAPSHOT_LIMITS)
-    with file.blamed():
-        cloud = snapshot.read(file.doc, file.name)
+    with _kept_for_good():
+        file = loading.open_file(args.snapshot, loading.SNAPSHOT_LIMITS)
+        with file.blamed():
+            cloud = snapshot.read(file.doc, file.name)
     if not args.nova_config:
         return cloud
     # Imported late: oslo.config is slow to load.

@@ -9,8 +9,8 @@ from collections.abc import Sequence
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    # Or the collector walks a large snapshot again and again.
-    gc.set_threshold(20_000)
+    # Or the collector walks a large plan's objects again and again.
+    gc.set_threshold(20_000, 50)
     try:
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(errors="backslashreplace")

@@ -14,6 +14,8 @@ _FULLNESS = 0.02
 # What outweighs the fill policy, whose ranks are from 0 to 1.
 _BESIDE_FREE_DEVICES, _STRANDING, _UNKNOWN_HARDWARE = 1.5, 3, 9
 _WORST = 18
+# Ranks are kept for so many demands.
+_MOST_KEPT = 64
 
 
 class HostRanking:
@@ -29,9 +31,15 @@ class HostRanking:
         worth /= (worth * self._usable.max(axis=1, initial=0)).sum() or 1
         self._left: Floats = (problem.free * worth[:, None]).sum(axis=0)
         self.sizes = [float((n.demand * worth).sum()) for n in self._needs]
+        # A claim on a sharing provider changes other hosts' ranks too.
+        self._most_kept = 0 if usage.shared else _MOST_KEPT
+        self._changed: list[int] = []
+        # By demand: its ranks, and how many of those changes they reflect.
+        self._packing: dict[bytes, tuple[Floats, int]] = {}
 
     def update(self, group: int, host: int, count: int) -> None:
         """Note servers that have been claimed on a host, or released."""
+        self._changed.append(host)
         self._left[host] -= self.sizes[group] * count
         self._unused[host] = count < 0 and np.array_equal(
             [row[host] for row in self._free], self._usable[:, host]
@@ -45,16 +53,28 @@ class HostRanking:
 
         Plain best fit gives a host's last cores to a server that leaves its
         memory unusable. This asks what would be stranded if servers of this
-        shape filled the host.
+        shape filled the host. The result holds until the next call.
         """
-        demand = self._needs[group].demand.tolist()
-        fits = [
-            row / n for row, n in zip(self._free, demand, strict=True) if n
-        ]
-        stranded = self._left * (1 + _FULLNESS)
+        key = self._needs[group].demand.tobytes()
+        if key in self._packing:
+            rank, seen = self._packing[key]
+            stale = np.array(self._changed[seen:], np.int64)
+            rank[stale] = self._packed(group, stale)
+        else:
+            rank = self._packed(group, slice(None))
+        if key in self._packing or len(self._packing) < self._most_kept:
+            self._packing[key] = rank, len(self._changed)
+        return rank
+
+    def _packed(self, group: int, at: Ints | slice) -> Floats:
+        asked = zip(
+            self._free, self._needs[group].demand.tolist(), strict=True
+        )
+        fits = [row[at] / n for row, n in asked if n]
+        stranded = self._left[at] * (1 + _FULLNESS)
         if fits:
             stranded -= np.minimum.reduce(fits) * self.sizes[group]
-        rank: Floats = (stranded / (1 + _FULLNESS) + self._unused) / 2
+        rank: Floats = (stranded / (1 + _FULLNESS) + self._unused[at]) / 2
         return rank
 
 

@@ -58,8 +58,10 @@ class Relaxation(TargetState):
         emptied = {group.id for group in joined if group}
         super().__init__(request, pairs, hands_off, emptied, undetermined)
 
-    def open_to(self, pair: Pair) -> Mask | None:
-        return None if pair in self._anywhere else super().open_to(pair)
+    def _conditions(self, pair: Pair) -> tuple[list[Mask], list[str] | None]:
+        if pair in self._anywhere:
+            return [], None
+        return super()._conditions(pair)
 
     def _reachable(self, pair: Pair) -> list[HostFilter]:
         return [] if pair in self._anywhere else super()._reachable(pair)

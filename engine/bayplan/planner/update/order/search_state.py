@@ -137,11 +137,11 @@ class SearchState:
 
     def is_open(self, pair: Pair, host: int) -> bool:
         """Say whether one host is in `hosts_for`, at far less cost."""
-        own, slot = self._target.open_to(pair), self._target.slot(pair, "")
+        slot = self._target.slot(pair, "")
         beside = self._limits.position.get(self._beside(pair) or "")
         return bool(
             self._allowed[pair.member.group][host]
-            and (own is None or own[host])
+            and self._target.is_open_to(pair, host)
             and self._usage.fits_on(slot.resources, host)
             and all(
                 self._open_domains(limit, amount, slot, beside)[

@@ -200,19 +200,37 @@ class TargetState:
 
     def open_to(self, pair: Pair) -> Mask | None:
         """Return the hosts that one server may go to, or None for any."""
-        passes = None
-        if pair.zone:
-            passes = host_filters.in_zones(self.columns, [pair.zone])
-        if pair.old and pair.arrival is not Action.CREATE:
-            others = ~self.columns.mask([pair.old.host])
-            if pair.arrival is Action.RESIZE:
-                others |= self.now.cloud.policy.allow_resize_to_same_host
-            if self.now.cloud.fleet[pair.old.host].state is HostState.DOWN:
-                others[:] = False
-            passes = others if passes is None else passes & others
-        for each in self._reachable(pair):
-            passes = each.passes if passes is None else passes & each.passes
+        masks, barred = self._conditions(pair)
+        if not masks and barred is None:
+            return None
+        passes = ~self.columns.mask(barred or ())
+        for each in masks:
+            passes &= each
         return passes
+
+    def is_open_to(self, pair: Pair, host: int) -> bool:
+        """Say whether `open_to` has a host, without a look at the others."""
+        masks, barred = self._conditions(pair)
+        name = self.now.cloud.fleet.hosts[host].name
+        return name not in (barred or ()) and all(m[host] for m in masks)
+
+    def _conditions(self, pair: Pair) -> tuple[list[Mask], list[str] | None]:
+        """Return masks to pass and, if it moves, hosts that it must leave."""
+        cloud, masks = (
+            self.now.cloud,
+            [f.passes for f in self._reachable(pair)],
+        )
+        if pair.zone:
+            masks.append(host_filters.in_zones(self.columns, [pair.zone]))
+        if not pair.old or pair.arrival is Action.CREATE:
+            return masks, None
+        if cloud.fleet[pair.old.host].state is HostState.DOWN:
+            masks.append(self.columns.mask([]))
+        may_stay = (
+            pair.arrival is Action.RESIZE
+            and cloud.policy.allow_resize_to_same_host
+        )
+        return masks, [] if may_stay else [pair.old.host]
 
     def _reachable(self, pair: Pair) -> list[HostFilter]:
         """Return what its own image, and the host that it leaves, require."""
