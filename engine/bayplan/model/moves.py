@@ -120,8 +120,8 @@ class Stranded:
     project: str | None
     host: str
     # Stable: "no-host", "capacity", "rule", "protected", "server-state",
-    # "not-fenced", "nova-affinity", "nova-refuses", "needs-downtime" or
-    # "in-place".
+    # "not-fenced", "nova-affinity", "nova-refuses", "needs-downtime",
+    # "in-place" or "time-limit".
     code: str
     message: str
     # Whether it cannot move at all, or no plan leaves fewer servers behind.

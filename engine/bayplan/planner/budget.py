@@ -66,12 +66,12 @@ class Budget:
         left = self.left
         return self.part(left - min(left / 4, servers * _SECONDS_TO_VERIFY))
 
+    def for_verifier(self) -> "Budget":
+        """Return a budget that ends a little after this one, or after now."""
+        return Budget(max(0, self.left) + _OVERRUN_SECONDS, self._clock)
+
     def check(self) -> None:
         if self.left <= 0:
-            raise OutOfTime
-
-    def check_verifier(self) -> None:
-        if self.left <= -_OVERRUN_SECONDS:
             raise OutOfTime
 
     def run(

@@ -210,7 +210,7 @@ def _verified(
     if answer.undecided:
         return answer
     if faults := verify.faults(
-        cloud, request.deployment, answer, options, budget.check_verifier
+        cloud, request.deployment, answer, options, budget.for_verifier().check
     ):
         if moving := [str(pair.member) for pair in pairs if pair.in_transit]:
             # A migration holds room on a second host, which no step can free.

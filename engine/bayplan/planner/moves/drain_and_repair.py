@@ -33,8 +33,7 @@ def drain(
 ) -> MovePlan:
     """Empty some hosts. Raises InvalidInput if one is not in the cloud."""
     names = hosts_in(cloud.fleet, HOST, hosts)
-    searching = budget.for_search(_servers_on(cloud, names))
-    found = bending.solve(cloud, names, options, searching)
+    found = bending.solve(cloud, names, options, budget)
     plan = _planned(Purpose.DRAIN, found, budget)
     plan = dataclasses.replace(plan, options=options)
     if not (shared := cloud.fleet.sharing_a_service(names)):
@@ -83,14 +82,8 @@ def repair(
         agreed = state.counts(instance).excess() == violation.excess
         settled = agreed and not any(map(inputs.other_hosts, servers))
         (to_repair if settled else deferred).append(instance)
-    bound = sum(len(each.sides) for each in to_repair)
-    searching = budget.for_search(_servers_on(cloud, dead) + bound)
-    found = search.solve(Task(inputs, dead, to_repair), searching)
+    found = search.solve(Task(inputs, dead, to_repair), budget)
     return _planned(Purpose.REPAIR, found, budget, deferred)
-
-
-def _servers_on(cloud: Cloud, hosts: Collection[str]) -> int:
-    return sum(len(cloud.residents.get(host, ())) for host in hosts)
 
 
 def _planned(
@@ -113,8 +106,7 @@ def _planned(
             for key, way in plan.options.chosen
         ),
     )
-    searching = budget.for_search(len(plan.steps))
-    live = search.solve(Task(inputs, plan.vacated, task.to_repair), searching)
+    live = search.solve(Task(inputs, plan.vacated, task.to_repair), budget)
     if live.state.score()[:2] > found.state.score()[:2]:
         return plan
     better = results.of_search(purpose, live, budget, deferred)

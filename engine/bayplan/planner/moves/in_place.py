@@ -39,7 +39,7 @@ def among(
     chosen = {
         each.key
         for each in staying
-        if is_chosen(task, each.key, each.code == "capacity")
+        if is_chosen(task, each.key, each.code in ("capacity", "time-limit"))
     }
     kept_on = {s.host for s in staying if s.key not in chosen}.union(needed)
     return tuple(

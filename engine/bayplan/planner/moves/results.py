@@ -10,7 +10,14 @@ from bayplan.model.cloud import Cloud
 from bayplan.model.draft import Draft
 from bayplan.model.errors import UnsafePlan
 from bayplan.model.guards import Operation
-from bayplan.model.moves import Downtime, Move, MovePlan, Purpose, Violation
+from bayplan.model.moves import (
+    Downtime,
+    Move,
+    MovePlan,
+    Purpose,
+    Stranded,
+    Violation,
+)
 from bayplan.model.plan import (
     Outcome,
     PlannedServer,
@@ -39,6 +46,8 @@ from bayplan.planner.rules.rule_types import Kind
 from bayplan.planner.verify import moves as verify
 
 _MOST_MESSAGES = 3
+# Each explanation looks at every host, so the rest yield to the time limit.
+_ALWAYS_EXPLAINED = 100
 
 
 def after(cloud: Cloud, moves: Iterable[Move]) -> Cloud:
@@ -106,13 +115,7 @@ def of_search(
     """
     state, task = found.state, found.state.task
     plan = of_moves(purpose, state)
-    fewest_stay = state.score().stranded <= found.least.stranded
-    stranded = tuple(
-        stranded_servers.explained(
-            state, key, fewest_stay or bounds.fits_nowhere(state, key)
-        )
-        for key in state.waiting()
-    )
+    stranded = tuple(_stranded(found, budget))
     asked = [*task.to_repair, *deferred]
     still_broken = _still_broken(task.cloud, plan, asked) if asked else ()
     left = {violation.rule for violation in still_broken}
@@ -158,6 +161,18 @@ def of_search(
         undecided=undecided,
     )
     return in_time(task.cloud, plan, budget)
+
+
+def _stranded(found: Found, budget: Budget) -> Iterator[Stranded]:
+    state = found.state
+    fewest_stay = state.score().stranded <= found.least.stranded
+    cut_short = found.out_of_time and not fewest_stay
+    for at, key in enumerate(state.waiting()):
+        if cut_short and at >= _ALWAYS_EXPLAINED and budget.left <= 0:
+            yield stranded_servers.unexamined(state.task.cloud.servers[key])
+        else:
+            proved = fewest_stay or bounds.fits_nowhere(state, key)
+            yield stranded_servers.explained(state, key, proved)
 
 
 def with_ways_out(task: Task, plan: MovePlan) -> MovePlan:
@@ -221,7 +236,7 @@ def in_time(cloud: Cloud, plan: MovePlan, budget: Budget) -> MovePlan:
     if not plan.steps:
         return verified(cloud, plan)
     try:
-        return verified(cloud, plan, budget.check_verifier)
+        return verified(cloud, plan, budget.for_verifier().check)
     except OutOfTime:
         return MovePlan(
             Outcome.UNDECIDED,

@@ -9,6 +9,7 @@ from bayplan.model.fleet import HostState
 from bayplan.model.guards import Operation
 from bayplan.model.move_request import NO_PROJECT
 from bayplan.model.moves import Dependent, Stranded, Violation
+from bayplan.model.server import Server
 from bayplan.planner.fit import misfit
 from bayplan.planner.fit.host_filters import HostFilter, passing
 from bayplan.planner.formatting import too_little
@@ -19,6 +20,19 @@ from bayplan.planner.moves.task import (
     ONLY_COLD,
     Task,
 )
+
+
+def unexamined(server: Server) -> Stranded:
+    return Stranded(
+        server.label,
+        server.key,
+        server.project,
+        server.host or "",
+        "time-limit",
+        f"{server.label} stays, though a way may exist: the time limit "
+        "passed before a host was found for it.",
+        proved=False,
+    )
 
 
 def explained(state: SearchState, key: str, proved: bool) -> Stranded:

@@ -4,7 +4,8 @@ import dataclasses
 from unittest import mock
 
 from bayplan.formats import manifest
-from bayplan.model.moves import RebalanceGoal
+from bayplan.model.awkward import Way
+from bayplan.model.moves import MoveOptions, RebalanceGoal
 from bayplan.planner import moves
 from bayplan.planner.budget import Budget
 from bayplan.planner.moves import search
@@ -66,12 +67,28 @@ class TimeToVerifyTest(MovesTest):
 
             self.assertEqual(("planned", 1), (plan.outcome, len(plan.moves)))
 
-    def test_the_search_leaves_time_to_verify(self):
-        for each in (drain, repair):
-            with mock.patch.object(search, "solve", wraps=search.solve) as spy:
-                each(Budget(10, lambda: 0.0))
+    def test_a_search_that_ends_late_does_not_cost_its_plan(self):
+        now, solve = [0.0], search.solve
 
-            self.assertTrue(9.9 < spy.call_args.args[1].left < 10)
+        def late(*arguments):
+            found, now[0] = solve(*arguments), 30
+            return found
+
+        self.patch(order, "_WORK_PER_CHECK", 1)
+        self.patch(search, "solve", late)
+
+        self.assert_moves(drain(Budget(10, lambda: now[0])), "a h1>h2")
+
+    def test_past_the_limit_only_some_that_stay_are_explained(self):
+        servers = [(f"s{n}", "h1") for n in range(105)]
+        found = cloud(b.hosts(200, 200), *servers)
+        options = MoveOptions(ways=frozenset([Way.STOP]))
+
+        plan = moves.drain(found, ["h1"], Budget(0, lambda: 0.0), options)
+
+        codes = [each.code for each in plan.stranded]
+        self.assertEqual((105, 5), (len(codes), codes.count("time-limit")))
+        self.assertEqual(("undecided", ()), (plan.outcome, plan.steps))
 
     def test_a_new_server_must_wait_for_every_move(self):
         found, plan = cloud(b.hosts(4, 4), *SERVERS), make_room(b.endless())
