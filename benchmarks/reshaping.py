@@ -1,6 +1,7 @@
 """New rules and a shrink, for ten times the running servers and hosts."""
 
 import random
+import statistics
 import time
 
 from bayplan.formats import manifest, snapshot
@@ -16,20 +17,20 @@ MOST_TIMES = 12
 GROUP_SIZE = 10
 
 
-def run(hosts=1000, servers=1000, rounds=3):
+def run(hosts=1000, servers=1000, rounds=5):
     runtime.tune()
     for work, shape in (
         ("part groups of ten by rack", _parted),
         ("gather groups of ten in racks", _gathered),
         ("halve a group that is spread over zones", _halved),
     ):
-        trials = [
+        small, large = (
             _trial(hosts * times, *shape(servers * times))
             for times in (1, GROWTH)
-        ]
+        )
         # As in the engine, whose collector does not walk the cloud.
         runtime.keep_for_good()
-        few, many = medians(rounds, *trials)
+        few, many = medians(rounds, _repeated(small), large)
         yield Row(
             f"{work}: {servers * GROWTH:,} servers on "
             f"{hosts * GROWTH:,} hosts",
@@ -39,6 +40,11 @@ def run(hosts=1000, servers=1000, rounds=3):
             f"at most {MOST_TIMES} times",
             many / few <= MOST_TIMES,
         )
+
+
+def _repeated(trial):
+    """Run as long as the large trial, so that noise weighs the same."""
+    return lambda: statistics.fmean(trial() for _ in range(GROWTH))
 
 
 def _parted(servers):
