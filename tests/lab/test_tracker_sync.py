@@ -223,6 +223,8 @@ class SyncTest(testtools.TestCase):
 
     def test_a_child_provider_is_part_of_its_host(self):
         hosts = self.sync().fleet.hosts
+        # Nova caches the child, and would fail on it once it is deleted.
+        self.addCleanup(self.lab.run, "restart", hosts[0].name)
         child = {"name": "tracker-gpu", "parent_provider_uuid": hosts[0].uuid}
         child = call(self.placement, "POST", "/resource_providers", child)
         path = f"/resource_providers/{child['uuid']}"
