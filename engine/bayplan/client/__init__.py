@@ -152,9 +152,6 @@ class Client(RpcClient):
         without: Sequence[str] | None = None,
     ) -> RunSummary:
         """Resume a paused plan, and retry the steps that failed."""
-        if not without:
-            # An engine of an earlier release does not know it.
-            del without
         return cast(RunSummary, self._forward("resume", locals()))
 
     def acknowledge_drain(

@@ -6,15 +6,9 @@ from typing import Any
 
 from bayplan.cli import base, plan_requests
 from bayplan.cli.commands import moves as move_commands
-from bayplan.formats import (
-    fields,
-    manifest,
-    plan,
-)
+from bayplan.formats import fields, manifest, plan
 from bayplan.formats.text import plans
-from bayplan.model.deployment import (
-    MAX_SERVERS,
-)
+from bayplan.model.deployment import MAX_SERVERS
 from bayplan.model.errors import InvalidInput
 
 

@@ -4,9 +4,7 @@ import argparse
 
 from bayplan.cli import base, plan_requests, progress
 from bayplan.cli.base import Exit
-from bayplan.formats import (
-    manifest,
-)
+from bayplan.formats import manifest
 from bayplan.formats.text import listings, plans, runs
 
 

@@ -23,11 +23,7 @@ from bayplan.formats.heat import summary
 from bayplan.formats.html import plans as plan_page
 from bayplan.formats.text import moves as moves_text
 from bayplan.formats.text import plans
-from bayplan.model.deployment import (
-    DEFAULT_PROJECT,
-    Deployment,
-    Member,
-)
+from bayplan.model.deployment import DEFAULT_PROJECT, Deployment, Member
 from bayplan.model.errors import InvalidInput
 from bayplan.model.plan_options import PlanOptions
 from bayplan.model.stack import Stack
