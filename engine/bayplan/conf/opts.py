@@ -101,7 +101,11 @@ def parse(conf: cfg.ConfigOpts, argv: Sequence[str]) -> None:
 def placement_policy(conf: cfg.ConfigOpts) -> PlacementPolicy:
     """Raises InvalidInput if Nova's files are named and cannot be read."""
     options = conf.planning
-    policy = PlacementPolicy(Fill(options.fill), options.standby_share)
+    policy = PlacementPolicy(
+        Fill(options.fill),
+        options.standby_share,
+        spread_server_groups=options.spread_server_groups or "",
+    )
     if options.nova_config:
         policy = nova.read(options.nova_config, policy)
     elif conf.aggregates.mirror:

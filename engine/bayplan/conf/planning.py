@@ -26,6 +26,12 @@ OPTIONS: dict[str, list[cfg.Opt]] = {
             help="The share of each host's CPU, memory and disk that no plan "
             "may use.",
         ),
+        cfg.StrOpt(
+            "spread_server_groups",
+            help="A topology level, such as rack, over which the members of "
+            "every anti-affinity and soft-anti-affinity server group are also "
+            "spread where they can be.",
+        ),
         cfg.ListOpt(
             "nova_config",
             default=[],

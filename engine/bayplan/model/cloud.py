@@ -22,7 +22,7 @@ from bayplan.model.deployment import (
     Member,
 )
 from bayplan.model.flavor import Demand, Flavor
-from bayplan.model.fleet import Fleet
+from bayplan.model.fleet import HOST, Fleet
 from bayplan.model.hardware import existing
 from bayplan.model.hardware.claim import Claim
 from bayplan.model.hardware.guest import Guest
@@ -43,6 +43,7 @@ from bayplan.model.resources import (
     Amounts,
     in_placement,
 )
+from bayplan.model.rule import Rule
 from bayplan.model.server import SOFT_DELETED, GroupPolicy, Server, ServerGroup
 from bayplan.model.stack_record import StackPolicy
 from bayplan.model.step import Step
@@ -302,10 +303,23 @@ class Cloud:
             and name_or_id in (group.id, group.name)
         ]
 
-    def group_hosts(self, group: ServerGroup) -> list[str]:
-        """Return the hosts of each member, and of each slot held for one."""
-        members = group.members & self.servers.keys()
-        hosts = [host for key in members for host in self.servers[key].hosts]
+    def group_rules(self, group: ServerGroup) -> list[Rule]:
+        """Return Nova's rule for hosts, then Bayplan's for other levels."""
+        spread = self.policy.spread_server_groups
+        return [group.host_rule, *group.level_rules(self.fleet.levels, spread)]
+
+    def group_hosts(self, group: ServerGroup, level: str = HOST) -> list[str]:
+        """Return the hosts of each member, and of each slot held for one.
+
+        A member that moves inside one domain of the level has one host.
+        """
+        hosts: list[str] = []
+        for key in group.members & self.servers.keys():
+            own = self.servers[key].hosts
+            if level != HOST and len(own) > 1:
+                known = filter(None, map(self.fleet.get, own))
+                own = tuple({h.domain(level): h.name for h in known}.values())
+            hosts += own
         return hosts + [
             slot.host
             for hold in self.ledger.holds.values()

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from bayplan.model.awkward import Awkward, StoppedServer, Way
 from bayplan.model.campaign import Skipped, Wave
 from bayplan.model.deployment import Deployment
+from bayplan.model.fleet import HOST
 from bayplan.model.plan import Plan
 from bayplan.model.resources import Amounts
 from bayplan.model.rule import RuleType
@@ -23,18 +24,31 @@ class RuleKey(NamedTuple):
 
     # Empty for a rule that stacks share.
     project: str
-    # Empty for a shared rule, and for a Nova group (named server-group:ID).
+    # Empty for a shared rule, and for a Nova group's: server-group:ID for
+    # hosts, and server-group:ID@LEVEL for another level.
     deployment: str
     name: str
 
     def __str__(self) -> str:
         return "/".join(filter(None, (self.deployment, self.name)))
 
+    @classmethod
+    def of_group(cls, group: ServerGroup, level: str = HOST) -> "RuleKey":
+        suffix = "" if level == HOST else f"@{level}"
+        return cls(group.project, "", GROUP_RULE + group.id + suffix)
+
+    def group(self, groups: Mapping[str, ServerGroup]) -> ServerGroup | None:
+        """Find the Nova group whose rule this is."""
+        if self.deployment or not self.name.startswith(GROUP_RULE):
+            return None
+        # In a written snapshot, a group's name may serve as its id.
+        word = self.name.removeprefix(GROUP_RULE)
+        return groups.get(word) or groups.get(word.rpartition("@")[0])
+
     def label(self, groups: Mapping[str, ServerGroup]) -> str:
         """Return what messages call it: a Nova group goes by its name."""
-        group = groups.get(self.name.removeprefix(GROUP_RULE))
-        nova = not self.deployment and self.name.startswith(GROUP_RULE)
-        return group.cause if group and nova else str(self)
+        group = self.group(groups)
+        return group.cause if group else str(self)
 
 
 @dataclass(frozen=True, slots=True)

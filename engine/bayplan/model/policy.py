@@ -113,6 +113,8 @@ class PlacementPolicy:
     standby: float = 0.0
     # Whether an extra spec with no scope counts only if an aggregate has it.
     ignore_unknown_extra_specs: bool = False
+    # The level, if any, over which anti-affinity server groups are spread.
+    spread_server_groups: str = ""
 
     # The rest are Nova's options, with its defaults; no API shows them.
     filters: frozenset[str] = STOCK_FILTERS

@@ -2,12 +2,14 @@
 
 import enum
 import functools
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, replace
 
 from bayplan.model.deployment import DeploymentKey, Group, Member
 from bayplan.model.flavor import Demand, Flavor
+from bayplan.model.fleet import HOST
 from bayplan.model.image import Image
-from bayplan.model.rule import RuleType
+from bayplan.model.rule import Rule, RuleType
 
 # Starts the name of the rule that stands for one of Nova's server groups.
 GROUP_RULE = "server-group:"
@@ -101,3 +103,36 @@ class ServerGroup:
     def cause(self) -> str:
         """The group's name in Refusal.conflict."""
         return GROUP_RULE + self.name
+
+    @property
+    def suffix(self) -> str:
+        """What follows the last @ of its name. It need not be a level."""
+        _, at, suffix = self.name.rpartition("@")
+        return suffix if at else ""
+
+    def level(self, levels: Collection[str]) -> str:
+        """Return the one of a cloud's levels that its name asks for."""
+        return self.suffix if self.suffix in levels else HOST
+
+    @property
+    def host_rule(self) -> Rule:
+        """The rule that Nova keeps, whatever the group's name."""
+        kind, soft = self.policy.rule_type, self.policy.soft
+        return Rule(self.cause, kind, (), HOST, soft, self.max_per_host)
+
+    def level_rules(
+        self, levels: Collection[str], *spread: str | None
+    ) -> Iterator[Rule]:
+        """Yield the rules that Bayplan adds to Nova's, one for each level.
+
+        `spread` is where the operator spreads anti-affinity groups.
+        """
+        own, level = self.host_rule, self.level(levels)
+        # Members that Nova keeps on one host share every other domain too.
+        if level != HOST and self.policy is not GroupPolicy.AFFINITY:
+            yield replace(own, level=level)
+        if own.type is RuleType.ANTI_AFFINITY:
+            for wider in dict.fromkeys(spread):
+                if wider and wider in levels and wider not in (HOST, level):
+                    name = f"{own.name} by {wider}"
+                    yield Rule(name, own.type, (), wider, soft=True)

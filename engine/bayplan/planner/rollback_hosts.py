@@ -158,13 +158,13 @@ def _allowed_by_nova(
 ) -> list[str]:
     name = step.spec.server_group if step.spec else None
     groups = cloud.server_groups_called(name, manifest.project) if name else []
-    for group in (each for each in groups if not each.policy.soft):
-        instance = RuleInstance.of_server_group(cloud, group)
+    rules = (t for g in groups for t in RuleInstance.of_server_group(cloud, g))
+    for instance in (each for each in rules if not each.rule.soft):
         others = (s for s in instance.members() if s.key != step.key)
         there = Counter(server.host for server in others if server.host)
         hosts = [
             host
             for host in hosts
-            if not instance.rejected_by_nova(Counter([host]), there)
+            if not instance.rejected(Counter([host]), there)
         ]
     return hosts

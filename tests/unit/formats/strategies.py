@@ -243,6 +243,7 @@ policies = st.builds(
     st.floats(0, 0.99),
     st.booleans(),
     filters=st.frozensets(st.sampled_from([each.value for each in Filter])),
+    spread_server_groups=st.sampled_from(["", "rack"]),
     isolated_aggregates=st.booleans(),
     quota_driver=st.sampled_from(QuotaDriver),
     default_schedule_zone=st.sampled_from(["", "az1"]),

@@ -286,6 +286,7 @@ _POLICY: fields.Readers = {
         if each.name != "pci_aliases"
     },
     "standby": fields.number(below=1),
+    "spread_server_groups": fields.level_above_host,
     "filters": fields.word_set(_filter),
     **dict.fromkeys(SWITCHES, fields.flag),
 }

@@ -31,12 +31,13 @@ def with_rules(
         if not found:
             hint = suggestion(name, [each.label for each in instances])
             raise InvalidInput(f"no rule {name[:255]!r}{hint}")
-        if any(each.nova and each.hard for each in found):
+        hard = {each.key for each in found if each.hard and not each.nova}
+        if not hard and any(each.hard for each in found):
             raise InvalidInput(
                 f"{name} cannot be bent: Nova itself enforces a hard server "
                 "group on every move. Its servers can be stopped in place"
             )
-        if not (hard := {each.key for each in found if each.hard}):
+        if not hard:
             raise InvalidInput(f"{name} is soft, so it stops no move")
         if len(hard) > 1:
             raise InvalidInput(

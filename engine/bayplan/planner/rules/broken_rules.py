@@ -160,6 +160,6 @@ def _identity(instance: RuleInstance, server: Server) -> object:
 
     Only Nova's groups count an original and its replacement as two.
     """
-    if instance.nova or server.member is None:
+    if instance.server_group or server.member is None:
         return server.key
     return server.project, server.member

@@ -59,7 +59,12 @@ class RuleCompiler:
                 joining.setdefault(group, []).append(name)
         for group, names in joining.items():
             budget.check()
-            self._add_server_group(group, names)
+            hosts = self._cloud.group_hosts(group)
+            for each in instances.of_server_group(self._cloud, group, names):
+                if each.nova:
+                    self._add_nova_rule(each, hosts)
+                else:
+                    self._add_level_rule(each, group)
 
     def _add_rule(self, instance: RuleInstance) -> None:
         rule, kind = instance.rule, instance.kind
@@ -68,9 +73,7 @@ class RuleCompiler:
         # Together already charges for unlabelled hosts.
         charged = rule.soft and kind is Kind.TOGETHER
         if groups and rule.level != HOST and not charged:
-            labelled = level.codes != level.unlabelled
-            label = f"without a {level.name} label"
-            self._restrict(rule, groups, labelled, label)
+            self._need_label(rule, level)
         # An exclusive rule binds the other groups even with no new member.
         if not groups and kind is not Kind.EXCLUSIVE:
             return
@@ -94,10 +97,25 @@ class RuleCompiler:
             case _:
                 assert_never(kind)
 
-    def _add_server_group(self, group: ServerGroup, names: list[str]) -> None:
-        instance = instances.of_server_group(group, names)
-        rule, hosts = instance.rule, self._cloud.group_hosts(group)
-        level = self._columns.level(HOST)
+    def _add_level_rule(
+        self, instance: RuleInstance, group: ServerGroup
+    ) -> None:
+        rule, level = instance.rule, self._columns.level(instance.rule.level)
+        hosts = self._cloud.group_hosts(group, rule.level)
+        present = Counter(sorted(self._domains(level, hosts)))
+        if instance.kind is Kind.CAP:
+            self._need_label(rule, level)
+            self._add_cap(rule, level, present, instance.limit)
+        else:
+            self._add_together(rule, level, present)
+
+    def _need_label(self, rule: Rule, level: Level) -> None:
+        labelled = level.codes != level.unlabelled
+        label = f"without a {level.name} label"
+        self._restrict(rule, self._new(rule.members), labelled, label)
+
+    def _add_nova_rule(self, instance: RuleInstance, hosts: list[str]) -> None:
+        rule, level = instance.rule, self._columns.level(HOST)
         present = Counter(sorted(self._domains(level, hosts)))
         if instance.kind is Kind.CAP:
             self._add_cap(rule, level, present, instance.limit)

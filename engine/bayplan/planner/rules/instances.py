@@ -13,9 +13,10 @@ from typing import Any
 from bayplan.model import stack
 from bayplan.model.cloud import Cloud
 from bayplan.model.deployment import Deployment, DeploymentKey, Group
+from bayplan.model.fleet import HOST
 from bayplan.model.moves import RuleKey
 from bayplan.model.rule import AT_THE_END, Rule, RuleType
-from bayplan.model.server import GROUP_RULE, ServerGroup
+from bayplan.model.server import ServerGroup
 from bayplan.planner.rules.rule_types import Kind, meaning
 
 
@@ -37,7 +38,9 @@ class RuleInstance:
     zones: frozenset[str]
     # Whether Nova enforces it too.
     nova: bool = False
-    # The remaining fields are set only by RuleIndex.
+    # The server group whose members it binds, at Nova's level or another.
+    server_group: ServerGroup | None = None
+    # The remaining fields are complete only in those of a RuleIndex.
     key: RuleKey = field(default=RuleKey("", "", ""))
     # Each member's side, by Server.key.
     sides: Mapping[str, int] = field(default_factory=dict)
@@ -49,7 +52,7 @@ class RuleInstance:
     @property
     def label(self) -> str:
         """What messages call it. Unlike `key`, it need not be unique."""
-        return self.rule.name if self.nova else str(self.key)
+        return self.rule.name if self.server_group else str(self.key)
 
     @property
     def hard(self) -> bool:
@@ -110,13 +113,23 @@ def in_deployment(rule: Rule, deployment: Deployment) -> RuleInstance:
 
 
 def of_server_group(
-    group: ServerGroup, names: Sequence[str] = (), **more: Any
-) -> RuleInstance:
-    """Make the instance of a Nova server group that the named groups join."""
-    policy = group.policy
-    kind, most = policy.rule_type, group.max_per_host
-    rule = Rule(group.cause, kind, tuple(names), soft=policy.soft, max=most)
-    return of_rule(rule, (), nova=True, **more)
+    cloud: Cloud, group: ServerGroup, names: Sequence[str] = (), **more: Any
+) -> list[RuleInstance]:
+    """Make the instances of a server group that the named groups join.
+
+    Nova's own comes first.
+    """
+    return [
+        of_rule(
+            dataclasses.replace(rule, members=tuple(names)),
+            (),
+            nova=rule.level == HOST,
+            server_group=group,
+            key=RuleKey.of_group(group, rule.level),
+            **more,
+        )
+        for rule in cloud.group_rules(group)
+    ]
 
 
 def exclusive_rules(
@@ -150,12 +163,14 @@ class RuleIndex:
         self._by_server: dict[str, list[RuleInstance]] = {}
         self._by_deployment: dict[DeploymentKey, list[RuleInstance]] = {}
         self._made: dict[RuleKey, RuleInstance] = {}
+        self._by_group: dict[str, list[RuleInstance]] = {}
 
     def of(self, key: str) -> Sequence[RuleInstance]:
         """Return the instances that a server is a member of."""
         if key not in self._by_server:
             instances = self.of_member(key)
-            instances += map(self._of_group, self.groups_of(key))
+            for group in self.groups_of(key):
+                instances += self.of_group(group)
             self._by_server[key] = instances
         return self._by_server[key]
 
@@ -166,16 +181,17 @@ class RuleIndex:
         """Do as `of` for a few servers, without indexing Nova's groups."""
         instances = [each for key in keys for each in self.of_member(key)]
         instances += (
-            self._of_group(group)
+            each
             for group in (self._cloud.server_groups.values() if keys else ())
             if not group.members.isdisjoint(keys)
+            for each in self.of_group(group)
         )
         return list(dict.fromkeys(instances))
 
     def all(self) -> list[RuleInstance]:
         owners, groups = self._cloud.members, self._cloud.server_groups
         instances = [t for key in owners for t in self.of_deployment(key)]
-        instances += map(self._of_group, groups.values())
+        instances += (t for g in groups.values() for t in self.of_group(g))
         return list(dict.fromkeys(instances))
 
     def called(self, key: RuleKey) -> RuleInstance | None:
@@ -185,9 +201,9 @@ class RuleIndex:
         if not key.project:
             named = self._named.get(key.name)
             return self._shared(named.rule) if named else None
-        group_id = key.name.removeprefix(GROUP_RULE)
-        group = self._cloud.server_groups.get(group_id)
-        return self._of_group(group) if group else None
+        group = key.group(self._cloud.server_groups)
+        instances = self.of_group(group) if group else []
+        return next((t for t in instances if t.key.name == key.name), None)
 
     @property
     def exclusive_levels(self) -> set[str]:
@@ -291,15 +307,21 @@ class RuleIndex:
         members = {"sides": sides, "held": held, "pending": pending}
         return of_rule(rule, groups, size, key=key, **members)
 
-    def _of_group(self, group: ServerGroup) -> RuleInstance:
-        key = RuleKey(group.project, "", GROUP_RULE + group.id)
-        if key not in self._made:
+    def of_group(self, group: ServerGroup) -> list[RuleInstance]:
+        """Return a server group's: Nova's own, then those at other levels."""
+        if group.id not in self._by_group:
             members = (k for k in group.members if k in self._cloud.servers)
             sides = dict.fromkeys(sorted(members), 0)
             held = self._slots.get(group.id, ())
-            made = of_server_group(group, key=key, sides=sides, held=held)
-            self._made[key] = made
-        return self._made[key]
+            made = of_server_group(self._cloud, group, sides=sides, held=held)
+            self._by_group[group.id] = list(map(self._if_bent, made))
+        return self._by_group[group.id]
+
+    def _if_bent(self, instance: RuleInstance) -> RuleInstance:
+        if instance.nova or instance.key not in self._bent:
+            return instance
+        soft = dataclasses.replace(instance.rule, soft=True)
+        return dataclasses.replace(instance, rule=soft)
 
     @functools.cached_property
     def _groups(self) -> dict[str, list[ServerGroup]]:

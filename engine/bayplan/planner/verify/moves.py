@@ -120,7 +120,7 @@ class _MoveChecker:
         moved, bent = set(self._end), plan.options.bend - set(plan.repaired)
         for instance in rules.binding(self._cloud, moved, plan.repaired):
             # Nova would refuse to break its own groups.
-            if instance.server_group or instance.key not in bent:
+            if instance.nova or instance.key not in bent:
                 yield from self._rule_faults(instance)
 
     def _forbidden(self, move: Move, server: Server) -> Iterator[str]:
@@ -267,7 +267,7 @@ class _MoveChecker:
                     self._occupants(instance, ending), closed
                 ):
                     yield f"{key} would be broken"
-            if instance.server_group and not all(
+            if instance.nova and not all(
                 self._nova_allows(members, each.step) for each in arrivals
             ):
                 yield f"Nova would not move {key} in this way"

@@ -259,12 +259,17 @@ class _EndState:
                 if count := instance.misplaced(self._occupants(instance)):
                     yield rule.name, count
         for group, arrivals in self._effects.by_server_group().items():
-            if group.policy.soft == soft:
-                instance = RuleInstance.of_server_group(cloud, group)
-                new = Counter(each.host.name for each in arrivals)
-                there = Counter(cloud.group_hosts(group))
-                if count := instance.rejected_by_nova(new, there):
-                    yield group.cause, count
+            new, counts = (
+                Counter(a.host.name for a in arrivals),
+                Counter[str](),
+            )
+            for instance in RuleInstance.of_server_group(cloud, group):
+                if (rule := instance.rule).soft == soft:
+                    there = Counter(cloud.group_hosts(group, rule.level))
+                    count = instance.rejected(new, there)
+                    # A group's own rules share its name.
+                    counts[rule.name] = max(counts[rule.name], count)
+            yield from (+counts).items()
 
     def _occupants(
         self, instance: RuleInstance, ends: int | None = 1

@@ -12,11 +12,11 @@ from typing import Self, assert_never
 
 from bayplan.model.cloud import Cloud
 from bayplan.model.deployment import Deployment, DeploymentKey, Group
-from bayplan.model.fleet import ZONE, HostState
+from bayplan.model.fleet import HOST, ZONE, HostState
 from bayplan.model.ledger import Slot
 from bayplan.model.moves import RuleKey
 from bayplan.model.rule import Rule, RuleType
-from bayplan.model.server import GROUP_RULE, Server, ServerGroup
+from bayplan.model.server import Server, ServerGroup
 from bayplan.model.stack import PREFIX
 from bayplan.planner.verify.members import Members
 from bayplan.planner.verify.order import Change, Order
@@ -41,6 +41,8 @@ class RuleInstance:
         # Whether it limits the number of members in a domain.
         self.caps = rule.type in (RuleType.ANTI_AFFINITY, RuleType.QUORUM)
         self.server_group: ServerGroup | None = None
+        # Whether Nova enforces it too.
+        self.nova = False
         self._names: dict[DeploymentKey | None, frozenset[str]] = {}
         self._any_names: set[str] = set()
         self._groups: list[Group] = []
@@ -61,14 +63,13 @@ class RuleInstance:
     @classmethod
     def of_server_group(
         cls, cloud: Cloud, group: ServerGroup, members: Members | None = None
-    ) -> Self:
-        key = RuleKey(group.project, "", GROUP_RULE + group.id)
-        rule = Rule(
-            key.name, group.policy.rule_type, (), max=group.max_per_host
-        )
-        instance = cls(cloud, key, rule, members)
-        instance.server_group = group
-        return instance
+    ) -> Iterator[Self]:
+        """Yield Nova's rule, and those that the group has at other levels."""
+        for rule in cloud.group_rules(group):
+            key = RuleKey.of_group(group, rule.level)
+            instance = cls(cloud, key, rule, members)
+            instance.server_group, instance.nova = group, rule.level == HOST
+            yield instance
 
     def include(self, manifest: Deployment, rule: Rule) -> None:
         """Add the groups that a manifest puts under this rule."""
@@ -203,11 +204,13 @@ class RuleInstance:
                 return True
         return False
 
-    def rejected_by_nova(self, new: Counter[str], there: Counter[str]) -> int:
-        """Count a server group's new members that Nova's filter would refuse.
+    def rejected(self, new: Counter[str], there: Counter[str]) -> int:
+        """Count a server group's new members that a filter would refuse.
 
-        Both are counts by host. Nova does not mind what is wrong already.
+        Both are counts by host. No filter minds what is wrong already.
         """
+        if not self.nova:
+            return self._misplaced_on(there + new) - self._misplaced_on(there)
         if self.caps:
             return sum(
                 min(n, self.excess([""] * (there[host] + n)))
@@ -216,6 +219,13 @@ class RuleInstance:
         if there:
             return sum(n for host, n in new.items() if host not in there)
         return new.total() - max(new.values())
+
+    def _misplaced_on(self, hosts: Counter[str]) -> int:
+        occupants: Occupants = defaultdict(list)
+        for host, count in hosts.items():
+            if host in self._cloud.fleet:
+                occupants[self.domain(host)] += [""] * count
+        return self.misplaced(occupants)
 
     @property
     def _limit(self) -> int:
@@ -312,12 +322,14 @@ def binding(
                 key, version = RuleKey(*owner, rule.name), rule
             new = RuleInstance(cloud, key, rule, members)
             found.setdefault((key, version), new).include(manifest, rule)
-    names, keys = {key.name for key in also}, frozenset(keys)
+    named = {key.group(cloud.server_groups) for key in also} - {None}
+    keys = frozenset(keys)
     return [*found.values()] + [
-        RuleInstance.of_server_group(cloud, group, members)
+        instance
         for group in cloud.server_groups.values()
-        if not group.members.isdisjoint(keys) or GROUP_RULE + group.id in names
-        if not group.policy.soft
+        if not group.members.isdisjoint(keys) or (named and group in named)
+        for instance in RuleInstance.of_server_group(cloud, group, members)
+        if not instance.rule.soft
     ]
 
 

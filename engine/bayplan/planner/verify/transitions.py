@@ -1,7 +1,7 @@
 """Check an update's room, quota, rules and availability while it runs."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from bayplan.model.deployment import Member, RunState
 from bayplan.model.fleet import HostState
@@ -106,34 +106,47 @@ class Transitions:
         """Nova counts an original and its replacement as two members."""
         leaving = Index(self._effects.departures, lambda c: c.server.key)
         for group, arrivals in self._effects.by_server_group().items():
-            instance = RuleInstance.of_server_group(self._cloud, group)
-            if group.policy.soft:
-                continue
-            if not instance.caps:
-                if self._leaves_members_behind(instance, arrivals):
-                    yield f"{group.cause} still has members on another host"
-                continue
-            # One that is resized where it is stays one member.
-            staying = {
-                each.member
-                for each in arrivals
-                if each.server and each.server.host == each.host.name
-            }
-            changes = [
-                each.as_change(self._project)
-                for each in arrivals
-                if each.member not in staying
-            ]
-            departures = [
-                each
-                for each in leaving.of(group.members)
-                if each.server.member not in staying
-                or each.host != each.server.host
-            ]
-            changes += departures
-            there = instance.occupants(instance.members())
-            if instance.breaks_during(self._order, there, changes):
-                yield f"{group.cause} is broken on the way"
+            cause, departures = group.cause, leaving.of(group.members)
+            for instance in RuleInstance.of_server_group(self._cloud, group):
+                if instance.rule.soft:
+                    continue
+                if not instance.caps:
+                    if self._leaves_members_behind(instance, arrivals):
+                        yield f"{cause} still has members on another host"
+                elif self._overfills(instance, arrivals, departures):
+                    yield f"{cause} is broken on the way"
+
+    def _overfills(
+        self,
+        instance: RuleInstance,
+        arrivals: list[Arrival],
+        departures: Iterable[Change],
+    ) -> bool:
+        def at_home(server: Server, host: str) -> bool:
+            return instance.domain(server.host) == instance.domain(host)
+
+        # One that is resized or moved inside its domain stays one member.
+        staying = {
+            each.member
+            for each in arrivals
+            if each.server and at_home(each.server, each.host.name)
+        }
+        changes = [
+            each.as_change(self._project)
+            for each in arrivals
+            if each.member not in staying
+        ]
+        changes += (
+            each
+            for each in departures
+            if not at_home(each.server, each.host)
+            or (
+                each.host == each.server.host
+                and each.server.member not in staying
+            )
+        )
+        there = instance.occupants(instance.members())
+        return instance.breaks_during(self._order, there, changes)
 
     def _leaves_members_behind(
         self, instance: RuleInstance, arrivals: list[Arrival]

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from bayplan.model.ledger import Slot
+from bayplan.model.server import ServerGroup
 from bayplan.planner import quota
 from bayplan.planner.fit.columns import Ints
 from bayplan.planner.fit.host_usage import HostUsage
@@ -52,7 +53,7 @@ class Limits:
         for each in quota.usages(target.now):
             initial = np.array([each.limit - each.used - each.held])
             self._quota[Limit(quota.QUOTA, everywhere, initial)] = each
-        self._nova: dict[str, Limit] = {}
+        self._nova: dict[str | None, list[Limit]] = {}
         self._takes: dict[str, list[Use]] = {}
         self._frees: dict[str, list[Use]] = {}
         # By group: the hosts of its servers, and the hosts that they leave.
@@ -83,12 +84,7 @@ class Limits:
             if group and hostless.get(name, set()) <= group.members:
                 self._hostless_in[name] = group.id
             if group and group.id not in self._nova:
-                instance = instances.of_server_group(group)
-                if instance.holds_throughout:
-                    members = self._cloud.group_hosts(group)
-                    limit = self._of_rule(instance, [members])
-                    limit = dataclasses.replace(limit, of_nova=True)
-                    self._nova[group.id] = limit
+                self._nova[group.id] = list(self._of_server_group(group))
         # By server group: the wait for all of its members to be deleted.
         self._emptied: dict[str | None, Limit] = {}
         for uuid in target.emptied:
@@ -131,8 +127,27 @@ class Limits:
         for limit, each in self._quota.items():
             if amount := each.charge(slot):
                 yield limit, amount
-        if slot.server_group in self._nova:
-            yield self._nova[slot.server_group], 1
+        for limit in self._nova.get(slot.server_group, ()):
+            yield limit, 1
+
+    def _of_server_group(self, group: ServerGroup) -> Iterator[Limit]:
+        cloud = self._cloud
+        for instance in instances.of_server_group(cloud, group):
+            if not instance.holds_throughout:
+                continue
+            level = instance.rule.level
+            hosts = cloud.group_hosts(group, level)
+            # Confirming a resize frees a place, so both ends must take one.
+            for pair in self._target.pairs if not instance.nova else ():
+                old, left = pair.old, pair.confirmed
+                if old and left and left.server_group == group.id:
+                    ends = filter(
+                        None, map(cloud.fleet.get, (old.host, left.host))
+                    )
+                    if len({host.domain(level) for host in ends}) == 1:
+                        hosts.append(left.host)
+            limit = self._of_rule(instance, [hosts])
+            yield dataclasses.replace(limit, of_nova=True)
 
     def _add_cap(self, instance: RuleInstance) -> None:
         members = instance.rule.members
