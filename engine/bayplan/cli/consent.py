@@ -3,15 +3,14 @@
 import argparse
 import contextlib
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TextIO
 
 from cliff import app
 
 from bayplan.cli import base
 from bayplan.formats import Doc, loading
-from bayplan.formats.text import moves
-from bayplan.formats.text.layout import ALARM, escaped, sections, table
+from bayplan.formats.text import consent
 from bayplan.model.errors import ConsentRequired
 
 _QUESTION = "Go ahead? Type yes to agree: "
@@ -56,8 +55,7 @@ class Prompt:
                 self.shown, impacts = needed.plan, needed.impacts
             if agreed:
                 base.tell(self._app, "the plan has changed since it was shown")
-            plan = moves.any_plan(self.shown) if self.shown else ()
-            self.confirm(sections(plan, _listed(impacts)))
+            self.confirm(consent.question(self.shown, impacts))
             agreed = [each["id"] for each in impacts]
 
     def confirm(self, lines: Iterable[str]) -> None:
@@ -87,16 +85,3 @@ def _terminal(application: app.App, args: argparse.Namespace) -> int | None:
         # Standard input is a document, so look for a terminal on stderr.
         streams.append(application.stderr)
     return next((s.fileno() for s in streams if s and s.isatty()), None)
-
-
-def _listed(impacts: Sequence[Doc]) -> list[str]:
-    """List every impact without truncation, since each needs consent."""
-    by_message: dict[str, list[Doc]] = {}
-    for each in impacts:
-        by_message.setdefault(each["message"], []).append(each)
-    lines = []
-    for message, found in by_message.items():
-        rows = table((), ([e["server"], e["uuid"] or ""] for e in found))
-        lines.append(escaped(f"{ALARM} {message.capitalize()}:"))
-        lines += (f"    {row}" for row in rows)
-    return lines

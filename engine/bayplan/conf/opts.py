@@ -9,6 +9,7 @@ from typing import Any
 from oslo_config import cfg
 
 from bayplan.conf import (
+    api,
     balancing,
     executor,
     limits,
@@ -29,7 +30,15 @@ OVERRIDES = (*SWITCHES, "isolated_aggregates", "cross_az_attach")
 
 _OPTIONS = {
     group: options
-    for module in (service, planning, executor, balancing, limits, security)
+    for module in (
+        service,
+        planning,
+        executor,
+        balancing,
+        limits,
+        security,
+        api,
+    )
     for group, options in module.OPTIONS.items()
 }
 

@@ -150,18 +150,24 @@ def _parse_json(text: str, limits: Limits) -> object:
         # A fraction stays as written, since 1.10 may be a rack's name.
         doc = json.loads(
             text,
-            object_pairs_hook=_distinct,
+            object_pairs_hook=distinct,
             parse_float=str,
             parse_constant=str,
         )
     except RecursionError:
         raise fields.FieldError(yaml_tree.TOO_DEEP) from None
+    check_nesting(doc, yaml_tree.MAX_DEPTH, limits.values)
+    return doc
+
+
+def check_nesting(doc: Any, depth: int, most_values: int) -> None:
+    """Refuse a JSON list or object that is too deep, or has too much."""
     level, values = [doc], 1
-    for _ in range(yaml_tree.MAX_DEPTH):
+    for _ in range(depth):
         values += sum(len(c) * (2 if type(c) is dict else 1) for c in level)
-        if values > limits.values:
+        if values > most_values:
             raise fields.FieldError(
-                f"more than the limit of {limits.values:,} values"
+                f"more than the limit of {most_values:,} values"
             )
         level = [
             inner
@@ -170,11 +176,12 @@ def _parse_json(text: str, limits: Limits) -> object:
             if type(inner) in (dict, list)
         ]
     if level:
-        raise fields.FieldError(yaml_tree.TOO_DEEP)
-    return doc
+        raise fields.FieldError(
+            f"nested deeper than the limit of {depth} levels"
+        )
 
 
-def _distinct(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+def distinct(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     found = dict(pairs)
     if len(found) < len(pairs):
         twice = next(key for key, _ in pairs if found.pop(key, pairs) is pairs)
