@@ -148,3 +148,26 @@ class WheelTest(unittest.TestCase):
         with contextlib.closing(sqlite3.connect(database)) as connection:
             versions = connection.execute("SELECT * FROM alembic_version")
             self.assertEqual(1, len(versions.fetchall()))
+
+
+class ClientTest(unittest.TestCase):
+    def test_the_client_installs_alone_and_gives_openstack_its_commands(self):
+        folder = Path(self.enterContext(tempfile.TemporaryDirectory()))
+        copy_source(folder, "client")
+        call(folder, sys.executable, "-m", "venv", "--without-pip", "venv")
+        programs = folder / "venv/bin"
+        pip = sys.executable, "-m", "pip", "--python", programs / "python"
+
+        call(folder, *pip, "install", "./client")
+
+        listed = call(folder, *pip, "list", "--format=freeze").stdout
+        names = {
+            line.partition("==")[0].lower().replace(".", "-").replace("_", "-")
+            for line in listed.splitlines()
+        }
+        self.assertIn("python-bayplanclient", names)
+        heavy = {"bayplan", "numpy", "ortools", "oslo-messaging"}
+        self.assertEqual(set(), heavy & names)
+        words = "bayplan", "deployment", "list", "--help"
+        said = call(folder, programs / "openstack", *words)
+        self.assertIn("List the deployments.", said.stdout)

@@ -1,0 +1,1 @@
+"""The client of Bayplan's HTTP API. It imports nothing of the engine."""
