@@ -15,6 +15,7 @@ SERVICES = {
     "compute": ("nova-api", "/v2.1", "2.94"),
     "orchestration": ("heat-api", "/v1/%(project_id)s", None),
     "block-storage": ("cinder-api", "/v3", None),
+    "bayplan": ("bayplan-api", "", None),
 }
 _OPENER = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 

@@ -5,9 +5,21 @@ import os
 
 from .install import RABBIT_BIN
 from .processes import Daemon
-from .settings import BIN, CONF, DATA, ETC, LOG, LOOPBACK, SOURCE, STATE, VENV
+from .settings import (
+    BIN,
+    CONF,
+    DATA,
+    ENGINE,
+    ENGINE_PYTHON,
+    ETC,
+    LOG,
+    LOOPBACK,
+    SOURCE,
+    STATE,
+    VENV,
+)
 
-NAMES, STORES, IDENTITY, APIS, WORKERS, COMPUTES = range(6)
+NAMES, STORES, IDENTITY, APIS, WORKERS, COMPUTES, BAYPLAN = range(7)
 # What runs each API, where `Settings.eventlet_apis` holds.
 OLDER_APIS = {
     "keystone": "keystone.server.wsgi:initialize_public_application@{port}",
@@ -39,6 +51,13 @@ def base_env():
     }
 
 
+def bayplan_env():
+    return base_env() | {
+        "PYTHONPATH": str(ENGINE),
+        "OS_BAYPLAN_CONFIG_DIR": str(CONF),
+    }
+
+
 def rabbit_env(settings):
     return base_env() | {
         "HOME": str(DATA / "rabbitmq"),  # holds the Erlang cookie
@@ -67,7 +86,7 @@ def rabbit_env(settings):
     }
 
 
-def config_paths(project, *narrower, nova_file="nova-database.conf"):
+def config_paths(project, *narrower, nova_file="nova-database.conf", more=()):
     """Generated files, then drop-in folders, in the order they override."""
     files = [
         CONF
@@ -80,15 +99,33 @@ def config_paths(project, *narrower, nova_file="nova-database.conf"):
     ]
     for folder in folders:
         folder.mkdir(parents=True, exist_ok=True)
-    return (*files, *folders)
+    return (*files, *more, *folders)
+
+
+def scheduler_paths(settings):
+    more = [CONF / "bayplan-filter.conf"] if settings.bayplan else []
+    return config_paths("nova", "nova-scheduler", more=more)
+
+
+def _heat_engine_paths(settings):
+    more = [CONF / "bayplan-heat.conf"] if settings.bayplan else []
+    return config_paths("heat", "heat-engine", more=more)
+
+
+def _bayplan_source(settings):
+    """What runs it is restarted when it changes."""
+    return sorted(ENGINE.glob("bayplan/**/*.py")) if settings.bayplan else []
+
+
+def _naming(paths):
+    for path in paths:
+        yield from ("--config-dir" if path.is_dir() else "--config-file", path)
 
 
 def command(target, paths, *arguments):
     """The command line that runs a console script or a WSGI application."""
     argv = [BIN / "python", "-m", "lab_launch", target]
-    for path in paths:
-        argv += ["--config-dir" if path.is_dir() else "--config-file", path]
-    return [*argv, *arguments]
+    return [*argv, *_naming(paths), *arguments]
 
 
 def _broker_and_database(settings):
@@ -136,15 +173,15 @@ def _openstack(settings):
             files=paths,
         )
 
-    def worker(name, topic, stage=WORKERS):
-        paths = config_paths(name.split("-")[0], name)
+    def worker(name, topic, stage=WORKERS, paths=None, source=()):
+        paths = paths or config_paths(name.split("-")[0], name)
         return Daemon(
             name,
             stage,
             command(name, paths),
             env,
             ready_text=f"lab: serving RPC topic <{topic}>",
-            files=paths,
+            files=(*paths, *source),
         )
 
     def compute(host):
@@ -175,6 +212,9 @@ def _openstack(settings):
             files=paths,
         )
 
+    def with_plug_in(name, topic, paths):
+        return worker(name, topic, WORKERS, paths, _bayplan_source(settings))
+
     table = [
         Daemon(
             "memcached",
@@ -203,8 +243,8 @@ def _openstack(settings):
         api("heat-api", "heat.wsgi.api"),
         worker("nova-conductor", "conductor"),
         *(conductor(cell.name) for cell in settings.separate_cells),
-        worker("nova-scheduler", "scheduler"),
-        worker("heat-engine", "engine"),
+        with_plug_in("nova-scheduler", "scheduler", scheduler_paths(settings)),
+        with_plug_in("heat-engine", "engine", _heat_engine_paths(settings)),
     ]
     if settings.cinder:
         table += [
@@ -216,11 +256,42 @@ def _openstack(settings):
     return table + [compute(host.name) for host in settings.hosts]
 
 
+def _bayplan(settings):
+    conf, source = CONF / "bayplan.conf", _bayplan_source(settings)
+    paths = config_paths("bayplan", "bayplan-engine")
+    engine = [ENGINE_PYTHON, "-m", "bayplan.cmd.engine", *_naming(paths)]
+    api = [
+        *(ENGINE_PYTHON, "-m", "gunicorn", "--threads=16"),
+        f"--bind={settings.address('bayplan-api')}",
+        "bayplan.wsgi.api:application",
+    ]
+    return [
+        Daemon(
+            "bayplan-engine",
+            BAYPLAN,
+            engine,
+            bayplan_env(),
+            ready_text="Ready, with",
+            files=(*paths, *scheduler_paths(settings), *source),
+        ),
+        Daemon(
+            "bayplan-api",
+            BAYPLAN,
+            api,
+            bayplan_env(),
+            port=settings.port("bayplan-api"),
+            files=(conf, *source),
+        ),
+    ]
+
+
 def daemons(settings):
     """Every daemon of this lab, by name, in starting order."""
     table = _broker_and_database(settings)
     if settings.openstack:
         table += _openstack(settings)
+    if settings.bayplan:
+        table += _bayplan(settings)
     return {
         daemon.name: daemon for daemon in sorted(table, key=lambda d: d.stage)
     }
