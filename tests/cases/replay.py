@@ -7,7 +7,7 @@ cases use. Not judged: canaries, max_in_flight, depends_on, soft rules.
 
 import math
 import random
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import dataclass
 from typing import Any
 
@@ -107,7 +107,7 @@ class World:
 
     def in_server_group(self, server_id: str, group: Doc) -> bool:
         spec = self.groups.get(group_of(server_id), {})
-        joins = spec.get("server_group") == group["name"]
+        joins = spec.get("server_group") == group.get("id", group["name"])
         return joins or server_id in group.get("members", ())
 
     def turned_away(self, copies: list[Copy], new: Copy) -> bool:
@@ -117,17 +117,44 @@ class World:
                 hosts = self.hosts_of(group, copies)
                 if group["policy"] == "affinity":
                     return bool(hosts) and new.host not in hosts
-                return hosts.count(new.host) >= group.get("max_per_host", 1)
+                most = group.get("max_per_host", 1)
+                if hosts.count(new.host) >= most:
+                    return True
+                was = self.ids_by_domain(group, copies)
+                return any(
+                    domain is None
+                    or (new.id not in was[domain] and len(was[domain]) >= most)
+                    for domain in self.ids_by_domain(group, [new])
+                )
         return False
 
     def hosts_of(self, group: Doc, copies: list[Copy]) -> list[str]:
         return [c.host for c in copies if self.in_server_group(c.id, group)]
 
+    def ids_by_domain(
+        self, group: Doc, copies: list[Copy]
+    ) -> dict[str | None, set[str]]:
+        """Sort members by the level that ends the group's name, if any."""
+        level = group["name"].partition("@")[2]
+        labels = {
+            name: host.get("topology", {}).get(level)
+            for name, host in self.cloud["hosts"].items()
+        }
+        found: dict[str | None, set[str]] = defaultdict(set)
+        for copy in copies if any(labels.values()) else ():
+            if self.in_server_group(copy.id, group):
+                found[labels[copy.host]].add(copy.id)
+        return found
+
     def server_group_broken(self, group: Doc, copies: list[Copy]) -> bool:
         hosts = Counter(self.hosts_of(group, copies))
         if group["policy"] == "affinity":
             return len(hosts) > 1
-        return any(n > group.get("max_per_host", 1) for n in hosts.values())
+        domains = self.ids_by_domain(group, copies)
+        sizes = *hosts.values(), *map(len, domains.values())
+        return None in domains or any(
+            n > group.get("max_per_host", 1) for n in sizes
+        )
 
     def may_move(self, copy: Copy) -> bool:
         """Whether a drain, a repair or making room may move a server."""

@@ -151,4 +151,5 @@ def write_audit(audit: Audit) -> Doc:
             }
             for each in audit.headroom
         ],
+        "warnings": list(audit.warnings),
     }

@@ -306,7 +306,7 @@ class Cloud:
     def group_rules(self, group: ServerGroup) -> list[Rule]:
         """Return Nova's rule for hosts, then Bayplan's for other levels."""
         spread = self.policy.spread_server_groups
-        return [group.host_rule, *group.level_rules(self.fleet.levels, spread)]
+        return list(group.rules(self.fleet.levels, spread))
 
     def group_hosts(self, group: ServerGroup, level: str = HOST) -> list[str]:
         """Return the hosts of each member, and of each slot held for one.

@@ -284,3 +284,5 @@ class Audit:
     # By host: the levels that other hosts or rules have, and it lacks.
     unlabelled: Mapping[str, tuple[str, ...]]
     headroom: tuple[Headroom, ...]
+    # Of rules that were probably meant, and have no effect.
+    warnings: tuple[str, ...] = ()

@@ -243,6 +243,7 @@ class Audit(TypedDict):
     orphans: list[Doc]
     unlabelled: list[Doc]
     headroom: list[Doc]
+    warnings: NotRequired[list[str]]
 
 
 class Event(TypedDict):

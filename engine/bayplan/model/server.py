@@ -98,11 +98,13 @@ class ServerGroup:
     max_per_host: int = 1
     # By Server.key. Nova announces no departures, so some may be gone.
     members: frozenset[str] = frozenset()
+    # While its stack is planned: its path there, which messages then use.
+    path: str = ""
 
     @property
     def cause(self) -> str:
         """The group's name in Refusal.conflict."""
-        return GROUP_RULE + self.name
+        return GROUP_RULE + (self.path or self.name)
 
     @property
     def suffix(self) -> str:
@@ -120,19 +122,20 @@ class ServerGroup:
         kind, soft = self.policy.rule_type, self.policy.soft
         return Rule(self.cause, kind, (), HOST, soft, self.max_per_host)
 
-    def level_rules(
-        self, levels: Collection[str], *spread: str | None
-    ) -> Iterator[Rule]:
-        """Yield the rules that Bayplan adds to Nova's, one for each level.
+    def spread_rule(self, level: str | None) -> Rule | None:
+        """Return what the operator's spread over a level asks of it."""
+        kind = self.policy.rule_type
+        if not level or kind is not RuleType.ANTI_AFFINITY:
+            return None
+        return Rule(f"{self.cause} by {level}", kind, (), level, soft=True)
 
-        `spread` is where the operator spreads anti-affinity groups.
-        """
-        own, level = self.host_rule, self.level(levels)
+    def rules(self, levels: Collection[str], spread: str) -> Iterator[Rule]:
+        """Yield Nova's rule, then Bayplan's. No two have the same level."""
+        yield (own := self.host_rule)
+        level = self.level(levels)
         # Members that Nova keeps on one host share every other domain too.
         if level != HOST and self.policy is not GroupPolicy.AFFINITY:
             yield replace(own, level=level)
-        if own.type is RuleType.ANTI_AFFINITY:
-            for wider in dict.fromkeys(spread):
-                if wider and wider in levels and wider not in (HOST, level):
-                    name = f"{own.name} by {wider}"
-                    yield Rule(name, own.type, (), wider, soft=True)
+        wider = self.spread_rule(spread)
+        if wider and spread in levels and spread not in (HOST, level):
+            yield wider

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field, replace
 from bayplan.model.flavor import Flavor
 from bayplan.model.networking import ANY_NETWORK, PortRequest
 from bayplan.model.rule import Rule
-from bayplan.model.server import GroupPolicy
+from bayplan.model.server import GroupPolicy, ServerGroup
 
 # A stack is on record as the deployment with this before its name.
 PREFIX = "heat:"
@@ -111,6 +111,15 @@ class StackServerGroup:
     max_per_host: int = 1
     # A digest of its properties. Any change replaces it and its members.
     digest: str = ""
+    # As ServerGroup.suffix. Empty if it is not known before Heat makes it.
+    suffix: str = ""
+
+    def in_nova(self, uuid: str = "", project: str = "") -> ServerGroup:
+        """Return the group that Heat will make, as far as rules go."""
+        name, most = f"@{self.suffix}", self.max_per_host
+        return ServerGroup(
+            uuid, name, project, self.policy, most, path=self.path
+        )
 
 
 @dataclass(frozen=True, slots=True)

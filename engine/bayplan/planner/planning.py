@@ -34,6 +34,7 @@ from bayplan.planner.budget import Budget, OutOfTime
 from bayplan.planner.fit import unjudged
 from bayplan.planner.placement import bounds
 from bayplan.planner.request import Request, misspellings
+from bayplan.planner.rules import ignored
 from bayplan.planner.update import fixes, search
 from bayplan.planner.update.attempt import Attempt
 from bayplan.planner.update.diff import undecided_reasons
@@ -101,6 +102,8 @@ def _plan(
             "ruled out. A longer time limit may decide it.",
         )
     warnings = [*misspellings(request), *_unjudged(request, answer)]
+    joined = dict.fromkeys(w.server_group for w in request.groups.values())
+    warnings += (i.message for i in ignored.among(cloud, filter(None, joined)))
     if answer.steps:
         warnings += resource_planning.warnings(
             cloud, found.current, found.pairs

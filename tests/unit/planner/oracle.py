@@ -34,7 +34,8 @@ class Oracle:
         self.name, self.groups = manifest["name"], manifest["groups"]
         self.rules = manifest.get("rules", [])
         self.server_groups = {
-            group["name"]: group for group in snapshot.get("server_groups", ())
+            group.get("id", group["name"]): group
+            for group in snapshot.get("server_groups", ())
         }
         holds = [
             hold
@@ -139,8 +140,8 @@ class Oracle:
         deployment, name = server.get("deployment"), server["name"]
         key = f"{deployment}/{name}" if deployment else name
         joined = [
-            group["name"]
-            for group in self.server_groups.values()
+            uuid
+            for uuid, group in self.server_groups.items()
             if key in group.get("members", ())
         ]
         guest = Guest(
@@ -350,4 +351,20 @@ class Oracle:
                 limit = group.get("max_per_host", 1)
                 if group["policy"] == "anti-affinity" and beside >= limit:
                     yield f"{guest.host} has enough members of {name}"
+                if group["policy"] == "anti-affinity":
+                    yield from self._crowds_a_domain(guest, group, there)
                 there.append(guest)
+
+    def _crowds_a_domain(self, guest, group, there):
+        rule = {"level": group["name"].partition("@")[2]}
+        if not any(self._domain(host, rule) for host in self.hosts):
+            return
+        domain = self._domain(guest.host, rule)
+        beside = {
+            g.id
+            for g in there
+            if g.server_group == guest.server_group
+            and self._domain(g.host, rule) == domain
+        }
+        if not domain or len(beside) >= group.get("max_per_host", 1):
+            yield f"{domain} takes no more members of {group['name']}"

@@ -113,7 +113,8 @@ def _add_neighbour(draw, snapshot, soft):
 
 
 def _add_server_group(draw, snapshot, groups, policies):
-    group = {"id": "sg", "name": "sg", "policy": _pick(draw, *policies)}
+    name = _pick(draw, "sg", "sg@rack", "sg@rack", "sg@zone", "sg@prod")
+    group = {"id": "sg", "name": name, "policy": _pick(draw, *policies)}
     if group["policy"] == "anti-affinity":
         group["max_per_host"] = _pick(draw, 1, 2)
     joined = _some(draw, groups)
@@ -161,7 +162,7 @@ def cases(draw, soft_rules=None):
         held = b.manifest(name=_pick(draw, "held", "app"), h=b.group(1, "c2"))
         slot = b.slot("h", _pick(draw, *hosts), "c2")
         snapshot["holds"].append(b.hold(held, slot))
-    if _one_in(draw, 5):
+    if _one_in(draw, 4):
         _add_server_group(
             draw, snapshot, groups, POLICIES[: 4 if mixed else 2]
         )
@@ -176,6 +177,8 @@ def cases(draw, soft_rules=None):
         "fill": _pick(draw, "pack", "spread"),
         "standby": _pick(draw, 0, 0, 0, 0, 0.1, 0.25),
     }
+    if mixed and "server_groups" in snapshot and _one_in(draw, 3):
+        snapshot["policy"]["spread_server_groups"] = "rack"
     return Case(snapshot, b.manifest(*rules, **groups))
 
 

@@ -38,7 +38,7 @@ class Within(Judge):
         for name, group in manifest["groups"].items():
             if f"{name}.zones" not in causes:
                 group.pop("zones", None)
-            if "server-group:sg" not in causes:
+            if not any(c.startswith("server-group:") for c in causes):
                 group.pop("server_group", None)
         if "quota" not in causes:
             snapshot.pop("quota", None)

@@ -76,6 +76,7 @@ def _notes(doc: Doc) -> list[Note]:
     if unlabelled := len(doc["unlabelled"]):
         text = f"Missing on {counted(unlabelled, 'host')}."
         notes.append(Note("warn", "Labels", text))
+    notes += (Note("warn", "Rules", w) for w in doc.get("warnings", ()))
     return notes
 
 

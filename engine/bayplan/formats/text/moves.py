@@ -169,6 +169,7 @@ def audit(doc: Doc) -> Iterator[str]:
         _headroom(doc["headroom"]),
         _notes("No: ", reasons("no")),
         _notes("Undecided: ", reasons("undecided")),
+        _notes("Warning: ", doc.get("warnings", [])),
     )
 
 

@@ -22,6 +22,7 @@ from bayplan.planner.moves.drain_and_repair import check_level
 from bayplan.planner.moves.search_inputs import SearchInputs
 from bayplan.planner.moves.search_state import SearchState
 from bayplan.planner.moves.task import Task
+from bayplan.planner.rules import ignored
 from bayplan.planner.rules.broken_rules import broken
 
 _LEVELS = (HOST, "rack")
@@ -50,6 +51,7 @@ def audit(
         tuple(_orphans(inputs)),
         {host: levels for host, levels in lacking.items() if levels},
         tuple(_headroom(inputs, dict.fromkeys(levels or _LEVELS), budget)),
+        tuple(sorted(each.located for each in ignored.in_cloud(cloud))),
     )
 
 

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from bayplan.model.cloud import Cloud
 from bayplan.model.deployment import (
     MAX_MEMBERSHIPS,
     MAX_RULES,
@@ -18,8 +19,14 @@ from bayplan.model.errors import TooLarge
 from bayplan.model.policy import Fill
 from bayplan.model.privilege import Privilege
 from bayplan.model.rule import Rule, RuleType
-from bayplan.model.server import GROUP_RULE
-from bayplan.model.stack import ANY, Paths, Stack, StackServer, in_member
+from bayplan.model.stack import (
+    ANY,
+    Paths,
+    Stack,
+    StackServer,
+    StackServerGroup,
+    in_member,
+)
 from bayplan.model.stack_record import StackPolicy
 
 # Short enough for any group's servers to have valid ids.
@@ -66,6 +73,7 @@ class Grouping:
     """A stack as a deployment. Servers of different `kinds` share no group.
 
     If `limited`, it raises TooLarge for rules that no manifest could hold.
+    Only a `cloud` tells which server groups' names end in a level.
     """
 
     def __init__(
@@ -78,10 +86,11 @@ class Grouping:
         kinds: Mapping[str, Hashable],
         limited: bool = False,
         more: Iterable[Expanded] = (),
+        cloud: Cloud | None = None,
     ) -> None:
         self._limited, self._memberships = limited, 0
         self._stack, self._settings = stack, settings
-        self._nova_groups = nova_groups
+        self._nova_groups, self._cloud = nova_groups, cloud
         rules = [*self._rules(servers), *more]
         sides: dict[str, list[tuple[int, int]]] = {}
         for at, listed in enumerate(rules):
@@ -146,20 +155,21 @@ class Grouping:
             joining.setdefault(server.server_group, []).append(server.path)
         for group in self._stack.server_groups:
             members = [joining.get(group.path, [])]
-            name, kind = GROUP_RULE + group.path, group.policy.rule_type
-            rule = Rule(
-                name, kind, (), soft=group.policy.soft, max=group.max_per_host
-            )
-            # Nova enforces an existing server group, and counts differently.
-            if group.path not in self._nova_groups:
-                yield Expanded(rule, members, name)
-            apart = kind is RuleType.ANTI_AFFINITY
-            if (level := self._settings.spread) and apart:
-                wider = Rule(f"{name} by {level}", kind, (), level, True)
-                yield Expanded(wider, members, wider.name)
+            for rule in self._of_server_group(group):
+                yield Expanded(rule, members, rule.name)
         for name, rule in self._settings.named.items():
             joined = [s.path for s in servers if name in s.rules]
             yield Expanded(rule, [joined], origin_of_named(name))
+
+    def _of_server_group(self, own: StackServerGroup) -> Iterator[Rule]:
+        group, cloud = own.in_nova(), self._cloud
+        rules = cloud.group_rules(group) if cloud else [group.host_rule]
+        # A group that Nova has brings its own rules, which count differently.
+        if own.path not in self._nova_groups:
+            yield from rules
+        wider = group.spread_rule(self._settings.spread)
+        if wider and all(wider.level != rule.level for rule in rules[1:]):
+            yield wider
 
     def _counted(self, paths: Sequence[str]) -> Sequence[str]:
         self._memberships += len(paths)

@@ -226,10 +226,14 @@ class Operation:
 
     def kept_groups(self, ids: Mapping[str, str]) -> dict[str, str]:
         """Of the server groups that exist, return those that will stay."""
-        same = set(self.built.server_groups) & set(self.wanted.server_groups)
+        # Older records have no suffix, and the digest covers it.
+        built, wanted = (
+            {dataclasses.replace(g, suffix="") for g in each.server_groups}
+            for each in (self.built, self.wanted)
+        )
         return {
             group.path: ids[group.path]
-            for group in same
+            for group in built & wanted
             if group.path in ids
             and not changes.is_within(group.path, self.doomed)
         }

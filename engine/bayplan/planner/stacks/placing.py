@@ -15,7 +15,7 @@ from bayplan.model.plan import (
     UndecidedReason,
 )
 from bayplan.model.resources import GROUP_MEMBERS
-from bayplan.model.server import GROUP_RULE, ServerGroup
+from bayplan.model.server import GROUP_RULE
 from bayplan.planner import planning, quota, verify
 from bayplan.planner.budget import Budget
 from bayplan.planner.formatting import listed, plural
@@ -185,7 +185,7 @@ def _check_member_quota(cloud: Cloud, state: StackState) -> Refusal | None:
     overruns = [
         unused._replace(
             needed=sizes[group.path],
-            group=ServerGroup("", group.path, "", group.policy),
+            group=group.in_nova(),
         )
         for group in state.stack.server_groups
         if state.nova_groups.get(group.path) not in cloud.server_groups

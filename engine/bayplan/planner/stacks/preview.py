@@ -16,7 +16,7 @@ from bayplan.model.plan import (
     UndecidedReason,
     Way,
 )
-from bayplan.model.server import Server, ServerGroup
+from bayplan.model.server import Server
 from bayplan.model.stack import (
     Stack,
     StackServer,
@@ -27,6 +27,7 @@ from bayplan.model.stack import (
 from bayplan.model.step import Action, Step
 from bayplan.planner.budget import Budget
 from bayplan.planner.formatting import listed, plural
+from bayplan.planner.rules import ignored
 from bayplan.planner.stacks import (
     changes,
     host_order,
@@ -147,9 +148,7 @@ def _as_if_built(
         if (
             uuid := groups.setdefault(each.path, f"/{each.path}")
         ) not in joined:
-            joined[uuid] = ServerGroup(
-                uuid, each.path, project, each.policy, each.max_per_host
-            )
+            joined[uuid] = each.in_nova(uuid, project)
     members: dict[str, set[str]] = {}
     for spec in stack.servers:
         if slot := slots.get(spec.path):
@@ -180,7 +179,11 @@ def described(cloud: Cloud, placed: Placed) -> Plan:
     operation, found = placed
     stack, plan = operation.wanted, found.plan
     notes = *_rolling_update_warnings(operation), *_retention(operation)
-    warnings = (*stack.unknowns, *stack.warnings, *notes, *plan.warnings)
+    own = (group.in_nova() for group in stack.server_groups)
+    misnamed = (each.message for each in ignored.among(cloud, own))
+    # The plan has warned of those that Nova has already.
+    later = dict.fromkeys([*plan.warnings, *misnamed])
+    warnings = (*stack.unknowns, *stack.warnings, *notes, *later)
     plan = dataclasses.replace(plan, warnings=warnings, fingerprint=None)
     if not plan.fits:
         return plan

@@ -91,6 +91,7 @@ def translate(cloud: Cloud, state: StackState) -> Translation:
         kinds,
         True,
         [*hints.rules(), *_kept_apart(state)],
+        cloud,
     )
     planned = dict(grouping.deployment.groups)
     for name, path in {grouping.members[p].group: p for p in extras}.items():
@@ -101,7 +102,7 @@ def translate(cloud: Cloud, state: StackState) -> Translation:
     draft, joined = Draft(cloud), dict(cloud.server_groups)
     for path, uuid in groups.items():
         if path != uuid:
-            joined[uuid] = dataclasses.replace(joined[uuid], name=path)
+            joined[uuid] = dataclasses.replace(joined[uuid], path=path)
     deployment = _with_obsolete(
         dataclasses.replace(grouping.deployment, groups=planned),
         _obsolete(cloud, key, hosted.values()),

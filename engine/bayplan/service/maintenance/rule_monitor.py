@@ -15,6 +15,7 @@ from bayplan.model.rule import AT_THE_END, RuleType
 from bayplan.model.run import StepStatus
 from bayplan.model.step import Action
 from bayplan.planner import moves
+from bayplan.planner.rules import ignored
 from bayplan.service.maintenance.dirty_set import DirtySet
 from bayplan.service.planning.manager import PlanningManager
 from bayplan.service.state.region import Region
@@ -25,6 +26,7 @@ from bayplan.tracker.tracker import Tracker
 # The kinds of finding that it keeps.
 RULES = "rule"
 HOSTS = "host"
+_IGNORED = "ignored-rule"
 # Seconds between checks of every rule, for changes that move no server.
 FULL_CHECK = 900.0
 # Seconds for which a stack that lost a server may still be being deleted.
@@ -74,9 +76,11 @@ class RuleMonitor:
             found.unbroken.difference_update(v.rule for v in found.broken)
         busy = moving, resizing, leaving
         changes = [v for v in found.broken if not _is_transient(v, *busy)]
+        unheeded = list(ignored.in_cloud(cloud))
         with self._region.transaction() as tx:
             self._note_hosts(tx, cloud.fleet)
             self._note_rules(tx, changes, found.unbroken - found.pending)
+            self._note_ignored(tx, unheeded)
         self._seen = seen
         self._migrating = _migrating_among(cloud, keys)
         self._deferred = moving | resizing | leaving
@@ -129,6 +133,21 @@ class RuleMonitor:
         for name in sorted(name for name in known if name in sound):
             tx.change.findings[RULES, name] = None
             tx.events.rule_changed("restored", known[name])
+
+    def _note_ignored(
+        self, tx: Transaction, found: Collection[ignored.Ignored]
+    ) -> None:
+        known = tx.state.found(_IGNORED)
+        now = {(i.group.id if i.group else i.message,): i for i in found}
+        for name in sorted(now.keys() - known.keys()):
+            group, message = now[name]
+            finding = self._finding(
+                None, server_group=group and group.id, message=message
+            )
+            tx.change.findings[_IGNORED, name] = finding
+            tx.events.rule_ignored(group.project if group else None, finding)
+        for gone in known.keys() - now.keys():
+            tx.change.findings[_IGNORED, gone] = None
 
     def _note_hosts(self, tx: Transaction, fleet: Fleet) -> None:
         known = tx.state.found(HOSTS)

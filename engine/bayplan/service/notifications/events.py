@@ -35,6 +35,7 @@ _OPEN = (
     "outcome",
     "automation",
     "deadline",
+    "ignored",
     "volume_id",
     "server",
     "uuids",
@@ -181,6 +182,14 @@ class Notifier:
             ),
             finding["request_id"],
             violation=violation,
+        )
+
+    def rule_ignored(self, project: str | None, finding: Doc) -> None:
+        self._add(
+            "rule.ignored",
+            DeploymentKey(project or NO_PROJECT, ""),
+            finding["request_id"],
+            ignored=only(("server_group", "message"), finding),
         )
 
     def host_changed(self, finding: Doc) -> None:

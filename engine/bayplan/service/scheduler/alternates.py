@@ -5,6 +5,7 @@ after a failed build without asking again. So every choice of hosts by all the
 stack's servers must keep the rules, and leave what is held alone.
 """
 
+import dataclasses
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 
@@ -12,14 +13,11 @@ from bayplan.model.cloud import Cloud
 from bayplan.model.policy import Fill
 from bayplan.model.resources import MEMORY_MB
 from bayplan.model.rule import Rule, RuleType
-from bayplan.model.server import GroupPolicy
 from bayplan.model.stack_record import StackRecord
 from bayplan.planner import suitable_hosts
 from bayplan.planner.verify.fit import HostUsage
 from bayplan.service.state import stack_cache
 from bayplan.service.state.stack_cache import StackCache
-
-_APART = GroupPolicy.ANTI_AFFINITY, GroupPolicy.SOFT_ANTI_AFFINITY
 
 
 class Alternates:
@@ -122,29 +120,27 @@ class Alternates:
         )
 
     def _of_server_group(self) -> Iterator[Rule]:
-        """Yield a rule for a group that Nova has, as the record has none."""
+        """Yield those of its server group's rules that the record lacks."""
+        templates = self._record.templates
         group = stack_cache.spec_at(self._record, self._path).server_group
-        own = self._record.templates.wanted.server_groups
-        if not group or (
-            any(each.path == group for each in own)
-            and group not in self._record.templates.groups
-        ):
+        if not group:
             return
-        uuid = self._record.templates.groups.get(group, group)
-        found = self._cloud.server_groups.get(uuid)
-        apart = found and found.policy in _APART
+        own = [g for g in templates.wanted.server_groups if g.path == group]
+        uuid = templates.groups.get(group, group)
+        if own and group not in templates.groups:
+            rules = self._cloud.group_rules(own[0].in_nova())[1:]
+        elif found := self._cloud.server_groups.get(uuid):
+            rules = self._cloud.group_rules(found)
+        else:
+            rules = [Rule("", RuleType.AFFINITY, ())]
         members = {
             member.group
             for path, member in self._members.items()
             if stack_cache.spec_at(self._record, path).server_group == group
         }
-        yield Rule(
-            f"/{group}",
-            RuleType.ANTI_AFFINITY if apart else RuleType.AFFINITY,
-            tuple(members),
-            soft=bool(found and found.policy.soft),
-            max=found.max_per_host if found else 1,
-        )
+        for rule in rules:
+            name = f"/{group}@{rule.level}"
+            yield dataclasses.replace(rule, name=name, members=tuple(members))
 
     def _lets_roam(self, rule: Rule) -> bool:
         # Other stacks would not know of an alternate under a shared rule.

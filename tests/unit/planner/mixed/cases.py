@@ -106,8 +106,11 @@ class _Maker:
             holds=[],
         )
         if self.policy:
-            group = {"name": "sg", "policy": self.policy, "members": members}
-            cloud["server_groups"] = [group]
+            name = pick.choice(["sg", "sg@rack", "sg@rack", "sg@prod"])
+            group = {"name": name, "policy": self.policy, "members": members}
+            cloud["server_groups"] = [{"id": "sg", **group}]
+            if self.one_in(3):
+                cloud["policy"]["spread_server_groups"] = "rack"
         if self.one_in(4):
             size = pick.choice(["c1", "c2"])
             held = b.manifest(name="held", s=b.group(1, size))

@@ -54,6 +54,11 @@ def case(pick, verb):
     }
     manifest = b.manifest(*_rules(pick, groups, 2), **groups)
     cloud = b.snapshot(hosts, servers=servers, deployments=[manifest])
+    if pick.random() < 0.25:
+        members = pick.sample([name for name, _ in ids], pick.randint(2, 3))
+        group = {"name": "g@rack", "policy": "anti-affinity"}
+        more = {"members": members, "max_per_host": pick.choice([1, 1, 2])}
+        cloud["server_groups"] = [group | more]
     if verb == "drain":
         drained = pick.sample(names, pick.choice([1, 1, 2]))
         return {"cloud": cloud, "command": [verb, *drained]}

@@ -54,7 +54,14 @@ class FewestMovesTest(testtools.TestCase):
                 for r in world.rules
                 if world.broken(r, world.initial())
             ],
-            [violation.rule.name for violation in found],
+            [each.rule.name for each in found if each.rule.deployment],
+        )
+        self.assertEqual(
+            any(
+                world.server_group_broken(group, world.initial())
+                for group in world.server_groups
+            ),
+            any(not each.rule.deployment for each in found),
         )
 
 

@@ -18,7 +18,7 @@ from bayplan.formats.heat.resources import (
 from bayplan.formats.heat.resources.resource import NOVA_SERVER, Resource
 from bayplan.model.heat_names import RULES_KEY
 from bayplan.model.resources import MAX_AMOUNT
-from bayplan.model.server import GroupPolicy
+from bayplan.model.server import GroupPolicy, ServerGroup
 from bayplan.model.stack import OTHER_HINTS, StackServer, StackServerGroup
 
 AWS_INSTANCE = "AWS::EC2::Instance"
@@ -266,4 +266,7 @@ def server_group(of: Resource) -> StackServerGroup:
         raise Fault("expected a whole number, 1 or more", limit.place)
     name = resource.text(of.properties["name"])
     digest, _ = of.job.placeholders.trace([name, listed, most, of.lineage])
-    return StackServerGroup(of.path, GroupPolicy(listed[0]), most or 1, digest)
+    policy = GroupPolicy(listed[0])
+    suffix = ServerGroup("", name or "", "", policy).suffix
+    known = suffix if pending.is_settled(suffix) else ""
+    return StackServerGroup(of.path, policy, most or 1, digest, known)
