@@ -14,6 +14,7 @@ import unittest
 
 NAMES = (
     "plan",
+    "http",
     "notifications",
     "scaling",
     "hardware",

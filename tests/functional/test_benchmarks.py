@@ -21,6 +21,10 @@ class SmokeTest(testtools.TestCase):
         )
         self.assertEqual(2, report.count("an echo RPC"))
 
+    def test_http(self):
+        report = self.report("http", hosts=200, sizes=[10], rounds=4)
+        self.assertIn("plan 10 servers on 200 hosts over HTTP", report)
+
     def test_notifications(self):
         report = self.report("notifications", hosts=20, stories=2, rounds=2)
         self.assertIn("apply 708 notifications to 20 hosts", report)
