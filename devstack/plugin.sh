@@ -12,6 +12,9 @@ case "$1 ${2:-}" in
     if is_service_enabled bayplan-engine; then
         install_bayplan_engine
     fi
+    if is_bayplan_api_enabled; then
+        install_bayplan_api
+    fi
     if is_service_enabled n-sch h-eng; then
         install_bayplan_plugins
     fi
@@ -31,6 +34,9 @@ case "$1 ${2:-}" in
     if is_service_enabled bayplan-engine; then
         configure_bayplan_engine
     fi
+    if is_bayplan_api_enabled; then
+        configure_bayplan_api
+    fi
     ;;
 "stack extra")
     if is_service_enabled bayplan-engine; then
@@ -38,6 +44,9 @@ case "$1 ${2:-}" in
         create_bayplan_accounts
         init_bayplan
         start_bayplan
+    fi
+    if is_bayplan_api_enabled; then
+        start_bayplan_api
     fi
     ;;
 "stack test-config")

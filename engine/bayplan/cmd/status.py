@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from oslo_config import cfg
 from oslo_upgradecheck import upgradecheck
 
-from bayplan.cmd.checks import engine, hardware, heat, nova, results
+from bayplan.cmd.checks import api, engine, hardware, heat, nova, results
 from bayplan.cmd.checks.installation import Installation
 from bayplan.conf import opts
 from bayplan.model.errors import InvalidInput
@@ -57,6 +57,8 @@ _CHECKS: list[tuple[str, results.Check, str | None]] = [
     ("Heat options", heat.engine_options, "check_heat"),
     ("Heat plug-in", heat.plugin_loaded, "check_heat"),
     ("Heat plug-in's way to the engine", heat.plugin_link, "check_heat"),
+    ("HTTP API", api.reachable, None),
+    ("Delegation", api.delegation, None),
 ]
 
 

@@ -172,6 +172,21 @@ class Api:
                 config.get_endpoint(kind) or config.get_session_endpoint(kind)
             )
 
+    def endpoints(self) -> dict[str, str]:
+        """Return its URLs in the catalogue for this region, by interface."""
+        with self._translating_errors():
+            session: Any = self._connection.session
+            catalogue = session.auth.get_access(session).service_catalog
+        return {
+            interface: url
+            for interface in ("public", "internal", "admin")
+            for url in catalogue.get_urls(
+                service_type=self._service_type,
+                interface=interface,
+                region_name=self._connection.config.get_region_name() or None,
+            )
+        }
+
     def supports(self, microversion: str) -> bool:
         wanted = tuple(map(int, microversion.split(".")))
         return wanted <= (self.newest_microversion() or ())

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import fixtures
 import testtools
+from cryptography import fernet
 from oslo_upgradecheck.upgradecheck import Code
 
 from bayplan.cmd import manage, status
@@ -128,7 +129,25 @@ class StatusTest(testtools.TestCase):
             text=True,
         )
         self.assertEqual((0, ""), (done.returncode, done.stderr), done.stdout)
-        self.assertEqual(12, done.stdout.count("Result: Success"))
+        self.assertEqual(14, done.stdout.count("Result: Success"))
+
+    def test_an_api_that_is_configured_must_be_in_the_catalogue(self):
+        self.set("bayplan", "keystone_authtoken", auth_type="password")
+        self.warns("Tenants cannot find the API", "HTTP API")
+
+    def test_an_api_in_the_catalogue_must_answer_and_have_a_key(self):
+        self.cloud.more_services["bayplan"] = "bayplan"
+        stock = self.cloud.version
+        ours = {"/bayplan/v1/openapi.json": {"paths": {"/v1/deployments": {}}}}
+        self.cloud.version = lambda path: ours.get(path) or stock(path)
+        self.warns("set [security] encryption_keys", "Delegation")
+
+        key = fernet.Fernet.generate_key().decode()
+        self.set("bayplan", "security", encryption_keys=key)
+        self.passes()
+
+        self.cloud.more_services["bayplan"] = "bayplan/v1"
+        self.fails("URL without a version", "HTTP API")
 
     def test_the_engine_must_know_how_nova_schedules(self):
         check = "Scheduler settings"

@@ -6,13 +6,22 @@ function note {
 }
 
 for name in define_plugin pip_install create_service_user recreate_database \
-    get_or_add_user_project_role run_process stop_process; do
+    get_or_add_user_project_role run_process stop_process \
+    install_apache_uwsgi get_or_create_service get_or_create_endpoint; do
     eval "function $name { note $name \"\$@\"; }"
 done
 
 function echo_summary { :; }
 function sudo { "$@"; }
 function sleep { :; }
+function uwsgi { :; }
+function wait_for_service { return "${STATUS_api:-0}"; }
+function remove_uwsgi_config { rm -f "$1"; }
+
+function write_uwsgi_config {
+    note write_uwsgi_config "$@"
+    echo "[uwsgi]" >"$1"
+}
 
 function die {
     echo "$2" >&2

@@ -3,6 +3,7 @@
 Set BAYPLAN_DEVSTACK to a checkout of DevStack to use its own inc/ini-config.
 """
 
+import base64
 import getpass
 import os
 import subprocess
@@ -74,7 +75,9 @@ class PluginTest(testtools.TestCase):
             "PYTHON3_VERSION": "STUB",
             "REGION_NAME": "east",
             "SERVICE_DOMAIN_NAME": "Default",
+            "SERVICE_HOST": "cloud.invalid",
             "SERVICE_PASSWORD": "pw",
+            "SERVICE_PROTOCOL": "https",
             "SERVICE_PROJECT_NAME": "service",
             "SERVICE_TIMEOUT": "0",
             "STACK_USER": getpass.getuser(),
@@ -120,7 +123,11 @@ class PluginTest(testtools.TestCase):
         self.assertEqual(
             [
                 "pip|install|-e|SOURCE[mysql]",
+                "install_apache_uwsgi",
+                "pip_install|--no-deps|-e|SOURCE/client",
                 "pip_install|--no-deps|-e|SOURCE",
+                "write_uwsgi_config|/etc/bayplan-uwsgi.ini|"
+                "bayplan.wsgi.api:application|/bayplan||bayplan-api",
                 "create_service_user|bayplan|admin",
                 "get_or_add_user_project_role|admin|bayplan|demo|Default|"
                 "default",
@@ -129,6 +136,12 @@ class PluginTest(testtools.TestCase):
                 "run_process|bayplan-engine|/data/bayplan/venv/bin/"
                 "bayplan-engine --config-file /etc/bayplan.conf",
                 f"bayplan|host|list|{conf}",
+                "get_or_create_service|bayplan|bayplan|"
+                "Placement and update planner",
+                "get_or_create_endpoint|bayplan|east|"
+                "https://cloud.invalid/bayplan",
+                "run_process|bayplan-api|uwsgi --procname-prefix bayplan-api "
+                "--ini /etc/bayplan-uwsgi.ini",
                 f"bayplan-status|{conf}|--nova-config|/nova.conf|"
                 "--heat-config|/heat.conf|upgrade|check",
             ],
@@ -175,6 +188,18 @@ class PluginTest(testtools.TestCase):
             (session.auth.auth_url, session.verify),
         )
         self.assertEqual(0o600, self.conf.stat().st_mode & 0o777)
+
+    def test_the_api_can_check_tokens_and_the_engine_has_a_key(self):
+        self.stack()
+        conf = self.load().engine
+        self.assertIn("keystone_authtoken", conf.list_all_sections())
+        (key,) = conf.security.encryption_keys
+        self.assertEqual(32, len(base64.urlsafe_b64decode(key)))
+
+    def test_the_api_can_be_left_out(self):
+        calls = self.stack(DISABLED_SERVICES="bayplan-api")
+        self.assertNotIn("uwsgi", "".join(calls))
+        self.assertNotIn("keystone_authtoken", self.conf.read_text())
 
     def test_the_engine_reads_each_cells_database(self):
         (self.root / "nova_cell2.conf").touch()
@@ -268,6 +293,7 @@ class PluginTest(testtools.TestCase):
 
     def test_a_silent_engine_or_a_failed_check_stops_it(self):
         self.dies("did not start", STATUS_bayplan="4")
+        self.dies("bayplan-api did not start", STATUS_api="1")
         self.dies("misconfiguration", STATUS_bayplan_status="2")
         self.stack(STATUS_bayplan_status="1")
 
@@ -276,7 +302,8 @@ class PluginTest(testtools.TestCase):
         theirs = self.conf.with_name("other.conf")
         theirs.touch()
         self.assertEqual(
-            ["stop_process|bayplan-engine"], self.run_phases("unstack")
+            ["stop_process|bayplan-api", "stop_process|bayplan-engine"],
+            self.run_phases("unstack"),
         )
         self.run_phases("clean", "clean")
         left = [
