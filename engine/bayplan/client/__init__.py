@@ -92,6 +92,7 @@ class Client(RpcClient):
         move_protected: bool = False,
         wait_for_room: float | None = None,
         consent: Sequence[str] | None = None,
+        delegation: Mapping[str, Any] | None = None,
     ) -> Applied:
         """Plan, and begin to carry the plan out. Only a check needs no key."""
         return cast(Applied, self._forward("apply", locals()))
@@ -113,6 +114,7 @@ class Client(RpcClient):
         remove_storage: bool = False,
         on_failure: str | None = None,
         consent: Sequence[str] | None = None,
+        delegation: Mapping[str, Any] | None = None,
     ) -> Scaled:
         """Bring a group to a `count`, or change it `by` some, as `apply`."""
         return cast(Scaled, self._forward("scale", locals()))
@@ -127,6 +129,7 @@ class Client(RpcClient):
         force: bool = False,
         skip_drain: bool = False,
         consent: Sequence[str] | None = None,
+        delegation: Mapping[str, Any] | None = None,
     ) -> Applied:
         """Undo a deployment's latest plan, whether or not it has ended."""
         return cast(Applied, self._forward("rollback", locals()))
@@ -150,6 +153,7 @@ class Client(RpcClient):
         key: str,
         consent: Sequence[str] | None = None,
         without: Sequence[str] | None = None,
+        delegation: Mapping[str, Any] | None = None,
     ) -> RunSummary:
         """Resume a paused plan, and retry the steps that failed."""
         return cast(RunSummary, self._forward("resume", locals()))

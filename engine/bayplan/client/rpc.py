@@ -96,6 +96,10 @@ class RpcClient:
             raise errors.ConsentRequired(
                 asked["message"], asked["impacts"], asked["plan"]
             )
+        if "delegation" in given and (
+            asked := answer.get("delegation_required")
+        ):
+            raise errors.DelegationRequired(asked["message"], asked["trust"])
         return answer
 
     def _call_within(

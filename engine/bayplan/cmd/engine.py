@@ -15,6 +15,7 @@ from bayplan.model.errors import BayplanError, InvalidInput, Unavailable
 from bayplan.openstack import connection, queries
 from bayplan.openstack.aggregates import NovaAggregates
 from bayplan.openstack.cells.database import CellDatabases
+from bayplan.openstack.delegates import Delegates
 from bayplan.openstack.driver.clients import ProjectClients
 from bayplan.openstack.driver.dispatch import OpenStackDriver
 from bayplan.openstack.driver.job import StepLimits
@@ -112,8 +113,9 @@ def _over_cloud(conf: cfg.ConfigOpts) -> EngineFactory:
                 # The driver must not retry this as an error of Nova's.
                 raise Interrupted from error
 
+        delegates = Delegates(sign_in, guard)
         clients_of = functools.partial(
-            ProjectClients.of, sign_in, guard=guard_step
+            ProjectClients.of, delegates.connection, guard=guard_step
         )
         engine = Engine(
             conf,
@@ -122,7 +124,8 @@ def _over_cloud(conf: cfg.ConfigOpts) -> EngineFactory:
                 topology,
                 cells=CellDatabases(conf.tracker.cell_database),
             ),
-            driver=OpenStackDriver(clients_of, limits),
+            driver=OpenStackDriver(clients_of, limits, delegates, guard_step),
+            delegates=delegates,
             aggregates=NovaAggregates(sign_in(), guard)
             if conf.aggregates.mirror
             else None,

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Protocol
 from bayplan.model.addresses import Address
 from bayplan.model.attachments import Handover
 from bayplan.model.balancer import Balancer
+from bayplan.model.delegation import Delegation
 from bayplan.model.deployment import DeploymentKey, Group, Member
 from bayplan.model.errors import BayplanError
 from bayplan.model.image import Image
@@ -177,6 +178,10 @@ class Task:
     # False if the server needs a sharing provider, which Placement leaves out
     # once a host is named. Bayplan's filter then steers it.
     names_host: bool = True
+    # Whether Nova runs that filter.
+    steered: bool = False
+    # A member's rights, for a project in which Bayplan has no role.
+    delegation: Delegation | None = None
     in_campaign: bool = False
     # For an enable after maintenance: the seconds to wait for a heartbeat.
     returns_within: float | None = None

@@ -35,6 +35,20 @@ class ConsentRequired(InvalidInput):
         self.impacts, self.plan = impacts, plan
 
 
+class DelegationRequired(InvalidInput):
+    """Bayplan has neither a role in the project nor a member's credential.
+
+    Nothing was done. Repeat the call with a `delegation`. `trust` is what to
+    ask Keystone for, but for the trustor.
+    """
+
+    def __init__(
+        self, message: str, trust: dict[str, Any] | None = None
+    ) -> None:
+        super().__init__(message)
+        self.trust = trust or {}
+
+
 class NotFound(BayplanError):
     """There is no such thing, or the caller may not know of it."""
 

@@ -24,6 +24,8 @@ Guard = Callable[[], None]
 # How many items to ask for in each page of a list.
 PAGE_SIZE = 1000
 _LONGEST_REASON = 500
+# Nova and Cinder list only the token's project here, even for an admin.
+_OWN_LISTS = ("/servers", "/servers/detail", "/volumes/detail", "/snapshots")
 _MALFORMED = (AttributeError, LookupError, TypeError, ValueError)
 # How many of a secret's first characters are enough to recognize it.
 _SECRET_PREFIX = 8
@@ -95,6 +97,13 @@ class Api:
         self._microversion = microversion
         self._timeout = {"timeout": timeout} if timeout else {}
         self._auth: Json = {}
+        self._lists: Json = {}
+
+    def listing_for(self, project: str) -> Self:
+        """Return a copy whose lists are of a project other than its own."""
+        other = copy.copy(self)
+        other._lists = {"all_tenants": True, "project_id": project}
+        return other
 
     def through(self, trust: str) -> Self:
         """Return a copy that calls the API with only a trust's roles."""
@@ -109,6 +118,8 @@ class Api:
     def get(
         self, path: str, microversion: str | None = None, **query: object
     ) -> Json:
+        if path in _OWN_LISTS and "all_tenants" not in query:
+            query = self._lists | query
         response = self._request(
             "GET", path, microversion, params=query, **self._timeout
         )
@@ -201,6 +212,11 @@ class Api:
         """Return the id of the authenticated user."""
         with self._translating_errors():
             return self._connection.session.get_user_id()
+
+    def project_id(self) -> str | None:
+        """Return the id of the project that the token is scoped to."""
+        with self._translating_errors():
+            return self._connection.session.get_project_id()
 
     def roles(self) -> list[str]:
         """Return that user's roles in the project, implied ones too."""

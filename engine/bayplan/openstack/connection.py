@@ -4,11 +4,13 @@ import os
 from typing import Any
 
 from keystoneauth1 import exceptions, loading
+from keystoneauth1.identity import v3
 from keystoneauth1.loading import adapter
 from openstack.config import cloud_region
 from openstack.connection import Connection
 from oslo_config import cfg
 
+from bayplan.model.delegation import Delegation
 from bayplan.model.errors import InvalidInput
 
 # The one set of credentials is in this section.
@@ -53,23 +55,32 @@ def list_opts() -> list[tuple[str, list[cfg.Opt]]]:
     return [(section, _options(section)) for section in _SERVICE_TYPES]
 
 
-def connect(conf: cfg.ConfigOpts, project: str | None = None) -> Connection:
+def connect(
+    conf: cfg.ConfigOpts,
+    project: str | None = None,
+    delegation: Delegation | None = None,
+) -> Connection:
     """Return a connection that renews its own token. Nothing is sent yet.
 
     Given a project's id, the same user's token is scoped to that project.
+    Given a delegation, the token has only the rights that it lends.
     """
     for section in _SERVICE_TYPES:
         conf.register_opts(_options(section), section)
     try:
         scope = dict.fromkeys(_SCOPES) | {"project_id": project}
+        if delegation and delegation.is_trust:
+            scope["trust_id"] = delegation.id
         auth = loading.load_auth_from_conf_options(
-            conf, NOVA, **(scope if project else {})
+            conf, NOVA, **(scope if any(scope.values()) else {})
         )
         if auth is None:
             raise InvalidInput(
                 "[nova] auth_type is not set: Bayplan needs an admin's "
                 "credentials there to read Nova and Placement"
             )
+        if delegation and delegation.secret:
+            auth = _application_credential(auth, delegation)
         session = loading.load_session_from_conf_options(conf, NOVA, auth=auth)
         endpoints = _endpoints(conf)
     except (exceptions.ClientException, cfg.Error) as fault:
@@ -84,6 +95,16 @@ def connect(conf: cfg.ConfigOpts, project: str | None = None) -> Connection:
         **endpoints,
     )
     return Connection(config=region)
+
+
+def _application_credential(own: Any, given: Delegation) -> Any:
+    """Use Bayplan's own Keystone, whose URL may name no version."""
+    url = own.auth_url.rstrip("/").removesuffix("/v3")
+    return v3.ApplicationCredential(
+        f"{url}/v3",
+        application_credential_id=given.id,
+        application_credential_secret=given.secret or "",
+    )
 
 
 def _options(section: str) -> list[cfg.Opt]:

@@ -18,9 +18,11 @@ from bayplan.messaging import transports
 from bayplan.model.cloud import Cloud
 from bayplan.model.deployment import DEFAULT_PROJECT
 from bayplan.openstack.aggregates import NovaAggregates
+from bayplan.openstack.delegates import Delegates
 from bayplan.service import connections
 from bayplan.service.deployments.apply import ApplyManager
 from bayplan.service.deployments.balancer_monitor import BalancerMonitor
+from bayplan.service.deployments.delegations import Delegations
 from bayplan.service.deployments.duplicate_cleanup import DuplicateCleanup
 from bayplan.service.deployments.holds import HoldManager
 from bayplan.service.deployments.pending_queue import PendingQueue
@@ -85,7 +87,8 @@ class Engine:
     `snapshot` is the cloud that the tracker reads, if that is not a live one.
     Without a `driver` it carries no plan out, and without `aggregates` it
     syncs no aggregates. Without `heat` it knows only the stacks that it is
-    told of. Given `follows`, it takes over only from that epoch.
+    told of. Without `delegates` it needs a role in each project. Given
+    `follows`, it takes over only from that epoch.
     """
 
     def __init__(
@@ -99,6 +102,7 @@ class Engine:
         follows: int | None = None,
         observe: Observer = lambda *_: None,
         heat: StackSource | None = None,
+        delegates: Delegates | None = None,
     ) -> None:
         self.tracker = tracker
         self.synced = threading.Event()
@@ -120,6 +124,7 @@ class Engine:
             seed = _seed(snapshot) if snapshot else None
             self.store.take_over(seed, follows)
             region = Region(self.store, tracker, now, stack_policy)
+            delegations = Delegations(region, delegates)
             self.outbox = Outbox(self.store, events, conf.events.topics)
             self._undo = undo.pop_all()
         self.region = region
@@ -166,7 +171,12 @@ class Engine:
         ]
         if driver:
             context = RunContext(
-                region, planner, tracker, driver, self._stopping.wait
+                region,
+                planner,
+                tracker,
+                driver,
+                self._stopping.wait,
+                delegations.of,
             )
             time_limit = conf.planning.time_limit
             self._conductor = Conductor(
@@ -180,6 +190,10 @@ class Engine:
         if self.stack_sync:
             step, pause = self.stack_sync.step, stack_sync.INTERVAL
             self._tasks.append(("sync of stacks", step, pause))
+        if delegates:
+            self._tasks.append(
+                ("sweep of delegations", delegations.sweep, _CHECK_INTERVAL)
+            )
         if aggregates:
             self._add_aggregate_sync(planner, aggregates)
         default_project = snapshot.default_project if snapshot else None
@@ -190,7 +204,12 @@ class Engine:
                 *base, self.outbox, driver, self._downloads, self._load
             ),
             PlanEndpoint(*base, holds, moves),
-            RunEndpoint(*base, applies, RunActions(region, applies, tracker)),
+            RunEndpoint(
+                *base,
+                applies,
+                RunActions(region, applies, tracker),
+                delegations,
+            ),
             OrphanEndpoint(*base, driver),
             MoveEndpoint(*base, moves, recreation),
             StackEndpoint(*base, self.stacks, HostFilter(region, planner)),

@@ -43,6 +43,7 @@ class Database:
         settings["connection"] = url.render_as_string(hide_password=False)
         self._file = _sqlite_file(url)
         self._keys = encryption.Keys(conf)
+        self.encrypts = bool(self._keys)
         self._facade = enginefacade.transaction_context()
         self._facade.configure(**settings)
         self._name = url.set(query={}).render_as_string(hide_password=True)

@@ -9,7 +9,7 @@ from oslo_config import cfg
 
 from bayplan.model.errors import InvalidInput, Unavailable
 
-_OPTION = "[security] encryption_keys"
+OPTION = "[security] encryption_keys"
 # Fernet's version, in base64. A compressed document starts otherwise.
 _ENCRYPTED = b"g"
 
@@ -26,9 +26,12 @@ class Keys:
             self._cipher = MultiFernet(map(Fernet, keys)) if keys else None
         except ValueError:
             raise InvalidInput(
-                f"{_OPTION}: each must be 32 bytes, in URL-safe base64"
+                f"{OPTION}: each must be 32 bytes, in URL-safe base64"
             ) from None
         logging.getLogger("sqlalchemy.engine.Engine").addFilter(_hide_values)
+
+    def __bool__(self) -> bool:
+        return self._cipher is not None
 
     def use_on(self, connection: sa.Connection) -> None:
         _ciphers[connection.dialect] = self._cipher
@@ -60,7 +63,7 @@ class Secret(sa.TypeDecorator[bytes]):
         except InvalidToken:
             pass
         raise Unavailable(
-            f"the database has a document that none of {_OPTION} opens"
+            f"the database has a document that none of {OPTION} opens"
         )
 
 

@@ -13,6 +13,7 @@ from oslo_utils import timeutils
 from bayplan.model.errors import Unavailable
 from bayplan.store import documents, findings, purging, stacks
 from bayplan.store.database import Database
+from bayplan.store.delegations import DelegationStore
 from bayplan.store.records import (
     Change,
     Doc,
@@ -42,6 +43,9 @@ class RegionStore:
         # Set on finding that a newer engine has taken the region.
         self.deposed = threading.Event()
         self.runs = RunStore(database, region)
+        self.delegations = DelegationStore(
+            database, region, lambda: self._fenced(epoch=self.epoch)
+        )
         self._database = database
 
     def take_over(

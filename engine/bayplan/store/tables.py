@@ -59,6 +59,14 @@ deployments = _table(
     sa.Column("document", Secret(_DOCUMENT), nullable=False),
 )
 
+delegations = _table(
+    "delegations",
+    # The deployment's, which may have no row of its own yet.
+    sa.Column("project", sa.String(255), primary_key=True),
+    sa.Column("name", sa.String(255), primary_key=True),
+    sa.Column("document", Secret(_DOCUMENT), nullable=False),
+)
+
 receipts = _table(
     "receipts",
     sa.Column("project", sa.String(255), primary_key=True),

@@ -47,7 +47,7 @@ class CommandTest(testtools.TestCase):
         self.assertEqual(1, status)
         self.assertIn("run 'bayplan-manage db sync'", said)
         for action in "sync", "sync", "version":
-            self.assertEqual((0, "0006\n"), self.command(manage, "db", action))
+            self.assertEqual((0, "0007\n"), self.command(manage, "db", action))
 
     def test_purge_keeps_at_least_a_day_and_says_what_it_did(self):
         self.command(manage, "db", "sync")

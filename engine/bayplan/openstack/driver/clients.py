@@ -6,15 +6,17 @@ visible. What the project itself could not use must be kept from it here.
 
 import functools
 from collections.abc import Callable, Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 from openstack.connection import Connection
 from oslo_utils import uuidutils
 
 from bayplan.executor.driver_api import StepFailed
+from bayplan.model.delegation import no_role
 from bayplan.model.deployment import Group
 from bayplan.model.privilege import Privilege
+from bayplan.openstack import delegates
 from bayplan.openstack.api import Api, Guard, Json, segment, unguarded
 
 # The first microversion with which a boot can name its host.
@@ -34,6 +36,12 @@ class ProjectClients:
     glance: Api
     cinder: Api
     keystone: Api
+    # Whether these are an admin's of another project, for lack of a role.
+    lacks_role: bool = False
+    # Then, in a step: the deployment's delegated clients, and their user if
+    # that is not Bayplan's.
+    delegate: "ProjectClients | None" = None
+    delegate_user: str | None = None
 
     @classmethod
     def of(
@@ -52,6 +60,33 @@ class ProjectClients:
             api("block_storage", "Cinder"),
             api("identity", "Keystone"),
         )
+
+    def acting_on(self, project: str) -> Self:
+        """Return an admin's clients for a project in which it has no role."""
+        return replace(
+            self,
+            project=project,
+            nova=self.nova.listing_for(project),
+            cinder=self.cinder.listing_for(project),
+            lacks_role=True,
+        )
+
+    def in_project(self) -> "ProjectClients":
+        """Return clients whose new servers and volumes are the project's."""
+        if not self.lacks_role:
+            return self
+        if not self.delegate:
+            raise StepFailed(no_role(self.project))
+        if not delegates.accepts(self.delegate.keystone):
+            raise StepFailed(
+                "the credential that a member delegated no longer works; a "
+                "member's next call through Bayplan's API replaces it"
+            )
+        return self.delegate
+
+    def is_maker(self, user: str | None) -> bool:
+        """Say whether Bayplan makes servers and volumes as this user."""
+        return user in (self.nova.user(), self.delegate_user or "")
 
     def compute_services(self, **query: object) -> list[Json]:
         query["binary"] = "nova-compute"

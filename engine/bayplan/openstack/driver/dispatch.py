@@ -30,7 +30,8 @@ from bayplan.model.project_resources import (
 )
 from bayplan.model.server import Device
 from bayplan.model.step import ON_MEMBER_RESOURCES, Action, Step
-from bayplan.openstack.api import SignInFailed
+from bayplan.openstack.api import Guard, SignInFailed, unguarded
+from bayplan.openstack.delegates import Delegates
 from bayplan.openstack.driver.clients import ProjectClients
 from bayplan.openstack.driver.images import image_lookup
 from bayplan.openstack.driver.job import Job, StepLimits
@@ -104,9 +105,14 @@ _CACHED_PROJECTS = 256
 
 class OpenStackDriver:
     def __init__(
-        self, clients_of: Callable[[str], ProjectClients], limits: StepLimits
+        self,
+        clients_of: Callable[[str], ProjectClients],
+        limits: StepLimits,
+        delegates: Delegates | None = None,
+        guard: Guard = unguarded,
     ) -> None:
-        self._clients_of = functools.lru_cache(_CACHED_PROJECTS)(clients_of)
+        self._signed_in = functools.lru_cache(_CACHED_PROJECTS)(clients_of)
+        self._delegates, self._guard = delegates, guard
         self._limits, self._networking = limits, NetworkingReader()
 
     def preflight(
@@ -147,6 +153,36 @@ class OpenStackDriver:
         self, project: str, refs: Collection[str]
     ) -> Mapping[str, Image]:
         return image_lookup.describe(self._as_admin(project), refs)
+
+    def _clients_of(self, project: str) -> ProjectClients:
+        delegates = self._delegates
+        if (
+            not delegates
+            or project == NO_PROJECT
+            or delegates.has_role(project)
+        ):
+            return self._signed_in(project)
+        return self._signed_in(NO_PROJECT).acting_on(project)
+
+    def _clients_for(self, task: Task) -> ProjectClients:
+        project, lent, delegates = (
+            task.project,
+            task.delegation,
+            self._delegates,
+        )
+        try:
+            clients = self._clients_of(project)
+        except Unavailable:
+            # Keystone is not answering, which the step's own retries cover.
+            admin = self._signed_in(NO_PROJECT).acting_on(project)
+            clients = admin if lent else self._signed_in(project)
+        if not (clients.lacks_role and lent and delegates):
+            return clients
+        connection = delegates.connection(delegation=lent)
+        member = ProjectClients.of(lambda _: connection, project, self._guard)
+        return dataclasses.replace(
+            clients, delegate=member, delegate_user=lent.user
+        )
 
     def _as_admin(self, project: str) -> ProjectClients:
         """An admin needs no role in the project."""
@@ -229,7 +265,7 @@ class OpenStackDriver:
         return balancer_config.publish(clients, key.name, wanted) is not None
 
     def perform(self, task: Task) -> Result:
-        clients = self._clients_of(task.project)
+        clients = self._clients_for(task)
         job = Job(task, clients, self._limits, task.server or "")
         try:
             return retry_step(job, _attempt)

@@ -103,6 +103,24 @@ def _marker(name: str, value: object) -> None:
         raise bad_marker()
 
 
+def _delegation(name: str, value: object) -> None:
+    match value:
+        case dict() if not value:
+            pass
+        case {"trust_id": trust, **rest} if not rest:
+            text(f"{name}.trust_id", trust)
+        case {
+            "application_credential": {"id": key, "secret": str(secret)},
+            **rest,
+        } if secret and not rest:
+            text(f"{name}.application_credential.id", key)
+        case _:
+            raise InvalidInput(
+                f"{name}: expected a trust_id, or an application_credential "
+                "with an id and a secret"
+            )
+
+
 def _one_of(choices: type[enum.StrEnum]) -> Callable[[str, object], None]:
     def check(name: str, value: object) -> None:
         if value not in list(choices):
@@ -126,6 +144,7 @@ _CHECKS = {
     "complete": _flag,
     "consent": _words,
     "count": _whole(0, MAX_SERVERS),
+    "delegation": _delegation,
     "deleted": _flag,
     "deployment": text,
     "error": text,

@@ -14,6 +14,7 @@ from bayplan.model.errors import (
     BayplanError,
     Busy,
     ConsentRequired,
+    DelegationRequired,
     Stale,
     Unavailable,
     UnsafePlan,
@@ -57,6 +58,9 @@ def call(method: Callable[..., Doc]) -> Callable[..., Doc]:
                 doc = method(self, caller, **checked)
             except ConsentRequired as needed:
                 doc = _question(needed, sees_hosts)
+            except DelegationRequired as lacking:
+                asked = {"message": str(lacking), "trust": lacking.trust}
+                doc = {"delegation_required": asked}
             named: Doc = self.with_names(doc)
             self.observe(method.__name__, "ok", time.monotonic() - began)
             return named

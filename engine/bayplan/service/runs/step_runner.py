@@ -35,6 +35,8 @@ from bayplan.executor.driver_api import (
 )
 from bayplan.executor.journal import Journal
 from bayplan.formats import project_resources
+from bayplan.model.delegation import Delegation
+from bayplan.model.deployment import DeploymentKey
 from bayplan.model.errors import Conflict, Unavailable
 from bayplan.model.run import JournalEntry, Run, StepStatus, Stopping
 from bayplan.model.step import ON_MEMBER_RESOURCES, Action, Step
@@ -79,6 +81,7 @@ class RunContext:
     driver: Driver
     # Waits for some seconds, and says whether the engine is stopping.
     pause: Callable[[float], bool]
+    delegation: Callable[[DeploymentKey], Delegation | None] = lambda _: None
 
 
 class StepRunner:
@@ -321,7 +324,8 @@ class StepRunner:
 
     def _task(self) -> Task:
         state, planner = self._region.snapshot(), self._context.planner
-        return tasks.of(state, planner, self._run, self._entry, self)
+        lent = self._context.delegation(self._run.deployment.key)
+        return tasks.of(state, planner, self._run, self._entry, self, lent)
 
     def _host_of(self, service: str | None) -> str | None:
         fleet = self._context.planner.cloud().fleet

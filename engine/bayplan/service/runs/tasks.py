@@ -2,6 +2,7 @@
 
 from bayplan.executor import campaign_journal, handover
 from bayplan.executor.driver_api import StepContext, StepFailed, Task
+from bayplan.model.delegation import Delegation
 from bayplan.model.fleet import ZONE
 from bayplan.model.move_request import NO_PROJECT
 from bayplan.model.moves import Move
@@ -18,6 +19,7 @@ def of(
     run: Run,
     entry: JournalEntry,
     context: StepContext,
+    delegation: Delegation | None = None,
 ) -> Task:
     step, project = entry.step, run.deployment.project
     cloud = planner.cloud(project, state)
@@ -90,6 +92,8 @@ def of(
         deletes=deletes,
         zone=zone,
         names_host=not unnamed,
+        steered=cloud.policy.runs(Filter.BAYPLAN),
+        delegation=delegation,
         counts_servers=cloud.policy.counts_servers,
         undoes=f"{run.id}.{entry.undoes}" if entry.undoes else None,
     )

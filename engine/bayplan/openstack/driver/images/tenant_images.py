@@ -58,6 +58,7 @@ _DISK_FIELDS = (
     "volume_size",
     "volume_type",
 )
+_SOURCES = ("image", "snapshot", "volume")
 # A blank raw disk can be rebuilt into these.
 _REBUILDABLE = ("raw", "qcow2", "ami", None)
 
@@ -108,6 +109,8 @@ def safe_boot(job: Job, server: Json) -> Json:
         # Since the last try, the name may have passed to another image.
         context.note(rebuild_from=None)
     root = next(filter(image_lookup.is_root, asked), None)
+    if job.clients.lacks_role:
+        return _members_boot(job, server, root)
     if root and root["source_type"] == "volume":
         source = root_properties(job.clients, root["uuid"])
         server = {k: v for k, v in server.items() if k != "imageRef"}
@@ -144,6 +147,25 @@ def safe_boot(job: Job, server: Json) -> Json:
         "volume_size": 1,
     }
     return server | {_MAPPING: [entry, *others]}
+
+
+def _members_boot(job: Job, server: Json, root: Json | None) -> Json:
+    """A member's boot needs no placeholder, but to size a snapshot's root."""
+    if not root or root["source_type"] != "image" or "imageRef" in server:
+        return server
+    source = image_lookup.show(job.clients, root["uuid"])
+    if not image_lookup.has_root_disk(source):
+        return server
+    disks = []
+    for disk in image_lookup.disks(source):
+        entry = {key: disk.get(key) for key in _DISK_FIELDS}
+        ids = {k: entry.pop(f"{k}_id", None) for k in _SOURCES}
+        entry["uuid"] = ids.get(disk.get("source_type", ""))
+        if image_lookup.is_root(disk):
+            entry["volume_size"] = root["volume_size"]
+        disks.append({k: v for k, v in entry.items() if v is not None})
+    others = [each for each in server[_MAPPING] if each is not root]
+    return server | {_MAPPING: disks + others}
 
 
 def finish_boot(job: Job, built: Json) -> None:

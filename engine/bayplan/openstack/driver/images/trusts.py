@@ -6,21 +6,23 @@ import datetime
 from collections.abc import Iterator
 
 from bayplan.executor.driver_api import StepFailed
+from bayplan.model.delegation import ROLE
 from bayplan.model.errors import Unavailable
 from bayplan.openstack.driver.clients import ProjectClients
 from bayplan.openstack.driver.job import Job
 
-_ROLE = "member"
 _TRUSTS = "/OS-TRUST/trusts"
 # Keystone's clock may be ahead of ours.
 _MARGIN = datetime.timedelta(minutes=10)
 
 
 def require_role(clients: ProjectClients) -> None:
-    if _ROLE not in map(str.lower, clients.keystone.roles()):
+    if clients.lacks_role:
+        return
+    if ROLE not in map(str.lower, clients.keystone.roles()):
         raise StepFailed(
             "a tenant's image is used with a member's rights, so an admin "
-            f"must give Bayplan's user the role {_ROLE} in the project"
+            f"must give Bayplan's user the role {ROLE} in the project"
         )
 
 
@@ -31,6 +33,9 @@ def as_member(job: Job) -> Iterator[Job]:
     They pass the token on, so wait for their work inside the block. After an
     error that work may go on, and the trust is left to expire.
     """
+    if job.clients.lacks_role:
+        yield dataclasses.replace(job, clients=job.clients.in_project())
+        return
     clients, user = job.clients, job.clients.keystone.user()
     lifetime = datetime.timedelta(seconds=job.limits.step_timeout) + _MARGIN
     expiry = datetime.datetime.now(datetime.UTC) + lifetime
@@ -38,7 +43,7 @@ def as_member(job: Job) -> Iterator[Job]:
         "trustor_user_id": user,
         "trustee_user_id": user,
         "project_id": clients.project,
-        "roles": [{"name": _ROLE}],
+        "roles": [{"name": ROLE}],
         "impersonation": False,
         "expires_at": f"{expiry:%Y-%m-%dT%H:%M:%S.%fZ}",
     }

@@ -7,6 +7,7 @@ from http import HTTPStatus
 
 from bayplan.executor.driver_api import StepFailed
 from bayplan.executor.haproxy import guest
+from bayplan.model.delegation import no_role
 from bayplan.model.deployment import IMAGE_KEY, MEMBER_KEY, Group, Probe
 from bayplan.model.ledger import Kept
 from bayplan.model.privilege import Privilege
@@ -47,10 +48,7 @@ class Preflight:
         except SignInFailed as error:
             if error.status != HTTPStatus.UNAUTHORIZED:
                 raise
-            return [
-                f"Bayplan's user has no role in project {clients.project}: "
-                "an admin must give it the role admin there"
-            ]
+            return [no_role(clients.project)]
         for check, spec in dict.fromkeys(
             (check, step.spec)
             for step in steps

@@ -147,7 +147,8 @@ def _is_nameless_and_ours(
     clients: ProjectClients, server: Json, volume: Json
 ) -> bool:
     return not volume.get("name") and bool(
-        volume.get("user_id") == server["user_id"] == clients.nova.user()
+        volume.get("user_id") == server["user_id"]
+        and clients.is_maker(server["user_id"])
     )
 
 

@@ -147,7 +147,7 @@ def volume_of(
     elif VOLUME_KEY in marks:
         copy = marks[VOLUME_KEY] != row["id"]
     else:
-        copy = row["user_id"] != clients.nova.user()
+        copy = not clients.is_maker(row["user_id"])
     return Volume(
         owner,
         row["size"],

@@ -165,7 +165,7 @@ def _is_ours(job: Job, row: Json) -> bool:
     server = holder.find() if holder.server else None
     if server is None or row["id"] not in ports.ours(holder):
         return False
-    booted = server["user_id"] == job.clients.nova.user()
+    booted = job.clients.is_maker(server["user_id"])
     return bool(booted or row["description"] == KEPT)
 
 
@@ -184,6 +184,7 @@ def _matching(job: Job, port: Port, **query: str) -> Iterator[Json]:
 
 def _create(job: Job, port: Port) -> Json:
     body: Json = {
+        "project_id": job.clients.project,
         "network_id": port.network,
         "name": str(port.owner),
         "description": UNFINISHED + str(port.owner),

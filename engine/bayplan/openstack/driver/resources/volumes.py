@@ -206,7 +206,8 @@ def _create(job: Job, volume: Volume) -> Json:
         "availability_zone": volume.zone,
         "metadata": {MEMBER_KEY: str(volume.owner)},
     }
-    created = job.clients.cinder.send("POST", "/volumes", {"volume": body})
+    cinder = job.clients.in_project().cinder
+    created = cinder.send("POST", "/volumes", {"volume": body})
     return dict(created["volume"])
 
 

@@ -44,6 +44,7 @@ from bayplan.openstack.driver.servers import (
     deletion,
     detachment,
     key_pairs,
+    unnamed_boot,
     updates,
 )
 
@@ -53,6 +54,11 @@ _HOST_FAULTS = ("No valid host", "Exceeded maximum number of retries")
 
 
 def create(job: Job) -> Result:
+    with unnamed_boot.turn(job):
+        return _create(job)
+
+
+def _create(job: Job) -> Result:
     task, context = job.task, job.task.context
     if noted := context.notes.get("server"):
         # A list leaves out the servers of a down cell, where this raises.
@@ -64,7 +70,7 @@ def create(job: Job) -> Result:
         context.note(server=found[0] if found else _boot(job))
     job = dataclasses.replace(job, server=context.notes["server"])
     try:
-        server = _wait_for_build(job)
+        server = unnamed_boot.settle(job, _wait_for_build(job))
     except StepFailed:
         deletion.delete_marked(job, task.mark)
         raise
@@ -192,7 +198,8 @@ def _boot(job: Job) -> str:
         "metadata": {**dict(spec.metadata), MEMBER_KEY: str(member)},
         "tags": [*spec.tags, deletion.tag(task.mark)],
     }
-    if task.names_host:
+    named = task.names_host and not job.clients.lacks_role
+    if named:
         server |= {"host": task.service, "hypervisor_hostname": task.node}
     if task.zone:
         server["availability_zone"] = task.zone
@@ -209,13 +216,13 @@ def _boot(job: Job) -> str:
     if spec.key_name:
         server["key_name"] = key_pairs.copy_for_boot(job, spec.key_name)
     body: Json = {"server": tenant_images.safe_boot(job, server)}
-    hints = {} if task.names_host else {STEP_HINT: task.mark}
+    hints = {} if named else {STEP_HINT: task.mark}
     if task.server_group_id:
         hints["group"] = task.server_group_id
     if hints:
         body["os:scheduler_hints"] = hints
     try:
-        created = job.clients.nova.send("POST", "/servers", body)
+        created = job.clients.in_project().nova.send("POST", "/servers", body)
         return str(created["server"]["id"])
     except Refused as error:
         if error.status in (HTTPStatus.BAD_REQUEST, HTTPStatus.FORBIDDEN):

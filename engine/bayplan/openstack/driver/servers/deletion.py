@@ -194,7 +194,7 @@ def _stop_first(job: Job, found: ServerDetails) -> None:
 
 def _marks(clients: ProjectClients, server: Json) -> list[str]:
     """Return its marks if Bayplan booted it. A backup may copy the tags."""
-    tags = server["tags"] if server["user_id"] == clients.nova.user() else ()
+    tags = server["tags"] if clients.is_maker(server["user_id"]) else ()
     return [t.removeprefix(_TAG) for t in tags if t.startswith(_TAG)]
 
 

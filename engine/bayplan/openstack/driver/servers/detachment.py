@@ -130,7 +130,7 @@ def _deletes_root(job: Job, kept: Kept) -> bool:
     if kept.deletes_root is not None:
         return kept.deletes_root
     row = job.clients.find_volume(kept.root_volume or "")
-    return bool(row and row["user_id"] == job.clients.nova.user())
+    return bool(row and job.clients.is_maker(row["user_id"]))
 
 
 def _remove(job: Job, api: Api, what: str, row: Json, used: object) -> None:

@@ -2,7 +2,7 @@
 
 import contextlib
 
-from bayplan.openstack.api import Missing
+from bayplan.openstack.api import Missing, segment
 from bayplan.openstack.driver.job import Job
 
 
@@ -11,9 +11,11 @@ def copy_for_boot(job: Job, name: str) -> str:
     task, nova, copy = job.task, job.clients.nova, _name(job.task.mark)
     if task.user is None:
         return name
-    if nova.find(f"/os-keypairs/{copy}") is None:
+    if nova.find(_path(job, task.mark)) is None:
         key = job.clients.public_key(name, task.user)
         pair = {"name": copy, "public_key": key}
+        if user := job.clients.delegate_user:
+            pair["user_id"] = user
         nova.send("POST", "/os-keypairs", {"keypair": pair})
     return copy
 
@@ -23,7 +25,13 @@ def delete_copy(job: Job, mark: str) -> None:
     spec = job.task.step.spec or job.task.step.was
     if spec and spec.key_name and job.task.user:
         with contextlib.suppress(Missing):
-            job.clients.nova.send("DELETE", f"/os-keypairs/{_name(mark)}")
+            job.clients.nova.send("DELETE", _path(job, mark))
+
+
+def _path(job: Job, mark: str) -> str:
+    user = job.clients.delegate_user
+    whose = f"?user_id={segment(user)}" if user else ""
+    return f"/os-keypairs/{_name(mark)}{whose}"
 
 
 def _name(mark: str) -> str:

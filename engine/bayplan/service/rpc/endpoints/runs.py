@@ -15,6 +15,7 @@ from bayplan.model.plan_options import PlanOptions
 from bayplan.model.run import Run
 from bayplan.service.deployments import scaling
 from bayplan.service.deployments.apply import ApplyManager, ApplyRequest
+from bayplan.service.deployments.delegations import Delegations
 from bayplan.service.planning.calls import KeyedCall, WaitOptions
 from bayplan.service.planning.manager import Request
 from bayplan.service.rpc.endpoints.base import (
@@ -33,6 +34,7 @@ STEPS_PER_PAGE = 1000
 class RunEndpoint(BaseEndpoint):
     apply_manager: ApplyManager
     run_actions: RunActions
+    delegations: Delegations
 
     @call
     def apply(
@@ -56,6 +58,7 @@ class RunEndpoint(BaseEndpoint):
         move_protected: bool = False,
         wait_for_room: float | None = None,
         consent: Sequence[str] | None = None,
+        delegation: Doc | None = None,
     ) -> Doc:
         options = PlanOptions(
             force,
@@ -98,7 +101,14 @@ class RunEndpoint(BaseEndpoint):
                 seconds, written, options, caller.user, request.on_failure
             )
             keyed = keyed._replace(wait=wait)
-        return shown_plan(caller, self.apply_manager.apply(keyed, request))
+        doc = self.delegations.acting(
+            written.key,
+            delegation,
+            lambda: self.apply_manager.apply(keyed, request),
+            # An admin can delete anything, so a removal never waits for one.
+            needed=not written.absent,
+        )
+        return shown_plan(caller, doc)
 
     @call
     def scale(
@@ -118,6 +128,7 @@ class RunEndpoint(BaseEndpoint):
         remove_storage: bool = False,
         on_failure: str | None = None,
         consent: Sequence[str] | None = None,
+        delegation: Doc | None = None,
     ) -> Doc:
         if (count is None) == (by is None):
             raise InvalidInput("give either a count, or a number to scale by")
@@ -148,7 +159,12 @@ class RunEndpoint(BaseEndpoint):
             flags = [force, skip_drain, remove_storage, on_failure]
             body = ["scale", deployment, group, count, by, flags]
             keyed = new_keyed_call(caller, target.project, _given(key), body)
-            doc = self.apply_manager.apply_composed(keyed, compose)
+            doc = self.delegations.acting(
+                target,
+                delegation,
+                lambda: self.apply_manager.apply_composed(keyed, compose),
+                needed=target in self.region.snapshot().deployments,
+            )
         return shown_plan(caller, doc) | {"scaling": doc.get("scaling")}
 
     @call
@@ -162,6 +178,7 @@ class RunEndpoint(BaseEndpoint):
         force: bool = False,
         skip_drain: bool = False,
         consent: Sequence[str] | None = None,
+        delegation: Doc | None = None,
     ) -> Doc:
         keyed = self._keyed_call(
             caller, key, plan_id, "rollback", force, skip_drain
@@ -173,7 +190,15 @@ class RunEndpoint(BaseEndpoint):
             consent=agreed(consent),
         )
         deadline = self.deadline(time_limit)
-        doc = self.run_actions.rollback(keyed, plan_id, deadline, options)
+        run = self._run(caller, plan_id)
+        doc = self.delegations.acting(
+            run.deployment.key,
+            delegation,
+            lambda: self.run_actions.rollback(
+                keyed, plan_id, deadline, options
+            ),
+            needed=not run.move_request,
+        )
         return shown_plan(caller, doc)
 
     @call
@@ -194,11 +219,20 @@ class RunEndpoint(BaseEndpoint):
         plan_id: str,
         key: str,
         consent: Sequence[str] | None = None,
+        delegation: Doc | None = None,
         without: Sequence[str] = (),
     ) -> Doc:
         keyed = self._keyed_call(caller, key, plan_id, "resume", *without)
-        run = self.run_actions.resume(keyed, plan_id, agreed(consent), without)
-        return _shown(caller, run)
+        run = self._run(caller, plan_id)
+        doc = self.delegations.acting(
+            run.deployment.key,
+            delegation,
+            lambda: self.run_actions.resume(
+                keyed, plan_id, agreed(consent), without
+            ),
+            needed=not (run.move_request or run.deployment.absent),
+        )
+        return _shown(caller, doc)
 
     @call
     def acknowledge_drain(
