@@ -75,7 +75,7 @@ def _respond(
     with_text = given.pop("with_text", False)
     try:
         doc = route.action(
-            calls.Call(engine, request, context, route.rpc, given)
+            calls.Call(engine, request, context, route.rpc, given, conf)
         )
     except ConsentRequired as needed:
         raise answers.question(needed, with_text) from None

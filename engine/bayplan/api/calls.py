@@ -5,10 +5,11 @@ from collections.abc import Callable
 from typing import Any
 
 import falcon
+from oslo_config import cfg
 from oslo_context.context import RequestContext
 from oslo_middleware.request_id import ENV_REQUEST_ID, GLOBAL_REQ_ID
 
-from bayplan.api import faults
+from bayplan.api import delegation, faults
 from bayplan.api.engine import Engine
 from bayplan.formats import Doc, fields, loading, manifest
 from bayplan.model.deployment import DEFAULT_PROJECT
@@ -25,10 +26,22 @@ class Call:
     context: Doc
     method: str
     arguments: Doc
+    conf: cfg.ConfigOpts
 
     def send(self, method: str, arguments: Doc) -> Doc:
-        answer: Doc = self.engine.call(self.context, method, **arguments)
-        return answer
+        def call(**more: object) -> Doc:
+            given = arguments | more
+            answer: Doc = self.engine.call(self.context, method, **given)
+            return answer
+
+        if method not in delegation.METHODS:
+            return call()
+        return delegation.delegating(
+            self.conf,
+            self.request,
+            arguments.get("delegation"),
+            lambda offer: call(delegation=offer),
+        )
 
 
 Action = Callable[[Call], Doc]

@@ -32,6 +32,11 @@ _DESCRIBED: dict[str, tuple[Doc, str]] = {
     "check": (_FLAG, "Say what would be done, and do none of it."),
     "consent": (_NAMES, "The ids of the agreed impacts. If omitted, all."),
     "count": (_whole(0, MAX_SERVERS), "How many servers the group has."),
+    "delegation": (
+        _OBJECT,
+        "An application_credential, with its id and secret, for the engine "
+        "to keep. It is needed only if Keystone makes no trust for the token.",
+    ),
     "deployment": (_NAME, "A deployment's name."),
     "error": (_NAME, "Why the maintenance failed."),
     "file_name": (_NAME, "What errors call a manifest that is text."),

@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Iterable
 from typing import Any, NotRequired, TypedDict
 
-from bayplan.api import calls
+from bayplan.api import calls, delegation
 from bayplan.formats.text import listings, moves, plans, runs
 from bayplan.model import rpc_replies as replies
 
@@ -54,7 +54,9 @@ class Route:
     @functools.cached_property
     def in_body(self) -> list[str]:
         """A long `consent` outgrows a URL, so DELETE takes a body too."""
-        return self.arguments * (self.method != "GET")
+        # It has a secret, and so is never in a query.
+        lends = ["delegation"] * (self.rpc in delegation.METHODS)
+        return self.arguments * (self.method != "GET") + lends
 
     @functools.cached_property
     def collection(self) -> str | None:
