@@ -23,6 +23,8 @@ PORT_BASES = range(15100, 16100, 20)
 LABS = 2
 # Programs that tests start by themselves. Debian's packages have their names.
 PROGRAMS = ("haproxy", "chromium", "prometheus")
+# From conda-forge, for the test of a tenant's own tools.
+OPENTOFU = ("opentofu", "terraform-provider-openstack")
 
 
 class Unavailable(Exception):
@@ -79,6 +81,18 @@ def _install_programs():
             install.install_packages(missing)
         except LabError as error:
             print(f"Could not install {' and '.join(missing)}: {error}")
+
+
+def _install_opentofu():
+    """Try to, and return the variables that lead to it."""
+    prefix = HOMES / "opentofu"
+    if not (prefix / "bin/tofu").exists() and shutil.which("micromamba"):
+        create = ["micromamba", "create", "--yes", "--quiet", "-p", prefix]
+        channel = ["--override-channels", "-c", "conda-forge"]
+        if subprocess.call([*create, *channel, *OPENTOFU]):
+            print("Could not install OpenTofu.")
+    found = (prefix / "bin/tofu").exists()
+    return {"BAYPLAN_TEST_OPENTOFU": str(prefix)} if found else {}
 
 
 def _is_free(port):
@@ -168,8 +182,9 @@ def cloud(results, release=None, python=None, hardware=False):
     home = os.environ.get("LAB_BIN") and os.environ.get("LAB_HOME")
     wanted = not python and release in (None, os.environ.get("LAB_RELEASE"))
     wanted &= hardware == bool(os.environ.get("LAB_CELL_DATABASES"))
+    programs = {} if hardware else _install_opentofu()
     if home and wanted and _is_up(home):
-        yield {}
+        yield programs
         return
     # Each release keeps its own installation.
     suffix = f"-{release}" if release else ""
@@ -180,6 +195,7 @@ def cloud(results, release=None, python=None, hardware=False):
     flags += [f"--python={python}"] if python else []
     with own_labs(homes, results, True, *flags):
         yield _exports(homes[0]) | {
+            **programs,
             "BAYPLAN_TEST_LABS": os.pathsep.join(map(str, homes)),
             "BAYPLAN_TEST_WORKERS": "--worker-file=tools/lab_workers.yaml",
         }

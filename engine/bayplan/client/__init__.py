@@ -291,6 +291,7 @@ class Client(RpcClient):
         named: bool = False,
         image_properties: Mapping[str, str] | None = None,
         ports: Sequence[Mapping[str, Any]] | None = None,
+        server_group: Mapping[str, Any] | None = None,
     ) -> Filtered:
         """Say which of Nova's candidates a server may use."""
         return cast(Filtered, self._forward("filter_hosts", locals()))

@@ -122,6 +122,8 @@ class Applied(Plan):
 class Filtered(TypedDict):
     # Positions in the list of hosts.
     allowed: list[int]
+    # The cloud's topology levels above the host.
+    levels: list[str]
 
 
 class PlanSummary(TypedDict):

@@ -1,5 +1,7 @@
 """Nova's scheduler filter. List it last, so that it sees only real choices."""
 
+from __future__ import annotations
+
 import functools
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -25,7 +27,41 @@ _OF_HARDWARE = (
     "hw_pci_numa_affinity_policy",
 )
 _VNIC_TYPES = {"type-PF": "direct-physical", "vdpa": "vdpa"}
-_NEWER = "image_properties", "ports"
+# The arguments that an older engine may not know, the newest first.
+_NEWER = ("server_group",), ("image_properties", "ports")
+# A group's name may ask for these before the engine has told of its levels.
+_USUAL_LEVELS = frozenset({"rack", "zone"})
+# Nova takes any number from a tenant.
+_MOST_PER_HOST = 1_000_000
+
+
+class _Request:
+    """What has happened so far to one of Nova's requests.
+
+    Nova filters once for each of a multi-create's servers, and then again
+    under the last one's UUID for the alternates that they all share.
+    """
+
+    def __init__(self) -> None:
+        self.server: str | None = None
+        self.given: list[Any] = []
+        self.earlier: list[Doc] = []
+        # Whether the hosts given to one server would not do for another.
+        self.alone = False
+
+    @classmethod
+    def of(cls, spec: Any) -> _Request:
+        """Nova neither stores nor sends an attribute that is not a field."""
+        request: _Request = vars(spec).setdefault("_bayplan_request", cls())
+        return request
+
+    def turn_to(self, server: str) -> None:
+        self.earlier += [
+            {"server": self.server, "host": each.host, "node": each.nodename}
+            for each in self.given
+            if self.server in each.instances
+        ]
+        self.server = server
 
 
 class BayplanFilter(filters.BaseHostFilter):  # type: ignore[misc]
@@ -34,6 +70,7 @@ class BayplanFilter(filters.BaseHostFilter):  # type: ignore[misc]
     def __init__(self) -> None:
         super().__init__()
         self._connection = EngineConnection(cfg.CONF)
+        self._levels = _USUAL_LEVELS
 
     def filter_all(
         self, filter_obj_list: Iterable[Any], spec_obj: Any
@@ -41,15 +78,30 @@ class BayplanFilter(filters.BaseHostFilter):  # type: ignore[misc]
         states = list(filter_obj_list)
         if utils.request_is_rebuild(spec_obj):
             return states
-        given = _field(spec_obj, "scheduler_hints") or {}
+        if not _field(spec_obj, "instance_group"):
+            return self._allowed(states, spec_obj, _Request())
+        request = _Request.of(spec_obj)
+        if request.server == spec_obj.instance_uuid and request.earlier:
+            return [] if request.alone else states
+        if request.server != spec_obj.instance_uuid:
+            request.turn_to(spec_obj.instance_uuid)
+        request.given = self._allowed(states, spec_obj, request)
+        return request.given
+
+    def _allowed(
+        self, states: list[Any], spec: Any, request: _Request
+    ) -> list[Any]:
+        given = _field(spec, "scheduler_hints") or {}
         try:
-            arguments = _arguments(spec_obj, given, states)
+            arguments = _arguments(spec, given, states)
+            if group := _server_group(spec, request):
+                arguments["server_group"] = group
             answer = self._connection.call(functools.partial(_ask, arguments))
-            better = answer.get("preferred")
-            steers = better and _may_steer(spec_obj)
-            return [
-                states[at] for at in (better if steers else answer["allowed"])
-            ]
+            if "levels" in answer:
+                self._levels = _USUAL_LEVELS.union(answer["levels"])
+            if "levels" in answer or not self._needs_the_engine(spec):
+                request.alone |= answer.get("alone", False)
+                return [states[at] for at in _positions(answer, spec)]
         except Busy as error:
             LOG.warning("Going on without Bayplan: %s", error)
         except Unavailable:
@@ -60,36 +112,73 @@ class BayplanFilter(filters.BaseHostFilter):  # type: ignore[misc]
             LOG.warning(
                 "Bayplan could not filter: %s", error, exc_info=unexpected
             )
-        if hints.STRICT not in given:
+        if hints.STRICT not in given and not self._needs_the_engine(spec):
             return states
         LOG.warning(
             "Server %s is under Bayplan's rules, and Bayplan did not place it",
-            spec_obj.instance_uuid,
+            spec.instance_uuid,
         )
         return []
 
+    def _needs_the_engine(self, spec: Any) -> bool:
+        """Nova's own hard affinity keeps members together at every level."""
+        group = _field(spec, "instance_group")
+        if not group or _field(group, "policy") != "anti-affinity":
+            return False
+        _, at, level = (_field(group, "name") or "").rpartition("@")
+        return bool(at) and level in self._levels
 
-def _may_steer(spec: Any) -> bool:
-    """Say whether nothing later could need a host that is left out.
+
+def _positions(answer: Doc, spec: Any) -> Any:
+    """Follow a preference only if nothing later could need another host.
 
     Nova offers a boot's next server only the hosts that its first was allowed.
+    The engine allows for that in `best`, but not in `preferred`.
     """
-    return (
-        _field(spec, "num_instances") == 1
-        and not _field(spec, "instance_group")
-        and cfg.CONF.filter_scheduler.enabled_filters[-1] == "BayplanFilter"
-    )
+    better = answer.get("best")
+    if _field(spec, "num_instances") == 1 and not _field(
+        spec, "instance_group"
+    ):
+        better = answer.get("preferred")
+    if better and _is_last():
+        return better
+    return answer["allowed"]
+
+
+def _is_last() -> bool:
+    enabled: list[str] = cfg.CONF.filter_scheduler.enabled_filters
+    return enabled[-1] == "BayplanFilter"
 
 
 def _ask(arguments: Doc, engine: Client, context: Doc) -> Any:
-    try:
-        return engine.filter_hosts(context, **arguments)
-    except InvalidInput as error:
-        if "unknown argument" not in str(error):
-            raise
-    # The engine has not been upgraded yet.
-    older = {k: v for k, v in arguments.items() if k not in _NEWER}
-    return engine.filter_hosts(context, **older)
+    for newer in _NEWER:
+        if arguments.keys().isdisjoint(newer):
+            continue
+        try:
+            return engine.filter_hosts(context, **arguments)
+        except InvalidInput as error:
+            if "unknown argument" not in str(error):
+                raise
+        # The engine has not been upgraded yet.
+        arguments = {k: v for k, v in arguments.items() if k not in newer}
+    return engine.filter_hosts(context, **arguments)
+
+
+def _server_group(spec: Any, request: _Request) -> Doc | None:
+    group = _field(spec, "instance_group")
+    if not (group and _field(group, "uuid")):
+        return None
+    most = min(group.rules.get("max_server_per_host", 1), _MOST_PER_HOST)
+    return {
+        "id": group.uuid,
+        "name": _field(group, "name") or None,
+        "policy": group.policy,
+        "max_per_host": most,
+        "members": sorted(set(_field(group, "members") or ())),
+        "hosts": sorted(set(_field(group, "hosts") or ())),
+        "count": _field(spec, "num_instances"),
+        "earlier": list(request.earlier),
+    }
 
 
 def _arguments(spec: Any, given: Doc, states: list[Any]) -> Doc:

@@ -25,6 +25,11 @@ class Hosts(types.ModuleType):
         return found
 
 
+class Versioned(types.SimpleNamespace):
+    def __contains__(self, name):
+        return name in vars(self)
+
+
 class PluginCase(test_stacks.StackCase):
     def load(self, name, *needs):
         """Import a plug-in's module, for this test alone."""

@@ -1,19 +1,13 @@
 """An engine that will not decide blocks only the boots that need it."""
 
-import types
 from unittest import mock
 
 from bayplan.model.errors import Busy, InvalidInput, Stale, TooLarge
 from bayplan.model.networking import PortNeeds
 from bayplan.plugins import hints
-from bayplan.service.scheduler.host_filter import HostFilter
-from tests.unit.plugins.story import PluginCase
+from bayplan.service.scheduler.host_filter import HostFilter, Positions
+from tests.unit.plugins.story import PluginCase, Versioned
 from tests.unit.service.story import eventually, manifest
-
-
-class Versioned(types.SimpleNamespace):
-    def __contains__(self, name):
-        return name in vars(self)
 
 
 class FilterTest(PluginCase):
@@ -60,7 +54,10 @@ class FilterTest(PluginCase):
             "pci_requests": Versioned(requests=requests),
         }
 
-        with mock.patch.object(HostFilter, "filter", return_value=[]) as asked:
+        none = Positions([], [], False, [])
+        with mock.patch.object(
+            HostFilter, "filter", return_value=none
+        ) as asked:
             self.assertEqual(0, self.allowed(more))
 
         spec = asked.call_args.args[0]
@@ -83,7 +80,7 @@ class FilterTest(PluginCase):
         for last, more, expected in (
             ("BayplanFilter", {}, 3),
             ("BayplanFilter", {"num_instances": 2}, 4),
-            ("BayplanFilter", {"instance_group": "pair"}, 4),
+            ("BayplanFilter", {"instance_group": Versioned(name="pair")}, 4),
             ("NUMATopologyFilter", {}, 4),
         ):
             cfg = mock.Mock()

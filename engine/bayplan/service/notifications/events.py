@@ -15,6 +15,7 @@ from bayplan.formats import run as run_format
 from bayplan.model.deployment import DeploymentKey
 from bayplan.model.move_request import NO_PROJECT
 from bayplan.model.run import JournalEntry, Run
+from bayplan.model.server import ServerGroup
 from bayplan.store.records import Change, Event, HoldRecord, HoldState
 
 VERSION = "1.0"
@@ -40,6 +41,7 @@ _OPEN = (
     "server",
     "uuids",
     "not_before",
+    "server_group",
 )
 _OPEN_IN_VIOLATION = (
     "rule",
@@ -190,6 +192,29 @@ class Notifier:
             DeploymentKey(project or NO_PROJECT, ""),
             finding["request_id"],
             ignored=only(("server_group", "message"), finding),
+        )
+
+    def group_rule_failed(
+        self,
+        group: ServerGroup,
+        project: str,
+        server: str,
+        request_id: str,
+        refused: bool,
+        reason: str,
+    ) -> None:
+        self._add(
+            "scheduling.refused" if refused else "scheduling.rule_not_kept",
+            DeploymentKey(project, ""),
+            request_id,
+            server=server,
+            server_group={
+                "id": group.id,
+                "name": group.name,
+                "policy": group.policy.value,
+                "level": group.suffix,
+                "reason": reason,
+            },
         )
 
     def host_changed(self, finding: Doc) -> None:

@@ -196,6 +196,9 @@ class PlanningManager:
         """Raise Stale unless the cluster model is fresh enough to plan on."""
         self._tracker.require_fresh()
 
+    def saw_deletion_of(self, server: str) -> bool:
+        return self._tracker.saw_deletion_of(server)
+
     def budget(
         self, deadline: float, project: str = NO_PROJECT, grace: bool = False
     ) -> Budget:

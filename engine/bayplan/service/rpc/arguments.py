@@ -194,6 +194,7 @@ _CHECKS = {
     "rules": _words,
     "roles": _words,
     "server": text,
+    "server_group": _document,
     "size": _document,
     "skip_drain": _flag,
     "stack": _document,

@@ -4,11 +4,12 @@ import dataclasses
 import time
 import weakref
 from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
 
 from bayplan.executor.driver_api import STEP_HINT
 from bayplan.executor.move_journal import under_way
 from bayplan.model.cloud import Cloud
-from bayplan.model.fleet import Fleet
+from bayplan.model.fleet import HOST, Fleet
 from bayplan.model.run import StepStatus
 from bayplan.model.server import Server
 from bayplan.model.stack_record import StackRecord
@@ -17,6 +18,7 @@ from bayplan.planner import suitable_hosts
 from bayplan.planner.budget import Budget
 from bayplan.service.planning.manager import PlanningManager
 from bayplan.service.scheduler import steering
+from bayplan.service.scheduler.group_rules import Allowed, GroupRules
 from bayplan.service.scheduler.host_binder import HostBinder
 from bayplan.service.scheduler.pending_claims import PendingClaims
 from bayplan.service.scheduler.request_spec import SEARCH, RequestSpec
@@ -25,10 +27,21 @@ from bayplan.service.state.region import Region
 _MOVING = (Action.MIGRATE, Action.EVACUATE)
 
 
+class Positions(NamedTuple):
+    """As `Allowed`, but of Nova's candidates."""
+
+    allowed: list[int]
+    best: list[int]
+    alone: bool
+    # The cloud's, above the host.
+    levels: list[str]
+
+
 class HostFilter:
     def __init__(self, region: Region, planner: PlanningManager) -> None:
         self._region, self._planner = region, planner
         self._spare = PendingClaims()
+        self._groups = GroupRules(region, planner)
         self.binder = HostBinder(region, planner, self._spare)
         self._names: weakref.WeakKeyDictionary[
             Fleet, dict[tuple[str, str], str]
@@ -36,8 +49,8 @@ class HostFilter:
 
     def filter(
         self, spec: RequestSpec, services: Sequence[str], nodes: Sequence[str]
-    ) -> list[int]:
-        """Return the positions of the candidates that it may use."""
+    ) -> Positions:
+        """Say which of the candidates it may use."""
         self._planner.require_fresh()
         cloud = self._planner.cloud(spec.project)
         names = self._names_in(cloud.fleet)
@@ -46,18 +59,41 @@ class HostFilter:
             for pair in zip(services, nodes, strict=True)
         ]
         server = cloud.servers.get(spec.server)
+        levels = sorted(cloud.fleet.levels - {HOST})
         planned = self._unnamed_target(spec) if cloud.fleet.pools else set()
         if planned := planned or self._move_target(spec).intersection(offered):
-            allowed = planned
+            found = Allowed(planned)
         elif record := self._stack_of(spec, server):
-            hosts = self.binder.hosts_for(spec, record.id, set(offered))
+            found = self._groups.allowed(
+                cloud,
+                spec,
+                set(offered),
+                lambda _, able: self.binder.hosts_for(spec, record.id, able),
+                planned=True,
+            )
             # The planned host is first, so it wins a tie among the weighers.
-            return [offered.index(name) for name in hosts if name in offered]
-        elif server and server.deployment:
-            allowed = self._for_member(cloud, spec, server, set(offered))
+            order = [offered.index(n) for n in found.hosts if n in offered]
+            return Positions(order, [], found.alone, levels)
+        elif planned := self._step_target(server, offered):
+            found = Allowed(planned)
         else:
-            allowed = self._for_non_member(cloud, spec, set(offered))
-        return [at for at, name in enumerate(offered) if name in allowed]
+            found = self._groups.allowed(
+                cloud,
+                spec,
+                set(offered),
+                lambda now, able: self._unplanned(now, spec, able),
+            )
+        allowed, best = (
+            [at for at, name in enumerate(offered) if name in hosts]
+            if hosts
+            else []
+            for hosts in (set(found.hosts), found.best)
+        )
+        return Positions(allowed, best, found.alone, levels)
+
+    def host_called(self, service: str, node: str) -> str:
+        names = self._names_in(self._planner.cloud().fleet)
+        return names.get((service, node), service)
 
     def preferred(
         self,
@@ -112,6 +148,26 @@ class HostFilter:
         # Heat allows no empty name, so such a path did not come from Heat.
         return record if own and all(spec.path.split("/")) else None
 
+    def _step_target(
+        self, server: Server | None, offered: Sequence[str]
+    ) -> set[str]:
+        """Return where a run's step is taking a manifest's server."""
+        state, key = self._region.snapshot(), server and server.deployment
+        if server and key and (run := state.first_run(key)):
+            for entry in state.journal(run.id).having(StepStatus.STARTED):
+                step = entry.step
+                if step.server == str(server.member) and step.host in offered:
+                    return {step.host or ""}
+        return set()
+
+    def _unplanned(
+        self, cloud: Cloud, spec: RequestSpec, offered: set[str]
+    ) -> set[str]:
+        server = cloud.servers.get(spec.server)
+        if server and server.deployment:
+            return self._for_member(cloud, spec, server, set(offered))
+        return self._for_non_member(cloud, spec, offered)
+
     def _for_member(
         self,
         cloud: Cloud,
@@ -119,16 +175,11 @@ class HostFilter:
         server: Server,
         offered: set[str],
     ) -> set[str]:
-        """A manifest's server goes where its step says, or its rules allow."""
+        """A manifest's server goes where its rules allow."""
         key, member = server.deployment, server.member
         assert key and member
         manifest = cloud.ledger.deployments.get(key)
-        state = self._region.snapshot()
-        if run := state.first_run(key):
-            for entry in state.journal(run.id).having(StepStatus.STARTED):
-                step = entry.step
-                if step.server == str(member) and step.host in offered:
-                    return {step.host or ""}
+        if run := self._region.snapshot().first_run(key):
             manifest = run.deployment
         if spec.named and not server.host and key in cloud.ledger.holds:
             return self._for_non_member(cloud, spec, offered)

@@ -9,11 +9,23 @@ from bayplan.model.hardware.guest import Guest
 from bayplan.model.image import Image
 from bayplan.model.ledger import Slot
 from bayplan.model.networking import PortNeeds
+from bayplan.model.server import ServerGroup
 
 # Seconds for which a pending claim lasts, from Nova's call until its usage is
 # seen; and the time limit of the search for a host.
 CLAIM = 120
 SEARCH = 2.0
+
+
+class GroupSpec(NamedTuple):
+    """A server's group as Nova has just read it. The tracker may lag."""
+
+    group: ServerGroup
+    # The hosts that have members.
+    hosts: Sequence[str]
+    # How many servers the request creates, and the hosts of those before this.
+    size: int
+    earlier: Mapping[str, str]
 
 
 class RequestSpec(NamedTuple):
@@ -28,6 +40,8 @@ class RequestSpec(NamedTuple):
     # Only what bears on cells, pins and pages. An older filter sends none.
     image: Image | None = None
     ports: Sequence[PortNeeds] = ()
+    group: GroupSpec | None = None
+    request_id: str = ""
 
     def demand(self, cloud: Cloud) -> Demand:
         server = cloud.servers.get(self.server)

@@ -11,6 +11,8 @@ from bayplan.model.errors import InvalidInput
 from bayplan.model.flavor import Flavor
 from bayplan.model.image import image_of
 from bayplan.model.privilege import Privilege
+from bayplan.model.resources import MAX_AMOUNT
+from bayplan.model.server import GroupPolicy, ServerGroup
 from bayplan.service.heat.manager import ReserveRequest, StackManager
 from bayplan.service.heat.stack_records import ResourceList
 from bayplan.service.heat.stack_search import StackRequest
@@ -19,10 +21,21 @@ from bayplan.service.rpc.endpoints.base import BaseEndpoint, shown_plan
 from bayplan.service.rpc.methods import call
 from bayplan.service.rpc.policy import Caller
 from bayplan.service.scheduler.host_filter import HostFilter
-from bayplan.service.scheduler.request_spec import RequestSpec
+from bayplan.service.scheduler.request_spec import GroupSpec, RequestSpec
 from bayplan.service.state import stack_moves
 
 _FLAVOR: fields.Readers = {"name": fields.text, **parts.FLAVOR}
+_PLACE: fields.Readers = dict.fromkeys(("server", "host", "node"), fields.text)
+_GROUP: fields.Readers = {
+    "id": fields.text,
+    "name": fields.any_text,
+    "policy": fields.member_of(GroupPolicy),
+    "max_per_host": fields.whole(1, MAX_AMOUNT),
+    "members": fields.list_of(fields.text),
+    "hosts": fields.list_of(fields.text),
+    "count": fields.whole(1, MAX_AMOUNT),
+    "earlier": fields.list_of(lambda v: fields.record(v, _PLACE, *_PLACE)),
+}
 
 
 @dataclass
@@ -160,6 +173,7 @@ class StackEndpoint(BaseEndpoint):
         named: bool = False,
         image_properties: Doc | None = None,
         ports: Sequence[Doc] = (),
+        server_group: Doc | None = None,
     ) -> Doc:
         if nodes is not None and len(nodes) != len(hosts):
             raise InvalidInput("nodes: expected one for each of hosts")
@@ -178,8 +192,33 @@ class StackEndpoint(BaseEndpoint):
             named,
             None if image_properties is None else image_of(image_properties),
             needs,
+            None
+            if server_group is None
+            else self._group(server_group, project),
+            caller.request_id,
         )
         nodes = nodes or hosts
-        allowed = self.host_filter.filter(spec, hosts, nodes)
-        better = self.host_filter.preferred(spec, hosts, nodes, allowed)
-        return {"allowed": allowed} | ({"preferred": better} if better else {})
+        found = self.host_filter.filter(spec, hosts, nodes)
+        better = self.host_filter.preferred(spec, hosts, nodes, found.allowed)
+        more = {"preferred": better, "best": found.best, "alone": found.alone}
+        answer: Doc = {"allowed": found.allowed, "levels": found.levels}
+        return answer | {key: value for key, value in more.items() if value}
+
+    def _group(self, doc: Doc, project: str) -> GroupSpec:
+        with fields.reading("server_group"):
+            given = fields.record(doc, _GROUP, "id", "policy")
+        group = ServerGroup(
+            given["id"],
+            given.get("name", ""),
+            project,
+            given["policy"],
+            given.get("max_per_host", 1),
+            frozenset(given.get("members", ())),
+        )
+        called = self.host_filter.host_called
+        earlier = {
+            each["server"]: called(each["host"], each["node"])
+            for each in given.get("earlier", ())
+        }
+        hosts, count = given.get("hosts", ()), given.get("count", 1)
+        return GroupSpec(group, hosts, count, earlier)
