@@ -117,6 +117,8 @@ class DelegationCase(ApplyCase):
 
     def remove(self):
         self.finish(self.start("apply", ABSENT, remove_storage=True))
+        heard = {e["event_type"] for e in self.call("list_events")["items"]}
+        self.assertNotIn("bayplan.rule.violated", heard)
         self.assertEqual({}, self.servers())
         self.assertEqual([], self.ports() + self.volumes())
         eventually(lambda: not self.trusts(), 10)

@@ -105,14 +105,16 @@ class RuleMonitor:
         return {s for key in self._losses for s in cloud.members.get(key, ())}
 
     def _in_runs(self, state: RegionState) -> tuple[set[str], set[str]]:
-        """Return the servers that plans are to move, and are resizing."""
+        """Return the servers that plans are to move, and that Nova places."""
         journals = state.journals.values()
         steps = (e.step for j in journals for e in move_journal.unfinished(j))
         started = (e for j in journals for e in j.having(StepStatus.STARTED))
         return {step.key or "" for step in steps}, {
-            entry.server or ""
+            # A new server is only in its step's notes so far.
+            entry.server or entry.notes.get("server", "")
             for entry in started
-            if entry.step.action in (Action.RESIZE, Action.REVERT)
+            if entry.step.action
+            in (Action.RESIZE, Action.REVERT, Action.CREATE)
         }
 
     def _note_rules(

@@ -60,7 +60,8 @@ class HostFilter:
         ]
         server = cloud.servers.get(spec.server)
         levels = sorted(cloud.fleet.levels - {HOST})
-        planned = self._unnamed_target(spec) if cloud.fleet.pools else set()
+        unnamed = cloud.fleet.pools or spec.hint(STEP_HINT)
+        planned = self._unnamed_target(spec) if unnamed else set()
         if planned := planned or self._move_target(spec).intersection(offered):
             found = Allowed(planned)
         elif record := self._stack_of(spec, server):
