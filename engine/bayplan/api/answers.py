@@ -65,7 +65,7 @@ def report_change(
 
 def question(needed: ConsentRequired, with_text: bool) -> faults.Fault:
     plan, impacts = needed.plan, needed.impacts
-    beside = {"impacts": impacts, "plan": plan and _plan(plan, with_text)}
+    beside: Doc = {"impacts": impacts, "plan": plan and _plan(plan, with_text)}
     if with_text:
         beside["text"] = list(consent.question(plan, impacts))
     return faults.of_error(needed, beside)
@@ -120,7 +120,7 @@ def _run(doc: Doc, with_text: bool) -> Doc:
 def _page(name: str, request: falcon.Request, page: Doc) -> Doc:
     links = []
     if page["next"] is not None:
-        query = urlencode(request.params | {"marker": page["next"]})
+        query = urlencode({**request.params, "marker": page["next"]})
         url = f"{faults.root_url(request.env)}{request.path}?{query}"
         links.append({"rel": "next", "href": url})
     rest = {k: v for k, v in page.items() if k not in ("items", "next")}

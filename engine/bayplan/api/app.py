@@ -6,6 +6,7 @@ import threading
 import types
 from collections.abc import Callable
 from typing import Any
+from wsgiref.types import WSGIApplication
 
 import cachetools
 import falcon
@@ -34,7 +35,7 @@ _Responder = Callable[..., None]
 
 def build(
     conf: cfg.ConfigOpts, transport: oslo_messaging.Transport
-) -> falcon.App:
+) -> WSGIApplication:
     engine = Engine(transport, conf.region, conf.api.timeout)
     health = _Health(
         Engine(transport, conf.region, min(conf.api.timeout, _PROBE_TIMEOUT))
@@ -50,7 +51,9 @@ def build(
         "/healthcheck": lambda root: health.check(),
     }
     for path, make in documents.items():
-        paths[path]["on_get"] = functools.partial(_show, make)
+        # Some load balancers probe with HEAD.
+        for name in "on_get", "on_head":
+            paths[path][name] = functools.partial(_show, make)
 
     application = falcon.App()
     application.req_options.strip_url_path_trailing_slash = True
@@ -72,7 +75,7 @@ def _respond(
     context = calls.caller(request)
     media_type = answers.negotiate(request, answers.media_types(route))
     given = arguments.read(route, request, conf) | in_path
-    with_text = given.pop("with_text", False)
+    with_text = bool(given.pop("with_text", False))
     try:
         doc = route.action(
             calls.Call(engine, request, context, route.rpc, given, conf)
