@@ -110,8 +110,11 @@ class World:
         joins = spec.get("server_group") == group.get("id", group["name"])
         return joins or server_id in group.get("members", ())
 
-    def turned_away(self, copies: list[Copy], new: Copy) -> bool:
-        """Whether Nova's group filters reject the host of an arrival."""
+    def turned_away(self, copies: list[Copy], new: Copy, built: bool) -> bool:
+        """Whether Nova's group filters reject the host of an arrival.
+
+        Unlike a server that moves, one that is `built` is a further member.
+        """
         for group in self.server_groups:
             if self.in_server_group(new.id, group):
                 hosts = self.hosts_of(group, copies)
@@ -123,7 +126,10 @@ class World:
                 was = self.ids_by_domain(group, copies)
                 return any(
                     domain is None
-                    or (new.id not in was[domain] and len(was[domain]) >= most)
+                    or (
+                        (built or new.id not in was[domain])
+                        and len(was[domain]) >= most
+                    )
                     for domain in self.ids_by_domain(group, [new])
                 )
         return False
@@ -166,14 +172,16 @@ class World:
             and (copy.host in self.draining or not spec.get("protected"))
         )
 
-    def objection(self, copies: list[Copy], new: Copy) -> str | None:
+    def objection(
+        self, copies: list[Copy], new: Copy, built: bool = False
+    ) -> str | None:
         """Say why a server may not arrive while all of these are there."""
         during, group = [*copies, new], group_of(new.id)
         if not self.usable(new.host, group):
             return "the host may not take it"
         if self.overfull(during, new.host):
             return "the host is over capacity"
-        if self.turned_away(copies, new):
+        if self.turned_away(copies, new, built):
             return "Nova's server group rejects the host"
         earlier = [copy.host for copy in copies if copy.id == new.id]
         for rule in self.rules:
@@ -332,7 +340,8 @@ class Replay:
             if self.of(step)[0].host == host:
                 raise Wrong(f"{at}: it is on that host already")
         new = Copy(server, host, flavor, serving=False)
-        if objection := world.objection(self.copies, new):
+        built = step["action"] == "create"
+        if objection := world.objection(self.copies, new, built):
             raise Wrong(f"{at}: {objection}")
         self.copies.append(new)
         if step["action"] not in MOVES and world.over_quota(self.copies):

@@ -11,9 +11,10 @@ from bayplan.model.moves import MoveOptions, RuleKey
 from bayplan.planner import moves, verify
 from bayplan.planner.moves import bending
 from bayplan.planner.stacks.operation import Operation
+from bayplan.planner.verify import preconditions
 from tests.unit import builders as b
 from tests.unit.formats.heat import stacks
-from tests.unit.planner.moves import story
+from tests.unit.planner.moves import story, test_campaigns
 from tests.unit.planner.stacks import previews
 from tests.unit.planner.update.story import UpdateCase, app
 
@@ -38,6 +39,12 @@ def plan(count, groups, hosts=None, flavor="c1", **sections):
 class PlacingTest(testtools.TestCase):
     def test_each_member_gets_a_rack(self):
         self.assertEqual([1, 1, 1], b.shares(plan(3, nova()), "rack"))
+
+    def test_a_manifest_may_name_the_group(self):
+        cloud = b.snapshot(b.racks(3, 2), server_groups=nova())
+        manifest = b.manifest(w=b.group(3, server_group="m@rack"))
+
+        self.assertEqual([1, 1, 1], b.shares(b.plan(cloud, manifest), "rack"))
 
     def test_one_too_many_is_refused_and_a_tenant_hears_of_no_rack(self):
         refusal = plan(4, nova()).refusal
@@ -131,6 +138,22 @@ class UpdateTest(UpdateCase):
 
         self.assertEqual([1, 1], b.shares(self.found, "rack"))
 
+    def test_nova_may_resize_it_to_any_rack_but_another_member_s(self):
+        self.snapshot["hosts"] |= {"r3-h1": b.host(rack="r3")}
+        manifest = app(flavor="c3", server_group="g")
+        self.told(manifest)
+        cloud, deployment = b.read(self.snapshot, manifest)
+        step = self.step("resize w-0")
+
+        def faults(host):
+            found = preconditions.step_faults(cloud, deployment, step, host)
+            return list(found)
+
+        self.assertEqual([], faults("r1-h2") + faults("r3-h1"))
+        self.assertEqual(
+            ["server-group:m@rack would be broken on r2-h2"], faults("r2-h2")
+        )
+
 
 class MovesTest(story.MovesTest):
     def cloud(self, *hosts, racks=3, name="m@rack", **sections):
@@ -160,6 +183,18 @@ class MovesTest(story.MovesTest):
         self.assert_moves(
             story.drain(cloud, *rack, bend=bend), "a r1-h1>r2-h2"
         )
+
+    def test_a_campaign_keeps_it_after_every_move(self):
+        cloud = self.cloud("r1-h1", "r2-h1", racks=2)
+        places = {"a": "r1-h1", "b": "r2-h1"}
+
+        found = test_campaigns.maintain(cloud)
+
+        self.assertEqual("planned", found.outcome)
+        self.assertEqual({"a", "b"}, {move.server for move in found.moves})
+        for move in found.moves:
+            places[move.server] = move.host
+            self.assertNotEqual(places["a"][:2], places["b"][:2])
 
     def test_nova_s_own_rule_is_never_bent(self):
         cloud, names = self.cloud("r1-h1", "r2-h1"), ["server-group:g"]

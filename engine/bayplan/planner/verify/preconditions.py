@@ -4,6 +4,7 @@ Room on a planned host is left to Placement, whose figures are never late.
 """
 
 import dataclasses
+from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 
 from bayplan.model.cloud import Cloud
@@ -38,6 +39,7 @@ def step_faults(
     if name not in cloud.fleet or flavor is None:
         yield f"{name} or {step.takes.flavor} is gone"
         return
+    yield from _server_group_faults(cloud, step, name)
     ledger = cloud.ledger.without_hold(manifest.key)
     cloud, host = dataclasses.replace(cloud, ledger=ledger), cloud.fleet[name]
     group = deployment.groups[member.group]
@@ -75,6 +77,22 @@ def step_faults(
             cloud, instance, server, name, arriving, as_planned, deployment
         ):
             yield f"{rule.name} would be broken on {name}"
+
+
+def _server_group_faults(cloud: Cloud, step: Step, name: str) -> Iterator[str]:
+    """Nova by itself keeps a group's rule only for hosts."""
+    uuid = step.takes.server_group if step.takes else None
+    if not (group := cloud.server_groups.get(uuid or "")):
+        return
+    for instance in RuleInstance.of_server_group(cloud, group):
+        as_planned = instance.domain(name) == instance.domain(step.host)
+        if instance.nova or instance.rule.soft or as_planned:
+            continue
+        others = (s for s in instance.members() if s.key != step.key)
+        there = Counter(host for each in others for host in each.hosts)
+        there.update(slot.host for slot in instance.slots())
+        if instance.rejected(Counter([name]), there):
+            yield f"{group.cause} would be broken on {name}"
 
 
 def claims(

@@ -82,7 +82,8 @@ def cloud(pick, size=5):
             pair[1] = b.server(pair[1]["name"], pair[0]["host"])
             loose[n + 1] = pair[1]
         members = [each["name"] for each in pair]
-        groups.append({"name": f"g{n}", "policy": policy, "members": members})
+        name = f"g{n}" + "@rack" * (n % 2)
+        groups.append({"name": name, "policy": policy, "members": members})
     members = [
         server(f"{each['name']}/{name}-{number}", group["flavor"])
         for each in manifests

@@ -218,7 +218,8 @@ class Update:
                 continue
             after = copies - {old} | {new}
             charged = [*copies, new] if job.way == "replace" else after
-            if not self.world.objection(copies, new) and (
+            built = job.way == "replace"
+            if not self.world.objection(copies, new, built) and (
                 job.way == "migrate" or not self.world.over_quota(charged)
             ):
                 yield after, rest

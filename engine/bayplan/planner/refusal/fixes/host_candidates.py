@@ -174,7 +174,11 @@ class Candidates:
     def _existing_sites(self) -> list[_Spot]:
         """Return a site in each set of hosts that the rules tell apart."""
         problem, places = self._problem, self._places
-        rules = self._request.deployment.rules
+        request = self._request
+        rules = list(request.deployment.rules)
+        for wanted in request.groups.values():
+            if wanted.server_group:
+                rules += request.cloud.group_rules(wanted.server_group)
         wide = {rule.name for rule in rules if rule.level != HOST}
         first = np.unique(places, return_index=True)[1]
         room, open_to = np.zeros(len(first)), []
