@@ -62,7 +62,9 @@ def _engine_venv(s):
 
 
 def _pip(*words):
-    run_once("bayplanclient", [BIN / "pip", *words], env=None)
+    # With the caller's settings for pip, but not its PYTHONPATH.
+    pip = BIN / "python", "-I", "-m", "pip", "--disable-pip-version-check"
+    run_once("bayplanclient", [*pip, *words], env=None)
 
 
 def _install_client():

@@ -55,6 +55,7 @@ def delegation(installation: Installation) -> Findings:
     keys = installation.engine.security.encryption_keys
     if not keys and _endpoints(installation):
         yield warning(
-            "The engine has no key for the credentials that tenants delegate "
-            "to it: set [security] encryption_keys"
+            "Tenants cannot apply where Bayplan's user has no role, since "
+            "their trusts are stored only encrypted: set [security] "
+            "encryption_keys"
         )
