@@ -90,7 +90,7 @@ def _keystone(conf: cfg.ConfigOpts, token: str) -> adapter.Adapter:
         insecure=options.insecure,
         timeout=options.http_connect_timeout or _TIMEOUT,
     )
-    root = url.rstrip("/").removesuffix("/v3")
+    root = url.rstrip("/").removesuffix("/v3") + "/v3"
     return adapter.Adapter(
-        session, auth=token_endpoint.Token(f"{root}/v3", token)
+        session, auth=token_endpoint.Token(root, token), endpoint_override=root
     )
