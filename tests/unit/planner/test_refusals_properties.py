@@ -89,7 +89,7 @@ class Conflicts(testtools.TestCase):
         refusal = written(*case)["refusal"]
         fixes = [f for f in refusal["fixes"] if f["code"] != "several"]
         words = json.dumps(refusal | {"fixes": fixes})
-        named = set(re.findall(r"rule\d|server-group:sg", words))
+        named = set(re.findall(r"rule\d|server-group:sg[@a-z]*", words))
         self.assertLessEqual(named, set(refusal["conflict"]))
         self.assertNotRegex(
             refusal["message"],
