@@ -19,10 +19,13 @@ from bayplan.formats import (
     snapshot,
     stack_record,
 )
+from bayplan.model.delegation import Delegation
+from bayplan.model.deployment import DeploymentKey
 from bayplan.model.stack_record import StackPolicy
 from bayplan.planner import moves, planning
 from bayplan.service.notifications.outbox import Outbox
 from bayplan.store.database import Database
+from bayplan.store.delegations import DelegationStore
 from bayplan.store.service_records import ServiceRecords
 from tests import released
 from tests.fuzz import corpus
@@ -220,6 +223,12 @@ def live(url):
     with dumps.engine(url, nova) as embedded:
         with contextlib.closing(Database(embedded.conf)) as database:
             ServiceRecords(database).heartbeat(dumps.REGION, "engine-1", 1)
+            # A set has its documents unpacked, so no key is needed.
+            database.encrypts = True
+            DelegationStore(database, dumps.REGION, database.writing).put(
+                DeploymentKey("alpha", "shop"),
+                Delegation("credential", "secret", "owner"),
+            )
         told = Story(embedded, nova)
         told.deploy()
         told.drain()

@@ -73,6 +73,11 @@ class Upgrade:
             self.assertEqual(
                 [], released.lost(call["answer"], answer), call["method"]
             )
+        kept = self.embedded.engine.region.store.delegations.load()
+        self.assertEqual(
+            [r["document"]["body"] for r in self.rows.get("delegations", ())],
+            [vars(each) for each in kept.values()],
+        )
         events = [row["document"]["body"] for row in self.rows["events"]]
         told = list(self.client.list_events(ADMIN))
         self.assertEqual([], released.lost(events, told[: len(events)]))
