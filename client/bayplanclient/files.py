@@ -7,6 +7,7 @@ from bayplanclient.errors import Doc, InvalidInput
 
 STDIN = "-"
 _MEBIBYTES = 16
+_LONGEST_NAME = 255
 
 
 def name_of(path: str) -> str:
@@ -42,4 +43,6 @@ def read_text(path: str) -> str:
 
 def manifest(path: str) -> Doc:
     """Return the arguments that send a file, so that errors name its lines."""
-    return {"manifest": read_text(path), "file_name": name_of(path)}
+    # The API takes one short line for a name, whatever a path may be.
+    name = "".join(c if c.isprintable() else "?" for c in name_of(path))
+    return {"manifest": read_text(path), "file_name": name[-_LONGEST_NAME:]}

@@ -90,8 +90,9 @@ class Proxy(Transport):
                     ) from None
             else:
                 after, heard = run["revision"], time.monotonic()
+                last = run["at_rest"] or heard >= deadline
                 yield run
-                if run["at_rest"] or heard >= deadline:
+                if last:
                     return
             time.sleep(max(0, min(delay, deadline - time.monotonic())))
 
@@ -155,11 +156,7 @@ class Proxy(Transport):
         return self._call("POST", "/capacity", options)
 
     def _move(self, purpose: str, **options: Any) -> Doc:
-        url = path("maintenance", purpose)
-        # With a key, the engine would store a plan that is only a preview.
-        if options.get("apply") or options.get("key"):
-            return self._change("POST", url, **options)
-        return self._call("POST", url, options)
+        return self._change("POST", path("maintenance", purpose), **options)
 
     def drain(self, **options: Any) -> Doc:
         return self._move("drain", **options)

@@ -33,9 +33,7 @@ def path(*words: str) -> str:
 
 
 def _in_query(value: object) -> object:
-    if isinstance(value, bool):
-        return str(value).lower()
-    return "" if value == [] else value
+    return str(value).lower() if isinstance(value, bool) else value
 
 
 class Transport(proxy.Proxy):
@@ -106,6 +104,9 @@ class Transport(proxy.Proxy):
         if method == "POST":
             query = {"with_text": given.pop("with_text", False)}
             body = given | (delegation or {})
+        elif "consent" in given:
+            # It has an id for each server, and so may outgrow a URL.
+            body = {"consent": given.pop("consent")} | (delegation or {})
         request: Doc = {
             "params": {k: _in_query(v) for k, v in query.items()},
             "json": body,

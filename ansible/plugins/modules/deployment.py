@@ -3,32 +3,12 @@
 
 from __future__ import annotations
 
-import contextlib
 import logging
-import os
 import traceback
-import uuid
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, Protocol
 
 from ansible.module_utils.basic import AnsibleModule, missing_required_lib
-
-try:
-    from bayplan.cli import remote
-    from bayplan.formats import Doc, loading, manifest
-    from bayplan.formats import run as run_format
-    from bayplan.formats.text import plans, runs
-    from bayplan.model.deployment import DEFAULT_PROJECT, Deployment
-    from bayplan.model.errors import (
-        BayplanError,
-        InvalidInput,
-        NotFound,
-        Unavailable,
-    )
-    from bayplan.model.ledger import Ledger
-except ImportError:
-    IMPORT_FAULT: str | None = traceback.format_exc()
-else:
-    IMPORT_FAULT = None
 
 DOCUMENTATION = """
 module: deployment
@@ -41,14 +21,17 @@ description:
   - The task fails, with the cause, if the plan is refused or undecided, or
     does not complete.
 requirements:
-  - bayplan, in the Python that runs the module
+  - python-bayplanclient, in the Python that runs the module, with O(cloud)
+  - bayplan, in that Python, without O(cloud)
 attributes:
   check_mode:
     support: full
     description: Plans and looks for obstacles. Nothing is changed or stored.
   diff_mode:
     support: full
-    description: Shows the manifests before and after, and the plan.
+    description:
+      - Shows the manifests before and after, and the plan. With O(cloud), the
+        manifests are shown only once the new one is on record.
 options:
   manifest:
     description:
@@ -72,8 +55,8 @@ options:
     choices: [present, absent]
   project:
     description:
-      - A project's name or id. The default is E(OS_PROJECT_ID), then
-        E(OS_PROJECT_NAME).
+      - A project's name or id. The default is that of O(cloud), or without
+        it E(OS_PROJECT_ID), then E(OS_PROJECT_NAME).
     type: str
   wait:
     description: Whether to wait for the plan to end.
@@ -107,6 +90,17 @@ options:
   time_limit:
     description: Seconds to search for a plan. The default is the engine's.
     type: float
+  cloud:
+    description:
+      - The name of a cloud in C(clouds.yaml). The module then signs in as its
+        user and calls Bayplan's API, in place of the broker.
+    type: str
+  delegate_credential:
+    description:
+      - With O(cloud), hand Bayplan that cloud's application credential, and
+        its secret, if Bayplan needs it to act in the project.
+    type: bool
+    default: false
   config_file:
     description:
       - Where C(transport_url) and C(region) are set. The default is
@@ -116,11 +110,11 @@ options:
     description: The broker, in place of the file's. It is never logged.
     type: str
   region:
-    description: Whose engine to call, in place of the file's.
+    description: Whose engine to call, in place of the file's or the cloud's.
     type: str
 notes:
-  - A C(key_name) is a key pair of the user E(OS_USER_ID), or else of
-    Bayplan's own.
+  - A C(key_name) is a key pair of the user of O(cloud). Without that, it is
+    one of the user E(OS_USER_ID), or else of Bayplan's own.
 """
 
 EXAMPLES = """
@@ -134,6 +128,11 @@ EXAMPLES = """
       rules:
         - {type: anti-affinity, members: [web]}
   register: shop
+
+- name: Run the wiki as a tenant, with clouds.yaml and no broker
+  bayplan.cloud.deployment:
+    cloud: mycloud
+    src: wiki.yaml
 
 - name: Show where a server is to be reached
   ansible.builtin.debug:
@@ -205,12 +204,38 @@ ARGUMENTS = {
     "remove_storage": {"type": "bool", "default": False},
     "on_failure": {"type": "str", "choices": ["rollback", "pause"]},
     "time_limit": {"type": "float"},
+    "cloud": {"type": "str"},
+    "delegate_credential": {"type": "bool", "default": False, "no_log": False},
     "config_file": {"type": "path"},
     "transport_url": {"type": "str", "no_log": True},
     "region": {"type": "str"},
 }
-# How often a call whose answer was lost is repeated, with its key.
-REPEATS = 2
+
+Doc = dict[str, Any]
+
+
+class Failure(Exception):
+    pass
+
+
+class Target(Protocol):
+    """The task's deployment, by way of the broker or of the API.
+
+    Plans and runs come with their `text`, and runs with `at_rest`.
+    """
+
+    def apply(self, arguments: Doc) -> Doc: ...
+
+    def follow(
+        self, plan_id: str, delay: float, timeout: float
+    ) -> Iterator[Doc]: ...
+
+    def shown(self) -> Doc | None: ...
+
+    def manifest_after(self, before: Doc) -> Doc | None:
+        """Return what will be on record, if that can be told beforehand."""
+
+    def unchecked(self, plan: Doc) -> list[str]: ...
 
 
 class Task:
@@ -218,109 +243,66 @@ class Task:
 
     def __init__(self, options: Doc, check: bool, diff: bool) -> None:
         self.result: Doc = {"changed": False}
+        self.warnings: list[str] = []
         self._options, self._check, self._diff = options, check, diff
-        self._project = (
-            options["project"]
-            or os.environ.get("OS_PROJECT_ID")
-            or os.environ.get("OS_PROJECT_NAME")
-            or None
-        )
 
-    def perform(self) -> None:
-        options = self._options
-        for name in ("delay", "timeout"):
-            if not options[name] > 0:
-                raise InvalidInput(f"{name}: expected seconds above 0")
-        wanted = _wanted(options)
-        with remote.reach(
-            [options["config_file"]] if options["config_file"] else (),
-            region=options["region"],
-            transport_url=options["transport_url"],
-        ) as engine:
-            before = self._shown(engine, wanted) if self._diff else None
-            plan = self._apply(engine, wanted)
-            run = plan.pop("run")
-            self.result.update(changed=plan["changed"], plan=plan, run=run)
-            if self._diff and plan["changed"]:
-                self.result["diff"] = _diff(before, wanted, plan)
-            if awaited := run and options["wait"]:
-                self._wait(engine, run["id"])
-            self.result["deployment"] = self._shown(engine, wanted)
-        if plan["outcome"] not in ("planned", "unchanged"):
-            raise BayplanError("\n".join(plans.plan(plan)))
-        if awaited:
-            self._require_completion(self.result["run"])
-
-    def _apply(self, engine: remote.Engine, wanted: Deployment) -> Doc:
+    def perform(self, target: Target) -> None:
         passed = "force", "remove_storage", "on_failure", "time_limit"
-        key = str(uuid.uuid4())
+        arguments = {name: self._options[name] for name in passed}
+        before = _manifest(target.shown()) if self._diff else {}
+        plan = target.apply(arguments | {"check": self._check})
+        run, text = plan.pop("run"), "\n".join(plan.pop("text"))
+        self.result.update(changed=plan["changed"], plan=plan, run=run)
+        self.warnings = [*target.unchecked(plan), *plan["warnings"]]
+        if diffed := self._diff and plan["changed"]:
+            self.result["diff"] = [{"prepared": text}]
+        awaited = run and self._options["wait"]
+        fault = self._wait(target, run["id"]) if awaited else None
+        shown = self.result["deployment"] = target.shown()
+        if diffed:
+            after = target.manifest_after(before)
+            if after is None and _manifest(shown) != before:
+                after = _manifest(shown)
+            if after is not None:
+                change = {"before": before, "after": after}
+                self.result["diff"].insert(0, change)
+        if plan["outcome"] not in ("planned", "unchanged"):
+            raise Failure(text)
+        if fault:
+            raise Failure(fault)
 
-        def call() -> Doc:
-            answer = engine.client.apply(
-                engine.context,
-                manifest.write_to_apply(wanted),
-                key=key,
-                project=self._project,
-                check=self._check,
-                **{name: self._options[name] for name in passed},
-            )
-            return dict(answer)
-
-        for _ in range(REPEATS):
-            with contextlib.suppress(Unavailable):
-                return call()
-        return call()
-
-    def _wait(self, engine: remote.Engine, plan_id: str) -> None:
+    def _wait(self, target: Target, plan_id: str) -> str | None:
+        """Return what is wrong, unless the plan completes."""
         delay, timeout = self._options["delay"], self._options["timeout"]
-        for news in engine.follow(plan_id, delay, timeout):
-            if not isinstance(news, Unavailable):
-                del news["steps"]
-                self.result["run"] = news
-
-    def _require_completion(self, run: Doc) -> None:
+        lines: list[str] = []
+        at_rest = False
+        for run in target.follow(plan_id, delay, timeout):
+            del run["steps"]
+            lines, at_rest = run.pop("text"), run.pop("at_rest")
+            self.result["run"] = run
+        run = self.result["run"]
         if run["status"] == "completed":
-            return
-        if run_format.wholly_undone(run):
-            self.result["changed"] = False
-        lines = list(runs.run(run))
-        if not run_format.at_rest(run):
-            waited = self._options["timeout"]
-            lines.append(f"Waited {waited:g} s; the plan goes on.")
-        raise BayplanError("\n".join(lines))
-
-    def _shown(self, engine: remote.Engine, wanted: Deployment) -> Doc | None:
-        try:
-            found = engine.client.get_deployment(
-                engine.context, wanted.name, project=self._project
-            )
-        except NotFound:
             return None
-        return dict(found)
+        if run["status"] == "rolled-back" and not run["not_undone"]:
+            self.result["changed"] = False
+        if not at_rest:
+            lines.append(f"Waited {timeout:g} s; the plan goes on.")
+        return "\n".join(lines)
 
 
-def _wanted(options: Doc) -> Deployment:
-    """Read it here, so that a mistake in a file is given with its line."""
-    given = {key: options[key] for key in ("name", "state") if options[key]}
-    if not options["src"]:
-        doc = (options["manifest"] or {}) | given
-        return manifest.read(doc, DEFAULT_PROJECT)
-    file = loading.open_file(options["src"], loading.MANIFEST_LIMITS)
-    doc = file.doc | given if isinstance(file.doc, dict) else file.doc
-    with file.blamed():
-        return manifest.read(doc, DEFAULT_PROJECT, file.name)
+def _manifest(deployment: Doc | None) -> Doc:
+    return (deployment and deployment["manifest"]) or {}
 
 
-def _diff(shown: Doc | None, wanted: Deployment, plan: Doc) -> list[Doc]:
-    before = shown and shown["manifest"]
-    ledger = Ledger()
-    if before:
-        ledger = ledger.with_deployments(manifest.read(before, wanted.project))
-    after = {} if wanted.absent else manifest.write(ledger.counted(wanted))
-    return [
-        {"before": before or {}, "after": after},
-        {"prepared": "\n".join(plans.plan(plan))},
-    ]
+def _connector(cloud: str | None) -> Any:
+    """Import only the one in use, since each needs its own packages."""
+    if cloud:
+        from ansible_collections.bayplan.cloud.plugins.module_utils import api
+
+        return api
+    from ansible_collections.bayplan.cloud.plugins.module_utils import broker
+
+    return broker
 
 
 def _take_options(module: Any) -> Doc:
@@ -339,23 +321,40 @@ def _take_options(module: Any) -> Doc:
 def main() -> None:
     module = AnsibleModule(
         ARGUMENTS,
-        mutually_exclusive=[("manifest", "src")],
+        mutually_exclusive=[
+            ("manifest", "src"),
+            ("cloud", "config_file"),
+            ("cloud", "transport_url"),
+        ],
         required_one_of=[("manifest", "src", "name")],
+        required_if=[("delegate_credential", True, ["cloud"])],
         supports_check_mode=True,
     )
-    if IMPORT_FAULT:
+    options = _take_options(module)
+    for name in ("delay", "timeout"):
+        if not options[name] > 0:
+            module.fail_json(msg=f"{name}: expected seconds above 0")
+    if options["cloud"] == "":
+        # An unset variable must not fall back to the broker, as an admin.
+        module.fail_json(msg="cloud: expected the name of a cloud")
+    try:
+        connector = _connector(options["cloud"])
+    except ImportError:
+        needed = "python-bayplanclient" if options["cloud"] else "bayplan"
         module.fail_json(
-            msg=missing_required_lib("bayplan"), exception=IMPORT_FAULT
+            msg=missing_required_lib(needed), exception=traceback.format_exc()
         )
     # Libraries log each retry, and Ansible would show it as noise.
     logging.basicConfig(handlers=[logging.NullHandler()])
-    task = Task(_take_options(module), module.check_mode, module._diff)
+    task = Task(options, module.check_mode, module._diff)
+    overrides = {k: options[k] for k in ("name", "state") if options[k]}
+    expected: tuple[type[Exception], ...] = Failure, *connector.ERRORS
     try:
-        task.perform()
-    except BayplanError as error:
+        with connector.reach(options, overrides) as target:
+            task.perform(target)
+    except expected as error:
         module.fail_json(msg=str(error), **task.result)
-    plan = task.result["plan"]
-    for warning in (*plans.unchecked(plan), *plan["warnings"]):
+    for warning in task.warnings:
         module.warn(warning)
     module.exit_json(**task.result)
 

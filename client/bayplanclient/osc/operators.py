@@ -88,7 +88,7 @@ class _Move(changes.Change):
         if args.apply:
             plan = self.request(args, self.move, args, **self.sent(args))
             return self.carry_out(args, plan)
-        sent = self.sent(args, "key")
+        sent = self.sent(args)
         return self.judged(self.move(args, with_text=True, **sent))
 
 

@@ -24,6 +24,11 @@ def pair(word: str) -> tuple[str, str]:
     return key, value
 
 
+def limit(word: str) -> tuple[str, int]:
+    level, most = pair(word)
+    return level, int(most)
+
+
 def _flag(flags: str, meaning: str) -> Option:
     more = {"action": "store_true", "default": None, "help": meaning}
     return tuple(flags.split()), more
@@ -132,7 +137,7 @@ SENT: dict[str, Option] = {
     "max_per": _values(
         "--max-per LEVEL=N",
         "the most hosts of one domain in a wave",
-        type=pair,
+        type=limit,
     ),
     "within": _value("--within LEVEL", "keep each wave within one domain"),
     "windows": _values(

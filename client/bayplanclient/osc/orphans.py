@@ -27,7 +27,7 @@ class List(base.Lister):
 class Delete(base.Command):
     """Delete orphaned disks, and their data, for good."""
 
-    takes = "project", "key", "delegate_credential", "yes"
+    takes = "project", "key", "yes"
 
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:
         parser.add_argument(

@@ -38,7 +38,7 @@ class Show(base.ShowOne):
 class Apply(changes.Change):
     """Carry out a plan that was proposed, unless it has gone stale."""
 
-    takes = options.CHANGING
+    takes = "key", "yes", *options.WAITING
 
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:
         parser.add_argument("plan", metavar="PLAN", help="its id")

@@ -143,7 +143,7 @@ class RequestTest(ScriptedCase):
 
         (only,) = self.asked
         self.assertEqual("/v1/deployments/a%3Fforce%3Dtrue", only.path)
-        self.assertEqual({"consent": [""]}, only.query)
+        self.assertEqual(({}, '{"consent": []}'), (only.query, only.body))
 
     def test_a_table_shows_a_control_character_as_text(self):
         row = {"id": "1", "server": "a\x1b[2Jb", "size_gb": 1}
