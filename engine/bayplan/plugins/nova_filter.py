@@ -98,7 +98,7 @@ class BayplanFilter(filters.BaseHostFilter):  # type: ignore[misc]
                 arguments["server_group"] = group
             answer = self._connection.call(functools.partial(_ask, arguments))
             if "levels" in answer:
-                self._levels = _USUAL_LEVELS.union(answer["levels"])
+                self._levels = frozenset(answer["levels"])
             if "levels" in answer or not self._needs_the_engine(spec):
                 request.alone |= answer.get("alone", False)
                 return [states[at] for at in _positions(answer, spec)]

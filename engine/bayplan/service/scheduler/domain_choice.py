@@ -12,7 +12,9 @@ from typing import NamedTuple
 import numpy as np
 
 from bayplan.model.cloud import Cloud
+from bayplan.model.fleet import HostState
 from bayplan.model.resources import MEMORY_MB, Amounts
+from bayplan.model.server import Server
 from bayplan.planner.fit.columns import Columns, Ints, Level, Mask
 from bayplan.planner.rules.domain_counts import DomainCounts
 from bayplan.planner.rules.instances import RuleInstance
@@ -60,6 +62,9 @@ class DomainChoice:
         self._novas = [
             c for c in counts if c.instance.nova and c.instance.hard
         ]
+        self._soft_novas = [
+            c for c in counts if c.instance.nova and not c.instance.hard
+        ]
         self._counts = [c for c in counts if not c.instance.nova]
 
     def open_among(self, offered: Iterable[str]) -> set[str]:
@@ -67,16 +72,23 @@ class DomainChoice:
         return self._names(self._columns.mask(offered) & self._open())
 
     def choose(
-        self, offered: Iterable[str], count: int, needs: Amounts
+        self,
+        offered: Iterable[str],
+        count: int,
+        needs: Amounts,
+        coming: Mapping[str, Choice],
     ) -> Chosen | None:
-        """Return None if the hard rules leave too few places. Call it once."""
+        """Return None if the hard rules leave too few places. Call it once.
+
+        The choices that are `coming`, under any rules, take room.
+        """
         cloud, columns = self._cloud, self._columns
         able, failing = columns.mask(offered), columns.mask(cloud.failing)
         used = cloud.used.get(MEMORY_MB, 0)
         free = columns.usable(MEMORY_MB, cloud.policy) - used
         taken = Counter(
             host
-            for key, choice in self._pending.items()
+            for key, choice in coming.items()
             if not ((server := cloud.servers.get(key)) and server.host)
             for host in choice.hosts
         )
@@ -86,12 +98,13 @@ class DomainChoice:
             if not len(at := np.flatnonzero(able & self._open())):
                 return None
             barred = ~self._passing(self._novas)
-            penalties = self._penalties()
+            penalties = self._penalties(self._counts)
             # As among Nova's weighers, a failed build outweighs a soft rule.
             ranks = (
                 barred,
                 failing,
                 ~self._passing(self._counts),
+                *self._penalties(self._soft_novas).values(),
                 *penalties.values(),
                 self._at_source,
                 ~self._beside([self._source or ""], hard_only=True),
@@ -114,7 +127,7 @@ class DomainChoice:
                 ]
             hosts.append(cloud.fleet.hosts[found].name)
             taken[hosts[-1]] += 1
-            for counts in (*self._novas, *self._counts):
+            for counts in (*self._novas, *self._soft_novas, *self._counts):
                 counts.put(self._side(counts), int(counts.level.codes[found]))
         return Chosen(hosts, sure, broken)
 
@@ -133,7 +146,7 @@ class DomainChoice:
                 self._cloud.servers.get(key),
                 instance.sides.get(key),
             )
-            hosts = list(server.hosts if server else ())
+            hosts = self._hosts_of(server) if server else []
             if choice := self._pending.get(key):
                 first, *later = choice.hosts
                 landed = hosts and choice.state == BUILDING
@@ -148,6 +161,16 @@ class DomainChoice:
             if (unseen := members - counts.by_domain.get(domain, 0)) > 0:
                 counts.put(0, domain, unseen)
         return counts
+
+    def _hosts_of(self, server: Server) -> list[str]:
+        """An evacuated server has only an allocation on its dead host."""
+        fleet = self._cloud.fleet
+        return [
+            name
+            for name in server.hosts
+            if name == server.host
+            or (name in fleet and fleet[name].state is not HostState.DOWN)
+        ]
 
     def _open(self) -> Mask:
         hosts = np.ones(len(self._cloud.fleet), np.bool_)
@@ -176,10 +199,12 @@ class DomainChoice:
         hosts: Mask = domains[counts.level.codes]
         return hosts
 
-    def _penalties(self) -> dict[RuleInstance, Ints]:
+    def _penalties(
+        self, every: Iterable[DomainCounts]
+    ) -> dict[RuleInstance, Ints]:
         return {
             counts.instance: found[counts.level.codes]
-            for counts in self._counts
+            for counts in every
             if (found := counts.penalties(self._side(counts), None))
             is not None
         }

@@ -1,7 +1,7 @@
 """Keeps a server group's rules above the host, for whatever Nova schedules."""
 
 import dataclasses
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from bayplan.model.cloud import Cloud
@@ -60,8 +60,9 @@ class GroupRules:
             with self._pending.locked(group.id) as choices:
                 cloud = self._planner.cloud(spec.project)
                 self._update(choices, cloud, spec)
+                coming = self._pending.recent() | choices
                 found, problem = _commit(
-                    cloud, spec, offered, others, planned, choices
+                    cloud, spec, offered, others, planned, choices, coming
                 )
         else:
             found = Allowed(others(cloud, offered))
@@ -92,6 +93,7 @@ def _commit(
     others: Others,
     planned: bool,
     choices: dict[str, Choice],
+    coming: Mapping[str, Choice],
 ) -> tuple[Allowed, _Problem | None]:
     assert spec.group
     group, count = spec.group.group, _count(cloud, spec)
@@ -100,10 +102,11 @@ def _commit(
     choice = DomainChoice(cloud, rules, spec.server, choices, spec.group.hosts)
     able = choice.open_among(offered) if hard else offered
     hosts = others(cloud, able) if able else ()
-    if (able and not hosts) or (not hard and count > _MOST_STEERED):
+    # If the rules left out no host, they are not why there is none.
+    if (able == offered and not hosts) or (not hard and count > _MOST_STEERED):
         return Allowed(hosts), None
     among = list(hosts)[:1] if planned else hosts
-    chosen = choice.choose(among, count, spec.demand(cloud).resources)
+    chosen = choice.choose(among, count, spec.demand(cloud).resources, coming)
     if chosen is None:
         refusal = _Problem(True, _refusal(group, count))
         return (Allowed(()), refusal) if hard else (Allowed(hosts), None)

@@ -23,6 +23,7 @@ from bayplan.service.scheduler.host_binder import HostBinder
 from bayplan.service.scheduler.pending_claims import PendingClaims
 from bayplan.service.scheduler.request_spec import SEARCH, RequestSpec
 from bayplan.service.state.region import Region
+from bayplan.tracker.server_allocations import BUILDING
 
 _MOVING = (Action.MIGRATE, Action.EVACUATE)
 
@@ -63,7 +64,7 @@ class HostFilter:
         unnamed = cloud.fleet.pools or spec.hint(STEP_HINT)
         planned = self._unnamed_target(spec) if unnamed else set()
         if planned := planned or self._move_target(spec).intersection(offered):
-            found = Allowed(planned)
+            found = self._on_step_host(cloud, spec, planned & set(offered))
         elif record := self._stack_of(spec, server):
             found = self._groups.allowed(
                 cloud,
@@ -76,7 +77,7 @@ class HostFilter:
             order = [offered.index(n) for n in found.hosts if n in offered]
             return Positions(order, [], found.alone, levels)
         elif planned := self._step_target(server, offered):
-            found = Allowed(planned)
+            found = self._on_step_host(cloud, spec, planned & set(offered))
         else:
             found = self._groups.allowed(
                 cloud,
@@ -115,6 +116,17 @@ class HostFilter:
         # Heat's servers have planned hosts.
         stack = spec.hint("heat_root_stack_id")
         return [] if stack else steering.preferred(cloud, spec, hosts)
+
+    def _on_step_host(
+        self, cloud: Cloud, spec: RequestSpec, hosts: set[str]
+    ) -> Allowed:
+        """A boot may meet a pending choice. A move may be bending a rule."""
+        server = cloud.servers.get(spec.server)
+        if not hosts or (server and server.state != BUILDING):
+            return Allowed(hosts)
+        return self._groups.allowed(
+            cloud, spec, hosts, lambda _, able: able, planned=True
+        )
 
     def _unnamed_target(self, spec: RequestSpec) -> set[str]:
         """Return the host of a step that could not name it to Nova."""

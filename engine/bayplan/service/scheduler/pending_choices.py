@@ -16,6 +16,8 @@ from bayplan.tracker.server_allocations import BUILDING
 
 # Seconds after which rules that no server has asked about are forgotten.
 _UNUSED = 86_400
+# Seconds. Only a sync shows the target of a live migration that is queued.
+_MOVE_CLAIM = 600
 
 
 class Choice(NamedTuple):
@@ -28,10 +30,10 @@ class Choice(NamedTuple):
 
     @classmethod
     def of(cls, cloud: Cloud, key: str, hosts: Sequence[str]) -> "Choice":
-        server, until = cloud.servers.get(key), time.monotonic() + CLAIM
+        server, now = cloud.servers.get(key), time.monotonic()
         if server is None or server.state == BUILDING:
-            return cls(hosts, until, None, BUILDING)
-        return cls(hosts, until, server.host, server.state)
+            return cls(hosts, now + CLAIM, None, BUILDING)
+        return cls(hosts, now + _MOVE_CLAIM, server.host, server.state)
 
     def is_pending(self, cloud: Cloud, key: str) -> bool:
         if server := cloud.servers.get(key):
@@ -50,6 +52,13 @@ class PendingChoices:
         self._choices: TTLCache[str, dict[str, Choice]] = TTLCache(
             sys.maxsize, _UNUSED
         )
+
+    def recent(self) -> dict[str, Choice]:
+        """Return the choices under all rules that have not yet lapsed."""
+        with self._lock:
+            every = [choices.copy() for choices in self._choices.values()]
+        now = time.monotonic()
+        return {k: c for own in every for k, c in own.items() if c.until > now}
 
     @contextlib.contextmanager
     def locked(self, rules: str) -> Iterator[dict[str, Choice]]:

@@ -1,5 +1,6 @@
 """Servers of a group called NAME@LEVEL, as Nova's scheduler meets them."""
 
+import dataclasses
 import types
 import uuid
 from collections import Counter
@@ -10,7 +11,8 @@ from hypothesis import strategies as st
 
 from bayplan.model.errors import Busy, InvalidInput
 from bayplan.service.notifications.events import DATA
-from bayplan.service.scheduler import pending_choices
+from bayplan.service.planning.manager import PlanningManager
+from bayplan.service.scheduler import host_filter, pending_choices
 from tests.unit.plugins.story import PluginCase, Versioned
 from tests.unit.service import story
 from tests.unit.service.heat import test_stacks
@@ -133,6 +135,28 @@ class HardTest(SixRacksCase):
         self.boot(None, key="slow", state="building")
         self.assertEqual([], self.one(db, only=only))
 
+    def test_a_move_that_nova_has_queued_keeps_its_rack_for_longer(self):
+        self.patch(pending_choices, "CLAIM", 0)
+        db, only = group(hosts=["node0", "node2"]), ["node4", "node5"]
+        first, second = db.members = [self.boot(host) for host in db.hosts]
+
+        self.assertEqual(only, self.one(db, first, only=only))
+        self.assertEqual([], self.one(db, second, only=only))
+
+    def test_an_evacuated_member_leaves_its_old_rack_free(self):
+        doc = story.cloud_doc(hosts=4)
+        doc["hosts"]["node0"]["state"] = "down"
+        self.begin_with(doc)
+        key = self.boot("node2")
+        cloud = self.engine.tracker.snapshot()
+        moved = dataclasses.replace(cloud.servers[key], also_on=("node0",))
+        cloud = dataclasses.replace(cloud, servers={key: moved})
+        self.patch(PlanningManager, "cloud", lambda *_: cloud)
+        db = group(hosts=["node2"])
+        db.members = [key]
+
+        self.assertEqual(["node1"], self.one(db, only=["node1", "node3"]))
+
     def test_a_member_that_only_nova_knows_of_counts(self):
         db = group(hosts=["node0"])
 
@@ -229,6 +253,26 @@ class SoftTest(SixRacksCase):
         self.assertEqual(list(range(6)), racks(given[:6]))
         self.assertEqual(1, len(self.told("rule_not_kept")))
 
+    def test_a_host_of_its_own_comes_before_a_rack_of_its_own(self):
+        db = group(policy="soft-anti-affinity", hosts=["node0", "node1"])
+        db.hosts += ["node2"] * 3
+        db.members = [self.boot(host) for host in db.hosts]
+
+        self.assertIn("node3", self.one(db, only=["node0", "node1", "node3"]))
+
+    def test_two_groups_are_not_both_sent_to_the_last_place_in_a_rack(self):
+        self.begin_with(story.cloud_doc(hosts=4, room=4))
+        for _ in range(3):
+            self.boot("node2")
+        given = []
+        for _ in range(2):
+            db = group(policy="soft-anti-affinity", hosts=["node0"])
+            db.members = [self.boot("node0")]
+            given.append(self.one(db, only=["node0", "node1", "node2"]))
+
+        self.assertEqual(["node2"], given[0])
+        self.assertIn("node1", given[1])
+
     def test_soft_affinity_stays_in_the_rack_while_nova_offers_it(self):
         db = group(policy="soft-affinity", hosts=["node6"])
 
@@ -310,6 +354,26 @@ class HoldTest(GroupCase):
 
         self.assertEqual([], self.named(self.hold_a_host()))
 
+    def test_nor_can_one_whose_step_names_no_host(self):
+        self.one(self.db)
+        self.one(self.db)
+        host = self.hold_a_host()
+        self.patch(host_filter.HostFilter, "_step_target", lambda *_: {host})
+
+        self.assertEqual([], self.one(self.db))
+
+    def test_a_boot_whose_only_open_rack_is_held_is_told_why(self):
+        self.begin_with(story.cloud_doc(hosts=4, room=1))
+        db = group(hosts=["node0"])
+        db.members = [self.boot("node0")]
+        self.boot("node3")
+        beside = self.boot("node1")
+        self.reserve(story.manifest())
+        self.delete("node1", None, beside)
+
+        self.assertEqual([], self.one(db, only=["node1", "node2"]))
+        self.assertEqual(1, len(self.told("refused")))
+
 
 class WithoutTheEngineTest(GroupCase):
     def assert_only_hard_levels_fail(self, answer):
@@ -330,6 +394,16 @@ class WithoutTheEngineTest(GroupCase):
 
     def test_it_is_busy(self):
         self.assert_only_hard_levels_fail(mock.Mock(side_effect=Busy("busy")))
+
+    def test_a_cloud_with_no_racks_needs_no_engine_for_such_a_name(self):
+        doc = story.cloud_doc(hosts=4)
+        for host in doc["hosts"].values():
+            del host["topology"]["rack"]
+        self.begin_with(doc)
+        self.one(group())
+        self.patch(self.client, "filter_hosts", mock.Mock(side_effect=Busy()))
+
+        self.assertEqual(4, len(self.one(group())))
 
     def test_it_is_older(self):
         def older(context, **arguments):
