@@ -92,6 +92,24 @@ class ReplacingTest(ByHandCase):
             self.assertEqual(port[key], now[key])
         self.assertEqual(now["id"], floating["port_id"])
 
+    def test_it_is_made_in_the_project_whatever_the_token_s_is(self):
+        self.start(web())
+        resources = self.project_resources
+        port = resources.ports[self.add_network()]
+        port["name"], add = "renamed", resources.add_port
+
+        def add_as_an_admin(project, network_id, **given):
+            whose = "service" if "admin_state_up" in given else project
+            return add(whose, network_id, **given)
+
+        port["admin_state_up"] = True
+        self.patch(resources, "add_port", add_as_an_admin)
+        self.apply(web(user_data="new"))
+
+        now = self.port(network="back")
+        self.assertNotEqual(port["id"], now["id"])
+        self.assertEqual(port["project_id"], now["project_id"])
+
     def test_a_tenant_s_port_stands_for_the_manifest_s_network(self):
         self.start(web(security_groups=["web"]))
         self.project_resources.unplug(self.server("w-0"), self.port()["id"])

@@ -1,6 +1,10 @@
 """What only looks like Bayplan's is its owner's, and is never deleted."""
 
+from unittest import mock
+
 from bayplan.formats.text import plans as text
+from bayplan.openstack.driver.clients import ProjectClients
+from bayplan.openstack.driver.reading import provenance
 from tests.unit import builders as b
 from tests.unit.executor.by_hand import ByHandCase, web
 from tests.unit.executor.with_resources import on
@@ -29,6 +33,17 @@ class OwnershipTest(ByHandCase):
             self.apply(web(user_data="new"))
 
             self.assertEqual({volume: True}, self.has()["volumes"])
+
+    def test_a_step_keeps_an_image_s_volume_that_its_plan_kept(self):
+        apis = [mock.Mock(user=lambda: "bayplan")] * 6
+        for user, deleted in ("bayplan", True), ("alice", False):
+            server = {"id": "s", "user_id": user, provenance.LAUNCHED: "then"}
+            volume = {"user_id": user, "description": provenance.made_for("s")}
+            for known in None, "alice":
+                clients = ProjectClients("alpha", *apis, delegate_user=known)
+                self.assertEqual(
+                    deleted, provenance.from_image(clients, server, volume)
+                )
 
     def test_an_owner_s_port_outlives_its_reservation(self):
         for labels in {"name": "mine", "description": "in DNS"}, {}:

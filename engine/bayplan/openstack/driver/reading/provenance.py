@@ -146,9 +146,9 @@ def earlier(
 def _is_nameless_and_ours(
     clients: ProjectClients, server: Json, volume: Json
 ) -> bool:
+    """Not `is_maker`: only a step knows a delegate, and plans must agree."""
     return not volume.get("name") and bool(
-        volume.get("user_id") == server["user_id"]
-        and clients.is_maker(server["user_id"])
+        volume.get("user_id") == server["user_id"] == clients.nova.user()
     )
 
 

@@ -157,7 +157,7 @@ def _successor(job: Job, uuid: str, **settings: object) -> Json:
         row: Json = rows[0]
     else:
         body = {k: v for k, v in old.items() if k != "mac_address"}
-        body |= settings | {"description": query["description"]}
+        body |= settings | query
         row = ports.allocate(job, "POST", "/ports", body)
     job.remember(**{_SUCCESSOR + uuid: row["id"]})
     return row
