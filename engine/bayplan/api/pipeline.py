@@ -41,6 +41,8 @@ def build(
     def authenticated(
         environ: WSGIEnvironment, start: StartResponse
     ) -> Iterable[bytes]:
+        # With one, auth_token skips an application credential's access rules.
+        environ.pop("HTTP_X_SERVICE_TOKEN", None)
         path = environ.get("PATH_INFO", "").removesuffix("/") or "/"
         chosen: WSGIApplication = inner if path in app.OPEN else guarded
         return chosen(environ, start)

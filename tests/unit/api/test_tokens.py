@@ -78,6 +78,17 @@ class TokensTest(ApiCase):
         denied = self.ask(401, "GET /v1/plans", token="robot")
         self.assertIn("Keystone uri=", denied.headers["WWW-Authenticate"])
 
+    def test_a_service_token_does_not_lift_access_rules(self):
+        token = self.api.add_token("robot", ["member"], project_id="alpha")
+        rule = {"service": "bayplan", "method": "GET", "path": "/v1/holds"}
+        token.set_application_credential("id", access_rules=[rule])
+        self.api.add_token("nova", ["service"], project_id="service")
+
+        for given in "nova", "unknown":
+            more = {"token": "robot", "headers": {"X-Service-Token": given}}
+            self.ask(200, "GET /v1/holds", **more)
+            self.ask(401, "GET /v1/plans", **more)
+
     def test_an_outage_of_keystone_is_not_blamed_on_the_token(self):
         def fail(*args, **options):
             raise webob.exc.HTTPServiceUnavailable
