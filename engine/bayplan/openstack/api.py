@@ -224,6 +224,13 @@ class Api:
             session: Any = self._connection.session
             return list(session.auth.get_access(session).role_names)
 
+    def has_access_rules(self) -> bool:
+        """Say whether the application credential in use has any."""
+        with self._translating_errors():
+            session: Any = self._connection.session
+            access = session.auth.get_access(session)
+            return bool(access.application_credential_access_rules)
+
     @contextlib.contextmanager
     def parsing(self) -> Iterator[None]:
         """Turn a malformed response into Unavailable."""

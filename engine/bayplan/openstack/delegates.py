@@ -87,6 +87,11 @@ class Delegates:
             problem = f"has the role {min(too_much)}; give it only {ROLE}"
         elif given.is_trust and user != self.trustee():
             problem = "must not allow impersonation"
+        elif not given.is_trust and keystone.has_access_rules():
+            problem = (
+                "has access rules, which limit Bayplan's calls to Nova and "
+                "Cinder; give one that has none"
+            )
         else:
             return given if given.is_trust else replace(given, user=user)
         raise InvalidInput(f"delegation: the {what} {problem}")

@@ -160,7 +160,7 @@ class Engine:
         )
         moves = MoveManager(region, planner, tracker, self._load)
         self.stacks = StackManager(region, planner, limits, tracker)
-        pending = PendingQueue(region, planner, holds, applies)
+        pending = PendingQueue(region, planner, holds, applies, delegations)
         self._conductor, recreation = None, None
         service_interval = conf.tracker.service_interval
         # Periodic tasks and their intervals. They start after the first sync.
@@ -182,7 +182,9 @@ class Engine:
             self._conductor = Conductor(
                 context, moves, conf.executor.max_steps, time_limit
             )
-            recreation = RecreateManager(region, planner, applies, time_limit)
+            recreation = RecreateManager(
+                region, planner, applies, delegations, time_limit
+            )
             self._add_maintenance(context, moves, recreation)
         self.stack_sync = heat and StackSync(
             heat, region, planner, self.stacks

@@ -10,7 +10,12 @@ from oslo_concurrency import lockutils
 from bayplan.formats import Doc
 from bayplan.model.delegation import ROLE, Delegation, no_role
 from bayplan.model.deployment import DeploymentKey
-from bayplan.model.errors import DelegationRequired, InvalidInput
+from bayplan.model.errors import (
+    Busy,
+    DelegationRequired,
+    InvalidInput,
+    Unavailable,
+)
 from bayplan.openstack.delegates import Delegates
 from bayplan.service.state.region import Region
 from bayplan.service.state.snapshot import RegionState
@@ -31,6 +36,12 @@ class Delegations:
 
     def of(self, key: DeploymentKey) -> Delegation | None:
         return self._kept.get(key)
+
+    def require(self, key: DeploymentKey) -> None:
+        """Raise InvalidInput without a role or a working credential."""
+        if self._delegates:
+            with self._lock(key):
+                self._admit(self._delegates, key, None)
 
     def acting(
         self,
@@ -56,6 +67,12 @@ class Delegations:
             if doc.get("changed", True) or doc.get("run"):
                 self._unused.discard(key)
             return doc
+        except Busy as error:
+            # Busy says that nothing was done, so the API would delete it.
+            kept = self._kept.get(key)
+            if offer and kept and kept.id == offer.get("trust_id"):
+                raise Unavailable(str(error)) from None
+            raise
         finally:
             with self._counting:
                 self._calls -= collections.Counter([key])
@@ -81,14 +98,22 @@ class Delegations:
             return False
         return key in self._unused or not _exists(state, key)
 
+    def _is_idle(self, key: DeploymentKey) -> bool:
+        """Say whether the call that asks is all that is under way."""
+        if self._calls[key] > 1:
+            return False
+        state = self._region.snapshot()
+        return not (state.runs_of(key) or state.waiting(key))
+
     def _admit(
         self, delegates: Delegates, key: DeploymentKey, offer: Doc | None
     ) -> None:
         project, kept = key.project, self._kept.get(key)
         given = delegates.checked(project, _read(offer)) if offer else None
+        rotates = given and not given.is_trust and self._is_idle(key)
         if (
             delegates.has_role(project)
-            or (kept and _works(delegates, project, kept))
+            or (kept and not rotates and _works(delegates, project, kept))
             or (not given and delegates.has_role(project, afresh=True))
         ):
             # A run may be using the one on record, so that one stays.
@@ -122,7 +147,9 @@ class Delegations:
             delegates.release(old)
         self._store.put(key, new)
         if new:
-            self._unused.add(key)
+            # One that replaces another is needed as much as that was.
+            if not old:
+                self._unused.add(key)
             self._kept[key] = new
         else:
             self._kept.pop(key, None)

@@ -13,6 +13,7 @@ from bayplan.model.errors import (
 )
 from bayplan.model.run import Failure, Run, RunStatus
 from bayplan.service.deployments.apply import ApplyManager, ApplyRequest
+from bayplan.service.deployments.delegations import Delegations
 from bayplan.service.deployments.holds import HoldManager
 from bayplan.service.planning import decisions
 from bayplan.service.planning.calls import KeyedCall
@@ -38,9 +39,11 @@ class PendingQueue:
         planner: PlanningManager,
         holds: HoldManager,
         apply_manager: ApplyManager,
+        delegations: Delegations,
     ) -> None:
         self._region, self._planner = region, planner
         self._holds, self._apply_manager = holds, apply_manager
+        self._delegations = delegations
         self._tried_at = 0.0
         # By request: the cluster model in which it last did not fit.
         self._tried: dict[str, Cloud] = {}
@@ -136,6 +139,7 @@ class PendingQueue:
                 self._tried[run.id] = answer.view.cloud
                 return
             if run.waiting.ttl is None:
+                self._delegations.require(run.deployment.key)
                 asked = ApplyRequest(request(), run.user, run.on_failure)
                 self._apply_manager.apply(call, asked)
             else:

@@ -13,6 +13,7 @@ from bayplan.model.plan_options import PlanOptions
 from bayplan.model.privilege import Privilege
 from bayplan.service.deployments import scaling
 from bayplan.service.deployments.apply import ApplyManager, ApplyRequest
+from bayplan.service.deployments.delegations import Delegations
 from bayplan.service.planning import decisions
 from bayplan.service.planning.calls import KeyedCall
 from bayplan.service.planning.manager import PlanningManager, Request
@@ -35,10 +36,11 @@ class RecreateManager:
         region: Region,
         planner: PlanningManager,
         apply_manager: ApplyManager,
+        delegations: Delegations,
         time_limit: float,
     ) -> None:
         self._region, self._planner = region, planner
-        self._apply_manager = apply_manager
+        self._apply_manager, self._delegations = apply_manager, delegations
         self._time_limit = time_limit
 
     def findings(self, state: RegionState, cloud: Cloud) -> dict[Name, Doc]:
@@ -62,9 +64,13 @@ class RecreateManager:
 
     def recreate(self, call: KeyedCall, key: DeploymentKey) -> Doc:
         deadline = self._deadline()
-        return self._apply_manager.apply_composed(
-            call, lambda: self._apply_request(key, deadline)
-        )
+
+        def compose() -> ApplyRequest:
+            asked = self._apply_request(key, deadline)
+            self._delegations.require(key)
+            return asked
+
+        return self._apply_manager.apply_composed(call, compose)
 
     def _apply_request(
         self, key: DeploymentKey, deadline: float

@@ -1,13 +1,16 @@
 """A member's credential is kept encrypted, and only while it is needed."""
 
 import contextlib
+import functools
 import sqlite3
 from pathlib import Path
+from unittest import mock
 
 from cryptography.fernet import Fernet
 
 from bayplan.model.deployment import DeploymentKey
 from bayplan.model.errors import (
+    Busy,
     Conflict,
     DelegationRequired,
     InvalidInput,
@@ -16,6 +19,7 @@ from bayplan.model.errors import (
 from bayplan.openstack.api import SignInFailed
 from bayplan.openstack.delegates import Delegates
 from bayplan.service.deployments.delegations import Delegations
+from bayplan.service.state.snapshot import RegionState
 from tests.unit.service.story import ADMIN, EngineTest, cloud_doc, manifest
 
 SHOP, NEW = DeploymentKey("alpha", "shop"), DeploymentKey("alpha", "new")
@@ -32,7 +36,11 @@ class Keystone(Delegates):
         )
         # By credential or project: a token's user, project and roles.
         self.tokens = {None: ("bayplan", "service", ["admin"])}
-        self.down = False
+        self.down, self.with_access_rules = False, set()
+
+    def credential(self, key):
+        self.lend(key, user="alice")
+        return {"application_credential": {"id": key, "secret": "hush"}}
 
     def lend(self, key, user="bayplan", project="alpha", roles=("member",)):
         self.tokens[key] = user, project, roles
@@ -60,6 +68,9 @@ class Session:
     def roles(self):
         return self._token()[2]
 
+    def has_access_rules(self):
+        return self._key in self._keystone.with_access_rules
+
     def send(self, method, path):
         if self._keystone.down:
             raise Unavailable("cannot reach Keystone")
@@ -73,7 +84,7 @@ class DelegationsTest(EngineTest):
         self.restart()
 
     def restart(self):
-        recorded = [manifest() | {"project": "alpha"}]
+        recorded = [manifest(max=3) | {"project": "alpha"}]
         server = {"name": "db-0", "flavor": "large", "host": "node0"}
         server |= {"project": "alpha", "deployment": "shop"}
         doc = cloud_doc(deployments=recorded, servers=[server])
@@ -159,14 +170,64 @@ class DelegationsTest(EngineTest):
         self.assertEqual({}, self.engine.store.delegations.load())
 
     def test_an_application_credential_is_forgotten_but_not_deleted(self):
-        self.keystone.lend("own", user="alice")
-        offer = {"application_credential": {"id": "own", "secret": "hush"}}
+        offer = self.keystone.credential("own")
         self.act(offer)
         self.assertEqual("alice", self.kept.of(SHOP).user)
         self.assertNotIn("hush", repr(self.kept.of(SHOP)))
         self.act(offer, NEW)
         self.assertIsNone(self.kept.of(NEW))
         self.assertIn("own", self.keystone.tokens)
+
+    def test_one_with_access_rules_is_refused(self):
+        self.keystone.with_access_rules.add("own")
+        offer = self.keystone.credential("own")
+        self.assertIn("has access rules", self.refusal(offer))
+
+    def test_a_credential_is_rotated_only_while_nothing_is_under_way(self):
+        old, new = map(self.keystone.credential, ("old", "new"))
+        self.act(old)
+        for under_way in "runs_of", "waiting":
+            with mock.patch.object(RegionState, under_way):
+                self.act(new)
+        self.kept.acting(SHOP, {}, lambda: self.act(new) or {})
+        self.assertEqual("old", self.kept.of(SHOP).id)
+        self.act(new, changed=False)
+        self.assertEqual("new", self.kept.of(SHOP).id)
+
+    def test_one_that_replaces_a_dead_one_stays_though_nothing_changed(self):
+        self.act(self.keystone.lend("first"))
+        del self.keystone.tokens["first"]
+        self.act(self.keystone.lend("second"), changed=False)
+        self.assertEqual("second", self.kept.of(SHOP).id)
+
+    def test_busy_is_never_the_answer_once_a_trust_is_stored(self):
+        def error(offer):
+            with contextlib.suppress(Busy):
+                self.kept.acting(SHOP, offer, mock.Mock(side_effect=Busy("x")))
+
+        self.assertRaises(Unavailable, error, self.keystone.lend("first"))
+        error(self.keystone.lend("second"))
+        self.kept.sweep()
+        self.assertEqual({None}, self.keystone.tokens.keys())
+
+    def test_what_cannot_ask_for_one_requires_one_that_works(self):
+        self.assertRaises(InvalidInput, self.kept.require, SHOP)
+        self.act(self.keystone.lend("first"))
+        self.kept.require(SHOP)
+        del self.keystone.tokens["first"]
+        self.assertRaises(InvalidInput, self.kept.require, SHOP)
+
+    def test_a_check_requires_one_unless_its_caller_could_give_one(self):
+        require = mock.Mock(side_effect=InvalidInput("no role"))
+        self.patch(Delegations, "require", require)
+        more = {"project": "alpha", "check": True}
+        for call, *words in (
+            (self.client.apply, ADMIN, manifest()),
+            (functools.partial(self.client.scale, by=1), ADMIN, "shop", "db"),
+        ):
+            error = self.assertRaises(InvalidInput, call, *words, **more)
+            self.assertEqual("no role", str(error))
+            self.assertIsNone(call(*words, delegation={}, **more)["run"])
 
     def test_a_malformed_one_is_refused_and_not_quoted(self):
         for offer in (

@@ -1,6 +1,8 @@
 """Stories of requests that wait for room."""
 
-from bayplan.model.errors import Unavailable
+from unittest import mock
+
+from bayplan.model.errors import InvalidInput, Unavailable
 from bayplan.service.deployments.apply import ApplyRequest
 from bayplan.service.planning import calls
 from tests.unit import builders as b
@@ -104,6 +106,14 @@ class WaitingTest(DayTwoCase):
         rig.settle()
 
         self.assertEqual(["placed"], self.status(waiter))
+
+    def test_it_fails_at_once_if_nothing_could_be_booted(self):
+        waiter = self.ask("a")
+        self.rig.delegations.require = mock.Mock(side_effect=InvalidInput("x"))
+
+        self.free("s0")
+
+        self.assertEqual((["failed"], []), (self.status(waiter), self.built()))
 
     def test_past_its_deadline_it_is_never_placed(self):
         waiter = self.ask("a")

@@ -5,6 +5,7 @@ import time
 from bayplan.conf import opts
 from bayplan.model.move_request import MoveRequest
 from bayplan.model.moves import MoveOptions, Purpose
+from bayplan.service.deployments.delegations import Delegations
 from bayplan.service.deployments.pending_queue import PendingQueue
 from bayplan.service.maintenance.automation import AutomationManager
 from bayplan.service.maintenance.recreation import RecreateManager
@@ -30,8 +31,9 @@ class WatchfulRig(Rig):
     def restart(self):
         super().restart()
         region, planner, tracker = self.region, self.planner, self.tracker
+        self.delegations = Delegations(region, None)
         self.recreate_manager = RecreateManager(
-            region, planner, self.apply_manager, 60
+            region, planner, self.apply_manager, self.delegations, 60
         )
         self.rule_monitor = RuleMonitor(region, planner, tracker)
         self.automation_manager = AutomationManager(
@@ -42,7 +44,7 @@ class WatchfulRig(Rig):
             self.recreate_manager,
         )
         self.pending_queue = PendingQueue(
-            region, planner, self.holds, self.apply_manager
+            region, planner, self.holds, self.apply_manager, self.delegations
         )
 
     def notice(self):

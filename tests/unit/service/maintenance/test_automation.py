@@ -1,7 +1,9 @@
 """Stories of what the engine notices, and does about it."""
 
+from unittest import mock
+
 from bayplan.model.deployment import DeploymentKey
-from bayplan.model.errors import Conflict
+from bayplan.model.errors import Conflict, InvalidInput
 from bayplan.service.maintenance import dirty_set
 from bayplan.service.notifications import events
 from tests.unit import builders as b
@@ -425,6 +427,14 @@ class VanishedServerTest(DayTwoCase):
         self.assertRaises(
             Conflict, rig.recreate_manager.recreate, rig.keyed_call(), key
         )
+
+    def test_no_run_starts_if_nothing_could_be_booted(self):
+        rig = self.start(app(2), automation={"recreate": "act"})
+        rig.delegations.require = mock.Mock(side_effect=InvalidInput("x"))
+
+        self.lose("w-0")
+
+        self.assertEqual(([], 1), (self.heard(*EVENTS), len(self.images())))
 
     def test_what_a_cancelled_plan_deleted_has_not_vanished(self):
         chain = b.manifest(

@@ -86,6 +86,8 @@ class RunEndpoint(BaseEndpoint):
             None if plan is None else _saved(caller, plan),
         )
         if check:
+            if delegation is None and not written.absent:
+                self.delegations.require(written.key)
             return shown_plan(caller, self.apply_manager.check(request))
         body = [
             "apply",
@@ -154,7 +156,10 @@ class RunEndpoint(BaseEndpoint):
             )
 
         if check:
-            doc = self.apply_manager.check(compose())
+            composed = compose()
+            if delegation is None:
+                self.delegations.require(target)
+            doc = self.apply_manager.check(composed)
         else:
             flags = [force, skip_drain, remove_storage, on_failure]
             body = ["scale", deployment, group, count, by, flags]
