@@ -34,9 +34,10 @@ class ApiTest(base.LabEngineTest):
                 stdout=log,
                 stderr=log,
             )
+        # Read before the folder is deleted, not when the result is reported.
+        self.addCleanup(content.attach_file, self, str(self.log), "api")
         self.addCleanup(self.process.wait)
         self.addCleanup(self.process.kill)
-        self.addDetail("api", content.content_from_file(str(self.log)))
 
         def healthy():
             self.assertIsNone(self.process.poll())
