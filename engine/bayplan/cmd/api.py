@@ -1,8 +1,8 @@
 """bayplan-api: serves the HTTP API."""
 
-import contextlib
 import signal
 import sys
+import threading
 from collections.abc import Sequence
 
 from cheroot import wsgi
@@ -29,10 +29,16 @@ def main(argv: Sequence[str] | None = None) -> int:
     except (BayplanError, OSError) as error:
         print(f"bayplan-api: {error}", file=sys.stderr)
         return 2 if isinstance(error, InvalidInput) else 1
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    with contextlib.suppress(KeyboardInterrupt):
-        server.serve()
-    server.stop()
+    # An exception from a handler could be lost, or leave a lock held.
+    stopping = threading.Thread(target=server.stop)
+
+    def stop(*_: object) -> None:
+        if stopping.ident is None:
+            stopping.start()
+
+    for number in signal.SIGTERM, signal.SIGINT:
+        signal.signal(number, stop)
+    server.serve()
     return 0
 
 
