@@ -6,6 +6,7 @@ import sys
 import tarfile
 
 import fixtures
+import sqlalchemy as sa
 
 from tests.lab.applying import ABSENT
 from tests.lab.test_touched_servers import TouchedCase
@@ -31,7 +32,18 @@ class UpgradeTest(TouchedCase):
                 self.engine, "command", lambda _: program
             ),
         ):
+            self.drop_tables()
+            manage = [sys.executable, "-m", "bayplan.cli.manage", *program[3:]]
+            subprocess.run([*manage, "db", "sync"], check=True)
             self.engine.start()
+
+    def drop_tables(self):
+        """The last release does not run on a newer schema."""
+        url = self.engine.sections["database"]["connection"]
+        server = sa.create_engine(url, poolclass=sa.NullPool)
+        tables = sa.MetaData()
+        tables.reflect(server)
+        tables.drop_all(server)
 
     def test_its_deployment_is_unchanged_and_a_copy_is_no_member(self):
         old = self.boot("old-db")
@@ -49,6 +61,7 @@ class UpgradeTest(TouchedCase):
         copy = self.boot("copy", metadata=web.metadata, tags=web.tags)
         self.engine.terminate()
         before = self.facts("id", "status")
+        self.engine.run("bayplan-manage", "db", "sync").check_returncode()
         self.engine.start()
 
         plan = self.apply(manifest)
