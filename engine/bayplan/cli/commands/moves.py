@@ -83,19 +83,16 @@ def add_hosts(parser: argparse.ArgumentParser, nargs: str = "+") -> None:
     )
 
 
-def _add_common(parser: argparse.ArgumentParser, offline: bool = True) -> None:
+def _add_common(parser: argparse.ArgumentParser) -> None:
     base.add_format(parser, html=True)
-    if offline:
-        base.add_snapshot(parser)
     plan_requests.add_time_limit(parser)
     parser.set_defaults(project=None, snapshot=None)
 
 
-class MoveCommand(runs.RunCommand):
-    """Plans locally with --snapshot, and otherwise calls the engine."""
+class EngineMoveCommand(runs.RunCommand):
+    """Has the engine plan moves, and carry them out with --apply."""
 
     may_shelve = True
-    takes_snapshot = True
 
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:
         plan_requests.add_move_options(parser)
@@ -112,13 +109,7 @@ class MoveCommand(runs.RunCommand):
         consent.add_yes(parser)
         progress.add_waiting(parser)
         plan_requests.add_key(parser)
-        _add_common(parser, self.takes_snapshot)
-
-    def move_request(
-        self, args: argparse.Namespace, cloud: Cloud
-    ) -> MoveRequest:
-        """Build the request for a snapshot, if the command takes one."""
-        raise NotImplementedError
+        _add_common(parser)
 
     @abc.abstractmethod
     def call_engine(
@@ -131,18 +122,13 @@ class MoveCommand(runs.RunCommand):
             raise InvalidInput(
                 "--apply goes with neither --snapshot nor -f html"
             )
-        if args.snapshot is not None:
-            from bayplan.planner.moves import move_requests
+        with self.engine() as engine:
+            doc = self._from_engine(args, engine)
+            if args.apply:
+                return self.show_and_wait(args, engine, doc, "completed")
+        return self.show_plan(args, doc)
 
-            cloud = self.snapshot_for(args)
-            request = self.move_request(args, cloud)
-            found = move_requests.plan(cloud, request, budget(args))
-            doc = move_plan.write(found)
-        else:
-            with self.engine() as engine:
-                doc = self._from_engine(args, engine)
-                if args.apply:
-                    return self.show_and_wait(args, engine, doc, "completed")
+    def show_plan(self, args: argparse.Namespace, doc: Doc) -> Exit:
         self.show(
             args,
             doc,
@@ -162,6 +148,30 @@ class MoveCommand(runs.RunCommand):
             return self.with_consent(
                 args, self.call_engine, args, engine, key=key, **more
             )
+
+
+class MoveCommand(EngineMoveCommand):
+    """Can also plan locally, with --snapshot."""
+
+    def add_arguments(self, parser: argparse.ArgumentParser) -> None:
+        super().add_arguments(parser)
+        base.add_snapshot(parser)
+
+    @abc.abstractmethod
+    def move_request(
+        self, args: argparse.Namespace, cloud: Cloud
+    ) -> MoveRequest:
+        """Build the request for planning over a snapshot."""
+
+    def take_action(self, args: argparse.Namespace) -> Exit:
+        if args.snapshot is None or args.apply:
+            return super().take_action(args)
+        from bayplan.planner.moves import move_requests
+
+        cloud = self.snapshot_for(args)
+        request = self.move_request(args, cloud)
+        found = move_requests.plan(cloud, request, budget(args))
+        return self.show_plan(args, move_plan.write(found))
 
 
 class Drain(MoveCommand):
@@ -194,11 +204,9 @@ class Drain(MoveCommand):
         )
 
 
-class Undrain(MoveCommand):
+# Only the engine knows what a drain has stopped and bent.
+class Undrain(EngineMoveCommand):
     """Give drained hosts back, start their servers and mend bent rules."""
-
-    # Only the engine knows what a drain has stopped and bent.
-    takes_snapshot = False
 
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:
         add_hosts(parser)
@@ -322,6 +330,7 @@ class Audit(base.Command):
             "default: host and rack)",
         )
         _add_common(parser)
+        base.add_snapshot(parser)
         parser.set_defaults(time_limit=_AUDIT_SECONDS)
 
     def take_action(self, args: argparse.Namespace) -> Exit:

@@ -93,7 +93,7 @@ class Delegations:
         if key in self._calls:
             return False
         state = self._region.snapshot()
-        if state.runs_of(key) or state.waiting(key):
+        if _is_under_way(state, key):
             self._unused.discard(key)
             return False
         return key in self._unused or not _exists(state, key)
@@ -102,8 +102,7 @@ class Delegations:
         """Say whether the call that asks is all that is under way."""
         if self._calls[key] > 1:
             return False
-        state = self._region.snapshot()
-        return not (state.runs_of(key) or state.waiting(key))
+        return not _is_under_way(self._region.snapshot(), key)
 
     def _admit(
         self, delegates: Delegates, key: DeploymentKey, offer: Doc | None
@@ -159,6 +158,10 @@ class Delegations:
         name = repr((id(self), *key))
         lock: AbstractContextManager[object] = lockutils.internal_lock(name)
         return lock
+
+
+def _is_under_way(state: RegionState, key: DeploymentKey) -> bool:
+    return bool(state.runs_of(key) or state.waiting(key))
 
 
 def _exists(state: RegionState, key: DeploymentKey) -> bool:
